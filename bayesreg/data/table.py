@@ -1,0 +1,216 @@
+"""Turn any supported table into plain pandas columns, and refuse what is not usable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from bayesreg.errors import BayesRegError, DataWarning, check_choice, listing, unknown, warn
+
+_TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
+
+
+def is_table(data: Any) -> bool:
+    """Whether ``data`` has named columns, as opposed to being an array."""
+    library = type(data).__module__.partition(".")[0]
+    foreign = library in ("polars", "pyarrow") and hasattr(data, "schema")
+    return foreign or isinstance(data, pd.DataFrame | Mapping)
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """View a pandas, polars or Arrow table, a mapping or an array as a DataFrame.
+
+    An array's columns are named x0, x1, ... The input is never changed.
+    """
+    if isinstance(data, pd.DataFrame):
+        frame = data
+    elif isinstance(data, Mapping):
+        try:
+            scalars = all(np.ndim(value) == 0 for value in data.values())
+            frame = pd.DataFrame([dict(data)] if scalars else dict(data))
+        except (ValueError, TypeError) as error:
+            raise BayesRegError(f"The mapping is not a table: {error}.") from None
+    elif is_table(data):
+        frame = (data.collect() if hasattr(data, "collect") else data).to_pandas()
+    else:
+        frame = _array_frame(data)
+    if not all(isinstance(name, str) for name in frame.columns):
+        frame = frame.set_axis(
+            [f"x{name}" if isinstance(name, int) else str(name) for name in frame.columns], axis=1
+        )
+    return frame
+
+
+def _array_frame(data: Any) -> pd.DataFrame:
+    expected = "Expected a pandas, polars or Arrow table, or an array of rows by columns"
+    if isinstance(data, pd.Series):
+        return data.to_frame(data.name if data.name is not None else "x0")
+    if np.ma.isMaskedArray(data):
+        data = data.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise BayesRegError(f"{expected}; got rows of unequal length.") from None
+    if array.dtype.names:
+        return pd.DataFrame(array)
+    if array.ndim not in (1, 2):
+        hint = " Read a file with br.read_table(path)." if isinstance(data, str) else ""
+        raise BayesRegError(f"{expected}; got {type(data).__name__} of shape {array.shape}.{hint}")
+    array = array[:, None] if array.ndim == 1 else array
+    return pd.DataFrame(array, columns=[f"x{k}" for k in range(array.shape[1])], copy=False)
+
+
+def as_column(values: Any, name: str, frame: pd.DataFrame) -> pd.Series:
+    """Line up an array, by position, with the rows of ``frame``."""
+    if not isinstance(values, pd.Series) and hasattr(values, "to_pandas"):
+        values = values.to_pandas()
+    if not isinstance(values, pd.Series):
+        table = pd.DataFrame(values) if isinstance(values, pd.Categorical) else as_frame(values)
+        if table.shape[1] != 1:
+            raise BayesRegError(f"{name} must be one column; got {table.shape[1]} columns.")
+        values = table.iloc[:, 0]
+    elif (
+        len(values) == len(frame)
+        and not values.index.equals(frame.index)
+        and not isinstance(frame.index, pd.RangeIndex)
+        and not isinstance(values.index, pd.RangeIndex)
+    ):
+        raise BayesRegError(
+            f"{name} has another index than the table, so their rows may not match. "
+            f"Reindex it, or pass its .to_numpy() to match by position."
+        )
+    if len(values) != len(frame):
+        raise BayesRegError(f"{name} has {len(values):,} values for {len(frame):,} rows.")
+    return values.set_axis(frame.index)
+
+
+def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Copy the named columns, each as float64, bool-as-float, or a categorical.
+
+    An unordered categorical came from plain text; an ordered one had declared categories.
+    """
+    columns = {}
+    for name in dict.fromkeys(names):
+        if name not in frame.columns:
+            raise unknown("column", name, frame.columns)
+        column = frame[name]
+        if isinstance(column, pd.DataFrame):
+            raise BayesRegError(f"The table has {column.shape[1]} columns named {name!r}.")
+        columns[name] = _plain(column, name)
+    return pd.DataFrame(columns, index=frame.index, copy=False)
+
+
+def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
+    dtype = column.dtype
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+        import pyarrow
+
+        column = pyarrow.array(column).to_pandas()
+        dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        labels = [label_of(value) for value in dtype.categories]
+        if len(set(labels)) < len(labels):
+            raise BayesRegError(f"Column {name!r} has categories that read alike: {labels}.")
+        return pd.Categorical.from_codes(column.cat.codes.to_numpy(copy=True), labels, ordered=True)
+    if types.is_complex_dtype(dtype):
+        raise BayesRegError(f"Column {name!r} holds complex numbers; expected real ones.")
+    if types.is_integer_dtype(dtype) and column.notna().any() and column.abs().max() > 2**53:
+        # Long identifiers would merge as floats; as objects they stay apart.
+        return column.to_numpy(dtype=object, na_value=np.nan)
+    if types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype):
+        return column.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    if dtype.kind in "mM" or types.infer_dtype(column, skipna=True) in _TIMES:
+        raise BayesRegError(
+            f"Column {name!r} holds dates or times; expected numbers or labels. Convert it, "
+            f"for instance to days since a start date, or to text for a factor."
+        )
+    try:
+        codes, found = pd.factorize(column)
+    except (TypeError, NotImplementedError):
+        raise BayesRegError(f"Column {name!r} holds lists or other compound values.") from None
+    if all(isinstance(value, Real | Decimal | np.bool_) for value in found):
+        return np.append(np.array([float(value) for value in found]), np.nan)[codes]
+    text = np.array([label_of(value) for value in found], dtype=object)
+    labels, order = np.unique(text, return_inverse=True)
+    return pd.Categorical.from_codes(np.append(order, -1)[codes], list(labels))
+
+
+def label_of(value: Any) -> str:
+    """Spell a level, so that 2, 2.0 and a nullable 2 are one label."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def is_labels(column: pd.Series) -> bool:
+    """Whether a column from `select` holds labels rather than numbers."""
+    return isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def number_like(labels: Iterable[str]) -> np.ndarray:
+    """Which labels read as numbers."""
+    return pd.to_numeric(pd.Series(list(labels), dtype=object), errors="coerce").notna().to_numpy()
+
+
+def numbers(column: pd.Series, role: str = "") -> np.ndarray:
+    """Return a column from `select` as floats, or say which values are not numbers."""
+    if not is_labels(column):
+        return column.to_numpy(dtype=float)
+    labels = column.cat.remove_unused_categories().cat.categories
+    words = labels[~number_like(labels)]
+    found = f"the text {listing(words, 5)}" if len(words) else "numbers stored as labels"
+    raise BayesRegError(
+        f"Column {column.name!r} must hold numbers{role}, but it holds {found}. Correct those "
+        f"values or mark them as missing, then convert it with pandas.to_numeric."
+    )
+
+
+def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd.DataFrame:
+    """Refuse a table with no rows or with gaps, or drop the rows that have gaps."""
+    check_choice("value of missing=", missing, ("raise", "drop"))
+    if not len(frame):
+        raise BayesRegError("The table has no rows; expected at least one.")
+    gaps = frame.isna().to_numpy()
+    if not gaps.any():
+        return frame
+    counts = ", ".join(
+        f"{name!r} ({count:,})"
+        for name, count in zip(frame.columns, gaps.sum(axis=0), strict=True)
+        if count
+    )
+    bad = gaps.any(axis=1)
+    if missing == "raise":
+        remedy = "Fill or drop those rows first" if new else 'Fill them, or pass missing="drop"'
+        raise BayesRegError(
+            f"Missing values in {counts}, first at rows {listing(frame.index[bad][:5])}. {remedy}."
+        )
+    if bad.all():
+        raise BayesRegError(f"No rows are left after dropping those with gaps in {counts}.")
+    warn(f"Dropped {bad.sum():,} of {len(frame):,} rows with gaps in {counts}.", DataWarning)
+    return frame[~bad]
+
+
+def require(ok: np.ndarray, values: np.ndarray, index: pd.Index, claim: str, hint: str) -> None:
+    """Raise, naming the first offending rows and values, unless ``ok`` holds on every row."""
+    if ok.all():
+        return
+    bad = np.flatnonzero(~ok)
+    raise BayesRegError(
+        f"{claim}, but {len(bad):,} of {len(ok):,} rows are not: first rows "
+        f"{listing(index[bad[:5]])}, with values {listing(values[bad[:5]])}. {hint}"
+    )
+
+
+def require_finite(values: np.ndarray, index: pd.Index, term: str) -> None:
+    """Refuse inf and NaN in an evaluated term of one or several columns."""
+    if np.isfinite(values).all():
+        return
+    flat = values.sum(axis=1) if values.ndim == 2 else values
+    hint = "Look for inf, a division by zero, or a log or root of a value that is too small."
+    require(np.isfinite(flat), flat, index, f"{term!r} must be finite", hint)

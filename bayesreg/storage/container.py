@@ -1,0 +1,104 @@
+"""The file around every saved fit: one netCDF tree with a versioned JSON description."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesreg.errors import BayesRegError
+
+FORMAT_VERSION = 1
+_KEY = "bayesreg"
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of ``path`` only if the block succeeds."""
+    target = Path(path).expanduser().resolve()
+    scratch = target.with_name(f".{secrets.token_hex(6)}.tmp")
+    try:
+        scratch.touch(exist_ok=False)
+        if target.is_file():
+            shutil.copymode(target, scratch)
+        yield scratch
+        with scratch.open("r+b") as written:
+            os.fsync(written.fileno())
+        os.replace(scratch, target)
+    except OSError as error:
+        raise BayesRegError(
+            f"Could not write {os.fspath(path)!r}: {error.strerror or error}. Check that its "
+            f"folder exists, is writable and has room. Any earlier file is unchanged."
+        ) from error
+    finally:
+        if os.path.lexists(scratch):
+            scratch.unlink()
+
+
+def _digest(tree: xr.DataTree, text: str) -> str:
+    """Checksum the description and every float array, since HDF5 does not."""
+    digest = hashlib.sha256(text.encode())
+    for node in sorted(tree.subtree, key=lambda node: node.path):
+        for name in sorted(node.data_vars, key=str):
+            if node[name].dtype.kind == "f":
+                digest.update(np.ascontiguousarray(node[name].values, dtype="<f8").data)
+    return digest.hexdigest()
+
+
+def write(
+    path: str | os.PathLike[str], tree: xr.DataTree, kind: str, description: dict[str, Any]
+) -> None:
+    """Write ``tree`` atomically, with ``description`` as JSON in its root attributes."""
+    header = {"format_version": FORMAT_VERSION, "kind": kind, "written_by": version("bayesreg")}
+    text = json.dumps(header | description)
+    tree = tree.copy()
+    tree.attrs = {_KEY: text, f"{_KEY}_sha256": _digest(tree, text)}
+    with replacing(path) as scratch:
+        tree.to_netcdf(scratch, engine="h5netcdf")
+
+
+def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
+    """Read a whole file into memory; returns the tree and its description."""
+    file, name = Path(path).expanduser(), os.fspath(path)
+    if not file.is_file():
+        raise BayesRegError(f"There is no file {name!r}; expected one written by fit.save(path).")
+    try:
+        tree = xr.load_datatree(file, engine="h5netcdf", phony_dims="access")
+    except Exception as error:  # HDF5 reports damage through many exception types.
+        raise BayesRegError(
+            f"{name!r} is not a readable netCDF file: it is truncated, damaged or of another "
+            f"kind ({error}). Expected a file written by fit.save(path)."
+        ) from error
+    try:
+        description = json.loads(tree.attrs[_KEY])
+        found = int(description["format_version"])
+    except (KeyError, ValueError, TypeError):
+        raise BayesRegError(
+            f"{name!r} is a netCDF file but not a bayesreg fit: it has no model description. "
+            f"Open other files with arviz.from_netcdf."
+        ) from None
+    if found > FORMAT_VERSION:
+        raise BayesRegError(
+            f"{name!r} has format version {found}, from a newer bayesreg; this one reads up to "
+            f"version {FORMAT_VERSION}. Upgrade bayesreg."
+        )
+    return tree, description
+
+
+def verify(path: str | os.PathLike[str], tree: xr.DataTree) -> None:
+    """Refuse a tree from `read` whose numbers or description changed after it was written."""
+    if tree.attrs.get(f"{_KEY}_sha256") != _digest(tree, tree.attrs[_KEY]):
+        raise BayesRegError(
+            f"{os.fspath(path)!r} does not match its checksum: it was damaged or edited after "
+            f"it was saved. Restore a copy, or fit and save again."
+        )
