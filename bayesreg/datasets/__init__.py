@@ -48,4 +48,4 @@ def load(name: str) -> pd.DataFrame:
     """
     check_choice("data set", name, _NAMES)
     with resources.files(__name__).joinpath(f"{name}.csv").open("rb") as file:
-        return pd.read_csv(file, float_precision="round_trip")
+        return pd.read_csv(file)
