@@ -1,0 +1,40 @@
+"""Read a Parquet file or folder, whose types need no guessing."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from bayesreg.data.reading.options import Options
+from bayesreg.errors import BayesRegError, listing
+
+
+def read_parquet(path: Path, options: Options) -> pd.DataFrame:
+    """Read one file, or every part in a folder, with ``key=value`` folders as columns."""
+    from pyarrow import dataset
+
+    try:
+        source = dataset.dataset(path, format="parquet", partitioning="hive")
+        if not source.files:
+            raise BayesRegError("The folder is empty; expected Parquet files, or a file's path.")
+        # Arrow would go by the first part alone, and drop or cast the others' columns.
+        parts = [part.physical_schema for part in source.get_fragments()]
+        for file, part in zip(source.files, parts, strict=True):
+            if odd := set(part.names) ^ set(parts[0].names):
+                raise BayesRegError(
+                    f"The parts {source.files[0]} and {file} differ in the columns "
+                    f"{listing(sorted(odd))}; expected parts of one table. Read them one by one."
+                )
+        schema = pa.unify_schemas([source.schema, *parts], promote_options="permissive")
+        options.check_names(schema.names)
+        table = source.replace_schema(schema).to_table(options.columns and list(options.columns))
+        frame = table.to_pandas()
+    except (pa.ArrowException, OSError) as error:
+        expected = "a folder of Parquet parts of one table" if path.is_dir() else "whole Parquet"
+        raise BayesRegError(f"It is not {expected}. Arrow says: {error}") from error
+    # A named index is data that a formula should see; an unnamed one repeats across parts.
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
+    return frame[list(options.columns)] if options.columns else frame

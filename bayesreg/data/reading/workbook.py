@@ -1,0 +1,130 @@
+"""Take the cells of one worksheet from an xlsx file."""
+
+from __future__ import annotations
+
+import datetime
+import io
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesreg.data.reading.grid import Grid
+from bayesreg.data.reading.options import Options
+from bayesreg.errors import BayesRegError, listing, unknown
+
+# (row, column), both from 1, to value. None marks a cell that exists but holds nothing.
+_Cells = dict[tuple[int, int], Any]
+
+
+def read_workbook(content: bytes, options: Options) -> Grid:
+    """Read the values, never the displayed text, of the chosen sheet."""
+    try:
+        with warnings.catch_warnings():
+            # These are about styles and extensions that openpyxl would lose on saving.
+            warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
+            cells = _read_sheet(content, options)
+    except (BayesRegError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
+        raise BayesRegError(
+            f"It is a damaged workbook or another kind of zip file ({error}). Unpack it, or save "
+            f"it again as xlsx or CSV."
+        ) from error
+    return _as_grid(cells, options)
+
+
+def _read_sheet(content: bytes, options: Options) -> _Cells:
+    from openpyxl import load_workbook
+
+    book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if options.sheet is None:
+        found = {name: _cells(s) for name, s in sheets.items() if s.sheet_state == "visible"}
+        name = _only_table(found)
+        cells = found[name]
+    elif options.sheet in sheets:
+        name, cells = options.sheet, _cells(sheets[options.sheet])
+    else:
+        raise unknown("sheet", options.sheet, sheets)
+    values = {place: value for place, value in cells.items() if value is not None}
+    box = len({row for row, _ in values}) * len({column for _, column in values})
+    if len(values) < len(cells) or len(values) < box:
+        # Only a second, slower pass shows whether a gap is a formula or part of a merged cell.
+        _explain_gaps(cells, values, load_workbook(io.BytesIO(content))[name], options)
+    return values
+
+
+def _cells(sheet: Any) -> _Cells:
+    sheet.reset_dimensions()  # some programs declare a wrong size
+    return {
+        # A formula that gave empty text has the type "str"; one never calculated has not.
+        (cell.row, cell.column): "" if cell.data_type == "str" else cell.value
+        for row in sheet.iter_rows()
+        for cell in row
+        if hasattr(cell, "row")
+    }
+
+
+def _only_table(sheets: dict[str, _Cells]) -> str:
+    """Pass over empty sheets, and over notes: one column of text."""
+    used, tables = [], []
+    for name, cells in sheets.items():
+        values = {place: value for place, value in cells.items() if value not in (None, "")}
+        if values:
+            used.append(name)
+        if len({column for _, column in values}) > 1 or any(map(_is_number, values.values())):
+            tables.append(name)
+    candidates = tables or used
+    if not candidates:
+        raise BayesRegError("Every visible sheet is empty; expected column names and rows.")
+    if len(candidates) > 1:
+        raise BayesRegError(
+            f"The sheets {listing(candidates)} all hold data. Choose one, as in "
+            f"sheet={candidates[0]!r}."
+        )
+    return candidates[0]
+
+
+def _explain_gaps(cells: _Cells, values: _Cells, sheet: Any, options: Options) -> None:
+    first = options.header if isinstance(options.header, int) else 1
+    skipped = set(options.skip_rows or ())
+    for row, column in sorted(cells.keys() - values.keys()):
+        cell = sheet.cell(row, column)
+        if cell.data_type == "f" and row >= first and row not in skipped:
+            raise BayesRegError(
+                f"Cell {cell.coordinate} holds a formula that was never calculated. Open the "
+                f"workbook in a spreadsheet program and save it, or pass skip_rows=[{row}]."
+            )
+    last = max((row for row, _ in values), default=0)
+    for block in sheet.merged_cells.ranges:
+        # A label merged down a column belongs to every row that it spans.
+        corner = (block.min_row, block.min_col)
+        if corner in values:
+            for row in range(block.min_row, min(block.max_row, last) + 1):
+                values[row, block.min_col] = values[corner]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return str(value)
+
+
+def _as_grid(cells: _Cells, options: Options) -> Grid:
+    rows = sorted({row for row, _ in cells})
+    if beyond := [row for row in options.skip_rows or () if row > max(rows, default=0)]:
+        raise BayesRegError(f"skip_rows has row {beyond[0]}, which is past the end of the sheet.")
+    first = options.header if isinstance(options.header, int) else 1
+    rows = sorted({row for row in rows if row >= first} - set(options.skip_rows or ()))
+    columns = sorted({column for _, column in cells})
+    values = [[cells.get((row, column), "") for column in columns] for row in rows]
+    grid = Grid.of(zip(rows, ([_spell(value) for value in row] for row in values), strict=True))
+    return replace(grid, stored=np.array([_is_number(value) for row in values for value in row]))
