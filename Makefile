@@ -1,0 +1,56 @@
+# Every target sets up .venv from uv.lock by itself. PYTHON=/path/to/python picks the interpreter.
+BIN := $(CURDIR)/.venv/bin
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 VECLIB_MAXIMUM_THREADS=1
+PYTEST := $(ONE_THREAD) "$(BIN)/python" -m pytest -n 2 --dist loadfile
+
+.PHONY: help setup test test-slow lint demo notebooks bench check-install
+
+help:
+	@echo "make setup          install everything into .venv"
+	@echo "make demo           fit the examples in configs/ and write their reports to out/"
+	@echo "make test           run the tests (ARGS goes to pytest)"
+	@echo "make test-slow      run the long studies"
+	@echo "make lint           check style, types and the direction of imports"
+	@echo "make notebooks      run the notebooks again, in place"
+	@echo "make bench          run the benchmarks (ARGS goes to them)"
+	@echo "make check-install  run the README's example from a wheel and from a git install"
+
+setup:
+	@bash scripts/bootstrap.sh
+
+test: setup
+	$(PYTEST) $(ARGS)
+
+test-slow: setup
+	$(PYTEST) -m slow $(ARGS)
+
+lint: setup
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+demo: setup
+	@set -e; for config in configs/*.toml; do \
+		echo; echo "== $$config"; \
+		"$(BIN)/bayesreg" run "$$config" --out "out/$$(basename "$$config" .toml)"; \
+	done
+	@echo; echo "Open these reports in a browser:"
+	@set -e; for config in configs/*.toml; do \
+		ls -1 "$(CURDIR)/out/$$(basename "$$config" .toml)"/*.html; \
+	done
+
+# PATH comes first so that the "python3" kernel is the one in .venv.
+notebooks: setup
+	PATH="$(BIN):$$PATH" $(ONE_THREAD) "$(BIN)/python" -m nbconvert --to notebook --execute \
+		--inplace --ExecutePreprocessor.record_timing=False --ClearMetadataPreprocessor.enabled=True \
+		--ClearMetadataPreprocessor.clear_notebook_metadata=False \
+		--ClearMetadataPreprocessor.preserve_cell_metadata_mask=tags notebooks/*.ipynb
+
+# An inherited core type or cache size would make OpenBLAS pick kernels for another processor.
+bench:
+	@bash scripts/bootstrap.sh --extra bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE "$(BIN)/python" -m benchmarks $(ARGS)
+
+check-install:
+	@bash scripts/check-install.sh

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Make .venv match uv.lock. Arguments go to `uv sync`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+# --inexact keeps what was installed on top, such as the benchmark's peers.
+unset VIRTUAL_ENV
+UV_PROJECT_ENVIRONMENT=.venv "$uv" sync --locked --inexact --python "$python" "$@"
