@@ -81,7 +81,7 @@ def read_table(
     Returns
     -------
     pandas.DataFrame
-        Columns of integers, floats, booleans, ISO dates or text, with the rows in file order.
+        Columns of integers, floats, booleans, dates or text, with the rows in file order.
 
     Raises
     ------

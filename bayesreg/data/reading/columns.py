@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.data.reading import gaps, numerals
+from bayesreg.data.reading.dates import as_dates
 from bayesreg.data.reading.grid import Table
 from bayesreg.data.reading.options import Options, spellings_for
 from bayesreg.errors import BayesRegError, DataWarning, listing, warn
 
-_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:?\d\d)?)?"
 _CURRENCY = "[$€£¥₹]"
 # An amount with its unit, or a negative one as accountants write it.
 _DRESSED = (
@@ -31,9 +32,13 @@ class _Column:
     fits: dict[str, np.ndarray]  # decimal mark to the cells that are numbers with it
     rows: np.ndarray
 
-    @property
+    @cached_property
     def present(self) -> np.ndarray:
         return self.cells.notna().to_numpy() & ~self.doubtful
+
+    @cached_property
+    def doubtful_words(self) -> list[str]:
+        return list(self.cells[self.doubtful].unique()) if self.doubtful.any() else []
 
     def reads_with(self, mark: str) -> bool:
         return bool(self.fits[mark][self.present].all())
@@ -53,7 +58,7 @@ def typed_frame(table: Table, options: Options) -> pd.DataFrame:
         values = _as_numbers(column, mark, options)
         if values is not None:
             typed[column.name] = values
-            spellings |= set(column.cells[column.doubtful].unique())
+            spellings.update(column.doubtful_words)
     for column in columns:
         _report_sheet_errors(column)
         if column.name not in typed:
@@ -63,14 +68,18 @@ def typed_frame(table: Table, options: Options) -> pd.DataFrame:
 
 def _survey(table: Table, name: str, options: Options) -> _Column:
     cells, stored = table.cells[name], table.stored[name]
-    cells = cells.mask(cells.isin(["", *spellings_for(name, options.na_values)]))
+    absent = cells.isin(["", *spellings_for(name, options.na_values)])
+    cells = cells.mask(absent) if absent.any() else cells
     fits = {
-        mark: stored | numerals.are_numbers(cells, numerals.pattern(mark, options.thousands))
+        mark: stored | numerals.matches(cells, numerals.pattern(mark, options.thousands))
         for mark in options.decimal or ".,"
     }
-    doubtful = cells.str.lower().isin(gaps.SPELLINGS)
-    doubtful &= ~cells.isin(spellings_for(name, options.keep_values))
-    return _Column(name, cells, doubtful.to_numpy(), stored, fits, table.rows)
+    doubtful = np.zeros(len(cells), dtype=bool)
+    rest = ~(absent.to_numpy() | np.logical_or.reduce(list(fits.values())))
+    if rest.any():
+        words, kept = cells[rest], spellings_for(name, options.keep_values)
+        doubtful[rest] = words.str.lower().isin(gaps.SPELLINGS) & ~words.isin(kept)
+    return _Column(name, cells, doubtful, stored, fits, table.rows)
 
 
 def _must_stay_text(column: _Column, options: Options) -> bool:
@@ -83,7 +92,9 @@ def _must_stay_text(column: _Column, options: Options) -> bool:
         # With no number in sight, "None" on every row is a label.
         return bool(column.cells.str.lower().isin(["none", "nil"]).any())
     # Leading zeros mark identifiers, and 01 and 1 may be different ones.
-    return bool(values.str.match("0[0-9]").any() and values.str.fullmatch("[0-9]+").all())
+    return bool(
+        numerals.matches(values, "0[0-9]+").any() and numerals.matches(values, "[0-9]+").all()
+    )
 
 
 def _decimal_mark(columns: list[_Column], sep: str | None) -> str:
@@ -95,8 +106,10 @@ def _decimal_mark(columns: list[_Column], sep: str | None) -> str:
         if not (point | comma)[column.present].all():
             continue
         for mark, only in ((".", point & ~comma), (",", comma & ~point)):
-            if only.any():
-                proof.setdefault(mark, column.example(only))
+            if mark not in proof and only.any():
+                proof[mark] = column.example(only)
+            if proof:
+                continue
             both = point & comma & ~column.stored
             both &= column.cells.str.contains(mark, regex=False).to_numpy(dtype=bool)
             if both.any():
@@ -127,15 +140,14 @@ def _as_numbers(column: _Column, mark: str, options: Options) -> pd.Series | Non
     if not column.reads_with(mark):
         _report_words(column, mark, options, required=required)
         return None
-    cells = column.cells.where(column.present)
+    cells = column.cells.mask(column.doubtful) if column.doubtful.any() else column.cells
     written = numerals.plain(cells, mark, options.thousands)
     cells = written.mask(column.stored, cells) if column.stored.any() else written
-    if cells.isna().all():
+    if not column.present.any():
         return pd.Series(np.nan, index=cells.index)
     # -999 in na_values also covers -999.0 and -999,00.
-    codes = pd.to_numeric(spellings_for(column.name, options.na_values), errors="coerce")
-    if len(codes):
-        cells = cells.mask(cells.astype(float).isin(codes))
+    if codes := spellings_for(column.name, options.na_values):
+        cells = cells.mask(cells.astype(float).isin(pd.to_numeric(codes, errors="coerce")))
     values = numerals.to_numbers(cells)
     return cells.astype(float) if values is None and required else values
 
@@ -149,7 +161,7 @@ def _report_words(column: _Column, mark: str, options: Options, *, required: boo
         ):
             return
         numeric = f"(?:{numerals.ANY_NUMBER}|{_DRESSED})"
-        if 2 * numerals.are_numbers(column.cells, numeric).sum() < column.present.sum():
+        if 2 * numerals.matches(column.cells, numeric).sum() < column.present.sum():
             return
     first = column.cells[words].iloc[0]
     cause = (
@@ -167,13 +179,11 @@ def _report_words(column: _Column, mark: str, options: Options, *, required: boo
 
 
 def _report_sheet_errors(column: _Column) -> None:
-    found = column.cells[column.doubtful]
-    found = found[found.str.lower().isin(gaps.SHEET_ERRORS)]
-    if len(found):
+    if found := [word for word in column.doubtful_words if word.lower() in gaps.SHEET_ERRORS]:
         warn(
-            f"Read the spreadsheet errors {listing(found.unique())} in column {column.name!r} as "
-            f"missing, first at row {column.rows[found.index[0]]}. Correct them, or list them in "
-            f"na_values= to confirm that.",
+            f"Read the spreadsheet errors {listing(found)} as missing, first "
+            f"{column.example(column.cells.isin(found).to_numpy())}. Correct them, or list them "
+            f"in na_values= to confirm that.",
             DataWarning,
         )
 
@@ -185,14 +195,9 @@ def _as_other(column: _Column, used_for_numbers: set[str], options: Options) -> 
         if labels.str.lower().isin(["true", "false"]).all():
             truth = values.str.lower().eq("true")
             return truth.astype("boolean").mask(values.isna()) if values.hasnans else truth
-        if labels.str.fullmatch(_ISO_DATE).all():
-            try:
-                return pd.to_datetime(values, format="ISO8601")
-            except ValueError:
-                # No such day, or several time zones: the text loses nothing.
-                return values
+        if (dates := as_dates(column.name, values)) is not None:
+            return dates
     if len(labels) and numerals.are_numbers(labels).all():
         return values
-    doubtful = column.cells[column.doubtful].unique()
-    missing = gaps.gaps_among_labels(column.name, labels, doubtful, used_for_numbers)
+    missing = gaps.gaps_among_labels(column.name, labels, column.doubtful_words, used_for_numbers)
     return column.cells.mask(column.cells.isin(missing))

@@ -59,7 +59,7 @@ def read_path(path: str | os.PathLike[str], options: Options) -> pd.DataFrame:
         grid = read_delimited(content, options)
     table = find_table(grid, options)
     if options.check_rows:
-        check_rows(table)
+        check_rows(table, options)
     frame = typed_frame(table, options)
     if options.check_rows:
         check_last_row(frame, int(table.rows[-1]))

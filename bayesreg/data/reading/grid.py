@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import batched
@@ -39,9 +40,7 @@ class Grid:
         if not lists:
             raise BayesRegError("There are no rows; expected column names and rows.")
         joined = pa.concat_arrays(lists)
-        cells = pc.utf8_trim(joined.flatten(), _PADDING)
-        if not pc.all(pc.string_is_ascii(cells)).as_py():
-            cells = _composed(cells)
+        cells = _composed(pc.utf8_trim(joined.flatten(), _PADDING))
         ends = joined.offsets.to_numpy()
         running = np.append(0, np.cumsum(pc.binary_length(cells).to_numpy() > 0))
         filled = np.diff(running[ends])
@@ -76,9 +75,10 @@ class Table:
 
 def _composed(cells: pa.Array) -> pa.Array:
     """Join accents to their letters, so that labels which look alike are alike."""
-    coded = cells.dictionary_encode()
-    words = pd.Series(coded.dictionary, dtype=object).str.normalize("NFC")
-    return pa.array(words, cells.type).take(coded.indices)
+    accented = pc.invert(pc.string_is_ascii(cells))
+    coded = cells.filter(accented).dictionary_encode()
+    words = [unicodedata.normalize("NFC", word) for word in coded.dictionary.to_pylist()]
+    return pc.replace_with_mask(cells, accented, pa.array(words, cells.type).take(coded.indices))
 
 
 def shown(cells: Iterable[str]) -> str:

@@ -62,14 +62,16 @@ def _find_header(grid: Grid) -> int:
     rows = [grid.row(index) for index in range(min(len(grid.rows), _SAMPLE))]
     filled = grid.filled[: len(rows)].tolist()
     usual = median_high(filled[len(rows) // 2 :])
-    if filled[0] > 1 and filled[0] == len(rows[0]) and _names_numbers(rows[0], rows[1:2]):
-        return 0
     # One cell is a title, even above rows so sparse that most have one value.
     top = next(k for k, count in enumerate(filled) if count >= max(usual, min(2, max(filled))))
-    if top and _is_partial_header(rows[top - 1], rows[top:]):
-        top -= 1
+    if not _names_numbers(rows[top], rows[top + 1 :]):
+        top = next((k for k in reversed(range(top)) if _is_partial_header(rows[k])), top)
     header, body = rows[top], rows[top + 1 :]
-    if _names_numbers(header, body) or not body:
+    if not body and not top:
+        return top
+    if _names_numbers(header, body):
+        if any(sum(map(is_number, row)) > 1 for row in rows[:top]):
+            _report_guess(grid, top)  # what is above may be another table
         return top
     repeats = any(cell and cell in _below(body, k) for k, cell in enumerate(header))
     if repeats or any(map(is_number, header)):
@@ -80,12 +82,16 @@ def _find_header(grid: Grid) -> int:
             + (above if top else "")
         )
     if top:
-        warn(
-            f"Took row {grid.rows[top]} ({shown(header)}) for the column names and left out the "
-            f"rows above it. Pass header={grid.rows[top]} to confirm that, or another row.",
-            DataWarning,
-        )
+        _report_guess(grid, top)
     return top
+
+
+def _report_guess(grid: Grid, top: int) -> None:
+    warn(
+        f"Took row {grid.rows[top]} ({shown(grid.row(top))}) for the column names and left out "
+        f"the rows above it. Pass header={grid.rows[top]} to confirm that, or another row.",
+        DataWarning,
+    )
 
 
 def _below(rows: list[list[str]], position: int) -> list[str]:
@@ -102,12 +108,11 @@ def _names_numbers(row: list[str], below: list[list[str]]) -> bool:
     return False
 
 
-def _is_partial_header(row: list[str], below: list[list[str]]) -> bool:
-    """Whether a row with some names missing is the header, as above a written index."""
-    if _names_numbers(below[0], below[1:]):
+def _is_partial_header(row: list[str]) -> bool:
+    """Whether a row may be a header with a name missing, as above a written index."""
+    if any(map(is_number, row)):
         return False
-    named = sum(map(bool, row))
-    return named > 1 or (len(row) == 2 and not row[0])
+    return sum(map(bool, row)) > 1 or (len(row) == 2 and not row[0])
 
 
 def _check_widths(grid: Grid, first: int, header: list[str], options: Options) -> None:

@@ -7,8 +7,10 @@ import re
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _SPACES = " \u00a0\u202f\u2009"
+SIMPLE = r"-?[0-9]+(?:\.[0-9]+)?"
 _APOSTROPHES = "'\u2019"
 
 
@@ -39,15 +41,22 @@ def is_number(cell: str) -> bool:
     return _ANY_NUMBER.fullmatch(cell) is not None
 
 
-def are_numbers(cells: pd.Series, regex: str = ANY_NUMBER) -> np.ndarray:
-    """Which cells are numbers."""
-    return cells.str.fullmatch(regex).to_numpy(dtype=bool)
+def matches(cells: pd.Series, regex: str) -> np.ndarray:
+    """Which cells match as a whole. Straight through Arrow: wide files ask this very often."""
+    found = pc.match_substring_regex(pa.array(cells, pa.large_string()), f"^(?:{regex})$")
+    return found.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def are_numbers(cells: pd.Series) -> np.ndarray:
+    """Which cells are numbers in some convention."""
+    found = matches(cells, SIMPLE)
+    return found if found.all() else matches(cells, ANY_NUMBER)
 
 
 def plain(cells: pd.Series, decimal: str, thousands: str | None) -> pd.Series:
     """Respell numbers with a decimal point, no groups and no plus sign."""
     changes = dict.fromkeys(_group_marks(decimal, thousands), "") | {decimal: ".", "\u2212": "-"}
-    if cells.str.contains(f"[{''.join(set(changes) - {'.'})}+]").any() or decimal == ",":
+    if decimal == "," or not matches(cells.dropna(), r"[-0-9.][-+0-9.eE]*").all():
         for old, new in changes.items():
             cells = cells.str.replace(old, new, regex=False)
         cells = cells.str.removeprefix("+")
@@ -57,7 +66,7 @@ def plain(cells: pd.Series, decimal: str, thousands: str | None) -> pd.Series:
 def to_numbers(cells: pd.Series) -> pd.Series | None:
     """Convert `plain` numbers exactly. Give None for whole numbers too long for 64 bits."""
     array = pa.array(cells)
-    if not cells.dropna().str.fullmatch("-?[0-9]+").all():
+    if not matches(cells.dropna(), "-?[0-9]+").all():
         return array.cast(pa.float64()).to_pandas()
     try:
         whole = array.cast(pa.int64()).to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)

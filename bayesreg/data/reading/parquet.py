@@ -29,7 +29,8 @@ def read_parquet(path: Path, options: Options) -> pd.DataFrame:
                 )
         schema = pa.unify_schemas([source.schema, *parts], promote_options="permissive")
         options.check_names(schema.names)
-        table = source.replace_schema(schema).to_table(options.columns and list(options.columns))
+        source = dataset.dataset(path, schema, format="parquet", partitioning="hive")
+        table = source.to_table(options.columns and list(options.columns))
         frame = table.to_pandas()
     except (pa.ArrowException, OSError) as error:
         expected = "a folder of Parquet parts of one table" if path.is_dir() else "whole Parquet"

@@ -8,6 +8,7 @@ import pandas as pd
 from bayesreg.data.reading.gaps import is_gap
 from bayesreg.data.reading.grid import Table, shown
 from bayesreg.data.reading.numerals import are_numbers, is_number
+from bayesreg.data.reading.options import Options, spellings_for
 from bayesreg.errors import BayesRegError
 
 _TOTAL = r"(grand |sub-? ?)?(totals?|sum|summe|gesamt|totale|totaal|somme|итого|合計|合计)\s*:?"
@@ -16,11 +17,18 @@ _NOTE = r"(source|notes?|quelle)\s*:.*|[#*©]\s.*"
 _SAMPLE = 1000
 
 
-def check_rows(table: Table) -> None:
+def check_rows(table: Table, options: Options) -> None:
     """Look at the cells, before they are given types."""
     cells = table.cells
-    sample = cells.head(_SAMPLE)
-    numeric = [name for name in cells if _mostly_numbers(sample[name])]
+    numeric = {}
+    for name, column in cells.items():
+        if name not in (options.text or ()):
+            declared = spellings_for(name, options.na_values) + spellings_for(
+                name, options.keep_values
+            )
+            column = column.mask(column.isin(declared), "") if declared else column
+            if _mostly_numbers(column.head(_SAMPLE)):
+                numeric[name] = column
     filled = cells.ne("").to_numpy()
     after_break = np.append(False, np.diff(table.rows) > 1)
 
@@ -33,17 +41,22 @@ def check_rows(table: Table) -> None:
             totals |= labelled & (leading == position)
         _refuse(table, np.flatnonzero(totals), "a total")
 
-    repeated = np.logical_and.reduce([cells[name].eq(name).to_numpy() for name in cells])
-    _refuse(table, np.flatnonzero(repeated), "the header again")
+    repeated = np.arange(len(cells))
+    for name in cells:
+        if len(repeated):
+            repeated = repeated[cells[name].iloc[repeated].eq(name).to_numpy()]
+    _refuse(table, repeated, "the header again")
 
     if numeric:
-        wordy = np.arange(len(cells))
-        for name in numeric:
-            wordy = wordy[~are_numbers(cells[name].iloc[wordy])]
-        words = cells[numeric].iloc[wordy].map(_is_word).to_numpy(dtype=bool).sum(axis=1)
+        wordy, words = np.arange(len(cells)), np.zeros(len(cells), dtype=int)
+        for column in numeric.values():
+            if len(wordy):
+                wordy = wordy[~are_numbers(column.iloc[wordy])]
+                words[wordy] += np.array([not is_gap(cell) for cell in column.iloc[wordy]], bool)
+        words = words[wordy]
         # One word in one column is a stray value, unless it stands where a header would.
         suspect = (words > 1) | ((words == 1) & ((wordy == 0) | after_break[wordy]))
-        advice = " If it holds the column names, pass its number as header=."
+        advice = " For column names, pass the row's number as header=; for gaps, na_values=."
         _refuse(table, wordy[suspect], "units, a note or a second header", advice)
 
     if cells.shape[1] > 1:
@@ -63,8 +76,9 @@ def check_last_row(frame: pd.DataFrame, row: int) -> None:
     if len(frame) < 4 or values.empty:
         return
     above, final = values.iloc[:-1], values.iloc[-1]
-    sums = np.isclose(above.sum(), final, rtol=1e-9, atol=0) & (above.abs().gt(0).sum() > 2)
-    means = np.isclose(above.mean(), final, rtol=1e-2, atol=0) & (above.std() > 0)
+    with np.errstate(all="ignore"):
+        sums = np.isclose(above.sum(), final, rtol=1e-9, atol=0) & (above.abs().gt(0).sum() > 2)
+        means = np.isclose(above.mean(), final, rtol=1e-2, atol=0) & (above.max() > above.min())
     labels = [label for label in last if isinstance(label, str)]
     called_mean = any(
         label.casefold().rstrip(":") in _MEAN and frame.eq(label).sum().sum() == 1
@@ -83,6 +97,8 @@ def _is_word(cell: str) -> bool:
 
 def _mostly_numbers(column: pd.Series) -> bool:
     numbers = are_numbers(column)
+    if numbers.all():
+        return True
     return bool(numbers.any()) and numbers.sum() >= sum(map(_is_word, column[~numbers]))
 
 
