@@ -1,0 +1,157 @@
+"""A frozen design: which products of factors make which named columns."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data import factors, limits
+from bayesreg.data.expression import Evaluator
+from bayesreg.data.factors import Factor
+from bayesreg.data.formula import Terms
+from bayesreg.data.table import require_finite
+from bayesreg.errors import BayesRegError, DataWarning, listing, warn
+
+
+class Product(NamedTuple):
+    """Columns that are a product of factors, each (position, reduced coding), of one term."""
+
+    term: str
+    parts: tuple[tuple[int, bool], ...]
+
+
+@dataclass(frozen=True)
+class Design:
+    """Builds the design matrix of any rows, with the column ``names`` fixed in training."""
+
+    factors: tuple[Factor, ...]
+    products: tuple[Product, ...]
+    names: tuple[str, ...]
+
+    @property
+    def intercept(self) -> bool:
+        """Whether the first column is the intercept."""
+        return bool(self.products) and not self.products[0].parts
+
+    def width(self, product: Product) -> int:
+        """The number of columns of one product."""
+        return math.prod(len(self.factors[k].names(reduced)) for k, reduced in product.parts)
+
+    @property
+    def terms(self) -> dict[str, list[int]]:
+        """The columns of each term."""
+        found: dict[str, list[int]] = {}
+        column = itertools.count()
+        for product in self.products:
+            found.setdefault(product.term, []).extend(itertools.islice(column, self.width(product)))
+        return found
+
+    def matrix(self, evaluate: Evaluator) -> np.ndarray:
+        """The design matrix, stored column by column."""
+        n = len(evaluate.frame)
+        limits.enforce_design(n, len(self.names))
+        values = [factor.values(evaluate) for factor in self.factors]
+        matrix, start = np.empty((n, len(self.names)), order="F"), 0
+        for product in self.products:
+            parts = [self.factors[k].columns(values[k], reduced) for k, reduced in product.parts]
+            block = parts[0] if parts else np.ones((n, 1))
+            for part in parts[1:]:
+                # As in formulaic, the first factor varies fastest.
+                with np.errstate(over="ignore"):
+                    block = (part[:, :, None] * block[:, None, :]).reshape(n, -1)
+                require_finite(block, evaluate.frame.index, product.term)
+            matrix[:, start : start + block.shape[1]] = block
+            start += block.shape[1]
+        return matrix
+
+
+def _products(terms: list[tuple[int, ...]], found: list[Factor]) -> list[list[tuple]]:
+    """Ask formulaic which codings keep the design at full rank, on a stand-in table."""
+    if all(factor.levels is None for factor in found):
+        return [[tuple((k, False) for k in term)] for term in terms]
+    for term in terms:
+        # Every factor with levels at least doubles the codings that formulaic has to weigh.
+        cells = math.prod(len(found[k].levels or "-") for k in term)
+        limits.enforce_design(1, cells)
+    from formulaic import Formula
+
+    levels = pd.Categorical(["a", "b"])
+    table = {f"f{k}": [0.0, 1.0] if f.levels is None else levels for k, f in enumerate(found)}
+    formula = Formula([":".join(f"f{k}" for k in term) or "1" for term in terms], _ordering="none")
+    spec = formula.get_model_matrix(pd.DataFrame(table), context={}, output="numpy").model_spec
+    return [
+        [
+            tuple((int(part.factor.expr[1:]), part.reduced) for part in scoped.factors)
+            for scoped in entry.scoped_terms
+        ]
+        for entry in spec.structure
+    ]
+
+
+def _note_empty_cells(term: list[Factor], evaluate: Evaluator) -> None:
+    crossed = [factor for factor in term if factor.levels is not None]
+    if len(crossed) < 2:
+        return
+    counts = np.zeros([len(factor.levels or ()) for factor in crossed], dtype=bool)
+    counts[tuple(factor.values(evaluate) for factor in crossed)] = True
+    cells = [
+        ", ".join(
+            f"{f.source.text}={(f.levels or ())[k]}" for f, k in zip(crossed, at, strict=True)
+        )
+        for at in np.argwhere(~counts)
+    ]
+    if cells:
+        warn(
+            f"The interaction {':'.join(f.source.text for f in term)} has no rows in the cell "
+            f"{listing(cells)}. Only the prior informs predictions for an empty cell.",
+            DataWarning,
+        )
+
+
+def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[str]) -> Design:
+    """Learn a design. A column named like a ``reserved`` parameter is written in back-quotes."""
+    sources = list(dict.fromkeys(source for term in terms for source in term))
+    limits.enforce_design(len(evaluate.frame), len(terms))
+    found = [factors.learn(source, evaluate, units) for source in sources]
+    position = {source: k for k, source in enumerate(sources)}
+    indexed = [tuple(position[source] for source in term) for term in terms]
+    codings = _products(indexed, found)
+
+    def build(quote: Collection[str]) -> Design:
+        shown = [f"`{s.text}`" if s.lookup and s.text in quote else s.text for s in sources]
+
+        def spell(k: int, alone: bool) -> str:
+            clash = alone and sources[k].text in reserved and found[k].levels is None
+            return f"`{sources[k].text}`" if clash else shown[k]
+
+        products = tuple(
+            Product(":".join(spell(k, len(term) == 1) for k in term) or "Intercept", parts)
+            for term, scoped in zip(indexed, codings, strict=True)
+            for parts in scoped
+        )
+        design = Design(tuple(found), products, ())
+        limits.enforce_design(len(evaluate.frame), sum(map(design.width, products)))
+        names = []
+        for product in products:
+            pieces = [
+                [spell(k, len(product.parts) == 1) + end for end in found[k].names(reduced)]
+                for k, reduced in reversed(product.parts)
+            ]
+            names += [":".join(c[::-1]) or "Intercept" for c in itertools.product(*pieces)]
+        return Design(design.factors, products, tuple(names))
+
+    design = build(())
+    if len(set(design.names)) < len(design.names):
+        design = build({source.text for source in sources if not source.text.isidentifier()})
+    if twice := [name for name, count in Counter(design.names).items() if count > 1]:
+        raise BayesRegError(f"Two design columns would be named {listing(twice)}; rename one.")
+    for term in indexed:
+        _note_empty_cells([found[k] for k in term], evaluate)
+    return design

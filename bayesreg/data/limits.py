@@ -1,0 +1,30 @@
+"""Limits on formulas and designs, checked before the work is done or the memory taken."""
+
+from __future__ import annotations
+
+from bayesreg.errors import BayesRegError
+
+FORMULA_LENGTH = 50_000
+NESTING = 30
+EXPRESSION_DEPTH = 200
+TERMS = 5_000
+BASIS_COLUMNS = 500
+COLUMNS = 5_000
+CELLS = 500_000_000
+GROUP_COLUMNS = 10
+REPEATED_ROWS = 50_000_000
+
+
+def enforce(found: float, limit: int, what: str, remedy: str) -> None:
+    """Refuse ``found`` above ``limit``."""
+    if found > limit:
+        shown = f"{found:,.0f}" if found < 1e15 else "more than 1e15"
+        raise BayesRegError(f"{what} comes to {shown}; the limit is {limit:,}. {remedy}")
+
+
+def enforce_design(rows: int, columns: int) -> None:
+    """Refuse a design matrix that is too wide or too large."""
+    remedy = "Use fewer terms, or a group term (1 | g) for a factor with many levels."
+    enforce(columns, COLUMNS, "The number of design columns", remedy)
+    what = f"The size of the design, {rows:,} rows by {columns:,} columns,"
+    enforce(rows * columns, CELLS, what, "Use fewer terms, or pass a Dask DataFrame.")

@@ -1,0 +1,132 @@
+"""Small summaries of the rows, which merge across blocks and partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from bayesreg.data.rows import Rows
+
+# Filip, the hardest full-rank NIST problem, reaches 2e-10; a repeated column gives 1e-16.
+RANK_TOLERANCE = 1e-13
+
+
+def r_factor(matrix: np.ndarray) -> np.ndarray:
+    """The square upper-triangular R of a QR factorisation."""
+    width = matrix.shape[1]
+    factored = linalg.lapack.dgeqrf(matrix, lwork=64 * width)[0]
+    r = np.zeros((width, width))
+    r[: len(matrix)] = np.triu(factored[:width])
+    return r
+
+
+def norms(matrix: np.ndarray) -> np.ndarray:
+    """Column norms, with 1 in place of 0."""
+    found = np.linalg.norm(matrix, axis=0)
+    return np.where(found > 0, found, 1.0)
+
+
+def null_space(r: np.ndarray) -> np.ndarray:
+    """Combinations of unit-length columns that vanish, one per row of the result."""
+    _, values, vectors = np.linalg.svd(r / norms(r))
+    return vectors[int((values > RANK_TOLERANCE * max(1, values[0])).sum()) :]
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Weighted summaries of [X, y], where y is net of any offset in ``r`` only.
+
+    ``r`` is the R factor of [X, y - offset], each row scaled by sqrt(weight) / known sigma.
+    ``squares`` are sums of squared deviations, and ``exposure`` is the log of the weighted sum
+    of exp(offset).
+    """
+
+    rows: int
+    n: float
+    mean: np.ndarray
+    squares: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    r: np.ndarray
+    log_sigma: float
+    exposure: float
+
+    @classmethod
+    def of(cls, rows: Rows, known_sigma: bool) -> Moments:
+        """Summarise rows, block by block."""
+        width = rows.x.shape[1] + 1
+        size = max(4 * width, (1 << 16) // width)
+        starts = range(0, len(rows), size)
+        parts = [cls._block(rows.take(slice(at, at + size)), known_sigma) for at in starts]
+        return cls.merge(parts)
+
+    @classmethod
+    def _block(cls, rows: Rows, known_sigma: bool) -> Moments:
+        w, both = rows.counts, np.empty((len(rows), rows.x.shape[1] + 1), order="F")
+        both[:, :-1], both[:, -1] = rows.x, rows.response
+        mean = w @ both / w.sum()
+        summary = (mean, w @ (both - mean) ** 2, both.min(axis=0), both.max(axis=0))
+        exposure = np.log(w.sum())
+        if rows.offset is not None:
+            both[:, -1] -= rows.offset
+            exposure = rows.offset.max() + np.log(w @ np.exp(rows.offset - rows.offset.max()))
+        sigma = rows.given if known_sigma and rows.given is not None else np.ones(len(rows))
+        if known_sigma or rows.weights is not None:
+            both *= (np.sqrt(w) / sigma)[:, None]
+        return cls(len(rows), w.sum(), *summary, r_factor(both), w @ np.log(sigma), exposure)
+
+    @classmethod
+    def merge(cls, parts: Sequence[Moments]) -> Moments:
+        """Summarise the union of several sets of rows."""
+        if len(parts) == 1:
+            return parts[0]
+        n, means = np.array([p.n for p in parts]), np.array([p.mean for p in parts])
+        mean = n @ means / n.sum()
+        return cls(
+            sum(p.rows for p in parts),
+            float(n.sum()),
+            mean,
+            np.sum([p.squares for p in parts], axis=0) + n @ (means - mean) ** 2,
+            np.min([p.low for p in parts], axis=0),
+            np.max([p.high for p in parts], axis=0),
+            r_factor(np.vstack([p.r for p in parts])),
+            sum(p.log_sigma for p in parts),
+            float(np.logaddexp.reduce([p.exposure for p in parts])),
+        )
+
+    @property
+    def sd(self) -> np.ndarray:
+        """Standard deviations with n - 1; exactly 0 for a column constant up to rounding."""
+        spread = self.high - self.low > 1e-14 * np.maximum(np.abs(self.high), np.abs(self.low))
+        return np.where(spread, np.sqrt(self.squares / max(self.n - 1, 1)), 0.0)
+
+    @property
+    def rms(self) -> np.ndarray:
+        """Root mean squares."""
+        return np.sqrt(self.squares / self.n + self.mean**2)
+
+    @cached_property
+    def null(self) -> np.ndarray:
+        """The combinations of design columns that the rows cannot tell apart."""
+        return null_space(self.r[:-1, :-1])
+
+    @property
+    def rank(self) -> int:
+        """The rank of the design."""
+        return len(self.r) - 1 - len(self.null)
+
+    @cached_property
+    def least_squares(self) -> tuple[np.ndarray, float]:
+        """Least-squares coefficients and the norm of the residuals, 0 for an exact fit."""
+        x, y = self.r[:, :-1], self.r[:, -1]
+        if len(self.null):
+            coef = np.linalg.lstsq(x / norms(x), y, rcond=RANK_TOLERANCE)[0] / norms(x)
+            residual = float(np.linalg.norm(y - x @ coef))
+        else:
+            coef, residual = linalg.solve_triangular(x[:-1], y[:-1]), abs(y[-1])
+        rounding = 1e-14 * (np.linalg.norm(y) + np.abs(coef) @ np.linalg.norm(x, axis=0))
+        return coef, residual if residual > rounding else 0.0

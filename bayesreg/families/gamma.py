@@ -1,0 +1,63 @@
+"""Positive responses whose sd is proportional to their mean."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.data.table import require
+from bayesreg.families.base import Aux, Derivatives, Likelihood
+
+
+class Gamma(Likelihood):
+    """y ~ Gamma with mean exp(eta) and shape alpha."""
+
+    name = "gamma"
+    links = ("log",)
+    parameters = ("alpha",)
+    equation = "Gamma(shape alpha, mean mu)"
+    statistics = ("mean", "sd", "median", "min", "max")
+
+    @property
+    def kernel(self) -> str:
+        return "gamma"
+
+    def default_priors(self, scale: float) -> dict[str, Any]:
+        return {"alpha": {"dist": "Exponential", "lam": 1}}
+
+    def check(self, y: np.ndarray, given: Any, index: pd.Index, name: str) -> None:
+        claim = f"The gamma response {name!r} must be above zero"
+        require(y > 0, y, index, claim, "Choose another family for data with zeros.")
+
+    def distribution(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        return pm.Gamma, {"alpha": aux["alpha"], "beta": aux["alpha"] * pm.math.exp(-eta)}
+
+    def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        alpha, ratio = aux["alpha"], np.log(y) - eta
+        norm = alpha * np.log(alpha) - special.gammaln(alpha)
+        return alpha * (ratio - self.mean(ratio)) + norm - np.log(y)
+
+    def constant(self, y: Any, given: Any) -> Any:
+        return -np.log(y)
+
+    def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
+        alpha, log_ratio = aux["alpha"], np.log(y) - eta
+        ratio = self.mean(log_ratio)
+        shape = log_ratio - ratio + np.log(alpha) + 1 - special.digamma(alpha)
+        bend = np.zeros_like(ratio) + 1 / alpha - special.polygamma(1, alpha)
+        return [alpha * (ratio - 1), shape], [[-alpha * ratio], [ratio - 1, bend]]
+
+    def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return self.mean(eta) * rng.standard_gamma(aux["alpha"], np.shape(eta)) / aux["alpha"]
+
+    def moments(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, Any]:
+        mu = self.mean(eta)
+        return mu, mu**2 / aux["alpha"]
+
+    def quantile(self, u: np.ndarray, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return self.mean(eta) * (special.gammaincinv(aux["alpha"], u) / aux["alpha"])

@@ -1,0 +1,68 @@
+"""Link functions, and the log probabilities that binary links give."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+_LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
+
+
+def inverse(link: str, eta: np.ndarray) -> np.ndarray:
+    """Map the linear predictor to the mean."""
+    with np.errstate(over="ignore"):
+        if link == "cloglog":
+            return -np.expm1(-np.exp(eta))
+        return _INVERSES[link](eta)
+
+
+def symbolic_inverse(link: str, eta: Any) -> Any:
+    """The same map on a PyTensor variable."""
+    import pytensor.tensor as pt
+
+    if link == "cloglog":
+        return -pt.expm1(-pt.exp(eta))
+    if link == "probit":
+        return pt.erfc(-eta / np.sqrt(2)) / 2
+    return {"identity": lambda x: x, "log": pt.exp, "logit": pt.sigmoid}[link](eta)
+
+
+_INVERSES: dict[str, Any] = {
+    "identity": np.asarray,
+    "log": np.exp,
+    "logit": special.expit,
+    "probit": special.ndtr,
+}
+NAMES = (*_INVERSES, "cloglog")
+
+
+def log_outcome(link: str, eta: np.ndarray, event: Any) -> np.ndarray:
+    """Log probability of the event, or of its complement where ``event`` is false."""
+    if link == "cloglog":
+        rate = np.exp(np.clip(eta, -40, 700))
+        return np.where(
+            event, np.where(eta < -40, eta, np.log(-np.expm1(-rate))), -np.exp(np.minimum(eta, 700))
+        )
+    signed = eta * np.where(event, 1.0, -1.0)
+    if link == "probit":
+        return special.log_ndtr(signed)
+    return np.minimum(signed, 0) - np.log1p(np.exp(-np.abs(signed)))
+
+
+def outcome_derivatives(link: str, eta: np.ndarray, event: bool) -> tuple[np.ndarray, np.ndarray]:
+    """First and second derivatives of `log_outcome` in ``eta``."""
+    if link == "cloglog":
+        rate = np.exp(np.clip(eta, -700, 700))
+        if not event:
+            return -rate, -rate
+        rate = np.minimum(rate, 700)
+        first = rate / np.expm1(rate)
+        return first, first * (1 - rate - first)
+    sign = 1.0 if event else -1.0
+    if link == "probit":
+        mills = np.exp(-0.5 * eta**2 - _LOG_ROOT_2PI - special.log_ndtr(sign * eta))
+        return sign * mills, -mills * (mills + sign * eta)
+    other = special.expit(-sign * eta)
+    return sign * other, -other * special.expit(sign * eta)

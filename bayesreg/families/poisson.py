@@ -1,0 +1,57 @@
+"""Counts whose variance equals their mean."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.families.base import Aux, Derivatives, Likelihood, require_counts
+
+
+def draw_counts(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
+    """Poisson draws; past NumPy's range, which a vague prior can reach, the rate itself."""
+    huge = ~(rate < 1e18)
+    return np.where(huge, rate, rng.poisson(np.where(huge, 0, rate)))
+
+
+class Poisson(Likelihood):
+    """y ~ Poisson(exp(eta))."""
+
+    name = "poisson"
+    links = ("log",)
+    equation = "Poisson(mu)"
+    statistics = ("mean", "sd", "zeros", "dispersion", "max")
+    discrete = True
+    log_concave = True
+
+    @property
+    def kernel(self) -> str:
+        return self.name
+
+    def check(self, y: np.ndarray, given: Any, index: pd.Index, name: str) -> None:
+        require_counts(y, index, name, self.name)
+
+    def distribution(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        return pm.Poisson, {"mu": pm.math.exp(eta)}
+
+    def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return y * eta - self.mean(eta) + self.constant(y, given)
+
+    def constant(self, y: Any, given: Any) -> Any:
+        return -special.gammaln(y + 1)
+
+    def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
+        mu = self.mean(eta)
+        return [y - mu], [[-mu]]
+
+    def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return draw_counts(rng, self.mean(eta))
+
+    def moments(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, Any]:
+        mu = self.mean(eta)
+        return mu, mu
