@@ -14,7 +14,8 @@ check() {
     local folder="$work/$1"
     echo "== Installing from $1"
     "$uv" venv --quiet --python "$python" "$folder/venv"
-    "$uv" pip install --quiet --no-compile-bytecode --python "$folder/venv/bin/python" "$2"
+    # From that folder, so that this project's own uv settings do not apply.
+    (cd "$folder" && "$uv" pip install --quiet --python venv/bin/python "$2")
     # -I keeps the source tree and PYTHONPATH out of the import path.
     (cd "$folder" && venv/bin/python -I "$work/example.py")
 }

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _SPACES = " \u00a0\u202f\u2009"
-SIMPLE = r"-?[0-9]+(?:\.[0-9]+)?"
+_SIMPLE = r"-?[0-9]+(?:\.[0-9]+)?"
 _APOSTROPHES = "'\u2019"
 
 
@@ -49,7 +49,7 @@ def matches(cells: pd.Series, regex: str) -> np.ndarray:
 
 def are_numbers(cells: pd.Series) -> np.ndarray:
     """Which cells are numbers in some convention."""
-    found = matches(cells, SIMPLE)
+    found = matches(cells, _SIMPLE)
     return found if found.all() else matches(cells, ANY_NUMBER)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from bayesreg.data.reading.gaps import is_gap
 from bayesreg.data.reading.grid import Table, shown
-from bayesreg.data.reading.numerals import are_numbers, is_number
+from bayesreg.data.reading.numerals import are_numbers, is_number, matches
 from bayesreg.data.reading.options import Options, spellings_for
 from bayesreg.errors import BayesRegError
 
@@ -37,7 +39,7 @@ def check_rows(table: Table, options: Options) -> None:
         leading = filled.argmax(axis=1)
         totals = np.zeros(len(cells), dtype=bool)
         for position in np.unique(leading):
-            labelled = cells.iloc[:, position].str.fullmatch(_TOTAL, case=False).to_numpy()
+            labelled = matches(cells.iloc[:, position], f"(?i){_TOTAL}")
             totals |= labelled & (leading == position)
         _refuse(table, np.flatnonzero(totals), "a total")
 
@@ -63,7 +65,7 @@ def check_rows(table: Table, options: Options) -> None:
         lone = (filled.sum(axis=1) == 1) & filled[:, 0]
         tail = np.arange(len(cells) - int(np.argmin(lone[::-1])), len(cells))
         if len(tail) and _is_word(note := cells.iloc[tail[0], 0]):
-            worded = pd.Series([note]).str.fullmatch(_NOTE, case=False).item()
+            worded = re.fullmatch(_NOTE, note, re.IGNORECASE | re.DOTALL)
             if worded or after_break[tail[0]] or cells.columns[0] in numeric:
                 _refuse(table, tail, "a footnote")
 
