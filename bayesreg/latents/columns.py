@@ -1,0 +1,158 @@
+"""Learn the columns' scaling and coding from a training table, and replay them on new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data import table
+from bayesreg.data.response import Coding, binary_coding
+from bayesreg.errors import BayesRegError, listing, unknown
+from bayesreg.latents.spec import Spec
+from bayesreg.latents.start import covariance_root
+from bayesreg.latents.storage import Rows
+
+
+def learn(data: Any, names: Any, event: Any, missing: str, **design: Any) -> tuple[Spec, Rows]:
+    """Check a training table. ``design`` holds the fields of `Spec` that the user chose."""
+    frame = table.as_frame(data)
+    given = list(frame.columns)
+    frame = table.complete_rows(table.select(frame, _names(frame, names)), missing)
+    continuous = design["family"] == "gaussian"
+    codings = () if continuous else _codings(frame, event)
+    values = _values(frame, codings)
+    varies = (values != values[0]).any(axis=0)
+    _require_room(design["n_latent"], len(values), int(varies.sum()))
+    # Dividing first keeps the squares of very large or very small numbers finite.
+    size = np.where(values.any(axis=0), np.abs(values).max(axis=0), 1.0)
+    sd = (values / size).std(axis=0) * size
+    spec = Spec(
+        **design,
+        columns=tuple(frame.columns),
+        codings=codings,
+        constant=tuple(frame.columns[~varies]),
+        centre=np.where(varies, (values / size).mean(axis=0) * size, values[0]),
+        # A rare answer is left as it is: dividing by its tiny sd would swamp the encoder.
+        scale=np.where(varies, sd, sd[varies].min()) if continuous else np.full(len(sd), 0.5),
+        n_rows=len(values),
+        array_width=len(given) if given == [f"x{k}" for k in range(len(given))] else 0,
+    )
+    if continuous:
+        _require_noise(spec, values)
+    return spec, Rows(values, frame.index.copy())
+
+
+def replay(spec: Spec, data: Any) -> Rows:
+    """Check new rows against the training table. Columns that it lacked are ignored."""
+    frame = table.as_frame(data)
+    if not table.is_table(data):
+        _require_positions(spec, frame)
+    frame = table.complete_rows(table.select(frame, spec.columns), "raise", new=True)
+    return Rows(_values(frame, spec.codings), frame.index)
+
+
+def as_table(spec: Spec, values: np.ndarray) -> pd.DataFrame:
+    """Spell simulated rows as the training table would, so that they can be passed back."""
+    frame = pd.DataFrame(values, columns=list(spec.columns))
+    for name, coding in zip(spec.columns, spec.codings, strict=False):
+        labels: list[Any] = [coding.other, coding.event]
+        # Labels such as "01" stay text, since as numbers they would be other labels.
+        if table.number_like(labels).all() and labels == [table.label_of(float(v)) for v in labels]:
+            labels = list(pd.to_numeric(labels))
+        frame[name] = np.array(labels)[frame[name].to_numpy(dtype=int)]
+    return frame
+
+
+def _names(frame: pd.DataFrame, names: Any) -> list[str]:
+    if names is None:
+        return list(frame.columns)
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise BayesRegError(f"columns must be a list of column names; got {names!r}.")
+    return [f"x{name}" if isinstance(name, int) else str(name) for name in names]
+
+
+def _codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
+    events = dict(event) if isinstance(event, Mapping) else dict.fromkeys(frame.columns, event)
+    for name in events:
+        if name not in frame.columns:
+            raise unknown("column in event=,", name, frame.columns)
+    found = {
+        name: binary_coding(frame[name], events.get(name))
+        for name in frame.columns
+        if frame[name].nunique() > 1
+    }
+    others = list(found.items())
+    for name in [name for name in frame.columns if name not in found]:
+        # One label does not say which answer it is, or what the other is; its neighbours do.
+        label = table.label_of(frame[name].iloc[0])
+        alike = {
+            coding
+            for other, coding in others
+            if label in (coding.event, coding.other) and events.get(other) == events.get(name)
+        }
+        coding = alike.pop() if len(alike) == 1 else binary_coding(frame[name], events.get(name))
+        if coding.other is None:
+            raise BayesRegError(
+                f"Column {name!r} has only the label {label!r}; expected two. Leave it out with "
+                f"columns=, or make it a categorical that declares both."
+            )
+        found[name] = coding
+    return tuple(found[name] for name in frame.columns)
+
+
+def _values(frame: pd.DataFrame, codings: tuple[Coding, ...]) -> np.ndarray:
+    values = np.empty(frame.shape)
+    for k, name in enumerate(frame.columns):
+        if codings:
+            values[:, k] = codings[k].encode(frame[name])
+        else:
+            values[:, k] = table.numbers(frame[name], " (or be left out, with columns=)")
+            table.require_finite(values[:, k], frame.index, name)
+    return values
+
+
+def _require_positions(spec: Spec, frame: pd.DataFrame) -> None:
+    """An array has no names to check, so it must be laid out as the training array was."""
+    if not spec.array_width:
+        raise BayesRegError(
+            f"Got an array, but the model was trained on named columns: {listing(spec.columns)}. "
+            f"Pass a table with those names."
+        )
+    if frame.shape[1] != spec.array_width:
+        raise BayesRegError(
+            f"Got an array with {frame.shape[1]:,} columns; expected {spec.array_width:,}, as in "
+            f"training. Pass one row as X[[i]], with shape (1, {spec.array_width})."
+        )
+
+
+def _require_room(n_latent: int, n_rows: int, n_columns: int) -> None:
+    if n_rows < n_latent + 2:
+        raise BayesRegError(
+            f"n_latent={n_latent} needs at least {n_latent + 2} rows; got {n_rows}. "
+            f"Use fewer latents or more rows."
+        )
+    if n_columns <= n_latent:
+        raise BayesRegError(
+            f"n_latent={n_latent} needs at least {n_latent + 1} columns that vary; got "
+            f"{n_columns}. Use fewer latents or more columns."
+        )
+
+
+def _require_noise(spec: Spec, values: np.ndarray) -> None:
+    """Refuse tables whose likelihood grows without bound as a noise sd shrinks."""
+    if spec.constant and spec.noise == "per_column":
+        raise BayesRegError(
+            f'Columns {listing(spec.constant)} are constant, so with noise="per_column" their '
+            f"noise sd would be zero. Leave them out with columns=."
+        )
+    singular = np.linalg.svd(covariance_root(spec.inputs(values)), compute_uv=False)
+    rank = int((singular > 1e-8 * singular[0]).sum())
+    if rank <= spec.n_latent:
+        raise BayesRegError(
+            f"The columns are exact combinations of {rank} of them, so n_latent={spec.n_latent} "
+            f"leaves no noise and the likelihood has no maximum. Expected fewer latents than "
+            f"independent columns: lower n_latent, or add columns."
+        )

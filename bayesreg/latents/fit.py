@@ -1,0 +1,263 @@
+"""A trained latent model: encode, score, reconstruct, sample, plot and save."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg import families
+from bayesreg.display import Card
+from bayesreg.errors import BayesRegError, check_count
+from bayesreg.latents import bounds, checks, columns, generative, network, scores, storage
+from bayesreg.latents.plots import LatentPlots
+from bayesreg.latents.spec import Spec
+from bayesreg.latents.training import HISTORY
+from bayesreg.results import Diagnostics
+from bayesreg.storage import container
+
+if TYPE_CHECKING:
+    from bayesreg.latents.model import LatentModel
+
+_OPTIMISTIC = "Scored on the training rows, so it is optimistic; use held-out rows to compare."
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LatentFit(Card):
+    """A trained encoder and decoder, from `LatentModel.fit` or `bayesreg.load`.
+
+    The decoder's weights are point estimates; the uncertainty reported is that of each row's
+    latents. A row's results never depend on the other rows passed with it. Where ``data`` is
+    optional, the default is the training table.
+
+    Attributes
+    ----------
+    model : LatentModel
+    """
+
+    model: LatentModel
+    _learned: storage.Learned
+
+    @property
+    def _spec(self) -> Spec:
+        return self.model._spec
+
+    @property
+    def _weights(self) -> network.Weights:
+        return self._learned.weights
+
+    def _rows(self, data: Any) -> tuple[np.ndarray, pd.Index]:
+        rows = self.model._training_rows() if data is None else columns.replay(self._spec, data)
+        return rows.values, rows.index.copy()
+
+    def _score(self, score: Any, data: Any, draws: int, seed: int) -> Any:
+        return score(
+            self._spec,
+            self._weights,
+            *self._rows(data),
+            draws=check_count("draws", draws),
+            seed=check_count("seed", seed, 0),
+            note=_OPTIMISTIC if data is None else "",
+        )
+
+    def encode(self, data: Any = None, *, sd: bool = True) -> pd.DataFrame:
+        """Return the mean and sd of q(z | x) for each row.
+
+        Parameters
+        ----------
+        data : table or array, optional
+        sd : bool
+            False leaves the sds out, so that the table can be the ``X`` of a regression.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Means ``z1, z2, ...``, then ``z1_sd, z2_sd, ...``, under the index of ``data``.
+        """
+        values, index = self._rows(data)
+        mean, log_sd = network.encode(self._weights, self._spec.inputs(values))
+        names = self._spec.latents
+        table = pd.DataFrame(
+            np.hstack([mean, np.exp(log_sd)]), index, names + [f"{name}_sd" for name in names]
+        )
+        return table if _flag("sd", sd) else table[names]
+
+    def test_elbo(self, test: Any, *, draws: int = 512, seed: int = 0) -> scores.ElboScore:
+        """Score rows by the ELBO, E_q[log p(x | z)] - KL(q(z | x) || p(z)).
+
+        Parameters
+        ----------
+        test : table or array
+        draws : int
+            Draws of z per row for the first term. The linear-Gaussian decoder needs none.
+        seed : int
+
+        Returns
+        -------
+        Score
+            In the user's units, with ``.reconstruction``, ``.kl`` and the rows' ``.terms``.
+        """
+        return self._score(scores.elbo, test, draws, seed)
+
+    def elbo(self, *, draws: int = 512, seed: int = 0) -> scores.ElboScore:
+        """Return `test_elbo` of the training rows, which is optimistic."""
+        return self._score(scores.elbo, None, draws, seed)
+
+    def test_log_likelihood(
+        self, test: Any, *, draws: int = 256, seed: int = 0
+    ) -> scores.LikelihoodScore:
+        """Score rows by log p(x), with z integrated out.
+
+        It is exact for the linear-Gaussian decoder. Otherwise it is the importance-weighted
+        bound E[log mean_s p(x, z_s) / q(z_s | x)], which rises from the ELBO at one sample
+        towards log p(x).
+
+        Parameters
+        ----------
+        test : table or array
+        draws : int
+            Importance samples per row.
+        seed : int
+
+        Returns
+        -------
+        Score
+            In the user's units. ``.exact`` and ``.method`` say which it is, and ``.slack``
+            whether more samples would raise it.
+        """
+        return self._score(scores.log_likelihood, test, draws, seed)
+
+    def log_likelihood(self, *, draws: int = 256, seed: int = 0) -> scores.LikelihoodScore:
+        """Return `test_log_likelihood` of the training rows, which is optimistic."""
+        return self._score(scores.log_likelihood, None, draws, seed)
+
+    def reconstruct(self, data: Any = None, *, seed: int = 0) -> pd.DataFrame:
+        """Return each row without its noise: E[x | z] averaged over q(z | x).
+
+        Gaussian columns are in the user's units; Bernoulli columns give the event's probability.
+        """
+        values, index = self._rows(data)
+        seed = check_count("seed", seed, 0)
+        expected = bounds.expected_values(self._spec, self._weights, values, seed)
+        return pd.DataFrame(expected, index, list(self._spec.columns))
+
+    def sample(self, n: int, *, seed: int = 0) -> pd.DataFrame:
+        """Simulate ``n`` new rows, noise included, in the training table's units and labels."""
+        spec, rng = self._spec, np.random.default_rng(check_count("seed", seed, 0))
+        z = rng.standard_normal((check_count("n", n), spec.n_latent))
+        eta = network.decode(self._weights, z)
+        drawn = families.get(spec.family).simulate(rng, eta, bounds.aux_of(self._weights), None)
+        return columns.as_table(spec, spec.to_user(drawn))
+
+    def loadings(self, *, standardized: bool = False) -> pd.DataFrame:
+        """Return the change in each column per sd of each latent.
+
+        With hidden layers, this is the decoder's slope averaged over the prior of z.
+
+        Parameters
+        ----------
+        standardized : bool
+            Gaussian loadings are in the column's units, or with True in its sds. Bernoulli
+            loadings are in logits either way.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per column of the data, a column per latent.
+        """
+        spec = self._spec
+        slopes = bounds.linear_part(spec, self._weights)[1]
+        units = spec.scale if not _flag("standardized", standardized) and spec.continuous else 1.0
+        return pd.DataFrame((slopes * units).T, pd.Index(spec.columns, name="column"), spec.latents)
+
+    def summary(self) -> pd.DataFrame:
+        """Return each column's ``intercept``, its `loadings` and, if Gaussian, its ``sigma``."""
+        spec, table = self._spec, self.loadings()
+        table.insert(0, "intercept", spec.to_user(bounds.linear_part(spec, self._weights)[0]))
+        for name, value in bounds.aux_of(self._weights).items():
+            table[name] = value * spec.scale
+        return table
+
+    def dimensions(self) -> pd.DataFrame:
+        """Say what each latent dimension is worth, on the training rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per latent. ``kl``: its part of the KL term, per row. ``gain``: the ELBO per
+            row that is lost without it. ``chance_gain``: what it could gain by fitting noise.
+            ``reliability``: the share of its variance that a row reveals. ``used``: whether
+            ``gain`` beats ``chance_gain`` and ``kl`` reaches 0.01.
+        """
+        values = self._learned.dimensions
+        index = pd.Index(self._spec.latents, name="latent")
+        table = pd.DataFrame(values, index, list(checks.DIMENSIONS), copy=True)
+        return table.assign(used=~checks.unused(values))
+
+    def history(self) -> pd.DataFrame:
+        """Return the course of training, indexed by step.
+
+        ``elbo``, ``reconstruction`` and ``kl`` are per training row; ``validation_elbo`` is
+        there if rows were held out; ``step_size`` is the optimiser's. The fit is the best round.
+        """
+        table = pd.DataFrame(self._learned.history, columns=list(HISTORY), copy=True)
+        return table.astype({"step": int}).set_index("step").dropna(axis=1, how="all")
+
+    def diagnostics(self) -> Diagnostics:
+        """Return the checks made at the end of training: ``.ok``, ``.problems``, ``.values``."""
+        return Diagnostics(self._learned.problems, None, dict(self._learned.measured))
+
+    def to_pymc(self, data: Any = None) -> Any:
+        """Return the fitted generative model of some rows, as a ``pymc.Model``.
+
+        Its one free variable is ``z``, with dims (obs, latent); ``x`` is observed. ``pm.sample``
+        on it draws from the posterior that `encode` approximates.
+        """
+        return generative.to_pymc(self._spec, self._weights, self._rows(data)[0])
+
+    @property
+    def plot(self) -> LatentPlots:
+        """Plots: ``.history()``, ``.latents()`` and ``.loadings()``."""
+        return LatentPlots(self)
+
+    def save(self, path: str | os.PathLike[str], *, include_data: bool = True) -> None:
+        """Write one netCDF file, which `bayesreg.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+        include_data : bool
+            False leaves the training rows out. The loaded fit then works only on rows passed
+            to it.
+        """
+        rows = self.model._rows if _flag("include_data", include_data) else None
+        tree, description = storage.pack(self._spec, rows, self._learned)
+        container.write(path, tree, "latent", description)
+
+    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        learned, history = self._learned, self.history()
+        best = history.loc[history.get("validation_elbo", history["elbo"]).idxmax()]
+        state = "converged after" if learned.converged else "not converged after"
+        kept = f"step {best.name:,}" if best.name else "the start"
+        rows = [
+            ("training", f"{state} {history.index[-1]:,} steps; kept {kept}"),
+            (
+                "ELBO per row",
+                f"{best['elbo']:.3f} = reconstruction {best['reconstruction']:.3f} "
+                f"- KL {best['kl']:.3f}",
+            ),
+        ]
+        if held_out := learned.options["validation_rows"]:
+            rows.append(("validation", f"ELBO {best['validation_elbo']:.3f} on {held_out:,} rows"))
+        found = [("problem", text) for text in learned.problems] or [("checks", "all passed")]
+        title, facts = self.model._card()
+        return f"{title}, fitted", facts + rows + found
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise BayesRegError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)

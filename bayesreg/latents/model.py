@@ -1,0 +1,262 @@
+"""Describe a latent-variable model of a table, and fit it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesreg.display import Card
+from bayesreg.errors import (
+    BayesRegError,
+    ConvergenceWarning,
+    check_choice,
+    check_count,
+    listing,
+    warn,
+)
+from bayesreg.latents import checks, storage
+from bayesreg.latents.columns import learn
+from bayesreg.latents.fit import LatentFit
+from bayesreg.latents.spec import Spec
+from bayesreg.latents.start import starting_weights
+from bayesreg.latents.training import train
+from bayesreg.progress import progress_bar
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def latent(
+    data: Any,
+    *,
+    n_latent: int = 2,
+    family: str = "gaussian",
+    noise: str = "shared",
+    hidden: Sequence[int] | int = (),
+    encoder_hidden: Sequence[int] | int | None = None,
+    columns: Sequence[str] | None = None,
+    event: Any = None,
+    missing: str = "raise",
+) -> LatentModel:
+    """Model the columns of a table as a regression on a few unobserved predictors.
+
+    Each row has its own z ~ N(0, I), and x ~ p(x | z). Fitting trains that decoder together
+    with an encoder q(z | x) by maximising sum_i E_q[log p(x_i | z)] - KL(q(z | x_i) || p(z)).
+
+    Parameters
+    ----------
+    data : table or array
+        A pandas, polars or Arrow table, or an array of rows by columns.
+    n_latent : int
+        Latent dimensions; fewer than the columns.
+    family : {"gaussian", "bernoulli"}
+        Measurements, or yes/no answers with a logit link (an item-response model).
+    noise : {"shared", "per_column"}
+        Gaussian only. One noise sd in the user's units (probabilistic PCA), or one for each
+        column (factor analysis). Only the second is unaffected by the columns' units.
+    hidden : sequence of int
+        Widths of the decoder's tanh layers. With any, this is a variational auto-encoder.
+    encoder_hidden : sequence of int, optional
+        Widths of the encoder's layers. By default ``hidden`` reversed, or ``(32,)`` for a
+        linear Bernoulli decoder, whose posterior is not linear in x.
+    columns : sequence of str, optional
+        The columns to model; all by default.
+    event : label or mapping, optional
+        Bernoulli only: the label counted as 1, for every column or by column name. Not needed
+        for 0/1, booleans or no/yes.
+    missing : {"raise", "drop"}
+        What to do about rows with gaps.
+
+    Returns
+    -------
+    LatentModel
+
+    Examples
+    --------
+    >>> import numpy as np, bayesreg as br
+    >>> rng = np.random.default_rng(0)
+    >>> table = rng.normal(size=(200, 1)) + 0.5 * rng.normal(size=(200, 4))
+    >>> fit = br.latent(table, n_latent=1).fit(seed=0)
+    >>> list(fit.encode(table))
+    ['z1', 'z1_sd']
+    """
+    check_choice("family", family, ("gaussian", "bernoulli"))
+    check_choice("value of noise=", noise, ("shared", "per_column"))
+    if family == "bernoulli" and noise != "shared":
+        raise BayesRegError(f'noise={noise!r} needs family="gaussian": Bernoulli has no noise sd.')
+    if family == "gaussian" and event is not None:
+        raise BayesRegError(f'event={event!r} needs family="bernoulli"; got family="gaussian".')
+    decoder = _widths("hidden", hidden)
+    if encoder_hidden is None:
+        encoder_hidden = decoder[::-1] or ((32,) if family == "bernoulli" else ())
+    spec, rows = learn(
+        data,
+        columns,
+        event,
+        missing,
+        family=family,
+        noise=noise,
+        n_latent=check_count("n_latent", n_latent),
+        hidden=decoder,
+        encoder_hidden=_widths("encoder_hidden", encoder_hidden),
+    )
+    return LatentModel(spec, rows)
+
+
+def _widths(name: str, value: Any) -> tuple[int, ...]:
+    widths = [value] if isinstance(value, Integral) else value
+    if isinstance(widths, str) or not isinstance(widths, Iterable):
+        raise BayesRegError(f"{name} must list layer widths, such as (64,) or (); got {value!r}.")
+    return tuple(check_count(f"Each width in {name}", width) for width in widths)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LatentModel(Card):
+    """A latent-variable model and its training rows. Build one with `latent`."""
+
+    _spec: Spec
+    _rows: storage.Rows | None
+
+    def _training_rows(self) -> storage.Rows:
+        if self._rows is None:
+            raise BayesRegError(
+                "This needs the training rows, but the fit was saved with include_data=False. "
+                "Pass a table, or build the model again with br.latent(table)."
+            )
+        return self._rows
+
+    def fit(
+        self,
+        *,
+        seed: int = 0,
+        max_steps: int = 50_000,
+        batch_size: int = 128,
+        validation: float | None = None,
+        init: str = "pca",
+        progress: bool | None = None,
+    ) -> LatentFit:
+        """Train the encoder and the decoder until the ELBO stops rising.
+
+        Parameters
+        ----------
+        seed : int
+        max_steps : int
+            The most gradient steps to take. Reaching it is a `ConvergenceWarning`.
+        batch_size : int
+            Rows per step.
+        validation : float, optional
+            The share of rows held out to decide when to stop. By default 0.15 if the decoder
+            has hidden layers, which would otherwise overfit, and 0 if not.
+        init : {"pca", "random"}
+            Start from the linear-Gaussian solution, or from random weights.
+        progress : bool, optional
+            Show a progress bar; by default, in a terminal or a notebook.
+
+        Returns
+        -------
+        LatentFit
+        """
+        spec, values = self._spec, self._training_rows().values
+        check_choice("value of init=", init, ("pca", "random"))
+        options: dict[str, Any] = {
+            "seed": check_count("seed", seed, 0),
+            "max_steps": check_count("max_steps", max_steps),
+            "batch_size": check_count("batch_size", batch_size, 8),
+            "validation_rows": self._validation_rows(validation),
+            "init": init,
+        }
+        from threadpoolctl import threadpool_limits
+
+        rng = np.random.default_rng(options["seed"])
+        held_out, values = np.split(rng.permutation(values), [options["validation_rows"]])
+        # A minibatch is too small for threads to pay, and their number would change the result.
+        with progress_bar("Training", None, progress) as update, threadpool_limits(1, "blas"):
+            trained = train(
+                spec,
+                starting_weights(spec, values, init, rng),
+                values,
+                held_out,
+                max_steps=options["max_steps"],
+                batch_size=options["batch_size"],
+                rng=rng,
+                update=update,
+            )
+            dimensions = checks.dimensions(spec, trained.weights, values, rng)
+            problems, measured = checks.diagnose(spec, trained, values, dimensions, rng)
+        for text, category in problems:
+            warn(text, category)
+        learned = storage.Learned(
+            weights=trained.weights,
+            history=trained.history,
+            dimensions=dimensions,
+            converged=all(category is not ConvergenceWarning for _, category in problems),
+            problems=tuple(text for text, _ in problems),
+            measured=measured,
+            options=options,
+        )
+        return LatentFit(self, learned)
+
+    def _validation_rows(self, share: Any) -> int:
+        spec = self._spec
+        if share is None:
+            share = 0.15 if spec.hidden else 0
+        if isinstance(share, bool) or not isinstance(share, Real) or not 0 <= float(share) < 1:
+            raise BayesRegError(
+                f"validation must be a share of the rows, at least 0 and below 1; got {share!r}."
+            )
+        count = max(1, round(float(share) * spec.n_rows)) if share else 0
+        if spec.n_rows - count < spec.n_latent + 2:
+            raise BayesRegError(
+                f"validation={share!r} leaves {spec.n_rows - count} of {spec.n_rows:,} rows to "
+                f"train on; expected at least {spec.n_latent + 2}. Lower it, or add rows."
+            )
+        return count
+
+    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        spec = self._spec
+        eta = "b + W z + network(z)" if spec.hidden else "b + W z"
+        if spec.continuous:
+            sigma = "sigma" if spec.noise == "shared" else "sigma[column]"
+            name = "Probabilistic PCA" if spec.noise == "shared" else "Factor analysis"
+            decoder = f"x ~ Normal({eta}, {sigma})"
+        else:
+            name, decoder = "Item-response model", f"x ~ Bernoulli(logit p = {eta})"
+        rows = [
+            ("latents", f"z ~ Normal(0, I), {spec.n_latent} per row"),
+            ("decoder", decoder + _layers(spec.hidden)),
+            ("encoder", "q(z | x) = Normal(mean(x), sd(x))" + _layers(spec.encoder_hidden)),
+            ("rows", f"{spec.n_rows:,}"),
+            ("columns", f"{len(spec.columns):,}: {listing(spec.columns, 6)}"),
+        ]
+        events: dict[str, list[str]] = {}
+        for column, coding in zip(spec.columns, spec.codings, strict=False):
+            events.setdefault(coding.event, []).append(column)
+        for event, columns in events.items():
+            where = listing(columns, 6) if len(events) > 1 else "every column"
+            rows.append(("event", f"{event!r} in {where}"))
+        if spec.constant:
+            rows.append(("constant", f"{listing(spec.constant, 6)}: these say nothing about z"))
+        if spec.continuous and spec.noise == "shared" and spec.scale.max() > 10 * spec.scale.min():
+            widest = spec.columns[spec.scale.argmax()]
+            rows.append(
+                (
+                    "note",
+                    f"The columns' sds differ {spec.scale.max() / spec.scale.min():,.0f}-fold, so "
+                    f'the widest ({widest!r}) dominate. noise="per_column" ignores units.',
+                )
+            )
+        return "Variational auto-encoder" if spec.hidden else name, rows
+
+
+def _layers(widths: tuple[int, ...]) -> str:
+    return f", hidden layers of {listing(widths)}" if widths else ""
+
+
+def restore(tree: xr.DataTree, description: dict[str, Any]) -> LatentFit:
+    """Rebuild a `LatentFit` from the parts of a saved file. `bayesreg.load` calls this."""
+    spec, rows, learned = storage.unpack(tree, description)
+    return LatentFit(LatentModel(spec, rows), learned)

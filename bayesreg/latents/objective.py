@@ -1,0 +1,75 @@
+"""The reparameterised ELBO of a minibatch, and its gradient, as a PyTensor graph."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from bayesreg import families
+from bayesreg.latents import network
+from bayesreg.latents.spec import Spec
+
+type Signature = tuple[tuple[str, int], ...]
+
+
+def signature(spec: Spec) -> Signature:
+    """All that the graph knows of a model: the names and ranks of its weights."""
+    return tuple((name, len(shape)) for name, shape in spec.shapes().items())
+
+
+def graph(family: str, weights_of: Signature) -> tuple[list[Any], Any]:
+    """Return the inputs (rows, targets, noise, *weights) and the ELBO summed over the rows."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    rows, targets, noise = pt.dmatrices("rows", "targets", "noise")
+    weights = {
+        name: pt.tensor(name, dtype="float64", shape=(None,) * rank) for name, rank in weights_of
+    }
+    encoded = network.forward(weights, "encoder", rows, pt.tanh)
+    mean, log_sd = encoded[:, : noise.shape[1]], encoded[:, noise.shape[1] :]
+    sd = pt.exp(log_sd)
+    eta = network.forward(weights, "decoder", mean + sd * noise, pt.tanh)
+    aux = {"sigma": pt.exp(weights["log_sigma"])} if "log_sigma" in weights else {}
+    distribution, arguments = families.get(family).distribution(eta, aux, None)
+    reconstruction = pm.logp(distribution.dist(**arguments), targets).sum()
+    kl = (0.5 * (mean**2 + sd**2 - 1) - log_sd).sum()
+    return [rows, targets, noise, *weights.values()], reconstruction - kl
+
+
+@cache
+def gradient(family: str, weights_of: Signature) -> Callable[..., list[np.ndarray]]:
+    """Build the gradient in every weight, as a function of `graph`'s inputs.
+
+    Data and sizes are arguments, so one function serves every table. It runs on PyTensor's
+    NumPy linker: a step is a few matrix products, and compiling to machine code takes longer
+    than a typical fit.
+    """
+    import pytensor
+    from pytensor.compile.mode import Mode
+    from pytensor.graph import rewrite_graph
+    from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+
+    inputs, elbo = graph(family, weights_of)
+    # Before differentiating, so that log(sigmoid(eta)) has a finite slope at large logits.
+    elbo = rewrite_graph(elbo, include=("canonicalize", "stabilize"), clone=False)
+    # A fused loop would be interpreted one element at a time.
+    rewrites = RewriteDatabaseQuery(
+        include=["fast_run", "local_remove_all_assert", "local_remove_check_parameter"],
+        exclude=["fusion", "cxx_only", "BlasOpt", "inplace"],
+    )
+    function = pytensor.function(
+        inputs, pytensor.grad(elbo, inputs[3:]), mode=Mode("py", rewrites), trust_input=True
+    )
+    lock = threading.Lock()
+
+    def call(*arrays: np.ndarray) -> list[np.ndarray]:
+        # A PyTensor function keeps its temporaries in itself, and threads share this one.
+        with lock:
+            return function(*arrays)
+
+    return call

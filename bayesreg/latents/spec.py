@@ -1,0 +1,74 @@
+"""What a latent model is, apart from its rows and its weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesreg.data.response import Coding
+from bayesreg.latents import network
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """The columns, their frozen scaling and coding, and the size of the networks.
+
+    The networks see ``(x - centre) / scale``. ``codings`` has an entry for each Bernoulli column.
+    ``array_width`` is the number of columns that an array of new rows must have, or 0 if the
+    training table had names of its own.
+    """
+
+    family: str
+    noise: str
+    n_latent: int
+    hidden: tuple[int, ...]
+    encoder_hidden: tuple[int, ...]
+    columns: tuple[str, ...]
+    codings: tuple[Coding, ...]
+    constant: tuple[str, ...]
+    centre: np.ndarray
+    scale: np.ndarray
+    n_rows: int
+    array_width: int
+
+    @property
+    def continuous(self) -> bool:
+        """Whether the columns are measurements, with units and a noise sd."""
+        return self.family == "gaussian"
+
+    @property
+    def linear_gaussian(self) -> bool:
+        """Whether p(x) and p(z | x) have closed forms."""
+        return self.continuous and not self.hidden
+
+    @property
+    def latents(self) -> list[str]:
+        """The names of the latent dimensions."""
+        return [f"z{k + 1}" for k in range(self.n_latent)]
+
+    @property
+    def log_jacobian(self) -> float:
+        """What turns a row's log density in standard units into one in the user's."""
+        return -float(np.log(self.scale).sum()) if self.continuous else 0.0
+
+    def inputs(self, values: np.ndarray) -> np.ndarray:
+        """Rows as the encoder sees them."""
+        return (values - self.centre) / self.scale
+
+    def targets(self, values: np.ndarray) -> np.ndarray:
+        """Rows as the decoder's density sees them."""
+        return self.inputs(values) if self.continuous else values
+
+    def to_user(self, targets: np.ndarray) -> np.ndarray:
+        """Undo `targets`."""
+        return targets * self.scale + self.centre if self.continuous else targets
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The name and shape of every weight."""
+        width = len(self.columns)
+        return (
+            network.shapes("encoder", width, self.encoder_hidden, 2 * self.n_latent)
+            | network.shapes("decoder", self.n_latent, self.hidden, width)
+            | ({"log_sigma": (width,)} if self.continuous else {})
+        )

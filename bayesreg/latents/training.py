@@ -1,0 +1,191 @@
+"""Maximise the ELBO by Adam on minibatches, and decide when to stop.
+
+Training runs in rounds. A round's weights are the average of its steps, scored on fixed rows
+with fixed noise. When the score stalls the step shrinks; a stall at the smallest step ends it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesreg.latents import bounds, network, objective
+from bayesreg.latents.network import Weights
+from bayesreg.latents.spec import Spec
+from bayesreg.latents.start import NOISE_FLOOR
+
+HISTORY = ("step", "elbo", "reconstruction", "kl", "validation_elbo", "step_size")
+_STEP_SIZES = (0.06, 0.02, 0.005)
+_PATIENCE = 3  # rounds
+_TOLERANCE = 1e-3  # nats per row, over that many rounds
+_WATCHED_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """The best weights seen, and how training went. ``history`` has the columns `HISTORY`."""
+
+    weights: Weights
+    history: np.ndarray
+    converged: bool
+
+
+class _Watch:
+    """Scores weights on the same rows and noise each time, so that differences are not luck."""
+
+    def __init__(self, spec: Spec, values: np.ndarray, rng: np.random.Generator) -> None:
+        values = some_rows(values, _WATCHED_ROWS, rng)
+        self.spec, self.rows, self.targets = spec, spec.inputs(values), spec.targets(values)
+        half = rng.normal(size=(max(1, 2048 // len(values)), len(values), spec.n_latent))
+        self.noise = np.concatenate([half, -half])
+
+    def terms(self, weights: Weights) -> tuple[float, float]:
+        """The mean reconstruction and KL terms."""
+        spec, targets = self.spec, self.targets
+        mean, log_sd = network.encode(weights, self.rows)
+        kl = float(bounds.kl_by_dimension(mean, log_sd).sum(axis=1).mean())
+        if spec.linear_gaussian:
+            fits = bounds.linear_reconstruction(spec, weights, targets, mean, log_sd)
+        else:
+            fits = bounds.log_ratios(spec, weights, targets, mean, log_sd, self.noise) + kl
+        return float(fits.mean()), kl
+
+
+def some_rows(values: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """All the rows, or a random ``most`` of them."""
+    return values if len(values) <= most else values[rng.choice(len(values), most, replace=False)]
+
+
+def _batches(n_rows: int, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Row numbers, reshuffled on each pass. A small table repeats, for more draws per row."""
+    queue = np.empty(0, dtype=int)
+    while True:
+        while len(queue) < size:
+            queue = np.concatenate([queue, rng.permutation(n_rows)])
+        yield queue[:size]
+        queue = queue[size:]
+
+
+class _Adam:
+    """Adam on one flat vector, with each weight's step in the units that matter for it."""
+
+    def __init__(self, spec: Spec, values: np.ndarray, size: int, rng: np.random.Generator) -> None:
+        self.spec, self.rng, self.shapes = spec, rng, spec.shapes()
+        self.rows = spec.inputs(values)
+        self.targets = self.rows if spec.continuous else values
+        self.varies = np.ptp(values, axis=0) > 0
+        self.batches = _batches(len(values), size, rng)
+        self.gradient = objective.gradient(spec.family, objective.signature(spec))
+        self.cuts = np.cumsum([np.prod(shape) for shape in self.shapes.values()])
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop the running moments."""
+        self.first, self.second, self.count = np.zeros(self.cuts[-1]), np.zeros(self.cuts[-1]), 0
+
+    def _views(self, flat: np.ndarray) -> Weights:
+        parts = zip(self.shapes.items(), np.split(flat, self.cuts[:-1]), strict=True)
+        return {name: part.reshape(shape) for (name, shape), part in parts}
+
+    def _units(self, weights: Weights) -> np.ndarray:
+        """How far each weight may move: a latent by its sd, a column by its noise sd."""
+        spec, n_latent = self.spec, self.spec.n_latent
+        sd = np.exp(network.encode(weights, self.rows[:512])[1].mean(axis=0))
+        # A yes/no column that never varies has no finite optimum, so it stays where it starts.
+        column = np.exp(np.minimum(weights["log_sigma"], 0)) if spec.continuous else 2 * self.varies
+        outputs = {"encoder": np.append(np.minimum(sd, 1), np.ones(n_latent)), "decoder": column}
+        flat = np.ones(self.cuts[-1])
+        units = self._views(flat)
+        for name, unit in units.items():
+            part, _, role = name.partition("_")
+            if role in ("linear", "bias", "output"):
+                unit *= outputs[part]
+            if name in ("encoder_linear", "encoder_layer0"):
+                unit *= self.varies[:, None]
+            unit /= np.sqrt(len(unit)) if unit.ndim == 2 else 2
+        if spec.continuous:
+            # Measurements are unbounded, and a log sd that is linear in them would overflow.
+            units["encoder_linear"][:, n_latent:] = 0
+        return flat
+
+    def run(self, weights: Weights, steps: int, step_size: float) -> Weights:
+        """Take some steps, and return the average of the weights over their second half."""
+        flat = np.concatenate([weights[name].ravel() for name in self.shapes])
+        views, total = self._views(flat), np.zeros_like(flat)
+        stride = step_size * self._units(weights)
+        for step in range(steps):
+            at = next(self.batches)
+            noise = self.rng.standard_normal((len(at), self.spec.n_latent))
+            parts = self.gradient(self.rows[at], self.targets[at], noise, *views.values())
+            slope = np.concatenate([part.ravel() for part in parts])
+            if self.spec.continuous and self.spec.noise == "shared":
+                # One sd in the user's units: its copies, last in the vector, move together.
+                slope[self.cuts[-2] :] = slope[self.cuts[-2] :].mean()
+            self.count += 1
+            self.first += max(0.1, 1 / self.count) * (slope - self.first)
+            self.second += max(0.01, 1 / self.count) * (slope**2 - self.second)
+            flat += stride * self.first / (np.sqrt(self.second) + 1e-8)
+            if self.spec.noise == "per_column":
+                np.maximum(views["log_sigma"], np.log(NOISE_FLOOR), out=views["log_sigma"])
+            if step >= steps // 2:
+                total += flat
+        return self._views(total / (steps - steps // 2))
+
+
+def train(
+    spec: Spec,
+    weights: Weights,
+    values: np.ndarray,
+    held_out: np.ndarray,
+    *,
+    max_steps: int,
+    batch_size: int,
+    rng: np.random.Generator,
+    update: Callable[..., None],
+) -> Trained:
+    """Train from ``weights`` on ``values``; ``held_out`` rows, if any, decide when to stop."""
+    adam, watch = _Adam(spec, values, batch_size, rng), _Watch(spec, values, rng)
+    judge = _Watch(spec, held_out, rng) if len(held_out) else None
+    round_steps = int(np.clip(max(len(values), 12_800) // batch_size, 100, 500))
+    history: list[tuple[float, ...]] = []
+
+    def record(weights: Weights, step: int, step_size: float) -> float:
+        fit, kl = watch.terms(weights)
+        outside = float(np.subtract(*judge.terms(weights))) if judge else np.nan
+        history.append((step, fit - kl, fit, kl, outside, step_size))
+        update(step, f"step {step:,}, ELBO {fit - kl:.3f} per row")
+        return outside if judge else fit - kl
+
+    best, best_score = weights, record(weights, 0, np.nan)
+    step, converged = 0, True
+    for step_size in _STEP_SIZES:
+        weights, mark, stalled = best, best_score, 0
+        adam.forget()
+        while stalled < _PATIENCE and step < max_steps:
+            steps = min(round_steps, max_steps - step)
+            step += steps
+            # A round that overflows scores NaN, which counts as no gain.
+            with np.errstate(all="ignore"):
+                weights = network.match_prior(adam.run(weights, steps, step_size), watch.rows)
+                score = record(weights, step, step_size)
+            if score > best_score:
+                best, best_score = weights, score
+            if score > mark + _TOLERANCE:
+                mark, stalled = score, 0
+            elif steps == round_steps:
+                stalled += 1
+        converged = stalled == _PATIENCE
+    best = _tidy(spec, network.match_prior(best, adam.rows), adam.rows)
+    return Trained(best, np.array(history), converged)
+
+
+def _tidy(spec: Spec, weights: Weights, rows: np.ndarray) -> Weights:
+    """Put the most informative dimension first, and make each one's largest loading positive."""
+    kl = bounds.kl_by_dimension(*network.encode(weights, rows)).mean(axis=0)
+    slopes = bounds.linear_part(spec, weights)[1]
+    largest = slopes[np.arange(len(kl)), np.abs(slopes).argmax(axis=1)]
+    order = np.argsort(-kl, kind="stable")
+    weights = network.relabel(weights, order, np.zeros(len(kl)), np.where(largest < 0, -1.0, 1.0))
+    return {name: np.ascontiguousarray(array) for name, array in weights.items()}
