@@ -71,14 +71,14 @@ def _names(frame: pd.DataFrame, names: Any) -> list[str]:
         return list(frame.columns)
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise BayesRegError(f"columns must be a list of column names; got {names!r}.")
-    return [f"x{name}" if isinstance(name, int) else str(name) for name in names]
+    return [f"x{name}" if isinstance(name, int | np.integer) else str(name) for name in names]
 
 
 def _codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
     events = dict(event) if isinstance(event, Mapping) else dict.fromkeys(frame.columns, event)
     for name in events:
         if name not in frame.columns:
-            raise unknown("column in event=,", name, frame.columns)
+            raise unknown("event= column", name, frame.columns)
     found = {
         name: binary_coding(frame[name], events.get(name))
         for name in frame.columns
@@ -119,7 +119,7 @@ def _require_positions(spec: Spec, frame: pd.DataFrame) -> None:
     if not spec.array_width:
         raise BayesRegError(
             f"Got an array, but the model was trained on named columns: {listing(spec.columns)}. "
-            f"Pass a table with those names."
+            f"Pass a table with those names; for one row, table.iloc[[i]]."
         )
     if frame.shape[1] != spec.array_width:
         raise BayesRegError(

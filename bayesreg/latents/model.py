@@ -25,6 +25,7 @@ from bayesreg.latents.spec import Spec
 from bayesreg.latents.start import starting_weights
 from bayesreg.latents.training import train
 from bayesreg.progress import progress_bar
+from bayesreg.threads import single_threaded
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -129,6 +130,7 @@ class LatentModel(Card):
             )
         return self._rows
 
+    @single_threaded
     def fit(
         self,
         *,
@@ -169,17 +171,15 @@ class LatentModel(Card):
             "validation_rows": self._validation_rows(validation),
             "init": init,
         }
-        from threadpoolctl import threadpool_limits
-
         rng = np.random.default_rng(options["seed"])
         held_out, values = np.split(rng.permutation(values), [options["validation_rows"]])
-        # A minibatch is too small for threads to pay, and their number would change the result.
-        with progress_bar("Training", None, progress) as update, threadpool_limits(1, "blas"):
+        with progress_bar("Training", None, progress) as update:
             trained = train(
                 spec,
                 starting_weights(spec, values, init, rng),
                 values,
                 held_out,
+                solved=spec.linear_gaussian and init == "pca",
                 max_steps=options["max_steps"],
                 batch_size=options["batch_size"],
                 rng=rng,

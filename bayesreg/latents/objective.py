@@ -24,7 +24,9 @@ def signature(spec: Spec) -> Signature:
 def graph(family: str, weights_of: Signature) -> tuple[list[Any], Any]:
     """Return the inputs (rows, targets, noise, *weights) and the ELBO summed over the rows."""
     import pymc as pm
+    import pytensor
     import pytensor.tensor as pt
+    from pytensor.graph import rewrite_graph
 
     rows, targets, noise = pt.dmatrices("rows", "targets", "noise")
     weights = {
@@ -37,8 +39,18 @@ def graph(family: str, weights_of: Signature) -> tuple[list[Any], Any]:
     aux = {"sigma": pt.exp(weights["log_sigma"])} if "log_sigma" in weights else {}
     distribution, arguments = families.get(family).distribution(eta, aux, None)
     reconstruction = pm.logp(distribution.dist(**arguments), targets).sum()
+    # Before differentiating, so that log(sigmoid(eta)) has a finite slope at large logits.
+    reconstruction = rewrite_graph(
+        reconstruction, include=("canonicalize", "stabilize"), clone=False
+    )
     kl = (0.5 * (mean**2 + sd**2 - 1) - log_sd).sum()
-    return [rows, targets, noise, *weights.values()], reconstruction - kl
+    # A control variate: its value and its expected gradient are zero, and where q is the
+    # posterior it cancels the noise in the encoder's gradient.
+    fixed = pytensor.gradient.disconnected_grad
+    control = fixed(noise / sd - sd * noise) * mean
+    control += fixed((noise**2 - 1) * (1 - sd**2) - mean * sd * noise) * log_sd
+    elbo = reconstruction - kl + (control.sum() - fixed(control.sum()))
+    return [rows, targets, noise, *weights.values()], elbo
 
 
 @cache
@@ -51,12 +63,9 @@ def gradient(family: str, weights_of: Signature) -> Callable[..., list[np.ndarra
     """
     import pytensor
     from pytensor.compile.mode import Mode
-    from pytensor.graph import rewrite_graph
     from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 
     inputs, elbo = graph(family, weights_of)
-    # Before differentiating, so that log(sigmoid(eta)) has a finite slope at large logits.
-    elbo = rewrite_graph(elbo, include=("canonicalize", "stabilize"), clone=False)
     # A fused loop would be interpreted one element at a time.
     rewrites = RewriteDatabaseQuery(
         include=["fast_run", "local_remove_all_assert", "local_remove_check_parameter"],

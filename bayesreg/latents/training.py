@@ -140,12 +140,16 @@ def train(
     values: np.ndarray,
     held_out: np.ndarray,
     *,
+    solved: bool,
     max_steps: int,
     batch_size: int,
     rng: np.random.Generator,
     update: Callable[..., None],
 ) -> Trained:
-    """Train from ``weights`` on ``values``; ``held_out`` rows, if any, decide when to stop."""
+    """Train from ``weights`` on ``values``; ``held_out`` rows, if any, decide when to stop.
+
+    A start that is already ``solved`` gets only the smallest steps.
+    """
     adam, watch = _Adam(spec, values, batch_size, rng), _Watch(spec, values, rng)
     judge = _Watch(spec, held_out, rng) if len(held_out) else None
     round_steps = int(np.clip(max(len(values), 12_800) // batch_size, 100, 500))
@@ -160,7 +164,7 @@ def train(
 
     best, best_score = weights, record(weights, 0, np.nan)
     step, converged = 0, True
-    for step_size in _STEP_SIZES:
+    for step_size in _STEP_SIZES[-1:] if solved else _STEP_SIZES:
         weights, mark, stalled = best, best_score, 0
         adam.forget()
         while stalled < _PATIENCE and step < max_steps:
