@@ -1,0 +1,89 @@
+"""Bayesian regression on PyMC and ArviZ. Start with `linear`, `logistic` or `glm`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from bayesreg.errors import (
+    ApproximationWarning,
+    BayesRegError,
+    BayesRegWarning,
+    ConvergenceWarning,
+    DataWarning,
+    EstimateWarning,
+    PerformanceWarning,
+)
+
+if TYPE_CHECKING:
+    from bayesreg import datasets
+    from bayesreg.data.reading import read_table
+    from bayesreg.data.split import split
+    from bayesreg.families.custom import Family
+    from bayesreg.fit import Fit, load
+    from bayesreg.latents import LatentFit, LatentModel, latent
+    from bayesreg.model import Model, glm, linear, logistic
+    from bayesreg.priors import R2D2, Horseshoe, NormalInverseGamma, Prior
+    from bayesreg.results import Diagnostics, Elbo, Estimate, Score
+    from bayesreg.studies import asymptotics, compare
+
+__all__ = [
+    "R2D2",
+    "ApproximationWarning",
+    "BayesRegError",
+    "BayesRegWarning",
+    "ConvergenceWarning",
+    "DataWarning",
+    "Diagnostics",
+    "Elbo",
+    "Estimate",
+    "EstimateWarning",
+    "Family",
+    "Fit",
+    "Horseshoe",
+    "LatentFit",
+    "LatentModel",
+    "Model",
+    "NormalInverseGamma",
+    "PerformanceWarning",
+    "Prior",
+    "Score",
+    "asymptotics",
+    "compare",
+    "datasets",
+    "glm",
+    "latent",
+    "linear",
+    "load",
+    "logistic",
+    "read_table",
+    "split",
+]
+
+# Each module is imported when one of its names is first used, which keeps `import bayesreg` quick.
+_HOMES = {
+    "data.reading": ("read_table",),
+    "data.split": ("split",),
+    "families.custom": ("Family",),
+    "fit": ("Fit", "load"),
+    "latents": ("LatentFit", "LatentModel", "latent"),
+    "model": ("Model", "glm", "linear", "logistic"),
+    "priors": ("R2D2", "Horseshoe", "NormalInverseGamma", "Prior"),
+    "results": ("Diagnostics", "Elbo", "Estimate", "Score"),
+    "studies": ("asymptotics", "compare"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("datasets", "estimators"):
+        return importlib.import_module(f"bayesreg.{name}")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("bayesreg")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"bayesreg.{home}"), name)
+    raise AttributeError(f"module 'bayesreg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

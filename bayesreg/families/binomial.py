@@ -73,7 +73,8 @@ class Bernoulli(Binomial):
     name = "bernoulli"
     given = None
     equation = "Bernoulli(p)"
-    statistics = ("mean",)
+    # Any model with an intercept matches the overall rate; the fifths test its shape.
+    statistics = ("mean", "mean_lowest_fifth", "mean_middle_fifth", "mean_highest_fifth")
     labelled = True
 
     @property

@@ -1,0 +1,1 @@
+"""What is asked of a posterior: estimates, checks, scores, evidence and comparison."""

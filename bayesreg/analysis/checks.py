@@ -1,0 +1,147 @@
+"""Posterior predictive checks: a statistic of the data against its replicates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.expression import repeated
+from bayesreg.data.rows import BLOCK_CELLS, Rows
+from bayesreg.data.table import as_column
+from bayesreg.errors import BayesRegError, check_choice, check_fraction
+from bayesreg.inference import check_seed
+from bayesreg.inference.prediction import Predictor
+from bayesreg.posterior import Posterior
+
+# Each maps responses, as replicates by rows, to one value per replicate.
+type Statistic = Callable[[np.ndarray], np.ndarray]
+
+
+def _skewness(y: np.ndarray) -> np.ndarray:
+    centred = y - y.mean(axis=1, keepdims=True)
+    squares = centred * centred
+    return (squares * centred).mean(axis=1) / squares.mean(axis=1) ** 1.5
+
+
+def _variance(y: np.ndarray) -> np.ndarray:
+    return y.var(axis=1) * y.shape[1] / np.float64(y.shape[1] - 1)
+
+
+def _fifth(which: int) -> Statistic:
+    """The mean over one fifth of the rows, which arrive in order of their fitted mean."""
+
+    def statistic(y: np.ndarray) -> np.ndarray:
+        size = -(-y.shape[1] // 5)
+        start = (y.shape[1] - size) * which // 4
+        return y[:, start : start + size].mean(axis=1)
+
+    return statistic
+
+
+STATISTICS: dict[str, Statistic] = {
+    "mean": lambda y: y.mean(axis=1),
+    "sd": lambda y: np.sqrt(_variance(y)),
+    "min": lambda y: y.min(axis=1),
+    "max": lambda y: y.max(axis=1),
+    "median": lambda y: np.median(y, axis=1),
+    "q05": lambda y: np.quantile(y, 0.05, axis=1),
+    "q95": lambda y: np.quantile(y, 0.95, axis=1),
+    "iqr": lambda y: np.diff(np.quantile(y, [0.25, 0.75], axis=1), axis=0)[0],
+    "skewness": _skewness,
+    "zeros": lambda y: (y == 0).mean(axis=1),
+    "dispersion": lambda y: _variance(y) / np.maximum(y.mean(axis=1), 1e-300),
+}
+BY_FITTED = {
+    "mean_lowest_fifth": _fifth(0),
+    "mean_middle_fifth": _fifth(2),
+    "mean_highest_fifth": _fifth(4),
+}
+
+
+def _own(name: str, function: Callable[[np.ndarray], Any]) -> Statistic:
+    def statistic(y: np.ndarray) -> np.ndarray:
+        found = [function(row.copy()) for row in y]
+        if np.ndim(found[0]) or np.asarray(found[0]).dtype.kind not in "biuf":
+            raise BayesRegError(f"The statistic {name!r} must return one number; got {found[0]!r}.")
+        return np.array(found, dtype=float)
+
+    return statistic
+
+
+def _chosen(statistics: Any, defaults: tuple[str, ...]) -> dict[str, Statistic]:
+    statistics = defaults if statistics is None else statistics
+    if isinstance(statistics, str) or not hasattr(statistics, "__iter__"):
+        statistics = [statistics]
+    pairs = (
+        statistics.items() if isinstance(statistics, Mapping) else ((None, s) for s in statistics)
+    )
+    found: dict[str, Statistic] = {}
+    for name, item in pairs:
+        name = name or (item if isinstance(item, str) else getattr(item, "__name__", "statistic"))
+        name = f"{name}_{len(found)}" if name in found else name
+        if not callable(item):
+            check_choice("statistic", item, STATISTICS | BY_FITTED)
+        found[name] = _own(name, item) if callable(item) else (STATISTICS | BY_FITTED)[item]
+    if not found:
+        raise BayesRegError("statistics is empty; give names or functions, or leave it out.")
+    return found
+
+
+def replicate(posterior: Posterior, rows: Rows, seed: int) -> Any:
+    """Yield simulated responses as replicates by rows, a few draws at a time."""
+    size, rng = max(1, 4 * BLOCK_CELLS // len(rows)), np.random.default_rng([seed, 1])
+    for start in range(0, len(posterior.flat), size):
+        predictor = Predictor(posterior.spec, posterior.flat[start : start + size], seed + start)
+        yield np.ascontiguousarray(predictor.simulate(rows, "response", rng).T)
+
+
+def ppc(
+    posterior: Posterior, statistics: Any, data: Any, by: Any, prob: float, seed: int
+) -> pd.DataFrame:
+    """Observed value, replicated interval and upper tail probability of each statistic."""
+    spec, tail = posterior.spec, (1 - check_fraction("prob", prob)) / 2
+    rows, chosen = spec.rows_of(data, response=True), _chosen(statistics, spec.family.statistics)
+    at = repeated(np.arange(len(rows)), rows.weights)
+    parts: dict[Any, Any] = {None: slice(None)}
+    if by is not None:
+        index = pd.DataFrame(index=rows.index)
+        column = spec.column(by, data) if isinstance(by, str) else as_column(by, "by", index)
+        codes, labels = pd.factorize(column.iloc[at], sort=True, use_na_sentinel=False)
+        labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels.tolist()]
+        parts = {label: np.flatnonzero(codes == k) for k, label in enumerate(labels)}
+    rows = rows if rows.weights is None else replace(rows.take(at), weights=None)
+    fitted = Predictor(spec, posterior.flat.mean(axis=0, keepdims=True)).link(rows)[:, 0]
+    ranked = {
+        key: np.arange(len(rows))[part][np.argsort(fitted[part], kind="stable")]
+        for key, part in parts.items()
+    }
+
+    def measure(y: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.array(
+                [
+                    statistic(y[:, ranked[key] if statistic in BY_FITTED.values() else part])
+                    for key, part in parts.items()
+                    for statistic in chosen.values()
+                ]
+            )
+
+    observed = measure(rows.response[None])
+    values = np.hstack([measure(y) for y in replicate(posterior, rows, check_seed(seed))])
+    # Ties count half, or a discrete statistic that the model reproduces would look extreme.
+    tied = np.isclose(values, observed, rtol=1e-12, atol=0)
+    p_value = ((values > observed) & ~tied).mean(axis=1) + tied.mean(axis=1) / 2
+    lower, upper = np.quantile(values, [tail, 1 - tail], axis=1)
+    index = pd.Index(list(chosen), name="statistic")
+    if by is not None:
+        name = by if isinstance(by, str) else "group"
+        index = pd.MultiIndex.from_product([list(parts), index], names=[name, "statistic"])
+    p_value = np.where(np.isnan(observed[:, 0]), np.nan, p_value)
+    return pd.DataFrame(
+        {"observed": observed[:, 0], "lower": lower, "upper": upper, "p_value": p_value},
+        index=index,
+    )

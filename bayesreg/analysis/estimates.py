@@ -1,0 +1,108 @@
+"""Summaries of the draws, point estimates side by side, and how typical each point is."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.analysis import points
+from bayesreg.errors import EstimateWarning, check_fraction, warn
+from bayesreg.inference import convergence
+from bayesreg.posterior import Posterior
+from bayesreg.spec import Spec
+
+
+def interval(values: np.ndarray, prob: float) -> dict[str, np.ndarray]:
+    """Mean, sd and equal-tailed interval over the first axis."""
+    tail = (1 - check_fraction("prob", prob)) / 2
+    lower, upper = np.quantile(values, [tail, 1 - tail], axis=0)
+    return {
+        "mean": values.mean(axis=0),
+        "sd": values.std(axis=0, ddof=1),
+        "lower": lower,
+        "upper": upper,
+    }
+
+
+def _index(posterior: Posterior) -> pd.Index:
+    return pd.Index(posterior.spec.layout.names, name="parameter")
+
+
+def draws(posterior: Posterior) -> pd.DataFrame:
+    """A row per draw and a column per parameter."""
+    return pd.DataFrame(posterior.flat[:, posterior.spec.layout.listed], columns=_index(posterior))
+
+
+def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
+    """Moments, interval and Monte Carlo precision of each parameter."""
+    theta = posterior.theta[..., posterior.spec.layout.listed]
+    found = interval(theta.reshape(-1, theta.shape[-1]), prob)
+    standard = np.moveaxis((theta - found["mean"]) / (found["sd"] + 1e-300), -1, 0)
+    with np.errstate(all="ignore"):
+        found["mcse_mean"] = found["sd"] * convergence.arrays().mcse(standard, method="mean")
+    found |= convergence.mixing(theta)
+    if "diverging" not in posterior.stats:
+        found["r_hat"] = np.full(theta.shape[-1], np.nan)
+    return pd.DataFrame(found, index=_index(posterior))
+
+
+def _explain(table: pd.DataFrame, reasons: dict[str, str], quiet: bool) -> pd.DataFrame:
+    table.attrs["notes"] = {kind: reason for kind, reason in reasons.items() if reason}
+    for kind, reason in () if quiet else table.attrs["notes"].items():
+        warn(
+            f"The {kind.upper()} does not exist and is NaN: {reason}. Use the mean.",
+            EstimateWarning,
+        )
+    return table
+
+
+def point_estimates(posterior: Posterior, *, quiet: bool = False) -> pd.DataFrame:
+    """MLE, MAP, mean, median and sd. ``attrs["notes"]`` holds the reason for any NaN."""
+    listed = posterior.spec.layout.listed
+    found = {kind: points.point(posterior, kind) for kind in ("mle", "map", "mean", "median")}
+    table = pd.DataFrame({k: p.theta[listed] for k, p in found.items()}, index=_index(posterior))
+    table["sd"] = posterior.flat[:, listed].std(axis=0, ddof=1)
+    return _explain(table, {kind: point.reason for kind, point in found.items()}, quiet)
+
+
+def log_density(spec: Spec, theta: np.ndarray) -> np.ndarray:
+    """Log-likelihood plus log prior of each row of ``theta``, as reported: no Jacobian."""
+    from bayesreg.builders import tuned
+
+    kernel = tuned.kernel(spec)
+    return np.array([kernel(row)[0] for row in theta]) + spec.log_prior(theta).sum(axis=1)
+
+
+def _verdict(above: float, gaussian: float, size: int) -> str:
+    # Under a Gaussian the draws' log density has the sd sqrt(D / 2).
+    margin = 0.5 * np.sqrt(size / 2) + 0.1 * gaussian
+    if np.isnan(above):
+        return "does not exist"
+    if above < min(0, gaussian - margin):
+        return "unlikely: less dense than the median draw"
+    if above > gaussian + margin:
+        return "atypical: a spike with little mass near it"
+    return "as for a Gaussian" if above > gaussian - margin else "less dense than for a Gaussian"
+
+
+def typicality(posterior: Posterior, *, quiet: bool = False) -> pd.DataFrame:
+    """The log density of the MAP and of the mean, above that of the median draw."""
+    from scipy import stats
+
+    spec = posterior.spec
+    found = {kind: points.point(posterior, kind) for kind in ("map", "mean")}
+    usable = [kind for kind, point in found.items() if not point.reason]
+    values = log_density(spec, np.vstack([*(found[k].theta for k in usable), posterior.flat]))
+    cloud = values[len(usable) :].reshape(posterior.shape)
+    above = pd.Series(values[: len(usable)] - np.median(cloud), usable).reindex(list(found))
+    size = sum(block.size for block in spec.blocks)
+    gaussian = float(stats.chi2.median(size) / 2)
+    table = pd.DataFrame(
+        {
+            "above_median": above,
+            "gaussian": gaussian,
+            "mcse": float(convergence.arrays().mcse(cloud, method="median")),
+            "verdict": [_verdict(value, gaussian, size) for value in above],
+        }
+    )
+    return _explain(table.rename_axis("point"), {"map": found["map"].reason}, quiet)

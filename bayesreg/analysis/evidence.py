@@ -1,0 +1,128 @@
+"""The log evidence by the best route that a fit allows, and the ELBO beside it."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import linalg, special
+
+from bayesreg import inference, likelihood
+from bayesreg.errors import BayesRegError, EstimateWarning, warn
+from bayesreg.inference import convergence, exact
+from bayesreg.posterior import Posterior
+from bayesreg.priors.block import standard_normal
+from bayesreg.results import Elbo, Estimate
+from bayesreg.threads import single_threaded
+
+_NOISY, _USELESS = 0.1, 0.5
+
+
+def _bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float]:
+    """Meng and Wong's optimal bridge, from log(p / q) at (chain, draw) draws and at q's draws."""
+    ess = min(float(convergence.arrays().ess(at_draws, method="bulk")), at_draws.size)
+    odds, value = np.log(ess / len(at_proposals)), float(np.median(at_draws))
+    for _ in range(1000):
+        proposed = special.log_expit(at_proposals - value + odds) - odds
+        drawn = special.log_expit(value - at_draws - odds)
+        means = [special.logsumexp(x) - np.log(x.size) for x in (proposed, drawn)]
+        value += (step := means[0] - means[1])
+        if abs(step) < 1e-9:
+            break
+    # The two averages are independent, so their relative errors add in squares.
+    first = np.exp(proposed - means[0]).std(ddof=1) / np.sqrt(len(proposed))
+    return value, float(np.hypot(first, convergence.mcse(np.exp(drawn - means[1]))))
+
+
+def bridge_sampling(posterior: Posterior) -> Estimate:
+    """Fit a Gaussian to the first half of each chain, and bridge to it from the second."""
+    from bayesreg.inference import geometry
+    from bayesreg.inference.density import Density
+
+    found = geometry.find(posterior.spec, Density.of(posterior.spec))
+    density, whitening, (chains, draws) = found.density, found.whitening, posterior.shape
+    z = whitening.whiten(density.unconstrain(posterior.flat)).reshape(chains, draws, -1)
+    size = z.shape[-1]
+    early, late = z[:, : draws // 2].reshape(-1, size), z[:, draws // 2 :].reshape(-1, size)
+    mean, sd = early.mean(axis=0), early.std(axis=0)
+    # z is nearly uncorrelated already; with many coordinates, estimated correlations are noise.
+    factor = None
+    if len(early) > 40 * size:
+        factor = np.linalg.cholesky(np.atleast_2d(np.corrcoef(early.T)))
+
+    def log_ratio(e: np.ndarray) -> np.ndarray:
+        stretch = np.log(sd).sum() + whitening.log_det
+        stretch += 0 if factor is None else np.log(np.diag(factor)).sum()
+        logp = density(whitening(mean + sd * (e if factor is None else e @ factor.T))).logp
+        return np.nan_to_num(
+            logp - standard_normal(e).sum(axis=1) + stretch, nan=-np.inf, neginf=-np.inf
+        )
+
+    e = (late - mean) / sd
+    e = e if factor is None else linalg.solve_triangular(factor, e.T, lower=True).T
+    proposals = np.random.default_rng([posterior.seed, 2]).standard_normal((2 * len(late), size))
+    value, error = _bridge(log_ratio(e).reshape(chains, -1), log_ratio(proposals))
+    if not error < _USELESS:
+        raise BayesRegError(
+            f"The evidence cannot be estimated: the draws and the Gaussian fitted to them barely "
+            f"overlap (error {error:.2g}). Use far more draws, or compare models by LOO."
+        )
+    if error > _NOISY or posterior.diagnostics.problems:
+        why = (
+            f"its Monte Carlo error is {error:.2f}"
+            if error > _NOISY
+            else "the chains failed a check"
+        )
+        warn(f"The log evidence is rough: {why}. Fit with more draws.", EstimateWarning)
+    return Estimate(float(value), error, "bridge sampling from NUTS draws")
+
+
+@single_threaded
+def log_evidence(posterior: Posterior) -> Estimate:
+    """Exact where possible; else by importance sampling if that passed its check; else a bridge."""
+    spec = posterior.spec
+    spec.require_proper("The evidence")
+    if spec.moments is not None and posterior.method != "exact" and not exact.obstacle(spec):
+        found = inference.run(spec, "exact", draws=10, chains=1).evidence
+        assert found is not None
+        return found
+    if posterior.evidence is not None:
+        return posterior.evidence
+    if "diverging" in posterior.stats:
+        return bridge_sampling(posterior)
+    poor = f"the {posterior.method} approximation is too poor a proposal for importance sampling"
+    if spec.rows is None and not (spec.sufficient and spec.moments):
+        raise BayesRegError(f"The evidence is refused: {poor}, and NUTS needs the rows in memory.")
+    found = bridge_sampling(inference.run(spec, "nuts", seed=posterior.seed))
+    return Estimate(found.value, found.mcse, f"bridge sampling from a new NUTS run, since {poor}")
+
+
+def elbo(posterior: Posterior) -> Elbo:
+    """The ELBO with both its terms, and its gap to the evidence."""
+    posterior.spec.require_proper("The ELBO")
+    bound = posterior.bound
+    if posterior.mixture is not None:
+        return _exact_elbo(posterior)
+    if bound is None:
+        raise BayesRegError(
+            f"The ELBO belongs to an approximation, and this fit used method={posterior.method!r}. "
+            f"Fit with method='vi' or 'laplace', or use log_evidence()."
+        )
+    try:
+        evidence = log_evidence(posterior)
+        gap, error = evidence.value - bound.value, float(np.hypot(evidence.mcse, bound.mcse))
+    except BayesRegError as refusal:
+        warn(f"The gap to the evidence is NaN. {refusal}", EstimateWarning)
+        gap = error = float("nan")
+    fit = bound.expected_log_likelihood
+    method = f"average over fresh draws from the {posterior.method} approximation"
+    return Elbo(
+        bound.value, bound.mcse, method, fit, fit - bound.value, gap, error, np.array(bound.history)
+    )
+
+
+def _exact_elbo(posterior: Posterior) -> Elbo:
+    """With q equal to the posterior the bound is tight; only its split needs the draws."""
+    moments, flat, value = posterior.spec.summary, posterior.flat, log_evidence(posterior).value
+    none = np.zeros((flat.shape[1], 0))
+    fit = float(np.mean([likelihood.gaussian_curvature(moments, row, none).value for row in flat]))
+    method = "exact: q is the posterior"
+    return Elbo(value, 0.0, method, fit, fit - value, 0.0, 0.0, np.array([value]))

@@ -1,0 +1,89 @@
+"""The heavy ArviZ groups, built on request."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesreg import trees
+from bayesreg.analysis.predictions import simulate
+from bayesreg.data.expression import repeated
+from bayesreg.data.rows import Rows
+from bayesreg.errors import check_count
+from bayesreg.inference import check_seed
+from bayesreg.inference.prediction import Predictor
+from bayesreg.posterior import Posterior
+from bayesreg.spec import Spec
+
+
+def units(rows: Rows) -> Rows:
+    """Write weighted rows out as repeats, since ArviZ knows no weights."""
+    if rows.weights is None:
+        return rows
+    return replace(rows.take(repeated(np.arange(len(rows)), rows.weights)), weights=None)
+
+
+def replicates(
+    spec: Spec, theta: np.ndarray, shape: tuple[int, int], rows: Rows, seed: int
+) -> xr.Dataset:
+    """Simulated responses, one set per row of ``theta``."""
+    values = simulate(Predictor(spec, theta, seed), rows, "response")
+    whole = spec.family.discrete and bool((np.abs(values) < 2**62).all())
+    return trees.per_row(values.astype(np.int64) if whole else values, shape, rows.index)
+
+
+def prior_draws(spec: Spec, draws: int, seed: int) -> np.ndarray:
+    """Draws by theta from the prior."""
+    from bayesreg.builders import plain
+
+    spec.require_proper("A draw from the prior")
+    return plain.draw_prior(spec, check_count("draws", draws), check_seed(seed))
+
+
+def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> xr.DataTree:
+    """The groups prior and prior_predictive; for the training rows, observed_data too."""
+    rows = units(spec.rows_of(data, response=False))
+    theta = prior_draws(spec, draws, seed)
+    groups = {
+        "prior": trees.parameters(spec.layout, theta[None]),
+        "prior_predictive": replicates(spec, theta, (1, draws), rows, seed),
+    }
+    if data is None:
+        groups["observed_data"] = trees.observed(rows, spec.family.discrete)
+    return xr.DataTree.from_dict(groups)
+
+
+def to_arviz(
+    posterior: Posterior,
+    *,
+    log_likelihood: bool = False,
+    log_prior: bool = False,
+    posterior_predictive: bool = False,
+    prior: bool = False,
+    seed: int = 0,
+) -> xr.DataTree:
+    """The fit's tree with the chosen groups added."""
+    spec, flat, groups = posterior.spec, posterior.flat, trees.groups(posterior)
+    seed = check_seed(seed)
+    if log_likelihood or posterior_predictive or (prior and spec.rows is not None):
+        rows = units(spec.training)
+        groups["observed_data"] = trees.observed(rows, spec.family.discrete)
+        groups.pop("constant_data", None)
+    if log_likelihood:
+        predictor = Predictor(spec, flat)
+        values = np.hstack([predictor.logpdf(block).T for block in predictor.blocks(rows)])
+        groups["log_likelihood"] = trees.per_row(values, posterior.shape, rows.index)
+    if posterior_predictive:
+        groups["posterior_predictive"] = replicates(spec, flat, posterior.shape, rows, seed)
+    if log_prior:
+        values = spec.log_prior(flat).reshape(posterior.theta.shape)
+        groups["log_prior"] = trees.parameters(spec.layout, values)
+    if prior:
+        theta = prior_draws(spec, 1000, seed)
+        groups["prior"] = trees.parameters(spec.layout, theta[None])
+        if spec.rows is not None:
+            groups["prior_predictive"] = replicates(spec, theta, (1, len(theta)), rows, seed)
+    return xr.DataTree.from_dict(groups)

@@ -1,0 +1,116 @@
+"""The MAP and the MLE, or the reason why one does not exist."""
+
+from __future__ import annotations
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import linalg
+
+from bayesreg import identifiability, likelihood
+from bayesreg.posterior import Point, Posterior
+from bayesreg.priors.scalar import Scalar
+from bayesreg.spec import Spec
+from bayesreg.threads import single_threaded
+
+_FOUND: WeakKeyDictionary[Spec, dict[str, Point]] = WeakKeyDictionary()
+_NO_MODE = "a hierarchy has no useful joint mode: its density is unbounded as a scale falls to zero"
+
+
+def _missing(spec: Spec, reason: str) -> Point:
+    return Point(np.full(len(spec.layout.labels), np.nan), reason)
+
+
+def _unbounded(spec: Spec) -> str | None:
+    """A coefficient whose prior density is infinite at a bound, where the likelihood is not 0."""
+    for block in spec.blocks:
+        if isinstance(block, Scalar) and block.slots[0] < spec.layout.width:
+            shapes = {"Gamma": 1, "Weibull": 1, "Beta": 2, "Kumaraswamy": 2, "ChiSquared": 1}
+            names = [n for n in ("alpha", "a", "nu", "beta", "b") if n in block.arguments]
+            limit = 2 if block.dist == "ChiSquared" else 1
+            for name in names[: shapes.get(block.dist, 0)]:
+                if (block.arguments[name] < limit).any():
+                    return block.labels[int(block.arguments[name].argmin())]
+    return None
+
+
+def _map(spec: Spec) -> Point:
+    if spec.hierarchical:
+        return _missing(spec, _NO_MODE)
+    if identifiability.fits_exactly(spec):
+        reason = "the columns fit y exactly, so the density is unbounded at sigma = 0"
+        return _missing(spec, reason)
+    if name := _unbounded(spec):
+        return _missing(
+            spec, f"the prior density of {name!r} is unbounded at the edge of its range"
+        )
+    from bayesreg.inference import modes
+    from bayesreg.inference.density import Density
+
+    density = Density.of(spec, rows=False).linearised(factors=(1, 0))
+    mode, kinks = modes.find(spec, density)[0], modes.kinks(spec)
+    if not mode.converged:
+        return _missing(spec, "Newton's method found no maximum of the posterior density")
+    theta = density.theta(mode.point)[0]
+    if kinks:
+        theta[kinks.slots[mode.on_kink]] = kinks.at[mode.on_kink]
+    return Point(theta)
+
+
+def _least_squares(spec: Spec) -> np.ndarray:
+    """Least squares from the R factor, refined once with residuals in extended precision."""
+    moments, rows = spec.summary, spec.rows
+    coef, residual = moments.least_squares
+    if rows is not None and rows.x.size < 1e6:
+        x, r = rows.x.astype(np.longdouble), moments.r[:-1, :-1]
+        errors = rows.response - (0 if rows.offset is None else rows.offset) - x @ coef
+        weights = rows.counts / (1 if rows.given is None else rows.given**2)
+        half = linalg.solve_triangular(r, ((weights * errors) @ x).astype(float), trans="T")
+        # The correction squares the condition number, so it is safe only if that stays in range.
+        if np.linalg.cond(r / np.linalg.norm(r, axis=0)) < 1e6:
+            coef = coef + linalg.solve_triangular(r, half)
+    return np.append(coef, [residual / np.sqrt(moments.n)] * len(spec.family.parameters))
+
+
+def _mle(spec: Spec) -> Point:
+    if spec.recipe.groups:
+        return _missing(
+            spec, "group effects have no maximum-likelihood estimate without their prior"
+        )
+    if reason := identifiability.collinearity(spec) or identifiability.separation(spec):
+        return _missing(spec, reason)
+    family, width = spec.family, spec.layout.width
+    theta, reason = _missing(spec, "").theta, ""
+    if family.link == "identity" and family.parameters and not spec.summary.least_squares[1]:
+        return _missing(
+            spec, "the columns fit y exactly, so the likelihood is unbounded at sigma = 0"
+        )
+    if family.normal:
+        found = _least_squares(spec)
+    else:
+        guess = likelihood.first_guess(family, spec.summary)
+        mode = likelihood.maximise(spec.curvature, guess, width)
+        if not mode.converged:
+            return _missing(spec, "Newton's method found no maximum of the likelihood")
+        found = np.concatenate([mode.point[:width], np.exp(mode.point[width:])])
+        for k in np.flatnonzero(np.abs(mode.step[width:]) > 0.05):
+            found[width + k] = np.nan
+            reason = f"the likelihood keeps rising as {family.parameters[k]} runs to its limit"
+    theta[: len(found)] = found
+    return Point(theta, reason)
+
+
+@single_threaded
+def of_spec(spec: Spec, kind: str) -> Point:
+    """The ``"map"`` or the ``"mle"``, computed once."""
+    known = _FOUND.setdefault(spec, {})
+    if kind not in known:
+        known[kind] = {"map": _map, "mle": _mle}[kind](spec)
+    return known[kind]
+
+
+def point(posterior: Posterior, kind: str) -> Point:
+    """The ``"map"``, ``"mle"``, ``"mean"`` or ``"median"``."""
+    if kind in ("mean", "median"):
+        return Point(getattr(np, kind)(posterior.flat, axis=0))
+    return posterior.points.get(kind) or of_spec(posterior.spec, kind)

@@ -1,0 +1,85 @@
+"""Each row's log density under the prior, without sampling noise where that is possible."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg.analysis import scores
+from bayesreg.data.rows import Rows
+from bayesreg.errors import check_count
+from bayesreg.inference import prediction, quadrature
+from bayesreg.posterior import Mixture
+from bayesreg.priors.block import standard_normal
+from bayesreg.priors.joint import Conjugate
+from bayesreg.priors.scalar import Scalar
+from bayesreg.results import Score
+from bayesreg.spec import Spec
+
+
+def _over_sigma(prior: Scalar, unit: Mixture, rows: Rows, near: float) -> np.ndarray:
+    """Integrate over sigma, on a grid that covers its prior far into the tail."""
+    integrand = quadrature.OverSigma(prior, np.zeros_like)
+    u = integrand.nodes(near, 600)
+    found = []
+    for block in rows.blocks(4 * len(u)):
+        location, scale = prediction.components(unit, block, False)
+        residual, grid = block.response[:, None] - location, u
+        value = np.full(len(block), np.inf)
+        # A row far out in the prior's tail has a narrow integrand, so halve the step as needed.
+        at = np.arange(len(block))
+        while len(at) and len(grid) < 40_000:
+            sd = np.hypot(scale[at], integrand.sigma(grid))
+            terms = standard_normal(residual[at] / sd) - np.log(sd) + integrand.weights(grid)[0]
+            previous, value[at] = value[at], special.logsumexp(terms, axis=1)
+            at = at[np.abs(previous - value[at]) > 1e-8]
+            grid = np.linspace(u[0], u[-1], 2 * len(grid) - 1)
+        found.append(value)
+    return np.concatenate(found)
+
+
+def _over_link(spec: Spec, unit: Mixture, rows: Rows) -> np.ndarray:
+    """Integrate over the linear predictor, which is Gaussian under the prior."""
+    mean, sd = prediction.components(unit, rows, False)
+    y, given, family = rows.response[:, None], rows.given_column, spec.family
+
+    def integrand(z: np.ndarray) -> np.ndarray:
+        return family.logpdf(y, mean + sd * z, {}, given) + standard_normal(z)
+
+    def rises(z: np.ndarray) -> np.ndarray:
+        return sd * family.derivatives(y, mean + sd * z, {}, given)[0][0] > z
+
+    with np.errstate(all="ignore"):
+        far = np.full_like(mean, 1e6)
+        # The prior alone makes the integrand fall by 40 within 9 sds of its peak.
+        return quadrature.log_concave(integrand, quadrature.bisect(rises, -far, far), 0 * far + 10)
+
+
+def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
+    """Sum over rows of log E_prior[p(y_m | x_m, w)]."""
+    spec.require_proper("The log-likelihood under the prior")
+    rows, root, first = spec.rows_of(data, response=True), spec.root(), spec.blocks[0]
+    draws = check_count("draws", draws, 10)
+    if root is None or spec.hierarchical or not (spec.family.normal or spec.family.log_concave):
+        from bayesreg.analysis.export import prior_draws
+
+        return scores.from_draws(spec, prior_draws(spec, draws, seed)[None], rows, "prior")
+    ones = np.ones((1, len(root.target)))
+    unit = Mixture(
+        np.linalg.inv(root.matrix), root.target[None], ones, np.ones(1), np.zeros(1), np.inf
+    )
+    if not spec.family.normal:
+        values = np.concatenate([_over_link(spec, unit, block) for block in rows.blocks(400)])
+        return scores.as_score(rows, values, 0.0, "quadrature over the linear predictor")
+    if isinstance(first, Conjugate):
+        variance = first.rate / first.shape
+        unit = unit._replace(
+            variances=ones * variance, sigmas=np.sqrt([variance]), df=2 * first.shape
+        )
+    elif spec.family.parameters:
+        assert isinstance(first, Scalar)
+        values = _over_sigma(first, unit, rows, spec.scales.spread)
+        return scores.as_score(rows, values, 0.0, "quadrature over sigma")
+    return scores.as_score(rows, prediction.exact_logpdf(unit, rows), 0.0, "closed form")

@@ -1,0 +1,82 @@
+"""The inference methods. A new one is a module with a ``fit``, and a line in ``REGISTRY``."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesreg import identifiability
+from bayesreg.errors import (
+    ApproximationWarning,
+    BayesRegError,
+    ConvergenceWarning,
+    EstimateWarning,
+    check_choice,
+    check_count,
+    unknown,
+    warn,
+)
+from bayesreg.posterior import Posterior
+from bayesreg.progress import wanted
+from bayesreg.spec import Spec
+from bayesreg.threads import single_threaded
+
+# Modules by name, so that each is imported only when used.
+REGISTRY = {
+    "nuts": "bayesreg.inference.nuts",
+    "exact": "bayesreg.inference.exact",
+    "laplace": "bayesreg.inference.laplace",
+    "vi": "bayesreg.inference.vi",
+}
+
+
+def check_seed(seed: Any) -> int:
+    """Require a seed that every generator accepts."""
+    if check_count("seed", seed, 0) >= 2**63:
+        raise BayesRegError(f"seed must be below 2**63; got {seed!r}.")
+    return int(seed)
+
+
+@single_threaded
+def run(
+    spec: Spec,
+    method: str,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    progress: bool | None = False,
+    **options: Any,
+) -> Posterior:
+    """Fit by ``method``. Failed checks are in the result; `announce` warns of them."""
+    check_choice("method", method, REGISTRY)
+    fit = importlib.import_module(REGISTRY[method]).fit
+    valid = [name for name in inspect.signature(fit).parameters if name != "spec"]
+    if strange := [name for name in options if name not in valid]:
+        raise unknown(f"option for method={method!r},", strange[0], valid)
+    options = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
+    options |= {
+        "draws": check_count("draws", draws, 10),
+        "chains": check_count("chains", chains),
+        "seed": check_seed(seed),
+    }
+    return replace(fit(spec, progress=wanted(progress), **options), options=options)
+
+
+@single_threaded
+def announce(posterior: Posterior) -> Posterior:
+    """Warn of each failed check, and of separated outcomes."""
+    kind = ConvergenceWarning if posterior.diagnostics.pareto_k is None else ApproximationWarning
+    for problem in posterior.diagnostics.problems:
+        warn(problem, kind)
+    if reason := identifiability.separation(posterior.spec):
+        warn(
+            f"The MLE does not exist, because {reason}. The posterior is finite, but the size of "
+            f"those coefficients is set by their priors; check that you believe them.",
+            EstimateWarning,
+        )
+    return posterior

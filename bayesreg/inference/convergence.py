@@ -1,0 +1,90 @@
+"""The checks of Markov chains, through ArviZ."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bayesreg.errors import listing
+from bayesreg.results import Diagnostics
+
+R_HAT = 1.01
+ESS = 400
+BFMI = 0.3
+
+
+def arrays() -> Any:
+    """ArviZ's statistics on plain arrays, imported when first needed."""
+    from arviz_stats.base import array_stats
+
+    return array_stats
+
+
+def mcse(series: np.ndarray) -> float:
+    """Monte Carlo error of the mean of a (chain, draw) series."""
+    if not np.isfinite(series).all():
+        return float("nan")
+    return float(arrays().mcse(series, method="mean")) if np.ptp(series) > 0 else 0.0
+
+
+def mixing(theta: np.ndarray) -> dict[str, np.ndarray]:
+    """Bulk and tail ESS and R-hat of each parameter, from (chain, draw, parameter)."""
+    # ArviZ takes a range below 1e-15 for a constant, so the scale is removed first.
+    draws = np.moveaxis(theta - theta.mean(axis=(0, 1)), -1, 0)
+    draws = np.ascontiguousarray(draws / (np.ptp(theta, axis=(0, 1))[:, None, None] + 1e-300))
+    half = draws.shape[2] // 2
+    chains = draws if draws.shape[1] > 1 else draws[..., : 2 * half].reshape(len(draws), 2, half)
+    with np.errstate(all="ignore"):
+        return {
+            "ess_bulk": arrays().ess(draws, method="bulk"),
+            "ess_tail": arrays().ess(draws, method="tail", prob=(0.05, 0.95)),
+            "r_hat": arrays().rhat(chains),
+        }
+
+
+def check(
+    theta: np.ndarray, labels: tuple[str, ...], stats: dict[str, np.ndarray], target_accept: float
+) -> Diagnostics:
+    """Check R-hat, ESS, divergences, tree depth and energy."""
+    found, names, total = mixing(theta), np.array(labels), stats["diverging"].size
+    r_hat, ess = found["r_hat"], np.minimum(found["ess_bulk"], found["ess_tail"])
+    divergences, deep = int(stats["diverging"].sum()), int(stats["reached_max_treedepth"].sum())
+    bfmi = float(np.min(arrays().bfmi(stats["energy"])))
+    problems = []
+    if (bad := ~(r_hat <= R_HAT)).any():
+        problems.append(
+            f"R-hat reaches {r_hat.max():.3f}, above {R_HAT}, for {listing(names[bad], 5)}: the "
+            f"chains disagree, so they are too short or the posterior has several modes. Raise "
+            f"draws= and tune=, and look at fit.plot.trace()."
+        )
+    if (bad := ~(ess >= ESS)).any():
+        problems.append(
+            f"The effective sample size (ESS) falls to {ess.min():.0f}, below {ESS}, for "
+            f"{listing(names[bad], 5)}: means and intervals are imprecise. Raise draws=."
+        )
+    if divergences:
+        problems.append(
+            f"{divergences:,} of {total:,} draws were divergent: the sampler met curvature too "
+            f"sharp for its step, and may have missed that region. Raise target_accept to "
+            f"{1 - (1 - target_accept) / 4:.4g}, or tighten the priors."
+        )
+    if deep:
+        problems.append(
+            f"{deep:,} of {total:,} draws hit the maximum tree depth: the posterior has a long, "
+            f"narrow ridge. Remove redundant terms or tighten the priors."
+        )
+    if bfmi < BFMI:
+        problems.append(
+            f"The energy check fails (BFMI {bfmi:.2f}, below {BFMI}): the tails are too heavy "
+            f"for the sampler to explore. Use priors with lighter tails."
+        )
+    values = {
+        "max_r_hat": r_hat.max(),
+        "min_ess_bulk": found["ess_bulk"].min(),
+        "min_ess_tail": found["ess_tail"].min(),
+        "divergences": divergences,
+        "max_tree_depth_hits": deep,
+        "min_bfmi": bfmi,
+    }
+    return Diagnostics(tuple(problems), None, {key: float(value) for key, value in values.items()})

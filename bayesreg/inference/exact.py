@@ -1,0 +1,93 @@
+"""Independent draws from a linear model's posterior, with no compilation."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from bayesreg import likelihood
+from bayesreg.errors import BayesRegError, listing
+from bayesreg.inference.conjugacy import Pencil
+from bayesreg.inference.quadrature import OverSigma
+from bayesreg.posterior import Mixture, Posterior
+from bayesreg.priors.joint import Conjugate
+from bayesreg.priors.scalar import Scalar
+from bayesreg.results import Diagnostics, Estimate
+from bayesreg.spec import Spec
+
+
+def obstacle(spec: Spec) -> str | None:
+    """Why the model is not conjugate, if it is not."""
+    width = spec.layout.width
+    if not spec.family.normal:
+        return f"the {spec.family.name} likelihood is not Gaussian"
+    if spec.hierarchical:
+        return "it has group effects or a learned scale"
+    if odd := [
+        x for b in spec.blocks if b.slots[0] < width and not b.root(width) for x in b.labels
+    ]:
+        return f"the prior of {listing(odd, 5)} is neither Normal, MvNormal nor Flat"
+    return None
+
+
+def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None) -> Posterior:
+    """Draw sigma from its marginal, then the coefficients given it."""
+    if reason := obstacle(spec):
+        others = "'nuts' or 'vi'" if spec.hierarchical else "'nuts', 'laplace' or 'vi'"
+        raise BayesRegError(
+            f"method='exact' needs a conjugate linear model, but {reason}. Use method={others}."
+        )
+    rng, count = np.random.default_rng(seed), draws * chains
+    root, first = spec.root(), spec.blocks[0]
+    assert root is not None
+    if isinstance(first, Conjugate) or not spec.family.parameters:
+        pencil, one = Pencil.of(spec.summary.r, root, 1.0), np.ones(1)
+        (constant,), (squares,) = pencil.evidence(spec, root, one)
+        means, variances = pencil.given(one)
+        mixture = Mixture(pencil.basis, means, variances, one, np.zeros(1), np.inf)
+        evidence, method, sigmas = constant - squares / 2, "closed form", np.ones(count)
+        if isinstance(first, Conjugate):
+            shape, rate = first.shape + spec.summary.n / 2, first.rate + squares / 2
+            evidence = constant + first.shape * np.log(first.rate) - shape * np.log(rate)
+            evidence += special.gammaln(shape) - special.gammaln(first.shape)
+            sigmas = np.sqrt(rate / rng.standard_gamma(shape, count))
+            scaled = {"variances": variances * rate / shape, "sigmas": one * np.sqrt(rate / shape)}
+            mixture = mixture._replace(df=2 * shape, **scaled)
+        variances = variances * sigmas[:, None] ** 2
+    else:
+        assert isinstance(first, Scalar)
+        near = likelihood.first_guess(spec.family, spec.summary).theta[-1]
+        pencil = Pencil.of(spec.summary.r, root, near)
+
+        def marginal(sigmas: np.ndarray) -> np.ndarray:
+            constant, squares = pencil.evidence(spec, root, sigmas)
+            return constant - squares / 2
+
+        integrand, method = OverSigma(first, marginal), "quadrature over sigma"
+        # The nodes reach far into the tails, where an outlying test row would pull sigma.
+        u = integrand.nodes(near, 300)
+        log_weights, evidence = integrand.weights(u)
+        nodes = integrand.sigma(u)
+        mixture = Mixture(pencil.basis, *pencil.given(nodes), nodes, log_weights, np.inf)
+        sigmas = _draw(integrand, u, log_weights, rng.random(count))
+        means, variances = pencil.given(sigmas)
+    v = means + np.sqrt(variances) * rng.standard_normal((count, spec.layout.width))
+    theta = np.column_stack([v @ pencil.basis.T, sigmas])[:, : len(spec.layout.labels)]
+    posterior = Posterior(
+        spec, theta.reshape(chains, draws, -1), "exact", {}, Diagnostics((), None, {})
+    )
+    found = Estimate(float(evidence), 0.0, f"exact: {method}")
+    proper = all(block.proper for block in spec.blocks)
+    return replace(posterior, mixture=mixture, evidence=found if proper else None)
+
+
+def _draw(
+    integrand: OverSigma, u: np.ndarray, log_weights: np.ndarray, p: np.ndarray
+) -> np.ndarray:
+    """Invert the distribution function on a fine grid."""
+    used = np.flatnonzero(log_weights > -30)
+    edges = np.linspace(u[max(used[0] - 1, 0)], u[min(used[-1] + 1, len(u) - 1)], 4097)
+    mass = np.exp(integrand.weights((edges[1:] + edges[:-1]) / 2)[0])
+    return integrand.sigma(np.interp(p, np.append(0, np.cumsum(mass)), edges))

@@ -1,0 +1,169 @@
+"""Gaussian variational inference on a fixed-sample objective, with a deterministic optimiser."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesreg.errors import BayesRegError, check_choice, check_count
+from bayesreg.inference import geometry, importance
+from bayesreg.inference.density import Density
+from bayesreg.inference.geometry import Whitening
+from bayesreg.inference.laplace import SEVERAL_MODES
+from bayesreg.posterior import Posterior
+from bayesreg.priors.block import HALF_LOG_2PI
+from bayesreg.progress import progress_bar
+from bayesreg.spec import Spec
+
+FULL_RANK_LIMIT = 1000
+# The gradient is in posterior sds. Kinks in a prior keep it from reaching the optimiser's aim.
+_AIM, _ENOUGH = 1e-4, 0.02
+
+
+def base_draws(size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws with exactly zero mean and unit covariance, so a Gaussian target is fitted exactly."""
+    if size > FULL_RANK_LIMIT:
+        half = rng.standard_normal((128, size))
+        half /= np.sqrt((half**2).mean(axis=0))
+    else:
+        half = rng.standard_normal((max(256, 3 * size), size))
+        half = np.linalg.qr(half)[0] * np.sqrt(len(half))
+    return np.vstack([half, -half])
+
+
+@dataclass(frozen=True, eq=False)
+class _Family:
+    """q = mean(m) + noise(L e), where L is diagonal or lower triangular, with a log diagonal."""
+
+    mean: Whitening
+    noise: Whitening
+    below: tuple[np.ndarray, ...] | None
+
+    def split(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        size = len(self.mean.centre)
+        factor = np.exp(x[size : 2 * size])
+        if self.below is not None:
+            factor = np.diag(factor)
+            factor[self.below] = x[2 * size :]
+        return self.mean(x[:size]), x[size : 2 * size], factor
+
+    def elbo(self, x: np.ndarray, density: Density, e: np.ndarray) -> tuple[float, np.ndarray]:
+        """The objective, less a constant, and its gradient."""
+        centre, logs, factor = self.split(x)
+        found = density(
+            centre + self.noise.along(e * factor if self.below is None else e @ factor.T)
+        )
+        pulled = self.noise.pull(found.gradient) / len(e)
+        parts = [
+            self.mean.pull(found.gradient.mean(axis=0)),
+            1 + np.exp(logs) * (pulled * e).sum(axis=0),
+        ]
+        if self.below is not None:
+            parts.append((pulled.T @ e)[self.below])
+        return float(found.logp.mean() + logs.sum()), np.concatenate(parts)
+
+    def gaussian(self, x: np.ndarray) -> Whitening:
+        centre, _, factor = self.split(x)
+        noise = self.noise
+        if self.below is not None:
+            return Whitening.full(centre, noise.along(factor.T).T)
+        columns = noise.columns * factor[noise.dense, None]
+        return Whitening(centre, noise.diagonal * factor, noise.dense, columns)
+
+
+def _independent(spec: Spec, density: Density, whitening: Whitening) -> Whitening:
+    """Axes along which the parameters are independent, the intercept at the predictors' means."""
+    size = density.size
+    axes = np.zeros((0, size))
+    dense = np.zeros(0, dtype=np.int64)
+    if spec.recipe.design.intercept and not spec.hierarchical:
+        means = np.zeros(size)
+        means[: spec.layout.width] = spec.scales.means
+        slope = density.linearised(means, (0, 0))(whitening.centre).gradient[0]
+        own, dense, axes = int(np.argmin(density.order)), np.arange(size), np.eye(size)
+        axes[:, own] = -slope / slope[own]
+        axes[own, own] = 1
+    unit = Whitening(whitening.centre, np.full(size, float(not len(dense))), dense, axes)
+    # For a Gaussian target the best sds are the conditional ones.
+    sds = whitening.diagonal.copy()
+    rows = np.zeros((len(whitening.dense), size))
+    rows[np.arange(len(rows)), whitening.dense] = 1
+    steps = replace(whitening, centre=np.zeros(size)).whiten(unit.along(rows))
+    sds[whitening.dense] = 1 / np.linalg.norm(steps, axis=1)
+    return replace(unit, diagonal=unit.diagonal * sds, columns=axes * sds[dense, None])
+
+
+def fit(
+    spec: Spec,
+    *,
+    draws: int,
+    chains: int,
+    seed: int,
+    progress: bool | None,
+    approximation: str = "fullrank",
+    resample: bool = False,
+    max_iterations: int = 1000,
+) -> Posterior:
+    """Maximise the ELBO from the Laplace fit, then draw afresh and check."""
+    from scipy.optimize import minimize
+
+    check_choice("approximation", approximation, ("fullrank", "meanfield"))
+    check_count("max_iterations", max_iterations)
+    count, rng = importance.needed(draws * chains, resample), np.random.default_rng(seed)
+    size = sum(block.size for block in spec.blocks)
+    if approximation == "fullrank" and size > FULL_RANK_LIMIT:
+        raise BayesRegError(
+            f"A full-rank Gaussian over {size:,} parameters is too large; the limit is "
+            f"{FULL_RANK_LIMIT:,}. Use approximation='meanfield', or method='nuts'."
+        )
+    found = geometry.find(spec, Density.of(spec, progress), given_sigma=False)
+    density, whitening, e = found.density, found.whitening, base_draws(size, rng)
+    if approximation == "fullrank":
+        family = _Family(whitening, whitening, np.tril_indices(size, -1))
+    else:
+        family = _Family(whitening, _independent(spec, density, whitening), None)
+    x = np.zeros(2 * size + (0 if family.below is None else len(family.below[0])))
+    constant, history = family.noise.log_det + size * (HALF_LOG_2PI + 0.5), []
+
+    with np.errstate(all="ignore"), progress_bar("Optimising the ELBO", None, progress) as update:
+        first = family.elbo(x, density, e)[0]
+        for _ in range(20):
+            # A mode's curvature can promise a far wider spread than the tails allow.
+            narrower = x - (np.arange(len(x)) // size == 1) * np.log(2)
+            if (value := family.elbo(narrower, density, e)[0]) <= first:
+                break
+            x, first = narrower, value
+
+        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = family.elbo(x, density, e)
+            if np.isfinite(value + gradient.sum()) and value > first - 1e6:
+                return first - value, -gradient
+            return 1e6, np.zeros_like(x)
+
+        def record(intermediate_result: Any) -> None:
+            history.append(float(first + constant - intermediate_result.fun))
+            update(len(history), f"ELBO {history[-1]:,.2f}")
+
+        history.append(first + constant)
+        options = {"maxiter": max_iterations, "gtol": _AIM, "ftol": 1e-9, "maxls": 40}
+        best = minimize(loss, x, jac=True, method="L-BFGS-B", callback=record, options=options)
+    problems = [SEVERAL_MODES] * (len(found.starts) > 1)
+    if not (np.abs(best.jac).max() < _ENOUGH and best.fun < 1e6):
+        problems.append(
+            f"The ELBO did not converge: after {best.nit} iterations its gradient is "
+            f"{np.abs(best.jac).max():.2g}, above {_ENOUGH}. Raise max_iterations=, or use "
+            f"method='nuts'."
+        )
+    sample = importance.draw(density, family.gaussian(best.x), count, rng)
+    return importance.conclude(
+        spec,
+        sample,
+        "vi",
+        shape=(chains, draws),
+        resample=resample,
+        rng=rng,
+        history=history,
+        problems=problems,
+    )

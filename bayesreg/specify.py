@@ -1,0 +1,99 @@
+"""Build a checked `Spec` from what the user passed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg import families, identifiability
+from bayesreg.data import learning
+from bayesreg.data.moments import Moments
+from bayesreg.data.recipe import Recipe
+from bayesreg.data.rows import Rows
+from bayesreg.data.table import select
+from bayesreg.errors import BayesRegError
+from bayesreg.families import Likelihood
+from bayesreg.priors.resolve import normalise
+from bayesreg.priors.scales import Scales
+from bayesreg.spec import Spec
+from bayesreg.threads import single_threaded
+
+
+def family_of(family: Any, link: str | None, sigma: Any, trials: Any) -> tuple[Likelihood, Any]:
+    """The likelihood, and its known quantity as (role, value) or None."""
+    found = families.get(family, link, sigma=sigma is not None)
+    if (found.given == "trials") != (trials is not None):
+        raise BayesRegError(
+            f"trials= goes with family='binomial', and that family needs it; got "
+            f"family={found.name!r} {'without' if trials is None else 'with'} trials=."
+        )
+    return found, found.given and (found.given, trials if sigma is None else sigma)
+
+
+def encode(recipe: Recipe, family: Likelihood, frame: pd.DataFrame) -> tuple[Rows, Moments]:
+    """Encode, check and summarise training rows."""
+    rows = recipe.encode(frame)
+    family.check(rows.response, rows.given, rows.index, recipe.response.text)
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = Moments.of(rows, family.given == "sigma")
+    if not np.isfinite(moments.squares).all():
+        name = [*recipe.design.names, recipe.response.text][np.isfinite(moments.squares).argmin()]
+        raise BayesRegError(f"{name!r} has values too large to square in float64; rescale it.")
+    return rows, moments
+
+
+def _group_spreads(rows: Rows) -> list[np.ndarray]:
+    found = []
+    for membership in rows.groups:
+        moments = Moments.of(Rows(rows.index, membership.z, rows.y, None, rows.weights), False)
+        found.append(np.where(moments.sd > 0, moments.sd, moments.rms)[:-1])
+    return found
+
+
+@single_threaded
+def build(
+    first: Any,
+    second: Any,
+    *,
+    family: Any,
+    link: str | None = None,
+    priors: Any = None,
+    sigma: Any = None,
+    trials: Any = None,
+    event: Any = None,
+    missing: str = "raise",
+    **options: Any,
+) -> Spec:
+    """See ``bayesreg.glm``."""
+    likelihood, given = family_of(family, link, sigma, trials)
+    asked = learning.request(first, second, given=given, **options)
+    chosen = normalise(priors)
+    frame = learning.usable(select(asked.frame, asked.columns), asked.weights, missing)
+    recipe = learning.learn(
+        asked, frame, labelled=likelihood.labelled, event=event, reserved=likelihood.parameters
+    )
+    rows, moments = encode(recipe, likelihood, frame)
+    scales = Scales.of(moments, likelihood, recipe.design.intercept, _group_spreads(rows))
+    dropped = len(asked.frame) - len(frame)
+    spec = Spec(
+        recipe, likelihood, chosen, scales, moments, frame, rows, dropped, None, asked.frame
+    )
+    identifiability.check(spec)
+    return spec
+
+
+@single_threaded
+def with_data(spec: Spec, data: Any, missing: str = "raise") -> Spec:
+    """The same design and priors on other rows; only the levels of group terms are relearned."""
+    whole = spec.recipe.table(data, response=True).copy(deep=False)
+    selected = spec.recipe.select(whole, response=True)
+    frame = learning.usable(selected, spec.recipe.weights, missing)
+    recipe = spec.recipe.with_levels(frame)
+    rows, moments = encode(recipe, spec.family, frame)
+    changes = {"moments": moments, "frame": frame, "rows": rows, "stream": None, "original": whole}
+    other = replace(spec, recipe=recipe, dropped=len(selected) - len(frame), **changes)
+    identifiability.check(other)
+    return other

@@ -1,0 +1,148 @@
+"""A model as JSON, and back. docs/saving.md describes the format."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from bayesreg import families
+from bayesreg.data import expression, formula
+from bayesreg.data.design import Design, Product
+from bayesreg.data.factors import Factor
+from bayesreg.data.formula import Source
+from bayesreg.data.recipe import Group, PerRow, Recipe
+from bayesreg.data.response import Coding
+from bayesreg.errors import BayesRegError, listing
+from bayesreg.families.custom import Family
+from bayesreg.priors import as_prior
+from bayesreg.priors.joint import NormalInverseGamma
+from bayesreg.priors.resolve import Chosen
+from bayesreg.priors.scales import Scales
+from bayesreg.spec import Spec
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _state_to_json(value: Any) -> Any:
+    """Transform state has integer keys and arrays, which JSON lacks."""
+    if isinstance(value, dict):
+        return {"items": [[key, _state_to_json(item)] for key, item in value.items()]}
+    if isinstance(value, np.ndarray):
+        return {"array": value.tolist()}
+    if isinstance(value, list | tuple):
+        return [_state_to_json(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _state(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return np.array(value["array"])
+    return {key: _state(item) for key, item in value["items"]}
+
+
+def describe(spec: Spec) -> dict[str, Any]:
+    """Everything but the rows."""
+    recipe, priors = spec.recipe, spec.priors
+    optional = {name: getattr(recipe, name) for name in ("coding", "weights", "given")}
+    return {
+        "formula": recipe.formula,
+        "arrays": recipe.arrays,
+        "functions": sorted(recipe.functions),
+        "response": recipe.response,
+        "response_columns": recipe.response_columns,
+        "columns": recipe.kinds,
+        "design": asdict(recipe.design),
+        "offsets": recipe.offsets,
+        "groups": [asdict(group) for group in recipe.groups],
+        "state": _state_to_json(recipe.state),
+        **{name: value and asdict(value) for name, value in optional.items()},
+        "family": {
+            "name": spec.family.name,
+            "link": spec.family.link,
+            "custom": isinstance(spec.family, Family),
+            "equation": spec.family.equation,
+        },
+        "priors": priors.to_dict()
+        if isinstance(priors, NormalInverseGamma)
+        else [[key, prior.to_dict()] for key, prior in priors.items()],
+        "scales": asdict(spec.scales),
+        "dropped": spec.dropped,
+    }
+
+
+def _design(saved: dict[str, Any]) -> Design:
+    factors = [
+        {key: _tuples(value) for key, value in factor.items()} for factor in saved["factors"]
+    ]
+    return Design(
+        tuple(Factor(**factor | {"source": Source(*factor["source"])}) for factor in factors),
+        tuple(Product(*_tuples(product)) for product in saved["products"]),
+        tuple(saved["names"]),
+    )
+
+
+def _recipe(saved: dict[str, Any], functions: expression.Functions) -> Recipe:
+    groups = tuple(
+        Group(tuple(g["by"]), _design(g["design"]), g["correlated"], tuple(g["levels"]))
+        for g in saved["groups"]
+    )
+    recipe = Recipe(
+        formula=saved["formula"],
+        response=Source(*saved["response"]),
+        response_columns=tuple(saved["response_columns"]),
+        kinds=saved["columns"],
+        design=_design(saved["design"]),
+        state=_state(saved["state"]),
+        offsets=tuple(saved["offsets"]),
+        groups=groups,
+        coding=saved["coding"] and Coding(**saved["coding"]),
+        weights=saved["weights"] and PerRow(**saved["weights"]),
+        given=saved["given"] and PerRow(**saved["given"]),
+        arrays=saved["arrays"],
+        functions=functions,
+    )
+    # A file is not trusted: all that it could have evaluated meets the allow-list first.
+    if not recipe.arrays:
+        formula.parse(recipe.formula, tuple(recipe.kinds), frozenset(functions))
+    designs = [recipe.design, *(group.design for group in groups)]
+    sources = [recipe.response, *(factor.source for d in designs for factor in d.factors)]
+    for text in [*(source.text for source in sources if not source.lookup), *recipe.offsets]:
+        expression.parse(text, frozenset(functions))
+    return recipe
+
+
+def _family(saved: dict[str, Any], known_sigma: bool, given: Family | None) -> families.Likelihood:
+    if not saved["custom"]:
+        return families.get(saved["name"], saved["link"], sigma=known_sigma)
+    wanted = (saved["name"], saved["link"], saved["equation"])
+    if not isinstance(given, Family) or (given.name, given.link, given.equation) != wanted:
+        raise BayesRegError(
+            f"This fit uses the custom family {wanted[0]!r}, {wanted[2]} with a {wanted[1]} link, "
+            f"and a file holds no code. Pass that br.Family as br.load(path, family=...)."
+        )
+    return given
+
+
+def restore(saved: dict[str, Any], functions: expression.Functions, family: Family | None) -> Spec:
+    """A `Spec` without rows."""
+    if absent := [name for name in saved["functions"] if name not in functions]:
+        raise BayesRegError(
+            f"This fit's formula may call your own function {listing(absent)}, and a file holds no "
+            f"code. Pass it as br.load(path, functions={{{absent[0]!r}: ...}})."
+        )
+    recipe = _recipe(saved, {name: functions[name] for name in saved["functions"]})
+    known_sigma = recipe.given is not None and recipe.given.role == "sigma"
+    priors: Chosen
+    if isinstance(saved["priors"], dict):
+        priors = NormalInverseGamma(**{k: v for k, v in saved["priors"].items() if k != "dist"})
+    else:
+        priors = {_tuples(key): as_prior(prior, key) for key, prior in saved["priors"]}
+    scales = Scales(**{key: _tuples(value) for key, value in saved["scales"].items()})
+    likelihood = _family(saved["family"], known_sigma, family)
+    return Spec(recipe, likelihood, priors, scales, None, None, None, saved["dropped"])

@@ -1,0 +1,84 @@
+"""Save and restore a regression fit."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesreg import specify, trees
+from bayesreg.posterior import Bound, Mixture, Point, Posterior
+from bayesreg.results import Diagnostics, Estimate
+from bayesreg.storage import container, description, frames
+
+_MIXTURE = {
+    "basis": ("term", "axis"),
+    "means": ("node", "axis"),
+    "variances": ("node", "axis"),
+    "sigmas": ("node",),
+    "log_weights": ("node",),
+}
+
+
+def save(posterior: Posterior, path: str | os.PathLike[str], include_data: bool) -> None:
+    """Write one netCDF file."""
+    spec, groups, table = posterior.spec, trees.groups(posterior), None
+    if include_data and spec.frame is not None:
+        groups["training_data"], table = frames.to_group(spec.frame)
+    else:
+        groups = {name: groups[name] for name in ("posterior", "sample_stats") if name in groups}
+    if mixture := posterior.mixture:
+        arrays = {name: (dims, getattr(mixture, name)) for name, dims in _MIXTURE.items()}
+        groups["exact_posterior"] = xr.Dataset(arrays | {"df": ((), mixture.df)})
+    if posterior.points:
+        arrays = {kind: (("slot",), point.theta) for kind, point in posterior.points.items()}
+        groups["point_estimates"] = xr.Dataset(arrays)
+    about = {
+        "model": description.describe(spec),
+        "table": table,
+        "method": posterior.method,
+        "options": posterior.options,
+        "diagnostics": asdict(posterior.diagnostics),
+        "evidence": posterior.evidence and asdict(posterior.evidence),
+        "elbo": posterior.bound and posterior.bound._asdict(),
+        "point_notes": {kind: point.reason for kind, point in posterior.points.items()},
+    }
+    container.write(path, xr.DataTree.from_dict(groups), "regression", about)
+
+
+def restore(tree: xr.DataTree, about: dict[str, Any], functions: Any, family: Any) -> Posterior:
+    """Rebuild a posterior from what ``container.read`` gave."""
+    spec = description.restore(about["model"], functions or {}, family)
+    if about["table"] is not None:
+        frame = frames.from_group(tree["training_data"], about["table"])
+        rows, moments = specify.encode(spec.recipe, spec.family, frame)
+        spec = replace(spec, frame=frame, rows=rows, moments=moments)
+    stats, mixture, checks = {}, None, about["diagnostics"]
+    if "sample_stats" in tree.children:
+        stats = {
+            str(name): values.values for name, values in tree["sample_stats"].data_vars.items()
+        }
+    if "exact_posterior" in tree.children:
+        group = tree["exact_posterior"]
+        mixture = Mixture(
+            df=float(group["df"].values), **{name: group[name].values for name in _MIXTURE}
+        )
+    points = {
+        kind: Point(np.array(tree["point_estimates"][kind].values), reason)
+        for kind, reason in about["point_notes"].items()
+    }
+    return Posterior(
+        spec,
+        trees.theta_of(spec.layout, tree["posterior"]),
+        about["method"],
+        about["options"],
+        Diagnostics(tuple(checks["problems"]), checks["pareto_k"], checks["values"]),
+        stats,
+        about["evidence"] and Estimate(**about["evidence"]),
+        mixture,
+        about["elbo"] and Bound(**about["elbo"]),
+        points,
+    )
