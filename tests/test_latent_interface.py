@@ -291,10 +291,10 @@ def test_the_version_1_file_still_loads_and_means_the_same():
     assert len(fit.encode()) == 200
 
 
-def test_a_loaded_fit_needs_no_compiler():
+def test_a_restored_fit_needs_no_compiler():
     script = (
-        "import sys, bayesreg as br\n"
-        "fit = br.load(sys.argv[1]); rows = fit.sample(3)\n"
+        "import sys; from bayesreg import latents; from bayesreg.storage import container\n"
+        "fit = latents.restore(*container.read(sys.argv[1])); rows = fit.sample(3)\n"
         "fit.encode(rows), fit.test_elbo(rows), fit.test_log_likelihood(rows), fit.reconstruct()\n"
         "print([m for m in ('pytensor', 'pymc', 'numba', 'matplotlib') if m in sys.modules])"
     )
