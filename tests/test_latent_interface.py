@@ -190,6 +190,7 @@ def test_equal_seeds_give_equal_fits(fit, new):
     assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
 
 
+@pytest.mark.slow
 def test_threads_can_fit_at_once():
     model = latent(table_for("items"), family="bernoulli")
     with warnings.catch_warnings():
@@ -291,6 +292,7 @@ def test_the_version_1_file_still_loads_and_means_the_same():
     assert len(fit.encode()) == 200
 
 
+@pytest.mark.slow
 def test_a_restored_fit_needs_no_compiler():
     script = (
         "import sys; from bayesreg import latents; from bayesreg.storage import container\n"
