@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from bayesreg.errors import BayesRegError
 from bayesreg.inference.convergence import arrays
-from bayesreg.inference.density import Density
-from bayesreg.inference.geometry import Whitening
 from bayesreg.posterior import Bound, Posterior
 from bayesreg.priors.block import standard_normal
 from bayesreg.results import Diagnostics, Estimate
 from bayesreg.spec import Spec
+
+if TYPE_CHECKING:
+    from bayesreg.inference.density import Density
+    from bayesreg.inference.geometry import Whitening
 
 PARETO_K = 0.7
 SHIFT = 0.2

@@ -73,7 +73,7 @@ def symbolic_logp(name: str, arguments: Mapping[str, Any], value: Any) -> Any:
     """PyMC's own log density."""
     import pymc as pm
 
-    return pm.logp(getattr(pm, name).dist(**arguments, shape=value.shape), value)
+    return pm.logp(getattr(pm, name).dist(**arguments), value)
 
 
 def interpreted() -> Any:

@@ -1,0 +1,61 @@
+"""Simulated tables that several test modules share."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg import families
+
+VARIANTS = [(name, link) for name, kind in families.REGISTRY.items() for link in kind.links]
+
+
+def table(family="gaussian", link=None, n=150, seed=0):
+    """Columns x, z, g, o (an offset), w (weights), t (trials) and a response y of the family."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(
+        {
+            "x": rng.normal(2, 1.5, n),
+            "z": rng.normal(size=n),
+            "g": np.array(list("abcdef"))[np.arange(n) % 6],
+            "o": rng.normal(0, 0.2, n),
+            "w": rng.integers(1, 4, n),
+            "t": rng.integers(1, 9, n),
+        }
+    )
+    eta = (-0.3 + 0.3 * data.x - 0.4 * data.z + data.o).to_numpy()
+    found = families.get(family, link)
+    aux = {"sigma": 0.8, "nu": 5.0, "alpha": 3.0}
+    return data.assign(y=found.simulate(rng, eta, aux, data.t.to_numpy()))
+
+
+def options(family, link=None):
+    return {"family": family, "link": link} | ({"trials": "t"} if family == "binomial" else {})
+
+
+def sparse(n, seed, width=100):
+    """Five of the columns matter, and the columns' scales differ widely."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, width))
+    y = x[:, :5] @ [2, -1.5, 1, -1, 0.7] + rng.normal(size=n)
+    return x * np.logspace(-2, 2, width), y
+
+
+def grid_posterior(log_density, *axes):
+    """Log integral, means and sds of a density on a regular grid."""
+    mesh = np.meshgrid(*axes, indexing="ij")
+    values = log_density(*mesh)
+    weights = special.softmax(values)
+    means = np.array([(weights * m).sum() for m in mesh])
+    sds = np.sqrt([(weights * (m - c) ** 2).sum() for m, c in zip(mesh, means, strict=True)])
+    cell = np.prod([axis[1] - axis[0] for axis in axes])
+    return special.logsumexp(values) + np.log(cell), means, sds
+
+
+def assert_moments(fit, means, sds, names=None):
+    """Means within 4 Monte Carlo errors; sds within 4 of theirs, allowing for heavy tails."""
+    summary, draws = fit.summary(), fit.draws()
+    names = names or list(summary.index)
+    summary, draws = summary.loc[names], draws[names]
+    assert (np.abs(summary["mean"] - means) < 4 * summary["mcse_mean"]).all(), summary
+    relative = np.sqrt((draws.kurt() + 2) / (4 * summary[["ess_bulk", "ess_tail"]].min(axis=1)))
+    assert (np.abs(summary["sd"] / sds - 1) < 5 * relative).all(), summary
