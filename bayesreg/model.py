@@ -52,6 +52,19 @@ class Model(Card):
         return self._spec.layout.names
 
     @property
+    def predictors(self) -> list[str]:
+        """The columns of the table that the right-hand side of the formula uses."""
+        return list(self._spec.recipe.kinds)
+
+    @property
+    def columns(self) -> list[str]:
+        """All the columns of the table that the model uses, those of the response first."""
+        recipe = self._spec.recipe
+        extras = [e.column for e in (recipe.weights, recipe.given) if e and not e.from_array]
+        names = [*recipe.response_columns, *recipe.kinds, *filter(None, extras)]
+        return list(dict.fromkeys(names))
+
+    @property
     def priors(self) -> dict[str, str]:
         """The priors as really used, in words."""
         return dict(describe.priors(self._spec))

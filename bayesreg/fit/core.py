@@ -67,6 +67,11 @@ class Fit(Card, Workflow):
         return self._posterior.method
 
     @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that repeat this fit, as in ``model.fit(fit.method, **fit.options)``."""
+        return dict(self._posterior.options)
+
+    @property
     def idata(self) -> xr.DataTree:
         """The draws as a tree for ArviZ; a fresh copy each time, so it is yours to change."""
         return self.to_arviz()
