@@ -1,0 +1,124 @@
+"""Plots of how far to trust a fit: the ELBO, and the leave-one-out diagnostics."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import special
+
+from bayesreg.analysis import evidence, loo
+from bayesreg.data.rows import Rows
+from bayesreg.errors import BayesRegError, check_fraction
+from bayesreg.inference import check_seed, importance
+from bayesreg.inference.prediction import Predictor
+from bayesreg.plots import canvas, selection
+from bayesreg.plots.canvas import percent, plain
+from bayesreg.posterior import Posterior
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PIT_ROWS, _NAMED_ROWS = 2000, 5
+
+
+def elbo(posterior: Posterior, prob: float) -> Figure:
+    """The optimiser's history, the final ELBO and the evidence that bounds it."""
+    z = special.ndtri((1 + check_fraction("prob", prob)) / 2)
+    found = evidence.elbo(posterior)
+    figure, (ax,) = canvas.blank()
+    last = len(found.history) - 1
+    entries = {}
+    if last:
+        entries["objective, on fixed draws"] = style = {"color": "C0", "marker": "."}
+        ax.plot(found.history, label="history", **style)
+    entries[f"ELBO {found.value:.2f}"] = style = {"color": "C1", "marker": "o"}
+    ax.errorbar(last, found.value, z * found.mcse, capsize=4, label="ELBO", zorder=3, **style)
+    gap = "The evidence could not be estimated."
+    if np.isfinite(found.gap):
+        value = found.value + found.gap
+        error = z * np.sqrt(max(found.gap_mcse**2 - found.mcse**2, 0))
+        entries[f"log evidence {value:.2f}"] = style = {"color": "black", "linestyle": "--"}
+        ax.axhline(value, linewidth=1, label="evidence", **style)
+        ax.axhspan(value - error, value + error, color="black", alpha=0.1, linewidth=0)
+        gap = f"The gap, {found.gap:.3f} nats, is KL(q || posterior)."
+    ax.use_sticky_edges = False
+    ax.margins(y=0.1)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.ticklabel_format(axis="y", useOffset=False)
+    ax.set(xlabel="iteration", ylabel="nats")
+    canvas.key(figure, entries)
+    single = f"The method {posterior.method!r} gave one value and no history." * (not last)
+    return canvas.finish(figure, gap, f"Intervals are {percent(prob)} Monte Carlo errors.", single)
+
+
+def _pit(posterior: Posterior, rows: Rows, seed: int) -> tuple[np.ndarray, int]:
+    """Each row's randomised PIT without that row, and how many rows' weights failed."""
+    predictor, rng = Predictor(posterior.spec, posterior.flat), np.random.default_rng([seed, 5])
+    correction = posterior.stats.get("log_ratio", np.zeros(posterior.shape)).ravel()
+    r_eff, values, failed = loo.relative_efficiency(posterior), [], 0
+    for block in predictor.blocks(rows):
+        replicated = predictor.simulate(block, "response", rng)
+        for y, row, density in zip(
+            block.response, replicated, predictor.logpdf(block), strict=True
+        ):
+            log_weights, k = importance.smooth(correction - density, r_eff)
+            failed += importance.heavy_tailed(log_weights, k)
+            weights = np.exp(log_weights)
+            # The observation counts as one more draw, as in a rank, so no value is exactly 0 or 1.
+            own = weights @ weights
+            values.append(
+                (weights @ (row < y) + rng.random() * (weights @ (row == y) + own)) / (1 + own)
+            )
+    return np.array(values), failed
+
+
+def loo_pit(posterior: Posterior, seed: int) -> Figure:
+    """The ECDF of the leave-one-out PIT values, less the uniform one."""
+    import xarray as xr
+
+    rows, note = selection.units(posterior.spec.training, _PIT_ROWS, check_seed(seed))
+    if len(rows) < 3:
+        raise BayesRegError(f"LOO-PIT needs at least 3 rows to test; the model has {len(rows)}.")
+    values, failed = _pit(posterior, rows, seed)
+    figure, (ax,) = canvas.through_arviz(
+        "plot_ecdf_pit",
+        xr.DataTree.from_dict({"loo_pit": xr.Dataset({"y": ("obs", values)})}),
+        group="loo_pit",
+        sample_dims=["obs"],
+        envelope_prob=0.99,
+        visuals={"title": False},
+    )
+    name = plain(posterior.spec.recipe.response.text)
+    ax.set(xlabel=f"LOO-PIT of {name}", ylabel="ECDF less the uniform one")
+    reading = (
+        "A calibrated model stays near zero; p tests that, and orange dots mark where it fails."
+    )
+    weak = "Binary labels make this a weak check; prefer calibration()."
+    unsure = f"Pareto k is too high for {failed:,} rows, whose values are unreliable."
+    notes = weak * posterior.spec.family.labelled, unsure * bool(failed), note
+    return canvas.finish(figure, reading, *notes)
+
+
+def pareto_k(posterior: Posterior) -> Figure:
+    """Each training row's Pareto k, with the largest named by the user's index."""
+    import xarray as xr
+
+    rows = posterior.spec.training
+    found, limit = loo.pointwise(posterior, rows), importance.k_threshold(len(posterior.flat))
+    infinite = ~np.isfinite(found.k)
+    k = np.where(infinite, 0.5 + found.k[~infinite].max(initial=1), found.k)
+    result = SimpleNamespace(pareto_k=xr.DataArray(k, dims="obs"), good_k=limit)
+    dots = {"size": 12 if len(k) < 5000 else 2, "rasterized": len(k) >= 5000}
+    figure, (ax,) = canvas.through_arviz("plot_khat", result, visuals={"khat": dots})
+    ax.axhline(limit, color="C3", linestyle="--", linewidth=1)
+    for at in np.argsort(-k)[:_NAMED_ROWS]:
+        label = plain(rows.index[at], 24)
+        ax.annotate(label, (at, k[at]), (3, 3), textcoords="offset points", fontsize="small")
+    ax.set(xlabel="position of the row", ylabel="Pareto k")
+    note = (
+        f"LOO is unreliable for {found.failed.sum():,} of {len(k):,} rows (limit {limit:.2f}). "
+        f"The rows with the largest k carry their index labels."
+    )
+    return canvas.finish(figure, note, "An infinite k is drawn at the top." * bool(infinite.any()))

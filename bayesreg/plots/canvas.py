@@ -1,0 +1,106 @@
+"""Figures that pyplot does not keep, with captions and with users' text kept as text."""
+
+from __future__ import annotations
+
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+WIDTH = 7.0
+SIZE = (WIDTH, 4.0)
+
+
+def plain(text: Any, most: int = 60) -> str:
+    """Keep a user's text from being read as mathtext, or from crowding out the plot."""
+    text = str(text)
+    if len(text) > most:
+        text = f"{text[: most // 2]}\N{HORIZONTAL ELLIPSIS}{text[1 - most // 2 :]}"
+    return text.replace("$", r"\$")
+
+
+def percent(prob: float) -> str:
+    """Spell 0.9 as 90%."""
+    return f"{100 * prob:g}%"
+
+
+@contextmanager
+def _detached() -> Iterator[None]:
+    """Close what pyplot opens inside, or a notebook would show a returned figure twice.
+
+    Going through pyplot at all is what makes a notebook display a Figure as a picture.
+    """
+    import matplotlib.pyplot as plt
+
+    before = set(plt.get_fignums())
+    try:
+        with plt.ioff():
+            yield
+    finally:
+        for number in set(plt.get_fignums()) - before:
+            plt.close(number)
+
+
+def blank(
+    size: tuple[float, float] = SIZE, rows: int = 1, columns: int = 1
+) -> tuple[Figure, list[Axes]]:
+    """An empty figure and its panels."""
+    import matplotlib.pyplot as plt
+
+    with _detached():
+        figure, axes = plt.subplots(rows, columns, figsize=size, squeeze=False)
+    return figure, list(axes.flat)
+
+
+def through_arviz(
+    name: str, data: Any, size: tuple[float, float] = SIZE, **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """Call one of ArviZ's plots, whatever backend and limits its settings name."""
+    import arviz_base
+    import arviz_plots
+
+    layout = {"figsize": size, "figsize_units": "inches"} | options.pop("figure_kwargs", {})
+    settings = arviz_base.rc_context(
+        {"plot.max_subplots": None, "data.sample_dims": ("chain", "draw")}
+    )
+    with _detached(), settings, warnings.catch_warnings():
+        # Its advice is about which of its plots to call, and that choice is not the user's.
+        warnings.simplefilter("ignore")
+        plot = getattr(arviz_plots, name)
+        collection = plot(data, backend="matplotlib", figure_kwargs=layout, **options)
+    figure = collection.viz["figure"].item()
+    return figure, [ax for ax in figure.axes if ax.axison]
+
+
+def key(figure: Figure, entries: dict[str, dict[str, Any]], title: str | None = None) -> None:
+    """Put a legend above the panels. A style with ``alpha`` is a band, and any other a line."""
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    handles = [
+        Patch(linewidth=0, **style) if "alpha" in style else Line2D([], [], **style)
+        for style in entries.values()
+    ]
+    widest = max(len(label) for label in entries) + 7
+    columns = max(1, int(15 * figure.get_figwidth() / widest))
+    style = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "ncols": columns}
+    figure.legend(handles, list(entries), title=title, loc="outside upper center", **style)
+
+
+def finish(figure: Figure, *notes: str) -> Figure:
+    """Lay the figure out, with the ``notes`` as its caption."""
+    for ax in figure.axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.title.set_fontsize("medium")
+        ax.tick_params(labelsize="small")
+    if text := " ".join(filter(None, notes)):
+        lines = textwrap.wrap(text, int(15 * figure.get_figwidth()))
+        figure.set_figheight(figure.get_figheight() + 0.15 * len(lines))
+        figure.supxlabel("\n".join(lines), fontsize="small", color="0.3")
+    figure.set_layout_engine("constrained")
+    return figure

@@ -1,0 +1,187 @@
+"""Predictions along one predictor, over the data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.formula import Formula
+from bayesreg.data.rows import Membership, Rows
+from bayesreg.data.table import is_labels, label_of
+from bayesreg.errors import BayesRegError, check_choice, check_fraction
+from bayesreg.inference import check_seed, prediction
+from bayesreg.inference.prediction import Predictor
+from bayesreg.plots import canvas, selection
+from bayesreg.plots.canvas import percent, plain
+from bayesreg.plots.predictive import event
+from bayesreg.posterior import Posterior
+from bayesreg.spec import Spec
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_DOTS, _GRID, _LEVELS, _COLOURS, _LISTED = 3000, 80, 40, 10, 6
+
+
+def _has_levels(spec: Spec, column: pd.Series) -> bool:
+    """Whether only the observed values make sense, as for a number under ``C()``."""
+    recipe = spec.recipe
+    terms = tuple((f.source,) for f in recipe.design.factors if f.levels is not None)
+    coded = Formula("", recipe.response, terms, (), (), frozenset(recipe.functions)).predictors
+    grouping = any(column.name in group.by for group in recipe.groups)
+    return is_labels(column) or grouping or column.name in coded
+
+
+def _quantile(column: pd.Series, counts: np.ndarray, share: Any) -> Any:
+    return np.quantile(column.to_numpy(), share, method="inverted_cdf", weights=counts)
+
+
+def _typical(spec: Spec, column: pd.Series, counts: np.ndarray) -> Any:
+    if not _has_levels(spec, column):
+        return _quantile(column, counts, 0.5)
+    codes, values = pd.factorize(column, sort=True)
+    return values[np.bincount(codes, counts).argmax()]
+
+
+def _spell(value: Any) -> str:
+    return plain(f"{value:.6g}" if isinstance(value, float) else label_of(value), 24)
+
+
+def _colours(spec: Spec, column: pd.Series, counts: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """The values of ``by`` that get a line, and the line that each row belongs to."""
+    codes, values = pd.factorize(column, sort=True)
+    if not _has_levels(spec, column) and len(values) > 5:
+        chosen = np.unique(_quantile(column, counts, [0.1, 0.5, 0.9]))
+        return np.digitize(column, (chosen[1:] + chosen[:-1]) / 2), list(chosen)
+    if len(values) > _COLOURS:
+        raise BayesRegError(
+            f"by={column.name!r} has {len(values):,} levels, and at most {_COLOURS} can be told "
+            f"apart. Pass data= with the rows of a few, or use plot.group_effects()."
+        )
+    return codes, list(values)
+
+
+def _summaries(
+    posterior: Posterior, grid: pd.DataFrame, varied: set[Any], prob: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Summaries of the mean and of a new observation.
+
+    A group term that is not on show is zero for the mean, and a new group for an observation.
+    """
+    spec = posterior.spec
+    rows = spec.recipe.encode(grid, response=False)
+    typical, new = list(rows.groups), list(rows.groups)
+    for k, (term, member) in enumerate(zip(spec.recipe.groups, rows.groups, strict=True)):
+        if not set(term.by) <= varied:
+            typical[k] = member._replace(z=np.zeros_like(member.z))
+            new[k] = Membership(np.full(len(rows), len(term.levels)), member.z, ("new",))
+
+    def summarise(rows: Rows, kind: str) -> np.ndarray:
+        if posterior.mixture is not None:
+            return prediction.exact_summary(posterior.mixture, rows, kind, prob)
+        return Predictor(spec, posterior.flat, seed).summarise(rows, kind, prob)
+
+    mean = summarise(replace(rows, groups=tuple(typical)), "mean")
+    return mean, _shares(spec, summarise(replace(rows, groups=tuple(new)), "response").T, rows).T
+
+
+def _shares(spec: Spec, y: np.ndarray, rows: Rows) -> np.ndarray:
+    """Counts of events as shares of their trials, which is the scale of the mean."""
+    if spec.family.given != "trials" or rows.given is None:
+        return y
+    return y / np.where(rows.given > 0, rows.given, np.nan)
+
+
+def _draw(ax: Axes, x: Any, mean: np.ndarray, new: np.ndarray | None, k: int, apart: bool) -> None:
+    colour = f"C{k}"
+    for label, found, alpha in (("observation", new, 0.13), ("mean", mean, 0.35)):
+        if found is None:
+            continue
+        style: dict[str, Any] = {"color": colour, "alpha": alpha, "label": f"{label} interval"}
+        if apart:
+            ax.vlines(x, found[:, 2], found[:, 3], linewidth=9, **style | {"alpha": 1.8 * alpha})
+        else:
+            ax.fill_between(x, found[:, 2], found[:, 3], linewidth=0, **style)
+    marks: dict[str, Any] = {"marker": "_", "ms": 14, "mew": 2, "linestyle": ""} if apart else {}
+    ax.plot(x, mean[:, 0], color=colour, label="mean", **marks)
+
+
+def _held_note(spec: Spec, held: dict[str, Any], varied: set[Any]) -> str:
+    hidden = [group for group in spec.recipe.groups if not set(group.by) <= varied]
+    unused = {name for group in hidden for name in group.by}
+    parts = [f"{plain(k, 30)} = {_spell(v)}" for k, v in held.items() if k not in unused]
+    more = f" and {len(parts) - _LISTED:,} more" * (len(parts) > _LISTED)
+    note = f"Held at their median or commonest value: {', '.join(parts[:_LISTED])}{more}."
+    names = ", ".join(dict.fromkeys(plain(group.name) for group in hidden))
+    groups = f" The mean is for an average level of {names}"
+    groups += "." if spec.family.labelled else ", and a new observation is from a new level."
+    return note * bool(parts) + groups * bool(hidden)
+
+
+def predictions(
+    posterior: Posterior, x: str, by: str | None, data: Any, prob: float, seed: int
+) -> Figure:
+    """The mean and new observations along ``x``, with the other predictors held fixed."""
+    spec, recipe, binary = posterior.spec, posterior.spec.recipe, posterior.spec.family.labelled
+    prob, seed = check_fraction("prob", prob), check_seed(seed)
+    check_choice("predictor", x, recipe.kinds)
+    if by is not None:
+        check_choice("predictor for by=", by, [name for name in recipe.kinds if name != x])
+    rows = spec.rows_of(data, response=True)
+    frame = spec.table if data is None else recipe.select(data, response=True)
+    at, _, sampled = selection.positions(rows.counts, _DOTS, seed)
+    known = [recipe.given.column] if recipe.given and recipe.given.column else []
+    others = [name for name in dict.fromkeys([*recipe.kinds, *known]) if name not in (x, by)]
+    held = {name: _typical(spec, frame[name], rows.counts) for name in others}
+    lines, values = np.zeros(len(frame), dtype=int), [None]
+    if by is not None:
+        lines, values = _colours(spec, frame[by], rows.counts)
+    codes, levels = pd.factorize(frame[x], sort=True)
+    stepped = _has_levels(spec, frame[x])
+    apart = is_labels(frame[x]) or (stepped and len(levels) <= _LEVELS) or len(levels) == 1
+    cut = f"Showing the first {_LEVELS} of {len(levels):,} levels." * (len(levels) > _LEVELS)
+
+    figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
+    rng, width = np.random.default_rng([seed, 6]), 0.7 / len(values)
+    y = _shares(spec, rows.response, rows)
+    for k, value in enumerate(values):
+        mine, dots = lines == k, at[lines[at] == k]
+        if apart:
+            present, shift = np.unique(codes[mine]), (k - (len(values) - 1) / 2) * width
+            present, dots = present[present < _LEVELS], dots[codes[dots] < _LEVELS]
+            along, place = levels[present], present + shift
+            across = codes[dots] + shift + rng.uniform(-0.35, 0.35, len(dots)) * width
+        else:
+            seen = np.unique(frame[x].to_numpy()[mine])
+            along = (
+                selection.thinned(seen, _GRID) if stepped else np.linspace(*seen[[0, -1]], _GRID)
+            )
+            place, across = along, frame[x].to_numpy()[dots]
+        if not len(along):
+            continue
+        columns = held | {x: np.asarray(along)} | ({} if by is None else {by: value})
+        grid = pd.DataFrame(columns).astype({name: frame[name].dtype for name in columns})
+        mean, new = _summaries(posterior, grid, {x, by}, prob, seed)
+        _draw(ax, place, mean, None if binary else new, k, apart or np.ptp(place) == 0)
+        up = y[dots] + binary * rng.uniform(-0.03, 0.03, len(dots))
+        colour = "0.25" if by is None else f"C{k}"
+        size, alpha = (10, 0.55) if len(at) < 1000 else (5, 0.3)
+        ax.scatter(across, up, size, colour, alpha=alpha, linewidths=0, label="data", zorder=0.5)
+
+    if apart:
+        names = [_spell(level) for level in levels[:_LEVELS]]
+        crowded = len(names) * max(map(len, names)) > 70
+        ax.set_xticks(range(len(names)), names, rotation=90 * crowded)
+        ax.set_xlim(-0.5, len(names) - 0.5)
+    response = plain(recipe.response.text) + " / trials" * (spec.family.given == "trials")
+    ax.set(xlabel=plain(x), ylabel=f"P({event(spec)})" if binary else response)
+    if by is not None:
+        canvas.key(figure, {_spell(v): {"color": f"C{k}"} for k, v in enumerate(values)}, plain(by))
+    note = f"The mean with its {percent(prob)} interval" + (
+        "; the labels are jittered." if binary else ", and in a lighter shade a new observation's."
+    )
+    return canvas.finish(figure, note, _held_note(spec, held, {x, by}), cut * apart, sampled)

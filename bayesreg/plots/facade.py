@@ -1,0 +1,178 @@
+"""`Plots` and `ModelPlots`: the documented entry to each plot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from bayesreg.plots import accuracy, curves, marginals, predictive
+from bayesreg.posterior import Posterior
+from bayesreg.spec import Spec
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+type Names = str | Iterable[str] | None
+
+
+class ModelPlots:
+    """The plots that need no fit, reached as ``model.plot``.
+
+    Each returns a matplotlib Figure that pyplot does not track. End a notebook cell with it, or
+    call its ``savefig``.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+
+    def __repr__(self) -> str:
+        return f"Plots: {', '.join(name + '()' for name in dir(self) if name[0] != '_')}"
+
+    def prior_predictive(self, data: Any = None, *, draws: int = 50, seed: int = 0) -> Figure:
+        """Plot the distribution of the response in data sets simulated from the prior.
+
+        A binary model shows its probabilities, and a log link a log scale.
+
+        Parameters
+        ----------
+        data : table, optional
+            The rows to simulate for. By default the training rows, whose response is drawn too.
+        draws : int
+            The number of data sets, a line each.
+        seed : int
+        """
+        return predictive.prior_predictive(self._spec, data, draws, seed)
+
+
+class Plots(ModelPlots):
+    """The plots of a fit, reached as ``fit.plot``.
+
+    Each returns a matplotlib Figure that pyplot does not track. End a notebook cell with it, or
+    call its ``savefig``. A caption says what a plot leaves out.
+
+    ``parameters`` takes names as in ``summary()``, whole terms such as ``"species"``, or whole
+    group effects such as ``"Intercept|g"``; by default all but the group effects. ``prob`` is the
+    mass of an equal-tailed interval.
+
+    Examples
+    --------
+    >>> import bayesreg as br
+    >>> fit = br.linear("age ~ educ", br.datasets.load("anes96")).fit("exact")
+    >>> fit.plot.predictions("educ").axes[0].get_ylabel()
+    'age'
+    """
+
+    def __init__(self, posterior: Posterior) -> None:
+        super().__init__(posterior.spec)
+        self._posterior = posterior
+
+    def trace(self, parameters: Names = None) -> Figure:
+        """Plot each chain's draws in order, with divergences marked; at most 40 parameters."""
+        return marginals.trace(self._posterior, parameters)
+
+    def rank(self, parameters: Names = None) -> Figure:
+        """Plot how far each chain's ranks are from uniform; at most 40 parameters."""
+        return marginals.rank(self._posterior, parameters)
+
+    def forest(self, parameters: Names = None, *, prob: float = 0.9) -> Figure:
+        """Plot posterior means and intervals on one axis; at most 60 parameters."""
+        return marginals.forest(self._posterior, parameters, prob)
+
+    def pair(self, parameters: Names = None) -> Figure:
+        """Plot the draws of 2 to 6 parameters against each other, with divergences marked."""
+        return marginals.pair(self._posterior, parameters)
+
+    def energy(self) -> Figure:
+        """Plot the energy of a NUTS fit against its transitions, and each chain's BFMI."""
+        return marginals.energy(self._posterior)
+
+    def prior_posterior(self, parameters: Names = None, *, seed: int = 0) -> Figure:
+        """Plot each marginal prior, which must be proper, with the posterior; at most 40."""
+        return marginals.prior_posterior(self._posterior, parameters, seed)
+
+    def point_estimates(self, parameters: Names = None, *, prob: float = 0.9) -> Figure:
+        """Mark the MLE, MAP, mean and median on each marginal; at most 40 parameters.
+
+        The caption gives the reason for an estimate that does not exist.
+        """
+        return marginals.point_estimates(self._posterior, parameters, prob)
+
+    def group_effects(self, group: str | None = None, *, prob: float = 0.9) -> Figure:
+        """Plot every level's effect in order of size; up to 50 levels are named.
+
+        Parameters
+        ----------
+        group : str, optional
+            One grouping factor, as in the formula; by default all.
+        prob : float
+        """
+        return marginals.group_effects(self._posterior, group, prob)
+
+    def ppc(self, data: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
+        """Plot the response against data simulated from the fit, as suits the family.
+
+        A continuous response gets densities, counts a `rootogram`, and binary labels their share
+        in bins of predicted probability.
+
+        Parameters
+        ----------
+        data : table or (X, y), optional
+            Held-out rows; by default the training rows. At most 10,000 are sampled.
+        prob : float
+            The share of the simulations that the band holds at each point.
+        seed : int
+        """
+        return predictive.ppc(self._posterior, data, prob, seed)
+
+    def rootogram(self, data: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
+        """Plot how often each count occurs, observed and simulated; arguments as for `ppc`."""
+        return predictive.rootogram(self._posterior, data, prob, seed)
+
+    def calibration(self, test: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
+        """Plot the observed share of events against their predicted probability.
+
+        The curve is an isotonic regression, so it needs no bins.
+
+        Parameters
+        ----------
+        test : table or (X, y), optional
+            Held-out rows; by default the training rows, which is optimistic. At most 5,000
+            outcomes are sampled.
+        prob : float
+            The mass of the pointwise band in which a calibrated model's curve would lie.
+        seed : int
+        """
+        return predictive.calibration(self._posterior, test, prob, seed)
+
+    def predictions(
+        self, x: str, *, by: str | None = None, data: Any = None, prob: float = 0.9, seed: int = 0
+    ) -> Figure:
+        """Plot the mean and new observations along one predictor, over the data.
+
+        The other predictors are held at their median or commonest value, as the caption says.
+
+        Parameters
+        ----------
+        x : str
+            A column that the formula uses, numeric or a factor.
+        by : str, optional
+            Another, with a line for each of up to 10 levels. A number with more than 5 values
+            gets lines at its 10th, 50th and 90th percentiles.
+        data : table or (X, y), optional
+            The rows to draw and to take those values from; by default the training rows.
+        prob : float
+        seed : int
+        """
+        return curves.predictions(self._posterior, x, by, data, prob, seed)
+
+    def elbo(self, *, prob: float = 0.9) -> Figure:
+        """Plot the history of the ELBO against the evidence, with Monte Carlo intervals."""
+        return accuracy.elbo(self._posterior, prob)
+
+    def loo_pit(self, *, seed: int = 0) -> Figure:
+        """Plot how far the leave-one-out PIT values of up to 2,000 rows are from uniform."""
+        return accuracy.loo_pit(self._posterior, seed)
+
+    def pareto_k(self) -> Figure:
+        """Plot the Pareto k of every training row, naming the five most influential."""
+        return accuracy.pareto_k(self._posterior)

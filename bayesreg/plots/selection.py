@@ -1,0 +1,86 @@
+"""Which parameters, rows and draws a plot shows when it cannot show them all."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesreg.data.rows import Rows
+from bayesreg.errors import BayesRegError, unknown
+from bayesreg.plots.canvas import plain
+from bayesreg.spec import Spec
+
+
+class Chosen(NamedTuple):
+    """Positions in theta, their names ready to draw, and a note of what was left out."""
+
+    slots: np.ndarray
+    names: list[str]
+    note: str
+
+
+def _keys(spec: Spec) -> dict[str, list[int]]:
+    """Every name that ``parameters=`` takes: a term, a vector of effects, or one parameter."""
+    layout, design, start = spec.layout, spec.recipe.design, 0
+    found: dict[str, list[int]] = {}
+    for product in design.products:
+        stop = start + design.width(product)
+        if product.parts:
+            found.setdefault(product.term, []).extend(range(start, stop))
+        start = stop
+    found |= {v.name: v.slots.tolist() for v in layout.variables if v.role == "effect"}
+    return found | {layout.labels[slot]: [int(slot)] for slot in layout.listed}
+
+
+def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
+    """The named parameters, or by default all but the group effects; at most ``most``."""
+    layout = spec.layout
+    if wanted is None:
+        # Scales are few and are where trouble shows first, so coefficients give way to them.
+        coef, rest = layout.slots("coef"), layout.slots("family", "sd", "cor", "hyper")
+        total, room = len(coef) + len(rest), max(most - len(rest), most // 2)
+        slots = np.concatenate([coef[:room], rest])[:most]
+    else:
+        keys = _keys(spec)
+        many = hasattr(wanted, "__iter__") and not isinstance(wanted, str)
+        found: list[int] = []
+        for name in wanted if many else [wanted]:
+            if not isinstance(name, str) or name not in keys:
+                raise unknown("parameter", name, keys)
+            found += keys[name]
+        if not found:
+            raise BayesRegError("parameters is empty; give names, or leave it out.")
+        total, slots = len(set(found)), np.array(list(dict.fromkeys(found))[:most])
+    note = f"Showing {len(slots)} of {total:,} parameters; choose others with parameters=."
+    return Chosen(slots, [plain(layout.labels[s]) for s in slots], note * (total > len(slots)))
+
+
+def positions(counts: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.ndarray, str]:
+    """Sample from rows that stand for ``counts`` units each, without writing the repeats out.
+
+    Returns each unit's row, its place among that row's units, and a note.
+    """
+    ends = np.cumsum(counts.astype(np.int64))
+    total = int(ends[-1])
+    if not total:
+        raise BayesRegError("There is nothing to plot: every row has zero weight or no trials.")
+    if total <= most:
+        unit, note = np.arange(total), ""
+    else:
+        unit = np.sort(np.random.default_rng([seed, 3]).choice(total, most, replace=False))
+        note = f"A random {most:,} of {total:,} observations are shown."
+    at = np.searchsorted(ends, unit, side="right")
+    return at, unit - (ends[at] - counts[at]), note
+
+
+def units(rows: Rows, most: int, seed: int) -> tuple[Rows, str]:
+    """At most ``most`` unweighted rows, and a note if that is a sample."""
+    at, _, note = positions(rows.counts, most, seed)
+    return replace(rows.take(at), weights=None), note
+
+
+def thinned(theta: np.ndarray, most: int) -> np.ndarray:
+    """At most ``most`` of the draws, evenly spaced."""
+    return theta[np.linspace(0, len(theta) - 1, min(most, len(theta))).astype(int)]
