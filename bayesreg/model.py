@@ -52,6 +52,37 @@ class Model(Card):
         return self._spec.layout.names
 
     @property
+    def link(self) -> str:
+        """The name of the link function."""
+        return self._spec.family.link
+
+    @property
+    def groups(self) -> list[str]:
+        """The columns that define the levels of group terms."""
+        return list(dict.fromkeys(name for group in self._spec.recipe.groups for name in group.by))
+
+    @property
+    def group_effects(self) -> list[str]:
+        """Those of `parameters` that belong to one level of a group term."""
+        layout = self._spec.layout
+        return [layout.labels[slot] for slot in layout.slots("effect")]
+
+    @property
+    def n_rows(self) -> int | None:
+        """The number of training rows; None for a fit that was saved without them."""
+        return None if self._spec.moments is None else int(self._spec.moments.rows)
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether the training rows are at hand: not on Dask, nor left out of a saved fit."""
+        return self._spec.rows is not None
+
+    @property
+    def description(self) -> list[tuple[str, str]]:
+        """The (label, text) lines that a printed model shows above its priors."""
+        return describe.facts(self._spec)
+
+    @property
     def predictors(self) -> list[str]:
         """The columns of the table that the right-hand side of the formula uses."""
         return list(self._spec.recipe.kinds)
