@@ -32,14 +32,8 @@ def _for_effects(
     z, effects = member.z.T, theta[block.slots[-width * count :]].reshape(width, count).T
     precision = np.array([[by_level(bend * a * b) for a in z] for b in z]).T
     pull = np.array([by_level(slope * a) for a in z]).T + (precision @ effects[..., None])[..., 0]
-    found = {}
-    for i in reversed(range(width)):
-        found[f"pull{i}"] = pull[:, i]
-        found |= {f"precision{i},{j}": precision[:, i, j] for j in range(i + 1)}
-        # Integrate effect i out, under its present sd, before the earlier ones are handled.
-        share = precision[:, :, i] / (precision[:, i, i, None] + theta[block.needs[i]] ** -2)
-        pull = pull - share * pull[:, i, None]
-        precision = precision - share[:, :, None] * precision[:, None, i, :]
+    found = {f"pull{i}": pull[:, i] for i in range(width)}
+    found |= {f"precision{i},{j}": precision[:, i, j] for i in range(width) for j in range(i + 1)}
     return found
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.priors.block import Block, Tuned, conditional, standard_normal
+from bayesreg.priors.block import Block, Tuned, standard_normal
 
 
 def pairs(width: int) -> list[tuple[int, int]]:
@@ -26,12 +26,38 @@ def correlation_factor(values: np.ndarray, width: int) -> np.ndarray:
     return np.linalg.cholesky(matrix)
 
 
+def _guided(
+    cholesky: dict[tuple[int, int], Any], data: dict[str, Any], width: int
+) -> tuple[dict[tuple[int, int], Any], list[Any]]:
+    """R and c for every level, such that R' e - c is standard normal under the pilot.
+
+    A level's effects are L e with e ~ N(0, I), and the pilot likelihood has the precision P and
+    the pull h. So R R' = I + L' P L and R c = L' h. Matrices are dicts of their non-zero entries,
+    which may be arrays or PyTensor variables.
+    """
+    columns = [{k: f for (k, j), f in cholesky.items() if j == i} for i in range(width)]
+    root: dict[tuple[int, int], Any] = {}
+    centre: list[Any] = []
+    for j, column in enumerate(columns):
+        pressed = [
+            sum(data[f"precision{max(k, m)},{min(k, m)}"] * f for m, f in column.items())
+            for k in range(width)
+        ]
+        for i in range(j, width):
+            entry = sum(f * pressed[k] for k, f in columns[i].items())
+            entry = entry - sum(root[i, m] * root[j, m] for m in range(j))
+            root[i, j] = (1 + entry) ** 0.5 if i == j else entry / root[j, j]
+        pull = sum(f * data[f"pull{k}"] for k, f in column.items())
+        centre.append((pull - sum(root[j, m] * centre[m] for m in range(j))) / root[j, j])
+    return root, centre
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Effects(Block):
     """Slots: the correlations, then each effect's levels. ``needs`` are the sds.
 
-    ``u`` holds atanh of the canonical partial correlations, then the effects, each whitened given
-    the earlier ones of its level (see ``block.conditional``).
+    ``u`` holds atanh of the canonical partial correlations, then the effects, whitened level by
+    level: ``block.conditional`` for a vector.
     """
 
     effects: tuple[str, ...]
@@ -87,12 +113,6 @@ class Effects(Block):
             found |= {"a": a, "constant": -special.betaln(a, a) - (2 * a - 1) * np.log(2)}
         return found
 
-    @staticmethod
-    def _given(i: int, data: dict[str, Any], earlier: list[Any]) -> tuple[Any, Any]:
-        """The pilot's precision and pull for effect ``i``, given the earlier effects."""
-        used = sum(data[f"precision{i},{j}"] * b for j, b in enumerate(earlier))
-        return data[f"precision{i},{i}"], data[f"pull{i}"] - used
-
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
         import pytensor.tensor as pt
 
@@ -114,21 +134,22 @@ class Effects(Block):
             log_prior = ((data["a"] - 1) * log_slack + data["constant"]).sum() - stretch
             log_jacobian = log_slack.sum() + stretch
         levels = data["pull0"].shape[0]
-        effects: list[Any] = []
-        standard: list[Any] = []
         for i in range(width):
+            own = needed[i] * pt.exp(log_rest[i]) if factor[i] else needed[i]
+            factor[i] = [needed[i] * f for f in factor[i]] + [own]
+        cholesky = {(i, i - k): f for i in range(width) for k, f in enumerate(factor[i][::-1])}
+        root, centre = _guided(cholesky, data, width)
+        standard: dict[int, Any] = {}
+        for i in reversed(range(width)):
             z = u if width == 1 else u[count + i * levels : count + (i + 1) * levels]
-            mean = (
-                needed[i] * sum(f * e for f, e in zip(factor[i], standard, strict=False))
-                if factor[i]
-                else 0.0
-            )
-            sd = needed[i] * pt.exp(log_rest[i]) if factor[i] else needed[i]
-            centre, spread = conditional(mean, sd, *self._given(i, data, effects))
-            standard.append(centre + spread * z)
-            effects.append(mean + sd * standard[i])
-            log_prior += standard_normal(standard[i]).sum() - levels * pt.log(sd)
-            log_jacobian += pt.log(spread).sum() + levels * pt.log(sd)
+            later = sum(root[k, i] * e for k, e in standard.items())
+            standard[i] = (centre[i] + z - later) / root[i, i]
+            log_prior += standard_normal(standard[i]).sum() - levels * pt.log(cholesky[i, i])
+            log_jacobian += levels * pt.log(cholesky[i, i]) - pt.log(root[i, i]).sum()
+        effects = [
+            sum(f * standard[j] for (row, j), f in cholesky.items() if row == i)
+            for i in range(width)
+        ]
         return Tuned(pt.concatenate(correlations + effects), log_prior, log_jacobian)
 
     def covariance_factor(self, theta: np.ndarray) -> np.ndarray:
@@ -153,12 +174,10 @@ class Effects(Block):
             np.arctanh(factor[:, i, j] / np.linalg.norm(factor[:, i, j:], axis=1))[:, None]
             for j, i in self._pairs
         ]
-        effects = np.split(theta[:, self.slots[len(found) :]], width, axis=1)
-        standard: list[np.ndarray] = []
+        effects = theta[:, self.slots[len(found) :]].reshape(len(theta), width, -1)
+        standard = np.linalg.solve(factor, effects)
+        cholesky = {(i, j): factor[:, i, j, None] for i in range(width) for j in range(i + 1)}
+        root, centre = _guided(cholesky, data, width)
         for i in range(width):
-            mean = sum(factor[:, i, j, None] * e for j, e in enumerate(standard))
-            sd = factor[:, i, i, None]
-            centre, spread = conditional(mean, sd, *self._given(i, data, effects[:i]))
-            standard.append((effects[i] - mean) / sd)
-            found.append((standard[i] - centre) / spread)
+            found.append(sum(root[k, i] * standard[:, k] for k in range(i, width)) - centre[i])
         return np.hstack(found)
