@@ -20,7 +20,7 @@ from bayesreg.posterior import Posterior
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PIT_ROWS, _NAMED_ROWS = 2000, 5
+_PIT_ROWS, _K_ROWS, _NAMED_ROWS = 2000, 5000, 5
 
 
 def elbo(posterior: Posterior, prob: float) -> Figure:
@@ -33,16 +33,16 @@ def elbo(posterior: Posterior, prob: float) -> Figure:
     if last:
         entries["objective, on fixed draws"] = style = {"color": "C0", "marker": "."}
         ax.plot(found.history, label="history", **style)
-    entries[f"ELBO {found.value:.2f}"] = style = {"color": "C1", "marker": "o"}
+    entries[f"ELBO {found.value:.3f}"] = style = {"color": "C1", "marker": "o"}
     ax.errorbar(last, found.value, z * found.mcse, capsize=4, label="ELBO", zorder=3, **style)
     gap = "The evidence could not be estimated."
     if np.isfinite(found.gap):
         value = found.value + found.gap
         error = z * np.sqrt(max(found.gap_mcse**2 - found.mcse**2, 0))
-        entries[f"log evidence {value:.2f}"] = style = {"color": "black", "linestyle": "--"}
+        entries[f"log evidence {value:.3f}"] = style = {"color": "black", "linestyle": "--"}
         ax.axhline(value, linewidth=1, label="evidence", **style)
         ax.axhspan(value - error, value + error, color="black", alpha=0.1, linewidth=0)
-        gap = f"The gap, {found.gap:.3f} nats, is KL(q || posterior)."
+        gap = f"The gap, {found.gap:.3f} ± {z * found.gap_mcse:.3f} nats, is KL(q || posterior)."
     ax.use_sticky_edges = False
     ax.margins(y=0.1)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
@@ -92,6 +92,11 @@ def loo_pit(posterior: Posterior, seed: int) -> Figure:
     )
     name = plain(posterior.spec.recipe.response.text)
     ax.set(xlabel=f"LOO-PIT of {name}", ylabel="ECDF less the uniform one")
+    # ArviZ's limits cut off a bad misfit, and leave no room for its p-value.
+    reach = max(1.3 * np.abs(ax.dataLim.intervaly).max(), ax.get_ylim()[1])
+    ax.set_ylim(-reach, reach)
+    for text in ax.texts:
+        text.set(transform=ax.transAxes, position=(0.02, 0.95))
     reading = (
         "A calibrated model stays near zero; p tests that, and orange dots mark where it fails."
     )
@@ -101,24 +106,40 @@ def loo_pit(posterior: Posterior, seed: int) -> Figure:
     return canvas.finish(figure, reading, *notes)
 
 
+def _suspects(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, str]:
+    """The rows to smooth. A row's weights can fail only if its log-likelihood varies widely."""
+    if len(rows) <= _K_ROWS:
+        return np.arange(len(rows)), ""
+    predictor = Predictor(posterior.spec, selection.thinned(posterior.flat, 200))
+    spread = np.concatenate([predictor.logpdf(b).std(axis=1) for b in predictor.blocks(rows)])
+    note = (
+        f"These are the {_K_ROWS:,} of {len(rows):,} rows whose log-likelihood varies most; "
+        f"loo() has them all."
+    )
+    # NaN sorts last, so a row of infinite spread is kept.
+    return np.sort(np.argsort(spread, kind="stable")[-_K_ROWS:]), note
+
+
 def pareto_k(posterior: Posterior) -> Figure:
     """Each training row's Pareto k, with the largest named by the user's index."""
     import xarray as xr
 
-    rows = posterior.spec.training
+    places, screened = _suspects(posterior, posterior.spec.training)
+    rows = posterior.spec.training.take(places)
     found, limit = loo.pointwise(posterior, rows), importance.k_threshold(len(posterior.flat))
     infinite = ~np.isfinite(found.k)
     k = np.where(infinite, 0.5 + found.k[~infinite].max(initial=1), found.k)
     result = SimpleNamespace(pareto_k=xr.DataArray(k, dims="obs"), good_k=limit)
-    dots = {"size": 12 if len(k) < 5000 else 2, "rasterized": len(k) >= 5000}
+    dots = {"size": 12 if len(k) < 1500 else 4}
     figure, (ax,) = canvas.through_arviz("plot_khat", result, visuals={"khat": dots})
     ax.axhline(limit, color="C3", linestyle="--", linewidth=1)
     for at in np.argsort(-k)[:_NAMED_ROWS]:
         label = plain(rows.index[at], 24)
         ax.annotate(label, (at, k[at]), (3, 3), textcoords="offset points", fontsize="small")
-    ax.set(xlabel="position of the row", ylabel="Pareto k")
+    ax.set(xlabel="rows, in the table's order", ylabel="Pareto k")
     note = (
         f"LOO is unreliable for {found.failed.sum():,} of {len(k):,} rows (limit {limit:.2f}). "
         f"The rows with the largest k carry their index labels."
     )
-    return canvas.finish(figure, note, "An infinite k is drawn at the top." * bool(infinite.any()))
+    top = "An infinite k is drawn at the top." * bool(infinite.any())
+    return canvas.finish(figure, note, top, screened)

@@ -37,7 +37,7 @@ def _has_levels(spec: Spec, column: pd.Series) -> bool:
 
 
 def _quantile(column: pd.Series, counts: np.ndarray, share: Any) -> Any:
-    return np.quantile(column.to_numpy(), share, method="inverted_cdf", weights=counts)
+    return np.quantile(column.to_numpy(), share, method="inverted_cdf", weights=counts)[()]
 
 
 def _typical(spec: Spec, column: pd.Series, counts: np.ndarray) -> Any:
@@ -48,7 +48,8 @@ def _typical(spec: Spec, column: pd.Series, counts: np.ndarray) -> Any:
 
 
 def _spell(value: Any) -> str:
-    return plain(f"{value:.6g}" if isinstance(value, float) else label_of(value), 24)
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+    return plain(f"{value:.6g}" if isinstance(value, float) and not whole else label_of(value), 24)
 
 
 def _colours(spec: Spec, column: pd.Series, counts: np.ndarray) -> tuple[np.ndarray, list[Any]]:
@@ -161,6 +162,8 @@ def predictions(
                 selection.thinned(seen, _GRID) if stepped else np.linspace(*seen[[0, -1]], _GRID)
             )
             place, across = along, frame[x].to_numpy()[dots]
+            if binary and len(levels) <= _LEVELS:
+                across = across + rng.uniform(-0.2, 0.2, len(dots)) * np.diff(levels).min()
         if not len(along):
             continue
         columns = held | {x: np.asarray(along)} | ({} if by is None else {by: value})
@@ -182,6 +185,6 @@ def predictions(
     if by is not None:
         canvas.key(figure, {_spell(v): {"color": f"C{k}"} for k, v in enumerate(values)}, plain(by))
     note = f"The mean with its {percent(prob)} interval" + (
-        "; the labels are jittered." if binary else ", and in a lighter shade a new observation's."
+        "; the data are jittered." if binary else ", and in a lighter shade a new observation's."
     )
     return canvas.finish(figure, note, _held_note(spec, held, {x, by}), cut * apart, sampled)

@@ -174,5 +174,8 @@ class Plots(ModelPlots):
         return accuracy.loo_pit(self._posterior, seed)
 
     def pareto_k(self) -> Figure:
-        """Plot the Pareto k of every training row, naming the five most influential."""
+        """Plot each training row's Pareto k, naming the five largest.
+
+        Beyond 5,000 rows, those whose log-likelihood varies most over the draws are shown.
+        """
         return accuracy.pareto_k(self._posterior)

@@ -178,8 +178,8 @@ def prior_posterior(posterior: Posterior, parameters: Any, seed: int) -> Figure:
     # The far tail of a Cauchy prior would leave no room for anything else.
     prior = np.quantile(prior, np.linspace(0.005, 0.995, len(posterior.flat)), axis=0)
     tree = _tree(posterior, chosen, prior=prior.reshape(*posterior.shape, -1))
-    options = {"kind": "kde", "visuals": {"legend": False}, "color": ["C1", "C0"]}
-    figure, axes = _panels("plot_prior_posterior", tree, chosen, **options)
+    figure, axes = _panels("plot_prior_posterior", tree, chosen, kind="kde", color=["C1", "C0"])
+    figure.legends.clear()
     for ax in axes:
         for line in ax.lines:
             line.set_ydata(np.asarray(line.get_ydata()) / np.nanmax(line.get_ydata()))

@@ -163,7 +163,8 @@ def rootogram(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure
     ticks = np.arange(0, len(edges), -(-len(edges) // room))
     ax.set_xticks(ticks, [labels[k] for k in ticks])
     ax.set(xlabel=plain(spec.recipe.response.text), ylabel="rows (square-root scale)")
-    ax.set(xlim=(-0.7, len(edges) - 0.3), ylim=(0, None))
+    ax.set(xlim=(-0.7, len(edges) - 0.3), ylim=(0, 1.1 * ax.dataLim.y1))
+    ax.grid(False)
     entries = {"observed": _DOTS, "expected": {"color": "C0"}}
     canvas.key(figure, entries | {f"{percent(prob)} of simulations": _BAND})
     return canvas.finish(figure, "How often each count occurs in", note)
