@@ -16,12 +16,21 @@ from bayesreg.families.custom import Family
 from bayesreg.fit import Fit
 from bayesreg.results import Score
 from bayesreg.spec import Spec
+from bayesreg.streaming.partitions import SAMPLE_ADVICE, is_dask
 
 if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
     from bayesreg.plots import ModelPlots
+
+
+def _refuse_dask(streamed: bool) -> None:
+    if streamed:
+        raise BayesRegError(
+            f"Scores under the prior need rows in memory, not a Dask table. Pass a sample to "
+            f"test_log_likelihood: {SAMPLE_ADVICE}."
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -145,7 +154,8 @@ class Model(Card):
             ``"nutpie"`` or ``"numpyro"``) to run ``pm.sample`` on the plain model. For ``"vi"``:
             ``approximation`` (``"fullrank"`` or ``"meanfield"``) and ``max_iterations``. For
             ``"laplace"`` and ``"vi"``: ``resample=True`` corrects the draws by their importance
-            weights.
+            weights. For ``"laplace"``: ``check_draws``, how many draws are weighed; on a Dask
+            table that is 500 by default.
 
         Returns
         -------
@@ -178,6 +188,7 @@ class Model(Card):
         """Score the training rows under the prior; see `test_log_likelihood`."""
         from bayesreg.analysis import prior_scores
 
+        _refuse_dask(self._spec.stream is not None)
         return prior_scores.score(self._spec, None, draws, seed)
 
     def test_log_likelihood(self, test: Any, *, draws: int = 4000, seed: int = 0) -> Score:
@@ -199,6 +210,7 @@ class Model(Card):
 
         if test is None:
             raise BayesRegError("test is None; pass rows, or use log_likelihood().")
+        _refuse_dask(is_dask(test))
         return prior_scores.score(self._spec, test, draws, seed)
 
     def ridge_penalty(self) -> pd.Series:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,13 +20,9 @@ from bayesreg.priors.block import Block, Root
 from bayesreg.priors.layout import Layout
 from bayesreg.priors.resolve import Chosen, Resolved, resolve
 from bayesreg.priors.scales import Scales
-
-
-class Stream(Protocol):
-    """Training rows that are not in memory. Each call is one pass over them."""
-
-    def curvature(self, theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
-        """`likelihood.row_curvature`, summed over all rows."""
+from bayesreg.streaming import subsample
+from bayesreg.streaming.partitions import SAMPLE_ADVICE, header, is_dask
+from bayesreg.streaming.rows import DaskRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +41,7 @@ class Spec:
     frame: pd.DataFrame | None
     rows: Rows | None
     dropped: int = 0
-    stream: Stream | None = None
+    stream: DaskRows | None = None
     # The whole table, so that checks can be grouped by a column outside the model. Not saved.
     original: pd.DataFrame | None = None
 
@@ -90,10 +86,17 @@ class Spec:
 
     @property
     def table(self) -> pd.DataFrame:
-        """``frame``, or an error if it is not at hand."""
+        """``frame``; of a stream, a stated subsample; or an error if neither is at hand."""
+        if self.stream is not None:
+            subsample.announce(len(self.stream.sample), self.summary.rows)
+            return self.stream.sample
         if self.frame is None:
             raise self._no_rows()
         return self.frame
+
+    def without_rows(self) -> Spec:
+        """A light copy, to send to the workers that predict or score a Dask table."""
+        return replace(self, moments=None, frame=None, rows=None, stream=None, original=None)
 
     def column(self, name: str, data: Any = None) -> pd.Series:
         """Any column of ``data``, or of the training table, on the rows in use."""
@@ -108,18 +111,29 @@ class Spec:
         return complete_rows(select(frame, [name]), "raise", new=True)[name]
 
     def _no_rows(self) -> BayesRegError:
-        why = "are not in memory" if self.stream else "were not saved with this fit"
+        if self.stream is not None:
+            return BayesRegError(
+                f"This needs every training row in memory, and they are in a Dask table. Score "
+                f"held-out rows with test_log_likelihood, or fit a sample: {SAMPLE_ADVICE}."
+            )
         return BayesRegError(
-            f"This needs the training rows, which {why}. Summaries, predictions, and checks and "
-            f"scores on data that you pass still work."
+            "This needs the training rows, which were not saved with this fit. Summaries, "
+            "predictions, and checks and scores on data that you pass still work."
         )
+
+    def at_hand(self, data: Any, *more: str, **wanted: bool) -> Any:
+        """``data`` itself; of a Dask table, a stated subsample of the columns ``wanted``."""
+        if not is_dask(data):
+            return data
+        return subsample.draw(data, [*self.recipe.select(header(data), **wanted), *more])
 
     def rows_of(
         self, data: Any, *, response: bool, given: bool = True, groups: bool = True
     ) -> Rows:
-        """Encode ``data``; None stands for the training rows."""
+        """Encode ``data``; None stands for the training rows. A Dask table is subsampled."""
         if data is None:
-            return self.training
+            return self.training if self.stream is None else self.recipe.encode(self.table)
+        data = self.at_hand(data, response=response, given=given, groups=groups)
         rows = self.recipe.new_rows(data, response=response, given=given, groups=groups)
         if response:
             self.family.check(rows.response, rows.given, rows.index, self.recipe.response.text)

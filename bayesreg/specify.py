@@ -16,9 +16,12 @@ from bayesreg.data.rows import Rows
 from bayesreg.data.table import select
 from bayesreg.errors import BayesRegError
 from bayesreg.families import Likelihood
-from bayesreg.priors.resolve import normalise
+from bayesreg.priors.resolve import Chosen, normalise
 from bayesreg.priors.scales import Scales
 from bayesreg.spec import Spec
+from bayesreg.streaming import separation, training
+from bayesreg.streaming.partitions import is_dask
+from bayesreg.streaming.rows import DaskRows
 from bayesreg.threads import single_threaded
 
 
@@ -39,10 +42,31 @@ def encode(recipe: Recipe, family: Likelihood, frame: pd.DataFrame) -> tuple[Row
     family.check(rows.response, rows.given, rows.index, recipe.response.text)
     with np.errstate(over="ignore", invalid="ignore"):
         moments = Moments.of(rows, family.given == "sigma")
+    _check_size(recipe, moments)
+    return rows, moments
+
+
+def _check_size(recipe: Recipe, moments: Moments) -> None:
     if not np.isfinite(moments.squares).all():
         name = [*recipe.design.names, recipe.response.text][np.isfinite(moments.squares).argmin()]
         raise BayesRegError(f"{name!r} has values too large to square in float64; rescale it.")
-    return rows, moments
+
+
+def with_witnesses(spec: Spec) -> Spec:
+    """For checks of separation only: a stream's place is taken by the few rows that decide it."""
+    if spec.stream is None:
+        return spec
+    return replace(spec, rows=separation.witnesses(spec.stream, identifiability.escape))
+
+
+def _streamed(stream: DaskRows, priors: Chosen, scales: Scales | None = None) -> Spec:
+    recipe, family, moments = stream.reader.recipe, stream.reader.family, stream.moments
+    _check_size(recipe, moments)
+    scales = scales or Scales.of(moments, family, recipe.design.intercept)
+    spec = Spec(recipe, family, priors, scales, moments, None, None, stream.dropped, stream)
+    proper = all(block.proper for block in spec.blocks)
+    identifiability.check(spec if proper else with_witnesses(spec))
+    return spec
 
 
 def _group_spreads(rows: Rows) -> list[np.ndarray]:
@@ -69,8 +93,11 @@ def build(
 ) -> Spec:
     """See ``bayesreg.glm``."""
     likelihood, given = family_of(family, link, sigma, trials)
-    asked = learning.request(first, second, given=given, **options)
     chosen = normalise(priors)
+    if is_dask((first, second)):
+        options |= {"given": given, "event": event, "missing": missing}
+        return _streamed(training.learn(first, second, likelihood, **options), chosen)
+    asked = learning.request(first, second, given=given, **options)
     frame = learning.usable(select(asked.frame, asked.columns), asked.weights, missing)
     recipe = learning.learn(
         asked, frame, labelled=likelihood.labelled, event=event, reserved=likelihood.parameters
@@ -88,6 +115,9 @@ def build(
 @single_threaded
 def with_data(spec: Spec, data: Any, missing: str = "raise") -> Spec:
     """The same design and priors on other rows; only the levels of group terms are relearned."""
+    if is_dask(data):
+        stream = training.replay(spec.recipe, spec.family, data, missing)
+        return _streamed(stream, spec.priors, spec.scales)
     whole = spec.recipe.table(data, response=True).copy(deep=False)
     selected = spec.recipe.select(whole, response=True)
     frame = learning.usable(selected, spec.recipe.weights, missing)

@@ -16,6 +16,9 @@ from bayesreg.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.inference import check_seed
 from bayesreg.inference.prediction import Predictor
 from bayesreg.posterior import Posterior
+from bayesreg.spec import Spec
+from bayesreg.streaming import subsample
+from bayesreg.streaming.partitions import is_dask
 
 # Each maps responses, as replicates by rows, to one value per replicate.
 type Statistic = Callable[[np.ndarray], np.ndarray]
@@ -99,12 +102,28 @@ def replicate(posterior: Posterior, rows: Rows, seed: int) -> Any:
         yield np.ascontiguousarray(predictor.simulate(rows, "response", rng).T)
 
 
+def _at_hand(spec: Spec, data: Any, by: Any) -> Any:
+    """``data`` itself, or a subsample of a Dask table that includes the column ``by``."""
+    stream = spec.stream if data is None else None
+    if by is None or not (stream or is_dask(data)):
+        return data
+    if not isinstance(by, str):
+        raise BayesRegError(f"With a Dask table, by= must name a column; got {type(by).__name__}.")
+    if stream is None:
+        return spec.at_hand(data, by, response=True)
+    if by in stream.sample:
+        return spec.table
+    return subsample.draw(stream.table, [*stream.reader.columns, by], stream.reader)
+
+
 def ppc(
     posterior: Posterior, statistics: Any, data: Any, by: Any, prob: float, seed: int
 ) -> pd.DataFrame:
     """Observed value, replicated interval and upper tail probability of each statistic."""
     spec, tail = posterior.spec, (1 - check_fraction("prob", prob)) / 2
-    rows, chosen = spec.rows_of(data, response=True), _chosen(statistics, spec.family.statistics)
+    chosen = _chosen(statistics, spec.family.statistics)
+    data = _at_hand(spec, data, by)
+    rows = spec.rows_of(data, response=True)
     at = repeated(np.arange(len(rows)), rows.weights)
     parts: dict[Any, Any] = {None: slice(None)}
     if by is not None:

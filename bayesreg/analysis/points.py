@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import linalg
 
-from bayesreg import identifiability, likelihood
+from bayesreg import identifiability, likelihood, specify
+from bayesreg.data.moments import r_factor
 from bayesreg.posterior import Point, Posterior
 from bayesreg.priors.scalar import Scalar
 from bayesreg.spec import Spec
@@ -34,7 +35,7 @@ def _unbounded(spec: Spec) -> str | None:
     return None
 
 
-def _map(spec: Spec) -> Point:
+def _map(spec: Spec, near: likelihood.Guess | None) -> Point:
     if spec.hierarchical:
         return _missing(spec, _NO_MODE)
     if identifiability.fits_exactly(spec):
@@ -48,7 +49,7 @@ def _map(spec: Spec) -> Point:
     from bayesreg.inference.density import Density
 
     density = Density.of(spec, rows=False).linearised(factors=(1, 0))
-    mode, kinks = modes.find(spec, density)[0], modes.kinks(spec)
+    mode, kinks = modes.find(spec, density, 1e-8 if near else 1e-14, near)[0], modes.kinks(spec)
     if not mode.converged:
         return _missing(spec, "Newton's method found no maximum of the posterior density")
     theta = density.theta(mode.point)[0]
@@ -72,12 +73,13 @@ def _least_squares(spec: Spec) -> np.ndarray:
     return np.append(coef, [residual / np.sqrt(moments.n)] * len(spec.family.parameters))
 
 
-def _mle(spec: Spec) -> Point:
+def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
     if spec.recipe.groups:
         return _missing(
             spec, "group effects have no maximum-likelihood estimate without their prior"
         )
-    if reason := identifiability.collinearity(spec) or identifiability.separation(spec):
+    reason = identifiability.collinearity(spec)
+    if reason := reason or identifiability.separation(specify.with_witnesses(spec)):
         return _missing(spec, reason)
     family, width = spec.family, spec.layout.width
     theta, reason = _missing(spec, "").theta, ""
@@ -88,7 +90,7 @@ def _mle(spec: Spec) -> Point:
     if family.normal:
         found = _least_squares(spec)
     else:
-        guess = likelihood.first_guess(family, spec.summary)
+        guess = near or likelihood.first_guess(family, spec.summary)
         mode = likelihood.maximise(spec.curvature, guess, width)
         if not mode.converged:
             return _missing(spec, "Newton's method found no maximum of the likelihood")
@@ -101,11 +103,11 @@ def _mle(spec: Spec) -> Point:
 
 
 @single_threaded
-def of_spec(spec: Spec, kind: str) -> Point:
-    """The ``"map"`` or the ``"mle"``, computed once."""
+def of_spec(spec: Spec, kind: str, near: likelihood.Guess | None = None) -> Point:
+    """The ``"map"`` or the ``"mle"``, computed once; the search starts ``near`` if given."""
     known = _FOUND.setdefault(spec, {})
     if kind not in known:
-        known[kind] = {"map": _map, "mle": _mle}[kind](spec)
+        known[kind] = {"map": _map, "mle": _mle}[kind](spec, near)
     return known[kind]
 
 
@@ -113,4 +115,10 @@ def point(posterior: Posterior, kind: str) -> Point:
     """The ``"map"``, ``"mle"``, ``"mean"`` or ``"median"``."""
     if kind in ("mean", "median"):
         return Point(getattr(np, kind)(posterior.flat, axis=0))
-    return posterior.points.get(kind) or of_spec(posterior.spec, kind)
+    spec, flat, near = posterior.spec, posterior.flat, None
+    if spec.stream is not None and not spec.sufficient:
+        # Each step is a pass over the table, and from the draws' centre two are usually enough.
+        mean, wide = flat.mean(axis=0), len(flat) > 10 * flat.shape[1]
+        root = r_factor(flat - mean).T / np.sqrt(len(flat)) if wide else np.diag(flat.std(axis=0))
+        near = likelihood.Guess(mean, root) if posterior.diagnostics.ok else None
+    return posterior.points.get(kind) or of_spec(spec, kind, near)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,24 +14,49 @@ from bayesreg.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.inference import check_seed, prediction
 from bayesreg.inference.prediction import KINDS, Predictor
 from bayesreg.posterior import Posterior
+from bayesreg.streaming import results
+from bayesreg.streaming.partitions import SAMPLE_ADVICE, header, is_dask
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-def rows_for(posterior: Posterior, new: Any, kind: str, groups: bool) -> Rows:
-    """Encode ``new`` as far as ``kind`` needs it."""
+def _check(kind: str, groups: bool) -> None:
     check_choice("kind", kind, KINDS)
     if not isinstance(groups, bool):
         raise BayesRegError(f"groups must be True or False; got {groups!r}.")
+
+
+def rows_for(posterior: Posterior, new: Any, kind: str, groups: bool) -> Rows:
+    """Encode ``new`` as far as ``kind`` needs it."""
+    _check(kind, groups)
     rows = posterior.spec.rows_of(new, response=False, given=kind == "response", groups=groups)
     return rows if groups else replace(rows, groups=())
+
+
+def _streamed(posterior: Posterior, new: Any) -> bool:
+    return posterior.spec.stream is not None if new is None else is_dask(new)
+
+
+def _lazily(posterior: Posterior, new: Any, kind: str, prob: float, seed: int, groups: bool) -> Any:
+    """`predict` on each partition, once the caller computes it."""
+    _check(kind, groups)
+    spec, stream = posterior.spec, posterior.spec.stream if new is None else None
+    table = stream.table if stream else new
+    wanted = {"response": False, "given": kind == "response", "groups": groups}
+    names = list(spec.recipe.select(header(table), **wanted))
+    options = {"prob": check_fraction("prob", prob), "seed": check_seed(seed), "groups": groups}
+    each = partial(predict, replace(posterior, spec=spec.without_rows()), kind=kind, **options)
+    empty = pd.DataFrame(columns=prediction.COLUMNS, dtype=float)
+    return results.lazily(table, names, each, empty, spec.recipe, stream and stream.reader)
 
 
 def predict(
     posterior: Posterior, new: Any, kind: str, prob: float, seed: int, groups: bool = True
 ) -> pd.DataFrame:
-    """Mean, sd and interval for each row."""
+    """Mean, sd and interval for each row; for a Dask table, as a lazy one."""
+    if _streamed(posterior, new):
+        return _lazily(posterior, new, kind, prob, seed, groups)
     rows, prob, seed = (
         rows_for(posterior, new, kind, groups),
         check_fraction("prob", prob),
@@ -62,6 +88,11 @@ def predict_draws(
     """Draws as (chain, draw, obs)."""
     from bayesreg.trees import per_row
 
+    if _streamed(posterior, new):
+        raise BayesRegError(
+            f"predict_draws holds every draw of every row, so it takes no Dask table. Use predict, "
+            f"which is lazy, or pass rows in memory: {SAMPLE_ADVICE}."
+        )
     rows = rows_for(posterior, new, kind, groups)
     values = simulate(Predictor(posterior.spec, posterior.flat, check_seed(seed)), rows, kind)
     return per_row(values, posterior.shape, rows.index)["y"]

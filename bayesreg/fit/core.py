@@ -196,7 +196,8 @@ class Fit(Card, Workflow):
         Returns
         -------
         pandas.DataFrame
-            mean, sd, lower and upper, under the index of ``new``.
+            mean, sd, lower and upper, under the index of ``new``. For a Dask table it is a lazy
+            Dask DataFrame.
         """
         return predictions.predict(self._posterior, new, kind, prob, seed, groups)
 
@@ -229,7 +230,8 @@ class Fit(Card, Workflow):
             Names such as ``"sd"`` or ``"zeros"``, or functions from a vector to a number. The
             default suits the family.
         data : table or (X, y), optional
-            Held-out rows; by default the training rows.
+            Held-out rows; by default the training rows. Of a Dask table, a random 10,000 rows
+            are used, and a warning says so.
         by : str or array, optional
             Check each level of this column by itself.
         prob : float
@@ -250,6 +252,7 @@ class Fit(Card, Workflow):
         Parameters
         ----------
         test : table or (X, y)
+            A Dask table is scored in one pass, and its ``.pointwise`` is a lazy Dask Series.
         using : {"posterior", "map", "mean", "median", "mle"}
             Average over the posterior, or plug one point in.
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg import identifiability
+from bayesreg import identifiability, specify
 from bayesreg.errors import (
     ApproximationWarning,
     BayesRegError,
@@ -23,6 +23,7 @@ from bayesreg.errors import (
 from bayesreg.posterior import Posterior
 from bayesreg.progress import wanted
 from bayesreg.spec import Spec
+from bayesreg.streaming.partitions import SAMPLE_ADVICE
 from bayesreg.threads import single_threaded
 
 # Modules by name, so that each is imported only when used.
@@ -39,6 +40,24 @@ def check_seed(seed: Any) -> int:
     if check_count("seed", seed, 0) >= 2**63:
         raise BayesRegError(f"seed must be below 2**63; got {seed!r}.")
     return int(seed)
+
+
+def _require_few_passes(spec: Spec, method: str) -> None:
+    """Only a linear model can be fitted from the summaries of a Dask table by every method."""
+    if spec.sufficient:
+        return
+    if spec.hierarchical:
+        raise BayesRegError(
+            f"A {spec.family.name} model whose prior has a learned scale needs NUTS, which would "
+            f"take thousands of passes over a Dask table. Use fixed prior scales with "
+            f"method='laplace', or fit a sample in memory: {SAMPLE_ADVICE}."
+        )
+    if method != "laplace":
+        why = "would take thousands of passes over" if method != "exact" else "cannot summarise"
+        raise BayesRegError(
+            f"For a {spec.family.name} model, method={method!r} {why} a Dask table. Use "
+            f"method='laplace', which takes a few passes and is checked on every row."
+        )
 
 
 @single_threaded
@@ -64,7 +83,11 @@ def run(
         "chains": check_count("chains", chains),
         "seed": check_seed(seed),
     }
-    return replace(fit(spec, progress=wanted(progress), **options), options=options)
+    progress = wanted(progress)
+    if spec.stream is not None:
+        _require_few_passes(spec, method)
+        spec = replace(spec, stream=replace(spec.stream, progress=progress))
+    return replace(fit(spec, progress=progress, **options), options=options)
 
 
 @single_threaded
@@ -73,7 +96,7 @@ def announce(posterior: Posterior) -> Posterior:
     kind = ConvergenceWarning if posterior.diagnostics.pareto_k is None else ApproximationWarning
     for problem in posterior.diagnostics.problems:
         warn(problem, kind)
-    if reason := identifiability.separation(posterior.spec):
+    if reason := identifiability.separation(specify.with_witnesses(posterior.spec)):
         warn(
             f"The MLE does not exist, because {reason}. The posterior is finite, but the size of "
             f"those coefficients is set by their priors; check that you believe them.",

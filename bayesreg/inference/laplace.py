@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from bayesreg import identifiability, likelihood
-from bayesreg.errors import BayesRegError, listing
+from bayesreg.errors import BayesRegError, check_count, listing
 from bayesreg.inference import importance, modes
 from bayesreg.inference.density import Density
 from bayesreg.inference.geometry import Whitening
 from bayesreg.posterior import Posterior
 from bayesreg.spec import Spec
+from bayesreg.streaming.partitions import SAMPLE_ADVICE
+from bayesreg.streaming.subsample import Rehearsal
 
 SEVERAL_MODES = (
     "The posterior has more than one mode, and a Gaussian covers only one: a prior conflicts with "
     "the data. Use NUTS instead: method='nuts'."
 )
+# Each of these draws is scored on every row of a Dask table.
+STREAM_CHECK_DRAWS = 500
+# Every step costs a pass. One of 0.01 sd is still taken, and leaves an error far smaller.
+_STREAM_TOLERANCE = 1e-4
+_ON_A_SAMPLE = f"For a Dask table, that means a sample in memory: {SAMPLE_ADVICE}."
+
+
+class _NoApproximation(BayesRegError):
+    pass
 
 
 def refuse(reason: str) -> BayesRegError:
     """The error for a model that has no Laplace approximation."""
-    return BayesRegError(f"method='laplace' does not apply: {reason}. Use method='nuts' or 'vi'.")
+    return _NoApproximation(
+        f"method='laplace' does not apply: {reason}. Use method='nuts' or 'vi'."
+    )
 
 
 def gaussian(
@@ -36,17 +52,66 @@ def gaussian(
         raise refuse(f"the mode sits on a kink of the prior of {names}, and has no curvature there")
     if not (mode.converged and mode.definite):
         raise refuse("Newton's method found no smooth mode; it may lie on a kink or a flat ridge")
-    return Whitening.full(mode.point, mode.basis), [SEVERAL_MODES] * len(others)
+    # Of all square roots, the Cholesky factor does not depend on the path that Newton took.
+    r = np.linalg.qr(mode.basis.T, mode="r")
+    return Whitening.full(mode.point, r.T * np.sign(np.diag(r))), [SEVERAL_MODES] * len(others)
+
+
+def _rehearse(spec: Spec, density: Density) -> likelihood.Guess:
+    """Start the passes over a stream from the mode for its subsample."""
+    assert spec.stream is not None
+    guess = modes.first_guess(spec)
+    stand_in = Rehearsal.of(spec.stream, guess.theta, 2.5 * spec.scales.spread)
+    mode = modes.find(replace(spec, stream=stand_in), density, 1e-2, guess)[0]  # type: ignore[arg-type]
+    if not (mode.converged and mode.definite):
+        return guess
+    shrink = np.sqrt(stand_in.rows.counts.sum() / spec.summary.n)
+    basis = modes.jacobian(density, mode.point) @ mode.basis * shrink
+    return likelihood.Guess(density.theta(mode.point)[0], basis)
+
+
+def _over_stream(
+    spec: Spec, shape: tuple[int, int], seed: int, progress: bool | None, resample: bool, count: int
+) -> Posterior:
+    """Newton passes, then one pass that weighs the first ``count`` draws."""
+    assert spec.stream is not None
+    density, rng = Density.of(spec, progress, rows=False), np.random.default_rng(seed)
+    try:
+        q, _ = gaussian(spec, density, _STREAM_TOLERANCE, _rehearse(spec, density))
+    except _NoApproximation as refusal:
+        raise BayesRegError(f"{refusal} {_ON_A_SAMPLE}") from None
+    draw = partial(importance.draw, density, q)
+    kept = draw(shape[0] * shape[1], np.random.default_rng(seed))
+    sample = draw(count, rng, spec.stream.log_likelihood)
+    found = importance.conclude(
+        spec, sample, "laplace", shape=shape, resample=resample, rng=rng, kept=kept
+    )
+    problems = tuple(f"{text} {_ON_A_SAMPLE}" for text in found.diagnostics.problems)
+    return replace(found, diagnostics=replace(found.diagnostics, problems=problems))
 
 
 def fit(
-    spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None, resample: bool = False
+    spec: Spec,
+    *,
+    draws: int,
+    chains: int,
+    seed: int,
+    progress: bool | None,
+    resample: bool = False,
+    check_draws: int | None = None,
 ) -> Posterior:
     """Approximate, draw and check."""
     if spec.hierarchical:
         raise refuse("a hierarchy (group effects or a learned scale) has no useful joint mode")
     count, rng = importance.needed(draws * chains, resample), np.random.default_rng(seed)
-    density = Density.of(spec, progress)
+    streamed = spec.stream is not None and not spec.sufficient
+    if check_draws is not None:
+        count = check_count("check_draws", check_draws, 100)
+    elif streamed:
+        count = STREAM_CHECK_DRAWS
+    if streamed:
+        return _over_stream(spec, (chains, draws), seed, progress, resample, count)
+    density, count = Density.of(spec, progress), max(count, draws * chains)
     q, problems = gaussian(spec, density)
     sample = importance.draw(density, q, count, rng)
     return importance.conclude(

@@ -1,0 +1,67 @@
+"""The log-likelihood of many draws at once.
+
+One matrix product gives a block of rows its linear predictors under all draws, and the family's
+fused loop then runs over them while they are in cache.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numba import carray, types
+
+from bayesreg.builders.kernels import packing
+from bayesreg.builders.kernels.blocks import OFFSET, SIZE
+from bayesreg.builders.kernels.native import DOUBLES, WORDS, call_block, compiled, pointer
+from bayesreg.data.rows import Rows
+from bayesreg.families import Likelihood
+
+_SIGNATURE = types.void(WORDS, DOUBLES, DOUBLES, types.int64, types.int64)
+_CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
+_DRAWS = 128  # Their linear predictors on one block take 128 KB.
+_CELLS = 1 << 18
+
+
+def _over_draws(table: Any, theta_: Any, totals_: Any, draws: int, size: int) -> None:
+    """As ``loops.rows``, whose table this reads, but for many draws and with no gradient."""
+    function, count, width = table[1], table[2], table[3]
+    tiles = carray(pointer(table[5]), (count, width, SIZE), np.float64)
+    vectors = carray(pointer(table[6]), (count, 4 * SIZE), np.float64)
+    constant = carray(pointer(table[7]), 1, np.float64)[0]
+    theta, totals = carray(theta_, (draws, size)), carray(totals_, draws)
+    coef = np.ascontiguousarray(theta[:, :width])
+    links, eta, unused = np.empty((draws, SIZE)), np.empty(2 * SIZE), np.zeros(size)
+    sums = np.full(draws, constant)
+    for b in range(count):
+        np.dot(coef, tiles[b], links)
+        data = vectors[b]
+        for s in range(draws):
+            for i in range(SIZE):
+                eta[i] = links[s, i] + data[OFFSET + i]
+            sums[s] += call_block(function, (eta, data, theta[s, width:], unused))
+    for s in range(draws):
+        totals[s] += sums[s]
+
+
+def log_likelihood(family: Likelihood, rows: Rows, theta: np.ndarray) -> np.ndarray:
+    """The summed log-likelihood of rows without group terms, under each row of ``theta``."""
+    theta, totals, width = np.ascontiguousarray(theta), np.zeros(len(theta)), rows.x.shape[1]
+    if family.kernel is None:
+        aux = dict(zip(family.parameters, theta[:, width:].T, strict=True))
+        for block in rows.blocks(len(theta)):
+            eta = block.x @ theta[:, :width].T
+            eta += 0.0 if block.offset is None else block.offset[:, None]
+            y = block.response[:, None]
+            totals += block.counts @ family.logpdf(y, eta, aux, block.given_column)
+        return totals
+    function, size = _CALL(compiled(_over_draws, _SIGNATURE).address), max(SIZE, _CELLS // width)
+    for start in range(0, len(rows), size):
+        kernel = packing.over_rows(family, rows.take(slice(start, start + size)), theta.shape[1])
+        for at in range(0, len(theta), _DRAWS):
+            some = theta[at : at + _DRAWS]
+            function(
+                kernel.table.ctypes.data, some.ctypes.data, totals[at:].ctypes.data, *some.shape
+            )
+    return totals

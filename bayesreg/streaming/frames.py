@@ -1,0 +1,146 @@
+"""One partition's usable rows, and small frames of rows from several partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data import table
+from bayesreg.data.recipe import PerRow
+from bayesreg.errors import BayesRegError, DataWarning, listing, warn
+
+SAMPLE_ROWS = 10_000
+# Cells of design in one piece of a partition, which a factor can make far wider than its table.
+_PIECE_CELLS = 1 << 23
+
+
+class Tally(NamedTuple):
+    """The rows seen, those without gaps, the gaps by column, and the first rows with one."""
+
+    rows: int
+    complete: int
+    gaps: np.ndarray
+    first: list[Any]
+
+    @classmethod
+    def merge(cls, parts: Sequence[Tally]) -> Tally:
+        """Add up tallies, which come in the order of the rows."""
+        rows, complete, gaps, first = zip(*parts, strict=True)
+        return cls(sum(rows), sum(complete), sum(gaps), [x for part in first for x in part][:5])
+
+    def _counts(self, names: Sequence[str]) -> str:
+        pairs = zip(names, self.gaps, strict=True)
+        return ", ".join(f"{name!r} ({count:,})" for name, count in pairs if count)
+
+    def check(self, names: Sequence[str], missing: str, *, left: bool, new: bool = False) -> None:
+        """Refuse what `learning.usable` would on the whole table; ``left`` says if rows remain."""
+        counts = self._counts(names)
+        if counts and missing == "raise":
+            remedy = "Fill or drop those rows first" if new else 'Fill them, or pass missing="drop"'
+            raise BayesRegError(
+                f"Missing values in {counts}, first at rows {listing(self.first)}. {remedy}."
+            )
+        if not self.complete:
+            raise BayesRegError(f"No rows are left after dropping those with gaps in {counts}.")
+        if not left:
+            raise BayesRegError("Every weight is zero, so no rows are left.")
+
+    def announce(self, names: Sequence[str]) -> None:
+        """Say how many rows were dropped."""
+        if gone := self.rows - self.complete:
+            counts = self._counts(names)
+            warn(f"Dropped {gone:,} of {self.rows:,} rows with gaps in {counts}.", DataWarning)
+
+
+def usable(
+    part: pd.DataFrame, names: Sequence[str], weights: PerRow | None
+) -> tuple[pd.DataFrame, Tally]:
+    """The rows that have no gap and some weight. The tally is judged once it is merged."""
+    frame = table.select(part, names)
+    gaps = frame.isna().to_numpy()
+    tally = Tally(len(frame), len(frame), np.zeros(len(names), dtype=int), [])
+    if gaps.any():
+        bad = gaps.any(axis=1)
+        tally = Tally(len(frame), int((~bad).sum()), gaps.sum(axis=0), list(frame.index[bad][:5]))
+        frame = frame[~bad]
+    if len(frame) and weights and (weights.column is None or weights.column in frame):
+        kept = weights.read(frame) > 0
+        frame = frame if kept.all() else frame[kept]
+    return frame, tally
+
+
+def pieces(frame: pd.DataFrame, width: int) -> Iterator[pd.DataFrame]:
+    """Split rows so that no design of ``width`` columns is large."""
+    size = max(1, _PIECE_CELLS // width)
+    for start in range(0, len(frame), size):
+        yield frame.iloc[start : start + size]
+
+
+def take(frame: pd.DataFrame, at: np.ndarray) -> pd.DataFrame:
+    """Some rows, without the text labels that only the other rows use."""
+    found = frame.iloc[at].copy()
+    for name in found.columns:
+        if table.is_labels(found[name]) and not found[name].cat.ordered:
+            found[name] = found[name].cat.remove_unused_categories()
+    return found
+
+
+def _categories(declared: list[list[str]], ordered: bool) -> list[str]:
+    """Keep an order that all partitions agree with; otherwise sort, as pandas would."""
+    longest = max(declared, key=len)
+    position = {label: k for k, label in enumerate(longest)}
+    places = [np.array([position.get(label, -1) for label in part]) for part in declared]
+    if ordered and all((at >= 0).all() and (np.diff(at) > 0).all() for at in places):
+        return longest
+    labels = sorted({label for part in declared for label in part})
+    if ordered and table.number_like(labels).all():
+        return sorted(labels, key=float)
+    return labels
+
+
+def concat(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Stack frames from ``table.select``, whose partitions may know different categories."""
+    frames = [frame.copy(deep=False) for frame in frames]
+    for name in frames[0].columns:
+        labelled = [frame[name] for frame in frames if table.is_labels(frame[name])]
+        if not labelled:
+            continue
+        if len(labelled) < len(frames):
+            raise BayesRegError(
+                f"Column {name!r} holds numbers in some partitions and labels in others, such as "
+                f"{listing(labelled[0].cat.categories, 5)}. Convert it to one type."
+            )
+        ordered = all(column.cat.ordered for column in labelled)
+        categories = _categories([list(column.cat.categories) for column in labelled], ordered)
+        for frame in frames:
+            frame[name] = frame[name].cat.set_categories(categories, ordered=ordered)
+    return pd.concat(frames)
+
+
+class Least(NamedTuple):
+    """The rows with the smallest keys, in the table's order. Random keys give a fair sample."""
+
+    keys: np.ndarray
+    frame: pd.DataFrame
+
+    @classmethod
+    def of(cls, keys: np.ndarray, frame: pd.DataFrame) -> Least:
+        """Keep at most `SAMPLE_ROWS` rows."""
+        at = np.arange(len(keys))
+        if len(keys) > SAMPLE_ROWS:
+            at = np.sort(np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS])
+        return cls(keys[at], take(frame, at))
+
+    @classmethod
+    def at_random(cls, frame: pd.DataFrame, partition: int) -> Least:
+        """One partition's share of a simple random sample."""
+        return cls.of(np.random.default_rng([partition, 9]).random(len(frame)), frame)
+
+    @classmethod
+    def merge(cls, parts: Sequence[Least]) -> Least:
+        """The least of the union."""
+        keys, frames = zip(*parts, strict=True)
+        return cls.of(np.concatenate(keys), concat(frames))
