@@ -1,18 +1,28 @@
-"""PSIS leave-one-out cross-validation, a block of rows at a time."""
+"""PSIS leave-one-out cross-validation, a block of rows at a time, and refits where it fails."""
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import special
 
+from bayesreg.analysis import evidence, refitting
 from bayesreg.data.rows import Rows
-from bayesreg.errors import ApproximationWarning, listing, warn
+from bayesreg.errors import ApproximationWarning, BayesRegError, EstimateWarning, listing, warn
 from bayesreg.inference import convergence, importance
 from bayesreg.inference.prediction import Predictor
 from bayesreg.posterior import Posterior
-from bayesreg.results import total_and_se
+from bayesreg.progress import progress_bar, wanted
+from bayesreg.results import Estimate, total_and_se
+
+# An average that rests on fewer draws than this has an error above 0.1 nats.
+_ENOUGH_DRAWS = 100
+_FEWEST_DRAWS = 10
 
 
 def relative_efficiency(posterior: Posterior) -> float:
@@ -31,56 +41,147 @@ class Pointwise(NamedTuple):
     failed: np.ndarray
 
 
-def pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
-    """Leave each row out in turn."""
+class LeftOut(NamedTuple):
+    """Some rows, with their log densities and leave-one-out log weights as rows by draws."""
+
+    rows: Rows
+    density: np.ndarray
+    log_weights: np.ndarray
+    k: np.ndarray
+    failed: np.ndarray
+
+
+_FOUND: WeakKeyDictionary[Posterior, Pointwise] = WeakKeyDictionary()
+
+
+def correction(posterior: Posterior) -> np.ndarray:
+    """The log ratios that weight draws from an approximation back to the posterior."""
+    return posterior.stats.get("log_ratio", np.zeros(posterior.shape)).ravel()
+
+
+def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
+    """Weight the draws as if one unit of each row had not been seen."""
     predictor, r_eff = Predictor(posterior.spec, posterior.flat), relative_efficiency(posterior)
-    # Draws from an approximation are weighted back to the posterior first.
-    correction = posterior.stats.get("log_ratio", np.zeros(posterior.shape)).ravel()
-    full = importance.smooth(correction)[0]
-    elpd, ks, fitted, failed = [], [], [], []
+    ratio = correction(posterior)
     for block in predictor.blocks(rows):
         density = predictor.logpdf(block)
-        smoothed = [importance.smooth(correction - row, r_eff) for row in density]
-        elpd.append(special.logsumexp(np.array([w for w, _ in smoothed]) + density, axis=1))
-        ks += [k for _, k in smoothed]
-        failed += [importance.heavy_tailed(*pair) for pair in smoothed]
-        fitted.append(special.logsumexp(full + density, axis=1))
-    return Pointwise(np.concatenate(elpd), np.array(ks), np.concatenate(fitted), np.array(failed))
+        smoothed = [importance.smooth(ratio - row, r_eff) for row in density]
+        failed = np.array([importance.heavy_tailed(*pair) for pair in smoothed])
+        log_weights, k = (np.array(part) for part in zip(*smoothed, strict=True))
+        yield LeftOut(block, density, log_weights, k, failed)
 
 
-def result(posterior: Posterior, rows: Rows, found: Pointwise) -> Any:
-    """ArviZ's result, with a warning if some Pareto k is too high."""
+def pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
+    """Leave each row out in turn; for the training rows, this is computed once."""
+    training = rows is posterior.spec.rows
+    found = _FOUND.get(posterior) if training else None
+    if found is None:
+        full, parts = importance.smooth(correction(posterior))[0], []
+        for part in left_out(posterior, rows):
+            elpd = special.logsumexp(part.log_weights + part.density, axis=1)
+            parts.append(
+                (elpd, part.k, special.logsumexp(full + part.density, axis=1), part.failed)
+            )
+        found = Pointwise(*map(np.concatenate, zip(*parts, strict=True)))
+        if training:
+            _FOUND[posterior] = found
+    return Pointwise(*(values.copy() for values in found))
+
+
+def _evidence(posterior: Posterior) -> Estimate | None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", EstimateWarning)  # The caller weighs the error itself.
+        try:
+            return evidence.log_evidence(posterior)
+        except BayesRegError:
+            return None
+
+
+def refitted(
+    posterior: Posterior, found: Pointwise, progress: bool | None, prefix: str = ""
+) -> tuple[Pointwise, bool]:
+    """Refit where PSIS failed, and say whether doubt remains. ``prefix`` opens each warning."""
+    rows, troubles = posterior.spec.training, refitting.Troubles(posterior.spec)
+    elpd, positions, noisy = found.elpd.copy(), np.flatnonzero(found.failed), []
+    whole = cache(lambda: _evidence(posterior))
+    with progress_bar(
+        "Refitting", len(positions), wanted(progress) and bool(len(positions))
+    ) as bar:
+        for done, at in enumerate(positions, 1):
+            what = f"row {listing([rows.index[at]])}"
+            refit, tested = refitting.without(posterior, 1.0 * (np.arange(len(rows)) == at), what)
+            troubles.note(what, refit)
+            (elpd[at],), (effective,) = refitting.densities(refit, tested)
+            # A row that moves the posterior far is out of reach of the refit's draws too. Then
+            # p(y_i | the rest) = p(y) / p(the rest), whose error does not grow with the distance.
+            if effective < _ENOUGH_DRAWS and (full := whole()) and (rest := _evidence(refit)):
+                variance = full.mcse**2 + rest.mcse**2
+                if variance * effective < 1:
+                    elpd[at], effective = full.value - rest.value, 1 / max(variance, 1e-300)
+            if effective < _FEWEST_DRAWS:
+                noisy.append(at)
+            bar(done)
+    if noisy:
+        warn(
+            f"{prefix}Even after refitting, the scores of the rows {listing(rows.index[noisy], 5)} "
+            f"rest on very few draws, so they are noisy and too low. Fit with more draws, and with "
+            f"proper priors.",
+            EstimateWarning,
+        )
+    doubtful = troubles.announce(prefix) or bool(noisy)
+    k = np.where(found.failed, 0.0, found.k)
+    return Pointwise(elpd, k, found.fitted, np.zeros_like(found.failed)), doubtful
+
+
+def high_k(posterior: Posterior, failed: np.ndarray) -> str:
+    """The opening of a warning about the training rows where PSIS failed."""
+    limit, index = importance.k_threshold(len(posterior.flat)), posterior.spec.training.index
+    return (
+        f"Pareto k is above {limit:.2f} for {failed.sum():,} of {len(failed):,} rows (first: "
+        f"{listing(index[failed][:5])})"
+    )
+
+
+def check_refit(refit: Any) -> bool:
+    """Require True or False."""
+    if not isinstance(refit, bool | np.bool_):
+        raise BayesRegError(f"refit must be True or False; got {refit!r}.")
+    return bool(refit)
+
+
+def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False) -> Any:
+    """ArviZ's result on the training rows, with a warning if some Pareto k stays too high."""
     import xarray as xr
     from arviz_stats.utils import ELPDDataLOO
 
     from bayesreg.trees import obs_labels
 
-    elpd, k, fitted, bad = found
-    total, se, n = total_and_se(elpd, rows.weights)
-    limit, coords = importance.k_threshold(len(posterior.flat)), {"obs": obs_labels(rows.index)}
-    if bad.any():
+    rows, refit, progress = posterior.spec.training, check_refit(refit), wanted(progress)
+    first = pointwise(posterior, rows)
+    found, doubtful = refitted(posterior, first, progress) if refit else (first, first.failed.any())
+    if found.failed.any():
         warn(
-            f"Pareto k is above {limit:.2f} for {bad.sum():,} of {len(rows):,} rows (first: "
-            f"{listing(rows.index[bad][:5])}), so LOO is unreliable and probably too high. These "
+            f"{high_k(posterior, found.failed)}, so LOO is unreliable and probably too high. These "
             f"rows are influential or fit badly. Use loo(refit=True) or kfold().",
             ApproximationWarning,
         )
+
+    def labelled(values: np.ndarray) -> xr.DataArray:
+        return xr.DataArray(values, {"obs": obs_labels(rows.index)}, "obs", name="y")
+
+    total, se, n = total_and_se(found.elpd, rows.weights)
     return ELPDDataLOO(
         elpd=total,
-        se=se * np.sqrt((n - 1) / n),  # ArviZ divides the variance by n.
-        p=float(rows.counts @ (fitted - elpd)),
+        se=float(se * np.sqrt((n - 1) / n)),  # ArviZ divides the variance by n.
+        p=float(rows.counts @ (found.fitted - found.elpd)),
         n_samples=len(posterior.flat),
         n_data_points=int(n),
         scale="log",
-        warning=bool(bad.any()),
-        good_k=limit,
-        elpd_i=xr.DataArray(elpd, coords, "obs", name="y"),
-        pareto_k=xr.DataArray(k, coords, "obs", name="y"),
+        warning=bool(doubtful),
+        good_k=importance.k_threshold(len(posterior.flat)),
+        elpd_i=labelled(found.elpd),
+        pareto_k=labelled(found.k),
+        p_loo_i=labelled(found.fitted - found.elpd),
+        influence_pareto_k=labelled(first.k) if refit else None,
         approx_posterior="log_ratio" in posterior.stats,
     )
-
-
-def loo(posterior: Posterior) -> Any:
-    """PSIS-LOO on the training rows."""
-    rows = posterior.spec.training
-    return result(posterior, rows, pointwise(posterior, rows))

@@ -1,0 +1,263 @@
+"""Average marginal effects and contrasts, on the scale of the response."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.analysis.estimates import interval
+from bayesreg.data import expression, table
+from bayesreg.data.factors import Factor
+from bayesreg.data.formula import Source
+from bayesreg.data.rows import Rows
+from bayesreg.errors import BayesRegError, check_fraction, listing, unknown
+from bayesreg.inference.prediction import Predictor
+from bayesreg.posterior import Posterior
+from bayesreg.spec import Spec
+
+_STEP = 1e-5
+_JUMPING_CALLS = ("floor", "ceil", "sign")
+_JUMPING_NODES = (ast.Compare, ast.FloorDiv, ast.Mod)
+
+
+def population(spec: Spec, data: Any) -> tuple[pd.DataFrame, np.ndarray]:
+    """The predictors of the rows to average over, and their weights; no response is needed."""
+    if data is None:
+        return spec.table, spec.training.counts
+    recipe, whole = spec.recipe, spec.recipe.table(data, response=False)
+    frame = table.complete_rows(
+        recipe.select(whole, response=False, given=False), "raise", new=True
+    )
+    counts = np.ones(len(frame))
+    if recipe.weights and recipe.weights.column in whole:
+        counts = recipe.weights.read(table.select(whole, [str(recipe.weights.column)]))
+    if not counts.any():
+        raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
+    return frame[counts > 0], counts[counts > 0]
+
+
+def _tree(spec: Spec, source: Source) -> expression.Expression:
+    return expression.parse(source.code, frozenset(spec.recipe.functions))
+
+
+def _uses(spec: Spec) -> dict[str, list[Factor]]:
+    """The factors and offsets that read each column; a mere grouping column has none."""
+    recipe = spec.recipe
+    found: dict[str, list[Factor]] = {}
+    factors = [*recipe.design.factors, *(f for g in recipe.groups for f in g.design.factors)]
+    for factor in [*factors, *(Factor(Source(text, False), ("",)) for text in recipe.offsets)]:
+        for column in _tree(spec, factor.source).columns:
+            found.setdefault(column, []).append(factor)
+    return found
+
+
+def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
+    """The levels of a column that is a factor as it stands, the baseline first."""
+    for factor in (factor for factor in factors if factor.levels is not None):
+        node = _tree(spec, factor.source).tree
+        while isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "I"):
+            node = node.args[0]
+        if isinstance(node, ast.Name) or ast.unparse(getattr(node, "func", node)) == "Q":
+            return sorted(factor.levels or (), key=lambda level: level != factor.baseline)
+    return None
+
+
+def _jumps(spec: Spec, name: str, factor: Factor) -> bool:
+    """Whether the column passes through a comparison or a rounding, which no slope can see."""
+    for node in ast.walk(_tree(spec, factor.source).tree):
+        called = ast.unparse(node.func).removeprefix("np.") if isinstance(node, ast.Call) else ""
+        if isinstance(node, _JUMPING_NODES) or called in _JUMPING_CALLS:
+            inside = (getattr(n, "id", getattr(n, "value", None)) for n in ast.walk(node))
+            if any(isinstance(found, str) and found == name for found in inside):
+                return True
+    return factor.levels is not None
+
+
+class _Averager:
+    """Averages over one set of rows, with one column changed. Each row keeps its groups."""
+
+    def __init__(self, posterior: Posterior, data: Any) -> None:
+        self.spec, self.predictor = posterior.spec, Predictor(posterior.spec, posterior.flat)
+        self.frame, counts = population(self.spec, data)
+        self.rows = replace(self._encode(self.frame), weights=counts / counts.sum())
+
+    def _encode(self, frame: pd.DataFrame) -> Rows:
+        return self.spec.recipe.encode(frame, response=False, given=False)
+
+    def _with(self, name: str, values: Any) -> Rows:
+        frame = self.frame.copy(deep=False)
+        frame[name] = values
+        found = self._encode(frame)
+        pairs = zip(self.rows.groups, found.groups, strict=True)
+        groups = tuple(own._replace(z=changed.z) for own, changed in pairs)
+        return replace(found, weights=self.rows.weights, groups=groups)
+
+    def _linear(self, rows: Rows) -> np.ndarray:
+        """The average linear predictor, which needs only the average row."""
+        if rows.groups:
+            return np.sum(
+                [b.counts @ self.predictor.link(b) for b in self.predictor.blocks(rows)], 0
+            )
+        offset = 0.0 if rows.offset is None else rows.counts @ rows.offset
+        return self.predictor.theta[:, : rows.x.shape[1]] @ (rows.counts @ rows.x) + offset
+
+    def at(self, name: str, value: Any) -> np.ndarray:
+        """Draws of the average mean, had every row this value."""
+        if isinstance(value, str):
+            value = pd.Categorical.from_codes(np.zeros(len(self.frame), dtype=int), [value])
+        rows, predictor = self._with(name, value), self.predictor
+        if self.spec.family.link == "identity":
+            return self._linear(rows)
+        means = (
+            b.counts @ predictor.family.mean(predictor.link(b)) for b in predictor.blocks(rows)
+        )
+        return sum(means, np.zeros(len(predictor.theta)))
+
+    def _difference(self, name: str, known: np.ndarray, size: float) -> Rows:
+        """The derivative of each design column, by differences that stay in the known range."""
+        x = self.frame[name].to_numpy(dtype=float)
+        low, high = min(x.min(), known.min()), max(x.max(), known.max())
+        step = np.full(len(x), size * (known.std() or np.abs(x).max() or 1.0))
+        if low > 0 or high < 0:  # A logarithm bends ever faster towards zero.
+            step = np.minimum(step, 100 * size * np.abs(x))
+        step = np.maximum(step, 8 * np.spacing(np.abs(x)))
+        ends = [x - step, x + step]
+        below, above = np.clip(ends, low, high) if high > low else ends
+        first, last, width = self._with(name, below), self._with(name, above), above - below
+        groups = tuple(
+            a._replace(z=(b.z - a.z) / width[:, None])
+            for a, b in zip(first.groups, last.groups, strict=True)
+        )
+        offset = None if first.offset is None else (last.offset - first.offset) / width
+        return replace(first, x=(last.x - first.x) / width[:, None], offset=offset, groups=groups)
+
+    def slope(self, name: str, known: np.ndarray) -> np.ndarray | None:
+        """Draws of the average derivative of the mean; None if the design has no usable one."""
+        found, finer = (self._difference(name, known, size) for size in (_STEP, _STEP / 4))
+        sizes = [_steepness(rows) for rows in (found, finer)]
+        if not sizes[0].any() or not np.allclose(*sizes, rtol=0.01, atol=0):
+            return None
+        predictor, mean = self.predictor, self.spec.family.mean
+        if self.spec.family.link == "identity":
+            return self._linear(found)
+        total = np.zeros(len(predictor.theta))
+        for block, change in zip(predictor.blocks(self.rows), predictor.blocks(found), strict=True):
+            eta = predictor.link(block)
+            gain = (mean(eta + _STEP) - mean(eta - _STEP)) / (2 * _STEP)
+            total += block.counts @ (gain * predictor.link(change))
+        return total
+
+
+def _steepness(rows: Rows) -> np.ndarray:
+    columns = [rows.x, *(g.z for g in rows.groups), *([] if rows.offset is None else [rows.offset])]
+    return np.hstack([rows.counts @ np.abs(values) for values in columns])
+
+
+def _given(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
+    """Check ``values=``."""
+    found = [] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
+    if len(found) < 2 or len(set(map(str, found))) < len(found):
+        raise BayesRegError(
+            f"values must list two or more different values of {name!r}, the baseline first; "
+            f"got {values!r}."
+        )
+    if labelled:
+        found = [table.label_of(value) for value in found]
+        if strange := [label for label in found if levels and label not in levels]:
+            raise unknown(f"level of {name!r},", strange[0], levels or ())
+        return found
+    if not all(isinstance(v, Real | np.bool_) and np.isfinite(float(v)) for v in found):
+        raise BayesRegError(
+            f"{name!r} holds numbers, so values must be finite ones; got {values!r}."
+        )
+    return [float(value) for value in found]
+
+
+def _of_column(
+    averager: _Averager, name: str, factors: list[Factor], values: Any
+) -> dict[str, np.ndarray]:
+    spec, labelled = averager.spec, averager.spec.recipe.kinds[name]
+    # What kind of effect a column has is decided by the training rows, if they are at hand.
+    known = (averager.frame if spec.frame is None else spec.frame)[name]
+    levels = _own_levels(spec, factors)
+    if labelled and levels is None:
+        levels = list(known.cat.remove_unused_categories().cat.categories)
+    if values is not None:
+        values = _given(name, values, levels, labelled)
+    elif levels is not None:
+        values = levels if labelled else [float(level) for level in levels]
+    else:
+        x = known.to_numpy(dtype=float)
+        if np.array_equal(np.unique(x), [0, 1]):
+            return {name: averager.at(name, 1.0) - averager.at(name, 0.0)}
+        smooth = not any(_jumps(spec, name, factor) for factor in factors)
+        if smooth and (slope := averager.slope(name, x)) is not None:
+            return {name: slope}
+        weights = averager.rows.counts if spec.rows is None else spec.rows.counts
+        values = np.quantile(x, [0.25, 0.75], weights=weights, method="inverted_cdf").tolist()
+        values = values if values[0] < values[1] else sorted({x.min(), x.max()})
+    if len(values) < 2:
+        raise BayesRegError(f"{name!r} has one value in these rows; pass values= to contrast.")
+    base, labels = averager.at(name, values[0]), _labels(values)
+    return {
+        f"{name}: {label} - {labels[0]}": averager.at(name, value) - base
+        for label, value in zip(labels[1:], values[1:], strict=True)
+    }
+
+
+def _labels(values: list[Any]) -> list[str]:
+    short = [v if isinstance(v, str) else f"{v:.6g}" for v in values]
+    if len(set(short)) < len(short):
+        short = [table.label_of(value) for value in values]
+    return [f"({text})" if text.startswith("-") else text for text in short]
+
+
+def effects(posterior: Posterior, name: Any, prob: float, data: Any, values: Any) -> pd.DataFrame:
+    """The effects of one column, of several, or of all."""
+    spec, prob = posterior.spec, check_fraction("prob", prob)
+    uses = _uses(spec)
+    if name is None:
+        offsets = set(spec.recipe.offsets)
+        names = [n for n, fs in uses.items() if any(f.source.text not in offsets for f in fs)]
+    else:
+        names = list(name) if isinstance(name, list | tuple) else [name]
+    for column in names:
+        if isinstance(column, str) and column in spec.recipe.kinds and column not in uses:
+            raise BayesRegError(
+                f"{column!r} only labels groups, whose effects are in summary() and "
+                f"plot.group_effects(). effects() takes one of: {listing(uses) or 'none'}."
+            )
+        if not isinstance(column, str) or column not in uses:
+            raise unknown("predictor column", column, uses)
+    if not names:
+        raise BayesRegError("There is no predictor to give an effect for; see summary().")
+    if values is not None and len(names) > 1:
+        raise BayesRegError(
+            "values= belongs to one column; name it, as in effects('x', values=...)."
+        )
+    averager, found = _Averager(posterior, data), {}
+    for column in names:
+        found |= _of_column(averager, column, uses[column], values)
+    summary = interval(np.column_stack(list(found.values())), prob)
+    return pd.DataFrame(summary, pd.Index(list(found), name="effect"))
+
+
+def odds_ratios(posterior: Posterior, prob: float) -> pd.DataFrame:
+    """The exponential of each slope of a logit model."""
+    family, design = posterior.spec.family, posterior.spec.recipe.design
+    if family.link != "logit":
+        raise BayesRegError(
+            f"Odds ratios need the logit link, and this {family.name} model has the {family.link} "
+            f"link. Use effects() for changes on the scale of the response."
+        )
+    slopes = slice(int(design.intercept), len(design.names))
+    with np.errstate(over="ignore", invalid="ignore"):
+        ratios = np.exp(posterior.flat[:, slopes])
+        summary = interval(ratios, prob) | {"median": np.median(ratios, axis=0)}
+    return pd.DataFrame(summary, pd.Index(design.names[slopes], name="parameter"))

@@ -1,0 +1,139 @@
+"""K-fold cross-validation, of rows or of whole groups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.analysis import refitting
+from bayesreg.data.table import as_column
+from bayesreg.errors import BayesRegError, EstimateWarning, check_count, listing, warn
+from bayesreg.inference import check_seed
+from bayesreg.posterior import Posterior
+from bayesreg.progress import progress_bar
+from bayesreg.results import total_and_se
+from bayesreg.spec import Spec
+
+_FEWEST_DRAWS = 3
+
+
+class HeldOut(NamedTuple):
+    """An entry for each row and each fold that holds some of its units."""
+
+    row: np.ndarray
+    fold: np.ndarray
+    units: np.ndarray
+    elpd: np.ndarray
+    doubtful: bool
+
+
+def group_codes(spec: Spec, groups: Any) -> np.ndarray | None:
+    """Number the groups that ``groups=`` describes, by their first row."""
+    if groups is None:
+        return None
+    if isinstance(groups, str):
+        return pd.factorize(spec.column(groups))[0]
+    whole, used = spec.original, spec.table
+    if whole is not None and whole.index.is_unique and np.shape(groups)[:1] == (len(whole),):
+        # One label for each row that was passed in, including those that were dropped.
+        column = as_column(groups, "groups", whole).loc[used.index]
+    else:
+        column = as_column(groups, "groups", used)
+    codes = pd.factorize(column)[0]
+    if (codes < 0).any():
+        raise BayesRegError(
+            f"groups is missing at rows {listing(used.index[codes < 0][:5])}; label every row."
+        )
+    return codes
+
+
+def _folds(counts: np.ndarray, k: int, codes: np.ndarray | None, seed: int) -> Iterator[np.ndarray]:
+    """The units of each row in each fold."""
+    total = int(counts.sum()) if codes is None else int(codes.max()) + 1
+    if k > total:
+        what = "rows" if codes is None else "groups"
+        advice = f"Use k={total} or fewer." if total > 1 else f"At least 2 {what} are needed."
+        raise BayesRegError(f"k={k} is more folds than the {total:,} {what}. {advice}")
+    if codes is None:
+        return refitting.deal(counts, [(total + fold) // k for fold in range(k)], seed)
+    order, sizes = np.random.default_rng(seed).permutation(total), np.bincount(codes, counts)
+    fold_of, filled = np.empty(total, dtype=np.int64), np.zeros(k)
+    for group in order:
+        fold_of[group] = filled.argmin()
+        filled[fold_of[group]] += sizes[group]
+    return (counts * (fold_of[codes] == fold) for fold in range(k))
+
+
+def held_out(
+    posterior: Posterior,
+    k: int,
+    codes: np.ndarray | None,
+    seed: int,
+    progress: bool | None,
+    prefix: str = "",
+) -> HeldOut:
+    """Refit without each fold in turn, and score it. ``prefix`` opens each warning."""
+    rows = posterior.spec.training
+    folds = _folds(rows.counts, check_count("k", k, 2), codes, check_seed(seed))
+    troubles, parts = refitting.Troubles(posterior.spec), []
+    with progress_bar("Cross-validating", k, progress) as update:
+        for fold, held in enumerate(folds):
+            refit, tested = refitting.without(posterior, held, f"fold {fold}")
+            troubles.note(f"fold {fold}", refit)
+            at = np.flatnonzero(held)
+            parts.append(
+                (at, np.full(len(at), fold), held[at], *refitting.densities(refit, tested))
+            )
+            update(fold + 1)
+    row, fold_of, units, elpd, effective = map(np.concatenate, zip(*parts, strict=True))
+    failed, thin = troubles.announce(prefix), np.unique(row[effective < _FEWEST_DRAWS])
+    if len(thin):
+        warn(
+            f"{prefix}{len(thin):,} of {len(rows):,} rows (first: {listing(rows.index[thin[:5]])}) "
+            f"lie so far out that one or two draws give most of their held-out density, so their "
+            f"scores are noisy and too low. Fit with more draws, and look at those rows.",
+            EstimateWarning,
+        )
+    return HeldOut(row, fold_of, units, elpd, failed or bool(len(thin)))
+
+
+def clustered(
+    values: np.ndarray, found: HeldOut, codes: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The independent terms of a sum over ``found``, with their weights: units, or whole groups."""
+    if codes is None:
+        return values, found.units
+    return np.bincount(codes[found.row], values * found.units), None
+
+
+def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool | None) -> Any:
+    """ArviZ's result."""
+    import xarray as xr
+    from arviz_stats.utils import ELPDDataLOOKFold
+
+    from bayesreg.trees import obs_labels
+
+    rows, codes = posterior.spec.training, group_codes(posterior.spec, groups)
+    found = held_out(posterior, k, codes, seed, progress)
+    total, se, n = total_and_se(*clustered(found.elpd, found, codes))
+    elpd = np.bincount(found.row, found.elpd * found.units) / rows.counts
+    penalty = refitting.densities(posterior, rows)[0] - elpd
+    coords: dict[str, Any] = {"obs": obs_labels(rows.index)}
+    if len(found.row) == len(rows):
+        coords["fold"] = ("obs", found.fold[np.argsort(found.row)])
+    return ELPDDataLOOKFold(
+        elpd=total,
+        se=float(se * np.sqrt((n - 1) / n)),  # ArviZ divides the variance by n.
+        p=float(rows.counts @ penalty),
+        n_samples=len(posterior.flat),
+        n_data_points=int(rows.counts.sum()),
+        scale="log",
+        warning=found.doubtful,
+        good_k=None,
+        elpd_i=xr.DataArray(elpd, coords, "obs", name="y"),
+        p_kfold_i=xr.DataArray(penalty, coords, "obs", name="y"),
+        n_folds=int(k),
+    )

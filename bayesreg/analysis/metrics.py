@@ -1,0 +1,187 @@
+"""The Bayesian R2, and the usual measures of accuracy on held-out rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.analysis.estimates import interval
+from bayesreg.data.rows import Rows
+from bayesreg.errors import BayesRegError, EstimateWarning, check_fraction, warn
+from bayesreg.families import links
+from bayesreg.inference import check_seed, prediction
+from bayesreg.inference.prediction import Predictor
+from bayesreg.posterior import Posterior
+from bayesreg.results import total_and_se
+
+# A value and its standard error across rows.
+type Measured = tuple[float, float]
+
+
+def _counted(posterior: Posterior, data: Any) -> Rows:
+    rows = posterior.spec.rows_of(data, response=True)
+    if not rows.counts.any():
+        raise BayesRegError("Every weight is zero, so there are no rows to measure.")
+    return rows if rows.counts.all() else rows.take(rows.counts > 0)
+
+
+class _Spread:
+    """The weighted variance over rows, for each draw, gathered block by block."""
+
+    def __init__(self) -> None:
+        self.n, self.mean, self.squares = 0.0, np.zeros(1), np.zeros(1)
+
+    def add(self, counts: np.ndarray, values: np.ndarray) -> None:
+        n = counts.sum()
+        mean = counts @ values / n
+        between = (mean - self.mean) ** 2 * (self.n * n / (self.n + n))
+        self.squares = self.squares + counts @ (values - mean) ** 2 + between
+        self.mean, self.n = self.mean + (mean - self.mean) * (n / (self.n + n)), self.n + n
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.squares / (self.n - 1)
+
+
+def _require_mean(predictor: Predictor, rows: Rows) -> None:
+    """Refuse a user's family in which mu is not the mean of y, as in a log-normal."""
+    block = next(predictor.blocks(rows))
+    errors = predictor.simulate(block, "response", np.random.default_rng(0))
+    errors -= predictor.family.mean(predictor.link(block))
+    if not abs(errors.mean()) <= 6 * errors.std() / np.sqrt(errors.size):
+        raise BayesRegError(
+            f"R2 needs the mean of the response, and in the family {predictor.family.name!r} mu is "
+            f"not that mean. Use metrics() or loo()."
+        )
+
+
+def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
+    """var(fit) / (var(fit) + var(noise)) under each draw."""
+    rows, prob = _counted(posterior, data), check_fraction("prob", prob)
+    if (n := rows.counts.sum()) < 2:
+        raise BayesRegError("R2 needs at least 2 rows to have a variance; got 1.")
+    predictor, family = Predictor(posterior.spec, posterior.flat), posterior.spec.family
+    if family.free_parameters:
+        _require_mean(predictor, rows)
+    fitted, residuals, modelled = _Spread(), _Spread(), np.zeros(len(posterior.flat))
+    for block in predictor.blocks(rows):
+        eta = predictor.link(block)
+        if moments := family.moments(eta, predictor.aux, block.given_column):
+            fitted.add(block.counts, moments[0])
+            modelled += block.counts @ np.broadcast_to(moments[1], eta.shape) / n
+        else:
+            fitted.add(block.counts, mean := family.mean(eta))
+            residuals.add(block.counts, block.response[:, None] - mean)
+    noise = residuals.variance if residuals.n else modelled
+    return pd.Series(interval(fitted.variance / (fitted.variance + noise), prob), name="r2")
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> Measured:
+    total, se, n = total_and_se(values, weights)
+    return total / n, se / n
+
+
+def _replicates(predictor: Predictor, rows: Rows) -> Iterator[tuple[Rows, np.ndarray]]:
+    """New responses as rows by draws, from random numbers that all rows share."""
+    family, count = predictor.family, len(predictor.theta)
+    u = (np.random.default_rng(predictor.seed).permutation(count) + 0.5) / count
+    for block in predictor.blocks(rows):
+        eta, given = predictor.link(block), block.given_column
+        values = family.quantile(u, eta, predictor.aux, given)
+        if values is None:
+            values = np.empty_like(eta)
+            for k in range(len(block)):
+                rng, known = (
+                    np.random.default_rng(predictor.seed),
+                    None if given is None else given[k],
+                )
+                values[k] = family.simulate(rng, eta[k], predictor.aux, known)
+        yield block, values
+
+
+def _crps(predictor: Predictor, rows: Rows) -> np.ndarray:
+    """E|Y - y| - E|Y - Y'| / 2, where sorting gives the second term."""
+    count, found = len(predictor.theta), []
+    spread = (2 * np.arange(count) + 1 - count) / count**2
+    for block, values in _replicates(predictor, rows):
+        errors = np.sort(values - block.response[:, None], axis=1)
+        found.append(np.abs(errors).mean(axis=1) - errors @ spread)
+    return np.concatenate(found)
+
+
+def _of_values(posterior: Posterior, rows: Rows, prob: float, seed: int) -> dict[str, Measured]:
+    predictor, y, counts = (
+        Predictor(posterior.spec, posterior.flat, seed),
+        rows.response,
+        rows.counts,
+    )
+    if posterior.mixture is not None:
+        mean, _, lower, upper = prediction.exact_summary(
+            posterior.mixture, rows, "response", prob
+        ).T
+    else:
+        mean, _, lower, upper = predictor.summarise(rows, "response", prob).T
+    squares, error = _mean((y - mean) ** 2, counts)
+    return {
+        "rmse": (np.sqrt(squares), error / (2 * np.sqrt(squares)) if squares else 0.0),
+        "mae": _mean(np.abs(y - mean), counts),
+        "crps": _mean(_crps(predictor, rows), counts),
+        "coverage": _mean(1.0 * ((lower <= y) & (y <= upper)), counts),
+    }
+
+
+def _auc(log_odds: np.ndarray, events: np.ndarray, others: np.ndarray) -> Measured:
+    """The chance that an event outranks a non-event, with DeLong's standard error."""
+    if not (events.any() and others.any()):
+        warn(
+            "The AUC is NaN: it needs both outcomes, and the test rows hold only one. "
+            "Pass more rows.",
+            EstimateWarning,
+        )
+        return np.nan, np.nan
+    # Equal rows must tie, whatever order their sums were taken in.
+    rank = np.unique(log_odds.round(10), return_inverse=True)[1]
+    ones, zeros = np.bincount(rank, events), np.bincount(rank, others)
+    value, first = _mean((zeros.cumsum() - zeros / 2) / zeros.sum(), ones)
+    return value, np.hypot(first, _mean((ones.cumsum() - ones / 2) / ones.sum(), zeros)[1])
+
+
+def _of_events(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Measured]:
+    """A binomial row counts as its separate trials."""
+    predictor, link = Predictor(posterior.spec, posterior.flat, seed), posterior.spec.family.link
+    events = rows.counts * rows.response
+    others = rows.counts * (1 if rows.given is None else rows.given) - events
+    if not (events + others).any():
+        raise BayesRegError("Every test row has zero trials, so there is nothing to measure.")
+    parts = []
+    for block in predictor.blocks(replace(rows, weights=None)):
+        eta = predictor.link(block)
+        parts.append([special.logsumexp(links.log_outcome(link, eta, s), 1) for s in (True, False)])
+    log_yes, log_no = np.hstack(parts) - np.log(len(posterior.flat))
+    weights, chosen = np.concatenate([events, others]), log_yes > log_no
+    return {
+        "log_loss": _mean(-np.concatenate([log_yes, log_no]), weights),
+        "brier": _mean(np.exp(2 * np.concatenate([log_no, log_yes])), weights),
+        "auc": _auc(log_yes - log_no, events, others),
+        "accuracy": _mean(1.0 * np.concatenate([chosen, ~chosen]), weights),
+    }
+
+
+def metrics(posterior: Posterior, test: Any, prob: float, seed: int) -> pd.Series:
+    """The measures that suit the family; ``attrs["se"]`` holds their errors across rows."""
+    if test is None:
+        raise BayesRegError("test is None; pass held-out rows, such as those from br.split().")
+    family, prob, seed = posterior.spec.family, check_fraction("prob", prob), check_seed(seed)
+    rows, found = _counted(posterior, test), {}
+    if not family.labelled:
+        found |= _of_values(posterior, rows, prob, seed)
+    if family.labelled or family.given == "trials":
+        found |= _of_events(posterior, rows, seed)
+    series = pd.Series({name: value for name, (value, _) in found.items()}, name="value")
+    series.attrs = {"se": {name: float(se) for name, (_, se) in found.items()}, "prob": prob}
+    return series.rename_axis("metric")

@@ -1,0 +1,118 @@
+"""How far a fit rests on its priors or on single rows, and whether it is calibrated."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from bayesreg import likelihood
+from bayesreg.analysis import loo
+from bayesreg.errors import ApproximationWarning, BayesRegError, check_count, check_fraction, warn
+from bayesreg.inference import check_seed, convergence, importance
+from bayesreg.inference.prediction import Predictor
+from bayesreg.posterior import Posterior
+from bayesreg.spec import Spec
+
+_POWERS = (0.99, 1.01)
+_FEWEST_DRAWS = 100
+CONFLICT, STRONG, FINE = "prior-data conflict", "strong prior, weak likelihood", "ok"
+
+
+def total_log_likelihood(spec: Spec, theta: np.ndarray) -> np.ndarray:
+    """The log-likelihood of all training rows, for draws by theta."""
+    if spec.sufficient:
+        used = theta[:, : spec.layout.width + len(spec.family.parameters)]
+        moments, none = spec.summary, np.zeros((used.shape[1], 0))
+        return np.array([likelihood.gaussian_curvature(moments, row, none).value for row in used])
+    predictor, total = Predictor(spec, theta), np.zeros(len(theta))
+    for block in predictor.blocks(spec.training):
+        total += block.counts @ predictor.logpdf(block)
+    return total
+
+
+def _power_scaled(draws: np.ndarray, component: np.ndarray) -> np.ndarray:
+    """ArviZ's sensitivity of (parameter, chain, draw) to the power of one log density."""
+    if np.ptp(component) < 1e-9:
+        return np.zeros(len(draws))  # No power changes a flat prior.
+    arrays, centred = convergence.arrays(), component - component.mean()
+    weights = []
+    for power in _POWERS:
+        log_weights = arrays.power_scale_lw(centred, alpha=power, axis=(0, 1))
+        weights.append(np.broadcast_to(np.exp(log_weights - log_weights.max()), draws.shape))
+    return arrays.power_scale_sense(draws, *weights, *_POWERS)
+
+
+def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
+    """Each parameter's sensitivity to the power of the prior and of the likelihood."""
+    spec, flat, threshold = posterior.spec, posterior.flat, check_fraction("threshold", threshold)
+    if len(flat) < _FEWEST_DRAWS:
+        raise BayesRegError(
+            f"Power scaling needs at least {_FEWEST_DRAWS} draws, and the fit has {len(flat)}. "
+            f"Fit with more draws."
+        )
+    layout, total = spec.layout, total_log_likelihood(spec, flat)
+    # Scaling a hierarchy's lower levels would change what its scales mean.
+    top = np.concatenate([block.slots for block in spec.blocks if not block.hierarchical])
+    prior = spec.log_prior(flat)[:, np.setdiff1d(top, layout.slots("local"))].sum(axis=1)
+    shown = np.setdiff1d(layout.listed, layout.slots("effect"))
+    draws = np.moveaxis(posterior.theta[..., shown], -1, 0)
+    table = pd.DataFrame(
+        {
+            "prior": _power_scaled(draws, prior.reshape(posterior.shape)),
+            "likelihood": _power_scaled(draws, total.reshape(posterior.shape)),
+        },
+        index=pd.Index([layout.labels[slot] for slot in shown], name="parameter"),
+    )
+    moved = np.where(table["likelihood"] >= threshold, CONFLICT, STRONG)
+    return table.assign(diagnosis=np.where(table["prior"] >= threshold, moved, FINE))
+
+
+def loo_pit(posterior: Posterior, seed: int) -> pd.Series:
+    """Where each response falls in its leave-one-out predictive distribution."""
+    rows, rng = posterior.spec.training, np.random.default_rng([check_seed(seed), 5])
+    predictor, values, failures = Predictor(posterior.spec, posterior.flat), [], []
+    for part in loo.left_out(posterior, rows):
+        replicates = predictor.simulate(part.rows, "response", rng)
+        weights, y = np.exp(part.log_weights), part.rows.response[:, None]
+        below, tied = ((weights * side).sum(axis=1) for side in (replicates < y, replicates == y))
+        # A tie is broken at random, which makes the values uniform for discrete responses too.
+        values.append(np.minimum(below + rng.random(len(y)) * tied, 1))
+        failures.append(part.failed)
+    if (failed := np.concatenate(failures)).any():
+        warn(
+            f"{loo.high_k(posterior, failed)}, so their LOO-PIT values are unreliable and probably "
+            f"too near 0.5. Look at them with influence().",
+            ApproximationWarning,
+        )
+    return pd.Series(np.concatenate(values), rows.index, name="loo_pit")
+
+
+def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
+    """The most influential rows, and what leaving each out would change."""
+    spec, rows = posterior.spec, posterior.spec.training
+    count = len(rows) if n is None else check_count("n", n)
+    found = loo.pointwise(posterior, rows)
+    # Below its limit k is mostly Monte Carlo noise, while p_loo still tells the rows apart.
+    at = np.lexsort((found.elpd - found.fitted, -np.where(found.failed, found.k, 0)))[:count]
+    slots = np.setdiff1d(spec.layout.listed, spec.layout.slots("effect"))
+    theta, full = posterior.flat[:, slots], np.exp(importance.smooth(loo.correction(posterior))[0])
+    standard = (theta - full @ theta) / (theta.std(axis=0) + 1e-300)
+    predictor, moves, expected = Predictor(spec, posterior.flat), [], []
+    for part in loo.left_out(posterior, rows.take(at)):
+        weights, eta = np.exp(part.log_weights), predictor.link(part.rows)
+        moments = spec.family.moments(eta, predictor.aux, part.rows.given_column)
+        expected.append((weights * (moments[0] if moments else spec.family.mean(eta))).sum(axis=1))
+        moves.append(-weights @ standard)
+    shifts = np.vstack(moves)
+    most = np.abs(shifts).argmax(axis=1)
+    columns = {
+        "pareto_k": found.k[at],
+        "p_loo": (found.fitted - found.elpd)[at],
+        "elpd_loo": found.elpd[at],
+        "observed": rows.response[at],
+        "expected": np.concatenate(expected),
+        "parameter": [spec.layout.labels[slot] for slot in slots[most]],
+        "shift": shifts[np.arange(len(at)), most],
+        "reliable": ~found.failed[at],
+    }
+    return pd.DataFrame(columns, index=rows.index[at])

@@ -1,0 +1,84 @@
+"""Plots of the tables from `compare` and `asymptotics`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.inference import importance
+from bayesreg.plots import canvas
+from bayesreg.plots.canvas import plain
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SCORES = {"loo": "leave-one-out", "kfold": "cross-validated", "test": "test"}
+
+
+def _sentence(text: str) -> str:
+    return plain(text, len(text))
+
+
+def comparison(table: pd.DataFrame) -> Figure:
+    """Each model's difference from the best, beside its stacking weight or its probability."""
+    by, at = table.attrs["by"], np.arange(len(table))
+    if by == "evidence":
+        values, label = table["log_bayes_factor"], "log Bayes factor against the best"
+        errors = np.hypot(table["mcse"], table["mcse"][values.idxmax()]) * (values < 0)
+        share, name, bars = "probability", "posterior probability", "Monte Carlo errors"
+    else:
+        values, errors = table["elpd_diff"], table["dse"]
+        label = f"{_SCORES[by]} log score less the best"
+        share, name, bars = "weight", "stacking weight", "paired standard errors"
+    figure, axes = canvas.blank((canvas.WIDTH, 1.4 + 0.35 * len(table)), 1, 1 + (share in table))
+    ax = axes[0]
+    ax.axvline(0, color="0.6", linewidth=1, linestyle="--")
+    ax.hlines(at, values - 2 * errors, values + 2 * errors, color="C0", linewidth=1)
+    ax.hlines(at, values - errors, values + errors, color="C0", linewidth=3)
+    ax.plot(values, at, "o", color="C0", markerfacecolor="white", label="difference")
+    ax.set_yticks(at, [plain(model, 32) for model in table.index])
+    ax.set(xlabel=label, ylim=(len(table) - 0.5, -0.5))
+    if share in table:
+        side = axes[1]
+        ax.get_gridspec().set_width_ratios([3, 1])  # type: ignore[union-attr]
+        drawn = side.barh(at, table[share], 0.5, color="C1")
+        side.bar_label(drawn, fmt="{:.2f}", padding=3, fontsize="small")
+        side.set(xlabel=name, xlim=(0, 1.3), xticks=[0, 0.5, 1], ylim=ax.get_ylim(), yticks=[])
+    reading = f"Bars reach one and two {bars}." * bool(errors.any())
+    return canvas.finish(figure, _sentence(table.attrs["verdict"]), reading)
+
+
+def asymptotics(table: pd.DataFrame) -> Figure:
+    """The distances to the MLE and to its Gaussian, and the error of Laplace, against the rows."""
+    figure, (points, shape, laplace) = canvas.blank((canvas.WIDTH + 2, 3.3), 1, 3)
+    size, ok, shift = table.index.to_numpy(), table["laplace_ok"], table["laplace_shift"]
+    entries: dict[str, dict[str, Any]] = {
+        "MAP": {"color": "C0", "marker": "s", "markersize": 4},
+        "posterior mean": {"color": "C1", "marker": "o", "markersize": 4},
+        "Laplace adequate": {"color": "C2", "marker": "o", "linestyle": ""},
+        "not adequate": {"color": "C3", "marker": "X", "linestyle": ""},
+    }
+    for column, name in (("map_to_mle", "MAP"), ("mean_to_mle", "posterior mean")):
+        points.plot(size, table[column], label=name, **entries[name])
+    points.set(title="Distance from the MLE", ylabel="posterior sds, worst parameter")
+    distance = table["total_variation"]
+    shape.errorbar(size, distance, 2 * table["mcse"], color="0.2", marker="o", markersize=4)
+    shape.set(title="Distance from the MLE's Gaussian", ylabel="total variation")
+    laplace.axhline(importance.SHIFT, color="0.6", linewidth=1, linestyle="--")
+    laplace.plot(size, shift, color="0.6", linewidth=1)
+    for name, chosen in (("Laplace adequate", ok), ("not adequate", ~ok)):
+        laplace.plot(size[chosen], shift[chosen], label=name, **entries[name])
+    laplace.set(title="Error of Laplace's mean", ylabel="posterior sds, worst parameter")
+    ticks = size[:: -max(1, -(-len(size) // 6))]
+    for ax in (points, shape, laplace):
+        ax.set(xscale="log", xlabel="rows", xlim=(size.min() / 1.3, size.max() * 1.3))
+        ax.set_ylim(0, 1.1 * max(ax.get_ylim()[1], 0.1))
+        ax.set_xticks(ticks, [f"{n / 1000:.3g}k" if n >= 10_000 else str(n) for n in ticks])
+        ax.minorticks_off()
+    canvas.key(figure, entries)
+    reading = "Adequate means below the dashed line, and passing the fit's own importance checks."
+    gaps = ", ".join(f"{n:,}" for n in table.attrs["notes"])
+    missing = f"Some values do not exist at {gaps} rows; the table's notes say why." * bool(gaps)
+    return canvas.finish(figure, table.attrs["verdict"], reading, missing)
