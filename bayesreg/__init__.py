@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bayesreg import cache
 from bayesreg.errors import (
     ApproximationWarning,
     BayesRegError,
@@ -59,6 +60,8 @@ __all__ = [
     "read_table",
     "split",
 ]
+
+cache.ensure_writable()
 
 # Each module is imported when one of its names is first used, which keeps `import bayesreg` quick.
 _HOMES = {

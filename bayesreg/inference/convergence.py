@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from bayesreg.errors import listing
 from bayesreg.results import Diagnostics
@@ -28,19 +29,33 @@ def mcse(series: np.ndarray) -> float:
     return float(arrays().mcse(series, method="mean")) if np.ptp(series) > 0 else 0.0
 
 
+def _normal_scores(values: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Replace each value by the ``table``'s entry for its rank; ties share their mean rank."""
+    order = values.argsort(axis=None)
+    ordered, found = values.ravel()[order], np.empty(values.size)
+    edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+    found[order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
+    return found.reshape(values.shape)
+
+
 def mixing(theta: np.ndarray) -> dict[str, np.ndarray]:
-    """Bulk and tail ESS and R-hat of each parameter, from (chain, draw, parameter)."""
-    # ArviZ takes a range below 1e-15 for a constant, so the scale is removed first.
-    draws = np.moveaxis(theta - theta.mean(axis=(0, 1)), -1, 0)
-    draws = np.ascontiguousarray(draws / (np.ptp(theta, axis=(0, 1))[:, None, None] + 1e-300))
-    half = draws.shape[2] // 2
-    chains = draws if draws.shape[1] > 1 else draws[..., : 2 * half].reshape(len(draws), 2, half)
-    with np.errstate(all="ignore"):
-        return {
-            "ess_bulk": arrays().ess(draws, method="bulk"),
-            "ess_tail": arrays().ess(draws, method="tail", prob=(0.05, 0.95)),
-            "r_hat": arrays().rhat(chains),
-        }
+    """Bulk and tail ESS and rank R-hat of each parameter, from (chain, draw, parameter).
+
+    They equal ArviZ's defaults. Its rank transform would take longer than the sampling, so the
+    draws are split and ranked here, once, and ArviZ is given the result.
+    """
+    half, found = theta.shape[1] // 2, []
+    size = 2 * half * len(theta)
+    table = special.ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
+    for draws in np.moveaxis(theta, -1, 0):
+        split = np.vstack([draws[:, :half], draws[:, -half:]])
+        low, high = np.quantile(draws, [0.05, 0.95])
+        bulk, folded = (_normal_scores(x, table) for x in (split, abs(split - np.median(split))))
+        with np.errstate(all="ignore"):
+            ess = arrays().ess(np.array([bulk, split <= low, split <= high]), method="identity")
+            r_hat = arrays().rhat(np.array([bulk, folded]), method="identity")
+        found.append((ess[0], ess[1:].min(), r_hat.max()))
+    return dict(zip(("ess_bulk", "ess_tail", "r_hat"), np.array(found).T, strict=True))
 
 
 def check(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from bayesreg import threads
+from bayesreg import cache, threads
 from bayesreg.builders import tuned
 from bayesreg.builders.kernels import native, packing
 from bayesreg.errors import PerformanceWarning, warn
@@ -59,6 +59,7 @@ def program(blocks: Sequence[Block], progress: bool | None = False) -> Program:
     key = tuple(block.key for block in blocks)
     with _LOCK:
         if key not in _PROGRAMS:
+            cache.announce()
             with progress_bar("Compiling (slow only the first time)", None, progress):
                 data = tuned.inputs(blocks, np.zeros(1, dtype=np.int64))
                 function = tuned.compile_model(tuned.build(blocks, data))

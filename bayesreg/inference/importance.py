@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.errors import BayesRegError
-from bayesreg.inference.convergence import arrays
+from bayesreg.inference.pareto import heavy_tailed, k_threshold, smooth
 from bayesreg.posterior import Bound, Posterior
 from bayesreg.priors.block import standard_normal
 from bayesreg.results import Diagnostics, Estimate
@@ -19,37 +19,10 @@ if TYPE_CHECKING:
     from bayesreg.inference.density import Density
     from bayesreg.inference.geometry import Whitening
 
-PARETO_K = 0.7
 SHIFT = 0.2
 EFFICIENCY = 0.1
 CHECK_DRAWS = 4000
 _REMEDY = "Use NUTS instead: method='nuts'."
-
-
-def k_threshold(draws: int) -> float:
-    """The largest Pareto k at which this many draws are reliable."""
-    return min(1 - 1 / np.log10(draws), PARETO_K)
-
-
-def smooth(log_ratio: np.ndarray, r_eff: float = 1.0) -> tuple[np.ndarray, float]:
-    """Normalised Pareto-smoothed log weights, and k. Constant weights have no tail: k = 0."""
-    finite = np.where(np.isfinite(log_ratio), log_ratio, -np.inf)
-    plain = finite - special.logsumexp(finite)
-    if np.ptp(plain) < 1e-3:
-        return plain, 0.0
-    try:
-        with np.errstate(all="ignore"):
-            weights, k = arrays().psislw(-finite, r_eff=r_eff)
-    except ValueError:
-        # Either the largest weights are tied, so that they are bounded, or they are too few.
-        return plain, 0.0 if len(plain) >= 100 else np.inf
-    return weights, float(k) if np.isfinite(k) else np.inf
-
-
-def heavy_tailed(log_weights: np.ndarray, k: float) -> bool:
-    """Whether k is too high. With nearly equal weights, their tail's shape is beside the point."""
-    count = len(log_weights)
-    return bool(k > k_threshold(count) and np.exp(2 * log_weights).sum() * count > 1.05)
 
 
 class Sample(NamedTuple):

@@ -12,9 +12,19 @@ from typing import Any
 from numba import carray
 
 from bayesreg.builders.kernels.elementary import digamma, exp, log1p, log_ndtr
+from bayesreg.builders.kernels.native import inlined
 
 SIZE = 128
 WEIGHT, GIVEN, OFFSET = SIZE, 2 * SIZE, 3 * SIZE
+
+
+@inlined
+def _small_odds(eta: Any, shift: float) -> Any:
+    """exp(-|eta - shift|), in the scratch after ``eta``. Two short loops outrun one long one."""
+    odds = carray(eta, 2 * SIZE)[SIZE:]
+    for i in range(SIZE):
+        odds[i] = exp(-abs(eta[i] - shift))
+    return odds
 
 
 def gaussian(eta: Any, data: Any, aux: Any, slope: Any) -> float:
@@ -57,13 +67,13 @@ def studentt(eta: Any, data: Any, aux: Any, slope: Any) -> float:
 
 
 def bernoulli_logit(eta: Any, data: Any, aux: Any, slope: Any) -> float:
-    """Bernoulli rows of weight 1, with one log for the block; ``eta`` has room for scratch."""
-    total, odds = 0.0, carray(eta, 2 * SIZE)[SIZE:]
+    """Bernoulli rows of weight 1, with one log for the block."""
+    total, odds = 0.0, _small_odds(eta, 0.0)
     for i in range(SIZE):
         sign = (2.0 * data[i] - 1.0) * data[WEIGHT + i]
-        margin = sign * eta[i]
-        e = exp(-abs(margin)) * data[WEIGHT + i]
-        total += margin if margin < 0.0 else 0.0
+        margin, e = sign * eta[i], odds[i] * data[WEIGHT + i]
+        # A product, since LLVM does not vectorise a sum that only some rows add to.
+        total += margin * (1.0 if margin < 0.0 else 0.0)
         eta[i] = sign * (1.0 if margin < 0.0 else e) / (1.0 + e)
         odds[i] = e
     # The product of (1 + e) is kept less its 1, so that tiny terms keep their digits.
@@ -83,10 +93,10 @@ def bernoulli_logit(eta: Any, data: Any, aux: Any, slope: Any) -> float:
 
 def binomial_logit(eta: Any, data: Any, aux: Any, slope: Any) -> float:
     """Binomial(given, logistic(eta))."""
-    total = 0.0
+    total, odds = 0.0, _small_odds(eta, 0.0)
     for i in range(SIZE):
         x, y, trials, w = eta[i], data[i], data[GIVEN + i], data[WEIGHT + i]
-        e, against = exp(-abs(x)), (y if x < 0.0 else trials - y)
+        e, against = odds[i], (y if x < 0.0 else trials - y)
         total -= w * (against * abs(x) + trials * log1p(e))
         pull = w * (against - trials * e / (1.0 + e))
         eta[i] = pull if x < 0.0 else -pull
@@ -137,10 +147,9 @@ def poisson(eta: Any, data: Any, aux: Any, slope: Any) -> float:
 def negativebinomial(eta: Any, data: Any, aux: Any, slope: Any) -> float:
     """NegativeBinomial(exp(eta), alpha). Rows come sorted by y, so few gamma functions are due."""
     alpha, shift = aux[0], math.log(aux[0])
-    total, softs, pulls, n = 0.0, 0.0, 0.0, 0.0
+    total, softs, pulls, n, odds = 0.0, 0.0, 0.0, 0.0, _small_odds(eta, shift)
     for i in range(SIZE):
-        x, y, w = eta[i] - shift, data[i], data[WEIGHT + i]
-        e = exp(-abs(x))
+        x, y, w, e = eta[i] - shift, data[i], data[WEIGHT + i], odds[i]
         soft = log1p(e) + (x if x > 0.0 else 0.0)
         total += w * (y * x - (y + alpha) * soft)
         softs += w * soft
