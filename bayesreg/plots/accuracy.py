@@ -45,6 +45,8 @@ def elbo(posterior: Posterior, prob: float) -> Figure:
         gap = f"The gap, {found.gap:.3f} ± {z * found.gap_mcse:.3f} nats, is KL(q || posterior)."
     ax.use_sticky_edges = False
     ax.margins(y=0.1)
+    if np.ptp(ax.dataLim.intervaly) < 1e-6:
+        ax.set_ylim(found.value - 1, found.value + 1)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.set(xlabel="iteration", ylabel="nats")

@@ -18,7 +18,7 @@ SIZE = (WIDTH, 4.0)
 
 def plain(text: Any, most: int = 60) -> str:
     """Keep a user's text from being read as mathtext, or from crowding out the plot."""
-    text = str(text)
+    text = " ".join(str(text).splitlines())
     if len(text) > most:
         text = f"{text[: most // 2]}\N{HORIZONTAL ELLIPSIS}{text[1 - most // 2 :]}"
     return text.replace("$", r"\$")
@@ -99,7 +99,7 @@ def finish(figure: Figure, *notes: str) -> Figure:
         ax.title.set_fontsize("medium")
         ax.tick_params(labelsize="small")
     if text := " ".join(filter(None, notes)):
-        lines = textwrap.wrap(text, int(15 * figure.get_figwidth()))
+        lines = textwrap.wrap(text, int(14.2 * figure.get_figwidth()))
         figure.set_figheight(figure.get_figheight() + 0.15 * len(lines))
         figure.supxlabel("\n".join(lines), fontsize="small", color="0.3")
     figure.set_layout_engine("constrained")

@@ -143,7 +143,7 @@ def predictions(
         lines, values = _colours(spec, frame[by], rows.counts)
     codes, levels = pd.factorize(frame[x], sort=True)
     stepped = _has_levels(spec, frame[x])
-    apart = is_labels(frame[x]) or (stepped and len(levels) <= _LEVELS) or len(levels) == 1
+    apart = is_labels(frame[x]) or (stepped and len(levels) <= _LEVELS) or len(levels) <= 2
     cut = f"Showing the first {_LEVELS} of {len(levels):,} levels." * (len(levels) > _LEVELS)
 
     figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
@@ -180,6 +180,8 @@ def predictions(
         crowded = len(names) * max(map(len, names)) > 70
         ax.set_xticks(range(len(names)), names, rotation=90 * crowded)
         ax.set_xlim(-0.5, len(names) - 0.5)
+    elif not np.any(np.asarray(levels) % 1):
+        ax.locator_params(axis="x", integer=True)
     response = plain(recipe.response.text) + " / trials" * (spec.family.given == "trials")
     ax.set(xlabel=plain(x), ylabel=f"P({event(spec)})" if binary else response)
     if by is not None:

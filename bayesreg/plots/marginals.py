@@ -101,7 +101,7 @@ def forest(posterior: Posterior, parameters: Any, prob: float) -> Figure:
     figure, (names, ax) = canvas.through_arviz(
         "plot_forest",
         _tree(posterior, chosen),
-        (canvas.WIDTH + 1, 0.8 + 0.28 * len(chosen.slots)),
+        (canvas.WIDTH + 0.07 * max(map(len, chosen.names)), 0.8 + 0.28 * len(chosen.slots)),
         combined=True,
         point_estimate="mean",
         ci_kind="eti",
@@ -174,7 +174,9 @@ def prior_posterior(posterior: Posterior, parameters: Any, seed: int) -> Figure:
     from bayesreg.analysis import export
 
     chosen = selection.parameters(posterior.spec, parameters, _PANELS)
-    prior = export.prior_draws(posterior.spec, 4000, seed)[:, chosen.slots]
+    # Many draws smooth the curve; a model with thousands of group effects has room for fewer.
+    count = int(np.clip(2_000_000 // posterior.theta.shape[-1], 2000, 40_000))
+    prior = export.prior_draws(posterior.spec, count, seed)[:, chosen.slots]
     # The far tail of a Cauchy prior would leave no room for anything else.
     prior = np.quantile(prior, np.linspace(0.005, 0.995, len(posterior.flat)), axis=0)
     tree = _tree(posterior, chosen, prior=prior.reshape(*posterior.shape, -1))
@@ -247,6 +249,7 @@ def group_effects(posterior: Posterior, group: str | None, prob: float) -> Figur
         ax.hlines(range(count), *ends, color="C0", linewidth=1.5 if named else 0.4, alpha=0.7)
         ax.plot(found["mean"][order], range(count), "o", color="black", ms=4 if named else 1)
         ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
+        ax.locator_params(axis="x", nbins=4)
         side = plain(term.name) if named else f"{count:,} levels of {plain(term.name)}, in order"
         ax.set(xlabel=plain(name), ylabel=side, ylim=(-0.6 - count / 50, count * 1.02 - 0.4))
     for ax in axes[len(shown) :]:

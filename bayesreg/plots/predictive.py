@@ -34,7 +34,8 @@ def event(spec: Spec) -> str:
 
 
 def _source(data: Any, rows: Rows) -> str:
-    return f"{rows.counts.sum():,.0f} {'training' if data is None else 'held-out'} rows."
+    unit = "rows" if rows.weights is None else "observations"
+    return f"{rows.counts.sum():,.0f} {'training' if data is None else 'held-out'} {unit}."
 
 
 def _tree(replicated: np.ndarray, observed: np.ndarray | None = None) -> xr.DataTree:
@@ -82,16 +83,21 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     view = np.clip(low, y.min() - span, y.min()), np.clip(high, y.max(), y.max() + span)
     replicated = np.clip(replicated, y.min() - 3 * span, y.max() + 3 * span)
     curves = selection.thinned(replicated, _CURVES)
+    # ArviZ reflects a density at the extremes, which lifts a thin tail. Only a bound calls for it.
+    bounded = y.min() >= 0 and replicated.min() >= 0 and y.min() < 0.05 * span
+    kde = {"bound_correction": bool(bounded), "extend": not bounded}
     figure, (ax,) = canvas.through_arviz(
         "plot_ppc_dist",
         _tree(curves, y),
+        stats={"predictive_dist": dict(kde), "observed_dist": dict(kde)},
         kind="kde",
         num_samples=len(curves),
         visuals={"title": False, "predictive_dist": {"width": 0.6, "alpha": 0.3}},
     )
     grid = np.linspace(*view, 200)
-    varied = replicated[np.ptp(replicated, axis=1) > 0]
-    heights = [np.interp(grid, *convergence.arrays().kde(v)[:2], left=0, right=0) for v in varied]
+    varied = [v for v in selection.thinned(replicated, _REPLICATES // 2) if np.ptp(v)]
+    densities = (convergence.arrays().kde(v, **kde)[:2] for v in varied)
+    heights = [np.interp(grid, *density, left=0, right=0) for density in densities]
     if heights:
         ax.fill_between(grid, *_ends(np.array(heights), prob), lw=0, label="interval", **_BAND)
     ax.set(xlabel=plain(posterior.spec.recipe.response.text), xlim=view, ylim=(0, None))
@@ -216,7 +222,7 @@ def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
         name = f"P({event(spec)})"
     else:
         values, name = simulate(predictor, rows, "response"), plain(spec.recipe.response.text)
-    if spec.family.link == "log" and values.min() >= 0:
+    if logged := spec.family.link == "log" and values.min() >= 0:
         # Under a vague prior these span many orders of magnitude.
         shift = 1 if spec.family.discrete else np.finfo(float).tiny
         values = np.log10(np.nan_to_num(values) + shift)
@@ -224,7 +230,9 @@ def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
         name = f"log10(1 + {name})" if spec.family.discrete else f"log10({name})"
     low, high = (0, 1) if spec.family.labelled else np.quantile(values, [0.005, 0.995])
     if observed is not None:
-        low, high = min(low, observed.min()), max(high, observed.max())
+        reach = 6 if logged else np.inf
+        low = np.clip(low, observed.min() - reach, observed.min())
+        high = np.clip(high, observed.max(), observed.max() + reach)
     margin = 0.03 * (high - low) or 1.0
     figure, (ax,) = canvas.through_arviz(
         "plot_ppc_dist",
