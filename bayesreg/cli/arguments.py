@@ -1,0 +1,267 @@
+"""The commands and their options. An option has the name of its key in a config."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import bayesreg
+from bayesreg import config
+from bayesreg.cli import console
+from bayesreg.errors import BayesRegError
+
+_DATA = "a CSV, TSV, xlsx or Parquet file, a Parquet folder, or dataset:penguins or dataset:anes96"
+_EXAMPLES = """examples:
+  bayesreg fit dataset:anes96 "vote ~ age + selfLR" --family logistic --out out/vote
+  bayesreg summary out/vote/fit.nc
+  bayesreg predict out/vote/fit.nc dataset:anes96 --out predictions.csv
+  bayesreg run configs/linear.toml --out out/linear
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation would stop working when a later release adds an option.
+        super().__init__(allow_abbrev=False, **options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        found, rest = super().parse_known_args(args, namespace)
+        if rest and rest[0].startswith("--"):
+            name = rest[0].partition("=")[0]
+            close = difflib.get_close_matches(name, self._option_string_actions, n=1)
+            self.error(f"Unknown option {name}" + (f"; did you mean {close[0]}?" if close else ""))
+        if rest:
+            hint = ". Put quotes round the formula" if "~" in rest or "+" in rest else ""
+            self.error(f"Too many arguments: {' '.join(rest)}{hint}")
+        return found, rest
+
+    def error(self, message: str) -> NoReturn:
+        stop = "" if message.endswith("?") else "."
+        console.tell(f"bayesreg: error: {message}{stop} See `{self.prog} --help`.")
+        raise SystemExit(2)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        console.show(f"bayesreg {bayesreg.__version__}")
+        parser.exit()
+
+
+def number_or_text(text: str) -> int | float | str:
+    """Read an option that takes a number or a name."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
+
+
+def _separator(text: str) -> str:
+    return "\t" if text in (r"\t", "tab") else text
+
+
+def parser() -> argparse.ArgumentParser:
+    """Build the parser of the whole command line."""
+    top = _Parser(
+        prog="bayesreg",
+        description="Bayesian regression, from a table to a checked posterior and a report.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, module: str, words: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=words, description=f"{words[0].upper()}{words[1:]}.")
+        sub.set_defaults(command=name, module=module)
+        sub.add_argument("--traceback", action="store_true", help="show where an error arose")
+        return sub
+
+    run = command("run", "run", "fit the models of a config; write a report, fits and metrics")
+    run.add_argument("config", metavar="CONFIG", help="a TOML file")
+    _outputs(run, "the config")
+    run.add_argument("--scheduler", metavar="ADDRESS", help="in place of the config's scheduler")
+    run.add_argument("--check", action="store_true", help="build and print the models; fit none")
+
+    fit = command("fit", "run", "do the same for one model, with no config")
+    fit.add_argument("data", metavar="DATA", help=_DATA)
+    fit.add_argument("formula", metavar="FORMULA", help='such as "y ~ x + (1 | g)"')
+    _outputs(fit, "the data")
+    fit.add_argument("--title", help="the heading of the report")
+    fit.add_argument("--prob", type=float, help="the mass of the intervals (0.9)")
+    _flag(fit, "--no-include-data", "include_data", False, "leave the rows out of the saved fit")
+    _model(fit)
+    _method(fit)
+    _reading(fit)
+
+    predict = command("predict", "predict", "predict the rows of a table from a saved fit, as CSV")
+    predict.add_argument("fit", metavar="FIT", help="a saved fit, such as fit.nc")
+    predict.add_argument("data", metavar="DATA", help=_DATA)
+    _prediction(predict)
+    _reading(predict)
+
+    summary = command("summary", "summary", "print a saved fit: model, estimates and checks")
+    summary.add_argument("fit", metavar="FIT", help="a saved fit, such as fit.nc")
+    summary.add_argument("--prob", type=float, default=0.9, help="the mass of the intervals (0.9)")
+    summary.add_argument("--format", choices=("text", "csv", "json"), default="text")
+    return top
+
+
+def _flag(group: Any, name: str, key: str, value: bool, words: str) -> None:
+    group.add_argument(name, dest=key, action="store_const", const=value, help=words)
+
+
+def _outputs(sub: argparse.ArgumentParser, stem: str) -> None:
+    sub.add_argument("-o", "--out", metavar="DIR", help=f"by default out/NAME, named after {stem}")
+    _flag(sub, "--no-plots", "plots", False, "draw nothing, which is quicker")
+    sub.add_argument("--strict", action="store_true", help="exit with status 3 if a check fails")
+    sub.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def _model(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument_group("the model").add_argument
+    add(
+        "--family",
+        help="linear (the default), logistic, binomial, studentt, poisson, negativebinomial, gamma",
+    )
+    add("--link", help="for binary data: logit (the default), probit or cloglog")
+    add(
+        "--prior",
+        nargs=2,
+        action="append",
+        metavar=("NAME", "PRIOR"),
+        help='repeatable; such as --prior "*" "Normal(mu=0, sigma=1)"',
+    )
+    add("--event", metavar="LABEL", help="the label counted as 1")
+    add("--sigma", type=number_or_text, help="the known sd of the noise: a number or a column")
+    add("--weights", metavar="COLUMN", help="frequency weights")
+    add("--trials", type=number_or_text, help="binomial trials: a number or a column")
+    add("--missing", choices=("raise", "drop"), help="what to do about rows with gaps (raise)")
+    group = sub.add_argument_group("held-out rows (by default there are none)")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--test", metavar="FILE", help="a second table")
+    add(
+        "--test-size", metavar="SIZE", type=number_or_text, help="a share, such as 0.25, or a count"
+    )
+
+
+def _method(sub: argparse.ArgumentParser) -> None:
+    group = sub.add_argument_group("the method")
+    add = group.add_argument
+    add("--method", choices=config.METHODS, help="nuts; on Dask, laplace unless linear")
+    add("--draws", type=int, metavar="N", help="per chain (1000)")
+    add("--chains", type=int, metavar="N", help="(4)")
+    add("--seed", type=int, metavar="N", help="of the fit and of the split (0)")
+    add("--tune", type=int, metavar="N", help="nuts: warm-up draws per chain")
+    add("--target-accept", type=float, metavar="P", help="nuts: raise it to cure divergences")
+    add("--cores", type=int, metavar="N", help="nuts: chains to run at once")
+    add("--sampler", metavar="NAME", help="nuts: pymc, nutpie or numpyro, on the plain model")
+    add("--approximation", metavar="NAME", help="vi: fullrank (the default) or meanfield")
+    add("--max-iterations", type=int, metavar="N", help="vi: of the optimiser")
+    _flag(group, "--resample", "resample", True, "laplace, vi: correct by importance weights")
+
+
+def _prediction(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument
+    add("-o", "--out", metavar="FILE", help="a CSV or .parquet file; by default CSV on stdout")
+    add(
+        "--kind",
+        choices=("mean", "link", "response"),
+        default="mean",
+        help="the mean or probability (the default), the linear predictor, or a new observation",
+    )
+    add("--prob", type=float, default=0.9, help="the mass of the intervals (0.9)")
+    add("--seed", type=int, default=0, metavar="N", help="(0)")
+    add("--no-groups", dest="groups", action="store_false", help="leave group effects out")
+    add("--keep", nargs="*", metavar="COLUMN", help="copy only these columns; by default all")
+    add("--prefix", default="", help="goes before mean, sd, lower and upper")
+    add(
+        "--missing",
+        choices=("raise", "blank"),
+        default="raise",
+        help="blank leaves the predictions of rows with gaps empty",
+    )
+
+
+def _reading(sub: argparse.ArgumentParser) -> None:
+    group = sub.add_argument_group("reading DATA (found from the content unless given)")
+    add = group.add_argument
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("--columns", metavar="COLUMN", help="read only these", **many)
+    add("--sheet", metavar="NAME", help="the worksheet")
+    add("--encoding", metavar="CODEC", help="such as cp1250")
+    add("--sep", metavar="CHAR", type=_separator, help="between fields; `tab` for a tab")
+    add("--quote", metavar="CHAR", help="round quoted fields")
+    add("--header", metavar="ROW", type=number_or_text, help="counted from 1, or `none`")
+    add("--skip-rows", metavar="ROW", type=int, help="rows to leave out, counted from 1", **many)
+    _flag(group, "--pad-rows", "pad_rows", True, "fill rows that end early")
+    _flag(group, "--no-check-rows", "check_rows", False, "keep rows that look like totals")
+    add("--decimal", metavar="CHAR", help="the decimal mark")
+    add("--thousands", metavar="CHAR", help="the mark between groups of digits")
+    add("--text", metavar="COLUMN", help="columns that are text", **many)
+    add("--numbers", metavar="COLUMN", help="columns that must be numbers", **many)
+    add("--na-values", metavar="TEXT", help="more spellings of a missing value", **many)
+    add("--keep-values", metavar="TEXT", help="spellings that are real labels", **many)
+    add("--scheduler", metavar="ADDRESS", help="read Parquet on this Dask cluster")
+    add(
+        "--dask",
+        action=argparse.BooleanOptionalAction,
+        help="read Parquet in parts; the default for a folder",
+    )
+
+
+def _given(options: argparse.Namespace, keys: Iterable[str]) -> dict[str, Any]:
+    return {key: value for key in keys if (value := getattr(options, key, None)) is not None}
+
+
+def data_section(options: argparse.Namespace) -> dict[str, Any]:
+    """The ``[data]`` table that DATA and the reading options stand for."""
+    name = options.data.removeprefix("dataset:")
+    where: dict[str, Any] = {"path" if name == options.data else "dataset": name}
+    return where | _given(options, config.SECTIONS["data"])
+
+
+def as_config(options: argparse.Namespace) -> dict[str, Any]:
+    """The config that the options of ``bayesreg fit`` stand for."""
+    names = ("model", "fit", "output")
+    raw: dict[str, Any] = {name: _given(options, config.SECTIONS[name]) for name in names}
+    raw |= {"data": data_section(options)} | _given(options, ["title"])
+    if options.prior:
+        raw["model"]["priors"] = _priors(options.prior)
+    if options.test is not None:
+        raw["test"] = {"path": options.test}
+    elif options.test_size is not None:
+        raw["test"] = {"size": options.test_size} | _given(options, ["seed"])
+    return raw
+
+
+def _priors(pairs: Sequence[Sequence[str]]) -> dict[str, Any]:
+    found = {}
+    for name, text in pairs:
+        if name in found:
+            raise BayesRegError(f"--prior names {name!r} twice; remove one.")
+        try:
+            found[name] = _distribution(ast.parse(text.strip(), mode="eval").body)
+        except (SyntaxError, ValueError, TypeError, RecursionError):
+            raise BayesRegError(
+                f"--prior {name} is {text!r}; expected a distribution with named numbers, such as "
+                f'"Normal(mu=0, sigma=1)" or "Flat()".'
+            ) from None
+    return found
+
+
+def _distribution(node: ast.expr) -> dict[str, Any]:
+    """Read ``Name(key=value, ...)`` into a prior's mapping form. Nothing is evaluated."""
+    if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name) or node.args:
+        raise ValueError(node)
+    found: dict[str, Any] = {"dist": node.func.id}
+    for item in node.keywords:
+        if item.arg is None or item.arg in found:
+            raise ValueError(item)
+        nested = isinstance(item.value, ast.Call)
+        found[item.arg] = _distribution(item.value) if nested else ast.literal_eval(item.value)
+    return found

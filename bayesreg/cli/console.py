@@ -1,0 +1,94 @@
+"""The terminal: results on stdout; progress, warnings and errors on stderr, one line each."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import re
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
+
+from bayesreg.errors import BayesRegWarning
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def _printable(text: str, stream: TextIO) -> str:
+    """A label must neither drive the terminal nor break a narrow encoding."""
+    encoding = stream.encoding or "utf-8"
+    text = _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def show(text: str) -> None:
+    """Print a result."""
+    print(_printable(text, sys.stdout))
+
+
+def tell(text: str) -> None:
+    """Print one line to stderr. The work goes on if nobody is reading."""
+    try:
+        print(_printable(re.sub(r"\s*\n\s*", " ", text), sys.stderr), file=sys.stderr, flush=True)
+    except OSError:
+        silence(sys.stderr)
+
+
+def silence(stream: TextIO) -> None:
+    """Point a broken stream at nothing, or Python complains when it flushes it at exit."""
+    with suppress(OSError, ValueError), open(os.devnull, "wb") as nothing:
+        os.dup2(nothing.fileno(), stream.fileno())
+
+
+@contextmanager
+def one_line_warnings() -> Iterator[None]:
+    """Print each distinct warning once, without its source line."""
+    seen: set[str] = set()
+
+    def display(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in seen:
+            seen.add(str(message))
+            tell(f"warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", BayesRegWarning)
+        # These are addressed to programmers.
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.showwarning = display
+        yield
+
+
+@contextmanager
+def interruptible(pressed: threading.Event) -> Iterator[None]:
+    """Note a Ctrl-C, and repeat one that lands in a callback, where Python would drop it."""
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler or (
+        threading.current_thread() is not threading.main_thread()
+    ):
+        yield
+        return
+    hook = sys.unraisablehook
+
+    def interrupt(*_: Any) -> None:
+        pressed.set()
+        raise KeyboardInterrupt
+
+    def dropped(event: Any) -> None:
+        if event.exc_type is KeyboardInterrupt:
+            timer = threading.Timer(0.05, _thread.interrupt_main)
+            timer.daemon = True
+            timer.start()
+        elif not pressed.is_set():
+            hook(event)
+
+    signal.signal(signal.SIGINT, interrupt)
+    sys.unraisablehook = dropped
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.unraisablehook = hook

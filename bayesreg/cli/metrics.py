@@ -1,0 +1,91 @@
+"""The numbers of a run, for metrics.json. What does not apply is null, with its reason."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from typing import Any
+
+import pandas as pd
+
+import bayesreg as br
+from bayesreg.report import sections
+from bayesreg.report.document import Chapter, Report
+from bayesreg.report.findings import Outcome
+from bayesreg.report.verdict import Answer
+
+FORMAT_VERSION = 1
+
+
+def of_fit(fit: br.Fit, summary: pd.DataFrame) -> dict[str, Any]:
+    """What a fit holds already, so that nothing is computed."""
+    model, checks = fit.model, fit.diagnostics()
+    return {
+        "formula": model.formula,
+        "family": model.family,
+        "link": model.link,
+        "rows": model.n_rows,
+        "priors": model.priors,
+        "method": fit.method,
+        "options": fit.options,
+        "diagnostics": {"ok": checks.ok, "problems": checks.problems, **checks.values},
+        "summary": summary,
+    }
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, br.Score | br.Estimate):
+        bulky = ("pointwise", "history")
+        return {f.name: getattr(value, f.name) for f in fields(value) if f.name not in bulky}
+    if not isinstance(value, pd.DataFrame) and hasattr(value, "elpd"):
+        k = float(value.pareto_k.max())
+        return {"elpd": value.elpd, "se": value.se, "p": value.p, "max_pareto_k": k}
+    return value
+
+
+def _results(outcomes: dict[str, Outcome]) -> dict[str, Any]:
+    absent = {key: o.reason or "It does not apply." for key, o in outcomes.items() if not o}
+    notes = {key: o.notes for key, o in outcomes.items() if o.notes}
+    values = {key: _value(o.value) for key, o in outcomes.items()}
+    return values | {"not_available": absent, "notes": notes}
+
+
+def _verdict(answers: list[Answer]) -> dict[str, Any]:
+    return {a.key: {"grade": a.grade, "reply": a.reply, "details": a.details} for a in answers}
+
+
+def _model(chapter: Chapter, file: str) -> dict[str, Any]:
+    found = chapter.findings
+    outcomes = {
+        "point_estimates": found.points,
+        "typicality": found.typicality,
+        "effects": found.effects,
+        "odds_ratios": found.odds_ratios,
+        "training_checks": found.training_checks,
+        "test_checks": found.test_checks,
+        "test_log_likelihood": found.test_score,
+        **{f"test_log_likelihood_at_{point}": o for point, o in found.plug_ins.items()},
+        "training_log_likelihood": found.training_score,
+        "test_metrics": found.metrics,
+        "r2": found.r2,
+        "loo": found.loo,
+        "log_evidence": found.evidence,
+        "elbo": found.elbo,
+        "sensitivity": found.sensitivity,
+    }
+    head = {"file": file, "passed": chapter.passed, "verdict": _verdict(chapter.verdict)}
+    return head | of_fit(found.fit, found.summary) | _results(outcomes)
+
+
+def of_run(report: Report, files: dict[str, str], plots: list[str]) -> dict[str, Any]:
+    """All models of a run, and their comparison."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "title": report.title,
+        "prob": report.chapters[0].findings.prob,
+        "passed": all(chapter.passed for chapter in report.chapters),
+        "verdict": _verdict(report.verdict),
+        "models": {c.name: _model(c, files[c.name]) for c in report.chapters},
+        "comparison": _results(report.rankings) if report.comparison else None,
+        "plots": plots,
+        "versions": sections.versions(),
+    }

@@ -1,0 +1,173 @@
+"""``bayesreg run`` and ``bayesreg fit``: from a table to a report, saved fits and metrics."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import bayesreg as br
+from bayesreg import config
+from bayesreg.cli import arguments, console, metrics, sources, writing
+from bayesreg.config import Config, Job
+from bayesreg.errors import BayesRegError, DataWarning, unknown, warn
+from bayesreg.report import document
+from bayesreg.report.blocks import Picture
+from bayesreg.report.findings import gather
+
+FAILED_CHECK = 3
+_PRINTED = ("model", "estimates", "points", "checks", "scores", "diagnostics")
+
+
+def execute(options: argparse.Namespace) -> int:
+    """Build every model before fitting any, and write every file before printing."""
+    asked, stem = _config(options)
+    out = Path("out", stem) if options.out is None else Path(os.path.expanduser(options.out))
+    say: Callable[[str], None] = (lambda text: None) if options.quiet else console.tell
+    files = {
+        name: "fit.nc" if name == config.ONLY_MODEL else f"fit-{name}.nc" for name in asked.jobs
+    }
+    inputs = [getattr(options, "config", None), asked.data.path, asked.test and asked.test.path]
+    for file in ("report.html", "metrics.json", *files.values()):
+        writing.spare(out / file, inputs)
+    with sources.cluster(asked.scheduler):
+        say(f"Reading {asked.data.name}{' with Dask' * asked.data.dask}")
+        models, test = _build(asked, *_tables(asked))
+        if getattr(options, "check", False):
+            console.show("\n\n".join(f"[{asked.jobs[k].key}]\n{m}" for k, m in models.items()))
+            return 0
+        writing.folder(out)
+        found = {}
+        for name, job in asked.jobs.items():
+            label = name if len(models) > 1 else "the model"
+            say(f"Fitting {label} by {job.fit['method']}")
+            with _blaming(job, asked):
+                fit = models[name].fit(progress=False if options.quiet else None, **job.fit)
+                fit.save(out / files[name], include_data=asked.include_data)
+                say(f"Checking and scoring {label}")
+                found[name] = gather(fit, test, asked.prob, asked.checks)
+        say("Writing the report")
+        report = document.assemble(found, asked.title, asked.plots, _provenance(asked))
+    pictures = _pictures(report)
+    text = writing.strict_json(metrics.of_run(report, files, list(pictures)))
+    contents = {"report.html": report.html(), "metrics.json": f"{text}\n".encode()} | pictures
+    for file, content in contents.items():
+        writing.spare(out / file, inputs)
+        writing.file(content, out / file)
+    _print(report)
+    written = {"Report": "report.html", "Metrics": "metrics.json"}
+    written |= {f"Fit{f' {name}' * (len(files) > 1)}": file for name, file in files.items()}
+    written |= {"Plots": "*.png"} if pictures else {}
+    console.show("\n".join(f"{label}: {out / file}" for label, file in written.items()))
+    passed = all(chapter.passed for chapter in report.chapters)
+    return FAILED_CHECK if options.strict and not passed else 0
+
+
+def _config(options: argparse.Namespace) -> tuple[Config, str]:
+    """The checked run, and a name for its folder."""
+    if options.command == "fit":
+        asked = config.parse(arguments.as_config(options), Path())
+        return asked, Path(asked.data.name).stem
+    asked = config.load(options.config, scheduler=options.scheduler)
+    return replace(asked, plots=asked.plots and options.plots is None), Path(options.config).stem
+
+
+def _tables(asked: Config) -> tuple[Any, Any]:
+    table = sources.read(asked.data)
+    if asked.split is not None:
+        return sources.split(table, **asked.split)
+    return table, None if asked.test is None else sources.read(asked.test)
+
+
+@contextmanager
+def _blaming(job: Job, asked: Config) -> Iterator[None]:
+    """Say which of several models an error is about."""
+    try:
+        yield
+    except BayesRegError as error:
+        if len(asked.jobs) == 1:
+            raise
+        raise BayesRegError(f"[{job.key}] {error}") from error
+
+
+def _model(job: Job, train: Any) -> br.Model:
+    keywords = dict(job.model)
+    formula, family = keywords.pop("formula"), keywords.pop("family", "linear")
+    binary = "binomial" if "trials" in keywords else "bernoulli"
+    family = {"linear": "gaussian", "logistic": binary}.get(family, family)
+    return br.glm(formula, train, family=family, **keywords)
+
+
+def _build(asked: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], Any]:
+    """Build the models on the same rows, since only then can they be compared."""
+    models = {}
+    for name, job in asked.jobs.items():
+        with _blaming(job, asked):
+            models[name] = _model(job, train)
+    used = {name: model.columns for name, model in models.items()}
+    dropping = [name for name, job in asked.jobs.items() if job.model.get("missing") == "drop"]
+    gappy = list(dict.fromkeys(column for name in dropping for column in used[name]))
+    for name, job in asked.jobs.items():
+        if sources.count_gaps(train, [column for column in gappy if column not in used[name]]):
+            with _blaming(job, asked):
+                other = _model(job, train.dropna(subset=gappy))
+            if other.n_rows != models[name].n_rows:
+                warn(
+                    f"Model {name!r} also leaves out the rows that the other models drop, so that "
+                    f"they can be compared.",
+                    DataWarning,
+                )
+                models[name] = other
+    if (by := asked.checks.get("by")) is not None and by not in train.columns:
+        raise unknown("column in checks.by,", by, train.columns)
+    if test is None:
+        return models, None
+    # Test rows may go without weights, and then each counts once.
+    optional = {job.model.get("weights") for job in asked.jobs.values()}
+    for column in (column for columns in used.values() for column in columns):
+        if column not in test.columns and column not in optional:
+            raise BayesRegError(f"In the test rows: {unknown('column', column, test.columns)}")
+    gappy = [column for column in gappy if column in test.columns]
+    if count := sources.count_gaps(test, gappy):
+        warn(f"Dropped {count:,} of the test rows, for their gaps.", DataWarning)
+        test = test.dropna(subset=gappy)
+    return models, test
+
+
+def _provenance(asked: Config) -> list[tuple[str, str]]:
+    lines = [("data", asked.data.name)]
+    if asked.test is not None:
+        lines.append(("test rows", asked.test.name))
+    elif asked.split is not None:
+        size, seed = asked.split["test_size"], asked.split["seed"]
+        held = f"{size:,} rows" if size >= 1 else f"{100 * size:g}% of the rows"
+        lines.append(("test rows", f"{held}, drawn at random with seed {seed}"))
+    return lines
+
+
+def _pictures(report: document.Report) -> dict[str, bytes]:
+    """The plots of the page, by file name."""
+    several = report.comparison is not None
+    parts = [("", report.comparison)] if report.comparison else []
+    parts += [(f"{c.name}." * several, s) for c in report.chapters for s in c.sections]
+    return {
+        f"{prefix}{block.name}.png": block.png
+        for prefix, section in parts
+        for block in section.blocks
+        if isinstance(block, Picture)
+    }
+
+
+def _print(report: document.Report) -> None:
+    parts: list[Any] = []
+    for chapter in report.chapters:
+        heading = f"Model {chapter.name}" if report.comparison else report.title
+        parts += [f"{heading}\n{'=' * min(len(heading), 100)}"]
+        parts += [section for section in chapter.sections if section.key in _PRINTED]
+    parts += [report.comparison] if report.comparison else []
+    parts += ["\n".join(["Verdict", *map(str, report.verdict)]), ""]
+    console.show("\n\n".join(map(str, parts)).removesuffix("\n"))

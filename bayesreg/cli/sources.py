@@ -1,0 +1,99 @@
+"""Open the tables and saved fits that a command names."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pandas as pd
+
+import bayesreg as br
+from bayesreg.config import Source
+from bayesreg.errors import BayesRegError, unknown
+
+
+def _dask(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise BayesRegError(
+            "Reading Parquet in parts needs Dask: pip install 'bayesreg[dask]'. Or read it into "
+            "memory, with --no-dask or with dask = false in [data]."
+        ) from None
+
+
+@contextmanager
+def cluster(address: str | None) -> Iterator[None]:
+    """Send Dask's work to the scheduler at ``address``, if there is one."""
+    if address is None:
+        yield
+        return
+    distributed = _dask("distributed")
+    try:
+        client = distributed.Client(address, timeout=10)
+    except (OSError, ValueError, TypeError) as error:
+        raise BayesRegError(
+            f"Cannot reach a Dask scheduler at {address!r} ({error}). Expected the address that "
+            f"`dask scheduler` prints, such as tcp://HOST:8786."
+        ) from None
+    with client:
+        yield
+
+
+def read(source: Source) -> Any:
+    """A pandas table, or a lazy Dask one."""
+    if source.path is None:
+        return br.datasets.load(str(source.dataset))
+    if not source.path.exists() and source.path.name in br.datasets.names():
+        raise BayesRegError(
+            f"There is no file {source.path}. For the bundled table write dataset:{source.name}, "
+            f'or dataset = "{source.name}" in a config.'
+        )
+    if not source.dask:
+        return br.read_table(source.path, **source.options)
+    frames = _dask("dask.dataframe")
+    try:
+        table = frames.read_parquet(str(source.path))
+        names = list(table.columns)
+    except (OSError, ValueError) as error:
+        raise BayesRegError(
+            f"Cannot read {source.path} with Dask: {error}. Expected a Parquet file or a folder "
+            f"of them, at the same path on every worker."
+        ) from None
+    if not names:
+        raise BayesRegError(f"{source.path} holds no Parquet files; expected a folder of them.")
+    wanted = source.options.get("columns")
+    if absent := [name for name in wanted or () if name not in names]:
+        raise unknown("column", absent[0], names)
+    return table[wanted] if wanted else table
+
+
+def split(table: Any, test_size: float, seed: int) -> tuple[Any, Any]:
+    """Hold rows out at random. On Dask each row is held out with the chance ``test_size``."""
+    if isinstance(table, pd.DataFrame):
+        return br.split(table, test_size=test_size, seed=seed)
+    if test_size >= 1:
+        raise BayesRegError(
+            f"On Dask the test size must be a share, such as 0.25; got {test_size}. Or give the "
+            f"test rows in a file of their own."
+        )
+    train, test = table.random_split([1 - test_size, test_size], random_state=seed)
+    return train, test
+
+
+def count_gaps(table: Any, columns: list[str]) -> int:
+    """The number of rows with a gap in any of ``columns``."""
+    if not columns:
+        return 0
+    count = table[columns].isna().any(axis=1).sum()
+    return int(count if isinstance(table, pd.DataFrame) else count.compute())
+
+
+def regression(path: str) -> br.Fit:
+    """Open a saved fit, which must be a regression."""
+    fit = br.load(path)
+    if not isinstance(fit, br.Fit):
+        raise BayesRegError(f"{path} holds a latent model, not a regression. Open it with br.load.")
+    return fit

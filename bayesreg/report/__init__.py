@@ -1,0 +1,58 @@
+"""The HTML report of a fit."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bayesreg.errors import BayesRegError
+
+if TYPE_CHECKING:
+    from bayesreg import Fit
+
+__all__ = ["write"]
+
+
+def write(
+    fit: Fit, path: str | os.PathLike[str], test: Any = None, title: str | None = None
+) -> Path:
+    """Write one self-contained HTML page about a fit, atomically.
+
+    The page opens with a verdict. Warnings from its analyses go into the page instead of being
+    raised, and so does the reason why an analysis does not apply.
+
+    Parameters
+    ----------
+    fit : Fit
+    path : path
+        The file to write, in a folder that exists.
+    test : table or (X, y), optional
+        Held-out rows to check and score.
+    title : str, optional
+        By default the kind of model and its formula.
+
+    Returns
+    -------
+    pathlib.Path
+    """
+    from bayesreg import Fit
+    from bayesreg.report import document, findings
+    from bayesreg.storage.container import replacing
+
+    if not isinstance(fit, Fit):
+        raise BayesRegError(f"A report needs a Fit, from model.fit(); got {type(fit).__name__}.")
+    if not isinstance(title, str | None):
+        raise BayesRegError(f"title must be text; got {title!r}.")
+    if not isinstance(path, str | os.PathLike):
+        raise BayesRegError(f"path must name a file, such as 'report.html'; got {path!r}.")
+    target = Path(path).expanduser()
+    if target.exists() and not target.is_file():
+        raise BayesRegError(
+            f"{os.fspath(path)!r} is not a plain file; name one, such as 'report.html'."
+        )
+    # Entered first, so that a path that cannot be written fails before the long work.
+    with replacing(target) as scratch:
+        page = document.assemble({"fit": findings.gather(fit, test)}, title)
+        scratch.write_bytes(page.html())
+    return target

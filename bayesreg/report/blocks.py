@@ -1,0 +1,166 @@
+"""The pieces of a report. They hold plain text, and show as HTML or in a terminal."""
+
+from __future__ import annotations
+
+import base64
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+MOST_ROWS = 60
+ABSENT = "–"
+
+
+def number(value: Any, scale: float | None = None) -> str:
+    """Show four digits, or as many as reach the third digit of ``scale``, such as an sd."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{int(value):,}"
+    if not isinstance(value, Real):
+        return "" if value is None or value is pd.NA else str(value)
+    x = float(value)
+    if not math.isfinite(x):
+        return ABSENT if math.isnan(x) else str(x)
+    if scale is not None and 1e-5 <= scale < 1e9 and abs(x) < 1e12:
+        return f"{x:z,.{max(0, 2 - math.floor(math.log10(scale)))}f}"
+    return f"{x:,.0f}" if 1e3 <= abs(x) < 1e12 else f"{x:z.4g}"
+
+
+def percent(prob: float) -> str:
+    """Spell the mass of an interval."""
+    return f"{100 * prob:.6g}%"
+
+
+def wrap(text: str, indent: str = "  ", first: str | None = None) -> str:
+    """Fold a paragraph for a terminal."""
+    start = indent if first is None else first
+    return textwrap.fill(
+        text, 100, initial_indent=start, subsequent_indent=indent, break_on_hyphens=False
+    )
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph. Its ``tone`` is "plain", "caution", or "absent" for a part that is left out."""
+
+    kind: ClassVar[str] = "text"
+    words: str
+    tone: str = "plain"
+
+    def __str__(self) -> str:
+        return wrap(self.words)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Labelled lines."""
+
+    kind: ClassVar[str] = "pairs"
+    caption: str
+    lines: Sequence[tuple[str, str]]
+
+    def __str__(self) -> str:
+        width = min(max(len(label) for label, _ in self.lines), 32)
+        lines = [wrap(text, " " * (width + 4), f"  {k:<{width}}  ") for k, text in self.lines]
+        return "\n".join([f"  {self.caption}"] * bool(self.caption) + lines)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Formatted cells. The first column labels the rows; ``marked`` rows need attention."""
+
+    kind: ClassVar[str] = "table"
+    caption: str
+    head: list[str]
+    rows: list[list[str]]
+    wordy: list[bool]
+    marked: list[bool]
+    hidden: int
+
+    @classmethod
+    def of(
+        cls,
+        caption: str,
+        frame: pd.DataFrame,
+        *,
+        names: Mapping[str, str] | None = None,
+        by: str | None = None,
+        digits: Mapping[str, int] | None = None,
+        marked: Any = None,
+        most: int = MOST_ROWS,
+        wordy: bool = True,
+    ) -> Table:
+        """Format a frame. A row is rounded to suit its column ``by``, except where ``digits`` says.
+
+        With ``wordy``, columns of text are set to the left and may be folded.
+        """
+        flags = np.zeros(len(frame), bool) if marked is None else np.asarray(marked, bool)
+        # A marked row is never the one that is cut.
+        at = np.sort(np.argsort(~flags, kind="stable")[:most])
+        shown, places = frame.iloc[at], digits or {}
+
+        def cell(row: dict[Any, Any], column: Any) -> str:
+            if column in places and pd.notna(row[column]):
+                return f"{row[column]:z,.{places[column]}f}"
+            return number(row[column], row[by] if by else None)
+
+        labels = [", ".join(map(str, k)) if isinstance(k, tuple) else str(k) for k in shown.index]
+        rows = [
+            [label, *(cell(row, column) for column in frame.columns)]
+            for label, row in zip(labels, shown.to_dict("records"), strict=True)
+        ]
+        head = [", ".join(str(name) for name in frame.index.names if name is not None)]
+        head += [(names or {}).get(column, str(column)) for column in frame.columns]
+        left = [True, *(wordy and dtype.kind not in "iuf" for dtype in frame.dtypes)]
+        return cls(caption, head, rows, left, flags[at].tolist(), len(frame) - len(shown))
+
+    def __str__(self) -> str:
+        grid = [self.head, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        lines = [wrap(self.caption)] if self.caption else []
+        for row, marked in zip(grid, [False, *self.marked], strict=True):
+            cells = zip(row, widths, self.wordy, strict=True)
+            line = "  ".join(c.ljust(w) if left else c.rjust(w) for c, w, left in cells)
+            lines.append(f"  {'!' if marked else ' '} {line}".rstrip())
+        return "\n".join(lines + [f"    and {self.hidden:,} more rows"] * bool(self.hidden))
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A PNG image. ``name`` is safe in a file name, and ``width`` is in CSS pixels."""
+
+    kind: ClassVar[str] = "picture"
+    name: str
+    caption: str
+    png: bytes
+    width: int
+    height: int
+
+    @property
+    def uri(self) -> str:
+        """The image as a data address."""
+        return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
+
+
+type Block = Text | Pairs | Table | Picture
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading, a few words on how to read what follows, and the blocks."""
+
+    key: str
+    title: str
+    guide: str
+    blocks: Sequence[Block]
+
+    def __str__(self) -> str:
+        shown = [str(block) for block in self.blocks if not isinstance(block, Picture)]
+        return f"{self.title}\n" + "\n\n".join(shown)

@@ -1,0 +1,148 @@
+"""Several fits in one report: which predicts best, or whether the methods agree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.errors import listing
+from bayesreg.report import naming, pictures
+from bayesreg.report.blocks import ABSENT, Block, Section, Table, Text, number
+from bayesreg.report.findings import Findings, Outcome, attempt
+from bayesreg.report.verdict import Answer
+
+type Rankings = dict[str, Outcome]
+
+# Methods agree if each mean is within this many sds, and each sd within this share.
+AGREEMENT = 0.2
+_BY = {"test": "test log-likelihood", "loo": "leave-one-out score", "evidence": "evidence"}
+_HEADINGS = {
+    "elpd": "score",
+    "elpd_diff": "less the best",
+    "dse": "se of that",
+    "weight": "stacking weight",
+    "p": "effective parameters",
+    "high_k": "unreliable rows",
+    "mcse": "MC error",
+    "log_evidence": "log evidence",
+    "log_bayes_factor": "log Bayes factor",
+}
+_GRADES = ("good", "unknown", "caution", "bad")
+
+
+def _one_model(found: Mapping[str, Findings]) -> bool:
+    """Whether the fits differ only in how they were computed."""
+    first, *others = (one.fit.model for one in found.values())
+    return all(str(m) == str(first) and m.priors == first.priors for m in others)
+
+
+def rank(found: Mapping[str, Findings]) -> Rankings:
+    """Compare by each score that every fit has."""
+    from bayesreg import compare
+
+    fits, rankings = {name: one.fit for name, one in found.items()}, {}
+    for by, field in (("test", "test_score"), ("loo", "loo"), ("evidence", "evidence")):
+        if by != "test" and _one_model(found):
+            rankings[by] = Outcome(reason="These are fits of one and the same model.")
+        elif lacking := [o for one in found.values() if not (o := getattr(one, field))]:
+            rankings[by] = Outcome(reason=lacking[0].reason)
+        else:
+            data = next(iter(found.values())).test if by == "test" else None
+            rankings[by] = attempt(compare, fits, by=by, data=data)
+    return rankings
+
+
+def _agreement(found: Mapping[str, Findings]) -> Answer:
+    order = {"exact": 0, "nuts": 1}
+    base = min(found, key=lambda name: order.get(found[name].fit.method, 2))
+    reference, lines, close = found[base].summary, [], True
+    for name, one in found.items():
+        if name != base:
+            shift = ((one.summary["mean"] - reference["mean"]) / reference["sd"]).abs().max()
+            change = (one.summary["sd"] / reference["sd"] - 1).abs().max()
+            close = close and max(shift, change) <= AGREEMENT
+            lines.append(
+                f"Against {base!r}, the means of {name!r} differ by up to {shift:.2f} sd, and its "
+                f"sds by up to {change:.0%}."
+            )
+    reply = f"Yes, to within {AGREEMENT} sd." if close else f"Not closely. Prefer {base!r}."
+    return Answer("agree", "good" if close else "caution", reply, lines)
+
+
+def _best(rankings: Rankings, doubtful: list[str]) -> Answer:
+    usable = {by: outcome for by, outcome in rankings.items() if outcome}
+    if not usable:
+        reasons = list(dict.fromkeys(outcome.reason for outcome in rankings.values()))
+        return Answer("best", "unknown", "The models cannot be compared.", reasons)
+    first, *rest = (f"By {_BY[by]}: {outcome.value.verdict}" for by, outcome in usable.items())
+    notes = list(dict.fromkeys(note for outcome in usable.values() for note in outcome.notes))
+    if doubtful:
+        notes.append(f"The scores of {listing(doubtful)} rest on draws that failed their checks.")
+    return Answer("best", "caution" if notes else "unknown", first, [*rest, *notes])
+
+
+def _gathered(key: str, verdicts: Mapping[str, list[Answer]], fine: str) -> Answer:
+    """One answer for all models, which lists those that are not fine."""
+    own = {name: next(a for a in answers if a.key == key) for name, answers in verdicts.items()}
+    grade = max((answer.grade for answer in own.values()), key=_GRADES.index)
+    lines = [f"{name}: {answer.reply}" for name, answer in own.items() if answer.grade != "good"]
+    if not lines:
+        return Answer(key, grade, fine)
+    good = len(own) - len(lines)
+    if key == "next":
+        return Answer(key, grade, "See the verdict on each of these models, below.", lines)
+    return Answer(key, grade, f"Yes for {good} of the {len(own)} models.", lines)
+
+
+def answers(
+    verdicts: Mapping[str, list[Answer]], found: Mapping[str, Findings], rankings: Rankings
+) -> list[Answer]:
+    """The verdict on all fits together."""
+    doubtful = [name for name, one in found.items() if not one.fit.diagnostics().ok]
+    return [
+        _gathered("converged", verdicts, "Yes, for every model."),
+        _gathered("fits", verdicts, "Yes for every model, as far as checked."),
+        _agreement(found) if _one_model(found) else _best(rankings, doubtful),
+        _gathered("next", verdicts, "Nothing. These checks found no reason to change a model."),
+    ]
+
+
+def _side_by_side(found: Mapping[str, Findings]) -> Table:
+    columns = {
+        name: {
+            parameter: f"{number(row['mean'], row['sd'])} ± {number(row['sd'], row['sd'])}"
+            for parameter, row in one.summary[~one.is_effect].iterrows()
+        }
+        for name, one in found.items()
+    }
+    names = list(dict.fromkeys(parameter for cells in columns.values() for parameter in cells))
+    frame = pd.DataFrame(columns, pd.Index(names, name="parameter")).fillna(ABSENT)
+    return Table.of("Posterior mean ± sd", frame, wordy=False)
+
+
+def section(found: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Section:
+    """The fits, their rankings and their estimates side by side."""
+    rows = [(o.fit.model.formula, o.fit.model.family, naming.method(o.fit)) for o in found.values()]
+    frame = pd.DataFrame(rows, pd.Index(list(found), name="model"), ["formula", "family", "method"])
+    blocks: list[Block] = [Table.of("The models", frame)]
+    for by, outcome in rankings.items():
+        if not outcome:
+            if not _one_model(found):
+                blocks.append(Text(f"No ranking by {_BY[by]}. {outcome.reason}", "absent"))
+            continue
+        table = outcome.value.drop(columns="method", errors="ignore")
+        digits = dict.fromkeys(table.select_dtypes(np.floating), 2)
+        blocks.append(Table.of(f"By {_BY[by]}", table, names=_HEADINGS, digits=digits))
+        blocks += [Text(note, "caution") for note in outcome.notes]
+    blocks.append(_side_by_side(found))
+    first = next((by for by, outcome in rankings.items() if outcome), None)
+    if plots and first and not _one_model(found):
+        caption = f"The models by {_BY[first]}."
+        blocks.append(pictures.draw("comparison", caption, rankings[first].value.plot))
+    guide = (
+        "Higher scores are better. A difference is clear only if it is above about 4 and twice its "
+        "standard error. The evidence also depends on how wide the priors are."
+    )
+    return Section("comparison", "Comparison", guide, blocks)

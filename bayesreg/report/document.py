@@ -1,0 +1,79 @@
+"""Put the verdict and the sections of one fit, or of several, together as one page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from bayesreg.report import comparison, naming, sections, verdict
+from bayesreg.report.blocks import Section
+from bayesreg.report.findings import Findings
+from bayesreg.report.verdict import Answer
+
+
+@dataclass(frozen=True, eq=False)
+class Chapter:
+    """What the page says about one fit."""
+
+    name: str
+    title: str
+    findings: Findings
+    verdict: list[Answer]
+    sections: list[Section]
+
+    @property
+    def passed(self) -> bool:
+        """Whether no check of convergence or of fit failed."""
+        return all(answer.grade != "bad" for answer in self.verdict)
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """A whole page. ``comparison`` and ``rankings`` are there only for several fits."""
+
+    title: str
+    subtitle: list[str]
+    verdict: list[Answer]
+    chapters: list[Chapter]
+    comparison: Section | None
+    rankings: comparison.Rankings
+    closing: Section
+
+    def html(self) -> bytes:
+        """Render the page. All that it shows is plain text, which the template escapes."""
+        import jinja2
+
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("bayesreg.report"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        page = environment.get_template("page.html").render(report=self)
+        return page.lstrip().encode(errors="backslashreplace")
+
+
+def assemble(
+    found: Mapping[str, Findings],
+    title: str | None = None,
+    plots: bool = True,
+    provenance: Sequence[tuple[str, str]] = (),
+) -> Report:
+    """Build the page for named fits. ``provenance`` says where their data came from."""
+    chapters = [
+        Chapter(name, naming.title(f.fit.model), f, verdict.of(f), sections.of(f, plots))
+        for name, f in found.items()
+    ]
+    closing = sections.closing({name: f.fit for name, f in found.items()}, provenance)
+    if len(chapters) == 1:
+        (only,) = chapters
+        subtitle = [only.title] * bool(title) + [naming.origin(only.findings.fit)]
+        return Report(title or only.title, subtitle, only.verdict, chapters, None, {}, closing)
+    rankings = comparison.rank(found)
+    answers = comparison.answers({c.name: c.verdict for c in chapters}, found, rankings)
+    heading = f"A comparison of {len(chapters)} Bayesian regressions"
+    section = comparison.section(found, rankings, plots)
+    return Report(
+        title or heading, [heading] * bool(title), answers, chapters, section, rankings, closing
+    )

@@ -1,0 +1,170 @@
+"""Run every analysis of one fit, once, and keep each result or the reason why there is none."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.errors import BayesRegError, BayesRegWarning, listing
+
+if TYPE_CHECKING:
+    from bayesreg import Fit
+
+# Beyond this, leaving each row out would take far longer than all the rest.
+MOST_LOO_ROWS = 20_000
+MOST_EFFECTS = 12
+MOST_EFFECT_CELLS = 500_000
+# Bridge sampling seldom succeeds beyond this, and takes long to fail.
+MOST_EVIDENCE_PARAMETERS = 300
+NO_TEST = "No held-out rows were given."
+_FULL_PASS = "It takes a slow pass over the Dask table; call fit.log_likelihood() if you need it."
+POINTS = ("map", "mean", "mle")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A result, or the ``reason`` why there is none. ``notes`` are the warnings that it raised."""
+
+    value: Any = None
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.value is not None
+
+
+def attempt(call: Callable[..., Any], *args: Any, **options: Any) -> Outcome:
+    """Call an analysis that may not apply. Anything but a refusal is still an error."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", BayesRegWarning)
+        try:
+            value, reason = call(*args, **options), ""
+        except BayesRegError as refusal:
+            value, reason = None, str(refusal)
+    notes = []
+    for found in caught:
+        if issubclass(found.category, BayesRegWarning):
+            notes.append(str(found.message))
+        else:
+            warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
+    return Outcome(value, reason, tuple(dict.fromkeys(notes)))
+
+
+def _required(outcome: Outcome, what: str) -> Outcome:
+    """A refusal of what the caller passed is a mistake to report, not a part to leave out."""
+    if not outcome:
+        raise BayesRegError(f"{what}: {outcome.reason}")
+    return outcome
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """All that a report, the terminal and metrics.json say about one fit."""
+
+    fit: Fit
+    test: Any
+    prob: float
+    predictors: list[str]
+    summary: pd.DataFrame
+    points: Outcome
+    typicality: Outcome
+    effects: Outcome
+    odds_ratios: Outcome
+    training_checks: Outcome
+    test_checks: Outcome
+    training_score: Outcome
+    test_score: Outcome
+    plug_ins: dict[str, Outcome]
+    metrics: Outcome
+    r2: Outcome
+    loo: Outcome
+    evidence: Outcome
+    elbo: Outcome
+    sensitivity: Outcome
+    influence: Outcome
+
+    @property
+    def is_effect(self) -> np.ndarray:
+        """Which rows of ``summary`` are the effects of single groups."""
+        return self.summary.index.isin(self.fit.model.group_effects)
+
+
+def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
+    """The effects of the first predictors in one table; ``notes`` names those left out."""
+    most = min(MOST_EFFECTS, MOST_EFFECT_CELLS // (fit.model.n_rows or 1))
+    most = most if fit.model.in_memory else MOST_EFFECTS
+    found = [attempt(fit.effects, name, prob=prob) for name in names[:most]]
+    notes = [text for one in found for text in (one.reason, *one.notes) if text]
+    if len(names) > most:
+        notes.append(f"For {listing(names[most:], 5)}, call fit.effects(name).")
+    notes = list(dict.fromkeys(notes))
+    if tables := [one.value for one in found if one]:
+        return Outcome(pd.concat(tables), notes=tuple(notes))
+    return Outcome(reason=" ".join(notes))
+
+
+def _evidence(fit: Fit) -> Outcome:
+    if fit.method != "nuts" and not fit.diagnostics().ok:
+        reason = "The approximation failed its check, so the evidence would take a NUTS run"
+    elif fit.method == "nuts" and len(fit.model.parameters) > MOST_EVIDENCE_PARAMETERS:
+        reason = f"With more than {MOST_EVIDENCE_PARAMETERS} parameters this is slow"
+    else:
+        return attempt(fit.log_evidence)
+    return Outcome(reason=f"{reason}; call fit.log_evidence() if you need it.")
+
+
+def gather(
+    fit: Fit, test: Any, prob: float = 0.9, checks: Mapping[str, Any] | None = None
+) -> Findings:
+    """Analyse a fit. ``checks`` are keywords of ``fit.ppc``."""
+    model, summary, asked = fit.model, fit.summary(prob=prob), dict(checks or {})
+
+    def held_out(call: Callable[..., Any], **options: Any) -> Outcome:
+        return Outcome(reason=NO_TEST) if test is None else attempt(call, test, **options)
+
+    def row_by_row(call: Callable[..., Any], **options: Any) -> Outcome:
+        if model.n_rows is None or model.n_rows <= MOST_LOO_ROWS or not model.in_memory:
+            return attempt(call, **options)
+        return Outcome(
+            reason=f"With more than {MOST_LOO_ROWS:,} rows this is slow; call "
+            f"fit.{call.__name__}() if you need it."
+        )
+
+    test_score = held_out(fit.test_log_likelihood)
+    if test is not None:
+        _required(test_score, "The test rows cannot be scored")
+    training_checks = attempt(fit.ppc, prob=prob, **asked)
+    if asked:
+        _required(training_checks, "The predictive checks cannot be made as asked")
+    predictors = [name for name in model.predictors if name not in model.groups]
+    on_dask = model.n_rows is not None and not model.in_memory
+    # The ELBO's gap needs the evidence, and would compute it after all.
+    bounded = fit.method in ("laplace", "vi") and fit.diagnostics().ok
+    return Findings(
+        fit=fit,
+        test=test,
+        prob=prob,
+        predictors=predictors,
+        summary=summary,
+        points=attempt(fit.point_estimates),
+        typicality=attempt(fit.typicality),
+        effects=_effects(fit, predictors, prob),
+        odds_ratios=attempt(fit.odds_ratios, prob=prob) if model.link == "logit" else Outcome(),
+        training_checks=training_checks,
+        test_checks=held_out(lambda rows: fit.ppc(data=rows, prob=prob, **asked)),
+        training_score=Outcome(reason=_FULL_PASS) if on_dask else attempt(fit.log_likelihood),
+        test_score=test_score,
+        plug_ins={point: held_out(fit.test_log_likelihood, using=point) for point in POINTS},
+        metrics=held_out(fit.metrics, prob=prob),
+        r2=attempt(fit.r2, prob=prob),
+        loo=row_by_row(fit.loo),
+        evidence=_evidence(fit),
+        elbo=attempt(fit.elbo) if bounded else Outcome(),
+        sensitivity=row_by_row(fit.sensitivity),
+        influence=row_by_row(fit.influence, n=5),
+    )

@@ -1,0 +1,44 @@
+"""How a model and a fit are named in a report."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bayesreg import Fit, Model
+
+_METHODS = {
+    "nuts": "NUTS",
+    "exact": "the exact method",
+    "laplace": "the Laplace approximation",
+    "vi": "variational inference",
+}
+
+
+def title(model: Model) -> str:
+    """One line that names the model."""
+    return str(model).partition("\n")[0]
+
+
+def method(fit: Fit) -> str:
+    """The method, as it reads in a sentence."""
+    return _METHODS.get(fit.method, fit.method)
+
+
+def draws(fit: Fit) -> int:
+    """The number of draws in all."""
+    return int(fit.options["draws"] * fit.options["chains"])
+
+
+def call(fit: Fit) -> str:
+    """The call that repeats the fit."""
+    options = "".join(f", {key}={value!r}" for key, value in fit.options.items())
+    return f"model.fit({fit.method!r}{options})"
+
+
+def origin(fit: Fit) -> str:
+    """One line on the rows and the method."""
+    count = fit.model.n_rows
+    rows = "" if count is None else f" to {count:,} row{'s' * (count != 1)}"
+    saved = " The fit was saved without its rows." * (count is None)
+    return f"Fitted{rows} by {method(fit)}, with {draws(fit):,} draws.{saved}"

@@ -1,0 +1,89 @@
+"""The section on scores: how well a fit predicts."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.report.blocks import Block, Pairs, Section, Table, Text, number, percent
+from bayesreg.report.findings import Findings, Outcome
+
+_POINTS = {"map": "MAP", "mean": "mean", "mle": "MLE"}
+_METRICS = {
+    "rmse": "root mean squared error",
+    "mae": "mean absolute error",
+    "crps": "CRPS",
+    "log_loss": "log loss",
+    "brier": "Brier score",
+    "auc": "AUC",
+}
+
+
+def _remarks(outcomes: dict[str, Outcome]) -> list[Block]:
+    """Cautions, then why results are missing; each sentence is said once."""
+    notes = dict.fromkeys(note for outcome in outcomes.values() for note in outcome.notes)
+    absent: dict[str, list[str]] = {}
+    for name, outcome in outcomes.items():
+        if outcome.reason:
+            absent.setdefault(outcome.reason, []).append(name)
+    lines = [f"Not available: {'; '.join(names)}. {reason}" for reason, names in absent.items()]
+    return [*(Text(note, "caution") for note in notes), *(Text(x, "absent") for x in lines)]
+
+
+def _log_scores(found: Findings) -> list[Block]:
+    outcomes = {"test log-likelihood": found.test_score}
+    if found.test_score:
+        # A point that does not exist was explained under "MAP against mean".
+        missing = found.points.value.attrs.get("notes", {}) if found.points else {}
+        plug_ins = {k: outcome for k, outcome in found.plug_ins.items() if k not in missing}
+        outcomes |= {f"test, at the {_POINTS[k]} alone": one for k, one in plug_ins.items()}
+    outcomes |= {"leave-one-out": found.loo, "training rows (optimistic)": found.training_score}
+    rows = {}
+    for name, score in ((name, one.value) for name, one in outcomes.items() if one):
+        if name == "leave-one-out":
+            n = score.n_data_points
+            rows[name] = [score.elpd, score.se, score.elpd / n, n, np.nan]
+        else:
+            rows[name] = [score.total, score.se, score.mean, score.n, score.mcse]
+    digits = {"total": 2, "se": 2, "per row": 4, "rows": 0, "MC error": 3}
+    frame = pd.DataFrame(list(rows.values()), list(rows), list(digits), dtype=float)
+    table = [Table.of("Log predictive scores", frame, digits=digits)] if rows else []
+    return [*table, *_remarks(outcomes)]
+
+
+def _accuracy(found: Findings) -> list[Block]:
+    if not found.metrics:
+        return [] if found.test is None else _remarks({"accuracy": found.metrics})
+    values = found.metrics.value
+    frame = pd.DataFrame({"value": values, "se": pd.Series(values.attrs["se"])})
+    names = _METRICS | {"coverage": f"coverage of the {percent(found.prob)} interval"}
+    table = Table.of("Accuracy on the held-out rows", frame.rename(index=names), by="se")
+    return [table, *_remarks({"accuracy": found.metrics})]
+
+
+def _whole_model(found: Findings) -> list[Block]:
+    lines = []
+    if found.r2:
+        r2 = found.r2.value
+        interval = f"{percent(found.prob)} interval {r2['lower']:.3f} to {r2['upper']:.3f}"
+        lines.append(("Bayesian R²", f"{r2['mean']:.3f} ({interval})"))
+    if found.loo:
+        lines.append(("effective parameters", f"{found.loo.value.p:.1f}"))
+    for name, outcome in (("log evidence", found.evidence), ("ELBO", found.elbo)):
+        if outcome:
+            one = outcome.value
+            error = f"MC error {number(float(f'{one.mcse:.2g}'))}; " * bool(one.mcse)
+            lines.append((name, f"{one.value:,.2f} ({error}{one.method})"))
+    outcomes = {"Bayesian R²": found.r2, "log evidence": found.evidence, "ELBO": found.elbo}
+    return [*([Pairs("The model as a whole", lines)] if lines else []), *_remarks(outcomes)]
+
+
+def section(found: Findings) -> Section:
+    """Log scores, accuracy, R² and evidence."""
+    guide = (
+        "The test log-likelihood sums, over held-out rows, the log of each row's probability "
+        "averaged over the posterior. Higher is better, but only between models scored on the "
+        "same rows. Leave-one-out estimates the same for the training rows."
+    )
+    blocks = [*_log_scores(found), *_accuracy(found), *_whole_model(found)]
+    return Section("scores", "Scores", guide, blocks)

@@ -1,0 +1,208 @@
+"""The body of a report on one fit, a section at a time."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable, Mapping, Sequence
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayesreg.report import misfit, naming, pictures, scoring
+from bayesreg.report.blocks import MOST_ROWS, Block, Pairs, Section, Table, Text, number, percent
+from bayesreg.report.findings import Findings, Outcome
+
+if TYPE_CHECKING:
+    from bayesreg import Fit
+
+_LIBRARIES = ("bayesreg", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas")
+_MEASURES = {
+    "max_r_hat": "largest R-hat",
+    "min_ess_bulk": "smallest bulk ESS",
+    "min_ess_tail": "smallest tail ESS",
+    "max_tree_depth_hits": "draws at the maximum tree depth",
+    "min_bfmi": "smallest BFMI",
+    "pareto_k": "Pareto k",
+    "importance_ess": "importance ESS",
+    "max_mean_shift": "largest shift of a mean, in sds",
+}
+
+
+def model(fit: Fit) -> Section:
+    """The equation, the rows and the priors as really used."""
+    priors = list(fit.model.priors.items())
+    if (hidden := len(priors) - MOST_ROWS) > 0:
+        priors[MOST_ROWS - 10 : -10] = [("...", f"{hidden:,} more, in model.priors")]
+    blocks = [Pairs("", fit.model.description), Pairs("Priors", priors)]
+    return Section("model", "Model and priors", "", blocks)
+
+
+def bounds(prob: float) -> dict[str, str]:
+    """Headings for the ends of an interval."""
+    return {"lower": percent((1 - prob) / 2), "upper": percent((1 + prob) / 2)}
+
+
+def summary_table(
+    summary: pd.DataFrame, prob: float, caption: str = "Parameters", most: int = MOST_ROWS
+) -> Table:
+    """Rows of ``fit.summary()``, without an R-hat for a method that has no chains."""
+    names = {"mcse_mean": "MC error", "ess_bulk": "bulk ESS", "ess_tail": "tail ESS"}
+    shown = summary.drop(columns="r_hat") if summary["r_hat"].isna().all() else summary
+    return Table.of(
+        caption,
+        shown,
+        names=names | {"r_hat": "R-hat"} | bounds(prob),
+        by="sd",
+        digits={"ess_bulk": 0, "ess_tail": 0, "r_hat": 3},
+        most=most,
+    )
+
+
+def _shown(outcome: Outcome, name: str, show: Callable[[Any], Block]) -> list[Block]:
+    """A result with its cautions, or the reason why there is none."""
+    if not outcome:
+        return [Text(f"{name}: not available. {outcome.reason}", "absent")] * bool(outcome.reason)
+    return [show(outcome.value), *(Text(note, "caution") for note in outcome.notes)]
+
+
+def _intervals(outcome: Outcome, caption: str, prob: float) -> list[Block]:
+    def show(table: pd.DataFrame) -> Table:
+        return Table.of(caption, table, names=bounds(prob), by="sd")
+
+    return _shown(outcome, caption, show)
+
+
+def estimates(found: Findings) -> Section:
+    """The parameters, and what they mean for the response."""
+    summary, effect, prob = found.summary, found.is_effect, found.prob
+    blocks: list[Block] = [summary_table(summary[~effect], prob)]
+    if effect.any():
+        blocks.append(summary_table(summary[effect], prob, "Group effects", most=30))
+    blocks += _intervals(found.effects, "Average effects on the response", prob)
+    blocks += _intervals(found.odds_ratios, "Odds ratios", prob)
+    guide = (
+        f"Given the model, each value lies in its interval with probability {percent(prob)}. An "
+        f"average effect is the change in the expected response per unit of a predictor, or "
+        f"between two levels; it is an association, and need not be a cause."
+    )
+    return Section("estimates", "Estimates", guide, blocks)
+
+
+def points(found: Findings) -> Section:
+    """Point estimates side by side, and how typical the MAP and the mean are."""
+    blocks: list[Block] = []
+    if found.points:
+        table = found.points.value[~found.is_effect]
+        names = {"mle": "MLE", "map": "MAP"}
+        shown = table.dropna(axis="columns", how="all")
+        blocks.append(Table.of("Point estimates", shown, names=names, by="sd"))
+        for kind, reason in found.points.value.attrs.get("notes", {}).items():
+            blocks.append(Text(f"The {kind.upper()} does not exist: {reason}.", "absent"))
+    else:
+        blocks.append(Text(f"Point estimates: not available. {found.points.reason}", "absent"))
+
+    def show(table: pd.DataFrame) -> Table:
+        shown = table[table["above_median"].notna()].rename(index={"map": "MAP"})
+        names = {"above_median": "here", "gaussian": "if Gaussian", "mcse": "MC error"}
+        caption = "Log density above that of the median draw"
+        return Table.of(caption, shown, names=names, digits=dict.fromkeys(names, 2))
+
+    # Its only warning is that the MAP does not exist, which has been said.
+    blocks += _shown(Outcome(found.typicality.value, found.typicality.reason), "Typicality", show)
+    guide = (
+        "The MAP is the peak of the posterior and the mean is its balance point; the MLE ignores "
+        "the priors. Where they differ by much of an sd, no single point tells the story."
+    )
+    return Section("points", "MAP against mean", guide, blocks)
+
+
+def checks(found: Findings) -> Section:
+    """Statistics of the data against those of simulations, with failures marked."""
+    blocks: list[Block] = []
+    for outcome, rows in ((found.training_checks, "Training"), (found.test_checks, "Held-out")):
+
+        def show(table: pd.DataFrame, caption: str = f"{rows} rows") -> Table:
+            names, marked = bounds(found.prob) | {"p_value": "p"}, misfit.failed(found, table)
+            return Table.of(caption, table, names=names, digits={"p_value": 4}, marked=marked)
+
+        blocks += _shown(outcome, f"{rows} rows", show)
+    guide = (
+        f"Data sets are simulated from the fit, and p is the share whose statistic exceeds the "
+        f"observed one. A check fails, and is marked !, if p is within "
+        f"{misfit.limit(found):.2g} of 0 or 1; a right model fails any at most about "
+        f"{percent(misfit.FALSE_ALARMS)} of the time. With many rows even a small misfit fails, "
+        f"so judge its size too."
+    )
+    return Section("checks", "Predictive checks", guide * bool(misfit.count(found)), blocks)
+
+
+def computation(fit: Fit) -> list[Block]:
+    """The checks that were made when fitting."""
+    found = fit.diagnostics()
+    lines = [("method", naming.method(fit)), ("checks", "all passed" if found.ok else "failed")]
+    for key, value in found.values.items():
+        text = number(int(value) if float(value).is_integer() else value)
+        lines.append((_MEASURES.get(key, key.replace("_", " ")), text))
+    return [Pairs("", lines), *(Text(problem, "caution") for problem in found.problems)]
+
+
+def _sensitivity(table: pd.DataFrame) -> Table:
+    digits, marked = {"prior": 3, "likelihood": 3}, table["diagnosis"] != "ok"
+    return Table.of("Sensitivity to the priors", table, digits=digits, marked=marked, most=20)
+
+
+def _influence(table: pd.DataFrame) -> Table:
+    shown = table[["pareto_k", "observed", "expected", "parameter", "shift"]]
+    return Table.of(
+        "The most influential rows",
+        shown if any(shown.index.names) or shown.index.nlevels > 1 else shown.rename_axis("row"),
+        names={"pareto_k": "Pareto k", "parameter": "moves most"},
+        digits={"pareto_k": 2, "shift": 2},
+        marked=~table["reliable"],
+    )
+
+
+def diagnostics(found: Findings) -> Section:
+    """The computation, the pull of the priors, and the pull of single rows."""
+    blocks = computation(found.fit)
+    blocks += _shown(found.sensitivity, "Sensitivity to the priors", _sensitivity)
+    blocks += _shown(found.influence, "The most influential rows", _influence)
+    guide = (
+        "Sensitivity is how far an estimate moves when the priors, or the likelihood, count a "
+        "little more or less. A row's shift is how far it moves a parameter, in sds. Lines marked "
+        "! deserve a look."
+    )
+    guide *= bool(found.sensitivity or found.influence)
+    return Section("diagnostics", "Diagnostics", guide, blocks)
+
+
+def of(found: Findings, plots: bool) -> list[Section]:
+    """All sections on one fit, in order."""
+    sections = [model(found.fit), estimates(found), points(found), checks(found)]
+    sections += [scoring.section(found), diagnostics(found)]
+    drawn = {
+        "estimates": pictures.estimates,
+        "points": pictures.points,
+        "checks": pictures.checks,
+        "diagnostics": pictures.diagnostics,
+    }
+    return [
+        Section(s.key, s.title, s.guide, [*s.blocks, *drawn[s.key](found)])
+        if plots and s.key in drawn
+        else s
+        for s in sections
+    ]
+
+
+def versions() -> dict[str, str]:
+    """The versions of Python and of the libraries that compute."""
+    return {"python": platform.python_version()} | {n: metadata.version(n) for n in _LIBRARIES}
+
+
+def closing(fits: Mapping[str, Fit], provenance: Sequence[tuple[str, str]]) -> Section:
+    """What it takes to repeat the work."""
+    calls = [(name if len(fits) > 1 else "fit", naming.call(fit)) for name, fit in fits.items()]
+    installed = ", ".join(f"{name} {version}" for name, version in versions().items())
+    lines = [*provenance, *calls, ("report written with", installed)]
+    return Section("versions", "Versions and seed", "", [Pairs("", lines)])

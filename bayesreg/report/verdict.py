@@ -1,0 +1,153 @@
+"""The opening of a report: whether it converged, whether it fits, and what to do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bayesreg.errors import listing
+from bayesreg.report import misfit, naming
+from bayesreg.report.blocks import number, percent, wrap
+from bayesreg.report.findings import Findings
+
+QUESTIONS = {
+    "converged": "Did it converge?",
+    "fits": "Does it fit?",
+    "best": "Which predicts best?",
+    "agree": "Do the methods agree?",
+    "next": "What should be done?",
+}
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A reply to one of `QUESTIONS`. Its ``grade`` is "good", "caution", "bad" or "unknown"."""
+
+    key: str
+    grade: str
+    reply: str
+    details: Sequence[str] = ()
+
+    @property
+    def question(self) -> str:
+        """The question in words."""
+        return QUESTIONS[self.key]
+
+    def __str__(self) -> str:
+        lines = [wrap(line, "      ", "    - ") for line in self.details]
+        return "\n".join([wrap(f"{self.question} {self.reply}"), *lines])
+
+
+def converged(found: Findings) -> Answer:
+    """Whether the draws can be taken for the posterior."""
+    fit, checks = found.fit, found.fit.diagnostics()
+    if not checks.ok:
+        reply = "No. The numbers below may be wrong, whatever the quality of the model."
+        return Answer("converged", "bad", reply, checks.problems)
+    if fit.method == "exact":
+        return Answer("converged", "good", "Yes. The posterior is exact, with nothing to converge.")
+    if fit.method == "nuts":
+        chains, values = fit.options["chains"], checks.values
+        who = f"The {chains} chains" if chains > 1 else "The two halves of the one chain"
+        detail = (
+            f"R-hat is at most {values['max_r_hat']:.3f}, the draws are worth at least "
+            f"{min(values['min_ess_bulk'], values['min_ess_tail']):,.0f} independent ones, and "
+            f"none diverged."
+        )
+        return Answer("converged", "good", f"Yes. {who} agree.", [detail])
+    reply = f"Yes. The draws from {naming.method(fit)} passed their check against the posterior."
+    k = [] if checks.pareto_k is None else [f"Pareto k is {checks.pareto_k:z.2f}."]
+    return Answer("converged", "good", reply, k)
+
+
+def _accuracy(found: Findings) -> list[str]:
+    """How much the model explains, and how well it predicts."""
+    lines = []
+    if found.r2:
+        share = float(found.r2.value["mean"])
+        lines.append(f"The model explains about {share:.0%} of the variance (Bayesian R²).")
+    if found.metrics:
+        values = found.metrics.value
+        if "coverage" in values:
+            lines.append(
+                f"Its predictions miss the held-out rows by {number(values['mae'])} on average, "
+                f"and its {percent(found.prob)} intervals hold {values['coverage']:.0%} of them."
+            )
+        else:
+            auc = f", with an AUC of {values['auc']:.2f}" * (not math.isnan(values["auc"]))
+            lines.append(f"It labels {values['accuracy']:.0%} of the held-out rows rightly{auc}.")
+    return lines
+
+
+def fits(found: Findings) -> Answer:
+    """Whether data simulated from the fit look like the real data."""
+    total, bad, extra = misfit.count(found), misfit.failures(found), _accuracy(found)
+    for rows, outcome in (("Training", found.training_checks), ("Held-out", found.test_checks)):
+        extra += [f"{rows} rows: {note}" for note in outcome.notes]
+    if not total:
+        reason = found.training_checks.reason or "No statistic is defined on these rows."
+        return Answer("fits", "unknown", "Not checked.", [reason, *extra])
+    if naming.draws(found.fit) < misfit.LEAST_DRAWS:
+        reply = f"Not judged: the checks need at least {misfit.LEAST_DRAWS} draws."
+        return Answer("fits", "unknown", reply, extra)
+    rows = " and ".join(misfit.tables(found))
+    if not bad:
+        reply = f"Yes, as far as checked. Data simulated from it resemble the {rows} rows."
+        return Answer("fits", "good", reply, [f"None of the {total} checks failed.", *extra])
+    lines = [one.words for one in bad[:_MOST_LISTED]]
+    lines += [f"{len(bad) - _MOST_LISTED} more are marked below."] * (len(bad) > _MOST_LISTED)
+    reply = f"Not in every respect. {len(bad)} of the {total} predictive checks failed."
+    return Answer("fits", "bad", reply, [*lines, *extra])
+
+
+def _cautions(found: Findings) -> list[str]:
+    """What does not fail the fit, but should be looked at."""
+    lines = []
+    reason = found.points.value.attrs.get("notes", {}).get("mle") if found.points else None
+    if reason and not found.fit.model.groups:
+        lines.append(
+            f"Check that you believe the priors. The data alone do not settle every parameter: "
+            f"{reason}."
+        )
+    if found.sensitivity:
+        table = found.sensitivity.value
+        if len(names := table.index[table["diagnosis"] != "ok"]):
+            lines.append(
+                f"Check that you believe the priors. A small change in them moves the estimates "
+                f"of {listing(names, _MOST_LISTED)}."
+            )
+    if found.loo and found.loo.value.warning:
+        lines.append(
+            "Look at the most influential rows, under Diagnostics. Single rows move this fit so "
+            "much that its leave-one-out score is unreliable."
+        )
+    if found.test_score and found.test_score.notes:
+        lines += found.test_score.notes
+    return lines
+
+
+def of(found: Findings) -> list[Answer]:
+    """The three answers for one fit."""
+    first, second = converged(found), fits(found)
+    if first.grade == "bad":
+        # Misfit and influence are measured on the draws, so they must wait for good ones.
+        doubt = "This rests on draws that failed their checks."
+        second = Answer("fits", "unknown", f"Not known yet. {doubt}", second.details)
+        reply = "Do not use these estimates. Fit again, with the remedy given above."
+        return [first, second, Answer("next", "bad", reply)]
+    cautions = _cautions(found)
+    if second.grade == "bad":
+        reply = "Improve the model before relying on its predictive intervals."
+        last = Answer("next", "bad", reply, [*misfit.remedies(found), *cautions])
+    elif second.grade == "unknown":
+        how = "with more draws" if misfit.count(found) else "on held-out rows, passed as test="
+        last = Answer("next", "caution", f"Check the fit {how}.", cautions)
+    elif cautions:
+        last = Answer("next", "caution", "The fit is usable, after a look at this.", cautions)
+    else:
+        tip = "It has not been scored out of sample; pass held-out rows for that."
+        tips = [tip] * (found.test is None and not found.loo)
+        last = Answer("next", "good", "Nothing. These checks found no reason to change it.", tips)
+    return [first, second, last]
