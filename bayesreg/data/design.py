@@ -119,7 +119,12 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
     """Learn a design. A column named like a ``reserved`` parameter is written in back-quotes."""
     sources = list(dict.fromkeys(source for term in terms for source in term))
     limits.enforce_design(len(evaluate.frame), len(terms))
-    found = [factors.learn(source, evaluate, units) for source in sources]
+    found: list[Factor] = []
+    least = 0
+    for source in sources:
+        found.append(factors.learn(source, evaluate, units))
+        least += len(found[-1].suffixes) - 1
+        limits.enforce_design(len(evaluate.frame), least)
     position = {source: k for k, source in enumerate(sources)}
     indexed = [tuple(position[source] for source in term) for term in terms]
     codings = _products(indexed, found)
@@ -128,7 +133,7 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
         shown = [f"`{s.text}`" if s.lookup and s.text in quote else s.text for s in sources]
 
         def spell(k: int, alone: bool) -> str:
-            clash = alone and sources[k].text in reserved and found[k].levels is None
+            clash = alone and sources[k].text in reserved
             return f"`{sources[k].text}`" if clash else shown[k]
 
         products = tuple(

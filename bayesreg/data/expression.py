@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 import copy
 import operator
+import pickle
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data import limits
-from bayesreg.data.table import is_labels, label_of, numbers
+from bayesreg.data.table import is_labels, label_of, numbers, require_finite
 from bayesreg.errors import BayesRegError, listing, unknown
 
 type Functions = Mapping[str, Callable[..., Any]]
@@ -32,11 +33,18 @@ _ROWWISE: dict[str, tuple[Any, int]] = {
     **{name: (getattr(np, name), 3) for name in ("clip", "where")},
 }
 _ROWWISE |= {f"np.{name}": entry for name, entry in _ROWWISE.items()}
-STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
+_BASES = ("poly", "bs", "cr", "cs", "cc")
+STATEFUL = ("center", "scale", "standardize", *_BASES)
 _CONTRASTS = {f"contr.{name}": name for name in ("treatment", "sum", "helmert", "diff", "poly")}
 _CONTRASTS |= {name.title(): name for name in _CONTRASTS.values()} | {"contr.SAS": "SAS"}
 _WHOLE_COLUMN = {"mean", "median", "sum", "std", "sd", "var", "min", "max", "len", "rank", "lag"}
 _WHOLE_COLUMN |= {"cumsum", "quantile", "percentile", "average", "nanmean", "shift", "diff", "sort"}
+_ELSEWHERE = {
+    "offset": "An offset is a term of its own, as in y ~ x + offset(log(days)).",
+    "factor": "Write C(column) for a factor.",
+    "as.factor": "Write C(column) for a factor.",
+    **dict.fromkeys(("cbind", "p", "prop"), "Give the count of events, and pass trials=."),
+}
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -58,6 +66,24 @@ _OPERATORS: dict[type, Any] = {
     ast.NotEq: operator.ne,
 }
 QUOTED = re.compile(r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+
+
+class OwnFunctions(dict[str, Callable[..., Any]]):
+    """The user's functions by name. They survive pickle even if they are lambdas."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self:
+            return OwnFunctions, ()
+        import cloudpickle
+
+        return _unpickled, (cloudpickle.dumps(dict(self)),)
+
+    def __deepcopy__(self, memo: Any) -> OwnFunctions:
+        return OwnFunctions(self)
+
+
+def _unpickled(functions: bytes) -> OwnFunctions:
+    return OwnFunctions(pickle.loads(functions))
 
 
 @dataclass(frozen=True)
@@ -94,7 +120,7 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
     try:
         tree = ast.parse(source.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise BayesRegError(f"The term {text!r} is not a valid expression.") from None
+        raise BayesRegError(f"The term {text[:200]!r} is not a valid expression.") from None
     columns: list[str] = []
     calls: list[str] = []
 
@@ -104,6 +130,8 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
                 f"{what} in {text!r} is not allowed: it uses a whole column, so new rows would get "
                 f"other values. Use center(x) or scale(x), which remember the training data."
             )
+        if what in _ELSEWHERE:
+            return BayesRegError(f"{what} in {text!r} is not allowed. {_ELSEWHERE[what]}")
         valid = [name for name in _ROWWISE if "." not in name] + [*STATEFUL, "C", "I", *extra]
         return BayesRegError(
             f"{what!r} in the term {text!r} is not allowed in a formula. Terms may use columns, "
@@ -146,10 +174,23 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
         for child in children:
             visit(child, depth + 1)
 
-    visit(tree, 1)
+    try:
+        visit(tree, 1)
+    except RecursionError:
+        raise BayesRegError(f"The term {text[:200]!r} is nested too deeply; simplify it.") from None
     if not columns:
         raise BayesRegError(f"The term {text!r} uses no column; expected at least one.")
     return Expression(text, tree, tuple(dict.fromkeys(columns)), tuple(calls))
+
+
+def _apply(function: Any, *values: np.ndarray) -> Any:
+    """Call a row-wise function. A test on NaN gives NaN, not False, so that the row is reported."""
+    found = function(*values)
+    tested = values[:1] if function is np.where else values if found.dtype == bool else ()
+    for value in tested:
+        if (unknowable := np.isnan(value)).any():
+            found = np.where(unknowable, np.nan, found)
+    return found
 
 
 @dataclass
@@ -175,7 +216,7 @@ class Evaluator:
         except BayesRegError:
             raise
         except Exception as error:  # Transforms and users' functions may raise anything.
-            outside = not self.learning and "bs(" in text
+            outside = not self.learning and "beyond" in str(error)
             hint = " To go past the training range, write bs(..., extrapolation='extend')."
             raise BayesRegError(
                 f"The term {text!r} could not be evaluated: {error}{hint if outside else ''}"
@@ -201,13 +242,13 @@ class Evaluator:
             case ast.List(items) | ast.Tuple(items):
                 return [self._literal(item) for item in items]
             case ast.UnaryOp(sign, a):
-                return _OPERATORS[type(sign)](self._number(a))
+                return _apply(_OPERATORS[type(sign)], self._number(a))
             case ast.Compare(a, [ast.Eq() | ast.NotEq() as same], [ast.Constant(str(label))]):
                 return self._matches(self._value(a), label) == isinstance(same, ast.Eq)
             case ast.BinOp(a, op, b):
-                return _OPERATORS[type(op)](self._number(a), self._number(b))
+                return _apply(_OPERATORS[type(op)], self._number(a), self._number(b))
             case ast.Compare(a, [test], [b]):
-                return _OPERATORS[type(test)](self._number(a), self._number(b))
+                return _apply(_OPERATORS[type(test)], self._number(a), self._number(b))
         assert isinstance(node, ast.Call)
         return self._call(node)
 
@@ -247,30 +288,41 @@ class Evaluator:
             args, options = self._options(node, 1)
             if "contrasts" in options:
                 options["contrast"] = options.pop("contrasts")
-            return Coded(self._value(node.args[0]), *args, **options)
+            coded = Coded(self._value(node.args[0]), *args, **options)
+            if np.shape(coded.values) != (len(self.frame),):
+                raise TypeError("C takes one column.")
+            if not isinstance(coded.levels, list | None):
+                raise TypeError("levels must be a list, such as ['low', 'high'].")
+            return coded
         function, count = _ROWWISE.get(name, (None, 1))
         if len(node.args) != count or node.keywords or name in _CONTRASTS:
             raise TypeError(f"{name} takes {count} argument(s), by position.")
-        return function(*map(self._number, node.args)) if function else self._value(node.args[0])
+        if function is None:
+            return self._value(node.args[0])
+        return _apply(function, *map(self._number, node.args))
 
     def _stateful(self, name: str, node: ast.Call) -> Any:
         from formulaic.transforms import TRANSFORMS
 
         x, key = self._number(node.args[0]), ast.unparse(node)
-        if not np.isfinite(x).all():
-            return x  # The caller names the rows; a transform would spread the fault to all.
+        if x.shape != (len(self.frame),):
+            raise TypeError(f"{name} takes one column.")
+        # Left to the transform, one bad row would spoil them all.
+        require_finite(x, self.frame.index, ast.unparse(node.args[0]))
         args, options = self._options(node, 1)
         sizes = [options.get("df"), options.get("degree"), len(options.get("knots") or ())]
+        units = len(x) if self.weights is None or key in self.state else int(self.weights.sum())
         for size in [*sizes, *(len(arg) if isinstance(arg, list) else arg for arg in args[:3])]:
-            if isinstance(size, int | float | np.floating):
+            if name in _BASES and isinstance(size, int | float | np.floating):
                 what = f"The number of columns of {key}"
                 limits.enforce(float(size), limits.BASIS_COLUMNS, what, "Ask for fewer.")
-                limits.enforce_design(len(x), int(size))
+                limits.enforce_design(units, int(size))
         if key not in self.state:
             if not self.learning:
                 raise BayesRegError(f"The model holds no training state for {key}.")
             learned: dict[str, Any] = {}
             TRANSFORMS[name](repeated(x, self.weights), *args, **options, _state=learned)
+            _require_variety(key, x, learned)
             self.state[key] = learned
         found = TRANSFORMS[name](x, *args, **options, _state=copy.deepcopy(self.state[key]))
         labels = getattr(getattr(found, "__formulaic_metadata__", None), "column_names", None)
@@ -302,6 +354,18 @@ class Evaluator:
                     f"its result changes with the other rows. Use center(x) or scale(x) instead."
                 )
         return whole
+
+
+def _require_variety(call: str, x: np.ndarray, learned: dict[str, Any]) -> None:
+    """Refuse a transform that would scale rounding error up into a column."""
+    if learned.get("scale") is not None or "knots" in learned or "alpha" in learned:
+        needed = len(learned.get("alpha", "-")) + 1
+        if (found := len(pd.unique(x))) < needed:
+            what = "its column is constant" if found == 1 else f"its column has only {found}"
+            raise BayesRegError(
+                f"{call} needs at least {needed} different values, but {what}. Remove the term, "
+                f"or lower its degree."
+            )
 
 
 def repeated(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

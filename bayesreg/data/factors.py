@@ -12,10 +12,12 @@ import pandas as pd
 from bayesreg.data import limits
 from bayesreg.data.expression import Coded, Evaluator
 from bayesreg.data.formula import Source
+from bayesreg.data.names import spelt
 from bayesreg.data.table import is_labels, label_of, number_like, require_finite
 from bayesreg.errors import BayesRegError, DataWarning, listing, warn
 
 _DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?|\d\d?[-/.]\d\d?[-/.]\d{4}( .*)?")
+_FORMATTED = re.compile(r"[-+]?[$€£]? ?[-+]?\d[\d.,' ]*[%$€£]?")
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
     codes, found = pd.factorize(values, sort=True)
     if (codes < 0).any():
         raise BayesRegError("A factor's expression gives NaN on some rows; expected a label.")
-    return codes, [label_of(int(v) if isinstance(v, bool | np.bool_) else v) for v in found]
+    return codes, [label_of(value) for value in found]
 
 
 def numeric(found: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -94,28 +96,34 @@ def numeric(found: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[s
 
 def _check_bare(name: str, labels: list[str], units: float, declared: bool) -> None:
     """Refuse text that was hardly meant as a factor; ``C(name)`` overrules this."""
-    insist = f"If it really is a factor, write C({name})."
-    numeric_labels = number_like(labels)
+    insist = f"If it really is a factor, write C({spelt(name)})."
+    formatted = [_FORMATTED.fullmatch(label) is not None for label in labels]
+    dates = [_DATE.fullmatch(label) is not None for label in labels]
+    numeric_labels = (number_like(labels) | formatted) & ~np.array(dates)
     count, words = numeric_labels.sum(), np.array(labels, dtype=object)[~numeric_labels]
     if not declared and len(words) and count >= max(2, len(words)):
         raise BayesRegError(
             f"Column {name!r} holds numbers, but also the text {listing(words, 5)}. Correct those "
             f"values or mark them as missing, then convert it with pandas.to_numeric. {insist}"
         )
-    if not declared and not len(words) and (count > 20 or any("." in x for x in labels)):
+    if (
+        not declared
+        and not len(words)
+        and (count > 20 or any("." in x or "," in x for x in labels))
+    ):
         raise BayesRegError(
             f"Column {name!r} holds numbers stored as text, such as {listing(labels, 3)}. "
             f"Convert it with pandas.to_numeric. {insist}"
         )
-    if not declared and all(_DATE.fullmatch(label) for label in labels):
+    if not declared and 2 * sum(dates) > len(labels):
         raise BayesRegError(
-            f"Column {name!r} holds dates as text, such as {labels[0]!r}. Convert it, for instance "
-            f"to days since a start date. {insist}"
+            f"Column {name!r} holds dates as text, such as {labels[dates.index(True)]!r}. "
+            f"Convert it, for instance to days since a start date. {insist}"
         )
     if len(labels) >= 10 and len(labels) > 0.9 * units:
         raise BayesRegError(
             f"Column {name!r} has {len(labels):,} levels in {units:,.0f} rows, so it looks like an "
-            f"ID. Leave it out, or use a group term (1 | {name}). {insist}"
+            f"ID. Leave it out, or use a group term (1 | {spelt(name)}). {insist}"
         )
 
 
@@ -151,10 +159,13 @@ def learn(source: Source, evaluate: Evaluator, units: float) -> Factor:
 
 
 def _with_contrast(source: Source, levels: list[str], contrast: Any) -> Factor:
+    if not hasattr(contrast, "base"):
+        what = f"The number of levels in the contrast of {source.text}"
+        limits.enforce(len(levels), limits.BASIS_COLUMNS, what, "Use the default coding.")
     try:
         matrix = contrast.get_coding_matrix(levels, reduced_rank=True)
         pattern = contrast.get_factor_format(levels, reduced_rank=True)
-    except (ValueError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError) as error:
         raise BayesRegError(
             f"The contrast in {source.text} does not suit the levels {listing(levels)}: {error}"
         ) from None

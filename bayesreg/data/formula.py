@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from bayesreg.data import expression, limits
+from bayesreg.data.names import StandIns
 from bayesreg.errors import BayesRegError, listing
 
 
@@ -38,7 +39,10 @@ class GroupSyntax(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula, every factor of which has passed the allow-list."""
+    """A parsed formula, every factor of which has passed the allow-list.
+
+    ``removed`` are the factors that the text names but subtracts. They are never evaluated.
+    """
 
     text: str
     response: Source
@@ -46,6 +50,7 @@ class Formula:
     offsets: tuple[str, ...] = ()
     groups: tuple[GroupSyntax, ...] = ()
     functions: frozenset[str] = frozenset()
+    removed: tuple[Source, ...] = ()
 
     def columns(self, source: Source) -> tuple[str, ...]:
         """The columns that one factor reads."""
@@ -54,11 +59,22 @@ class Formula:
         return expression.parse(source.text, self.functions).columns
 
     @property
-    def predictors(self) -> tuple[str, ...]:
-        """Every column that the right-hand side reads."""
+    def sources(self) -> tuple[Source, ...]:
+        """Every factor and offset on the right-hand side."""
         terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
         sources = [s for term in terms for s in term] + [Source(o, False) for o in self.offsets]
-        names = [name for source in sources for name in self.columns(source)]
+        return tuple(dict.fromkeys(sources))
+
+    @property
+    def calls(self) -> set[str]:
+        """Every function that the formula calls."""
+        texts = [source.text for source in (self.response, *self.sources) if not source.lookup]
+        return {name for text in texts for name in expression.parse(text, self.functions).calls}
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """Every column that the right-hand side reads."""
+        names = [name for source in self.sources for name in self.columns(source)]
         return tuple(dict.fromkeys(names + [name for group in self.groups for name in group.by]))
 
 
@@ -102,6 +118,11 @@ def _count(root: Any, available: int) -> float:
         if symbol in ("**", "^") and len(parts) == 2:
             token = str(getattr(node.args[1], "token", ""))
             power = int(token[:9]) if token.isdecimal() else 1
+            if power > 1 and (alone := getattr(node.args[0], "token", None)):
+                raise BayesRegError(
+                    f"In a formula, {alone}{symbol}{power} crosses {alone} with itself, which "
+                    f"leaves it as it is. For the power, write I({alone}**{power})."
+                )
             limits.enforce(power, limits.NESTING, "An interaction's order", "Lower it.")
             # formulaic walks every ordered choice before it removes the repeats.
             work = parts[0] ** power / 50
@@ -115,84 +136,111 @@ def _count(root: Any, available: int) -> float:
     return size[id(root)]
 
 
-def _terms(text: str, available: Sequence[str] = (), intercept: bool = True) -> Terms:
-    from formulaic import Formula as Parsed
-    from formulaic.errors import FormulaicError
-    from formulaic.parser import DefaultFormulaParser
+class _Reader:
+    """Has formulaic expand the parts of one formula, whose awkward names are hidden."""
 
-    parser = DefaultFormulaParser(include_intercept=intercept)
-    context = {"__formulaic_variables_available__": list(available)}
-    try:
+    def __init__(self, names: StandIns) -> None:
+        self.names = names
+        self.named: list[Source] = []
+
+    def source(self, text: str, lookup: bool) -> Source:
+        return Source(self.names.name(text) if lookup else self.names.show(text), lookup)
+
+    def expand(self, text: str, available: Sequence[str], intercept: bool) -> Any:
+        from formulaic import Formula as Parsed
+        from formulaic.parser import DefaultFormulaParser
+        from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
+        from formulaic.parser.algos.tokenize import tokenize
+
+        for token in sanitize_tokens(tokenize(text)):
+            kind = token.kind.value
+            # formulaic evaluates what stands before a tilde, so it must never meet one.
+            if kind == "operator" and "~" in token.token:
+                raise ValueError("A formula has one tilde.")
+            if kind in ("name", "python"):
+                self.named.append(self.source(token.token, kind == "name"))
+        parser = DefaultFormulaParser(include_intercept=intercept)
+        context = {"__formulaic_variables_available__": [self.names.of(c) for c in available]}
         if (tree := parser.get_ast(text, context=dict(context))) is not None:
             _count(tree, len(available))
-        parsed = Parsed(text, _parser=parser, _context=context)
-    except BayesRegError:
-        raise
-    except (
-        FormulaicError,
-        SyntaxError,
-        ValueError,
-        KeyError,
-        RecursionError,
-        MemoryError,
-    ) as error:
-        reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()[:1]
-        raise BayesRegError(
-            f"The formula part {text.strip()[:200]!r} cannot be read: {''.join(reason)[:200]} "
-            f"Write a column with spaces or symbols in back-quotes, and a group term as + (1 | g)."
-        ) from None
-    if hasattr(parsed, "_structure"):
-        raise BayesRegError(f"Put each group term in brackets, as + (1 | g); got {text.strip()!r}.")
-    found = []
-    for term in parsed:
-        literals = [f.expr for f in term.factors if f.eval_method.value == "literal"]
-        if literals not in ([], ["1"]):
-            raise BayesRegError(f"The term {term} has a bare constant; write it as I(2 * x).")
-        real = [f for f in term.factors if f.eval_method.value != "literal"]
-        found.append(tuple(Source(f.expr, f.eval_method.value == "lookup") for f in real))
-    return tuple(found)
+        return Parsed(text, _parser=parser, _context=context)
 
+    def terms(self, text: str, available: Sequence[str] = (), intercept: bool = True) -> Terms:
+        try:
+            parsed = self.expand(text, available, intercept)
+        except BayesRegError:
+            raise
+        except Exception as error:  # On odd text, formulaic and Python raise many types.
+            reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()[:1]
+            raise BayesRegError(
+                f"The formula part {text.strip()[:200]!r} cannot be read: {''.join(reason)[:200]} "
+                f"Write a column with spaces or symbols in back-quotes, and a group term as "
+                f"+ (1 | g)."
+            ) from None
+        if hasattr(parsed, "_structure"):
+            raise BayesRegError(
+                f"Put each group term in brackets, as + (1 | g); got {text.strip()[:200]!r}."
+            )
+        found = []
+        for term in parsed:
+            kinds = [(factor.expr, factor.eval_method.value) for factor in term.factors]
+            if [expr for expr, kind in kinds if kind == "literal"] not in ([], ["1"]):
+                raise BayesRegError(f"The term {term} has a bare constant; write it as I(2 * x).")
+            found.append(tuple(self.source(e, k == "lookup") for e, k in kinds if k != "literal"))
+        return tuple(found)
 
-def _groups(parts: list[tuple[str, str]], piece: str) -> list[GroupSyntax]:
-    factors = _terms(parts[-1][1], intercept=False)
-    terms = _terms(parts[0][1])
-    shaped = len(parts) == 2 or (len(parts) == 3 and not parts[1][1])
-    if not (shaped and terms and factors and all(t and all(s.lookup for s in t) for t in factors)):
-        raise BayesRegError(
-            f"The group term {piece.strip()!r} cannot be read. Expected (1 | g), (1 + x | g), "
-            f"(1 + x || g), (1 | g:h) or (1 | g/h), where g and h are columns."
-        )
-    return [GroupSyntax(terms, tuple(s.text for s in by), len(parts) == 2) for by in factors]
+    def groups(self, parts: list[tuple[str, str]], piece: str) -> list[GroupSyntax]:
+        shaped = len(parts) == 2 or (len(parts) == 3 and not parts[1][1])
+        factors = self.terms(parts[-1][1], intercept=False)
+        terms = self.terms(parts[0][1]) if parts[0][1].strip() not in ("", ".") else ()
+        if not (shaped and terms and factors) or not all(
+            term and all(source.lookup for source in term) for term in factors
+        ):
+            raise BayesRegError(
+                f"The group term {piece.strip()!r} cannot be read. Expected (1 | g), (1 + x | g), "
+                f"(1 + x || g), (1 | g:h) or (1 | g/h), where g and h are columns."
+            )
+        return [GroupSyntax(terms, tuple(s.text for s in by), len(parts) == 2) for by in factors]
+
+    def formula(self, text: str, available: Sequence[str], functions: frozenset[str]) -> Formula:
+        sides = [piece for _, piece in _split(self.names.hide(text), "~")]
+        response = self.terms(sides[0], intercept=False) if len(sides) == 2 else ()
+        if len(response) != 1 or len(response[0]) != 1 or not sides[1].strip():
+            raise BayesRegError(
+                f"Expected a formula such as 'y ~ x + z', with one response; got {text[:200]!r}."
+            )
+        fixed, offsets, groups = "", [], []
+        for mark, piece in _split(sides[1], "+-"):
+            parts = _split(_inside(piece) or "", "|")
+            offset = _inside(piece, "offset")
+            if len(parts) == 1 and offset is None:
+                fixed += mark + piece
+            elif mark == "-":
+                raise BayesRegError(f"{piece.strip()!r} can be added to a formula, not subtracted.")
+            elif offset is not None:
+                offsets.append(self.names.show(offset.strip()))
+            else:
+                groups += self.groups(parts, piece)
+        limits.enforce(len(groups), limits.GROUP_TERMS, "The number of group terms", "Use fewer.")
+        found = Formula(text, response[0][0], (), tuple(offsets), (), functions)
+        outcome = found.columns(found.response)
+        # A varying slope keeps its fixed part, so the dot still covers its column.
+        taken = {*outcome, *found.predictors, *(name for group in groups for name in group.by)}
+        terms = self.terms(fixed.strip() or "1", [name for name in available if name not in taken])
+        found = replace(found, terms=terms, groups=tuple(groups))
+        if found.response in found.sources:
+            raise BayesRegError(f"The response {listing(outcome)} is also a predictor; remove it.")
+        found.predictors  # noqa: B018 - reading it checks every factor against the allow-list.
+        used = {found.response, *found.sources, *(Source(c, True) for g in groups for c in g.by)}
+        return replace(found, removed=tuple(s for s in self.named if s not in used))
 
 
 @lru_cache(maxsize=64)
 def parse(text: str, available: tuple[str, ...], functions: frozenset[str]) -> Formula:
     """Parse ``text``. ``available`` are the columns that a dot may stand for."""
     limits.enforce(len(text), limits.FORMULA_LENGTH, "The formula's length", "Pass arrays instead.")
-    sides = [piece for _, piece in _split(text, "~")]
-    response = _terms(sides[0], intercept=False) if len(sides) == 2 else ()
-    if len(response) != 1 or len(response[0]) != 1 or not sides[1].strip():
-        raise BayesRegError(
-            f"Expected a formula such as 'y ~ x + z', with one response; got {text[:200]!r}."
-        )
-    fixed, offsets, groups = "", [], []
-    for mark, piece in _split(sides[1], "+-"):
-        parts = _split(_inside(piece) or "", "|")
-        offset = _inside(piece, "offset")
-        if len(parts) == 1 and offset is None:
-            fixed += mark + piece
-        elif mark == "-":
-            raise BayesRegError(f"{piece.strip()!r} can be added to a formula, not subtracted.")
-        elif offset is not None:
-            offsets.append(offset.strip())
-        else:
-            groups += _groups(parts, piece)
-    special = Formula(text, response[0][0], (), tuple(offsets), tuple(groups), functions)
-    outcome = special.columns(special.response)
-    taken = {*outcome, *special.predictors}
-    terms = _terms(fixed.strip() or "1", [name for name in available if name not in taken])
-    formula = Formula(text, special.response, terms, special.offsets, special.groups, functions)
-    formula.predictors  # noqa: B018 - reading it checks every factor against the allow-list.
-    if (formula.response,) in terms:
-        raise BayesRegError(f"The response {listing(outcome)} is also a predictor; remove it.")
-    return formula
+    names = StandIns(text, available)
+    try:
+        return _Reader(names).formula(text, available, functions)
+    except BayesRegError as error:
+        raise BayesRegError(names.show(str(error))) from None

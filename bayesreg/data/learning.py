@@ -12,11 +12,12 @@ import pandas as pd
 
 from bayesreg.data import design, limits, table
 from bayesreg.data import formula as formulas
-from bayesreg.data.expression import Evaluator, Functions
+from bayesreg.data.expression import Evaluator, Functions, OwnFunctions
 from bayesreg.data.formula import Formula, Source
+from bayesreg.data.names import spelt
 from bayesreg.data.recipe import Group, PerRow, Recipe
 from bayesreg.data.response import binary_coding
-from bayesreg.errors import BayesRegError
+from bayesreg.errors import BayesRegError, unknown
 
 
 class Request(NamedTuple):
@@ -45,7 +46,9 @@ def _per_row(role: str, value: Any, frame: pd.DataFrame) -> PerRow | None:
     """Describe ``value``; an array is added to ``frame``, so that it follows dropped rows."""
     if value is None or isinstance(value, str):
         return None if value is None else PerRow(role, column=value)
-    if isinstance(value, Real):
+    if isinstance(value, bool | np.bool_):
+        raise BayesRegError(f"{role}={value} is not valid; pass a number, a column or an array.")
+    if isinstance(value, Real) or (isinstance(value, np.ndarray) and not value.ndim):
         return PerRow(role, constant=float(value))
     column = table.as_column(value, role, frame)
     if role != "weights" and column.nunique(dropna=False) == 1 and isinstance(column.iloc[0], Real):
@@ -53,6 +56,15 @@ def _per_row(role: str, value: Any, frame: pd.DataFrame) -> PerRow | None:
     name = _unused(f"({role})", frame)
     frame[name] = column.array
     return PerRow(role, column=name, from_array=True)
+
+
+def checked_functions(functions: Any) -> Functions:
+    """A copy of ``functions=``."""
+    if not isinstance(functions, Mapping | None) or not all(
+        isinstance(name, str) and callable(function) for name, function in (functions or {}).items()
+    ):
+        raise BayesRegError(f"functions= must map names to functions; got {functions!r}.")
+    return OwnFunctions(functions or {})
 
 
 def request(
@@ -65,11 +77,9 @@ def request(
     functions: Functions | None = None,
 ) -> Request:
     """Read ``(formula, table)`` or ``(X, y)``. Nothing is evaluated yet."""
-    if not isinstance(functions, Mapping | None) or not all(
-        map(callable, (functions or {}).values())
-    ):
-        raise BayesRegError(f"functions= must map names to functions; got {functions!r}.")
-    functions, arrays = dict(functions or {}), not isinstance(first, str)
+    functions, arrays = checked_functions(functions), not isinstance(first, str)
+    if not isinstance(intercept, bool | np.bool_ | None):
+        raise BayesRegError(f"intercept must be True or False; got {intercept!r}.")
     if second is None or (arrays and isinstance(second, str)):
         raise BayesRegError("Expected a formula and then a table, or the arrays X and y.")
     frame = table.as_frame(first if arrays else second).copy(deep=False)
@@ -77,17 +87,23 @@ def request(
     available = tuple(name for name in frame.columns if name not in roles)
     if arrays:
         y = table.as_column(second, "y", frame)
-        name = _unused(y.name if isinstance(getattr(second, "name", None), str) else "y", frame)
+        name = getattr(second, "name", None)
+        name = _unused(name if name and isinstance(name, str) else "y", frame)
         frame[name] = y.array
         terms = tuple((Source(column, True),) for column in available)
-        text = f"{name} ~ " + " + ".join(
-            [*(["0"] if intercept is False else []), *available] or "1"
-        )
-        formula = Formula(text, Source(name, True), terms if intercept is False else ((), *terms))
+        origin = intercept is not None and not intercept
+        text = f"{spelt(name)} ~ " + " + ".join(["0"] * origin + [*map(spelt, available)] or "1")
+        formula = Formula(text, Source(name, True), terms if origin else ((), *terms))
     elif intercept is not None:
         raise BayesRegError("intercept= is for array input. In a formula, write 'y ~ 0 + x'.")
     else:
         formula = formulas.parse(first, available, frozenset(functions))
+    # A slip in "y ~ . - name" would otherwise leave that column in the model.
+    for source in formula.removed:
+        if absent := [name for name in formula.columns(source) if name not in frame]:
+            raise unknown("column", absent[0], frame.columns)
+    limits.enforce_design(len(frame), len(formula.terms))
+    functions = OwnFunctions({name: functions[name] for name in formula.calls & set(functions)})
     known = _per_row(*given, frame) if given else None
     return Request(formula, frame, _per_row("weights", weights, frame), known, functions, arrays)
 

@@ -93,10 +93,13 @@ class Recipe:
     def table(self, data: Any, *, response: bool) -> pd.DataFrame:
         """Any accepted input as one DataFrame; ``(X, y)`` gets y as its response column."""
         y = None
-        if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) > 0:
+        if isinstance(data, tuple) and len(data) == 2 and not np.isscalar(data[0]):
             data, y = data
+        if isinstance(data, pd.Series) and self.kinds and all(c in data.index for c in self.kinds):
+            data = data.to_frame().T  # One row, as from table.iloc[0].
         frame = table.as_frame(data)
-        if self.arrays and not table.is_table(data) and not isinstance(data, pd.Series):
+        named = table.is_table(data) or isinstance(data, pd.Series) or "x0" not in frame
+        if self.arrays and not named:
             if frame.shape[1] != len(self.kinds):
                 raise BayesRegError(
                     f"X has {frame.shape[1]} columns, but the model has {len(self.kinds)}. "

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from bayesreg.data import limits
 from bayesreg.errors import BayesRegError, DataWarning, check_choice, listing, unknown, warn
 
 _TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
@@ -37,7 +38,9 @@ def as_frame(data: Any) -> pd.DataFrame:
         except (ValueError, TypeError) as error:
             raise BayesRegError(f"The mapping is not a table: {error}.") from None
     elif is_table(data):
-        frame = (data.collect() if hasattr(data, "collect") else data).to_pandas()
+        frame = _foreign_frame(data)
+    elif isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        frame = pd.DataFrame([dict(row) for row in data])
     else:
         frame = _array_frame(data)
     if not all(isinstance(name, str) for name in frame.columns):
@@ -47,14 +50,36 @@ def as_frame(data: Any) -> pd.DataFrame:
     return frame
 
 
+def _merely_encoded(kind: Any) -> bool:
+    """Whether a polars or Arrow type stores labels as codes, in no order that anyone chose."""
+    return type(kind).__name__ == "Categorical" or getattr(kind, "ordered", None) is False
+
+
+def _foreign_frame(data: Any) -> pd.DataFrame:
+    data = data.collect() if hasattr(data, "collect") else data
+    frame, schema = data.to_pandas(), data.schema
+    if getattr(schema, "pandas_metadata", None):
+        return frame  # Its categories were declared in pandas.
+    kinds = schema.types if hasattr(schema, "types") else schema.dtypes()
+    for k, kind in enumerate(kinds):
+        if _merely_encoded(kind):
+            frame.isetitem(k, frame.iloc[:, k].astype(object))
+    return frame
+
+
 def _array_frame(data: Any) -> pd.DataFrame:
     expected = "Expected a pandas, polars or Arrow table, or an array of rows by columns"
     if isinstance(data, pd.Series):
         return data.to_frame(data.name if data.name is not None else "x0")
+    if type(data).__module__.startswith("scipy.sparse"):
+        limits.enforce_design(data.shape[0], data.shape[-1])
+        data = data.toarray()
     if np.ma.isMaskedArray(data):
         data = data.astype(float).filled(np.nan)
     try:
         array = np.asarray(data)
+        if array.dtype.kind == "U" and isinstance(data, list | tuple):
+            array = np.array(data, dtype=object)  # Numbers beside text stay numbers.
     except ValueError:
         raise BayesRegError(f"{expected}; got rows of unequal length.") from None
     if array.dtype.names:
@@ -66,32 +91,41 @@ def _array_frame(data: Any) -> pd.DataFrame:
     return pd.DataFrame(array, columns=[f"x{k}" for k in range(array.shape[1])], copy=False)
 
 
+def _out_of_step(rows: pd.Index, values: pd.Index) -> bool:
+    """Whether two indexes of one length suggest that position is not how the rows match."""
+    default = pd.RangeIndex(len(rows))
+    if values.equals(rows) or rows.equals(default):  # Rows from an array have only positions.
+        return False
+    return not values.equals(default) or bool(rows.is_unique and rows.isin(default).all())
+
+
 def as_column(values: Any, name: str, frame: pd.DataFrame) -> pd.Series:
     """Line up an array, by position, with the rows of ``frame``."""
-    if not isinstance(values, pd.Series) and hasattr(values, "to_pandas"):
-        values = values.to_pandas()
-    if not isinstance(values, pd.Series):
-        table = pd.DataFrame(values) if isinstance(values, pd.Categorical) else as_frame(values)
-        if table.shape[1] != 1:
-            raise BayesRegError(f"{name} must be one column; got {table.shape[1]} columns.")
-        values = table.iloc[:, 0]
-    elif (
-        len(values) == len(frame)
-        and not values.index.equals(frame.index)
-        and not isinstance(frame.index, pd.RangeIndex)
-        and not isinstance(values.index, pd.RangeIndex)
-    ):
+    indexed = isinstance(values, pd.Series | pd.DataFrame)
+    if type(values).__module__.startswith("polars") and hasattr(values, "to_frame"):
+        values = values.to_frame()
+    elif type(values).__module__.startswith("pyarrow") and hasattr(values, "type"):
+        import pyarrow
+
+        values = pyarrow.table({name: values})
+    elif isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
+        values = pd.Series(values)
+    table = as_frame(values)
+    if table.shape[1] != 1:
+        raise BayesRegError(f"{name} must be one column; got {table.shape[1]} columns.")
+    if len(table) != len(frame):
+        raise BayesRegError(f"{name} has {len(table):,} values for {len(frame):,} rows.")
+    if indexed and _out_of_step(frame.index, table.index):
         raise BayesRegError(
             f"{name} has another index than the table, so their rows may not match. "
             f"Reindex it, or pass its .to_numpy() to match by position."
         )
-    if len(values) != len(frame):
-        raise BayesRegError(f"{name} has {len(values):,} values for {len(frame):,} rows.")
-    return values.set_axis(frame.index)
+    column = values if isinstance(values, pd.Series) else table.iloc[:, 0]
+    return column.set_axis(frame.index)
 
 
 def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
-    """Copy the named columns, each as float64, bool-as-float, or a categorical.
+    """Copy the named columns, each as float64, a categorical, or objects for long integers.
 
     An unordered categorical came from plain text; an ordered one had declared categories.
     """
@@ -103,7 +137,7 @@ def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
         if isinstance(column, pd.DataFrame):
             raise BayesRegError(f"The table has {column.shape[1]} columns named {name!r}.")
         columns[name] = _plain(column, name)
-    return pd.DataFrame(columns, index=frame.index, copy=False)
+    return pd.DataFrame(columns, index=frame.index.copy(), copy=False)
 
 
 def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
@@ -112,6 +146,7 @@ def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
         import pyarrow
 
         column = pyarrow.array(column).to_pandas()
+        column = column.astype(object) if _merely_encoded(dtype.pyarrow_dtype) else column
         dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         labels = [label_of(value) for value in dtype.categories]
@@ -135,6 +170,8 @@ def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
     except (TypeError, NotImplementedError):
         raise BayesRegError(f"Column {name!r} holds lists or other compound values.") from None
     if all(isinstance(value, Real | Decimal | np.bool_) for value in found):
+        if all(isinstance(v, Integral) for v in found) and any(abs(v) > 2**53 for v in found):
+            return np.array([*map(int, found), np.nan], dtype=object)[codes]
         return np.append(np.array([float(value) for value in found]), np.nan)[codes]
     text = np.array([label_of(value) for value in found], dtype=object)
     labels, order = np.unique(text, return_inverse=True)
@@ -145,7 +182,7 @@ def label_of(value: Any) -> str:
     """Spell a level, so that 2, 2.0 and a nullable 2 are one label."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def is_labels(column: pd.Series) -> bool:
