@@ -17,8 +17,9 @@ from bayesreg.data.table import complete_rows, select
 from bayesreg.errors import BayesRegError
 from bayesreg.families import Likelihood
 from bayesreg.priors.block import Block, Root
+from bayesreg.priors.keys import Chosen
 from bayesreg.priors.layout import Layout
-from bayesreg.priors.resolve import Chosen, Resolved, resolve
+from bayesreg.priors.resolve import Resolved, resolve
 from bayesreg.priors.scales import Scales
 from bayesreg.streaming import subsample
 from bayesreg.streaming.partitions import SAMPLE_ADVICE, header, is_dask

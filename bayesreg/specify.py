@@ -16,7 +16,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.data.table import select
 from bayesreg.errors import BayesRegError
 from bayesreg.families import Likelihood
-from bayesreg.priors.resolve import Chosen, normalise
+from bayesreg.priors.keys import Chosen, normalise
 from bayesreg.priors.scales import Scales
 from bayesreg.spec import Spec
 from bayesreg.streaming import separation, training

@@ -93,7 +93,7 @@ def _join(vectors: list[Any]) -> Any:
 
 
 def compile_model(model: pm.Model, mode: Any = "NUMBA") -> Any:
-    """Compile ``(u, *Inputs) -> [logp, log-likelihood, log prior, log Jacobian, gradient, theta]``."""
+    """Compile ``(u, *Inputs) -> [logp, likelihood, prior, Jacobian, gradient, theta]``."""
     from pytensor.graph import clone_replace, rewrite_graph
 
     names = ("log_prior", "log_likelihood", "prior", "jacobian", "theta")

@@ -29,7 +29,7 @@ class Whitening:
 
     @classmethod
     def full(cls, centre: np.ndarray, basis: np.ndarray) -> Whitening:
-        """u = centre + basis @ z."""
+        """U = centre + basis @ z."""
         size = len(centre)
         return cls(centre, np.zeros(size), np.arange(size), np.ascontiguousarray(basis.T))
 
@@ -79,8 +79,10 @@ def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
     few = spec.sufficient and spec.family.parameters and spec.summary.n < 3 * width + 10
     if given_sigma and few and root is not None and not isinstance(spec.blocks[0], Conjugate):
         pencil = Pencil.of(spec.summary.r, root, guess.theta[width])
-        fields = {"slots": np.arange(width), "needs": np.array([width]), "labels": ()}
-        block = GivenSigma(name="coef", pencil=pencil, prior=root, **fields)
+        slots, needs = np.arange(width), np.array([width])
+        block = GivenSigma(
+            name="coef", slots=slots, needs=needs, labels=(), pencil=pencil, prior=root
+        )
         density = density.with_blocks([spec.blocks[0], block])
         centre = np.append(density.unconstrain(guess.theta)[0, 0], np.zeros(width))
         return _at_mode(density, Whitening.full(centre, np.eye(width + 1)))
@@ -146,14 +148,11 @@ def _hierarchy(spec: Spec, density: Density, guess: likelihood.Guess) -> Geometr
     for block in spec.blocks:
         if block.slots[0] < len(sd) and not block.hierarchical:
             own = np.isin(slots, block.slots)
+            # A small step carries each sd over from theta to u.
+            pair = np.array([theta, theta])
+            pair[1, block.slots] += 1e-3 * np.resize(sd, len(theta))[block.slots]
             with np.errstate(all="ignore"):
-                moved = (
-                    theta
-                    + np.isin(np.arange(len(theta)), block.slots) * np.resize(sd, len(theta)) * 1e-3
-                )
-                change = (
-                    np.abs(np.diff(block.unconstrain(np.array([theta, moved])), axis=0)[0]) * 1e3
-                )
+                change = 1e3 * np.ptp(block.unconstrain(pair), axis=0)
             scales[own] = np.where(block.slots < width, change, np.minimum(change, 0.3))
         elif block.slots[0] < width:
             scales[np.isin(slots, block.slots)] = 1.0

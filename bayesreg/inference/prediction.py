@@ -150,7 +150,12 @@ def exact_logpdf(mixture: Mixture, rows: Rows) -> np.ndarray:
 def exact_summary(mixture: Mixture, rows: Rows, kind: str, prob: float) -> np.ndarray:
     """Mean, sd and interval of the predictive distribution, without draws."""
     kept = mixture.log_weights > -30
-    mixture = Mixture(mixture.basis, *(part[kept] for part in mixture[1:5]), mixture.df)  # type: ignore[call-arg, index]
+    mixture = mixture._replace(
+        means=mixture.means[kept],
+        variances=mixture.variances[kept],
+        sigmas=mixture.sigmas[kept],
+        log_weights=mixture.log_weights[kept],
+    )
     weights, df = special.softmax(mixture.log_weights), mixture.df
     inflation = 1.0 if np.isinf(df) else df / (df - 2) if df > 2 else np.inf
     found = []

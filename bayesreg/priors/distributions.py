@@ -72,8 +72,13 @@ def unconstrain(value: np.ndarray, low: Any, high: Any) -> np.ndarray:
 def symbolic_logp(name: str, arguments: Mapping[str, Any], value: Any) -> Any:
     """PyMC's own log density."""
     import pymc as pm
+    from pytensor.graph import Variable, graph_replace
 
-    return pm.logp(getattr(pm, name).dist(**arguments), value)
+    # For a derived distribution, such as LogitNormal, PyMC would clone the model's own variables.
+    blank = {v: v.type() for v in (value, *arguments.values()) if isinstance(v, Variable)}
+    given = {k: blank[v] if isinstance(v, Variable) else v for k, v in arguments.items()}
+    logp = pm.logp(getattr(pm, name).dist(**given), blank[value])
+    return graph_replace(logp, {stand_in: v for v, stand_in in blank.items()}, strict=False)
 
 
 def interpreted() -> Any:

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesreg.data.recipe import Group, Recipe
-from bayesreg.errors import BayesRegError, listing, unknown
+from bayesreg.errors import BayesRegError, listing
 from bayesreg.families import Likelihood
 from bayesreg.priors import as_prior, distributions
 from bayesreg.priors.block import Block
 from bayesreg.priors.effects import Effects, pairs
 from bayesreg.priors.joint import Conjugate, Joint, NormalInverseGamma, mean_and_factor
+from bayesreg.priors.keys import Chosen, Key, assign
 from bayesreg.priors.layout import Layout, Variable, safe
 from bayesreg.priors.prior import Prior, Value
 from bayesreg.priors.scalar import Intercept, Scalar
 from bayesreg.priors.scales import Scales
 from bayesreg.priors.shrinkage import Shrinkage, Shrunk, Simplex
-
-type Key = str | tuple[str, ...]
-type Chosen = dict[Key, Value] | NormalInverseGamma
 
 
 class Resolved(NamedTuple):
@@ -31,27 +28,6 @@ class Resolved(NamedTuple):
     layout: Layout
     blocks: tuple[Block, ...]
     guesses: dict[int, float]
-
-
-def normalise(priors: Any) -> Chosen:
-    """Read and check ``priors=``, apart from its keys."""
-    if isinstance(priors, Mapping) and isinstance(priors.get("dist"), str):
-        priors = as_prior(priors, "the model")
-    if isinstance(priors, NormalInverseGamma):
-        return priors
-    if not isinstance(priors, Mapping | None):
-        raise BayesRegError(
-            f"priors= must map parameter names to priors, such as {{'*': {priors!r}}}, or be a "
-            f"br.NormalInverseGamma."
-        )
-    chosen = {key: as_prior(value, key) for key, value in (priors or {}).items()}
-    for key, prior in chosen.items():
-        if isinstance(prior, Prior) and prior.name in distributions.SUPPORTS:
-            try:
-                prior._check()
-            except BayesRegError as error:
-                raise BayesRegError(f"For {key!r}: {error}") from None
-    return chosen
 
 
 def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) -> Resolved:
@@ -92,7 +68,8 @@ class _Resolver:
             for g, dim in zip(groups, dims, strict=True)
         ]
         others = [v.labels[0] for v in self.variables if v.role in ("family", "sd")]
-        owners = self.assign([*others, *(f"cor({g.name})" for g in groups if g.correlated)])
+        others += [f"cor({g.name})" for g in groups if g.correlated]
+        owners = assign(self.chosen, self.recipe.design, others)
         if self.conjugate is not None:
             self.add_conjugate(self.conjugate)
         else:
@@ -113,42 +90,6 @@ class _Resolver:
                 f"repeated group term, or rename the column."
             )
         return Resolved(layout, tuple(self.blocks), self.guesses)
-
-    def assign(self, others: list[str]) -> dict[Key, dict[int, int]]:
-        """For each key, the coefficients that it wins, and their positions under the key."""
-        terms = self.recipe.design.terms
-        position = {name: k for k, name in enumerate(self.names)}
-        best: dict[int, tuple[int, Key, int]] = {}
-        for key in self.chosen:
-            if key in others or key == "*":
-                continue
-            slots: list[int] = []
-            for name in key if isinstance(key, tuple) else [key]:
-                if name not in position and name not in terms:
-                    valid = [*dict.fromkeys([*self.names, *terms])]
-                    raise unknown(
-                        "prior key",
-                        name,
-                        valid if isinstance(key, tuple) else ["*", *others, *valid],
-                    )
-                slots += [position[name]] if name in position else terms[name]
-            rank = 2 if isinstance(key, tuple) or key in position else 1
-            for at, slot in enumerate(slots):
-                found = best.get(slot, (0, key, 0))
-                if found[0] == rank:
-                    raise BayesRegError(
-                        f"{self.names[slot]!r} is given a prior twice, under {found[1]!r} and "
-                        f"{key!r}. Name it once."
-                    )
-                best[slot] = (rank, key, at) if rank > found[0] else found
-        owners: dict[Key, dict[int, int]] = {}
-        for slot in range(len(self.names)):
-            if slot in best:
-                owners.setdefault(best[slot][1], {})[slot] = best[slot][2]
-            elif slot or not self.recipe.design.intercept:
-                rest = owners.setdefault("*", {})
-                rest[slot] = len(rest)
-        return owners
 
     def add_conjugate(self, prior: NormalInverseGamma) -> None:
         if not (self.family.normal and self.family.parameters):
@@ -237,7 +178,9 @@ class _Resolver:
         """Add the blocks of the slopes, merged where alike, and last that of the intercept."""
         intercept, terms = self.recipe.design.intercept, self.recipe.design.terms
         merged: dict[Any, list[tuple[list[int], dict[str, Any]]]] = {}
-        last = None if not intercept or any(0 in won for won in owners.values()) else {}
+        last: dict[str, Any] | None = (
+            None if not intercept or any(0 in won for won in owners.values()) else {}
+        )
         for key, won in owners.items():
             slots = sorted(won, key=won.__getitem__)
             prior = self.chosen[key] if key in self.chosen else self.default_slopes(slots)
@@ -248,7 +191,7 @@ class _Resolver:
             if prior.name == "MvNormal":
                 mean, factor = mean_and_factor(prior, labels)
                 name, dim = self.block_name(slots, "joint")
-                fields = {"mean": mean, "factor": factor, "dim": dim}
+                fields: dict[str, Any] = {"mean": mean, "factor": factor, "dim": dim}
                 self.blocks.append(Joint(name=name, slots=np.array(slots), labels=labels, **fields))
                 continue
             count = len(terms[key]) if key in terms else len(slots)
@@ -310,7 +253,7 @@ class _Resolver:
             if isinstance(hyper.prior, Prior):
                 self.single(v, hyper.prior, False, fixed=True)
             else:
-                fields = {"concentration": hyper.prior, "dim": (dim, labels)}
+                fields: dict[str, Any] = {"concentration": hyper.prior, "dim": (dim, labels)}
                 self.blocks.append(Simplex(name=v.name, slots=v.slots, labels=v.labels, **fields))
         sigma = [v.start for v in self.variables if v.role == "family" and v.name == "sigma"]
         self.blocks.append(

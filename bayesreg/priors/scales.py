@@ -32,7 +32,7 @@ class Scales:
         moments: Moments,
         family: Likelihood,
         intercept: bool,
-        group_spreads: Sequence[Sequence[float]] = (),
+        group_spreads: Sequence[np.ndarray] = (),
     ) -> Scales:
         """Derive the scales from the summarised rows."""
         spreads = moments.sd if intercept else moments.rms
@@ -47,7 +47,10 @@ class Scales:
             # With no event at all, half of one keeps the log finite.
             centre, noise = np.log(total if total > 0 else 0.5) - moments.exposure, 1.0
         return cls(
-            *(float(value) for value in (moments.n, spread, centre, noise)),
+            float(moments.n),
+            float(spread),
+            float(centre),
+            float(noise),
             tuple(moments.mean[:-1].tolist()),
             tuple(spreads[:-1].tolist()),
             tuple(tuple(map(float, group)) for group in group_spreads),

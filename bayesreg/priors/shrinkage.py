@@ -62,7 +62,7 @@ class Shrunk(Block):
 
     @property
     def key(self) -> Hashable:
-        return "Shrunk", type(self.prior), self.noise is None
+        return "Shrunk", self.prior.name, self.noise is None
 
     def local(self) -> np.ndarray:
         return np.ones(self.size, dtype=bool)

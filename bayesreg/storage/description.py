@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg import families
-from bayesreg.data import expression, formula
+from bayesreg.data import expression, formula, limits
 from bayesreg.data.design import Design, Product
 from bayesreg.data.factors import Factor
 from bayesreg.data.formula import Source
@@ -18,7 +18,7 @@ from bayesreg.errors import BayesRegError, listing
 from bayesreg.families.custom import Family
 from bayesreg.priors import as_prior
 from bayesreg.priors.joint import NormalInverseGamma
-from bayesreg.priors.resolve import Chosen
+from bayesreg.priors.keys import Chosen
 from bayesreg.priors.scales import Scales
 from bayesreg.spec import Spec
 
@@ -80,11 +80,16 @@ def _design(saved: dict[str, Any]) -> Design:
     factors = [
         {key: _tuples(value) for key, value in factor.items()} for factor in saved["factors"]
     ]
-    return Design(
+    design = Design(
         tuple(Factor(**factor | {"source": Source(*factor["source"])}) for factor in factors),
         tuple(Product(*_tuples(product)) for product in saved["products"]),
         tuple(saved["names"]),
     )
+    width = sum(map(design.width, design.products))
+    limits.enforce_design(1, width)
+    if width != len(design.names):
+        raise ValueError(f"the design has {width} columns but {len(design.names)} names")
+    return design
 
 
 def _recipe(saved: dict[str, Any], functions: expression.Functions) -> Recipe:
@@ -109,7 +114,8 @@ def _recipe(saved: dict[str, Any], functions: expression.Functions) -> Recipe:
     )
     # A file is not trusted: all that it could have evaluated meets the allow-list first.
     if not recipe.arrays:
-        formula.parse(recipe.formula, tuple(recipe.kinds), frozenset(functions))
+        columns = tuple(dict.fromkeys([*recipe.response_columns, *recipe.kinds]))
+        formula.parse(recipe.formula, columns, frozenset(functions))
     designs = [recipe.design, *(group.design for group in groups)]
     sources = [recipe.response, *(factor.source for d in designs for factor in d.factors)]
     for text in [*(source.text for source in sources if not source.lookup), *recipe.offsets]:
@@ -133,10 +139,10 @@ def restore(saved: dict[str, Any], functions: expression.Functions, family: Fami
     """A `Spec` without rows."""
     if absent := [name for name in saved["functions"] if name not in functions]:
         raise BayesRegError(
-            f"This fit's formula may call your own function {listing(absent)}, and a file holds no "
+            f"This fit's formula calls your own function {listing(absent)}, and a file holds no "
             f"code. Pass it as br.load(path, functions={{{absent[0]!r}: ...}})."
         )
-    recipe = _recipe(saved, {name: functions[name] for name in saved["functions"]})
+    recipe = _recipe(saved, expression.OwnFunctions({f: functions[f] for f in saved["functions"]}))
     known_sigma = recipe.given is not None and recipe.given.role == "sigma"
     priors: Chosen
     if isinstance(saved["priors"], dict):
