@@ -58,8 +58,7 @@ def _parts(
 ) -> Iterator[pd.DataFrame]:
     """The finished table in order, a few partitions at a time, so that memory stays bounded."""
     if isinstance(table, pd.DataFrame):
-        # Rows are counted from 1 in messages, as the reading options count them.
-        yield _beside(table.set_axis(range(1, len(table) + 1)), fit, keep, options)
+        yield _beside(table, fit, keep, options)
         return
     import dask
 

@@ -42,17 +42,22 @@ def cluster(address: str | None) -> Iterator[None]:
         yield
 
 
+def _numbered(table: pd.DataFrame) -> pd.DataFrame:
+    """Messages and reports name rows by their labels, which here count the data rows from 1."""
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1))
+
+
 def read(source: Source) -> Any:
     """A pandas table, or a lazy Dask one."""
     if source.path is None:
-        return br.datasets.load(str(source.dataset))
+        return _numbered(br.datasets.load(str(source.dataset)))
     if not source.path.exists() and source.path.name in br.datasets.names():
         raise BayesRegError(
             f"There is no file {source.path}. For the bundled table write dataset:{source.name}, "
             f'or dataset = "{source.name}" in a config.'
         )
     if not source.dask:
-        return br.read_table(source.path, **source.options)
+        return _numbered(br.read_table(source.path, **source.options))
     frames = _dask("dask.dataframe")
     try:
         table = frames.read_parquet(str(source.path))

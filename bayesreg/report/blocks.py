@@ -30,6 +30,8 @@ def number(value: Any, scale: float | None = None) -> str:
         return ABSENT if math.isnan(x) else str(x)
     if scale is not None and 1e-5 <= scale < 1e9 and abs(x) < 1e12:
         return f"{x:z,.{max(0, 2 - math.floor(math.log10(scale)))}f}"
+    if scale is not None and 0 < 100 * scale < abs(x):
+        return f"{x:.{min(17, 3 + math.floor(math.log10(abs(x)) - math.log10(scale)))}g}"
     return f"{x:,.0f}" if 1e3 <= abs(x) < 1e12 else f"{x:z.4g}"
 
 

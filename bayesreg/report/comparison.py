@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.errors import listing
 from bayesreg.report import naming, pictures
-from bayesreg.report.blocks import ABSENT, Block, Section, Table, Text, number
+from bayesreg.report.blocks import ABSENT, Block, Pairs, Section, Table, Text, number
 from bayesreg.report.findings import Findings, Outcome, attempt
 from bayesreg.report.verdict import Answer
 
@@ -87,12 +87,16 @@ def _gathered(key: str, verdicts: Mapping[str, list[Answer]], fine: str) -> Answ
     """One answer for all models, which lists those that are not fine."""
     own = {name: next(a for a in answers if a.key == key) for name, answers in verdicts.items()}
     grade = max((answer.grade for answer in own.values()), key=_GRADES.index)
-    lines = [f"{name}: {answer.reply}" for name, answer in own.items() if answer.grade != "good"]
+    lines = [
+        " ".join([f"{name}: {answer.reply}", *(() if key == "fits" else answer.details)])
+        for name, answer in own.items()
+        if answer.grade != "good"
+    ]
     if not lines:
         return Answer(key, grade, fine)
     good = len(own) - len(lines)
     if key == "next":
-        return Answer(key, grade, "See the verdict on each of these models, below.", lines)
+        return Answer(key, grade, "That depends on the model.", lines)
     return Answer(key, grade, f"Yes for {good} of the {len(own)} models.", lines)
 
 
@@ -126,7 +130,12 @@ def section(found: Mapping[str, Findings], rankings: Rankings, plots: bool) -> S
     """The fits, their rankings and their estimates side by side."""
     rows = [(o.fit.model.formula, o.fit.model.family, naming.method(o.fit)) for o in found.values()]
     frame = pd.DataFrame(rows, pd.Index(list(found), name="model"), ["formula", "family", "method"])
-    blocks: list[Block] = [Table.of("The models", frame)]
+    alike = frame.nunique() == 1
+    blocks: list[Block] = []
+    if alike.any():
+        blocks.append(Pairs("In common", [(str(k), v) for k, v in frame.iloc[0][alike].items()]))
+    if not alike.all():
+        blocks.append(Table.of("The models", frame.loc[:, ~alike]))
     for by, outcome in rankings.items():
         if not outcome:
             if not _one_model(found):

@@ -23,6 +23,7 @@ MOST_EFFECT_CELLS = 500_000
 MOST_EVIDENCE_PARAMETERS = 300
 NO_TEST = "No held-out rows were given."
 _FULL_PASS = "It takes a slow pass over the Dask table; call fit.log_likelihood() if you need it."
+FIFTHS = ("mean_lowest_fifth", "mean_middle_fifth", "mean_highest_fifth")
 POINTS = ("map", "mean", "mle")
 
 
@@ -108,6 +109,14 @@ def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     return Outcome(reason=" ".join(notes))
 
 
+def _checks(fit: Fit, rows: Any, prob: float, asked: Mapping[str, Any]) -> pd.DataFrame:
+    """The checks asked for, or else the family's own and those that notice a bend."""
+    table = fit.ppc(data=rows, prob=prob, **asked)
+    if asked or not fit.model.predictors or FIFTHS[0] in table.index:
+        return table
+    return pd.concat([table, fit.ppc(FIFTHS, data=rows, prob=prob)])
+
+
 def _evidence(fit: Fit) -> Outcome:
     if fit.method != "nuts" and not fit.diagnostics().ok:
         reason = "The approximation failed its check, so the evidence would take a NUTS run"
@@ -138,7 +147,7 @@ def gather(
     test_score = held_out(fit.test_log_likelihood)
     if test is not None:
         _required(test_score, "The test rows cannot be scored")
-    training_checks = attempt(fit.ppc, prob=prob, **asked)
+    training_checks = attempt(_checks, fit, None, prob, asked)
     if asked:
         _required(training_checks, "The predictive checks cannot be made as asked")
     predictors = [name for name in model.predictors if name not in model.groups]
@@ -156,7 +165,7 @@ def gather(
         effects=_effects(fit, predictors, prob),
         odds_ratios=attempt(fit.odds_ratios, prob=prob) if model.link == "logit" else Outcome(),
         training_checks=training_checks,
-        test_checks=held_out(lambda rows: fit.ppc(data=rows, prob=prob, **asked)),
+        test_checks=held_out(lambda rows: _checks(fit, rows, prob, asked)),
         training_score=Outcome(reason=_FULL_PASS) if on_dask else attempt(fit.log_likelihood),
         test_score=test_score,
         plug_ins={point: held_out(fit.test_log_likelihood, using=point) for point in POINTS},

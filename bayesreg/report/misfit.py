@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.report import naming
 from bayesreg.report.blocks import number, percent
-from bayesreg.report.findings import Findings
+from bayesreg.report.findings import FIFTHS, Findings
 
 FALSE_ALARMS = 0.05
 # With fewer, a right model too often has no simulation beyond the observed value.
@@ -99,10 +99,11 @@ def remedies(found: Findings) -> list[str]:
             "Only the held-out rows misfit. Look for outliers among them, check that they come "
             "from the same population, and otherwise simplify the model or tighten its priors."
         ]
-    for one in bad:
+    # A bend also distorts the spread, so its remedy comes first.
+    for one in sorted(bad, key=lambda one: one.statistic not in FIFTHS):
         if one.statistic in _CENTRE:
             advice.append("Check for a prior that is too tight, or a missing intercept or term.")
-        elif one.statistic.endswith("_fifth"):
+        elif one.statistic in FIFTHS:
             advice.append(_SHAPE)
         else:
             advice.append(_SPREAD.get(found.fit.model.family, _SHAPE))

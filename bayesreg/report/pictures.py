@@ -57,6 +57,8 @@ def estimates(found: Findings) -> list[Block]:
         for k, name in enumerate(found.predictors[:MOST_CURVES], 1):
             file = f"predictions-{k}-{re.sub(r'[^A-Za-z0-9_]+', '_', name)[:40]}"
             caption = f"Predictions along {name}, over the {words} rows."
+            if len(model.predictors) > 1:
+                caption += " The other predictors are held fixed, so it need not follow every row."
             blocks.append(draw(file, caption, plot.predictions, name, data=rows, prob=prob))
     if model.groups:
         caption = "The effect of each group, in order of size."

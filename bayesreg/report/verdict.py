@@ -102,22 +102,23 @@ def fits(found: Findings) -> Answer:
     return Answer("fits", "bad", reply, [*lines, *extra])
 
 
-def _cautions(found: Findings) -> list[str]:
-    """What does not fail the fit, but should be looked at."""
-    lines = []
+def _about_priors(found: Findings) -> list[str]:
+    """Signs that the priors, not the data, decide part of the answer."""
+    signs = []
     reason = found.points.value.attrs.get("notes", {}).get("mle") if found.points else None
     if reason and not found.fit.model.groups:
-        lines.append(
-            f"Check that you believe the priors. The data alone do not settle every parameter: "
-            f"{reason}."
-        )
+        signs.append(f"The data alone do not settle every parameter: {reason}.")
     if found.sensitivity:
         table = found.sensitivity.value
         if len(names := table.index[table["diagnosis"] != "ok"]):
-            lines.append(
-                f"Check that you believe the priors. A small change in them moves the estimates "
-                f"of {listing(names, _MOST_LISTED)}."
-            )
+            moved = listing(names, _MOST_LISTED)
+            signs.append(f"A small change in the priors moves the estimates of {moved}.")
+    return [" ".join(["Check that you believe the priors.", *signs])] if signs else []
+
+
+def _about_rows(found: Findings) -> list[str]:
+    """Signs that single rows decide a score."""
+    lines = []
     if found.loo and found.loo.value.warning:
         lines.append(
             "Look at the most influential rows, under Diagnostics. Single rows move this fit so "
@@ -135,17 +136,18 @@ def of(found: Findings) -> list[Answer]:
         # Misfit and influence are measured on the draws, so they must wait for good ones.
         doubt = "This rests on draws that failed their checks."
         second = Answer("fits", "unknown", f"Not known yet. {doubt}", second.details)
-        reply = "Do not use these estimates. Fit again, with the remedy given above."
+        reply = "Do not use these estimates yet. Fit again, with the remedy given above."
         return [first, second, Answer("next", "bad", reply)]
-    cautions = _cautions(found)
+    # The priors come first, since one that is too tight also causes misfit.
+    steps = [*_about_priors(found), *misfit.remedies(found), *_about_rows(found)]
     if second.grade == "bad":
         reply = "Improve the model before relying on its predictive intervals."
-        last = Answer("next", "bad", reply, [*misfit.remedies(found), *cautions])
+        last = Answer("next", "bad", reply, steps)
     elif second.grade == "unknown":
         how = "with more draws" if misfit.count(found) else "on held-out rows, passed as test="
-        last = Answer("next", "caution", f"Check the fit {how}.", cautions)
-    elif cautions:
-        last = Answer("next", "caution", "The fit is usable, after a look at this.", cautions)
+        last = Answer("next", "caution", f"Check the fit {how}.", steps)
+    elif steps:
+        last = Answer("next", "caution", "Look into the following before relying on it.", steps)
     else:
         tip = "It has not been scored out of sample; pass held-out rows for that."
         tips = [tip] * (found.test is None and not found.loo)
