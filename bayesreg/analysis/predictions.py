@@ -44,11 +44,11 @@ def _lazily(posterior: Posterior, new: Any, kind: str, prob: float, seed: int, g
     spec, stream = posterior.spec, posterior.spec.stream if new is None else None
     table = stream.table if stream else new
     wanted = {"response": False, "given": kind == "response", "groups": groups}
-    names = list(spec.recipe.select(header(table), **wanted))
+    spec.recipe.select(header(table), **wanted)  # A missing column is refused now, not later.
     options = {"prob": check_fraction("prob", prob), "seed": check_seed(seed), "groups": groups}
     each = partial(predict, replace(posterior, spec=spec.without_rows()), kind=kind, **options)
     empty = pd.DataFrame(columns=prediction.COLUMNS, dtype=float)
-    return results.lazily(table, names, each, empty, spec.recipe, stream and stream.reader)
+    return results.lazily(table, each, empty, spec.recipe, stream and stream.reader)
 
 
 def predict(

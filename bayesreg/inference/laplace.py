@@ -23,8 +23,8 @@ SEVERAL_MODES = (
 )
 # Each of these draws is scored on every row of a Dask table.
 STREAM_CHECK_DRAWS = 500
-# Every step costs a pass. One of 0.01 sd is still taken, and leaves an error far smaller.
-_STREAM_TOLERANCE = 1e-4
+# Every step costs a pass. One of 0.03 sd is still taken, and leaves an error far smaller.
+_STREAM_TOLERANCE = 1e-3
 _ON_A_SAMPLE = f"For a Dask table, that means a sample in memory: {SAMPLE_ADVICE}."
 
 
@@ -62,7 +62,7 @@ def _rehearse(spec: Spec, density: Density) -> likelihood.Guess:
     assert spec.stream is not None
     guess = modes.first_guess(spec)
     stand_in = Rehearsal.of(spec.stream, guess.theta, 2.5 * spec.scales.spread)
-    mode = modes.find(replace(spec, stream=stand_in), density, 1e-2, guess)[0]  # type: ignore[arg-type]
+    mode = modes.find(replace(spec, stream=stand_in), density, 1e-8, guess)[0]  # type: ignore[arg-type]
     if not (mode.converged and mode.definite):
         return guess
     shrink = np.sqrt(stand_in.rows.counts.sum() / spec.summary.n)

@@ -7,21 +7,33 @@ fused loop then runs over them while they are in cache.
 from __future__ import annotations
 
 import ctypes
+import math
 from typing import Any
 
 import numpy as np
 from numba import carray, types
 
-from bayesreg.builders.kernels import packing
-from bayesreg.builders.kernels.blocks import OFFSET, SIZE
-from bayesreg.builders.kernels.native import DOUBLES, WORDS, call_block, compiled, pointer
+from bayesreg.builders.kernels import blocks, packing
+from bayesreg.builders.kernels.blocks import OFFSET, SIZE, WEIGHT
+from bayesreg.builders.kernels.elementary import exp
+from bayesreg.builders.kernels.native import BLOCK, DOUBLES, WORDS, call_block, compiled, pointer
 from bayesreg.data.rows import Rows
 from bayesreg.families import Likelihood
 
 _SIGNATURE = types.void(WORDS, DOUBLES, DOUBLES, types.int64, types.int64)
 _CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
 _DRAWS = 128  # Their linear predictors on one block take 128 KB.
-_CELLS = 1 << 18
+
+
+def _logit(eta: Any, data: Any, aux: Any, slope: Any) -> float:
+    """``blocks.bernoulli_logit`` without its gradient, which saves a division for each row."""
+    total, product = 0.0, 1.0
+    for i in range(SIZE):
+        total += ((2.0 * data[i] - 1.0) * eta[i] - abs(eta[i])) * data[WEIGHT + i]
+        eta[i] = exp(-abs(eta[i]))
+    for i in range(SIZE):
+        product *= 1.0 + eta[i] * data[WEIGHT + i]
+    return 0.5 * total - math.log(product)
 
 
 def _over_draws(table: Any, theta_: Any, totals_: Any, draws: int, size: int) -> None:
@@ -56,12 +68,11 @@ def log_likelihood(family: Likelihood, rows: Rows, theta: np.ndarray) -> np.ndar
             y = block.response[:, None]
             totals += block.counts @ family.logpdf(y, eta, aux, block.given_column)
         return totals
-    function, size = _CALL(compiled(_over_draws, _SIGNATURE).address), max(SIZE, _CELLS // width)
-    for start in range(0, len(rows), size):
-        kernel = packing.over_rows(family, rows.take(slice(start, start + size)), theta.shape[1])
-        for at in range(0, len(theta), _DRAWS):
-            some = theta[at : at + _DRAWS]
-            function(
-                kernel.table.ctypes.data, some.ctypes.data, totals[at:].ctypes.data, *some.shape
-            )
+    function = _CALL(compiled(_over_draws, _SIGNATURE).address)
+    kernel = packing.over_rows(family, rows, theta.shape[1])
+    if kernel.table[1] == compiled(blocks.bernoulli_logit, BLOCK).address:
+        kernel.table[1] = compiled(_logit, BLOCK).address
+    for at in range(0, len(theta), _DRAWS):
+        some = theta[at : at + _DRAWS]
+        function(kernel.table.ctypes.data, some.ctypes.data, totals[at:].ctypes.data, *some.shape)
     return totals

@@ -14,7 +14,7 @@ from bayesreg.errors import BayesRegError, DataWarning, listing, warn
 
 SAMPLE_ROWS = 10_000
 # Cells of design in one piece of a partition, which a factor can make far wider than its table.
-_PIECE_CELLS = 1 << 23
+_PIECE_CELLS = 1 << 21
 
 
 class Tally(NamedTuple):
@@ -59,10 +59,13 @@ def usable(
     part: pd.DataFrame, names: Sequence[str], weights: PerRow | None
 ) -> tuple[pd.DataFrame, Tally]:
     """The rows that have no gap and some weight. The tally is judged once it is merged."""
-    frame = table.select(part, names)
-    gaps = frame.isna().to_numpy()
+    # Columns that are plain already are not copied: a partition is read once and never changed.
+    others = table.select(part, [name for name in names if part[name].dtype != np.float64])
+    columns = {name: (others if name in others else part)[name].array for name in names}
+    frame = pd.DataFrame(columns, index=part.index, copy=False)
     tally = Tally(len(frame), len(frame), np.zeros(len(names), dtype=int), [])
-    if gaps.any():
+    if any(column.isna().any() for column in columns.values()):
+        gaps = frame.isna().to_numpy()
         bad = gaps.any(axis=1)
         tally = Tally(len(frame), int((~bad).sum()), gaps.sum(axis=0), list(frame.index[bad][:5]))
         frame = frame[~bad]

@@ -10,10 +10,9 @@ import importlib
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -21,6 +20,7 @@ import pandas as pd
 from bayesreg.data.table import as_frame
 from bayesreg.errors import BayesRegError, unknown
 from bayesreg.progress import progress_bar, wanted
+from bayesreg.streaming.heap import scratch
 from bayesreg.threads import single_threaded
 
 SAMPLE_ADVICE = "table.sample(frac=0.01, random_state=0).compute()"
@@ -77,9 +77,11 @@ class _Job:
 
 
 @single_threaded
-def _summarise(job: _Job, part: pd.DataFrame, number: int) -> Any:
+def _summarise(part: pd.DataFrame, job: _Job, partition_info: Any = None) -> Any:
+    number = partition_info["number"]
     try:
-        return job.each(as_frame(part), number) if len(part) else None
+        with scratch():
+            return job.each(as_frame(part), number) if len(part) else None
     except BayesRegError as error:
         return _Refusal(str(error), number)
 
@@ -98,7 +100,8 @@ def _merge(job: _Job, *parts: Any) -> Any:
 
 @single_threaded
 def _transform(part: pd.DataFrame, job: _Job, empty: Any) -> Any:
-    found = job.each(as_frame(part)) if len(part) else None
+    with scratch():
+        found = job.each(as_frame(part)) if len(part) else None
     return empty.set_axis(part.index[:0]) if found is None else found
 
 
@@ -157,9 +160,12 @@ class Partitions:
         # A model with no predictor still needs to know how many rows there are.
         return cls(table[[table.columns[k] for k in sorted(map(columns.index, kept)) or [0]]])
 
-    @cached_property
-    def _parts(self) -> Sequence[Any]:
-        return self.table.to_delayed()
+    def _leaves(self, job: _Job) -> list[Any]:
+        """One task reads a partition and summarises it, so that it is never kept or moved."""
+        # Untuned, Dask keeps the partitions as they are, whichever columns are read.
+        with _dask().config.set({"optimization.tune.active": False}):
+            options = {"meta": pd.Series(dtype=object), "enforce_metadata": False}
+            return self.table.map_partitions(_summarise, job=job, **options).to_delayed()
 
     def reduce[T](
         self,
@@ -173,11 +179,7 @@ class Partitions:
         """One pass: ``each(partition, number)`` wherever there are rows, merged in their order."""
         delayed, job = _dask().delayed, _Job(each, merge)
         shared = delayed(job, name=f"bayesreg-job-{job.token}", traverse=False)
-        leaves = [
-            delayed(_summarise)(shared, part, k, dask_key_name=(f"bayesreg-pass-{job.token}", k))
-            for k, part in enumerate(self._parts[:1] if first_only else self._parts)
-        ]
-        level = leaves
+        level = leaves = self._leaves(job)[: 1 if first_only else None]
         while level is leaves or len(level) > 1:
             starts = range(0, len(level), _FAN_IN)
             level = [delayed(_merge)(shared, *level[at : at + _FAN_IN]) for at in starts]
@@ -190,14 +192,17 @@ class Partitions:
             raise BayesRegError("The table has no rows; expected at least one.")
         if not isinstance(found, _Refusal):
             return found
-        if found.partition is None or len(self._parts) == 1:
+        if found.partition is None or len(leaves) == 1:
             raise BayesRegError(found.message)
         others = f"; {found.others:,} more had errors too" if found.others else ""
-        raise BayesRegError(
-            f"{found.message} (In partition {found.partition} of the table{others}.)"
-        )
+        raise BayesRegError(f"{found.message} (This is from partition {found.partition}{others}.)")
 
-    def transform(self, each: Callable[[pd.DataFrame], Any], empty: Any) -> Any:
-        """The lazy table of ``each(partition)``; ``empty`` is a result with no rows."""
-        meta = empty.set_axis(self.table._meta.index)
-        return self.table.map_partitions(_transform, job=_Job(each), empty=meta, meta=meta)
+
+def transform(table: Any, each: Callable[[pd.DataFrame], Any], empty: Any) -> Any:
+    """The lazy table of ``each(partition)``; ``empty`` is a result with no rows.
+
+    No columns are picked first. Dask merges the files of a narrow read into fewer partitions, and
+    the result would then no longer line up with ``table``.
+    """
+    meta = empty.set_axis(table._meta.index)
+    return table.map_partitions(_transform, job=_Job(each), empty=meta, meta=meta)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.data.table import select
 from bayesreg.streaming import frames
 from bayesreg.streaming.frames import Tally
-from bayesreg.streaming.partitions import Partitions
+from bayesreg.streaming.partitions import Partitions, transform
 from bayesreg.streaming.rows import Reader
 from bayesreg.streaming.transforms import Spread
 
@@ -31,7 +31,6 @@ def _by_pieces(
 
 def lazily(
     table: Any,
-    names: Sequence[str],
     function: Callable[[pd.DataFrame], Any],
     empty: pd.DataFrame | pd.Series,
     recipe: Recipe,
@@ -39,7 +38,7 @@ def lazily(
 ) -> Any:
     """The Dask table of ``function(rows)``; with ``training``, for the rows that it uses."""
     each = partial(_by_pieces, function, len(recipe.design.names), training)
-    return Partitions.of(table, training.columns if training else names).transform(each, empty)
+    return transform(table, each, empty)
 
 
 class Scored(NamedTuple):
@@ -84,4 +83,4 @@ def score(table: Any, reader: Reader, scorer: Scorer, *, training: bool) -> tupl
     found.tally.check(reader.columns, missing, left=bool(found.spreads), new=True)
     function = partial(_pointwise, reader, scorer)
     empty, used = pd.Series(name="log_likelihood", dtype=float), reader if training else None
-    return found, lazily(table, reader.columns, function, empty, reader.recipe, used)
+    return found, lazily(table, function, empty, reader.recipe, used)

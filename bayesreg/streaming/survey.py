@@ -31,6 +31,10 @@ from bayesreg.streaming.transforms import Learner, Spread
 _ORDINARY = 50
 
 
+def _has_labels(found: Any) -> bool:
+    return isinstance(found, pd.Series) and table.is_labels(found)
+
+
 class Seen(NamedTuple):
     """What some partitions hold. ``units`` are the sums of the weights and of the trials."""
 
@@ -75,7 +79,7 @@ class Survey:
         found = factors.value_of(source, self._evaluator(frame))
         if isinstance(found, Coded):
             found = found.values
-        elif not binary and not (isinstance(found, pd.Series) and table.is_labels(found)):
+        elif not binary and not _has_labels(found):
             return None
         elif not isinstance(found, pd.Series):
             found = factors.numeric(found, source.text, frame.index)[0][:, 0]
@@ -109,11 +113,22 @@ class Survey:
             keep.append(np.array([x.argmin(), x.argmax()]))
         return frames.take(frame, np.unique(np.concatenate(keep)))
 
+    def _check(self, frame: pd.DataFrame) -> None:
+        """Refuse inf and NaN here, so that the message counts the rows of a partition."""
+        formula = self.asked.formula
+        for source in (formula.response, *formula.sources):
+            if set(expression.parse(source.code, formula.functions).calls) & {*expression.STATEFUL}:
+                continue
+            found = factors.value_of(source, self._evaluator(frame))
+            if not isinstance(found, Coded) and not _has_labels(found):
+                factors.numeric(found, source.text, frame.index)
+
     def _look(self, part: pd.DataFrame, number: int) -> Seen:
         asked = self.asked
         frame, tally = frames.usable(part, asked.columns, asked.weights)
         if not len(frame):
             return Seen(tally, frame, [], np.zeros(2))
+        self._check(frame)
         weights = asked.weights.read(frame) if asked.weights else np.ones(len(frame))
         trials = asked.given.read(frame).sum() if asked.given and self.family.discrete else 0
         spreads = [Spread.of(self._argument(x, frame), weights) for x in self.learners]
