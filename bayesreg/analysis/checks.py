@@ -134,8 +134,10 @@ def ppc(
         parts = {label: np.flatnonzero(codes == k) for k, label in enumerate(labels)}
     rows = rows if rows.weights is None else replace(rows.take(at), weights=None)
     fitted = Predictor(spec, posterior.flat.mean(axis=0, keepdims=True)).link(rows)[:, 0]
+    # Ties are broken at random, since a table is often sorted by its outcome.
+    luck = np.random.default_rng([check_seed(seed), 4]).random(len(rows))
     ranked = {
-        key: np.arange(len(rows))[part][np.argsort(fitted[part], kind="stable")]
+        key: np.arange(len(rows))[part][np.lexsort((luck[part], fitted[part]))]
         for key, part in parts.items()
     }
 
