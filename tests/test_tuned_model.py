@@ -158,7 +158,8 @@ def test_every_structure(name):
     [
         ("(1 | g) + (1 | w)", "poisson"),
         ("(1 + x || g)", "bernoulli"),
-        ("(1 + x + z | w)", "gaussian"),
+        ("(1 | g:w) + (1 + x | w)", "gaussian"),
+        pytest.param("(1 + x + z | w)", "gaussian", marks=pytest.mark.slow),
     ],
 )
 def test_group_terms(terms, name):

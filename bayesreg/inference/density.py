@@ -17,7 +17,7 @@ from bayesreg import cache, threads
 from bayesreg.builders import tuned
 from bayesreg.builders.kernels import native, packing
 from bayesreg.errors import PerformanceWarning, warn
-from bayesreg.inference import calls
+from bayesreg.inference import calls, pilot
 from bayesreg.priors.block import Block
 from bayesreg.progress import progress_bar
 from bayesreg.spec import Spec
@@ -96,11 +96,12 @@ class Density:
     @classmethod
     def of(cls, spec: Spec, progress: bool | None = False, *, rows: bool = True) -> Density:
         """The posterior of ``spec``; without ``rows``, its prior alone."""
-        found = program(spec.blocks, progress)
+        blocks = tuple(pilot.arranged(spec))
+        found = program(blocks, progress)
         if not rows:
-            return cls(spec.blocks, found, packing.linear(np.zeros(0)))
+            return cls(blocks, found, packing.linear(np.zeros(0)))
         heavy = not spec.sufficient and spec.training.x.size > 20_000
-        return cls(spec.blocks, found, tuned.kernel(spec), heavy=heavy)
+        return cls(blocks, found, tuned.kernel(spec), heavy=heavy)
 
     def with_blocks(self, blocks: Sequence[Block]) -> Density:
         """The same density in other coordinates."""

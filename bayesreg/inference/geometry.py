@@ -141,8 +141,8 @@ def _climb(density: Density, whitening: Whitening, iterations: int) -> np.ndarra
 def _hierarchy(spec: Spec, density: Density, guess: likelihood.Guess) -> Geometry:
     """In guided coordinates the effects are near N(0, 1) at any scale, so a mode exists again."""
     theta, width = guess.theta, spec.layout.width
-    slots = np.concatenate([block.slots[: block.size] for block in spec.blocks])
-    local = np.concatenate([block.local() for block in spec.blocks])
+    slots = np.concatenate([block.slots[: block.size] for block in density.blocks])
+    local = np.concatenate([block.local() for block in density.blocks])
     scales = np.where(local, 1.0, 0.3)
     sd = _conditional_sds(spec, guess)
     for block in spec.blocks:
@@ -159,7 +159,7 @@ def _hierarchy(spec: Spec, density: Density, guess: likelihood.Guess) -> Geometr
     dense = np.flatnonzero(~local)
     basis = _rows(scales, dense)
     sparse = any(isinstance(block, Shrunk) for block in spec.blocks)
-    for iterations in (30, 60):
+    for iterations in (30, 30, 60):
         density = density.with_blocks(pilot.guided(spec, theta))
         whitening = Whitening(
             density.unconstrain(theta)[0], np.where(local, scales, 0), dense, basis

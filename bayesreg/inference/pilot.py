@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.data.rows import Membership
 from bayesreg.inference.prediction import Predictor
 from bayesreg.priors.block import Block
 from bayesreg.priors.effects import Effects
@@ -21,20 +23,70 @@ def _working(spec: Spec, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows.counts * first[0], rows.counts * np.maximum(-second[0][0], 0)
 
 
-def _for_effects(
-    block: Effects, theta: np.ndarray, member: Membership, slope: np.ndarray, bend: np.ndarray
-) -> dict[str, np.ndarray]:
-    count, width = len(block.dim[1]), len(block.effects)
+class _Term(NamedTuple):
+    """A group term. ``slots`` is levels by its own effects, then those of the terms around it."""
 
-    def by_level(values: np.ndarray) -> np.ndarray:
-        return np.bincount(member.level, values, count)
+    block: Effects
+    level: np.ndarray
+    z: list[np.ndarray]
+    slots: np.ndarray
+    outer: dict[int, np.ndarray]
+    columns: list[tuple[int, int]]
 
-    z, effects = member.z.T, theta[block.slots[-width * count :]].reshape(width, count).T
-    precision = np.array([[by_level(bend * a * b) for a in z] for b in z]).T
-    pull = np.array([by_level(slope * a) for a in z]).T + (precision @ effects[..., None])[..., 0]
-    found = {f"pull{i}": pull[:, i] for i in range(width)}
-    found |= {f"precision{i},{j}": precision[:, i, j] for i in range(width) for j in range(i + 1)}
+
+def _terms(spec: Spec) -> list[_Term]:
+    """The group terms from coarse to fine; ``outer`` maps a term's levels to an earlier one's."""
+    blocks = [block for block in spec.blocks if isinstance(block, Effects)]
+    members = sorted(zip(blocks, spec.training.groups, strict=True), key=lambda x: len(x[0].dim[1]))
+    found: list[_Term] = []
+    for block, member in members:
+        count, width = len(block.dim[1]), len(block.effects)
+        z, slots = list(member.z.T), list(block.slots[-width * count :].reshape(width, count))
+        outer, columns = {}, [(len(found), i) for i in range(width)]
+        for k, other in enumerate(found):
+            parent = np.zeros(count, dtype=np.int64)
+            parent[member.level] = other.level
+            if np.array_equal(parent[member.level], other.level):
+                outer[k], own = parent, range(len(other.block.effects))
+                z += [other.z[i] for i in own]
+                slots += [other.slots[parent, i] for i in own]
+                columns += [(k, i) for i in own]
+        block = replace(block, needs=np.concatenate([block.needs, *slots[width:]]))
+        found.append(_Term(block, member.level, z, np.array(slots).T, outer, columns))
     return found
+
+
+def arranged(spec: Spec) -> list[Block]:
+    """The blocks, with each group term after those that it is nested in, and needing them."""
+    others = [block for block in spec.blocks if not isinstance(block, Effects)]
+    return [*others, *(term.block for term in _terms(spec))] if spec.recipe.groups else others
+
+
+def _for_effects(spec: Spec, theta: np.ndarray) -> list[Effects]:
+    """The likelihood of each level's effects, given outer terms, with inner ones integrated out."""
+    terms, (slope, bend), sums = _terms(spec), _working(spec, theta), []
+    for term in terms:
+        by_level = partial(np.bincount, term.level, minlength=len(term.slots))
+        precision = np.array([[by_level(bend * a * b) for a in term.z] for b in term.z]).T
+        sums.append((precision, np.array([by_level(slope * a) for a in term.z]).T))
+    found = []
+    for term, (precision, gradient) in reversed(list(zip(terms, sums, strict=True))):
+        width, now = len(term.block.effects), theta[term.slots]
+        pull = gradient + (precision @ now[..., None])[..., 0]
+        pilot = {f"pull{i}": pull[:, i] for i in range(width)}
+        for i, j in itertools.product(range(width), range(len(term.z))):
+            name = f"precision{i},{j}" if j < width else f"coupling{i},{j - width}"
+            pilot[name] = precision[:, i, j]
+        found.append(replace(term.block, pilot=pilot))
+        root = np.linalg.inv(term.block.covariance_factor(theta[None])[0])
+        prior, rows = root.T @ root, precision[:, :width]
+        share = np.linalg.solve(rows[..., :width] + prior, rows).mT
+        lost = (share @ (gradient[:, :width] - now[:, :width] @ prior)[..., None])[..., 0]
+        for k, parent in term.outer.items():
+            at = [term.columns.index(column) for column in terms[k].columns]
+            np.subtract.at(sums[k][0], parent, share[:, at] @ rows[..., at])
+            np.subtract.at(sums[k][1], parent, lost[:, at])
+    return found[::-1]
 
 
 def _for_coefficients(
@@ -59,15 +111,10 @@ def _for_coefficients(
 
 
 def guided(spec: Spec, theta: np.ndarray) -> list[Block]:
-    """The blocks, with pilots from the likelihood near ``theta``."""
-    blocks, width = list(spec.blocks), spec.layout.width
-    groups = [k for k, block in enumerate(blocks) if isinstance(block, Effects)]
-    if groups:
-        working = _working(spec, theta)
-        for k, member in zip(groups, spec.training.groups, strict=True):
-            block = blocks[k]
-            assert isinstance(block, Effects)
-            blocks[k] = replace(block, pilot=_for_effects(block, theta, member, *working))
+    """The `arranged` blocks, with pilots from the likelihood near ``theta``."""
+    blocks, width = [b for b in spec.blocks if not isinstance(b, Effects)], spec.layout.width
+    if spec.recipe.groups:
+        blocks += _for_effects(spec, theta)
     shrunk = [k for k, b in enumerate(blocks) if b.slots[0] < width and b.spread(theta) is not None]
     if shrunk:
         spreads = np.full(width, np.inf)

@@ -57,7 +57,8 @@ class Effects(Block):
     """Slots: the correlations, then each effect's levels. ``needs`` are the sds.
 
     ``u`` holds atanh of the canonical partial correlations, then the effects, whitened level by
-    level: ``block.conditional`` for a vector.
+    level: ``block.conditional`` for a vector. A term that is nested in others is whitened given
+    their effects, so ``needs`` goes on with the slots of each such effect, level by level.
     """
 
     effects: tuple[str, ...]
@@ -72,8 +73,12 @@ class Effects(Block):
         return [] if self.eta is None else pairs(len(self.effects))
 
     @property
+    def _outer(self) -> int:
+        return (len(self.needs) - len(self.effects)) // len(self.dim[1])
+
+    @property
     def key(self) -> Hashable:
-        return "Effects", len(self.effects), self.eta is None
+        return "Effects", len(self.effects), self.eta is None, self._outer
 
     def local(self) -> np.ndarray:
         return np.arange(self.size) >= len(self._pairs)
@@ -106,11 +111,20 @@ class Effects(Block):
         width = len(self.effects)
         names = [f"pull{i}" for i in range(width)]
         names += [f"precision{i},{j}" for i in range(width) for j in range(i + 1)]
+        names += [f"coupling{i},{k}" for i in range(width) for k in range(self._outer)]
         found = self._guide(*names, size=len(self.dim[1]))
         if self.eta is not None:
             # Under LKJ the partial correlations are independent Beta(a, a) on (-1, 1).
             a = np.array([self.eta + (width - 2 - j) / 2 for j, _ in self._pairs])
             found |= {"a": a, "constant": -special.betaln(a, a) - (2 * a - 1) * np.log(2)}
+        return found
+
+    def _given(self, data: dict[str, Any], outer: Any) -> dict[str, Any]:
+        """The pilot, with each pull less what the ``outer`` terms' effects already explain."""
+        found, levels = dict(data), data["pull0"].shape[0]
+        for i, k in itertools.product(range(len(self.effects)), range(self._outer)):
+            used = data[f"coupling{i},{k}"] * outer[..., k * levels : (k + 1) * levels]
+            found[f"pull{i}"] = found[f"pull{i}"] - used
         return found
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
@@ -138,7 +152,7 @@ class Effects(Block):
             own = needed[i] * pt.exp(log_rest[i]) if factor[i] else needed[i]
             factor[i] = [needed[i] * f for f in factor[i]] + [own]
         cholesky = {(i, i - k): f for i in range(width) for k, f in enumerate(factor[i][::-1])}
-        root, centre = _guided(cholesky, data, width)
+        root, centre = _guided(cholesky, self._given(data, needed[width:]), width)
         standard: dict[int, Any] = {}
         for i in reversed(range(width)):
             z = u if width == 1 else u[count + i * levels : count + (i + 1) * levels]
@@ -155,7 +169,9 @@ class Effects(Block):
     def covariance_factor(self, theta: np.ndarray) -> np.ndarray:
         """Cholesky factor of one level's effects, for each draw."""
         values = theta[:, self.slots[: len(self._pairs)]]
-        return theta[:, self.needs, None] * correlation_factor(values, len(self.effects))
+        return theta[:, self.needs[: len(self.effects)], None] * correlation_factor(
+            values, len(self.effects)
+        )
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         width, count, factor = len(self.effects), len(self._pairs), self.covariance_factor(theta)
@@ -164,12 +180,13 @@ class Effects(Block):
         found = standard_normal(np.linalg.solve(factor, effects)) - np.log(sd)[:, :, None]
         lkj = np.zeros((len(theta), count))
         if self.eta is not None:
-            log_det = 2 * np.log(sd / theta[:, self.needs]).sum(axis=1, keepdims=True)
+            log_det = 2 * np.log(sd / theta[:, self.needs[:width]]).sum(axis=1, keepdims=True)
             lkj += ((self.eta - 1) * log_det + self.data()["constant"].sum()) / count
         return np.hstack([lkj, found.reshape(len(theta), -1)])
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        width, data, factor = len(self.effects), self.data(), self.covariance_factor(theta)
+        width, factor = len(self.effects), self.covariance_factor(theta)
+        data = self._given(self.data(), theta[:, self.needs[width:]])
         found = [
             np.arctanh(factor[:, i, j] / np.linalg.norm(factor[:, i, j:], axis=1))[:, None]
             for j, i in self._pairs
