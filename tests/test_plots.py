@@ -344,6 +344,17 @@ def test_a_long_table_is_sampled_and_its_outlier_is_still_named():
     assert "10,000 of 200,000" in caption(plot.ppc())
 
 
+def test_a_dask_table_is_subsampled_and_the_caption_says_so():
+    dd = pytest.importorskip("dask.dataframe")
+    table = dd.from_pandas(simulated.table(n=30_000)[["x", "y"]], npartitions=3)
+    plot = br.linear("y ~ x", table).fit("exact", draws=50).plot
+    for data, note in ((None, "the Dask table's 30,000"), (table, "from a Dask table")):
+        with pytest.warns(br.errors.DataWarning, match="a random") as caught:
+            figure = plot.predictions("x", data=data)
+        assert len(caught) == 1
+        assert note in caption(figure)
+
+
 def test_a_wide_model_says_what_it_leaves_out():
     plot = br.linear(*simulated.sparse(200, 0)).fit("exact", draws=50).plot
     figure = plot.forest()

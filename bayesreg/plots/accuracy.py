@@ -11,10 +11,10 @@ from scipy import special
 from bayesreg.analysis import evidence, loo
 from bayesreg.data.rows import Rows
 from bayesreg.errors import BayesRegError, check_fraction
-from bayesreg.inference import check_seed, importance
+from bayesreg.inference import check_seed, pareto
 from bayesreg.inference.prediction import Predictor
 from bayesreg.plots import canvas, selection
-from bayesreg.plots.canvas import percent, plain
+from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ def elbo(posterior: Posterior, prob: float) -> Figure:
     found = evidence.elbo(posterior)
     figure, (ax,) = canvas.blank()
     last = len(found.history) - 1
-    entries = {}
+    entries: dict[str, Style] = {}
+    style: Style
     if last:
         entries["objective, on fixed draws"] = style = {"color": "C0", "marker": "."}
         ax.plot(found.history, label="history", **style)
@@ -58,22 +59,17 @@ def elbo(posterior: Posterior, prob: float) -> Figure:
 def _pit(posterior: Posterior, rows: Rows, seed: int) -> tuple[np.ndarray, int]:
     """Each row's randomised PIT without that row, and how many rows' weights failed."""
     predictor, rng = Predictor(posterior.spec, posterior.flat), np.random.default_rng([seed, 5])
-    correction = posterior.stats.get("log_ratio", np.zeros(posterior.shape)).ravel()
-    r_eff, values, failed = loo.relative_efficiency(posterior), [], 0
-    for block in predictor.blocks(rows):
-        replicated = predictor.simulate(block, "response", rng)
-        for y, row, density in zip(
-            block.response, replicated, predictor.logpdf(block), strict=True
-        ):
-            log_weights, k = importance.smooth(correction - density, r_eff)
-            failed += importance.heavy_tailed(log_weights, k)
-            weights = np.exp(log_weights)
-            # The observation counts as one more draw, as in a rank, so no value is exactly 0 or 1.
-            own = weights @ weights
-            values.append(
-                (weights @ (row < y) + rng.random() * (weights @ (row == y) + own)) / (1 + own)
-            )
-    return np.array(values), failed
+    values, failed = [], 0
+    for part in loo.left_out(posterior, rows):
+        replicated = predictor.simulate(part.rows, "response", rng)
+        weights, y = np.exp(part.log_weights), part.rows.response[:, None]
+        below, tied = ((weights * side).sum(axis=1) for side in (replicated < y, replicated == y))
+        # The observation counts as one more draw, as in a rank: a value of exactly 0 or 1 would
+        # fail the test of uniformity all by itself.
+        own = (weights**2).sum(axis=1)
+        values.append((below + rng.random(len(y)) * (tied + own)) / (1 + own))
+        failed += int(part.failed.sum())
+    return np.concatenate(values), failed
 
 
 def loo_pit(posterior: Posterior, seed: int) -> Figure:
@@ -108,10 +104,10 @@ def loo_pit(posterior: Posterior, seed: int) -> Figure:
     return canvas.finish(figure, reading, *notes)
 
 
-def _suspects(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, str]:
+def _suspects(posterior: Posterior, rows: Rows) -> tuple[Rows, str]:
     """The rows to smooth. A row's weights can fail only if its log-likelihood varies widely."""
     if len(rows) <= _K_ROWS:
-        return np.arange(len(rows)), ""
+        return rows, ""
     predictor = Predictor(posterior.spec, selection.thinned(posterior.flat, 200))
     spread = np.concatenate([predictor.logpdf(b).std(axis=1) for b in predictor.blocks(rows)])
     note = (
@@ -119,16 +115,15 @@ def _suspects(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, str]:
         f"loo() has them all."
     )
     # NaN sorts last, so a row of infinite spread is kept.
-    return np.sort(np.argsort(spread, kind="stable")[-_K_ROWS:]), note
+    return rows.take(np.sort(np.argsort(spread, kind="stable")[-_K_ROWS:])), note
 
 
 def pareto_k(posterior: Posterior) -> Figure:
     """Each training row's Pareto k, with the largest named by the user's index."""
     import xarray as xr
 
-    places, screened = _suspects(posterior, posterior.spec.training)
-    rows = posterior.spec.training.take(places)
-    found, limit = loo.pointwise(posterior, rows), importance.k_threshold(len(posterior.flat))
+    rows, screened = _suspects(posterior, posterior.spec.training)
+    found, limit = loo.pointwise(posterior, rows), pareto.k_threshold(len(posterior.flat))
     infinite = ~np.isfinite(found.k)
     k = np.where(infinite, 0.5 + found.k[~infinite].max(initial=1), found.k)
     result = SimpleNamespace(pareto_k=xr.DataArray(k, dims="obs"), good_k=limit)

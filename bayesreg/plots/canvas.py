@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+type Style = dict[str, Any]
+
 WIDTH = 7.0
 SIZE = (WIDTH, 4.0)
 
@@ -77,7 +79,7 @@ def through_arviz(
     return figure, [ax for ax in figure.axes if ax.axison]
 
 
-def key(figure: Figure, entries: dict[str, dict[str, Any]], title: str | None = None) -> None:
+def key(figure: Figure, entries: dict[str, Style], title: str | None = None) -> None:
     """Put a legend above the panels. A style with ``alpha`` is a band, and any other a line."""
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch

@@ -15,7 +15,7 @@ from bayesreg.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.inference import check_seed, prediction
 from bayesreg.inference.prediction import Predictor
 from bayesreg.plots import canvas, selection
-from bayesreg.plots.canvas import percent, plain
+from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.predictive import event
 from bayesreg.posterior import Posterior
 from bayesreg.spec import Spec
@@ -102,12 +102,12 @@ def _draw(ax: Axes, x: Any, mean: np.ndarray, new: np.ndarray | None, k: int, ap
     for label, found, alpha in (("observation", new, 0.13), ("mean", mean, 0.35)):
         if found is None:
             continue
-        style: dict[str, Any] = {"color": colour, "alpha": alpha, "label": f"{label} interval"}
+        style: Style = {"color": colour, "label": f"{label} interval"}
         if apart:
-            ax.vlines(x, found[:, 2], found[:, 3], linewidth=9, **style | {"alpha": 1.8 * alpha})
+            ax.vlines(x, found[:, 2], found[:, 3], linewidth=9, alpha=1.8 * alpha, **style)
         else:
-            ax.fill_between(x, found[:, 2], found[:, 3], linewidth=0, **style)
-    marks: dict[str, Any] = {"marker": "_", "ms": 14, "mew": 2, "linestyle": ""} if apart else {}
+            ax.fill_between(x, found[:, 2], found[:, 3], linewidth=0, alpha=alpha, **style)
+    marks: Style = {"marker": "_", "ms": 14, "mew": 2, "linestyle": ""} if apart else {}
     ax.plot(x, mean[:, 0], color=colour, label="mean", **marks)
 
 
@@ -132,8 +132,12 @@ def predictions(
     check_choice("predictor", x, recipe.kinds)
     if by is not None:
         check_choice("predictor for by=", by, [name for name in recipe.kinds if name != x])
-    rows = spec.rows_of(data, response=True)
-    frame = spec.table if data is None else recipe.select(data, response=True)
+    if data is None:
+        frame = spec.table
+        rows = recipe.encode(frame) if spec.rows is None else spec.rows
+    else:
+        table = spec.at_hand(data, response=True)
+        rows, frame = spec.rows_of(table, response=True), recipe.select(table, response=True)
     at, _, sampled = selection.positions(rows.counts, _DOTS, seed)
     known = [recipe.given.column] if recipe.given and recipe.given.column else []
     others = [name for name in dict.fromkeys([*recipe.kinds, *known]) if name not in (x, by)]
@@ -159,7 +163,7 @@ def predictions(
         else:
             seen = np.unique(frame[x].to_numpy()[mine])
             along = (
-                selection.thinned(seen, _GRID) if stepped else np.linspace(*seen[[0, -1]], _GRID)
+                selection.thinned(seen, _GRID) if stepped else np.linspace(seen[0], seen[-1], _GRID)
             )
             place, across = along, frame[x].to_numpy()[dots]
             if binary and len(levels) <= _LEVELS:
@@ -189,4 +193,5 @@ def predictions(
     note = f"The mean with its {percent(prob)} interval" + (
         "; the data are jittered." if binary else ", and in a lighter shade a new observation's."
     )
-    return canvas.finish(figure, note, _held_note(spec, held, {x, by}), cut * apart, sampled)
+    notes = _held_note(spec, held, {x, by}), cut * apart, selection.subsampled(spec, data, rows)
+    return canvas.finish(figure, note, *notes, sampled)

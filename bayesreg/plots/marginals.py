@@ -9,7 +9,7 @@ import numpy as np
 from bayesreg.analysis import estimates, points
 from bayesreg.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.plots import canvas, selection
-from bayesreg.plots.canvas import percent, plain
+from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.selection import Chosen
 from bayesreg.posterior import Posterior
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _PANELS, _PAIRS, _LINES, _NAMED_LEVELS, _EFFECTS = 40, 6, 60, 50, 6
 _SAMPLE = ("chain", "draw")
-_POINTS: dict[str, dict[str, Any]] = {
+_POINTS: dict[str, Style] = {
     "mle": {"label": "MLE", "color": "C2", "marker": "s"},
     "map": {"label": "MAP", "color": "C3", "marker": "^"},
     "mean": {"label": "mean", "color": "black", "marker": "o"},
@@ -184,7 +184,8 @@ def prior_posterior(posterior: Posterior, parameters: Any, seed: int) -> Figure:
     figure.legends.clear()
     for ax in axes:
         for line in ax.lines:
-            line.set_ydata(np.asarray(line.get_ydata()) / np.nanmax(line.get_ydata()))
+            heights = np.asarray(line.get_ydata())
+            line.set_ydata(heights / np.nanmax(heights))
         ax.set_ylim(0, 1.05)
     canvas.key(figure, {"prior": {"color": "C1"}, "posterior": {"color": "C0"}})
     note = "Each density is scaled to the same height. The prior's central 99% is shown."
@@ -198,7 +199,7 @@ def point_estimates(posterior: Posterior, parameters: Any, prob: float) -> Figur
     hidden = dict.fromkeys(["credible_interval", "point_estimate", "point_estimate_text"], False)
     tree = _tree(posterior, chosen)
     figure, axes = _panels("plot_dist", tree, chosen, kind="kde", visuals=hidden)
-    band = {"color": "C0", "alpha": 0.15}
+    band: Style = {"color": "C0", "alpha": 0.15}
     entries, notes = {f"{percent(prob)} interval": band}, []
     for ax, lower, upper in zip(axes, ends["lower"], ends["upper"], strict=True):
         ax.axvspan(lower, upper, linewidth=0, label="interval", **band)

@@ -13,7 +13,7 @@ from bayesreg.errors import BayesRegError, check_count, check_fraction
 from bayesreg.inference import check_seed, convergence
 from bayesreg.inference.prediction import Predictor
 from bayesreg.plots import canvas, selection
-from bayesreg.plots.canvas import percent, plain
+from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.posterior import Posterior
 from bayesreg.spec import Spec
 
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ROWS, _REPLICATES, _CURVES, _BARS = 10_000, 400, 30, 40
-_OBSERVED = {"color": "black"}
-_DOTS = {"color": "black", "marker": ".", "linestyle": ""}
-_BAND = {"color": "C0", "alpha": 0.25}
+_OBSERVED: Style = {"color": "black"}
+_DOTS: Style = {"color": "black", "marker": ".", "linestyle": ""}
+_BAND: Style = {"color": "C0", "alpha": 0.25}
 
 
 def event(spec: Spec) -> str:
@@ -33,9 +33,10 @@ def event(spec: Spec) -> str:
     return f"{name} = {plain(coding.event, 25)}" if coding else name
 
 
-def _source(data: Any, rows: Rows) -> str:
+def _source(spec: Spec, data: Any, rows: Rows) -> str:
     unit = "rows" if rows.weights is None else "observations"
-    return f"{rows.counts.sum():,.0f} {'training' if data is None else 'held-out'} {unit}."
+    count = f"{rows.counts.sum():,.0f} {'training' if data is None else 'held-out'} {unit}."
+    return f"{count} {selection.subsampled(spec, data, rows)}".strip()
 
 
 def _tree(replicated: np.ndarray, observed: np.ndarray | None = None) -> xr.DataTree:
@@ -53,7 +54,8 @@ def _replicates(posterior: Posterior, data: Any, seed: int) -> tuple[Rows, np.nd
     everything = posterior.spec.rows_of(data, response=True)
     rows, note = selection.units(everything, _ROWS, check_seed(seed))
     predictor = Predictor(posterior.spec, selection.thinned(posterior.flat, _REPLICATES), seed)
-    return rows, simulate(predictor, rows, "response"), f"{_source(data, everything)} {note}"
+    source = _source(posterior.spec, data, everything)
+    return rows, simulate(predictor, rows, "response"), f"{source} {note}"
 
 
 def _ends(values: np.ndarray, prob: float) -> np.ndarray:
@@ -85,7 +87,7 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     curves = selection.thinned(replicated, _CURVES)
     # ArviZ reflects a density at the extremes, which lifts a thin tail. Only a bound calls for it.
     bounded = y.min() >= 0 and replicated.min() >= 0 and y.min() < 0.05 * span
-    kde = {"bound_correction": bool(bounded), "extend": not bounded}
+    kde = {"bound_correction": bool(bounded), "extend_fct": 1.0}
     figure, (ax,) = canvas.through_arviz(
         "plot_ppc_dist",
         _tree(curves, y),
@@ -97,11 +99,11 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     grid = np.linspace(*view, 200)
     varied = [v for v in selection.thinned(replicated, _REPLICATES // 2) if np.ptp(v)]
     densities = (convergence.arrays().kde(v, **kde)[:2] for v in varied)
-    heights = [np.interp(grid, *density, left=0, right=0) for density in densities]
+    heights = [np.interp(grid, x, height, left=0, right=0) for x, height in densities]
     if heights:
         ax.fill_between(grid, *_ends(np.array(heights), prob), lw=0, label="interval", **_BAND)
     ax.set(xlabel=plain(posterior.spec.recipe.response.text), xlim=view, ylim=(0, None))
-    entries = {"observed": _OBSERVED, "simulated": {"color": "C0", "linewidth": 0.6}}
+    entries: dict[str, Style] = {"observed": _OBSERVED, "simulated": {"color": "C0", "lw": 0.6}}
     canvas.key(figure, entries | {f"{percent(prob)} of simulations": _BAND})
     return canvas.finish(figure, "Density of the response on", note)
 
@@ -206,7 +208,7 @@ def calibration(posterior: Posterior, test: Any, prob: float, seed: int) -> Figu
     ax.set(xlabel=f"predicted P({name})", ylabel="observed share (isotonic fit)")
     canvas.key(figure, {"observed": _OBSERVED, f"{percent(prob)} band if calibrated": _BAND})
     caution = "That is optimistic: pass held-out rows." * (test is None)
-    return canvas.finish(figure, "Calibration on", _source(test, everything), caution, note)
+    return canvas.finish(figure, "Calibration on", _source(spec, test, everything), caution, note)
 
 
 def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
@@ -249,4 +251,5 @@ def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
     ax.set(xlabel=name, ylabel="share of rows at or below", xlim=(low - margin, high + margin))
     entries = {f"{len(values):,} draws from the prior": {"color": "C0", "linewidth": 0.8}}
     canvas.key(figure, entries | ({} if observed is None else {"observed": _OBSERVED}))
-    return canvas.finish(figure, "Each line is the distribution over the rows in one draw.", note)
+    notes = selection.subsampled(spec, data, everything), note
+    return canvas.finish(figure, "Each line is the distribution over the rows in one draw.", *notes)

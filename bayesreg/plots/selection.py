@@ -11,6 +11,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.errors import BayesRegError, unknown
 from bayesreg.plots.canvas import plain
 from bayesreg.spec import Spec
+from bayesreg.streaming.partitions import is_dask
 
 
 class Chosen(NamedTuple):
@@ -73,6 +74,14 @@ def positions(counts: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.
         note = f"A random {most:,} of {total:,} observations are shown."
     at = np.searchsorted(ends, unit, side="right")
     return at, unit - (ends[at] - counts[at]), note
+
+
+def subsampled(spec: Spec, data: Any, rows: Rows) -> str:
+    """A note for rows that were drawn from a Dask table; a picture outlives its warning."""
+    if data is None:
+        total = spec.summary.rows if spec.stream else len(rows)
+        return f"The rows are a random sample of the Dask table's {total:,}." * (len(rows) < total)
+    return "The rows are drawn from a Dask table." * is_dask(data)
 
 
 def units(rows: Rows, most: int, seed: int) -> tuple[Rows, str]:
