@@ -16,6 +16,8 @@ from bayesreg.errors import ApproximationWarning, BayesRegError, DataWarning, Es
 from bayesreg.posterior import Posterior
 from bayesreg.results import total_and_se
 from bayesreg.spec import Spec
+from bayesreg.streaming import subsample
+from bayesreg.streaming.partitions import header, is_dask
 
 type Posteriors = Mapping[Any, Posterior]
 
@@ -153,13 +155,12 @@ def _ranked(names: Any, columns: dict[str, Any]) -> pd.DataFrame:
     return table.sort_values(table.columns[0], ascending=False, kind="stable")
 
 
-def _paired(terms: np.ndarray, weights: np.ndarray | None, arviz: bool) -> dict[str, np.ndarray]:
+def _paired(terms: np.ndarray, weights: np.ndarray | None) -> dict[str, np.ndarray]:
     """Totals and differences from the best, with errors, from models by independent terms."""
-    totals, errors, n = np.array([total_and_se(row, weights) for row in terms]).T
+    totals, errors, _ = np.array([total_and_se(row, weights) for row in terms]).T
     best = terms[totals.argmax()]
     differences, paired, _ = np.array([total_and_se(row - best, weights) for row in terms]).T
-    factor = np.sqrt((n - 1) / n) if arviz else 1.0  # ArviZ divides the variance by n.
-    return {"elpd": totals, "se": errors * factor, "elpd_diff": differences, "dse": paired * factor}
+    return {"elpd": totals, "se": errors, "elpd_diff": differences, "dse": paired}
 
 
 def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.DataFrame:
@@ -180,7 +181,7 @@ def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.Dat
 
     found = _each(posteriors, work).values()
     elpd = np.array([each.elpd for each in found])
-    columns = _paired(elpd, rows.weights, True) | {
+    columns = _paired(elpd, rows.weights) | {
         "weight": stacking(elpd, rows.counts),
         "p": [rows.counts @ (each.fitted - each.elpd) for each in found],
         "high_k": [int(each.failed.sum()) for each in found],
@@ -202,7 +203,7 @@ def by_kfold(
     first, elpd = next(iter(found.values())), np.array([each.elpd for each in found.values()])
     terms, weights = zip(*(kfold.clustered(row, first, codes) for row in elpd), strict=True)
     fitted = [refitting.densities(p, p.spec.training)[0] for p in posteriors.values()]
-    columns = _paired(np.array(terms), weights[0], True) | {
+    columns = _paired(np.array(terms), weights[0]) | {
         "weight": stacking(elpd, first.units),
         "p": np.array(fitted) @ rows.counts - elpd @ first.units,
     }
@@ -211,11 +212,14 @@ def by_kfold(
 
 def by_test(posteriors: Posteriors, data: Any) -> pd.DataFrame:
     """Rank by the log score of held-out rows."""
+    if is_dask(data):  # One subsample must serve all the models.
+        used = _each(posteriors, lambda _, p: p.spec.recipe.select(header(data), response=True))
+        data = subsample.draw(data, [name for columns in used.values() for name in columns])
     rows = _each(posteriors, lambda _, posterior: posterior.spec.rows_of(data, response=True))
     _check(posteriors, rows)
     found = _each(posteriors, lambda name, p: scores.of_rows(p, rows[name])).values()
     elpd = np.array([score.pointwise.to_numpy() for score in found])
-    columns = _paired(elpd, next(iter(rows.values())).weights, False)
+    columns = _paired(elpd, next(iter(rows.values())).weights)
     return _ranked(posteriors, columns | {"mcse": [score.mcse for score in found]})
 
 
@@ -236,22 +240,21 @@ def by_evidence(posteriors: Posteriors) -> pd.DataFrame:
 
 def verdict(table: pd.DataFrame) -> str:
     """Say in words whether the best model is clearly so."""
-    best, second = table.index[:2]
+    best, *others = table.index.tolist()
     if "log_evidence" in table:
         gap, error = -table["log_bayes_factor"].iloc[1], np.hypot(*table["mcse"].iloc[:2])
         # Kass and Raftery's bands, which they state for twice the log Bayes factor.
         words = ("barely", "positively", "strongly", "very strongly")
         strength = words[np.searchsorted([1, 3, 5], gap - 2 * error)]
         return (
-            f"The evidence {strength} favours {best!r} over {second!r}: the log Bayes factor is "
+            f"The evidence {strength} favours {best!r} over {others[0]!r}: the log Bayes factor is "
             f"{gap:.2f}. It depends on the width of the priors."
         )
     rest = table.iloc[1:]
     clear = -rest["elpd_diff"] > np.maximum(SMALL_DIFFERENCE, 2 * rest["dse"])
-    rival = rest.iloc[int(clear.to_numpy().argmin())]
-    name, gap = rest.index[int(clear.to_numpy().argmin())], abs(rival["elpd_diff"])
-    name = name.item() if isinstance(name, np.generic) else name
-    lead = f"{gap:.1f} nats (se {rival['dse']:.1f})"
+    at = int(clear.to_numpy().argmin())
+    name, rival = others[at], rest.iloc[at]
+    lead = f"{abs(rival['elpd_diff']):.1f} nats (se {rival['dse']:.1f})"
     text = (
         f"{best!r} predicts best: it leads {name!r} by {lead}."
         if clear.all()

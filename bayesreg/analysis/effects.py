@@ -20,6 +20,7 @@ from bayesreg.errors import BayesRegError, check_fraction, listing, unknown
 from bayesreg.inference.prediction import Predictor
 from bayesreg.posterior import Posterior
 from bayesreg.spec import Spec
+from bayesreg.streaming.partitions import header, is_dask
 
 _STEP = 1e-5
 _JUMPING_CALLS = ("floor", "ceil", "sign")
@@ -28,15 +29,17 @@ _JUMPING_NODES = (ast.Compare, ast.FloorDiv, ast.Mod)
 
 def population(spec: Spec, data: Any) -> tuple[pd.DataFrame, np.ndarray]:
     """The predictors of the rows to average over, and their weights; no response is needed."""
+    recipe, column = spec.recipe, spec.recipe.weights and spec.recipe.weights.column
     if data is None:
-        return spec.table, spec.training.counts
-    recipe, whole = spec.recipe, spec.recipe.table(data, response=False)
-    frame = table.complete_rows(
-        recipe.select(whole, response=False, given=False), "raise", new=True
-    )
+        frame = whole = spec.table
+    else:
+        wanted = {"response": False, "given": False}
+        more = [column] if column and is_dask(data) and column in header(data) else []
+        whole = recipe.table(spec.at_hand(data, *more, **wanted), response=False)
+        frame = table.complete_rows(recipe.select(whole, **wanted), "raise", new=True)
     counts = np.ones(len(frame))
-    if recipe.weights and recipe.weights.column in whole:
-        counts = recipe.weights.read(table.select(whole, [str(recipe.weights.column)]))
+    if recipe.weights and column and column in whole:
+        counts = recipe.weights.read(table.select(whole, [column]))
     if not counts.any():
         raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
     return frame[counts > 0], counts[counts > 0]
@@ -119,7 +122,7 @@ class _Averager:
         )
         return sum(means, np.zeros(len(predictor.theta)))
 
-    def _difference(self, name: str, known: np.ndarray, size: float) -> Rows:
+    def _quotient(self, name: str, known: np.ndarray, size: float) -> Rows:
         """The derivative of each design column, by differences that stay in the known range."""
         x = self.frame[name].to_numpy(dtype=float)
         low, high = min(x.min(), known.min()), max(x.max(), known.max())
@@ -129,20 +132,16 @@ class _Averager:
         step = np.maximum(step, 8 * np.spacing(np.abs(x)))
         ends = [x - step, x + step]
         below, above = np.clip(ends, low, high) if high > low else ends
-        first, last, width = self._with(name, below), self._with(name, above), above - below
-        groups = tuple(
-            a._replace(z=(b.z - a.z) / width[:, None])
-            for a, b in zip(first.groups, last.groups, strict=True)
-        )
-        offset = None if first.offset is None else (last.offset - first.offset) / width
-        return replace(first, x=(last.x - first.x) / width[:, None], offset=offset, groups=groups)
+        return _difference(self._with(name, above), self._with(name, below), 1, above - below)
 
     def slope(self, name: str, known: np.ndarray) -> np.ndarray | None:
         """Draws of the average derivative of the mean; None if the design has no usable one."""
-        found, finer = (self._difference(name, known, size) for size in (_STEP, _STEP / 4))
+        found, finer = (self._quotient(name, known, size) for size in (_STEP, _STEP / 4))
         sizes = [_steepness(rows) for rows in (found, finer)]
         if not sizes[0].any() or not np.allclose(*sizes, rtol=0.01, atol=0):
             return None
+        # At the ends of the range a difference is one-sided; extrapolating removes that error.
+        found = _difference(finer, found, 1 / 4, np.full(len(found), 3 / 4))
         predictor, mean = self.predictor, self.spec.family.mean
         if self.spec.family.link == "identity":
             return self._linear(found)
@@ -152,6 +151,14 @@ class _Averager:
             gain = (mean(eta + _STEP) - mean(eta - _STEP)) / (2 * _STEP)
             total += block.counts @ (gain * predictor.link(change))
         return total
+
+
+def _difference(a: Rows, b: Rows, times: float, over: np.ndarray) -> Rows:
+    """(a - times * b) / over, in all that the linear predictor is linear in."""
+    pairs = zip(a.groups, b.groups, strict=True)
+    groups = tuple(g._replace(z=(g.z - times * h.z) / over[:, None]) for g, h in pairs)
+    offset = None if a.offset is None or b.offset is None else (a.offset - times * b.offset) / over
+    return replace(a, x=(a.x - times * b.x) / over[:, None], offset=offset, groups=groups)
 
 
 def _steepness(rows: Rows) -> np.ndarray:

@@ -106,7 +106,10 @@ def clustered(
     """The independent terms of a sum over ``found``, with their weights: units, or whole groups."""
     if codes is None:
         return values, found.units
-    return np.bincount(codes[found.row], values * found.units), None
+    # Centred first, or the groups' unequal sizes would count as error; the sum stays the same.
+    total = found.units @ values
+    excess = np.bincount(codes[found.row], (values - total / found.units.sum()) * found.units)
+    return excess + total / len(excess), None
 
 
 def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool | None) -> Any:
@@ -118,7 +121,7 @@ def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool |
 
     rows, codes = posterior.spec.training, group_codes(posterior.spec, groups)
     found = held_out(posterior, k, codes, seed, progress)
-    total, se, n = total_and_se(*clustered(found.elpd, found, codes))
+    total, se, _ = total_and_se(*clustered(found.elpd, found, codes))
     elpd = np.bincount(found.row, found.elpd * found.units) / rows.counts
     penalty = refitting.densities(posterior, rows)[0] - elpd
     coords: dict[str, Any] = {"obs": obs_labels(rows.index)}
@@ -126,7 +129,7 @@ def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool |
         coords["fold"] = ("obs", found.fold[np.argsort(found.row)])
     return ELPDDataLOOKFold(
         elpd=total,
-        se=float(se * np.sqrt((n - 1) / n)),  # ArviZ divides the variance by n.
+        se=se,
         p=float(rows.counts @ penalty),
         n_samples=len(posterior.flat),
         n_data_points=int(rows.counts.sum()),

@@ -14,7 +14,7 @@ from scipy import special
 from bayesreg.analysis import evidence, refitting
 from bayesreg.data.rows import Rows
 from bayesreg.errors import ApproximationWarning, BayesRegError, EstimateWarning, listing, warn
-from bayesreg.inference import convergence, importance
+from bayesreg.inference import convergence, importance, pareto
 from bayesreg.inference.prediction import Predictor
 from bayesreg.posterior import Posterior
 from bayesreg.progress import progress_bar, wanted
@@ -65,10 +65,8 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
     ratio = correction(posterior)
     for block in predictor.blocks(rows):
         density = predictor.logpdf(block)
-        smoothed = [importance.smooth(ratio - row, r_eff) for row in density]
-        failed = np.array([importance.heavy_tailed(*pair) for pair in smoothed])
-        log_weights, k = (np.array(part) for part in zip(*smoothed, strict=True))
-        yield LeftOut(block, density, log_weights, k, failed)
+        log_weights, k = pareto.smooth_rows(ratio - density, r_eff)
+        yield LeftOut(block, density, log_weights, k, pareto.heavy_tailed(log_weights, k))
 
 
 def pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
@@ -172,7 +170,7 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
     total, se, n = total_and_se(found.elpd, rows.weights)
     return ELPDDataLOO(
         elpd=total,
-        se=float(se * np.sqrt((n - 1) / n)),  # ArviZ divides the variance by n.
+        se=se,
         p=float(rows.counts @ (found.fitted - found.elpd)),
         n_samples=len(posterior.flat),
         n_data_points=int(n),

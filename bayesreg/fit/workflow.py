@@ -49,7 +49,7 @@ class Workflow:
         k : int
         groups : str or array, optional
             A column of the training table, or a label for each row. Each group is held out whole,
-            and ``se`` is then taken across groups. Otherwise a weighted row's units are dealt out
+            and ``se`` is then clustered by group. Otherwise a weighted row's units are dealt out
             one by one.
         seed : int
             Of the folds. Fits of the same rows get the same folds.

@@ -1,0 +1,319 @@
+"""scikit-learn estimators, for pipelines and searches. They need the ``sklearn`` extra."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+import bayesreg as br
+from bayesreg.errors import warn
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.pipeline import Pipeline
+    from sklearn.utils import check_random_state
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        "bayesreg.estimators needs scikit-learn; run: pip install 'bayesreg[sklearn]'"
+    ) from error
+
+__all__ = ["BayesianLinearRegression", "BayesianLogisticRegression", "log_likelihood_scorer"]
+
+
+class _Regression(BaseEstimator):
+    """What both estimators share. ``_model`` builds the `Model`, and ``_coded`` its response."""
+
+    priors: Any
+    fit_intercept: bool
+    method: str
+    draws: int
+    chains: int
+    options: Mapping[str, Any] | None
+    random_state: Any
+
+    def _model(self, table: pd.DataFrame, y: np.ndarray, weights: Any) -> br.Model:
+        raise NotImplementedError
+
+    def _coded(self, y: np.ndarray) -> np.ndarray:
+        return y
+
+    def _table(self, x: np.ndarray) -> pd.DataFrame:
+        names = getattr(self, "feature_names_in_", [f"x{k}" for k in range(x.shape[1])])
+        return pd.DataFrame(x, columns=list(names), copy=False)
+
+    def _new(self, x: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        return self._table(validate_data(self, x, reset=False, dtype=np.float64))
+
+    def _priors(self, table: pd.DataFrame, weights: Any, scale: float) -> Any:
+        """``priors``, plus one for each constant column, to which no default can be scaled.
+
+        A fold of a search often has such a column, where a rare category is absent.
+        """
+        if not isinstance(self.priors, Mapping | None) or {"*", "dist"} & set(self.priors or ()):
+            return self.priors
+        given = dict(self.priors or {})
+        named = {name for key in given for name in (key if isinstance(key, tuple) else [key])}
+        used = table if weights is None else table[weights != 0]
+        size = used.abs().max()
+        constant = used.max() - used.min() <= 1e-14 * size if self.fit_intercept else size == 0
+        for name in constant.index[constant]:
+            if name not in named:
+                given[name] = br.Prior("Normal", mu=0, sigma=2.5 * scale / (size[name] or 1.0))
+        return given or None
+
+    def _fit(self, x: np.ndarray, y: np.ndarray, sample_weight: Any) -> Self:
+        weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)
+        if weights is not None and not weights.ndim:
+            weights = np.full(len(y), weights)
+        if weights is not None and weights.shape != y.shape:
+            raise br.BayesRegError(
+                f"sample_weight has the shape {weights.shape}; expected {y.shape}, one per row."
+            )
+        if weights is not None and not weights.any():
+            raise br.BayesRegError("Every sample weight is zero, so no rows are left.")
+        if not isinstance(self.options, Mapping | None):
+            raise br.BayesRegError(f"options must be a mapping or None; got {self.options!r}.")
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        options = {"draws": self.draws, "chains": self.chains, "seed": seed, "progress": False}
+        model = self._model(self._table(x), y, weights)
+        self.fit_ = model.fit(self.method, **options | dict(self.options or {}))
+        # Read off predictions, which are free of Monte Carlo error under the exact method.
+        size = np.abs(x).max(axis=0)
+        size[size == 0] = 1
+        corners = self._table(np.vstack([np.zeros(len(size)), np.diag(size)]))
+        link = self.fit_.predict(corners, kind="link")["mean"].to_numpy()
+        self.intercept_: Any = float(link[0])
+        self.coef_ = (link[1:] - link[0]) / size
+        return self
+
+    def log_likelihood(self, X: Any, y: Any) -> br.Score:
+        """Score held-out rows: the sum over rows of log E_posterior[p(y_m | x_m, w)].
+
+        Returns
+        -------
+        Score
+        """
+        check_is_fitted(self)
+        x, y = validate_data(self, X, y, reset=False, dtype=np.float64)
+        return self.fit_.test_log_likelihood((self._table(x), self._coded(y)))
+
+
+class BayesianLinearRegression(RegressorMixin, _Regression):
+    """Bayesian linear regression as a scikit-learn regressor.
+
+    Parameters
+    ----------
+    priors : mapping or NormalInverseGamma, optional
+        As for `bayesreg.linear`. Columns go by their names, or by x0, x1, ...
+    sigma : float, optional
+        The sd of the noise, if it is known.
+    fit_intercept : bool
+    method : {"exact", "nuts", "laplace", "vi"}
+        ``"exact"`` needs Gaussian or flat priors on the coefficients.
+    draws, chains : int
+    options : mapping, optional
+        Further options of `Model.fit`, such as ``{"target_accept": 0.99}``.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    fit_ : Fit
+        The posterior, with its summaries, checks and plots.
+    coef_ : ndarray of shape (n_features,)
+    intercept_ : float
+        Posterior means.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3], [4]], [0.1, 0.9, 2.2, 2.8, 4.1]
+    >>> BayesianLinearRegression().fit(X, y).predict([[2]]).round(1)
+    array([2.])
+    """
+
+    def __init__(
+        self,
+        *,
+        priors: Any = None,
+        sigma: float | None = None,
+        fit_intercept: bool = True,
+        method: str = "exact",
+        draws: int = 1000,
+        chains: int = 4,
+        options: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.priors = priors
+        self.sigma = sigma
+        self.fit_intercept = fit_intercept
+        self.method = method
+        self.draws = draws
+        self.chains = chains
+        self.options = options
+        self.random_state = random_state
+
+    def _model(self, table: pd.DataFrame, y: np.ndarray, weights: Any) -> br.Model:
+        counts = None if weights is None else np.abs(weights)
+        mean = np.average(y, weights=counts)
+        scale = np.sqrt(np.average((y - mean) ** 2, weights=counts)) or abs(mean) or 1.0
+        priors = self._priors(table, weights, scale)
+        options = {"sigma": self.sigma, "weights": weights, "intercept": self.fit_intercept}
+        try:
+            return br.linear(table, y, priors=priors, **options)
+        except br.BayesRegError as refusal:
+            if self.priors is not None or self.sigma is not None:
+                raise
+            # Only a noiseless response is cured by this prior; any other refusal stands.
+            floor = br.Prior("InverseGamma", alpha=1, beta=0.1 * scale)
+            try:
+                model = br.linear(table, y, priors=(priors or {}) | {"sigma": floor}, **options)
+            except br.BayesRegError:
+                raise refusal from None
+        warn(
+            f"The columns fit y exactly, so sigma has the prior {floor!r} in place of the default, "
+            f"and the predicted sds mean little. Look for a column that copies y, or set sigma=.",
+            br.DataWarning,
+        )
+        return model
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Compute the posterior. ``sample_weight`` counts repeats of a row, in whole numbers."""
+        x, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        return self._fit(x, y.astype(float), sample_weight)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Give the predictive mean; with ``return_std`` also the sd of a new observation."""
+        table = self._new(X)
+        if not return_std:
+            return table.to_numpy() @ self.coef_ + self.intercept_
+        sd = self.fit_.predict(table, kind="response")["sd"].to_numpy(copy=True)
+        return table.to_numpy() @ self.coef_ + self.intercept_, sd
+
+
+class BayesianLogisticRegression(ClassifierMixin, _Regression):
+    """Bayesian logistic regression as a scikit-learn classifier of two classes.
+
+    Parameters
+    ----------
+    priors : mapping, optional
+        As for `bayesreg.logistic`. Columns go by their names, or by x0, x1, ...
+    link : {"logit", "probit", "cloglog"}
+    fit_intercept : bool
+    method : {"laplace", "nuts", "vi"}
+        The Laplace approximation checks itself, and warns where NUTS is needed.
+    draws, chains : int
+    options : mapping, optional
+        Further options of `Model.fit`, such as ``{"resample": True}``.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    fit_ : Fit
+        The posterior. Its response is 1 for ``classes_[1]`` and 0 for ``classes_[0]``.
+    classes_ : ndarray of shape (2,)
+    coef_ : ndarray of shape (1, n_features)
+    intercept_ : ndarray of shape (1,)
+        Posterior means.
+    """
+
+    def __init__(
+        self,
+        *,
+        priors: Any = None,
+        link: str = "logit",
+        fit_intercept: bool = True,
+        method: str = "laplace",
+        draws: int = 1000,
+        chains: int = 4,
+        options: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.priors = priors
+        self.link = link
+        self.fit_intercept = fit_intercept
+        self.method = method
+        self.draws = draws
+        self.chains = chains
+        self.options = options
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _model(self, table: pd.DataFrame, y: np.ndarray, weights: Any) -> br.Model:
+        options = {"link": self.link, "weights": weights, "intercept": self.fit_intercept}
+        return br.logistic(table, y, priors=self._priors(table, weights, 1.0), **options)
+
+    def _coded(self, y: np.ndarray) -> np.ndarray:
+        if strange := set(y.tolist()) - set(self.classes_.tolist()):
+            raise br.BayesRegError(
+                f"y has the label {strange.pop()!r}, but the classes are {self.classes_.tolist()}."
+            )
+        return (y == self.classes_[1]).astype(float)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Compute the posterior. ``sample_weight`` counts repeats of a row, in whole numbers."""
+        x, y = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(y)
+        classes = np.unique(y)
+        if len(classes) > 2:
+            raise br.BayesRegError(
+                f"Only binary classification is supported. y has {len(classes)} classes; wrap the "
+                f"estimator in sklearn.multiclass.OneVsRestClassifier."
+            )
+        if len(classes) < 2:
+            raise br.BayesRegError(f"y has one class, {classes.tolist()[0]!r}; expected two.")
+        self.classes_ = classes
+        self._fit(x, self._coded(y), sample_weight)
+        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Give each class's probability, averaged over the posterior, as rows by ``classes_``."""
+        table = self._new(X)
+        p = self.fit_.predict(table, kind="response")["mean"].to_numpy()
+        return np.column_stack([1 - p, p])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Give the more probable class."""
+        chosen = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[chosen]
+
+
+def log_likelihood_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """Give the mean test log-likelihood per row; pass this function as ``scoring=``.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of this module's, a `Pipeline` that ends in one, or a fitted search over either.
+    X, y : array
+    sample_weight : array, optional
+
+    Returns
+    -------
+    float
+        Higher is better.
+    """
+    while not isinstance(estimator, _Regression):
+        if isinstance(estimator, Pipeline):
+            X = estimator[:-1].transform(X) if len(estimator) > 1 else X
+            estimator = estimator[-1]
+        elif hasattr(estimator, "best_estimator_"):
+            estimator = estimator.best_estimator_
+        else:
+            raise br.BayesRegError(
+                f"log_likelihood_scorer got a {type(estimator).__name__}; expected an estimator "
+                f"from bayesreg.estimators, or a Pipeline that ends in one."
+            )
+    return float(np.average(estimator.log_likelihood(X, y).pointwise, weights=sample_weight))
