@@ -155,6 +155,7 @@ def main(argv: list[str] | None = None) -> int:
         memory_limit=WORKER_MEMORY,
         host="127.0.0.1",
         dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Else its status page takes 8787.
     )
     place = nullcontext(options.folder) if options.folder else tempfile.TemporaryDirectory()
     with place as name, cluster, Client(cluster) as client:

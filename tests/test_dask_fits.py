@@ -1,6 +1,7 @@
 """Fits, predictions, scores and checks on Dask tables, against the same rows in memory."""
 
 import contextlib
+import html
 import pickle
 
 import dask
@@ -292,9 +293,14 @@ def test_checks_use_a_subsample_and_say_so(fit, binary):
 
 
 def test_plots_use_the_subsample_and_say_so(fit, binary):
-    for call in (fit.plot.ppc, lambda: fit.plot.ppc(data=cut(binary, EDGES))):
+    for call in (fit.plot.ppc, lambda: fit.plot.predictions("x", data=cut(binary, EDGES))):
         with pytest.warns(DataWarning, match=SUBSAMPLE):
             assert call().axes
+
+
+def test_the_report_states_its_subsample(fit, binary, tmp_path):
+    page = fit.report(tmp_path / "report.html", test=cut(binary, EDGES)).read_text()
+    assert SUBSAMPLE in html.unescape(page)
 
 
 def test_a_saved_fit_holds_no_rows_and_keeps_its_results(fit, binary, tmp_path):
@@ -306,6 +312,12 @@ def test_a_saved_fit_holds_no_rows_and_keeps_its_results(fit, binary, tmp_path):
     assert loaded.log_evidence().value == fit.log_evidence().value
     assert loaded.diagnostics().values == fit.diagnostics().values
     pd.testing.assert_frame_equal(loaded.predict(binary), fit.predict(binary))
+
+
+def test_ties_in_a_sorted_table_are_no_misfit(binary):
+    found = br.logistic("y ~ I(x > 2)", cut(binary, EDGES)).fit("laplace", draws=100)
+    with pytest.warns(DataWarning, match=SUBSAMPLE):
+        assert found.ppc().p_value.between(0.005, 0.995).all()
 
 
 def test_a_fit_survives_pickle(fit):

@@ -14,7 +14,7 @@ from bayesreg.priors.scalar import Scalar
 from bayesreg.spec import Spec
 from bayesreg.threads import single_threaded
 
-_FOUND: WeakKeyDictionary[Spec, dict[str, Point]] = WeakKeyDictionary()
+_FOUND: WeakKeyDictionary[Spec | Posterior, dict[str, Point]] = WeakKeyDictionary()
 _NO_MODE = "a hierarchy has no useful joint mode: its density is unbounded as a scale falls to zero"
 
 
@@ -102,13 +102,35 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
     return Point(theta, reason)
 
 
+_SEARCHES = {"map": _map, "mle": _mle}
+
+
 @single_threaded
 def of_spec(spec: Spec, kind: str, near: likelihood.Guess | None = None) -> Point:
     """The ``"map"`` or the ``"mle"``, computed once; the search starts ``near`` if given."""
     known = _FOUND.setdefault(spec, {})
     if kind not in known:
-        known[kind] = {"map": _map, "mle": _mle}[kind](spec, near)
+        known[kind] = _SEARCHES[kind](spec, near)
     return known[kind]
+
+
+@single_threaded
+def _highest(posterior: Posterior, kind: str) -> Point:
+    """Where there may be several modes, search from the densest draws too, and keep the best."""
+    spec, first = posterior.spec, of_spec(posterior.spec, kind)
+    size = spec.layout.width + len(spec.family.parameters)
+
+    def height(theta: np.ndarray) -> float:
+        value = spec.curvature(theta[:size], np.zeros((size, 0))).value
+        return value + (spec.log_prior(theta[None]).sum() if kind == "map" else 0.0)
+
+    draws = posterior.flat[:: -(-len(posterior.flat) // 100)]
+    basis = likelihood.first_guess(spec.family, spec.summary).basis
+    for start in sorted(draws, key=height)[-4:]:
+        other = _SEARCHES[kind](spec, likelihood.Guess(start[:size].copy(), basis))
+        if not other.reason and height(other.theta) > height(first.theta) + 1e-6:
+            first = other
+    return first
 
 
 def point(posterior: Posterior, kind: str) -> Point:
@@ -117,8 +139,15 @@ def point(posterior: Posterior, kind: str) -> Point:
         return Point(getattr(np, kind)(posterior.flat, axis=0))
     spec, flat, near = posterior.spec, posterior.flat, None
     if spec.stream is not None and not spec.sufficient:
-        # Each step is a pass over the table, and from the draws' centre two are usually enough.
-        mean, wide = flat.mean(axis=0), len(flat) > 10 * flat.shape[1]
-        root = r_factor(flat - mean).T / np.sqrt(len(flat)) if wide else np.diag(flat.std(axis=0))
-        near = likelihood.Guess(mean, root) if posterior.diagnostics.ok else None
-    return posterior.points.get(kind) or of_spec(spec, kind, near)
+        # Each step is a pass over the table, and from the draws' centre a few are enough.
+        mean, distinct = flat.mean(axis=0), len(np.unique(flat[:, 0]))
+        if distinct > 2 * len(mean):
+            near = likelihood.Guess(mean, r_factor(flat - mean).T / np.sqrt(len(flat)))
+    found = posterior.points.get(kind) or of_spec(spec, kind, near)
+    single = spec.family.normal or spec.family.log_concave
+    if found.reason or spec.rows is None or (single and (kind == "mle" or spec.root())):
+        return found
+    known = _FOUND.setdefault(posterior, {})
+    if kind not in known:
+        known[kind] = _highest(posterior, kind)
+    return known[kind]

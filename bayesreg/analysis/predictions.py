@@ -45,10 +45,11 @@ def _lazily(posterior: Posterior, new: Any, kind: str, prob: float, seed: int, g
     table = stream.table if stream else new
     wanted = {"response": False, "given": kind == "response", "groups": groups}
     spec.recipe.select(header(table), **wanted)  # A missing column is refused now, not later.
-    options = {"prob": check_fraction("prob", prob), "seed": check_seed(seed), "groups": groups}
-    each = partial(predict, replace(posterior, spec=spec.without_rows()), kind=kind, **options)
+    prob, seed = check_fraction("prob", prob), check_seed(seed)
+    light = replace(posterior, spec=spec.without_rows())
+    each = partial(predict, light, kind=kind, prob=prob, seed=seed, groups=groups)
     empty = pd.DataFrame(columns=prediction.COLUMNS, dtype=float)
-    return results.lazily(table, each, empty, spec.recipe, stream and stream.reader)
+    return results.lazily(table, each, empty, spec.recipe, stream.reader if stream else None)
 
 
 def predict(

@@ -29,7 +29,8 @@ class Tally(NamedTuple):
     def merge(cls, parts: Sequence[Tally]) -> Tally:
         """Add up tallies, which come in the order of the rows."""
         rows, complete, gaps, first = zip(*parts, strict=True)
-        return cls(sum(rows), sum(complete), sum(gaps), [x for part in first for x in part][:5])
+        labels = [label for part in first for label in part][:5]
+        return cls(sum(rows), sum(complete), np.sum(gaps, axis=0), labels)
 
     def _counts(self, names: Sequence[str]) -> str:
         pairs = zip(names, self.gaps, strict=True)

@@ -78,7 +78,8 @@ def learn(
     """Learn the design and summarise the rows, in at most two passes."""
     check_choice("value of missing=", missing, ("raise", "drop"))
     empty = header(table if isinstance(formula, str) else (formula, table))
-    for role, value in (("weights", options.get("weights")), given or ("", None)):
+    per_row: list[tuple[str, Any]] = [("weights", options.get("weights")), given or ("", None)]
+    for role, value in per_row:
         if is_dask(value) or np.ndim(value):
             raise BayesRegError(
                 f"With a Dask table, {role}= must be a column name or a number; got "
