@@ -87,6 +87,23 @@ def fits_exactly(spec: Spec) -> bool:
     return linear and not spec.summary.least_squares[1]
 
 
+def _exact_within_levels(spec: Spec) -> str | None:
+    """A grouping whose intercepts, with the fixed columns, leave no noise and rows to spare."""
+    if spec.rows is None or spec.family.link != "identity" or vanishes_at_zero(spec):
+        return None
+    rows = spec.rows
+    for group, (level, _, _) in zip(spec.recipe.groups, rows.groups, strict=True):
+        if not group.design.intercept:
+            continue
+        # Differences from each level's first row remove its intercept, without rounding error.
+        first = np.unique(level, return_index=True)[1][level]
+        y = rows.response if rows.offset is None else rows.response - rows.offset
+        within = Moments.of(Rows(rows.index, rows.x - rows.x[first], y - y[first]), False)
+        if not within.least_squares[1] and spec.summary.n > within.rank + len(group.levels):
+            return group.name
+    return None
+
+
 def check(spec: Spec) -> None:
     """Refuse an improper posterior, and give notice of collinear columns."""
     moments = spec.summary
@@ -96,6 +113,13 @@ def check(spec: Spec) -> None:
             f"The response {spec.recipe.response.text!r} {what}, so the posterior of sigma piles "
             f"up at zero and is improper. Look for a predictor that copies the response, give the "
             f"known noise with sigma=, or give sigma an InverseGamma prior."
+        )
+    if name := _exact_within_levels(spec):
+        raise BayesRegError(
+            f"The response {spec.recipe.response.text!r} is fitted exactly once each level of "
+            f"{name!r} has its own intercept, so the posterior of sigma is improper. If it was "
+            f"measured once per level, use one row per level and no group term. Otherwise give "
+            f"the known noise with sigma=, or give sigma an InverseGamma prior."
         )
     _check_flat(spec)
     if reason := collinearity(spec):

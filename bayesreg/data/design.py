@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -72,27 +73,40 @@ class Design:
         return matrix
 
 
-def _products(terms: list[tuple[int, ...]], found: list[Factor]) -> list[list[tuple]]:
-    """Ask formulaic which codings keep the design at full rank, on a stand-in table."""
-    if all(factor.levels is None for factor in found):
-        return [[tuple((k, False) for k in term)] for term in terms]
+type _Codings = tuple[tuple[tuple[tuple[int, bool], ...], ...], ...]
+
+
+def _products(terms: list[tuple[int, ...]], found: list[Factor]) -> _Codings:
+    """For each term, the products of codings that keep the design at full rank."""
+    labelled = [factor.levels is not None for factor in found]
+    if not any(len(term) > 1 and any(labelled[k] for k in term) for term in terms):
+        # Without an intercept, the first factor takes its place and keeps all its levels.
+        first = next((t for t in terms if not t or labelled[t[0]]), ())
+        return tuple((tuple((k, labelled[k] and t != first) for k in t),) for t in terms)
     for term in terms:
-        # Every factor with levels at least doubles the codings that formulaic has to weigh.
-        cells = math.prod(len(found[k].levels or "-") for k in term)
-        limits.enforce_design(1, cells)
+        limits.enforce_design(1, math.prod(len(found[k].levels or "-") for k in term))
+        # Every factor with levels doubles the codings that formulaic has to weigh.
+        what, crossed = "The number of factors in one interaction", sum(labelled[k] for k in term)
+        limits.enforce(crossed, limits.CROSSED_FACTORS, what, "Combine some into one column.")
+    return _ask_formulaic(tuple(terms), tuple(labelled))
+
+
+@lru_cache(maxsize=64)
+def _ask_formulaic(terms: tuple[tuple[int, ...], ...], labelled: tuple[bool, ...]) -> _Codings:
+    """The codings that formulaic chooses on a stand-in table."""
     from formulaic import Formula
 
     levels = pd.Categorical(["a", "b"])
-    table = {f"f{k}": [0.0, 1.0] if f.levels is None else levels for k, f in enumerate(found)}
+    table = {f"f{k}": levels if factor else [0.0, 1.0] for k, factor in enumerate(labelled)}
     formula = Formula([":".join(f"f{k}" for k in term) or "1" for term in terms], _ordering="none")
     spec = formula.get_model_matrix(pd.DataFrame(table), context={}, output="numpy").model_spec
-    return [
-        [
+    return tuple(
+        tuple(
             tuple((int(part.factor.expr[1:]), part.reduced) for part in scoped.factors)
             for scoped in entry.scoped_terms
-        ]
+        )
         for entry in spec.structure
-    ]
+    )
 
 
 def _note_empty_cells(term: list[Factor], evaluate: Evaluator) -> None:

@@ -22,7 +22,7 @@ import pandas as pd
 
 from bayesreg.data import limits
 from bayesreg.data.table import is_labels, label_of, numbers, require_finite
-from bayesreg.errors import BayesRegError, listing, unknown
+from bayesreg.errors import BayesRegError, DataWarning, listing, unknown, warn
 
 type Functions = Mapping[str, Callable[..., Any]]
 
@@ -216,11 +216,7 @@ class Evaluator:
         except BayesRegError:
             raise
         except Exception as error:  # Transforms and users' functions may raise anything.
-            outside = not self.learning and "beyond" in str(error)
-            hint = " To go past the training range, write bs(..., extrapolation='extend')."
-            raise BayesRegError(
-                f"The term {text!r} could not be evaluated: {error}{hint if outside else ''}"
-            ) from error
+            raise BayesRegError(f"The term {text!r} could not be evaluated: {error}") from error
 
     def _number(self, node: ast.expr) -> Any:
         value = self._value(node)
@@ -324,6 +320,8 @@ class Evaluator:
             TRANSFORMS[name](repeated(x, self.weights), *args, **options, _state=learned)
             _require_variety(key, x, learned)
             self.state[key] = learned
+        if name == "bs" and not self.learning and "extrapolation" not in options and len(args) < 7:
+            options |= _past_the_range(key, x, self.state[key])
         found = TRANSFORMS[name](x, *args, **options, _state=copy.deepcopy(self.state[key]))
         labels = getattr(getattr(found, "__formulaic_metadata__", None), "column_names", None)
         found = getattr(found, "__wrapped__", found)
@@ -354,6 +352,20 @@ class Evaluator:
                     f"its result changes with the other rows. Use center(x) or scale(x) instead."
                 )
         return whole
+
+
+def _past_the_range(call: str, x: np.ndarray, learned: dict[str, Any]) -> dict[str, str]:
+    """Held-out rows often lie just past a spline's ends, where formulaic would refuse them all."""
+    low, high = learned["lower_bound"], learned["upper_bound"]
+    if not (count := ((x < low) | (x > high)).sum()):
+        return {}
+    warn(
+        f"{count:,} of {len(x):,} rows lie outside the training range of {call}, {low:.6g} to "
+        f"{high:.6g}. Its end pieces are extended, which is unreliable far out. To choose, add "
+        f"extrapolation='extend', 'clip' or 'raise' to the call.",
+        DataWarning,
+    )
+    return {"extrapolation": "extend"}
 
 
 def _require_variety(call: str, x: np.ndarray, learned: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +47,7 @@ class Factor:
         if self.levels is None:
             return numeric(found, self.source.text, evaluate.frame.index)[0]
         codes, labels = labels_of(found.values if isinstance(found, Coded) else found)
-        position = pd.Index(self.levels, dtype=object).get_indexer(labels)
+        position = positions(labels, self.levels)
         if (position < 0).any():
             unseen = [label for label, at in zip(labels, position, strict=True) if at < 0]
             raise BayesRegError(
@@ -72,10 +73,21 @@ def value_of(source: Source, evaluate: Evaluator) -> Any:
 
 def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
     """The labels present, in their order, and each row's position among them."""
+    if isinstance(values, pd.Series) and is_labels(values):
+        codes, found = values.array.codes, values.array.categories.tolist()
+        if codes.min(initial=0) == 0:
+            present = np.bincount(codes, minlength=len(found)) > 0
+            return (present.cumsum() - 1)[codes], list(itertools.compress(found, present))
     codes, found = pd.factorize(values, sort=True)
     if (codes < 0).any():
         raise BayesRegError("A factor's expression gives NaN on some rows; expected a label.")
     return codes, [label_of(value) for value in found]
+
+
+def positions(labels: list[str], levels: tuple[str, ...]) -> np.ndarray:
+    """Where each label is among the levels, or -1."""
+    at = {level: k for k, level in enumerate(levels)}
+    return np.array([at.get(label, -1) for label in labels], dtype=np.intp)
 
 
 def numeric(found: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[str, ...]]:

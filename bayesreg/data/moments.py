@@ -24,6 +24,12 @@ def r_factor(matrix: np.ndarray) -> np.ndarray:
     return r
 
 
+def _unique_r(matrix: np.ndarray) -> np.ndarray:
+    """R with no negative diagonal, so that a seed's draws do not depend on the order of rows."""
+    r = r_factor(matrix)
+    return r * np.where(r.diagonal() < 0, -1.0, 1.0)[:, None]
+
+
 def norms(matrix: np.ndarray) -> np.ndarray:
     """Column norms, with 1 in place of 0."""
     found = np.linalg.norm(matrix, axis=0)
@@ -77,7 +83,7 @@ class Moments:
         sigma = rows.given if known_sigma and rows.given is not None else np.ones(len(rows))
         if known_sigma or rows.weights is not None:
             both *= (np.sqrt(w) / sigma)[:, None]
-        return cls(len(rows), w.sum(), *summary, r_factor(both), w @ np.log(sigma), exposure)
+        return cls(len(rows), w.sum(), *summary, _unique_r(both), w @ np.log(sigma), exposure)
 
     @classmethod
     def merge(cls, parts: Sequence[Moments]) -> Moments:
@@ -93,7 +99,7 @@ class Moments:
             np.sum([p.squares for p in parts], axis=0) + n @ (means - mean) ** 2,
             np.min([p.low for p in parts], axis=0),
             np.max([p.high for p in parts], axis=0),
-            r_factor(np.vstack([p.r for p in parts])),
+            _unique_r(np.vstack([p.r for p in parts])),
             sum(p.log_sigma for p in parts),
             float(np.logaddexp.reduce([p.exposure for p in parts])),
         )

@@ -151,8 +151,8 @@ class Recipe:
         self, frame: pd.DataFrame, *, response: bool = True, given: bool = True, groups: bool = True
     ) -> Rows:
         """Encode a complete frame from `select`."""
-        for name in frame.columns:
-            labels = table.is_labels(frame[name])
+        for name, dtype in frame.dtypes.items():
+            labels = isinstance(dtype, pd.CategoricalDtype)
             if self.kinds.get(name, labels) != labels:
                 if labels:
                     table.numbers(frame[name], ", as it did in training")
@@ -197,7 +197,7 @@ class Recipe:
     @staticmethod
     def _membership(group: Group, evaluate: Evaluator) -> Membership:
         codes, labels = levels_of(group.by, evaluate.frame)
-        position = pd.Index(group.levels, dtype=object).get_indexer(labels)
+        position = factors.positions(labels, group.levels)
         unseen = np.flatnonzero(position < 0)
         position[unseen] = len(group.levels) + np.arange(len(unseen))
         new = tuple(labels[k] for k in unseen)

@@ -65,6 +65,8 @@ def _count_rows(data: Any) -> int:
     if _library(data) == "polars" and hasattr(data, "collect"):
         # A lazy query need not give its rows in the same order twice.
         raise BayesRegError("A polars LazyFrame has no fixed rows to split. Call .collect() first.")
+    if _library(data) == "dask":
+        raise BayesRegError("A Dask table is not in memory. Split it with its .random_split().")
     known = isinstance(data, pd.DataFrame | pd.Series | pd.Index | pd.Categorical | list)
     array = isinstance(data, np.ndarray) and data.ndim > 0
     if known or array or (_library(data) in ("polars", "pyarrow") and hasattr(data, "__len__")):

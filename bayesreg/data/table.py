@@ -20,7 +20,7 @@ _TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", 
 def is_table(data: Any) -> bool:
     """Whether ``data`` has named columns, as opposed to being an array."""
     library = type(data).__module__.partition(".")[0]
-    foreign = library in ("polars", "pyarrow") and hasattr(data, "schema")
+    foreign = library in ("polars", "pyarrow") and hasattr(type(data), "schema")
     return foreign or isinstance(data, pd.DataFrame | Mapping)
 
 
@@ -58,9 +58,15 @@ def _merely_encoded(kind: Any) -> bool:
 def _foreign_frame(data: Any) -> pd.DataFrame:
     data = data.collect() if hasattr(data, "collect") else data
     frame, schema = data.to_pandas(), data.schema
+    kinds = schema.types if hasattr(schema, "types") else schema.dtypes()
+    for name, kind in zip(schema.names if hasattr(schema, "types") else schema, kinds, strict=True):
+        # pandas turns integers with gaps into floats, which would merge long identifiers.
+        long = str(kind).lower() in ("int64", "uint64") and list(frame).count(name) == 1
+        if long and frame[name].dtype.kind == "f" and (frame[name].abs() >= 2**53).any():
+            whole = data[name].to_pylist() if hasattr(schema, "types") else data[name].to_list()
+            frame[name] = np.array(whole, dtype=object)
     if getattr(schema, "pandas_metadata", None):
         return frame  # Its categories were declared in pandas.
-    kinds = schema.types if hasattr(schema, "types") else schema.dtypes()
     for k, kind in enumerate(kinds):
         if _merely_encoded(kind):
             frame.isetitem(k, frame.iloc[:, k].astype(object))
@@ -69,6 +75,11 @@ def _foreign_frame(data: Any) -> pd.DataFrame:
 
 def _array_frame(data: Any) -> pd.DataFrame:
     expected = "Expected a pandas, polars or Arrow table, or an array of rows by columns"
+    if type(data).__module__.startswith("dask"):
+        raise BayesRegError(
+            f"{expected} in memory; got a Dask {type(data).__name__}. Call its .compute() if it "
+            f"is small. To split a Dask table, use its .random_split()."
+        )
     if isinstance(data, pd.Series):
         return data.to_frame(data.name if data.name is not None else "x0")
     if type(data).__module__.startswith("scipy.sparse"):
@@ -152,21 +163,26 @@ def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
         labels = [label_of(value) for value in dtype.categories]
         if len(set(labels)) < len(labels):
             raise BayesRegError(f"Column {name!r} has categories that read alike: {labels}.")
-        return pd.Categorical.from_codes(column.cat.codes.to_numpy(copy=True), labels, ordered=True)
+        return pd.Categorical.from_codes(column.array.codes.copy(), labels, ordered=True)
     if types.is_complex_dtype(dtype):
         raise BayesRegError(f"Column {name!r} holds complex numbers; expected real ones.")
-    if types.is_integer_dtype(dtype) and column.notna().any() and column.abs().max() > 2**53:
-        # Long identifiers would merge as floats; as objects they stay apart.
-        return column.to_numpy(dtype=object, na_value=np.nan)
+    if isinstance(dtype, np.dtype) and dtype.kind in "fb":
+        return column.to_numpy().astype(float)
     if types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype):
-        return column.to_numpy(dtype=float, na_value=np.nan, copy=True)
-    if dtype.kind in "mM" or types.infer_dtype(column, skipna=True) in _TIMES:
+        values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
+        if types.is_integer_dtype(dtype) and (np.abs(values) >= 2**53).any():
+            # Long identifiers would merge as floats; as objects they stay apart.
+            return column.to_numpy(dtype=object, na_value=np.nan)
+        return values
+    text_only = isinstance(dtype, pd.StringDtype)
+    if not text_only and (dtype.kind in "mM" or types.infer_dtype(column, skipna=True) in _TIMES):
         raise BayesRegError(
             f"Column {name!r} holds dates or times; expected numbers or labels. Convert it, "
             f"for instance to days since a start date, or to text for a factor."
         )
     try:
-        codes, found = pd.factorize(column)
+        codes, found = pd.factorize(column.array)
+        found = found.tolist()
     except (TypeError, NotImplementedError):
         raise BayesRegError(f"Column {name!r} holds lists or other compound values.") from None
     if all(isinstance(value, Real | Decimal | np.bool_) for value in found):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from bayesreg.data.learning import checked_functions
 from bayesreg.errors import BayesRegError
 from bayesreg.families.custom import Family
 from bayesreg.fit.core import Fit
@@ -44,14 +45,21 @@ def load(
             from bayesreg import latents
 
             fit: Any = latents.restore(tree, about)
+        elif about["kind"] == "regression":
+            fit = Fit(regression.restore(tree, about, checked_functions(functions), family))
         else:
-            fit = Fit(regression.restore(tree, about, functions, family))
+            raise BayesRegError(
+                f"{os.fspath(path)!r} holds a fit of the kind {about['kind']!r}, which this "
+                f"bayesreg does not know. Upgrade bayesreg."
+            )
     except BayesRegError:
         raise
-    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise BayesRegError(
             f"{os.fspath(path)!r} is damaged: its description does not match its contents "
             f"({error!r}). Restore a copy, or fit and save again."
         ) from error
     container.verify(path, tree)
+    if about["kind"] == "regression":
+        regression.check_design(fit._posterior.spec, about)
     return fit

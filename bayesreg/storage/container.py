@@ -22,10 +22,20 @@ FORMAT_VERSION = 1
 _KEY = "bayesreg"
 
 
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise BayesRegError(f"Expected a file's path, such as 'fit.nc'; got {path!r:.80}.")
+    return Path(path).expanduser()
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path that takes the place of ``path`` only if the block succeeds."""
-    target = Path(path).expanduser().resolve()
+    target = _as_path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise BayesRegError(
+            f"Could not write {os.fspath(path)!r}: it is a folder or a device. Name a file."
+        )
     scratch = target.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
         scratch.touch(exist_ok=False)
@@ -46,13 +56,23 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _digest(tree: xr.DataTree, text: str) -> str:
-    """Checksum the description and every float array, since HDF5 does not."""
+    """Checksum the description and every array of numbers or text, since HDF5 does not."""
     digest = hashlib.sha256(text.encode())
     for node in sorted(tree.subtree, key=lambda node: node.path):
-        for name in sorted(node.data_vars, key=str):
-            if node[name].dtype.kind == "f":
-                digest.update(np.ascontiguousarray(node[name].values, dtype="<f8").data)
+        variables = node.to_dataset(inherit=False).variables
+        for name in sorted(variables, key=str):
+            values = variables[name].values.ravel()
+            if values.dtype.kind in "OUT":
+                digest.update(json.dumps(values.tolist()).encode())
+            elif values.dtype.kind in "fiub":
+                digest.update(values.astype("<f8" if values.dtype.kind == "f" else "<i8").data)
     return digest.hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise BayesRegError(f"{value!r:.80} cannot be saved; a file holds only numbers and text.")
 
 
 def write(
@@ -60,16 +80,22 @@ def write(
 ) -> None:
     """Write ``tree`` atomically, with ``description`` as JSON in its root attributes."""
     header = {"format_version": FORMAT_VERSION, "kind": kind, "written_by": version("bayesreg")}
-    text = json.dumps(header | description)
+    text = json.dumps(header | description, default=_plain)
     tree = tree.copy()
     tree.attrs = {_KEY: text, f"{_KEY}_sha256": _digest(tree, text)}
     with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf")
+        try:
+            tree.to_netcdf(scratch, engine="h5netcdf")
+        except ValueError as error:
+            raise BayesRegError(
+                f"netCDF cannot hold this fit: {error}. Look for a control character or broken "
+                f"Unicode in a column's name, a level or the index. Any earlier file is unchanged."
+            ) from error
 
 
 def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
     """Read a whole file into memory; returns the tree and its description."""
-    file, name = Path(path).expanduser(), os.fspath(path)
+    file, name = _as_path(path), os.fspath(path)
     if not file.is_file():
         raise BayesRegError(f"There is no file {name!r}; expected one written by fit.save(path).")
     try:
@@ -82,7 +108,7 @@ def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
     try:
         description = json.loads(tree.attrs[_KEY])
         found = int(description["format_version"])
-    except (KeyError, ValueError, TypeError):
+    except (KeyError, ValueError, TypeError, OverflowError, RecursionError):
         raise BayesRegError(
             f"{name!r} is a netCDF file but not a bayesreg fit: it has no model description. "
             f"Open other files with arviz.from_netcdf."

@@ -11,6 +11,17 @@ import xarray as xr
 from bayesreg.data.table import is_labels
 
 
+def _zone(values: pd.DatetimeIndex) -> str | None:
+    """The name of the time zone; UTC for one whose name pandas could not read back."""
+    if values.tz is None:
+        return None
+    try:
+        values[:1].tz_convert(str(values.tz))
+    except (LookupError, ValueError):
+        return "UTC"
+    return str(values.tz)
+
+
 def _level(values: pd.Index) -> tuple[np.ndarray, dict[str, Any]]:
     """One level of the index as numbers or text, with what is needed to restore it."""
     about: dict[str, Any] = {
@@ -18,9 +29,10 @@ def _level(values: pd.Index) -> tuple[np.ndarray, dict[str, Any]]:
     }
     if isinstance(values, pd.DatetimeIndex):
         times = values if values.tz is None else values.tz_convert(None)
-        about |= {"unit": values.unit, "zone": values.tz and str(values.tz)}
+        about |= {"unit": values.unit, "zone": _zone(values)}
         return times.to_numpy().view(np.int64), about
-    plain = pd.Index(values.tolist(), tupleize_cols=False)
+    numeric = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iufb"
+    plain = values if numeric else pd.Index(values.tolist(), tupleize_cols=False)
     if plain.dtype.kind in "iufb":
         return plain.to_numpy(), about
     return np.array([str(value) for value in values], dtype=object), about

@@ -10,8 +10,10 @@ import numpy as np
 import xarray as xr
 
 from bayesreg import specify, trees
+from bayesreg.errors import BayesRegError, listing
 from bayesreg.posterior import Bound, Mixture, Point, Posterior
 from bayesreg.results import Diagnostics, Estimate
+from bayesreg.spec import Spec
 from bayesreg.storage import container, description, frames
 
 _MIXTURE = {
@@ -28,6 +30,7 @@ def save(posterior: Posterior, path: str | os.PathLike[str], include_data: bool)
     spec, groups, table = posterior.spec, trees.groups(posterior), None
     if include_data and spec.frame is not None:
         groups["training_data"], table = frames.to_group(spec.frame)
+        table["means"] = spec.summary.mean
     else:
         groups = {name: groups[name] for name in ("posterior", "sample_stats") if name in groups}
     if mixture := posterior.mixture:
@@ -51,7 +54,7 @@ def save(posterior: Posterior, path: str | os.PathLike[str], include_data: bool)
 
 def restore(tree: xr.DataTree, about: dict[str, Any], functions: Any, family: Any) -> Posterior:
     """Rebuild a posterior from what ``container.read`` gave."""
-    spec = description.restore(about["model"], functions or {}, family)
+    spec = description.restore(about["model"], functions, family)
     if about["table"] is not None:
         frame = frames.from_group(tree["training_data"], about["table"])
         rows, moments = specify.encode(spec.recipe, spec.family, frame)
@@ -70,9 +73,12 @@ def restore(tree: xr.DataTree, about: dict[str, Any], functions: Any, family: An
         kind: Point(np.array(tree["point_estimates"][kind].values), reason)
         for kind, reason in about["point_notes"].items()
     }
+    theta = trees.theta_of(spec.layout, tree["posterior"])
+    if theta.shape[-1] != len(spec.layout.labels):
+        raise ValueError(f"{theta.shape[-1]} parameters are stored for {len(spec.layout.labels)}")
     return Posterior(
         spec,
-        trees.theta_of(spec.layout, tree["posterior"]),
+        theta,
         about["method"],
         about["options"],
         Diagnostics(tuple(checks["problems"]), checks["pareto_k"], checks["values"]),
@@ -82,3 +88,16 @@ def restore(tree: xr.DataTree, about: dict[str, Any], functions: Any, family: An
         about["elbo"] and Bound(**about["elbo"]),
         points,
     )
+
+
+def check_design(spec: Spec, about: dict[str, Any]) -> None:
+    """Refuse functions that turn the saved rows into another design than the one fitted."""
+    if about["table"] is None:
+        return
+    moments, names = spec.summary, [*spec.recipe.design.names, spec.recipe.response.text]
+    moved = np.abs(moments.mean - about["table"]["means"]) > 1e-8 * moments.rms
+    if moved.any():
+        raise BayesRegError(
+            f"On the saved training rows, {listing(np.array(names)[moved])} no longer gives the "
+            f"values that were fitted. Pass the same functions= as then, or fit again."
+        )
