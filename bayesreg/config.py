@@ -90,7 +90,7 @@ FIT = {"method": TEXT, "draws": _count(10), "chains": _count(1), "seed": _count(
 METHODS: dict[str, dict[str, Kind]] = {
     "nuts": {"tune": _count(1), "target_accept": SHARE, "cores": _count(1), "sampler": TEXT},
     "exact": {},
-    "laplace": {"resample": FLAG},
+    "laplace": {"resample": FLAG, "check_draws": _count(1)},
     "vi": {"approximation": TEXT, "resample": FLAG, "max_iterations": _count(1)},
 }
 ANY_FIT = FIT | {key: kind for options in METHODS.values() for key, kind in options.items()}

@@ -150,6 +150,12 @@ def test_a_misfit_of_the_test_rows_alone_is_told_apart(fit, table):
     assert verdict["next"].details[0].startswith("Only the held-out rows misfit")
 
 
+def test_a_table_sorted_by_its_response_is_no_misfit(table):
+    data = table.assign(y=table.y - 0.3 * table.x + 0.4 * table.z).sort_values("y")
+    _, verdict = assembled(br.linear("y ~ g", data).fit("exact", draws=250))
+    assert verdict["fits"].grade == "good"
+
+
 def test_right_models_seldom_fail(table):
     # Each fails with a chance of at most 5%, so 4 or more of 12 has a chance below 0.3%.
     rng, failures = np.random.default_rng(1), 0
@@ -251,6 +257,22 @@ def test_a_hierarchy_has_no_map(formula, prior, table):
     assert ("Group effects" in page.text["estimates"]) == (prior is None)
 
 
+@pytest.mark.slow
+def test_a_family_of_the_users_own(table):
+    family = br.Family(
+        "beta",
+        dist="Beta",
+        arguments=lambda mu, kappa: {"mu": mu, "nu": kappa},
+        link="logit",
+        priors={"kappa": br.Prior("Gamma", alpha=2, beta=0.1)},
+    )
+    data = table.assign(y=special.expit(table.y))
+    fit = br.glm("y ~ x + z", data[:150], family=family).fit("laplace", draws=100, resample=True)
+    page, _ = assembled(fit, data[150:], plots=True)
+    page.assert_sound()
+    assert page.row("estimates", "kappa")[0] == pytest.approx(fit.draws().kappa.mean(), abs=0.01)
+
+
 def test_a_dask_fit_states_its_subsample():
     frames = pytest.importorskip("dask.dataframe")
     data = simulated.table(n=12_000)
@@ -262,6 +284,8 @@ def test_a_dask_fit_states_its_subsample():
     assert "a random 10,000 of the Dask table's 12,000 rows" in page.text["verdict"]
     assert "a random 10,000" in page.text["checks"]
     assert not any(row[0] == "leave-one-out" for row in page.rows["scores"])
+    assert "as for a Gaussian" in page.text["points"]
+    assert ["parameter", "prior", "likelihood", "diagnosis"] in page.rows["diagnostics"]
 
 
 def test_a_failure_keeps_the_earlier_page(fit, table, tmp_path):

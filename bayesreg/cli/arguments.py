@@ -162,6 +162,7 @@ def _method(sub: argparse.ArgumentParser) -> None:
     add("--sampler", metavar="NAME", help="nuts: pymc, nutpie or numpyro, on the plain model")
     add("--approximation", metavar="NAME", help="vi: fullrank (the default) or meanfield")
     add("--max-iterations", type=int, metavar="N", help="vi: of the optimiser")
+    add("--check-draws", type=int, metavar="N", help="laplace: draws for the importance check")
     _flag(group, "--resample", "resample", True, "laplace, vi: correct by importance weights")
 
 

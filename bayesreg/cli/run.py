@@ -31,7 +31,7 @@ def execute(options: argparse.Namespace) -> int:
     files = {
         name: "fit.nc" if name == config.ONLY_MODEL else f"fit-{name}.nc" for name in asked.jobs
     }
-    inputs = [getattr(options, "config", None), asked.data.path, asked.test and asked.test.path]
+    inputs = [getattr(options, "config", None), *(s.path for s in (asked.data, asked.test) if s)]
     for file in ("report.html", "metrics.json", *files.values()):
         writing.spare(out / file, inputs)
     with sources.cluster(asked.scheduler):

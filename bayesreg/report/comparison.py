@@ -97,7 +97,7 @@ def _gathered(key: str, verdicts: Mapping[str, list[Answer]], fine: str) -> Answ
     good = len(own) - len(lines)
     if key == "next":
         return Answer(key, grade, "That depends on the model.", lines)
-    return Answer(key, grade, f"Yes for {good} of the {len(own)} models.", lines)
+    return Answer(key, grade, f"Not for all. {good} of the {len(own)} models passed.", lines)
 
 
 def answers(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from bayesreg.report import comparison, naming, sections, verdict
 from bayesreg.report.blocks import Section
+from bayesreg.report.comparison import Rankings
 from bayesreg.report.findings import Findings
 from bayesreg.report.verdict import Answer
 
@@ -36,7 +37,7 @@ class Report:
     verdict: list[Answer]
     chapters: list[Chapter]
     comparison: Section | None
-    rankings: comparison.Rankings
+    rankings: Rankings
     closing: Section
 
     def html(self) -> bytes:

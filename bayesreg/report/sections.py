@@ -124,6 +124,7 @@ def checks(found: Findings) -> Section:
 
         def show(table: pd.DataFrame, caption: str = f"{rows} rows") -> Table:
             names, marked = bounds(found.prob) | {"p_value": "p"}, misfit.failed(found, table)
+            table = table.rename(index=lambda name: name.replace("_", " "), level="statistic")
             return Table.of(caption, table, names=names, digits={"p_value": 4}, marked=marked)
 
         blocks += _shown(outcome, f"{rows} rows", show)
