@@ -88,7 +88,7 @@ def _check_summaries(names: str, a: Spec, b: Spec) -> None:
         )
         return
     found = [[m.n, m.mean[-1] / (m.rms[-1] or 1), m.rms[-1]] for m in (a.moments, b.moments)]
-    if not np.allclose(*found, rtol=1e-9, atol=1e-12):
+    if not np.allclose(found[0], found[1], rtol=1e-9, atol=1e-12):
         raise BayesRegError(
             f"{names} differ in the count, mean or sd of the response. {_SAME_ROWS}"
         )

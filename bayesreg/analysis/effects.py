@@ -138,7 +138,7 @@ class _Averager:
         """Draws of the average derivative of the mean; None if the design has no usable one."""
         found, finer = (self._quotient(name, known, size) for size in (_STEP, _STEP / 4))
         sizes = [_steepness(rows) for rows in (found, finer)]
-        if not sizes[0].any() or not np.allclose(*sizes, rtol=0.01, atol=0):
+        if not sizes[0].any() or not np.allclose(sizes[0], sizes[1], rtol=0.01, atol=0):
             return None
         # At the ends of the range a difference is one-sided; extrapolating removes that error.
         found = _difference(finer, found, 1 / 4, np.full(len(found), 3 / 4))
@@ -248,7 +248,8 @@ def effects(posterior: Posterior, name: Any, prob: float, data: Any, values: Any
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."
         )
-    averager, found = _Averager(posterior, data), {}
+    averager = _Averager(posterior, data)
+    found: dict[str, np.ndarray] = {}
     for column in names:
         found |= _of_column(averager, column, uses[column], values)
     summary = interval(np.column_stack(list(found.values())), prob)

@@ -135,7 +135,7 @@ def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool |
         n_data_points=int(rows.counts.sum()),
         scale="log",
         warning=found.doubtful,
-        good_k=None,
+        good_k=None,  # type: ignore[arg-type]
         elpd_i=xr.DataArray(elpd, coords, "obs", name="y"),
         p_kfold_i=xr.DataArray(penalty, coords, "obs", name="y"),
         n_folds=int(k),

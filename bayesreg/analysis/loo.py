@@ -180,6 +180,6 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
         elpd_i=labelled(found.elpd),
         pareto_k=labelled(found.k),
         p_loo_i=labelled(found.fitted - found.elpd),
-        influence_pareto_k=labelled(first.k) if refit else None,
+        influence_pareto_k=labelled(first.k),
         approx_posterior="log_ratio" in posterior.stats,
     )

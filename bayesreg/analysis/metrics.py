@@ -177,7 +177,8 @@ def metrics(posterior: Posterior, test: Any, prob: float, seed: int) -> pd.Serie
     if test is None:
         raise BayesRegError("test is None; pass held-out rows, such as those from br.split().")
     family, prob, seed = posterior.spec.family, check_fraction("prob", prob), check_seed(seed)
-    rows, found = _counted(posterior, test), {}
+    rows = _counted(posterior, test)
+    found: dict[str, Measured] = {}
     if not family.labelled:
         found |= _of_values(posterior, rows, prob, seed)
     if family.labelled or family.given == "trials":

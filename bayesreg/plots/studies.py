@@ -21,6 +21,13 @@ def _sentence(text: str) -> str:
     return plain(text, len(text))
 
 
+def _short(count: int) -> str:
+    unit, suffix = (10**6, "M") if count >= 10**6 else (1000, "k")
+    return (
+        str(count) if count < 1000 else f"{round(count / unit, 1 * (count < 10 * unit)):g}{suffix}"
+    )
+
+
 def comparison(table: pd.DataFrame) -> Figure:
     """Each model's difference from the best, beside its stacking weight or its probability."""
     by, at = table.attrs["by"], np.arange(len(table))
@@ -75,7 +82,7 @@ def asymptotics(table: pd.DataFrame) -> Figure:
     for ax in (points, shape, laplace):
         ax.set(xscale="log", xlabel="rows", xlim=(size.min() / 1.3, size.max() * 1.3))
         ax.set_ylim(0, 1.1 * max(ax.get_ylim()[1], 0.1))
-        ax.set_xticks(ticks, [f"{n / 1000:.3g}k" if n >= 10_000 else str(n) for n in ticks])
+        ax.set_xticks(ticks, [_short(n) for n in ticks])
         ax.minorticks_off()
     canvas.key(figure, entries)
     reading = "Adequate means below the dashed line, and passing the fit's own importance checks."
