@@ -125,18 +125,20 @@ def test_identical_rows_are_merged_into_counts():
     np.testing.assert_allclose(found, expected, rtol=1e-11)
 
 
-def test_logistic_loop_uses_vector_instructions():
+@pytest.mark.parametrize("name", ["bernoulli_logit", "poisson", "negativebinomial"])
+def test_loops_use_vector_instructions(name):
     import numba
 
     # A function loaded from the disk cache cannot be inspected, so compile it afresh.
-    code = numba.cfunc(native.BLOCK, **native._FLAGS)(blocks.bernoulli_logit).inspect_llvm()
-    divisions = [line for line in code.splitlines() if " fdiv " in line]
-    assert any("x double>" in line for line in divisions)
+    code = numba.cfunc(native.BLOCK, **native._FLAGS)(getattr(blocks, name)).inspect_llvm()
+    for operation in ["@llvm.rint"] + [" fdiv "] * (name != "poisson"):
+        assert any(operation in line and "x double>" in line for line in code.splitlines())
     assert "@exp(" not in code
     assert "@llvm.exp." not in code
 
 
 @every
+@pytest.mark.filterwarnings("ignore:The .* approximation fails its check")
 def test_every_method_agrees_and_the_whole_product_works(name, link, tmp_path):
     data = simulated.table(name, link, n=400)
     train, test = data[:300], data[300:]
@@ -148,6 +150,8 @@ def test_every_method_agrees_and_the_whole_product_works(name, link, tmp_path):
         assert abs(summary.loc[parameter, "mean"] - value) < 4 * summary.loc[parameter, "sd"]
     for method in ("laplace", "vi"):
         other = model.fit(method, resample=True)
+        # nu has a long right tail, which a Gaussian rightly reports that it may not cover.
+        assert other.diagnostics().ok or name == "studentt"
         ours = other.summary()
         error = np.hypot(ours["mcse_mean"], summary["mcse_mean"])
         assert (np.abs(ours["mean"] - summary["mean"]) < 4.5 * error).all()

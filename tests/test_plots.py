@@ -248,6 +248,8 @@ def test_ppc_of_held_out_rows_shows_those_rows(exact, data):
     centres = [x @ y / y.sum() for x, y in (line.get_xydata().T for line in figure.axes[0].lines)]
     assert centres[-1] == pytest.approx(data.y[:60].mean() + 10, abs=0.1)
     assert max(centres[:-1]) < 2
+    height = figure.axes[0].lines[-1].get_ydata()
+    assert max(height[0], height[-1]) < 0.02 * height.max()
     assert "60 held-out rows" in caption(figure)
 
 

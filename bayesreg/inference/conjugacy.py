@@ -52,7 +52,7 @@ class Pencil(NamedTuple):
         return (self.data_pull * weight + self.prior_pull) * variances, variances
 
     def evidence(self, spec: Spec, root: Root, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Log p(y | sigma) in two parts: its constant, and the sum of squares, -2 times the rest."""
+        """Log p(y | sigma) in two parts: its constant, and -2 times the rest."""
         moments, (means, variances) = spec.summary, self.given(sigmas)
         squares = ((means @ self.data_matrix.T - moments.r[:, -1]) ** 2).sum(axis=1) / sigmas**2
         squares += ((means @ self.prior_matrix.T - root.target) ** 2).sum(axis=1)

@@ -87,7 +87,7 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     curves = selection.thinned(replicated, _CURVES)
     # ArviZ reflects a density at the extremes, which lifts a thin tail. Only a bound calls for it.
     bounded = y.min() >= 0 and replicated.min() >= 0 and y.min() < 0.05 * span
-    kde = {"bound_correction": bool(bounded), "extend_fct": 1.0}
+    kde = {"bound_correction": bool(bounded), "extend": not bounded, "extend_fct": 1.0}
     figure, (ax,) = canvas.through_arviz(
         "plot_ppc_dist",
         _tree(curves, y),
@@ -99,7 +99,7 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     grid = np.linspace(*view, 200)
     varied = [v for v in selection.thinned(replicated, _REPLICATES // 2) if np.ptp(v)]
     densities = (convergence.arrays().kde(v, **kde)[:2] for v in varied)
-    heights = [np.interp(grid, x, height, left=0, right=0) for x, height in densities]
+    heights = [np.interp(grid, x, h, left=h[0] * bounded, right=0) for x, h in densities]
     if heights:
         ax.fill_between(grid, *_ends(np.array(heights), prob), lw=0, label="interval", **_BAND)
     ax.set(xlabel=plain(posterior.spec.recipe.response.text), xlim=view, ylim=(0, None))

@@ -1,0 +1,49 @@
+"""After the fit: peak memory on many rows, and the time to predict one."""
+
+import statistics
+
+from benchmarks import harness
+from benchmarks.workloads import WORKLOADS, generated
+
+_CALLS = ("predict", "test_log_likelihood", "ppc", "loo")
+
+
+def peaks(family):
+    """Seconds of each call in turn, and the process's peak memory so far."""
+    import bayesreg as br
+
+    data = generated(family, 200_000, 20)
+    x, y = data.drop(columns="y"), data["y"]
+    fit = br.glm(x, y, family=family).fit("nuts" if family == "gaussian" else "laplace")
+    arguments = {"predict": [x], "test_log_likelihood": [(x, y)]}
+    return [
+        (harness.timed(getattr(fit, name), *arguments.get(name, []))[0], harness.peak_gigabytes())
+        for name in _CALLS
+    ]
+
+
+def one_row():
+    """Seconds to predict the mean of one row, by bayesreg and by Bambi."""
+    import bambi as bmb
+
+    import bayesreg as br
+
+    workload = WORKLOADS["kidiq"]
+    data = workload.make()
+    fit, model = (
+        br.linear(workload.formula(data), data).fit(),
+        bmb.Model(workload.formula(data), data),
+    )
+    tree, row = model.fit(chains=4, cores=2, inference_method="nutpie"), data[:1]
+    calls = (lambda: fit.predict(row), lambda: model.predict(tree, data=row, inplace=False))
+    return [statistics.median(harness.timed(call)[0] for _ in range(21)) for call in calls]
+
+
+def run(options):
+    harness.heading("One row predicted", "bayesreg, ms", "Bambi, ms", "Ours / theirs")
+    ours, theirs = harness.isolated(one_row)
+    harness.row(f"{ours * 1e3:.2f}", f"{theirs * 1e3:.1f}", f"{ours / theirs:.3f}")
+    harness.heading("200,000 rows by 4,000 draws: seconds, and peak GB so far", "Family", *_CALLS)
+    for family in ("gaussian", "bernoulli"):
+        found = harness.isolated(peaks, family)
+        harness.row(family, *(f"{seconds:.0f} s, {peak:.2f} GB" for seconds, peak in found))

@@ -1,0 +1,88 @@
+"""Each library's whole call from a table to 4 chains of 1,000 draws on 2 cores."""
+
+import functools
+import os
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+def _bayesreg(workload, data, seed):
+    import bayesreg as br
+
+    fit = br.glm(workload.formula(data), data, family=workload.family).fit(seed=seed, cores=2)
+    return lambda: fit.idata["posterior"]
+
+
+def _bambi(workload, data, seed, **options):
+    import bambi as bmb
+
+    # Dense dummy columns for thousands of levels would be a needless handicap.
+    bmb.config["SPARSE_DOT"] = any(data[g].nunique() > 1000 for g in workload.groups)
+    model = bmb.Model(workload.formula(data), data, family=workload.family)
+    tree = model.fit(chains=4, cores=2, random_seed=seed, progressbar=False, **options)
+    return lambda: tree["posterior"]
+
+
+def _bambi_low_rank(workload, data, seed):
+    return _bambi(workload, data, seed, inference_method="nutpie", nuts={"adaptation": "low_rank"})
+
+
+def _bambi_nutpie(workload, data, seed):
+    return _bambi(workload, data, seed, inference_method="nutpie")
+
+
+@functools.cache
+def _numpyro_sampler(family):
+    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
+    import numpyro
+    from numpyro import distributions as dist
+    from numpyro.infer import MCMC, NUTS
+
+    numpyro.enable_x64()
+
+    def model(x, y, centre, scale, widths):
+        level = numpyro.sample("level", dist.Normal(centre, 2.5 * scale))
+        eta = level + x @ numpyro.sample("slopes", dist.Normal(0, widths))
+        if family == "gaussian":
+            noise = numpyro.sample("sigma", dist.Exponential(1 / scale))
+            numpyro.sample("y", dist.Normal(eta, noise), obs=y)
+        else:
+            numpyro.sample("y", dist.Bernoulli(logits=eta), obs=y)
+
+    options = {"num_warmup": 1000, "num_samples": 1000, "num_chains": 4, "progress_bar": False}
+    return MCMC(NUTS(model, dense_mass=True), jit_model_args=True, **options)
+
+
+def _numpyro(workload, data, seed):
+    sampler = _numpyro_sampler(workload.family)
+    import jax
+
+    x, y = data[workload.predictors(data)].to_numpy(float), data["y"].to_numpy()
+    centre, scale = (y.mean(), y.std()) if workload.family == "gaussian" else (0.0, 1.0)
+    sampler.run(jax.random.key(seed), x - x.mean(axis=0), y, centre, scale, 2.5 * scale / x.std(0))
+    draws = jax.device_get(sampler.get_samples(group_by_chain=True))
+
+    def posterior():
+        import arviz as az
+
+        return az.from_dict({"posterior": draws})["posterior"]
+
+    return posterior
+
+
+# Each fit returns a function that gives its draws, so that measuring them is not timed.
+CONTENDERS = {
+    "bayesreg": (_bayesreg, {}),
+    "Bambi": (_bambi, {}),
+    "Bambi, nutpie": (_bambi_nutpie, ONE_THREAD),
+    "Bambi, low-rank": (_bambi_low_rank, ONE_THREAD),
+    "NumPyro, dense": (_numpyro, {}),
+}
+
+
+def peers(workload):
+    """The contenders that suit a workload."""
+    if workload.groups:
+        return ["Bambi", "Bambi, nutpie", "Bambi, low-rank"]
+    with_numpyro = workload.family in ("gaussian", "bernoulli")
+    return ["Bambi", "Bambi, low-rank"] + ["NumPyro, dense"] * with_numpyro
