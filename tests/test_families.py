@@ -8,8 +8,8 @@ from scipy import special, stats
 
 import bayesreg as br
 from bayesreg import families
-from bayesreg.builders.kernels import blocks, native, packing
 from bayesreg.data.rows import Rows
+from bayesreg.kernels import blocks, native, packing
 from bayesreg.priors.distributions import interpreted
 
 every = pytest.mark.parametrize(("name", "link"), simulated.VARIANTS)

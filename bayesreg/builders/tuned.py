@@ -14,8 +14,8 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayesreg.builders.kernels import packing
-from bayesreg.builders.kernels.op import FusedLikelihood
+from bayesreg.builders.fused import FusedLikelihood
+from bayesreg.kernels import packing
 from bayesreg.priors.block import Block
 from bayesreg.spec import Spec
 

@@ -42,7 +42,7 @@ class Likelihood:
 
     @property
     def kernel(self) -> str | None:
-        """Name of a fused loop in ``builders.kernels.blocks``; without one, NumPy is used."""
+        """Name of a fused loop in ``kernels.blocks``; without one, NumPy is used."""
         return None
 
     def with_given(self) -> Likelihood | None:

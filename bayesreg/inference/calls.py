@@ -14,7 +14,7 @@ from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from bayesreg.builders.kernels.native import DOUBLES, WORDS, inlined, pointer
+from bayesreg.kernels.native import DOUBLES, WORDS, inlined, pointer
 
 ARGUMENTS = (types.float64[::1], types.float64[::1], *[types.int64[::1]] * 3)
 RESULT = types.UniTuple(types.float64[::1], 1)

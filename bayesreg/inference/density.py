@@ -15,9 +15,9 @@ from numba import types
 
 from bayesreg import cache, threads
 from bayesreg.builders import tuned
-from bayesreg.builders.kernels import native, packing
 from bayesreg.errors import PerformanceWarning, warn
 from bayesreg.inference import calls, pilot
+from bayesreg.kernels import native, packing
 from bayesreg.priors.block import Block
 from bayesreg.progress import progress_bar
 from bayesreg.spec import Spec

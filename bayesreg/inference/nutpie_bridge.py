@@ -16,10 +16,10 @@ import nutpie
 import pyarrow
 from nutpie.compiled_pyfunc import from_pyfunc
 
-from bayesreg.builders.kernels import native
 from bayesreg.errors import BayesRegError, PerformanceWarning, warn
 from bayesreg.inference import calls
 from bayesreg.inference.geometry import Geometry
+from bayesreg.kernels import native
 from bayesreg.progress import progress_bar
 
 # nutpie's names of the sampler statistics, and the ones that ArviZ looks for.

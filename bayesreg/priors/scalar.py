@@ -76,6 +76,9 @@ class Scalar(Block):
     def _variable(self, arguments: dict[str, Any]) -> Any:
         import pymc as pm
 
+        if self.dist == "LogitNormal":
+            # PyMC gives it no transform, so samplers would step outside (0, 1).
+            arguments = arguments | {"default_transform": pm.distributions.transforms.logodds}
         if self.dim is None:
             single = {
                 k: v if self._tabulated or not np.ndim(v) else v[0]

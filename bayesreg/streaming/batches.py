@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from numba import carray, types
 
-from bayesreg.builders.kernels import blocks, packing
-from bayesreg.builders.kernels.blocks import OFFSET, SIZE, WEIGHT
-from bayesreg.builders.kernels.elementary import exp
-from bayesreg.builders.kernels.native import BLOCK, DOUBLES, WORDS, call_block, compiled, pointer
 from bayesreg.data.rows import Rows
 from bayesreg.families import Likelihood
+from bayesreg.kernels import blocks, packing
+from bayesreg.kernels.blocks import OFFSET, SIZE, WEIGHT
+from bayesreg.kernels.elementary import exp
+from bayesreg.kernels.native import BLOCK, DOUBLES, WORDS, call_block, compiled, pointer
 
 _SIGNATURE = types.void(WORDS, DOUBLES, DOUBLES, types.int64, types.int64)
 _CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)

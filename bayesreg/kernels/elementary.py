@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numba import uint64
 
-from bayesreg.builders.kernels.native import bits, from_bits, inlined
+from bayesreg.kernels.native import bits, from_bits, inlined
 
 _LN2_HIGH = 0.693145751953125  # Few bits, so its product with an exponent is exact.
 _LN2_LOW = 1.42860682030941723212e-6

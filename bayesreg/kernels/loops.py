@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from bayesreg.builders.kernels.blocks import OFFSET, SIZE
-from bayesreg.builders.kernels.native import call_block, call_kernel, pointer
+from bayesreg.kernels.blocks import OFFSET, SIZE
+from bayesreg.kernels.native import call_block, call_kernel, pointer
 
 
 def linear(table: Any, theta: Any, gradient: Any) -> float:

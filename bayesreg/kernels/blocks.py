@@ -11,8 +11,8 @@ from typing import Any
 
 from numba import carray
 
-from bayesreg.builders.kernels.elementary import digamma, exp, log1p, log_ndtr
-from bayesreg.builders.kernels.native import inlined
+from bayesreg.kernels.elementary import digamma, exp, log1p, log_ndtr
+from bayesreg.kernels.native import inlined
 
 SIZE = 128
 WEIGHT, GIVEN, OFFSET = SIZE, 2 * SIZE, 3 * SIZE

@@ -12,7 +12,7 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
-from bayesreg.builders.kernels import loops, native, packing
+from bayesreg.kernels import loops, native, packing
 
 
 class FusedLikelihood(Op):

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.builders.kernels import blocks, loops
-from bayesreg.builders.kernels.native import BLOCK, KERNEL, compiled
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import Rows
 from bayesreg.families import Likelihood
+from bayesreg.kernels import blocks, loops
+from bayesreg.kernels.native import BLOCK, KERNEL, compiled
 from bayesreg.priors.block import HALF_LOG_2PI
 
 _C_KERNEL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
