@@ -15,6 +15,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesreg.builders.fused import FusedLikelihood
+from bayesreg.builders.pieces import QUICK_SPLITS
 from bayesreg.kernels import packing
 from bayesreg.priors.block import Block
 from bayesreg.spec import Spec
@@ -107,6 +108,7 @@ def compile_model(model: pm.Model, mode: Any = "NUMBA") -> Any:
     logp = weighted + likelihood
     head = pt.stack([logp, likelihood, prior, jacobian])
     joined = pt.concatenate([head, pt.grad(logp, u), theta])
+    joined = rewrite_graph(joined, include=(), custom_rewrite=QUICK_SPLITS)
     return pytensor.function(
         [u, *data.values()], [joined], mode=mode, on_unused_input="ignore", trust_input=True
     )
