@@ -152,9 +152,8 @@ def _check_flat(spec: Spec) -> None:
         return
     slots, one_sided = (np.array(part) for part in zip(*flat, strict=True))
     directions = np.eye(width)[:, slots]
-    for block in spec.blocks:
-        if isinstance(block, Intercept) and block.at_means:
-            directions[0] = -np.array(spec.scales.means)[slots]
+    if any(isinstance(each, Intercept) and each.at_means for each in spec.blocks):
+        directions[0] = -np.array(spec.scales.means)[slots]
     names = [spec.recipe.design.names[slot] for slot in slots]
     columns = moments.r[:, :-1] @ directions
     columns[:, (moments.sd[slots] == 0) & (directions[0] != 0) & (slots > 0)] = 0

@@ -95,7 +95,9 @@ def first_guess(
     aux = np.array(family.start(noise))
     steps = np.diag(aux / np.sqrt(moments.n + 1))
     coef = linalg.solve_triangular(r[:-1, :-1], r[:-1, -1])
-    return Guess(np.concatenate([coef, aux]), linalg.block_diag(root, steps))
+    # Not SciPy's block_diag, which spends a second importing JAX wherever that is installed.
+    corner = np.zeros((len(coef), len(aux)))
+    return Guess(np.concatenate([coef, aux]), np.block([[root, corner], [corner.T, steps]]))
 
 
 def maximise(

@@ -86,7 +86,7 @@ def _array_frame(data: Any) -> pd.DataFrame:
         limits.enforce_design(data.shape[0], data.shape[-1])
         data = data.toarray()
     if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     try:
         array = np.asarray(data)
         if array.dtype.kind == "U" and isinstance(data, list | tuple):
@@ -190,8 +190,8 @@ def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
             return np.array([*map(int, found), np.nan], dtype=object)[codes]
         return np.append(np.array([float(value) for value in found]), np.nan)[codes]
     text = np.array([label_of(value) for value in found], dtype=object)
-    labels, order = np.unique(text, return_inverse=True)
-    return pd.Categorical.from_codes(np.append(order, -1)[codes], list(labels))
+    distinct, order = np.unique(text, return_inverse=True)
+    return pd.Categorical.from_codes(np.append(order, -1)[codes], list(distinct))
 
 
 def label_of(value: Any) -> str:

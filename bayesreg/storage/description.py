@@ -76,12 +76,14 @@ def describe(spec: Spec) -> dict[str, Any]:
     }
 
 
+def _factor(saved: dict[str, Any]) -> Factor:
+    fields = {key: _tuples(value) for key, value in saved.items()}
+    return Factor(source=Source(*fields.pop("source")), **fields)
+
+
 def _design(saved: dict[str, Any]) -> Design:
-    factors = [
-        {key: _tuples(value) for key, value in factor.items()} for factor in saved["factors"]
-    ]
     design = Design(
-        tuple(Factor(**factor | {"source": Source(*factor["source"])}) for factor in factors),
+        tuple(map(_factor, saved["factors"])),
         tuple(Product(*_tuples(product)) for product in saved["products"]),
         tuple(saved["names"]),
     )

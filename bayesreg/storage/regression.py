@@ -65,7 +65,7 @@ def restore(tree: xr.DataTree, about: dict[str, Any], functions: Any, family: An
             str(name): values.values for name, values in tree["sample_stats"].data_vars.items()
         }
     if "exact_posterior" in tree.children:
-        group = tree["exact_posterior"]
+        group = tree.children["exact_posterior"].dataset
         mixture = Mixture(
             df=float(group["df"].values), **{name: group[name].values for name in _MIXTURE}
         )
