@@ -389,10 +389,11 @@ def test_the_allow_list_holds_at_load(fit, path, code, place, include_data, monk
     assert os.listdir() == ["fit.nc"]
 
 
-@pytest.mark.parametrize("name", ["linear", "logistic"])
+@pytest.mark.parametrize("name", ["linear", "logistic", "shared"])
 def test_version_1_files_still_load(name):
     expected = json.loads((FILES / "version1.json").read_text())[name]
     fit, new = br.load(FILES / f"version1-{name}.nc"), pd.DataFrame(expected["new"])
     assert fit.model.priors == expected["priors"]
+    assert fit.draws().mean().to_dict() == pytest.approx(expected["means"], rel=1e-12)
     assert_allclose(fit.predict(new), expected["predictions"], rtol=1e-7)
     assert_allclose(fit.test_log_likelihood(new).pointwise, expected["scores"], rtol=1e-7)
