@@ -21,7 +21,8 @@ def _sample_coords(shape: tuple[int, ...]) -> dict[str, Any]:
 
 def obs_labels(index: pd.Index) -> np.ndarray:
     """The table's own index where netCDF and ArviZ can hold it, otherwise positions."""
-    simple = index.inferred_type in ("integer", "string", "floating") and index.is_unique
+    simple = index.inferred_type in ("integer", "string", "floating")
+    simple = simple and index.is_unique and not index.hasnans
     return (
         np.array(index.tolist() if index.dtype == object else index)
         if simple

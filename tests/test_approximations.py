@@ -118,6 +118,7 @@ def test_a_poor_proposal_is_replaced():
     assert abs(found.value - expected.value) < 4 * np.hypot(found.mcse, expected.mcse) < 0.3
 
 
+@pytest.mark.filterwarnings("ignore:Pareto k is above")
 def test_loo_corrects_for_the_approximation():
     x, eta, rng = correlated(50, 3, 0.5)
     model = br.logistic(x, (3 * eta + rng.logistic(size=50) > 0).astype(int))

@@ -117,11 +117,11 @@ def test_effects_match_statsmodels(family, link, peer):
 def test_effects_are_averaged_differences_of_predictions(family, link):
     data = simulated.table(family, link, n=400)
     model = br.glm("y ~ x + z + offset(o)", data, weights="w", **simulated.options(family, link))
-    fit = model.fit(draws=400)
+    fit = model.fit()
 
     def average(**changes):
         draws = fit.predict_draws(data.assign(**changes), kind="mean")
-        return np.average(draws.values.reshape(1600, -1), axis=1, weights=data.w)
+        return np.average(draws.values.reshape(-1, len(data)), axis=1, weights=data.w)
 
     slope = (average(x=data.x + 1e-4) - average(x=data.x - 1e-4)) / 2e-4
     assert_draws(fit.effects("x").loc["x"], slope)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 from sklearn import datasets
+from statsmodels.tools.numdiff import approx_hess
 
 from bayesreg.errors import ApproximationWarning, EstimateWarning
 from bayesreg.latents import latent
@@ -108,12 +109,15 @@ def test_monte_carlo_error_is_the_spread_over_seeds(rough, method):
 
 def test_the_fit_is_near_the_marginal_maximum_likelihood(fit):
     rows, counts = np.unique(TRAIN, axis=0, return_counts=True)
-    best = optimize.minimize(
-        lambda p: -counts @ log_marginal(rows, p[:6], p[6:]), np.append(INTERCEPTS, SLOPES)
-    )
+
+    def loss(p):
+        return -counts @ log_marginal(rows, p[:6], p[6:])
+
+    best = optimize.minimize(loss, np.append(INTERCEPTS, SLOPES))
     assert -best.fun / len(TRAIN) - 0.01 < fit.elbo(draws=128).mean < -best.fun / len(TRAIN)
     error = np.concatenate(decoder(fit)) - best.x
-    assert (abs(error) < np.sqrt(np.diag(best.hess_inv))).all()
+    # BFGS's own inverse Hessian is far from the true one, and differs between processors.
+    assert (abs(error) < np.sqrt(np.diag(np.linalg.inv(approx_hess(best.x, loss))))).all()
     assert fit.diagnostics().ok
 
 

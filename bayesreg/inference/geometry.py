@@ -33,6 +33,12 @@ class Whitening:
         size = len(centre)
         return cls(centre, np.zeros(size), np.arange(size), np.ascontiguousarray(basis.T))
 
+    @classmethod
+    def cholesky(cls, centre: np.ndarray, basis: np.ndarray) -> Whitening:
+        """`full`, with the one square root that does not depend on the path that Newton took."""
+        r = np.linalg.qr(basis.T, mode="r")
+        return cls.full(centre, r.T * np.sign(np.diag(r)))
+
     def along(self, z: np.ndarray) -> np.ndarray:
         """The linear part of the map."""
         return self.diagonal * z + z[..., self.dense] @ self.columns

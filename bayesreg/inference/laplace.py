@@ -52,9 +52,7 @@ def gaussian(
         raise refuse(f"the mode sits on a kink of the prior of {names}, and has no curvature there")
     if not (mode.converged and mode.definite):
         raise refuse("Newton's method found no smooth mode; it may lie on a kink or a flat ridge")
-    # Of all square roots, the Cholesky factor does not depend on the path that Newton took.
-    r = np.linalg.qr(mode.basis.T, mode="r")
-    return Whitening.full(mode.point, r.T * np.sign(np.diag(r))), [SEVERAL_MODES] * len(others)
+    return Whitening.cholesky(mode.point, mode.basis), [SEVERAL_MODES] * len(others)
 
 
 def _rehearse(spec: Spec, density: Density) -> likelihood.Guess:

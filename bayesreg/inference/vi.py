@@ -120,6 +120,8 @@ def fit(
         )
     found = geometry.find(spec, Density.of(spec, progress), given_sigma=False)
     density, whitening, e = found.density, found.whitening, base_draws(size, rng)
+    if not spec.hierarchical:
+        whitening = Whitening.cholesky(whitening.centre, whitening.along(np.eye(size)).T)
     if approximation == "fullrank":
         family = _Family(whitening, whitening, np.tril_indices(size, -1))
     else:

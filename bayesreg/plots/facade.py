@@ -128,21 +128,21 @@ class Plots(ModelPlots):
         """Plot how often each count occurs, observed and simulated; arguments as for `ppc`."""
         return predictive.rootogram(self._posterior, data, prob, seed)
 
-    def calibration(self, test: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
+    def calibration(self, data: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
         """Plot the observed share of events against their predicted probability.
 
         The curve is an isotonic regression, so it needs no bins.
 
         Parameters
         ----------
-        test : table or (X, y), optional
+        data : table or (X, y), optional
             Held-out rows; by default the training rows, which is optimistic. At most 5,000
             outcomes are sampled.
         prob : float
             The mass of the pointwise band in which a calibrated model's curve would lie.
         seed : int
         """
-        return predictive.calibration(self._posterior, test, prob, seed)
+        return predictive.calibration(self._posterior, data, prob, seed)
 
     def predictions(
         self, x: str, *, by: str | None = None, data: Any = None, prob: float = 0.9, seed: int = 0
