@@ -6,29 +6,26 @@ import os
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
-def _bayesreg(workload, data, seed):
+def _bayesreg(workload, data, seed, brief=False):
     import bayesreg as br
 
     fit = br.glm(workload.formula(data), data, family=workload.family).fit(seed=seed, cores=2)
     return lambda: fit.idata["posterior"]
 
 
-def _bambi(workload, data, seed, **options):
+def _bambi(workload, data, seed, brief=False, **options):
     import bambi as bmb
 
     # Dense dummy columns for thousands of levels would be a needless handicap.
     bmb.config["SPARSE_DOT"] = any(data[g].nunique() > 1000 for g in workload.groups)
     model = bmb.Model(workload.formula(data), data, family=workload.family)
+    options |= {"draws": 10, "tune": 10} if brief else {}
     tree = model.fit(chains=4, cores=2, random_seed=seed, progressbar=False, **options)
     return lambda: tree["posterior"]
 
 
-def _bambi_low_rank(workload, data, seed):
-    return _bambi(workload, data, seed, inference_method="nutpie", nuts={"adaptation": "low_rank"})
-
-
-def _bambi_nutpie(workload, data, seed):
-    return _bambi(workload, data, seed, inference_method="nutpie")
+_bambi_nutpie = functools.partial(_bambi, inference_method="nutpie")
+_bambi_low_rank = functools.partial(_bambi_nutpie, nuts={"adaptation": "low_rank"})
 
 
 @functools.cache
@@ -53,7 +50,7 @@ def _numpyro_sampler(family):
     return MCMC(NUTS(model, dense_mass=True), jit_model_args=True, **options)
 
 
-def _numpyro(workload, data, seed):
+def _numpyro(workload, data, seed, brief=False):
     sampler = _numpyro_sampler(workload.family)
     import jax
 
@@ -70,7 +67,8 @@ def _numpyro(workload, data, seed):
     return posterior
 
 
-# Each fit returns a function that gives its draws, so that measuring them is not timed.
+# Each fit returns a function that gives its draws, so that measuring them is not timed. A brief
+# fit only has to fill the caches.
 CONTENDERS = {
     "bayesreg": (_bayesreg, {}),
     "Bambi": (_bambi, {}),

@@ -6,7 +6,9 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 _MARK = "RESULT "
@@ -18,8 +20,24 @@ print("RESULT " + json.dumps(getattr(importlib.import_module(module), name)(*arg
 """
 
 
-def python(code, *arguments, env=None, limit=None):
-    """Run code in a new process; gives its output, or None once it passes the limit in seconds."""
+@contextmanager
+def stopping_after(seconds):
+    """Within `isolated`: end the process, and a peer's chains with it, if the block is too slow."""
+
+    def stop():
+        print(_MARK + "null", flush=True)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    timer = threading.Timer(seconds, stop)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def python(code, *arguments, env=None):
+    """Run code in a new process, and give its output."""
     process = subprocess.Popen(
         [sys.executable, "-c", code, *arguments],
         cwd=Path(__file__).parents[1],
@@ -30,24 +48,21 @@ def python(code, *arguments, env=None, limit=None):
         start_new_session=True,
     )
     try:
-        out, err = process.communicate(timeout=limit)
-    except BaseException as error:
+        out, err = process.communicate()
+    except BaseException:
         # The whole group, since a peer's chains are processes too.
         os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
-        if isinstance(error, subprocess.TimeoutExpired):
-            return None
         raise
-    if process.returncode:
+    if process.returncode and _MARK not in out:
         raise RuntimeError(f"A measurement failed with status {process.returncode}:\n{err[-2000:]}")
     return out
 
 
-def isolated(function, *arguments, env=None, limit=None):
-    """Call a module's function in a new process; None if it passes the limit."""
+def isolated(function, *arguments, env=None):
+    """Call a module's function in a new process; None if it was stopped."""
     call = json.dumps([function.__module__, function.__name__, arguments])
-    out = python(_CHILD, call, env=env, limit=limit)
-    return out and json.loads(out.rpartition(_MARK)[2])
+    return json.loads(python(_CHILD, call, env=env).rpartition(_MARK)[2])
 
 
 def timed(function, *arguments, **options):

@@ -33,8 +33,6 @@ def run(options):
     for name in [name for name in ("kidiq", "wells") if name in options.workloads]:
         workload, ours = WORKLOADS[name], None
         data = workload.make()
-        if name == "wells":
-            data["distance"] /= 100  # In metres, Bambi's time would be sampling, not start-up.
         for library, script in _SCRIPTS.items():
             with tempfile.TemporaryDirectory() as folder:
                 data.to_csv(path := Path(folder, "data.csv"), index=False)

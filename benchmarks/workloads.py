@@ -65,8 +65,8 @@ def diamonds():
 
 
 def wells():
-    """Switching wells, with the distance in metres."""
-    data = _dataset("carData", "Wells")
+    """Switching wells. The distance is in hundreds of metres, since in metres Bambi stalls."""
+    data = _dataset("carData", "Wells").eval("distance = distance / 100")
     coded = {"association": data["association"] == "yes", "y": data["switch"] == "yes"}
     return data[["arsenic", "distance", "education"]].assign(**pd.DataFrame(coded).astype(int))
 

@@ -16,7 +16,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg import families
-from bayesreg.plots import accuracy
+from bayesreg.analysis import trust
 
 PARAMETER_PLOTS = ["trace", "rank", "forest", "pair", "prior_posterior", "point_estimates"]
 ROW_PLOTS = ["prior_predictive", "ppc", "loo_pit", "pareto_k"]
@@ -317,7 +317,7 @@ def test_loo_pit_matches_the_closed_form(data):
     x, y = posterior.spec.training.x, data.y[:30].to_numpy()
     hat = x @ np.linalg.pinv(x)
     expected = stats.norm.cdf((y - hat @ y) / np.sqrt(1 - np.diag(hat)))
-    found, _ = accuracy._pit(posterior, posterior.spec.training, 0)
+    found, _ = trust.pit(posterior, posterior.spec.training, 0)
     np.testing.assert_allclose(found, expected, atol=4 * 0.5 / np.sqrt(2000))
 
 

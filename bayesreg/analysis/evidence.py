@@ -16,7 +16,7 @@ from bayesreg.threads import single_threaded
 _NOISY, _USELESS = 0.1, 0.5
 
 
-def _bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float]:
+def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float]:
     """Meng and Wong's optimal bridge, from log(p / q) at (chain, draw) draws and at q's draws."""
     ess = min(float(convergence.arrays().ess(at_draws, method="bulk")), at_draws.size)
     odds, value = np.log(ess / len(at_proposals)), float(np.median(at_draws))
@@ -59,7 +59,7 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
     e = (late - mean) / sd
     e = e if factor is None else linalg.solve_triangular(factor, e.T, lower=True).T
     proposals = np.random.default_rng([posterior.seed, 2]).standard_normal((2 * len(late), size))
-    value, error = _bridge(log_ratio(e).reshape(chains, -1), log_ratio(proposals))
+    value, error = bridge(log_ratio(e).reshape(chains, -1), log_ratio(proposals))
     if not error < _USELESS:
         raise BayesRegError(
             f"The evidence cannot be estimated: the draws and the Gaussian fitted to them barely "
@@ -113,7 +113,7 @@ def elbo(posterior: Posterior) -> Elbo:
         warn(f"The gap to the evidence is NaN. {refusal}", EstimateWarning)
         gap = error = float("nan")
     fit = bound.expected_log_likelihood
-    method = f"average over fresh draws from the {posterior.method} approximation"
+    method = "average over fresh draws from the approximation"
     return Elbo(
         bound.value, bound.mcse, method, fit, fit - bound.value, gap, error, np.array(bound.history)
     )

@@ -72,7 +72,7 @@ def _against_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, float]
     # TV = E_p[(1 - q / p)+]. The bridge normalises p, and works under an improper prior too.
     excess, error = np.ones(posterior.shape), 0.0
     if np.isfinite(at_gaussian).any():
-        constant, error = evidence._bridge(at_draws, at_gaussian)
+        constant, error = evidence.bridge(at_draws, at_gaussian)
         excess = -np.expm1(np.minimum(constant - at_draws, 0))
     ratios = u.std(axis=0, ddof=1) / np.linalg.norm(factor, axis=1)
     carried = error * np.mean((1 - excess) * (excess > 0))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesreg import likelihood
 from bayesreg.analysis import loo
+from bayesreg.data.rows import Rows
 from bayesreg.errors import ApproximationWarning, BayesRegError, check_count, check_fraction, warn
 from bayesreg.inference import check_seed, convergence, importance
 from bayesreg.inference.prediction import Predictor
@@ -67,24 +68,33 @@ def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
     return table.assign(diagnosis=np.where(table["prior"] >= threshold, moved, FINE))
 
 
-def loo_pit(posterior: Posterior, seed: int) -> pd.Series:
-    """Where each response falls in its leave-one-out predictive distribution."""
-    rows, rng = posterior.spec.training, np.random.default_rng([check_seed(seed), 5])
-    predictor, values, failures = Predictor(posterior.spec, posterior.flat), [], []
+def pit(posterior: Posterior, rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's randomised PIT without that row, and whether its weights failed."""
+    predictor, rng = Predictor(posterior.spec, posterior.flat), np.random.default_rng([seed, 5])
+    values, failures = [], []
     for part in loo.left_out(posterior, rows):
         replicates = predictor.simulate(part.rows, "response", rng)
         weights, y = np.exp(part.log_weights), part.rows.response[:, None]
         below, tied = ((weights * side).sum(axis=1) for side in (replicates < y, replicates == y))
-        # A tie is broken at random, which makes the values uniform for discrete responses too.
-        values.append(np.minimum(below + rng.random(len(y)) * tied, 1))
+        # Ties are broken at random, and the observation counts as one more draw, as in a rank:
+        # a value of exactly 0 or 1 would fail a test of uniformity all by itself.
+        own = (weights**2).sum(axis=1)
+        values.append((below + rng.random(len(y)) * (tied + own)) / (1 + own))
         failures.append(part.failed)
-    if (failed := np.concatenate(failures)).any():
+    return np.concatenate(values), np.concatenate(failures)
+
+
+def loo_pit(posterior: Posterior, seed: int) -> pd.Series:
+    """Where each response falls in its leave-one-out predictive distribution."""
+    rows = posterior.spec.training
+    values, failed = pit(posterior, rows, check_seed(seed))
+    if failed.any():
         warn(
             f"{loo.high_k(posterior, failed)}, so their LOO-PIT values are unreliable and probably "
             f"too near 0.5. Look at them with influence().",
             ApproximationWarning,
         )
-    return pd.Series(np.concatenate(values), rows.index, name="loo_pit")
+    return pd.Series(values, rows.index, name="loo_pit")
 
 
 def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:

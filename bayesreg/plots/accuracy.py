@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from bayesreg.analysis import evidence, loo
+from bayesreg.analysis import evidence, loo, trust
 from bayesreg.data.rows import Rows
 from bayesreg.errors import BayesRegError, check_fraction
 from bayesreg.inference import check_seed, pareto
@@ -56,22 +56,6 @@ def elbo(posterior: Posterior, prob: float) -> Figure:
     return canvas.finish(figure, gap, f"Intervals are {percent(prob)} Monte Carlo errors.", single)
 
 
-def _pit(posterior: Posterior, rows: Rows, seed: int) -> tuple[np.ndarray, int]:
-    """Each row's randomised PIT without that row, and how many rows' weights failed."""
-    predictor, rng = Predictor(posterior.spec, posterior.flat), np.random.default_rng([seed, 5])
-    values, failed = [], 0
-    for part in loo.left_out(posterior, rows):
-        replicated = predictor.simulate(part.rows, "response", rng)
-        weights, y = np.exp(part.log_weights), part.rows.response[:, None]
-        below, tied = ((weights * side).sum(axis=1) for side in (replicated < y, replicated == y))
-        # The observation counts as one more draw, as in a rank: a value of exactly 0 or 1 would
-        # fail the test of uniformity all by itself.
-        own = (weights**2).sum(axis=1)
-        values.append((below + rng.random(len(y)) * (tied + own)) / (1 + own))
-        failed += int(part.failed.sum())
-    return np.concatenate(values), failed
-
-
 def loo_pit(posterior: Posterior, seed: int) -> Figure:
     """The ECDF of the leave-one-out PIT values, less the uniform one."""
     import xarray as xr
@@ -79,7 +63,8 @@ def loo_pit(posterior: Posterior, seed: int) -> Figure:
     rows, note = selection.units(posterior.spec.training, _PIT_ROWS, check_seed(seed))
     if len(rows) < 3:
         raise BayesRegError(f"LOO-PIT needs at least 3 rows to test; the model has {len(rows)}.")
-    values, failed = _pit(posterior, rows, seed)
+    values, failures = trust.pit(posterior, rows, seed)
+    failed = int(failures.sum())
     figure, (ax,) = canvas.through_arviz(
         "plot_ecdf_pit",
         xr.DataTree.from_dict({"loo_pit": xr.Dataset({"y": ("obs", values)})}),
