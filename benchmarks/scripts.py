@@ -27,21 +27,29 @@ print(az.summary(model.fit(chains=4, cores=2, inference_method="nutpie")))
 }
 
 
+_WARM_RUNS = 5
+
+
+def measure(workload, folder):
+    """Each library's cold and warm seconds. They take turns, so a busy spell slows all alike."""
+    data, times = workload.make(), {library: [] for library in _SCRIPTS}
+    data.to_csv(path := Path(folder, "data.csv"), index=False)
+    for _ in range(1 + _WARM_RUNS):
+        for k, (library, script) in enumerate(_SCRIPTS.items()):
+            cache = str(Path(folder, f"cache{k}"))
+            env = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
+            call = (_START + script, path, workload.formula(data), workload.family)
+            times[library].append(harness.timed(harness.python, *call, env=env)[0])
+    return {library: (cold, statistics.median(later)) for library, (cold, *later) in times.items()}
+
+
 def run(options):
     columns = ("Workload", "Library", "Cold, s", "Warm, s", "Ours / theirs, cold", "warm")
     harness.heading("Whole scripts", *columns)
     for name in [name for name in ("kidiq", "wells") if name in options.workloads]:
-        workload, ours = WORKLOADS[name], None
-        data = workload.make()
-        for library, script in _SCRIPTS.items():
-            with tempfile.TemporaryDirectory() as folder:
-                data.to_csv(path := Path(folder, "data.csv"), index=False)
-                env = {"PYTENSOR_FLAGS": f"base_compiledir={folder}", "NUMBA_CACHE_DIR": folder}
-                call = (_START + script, path, workload.formula(data), workload.family)
-                cold, *later = (harness.timed(harness.python, *call, env=env)[0] for _ in range(4))
-            times = (cold, statistics.median(later))
-            ratios = (
-                [f"{a / b:.2f}" for a, b in zip(ours, times, strict=True)] if ours else ["", ""]
-            )
+        with tempfile.TemporaryDirectory() as folder:
+            found = measure(WORKLOADS[name], folder)
+        for library, times in found.items():
+            pairs = zip(found["bayesreg"], times, strict=True)
+            ratios = [f"{a / b:.2f}" if library != "bayesreg" else "" for a, b in pairs]
             harness.row(name, library, *(f"{seconds:.1f}" for seconds in times), *ratios)
-            ours = ours or times

@@ -13,7 +13,7 @@ import numpy as np
 from numba import carray
 
 from bayesreg.kernels.blocks import OFFSET, SIZE
-from bayesreg.kernels.native import call_block, call_kernel, pointer
+from bayesreg.kernels.native import call_block, call_kernel, inlined, pointer, prefetch
 
 
 def linear(table: Any, theta: Any, gradient: Any) -> float:
@@ -44,6 +44,14 @@ def sufficient(table: Any, theta: Any, gradient: Any) -> float:
     return constant - 0.5 * squares - n * math.log(sigma)
 
 
+@inlined
+def _fetch(address: int, lines: int) -> int:
+    """Start loading some cache lines, and give the address after them."""
+    for line in range(lines):
+        prefetch(address + 64 * line)
+    return address + 64 * lines
+
+
 def rows(table: Any, theta_: Any, gradient_: Any) -> float:
     """Any family: each block of the matrix is read once, then reused from the nearest cache."""
     function, count, width, size = table[1], table[2], table[3], table[4]
@@ -71,10 +79,13 @@ def rows(table: Any, theta_: Any, gradient_: Any) -> float:
             z = carray(pointer(table[at + 1]), (count, SIZE), np.float64)[b]
             for i in range(SIZE):
                 eta[i] += z[i] * theta[slots[i]]
+        # The next block arrives while this one is worked on, in bursts too short to stall.
+        ahead = _fetch(table[5] + (b + 1) * width * SIZE * 8, 48)
         total += call_block(function, (eta, data, aux, aux_gradient))
         for k in range(0, fours, 4):
             x0, x1, x2, x3 = x[k], x[k + 1], x[k + 2], x[k + 3]
             g0 = g1 = g2 = g3 = 0.0
+            ahead = _fetch(ahead, 16)
             for i in range(SIZE):
                 g0 += eta[i] * x0[i]
                 g1 += eta[i] * x1[i]

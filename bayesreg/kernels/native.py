@@ -51,6 +51,22 @@ def pointer(context: Any, address: Any) -> Any:
     return types.voidptr(types.int64), generate
 
 
+@intrinsic
+def prefetch(context: Any, address: Any) -> Any:
+    """Ask for the cache line at an address, without waiting. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # To read, into the second-level cache, as data.
+        hints = word(0), word(2), word(1)
+        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), *hints])
+        return context.get_dummy_value()
+
+    return types.void(types.int64), generate
+
+
 def _caller(arguments: int) -> Any:
     """An intrinsic that calls the C function ``double f(void *, ...)`` at an address."""
 
