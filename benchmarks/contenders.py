@@ -29,7 +29,7 @@ _bambi_low_rank = functools.partial(_bambi_nutpie, nuts={"adaptation": "low_rank
 
 
 @functools.cache
-def _numpyro_sampler(family):
+def _numpyro_sampler(family, large):
     os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
     import numpyro
     from numpyro import distributions as dist
@@ -47,11 +47,13 @@ def _numpyro_sampler(family):
             numpyro.sample("y", dist.Bernoulli(logits=eta), obs=y)
 
     options = {"num_warmup": 1000, "num_samples": 1000, "num_chains": 4, "progress_bar": False}
+    # On 50,000 rows, parallel chains leak memory until the process is killed.
+    options["chain_method"] = "vectorized" if large else "parallel"
     return MCMC(NUTS(model, dense_mass=True), jit_model_args=True, **options)
 
 
 def _numpyro(workload, data, seed, brief=False):
-    sampler = _numpyro_sampler(workload.family)
+    sampler = _numpyro_sampler(workload.family, len(data) > 10_000)
     import jax
 
     x, y = data[workload.predictors(data)].to_numpy(float), data["y"].to_numpy()

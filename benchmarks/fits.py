@@ -39,7 +39,7 @@ def run(options):
     for name in options.workloads:
         ours, seconds, peak = harness.isolated(measure, "bayesreg", name)
         harness.row(name, "bayesreg", f"{seconds:.3g}", f"{ours:,.0f}", f"{peak:.2f}", "")
-        limit = round(max(options.limit, 4 * seconds))
+        limit = round(max(options.limit, 3 * seconds))
         for peer in peers(WORKLOADS[name]):
             found = harness.isolated(measure, peer, name, limit, env=CONTENDERS[peer][1])
             if found is None:

@@ -27,7 +27,7 @@ print(az.summary(model.fit(chains=4, cores=2, inference_method="nutpie")))
 }
 
 
-_WARM_RUNS = 5
+_WARM_RUNS = 3
 
 
 def measure(workload, folder):

@@ -1,4 +1,4 @@
-"""What holds for every latent model: its maths twice over, values, files, guards and plots."""
+"""What holds for every latent model: its maths twice over, values and files."""
 
 import copy
 import pickle
@@ -8,46 +8,19 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import matplotlib
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytensor
 import pytest
+from latent_cases import KINDS, assert_same_fit, brief_fit, by_row, table_for
 from scipy import stats
 
 import bayesreg as br
-from bayesreg.errors import BayesRegError, BayesRegWarning, DataWarning
+from bayesreg.errors import BayesRegError, BayesRegWarning
 from bayesreg.latents import bounds, latent, network, objective, restore
 from bayesreg.storage import container
 
-matplotlib.use("agg")
-
 VERSION_1 = Path(__file__).parent / "files" / "latent_v1.nc"
-NAMES = ["my col", "größe", "a/b", r"$\nope$", "<b>x</b>"]
-KINDS = {
-    "ppca": {},
-    "factors": {"noise": "per_column"},
-    "gaussian_vae": {"noise": "per_column", "hidden": (6, 5)},
-    "items": {"family": "bernoulli"},
-    "bernoulli_vae": {"family": "bernoulli", "hidden": (6,)},
-}
-
-
-def table_for(kind, n=120, seed=0):
-    rng = np.random.default_rng(seed)
-    slopes = [[1, 1, 1, 1, 1], [1, -1, 0.5, -0.5, 0]]
-    values = rng.normal(size=(n, 2)) @ slopes + 0.5 * rng.normal(size=(n, 5))
-    values = np.where(values > 0, "yes", "no") if "family" in KINDS[kind] else 3 * values + 10
-    return pd.DataFrame(values, columns=NAMES, index=[f"row {k}" for k in range(n)])
-
-
-def brief_fit(model, **options):
-    """A few steps are enough where only consistency is tested."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", BayesRegWarning)
-        return model.fit(max_steps=30, **options)
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -68,22 +41,6 @@ def new(kind):
 @pytest.fixture(scope="module")
 def ppca():
     return brief_fit(latent(table_for("ppca")))
-
-
-def by_row(fit, rows):
-    scores = [fit.test_elbo(rows, draws=16), fit.test_log_likelihood(rows, draws=32)]
-    return pd.concat(
-        [fit.encode(rows), fit.reconstruct(rows), *(s.pointwise for s in scores)], axis=1
-    )
-
-
-def assert_same_fit(one, other, rows):
-    pd.testing.assert_frame_equal(by_row(one, rows), by_row(other, rows), check_exact=True)
-    for method in ("summary", "history", "dimensions"):
-        pd.testing.assert_frame_equal(getattr(one, method)(), getattr(other, method)())
-    pd.testing.assert_frame_equal(one.sample(5), other.sample(5))
-    assert repr(one) == repr(other)
-    assert one.diagnostics().values == other.diagnostics().values
 
 
 # The maths, in NumPy and in PyTensor
@@ -302,177 +259,3 @@ def test_a_restored_fit_needs_no_compiler():
     )
     done = subprocess.run([sys.executable, "-c", script, VERSION_1], capture_output=True, text=True)
     assert done.stdout.strip() == "[]", done.stderr
-
-
-# Tables
-
-NUMBERS, ANSWERS = table_for("ppca").set_axis(list("abcde"), axis=1), table_for("items")
-
-
-def test_every_kind_of_table_gives_the_same_fit():
-    expected = brief_fit(latent(NUMBERS)).encode().to_numpy()
-    for table in (
-        NUMBERS.to_numpy(),
-        pl.from_pandas(NUMBERS),
-        NUMBERS.astype(object),
-        NUMBERS.convert_dtypes(dtype_backend="pyarrow"),
-    ):
-        np.testing.assert_array_equal(brief_fit(latent(table)).encode(table), expected)
-
-
-@pytest.mark.parametrize(
-    ("no", "yes", "event"),
-    [(0, 1, None), (False, True, None), (1, 2, None), ("z", "a", "a"), ("02", "01", "01")],
-)
-def test_every_coding_gives_the_same_fit(no, yes, event):
-    def fit_with(no, yes, event):
-        table = ANSWERS.map({"no": no, "yes": yes}.get).assign(never=no)
-        return brief_fit(latent(table, family="bernoulli", event=event))
-
-    words, other = fit_with("no", "yes", None), fit_with(no, yes, event)
-    pd.testing.assert_frame_equal(other.summary(), words.summary())
-    assert (other.sample(20) == words.sample(20).map({"no": no, "yes": yes}.get)).all(axis=None)
-    pd.testing.assert_frame_equal(other.encode(other.sample(20)), words.encode(words.sample(20)))
-
-
-def test_the_event_can_differ_by_column():
-    model = latent(ANSWERS, family="bernoulli", event={"größe": "no"})
-    assert "'no' in 'größe'" in repr(model)
-    loadings = brief_fit(model).loadings()
-    assert loadings.loc["größe"] @ loadings.loc[NAMES[4]] < 0 < loadings.iloc[0] @ loadings.iloc[4]
-
-
-def test_gaps_can_be_dropped_and_other_columns_left_out():
-    table = NUMBERS.assign(a=NUMBERS["a"].mask(np.arange(120) < 2), note="text", empty=np.nan)
-    with pytest.warns(DataWarning, match="Dropped 2 of 120"):
-        model = latent(table, columns=list("abcde"), missing="drop")
-    assert brief_fit(model).encode().index.equals(table.index[2:])
-
-
-@pytest.mark.parametrize(
-    ("table", "options", "message"),
-    [
-        (NUMBERS, {"family": "poisson"}, "Unknown family 'poisson'.*'bernoulli'"),
-        (NUMBERS, {"noise": "each"}, "'per_column'"),
-        (NUMBERS, {"n_latent": 0}, "n_latent must be a whole number"),
-        (NUMBERS, {"n_latent": 5}, "at least 6 columns that vary; got 5"),
-        (NUMBERS[:3], {}, "at least 4 rows; got 3"),
-        (NUMBERS[:0], {}, "no rows"),
-        (NUMBERS, {"hidden": "64"}, "hidden must list layer widths"),
-        (NUMBERS, {"encoder_hidden": (8, 0)}, "Each width in encoder_hidden"),
-        (NUMBERS, {"columns": "abc"}, "must be a list of column names"),
-        (NUMBERS, {"columns": ["a", "q"]}, "Unknown column 'q'"),
-        (NUMBERS, {"columns": []}, "columns that vary; got 0"),
-        (NUMBERS, {"event": 1}, 'needs family="bernoulli"'),
-        (NUMBERS.assign(a=np.nan), {}, r"Missing values in 'a' \(120\)"),
-        (NUMBERS.assign(b=np.inf), {}, "'b' must be finite"),
-        (NUMBERS.assign(c="word"), {}, "'c' must hold numbers.*columns=.*'word'"),
-        (NUMBERS.assign(d=pd.Timestamp("2020-01-01")), {}, "'d' holds dates"),
-        (NUMBERS.assign(e=0.1), {"noise": "per_column"}, "'e' are constant"),
-        (NUMBERS[["a", "b"]].assign(c=NUMBERS["a"] - NUMBERS["b"]), {}, "combinations of 2"),
-        (NUMBERS, {"family": "bernoulli"}, "'a' has the labels .* needs two"),
-        (ANSWERS, {"family": "bernoulli", "noise": "per_column"}, "no noise sd"),
-        (ANSWERS, {"family": "bernoulli", "event": "Yes"}, "'no', 'yes'.*not among them"),
-        (ANSWERS, {"family": "bernoulli", "event": {"q": "no"}}, "Unknown event= column 'q'"),
-        (ANSWERS.replace("no", "maybe"), {"family": "bernoulli"}, "Say which counts as 1"),
-        (ANSWERS.assign(q="a"), {"family": "bernoulli", "event": {"q": "a"}}, "only the label"),
-    ],
-)
-def test_bad_models_are_refused(table, options, message):
-    with pytest.raises(BayesRegError, match=message):
-        latent(table, **options)
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"seed": -1}, "seed must be"),
-        ({"max_steps": 0}, "max_steps must be"),
-        ({"batch_size": 1}, "batch_size must be .* at least 8"),
-        ({"validation": 1}, "validation must be a share"),
-        ({"validation": 0.99}, "leaves 1 of 120 rows"),
-        ({"init": "svd"}, "'pca', 'random'"),
-        ({"progress": "yes"}, "progress must be"),
-    ],
-)
-def test_bad_fit_options_are_refused(options, message):
-    with pytest.raises(BayesRegError, match=message):
-        latent(NUMBERS).fit(**options)
-
-
-def test_bad_new_rows_are_refused():
-    named, plain = brief_fit(latent(NUMBERS)), brief_fit(latent(NUMBERS.to_numpy()))
-    items = brief_fit(latent(ANSWERS, family="bernoulli"))
-    for call, rows, message in [
-        (named.encode, NUMBERS.drop(columns="c"), "Unknown column 'c'"),
-        (named.encode, NUMBERS.assign(b=np.nan), "Missing values in 'b'"),
-        (named.encode, NUMBERS.to_numpy(), "trained on named columns"),
-        (named.test_elbo, NUMBERS.assign(a=1e300), "overflows at rows 'row 0'"),
-        (named.test_log_likelihood, "rows.csv", "Expected a pandas"),
-        (plain.encode, np.ones((2, 6)), "6 columns; expected 5"),
-        (plain.encode, np.ones(5), r"shape \(1, 5\)"),
-        (items.encode, ANSWERS.assign(größe="maybe"), "'größe' has the labels 'maybe'"),
-        (items.sample, 0, "n must be"),
-    ]:
-        with pytest.raises(BayesRegError, match=message):
-            call(rows)
-
-
-# Displays
-
-
-@pytest.fixture
-def drawn():
-    def draw(figure):
-        figure.draw_without_rendering()  # bad mathtext fails only here
-        return figure
-
-    yield draw
-    plt.close("all")
-
-
-def test_names_stay_text_in_html(ppca):
-    assert "&lt;b&gt;x" in ppca._repr_html_()
-    assert "<b>" not in ppca._repr_html_()
-
-
-def test_the_history_plot_shows_both_terms(drawn):
-    fit = brief_fit(latent(NUMBERS), validation=0.2, init="random")
-    axes = drawn(fit.plot.history()).axes
-    for ax, name in zip(axes, ["elbo", "reconstruction", "kl"], strict=True):
-        np.testing.assert_array_equal(ax.lines[0].get_ydata(), fit.history()[name])
-    np.testing.assert_array_equal(axes[0].lines[-1].get_ydata(), fit.history()["validation_elbo"])
-
-
-def test_the_loadings_plot_shows_the_loadings(ppca, drawn):
-    axes = drawn(ppca.plot.loadings()).axes
-    widths = np.transpose([[bar.get_width() for bar in ax.patches] for ax in axes])
-    np.testing.assert_allclose(widths, ppca.loadings(standardized=True))
-    assert axes[0].get_yticklabels()[1].get_text() == "größe"
-
-
-@pytest.mark.parametrize("prob", [0.5, 0.95])
-def test_the_scatter_shows_means_and_intervals(ppca, drawn, prob):
-    rows = table_for("ppca", 20).assign(group=[r"$\nope$", "_b"] * 10)
-    figure = drawn(ppca.plot.latents(rows, color="group", prob=prob))
-    across, _, first, _ = figure.axes[0].collections
-    q = ppca.encode(rows)
-    np.testing.assert_allclose(first.get_offsets(), q[["z1", "z2"]][::2])
-    expected = np.transpose(stats.norm.interval(prob, q["z1"], q["z1_sd"]))
-    np.testing.assert_allclose(np.array(across.get_segments())[:, :, 0], expected)
-    assert len(figure.legends[0].get_texts()) == 2
-
-
-def test_the_scatter_of_one_latent_coloured_by_numbers(drawn):
-    fit = brief_fit(latent(NUMBERS, n_latent=1))
-    scatter, bar = drawn(fit.plot.latents(color=NUMBERS["a"])).axes
-    np.testing.assert_allclose(scatter.collections[-1].get_array(), NUMBERS["a"])
-    assert bar.get_ylabel() == "a"
-    for options, message in [
-        ({"y": "z2"}, "Unknown latent 'z2'"),
-        ({"color": "a"}, "pass the table"),
-        ({"color": [1, 2]}, "2 values for 120 rows"),
-        ({"color": NUMBERS.index}, "120 labels"),
-    ]:
-        with pytest.raises(BayesRegError, match=message):
-            fit.plot.latents(**options)
