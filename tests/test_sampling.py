@@ -1,9 +1,11 @@
 """NUTS as a user meets it: the plain model, checks, progress, Ctrl-C, caches and fallbacks."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -186,12 +188,18 @@ def test_two_processes_share_a_cold_cache(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_cache_that_cannot_be_written(tmp_path):
+def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch):
     # No folder can be made under a file, even by root.
     (tmp_path / "file").touch()
     blocked = str(tmp_path / "file" / "cache")
     env = {"HOME": blocked, "NUMBA_CACHE_DIR": blocked, "XDG_CACHE_HOME": blocked}
-    env["NUMBA_CACHE_LOCATOR_CLASSES"] = "UserProvidedCacheLocator"
+    # Numba would otherwise write beside the sources.
+    source, skip = Path(br.__file__).parent, shutil.ignore_patterns("__pycache__")
+    for module in shutil.copytree(source, tmp_path / "bayesreg", ignore=skip).rglob("__init__.py"):
+        module.with_name("__pycache__").touch()
+    monkeypatch.chdir(tmp_path)
     out, err = start(FIT, **env).communicate()
+    monkeypatch.undo()
+    assert not list(tmp_path.rglob("*.nbi"))
     assert "cannot be written" in err
     assert out == start(FIT).communicate()[0]
