@@ -29,7 +29,7 @@ def main():
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument(
-        "--limit", type=float, default=150, help="seconds after which a peer's fit is stopped"
+        "--limit", type=float, default=180, help="seconds after which a peer's fit is stopped"
     )
     options = parser.parse_args()
     names = ("bayesreg", "pymc", "nutpie", "bambi", "numpyro")

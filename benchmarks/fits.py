@@ -6,7 +6,7 @@ from benchmarks import harness
 from benchmarks.contenders import CONTENDERS, peers
 from benchmarks.workloads import WORKLOADS
 
-_REPEATS, _PATIENCE = 5, 10
+_REPEATS, _PATIENCE = 5, 45
 # ArviZ reports no larger ESS for 4,000 draws, which bounds the rate of a fit that was stopped.
 _MOST_ESS = 4000 * np.log10(4000)
 
