@@ -6,6 +6,7 @@ from benchmarks import harness
 from benchmarks.workloads import WORKLOADS, generated
 
 _CALLS = ("predict", "test_log_likelihood", "ppc", "loo")
+_RUN = 20
 
 
 def peaks(family):
@@ -22,6 +23,11 @@ def peaks(family):
     ]
 
 
+def _repeat(call):
+    for _ in range(_RUN):
+        call()
+
+
 def one_row():
     """Seconds to predict the mean of one row, by bayesreg and by Bambi."""
     import bambi as bmb
@@ -36,7 +42,9 @@ def one_row():
     )
     tree, row = model.fit(chains=4, cores=2, inference_method="nutpie"), data[:1]
     calls = (lambda: fit.predict(row), lambda: model.predict(tree, data=row, inplace=False))
-    return [statistics.median(harness.timed(call)[0] for _ in range(21)) for call in calls]
+    # They take turns, so a busy spell slows both alike.
+    rounds = [[harness.timed(_repeat, call)[0] / _RUN for call in calls] for _ in range(15)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def run(options):

@@ -169,3 +169,14 @@ def test_refusals(logistic_fit):
         br.linear("y ~ x + (1 | g)", data).fit("laplace")
     with pytest.raises(br.BayesRegError, match="option for method='laplace'"):
         logistic_fit.model.fit("laplace", tune=10)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "negativebinomial"])
+def test_a_large_table_is_scored_in_batches_with_the_same_weights(family, monkeypatch):
+    data = simulated.table(family, n=9000)
+    model = br.glm("y ~ x + z + offset(o)", data, family=family)
+    plain = model.fit("laplace", draws=50, check_draws=200)
+    monkeypatch.setattr("bayesreg.inference.laplace._BATCHED", 0)
+    batched = model.fit("laplace", draws=50, check_draws=200)
+    ratios = [fit.idata["sample_stats"]["log_ratio"] for fit in (plain, batched)]
+    np.testing.assert_allclose(*ratios, rtol=1e-11)

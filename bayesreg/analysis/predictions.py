@@ -48,7 +48,7 @@ def _lazily(posterior: Posterior, new: Any, kind: str, prob: float, seed: int, g
     prob, seed = check_fraction("prob", prob), check_seed(seed)
     light = replace(posterior, spec=spec.without_rows())
     each = partial(predict, light, kind=kind, prob=prob, seed=seed, groups=groups)
-    empty = pd.DataFrame(columns=prediction.COLUMNS, dtype=float)
+    empty = pd.DataFrame(columns=prediction.COLUMNS.view(), dtype=float)
     return results.lazily(table, each, empty, spec.recipe, stream.reader if stream else None)
 
 

@@ -14,6 +14,7 @@ from pandas.api import types
 from bayesreg.data import limits
 from bayesreg.errors import BayesRegError, DataWarning, check_choice, listing, unknown, warn
 
+_FEW = 100
 _TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
 
 
@@ -43,7 +44,7 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = pd.DataFrame([dict(row) for row in data])
     else:
         frame = _array_frame(data)
-    if not all(isinstance(name, str) for name in frame.columns):
+    if not all(isinstance(name, str) for name in frame.columns.tolist()):
         frame = frame.set_axis(
             [f"x{name}" if isinstance(name, int) else str(name) for name in frame.columns], axis=1
         )
@@ -148,7 +149,12 @@ def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
         if isinstance(column, pd.DataFrame):
             raise BayesRegError(f"The table has {column.shape[1]} columns named {name!r}.")
         columns[name] = _plain(column, name)
-    return pd.DataFrame(columns, index=frame.index.copy(), copy=False)
+    index = frame.index.copy()
+    if columns and len(frame) <= _FEW and all(c.dtype == np.float64 for c in columns.values()):
+        # On a few rows the time goes to pandas, which handles one block and plain labels fastest.
+        labels = pd.Index(list(columns), dtype=object)
+        return pd.DataFrame(np.array(list(columns.values())).T, index, labels, copy=False)
+    return pd.DataFrame(columns, index=index, copy=False)
 
 
 def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:

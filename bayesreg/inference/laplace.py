@@ -14,6 +14,7 @@ from bayesreg.inference.density import Density
 from bayesreg.inference.geometry import Whitening
 from bayesreg.posterior import Posterior
 from bayesreg.spec import Spec
+from bayesreg.streaming import batches
 from bayesreg.streaming.partitions import SAMPLE_ADVICE
 from bayesreg.streaming.subsample import Rehearsal
 
@@ -25,6 +26,8 @@ SEVERAL_MODES = (
 STREAM_CHECK_DRAWS = 500
 # Every step costs a pass. One of 0.03 sd is still taken, and leaves an error far smaller.
 _STREAM_TOLERANCE = 1e-3
+# Past this many cells, scoring many draws on each block beats one pass for each draw.
+_BATCHED = 250_000
 _ON_A_SAMPLE = f"For a Dask table, that means a sample in memory: {SAMPLE_ADVICE}."
 
 
@@ -111,7 +114,11 @@ def fit(
         return _over_stream(spec, (chains, draws), seed, progress, resample, count)
     density, count = Density.of(spec, progress), max(count, draws * chains)
     q, problems = gaussian(spec, density)
-    sample = importance.draw(density, q, count, rng)
+    if density.heavy and spec.family.kernel and spec.training.x.size > _BATCHED:
+        likelihood = partial(batches.on_all_cores, spec.family, spec.training)
+        sample = importance.draw(density.linearised(), q, count, rng, likelihood)
+    else:
+        sample = importance.draw(density, q, count, rng)
     return importance.conclude(
         spec,
         sample,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from bayesreg.priors.effects import Effects
 from bayesreg.spec import Spec
 
 KINDS = ("link", "mean", "response")
-COLUMNS = ["mean", "sd", "lower", "upper"]
+COLUMNS = pd.Index(["mean", "sd", "lower", "upper"])
 
 
 class Predictor:
@@ -76,27 +77,28 @@ class Predictor:
     def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
         """Mean, sd and interval; each row's result depends on that row alone."""
         levels = np.array([(1 - prob) / 2, (1 + prob) / 2])
-        count = len(self.theta)
-        # Evenly spaced probabilities, shared by all rows, add far less noise than random ones.
-        u = (np.random.default_rng(self.seed).permutation(count) + 0.5) / count
         found = []
         for block in self.blocks(rows):
             eta = self.link(block)
             if kind == "response":
-                found.append(self._response(block, eta, u, levels))
+                found.append(self._response(block, eta, levels))
             else:
                 values = eta if kind == "link" else self.family.mean(eta)
                 found.append(_describe(values, levels, False))
         return np.vstack(found)
 
-    def _response(
-        self, rows: Rows, eta: np.ndarray, u: np.ndarray, levels: np.ndarray
-    ) -> np.ndarray:
+    @cached_property
+    def _probabilities(self) -> np.ndarray:
+        """Evenly spaced and shared by all rows, which adds far less noise than random ones."""
+        count = len(self.theta)
+        return (np.random.default_rng(self.seed).permutation(count) + 0.5) / count
+
+    def _response(self, rows: Rows, eta: np.ndarray, levels: np.ndarray) -> np.ndarray:
         family, given = self.family, rows.given_column
         if family.labelled:
             p = family.mean(eta).mean(axis=1, keepdims=True)
             return np.hstack([p, np.sqrt(p * (1 - p)), levels > 1 - p])
-        values = family.quantile(u, eta, self.aux, given)
+        values = family.quantile(self._probabilities, eta, self.aux, given)
         if values is None:
             values = np.empty_like(eta)
             for k in range(len(rows)):
@@ -189,4 +191,4 @@ def _quantile(
 
 def as_table(values: np.ndarray, index: pd.Index) -> pd.DataFrame:
     """Label a summary."""
-    return pd.DataFrame(values, index=index, columns=COLUMNS)
+    return pd.DataFrame(values, index=index, columns=COLUMNS.view(), copy=False)

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import ctypes
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numba import carray, types
 
+from bayesreg import threads
 from bayesreg.data.rows import Rows
 from bayesreg.families import Likelihood
 from bayesreg.kernels import blocks, packing
@@ -22,6 +24,7 @@ from bayesreg.kernels.native import BLOCK, DOUBLES, WORDS, call_block, compiled,
 
 _SIGNATURE = types.void(WORDS, DOUBLES, DOUBLES, types.int64, types.int64)
 _CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
+_PIECE = 8192
 _DRAWS = 128  # Their linear predictors on one block take 128 KB.
 
 
@@ -76,3 +79,13 @@ def log_likelihood(family: Likelihood, rows: Rows, theta: np.ndarray) -> np.ndar
         some = theta[at : at + _DRAWS]
         function(kernel.table.ctypes.data, some.ctypes.data, totals[at:].ctypes.data, *some.shape)
     return totals
+
+
+def on_all_cores(family: Likelihood, rows: Rows, theta: np.ndarray) -> np.ndarray:
+    """`log_likelihood`, in fixed pieces, so that the sum does not depend on the cores."""
+
+    def score(start: int) -> np.ndarray:
+        return log_likelihood(family, rows.take(slice(start, start + _PIECE)), theta)
+
+    with ThreadPoolExecutor(threads.cores()) as pool:
+        return sum(pool.map(score, range(0, len(rows), _PIECE)), np.zeros(len(theta)))
