@@ -217,7 +217,7 @@ def test_a_family_of_your_own_equals_the_built_in_one(tmp_path):
         link="log",
         priors={"shape": br.Prior("Exponential", lam=1)},
     )
-    fit = br.glm("y ~ x", data, family=own).fit(draws=500, chains=2)
+    fit = br.glm("y ~ x", data, family=own).fit()
     built_in = br.glm("y ~ x", data, family="gamma").fit()
     ours, theirs = fit.point_estimates(), built_in.point_estimates()
     np.testing.assert_allclose(ours[["mle", "map"]], theirs[["mle", "map"]], rtol=1e-6)

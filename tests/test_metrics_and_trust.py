@@ -101,7 +101,7 @@ def test_every_family_with_weights_and_offsets(family):
     train, test = simulated.table(family), simulated.table(family, n=60, seed=1)
     test.loc[0, "w"] = 0
     model = br.glm("y ~ x + z + offset(o)", train, weights="w", **simulated.options(family))
-    fit = model.fit(draws=400)
+    fit = model.fit()
     found, written_out = fit.metrics(test), fit.metrics(repeats(test))
     pd.testing.assert_series_equal(found, written_out)
     assert found.attrs["se"] == pytest.approx(written_out.attrs["se"])

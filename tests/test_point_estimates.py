@@ -78,6 +78,8 @@ def test_the_mode_of_a_skewed_posterior_is_atypical():
 
 
 @pytest.mark.filterwarnings("ignore:.* hit the maximum tree depth")  # The spike needs tiny steps.
+# Chains cross between the modes slowly; the Monte Carlo errors below allow for that.
+@pytest.mark.filterwarnings("ignore:R-hat reaches")
 def test_the_mean_of_a_bimodal_posterior_is_unlikely():
     # A heavy-tailed prior at 0 against one observation at 4 gives two modes of similar mass.
     priors = {"Intercept": P("Cauchy", alpha=0, beta=0.012)}

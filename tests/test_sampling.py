@@ -162,7 +162,7 @@ def test_without_nutpies_internals_the_public_route_gives_the_same_posterior(
 ):
     monkeypatch.delattr(nutpie_bridge._ByAddress, "_make_sampler")
     with pytest.warns(br.PerformanceWarning, match="through Python"):
-        assert_agree(logistic_fit, logistic_fit.model.fit(draws=400))
+        assert_agree(logistic_fit, logistic_fit.model.fit())
 
 
 def test_importing_and_exact_fits_load_no_compiler():
