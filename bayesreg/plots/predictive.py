@@ -175,7 +175,9 @@ def rootogram(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure
     ax.grid(False)
     entries = {"observed": _DOTS, "expected": {"color": "C0"}}
     canvas.key(figure, entries | {f"{percent(prob)} of simulations": _BAND})
-    return canvas.finish(figure, "How often each count occurs in", note)
+    # Thinned ticks may skip the last label.
+    pooled = f"The last bar pools {labels[-1]}." * labels[-1].endswith("+")
+    return canvas.finish(figure, "How often each count occurs in", note, pooled)
 
 
 def calibration(posterior: Posterior, test: Any, prob: float, seed: int) -> Figure:
