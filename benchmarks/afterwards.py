@@ -28,18 +28,19 @@ def _repeat(call):
         call()
 
 
-def one_row():
+def one_row(name):
     """Seconds to predict the mean of one row, by bayesreg and by Bambi."""
     import bambi as bmb
 
     import bayesreg as br
 
-    workload = WORKLOADS["kidiq"]
-    data = workload.make()
-    fit, model = (
-        br.linear(workload.formula(data), data).fit(),
-        bmb.Model(workload.formula(data), data),
-    )
+    if name == "penguins":  # It has a factor, which takes longer to read than numbers do.
+        data = br.datasets.load(name).dropna()
+        formula = "body_mass_g ~ flipper_length_mm + species"
+    else:
+        data = WORKLOADS[name].make()
+        formula = WORKLOADS[name].formula(data)
+    fit, model = br.linear(formula, data).fit(), bmb.Model(formula, data)
     tree, row = model.fit(chains=4, cores=2, inference_method="nutpie"), data[:1]
     calls = (lambda: fit.predict(row), lambda: model.predict(tree, data=row, inplace=False))
     # They take turns, so a busy spell slows both alike.
@@ -48,9 +49,10 @@ def one_row():
 
 
 def run(options):
-    harness.heading("One row predicted", "bayesreg, ms", "Bambi, ms", "Ours / theirs")
-    ours, theirs = harness.isolated(one_row)
-    harness.row(f"{ours * 1e3:.2f}", f"{theirs * 1e3:.1f}", f"{ours / theirs:.3f}")
+    harness.heading("One row predicted", "Table", "bayesreg, ms", "Bambi, ms", "Ours / theirs")
+    for name in ("kidiq", "penguins"):
+        ours, theirs = harness.isolated(one_row, name)
+        harness.row(name, f"{ours * 1e3:.2f}", f"{theirs * 1e3:.1f}", f"{ours / theirs:.3f}")
     harness.heading("200,000 rows by 4,000 draws: seconds, and peak GB so far", "Family", *_CALLS)
     for family in ("gaussian", "bernoulli"):
         found = harness.isolated(peaks, family)
