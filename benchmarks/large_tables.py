@@ -8,7 +8,6 @@ Each time is set beside that of one plain pass, which reads the same table and s
 from __future__ import annotations
 
 import argparse
-import resource
 import sys
 import tempfile
 import time
@@ -21,6 +20,7 @@ import pandas as pd
 from scipy import special
 
 import bayesreg as br
+from benchmarks.harness import peak_gigabytes
 
 ROWS = (2_000_000, 6_000_000, 20_000_000)
 FILE_ROWS = 250_000
@@ -107,12 +107,6 @@ def measure(client, paths: list[str], rows: int, repeats: int) -> Result:
     )
 
 
-def peak_megabytes() -> float:
-    """The most memory that this process has held."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
-
-
 def show(results: list[Result], client_peak: float, worker_peak: float) -> None:
     print(
         "| Rows | Plain pass | Linear | Ratio | Passes | Logistic | Ratio | Passes "
@@ -165,8 +159,8 @@ def main(argv: list[str] | None = None) -> int:
         first = min(tables)
         measure(client, tables[first][: 2 * WORKERS], first, 1)
         results = [measure(client, paths, rows, options.repeats) for rows, paths in tables.items()]
-        workers = max(client.run(peak_megabytes).values())
-    show(results, peak_megabytes(), workers)
+        workers = max(client.run(peak_gigabytes).values())
+    show(results, 1000 * peak_gigabytes(), 1000 * workers)
     return 0
 
 

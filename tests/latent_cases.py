@@ -25,6 +25,9 @@ def table_for(kind, n=120, seed=0):
     return pd.DataFrame(values, columns=NAMES, index=[f"row {k}" for k in range(n)])
 
 
+NUMBERS = table_for("ppca").set_axis(list("abcde"), axis=1)
+
+
 def brief_fit(model, **options):
     """A few steps are enough where only consistency is tested."""
     with warnings.catch_warnings():

@@ -32,6 +32,10 @@ def options(family, link=None):
     return {"family": family, "link": link} | ({"trials": "t"} if family == "binomial" else {})
 
 
+def design(model, new=None):
+    return model._spec.rows_of(new, response=False).x
+
+
 def sparse(n, seed, width=100):
     """Five of the columns matter, and the columns' scales differ widely."""
     rng = np.random.default_rng(seed)

@@ -10,15 +10,12 @@ import pyarrow as pa
 import pytest
 import simulated
 from numpy.testing import assert_allclose, assert_array_equal
+from simulated import design
 
 import bayesreg as br
 from bayesreg import BayesRegError, DataWarning
 
 QUICK = {"draws": 250, "chains": 2}
-
-
-def design(model, new=None):
-    return model._spec.rows_of(new, response=False).x
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ from dask_tables import count_passes, cut
 
 import bayesreg as br
 from bayesreg.errors import ApproximationWarning, BayesRegError, DataWarning, EstimateWarning
-from bayesreg.streaming import batches, frames
+from bayesreg.kernels import batches
+from bayesreg.streaming import frames
 
 EDGES = (0, 700, 701, 1500)
 FORMULA = "y ~ x + z + offset(o)"

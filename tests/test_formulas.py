@@ -11,6 +11,7 @@ import simulated
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from simulated import design
 
 import bayesreg as br
 from bayesreg import BayesRegError, DataWarning
@@ -18,10 +19,6 @@ from bayesreg import BayesRegError, DataWarning
 DATA = simulated.table(n=120).assign(
     h=np.repeat(["u", "v"], 60), k=np.resize(np.repeat(["p", "q", "r"], 6), 120)
 )
-
-
-def design(model, new=None):
-    return model._spec.rows_of(new, response=False).x
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,13 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from latent_cases import brief_fit, table_for
+from latent_cases import NUMBERS, brief_fit, table_for
 from scipy import stats
 
 from bayesreg.errors import BayesRegError
 from bayesreg.latents import latent
 
 matplotlib.use("agg")
-NUMBERS = table_for("ppca").set_axis(list("abcde"), axis=1)
 
 
 @pytest.fixture(scope="module")

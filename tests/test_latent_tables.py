@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from latent_cases import NAMES, brief_fit, table_for
+from latent_cases import NAMES, NUMBERS, brief_fit, table_for
 
 from bayesreg.errors import BayesRegError, DataWarning
 from bayesreg.latents import latent
 
-NUMBERS, ANSWERS = table_for("ppca").set_axis(list("abcde"), axis=1), table_for("items")
+ANSWERS = table_for("items")
 
 
 def test_every_kind_of_table_gives_the_same_fit():

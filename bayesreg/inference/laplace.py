@@ -12,9 +12,9 @@ from bayesreg.errors import BayesRegError, check_count, listing
 from bayesreg.inference import importance, modes
 from bayesreg.inference.density import Density
 from bayesreg.inference.geometry import Whitening
+from bayesreg.kernels import batches
 from bayesreg.posterior import Posterior
 from bayesreg.spec import Spec
-from bayesreg.streaming import batches
 from bayesreg.streaming.partitions import SAMPLE_ADVICE
 from bayesreg.streaming.subsample import Rehearsal
 
@@ -114,7 +114,7 @@ def fit(
         return _over_stream(spec, (chains, draws), seed, progress, resample, count)
     density, count = Density.of(spec, progress), max(count, draws * chains)
     q, problems = gaussian(spec, density)
-    if density.heavy and spec.family.kernel and spec.training.x.size > _BATCHED:
+    if not spec.sufficient and spec.family.kernel and spec.training.x.size > _BATCHED:
         likelihood = partial(batches.on_all_cores, spec.family, spec.training)
         sample = importance.draw(density.linearised(), q, count, rng, likelihood)
     else:

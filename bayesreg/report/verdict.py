@@ -58,10 +58,10 @@ def converged(found: Findings) -> Answer:
         )
         return Answer("converged", "good", f"Yes. {who} agree.", [detail])
     reply = f"Yes. The draws from {naming.method(fit)} passed their check against the posterior."
-    k = [] if checks.pareto_k is None else [f"Pareto k is {checks.pareto_k:z.2f}."]
-    if k and (checks.pareto_k or 0) > 0.7:
-        k[0] += " That is high, but harmless here, since the weights are nearly equal."
-    return Answer("converged", "good", reply, k)
+    if (k := checks.pareto_k) is None:
+        return Answer("converged", "good", reply, [])
+    harmless = " That is high, but harmless here, since the weights are nearly equal." * (k > 0.7)
+    return Answer("converged", "good", reply, [f"Pareto k is {k:z.2f}.{harmless}"])
 
 
 def _accuracy(found: Findings) -> list[str]:

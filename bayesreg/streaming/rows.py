@@ -65,7 +65,7 @@ def _total(
 
 
 def _score(family: Likelihood, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray]:
-    from bayesreg.streaming import batches
+    from bayesreg.kernels import batches
 
     return (batches.log_likelihood(family, rows, theta),)
 
