@@ -91,7 +91,7 @@ SAME_TABLE = {
     "export details": "Exported:,2024-01-31\nRows:,4\n\n" + CSV,
     "group names": "who,measured,\n" + CSV,
     "Excel's hint": "sep=;\n" + GERMAN,
-    "gzip": gzip.compress(CSV.encode()),
+    "gzip": gzip.compress(CSV.encode(), mtime=0),
     "bzip2": bz2.compress(CSV.encode()),
     "xz": lzma.compress(CSV.encode()),
 }
@@ -270,7 +270,7 @@ def test_rows_keep_their_numbers_past_line_breaks_and_batches(read):
         ("<html><table>", {}, "HTML"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", {}, "old .xls"),
         (bytes(range(1, 128)), {}, "binary data"),
-        (gzip.compress(CSV.encode())[:-9], {}, "damaged"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-9], {}, "damaged"),
         (b"PK\x03\x04 cut short", {}, "damaged workbook"),
         (b"PAR1 cut short", {}, "not whole Parquet"),
         (CSV, {"name": "table.xlsx"}, "not of that format"),
