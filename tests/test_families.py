@@ -67,6 +67,15 @@ def test_simulation_moments_and_quantiles_equal_scipy(name, link):
 
 
 @every
+def test_both_tails_equal_scipy_far_out(name, link):
+    family, y, eta, given, _ = case(name, link)
+    for values in (y, y - 1, y + 25) if family.discrete else (y, 8 * y):
+        oracle = SCIPY[name](INVERSE[link](eta), given)
+        for ours, theirs in ((family.cdf, oracle.cdf), (family.sf, oracle.sf)):
+            np.testing.assert_allclose(ours(values, eta, AUX, given), theirs(values), rtol=1e-9)
+
+
+@every
 def test_derivatives_equal_differences(name, link):
     family, y, eta, given, _ = case(name, link)
     first, second = family.derivatives(y, eta, AUX, given)

@@ -80,6 +80,15 @@ class Likelihood:
         """`logpdf` and its first derivatives: what the sampler calls without a fused loop."""
         return [self.logpdf(y, eta, aux, given), *self.derivatives(y, eta, aux, given)[0]]
 
+    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray | None:
+        """P(Y <= y), where it has a closed form."""
+        return None
+
+    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray | None:
+        """P(Y > y), which keeps its digits in the upper tail."""
+        below = self.cdf(y, eta, aux, given)
+        return None if below is None else 1 - below
+
     def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
         """Draw y, in the shape of ``eta``."""
         raise NotImplementedError

@@ -59,6 +59,17 @@ class Binomial(Likelihood):
         down, bend_down = links.outcome_derivatives(self.link, eta, False)
         return [y * up + rest * down], [[y * bend_up + rest * bend_down]]
 
+    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        rest, q = (
+            (1 if given is None else given) - y,
+            np.exp(links.log_outcome(self.link, eta, False)),
+        )
+        return np.where(y < 0, 0.0, np.where(rest <= 0, 1.0, special.betainc(rest, y + 1, q)))
+
+    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        rest, p = (1 if given is None else given) - y, self.mean(eta)
+        return np.where(y < 0, 1.0, np.where(rest <= 0, 0.0, special.betainc(y + 1, rest, p)))
+
     def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
         return rng.binomial(np.asarray(given, dtype=np.int64), self.mean(eta)).astype(float)
 

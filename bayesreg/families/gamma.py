@@ -52,6 +52,12 @@ class Gamma(Likelihood):
         bend = np.zeros_like(ratio) + 1 / alpha - special.polygamma(1, alpha)
         return [alpha * (ratio - 1), shape], [[-alpha * ratio], [ratio - 1, bend]]
 
+    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return special.gammainc(aux["alpha"], aux["alpha"] * y * self.mean(-eta))
+
+    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return special.gammaincc(aux["alpha"], aux["alpha"] * y * self.mean(-eta))
+
     def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
         return self.mean(eta) * rng.standard_gamma(aux["alpha"], np.shape(eta)) / aux["alpha"]
 

@@ -54,6 +54,12 @@ class Gaussian(Likelihood):
         size = 1 + len(self.parameters)
         return first[:size], second[:size]
 
+    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return special.ndtr((y - eta) / self._sd(aux, given))
+
+    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return special.ndtr((eta - y) / self._sd(aux, given))
+
     def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
         return eta + self._sd(aux, given) * rng.standard_normal(np.shape(eta))
 

@@ -44,6 +44,14 @@ class NegativeBinomial(Poisson):
         second = [[-total * p * q], [p * slope / alpha, psi1 + p / alpha + q * slope / alpha**2]]
         return first, second
 
+    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        share = special.expit(np.log(aux["alpha"]) - eta)
+        return np.where(y < 0, 0.0, special.betainc(aux["alpha"], y + 1, share))
+
+    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        share = special.expit(np.log(aux["alpha"]) - eta)
+        return np.where(y < 0, 1.0, special.betaincc(aux["alpha"], y + 1, share))
+
     def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
         alpha = aux["alpha"]
         return draw_counts(rng, self.mean(eta) * rng.standard_gamma(alpha, np.shape(eta)) / alpha)

@@ -49,6 +49,12 @@ class Poisson(Likelihood):
         mu = self.mean(eta)
         return [y - mu], [[-mu]]
 
+    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return np.where(y < 0, 0.0, special.gammaincc(y + 1, self.mean(eta)))
+
+    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return np.where(y < 0, 1.0, special.gammainc(y + 1, self.mean(eta)))
+
     def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
         return draw_counts(rng, self.mean(eta))
 

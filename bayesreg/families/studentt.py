@@ -65,6 +65,12 @@ class StudentT(Likelihood):
         ]
         return first, second
 
+    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return special.stdtr(aux["nu"], (y - eta) / aux["sigma"])
+
+    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return special.stdtr(aux["nu"], (eta - y) / aux["sigma"])
+
     def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
         return eta + aux["sigma"] * rng.standard_t(aux["nu"], np.shape(eta))
 
