@@ -14,6 +14,7 @@ from bayesreg.errors import (
     DataWarning,
     EstimateWarning,
     PerformanceWarning,
+    PriorWarning,
 )
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ __all__ = [
     "NormalInverseGamma",
     "PerformanceWarning",
     "Prior",
+    "PriorWarning",
     "Score",
     "asymptotics",
     "compare",

@@ -17,6 +17,7 @@ __all__ = [
     "DataWarning",
     "EstimateWarning",
     "PerformanceWarning",
+    "PriorWarning",
 ]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -44,6 +45,10 @@ class ApproximationWarning(BayesRegWarning):
 
 class EstimateWarning(BayesRegWarning):
     """An estimate does not exist, or is too noisy to use."""
+
+
+class PriorWarning(BayesRegWarning):
+    """A default prior, not the data, is setting the answer."""
 
 
 class PerformanceWarning(BayesRegWarning):

@@ -73,7 +73,7 @@ class _Resolver:
         if self.conjugate is not None:
             self.add_conjugate(self.conjugate)
         else:
-            defaults = self.family.default_priors(self.scales.spread)
+            defaults = self.family.default_priors(self.scales.spread) | self.scales.family_priors
             for v in aux:
                 self.single(v, as_prior(defaults[v.name], v.name), not self.family.free_parameters)
             self.coefficients(owners)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from bayesreg.data.moments import Moments
 from bayesreg.families import Likelihood
+from bayesreg.priors import as_prior
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,8 @@ class Scales:
     """The response's ``spread`` and ``centre`` on the link scale, and the columns' summaries.
 
     ``noise`` stands in for sigma in shrinkage priors where sigma is not a parameter.
+    ``family_priors`` are the family's defaults in mapping form, kept so that a saved fit outlives
+    a change to them.
     """
 
     n: float
@@ -25,6 +29,7 @@ class Scales:
     means: tuple[float, ...]
     spreads: tuple[float, ...]
     group_spreads: tuple[tuple[float, ...], ...] = ()
+    family_priors: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -46,6 +51,7 @@ class Scales:
             total = moments.mean[-1] * moments.n
             # With no event at all, half of one keeps the log finite.
             centre, noise = np.log(total if total > 0 else 0.5) - moments.exposure, 1.0
+        defaults = family.default_priors(float(spread))
         return cls(
             float(moments.n),
             float(spread),
@@ -54,4 +60,5 @@ class Scales:
             tuple(moments.mean[:-1].tolist()),
             tuple(spreads[:-1].tolist()),
             tuple(tuple(map(float, group)) for group in group_spreads),
+            {name: as_prior(prior, name).to_dict() for name, prior in defaults.items()},
         )

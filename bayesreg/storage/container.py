@@ -18,7 +18,7 @@ import xarray as xr
 
 from bayesreg.errors import BayesRegError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "bayesreg"
 
 

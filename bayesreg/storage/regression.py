@@ -14,7 +14,7 @@ from bayesreg.errors import BayesRegError, listing
 from bayesreg.posterior import Bound, Mixture, Point, Posterior
 from bayesreg.results import Diagnostics, Estimate
 from bayesreg.spec import Spec
-from bayesreg.storage import container, description, frames
+from bayesreg.storage import container, description, frames, migrations
 
 _MIXTURE = {
     "basis": ("term", "axis"),
@@ -54,6 +54,7 @@ def save(posterior: Posterior, path: str | os.PathLike[str], include_data: bool)
 
 def restore(tree: xr.DataTree, about: dict[str, Any], functions: Any, family: Any) -> Posterior:
     """Rebuild a posterior from what ``container.read`` gave."""
+    about = migrations.upgrade(about)
     spec = description.restore(about["model"], functions, family)
     if about["table"] is not None:
         frame = frames.from_group(tree["training_data"], about["table"])

@@ -1,0 +1,36 @@
+"""Bring the description of a fit from an earlier format up to date, one version at a time.
+
+Each step spells out its own constants: they record what a release did, and never follow the code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+
+def _from_version_1(about: dict[str, Any]) -> None:
+    """Version 1 did not store the default priors of the family's parameters."""
+    family, scales = about["model"]["family"], about["model"]["scales"]
+    sigma = {"dist": "Exponential", "lam": 1 / scales["spread"]}
+    alpha = {"dist": "Exponential", "lam": 1}
+    defaults = {
+        "gaussian": {"sigma": sigma},
+        "studentt": {"sigma": sigma, "nu": {"dist": "Gamma", "alpha": 2, "beta": 0.1}},
+        "negativebinomial": {"alpha": alpha},
+        "gamma": {"alpha": alpha},
+    }
+    scales["family_priors"] = {} if family["custom"] else defaults.get(family["name"], {})
+
+
+_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}
+
+
+def upgrade(about: dict[str, Any]) -> dict[str, Any]:
+    """The description of a regression fit as today's format would have it."""
+    about = deepcopy(about)
+    for version, step in _STEPS.items():
+        if int(about["format_version"]) <= version:
+            step(about)
+    return about
