@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+
+from bayesreg.errors import printable
 from bayesreg.spec import Spec
 
 _MOST_PRIORS = 40
@@ -38,7 +41,8 @@ def facts(spec: Spec) -> list[tuple[str, str]]:
         if f.baseline is not None
     ]
     sizes = {group.name: len(group.levels) for group in recipe.groups}
-    return lines + [("groups", f"{name}: {size:,} levels") for name, size in sizes.items()]
+    lines += [("groups", f"{name}: {size:,} levels") for name, size in sizes.items()]
+    return [(label, printable(text)) for label, text in lines]
 
 
 def priors(spec: Spec) -> list[tuple[str, str]]:
@@ -65,7 +69,7 @@ def card(spec: Spec) -> list[tuple[str, str]]:
 
 def title(spec: Spec) -> str:
     """One line that names the model."""
-    family, formula = spec.family, spec.recipe.formula
+    family, formula = spec.family, printable(re.sub(r"\s*[\t\r\n]\s*", " ", spec.recipe.formula))
     names = {("gaussian", "identity"): "linear", ("bernoulli", "logit"): "logistic"}
     kind = names.get((family.name, family.link), family.name)
     return f"Bayesian {kind} regression: {formula if len(formula) < 200 else formula[:197] + '...'}"

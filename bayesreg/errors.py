@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 import warnings
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
@@ -21,10 +22,24 @@ __all__ = [
 ]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+# C0 and C1 controls, marks of direction, line separators, and halves of a surrogate pair.
+_CONTROL = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Escape what would drive a terminal or reorder a line, except the characters to ``keep``."""
+    if text.isprintable():
+        return text
+    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], text)
 
 
 class BayesRegError(ValueError):
     """Bad input, or a request that has no right answer. The message says what to try."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__(), keep="\n")
 
 
 class BayesRegWarning(UserWarning):
@@ -57,7 +72,7 @@ class PerformanceWarning(BayesRegWarning):
 
 def warn(message: str, category: type[BayesRegWarning]) -> None:
     """Issue a warning that points at the caller's line, not at ours."""
-    warnings.warn(message, category, skip_file_prefixes=(_PACKAGE,))
+    warnings.warn(printable(message, keep="\n"), category, skip_file_prefixes=(_PACKAGE,))
 
 
 def listing(items: Iterable[Any], most: int = 12) -> str:

@@ -13,15 +13,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from bayesreg.errors import BayesRegWarning
-
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+from bayesreg.errors import BayesRegWarning, printable
 
 
 def _printable(text: str, stream: TextIO) -> str:
     """A label must neither drive the terminal nor break a narrow encoding."""
     encoding = stream.encoding or "utf-8"
-    text = _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+    text = printable(text, keep="\n")
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 

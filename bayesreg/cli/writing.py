@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import BayesRegError
+from bayesreg.errors import BayesRegError, printable
 from bayesreg.storage.container import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -41,7 +41,9 @@ def csv(parts: Iterable[pd.DataFrame], file: IO[bytes] | None = None) -> None:
         text = safe.rename(columns=_as_text).to_csv(
             index=False, header=not k, lineterminator="\r\n"
         )
-        data = memoryview(text.encode())
+        if file is None and sys.stdout.isatty():  # A file or a pipe gets the cells as they are.
+            text = printable(text, keep="\r\n")
+        data = memoryview(text.encode(errors="backslashreplace"))
         while data:  # An unbuffered stdout may take only a part.
             data = data[(file or sys.stdout.buffer).write(data) :]
 

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.data import table
-from bayesreg.errors import BayesRegError, check_choice, check_fraction
+from bayesreg.errors import BayesRegError, check_choice, check_fraction, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +35,7 @@ def _figure(n_panels: int, size: tuple[float, float], **options: Any) -> tuple[F
 
 def _plain(text: Any) -> str:
     """Keep a user's text from being read as mathtext."""
-    return str(text).replace("$", r"\$")
+    return printable(str(text)).replace("$", r"\$")
 
 
 class LatentPlots:

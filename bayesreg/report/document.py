@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from bayesreg.errors import printable
 from bayesreg.report import comparison, naming, sections, verdict
 from bayesreg.report.blocks import Section
 from bayesreg.report.comparison import Rankings
@@ -52,7 +53,7 @@ class Report:
             lstrip_blocks=True,
         )
         page = environment.get_template("page.html").render(report=self)
-        return page.lstrip().encode(errors="backslashreplace")
+        return printable(page.lstrip(), keep="\n").encode()
 
 
 def assemble(
