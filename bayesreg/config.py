@@ -10,6 +10,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -106,6 +107,9 @@ TOP = {"title": TEXT, "models": TABLE} | dict.fromkeys(SECTIONS, TABLE)
 # These describe one file's layout, so a test file does not inherit them.
 _OWN_LAYOUT = ("sheet", "skip_rows")
 ONLY_MODEL = "fit"
+NESTING = 30
+# tomllib takes quadratic time over the parts of a dotted key, so that is refused unparsed.
+_LONG_KEY = re.compile(r"""(?:^|[{,])[ \t\[]*+(?:[\w"' \t-]++\.){100}""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -153,7 +157,7 @@ def load(path: str | os.PathLike[str], *, scheduler: str | None = None) -> Confi
     file = Path(path).expanduser()
     try:
         # Windows editors put a byte-order mark first, which TOML does not allow.
-        raw = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        raw = _read(file.read_text(encoding="utf-8-sig"))
         if scheduler is not None and isinstance(raw.get("data"), dict):
             raw["data"]["scheduler"] = scheduler
         return parse(raw, file.parent)
@@ -161,14 +165,31 @@ def load(path: str | os.PathLike[str], *, scheduler: str | None = None) -> Confi
         reason = f"cannot be read: {error.strerror}. Expected the path of a TOML file."
     except UnicodeDecodeError:
         reason = "is not UTF-8 text. Expected a TOML file; for a table, use `bayesreg fit`."
-    except tomllib.TOMLDecodeError as error:
+    except BayesRegError as error:
+        raise BayesRegError(f"{path}: {error}") from None
+    except ValueError as error:
         reason = (
             f'is not valid TOML: {error}. Text and keys such as "*" need quotes, and Windows '
             f"paths need single ones."
         )
-    except BayesRegError as error:
-        raise BayesRegError(f"{path}: {error}") from None
     raise BayesRegError(f"{path} {reason}")
+
+
+def _read(text: str) -> dict[str, Any]:
+    """Parse TOML that is shallow enough for all that later walks it."""
+    level: list[Any] = [None]
+    if not _LONG_KEY.search(text):
+        with suppress(RecursionError):
+            level = [raw := tomllib.loads(text)]
+            for _ in range(NESTING):
+                level = [v.values() if isinstance(v, dict) else v for v in level]
+                level = [v for items in level for v in items if isinstance(v, dict | list)]
+    if level:
+        raise BayesRegError(
+            f"Its tables or lists are nested past the limit of {NESTING} levels. Look for "
+            f"brackets or dots that are repeated by mistake."
+        )
+    return raw
 
 
 def parse(raw: Mapping[str, Any], folder: Path) -> Config:

@@ -285,14 +285,13 @@ def test_no_row_is_in_a_file_without_data(method, tmp_path):
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
 def test_a_failed_save_leaves_the_old_file_whole(fit, path, monkeypatch, failure):
-    def fail(self, scratch, **options):
-        Path(scratch).write_bytes(b"half a file")
+    def fail(descriptor):
         raise failure
 
     before = path.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
+    monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises((BayesRegError, KeyboardInterrupt)):
-        fit.save(path)
+        fit.save(path, include_data=False)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
 

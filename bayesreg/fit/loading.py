@@ -11,6 +11,8 @@ from bayesreg.errors import BayesRegError
 from bayesreg.families.custom import Family
 from bayesreg.fit.core import Fit
 
+_MISMATCHES = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+
 
 def load(
     path: str | os.PathLike[str],
@@ -35,7 +37,7 @@ def load(
     Raises
     ------
     BayesRegError
-        For a truncated, foreign, altered or newer-version file.
+        For a truncated, foreign, altered, oversized or newer-version file.
     """
     from bayesreg.storage import container, regression
 
@@ -54,10 +56,10 @@ def load(
             )
     except BayesRegError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except _MISMATCHES as error:
         raise BayesRegError(
             f"{os.fspath(path)!r} is damaged: its description does not match its contents "
-            f"({error!r}). Restore a copy, or fit and save again."
+            f"({error!r:.200}). Restore a copy, or fit and save again."
         ) from error
     container.verify(path, tree)
     if about["kind"] == "regression":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import os
 import secrets
@@ -17,6 +18,7 @@ import numpy as np
 import xarray as xr
 
 from bayesreg.errors import BayesRegError
+from bayesreg.storage import sizes
 
 FORMAT_VERSION = 2
 _KEY = "bayesreg"
@@ -83,14 +85,17 @@ def write(
     text = json.dumps(header | description, default=_plain)
     tree = tree.copy()
     tree.attrs = {_KEY: text, f"{_KEY}_sha256": _digest(tree, text)}
+    # HDF5 crashes the process when a write fails under it, so it only ever writes to memory.
+    content = io.BytesIO()
+    try:
+        tree.to_netcdf(content, engine="h5netcdf")
+    except (ValueError, TypeError) as error:
+        raise BayesRegError(
+            f"netCDF cannot hold this fit: {error}. Look for a control character or broken "
+            f"Unicode in a column's name, a level or the index. Any earlier file is unchanged."
+        ) from error
     with replacing(path) as scratch:
-        try:
-            tree.to_netcdf(scratch, engine="h5netcdf")
-        except ValueError as error:
-            raise BayesRegError(
-                f"netCDF cannot hold this fit: {error}. Look for a control character or broken "
-                f"Unicode in a column's name, a level or the index. Any earlier file is unchanged."
-            ) from error
+        scratch.write_bytes(content.getvalue())
 
 
 def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
@@ -99,7 +104,10 @@ def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
     if not file.is_file():
         raise BayesRegError(f"There is no file {name!r}; expected one written by fit.save(path).")
     try:
+        sizes.check(file, name)
         tree = xr.load_datatree(file, engine="h5netcdf", phony_dims="access")
+    except BayesRegError:
+        raise
     except Exception as error:  # HDF5 reports damage through many exception types.
         raise BayesRegError(
             f"{name!r} is not a readable netCDF file: it is truncated, damaged or of another "
