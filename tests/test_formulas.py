@@ -98,7 +98,7 @@ def test_whole_columns_are_refused(term):
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        *[(f, "one response") for f in ("", "y", "~ x", "y ~", "y + z ~ x", "y ~ x ~ z")],
+        *[(f, "one response") for f in ("", "y", "~ x", "y ~", "y:z ~ x", "y, z ~ x", "y ~ x ~ z")],
         ("y ~ (x", "brackets"),
         ("y ~ x z", "cannot be read"),
         ("y ~ x +", "cannot be read"),
@@ -106,7 +106,6 @@ def test_whole_columns_are_refused(term):
         ("y ~ 2:x", r"I\(2 \* x\)"),
         ("y ~ 0", "no intercept and no predictor"),
         ("y ~ x + y", "also a predictor"),
-        ("y ~ factor(w)", r"C\(column\)"),
         ("cbind(w, t) ~ x", "trials="),
         ("y ~ x:offset(o)", "term of its own"),
         ("y ~ x - offset(o)", "not subtracted"),
@@ -317,8 +316,6 @@ def test_huge_numbers_overflow_rather_than_grow():
 
 def test_huge_weights_are_not_written_out():
     assert "120,000,000,000" in str(br.linear("y ~ x", DATA, weights=10**9))
-    with pytest.raises(BayesRegError, match="limit"):
-        br.linear("y ~ bs(x, df=4)", DATA, weights=10**9)
 
 
 def test_real_use_is_far_below_the_limits():

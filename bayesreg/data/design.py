@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 import math
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.data import factors, limits
+from bayesreg.data import expression, factors, limits, transforms
 from bayesreg.data.expression import Evaluator
 from bayesreg.data.factors import Factor
 from bayesreg.data.formula import Terms
+from bayesreg.data.labels import as_name
 from bayesreg.data.table import require_finite
 from bayesreg.errors import BayesRegError, DataWarning, listing, warn
 
@@ -40,6 +42,14 @@ class Design:
     def intercept(self) -> bool:
         """Whether the first column is the intercept."""
         return bool(self.products) and not self.products[0].parts
+
+    @property
+    def sources(self) -> Terms:
+        """The terms that were learned, each as its factors."""
+        found: dict[str, dict[int, None]] = {}
+        for product in self.products:
+            found.setdefault(product.term, {}).update((k, None) for k, _ in product.parts)
+        return tuple(tuple(self.factors[k].source for k in term) for term in found.values())
 
     def width(self, product: Product) -> int:
         """The number of columns of one product."""
@@ -129,12 +139,40 @@ def _note_empty_cells(term: list[Factor], evaluate: Evaluator) -> None:
         )
 
 
+def _spanned(terms: Terms, evaluate: Evaluator) -> set[str]:
+    """The splines whose columns add up to something that another term holds already.
+
+    Like a factor's columns, those of ``cr(x)`` add up to 1, and those of ``z:cr(x)`` to ``z``.
+    """
+    sources = dict.fromkeys(source for term in terms for source in term)
+    own, splines = frozenset(evaluate.functions), {}
+    for source in (source for source in sources if not source.lookup):
+        node = expression.parse(source.text, own).tree
+        while isinstance(node, ast.Call) and expression.dotted(node.func) == "I" and node.args:
+            node = node.args[0]
+        name = expression.dotted(node.func) if isinstance(node, ast.Call) else ""
+        if name not in own and name in ("cr", "cs", "cc", "ns", "bs"):
+            splines[source] = ast.unparse(node)
+    if not splines:
+        return set()
+    partial = {s for s, call in splines.items() if not transforms.adds_up_to_one(call)}
+    whole = {*splines, *(s for s in sources if factors.has_levels(s, evaluate))} - partial
+    found = set()
+    for source in reversed(splines):  # Without an intercept, the first takes its place.
+        rest = [(source in term, frozenset(term) - whole - {source}) for term in terms]
+        if {key for has, key in rest if has} & {key for has, key in rest if not has}:
+            found.add(splines[source])
+            whole.discard(source)
+    return found
+
+
 def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[str]) -> Design:
     """Learn a design. A column named like a ``reserved`` parameter is written in back-quotes."""
     sources = list(dict.fromkeys(source for term in terms for source in term))
     limits.enforce_design(len(evaluate.frame), len(terms))
     found: list[Factor] = []
     least = 0
+    evaluate = replace(evaluate, spanned=_spanned(terms, evaluate))
     for source in sources:
         found.append(factors.learn(source, evaluate, units))
         least += len(found[-1].suffixes) - 1
@@ -148,7 +186,7 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
 
         def spell(k: int, alone: bool) -> str:
             clash = alone and sources[k].text in reserved
-            return f"`{sources[k].text}`" if clash else shown[k]
+            return as_name(f"`{sources[k].text}`" if clash else shown[k])
 
         products = tuple(
             Product(":".join(spell(k, len(term) == 1) for k in term) or "Intercept", parts)

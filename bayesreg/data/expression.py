@@ -8,11 +8,10 @@ while learning, so a row's value never depends on other rows.
 from __future__ import annotations
 
 import ast
-import copy
 import operator
 import pickle
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -20,9 +19,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data import limits
+from bayesreg.data import limits, transforms
 from bayesreg.data.table import is_labels, label_of, numbers, require_finite
-from bayesreg.errors import BayesRegError, DataWarning, listing, unknown, warn
+from bayesreg.data.transforms import STATEFUL
+from bayesreg.errors import BayesRegError, listing, unknown
 
 type Functions = Mapping[str, Callable[..., Any]]
 
@@ -33,18 +33,11 @@ _ROWWISE: dict[str, tuple[Any, int]] = {
     **{name: (getattr(np, name), 3) for name in ("clip", "where")},
 }
 _ROWWISE |= {f"np.{name}": entry for name, entry in _ROWWISE.items()}
-_BASES = ("poly", "bs", "cr", "cs", "cc")
-STATEFUL = ("center", "scale", "standardize", *_BASES)
+_ROWWISE["float"] = (np.positive, 1)
 _CONTRASTS = {f"contr.{name}": name for name in ("treatment", "sum", "helmert", "diff", "poly")}
 _CONTRASTS |= {name.title(): name for name in _CONTRASTS.values()} | {"contr.SAS": "SAS"}
 _WHOLE_COLUMN = {"mean", "median", "sum", "std", "sd", "var", "min", "max", "len", "rank", "lag"}
 _WHOLE_COLUMN |= {"cumsum", "quantile", "percentile", "average", "nanmean", "shift", "diff", "sort"}
-_ELSEWHERE = {
-    "offset": "An offset is a term of its own, as in y ~ x + offset(log(days)).",
-    "factor": "Write C(column) for a factor.",
-    "as.factor": "Write C(column) for a factor.",
-    **dict.fromkeys(("cbind", "p", "prop"), "Give the count of events, and pass trials=."),
-}
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -68,6 +61,10 @@ _OPERATORS: dict[type, Any] = {
 QUOTED = re.compile(r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 
 
+class NotAllowed(BayesRegError):
+    """A term holds something that is off the allow-list."""
+
+
 class OwnFunctions(dict[str, Callable[..., Any]]):
     """The user's functions by name. They survive pickle even if they are lambdas."""
 
@@ -88,12 +85,16 @@ def _unpickled(functions: bytes) -> OwnFunctions:
 
 @dataclass(frozen=True)
 class Expression:
-    """A checked expression: its tree, the columns it reads and the functions it calls."""
+    """A checked expression: its tree, the columns it reads and the functions it calls.
+
+    It is a ``plain_factor`` if it is ``C(column, ...)``, which only takes the values as labels.
+    """
 
     text: str
     tree: ast.expr
     columns: tuple[str, ...]
     calls: tuple[str, ...]
+    plain_factor: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,9 +106,10 @@ class Coded:
     levels: list[Any] | None = None
 
 
-def _dotted(node: ast.expr) -> str:
+def dotted(node: ast.expr) -> str:
+    """A name such as ``np.log``; "(...)" for any other node."""
     if isinstance(node, ast.Attribute):
-        return f"{_dotted(node.value)}.{node.attr}"
+        return f"{dotted(node.value)}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else "(...)"
 
 
@@ -124,16 +126,19 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
     columns: list[str] = []
     calls: list[str] = []
 
-    def refuse(what: str) -> BayesRegError:
+    def refuse(what: str) -> NotAllowed:
         if what.rpartition(".")[2] in _WHOLE_COLUMN:
-            return BayesRegError(
+            return NotAllowed(
                 f"{what} in {text!r} is not allowed: it uses a whole column, so new rows would get "
                 f"other values. Use center(x) or scale(x), which remember the training data."
             )
-        if what in _ELSEWHERE:
-            return BayesRegError(f"{what} in {text!r} is not allowed. {_ELSEWHERE[what]}")
+        if what == "offset":
+            return NotAllowed(
+                f"offset in {text!r} is not allowed here. An offset is a term of its own, as in "
+                f"y ~ x + offset(log(days)), outside any bracket, interaction or group term."
+            )
         valid = [name for name in _ROWWISE if "." not in name] + [*STATEFUL, "C", "I", *extra]
-        return BayesRegError(
+        return NotAllowed(
             f"{what!r} in the term {text!r} is not allowed in a formula. Terms may use columns, "
             f"numbers, arithmetic, comparisons and the functions {listing(sorted(valid), 60)}. "
             f"From Python, pass your own with functions={{'name': f}}."
@@ -147,7 +152,7 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
                 columns.append(name)
             case ast.Constant(value=int() | float() | str() | None):
                 pass
-            case ast.Attribute() if _dotted(node) == "np.pi":
+            case ast.Attribute() if dotted(node) == "np.pi":
                 pass
             case ast.BinOp(a, op, b) if type(op) in _OPERATORS:
                 children = [a, b]
@@ -158,7 +163,7 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
             case ast.List(items) | ast.Tuple(items):
                 children = items
             case ast.Call(function, args, keywords):
-                name = _dotted(function)
+                name = dotted(function)
                 if name not in (*_ROWWISE, *STATEFUL, *_CONTRASTS, "C", "I", *extra):
                     raise refuse(name)
                 if any(k.arg is None or k.arg.startswith("_") for k in keywords):
@@ -166,10 +171,10 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
                 calls.append(name)
                 children = [*args, *(k.value for k in keywords)]
                 if name == "C":
-                    children[1:] = [c for c in children[1:] if _dotted(c) not in _CONTRASTS]
+                    children[1:] = [c for c in children[1:] if dotted(c) not in _CONTRASTS]
             case _:
                 raise refuse(
-                    _dotted(node) if isinstance(node, ast.Attribute) else ast.unparse(node)[:80]
+                    dotted(node) if isinstance(node, ast.Attribute) else ast.unparse(node)[:80]
                 )
         for child in children:
             visit(child, depth + 1)
@@ -180,7 +185,12 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
         raise BayesRegError(f"The term {text[:200]!r} is nested too deeply; simplify it.") from None
     if not columns:
         raise BayesRegError(f"The term {text!r} uses no column; expected at least one.")
-    return Expression(text, tree, tuple(dict.fromkeys(columns)), tuple(calls))
+    match tree:
+        case ast.Call(ast.Name("C"), [ast.Name() | ast.Call(ast.Name("Q")), *_]):
+            plain_factor = "C" not in extra and len(columns) == 1
+        case _:
+            plain_factor = False
+    return Expression(text, tree, tuple(dict.fromkeys(columns)), tuple(calls), plain_factor)
 
 
 def _apply(function: Any, *values: np.ndarray) -> Any:
@@ -198,7 +208,8 @@ class Evaluator:
     """Evaluates expressions on a frame from ``table.select``.
 
     ``state`` maps each stateful call to what it learned. With ``learning`` on, a missing entry is
-    learned from these rows, each counted by its weight.
+    learned from these rows, each counted by its weight. The ``spanned`` calls are splines whose
+    constant other terms hold already.
     """
 
     frame: pd.DataFrame
@@ -206,6 +217,7 @@ class Evaluator:
     functions: Functions = field(default_factory=dict)
     learning: bool = False
     weights: np.ndarray | None = None
+    spanned: Collection[str] = ()
 
     def __call__(self, text: str) -> Any:
         """Return a Series, an array of one or more columns, a dict of columns, or `Coded`."""
@@ -241,6 +253,8 @@ class Evaluator:
                 return _apply(_OPERATORS[type(sign)], self._number(a))
             case ast.Compare(a, [ast.Eq() | ast.NotEq() as same], [ast.Constant(str(label))]):
                 return self._matches(self._value(a), label) == isinstance(same, ast.Eq)
+            case ast.Compare(ast.Constant(str(label)), [ast.Eq() | ast.NotEq() as same], [a]):
+                return self._matches(self._value(a), label) == isinstance(same, ast.Eq)
             case ast.BinOp(a, op, b):
                 return _apply(_OPERATORS[type(op)], self._number(a), self._number(b))
             case ast.Compare(a, [test], [b]):
@@ -251,6 +265,7 @@ class Evaluator:
     def _matches(self, column: Any, label: str) -> np.ndarray:
         if not (isinstance(column, pd.Series) and is_labels(column)):
             raise TypeError(f"numbers cannot be compared with the text {label!r}.")
+        label = label_of(label)
         if self.learning and label not in column.cat.categories:
             raise unknown(f"level of {column.name!r},", label, column.cat.categories)
         return (column == label).to_numpy()
@@ -258,7 +273,7 @@ class Evaluator:
     def _literal(self, node: ast.expr) -> Any:
         from formulaic.transforms import ContrastsRegistry
 
-        name = _dotted(node.func if isinstance(node, ast.Call) else node)
+        name = dotted(node.func if isinstance(node, ast.Call) else node)
         if name not in _CONTRASTS:
             value = self._value(node)
             if isinstance(value, pd.Series | np.ndarray) and np.ndim(value):
@@ -275,7 +290,7 @@ class Evaluator:
         return [self._literal(arg) for arg in node.args[skip:]], named
 
     def _call(self, node: ast.Call) -> Any:
-        name = _dotted(node.func)
+        name = dotted(node.func)
         if name in self.functions:
             return self._own(name, node)
         if name in STATEFUL:
@@ -298,34 +313,17 @@ class Evaluator:
         return _apply(function, *map(self._number, node.args))
 
     def _stateful(self, name: str, node: ast.Call) -> Any:
-        from formulaic.transforms import TRANSFORMS
-
         x, key = self._number(node.args[0]), ast.unparse(node)
         if x.shape != (len(self.frame),):
             raise TypeError(f"{name} takes one column.")
         # Left to the transform, one bad row would spoil them all.
         require_finite(x, self.frame.index, ast.unparse(node.args[0]))
-        args, options = self._options(node, 1)
-        sizes = [options.get("df"), options.get("degree"), len(options.get("knots") or ())]
-        units = len(x) if self.weights is None or key in self.state else int(self.weights.sum())
-        for size in [*sizes, *(len(arg) if isinstance(arg, list) else arg for arg in args[:3])]:
-            if name in _BASES and isinstance(size, int | float | np.floating):
-                what = f"The number of columns of {key}"
-                limits.enforce(float(size), limits.BASIS_COLUMNS, what, "Ask for fewer.")
-                limits.enforce_design(units, int(size))
+        call = transforms.Call.of(name, key, *self._options(node, 1), rows=len(x))
         if key not in self.state:
             if not self.learning:
                 raise BayesRegError(f"The model holds no training state for {key}.")
-            learned: dict[str, Any] = {}
-            TRANSFORMS[name](repeated(x, self.weights), *args, **options, _state=learned)
-            _require_variety(key, x, learned)
-            self.state[key] = learned
-        if name == "bs" and not self.learning and "extrapolation" not in options and len(args) < 7:
-            options |= _past_the_range(key, x, self.state[key])
-        found = TRANSFORMS[name](x, *args, **options, _state=copy.deepcopy(self.state[key]))
-        labels = getattr(getattr(found, "__formulaic_metadata__", None), "column_names", None)
-        found = getattr(found, "__wrapped__", found)
-        return dict(zip(labels, found.T, strict=True)) if labels and np.ndim(found) == 2 else found
+            self.state[key] = call.learn(x, self.weights, key in self.spanned)
+        return call.apply(x, self.state[key], new=not self.learning)
 
     def _own(self, name: str, node: ast.Call) -> np.ndarray:
         def plain(arg: ast.expr) -> Any:
@@ -352,32 +350,6 @@ class Evaluator:
                     f"its result changes with the other rows. Use center(x) or scale(x) instead."
                 )
         return whole
-
-
-def _past_the_range(call: str, x: np.ndarray, learned: dict[str, Any]) -> dict[str, str]:
-    """Held-out rows often lie just past a spline's ends, where formulaic would refuse them all."""
-    low, high = learned["lower_bound"], learned["upper_bound"]
-    if not (count := ((x < low) | (x > high)).sum()):
-        return {}
-    warn(
-        f"{count:,} of {len(x):,} rows lie outside the training range of {call}, {low:.6g} to "
-        f"{high:.6g}. Its end pieces are extended, which is unreliable far out. To choose, add "
-        f"extrapolation='extend', 'clip' or 'raise' to the call.",
-        DataWarning,
-    )
-    return {"extrapolation": "extend"}
-
-
-def _require_variety(call: str, x: np.ndarray, learned: dict[str, Any]) -> None:
-    """Refuse a transform that would scale rounding error up into a column."""
-    if learned.get("scale") is not None or "knots" in learned or "alpha" in learned:
-        needed = len(learned.get("alpha", "-")) + 1
-        if (found := len(pd.unique(x))) < needed:
-            what = "its column is constant" if found == 1 else f"its column has only {found}"
-            raise BayesRegError(
-                f"{call} needs at least {needed} different values, but {what}. Remove the term, "
-                f"or lower its degree."
-            )
 
 
 def repeated(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

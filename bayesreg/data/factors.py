@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data import limits
+from bayesreg.data import expression, limits
 from bayesreg.data.expression import Coded, Evaluator
 from bayesreg.data.formula import Source
+from bayesreg.data.labels import label_of, number_like, positions
 from bayesreg.data.names import spelt
-from bayesreg.data.table import is_labels, label_of, number_like, require_finite
+from bayesreg.data.table import is_labels, require_finite
 from bayesreg.errors import BayesRegError, DataWarning, listing, warn
 
 _DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?|\d\d?[-/.]\d\d?[-/.]\d{4}( .*)?")
@@ -71,6 +72,16 @@ def value_of(source: Source, evaluate: Evaluator) -> Any:
     return evaluate.frame[source.text] if source.lookup else evaluate(source.text)
 
 
+def has_levels(source: Source, evaluate: Evaluator) -> bool:
+    """Whether a factor has levels, found without learning any transform."""
+    if source.lookup:
+        return is_labels(evaluate.frame[source.text])
+    found = expression.parse(source.text, frozenset(evaluate.functions))
+    if set(found.calls) <= {"I"}:
+        return isinstance(value := evaluate(source.text), pd.Series) and is_labels(value)
+    return "C" in found.calls and "C" not in evaluate.functions
+
+
 def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
     """The labels present, in their order, and each row's position among them."""
     if isinstance(values, pd.Series) and is_labels(values):
@@ -82,12 +93,6 @@ def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
     if (codes < 0).any():
         raise BayesRegError("A factor's expression gives NaN on some rows; expected a label.")
     return codes, [label_of(value) for value in found]
-
-
-def positions(labels: list[str], levels: tuple[str, ...]) -> np.ndarray:
-    """Where each label is among the levels, or -1."""
-    at = {level: k for k, level in enumerate(levels)}
-    return np.array([at.get(label, -1) for label in labels], dtype=np.intp)
 
 
 def numeric(found: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.data import design, limits, table
+from bayesreg.data import design, limits, overlaps, table
 from bayesreg.data import formula as formulas
 from bayesreg.data.expression import Evaluator, Functions, OwnFunctions
 from bayesreg.data.formula import Formula, Source
@@ -97,12 +97,14 @@ def request(
     elif intercept is not None:
         raise BayesRegError("intercept= is for array input. In a formula, write 'y ~ 0 + x'.")
     else:
-        formula = formulas.parse(first, available, frozenset(functions))
+        formula = formulas.parse(first, available, frozenset(functions), tuple(sorted(roles)))
     # A slip in "y ~ . - name" would otherwise leave that column in the model.
     for source in formula.removed:
         if absent := [name for name in formula.columns(source) if name not in frame]:
             raise unknown("column", absent[0], frame.columns)
     limits.enforce_design(len(frame), len(formula.terms))
+    overlaps.check_formula(formula)
+    frame = table.dates_as_text(frame, formula.label_columns - roles)
     functions = OwnFunctions({name: functions[name] for name in formula.calls & set(functions)})
     known = _per_row(*given, frame) if given else None
     return Request(formula, frame, _per_row("weights", weights, frame), known, functions, arrays)
@@ -175,4 +177,6 @@ def learn(
         recipe = replace(recipe, coding=binary_coding(response, event))
     elif event is not None:
         raise BayesRegError(f"event={event!r} is for a binary response; remove it.")
-    return recipe.with_levels(frame)
+    recipe = recipe.with_levels(frame)
+    overlaps.check_rows(formula, recipe, evaluate)
+    return recipe

@@ -14,7 +14,8 @@ from collections.abc import Collection
 
 from bayesreg.data.expression import QUOTED
 
-_WORD = re.compile(rf"{QUOTED.pattern}|(?:[\w.]|[^\x00-\x7f\s])+")
+_PACKAGES = ("base::", "mgcv::", "splines::", "stats::")
+_WORD = re.compile(rf"{QUOTED.pattern}|{'|'.join(_PACKAGES)}|(?:[\w.]|[^\x00-\x7f\s])+")
 # Common column names that are Python keywords, and have no use in an expression.
 _KEYWORDS = ("class", "from", "pass", "return", "yield")
 
@@ -50,8 +51,12 @@ class StandIns:
             word = match[0]
             if word[0] == "`":
                 return self.of(word[1:-1])
+            if word[0] in "'\"":  # formulaic counts brackets even inside a label such as '(0, 5]'.
+                return re.sub(r"(?<!\\)[][(){}`]", lambda c: f"\\x{ord(c[0]):x}", word)
+            if word in _PACKAGES:
+                return ""
             dotted = "." in word and word[0].isalpha() and word in self._columns
-            if word[0] not in "'\"" and (dotted or word in _KEYWORDS or not word.isascii()):
+            if dotted or word in _KEYWORDS or not word.isascii():
                 return self.of(word)
             return word
 

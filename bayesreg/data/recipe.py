@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import pandas as pd
 
 from bayesreg.data import factors, table
 from bayesreg.data.design import Design
-from bayesreg.data.expression import Evaluator, Functions
-from bayesreg.data.formula import Formula, Source
+from bayesreg.data.expression import Coded, Evaluator, Functions
+from bayesreg.data.formula import Formula, GroupSyntax, Source
+from bayesreg.data.labels import as_name, from_numbers, joined, parts_of, positions
 from bayesreg.data.response import Coding
 from bayesreg.data.rows import Membership, Rows
 from bayesreg.errors import BayesRegError, listing
@@ -29,7 +31,7 @@ class Group:
     @property
     def name(self) -> str:
         """The grouping factor, as in the formula."""
-        return ":".join(self.by)
+        return as_name(":".join(self.by))
 
 
 def levels_of(by: tuple[str, ...], frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
@@ -38,8 +40,8 @@ def levels_of(by: tuple[str, ...], frame: pd.DataFrame) -> tuple[np.ndarray, lis
     if len(by) == 1:
         return coded[0]
     cells, codes = np.unique(np.column_stack([c for c, _ in coded]), axis=0, return_inverse=True)
-    parts = [[x.replace("\\", "\\\\").replace(":", "\\:") for x in labels] for _, labels in coded]
-    return codes, [":".join(p[k] for p, k in zip(parts, cell, strict=True)) for cell in cells]
+    parts = [labels for _, labels in coded]
+    return codes, [joined(p[k] for p, k in zip(parts, cell, strict=True)) for cell in cells]
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,18 @@ class Recipe:
     arrays: bool = False
     functions: Functions = field(default_factory=dict)
 
+    @cached_property
+    def fitted(self) -> Formula:
+        """The formula as it was fitted, whatever its text would mean today."""
+        groups = tuple(GroupSyntax(g.design.sources, g.by, g.correlated) for g in self.groups)
+        own = frozenset(self.functions)
+        return Formula(self.formula, self.response, self.design.sources, self.offsets, groups, own)
+
+    @cached_property
+    def label_columns(self) -> frozenset[str]:
+        """See `Formula.label_columns`."""
+        return self.fitted.label_columns
+
     def table(self, data: Any, *, response: bool) -> pd.DataFrame:
         """Any accepted input as one DataFrame; ``(X, y)`` gets y as its response column."""
         y = None
@@ -116,7 +130,7 @@ class Recipe:
     ) -> pd.DataFrame:
         """The columns that these rows need, checked against what training saw."""
         frame = self.table(data, response=response)
-        names = list(self.kinds) if groups else self._fixed_columns()
+        names = list(self.kinds if groups else replace(self.fitted, groups=()).predictors)
         if response:
             if absent := [name for name in self.response_columns if name not in frame]:
                 hint = "Pass (X, y)." if self.arrays else f"The columns are {listing(frame)}."
@@ -132,12 +146,7 @@ class Recipe:
                     f"model with a column name."
                 )
             names.append(self.given.column)
-        return table.select(frame, names)
-
-    def _fixed_columns(self) -> list[str]:
-        terms = tuple((factor.source,) for factor in self.design.factors)
-        fixed = Formula("", self.response, terms, self.offsets, (), frozenset(self.functions))
-        return list(fixed.predictors)
+        return table.select(table.dates_as_text(frame, self.label_columns), names)
 
     def new_rows(
         self, data: Any, *, response: bool, given: bool = True, groups: bool = True
@@ -153,7 +162,7 @@ class Recipe:
         """Encode a complete frame from `select`."""
         for name, dtype in frame.dtypes.items():
             labels = isinstance(dtype, pd.CategoricalDtype)
-            if self.kinds.get(name, labels) != labels:
+            if self.kinds.get(name, labels) != labels and not self._same_labels(frame[name]):
                 if labels:
                     table.numbers(frame[name], ", as it did in training")
                 raise BayesRegError(
@@ -173,8 +182,27 @@ class Recipe:
             tuple(self._membership(group, evaluate) for group in self.groups if groups),
         )
 
+    def _same_labels(self, column: pd.Series) -> bool:
+        """Whether numbers that only label levels have moved into a categorical, or out of one."""
+        if (name := str(column.name)) not in self.label_columns:
+            return False
+        if table.is_labels(column):
+            return bool(column.cat.ordered) and from_numbers(factors.labels_of(column)[1])
+        for group in (group for group in self.groups if name in group.by):
+            if len(group.by) == 1:
+                return from_numbers(group.levels)
+            return from_numbers(parts_of(level)[group.by.index(name)] for level in group.levels)
+        designs = (self.design, *(group.design for group in self.groups))
+        coded = (f for d in designs for f in d.factors if name in self.fitted.columns(f.source))
+        return from_numbers(next(coded).levels or ())
+
     def _column(self, source: Source, evaluate: Evaluator) -> np.ndarray:
         found = factors.value_of(source, evaluate)
+        if isinstance(found, Coded):
+            raise BayesRegError(
+                f"{source.text!r} is a factor, where numbers are expected. Name the column alone; "
+                f"for a binary response, choose the label that counts as 1 with event=."
+            )
         if isinstance(found, pd.Series):
             found = table.numbers(found, " for this model")
         values = factors.numeric(found, source.text, evaluate.frame.index)[0]
@@ -185,6 +213,8 @@ class Recipe:
     def labels(self, evaluate: Evaluator) -> pd.Series:
         """The response before it is coded as 0 and 1."""
         found = factors.value_of(self.response, evaluate)
+        if isinstance(found, Coded) and found.contrast is None and found.levels is None:
+            found = found.values  # As in R's factor(y) ~ x.
         if isinstance(found, pd.Series):
             return found
         return pd.Series(self._column(self.response, evaluate), name=self.response.text)
@@ -197,7 +227,7 @@ class Recipe:
     @staticmethod
     def _membership(group: Group, evaluate: Evaluator) -> Membership:
         codes, labels = levels_of(group.by, evaluate.frame)
-        position = factors.positions(labels, group.levels)
+        position = positions(labels, group.levels, len(group.by) > 1)
         unseen = np.flatnonzero(position < 0)
         position[unseen] = len(group.levels) + np.arange(len(unseen))
         new = tuple(labels[k] for k in unseen)

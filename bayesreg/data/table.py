@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from bayesreg.data import limits
+from bayesreg.data import foreign, limits
+from bayesreg.data.labels import categorical, number_like, time_label
+from bayesreg.data.labels import label_of as label_of
 from bayesreg.errors import BayesRegError, DataWarning, check_choice, listing, unknown, warn
 
 _FEW = 100
@@ -21,8 +23,8 @@ _TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", 
 def is_table(data: Any) -> bool:
     """Whether ``data`` has named columns, as opposed to being an array."""
     library = type(data).__module__.partition(".")[0]
-    foreign = library in ("polars", "pyarrow") and hasattr(type(data), "schema")
-    return foreign or isinstance(data, pd.DataFrame | Mapping)
+    other = library in ("polars", "pyarrow") and hasattr(type(data), "schema")
+    return other or isinstance(data, pd.DataFrame | Mapping)
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -39,7 +41,7 @@ def as_frame(data: Any) -> pd.DataFrame:
         except (ValueError, TypeError) as error:
             raise BayesRegError(f"The mapping is not a table: {error}.") from None
     elif is_table(data):
-        frame = _foreign_frame(data)
+        frame = foreign.to_pandas(data)
     elif isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         frame = pd.DataFrame([dict(row) for row in data])
     else:
@@ -48,29 +50,6 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = frame.set_axis(
             [f"x{name}" if isinstance(name, int) else str(name) for name in frame.columns], axis=1
         )
-    return frame
-
-
-def _merely_encoded(kind: Any) -> bool:
-    """Whether a polars or Arrow type stores labels as codes, in no order that anyone chose."""
-    return type(kind).__name__ == "Categorical" or getattr(kind, "ordered", None) is False
-
-
-def _foreign_frame(data: Any) -> pd.DataFrame:
-    data = data.collect() if hasattr(data, "collect") else data
-    frame, schema = data.to_pandas(), data.schema
-    kinds = schema.types if hasattr(schema, "types") else schema.dtypes()
-    for name, kind in zip(schema.names if hasattr(schema, "types") else schema, kinds, strict=True):
-        # pandas turns integers with gaps into floats, which would merge long identifiers.
-        long = str(kind).lower() in ("int64", "uint64") and list(frame).count(name) == 1
-        if long and frame[name].dtype.kind == "f" and (frame[name].abs() >= 2**53).any():
-            whole = data[name].to_pylist() if hasattr(schema, "types") else data[name].to_list()
-            frame[name] = np.array(whole, dtype=object)
-    if getattr(schema, "pandas_metadata", None):
-        return frame  # Its categories were declared in pandas.
-    for k, kind in enumerate(kinds):
-        if _merely_encoded(kind):
-            frame.isetitem(k, frame.iloc[:, k].astype(object))
     return frame
 
 
@@ -159,17 +138,15 @@ def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
 
 def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
     dtype = column.dtype
+    if isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype.num_fields:
+        raise BayesRegError(f"Column {name!r} holds lists or other compound values.")
     if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
         import pyarrow
 
-        column = pyarrow.array(column).to_pandas()
-        column = column.astype(object) if _merely_encoded(dtype.pyarrow_dtype) else column
+        column = foreign.to_pandas(pyarrow.table({name: pyarrow.array(column)}))[name]
         dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        labels = [label_of(value) for value in dtype.categories]
-        if len(set(labels)) < len(labels):
-            raise BayesRegError(f"Column {name!r} has categories that read alike: {labels}.")
-        return pd.Categorical.from_codes(column.array.codes.copy(), labels, ordered=True)
+        return categorical(column.array.codes, list(dtype.categories), name, declared=True)
     if types.is_complex_dtype(dtype):
         raise BayesRegError(f"Column {name!r} holds complex numbers; expected real ones.")
     if isinstance(dtype, np.dtype) and dtype.kind in "fb":
@@ -180,11 +157,11 @@ def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
             # Long identifiers would merge as floats; as objects they stay apart.
             return column.to_numpy(dtype=object, na_value=np.nan)
         return values
-    text_only = isinstance(dtype, pd.StringDtype)
-    if not text_only and (dtype.kind in "mM" or types.infer_dtype(column, skipna=True) in _TIMES):
+    if _holds_times(column):
         raise BayesRegError(
             f"Column {name!r} holds dates or times; expected numbers or labels. Convert it, "
-            f"for instance to days since a start date, or to text for a factor."
+            f"for instance to days since a start date. It may label groups, as in (1 | {name}), or "
+            f"levels, as in C({name})."
         )
     try:
         codes, found = pd.factorize(column.array)
@@ -195,26 +172,36 @@ def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
         if all(isinstance(v, Integral) for v in found) and any(abs(v) > 2**53 for v in found):
             return np.array([*map(int, found), np.nan], dtype=object)[codes]
         return np.append(np.array([float(value) for value in found]), np.nan)[codes]
-    text = np.array([label_of(value) for value in found], dtype=object)
-    distinct, order = np.unique(text, return_inverse=True)
-    return pd.Categorical.from_codes(np.append(order, -1)[codes], list(distinct))
+    return categorical(codes, found, name, declared=False)
 
 
-def label_of(value: Any) -> str:
-    """Spell a level, so that 2, 2.0 and a nullable 2 are one label."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+def _holds_times(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.ArrowDtype):
+        return str(column.dtype).startswith(("date", "time", "duration"))
+    if isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype):
+        return False
+    return column.dtype.kind in "mM" or types.infer_dtype(column, skipna=True) in _TIMES
+
+
+def dates_as_text(frame: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
+    """Spell out the dates and times among ``names``, the columns that only label levels."""
+    for name in names:
+        if isinstance(column := frame.get(name), pd.Series) and _holds_times(column):
+            try:
+                codes, found = pd.factorize(column)
+                text = np.array([*map(time_label, found), None], dtype=object)
+            except (OverflowError, ValueError) as error:
+                raise BayesRegError(
+                    f"Column {name!r} holds a date out of range ({error}). Convert it to text."
+                ) from None
+            frame = frame.copy(deep=False)
+            frame[name] = text[codes]
+    return frame
 
 
 def is_labels(column: pd.Series) -> bool:
     """Whether a column from `select` holds labels rather than numbers."""
     return isinstance(column.dtype, pd.CategoricalDtype)
-
-
-def number_like(labels: Iterable[str]) -> np.ndarray:
-    """Which labels read as numbers."""
-    return pd.to_numeric(pd.Series(list(labels), dtype=object), errors="coerce").notna().to_numpy()
 
 
 def numbers(column: pd.Series, role: str = "") -> np.ndarray:

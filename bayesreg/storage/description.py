@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -115,13 +115,24 @@ def _recipe(saved: dict[str, Any], functions: expression.Functions) -> Recipe:
         functions=functions,
     )
     # A file is not trusted: all that it could have evaluated meets the allow-list first.
-    if not recipe.arrays:
-        columns = tuple(dict.fromkeys([*recipe.response_columns, *recipe.kinds]))
-        formula.parse(recipe.formula, columns, frozenset(functions))
     designs = [recipe.design, *(group.design for group in groups)]
     sources = [recipe.response, *(factor.source for d in designs for factor in d.factors)]
     for text in [*(source.text for source in sources if not source.lookup), *recipe.offsets]:
         expression.parse(text, frozenset(functions))
+    if recipe.arrays:
+        return recipe
+    roles = tuple(role.column for role in (recipe.weights, recipe.given) if role and role.column)
+    columns = tuple(c for c in (*recipe.response_columns, *recipe.kinds) if c not in roles)
+    limits.enforce(len(recipe.formula), limits.FORMULA_LENGTH, "The formula's length", "Fit again.")
+    today = None
+    try:
+        today = formula.parse(recipe.formula, columns, frozenset(functions), roles)
+    except expression.NotAllowed:
+        raise
+    except BayesRegError:
+        pass  # The text is only a title, and may be one that an earlier release accepted.
+    if saved.get("formula_may_differ"):
+        return replace(recipe, formula=formula.retitle(recipe.fitted, today))
     return recipe
 
 

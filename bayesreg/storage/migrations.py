@@ -9,8 +9,28 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
+from bayesreg.data.labels import as_name
+
+_LABELS = ("names", "suffixes", "products", "levels", "baseline", "coding", "priors")
+
 
 def _from_version_1(about: dict[str, Any]) -> None:
+    _add_family_priors(about)
+    # Its formula was read by other rules: post - pre ~ x was post ~ x. The design says what it was.
+    about["model"]["formula_may_differ"] = True
+    _escape_labels(about)
+
+
+def _escape_labels(value: Any, inside: bool = False) -> Any:
+    """Version 1 kept control characters in levels, and so in the names of parameters."""
+    if isinstance(value, dict):
+        value.update({k: _escape_labels(v, inside or k in _LABELS) for k, v in value.items()})
+    elif isinstance(value, list):
+        return [_escape_labels(item, inside) for item in value]
+    return as_name(value) if inside and isinstance(value, str) else value
+
+
+def _add_family_priors(about: dict[str, Any]) -> None:
     """Version 1 did not store the default priors of the family's parameters."""
     family, scales = about["model"]["family"], about["model"]["scales"]
     sigma = {"dist": "Exponential", "lam": 1 / scales["spread"]}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.data import table
+from bayesreg.data.labels import agreed_order
 from bayesreg.data.recipe import PerRow
 from bayesreg.errors import BayesRegError, DataWarning, listing, warn
 
@@ -57,9 +58,13 @@ class Tally(NamedTuple):
 
 
 def usable(
-    part: pd.DataFrame, names: Sequence[str], weights: PerRow | None
+    part: pd.DataFrame, names: Sequence[str], weights: PerRow | None, labels: Collection[str]
 ) -> tuple[pd.DataFrame, Tally]:
-    """The rows that have no gap and some weight. The tally is judged once it is merged."""
+    """The rows that have no gap and some weight. The tally is judged once it is merged.
+
+    The columns ``labels`` may hold dates.
+    """
+    part = table.dates_as_text(part, labels)
     # Columns that are plain already are not copied: a partition is read once and never changed.
     others = table.select(part, [name for name in names if part[name].dtype != np.float64])
     columns = {name: (others if name in others else part)[name].array for name in names}
@@ -92,19 +97,6 @@ def take(frame: pd.DataFrame, at: np.ndarray) -> pd.DataFrame:
     return found
 
 
-def _categories(declared: list[list[str]], ordered: bool) -> list[str]:
-    """Keep an order that all partitions agree with; otherwise sort, as pandas would."""
-    longest = max(declared, key=len)
-    position = {label: k for k, label in enumerate(longest)}
-    places = [np.array([position.get(label, -1) for label in part]) for part in declared]
-    if ordered and all((at >= 0).all() and (np.diff(at) > 0).all() for at in places):
-        return longest
-    labels = sorted({label for part in declared for label in part})
-    if ordered and table.number_like(labels).all():
-        return sorted(labels, key=float)
-    return labels
-
-
 def concat(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Stack frames from ``table.select``, whose partitions may know different categories."""
     frames = [frame.copy(deep=False) for frame in frames]
@@ -118,7 +110,7 @@ def concat(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
                 f"{listing(labelled[0].cat.categories, 5)}. Convert it to one type."
             )
         ordered = all(column.cat.ordered for column in labelled)
-        categories = _categories([list(column.cat.categories) for column in labelled], ordered)
+        categories = agreed_order([list(column.cat.categories) for column in labelled], ordered)
         for frame in frames:
             frame[name] = frame[name].cat.set_categories(categories, ordered=ordered)
     return pd.concat(frames)

@@ -11,12 +11,12 @@ import pandas as pd
 
 from bayesreg.data.recipe import Recipe
 from bayesreg.data.rows import Rows
-from bayesreg.data.table import select
+from bayesreg.data.table import dates_as_text, select
+from bayesreg.data.transforms import Spread
 from bayesreg.streaming import frames
 from bayesreg.streaming.frames import Tally
 from bayesreg.streaming.partitions import Partitions, transform
 from bayesreg.streaming.rows import Reader
-from bayesreg.streaming.transforms import Spread
 
 # Gives each row's score, each draw's influence on their sum, and a count of doubtful rows.
 type Scorer = Callable[[Rows], tuple[np.ndarray, np.ndarray, int]]
@@ -71,7 +71,9 @@ def _score(reader: Reader, scorer: Scorer, part: pd.DataFrame, number: int) -> S
 
 
 def _pointwise(reader: Reader, scorer: Scorer, part: pd.DataFrame) -> pd.Series:
-    rows = reader.recipe.encode(select(part, reader.columns))
+    rows = reader.recipe.encode(
+        select(dates_as_text(part, reader.recipe.label_columns), reader.columns)
+    )
     return pd.Series(scorer(rows)[0], rows.index, name="log_likelihood")
 
 

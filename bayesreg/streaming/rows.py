@@ -36,7 +36,7 @@ class Reader:
 
     def usable(self, part: pd.DataFrame) -> tuple[pd.DataFrame, Tally]:
         """See `frames.usable`."""
-        return frames.usable(part, self.columns, self.recipe.weights)
+        return frames.usable(part, self.columns, self.recipe.weights, self.recipe.label_columns)
 
     def keep(self, part: pd.DataFrame) -> pd.DataFrame:
         """The usable rows of a partition as they came, with any other columns."""

@@ -35,7 +35,8 @@ def _draw(
         part = training.keep(part)
     if not len(part):
         return None
-    frame, tally = frames.usable(part, names, None)
+    # A sample is encoded later, which refuses a date where a number is needed.
+    frame, tally = frames.usable(part, names, None, names)
     return tally, [Least.at_random(frame, number)] if len(frame) else []
 
 

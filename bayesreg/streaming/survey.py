@@ -20,12 +20,13 @@ from bayesreg.data.expression import Coded, Evaluator
 from bayesreg.data.formula import Source
 from bayesreg.data.learning import Request
 from bayesreg.data.recipe import Recipe
+from bayesreg.data.transforms import Spread
 from bayesreg.errors import BayesRegError
 from bayesreg.families import Likelihood
 from bayesreg.streaming import frames, transforms
 from bayesreg.streaming.frames import Tally
 from bayesreg.streaming.partitions import Partitions
-from bayesreg.streaming.transforms import Learner, Spread
+from bayesreg.streaming.transforms import Learner
 
 # Ordinary rows, on which the learner can see whether a user's function is row-wise.
 _ORDINARY = 50
@@ -125,7 +126,9 @@ class Survey:
 
     def _look(self, part: pd.DataFrame, number: int) -> Seen:
         asked = self.asked
-        frame, tally = frames.usable(part, asked.columns, asked.weights)
+        frame, tally = frames.usable(
+            part, asked.columns, asked.weights, asked.formula.label_columns
+        )
         if not len(frame):
             return Seen(tally, frame, [], np.zeros(2))
         self._check(frame)
@@ -149,8 +152,8 @@ class Survey:
         seen.tally.check(self.asked.columns, self.missing, left=bool(len(seen.telling)))
         evaluate = Evaluator(seen.telling, {}, self.asked.functions, learning=True)
         for learner, spread in zip(self.learners, seen.spreads, strict=True):
-            evaluate(learner.call)
-            if learner.scaling:
+            if learner.scaling:  # A spline learns only its ends here, and those rows are kept.
+                evaluate(learner.call)
                 spread.correct(evaluate.state[learner.call])
         return learning.learn(
             self.asked,

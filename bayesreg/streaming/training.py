@@ -14,7 +14,7 @@ from bayesreg.data.moments import Moments
 from bayesreg.data.recipe import Recipe
 from bayesreg.errors import BayesRegError, check_choice
 from bayesreg.families import Likelihood
-from bayesreg.streaming import transforms
+from bayesreg.streaming import categories, transforms
 from bayesreg.streaming.frames import Least, Tally
 from bayesreg.streaming.partitions import SAMPLE_ADVICE, Partitions, header, is_dask
 from bayesreg.streaming.rows import DaskRows, Reader
@@ -90,12 +90,15 @@ def learn(
         raise _refuse_groups()
     learners = transforms.learners(asked.formula, family.labelled)
     survey = Survey(asked, family, event, missing, learners)
-    partitions = Partitions.of(table, asked.columns)
+    partitions = Partitions(categories.as_stored(Partitions.of(table, asked.columns).table))
     if recipe := survey.shortcut(partitions):
         # If a later row does not fit this recipe, the full survey gives the right account of it.
         with suppress(BayesRegError):
-            return _read(table, partitions, Reader(recipe, family, asked.columns), missing)
+            found = _read(table, partitions, Reader(recipe, family, asked.columns), missing)
+            categories.note_unknown_origin(partitions.table, recipe, event)
+            return found
     reader = Reader(survey.recipe(partitions), family, asked.columns)
+    categories.note_unknown_origin(partitions.table, reader.recipe, event)
     return _read(table, partitions, reader, missing)
 
 

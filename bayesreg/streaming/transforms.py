@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from bayesreg.data import expression
 from bayesreg.data.formula import Formula
+from bayesreg.data.transforms import SCALINGS
 from bayesreg.errors import BayesRegError
-
-_SCALINGS = ("center", "scale", "standardize")
 
 
 class Learner(NamedTuple):
@@ -21,36 +18,6 @@ class Learner(NamedTuple):
     call: str
     argument: str
     scaling: bool
-
-
-class Spread(NamedTuple):
-    """The weighted count, mean and sum of squared deviations of one column."""
-
-    n: float
-    mean: float
-    squares: float
-
-    @classmethod
-    def of(cls, x: np.ndarray, weights: np.ndarray) -> Spread:
-        """Summarise one partition."""
-        mean = weights @ x / weights.sum()
-        return cls(weights.sum(), mean, weights @ (x - mean) ** 2)
-
-    @classmethod
-    def merge(cls, parts: Sequence[Spread]) -> Spread:
-        """Summarise the union."""
-        n, means, squares = np.array(parts).T
-        between = cls.of(means, n)
-        return between._replace(squares=between.squares + squares.sum())
-
-    def correct(self, state: dict[str, Any]) -> None:
-        """Replace what a scaling learned from a few rows by what all rows would teach it."""
-        # formulaic stores a number that the formula gave as an array, and a learned one bare.
-        if isinstance(state["center"], np.floating):
-            state["center"] = np.float64(self.mean)
-        if isinstance(state["scale"], np.floating):
-            shift = self.mean - (0.0 if state["center"] is None else state["center"])
-            state["scale"] = np.sqrt((self.squares + self.n * shift**2) / (self.n - state["ddof"]))
 
 
 def trees(formula: Formula) -> list[ast.expr]:
@@ -94,12 +61,12 @@ def learners(formula: Formula, labelled: bool) -> list[Learner]:
             if name == "poly":
                 remedy = "Write poly(scale(x), 2, raw=True), or x + I(x**2)."
                 raise _refuse(node, "each orthogonal power would take a pass of its own", remedy)
-            if name not in _SCALINGS and (len(node.args) > 1 or "df" in keywords):
+            if name not in SCALINGS and (len(node.args) > 1 or "df" in keywords):
                 remedy = f"Give the knots instead, as in {name}(x, knots=[1, 2, 3])."
                 raise _refuse(node, "its knots are quantiles of a whole column", remedy)
             if "constraints" in keywords:
                 remedy = "Use bs(x, knots=[...]), which needs no constraint."
                 raise _refuse(node, "its constraint is computed from a whole column", remedy)
             call = ast.unparse(node)
-            found[call] = Learner(call, ast.unparse(node.args[0]), name in _SCALINGS)
+            found[call] = Learner(call, ast.unparse(node.args[0]), name in SCALINGS)
     return list(found.values())

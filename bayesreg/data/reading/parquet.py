@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
+from bayesreg.data import foreign
 from bayesreg.data.reading.options import Options
 from bayesreg.errors import BayesRegError, listing
 
@@ -31,7 +32,7 @@ def read_parquet(path: Path, options: Options) -> pd.DataFrame:
         options.check_names(schema.names)
         source = dataset.dataset(path, schema, format="parquet", partitioning="hive")
         table = source.to_table(options.columns and list(options.columns))
-        frame = table.to_pandas()
+        frame = foreign.to_pandas(table)
     except (pa.ArrowException, OSError) as error:
         expected = "a folder of Parquet parts of one table" if path.is_dir() else "whole Parquet"
         raise BayesRegError(f"It is not {expected}. Arrow says: {error}") from error

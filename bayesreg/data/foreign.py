@@ -1,0 +1,90 @@
+"""Convert polars and Arrow tables to pandas, keeping only an order of labels that someone chose.
+
+Arrow and polars can store any text as codes, numbered as the rows happen to arrive. pandas would
+take that for declared categories, and a baseline or an event would follow the order of the rows.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.labels import agreed_order
+
+_LONG = ("int64", "uint64")
+# What Arrow, and so pandas, has no type for. As Python's objects, they work if they are used.
+_BEYOND_ARROW = ("Int128", "UInt128", "Object")
+
+
+def merely_encoded(schema: Any) -> list[str]:
+    """The dictionary columns of an Arrow schema whose order is not declared there or by pandas."""
+    described = (schema.pandas_metadata or {}).get("columns", ())
+    declared = {c.get("field_name") for c in described if c.get("pandas_type") == "categorical"}
+    unordered = [field.name for field in schema if getattr(field.type, "ordered", None) is False]
+    return [name for name in unordered if name not in declared]
+
+
+def to_pandas(data: Any) -> pd.DataFrame:
+    """A polars or Arrow table as a DataFrame. A column of an exotic type is no obstacle."""
+    data = data.collect() if hasattr(data, "collect") else data
+    return _from_arrow(data) if hasattr(data.schema, "types") else _from_polars(data)
+
+
+def _rounded(column: pd.Series) -> bool:
+    """Pandas turns integers with gaps into floats, which would merge long identifiers."""
+    return column.dtype.kind == "f" and bool((column.abs() >= 2**53).any())
+
+
+def _from_polars(data: Any) -> pd.DataFrame:
+    kinds = {name: str(kind) for name, kind in data.schema.items()}
+    odd = [name for name, kind in kinds.items() if any(word in kind for word in _BEYOND_ARROW)]
+    odd = [name for name in odd if not kinds[name].startswith("Enum")]
+    columns = dict(_from_arrow(data.drop(odd).to_arrow()).items()) if len(odd) < len(kinds) else {}
+    columns |= {name: pd.Series(data[name].to_list(), dtype=object) for name in odd}
+    return pd.DataFrame({name: columns[name] for name in kinds}, copy=False)
+
+
+def _decoded(table: Any) -> Any:
+    """The table with plain values where the codes have no declared order."""
+    import pyarrow as pa
+
+    encoded = merely_encoded(table.schema)
+    for k, field in enumerate(table.schema):
+        if field.name in encoded and pa.types.is_dictionary(field.type):
+            values = field.type.value_type
+            values = pa.large_string() if pa.types.is_string_view(values) else values
+            chunks = [c.dictionary.cast(values).take(c.indices) for c in table.column(k).chunks]
+            table = table.set_column(k, field.name, pa.chunked_array(chunks, values))
+    return table
+
+
+def _column(values: Any) -> pd.Series:
+    import pyarrow as pa
+
+    try:
+        return values.to_pandas()
+    except (pa.ArrowException, ValueError, OverflowError):
+        return pd.Series(pd.arrays.ArrowExtensionArray(values))
+
+
+def _from_arrow(data: Any) -> pd.DataFrame:
+    import pyarrow as pa
+
+    table = _decoded(pa.table(data) if isinstance(data, pa.RecordBatch) else data)
+    try:
+        frame = table.to_pandas()
+    except (pa.ArrowException, ValueError, OverflowError):
+        frame = pd.concat(map(_column, table.columns), axis=1, keys=table.column_names)
+    names = list(frame.columns)
+    for field, values in zip(table.schema, table.columns, strict=True):
+        if names.count(field.name) != 1:
+            continue
+        if str(field.type) in _LONG and _rounded(frame[field.name]):
+            frame[field.name] = np.array(values.to_pylist(), dtype=object)
+        elif values.num_chunks > 1 and isinstance(frame[field.name].dtype, pd.CategoricalDtype):
+            # Arrow joins the parts' categories in the order in which it meets them.
+            parts = [chunk.dictionary.to_pandas().tolist() for chunk in values.chunks]
+            frame[field.name] = frame[field.name].cat.set_categories(agreed_order(parts, True))
+    return frame

@@ -1,0 +1,134 @@
+"""Spell levels, and match them, so that a label means the same however it was stored."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.errors import DataWarning, listing, printable, warn
+
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
+_TRUTH = {"False": "0", "True": "1"}
+
+
+def as_name(text: str) -> str:
+    """Escape the controls in a part of a parameter's name, which pandas would print as is."""
+    return printable(text, keep="\0\t\n\r")  # NUL is inert, and pandas escapes the other three.
+
+
+def label_of(value: Any) -> str:
+    """Spell a level, so that 2, 2.0 and a nullable 2 are one label."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    return as_name(text)
+
+
+def time_label(value: Any) -> str:
+    """Spell a date or a time, whichever type and time zone held it."""
+    if not isinstance(value, dt.date):
+        return str(pd.Timedelta(value) if isinstance(value, dt.timedelta) else value)
+    moment = pd.Timestamp(value)
+    return str(moment.tz_convert("UTC") if moment.tz else moment).removesuffix(" 00:00:00")
+
+
+def categorical(codes: np.ndarray, values: Sequence[Any], name: str, declared: bool) -> Any:
+    """Label ``values[codes]``, in the ``declared`` order or else sorted. A code of -1 is a gap."""
+    labels = [label_of(value) for value in values]
+    distinct = list(dict.fromkeys(labels))
+    if len(distinct) < len(labels):
+        repeats = pd.Index(labels).duplicated(keep=False)
+        warn(
+            f"Column {name!r} holds values that differ only in their type, and count as one level: "
+            f"{listing(v for v, twice in zip(values, repeats, strict=True) if twice)}. Convert it "
+            f"to one type, or rename those that should stay apart.",
+            DataWarning,
+        )
+    elif declared:
+        return pd.Categorical.from_codes(codes.copy(), labels, ordered=True)
+    distinct = distinct if declared else sorted(distinct)
+    at = {label: k for k, label in enumerate(distinct)}
+    recoded = np.array([*map(at.get, labels), -1])[codes]
+    return pd.Categorical.from_codes(recoded, distinct, ordered=declared)
+
+
+def number_like(labels: Iterable[str]) -> np.ndarray:
+    """Which labels read as numbers."""
+    return pd.to_numeric(pd.Series(list(labels), dtype=object), errors="coerce").notna().to_numpy()
+
+
+def from_numbers(labels: Iterable[str]) -> bool:
+    """Whether `label_of` would give all these labels for numbers or booleans."""
+    try:
+        return all(
+            label in _TRUTH or label == label_of(int(label) if label.isdecimal() else float(label))
+            for label in labels
+        )
+    except ValueError:
+        return False
+
+
+def sort(labels: Iterable[Any]) -> list[Any]:
+    """In the order that pandas gives the values that they spell."""
+    found = sorted(labels)
+    return sorted(found, key=float) if number_like(found).all() else found
+
+
+def agreed_order(parts: Sequence[Sequence[Any]], declared: bool) -> list[Any]:
+    """Keep a ``declared`` order that all parts of a table agree with; otherwise sort."""
+    longest = max(parts, key=len)
+    position = {label: k for k, label in enumerate(longest)}
+    places = [np.array([position.get(label, -1) for label in part]) for part in parts]
+    if declared and all((at >= 0).all() and (np.diff(at) > 0).all() for at in places):
+        return list(longest)
+    labels = {label for part in parts for label in part}
+    return sort(labels) if declared else sorted(labels)
+
+
+def _meaning(label: str) -> str:
+    """One spelling for a value that containers spell in several ways."""
+    with suppress(ValueError):
+        if _MOMENT.fullmatch(label):
+            return time_label(pd.Timestamp(label))
+        if "." in label and abs(value := float(label)) < 1e38:
+            narrow = np.float32(value)
+            if repr(value) == label and narrow.item() == value:
+                return label_of(float(str(narrow)))  # 0.1, as float32 widened it.
+    return _TRUTH.get(label, label)
+
+
+def joined(parts: Iterable[str]) -> str:
+    """The level of ``g:h`` with these labels."""
+    return ":".join(part.replace("\\", "\\\\").replace(":", "\\:") for part in parts)
+
+
+def parts_of(level: str) -> list[str]:
+    """The inverse of `joined`."""
+    parts = re.findall(r"((?:[^\\:]|\\.)*):", f"{level}:", re.DOTALL)
+    return [re.sub(r"\\([\\:])", r"\1", part) for part in parts]
+
+
+def _key(level: str, compound: bool) -> tuple[str, ...]:
+    return tuple(map(_meaning, parts_of(level) if compound else [level]))
+
+
+@lru_cache(maxsize=16)
+def _by_meaning(levels: tuple[str, ...], compound: bool) -> dict[tuple[str, ...], int]:
+    return {_key(level, compound): k for k, level in enumerate(levels)}
+
+
+def positions(labels: Sequence[str], levels: tuple[str, ...], compound: bool = False) -> np.ndarray:
+    """Where each label is among the levels, or -1. ``compound`` ones come from `joined`."""
+    at = {level: k for k, level in enumerate(levels)}
+    found = np.array([at.get(label, -1) for label in labels], dtype=np.intp)
+    if len(unseen := np.flatnonzero(found < 0)):
+        respelt = _by_meaning(levels, compound)
+        found[unseen] = [respelt.get(_key(labels[k], compound), -1) for k in unseen.tolist()]
+    return found
