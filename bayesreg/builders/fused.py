@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import inspect
 from typing import Any
 
 import numpy as np
@@ -45,5 +43,5 @@ class FusedLikelihood(Op):
 
 @register_funcify_and_cache_key(FusedLikelihood)
 def _funcify(op: Any, node: Any, **kwargs: Any) -> tuple[Any, str]:
-    source = inspect.getsource(loops.fused) + inspect.getsource(native._caller)
-    return numba_njit(loops.fused), hashlib.sha256(source.encode()).hexdigest()
+    native.require_compiler()
+    return numba_njit(loops.fused), f"fused_{native.DIGEST}"

@@ -35,6 +35,7 @@ class Likelihood:
     equation = ""
     statistics = ("mean", "sd", "min", "max", "skewness")  # type: tuple[str, ...]
     discrete = False
+    most_events = float("inf")  # the largest total of y that float64 can fit
     labelled = False  # y is one of two labels
     normal = False  # Gaussian with an identity link, so sufficient statistics exist
     log_concave = False  # in eta, with no other parameter

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesreg import limits
 from bayesreg.data.table import require
-from bayesreg.families import links
+from bayesreg.families import links, saddle
 from bayesreg.families.base import Aux, Derivatives, Likelihood, require_counts
 
 
@@ -23,6 +24,7 @@ class Binomial(Likelihood):
     statistics: tuple[str, ...] = ("mean", "sd", "zeros", "max")
     discrete = True
     log_concave = True
+    most_events = limits.INFORMATION
 
     @property
     def kernel(self) -> str:
@@ -51,7 +53,10 @@ class Binomial(Likelihood):
     def constant(self, y: Any, given: Any) -> Any:
         if given is None:
             return np.zeros_like(y)
-        return special.gammaln(given + 1) - special.gammaln(y + 1) - special.gammaln(given - y + 1)
+        # The log of the binomial coefficient, whose three log factorials would cancel.
+        few, many = np.minimum(y, given - y), np.maximum(np.maximum(y, given - y), 1.0)
+        entropy = special.xlog1py(few, many / np.maximum(few, 1.0)) + many * np.log1p(few / many)
+        return entropy + saddle.peak(y) + saddle.peak(given - y) - saddle.peak(given)
 
     def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
         rest = (1 if given is None else given) - y

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.data.table import require
+from bayesreg.families import saddle
 from bayesreg.families.base import Aux, Derivatives, Likelihood
 
 
@@ -38,19 +39,20 @@ class Gamma(Likelihood):
         return pm.Gamma, {"alpha": aux["alpha"], "beta": aux["alpha"] * pm.math.exp(-eta)}
 
     def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        alpha, ratio = aux["alpha"], np.log(y) - eta
-        norm = alpha * np.log(alpha) - special.gammaln(alpha)
-        return alpha * (ratio - self.mean(ratio)) + norm - np.log(y)
+        alpha = aux["alpha"]
+        norm = 0.5 * np.log(alpha / (2 * np.pi)) - saddle.stirling(alpha)
+        return norm - alpha * saddle.excess(np.log(y) - eta) - np.log(y)
 
     def constant(self, y: Any, given: Any) -> Any:
         return -np.log(y)
 
     def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
         alpha, log_ratio = aux["alpha"], np.log(y) - eta
-        ratio = self.mean(log_ratio)
-        shape = log_ratio - ratio + np.log(alpha) + 1 - special.digamma(alpha)
-        bend = np.zeros_like(ratio) + 1 / alpha - special.polygamma(1, alpha)
-        return [alpha * (ratio - 1), shape], [[-alpha * ratio], [ratio - 1, bend]]
+        ratio, excess = self.mean(log_ratio), saddle.excess(log_ratio)
+        change = np.where(ratio < 0.5, ratio - 1, excess + log_ratio)
+        shape = 0.5 / alpha - saddle.stirling(alpha, 1) - excess
+        bend = np.zeros_like(ratio) - 0.5 / alpha / alpha - saddle.stirling(alpha, 2)
+        return [alpha * change, shape], [[-alpha * ratio], [change, bend]]
 
     def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
         return special.gammainc(aux["alpha"], aux["alpha"] * y * self.mean(-eta))

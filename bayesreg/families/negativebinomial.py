@@ -7,8 +7,40 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayesreg import limits
+from bayesreg.families import saddle
 from bayesreg.families.base import Aux, Derivatives
 from bayesreg.families.poisson import Poisson, draw_counts
+
+# Past this eta the log density is a straight line, and ratios of the mean would overflow.
+_REACH = 300.0
+
+
+def _log_ratio(gap: Any, smaller: Any) -> np.ndarray:
+    """log(a / b), from a - b and the smaller of the two."""
+    return np.copysign(np.log1p(np.abs(gap) / smaller), gap)
+
+
+def _peak(y: Any, alpha: Any) -> np.ndarray:
+    """The log probability of y at mu = y."""
+    at: Any = ...
+    if np.shape(y)[1:] == (1,) and np.ndim(alpha) == 1:
+        # Rows by draws, where many rows share a count.
+        y, at = np.unique(y[:, 0], return_inverse=True)
+        y = y[:, None]
+    widening = saddle.stirling(y + alpha) - saddle.stirling(alpha) - 0.5 * np.log1p(y / alpha)
+    return np.asarray(saddle.peak(y) + widening)[at]
+
+
+def _tail(y: Any, eta: Any, alpha: Any, upper: bool) -> np.ndarray:
+    """A tail, from whichever of p and 1 - p is small and so has all its digits."""
+    y, logit, alpha = np.broadcast_arrays(y, eta - np.log(alpha), alpha)
+    low, share = logit < 0, special.expit(-np.abs(logit))
+    a, b = np.where(low, y + 1, alpha), np.where(low, alpha, y + 1)
+    direct, found = low == upper, np.empty(y.shape)
+    for function, at in ((special.betainc, direct), (special.betaincc, ~direct)):
+        found[at] = function(a[at], b[at], share[at])
+    return np.where(y < 0, float(upper), found)
 
 
 class NegativeBinomial(Poisson):
@@ -18,6 +50,7 @@ class NegativeBinomial(Poisson):
     parameters = ("alpha",)
     equation = "NegativeBinomial(mu, alpha)"
     log_concave = False
+    most_events = limits.COUNT
 
     def default_priors(self, scale: float) -> dict[str, Any]:
         return {"alpha": {"dist": "Exponential", "lam": 1}}
@@ -28,29 +61,29 @@ class NegativeBinomial(Poisson):
         return pm.NegativeBinomial, {"mu": pm.math.exp(eta), "alpha": aux["alpha"]}
 
     def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        alpha = aux["alpha"]
-        logit = eta - np.log(alpha)
-        ways = -special.betaln(y + 1, alpha) - np.log(y + alpha)
-        return ways + y * logit - (y + alpha) * np.logaddexp(0, logit)
+        alpha, inside = aux["alpha"], np.clip(eta, -_REACH, _REACH)
+        mu = np.exp(inside)
+        gap, small = y - mu, np.minimum(y, mu)
+        # The logs of p and of 1 - p, each over its value at mu = y.
+        odds = _log_ratio(gap * (alpha / (np.maximum(y, mu) + alpha)), np.where(y > 0, small, 1.0))
+        rest = _log_ratio(gap, small + alpha) + gap / (mu + alpha) * (eta - inside)
+        return _peak(y, alpha) + (alpha * rest - y * odds)
 
     def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
-        alpha = aux["alpha"]
-        logit = eta - np.log(alpha)
-        p, q, total = special.expit(logit), special.expit(-logit), y + alpha
-        slope = y - total * p
-        psi = special.digamma(total) - special.digamma(alpha)
-        psi1 = special.polygamma(1, total) - special.polygamma(1, alpha)
-        first = [slope, psi - np.logaddexp(0, logit) - slope / alpha]
-        second = [[-total * p * q], [p * slope / alpha, psi1 + p / alpha + q * slope / alpha**2]]
-        return first, second
+        alpha, mu = aux["alpha"], np.exp(np.clip(eta, -_REACH, _REACH))
+        p, q, total = mu / (mu + alpha), alpha / (mu + alpha), y + alpha
+        share, half = (y - mu) / (mu + alpha), 0.5 * (y / total) / alpha
+        excess = saddle.excess(_log_ratio(y - mu, np.minimum(y, mu) + alpha))
+        excess = excess + np.maximum(eta - _REACH, 0.0)
+        slope, bend = (saddle.stirling(total, k) - saddle.stirling(alpha, k) for k in (1, 2))
+        bend = bend - half * (1 / alpha + 1 / total) + share * (share / total)
+        return [alpha * share, slope + half - excess], [[-total * p * q], [p * share, bend]]
 
     def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        share = special.expit(np.log(aux["alpha"]) - eta)
-        return np.where(y < 0, 0.0, special.betainc(aux["alpha"], y + 1, share))
+        return _tail(y, eta, aux["alpha"], upper=False)
 
     def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        share = special.expit(np.log(aux["alpha"]) - eta)
-        return np.where(y < 0, 1.0, special.betaincc(aux["alpha"], y + 1, share))
+        return _tail(y, eta, aux["alpha"], upper=True)
 
     def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
         alpha = aux["alpha"]

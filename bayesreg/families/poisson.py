@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesreg import limits
+from bayesreg.families import saddle
 from bayesreg.families.base import Aux, Derivatives, Likelihood, require_counts
 
 
@@ -26,6 +28,7 @@ class Poisson(Likelihood):
     statistics = ("mean", "sd", "zeros", "dispersion", "max")
     discrete = True
     log_concave = True
+    most_events = limits.INFORMATION
 
     @property
     def kernel(self) -> str:
@@ -40,10 +43,14 @@ class Poisson(Likelihood):
         return pm.Poisson, {"mu": pm.math.exp(eta)}
 
     def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return y * eta - self.mean(eta) + self.constant(y, given)
+        if np.all(y <= 256):
+            # Too small for the terms to cancel, and three times as quick.
+            return y * eta - self.mean(eta) - special.gammaln(y + 1)
+        t = np.minimum(eta - np.log(np.maximum(y, 1.0)), 700.0)
+        return saddle.peak(y) - np.where(y > 0, y * (np.expm1(t) - t), np.exp(t))
 
     def constant(self, y: Any, given: Any) -> Any:
-        return -special.gammaln(y + 1)
+        return saddle.peak(y)
 
     def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
         mu = self.mean(eta)

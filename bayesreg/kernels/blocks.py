@@ -2,6 +2,7 @@
 
 Each function overwrites ``eta`` with the gradient, adds to the gradient of ``aux``, and leaves out
 the family's ``constant``. ``data`` holds y, weight and the given quantity; padding has weight 0.
+Counts and shapes can be huge, so those densities are written as a peak less a deviance.
 """
 
 from __future__ import annotations
@@ -9,21 +10,32 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from numba import carray
 
-from bayesreg.kernels.elementary import digamma, exp, log1p, log_ndtr
+from bayesreg.kernels.elementary import exp, exps, log1p, log_ndtr, stirling
 from bayesreg.kernels.native import inlined
 
 SIZE = 128
 WEIGHT, GIVEN, OFFSET = SIZE, 2 * SIZE, 3 * SIZE
+# Past this eta the negative binomial is a straight line, and ratios of its mean would overflow.
+_REACH = 300.0
+_SMALL_COUNT = 256.0
+
+
+def given(name: str, y: np.ndarray, known: np.ndarray | None) -> np.ndarray:
+    """What the loop ``name`` reads beside y: log y for some, otherwise the known quantity."""
+    if name in ("gamma", "poisson", "negativebinomial"):
+        return np.log(np.where(y > 0, y, 1.0))
+    return np.ones(len(y)) if known is None else known
 
 
 @inlined
-def _small_odds(eta: Any, shift: float) -> Any:
-    """exp(-|eta - shift|), in the scratch after ``eta``. Two short loops outrun one long one."""
+def _small_odds(eta: Any) -> Any:
+    """exp(-|eta|), in the scratch after ``eta``. Two short loops outrun one long one."""
     odds = carray(eta, 2 * SIZE)[SIZE:]
     for i in range(SIZE):
-        odds[i] = exp(-abs(eta[i] - shift))
+        odds[i] = exp(-abs(eta[i]))
     return odds
 
 
@@ -61,14 +73,16 @@ def studentt(eta: Any, data: Any, aux: Any, slope: Any) -> float:
         eta[i] = (nu + 1.0) * inverse * z * share
         n += w
     slope[0] += nu * inverse * pulls
-    slope[1] += 0.5 * (n * (digamma((nu + 1) / 2) - digamma(nu / 2)) - logs + pulls)
-    norm = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * math.log(nu * math.pi)
+    # Gamma((nu + 1) / 2) / Gamma(nu / 2), by Stirling, since the two logs cancel at a large nu.
+    high, low, step = stirling((nu + 1) / 2), stirling(nu / 2), math.log1p(per_nu)
+    slope[1] += 0.5 * (n * (step + per_nu / (nu + 1.0) + (high[1] - low[1])) - logs + pulls)
+    norm = 0.5 * (nu * step - 1.0 - math.log(2 * math.pi)) + high[0] - low[0]
     return n * (norm - math.log(sigma)) - 0.5 * (nu + 1.0) * logs
 
 
 def bernoulli_logit(eta: Any, data: Any, aux: Any, slope: Any) -> float:
     """Bernoulli rows of weight 1, with one log for the block."""
-    total, odds = 0.0, _small_odds(eta, 0.0)
+    total, odds = 0.0, _small_odds(eta)
     for i in range(SIZE):
         sign = (2.0 * data[i] - 1.0) * data[WEIGHT + i]
         margin, e = sign * eta[i], odds[i] * data[WEIGHT + i]
@@ -93,7 +107,7 @@ def bernoulli_logit(eta: Any, data: Any, aux: Any, slope: Any) -> float:
 
 def binomial_logit(eta: Any, data: Any, aux: Any, slope: Any) -> float:
     """Binomial(given, logistic(eta))."""
-    total, odds = 0.0, _small_odds(eta, 0.0)
+    total, odds = 0.0, _small_odds(eta)
     for i in range(SIZE):
         x, y, trials, w = eta[i], data[i], data[GIVEN + i], data[WEIGHT + i]
         e, against = odds[i], (y if x < 0.0 else trials - y)
@@ -135,38 +149,59 @@ def binomial_cloglog(eta: Any, data: Any, aux: Any, slope: Any) -> float:
 
 
 def poisson(eta: Any, data: Any, aux: Any, slope: Any) -> float:
-    """Poisson(exp(eta))."""
+    """Poisson(exp(eta)); the given slot holds log y, or 0 where y is 0."""
     total = 0.0
     for i in range(SIZE):
-        mu, w = exp(eta[i]), data[WEIGHT + i]
-        total += w * (data[i] * eta[i] - mu)
-        eta[i] = w * (data[i] - mu)
+        y, w = data[i], data[WEIGHT + i]
+        ratio, change, excess = exps(eta[i] - data[GIVEN + i])
+        total -= w * (y * excess if y > 0.0 else ratio)
+        eta[i] = -w * (y * change if y > 0.0 else ratio)
     return total
+
+
+@inlined
+def _log_ratio(gap: float, smaller: float) -> float:
+    """log(a / b), from a - b and the smaller of the two."""
+    return math.copysign(log1p(abs(gap) / smaller), gap)
 
 
 def negativebinomial(eta: Any, data: Any, aux: Any, slope: Any) -> float:
     """NegativeBinomial(exp(eta), alpha). Rows come sorted by y, so few gamma functions are due."""
-    alpha, shift = aux[0], math.log(aux[0])
-    total, softs, pulls, n, odds = 0.0, 0.0, 0.0, 0.0, _small_odds(eta, shift)
+    alpha, total, shape, odds, rests = aux[0], 0.0, 0.0, 0.0, 0.0
+    means = carray(eta, 2 * SIZE)[SIZE:]
     for i in range(SIZE):
-        x, y, w, e = eta[i] - shift, data[i], data[WEIGHT + i], odds[i]
-        soft = log1p(e) + (x if x > 0.0 else 0.0)
-        total += w * (y * x - (y + alpha) * soft)
-        softs += w * soft
-        eta[i] = w * (y - (y + alpha) * (1.0 if x > 0.0 else e) / (1.0 + e))
-        pulls += eta[i]
-        n += w
-    psi, run = 0.0, 0.0
+        x = -_REACH if eta[i] < -_REACH else eta[i]
+        x = _REACH if x > _REACH else x
+        odds += data[WEIGHT + i] * data[i] * (x - data[GIVEN + i])
+        means[i], eta[i] = exp(x), eta[i] - x
+    # The deviance is y log p + alpha log(1 - p), with p and 1 - p over their values at mu = y.
+    for i in range(SIZE):
+        y, mu, w = data[i], means[i], data[WEIGHT + i]
+        rest = _log_ratio(y - mu, (mu if mu < y else y) + alpha)
+        share = (y - mu) / (mu + alpha)
+        total += w * alpha * (rest + share * eta[i])
+        shape += w * (rest - share - (eta[i] if eta[i] > 0.0 else 0.0))
+        rests += w * y * rest
+        eta[i] = w * alpha * share
+    odds += rests
+    if data[SIZE - 1] > _SMALL_COUNT:
+        # Those two sums cancel, so spend a second log on each row.
+        odds = 0.0
+        for i in range(SIZE):
+            y, mu = data[i], means[i]
+            small, large = (mu, y) if mu < y else (y if y > 0.0 else 1.0, mu)
+            odds += data[WEIGHT + i] * y * _log_ratio((mu - y) * (alpha / (large + alpha)), small)
+    total += odds
     if data[SIZE - 1] > 0.0:
+        base, run = stirling(alpha), 0.0
         for i in range(SIZE):
             run += data[WEIGHT + i]
             if i == SIZE - 1 or data[i + 1] != data[i]:
-                total += run * math.lgamma(data[i] + alpha)
-                psi += run * digamma(data[i] + alpha)
+                ratio, (value, change) = data[i] / alpha, stirling(data[i] + alpha)
+                total += run * (value - base[0] - 0.5 * log1p(ratio))
+                shape += run * ((change - base[1]) + 0.5 * ratio / (data[i] + alpha))
                 run = 0.0
-        total -= n * math.lgamma(alpha)
-        psi -= n * digamma(alpha)
-    slope[0] += psi - softs - pulls / alpha
+    slope[0] += shape
     return total
 
 
@@ -174,10 +209,11 @@ def gamma(eta: Any, data: Any, aux: Any, slope: Any) -> float:
     """Gamma with mean exp(eta) and shape alpha; the given slot holds log y."""
     alpha, total, n = aux[0], 0.0, 0.0
     for i in range(SIZE):
-        log_ratio, w = data[GIVEN + i] - eta[i], data[WEIGHT + i]
-        ratio = exp(log_ratio)
-        total += w * (log_ratio - ratio)
-        eta[i] = w * alpha * (ratio - 1.0)
+        w = data[WEIGHT + i]
+        _, change, excess = exps(data[GIVEN + i] - eta[i])
+        total += w * excess
+        eta[i] = w * alpha * change
         n += w
-    slope[0] += total + n * (math.log(alpha) + 1.0 - digamma(alpha))
-    return alpha * total + n * (alpha * math.log(alpha) - math.lgamma(alpha))
+    rest, rest_slope = stirling(alpha)
+    slope[0] += n * (0.5 / alpha - rest_slope) - total
+    return n * (0.5 * math.log(alpha / (2 * math.pi)) - rest) - alpha * total

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import threading
 from collections.abc import Callable
 from functools import cache
+from importlib import resources
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -12,6 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from bayesreg.errors import BayesRegError
 
 DOUBLES = types.CPointer(types.float64)
 WORDS = types.CPointer(types.int64)
@@ -26,8 +31,30 @@ _LOCK = threading.Lock()
 inlined = numba.njit(error_model="numpy", fastmath={"contract"}, forceinline=True)
 
 
+def _digest() -> str:
+    files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
+    sources = (file.read_bytes() for file in files if file.name.endswith((".py", ".pyc")))
+    return hashlib.sha256(b"\0".join(sources)).hexdigest()[:16]
+
+
+# Of all that can be inlined. Taken on import, so that it describes the code that is in memory.
+DIGEST = _digest()
+
+
+def require_compiler() -> None:
+    """Refuse to go on where Numba is switched off."""
+    if numba.config.DISABLE_JIT:
+        raise BayesRegError(
+            "NUMBA_DISABLE_JIT is set, but this step runs machine code that Numba compiles. Unset "
+            "it. A linear model's method='exact', and predictions from a saved fit, need no Numba."
+        )
+
+
 @cache
-def _compiled(function: Callable[..., Any], signature: Any) -> Any:
+def _compiled(original: Callable[..., Any], signature: Any) -> Any:
+    # Numba stamps only the defining file, but names its cache after the function.
+    function = FunctionType(original.__code__, original.__globals__)
+    function.__qualname__ = f"{original.__qualname__}_{DIGEST}"
     try:
         return numba.cfunc(signature, cache=True, **_FLAGS)(function)
     except (RuntimeError, OSError):
@@ -37,6 +64,7 @@ def _compiled(function: Callable[..., Any], signature: Any) -> Any:
 
 def compiled(function: Callable[..., Any], signature: Any) -> Any:
     """Compile to a C function, once per process, through the disk cache."""
+    require_compiler()
     with _LOCK:
         return _compiled(function, signature)
 

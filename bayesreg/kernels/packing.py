@@ -118,7 +118,7 @@ def over_rows(
         # Neighbours in one level would wait on each other's addition to its gradient.
         rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
     y, n = rows.response, len(rows)
-    given = np.log(y) if name == "gamma" else np.ones(n) if rows.given is None else rows.given
+    given = blocks.given(name, y, rows.given)
     offset = np.zeros(n) if rows.offset is None else rows.offset
     vectors = _tile(np.column_stack([y, rows.counts, given, offset]))
     vectors[-1, 1, n - (len(vectors) - 1) * blocks.SIZE :] = 0
