@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bayesreg import limits
 from bayesreg.errors import BayesRegError, check_choice, unknown
 
 __all__: list[str] = []
@@ -91,7 +92,7 @@ FIT = {"method": TEXT, "draws": _count(10), "chains": _count(1), "seed": _count(
 METHODS: dict[str, dict[str, Kind]] = {
     "nuts": {"tune": _count(1), "target_accept": SHARE, "cores": _count(1), "sampler": TEXT},
     "exact": {},
-    "laplace": {"resample": FLAG, "check_draws": _count(1)},
+    "laplace": {"resample": FLAG, "check_draws": _count(100)},
     "vi": {"approximation": TEXT, "resample": FLAG, "max_iterations": _count(1)},
 }
 ANY_FIT = FIT | {key: kind for options in METHODS.values() for key, kind in options.items()}
@@ -237,6 +238,8 @@ def _check(where: str, table: Mapping[str, Any], keys: Mapping[str, Kind]) -> No
             raise BayesRegError(f"{name} must be {keys[key].words}; got {shown}.")
         if key in _CHOICES:
             check_choice(name, value, _CHOICES[key])
+        if key in limits.FIT:
+            limits.check_size(name, value, 1, limits.FIT[key])
 
 
 def source(given: Mapping[str, Any], folder: Path, where: str = "data") -> Source:
@@ -308,7 +311,9 @@ def _fit(shared: dict[str, Any], own: dict[str, Any], where: str, default: str) 
     valid = FIT | METHODS[method]
     if strange := [key for key in own if key not in valid]:
         raise _other_method(f"{where}.fit", strange[0])
-    return {key: value for key, value in shared.items() if key in valid} | own | {"method": method}
+    found = {key: value for key, value in shared.items() if key in valid} | own
+    limits.check_draws(found.get("draws", 1000) * found.get("chains", 4), name="draws times chains")
+    return found | {"method": method}
 
 
 def _other_method(where: str, key: str) -> BayesRegError:

@@ -40,7 +40,8 @@ def test_elbo_of_a_conjugate_model():
     # Each term averages 4,000 draws of a log-likelihood with an sd below sqrt(5 / 2).
     kl = gaussian_kl(mean, cov, np.zeros(5), np.eye(5))
     assert full.kl_to_prior == pytest.approx(kl, abs=4 * np.sqrt(2.5 / 4000))
-    assert full.expected_log_likelihood - full.kl_to_prior == pytest.approx(full.value)
+    expected = stats.norm(design @ mean).logpdf(y).sum() - np.trace(design @ cov @ design.T) / 2
+    assert full.expected_log_likelihood == pytest.approx(expected, abs=4 * np.sqrt(2.5 / 4000))
 
     # The best mean-field q has the conditional variances, with the intercept at the means.
     to_means = np.eye(5)
@@ -62,7 +63,11 @@ def test_full_rank_with_unknown_noise_on_unscaled_columns(penguins):
     assert -4 * elbo.mcse < exact.log_evidence().value - elbo.value < 0.05
     assert (np.diff(elbo.history) >= 0).all()
     assert fit.summary()["r_hat"].isna().all()
-    assert exact.elbo().gap == 0
+    # The exact fit's first term is the mean log-likelihood, whose sd is near sqrt(parameters / 2).
+    scores = exact.to_arviz(log_likelihood=True)["log_likelihood"]["y"].sum("obs")
+    error = 4 * np.sqrt(3 / 4000)
+    assert exact.elbo().expected_log_likelihood == pytest.approx(float(scores.mean()), abs=error)
+    assert exact.elbo().kl_to_prior == pytest.approx(elbo.kl_to_prior, abs=0.05 + 2 * error)
 
 
 @pytest.mark.filterwarnings("ignore::bayesreg.ApproximationWarning")

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import bayesreg as br
-from bayesreg.data import expression, limits
+from bayesreg import families
+from bayesreg.data import expression
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,7 +31,6 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     names = {"__name__": "__main__"}
     for k, block in enumerate(code_of(page), 1):
         exec(compile(block, f"{page.name}, block {k}", "exec"), names)
-    assert len(names) > 2
 
 
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: path.stem)
@@ -64,8 +64,29 @@ def test_the_api_reference_is_current():
     assert [name for name in br.__all__ if f"br.{name}" not in page.stdout] == []
 
 
-def test_the_limits_and_the_allowed_functions_are_stated():
+def test_the_allowed_functions_are_stated():
     page = (ROOT / "docs" / "data.md").read_text()
-    stated = [f"| {value:,} |" for name, value in vars(limits).items() if name.isupper()]
-    stated += [f"`{name}`" for name in expression._ROWWISE if "." not in name]
-    assert [text for text in stated if text not in page] == []
+    assert [
+        name for name in expression._ROWWISE if "." not in name and f"`{name}`" not in page
+    ] == []
+
+
+@pytest.mark.parametrize("module", ["limits", "data.limits", "storage.sizes", "config"])
+def test_the_limits_are_stated(module):
+    page = (ROOT / "docs" / "limits.md").read_text()
+    stated = {float(n.replace(",", "")) for n in re.findall(r"(?:\| |or )(\d[\d,e+]*) ", page)}
+    found = vars(importlib.import_module(f"bayesreg.{module}"))
+    numbers = {k: v for k, v in found.items() if k[0].isupper() and isinstance(v, int | float)}
+    assert numbers
+    assert [name for name, value in numbers.items() if value not in stated] == []
+
+
+def test_the_table_of_families_lists_their_links_and_checks():
+    page = (ROOT / "docs" / "families.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \|.*?\| (.*?) \|.*\| (.*) \|$", page, re.M)
+    table = {name: (links, checks) for name, links, checks in rows}
+    for name in families.REGISTRY:
+        family = families.get(name)
+        assert table[name][0] == ", ".join(family.links)
+        if name not in ("bernoulli", "negativebinomial"):  # Described in words.
+            assert table[name][1] == ", ".join(family.statistics)

@@ -181,8 +181,14 @@ FIT = "print(model.fit(progress=True).summary().to_json())"
 def test_two_processes_share_a_cold_cache(tmp_path):
     env = {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}", "NUMBA_CACHE_DIR": str(tmp_path / "n")}
     results = [process.communicate() for process in [start(FIT, **env), start(FIT, **env)]]
+
+    def machine_code():
+        return {file: file.stat().st_mtime_ns for file in (tmp_path / "n").rglob("*.nbc")}
+
+    written = machine_code()
     results.append(start(FIT, **env).communicate())
-    assert all("Compiling" in err for _, err in results[:2])
+    assert written
+    assert machine_code() == written  # The third process compiled nothing.
     assert len({out for out, _ in results}) == 1
     assert "Intercept" in results[0][0]
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesreg import trees
+from bayesreg import limits, trees
 from bayesreg.analysis.predictions import simulate
 from bayesreg.data.expression import repeated
 from bayesreg.data.rows import Rows
-from bayesreg.errors import check_count
 from bayesreg.inference import check_seed
+from bayesreg.inference.options import check_room
 from bayesreg.inference.prediction import Predictor
 from bayesreg.posterior import Posterior
 from bayesreg.spec import Spec
@@ -40,12 +40,14 @@ def prior_draws(spec: Spec, draws: int, seed: int) -> np.ndarray:
     from bayesreg.builders import plain
 
     spec.require_proper("A draw from the prior")
-    return plain.draw_prior(spec, check_count("draws", draws), check_seed(seed))
+    check_room(spec, draws := limits.check_draws(draws))
+    return plain.draw_prior(spec, draws, check_seed(seed))
 
 
 def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> xr.DataTree:
     """The groups prior and prior_predictive; for the training rows, observed_data too."""
     rows = units(spec.rows_of(data, response=False))
+    limits.check_table(limits.check_draws(draws), len(rows))
     theta = prior_draws(spec, draws, seed)
     groups = {
         "prior": trees.parameters(spec.layout, theta[None]),
@@ -73,6 +75,7 @@ def to_arviz(
         groups["observed_data"] = trees.observed(rows, spec.family.discrete)
         groups.pop("constant_data", None)
     if log_likelihood:
+        limits.check_table(len(flat), len(rows), copies=2)
         predictor = Predictor(spec, flat)
         values = np.hstack([predictor.logpdf(block).T for block in predictor.blocks(rows)])
         groups["log_likelihood"] = trees.per_row(values, posterior.shape, rows.index)

@@ -10,8 +10,9 @@ import pandas as pd
 
 from bayesreg.analysis import refitting
 from bayesreg.data.table import as_column
-from bayesreg.errors import BayesRegError, EstimateWarning, check_count, listing, warn
+from bayesreg.errors import BayesRegError, EstimateWarning, listing, warn
 from bayesreg.inference import check_seed
+from bayesreg.limits import FOLDS, check_size
 from bayesreg.posterior import Posterior
 from bayesreg.progress import progress_bar
 from bayesreg.results import total_and_se
@@ -77,7 +78,7 @@ def held_out(
 ) -> HeldOut:
     """Refit without each fold in turn, and score it. ``prefix`` opens each warning."""
     rows = posterior.spec.training
-    folds = _folds(rows.counts, check_count("k", k, 2), codes, check_seed(seed))
+    folds = _folds(rows.counts, check_size("k", k, 2, FOLDS), codes, check_seed(seed))
     troubles, parts = refitting.Troubles(posterior.spec), []
     with progress_bar("Cross-validating", k, progress) as update:
         for fold, held in enumerate(folds):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesreg import limits
 from bayesreg.data.rows import Rows
 from bayesreg.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.inference import check_seed, prediction
@@ -72,6 +73,7 @@ def predict(
 
 def simulate(predictor: Predictor, rows: Rows, kind: str) -> np.ndarray:
     """The whole matrix of draws by rows."""
+    limits.check_table(len(predictor.theta), len(rows))
     rng, found, start = (
         np.random.default_rng([predictor.seed, 1]),
         np.empty((len(predictor.theta), len(rows))),

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayesreg import limits
 from bayesreg.analysis import scores
 from bayesreg.data.rows import Rows
-from bayesreg.errors import check_count
 from bayesreg.inference import prediction, quadrature
 from bayesreg.posterior import Mixture
 from bayesreg.priors.block import standard_normal
@@ -61,7 +61,7 @@ def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
     """Sum over rows of log E_prior[p(y_m | x_m, w)]."""
     spec.require_proper("The log-likelihood under the prior")
     rows, root, first = spec.rows_of(data, response=True), spec.root(), spec.blocks[0]
-    draws = check_count("draws", draws, 10)
+    draws = limits.check_draws(draws, 10)
     if root is None or spec.hierarchical or not (spec.family.normal or spec.family.log_concave):
         from bayesreg.analysis.export import prior_draws
 

@@ -16,10 +16,10 @@ from bayesreg.errors import (
     ConvergenceWarning,
     EstimateWarning,
     check_choice,
-    check_count,
     unknown,
     warn,
 )
+from bayesreg.inference.options import check_precision, check_seed, sizes
 from bayesreg.posterior import Posterior
 from bayesreg.progress import wanted
 from bayesreg.spec import Spec
@@ -33,13 +33,6 @@ REGISTRY = {
     "laplace": "bayesreg.inference.laplace",
     "vi": "bayesreg.inference.vi",
 }
-
-
-def check_seed(seed: Any) -> int:
-    """Require a seed that every generator accepts."""
-    if check_count("seed", seed, 0) >= 2**63:
-        raise BayesRegError(f"seed must be below 2**63; got {seed!r}.")
-    return int(seed)
 
 
 def _require_few_passes(spec: Spec, method: str) -> None:
@@ -78,11 +71,8 @@ def run(
     if strange := [name for name in options if name not in valid]:
         raise unknown(f"option for method={method!r},", strange[0], valid)
     options = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
-    options |= {
-        "draws": check_count("draws", draws, 10),
-        "chains": check_count("chains", chains),
-        "seed": check_seed(seed),
-    }
+    options |= sizes(spec, draws, chains, options) | {"seed": check_seed(seed)}
+    check_precision(spec, method)
     progress = wanted(progress)
     if spec.stream is not None:
         _require_few_passes(spec, method)

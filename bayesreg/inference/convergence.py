@@ -41,8 +41,9 @@ def _normal_scores(values: np.ndarray, table: np.ndarray) -> np.ndarray:
 def mixing(theta: np.ndarray) -> dict[str, np.ndarray]:
     """Bulk and tail ESS and rank R-hat of each parameter, from (chain, draw, parameter).
 
-    They equal ArviZ's defaults. Its rank transform would take longer than the sampling, so the
-    draws are split and ranked here, once, and ArviZ is given the result.
+    They equal ArviZ's, with the tail ESS at the 5% and 95% quantiles: ``prob=(0.05, 0.95)``, which
+    is not its default. Its rank transform would take longer than the sampling, so the draws are
+    split and ranked here, once, and ArviZ is given the result.
     """
     half, found = theta.shape[1] // 2, []
     size = 2 * half * len(theta)

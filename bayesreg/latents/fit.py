@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg import families
+from bayesreg import families, limits
 from bayesreg.display import Card
 from bayesreg.errors import BayesRegError, check_count
 from bayesreg.latents import bounds, checks, columns, generative, network, scores, storage
@@ -54,11 +54,13 @@ class LatentFit(Card):
         return rows.values, rows.index.copy()
 
     def _score(self, score: Any, data: Any, draws: int, seed: int) -> Any:
+        draws, widest = limits.check_draws(draws), network.widest(self._weights)
+        limits.check_memory(draws * widest // 2, f"{draws:,} draws for each row", "Ask for fewer.")
         return score(
             self._spec,
             self._weights,
             *self._rows(data),
-            draws=check_count("draws", draws),
+            draws=draws,
             seed=check_count("seed", seed, 0),
             note=_OPTIMISTIC if data is None else "",
         )
@@ -147,7 +149,9 @@ class LatentFit(Card):
     def sample(self, n: int, *, seed: int = 0) -> pd.DataFrame:
         """Simulate ``n`` new rows, noise included, in the training table's units and labels."""
         spec, rng = self._spec, np.random.default_rng(check_count("seed", seed, 0))
-        z = rng.standard_normal((check_count("n", n), spec.n_latent))
+        n, widest = limits.check_draws(n, name="n"), network.widest(self._weights)
+        limits.check_memory(3 * n * widest, f"{n:,} simulated rows", "Ask for fewer.")
+        z = rng.standard_normal((n, spec.n_latent))
         eta = network.decode(self._weights, z)
         drawn = families.get(spec.family).simulate(rng, eta, bounds.aux_of(self._weights), None)
         return columns.as_table(spec, spec.to_user(drawn))

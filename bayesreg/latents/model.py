@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesreg import limits
 from bayesreg.display import Card
 from bayesreg.errors import (
     BayesRegError,
@@ -112,7 +114,17 @@ def _widths(name: str, value: Any) -> tuple[int, ...]:
     widths = [value] if isinstance(value, Integral) else value
     if isinstance(widths, str) or not isinstance(widths, Iterable):
         raise BayesRegError(f"{name} must list layer widths, such as (64,) or (); got {value!r}.")
-    return tuple(check_count(f"Each width in {name}", width) for width in widths)
+    what = f"Each width in {name}"
+    return tuple(limits.check_size(what, width, 1, limits.UNITS) for width in widths)
+
+
+def _require_memory(spec: Spec, batch_size: int) -> None:
+    """Training holds several copies of the weights, and of each layer's values for a batch."""
+    weights = sum(math.prod(shape) for shape in spec.shapes().values())
+    units = len(spec.columns) + sum(spec.hidden) + sum(spec.encoder_hidden)
+    what = f"Training {weights:,} weights on batches of {batch_size:,} rows"
+    remedy = "Use narrower layers or a smaller batch_size."
+    limits.check_memory(8 * weights + 3 * batch_size * units, what, remedy)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -166,11 +178,12 @@ class LatentModel(Card):
         check_choice("value of init=", init, ("pca", "random"))
         options: dict[str, Any] = {
             "seed": check_count("seed", seed, 0),
-            "max_steps": check_count("max_steps", max_steps),
-            "batch_size": check_count("batch_size", batch_size, 8),
+            "max_steps": limits.check_size("max_steps", max_steps, 1, limits.STEPS),
+            "batch_size": limits.check_size("batch_size", batch_size, 8, limits.STEPS),
             "validation_rows": self._validation_rows(validation),
             "init": init,
         }
+        _require_memory(spec, options["batch_size"])
         rng = np.random.default_rng(options["seed"])
         held_out, values = np.split(rng.permutation(values), [options["validation_rows"]])
         with progress_bar("Training", None, progress) as update:

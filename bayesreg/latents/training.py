@@ -62,8 +62,8 @@ def _batches(n_rows: int, size: int, rng: np.random.Generator) -> Iterator[np.nd
     """Row numbers, reshuffled on each pass. A small table repeats, for more draws per row."""
     queue = np.empty(0, dtype=int)
     while True:
-        while len(queue) < size:
-            queue = np.concatenate([queue, rng.permutation(n_rows)])
+        if (passes := -((len(queue) - size) // n_rows)) > 0:
+            queue = np.concatenate([queue, *(rng.permutation(n_rows) for _ in range(passes))])
         yield queue[:size]
         queue = queue[size:]
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from bayesreg.analysis.predictions import simulate
 from bayesreg.data.rows import Rows
-from bayesreg.errors import BayesRegError, check_count, check_fraction
+from bayesreg.errors import BayesRegError, check_fraction
 from bayesreg.inference import check_seed, convergence
 from bayesreg.inference.prediction import Predictor
+from bayesreg.limits import CURVES, check_size
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.posterior import Posterior
@@ -219,7 +220,7 @@ def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
 
     everything = spec.rows_of(data, response=False)
     rows, note = selection.units(everything, _ROWS // 5, check_seed(seed))
-    theta = export.prior_draws(spec, check_count("draws", draws), seed)
+    theta = export.prior_draws(spec, check_size("draws", draws, 1, CURVES), seed)
     predictor, observed = Predictor(spec, theta, seed), rows.y
     if spec.family.labelled:
         values, observed = simulate(predictor, rows, "mean"), None
