@@ -111,7 +111,7 @@ def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
     for part in loo.left_out(posterior, rows.take(at)):
         weights, eta = np.exp(part.log_weights), predictor.link(part.rows)
         moments = spec.family.moments(eta, predictor.aux, part.rows.given_column)
-        expected.append((weights * (moments[0] if moments else spec.family.mean(eta))).sum(axis=1))
+        expected.append((weights * (moments[0] if moments else predictor.mean(eta))).sum(axis=1))
         moves.append(-weights @ standard)
     shifts = np.vstack(moves)
     most = np.abs(shifts).argmax(axis=1)

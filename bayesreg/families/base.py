@@ -40,6 +40,7 @@ class Likelihood:
     normal = False  # Gaussian with an identity link, so sufficient statistics exist
     log_concave = False  # in eta, with no other parameter
     free_parameters = False  # the parameters' priors set their range; otherwise it is positive
+    mu_is_mean = True  # the inverse link is the mean of y, for each trial
 
     @property
     def kernel(self) -> str | None:
@@ -95,8 +96,20 @@ class Likelihood:
         raise NotImplementedError
 
     def mean(self, eta: Any) -> np.ndarray:
-        """The inverse link: a mean, or a probability."""
+        """The inverse link, mu. For the mean of y in any family, use `expectation`."""
         return links.inverse(self.link, eta)
+
+    def expectation(self, eta: Any, aux: Aux) -> np.ndarray:
+        """E[y], for each trial if there are trials. NaN, with a warning, where there is none."""
+        return self.mean(eta)
+
+    def has_mean(self, eta: Any, aux: Aux) -> np.ndarray:
+        """Where `expectation` exists, with its warning."""
+        return np.ones(np.shape(eta), dtype=bool)
+
+    def atoms(self, y: np.ndarray) -> np.ndarray:
+        """Which values of y are scored by a probability, and not by a density."""
+        return np.full(len(y), self.discrete)
 
     def moments(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, Any] | None:
         """Mean and variance of y, where they have a closed form."""

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.data.table import require
-from bayesreg.errors import BayesRegError, check_choice
-from bayesreg.families import links
+from bayesreg.errors import BayesRegError, EstimateWarning, check_choice, warn
+from bayesreg.families import laws, links
 from bayesreg.families.base import Aux, Derivatives, Likelihood
 
 # A PyTensor function keeps its inputs inside itself, so chains must take turns.
@@ -30,7 +31,8 @@ class Family(Likelihood):
     arguments : callable, optional
         ``arguments(mu, **parameters)`` returns that distribution's keyword arguments, where
         ``mu`` is the inverse link of the linear predictor. By default ``mu`` and the parameters
-        are passed on under their own names.
+        are passed on under their own names. ``mu`` need not be the mean: predictions and
+        effects use the distribution's own E[y].
     link : {"identity", "log", "logit", "probit", "cloglog"}
     priors : mapping, optional
         The default prior of each further parameter. Its support is the parameter's range.
@@ -51,7 +53,9 @@ class Family(Likelihood):
     _arguments: Callable[..., Mapping[str, Any]] | None
     _priors: dict[str, Any]
     _functions: dict[str, Any]
+    _law: laws.Law
     free_parameters = True
+    mu_is_mean = False
 
     def __init__(
         self,
@@ -63,6 +67,7 @@ class Family(Likelihood):
         priors: Mapping[str, Any] | None = None,
     ) -> None:
         import pymc as pm
+        import pytensor.tensor as pt
 
         check_choice("link", link, links.NAMES)
         kinds = {n: c for n, c in vars(pm).items() if isinstance(c, type) and hasattr(c, "dist")}
@@ -70,27 +75,32 @@ class Family(Likelihood):
         priors = dict(priors or {})
         if taken := {"mu", "y", "coef", "Intercept"} & set(priors):
             raise BayesRegError(f"A family's parameter cannot be named {taken.pop()!r}; rename it.")
-        discrete = issubclass(kinds[dist], pm.Discrete)
         vars(self).update(
             link=link,
             name=name,
             links=(link,),
             parameters=tuple(priors),
             equation=f"{dist}({', '.join(['mu', *priors])})",
-            discrete=discrete,
-            statistics=("mean", "sd", "zeros", "max") if discrete else Likelihood.statistics,
             _dist=dist,
             _arguments=arguments,
             _priors=priors,
             _functions={},
         )
         try:
+            eta, *rest = inputs = [pt.dvector(key) for key in ("eta", *priors)]
+            kind, given = self.distribution(eta, dict(zip(priors, rest, strict=True)), None)
+            rv = kind.dist(**given)
+            if rv.type.shape != (None,) or rv.owner.op.ndim_supp:
+                raise TypeError("it is not one number for each row, set by that row's mu")
+            vars(self).update(_law=laws.law_of(rv, inputs))
             self._function("logpdf")
         except Exception as error:  # The user's function, or PyMC, may raise anything.
             raise BayesRegError(
                 f"The family {name!r} does not give a valid pm.{dist}: {error}. arguments must "
                 f"take {('mu', *priors)} and return that distribution's keyword arguments."
             ) from error
+        if self._law.discrete:
+            vars(self).update(discrete=True, statistics=("mean", "sd", "zeros", "max"))
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -122,59 +132,58 @@ class Family(Likelihood):
         return getattr(pm, self._dist), dict(found)
 
     def _function(self, kind: str) -> Any:
+        """The log density; with ``"first"`` its slopes too, and with ``"second"`` theirs."""
         import pymc as pm
         import pytensor
         import pytensor.tensor as pt
-        from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-        from pytensor.graph.rewriting.basic import in2out
-        from pytensor.graph.rewriting.utils import rewrite_graph
 
         if kind in self._functions:
             return self._functions[kind]
-        y, eta = pt.dvector("y"), pt.dvector("eta")
-        aux = {name: pt.dvector(name) for name in self.parameters}
-        inputs = [eta, *aux.values()]
-        dist, arguments = self.distribution(eta, aux, None)
-        rng = pt.random.type.random_generator_type("rng")
-        rv = dist.dist(**arguments, shape=eta.shape, rng=rng if kind == "simulate" else None)
-        if kind == "simulate":
-            first, outputs = rng, [rv]
-        else:
-            invalid = in2out(local_check_parameter_to_ninf_switch)
-            logp = rewrite_graph(pm.logp(rv, y), include=(), custom_rewrite=invalid, clone=False)
-            loose = {"disconnected_inputs": "ignore"}
-            first, outputs = y, [logp]
-            if kind != "logpdf":
-                outputs += (slopes := pt.grad(logp.sum(), inputs, **loose))
-            if kind == "second":
+        y, inputs, loose = pt.dvector("y"), self._law.inputs, {"disconnected_inputs": "ignore"}
+        outputs = [logp := laws.guarded(pm.logp(self._law.rv, y))]
+        if kind != "logpdf":
+            outputs += (slopes := pt.grad(logp.sum(), inputs, **loose))
+        if kind == "second":
+            try:
                 for k, slope in enumerate(slopes):
                     outputs += pt.grad(slope.sum(), inputs[: k + 1], **loose)
-        # Only the sampler's inner loop is worth compiling.
-        mode = "NUMBA" if kind == "first" else pytensor.compile.mode.Mode("py", "minimum_compile")
-        function = pytensor.function([first, *inputs], outputs, mode=mode, on_unused_input="ignore")
-        return self._functions.setdefault(kind, function)
+            except (NotImplementedError, pytensor.gradient.NullTypeGradError):
+                return self._functions.setdefault(kind, None)
+        if kind == "first":  # Only the sampler's inner loop is worth compiling.
+            found = pytensor.function([y, *inputs], outputs, mode="NUMBA", on_unused_input="ignore")
+        else:
+            found = laws.interpret([y, *inputs], outputs)
+        return self._functions.setdefault(kind, found)
 
-    def _call(self, kind: str, first: Any, eta: Any, aux: Aux) -> list[np.ndarray]:
-        drawing = kind == "simulate"
-        arrays = np.broadcast_arrays(
-            0.0 if drawing else first, eta, *(aux[p] for p in self.parameters)
-        )
-        flat = [np.array(array, dtype=float).ravel() for array in arrays]
+    def _each(self, work: Callable[..., Any], eta: Any, aux: Aux, *more: Any) -> Any:
+        """Broadcast, call ``work(given, *more)`` on vectors, and shape what it returns."""
+        arrays = np.broadcast_arrays(*more, eta, *(aux[p] for p in self.parameters))
+        flat = np.array(arrays, dtype=float).reshape(len(arrays), -1)
         with _LOCK, np.errstate(all="ignore"):
-            found = self._function(kind)(first if drawing else flat[0], *flat[1:])
-        return [np.asarray(value, dtype=float).reshape(arrays[0].shape) for value in found]
+            found = work(flat[len(more) :], *flat[: len(more)])
+        return np.reshape(found, np.shape(found)[:-1] + arrays[0].shape)
+
+    def _call(self, kind: str, y: Any, eta: Any, aux: Aux) -> list[np.ndarray]:
+        return list(self._each(lambda given, y: self._function(kind)(y, *given), eta, aux, y))
 
     def check(self, y: np.ndarray, given: Any, index: pd.Index, name: str) -> None:
         if self.discrete:
             claim = f"The {self.name} response {name!r} must be whole numbers"
             require(y == np.floor(y), y, index, claim, "Choose a continuous family otherwise.")
         # A row is outside the support if no plausible parameter value gives it any density.
-        eta, other = (grid.ravel() for grid in np.meshgrid([-3, 0.1, 3], [0.3, 0.9, 5]))
+        left, first = np.arange(len(y)), np.zeros(len(y))
         if self.link in ("identity", "log"):
-            eta = eta + (y if self.link == "identity" else np.log(np.abs(y) + 0.5))[:, None]
-        logp = self.logpdf(y[:, None], eta, dict.fromkeys(self.parameters, other), None)
+            first = y if self.link == "identity" else np.log(np.abs(y) + 0.5)
+        size = len(self.parameters)
+        mixed = np.random.default_rng(0).choice([0.3, 0.9, 5, 100], (60, size))
+        for values in (np.full(size, 0.9), *np.unique(mixed, axis=0)):
+            eta = np.column_stack([first[left, None] + [-3, 0.1, 3], np.full(len(left), 0.5)])
+            aux = dict(zip(self.parameters, values, strict=True))
+            left = left[~np.isfinite(self.logpdf(y[left, None], eta, aux, None)).any(axis=1)]
+            if not len(left):
+                return
         claim = f"The response {name!r} must be inside the support of {self._dist}"
-        require(np.isfinite(logp).any(axis=1), y, index, claim, "Choose another family.")
+        require(~np.isin(np.arange(len(y)), left), y, index, claim, "Choose another family.")
 
     def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
         return self._call("logpdf", y, eta, aux)[0]
@@ -184,13 +193,53 @@ class Family(Likelihood):
 
     def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
         size = 1 + len(self.parameters)
+        with _LOCK:
+            if self._function("second") is None:
+                return self._by_differences(y, eta, aux)
         found = iter(self._call("second", y, eta, aux)[1:])
         first = [next(found) for _ in range(size)]
         return first, [[next(found) for _ in range(k + 1)] for k in range(size)]
 
+    def _by_differences(self, y: Any, eta: Any, aux: Aux) -> Derivatives:
+        """PyTensor differentiates an incomplete gamma or beta function only once."""
+        first, second = self._call("first", y, eta, aux)[1:], []
+        for k, name in enumerate(("eta", *self.parameters)):
+            value, steep = aux[name] if k else eta, np.sqrt(np.mean(first[k] ** 2))
+            step = np.maximum(1e-5 / (steep or 1.0), 1e-9 * np.abs(value))
+            if k or self.link != "identity":
+                step = np.minimum(step, 1e-5 * np.where(k and value, np.abs(value), 1.0))
+            below, above = (
+                self._call("first", y, eta if k else at, {**aux, name: at} if k else aux)[1:]
+                for at in (value - step, value + step)
+            )
+            second.append([(above[j] - below[j]) / (2 * step) for j in range(k + 1)])
+        return first, second
+
+    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return self._each(partial(self._law.tail, upper=False), eta, aux, y)
+
+    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return self._each(partial(self._law.tail, upper=True), eta, aux, y)
+
+    def atoms(self, y: np.ndarray) -> np.ndarray:
+        return self._each(self._law.atoms, 0.5, dict.fromkeys(self.parameters, 0.5), y)
+
     def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        # PyTensor copies the generator instead of advancing it.
-        return self._call("simulate", np.random.default_rng(rng.integers(2**63)), eta, aux)[0]
+        return self._each(lambda given: self._law.draw(given, rng), eta, aux)
+
+    def has_mean(self, eta: Any, aux: Aux) -> np.ndarray:
+        found = self._each(lambda given: self._law.bounded(given, -np.inf, np.inf), eta, aux)
+        if not found.all():
+            warn(
+                f"In the family {self.name!r}, the tails of {self._dist} are too heavy for y to "
+                f"have a mean, under some or all of the draws, so what rests on it is NaN. Use "
+                f"the interval of predict(kind='response'), or predict(kind='link').",
+                EstimateWarning,
+            )
+        return found
+
+    def expectation(self, eta: Any, aux: Aux) -> np.ndarray:
+        return np.where(self.has_mean(eta, aux), self._each(self._law.mean, eta, aux), np.nan)
 
 
 def _rebuild(name: str, options: bytes) -> Family:

@@ -142,17 +142,18 @@ class Density:
         points = np.ascontiguousarray(np.atleast_2d(points), dtype=float)
         size = self.size
         out = np.empty((len(points), calls.HEAD + size + len(self.order)))
-        if self.program.address is None:
-            with _LOCK:
-                out[:] = [self.program.function(u, *self.inputs)[0] for u in points]
-        else:
-            self._native(points, out)
+        fill = self._through_python if self.program.address is None else self._native
+        self.kernel.guard(lambda: fill(points, out))
         theta = np.empty((len(points), len(self.order)))
         theta[:, self.order] = out[:, calls.HEAD + size :]
         logp, likelihood, prior, jacobian = out[:, : calls.HEAD].T
         return Values(
             logp, likelihood, prior, jacobian, out[:, calls.HEAD : calls.HEAD + size], theta
         )
+
+    def _through_python(self, points: np.ndarray, out: np.ndarray) -> None:
+        with _LOCK:
+            out[:] = [self.program.function(u, *self.inputs)[0] for u in points]
 
     def _native(self, points: np.ndarray, out: np.ndarray) -> None:
         function, env = _MANY(native.compiled(calls.many, calls.MANY).address), self.env()

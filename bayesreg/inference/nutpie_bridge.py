@@ -20,6 +20,7 @@ from bayesreg.errors import BayesRegError, PerformanceWarning, warn
 from bayesreg.inference import calls
 from bayesreg.inference.geometry import Geometry
 from bayesreg.kernels import native
+from bayesreg.kernels.packing import Kernel
 from bayesreg.progress import progress_bar
 
 # nutpie's names of the sampler statistics, and the ones that ArviZ looks for.
@@ -77,7 +78,9 @@ def _through_python(geometry: Geometry, start: Callable[[int], np.ndarray]) -> A
     return from_pyfunc(size, lambda: logp, expander, *described, make_initial_point_fn=start)
 
 
-def _run(model: Any, raw: bool, progress: bool | None, options: dict[str, Any]) -> Any:
+def _run(
+    model: Any, kernel: Kernel, raw: bool, progress: bool | None, options: dict[str, Any]
+) -> Any:
     latest: list[Any] = []
 
     def remember(chains: list[Any]) -> None:
@@ -99,18 +102,26 @@ def _run(model: Any, raw: bool, progress: bool | None, options: dict[str, Any]) 
                 with suppress(TimeoutError):
                     found = sampler.wait(timeout=0.1)
                     update(total)
-                    return found
+                    break
+                if kernel.failures:
+                    sampler.cancel()
+                    break
                 divergences = sum(chain.divergences for chain in latest)
                 update(sum(chain.finished_draws for chain in latest), f"{divergences} divergences")
         except RuntimeError as error:
+            kernel.check()
             raise BayesRegError(
                 f"The sampler failed: {str(error).splitlines()[0]}. Check that the priors allow "
                 f"values near the data."
             ) from error
-        except BaseException:
+        except BaseException as error:
+            if kernel.failures is not None:
+                kernel.failures.append(error)  # Ends the trajectories that are under way.
             # nutpie would return the draws so far after Ctrl-C, as if they were a whole fit.
             sampler.cancel()
             raise
+    kernel.check()
+    return found
 
 
 def _unpack(trace: Any, draws: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -129,17 +140,18 @@ def sample(
     geometry: Geometry, progress: bool | None, start: Callable[[int], np.ndarray], **options: Any
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Draws of z as (chain, draw, coordinate), and the sampler's statistics."""
+    kernel = geometry.density.kernel
     if geometry.density.program.address is not None:
         try:
-            return _unpack(
-                _run(_by_address(geometry, start), True, progress, options), options["draws"]
-            )
+            trace = _run(_by_address(geometry, start), kernel, True, progress, options)
+            return _unpack(trace, options["draws"])
         except (AttributeError, KeyError, TypeError) as error:
+            kernel.check()
             warn(
                 f"This version of nutpie cannot call the model directly ({error}), so it goes "
                 f"through Python. The answer is the same. Upgrade bayesreg for full speed.",
                 PerformanceWarning,
             )
-    tree = _run(_through_python(geometry, start), False, progress, options)
+    tree = _run(_through_python(geometry, start), kernel, False, progress, options)
     stats = {name: tree["sample_stats"][theirs].values for theirs, name in STATS.items()}
     return tree["posterior"]["z"].values, stats

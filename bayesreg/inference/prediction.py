@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.data.rows import Rows
+from bayesreg.inference import new_groups
 from bayesreg.posterior import Mixture
 from bayesreg.priors.effects import Effects
 from bayesreg.spec import Spec
@@ -22,7 +23,8 @@ COLUMNS = pd.Index(["mean", "sd", "lower", "upper"])
 class Predictor:
     """Maps rows to (rows, draws) arrays, for draws by theta.
 
-    A new level of a group term gets a draw of a new group, fixed by its label and ``seed``.
+    A new level of a group term gets a draw of a new group, fixed by its label and ``seed``. A
+    density integrates over that group's effect instead.
     """
 
     def __init__(self, spec: Spec, theta: np.ndarray, seed: int = 0) -> None:
@@ -35,17 +37,19 @@ class Predictor:
         """Split ``rows`` so that no result is large."""
         return rows.blocks(len(self.theta))
 
-    def _new_level(self, term: int, label: str) -> np.ndarray:
-        block = self._effects[term]
+    def _factor(self, term: int) -> np.ndarray:
         if term not in self._factors:
-            self._factors[term] = block.covariance_factor(self.theta)
+            self._factors[term] = self._effects[term].covariance_factor(self.theta)
+        return self._factors[term]
+
+    def _new_level(self, term: int, label: str) -> np.ndarray:
         digest = hashlib.sha256(f"{term}:{label}".encode()).digest()
         rng = np.random.default_rng([self.seed, int.from_bytes(digest[:8])])
-        noise = rng.standard_normal((len(self.theta), len(block.effects), 1))
-        return (self._factors[term] @ noise)[..., 0]
+        noise = rng.standard_normal((len(self.theta), len(self._effects[term].effects), 1))
+        return (self._factor(term) @ noise)[..., 0]
 
-    def link(self, rows: Rows) -> np.ndarray:
-        """The linear predictor."""
+    def link(self, rows: Rows, draw_new: bool = True) -> np.ndarray:
+        """The linear predictor; without ``draw_new``, the effects of new levels are zero."""
         layout = self.spec.layout
         eta = rows.x @ self.theta[:, : layout.width].T
         for term, (level, z, new) in enumerate(rows.groups):
@@ -54,25 +58,53 @@ class Predictor:
             for k in range(z.shape[1]):
                 effects = self.theta[:, start + k * count + level * seen]
                 eta += effects.T * (z[:, k] * seen)[:, None]
-            for unseen in np.unique(level[~seen]):
+            for unseen in np.unique(level[~seen]) if draw_new else ():
                 at = level == unseen
                 eta[at] += z[at] @ self._new_level(term, new[unseen - count]).T
         if rows.offset is not None:
             eta += rows.offset[:, None]
         return eta
 
+    def _unseen(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows a new level's effects reach, and the sd that those add to their predictor."""
+        columns = [
+            group.z * (group.level >= len(block.dim[1]))[:, None]
+            for group, block in zip(rows.groups, self._effects, strict=False)
+        ]
+        at = np.any([np.zeros(len(rows)), *(z.any(axis=1) for z in columns)], axis=0)
+        variance = np.zeros((at.sum(), len(self.theta)))
+        for term, z in enumerate(columns if at.any() else ()):
+            variance += sum((z[at] @ column) ** 2 for column in self._factor(term).T)
+        return at, np.sqrt(variance)
+
     def logpdf(self, rows: Rows) -> np.ndarray:
         """The log-likelihood of one unit of each row."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            y = rows.response[:, None]
-            return self.family.logpdf(y, self.link(rows), self.aux, rows.given_column)
+        eta, (at, sd), family = self.link(rows, False), self._unseen(rows), self.family
+        with np.errstate(all="ignore"):
+            found = family.logpdf(rows.response[:, None], eta, self.aux, rows.given_column)
+            if len(sd):
+                new = rows.take(at)
+                found[at] = new_groups.logpdf(family, new, eta[at], sd, self.aux, self.seed)
+        return found
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        """E[y] at this linear predictor; for a binomial, of one trial."""
+        return self.family.expectation(eta, self.aux)
+
+    def forecast(self, rows: Rows) -> np.ndarray:
+        """`mean` given only what each draw knows, so averaged over the effects of a new level."""
+        eta, (at, sd) = self.link(rows, False), self._unseen(rows)
+        found = self.mean(eta)
+        if len(sd):
+            found[at] = new_groups.expectation(self.family, eta[at], sd, self.aux)
+        return found
 
     def simulate(self, rows: Rows, kind: str, rng: np.random.Generator) -> np.ndarray:
         """Draws of the linear predictor, the mean or a new observation."""
         eta = self.link(rows)
         if kind == "response":
             return self.family.simulate(rng, eta, self.aux, rows.given_column)
-        return eta if kind == "link" else self.family.mean(eta)
+        return eta if kind == "link" else self.mean(eta)
 
     def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
         """Mean, sd and interval; each row's result depends on that row alone."""
@@ -83,7 +115,7 @@ class Predictor:
             if kind == "response":
                 found.append(self._response(block, eta, levels))
             else:
-                values = eta if kind == "link" else self.family.mean(eta)
+                values = eta if kind == "link" else self.mean(eta)
                 found.append(_describe(values, levels, False))
         return np.vstack(found)
 
@@ -93,22 +125,29 @@ class Predictor:
         count = len(self.theta)
         return (np.random.default_rng(self.seed).permutation(count) + 0.5) / count
 
-    def _response(self, rows: Rows, eta: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    def replicates(self, rows: Rows, eta: np.ndarray) -> np.ndarray:
+        """New responses, from random numbers that all rows share."""
         family, given = self.family, rows.given_column
-        if family.labelled:
-            p = family.mean(eta).mean(axis=1, keepdims=True)
-            return np.hstack([p, np.sqrt(p * (1 - p)), levels > 1 - p])
         values = family.quantile(self._probabilities, eta, self.aux, given)
         if values is None:
             values = np.empty_like(eta)
             for k in range(len(rows)):
                 rng, known = np.random.default_rng(self.seed), None if given is None else given[k]
                 values[k] = family.simulate(rng, eta[k], self.aux, known)
-        found = _describe(values, levels, family.discrete)
-        if moments := family.moments(eta, self.aux, given):
+        return values
+
+    def _response(self, rows: Rows, eta: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        family = self.family
+        if family.labelled:
+            p = self.mean(eta).mean(axis=1, keepdims=True)
+            return np.hstack([p, np.sqrt(p * (1 - p)), levels > 1 - p])
+        found = _describe(self.replicates(rows, eta), levels, family.discrete)
+        if moments := family.moments(eta, self.aux, rows.given_column):
             mean, variance = moments
             found[:, 0] = mean.mean(axis=1)
             found[:, 1] = np.sqrt(mean.var(axis=1) + np.mean(variance, axis=-1))
+        elif not family.mu_is_mean:
+            found[~family.has_mean(eta, self.aux).all(axis=1), :2] = np.nan
         return found
 
 
@@ -122,7 +161,8 @@ def _describe(values: np.ndarray, levels: np.ndarray, discrete: bool) -> np.ndar
             ordered[:, at.astype(int)],
             ordered[:, np.minimum(at + 1, count - 1).astype(int)],
         )
-        ends = low + part * (high - low)
+        # NaN sorts last, where it would pass for a large value.
+        ends = np.where(np.isnan(ordered[:, -1:]), np.nan, low + part * (high - low))
     return np.column_stack([values.mean(axis=1), values.std(axis=1, ddof=1), ends])
 
 

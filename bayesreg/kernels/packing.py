@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,10 +22,15 @@ _C_KERNEL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """A log-likelihood as a table of sizes and addresses; ``owned`` keeps those alive."""
+    """A log-likelihood as a table of sizes and addresses; ``owned`` keeps those alive.
+
+    One that calls back into Python has ``failures``. An exception cannot pass through the C code
+    in between, so it waits there, and every later call gives NaN at once.
+    """
 
     table: np.ndarray
     owned: tuple[Any, ...]
+    failures: list[BaseException] | None = None
 
     @classmethod
     def of(cls, *entries: Any) -> Kernel:
@@ -34,7 +40,29 @@ class Kernel:
 
     def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """The log-likelihood and its gradient."""
-        return call(self.table, theta)
+        return self.guard(lambda: call(self.table, theta))
+
+    def check(self) -> None:
+        """Raise what went wrong inside a call, if anything did."""
+        if self.failures:
+            raise self.failures[0]
+
+    def guard[T](self, work: Callable[[], T]) -> T:
+        """Run ``work``, which calls this kernel, so that no exception is lost."""
+        if self.failures is None:
+            return work()
+        # Ctrl-C goes to the main thread, and could land in a callback before its first line.
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                future = pool.submit(work)
+                while not wait([future], timeout=0.05).done:
+                    pass  # A signal that another thread caught would not end an untimed wait.
+                found = future.result()
+            except BaseException as error:
+                self.failures.append(error)
+                raise
+        self.check()
+        return found
 
 
 def call(table: np.ndarray, theta: np.ndarray) -> tuple[float, np.ndarray]:
@@ -134,11 +162,13 @@ def over_rows(
 
 def _through_numpy(family: Likelihood, rows: Rows, size: int, columns: list[Any]) -> Kernel:
     width, w = rows.x.shape[1], rows.counts
-    vector = ctypes.c_double * size
+    vector, failures = ctypes.c_double * size, list[BaseException]()
 
     def evaluate(table: int, source: int, target: int) -> float:
-        theta, gradient = (np.frombuffer(vector.from_address(at)) for at in (source, target))
+        if failures:
+            return np.nan
         try:
+            theta, gradient = (np.frombuffer(vector.from_address(at)) for at in (source, target))
             with np.errstate(all="ignore"):
                 eta = rows.x @ theta[:width] + (0.0 if rows.offset is None else rows.offset)
                 eta += sum(theta[slots] * z for slots, z in columns)
@@ -151,6 +181,9 @@ def _through_numpy(family: Likelihood, rows: Rows, size: int, columns: list[Any]
                 return float(w @ value)
         except (ArithmeticError, ValueError):
             return np.nan  # The caller is C code, which counts this point as invalid.
+        except BaseException as error:
+            failures.append(error)
+            return np.nan
 
     callback = _C_KERNEL(evaluate)
-    return Kernel(np.array([ctypes.cast(callback, ctypes.c_void_p).value]), (callback,))
+    return Kernel(np.array([ctypes.cast(callback, ctypes.c_void_p).value]), (callback,), failures)

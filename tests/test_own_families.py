@@ -1,0 +1,278 @@
+"""`br.Family`: means, tails and draws against SciPy, whole fits, and interruption."""
+
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, special, stats
+
+import bayesreg as br
+
+FLAT, SHARE = br.Prior("HalfNormal", sigma=3), br.Prior("Beta", alpha=1, beta=1)
+COUNTS = np.arange(3000)
+
+
+class Oracle:
+    """A SciPy distribution, truncated or censored to [low, high], with ``zero`` more mass at 0."""
+
+    def __init__(self, base, low=-np.inf, high=np.inf, censored=False, zero=0.0):
+        self.base, self.low, self.high, self.censored, self.zero = base, low, high, censored, zero
+        self.discrete = hasattr(base, "pmf")
+        self.below, self.above = base.cdf(low - self.discrete), base.sf(high)
+        self.mass = base.sf(low - self.discrete) - self.above
+
+    def cdf(self, y):
+        inside = self.base.cdf(y)
+        if not self.censored:
+            inside = (self.base.sf(self.low - self.discrete) - self.base.sf(y)) / self.mass
+        inside = np.where(y < self.low, 0, np.where(y >= self.high, 1, inside))
+        return self.zero * (y >= 0) + (1 - self.zero) * inside
+
+    def mean(self):
+        if self.discrete:
+            return (1 - self.cdf(COUNTS)).sum()
+        ends = np.clip([self.low, self.high], *self.base.support())
+        middle = np.clip(self.base.median(), *ends)
+        total = sum(
+            integrate.quad(lambda y: y * self.base.pdf(y) / self.mass, a, b)[0]
+            for a, b in ((ends[0], middle), (middle, ends[1]))
+        )
+        if self.censored:
+            piles = ((self.low, self.below), (self.high, self.above))
+            total = total * self.mass + sum(at * mass for at, mass in piles if mass)
+        return (1 - self.zero) * total
+
+
+def wrapped(dist, **bounds):
+    return lambda mu, s: {"dist": dist(mu, s), "lower": None, "upper": None} | bounds
+
+
+def normal(mu, s):
+    return pm.Normal.dist(mu, s)
+
+
+def nbinom(mu, alpha):
+    return stats.nbinom(alpha, alpha / (alpha + mu))
+
+
+# Each has the log link and one parameter, s: the PyMC name, its arguments, and the oracle.
+CASES = {
+    "lognormal": (
+        "LogNormal",
+        lambda mu, s: {"mu": mu / 3, "sigma": s},
+        lambda mu, s: Oracle(stats.lognorm(s, scale=np.exp(mu / 3))),
+    ),
+    "weibull": (
+        "Weibull",
+        lambda mu, s: {"alpha": 2 * s, "beta": mu},
+        lambda mu, s: Oracle(stats.weibull_min(2 * s, scale=mu)),
+    ),
+    "gumbel": (
+        "Gumbel",
+        lambda mu, s: {"mu": mu, "beta": s},
+        lambda mu, s: Oracle(stats.gumbel_r(mu, s)),
+    ),
+    "skew-normal": (
+        "SkewNormal",
+        lambda mu, s: {"mu": mu, "sigma": s, "alpha": 3},
+        lambda mu, s: Oracle(stats.skewnorm(3, mu, s)),
+    ),
+    "binomial": (
+        "Binomial",
+        lambda mu, s: {"n": 12, "p": mu / (mu + 4 * s)},
+        lambda mu, s: Oracle(stats.binom(12, mu / (mu + 4 * s))),
+    ),
+    "zero-inflated poisson": (
+        "ZeroInflatedPoisson",
+        lambda mu, s: {"mu": mu, "psi": s},
+        lambda mu, s: Oracle(stats.poisson(mu), zero=1 - s),
+    ),
+    "zero-inflated negative binomial": (
+        "ZeroInflatedNegativeBinomial",
+        lambda mu, s: {"mu": mu, "psi": s, "alpha": 2},
+        lambda mu, s: Oracle(nbinom(mu, 2), zero=1 - s),
+    ),
+    "hurdle poisson": (
+        "HurdlePoisson",
+        lambda mu, s: {"mu": mu, "psi": s},
+        lambda mu, s: Oracle(stats.poisson(mu), 1, zero=1 - s),
+    ),
+    "hurdle negative binomial": (
+        "HurdleNegativeBinomial",
+        lambda mu, s: {"mu": mu, "psi": s, "alpha": 2},
+        lambda mu, s: Oracle(nbinom(mu, 2), 1, zero=1 - s),
+    ),
+    "hurdle gamma": (
+        "HurdleGamma",
+        lambda mu, s: {"alpha": 3, "beta": 3 / mu, "psi": s},
+        lambda mu, s: Oracle(stats.gamma(3, scale=mu / 3), zero=1 - s),
+    ),
+    "hurdle lognormal": (
+        "HurdleLogNormal",
+        lambda mu, s: {"mu": mu / 3, "sigma": 0.5, "psi": s},
+        lambda mu, s: Oracle(stats.lognorm(0.5, scale=np.exp(mu / 3)), zero=1 - s),
+    ),
+    "tobit": (
+        "Censored",
+        wrapped(normal, lower=1),
+        lambda mu, s: Oracle(stats.norm(mu, s), 1, censored=True),
+    ),
+    "censored logistic": (
+        "Censored",
+        wrapped(pm.Logistic.dist, lower=1, upper=4),
+        lambda mu, s: Oracle(stats.logistic(mu, s), 1, 4, censored=True),
+    ),
+    "censored poisson": (
+        "Censored",
+        wrapped(lambda mu, s: pm.Poisson.dist(mu * s), lower=1, upper=4),
+        lambda mu, s: Oracle(stats.poisson(mu * s), 1, 4, censored=True),
+    ),
+    "truncated normal": (
+        "Truncated",
+        wrapped(normal, lower=3),
+        lambda mu, s: Oracle(stats.norm(mu, s), 3),
+    ),
+    "truncated gamma": (
+        "Truncated",
+        wrapped(lambda mu, s: pm.Gamma.dist(4 * s, 4 * s / mu), lower=2, upper=9),
+        lambda mu, s: Oracle(stats.gamma(4 * s, scale=mu / 4 / s), 2, 9),
+    ),
+    "truncated cauchy": (
+        "Truncated",
+        wrapped(pm.Cauchy.dist, lower=0, upper=20),
+        lambda mu, s: Oracle(stats.cauchy(mu, s), 0, 20),
+    ),
+    "truncated poisson": (
+        "Truncated",
+        wrapped(lambda mu, s: pm.Poisson.dist(mu * s), lower=3),
+        lambda mu, s: Oracle(stats.poisson(mu * s), 3),
+    ),
+}
+
+
+def family_of(name):
+    dist, arguments, _ = CASES[name]
+    return br.Family(name, dist=dist, arguments=arguments, link="log", priors={"s": SHARE})
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_means_tails_and_draws_against_scipy(name):
+    family, rng = family_of(name), np.random.default_rng(0)
+    mu, s = np.array([0.6, 2.0, 7.0]), np.array([0.5, 0.9, 0.7])
+    oracles = [CASES[name][2](*pair) for pair in zip(mu, s, strict=True)]
+    eta, y = np.log(mu), np.array([-1, 0, 1, 2, 3, 4, 6, 10.0])[:, None]
+    assert family.discrete == oracles[0].discrete
+    assert_allclose(family.expectation(eta, {"s": s}), [o.mean() for o in oracles], rtol=1e-5)
+    below = np.hstack([oracle.cdf(y) for oracle in oracles])
+    assert_allclose(family.cdf(y, eta, {"s": s}, None), below, atol=1e-6)
+    assert_allclose(family.sf(y, eta, {"s": s}, None), 1 - below, atol=1e-6)
+    draws = family.simulate(rng, np.tile(eta, (4000, 1)), {"s": s}, None)
+    # The Dvoretzky-Kiefer-Wolfowitz bound, at 1 in 100,000.
+    assert np.abs((draws <= y[:, None]).mean(axis=1) - below).max() < np.sqrt(np.log(2e5) / 8000)
+
+
+def simulated(name, n=300):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=n)
+    return pd.DataFrame({"x": x, "y": family_of(name).simulate(rng, 1 + 0.3 * x, {"s": 0.7}, None)})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name == "tobit" else pytest.mark.slow) for name in CASES],
+)
+def test_a_fit_recovers_the_truth_and_reports_the_mean_of_y(name):
+    data, oracle = simulated(name), CASES[name][2]
+    fit = br.glm("y ~ x", data, family=family_of(name)).fit("laplace", resample=True, draws=20)
+    table = fit.summary()
+    assert (np.abs(table["mean"] - [1, 0.3, 0.7]) < 4 * table["sd"]).all(), table
+
+    def mean_at(x):
+        return np.mean([oracle(np.exp(a + b * x), s).mean() for a, b, s in fit.draws().to_numpy()])
+
+    new, (low, high) = pd.DataFrame({"x": [0.5]}), map(mean_at, (0.49, 0.51))
+    assert_allclose(fit.predict(new)["mean"], (low + high) / 2, rtol=1e-4)
+    assert_allclose(fit.effects("x", data=new)["mean"], (high - low) / 0.02, rtol=1e-3)
+    assert_allclose(fit.effects("x", values=[0.49, 0.51])["mean"], high - low, rtol=1e-3)
+
+
+def test_a_mean_that_does_not_exist_is_not_given():
+    cauchy = br.Family("cauchy", dist="Cauchy", arguments=lambda mu: {"alpha": mu, "beta": 1})
+    data = pd.DataFrame({"x": np.arange(80.0), "y": np.random.default_rng(0).standard_cauchy(80)})
+    fit = br.glm("y ~ x", data, family=cauchy).fit("laplace", resample=True, draws=50)
+    for ask in (fit.predict, fit.effects, fit.r2):
+        with pytest.warns(br.EstimateWarning, match="too heavy for y to have a mean"):
+            assert np.isnan(ask()["mean"]).all()
+    with pytest.warns(br.EstimateWarning, match="too heavy"):
+        found = fit.predict(kind="response")
+    assert found["mean"].isna().all()
+    assert found["upper"].notna().all()
+
+
+@pytest.mark.parametrize("name", ["zero-inflated poisson", "hurdle gamma", "tobit", "weibull"])
+def test_an_invalid_parameter_spoils_only_its_own_case(name):
+    family = family_of(name)
+    found = family.logpdf(2.0, 0.5, {"s": np.array([0.7, -1])}, None)
+    assert found.tolist() == [family.logpdf(2.0, 0.5, {"s": 0.7}, None), -np.inf]
+
+
+def test_a_response_outside_the_support_is_named():
+    data = pd.DataFrame({"y": [0, 3, -1, 2]})
+    with pytest.raises(br.BayesRegError, match="1 of 4 rows"):
+        br.glm("y ~ 1", data, family=family_of("zero-inflated poisson"))
+
+
+def test_a_mean_that_needs_quadrature():
+    family = br.Family("share", dist="LogitNormal", priors={"sigma": FLAT})
+    nodes, weights = special.roots_hermitenorm(120)
+    eta = np.array([-6.0, 0.3, 2.0])
+    wanted = special.expit(eta[:, None] + 1.5 * nodes) @ weights / weights.sum()
+    assert_allclose(family.expectation(eta, {"sigma": 1.5}), wanted, rtol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def counts():
+    return br.glm("y ~ x", simulated("binomial"), family=br.Family("p", dist="Poisson", link="log"))
+
+
+def after_calls(monkeypatch, count, act):
+    """Have the sampler's callback ``act`` once; the list that is returned grows at each call."""
+    calls, original = [], br.Family.value_and_slopes
+
+    def counted(self, *arguments):
+        calls.append(threading.current_thread())
+        if len(calls) == count:
+            act()
+        return original(self, *arguments)
+
+    monkeypatch.setattr(br.Family, "value_and_slopes", counted)
+    return calls
+
+
+def ctrl_c():
+    os.kill(os.getpid(), signal.SIGINT)
+
+
+def out_of_memory():
+    raise MemoryError
+
+
+@pytest.mark.parametrize("method", ["nuts", "laplace", "vi"])
+@pytest.mark.parametrize(
+    ("act", "error"), [(ctrl_c, KeyboardInterrupt), (out_of_memory, MemoryError)]
+)
+def test_an_interrupt_or_an_exception_in_the_callback_stops_the_fit(
+    counts, monkeypatch, method, act, error
+):
+    calls = after_calls(monkeypatch, 1500, act)
+    with pytest.raises(error):
+        counts.fit(method, draws=5000)
+    stopped = len(calls)
+    time.sleep(0.1)
+    assert len(calls) <= stopped + 4 < 10_000
