@@ -79,6 +79,53 @@ def test_a_step_is_contrasted_across_the_quartiles(data, term):
     assert_draws(fit.effects("t").loc[f"t: {high} - {low}"], fit.draws().iloc[:, 1])
 
 
+@pytest.mark.parametrize(
+    ("term", "own"),
+    [
+        ("own(x)", lambda x: x + 3.0 * (x > 2.2)),
+        ("own(x)", lambda x: np.exp(x) + 0.5 * (x > 2.2)),
+        ("own(x)", lambda x: x + np.round(20 * x)),
+        ("own(x, z)", lambda x, z: x + (x > z)),
+        ("I(x + abs(x - 2.2) / (x - 2.2))", None),
+        ("z + offset(own(x))", lambda x: x + (x > 2.2)),
+    ],
+)
+def test_a_jump_between_the_rows_is_not_lost(data, term, own):
+    fit = exact(f"y ~ {term}", data, functions={"own": own} if own else None)
+    low, high = np.quantile(data.x, [0.25, 0.75], method="inverted_cdf")
+    ends = [fit.predict_draws(data.assign(x=x), kind="mean").mean("obs") for x in (low, high)]
+    assert_draws(fit.effects("x").loc[f"x: {high:.6g} - {low:.6g}"], np.ravel(ends[1] - ends[0]))
+
+
+@pytest.mark.parametrize(
+    ("own", "slope"),
+    [
+        (lambda x: np.maximum(x - 2, 0), lambda x: 1.0 * (x > 2)),
+        (lambda x: np.tanh(30 * x), lambda x: 30 / np.cosh(30 * x) ** 2),
+        (lambda x: np.cbrt(x - 1), lambda x: np.abs(x - 1) ** (-2 / 3) / 3),
+    ],
+)
+def test_a_kink_or_a_steep_bend_is_no_jump(data, own, slope):
+    fit = exact("y ~ own(x)", data, functions={"own": own})
+    assert_draws(fit.effects("x").loc["x"], fit.draws()["own(x)"] * slope(data.x).mean(), 1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 1e4, 1e9])
+@pytest.mark.parametrize(
+    ("term", "slope"),
+    [
+        ("log1p(v)", lambda v: 1 / (1 + v)),
+        ("log(v + 0.01)", lambda v: 1 / (v + 0.01)),
+        ("sqrt(v + 1)", lambda v: 0.5 / np.sqrt(v + 1)),
+        ("arctan(v)", lambda v: 1 / (1 + v**2)),
+    ],
+)
+def test_a_slope_at_zeros_among_large_values(data, term, slope, size):
+    data = data.assign(v=size * np.exp(data.z) * (data.t > 3))
+    fit = exact(f"y ~ {term}", data)
+    assert_draws(fit.effects("v").loc["v"], fit.draws()[term] * slope(data.v).mean(), 1e-4)
+
+
 def test_an_infinite_slope_is_not_reported(data):
     fit = exact("y ~ sqrt(t)", data.assign(t=data.t - 1))
     assert fit.effects("t").index[0].startswith("t: ")
@@ -188,6 +235,38 @@ def test_odds_ratios(logistic_fit, linear_fit):
     assert_draws(found.loc["selfLR"], np.exp(logistic_fit.draws()["selfLR"]))
     with pytest.raises(br.BayesRegError, match="identity link. Use effects"):
         linear_fit.odds_ratios()
+
+
+@pytest.mark.parametrize(
+    ("terms", "ratios"),
+    [
+        ("0 + f", None),
+        ("0 + f:h", None),
+        ("0 + yes + no", None),
+        ("0 + f + x", ["x"]),
+        ("0 + f + h", ["h[T.v]"]),
+        ("0 + f + f:x", ["f[p]:x", "f[q]:x"]),
+        ("0 + yes + no + x", ["x"]),
+        ("0 + x + one", ["x"]),
+        ("0 + cr(z, df=3) + x", ["x"]),
+        ("0 + x + yes", ["x", "yes"]),
+        ("1", []),
+    ],
+)
+def test_odds_are_not_given_as_ratios(terms, ratios):
+    data = simulated.table("bernoulli", n=600).assign(
+        f=lambda d: np.where(d.t > 4, "p", "q"),
+        h=lambda d: np.where(d.w > 1, "u", "v"),
+        yes=lambda d: d.t > 4,
+        no=lambda d: d.t <= 4,
+        one=1.0,
+    )
+    fit = br.logistic(f"y ~ {terms}", data, weights="w").fit("laplace", draws=50)
+    if ratios is None:
+        with pytest.raises(br.BayesRegError, match="are odds, not ratios"):
+            fit.odds_ratios()
+    else:
+        assert list(fit.odds_ratios().index) == ratios
 
 
 def test_probability_matches_the_closed_form(data):

@@ -105,7 +105,7 @@ def test_every_family_with_weights_and_offsets(family):
     found, written_out = fit.metrics(test), fit.metrics(repeats(test))
     pd.testing.assert_series_equal(found, written_out)
     assert found.attrs["se"] == pytest.approx(written_out.attrs["se"])
-    pd.testing.assert_series_equal(fit.r2(), fit.r2(data=repeats(train)))
+    pd.testing.assert_series_equal(fit.r2(data=train), fit.r2(data=repeats(train)))
     assert 0 < fit.r2()["lower"] < fit.r2()["upper"] < 1
     if "coverage" in found:
         ends = fit.predict(test, kind="response")
@@ -117,22 +117,43 @@ def test_every_family_with_weights_and_offsets(family):
     np.testing.assert_allclose(fit.sensitivity()[columns], theirs[columns], atol=1e-6)
 
 
-def test_a_users_family_needs_mu_to_be_the_mean():
+def test_r2_of_a_users_family_is_about_the_mean_of_y():
     data = simulated.table().assign(y=lambda d: np.exp(d.y))
     family = br.Family(
         "lognormal", dist="LogNormal", priors={"sigma": br.Prior("Exponential", lam=1)}
     )
     fit = br.glm("y ~ x", data, family=family).fit("laplace", draws=100, resample=True)
-    with pytest.raises(br.BayesRegError, match="mu is not that mean"):
-        fit.r2()
+    a, b, sigma = fit.draws().to_numpy().T[..., None]
+    mean = np.exp(a + b * data.x.to_numpy() + sigma**2 / 2)
+    assert_draws(fit.r2(), array_stats.residual_r2(data.y.to_numpy(), mean))
     assert fit.metrics(data)["coverage"] == pytest.approx(0.9, abs=4 * np.sqrt(0.09 / 150))
+
+
+def test_a_binomial_r2_is_of_the_proportions():
+    data = simulated.table("binomial").assign(t=lambda d: d.t * (d.index > 0))
+    data.loc[0, "y"] = 0
+    fit, rows = br.logistic("y ~ x + z", data, trials="t").fit("laplace"), data[1:]
+    p, trials = means(fit, rows), rows.t.to_numpy()
+    spread = p.var(axis=1, ddof=1)
+    assert_draws(fit.r2(), spread / (spread + (p * (1 - p) / trials).mean(axis=1)))
+    squares = ((rows.y.to_numpy() / trials - p) ** 2).mean(axis=1)
+    assert_draws(fit.r2(data=data), spread / (spread + squares))
+    assert br.logistic("y ~ 1", data, trials="t").fit("laplace").r2()["upper"] < 1e-20
+
+
+@pytest.mark.parametrize("change", [lambda y: y, lambda y: -y, lambda y: y + 2000])
+def test_held_out_r2_uses_the_held_out_errors(linear_fit, penguins, change):
+    test = penguins[::3].assign(body_mass_g=lambda d: change(d.body_mass_g))
+    mean = means(linear_fit, test)
+    spread, squares = mean.var(axis=1, ddof=1), (test.body_mass_g.to_numpy() - mean) ** 2
+    assert_draws(linear_fit.r2(data=test), spread / (spread + squares.mean(axis=1)))
 
 
 def test_metrics_need_rows_with_a_response(linear_fit, penguins, tmp_path):
     linear_fit.save(tmp_path / "fit.nc", include_data=False)
     bare = br.load(tmp_path / "fit.nc")
     pd.testing.assert_series_equal(bare.metrics(penguins), linear_fit.metrics(penguins))
-    pd.testing.assert_series_equal(bare.r2(data=penguins), linear_fit.r2())
+    pd.testing.assert_series_equal(bare.r2(data=penguins), linear_fit.r2(data=penguins))
     with pytest.raises(br.BayesRegError, match="test is None"):
         bare.metrics(None)
     with pytest.raises(br.BayesRegError, match="response column"):

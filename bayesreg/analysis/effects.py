@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.analysis import monte_carlo, slopes
 from bayesreg.analysis.estimates import interval
 from bayesreg.data import expression, table
 from bayesreg.data.factors import Factor
 from bayesreg.data.formula import Source
+from bayesreg.data.moments import norms
 from bayesreg.data.rows import Rows
 from bayesreg.errors import BayesRegError, check_fraction, listing, unknown
 from bayesreg.inference.prediction import Predictor
@@ -23,8 +25,6 @@ from bayesreg.spec import Spec
 from bayesreg.streaming.partitions import header, is_dask
 
 _STEP = 1e-5
-_JUMPING_CALLS = ("floor", "ceil", "sign")
-_JUMPING_NODES = (ast.Compare, ast.FloorDiv, ast.Mod)
 
 
 def population(spec: Spec, data: Any) -> tuple[pd.DataFrame, np.ndarray]:
@@ -71,17 +71,6 @@ def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
     return None
 
 
-def _jumps(spec: Spec, name: str, factor: Factor) -> bool:
-    """Whether the column passes through a comparison or a rounding, which no slope can see."""
-    for node in ast.walk(_tree(spec, factor.source).tree):
-        called = ast.unparse(node.func).removeprefix("np.") if isinstance(node, ast.Call) else ""
-        if isinstance(node, _JUMPING_NODES) or called in _JUMPING_CALLS:
-            inside = (getattr(n, "id", getattr(n, "value", None)) for n in ast.walk(node))
-            if any(isinstance(found, str) and found == name for found in inside):
-                return True
-    return factor.levels is not None
-
-
 class _Averager:
     """Averages over one set of rows, with one column changed. Each row keeps its groups."""
 
@@ -89,6 +78,7 @@ class _Averager:
         self.spec, self.predictor = posterior.spec, Predictor(posterior.spec, posterior.flat)
         self.frame, counts = population(self.spec, data)
         self.rows = replace(self._encode(self.frame), weights=counts / counts.sum())
+        self.linear = self.spec.family.link == "identity" and self.spec.family.mu_is_mean
 
     def _encode(self, frame: pd.DataFrame) -> Rows:
         return self.spec.recipe.encode(frame, response=False, given=False)
@@ -115,55 +105,25 @@ class _Averager:
         if isinstance(value, str):
             value = pd.Categorical.from_codes(np.zeros(len(self.frame), dtype=int), [value])
         rows, predictor = self._with(name, value), self.predictor
-        if self.spec.family.link == "identity":
+        if self.linear:
             return self._linear(rows)
-        means = (
-            b.counts @ predictor.family.mean(predictor.link(b)) for b in predictor.blocks(rows)
-        )
+        means = (b.counts @ predictor.mean(predictor.link(b)) for b in predictor.blocks(rows))
         return sum(means, np.zeros(len(predictor.theta)))
-
-    def _quotient(self, name: str, known: np.ndarray, size: float) -> Rows:
-        """The derivative of each design column, by differences that stay in the known range."""
-        x = self.frame[name].to_numpy(dtype=float)
-        low, high = min(x.min(), known.min()), max(x.max(), known.max())
-        step = np.full(len(x), size * (known.std() or np.abs(x).max() or 1.0))
-        if low > 0 or high < 0:  # A logarithm bends ever faster towards zero.
-            step = np.minimum(step, 100 * size * np.abs(x))
-        step = np.maximum(step, 8 * np.spacing(np.abs(x)))
-        ends = [x - step, x + step]
-        below, above = np.clip(ends, low, high) if high > low else ends
-        return _difference(self._with(name, above), self._with(name, below), 1, above - below)
 
     def slope(self, name: str, known: np.ndarray) -> np.ndarray | None:
         """Draws of the average derivative of the mean; None if the design has no usable one."""
-        found, finer = (self._quotient(name, known, size) for size in (_STEP, _STEP / 4))
-        sizes = [_steepness(rows) for rows in (found, finer)]
-        if not sizes[0].any() or not np.allclose(sizes[0], sizes[1], rtol=0.01, atol=0):
-            return None
-        # At the ends of the range a difference is one-sided; extrapolating removes that error.
-        found = _difference(finer, found, 1 / 4, np.full(len(found), 3 / 4))
-        predictor, mean = self.predictor, self.spec.family.mean
-        if self.spec.family.link == "identity":
-            return self._linear(found)
-        total = np.zeros(len(predictor.theta))
+        found = slopes.derivative(self._encode, self.rows, self.frame, name, known)
+        if found is None or self.linear:
+            return None if found is None else self._linear(found)
+        predictor, total = self.predictor, np.zeros(len(self.predictor.theta))
         for block, change in zip(predictor.blocks(self.rows), predictor.blocks(found), strict=True):
-            eta = predictor.link(block)
-            gain = (mean(eta + _STEP) - mean(eta - _STEP)) / (2 * _STEP)
+            eta, step = predictor.link(block), np.array(_STEP)
+            if self.spec.family.link == "identity":  # Then eta may be in any units.
+                spread = 1e-3 * eta.std(axis=1) + 1e-8 * np.abs(eta).max(axis=1)
+                step = np.where(spread > 0, spread, _STEP)[:, None]
+            gain = (predictor.mean(eta + step) - predictor.mean(eta - step)) / (2 * step)
             total += block.counts @ (gain * predictor.link(change))
         return total
-
-
-def _difference(a: Rows, b: Rows, times: float, over: np.ndarray) -> Rows:
-    """(a - times * b) / over, in all that the linear predictor is linear in."""
-    pairs = zip(a.groups, b.groups, strict=True)
-    groups = tuple(g._replace(z=(g.z - times * h.z) / over[:, None]) for g, h in pairs)
-    offset = None if a.offset is None or b.offset is None else (a.offset - times * b.offset) / over
-    return replace(a, x=(a.x - times * b.x) / over[:, None], offset=offset, groups=groups)
-
-
-def _steepness(rows: Rows) -> np.ndarray:
-    columns = [rows.x, *(g.z for g in rows.groups), *([] if rows.offset is None else [rows.offset])]
-    return np.hstack([rows.counts @ np.abs(values) for values in columns])
 
 
 def _given(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
@@ -191,8 +151,8 @@ def _of_column(
 ) -> dict[str, np.ndarray]:
     spec, labelled = averager.spec, averager.spec.recipe.kinds[name]
     # What kind of effect a column has is decided by the training rows, if they are at hand.
-    known = (averager.frame if spec.frame is None else spec.frame)[name]
-    levels = _own_levels(spec, factors)
+    frame = averager.frame if spec.frame is None else spec.frame
+    known, levels = frame[name], _own_levels(spec, factors)
     if labelled and levels is None:
         levels = list(known.cat.remove_unused_categories().cat.categories)
     if values is not None:
@@ -203,7 +163,7 @@ def _of_column(
         x = known.to_numpy(dtype=float)
         if np.array_equal(np.unique(x), [0, 1]):
             return {name: averager.at(name, 1.0) - averager.at(name, 0.0)}
-        smooth = not any(_jumps(spec, name, factor) for factor in factors)
+        smooth = not any(slopes.jumps(spec.recipe, factor, frame, name) for factor in factors)
         if smooth and (slope := averager.slope(name, x)) is not None:
             return {name: slope}
         weights = averager.rows.counts if spec.rows is None else spec.rows.counts
@@ -252,8 +212,31 @@ def effects(posterior: Posterior, name: Any, prob: float, data: Any, values: Any
     found: dict[str, np.ndarray] = {}
     for column in names:
         found |= _of_column(averager, column, uses[column], values)
-    summary = interval(np.column_stack(list(found.values())), prob)
-    return pd.DataFrame(summary, pd.Index(list(found), name="effect"))
+    draws = np.column_stack(list(found.values()))
+    summary = pd.DataFrame(interval(draws, prob), pd.Index(list(found), name="effect"))
+    return monte_carlo.of_means(summary, draws, posterior.shape)
+
+
+def _baselines(spec: Spec) -> np.ndarray:
+    """Which coefficients are levels of the linear predictor, and not changes in it.
+
+    They are the intercept, or else the columns that add up to a constant in its place.
+    """
+    design, scales = spec.recipe.design, spec.scales
+    whole = [
+        all(design.factors[k].levels is not None and not reduced for k, reduced in product.parts)
+        for product in design.products
+    ]
+    found = np.repeat(whole, [design.width(product) for product in design.products]).astype(bool)
+    if found.any() or not len(found):
+        return found
+    if spec.moments is None:  # Without the rows, only a constant column gives itself away.
+        return np.isclose(np.abs(scales.means), scales.spreads, rtol=1e-12, atol=0)
+    # Regress a column of ones on X: X'X = R'R, and X'1 holds the columns' sums.
+    r, n = spec.moments.r[:-1, :-1], spec.moments.n
+    ones = np.linalg.lstsq((r / norms(r)).T, n * spec.moments.mean[:-1] / norms(r))[0]
+    used = np.abs(np.linalg.lstsq(r / norms(r), ones)[0]) > 1e-6 * np.sqrt(n)
+    return used & (ones @ ones > (1 - 1e-10) * n)
 
 
 def odds_ratios(posterior: Posterior, prob: float) -> pd.DataFrame:
@@ -264,8 +247,14 @@ def odds_ratios(posterior: Posterior, prob: float) -> pd.DataFrame:
             f"Odds ratios need the logit link, and this {family.name} model has the {family.link} "
             f"link. Use effects() for changes on the scale of the response."
         )
-    slopes = slice(int(design.intercept), len(design.names))
+    names, baselines = np.array(design.names, dtype=object), _baselines(posterior.spec)
+    if baselines.any() and baselines.all() and not design.intercept:
+        raise BayesRegError(
+            f"The coefficients {listing(names, 5)} take the place of an intercept, so their "
+            f"exponentials are odds, not ratios. Keep the intercept, or use effects()."
+        )
     with np.errstate(over="ignore", invalid="ignore"):
-        ratios = np.exp(posterior.flat[:, slopes])
+        ratios = np.exp(posterior.flat[:, np.flatnonzero(~baselines)])
         summary = interval(ratios, prob) | {"median": np.median(ratios, axis=0)}
-    return pd.DataFrame(summary, pd.Index(design.names[slopes], name="parameter"))
+    found = pd.DataFrame(summary, pd.Index(list(names[~baselines]), name="parameter"))
+    return monte_carlo.of_means(found, ratios, posterior.shape)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesreg.analysis import monte_carlo
 from bayesreg.analysis.estimates import interval
 from bayesreg.data.rows import Rows
 from bayesreg.errors import BayesRegError, EstimateWarning, check_fraction, warn
@@ -48,37 +48,33 @@ class _Spread:
         return self.squares / (self.n - 1)
 
 
-def _require_mean(predictor: Predictor, rows: Rows) -> None:
-    """Refuse a user's family in which mu is not the mean of y, as in a log-normal."""
-    block = next(predictor.blocks(rows))
-    errors = predictor.simulate(block, "response", np.random.default_rng(0))
-    errors -= predictor.family.mean(predictor.link(block))
-    if not abs(errors.mean()) <= 6 * errors.std() / np.sqrt(errors.size):
-        raise BayesRegError(
-            f"R2 needs the mean of the response, and in the family {predictor.family.name!r} mu is "
-            f"not that mean. Use metrics() or loo()."
-        )
-
-
 def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
-    """var(fit) / (var(fit) + var(noise)) under each draw."""
+    """var(fit) / (var(fit) + var(noise)) under each draw; for a binomial, of the proportions."""
     rows, prob = _counted(posterior, data), check_fraction("prob", prob)
-    if (n := rows.counts.sum()) < 2:
-        raise BayesRegError("R2 needs at least 2 rows to have a variance; got 1.")
     predictor, family = Predictor(posterior.spec, posterior.flat), posterior.spec.family
-    if family.free_parameters:
-        _require_mean(predictor, rows)
-    fitted, residuals, modelled = _Spread(), _Spread(), np.zeros(len(posterior.flat))
+    if shares := family.given == "trials":
+        rows = rows.take(np.asarray(rows.given) > 0)
+    if (n := rows.counts.sum()) < 2:
+        raise BayesRegError(f"R2 needs at least 2 rows to have a variance; got {n:.0f}.")
+    fitted, residuals, noise = _Spread(), _Spread(), np.zeros(len(posterior.flat))
     for block in predictor.blocks(rows):
-        eta = predictor.link(block)
-        if moments := family.moments(eta, predictor.aux, block.given_column):
-            fitted.add(block.counts, moments[0])
-            modelled += block.counts @ np.broadcast_to(moments[1], eta.shape) / n
+        trials = block.given_column if shares else np.ones(1)
+        y = block.response[:, None] / trials
+        if data is not None:
+            # What the model believes of its noise says nothing about these rows.
+            mean = predictor.forecast(block)
+            noise += block.counts @ (y - mean) ** 2 / n
         else:
-            fitted.add(block.counts, mean := family.mean(eta))
-            residuals.add(block.counts, block.response[:, None] - mean)
-    noise = residuals.variance if residuals.n else modelled
-    return pd.Series(interval(fitted.variance / (fitted.variance + noise), prob), name="r2")
+            mean = predictor.mean(eta := predictor.link(block))
+            if moments := family.moments(eta, predictor.aux, block.given_column):
+                noise += block.counts @ np.broadcast_to(moments[1] / trials / trials, eta.shape) / n
+            else:
+                residuals.add(block.counts, y - mean)
+        fitted.add(block.counts, mean)
+    draws = fitted.variance / (fitted.variance + (residuals.variance if residuals.n else noise))
+    found = pd.Series(interval(draws, prob), name="r2")
+    found.attrs["mcse"] = monte_carlo.of_interval(draws, posterior.shape, prob)
+    return found
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> Measured:
@@ -86,29 +82,12 @@ def _mean(values: np.ndarray, weights: np.ndarray) -> Measured:
     return total / n, se / n
 
 
-def _replicates(predictor: Predictor, rows: Rows) -> Iterator[tuple[Rows, np.ndarray]]:
-    """New responses as rows by draws, from random numbers that all rows share."""
-    family, count = predictor.family, len(predictor.theta)
-    u = (np.random.default_rng(predictor.seed).permutation(count) + 0.5) / count
-    for block in predictor.blocks(rows):
-        eta, given = predictor.link(block), block.given_column
-        values = family.quantile(u, eta, predictor.aux, given)
-        if values is None:
-            values = np.empty_like(eta)
-            for k in range(len(block)):
-                rng, known = (
-                    np.random.default_rng(predictor.seed),
-                    None if given is None else given[k],
-                )
-                values[k] = family.simulate(rng, eta[k], predictor.aux, known)
-        yield block, values
-
-
 def _crps(predictor: Predictor, rows: Rows) -> np.ndarray:
     """E|Y - y| - E|Y - Y'| / 2, where sorting gives the second term."""
     count, found = len(predictor.theta), []
     spread = (2 * np.arange(count) + 1 - count) / count**2
-    for block, values in _replicates(predictor, rows):
+    for block in predictor.blocks(rows):
+        values = predictor.replicates(block, predictor.link(block))
         errors = np.sort(values - block.response[:, None], axis=1)
         found.append(np.abs(errors).mean(axis=1) - errors @ spread)
     return np.concatenate(found)

@@ -92,7 +92,8 @@ class Workflow:
         -------
         pandas.DataFrame
             mean, sd, lower and upper, in the units of the formula's left-hand side, or as a
-            probability for binary and binomial models.
+            probability for binary and binomial models. ``attrs["mcse"]`` maps each row to the Monte
+            Carlo error of its mean.
 
         Examples
         --------
@@ -107,10 +108,14 @@ class Workflow:
     def odds_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
         """Summarise exp(slope) for each slope of a model with the logit link.
 
+        Coefficients that stand in for the intercept, as in ``y ~ 0 + g``, are log odds and are left
+        out.
+
         Returns
         -------
         pandas.DataFrame
             mean, sd, lower, upper and median. Quote the median: a ratio's posterior is skewed.
+            ``attrs["mcse"]`` maps each row to the Monte Carlo error of its mean.
         """
         return effects.odds_ratios(self._posterior, prob)
 
@@ -142,7 +147,8 @@ class Workflow:
         """Summarise the Bayesian R2, var(fit) / (var(fit) + var(noise)), over the draws.
 
         The noise variance is the family's own, averaged over rows. For Student-t and your own
-        families it is that of the residuals. Group effects and offsets count as fit.
+        families it is that of the residuals, and with ``data`` the mean squared error on those
+        rows. Group effects and offsets count as fit. A binomial's R2 is of the proportions.
 
         Parameters
         ----------
@@ -153,7 +159,7 @@ class Workflow:
         Returns
         -------
         pandas.Series
-            mean, sd, lower and upper.
+            mean, sd, lower and upper. ``attrs["mcse"]`` has the Monte Carlo error of each.
         """
         return metrics.r2(self._posterior, data, prob)
 

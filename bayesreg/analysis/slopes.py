@@ -1,0 +1,119 @@
+"""Differentiate a design in one column of the table, and find the jumps that no slope can see."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data import expression
+from bayesreg.data.factors import Factor
+from bayesreg.data.recipe import Recipe
+from bayesreg.data.rows import Rows
+from bayesreg.errors import BayesRegError
+
+_STEP, _SHRINKS = 1e-5, 10
+_PIECES, _ZOOMS = 16, 8
+_JUMPING_CALLS = ("floor", "ceil", "sign")
+_JUMPING_NODES = (ast.Compare, ast.FloorDiv, ast.Mod)
+
+
+def jumps(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) -> bool:
+    """Whether the factor can jump as the column ``name`` moves over its range in ``frame``."""
+    if factor.levels is not None:
+        return True
+    found = expression.parse(factor.source.code, frozenset(recipe.functions))
+    for node in ast.walk(found.tree):
+        called = ast.unparse(node.func).removeprefix("np.") if isinstance(node, ast.Call) else ""
+        if isinstance(node, _JUMPING_NODES) or called in _JUMPING_CALLS:
+            inside = (getattr(n, "id", getattr(n, "value", None)) for n in ast.walk(node))
+            if any(isinstance(value, str) and value == name for value in inside):
+                return True
+    # The text shows nothing of a user's function, nor of a step such as abs(x) / x.
+    if not set(found.calls) & {*recipe.functions, "abs", "np.abs"}:
+        return False
+    try:
+        return _search(recipe, factor, frame[list(found.columns)], name)
+    except BayesRegError:  # Between the rows it has no value, and so no slope.
+        return True
+
+
+def _search(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) -> bool:
+    """Zoom in on the oddest piece of many intervals: only at a jump does its rise persist."""
+    x = frame[name].to_numpy(dtype=float)
+    edges = np.unique(np.quantile(x, np.linspace(0, 1, 129), method="inverted_cdf"))
+    # Short intervals show a small jump; whole ranges one whose place depends on other columns.
+    low, high = np.append(edges[:-1], [x.min()] * 64), np.append(edges[1:], [x.max()] * 64)
+    at = np.arange(len(low))
+    probes = frame.iloc[
+        np.random.default_rng(0).integers(len(x), size=len(low)).repeat(_PIECES + 1)
+    ]
+    rises, sizes = [], []
+    for _ in range(_ZOOMS):
+        grid = np.linspace(low, high, _PIECES + 1, axis=1)
+        probes[name] = grid.ravel()
+        values = factor.values(expression.Evaluator(probes, recipe.state, recipe.functions))
+        sizes.append(np.ptp(values, axis=0))
+        steps = np.diff(values.reshape(*grid.shape, -1), axis=1) / (sizes[0] + 1e-300)
+        odd = np.abs(steps - np.median(steps, axis=1, keepdims=True)).max(axis=2)
+        piece = odd.argmax(axis=1)
+        low, high = grid[at, piece], grid[at, piece + 1]
+        rises.append(np.abs(steps[at, piece]).max(axis=1))
+    return bool((rises[-1] > np.maximum(1e-4, rises[-2] / 2)).any())
+
+
+def _cells(rows: Rows) -> np.ndarray:
+    """All that the linear predictor is linear in."""
+    offset = [] if rows.offset is None else [rows.offset]
+    return np.column_stack([rows.x, *(group.z for group in rows.groups), *offset])
+
+
+def _as_rows(cells: np.ndarray, like: Rows) -> Rows:
+    widths = [like.x.shape[1], *(group.z.shape[1] for group in like.groups)]
+    x, *columns, rest = np.hsplit(cells, np.cumsum(widths))
+    groups = tuple(group._replace(z=z) for group, z in zip(like.groups, columns, strict=True))
+    return replace(like, x=x, groups=groups, offset=rest[:, 0] if rest.size else None)
+
+
+def derivative(
+    encode: Callable[[pd.DataFrame], Rows],
+    rows: Rows,
+    frame: pd.DataFrame,
+    name: str,
+    known: np.ndarray,
+) -> Rows | None:
+    """The slope of ``rows``, the encoded ``frame``; None if it is infinite, or zero throughout.
+
+    Differences stay within the ``known`` values' range. Each row's step shrinks until a quarter of
+    it gives the same slope, as log1p(x) needs at 0 when other rows are in the thousands.
+    """
+    x = frame[name].to_numpy(dtype=float)
+    low, high = min(x.min(), known.min()), max(x.max(), known.max())
+    step = np.full(len(x), _STEP * (known.std() or np.abs(x).max() or 1.0))
+    if low > 0 or high < 0:  # A logarithm bends ever faster towards zero.
+        step = np.minimum(step, 100 * _STEP * np.abs(x))
+    least = 32 * np.spacing(np.abs(x))
+    step = np.maximum(step, least)
+
+    def quotient(at: np.ndarray, size: np.ndarray) -> np.ndarray:
+        ends, part = np.array([x[at] - size, x[at] + size]), frame.iloc[at]
+        ends, cells = np.clip(ends, low, high) if high > low else ends, []
+        for end in ends:
+            part[name] = end
+            cells.append(_cells(encode(part)))
+        return (cells[1] - cells[0]) / (ends[1] - ends[0])[:, None]
+
+    found, at = _cells(rows), np.arange(len(x))
+    rounding = 64 * np.spacing(np.abs(found)) / step[:, None]
+    for _ in range(_SHRINKS):
+        coarse, fine = quotient(at, step[at]), quotient(at, step[at] / 4)
+        # At the ends of the range a difference is one-sided; extrapolating removes that error.
+        found[at] = (4 * fine - coarse) / 3
+        allowed = 1e-3 * (np.abs(fine) + np.abs(found).mean(axis=0)) + rounding[at]
+        if not len(at := at[(np.abs(fine - coarse) > allowed).any(axis=1)]):
+            return _as_rows(found, rows) if found.any() else None
+        step[at] = np.maximum(step[at] / 16, least[at])
+    return None
