@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,20 +18,45 @@ from bayesreg.spec import Spec
 
 if TYPE_CHECKING:
     from bayesreg.inference.density import Density
-    from bayesreg.inference.whitening import Whitening
+    from bayesreg.inference.geometry import Whitening
 
 SHIFT = 0.2
+# The most that an sd may be off, as a factor.
+SPREAD = 1.2
 EFFICIENCY = 0.1
 CHECK_DRAWS = 4000
 _REMEDY = "Use NUTS instead: method='nuts'."
 
 
 class Sample(NamedTuple):
-    """Draws from q, with their log-likelihood and log(p(y, u) / q(u))."""
+    """Draws from q, with their log-likelihood and log(p(y, u) / q(u)).
+
+    ``response`` gives the sds of `_response`, where the draws came with the posterior's gradient.
+    """
 
     theta: np.ndarray
     likelihood: np.ndarray
     log_ratio: np.ndarray
+    response: Callable[[], np.ndarray | None] | None = None
+
+
+def _response(
+    q: Whitening, z: np.ndarray, gradient: np.ndarray, theta: np.ndarray
+) -> np.ndarray | None:
+    """Each parameter's sd, once the curvature that q leaves out is put back; None if unknown.
+
+    Importance weights understate a spread that q hardly reaches. A regression of the gradient on
+    the draws gives the posterior's average curvature instead, exactly so if it is Gaussian.
+    """
+    size, targets = z.shape[1], np.hstack([-q.pull(gradient), theta - theta.mean(axis=0)])
+    if 10 * size > len(z) or not np.isfinite(targets).all():
+        return None
+    z = z - z.mean(axis=0)
+    curvature, slopes = np.hsplit(np.linalg.solve(z.T @ z, z.T @ targets), [size])
+    values, axes = np.linalg.eigh((curvature + curvature.T) / 2)
+    if values[0] <= 0:
+        return None
+    return np.sqrt(theta.var(axis=0) + (1 / values - 1) @ (axes.T @ slopes) ** 2)
 
 
 def draw(
@@ -46,7 +72,8 @@ def draw(
     extra = 0.0 if likelihood is None else likelihood(found.theta)
     log_q = standard_normal(z).sum(axis=1) - q.log_det
     log_ratio = np.nan_to_num(found.logp + extra - log_q, nan=-np.inf, neginf=-np.inf)
-    return Sample(found.theta, found.likelihood + extra, log_ratio)
+    response = None if likelihood else partial(_response, q, z, found.gradient, found.theta)
+    return Sample(found.theta, found.likelihood + extra, log_ratio, response)
 
 
 def needed(draws: int, resample: bool) -> int:
@@ -54,6 +81,22 @@ def needed(draws: int, resample: bool) -> int:
     if not isinstance(resample, bool):
         raise BayesRegError(f"resample must be True or False; got {resample!r}.")
     return max(CHECK_DRAWS, draws) * (3 if resample else 1)
+
+
+def _sd_ratios(sample: Sample, weights: np.ndarray, name: str, resample: bool) -> np.ndarray:
+    """Each sd of the fit over the posterior's, as far as the draws prove a difference."""
+    with np.errstate(all="ignore"):
+        squares = (sample.theta - weights @ sample.theta) ** 2
+        variance = weights @ squares
+        own = np.sqrt(variance) if resample else sample.theta.std(axis=0)
+        found = np.nan_to_num(np.log(own / np.sqrt(variance)), posinf=0, neginf=0)
+        error = np.sqrt(weights**2 @ (squares / variance - 1) ** 2) / 2
+        found = np.sign(found) * np.fmax(np.abs(found) - 2 * error, 0)
+        # Laplace has the curvature at the mode already; a variational fit may have left some out.
+        if name == "variational" and sample.response and (sds := sample.response()) is not None:
+            narrow = np.log(own / sds)
+            found = np.where(-narrow > np.abs(found), narrow, found)
+    return np.exp(found)
 
 
 def _check(
@@ -84,7 +127,17 @@ def _check(
             f"{labels[shifts.argmax()]!r} by {shifts.max():.2f} sd. Use method='nuts' (NUTS), or "
             f"resample=True if Pareto k is low."
         )
+    ratios = _sd_ratios(sample, weights, name, resample)
+    worst = int(np.abs(np.log(ratios)).argmax())
+    if not problems and not 1 / SPREAD <= ratios[worst] <= SPREAD:
+        full = ", or approximation='fullrank' in place of 'meanfield'" * (name == "variational")
+        problems.append(
+            f"The {name} approximation is too {'narrow' if ratios[worst] < 1 else 'wide'}: the sd "
+            f"of {labels[worst]!r} is about {ratios[worst]:.2f} of the posterior's. Use "
+            f"method='nuts' (NUTS){full}."
+        )
     values = {"pareto_k": k, "importance_ess": float(ess), "max_mean_shift": float(shifts.max())}
+    values["worst_sd_ratio"] = float(ratios[worst])
     return weights, Diagnostics(tuple(problems), k, values)
 
 
