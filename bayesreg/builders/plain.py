@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 
 from bayesreg.data.rows import Rows
+from bayesreg.errors import BayesRegError
 from bayesreg.priors.layout import safe
 from bayesreg.spec import Spec
 
@@ -41,6 +43,28 @@ def add_priors(spec: Spec) -> None:
         pm.Deterministic("coef", _gather(pieces, spec.layout.slots("coef")), dims="term")
 
 
+def _whole(name: str, values: np.ndarray) -> Any:
+    """Whole numbers as data. ``pm.Data`` would narrow them to 32 bits, or to 16 under float32."""
+    model = pm.modelcontext(None)
+    data = pytensor.shared(values.astype(np.int64), name=name)
+    model.register_data_var(data, dims=("obs",))
+    return data
+
+
+def _unnarrowed(y: np.ndarray) -> np.ndarray:
+    """The response in a type that survives PyMC, which narrows all integers but unsigned ones."""
+    if y.dtype.kind == "f" or np.array_equal(pm.pytensorf.smarttypeX(y), y):
+        return y
+    if y.min() >= 0:
+        return y.astype(np.uint64)
+    if not np.array_equal(pm.floatX(y), y):
+        raise BayesRegError(
+            f"Under floatX={pytensor.config.floatX}, PyMC cannot hold whole numbers from "
+            f"{y.min():,} to {y.max():,}. Set floatX=float64."
+        )
+    return y.astype(float)
+
+
 def _linear_predictor(spec: Spec, rows: Rows) -> Any:
     model = pm.modelcontext(None)
     eta = pm.Data("X", rows.x, dims=("obs", "term")) @ model["coef"]
@@ -48,7 +72,7 @@ def _linear_predictor(spec: Spec, rows: Rows) -> Any:
         eta += pm.Data("offset", rows.offset, dims="obs")
     for group, membership in zip(spec.recipe.groups, rows.groups, strict=True):
         name = safe(f"{group.name}_index")
-        level = model[name] if name in model else pm.Data(name, membership.level, dims="obs")
+        level = model[name] if name in model else _whole(name, membership.level)
         for k, effect in enumerate(group.design.names):
             name = safe(f"{effect}|{group.name}")
             term = model[name][level]
@@ -65,12 +89,13 @@ def build(spec: Spec) -> pm.Model:
         add_priors(spec)
         given = None
         if rows.given is not None:
-            values = rows.given.astype(np.int64) if family.discrete else rows.given
-            given = pm.Data(str(family.given), values, dims="obs")
+            name = str(family.given)
+            discrete = family.discrete
+            given = _whole(name, rows.given) if discrete else pm.Data(name, rows.given, dims="obs")
         aux = {name: model[name] for name in family.parameters}
         dist, arguments = family.distribution(_linear_predictor(spec, rows), aux, given)
         observed = rows.response.astype(np.int64 if family.discrete else float)
-        dist("y", **arguments, observed=observed, dims="obs")
+        dist("y", **arguments, observed=_unnarrowed(observed), dims="obs")
         if rows.weights is not None:
             # y counts each row once; this adds its repeats.
             repeats = pm.Data("weights", rows.weights, dims="obs") - 1

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayesreg.families.laws import guarded
+
 # (lower, upper): None is unbounded, and a string names the argument that holds the bound.
 SUPPORTS: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(
@@ -69,8 +71,8 @@ def unconstrain(value: np.ndarray, low: Any, high: Any) -> np.ndarray:
     return np.asarray(below if low is None else above - below)
 
 
-def symbolic_logp(name: str, arguments: Mapping[str, Any], value: Any) -> Any:
-    """PyMC's own log density."""
+def symbolic_logp(name: str, arguments: Mapping[str, Any], value: Any, guard: bool = False) -> Any:
+    """PyMC's own log density; with ``guard``, -inf where it would refuse the arguments."""
     import pymc as pm
     from pytensor.graph import Variable, graph_replace
 
@@ -78,6 +80,8 @@ def symbolic_logp(name: str, arguments: Mapping[str, Any], value: Any) -> Any:
     blank = {v: v.type() for v in (value, *arguments.values()) if isinstance(v, Variable)}
     given = {k: blank[v] if isinstance(v, Variable) else v for k, v in arguments.items()}
     logp = pm.logp(getattr(pm, name).dist(**given), blank[value])
+    if guard:
+        logp = guarded(logp)
     return graph_replace(logp, {stand_in: v for v, stand_in in blank.items()}, strict=False)
 
 

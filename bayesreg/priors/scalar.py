@@ -121,7 +121,8 @@ class Scalar(Block):
             theta, jacobian = distributions.constrain(
                 u, *distributions.bounds(self.dist, arguments), pt
             )
-        logp = distributions.symbolic_logp(self.dist, arguments, theta)
+        # Fixed arguments were checked once; a learned one can leave its range at any step.
+        logp = distributions.symbolic_logp(self.dist, arguments, theta, guard=bool(self.learned))
         return Tuned(theta, logp.sum(), jacobian.sum())
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
