@@ -43,6 +43,12 @@ class _Study(pd.DataFrame):
 class Comparison(_Study):
     """The DataFrame from `compare`, with a ``verdict`` in words and a ``plot()``."""
 
+    def _lines(self) -> list[str]:
+        if "mcse" in self:
+            return super()._lines()
+        errors = ", ".join(f"{name!r} {value:.2g}" for name, value in self.attrs["mcse"].items())
+        return [f"Monte Carlo errors of elpd: {errors}.", *super()._lines()]
+
     def plot(self) -> Figure:
         """Plot each model's difference from the best, with its error."""
         from bayesreg.plots import studies
@@ -101,12 +107,14 @@ def compare(
         Cross-validation adds the stacking ``weight`` and the effective number of parameters ``p``;
         LOO also counts the unreliable rows in ``high_k``. The evidence gives ``log_evidence``,
         ``mcse``, ``log_bayes_factor`` against the best, ``probability`` under equal prior odds,
-        and ``method``.
+        and ``method``. ``attrs["mcse"]`` maps each model to the Monte Carlo error of its ``elpd``
+        or ``log_evidence``.
 
     Raises
     ------
     BayesRegError
-        If the responses differ, as y and log(y) do, or the rows that are scored.
+        If the responses differ, as y and log(y) do, or the rows that are scored, their weights,
+        their trials or the label that counts as 1.
 
     Examples
     --------

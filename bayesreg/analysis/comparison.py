@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from bayesreg.analysis import evidence, kfold, loo, refitting, scores
+from bayesreg.analysis import comparable, evidence, kfold, loo, refitting, scores
 from bayesreg.data.rows import Rows
-from bayesreg.errors import ApproximationWarning, BayesRegError, DataWarning, EstimateWarning, warn
+from bayesreg.errors import ApproximationWarning, BayesRegError, warn
 from bayesreg.posterior import Posterior
 from bayesreg.results import total_and_se
-from bayesreg.spec import Spec
 from bayesreg.streaming import subsample
 from bayesreg.streaming.partitions import header, is_dask
 
@@ -23,14 +22,6 @@ type Posteriors = Mapping[Any, Posterior]
 
 # Below this many nats, a difference is small and its standard error is unreliable.
 SMALL_DIFFERENCE = 4
-_SAME_ROWS = (
-    "Scores can be compared only on the same rows, in the same order and with the same weights. "
-    "Drop incomplete rows before building either model."
-)
-_SAME_RESPONSE = (
-    "Densities of different quantities, such as y and log(y), cannot be compared. Give every model "
-    "the same response; for a positive one, try family='gamma' in place of a logarithm."
-)
 
 
 @contextmanager
@@ -41,80 +32,8 @@ def _naming(name: Any) -> Iterator[None]:
         raise BayesRegError(f"Model {name!r}: {error}") from None
 
 
-def _same_index(a: Spec, b: Spec) -> bool:
-    first, second = a.table, b.table
-    if first.index.equals(second.index):
-        return True
-    # Arrays and polars tables have only positions; then the columns in common must vouch.
-    unlabelled = any(f.index.equals(pd.RangeIndex(len(f))) for f in (first, second))
-    shared = first.columns.intersection(second.columns)
-    return unlabelled and all(np.array_equal(first[c], second[c]) for c in shared)
-
-
-def _check_pair(names: str, a: Spec, b: Spec, first: Rows, second: Rows) -> None:
-    texts = a.recipe.response.text, b.recipe.response.text
-    if len(first) != len(second):
-        raise BayesRegError(f"{names} have {len(first):,} and {len(second):,} rows. {_SAME_ROWS}")
-    scale = np.ptp(first.response) or np.abs(first.response).max()
-    if np.abs(first.response - second.response).max() > 1e-9 * scale:
-        if texts[0] != texts[1]:
-            raise BayesRegError(
-                f"{names} have different responses, {texts[0]!r} and {texts[1]!r}. {_SAME_RESPONSE}"
-            )
-        if a.recipe.coding and np.array_equal(first.response, 1 - second.response):
-            raise BayesRegError(f"{names} count different labels as 1. Give both the same event=.")
-        raise BayesRegError(
-            f"{names} have different values of the response {texts[0]!r}, so their rows differ, or "
-            f"it was rescaled. {_SAME_ROWS}"
-        )
-    if not np.array_equal(first.counts, second.counts):
-        raise BayesRegError(f"{names} weight their rows differently. {_SAME_ROWS}")
-    if first is a.rows and not _same_index(a, b):
-        raise BayesRegError(f"{names} were fitted to rows with different labels. {_SAME_ROWS}")
-
-
-def _check_summaries(names: str, a: Spec, b: Spec) -> None:
-    """Check what can be checked where the rows are not at hand."""
-    texts = a.recipe.response.text, b.recipe.response.text
-    if texts[0] != texts[1]:
-        raise BayesRegError(
-            f"{names} have different responses, {texts[0]!r} and {texts[1]!r}. {_SAME_RESPONSE}"
-        )
-    if a.moments is None or b.moments is None:
-        warn(
-            f"{names} cannot be checked for having the same rows, since a fit was saved without "
-            f"them. The comparison is meaningless unless they do.",
-            DataWarning,
-        )
-        return
-    found = [[m.n, m.mean[-1] / (m.rms[-1] or 1), m.rms[-1]] for m in (a.moments, b.moments)]
-    if not np.allclose(found[0], found[1], rtol=1e-9, atol=1e-12):
-        raise BayesRegError(
-            f"{names} differ in the count, mean or sd of the response. {_SAME_ROWS}"
-        )
-
-
 def _check(posteriors: Posteriors, rows: Mapping[Any, Rows | None]) -> None:
-    """Refuse scores that are not of the same thing."""
-    base, *others = posteriors
-    a = posteriors[base].spec
-    for name in others:
-        b, names = posteriors[name].spec, f"The models {base!r} and {name!r}"
-        if (first := rows[base]) is None or (second := rows[name]) is None:
-            _check_summaries(names, a, b)
-        else:
-            _check_pair(names, a, b, first, second)
-        if a.family.discrete != b.family.discrete:
-            mixed = (
-                f"{names} set a probability against a density ({a.family.name}, {b.family.name})"
-            )
-            if a.family.labelled or b.family.labelled:
-                raise BayesRegError(f"{mixed}. Compare binary models with each other.")
-            warn(
-                f"{mixed}. That is fair only if the density barely changes from one count to the "
-                f"next, as for large counts. Otherwise compare the CRPS from metrics().",
-                EstimateWarning,
-            )
+    comparable.check({name: posterior.spec for name, posterior in posteriors.items()}, rows)
 
 
 def _each[T](posteriors: Posteriors, work: Callable[[Any, Posterior], T]) -> dict[Any, T]:
@@ -150,9 +69,13 @@ def stacking(elpd: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def _ranked(names: Any, columns: dict[str, Any]) -> pd.DataFrame:
+def _ranked(names: Any, columns: dict[str, Any], mcse: list[float]) -> pd.DataFrame:
+    """Sort by the first column, whose Monte Carlo errors are ``mcse``."""
     table = pd.DataFrame(columns, pd.Index(list(names), name="model", tupleize_cols=False))
-    return table.sort_values(table.columns[0], ascending=False, kind="stable")
+    table = table.sort_values(table.columns[0], ascending=False, kind="stable")
+    errors = dict(zip(names, mcse, strict=True))
+    table.attrs["mcse"] = {name: float(errors[name]) for name in table.index.tolist()}
+    return table
 
 
 def _paired(terms: np.ndarray, weights: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -186,7 +109,7 @@ def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.Dat
         "p": [rows.counts @ (each.fitted - each.elpd) for each in found],
         "high_k": [int(each.failed.sum()) for each in found],
     }
-    return _ranked(posteriors, columns)
+    return _ranked(posteriors, columns, [each.mcse for each in found])
 
 
 def by_kfold(
@@ -202,12 +125,12 @@ def by_kfold(
     )
     first, elpd = next(iter(found.values())), np.array([each.elpd for each in found.values()])
     terms, weights = zip(*(kfold.clustered(row, first, codes) for row in elpd), strict=True)
-    fitted = [refitting.densities(p, p.spec.training)[0] for p in posteriors.values()]
+    fitted = [refitting.densities(p, p.spec.training).elpd for p in posteriors.values()]
     columns = _paired(np.array(terms), weights[0]) | {
         "weight": stacking(elpd, first.units),
         "p": np.array(fitted) @ rows.counts - elpd @ first.units,
     }
-    return _ranked(posteriors, columns)
+    return _ranked(posteriors, columns, [each.mcse for each in found.values()])
 
 
 def by_test(posteriors: Posteriors, data: Any) -> pd.DataFrame:
@@ -220,7 +143,8 @@ def by_test(posteriors: Posteriors, data: Any) -> pd.DataFrame:
     found = _each(posteriors, lambda name, p: scores.of_rows(p, rows[name])).values()
     elpd = np.array([score.pointwise.to_numpy() for score in found])
     columns = _paired(elpd, next(iter(rows.values())).weights)
-    return _ranked(posteriors, columns | {"mcse": [score.mcse for score in found]})
+    errors = [score.mcse for score in found]
+    return _ranked(posteriors, columns | {"mcse": errors}, errors)
 
 
 def by_evidence(posteriors: Posteriors) -> pd.DataFrame:
@@ -235,7 +159,7 @@ def by_evidence(posteriors: Posteriors) -> pd.DataFrame:
         "probability": special.softmax(values),
         "method": [estimate.method for estimate in found],
     }
-    return _ranked(posteriors, columns)
+    return _ranked(posteriors, columns, [estimate.mcse for estimate in found])
 
 
 def verdict(table: pd.DataFrame) -> str:
@@ -250,11 +174,13 @@ def verdict(table: pd.DataFrame) -> str:
             f"The evidence {strength} favours {best!r} over {others[0]!r}: the log Bayes factor is "
             f"{gap:.2f}. It depends on the width of the priors."
         )
-    rest = table.iloc[1:]
-    clear = -rest["elpd_diff"] > np.maximum(SMALL_DIFFERENCE, 2 * rest["dse"])
+    rest, errors = table.iloc[1:], np.nan_to_num(list(table.attrs["mcse"].values()))
+    noise = np.hypot(errors[0], errors[1:])
+    clear = -rest["elpd_diff"] > np.maximum(SMALL_DIFFERENCE, 2 * np.hypot(rest["dse"], noise))
     at = int(clear.to_numpy().argmin())
     name, rival = others[at], rest.iloc[at]
-    lead = f"{abs(rival['elpd_diff']):.1f} nats (se {rival['dse']:.1f})"
+    shown = f", Monte Carlo error {noise[at]:.1f}" * bool(noise[at] > max(rival["dse"] / 2, 0.5))
+    lead = f"{abs(rival['elpd_diff']):.1f} nats (se {rival['dse']:.1f}{shown})"
     text = (
         f"{best!r} predicts best: it leads {name!r} by {lead}."
         if clear.all()

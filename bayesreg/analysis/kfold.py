@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import refitting
+from bayesreg.analysis import monte_carlo, refitting
 from bayesreg.data.table import as_column
 from bayesreg.errors import BayesRegError, EstimateWarning, listing, warn
 from bayesreg.inference import check_seed
@@ -29,6 +29,7 @@ class HeldOut(NamedTuple):
     units: np.ndarray
     elpd: np.ndarray
     doubtful: bool
+    mcse: float
 
 
 def group_codes(spec: Spec, groups: Any) -> np.ndarray | None:
@@ -80,14 +81,15 @@ def held_out(
     rows = posterior.spec.training
     folds = _folds(rows.counts, check_size("k", k, 2, FOLDS), codes, check_seed(seed))
     troubles, parts = refitting.Troubles(posterior.spec), []
+    # The refits share a seed, so their errors may go together: they are added draw by draw.
+    influence = np.zeros(len(posterior.flat))
     with progress_bar("Cross-validating", k, progress) as update:
         for fold, held in enumerate(folds):
             refit, tested = refitting.without(posterior, held, f"fold {fold}")
             troubles.note(f"fold {fold}", refit)
-            at = np.flatnonzero(held)
-            parts.append(
-                (at, np.full(len(at), fold), held[at], *refitting.densities(refit, tested))
-            )
+            at, found = np.flatnonzero(held), refitting.densities(refit, tested)
+            parts.append((at, np.full(len(at), fold), held[at], found.elpd, found.effective))
+            influence += found.influence
             update(fold + 1)
     row, fold_of, units, elpd, effective = map(np.concatenate, zip(*parts, strict=True))
     failed, thin = troubles.announce(prefix), np.unique(row[effective < _FEWEST_DRAWS])
@@ -98,7 +100,8 @@ def held_out(
             f"scores are noisy and too low. Fit with more draws, and look at those rows.",
             EstimateWarning,
         )
-    return HeldOut(row, fold_of, units, elpd, failed or bool(len(thin)))
+    mcse = monte_carlo.error(influence, posterior.shape)
+    return HeldOut(row, fold_of, units, elpd, failed or bool(len(thin)), mcse)
 
 
 def clustered(
@@ -116,19 +119,21 @@ def clustered(
 def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool | None) -> Any:
     """ArviZ's result."""
     import xarray as xr
-    from arviz_stats.utils import ELPDDataLOOKFold
 
+    from bayesreg.analysis.elpd import KFold, Units
     from bayesreg.trees import obs_labels
 
     rows, codes = posterior.spec.training, group_codes(posterior.spec, groups)
     found = held_out(posterior, k, codes, seed, progress)
     total, se, _ = total_and_se(*clustered(found.elpd, found, codes))
     elpd = np.bincount(found.row, found.elpd * found.units) / rows.counts
-    penalty = refitting.densities(posterior, rows)[0] - elpd
+    penalty = refitting.densities(posterior, rows).elpd - elpd
     coords: dict[str, Any] = {"obs": obs_labels(rows.index)}
     if len(found.row) == len(rows):
         coords["fold"] = ("obs", found.fold[np.argsort(found.row)])
-    return ELPDDataLOOKFold(
+    return KFold(
+        mcse=found.mcse,
+        _units=None if rows.weights is None else Units(found.row, found.units, found.elpd),
         elpd=total,
         se=se,
         p=float(rows.counts @ penalty),

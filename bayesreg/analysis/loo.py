@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Iterator
 from functools import cache
@@ -11,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import special
 
-from bayesreg.analysis import evidence, refitting
+from bayesreg.analysis import evidence, monte_carlo, refitting
 from bayesreg.data.rows import Rows
 from bayesreg.errors import ApproximationWarning, BayesRegError, EstimateWarning, listing, warn
 from bayesreg.inference import convergence, importance, pareto
@@ -33,12 +34,18 @@ def relative_efficiency(posterior: Posterior) -> float:
 
 
 class Pointwise(NamedTuple):
-    """For one unit of each row: elpd, Pareto k, in-sample log density, and whether PSIS failed."""
+    """For one unit of each row: elpd, Pareto k, in-sample log density, and whether PSIS failed.
+
+    ``mcse`` is the error of the total, and ``influence`` each draw's share in that of the rows
+    where PSIS did not fail.
+    """
 
     elpd: np.ndarray
     k: np.ndarray
     fitted: np.ndarray
     failed: np.ndarray
+    influence: np.ndarray
+    mcse: float
 
 
 class LeftOut(NamedTuple):
@@ -75,15 +82,22 @@ def pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
     found = _FOUND.get(posterior) if training else None
     if found is None:
         full, parts = importance.smooth(correction(posterior))[0], []
+        sound, unsound = np.zeros((2, len(full)))
         for part in left_out(posterior, rows):
-            elpd = special.logsumexp(part.log_weights + part.density, axis=1)
+            elpd = special.logsumexp(terms := part.log_weights + part.density, axis=1)
+            with np.errstate(invalid="ignore"):
+                weights = np.exp(part.log_weights), np.exp(terms - elpd[:, None])
+            counts = part.rows.counts * [~part.failed, part.failed]
+            sound, unsound = [sound, unsound] + refitting.influence(counts, *weights)
             parts.append(
                 (elpd, part.k, special.logsumexp(full + part.density, axis=1), part.failed)
             )
-        found = Pointwise(*map(np.concatenate, zip(*parts, strict=True)))
+        elpd, k, fitted, failed = map(np.concatenate, zip(*parts, strict=True))
+        mcse = monte_carlo.error(sound + unsound, posterior.shape)
+        found = Pointwise(elpd, k, fitted, failed, sound, mcse)
         if training:
             _FOUND[posterior] = found
-    return Pointwise(*(values.copy() for values in found))
+    return copy.deepcopy(found)
 
 
 def _evidence(posterior: Posterior) -> Estimate | None:
@@ -102,6 +116,7 @@ def refitted(
     rows, troubles = posterior.spec.training, refitting.Troubles(posterior.spec)
     elpd, positions, noisy = found.elpd.copy(), np.flatnonzero(found.failed), []
     whole = cache(lambda: _evidence(posterior))
+    influence, shared, own = found.influence.copy(), 0.0, 0.0
     with progress_bar(
         "Refitting", len(positions), wanted(progress) and bool(len(positions))
     ) as bar:
@@ -109,13 +124,16 @@ def refitted(
             what = f"row {listing([rows.index[at]])}"
             refit, tested = refitting.without(posterior, 1.0 * (np.arange(len(rows)) == at), what)
             troubles.note(what, refit)
-            (elpd[at],), (effective,) = refitting.densities(refit, tested)
+            (elpd[at],), (effective,), moved = refitting.densities(refit, tested)
             # A row that moves the posterior far is out of reach of the refit's draws too. Then
             # p(y_i | the rest) = p(y) / p(the rest), whose error does not grow with the distance.
             if effective < _ENOUGH_DRAWS and (full := whole()) and (rest := _evidence(refit)):
                 variance = full.mcse**2 + rest.mcse**2
                 if variance * effective < 1:
                     elpd[at], effective = full.value - rest.value, 1 / max(variance, 1e-300)
+                    moved, shared = 0 * moved, shared + rows.counts[at] * full.mcse
+                    own += (rows.counts[at] * rest.mcse) ** 2
+            influence += rows.counts[at] * moved
             if effective < _FEWEST_DRAWS:
                 noisy.append(at)
             bar(done)
@@ -128,7 +146,8 @@ def refitted(
         )
     doubtful = troubles.announce(prefix) or bool(noisy)
     k = np.where(found.failed, 0.0, found.k)
-    return Pointwise(elpd, k, found.fitted, np.zeros_like(found.failed)), doubtful
+    mcse = float(np.sqrt(monte_carlo.error(influence, posterior.shape) ** 2 + shared**2 + own))
+    return Pointwise(elpd, k, found.fitted, np.zeros_like(found.failed), influence, mcse), doubtful
 
 
 def high_k(posterior: Posterior, failed: np.ndarray) -> str:
@@ -150,8 +169,8 @@ def check_refit(refit: Any) -> bool:
 def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False) -> Any:
     """ArviZ's result on the training rows, with a warning if some Pareto k stays too high."""
     import xarray as xr
-    from arviz_stats.utils import ELPDDataLOO
 
+    from bayesreg.analysis.elpd import Loo, Units
     from bayesreg.trees import obs_labels
 
     rows, refit, progress = posterior.spec.training, check_refit(refit), wanted(progress)
@@ -168,7 +187,10 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
         return xr.DataArray(values, {"obs": obs_labels(rows.index)}, "obs", name="y")
 
     total, se, n = total_and_se(found.elpd, rows.weights)
-    return ELPDDataLOO(
+    units = Units(np.arange(len(rows)), rows.counts.copy(), found.elpd)
+    return Loo(
+        mcse=found.mcse,
+        _units=None if rows.weights is None else units,
         elpd=total,
         se=se,
         p=float(rows.counts @ (found.fitted - found.elpd)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -65,7 +66,7 @@ def subset(spec: Spec, counts: np.ndarray) -> Spec:
 
 
 def without(posterior: Posterior, held: np.ndarray, what: str) -> tuple[Posterior, Rows]:
-    """Fit again without ``held`` units of each row; also gives those rows, encoded to match."""
+    """Fit again without ``held`` units of each row; also gives those units, encoded alike."""
     spec = posterior.spec
     left = spec.training.counts - held
     if not left.any():
@@ -74,13 +75,34 @@ def without(posterior: Posterior, held: np.ndarray, what: str) -> tuple[Posterio
         other = inference.run(subset(spec, left), posterior.method, **posterior.options)
     except BayesRegError as error:
         raise BayesRegError(f"The model cannot be fitted without {what}. {error}") from None
-    return other, other.spec.recipe.encode(spec.table[held > 0])
+    return other, replace(other.spec.recipe.encode(spec.table[held > 0]), weights=held[held > 0])
 
 
-def densities(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's log predictive density, and the effective number of draws that it rests on."""
+class Densities(NamedTuple):
+    """Each row's log predictive density, and the effective number of draws that it rests on.
+
+    The Monte Carlo error of their weighted sum is that of the mean of ``influence`` over draws.
+    """
+
+    elpd: np.ndarray
+    effective: np.ndarray
+    influence: np.ndarray
+
+
+def influence(counts: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Each draw's share in the error of a sum over rows of log(weighted mean density).
+
+    ``before`` are the normalised weights, and ``after`` those times the density, normalised again.
+    """
+    return counts @ (after - before) * after.shape[1]
+
+
+def densities(posterior: Posterior, rows: Rows) -> Densities:
+    """Score ``rows``."""
+    total = np.zeros(len(posterior.flat))
     if posterior.mixture is not None:
-        return prediction.exact_logpdf(posterior.mixture, rows), np.full(len(rows), np.inf)
+        exact = prediction.exact_logpdf(posterior.mixture, rows)
+        return Densities(exact, np.full(len(rows), np.inf), total)
     # As in PSIS-LOO, draws from an approximation are weighted back to the posterior.
     ratio = posterior.stats.get("log_ratio", np.zeros(posterior.shape)).ravel()
     log_weights, predictor = importance.smooth(ratio)[0], Predictor(posterior.spec, posterior.flat)
@@ -89,8 +111,10 @@ def densities(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]
         terms = predictor.logpdf(block) + log_weights
         values.append(special.logsumexp(terms, axis=1))
         with np.errstate(invalid="ignore"):
-            effective.append(1 / np.exp(2 * (terms - values[-1][:, None])).sum(axis=1))
-    return np.concatenate(values), np.nan_to_num(np.concatenate(effective))
+            shares = np.exp(terms - values[-1][:, None])
+        effective.append(1 / (shares**2).sum(axis=1))
+        total += influence(block.counts, np.exp(log_weights), shares)
+    return Densities(np.concatenate(values), np.nan_to_num(np.concatenate(effective)), total)
 
 
 class Troubles:

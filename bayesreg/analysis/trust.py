@@ -12,6 +12,7 @@ from bayesreg.errors import ApproximationWarning, BayesRegError, check_count, ch
 from bayesreg.inference import check_seed, convergence, importance
 from bayesreg.inference.prediction import Predictor
 from bayesreg.posterior import Posterior
+from bayesreg.priors.scalar import Scalar
 from bayesreg.spec import Spec
 
 _POWERS = (0.99, 1.01)
@@ -43,6 +44,18 @@ def _power_scaled(draws: np.ndarray, component: np.ndarray) -> np.ndarray:
     return arrays.power_scale_sense(draws, *weights, *_POWERS)
 
 
+def _top_level(spec: Spec) -> np.ndarray:
+    """The slots whose priors to scale. Scaling a lower level would change what its scales mean."""
+    fixed = [
+        block.slots
+        for block in spec.blocks
+        # A prior that learns only the weight of its tails still has the user's place and width.
+        if not block.hierarchical or (isinstance(block, Scalar) and set(block.learned) == {"nu"})
+    ]
+    top = np.concatenate([*fixed, spec.layout.slots("cor")])
+    return np.setdiff1d(top, spec.layout.slots("local"))
+
+
 def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
     """Each parameter's sensitivity to the power of the prior and of the likelihood."""
     spec, flat, threshold = posterior.spec, posterior.flat, check_fraction("threshold", threshold)
@@ -52,9 +65,7 @@ def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
             f"Fit with more draws."
         )
     layout, total = spec.layout, total_log_likelihood(spec, flat)
-    # Scaling a hierarchy's lower levels would change what its scales mean.
-    top = np.concatenate([block.slots for block in spec.blocks if not block.hierarchical])
-    prior = spec.log_prior(flat)[:, np.setdiff1d(top, layout.slots("local"))].sum(axis=1)
+    prior = spec.log_prior(flat)[:, _top_level(spec)].sum(axis=1)
     shown = np.setdiff1d(layout.listed, layout.slots("effect"))
     draws = np.moveaxis(posterior.theta[..., shown], -1, 0)
     table = pd.DataFrame(

@@ -32,7 +32,8 @@ class Workflow:
         Returns
         -------
         arviz_stats.utils.ELPDDataLOO
-            With ``elpd``, ``se``, ``p``, and for each row ``elpd_i`` and ``pareto_k``.
+            With ``elpd``, ``se``, ``p``, the Monte Carlo error ``mcse`` of ``elpd``, and for one
+            unit of each row ``elpd_i`` and ``pareto_k``.
         """
         return loo.loo(self._posterior, refit, progress)
 
@@ -59,7 +60,7 @@ class Workflow:
         -------
         arviz_stats.utils.ELPDDataLOOKFold
             With ``elpd``, ``se``, ``p`` and ``elpd_i``, whose coordinate ``fold`` is there unless
-            a weighted row was split.
+            a weighted row was split. ``mcse`` is the Monte Carlo error of ``elpd`` on these folds.
         """
         return kfold.kfold(self._posterior, k, groups, seed, progress)
 
@@ -185,7 +186,8 @@ class Workflow:
     def sensitivity(self, *, threshold: float = 0.05) -> pd.DataFrame:
         """Measure how each parameter moves when the prior or the likelihood is raised to a power.
 
-        In a hierarchy only the top-level priors are scaled, and group effects are not listed.
+        In a hierarchy only the top-level priors are scaled, those of correlations among them. Group
+        effects are not listed.
 
         Parameters
         ----------
