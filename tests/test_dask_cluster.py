@@ -68,6 +68,12 @@ def test_a_linear_model_of_a_persisted_table_with_your_own_function(client, tabl
     assert found == pytest.approx(expected, abs=1e-7)
 
 
+def test_a_fit_is_saved_and_opened_while_a_client_is_active(client, rows, tmp_path):
+    fit = br.linear("z ~ x + g", rows[::50]).fit("exact")
+    fit.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(br.load(tmp_path / "fit.nc").draws(), fit.draws())
+
+
 def test_bad_input_on_a_worker_is_an_ordinary_error(client, table):
     with pytest.raises(br.errors.BayesRegError, match=r"must be finite.*partition 0.*9 more"):
         br.linear("y ~ log(z)", table)

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.backends import H5NetCDFStore
 
 from bayesreg.errors import BayesRegError
 from bayesreg.storage import sizes
@@ -77,6 +78,17 @@ def _plain(value: Any) -> Any:
     raise BayesRegError(f"{value!r:.80} cannot be saved; a file holds only numbers and text.")
 
 
+def _serialised(tree: xr.DataTree) -> memoryview:
+    """HDF5 crashes the process when a write fails under it, so it only ever writes to memory."""
+    content = io.BytesIO()
+    # Not to_netcdf, which asks any Dask cluster for a lock, and cannot name one for a buffer.
+    with H5NetCDFStore.open(content, mode="w", lock=False) as store:
+        for node in tree.subtree:
+            group = store if node is tree else store.get_child_store(node.path)
+            node.to_dataset(inherit=False).dump_to_store(group)
+    return content.getbuffer()
+
+
 def write(
     path: str | os.PathLike[str], tree: xr.DataTree, kind: str, description: dict[str, Any]
 ) -> None:
@@ -85,17 +97,15 @@ def write(
     text = json.dumps(header | description, default=_plain)
     tree = tree.copy()
     tree.attrs = {_KEY: text, f"{_KEY}_sha256": _digest(tree, text)}
-    # HDF5 crashes the process when a write fails under it, so it only ever writes to memory.
-    content = io.BytesIO()
     try:
-        tree.to_netcdf(content, engine="h5netcdf")
+        content = _serialised(tree)
     except (ValueError, TypeError) as error:
         raise BayesRegError(
             f"netCDF cannot hold this fit: {error}. Look for a control character or broken "
             f"Unicode in a column's name, a level or the index. Any earlier file is unchanged."
         ) from error
     with replacing(path) as scratch:
-        scratch.write_bytes(content.getvalue())
+        scratch.write_bytes(content)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
