@@ -151,6 +151,10 @@ def test_ordinary_formulas_pass_without_a_notice(formula, recwarn):
         ("scale(x, scale = F)", "scale(x, scale=False)"),
         ("bs(x, knots = c(1, 2), intercept = TRUE)", "bs(x, knots=[1, 2], include_intercept=True)"),
         ("(x > 2) * h", "I(x > 2) * h"),
+        ("factor(w, levels = 3:1)", "C(w, levels=[3, 2, 1])"),
+        ("poly(x, 2L)", "poly(x, 2)"),
+        ("C(k, sum)", "C(k, contr.sum)"),
+        ("C(w, contr.sum(3)) + C(k, contr.poly(3))", "C(w, contr.sum) + C(k, contr.poly)"),
         ("(1 | factor(w)) + (0 + x | C(g):h)", "(1 | w) + (0 + x | g:h)"),
     ],
 )
@@ -176,6 +180,9 @@ def test_r_spellings_give_our_model(typed, ours):
         ("I(g %in% c('a', 'c'))", g.isin(["a", "c"])),
         ("I('a' == g)", g == "a"),
         ("I(on == TRUE)", on),
+        ("I(on != T)", 1 - on),
+        ("I(t %in% 2:4 & x > 2)", t.between(2, 4) & (x > 2)),
+        ("I(t %in% c(-1:2, 5L))", t.isin([-1, 0, 1, 2, 5])),
         ("ifelse(x > 2, yes = z, no = -1)", z.where(x > 2, -1)),
         ("pmin(x, z, 0.5)", np.minimum(np.minimum(x, z), 0.5)),
         ("pmax(x, 2)", np.maximum(x, 2)),
@@ -200,6 +207,15 @@ def test_r_expressions_have_r_values(term, expected):
         ("y ~ t^-1", "I(t^-1)"),
         ("y ~ z + t %% 2", "I(t %% 2)"),
         ("y ~ z + x > 2", "I(x > 2)"),
+        ("y ~ x %*% z", "I(a * b)"),
+        ("y ~ t %/% w", "I(t %/% w)"),
+        ("y ~ h:(x %z% t)", "the only % operator"),
+        ("y ~ (x %+% z | g)", "cannot be read"),
+        ("y ~ (x > 2 | z > 0)", "I(x > 2 | z > 0)"),
+        ("y ~ I(t %in% 1:2 * 3)", "cannot be read"),
+        ("y ~ I(t %in% 1:999999999)", "the limit is"),
+        ("y ~ C(w, contr.treatment(3, base = 2))", "C(w, Treatment("),
+        ("y ~ C(w, base = 2)", "C(w, Treatment("),
         ("y ~ x - offset(log(t))", "offset(-log(t))"),
         ("y ~ x + offset(y)", "also an offset"),
         ("y ~ (1 | g:h) + (1 | h:g)", "two parameters"),
@@ -242,6 +258,23 @@ def test_a_function_of_ones_own_does_not_change_what_an_r_name_means():
 def test_a_column_beats_an_r_constant(name):
     model = br.linear(f"y ~ I(x * {name})", DATA.assign(**{name: w}), weights=name)
     assert_array_equal(design(model)[:, 1], x * w)
+
+
+def test_labels_are_compared_by_value():
+    other = np.resize(["b", "a", "a", "e"], len(DATA))
+    table = DATA.assign(other=pd.Categorical(other, ["e", "b", "a"]))
+    assert_array_equal(design(br.linear("y ~ I(g == other)", table))[:, 1], g == other)
+    model = br.linear(
+        "y ~ I(w != 2) + I(g != '1:2L')",
+        DATA.astype({"w": "category"}).assign(g=g.replace("a", "1:2L")),
+    )
+    assert_array_equal(design(model)[:, 1:].T, [w != 2, g != "a"])
+
+
+def test_a_baseline_that_r_would_read_as_the_number_of_levels():
+    with pytest.warns(DataWarning, match=r"3 is the baseline.*the baseline is '1'"):
+        typed = br.linear("y ~ C(w, contr.treatment(3))", DATA)
+    assert_array_equal(design(typed), design(br.linear("y ~ C(w, Treatment(3))", DATA)))
 
 
 def test_a_label_may_hold_brackets():

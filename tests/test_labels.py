@@ -253,3 +253,20 @@ def test_an_exotic_column_in_use_works_or_is_named():
         for term in (name, f"C({name})"):
             with pytest.raises(BayesRegError, match=name):
                 br.linear(f"y ~ {term}", table())
+
+
+def test_folder_names_that_are_one_number_stay_apart():
+    table = DATA.assign(code=np.resize(["01", "1", "2"], len(DATA)))
+    table.to_parquet("codes", partition_cols=["code"])
+    found, expected = (
+        br.linear("y ~ code", rows).fit("exact").point_estimates()["mle"]
+        for rows in (br.read_table("codes"), table)
+    )
+    pd.testing.assert_series_equal(found, expected)
+
+
+def test_dates_in_an_arrow_dictionary_label_groups():
+    days = pa.array(np.resize(np.array(["2020-01-02", "2020-01-01"], "M8[D]"), len(DATA)))
+    table = pa.table({"y": DATA.y, "day": days.dictionary_encode()})
+    model = br.linear("y ~ (1 | day)", table.to_pandas(types_mapper=pd.ArrowDtype))
+    assert model.group_effects == ["Intercept|day[2020-01-01]", "Intercept|day[2020-01-02]"]

@@ -114,6 +114,10 @@ def _tokens(text: str) -> list[Any]:
             if symbols & set("<>=!&") and "|" not in symbols:
                 whole = text[inside[0].source_start : token.source_end + 1]
                 found[start:] = [Token(f"I{whole}", kind="python")]
+    # formulaic drops the percent signs, and would read x %*% z as x * z.
+    outside = (t for t in found if t.kind.value == "operator" and t.token != "in")
+    if any("%" in text[t.source_start : t.source_end + 1] for t in outside):
+        raise ValueError("between terms, the only % operator is %in%.")
     return found
 
 

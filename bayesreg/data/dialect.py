@@ -18,6 +18,12 @@ from bayesreg.errors import BayesRegError
 _SYMBOLS = {"^": "**", "!": " not ", "&": " and ", "&&": " and ", "|": " or ", "||": " or "}
 _SPECIALS = {"%%": ast.Mod, "%/%": ast.FloorDiv, "%in%": ast.In}
 _TOKEN = re.compile(rf"{QUOTED.pattern}|%(?:/|in)?%|!=|&&?|\|\|?|[!^@#]|\b(?:as|is)\.(?=\w+\()")
+# R's 2L, and its 1:3 where no other operator competes for the ends.
+_WHOLE = re.compile(rf"{QUOTED.pattern}|(?<![\w.])(\d+)L\b")
+_RANGE = re.compile(
+    rf"{QUOTED.pattern}|(%in%|[(,]|\w\s*=)\s*(-?\d{{1,9}})\s*:\s*(-?\d{{1,9}})(?=\s*(?:[),&|]|$))"
+)
+_CODINGS = ("treatment", "sum", "helmert", "poly", "SAS")
 _SAME = {"ifelse": "where", "if_else": "where", "pmin": "minimum", "pmax": "maximum"}
 _SAME |= {"ceiling": "ceil", "atan": "arctan", "as_numeric": "float", "as_double": "float"}
 _NAMED_ARGUMENTS = {
@@ -75,9 +81,13 @@ class _Respeller(ast.NodeTransformer):
         return ast.Attribute(ast.Name("np"), "pi") if node.id == "pi" else node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
-        if (short := dotted(node.value)) in ("T", "F") and short not in self.columns:
-            return ast.keyword(node.arg, ast.Constant(short == "T"))
-        return self.generic_visit(node)
+        return ast.keyword(node.arg, self._operand(node.value))
+
+    def _operand(self, node: ast.expr) -> ast.expr:
+        """T and F are R's only where a truth value is likelier than a misspelt column."""
+        if (short := dotted(node)) in ("T", "F") and short not in self.columns:
+            return ast.Constant(short == "T")
+        return self.visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         operator = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
@@ -88,9 +98,12 @@ class _Respeller(ast.NodeTransformer):
         return ast.UnaryOp(sign, self.visit(node.operand))
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        sides = [self.visit(side) for side in (node.left, *node.comparators)]
+        sides = [self.visit(node.left), *map(self._right, node.ops, node.comparators)]
         tests = [self._test(sides[k], op, sides[k + 1]) for k, op in enumerate(node.ops)]
         return _joined(tests, ast.BitAnd())
+
+    def _right(self, operator: ast.cmpop, node: ast.expr) -> ast.expr:
+        return self._operand(node) if isinstance(operator, ast.Eq | ast.NotEq) else self.visit(node)
 
     def _test(self, a: ast.expr, operator: ast.cmpop, b: ast.expr) -> ast.expr:
         if not isinstance(operator, ast.In):
@@ -135,7 +148,11 @@ class _Respeller(ast.NodeTransformer):
         for keyword in node.keywords if name == "bs" else ():
             keyword.arg = "include_intercept" if keyword.arg == "intercept" else keyword.arg
         if name == "c" and not node.keywords:
-            return ast.List(node.args)
+            return ast.List([item for arg in node.args for item in getattr(arg, "elts", [arg])])
+        if name == "C" and len(node.args) > 1:
+            node.args[1] = self._contrast(node.args[1], node)
+        if name == "C" and node.args and any(k.arg == "base" for k in node.keywords):
+            raise _instead(node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0])))
         args, named = list(node.args), {k.arg: k.value for k in node.keywords}
         for key in _NAMED_ARGUMENTS.get(name, ())[len(args) :]:
             if key not in named:
@@ -149,6 +166,17 @@ class _Respeller(ast.NodeTransformer):
             texts = [ast.unparse(arg) for arg in args]
             raise _instead(node, _INSTEAD[name].format(x=texts[0], crossed=":".join(texts)))
         return node
+
+    def _contrast(self, given: ast.expr, node: ast.Call) -> ast.expr:
+        """R names a contrast by one word, or passes it the number of levels first."""
+        match given:
+            case ast.Name(word) if word in _CODINGS and word not in self.columns:
+                return ast.Attribute(ast.Name("contr"), word)
+            case ast.Call(ast.Attribute(_, "sum" | "poly") as kind, [ast.Constant(int())], []):
+                return kind
+            case ast.Call(ast.Attribute(_, "treatment"), args, named) if len([*args, *named]) > 1:
+                raise _instead(node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0])))
+        return given
 
     def _plain(self, name: str, args: list[ast.expr], node: ast.Call) -> ast.expr | None:
         """Our form of a call whose meaning is plain."""
@@ -191,6 +219,15 @@ def _depth(tree: ast.AST) -> int:
     return depth
 
 
+def _written_out(match: re.Match[str]) -> str:
+    if match[1] is None:
+        return match[0]
+    first, last = int(match[2]), int(match[3])
+    what, step = f"The length of {first}:{last}", 1 if last >= first else -1
+    limits.enforce(abs(last - first) + 1, limits.BASIS_COLUMNS, what, "Compare with its ends.")
+    return f"{match[1]} {list(range(first, last + step, step))}"
+
+
 def _read(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
     """Parse with R's symbols, each ``%op%`` standing as ``@``, which no term may use."""
     operators = []
@@ -203,8 +240,10 @@ def _read(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
             return "@"
         return {**_SYMBOLS, "as.": "as_", "is.": "is_"}.get(match[0], match[0])
 
+    plain = _RANGE.sub(_written_out, _WHOLE.sub(lambda match: match[1] or match[0], text))
+    limits.enforce(len(plain), limits.FORMULA_LENGTH, "A term's length", "Shorten it.")
     try:
-        tree = ast.parse(f"({_TOKEN.sub(swap, text)})", mode="eval").body
+        tree = ast.parse(f"({_TOKEN.sub(swap, plain)})", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         hint = "Write a column with spaces or symbols in back-quotes."
         if found := re.search(r"\w\$(\w+)", text):

@@ -255,12 +255,24 @@ class Evaluator:
                 return self._matches(self._value(a), label) == isinstance(same, ast.Eq)
             case ast.Compare(ast.Constant(str(label)), [ast.Eq() | ast.NotEq() as same], [a]):
                 return self._matches(self._value(a), label) == isinstance(same, ast.Eq)
+            case ast.Compare(a, [ast.Eq() | ast.NotEq() as same], [b]) if self._labels(a, b):
+                first, second = (np.asarray(self._value(side)) for side in (a, b))
+                return (first == second) == isinstance(same, ast.Eq)
+            case ast.Compare(
+                a, [ast.Eq() | ast.NotEq() as same], [ast.Constant(int() | float() as level)]
+            ) if self._labels(a):
+                return self._matches(self._value(a), label_of(level)) == isinstance(same, ast.Eq)
             case ast.BinOp(a, op, b):
                 return _apply(_OPERATORS[type(op)], self._number(a), self._number(b))
             case ast.Compare(a, [test], [b]):
                 return _apply(_OPERATORS[type(test)], self._number(a), self._number(b))
         assert isinstance(node, ast.Call)
         return self._call(node)
+
+    def _labels(self, *nodes: ast.expr) -> bool:
+        """Whether each node is a column of labels."""
+        bare = all(dotted(getattr(n, "func", n)) == "Q" or isinstance(n, ast.Name) for n in nodes)
+        return bare and all(is_labels(self._value(node)) for node in nodes)
 
     def _matches(self, column: Any, label: str) -> np.ndarray:
         if not (isinstance(column, pd.Series) and is_labels(column)):

@@ -189,5 +189,14 @@ def _with_contrast(source: Source, levels: list[str], contrast: Any) -> Factor:
     suffixes = tuple(pattern.format(name="", field=field) for field in matrix.columns)
     coding = np.asarray(matrix, dtype=float)
     if hasattr(contrast, "base"):
-        return Factor(source, suffixes, tuple(levels), levels[int(np.argmin(coding.sum(axis=1)))])
+        baseline = levels[int(np.argmin(coding.sum(axis=1)))]
+        for kind, in_r in (("treatment", levels[0]), ("SAS", levels[-1])):
+            if f"contr.{kind}({len(levels)})" in source.text and baseline != in_r:
+                warn(
+                    f"In {source.text}, {len(levels)} is the baseline. In R it is the number of "
+                    f"levels, and the baseline is {in_r!r}. Write Treatment({baseline!r}) or "
+                    f"Treatment({in_r!r}) to choose.",
+                    DataWarning,
+                )
+        return Factor(source, suffixes, tuple(levels), baseline)
     return Factor(source, suffixes, tuple(levels), None, tuple(map(tuple, coding.tolist())))

@@ -121,6 +121,8 @@ def _unreadable(text: str, error: Exception) -> BayesRegError:
     for _, piece in _split(text.replace("%in%", ":"), "+"):
         if len(_split(_inside(piece) or piece, "<>=!&%")) > 1 or re.search(r"[*/^] *-", piece):
             advice = f"For a calculation, write I({(_inside(piece) or piece).strip()[:200]})."
+    if "%*%" in text:
+        advice = "For a product of columns, write I(a * b)."
     return BayesRegError(
         f"The formula part {text.strip()[:200]!r} cannot be read: {reason} {advice}"
     )
@@ -167,6 +169,11 @@ class _Reader:
         return found.columns[0] if found.plain_factor and found.calls == ("C",) else None
 
     def groups(self, parts: list[tuple[str, str]], piece: str) -> list[GroupSyntax]:
+        if any(len(_split(part, "<>=!&")) > 1 for _, part in parts):
+            raise BayesRegError(
+                f"{piece.strip()!r} looks like a group term, but holds a test. For a logical or, "
+                f"write I{piece.strip()}; in a group term, put the test in brackets."
+            )
         shaped = len(parts) == 2 or (len(parts) == 3 and not parts[1][1])
         if shaped and parts[0][1].strip() and parts[-1][1].strip():
             ratios = len(self.expander.ratios)

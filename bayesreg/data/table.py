@@ -177,7 +177,9 @@ def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
 
 def _holds_times(column: pd.Series) -> bool:
     if isinstance(column.dtype, pd.ArrowDtype):
-        return str(column.dtype).startswith(("date", "time", "duration"))
+        kind = column.dtype.pyarrow_dtype
+        kind = kind.value_type if getattr(kind, "ordered", None) is False else kind
+        return str(kind).startswith(("date", "time", "duration"))
     if isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype):
         return False
     return column.dtype.kind in "mM" or types.infer_dtype(column, skipna=True) in _TIMES

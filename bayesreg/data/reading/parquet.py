@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
@@ -10,6 +14,13 @@ import pyarrow as pa
 from bayesreg.data import foreign
 from bayesreg.data.reading.options import Options
 from bayesreg.errors import BayesRegError, listing
+
+
+def _merged_keys(files: Iterable[str]) -> set[str]:
+    """The keys of ``key=value`` folders whose values, such as 01 and 1, are one number to Arrow."""
+    pairs = {pair for file in files for pair in re.findall(r"([^/=]+)=(-?\d{1,10})(?=/)", file)}
+    counts = Counter((key, int(value)) for key, value in pairs)
+    return {unquote(key) for (key, _), count in counts.items() if count > 1}
 
 
 def read_parquet(path: Path, options: Options) -> pd.DataFrame:
@@ -29,6 +40,8 @@ def read_parquet(path: Path, options: Options) -> pd.DataFrame:
                     f"{listing(sorted(odd))}; expected parts of one table. Read them one by one."
                 )
         schema = pa.unify_schemas([source.schema, *parts], promote_options="permissive")
+        for name in _merged_keys(source.files) & (set(schema.names) - set(parts[0].names)):
+            schema = schema.set(schema.get_field_index(name), pa.field(name, pa.string()))
         options.check_names(schema.names)
         source = dataset.dataset(path, schema, format="parquet", partitioning="hive")
         table = source.to_table(options.columns and list(options.columns))
