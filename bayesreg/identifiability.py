@@ -35,7 +35,7 @@ def collinearity(spec: Spec) -> str | None:
     return f"the columns {_involved(moments.null, list(spec.recipe.design.names))} are collinear"
 
 
-def escape(family: Likelihood, rows: Rows) -> np.ndarray | None:
+def escape(family: Likelihood, rows: Rows, shrink: bool = True) -> np.ndarray | None:
     """A direction of the coefficients in which the likelihood never falls, if there is one.
 
     Newton's steps shrink at a maximum, but keep their length along such a direction.
@@ -55,21 +55,38 @@ def escape(family: Likelihood, rows: Rows) -> np.ndarray | None:
         )
         if mode.converged and np.abs(part.x @ mode.step).max() < 0.01:
             return None
-    return mode.step
+    # A stray row makes Newton's steps look long. Shrinking a row does not change what separates.
+    size = np.abs(rows.x)
+    usual = np.array([np.median(column[column > 0]) if column.any() else 1 for column in size.T])
+    reach = (size / usual).max(axis=1)
+    if not shrink or reach.max() < 1000:
+        return mode.step
+    x = rows.x / np.where(reach > 100, reach, 1)[:, None]
+    return escape(family, replace(rows, x=x), shrink=False)
 
 
-def separation(spec: Spec) -> str | None:
-    """Why the likelihood has no maximum, if the predictors separate the outcomes."""
+def separating(spec: Spec) -> list[int]:
+    """The coefficients that can grow without bound because they separate the outcomes."""
     if spec.rows is None or len(spec.summary.null) or spec.recipe.groups:
-        return None
+        return []
     direction = escape(spec.family, spec.rows)
     if direction is None:
-        return None
+        return []
     size = np.abs(direction) * spec.summary.rms[:-1]
-    names = [
-        n for n, s in zip(spec.recipe.design.names, size, strict=True) if s > 1e-3 * size.max()
-    ]
-    return f"the outcomes are separated: {listing(names)} can predict some rows perfectly"
+    return np.flatnonzero(size > 1e-3 * size.max()).tolist()
+
+
+def separation(spec: Spec, slots: list[int] | None = None) -> str | None:
+    """Why the likelihood has no maximum, if some ``slots`` are `separating`."""
+    slots = separating(spec) if slots is None else slots
+    names = listing(spec.recipe.design.names[slot] for slot in slots)
+    reason = f"the outcomes are separated: {names} can predict some rows perfectly"
+    return reason if slots else None
+
+
+def undetermined(spec: Spec) -> list[int]:
+    """The coefficients of collinear columns."""
+    return np.flatnonzero(np.abs(spec.summary.null).max(axis=0, initial=0) > 1e-6).tolist()
 
 
 def vanishes_at_zero(spec: Spec) -> bool:

@@ -73,13 +73,18 @@ def maximise(
     *,
     tolerance: float = 1e-14,
     iterations: int = 200,
+    abandon: Callable[[np.ndarray], bool] | None = None,
 ) -> Mode:
-    """Climb from ``point`` until the squared step, in posterior sds, is below ``tolerance``."""
+    """Climb from ``point`` until the squared step, in posterior sds, is below ``tolerance``.
+
+    The climb stays in the span of ``basis``, and ends unconverged at a point to ``abandon``.
+    """
+    previous = np.inf
     with np.errstate(all="ignore"):
         local = objective(point, basis)
         mode = Mode(point, basis, -np.inf, False, False, np.zeros_like(point), np.zeros(0, bool))
         for _ in range(iterations):
-            if not _finite(local):
+            if not _finite(local) or (abandon and abandon(point)):
                 break
             values, vectors = np.linalg.eigh((local.curvature + local.curvature.T) / 2)
             floor = 1e-10 * max(values[-1], 1e-2)
@@ -88,7 +93,9 @@ def maximise(
             step, gain = basis @ (root @ move), move @ move
             basis = basis @ (vectors / np.sqrt(np.where(np.abs(values) > floor, np.abs(values), 1)))
             mode = Mode(point, basis, local.value, False, values[0] > floor, step, on_kink)
-            if gain < tolerance:
+            # Near a mode the gain collapses. If it only dwindles, one far-out row is hiding the
+            # others' curvature.
+            if gain < tolerance and (gain < 1e-12 or gain < 0.2 * previous):
                 return mode._replace(
                     point=point + step, value=local.value + gain / 2, converged=True
                 )
@@ -97,10 +104,14 @@ def maximise(
                 trial = objective(point + length * step, basis)
                 if _finite(trial) and trial.value > local.value + 1e-4 * length * gain - rounding:
                     break
+                # With huge counts the value is noisy, while the gradient still guides.
+                steep = trial.gradient @ trial.gradient if _finite(trial) else np.inf
+                if gain < 1 and steep < gain / 16 and local.creases is None:
+                    break
             else:
                 # Rounding in the objective hides any further gain.
                 return mode._replace(converged=gain < 1e-4)
-            point, local = point + length * step, trial
+            point, local, previous = point + length * step, trial, gain
             # Nor is there more to find once the steps themselves are rounding noise.
             tolerance *= 100 if gain < 1e-8 else 1
     return mode

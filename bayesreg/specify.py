@@ -62,7 +62,7 @@ def with_witnesses(spec: Spec) -> Spec:
 def _streamed(stream: DaskRows, priors: Chosen, scales: Scales | None = None) -> Spec:
     recipe, family, moments = stream.reader.recipe, stream.reader.family, stream.moments
     _check_size(recipe, moments)
-    scales = scales or Scales.of(moments, family, recipe.design.intercept)
+    scales = scales or Scales.of(moments, family, recipe.design.intercept, stream.sample_rows)
     spec = Spec(recipe, family, priors, scales, moments, None, None, stream.dropped, stream)
     proper = all(block.proper for block in spec.blocks)
     identifiability.check(spec if proper else with_witnesses(spec))
@@ -103,7 +103,7 @@ def build(
         asked, frame, labelled=likelihood.labelled, event=event, reserved=likelihood.parameters
     )
     rows, moments = encode(recipe, likelihood, frame)
-    scales = Scales.of(moments, likelihood, recipe.design.intercept, _group_spreads(rows))
+    scales = Scales.of(moments, likelihood, recipe.design.intercept, rows, _group_spreads(rows))
     dropped = len(asked.frame) - len(frame)
     spec = Spec(
         recipe, likelihood, chosen, scales, moments, frame, rows, dropped, None, asked.frame

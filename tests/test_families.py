@@ -224,7 +224,7 @@ def test_a_family_of_your_own_equals_the_built_in_one(tmp_path):
         dist="Gamma",
         arguments=lambda mu, shape: {"alpha": shape, "beta": shape / mu},
         link="log",
-        priors={"shape": br.Prior("Exponential", lam=1)},
+        priors={"shape": br.Prior("LogNormal", mu=2, sigma=4)},
     )
     fit = br.glm("y ~ x", data, family=own).fit()
     built_in = br.glm("y ~ x", data, family="gamma").fit()

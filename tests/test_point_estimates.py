@@ -90,7 +90,8 @@ def test_the_mean_of_a_bimodal_posterior_is_unlikely():
 
     grid = np.linspace(-6, 12, 36_001)
     _, mean, sd = simulated.grid_posterior(density, grid)
-    fit = model.fit(draws=20_000, target_accept=0.995)
+    with pytest.warns(br.ConvergenceWarning, match="more than one mode.*cover both"):
+        fit = model.fit(draws=20_000, target_accept=0.995)
     simulated.assert_moments(fit, mean, sd)
     table = fit.typicality()
     assert table.loc["mean", "verdict"].startswith("unlikely")

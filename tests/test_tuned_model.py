@@ -13,7 +13,7 @@ import simulated
 import bayesreg as br
 from bayesreg import priors
 from bayesreg.builders import tuned
-from bayesreg.inference import modes, pilot
+from bayesreg.inference import pilot, starts
 from bayesreg.inference.conjugacy import GivenSigma, Pencil
 from bayesreg.priors.distributions import SUPPORTS, interpreted
 
@@ -80,7 +80,7 @@ def check(model, blocks=None):
     """With v the plain model's free variables: logp(v) = tuned logp(u(v)) + log |du/dv|."""
     spec, plain = model._spec, model.to_pymc()
     if blocks is None:
-        blocks = pilot.guided(spec, modes.first_guess(spec).theta)
+        blocks = pilot.guided(spec, starts.first_guess(spec).theta)
     kernel = tuned.kernel(spec)
     data = tuned.inputs(blocks, kernel.table)
     form = tuned.build(blocks, data)

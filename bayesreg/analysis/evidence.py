@@ -7,7 +7,7 @@ from scipy import linalg, special
 
 from bayesreg import inference, likelihood
 from bayesreg.errors import BayesRegError, EstimateWarning, warn
-from bayesreg.inference import convergence, exact
+from bayesreg.inference import convergence, default_priors, exact, masses
 from bayesreg.posterior import Posterior
 from bayesreg.priors.block import standard_normal
 from bayesreg.results import Elbo, Estimate
@@ -32,12 +32,27 @@ def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float
     return value, float(np.hypot(first, convergence.mcse(np.exp(drawn - means[1]))))
 
 
+def _over_modes(modes: masses.Modes, seed: int) -> Estimate:
+    """Chains weigh separate modes wrongly, or see just one, so their draws are of no use here."""
+    value, error = modes.total(np.random.default_rng([seed, 2]))
+    if not error < _USELESS:
+        raise BayesRegError(
+            f"The evidence cannot be estimated: the posterior has several modes, and sampling "
+            f"around each leaves an error of {error:.2g}. Compare models by LOO."
+        )
+    if error > _NOISY:
+        warn(f"The log evidence is rough: its Monte Carlo error is {error:.2f}.", EstimateWarning)
+    return Estimate(value, error, "importance sampling around each of the posterior's modes")
+
+
 def bridge_sampling(posterior: Posterior) -> Estimate:
     """Fit a Gaussian to the first half of each chain, and bridge to it from the second."""
     from bayesreg.inference import geometry
     from bayesreg.inference.density import Density
 
     found = geometry.find(posterior.spec, Density.of(posterior.spec))
+    if found.modes and not found.modes.covered_by_one(posterior.flat):
+        return _over_modes(found.modes, posterior.seed)
     density, whitening, (chains, draws) = found.density, found.whitening, posterior.shape
     z = whitening.whiten(density.unconstrain(posterior.flat)).reshape(chains, draws, -1)
     size = z.shape[-1]
@@ -65,7 +80,7 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
             f"The evidence cannot be estimated: the draws and the Gaussian fitted to them barely "
             f"overlap (error {error:.2g}). Use far more draws, or compare models by LOO."
         )
-    if error > _NOISY or posterior.diagnostics.problems:
+    if error > _NOISY or default_priors.others(posterior):
         why = (
             f"its Monte Carlo error is {error:.2f}"
             if error > _NOISY

@@ -7,14 +7,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import linalg
 
-from bayesreg import identifiability, likelihood, specify
+from bayesreg import identifiability, likelihood, newton, specify
 from bayesreg.data.moments import r_factor
+from bayesreg.inference import starts, strays
 from bayesreg.posterior import Point, Posterior
 from bayesreg.priors.scalar import Scalar
 from bayesreg.spec import Spec
 from bayesreg.threads import single_threaded
 
-_FOUND: WeakKeyDictionary[Spec | Posterior, dict[str, Point]] = WeakKeyDictionary()
+_FOUND: WeakKeyDictionary[Spec, dict[str, Point]] = WeakKeyDictionary()
 _NO_MODE = "a hierarchy has no useful joint mode: its density is unbounded as a scale falls to zero"
 
 
@@ -73,6 +74,24 @@ def _least_squares(spec: Spec) -> np.ndarray:
     return np.append(coef, [residual / np.sqrt(moments.n)] * len(spec.family.parameters))
 
 
+def _likeliest(spec: Spec, guess: likelihood.Guess) -> newton.Mode:
+    """The highest maximum of the likelihood that is reached from ``guess`` or a resistant fit."""
+    width = spec.layout.width
+    found = [likelihood.maximise(spec.curvature, guess, width)]
+    fits = starts.resistant(spec, guess.theta)
+    # The MAP has been through a wider search, and on Dask it is a start that saves passes.
+    if (
+        (fits or strays.left_out(spec))
+        and not spec.hierarchical
+        and not (mode := of_spec(spec, "map", guess if spec.stream else None)).reason
+    ):
+        fits = [mode.theta, *fits * (spec.stream is None)]
+    for theta in fits:
+        basis = guess.basis if spec.stream else starts.guess_at(spec, theta, guess).basis
+        found.append(likelihood.maximise(spec.curvature, likelihood.Guess(theta, basis), width))
+    return max(found, key=lambda mode: (mode.converged, round(mode.value, 6)))
+
+
 def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
     if spec.recipe.groups:
         return _missing(
@@ -90,8 +109,7 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
     if family.normal:
         found = _least_squares(spec)
     else:
-        guess = near or likelihood.first_guess(family, spec.summary)
-        mode = likelihood.maximise(spec.curvature, guess, width)
+        mode = _likeliest(spec, near or likelihood.first_guess(family, spec.summary))
         if not mode.converged:
             return _missing(spec, "Newton's method found no maximum of the likelihood")
         found = np.concatenate([mode.point[:width], np.exp(mode.point[width:])])
@@ -114,25 +132,6 @@ def of_spec(spec: Spec, kind: str, near: likelihood.Guess | None = None) -> Poin
     return known[kind]
 
 
-@single_threaded
-def _highest(posterior: Posterior, kind: str) -> Point:
-    """Where there may be several modes, search from the densest draws too, and keep the best."""
-    spec, first = posterior.spec, of_spec(posterior.spec, kind)
-    size = spec.layout.width + len(spec.family.parameters)
-
-    def height(theta: np.ndarray) -> float:
-        value = spec.curvature(theta[:size], np.zeros((size, 0))).value
-        return value + (spec.log_prior(theta[None]).sum() if kind == "map" else 0.0)
-
-    draws = posterior.flat[:: -(-len(posterior.flat) // 100)]
-    basis = likelihood.first_guess(spec.family, spec.summary).basis
-    for start in sorted(draws, key=height)[-4:]:
-        other = _SEARCHES[kind](spec, likelihood.Guess(start[:size].copy(), basis))
-        if not other.reason and height(other.theta) > height(first.theta) + 1e-6:
-            first = other
-    return first
-
-
 def point(posterior: Posterior, kind: str) -> Point:
     """The ``"map"``, ``"mle"``, ``"mean"`` or ``"median"``."""
     if kind in ("mean", "median"):
@@ -143,11 +142,4 @@ def point(posterior: Posterior, kind: str) -> Point:
         mean, distinct = flat.mean(axis=0), len(np.unique(flat[:, 0]))
         if distinct > 2 * len(mean):
             near = likelihood.Guess(mean, r_factor(flat - mean).T / np.sqrt(len(flat)))
-    found = posterior.points.get(kind) or of_spec(spec, kind, near)
-    single = spec.family.normal or spec.family.log_concave
-    if found.reason or spec.rows is None or (single and (kind == "mle" or spec.root())):
-        return found
-    known = _FOUND.setdefault(posterior, {})
-    if kind not in known:
-        known[kind] = _highest(posterior, kind)
-    return known[kind]
+    return posterior.points.get(kind) or of_spec(spec, kind, near)

@@ -27,7 +27,7 @@ class Gamma(Likelihood):
         return "gamma"
 
     def default_priors(self, scale: float) -> dict[str, Any]:
-        return {"alpha": {"dist": "Exponential", "lam": 1}}
+        return {"alpha": {"dist": "LogNormal", "mu": 2, "sigma": 4}}
 
     def check(self, y: np.ndarray, given: Any, index: pd.Index, name: str) -> None:
         claim = f"The gamma response {name!r} must be above zero"

@@ -53,7 +53,7 @@ class NegativeBinomial(Poisson):
     most_events = limits.COUNT
 
     def default_priors(self, scale: float) -> dict[str, Any]:
-        return {"alpha": {"dist": "Exponential", "lam": 1}}
+        return {"alpha": {"dist": "LogNormal", "mu": 2, "sigma": 4}}
 
     def distribution(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

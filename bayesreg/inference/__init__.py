@@ -15,10 +15,12 @@ from bayesreg.errors import (
     BayesRegError,
     ConvergenceWarning,
     EstimateWarning,
+    PriorWarning,
     check_choice,
     unknown,
     warn,
 )
+from bayesreg.inference import default_priors, suspects
 from bayesreg.inference.options import check_precision, check_seed, sizes
 from bayesreg.posterior import Posterior
 from bayesreg.progress import wanted
@@ -82,14 +84,21 @@ def run(
 
 @single_threaded
 def announce(posterior: Posterior) -> Posterior:
-    """Warn of each failed check, and of separated outcomes."""
-    kind = ConvergenceWarning if posterior.diagnostics.pareto_k is None else ApproximationWarning
-    for problem in posterior.diagnostics.problems:
-        warn(problem, kind)
-    if reason := identifiability.separation(specify.with_witnesses(posterior.spec)):
+    """Warn of each failed check, of separated outcomes, and of what the default priors set."""
+    spec, checks = posterior.spec, posterior.diagnostics
+    if checks.problems:
+        checks = replace(checks, problems=(*checks.problems, *suspects.causes(posterior)))
+    for problem in checks.problems:
+        warn(problem, ConvergenceWarning if checks.pareto_k is None else ApproximationWarning)
+    separating = identifiability.separating(specify.with_witnesses(spec))
+    if reason := identifiability.separation(spec, separating):
         warn(
             f"The MLE does not exist, because {reason}. The posterior is finite, but the size of "
             f"those coefficients is set by their priors; check that you believe them.",
             EstimateWarning,
         )
-    return posterior
+    # Separated and collinear columns have their own notices, which say the same of the priors.
+    found = default_priors.problems(posterior, {*separating, *identifiability.undetermined(spec)})
+    for problem in found:
+        warn(problem, PriorWarning)
+    return replace(posterior, diagnostics=replace(checks, problems=(*checks.problems, *found)))

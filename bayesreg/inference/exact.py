@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import special
 
 from bayesreg import likelihood
 from bayesreg.errors import BayesRegError, listing
+from bayesreg.inference import masses
 from bayesreg.inference.conjugacy import Pencil
-from bayesreg.inference.quadrature import OverSigma
+from bayesreg.inference.quadrature import OverSigma, summits
 from bayesreg.posterior import Mixture, Posterior
 from bayesreg.priors.joint import Conjugate
 from bayesreg.priors.scalar import Scalar
@@ -41,6 +43,7 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
         )
     rng, count = np.random.default_rng(seed), draws * chains
     root, first = spec.root(), spec.blocks[0]
+    problems: tuple[str, ...] = ()
     assert root is not None
     if isinstance(first, Conjugate) or not spec.family.parameters:
         pencil, one = Pencil.of(spec.summary.r, root, 1.0), np.ones(1)
@@ -73,14 +76,40 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
         mixture = Mixture(pencil.basis, *pencil.given(nodes), nodes, log_weights, np.inf)
         sigmas = _draw(integrand, u, log_weights, rng.random(count))
         means, variances = pencil.given(sigmas)
+        problems = _several_modes(spec, mixture)
     v = means + np.sqrt(variances) * rng.standard_normal((count, spec.layout.width))
     theta = np.column_stack([v @ pencil.basis.T, sigmas])[:, : len(spec.layout.labels)]
     posterior = Posterior(
-        spec, theta.reshape(chains, draws, -1), "exact", {}, Diagnostics((), None, {})
+        spec, theta.reshape(chains, draws, -1), "exact", {}, Diagnostics(problems, None, {})
     )
     found = Estimate(float(evidence), 0.0, f"exact: {method}")
     proper = all(block.proper for block in spec.blocks)
     return replace(posterior, mixture=mixture, evidence=found if proper else None)
+
+
+def _several_modes(spec: Spec, mixture: Mixture) -> tuple[str, ...]:
+    """The draws are right in any case, but their mean and interval hide a second mode."""
+    heights = mixture.log_weights
+    peaks = [k for k in summits(heights) if heights[k] > heights.max() - 20]
+    cuts = [a + heights[a:b].argmin() for a, b in pairwise(peaks)]
+    deep = [
+        cut
+        for cut, pair in zip(cuts, pairwise(peaks), strict=True)
+        if heights[list(pair)].min() - heights[cut] > masses.SHALLOW
+    ]
+    parts = np.split(np.arange(len(heights)), deep)
+    shares = np.array([np.exp(heights[part]).sum() for part in parts])
+    if shares.max() > 1 - masses.WARNED:
+        return ()
+    order = np.argsort(-shares)
+    tops = [parts[k][heights[parts[k]].argmax()] for k in order]
+    coef, sd = (
+        mixture.means[tops] @ mixture.basis.T,
+        mixture.variances[tops[0]] @ mixture.basis.T**2,
+    )
+    theta = np.column_stack([coef, mixture.sigmas[tops]])
+    spread = np.append(np.sqrt(sd), theta[0, -1] / np.sqrt(2 * spec.summary.n))
+    return (masses.in_words(spec, theta, spread, shares[order], shares[order]),)
 
 
 def _draw(
@@ -88,6 +117,8 @@ def _draw(
 ) -> np.ndarray:
     """Invert the distribution function on a fine grid."""
     used = np.flatnonzero(log_weights > -30)
-    edges = np.linspace(u[max(used[0] - 1, 0)], u[min(used[-1] + 1, len(u) - 1)], 4097)
+    edges = np.linspace(
+        u[max(used[0] - 1, 0)], u[min(used[-1] + 1, len(u) - 1)], max(4097, 4 * len(u))
+    )
     mass = np.exp(integrand.weights((edges[1:] + edges[:-1]) / 2)[0])
     return integrand.sigma(np.interp(p, np.append(0, np.cumsum(mass)), edges))

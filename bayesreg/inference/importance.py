@@ -18,7 +18,7 @@ from bayesreg.spec import Spec
 
 if TYPE_CHECKING:
     from bayesreg.inference.density import Density
-    from bayesreg.inference.geometry import Whitening
+    from bayesreg.inference.whitening import Whitening
 
 SHIFT = 0.2
 # The most that an sd may be off, as a factor.

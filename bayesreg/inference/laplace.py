@@ -9,19 +9,15 @@ import numpy as np
 
 from bayesreg import identifiability, likelihood
 from bayesreg.errors import BayesRegError, check_count, listing
-from bayesreg.inference import importance, modes
+from bayesreg.inference import geometry, importance, modes, starts
 from bayesreg.inference.density import Density
-from bayesreg.inference.geometry import Whitening
+from bayesreg.inference.whitening import Whitening
 from bayesreg.kernels import batches
 from bayesreg.posterior import Posterior
 from bayesreg.spec import Spec
 from bayesreg.streaming.partitions import SAMPLE_ADVICE
 from bayesreg.streaming.subsample import Rehearsal
 
-SEVERAL_MODES = (
-    "The posterior has more than one mode, and a Gaussian covers only one: a prior conflicts with "
-    "the data. Use NUTS instead: method='nuts'."
-)
 # Each of these draws is scored on every row of a Dask table.
 STREAM_CHECK_DRAWS = 500
 # Every step costs a pass. One of 0.03 sd is still taken, and leaves an error far smaller.
@@ -48,22 +44,24 @@ def gaussian(
     """The approximation, and any problem seen on the way."""
     if identifiability.fits_exactly(spec) and spec.summary.n > 1:
         raise refuse("the columns fit y exactly, so the density grows without bound as sigma falls")
-    mode, *others = modes.important(modes.find(spec, density, tolerance, guess))
+    found = modes.find(spec, density, tolerance, guess)
+    weighed = geometry.weigh(spec, density, found)
+    mode = found[weighed.order[0]] if weighed else found[0]
     kinks = modes.kinks(spec)
     if kinks and mode.converged and mode.on_kink.any():
         names = listing(spec.layout.labels[slot] for slot in kinks.slots[mode.on_kink])
         raise refuse(f"the mode sits on a kink of the prior of {names}, and has no curvature there")
     if not (mode.converged and mode.definite):
         raise refuse("Newton's method found no smooth mode; it may lie on a kink or a flat ridge")
-    return Whitening.cholesky(mode.point, mode.basis), [SEVERAL_MODES] * len(others)
+    return Whitening.cholesky(mode.point, mode.basis), weighed.problems(spec) if weighed else []
 
 
 def _rehearse(spec: Spec, density: Density) -> likelihood.Guess:
     """Start the passes over a stream from the mode for its subsample."""
     assert spec.stream is not None
-    guess = modes.first_guess(spec)
+    guess = starts.first_guess(spec)
     stand_in = Rehearsal.of(spec.stream, guess.theta, 2.5 * spec.scales.spread)
-    mode = modes.find(replace(spec, stream=stand_in), density, 1e-8, guess)[0]  # type: ignore[arg-type]
+    mode = modes.climb(replace(spec, stream=stand_in), density, 1e-8, guess)  # type: ignore[arg-type]
     if not (mode.converged and mode.definite):
         return guess
     shrink = np.sqrt(stand_in.rows.counts.sum() / spec.summary.n)
@@ -78,14 +76,14 @@ def _over_stream(
     assert spec.stream is not None
     density, rng = Density.of(spec, progress, rows=False), np.random.default_rng(seed)
     try:
-        q, _ = gaussian(spec, density, _STREAM_TOLERANCE, _rehearse(spec, density))
+        q, others = gaussian(spec, density, _STREAM_TOLERANCE, _rehearse(spec, density))
     except _NoApproximation as refusal:
         raise BayesRegError(f"{refusal} {_ON_A_SAMPLE}") from None
     draw = partial(importance.draw, density, q)
     kept = draw(shape[0] * shape[1], np.random.default_rng(seed))
     sample = draw(count, rng, spec.stream.log_likelihood)
     found = importance.conclude(
-        spec, sample, "laplace", shape=shape, resample=resample, rng=rng, kept=kept
+        spec, sample, "laplace", shape=shape, resample=resample, rng=rng, problems=others, kept=kept
     )
     problems = tuple(f"{text} {_ON_A_SAMPLE}" for text in found.diagnostics.problems)
     return replace(found, diagnostics=replace(found.diagnostics, problems=problems))

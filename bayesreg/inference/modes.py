@@ -6,36 +6,22 @@ gradient in whitened coordinates, which is exact for a Gaussian and good to abou
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from bayesreg import likelihood, newton
+from bayesreg.inference import starts, strays
 from bayesreg.inference.density import Density
+from bayesreg.inference.starts import Start, first_guess
 from bayesreg.priors.block import Kinks
-from bayesreg.priors.scalar import Scalar
 from bayesreg.spec import Spec
 
 _STEP = 1e-4
-
-
-def first_guess(spec: Spec) -> likelihood.Guess:
-    """A point inside the support for every parameter, with a root covariance for the first ones."""
-    root = spec.root(partial=True)
-    assert root is not None
-    guess = likelihood.first_guess(spec.family, spec.summary, root[:2])
-    theta = np.zeros(len(spec.layout.labels))
-    theta[: len(guess.theta)] = guess.theta
-    theta[list(spec.resolved.guesses)] = list(spec.resolved.guesses.values())
-    return likelihood.Guess(_inside(spec, theta, guess.basis), guess.basis)
-
-
-def _inside(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    step = np.abs(theta) / 2 + 1e-300
-    step[: len(basis)] = np.linalg.norm(basis, axis=1)
-    for block in spec.blocks:
-        theta[block.slots] = block.start(theta, step)
-    return theta
+# A search of more rows than this runs on a sample of them first.
+_MANY_ROWS = 20_000
+_ROUNDS = 20
 
 
 def jacobian(density: Density, u: np.ndarray) -> np.ndarray:
@@ -68,7 +54,7 @@ def objective(spec: Spec, density: Density) -> Callable[[np.ndarray, np.ndarray]
             pull = np.where(distance > 0, bends.right, -bends.left) * (distance != 0)
             gradient += pull @ along[bends.slots]
             creases = newton.Creases(distance[0], along[bends.slots], bends.left, bends.right)
-        change = (gradient[1 : len(u) + 1] - gradient[len(u) + 1 :]) / (2 * _STEP)
+        change = (gradient[1 : len(steps) + 1] - gradient[len(steps) + 1 :]) / (2 * _STEP)
         return newton.Local(
             found.logp[0] + data.value, gradient[0], data.information - change, creases
         )
@@ -87,52 +73,129 @@ def start(density: Density, guess: likelihood.Guess) -> tuple[np.ndarray, np.nda
     return u, basis
 
 
-def _prior_guess(spec: Spec, guess: likelihood.Guess) -> likelihood.Guess:
-    """The guess moved to the centre of the priors, where a second mode would lie."""
-    theta, width, root = guess.theta.copy(), spec.layout.width, spec.root(partial=True)
-    assert root is not None
-    for block in spec.blocks:
-        if isinstance(block, Scalar) and block.slots[0] < width and block.proper:
-            centre = block.arguments.get("alpha" if block.dist == "Cauchy" else "mu", 0.0)
-            theta[block.slots] = centre
-    theta[:width] += np.linalg.lstsq(root.matrix, root.target - root.matrix @ theta[:width])[0]
-    if "sigma" in spec.family.parameters and spec.family.link == "identity":
-        residual = spec.summary.r @ np.append(theta[:width], -1)
-        theta[width + spec.family.parameters.index("sigma")] = np.linalg.norm(residual) / np.sqrt(
-            spec.summary.n
-        )
-    return guess._replace(theta=_inside(spec, theta, guess.basis))
+def climb(spec: Spec, density: Density, tolerance: float, guess: likelihood.Guess) -> newton.Mode:
+    """The one mode that Newton's method reaches from ``guess``."""
+    return newton.maximise(objective(spec, density), *start(density, guess), tolerance=tolerance)
 
 
-def log_mass(mode: newton.Mode) -> float:
-    """Laplace's estimate of the log mass around a mode, up to a constant."""
+def _log_mass(mode: newton.Mode) -> float:
     return mode.value + float(np.linalg.slogdet(mode.basis)[1])
+
+
+class _Search:
+    """Climbs from one start after another, and keeps each mode once."""
+
+    def __init__(self, spec: Spec, density: Density, tolerance: float, *known: newton.Mode) -> None:
+        self.spec, self.density, self.tolerance = spec, density, tolerance
+        self.local, self.rough = objective(spec, density), first_guess(spec)
+        self.found: list[newton.Mode] = []
+        self._inverses: list[np.ndarray] = []
+        for mode in known:
+            self._keep(mode)
+
+    def _distances(self, u: np.ndarray) -> list[float]:
+        pairs = zip(self._inverses, self.found, strict=True)
+        return [float(np.linalg.norm(inverse @ (u - mode.point))) for inverse, mode in pairs]
+
+    def _known(self, u: np.ndarray) -> bool:
+        """Whether ``u`` is so near a known mode that a climb would end there."""
+        return min(self._distances(u), default=np.inf) < 0.25
+
+    def _keep(self, mode: newton.Mode) -> None:
+        if not mode.converged or self._known(mode.point):
+            return
+        if self.found and not (mode.definite or mode.on_kink.any()):
+            return
+        # Noise that has shrunk to the rounding of a few rows marks a pole, not a mode.
+        width, theta = self.spec.layout.width, self.theta(mode)
+        sd = np.linalg.norm((jacobian(self.density, mode.point) @ mode.basis)[:width], axis=1)
+        if not self.found or (sd > 1e-12 * np.abs(theta[:width])).all():
+            self.found.append(mode)
+            self._inverses.append(np.linalg.pinv(mode.basis, rtol=0))
+
+    def theta(self, mode: newton.Mode) -> np.ndarray:
+        """The mode as reported."""
+        return self.density.theta(mode.point)[0]
+
+    def settle(self, at: Start) -> tuple[np.ndarray, np.ndarray]:
+        """Carry a start over to ``u``, and fit the parameters that it leaves free."""
+        u, basis = start(self.density, starts.guess_at(self.spec, at.theta, self.rough))
+        coef = np.arange(len(u)) < self.spec.layout.width
+        free = {"coef": coef, "family": ~coef, None: coef & False}[at.free]
+        if free.any() and not free.all():
+            part = newton.maximise(self.local, u, basis[:, free], tolerance=0.1, iterations=15)
+            u, basis[:, free] = part.point, part.basis
+        return u, basis
+
+    def run(self, each: Iterable[Start]) -> None:
+        """Climb from each start."""
+        for at in each:
+            self.climb(*self.settle(at))
+
+    def climb(self, u: np.ndarray, basis: np.ndarray) -> None:
+        """Climb from ``u``, and give up on reaching a known mode."""
+        options = {"tolerance": self.tolerance, "iterations": 80, "abandon": self._known}
+        self._keep(newton.maximise(self.local, u, basis, **options))  # type: ignore[arg-type]
+
+    def explore(self) -> None:
+        """Try every kind of start, then the neighbours of the best mode while that changes."""
+        spec = self.spec
+        theta = self.theta(self.found[0]) if self.found else self.rough.theta
+        far = self.settle(Start(starts.prior_centre(spec, theta), "family"))
+        self.climb(*far)
+        self.run(starts.scales(spec, theta, self.density.theta(far[0])[0]))
+        self.run(Start(fit, "family") for fit in starts.resistant(spec, theta))
+        # Without the Jacobian it is the MAP that is sought, so height counts, and not mass.
+        merit = _log_mass if self.density.factors[1] else lambda mode: mode.value
+        visited: list[newton.Mode] = []
+        while self.found and len(visited) < _ROUNDS:
+            best = max(self.found, key=merit)
+            if any(best is mode for mode in visited):
+                break
+            visited.append(best)
+            basis = jacobian(self.density, best.point) @ best.basis
+            self.run(starts.neighbours(spec, self.theta(best), basis))
+
+
+def _from_a_sample(search: _Search, first: newton.Mode) -> None:
+    """Search a sample that stands for all rows, then climb on all from what is new there."""
+    spec, density = search.spec, search.density
+    rows = starts.thinned(spec, _MANY_ROWS // 2)
+    small = replace(spec, rows=rows, stream=None)
+    twin = newton.maximise(objective(small, density), first.point, first.basis, tolerance=1e-3)
+    trial = _Search(small, density, 1e-3, twin)
+    trial.explore()
+    others = [mode for mode in trial.found if mode is not twin]
+    for mode in sorted(others, key=lambda mode: -_log_mass(mode))[:3]:
+        search.climb(mode.point, mode.basis)
 
 
 def find(
     spec: Spec, density: Density, tolerance: float = 1e-14, guess: likelihood.Guess | None = None
 ) -> list[newton.Mode]:
-    """The distinct modes found, highest first; a single unconverged one if there is none.
+    """The distinct modes found, highest first; a single unconverged one if there is none."""
+    first = climb(spec, density, tolerance, guess or first_guess(spec))
+    others = []
+    if bulk := strays.left_out(spec):
+        near = climb(bulk, density, 1e-3, first_guess(bulk))
+        again = newton.maximise(objective(spec, density), *near[:2], tolerance=tolerance)
+        first, *others = sorted([first, again], key=lambda mode: (not mode.converged, -mode.value))
+    if starts.unimodal(spec):
+        return [first]
+    if starts.conjugate(spec):
+        sigma = density.theta(first.point)[0, -1] if first.converged else np.inf
+        peaks = [t for t in starts.over_sigma(spec, density.factors[1]) if _apart(t[-1], sigma)]
+        if not peaks:
+            return [first]
+    search = _Search(spec, density, tolerance, first, *others)
+    if starts.conjugate(spec):
+        search.run(Start(theta, None) for theta in peaks)
+    elif not spec.sufficient and (spec.stream is not None or spec.summary.rows > _MANY_ROWS):
+        _from_a_sample(search, first)
+    else:
+        search.explore()
+    return sorted(search.found, key=lambda mode: -mode.value) or [first]
 
-    Where a prior could conflict with the data, a second search starts from the prior's centre.
-    """
-    guesses = [guess or first_guess(spec)]
-    concave = spec.family.log_concave and spec.root() is not None
-    if spec.priors and not concave and (spec.sufficient or spec.stream is None):
-        guesses.append(_prior_guess(spec, guesses[0]))
-    local = objective(spec, density)
-    found = [newton.maximise(local, *start(density, g), tolerance=tolerance) for g in guesses]
-    good = sorted((mode for mode in found if mode.converged), key=lambda mode: -mode.value)
-    if len(good) == 2 and good[0].definite and good[1].definite:
-        apart = [
-            np.linalg.norm(np.linalg.solve(m.basis, good[0].point - good[1].point)) for m in good
-        ]
-        if min(apart) > 1:
-            return good
-    return good[:1] or found[:1]
 
-
-def important(found: list[newton.Mode]) -> list[newton.Mode]:
-    """The modes that hold more than a trace of the mass, the heaviest first."""
-    ranked = sorted(found, key=lambda mode: -log_mass(mode))
-    return [ranked[0], *(m for m in ranked[1:] if log_mass(m) > log_mass(ranked[0]) - np.log(1000))]
+def _apart(sigma: float, other: float) -> bool:
+    return not 0.9 < sigma / other < 1.1

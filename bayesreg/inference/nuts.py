@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import importlib.util
 import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bayesreg import threads
 from bayesreg.errors import BayesRegError, check_choice, check_count, check_fraction
-from bayesreg.inference import convergence, geometry
+from bayesreg.inference import convergence, geometry, starts
 from bayesreg.inference.density import Density
 from bayesreg.posterior import Posterior
+from bayesreg.priors.scalar import Scalar
 from bayesreg.progress import wanted
 from bayesreg.spec import Spec
+
+_FEW, _CAREFUL = 0.02, 0.99
+# A run that read more cells of the design than this is too long to repeat unasked.
+_RETRIED = 5e9
 
 
 def fit(
@@ -41,10 +47,24 @@ def fit(
     if target_accept is not None:
         options["target_accept"] = check_fraction("target_accept", target_accept)
     if sampler is None:
-        theta, stats = _tuned(spec, seed, progress, options, target_accept is None)
+        found = geometry.find(spec, Density.of(spec, progress))
+        cells = spec.layout.width * (spec.layout.width if spec.sufficient else spec.summary.rows)
+        wide = geometry.spanning(found)
+        theta, stats = _tuned(wide, seed, progress, options, not target_accept, cells)
+        modes = found.modes
     else:
-        theta, stats = _plain(spec, sampler, seed, wanted(progress), options)
+        if importlib.util.find_spec(sampler) is None:
+            raise BayesRegError(
+                f"sampler={sampler!r} needs that package; run: pip install {sampler}"
+            )
+        searched = not starts.unimodal(spec)
+        modes = geometry.find(spec, Density.of(spec, progress)).modes if searched else None
+        start = modes.theta[0] if modes else None
+        theta, stats = _plain(spec, sampler, seed, wanted(progress), options, start)
     diagnostics = convergence.check(theta, spec.layout.labels, stats, options["target_accept"])
+    if modes:
+        others = modes.problems(spec, theta.reshape(-1, theta.shape[-1]))
+        diagnostics = replace(diagnostics, problems=(*others, *diagnostics.problems))
     return Posterior(spec, theta, "nuts", {}, diagnostics, stats)
 
 
@@ -56,43 +76,65 @@ def _nearly_gaussian(found: geometry.Geometry) -> bool:
 
 
 def _tuned(
-    spec: Spec, seed: int, progress: bool | None, options: dict[str, Any], adjust: bool
+    found: geometry.Geometry,
+    seed: int,
+    progress: bool | None,
+    options: dict[str, Any],
+    adjust: bool,
+    cells: int,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     from bayesreg.inference import nutpie_bridge
 
-    found = geometry.find(spec, Density.of(spec, progress))
     easy = _nearly_gaussian(found)
     options["tune"] = options["tune"] or (150 if easy else 600)
     if adjust and not easy:
         options["target_accept"] = max(options["target_accept"], 0.95)
-    size, starts = found.density.size, found.starts
-    if len(starts) > 1:
+    size, points = found.density.size, found.starts
+    if len(points) > 1:
         # Chains take the modes in turn, which is repeatable only if they start one at a time.
         options["cores"] = 1
-    turn, width = itertools.count(), 2.0 if easy else 1.0 if len(starts) == 1 else 0.01
+    turn, width = itertools.count(), 2.0 if easy else 1.0 if len(points) == 1 else 0.01
 
     def start(chain_seed: int) -> np.ndarray:
         jitter = np.random.default_rng(chain_seed).uniform(-width, width, size)
-        return starts[next(turn) % len(starts)] + jitter
+        return points[next(turn) % len(points)] + jitter
 
     z, stats = nutpie_bridge.sample(found, progress, start, seed=seed, **options)
+    # A few divergences nearly always go with a shorter step, which is what we would advise.
+    few = 0 < stats["diverging"].mean() < _FEW and options["target_accept"] < _CAREFUL
+    if adjust and few and stats["n_steps"].sum() * cells < _RETRIED:
+        options["target_accept"] = 0.95 if options["target_accept"] < 0.9 else _CAREFUL
+        z, stats = nutpie_bridge.sample(found, progress, start, seed=seed, **options)
     theta = found.density.theta(found.whitening(z.reshape(-1, size)))
     return theta.reshape(*z.shape[:2], -1), stats
 
 
+def _initial(spec: Spec, model: Any, theta: np.ndarray) -> dict[str, np.ndarray]:
+    """Values at ``theta`` for those variables of the plain model that are parameters."""
+    slots = {v.name: v.slots for v in spec.layout.variables}
+    slots |= {block.name: block.slots for block in spec.blocks if isinstance(block, Scalar)}
+    free = [variable for variable in model.free_RVs if variable.name in slots]
+    return {v.name: theta[slots[v.name] if v.ndim else slots[v.name][0]] for v in free}
+
+
 def _plain(
-    spec: Spec, sampler: str, seed: int, progress: bool, options: dict[str, Any]
+    spec: Spec,
+    sampler: str,
+    seed: int,
+    progress: bool,
+    options: dict[str, Any],
+    start: np.ndarray | None,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     import pymc as pm
 
     from bayesreg.builders import plain
     from bayesreg.inference.nutpie_bridge import STATS
 
-    if importlib.util.find_spec(sampler) is None:
-        raise BayesRegError(f"sampler={sampler!r} needs that package; run: pip install {sampler}")
     variables, shape = spec.layout.variables, (options["chains"], options["draws"])
+    model = plain.build(spec)
     tree = pm.sample(
-        model=plain.build(spec),
+        model=model,
+        initvals=None if start is None else _initial(spec, model, start),
         nuts_sampler=sampler,
         random_seed=seed,
         quiet=not progress,

@@ -3,12 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from bayesreg.priors import distributions
 from bayesreg.priors.scalar import Scalar
+
+_MOST_PEAKS = 6
+
+
+class Peak(NamedTuple):
+    """A local maximum of a log integrand, and the distance at which that has fallen by 1/2."""
+
+    u: float
+    height: float
+    width: float
+
+
+def summits(values: np.ndarray) -> np.ndarray:
+    """The positions of the local maxima of a sequence, its ends included."""
+    padded = np.concatenate([[-np.inf], values, [-np.inf]])
+    return np.flatnonzero((values > padded[:-2]) & (values >= padded[2:]))
 
 
 class OverSigma:
@@ -35,21 +52,44 @@ class OverSigma:
                 found + jacobian + self.function(sigma), nan=-np.inf, neginf=-np.inf
             )
 
+    def _scan(self, near: float) -> tuple[np.ndarray, np.ndarray]:
+        grid = (np.log(near) if self.ends[1] is None else 0.0) + np.linspace(-35, 45, 801)
+        return grid, self(grid)
+
+    def _refined(self, grid: np.ndarray, values: np.ndarray) -> list[Peak]:
+        found = []
+        for at in sorted(summits(values), key=lambda k: -values[k])[:_MOST_PEAKS]:
+            u, step = grid[at], grid[1] - grid[0]
+            near = values[max(at - 10, 0) : at + 11]
+            height, count = values[at], (near > values[at] - 0.5).sum()
+            for _ in range(7):
+                if count >= 8:
+                    break
+                fine = u + np.linspace(-5, 5, 101) * step
+                near, step = self(fine), step / 10
+                u, height, count = fine[near.argmax()], near.max(), (near > near.max() - 0.5).sum()
+            found.append(Peak(u, height, count * step / 2))
+        return sorted(found, key=lambda peak: -peak.height)
+
+    def peaks(self, near: float, depth: float) -> list[Peak]:
+        """Each local maximum within ``depth`` of the highest, which comes first."""
+        found = self._refined(*self._scan(near))
+        return [peak for peak in found if peak.height > found[0].height - depth]
+
     def nodes(self, near: float, depth: float) -> np.ndarray:
-        """An even grid over all that lies within ``depth`` of the peak, at half its width."""
-        centre = np.log(near) if self.ends[1] is None else 0.0
-        grids = [centre + np.linspace(-35, 45, 801)]
-        values = [self(grids[0])]
-        while (values[-1] > values[-1].max() - 0.5).sum() < 8 and len(grids) < 8:
-            peak, step = grids[-1][values[-1].argmax()], grids[-1][1] - grids[-1][0]
-            grids.append(peak + np.linspace(-10, 10, 201) * step)
-            values.append(self(grids[-1]))
-        width = (values[-1] > values[-1].max() - 0.5).sum() * (grids[-1][1] - grids[-1][0]) / 2
-        u, found = np.concatenate(grids), np.concatenate(values)
-        order = np.argsort(u)
-        inside = np.flatnonzero(found[order] > found.max() - depth)
+        """An even grid over all that lies within ``depth`` of the top, at half a peak's width."""
+        grid, values = self._scan(near)
+        peaks = self._refined(grid, values)
+        floor = peaks[0].height - depth
+        peaks = [peak for peak in peaks if peak.height > floor]
+        # A peak may be far narrower than the scan's step.
+        around = [peak.u + peak.width * np.linspace(-60, 60, 61) for peak in peaks]
+        u = np.concatenate([grid, *around])
+        order, found = np.argsort(u), np.concatenate([values, *map(self, around)])
+        inside = np.flatnonzero(found[order] > floor)
         low, high = u[order][np.clip([inside[0] - 1, inside[-1] + 1], 0, len(u) - 1)]
-        return np.linspace(low, high, int(min((high - low) / min(width / 2, 0.15), 5000)) + 2)
+        step = min(min(peak.width for peak in peaks) / 2, 0.15)
+        return np.linspace(low, high, int(min((high - low) / step, 5000 * len(peaks) ** 2)) + 2)
 
     def weights(self, u: np.ndarray) -> tuple[np.ndarray, float]:
         """Normalised log weights of the nodes, and the log integral."""

@@ -10,8 +10,7 @@ import numpy as np
 from bayesreg.errors import BayesRegError, check_choice, check_count
 from bayesreg.inference import geometry, importance
 from bayesreg.inference.density import Density
-from bayesreg.inference.geometry import Whitening
-from bayesreg.inference.laplace import SEVERAL_MODES
+from bayesreg.inference.whitening import Whitening
 from bayesreg.posterior import Posterior
 from bayesreg.priors.block import HALF_LOG_2PI
 from bayesreg.progress import progress_bar
@@ -151,7 +150,7 @@ def fit(
         history.append(first + constant)
         options = {"maxiter": max_iterations, "gtol": _AIM, "ftol": 1e-9, "maxls": 40}
         best = minimize(loss, x, jac=True, method="L-BFGS-B", callback=record, options=options)
-    problems = [SEVERAL_MODES] * (len(found.starts) > 1)
+    problems = []
     if not (np.abs(best.jac).max() < _ENOUGH and best.fun < 1e6):
         problems.append(
             f"The ELBO did not converge: after {best.nit} iterations its gradient is "
@@ -159,6 +158,8 @@ def fit(
             f"method='nuts'."
         )
     sample = importance.draw(density, family.gaussian(best.x), count, rng)
+    if found.modes:
+        problems += found.modes.problems(spec, sample.theta)
     return importance.conclude(
         spec,
         sample,

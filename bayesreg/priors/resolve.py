@@ -23,11 +23,15 @@ from bayesreg.priors.shrinkage import Shrinkage, Shrunk, Simplex
 
 
 class Resolved(NamedTuple):
-    """Blocks in an order in which each follows what it needs, and a guess for each hyper."""
+    """Blocks in an order in which each follows what it needs, and a guess for each hyper.
+
+    ``defaults`` are the slots whose priors the user did not choose.
+    """
 
     layout: Layout
     blocks: tuple[Block, ...]
     guesses: dict[int, float]
+    defaults: frozenset[int]
 
 
 def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) -> Resolved:
@@ -44,6 +48,7 @@ class _Resolver:
         self.variables: list[Variable] = []
         self.blocks: list[Block] = []
         self.guesses: dict[int, float] = {}
+        self.defaults: set[int] = set()
         self.taken = Counter(["coef", "term", "y", "X", "obs"])
 
     def add(self, name: str, role: str, dim: Any = None, labels: Any = None) -> Variable:
@@ -89,7 +94,7 @@ class _Resolver:
                 f"The model would have two parameters named {listing(twice, 3)}. Remove the "
                 f"repeated group term, or rename the column."
             )
-        return Resolved(layout, tuple(self.blocks), self.guesses)
+        return Resolved(layout, tuple(self.blocks), self.guesses, frozenset(self.defaults))
 
     def add_conjugate(self, prior: NormalInverseGamma) -> None:
         if not (self.family.normal and self.family.parameters):
@@ -137,6 +142,8 @@ class _Resolver:
 
     def single(self, v: Variable, prior: Value, positive: bool, fixed: bool = False) -> None:
         label, count = v.labels[0], len(v.labels)
+        own = fixed or (v.role == "family" and self.family.free_parameters)
+        self.defaults |= set() if own or label in self.chosen else {v.start}
         prior = prior if fixed else self.chosen.get(label, prior)
         fields = self.split(prior, label, list(range(count)), count)
         low = distributions.bounds(prior.name, prior.arguments)[0]
@@ -184,6 +191,7 @@ class _Resolver:
         for key, won in owners.items():
             slots = sorted(won, key=won.__getitem__)
             prior = self.chosen[key] if key in self.chosen else self.default_slopes(slots)
+            self.defaults.update(() if key in self.chosen else slots)
             if isinstance(prior, Shrinkage):
                 self.add_shrunk(prior, key, slots)
                 continue
@@ -215,6 +223,7 @@ class _Resolver:
                 Scalar(name=name, slots=np.array(slots), labels=labels, dim=(dim, labels), **fields)
             )
         if last is not None:
+            self.defaults.update(() if last else [0])
             default = Prior("Normal", mu=self.scales.centre, sigma=2.5 * self.scales.spread)
             fields = (last or self.split(default, "Intercept", [0], 1)) | {
                 "needs": np.arange(1, len(self.names)),

@@ -1,0 +1,174 @@
+"""Whether a default prior, and not the data, is setting the answer.
+
+The default priors of the coefficients are Gaussian, so they can be divided out of a Gaussian with
+the draws' mean and covariance. That needs no row, and serves every family and method.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from bayesreg.errors import listing
+from bayesreg.posterior import Posterior
+from bayesreg.priors.joint import NormalInverseGamma
+from bayesreg.priors.scalar import Scalar
+from bayesreg.spec import Spec
+
+PREFIX = "The default prior"
+# A prior sets a coefficient if it moves it by this many of the data's standard errors,
+_MOVED = 0.45
+# or leaves its sd at this share of one.
+_NARROWED = 0.77
+# Draws cannot tell a larger share of the precision from all of it.
+_RESOLVED = 0.9
+# A scale is held down once it is this many times its prior's mean, and moved by this many sds.
+_FAR, _HELD = 3.0, 0.75
+# A varying slope is pinned by a predictor that lies this many sds from zero.
+_OFF_CENTRE = 10
+
+
+def _default_rows(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+    """The default priors of the coefficients as rows (matrix, target) of unit variance."""
+    width, defaults = spec.layout.width, spec.resolved.defaults
+    matrices, targets = [np.zeros((0, width))], [np.zeros(0)]
+    for block in spec.blocks:
+        own = np.array([slot in defaults and slot < width for slot in block.slots.tolist()])
+        if own.any() and (root := block.root(width)):
+            matrices.append(root.matrix[own])
+            targets.append(root.target[own])
+    return np.vstack(matrices), np.concatenate(targets)
+
+
+def influence(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
+    """How far the default priors move each coefficient, and its sd, in units of the data's se."""
+    spec = posterior.spec
+    (matrix, target), coef = _default_rows(spec), posterior.flat[:, : spec.layout.width]
+    mean, count = coef.mean(axis=0), len(coef)
+    spread = (coef - mean) / (coef.std(axis=0) * np.sqrt(count) + 1e-300)
+    # In the prior's units, a direction's variance is the prior's share of its precision.
+    left, sds, right = np.linalg.svd((coef - mean) @ matrix.T / np.sqrt(count), False)
+    # The largest of many sample variances is too large by up to this factor.
+    share = np.minimum(sds**2 / (1 + np.sqrt(len(target) / count)) ** 2, _RESOLVED)
+    loadings, gaps = spread.T @ left, right @ (matrix @ mean - target)
+    # Directions that collinear columns leave to the prior have their own notice.
+    loadings[:, : len(spec.summary.null)] = 0
+    se = np.sqrt(1 + loadings**2 @ (share / (1 - share)))
+    return np.abs(loadings @ (sds * gaps / (1 - share))) / se, 1 / se
+
+
+def _dominant_row(spec: Spec, slots: list[int]) -> str | None:
+    """A row that alone makes most of a column's sd, and so narrows its prior."""
+    for slot in slots if spec.rows is not None else ():
+        rows, means = spec.training, spec.scales.means
+        squares = (rows.x[:, slot] - means[slot]) ** 2
+        far = int(squares.argmax())
+        alike = squares > squares[far] / 4
+        share = (rows.counts * squares)[alike].sum() / (rows.counts @ squares + 1e-300)
+        varied = len(np.unique(rows.x[:, slot])) > 2
+        if (
+            varied
+            and share > 0.8
+            and rows.counts[alike].mean() * alike.sum() < 0.05 * spec.summary.n
+        ):
+            return (
+                f"That prior is scaled by the sd of {spec.layout.labels[slot]!r}, most of which "
+                f"comes from far-out values such as {rows.x[far, slot]:.4g} in row "
+                f"{listing(rows.index[[far]])}. Check that row, or transform the column."
+            )
+    return None
+
+
+def _nearly_collinear(spec: Spec, slots: list[int]) -> str | None:
+    """Advice where other columns nearly reproduce one of these."""
+    r, design = spec.summary.r[:-1, :-1], spec.recipe.design
+    slopes = [slot for slot in slots if slot or not design.intercept]
+    centred = r[design.intercept :, design.intercept :]
+    inverse = np.linalg.pinv(centred / (np.linalg.norm(centred, axis=0) + 1e-300), rtol=1e-13)
+    inflation = (inverse**2).sum(axis=1)[[slot - design.intercept for slot in slopes]]
+    if inflation.max(initial=0) < 10:
+        return None
+    return (
+        "Their columns are nearly collinear, as the powers and products of an uncentred predictor "
+        "are. Write poly(x, 2) for x + I(x**2), and center(x) in a product, or remove a column."
+    )
+
+
+def _coefficients(posterior: Posterior, excused: Collection[int]) -> Iterator[str]:
+    spec = posterior.spec
+    if not len(_default_rows(spec)[1]):
+        return
+    moved, narrowed = influence(posterior)
+    found = [
+        slot
+        for slot in np.argsort(-np.maximum(moved / _MOVED, _NARROWED / narrowed)).tolist()
+        if (moved[slot] > _MOVED or narrowed[slot] < _NARROWED)
+        and slot in spec.resolved.defaults
+        and slot not in excused
+    ]
+    # The intercept at zero follows the slopes.
+    slots = [slot for slot in found if slot or not spec.recipe.design.intercept] or found
+    if not slots:
+        return
+    effects = [f"moves {'an' if len(slots) > 1 else 'the'} estimate by {moved[slots].max():.1f} se"]
+    effects = effects * bool(moved[slots].max() > _MOVED)
+    if (least := narrowed[slots].min()) < _NARROWED:
+        effects.append(f"narrows {'an' if len(slots) > 1 else 'its'} sd to {least:.2f} se")
+    how = " and ".join(effects) if least > 0.45 else "outweighs the data there"
+    names = [spec.layout.labels[slot] for slot in sorted(slots)]
+    cause = _dominant_row(spec, slots) or _nearly_collinear(spec, slots)
+    key = "Intercept" if names == ["Intercept"] else "*"
+    yield (
+        f"{PREFIX} is setting the answer for {listing(names, 8)}: it {how}. "
+        f"{cause or 'The rows say little there, or ask for a larger effect than it expects.'} "
+        f"State priors that you believe, or leave it to the data with "
+        f"priors={{{key!r}: br.Prior('Flat')}}."
+    )
+
+
+def _scales(posterior: Posterior) -> Iterator[str]:
+    """An exponential prior moves a mean down by its rate times the variance."""
+    spec = posterior.spec
+    for block in spec.blocks:
+        slot = int(block.slots[0])
+        if isinstance(block, Scalar) and block.dist == "Exponential":
+            draws, name = posterior.flat[:, slot], block.labels[0]
+            rate = block.arguments["lam"][0] if slot in spec.resolved.defaults else 0.0
+            if rate * draws.mean() > _FAR and rate * draws.std() > _HELD:
+                yield (
+                    f"{PREFIX} is holding {name!r} down: it expects about {1 / rate:.3g}, and the "
+                    f"data ask for more than {draws.mean():.3g}. State a wider prior, such as "
+                    f"priors={{{name!r}: br.Prior('HalfNormal', sigma={5 * draws.mean():.2g})}}."
+                )
+
+
+def _varying_slopes(spec: Spec) -> Iterator[str]:
+    """Far from zero, slopes can vary only if the intercepts vary far more than their prior lets."""
+    rows = spec.rows
+    for group, member in zip(spec.recipe.groups, rows.groups if rows else (), strict=False):
+        label = f"sd(Intercept|{group.name})"
+        if not (rows and group.correlated and group.design.intercept) or label in spec.priors:  # type: ignore[operator]
+            continue
+        mean = np.average(member.z, axis=0, weights=rows.counts)
+        sd = np.sqrt(np.average((member.z - mean) ** 2, axis=0, weights=rows.counts))
+        for k in np.flatnonzero(np.abs(mean) > _OFF_CENTRE * sd)[1:]:
+            name = group.design.names[k]
+            yield (
+                f"{PREFIX} of {label!r} keeps the slopes of {name!r} from varying: the intercepts "
+                f"are at {name} = 0, which is {abs(mean[k]) / (sd[k] or np.inf):.0f} sds from the "
+                f"data, and would have to vary hugely. Write center({name}) in the group term."
+            )
+
+
+def problems(posterior: Posterior, excused: Collection[int] = ()) -> tuple[str, ...]:
+    """What the default priors are setting, apart from the coefficients ``excused``."""
+    spec = posterior.spec
+    if isinstance(spec.priors, NormalInverseGamma):
+        return ()
+    return (*_coefficients(posterior, excused), *_scales(posterior), *_varying_slopes(spec))
+
+
+def others(posterior: Posterior) -> list[str]:
+    """The problems that put the computation in doubt, and not the choice of priors."""
+    return [text for text in posterior.diagnostics.problems if not text.startswith(PREFIX)]

@@ -1,0 +1,127 @@
+"""Independent answers for a case from `real_tables`: statsmodels', and plain PyMC's."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import statsmodels.api as sm
+from real_tables import WIDEST
+from statsmodels.miscmodels.tmodel import TLinearModel
+
+_GROUPS = 1000
+
+
+class Answer(NamedTuple):
+    mean: np.ndarray
+    sd: np.ndarray
+
+    def gap(self, other):
+        """The largest shift of ``other`` in our sds, and its extreme ratios of sds."""
+        ratio = other.sd / self.sd
+        return np.max(np.abs(other.mean - self.mean) / self.sd), ratio.min(), ratio.max()
+
+    def covers(self, other):
+        shift, low, high = self.gap(other)
+        return bool(shift < 0.5 and low > 0.75 and high < 1.33)
+
+
+def _standardised(case):
+    """Orthonormal columns and a response of unit scale, with the map back to the coefficients."""
+    q, r = np.linalg.qr(case.design)
+    y, root = case.data.y.to_numpy(float), np.sqrt(len(q))
+    unit = y.std() if case.kind in ("gaussian", "studentt", "grouped") else 1.0
+    return q * root, y / unit, np.linalg.inv(r) * root * unit
+
+
+def _likelihood_fit(case, x, y):
+    kind, families = case.kind, sm.families
+    if kind == "gaussian":
+        return sm.OLS(y, x).fit()
+    if kind == "grouped":
+        return sm.MixedLM(y, x, case.data.g).fit()
+    if kind == "studentt":
+        start = sm.RLM(y, x).fit()
+        start = np.append(start.params, [5, start.scale])
+        found = TLinearModel(y, x).fit(start, method="bfgs", maxiter=2000, disp=0)
+        # With light tails the degrees of freedom run off, towards least squares.
+        return found if found.params[-2] < 100 else sm.OLS(y, x).fit()
+    if kind == "binomial":
+        return sm.GLM(np.column_stack([y, case.data.trials - y]), x, families.Binomial()).fit()
+    family = {
+        "bernoulli": families.Binomial(),
+        "probit": families.Binomial(families.links.Probit()),
+        "gamma": families.Gamma(families.links.Log()),
+    }.get(kind, families.Poisson())
+    found = sm.GLM(y, x, family).fit(maxiter=500)
+    if kind == "negativebinomial" and ((y - found.mu) ** 2 - y).sum() > 0:
+        start = np.append(found.params, 0.5)
+        return sm.NegativeBinomial(y, x).fit(start, maxiter=2000, disp=0)
+    return found
+
+
+def classical(case):
+    """Estimates and standard errors; None where the data leave them undetermined."""
+    x, y, back = _standardised(case)
+    try:
+        found = _likelihood_fit(case, x, y)
+        mean = np.asarray(found.params)[: len(back)]
+        covariance = np.asarray(found.cov_params())[: len(back), : len(back)]
+    except (np.linalg.LinAlgError, ValueError):
+        return None
+    # In these columns, an se of several units on the link scale means separation or next to it.
+    if not (np.isfinite(covariance).all() and np.linalg.eigvalsh(covariance)[0] > 0):
+        return None
+    if np.diag(covariance).max() > 2**2:
+        return None
+    return Answer(back @ mean, np.sqrt(np.diag(back @ covariance @ back.T)))
+
+
+@cache
+def _compiled(kind):
+    """One model for all tables of a kind. Spare columns are zero, and spare groups are empty."""
+    import nutpie
+    import pymc as pm
+
+    with pm.Model() as model:
+        x, y = pm.Data("x", np.ones((2, WIDEST))), pm.Data("y", np.ones(2))
+        extra, width = pm.Data("extra", np.ones(2, int)), pm.Data("width", np.ones(WIDEST))
+        eta = pm.Data("start", np.zeros(2)) + x @ pm.Normal("z", 0, width, shape=WIDEST)
+        scale = pm.LogNormal("scale", 0, 8)
+        if kind == "grouped":
+            sd = pm.HalfNormal("sd", 10)
+            eta += (sd * pm.Normal("effects", shape=_GROUPS))[extra]
+        law = {
+            "studentt": lambda: pm.StudentT.dist(pm.Gamma("nu", 2, 0.1), mu=eta, sigma=scale),
+            "bernoulli": lambda: pm.Bernoulli.dist(logit_p=eta),
+            "probit": lambda: pm.Bernoulli.dist(p=pm.math.invprobit(eta)),
+            "binomial": lambda: pm.Binomial.dist(extra, logit_p=eta),
+            "poisson": lambda: pm.Poisson.dist(pm.math.exp(eta)),
+            "negativebinomial": lambda: pm.NegativeBinomial.dist(mu=pm.math.exp(eta), alpha=scale),
+            "gamma": lambda: pm.Gamma.dist(scale, scale * pm.math.exp(-eta)),
+        }.get(kind, lambda: pm.Normal.dist(eta, scale))()
+        pm.Potential("rows", pm.logp(law, y).sum())
+    return nutpie.compile_pymc_model(model)
+
+
+def wide(case, near):
+    """The posterior under very wide priors, from chains that start around the answer ``near``."""
+    import nutpie
+
+    x, y, back = _standardised(case)
+    size, extra = len(back), np.zeros(len(y), int)
+    if case.kind == "grouped":
+        extra = case.data.g.factorize()[0]
+    elif case.kind == "binomial":
+        extra = case.data.trials.to_numpy(int)
+    step = 0.3 / np.sqrt(len(y))
+    used = {"extra": extra} if case.kind in ("grouped", "binomial") else {}
+    model = _compiled(case.kind).with_data(
+        x=np.pad(step * x, [(0, 0), (0, WIDEST - size)]),
+        y=y,
+        width=np.where(np.arange(WIDEST) < size, 100 / step, 1),
+        start=case.design @ near.mean * (y.std() / case.data.y.std(ddof=0)),
+        **used,
+    )
+    tree = nutpie.sample(model, chains=2, tune=600, seed=0, progress_bar=False, cores=1)
+    draws = near.mean + step * tree.posterior["z"].values.reshape(-1, WIDEST)[:, :size] @ back.T
+    return Answer(draws.mean(axis=0), draws.std(axis=0))
