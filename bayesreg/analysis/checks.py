@@ -102,13 +102,15 @@ def replicate(posterior: Posterior, rows: Rows, seed: int) -> Any:
         yield np.ascontiguousarray(predictor.simulate(rows, "response", rng).T)
 
 
-def _at_hand(spec: Spec, data: Any, by: Any) -> Any:
+def at_hand(spec: Spec, data: Any, by: Any, option: str = "by") -> Any:
     """``data`` itself, or a subsample of a Dask table that includes the column ``by``."""
     stream = spec.stream if data is None else None
     if by is None or not (stream or is_dask(data)):
         return data
     if not isinstance(by, str):
-        raise BayesRegError(f"With a Dask table, by= must name a column; got {type(by).__name__}.")
+        raise BayesRegError(
+            f"With a Dask table, {option}= must name a column; got {type(by).__name__}."
+        )
     if stream is None:
         return spec.at_hand(data, by, response=True)
     if by in stream.sample:
@@ -122,7 +124,7 @@ def ppc(
     """Observed value, replicated interval and upper tail probability of each statistic."""
     spec, tail = posterior.spec, (1 - check_fraction("prob", prob)) / 2
     chosen = _chosen(statistics, spec.family.statistics)
-    data = _at_hand(spec, data, by)
+    data = at_hand(spec, data, by)
     rows = spec.rows_of(data, response=True)
     at = repeated(np.arange(len(rows)), rows.weights)
     parts: dict[Any, Any] = {None: slice(None)}

@@ -14,6 +14,7 @@ from bayesreg import describe
 from bayesreg.analysis import checks, estimates, evidence, points, predictions, scores
 from bayesreg.display import Card
 from bayesreg.errors import BayesRegError
+from bayesreg.fit.criticism import Criticism
 from bayesreg.fit.workflow import Workflow
 from bayesreg.posterior import Posterior
 from bayesreg.results import Diagnostics, Elbo, Estimate, Score
@@ -28,7 +29,7 @@ _SHOWN = 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit(Card, Workflow):
+class Fit(Card, Workflow, Criticism):
     """An immutable posterior, from ``model.fit`` by any method, or from `load`."""
 
     _posterior: Posterior

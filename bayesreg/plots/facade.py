@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from bayesreg.plots import accuracy, curves, marginals, predictive
+from bayesreg.plots import accuracy, curves, marginals, predictive, residuals
 from bayesreg.posterior import Posterior
 from bayesreg.spec import Spec
 
@@ -123,6 +123,20 @@ class Plots(ModelPlots):
         seed : int
         """
         return predictive.ppc(self._posterior, data, prob, seed)
+
+    def residuals(self, x: Any = None, *, data: Any = None, seed: int = 0) -> Figure:
+        """Plot the quantile residuals of ``fit.residuals``, with their running mean and sd.
+
+        Parameters
+        ----------
+        x : str or array, optional
+            A column of numbers, labels or dates, which need not be in the model. By default the
+            fitted mean, without group effects.
+        data : table or (X, y), optional
+            Held-out rows; by default the training rows. At most 3,000 are sampled.
+        seed : int
+        """
+        return residuals.residuals(self._posterior, x, data, seed)
 
     def rootogram(self, data: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
         """Plot how often each count occurs, observed and simulated; arguments as for `ppc`."""

@@ -34,7 +34,8 @@ def event(spec: Spec) -> str:
     return f"{name} = {plain(coding.event, 25)}" if coding else name
 
 
-def _source(spec: Spec, data: Any, rows: Rows) -> str:
+def source(spec: Spec, data: Any, rows: Rows) -> str:
+    """Which rows a plot shows, for its caption."""
     unit = "rows" if rows.weights is None else "observations"
     count = f"{rows.counts.sum():,.0f} {'training' if data is None else 'held-out'} {unit}."
     return f"{count} {selection.subsampled(spec, data, rows)}".strip()
@@ -55,8 +56,8 @@ def _replicates(posterior: Posterior, data: Any, seed: int) -> tuple[Rows, np.nd
     everything = posterior.spec.rows_of(data, response=True)
     rows, note = selection.units(everything, _ROWS, check_seed(seed))
     predictor = Predictor(posterior.spec, selection.thinned(posterior.flat, _REPLICATES), seed)
-    source = _source(posterior.spec, data, everything)
-    return rows, simulate(predictor, rows, "response"), f"{source} {note}"
+    shown = source(posterior.spec, data, everything)
+    return rows, simulate(predictor, rows, "response"), f"{shown} {note}"
 
 
 def _ends(values: np.ndarray, prob: float) -> np.ndarray:
@@ -211,7 +212,7 @@ def calibration(posterior: Posterior, test: Any, prob: float, seed: int) -> Figu
     ax.set(xlabel=f"predicted P({name})", ylabel="observed share (isotonic fit)")
     canvas.key(figure, {"observed": _OBSERVED, f"{percent(prob)} band if calibrated": _BAND})
     caution = "That is optimistic: pass held-out rows." * (test is None)
-    return canvas.finish(figure, "Calibration on", _source(spec, test, everything), caution, note)
+    return canvas.finish(figure, "Calibration on", source(spec, test, everything), caution, note)
 
 
 def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:

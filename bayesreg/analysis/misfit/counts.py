@@ -1,0 +1,135 @@
+"""Dispersion and zeros of a count, and which of the two is the cause when both are off."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from bayesreg import families
+from bayesreg.analysis import working
+from bayesreg.analysis.misfit import shape
+from bayesreg.analysis.misfit.finding import Finding
+from bayesreg.analysis.misfit.noise import Noise
+
+# The share of the rows by which the zeros must be off; less will do if they are several times off.
+ZEROS, FEW_ZEROS = 0.02, 0.005
+_SIMULATED_CELLS, _FITTED_CELLS = 100_000, 20_000
+
+
+def _dispersion(noise: Noise) -> Finding | None:
+    """The score test for further noise in eta, whose moments are simulated."""
+    from scipy import stats
+
+    model, rows = noise.model, noise.model.rows
+    family, given, w = model.family, rows.given_column, model.weights[:, None]
+
+    def excess(y: np.ndarray, eta: np.ndarray, aux: dict) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            first, second = family.derivatives(y, eta, aux, given)
+        # The 1 limits the say of a row whose expected count is tiny.
+        return np.nan_to_num((first[0] ** 2 + second[0][0]) / (w + 1))
+
+    eta = np.repeat(model.eta[:, None], max(_SIMULATED_CELLS // len(w), 4), axis=1)
+    aux = {name: np.median(values) for name, values in noise.aux.items()}
+    null = excess(family.simulate(noise.rng, eta, aux, given), eta, aux)
+    variance = (null**2).mean(axis=1).sum()
+    if not variance > 1e-9:
+        return None
+    skew = np.clip((null**3).mean(axis=1).sum() / variance**1.5, -1, 4)
+    found = excess(rows.response[:, None], noise.eta, noise.aux).sum(axis=0)
+    standard = found / np.sqrt(variance)
+    # A gamma curve ends at -2 / skew, which the statistic need not.
+    upper = special.ndtri(stats.pearson3.sf(standard, skew).clip(1e-300, 1 - 1e-16))
+    normal = np.where(standard > 0, -upper, np.maximum(-upper, standard))
+    ratio = max(float(1 + found.mean() / (w / (w + 1)).sum()), 0.0)
+    large = not 1 / shape.WIDE < ratio < shape.WIDE
+    words = shape.dispersion_words(ratio)
+    return Finding("dispersion", "", ratio, noise.p_value(normal), large, words)
+
+
+def _best(noise: Noise, *, wide: bool, zeros: int) -> float:
+    """The log-likelihood once the level, the family's parameters and any extension are fitted.
+
+    ``wide`` adds a dispersion. ``zeros`` is 1 for extra zeros, and -1 for missing ones.
+    """
+    from scipy import stats
+
+    rows, family, count = noise.model.rows, noise.model.family, len(noise.eta)
+    step = -(-count // _FITTED_CELLS)
+    eta = noise.eta[::step, : max(1, min(_FITTED_CELLS // count, 4))]
+    y, given = rows.response[::step, None], None if rows.given is None else rows.given[::step, None]
+    aux = {name: np.median(values) for name, values in noise.aux.items()}
+    if wide and given is None:
+        family, aux = families.get("negativebinomial"), {"alpha": 3.0}
+
+    def loss(shift: np.ndarray) -> float:
+        moved = {k: v * np.exp(3 * s) for (k, v), s in zip(aux.items(), shift[1:], strict=False)}
+
+        def logpdf(y: np.ndarray) -> np.ndarray:
+            if not wide or given is None:
+                return family.logpdf(y, eta + shift[0], moved, given)
+            p, size = (
+                family.mean(eta + shift[0]).clip(1e-9, 1 - 1e-9),
+                10 * np.exp(3 * shift[1].clip(-3, 4)),
+            )
+            return stats.betabinom.logpmf(y, given, p * size, (1 - p) * size)
+
+        found, log_odds = logpdf(y), 5 * shift[-1] - 2
+        if zeros > 0:
+            found = np.where(y == 0, np.logaddexp(found, log_odds), found) - np.logaddexp(
+                0, log_odds
+            )
+        elif zeros < 0:
+            lost = special.expit(log_odds + 2)
+            found = found + (y == 0) * np.log1p(-lost) - np.log1p(-lost * np.exp(logpdf(0 * y)))
+        total = found.mean(axis=1).sum()
+        return float(shift @ shift / 50 - total) if np.isfinite(total) else np.inf
+
+    return -working.minimum(loss, 1 + max(len(aux), wide) + abs(zeros))[1]
+
+
+def _zeros(noise: Noise) -> Finding | None:
+    rows = noise.model.rows
+    zero = np.zeros((len(rows), 1))
+    with np.errstate(all="ignore"):
+        chance = np.exp(noise.model.family.logpdf(zero, noise.eta, noise.aux, rows.given_column))
+    seen, expected = float((rows.response == 0).sum()), np.nan_to_num(chance).sum(axis=0)
+    variance = np.nan_to_num(chance * (1 - chance)).sum(axis=0)
+    if rows.response.min() < 0:
+        return None
+    gap = (seen - expected.mean()) / len(rows)
+    manifold = max(seen, expected.mean()) > 3 * min(seen, expected.mean())
+    large = abs(gap) >= (FEW_ZEROS if manifold else ZEROS)
+    # This understates the evidence, since the fit has already leant towards the zeros.
+    p_value = noise.p_value((seen - expected) / np.sqrt(variance + 1))
+    if large:
+        gain = _best(noise, wide=False, zeros=int(np.sign(gap))) - _best(noise, wide=False, zeros=0)
+        p_value = float(special.chdtrc(1, 2 * max(gain, 0)))
+    words = (
+        f"{seen / len(rows):.1%} of the responses are zero, where the model expects "
+        f"{expected.mean() / len(rows):.1%}."
+    )
+    return Finding("zeros", "", gap, p_value, large, words)
+
+
+def check(noise: Noise) -> list[Finding]:
+    """Both checks, the likelier cause first."""
+    model = noise.model
+    if model.rows.given is not None and model.rows.given.max() <= 1:
+        return []  # One trial can vary in only one way.
+    dispersion, zeros = _dispersion(noise), _zeros(noise)
+    if not (dispersion and zeros and dispersion.failed and zeros.failed):
+        return [finding for finding in (dispersion, zeros) if finding]
+    if dispersion.statistic < 1 or (model.family.link != "log" and model.rows.given is None):
+        return [dispersion, zeros]
+    side = int(np.sign(zeros.statistic))
+    wide, inflated = _best(noise, wide=True, zeros=0), _best(noise, wide=False, zeros=side)
+    both = _best(noise, wide=True, zeros=side)
+    # Either is let off only if the other is clearly better and leaves it little to add.
+    if wide > inflated + 2 and both < wide + 5:
+        return [dispersion, replace(zeros, follows="dispersion")]
+    if inflated > wide + 2 and both < inflated + 5:
+        return [zeros, replace(dispersion, follows="zeros")]
+    return [dispersion, zeros] if wide > inflated else [zeros, dispersion]

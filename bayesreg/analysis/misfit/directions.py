@@ -1,0 +1,102 @@
+"""Whether some further columns would improve the mean, and by how much."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.analysis.misfit.finding import FEWEST_SPARE
+from bayesreg.analysis.working import Working, whitening
+
+# A change of the mean matters from this many noise sds. Rare events tell so little each that a
+# change of the linear predictor, which is about a share of the odds or of the rate, counts too.
+LARGE, LARGE_ON_LINK = 0.1, 0.2
+_PROMISING = 0.02
+
+# How much serial correlation raises the variance of a sum of the scores with these weights.
+type Inflation = Callable[[np.ndarray], float]
+
+
+class Trial(NamedTuple):
+    """``gain`` is twice the log-likelihood gained, less twice ``df`` in the same units.
+
+    ``size`` is the root mean square change in noise sds, and ``on_link`` that of eta.
+    """
+
+    p_value: float
+    gain: float
+    df: int
+    size: float
+    on_link: float
+    large: bool
+
+
+def sized(model: Working, p_value: float, gain: float, df: int, size: float, noise: float) -> Trial:
+    """Judge a change whose sum of squares, weighted by the information, is ``size``."""
+    in_sds, on_link = np.sqrt(size / noise / len(model.eta)), np.sqrt(size / model.weights.sum())
+    large = in_sds >= LARGE or (model.family.link != "identity" and on_link >= LARGE_ON_LINK)
+    return Trial(float(p_value), gain, df, float(in_sds), float(on_link), bool(large))
+
+
+def _noise(model: Working, squares: float, spare: int) -> float:
+    """How much more the scores vary than the family says."""
+    if model.family.labelled:
+        return 1.0
+    return max(squares / spare, 1e-12 if model.family.normal and model.aux else 1.0)
+
+
+def _squares(model: Working) -> float:
+    # The floor keeps one improbable count among rare ones from passing for overdispersion.
+    floor = 0.05 * model.weights.mean() * model.family.discrete
+    weights = np.maximum(model.weights, floor + 1e-300)
+    share = (model.weights / weights).mean()
+    return float((model.scores**2 / weights).sum() / share + model.penalty)
+
+
+def trial(model: Working, columns: np.ndarray, inflation: Inflation | None = None) -> Trial | None:
+    """Test ``columns`` at a mode; None if they add nothing, or if the rows are too few.
+
+    The score test screens. A promising direction must also pass the likelihood-ratio test, with a
+    variance that allows for an outlier, or for a larger spread, just where the columns differ.
+    """
+    w, root = model.weights, np.sqrt(model.weights)[:, None]
+    columns = columns @ whitening((columns.T * w) @ columns)
+    step = model.solve(w[:, None] * columns)
+    rest = columns - model.moved(step)
+    values, turn = np.linalg.eigh(columns.T @ (w[:, None] * rest))
+    turn = turn[:, values > 1e-7] / np.sqrt(values[values > 1e-7])
+    df, spare = turn.shape[1], model.spare - turn.shape[1]
+    if not df or spare < max(FEWEST_SPARE, 2 * df):
+        return None
+    pull = model.scores @ rest + model.gap @ model.root @ step[0] + model.effects @ step[1]
+    slopes, rest = pull @ turn, rest @ turn
+    found, change = float(slopes @ slopes), rest @ slopes
+    size = w @ change**2
+    if len(model.effects):  # Group effects hide a misfit from the test, but it is still there.
+        whole = columns @ (turn @ slopes)
+        size = w @ (whole - model.projected(whole, w)) ** 2
+    noise = spread = _noise(model, _squares(model) - found, spare)
+
+    def result(statistic: float) -> Trial:
+        ratio = max(statistic, 0) / spread
+        p_value = special.fdtrc(df, 1e9 if model.family.labelled else spare, ratio / df)
+        real = size * max(1 - df * spread / (found + 1e-300), 0)
+        return sized(model, p_value, statistic - 2 * df * noise, df, real, noise)
+
+    if (screened := result(found)).p_value > _PROMISING or not screened.large:
+        return screened
+    statistic, gain, left = found, found, model.scores - w * change
+    if not model.family.normal:
+        wider = model.extended(columns @ turn)
+        gain, left = 2 * (wider.value - model.value), wider.scores
+        statistic, noise = min(found, gain), min(noise, _noise(model, _squares(wider), spare))
+    spread = noise
+    if not model.family.labelled:
+        leverage = w * (rest**2).sum(axis=1) + 1 - model.spare / len(w)
+        left = np.where(leverage > 0.9, model.scores, left / (1 - leverage.clip(0, 0.9)))
+        spread = max(noise, (change**2 @ left**2) / found)
+    spread *= 1.0 if inflation is None else inflation(root[:, 0] * change)
+    return result(statistic)._replace(gain=gain - 2 * df * noise)

@@ -1,0 +1,266 @@
+"""Bends and interactions. The strongest is mended first, and the others are judged after it."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import interpolate
+
+from bayesreg.analysis.misfit import directions, variables
+from bayesreg.analysis.misfit.directions import Inflation, Trial
+from bayesreg.analysis.misfit.finding import Finding
+from bayesreg.analysis.misfit.formulas import Draft
+from bayesreg.analysis.misfit.variables import Variable, spelling
+from bayesreg.analysis.working import Working
+
+_SPLINES = (4, 6, 9, 14, 20, 30)
+_MOST_MENDS, _MOST_COLUMNS, _FEW_VALUES = 8, 60, 6
+_NOTHING = Trial(1.0, 0.0, 0, 0.0, 0.0, False)
+
+
+@dataclass(frozen=True, eq=False)
+class Suspect:
+    """A bend in one variable, or the interaction of two."""
+
+    parts: tuple[Variable, ...]
+
+    @property
+    def kind(self) -> str:
+        """Its kind of check."""
+        return "bend" if len(self.parts) == 1 else "interaction"
+
+    @property
+    def vague(self) -> bool:
+        """Whether it names no column."""
+        return self.parts[0].role == "fitted"
+
+    def bases(self) -> Iterator[tuple[float, np.ndarray]]:
+        """The sets of columns to try, each with its share of the false alarms."""
+        if len(self.parts) == 2:
+            a, b = (part.columns for part in self.parts)
+            yield 1.0, (a[:, :, None] * b[:, None, :]).reshape(len(a), -1)
+            return
+        (x,) = self.parts
+        parabola = np.column_stack([x.standard, x.standard**2])
+        if x.distinct == 3:
+            yield 1.0, parabola
+            return
+        yield 0.45, parabola
+        yield 0.4 if x.distinct > 5 else 0.55, x.polynomials(4)
+        if x.distinct > 5:
+            yield 0.15, x.polynomials(max(10, x.width + 4))
+
+    def test(self, model: Working, inflation: Inflation | None) -> Trial | None:
+        """The best of its bases, paying for the choice."""
+        tried = [
+            found._replace(p_value=min(found.p_value / share, 1.0))
+            for share, columns in self.bases()
+            if (found := directions.trial(model, columns, inflation))
+        ]
+        if not tried:
+            return None
+        clear = [t for t in tried if t.p_value < 1e-3 and t.large]
+        best = min(clear or tried, key=lambda t: t.p_value)
+        return max(clear or [best], key=lambda t: t.gain)._replace(p_value=best.p_value)
+
+
+class Mend(NamedTuple):
+    """The columns that cure a suspect, and for a bend the term that gives them."""
+
+    suspect: Suspect
+    columns: np.ndarray
+    curve: str = ""
+
+
+class Search(NamedTuple):
+    """The findings, and the model with its ``mends``."""
+
+    findings: list[Finding]
+    model: Working
+    mends: list[Mend]
+
+
+def _spline(values: np.ndarray, code: str, df: int) -> tuple[np.ndarray, str]:
+    levels, ends = np.linspace(0, 1, df - 1), [values.min()] * 3 + [values.max()] * 3
+    knots, text = np.quantile(values, levels), f"bs({code}, df={df})"
+    if len(np.unique(knots)) < len(knots):  # Ties would put several knots on one value.
+        knots = np.quantile(np.unique(values), levels)
+        text = f"bs({code}, knots=[{', '.join(f'{knot:.6g}' for knot in knots[1:-1])}])"
+    basis = interpolate.BSpline.design_matrix(values, np.sort(np.append(knots, ends)), 3)
+    return basis.toarray(), text
+
+
+def _curves(x: Variable, spare: int) -> Iterator[tuple[np.ndarray, str]]:
+    """Terms that bend more than the present ones, the simplest first."""
+    # A parabola is a poor curve, unless the data can pay for no other.
+    if x.width < 2 and (x.distinct <= _FEW_VALUES or spare <= 30):
+        yield np.column_stack([x.standard, x.standard**2]), f"poly({x.code}, 2)"
+    if x.distinct <= _FEW_VALUES:
+        yield x.polynomials(x.distinct), f"poly({x.code}, {x.distinct - 1})"
+        return
+    skewed = x.values.min() > 0 and (x.standard**3).mean() > 1.5 and "(" not in x.code
+    sizes = [df for df in _SPLINES if x.width < df < min(x.distinct, spare / 3)]
+    for df in sizes or [min(max(x.width + 1, 3), x.distinct - 1)]:
+        if skewed:
+            yield _spline(np.log(x.values), f"log({x.code})", df)
+        yield _spline(x.values, x.code, df)
+
+
+def _mend(suspect: Suspect, model: Working, inflation: Inflation | None, among: int) -> Mend:
+    """The term that leaves no bend and best repays its columns; failing that, the closest."""
+    if suspect.kind == "interaction":
+        return Mend(suspect, next(suspect.bases())[1])
+    tried = []
+    for columns, curve in _curves(suspect.parts[0], model.spare):
+        wider = model.extended(columns)
+        wider = wider if model.family.normal else wider.settled()
+        left = suspect.test(wider, inflation) or _NOTHING
+        failed = _finding(suspect, left, among, model).failed
+        cost = 2 * wider.dense.shape[1] - wider.value
+        tried.append(((failed, left.size if failed else cost), Mend(suspect, columns, curve)))
+        if left.p_value > 0.02 or not left.large:
+            break
+    return min(tried, key=lambda pair: pair[0])[1]
+
+
+def suspects(model: Working, found: list[Variable]) -> tuple[list[Suspect], str]:
+    """What to test, and a note if a wide model leaves no time for all of it."""
+    cells = model.dense.size + 20 * len(model.eta)
+    most = int(np.clip(3e8 // cells, 45, 500))
+    fixed, note = [v for v in found if v.role == "fixed"], ""
+    eta = model.fixed - model.fixed.mean()
+
+    def strength(v: Variable) -> float:
+        return abs(v.standard @ eta) if v.levels is None else np.inf
+
+    crossed = int((1 + np.sqrt(1 + 8 * most)) / 2)
+    strong = sorted(fixed, key=strength, reverse=True)
+    if len(fixed) > crossed:
+        note = (
+            f"Interactions were sought among the {crossed} strongest of {len(fixed):,} predictors"
+        )
+        note += f", and bends in the {most // 2} strongest." if len(fixed) > most // 2 else "."
+    bent = [v for v in found if v.levels is None and v not in strong[most // 2 :]]
+    bent += variables.fitted(model.fixed, found)
+    kept = [v for v in fixed if v in strong[:crossed]]
+    slopes = [v for v in kept if v.levels is None or v.distinct == 2]
+    pairs = [
+        *itertools.combinations(kept, 2),
+        *itertools.product(slopes, (v for v in found if v.role == "group")),
+    ]
+
+    def width(pair: tuple[Variable, ...]) -> float:
+        return np.prod([1 if v.levels is None else v.distinct - 1 for v in pair])
+
+    parts = [
+        *((v,) for v in bent if v.distinct > 2),
+        *(p for p in pairs if width(p) <= _MOST_COLUMNS),
+    ]
+    return [Suspect(each) for each in parts], note
+
+
+def _finding(suspect: Suspect, trial: Trial, among: int, model: Working) -> Finding:
+    names, link = [part.name for part in suspect.parts], model.family.link
+    if suspect.kind == "interaction":
+        words = f"The effect of {names[0]} depends on {names[1]}"
+    elif suspect.vague:
+        words = "The predictors do not add up on this scale"
+    else:
+        words = f"The response bends along {names[0]} in a way that the model does not"
+    words += f": {missed_by(trial, link)}."
+    size, about = trial.size, ":".join(names)
+    return Finding(suspect.kind, about, size, trial.p_value, trial.large, words, among=among)
+
+
+def missed_by(trial: Trial, link: str) -> str:
+    """The size of a misfit of the mean, in words."""
+    if link in ("log", "logit") and trial.on_link < 3:
+        what = "mean is" if link == "log" else "odds are"
+        return f"the fitted {what} typically off by a factor of {np.exp(trial.on_link):.3g}"
+    return f"the fitted mean is typically off by {trial.size:.2f} noise sds"
+
+
+def _mended(base: Working, mends: list[Mend]) -> Working:
+    if not mends:
+        return base
+    return base.extended(np.column_stack([mend.columns for mend in mends])).settled()
+
+
+def search(base: Working, wanted: list[Suspect], inflation: Inflation | None = None) -> Search:
+    """Mend the worst misfit until none is left, then drop each mend that the later ones replace."""
+    trials = {s: trial for s in wanted if (trial := s.test(base, inflation))}
+    among, model = Counter(suspect.kind for suspect in trials), base
+    mends: list[Mend] = []
+
+    def judged(suspect: Suspect) -> Finding:
+        return _finding(suspect, trials[suspect], among[suspect.kind], base)
+
+    def retest(suspect: Suspect, model: Working) -> None:
+        trials[suspect] = suspect.test(model, inflation) or _NOTHING
+
+    def rest() -> list[Suspect]:
+        return [s for s in trials if all(mend.suspect is not s for mend in mends)]
+
+    while len(mends) < _MOST_MENDS and (failed := [s for s in rest() if judged(s).failed]):
+        # The fitted mean mimics any strong predictor, so it is blamed only if no column can be.
+        worst = max(failed, key=lambda s: (not s.vague, trials[s].gain))
+        mends.append(_mend(worst, model, inflation, among[worst.kind]))
+        model = _mended(base, mends)
+        for suspect in rest():
+            retest(suspect, model)
+    for suspect in [mend.suspect for mend in reversed(mends)] * (len(mends) > 1):
+        at = [mend.suspect for mend in mends].index(suspect)
+        others = [m for m in mends if m.suspect is not suspect and not m.suspect.vague]
+        if not others and at == 0:
+            continue
+        without = _mended(base, others)
+        retest(suspect, without)
+        # Beside the other mends a simpler curve may do, or none.
+        del mends[at]
+        if judged(suspect).failed:
+            mends.insert(at, _mend(suspect, without, inflation, among[suspect.kind]))
+    order = [mend.suspect for mend in mends] + rest()
+    return Search([judged(suspect) for suspect in order], _mended(base, mends), mends)
+
+
+def lone_row(base: Working, mend: Mend, at: np.ndarray) -> int | None:
+    """A unit without whose row the misfit is gone; units of one row are equal in ``at``."""
+    change = base.extended(mend.columns).eta - base.eta
+    unit = int(np.argmax(base.weights * change**2))
+    if (at == at[unit]).sum() > 1:
+        return None
+    rest = replace(base, rows=replace(base.rows, weights=1.0 * (at != at[unit]))).settled()
+    return unit if (mend.suspect.test(rest, None) or _NOTHING).p_value > 0.05 else None
+
+
+def rewritten(draft: Draft, mends: list[Mend]) -> Draft:
+    """The formula with every mend that names its columns."""
+    curves = {m.suspect.parts[0]: m.curve for m in mends if m.curve and not m.suspect.vague}
+    for mend in mends:
+        if mend.suspect.kind == "bend":
+            continue
+        a, b = mend.suspect.parts
+        if b.role == "group":
+            draft = draft.grouped(b.name, a.code)
+        elif any(v.code in draft.labelled for v in (a, b)):
+            # Crossed with a factor, a column keeps its main effect's form, or they are collinear.
+            for pair in itertools.product(
+                *([*map(spelling, v.sources)] or [v.code] for v in (a, b))
+            ):
+                draft = draft.plus(*pair)
+        else:
+            plain = (v.width == 1 and v not in curves for v in (a, b))
+            draft = draft.plus(
+                *(
+                    spelling(v.sources[0]) if p else v.code
+                    for v, p in zip((a, b), plain, strict=True)
+                )
+            )
+    for variable, curve in curves.items():
+        draft = draft.curved(variable, curve)
+    return draft

@@ -1,0 +1,282 @@
+"""What to try for each failed check. A change of scale or link is tried before it is advised."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.analysis.misfit import mean, sds, shape
+from bayesreg.analysis.misfit.battery import Battery, Outcome
+from bayesreg.analysis.misfit.finding import Finding
+from bayesreg.analysis.misfit.formulas import Draft
+from bayesreg.analysis.misfit.noise import standardised
+from bayesreg.analysis.misfit.variables import quoted
+from bayesreg.analysis.working import Working
+from bayesreg.data.recipe import Recipe
+from bayesreg.errors import listing
+
+_INFLATED = (
+    'family=br.Family("zero-inflated", dist="ZeroInflated{dist}", link="log", '
+    'priors={{"psi": br.Prior("Beta", alpha=1, beta=1){more}}})'
+)
+
+
+class Alternative(NamedTuple):
+    """Another scale or link that fits better, and the kinds of check that it fails."""
+
+    draft: Draft
+    option: str
+    failed: set[str]
+
+
+def _score(outcome: Outcome) -> float:
+    model = outcome.search.model
+    return model.value + model.spare
+
+
+@dataclass(frozen=True, eq=False)
+class Adviser:
+    """Gives the remedies for one ``outcome`` of the model ``base``."""
+
+    recipe: Recipe
+    battery: Battery
+    base: Working
+    outcome: Outcome
+
+    @cached_property
+    def draft(self) -> Draft:
+        """The formula with the mean mended."""
+        return mean.rewritten(Draft.of(self.recipe), self.outcome.search.mends)
+
+    def _others(self) -> Iterator[tuple[Working, Draft, str]]:
+        base, draft = self.base, Draft.of(self.recipe)
+        family, y = base.family, base.rows.response
+        for link in family.links if self.outcome.search.mends else ():
+            if link != family.link:
+                grid = np.linspace(-8, 8, 321)
+                other = replace(family, link=link)
+                # Only a multiple of eta stays within the model's columns.
+                stretch = np.gradient(family.mean(grid))[160] / np.gradient(other.mean(grid))[160]
+                eta = base.eta + (stretch - 1) * base.fixed
+                yield replace(base, family=other, eta=eta), draft, f' with link="{link}"'
+        plain = base.rows.given is None and base.rows.offset is None and not family.free_parameters
+        if plain and family.link == "identity" and self.recipe.response.lookup and y.min() > 0:
+            # Scaled by the geometric mean, the log has the same units and a Jacobian of 1.
+            logged = np.log(y) * np.exp(np.log(y).mean())
+            rows = replace(base.rows, y=logged - logged.mean() + y.mean())
+            yield replace(base, rows=rows), replace(draft, response=f"log({draft.response})"), ""
+
+    @cached_property
+    def alternative(self) -> Alternative | None:
+        """The log of the response or another link, if that is better than mending this model."""
+        best, found = _score(self.outcome) + 2, None
+        for model, draft, option in self._others():
+            model = model.settled()
+            # Another link must mend the mean by itself, which a glance at the likelihood tells.
+            if option and model.value < self.base.value + 2:
+                continue
+            outcome = self.battery.run(model, mean.suspects(model, self.battery.variables)[0], True)
+            simpler = len(outcome.search.mends) < len(self.outcome.search.mends)
+            if _score(outcome) > best and (simpler or not option):
+                formula = mean.rewritten(draft, outcome.search.mends)
+                vague = any(mend.suspect.vague for mend in outcome.search.mends)
+                failed = outcome.failed - ({"interaction"} if vague else {"bend", "interaction"})
+                best, found = _score(outcome), Alternative(formula, option, failed)
+        return found
+
+    def _mean(self, finding: Finding) -> str:
+        mends = {
+            (m.suspect.kind, ":".join(v.name for v in m.suspect.parts)): m
+            for m in self.outcome.search.mends
+        }
+        mend = mends.get((finding.kind, finding.about))
+        if mend is None:
+            return f"Mend the others first, and check again: {self.draft}"
+        if not mend.suspect.vague:
+            return f"Try {self.draft}"
+        fixed, draft = [v for v in self.battery.variables if v.role == "fixed"], self.draft
+        eta = self.base.fixed - self.base.fixed.mean()
+        strong = sorted(fixed, key=lambda v: -np.abs(eta @ v.columns).max())[:3]
+        suspects = [mean.Suspect((a, b)) for k, a in enumerate(strong) for b in strong[k + 1 :]]
+        mends_ = [mean.Mend(suspect, eta) for suspect in suspects]
+        mends_ += [
+            mean.Mend(mean.Suspect((v,)), eta, f"poly({v.code}, 2)")
+            for v in strong
+            if v.levels is None and v.width < 2
+        ]
+        chosen = {m.suspect.parts: m for m in [*mends_, *self.outcome.search.mends]}
+        draft = mean.rewritten(Draft.of(self.recipe), list(chosen.values()))
+        return f"Transform the response, or let the strongest predictors bend and interact: {draft}"
+
+    def _known_sds(self, residuals: np.ndarray) -> str:
+        frame, words = self.battery.sample.frame, "each row its own noise sd, as if known, with"
+        found = sds.code(self.outcome.scales, residuals, frame, self.base.eta)
+        return f"{words} sigma={found}" if found else f"{words} a column of sds as sigma=."
+
+    def _spread(self, finding: Finding) -> str:
+        family, y, eta = self.base.family, self.base.rows.response[:, None], self.outcome.noise.eta
+        if family.given == "sigma":
+            return "Check the sds given as sigma=; they are further off in some rows than others."
+        if family.normal:
+            return f"Give {self._known_sds(y - eta)}"
+        if family.discrete or family.free_parameters:
+            return "This family has one dispersion for all rows; fit the parts of the table apart."
+        if family.link == "identity":
+            return f'Try family="gaussian", and give {self._known_sds(y - eta)}'
+        logged = replace(self.draft, response=f"log({self.draft.response})")
+        return f'Try family="gaussian" for {logged}, and give {self._known_sds(np.log(y) - eta)}'
+
+    def _wider(self) -> str:
+        """How to let the response vary more."""
+        family = self.base.family
+        if family.discrete and family.link == "log" and not family.parameters:
+            return 'Try family="negativebinomial".'
+        name = "row" if "row" not in self.battery.sample.table else "row_number"
+        return (
+            f"Look for a missing predictor, or number the rows in a column {name!r} and give each "
+            f"its own effect: {self.draft.grouped(name)}"
+        )
+
+    def _dispersion(self, finding: Finding) -> str:
+        family = self.base.family
+        if family.parameters and not family.discrete:
+            if self.battery.sample.held_out:
+                return "Check that these rows come from the same population as the training rows."
+            return (
+                f"Check that the prior of {' and '.join(family.parameters)} is not too tight, and "
+                f"look for outliers in fit.residuals()."
+            )
+        if finding.statistic > 1:
+            check = "Check the sds given as sigma=. " * (family.given == "sigma")
+            return check + self._wider()
+        if family.given == "sigma":
+            return "The sds given as sigma= are too large. Check them, or leave sigma= out."
+        bounded = ' If they have a maximum, try family="binomial" with trials=.' * (
+            not family.given
+        )
+        return (
+            f"The intervals are wider than they need be.{bounded} For counts far from zero, try "
+            f'family="gaussian".'
+        )
+
+    def _zeros(self, finding: Finding) -> str:
+        family, response = self.base.family, self.draft.response
+        if finding.statistic < 0:
+            if self.base.rows.response.min() > 0 and family.link == "log":
+                less = replace(self.draft, response=f"I({response} - 1)")
+                return f"If a zero cannot occur, model the count beyond the first: {less}"
+            return "Model whether the count is zero apart from its size, with br.logistic."
+        if family.link != "log" or family.free_parameters:
+            return "Model whether the count is zero apart from its size, with br.logistic."
+        wide = bool(family.parameters) or "dispersion" in self.outcome.failed
+        more = ', "alpha": br.Prior("LogNormal", mu=1, sigma=2)' * wide
+        return f"Try {_INFLATED.format(dist='NegativeBinomial' if wide else 'Poisson', more=more)}"
+
+    def _shape(self, finding: Finding) -> str:
+        family, positive = self.base.family, self.base.rows.response.min() > 0
+        right = any(
+            f.kind == "skew" and f.failed and f.statistic > 0 for f in self.outcome.findings
+        )
+        if finding.kind == "tails" and finding.statistic < 0:
+            return "Look for a missing factor that splits the rows, or for bounds on the response."
+        if family.discrete:
+            return f"Check the rows with the largest fit.residuals(). {self._wider()}"
+        if family.link == "log" and not family.free_parameters and self.recipe.response.lookup:
+            logged = replace(self.draft, response=f"log({self.draft.response})")
+            if right or finding.kind == "tails":
+                z = standardised(np.log(self.base.rows.response)[:, None] - self.outcome.noise.eta)
+                name = "studentt" if (z**4).mean() - 3 > shape.HEAVY else "gaussian"
+                return f'Try family="{name}" for {logged}'
+            return f'Try family="gaussian" for {self.draft}'
+        if finding.kind == "tails" and family.normal and family.parameters:
+            return 'Check the rows with the largest fit.residuals(), and try family="studentt".'
+        if finding.kind == "tails":
+            return "Check the rows with the largest fit.residuals() for errors."
+        skewed = (
+            'family=br.Family("skewed", dist="SkewNormal", priors={"sigma": br.Prior("HalfNormal", '
+            f"sigma={3 * self.base.rows.response.std():.2g}), "
+            '"alpha": br.Prior("Normal", mu=0, sigma=5)})'
+        )
+        if family.link != "identity" or family.given:
+            return "Try another family, or look for a missing predictor."
+        gamma = 'family="gamma", or ' * bool(right and positive)
+        return f"Look for a missing predictor or a bound on the response, or try {gamma}{skewed}"
+
+    def _serial(self, finding: Finding) -> str:
+        assert self.outcome.serial is not None
+        # Another scale is advised only as the cure of another misfit.
+        other = self.alternative if self.outcome.failed - {"serial", "dispersion"} else None
+        sample = self.battery.sample
+        draft, option = (other.draft, other.option) if other else (self.draft, "")
+        if (cluster := self.outcome.serial.cluster) is not None:
+            return f"Rows with the same {cluster} are alike. Try {draft.grouped(cluster)}{option}"
+        column = self.recipe.response_columns[0]
+        name = next(n for n in (f"previous{'_' * k}" for k in count()) if n not in sample.table)
+        term, family = name, self.base.family
+        if family.link == "log" or (self.recipe.response.lookup and other and not option):
+            term = (
+                f"log{'1p' * bool(family.discrete or self.base.rows.response.min() <= 0)}({name})"
+            )
+        elif not self.recipe.response.lookup:
+            term = self._of_previous(column, name)
+        timed = "sort them by time, " * (sample.time is not None)
+        return (
+            f"If the rows come in batches, add a group term. If they are a series, {timed}set "
+            f"data = data.assign({name}=data[{column!r}].shift())[1:] and try "
+            f"{draft.plus(term)}{option}"
+        )
+
+    def _of_previous(self, column: str, name: str) -> str:
+        """The left side's function of one column, such as log(y), of the column ``name``."""
+        call = re.fullmatch(rf"(\w+)\({re.escape(quoted(column))}\)", self.recipe.response.text)
+        return f"{call[1]}({name})" if call else name
+
+    def _bias(self, finding: Finding) -> str:
+        if not self.recipe.design.intercept and not self.draft.labelled:
+            return f"Check the priors, and try an intercept: {self.draft.plus()}"
+        if self.battery.sample.held_out:
+            return "Check that these rows come from the same population as the training rows."
+        return "A prior is holding the coefficients back; see fit.sensitivity(), and widen it."
+
+    def _other_family(self) -> str:
+        """A family for a response that was taken for continuous, and is not."""
+        family, rows = self.base.family, self.base.rows
+        y, plain = rows.response, rows.given is None and rows.offset is None
+        if not plain or family.link != "identity" or y.min() != 0 or (y != np.floor(y)).any():
+            return ""
+        if y.max() == 1:
+            return 'The response is 0 or 1. Try family="bernoulli".'
+        # A rating from 0 to 10 is whole numbers too, but has no long right tail.
+        skewed = ((y - y.mean()) ** 3).mean() > 0.5 * y.std() ** 3
+        return 'The response looks like a count. Try family="negativebinomial".' * bool(skewed)
+
+    def _caveat(self, finding: Finding) -> str:
+        """Where the strongest misfit of the mean is the work of one row, say which."""
+        mends, rows = self.outcome.search.mends, self.base.rows
+        if mends and finding.label == self.outcome.search.findings[0].label:
+            unit = mean.lone_row(self.base, mends[0], self.battery.sample.at)
+            if unit is not None:
+                return f"That rests on row {listing(rows.index[[unit]])} alone, so check it first. "
+        return ""
+
+    def remedy(self, finding: Finding) -> str:
+        """What to try. A formula or an option comes last, so that it can be copied."""
+        of_noise, other = finding.kind in ("spread", "skew", "tails"), None
+        if of_noise and (family := self._other_family()):
+            return family
+        if of_noise or finding.kind in ("bend", "interaction"):
+            other = self.alternative
+        if other and finding.kind not in other.failed:
+            found = f"Try {other.draft}{other.option}"
+        else:
+            kinds = {"bend": "mean", "interaction": "mean", "skew": "shape", "tails": "shape"}
+            found = getattr(self, f"_{kinds.get(finding.kind, finding.kind)}")(finding)
+        if self.recipe.arrays and ("~" in found or "data[" in found):
+            found = f"A formula needs the arrays as a table, with these column names. {found}"
+        return self._caveat(finding) + found

@@ -1,0 +1,147 @@
+"""The rows that the checks read: a bounded number, with each weight written out as repeats."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.analysis import checks, residuals
+from bayesreg.data.rows import Rows
+from bayesreg.data.table import as_column
+from bayesreg.errors import BayesRegError, listing, unknown
+from bayesreg.spec import Spec
+from bayesreg.streaming.partitions import is_dask
+
+# The least misfit that matters shows on 5,000 rows, unless the events are rare.
+_FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 5_000, 50_000, 250_000
+# A large table is sampled in runs of neighbours, so that serial correlation still shows.
+_RUN = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """``rows`` are the units at the positions ``at`` of the table, and ``frame`` their columns.
+
+    ``table`` has every column that is known of those units, and ``time`` ranks them by ``order=``.
+    ``responses`` are the columns of numbers on the formula's left. A ``shuffled`` sample has lost
+    the table's order, and units are neighbours only within one ``run``.
+    """
+
+    rows: Rows
+    at: np.ndarray
+    run: np.ndarray
+    frame: pd.DataFrame
+    table: pd.DataFrame
+    responses: list[np.ndarray]
+    time: np.ndarray | None
+    held_out: bool
+    shuffled: bool
+    note: str
+
+
+def whole_table(spec: Spec, data: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows of ``frame``, with the columns outside the model too if those are at hand."""
+    if data is not None:
+        return frame if is_dask(data) else spec.recipe.table(data, response=True)
+    whole = spec.original
+    if whole is None or len(whole) == len(frame):
+        return frame if whole is None else whole
+    if whole.index.is_unique:
+        return whole.loc[frame.index]
+    kept = whole[list(frame)].notna().all(axis=1).to_numpy()
+    return whole[kept] if kept.sum() == len(frame) else frame
+
+
+def column(table: pd.DataFrame, values: Any, option: str) -> pd.Series:
+    """A complete column, by its name or as an array."""
+    if not isinstance(values, str):
+        if np.ndim(values) == 0:
+            raise BayesRegError(f"{option}= must name a column, or be an array; got {values!r}.")
+        found = as_column(values, f"{option}=", table)
+    elif values not in table:
+        error = unknown(f"column in {option}=,", values, table.columns)
+        raise BayesRegError(f"{error} A loaded fit has only the model's columns; pass an array.")
+    elif isinstance(found := table[values], pd.DataFrame):
+        raise BayesRegError(f"The table has {found.shape[1]} columns named {values!r}; rename one.")
+    if (gaps := found.isna().to_numpy()).any():
+        raise BayesRegError(
+            f"The column in {option}= has {gaps.sum():,} gaps, first at rows "
+            f"{listing(table.index[gaps][:5])}. Fill them, or fit without those rows."
+        )
+    return found
+
+
+def _ranks(times: pd.Series) -> np.ndarray:
+    ordered = isinstance(times.dtype, pd.CategoricalDtype) and times.cat.ordered
+    if not ordered and pd.api.types.infer_dtype(times) in ("string", "categorical", "mixed"):
+        text = times.astype(str)
+        times = pd.to_numeric(text, errors="coerce")
+        if times.isna().any():
+            times = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
+        if times.isna().any():
+            raise BayesRegError(
+                f"order= must hold numbers, dates or an ordered categorical; got text such as "
+                f"{text[times.isna().to_numpy()].iloc[0]!r}. Convert it with pandas.to_datetime."
+            )
+    return pd.factorize(times, sort=True)[0]
+
+
+def _size(rows: Rows) -> int:
+    """Fewer rows of a wide model, but enough to hold some thousands of a rare event."""
+    zeros = np.average(rows.response == 0, weights=rows.counts)
+    rare = min(zeros, 1 - zeros) if np.isin(rows.response, (0, 1)).all() else 1 - zeros
+    wanted = max(_MOST_CELLS / max(rows.x.shape[1], 1), 2_000 / max(rare, 1e-9))
+    return int(np.clip(wanted, _FEWEST_ROWS, _MOST_ROWS))
+
+
+def _positions(
+    rows: Rows, time: np.ndarray | None, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The units' positions in the table, and the run that each was sampled in."""
+    counts, most = rows.counts, _size(rows)
+    if counts.sum() <= most or counts.max() > 1:
+        taken = counts if counts.sum() <= most else rng.multinomial(most, counts / counts.sum())
+        at = np.repeat(np.arange(len(rows)), taken.astype(np.int64))
+        return at, np.zeros(len(at), int)
+    sequence, length = np.flatnonzero(counts), _RUN
+    if time is not None:
+        sequence = sequence[np.argsort(time[sequence], kind="stable")]
+        ties = len(time) // (time.max() + 1)
+        if rows.groups and ties > 1:  # A panel's neighbours are in one group.
+            level = max((group.level for group in rows.groups), key=np.max)
+            sequence = sequence[np.argsort(level[sequence], kind="stable")]
+        else:
+            length *= min(ties, 100)
+    # One run from each stretch of the table, so that a sorted table is covered evenly.
+    edges = np.linspace(0, len(sequence), most // length + 1).astype(int)
+    starts = rng.integers(edges[:-1], edges[1:] - length + 1)
+    at = sequence[(starts[:, None] + np.arange(length)).ravel()]
+    return np.sort(at), np.argsort(at) // length
+
+
+def draw(spec: Spec, data: Any, order: Any, rng: np.random.Generator) -> Sample:
+    """The training rows, or the held-out ``data``."""
+    held_out, shuffled = data is not None, is_dask(data) or (data is None and bool(spec.stream))
+    data = checks.at_hand(spec, data, order, "order")
+    frame, rows = residuals.encoded(spec, data)
+    if not (total := rows.counts.sum()):
+        raise BayesRegError("There is nothing to check: every row has zero weight.")
+    table = whole_table(spec, data, frame)
+    time = None if order is None else _ranks(column(table, order, "order"))
+    at, run = _positions(rows, time, rng)
+    note = f"The checks use a random {len(at):,} of the {total:,.0f} observations."
+    return Sample(
+        replace(rows.take(at), weights=None),
+        at,
+        run,
+        frame.iloc[at],
+        table.iloc[at],
+        list(frame[list(spec.recipe.response_columns)].select_dtypes(float).to_numpy()[at].T),
+        None if time is None else time[at],
+        held_out,
+        shuffled,
+        note * int(len(at) < total),
+    )

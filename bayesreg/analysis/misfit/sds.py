@@ -1,0 +1,63 @@
+"""Spell a spread that changes as code for ``sigma=``, in terms of the user's ``data``."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.analysis.misfit.variables import Variable
+
+_MOST_LEVELS = 30
+_KNOTS = np.array([1, 15, 50, 85, 99])
+
+
+def _rounded(value: float, digits: int = 3) -> float:
+    return float(f"{value:.{digits}g}")
+
+
+def _by_level(column: str, values: pd.Series, sd: np.ndarray) -> str | None:
+    sds = pd.Series(sd).groupby(values.to_numpy()).mean()
+    levels = sds.index.tolist()
+    if len(levels) > _MOST_LEVELS:
+        return None
+    if not all(isinstance(level, int | float) for level in levels):
+        # Whatever the labels were stored as, their text is what the model knows.
+        column, levels = f"{column}.astype(str)", [str(level) for level in levels]
+    return f"{column}.map({dict(zip(levels, map(_rounded, sds), strict=True))}).astype(float)"
+
+
+def _along(column: str, values: np.ndarray, sd: np.ndarray) -> str:
+    order = np.argsort(values)
+    at = _KNOTS * len(sd) // 100
+    at = at[np.unique(values[order[at]], return_index=True)[1]]
+    knots, reach = values[order[at]], len(sd) // 100
+    sds = [_rounded(np.median(sd[order[max(k - reach, 0) : k + reach + 1]])) for k in at]
+    # Years or timestamps need more digits to stay apart.
+    digits = 3 + int(np.log10(np.abs(knots).max() / np.diff(knots).min(initial=np.inf) + 1))
+    places = ", ".join(f"{_rounded(knot, digits):.15g}" for knot in knots)
+    return f"np.interp({column}, [{places}], {sds})"
+
+
+def code(
+    scales: list[tuple[Variable, np.ndarray]],
+    residuals: np.ndarray,
+    frame: pd.DataFrame,
+    eta: np.ndarray,
+) -> str | None:
+    """A product with a factor for each of ``scales``, or None if it would be too long.
+
+    ``residuals`` are rows by draws, and ``eta`` is the fit's own linear predictor.
+    """
+    if not scales:
+        return None
+    unit = (residuals / np.prod([scale for _, scale in scales], axis=0)[:, None]).std()
+    parts: list[str | None] = []
+    for x, scale in scales:
+        sd, column = scale * (1.0 if parts else unit), f"data[{x.name!r}]"
+        if x.role == "fitted":
+            parts.append(_along('fit.predict(data, kind="link")["mean"]', eta, sd))
+        elif x.levels is None:
+            parts.append(_along(column, frame[x.name].to_numpy(float), sd))
+        else:
+            parts.append(_by_level(column, frame[x.name], sd))
+    return None if None in parts else " * ".join(map(str, parts))

@@ -1,0 +1,169 @@
+"""Whether neighbouring rows have like residuals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice, product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.analysis import working
+from bayesreg.analysis.misfit.finding import Finding
+from bayesreg.analysis.misfit.noise import Noise, tamed
+from bayesreg.analysis.misfit.sample import Sample
+from bayesreg.analysis.misfit.variables import Variable
+
+LARGE = 0.1
+_FEWEST_PAIRS, _MOST_COLUMNS = 8, 100
+# A few steps the wrong way do not undo a sort.
+_STRAYS = 0.05
+SORTED = (
+    "The rows are sorted by the response, which hides any serial correlation. If they have an "
+    "order in time, pass its column to fit.checks as order=."
+)
+
+
+class Serial(NamedTuple):
+    """The finding, on the units in ``sequence``; ``cluster`` is a column that would explain it."""
+
+    finding: Finding
+    sequence: np.ndarray
+    cluster: str | None = None
+
+    def inflation(self, weights: np.ndarray) -> float:
+        """How much an AR(1) process of this correlation raises the variance of a weighted sum."""
+        from scipy import signal
+
+        weights, rho = weights[self.sequence], min(self.finding.statistic, 0.95)
+        earlier = signal.lfilter([1.0], [1.0, -rho], weights)
+        return max(2 * (weights @ earlier) / (weights @ weights + 1e-300) - 1, 1.0)
+
+
+def _codes(table: pd.DataFrame, at: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    for name, values in islice(table.items(), _MOST_COLUMNS):
+        try:
+            yield name, pd.factorize(values)[0][at]
+        except (TypeError, NotImplementedError):  # It holds lists.
+            continue
+
+
+def _drifts(x: np.ndarray, steps: np.ndarray) -> bool:
+    """Whether ``x`` turns round less often, along these steps, than independent values would."""
+    sign = np.sign(np.diff(x)) * steps
+    turns = (pairs := sign[1:] * sign[:-1])[pairs != 0] < 0
+    return bool(2 / 3 * len(turns) - turns.sum() > 3 * np.sqrt(8 / 45 * len(turns)))
+
+
+def _sorted_steps(sample: Sample, at: np.ndarray, found: list[Variable]) -> np.ndarray | None:
+    """Which steps were put in order of the response: all, or those within the runs of a column.
+
+    A series that grows is in that order too, but then some predictor drifts along with it.
+    """
+    rows = sample.rows.take(at)
+    forms = [rows.response, *(values[at] for values in sample.responses)]
+    forms += [] if rows.given is None else [rows.response / np.maximum(rows.given, 1e-300)]
+    forms += [] if rows.offset is None else [rows.response * np.exp(-rows.offset.clip(-99, 99))]
+    same, whole = {v: np.diff(v.values[at]) == 0 for v in found}, np.ones(len(at) - 1, bool)
+    runs = [whole, np.all([whole, *same.values()], axis=0)]
+    runs += [np.all([whole, *(same[v] for v in found if v.levels is not None)], axis=0)]
+    runs += [np.diff(codes) == 0 for _, codes in _codes(sample.table, at)]
+    runs = sorted((inside for inside in runs if inside.mean() > 0.25), key=np.sum, reverse=True)
+    for inside, form in product(runs, forms):
+        step = np.sign(np.diff(form)) * inside
+        strays, most = sorted([(step > 0).sum(), (step < 0).sum()])
+        # Runs in which the response hardly changes are clusters, and prove no sorting.
+        if most < max((np.diff(inside, prepend=False) & inside).sum() / 2, 1):
+            continue
+        numbers = (v.values[at] for v in found if v.levels is None)
+        allowed = (_STRAYS if inside.all() else 2 * _STRAYS) * most
+        if strays <= allowed and not any(_drifts(x, step != 0) for x in numbers):
+            return inside
+    return None
+
+
+def _chains(
+    sample: Sample, units: np.ndarray, found: list[Variable], rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray, str]]:
+    """Each sequence of units to try, which of its steps join neighbours, and words for those."""
+    if sample.time is None:
+        yield units, np.ones(len(units) - 1, bool), "in the table's order"
+        return
+    units = rng.permutation(units)  # The table's order must not break ties.
+    units = units[np.argsort(sample.time[units], kind="stable")]
+    yield units, np.ones(len(units) - 1, bool), "in time"
+    tied = len(np.unique(sample.time[units])) < len(units)
+    for x in found:
+        if x.levels is None:
+            continue
+        chain = units[np.argsort(x.values[units], kind="stable")]
+        inside = np.diff(x.values[chain]) == 0
+        # A factor with one row at each time tells the series of a panel apart.
+        if x.role == "group" or (tied and np.diff(sample.time[chain])[inside].all()):
+            yield chain, inside, f"in time, within {x.name},"
+
+
+def _cluster(sample: Sample, at: np.ndarray, e: np.ndarray) -> str | None:
+    """A column outside the model, whose runs hold the rows that are alike."""
+    e, best, least = e - e.mean(), None, np.inf
+    rho, jumps = (e[1:] @ e[:-1]) / (e @ e), np.diff(e) ** 2
+    for name, codes in _codes(sample.table, at):
+        counts, between = np.bincount(codes + 1)[1:], np.diff(codes) != 0
+        together = between.sum() < 1.2 * len(counts) and 4 <= (counts > 0).sum() <= len(e) / 2
+        if not together or codes.min() < 0 or name in sample.frame or "`" in str(name):
+            continue
+        rest = e - (np.bincount(codes, e) / np.maximum(counts, 1))[codes]
+        left = (rest[1:] @ rest[:-1]) / (rest @ rest + 1e-300) + len(counts) / len(e)
+        # A series does not notice where one run ends and the next begins.
+        ratio = jumps[between].mean() / (jumps[~between].mean() + 1e-300)
+        breaks = special.chdtrc(between.sum(), between.sum() * ratio) < 0.002
+        if left < least and (breaks or left < 0.3 * rho):
+            best, least = str(name), left
+    return best
+
+
+def _correlation(z: np.ndarray, chain: np.ndarray, inside: np.ndarray) -> tuple[float, float]:
+    """The p-value and the lag-one correlation of standardised ``z``, at the steps ``inside``."""
+    products = (z[chain[1:]] * z[chain[:-1]])[inside]
+    rho, error = products.mean(axis=0), np.maximum((products**2).mean(axis=0), 1)
+    normal = (rho + 1 / len(chain)) * np.sqrt(len(products) / error)
+    return float(2 * special.ndtr(-abs(normal.mean()))), float(rho.mean().clip(-1, 1))
+
+
+def _finding(p_value: float, rho: float, where: str) -> Finding:
+    words = f"The residuals of rows that are neighbours {where} have a correlation of {rho:.2f}."
+    words += " The intervals are then too narrow." * (rho > 0)
+    return Finding("serial", "", rho, min(p_value, 1.0), abs(rho) >= LARGE, words)
+
+
+def check(noise: Noise, z: np.ndarray, sample: Sample, found: list[Variable]) -> Serial | None:
+    """The lag-one correlation of ``z``; for a discrete response, of the scores."""
+    # The repeats of a weighted row are not its neighbours.
+    units = np.flatnonzero(np.diff(sample.at, prepend=-1))
+    if len(units) <= _FEWEST_PAIRS or (sample.shuffled and sample.time is None):
+        return None
+    model, rows = noise.model, sample.rows
+    if model.family.discrete:
+        y, given = rows.response[:, None], rows.given_column
+        z = working.scores(model.family, y, noise.eta, noise.aux, given)
+        z = z / np.sqrt(model.weights + model.weights.mean())[:, None]
+    z = z if model.family.discrete else tamed(z)
+    z, tried = (z - z[units].mean(axis=0)) / (z[units].std(axis=0) + 1e-300), []
+    for chain, inside, where in _chains(sample, units, found, noise.rng):
+        if (inside := inside & (np.diff(sample.run[chain]) == 0)).sum() >= _FEWEST_PAIRS:
+            tried.append((*_correlation(z, chain, inside), chain, inside, where))
+    p_value, rho, chain, inside, where = min(tried, key=lambda one: one[0])
+    finding = _finding(p_value * len(tried), rho, where)
+    if not finding.significant or sample.time is not None:
+        return Serial(finding, chain)
+    if (steps := _sorted_steps(sample, chain, found)) is not None:
+        # Shuffling undoes the sort, and leaves what the rows of one run have in common.
+        run = np.append(0, np.cumsum(~steps))
+        chain = chain[np.lexsort((noise.rng.random(len(chain)), run))]
+        finding = _finding(*((1.0, 0.0) if steps.all() else _correlation(z, chain, inside)), where)
+        finding = replace(finding, note=SORTED)
+    alike = finding.failed and finding.statistic > 0
+    return Serial(finding, chain, _cluster(sample, chain, z[chain].mean(1)) if alike else None)

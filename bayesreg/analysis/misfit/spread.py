@@ -1,0 +1,122 @@
+"""Whether the size of the residuals changes along a predictor or the fitted mean."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.analysis.misfit.finding import Finding
+from bayesreg.analysis.misfit.noise import tamed
+from bayesreg.analysis.misfit.variables import Variable
+from bayesreg.analysis.working import orthonormal
+
+# The sd of the log of the noise sd: two equal groups then differ by a factor of 1.22.
+LARGE = 0.1
+_FEWEST_ROWS, _FEWEST_IN_LEVEL, _MOST_STEPS, _MOST_VARIABLES = 20, 5, 4, 200
+_HANDICAP = 0.7
+
+
+class Spread(NamedTuple):
+    """The findings, and ``z`` with the failed ones evened out by dividing by each of ``scales``."""
+
+    findings: list[Finding]
+    z: np.ndarray
+    scales: list[tuple[Variable, np.ndarray]]
+
+
+def _cells(x: Variable) -> np.ndarray:
+    """Each row's level, with the small levels joined to the largest."""
+    counts = np.bincount(x.values)
+    merged = np.where(counts >= _FEWEST_IN_LEVEL, np.arange(len(counts)), counts.argmax())
+    return np.unique(merged, return_inverse=True)[1][x.values]
+
+
+def _basis(x: Variable, degree: int) -> np.ndarray:
+    columns = x.polynomials(degree)
+    columns = columns - columns.mean(axis=0)
+    return columns @ orthonormal(columns)
+
+
+def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
+    """The p-value, the chi-square beyond chance, and the sd of the log spread that it implies."""
+    if x.levels is not None:
+        size = size ** (2 / 3)  # Nearly normal, so that a small level is judged rightly.
+    mean, variance = size.mean(axis=1) - size.mean(), size.var(axis=0).mean() + 1e-300
+    if x.levels is None:
+        squares = [((mean @ _basis(x, degree)) ** 2).sum() for degree in (1, 3)]
+        tests = [(0.6, squares[0], 1), (0.4, squares[1], min(3, x.distinct - 1))]
+    else:
+        counts = np.bincount(cells := _cells(x))
+        if len(counts) < 2:
+            return None
+        tests = [(1.0, (np.bincount(cells, mean) ** 2 / counts).sum(), len(counts) - 1)]
+    p_value = min(special.chdtrc(df, found / variance) / share for share, found, df in tests)
+    gain = max(found / variance - df for _, found, df in tests)
+    relative = np.sqrt(max(gain, 0) * variance / len(size)) / (size.mean() + 1e-300)
+    return min(float(p_value), 1.0), gain, relative * (1 if x.levels is None else 1.5)
+
+
+def _scale(x: Variable, size: np.ndarray) -> np.ndarray:
+    """The mean of ``size`` along a variable, relative to its overall mean."""
+    size = size.mean(axis=1) / (size.mean() + 1e-300) + 1e-6
+    if x.levels is not None:
+        cells = _cells(x)
+        return ((np.bincount(cells, size) + 0.1) / (np.bincount(cells) + 0.1))[cells]
+    # Fisher scoring of a gamma regression, whose weights are constant.
+    basis, log = _basis(x, 3), np.zeros(len(size))
+    for _ in range(30):
+        pull = size * np.exp(-log) - 1
+        log += (pull.mean() + basis @ (pull @ basis)).clip(-1, 1) * 0.7
+    return np.exp(log)
+
+
+def _words(x: Variable, scale: np.ndarray) -> tuple[float, str]:
+    if x.levels is not None:
+        low, high = scale.argmin(), scale.argmax()
+        ratio, (wide, narrow) = (
+            scale[high] / scale[low],
+            (x.levels[x.values[k]] for k in (high, low)),
+        )
+        where = f"where {x.name} is {wide} as where it is {narrow}"
+    else:
+        inner = np.argsort(x.values)[len(scale) // 20 : len(scale) - len(scale) // 20]
+        low, high = scale[inner].argmin(), scale[inner].argmax()
+        ratio = scale[inner[high]] / scale[inner[low]]
+        wide, narrow = (("low", "middling", "high")[3 * k // len(inner)] for k in (high, low))
+        name = f"the {x.name}" if x.role == "fitted" else x.name
+        where = f"where {name} is {wide} as where it is {narrow}"
+    return float(ratio), f"The residuals spread {ratio:.2f} times as widely {where}."
+
+
+def search(z: np.ndarray, found: list[Variable]) -> Spread:
+    """Even out the worst change of spread, and judge the other variables after that."""
+    wanted = [x for x in found[-_MOST_VARIABLES:] if len(z) >= _FEWEST_ROWS]
+    done: dict[Variable, Finding] = {}
+    scales: list[tuple[Variable, np.ndarray]] = []
+    among = 0
+    while True:
+        size = np.abs(tamed(z))
+        tests = {x: test for x in wanted if x not in done and (test := _test(x, size))}
+        among = among or len(tests)
+        rest = {
+            x: Finding("spread", x.name, 1.0, p_value, relative >= LARGE, among=among)
+            for x, (p_value, _, relative) in tests.items()
+        }
+        failed = [x for x, finding in rest.items() if finding.failed]
+        worst = max(
+            failed if len(done) < _MOST_STEPS else [],
+            key=lambda x: tests[x][1] * (_HANDICAP if x.role == "fitted" else 1),
+            default=None,
+        )
+        for x in list(rest) if worst is None else [worst]:
+            # Where the spread grows steeply, taming the outliers would understate it.
+            scale = _scale(x, size if worst is None else np.abs(z - np.median(z, axis=0)))
+            ratio, words = _words(x, scale)
+            done[x] = replace(rest[x], statistic=ratio, words=words)
+        if worst is None:
+            return Spread(list(done.values()), z, scales)
+        z = z / scale[:, None]
+        scales.append((worst, scale))

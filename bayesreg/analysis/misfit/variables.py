@@ -1,0 +1,131 @@
+"""The predictors of a model, as the checks look along them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data import expression, factors
+from bayesreg.data.expression import Evaluator
+from bayesreg.data.formula import Source
+from bayesreg.data.names import spelt
+from bayesreg.data.recipe import Recipe
+from bayesreg.data.table import is_labels
+
+FITTED = "fitted mean"
+_LINEAR = {"center", "scale", "standardize"}
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A column on the scale that the model uses, such as log(x), which a formula spells ``code``.
+
+    A factor has ``levels``, and its ``values`` are positions among them. ``sources`` are the
+    factors of the formula that hold this column alone, in ``width`` columns, and that a spline
+    would replace. Its ``role`` is "fixed", "offset", "group" or "fitted".
+    """
+
+    name: str
+    values: np.ndarray
+    code: str = ""
+    levels: tuple[str, ...] | None = None
+    sources: tuple[Source, ...] = ()
+    width: int = 0
+    role: str = "fixed"
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return np.unique(self.values, return_inverse=True, return_counts=True)
+
+    @property
+    def distinct(self) -> int:
+        """The number of different values."""
+        return len(self._sorted[0])
+
+    @cached_property
+    def standard(self) -> np.ndarray:
+        """The values, centred and scaled."""
+        return (self.values - self.values.mean()) / (self.values.std() or 1.0)
+
+    def polynomials(self, degree: int) -> np.ndarray:
+        """Smooth functions of the rank, from a straight line up; no row has much leverage."""
+        _, place, counts = self._sorted
+        ranks = (2 * counts.cumsum() - counts) / counts.sum() - 1
+        return np.polynomial.legendre.legvander(ranks, min(degree, len(counts) - 1))[place, 1:]
+
+    @property
+    def columns(self) -> np.ndarray:
+        """Its main effect."""
+        if self.levels is None:
+            return self.standard[:, None]
+        return 1.0 * (self._sorted[1][:, None] == np.arange(1, self.distinct))
+
+
+def spelling(source: Source) -> str:
+    """A factor as a formula writes it."""
+    return quoted(source.text) if source.lookup else source.text
+
+
+def quoted(name: str) -> str:
+    """A column as a formula writes it, even if back-quotes cannot hold its name."""
+    return f"Q({name!r})" if "`" in name else spelt(name)
+
+
+def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
+    def parsed(text: str) -> expression.Expression:
+        return expression.parse(text, frozenset(recipe.functions))
+
+    def reads(source: Source) -> tuple[str, ...]:
+        return (source.text,) if source.lookup else parsed(source.text).columns
+
+    column, code = evaluate.frame[name], quoted(name)
+    designs = [recipe.design, *(group.design for group in recipe.groups)]
+    used = {f.source: f for design in designs for f in design.factors if name in reads(f.source)}
+    own = [f for source, f in used.items() if len(reads(source)) == 1]
+    offsets = [text for text in recipe.offsets if name in parsed(text).columns]
+    role = "fixed" if used else "offset" if offsets else "group"
+    codes, labels = np.zeros(0), list[str]()
+    few = role == "group" or is_labels(column) or column.nunique() <= 2
+    coded = [f for f in own if f.levels is not None]
+    if few or coded:
+        codes, labels = factors.labels_of(column)
+    if few or any(len(f.levels or ()) >= len(labels) for f in coded):
+        code = spelling(own[0].source) if len(own) == 1 else code
+        return Variable(name, codes, code, tuple(labels), role=role)
+    values = column.to_numpy(dtype=float)
+    if role == "offset" and len(parsed(offsets[0]).columns) == 1:
+        found = factors.numeric(evaluate(offsets[0]), offsets[0], column.index)[0][:, 0]
+        plain = offsets[0] == code or offsets[0].endswith(")")
+        return Variable(name, found, offsets[0] if plain else f"I({offsets[0]})", role=role)
+    # A step, such as I(x > 0), stays beside a spline.
+    smooth = [
+        f
+        for f in own
+        if f.levels is None and (len(f.suffixes) > 1 or len(np.unique(f.values(evaluate))) > 2)
+    ]
+    if len(smooth) == 1 and len(smooth[0].suffixes) == 1 and not smooth[0].source.lookup:
+        found, text = smooth[0].values(evaluate)[:, 0], smooth[0].source.text
+        steps = np.diff(found[np.argsort(values)])
+        if not set(parsed(text).calls) <= _LINEAR and (steps.min() >= 0 or steps.max() <= 0):
+            values, code = found, text
+    sources, width = tuple(f.source for f in smooth), sum(len(f.suffixes) for f in smooth)
+    return Variable(name, values, code, None, sources, width, role)
+
+
+def of(recipe: Recipe, frame: pd.DataFrame) -> list[Variable]:
+    """Each column on the formula's right that varies in ``frame``."""
+    evaluate = Evaluator(frame, recipe.state, recipe.functions)
+    found = (_of_column(name, recipe, evaluate) for name in recipe.kinds)
+    return [variable for variable in found if variable.distinct > 1]
+
+
+def fitted(eta: np.ndarray, others: list[Variable]) -> list[Variable]:
+    """The linear predictor as a variable, if several columns make it."""
+    if sum(v.role != "group" for v in others) < 2 or not np.ptp(eta) > 1e-9 * np.abs(eta).max():
+        return []
+    name = FITTED if all(v.name != FITTED for v in others) else f"({FITTED})"
+    # Rounding must not order the rows whose predictors are equal.
+    return [Variable(name, ((eta - eta.mean()) / eta.std()).round(7), role="fitted")]

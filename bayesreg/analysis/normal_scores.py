@@ -1,0 +1,90 @@
+"""Where a response falls in its distribution, as a normal score that stays exact in the tails."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg.families.base import Aux, Likelihood
+
+# Below this, a tail that was found as 1 - cdf has no digits left.
+_SUBTRACTED = 1e-13
+_SMALLEST = 1e-290
+
+
+def from_tails(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """The normal score with these log tail probabilities; the smaller one has the digits."""
+    least = np.clip(np.minimum(lower, upper), -1e300, np.log(0.5))
+    return np.where(lower < upper, 1.0, -1.0) * special.ndtri_exp(least)
+
+
+def _far(family: Likelihood, side: int, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+    """Log P(Y is beyond y), by continuing the fall of the log density at y in a straight line."""
+    step = 1.0 if family.discrete else 1e-6 * np.where(y == 0, 1.0, np.abs(y))
+    here, there = (family.logpdf(at, eta, aux, given) for at in (y, y + side * step))
+    fall = np.maximum(here - there, 1e-300)
+    found = there - np.log(-np.expm1(-fall)) if family.discrete else here + np.log(step / fall)
+    return np.nan_to_num(found, nan=-np.inf, neginf=-np.inf)
+
+
+def log_tails(
+    family: Likelihood, y: Any, eta: np.ndarray, aux: Aux, given: Any, share: Any
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Log P(Y < y) and log P(Y > y), with ``share`` of P(Y = y) in the first and the rest in the
+    second. None for a family with no distribution function.
+    """  # noqa: D205
+
+    def at(cells: np.ndarray) -> tuple[Any, Any, Aux, Any]:
+        def cut(value: Any) -> Any:
+            return None if value is None else np.broadcast_to(value, eta.shape)[cells]
+
+        return cut(y), eta[cells], {name: cut(value) for name, value in aux.items()}, cut(given)
+
+    with np.errstate(all="ignore"):
+        if (upto := family.cdf(y, eta, aux, given)) is None:
+            return None
+        below, above, tied = np.array(upto), 1 - upto, np.full(eta.shape, -np.inf)
+        if family.discrete:
+            tied = family.logpdf(y, eta, aux, given)
+            below = upto - np.exp(tied)
+            if (lost := below < 1e-6 * upto).any():
+                value, *rest = at(lost)
+                below[lost] = family.cdf(value - 1, *rest)
+        elif family.atoms(np.ravel(y)).any():  # As of a hurdle, or a censored response.
+            less = family.cdf(y - 1e-12 * np.abs(y) - 1e-300, eta, aux, given)
+            atom = upto - np.nan_to_num(np.asarray(less))
+            below, tied = np.where(atom > 1e-6, upto - atom, upto), np.log(atom * (atom > 1e-6))
+        if (high := above < 1e-4).any():
+            above[high] = family.sf(*at(high))
+        sides = []
+        for side, tail in ((-1, below), (1, above)):
+            floor = _SUBTRACTED if side > 0 and family.free_parameters else _SMALLEST
+            found = np.log(np.nan_to_num(tail).clip(0))
+            # Beside an atom that holds far more, what lies beyond it does not matter.
+            if (far := ~(tail > floor) & (tied < np.log(floor) + 20)).any():
+                found[far] = np.minimum(_far(family, side, *at(far)), np.log(floor))
+            sides.append(np.logaddexp(found, tied + np.log(share if side < 0 else 1 - share)))
+    return sides[0], sides[1]
+
+
+def from_ranks(below: Any, tied: Any, own: Any, share: Any) -> np.ndarray:
+    """The score of a rank among simulations, in which the observation has the weight ``own``."""
+    return special.ndtri((below + share * (tied + own)) / (1 + own))
+
+
+def of_cells(
+    family: Likelihood, y: Any, eta: np.ndarray, aux: Aux, given: Any, rng: np.random.Generator
+) -> np.ndarray:
+    """A score for each cell of ``eta``, with ties broken at random."""
+    # Evenly spaced along a row, so that an average over the row keeps little of the noise.
+    share = (rng.random((len(eta), 1)) + np.arange(eta.shape[1]) / eta.shape[1]) % 1
+    share = rng.permuted(share, axis=1).clip(1e-12, 1 - 1e-12)
+    if tails := log_tails(family, y, eta, aux, given, share):
+        return from_tails(*tails)
+    count, below, tied = int(np.clip(4e6 // eta.size, 30, 1000)), 0.0, 0.0
+    for _ in range(count):
+        other = family.simulate(rng, eta, aux, given)
+        below, tied = below + (other < y) / count, tied + (other == y) / count
+    return from_ranks(below, tied, 1 / count, share)

@@ -1,0 +1,310 @@
+"""A working copy of a fit: its mode on some rows, which a few Newton steps can move.
+
+It answers "what if" without sampling again: with another column, or without one row. The scales
+of the group effects stay at their posterior means.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg, optimize, sparse
+from scipy.sparse.linalg import splu
+
+from bayesreg.data.rows import Rows
+from bayesreg.families.base import Aux, Likelihood
+from bayesreg.posterior import Posterior
+from bayesreg.priors.effects import Effects
+
+# Keeps the curvature invertible where outcomes are separated.
+_RIDGE = 1e-11
+
+
+def thinned(theta: np.ndarray, most: int) -> np.ndarray:
+    """At most ``most`` of the draws, evenly spaced."""
+    return theta[np.linspace(0, len(theta) - 1, min(most, len(theta))).astype(int)]
+
+
+def scores(family: Likelihood, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+    """The slope of each log density in eta."""
+    with np.errstate(all="ignore"):
+        if family.free_parameters:  # Its second derivatives are interpreted, and slow.
+            found = family.value_and_slopes(y, eta, aux, given)[1]
+        else:
+            found = family.derivatives(y, eta, aux, given)[0][0]
+    return np.nan_to_num(found, posinf=0, neginf=0)
+
+
+def information(family: Likelihood, eta: np.ndarray, aux: Aux, given: Any) -> np.ndarray:
+    """The variance of each row's score."""
+    with np.errstate(all="ignore"):
+        moments = None if family.free_parameters else family.moments(eta, aux, given)
+        if family.normal and given is None:
+            return np.full(len(eta), aux["sigma"] ** -2.0)
+        if moments is not None:
+            second = family.derivatives(moments[0], eta, aux, given)[1]
+            # If the score is linear in y, the curvature at the mean is the mean curvature.
+            slope = family.derivatives(moments[0] + np.sqrt(moments[1]), eta, aux, given)[0][0]
+            found = np.nan_to_num(-second[0][0] + 0 * eta)
+            if given is not None or np.median(np.abs(slope**2 - found) - 1e-3 * found) <= 1e-12:
+                return found.clip(1e-300)
+        grid = np.unique(np.quantile(eta, np.linspace(0, 1, 17)))
+        cells = np.repeat(grid[:, None], 600, axis=1)
+        y = family.simulate(np.random.default_rng(0), cells, aux, None)
+        found = (scores(family, y, cells, aux, None) ** 2).mean(axis=1)
+    return np.exp(np.interp(eta, grid, np.log(found + 1e-300)))
+
+
+def orthonormal(columns: np.ndarray, floor: float = 1e-9) -> np.ndarray:
+    """T such that ``columns @ T`` is an orthonormal basis of their span, however ill-scaled."""
+    norms = np.linalg.norm(columns, axis=0) + 1e-300
+    _, values, turn = np.linalg.svd(np.linalg.qr(columns / norms, mode="r"), full_matrices=False)
+    kept = values > floor
+    return turn[kept].T / values[kept] / norms[:, None]
+
+
+def whitening(gram: np.ndarray, floor: float = 1e-11) -> np.ndarray:
+    """As `orthonormal`, but from the cross-products: quicker, for columns of one scale."""
+    values, turn = np.linalg.eigh(gram)
+    kept = values > floor * values.max(initial=1e-280)
+    return turn[:, kept] / np.sqrt(values[kept])
+
+
+def _group_columns(posterior: Posterior, rows: Rows) -> tuple[Any, np.ndarray]:
+    """The group effects as sparse columns with a unit prior, and their posterior means."""
+    if not rows.groups:
+        return np.zeros((len(rows), 0)), np.zeros(0)
+    layout, parts, starts = posterior.spec.layout, [], []
+    blocks = [block for block in posterior.spec.blocks if isinstance(block, Effects)]
+    for block, first, (level, z, _) in zip(blocks, layout.effect_starts, rows.groups, strict=True):
+        factor = block.covariance_factor(thinned(posterior.flat, 200))
+        root = np.linalg.cholesky((factor @ factor.transpose(0, 2, 1)).mean(axis=0))
+        (used, place), count, width = (
+            np.unique(level, return_inverse=True),
+            len(block.dim[1]),
+            z.shape[1],
+        )
+        means = posterior.flat[:, first : first + width * count].mean(axis=0).reshape(width, count)
+        known = means[:, np.minimum(used, count - 1)] * (used < count)
+        starts.append(np.linalg.solve(root, known).T.ravel())
+        at = (
+            np.repeat(np.arange(len(rows)), width),
+            (width * place[:, None] + np.arange(width)).ravel(),
+        )
+        parts.append(sparse.csr_array(((z @ root).ravel(), at), (len(rows), width * len(used))))
+    return sparse.hstack(parts, format="csr"), np.concatenate(starts)
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """A penalised likelihood at one point, whose linear predictor is ``eta``.
+
+    A step d along ``dense`` turns the log prior into -|gap + root @ d|^2 / 2. The ``effects`` along
+    the sparse columns ``grouped`` are standard normal.
+    """
+
+    family: Likelihood
+    rows: Rows
+    eta: np.ndarray
+    aux: dict[str, float]
+    dense: np.ndarray
+    root: np.ndarray
+    gap: np.ndarray
+    grouped: Any
+    effects: np.ndarray
+
+    @classmethod
+    def of(cls, posterior: Posterior, rows: Rows, *, priors: bool) -> Working:
+        """Start at the posterior mean.
+
+        Without ``priors``, a coefficient is free unless it shrinks to a learned scale, and there
+        is an intercept: then only the formula's shape can be wrong.
+        """
+        spec = posterior.spec
+        width, family = spec.layout.width, spec.family
+        draws = posterior.flat[:, :width]
+        coef, (grouped, effects) = draws.mean(axis=0), _group_columns(posterior, rows)
+        eta = rows.x @ coef + grouped @ effects + (0 if rows.offset is None else rows.offset)
+        aux = {name: float(np.median(v)) for name, v in spec.layout.aux(posterior.flat).items()}
+        shrunk = [
+            s for block in spec.blocks if block.hierarchical for s in block.slots if s < width
+        ]
+        root = np.zeros((len(shrunk), width))
+        root[np.arange(len(shrunk)), shrunk] = (draws[:, shrunk] ** 2).mean(axis=0) ** -0.5
+        gap, x = root @ coef, rows.x
+        if priors and (normal := spec.root(partial=True)):
+            root = np.vstack([root, normal.matrix])
+            gap = np.append(gap, normal.matrix @ coef - normal.target)
+        elif not priors and not spec.recipe.design.intercept:
+            x, root = np.column_stack([x, np.ones(len(x))]), np.pad(root, ((0, 0), (0, 1)))
+        weight = np.sqrt(information(family, eta, aux, rows.given).mean())
+        basis = orthonormal(np.vstack([weight * x, root]))
+        return cls(family, rows, eta, aux, x @ basis, root @ basis, gap, grouped, effects)
+
+    @cached_property
+    def unit_weights(self) -> np.ndarray:
+        """The information in one unit of each row."""
+        return information(self.family, self.eta, self.aux, self.rows.given)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The information in each row."""
+        return self.rows.counts * self.unit_weights
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """The slope of each row's log-likelihood in eta."""
+        rows = self.rows
+        return rows.counts * scores(self.family, rows.y, self.eta, self.aux, rows.given)
+
+    @cached_property
+    def penalty(self) -> float:
+        """Minus twice the log prior."""
+        return float(self.gap @ self.gap + self.effects @ self.effects)
+
+    @cached_property
+    def value(self) -> float:
+        """The penalised log-likelihood."""
+        return self._log_likelihood(self.eta[:, None], self.aux) - self.penalty / 2
+
+    @property
+    def spare(self) -> int:
+        """The rows that are left once the free coefficients are fitted."""
+        return len(self.eta) - max(self.dense.shape[1] - len(self.gap), 0)
+
+    @property
+    def fixed(self) -> np.ndarray:
+        """``eta`` without group effects and offset."""
+        offset = self.rows.offset
+        return self.eta - self.grouped @ self.effects - (0 if offset is None else offset)
+
+    def _log_likelihood(self, eta: np.ndarray, aux: Aux) -> float:
+        rows = self.rows
+        with np.errstate(all="ignore"):
+            found = self.family.logpdf(rows.response[:, None], eta, aux, rows.given_column)
+            total = np.where(rows.counts > 0, found.mean(axis=1), 0) @ rows.counts
+        return float(total) if np.isfinite(total) else -np.inf
+
+    @cached_property
+    def _factors(self) -> tuple[Any, np.ndarray, np.ndarray, Any]:
+        """The curvature, factorised by eliminating the group effects first."""
+        weighted, size = self.dense * self.weights[:, None], len(self.effects)
+        inner: Any = np.asarray
+        if size:
+            among = self.grouped.T @ (self.grouped * self.weights[:, None]) + sparse.eye_array(size)
+            inner = splu(among.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}).solve
+        cross = self.grouped.T @ weighted
+        carried, own = inner(cross), self.dense.T @ weighted + self.root.T @ self.root
+        ridge = _RIDGE * (np.diag(own) + np.diag(own).mean() / 100)
+        return inner, cross, carried, linalg.cho_factor(own - cross.T @ carried + np.diag(ridge))
+
+    def solve(self, values: np.ndarray, dense: Any = 0.0, grouped: Any = 0.0) -> tuple[Any, Any]:
+        """The step that answers a pull of ``values`` on the rows, and others on its parts."""
+        inner, cross, carried, factor = self._factors
+        effects = inner(self.grouped.T @ values + grouped)
+        pull = self.dense.T @ values + dense - cross.T @ effects
+        coef = linalg.cho_solve(factor, pull, check_finite=False)
+        return coef, effects - carried @ coef
+
+    def moved(self, step: tuple[Any, Any]) -> np.ndarray:
+        """What a step adds to eta."""
+        return self.dense @ step[0] + self.grouped @ step[1]
+
+    def newton(self, slopes: np.ndarray) -> tuple[Any, Any]:
+        """The step towards the mode, given the rows' scores."""
+        return self.solve(slopes, -self.root.T @ self.gap, -self.effects)
+
+    def maximised(self) -> Working:
+        """The mode at the present ``aux``, by Fisher scoring."""
+        model = self
+        for _ in range(1 if self.family.normal else 25):
+            coef, effects = step = model.newton(model.scores)
+            change = model.moved(step)
+            for size in 0.5 ** np.arange(20):
+                trial = replace(
+                    model,
+                    eta=model.eta + size * change,
+                    gap=model.gap + size * model.root @ coef,
+                    effects=model.effects + size * effects,
+                )
+                if trial.value >= model.value - 1e-9:
+                    break
+            else:
+                break
+            model, gain = trial, trial.value - model.value
+            if not gain > 1e-3:
+                break
+        return model
+
+    def projected(self, columns: np.ndarray, weights: Any = 1.0) -> np.ndarray:
+        """The part of ``columns`` that ``dense`` accounts for, by weighted least squares."""
+        weighted = self.dense.T * weights
+        turn = whitening(weighted @ self.dense)
+        return self.dense @ (turn @ (turn.T @ (weighted @ columns)))
+
+    def extended(self, columns: np.ndarray) -> Working:
+        """The mode with more columns, whose coefficients are free."""
+        columns = columns @ whitening(columns.T @ columns)
+        if not len(self.gap):
+            columns = columns - self.projected(columns)
+            values, turn = np.linalg.eigh(columns.T @ columns)
+            columns = columns @ (turn[:, values > 1e-11] / np.sqrt(values[values > 1e-11]))
+        dense = np.column_stack([self.dense, columns / np.sqrt(self.weights.mean())])
+        root = np.pad(self.root, ((0, 0), (0, columns.shape[1])))
+        return replace(self, dense=dense, root=root).maximised()
+
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Rows by ``count`` draws of eta, in opposite pairs, from a normal approximation.
+
+        Residuals from a draw are independent under a right model, however much was fitted.
+        """
+
+        def normal(size: int) -> np.ndarray:
+            return rng.standard_normal((size, count // 2))
+
+        pulls = self.root.T @ normal(len(self.gap)), normal(len(self.effects))
+        noise = self.moved(
+            self.solve(np.sqrt(self.weights)[:, None] * normal(len(self.eta)), *pulls)
+        )
+        if self.family.link == "identity":
+            return self.eta[:, None] + np.hstack([noise, -noise])
+        # Where outcomes are separated the approximation is far too wide.
+        noise /= np.maximum(np.sqrt((noise**2).mean(axis=1, keepdims=True)) / 1.5, 1)
+        eta, rows = self.eta[:, None] + np.hstack([noise, -noise]), self.rows
+        # A skewed likelihood has its mean away from its mode.
+        slopes = scores(self.family, rows.response[:, None], eta, self.aux, rows.given_column)
+        return eta + self.moved(self.newton(rows.counts * slopes.mean(axis=1))).clip(-1, 1)[:, None]
+
+    def settled(self) -> Working:
+        """The mode, with the family's further parameters fitted too."""
+        model = self.maximised()
+        for _ in range(5 * bool(self.aux)):
+            eta = model.draws(2 if len(self.eta) > 2000 else 6, np.random.default_rng(0))
+            shift = model._best_shift(eta)
+            model = replace(model, aux=model.shifted(shift)).maximised()
+            if np.abs(shift).max() < 0.15:
+                break
+        return model
+
+    def shifted(self, shift: np.ndarray) -> dict[str, float]:
+        """``aux``, each multiplied by the exponential of its ``shift``."""
+        return {k: v * np.exp(s) for (k, v), s in zip(self.aux.items(), shift, strict=True)}
+
+    def _best_shift(self, eta: np.ndarray) -> np.ndarray:
+        def loss(shift: np.ndarray) -> float:
+            # The penalty stops a parameter, such as nu, whose best value is infinite.
+            return shift @ shift / 4 - self._log_likelihood(eta, self.shifted(shift))
+
+        return minimum(loss, len(self.aux))[0]
+
+
+def minimum(loss: Any, size: int) -> tuple[np.ndarray, float]:
+    """Minimise a negative log-likelihood of a few shifts from zero; it may be infinite."""
+    simplex = np.vstack([np.zeros(size), -0.2 * np.eye(size)])
+    options = {"initial_simplex": simplex, "xatol": 0.02, "fatol": 0.02}
+    with np.errstate(all="ignore"):
+        found = optimize.minimize(loss, np.zeros(size), method="Nelder-Mead", options=options)
+    return found.x, float(found.fun)

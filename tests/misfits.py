@@ -1,0 +1,92 @@
+"""Simulated tables with one known misfit, or none, for the tests of `Fit.checks`."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy import signal
+
+import bayesreg as br
+from bayesreg import families
+
+# For each variant: the family, its link, the intercept, and the size of a clear change of eta.
+VARIANTS = {
+    "gaussian": ("gaussian", None, 1.0, 0.4),
+    "known sigma": ("gaussian", None, 1.0, 0.4),
+    "studentt": ("studentt", None, 1.0, 0.5),
+    "logit": ("bernoulli", "logit", 0.0, 1.0),
+    "probit": ("bernoulli", "probit", 0.0, 0.6),
+    "cloglog": ("bernoulli", "cloglog", -0.4, 0.7),
+    "binomial": ("binomial", "logit", 0.0, 0.35),
+    "poisson": ("poisson", None, 1.3, 0.2),
+    "negativebinomial": ("negativebinomial", None, 1.6, 0.3),
+    "gamma": ("gamma", None, 1.0, 0.25),
+}
+CONTINUOUS = ["gaussian", "known sigma", "studentt", "gamma"]
+# Each misfit, the check that should lead, and the variants in which it makes sense.
+MISFITS = {
+    "bend": ("bend: x", list(VARIANTS)),
+    "wave": ("bend: x", list(VARIANTS)),
+    "interaction": ("interaction: x:z", list(VARIANTS)),
+    "fan": ("spread: z", [*CONTINUOUS, "negativebinomial"]),
+    "spread by level": ("spread: g", [*CONTINUOUS, "negativebinomial"]),
+    "tails": ("tails", ["gaussian", "known sigma", "gamma"]),
+    "skew": ("skew", ["gaussian", "known sigma", "studentt"]),
+    "dispersion": ("dispersion", ["known sigma", "binomial", "poisson"]),
+    "zeros": ("zeros", ["binomial", "poisson", "negativebinomial"]),
+    "serial": ("serial", list(VARIANTS)),
+}
+
+
+def table(variant="gaussian", misfit=None, seed=0, n=300, size=1.0):
+    """Columns x, z, g, t (trials), u0 to u11 (with no effect), id (30 groups) and y."""
+    name, link, level, clear = VARIANTS[variant]
+    rng, clear = np.random.default_rng([seed, *f"{variant} {misfit}".encode()]), clear * size
+    x, z, *others = rng.normal(size=(14, n))
+    data = pd.DataFrame({"x": x, "z": z, "g": rng.choice(list("abc"), n)})
+    data = data.assign(t=rng.integers(5, 16, n), id=np.arange(n) * 30 // n)
+    data = data.assign(**{f"u{k}": values for k, values in enumerate(others)})
+    eta = level + (0.5 * x - 0.3 * z + 0.3 * (data.g == "b")).to_numpy()
+    wander = signal.lfilter([np.sqrt(1 - 0.8**2)], [1, -0.8], rng.normal(size=n + 50))[50:]
+    eta = eta + clear * {
+        "bend": x**2 - 1,
+        "wave": 2 * np.sin(2.5 * x),
+        "interaction": 1.4 * x * z,
+        "serial": 2.8 * wander,
+        "groups": 1.5 * rng.normal(size=30)[data.id],
+        "dispersion": 2.4 * rng.normal(size=n),
+    }.get(misfit, 0)
+    sd = np.exp(
+        size * {"fan": 0.4 * z, "spread by level": 0.8 * (data.g == "c").to_numpy()}.get(misfit, 0)
+    )
+    # Most of a count's variance is not set by alpha, so that has to change more.
+    aux = {"sigma": sd, "nu": 5.0, "alpha": 4 / sd ** (4 if name == "negativebinomial" else 2)}
+    y = families.get(name, link).simulate(rng, eta, aux, data.t.to_numpy())
+    if misfit == "tails":
+        noise = rng.standard_t(3, n) / np.sqrt(3)
+        y = np.exp(eta + 0.3 * noise) if name == "gamma" else eta + noise
+    elif misfit == "skew":
+        y = eta + (rng.standard_gamma(3, n) - 3) / np.sqrt(3)
+    elif misfit == "zeros":
+        y = y * (rng.random(n) > 0.25)
+    return data.assign(y=y)
+
+
+def model(variant, data, formula="y ~ x + z + g", **options):
+    name, link, *_ = VARIANTS[variant]
+    options |= {"known sigma": {"sigma": 1.0}, "binomial": {"trials": "t"}}.get(variant, {})
+    return br.glm(formula, data, **{"family": name, "link": link} | options)
+
+
+def fit(model, **options):
+    """The cheapest method; how well it did is not what these tests are about."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", br.BayesRegWarning)
+        if model.groups:
+            return model.fit(**{"draws": 200, "chains": 1, "tune": 200} | options)
+        method = "exact" if model.family == "gaussian" else "laplace"
+        return model.fit(method, **{"draws": 400, "chains": 1} | options)
+
+
+def failed(checks):
+    return list(checks.index[~checks.ok])
