@@ -1,5 +1,6 @@
 import base64
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -97,7 +98,7 @@ def test_the_page_needs_nothing_from_outside(page):
     assert {address[1:] for address in addresses if address[0] == "#"} <= set(ORDER)
     assert "script" not in {tag for tag, _ in page.tags}
     images = [attrs for tag, attrs in page.tags if tag == "img"]
-    assert len(images) == 6
+    assert len(images) == 7
     for image in images:
         assert base64.b64decode(image["src"].partition(",")[2]).startswith(b"\x89PNG")
         assert image["alt"]
@@ -108,6 +109,7 @@ def test_the_numbers_are_those_of_the_fit(page, fit, table):
     assert page.row("estimates", "x")[:4] == pytest.approx(expected[:4], abs=expected["sd"] / 100)
     assert page.row("points", "x") == pytest.approx(fit.point_estimates().loc["x"], abs=1e-4)
     assert page.row("checks", "sd")[3] == pytest.approx(fit.ppc().p_value["sd"], abs=1e-4)
+    assert page.row("checks", "serial") == pytest.approx(list(fit.checks().iloc[-1, :2]), abs=0.005)
     score = fit.test_log_likelihood(table[150:])
     shown = page.row("scores", "test log-likelihood")
     assert shown[:4] == pytest.approx([score.total, score.se, score.mean, 50], abs=0.005)
@@ -127,19 +129,19 @@ def test_names_levels_and_titles_stay_text(table):
 
 
 def test_a_misfit_is_named_with_a_remedy(table):
-    data = table.assign(y=np.random.default_rng(0).lognormal(size=len(table)))
+    data = table.assign(y=np.exp(table.y + 0.4 * table.z - 0.3 * table.x))
     page, verdict = assembled(br.linear("y ~ x", data).fit("exact", draws=250))
     assert (verdict["converged"].grade, verdict["fits"].grade) == ("good", "bad")
-    assert "In the training rows, the skewness is" in page.text["verdict"]
-    assert "family='gamma'" in " ".join(verdict["next"].details)
+    assert "The residuals are skewed to the right" in page.text["verdict"]
+    assert "Try log(y) ~ x" in " ".join(verdict["next"].details)
     assert ("tr", {"class": "marked"}) in page.tags
 
 
 def test_a_missing_bend_is_found_and_its_cure_passes(table):
     data = table.assign(y=table.y - 0.3 * table.x + 0.4 * table.z + table.x**2 / 3)
     _, verdict = assembled(br.linear("y ~ x", data).fit("exact", draws=250))
-    assert "mean in the middle fifth" in " ".join(verdict["fits"].details)
-    assert verdict["next"].details[0].startswith("Let the predictors bend")
+    assert verdict["fits"].details[0].startswith("The response bends along x")
+    assert verdict["next"].details[0] == "Try y ~ bs(x, df=4)"
     _, verdict = assembled(br.linear("y ~ x + I(x**2)", data).fit("exact", draws=250))
     assert verdict["fits"].grade == "good"
 
@@ -154,6 +156,33 @@ def test_a_table_sorted_by_its_response_is_no_misfit(table):
     data = table.assign(y=table.y - 0.3 * table.x + 0.4 * table.z).sort_values("y")
     _, verdict = assembled(br.linear("y ~ g", data).fit("exact", draws=250))
     assert verdict["fits"].grade == "good"
+    assert "sorted by the response" in " ".join(verdict["fits"].details)
+
+
+@pytest.mark.parametrize(
+    ("problem", "grades", "words"),
+    [
+        ("The default prior of 'x' sets it.", ["good", "good", "bad"], "A default prior"),
+        ("The posterior has more than one mode: two.", ["bad", "good", "bad"], "which mode"),
+    ],
+    ids=["prior", "modes"],
+)
+def test_a_problem_is_not_blamed_on_the_sampler(fit, monkeypatch, problem, grades, words):
+    monkeypatch.setattr(
+        br.Fit, "diagnostics", lambda _, real=fit.diagnostics(): replace(real, problems=(problem,))
+    )
+    page, verdict = assembled(fit)
+    assert [answer.grade for answer in verdict.values()] == grades
+    assert problem in page.text["verdict"]
+    assert words in verdict["next"].reply
+    assert not re.search("Fit again|failed their checks", page.text["verdict"])
+
+
+@pytest.mark.parametrize("priors", [None, {"nu": br.Prior("Gamma", alpha=2, beta=0.1)}])
+def test_only_a_chosen_prior_of_a_shape_is_questioned(table, priors):
+    fit = br.glm("y ~ x + z", table, family="studentt", priors=priors).fit(draws=500)
+    assert fit.sensitivity().diagnosis["nu"] != "ok"
+    assert assembled(fit)[1]["next"].grade == ("caution" if priors else "good")
 
 
 def test_right_models_seldom_fail(table):

@@ -60,6 +60,8 @@ def _model(chapter: Chapter, file: str) -> dict[str, Any]:
         "typicality": found.typicality,
         "effects": found.effects,
         "odds_ratios": found.odds_ratios,
+        "training_misfit": found.training_misfit,
+        "test_misfit": found.test_misfit,
         "training_checks": found.training_checks,
         "test_checks": found.test_checks,
         "test_log_likelihood": found.test_score,

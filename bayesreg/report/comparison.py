@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.errors import listing
-from bayesreg.report import naming, pictures
+from bayesreg.report import naming, pictures, problems
 from bayesreg.report.blocks import ABSENT, Block, Pairs, Section, Table, Text, number
 from bayesreg.report.findings import Findings, Outcome, attempt
 from bayesreg.report.verdict import Answer
@@ -83,12 +83,17 @@ def _best(rankings: Rankings, doubtful: list[str]) -> Answer:
     return Answer("best", "caution" if notes else "unknown", first, [*rest, *notes])
 
 
+def _leading(answer: Answer) -> Sequence[str]:
+    """The details for the opening; of a misfit, only the likeliest cause."""
+    return answer.details[: answer.grade == "bad"] if answer.key == "fits" else answer.details
+
+
 def _gathered(key: str, verdicts: Mapping[str, list[Answer]], fine: str) -> Answer:
     """One answer for all models, which lists those that are not fine."""
     own = {name: next(a for a in answers if a.key == key) for name, answers in verdicts.items()}
     grade = max((answer.grade for answer in own.values()), key=_GRADES.index)
     lines = [
-        " ".join([f"{name}: {answer.reply}", *(() if key == "fits" else answer.details)])
+        " ".join([f"{name}: {answer.reply}", *_leading(answer)])
         for name, answer in own.items()
         if answer.grade != "good"
     ]
@@ -104,7 +109,7 @@ def answers(
     verdicts: Mapping[str, list[Answer]], found: Mapping[str, Findings], rankings: Rankings
 ) -> list[Answer]:
     """The verdict on all fits together."""
-    doubtful = [name for name, one in found.items() if not one.fit.diagnostics().ok]
+    doubtful = [name for name, one in found.items() if not problems.of(one.fit).computed]
     return [
         _gathered("converged", verdicts, "Yes, for every model."),
         _gathered("fits", verdicts, "Yes for every model, as far as checked."),

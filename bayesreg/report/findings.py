@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import BayesRegError, BayesRegWarning, listing
+from bayesreg.report import problems
 
 if TYPE_CHECKING:
     from bayesreg import Fit
@@ -23,7 +24,6 @@ MOST_EFFECT_CELLS = 500_000
 MOST_EVIDENCE_PARAMETERS = 300
 NO_TEST = "No held-out rows were given."
 _FULL_PASS = "It takes a slow pass over the Dask table; call fit.log_likelihood() if you need it."
-FIFTHS = ("mean_lowest_fifth", "mean_middle_fifth", "mean_highest_fifth")
 POINTS = ("map", "mean", "mle")
 
 
@@ -65,7 +65,11 @@ def _required(outcome: Outcome, what: str) -> Outcome:
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """All that a report, the terminal and metrics.json say about one fit."""
+    """All that a report, the terminal and metrics.json say about one fit.
+
+    The two ``misfit`` tables come from ``fit.checks``, and the two ``checks`` from ``fit.ppc``;
+    ``asked`` says whether the user chose the statistics of those.
+    """
 
     fit: Fit
     test: Any
@@ -76,6 +80,9 @@ class Findings:
     typicality: Outcome
     effects: Outcome
     odds_ratios: Outcome
+    training_misfit: Outcome
+    test_misfit: Outcome
+    asked: bool
     training_checks: Outcome
     test_checks: Outcome
     training_score: Outcome
@@ -109,16 +116,8 @@ def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     return Outcome(reason=" ".join(notes))
 
 
-def _checks(fit: Fit, rows: Any, prob: float, asked: Mapping[str, Any]) -> pd.DataFrame:
-    """The checks asked for, or else the family's own and those that notice a bend."""
-    table = fit.ppc(data=rows, prob=prob, **asked)
-    if asked or not fit.model.predictors or FIFTHS[0] in table.index:
-        return table
-    return pd.concat([table, fit.ppc(FIFTHS, data=rows, prob=prob)])
-
-
 def _evidence(fit: Fit) -> Outcome:
-    if fit.method != "nuts" and not fit.diagnostics().ok:
+    if fit.method != "nuts" and not problems.of(fit).computed:
         reason = "The approximation failed its check, so the evidence would take a NUTS run"
     elif fit.method == "nuts" and len(fit.model.parameters) > MOST_EVIDENCE_PARAMETERS:
         reason = f"With more than {MOST_EVIDENCE_PARAMETERS} parameters this is slow"
@@ -147,13 +146,13 @@ def gather(
     test_score = held_out(fit.test_log_likelihood)
     if test is not None:
         _required(test_score, "The test rows cannot be scored")
-    training_checks = attempt(_checks, fit, None, prob, asked)
+    training_checks = attempt(fit.ppc, prob=prob, **asked)
     if asked:
         _required(training_checks, "The predictive checks cannot be made as asked")
     predictors = [name for name in model.predictors if name not in model.groups]
     on_dask = model.n_rows is not None and not model.in_memory
     # The ELBO's gap needs the evidence, and would compute it after all.
-    bounded = fit.method in ("laplace", "vi") and fit.diagnostics().ok
+    bounded = fit.method in ("laplace", "vi") and problems.of(fit).computed
     return Findings(
         fit=fit,
         test=test,
@@ -164,8 +163,11 @@ def gather(
         typicality=attempt(fit.typicality),
         effects=_effects(fit, predictors, prob),
         odds_ratios=attempt(fit.odds_ratios, prob=prob) if model.link == "logit" else Outcome(),
+        training_misfit=attempt(fit.checks),
+        test_misfit=held_out(fit.checks),
+        asked=bool(asked),
         training_checks=training_checks,
-        test_checks=held_out(lambda rows: _checks(fit, rows, prob, asked)),
+        test_checks=held_out(lambda rows: fit.ppc(data=rows, prob=prob, **asked)),
         training_score=Outcome(reason=_FULL_PASS) if on_dask else attempt(fit.log_likelihood),
         test_score=test_score,
         plug_ins={point: held_out(fit.test_log_likelihood, using=point) for point in POINTS},

@@ -1,4 +1,4 @@
-"""Decide which predictive checks have failed, and say what each failure means."""
+"""Collect the failed checks of a fit, in words, with what to try."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import pandas as pd
 
 from bayesreg.report import naming
 from bayesreg.report.blocks import number, percent
-from bayesreg.report.findings import FIFTHS, Findings
+from bayesreg.report.findings import Findings
 
+# Of the statistics that the user asked for, all together.
 FALSE_ALARMS = 0.05
 # With fewer, a right model too often has no simulation beyond the observed value.
 LEAST_DRAWS = 400
@@ -28,48 +29,47 @@ _WORDS = {
     "mean_middle_fifth": "mean in the middle fifth of predictions",
     "mean_highest_fifth": "mean in the highest-predicted fifth",
 }
-_CENTRE = ("mean", "median")
-_SHAPE = "Let the predictors bend or interact, as with bs(x, df=4) or x:z, or add a missing one."
-_SPREAD = {
-    "gaussian": "Try family='studentt' for outliers, or for a skewed positive response its log "
-    "or family='gamma'.",
-    "studentt": "For a skewed positive response, try its log or family='gamma'.",
-    "poisson": "If the counts vary more than the model allows, try family='negativebinomial'.",
-    "negativebinomial": "Add a group term or a missing predictor; excess zeros may need a model "
-    "of their own.",
-    "binomial": "If the counts vary more than the model allows, add a group term.",
-    "gamma": "Try a linear or Student-t model of the log of the response.",
-}
 
 
 class Failure(NamedTuple):
     """One failed check: its ``rows`` are "training" or "held-out"."""
 
     rows: str
-    statistic: str
+    label: str
     words: str
+    remedy: str
 
 
 def tables(found: Findings) -> dict[str, pd.DataFrame]:
-    """The checks that could be made, by the rows that they used."""
-    both = {"training": found.training_checks, "held-out": found.test_checks}
+    """The tables of ``fit.checks`` that could be made, by the rows that they used."""
+    both = {"training": found.training_misfit, "held-out": found.test_misfit}
     return {rows: outcome.value for rows, outcome in both.items() if outcome}
 
 
+def _asked(found: Findings) -> dict[str, pd.DataFrame]:
+    """The tables of ``fit.ppc``, which count only if the user chose their statistics."""
+    both = {"training": found.training_checks, "held-out": found.test_checks}
+    return {rows: outcome.value for rows, outcome in both.items() if outcome and found.asked}
+
+
+def _statistics(found: Findings) -> int:
+    return int(sum(table["p_value"].notna().sum() for table in _asked(found).values()))
+
+
 def count(found: Findings) -> int:
-    """The number of checks that have a result."""
-    return int(sum(table["p_value"].notna().sum() for table in tables(found).values()))
+    """The number of checks that the verdict rests on."""
+    return sum(map(len, tables(found).values())) + _statistics(found)
 
 
 def limit(found: Findings) -> float:
-    """The tail probability below which a check fails: Bonferroni's, over both tails."""
-    return FALSE_ALARMS / (2 * max(count(found), 1))
+    """The tail probability below which a chosen statistic fails: Bonferroni's, over both tails."""
+    return FALSE_ALARMS / (2 * max(_statistics(found), 1))
 
 
 def failed(found: Findings, table: pd.DataFrame) -> np.ndarray:
-    """Which rows of one of the `tables` fail."""
-    p = table["p_value"].to_numpy()
-    return (np.minimum(p, 1 - p) < limit(found)) & (naming.draws(found.fit) >= LEAST_DRAWS)
+    """Which rows of a table of ``fit.ppc`` fail."""
+    p, judged = table["p_value"].to_numpy(), found.asked and naming.draws(found.fit) >= LEAST_DRAWS
+    return (np.minimum(p, 1 - p) < limit(found)) & judged
 
 
 def _describe(rows: str, key: Any, check: pd.Series, by: Any, prob: float) -> Failure:
@@ -79,32 +79,50 @@ def _describe(rows: str, key: Any, check: pd.Series, by: Any, prob: float) -> Fa
         f"{number(check['observed'])}; {percent(prob)} of the simulations give "
         f"{number(check['lower'])} to {number(check['upper'])}."
     )
-    return Failure(rows, statistic, words)
+    remedy = f"Let the model differ by {by}, with a term, an interaction or a group term."
+    return Failure(rows, statistic, words, remedy if where else "Try another family or predictor.")
 
 
 def failures(found: Findings) -> list[Failure]:
-    """Every failed check, in words."""
-    return [
-        _describe(rows, key, check, table.index.names[0], found.prob)
+    """Every failed check, the likeliest cause first."""
+    own = [
+        Failure(rows, label, "In the held-out rows: " * (rows != "training") + words, remedy)
         for rows, table in tables(found).items()
+        for (label, words), remedy in zip(
+            table.attrs["findings"].items(), table.attrs["remedies"].values(), strict=True
+        )
+    ]
+    return own + [
+        _describe(rows, key, check, table.index.names[0], found.prob)
+        for rows, table in _asked(found).items()
         for key, check in table[failed(found, table)].iterrows()
     ]
 
 
 def remedies(found: Findings) -> list[str]:
-    """What to try, given which checks failed."""
-    bad, advice = failures(found), []
-    if bad and found.training_checks and all(one.rows == "held-out" for one in bad):
+    """What to try, each said once."""
+    bad = failures(found)
+    if bad and found.training_misfit and all(one.rows == "held-out" for one in bad):
         return [
-            "Only the held-out rows misfit. Look for outliers among them, check that they come "
-            "from the same population, and otherwise simplify the model or tighten its priors."
+            "Only the held-out rows misfit. Look for outliers among them, and check that they come "
+            "from the same population.",
+            *dict.fromkeys(one.remedy for one in bad if "same population" not in one.remedy),
         ]
-    # A bend also distorts the spread, so its remedy comes first.
-    for one in sorted(bad, key=lambda one: one.statistic not in FIFTHS):
-        if one.statistic in _CENTRE:
-            advice.append("Check for a prior that is too tight, or a missing intercept or term.")
-        elif one.statistic in FIFTHS:
-            advice.append(_SHAPE)
-        else:
-            advice.append(_SPREAD.get(found.fit.model.family, _SHAPE))
-    return list(dict.fromkeys(advice))
+    # The held-out rows are fewer, so their advice would only be a rougher version of the same.
+    said = {one.label for one in bad if one.rows == "training"}
+    return list(dict.fromkeys(f.remedy for f in bad if f.rows == "training" or f.label not in said))
+
+
+def limits(found: Findings) -> list[str]:
+    """What the checks could not look at."""
+    lines = []
+    for table in tables(found).values():
+        remark = table.attrs["remarks"].get("serial", "")
+        lines += [*table.attrs["notes"], *[remark] * remark.startswith("The rows are sorted")]
+    return list(dict.fromkeys(lines))
+
+
+def slight(found: Findings) -> list[str]:
+    """The checks that see a real misfit, which is too small to fail them."""
+    remarks = (item for table in tables(found).values() for item in table.attrs["remarks"].items())
+    return list(dict.fromkeys(label for label, remark in remarks if remark.startswith("Real")))

@@ -35,6 +35,10 @@ def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **opt
     return replace(found.value, caption=" ".join([caption, *found.notes]))
 
 
+def _file(plot: str, k: int, column: str) -> str:
+    return f"{plot}-{k}-{re.sub(r'[^A-Za-z0-9_]+', '_', column)[:40]}"
+
+
 def _main(found: Findings) -> list[str]:
     """A few parameters for plots with a panel each: the first ones, and the scales."""
     names = list(found.summary.index[~found.is_effect])
@@ -55,7 +59,7 @@ def estimates(found: Findings) -> list[Block]:
     rows, words = (found.test, "held-out") if model.n_rows is None else (None, "training")
     if model.n_rows is not None or rows is not None:
         for k, name in enumerate(found.predictors[:MOST_CURVES], 1):
-            file = f"predictions-{k}-{re.sub(r'[^A-Za-z0-9_]+', '_', name)[:40]}"
+            file = _file("predictions", k, name)
             caption = f"Predictions along {name}, over the {words} rows."
             if len(model.predictors) > 1:
                 caption += " The other predictors are held fixed, so it need not follow every row."
@@ -73,9 +77,27 @@ def points(found: Findings) -> list[Block]:
     return [draw("point-estimates", caption, plot, _main(found), prob=found.prob)]
 
 
+def _residuals(found: Findings) -> list[Block]:
+    """Against the fitted mean, and along the columns that failed checks name."""
+    training = bool(found.training_misfit)
+    outcome, rows = (found.training_misfit, None) if training else (found.test_misfit, found.test)
+    if not outcome:
+        return []
+    plot, words = found.fit.plot.residuals, "training" if training else "held-out"
+    caption = f"The residuals of the {words} rows against the fitted mean."
+    blocks = [draw("residuals", caption, plot, data=rows)]
+    failed = outcome.value.index[~outcome.value["ok"]]
+    named = (label.partition(": ")[2] for label in failed if label.startswith(("bend", "spread")))
+    names = [name for name in dict.fromkeys(named) if name in found.fit.model.predictors]
+    for k, name in enumerate(names[:MOST_CURVES], 1):
+        caption = f"The residuals along {name}, where a check failed."
+        blocks.append(draw(_file("residuals", k, name), caption, plot, name, data=rows))
+    return blocks
+
+
 def checks(found: Findings) -> list[Block]:
-    """Data against simulations, for each set of rows that could be checked."""
-    plot, blocks = found.fit.plot, []
+    """The residuals, then data against simulations for each set of rows that has them."""
+    plot, blocks = found.fit.plot, _residuals(found)
     sets = [(found.training_checks, None, "training"), (found.test_checks, found.test, "held-out")]
     usable = [(rows, words) for outcome, rows, words in sets if outcome]
     for rows, words in usable:

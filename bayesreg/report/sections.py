@@ -117,23 +117,53 @@ def points(found: Findings) -> Section:
     return Section("points", "MAP against mean", guide, blocks)
 
 
+def _misfit(outcome: Outcome, rows: str) -> list[Block]:
+    """A table of ``fit.checks``, then its advice, remarks and notes."""
+
+    def show(table: pd.DataFrame) -> Table:
+        shown, names = table[["statistic", "p_value"]], {"statistic": "size", "p_value": "p"}
+        digits = {"statistic": 2, "p_value": 4}
+        return Table.of(f"{rows} rows", shown, names=names, digits=digits, marked=~table["ok"])
+
+    blocks = _shown(outcome, f"{rows} rows", show)
+    if outcome:
+        table = outcome.value
+        lines = [*table["advice"][~table["ok"]].items(), *table.attrs["remarks"].items()]
+        blocks[1:1] = [Pairs("", lines[:MOST_ROWS])] * bool(lines)
+        blocks += [Text(note, "absent") for note in table.attrs["notes"]]
+    return blocks
+
+
 def checks(found: Findings) -> Section:
-    """Statistics of the data against those of simulations, with failures marked."""
-    blocks: list[Block] = []
+    """The checks that the verdict rests on, then statistics of the data against simulations."""
+    blocks = _misfit(found.training_misfit, "Training") + _misfit(found.test_misfit, "Held-out")
+    judged = (
+        f"One fails if p is within {misfit.limit(found):.2g} of 0 or 1."
+        if found.asked
+        else "These are for reading; the verdict does not rest on them."
+    )
+    simulated = (
+        f"Next, data sets are simulated from the fit, and p is the share whose statistic exceeds "
+        f"the observed one. {judged}"
+    )
+    blocks += [Text(simulated)] * bool(found.training_checks or found.test_checks)
     for outcome, rows in ((found.training_checks, "Training"), (found.test_checks, "Held-out")):
-
-        def show(table: pd.DataFrame, caption: str = f"{rows} rows") -> Table:
-            names, marked = bounds(found.prob) | {"p_value": "p"}, misfit.failed(found, table)
-            table = table.rename(index=lambda name: name.replace("_", " "), level="statistic")
-            return Table.of(caption, table, names=names, digits={"p_value": 4}, marked=marked)
-
-        blocks += _shown(outcome, f"{rows} rows", show)
+        if outcome:
+            names, marked = (
+                bounds(found.prob) | {"p_value": "p"},
+                misfit.failed(found, outcome.value),
+            )
+            table = outcome.value.rename(
+                index=lambda name: name.replace("_", " "), level="statistic"
+            )
+            caption = f"{rows} rows against simulations"
+            blocks.append(
+                Table.of(caption, table, names=names, digits={"p_value": 4}, marked=marked)
+            )
     guide = (
-        f"Data sets are simulated from the fit, and p is the share whose statistic exceeds the "
-        f"observed one. A check fails, and is marked !, if p is within "
-        f"{misfit.limit(found):.2g} of 0 or 1; a right model fails any at most about "
-        f"{percent(misfit.FALSE_ALARMS)} of the time. With many rows even a small misfit fails, "
-        f"so judge its size too."
+        "A check fails, and is marked !, if its misfit is both beyond chance and large enough to "
+        "matter. The likeliest cause comes first. The size of a bias, a bend or an "
+        "interaction is in noise sds, and that of a spread or a dispersion is a ratio."
     )
     return Section("checks", "Predictive checks", guide * bool(misfit.count(found)), blocks)
 
@@ -141,7 +171,10 @@ def checks(found: Findings) -> Section:
 def computation(fit: Fit) -> list[Block]:
     """The checks that were made when fitting."""
     found = fit.diagnostics()
-    lines = [("method", naming.method(fit)), ("checks", "all passed" if found.ok else "failed")]
+    lines = [
+        ("method", naming.method(fit)),
+        ("checks", "all passed" if found.ok else "not all passed"),
+    ]
     for key, value in found.values.items():
         text = number(int(value) if float(value).is_integer() else value)
         lines.append((_MEASURES.get(key, key.replace("_", " ")), text))

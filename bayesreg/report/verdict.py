@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bayesreg.errors import listing
-from bayesreg.report import misfit, naming
+from bayesreg.report import misfit, naming, problems
 from bayesreg.report.blocks import number, percent, wrap
 from bayesreg.report.findings import Findings
 
@@ -42,10 +42,13 @@ class Answer:
 
 def converged(found: Findings) -> Answer:
     """Whether the draws can be taken for the posterior."""
-    fit, checks = found.fit, found.fit.diagnostics()
-    if not checks.ok:
+    fit, checks, wrong = found.fit, found.fit.diagnostics(), problems.of(found.fit)
+    if wrong.draws:
         reply = "No. The numbers below may be wrong, whatever the quality of the model."
-        return Answer("converged", "bad", reply, checks.problems)
+        return Answer("converged", "bad", reply, wrong.draws + wrong.modes)
+    if wrong.modes:
+        reply = "Not to one answer. The model and the data allow several, however long it runs."
+        return Answer("converged", "bad", reply, wrong.modes)
     if fit.method == "exact":
         return Answer("converged", "good", "Yes. The posterior is exact, with nothing to converge.")
     if fit.method == "nuts":
@@ -83,35 +86,55 @@ def _accuracy(found: Findings) -> list[str]:
     return lines
 
 
-def fits(found: Findings) -> Answer:
-    """Whether data simulated from the fit look like the real data."""
-    total, bad, extra = misfit.count(found), misfit.failures(found), _accuracy(found)
-    for rows, outcome in (("Training", found.training_checks), ("Held-out", found.test_checks)):
-        extra += [f"{rows} rows: {note}" for note in outcome.notes]
-    if not total:
-        reason = found.training_checks.reason or "No statistic is defined on these rows."
-        return Answer("fits", "unknown", "Not checked.", [reason, *extra])
+def _unjudged(found: Findings) -> tuple[str, str] | None:
+    """Why passing the checks means little, and how to check the fit instead."""
+    if not misfit.count(found):
+        return "Not checked.", "on held-out rows, passed as test="
     if naming.draws(found.fit) < misfit.LEAST_DRAWS:
-        reply = f"Not judged: the checks need at least {misfit.LEAST_DRAWS} draws."
-        return Answer("fits", "unknown", reply, extra)
+        return (
+            f"Not judged: the checks need at least {misfit.LEAST_DRAWS} draws.",
+            "with more draws",
+        )
+    if all(len(table) < 2 for table in misfit.tables(found).values()):
+        return "Not judged: there are too few rows to see a misfit.", "on more rows"
+    return None
+
+
+def fits(found: Findings) -> Answer:
+    """Whether the checks of ``fit.checks``, and any that the user asked for, found a misfit."""
+    total, bad, extra = misfit.count(found), misfit.failures(found), _accuracy(found)
+    for rows, outcome in (("Training", found.training_misfit), ("Held-out", found.test_misfit)):
+        extra += [f"{rows} rows: {note}" for note in outcome.notes]
+    if bad:
+        lines = [one.words for one in bad[:_MOST_LISTED]]
+        lines += [f"{len(bad) - _MOST_LISTED} more are marked below."] * (len(bad) > _MOST_LISTED)
+        reply = f"Not in every respect. {len(bad)} of the {total} checks failed."
+        return Answer("fits", "bad", reply, [*lines, *extra])
+    if unjudged := _unjudged(found):
+        reason = found.training_misfit.reason
+        return Answer("fits", "unknown", unjudged[0], [reason] * (not total) + extra)
+    lines = [f"None of the {total} checks failed."]
+    if slight := misfit.slight(found):
+        lines.append(f"There is a real misfit in {listing(slight, 5)}, but too small to matter.")
+    lines += misfit.limits(found)
     rows = " and ".join(misfit.tables(found))
-    if not bad:
-        reply = f"Yes, as far as checked. Data simulated from it resemble the {rows} rows."
-        return Answer("fits", "good", reply, [f"None of the {total} checks failed.", *extra])
-    lines = [one.words for one in bad[:_MOST_LISTED]]
-    lines += [f"{len(bad) - _MOST_LISTED} more are marked below."] * (len(bad) > _MOST_LISTED)
-    reply = f"Not in every respect. {len(bad)} of the {total} predictive checks failed."
-    return Answer("fits", "bad", reply, [*lines, *extra])
+    reply = f"Yes, as far as checked. The {rows} rows show no misfit that matters."
+    return Answer("fits", "good", reply, [*lines, *extra])
 
 
 def _about_priors(found: Findings) -> list[str]:
     """Signs that the priors, not the data, decide part of the answer."""
     signs = []
     reason = found.points.value.attrs.get("notes", {}).get("mle") if found.points else None
-    if reason and not found.fit.model.groups:
+    # A Student-t that is as good as normal has no best nu, which does no harm.
+    if reason and not found.fit.model.groups and not reason.endswith("runs to its limit"):
         signs.append(f"The data alone do not settle every parameter: {reason}.")
     if found.sensitivity:
-        table = found.sensitivity.value
+        table, spec = found.sensitivity.value, found.fit.model._spec
+        # Data seldom pin down a shape such as nu. If its default prior matters, the fit says so.
+        chosen = spec.priors if isinstance(spec.priors, dict) else spec.family.parameters
+        shapes = [name for name in spec.family.parameters if name not in (*chosen, "sigma")]
+        table = table if spec.family.free_parameters else table.drop(index=shapes)
         if len(names := table.index[table["diagnosis"] != "ok"]):
             moved = listing(names, _MOST_LISTED)
             signs.append(f"A small change in the priors moves the estimates of {moved}.")
@@ -133,21 +156,24 @@ def _about_rows(found: Findings) -> list[str]:
 
 def of(found: Findings) -> list[Answer]:
     """The three answers for one fit."""
-    first, second = converged(found), fits(found)
-    if first.grade == "bad":
+    first, second, wrong = converged(found), fits(found), problems.of(found.fit)
+    if wrong.draws:
         # Misfit and influence are measured on the draws, so they must wait for good ones.
         doubt = "This rests on draws that failed their checks."
         second = Answer("fits", "unknown", f"Not known yet. {doubt}", second.details)
         reply = "Do not use these estimates yet. Fit again, with the remedy given above."
-        return [first, second, Answer("next", "bad", reply)]
+        return [first, second, Answer("next", "bad", reply, wrong.priors)]
     # The priors come first, since one that is too tight also causes misfit.
-    steps = [*_about_priors(found), *misfit.remedies(found), *_about_rows(found)]
-    if second.grade == "bad":
-        reply = "Improve the model before relying on its predictive intervals."
+    steps = [*(wrong.priors or _about_priors(found)), *misfit.remedies(found), *_about_rows(found)]
+    if wrong.modes:
+        last = Answer("next", "bad", "Settle which mode to believe, as advised above.", steps)
+    elif wrong.priors:
+        reply = "Do not use these estimates yet. A default prior, not the data, is setting them."
         last = Answer("next", "bad", reply, steps)
-    elif second.grade == "unknown":
-        how = "with more draws" if misfit.count(found) else "on held-out rows, passed as test="
-        last = Answer("next", "caution", f"Check the fit {how}.", steps)
+    elif second.grade == "bad":
+        last = Answer("next", "bad", "Improve the model before relying on it.", steps)
+    elif unjudged := _unjudged(found):
+        last = Answer("next", "caution", f"Check the fit {unjudged[1]}.", steps)
     elif steps:
         last = Answer("next", "caution", "Look into the following before relying on it.", steps)
     else:

@@ -1,0 +1,29 @@
+"""Tell the kinds of problem in ``fit.diagnostics()`` apart, since their remedies differ."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from bayesreg import Fit
+
+
+class Problems(NamedTuple):
+    """The draws failed a check; another mode holds mass; a default prior sets the answer."""
+
+    draws: list[str]
+    modes: list[str]
+    priors: list[str]
+
+    @property
+    def computed(self) -> bool:
+        """Whether the draws stand for the whole posterior."""
+        return not (self.draws or self.modes)
+
+
+def of(fit: Fit) -> Problems:
+    """Sort the problems by their opening words."""
+    found = fit.diagnostics().problems
+    modes = [text for text in found if text.startswith("The posterior has more than one mode")]
+    priors = [text for text in found if text.startswith("The default prior")]
+    return Problems([text for text in found if text not in modes + priors], modes, priors)
