@@ -168,9 +168,8 @@ def test_a_table_sorted_by_its_response_is_no_misfit(table):
     ids=["prior", "modes"],
 )
 def test_a_problem_is_not_blamed_on_the_sampler(fit, monkeypatch, problem, grades, words):
-    monkeypatch.setattr(
-        br.Fit, "diagnostics", lambda _, real=fit.diagnostics(): replace(real, problems=(problem,))
-    )
+    found = replace(fit.diagnostics(), problems=(problem,))
+    monkeypatch.setattr(br.Fit, "diagnostics", lambda _: found)
     page, verdict = assembled(fit)
     assert [answer.grade for answer in verdict.values()] == grades
     assert problem in page.text["verdict"]

@@ -176,3 +176,20 @@ def test_the_plot_shows_the_residuals():
     assert len(line(fit.plot.residuals("day", data=data[:50]), "residuals")) == 50
     with pytest.raises(br.BayesRegError, match="Did you mean 'day'"):
         fit.plot.residuals("days")
+
+
+@pytest.mark.slow
+def test_a_family_of_the_users_own():
+    priors = {"psi": br.Prior("Beta", alpha=1, beta=1), "sigma": br.Prior("HalfNormal", sigma=2)}
+    family = br.Family("hurdle", dist="HurdleLogNormal", priors=priors)
+    data = misfits.table(misfit="bend", size=2, n=600)
+    data["y"] = np.exp(data.y / 2) * (data.u0 > -0.5)
+    fit, rows = misfits.fit(br.glm("y ~ x + z", data[:400], family=family)), data[400:]
+    draws, y = fit.draws(), rows.y.to_numpy()
+    eta = draws.Intercept.to_numpy() + rows[["x", "z"]].to_numpy() @ draws[["x", "z"]].to_numpy().T
+    above = (stats.lognorm.sf(y[:, None], draws.sigma, scale=np.exp(eta)) @ draws.psi) / len(draws)
+    u = special.ndtr(fit.residuals(rows).to_numpy())
+    assert u[y > 0] == pytest.approx(1 - above[y > 0])
+    assert stats.kstest(u[y == 0] / (1 - above[y == 0]), "uniform").pvalue > 1e-4
+    assert misfits.failed(fit.checks())[0] == "bend: x"
+    assert stats.kstest(fit.residuals(), "norm").pvalue > 1e-4
