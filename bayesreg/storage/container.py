@@ -78,7 +78,7 @@ def _plain(value: Any) -> Any:
     raise BayesRegError(f"{value!r:.80} cannot be saved; a file holds only numbers and text.")
 
 
-def _serialised(tree: xr.DataTree) -> memoryview:
+def _serialised(tree: xr.DataTree) -> bytes:
     """HDF5 crashes the process when a write fails under it, so it only ever writes to memory."""
     content = io.BytesIO()
     # Not to_netcdf, which asks any Dask cluster for a lock, and cannot name one for a buffer.
@@ -86,7 +86,7 @@ def _serialised(tree: xr.DataTree) -> memoryview:
         for node in tree.subtree:
             group = store if node is tree else store.get_child_store(node.path)
             node.to_dataset(inherit=False).dump_to_store(group)
-    return content.getbuffer()
+    return content.getvalue()
 
 
 def write(
