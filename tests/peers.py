@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import statsmodels.api as sm
-from real_tables import WIDEST
+from real_tables import GROUPS, WIDEST
 from statsmodels.miscmodels.tmodel import TLinearModel
-
-_GROUPS = 1000
 
 
 class Answer(NamedTuple):
@@ -42,7 +40,9 @@ def _likelihood_fit(case, x, y):
     if kind == "studentt":
         start = sm.RLM(y, x).fit()
         start = np.append(start.params, [5, start.scale])
-        found = TLinearModel(y, x).fit(start, method="bfgs", maxiter=2000, disp=0)
+        bounds = [(None, None)] * len(x.T) + [(0.3, 200), (1e-6, None)]
+        options = {"method": "lbfgs", "bounds": bounds, "pgtol": 1e-8, "factr": 10}
+        found = TLinearModel(y, x).fit(start, maxiter=2000, disp=0, **options)
         # With light tails the degrees of freedom run off, towards least squares.
         return found if found.params[-2] < 100 else sm.OLS(y, x).fit()
     if kind == "binomial":
@@ -89,7 +89,7 @@ def _compiled(kind):
         scale = pm.LogNormal("scale", 0, 8)
         if kind == "grouped":
             sd = pm.HalfNormal("sd", 10)
-            eta += (sd * pm.Normal("effects", shape=_GROUPS))[extra]
+            eta += (sd * pm.Normal("effects", shape=GROUPS))[extra]
         law = {
             "studentt": lambda: pm.StudentT.dist(pm.Gamma("nu", 2, 0.1), mu=eta, sigma=scale),
             "bernoulli": lambda: pm.Bernoulli.dist(logit_p=eta),

@@ -10,7 +10,7 @@ KINDS = (
     *("gaussian", "studentt", "bernoulli", "binomial", "poisson", "negativebinomial", "gamma"),
     *("probit", "grouped"),
 )
-WIDEST = 14
+WIDEST, GROUPS = 14, 150
 
 
 class Case(NamedTuple):
@@ -21,7 +21,8 @@ class Case(NamedTuple):
 
     @property
     def fixed(self):
-        return f"y ~ {' + '.join(self.predictors)}"
+        terms = [name if _numeric(self.data[name]) else f"C({name})" for name in self.predictors]
+        return f"y ~ {' + '.join(terms)}"
 
     @property
     def design(self):
@@ -76,7 +77,8 @@ def _response(kind, table, rng):
         table["y"] = (table.y == table.y.max()).astype(int)
     if kind == "grouped":
         words = [name for name in names if name != y and not _numeric(table[name])]
-        g = next((name for name in words if 8 <= table[name].nunique() <= len(table) / 3), None)
+        most = min(GROUPS, len(table) / 3)
+        g = next((name for name in words if 8 <= table[name].nunique() <= most), None)
         return g and table.rename(columns={g: "g"})
     return table
 

@@ -249,3 +249,15 @@ def test_a_group_sd_absorbs_the_conflict_with_the_intercepts_prior(level):
     weights = special.softmax(heights).sum(axis=1)
     mean = weights @ np.log(sds)
     assert abs(np.log(draws).mean() - mean) < 0.2 * np.sqrt(weights @ (np.log(sds) - mean) ** 2)
+
+
+def test_a_collapse_onto_tied_rows_is_named_and_is_no_mle():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    data = pd.DataFrame({"x": x, "y": np.minimum(100, 101 + x + rng.normal(0, 5, 200))})
+    with noted() as caught:
+        fit = br.glm("y ~ x", data, family="studentt").fit(draws=200, tune=200)
+        sigma = fit.point_estimates().loc["sigma", "mle"]
+    tied = (data.y == 100).sum()
+    assert any(f"{tied} of 200 rows can be fitted exactly" in str(w.message) for w in caught)
+    assert not sigma < 1e-6

@@ -89,6 +89,10 @@ def _likeliest(spec: Spec, guess: likelihood.Guess) -> newton.Mode:
     for theta in fits:
         basis = guess.basis if spec.stream else starts.guess_at(spec, theta, guess).basis
         found.append(likelihood.maximise(spec.curvature, likelihood.Guess(theta, basis), width))
+    if "sigma" in spec.family.parameters:
+        # With heavy tails the likelihood has poles, where a few rows are fitted exactly.
+        at, least = spec.layout.labels.index("sigma"), np.log(1e-13 * spec.scales.spread)
+        found = [m._replace(converged=m.converged and m.point[at] > least) for m in found]
     return max(found, key=lambda mode: (mode.converged, round(mode.value, 6)))
 
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from bayesreg.data.design import Design
 from bayesreg.errors import listing
 from bayesreg.posterior import Posterior
 from bayesreg.priors.joint import NormalInverseGamma
@@ -89,10 +90,31 @@ def _nearly_collinear(spec: Spec, slots: list[int]) -> str | None:
     inflation = (inverse**2).sum(axis=1)[[slot - design.intercept for slot in slopes]]
     if inflation.max(initial=0) < 10:
         return None
+    if x := _repeated(design, slots):
+        return (
+            f"The powers and products of an uncentred predictor are nearly collinear. Write "
+            f"poly({x}, 2) for {x} + I({x}**2), and center({x}) in a product."
+        )
     return (
-        "Their columns are nearly collinear, as the powers and products of an uncentred predictor "
-        "are. Write poly(x, 2) for x + I(x**2), and center(x) in a product, or remove a column."
+        "Other columns nearly reproduce these: remove one, or combine them. If they are powers or "
+        "products of an uncentred predictor, use poly() or center()."
     )
+
+
+def _repeated(design: Design, slots: list[int]) -> str | None:
+    """A numeric column of the table that several terms are built from, one of them at ``slots``."""
+    terms: dict[str, list[str]] = {}
+    for term, k in {(p.term, k): None for p in design.products for k, _ in p.parts}:
+        factor = design.factors[k]
+        if factor.levels is None and factor.source.lookup:
+            terms.setdefault(factor.source.text, []).append(term)
+        elif factor.levels is None:
+            for name in filter(factor.source.text.__contains__, list(terms)):
+                terms[name].append(term)
+    for name, built in terms.items():
+        if len(built) > 1 and any(set(design.terms[term]) & set(slots) for term in built):
+            return name if name.isidentifier() else "x"
+    return None
 
 
 def _coefficients(posterior: Posterior, excused: Collection[int]) -> Iterator[str]:
@@ -117,7 +139,7 @@ def _coefficients(posterior: Posterior, excused: Collection[int]) -> Iterator[st
         effects.append(f"narrows {'an' if len(slots) > 1 else 'its'} sd to {least:.2f} se")
     how = " and ".join(effects) if least > 0.45 else "outweighs the data there"
     names = [spec.layout.labels[slot] for slot in sorted(slots)]
-    cause = _dominant_row(spec, slots) or _nearly_collinear(spec, slots)
+    cause = " ".join(filter(None, (_nearly_collinear(spec, slots), _dominant_row(spec, slots))))
     key = "Intercept" if names == ["Intercept"] else "*"
     yield (
         f"{PREFIX} is setting the answer for {listing(names, 8)}: it {how}. "
