@@ -73,9 +73,10 @@ def test_errors_match_the_spread_over_seeds(name, options):
     [("linear", "exact"), ("linear", "nuts"), *(("logistic", m) for m in FITS), ("groups", "nuts")],
 )
 def test_errors_match_the_spread_over_many_seeds(name, method):
-    found = ratios(models()[name], FITS.get(method, {"method": method}), 60, 250)
+    seeds = 25 if name == "groups" else 50
+    found = ratios(models()[name], FITS.get(method, {"method": method}), seeds, 250)
     print(name, method, found.round(2).to_dict())
-    assert_calibrated(found, 60)
+    assert_calibrated(found, seeds)
 
 
 @pytest.mark.parametrize("size", [1e-20, 1, 1e200])

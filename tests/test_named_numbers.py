@@ -10,6 +10,8 @@ from pathlib import Path
 import arviz as az
 import numpy as np
 import pandas as pd
+import pytensor
+import pytensor.tensor as pt
 import pytest
 import released
 import simulated
@@ -20,7 +22,7 @@ from bayesreg import families
 from bayesreg.analysis import trust
 from bayesreg.data.rows import Rows
 from bayesreg.inference import new_groups
-from bayesreg.inference.density import Density
+from bayesreg.priors.distributions import interpreted, symbolic_logp
 
 
 @pytest.mark.slow
@@ -121,14 +123,27 @@ def test_new_groups_are_scored_without_noise_of_their_own():
 
 def test_a_learned_argument_stays_in_its_range():
     prior = br.Prior("Triangular", lower=-10, upper=10, c=br.Prior("Normal", mu=0, sigma=20))
-    spec = br.linear("y ~ x", simulated.table(), priors={"x": prior})._spec
-    density, (slot,) = Density.of(spec), spec.layout.slots("hyper")
-    found = density(
-        np.random.default_rng(0).normal(0, 3, (200, 4)) * (1 + 3 * (density.order == slot))
-    )
-    inside = np.abs(found.theta[:, slot]) < 10
-    assert 20 < inside.sum() < 180
-    assert (np.isfinite(found.logp) == inside).all()
+    data = simulated.table()
+    model = br.linear("y ~ 0 + x", data, sigma=8, priors={"x": prior})
+
+    def log_density(b, c):
+        likelihood = (b * (data.x @ data.y) - b**2 * (data.x @ data.x) / 2) / 8**2
+        return likelihood + stats.triang.logpdf(b, (c + 10) / 20, -10, 20) - c**2 / 800
+
+    axes = np.linspace(-2, 2, 200), np.linspace(-9.99, 9.99, 1000)
+    fit = model.fit(draws=4000)
+    assert fit.draws()["c(x)"].abs().max() < 10
+    simulated.assert_moments(fit, *simulated.grid_posterior(log_density, *axes)[1:])
+    with pytest.raises(br.BayesRegError, match="left its valid range"):
+        model.prior_predictive()
+
+
+def test_the_tuned_prior_is_zero_where_pymc_refuses_its_arguments():
+    value, sigma = pt.dvector(), pt.dscalar()
+    logp = symbolic_logp("Beta", {"mu": 0.5, "sigma": sigma}, value, guard=True)
+    found = pytensor.function([value, sigma], logp, mode=interpreted())
+    assert found([0.3], 0.1) == pytest.approx(stats.beta.logpdf(0.3, 12, 12))
+    assert found([0.3], 0.6) == -np.inf
 
 
 COUNTS = """

@@ -110,6 +110,12 @@ def draw_prior(spec: Spec, draws: int, seed: int) -> np.ndarray:
     with pm.Model(model=None) as model:
         add_priors(spec)
     variables = [model[variable.name] for variable in spec.layout.variables]
-    with np.errstate(all="ignore"):
-        found = pm.draw(variables, draws=draws, random_seed=seed, mode=interpreted())
+    try:
+        with np.errstate(all="ignore"):
+            found = pm.draw(variables, draws=draws, random_seed=seed, mode=interpreted())
+    except ValueError as error:
+        raise BayesRegError(
+            f"The prior cannot be drawn from: {str(error).splitlines()[0]}. A learned argument "
+            f"left its valid range; give it a prior that stays inside, such as TruncatedNormal."
+        ) from None
     return np.hstack([np.reshape(values, (draws, -1)) for values in found])

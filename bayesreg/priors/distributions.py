@@ -50,6 +50,24 @@ def bounds(name: str, arguments: Mapping[str, Any]) -> tuple[Any, Any]:
     return low, high
 
 
+def room(name: str, arguments: Mapping[str, Any], learned: str) -> tuple[Any, Any] | None:
+    """Where the argument ``learned`` is valid, if the fixed ones cut its own prior's support."""
+    order, inner = ("lower", "c", "upper"), arguments[learned]
+    if SUPPORTS[name] != ("lower", "upper") or learned not in order:
+        return None
+    own = bounds(inner.name, inner.arguments)
+    if any(hasattr(end, "arguments") for end in own):
+        return None
+    fixed, at = (
+        {k: v for k, v in arguments.items() if isinstance(v, np.ndarray)},
+        order.index(learned),
+    )
+    lows = [np.max(end) for end in (own[0], *map(fixed.get, order[:at])) if end is not None]
+    highs = [np.min(end) for end in (own[1], *map(fixed.get, order[at + 1 :])) if end is not None]
+    found = max(lows, default=None), min(highs, default=None)
+    return None if found == own else found
+
+
 def constrain(u: Any, low: Any, high: Any, xp: Any = np) -> tuple[Any, Any]:
     """Map the real line onto the support; gives the value and the log Jacobian."""
     if low is None and high is None:

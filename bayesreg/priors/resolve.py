@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,6 +127,8 @@ class _Resolver:
                 variable = self.add(f"{name}({_spell(key)})", "hyper")
                 self.guesses[variable.start] = 1.0
                 self.single(variable, value, False, fixed=True)
+                within = distributions.room(prior.name, prior.arguments, name)
+                self.blocks[-1] = replace(self.blocks[-1], within=within)  # type: ignore[call-arg]
                 learned[name] = variable.labels[0]
                 needs.append(variable.start)
             elif prior.name in distributions.TABULATED:

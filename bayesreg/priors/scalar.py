@@ -17,13 +17,18 @@ _SCALES = ("sigma", "b", "beta", "s")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Scalar(Block):
-    """Each slot follows ``dist``. ``learned`` names the arguments that ``needs`` supplies."""
+    """Each slot follows ``dist``. ``learned`` names the arguments that ``needs`` supplies.
+
+    A learned argument is sampled ``within`` the range where the prior that uses it is valid. The
+    density is zero elsewhere, and a sampler would diverge at that wall.
+    """
 
     dist: str
     arguments: dict[str, np.ndarray]
     learned: dict[str, str] = field(default_factory=dict)
     dim: tuple[str, tuple[str, ...]] | None = None
     many: bool = False
+    within: tuple[Any, Any] | None = None
 
     @property
     def hierarchical(self) -> bool:  # type: ignore[override]
@@ -36,7 +41,8 @@ class Scalar(Block):
     @property
     def key(self) -> Hashable:
         curve = [tuple(v) for v in self.arguments.values() if self._tabulated]
-        return type(self).__name__, self.dist, *sorted(self.arguments), "|", *self.learned, *curve
+        names = (*sorted(self.arguments), "|", *self.learned)
+        return type(self).__name__, self.dist, *names, *curve, self.within
 
     @property
     def _tabulated(self) -> bool:
@@ -45,12 +51,12 @@ class Scalar(Block):
     @property
     def _scale(self) -> str | None:
         """The learned scale of a distribution on the whole line."""
-        whole = distributions.SUPPORTS[self.dist] == (None, None)
+        whole = distributions.SUPPORTS[self.dist] == (None, None) and not self.within
         return next((name for name in self.learned if whole and name in _SCALES), None)
 
     def bounds(self, theta: np.ndarray) -> tuple[Any, Any]:
         """The ends of the support at ``theta``."""
-        return distributions.bounds(self.dist, self._at(theta))
+        return self.within or distributions.bounds(self.dist, self._at(theta))
 
     def _at(self, theta: np.ndarray) -> dict[str, Any]:
         slots = zip(self.learned, self.needs, strict=False)
@@ -118,9 +124,8 @@ class Scalar(Block):
             centre, width = self._conditional(arguments, data)
             theta, jacobian = centre + width * u, pt.log(width)
         else:
-            theta, jacobian = distributions.constrain(
-                u, *distributions.bounds(self.dist, arguments), pt
-            )
+            ends = self.within or distributions.bounds(self.dist, arguments)
+            theta, jacobian = distributions.constrain(u, *ends, pt)
         # Fixed arguments were checked once; a learned one can leave its range at any step.
         logp = distributions.symbolic_logp(self.dist, arguments, theta, guard=bool(self.learned))
         return Tuned(theta, logp.sum(), jacobian.sum())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import pandas as pd
 
 from bayesreg.report.blocks import Block, Pairs, Section, Table, Text, number, percent
@@ -42,7 +41,7 @@ def _log_scores(found: Findings) -> list[Block]:
     for name, score in ((name, one.value) for name, one in outcomes.items() if one):
         if name == "leave-one-out":
             n = score.n_data_points
-            rows[name] = [score.elpd, score.se, score.elpd / n, n, np.nan]
+            rows[name] = [score.elpd, score.se, score.elpd / n, n, score.mcse]
         else:
             rows[name] = [score.total, score.se, score.mean, score.n, score.mcse]
     digits = {"total": 2, "se": 2, "per row": 4, "rows": 0, "MC error": 3}
