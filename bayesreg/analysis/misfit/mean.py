@@ -231,11 +231,13 @@ def search(base: Working, wanted: list[Suspect], inflation: Inflation | None = N
 def lone_row(base: Working, mend: Mend, at: np.ndarray) -> int | None:
     """A unit without whose row the misfit is gone; units of one row are equal in ``at``."""
     change = base.extended(mend.columns).eta - base.eta
-    unit = int(np.argmax(base.weights * change**2))
-    if (at == at[unit]).sum() > 1:
-        return None
-    rest = replace(base, rows=replace(base.rows, weights=1.0 * (at != at[unit]))).settled()
-    return unit if (mend.suspect.test(rest, None) or _NOTHING).p_value > 0.05 else None
+    marks = [base.weights * change**2, *(abs(x.standard) for x in mend.suspect.parts)]
+    for unit in dict.fromkeys(int(np.argmax(mark)) for mark in marks):
+        if (others := at != at[unit]).sum() == len(at) - 1:
+            rest = replace(base, rows=replace(base.rows, weights=1.0 * others)).settled()
+            if (mend.suspect.test(rest, None) or _NOTHING).p_value > 0.05:
+                return unit
+    return None
 
 
 def rewritten(draft: Draft, mends: list[Mend]) -> Draft:

@@ -115,8 +115,8 @@ class Adviser:
         return f"Transform the response, or let the strongest predictors bend and interact: {draft}"
 
     def _known_sds(self, residuals: np.ndarray) -> str:
-        frame, words = self.battery.sample.frame, "each row its own noise sd, as if known, with"
-        found = sds.code(self.outcome.scales, residuals, frame, self.base.eta)
+        words = "each row its own noise sd, as if known, with"
+        found = sds.code(self.outcome.scales, residuals, self.battery.sample, self.base.eta)
         return f"{words} sigma={found}" if found else f"{words} a column of sds as sigma=."
 
     def _spread(self, finding: Finding) -> str:

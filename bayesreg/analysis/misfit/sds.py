@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from bayesreg.analysis.misfit.sample import Sample
 from bayesreg.analysis.misfit.variables import Variable
 
 _MOST_LEVELS = 30
@@ -16,14 +17,13 @@ def _rounded(value: float, digits: int = 3) -> float:
 
 
 def _by_level(column: str, values: pd.Series, sd: np.ndarray) -> str | None:
-    sds = pd.Series(sd).groupby(values.to_numpy()).mean()
-    levels = sds.index.tolist()
-    if len(levels) > _MOST_LEVELS:
+    # Booleans, categoricals and dates all map reliably once they are numbers or text.
+    kind = float if pd.api.types.is_numeric_dtype(values) else str
+    sds = pd.Series(sd).groupby(values.astype(kind).to_numpy()).mean()
+    if len(sds) > _MOST_LEVELS:
         return None
-    if not all(isinstance(level, int | float) for level in levels):
-        # Whatever the labels were stored as, their text is what the model knows.
-        column, levels = f"{column}.astype(str)", [str(level) for level in levels]
-    return f"{column}.map({dict(zip(levels, map(_rounded, sds), strict=True))}).astype(float)"
+    pairs = dict(zip(sds.index.tolist(), map(_rounded, sds), strict=True))
+    return f"{column}.astype({kind.__name__}).map({pairs})"
 
 
 def _along(column: str, values: np.ndarray, sd: np.ndarray) -> str:
@@ -41,7 +41,7 @@ def _along(column: str, values: np.ndarray, sd: np.ndarray) -> str:
 def code(
     scales: list[tuple[Variable, np.ndarray]],
     residuals: np.ndarray,
-    frame: pd.DataFrame,
+    sample: Sample,
     eta: np.ndarray,
 ) -> str | None:
     """A product with a factor for each of ``scales``, or None if it would be too long.
@@ -57,7 +57,8 @@ def code(
         if x.role == "fitted":
             parts.append(_along('fit.predict(data, kind="link")["mean"]', eta, sd))
         elif x.levels is None:
-            parts.append(_along(column, frame[x.name].to_numpy(float), sd))
+            parts.append(_along(column, sample.frame[x.name].to_numpy(float), sd))
         else:
-            parts.append(_by_level(column, frame[x.name], sd))
+            table = sample.table if x.name in sample.table else sample.frame
+            parts.append(_by_level(column, table[x.name], sd))
     return None if None in parts else " * ".join(map(str, parts))
