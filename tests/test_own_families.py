@@ -156,6 +156,10 @@ CASES = {
 }
 
 
+# In these, s and the intercept enter only together, so no fit can tell them apart.
+UNIDENTIFIED = ("binomial", "censored poisson", "truncated poisson")
+
+
 def family_of(name):
     dist, arguments, _ = CASES[name]
     return br.Family(name, dist=dist, arguments=arguments, link="log", priors={"s": SHARE})
@@ -177,6 +181,24 @@ def test_means_tails_and_draws_against_scipy(name):
     assert np.abs((draws <= y[:, None]).mean(axis=1) - below).max() < np.sqrt(np.log(2e5) / 8000)
 
 
+@pytest.mark.parametrize(
+    "name", ["truncated normal", pytest.param("truncated gamma", marks=pytest.mark.slow)]
+)
+def test_derivatives_where_pytensor_has_none(name):
+    y, eta, h = np.array([3.2, 4, 3.5]), np.array([1, 1.2, 0.5]), 1e-4
+
+    def logp(up, wider):
+        laws = (CASES[name][2](mu, 0.7 + wider * h) for mu in np.exp(eta + up * h))
+        return np.array([o.base.logpdf(v) - np.log(o.mass) for o, v in zip(laws, y, strict=True)])
+
+    first, second = family_of(name).derivatives(y, eta, {"s": 0.7}, None)
+    for k, (a, b) in enumerate([(1, 0), (0, 1)]):
+        assert_allclose(first[k], (logp(a, b) - logp(-a, -b)) / (2 * h), atol=1e-5)
+        assert_allclose(
+            second[k][k], (logp(a, b) + logp(-a, -b) - 2 * logp(0, 0)) / h**2, atol=1e-3
+        )
+
+
 def simulated(name, n=300):
     rng = np.random.default_rng(1)
     x = rng.normal(size=n)
@@ -185,7 +207,11 @@ def simulated(name, n=300):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=() if name == "tobit" else pytest.mark.slow) for name in CASES],
+    [
+        pytest.param(name, marks=() if name == "tobit" else pytest.mark.slow)
+        for name in CASES
+        if name not in UNIDENTIFIED
+    ],
 )
 def test_a_fit_recovers_the_truth_and_reports_the_mean_of_y(name):
     data, oracle = simulated(name), CASES[name][2]

@@ -136,6 +136,7 @@ class Family(Likelihood):
         import pymc as pm
         import pytensor
         import pytensor.tensor as pt
+        from pytensor.graph.utils import MethodNotDefined
 
         if kind in self._functions:
             return self._functions[kind]
@@ -147,7 +148,7 @@ class Family(Likelihood):
             try:
                 for k, slope in enumerate(slopes):
                     outputs += pt.grad(slope.sum(), inputs[: k + 1], **loose)
-            except (NotImplementedError, pytensor.gradient.NullTypeGradError):
+            except (NotImplementedError, MethodNotDefined, pytensor.gradient.NullTypeGradError):
                 return self._functions.setdefault(kind, None)
         if kind == "first":  # Only the sampler's inner loop is worth compiling.
             found = pytensor.function([y, *inputs], outputs, mode="NUMBA", on_unused_input="ignore")
@@ -189,27 +190,44 @@ class Family(Likelihood):
         return self._call("logpdf", y, eta, aux)[0]
 
     def value_and_slopes(self, y: Any, eta: Any, aux: Aux, given: Any) -> list[np.ndarray]:
-        return self._call("first", y, eta, aux)
+        value, *slopes = self._call("first", y, eta, aux)
+        for k, name in enumerate(("eta", *self.parameters)):
+            # A NaN in the branch of a switch that is not taken still reaches PyTensor's gradient.
+            if (lost := np.isfinite(value) & ~np.isfinite(slopes[k])).any():
+                at, size = (aux[name], np.abs(aux[name])) if k else (eta, 1.0)
+                if not k and self.link == "identity":
+                    size = np.mean(np.abs(y - eta))
+                step = 1e-5 * np.where(size, size, 1.0)
+                below, above = (
+                    self._call("first", y, eta if k else to, {**aux, name: to} if k else aux)[0]
+                    for to in (at - step, at + step)
+                )
+                slopes[k] = np.where(lost, (above - below) / (2 * step), slopes[k])
+        return [value, *slopes]
 
     def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
         size = 1 + len(self.parameters)
         with _LOCK:
             if self._function("second") is None:
                 return self._by_differences(y, eta, aux)
-        found = iter(self._call("second", y, eta, aux)[1:])
+        value, *rest = self._call("second", y, eta, aux)
+        if (np.isfinite(value) & ~np.isfinite(rest)).any():
+            return self._by_differences(y, eta, aux)
+        found = iter(rest)
         first = [next(found) for _ in range(size)]
         return first, [[next(found) for _ in range(k + 1)] for k in range(size)]
 
     def _by_differences(self, y: Any, eta: Any, aux: Aux) -> Derivatives:
-        """PyTensor differentiates an incomplete gamma or beta function only once."""
-        first, second = self._call("first", y, eta, aux)[1:], []
+        """For where PyTensor has no second derivative, as of an incomplete gamma function."""
+        slopes = partial(self.value_and_slopes, y, given=None)
+        first, second = slopes(eta, aux)[1:], []
         for k, name in enumerate(("eta", *self.parameters)):
             value, steep = aux[name] if k else eta, np.sqrt(np.mean(first[k] ** 2))
             step = np.maximum(1e-5 / (steep or 1.0), 1e-9 * np.abs(value))
             if k or self.link != "identity":
                 step = np.minimum(step, 1e-5 * np.where(k and value, np.abs(value), 1.0))
             below, above = (
-                self._call("first", y, eta if k else at, {**aux, name: at} if k else aux)[1:]
+                slopes(eta if k else at, {**aux, name: at} if k else aux)[1:]
                 for at in (value - step, value + step)
             )
             second.append([(above[j] - below[j]) / (2 * step) for j in range(k + 1)])
