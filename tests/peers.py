@@ -81,15 +81,19 @@ def _compiled(kind):
     """One model for all tables of a kind. Spare columns are zero, and spare groups are empty."""
     import nutpie
     import pymc as pm
+    import pytensor.tensor as pt
 
     with pm.Model() as model:
         x, y = pm.Data("x", np.ones((2, WIDEST))), pm.Data("y", np.ones(2))
         extra, width = pm.Data("extra", np.ones(2, int)), pm.Data("width", np.ones(WIDEST))
         eta = pm.Data("start", np.zeros(2)) + x @ pm.Normal("z", 0, width, shape=WIDEST)
-        scale = pm.LogNormal("scale", 0, 8)
+        scale = pm.LogNormal("scale", 0, 8, initval=1)
         if kind == "grouped":
-            sd = pm.HalfNormal("sd", 10)
-            eta += (sd * pm.Normal("effects", shape=GROUPS))[extra]
+            # The group effects are integrated out, which leaves this beside the rows' density.
+            share = (pm.HalfNormal("sd", 10, initval=0.5) / scale) ** 2
+            sums, sizes = (pt.zeros(GROUPS)[extra].inc(v) for v in ((y - eta) / scale, 0 * y + 1))
+            gain = share * sums**2 / (1 + sizes * share) - pt.log1p(sizes * share)
+            pm.Potential("groups", gain.sum() / 2)
         law = {
             "studentt": lambda: pm.StudentT.dist(pm.Gamma("nu", 2, 0.1), mu=eta, sigma=scale),
             "bernoulli": lambda: pm.Bernoulli.dist(logit_p=eta),
