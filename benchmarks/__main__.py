@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import afterwards, fits, scaling, scripts
+from benchmarks import afterwards, against, fits, scaling, scripts
 from benchmarks.workloads import WORKLOADS
 
 
@@ -20,6 +20,7 @@ SUITES = {
     "scripts": scripts.run,
     "scaling": scaling.run,
     "afterwards": afterwards.run,
+    "against": against.run,
     "dask": _large_tables,
 }
 
@@ -31,6 +32,7 @@ def main():
     parser.add_argument(
         "--limit", type=float, default=180, help="seconds after which a peer's fit is stopped"
     )
+    parser.add_argument("--against", default="4ea22c2", help="the commit to compare times with")
     options = parser.parse_args()
     names = ("bayesreg", "pymc", "nutpie", "bambi", "numpyro")
     print(platform.machine(), *(f"{name} {version(name)}" for name in names), sep=", ")

@@ -1,0 +1,42 @@
+"""Seconds of a repeat fit, beside those of another commit of bayesreg."""
+
+import io
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from benchmarks import harness
+from benchmarks.contenders import CONTENDERS
+from benchmarks.workloads import WORKLOADS
+
+_ROOT = Path(__file__).parents[1]
+_ROUNDS, _REPEATS, _PATIENCE = 3, 25, 15
+
+
+def measure(source, name):
+    """Seconds of each of several fits by the package in the folder `source`, once it is warm."""
+    sys.path.insert(0, source)
+    workload, fit = WORKLOADS[name], CONTENDERS["bayesreg"][0]
+    data, runs = workload.make(), []
+    fit(workload, data.sample(min(len(data), 5000), random_state=1), 99)
+    assert Path(sys.modules["bayesreg"].__file__).is_relative_to(source)
+    while len(runs) < _REPEATS and sum(runs) < _PATIENCE:
+        runs.append(harness.timed(fit, workload, data, len(runs))[0])
+    return runs
+
+
+def run(options):
+    harness.heading("Against another commit", "Workload", options.against, "Now", "Now / then")
+    archive = subprocess.check_output(["git", "archive", options.against, "bayesreg"], cwd=_ROOT)
+    with tempfile.TemporaryDirectory() as other, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(other, filter="data")
+        for name in options.workloads:
+            runs = {other: [], str(_ROOT): []}
+            # In turns, so that a change in the machine's load falls on both.
+            for source in [*runs] * _ROUNDS:
+                runs[source] += harness.isolated(measure, source, name)
+            then, now = map(statistics.median, runs.values())
+            harness.row(name, f"{then:.3g}", f"{now:.3g}", f"{now / then:.2f}")
