@@ -251,13 +251,58 @@ def test_a_group_sd_absorbs_the_conflict_with_the_intercepts_prior(level):
     assert abs(np.log(draws).mean() - mean) < 0.2 * np.sqrt(weights @ (np.log(sds) - mean) ** 2)
 
 
-def test_a_collapse_onto_tied_rows_is_named_and_is_no_mle():
+def capped(ceiling):
     rng = np.random.default_rng(0)
     x = rng.normal(size=200)
-    data = pd.DataFrame({"x": x, "y": np.minimum(100, 101 + x + rng.normal(0, 5, 200))})
-    with noted() as caught:
-        fit = br.glm("y ~ x", data, family="studentt").fit(draws=200, tune=200)
-        sigma = fit.point_estimates().loc["sigma", "mle"]
-    tied = (data.y == 100).sum()
-    assert any(f"{tied} of 200 rows can be fitted exactly" in str(w.message) for w in caught)
-    assert not sigma < 1e-6
+    return pd.DataFrame({"x": x, "y": np.minimum(ceiling, x + rng.normal(0, 5, 200))})
+
+
+@pytest.mark.parametrize("method", ["nuts", "laplace", "vi"])
+def test_a_collapse_onto_tied_rows_is_refused(method):
+    data = capped(-5)
+    with pytest.raises(br.BayesRegError, match=f"{(data.y == -5).sum()} of 200 rows can be fitted"):
+        br.glm("y ~ x", data, family="studentt").fit(method)
+
+
+def test_the_bound_that_is_advised_prevents_the_collapse():
+    with pytest.raises(br.BayesRegError) as refusal:
+        br.glm("y ~ x", capped(-5), family="studentt").fit()
+    priors = eval(str(refusal.value).partition("priors=")[2].rstrip("."))
+    fit = br.glm("y ~ x", capped(-5), family="studentt", priors=priors).fit()
+    assert fit.summary().loc["sigma", "lower"] > 0.1
+
+
+def test_a_pole_of_the_likelihood_is_no_mle():
+    with noted():
+        fit = br.glm("y ~ x", capped(6), family="studentt").fit("laplace")
+        assert fit.point_estimates().loc["sigma", "mle"] > 1
+
+
+def test_a_hierarchys_second_mode_is_named():
+    # The slope within groups opposes the one between them, unless the groups differ widely.
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(30), 6)
+    level, within, noise = np.linspace(-10, 10, 30)[g], rng.normal(size=180), rng.normal(size=180)
+    shares = []
+    for gap in np.arange(1.2, 1.85, 0.1):
+        data = pd.DataFrame({"g": g, "x": level + within, "y": level + (1 - gap) * within + noise})
+        with noted() as caught:
+            br.linear("y ~ x + (1 | g)", data).fit(draws=250)
+        wide = share_of_wide_groups(data)
+        shares.append(wide)
+        if not 0.004 < min(wide, 1 - wide) < 0.025:
+            assert several(caught) == (0.01 < wide < 0.99), (gap, wide)
+    assert shares[0] < 0.01 < 0.99 < shares[-1]
+    assert any(0.025 < share < 0.975 for share in shares)
+
+
+def share_of_wide_groups(data):
+    """The mass with a group sd above 2 under the default priors, by quadrature over the scales."""
+    s, x, y = data.y.std(), data.x - data.x.mean(), data.y - data.y.mean()
+    fixed = (2.5 * s) ** 2 * (1 + np.outer(x, x) / x.var())
+    same = np.equal.outer(data.g.to_numpy(), data.g.to_numpy())
+    sds, sigmas, heights = np.geomspace(0.003, 40, 60), np.geomspace(0.6, 2.5, 40)[:, None], []
+    for sd in sds:
+        values, vectors = np.linalg.eigh(fixed + sd**2 * same)
+        rows = stats.norm.logpdf(y.to_numpy() @ vectors, 0, np.sqrt(values + sigmas**2)).sum(axis=1)
+        heights.append(rows + (np.log(sd * sigmas) - (sd + sigmas) / s)[:, 0])
+    return special.softmax(heights)[sds > 2].sum()

@@ -35,7 +35,13 @@ def _fit(case):
 
 def judge(case):
     """One row of the sweep's table."""
-    ours, said = _fit(case)
+    row = {"table": case.name, "kind": case.kind, "rows": len(case.data)}
+    try:
+        ours, said = _fit(case)
+    except br.BayesRegError as refusal:
+        if "improper" not in str(refusal):
+            raise
+        return row | {"outcome": "ill-posed", "said": str(refusal)}
     with warnings.catch_warnings(action="ignore"):
         theirs = peers.classical(case)
         if theirs is None:
@@ -50,8 +56,8 @@ def judge(case):
             explained = any(cause in text for text in said for cause in _CAUSES)
             outcome = "explained" if explained else "fault"
     gap = theirs.gap(ours) if theirs else [np.nan] * 3
-    row = {"table": case.name, "kind": case.kind, "rows": len(case.data), "outcome": outcome}
-    return row | dict(zip(("shift", "low", "high"), gap, strict=True)) | {"said": " ".join(said)}
+    row |= dict(zip(("shift", "low", "high"), gap, strict=True))
+    return row | {"outcome": outcome, "said": " ".join(said)}
 
 
 @pytest.fixture(scope="module")

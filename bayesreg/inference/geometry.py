@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesreg import identifiability, newton
-from bayesreg.inference import hierarchy, masses, modes, starts
+from bayesreg.inference import hierarchy, masses, modes, starts, suspects
 from bayesreg.inference.climbing import at_mode
 from bayesreg.inference.conjugacy import GivenSigma, Pencil
 from bayesreg.inference.density import Density
@@ -49,6 +49,7 @@ def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
         return _heaviest(_given_sigma(spec, density, guess.theta[-1]))
     if not identifiability.fits_exactly(spec):
         found = modes.find(spec, density, 1e-3, guess)
+        suspects.refuse_pole(spec, density.theta(found[0].point)[0])
         usable = [m for m in found if m.converged and (m.definite or modes.kinks(spec))]
         if usable:
             return _heaviest([_basin(spec, density, mode) for mode in usable])

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesreg import identifiability, likelihood
 from bayesreg.errors import BayesRegError, check_count, listing
-from bayesreg.inference import geometry, importance, modes, starts
+from bayesreg.inference import geometry, importance, modes, starts, suspects
 from bayesreg.inference.density import Density
 from bayesreg.inference.whitening import Whitening
 from bayesreg.kernels import batches
@@ -45,6 +45,7 @@ def gaussian(
     if identifiability.fits_exactly(spec) and spec.summary.n > 1:
         raise refuse("the columns fit y exactly, so the density grows without bound as sigma falls")
     found = modes.find(spec, density, tolerance, guess)
+    suspects.refuse_pole(spec, density.theta(found[0].point)[0])
     weighed = geometry.weigh(spec, density, found)
     mode = found[weighed.order[0]] if weighed else found[0]
     kinks = modes.kinks(spec)

@@ -137,14 +137,23 @@ class Modes:
         held = np.eye(len(self.shares))[0] if draws is None else self.occupancy(draws)
         if self.shares[0] > 1 - WARNED and held[0] > 0.9:
             return []
-        # A hierarchy's modes depend on its coordinates, so they matter only if draws miss one.
-        if spec.hierarchical and _agree(self.shares, held):
+        first, second = self.basins[:2]
+        # A hierarchy's coordinates can split one mode, which is harmless if the draws cover it.
+        if spec.hierarchical and _agree(self.shares, held) and _overlap(spec, first, second):
             return []
-        first = self.basins[0]
-        around = first.density.theta(
-            first.whitening(np.random.default_rng(0).normal(0, 0.1, (50, first.density.size)))
-        )
-        return [in_words(spec, self.theta, 10 * around.std(axis=0), self.shares, held)]
+        return [in_words(spec, self.theta, 10 * _around(first, 0.1).std(axis=0), self.shares, held)]
+
+
+def _around(basin: Basin, radius: float) -> np.ndarray:
+    z = np.random.default_rng(0).normal(0, radius, (200, basin.density.size))
+    return basin.density.theta(basin.whitening(z))
+
+
+def _overlap(spec: Spec, *basins: Basin) -> bool:
+    """Whether, in every parameter that tables show, the modes' central 96% intervals meet."""
+    slots = spec.layout.slots("coef", "family", "sd", "hyper")
+    ends = np.array([np.quantile(_around(b, 1)[:, slots], [0.02, 0.98], axis=0) for b in basins])
+    return bool((ends[:, 0].max(axis=0) < ends[:, 1].min(axis=0)).all())
 
 
 def _agree(shares: np.ndarray, held: np.ndarray) -> bool:
