@@ -245,7 +245,7 @@ def test_the_advice_keeps_odd_names(name):
 def test_the_advice_on_spread_suits_any_kind_of_level(dtype):
     data = misfits.table(misfit="spread by level", size=1.5)
     wide = 1 * (data.g == "c")
-    data["g"] = pd.to_datetime(wide, unit="D") if dtype == "date" else wide.astype(dtype)
+    data["g"] = pd.to_datetime(wide, unit="h") if dtype == "date" else wide.astype(dtype)
     fit = misfits.fit(br.linear("y ~ x + z + C(g)", data))
     assert misfits.fit(follow(fit, data, "spread: g")).checks().ok["spread: g"]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -9,6 +11,7 @@ from bayesreg.analysis.misfit.sample import Sample
 from bayesreg.analysis.misfit.variables import Variable
 
 _MOST_LEVELS = 30
+_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d")
 _KNOTS = np.array([1, 15, 50, 85, 99])
 
 
@@ -23,7 +26,10 @@ def _by_level(column: str, values: pd.Series, sd: np.ndarray) -> str | None:
     if len(sds) > _MOST_LEVELS:
         return None
     pairs = dict(zip(sds.index.tolist(), map(_rounded, sds), strict=True))
-    return f"{column}.astype({kind.__name__}).map({pairs})"
+    # Among other times pandas spells midnight out, and our labels do not.
+    timed = any(_TIME.fullmatch(str(label)) for label in pairs)
+    trim = ".str.removesuffix(' 00:00:00')" if timed else ""
+    return f"{column}.astype({kind.__name__}){trim}.map({pairs})"
 
 
 def _along(column: str, values: np.ndarray, sd: np.ndarray) -> str:
