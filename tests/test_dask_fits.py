@@ -124,6 +124,7 @@ def test_resampling_corrects_the_draws_towards_quadrature():
     assert (abs(found.point_estimates()["map"] - means) > 4 * found.summary()["mcse_mean"]).all()
 
 
+@pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning")  # It weighs as one event to three.
 def test_the_check_fails_where_the_posterior_is_skewed():
     table = pd.DataFrame({"y": np.arange(2000) % 700 == 0})
     model = br.logistic("y ~ 1", cut(table, EDGES))

@@ -72,7 +72,7 @@ def test_the_warning_is_saved_with_the_fit(years, tmp_path):
 
 
 def test_a_product_with_an_uncentred_predictor_is_named(years):
-    with pytest.warns(br.PriorWarning, match=r"year:C\(g\)"):
+    with pytest.warns(br.PriorWarning, match=r"year:C\(g\).*center\(year\) for year"):
         br.linear("fanned ~ year * C(g)", years).fit("exact")
     assert br.linear("fanned ~ center(year) * C(g)", years).fit("exact").diagnostics().ok
 

@@ -2,7 +2,7 @@
 
 import warnings
 from contextlib import contextmanager
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 import pandas as pd
@@ -37,10 +37,11 @@ class Grid:
         self.cut, self.axes = cut, axes
         self.upper = self.weights[axes[0] > cut].sum()
 
-    def moments(self, upper):
-        weights = self.weights * ((self.points[0] > self.cut) == upper)
-        mean = np.average(np.broadcast_to(self.points[0], weights.shape), weights=weights)
-        return mean, np.sqrt((weights * (self.points[0] - mean) ** 2).sum() / weights.sum())
+    def quartiles(self, upper):
+        """Within one mode. Under a Cauchy prior, its mean and sd would rest on rare draws."""
+        values = self.axes[0]
+        mass = self.weights.reshape(len(values), -1).sum(axis=1) * ((values > self.cut) == upper)
+        return np.interp([0.25, 0.5, 0.75], (mass.cumsum() - mass / 2) / mass.sum(), values)
 
     @property
     def highest(self):
@@ -126,11 +127,16 @@ def case(request):
     return request.param[0](request.param[1])
 
 
+@lru_cache(maxsize=3)
+def fitted(model, method):
+    with noted() as caught:
+        return model.fit(method), caught
+
+
 @pytest.mark.parametrize("method", ["nuts", "laplace", "vi"])
 def test_a_fit_describes_the_heaviest_mode_and_warns_of_a_rival(case, method):
     model, name, grid = case
-    with noted() as caught:
-        fit = model.fit(method)
+    fit, caught = fitted(model, method)
     rival, heavier = min(grid.upper, 1 - grid.upper), grid.upper > 0.5
     if not 0.005 < rival < 0.02:
         assert several(caught) == (rival > 0.01)
@@ -139,22 +145,22 @@ def test_a_fit_describes_the_heaviest_mode_and_warns_of_a_rival(case, method):
     inside = draws[(draws > grid.cut) == heavier]
     if rival < 0.4:
         assert len(inside) > len(draws) / 2
-        mean, sd = grid.moments(heavier)
+        low, median, high = grid.quartiles(heavier)
         # An approximation is held to its mode, and the sampler to Monte Carlo error.
-        assert abs(inside.mean() - mean) < (0.2 if method == "nuts" else 1) * sd
+        assert abs(np.median(inside) - median) < (0.15 if method == "nuts" else 0.75) * (high - low)
 
 
 def test_the_evidence_counts_every_mode(case):
     model, _, grid = case
     with noted():
-        found = model.fit().log_evidence()
+        found = fitted(model, "nuts")[0].log_evidence()
     assert abs(found.value - grid.evidence) < 4 * found.mcse + 0.01
 
 
 def test_the_map_is_the_highest_point_whatever_its_mass(case):
     model, name, grid = case
     with noted():
-        found = model.fit().point_estimates().loc[name, "map"]
+        found = fitted(model, "nuts")[0].point_estimates().loc[name, "map"]
     assert abs(found - grid.highest) < 0.03
 
 
@@ -198,6 +204,7 @@ def test_a_dask_table_is_searched_too():
     assert found.tolist() == pytest.approx([2] * 3, abs=0.06)
 
 
+@pytest.mark.slow
 def test_pymcs_own_sampler_starts_at_the_heaviest_mode():
     model = br.glm("y ~ x", clustered(0), family="studentt")
     with noted():
@@ -214,12 +221,19 @@ def test_outliers_do_not_capture_a_robust_fit_with_groups():
     assert fit.summary().loc["x", "mean"] == pytest.approx(2, abs=0.2)
 
 
+@pytest.mark.slow
 def test_outliers_do_not_capture_a_robust_fit_under_a_horseshoe():
     data = clustered(4, columns=4)
     priors = {"*": br.Horseshoe(expected_nonzero=1)}
     model = br.glm("y ~ x + a + b + c", data, family="studentt", priors=priors)
     with noted():
         assert model.fit().summary().loc["x", "mean"] == pytest.approx(2, abs=0.2)
+
+
+def by_sigma(y, covariance, sigmas):
+    """The Gaussian log density of ``y``, with each of ``sigmas`` as further noise."""
+    values, vectors = np.linalg.eigh(covariance)
+    return stats.norm.logpdf(y @ vectors, 0, np.sqrt(values + sigmas[:, None] ** 2)).sum(axis=1)
 
 
 @pytest.mark.parametrize("level", [100, 60])
@@ -236,16 +250,8 @@ def test_a_group_sd_absorbs_the_conflict_with_the_intercepts_prior(level):
     # Given the two scales, y is Gaussian.
     sds, sigmas = np.geomspace(0.05, 1000, 150), np.geomspace(0.6, 1.8, 20)
     fixed, same = 100 * (1 + np.outer(x, x)), g[:, None] == g
-    heights = np.array(
-        [
-            [
-                stats.multivariate_normal.logpdf(y, cov=fixed + sd**2 * same + s**2 * np.eye(80))
-                + np.log(sd * s / (2.5**2 + sd**2) / (2.5**2 + s**2))
-                for s in sigmas
-            ]
-            for sd in sds
-        ]
-    )
+    heights = np.array([by_sigma(y, fixed + sd**2 * same, sigmas) for sd in sds])
+    heights += np.log(np.outer(sds / (2.5**2 + sds**2), sigmas / (2.5**2 + sigmas**2)))
     weights = special.softmax(heights).sum(axis=1)
     mean = weights @ np.log(sds)
     assert abs(np.log(draws).mean() - mean) < 0.2 * np.sqrt(weights @ (np.log(sds) - mean) ** 2)
@@ -300,9 +306,7 @@ def share_of_wide_groups(data):
     s, x, y = data.y.std(), data.x - data.x.mean(), data.y - data.y.mean()
     fixed = (2.5 * s) ** 2 * (1 + np.outer(x, x) / x.var())
     same = np.equal.outer(data.g.to_numpy(), data.g.to_numpy())
-    sds, sigmas, heights = np.geomspace(0.003, 40, 60), np.geomspace(0.6, 2.5, 40)[:, None], []
-    for sd in sds:
-        values, vectors = np.linalg.eigh(fixed + sd**2 * same)
-        rows = stats.norm.logpdf(y.to_numpy() @ vectors, 0, np.sqrt(values + sigmas**2)).sum(axis=1)
-        heights.append(rows + (np.log(sd * sigmas) - (sd + sigmas) / s)[:, 0])
+    sds, sigmas = np.geomspace(0.003, 40, 60), np.geomspace(0.6, 2.5, 40)
+    heights = np.array([by_sigma(y.to_numpy(), fixed + sd**2 * same, sigmas) for sd in sds])
+    heights += np.log(np.outer(sds, sigmas)) - np.add.outer(sds, sigmas) / s
     return special.softmax(heights)[sds > 2].sum()

@@ -285,6 +285,14 @@ def ctrl_c():
     os.kill(os.getpid(), signal.SIGINT)
 
 
+@pytest.fixture
+def interruptible():
+    """A job that a shell starts in the background ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def out_of_memory():
     raise MemoryError
 
@@ -293,6 +301,7 @@ def out_of_memory():
 @pytest.mark.parametrize(
     ("act", "error"), [(ctrl_c, KeyboardInterrupt), (out_of_memory, MemoryError)]
 )
+@pytest.mark.usefixtures("interruptible")
 def test_an_interrupt_or_an_exception_in_the_callback_stops_the_fit(
     counts, monkeypatch, method, act, error
 ):

@@ -60,6 +60,7 @@ def test_eight_schools():
     ("name", "digits"),
     [("norris", 9), ("pontius", 9), ("noint1", 9), ("longley", 9), ("wampler3", 8), ("filip", 6)],
 )
+@pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning")  # The MLE has no prior.
 def test_nist(name, digits):
     model, case, data = load(f"nist-{name}")
     sigma = case["certified"].pop("sigma")

@@ -100,7 +100,7 @@ class Workflow:
         --------
         >>> import bayesreg as br
         >>> data = br.datasets.load("penguins").dropna()
-        >>> fit = br.linear("body_mass_g ~ species * flipper_length_mm", data).fit("exact")
+        >>> fit = br.linear("body_mass_g ~ species * center(flipper_length_mm)", data).fit("exact")
         >>> list(fit.effects("species").index)
         ['species: Chinstrap - Adelie', 'species: Gentoo - Adelie']
         """

@@ -90,30 +90,28 @@ def _nearly_collinear(spec: Spec, slots: list[int]) -> str | None:
     inflation = (inverse**2).sum(axis=1)[[slot - design.intercept for slot in slopes]]
     if inflation.max(initial=0) < 10:
         return None
-    if x := _repeated(design, slots):
-        return (
-            f"The powers and products of an uncentred predictor are nearly collinear. Write "
-            f"poly({x}, 2) for {x} + I({x}**2), and center({x}) in a product."
-        )
-    return (
+    return _centring(design, slots) or (
         "Other columns nearly reproduce these: remove one, or combine them. If they are powers or "
         "products of an uncentred predictor, use poly() or center()."
     )
 
 
-def _repeated(design: Design, slots: list[int]) -> str | None:
-    """A numeric column of the table that several terms are built from, one of them at ``slots``."""
-    terms: dict[str, list[str]] = {}
-    for term, k in {(p.term, k): None for p in design.products for k, _ in p.parts}:
-        factor = design.factors[k]
-        if factor.levels is None and factor.source.lookup:
-            terms.setdefault(factor.source.text, []).append(term)
-        elif factor.levels is None:
-            for name in filter(factor.source.text.__contains__, list(terms)):
-                terms[name].append(term)
-    for name, built in terms.items():
-        if len(built) > 1 and any(set(design.terms[term]) & set(slots) for term in built):
-            return name if name.isidentifier() else "x"
+def _centring(design: Design, slots: list[int]) -> str | None:
+    """Advice on a plain predictor that a term at ``slots`` multiplies or transforms."""
+    columns = [f.source.text for f in design.factors if f.levels is None and f.source.lookup]
+    for (term, own), sources in zip(design.terms.items(), design.sources, strict=True):
+        for name in columns if set(own) & set(slots) else ():
+            x = name if name.isidentifier() else "x"
+            if len(sources) > 1 and name in [source.text for source in sources]:
+                return (
+                    f"A product with an uncentred predictor is nearly collinear with its other "
+                    f"part. Write center({x}) for {x}."
+                )
+            if name in term and "**" in term:
+                return (
+                    f"The powers of an uncentred predictor are nearly collinear. Write "
+                    f"poly({x}, 2) for {x} + I({x}**2), or take the powers of center({x})."
+                )
     return None
 
 
