@@ -13,7 +13,7 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.workloads import WORKLOADS
 
 _ROOT = Path(__file__).parents[1]
-_ROUNDS, _REPEATS, _PATIENCE = 3, 25, 15
+_ROUNDS, _REPEATS, _PATIENCE = 2, 25, 8
 
 
 def measure(source, name):
