@@ -213,6 +213,8 @@ def simulated(name, n=300):
         if name not in UNIDENTIFIED
     ],
 )
+# Under truncation Laplace is rightly doubted, but the means are checked on its own draws.
+@pytest.mark.filterwarnings("ignore:The Laplace approximation fails its check")
 def test_a_fit_recovers_the_truth_and_reports_the_mean_of_y(name):
     data, oracle = simulated(name), CASES[name][2]
     fit = br.glm("y ~ x", data, family=family_of(name)).fit("laplace", resample=True, draws=20)
