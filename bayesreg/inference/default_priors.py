@@ -68,11 +68,7 @@ def _dominant_row(spec: Spec, slots: list[int]) -> str | None:
         alike = squares > squares[far] / 4
         share = (rows.counts * squares)[alike].sum() / (rows.counts @ squares + 1e-300)
         varied = len(np.unique(rows.x[:, slot])) > 2
-        if (
-            varied
-            and share > 0.8
-            and rows.counts[alike].mean() * alike.sum() < 0.05 * spec.summary.n
-        ):
+        if varied and share > 0.8 and rows.counts[alike].sum() < 0.05 * spec.summary.n:
             return (
                 f"That prior is scaled by the sd of {spec.layout.labels[slot]!r}, most of which "
                 f"comes from far-out values such as {rows.x[far, slot]:.4g} in row "

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bayesreg.inference.density import Density
     from bayesreg.inference.whitening import Whitening
 
+PREFIX = "The posterior has more than one mode"
 WARNED = 0.01
 # Two peaks with a dip of less than this between them, in log density, are one mode.
 SHALLOW = 0.3
@@ -201,7 +202,7 @@ def in_words(
     else:
         state = f"This fit has {held[0]:.0%} of its draws at the first, so it weighs them wrongly."
     return (
-        f"The posterior has more than one mode: about {shares[0]:.0%} of its mass is near {first}, "
+        f"{PREFIX}: about {shares[0]:.0%} of its mass is near {first}, "
         f"and {shares[other]:.0%} near {second}. {state} Either a prior conflicts with the data, "
         f"or some rows disagree with the rest. Widen that prior, or find those rows with "
         f"fit.plot.residuals(), and decide which account you believe."

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from bayesreg.inference import default_priors, masses
+
 if TYPE_CHECKING:
     from bayesreg import Fit
 
@@ -24,6 +26,6 @@ class Problems(NamedTuple):
 def of(fit: Fit) -> Problems:
     """Sort the problems by their opening words."""
     found = fit.diagnostics().problems
-    modes = [text for text in found if text.startswith("The posterior has more than one mode")]
-    priors = [text for text in found if text.startswith("The default prior")]
+    modes = [text for text in found if text.startswith(masses.PREFIX)]
+    priors = [text for text in found if text.startswith(default_priors.PREFIX)]
     return Problems([text for text in found if text not in modes + priors], modes, priors)
