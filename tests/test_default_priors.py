@@ -71,6 +71,13 @@ def test_the_warning_is_saved_with_the_fit(years, tmp_path):
     assert br.load(tmp_path / "fit.nc").diagnostics().problems == fit.diagnostics().problems
 
 
+def test_a_warned_fit_keeps_its_evidence_without_its_rows(tmp_path):
+    with pytest.warns(br.PriorWarning):
+        fit = br.logistic("y ~ x", with_stray("bernoulli", 55, 1)).fit()
+    fit.save(tmp_path / "fit.nc", include_data=False)
+    assert br.load(tmp_path / "fit.nc").log_evidence().value == fit.log_evidence().value
+
+
 def test_a_product_with_an_uncentred_predictor_is_named(years):
     with pytest.warns(br.PriorWarning, match=r"year:C\(g\).*center\(year\) for year"):
         br.linear("fanned ~ year * C(g)", years).fit("exact")

@@ -16,6 +16,7 @@ from bayesreg.display import Card
 from bayesreg.errors import BayesRegError
 from bayesreg.fit.criticism import Criticism
 from bayesreg.fit.workflow import Workflow
+from bayesreg.inference import default_priors
 from bayesreg.posterior import Posterior
 from bayesreg.results import Diagnostics, Elbo, Estimate, Score
 
@@ -326,7 +327,7 @@ class Fit(Card, Workflow, Criticism):
             # These cannot be recomputed without the rows.
             found = {kind: points.point(posterior, kind) for kind in ("map", "mle")}
             posterior = replace(posterior, points=found)
-            if not posterior.spec.hierarchical and not posterior.diagnostics.problems:
+            if not posterior.spec.hierarchical and not default_priors.others(posterior):
                 with suppress(BayesRegError):
                     posterior = replace(posterior, evidence=evidence.log_evidence(posterior))
         regression.save(posterior, path, include_data)
