@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from bayesreg import cache
+from bayesreg.base import cache
 from bayesreg.errors import (
     ApproximationWarning,
     BayesRegError,
@@ -19,15 +19,16 @@ from bayesreg.errors import (
 
 if TYPE_CHECKING:
     from bayesreg import datasets
+    from bayesreg.api.fit import Fit
+    from bayesreg.api.loading import load
+    from bayesreg.api.model import Model, glm, linear, logistic
+    from bayesreg.api.studies import asymptotics, compare
+    from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
     from bayesreg.data.reading import read_table
     from bayesreg.data.split import split
-    from bayesreg.families.custom import Family
-    from bayesreg.fit import Fit, load
     from bayesreg.latents import LatentFit, LatentModel, latent
-    from bayesreg.model import Model, glm, linear, logistic
-    from bayesreg.priors import R2D2, Horseshoe, NormalInverseGamma, Prior
-    from bayesreg.results import Diagnostics, Elbo, Estimate, Score
-    from bayesreg.studies import asymptotics, compare
+    from bayesreg.model.families.custom import Family
+    from bayesreg.model.priors import R2D2, Horseshoe, NormalInverseGamma, Prior
 
 __all__ = [
     "R2D2",
@@ -69,13 +70,14 @@ cache.ensure_writable()
 _HOMES = {
     "data.reading": ("read_table",),
     "data.split": ("split",),
-    "families.custom": ("Family",),
-    "fit": ("Fit", "load"),
+    "model.families.custom": ("Family",),
+    "api.fit": ("Fit",),
+    "api.loading": ("load",),
     "latents": ("LatentFit", "LatentModel", "latent"),
-    "model": ("Model", "glm", "linear", "logistic"),
-    "priors": ("R2D2", "Horseshoe", "NormalInverseGamma", "Prior"),
-    "results": ("Diagnostics", "Elbo", "Estimate", "Score"),
-    "studies": ("asymptotics", "compare"),
+    "api.model": ("Model", "glm", "linear", "logistic"),
+    "model.priors": ("R2D2", "Horseshoe", "NormalInverseGamma", "Prior"),
+    "base.results": ("Diagnostics", "Elbo", "Estimate", "Score"),
+    "api.studies": ("asymptotics", "compare"),
 }
 
 

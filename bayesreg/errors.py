@@ -1,14 +1,15 @@
-"""The errors and warnings that bayesreg raises, and the checks of plain options."""
+"""The error and the warnings that bayesreg raises."""
 
-from __future__ import annotations
-
-import difflib
-import os
-import re
-import warnings
-from collections.abc import Collection, Iterable
-from numbers import Integral, Real
-from typing import Any
+from bayesreg.base.errors import (
+    ApproximationWarning,
+    BayesRegError,
+    BayesRegWarning,
+    ConvergenceWarning,
+    DataWarning,
+    EstimateWarning,
+    PerformanceWarning,
+    PriorWarning,
+)
 
 __all__ = [
     "ApproximationWarning",
@@ -21,92 +22,6 @@ __all__ = [
     "PriorWarning",
 ]
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
-# C0 and C1 controls, marks of direction, line separators, and halves of a surrogate pair.
-_CONTROL = re.compile(
-    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Escape what would drive a terminal or reorder a line, except the characters to ``keep``."""
-    if text.isprintable():
-        return text
-    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], text)
-
-
-class BayesRegError(ValueError):
-    """Bad input, or a request that has no right answer. The message says what to try."""
-
-    def __str__(self) -> str:
-        return printable(super().__str__(), keep="\n")
-
-
-class BayesRegWarning(UserWarning):
-    """Base class of every warning from bayesreg."""
-
-
-class DataWarning(BayesRegWarning):
-    """A notice about the table: rows or levels dropped, an empty cell, collinear columns."""
-
-
-class ConvergenceWarning(BayesRegWarning):
-    """A sampler or an optimiser failed one of its checks."""
-
-
-class ApproximationWarning(BayesRegWarning):
-    """An approximate posterior or importance-sampling estimate failed its check."""
-
-
-class EstimateWarning(BayesRegWarning):
-    """An estimate does not exist, or is too noisy to use."""
-
-
-class PriorWarning(BayesRegWarning):
-    """A default prior, not the data, is setting the answer."""
-
-
-class PerformanceWarning(BayesRegWarning):
-    """A fast route is unavailable, so a slower one with the same answer is used."""
-
-
-def warn(message: str, category: type[BayesRegWarning]) -> None:
-    """Issue a warning that points at the caller's line, not at ours."""
-    warnings.warn(printable(message, keep="\n"), category, skip_file_prefixes=(_PACKAGE,))
-
-
-def listing(items: Iterable[Any], most: int = 12) -> str:
-    """Quote the first few items for a message."""
-    found = [item.item() if hasattr(item, "item") else item for item in items]
-    shown = ", ".join(repr(item) for item in found[:most])
-    return shown + (f" and {len(found) - most:,} more" if len(found) > most else "")
-
-
-def unknown(what: str, name: Any, valid: Iterable[Any]) -> BayesRegError:
-    """Build the error for a name that is not among the valid ones."""
-    choices = list(valid)
-    close = difflib.get_close_matches(str(name), [str(c) for c in choices], n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    return BayesRegError(
-        f"Unknown {what} {name!r}.{hint} Expected one of: {listing(choices, 40) or 'none'}."
-    )
-
-
-def check_choice(what: str, value: Any, valid: Collection[Any]) -> None:
-    """Require ``value`` to be one of ``valid``."""
-    if not isinstance(value, str | None) or value not in valid:
-        raise unknown(what, value, valid)
-
-
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    """Require a whole number of at least ``least``."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise BayesRegError(f"{name} must be a whole number of at least {least}; got {value!r}.")
-    return int(value)
-
-
-def check_fraction(name: str, value: Any) -> float:
-    """Require a number strictly between 0 and 1."""
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise BayesRegError(f"{name} must be between 0 and 1, such as 0.9; got {value!r}.")
-    return float(value)
+# Tracebacks and pickles then show the public path.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import bayesreg as br
-from bayesreg.errors import warn
+from bayesreg.base.errors import warn
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -28,7 +28,7 @@ def fit_times(family, method):
 def gradient_times():
     """Seconds for one gradient, and for the quickest plain read of the same matrix."""
     import bayesreg as br
-    from bayesreg.builders import tuned
+    from bayesreg.inference.engine import tuned
 
     data = generated("bernoulli", 50_000, 25)
     spec = br.logistic(data.drop(columns="y"), data["y"])._spec

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import bayesreg as br
-from bayesreg import estimators, studies
+from bayesreg import estimators
+from bayesreg.api import studies
 from bayesreg.latents.plots import LatentPlots
 from bayesreg.plots import ModelPlots, Plots
 

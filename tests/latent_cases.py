@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import BayesRegWarning
+from bayesreg.base.errors import BayesRegWarning
 
 NAMES = ["my col", "größe", "a/b", r"$\nope$", "<b>x</b>"]
 KINDS = {

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import signal
 
 import bayesreg as br
-from bayesreg import families
+from bayesreg.model import families
 
 # For each variant: the family, its link, the intercept, and the size of a clear change of eta.
 VARIANTS = {

@@ -18,8 +18,8 @@ RETURNED = {
     "fit.plot": "bayesreg.plots:Plots",
     "model.plot": "bayesreg.plots:ModelPlots",
     "latent fit.plot": "bayesreg.latents.plots:LatentPlots",
-    "comparison": "bayesreg.studies:Comparison",
-    "asymptotics": "bayesreg.studies:Asymptotics",
+    "comparison": "bayesreg.api.studies:Comparison",
+    "asymptotics": "bayesreg.api.studies:Asymptotics",
 }
 FUNCTIONS = {"double": lambda x: 2 * x}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg import families
+from bayesreg.model import families
 
 VARIANTS = [(name, link) for name, kind in families.REGISTRY.items() for link in kind.links]
 

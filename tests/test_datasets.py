@@ -5,7 +5,7 @@ import pytest
 import statsmodels.datasets
 
 from bayesreg import datasets
-from bayesreg.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError
 
 
 def test_anes96_equals_its_source():

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import bayesreg as br
-from bayesreg import families
-from bayesreg.data import expression
+from bayesreg.data.formulas import expression
+from bayesreg.model import families
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -71,7 +71,7 @@ def test_the_allowed_functions_are_stated():
     ] == []
 
 
-@pytest.mark.parametrize("module", ["limits", "data.limits", "storage.sizes", "config"])
+@pytest.mark.parametrize("module", ["base.limits", "data.limits", "storage.sizes", "cli.config"])
 def test_the_limits_are_stated(module):
     page = (ROOT / "docs" / "limits.md").read_text()
     stated = {float(n.replace(",", "")) for n in re.findall(r"(?:\| |or )(\d[\d,e+]*) ", page)}

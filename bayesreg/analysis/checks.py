@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.expression import repeated
+from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
+from bayesreg.data.formulas.expression import repeated
 from bayesreg.data.rows import BLOCK_CELLS, Rows
 from bayesreg.data.table import as_column
-from bayesreg.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.inference import check_seed
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.posterior import Posterior
-from bayesreg.spec import Spec
-from bayesreg.streaming import subsample
-from bayesreg.streaming.partitions import is_dask
+from bayesreg.model.spec import Spec
+from bayesreg.model.streaming import subsample
+from bayesreg.model.streaming.partitions import is_dask
 
 # Each maps responses, as replicates by rows, to one value per replicate.
 type Statistic = Callable[[np.ndarray], np.ndarray]

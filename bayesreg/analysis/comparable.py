@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.base.errors import BayesRegError, DataWarning, EstimateWarning, listing, warn
 from bayesreg.data.rows import Rows
-from bayesreg.errors import BayesRegError, DataWarning, EstimateWarning, listing, warn
-from bayesreg.spec import Spec
+from bayesreg.model.spec import Spec
 
 _SAME_ROWS = (
     "Scores can be compared only on the same rows, in the same order and with the same weights. "

@@ -11,12 +11,12 @@ import pandas as pd
 from scipy import optimize, special
 
 from bayesreg.analysis import comparable, evidence, kfold, loo, refitting, scores
+from bayesreg.base.errors import ApproximationWarning, BayesRegError, warn
+from bayesreg.base.results import total_and_se
 from bayesreg.data.rows import Rows
-from bayesreg.errors import ApproximationWarning, BayesRegError, warn
-from bayesreg.posterior import Posterior
-from bayesreg.results import total_and_se
-from bayesreg.streaming import subsample
-from bayesreg.streaming.partitions import header, is_dask
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.streaming import subsample
+from bayesreg.model.streaming.partitions import header, is_dask
 
 type Posteriors = Mapping[Any, Posterior]
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesreg.errors import BayesRegError, unknown
+from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.inference import convergence
-from bayesreg.posterior import Posterior
+from bayesreg.inference.posterior import Posterior
 
 _LONGEST = 5000
 _STAND_IN = "_parameter_"

@@ -13,16 +13,17 @@ import pandas as pd
 
 from bayesreg.analysis import monte_carlo, slopes
 from bayesreg.analysis.estimates import interval
-from bayesreg.data import expression, table
-from bayesreg.data.factors import Factor
-from bayesreg.data.formula import Source
+from bayesreg.base.errors import BayesRegError, check_fraction, listing, unknown
+from bayesreg.data import table
+from bayesreg.data.formulas import expression
+from bayesreg.data.formulas.factors import Factor
+from bayesreg.data.formulas.formula import Source
 from bayesreg.data.moments import norms
 from bayesreg.data.rows import Rows
-from bayesreg.errors import BayesRegError, check_fraction, listing, unknown
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.posterior import Posterior
-from bayesreg.spec import Spec
-from bayesreg.streaming.partitions import header, is_dask
+from bayesreg.model.spec import Spec
+from bayesreg.model.streaming.partitions import header, is_dask
 
 _STEP = 1e-5
 

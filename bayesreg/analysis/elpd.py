@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDData, ELPDDataLOO, ELPDDataLOOKFold
 
-from bayesreg.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError
 
 _MOST_UNITS = 10**7
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.analysis import points
-from bayesreg.errors import EstimateWarning, check_fraction, warn
+from bayesreg.base.errors import EstimateWarning, check_fraction, warn
 from bayesreg.inference import convergence
-from bayesreg.posterior import Posterior
-from bayesreg.spec import Spec
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.spec import Spec
 
 
 def interval(values: np.ndarray, prob: float) -> dict[str, np.ndarray]:
@@ -67,7 +67,7 @@ def point_estimates(posterior: Posterior, *, quiet: bool = False) -> pd.DataFram
 
 def log_density(spec: Spec, theta: np.ndarray) -> np.ndarray:
     """Log-likelihood plus log prior of each row of ``theta``, as reported: no Jacobian."""
-    from bayesreg.builders import tuned
+    from bayesreg.inference.engine import tuned
 
     kernel = tuned.kernel(spec)
     return np.array([kernel(row)[0] for row in theta]) + spec.log_prior(theta).sum(axis=1)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy as np
 from scipy import linalg, special
 
-from bayesreg import inference, likelihood
-from bayesreg.errors import BayesRegError, EstimateWarning, warn
-from bayesreg.inference import convergence, default_priors, exact, masses
-from bayesreg.posterior import Posterior
-from bayesreg.priors.block import standard_normal
-from bayesreg.results import Elbo, Estimate
-from bayesreg.threads import single_threaded
+from bayesreg import inference
+from bayesreg.base.errors import BayesRegError, EstimateWarning, warn
+from bayesreg.base.results import Elbo, Estimate
+from bayesreg.base.threads import single_threaded
+from bayesreg.inference import convergence, default_priors, exact
+from bayesreg.inference.modes import masses
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import likelihood
+from bayesreg.model.priors.block import standard_normal
 
 _NOISY, _USELESS = 0.1, 0.5
 
@@ -47,8 +49,8 @@ def _over_modes(modes: masses.Modes, seed: int) -> Estimate:
 
 def bridge_sampling(posterior: Posterior) -> Estimate:
     """Fit a Gaussian to the first half of each chain, and bridge to it from the second."""
-    from bayesreg.inference import geometry
-    from bayesreg.inference.density import Density
+    from bayesreg.inference.engine.density import Density
+    from bayesreg.inference.modes import geometry
 
     found = geometry.find(posterior.spec, Density.of(posterior.spec))
     if found.modes and not found.modes.covered_by_one(posterior.flat):

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesreg import limits, trees
 from bayesreg.analysis.predictions import simulate
-from bayesreg.data.expression import repeated
+from bayesreg.base import limits
+from bayesreg.data.formulas.expression import repeated
 from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.options import check_room
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.posterior import Posterior
-from bayesreg.spec import Spec
+from bayesreg.model.spec import Spec
+from bayesreg.storage import trees
 
 
 def units(rows: Rows) -> Rows:
@@ -37,7 +38,7 @@ def replicates(
 
 def prior_draws(spec: Spec, draws: int, seed: int) -> np.ndarray:
     """Draws by theta from the prior."""
-    from bayesreg.builders import plain
+    from bayesreg.model import plain
 
     spec.require_proper("A draw from the prior")
     check_room(spec, draws := limits.check_draws(draws))

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.analysis import monte_carlo, refitting
+from bayesreg.base.errors import BayesRegError, EstimateWarning, listing, warn
+from bayesreg.base.limits import FOLDS, check_size
+from bayesreg.base.progress import progress_bar
+from bayesreg.base.results import total_and_se
 from bayesreg.data.table import as_column
-from bayesreg.errors import BayesRegError, EstimateWarning, listing, warn
 from bayesreg.inference import check_seed
-from bayesreg.limits import FOLDS, check_size
-from bayesreg.posterior import Posterior
-from bayesreg.progress import progress_bar
-from bayesreg.results import total_and_se
-from bayesreg.spec import Spec
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.spec import Spec
 
 _FEWEST_DRAWS = 3
 
@@ -121,7 +121,7 @@ def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool |
     import xarray as xr
 
     from bayesreg.analysis.elpd import KFold, Units
-    from bayesreg.trees import obs_labels
+    from bayesreg.storage.trees import obs_labels
 
     rows, codes = posterior.spec.training, group_codes(posterior.spec, groups)
     found = held_out(posterior, k, codes, seed, progress)

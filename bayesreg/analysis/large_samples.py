@@ -11,12 +11,12 @@ from scipy import linalg
 
 from bayesreg import inference
 from bayesreg.analysis import evidence, points, refitting, trust
-from bayesreg.errors import BayesRegError, ConvergenceWarning, check_count, warn
+from bayesreg.base.errors import BayesRegError, ConvergenceWarning, check_count, warn
+from bayesreg.base.progress import progress_bar
 from bayesreg.inference import convergence, exact, importance
-from bayesreg.posterior import Posterior
-from bayesreg.priors.block import standard_normal
-from bayesreg.progress import progress_bar
-from bayesreg.spec import Spec
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.priors.block import standard_normal
+from bayesreg.model.spec import Spec
 
 MEASURES = (
     "map_to_mle",

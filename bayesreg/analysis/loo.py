@@ -13,13 +13,13 @@ import numpy as np
 from scipy import special
 
 from bayesreg.analysis import evidence, monte_carlo, refitting
+from bayesreg.base.errors import ApproximationWarning, BayesRegError, EstimateWarning, listing, warn
+from bayesreg.base.progress import progress_bar, wanted
+from bayesreg.base.results import Estimate, total_and_se
 from bayesreg.data.rows import Rows
-from bayesreg.errors import ApproximationWarning, BayesRegError, EstimateWarning, listing, warn
 from bayesreg.inference import convergence, importance, pareto
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.posterior import Posterior
-from bayesreg.progress import progress_bar, wanted
-from bayesreg.results import Estimate, total_and_se
 
 # An average that rests on fewer draws than this has an error above 0.1 nats.
 _ENOUGH_DRAWS = 100
@@ -171,7 +171,7 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
     import xarray as xr
 
     from bayesreg.analysis.elpd import Loo, Units
-    from bayesreg.trees import obs_labels
+    from bayesreg.storage.trees import obs_labels
 
     rows, refit, progress = posterior.spec.training, check_refit(refit), wanted(progress)
     first = pointwise(posterior, rows)

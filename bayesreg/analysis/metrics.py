@@ -11,13 +11,13 @@ from scipy import special
 
 from bayesreg.analysis import monte_carlo
 from bayesreg.analysis.estimates import interval
+from bayesreg.base.errors import BayesRegError, EstimateWarning, check_fraction, warn
+from bayesreg.base.results import total_and_se
 from bayesreg.data.rows import Rows
-from bayesreg.errors import BayesRegError, EstimateWarning, check_fraction, warn
-from bayesreg.families import links
 from bayesreg.inference import check_seed, prediction
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.posterior import Posterior
-from bayesreg.results import total_and_se
+from bayesreg.model.families import links
 
 # A value and its standard error across rows.
 type Measured = tuple[float, float]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.families.base import Aux, Likelihood
+from bayesreg.model.families.base import Aux, Likelihood
 
 # Below this, a tail that was found as 1 - cdf has no digits left.
 _SUBTRACTED = 1e-13

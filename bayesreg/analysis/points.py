@@ -7,13 +7,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import linalg
 
-from bayesreg import identifiability, likelihood, newton, specify
+from bayesreg.base import newton
+from bayesreg.base.threads import single_threaded
 from bayesreg.data.moments import r_factor
-from bayesreg.inference import starts, strays
-from bayesreg.posterior import Point, Posterior
-from bayesreg.priors.scalar import Scalar
-from bayesreg.spec import Spec
-from bayesreg.threads import single_threaded
+from bayesreg.inference.modes import starts, strays
+from bayesreg.inference.posterior import Point, Posterior
+from bayesreg.model import identifiability, likelihood, specify
+from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.spec import Spec
 
 _FOUND: WeakKeyDictionary[Spec, dict[str, Point]] = WeakKeyDictionary()
 _NO_MODE = "a hierarchy has no useful joint mode: its density is unbounded as a scale falls to zero"
@@ -46,11 +47,11 @@ def _map(spec: Spec, near: likelihood.Guess | None) -> Point:
         return _missing(
             spec, f"the prior density of {name!r} is unbounded at the edge of its range"
         )
-    from bayesreg.inference import modes
-    from bayesreg.inference.density import Density
+    from bayesreg.inference.engine.density import Density
+    from bayesreg.inference.modes import search
 
     density = Density.of(spec, rows=False).linearised(factors=(1, 0))
-    mode, kinks = modes.find(spec, density, 1e-8 if near else 1e-14, near)[0], modes.kinks(spec)
+    mode, kinks = search.find(spec, density, 1e-8 if near else 1e-14, near)[0], search.kinks(spec)
     if not mode.converged:
         return _missing(spec, "Newton's method found no maximum of the posterior density")
     theta = density.theta(mode.point)[0]

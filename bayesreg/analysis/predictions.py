@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg import limits
+from bayesreg.base import limits
+from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.rows import Rows
-from bayesreg.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.inference import check_seed, prediction
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import KINDS, Predictor
-from bayesreg.posterior import Posterior
-from bayesreg.streaming import results
-from bayesreg.streaming.partitions import SAMPLE_ADVICE, header, is_dask
+from bayesreg.model.streaming import results
+from bayesreg.model.streaming.partitions import SAMPLE_ADVICE, header, is_dask
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -89,7 +89,7 @@ def predict_draws(
     posterior: Posterior, new: Any, kind: str, seed: int, groups: bool = True
 ) -> xr.DataArray:
     """Draws as (chain, draw, obs)."""
-    from bayesreg.trees import per_row
+    from bayesreg.storage.trees import per_row
 
     if _streamed(posterior, new):
         raise BayesRegError(

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg import limits
 from bayesreg.analysis import scores
+from bayesreg.base import limits
+from bayesreg.base.results import Score
 from bayesreg.data.rows import Rows
 from bayesreg.inference import prediction, quadrature
-from bayesreg.posterior import Mixture
-from bayesreg.priors.block import standard_normal
-from bayesreg.priors.joint import Conjugate
-from bayesreg.priors.scalar import Scalar
-from bayesreg.results import Score
-from bayesreg.spec import Spec
+from bayesreg.inference.posterior import Mixture
+from bayesreg.model.priors.block import standard_normal
+from bayesreg.model.priors.joint import Conjugate
+from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.spec import Spec
 
 
 def _over_sigma(prior: Scalar, unit: Mixture, rows: Rows, near: float) -> np.ndarray:

@@ -10,20 +10,21 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg import identifiability, inference
-from bayesreg.data.moments import Moments
-from bayesreg.data.rows import Rows
-from bayesreg.errors import (
+from bayesreg import inference
+from bayesreg.base.errors import (
     ApproximationWarning,
     BayesRegError,
     ConvergenceWarning,
     DataWarning,
     warn,
 )
+from bayesreg.data.moments import Moments
+from bayesreg.data.rows import Rows
 from bayesreg.inference import importance, prediction
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.posterior import Posterior
-from bayesreg.spec import Spec
+from bayesreg.model import identifiability
+from bayesreg.model.spec import Spec
 
 _WRITTEN_OUT, _MOST_UNITS = 10**6, 10**9
 

@@ -11,13 +11,13 @@ from scipy import special
 
 from bayesreg.analysis import loo, normal_scores, refitting, working
 from bayesreg.analysis.working import Working
+from bayesreg.base.threads import single_threaded
 from bayesreg.data.rows import BLOCK_CELLS, Rows
-from bayesreg.families.base import Aux, Likelihood
 from bayesreg.inference import check_seed, exact, prediction
+from bayesreg.inference.posterior import Mixture, Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.posterior import Mixture, Posterior
-from bayesreg.spec import Spec
-from bayesreg.threads import single_threaded
+from bayesreg.model.families.base import Aux, Likelihood
+from bayesreg.model.spec import Spec
 
 _MOST_OUTLIERS = 10
 _MOST_CELLS, _FEWEST_DRAWS = 20_000_000, 500

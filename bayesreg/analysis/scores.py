@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.analysis import points
+from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, warn
+from bayesreg.base.results import Score
 from bayesreg.data.rows import Rows
-from bayesreg.errors import BayesRegError, EstimateWarning, check_choice, warn
 from bayesreg.inference import convergence, prediction
+from bayesreg.inference.posterior import Mixture, Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.posterior import Mixture, Posterior
-from bayesreg.results import Score
-from bayesreg.spec import Spec
-from bayesreg.streaming import results
-from bayesreg.streaming.partitions import is_dask
-from bayesreg.streaming.rows import Reader
+from bayesreg.model.spec import Spec
+from bayesreg.model.streaming import results
+from bayesreg.model.streaming.partitions import is_dask
+from bayesreg.model.streaming.rows import Reader
 
 USING = ("posterior", "map", "mean", "median", "mle")
 OPTIMISTIC = "Optimistic: these are the training rows. Use loo() or test_log_likelihood()."

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayesreg.data import expression
-from bayesreg.data.factors import Factor
-from bayesreg.data.recipe import Recipe
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data.formulas import expression
+from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.rows import Rows
-from bayesreg.errors import BayesRegError
+from bayesreg.model.recipe import Recipe
 
 _STEP, _SHRINKS = 1e-5, 10
 _PIECES, _ZOOMS = 16, 8

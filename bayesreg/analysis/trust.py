@@ -5,15 +5,21 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from bayesreg import likelihood
 from bayesreg.analysis import loo
+from bayesreg.base.errors import (
+    ApproximationWarning,
+    BayesRegError,
+    check_count,
+    check_fraction,
+    warn,
+)
 from bayesreg.data.rows import Rows
-from bayesreg.errors import ApproximationWarning, BayesRegError, check_count, check_fraction, warn
 from bayesreg.inference import check_seed, convergence, importance
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.posterior import Posterior
-from bayesreg.priors.scalar import Scalar
-from bayesreg.spec import Spec
+from bayesreg.model import likelihood
+from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.spec import Spec
 
 _POWERS = (0.99, 1.01)
 _FEWEST_DRAWS = 100

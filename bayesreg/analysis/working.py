@@ -15,9 +15,9 @@ from scipy import linalg, optimize, sparse
 from scipy.sparse.linalg import splu
 
 from bayesreg.data.rows import Rows
-from bayesreg.families.base import Aux, Likelihood
-from bayesreg.posterior import Posterior
-from bayesreg.priors.effects import Effects
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.families.base import Aux, Likelihood
+from bayesreg.model.priors.effects import Effects
 
 # Keeps the curvature invertible where outcomes are separated.
 _RIDGE = 1e-11

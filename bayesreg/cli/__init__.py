@@ -9,8 +9,8 @@ import sys
 import threading
 from collections.abc import Sequence
 
+from bayesreg.base.errors import BayesRegError
 from bayesreg.cli import arguments, console
-from bayesreg.errors import BayesRegError
 
 __all__ = ["main"]
 

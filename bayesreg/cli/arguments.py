@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import bayesreg
-from bayesreg import config
-from bayesreg.cli import console
-from bayesreg.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError
+from bayesreg.cli import config, console
 
 _DATA = "a CSV, TSV, xlsx or Parquet file, a Parquet folder, or dataset:penguins or dataset:anes96"
 _EXAMPLES = """examples:

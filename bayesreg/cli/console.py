@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from bayesreg.errors import BayesRegWarning, printable
+from bayesreg.base.errors import BayesRegWarning, printable
 
 
 def _printable(text: str, stream: TextIO) -> str:

@@ -11,9 +11,8 @@ from typing import Any
 import pandas as pd
 
 import bayesreg as br
-from bayesreg import config
-from bayesreg.cli import arguments, console, sources, writing
-from bayesreg.errors import BayesRegError, listing, unknown
+from bayesreg.base.errors import BayesRegError, listing, unknown
+from bayesreg.cli import arguments, config, console, sources, writing
 
 _ADDED = ("mean", "sd", "lower", "upper")
 _PARTS_AT_ONCE = 4

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import bayesreg as br
-from bayesreg import config
-from bayesreg.cli import arguments, console, metrics, sources, writing
-from bayesreg.config import Config, Job
-from bayesreg.errors import BayesRegError, DataWarning, unknown, warn
+from bayesreg.base.errors import BayesRegError, DataWarning, unknown, warn
+from bayesreg.cli import arguments, config, console, metrics, sources, writing
+from bayesreg.cli.config import Config, Job
 from bayesreg.report import document
 from bayesreg.report.blocks import Picture
 from bayesreg.report.findings import gather

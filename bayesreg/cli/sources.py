@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 import bayesreg as br
-from bayesreg.config import Source
-from bayesreg.errors import BayesRegError, unknown
+from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.cli.config import Source
 
 
 def _dask(module: str) -> Any:

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import BayesRegError, printable
+from bayesreg.base.errors import BayesRegError, printable
 from bayesreg.storage.container import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import DataWarning, listing, printable, warn
+from bayesreg.base.errors import DataWarning, listing, printable, warn
 
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
 _TRUTH = {"False": "0", "True": "1"}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bayesreg.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError
 
 FORMULA_LENGTH = 50_000
 NESTING = 30

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.table import is_labels, label_of
-from bayesreg.errors import BayesRegError, listing
 
 _PAIRS = (("0", "1"), ("1", "2"), ("no", "yes"), ("false", "true"))
 

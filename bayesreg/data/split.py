@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import BayesRegError, check_count
+from bayesreg.base.errors import BayesRegError, check_count
 
 __all__ = ["split"]
 

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from bayesreg.base.errors import BayesRegError, DataWarning, check_choice, listing, unknown, warn
 from bayesreg.data import foreign, limits
 from bayesreg.data.labels import categorical, number_like, time_label
 from bayesreg.data.labels import label_of as label_of
-from bayesreg.errors import BayesRegError, DataWarning, check_choice, listing, unknown, warn
 
 _FEW = 100
 _TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")

@@ -6,7 +6,7 @@ from importlib import resources
 
 import pandas as pd
 
-from bayesreg.errors import check_choice
+from bayesreg.base.errors import check_choice
 
 __all__ = ["load", "names"]
 

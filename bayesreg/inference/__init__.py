@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg import identifiability, specify
-from bayesreg.errors import (
+from bayesreg.base.errors import (
     ApproximationWarning,
     BayesRegError,
     ConvergenceWarning,
@@ -20,13 +19,15 @@ from bayesreg.errors import (
     unknown,
     warn,
 )
-from bayesreg.inference import default_priors, suspects
+from bayesreg.base.progress import wanted
+from bayesreg.base.threads import single_threaded
+from bayesreg.inference import default_priors
+from bayesreg.inference.modes import suspects
 from bayesreg.inference.options import check_precision, check_seed, sizes
-from bayesreg.posterior import Posterior
-from bayesreg.progress import wanted
-from bayesreg.spec import Spec
-from bayesreg.streaming.partitions import SAMPLE_ADVICE
-from bayesreg.threads import single_threaded
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import identifiability, specify
+from bayesreg.model.spec import Spec
+from bayesreg.model.streaming.partitions import SAMPLE_ADVICE
 
 # Modules by name, so that each is imported only when used.
 REGISTRY = {

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from bayesreg.priors.block import HALF_LOG_2PI, Block, Root, Tuned, matvec
-from bayesreg.spec import Spec
+from bayesreg.model.priors.block import HALF_LOG_2PI, Block, Root, Tuned, matvec
+from bayesreg.model.spec import Spec
 
 
 class Pencil(NamedTuple):

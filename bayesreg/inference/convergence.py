@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.errors import listing
-from bayesreg.results import Diagnostics
+from bayesreg.base.errors import listing
+from bayesreg.base.results import Diagnostics
 
 R_HAT = 1.01
 ESS = 400

@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from bayesreg.data.design import Design
-from bayesreg.errors import listing
-from bayesreg.posterior import Posterior
-from bayesreg.priors.joint import NormalInverseGamma
-from bayesreg.priors.scalar import Scalar
-from bayesreg.spec import Spec
+from bayesreg.base.errors import listing
+from bayesreg.data.formulas.design import Design
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.priors.joint import NormalInverseGamma
+from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.spec import Spec
 
 PREFIX = "The default prior"
 # A prior sets a coefficient if it moves it by this many of the data's standard errors,

@@ -8,16 +8,16 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
-from bayesreg import likelihood
-from bayesreg.errors import BayesRegError, listing
-from bayesreg.inference import masses
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.base.results import Diagnostics, Estimate
 from bayesreg.inference.conjugacy import Pencil
+from bayesreg.inference.modes import masses
+from bayesreg.inference.posterior import Mixture, Posterior
 from bayesreg.inference.quadrature import OverSigma, summits
-from bayesreg.posterior import Mixture, Posterior
-from bayesreg.priors.joint import Conjugate
-from bayesreg.priors.scalar import Scalar
-from bayesreg.results import Diagnostics, Estimate
-from bayesreg.spec import Spec
+from bayesreg.model import likelihood
+from bayesreg.model.priors.joint import Conjugate
+from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.spec import Spec
 
 
 def obstacle(spec: Spec) -> str | None:

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError
+from bayesreg.base.results import Diagnostics, Estimate
 from bayesreg.inference.pareto import heavy_tailed, k_threshold, smooth
-from bayesreg.posterior import Bound, Posterior
-from bayesreg.priors.block import standard_normal
-from bayesreg.results import Diagnostics, Estimate
-from bayesreg.spec import Spec
+from bayesreg.inference.posterior import Bound, Posterior
+from bayesreg.model.priors.block import standard_normal
+from bayesreg.model.spec import Spec
 
 if TYPE_CHECKING:
-    from bayesreg.inference.density import Density
+    from bayesreg.inference.engine.density import Density
     from bayesreg.inference.whitening import Whitening
 
 SHIFT = 0.2

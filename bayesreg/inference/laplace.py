@@ -7,16 +7,17 @@ from functools import partial
 
 import numpy as np
 
-from bayesreg import identifiability, likelihood
-from bayesreg.errors import BayesRegError, check_count, listing
-from bayesreg.inference import geometry, importance, modes, starts, suspects
-from bayesreg.inference.density import Density
+from bayesreg.base.errors import BayesRegError, check_count, listing
+from bayesreg.inference import importance
+from bayesreg.inference.engine import batches
+from bayesreg.inference.engine.density import Density
+from bayesreg.inference.modes import geometry, search, starts, suspects
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.whitening import Whitening
-from bayesreg.kernels import batches
-from bayesreg.posterior import Posterior
-from bayesreg.spec import Spec
-from bayesreg.streaming.partitions import SAMPLE_ADVICE
-from bayesreg.streaming.subsample import Rehearsal
+from bayesreg.model import identifiability, likelihood
+from bayesreg.model.spec import Spec
+from bayesreg.model.streaming.partitions import SAMPLE_ADVICE
+from bayesreg.model.streaming.subsample import Rehearsal
 
 # Each of these draws is scored on every row of a Dask table.
 STREAM_CHECK_DRAWS = 500
@@ -44,11 +45,11 @@ def gaussian(
     """The approximation, and any problem seen on the way."""
     if identifiability.fits_exactly(spec) and spec.summary.n > 1:
         raise refuse("the columns fit y exactly, so the density grows without bound as sigma falls")
-    found = modes.find(spec, density, tolerance, guess)
+    found = search.find(spec, density, tolerance, guess)
     suspects.refuse_pole(spec, density.theta(found[0].point)[0])
     weighed = geometry.weigh(spec, density, found)
     mode = found[weighed.order[0]] if weighed else found[0]
-    kinks = modes.kinks(spec)
+    kinks = search.kinks(spec)
     if kinks and mode.converged and mode.on_kink.any():
         names = listing(spec.layout.labels[slot] for slot in kinks.slots[mode.on_kink])
         raise refuse(f"the mode sits on a kink of the prior of {names}, and has no curvature there")
@@ -62,11 +63,11 @@ def _rehearse(spec: Spec, density: Density) -> likelihood.Guess:
     assert spec.stream is not None
     guess = starts.first_guess(spec)
     stand_in = Rehearsal.of(spec.stream, guess.theta, 2.5 * spec.scales.spread)
-    mode = modes.climb(replace(spec, stream=stand_in), density, 1e-8, guess)  # type: ignore[arg-type]
+    mode = search.climb(replace(spec, stream=stand_in), density, 1e-8, guess)  # type: ignore[arg-type]
     if not (mode.converged and mode.definite):
         return guess
     shrink = np.sqrt(stand_in.rows.counts.sum() / spec.summary.n)
-    basis = modes.jacobian(density, mode.point) @ mode.basis * shrink
+    basis = search.jacobian(density, mode.point) @ mode.basis * shrink
     return likelihood.Guess(density.theta(mode.point)[0], basis)
 
 

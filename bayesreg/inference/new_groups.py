@@ -12,9 +12,9 @@ import numpy as np
 from scipy import special
 
 from bayesreg.data.rows import Rows
-from bayesreg.families import Likelihood
-from bayesreg.families.base import Aux
-from bayesreg.priors.block import standard_normal
+from bayesreg.model.families import Likelihood
+from bayesreg.model.families.base import Aux
+from bayesreg.model.priors.block import standard_normal
 
 # Nodes for each draw: around the integrand's peak, and from the effect's own distribution.
 _NEAR, _WIDE = 8, 3

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg import threads
-from bayesreg.errors import BayesRegError, check_choice, check_count, check_fraction
-from bayesreg.inference import convergence, geometry, starts
-from bayesreg.inference.density import Density
-from bayesreg.posterior import Posterior
-from bayesreg.priors.scalar import Scalar
-from bayesreg.progress import wanted
-from bayesreg.spec import Spec
+from bayesreg.base import threads
+from bayesreg.base.errors import BayesRegError, check_choice, check_count, check_fraction
+from bayesreg.base.progress import wanted
+from bayesreg.inference import convergence
+from bayesreg.inference.engine.density import Density
+from bayesreg.inference.modes import geometry, starts
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.spec import Spec
 
 _FEW, _CAREFUL = 0.02, 0.99
 # A run that read more cells of the design than this is too long to repeat unasked.
@@ -83,7 +84,7 @@ def _tuned(
     adjust: bool,
     cells: int,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    from bayesreg.inference import nutpie_bridge
+    from bayesreg.inference.engine import nutpie_bridge
 
     easy = _nearly_gaussian(found)
     options["tune"] = options["tune"] or (150 if easy else 600)
@@ -127,8 +128,8 @@ def _plain(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     import pymc as pm
 
-    from bayesreg.builders import plain
-    from bayesreg.inference.nutpie_bridge import STATS
+    from bayesreg.inference.engine.nutpie_bridge import STATS
+    from bayesreg.model import plain
 
     variables, shape = spec.layout.variables, (options["chains"], options["draws"])
     model = plain.build(spec)

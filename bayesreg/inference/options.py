@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from bayesreg import limits
-from bayesreg.errors import BayesRegError, check_count
-from bayesreg.spec import Spec
+from bayesreg.base import limits
+from bayesreg.base.errors import BayesRegError, check_count
+from bayesreg.model.spec import Spec
 
 # For each draw, a method holds several arrays of the parameters and the sampler's statistics.
 _COPIES, _STATISTICS = 4, 30

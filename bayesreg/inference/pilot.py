@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.inference.prediction import Predictor
-from bayesreg.priors.block import Block
-from bayesreg.priors.effects import Effects
-from bayesreg.spec import Spec
+from bayesreg.model.priors.block import Block
+from bayesreg.model.priors.effects import Effects
+from bayesreg.model.spec import Spec
 
 
 def _working(spec: Spec, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,9 +12,9 @@ from scipy import special
 
 from bayesreg.data.rows import Rows
 from bayesreg.inference import new_groups
-from bayesreg.posterior import Mixture
-from bayesreg.priors.effects import Effects
-from bayesreg.spec import Spec
+from bayesreg.inference.posterior import Mixture
+from bayesreg.model.priors.effects import Effects
+from bayesreg.model.spec import Spec
 
 KINDS = ("link", "mean", "response")
 COLUMNS = pd.Index(["mean", "sd", "lower", "upper"])

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.priors import distributions
-from bayesreg.priors.scalar import Scalar
+from bayesreg.model.priors import distributions
+from bayesreg.model.priors.scalar import Scalar
 
 _MOST_PEAKS = 6
 

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.errors import BayesRegError, check_choice, check_count
-from bayesreg.inference import geometry, importance
-from bayesreg.inference.density import Density
+from bayesreg.base.errors import BayesRegError, check_choice, check_count
+from bayesreg.base.progress import progress_bar
+from bayesreg.inference import importance
+from bayesreg.inference.engine.density import Density
+from bayesreg.inference.modes import geometry
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.whitening import Whitening
-from bayesreg.posterior import Posterior
-from bayesreg.priors.block import HALF_LOG_2PI
-from bayesreg.progress import progress_bar
-from bayesreg.spec import Spec
+from bayesreg.model.priors.block import HALF_LOG_2PI
+from bayesreg.model.spec import Spec
 
 FULL_RANK_LIMIT = 1000
 # The gradient is in posterior sds. Kinks in a prior keep it from reaching the optimiser's aim.

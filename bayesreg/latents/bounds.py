@@ -12,10 +12,10 @@ from functools import partial
 import numpy as np
 from scipy import linalg, special
 
-from bayesreg import families
 from bayesreg.latents import network
 from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
+from bayesreg.model import families
 
 _BITS = 30
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesreg import families
-from bayesreg.errors import (
+from bayesreg.base.errors import (
     ApproximationWarning,
     BayesRegWarning,
     ConvergenceWarning,
@@ -18,6 +17,7 @@ from bayesreg.latents import bounds, network, start
 from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.training import Trained, some_rows
+from bayesreg.model import families
 
 type Problem = tuple[str, type[BayesRegWarning]]
 

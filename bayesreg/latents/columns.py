@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import table
 from bayesreg.data.response import Coding, binary_coding
-from bayesreg.errors import BayesRegError, listing, unknown
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.start import covariance_root
 from bayesreg.latents.storage import Rows

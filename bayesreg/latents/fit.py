@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg import families, limits
-from bayesreg.display import Card
-from bayesreg.errors import BayesRegError, check_count
+from bayesreg.base import limits
+from bayesreg.base.display import Card
+from bayesreg.base.errors import BayesRegError, check_count
+from bayesreg.base.results import Diagnostics
 from bayesreg.latents import bounds, checks, columns, generative, network, scores, storage
 from bayesreg.latents.plots import LatentPlots
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.training import HISTORY
-from bayesreg.results import Diagnostics
+from bayesreg.model import families
 from bayesreg.storage import container
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg import families
 from bayesreg.latents import bounds, network
 from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
+from bayesreg.model import families
 
 
 def to_pymc(spec: Spec, weights: Weights, values: np.ndarray) -> Any:

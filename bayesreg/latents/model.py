@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg import limits
-from bayesreg.display import Card
-from bayesreg.errors import (
+from bayesreg.base import limits
+from bayesreg.base.display import Card
+from bayesreg.base.errors import (
     BayesRegError,
     ConvergenceWarning,
     check_choice,
@@ -20,14 +20,14 @@ from bayesreg.errors import (
     listing,
     warn,
 )
+from bayesreg.base.progress import progress_bar
+from bayesreg.base.threads import single_threaded
 from bayesreg.latents import checks, storage
 from bayesreg.latents.columns import learn
 from bayesreg.latents.fit import LatentFit
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.start import starting_weights
 from bayesreg.latents.training import train
-from bayesreg.progress import progress_bar
-from bayesreg.threads import single_threaded
 
 if TYPE_CHECKING:
     import xarray as xr

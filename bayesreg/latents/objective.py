@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg import families
 from bayesreg.latents import network
 from bayesreg.latents.spec import Spec
+from bayesreg.model import families
 
 type Signature = tuple[tuple[str, int], ...]
 

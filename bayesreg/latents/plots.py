@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesreg.base.errors import BayesRegError, check_choice, check_fraction, printable
 from bayesreg.data import table
-from bayesreg.errors import BayesRegError, check_choice, check_fraction, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import ApproximationWarning, BayesRegError, listing, warn
+from bayesreg.base.errors import ApproximationWarning, BayesRegError, listing, warn
+from bayesreg.base.results import Score
 from bayesreg.latents import bounds
 from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
-from bayesreg.results import Score
 
 _REPEATS = 8
 _MOST_SLACK = 0.5  # nats per row

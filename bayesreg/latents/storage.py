@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesreg.base.errors import BayesRegError
 from bayesreg.data.response import Coding
-from bayesreg.errors import BayesRegError
 from bayesreg.latents.checks import DIMENSIONS
 from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec

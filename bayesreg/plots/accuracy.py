@@ -9,13 +9,13 @@ import numpy as np
 from scipy import special
 
 from bayesreg.analysis import evidence, loo, trust
+from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import Rows
-from bayesreg.errors import BayesRegError, check_fraction
 from bayesreg.inference import check_seed, pareto
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
-from bayesreg.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.formula import Formula
+from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
+from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.rows import Membership, Rows
 from bayesreg.data.table import is_labels, label_of
-from bayesreg.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.inference import check_seed, prediction
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
+from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.predictive import event
-from bayesreg.posterior import Posterior
-from bayesreg.spec import Spec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

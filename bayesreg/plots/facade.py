@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.spec import Spec
 from bayesreg.plots import accuracy, curves, marginals, predictive, residuals
-from bayesreg.posterior import Posterior
-from bayesreg.spec import Spec
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

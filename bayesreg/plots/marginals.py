@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.analysis import estimates, points
-from bayesreg.errors import BayesRegError, check_choice, check_fraction
+from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
+from bayesreg.inference.posterior import Posterior
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.selection import Chosen
-from bayesreg.posterior import Posterior
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.analysis.predictions import simulate
+from bayesreg.base.errors import BayesRegError, check_fraction
+from bayesreg.base.limits import CURVES, check_size
 from bayesreg.data.rows import Rows
-from bayesreg.errors import BayesRegError, check_fraction
 from bayesreg.inference import check_seed, convergence
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.limits import CURVES, check_size
+from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
-from bayesreg.posterior import Posterior
-from bayesreg.spec import Spec
 
 if TYPE_CHECKING:
     import xarray as xr

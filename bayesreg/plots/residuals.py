@@ -12,14 +12,14 @@ from bayesreg.analysis import checks
 from bayesreg.analysis import residuals as quantiles
 from bayesreg.analysis.misfit import sample
 from bayesreg.analysis.predictions import simulate
-from bayesreg.data.factors import labels_of
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data.formulas.factors import labels_of
 from bayesreg.data.table import select
-from bayesreg.errors import BayesRegError
 from bayesreg.inference import check_seed
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.plots import canvas, predictive, selection
 from bayesreg.plots.canvas import Style, plain
-from bayesreg.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

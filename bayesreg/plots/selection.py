@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data.rows import Rows
-from bayesreg.errors import BayesRegError, unknown
+from bayesreg.model.spec import Spec
+from bayesreg.model.streaming.partitions import is_dask
 from bayesreg.plots.canvas import plain
-from bayesreg.spec import Spec
-from bayesreg.streaming.partitions import is_dask
 
 
 class Chosen(NamedTuple):

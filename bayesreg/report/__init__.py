@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bayesreg.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError
 
 if TYPE_CHECKING:
     from bayesreg import Fit

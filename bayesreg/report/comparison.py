@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import listing
+from bayesreg.base.errors import listing
 from bayesreg.report import naming, pictures, problems
 from bayesreg.report.blocks import ABSENT, Block, Pairs, Section, Table, Text, number
 from bayesreg.report.findings import Findings, Outcome, attempt

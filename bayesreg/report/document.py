@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from bayesreg.errors import printable
+from bayesreg.base.errors import printable
 from bayesreg.report import comparison, naming, sections, verdict
 from bayesreg.report.blocks import Section
 from bayesreg.report.comparison import Rankings

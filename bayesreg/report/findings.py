@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import BayesRegError, BayesRegWarning, listing
+from bayesreg.base.errors import BayesRegError, BayesRegWarning, listing
 from bayesreg.report import problems
 
 if TYPE_CHECKING:

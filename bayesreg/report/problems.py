@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from bayesreg.inference import default_priors, masses
+from bayesreg.inference import default_priors
+from bayesreg.inference.modes import masses
 
 if TYPE_CHECKING:
     from bayesreg import Fit

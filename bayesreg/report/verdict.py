@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bayesreg.errors import listing
+from bayesreg.base.errors import listing
 from bayesreg.report import misfit, naming, problems
 from bayesreg.report.blocks import number, percent, wrap
 from bayesreg.report.findings import Findings

@@ -18,7 +18,7 @@ import numpy as np
 import xarray as xr
 from xarray.backends import H5NetCDFStore
 
-from bayesreg.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError
 from bayesreg.storage import sizes
 
 FORMAT_VERSION = 2

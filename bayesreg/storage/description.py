@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg import families
-from bayesreg.data import expression, formula, limits
-from bayesreg.data.design import Design, Product
-from bayesreg.data.factors import Factor
-from bayesreg.data.formula import Source
-from bayesreg.data.recipe import Group, PerRow, Recipe
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.data import limits
+from bayesreg.data.formulas import expression, formula
+from bayesreg.data.formulas.design import Design, Product
+from bayesreg.data.formulas.factors import Factor
+from bayesreg.data.formulas.formula import Source
 from bayesreg.data.response import Coding
-from bayesreg.errors import BayesRegError, listing
-from bayesreg.families.custom import Family
-from bayesreg.priors import as_prior
-from bayesreg.priors.joint import NormalInverseGamma
-from bayesreg.priors.keys import Chosen
-from bayesreg.priors.scales import Scales
-from bayesreg.spec import Spec
+from bayesreg.model import families
+from bayesreg.model.families.custom import Family
+from bayesreg.model.priors import as_prior
+from bayesreg.model.priors.joint import NormalInverseGamma
+from bayesreg.model.priors.keys import Chosen
+from bayesreg.model.priors.scales import Scales
+from bayesreg.model.recipe import Group, PerRow, Recipe
+from bayesreg.model.spec import Spec
 
 
 def _tuples(value: Any) -> Any:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesreg import specify, trees
-from bayesreg.errors import BayesRegError, listing
-from bayesreg.posterior import Bound, Mixture, Point, Posterior
-from bayesreg.results import Diagnostics, Estimate
-from bayesreg.spec import Spec
-from bayesreg.storage import container, description, frames, migrations
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.base.results import Diagnostics, Estimate
+from bayesreg.inference.posterior import Bound, Mixture, Point, Posterior
+from bayesreg.model import specify
+from bayesreg.model.spec import Spec
+from bayesreg.storage import container, description, frames, migrations, trees
 
 _MIXTURE = {
     "basis": ("term", "axis"),

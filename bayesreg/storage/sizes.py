@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bayesreg.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError
 
 # Room for a fit that someone has compressed with netCDF's own tools.
 EXPANSION = 20

@@ -13,9 +13,9 @@ from bayesreg.analysis.misfit.battery import Battery
 from bayesreg.analysis.misfit.finding import FALSE_ALARMS, FEWEST_SPARE, Finding
 from bayesreg.analysis.misfit.remedies import Adviser
 from bayesreg.analysis.working import Working
+from bayesreg.base.threads import single_threaded
 from bayesreg.inference import check_seed
-from bayesreg.posterior import Posterior
-from bayesreg.threads import single_threaded
+from bayesreg.inference.posterior import Posterior
 
 _MOST_INTERACTIONS = 15
 

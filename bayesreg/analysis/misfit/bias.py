@@ -9,8 +9,8 @@ from bayesreg.analysis import working
 from bayesreg.analysis.misfit import directions, mean
 from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.working import Working
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.posterior import Posterior
 
 
 def check(posterior: Posterior, start: Working, held_out: bool, seed: int) -> Finding:

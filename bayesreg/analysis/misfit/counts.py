@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from bayesreg import families
 from bayesreg.analysis import working
 from bayesreg.analysis.misfit import shape
 from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.noise import Noise
+from bayesreg.model import families
 
 # The share of the rows by which the zeros must be off; less will do if they are several times off.
 ZEROS, FEW_ZEROS = 0.02, 0.005

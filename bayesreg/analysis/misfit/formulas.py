@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from bayesreg.analysis.misfit.variables import Variable, spelling
-from bayesreg.data.design import Design
-from bayesreg.data.names import spelt
-from bayesreg.data.recipe import Recipe
+from bayesreg.data.formulas.design import Design
+from bayesreg.data.formulas.names import spelt
+from bayesreg.model.recipe import Recipe
 
 type Terms = tuple[tuple[str, ...], ...]
 

@@ -18,8 +18,8 @@ from bayesreg.analysis.misfit.formulas import Draft
 from bayesreg.analysis.misfit.noise import standardised
 from bayesreg.analysis.misfit.variables import quoted
 from bayesreg.analysis.working import Working
-from bayesreg.data.recipe import Recipe
-from bayesreg.errors import listing
+from bayesreg.base.errors import listing
+from bayesreg.model.recipe import Recipe
 
 _INFLATED = (
     'family=br.Family("zero-inflated", dist="ZeroInflated{dist}", link="log", '

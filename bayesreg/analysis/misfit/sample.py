@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.analysis import checks, residuals
+from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import as_column
-from bayesreg.errors import BayesRegError, listing, unknown
-from bayesreg.spec import Spec
-from bayesreg.streaming.partitions import is_dask
+from bayesreg.model.spec import Spec
+from bayesreg.model.streaming.partitions import is_dask
 
 # The least misfit that matters shows on 5,000 rows, unless the events are rare.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 5_000, 50_000, 250_000

@@ -7,7 +7,7 @@ from scipy import special
 
 from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.noise import Noise, standardised, tamed
-from bayesreg.errors import listing
+from bayesreg.base.errors import listing
 
 # An excess kurtosis of 1 is that of a Student-t with 10 degrees of freedom.
 HEAVY, LIGHT, SKEWED, WIDE = 1.0, -0.6, 0.4, 1.2

@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesreg.data import expression, factors
-from bayesreg.data.expression import Evaluator
-from bayesreg.data.formula import Source
-from bayesreg.data.names import spelt
-from bayesreg.data.recipe import Recipe
+from bayesreg.data.formulas import expression, factors
+from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.formula import Source
+from bayesreg.data.formulas.names import spelt
 from bayesreg.data.table import is_labels
+from bayesreg.model.recipe import Recipe
 
 FITTED = "fitted mean"
 _LINEAR = {"center", "scale", "standardize"}

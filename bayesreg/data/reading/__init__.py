@@ -10,8 +10,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal
 
+from bayesreg.base.errors import BayesRegError
 from bayesreg.data.reading.options import Options
-from bayesreg.errors import BayesRegError
 
 if TYPE_CHECKING:
     import pandas as pd

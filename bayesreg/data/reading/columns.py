@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data.reading import gaps, numerals
 from bayesreg.data.reading.dates import as_dates
 from bayesreg.data.reading.grid import Table
 from bayesreg.data.reading.options import Options, spellings_for
-from bayesreg.errors import BayesRegError, DataWarning, listing, warn
 
 _CURRENCY = "[$€£¥₹]"
 # An amount with its unit, or a negative one as accountants write it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 
-from bayesreg.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

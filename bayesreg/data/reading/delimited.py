@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from bayesreg.base.errors import BayesRegError
 from bayesreg.data.reading.decoding import decode
 from bayesreg.data.reading.grid import Grid
 from bayesreg.data.reading.numerals import is_number
 from bayesreg.data.reading.options import Options
-from bayesreg.errors import BayesRegError
 
 _SEPARATORS = ",;\t|"
 _SAMPLE = 200

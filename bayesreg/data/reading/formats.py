@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from bayesreg.base.errors import BayesRegError
 from bayesreg.data.reading.columns import typed_frame
 from bayesreg.data.reading.delimited import read_delimited
 from bayesreg.data.reading.layout import find_table
@@ -21,7 +22,6 @@ from bayesreg.data.reading.options import Options
 from bayesreg.data.reading.parquet import read_parquet
 from bayesreg.data.reading.stray_rows import check_last_row, check_rows
 from bayesreg.data.reading.workbook import read_workbook
-from bayesreg.errors import BayesRegError
 
 _COMPRESSED: dict[bytes, Callable[[bytes], bytes]] = {
     rb"\x1f\x8b": gzip.decompress,

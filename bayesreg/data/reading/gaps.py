@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from bayesreg.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 
 SHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!")
 _NEVER_LABELS = ("", "n/a", "n.a.", "#n/a", "#na", "#nv", "<na>", "\\n", "(null)", *SHEET_ERRORS)

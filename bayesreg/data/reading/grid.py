@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesreg.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError
 
 # Spaces of every kind, and the NULs and zero-width marks that exports leave round a value.
 _PADDING = "".join(c for c in map(chr, range(0x3001)) if c.isspace()) + "\0\u200b\ufeff"

@@ -9,11 +9,11 @@ from statistics import median_high
 import numpy as np
 import pandas as pd
 
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data.reading.gaps import is_gap
 from bayesreg.data.reading.grid import Grid, Table, shown
 from bayesreg.data.reading.numerals import is_number
 from bayesreg.data.reading.options import Options
-from bayesreg.errors import BayesRegError, DataWarning, listing, warn
 
 _SAMPLE = 200
 

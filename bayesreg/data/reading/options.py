@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
 
-from bayesreg.errors import BayesRegError, check_choice, check_count, unknown
+from bayesreg.base.errors import BayesRegError, check_choice, check_count, unknown
 
 # Column name, or None for every column, to spellings.
 Spellings = Mapping[str | None, tuple[str, ...]]

@@ -11,9 +11,9 @@ from urllib.parse import unquote
 import pandas as pd
 import pyarrow as pa
 
+from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import foreign
 from bayesreg.data.reading.options import Options
-from bayesreg.errors import BayesRegError, listing
 
 
 def _merged_keys(files: Iterable[str]) -> set[str]:

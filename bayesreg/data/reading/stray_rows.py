@@ -7,11 +7,11 @@ import re
 import numpy as np
 import pandas as pd
 
+from bayesreg.base.errors import BayesRegError
 from bayesreg.data.reading.gaps import is_gap
 from bayesreg.data.reading.grid import Table, shown
 from bayesreg.data.reading.numerals import are_numbers, is_number, matches
 from bayesreg.data.reading.options import Options, spellings_for
-from bayesreg.errors import BayesRegError
 
 _TOTAL = r"(grand |sub-? ?)?(totals?|sum|summe|gesamt|totale|totaal|somme|итого|合計|合计)\s*:?"
 _MEAN = ("mean", "average", "avg", "mittelwert", "moyenne")

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data.reading.grid import Grid
 from bayesreg.data.reading.options import Options
-from bayesreg.errors import BayesRegError, listing, unknown
 
 # (row, column), both from 1, to value. None marks a cell that exists but holds nothing.
 _Cells = dict[tuple[int, int], Any]

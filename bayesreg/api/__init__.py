@@ -1,0 +1,1 @@
+"""`Model`, `Fit`, `load` and `compare`: thin, with no maths."""

@@ -1,0 +1,75 @@
+"""The part of `Fit` that looks for misfit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from bayesreg.inference.posterior import Posterior
+
+
+class Criticism:
+    """Methods of `Fit`; not a class to use by itself."""
+
+    _posterior: Posterior
+
+    def residuals(self, data: Any = None, seed: int = 0) -> pd.Series:
+        """Give each row's quantile residual, which is N(0, 1) if the model is right.
+
+        It is the normal score of the response in its predictive distribution. A training row is
+        left out of its own prediction; of a weighted row, one unit is.
+
+        Parameters
+        ----------
+        data : table or (X, y), optional
+            Held-out rows, each judged independently of the others; by default the training rows.
+            Of a Dask table, a random 10,000 rows are used, and a warning says so.
+        seed : int
+            Breaks the ties of a discrete response, and draws the effects of new groups.
+
+        Returns
+        -------
+        pandas.Series
+            Under the table's own index.
+        """
+        from bayesreg.analysis import residuals
+
+        return residuals.residuals(self._posterior, data, seed)
+
+    def checks(self, data: Any = None, order: Any = None, seed: int = 0) -> pd.DataFrame:
+        """Look for bends, interactions, uneven spread, a wrong shape and serial correlation.
+
+        A check fails if its misfit is both beyond chance, allowing for the number of checks, and
+        large enough to matter. A right model fails any of them at most about 3% of the time.
+
+        Parameters
+        ----------
+        data : table or (X, y), optional
+            Held-out rows; by default the training rows. Of a large table, 5,000 to 50,000 are
+            sampled; of a Dask table 10,000, and a warning says so.
+        order : str or array, optional
+            A column of times, which need not be in the model. By default serial correlation is
+            sought in the order of the rows, unless they are sorted by the response.
+        seed : int
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each check, such as ``"bend: x"``, ``"interaction: x:z"``, ``"spread: z"``,
+            ``"tails"`` or ``"serial"``. Failed ones come first, led by the likeliest cause.
+            ``statistic`` is the size of the misfit, ``p_value`` is of this check alone, and
+            ``advice`` says what to try unless the check is ``ok``. ``attrs["remarks"]`` says why
+            a check with a small p-value passes, and ``attrs["notes"]`` what was left out.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> data = br.datasets.load("penguins").dropna()
+        >>> table = br.linear("body_mass_g ~ flipper_length_mm", data).fit("exact").checks()
+        >>> table.index[0], bool(table.ok.iloc[0])
+        ('bend: flipper_length_mm', False)
+        """
+        from bayesreg.analysis import misfit
+
+        return misfit.checks(self._posterior, data, order, seed)

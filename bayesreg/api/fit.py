@@ -1,0 +1,333 @@
+"""`Fit`: a thin facade over the analyses."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayesreg.analysis import checks, estimates, evidence, points, predictions, scores
+from bayesreg.api.criticism import Criticism
+from bayesreg.api.workflow import Workflow
+from bayesreg.base.display import Card
+from bayesreg.base.errors import BayesRegError
+from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
+from bayesreg.inference import default_priors
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import describe
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from bayesreg.api.model import Model
+    from bayesreg.plots import Plots
+
+_SHOWN = 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Card, Workflow, Criticism):
+    """An immutable posterior, from ``model.fit`` by any method, or from `load`."""
+
+    _posterior: Posterior
+
+    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        posterior, problems = self._posterior, self._posterior.diagnostics.problems
+        lines = [("method", f"{self.method}, {len(posterior.flat):,} draws, seed {posterior.seed}")]
+        lines += [("problem", text) for text in problems] or [("checks", "all passed")]
+        return describe.title(posterior.spec), lines
+
+    def _head(self) -> tuple[pd.DataFrame, str]:
+        draws = self.draws()
+        shown = draws.iloc[:, :_SHOWN]
+        table = pd.DataFrame(estimates.interval(shown.to_numpy(), 0.9), shown.columns)
+        more = f"; {draws.shape[1] - _SHOWN:,} more in summary()" * (draws.shape[1] > _SHOWN)
+        return table.rename_axis(None), f"90% intervals{more}"
+
+    def __repr__(self) -> str:
+        table, note = self._head()
+        return f"{Card.__repr__(self)}\n{table.to_string(float_format='{:.4g}'.format)}\n({note})"
+
+    def _repr_html_(self) -> str:
+        table, note = self._head()
+        return f"{Card._repr_html_(self)}{table.to_html(float_format='{:.4g}'.format)}<p>{note}</p>"
+
+    @property
+    def model(self) -> Model:
+        """The model that was fitted."""
+        from bayesreg.api.model import Model
+
+        return Model(self._posterior.spec)
+
+    @property
+    def method(self) -> str:
+        """The method that gave the draws."""
+        return self._posterior.method
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that repeat this fit, as in ``model.fit(fit.method, **fit.options)``."""
+        return dict(self._posterior.options)
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """The draws as a tree for ArviZ; a fresh copy each time, so it is yours to change."""
+        return self.to_arviz()
+
+    @property
+    def plot(self) -> Plots:
+        """One-call plots, such as ``fit.plot.ppc()``."""
+        from bayesreg.plots import Plots
+
+        return Plots(self._posterior)
+
+    def to_arviz(
+        self,
+        *,
+        log_likelihood: bool = False,
+        log_prior: bool = False,
+        posterior_predictive: bool = False,
+        prior: bool = False,
+        seed: int = 0,
+    ) -> xr.DataTree:
+        """Return `idata` with heavy groups added.
+
+        Parameters
+        ----------
+        log_likelihood, posterior_predictive : bool
+            Each is a whole rows-by-draws array. Weighted rows are written out as repeats.
+        log_prior : bool
+            Of the parameters as reported, with no Jacobian.
+        prior : bool
+            Adds ``prior`` and ``prior_predictive``.
+        seed : int
+
+        Returns
+        -------
+        xarray.DataTree
+        """
+        from bayesreg.analysis import export
+
+        return export.to_arviz(
+            self._posterior,
+            log_likelihood=log_likelihood,
+            log_prior=log_prior,
+            posterior_predictive=posterior_predictive,
+            prior=prior,
+            seed=seed,
+        )
+
+    def draws(self) -> pd.DataFrame:
+        """Return the draws: a row per draw, chain after chain, and a column per parameter."""
+        return estimates.draws(self._posterior)
+
+    def summary(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Summarise each parameter.
+
+        Parameters
+        ----------
+        prob : float
+            The mass of the equal-tailed interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            mean, sd, lower, upper, mcse_mean, ess_bulk, ess_tail and r_hat, which is NaN for a
+            method without chains.
+        """
+        return estimates.summary(self._posterior, prob)
+
+    def diagnostics(self) -> Diagnostics:
+        """Return the checks made when fitting: ``.ok``, ``.problems`` and ``.pareto_k``."""
+        found = self._posterior.diagnostics
+        return replace(found, values=dict(found.values))
+
+    def point_estimates(self) -> pd.DataFrame:
+        """Set the MLE, the MAP and the posterior mean, median and sd side by side.
+
+        The MAP is the mode over the parameters as reported, with no Jacobian. The MLE of sigma
+        divides by n.
+
+        Returns
+        -------
+        pandas.DataFrame
+            An estimate that does not exist is NaN; a warning and ``attrs["notes"]`` say why.
+        """
+        return estimates.point_estimates(self._posterior)
+
+    def typicality(self) -> pd.DataFrame:
+        """Show whether the MAP or the mean misleads.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For ``map`` and ``mean``: ``above_median``, its log density less that of the median
+            draw; ``gaussian``, what a Gaussian posterior would give, about D / 2; the ``mcse`` of
+            the median; and a ``verdict`` in words.
+        """
+        return estimates.typicality(self._posterior)
+
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        kind: str = "mean",
+        prob: float = 0.9,
+        seed: int = 0,
+        groups: bool = True,
+    ) -> pd.DataFrame:
+        """Predict each row, independently of the other rows passed with it.
+
+        Parameters
+        ----------
+        new : table or array, optional
+            By default the training rows.
+        kind : {"mean", "link", "response"}
+            The mean or probability, the linear predictor, or a new observation.
+        prob : float
+            The mass of the equal-tailed interval.
+        seed : int
+            Of the random numbers that all rows share.
+        groups : bool
+            False leaves group effects out. Otherwise a new level is a draw of a new group.
+
+        Returns
+        -------
+        pandas.DataFrame
+            mean, sd, lower and upper, under the index of ``new``. For a Dask table it is a lazy
+            Dask DataFrame.
+        """
+        return predictions.predict(self._posterior, new, kind, prob, seed, groups)
+
+    def predict_draws(
+        self, new: Any = None, *, kind: str = "response", seed: int = 0, groups: bool = True
+    ) -> xr.DataArray:
+        """Simulate each row under every draw; the arguments are those of `predict`.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over (chain, draw, obs).
+        """
+        return predictions.predict_draws(self._posterior, new, kind, seed, groups)
+
+    def ppc(
+        self,
+        statistics: Any = None,
+        *,
+        data: Any = None,
+        by: Any = None,
+        prob: float = 0.9,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Compare statistics of the response with those of data simulated from the fit.
+
+        Parameters
+        ----------
+        statistics : list or mapping, optional
+            Names such as ``"sd"`` or ``"zeros"``, or functions from a vector to a number. The
+            default suits the family.
+        data : table or (X, y), optional
+            Held-out rows; by default the training rows. Of a Dask table, a random 10,000 rows
+            are used, and a warning says so.
+        by : str or array, optional
+            Check each level of this column by itself.
+        prob : float
+            The mass of the replicates' interval.
+        seed : int
+
+        Returns
+        -------
+        pandas.DataFrame
+            observed, lower, upper and p_value: the share of replicates above the observed value,
+            with ties counted half. A value near 0 or 1 marks a misfit.
+        """
+        return checks.ppc(self._posterior, statistics, data, by, prob, seed)
+
+    def test_log_likelihood(self, test: Any, *, using: str = "posterior") -> Score:
+        """Score held-out rows: the sum over m of log E_posterior[p(y_m | x_m, w)].
+
+        Parameters
+        ----------
+        test : table or (X, y)
+            A Dask table is scored in one pass, and its ``.pointwise`` is a lazy Dask Series.
+        using : {"posterior", "map", "mean", "median", "mle"}
+            Average over the posterior, or plug one point in.
+
+        Returns
+        -------
+        Score
+        """
+        if test is None:
+            raise BayesRegError("test is None; pass held-out rows, or use log_likelihood().")
+        return scores.score(self._posterior, test, using)
+
+    def log_likelihood(self, *, using: str = "posterior") -> Score:
+        """Score the training rows as `test_log_likelihood` would, which is optimistic."""
+        return scores.score(self._posterior, None, using)
+
+    def log_evidence(self) -> Estimate:
+        """Estimate log p(y), the log marginal likelihood.
+
+        It is exact for a conjugate linear model. Otherwise it comes from bridge sampling (NUTS)
+        or importance sampling (Laplace, VI); where those weights are poor, from a new NUTS run.
+
+        Returns
+        -------
+        Estimate
+
+        Raises
+        ------
+        BayesRegError
+            Under an improper prior, or where no estimate is reliable.
+        """
+        return evidence.log_evidence(self._posterior)
+
+    def elbo(self) -> Elbo:
+        """Return the ELBO of an approximation, with both terms and its gap to the evidence."""
+        return evidence.elbo(self._posterior)
+
+    def report(
+        self, path: str | os.PathLike[str], *, test: Any = None, title: str | None = None
+    ) -> Path:
+        """Write one self-contained HTML page that opens with a verdict.
+
+        Parameters
+        ----------
+        path : path
+        test : table or (X, y), optional
+            Held-out rows to check and score.
+        title : str, optional
+
+        Returns
+        -------
+        pathlib.Path
+        """
+        from bayesreg import report
+
+        return report.write(self, path, test=test, title=title)
+
+    def save(self, path: str | os.PathLike[str], *, include_data: bool = True) -> None:
+        """Write the fit to one netCDF file, atomically; `load` and ArviZ open it.
+
+        Parameters
+        ----------
+        path : path
+        include_data : bool
+            False leaves the training rows out. Prediction and scoring still work.
+        """
+        from bayesreg.storage import regression
+
+        posterior = self._posterior
+        if posterior.spec.moments is not None and (not include_data or posterior.spec.rows is None):
+            # These cannot be recomputed without the rows.
+            found = {kind: points.point(posterior, kind) for kind in ("map", "mle")}
+            posterior = replace(posterior, points=found)
+            if not posterior.spec.hierarchical and not default_priors.others(posterior):
+                with suppress(BayesRegError):
+                    posterior = replace(posterior, evidence=evidence.log_evidence(posterior))
+        regression.save(posterior, path, include_data)

@@ -1,0 +1,67 @@
+"""Open a saved fit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from bayesreg.api.fit import Fit
+from bayesreg.base.errors import BayesRegError
+from bayesreg.model.families.custom import Family
+from bayesreg.model.learning import checked_functions
+
+_MISMATCHES = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+    family: Family | None = None,
+) -> Any:
+    """Open a file written by ``fit.save``. It holds no code, and nothing is compiled.
+
+    Parameters
+    ----------
+    path : path
+    functions : mapping, optional
+        Your own functions, if the model was built with ``functions=``.
+    family : Family, optional
+        Your own family, if the model was built with one.
+
+    Returns
+    -------
+    Fit or LatentFit
+
+    Raises
+    ------
+    BayesRegError
+        For a truncated, foreign, altered, oversized or newer-version file.
+    """
+    from bayesreg.storage import container, regression
+
+    tree, about = container.read(path)
+    try:
+        if about["kind"] == "latent":
+            from bayesreg import latents
+
+            fit: Any = latents.restore(tree, about)
+        elif about["kind"] == "regression":
+            fit = Fit(regression.restore(tree, about, checked_functions(functions), family))
+        else:
+            raise BayesRegError(
+                f"{os.fspath(path)!r} holds a fit of the kind {about['kind']!r}, which this "
+                f"bayesreg does not know. Upgrade bayesreg."
+            )
+    except BayesRegError:
+        raise
+    except _MISMATCHES as error:
+        raise BayesRegError(
+            f"{os.fspath(path)!r} is damaged: its description does not match its contents "
+            f"({error!r:.200}). Restore a copy, or fit and save again."
+        ) from error
+    container.verify(path, tree)
+    if about["kind"] == "regression":
+        regression.check_design(fit._posterior.spec, about)
+    return fit

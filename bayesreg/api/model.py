@@ -1,0 +1,392 @@
+"""`Model`, and the functions that build one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg import inference
+from bayesreg.api.fit import Fit
+from bayesreg.base.display import Card
+from bayesreg.base.errors import BayesRegError
+from bayesreg.base.results import Score
+from bayesreg.model import describe, specify
+from bayesreg.model.families.custom import Family
+from bayesreg.model.spec import Spec
+from bayesreg.model.streaming.partitions import SAMPLE_ADVICE, is_dask
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+    from bayesreg.plots import ModelPlots
+
+
+def _refuse_dask(streamed: bool) -> None:
+    if streamed:
+        raise BayesRegError(
+            f"Scores under the prior need rows in memory, not a Dask table. Pass a sample to "
+            f"test_log_likelihood: {SAMPLE_ADVICE}."
+        )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model(Card):
+    """An immutable regression model with its training rows, from `linear`, `logistic` or `glm`.
+
+    Print it to see its equation and the priors as really used.
+    """
+
+    _spec: Spec
+
+    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        return describe.title(self._spec), describe.card(self._spec)
+
+    @property
+    def formula(self) -> str:
+        """The formula; for array input, one that lists the columns."""
+        return self._spec.recipe.formula
+
+    @property
+    def family(self) -> str:
+        """The name of the family."""
+        return self._spec.family.name
+
+    @property
+    def parameters(self) -> list[str]:
+        """The parameter names, in the order of every table."""
+        return self._spec.layout.names
+
+    @property
+    def link(self) -> str:
+        """The name of the link function."""
+        return self._spec.family.link
+
+    @property
+    def groups(self) -> list[str]:
+        """The columns that define the levels of group terms."""
+        return list(dict.fromkeys(name for group in self._spec.recipe.groups for name in group.by))
+
+    @property
+    def group_effects(self) -> list[str]:
+        """Those of `parameters` that belong to one level of a group term."""
+        layout = self._spec.layout
+        return [layout.labels[slot] for slot in layout.slots("effect")]
+
+    @property
+    def n_rows(self) -> int | None:
+        """The number of training rows; None for a fit that was saved without them."""
+        return None if self._spec.moments is None else int(self._spec.moments.rows)
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether the training rows are at hand: not on Dask, nor left out of a saved fit."""
+        return self._spec.rows is not None
+
+    @property
+    def description(self) -> list[tuple[str, str]]:
+        """The (label, text) lines that a printed model shows above its priors."""
+        return describe.facts(self._spec)
+
+    @property
+    def predictors(self) -> list[str]:
+        """The columns of the table that the right-hand side of the formula uses."""
+        return list(self._spec.recipe.kinds)
+
+    @property
+    def columns(self) -> list[str]:
+        """All the columns of the table that the model uses, those of the response first."""
+        recipe = self._spec.recipe
+        extras = [e.column for e in (recipe.weights, recipe.given) if e and not e.from_array]
+        names = [*recipe.response_columns, *recipe.kinds, *filter(None, extras)]
+        return list(dict.fromkeys(names))
+
+    @property
+    def priors(self) -> dict[str, str]:
+        """The priors as really used, in words."""
+        return dict(describe.priors(self._spec))
+
+    @property
+    def plot(self) -> ModelPlots:
+        """Plots that need no fit, such as ``model.plot.prior_predictive()``."""
+        from bayesreg.plots import ModelPlots
+
+        return ModelPlots(self._spec)
+
+    def to_pymc(self) -> pm.Model:
+        """Build the plain PyMC model, which defines the posterior that every method targets.
+
+        Returns
+        -------
+        pymc.Model
+            A new model with ``coef`` over the dim ``term`` and the observed ``y``.
+        """
+        from bayesreg.model import plain
+
+        return plain.build(self._spec)
+
+    def fit(
+        self,
+        method: str = "nuts",
+        *,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: int = 0,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Fit:
+        """Compute the posterior, check it, and warn of any failed check.
+
+        Parameters
+        ----------
+        method : {"nuts", "exact", "laplace", "vi"}
+        draws, chains : int
+            Every method gives ``chains * draws`` draws.
+        seed : int
+            Equal seeds give equal results.
+        progress : bool, optional
+            By default a bar is shown in terminals and notebooks.
+        **options
+            For ``"nuts"``: ``tune``, ``target_accept``, ``cores``, and ``sampler`` (``"pymc"``,
+            ``"nutpie"`` or ``"numpyro"``) to run ``pm.sample`` on the plain model. For ``"vi"``:
+            ``approximation`` (``"fullrank"`` or ``"meanfield"``) and ``max_iterations``. For
+            ``"laplace"`` and ``"vi"``: ``resample=True`` corrects the draws by their importance
+            weights. For ``"laplace"``: ``check_draws``, how many draws are weighed; on a Dask
+            table that is 500 by default.
+
+        Returns
+        -------
+        Fit
+        """
+        options |= {"draws": draws, "chains": chains, "seed": seed, "progress": progress}
+        return Fit(inference.announce(inference.run(self._spec, method, **options)))
+
+    def prior_predictive(
+        self, data: Any = None, *, draws: int = 1000, seed: int = 0
+    ) -> xr.DataTree:
+        """Draw parameters from the prior, and responses given them.
+
+        Parameters
+        ----------
+        data : table, optional
+            The rows to simulate for; by default the training rows.
+        draws, seed : int
+
+        Returns
+        -------
+        xarray.DataTree
+            The groups ``prior`` and ``prior_predictive``.
+        """
+        from bayesreg.analysis import export
+
+        return export.prior_predictive(self._spec, data, draws, seed)
+
+    def log_likelihood(self, *, draws: int = 4000, seed: int = 0) -> Score:
+        """Score the training rows under the prior; see `test_log_likelihood`."""
+        from bayesreg.analysis import prior_scores
+
+        _refuse_dask(self._spec.stream is not None)
+        return prior_scores.score(self._spec, None, draws, seed)
+
+    def test_log_likelihood(self, test: Any, *, draws: int = 4000, seed: int = 0) -> Score:
+        """Score rows under the prior: the sum over rows of log E_prior[p(y_m | x_m, w)].
+
+        Each row is scored alone, so this is not the evidence.
+
+        Parameters
+        ----------
+        test : table or (X, y)
+        draws, seed : int
+            Used only where there is no closed form or one-dimensional quadrature.
+
+        Returns
+        -------
+        Score
+        """
+        from bayesreg.analysis import prior_scores
+
+        if test is None:
+            raise BayesRegError("test is None; pass rows, or use log_likelihood().")
+        _refuse_dask(is_dask(test))
+        return prior_scores.score(self._spec, test, draws, seed)
+
+    def ridge_penalty(self) -> pd.Series:
+        """Give lambda = 1 / (2 s) for each coefficient whose prior is Normal(0, variance s).
+
+        The MAP maximises log-likelihood - sum(lambda * w^2). On a sum of squares, as in
+        scikit-learn's ``Ridge``, that is alpha = 2 lambda sigma^2.
+
+        Returns
+        -------
+        pandas.Series
+            NaN where the prior is not an independent zero-mean Gaussian of fixed variance.
+        """
+        spec = self._spec
+        width, names = spec.layout.width, spec.recipe.design.names
+        found = np.full(width, np.nan)
+        for block in spec.blocks:
+            # A block that reaches past the coefficients scales with sigma.
+            if block.slots.max() < width and (root := block.root(width)):
+                used = root.matrix != 0
+                alone = (used.sum(axis=1) == 1) & (root.target == 0)
+                for row, slot in zip(*np.nonzero(used & (used.sum(axis=0) == 1)), strict=True):
+                    if alone[row]:
+                        found[slot] = root.matrix[row, slot] ** 2 / 2
+        return pd.Series(found, pd.Index(names, name="parameter"), name="lambda")
+
+    def with_data(self, data: Any, *, missing: str = "raise") -> Model:
+        """Put the same model on other rows.
+
+        The priors, factor levels and transform state stay as they are, so the parameters keep
+        their meaning. Only the levels of group terms are learned again.
+
+        Parameters
+        ----------
+        data : table or (X, y)
+        missing : {"raise", "drop"}
+
+        Returns
+        -------
+        Model
+        """
+        return Model(specify.with_data(self._spec, data, missing))
+
+
+def glm(
+    formula: Any,
+    data: Any = None,
+    *,
+    family: str | Family = "gaussian",
+    link: str | None = None,
+    priors: Any = None,
+    sigma: Any = None,
+    event: Any = None,
+    weights: Any = None,
+    trials: Any = None,
+    missing: str = "raise",
+    intercept: bool | None = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> Model:
+    """Build a Bayesian generalised linear model.
+
+    Parameters
+    ----------
+    formula : str or array
+        A formula such as ``"y ~ x + offset(log(days)) + (1 | g)"``; or X, an array or a table.
+    data : table or array
+        A pandas, polars, Arrow or Dask table; or y.
+    family : str or Family
+        ``gaussian``, ``bernoulli``, ``binomial``, ``studentt``, ``poisson``, ``negativebinomial``
+        or ``gamma``.
+    link : str, optional
+        For binary data: ``logit`` (the default), ``probit`` or ``cloglog``.
+    priors : mapping or NormalInverseGamma, optional
+        Keys are parameters, terms, tuples of them, or ``"*"`` for the other slopes. A prior is
+        applied exactly as written. The defaults are scaled to the data.
+    sigma : float, str or array, optional
+        The known sd of Gaussian noise.
+    event : optional
+        The label counted as 1, where that is not evident.
+    weights, trials : str or array, optional
+        Frequency weights; binomial trials.
+    missing : {"raise", "drop"}
+    intercept : bool, optional
+        For array input only; by default there is one.
+    functions : mapping, optional
+        Your own row-wise functions, by the names that the formula calls them.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    BayesRegError
+        For bad input or an improper posterior, before any sampling.
+
+    Examples
+    --------
+    >>> import bayesreg as br
+    >>> model = br.glm("TVnews ~ age", br.datasets.load("anes96"), family="binomial", trials=7)
+    >>> model.parameters
+    ['Intercept', 'age']
+    """
+    likelihood = {"family": family, "link": link, "sigma": sigma, "trials": trials, "event": event}
+    rows = {"weights": weights, "missing": missing, "intercept": intercept, "functions": functions}
+    return Model(specify.build(formula, data, priors=priors, **likelihood, **rows))
+
+
+def linear(
+    formula: Any,
+    data: Any = None,
+    *,
+    priors: Any = None,
+    sigma: Any = None,
+    weights: Any = None,
+    missing: str = "raise",
+    intercept: bool | None = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> Model:
+    """Build a Bayesian linear regression, y ~ Normal(X w, sigma).
+
+    The arguments are those of `glm`.
+
+    Examples
+    --------
+    >>> import bayesreg as br
+    >>> br.linear("age ~ educ", br.datasets.load("anes96")).parameters
+    ['Intercept', 'educ', 'sigma']
+    """
+    return glm(
+        formula,
+        data,
+        priors=priors,
+        sigma=sigma,
+        weights=weights,
+        missing=missing,
+        intercept=intercept,
+        functions=functions,
+    )
+
+
+def logistic(
+    formula: Any,
+    data: Any = None,
+    *,
+    priors: Any = None,
+    event: Any = None,
+    link: str = "logit",
+    weights: Any = None,
+    trials: Any = None,
+    missing: str = "raise",
+    intercept: bool | None = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> Model:
+    """Build a Bayesian logistic regression, y ~ Bernoulli(logistic(X w)).
+
+    The arguments are those of `glm`. With ``trials=`` the response counts events.
+
+    Examples
+    --------
+    >>> import bayesreg as br
+    >>> br.logistic("vote ~ age", br.datasets.load("anes96")).parameters
+    ['Intercept', 'age']
+    """
+    family = "bernoulli" if trials is None else "binomial"
+    return glm(
+        formula,
+        data,
+        family=family,
+        link=link,
+        priors=priors,
+        event=event,
+        weights=weights,
+        trials=trials,
+        missing=missing,
+        intercept=intercept,
+        functions=functions,
+    )

@@ -1,0 +1,191 @@
+"""Studies that take several fits: `compare` and `asymptotics`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayesreg.analysis import comparison, large_samples
+from bayesreg.api.fit import Fit
+from bayesreg.api.model import Model
+from bayesreg.base.errors import BayesRegError, check_choice
+from bayesreg.base.progress import wanted
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["Asymptotics", "Comparison", "asymptotics", "compare"]
+
+
+class _Study(pd.DataFrame):
+    """A DataFrame that prints its conclusion. Any table derived from it is a plain one."""
+
+    @property
+    def verdict(self) -> str:
+        """The conclusion in words."""
+        return self.attrs["verdict"]
+
+    def _lines(self) -> list[str]:
+        notes = self.attrs.get("notes", {})
+        return [self.verdict, *(f"With {size:,} rows: {text}." for size, text in notes.items())]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.to_string(float_format="{:.3f}".format), *self._lines()])
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<p>{escape(line)}</p>" for line in self._lines())
+        return f"<div>{self.to_html(float_format='{:.3f}'.format)}{lines}</div>"
+
+
+class Comparison(_Study):
+    """The DataFrame from `compare`, with a ``verdict`` in words and a ``plot()``."""
+
+    def _lines(self) -> list[str]:
+        if "mcse" in self:
+            return super()._lines()
+        errors = ", ".join(f"{name!r} {value:.2g}" for name, value in self.attrs["mcse"].items())
+        return [f"Monte Carlo errors of elpd: {errors}.", *super()._lines()]
+
+    def plot(self) -> Figure:
+        """Plot each model's difference from the best, with its error."""
+        from bayesreg.plots import studies
+
+        return studies.comparison(self)
+
+
+class Asymptotics(_Study):
+    """The DataFrame from `asymptotics`, with a ``verdict`` in words and a ``plot()``."""
+
+    def plot(self) -> Figure:
+        """Plot the distances against the number of rows."""
+        from bayesreg.plots import studies
+
+        return studies.asymptotics(self)
+
+
+def _with_verdict[T: _Study](kind: type[T], table: pd.DataFrame, **attrs: Any) -> T:
+    found = kind(table)
+    found.attrs = table.attrs | attrs
+    return found
+
+
+def compare(
+    fits: Mapping[Any, Fit],
+    *,
+    by: str = "loo",
+    data: Any = None,
+    refit: bool = False,
+    k: int | None = None,
+    groups: Any = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Comparison:
+    """Rank fits of the same response, the best first.
+
+    Parameters
+    ----------
+    fits : mapping
+        Two or more fits by name, from any method.
+    by : {"loo", "kfold", "test", "evidence"}
+    data : table or (X, y)
+        For ``"test"``: the held-out rows.
+    refit : bool
+        For ``"loo"``, as in `Fit.loo`.
+    k, groups, seed
+        For ``"kfold"``, as in `Fit.kfold`. Every model gets the same folds; 10 by default.
+    progress : bool, optional
+        Of any refits.
+
+    Returns
+    -------
+    Comparison
+        A DataFrame with a row for each model, a ``verdict`` and a ``plot()``. The log scores give
+        ``elpd`` and its ``se``, and ``elpd_diff`` from the best with its paired error ``dse``.
+        Cross-validation adds the stacking ``weight`` and the effective number of parameters ``p``;
+        LOO also counts the unreliable rows in ``high_k``. The evidence gives ``log_evidence``,
+        ``mcse``, ``log_bayes_factor`` against the best, ``probability`` under equal prior odds,
+        and ``method``. ``attrs["mcse"]`` maps each model to the Monte Carlo error of its ``elpd``
+        or ``log_evidence``.
+
+    Raises
+    ------
+    BayesRegError
+        If the responses differ, as y and log(y) do, or the rows that are scored, their weights,
+        their trials or the label that counts as 1.
+
+    Examples
+    --------
+    >>> import bayesreg as br
+    >>> data = br.datasets.load("penguins").dropna()
+    >>> fits = {x: br.linear(f"body_mass_g ~ {x}", data).fit("exact") for x in ("sex", "species")}
+    >>> list(br.compare(fits, by="evidence").index)
+    ['species', 'sex']
+    """
+    check_choice("value of by=", by, ("loo", "kfold", "test", "evidence"))
+    if not isinstance(fits, Mapping) or len(fits) < 2:
+        found = f"{len(fits)} of them" if isinstance(fits, Mapping) else f"a {type(fits).__name__}"
+        raise BayesRegError(
+            f"compare takes two or more named fits, as in {{'a': fit_a, 'b': fit_b}}; got {found}."
+        )
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            hint = "Call its fit() first" if isinstance(fit, Model) else "Pass regression fits"
+            raise BayesRegError(f"{name!r} is a {type(fit).__name__}, not a Fit. {hint}.")
+    owners = {"data": (data, "test"), "k": (k, "kfold"), "groups": (groups, "kfold")}
+    for option, (value, owner) in (owners | {"refit": (refit or None, "loo")}).items():
+        if value is not None and by != owner:
+            raise BayesRegError(f"{option}= goes with by={owner!r}, not with by={by!r}.")
+    posteriors, progress = {name: fit._posterior for name, fit in fits.items()}, wanted(progress)
+    if by == "loo":
+        table = comparison.by_loo(posteriors, refit, progress)
+    elif by == "kfold":
+        table = comparison.by_kfold(posteriors, 10 if k is None else k, groups, seed, progress)
+    elif by == "evidence":
+        table = comparison.by_evidence(posteriors)
+    elif data is None:
+        raise BayesRegError("by='test' needs the held-out rows; pass them as data=.")
+    else:
+        table = comparison.by_test(posteriors, data)
+    return _with_verdict(Comparison, table, by=by, verdict=comparison.verdict(table))
+
+
+def asymptotics(
+    model: Model,
+    *,
+    sizes: Iterable[int] | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Asymptotics:
+    """Show how the posterior nears Normal(MLE, inverse information) as rows are added.
+
+    Each subset holds the smaller ones, and all share the priors of ``model``. Their posteriors come
+    from the exact method where it applies, and otherwise from NUTS.
+
+    Parameters
+    ----------
+    model : Model
+        Without group terms or a learned scale.
+    sizes : list of int, optional
+        Numbers of rows, counted by their weights. By default six, up to all rows.
+    seed : int
+    progress : bool, optional
+
+    Returns
+    -------
+    Asymptotics
+        A DataFrame with a row for each size, a ``verdict`` and a ``plot()``. ``map_to_mle`` and
+        ``mean_to_mle`` are the largest distances over the parameters, in posterior sds.
+        ``sd_ratio`` is the posterior's sd over the Gaussian's, where they differ most, and
+        ``total_variation`` the distance between the two, with its ``mcse``. ``laplace_shift`` is
+        the largest error in a mean of ``method="laplace"``, in posterior sds; ``laplace_ok`` asks
+        for at most 0.2, and for that fit's own checks, such as ``pareto_k``. ``attrs["notes"]``
+        gives the reason for each NaN.
+    """
+    if not isinstance(model, Model):
+        hint = " Pass fit.model." if isinstance(model, Fit) else ""
+        raise BayesRegError(f"asymptotics takes a Model; got a {type(model).__name__}.{hint}")
+    table = large_samples.study(model._spec, sizes, seed, wanted(progress))
+    return _with_verdict(Asymptotics, table, verdict=large_samples.verdict(table))

@@ -1,0 +1,231 @@
+"""The part of `Fit` that validates and interprets a posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from bayesreg.analysis import contrasts, effects, kfold, loo, metrics, trust
+from bayesreg.inference.posterior import Posterior
+
+
+class Workflow:
+    """Methods of `Fit`; not a class to use by itself."""
+
+    _posterior: Posterior
+
+    def loo(self, *, refit: bool = False, progress: bool | None = None) -> Any:
+        """Estimate the leave-one-out log score by Pareto-smoothed importance sampling.
+
+        One unit of a weighted row is left out. An approximation is corrected for.
+
+        Parameters
+        ----------
+        refit : bool
+            Fit again without each row whose Pareto k is too high, by this fit's method and
+            options. Those rows then have k = 0; ``influence_pareto_k`` keeps the first values.
+        progress : bool, optional
+            Of the refits. By default a bar is shown in terminals and notebooks.
+
+        Returns
+        -------
+        arviz_stats.utils.ELPDDataLOO
+            With ``elpd``, ``se``, ``p``, the Monte Carlo error ``mcse`` of ``elpd``, and for one
+            unit of each row ``elpd_i`` and ``pareto_k``.
+        """
+        return loo.loo(self._posterior, refit, progress)
+
+    def kfold(
+        self, k: int = 10, *, groups: Any = None, seed: int = 0, progress: bool | None = None
+    ) -> Any:
+        """Cross-validate the log score: fit again without each of ``k`` folds, and score it.
+
+        Priors, factor levels and transforms stay as they were learned from all rows. A group that
+        a refit has not seen is scored as a new group, and an unseen factor level by its prior.
+
+        Parameters
+        ----------
+        k : int
+        groups : str or array, optional
+            A column of the training table, or a label for each row. Each group is held out whole,
+            and ``se`` is then clustered by group. Otherwise a weighted row's units are dealt out
+            one by one.
+        seed : int
+            Of the folds. Fits of the same rows get the same folds.
+        progress : bool, optional
+
+        Returns
+        -------
+        arviz_stats.utils.ELPDDataLOOKFold
+            With ``elpd``, ``se``, ``p`` and ``elpd_i``, whose coordinate ``fold`` is there unless
+            a weighted row was split. ``mcse`` is the Monte Carlo error of ``elpd`` on these folds.
+        """
+        return kfold.kfold(self._posterior, k, groups, seed, progress)
+
+    def effects(
+        self,
+        name: str | Sequence[str] | None = None,
+        *,
+        prob: float = 0.9,
+        data: Any = None,
+        values: Sequence[Any] | None = None,
+    ) -> pd.DataFrame:
+        """Average the effect of a column on the mean response, through every term that uses it.
+
+        A number gets the average slope, mean_i d E[y_i] / dx, and a 0/1 column the change from 0
+        to 1. A factor gets each level less the baseline, as ``"g: b - a"``. A number that has no
+        slope, as in ``I(x > 3)``, gets its upper less its lower quartile, labelled likewise.
+
+        Parameters
+        ----------
+        name : str or list, optional
+            A column of the table, not a term: ``"x"`` for ``log(x)``. By default all.
+        prob : float
+            The mass of the equal-tailed interval.
+        data : table or array, optional
+            The rows to average over, by their weights; by default the training rows.
+        values : list, optional
+            Levels or numbers to contrast instead, each less the first.
+
+        Returns
+        -------
+        pandas.DataFrame
+            mean, sd, lower and upper, in the units of the formula's left-hand side, or as a
+            probability for binary and binomial models. ``attrs["mcse"]`` maps each row to the Monte
+            Carlo error of its mean.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> data = br.datasets.load("penguins").dropna()
+        >>> fit = br.linear("body_mass_g ~ species * center(flipper_length_mm)", data).fit("exact")
+        >>> list(fit.effects("species").index)
+        ['species: Chinstrap - Adelie', 'species: Gentoo - Adelie']
+        """
+        return effects.effects(self._posterior, name, prob, data, values)
+
+    def odds_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Summarise exp(slope) for each slope of a model with the logit link.
+
+        Coefficients that stand in for the intercept, as in ``y ~ 0 + g``, are log odds and are left
+        out.
+
+        Returns
+        -------
+        pandas.DataFrame
+            mean, sd, lower, upper and median. Quote the median: a ratio's posterior is skewed.
+            ``attrs["mcse"]`` maps each row to the Monte Carlo error of its mean.
+        """
+        return effects.odds_ratios(self._posterior, prob)
+
+    def probability(
+        self,
+        name: str | Mapping[str, float],
+        *,
+        above: float | None = None,
+        below: float | None = None,
+    ) -> contrasts.Probability:
+        """Give the posterior probability that a parameter, or a linear contrast, is in a range.
+
+        Parameters
+        ----------
+        name : str or mapping
+            A name from ``summary()``, a contrast such as ``"g[T.b] - g[T.c]"``, or its weights as
+            ``{"g[T.b]": 1, "g[T.c]": -1}``. Text is parsed, and never run.
+        above, below : float, optional
+            One bound or both. With neither, ``above=0``.
+
+        Returns
+        -------
+        float
+            It also has the attributes ``mcse`` and ``method``.
+        """
+        return contrasts.probability(self._posterior, name, above, below)
+
+    def r2(self, *, prob: float = 0.9, data: Any = None) -> pd.Series:
+        """Summarise the Bayesian R2, var(fit) / (var(fit) + var(noise)), over the draws.
+
+        The noise variance is the family's own, averaged over rows. For Student-t and your own
+        families it is that of the residuals, and with ``data`` the mean squared error on those
+        rows. Group effects and offsets count as fit. A binomial's R2 is of the proportions.
+
+        Parameters
+        ----------
+        prob : float
+        data : table or (X, y), optional
+            By default the training rows.
+
+        Returns
+        -------
+        pandas.Series
+            mean, sd, lower and upper. ``attrs["mcse"]`` has the Monte Carlo error of each.
+        """
+        return metrics.r2(self._posterior, data, prob)
+
+    def metrics(self, test: Any, *, prob: float = 0.9, seed: int = 0) -> pd.Series:
+        """Measure the predictions for held-out rows, each counted by its weight.
+
+        Parameters
+        ----------
+        test : table or (X, y)
+        prob : float
+            The mass of the predictive interval whose ``coverage`` is counted.
+        seed : int
+            Of the random numbers that all rows share.
+
+        Returns
+        -------
+        pandas.Series
+            rmse, mae, crps and coverage; for binary labels log_loss, brier, auc and accuracy; for
+            a binomial both, the last four per trial. ``attrs["se"]`` has their standard errors.
+        """
+        return metrics.metrics(self._posterior, test, prob, seed)
+
+    def sensitivity(self, *, threshold: float = 0.05) -> pd.DataFrame:
+        """Measure how each parameter moves when the prior or the likelihood is raised to a power.
+
+        In a hierarchy only the top-level priors are scaled, those of correlations among them. Group
+        effects are not listed.
+
+        Parameters
+        ----------
+        threshold : float
+            The sensitivity from which a parameter counts as moved.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``prior`` and ``likelihood``, as from ``arviz.psense``, and a ``diagnosis``: ``"ok"``,
+            ``"prior-data conflict"`` or ``"strong prior, weak likelihood"``.
+        """
+        return trust.sensitivity(self._posterior, threshold)
+
+    def loo_pit(self, *, seed: int = 0) -> pd.Series:
+        """Give P(Y_i <= y_i | the other rows), which is uniform for a calibrated model.
+
+        Ties are broken at random, so that this holds for counts and labels too.
+
+        Returns
+        -------
+        pandas.Series
+            Under the index of the training table.
+        """
+        return trust.loo_pit(self._posterior, seed)
+
+    def influence(self, *, n: int | None = 10) -> pd.DataFrame:
+        """List the ``n`` training rows that move the posterior most; None lists all.
+
+        Rows whose Pareto k is too high come first. The rest follow by ``p_loo``, the log score
+        that a row gains from being in the fit.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Under the table's own index: pareto_k, p_loo and elpd_loo; the ``observed`` response
+            and the one ``expected`` without the row; the ``parameter`` that the row moves most,
+            and that ``shift`` in posterior sds. Where k is too high, ``reliable`` is False and the
+            row's influence is understated.
+        """
+        return trust.influence(self._posterior, n)

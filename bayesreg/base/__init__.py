@@ -1,0 +1,1 @@
+"""What every layer uses: errors, limits, results, progress, threads and Newton's method."""

@@ -1,0 +1,34 @@
+"""Text and notebook displays of a titled list of facts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from html import escape
+
+from bayesreg.base.errors import printable
+
+
+class Card:
+    """Gives ``repr`` and a notebook display to any class that defines ``_card``."""
+
+    def _card(self) -> tuple[str, Sequence[tuple[str, str]]]:
+        """Return a title and (label, text) rows."""
+        raise NotImplementedError
+
+    def _printable_card(self) -> tuple[str, list[tuple[str, str]]]:
+        title, rows = self._card()
+        return printable(title), [(printable(label), printable(text)) for label, text in rows]
+
+    def __repr__(self) -> str:
+        title, rows = self._printable_card()
+        width = max((len(label) for label, _ in rows), default=0)
+        return "\n".join([title, *(f"  {k:<{width}}  {text}".rstrip() for k, text in rows)])
+
+    def _repr_html_(self) -> str:
+        title, rows = self._printable_card()
+        cell = 'style="text-align:left;white-space:pre-wrap"'
+        body = "".join(
+            f"<tr><th {cell}>{escape(label)}</th><td {cell}>{escape(text)}</td></tr>"
+            for label, text in rows
+        )
+        return f"<div><strong>{escape(title)}</strong><table>{body}</table></div>"

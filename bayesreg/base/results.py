@@ -1,0 +1,151 @@
+"""Small frozen results: a number with its errors and its method."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.display import Card
+
+
+def total_and_se(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, float]:
+    """Return the sum over rows, its standard error across rows, and the number of units."""
+    w = np.ones(len(values)) if weights is None else weights
+    n, total = float(w.sum()), float(w @ values)
+    if n < 2 or not np.isfinite(total):
+        return total, float("nan"), n
+    return total, float(np.sqrt(n * (w @ (values - total / n) ** 2) / (n - 1))), n
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Score(Card):
+    """A log predictive score, sum over rows of log E[p(y_m | x_m, w)], with every constant.
+
+    Attributes
+    ----------
+    total : float
+        The sum over rows, each counted by its frequency weight.
+    mean : float
+        ``total / n``.
+    se : float
+        Standard error of ``total`` across rows.
+    mcse : float
+        Monte Carlo error of ``total``; 0 for a closed form, a quadrature or a plug-in.
+    pointwise : pandas.Series
+        The score of one unit of each row, under the table's own index.
+    n : float
+        The number of rows, or the sum of their weights.
+    method : str
+        How the expectation was computed.
+    note : str
+        A caution, such as that training rows give an optimistic score.
+    """
+
+    total: float
+    mean: float
+    se: float
+    mcse: float
+    pointwise: pd.Series
+    n: float
+    method: str
+    note: str = ""
+
+    @classmethod
+    def _of(cls, pointwise: pd.Series, weights: np.ndarray | None = None, **rest: Any) -> Self:
+        total, se, n = total_and_se(pointwise.to_numpy(), weights)
+        return cls(total=total, mean=total / n, se=se, pointwise=pointwise, n=n, **rest)
+
+    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        rows = [
+            ("total", f"{self.total:.2f} (se {self.se:.2f}, Monte Carlo error {self.mcse:.2g})"),
+            ("per row", f"{self.mean:.4f} over {self.n:,.0f} rows"),
+            ("method", self.method),
+        ]
+        return "Log score", rows + ([("note", self.note)] if self.note else [])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Estimate(Card):
+    """A number with its Monte Carlo error and the method that gave it.
+
+    Attributes
+    ----------
+    value : float
+    mcse : float
+        0 where the method is exact.
+    method : str
+    """
+
+    value: float
+    mcse: float
+    method: str
+
+    def __float__(self) -> float:
+        return self.value
+
+    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        value = f"{self.value:.4f} (Monte Carlo error {self.mcse:.2g})"
+        return type(self).__name__, [("value", value), ("method", self.method)]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Elbo(Estimate):
+    """The evidence lower bound, ELBO = E_q[log p(y | w)] - KL(q || prior).
+
+    Attributes
+    ----------
+    expected_log_likelihood, kl_to_prior : float
+        The two terms.
+    gap : float
+        log p(y) - ELBO, which is KL(q || posterior). NaN where the evidence is refused.
+    gap_mcse : float
+        Monte Carlo error of ``gap``.
+    history : numpy.ndarray
+        The optimiser's objective at each iteration; one value for a Laplace fit.
+    """
+
+    expected_log_likelihood: float
+    kl_to_prior: float
+    gap: float
+    gap_mcse: float
+    history: np.ndarray
+
+    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        return "ELBO", [
+            *super()._card()[1],
+            ("E_q[log p(y | w)]", f"{self.expected_log_likelihood:.4f}"),
+            ("KL(q || prior)", f"{self.kl_to_prior:.4f}"),
+            ("gap to the evidence", f"{self.gap:.4f} (Monte Carlo error {self.gap_mcse:.2g})"),
+        ]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Diagnostics(Card):
+    """The checks of one fit.
+
+    Attributes
+    ----------
+    problems : tuple of str
+        Each failed check, with its cause and remedy.
+    pareto_k : float or None
+        Tail shape of the importance weights, for an approximation.
+    values : dict
+        What was measured, such as ``max_r_hat``, ``min_ess_bulk`` and ``divergences``.
+    """
+
+    problems: tuple[str, ...]
+    pareto_k: float | None
+    values: dict[str, float]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every check passed."""
+        return not self.problems
+
+    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        rows = [(name, f"{value:,.5g}") for name, value in self.values.items()]
+        title = "Diagnostics: " + ("all checks passed" if self.ok else "not all checks passed")
+        return title, rows + [("problem", text) for text in self.problems]

@@ -1,0 +1,310 @@
+"""Expand a formula's operators into terms, and note whatever they drop or merge.
+
+Outside a call, ``+ - * / ^`` act on sets of terms. One who meant arithmetic gets a model that
+quietly lacks part of what they typed, so each such loss is noted with the arithmetic's spelling.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data import limits
+from bayesreg.data.formulas import dialect
+
+
+class Source(NamedTuple):
+    """One factor: a column's name if ``lookup``, otherwise an expression."""
+
+    text: str
+    lookup: bool
+
+    @property
+    def code(self) -> str:
+        """The factor as an expression."""
+        return f"Q({self.text!r})" if self.lookup else self.text
+
+
+type Terms = tuple[tuple[Source, ...], ...]  # The empty term is the intercept.
+type _Set = dict[frozenset[Any], tuple[Any, ...]]
+
+
+class Nesting(NamedTuple):
+    """The factors of one ``outer / inner``, and how to write it if a ``ratio`` was meant."""
+
+    outer: tuple[Source, ...]
+    inner: tuple[Source, ...]
+    ratio: str
+
+
+class _Constant(NamedTuple):
+    """A literal other than 0 and 1, which may be removed but not kept."""
+
+    text: str
+    scope: _Node
+    kind: str = "constant"
+
+
+class _Node:
+    """An operator with its arguments, or a leaf, whose ``symbol`` is its kind of token."""
+
+    def __init__(self, symbol: str, args: Sequence[_Node] = (), text: str = "") -> None:
+        self.symbol, self.args, self.text = symbol, args, text
+
+    def __str__(self) -> str:
+        """As arithmetic, with brackets around every step."""
+        if not self.args:
+            return f"({self.text})"
+        symbol = {":": "*", "in": "*"}.get(self.symbol, self.symbol)
+        return f"({symbol * (len(self.args) == 1)}{symbol.join(map(str, self.args))})"
+
+    def is_value(self, *texts: str) -> bool:
+        return self.symbol == "value" and self.text in texts
+
+    def has_dot(self) -> bool:
+        level: Sequence[_Node] = [self]
+        while level and not any(node.symbol == "." for node in level):
+            level = [arg for node in level for arg in node.args]
+        return bool(level)
+
+    def summands(self) -> list[tuple[str, _Node]]:
+        """A sum's (sign, part) from left to right, without recursion, since sums can be long."""
+        found, node = [], self
+        while node.symbol in ("+", "-") and len(node.args) == 2:
+            found.append((node.symbol, node.args[1]))
+            node = node.args[0]
+        first = (node.symbol, node.args[0]) if node.symbol in ("+", "-") else ("+", node)
+        return [first, *reversed(found)]
+
+
+@cache
+def _resolver() -> Any:
+    from formulaic.parser import DefaultOperatorResolver
+
+    class Resolver(DefaultOperatorResolver):
+        @property
+        def operators(self) -> list[Any]:
+            found = [copy.copy(op) for op in super().operators if op.symbol not in "~|"]
+            for operator in found:
+                if operator.symbol == "in":
+                    operator.precedence = 250  # As in R, between * and the colon.
+            return found
+
+    return Resolver()
+
+
+def _tokens(text: str) -> list[Any]:
+    """The tokens of formulaic; a comparison in brackets is one term, as in R."""
+    from formulaic.parser.algos.tokenize import tokenize
+    from formulaic.parser.types import Token
+
+    found: list[Any] = []
+    opened: list[int] = []
+    for token in tokenize(text):
+        if token.token == ".":
+            token.kind = "operator"
+        found.append(token)
+        if token.token == "(":
+            opened.append(len(found) - 1)
+        elif token.token == ")" and opened:
+            inside = found[(start := opened.pop()) :]
+            symbols = {c for t in inside if t.kind.value == "operator" for c in t.token}
+            if symbols & set("<>=!&") and "|" not in symbols:
+                whole = text[inside[0].source_start : token.source_end + 1]
+                found[start:] = [Token(f"I{whole}", kind="python")]
+    # formulaic drops the percent signs, and would read x %*% z as x * z.
+    outside = (t for t in found if t.kind.value == "operator" and t.token != "in")
+    if any("%" in text[t.source_start : t.source_end + 1] for t in outside):
+        raise ValueError("between terms, the only % operator is %in%.")
+    return found
+
+
+def _tree(text: str) -> _Node:
+    from formulaic.parser.algos.tokens_to_ast import tokens_to_ast
+
+    order = [tokens_to_ast(_tokens(text), _resolver())]
+    for node in order:
+        order.extend(getattr(node, "args", ()))
+    nodes: dict[int, _Node] = {}
+    for node in reversed(order):
+        if hasattr(node, "operator"):
+            symbol = node.operator.symbol.replace("^", "**")
+            nodes[id(node)] = _Node(symbol, [nodes[id(arg)] for arg in node.args], ".")
+        else:
+            nodes[id(node)] = _Node(node.kind.value, text=node.token)
+    return nodes[id(order[0])]
+
+
+def _set(terms: Iterable[Iterable[Any]]) -> _Set:
+    found: _Set = {}
+    for term in terms:
+        factors = tuple(dict.fromkeys(term))
+        found.setdefault(frozenset(factors), factors)
+        if len(found) > limits.TERMS + 1:
+            raise BayesRegError(
+                f"The formula's expansion comes to more than {limits.TERMS:,} terms, which is the "
+                f"limit. Use fewer terms."
+            )
+    return found
+
+
+def _pairs(left: _Set, right: _Set) -> Iterator[tuple[Any, ...]]:
+    # Repeats cost time too, so the pairs are limited as well as the terms that they leave.
+    what = "The formula's expansion"
+    limits.enforce(len(left) * len(right), 100 * limits.TERMS, what, "Use fewer terms.")
+    return (a + b for a in left.values() for b in right.values())
+
+
+def _factors(terms: _Set) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(factor for term in terms.values() for factor in term))
+
+
+def _shown(terms: Iterable[tuple[Any, ...]]) -> str:
+    return ", ".join(":".join(f.text for f in term) or "1" for term in list(terms)[:5])
+
+
+def _arithmetic(scope: _Node) -> str:
+    """How to write ``scope`` so that it is calculated."""
+    try:
+        return f"I({dialect.respell(str(scope))})"
+    except BayesRegError:
+        return "I(...)"
+
+
+class Expander:
+    """Expands the parts of one formula. ``source`` makes a factor of a token's text.
+
+    ``named`` collects every factor met, ``losses`` what was dropped or merged, by the spelling
+    that would keep it, and ``ratios`` each ``a / b``.
+    """
+
+    def __init__(self, source: Callable[[str, bool], Source]) -> None:
+        self.source = source
+        self.named: dict[Source, None] = {}
+        self.losses: dict[str, str] = {}
+        self.ratios: list[Nesting] = []
+        self._dot: Sequence[Source] | None = None
+
+    def terms(self, text: str, dot: Sequence[Source] | None, intercept: bool) -> Terms:
+        """The terms of ``text``, by degree. ``dot`` is what a dot stands for, if it may occur."""
+        self._dot = dot
+        root = _tree(f"1 + {text}" if intercept else text)
+        found = list(self._sum(root, None, intercept).values())
+        for constant in (f for term in found for f in term if isinstance(f, _Constant)):
+            raise BayesRegError(
+                f"The constant {constant.text} cannot be part of a term, since outside a call the "
+                f"operators combine terms. For arithmetic, write {_arithmetic(constant.scope)}."
+            )
+        return tuple(sorted(found, key=len))
+
+    def _lose(self, what: str, scope: _Node) -> None:
+        if len(self.losses) < 5:
+            spelling = _arithmetic(scope)
+            self.losses.setdefault(spelling, f"{what}; for arithmetic, write {spelling}.")
+
+    def _sum(self, node: _Node, power: _Node | None, outermost: bool = False) -> _Set:
+        """``power`` is the power that ``node`` lies within, which is then what to respell."""
+        found: _Set = {}
+        added: set[frozenset[Any]] = set()
+        before, dotted, origin = None, False, False
+        for at, (sign, part) in enumerate(node.summands()):
+            pair = _Node(sign, [before, part] if before else [part])
+            scope = power or (pair if outermost else node)
+            if part.is_value("0", "1"):
+                keep = (part.text == "1") == (sign == "+")
+                if not outermost and not (keep and at == 0 and power is None):
+                    self._lose(f"{part.text} in brackets is not a number to add or take", scope)
+                elif keep and origin:
+                    self.losses["1"] = "The intercept is removed, and then added again."
+                origin = not keep
+                if keep:
+                    found.setdefault(frozenset(), ())
+                else:
+                    found.pop(frozenset(), None)
+                continue
+            terms, before = self._expand(part, scope, power), part
+            if sign == "+":
+                if (key := frozenset(terms)) in added and terms:
+                    twice = power or _Node("+", [part, part])
+                    self._lose(f"{_shown(terms.values())} is added twice but counts once", twice)
+                added.add(key)
+                dotted = dotted or part.has_dot()
+                found |= {key: term for key, term in terms.items() if key not in found}
+                limits.enforce(len(found) - 1, limits.TERMS, "The formula's expansion", "Use less.")
+                continue
+            # A dot leaves out columns with other roles, so removing one of those is no slip.
+            idle = [
+                term
+                for key, term in terms.items()
+                if found.pop(key, None) is None
+                and not (dotted and len(term) == 1 and getattr(term[0], "lookup", False))
+            ]
+            added.clear()
+            if idle:
+                self._lose(f"A minus removes terms, and {_shown(idle)} is not there", scope)
+        return found
+
+    def _expand(self, node: _Node, scope: _Node, power: _Node | None) -> _Set:
+        if node.symbol in ("+", "-"):
+            return self._sum(node, power)
+        if node.symbol == "**":
+            return self._power(node, power or node)
+        if node.args:
+            return self._cross(node, power)
+        if node.symbol == ".":
+            if self._dot is None:
+                raise BayesRegError("A dot cannot stand in a group term; name the columns.")
+            return _set((source,) for source in self._dot)
+        if node.is_value("0", "1"):
+            self._lose(f"{node.text} is not a number to calculate with here", scope)
+            return _set([()] * int(node.text))
+        if node.symbol == "value":
+            return _set([(_Constant(node.text, scope),)])
+        source = self.source(node.text, node.symbol == "name")
+        self.named[source] = None
+        return _set([(source,)])
+
+    def _cross(self, node: _Node, power: _Node | None) -> _Set:
+        scope = power or node
+        left, right = (self._expand(arg, scope, power) for arg in node.args)
+        first, second = _factors(left), _factors(right)
+        if (shared := set(first) & set(second)) and not node.has_dot():
+            names = _shown((factor,) for factor in first if factor in shared)
+            self._lose(f"{names} crossed with itself stays as it is", scope)
+        if node.symbol == ":":
+            return _set(_pairs(left, right))
+        if frozenset() in left or frozenset() in right:
+            self._lose("1 is not a number to calculate with here", scope)
+        if node.symbol == "*":
+            return _set(
+                term
+                for part in (left.values(), right.values(), _pairs(left, right))
+                for term in part
+            )
+        if node.symbol == "/":
+            if first and second and not shared and len(self.ratios) < 5:
+                self.ratios.append(Nesting(first, second, _arithmetic(scope)))
+            return _set([*left.values(), *(first + term for term in right.values())])
+        # R orders the factors of a nested term as the formula first names them.
+        order = {source: k for k, source in enumerate(self.named)}
+        return _set(sorted(t + second, key=lambda f: order.get(f, -1)) for t in left.values())
+
+    def _power(self, node: _Node, scope: _Node) -> _Set:
+        base, exponent = node.args
+        whole = exponent.symbol == "value" and exponent.text.isdecimal()
+        order = int(exponent.text[:9]) if whole else 0
+        if order < 1 or (order > 1 and base.symbol in ("name", "python", "value")):
+            raise BayesRegError(
+                f"Outside a call, a power crosses terms with each other, as in (a + b + c)**2. "
+                f"For arithmetic, write {_arithmetic(scope).replace(' ** ', '**')}."
+            )
+        limits.enforce(order, limits.NESTING, "An interaction's order", "Lower it.")
+        found = terms = self._expand(base, scope, scope)
+        for _ in range(order - 1):
+            found = _set(_pairs(found, terms))
+        if order > 1 and len(found) == len(terms) and not base.has_dot():
+            self._lose("A power crosses terms, and here that adds none", scope)
+        return found

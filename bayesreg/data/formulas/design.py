@@ -1,0 +1,215 @@
+"""A frozen design: which products of factors make which named columns."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.data import limits
+from bayesreg.data.formulas import expression, factors, transforms
+from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.factors import Factor
+from bayesreg.data.formulas.formula import Terms
+from bayesreg.data.labels import as_name
+from bayesreg.data.table import require_finite
+
+
+class Product(NamedTuple):
+    """Columns that are a product of factors, each (position, reduced coding), of one term."""
+
+    term: str
+    parts: tuple[tuple[int, bool], ...]
+
+
+@dataclass(frozen=True)
+class Design:
+    """Builds the design matrix of any rows, with the column ``names`` fixed in training."""
+
+    factors: tuple[Factor, ...]
+    products: tuple[Product, ...]
+    names: tuple[str, ...]
+
+    @property
+    def intercept(self) -> bool:
+        """Whether the first column is the intercept."""
+        return bool(self.products) and not self.products[0].parts
+
+    @property
+    def sources(self) -> Terms:
+        """The terms that were learned, each as its factors."""
+        found: dict[str, dict[int, None]] = {}
+        for product in self.products:
+            found.setdefault(product.term, {}).update((k, None) for k, _ in product.parts)
+        return tuple(tuple(self.factors[k].source for k in term) for term in found.values())
+
+    def width(self, product: Product) -> int:
+        """The number of columns of one product."""
+        return math.prod(len(self.factors[k].names(reduced)) for k, reduced in product.parts)
+
+    @property
+    def terms(self) -> dict[str, list[int]]:
+        """The columns of each term."""
+        found: dict[str, list[int]] = {}
+        column = itertools.count()
+        for product in self.products:
+            found.setdefault(product.term, []).extend(itertools.islice(column, self.width(product)))
+        return found
+
+    def matrix(self, evaluate: Evaluator) -> np.ndarray:
+        """The design matrix, stored column by column."""
+        n = len(evaluate.frame)
+        limits.enforce_design(n, len(self.names))
+        values = [factor.values(evaluate) for factor in self.factors]
+        matrix, start = np.empty((n, len(self.names)), order="F"), 0
+        for product in self.products:
+            parts = [self.factors[k].columns(values[k], reduced) for k, reduced in product.parts]
+            block = parts[0] if parts else np.ones((n, 1))
+            for part in parts[1:]:
+                # As in formulaic, the first factor varies fastest.
+                with np.errstate(over="ignore"):
+                    block = (part[:, :, None] * block[:, None, :]).reshape(n, -1)
+                require_finite(block, evaluate.frame.index, product.term)
+            matrix[:, start : start + block.shape[1]] = block
+            start += block.shape[1]
+        return matrix
+
+
+type _Codings = tuple[tuple[tuple[tuple[int, bool], ...], ...], ...]
+
+
+def _products(terms: list[tuple[int, ...]], found: list[Factor]) -> _Codings:
+    """For each term, the products of codings that keep the design at full rank."""
+    labelled = [factor.levels is not None for factor in found]
+    if not any(len(term) > 1 and any(labelled[k] for k in term) for term in terms):
+        # Without an intercept, the first factor takes its place and keeps all its levels.
+        first = next((t for t in terms if not t or labelled[t[0]]), ())
+        return tuple((tuple((k, labelled[k] and t != first) for k in t),) for t in terms)
+    for term in terms:
+        limits.enforce_design(1, math.prod(len(found[k].levels or "-") for k in term))
+        # Every factor with levels doubles the codings that formulaic has to weigh.
+        what, crossed = "The number of factors in one interaction", sum(labelled[k] for k in term)
+        limits.enforce(crossed, limits.CROSSED_FACTORS, what, "Combine some into one column.")
+    return _ask_formulaic(tuple(terms), tuple(labelled))
+
+
+@lru_cache(maxsize=64)
+def _ask_formulaic(terms: tuple[tuple[int, ...], ...], labelled: tuple[bool, ...]) -> _Codings:
+    """The codings that formulaic chooses on a stand-in table."""
+    from formulaic import Formula
+
+    levels = pd.Categorical(["a", "b"])
+    table = {f"f{k}": levels if factor else [0.0, 1.0] for k, factor in enumerate(labelled)}
+    formula = Formula([":".join(f"f{k}" for k in term) or "1" for term in terms], _ordering="none")
+    spec = formula.get_model_matrix(pd.DataFrame(table), context={}, output="numpy").model_spec
+    return tuple(
+        tuple(
+            tuple((int(part.factor.expr[1:]), part.reduced) for part in scoped.factors)
+            for scoped in entry.scoped_terms
+        )
+        for entry in spec.structure
+    )
+
+
+def _note_empty_cells(term: list[Factor], evaluate: Evaluator) -> None:
+    crossed = [factor for factor in term if factor.levels is not None]
+    if len(crossed) < 2:
+        return
+    counts = np.zeros([len(factor.levels or ()) for factor in crossed], dtype=bool)
+    counts[tuple(factor.values(evaluate) for factor in crossed)] = True
+    cells = [
+        ", ".join(
+            f"{f.source.text}={(f.levels or ())[k]}" for f, k in zip(crossed, at, strict=True)
+        )
+        for at in np.argwhere(~counts)
+    ]
+    if cells:
+        warn(
+            f"The interaction {':'.join(f.source.text for f in term)} has no rows in the cell "
+            f"{listing(cells)}. Only the prior informs predictions for an empty cell.",
+            DataWarning,
+        )
+
+
+def _spanned(terms: Terms, evaluate: Evaluator) -> set[str]:
+    """The splines whose columns add up to something that another term holds already.
+
+    Like a factor's columns, those of ``cr(x)`` add up to 1, and those of ``z:cr(x)`` to ``z``.
+    """
+    sources = dict.fromkeys(source for term in terms for source in term)
+    own, splines = frozenset(evaluate.functions), {}
+    for source in (source for source in sources if not source.lookup):
+        node = expression.parse(source.text, own).tree
+        while isinstance(node, ast.Call) and expression.dotted(node.func) == "I" and node.args:
+            node = node.args[0]
+        name = expression.dotted(node.func) if isinstance(node, ast.Call) else ""
+        if name not in own and name in ("cr", "cs", "cc", "ns", "bs"):
+            splines[source] = ast.unparse(node)
+    if not splines:
+        return set()
+    partial = {s for s, call in splines.items() if not transforms.adds_up_to_one(call)}
+    whole = {*splines, *(s for s in sources if factors.has_levels(s, evaluate))} - partial
+    found = set()
+    for source in reversed(splines):  # Without an intercept, the first takes its place.
+        rest = [(source in term, frozenset(term) - whole - {source}) for term in terms]
+        if {key for has, key in rest if has} & {key for has, key in rest if not has}:
+            found.add(splines[source])
+            whole.discard(source)
+    return found
+
+
+def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[str]) -> Design:
+    """Learn a design. A column named like a ``reserved`` parameter is written in back-quotes."""
+    sources = list(dict.fromkeys(source for term in terms for source in term))
+    limits.enforce_design(len(evaluate.frame), len(terms))
+    found: list[Factor] = []
+    least = 0
+    evaluate = replace(evaluate, spanned=_spanned(terms, evaluate))
+    for source in sources:
+        found.append(factors.learn(source, evaluate, units))
+        least += len(found[-1].suffixes) - 1
+        limits.enforce_design(len(evaluate.frame), least)
+    position = {source: k for k, source in enumerate(sources)}
+    indexed = [tuple(position[source] for source in term) for term in terms]
+    codings = _products(indexed, found)
+
+    def build(quote: Collection[str]) -> Design:
+        shown = [f"`{s.text}`" if s.lookup and s.text in quote else s.text for s in sources]
+
+        def spell(k: int, alone: bool) -> str:
+            clash = alone and sources[k].text in reserved
+            return as_name(f"`{sources[k].text}`" if clash else shown[k])
+
+        products = tuple(
+            Product(":".join(spell(k, len(term) == 1) for k in term) or "Intercept", parts)
+            for term, scoped in zip(indexed, codings, strict=True)
+            for parts in scoped
+        )
+        design = Design(tuple(found), products, ())
+        limits.enforce_design(len(evaluate.frame), sum(map(design.width, products)))
+        names = []
+        for product in products:
+            pieces = [
+                [spell(k, len(product.parts) == 1) + end for end in found[k].names(reduced)]
+                for k, reduced in reversed(product.parts)
+            ]
+            names += [":".join(c[::-1]) or "Intercept" for c in itertools.product(*pieces)]
+        return Design(design.factors, products, tuple(names))
+
+    design = build(())
+    if len(set(design.names)) < len(design.names):
+        design = build({source.text for source in sources if not source.text.isidentifier()})
+    if twice := [name for name, count in Counter(design.names).items() if count > 1]:
+        raise BayesRegError(f"Two design columns would be named {listing(twice)}; rename one.")
+    for term in indexed:
+        _note_empty_cells([found[k] for k in term], evaluate)
+    return design

@@ -1,0 +1,330 @@
+"""Respell an expression from R in the Python that `expression` reads, or say how to.
+
+Only the respelt text is kept, so a saved fit never depends on these rules.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Collection
+from functools import reduce
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data import limits
+from bayesreg.data.formulas.expression import QUOTED, dotted
+
+# Python's words have the precedence of R's symbols: they bind more loosely than a comparison.
+_SYMBOLS = {"^": "**", "!": " not ", "&": " and ", "&&": " and ", "|": " or ", "||": " or "}
+_SPECIALS = {"%%": ast.Mod, "%/%": ast.FloorDiv, "%in%": ast.In}
+_TOKEN = re.compile(rf"{QUOTED.pattern}|%(?:/|in)?%|!=|&&?|\|\|?|[!^@#]|\b(?:as|is)\.(?=\w+\()")
+# R's 2L, and its 1:3 where no other operator competes for the ends.
+_WHOLE = re.compile(rf"{QUOTED.pattern}|(?<![\w.])(\d+)L\b")
+_RANGE = re.compile(
+    rf"{QUOTED.pattern}|(%in%|[(,]|\w\s*=)\s*(-?\d{{1,9}})\s*:\s*(-?\d{{1,9}})(?=\s*(?:[),&|]|$))"
+)
+_CODINGS = ("treatment", "sum", "helmert", "poly", "SAS")
+_SAME = {"ifelse": "where", "if_else": "where", "pmin": "minimum", "pmax": "maximum"}
+_SAME |= {"ceiling": "ceil", "atan": "arctan", "as_numeric": "float", "as_double": "float"}
+_NAMED_ARGUMENTS = {
+    **dict.fromkeys(("ifelse", "if_else"), ("test", "yes", "no")),
+    **dict.fromkeys(("factor", "as_factor"), ("x", "levels")),
+    "relevel": ("x", "ref"),
+    "log": ("x", "base"),
+}
+# {x} is the first argument, and {crossed} all of them, joined by colons.
+_INSTEAD = {
+    **dict.fromkeys(("s", "lo", "gp", "rcs", "pspline"), "a spline of fixed size, cr({x}, df=5)"),
+    **dict.fromkeys(("te", "ti", "t2"), "a product of splines, such as cr({x}, df=4) * ..."),
+    **dict.fromkeys(("factor", "as_factor", "as_character"), "C({x})"),
+    **dict.fromkeys(("ordered", "as_ordered", "mo"), "C({x}), or C({x}, Poly) for its trends"),
+    **dict.fromkeys(("logit", "qlogis"), "log(({x}) / (1 - ({x})))"),
+    **dict.fromkeys(("expit", "plogis"), "I(1 / (1 + exp(-({x}))))"),
+    **dict.fromkeys(("as_integer", "trunc", "int"), "floor({x}), if it is not negative"),
+    "relevel": "C({x}, Treatment('its baseline'))",
+    "round": "floor({x} + 0.5)",
+    "cut": "one step for each break, as in I({x} > 1) + I({x} > 2)",
+    "interaction": "{crossed}",
+    "strata": "C({x})",
+    "gr": "{x}",
+    "as_logical": "I({x} != 0)",
+}
+
+
+def _call(name: str, *args: ast.expr, **options: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(name), list(args), [ast.keyword(k, v) for k, v in options.items()])
+
+
+def _joined(parts: list[ast.expr], operator: ast.operator) -> ast.expr:
+    limits.enforce(len(parts), limits.EXPRESSION_DEPTH, "A term's nesting", "Precompute a column.")
+    return reduce(lambda a, b: ast.BinOp(a, operator, b), parts)
+
+
+def _instead(node: ast.Call, spelling: str) -> BayesRegError:
+    typed = re.sub(r"^as_", "as.", ast.unparse(node))
+    return BayesRegError(f"{typed} is not allowed in a formula. Write {spelling}.")
+
+
+class _Respeller(ast.NodeTransformer):
+    """``specials`` maps each node that stands for a ``%op%`` to that operator."""
+
+    def __init__(
+        self, columns: Collection[str], own: Collection[str], specials: dict[ast.AST, type]
+    ) -> None:
+        self.columns, self.own, self.specials = columns, own, specials
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id in self.columns:
+            return node
+        if node.id in ("TRUE", "FALSE"):
+            return ast.Constant(node.id == "TRUE")
+        return ast.Attribute(ast.Name("np"), "pi") if node.id == "pi" else node
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        return ast.keyword(node.arg, self._operand(node.value))
+
+    def _operand(self, node: ast.expr) -> ast.expr:
+        """T and F are R's only where a truth value is likelier than a misspelt column."""
+        if (short := dotted(node)) in ("T", "F") and short not in self.columns:
+            return ast.Constant(short == "T")
+        return self.visit(node)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        operator = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
+        return _joined([self.visit(value) for value in node.values], operator)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        sign = ast.Invert() if isinstance(node.op, ast.Not) else node.op
+        return ast.UnaryOp(sign, self.visit(node.operand))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        sides = [self.visit(node.left), *map(self._right, node.ops, node.comparators)]
+        tests = [self._test(sides[k], op, sides[k + 1]) for k, op in enumerate(node.ops)]
+        return _joined(tests, ast.BitAnd())
+
+    def _right(self, operator: ast.cmpop, node: ast.expr) -> ast.expr:
+        return self._operand(node) if isinstance(operator, ast.Eq | ast.NotEq) else self.visit(node)
+
+    def _test(self, a: ast.expr, operator: ast.cmpop, b: ast.expr) -> ast.expr:
+        if not isinstance(operator, ast.In):
+            return ast.Compare(a, [operator], [b])
+        choices = getattr(b, "elts", None) or [b]
+        if not all(isinstance(getattr(c, "operand", c), ast.Constant) for c in choices):
+            raise BayesRegError(
+                f"Inside a term, %in% takes a list of values, as in "
+                f"I({ast.unparse(a)} %in% c('a', 'b')); got {ast.unparse(b)}."
+            )
+        return _joined([ast.Compare(a, [ast.Eq()], [c]) for c in choices], ast.BitOr())
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if node not in self.specials:
+            return self.generic_visit(node)
+        operator, left, right = self.specials[node](), node.left, self.visit(node.right)
+        unbracketed = (left.lineno, left.col_offset) == (node.lineno, node.col_offset)
+        found = self.visit(left)
+
+        def apply(a: ast.expr) -> ast.expr:
+            if isinstance(operator, ast.In):
+                return self._test(a, operator, right)
+            return ast.BinOp(a, operator, right)
+
+        # R reads a * b %% c as a * (b %% c).
+        if unbracketed and isinstance(getattr(found, "op", None), ast.Mult | ast.Div):
+            return ast.BinOp(found.left, found.op, apply(found.right))
+        return apply(found)
+
+    def _ours(self, name: str, node: ast.Call) -> str:
+        """The built-in ``name``, even if the user has a function of that name."""
+        if name in self.own and name in ("C", "I", "Treatment", "float"):
+            raise _instead(node, f"it another way: it needs {name}, which functions= replaces")
+        return f"np.{name}" if name in self.own else name
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        name = dotted(node.func)
+        node.args = [self.visit(arg) for arg in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        if name in self.own:
+            return node
+        for keyword in node.keywords if name == "bs" else ():
+            keyword.arg = "include_intercept" if keyword.arg == "intercept" else keyword.arg
+        if name == "c" and not node.keywords:
+            return ast.List([item for arg in node.args for item in getattr(arg, "elts", [arg])])
+        if name == "C" and len(node.args) > 1:
+            node.args[1] = self._contrast(node.args[1], node)
+        if name == "C" and node.args and any(k.arg == "base" for k in node.keywords):
+            raise _instead(node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0])))
+        args, named = list(node.args), {k.arg: k.value for k in node.keywords}
+        for key in _NAMED_ARGUMENTS.get(name, ())[len(args) :]:
+            if key not in named:
+                break
+            args.append(named.pop(key))
+        if not named and (found := self._plain(name, args, node)):
+            return found
+        if name in _INSTEAD and args:
+            while isinstance(args[0], ast.Call) and dotted(args[0].func) == "C" and args[0].args:
+                args[0] = args[0].args[0]
+            texts = [ast.unparse(arg) for arg in args]
+            raise _instead(node, _INSTEAD[name].format(x=texts[0], crossed=":".join(texts)))
+        return node
+
+    def _contrast(self, given: ast.expr, node: ast.Call) -> ast.expr:
+        """R names a contrast by one word, or passes it the number of levels first."""
+        match given:
+            case ast.Name(word) if word in _CODINGS and word not in self.columns:
+                return ast.Attribute(ast.Name("contr"), word)
+            case ast.Call(ast.Attribute(_, "sum" | "poly") as kind, [ast.Constant(int())], []):
+                return kind
+            case ast.Call(ast.Attribute(_, "treatment"), args, named) if len([*args, *named]) > 1:
+                raise _instead(node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0])))
+        return given
+
+    def _plain(self, name: str, args: list[ast.expr], node: ast.Call) -> ast.expr | None:
+        """Our form of a call whose meaning is plain."""
+        match name, args:
+            case "factor" | "as_factor", [x]:
+                return _call(self._ours("C", node), x)
+            case "factor", [x, ast.List() as levels]:
+                return _call(self._ours("C", node), x, levels=levels)
+            case "relevel", [
+                x,
+                ast.Constant(str()) as baseline,
+            ]:  # R takes a number for a position.
+                contrast = _call(self._ours("Treatment", node), baseline)
+                if isinstance(x, ast.Call) and dotted(x.func) == "C" and len(x.args) == 1:
+                    return ast.Call(x.func, [*x.args, contrast], x.keywords)
+                return _call(self._ours("C", node), x, contrast)
+            case "ifelse" | "if_else" | "where" | "np.where", [test, *branches] if any(
+                isinstance(getattr(branch, "value", None), str) for branch in branches
+            ):
+                raise _instead(node, f"C({ast.unparse(test)}) for a factor, or give numbers")
+            case "as_integer" | "int", [ast.Compare() as test]:
+                return _call(self._ours("I", node), test)
+            case "pmin" | "pmax", [_, _, _, *_]:
+                limits.enforce(len(args), limits.NESTING, f"The length of {name}", "Use fewer.")
+                return reduce(lambda a, b: _call(self._ours(_SAME[name], node), a, b), args)
+            case "log" | "np.log", [x, base]:
+                x_text, base_text = ast.unparse(x), ast.unparse(base)
+                ratio = f"I(log({x_text}) / log({base_text}))"
+                spelling = f"log{base_text}({x_text})" if base_text in ("2", "10") else ratio
+                raise _instead(node, f"{spelling}, since log takes 1 argument")
+            case _ if name in _SAME:
+                return _call(self._ours(_SAME[name], node), *args)
+        return None
+
+
+def _depth(tree: ast.AST) -> int:
+    level, depth = [tree], 0
+    while level := [c for n in level for c in ast.iter_child_nodes(n) if c._fields]:
+        depth += 1
+    return depth
+
+
+def _written_out(match: re.Match[str]) -> str:
+    if match[1] is None:
+        return match[0]
+    first, last = int(match[2]), int(match[3])
+    what, step = f"The length of {first}:{last}", 1 if last >= first else -1
+    limits.enforce(abs(last - first) + 1, limits.BASIS_COLUMNS, what, "Compare with its ends.")
+    return f"{match[1]} {list(range(first, last + step, step))}"
+
+
+def _read(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
+    """Parse with R's symbols, each ``%op%`` standing as ``@``, which no term may use."""
+    operators = []
+
+    def swap(match: re.Match[str]) -> str:
+        if match[0] in "@#":
+            raise SyntaxError
+        if match[0] in _SPECIALS:
+            operators.append(_SPECIALS[match[0]])
+            return "@"
+        return {**_SYMBOLS, "as.": "as_", "is.": "is_"}.get(match[0], match[0])
+
+    plain = _RANGE.sub(_written_out, _WHOLE.sub(lambda match: match[1] or match[0], text))
+    limits.enforce(len(plain), limits.FORMULA_LENGTH, "A term's length", "Shorten it.")
+    try:
+        tree = ast.parse(f"({_TOKEN.sub(swap, plain)})", mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        hint = "Write a column with spaces or symbols in back-quotes."
+        if found := re.search(r"\w\$(\w+)", text):
+            hint = f"Name the column alone, as {found[1]}."
+        elif "Boundary.knots" in text:
+            hint = "For Boundary.knots, write lower_bound= and upper_bound=."
+        raise BayesRegError(
+            f"The term {text.strip()[:200]!r} cannot be read as an expression. {hint}"
+        ) from None
+    limits.enforce(
+        _depth(tree), limits.EXPRESSION_DEPTH, "A term's nesting", "Precompute a column."
+    )
+    nodes = [
+        n for n in ast.walk(tree) if isinstance(n, ast.BinOp) and isinstance(n.op, ast.MatMult)
+    ]
+    nodes.sort(key=lambda node: (node.right.lineno, node.right.col_offset))
+    return tree, dict(zip(nodes, operators, strict=True))
+
+
+def respell(text: str, columns: Collection[str] = (), own: Collection[str] = ()) -> str:
+    """The one spelling of an expression. ``columns`` and ``own`` functions beat R's names."""
+    tree, specials = _read(text)
+    try:
+        return ast.unparse(_Respeller(columns, own, specials).visit(tree))
+    except RecursionError:
+        raise BayesRegError(f"The term {text[:200]!r} is nested too deeply; simplify it.") from None
+
+
+def _trials(events: str, trials: str, right: str) -> str:
+    formula = f"{events} ~ {right}"
+    if trials.isidentifier() or trials.isdecimal():
+        value = trials if trials.isdecimal() else repr(trials)
+        return f"Write br.logistic({formula!r}, data, trials={value})."
+    return (
+        f"Add a column n that holds {trials}, and write br.logistic({formula!r}, data, trials='n')."
+    )
+
+
+def refuse_foreign_response(left: str, right: str, own: Collection[str]) -> None:
+    """Say how to pass what lme4, brms, Bambi or survival put to the left of the tilde."""
+    tree, right = _read(left)[0], right.strip()[:200]
+    extra, y = tree, ""
+    if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.Or):
+        extra, y = tree.values[-1], ast.unparse(tree.values[0])
+        while isinstance(extra, ast.BinOp):
+            extra = extra.left
+    name = dotted(extra.func).removeprefix("resp_") if isinstance(extra, ast.Call) else ""
+    if name in own:
+        return
+    args = [ast.unparse(arg) for arg in getattr(extra, "args", ())]
+    advice = None
+    match name, args:
+        case "cbind", [events, failures]:
+            total = failures.removesuffix(f" - {events}")
+            advice = _trials(
+                events, f"{events} + {failures}" if total == failures else total, right
+            )
+            advice += " For two responses, fit a model to each."
+        case "p" | "prop" | "proportion", [events, trials]:
+            advice = _trials(events, trials, right)
+        case "trials", [trials] if y:
+            advice = _trials(y, trials, right)
+        case "weights", [column, *_] if y:
+            advice = f"Write '{y} ~ {right}', and pass weights={column!r} for frequency weights."
+        case "se", [column, *_] if y:
+            advice = f"Write '{y} ~ {right}', and pass sigma={column!r} for known noise."
+        case "rate", [column] if y:
+            advice = f"Write '{y} ~ {right} + offset(log({column}))'."
+        case "subset", [column] if y:
+            advice = f"Write '{y} ~ {right}', and pass only the rows where {column} holds."
+        case "cens" | "censored" | "Surv" | "trunc" | "truncated", _ if y or name != "trunc":
+            advice = (
+                "Censored and truncated responses have no spelling in a formula. For bounds that "
+                "all rows share, pass a br.Family whose distribution is Censored or Truncated."
+            )
+        case "cbind" | "mvbind" | "c", _:
+            advice = "A model has one response; fit a model to each."
+        case _ if y and not isinstance(extra, ast.Compare):
+            advice = (
+                f"A model has one response, and weights=, trials= and sigma= are arguments. For a "
+                f"logical or, write I({left.strip()})."
+            )
+    if advice:
+        raise BayesRegError(f"The response {left.strip()[:200]} is not allowed. {advice}")

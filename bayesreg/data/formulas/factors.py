@@ -1,0 +1,203 @@
+"""One factor of a design: what it learned from the training rows, and its values on any rows."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.data import limits
+from bayesreg.data.formulas import expression
+from bayesreg.data.formulas.expression import Coded, Evaluator
+from bayesreg.data.formulas.formula import Source
+from bayesreg.data.formulas.names import spelt
+from bayesreg.data.labels import label_of, number_like, positions
+from bayesreg.data.table import is_labels, require_finite
+
+_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?|\d\d?[-/.]\d\d?[-/.]\d{4}( .*)?")
+_FORMATTED = re.compile(r"[-+]?[$€£]? ?[-+]?\d[\d.,' ]*[%$€£]?")
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A numeric factor, whose columns have the ``suffixes``, or one with ``levels``.
+
+    For a factor with levels, the suffixes name the columns of its reduced coding, and ``contrast``
+    holds that coding unless it is plain treatment coding against ``baseline``.
+    """
+
+    source: Source
+    suffixes: tuple[str, ...]
+    levels: tuple[str, ...] | None = None
+    baseline: str | None = None
+    contrast: tuple[tuple[float, ...], ...] | None = None
+
+    def names(self, reduced: bool) -> list[str]:
+        """The suffix of each column."""
+        if self.levels is None or reduced:
+            return list(self.suffixes)
+        return [f"[{level}]" for level in self.levels]
+
+    def values(self, evaluate: Evaluator) -> np.ndarray:
+        """Rows by columns for a numeric factor; otherwise each row's level, as a position."""
+        found = value_of(self.source, evaluate)
+        if self.levels is None:
+            return numeric(found, self.source.text, evaluate.frame.index)[0]
+        codes, labels = labels_of(found.values if isinstance(found, Coded) else found)
+        position = positions(labels, self.levels)
+        if (position < 0).any():
+            unseen = [label for label, at in zip(labels, position, strict=True) if at < 0]
+            raise BayesRegError(
+                f"{self.source.text!r} has the level {listing(unseen)}, which the model was not "
+                f"trained on; it knows {listing(self.levels)}. Drop or recode those rows."
+            )
+        return position[codes]
+
+    def columns(self, values: np.ndarray, reduced: bool) -> np.ndarray:
+        """Expand the result of `values` to design columns."""
+        if self.levels is None:
+            return values
+        if reduced and self.contrast is not None:
+            return np.array(self.contrast)[values]
+        kept = [k for k, level in enumerate(self.levels) if not reduced or level != self.baseline]
+        return values[:, None] == np.array(kept)
+
+
+def value_of(source: Source, evaluate: Evaluator) -> Any:
+    """Evaluate one factor."""
+    return evaluate.frame[source.text] if source.lookup else evaluate(source.text)
+
+
+def has_levels(source: Source, evaluate: Evaluator) -> bool:
+    """Whether a factor has levels, found without learning any transform."""
+    if source.lookup:
+        return is_labels(evaluate.frame[source.text])
+    found = expression.parse(source.text, frozenset(evaluate.functions))
+    if set(found.calls) <= {"I"}:
+        return isinstance(value := evaluate(source.text), pd.Series) and is_labels(value)
+    return "C" in found.calls and "C" not in evaluate.functions
+
+
+def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
+    """The labels present, in their order, and each row's position among them."""
+    if isinstance(values, pd.Series) and is_labels(values):
+        codes, found = values.array.codes, values.array.categories.tolist()
+        if codes.min(initial=0) == 0:
+            present = np.bincount(codes, minlength=len(found)) > 0
+            return (present.cumsum() - 1)[codes], list(itertools.compress(found, present))
+    codes, found = pd.factorize(values, sort=True)
+    if (codes < 0).any():
+        raise BayesRegError("A factor's expression gives NaN on some rows; expected a label.")
+    return codes, [label_of(value) for value in found]
+
+
+def numeric(found: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Turn an evaluated expression into finite columns and their suffixes."""
+    try:
+        if isinstance(found, dict):
+            keys = [key for key in found if not str(key).startswith("__")]
+            values, suffixes = np.column_stack([found[k] for k in keys]), [f"[{k}]" for k in keys]
+        else:
+            values = np.asarray(found, dtype=float)
+            suffixes = [""] if values.ndim == 1 else [f"[{k}]" for k in range(values.shape[1])]
+        values = values.reshape(len(index), len(suffixes))
+    except (TypeError, ValueError, IndexError):
+        raise BayesRegError(f"The term {text!r} must give one number per row.") from None
+    require_finite(values, index, text)
+    return values, tuple(suffixes)
+
+
+def _check_bare(name: str, labels: list[str], units: float, declared: bool) -> None:
+    """Refuse text that was hardly meant as a factor; ``C(name)`` overrules this."""
+    insist = f"If it really is a factor, write C({spelt(name)})."
+    formatted = [_FORMATTED.fullmatch(label) is not None for label in labels]
+    dates = [_DATE.fullmatch(label) is not None for label in labels]
+    numeric_labels = (number_like(labels) | formatted) & ~np.array(dates)
+    count, words = numeric_labels.sum(), np.array(labels, dtype=object)[~numeric_labels]
+    if not declared and len(words) and count >= max(2, len(words)):
+        raise BayesRegError(
+            f"Column {name!r} holds numbers, but also the text {listing(words, 5)}. Correct those "
+            f"values or mark them as missing, then convert it with pandas.to_numeric. {insist}"
+        )
+    if (
+        not declared
+        and not len(words)
+        and (count > 20 or any("." in x or "," in x for x in labels))
+    ):
+        raise BayesRegError(
+            f"Column {name!r} holds numbers stored as text, such as {listing(labels, 3)}. "
+            f"Convert it with pandas.to_numeric. {insist}"
+        )
+    if not declared and 2 * sum(dates) > len(labels):
+        raise BayesRegError(
+            f"Column {name!r} holds dates as text, such as {labels[dates.index(True)]!r}. "
+            f"Convert it, for instance to days since a start date. {insist}"
+        )
+    if len(labels) >= 10 and len(labels) > 0.9 * units:
+        raise BayesRegError(
+            f"Column {name!r} has {len(labels):,} levels in {units:,.0f} rows, so it looks like an "
+            f"ID. Leave it out, or use a group term (1 | {spelt(name)}). {insist}"
+        )
+
+
+def learn(source: Source, evaluate: Evaluator, units: float) -> Factor:
+    """Learn one factor from the training rows, which stand for ``units`` observations."""
+    name, found = source.text, value_of(source, evaluate)
+    if not isinstance(found, Coded) and not (isinstance(found, pd.Series) and is_labels(found)):
+        return Factor(source, numeric(found, name, evaluate.frame.index)[1])
+    coded = found if isinstance(found, Coded) else Coded(found)
+    levels = labels_of(coded.values)[1]
+    column = coded.values
+    ordered = isinstance(column, pd.Series) and is_labels(column) and bool(column.cat.ordered)
+    declared = list(column.cat.categories) if ordered else levels
+    if coded.levels is not None:
+        declared = list(dict.fromkeys(label_of(level) for level in coded.levels))
+        if outside := sorted(set(levels) - set(declared)):
+            raise BayesRegError(f"{name} leaves out the levels {listing(outside)}; list them all.")
+    if not isinstance(found, Coded):
+        _check_bare(name, levels, units, ordered)
+    present = set(levels)
+    if empty := [level for level in declared if level not in present]:
+        warn(f"{name!r} has no rows at the level {listing(empty)}, which is dropped.", DataWarning)
+    levels = [level for level in declared if level in present]
+    if len(levels) < 2:
+        raise BayesRegError(
+            f"{name!r} is constant: its only level is {levels[0]!r}. Remove it from the formula."
+        )
+    remedy = "Use a group term (1 | g) instead."
+    limits.enforce(len(levels), limits.COLUMNS, f"The number of levels of {name!r}", remedy)
+    if coded.contrast is None:
+        return Factor(source, tuple(f"[T.{x}]" for x in levels[1:]), tuple(levels), levels[0])
+    return _with_contrast(source, levels, coded.contrast)
+
+
+def _with_contrast(source: Source, levels: list[str], contrast: Any) -> Factor:
+    if not hasattr(contrast, "base"):
+        what = f"The number of levels in the contrast of {source.text}"
+        limits.enforce(len(levels), limits.BASIS_COLUMNS, what, "Use the default coding.")
+    try:
+        matrix = contrast.get_coding_matrix(levels, reduced_rank=True)
+        pattern = contrast.get_factor_format(levels, reduced_rank=True)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise BayesRegError(
+            f"The contrast in {source.text} does not suit the levels {listing(levels)}: {error}"
+        ) from None
+    suffixes = tuple(pattern.format(name="", field=field) for field in matrix.columns)
+    coding = np.asarray(matrix, dtype=float)
+    if hasattr(contrast, "base"):
+        baseline = levels[int(np.argmin(coding.sum(axis=1)))]
+        for kind, in_r in (("treatment", levels[0]), ("SAS", levels[-1])):
+            if f"contr.{kind}({len(levels)})" in source.text and baseline != in_r:
+                warn(
+                    f"In {source.text}, {len(levels)} is the baseline. In R it is the number of "
+                    f"levels, and the baseline is {in_r!r}. Write Treatment({baseline!r}) or "
+                    f"Treatment({in_r!r}) to choose.",
+                    DataWarning,
+                )
+        return Factor(source, suffixes, tuple(levels), baseline)
+    return Factor(source, suffixes, tuple(levels), None, tuple(map(tuple, coding.tolist())))

@@ -1,0 +1,289 @@
+"""Parse a formula into its response, fixed terms, offsets and group terms."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.data import limits
+from bayesreg.data.formulas import dialect, expression
+from bayesreg.data.formulas.algebra import Expander, Nesting, Source, Terms
+from bayesreg.data.formulas.names import StandIns, spelt
+
+__all__ = ["Formula", "GroupSyntax", "Source", "Terms", "parse", "retitle", "spell"]
+
+
+class GroupSyntax(NamedTuple):
+    """One ``(terms | columns)``."""
+
+    terms: Terms
+    by: tuple[str, ...]
+    correlated: bool
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A parsed formula, every factor of which has passed the allow-list.
+
+    ``removed`` are the factors that the text names but subtracts. They are never evaluated.
+    ``losses`` say what the operators dropped or merged, and ``ratios`` are the nestings ``a / b``.
+    """
+
+    text: str
+    response: Source
+    terms: Terms
+    offsets: tuple[str, ...] = ()
+    groups: tuple[GroupSyntax, ...] = ()
+    functions: frozenset[str] = frozenset()
+    removed: tuple[Source, ...] = ()
+    losses: tuple[str, ...] = ()
+    ratios: tuple[Nesting, ...] = ()
+
+    def columns(self, source: Source) -> tuple[str, ...]:
+        """The columns that one factor reads."""
+        if source.lookup:
+            return (source.text,)
+        return expression.parse(source.text, self.functions).columns
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """Every factor and offset on the right-hand side."""
+        terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
+        sources = [s for term in terms for s in term] + [Source(o, False) for o in self.offsets]
+        return tuple(dict.fromkeys(sources))
+
+    @property
+    def calls(self) -> set[str]:
+        """Every function that the formula calls."""
+        texts = [source.text for source in (self.response, *self.sources) if not source.lookup]
+        return {name for text in texts for name in expression.parse(text, self.functions).calls}
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """Every column that the right-hand side reads."""
+        names = [name for source in self.sources for name in self.columns(source)]
+        return tuple(dict.fromkeys(names + [name for group in self.groups for name in group.by]))
+
+    @property
+    def label_columns(self) -> frozenset[str]:
+        """The columns whose values only name a level: of a group term, or as ``C(column)``."""
+        labels, others = {c for g in self.groups for c in g.by}, set(self.columns(self.response))
+        for source in self.sources:
+            if not source.lookup and expression.parse(source.text, self.functions).plain_factor:
+                labels.update(self.columns(source))
+            else:
+                others.update(self.columns(source))
+        return frozenset(labels - others)
+
+
+def _split(text: str, marks: str) -> list[tuple[str, str]]:
+    """Split at ``marks`` outside brackets and quotes; gives (the mark before, the piece)."""
+    masked = expression.QUOTED.sub(lambda m: "_" * len(m[0]), text)
+    pieces, depth, start, mark = [], 0, 0, ""
+    for at, char in enumerate(masked):
+        depth += (char in "([{") - (char in ")]}")
+        if depth > limits.NESTING:
+            limits.enforce(depth, limits.NESTING, "The formula's nesting", "Simplify it.")
+        if depth < 0:
+            break
+        if depth == 0 and char in marks:
+            pieces.append((mark, text[start:at]))
+            start, mark = at + 1, char
+    if depth:
+        raise BayesRegError(f"The brackets in {text[:200]!r} do not match.")
+    return [*pieces, (mark, text[start:])]
+
+
+def _inside(piece: str, name: str = "") -> str | None:
+    """The text within ``name(...)``, if that is the whole piece."""
+    found = re.fullmatch(rf"\s*{name}\s*\((.*)\)\s*", piece, re.DOTALL)
+    try:
+        return found[1] if found and _split(found[1], "") else None
+    except BayesRegError:
+        return None
+
+
+def _unreadable(text: str, error: Exception) -> BayesRegError:
+    reason = "".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()[:1])[:200]
+    advice = "Write a column with spaces or symbols in back-quotes, and a group term as + (1 | g)."
+    if isinstance(error, RecursionError):
+        reason, advice = "it is nested too deeply.", "Simplify it."
+    elif len(_split(text, "|")) > 1:
+        return BayesRegError(
+            f"Put each group term in brackets, as + (1 | g); got {text.strip()[:200]!r}."
+        )
+    elif found := re.search(r"\w\$(\w+)", text):
+        advice = f"Name the column alone, as {found[1]}."
+    for _, piece in _split(text.replace("%in%", ":"), "+"):
+        if len(_split(_inside(piece) or piece, "<>=!&%")) > 1 or re.search(r"[*/^] *-", piece):
+            advice = f"For a calculation, write I({(_inside(piece) or piece).strip()[:200]})."
+    if "%*%" in text:
+        advice = "For a product of columns, write I(a * b)."
+    return BayesRegError(
+        f"The formula part {text.strip()[:200]!r} cannot be read: {reason} {advice}"
+    )
+
+
+class _Reader:
+    """Reads one formula, whose awkward names are hidden."""
+
+    def __init__(self, names: StandIns, columns: Collection[str], own: frozenset[str]) -> None:
+        self.names, self.columns, self.own = names, set(columns), own
+        self.expander = Expander(self.source)
+
+    def source(self, text: str, lookup: bool) -> Source:
+        if lookup:
+            return Source(self.names.name(text), True)
+        return Source(self.names.show(dialect.respell(text, self.columns, self.own)), False)
+
+    def terms(self, text: str, dot: Sequence[str] | None = None, intercept: bool = True) -> Terms:
+        try:
+            columns = None if dot is None else [Source(name, True) for name in dot]
+            return self.expander.terms(text, columns, intercept)
+        except BayesRegError:
+            raise
+        except Exception as error:  # On odd text, formulaic raises many types.
+            raise _unreadable(text, error) from None
+
+    def response(self, left: str, right: str) -> Source | None:
+        """The left side is one expression, in which every operator is arithmetic."""
+        while inner := _inside(left):
+            left = inner
+        if re.fullmatch(r"[\w.]+", left := left.strip()):
+            return None if re.fullmatch(r"[\d.]+", left) else self.source(left, True)
+        if not left or len(_split(left, ",:")) > 1:
+            return None
+        left = left[1:-1] if re.fullmatch(r"\{[^{}]*\}", left) else left
+        dialect.refuse_foreign_response(left, right, self.own)
+        return self.source(left, False)
+
+    def _grouping(self, source: Source) -> str | None:
+        """The column that labels the levels. Any column does, so ``C(g)`` is ``g``."""
+        if source.lookup:
+            return source.text
+        found = expression.parse(source.text, self.own)
+        return found.columns[0] if found.plain_factor and found.calls == ("C",) else None
+
+    def groups(self, parts: list[tuple[str, str]], piece: str) -> list[GroupSyntax]:
+        if any(len(_split(part, "<>=!&")) > 1 for _, part in parts):
+            raise BayesRegError(
+                f"{piece.strip()!r} looks like a group term, but holds a test. For a logical or, "
+                f"write I{piece.strip()}; in a group term, put the test in brackets."
+            )
+        shaped = len(parts) == 2 or (len(parts) == 3 and not parts[1][1])
+        if shaped and parts[0][1].strip() and parts[-1][1].strip():
+            ratios = len(self.expander.ratios)
+            factors = self.terms(parts[-1][1], intercept=False)
+            del self.expander.ratios[ratios:]  # Grouping columns nest, even if they are numbers.
+            groupings = [[self._grouping(source) for source in term] for term in factors]
+            terms = self.terms(parts[0][1])
+            if terms and groupings and all(by and None not in by for by in groupings):
+                found = [tuple(dict.fromkeys(map(str, by))) for by in groupings]
+                return [GroupSyntax(terms, by, len(parts) == 2) for by in found]
+        raise BayesRegError(
+            f"The group term {piece.strip()!r} cannot be read. Expected (1 | g), (1 + x | g), "
+            f"(1 + x || g), (1 | g:h) or (1 | g/h), where g and h are columns."
+        )
+
+    def formula(self, text: str, available: Sequence[str]) -> Formula:
+        sides = [piece for _, piece in _split(self.names.hide(text), "~")]
+        response = self.response(*sides) if len(sides) == 2 and sides[1].strip() else None
+        if response is None:
+            raise BayesRegError(
+                f"Expected a formula such as 'y ~ x + z', with one response; got {text[:200]!r}."
+            )
+        fixed, offsets, groups, losses = "", [], [], self.expander.losses
+        for mark, piece in _split(sides[1], "+-"):
+            parts = _split(_inside(piece) or "", "|")
+            offset = _inside(piece, "offset")
+            if len(parts) == 1 and offset is None:
+                fixed += mark + piece
+            elif mark == "-":
+                hint = f" Write + offset({dialect.respell(f'-({offset})')})." if offset else ""
+                raise BayesRegError(
+                    f"{piece.strip()!r} can be added to a formula, not subtracted.{hint}"
+                )
+            elif offset is None:
+                groups += self.groups(parts, piece)
+            elif (code := self.source(offset, False).text) in offsets:
+                doubled = f"offset({dialect.respell(f'2 * ({offset})')})"
+                losses[code] = f"offset({code}) is added twice but counts once; or write {doubled}."
+            else:
+                offsets.append(code)
+        limits.enforce(len(groups), limits.GROUP_TERMS, "The number of group terms", "Use fewer.")
+        found = Formula(text, response, (), tuple(offsets), (), self.own)
+        outcome = found.columns(found.response)
+        # A varying slope keeps its fixed part, so the dot still covers its column.
+        taken = {*outcome, *found.predictors, *(name for group in groups for name in group.by)}
+        terms = self.terms(fixed.strip() or "1", [name for name in available if name not in taken])
+        found = replace(found, terms=terms, groups=tuple(groups))
+        if found.response in found.sources:
+            raise BayesRegError(f"The response {listing(outcome)} is also a predictor; remove it.")
+        found.predictors  # noqa: B018 - reading it checks every factor against the allow-list.
+        used = {found.response, *found.sources, *(Source(c, True) for g in groups for c in g.by)}
+        return replace(
+            found,
+            removed=tuple(source for source in self.expander.named if source not in used),
+            losses=tuple(map(self.names.show, losses.values())),
+            ratios=tuple(r._replace(ratio=self.names.show(r.ratio)) for r in self.expander.ratios),
+        )
+
+
+@lru_cache(maxsize=64)
+def parse(
+    text: str, available: tuple[str, ...], functions: frozenset[str], others: tuple[str, ...] = ()
+) -> Formula:
+    """Parse ``text``. A dot may stand for the columns ``available``, but not for the ``others``."""
+    limits.enforce(len(text), limits.FORMULA_LENGTH, "The formula's length", "Pass arrays instead.")
+    names = StandIns(text, (*available, *others))
+    try:
+        return _Reader(names, (*available, *others), functions).formula(text, available)
+    except BayesRegError as error:
+        raise type(error)(names.show(str(error))) from None
+
+
+def _factor(source: Source) -> str:
+    if source.lookup:
+        return spelt(source.text)
+    call = re.fullmatch(r"[\w.]+(\(.*\))", source.text, re.DOTALL)
+    return source.text if call and _inside(call[1]) is not None else f"{{{source.text}}}"
+
+
+def _sum(terms: Terms) -> list[str]:
+    named = [":".join(map(_factor, term)) for term in terms if term]
+    return ["0", *named] if () not in terms else named or ["1"]
+
+
+def spell(formula: Formula) -> str:
+    """A formula written out term by term."""
+    parts = _sum(formula.terms)
+    for text, count in Counter(formula.offsets).items():
+        parts.append(f"offset({text})" if count == 1 else f"offset({count} * ({text}))")
+    for terms, by, correlated in formula.groups:
+        bar = "|" if correlated or terms == ((),) else "||"
+        parts.append(f"({' + '.join(_sum(terms))} {bar} {':'.join(map(spelt, by))})")
+    return f"{_left(formula)} ~ {' + '.join(parts)}"
+
+
+def _left(formula: Formula) -> str:
+    return spelt(formula.response.text) if formula.response.lookup else formula.response.text
+
+
+def _right(formula: Formula) -> tuple[object, ...]:
+    """What two spellings of one right side have in common."""
+    groups = [(set(map(frozenset, group.terms)), group.by) for group in formula.groups]
+    return set(map(frozenset, formula.terms)), len(formula.offsets), groups
+
+
+def retitle(fitted: Formula, today: Formula | None) -> str:
+    """The text of a saved formula, respelt where ``today`` it would mean another model."""
+    if today is None or _right(today) != _right(fitted):
+        return spell(fitted)
+    if today.response == fitted.response:
+        return fitted.text
+    return f"{_left(fitted)} ~{_split(fitted.text, '~')[1][1]}"

@@ -1,0 +1,71 @@
+"""Keep awkward column names away from the parsers.
+
+formulaic and Python both rewrite names: they merge `a b` with `a_b`, take a column called 1 for the
+intercept and turn a micro sign into a Greek mu. So each such name is swapped for a plain stand-in
+before parsing, and swapped back afterwards.
+"""
+
+from __future__ import annotations
+
+import keyword
+import re
+import unicodedata
+from collections.abc import Collection
+
+from bayesreg.data.formulas.expression import QUOTED
+
+_PACKAGES = ("base::", "mgcv::", "splines::", "stats::")
+_WORD = re.compile(rf"{QUOTED.pattern}|{'|'.join(_PACKAGES)}|(?:[\w.]|[^\x00-\x7f\s])+")
+# Common column names that are Python keywords, and have no use in an expression.
+_KEYWORDS = ("class", "from", "pass", "return", "yield")
+
+
+def spelt(name: str) -> str:
+    """A column's name as it is written in a formula."""
+    stable = unicodedata.normalize("NFKC", name) == name
+    return name if name.isidentifier() and stable and not keyword.iskeyword(name) else f"`{name}`"
+
+
+class StandIns:
+    """The swaps for one formula, whose table has the ``columns``."""
+
+    def __init__(self, text: str, columns: Collection[str]) -> None:
+        self._columns, self._prefix = set(columns), "_q"
+        while self._prefix in text:
+            self._prefix += "q"
+        self._stand_ins: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+
+    def of(self, name: str) -> str:
+        """What the parsers see in place of a column's name."""
+        if name.isascii() and spelt(name) == name and self._prefix not in name:
+            return name
+        found = self._stand_ins.setdefault(name, f"{self._prefix}{len(self._stand_ins)}_")
+        self._names[found] = name
+        return found
+
+    def hide(self, text: str) -> str:
+        """Swap the names in a formula."""
+
+        def swap(match: re.Match[str]) -> str:
+            word = match[0]
+            if word[0] == "`":
+                return self.of(word[1:-1])
+            if word[0] in "'\"":  # formulaic counts brackets even inside a label such as '(0, 5]'.
+                return re.sub(r"(?<!\\)[][(){}`]", lambda c: f"\\x{ord(c[0]):x}", word)
+            if word in _PACKAGES:
+                return ""
+            dotted = "." in word and word[0].isalpha() and word in self._columns
+            if dotted or word in _KEYWORDS or not word.isascii():
+                return self.of(word)
+            return word
+
+        return _WORD.sub(swap, text)
+
+    def name(self, stand_in: str) -> str:
+        """The inverse of `of`."""
+        return self._names.get(stand_in, stand_in)
+
+    def show(self, text: str) -> str:
+        """The inverse of `hide`, for an expression or a message."""
+        return re.sub(rf"{self._prefix}\d+_", lambda match: spelt(self.name(match[0])), text)

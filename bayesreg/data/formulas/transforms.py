@@ -1,0 +1,231 @@
+"""The calls that remember the training rows: scalings, polynomials and splines.
+
+formulaic evaluates them. What they learn is worked out here wherever weights matter, so that a
+weight counts as that many rows without the rows being written out.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.data import limits
+
+_BOUNDS = ("lower_bound", "upper_bound")
+_CUBIC = ("df", "knots", *_BOUNDS, "constraints", "cyclic", "extrapolation")
+# The arguments after the column, in formulaic's order.
+_ARGUMENTS = {
+    "center": (),
+    "scale": ("center", "scale", "ddof"),
+    "standardize": ("center", "rescale", "ddof"),
+    "poly": ("degree", "raw"),
+    "bs": ("df", "knots", "degree", "include_intercept", *_BOUNDS, "extrapolation"),
+    **dict.fromkeys(("cr", "cs", "cc"), _CUBIC),
+    "ns": ("df", "knots", *_BOUNDS),
+}
+STATEFUL = tuple(_ARGUMENTS)
+SCALINGS = ("center", "scale", "standardize")
+
+
+def adds_up_to_one(call: str) -> bool:
+    """Whether the columns of a spline, as the user wrote it, hold a constant."""
+    if call.startswith("bs("):
+        return "include_intercept=True" in call
+    return not call.startswith("ns(") and "constraints='center'" not in call
+
+
+class Spread(NamedTuple):
+    """The weighted count, mean and sum of squared deviations of one column."""
+
+    n: float
+    mean: float
+    squares: float
+
+    @classmethod
+    def of(cls, x: np.ndarray, weights: np.ndarray) -> Spread:
+        """Summarise some rows."""
+        mean = weights @ x / weights.sum()
+        return cls(weights.sum(), mean, weights @ (x - mean) ** 2)
+
+    @classmethod
+    def merge(cls, parts: Sequence[Spread]) -> Spread:
+        """Summarise the union."""
+        n, means, squares = np.array(parts).T
+        between = cls.of(means, n)
+        return between._replace(squares=between.squares + squares.sum())
+
+    def correct(self, state: dict[str, Any]) -> None:
+        """Replace what a scaling learned from a few rows by what all rows would teach it."""
+        # formulaic stores a number that the formula gave as an array, and a learned one bare.
+        if isinstance(state["center"], np.floating):
+            state["center"] = np.float64(self.mean)
+        if isinstance(state["scale"], np.floating):
+            shift = self.mean - (0.0 if state["center"] is None else state["center"])
+            state["scale"] = np.sqrt((self.squares + self.n * shift**2) / (self.n - state["ddof"]))
+
+
+def _inner_quantiles(x: np.ndarray, weights: np.ndarray | None, count: int) -> list[float]:
+    """Equally spaced quantiles of the repeated rows, interpolated as NumPy and R do by default."""
+    shares = np.linspace(0, 1, count + 2)[1:-1]
+    if weights is None:
+        return np.quantile(x, shares).tolist()
+    order = np.argsort(x)
+    ends = np.cumsum(weights[order])
+    rank, fraction = np.divmod(shares * (ends[-1] - 1), 1)
+    at = np.searchsorted(ends, [rank, rank + 1], side="right")
+    below, above = x[order][np.minimum(at, len(x) - 1)]
+    return (below + fraction * (above - below)).tolist()
+
+
+def _recurrence(x: np.ndarray, weights: np.ndarray, degree: int) -> dict[str, Any]:
+    """The three-term recurrence of the polynomials that are orthogonal under ``weights``."""
+    alpha, norms = {}, {0: weights.sum()}
+    previous, current = np.zeros(len(x)), np.ones(len(x))
+    for k in range(degree):
+        alpha[k] = (weights * x) @ current**2 / norms[k]
+        beta = norms[k] / norms[k - 1] if k else 0.0
+        previous, current = current, (x - alpha[k]) * current - beta * previous
+        norms[k + 1] = weights @ current**2
+    return {"alpha": alpha, "norms2": norms}
+
+
+class Call(NamedTuple):
+    """One call of a transform, with its ``options`` by name."""
+
+    name: str
+    text: str
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, name: str, text: str, args: list[Any], named: dict[str, Any], rows: int) -> Call:
+        """Name the arguments, and refuse a basis that is too large for ``rows`` rows."""
+        valid = _ARGUMENTS[name]
+        options = dict(zip(valid, args, strict=False)) | named
+        if len(options) < len(args) + len(named) or not set(named) <= set(valid):
+            raise BayesRegError(
+                f"{text} has an argument that is unknown or given twice. After the column, {name} "
+                f"takes {listing(valid) or 'nothing'}."
+            )
+        if isinstance(options.get("knots"), int | float | np.floating):
+            options["knots"] = [options["knots"]]
+        for size in (options.get("df"), options.get("degree"), len(options.get("knots") or ())):
+            if isinstance(size, int | float | np.floating):
+                what = f"The number of columns of {text}"
+                limits.enforce(float(size), limits.BASIS_COLUMNS, what, "Ask for fewer.")
+                limits.enforce_design(rows, int(size))
+        return cls(name, text, options)
+
+    def _run(self, x: np.ndarray, state: dict[str, Any], **changes: Any) -> Any:
+        from formulaic.transforms import TRANSFORMS
+
+        transform = TRANSFORMS["cr" if self.name == "ns" else self.name]
+        return transform(x, **(self.options | changes), _state=state)
+
+    def learn(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> dict[str, Any]:
+        """The state for these rows. A spline whose constant is ``spanned`` leaves it out."""
+        state: dict[str, Any] = {}
+        if self.name == "bs":
+            state = self._b_spline(x, weights, spanned)
+        elif self.name in ("cr", "cs", "cc", "ns"):
+            state = self._cubic(x, weights, spanned)
+        else:
+            self._run(x, state)
+            if weights is not None and self.name in SCALINGS:
+                Spread.of(x, weights).correct(state)
+            elif weights is not None and state:
+                state = _recurrence(x, weights, len(state["alpha"]))
+        self._require_variety(x, state)
+        if not all(0 < norm < np.inf for norm in state.get("norms2", {}).values()):
+            raise BayesRegError(
+                f"The powers in {self.text} are too large or too small for float64. Lower the "
+                f"degree, or put scale(...) around the column."
+            )
+        return state
+
+    def _inside(self, x: np.ndarray) -> np.ndarray:
+        low, high = (self.options.get(bound) for bound in _BOUNDS)
+        return (x >= (-np.inf if low is None else low)) & (x <= (np.inf if high is None else high))
+
+    def _b_spline(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> dict[str, Any]:
+        degree = self.options.get("degree", 3)
+        remedy = "Keep the cubic default, and raise df= for more detail."
+        limits.enforce(degree, limits.SPLINE_DEGREE, f"The degree of {self.text}", remedy)
+        state: dict[str, Any] = {}
+        self._run(x, state)
+        if weights is not None and self.options.get("df"):
+            used = self._inside(x) | (self.options.get("extrapolation") == "extend")
+            inner = slice(degree + 1, -degree - 1)
+            count = len(state["knots"][inner])
+            state["knots"][inner] = _inner_quantiles(x[used], weights[used], count)
+        if spanned and self.options.get("include_intercept"):
+            state["without_first"] = True
+        return state
+
+    def _cubic(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> dict[str, Any]:
+        df, changes, state = self.options.get("df"), dict[str, Any](), dict[str, Any]()
+        if self.name == "ns" and self.options.get("knots") is None:
+            # R places the knots by the rows, where cr goes by the distinct values.
+            used = self._inside(x)
+            counts = None if weights is None else weights[used]
+            knots = _inner_quantiles(x[used], counts, (df or 1) - 1)
+            if len({*knots, x.min(), x.max()}) < len(knots) + 2:
+                raise BayesRegError(
+                    f"{self.text} would have equal knots, since its column has many ties. Lower "
+                    f"df, give knots=, or use cr, which places them by the distinct values."
+                )
+            changes = {"df": None, "knots": knots}
+        implied = (spanned or self.name == "ns") and "constraints" not in self.options
+        if implied and spanned and df is not None:
+            changes["constraints"] = "center"
+        self._run(x, state, **changes)
+        if implied and state["constraints"] is None:
+            # Zero at the first knot takes no pass over the rows, so it suits a Dask table too.
+            state["constraints"] = np.eye(1, len(state["knots"]) - state["cyclic"])
+        elif weights is not None and (self.options | changes).get("constraints") == "center":
+            # As for formulaic's own constraint, rows outside the bounds are not yet set to zero.
+            how = self.options.get("extrapolation", "extend").replace("zero", "extend")
+            options = {} if self.name == "ns" else {"extrapolation": how}
+            free = self._run(x, state | {"constraints": None}, **options)
+            state["constraints"] = np.array([[weights @ c / weights.sum() for c in free.values()]])
+        return state
+
+    def _require_variety(self, x: np.ndarray, state: dict[str, Any]) -> None:
+        """Refuse a transform that would scale rounding error up into a column."""
+        if state.get("scale") is not None or "knots" in state or "alpha" in state:
+            needed = len(state.get("alpha", "-")) + 1
+            if (found := len(pd.unique(x))) < needed:
+                what = "its column is constant" if found == 1 else f"its column has only {found}"
+                raise BayesRegError(
+                    f"{self.text} needs at least {needed} different values, but {what}. Remove "
+                    f"the term, or lower its degree."
+                )
+
+    def apply(self, x: np.ndarray, state: dict[str, Any], *, new: bool) -> Any:
+        """An array, or a dict of columns, for these rows; ``new`` ones may lie out of range."""
+        changes = {}
+        if self.name == "bs" and new and "extrapolation" not in self.options:
+            changes = self._past_the_range(x, state)
+        found = self._run(x, copy.deepcopy(state), **changes)
+        labels = getattr(getattr(found, "__formulaic_metadata__", None), "column_names", None)
+        found = getattr(found, "__wrapped__", found)
+        if state.get("without_first"):
+            del found[0]
+        return dict(zip(labels, found.T, strict=True)) if labels and np.ndim(found) == 2 else found
+
+    def _past_the_range(self, x: np.ndarray, state: dict[str, Any]) -> dict[str, str]:
+        """Held-out rows often lie just past a spline's ends, where formulaic would refuse all."""
+        low, high = state["lower_bound"], state["upper_bound"]
+        if not (count := ((x < low) | (x > high)).sum()):
+            return {}
+        warn(
+            f"{count:,} of {len(x):,} rows lie outside the training range of {self.text}, "
+            f"{low:.6g} to {high:.6g}. Its end pieces are extended, which is unreliable far out. "
+            f"To choose, add extrapolation='extend', 'clip' or 'raise' to the call.",
+            DataWarning,
+        )
+        return {"extrapolation": "extend"}

@@ -1,0 +1,1 @@
+"""All that is compiled, or that uses another package's internals."""

@@ -1,0 +1,73 @@
+"""A mode and its curvature from gradients alone, where Newton's method would cost too much."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesreg.inference.engine.density import Density
+from bayesreg.inference.modes.masses import Basin
+from bayesreg.inference.whitening import Whitening, inverse_root
+
+
+def climb(density: Density, whitening: Whitening, iterations: int) -> np.ndarray:
+    """The highest point that L-BFGS reaches in the coordinates of ``whitening``."""
+    from scipy.optimize import minimize
+
+    def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
+        found = density(whitening(z))
+        if not np.isfinite(found.logp[0] + found.gradient.sum()):
+            return 1e30, np.zeros_like(z)
+        return -found.logp[0], -whitening.pull(found.gradient[0])
+
+    options = {"maxiter": iterations, "gtol": 0.01, "ftol": 0}
+    with np.errstate(all="ignore"):
+        best = minimize(loss, 0 * whitening.centre, jac=True, method="L-BFGS-B", options=options)
+    return whitening(best.x)
+
+
+def at_mode(density: Density, rough: Whitening, iterations: int = 60, couple: bool = True) -> Basin:
+    """Climb to the mode, and whiten the dense coordinates with the others integrated out."""
+    centre, dense, size = climb(density, rough, iterations), rough.dense, density.size
+    top = density(centre)
+    at_centre = top.gradient[0]
+
+    def curvature(z: np.ndarray) -> np.ndarray:
+        lengths = 1e4 * np.linalg.norm(z, axis=1, keepdims=True) + 1e-300
+        moved = density(centre + rough.along(z) / lengths).gradient
+        return rough.pull(at_centre - moved) * lengths
+
+    units = np.zeros((len(dense), size))
+    units[np.arange(len(dense)), dense] = 1
+    with np.errstate(all="ignore"):
+        bent = curvature(units)
+        if couple and len(dense) < size:
+            follow = _solve(
+                lambda z: curvature(z) * (rough.diagonal > 0), -bent * (rough.diagonal > 0)
+            )
+            units += follow
+            bent = curvature(units)
+        reduced = units @ bent.T
+    columns = rough.columns
+    if np.isfinite(reduced).all():
+        columns = inverse_root(reduced, 1e-4) @ rough.along(units)
+    whitening = Whitening(centre, rough.diagonal, dense, np.ascontiguousarray(columns))
+    return Basin(density, whitening, float(top.logp[0]))
+
+
+def _solve(apply: Callable[[np.ndarray], np.ndarray], targets: np.ndarray) -> np.ndarray:
+    """Conjugate gradients for each row of ``targets`` at once, which keeps the calls few."""
+    solution, residual, direction = np.zeros_like(targets), targets.copy(), targets.copy()
+    squares = first = (residual**2).sum(axis=1, keepdims=True)
+    for _ in range(40):
+        if not (squares > 1e-6 * first + 1e-8).any():
+            break
+        image = apply(direction)
+        bend = (direction * image).sum(axis=1, keepdims=True)
+        length = np.where(bend > 0, squares / bend, 0)
+        solution += length * direction
+        residual -= length * image
+        previous, squares = squares, (residual**2).sum(axis=1, keepdims=True)
+        direction = residual + np.where(bend > 0, squares / previous, 0) * direction
+    return solution

@@ -1,0 +1,106 @@
+"""Coordinates in which a posterior, around its heaviest mode, is close to a standard normal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesreg.base import newton
+from bayesreg.inference.conjugacy import GivenSigma, Pencil
+from bayesreg.inference.engine.density import Density
+from bayesreg.inference.modes import hierarchy, masses, search, starts, suspects
+from bayesreg.inference.modes.climbing import at_mode
+from bayesreg.inference.modes.masses import Basin, Modes
+from bayesreg.inference.whitening import Whitening, inverse_root
+from bayesreg.model import identifiability
+from bayesreg.model.spec import Spec
+
+# Chains cross a dip in the log density of up to about this.
+_PASSABLE = 3.5
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A density with its whitening. Chains begin at ``starts``; ``modes`` is None for just one."""
+
+    density: Density
+    whitening: Whitening
+    starts: np.ndarray
+    modes: Modes | None = None
+
+
+def _around(basin: Basin, found: Modes | None = None) -> Geometry:
+    return Geometry(basin.density, basin.whitening, np.zeros((1, basin.density.size)), found)
+
+
+def _heaviest(basins: list[Basin]) -> Geometry:
+    found = masses.weigh(basins) if len(basins) > 1 else None
+    if found is None:
+        return _around(basins[0])
+    return _around(found.basins[0], found if len(found.basins) > 1 else None)
+
+
+def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
+    """Whiten by the curvature at the heaviest mode; without one, by a least-squares guess."""
+    if spec.hierarchical:
+        return _heaviest(hierarchy.find(spec, density))
+    guess = starts.first_guess(spec)
+    if given_sigma and spec.summary.n < 3 * spec.layout.width + 10 and starts.conjugate(spec):
+        return _heaviest(_given_sigma(spec, density, guess.theta[-1]))
+    if not identifiability.fits_exactly(spec):
+        found = search.find(spec, density, 1e-3, guess)
+        suspects.refuse_pole(spec, density.theta(found[0].point)[0])
+        usable = [m for m in found if m.converged and (m.definite or search.kinks(spec))]
+        if usable:
+            return _heaviest([_basin(spec, density, mode) for mode in usable])
+    elif starts.conjugate(spec):
+        guess = starts.guess_at(spec, starts.over_sigma(spec, marginal=True)[0], guess)
+    return _around(Basin(density, Whitening.full(*search.start(density, guess)), np.nan))
+
+
+def _given_sigma(spec: Spec, density: Density, near: float) -> list[Basin]:
+    """With few rows the coefficients' spread follows sigma, so they are whitened given it."""
+    root, width = spec.root(), spec.layout.width
+    assert root is not None
+    pencil = Pencil.of(spec.summary.r, root, near)
+    slots, needs = np.arange(width), np.array([width])
+    block = GivenSigma(name="coef", slots=slots, needs=needs, labels=(), pencil=pencil, prior=root)
+    density = density.with_blocks([spec.blocks[0], block])
+    centres = density.unconstrain(np.array(starts.over_sigma(spec, marginal=True)))
+    return [at_mode(density, Whitening.full(centre, np.eye(width + 1))) for centre in centres]
+
+
+def _basin(spec: Spec, density: Density, mode: newton.Mode) -> Basin:
+    """The mode, with each kinked prior counted as a Gaussian of its own variance."""
+    basis = mode.basis
+    if search.kinks(spec) is not None:
+        local = search.objective(spec, density)(mode.point, basis)
+        assert local.creases is not None
+        _, along, left, right = local.creases
+        basis = basis @ inverse_root(local.curvature + (along.T / (left**-2 + right**-2)) @ along)
+    return Basin(density, Whitening.full(mode.point, basis), mode.value)
+
+
+def weigh(spec: Spec, density: Density, found: list[newton.Mode]) -> Modes | None:
+    """Weigh the modes from Newton's method, if there are several."""
+    if len(found) == 1:
+        return None
+    basins = [_basin(spec, density, mode) for mode in found]
+    # For a stream ``density`` is the prior alone, and each evaluation of the rest is a pass.
+    return masses.weigh(basins, complete=spec.stream is None or spec.sufficient)
+
+
+def spanning(found: Geometry) -> Geometry:
+    """Cover the second mode too, if it has mass and chains can cross to it."""
+    if not (found.modes and found.modes.contested):
+        return found
+    first, second = found.modes.basins[:2]
+    if first.density is not second.density or masses.dip(first, second) > _PASSABLE:
+        return found
+    one, other = first.whitening, second.whitening
+    spread = np.vstack([one.columns, other.columns, (one.centre - other.centre) / np.sqrt(2)])
+    basis = np.linalg.qr(spread / np.sqrt(2), mode="r").T
+    whitening = Whitening.full((one.centre + other.centre) / 2, basis)
+    points = whitening.whiten(np.array([one.centre, other.centre]))
+    return Geometry(found.density, whitening, points, found.modes)

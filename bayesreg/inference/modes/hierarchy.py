@@ -1,0 +1,183 @@
+"""Modes of a hierarchy. In guided coordinates its effects are near N(0, 1), so modes exist."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayesreg.inference import pilot
+from bayesreg.inference.engine.density import Density
+from bayesreg.inference.modes import starts
+from bayesreg.inference.modes.climbing import at_mode, climb
+from bayesreg.inference.modes.masses import Basin
+from bayesreg.inference.whitening import Whitening
+from bayesreg.model import likelihood
+from bayesreg.model.priors.shrinkage import Shrunk
+from bayesreg.model.spec import Spec
+
+_DENSE = 150  # Up to here a full matrix costs less per gradient than it saves.
+_LEAP = 3.0  # From a scale to a small or a large one, in logs.
+_CONFLICT = 2.0  # The fall in a log prior from which its centre is worth a start.
+
+
+def _slots(density: Density) -> np.ndarray:
+    """The slot of theta that each entry of ``u`` stands for."""
+    return np.concatenate([block.slots[: block.size] for block in density.blocks])
+
+
+def _local(density: Density) -> np.ndarray:
+    return np.concatenate([block.local() for block in density.blocks])
+
+
+def _conditional_sds(spec: Spec, guess: likelihood.Guess) -> np.ndarray:
+    """Rough sds of the coefficients and family parameters; the intercept's is at the means."""
+    sd = np.linalg.norm(guess.basis, axis=1)
+    if spec.recipe.design.intercept:
+        sd[0] = np.linalg.norm(np.array(spec.scales.means) @ guess.basis[: spec.layout.width])
+    return sd
+
+
+def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
+    """Axes of about the right length, around the origin."""
+    theta, width, slots, local = guess.theta, spec.layout.width, _slots(density), _local(density)
+    scales, sd = np.where(local, 1.0, 0.3), _conditional_sds(spec, guess)
+    for block in spec.blocks:
+        if block.slots[0] < len(sd) and not block.hierarchical:
+            own = np.isin(slots, block.slots)
+            # A small step carries each sd over from theta to u.
+            pair = np.array([theta, theta])
+            pair[1, block.slots] += 1e-3 * np.resize(sd, len(theta))[block.slots]
+            with np.errstate(all="ignore"):
+                change = 1e3 * np.ptp(block.unconstrain(pair), axis=0)
+            scales[own] = np.where(block.slots < width, change, np.minimum(change, 0.3))
+        elif block.slots[0] < width:
+            scales[np.isin(slots, block.slots)] = 1.0
+    dense = np.flatnonzero(~local)
+    columns = np.zeros((len(dense), len(scales)))
+    columns[np.arange(len(dense)), dense] = np.nan_to_num(scales[dense], nan=1.0)
+    return Whitening(np.zeros(len(scales)), np.where(local, scales, 0), dense, columns)
+
+
+def _near(basin: Basin, theta: np.ndarray) -> bool:
+    """Whether ``theta`` lies well inside a basin, in the parameters that are not one of many."""
+    with np.errstate(all="ignore"):
+        z = basin.whitening.whiten(basin.density.unconstrain(theta))[0]
+    return bool(np.linalg.norm(z[~_local(basin.density)]) < 1)
+
+
+def _ascend(
+    spec: Spec,
+    density: Density,
+    guess: likelihood.Guess,
+    held: Sequence[int] = (),
+    known: Sequence[Basin] = (),
+) -> Basin | None:
+    """Climb and guide in turns, at first with some slots ``held``; None at a known mode."""
+    theta, rough = guess.theta, _rough(spec, density, guess)
+    sparse = any(isinstance(block, Shrunk) for block in spec.blocks)
+    if len(held):
+        density = density.with_blocks(pilot.guided(spec, theta))
+        free = ~np.isin(_slots(density)[rough.dense], held)
+        axes = replace(rough, columns=rough.columns * free[:, None])
+        axes = replace(axes, centre=density.unconstrain(theta)[0])
+        theta = density.theta(climb(density, axes, 25))[0]
+    for iterations in (30, 30, 60):
+        if not np.isfinite(theta).all():
+            return None
+        density = density.with_blocks(pilot.guided(spec, theta))
+        rough = replace(rough, centre=density.unconstrain(theta)[0])
+        basin = at_mode(density, rough, iterations, couple=not sparse)
+        theta, rough = basin.theta, basin.whitening
+        if any(_near(other, theta) for other in known):
+            return None
+    if density.size <= _DENSE and not sparse:
+        return at_mode(density, Whitening.full(rough.centre, rough.along(np.eye(density.size)).T))
+    return basin
+
+
+def _rescaled(
+    spec: Spec, first: Basin, guess: np.ndarray
+) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """The learned scales small and large, together and each alone, and the noise likewise."""
+    slots, width = _slots(first.density), spec.layout.width
+    scales = spec.layout.slots("sd", "hyper").tolist()
+    # A learned scale is large once it lets the coefficients be what least squares gives.
+    up = _LEAP
+    for block in spec.blocks:
+        if block.slots[0] < width and (spread := block.spread(first.theta)) is not None:
+            up = max(up, float(np.log(np.max(np.abs(guess[block.slots]) / spread) + 1e-300)))
+    moves = [(scales, -_LEAP), (scales, up)]
+    moves += [([slot], -_LEAP) for slot in scales if 1 < len(scales) <= 4]
+    for moved, leap in moves:
+        yield first.density.theta(first.whitening.centre + leap * np.isin(slots, moved))[0], moved
+    if up > _LEAP:
+        # The noise may have grown so far that the guided coefficients no longer follow the data.
+        theta = first.density.theta(first.whitening.centre + up * np.isin(slots, scales))[0]
+        size = width + len(spec.family.parameters)
+        yield np.append(guess[:size], theta[size:]), scales
+
+
+def _absorbed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """Coefficients that conflict with their priors, at the centres; the noise or a group pays."""
+    width, centre = spec.layout.width, starts.prior_centre(spec, theta)
+    fall = (spec.log_prior(centre[None]) - spec.log_prior(theta[None]))[0, :width]
+    moved = np.flatnonzero(fall > _CONFLICT)
+    choices = [moved, *moved[np.argsort(-fall[moved])[:3], None]] if len(moved) > 1 else [moved]
+    for chosen in filter(len, choices):
+        start = theta.copy()
+        start[chosen] = centre[chosen]
+        if spec.recipe.design.intercept and not (0 in chosen or "Intercept" in spec.priors):  # type: ignore[operator]
+            start[0] += np.array(spec.scales.means) @ (theta - start)[:width]
+        yield start, chosen.tolist()
+        for term, member in enumerate(spec.training.groups if spec.recipe.groups else ()):
+            gap, count = spec.training.x @ (theta - start)[:width], member.level.max() + 1
+            size, weights = member.z.shape[1], spec.training.counts
+            gram, pull = np.zeros((count, size, size)), np.zeros((count, size, 1))
+            np.add.at(gram, member.level, np.einsum("n,ni,nj->nij", weights, member.z, member.z))
+            np.add.at(pull, member.level, (member.z.T * weights * gap).T[..., None])
+            change = (np.linalg.pinv(gram, hermitian=True) @ pull)[..., 0].T
+            other, first = start.copy(), spec.layout.effect_starts[term]
+            other[first : first + change.size] += change.ravel()
+            sds = [b.needs[:size] for b in spec.blocks if first in b.slots][0]  # noqa: RUF015
+            other[sds] = np.hypot(other[sds], np.sqrt((change**2).mean(axis=1)))
+            yield other, chosen.tolist()
+
+
+def _resistant(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """High-breakdown fits of all rows, and within the levels of the finest group term."""
+    fits = starts.resistant(spec, theta)[:2]
+    if fits and spec.recipe.groups:
+        level = max((member.level for member in spec.training.groups), key=np.max)
+        fits = [
+            starts.with_effects(spec, fit)
+            for fit in fits + starts.resistant(spec, theta, level)[:2]
+        ]
+    # The intercept is left free, since a group term can take its place.
+    slopes = list(range(spec.recipe.design.intercept, spec.layout.width))
+    return ((fit, slopes or [0]) for fit in fits)
+
+
+def find(spec: Spec, density: Density) -> list[Basin]:
+    """The distinct modes that are reached from least squares and from each other kind of start."""
+    guess = starts.first_guess(spec)
+    first = _ascend(spec, density, guess)
+    assert first is not None
+    found, theta = [first], first.theta
+    with np.errstate(all="ignore"):
+        others = [*_absorbed(spec, theta), *_resistant(spec, theta)]
+        for start, held in (*others, *_rescaled(spec, first, guess.theta)):
+            try:
+                basin = _ascend(spec, density, starts.guess_at(spec, start, guess), held, found)
+            except np.linalg.LinAlgError:
+                continue  # A start so remote that no pilot can be built there.
+            if basin and _settled(basin) and not any(_near(other, basin.theta) for other in found):
+                found.append(basin)
+    return found
+
+
+def _settled(basin: Basin) -> bool:
+    """Whether the climb ended near enough to a mode for its mass to be estimated."""
+    slope = basin.whitening.pull(basin.density(basin.whitening.centre).gradient[0])
+    return bool(np.isfinite(basin.log_mass) and np.abs(slope).max() < 3)

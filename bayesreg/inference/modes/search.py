@@ -1,0 +1,202 @@
+"""Modes of a posterior without a hierarchy, by Newton's method.
+
+The likelihood's curvature is analytic. The prior's comes from central differences of its exact
+gradient in whitened coordinates, which is exact for a Gaussian and good to about 1e-8 otherwise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from bayesreg.base import newton
+from bayesreg.inference.engine.density import Density
+from bayesreg.inference.modes import starts, strays
+from bayesreg.inference.modes.starts import Start, first_guess
+from bayesreg.model import likelihood
+from bayesreg.model.priors.block import Kinks
+from bayesreg.model.spec import Spec
+
+_STEP = 1e-4
+# A search of more rows than this runs on a sample of them first.
+_MANY_ROWS = 20_000
+_ROUNDS = 20
+
+
+def jacobian(density: Density, u: np.ndarray) -> np.ndarray:
+    """The derivative of theta in ``u``. Only slot 0, the intercept, depends on more than one."""
+    found, first = np.zeros((len(u), len(u))), np.arange(len(u)) == 0
+    found[density.order, np.arange(len(u))] = density.linearised(~first, (0, 0))(u).gradient[0]
+    found[0] = density.linearised(first, (0, 0))(u).gradient[0]
+    return found
+
+
+def kinks(spec: Spec) -> Kinks | None:
+    """The kinks of all priors."""
+    found = [kink for block in spec.blocks if (kink := block.kinks())]
+    return Kinks(*map(np.concatenate, zip(*found, strict=True))) if found else None
+
+
+def objective(spec: Spec, density: Density) -> Callable[[np.ndarray, np.ndarray], newton.Local]:
+    """The log density, with or without the Jacobian as ``density.factors`` say."""
+    bends = kinks(spec)
+
+    def local(u: np.ndarray, basis: np.ndarray) -> newton.Local:
+        theta, slope = density.theta(u)[0], jacobian(density, u)
+        along = slope @ basis
+        data = spec.curvature(theta, along)
+        steps = _STEP * basis.T
+        found = density.linearised(data.gradient)(np.vstack([u, u + steps, u - steps]))
+        gradient, creases = found.gradient @ basis, None
+        if bends:
+            distance = found.theta[:, bends.slots] - bends.at
+            pull = np.where(distance > 0, bends.right, -bends.left) * (distance != 0)
+            gradient += pull @ along[bends.slots]
+            creases = newton.Creases(distance[0], along[bends.slots], bends.left, bends.right)
+        change = (gradient[1 : len(steps) + 1] - gradient[len(steps) + 1 :]) / (2 * _STEP)
+        return newton.Local(
+            found.logp[0] + data.value, gradient[0], data.information - change, creases
+        )
+
+    return local
+
+
+def start(density: Density, guess: likelihood.Guess) -> tuple[np.ndarray, np.ndarray]:
+    """Carry a guess over to ``u``."""
+    u = density.unconstrain(guess.theta)[0]
+    slope = jacobian(density, u)
+    basis = np.linalg.solve(slope, guess.basis)
+    # Next to a bound, a step of one sd in theta would be a huge one in u.
+    bounded = slope[density.order, np.arange(len(u))] != 1
+    basis[bounded] /= np.maximum(1, np.linalg.norm(basis[bounded], axis=1))[:, None]
+    return u, basis
+
+
+def climb(spec: Spec, density: Density, tolerance: float, guess: likelihood.Guess) -> newton.Mode:
+    """The one mode that Newton's method reaches from ``guess``."""
+    return newton.maximise(objective(spec, density), *start(density, guess), tolerance=tolerance)
+
+
+def _log_mass(mode: newton.Mode) -> float:
+    return mode.value + float(np.linalg.slogdet(mode.basis)[1])
+
+
+class _Search:
+    """Climbs from one start after another, and keeps each mode once."""
+
+    def __init__(self, spec: Spec, density: Density, tolerance: float, *known: newton.Mode) -> None:
+        self.spec, self.density, self.tolerance = spec, density, tolerance
+        self.local, self.rough = objective(spec, density), first_guess(spec)
+        self.found: list[newton.Mode] = []
+        self._inverses: list[np.ndarray] = []
+        for mode in known:
+            self._keep(mode)
+
+    def _distances(self, u: np.ndarray) -> list[float]:
+        pairs = zip(self._inverses, self.found, strict=True)
+        return [float(np.linalg.norm(inverse @ (u - mode.point))) for inverse, mode in pairs]
+
+    def _known(self, u: np.ndarray) -> bool:
+        """Whether ``u`` is so near a known mode that a climb would end there."""
+        return min(self._distances(u), default=np.inf) < 0.25
+
+    def _keep(self, mode: newton.Mode) -> None:
+        if not mode.converged or self._known(mode.point):
+            return
+        if self.found and not (mode.definite or mode.on_kink.any()):
+            return
+        # Noise that has shrunk to the rounding of a few rows marks a pole, not a mode.
+        width, theta = self.spec.layout.width, self.theta(mode)
+        sd = np.linalg.norm((jacobian(self.density, mode.point) @ mode.basis)[:width], axis=1)
+        if not self.found or (sd > 1e-12 * np.abs(theta[:width])).all():
+            self.found.append(mode)
+            self._inverses.append(np.linalg.pinv(mode.basis, rtol=0))
+
+    def theta(self, mode: newton.Mode) -> np.ndarray:
+        """The mode as reported."""
+        return self.density.theta(mode.point)[0]
+
+    def settle(self, at: Start) -> tuple[np.ndarray, np.ndarray]:
+        """Carry a start over to ``u``, and fit the parameters that it leaves free."""
+        u, basis = start(self.density, starts.guess_at(self.spec, at.theta, self.rough))
+        coef = np.arange(len(u)) < self.spec.layout.width
+        free = {"coef": coef, "family": ~coef, None: coef & False}[at.free]
+        if free.any() and not free.all():
+            part = newton.maximise(self.local, u, basis[:, free], tolerance=0.1, iterations=15)
+            u, basis[:, free] = part.point, part.basis
+        return u, basis
+
+    def run(self, each: Iterable[Start]) -> None:
+        """Climb from each start."""
+        for at in each:
+            self.climb(*self.settle(at))
+
+    def climb(self, u: np.ndarray, basis: np.ndarray) -> None:
+        """Climb from ``u``, and give up on reaching a known mode."""
+        options = {"tolerance": self.tolerance, "iterations": 80, "abandon": self._known}
+        self._keep(newton.maximise(self.local, u, basis, **options))  # type: ignore[arg-type]
+
+    def explore(self) -> None:
+        """Try every kind of start, then the neighbours of the best mode while that changes."""
+        spec = self.spec
+        theta = self.theta(self.found[0]) if self.found else self.rough.theta
+        far = self.settle(Start(starts.prior_centre(spec, theta), "family"))
+        self.climb(*far)
+        self.run(starts.scales(spec, theta, self.density.theta(far[0])[0]))
+        self.run(Start(fit, "family") for fit in starts.resistant(spec, theta))
+        # Without the Jacobian it is the MAP that is sought, so height counts, and not mass.
+        merit = _log_mass if self.density.factors[1] else lambda mode: mode.value
+        visited: list[newton.Mode] = []
+        while self.found and len(visited) < _ROUNDS:
+            best = max(self.found, key=merit)
+            if any(best is mode for mode in visited):
+                break
+            visited.append(best)
+            basis = jacobian(self.density, best.point) @ best.basis
+            self.run(starts.neighbours(spec, self.theta(best), basis))
+
+
+def _from_a_sample(search: _Search, first: newton.Mode) -> None:
+    """Search a sample that stands for all rows, then climb on all from what is new there."""
+    spec, density = search.spec, search.density
+    rows = starts.thinned(spec, _MANY_ROWS // 2)
+    small = replace(spec, rows=rows, stream=None)
+    twin = newton.maximise(objective(small, density), first.point, first.basis, tolerance=1e-3)
+    trial = _Search(small, density, 1e-3, twin)
+    trial.explore()
+    others = [mode for mode in trial.found if mode is not twin]
+    for mode in sorted(others, key=lambda mode: -_log_mass(mode))[:3]:
+        search.climb(mode.point, mode.basis)
+
+
+def find(
+    spec: Spec, density: Density, tolerance: float = 1e-14, guess: likelihood.Guess | None = None
+) -> list[newton.Mode]:
+    """The distinct modes found, highest first; a single unconverged one if there is none."""
+    first = climb(spec, density, tolerance, guess or first_guess(spec))
+    others = []
+    if bulk := strays.left_out(spec):
+        near = climb(bulk, density, 1e-3, first_guess(bulk))
+        again = newton.maximise(objective(spec, density), *near[:2], tolerance=tolerance)
+        first, *others = sorted([first, again], key=lambda mode: (not mode.converged, -mode.value))
+    if starts.unimodal(spec):
+        return [first]
+    if starts.conjugate(spec):
+        sigma = density.theta(first.point)[0, -1] if first.converged else np.inf
+        peaks = [t for t in starts.over_sigma(spec, density.factors[1]) if _apart(t[-1], sigma)]
+        if not peaks:
+            return [first]
+    search = _Search(spec, density, tolerance, first, *others)
+    if starts.conjugate(spec):
+        search.run(Start(theta, None) for theta in peaks)
+    elif not spec.sufficient and (spec.stream is not None or spec.summary.rows > _MANY_ROWS):
+        _from_a_sample(search, first)
+    else:
+        search.explore()
+    return sorted(search.found, key=lambda mode: -mode.value) or [first]
+
+
+def _apart(sigma: float, other: float) -> bool:
+    return not 0.9 < sigma / other < 1.1

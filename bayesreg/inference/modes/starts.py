@@ -1,0 +1,285 @@
+"""Where a search for modes starts. Each kind of start answers one cause of a second mode."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.data.rows import Rows
+from bayesreg.inference.conjugacy import Pencil
+from bayesreg.inference.modes import resistant as high_breakdown
+from bayesreg.inference.modes import strays
+from bayesreg.inference.quadrature import OverSigma, summits
+from bayesreg.model import likelihood
+from bayesreg.model.priors import distributions
+from bayesreg.model.priors.block import Block
+from bayesreg.model.priors.joint import Conjugate, Joint
+from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.spec import Spec
+
+# Log-concave whatever their arguments.
+_CONCAVE = frozenset(
+    "AsymmetricLaplace ExGaussian Exponential Flat Gumbel HalfFlat HalfNormal Laplace Logistic "  # noqa: SIM905
+    "Moyal Normal SkewNormal Triangular TruncatedNormal Uniform".split()
+)
+_RESISTANT_ROWS, _MOST_NEIGHBOURS = 1500, 6
+
+
+class Start(NamedTuple):
+    """A point, and the parameters that are first fitted to it while the others are held."""
+
+    theta: np.ndarray
+    free: Literal["coef", "family"] | None
+
+
+def first_guess(spec: Spec) -> likelihood.Guess:
+    """A point inside the support for every parameter, with a root covariance for the first ones."""
+    root = spec.root(partial=True)
+    assert root is not None
+    guess = likelihood.first_guess(spec.family, spec.summary, root[:2])
+    theta = np.zeros(len(spec.layout.labels))
+    theta[: len(guess.theta)] = guess.theta
+    theta[list(spec.resolved.guesses)] = list(spec.resolved.guesses.values())
+    return likelihood.Guess(_inside(spec, theta, guess.basis), guess.basis)
+
+
+def _inside(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    step = np.abs(theta) / 2 + 1e-300
+    step[: len(basis)] = np.linalg.norm(basis, axis=1)
+    for block in spec.blocks:
+        theta[block.slots] = block.start(theta, step)
+    return theta
+
+
+def guess_at(spec: Spec, theta: np.ndarray, rough: likelihood.Guess) -> likelihood.Guess:
+    """``theta`` moved inside the support, with the root covariance of ``rough`` to suit it."""
+    width, basis = spec.layout.width, rough.basis.copy()
+    aux = np.abs(theta[width : len(basis)])
+    basis[:width] *= strays.inflation(spec)[:, None]
+    basis[width:, width:] = np.diag(np.where(aux > 0, aux, 1) / np.sqrt(spec.summary.n + 1))
+    return likelihood.Guess(_inside(spec, theta.copy(), basis), basis)
+
+
+def _concave(block: Block) -> bool:
+    if isinstance(block, Scalar):
+        return block.dist in _CONCAVE and not block.learned
+    return isinstance(block, Joint)
+
+
+def unimodal(spec: Spec) -> bool:
+    """Whether the posterior is known to have one mode: it is log-concave, or conjugate."""
+    if isinstance(spec.blocks[0], Conjugate) and not spec.hierarchical:
+        return True
+    return spec.family.log_concave and all(map(_concave, spec.blocks))
+
+
+def conjugate(spec: Spec) -> bool:
+    """Whether the coefficients are Gaussian given sigma, so that modes differ in sigma."""
+    linear = spec.sufficient and bool(spec.family.parameters) and not spec.hierarchical
+    return linear and isinstance(spec.blocks[0], Scalar) and spec.root() is not None
+
+
+def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> list[np.ndarray]:
+    """Every mode of a `conjugate` model, or of its marginal in sigma, from a scan of sigma."""
+    root, prior = spec.root(), spec.blocks[0]
+    assert root is not None
+    assert isinstance(prior, Scalar)
+    near = likelihood.first_guess(spec.family, spec.summary).theta[-1]
+    pencil = Pencil.of(spec.summary.r, root, near)
+
+    def height(sigmas: np.ndarray) -> np.ndarray:
+        constant, squares = pencil.evidence(spec, root, sigmas)
+        volume = 0.0 if marginal else np.log(pencil.given(sigmas)[1]).sum(axis=1) / 2
+        return constant - squares / 2 - volume - (1 - jacobian) * np.log(sigmas)
+
+    integrand = OverSigma(prior, height)
+    # A lower mode can be the heavier one, so heights rule nothing out.
+    peaks = integrand.peaks(near, 30 if marginal else np.inf)
+    sigmas = integrand.sigma(np.array([peak.u for peak in peaks]))
+    return list(np.column_stack([pencil.given(sigmas)[0] @ pencil.basis.T, sigmas]))
+
+
+def _centre(block: Scalar, theta: np.ndarray) -> np.ndarray:
+    import pymc as pm
+    from pymc.distributions.distribution import support_point
+
+    learned = dict(zip(block.learned, theta[block.needs], strict=False))
+    variable = getattr(pm, block.dist).dist(**block.arguments | learned, shape=block.size)
+    try:
+        return np.array(support_point(variable).eval(mode=distributions.interpreted()))
+    except NotImplementedError:
+        return theta[block.slots]
+
+
+def prior_centre(spec: Spec, theta: np.ndarray) -> np.ndarray:
+    """``theta`` with each coefficient at the centre of its prior, if it has a fixed one."""
+    theta, width, root = theta.copy(), spec.layout.width, spec.root(partial=True)
+    assert root is not None
+    for block in spec.blocks:
+        if isinstance(block, Scalar) and block.slots[0] < width and not block.root(width):
+            theta[block.slots] = _centre(block, theta) if block.proper else theta[block.slots]
+    unit = np.where(np.array(spec.scales.spreads) > 0, spec.scales.spreads, 1.0)
+    gap = root.target - root.matrix @ theta[:width]
+    theta[:width] += np.linalg.lstsq(root.matrix / unit, gap)[0] / unit
+    return theta
+
+
+def scales(spec: Spec, theta: np.ndarray, far: np.ndarray) -> Iterator[Start]:
+    """Each family parameter small and large, and on the way to ``far``, at the prior's centre."""
+    slots = spec.layout.slots("family")
+    for slot in slots:
+        for factor in (1 / 10, 10):
+            yield Start(theta * np.where(np.arange(len(theta)) == slot, factor, 1), "coef")
+    with np.errstate(all="ignore"):
+        logs = np.nan_to_num(np.log(far[slots] / theta[slots]), posinf=0, neginf=0)
+    # Where several priors conflict with the data, the noise may absorb only the smaller conflicts.
+    count = min(int(np.abs(logs).max(initial=0) / 1.5), 6)
+    for part in np.arange(1, count + 1) / (count + 1):
+        between = theta.copy()
+        between[slots] *= np.exp(part * logs)
+        yield Start(between, "coef")
+
+
+def thinned(spec: Spec, size: int) -> Rows:
+    """At most ``size`` rows, spread evenly over the response, that stand for all by weight."""
+    rows = spec.training if spec.stream is None else spec.stream.sample_rows
+    order = np.argsort(rows.response, kind="stable")
+    reach = np.cumsum(rows.counts[order])
+    size = int(min(size, reach[-1]))
+    at = order[np.searchsorted(reach, (np.arange(size) + 0.5) * reach[-1] / size)]
+    return replace(rows.take(at), weights=np.full(size, spec.summary.n / size))
+
+
+def _working_response(spec: Spec, rows: Rows) -> np.ndarray:
+    """The response on the scale of the linear predictor, less any offset."""
+    y, link = rows.response, spec.family.link
+    if link == "log":
+        y = np.log(np.maximum(y, y[y > 0].min(initial=1.0) / 2))
+    elif link != "identity":
+        y = special.logit(np.clip(y / max(y.max(), 1), 0.001, 0.999))
+    return y if rows.offset is None else y - rows.offset
+
+
+def _redescends(spec: Spec, rows: Rows, theta: np.ndarray) -> bool:
+    """Whether a row's pull fades with its distance, which lets a fit treat it as an outlier."""
+    rows = rows.take(slice(None, None, -(-len(rows) // 100)))
+    x, aux = rows.x, spec.layout.aux(theta)
+    eta = x @ theta[: x.shape[1]] + (0.0 if rows.offset is None else rows.offset)
+    unit = 1.0
+    if spec.family.link == "identity":
+        unit = np.abs(rows.response - eta).mean()
+    eta = eta[:, None] + unit * np.array([-30, -5, -1, 0, 1, 5, 30])
+    with np.errstate(all="ignore"):
+        bend = spec.family.derivatives(rows.response[:, None], eta, aux, rows.given_column)[1][0][0]
+    return bool((np.nan_to_num(bend, posinf=0) * unit**2 > 1e-6).any())
+
+
+def _by_level(values: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """Each row's ``values`` replaced by the median of its level."""
+    import pandas as pd
+
+    return pd.DataFrame(values).groupby(level).transform("median").to_numpy().reshape(values.shape)
+
+
+def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) -> list[np.ndarray]:
+    """``theta`` at high-breakdown fits; none where no row can become an outlier.
+
+    With the ``level`` of each training row, the slopes are fitted within levels.
+    """
+    if spec.family.log_concave or spec.family.normal:
+        return []
+    if level is not None:
+        rows, width = spec.training, spec.layout.width
+        x, y = rows.x - _by_level(rows.x, level), _working_response(spec, rows)
+        x[:, 0] = 1 if spec.recipe.design.intercept else x[:, 0]
+        inner = Rows(rows.index, x, y - _by_level(y, level), None, rows.weights)
+        rows = thinned(replace(spec, rows=inner), _RESISTANT_ROWS)
+        y = rows.response
+    else:
+        rows = thinned(spec, _RESISTANT_ROWS)
+        y = _working_response(spec, rows)
+    width = spec.layout.width
+    if len(rows) <= width or not _redescends(spec, thinned(spec, 100), theta):
+        return []
+    # Standardised by the bulk of the rows, and as a change from ``theta``.
+    change = np.eye(width)
+    if spec.recipe.design.intercept:
+        change[0, 1:] = -np.median(rows.x[:, 1:], axis=0)
+    change /= np.where(np.array(spec.scales.spreads) > 0, spec.scales.spreads, 1.0)
+    base, found = np.append(np.median(y), np.zeros(width - 1)) * spec.recipe.design.intercept, []
+    for coef, sd in high_breakdown.fits(rows.x @ change, y - rows.x @ base):
+        found.append(theta.copy())
+        found[-1][:width] = base + change @ coef
+        found[-1][spec.layout.slots("family")] = spec.family.start(sd)
+    return found
+
+
+def with_effects(spec: Spec, theta: np.ndarray) -> np.ndarray:
+    """``theta`` with each varying intercept at the median residual of its level."""
+    rows, theta, width = spec.training, theta.copy(), spec.layout.width
+    theta[spec.layout.slots("effect")] = 0
+    residual = _working_response(spec, rows) - rows.x @ theta[:width]
+    if spec.recipe.design.intercept:
+        theta[0] += (middle := np.median(residual))
+        residual = residual - middle
+    terms = zip(spec.recipe.groups, rows.groups, spec.layout.effect_starts, strict=True)
+    for group, member, first in terms:
+        if group.design.intercept:
+            effects = _by_level(residual, member.level)
+            theta[first + member.level], residual = effects, residual - effects
+    return theta
+
+
+def _swaps(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[np.ndarray]:
+    """Follow an outlier that few other rows oppose; release a row that the fit leans on."""
+    rows, width = spec.training, spec.layout.width
+    eta = rows.x @ theta[:width]
+    at = eta + (0.0 if rows.offset is None else rows.offset)
+    first, second = spec.family.derivatives(rows.y, at, spec.layout.aux(theta), rows.given)
+    along, bend = rows.x @ basis[:width], -second[0][0]
+    variance, sharpest = (along**2).sum(axis=1), np.nanmax(bend)
+    leverage = np.clip(rows.counts * bend * variance, 0, 0.999)
+    released = -rows.counts * variance * first[0] / (1 - leverage)
+    shift = np.where(bend < sharpest / 10, _working_response(spec, rows) - eta, released)
+    sway = rows.counts * variance * sharpest * (shift**2 * sharpest > 4)
+    for row in np.argsort(-sway)[:_MOST_NEIGHBOURS]:
+        if sway[row] > 0.2:
+            moved = theta.copy()
+            moved[:width] += basis[:width] @ along[row] * shift[row] / variance[row]
+            yield moved
+
+
+def _flips(spec: Spec, theta: np.ndarray, basis: np.ndarray, slots: list[int]) -> list[np.ndarray]:
+    """Move one coefficient between its prior's centre and the data, where a second peak shows."""
+    covariance, width = basis @ basis[slots].T, spec.layout.width
+    directions = covariance / covariance[slots, np.arange(len(slots))]
+    directions[width:] = 0
+    data, centre = spec.curvature(theta, directions), prior_centre(spec, theta)
+    slopes, bends, found = data.gradient @ directions, np.diag(data.information), []
+    for k, slot in enumerate(slots):
+        if not bends[k] > 0:
+            continue
+        steps = np.linspace(centre[slot] - theta[slot], slopes[k] / bends[k], 25)
+        points = theta + steps[:, None] * directions[:, k]
+        heights = spec.log_prior(points).sum(axis=1) + steps * (slopes[k] - bends[k] * steps / 2)
+        own = np.abs(steps).argmin()
+        found += [
+            (heights[j] - heights[own], points[j]) for j in summits(heights) if abs(j - own) > 1
+        ]
+    found.sort(key=lambda pair: -pair[0])
+    return [point for gain, point in found[:_MOST_NEIGHBOURS] if gain > -25]
+
+
+def neighbours(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[Start]:
+    """Starts that differ from a mode, of covariance ``basis basis'``, in one row or coefficient."""
+    width = spec.layout.width
+    heavy = [int(s) for b in spec.blocks if not _concave(b) for s in b.slots if s < width]
+    with np.errstate(all="ignore"):
+        points = _flips(spec, theta, basis, heavy) if heavy else []
+        if not spec.sufficient and _redescends(spec, spec.training, theta):
+            points += _swaps(spec, theta, basis)
+    return (Start(point, None) for point in points)

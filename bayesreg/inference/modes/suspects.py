@@ -1,0 +1,60 @@
+"""What in the data is the likely cause, once a fit has failed a check."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.inference.modes import strays
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.spec import Spec
+
+
+def _stray(spec: Spec) -> str | None:
+    if not (found := strays.distances(spec)) or found[1].max() < strays.FAR:
+        return None
+    rows, away = found
+    row, slot = np.unravel_index(away.argmax(), away.shape)
+    return (
+        f"row {listing(rows.index[[row]])}, where {spec.layout.labels[slot]!r} is "
+        f"{rows.x[row, slot]:.4g}, {away.max():.2g} sds from the bulk of its values. Check that "
+        f"row, or transform the column."
+    )
+
+
+def collapse(spec: Spec, theta: np.ndarray, below: float) -> str | None:
+    """Describe a point among ``theta`` whose sigma is ``below`` that share of the spread of y.
+
+    With heavy tails, a fit can pass exactly through tied rows and call the rest outliers.
+    """
+    rows, n = spec.rows, spec.summary.n
+    if rows is None or spec.family.link != "identity" or spec.family.parameters != ("sigma", "nu"):
+        return None
+    width = spec.layout.width
+    point = theta[theta[:, width].argmin()]
+    if not point[width] < below * spec.scales.spread:
+        return None
+    errors = rows.response - rows.x @ point[:width] - (0.0 if rows.offset is None else rows.offset)
+    exact = rows.counts @ (np.abs(errors) < 100 * point[width] + 1e-9 * spec.scales.spread)
+    if not 2 * width < exact < n:
+        return None
+    # Sigma is held off zero once nu exceeds the odds of a row being fitted exactly.
+    least = max(3, np.ceil(2 * exact / (n - exact)))
+    return (
+        f"that {exact:,.0f} of {n:,.0f} rows can be fitted exactly, as happens with ties or a "
+        f"ceiling, so sigma collapses to zero and the rest count as outliers. Use another family, "
+        f"or bound the tails with "
+        f"priors={{'nu': br.Prior('TruncatedNormal', mu=10, sigma=20, lower={least:.0f})}}."
+    )
+
+
+def refuse_pole(spec: Spec, theta: np.ndarray) -> None:
+    """Refuse a posterior whose search ended where sigma is mere rounding error."""
+    if reason := collapse(spec, theta[None], 1e-11):
+        raise BayesRegError(f"The posterior is improper. The cause is {reason}")
+
+
+def causes(posterior: Posterior) -> tuple[str, ...]:
+    """One sentence, with a remedy, for each suspect."""
+    found = _stray(posterior.spec), collapse(posterior.spec, posterior.flat, 1e-4)
+    return tuple(f"A likely cause of the failed checks is {text}" for text in found if text)

@@ -1,1 +1,0 @@
-"""Fused Numba loops for likelihoods."""

@@ -1,0 +1,75 @@
+"""A model in words: its equation, rows, event class, baselines and priors as really used."""
+
+from __future__ import annotations
+
+import re
+
+from bayesreg.base.errors import printable
+from bayesreg.model.spec import Spec
+
+_MOST_PRIORS = 40
+
+
+def facts(spec: Spec) -> list[tuple[str, str]]:
+    """(label, text) lines about the model, apart from its priors."""
+    recipe, family = spec.recipe, spec.family
+    mean = "p" if family.equation.endswith("p)") else "mu"
+    side = mean if family.link == "identity" else f"{family.link}({mean})"
+    terms = [*recipe.design.terms, *(f"offset({text})" for text in recipe.offsets)]
+    terms = terms if len(terms) <= 20 else [*terms[:10], "...", *terms[-3:]]
+    for group in recipe.groups:
+        bar = "|" if group.correlated or len(group.design.names) == 1 else "||"
+        terms.append(f"({' + '.join(group.design.names)} {bar} {group.name})")
+    n = spec.scales.n if spec.moments is None else spec.moments.n
+    used = f"{n:,.0f}" if spec.moments is None else f"{spec.moments.rows:,}"
+    used += f", standing for {n:,.0f} by their weights" if recipe.weights and spec.moments else ""
+    used += f" ({spec.dropped:,} dropped)" if spec.dropped else ""
+    lines = [
+        ("equation", f"{recipe.response.text} ~ {family.equation}"),
+        ("", f"{side} = {' + '.join(terms)}"),
+        ("rows", used),
+    ]
+    if given := recipe.given:
+        source = "an array" if given.from_array else f"the column {given.column}"
+        lines.append((f"known {given.role}", source if given.column else f"{given.constant:g}"))
+    if coding := recipe.coding:
+        against = "" if coding.other is None else f" (against {coding.other})"
+        lines.append(("event", f"{recipe.response.text} = {coding.event}{against}"))
+    lines += [
+        ("baseline", f"{f.source.text} = {f.baseline}")
+        for f in recipe.design.factors
+        if f.baseline is not None
+    ]
+    sizes = {group.name: len(group.levels) for group in recipe.groups}
+    lines += [("groups", f"{name}: {size:,} levels") for name, size in sizes.items()]
+    return [(label, printable(text)) for label, text in lines]
+
+
+def priors(spec: Spec) -> list[tuple[str, str]]:
+    """(parameter, prior) lines, in the order of the tables."""
+    position = {label: k for k, label in enumerate(spec.layout.labels)}
+    lines = [
+        (position.get(label, int(block.slots[0])), label, text)
+        for block in spec.blocks
+        for label, text in block.describe()
+    ]
+    return [(label, text) for _, label, text in sorted(lines, key=lambda line: line[0])]
+
+
+def card(spec: Spec) -> list[tuple[str, str]]:
+    """All lines of a model's printout."""
+    lines = priors(spec)
+    width = min(max(len(label) for label, _ in lines), 30)
+    shown = [f"{label:<{width}} ~ {text}" for label, text in lines]
+    if len(shown) > _MOST_PRIORS:
+        hidden = len(shown) - _MOST_PRIORS
+        shown[_MOST_PRIORS - 10 : -10] = [f"... {hidden:,} more, in model.priors"]
+    return facts(spec) + [("" if k else "priors", text) for k, text in enumerate(shown)]
+
+
+def title(spec: Spec) -> str:
+    """One line that names the model."""
+    family, formula = spec.family, printable(re.sub(r"\s*[\t\r\n]\s*", " ", spec.recipe.formula))
+    names = {("gaussian", "identity"): "linear", ("bernoulli", "logit"): "logistic"}
+    kind = names.get((family.name, family.link), family.name)
+    return f"Bayesian {kind} regression: {formula if len(formula) < 200 else formula[:197] + '...'}"

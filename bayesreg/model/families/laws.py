@@ -1,0 +1,348 @@
+"""The mean and the draws of any univariate PyMC variable.
+
+PyMC has no mean for a censored, truncated or hurdle variable, and its draws of a truncated one
+fail far out in a tail. So a variable is taken apart here into the plain ones that it wraps. Every
+method takes ``given``: a row for each input of the variable's graph, and a column for each case.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesreg.model.families import integrals
+from bayesreg.model.families.integrals import Part
+
+# Cases in one pass of a quadrature, whose nodes then stay in cache.
+_CASES = 2048
+_REJECTIONS = 8
+# Without these rewrites, a wrapped variable would be drawn just to learn its shape.
+_SHAPES = ("ShapeOpt", "local_shape_to_shape_i", "local_track_shape_i", "useless")
+# PyMC gives these a mean even where their tails are too heavy for one.
+_HAS_MEAN: dict[str, Callable[..., Any]] = {
+    "t": lambda nu, *_: nu > 1,
+    "skewstudentt": lambda a, b, *_: (a > 0.5) & (b > 0.5),
+}
+
+
+def _conditions(value: Any) -> list[Any]:
+    """The arrays of which ``value`` says that all entries are true."""
+    from pytensor.tensor.basic import MakeVector, ScalarFromTensor, as_tensor_variable
+    from pytensor.tensor.math import All
+
+    node = value.owner
+    if node and isinstance(node.op, All | MakeVector | ScalarFromTensor):
+        return [found for part in node.inputs for found in _conditions(part)]
+    return [as_tensor_variable(value)]
+
+
+def guarded(outputs: Any) -> Any:
+    """The same log densities, which are -inf where PyMC would raise for a parameter's value."""
+    import pytensor.tensor as pt
+    from pymc.logprob.utils import CheckParameterValue
+    from pytensor.graph.rewriting.basic import in2out, node_rewriter
+    from pytensor.graph.rewriting.utils import rewrite_graph
+
+    @node_rewriter([CheckParameterValue])
+    def invalid(_: Any, node: Any) -> list[Any]:
+        # PyMC's own rewrite would let one invalid case spoil all those evaluated with it.
+        value, *checks = node.inputs
+        each = int(value.type.broadcastable == (False,))
+        for part in (part for check in checks for part in _conditions(check)):
+            value = pt.switch(part.all(axis=tuple(range(each, part.ndim))), value, -np.inf)
+        return [value.astype(node.outputs[0].dtype)]
+
+    return rewrite_graph(outputs, include=_SHAPES, custom_rewrite=in2out(invalid), clone=True)
+
+
+def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    """A function that runs a graph through NumPy, with no compilation."""
+    import pytensor
+    from pytensor.compile.builders import OpFromGraph
+    from pytensor.compile.rewriting import inline_ofg_node
+    from pytensor.graph.rewriting.basic import in2out, node_rewriter
+    from pytensor.graph.rewriting.utils import rewrite_graph
+
+    # An op that holds a graph of its own would call the C compiler, whatever the mode.
+    inline = in2out(node_rewriter([OpFromGraph])(lambda _, node: inline_ofg_node(node)))
+    outputs = rewrite_graph(list(outputs), include=(), custom_rewrite=inline, clone=True)
+    mode = pytensor.compile.mode.Mode("py", "minimum_compile")
+    return pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")
+
+
+class Law:
+    """A distribution that PyMC defines directly."""
+
+    def __init__(self, rv: Any, inputs: Sequence[Any]) -> None:
+        self.rv, self.inputs, self.name = rv, inputs, rv.owner.op.name
+        self.discrete: bool = np.dtype(rv.dtype).kind in "biu"
+        self._tails: dict[bool, Any] = {}
+
+    def _function(self, outputs: Sequence[Any], *first: Any) -> Any:
+        import pytensor.tensor as pt
+
+        outputs = guarded(
+            [pt.as_tensor(value) + pt.zeros_like(self.inputs[0]) for value in outputs]
+        )
+        return interpret([*first, *self.inputs], outputs)
+
+    @cached_property
+    def _parameters(self) -> Any:
+        return self._function(self.rv.owner.op.dist_params(self.rv.owner))
+
+    @cached_property
+    def _mean(self) -> Any:
+        """PyMC's formula; None if it has none."""
+        import pytensor.tensor as pt
+        from pymc.distributions.moments.means import mean
+        from pymc.exceptions import UndefinedMomentException
+
+        if self.name == "categorical":
+            p = self.rv.owner.inputs[-1]
+            return self._function([(p * pt.arange(p.shape[-1])).sum(axis=-1)])
+        try:
+            return self._function([mean(self.rv)])
+        except UndefinedMomentException:
+            return self._function([np.nan])
+        except NotImplementedError:
+            return None
+
+    def _tail(self, upper: bool) -> Any:
+        """PyMC's formula for the log of a tail; None if it has none."""
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        if upper not in self._tails:
+            formula, y = pm.logccdf if upper else pm.logcdf, pt.dvector()
+            try:
+                self._tails[upper] = self._function([formula(self.rv, y, warn_rvs=False)], y)
+            except (NotImplementedError, TypeError):  # Some take one value at a time.
+                self._tails[upper] = None
+        return self._tails[upper]
+
+    @cached_property
+    def _draw(self) -> Any:
+        import pytensor.tensor as pt
+        from pymc.distributions.shape_utils import change_dist_size
+        from pytensor.graph import graph_inputs, graph_replace
+
+        rv = change_dist_size(self.rv, self.inputs[0].shape)
+        kind = pt.random.type.random_generator_type
+        streams = {v: kind() for v in graph_inputs([rv]) if v.type == kind}
+        rv = guarded(graph_replace(rv, streams) if streams else rv)
+        return len(streams), interpret([*streams.values(), *self.inputs], [rv])
+
+    @cached_property
+    def _unbounded(self) -> tuple[Any, Any]:
+        """On PyMC's unconstrained scale: the density at nodes, and a typical value with bounds."""
+        import pymc as pm
+        import pytensor.tensor as pt
+        from pymc.distributions.distribution import support_point
+        from pymc.distributions.transforms import _default_transform
+
+        rv, nodes, bounds = self.rv, pt.dmatrix(), [pt.dvector(), pt.dvector()]
+        y, log_slope, marks = nodes, 0.0, [support_point(rv), *bounds]
+        change = None if self.discrete else _default_transform(rv.owner.op, rv)
+        if type(rv.owner.op).__name__ == "LogitNormal":  # PyMC gives it none.
+            change = pm.distributions.transforms.logodds
+        if change is not None:
+            y = change.backward(nodes, *rv.owner.inputs)
+            log_slope = change.log_jac_det(nodes, *rv.owner.inputs)
+            ends = [change.backward(pt.as_tensor(t), *rv.owner.inputs) for t in (-np.inf, np.inf)]
+            marks = [change.forward(pt.clip(m, *ends), *rv.owner.inputs) for m in marks]
+        density = self._function([pm.logp(rv, y, warn_rvs=False) + log_slope, y], nodes)
+        return density, self._function(marks, *bounds)
+
+    def _numerically(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+        density, marks = self._unbounded
+        ends = marks(low, high, *given)
+        if self.discrete:
+            return integrals.by_summing(lambda y, at: density(y, *given[:, at])[0], *ends)
+        return integrals.by_quadrature(lambda nodes: density(nodes, *given), *ends)
+
+    def has_mean(self, given: np.ndarray) -> np.ndarray:
+        """Whether the tails are light enough for a mean."""
+        if self.name in _HAS_MEAN:
+            return _HAS_MEAN[self.name](*self._parameters(*given))
+        return ~np.isnan(self._mean(*given)[0] if self._mean else given[0])
+
+    def bounded(self, given: np.ndarray, low: Any, high: Any) -> np.ndarray:
+        """Whether there is a mean between these bounds."""
+        # Every one-sided distribution with a heavy tail has it on the right.
+        closed = np.isfinite(low) | (self.name not in ("cauchy", *_HAS_MEAN))
+        return self.has_mean(given) | (np.isfinite(high) & closed)
+
+    def mean(self, given: np.ndarray) -> np.ndarray:
+        """E[Y], which is NaN where it does not exist."""
+        if type(self) is Law and self._mean:
+            return np.where(self.has_mean(given), self._mean(*given)[0], np.nan)
+        return self.part(given, *np.broadcast_arrays(-np.inf, np.inf, given[0])[:2])[1]
+
+    def part(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+        """P(low < Y <= high), and E[Y] given that."""
+        known = None
+        if self.name != "categorical" and hasattr(self.rv.owner.op, "dist_params"):
+            known = integrals.closed_form(self.name, low, high, *self._parameters(*given))
+        mass, mean = known or np.full((2, len(low)), np.nan)
+        left = np.flatnonzero(np.isnan(mean) & (low < high))
+        for start in range(0, len(left), _CASES):
+            at = left[start : start + _CASES]
+            mass[at], mean[at] = self._numerically(given[:, at], low[at], high[at])
+        if not known:
+            mean = np.where(self.bounded(given, low, high), mean, np.nan)
+        return np.where(low < high, mass, 0.0), mean
+
+    def tail(self, given: np.ndarray, y: np.ndarray, upper: bool) -> np.ndarray:
+        """P(Y > y) if ``upper``, otherwise P(Y <= y)."""
+        y, far = np.floor(y) if self.discrete else y, np.full(len(y), np.inf)
+        if formula := self._tail(upper):
+            return np.minimum(np.exp(formula(y, *given)[0]), 1)
+        # The smaller side is the one that a quadrature gets right.
+        below, above = self.part(given, -far, y)[0], self.part(given, y, far)[0]
+        wanted, other = (above, below) if upper else (below, above)
+        return np.where(wanted < other, wanted, 1 - other)
+
+    def atoms(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Which values have a probability of their own, and no density."""
+        return np.full(len(y), self.discrete)
+
+    def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One value for each case."""
+        count, function = self._draw
+        # PyTensor copies a generator instead of advancing it.
+        streams = [np.random.default_rng(rng.integers(2**63)) for _ in range(count)]
+        return np.asarray(function(*streams, *given)[0], dtype=float)
+
+
+def _pooled(parts: Sequence[Part]) -> Part:
+    mass = sum(mass for mass, _ in parts)
+    total = sum(np.where(mass > 0, mass * mean, 0.0) for mass, mean in parts)
+    return np.asarray(mass), np.divide(total, mass)
+
+
+class _Point(Law):
+    def part(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+        (value,) = self._mean(*given)
+        return 1.0 * ((low < value) & (value <= high)), value
+
+    def atoms(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return y == self._mean(*given)[0]
+
+    def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._mean(*given)[0]
+
+
+class _Mixture(Law):
+    """Zero-inflated and hurdle distributions are mixtures too."""
+
+    def __init__(self, rv: Any, inputs: Sequence[Any]) -> None:
+        super().__init__(rv, inputs)
+        _, weights, *components = rv.owner.inputs
+        self._laws = [law_of(component, inputs) for component in components]
+        self._weights = self._function([weights[..., k] for k in range(len(components))])
+
+    def bounded(self, given: np.ndarray, low: Any, high: Any) -> np.ndarray:
+        return np.all([law.bounded(given, low, high) for law in self._laws], axis=0)
+
+    def mean(self, given: np.ndarray) -> np.ndarray:
+        pairs = zip(self._weights(*given), self._laws, strict=True)
+        return _pooled([(weight, law.mean(given)) for weight, law in pairs])[1]
+
+    def part(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+        parts = (law.part(given, low, high) for law in self._laws)
+        pairs = zip(self._weights(*given), parts, strict=True)
+        return _pooled([(weight * mass, mean) for weight, (mass, mean) in pairs])
+
+    def atoms(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.any([law.atoms(given, y) for law in self._laws], axis=0)
+
+    def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        found: np.ndarray = np.asarray(rng.random(given.shape[1]))
+        chosen = (found >= np.cumsum(self._weights(*given), axis=0)[:-1]).sum(axis=0)
+        for k in np.unique(chosen):
+            found[chosen == k] = self._laws[k].draw(given[:, chosen == k], rng)
+        return found
+
+
+class _Bounded(Law):
+    """A ``base`` distribution, kept between two bounds."""
+
+    def __init__(self, rv: Any, inputs: Sequence[Any], base: Any) -> None:
+        super().__init__(rv, inputs)
+        self._base, self._bounds = law_of(base, inputs), self._function(rv.owner.inputs[-2:])
+        self.discrete = self._base.discrete
+
+    def bounded(self, given: np.ndarray, low: Any, high: Any) -> np.ndarray:
+        lower, upper = self._bounds(*given)
+        return self._base.bounded(given, np.maximum(low, lower), np.minimum(high, upper))
+
+
+class _Censored(_Bounded):
+    def part(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+        lower, upper = self._bounds(*given)
+        parts = [self._base.part(given, np.maximum(low, lower), np.minimum(high, upper))]
+        for bound, above in ((lower, False), (upper, True)):
+            if (inside := np.isfinite(bound) & (low < bound) & (bound <= high)).any():
+                parts.append((np.where(inside, self._base.tail(given, bound, above), 0), bound))
+        return _pooled(parts)
+
+    def atoms(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return (y == self._bounds(*given)).any(axis=0) | self._base.atoms(given, y)
+
+    def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.clip(self._base.draw(given, rng), *self._bounds(*given))
+
+
+class _Truncated(_Bounded):
+    def part(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+        lower, upper = self._bounds(*given)
+        lower = np.ceil(lower) - 1 if self.discrete else lower
+        whole, mean = self._base.part(given, lower, upper)
+        if ((low <= lower) & (upper <= high)).all():
+            return np.ones_like(whole), mean
+        mass, mean = self._base.part(given, np.maximum(low, lower), np.minimum(high, upper))
+        return mass / whole, mean
+
+    def atoms(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._base.atoms(given, y)
+
+    def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.name == "truncated_normal":
+            return super().draw(given, rng)
+        lower, upper = self._bounds(*given)
+        found, at = np.empty(len(lower)), np.arange(len(lower))
+        for _ in range(_REJECTIONS):
+            found[at] = self._base.draw(given[:, at], rng)
+            if not len(at := at[(found[at] < lower[at]) | (found[at] > upper[at])]):
+                return found
+        # Little mass lies between the bounds, so the distribution function is inverted instead.
+        target = rng.random(len(at))
+        low, high = np.arcsinh(np.clip([lower[at] - self.discrete, upper[at]], -1e15, 1e15))
+        for _ in range(56):
+            middle = (low + high) / 2
+            short = self.tail(given[:, at], np.sinh(middle), False) < target
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        values = np.round(np.sinh(high)) if self.discrete else np.sinh(high)
+        found[at] = np.clip(values, lower[at], upper[at])
+        return found
+
+
+def law_of(rv: Any, inputs: Sequence[Any]) -> Law:
+    """Take apart a PyMC variable whose parameters come from the vectors ``inputs``."""
+    import pymc as pm
+
+    op, given = rv.owner.op, rv.owner.inputs
+    if isinstance(op, pm.Censored.rv_type):
+        return _Censored(rv, inputs, given[0])
+    if isinstance(op, pm.Truncated.rv_type):
+        return _Truncated(rv, inputs, op.base_rv_op.make_node(*given[:-2]).default_output())
+    if isinstance(op, pm.TruncatedNormal.rv_type):
+        return _Truncated(rv, inputs, pm.Normal.dist(*given[-4:-2]))
+    if isinstance(op, pm.DiracDelta.rv_type):
+        return _Point(rv, inputs)
+    if isinstance(op, pm.distributions.mixture._BaseMixtureRV) and len(given) > 3:
+        return _Mixture(rv, inputs)
+    return Law(rv, inputs)

@@ -1,0 +1,70 @@
+"""Counts whose variance equals their mean."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.base import limits
+from bayesreg.model.families import saddle
+from bayesreg.model.families.base import Aux, Derivatives, Likelihood, require_counts
+
+
+def draw_counts(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
+    """Poisson draws; past NumPy's range, which a vague prior can reach, the rate itself."""
+    huge = ~(rate < 1e18)
+    return np.where(huge, rate, rng.poisson(np.where(huge, 0, rate)))
+
+
+class Poisson(Likelihood):
+    """y ~ Poisson(exp(eta))."""
+
+    name = "poisson"
+    links = ("log",)
+    equation = "Poisson(mu)"
+    statistics = ("mean", "sd", "zeros", "dispersion", "max")
+    discrete = True
+    log_concave = True
+    most_events = limits.INFORMATION
+
+    @property
+    def kernel(self) -> str:
+        return self.name
+
+    def check(self, y: np.ndarray, given: Any, index: pd.Index, name: str) -> None:
+        require_counts(y, index, name, self.name)
+
+    def distribution(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        return pm.Poisson, {"mu": pm.math.exp(eta)}
+
+    def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        if np.all(y <= 256):
+            # Too small for the terms to cancel, and three times as quick.
+            return y * eta - self.mean(eta) - special.gammaln(y + 1)
+        t = np.minimum(eta - np.log(np.maximum(y, 1.0)), 700.0)
+        return saddle.peak(y) - np.where(y > 0, y * (np.expm1(t) - t), np.exp(t))
+
+    def constant(self, y: Any, given: Any) -> Any:
+        return saddle.peak(y)
+
+    def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
+        mu = self.mean(eta)
+        return [y - mu], [[-mu]]
+
+    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return np.where(y < 0, 0.0, special.gammaincc(y + 1, self.mean(eta)))
+
+    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return np.where(y < 0, 1.0, special.gammainc(y + 1, self.mean(eta)))
+
+    def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+        return draw_counts(rng, self.mean(eta))
+
+    def moments(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, Any]:
+        mu = self.mean(eta)
+        return mu, mu

@@ -1,0 +1,189 @@
+"""What the rows cannot determine, and whether the priors make up for it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.data.moments import Moments, null_space
+from bayesreg.data.rows import Rows
+from bayesreg.model import families, likelihood
+from bayesreg.model.families import Likelihood
+from bayesreg.model.priors.joint import Conjugate
+from bayesreg.model.priors.scalar import Intercept, Scalar
+from bayesreg.model.spec import Spec
+
+_SAMPLE = 4000
+
+
+def _involved(null: np.ndarray, names: list[str]) -> str:
+    return listing(
+        name for name, size in zip(names, np.abs(null).max(axis=0), strict=True) if size > 1e-6
+    )
+
+
+def collinearity(spec: Spec) -> str | None:
+    """Why the rows do not determine the coefficients, if they do not."""
+    moments, width = spec.summary, spec.layout.width
+    if not len(moments.null):
+        return None
+    if moments.rows < width:
+        return f"there are more columns ({width}) than rows ({moments.rows})"
+    return f"the columns {_involved(moments.null, list(spec.recipe.design.names))} are collinear"
+
+
+def escape(family: Likelihood, rows: Rows, shrink: bool = True) -> np.ndarray | None:
+    """A direction of the coefficients in which the likelihood never falls, if there is one.
+
+    Newton's steps shrink at a maximum, but keep their length along such a direction.
+    """
+    if not family.discrete or family.link == "identity" or family.free_parameters:
+        return None
+    family = family if family.log_concave else families.get("poisson")
+    # If part of the rows already pins the coefficients down, all of them do.
+    parts = [rows.take(slice(None, None, len(rows) // _SAMPLE))] if len(rows) > 2 * _SAMPLE else []
+    for part in [*parts, rows]:
+        moments = Moments.of(part, False)
+        if len(moments.null) and part is not rows:
+            continue
+        guess = likelihood.first_guess(family, moments)
+        mode = likelihood.maximise(
+            partial(likelihood.row_curvature, family, part), guess, len(guess.theta)
+        )
+        if mode.converged and np.abs(part.x @ mode.step).max() < 0.01:
+            return None
+    # A stray row makes Newton's steps look long. Shrinking a row does not change what separates.
+    size = np.abs(rows.x)
+    usual = np.array([np.median(column[column > 0]) if column.any() else 1 for column in size.T])
+    reach = (size / usual).max(axis=1)
+    if not shrink or reach.max() < 1000:
+        return mode.step
+    x = rows.x / np.where(reach > 100, reach, 1)[:, None]
+    return escape(family, replace(rows, x=x), shrink=False)
+
+
+def separating(spec: Spec) -> list[int]:
+    """The coefficients that can grow without bound because they separate the outcomes."""
+    if spec.rows is None or len(spec.summary.null) or spec.recipe.groups:
+        return []
+    direction = escape(spec.family, spec.rows)
+    if direction is None:
+        return []
+    size = np.abs(direction) * spec.summary.rms[:-1]
+    return np.flatnonzero(size > 1e-3 * size.max()).tolist()
+
+
+def separation(spec: Spec, slots: list[int] | None = None) -> str | None:
+    """Why the likelihood has no maximum, if some ``slots`` are `separating`."""
+    slots = separating(spec) if slots is None else slots
+    names = listing(spec.recipe.design.names[slot] for slot in slots)
+    reason = f"the outcomes are separated: {names} can predict some rows perfectly"
+    return reason if slots else None
+
+
+def undetermined(spec: Spec) -> list[int]:
+    """The coefficients of collinear columns."""
+    return np.flatnonzero(np.abs(spec.summary.null).max(axis=0, initial=0) > 1e-6).tolist()
+
+
+def vanishes_at_zero(spec: Spec) -> bool:
+    """Whether sigma is known, or its prior falls faster than any power towards zero."""
+    for block in spec.blocks:
+        if isinstance(block, Scalar) and block.labels == ("sigma",):
+            low = None if block.learned else block.bounds(np.zeros(0))[0]
+            return block.dist in ("InverseGamma", "LogNormal", "Wald") or bool(np.any(low))
+    return "sigma" not in spec.family.parameters or isinstance(spec.blocks[0], Conjugate)
+
+
+def fits_exactly(spec: Spec) -> bool:
+    """Whether the density is unbounded at sigma = 0."""
+    linear = spec.family.link == "identity" and not vanishes_at_zero(spec)
+    return linear and not spec.summary.least_squares[1]
+
+
+def _exact_within_levels(spec: Spec) -> str | None:
+    """A grouping whose intercepts, with the fixed columns, leave no noise and rows to spare."""
+    if spec.rows is None or spec.family.link != "identity" or vanishes_at_zero(spec):
+        return None
+    rows = spec.rows
+    for group, (level, _, _) in zip(spec.recipe.groups, rows.groups, strict=True):
+        if not group.design.intercept:
+            continue
+        # Differences from each level's first row remove its intercept, without rounding error.
+        first = np.unique(level, return_index=True)[1][level]
+        y = rows.response if rows.offset is None else rows.response - rows.offset
+        within = Moments.of(Rows(rows.index, rows.x - rows.x[first], y - y[first]), False)
+        if not within.least_squares[1] and spec.summary.n > within.rank + len(group.levels):
+            return group.name
+    return None
+
+
+def check(spec: Spec) -> None:
+    """Refuse an improper posterior, and give notice of collinear columns."""
+    moments = spec.summary
+    if fits_exactly(spec) and moments.n > moments.rank:
+        what = "is fitted exactly by the predictors" if moments.sd[-1] else "is constant"
+        raise BayesRegError(
+            f"The response {spec.recipe.response.text!r} {what}, so the posterior of sigma piles "
+            f"up at zero and is improper. Look for a predictor that copies the response, give the "
+            f"known noise with sigma=, or give sigma an InverseGamma prior."
+        )
+    if name := _exact_within_levels(spec):
+        raise BayesRegError(
+            f"The response {spec.recipe.response.text!r} is fitted exactly once each level of "
+            f"{name!r} has its own intercept, so the posterior of sigma is improper. If it was "
+            f"measured once per level, use one row per level and no group term. Otherwise give "
+            f"the known noise with sigma=, or give sigma an InverseGamma prior."
+        )
+    _check_flat(spec)
+    if reason := collinearity(spec):
+        warn(
+            f"The data do not determine every coefficient: {reason}. The priors settle the rest, "
+            f"and there is no MLE. Remove columns if that is not what you meant.",
+            DataWarning,
+        )
+
+
+def _check_flat(spec: Spec) -> None:
+    moments, width = spec.summary, spec.layout.width
+    loose = [b for b in spec.blocks if isinstance(b, Scalar) and not b.proper]
+    flat = [(s, b.dist == "HalfFlat") for b in loose for s in b.slots if s < width]
+    improper = "The posterior is improper: {}. Use proper priors, such as the defaults."
+    for block in loose:
+        label = block.labels[0]
+        if label == "sigma" and moments.n - len(flat) < 2:
+            reason = f"{moments.n:g} rows are too few for flat priors on sigma and the coefficients"
+            raise BayesRegError(improper.format(reason))
+        if label == "nu" or (label == "alpha" and spec.family.discrete):
+            raise BayesRegError(improper.format(f"the likelihood levels off as {label} grows"))
+    for group in spec.recipe.groups:
+        flat_sds = {b.labels[0] for b in loose} & {
+            f"sd({e}|{group.name})" for e in group.design.names
+        }
+        if flat_sds and len(group.levels) < 2 + bool(flat):
+            raise BayesRegError(improper.format(f"{group.name!r} has too few levels for a flat sd"))
+    if not flat:
+        return
+    slots, one_sided = (np.array(part) for part in zip(*flat, strict=True))
+    directions = np.eye(width)[:, slots]
+    if any(isinstance(each, Intercept) and each.at_means for each in spec.blocks):
+        directions[0] = -np.array(spec.scales.means)[slots]
+    names = [spec.recipe.design.names[slot] for slot in slots]
+    columns = moments.r[:, :-1] @ directions
+    columns[:, (moments.sd[slots] == 0) & (directions[0] != 0) & (slots > 0)] = 0
+    for direction in null_space(columns):
+        if _allowed(direction, one_sided) or _allowed(-direction, one_sided):
+            reason = f"{_involved(direction[None], names)} have flat priors and are collinear"
+            raise BayesRegError(improper.format(reason))
+    if spec.rows is not None and spec.family.discrete:
+        direction = escape(spec.family, replace(spec.rows, x=spec.rows.x @ directions))
+        if direction is not None and _allowed(direction, one_sided):
+            reason = f"the outcomes are separated, and {listing(names)} have flat priors"
+            raise BayesRegError(improper.format(reason))
+
+
+def _allowed(direction: np.ndarray, one_sided: np.ndarray) -> bool:
+    return bool((direction[one_sided] > -1e-8 * np.abs(direction).max()).all())

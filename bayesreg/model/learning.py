@@ -1,0 +1,184 @@
+"""From what the user passed to a `Recipe` and a clean training frame."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.data import limits, table
+from bayesreg.data.formulas import design
+from bayesreg.data.formulas import formula as formulas
+from bayesreg.data.formulas.expression import Evaluator, Functions, OwnFunctions
+from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.formulas.names import spelt
+from bayesreg.data.response import binary_coding
+from bayesreg.model import overlaps
+from bayesreg.model.recipe import Group, PerRow, Recipe
+
+
+class Request(NamedTuple):
+    """A parsed call: the formula, the table, and the columns with other roles."""
+
+    formula: Formula
+    frame: pd.DataFrame
+    weights: PerRow | None
+    given: PerRow | None
+    functions: Functions
+    arrays: bool
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column in use."""
+        roles = [role.column for role in (self.weights, self.given) if role and role.column]
+        response = self.formula.columns(self.formula.response)
+        return list(dict.fromkeys([*response, *self.formula.predictors, *roles]))
+
+
+def _unused(name: str, frame: pd.DataFrame) -> str:
+    return _unused(f"{name}_", frame) if name in frame else name
+
+
+def _per_row(role: str, value: Any, frame: pd.DataFrame) -> PerRow | None:
+    """Describe ``value``; an array is added to ``frame``, so that it follows dropped rows."""
+    if value is None or isinstance(value, str):
+        return None if value is None else PerRow(role, column=value)
+    if isinstance(value, bool | np.bool_):
+        raise BayesRegError(f"{role}={value} is not valid; pass a number, a column or an array.")
+    if isinstance(value, Real) or (isinstance(value, np.ndarray) and not value.ndim):
+        return PerRow(role, constant=float(value))
+    column = table.as_column(value, role, frame)
+    if role != "weights" and column.nunique(dropna=False) == 1 and isinstance(column.iloc[0], Real):
+        return PerRow(role, constant=float(column.iloc[0]))
+    name = _unused(f"({role})", frame)
+    frame[name] = column.array
+    return PerRow(role, column=name, from_array=True)
+
+
+def checked_functions(functions: Any) -> Functions:
+    """A copy of ``functions=``."""
+    if not isinstance(functions, Mapping | None) or not all(
+        isinstance(name, str) and callable(function) for name, function in (functions or {}).items()
+    ):
+        raise BayesRegError(f"functions= must map names to functions; got {functions!r}.")
+    return OwnFunctions(functions or {})
+
+
+def request(
+    first: Any,
+    second: Any,
+    *,
+    weights: Any = None,
+    given: tuple[str, Any] | None = None,
+    intercept: bool | None = None,
+    functions: Functions | None = None,
+) -> Request:
+    """Read ``(formula, table)`` or ``(X, y)``. Nothing is evaluated yet."""
+    functions, arrays = checked_functions(functions), not isinstance(first, str)
+    if not isinstance(intercept, bool | np.bool_ | None):
+        raise BayesRegError(f"intercept must be True or False; got {intercept!r}.")
+    if second is None or (arrays and isinstance(second, str)):
+        raise BayesRegError("Expected a formula and then a table, or the arrays X and y.")
+    frame = table.as_frame(first if arrays else second).copy(deep=False)
+    roles = {value for value in (weights, given and given[1]) if isinstance(value, str)}
+    available = tuple(name for name in frame.columns if name not in roles)
+    if arrays:
+        y = table.as_column(second, "y", frame)
+        name = getattr(second, "name", None)
+        name = _unused(name if name and isinstance(name, str) else "y", frame)
+        frame[name] = y.array
+        terms = tuple((Source(column, True),) for column in available)
+        origin = intercept is not None and not intercept
+        text = f"{spelt(name)} ~ " + " + ".join(["0"] * origin + [*map(spelt, available)] or "1")
+        formula = Formula(text, Source(name, True), terms if origin else ((), *terms))
+    elif intercept is not None:
+        raise BayesRegError("intercept= is for array input. In a formula, write 'y ~ 0 + x'.")
+    else:
+        formula = formulas.parse(first, available, frozenset(functions), tuple(sorted(roles)))
+    # A slip in "y ~ . - name" would otherwise leave that column in the model.
+    for source in formula.removed:
+        if absent := [name for name in formula.columns(source) if name not in frame]:
+            raise unknown("column", absent[0], frame.columns)
+    limits.enforce_design(len(frame), len(formula.terms))
+    overlaps.check_formula(formula)
+    frame = table.dates_as_text(frame, formula.label_columns - roles)
+    functions = OwnFunctions({name: functions[name] for name in formula.calls & set(functions)})
+    known = _per_row(*given, frame) if given else None
+    return Request(formula, frame, _per_row("weights", weights, frame), known, functions, arrays)
+
+
+def usable(frame: pd.DataFrame, weights: PerRow | None, missing: str) -> pd.DataFrame:
+    """Deal with gaps, and leave out rows of weight zero, which count as absent."""
+    frame = table.complete_rows(frame, missing)
+    if weights and (weights.column is None or weights.column in frame):
+        kept = weights.read(frame) > 0
+        if not kept.any():
+            raise BayesRegError("Every weight is zero, so no rows are left.")
+        return frame if kept.all() else frame[kept]
+    return frame
+
+
+def learn(
+    asked: Request,
+    frame: pd.DataFrame,
+    *,
+    labelled: bool,
+    event: Any = None,
+    reserved: Collection[str] = (),
+    state: dict[str, Any] | None = None,
+    units: float | None = None,
+) -> Recipe:
+    """Learn the recipe from a frame that has passed `usable`.
+
+    ``state`` and ``units`` override what would be learned, where ``frame`` stands for more rows.
+    """
+    formula = asked.formula
+    weights = asked.weights.read(frame) if asked.weights else None
+    if units is None:
+        units = len(frame) if weights is None else float(weights.sum())
+        if asked.given and asked.given.role == "trials":
+            units = max(units, float(asked.given.read(frame).sum()))
+    evaluate = Evaluator(frame, dict(state or {}), asked.functions, True, weights)
+    fixed = design.learn(formula.terms, evaluate, units, {"Intercept", *reserved})
+    if not fixed.names:
+        raise BayesRegError("The model has no intercept and no predictor; give it at least one.")
+    groups = []
+    for terms, by, correlated in formula.groups:
+        effects = design.learn(terms, evaluate, units, {"Intercept"})
+        what = f"The number of effects per level of {':'.join(by)!r}"
+        limits.enforce(len(effects.names), limits.GROUP_COLUMNS, what, "Let fewer slopes vary.")
+        groups.append(Group(by, effects, correlated and len(effects.names) > 1, ()))
+    for text in formula.offsets:
+        evaluate(text)
+    recipe = Recipe(
+        formula=formula.text,
+        response=formula.response,
+        response_columns=formula.columns(formula.response),
+        kinds={name: table.is_labels(frame[name]) for name in formula.predictors},
+        design=fixed,
+        state=evaluate.state,
+        offsets=formula.offsets,
+        groups=tuple(groups),
+        weights=asked.weights,
+        given=asked.given,
+        arrays=asked.arrays,
+        functions=asked.functions,
+    )
+    response = recipe.labels(evaluate)
+    if labelled:
+        table.require_finite(
+            np.zeros(0) if table.is_labels(response) else response.to_numpy(),
+            frame.index,
+            formula.response.text,
+        )
+        recipe = replace(recipe, coding=binary_coding(response, event))
+    elif event is not None:
+        raise BayesRegError(f"event={event!r} is for a binary response; remove it.")
+    recipe = recipe.with_levels(frame)
+    overlaps.check_rows(formula, recipe, evaluate)
+    return recipe

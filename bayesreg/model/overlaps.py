@@ -1,0 +1,89 @@
+"""Say what a formula drops, or counts twice."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.data.formulas import expression
+from bayesreg.data.formulas import formula as formulas
+from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.formula import Formula
+from bayesreg.data.formulas.names import spelt
+from bayesreg.model.recipe import Recipe, levels_of
+
+
+def check_formula(formula: Formula) -> None:
+    """All that the text alone shows."""
+    if formula.response.lookup and spelt(formula.response.text) in formula.offsets:
+        raise BayesRegError(f"The response {formula.response.text!r} is also an offset; remove it.")
+    seen = set()
+    for terms, by, _ in formula.groups:
+        for term in terms:
+            if (key := (frozenset(term), frozenset(by))) in seen:
+                effect = ":".join(source.text for source in term) or "Intercept"
+                raise BayesRegError(
+                    f"The model would have two parameters named '{effect}|{':'.join(by)}', since "
+                    f"two group terms hold it. Remove one; (x | g) has an intercept, and "
+                    f"(0 + x | g) has none."
+                )
+            seen.add(key)
+    if formula.losses:
+        fitted = formulas.spell(formula)
+        warn(
+            f"Part of the formula is lost. {' '.join(formula.losses)} The model is "
+            f"{fitted if len(fitted) < 200 else fitted[:197] + '...'}",
+            DataWarning,
+        )
+    outcome = formula.columns(formula.response)
+    if set(outcome) <= set(formula.predictors):
+        warn(
+            f"The response is made of {listing(outcome)}, and the right side uses that too, so "
+            f"the model predicts the response from itself. Remove it there unless you mean that.",
+            DataWarning,
+        )
+
+
+def check_rows(formula: Formula, recipe: Recipe, evaluate: Evaluator) -> None:
+    """What only the columns' values show."""
+    designs = (recipe.design, *(group.design for group in recipe.groups))
+    numeric = {f.source: f for design in designs for f in design.factors if f.levels is None}
+    for outer, inner, ratio in formula.ratios:
+        # Nesting within an indicator is as sound as within a factor.
+        if {*outer, *inner} <= set(numeric) and not all(
+            np.isin(numeric[source].values(evaluate), (0, 1)).all() for source in outer
+        ):
+            warn(
+                f"Outside a call, a / b nests b in a and gives the terms a + a:b, but "
+                f"{listing(source.text for source in outer)} is no factor. For the ratio, write "
+                f"{ratio}; for those terms, write them out.",
+                DataWarning,
+            )
+    alone = {term[0] for term in formula.terms if len(term) == 1}
+    fixed = {
+        formula.columns(f.source): f.source.text
+        for f in recipe.design.factors
+        if f.levels and f.source in alone
+        if f.source.lookup or expression.parse(f.source.text, formula.functions).plain_factor
+    }
+    for group in recipe.groups:
+        if group.design.intercept and group.by in fixed:
+            warn(
+                f"Each level of {group.name!r} has an intercept twice: from the term "
+                f"{fixed[group.by]}, and from its group term, whose sd the data then cannot "
+                f"inform. Remove one; (0 + x | {spelt(group.name)}) varies only a slope.",
+                DataWarning,
+            )
+    for first, second in itertools.combinations(recipe.groups, 2):
+        shared = set(first.design.names) & set(second.design.names)
+        if shared and len(first.levels) == len(second.levels):
+            both = tuple(dict.fromkeys(first.by + second.by))
+            if len(levels_of(both, evaluate.frame)[1]) == len(first.levels):
+                warn(
+                    f"{first.name!r} and {second.name!r} divide the rows into the same groups, so "
+                    f"{listing(sorted(shared))} varies by them twice, and only the priors tell "
+                    f"the two sds apart. Remove one of the group terms.",
+                    DataWarning,
+                )

@@ -1,0 +1,200 @@
+"""The effects of one group term, with their LKJ correlations."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg.model.priors.block import Block, Tuned, standard_normal
+
+
+def pairs(width: int) -> list[tuple[int, int]]:
+    """The order of a group term's correlations."""
+    return list(itertools.combinations(range(width), 2))
+
+
+def correlation_factor(values: np.ndarray, width: int) -> np.ndarray:
+    """Cholesky factors of the correlation matrices, from draws by `pairs`."""
+    matrix = np.tile(np.eye(width), (len(values), 1, 1))
+    for at, (j, i) in enumerate(pairs(width)[: values.shape[1]]):
+        matrix[:, i, j] = matrix[:, j, i] = values[:, at]
+    return np.linalg.cholesky(matrix)
+
+
+def _guided(
+    cholesky: dict[tuple[int, int], Any], data: dict[str, Any], width: int
+) -> tuple[dict[tuple[int, int], Any], list[Any]]:
+    """R and c for every level, such that R' e - c is standard normal under the pilot.
+
+    A level's effects are L e with e ~ N(0, I), and the pilot likelihood has the precision P and
+    the pull h. So R R' = I + L' P L and R c = L' h. Matrices are dicts of their non-zero entries,
+    which may be arrays or PyTensor variables.
+    """
+    columns = [{k: f for (k, j), f in cholesky.items() if j == i} for i in range(width)]
+    root: dict[tuple[int, int], Any] = {}
+    centre: list[Any] = []
+    for j, column in enumerate(columns):
+        pressed = [
+            sum(data[f"precision{max(k, m)},{min(k, m)}"] * f for m, f in column.items())
+            for k in range(width)
+        ]
+        for i in range(j, width):
+            entry = sum(f * pressed[k] for k, f in columns[i].items())
+            entry = entry - sum(root[i, m] * root[j, m] for m in range(j))
+            root[i, j] = (1 + entry) ** 0.5 if i == j else entry / root[j, j]
+        pull = sum(f * data[f"pull{k}"] for k, f in column.items())
+        centre.append((pull - sum(root[j, m] * centre[m] for m in range(j))) / root[j, j])
+    return root, centre
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Effects(Block):
+    """Slots: the correlations, then each effect's levels. ``needs`` are the sds.
+
+    ``u`` holds atanh of the canonical partial correlations, then the effects, whitened level by
+    level: ``block.conditional`` for a vector. A term that is nested in others is whitened given
+    their effects, so ``needs`` goes on with the slots of each such effect, level by level.
+    """
+
+    effects: tuple[str, ...]
+    variables: tuple[str, ...]
+    dim: tuple[str, tuple[str, ...]]
+    eta: float | None
+    hierarchical = True
+    target_accept = 0.9
+
+    @property
+    def _pairs(self) -> list[tuple[int, int]]:
+        return [] if self.eta is None else pairs(len(self.effects))
+
+    @property
+    def _outer(self) -> int:
+        return (len(self.needs) - len(self.effects)) // len(self.dim[1])
+
+    @property
+    def key(self) -> Hashable:
+        return "Effects", len(self.effects), self.eta is None, self._outer
+
+    def local(self) -> np.ndarray:
+        return np.arange(self.size) >= len(self._pairs)
+
+    def describe(self) -> list[tuple[str, str]]:
+        lines = [(f"cor({self.name})", f"LKJCorr(eta={self.eta:.4g})")] if self.eta else []
+        names = [f"{effect}|{self.name}" for effect in self.effects]
+        if self.eta:
+            return [*lines, (", ".join(names), "MvNormal(0, those sds and correlations) per level")]
+        return [(name, f"Normal(mu=0, sigma=sd({name})) per level") for name in names]
+
+    def plain(self, needed: Any) -> Any:
+        import pymc as pm
+
+        model, width, count = pm.modelcontext(None), len(self.effects), len(self._pairs)
+        model.add_coord(*self.dim)
+        names = self.variables[count:]
+        z = [pm.Normal(f"{name}_standard", dims=self.dim[0]) for name in names]
+        found = []
+        if self.eta is not None:
+            factor = pm.LKJCorr(f"{names[0]}_cholesky", n=width, eta=self.eta)
+            for name, (j, i) in zip(self.variables, self._pairs, strict=False):
+                found.append(pm.Deterministic(name, (factor[i] * factor[j]).sum()))
+            z = [sum(factor[i, j] * z[j] for j in range(i + 1)) for i in range(width)]
+        for k, name in enumerate(names):
+            found.append(pm.Deterministic(name, needed[k] * z[k], dims=self.dim[0]))
+        return tuple(found)
+
+    def data(self) -> dict[str, np.ndarray]:
+        width = len(self.effects)
+        names = [f"pull{i}" for i in range(width)]
+        names += [f"precision{i},{j}" for i in range(width) for j in range(i + 1)]
+        names += [f"coupling{i},{k}" for i in range(width) for k in range(self._outer)]
+        found = self._guide(*names, size=len(self.dim[1]))
+        if self.eta is not None:
+            # Under LKJ the partial correlations are independent Beta(a, a) on (-1, 1).
+            a = np.array([self.eta + (width - 2 - j) / 2 for j, _ in self._pairs])
+            found |= {"a": a, "constant": -special.betaln(a, a) - (2 * a - 1) * np.log(2)}
+        return found
+
+    def _given(self, data: dict[str, Any], outer: Any) -> dict[str, Any]:
+        """The pilot, with each pull less what the ``outer`` terms' effects already explain."""
+        found, levels = dict(data), data["pull0"].shape[0]
+        for i, k in itertools.product(range(len(self.effects)), range(self._outer)):
+            used = data[f"coupling{i},{k}"] * outer[..., k * levels : (k + 1) * levels]
+            found[f"pull{i}"] = found[f"pull{i}"] - used
+        return found
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        import pytensor.tensor as pt
+
+        width, count = len(self.effects), len(self._pairs)
+        factor: list[list[Any]] = [[] for _ in range(width)]
+        log_rest: list[Any] = [0.0] * width  # Log of the length that row i has yet to place.
+        log_prior = log_jacobian = 0.0
+        correlations = []
+        if count:
+            partial = pt.tanh(u[:count])
+            log_slack = 2 * (np.log(2) - u[:count] - pt.softplus(-2 * u[:count]))
+            stretch: Any = 0.0
+            for at, (j, i) in enumerate(self._pairs):
+                factor[i].append(partial[at] * pt.exp(log_rest[i]))
+                shared = sum(factor[i][m] * factor[j][m] for m in range(j))
+                correlations.append((shared + factor[i][j] * pt.exp(log_rest[j]))[None])
+                stretch += log_rest[i] + log_rest[j]
+                log_rest[i] += log_slack[at] / 2
+            log_prior = ((data["a"] - 1) * log_slack + data["constant"]).sum() - stretch
+            log_jacobian = log_slack.sum() + stretch
+        levels = data["pull0"].shape[0]
+        for i in range(width):
+            own = needed[i] * pt.exp(log_rest[i]) if factor[i] else needed[i]
+            factor[i] = [needed[i] * f for f in factor[i]] + [own]
+        cholesky = {(i, i - k): f for i in range(width) for k, f in enumerate(factor[i][::-1])}
+        root, centre = _guided(cholesky, self._given(data, needed[width:]), width)
+        standard: dict[int, Any] = {}
+        for i in reversed(range(width)):
+            z = u if width == 1 else u[count + i * levels : count + (i + 1) * levels]
+            later = sum(root[k, i] * e for k, e in standard.items())
+            standard[i] = (centre[i] + z - later) / root[i, i]
+            log_prior += standard_normal(standard[i]).sum() - levels * pt.log(cholesky[i, i])
+            log_jacobian += levels * pt.log(cholesky[i, i]) - pt.log(root[i, i]).sum()
+        effects = [
+            sum(f * standard[j] for (row, j), f in cholesky.items() if row == i)
+            for i in range(width)
+        ]
+        return Tuned(pt.concatenate(correlations + effects), log_prior, log_jacobian)
+
+    def covariance_factor(self, theta: np.ndarray) -> np.ndarray:
+        """Cholesky factor of one level's effects, for each draw."""
+        values = theta[:, self.slots[: len(self._pairs)]]
+        return theta[:, self.needs[: len(self.effects)], None] * correlation_factor(
+            values, len(self.effects)
+        )
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        width, count, factor = len(self.effects), len(self._pairs), self.covariance_factor(theta)
+        effects = theta[:, self.slots[count:]].reshape(len(theta), width, -1)
+        sd = np.diagonal(factor, axis1=1, axis2=2)
+        found = standard_normal(np.linalg.solve(factor, effects)) - np.log(sd)[:, :, None]
+        lkj = np.zeros((len(theta), count))
+        if self.eta is not None:
+            log_det = 2 * np.log(sd / theta[:, self.needs[:width]]).sum(axis=1, keepdims=True)
+            lkj += ((self.eta - 1) * log_det + self.data()["constant"].sum()) / count
+        return np.hstack([lkj, found.reshape(len(theta), -1)])
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        width, factor = len(self.effects), self.covariance_factor(theta)
+        data = self._given(self.data(), theta[:, self.needs[width:]])
+        found = [
+            np.arctanh(factor[:, i, j] / np.linalg.norm(factor[:, i, j:], axis=1))[:, None]
+            for j, i in self._pairs
+        ]
+        effects = theta[:, self.slots[len(found) :]].reshape(len(theta), width, -1)
+        standard = np.linalg.solve(factor, effects)
+        cholesky = {(i, j): factor[:, i, j, None] for i in range(width) for j in range(i + 1)}
+        root, centre = _guided(cholesky, data, width)
+        for i in range(width):
+            found.append(sum(root[k, i] * standard[:, k] for k in range(i, width)) - centre[i])
+        return np.hstack(found)

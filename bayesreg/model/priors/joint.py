@@ -1,0 +1,159 @@
+"""Joint Gaussian priors: w ~ N(m, S), and the conjugate Normal-inverse-gamma."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.model.priors.block import Block, Root, Tuned, matvec, standard_normal
+from bayesreg.model.priors.prior import Prior, Value, array_of, cholesky_of, show
+
+
+class NormalInverseGamma(Value):
+    """The conjugate prior of a linear model, given as the whole of ``priors=``.
+
+    sigma^2 ~ InverseGamma(shape, rate), and w | sigma ~ N(mean, sigma^2 cov).
+
+    Parameters
+    ----------
+    mean : float or array of shape (D,)
+        In the order of the coefficients, the intercept first.
+    cov : array of shape (D, D)
+    shape, rate : float
+        Both above zero.
+    """
+
+    def __init__(self, *, mean: Any, cov: Any, shape: float, rate: float) -> None:
+        given = {"mean": mean, "cov": cov, "shape": shape, "rate": rate}
+        found = {k: array_of(v, f"{k} of NormalInverseGamma") for k, v in given.items()}
+        cholesky_of(found["cov"], "cov of NormalInverseGamma")
+        if any(found[k].ndim or found[k] <= 0 for k in ("shape", "rate")):
+            raise BayesRegError(f"shape and rate must be numbers above zero; got {shape}, {rate}.")
+        self._freeze("NormalInverseGamma", found)
+
+
+def mean_and_factor(prior: Value, labels: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the Cholesky factor of a joint prior on ``labels``."""
+    arguments, size = prior.arguments, len(labels)
+    mean = arguments.pop("mu" if isinstance(prior, Prior) else "mean", np.zeros(()))
+    forms = [key for key in arguments if not isinstance(prior, Prior) and key == "cov"] or [
+        *arguments
+    ]
+    if forms not in (["cov"], ["tau"], ["chol"]):
+        raise BayesRegError(f"MvNormal takes mu and one of cov, tau and chol; got {prior!r}.")
+    matrix = arguments[forms[0]]
+    if matrix.shape != (size, size) or mean.shape not in ((), (size,)):
+        raise BayesRegError(
+            f"{prior.name} covers the {size} coefficients {list(labels)}, so its mean must have "
+            f"length {size} and {forms[0]} the shape {(size, size)}; got {mean.shape} and "
+            f"{matrix.shape}."
+        )
+    if forms == ["chol"]:
+        if np.triu(matrix, 1).any():
+            raise BayesRegError("chol of MvNormal must be lower triangular; pass cov instead.")
+        matrix = matrix @ matrix.T
+    factor = cholesky_of(matrix, f"{forms[0]} of {prior.name}")
+    if forms == ["tau"]:
+        factor = np.linalg.cholesky(linalg.cho_solve((factor, True), np.eye(size)))
+    return np.broadcast_to(mean, size), factor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Joint(Block):
+    """Coefficients ~ N(mean, factor factor')."""
+
+    mean: np.ndarray
+    factor: np.ndarray
+    dim: str
+
+    def describe(self) -> list[tuple[str, str]]:
+        text = f"MvNormal(mu={show(self.mean)}, cov={show(self.factor @ self.factor.T)})"
+        return [(", ".join(self.labels), text)]
+
+    def _variable(self, scale: Any) -> Any:
+        import pymc as pm
+
+        model = pm.modelcontext(None)
+        if self.dim not in model.coords:
+            model.add_coord(self.dim, self.labels)
+        return pm.MvNormal(self.name, mu=self.mean, chol=scale * self.factor, dims=self.dim)
+
+    def plain(self, needed: Any) -> Any:
+        return self._variable(1.0)
+
+    def _inverse(self) -> np.ndarray:
+        return linalg.solve_triangular(self.factor, np.eye(len(self.mean)), lower=True)
+
+    def _conditionals(self, coef: np.ndarray, scale: Any) -> np.ndarray:
+        e = (coef - self.mean) @ self._inverse().T / scale
+        return standard_normal(e) - np.log(np.diag(self.factor) * scale)
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        return self._conditionals(theta[:, self.slots], 1.0)
+
+    def data(self) -> dict[str, np.ndarray]:
+        return {"mean": self.mean, "inverse": self._inverse().ravel(), "sd": np.diag(self.factor)}
+
+    def _logp(self, coef: Any, data: dict[str, Any], scale: Any) -> Any:
+        import pytensor.tensor as pt
+
+        e = matvec(data["inverse"], coef - data["mean"]) / scale
+        return (standard_normal(e) - pt.log(data["sd"] * scale)).sum()
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        return Tuned(u, self._logp(u, data, 1.0), 0.0)
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        return theta[:, self.slots]
+
+    def root(self, width: int) -> Root:
+        inverse, matrix = self._inverse(), np.zeros((len(self.mean), width))
+        matrix[:, self.slots[: len(self.mean)]] = inverse
+        return Root(matrix, inverse @ self.mean, -np.log(np.diag(self.factor)).sum())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conjugate(Joint):
+    """The coefficients and then sigma, under `NormalInverseGamma`. `root` is for sigma = 1."""
+
+    shape: float
+    rate: float
+
+    def describe(self) -> list[tuple[str, str]]:
+        label, text = super().describe()[0]
+        noise = f"InverseGamma(alpha={show(self.shape)}, beta={show(self.rate)})"
+        return [(label, text.replace("cov=", "cov=sigma^2 * ")), ("sigma^2", noise)]
+
+    def plain(self, needed: Any) -> Any:
+        import pymc as pm
+
+        variance = pm.InverseGamma("sigma_squared", alpha=self.shape, beta=self.rate)
+        sigma = pm.Deterministic("sigma", pm.math.sqrt(variance))
+        return self._variable(sigma), sigma
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        sigma = theta[:, self.slots[-1:]]
+        noise = (
+            self.data()["noise"][2] - (2 * self.shape + 1) * np.log(sigma) - self.rate / sigma**2
+        )
+        return np.hstack([self._conditionals(theta[:, self.slots[:-1]], sigma), noise])
+
+    def data(self) -> dict[str, np.ndarray]:
+        constant = np.log(2) + self.shape * np.log(self.rate) - special.gammaln(self.shape)
+        return super().data() | {"noise": np.array([self.shape, self.rate, constant])}
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        import pytensor.tensor as pt
+
+        coef, log_sigma, noise = u[:-1], u[-1], data["noise"]
+        sigma = pt.exp(log_sigma)
+        logp = noise[2] - (2 * noise[0] + 1) * log_sigma - noise[1] / sigma**2
+        theta = pt.concatenate([coef, sigma[None]])
+        return Tuned(theta, logp + self._logp(coef, data, sigma), log_sigma)
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        return np.column_stack([theta[:, self.slots[:-1]], np.log(theta[:, self.slots[-1]])])

@@ -1,0 +1,209 @@
+"""Independent parameters that share one PyMC distribution, and the intercept."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesreg.model.priors import distributions
+from bayesreg.model.priors.block import Block, Kinks, Root, Tuned, conditional
+from bayesreg.model.priors.prior import show
+
+_SCALES = ("sigma", "b", "beta", "s")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scalar(Block):
+    """Each slot follows ``dist``. ``learned`` names the arguments that ``needs`` supplies.
+
+    A learned argument is sampled ``within`` the range where the prior that uses it is valid. The
+    density is zero elsewhere, and a sampler would diverge at that wall.
+    """
+
+    dist: str
+    arguments: dict[str, np.ndarray]
+    learned: dict[str, str] = field(default_factory=dict)
+    dim: tuple[str, tuple[str, ...]] | None = None
+    many: bool = False
+    within: tuple[Any, Any] | None = None
+
+    @property
+    def hierarchical(self) -> bool:  # type: ignore[override]
+        return bool(self.learned)
+
+    @property
+    def proper(self) -> bool:
+        return self.dist not in distributions.IMPROPER
+
+    @property
+    def key(self) -> Hashable:
+        curve = [tuple(v) for v in self.arguments.values() if self._tabulated]
+        names = (*sorted(self.arguments), "|", *self.learned)
+        return type(self).__name__, self.dist, *names, *curve, self.within
+
+    @property
+    def _tabulated(self) -> bool:
+        return self.dist in distributions.TABULATED
+
+    @property
+    def _scale(self) -> str | None:
+        """The learned scale of a distribution on the whole line."""
+        whole = distributions.SUPPORTS[self.dist] == (None, None) and not self.within
+        return next((name for name in self.learned if whole and name in _SCALES), None)
+
+    def bounds(self, theta: np.ndarray) -> tuple[Any, Any]:
+        """The ends of the support at ``theta``."""
+        return self.within or distributions.bounds(self.dist, self._at(theta))
+
+    def _at(self, theta: np.ndarray) -> dict[str, Any]:
+        slots = zip(self.learned, self.needs, strict=False)
+        return self.arguments | {name: theta[..., slot, None] for name, slot in slots}
+
+    def _conditional(self, arguments: dict[str, Any], guide: dict[str, Any]) -> tuple[Any, Any]:
+        mean, sd = arguments.get("mu", arguments.get("alpha", 0.0)), arguments[str(self._scale)]
+        centre, width = conditional(mean, sd, guide["precision"], guide["pull"])
+        return mean + sd * centre, sd * width
+
+    def local(self) -> np.ndarray:
+        return np.full(self.size, self.many)
+
+    def _text(self, k: int) -> str:
+        values = {n: show(v if self._tabulated else v[k]) for n, v in self.arguments.items()}
+        return f"{self.dist}({', '.join(f'{n}={v}' for n, v in (values | self.learned).items())})"
+
+    def describe(self) -> list[tuple[str, str]]:
+        if self.many:
+            return [(f"each {self.name}", self._text(0))]
+        return [(label, self._text(k)) for k, label in enumerate(self.labels)]
+
+    def _variable(self, arguments: dict[str, Any]) -> Any:
+        import pymc as pm
+
+        if self.dist == "LogitNormal":
+            # PyMC gives it no transform, so samplers would step outside (0, 1).
+            arguments = arguments | {"default_transform": pm.distributions.transforms.logodds}
+        if self.dim is None:
+            single = {
+                k: v if self._tabulated or not np.ndim(v) else v[0]
+                for k, v in self.arguments.items()
+            }
+            return getattr(pm, self.dist)(self.name, **(single | arguments))
+        model = pm.modelcontext(None)
+        if self.dim[0] not in model.coords:
+            model.add_coord(*self.dim)
+        return getattr(pm, self.dist)(self.name, **(self.arguments | arguments), dims=self.dim[0])
+
+    def plain(self, needed: Any) -> Any:
+        return self._variable({name: needed[k] for k, name in enumerate(self.learned)})
+
+    def _subject(self, theta: np.ndarray) -> np.ndarray:
+        return theta[:, self.slots]
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        value, arguments = self._subject(theta), self._at(theta)
+        if not self._tabulated:
+            arguments = {k: np.broadcast_to(v, value.shape).ravel() for k, v in arguments.items()}
+        return distributions.log_density(self.dist, arguments, value.ravel()).reshape(value.shape)
+
+    def data(self) -> dict[str, np.ndarray]:
+        guide = self._guide("precision", "pull", size=self.size) if self._scale else {}
+        return {} if self._tabulated else dict(sorted(self.arguments.items())) | guide
+
+    def _symbolic(self, data: dict[str, Any], needed: Any) -> dict[str, Any]:
+        fixed = self.arguments if self._tabulated else {name: data[name] for name in self.arguments}
+        return fixed | {name: needed[k] for k, name in enumerate(self.learned)}
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        import pytensor.tensor as pt
+
+        arguments = self._symbolic(data, needed)
+        if self._scale:
+            centre, width = self._conditional(arguments, data)
+            theta, jacobian = centre + width * u, pt.log(width)
+        else:
+            ends = self.within or distributions.bounds(self.dist, arguments)
+            theta, jacobian = distributions.constrain(u, *ends, pt)
+        # Fixed arguments were checked once; a learned one can leave its range at any step.
+        logp = distributions.symbolic_logp(self.dist, arguments, theta, guard=bool(self.learned))
+        return Tuned(theta, logp.sum(), jacobian.sum())
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        if self._scale:
+            centre, width = self._conditional(self._at(theta), self.data())
+            return (theta[:, self.slots] - centre) / width
+        return distributions.unconstrain(theta[:, self.slots], *self.bounds(theta))
+
+    def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+        (low, high), value, margin = self.bounds(theta), theta[self.slots], step[self.slots]
+        if low is not None and high is not None:
+            margin = np.minimum(margin, (high - low) / 4)
+        value = value if low is None else np.maximum(value, low + margin)
+        return value if high is None else np.minimum(value, high - margin)
+
+    def spread(self, theta: np.ndarray) -> np.ndarray | None:
+        return np.broadcast_to(self._at(theta)[self._scale], self.size) if self._scale else None
+
+    def root(self, width: int) -> Root | None:
+        if self.dist == "Flat":
+            return Root(np.zeros((0, width)), np.zeros(0), 0.0)
+        if self.dist != "Normal" or self.learned:
+            return None
+        ones = np.ones(self.size)
+        sd = self.arguments.get("sigma", self.arguments.get("tau", ones) ** -0.5)
+        matrix = np.zeros((self.size, width))
+        matrix[np.arange(self.size), self.slots] = 1 / sd
+        return Root(matrix, self.arguments.get("mu", 0 * ones) / sd, -np.log(sd).sum())
+
+    def kinks(self) -> Kinks | None:
+        if self.learned or self.dist not in ("Laplace", "AsymmetricLaplace"):
+            return None
+        at, b = self.arguments["mu"], self.arguments["b"]
+        if self.dist == "Laplace":
+            return Kinks(self.slots, at, 1 / b, 1 / b)
+        q = self.arguments.get("q")
+        kappa = self.arguments["kappa"] if q is None else np.sqrt(q / (1 - q))
+        return Kinks(self.slots, at, b / kappa, b * kappa)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Intercept(Scalar):
+    """An unbounded intercept. Its ``u`` is the intercept at the predictors' ``means``.
+
+    With ``at_means`` the prior applies there too, which is the default.
+    """
+
+    means: np.ndarray
+    at_means: bool
+
+    def describe(self) -> list[tuple[str, str]]:
+        where = " at the predictors' means" if self.at_means and len(self.means) else ""
+        return [(self.labels[0], self._text(0) + where)]
+
+    def plain(self, needed: Any) -> Any:
+        if not (self.at_means and len(self.means)):
+            return self._variable({})
+        return self._variable({"mu": self.arguments["mu"][0] - (self.means * needed).sum()})
+
+    def _subject(self, theta: np.ndarray) -> np.ndarray:
+        return self.unconstrain(theta) if self.at_means else theta[:, self.slots]
+
+    def data(self) -> dict[str, np.ndarray]:
+        return super().data() | {"means": self.means, "at_zero": np.array([1.0 - self.at_means])}
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        shift = (data["means"] * needed).sum()
+        value = u - data["at_zero"] * shift
+        logp = distributions.symbolic_logp(self.dist, self._symbolic(data, needed), value)
+        return Tuned(u - shift, logp.sum(), 0.0)
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        return theta[:, self.slots] + (theta[:, self.needs] @ self.means)[:, None]
+
+    def root(self, width: int) -> Root | None:
+        root = super().root(width)
+        if root is not None and self.at_means:
+            root.matrix[0, self.needs] = root.matrix[0, 0] * self.means
+        return root

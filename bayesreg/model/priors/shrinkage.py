@@ -1,0 +1,158 @@
+"""What shrinkage priors share: slope k ~ Normal(0, scale_k / sd(x_k)), with learned scales."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.model.priors.block import Block, Tuned, conditional, standard_normal
+from bayesreg.model.priors.prior import Prior, Value, array_of
+
+
+class Hyper(NamedTuple):
+    """A learned quantity: one, or one per slope. A float ``prior`` is a Dirichlet concentration."""
+
+    name: str
+    prior: Prior | float
+    start: float
+    per_slope: bool = False
+
+
+class Shrinkage(Value):
+    """Base of shrinkage priors. A subclass defines ``_hypers`` and ``_scale``."""
+
+    _target_accept = 0.95
+
+    def _positive(self, **given: Any) -> None:
+        found = {k: array_of(v, f"{k} of {type(self).__name__}") for k, v in given.items()}
+        for key, value in found.items():
+            if value.ndim or value <= 0:
+                raise BayesRegError(f"{key} must be a number above zero; got {given[key]!r}.")
+        self._freeze(type(self).__name__, {key: float(value) for key, value in found.items()})
+
+    def _hypers(self, slopes: int, n: float, scale: float) -> list[Hyper]:
+        """The learned quantities, for ``n`` rows whose response has the spread ``scale``."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _scale(noise: Any, *hypers: Any) -> Any:
+        """The sd of each standardised slope, in arithmetic that suits NumPy and PyTensor."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shrunk(Block):
+    """The slopes. ``needs`` holds the hypers in order, then sigma unless ``noise`` is fixed."""
+
+    prior: Shrinkage
+    per_slope: tuple[bool, ...]
+    spreads: np.ndarray
+    noise: float | None
+    dim: str
+    hierarchical = True
+
+    @property
+    def target_accept(self) -> float:  # type: ignore[override]
+        return self.prior._target_accept
+
+    @property
+    def key(self) -> Hashable:
+        return "Shrunk", self.prior.name, self.noise is None
+
+    def local(self) -> np.ndarray:
+        return np.ones(self.size, dtype=bool)
+
+    def describe(self) -> list[tuple[str, str]]:
+        shown = self.labels if self.size <= 4 else (*self.labels[:2], "...", self.labels[-1])
+        return [(", ".join(shown), f"{self.prior!r} on standardised columns")]
+
+    def _sd(self, needed: Any, data: dict[str, Any], size: Any) -> Any:
+        hypers, at = [], 0
+        for many in self.per_slope:
+            hypers.append(needed[at : at + size] if many else needed[at])
+            at += size if many else 1
+        noise = needed[-1] if self.noise is None else data["noise"][0]
+        return self.prior._scale(noise, *hypers) / data["spreads"]
+
+    def plain(self, needed: Any) -> Any:
+        import pymc as pm
+
+        z = pm.Normal(f"{self.name}_standard", dims=self.dim)
+        return z * self._sd(needed, self.data(), self.size)
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        sd = self.spread(theta)
+        return standard_normal(theta[:, self.slots] / sd) - np.log(sd)
+
+    def data(self) -> dict[str, np.ndarray]:
+        fixed = {"spreads": self.spreads, "noise": np.array([self.noise or 1.0])}
+        return fixed | self._guide("precision", "pull", size=self.size)
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        import pytensor.tensor as pt
+
+        sd = self._sd(needed, data, u.shape[0])
+        centre, width = conditional(0.0, sd, data["precision"], data["pull"])
+        e = centre + width * u
+        return Tuned(sd * e, (standard_normal(e) - pt.log(sd)).sum(), pt.log(sd * width).sum())
+
+    def spread(self, theta: np.ndarray) -> np.ndarray:
+        data = self.data() | {"spreads": 1.0}
+        return self._sd(theta[..., self.needs].T, data, self.size).T / self.spreads
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        data, sd = self.data(), self.spread(theta)
+        centre, width = conditional(0.0, sd, data["precision"], data["pull"])
+        return (theta[:, self.slots] / sd - centre) / width
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Simplex(Block):
+    """Shares ~ Dirichlet. ``u`` is their logs, in an orthonormal basis of zero-sum vectors."""
+
+    concentration: float
+    dim: tuple[str, tuple[str, ...]]
+
+    @property
+    def size(self) -> int:
+        return len(self.slots) - 1
+
+    def local(self) -> np.ndarray:
+        return np.ones(self.size, dtype=bool)
+
+    def describe(self) -> list[tuple[str, str]]:
+        return [(self.name, f"Dirichlet({self.concentration:.4g}) over the slopes")]
+
+    def plain(self, needed: Any) -> Any:
+        import pymc as pm
+
+        pm.modelcontext(None).add_coord(*self.dim)
+        a = np.full(len(self.slots), self.concentration)
+        return pm.Dirichlet(self.name, a=a, dims=self.dim[0])
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        constant = self.data()["known"][1] / len(self.slots)
+        return constant + (self.concentration - 1) * np.log(theta[:, self.slots])
+
+    def data(self) -> dict[str, np.ndarray]:
+        n, a = len(self.slots), self.concentration
+        return {"known": np.array([a, special.gammaln(n * a) - n * special.gammaln(a), np.sqrt(n)])}
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        import pytensor.tensor as pt
+
+        a, constant, root = (data["known"][k] for k in range(3))
+        # A reflection's first n - 1 columns, less a constant that the normalising removes.
+        logs = pt.concatenate([u, (-u.sum() / (root + 1))[None]])
+        logs = logs - pt.log(pt.exp(logs).sum())
+        return Tuned(pt.exp(logs), constant + (a - 1) * logs.sum(), logs.sum() + pt.log(root))
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        logs, root = np.log(theta[:, self.slots]), np.sqrt(len(self.slots))
+        ratios = logs[:, :-1] - logs[:, -1:]
+        return ratios - ratios.sum(axis=1, keepdims=True) / (root * (root + 1))

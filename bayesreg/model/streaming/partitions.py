@@ -1,0 +1,208 @@
+"""Passes over a Dask table: a function of each partition, merged in a fixed tree.
+
+The tree depends only on the partitions, so neither the number of workers nor the loss of one
+changes a result.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.base.progress import progress_bar, wanted
+from bayesreg.base.threads import single_threaded
+from bayesreg.data.table import as_frame
+from bayesreg.model.streaming.heap import scratch
+
+SAMPLE_ADVICE = "table.sample(frac=0.01, random_state=0).compute()"
+QUIET_SECONDS = 1.0  # A shorter pass shows no bar.
+_FAN_IN = 8
+
+
+def is_dask(data: Any) -> bool:
+    """Whether ``data``, or a part of ``(X, y)``, is a Dask collection. Nothing is imported."""
+    if isinstance(data, tuple) and len(data) == 2:
+        return any(map(is_dask, data))
+    return type(data).__module__.partition(".")[0] == "dask"
+
+
+def _dask(module: str = "dask") -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise BayesRegError(
+            f"A Dask table needs {module}, which cannot be imported ({error}). "
+            f"Run: pip install 'bayesreg[dask]'"
+        ) from None
+
+
+def header(table: Any) -> pd.DataFrame:
+    """The columns of a Dask DataFrame, with no rows."""
+    if not isinstance(table, _dask("dask.dataframe").DataFrame):
+        found = "(X, y)" if isinstance(table, tuple) else f"a Dask {type(table).__name__}"
+        raise BayesRegError(
+            f"Expected one Dask DataFrame that holds every column, the response included; got "
+            f"{found}. Join the parts with X.assign(y=y), and use a formula such as 'y ~ .'."
+        )
+    return as_frame(table._meta)
+
+
+class _Refusal(NamedTuple):
+    """Bad input travels as a value, so that the first partition's error wins on any schedule."""
+
+    message: str
+    partition: int | None
+    others: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """Functions for the workers. Dask neither looks inside it nor hashes what it holds."""
+
+    each: Callable[..., Any]
+    merge: Callable[[list[Any]], Any] | None = None
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+
+@single_threaded
+def _summarise(part: pd.DataFrame, job: _Job, partition_info: Any = None) -> Any:
+    number = partition_info["number"]
+    try:
+        with scratch():
+            return job.each(as_frame(part), number) if len(part) else None
+    except BayesRegError as error:
+        return _Refusal(str(error), number)
+
+
+@single_threaded
+def _merge(job: _Job, *parts: Any) -> Any:
+    found = [part for part in parts if part is not None]
+    if refusals := [part for part in found if isinstance(part, _Refusal)]:
+        return refusals[0]._replace(others=sum(1 + r.others for r in refusals) - 1)
+    assert job.merge is not None
+    try:
+        return job.merge(found) if len(found) > 1 else next(iter(found), None)
+    except BayesRegError as error:
+        return _Refusal(str(error), None)
+
+
+@single_threaded
+def _transform(part: pd.DataFrame, job: _Job, empty: Any) -> Any:
+    with scratch():
+        found = job.each(as_frame(part)) if len(part) else None
+    return empty.set_axis(part.index[:0]) if found is None else found
+
+
+@contextmanager
+def _ticks(label: str, total: int, progress: bool | None) -> Iterator[Callable[[], None]]:
+    """Yields a function to call after each partition; a bar opens once the pass proves long."""
+    start, done, update = time.monotonic(), 0, None
+    with ExitStack() as stack:
+
+        def tick() -> None:
+            nonlocal done, update
+            done = min(done + 1, total)
+            if update is None and time.monotonic() - start >= QUIET_SECONDS:
+                update = stack.enter_context(progress_bar(label, total, progress))
+            if update is not None:
+                update(done, f"{done:,} of {total:,} partitions")
+
+        yield tick
+
+
+def _client() -> Any:
+    """The distributed client that ``compute`` would use, if any."""
+    distributed = sys.modules.get("distributed")
+    owner = getattr(_dask("dask.base").get_scheduler(), "__self__", None)
+    return owner if distributed and isinstance(owner, distributed.Client) else None
+
+
+def _watch(root: Any, leaves: list[Any], tick: Callable[[], None]) -> Any:
+    if (client := _client()) is None:
+        keys = {leaf.key for leaf in leaves}
+        hooks = (None, None, None, lambda key, *_: tick() if key in keys else None, None)
+        return root.compute(callbacks=[hooks], optimize_graph=False)
+    result, *futures = client.compute([root, *leaves], optimize_graph=False)
+    finished = _dask("distributed").as_completed(futures)
+    del futures  # A summary stays on its worker for as long as its future lives.
+    for _ in finished:
+        tick()
+    return result.result()
+
+
+@dataclass(frozen=True, eq=False)
+class Partitions:
+    """Some columns of a Dask DataFrame. Only those are read."""
+
+    table: Any
+
+    @classmethod
+    def of(cls, table: Any, names: Iterable[str]) -> Partitions:
+        """Keep the columns ``names``."""
+        columns, kept = list(header(table).columns), list(dict.fromkeys(names))
+        for name in kept:
+            if name not in columns:
+                raise unknown("column", name, columns)
+            if (count := columns.count(name)) > 1:
+                raise BayesRegError(f"The table has {count} columns named {name!r}.")
+        # A model with no predictor still needs to know how many rows there are.
+        return cls(table[[table.columns[k] for k in sorted(map(columns.index, kept)) or [0]]])
+
+    def _leaves(self, job: _Job) -> list[Any]:
+        """One task reads a partition and summarises it, so that it is never kept or moved."""
+        # Untuned, Dask keeps the partitions as they are, whichever columns are read.
+        with _dask().config.set({"optimization.tune.active": False}):
+            options = {"meta": pd.Series(dtype=object), "enforce_metadata": False}
+            return self.table.map_partitions(_summarise, job=job, **options).to_delayed()
+
+    def reduce[T](
+        self,
+        label: str,
+        each: Callable[[pd.DataFrame, int], T | None],
+        merge: Callable[[list[T]], T],
+        progress: bool | None = None,
+        *,
+        first_only: bool = False,
+    ) -> T:
+        """One pass: ``each(partition, number)`` wherever there are rows, merged in their order."""
+        delayed, job = _dask().delayed, _Job(each, merge)
+        shared = delayed(job, name=f"bayesreg-job-{job.token}", traverse=False)
+        level = leaves = self._leaves(job)[: 1 if first_only else None]
+        while level is leaves or len(level) > 1:
+            starts = range(0, len(level), _FAN_IN)
+            level = [delayed(_merge)(shared, *level[at : at + _FAN_IN]) for at in starts]
+        if wanted(progress):
+            with _ticks(label, len(leaves), progress) as tick:
+                found = _watch(level[0], leaves, tick)
+        else:
+            found = level[0].compute()
+        if found is None:
+            raise BayesRegError("The table has no rows; expected at least one.")
+        if not isinstance(found, _Refusal):
+            return found
+        if found.partition is None or len(leaves) == 1:
+            raise BayesRegError(found.message)
+        others = f"; {found.others:,} more had errors too" if found.others else ""
+        raise BayesRegError(f"{found.message} (This is from partition {found.partition}{others}.)")
+
+
+def transform(table: Any, each: Callable[[pd.DataFrame], Any], empty: Any) -> Any:
+    """The lazy table of ``each(partition)``; ``empty`` is a result with no rows.
+
+    No columns are picked first. Dask merges the files of a narrow read into fewer partitions, and
+    the result would then no longer line up with ``table``.
+    """
+    meta = empty.set_axis(table._meta.index)
+    return table.map_partitions(_transform, job=_Job(each), empty=meta, meta=meta)

@@ -1,0 +1,72 @@
+"""Which transforms can be learned from summaries of partitions, and how."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data.formulas import expression
+from bayesreg.data.formulas.formula import Formula
+from bayesreg.data.formulas.transforms import SCALINGS
+
+
+class Learner(NamedTuple):
+    """A call that learns from its first argument. ``call`` is its key in a recipe's state."""
+
+    call: str
+    argument: str
+    scaling: bool
+
+
+def trees(formula: Formula) -> list[ast.expr]:
+    """Every expression of a formula, the response first."""
+    sources = (formula.response, *formula.sources)
+    return [expression.parse(source.code, formula.functions).tree for source in sources]
+
+
+def _calls(tree: ast.AST, own: frozenset[str], names: Sequence[str]) -> list[ast.Call]:
+    """The calls of ``names`` in a tree, but for raw powers, which learn nothing."""
+    return [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call)
+        and (name := ast.unparse(node.func)) in names
+        and name not in own
+        and not (name == "poly" and "raw=True" in map(ast.unparse, node.keywords))
+    ]
+
+
+def _refuse(node: ast.Call, why: str, remedy: str) -> BayesRegError:
+    return BayesRegError(
+        f"{ast.unparse(node)} cannot be learned from a Dask table, because {why}. {remedy}"
+    )
+
+
+def learners(formula: Formula, labelled: bool) -> list[Learner]:
+    """The calls that learn from the rows. One that needs a whole column at once is refused."""
+    own, found = formula.functions, {}
+    for k, tree in enumerate(trees(formula)):
+        # These are evaluated in the very pass that learns the transforms.
+        early = _calls(tree, own, ("C", *expression.STATEFUL))
+        inner = [node.args[0] for node in early if node.args] + [tree] * (labelled and not k)
+        for node in (n for part in inner for n in _calls(part, own, expression.STATEFUL)):
+            why = "a transform, a factor or a binary response is made from its result"
+            raise _refuse(node, why, "Compute that column in the table first.")
+        for node in _calls(tree, own, expression.STATEFUL):
+            name, keywords = ast.unparse(node.func), {keyword.arg for keyword in node.keywords}
+            if not node.args:
+                raise BayesRegError(f"{ast.unparse(node)} needs a column as its first argument.")
+            if name == "poly":
+                remedy = "Write poly(scale(x), 2, raw=True), or x + I(x**2)."
+                raise _refuse(node, "each orthogonal power would take a pass of its own", remedy)
+            if name not in SCALINGS and (len(node.args) > 1 or "df" in keywords):
+                remedy = f"Give the knots instead, as in {name}(x, knots=[1, 2, 3])."
+                raise _refuse(node, "its knots are quantiles of a whole column", remedy)
+            if "constraints" in keywords:
+                remedy = "Use bs(x, knots=[...]), which needs no constraint."
+                raise _refuse(node, "its constraint is computed from a whole column", remedy)
+            call = ast.unparse(node)
+            found[call] = Learner(call, ast.unparse(node.args[0]), name in SCALINGS)
+    return list(found.values())

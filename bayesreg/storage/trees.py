@@ -1,0 +1,75 @@
+"""Draws as the labelled groups that ArviZ reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesreg.data.rows import Rows
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.priors.layout import Layout
+
+SAMPLE = ("chain", "draw")
+
+
+def _sample_coords(shape: tuple[int, ...]) -> dict[str, Any]:
+    return {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+
+
+def obs_labels(index: pd.Index) -> np.ndarray:
+    """The table's own index where netCDF and ArviZ can hold it, otherwise positions."""
+    simple = index.inferred_type in ("integer", "string", "floating")
+    simple = simple and index.is_unique and not index.hasnans
+    return (
+        np.array(index.tolist() if index.dtype == object else index)
+        if simple
+        else np.arange(len(index))
+    )
+
+
+def parameters(layout: Layout, theta: np.ndarray) -> xr.Dataset:
+    """(chain, draw, slot) as one variable per entry of the layout."""
+    coords, variables = _sample_coords(theta.shape), {}
+    for v in layout.variables:
+        values = theta[..., v.start : v.start + len(v.labels)].copy()
+        variables[v.name] = ((*SAMPLE, v.dim[0]), values) if v.dim else (SAMPLE, values[..., 0])
+        if v.dim:
+            coords[v.dim[0]] = list(v.dim[1])
+    return xr.Dataset(variables, coords)
+
+
+def theta_of(layout: Layout, group: Any) -> np.ndarray:
+    """The inverse of `parameters`."""
+    shape = (group.sizes["chain"], group.sizes["draw"], -1)
+    return np.dstack([group[v.name].values.reshape(shape) for v in layout.variables])
+
+
+def per_row(values: np.ndarray, shape: tuple[int, int], index: pd.Index) -> xr.Dataset:
+    """Draws by rows as the variable ``y``."""
+    coords = _sample_coords(shape) | {"obs": obs_labels(index)}
+    return xr.Dataset({"y": ((*SAMPLE, "obs"), values.reshape(*shape, -1))}, coords)
+
+
+def observed(rows: Rows, discrete: bool) -> xr.Dataset:
+    """The response as the variable ``y``."""
+    y = rows.response.astype(np.int64 if discrete else float)
+    return xr.Dataset({"y": ("obs", y)}, {"obs": obs_labels(rows.index)})
+
+
+def groups(posterior: Posterior) -> dict[str, xr.Dataset]:
+    """The light groups of a fit, as fresh copies."""
+    spec = posterior.spec
+    found = {"posterior": parameters(spec.layout, posterior.theta)}
+    found["posterior"].attrs = {"inference_library": "bayesreg", "method": posterior.method}
+    if posterior.stats:
+        stats = {name: (SAMPLE, values.copy()) for name, values in posterior.stats.items()}
+        found["sample_stats"] = xr.Dataset(stats, _sample_coords(posterior.shape))
+    if spec.rows is not None:
+        found["observed_data"] = observed(spec.rows, spec.family.discrete)
+        if spec.rows.weights is not None:
+            weights = {"weights": ("obs", spec.rows.weights.copy())}
+            found["constant_data"] = xr.Dataset(weights, found["observed_data"].coords)
+    return found

@@ -1,0 +1,147 @@
+import inspect
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import bayesreg as br
+from bayesreg import inference
+from bayesreg.cli import config
+
+CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
+DATA = '[data]\ndataset = "penguins"\n'
+MODEL = '[model]\nformula = "y ~ x"\n'
+BASE = DATA + MODEL
+
+
+def parse(text, folder=Path()):
+    return config.parse(tomllib.loads(text), folder)
+
+
+def test_the_smallest_config_has_defaults():
+    found = parse(BASE)
+    assert (found.test, found.split, found.scheduler, found.prob) == (None, None, None, 0.9)
+    assert found.jobs == {"fit": config.Job("model", {"formula": "y ~ x"}, {"method": "nuts"})}
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+def test_shipped_configs_load_and_hold_rows_out(path):
+    found = config.load(path)
+    assert found.title
+    assert found.split["test_size"] == 0.25
+    assert found.data.dataset in br.datasets.names()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BASE + "[fit]\ndraw = 10", r"key in \[fit\], 'draw'. Did you mean 'draws'"),
+        (BASE + "[outpt]\nprob = 0.5", "top-level key 'outpt'. Did you mean 'output'"),
+        (BASE + "draws = 100", r"model.draws is misplaced; put it in \[fit\]"),
+        (BASE + 'title = "a"', "model.title is misplaced; put it at the top level"),
+        (BASE + '[models.a]\nmethod = "vi"', r"put it in \[models.a.fit\]"),
+        (BASE + '[fit]\ndraws = "100"', "fit.draws must be a whole number.*got '100'"),
+        (BASE + "[fit]\nchains = true", "fit.chains must be a whole number.*got true"),
+        (BASE + "[output]\nprob = 90", "output.prob must be a number between 0 and 1"),
+        (BASE + "[output]\nprob = nan", "output.prob must be a number between 0 and 1"),
+        (BASE + '[fit]\nmethod = "laplce"', "fit.method 'laplce'. Did you mean 'laplace'"),
+        (BASE + "[fit]\nresample = true", 'fit.resample needs the method "laplace" or "vi"'),
+        (BASE + '[models.a.fit]\nmethod = "exact"\ntune = 5', "models.a.fit.tune needs the method"),
+        (BASE + "[test]\nseed = 1", "either size.*or path"),
+        (BASE + '[test]\nsize = 0.2\npath = "a.csv"', "but not both"),
+        (BASE + '[test]\npath = "a.csv"\nseed = 1', "test.seed has no effect"),
+        (BASE + "[test]\nsize = 1.5", "test.size must be"),
+        (BASE + "[models]", r"\[models\] is empty"),
+        (BASE + '[models]\nformula = "y ~ x"', "models.formula must be a table"),
+        (BASE + '[models."../a"]', "because it names files"),
+        (BASE + "[models.a]\n[models.A]", "differ from the others in more than case"),
+        (BASE + "[model.priors]\nx = 1", 'model.priors."x" must be a table with the key dist'),
+        (BASE + '[model.priors]\ndist = "Normal"', "must say what each prior is for"),
+        (BASE + '[model.priors.a]\ndist = "MvNormal"\nparameters = "x"', "parameters must be"),
+        (BASE + 'family = "poison"', "model.family 'poison'. Did you mean 'poisson'"),
+        (BASE + '[models.a]\nmissing = "dorp"', "models.a.missing 'dorp'. Did you mean 'drop'"),
+        (DATA, "model.formula is missing"),
+        (MODEL, "needs either path"),
+        (DATA + 'sep = ";"\n' + MODEL, "data.sep does not apply to a bundled"),
+        ('[data]\npath = "s3://a/b"\n' + MODEL, "must be a local file or folder"),
+        ('[data]\npath = "a"\nscheduler = " "\n' + MODEL, "data.scheduler is empty"),
+        ('[data]\npath = "a"\nscheduler = "b"\ndask = false\n' + MODEL, "needs Dask"),
+        ('[data]\npath = "a"\ndask = true\nsep = ";"\n' + MODEL, "does not apply to Parquet"),
+    ],
+    ids=lambda value: "" if "\n" in value else value[:30],
+)
+def test_a_mistake_names_its_key(text, message):
+    with pytest.raises(br.BayesRegError, match=message):
+        parse(text)
+
+
+def test_models_inherit_what_they_share_and_what_their_method_takes():
+    jobs = parse(
+        BASE
+        + """missing = "drop"
+        [fit]
+        draws = 200
+        tune = 50
+        [models.a]
+        [models.b]
+        formula = "y ~ z"
+        fit = { method = "exact", draws = 300 }
+        """
+    ).jobs
+    assert jobs["a"].fit == {"method": "nuts", "draws": 200, "tune": 50}
+    assert jobs["b"].fit == {"method": "exact", "draws": 300}
+    assert jobs["b"].model == {"formula": "y ~ z", "missing": "drop"}
+
+
+def test_a_joint_prior_gets_a_tuple_key():
+    text = '[model.priors.both]\nparameters = ["x", "z"]\ndist = "MvNormal"\nmu = [0, 0]'
+    priors = parse(BASE + text).jobs["fit"].model["priors"]
+    assert priors == {("x", "z"): {"dist": "MvNormal", "mu": [0, 0]}}
+
+
+def test_paths_are_relative_to_the_config_and_a_test_file_reads_like_the_data(tmp_path):
+    (tmp_path / "sub").mkdir()
+    file = tmp_path / "sub" / "run.toml"
+    text = '[data]\npath = "a.csv"\nsep = ";"\nskip_rows = [2]\n[test]\npath = "../b.csv"\n'
+    file.write_text(text + MODEL, encoding="utf-8-sig")
+    found = config.load(file)
+    assert found.data.path == tmp_path / "sub" / "a.csv"
+    assert found.test.path.resolve() == tmp_path / "b.csv"
+    assert found.test.options == {"sep": ";"}
+
+
+def test_a_folder_is_read_with_dask_and_changes_the_default_method(tmp_path):
+    (tmp_path / "parts").mkdir()
+    text = '[data]\npath = "parts"\n' + MODEL + '[models.a]\n[models.b]\nfamily = "poisson"'
+    found = parse(text, tmp_path)
+    assert found.data.dask
+    assert [job.fit["method"] for job in found.jobs.values()] == ["nuts", "laplace"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "cannot be read"), (b"a = ", "not valid TOML"), (b"\xff\xfe\x00", "not UTF-8")],
+)
+def test_a_file_that_is_no_config_is_named(tmp_path, content, message):
+    file = tmp_path / "run.toml"
+    if content:
+        file.write_bytes(content)
+    with pytest.raises(br.BayesRegError, match=f"run.toml .*{message}"):
+        config.load(file)
+
+
+def test_keys_keep_up_with_the_library():
+    import importlib
+
+    from bayesreg.model import families
+
+    def keywords(function):
+        return set(inspect.signature(function).parameters)
+
+    assert set(config.READING) == keywords(br.read_table) - {"path"}
+    assert set(config.MODEL) == keywords(br.glm) - {"data", "intercept", "functions"}
+    assert set(config.FAMILIES) == {*families.REGISTRY, "linear", "logistic"}
+    assert set(config.METHODS) == set(inference.REGISTRY)
+    for method, module in inference.REGISTRY.items():
+        own = keywords(importlib.import_module(module).fit) - {"spec", "progress", *config.FIT}
+        assert set(config.METHODS[method]) == own

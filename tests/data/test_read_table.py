@@ -1,0 +1,385 @@
+import bz2
+import datetime
+import gzip
+import lzma
+import unicodedata
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+from bayesreg import datasets
+from bayesreg.base.errors import BayesRegError, DataWarning
+from bayesreg.data.reading import read_table
+
+NAN = np.nan
+CSV = "name,größe,count\nMüller,1234.5,1200\nZoë,-7.25,35\nNone,0.125,\nÅsa,3.0,7\n"
+GERMAN = CSV.replace(",", ";").replace(".", ",")
+CLEAN = pd.DataFrame(
+    {
+        "name": ["Müller", "Zoë", "None", "Åsa"],
+        "größe": [1234.5, -7.25, 0.125, 3.0],
+        "count": [1200, 35, NAN, 7],
+    }
+)
+ROWS = [list(CLEAN), *CLEAN.astype(object).where(CLEAN.notna(), None).to_numpy().tolist()]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, **options)
+
+    return read
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def workbook(edit=None, **sheets):
+        book = openpyxl.Workbook()
+        book.remove(book.active)
+        for name, rows in sheets.items():
+            sheet = book.create_sheet(name)
+            for row in rows:
+                sheet.append(row)
+        if edit:
+            edit(book)
+        book.save(tmp_path / "book.xlsx")
+        return tmp_path / "book.xlsx"
+
+    return workbook
+
+
+def same(table, **columns):
+    assert_frame_equal(table, pd.DataFrame(columns), check_exact=True)
+
+
+SAME_TABLE = {
+    "plain": CSV,
+    "tabs": CSV.replace(",", "\t"),
+    "bars": CSV.replace(",", "|"),
+    "decimal commas": GERMAN,
+    "points between thousands": GERMAN.replace("1234", "1.234").replace("1200", "1.200"),
+    "spaces between thousands": GERMAN.replace("1234", "1\u202f234").replace("1200", "1 200"),
+    "commas between thousands": CSV.replace("1234.5", '"1,234.5"').replace("1200", '"1,200"'),
+    "apostrophes": CSV.replace("1200", "1'200"),
+    "signs and exponents": CSV.replace("-7.25", "\u2212725E-2").replace("35", "+35"),
+    "BOM": CSV.encode("utf-8-sig"),
+    "UTF-16": CSV.replace(",", "\t").encode("utf-16"),
+    "UTF-16 LE without a mark": CSV.encode("utf-16-le"),
+    "UTF-16 BE without a mark": CSV.encode("utf-16-be"),
+    "UTF-32": CSV.encode("utf-32"),
+    "loose accents": unicodedata.normalize("NFD", CSV),
+    "CRLF": CSV.replace("\n", "\r\n"),
+    "CR": CSV.replace("\n", "\r"),
+    "no last line end": CSV.rstrip(),
+    "spaces": CSV.replace(",", " ,\u00a0").replace("\n", " \n "),
+    "quotes and spaces": '"' + CSV.rstrip("\n").replace(",", '" , "').replace("\n", '"\n"') + '"',
+    "empty rows": "\n" + CSV.replace("\n", "\n  \n,,\n"),
+    "empty last column": CSV.replace("\n", ",\n"),
+    "empty first column": "," + CSV.replace("\n", "\n,"),
+    "separator after data rows only": CSV.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "title": "Survey, spring wave\n\n" + CSV,
+    "padded title": "Survey, spring wave;;\n;;\n" + GERMAN,
+    "export details": "Exported:,2024-01-31\nRows:,4\n\n" + CSV,
+    "group names": "who,measured,\n" + CSV,
+    "Excel's hint": "sep=;\n" + GERMAN,
+    "gzip": gzip.compress(CSV.encode(), mtime=0),
+    "bzip2": bz2.compress(CSV.encode()),
+    "xz": lzma.compress(CSV.encode()),
+}
+
+
+@pytest.mark.parametrize("form", SAME_TABLE)
+def test_every_way_of_saving_gives_the_same_table(read, form):
+    assert_frame_equal(read(SAME_TABLE[form]), CLEAN, check_exact=True)
+
+
+@pytest.mark.parametrize("name", datasets.names())
+@pytest.mark.parametrize("style", [{}, {"sep": ";", "decimal": ",", "na_rep": "NA"}])
+def test_real_data_comes_back_exactly(read, name, style):
+    table = datasets.load(name)
+    assert_frame_equal(read(table.to_csv(index=False, **style)), table, check_exact=True)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(
+    values=st.lists(st.floats(allow_nan=False), min_size=1, max_size=8),
+    style=st.sampled_from([(",", "."), (";", ","), ("\t", "."), (";", ".")]),
+)
+def test_floats_keep_every_bit(tmp_path_factory, values, style):
+    path = tmp_path_factory.getbasetemp() / "floats.csv"
+    table = pd.DataFrame({"x": values, "half": 0.5})
+    table.to_csv(path, sep=style[0], decimal=style[1], index=False)
+    assert_frame_equal(read_table(path), table, check_exact=True)
+
+
+def test_western_windows_text_is_read_with_a_notice(read):
+    with pytest.warns(DataWarning, match="Windows-1252.*größe.*encoding="):
+        assert_frame_equal(read(CSV.encode("cp1252")), CLEAN)
+    assert_frame_equal(read(CSV.encode("cp1252"), encoding="cp1252"), CLEAN)
+
+
+# Each case: the file, what the error says, the option that it names, and the table then read.
+XY = {"x": [1, 2, 4], "y": [5, 6, 9]}
+BODY = "1,5\n2,6\n4,9\n"
+LABELLED = "g,x\na,1\nb,2\nc,4\n"
+GX = {"g": ["a", "b", "c"], "x": [1, 2, 4]}
+AMBIGUOUS = [
+    ("x;y\n1,234;1\n", "'1,234'.*row 2", {"decimal": ","}, {"x": [1.234], "y": [1]}),
+    ('x,y\n"1,234",1\n', "'1,234'", {"thousands": ","}, {"x": [1234], "y": [1]}),
+    ("x;y\n1.234;1\n", "'1.234'", {"thousands": "."}, {"x": [1234], "y": [1]}),
+    ("x;y\n1.234;1\n", "'1.234'", {"decimal": "."}, {"x": [1.234], "y": [1]}),
+    ('x,y\n1.5,"1,2"\n', "mixes decimal marks", {"text": ["y"]}, {"x": [1.5], "y": ["1,2"]}),
+    ("a,b;c\nd,e;f\n", "split the rows evenly", {"sep": ";"}, {"a,b": ["d,e"], "c": ["f"]}),
+    ("x  y\n 1 5\n2   6 \n4 9\n", "spaces do", {"sep": " "}, XY),
+    (BODY, "Row 1 .* looks like data", {"header": None}, {"x0": XY["x"], "x1": XY["y"]}),
+    ("NA,5\n2,6\n", "looks like data", {"header": None}, {"x0": [NAN, 2], "x1": [5, 6]}),
+    ("g,2020\na,1\n", "looks like data", {"header": 1}, {"g": ["a"], "2020": [1]}),
+    ("Made by,us\n\nx,y\n" + BODY, "Row 3 .* second header", {"header": 3}, XY),
+    ("x,y\nkg,cm\n" + BODY, "Row 2 .* units", {"skip_rows": [2]}, XY),
+    ("x,y\n1,5\nno,no\n", "Row 3", {"na_values": "no"}, {"x": [1, NAN], "y": [5, NAN]}),
+    ("x,y\n1,5\nx,y\n2,6\n4,9\n", "Row 3 .* header again", {"skip_rows": [3]}, XY),
+    (LABELLED + "Total,7\n", "Row 5 .* a total", {"skip_rows": [5]}, GX),
+    (LABELLED + ",7\n", "Row 5 holds the sum", {"skip_rows": 5}, GX),
+    (LABELLED + "Average,2.33\n", "Row 5 holds .* mean", {"skip_rows": 5}, GX),
+    ("x,y\n" + BODY + "7,20\n", "Row 5 holds the sum", {"skip_rows": 5}, XY),
+    (LABELLED + "Source: survey,\n", "Row 5 .* footnote", {"skip_rows": 5}, GX),
+    (LABELLED + "\n3 rows\n", "Row 6 .* has 1 fields", {"skip_rows": 6}, GX),
+    ("g,x\nTotal,1\n", "a total", {"check_rows": False}, {"g": ["Total"], "x": [1]}),
+    ("x,y\n1,5\n2\n", "Row 3 .* has 1 fields", {"pad_rows": True}, {"x": [1, 2], "y": [5, NAN]}),
+    ("x,y\n" + BODY + "3,5,\n", "Row 5 .* has 3 fields", {"skip_rows": 5}, XY),
+    ("x,y,z,z\n1,5,0,1\n", "named 'z'", {"columns": ["y", "x"]}, {"y": [5], "x": [1]}),
+    ("x,y,\n1,5,3\n", "no name", {"header": 1}, {"x": [1], "y": [5], "unnamed_3": [3]}),
+    ("x,\n1,5\n", "looks like data", {"header": 1}, {"x": [1], "unnamed_2": [5]}),
+    ('x,g\n1,"a\n2,b\n', "Row 2 .* not closed", {"quote": ""}, {"x": [1, 2], "g": ['"a', "b"]}),
+    ('x,g\n1,"\n2,"\n', "join rows 2 to 3", {"quote": ""}, {"x": [1, 2], "g": ['"', '"']}),
+    ("g\nEU\nNA\n", "Namibia", {"keep_values": {"g": ["NA"]}}, {"g": ["EU", "NA"]}),
+    ("g\nEU\nNA\n", "Namibia", {"na_values": ["NA"]}, {"g": ["EU", NAN]}),
+    ("g\nМосква\n".encode("cp1251"), "neither UTF-8", {"encoding": "cp1251"}, {"g": ["Москва"]}),
+]
+
+
+@pytest.mark.parametrize(("content", "cause", "options", "expected"), AMBIGUOUS)
+def test_an_ambiguous_file_names_the_option_that_settles_it(
+    read, content, cause, options, expected
+):
+    with pytest.raises(BayesRegError, match=cause) as caught:
+        read(content)
+    assert all(f"{name}=" in str(caught.value) for name in options)
+    same(read(content, **options), **expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("x\n1,5\n2,25\n", {"x": [1.5, 2.25]}),
+        ("x,y\n1.234,2.500\n", {"x": [1.234], "y": [2.5]}),
+        ("x;y\n1,234;0,500\n", {"x": [1.234], "y": [0.5]}),
+        ("a, g;b, mm\n1,5;2,5\n", {"a, g": [1.5], "b, mm": [2.5]}),
+        ("x,tags\n1,a;b;c\n2,d;e;f\n", {"x": [1, 2], "tags": ["a;b;c", "d;e;f"]}),
+        ('x,y\n"12,34,567",0.5\n', {"x": [1234567], "y": [0.5]}),
+        ('"long\nname",g\n1,"a, ""b""\nc"\n', {"long name": [1], "g": ['a, "b"\nc']}),
+        (",x\n0,1.5\n1,2.5\n", {"unnamed_1": [0, 1], "x": [1.5, 2.5]}),
+        (",g,h\n0,a,b\n1,c,d\n", {"unnamed_1": [0, 1], "g": ["a", "c"], "h": ["b", "d"]}),
+        ("id,x\n01,1\n1,2\n", {"id": ["01", "1"], "x": [1, 2]}),
+        (f"id\n{10**20}\n{10**20 + 1}\n", {"id": [str(10**20), str(10**20 + 1)]}),
+        (f"id\n{2**53 + 1}\nNA\n", {"id": pd.array([2**53 + 1, None])}),
+        ("b,c\nTRUE,true\nFalse,\n", {"b": [True, False], "c": pd.array([True, None])}),
+        (
+            "a,b,c\n2024-01-31,1/31/2024,31.1.2024\n",
+            dict.fromkeys("abc", pd.to_datetime(["2024-01-31"])),
+        ),
+        (",x,y\n0,,2\n1,3,4\n2,5,6\n", {"unnamed_1": [0, 1, 2], "x": [NAN, 3, 5], "y": [2, 4, 6]}),
+        ("x,empty\n1,\n2,\n", {"x": [1, 2], "empty": [NAN, NAN]}),
+        ("g,h\na,b\nc,d\n", {"g": ["a", "c"], "h": ["b", "d"]}),
+        ("g,x\nNone,1\n", {"g": ["None"], "x": [1]}),
+        (
+            "g,h,k\nNone,Na,+\nMild,Cl,-\n",
+            {"g": ["None", "Mild"], "h": ["Na", "Cl"], "k": list("+-")},
+        ),
+        (LABELLED + "Average,9\n", {"g": [*"abc", "Average"], "x": [1, 2, 4, 9]}),
+        (LABELLED + "d,7\n", {"g": [*"abcd"], "x": [1, 2, 4, 7]}),
+        (LABELLED + "d,\n", {"g": [*"abcd"], "x": [1, 2, 4, NAN]}),
+    ],
+)
+def test_what_has_one_sensible_reading_is_read_without_a_word(read, content, expected):
+    same(read(content), **expected)
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "n/a", "NaN", "NULL", "null", "#N/A", ".", "-", "?"])
+def test_the_usual_spellings_of_a_gap(read, gap):
+    same(read(f"x,g\n{gap},a\n1.5,{gap}\n"), x=[NAN, 1.5], g=["a", NAN])
+
+
+@pytest.mark.parametrize(
+    ("content", "notice", "options", "expected"),
+    [
+        ("g\nmale\nNA\n", "Read 'NA'", {"na_values": "NA"}, {"g": ["male", NAN]}),
+        ("g\nmale\n?\n", "Kept '\\?'", {"keep_values": "?"}, {"g": ["male", "?"]}),
+        ("x\n1\n2\nabout 3\n", "'about 3'.*row 4", {"text": "x"}, {"x": ["1", "2", "about 3"]}),
+        ("d\n1/2/2024\n", "no single reading", {"text": "d"}, {"d": ["1/2/2024"]}),
+        ("1,2\nx,y,z\n3,4,5\n", "Took row 2", {"header": 2}, {"x": [3], "y": [4], "z": [5]}),
+        ("x\n1 kg\n2 kg\n", "'1 kg'", {"text": "x"}, {"x": ["1 kg", "2 kg"]}),
+        ("x\n1\n#DIV/0!\n", "spreadsheet errors", {"na_values": "#DIV/0!"}, {"x": [1, NAN]}),
+        ("x\ty\n1.234\t1\n", "thousands mark", {"decimal": "."}, {"x": [1.234], "y": [1]}),
+        ("Title\ng,h\na,b\n", "Took row 2", {"header": 2}, {"g": ["a"], "h": ["b"]}),
+        ("x\n1\n\n2\n", "empty rows, first row 3", {"skip_rows": 3}, {"x": [1, 2]}),
+    ],
+)
+def test_a_likely_reading_comes_with_a_notice_until_confirmed(
+    read, content, notice, options, expected
+):
+    with pytest.warns(DataWarning, match=notice):
+        same(read(content), **expected)
+    same(read(content, **options), **expected)
+
+
+def test_na_values_add_to_the_usual_ones_by_column(read):
+    content = "x;y\n-999,0;-999\nNA;2\n1,5;3\n"
+    same(read(content, na_values={"x": [-999]}), x=[NAN, NAN, 1.5], y=[-999, 2, 3])
+
+
+def test_numbers_overrides_leading_zeros(read):
+    same(read("month\n08\n12\n", numbers=["month"]), month=[8, 12])
+
+
+def test_rows_keep_their_numbers_past_line_breaks_and_batches(read):
+    content = 'x,g\n0,"a\nb"\n' + "".join(f"{k},c\n" for k in range(1, 1500))
+    same(read(content), x=range(1500), g=["a\nb"] + ["c"] * 1499)
+    with pytest.raises(BayesRegError, match="Row 1503 .* 3 fields"):
+        read(content + "1,2,3\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "file is empty"),
+        ("\n,,\n", {}, "Every row is empty"),
+        ("x,y\n", {}, "no rows of data"),
+        ("x,y\n1,5,2,5\n2,5,3,5\n", {}, "has 4 fields"),
+        ("x;y\n1.5;1\n2,5;1\n", {}, "mixes decimal marks"),
+        ('[{"x": 1}]', {}, "JSON"),
+        ("<html><table>", {}, "HTML"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", {}, "old .xls"),
+        (bytes(range(1, 128)), {}, "binary data"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-9], {}, "damaged"),
+        (b"PK\x03\x04 cut short", {}, "damaged workbook"),
+        (b"PAR1 cut short", {}, "not whole Parquet"),
+        (CSV, {"name": "table.xlsx"}, "not of that format"),
+        (CSV, {"encoding": "ascii"}, "not ascii text"),
+        (CSV, {"encoding": "klingon"}, "Unknown encoding"),
+        (CSV, {"header": 0}, "counted from 1"),
+        ("\n" + CSV, {"header": 1}, "that row is empty"),
+        (CSV, {"header": 99}, "Every row is empty|no rows"),
+        (CSV, {"skip_rows": 99}, "past the end"),
+        (CSV, {"sep": ";;"}, "one character"),
+        (CSV, {"sheet": "a"}, "sheet= does not apply"),
+        (CSV, {"decimal": ",", "thousands": ","}, "must differ"),
+        (CSV, {"columns": ["cuont"]}, "Did you mean 'count'"),
+        (CSV, {"na_values": {"nope": "x"}}, "column in na_values="),
+        (CSV, {"numbers": "name"}, "'Müller' .* is not a plain number"),
+        (CSV, {"numbers": "name", "text": "name"}, "both"),
+    ],
+)
+def test_bad_files_and_options_are_refused(read, content, options, message):
+    with pytest.raises(BayesRegError, match=message):
+        read(content, **options)
+
+
+def test_a_bad_path_is_refused(tmp_path):
+    with pytest.raises(BayesRegError, match="absent.csv: No such file"):
+        read_table(tmp_path / "absent.csv")
+    with pytest.raises(BayesRegError, match="folder is empty"):
+        read_table(tmp_path)
+    with pytest.raises(BayesRegError, match="path of a file; got DataFrame"):
+        read_table(CLEAN)
+
+
+@pytest.mark.parametrize(
+    "sheets",
+    [
+        {"data": ROWS},
+        {"data": [["Survey"], [], *([None, *row] for row in ROWS)]},
+        {"data": [line.split(";") for line in GERMAN.splitlines()]},
+        {"notes": [["About"], ["Collected in spring"]], "empty": [], "data": ROWS},
+    ],
+)
+def test_a_workbook_gives_the_same_table(workbook, sheets):
+    assert_frame_equal(read_table(workbook(**sheets)), CLEAN, check_exact=True)
+
+
+def test_worksheet_cells_keep_their_types(workbook):
+    day = datetime.datetime(2024, 1, 31)
+    rows = [["id", "x", "day", "ok"], ["007", 1.234, day, True], ["010", "2,5", day, False]]
+    table = read_table(workbook(data=rows))
+    same(table, id=["007", "010"], x=[1.234, 2.5], day=[day, day], ok=[True, False])
+
+
+def test_several_tables_need_a_sheet(workbook):
+    path = workbook(old=[["a", "b"], [1, 2]], new=ROWS)
+    with pytest.raises(BayesRegError, match="'old', 'new' all hold data.*sheet="):
+        read_table(path)
+    with pytest.raises(BayesRegError, match="Did you mean 'new'"):
+        read_table(path, sheet="New")
+    assert_frame_equal(read_table(path, sheet="new"), CLEAN)
+    hidden = workbook(lambda b: setattr(b["old"], "sheet_state", "hidden"), new=ROWS, old=ROWS[:2])
+    assert_frame_equal(read_table(hidden), CLEAN)
+
+
+def test_a_merged_label_belongs_to_every_row(workbook):
+    rows = [["g", "x"], ["a", 1], [None, 2], ["b", 5]]
+    path = workbook(lambda book: book["data"].merge_cells("A2:A3"), data=rows)
+    same(read_table(path), g=["a", "a", "b"], x=[1, 2, 5])
+
+
+def test_a_formula_is_read_by_its_value_and_refused_without_one(workbook, tmp_path):
+    path = workbook(data=[["x", "y"], [2, "=A2*2"]])
+    with pytest.raises(BayesRegError, match="B2 holds a formula that was never calculated"):
+        read_table(path)
+    calculated = tmp_path / "calculated.xlsx"
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(calculated, "w") as target:
+        for name in source.namelist():
+            part = source.read(name).replace(b"<v />", b"<v></v>").replace(b"<v/>", b"<v></v>")
+            target.writestr(name, part.replace(b"<v></v>", b"<v>4</v>"))
+    same(read_table(calculated), x=[2], y=[4])
+
+
+def test_rows_of_a_sheet_are_numbered_as_the_spreadsheet_shows_them(workbook):
+    path = workbook(data=[["Survey"], [], *ROWS, ["Total", 1230.375, 1242]])
+    with pytest.raises(BayesRegError, match=r"skip_rows=\[8\]"):
+        read_table(path)
+    assert_frame_equal(read_table(path, header=3, skip_rows=[8]), CLEAN)
+
+
+def test_parquet_keeps_its_types_and_a_named_index(tmp_path):
+    path = tmp_path / "table.parquet"
+    table = CLEAN.assign(g=pd.Categorical(["NA", "EU", "NA", "EU"], ["NA", "EU"]))
+    table.set_index("name").to_parquet(path)
+    assert_frame_equal(read_table(path), table)
+    assert_frame_equal(read_table(path, columns=["g", "name"]), table[["g", "name"]])
+    with pytest.raises(BayesRegError, match="decimal= does not apply to Parquet"):
+        read_table(path, decimal=",")
+
+
+def test_a_partitioned_parquet_folder(tmp_path):
+    table = pd.DataFrame({"x": [0.5, 1.5, 2.5], "year": [2020, 2020, 2021]})
+    table.to_parquet(tmp_path, partition_cols=["year"])
+    (tmp_path / "_SUCCESS").touch()
+    assert_frame_equal(read_table(tmp_path), table, check_dtype=False)
+
+
+def test_parquet_parts_are_widened_or_refused_never_cut_to_the_first(tmp_path):
+    pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame({"x": [2.5]}).to_parquet(tmp_path / "b.parquet")
+    same(read_table(tmp_path), x=[1, 2.5])
+    pd.DataFrame({"x": [3], "y": [1]}).to_parquet(tmp_path / "c.parquet")
+    with pytest.raises(BayesRegError, match="differ in the columns 'y'"):
+        read_table(tmp_path)

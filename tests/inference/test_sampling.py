@@ -1,0 +1,212 @@
+"""NUTS as a user meets it: the plain model, checks, progress, Ctrl-C, caches and fallbacks."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import simulated
+
+import bayesreg as br
+from bayesreg.inference import convergence, pareto
+from bayesreg.inference.engine import nutpie_bridge
+
+SCRIPT = """
+import bayesreg as br
+model = br.logistic("vote ~ age", br.datasets.load("anes96"))
+"""
+
+
+def start(code, **env):
+    return subprocess.Popen(
+        [sys.executable, "-c", SCRIPT + code],
+        env=os.environ | env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def assert_agree(first, second):
+    a, b = first.summary(), second.summary()
+    assert (np.abs(a["mean"] - b["mean"]) < 4 * np.hypot(a["mcse_mean"], b["mcse_mean"])).all()
+    ess = np.minimum(a["ess_tail"], b["ess_tail"])
+    assert (np.abs(a["sd"] / b["sd"] - 1) < 5 / np.sqrt(ess)).all()
+
+
+def test_pymc_on_the_plain_model_agrees():
+    model = br.linear("y ~ x + z", simulated.table(n=50))
+    assert_agree(model.fit(), model.fit(sampler="pymc", chains=2, cores=1, draws=1500))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesreg.ConvergenceWarning")
+@pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro"])
+@pytest.mark.parametrize("terms", ["z", "(1 + z | g)"])
+def test_every_sampler_agrees(sampler, terms):
+    pytest.importorskip(sampler)
+    model = br.logistic(f"y ~ x + {terms}", simulated.table("bernoulli"))
+    assert_agree(model.fit(), model.fit(sampler=sampler, cores=1))
+
+
+def test_equal_seeds_give_equal_draws_on_any_number_of_cores(logistic_fit):
+    model = logistic_fit.model
+    assert model.fit(cores=1).draws().equals(logistic_fit.draws())
+    assert (
+        model.fit(logistic_fit.method, **logistic_fit.options).draws().equals(logistic_fit.draws())
+    )
+    assert not model.fit(seed=1).draws().equals(logistic_fit.draws())
+
+
+def test_arviz_accepts_the_draws(linear_fit):
+    import arviz as az
+
+    tree = linear_fit.to_arviz(log_likelihood=True)
+    theirs, ours = az.summary(tree, round_to="none"), linear_fit.summary()
+    for column in ("mean", "sd", "mcse_mean", "ess_bulk", "r_hat"):
+        np.testing.assert_allclose(theirs[column], ours[column], rtol=1e-6)
+    loo = az.loo(tree)
+    assert linear_fit.loo().elpd == pytest.approx(loo.elpd, abs=0.01)
+    assert linear_fit.loo().se == pytest.approx(loo.se, abs=0.01)
+
+
+@pytest.mark.parametrize("draws", [11, 500])
+def test_mixing_equals_arviz_with_ties_and_slow_chains(draws):
+    walk = np.random.default_rng(0).normal(size=(3, draws, 2)).cumsum(axis=1)
+    theta = np.dstack([walk, walk.round(), np.diff(walk, axis=1, prepend=0)])
+    ours, arviz, axes = convergence.mixing(theta), convergence.arrays(), (0, 1)
+    np.testing.assert_allclose(ours["ess_bulk"], arviz.ess(theta, *axes))
+    np.testing.assert_allclose(ours["ess_tail"], arviz.ess(theta, *axes, "tail", prob=0.05))
+    np.testing.assert_allclose(ours["r_hat"], arviz.rhat(theta, *axes))
+
+
+@pytest.mark.parametrize("draws", [20, 200, 4000])
+def test_smoothing_a_block_equals_arviz_row_by_row(draws):
+    z = np.random.default_rng(0).normal(size=(6, draws))
+    odd = [0 * z[0], 1e-5 * z[0], z[0].round(), np.where(z[0] < -1, -np.inf, z[1])]
+    ratios = np.vstack([z**2 * np.logspace(-2, 1, 6)[:, None], -(z**2), *odd])
+    for ours, k, row in zip(*pareto.smooth_rows(ratios, 0.8), ratios, strict=True):
+        theirs, expected = pareto.smooth(row, 0.8)
+        np.testing.assert_allclose(np.sort(ours), np.sort(theirs), rtol=1e-8, atol=1e-8)
+        assert k == pytest.approx(expected, abs=1e-8)
+
+
+def test_short_chains_warn_with_a_remedy(logistic_fit):
+    with pytest.warns(br.ConvergenceWarning) as caught:
+        fit = logistic_fit.model.fit(draws=20)
+    assert any("ESS" in str(w.message) and "Raise draws=" in str(w.message) for w in caught)
+    assert not fit.diagnostics().ok
+
+
+def test_divergences_are_reported():
+    model = br.linear("y ~ x + (1 | g)", simulated.table(n=12))
+    with pytest.warns(br.ConvergenceWarning) as caught:
+        model.fit(target_accept=0.2)
+    assert any("divergent" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("fault", ["R-hat", "tree depth", "energy"])
+def test_each_check_can_fail(fault):
+    rng = np.random.default_rng(0)
+    theta, never = rng.normal(size=(4, 1000, 1)), np.zeros((4, 1000), dtype=bool)
+    stats = {"diverging": never, "reached_max_treedepth": never, "energy": theta[..., 0].copy()}
+    assert convergence.check(theta, ("w",), stats, 0.8).ok
+    if fault == "R-hat":
+        theta[0] += 1
+    elif fault == "tree depth":
+        stats["reached_max_treedepth"] = ~never
+    else:
+        stats["energy"] = stats["energy"].cumsum(axis=1)
+    assert fault in convergence.check(theta, ("w",), stats, 0.8).problems[0]
+
+
+def test_progress_goes_to_stderr_only_when_wanted(logistic_fit, capfd):
+    logistic_fit.model.fit()
+    assert capfd.readouterr() == ("", "")
+    logistic_fit.model.fit(progress=True)
+    out, err = capfd.readouterr()
+    assert out == ""
+    assert "Sampling" in err
+    assert "100%" in err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.usefixtures("logistic_fit")
+def test_ctrl_c_stops_sampling_and_returns_no_fit():
+    # Left alone, this tuning would take hours.
+    process = start(
+        """
+import signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+model.fit()
+threading.Timer(1, print, ["sampling"], {"flush": True}).start()
+try:
+    model.fit(tune=10**9)
+except KeyboardInterrupt:
+    print("interrupted", model.fit().diagnostics().ok)
+"""
+    )
+    try:
+        assert process.stdout.readline() == "sampling\n"
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=120)[0] == "interrupted True\n"
+    finally:
+        process.kill()
+
+
+def test_without_nutpies_internals_the_public_route_gives_the_same_posterior(
+    logistic_fit, monkeypatch
+):
+    monkeypatch.delattr(nutpie_bridge._ByAddress, "_make_sampler")
+    with pytest.warns(br.PerformanceWarning, match="through Python"):
+        assert_agree(logistic_fit, logistic_fit.model.fit())
+
+
+def test_importing_and_exact_fits_load_no_compiler():
+    code = """
+import sys
+br.linear("age ~ educ", br.datasets.load("anes96")).fit("exact").summary()
+print(sorted({"pymc", "pytensor", "matplotlib", "sklearn", "dask"} & set(sys.modules)))
+"""
+    assert start(code).communicate()[0] == "[]\n"
+
+
+FIT = "print(model.fit(progress=True).summary().to_json())"
+
+
+@pytest.mark.slow
+def test_two_processes_share_a_cold_cache(tmp_path):
+    env = {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}", "NUMBA_CACHE_DIR": str(tmp_path / "n")}
+    results = [process.communicate() for process in [start(FIT, **env), start(FIT, **env)]]
+
+    def machine_code():
+        return {file: file.stat().st_mtime_ns for file in (tmp_path / "n").rglob("*.nbc")}
+
+    written = machine_code()
+    results.append(start(FIT, **env).communicate())
+    assert written
+    assert machine_code() == written  # The third process compiled nothing.
+    assert len({out for out, _ in results}) == 1
+    assert "Intercept" in results[0][0]
+
+
+@pytest.mark.slow
+def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch):
+    # No folder can be made under a file, even by root.
+    (tmp_path / "file").touch()
+    blocked = str(tmp_path / "file" / "cache")
+    env = {"HOME": blocked, "NUMBA_CACHE_DIR": blocked, "XDG_CACHE_HOME": blocked}
+    # Numba would otherwise write beside the sources.
+    source, skip = Path(br.__file__).parent, shutil.ignore_patterns("__pycache__")
+    for module in shutil.copytree(source, tmp_path / "bayesreg", ignore=skip).rglob("__init__.py"):
+        module.with_name("__pycache__").touch()
+    monkeypatch.chdir(tmp_path)
+    out, err = start(FIT, **env).communicate()
+    monkeypatch.undo()
+    assert not list(tmp_path.rglob("*.nbi"))
+    assert "cannot be written" in err
+    assert out == start(FIT).communicate()[0]

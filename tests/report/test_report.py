@@ -1,0 +1,363 @@
+import base64
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+import simulated
+from scipy import special
+
+import bayesreg as br
+from bayesreg import report
+from bayesreg.model import families
+from bayesreg.report import document, findings
+from bayesreg.report.blocks import Table, number
+
+ORDER = ["verdict", "model", "estimates", "points", "checks", "scores", "diagnostics", "versions"]
+
+
+class Page(HTMLParser):
+    """What a browser would find: tags, the text of each section, and the rows of tables."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text, self.rows = [], {}, {}
+        self.section = self.cells = None
+        self.feed(html.decode())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+        if tag == "section":
+            self.section = dict(attrs)["id"]
+            self.text[self.section], self.rows[self.section] = "", []
+        elif tag == "tr":
+            self.rows[self.section].append(cells := [])
+            self.cells = cells
+        elif tag in ("td", "th"):
+            self.cells.append("")
+
+    def handle_endtag(self, tag):
+        if tag == "tr":
+            self.cells = None
+
+    def handle_data(self, data):
+        if self.cells:
+            self.cells[-1] += data.strip()
+        if self.section:
+            self.text[self.section] += f"{data.strip()} " * bool(data.strip())
+
+    def row(self, section, label):
+        cells = next(row for row in self.rows[section] if row[0] == label)
+        return [float(cell.replace(",", "").replace("–", "nan")) for cell in cells[1:]]
+
+    def assert_sound(self):
+        text = " ".join(self.text.values())
+        assert not re.search(r"\b(nan|inf|None(?! of))\b|A plot is left out", text)
+
+
+def assembled(fit, test=None, plots=False):
+    """Drawing takes most of a report's time, so most tests go without."""
+    found = document.assemble({"fit": findings.gather(fit, test)}, plots=plots)
+    return Page(found.html()), {answer.key: answer for answer in found.verdict}
+
+
+@pytest.fixture(scope="module")
+def table():
+    """The noise is the quantiles of a normal, so that neither part misfits by bad luck."""
+    data, rng = simulated.table(n=200), np.random.default_rng(0)
+    noise = [rng.permutation(special.ndtri((np.arange(n) + 0.5) / n)) for n in (150, 50)]
+    return data.assign(y=0.3 * data.x - 0.4 * data.z + 0.8 * np.concatenate(noise))
+
+
+@pytest.fixture(scope="module")
+def fit(table):
+    return br.linear("y ~ x + z", table[:150]).fit("exact", draws=250)
+
+
+@pytest.fixture(scope="module")
+def page(fit, table, tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    assert fit.report(str(path), test=table[150:], title="A title") == path
+    assert list(path.parent.iterdir()) == [path]
+    return Page(path.read_bytes())
+
+
+def test_the_page_opens_with_the_verdict_and_keeps_its_order(page):
+    assert list(page.text) == ORDER
+    questions = r"Did it converge\? Yes.*Does it fit\? Yes.*What should be done\? Nothing"
+    assert re.search(questions, page.text["verdict"])
+    assert "seed=0" in page.text["versions"]
+    assert f"bayesreg {br.__version__}" in page.text["versions"]
+    page.assert_sound()
+
+
+def test_the_page_needs_nothing_from_outside(page):
+    addresses = [attrs[key] for _, attrs in page.tags for key in ("src", "href") if key in attrs]
+    assert all(address.startswith(("data:", "#")) for address in addresses)
+    assert {address[1:] for address in addresses if address[0] == "#"} <= set(ORDER)
+    assert "script" not in {tag for tag, _ in page.tags}
+    images = [attrs for tag, attrs in page.tags if tag == "img"]
+    assert len(images) == 7
+    for image in images:
+        assert base64.b64decode(image["src"].partition(",")[2]).startswith(b"\x89PNG")
+        assert image["alt"]
+
+
+def test_the_numbers_are_those_of_the_fit(page, fit, table):
+    expected = fit.summary().loc["x"]
+    assert page.row("estimates", "x")[:4] == pytest.approx(expected[:4], abs=expected["sd"] / 100)
+    assert page.row("points", "x") == pytest.approx(fit.point_estimates().loc["x"], abs=1e-4)
+    assert page.row("checks", "sd")[3] == pytest.approx(fit.ppc().p_value["sd"], abs=1e-4)
+    assert page.row("checks", "serial") == pytest.approx(list(fit.checks().iloc[-1, :2]), abs=0.005)
+    score = fit.test_log_likelihood(table[150:])
+    shown = page.row("scores", "test log-likelihood")
+    assert shown[:4] == pytest.approx([score.total, score.se, score.mean, 50], abs=0.005)
+    assert page.row("scores", "leave-one-out")[0] == pytest.approx(fit.loo().elpd, abs=0.005)
+
+
+def test_names_levels_and_titles_stay_text(table):
+    data = table.assign(g=np.where(table.z > 0, "<b>x</b>", "=1+1"))
+    data = data.rename(columns={"x": '"><i>', "g": "<u>{{7*7}}"}).rename(index="<s>{}".format)
+    fit = br.linear('y ~ `"><i>` + `<u>{{7*7}}`', data).fit("exact", draws=100)
+    found = findings.gather(fit, None)
+    page = Page(document.assemble({"fit": found}, "</title><script>", plots=True).html())
+    assert not {tag for tag, _ in page.tags} & {"b", "i", "u", "s", "script"}
+    assert "<u>{{7*7}} = <b>x</b>" in page.text["model"]
+    assert "[T.=1+1]" in page.text["estimates"]
+    assert "<s>" in page.text["diagnostics"]
+
+
+def test_a_misfit_is_named_with_a_remedy(table):
+    data = table.assign(y=np.exp(table.y + 0.4 * table.z - 0.3 * table.x))
+    page, verdict = assembled(br.linear("y ~ x", data).fit("exact", draws=250))
+    assert (verdict["converged"].grade, verdict["fits"].grade) == ("good", "bad")
+    assert "The residuals are skewed to the right" in page.text["verdict"]
+    assert "Try log(y) ~ x" in " ".join(verdict["next"].details)
+    assert ("tr", {"class": "marked"}) in page.tags
+
+
+def test_a_missing_bend_is_found_and_its_cure_passes(table):
+    data = table.assign(y=table.y - 0.3 * table.x + 0.4 * table.z + table.x**2 / 3)
+    _, verdict = assembled(br.linear("y ~ x", data).fit("exact", draws=250))
+    assert verdict["fits"].details[0].startswith("The response bends along x")
+    assert verdict["next"].details[0] == "Try y ~ bs(x, df=4)"
+    _, verdict = assembled(br.linear("y ~ x + I(x**2)", data).fit("exact", draws=250))
+    assert verdict["fits"].grade == "good"
+
+
+def test_a_misfit_of_the_test_rows_alone_is_told_apart(fit, table):
+    _, verdict = assembled(fit, table[150:].assign(y=table.y + 1))
+    assert verdict["fits"].grade == "bad"
+    assert verdict["next"].details[0].startswith("Only the held-out rows misfit")
+
+
+def test_a_table_sorted_by_its_response_is_no_misfit(table):
+    data = table.assign(y=table.y - 0.3 * table.x + 0.4 * table.z).sort_values("y")
+    _, verdict = assembled(br.linear("y ~ g", data).fit("exact", draws=250))
+    assert verdict["fits"].grade == "good"
+    assert "sorted by the response" in " ".join(verdict["fits"].details)
+
+
+@pytest.mark.parametrize(
+    ("problem", "grades", "words"),
+    [
+        ("The default prior of 'x' sets it.", ["good", "good", "bad"], "A default prior"),
+        ("The posterior has more than one mode: two.", ["bad", "good", "bad"], "which mode"),
+    ],
+    ids=["prior", "modes"],
+)
+def test_a_problem_is_not_blamed_on_the_sampler(fit, monkeypatch, problem, grades, words):
+    found = replace(fit.diagnostics(), problems=(problem,))
+    monkeypatch.setattr(br.Fit, "diagnostics", lambda _: found)
+    page, verdict = assembled(fit)
+    assert [answer.grade for answer in verdict.values()] == grades
+    assert problem in page.text["verdict"]
+    assert words in verdict["next"].reply
+    assert not re.search("Fit again|failed their checks", page.text["verdict"])
+
+
+@pytest.mark.parametrize("priors", [None, {"nu": br.Prior("Gamma", alpha=2, beta=0.1)}])
+def test_only_a_chosen_prior_of_a_shape_is_questioned(table, priors):
+    fit = br.glm("y ~ x + z", table, family="studentt", priors=priors).fit(draws=500)
+    assert fit.sensitivity().diagnosis["nu"] != "ok"
+    assert assembled(fit)[1]["next"].grade == ("caution" if priors else "good")
+
+
+def test_right_models_seldom_fail(table):
+    # Each fails with a chance of at most 5%, so 4 or more of 12 has a chance below 0.3%.
+    rng, failures = np.random.default_rng(1), 0
+    for _ in range(12):
+        data = table[:60].assign(y=table.x[:60] + rng.normal(size=60))
+        fit = br.linear("y ~ x", data[:30]).fit("exact", draws=100)
+        failures += assembled(fit, data[30:])[1]["fits"].grade != "good"
+    assert failures < 4
+
+
+@pytest.mark.parametrize(("mu", "grade"), [(0.3, "caution"), (0, "bad")], ids=["true", "false"])
+def test_a_prior_that_decides_the_answer_is_named_first(table, mu, grade):
+    priors = {"x": br.Prior("Normal", mu=mu, sigma=0.02)}
+    _, verdict = assembled(br.linear("y ~ x", table, priors=priors).fit("exact", draws=250))
+    assert verdict["next"].grade == grade
+    assert re.search("believe the priors.*'x'", verdict["next"].details[0])
+
+
+def test_bad_draws_are_not_to_be_used(logistic_fit):
+    with pytest.warns(br.ConvergenceWarning):
+        fit = logistic_fit.model.fit(draws=20)
+    page, verdict = assembled(fit)
+    assert [answer.grade for answer in verdict.values()] == ["bad", "unknown", "bad"]
+    assert fit.diagnostics().problems[0] in page.text["verdict"]
+    assert verdict["next"].reply.startswith("Do not use")
+
+
+def test_too_few_draws_judge_no_check(fit):
+    _, verdict = assembled(fit.model.fit("exact", draws=10, chains=1))
+    assert (verdict["fits"].grade, verdict["next"].grade) == ("unknown", "caution")
+
+
+def test_a_fit_without_rows_says_what_it_cannot_do(fit, table, tmp_path):
+    fit.save(tmp_path / "fit.nc", include_data=False)
+    loaded = br.load(tmp_path / "fit.nc")
+    page, verdict = assembled(loaded)
+    page.assert_sound()
+    assert verdict["fits"].reply == "Not checked."
+    assert "not saved with this fit" in page.text["checks"]
+    assert not page.rows["checks"]
+    page, verdict = assembled(loaded, table[150:])
+    assert verdict["fits"].grade == "good"
+    total = fit.test_log_likelihood(table[150:]).total
+    assert page.row("scores", "test log-likelihood")[0] == pytest.approx(total, abs=0.005)
+
+
+def test_arrays_flat_priors_and_known_noise(table):
+    x, y = table[["x", "z"]].to_numpy(), table.y.to_numpy()
+    model = br.linear(x[:150], y[:150], sigma=0.8, priors={"*": br.Prior("Flat")})
+    page, _ = assembled(model.fit("exact", draws=100), (x[150:], y[150:]))
+    page.assert_sound()
+    assert "not defined under an improper prior" in page.text["scores"]
+    assert page.row("scores", "test log-likelihood")[3] == 50
+
+
+def check_family(family, method, plots):
+    data = simulated.table(family, n=160)
+    model = br.glm("y ~ x + z + offset(o)", data[:120], weights="w", **simulated.options(family))
+    # A weakly determined alpha mixes slowly, and the verdict on convergence must be good here.
+    options = {"draws": 2000} if method == "nuts" else {"draws": 250, "resample": True}
+    fit = model.fit(method, **options)
+    page, verdict = assembled(fit, data[120:], plots)
+    page.assert_sound()
+    assert list(page.text) == ORDER
+    assert verdict["converged"].grade == "good"
+    assert ("Odds ratios" in page.text["estimates"]) == (family in ("bernoulli", "binomial"))
+    assert ("R-hat" in page.text["estimates"]) == (method == "nuts")
+    assert ("ELBO" in page.text["scores"]) == (method != "nuts")
+
+
+@pytest.mark.parametrize(("family", "method"), [("bernoulli", "laplace"), ("poisson", "vi")])
+def test_approximations(family, method):
+    check_family(family, method, plots=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", families.REGISTRY)
+def test_every_family(family):
+    check_family(family, "nuts", plots=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("formula", "prior"),
+    [
+        ("y ~ x + (1 + x | g)", None),
+        ("y ~ x + z + o", br.Horseshoe(expected_nonzero=1)),
+        ("y ~ x + z + o", br.R2D2()),
+        ("y ~ x + z + o", br.Prior("Normal", mu=0, sigma=br.Prior("HalfNormal", sigma=1))),
+    ],
+    ids=["groups", "horseshoe", "r2d2", "learned"],
+)
+@pytest.mark.filterwarnings("ignore::bayesreg.errors.ConvergenceWarning")
+def test_a_hierarchy_has_no_map(formula, prior, table):
+    fit = br.linear(formula, table[:150], priors=prior and {"*": prior}).fit()
+    page, _ = assembled(fit, table[150:], plots=True)
+    page.assert_sound()
+    assert "The MAP does not exist: a hierarchy" in page.text["points"]
+    assert "MAP" not in page.rows["points"][0]
+    assert "at the MAP" not in page.text["scores"]
+    assert ("Group effects" in page.text["estimates"]) == (prior is None)
+
+
+@pytest.mark.slow
+def test_a_family_of_the_users_own(table):
+    family = br.Family(
+        "beta",
+        dist="Beta",
+        arguments=lambda mu, kappa: {"mu": mu, "nu": kappa},
+        link="logit",
+        priors={"kappa": br.Prior("Gamma", alpha=2, beta=0.1)},
+    )
+    data = table.assign(y=special.expit(table.y))
+    fit = br.glm("y ~ x + z", data[:150], family=family).fit("laplace", draws=100, resample=True)
+    page, _ = assembled(fit, data[150:], plots=True)
+    page.assert_sound()
+    assert page.row("estimates", "kappa")[0] == pytest.approx(fit.draws().kappa.mean(), abs=0.01)
+
+
+def test_a_dask_fit_states_its_subsample():
+    frames = pytest.importorskip("dask.dataframe")
+    data = simulated.table(n=12_000)
+    fit = br.linear("y ~ x + z + o", frames.from_pandas(data, npartitions=3)).fit(
+        "exact", draws=100
+    )
+    page, _ = assembled(fit)
+    page.assert_sound()
+    assert "a random 10,000 of the Dask table's 12,000 rows" in page.text["verdict"]
+    assert "a random 10,000" in page.text["checks"]
+    assert not any(row[0] == "leave-one-out" for row in page.rows["scores"])
+    assert "as for a Gaussian" in page.text["points"]
+    assert ["parameter", "prior", "likelihood", "diagnosis"] in page.rows["diagnostics"]
+
+
+def test_a_failure_keeps_the_earlier_page(fit, table, tmp_path):
+    path = tmp_path / "report.html"
+    path.write_text("earlier")
+    with pytest.raises(br.BayesRegError, match="test rows cannot be scored.*'y'"):
+        fit.report(path, test=table.drop(columns="y"))
+    assert path.read_text() == "earlier"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_bad_arguments(fit, tmp_path):
+    for arguments, message in [
+        ((fit.model, tmp_path / "a.html"), "needs a Fit"),
+        ((fit, tmp_path), "not a plain file"),
+        ((fit, tmp_path / "absent" / "a.html"), "folder exists"),
+        ((fit, None), "path must name a file"),
+        ((fit, tmp_path / "a.html", None, 3), "title must be text"),
+    ]:
+        with pytest.raises(br.BayesRegError, match=message):
+            report.write(*arguments)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("value", "scale", "text"),
+    [
+        (1234.567, 12.3, "1,234.6"),
+        (-0.00001, 1.0, "0.00"),
+        (1.2341e-9, 2e-10, "1.234e-09"),
+        (1.000000123, 2e-8, "1.000000123"),
+        (np.nan, 1.0, "–"),
+        (0.123456, None, "0.1235"),
+    ],
+)
+def test_numbers_keep_the_digits_that_matter(value, scale, text):
+    assert number(value, scale) == text
+
+
+def test_a_long_table_keeps_its_marked_rows():
+    frame = pd.DataFrame({"a": np.arange(100.0)})
+    table = Table.of("", frame, marked=frame.a == 99, most=3)
+    assert [row[0] for row in table.rows] == ["0", "1", "99"]
+    assert table.hidden == 97

@@ -1,0 +1,46 @@
+"""A fit saved by a release opens whole, with the same draws, priors, predictions and scores."""
+
+import json
+from pathlib import Path
+
+import pytest
+import released
+from numpy.testing import assert_allclose
+
+FOLDERS = sorted((Path(__file__).parents[1] / "files" / "released").iterdir())
+CASES = [(folder, path.stem) for folder in FOLDERS for path in sorted(folder.glob("*.nc"))]
+EXACTLY = ("parameters", "draws", "priors", "method", "options", "problems")
+
+# Forty draws keep the files small, and fail the checks of LOO.
+pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.errors.BayesRegWarning")
+
+
+def assert_as_released(fit, folder, name):
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    found = released.numbers(fit, released.new_rows(folder))
+    for key, value in expected.items():
+        if key in EXACTLY:
+            assert found[key] == value, key
+        else:
+            assert_allclose(found[key], value, rtol=1e-5, atol=1e-8, err_msg=key)
+
+
+@pytest.mark.parametrize(("folder", "name"), CASES, ids=[f"{f.name}-{n}" for f, n in CASES])
+def test_it_loads_and_saves_again_unchanged(folder, name, tmp_path):
+    fit = released.load(folder, name)
+    assert_as_released(fit, folder, name)
+    fit.save(tmp_path / f"{name}.nc")
+    assert_as_released(released.load(tmp_path, name), folder, name)
+
+
+@pytest.mark.parametrize("name", ["gamma", "negativebinomial", "gamma-without-rows"])
+def test_a_refit_keeps_the_default_of_its_time(name):
+    model = released.load(FOLDERS[0], name).model.with_data(released.tables()[0])
+    assert model.fit("laplace").model.priors["alpha"] == "Exponential(lam=1)"
+
+
+def test_a_refit_keeps_the_meaning_that_a_minus_had():
+    train = released.tables()[0]
+    old = released.load(FOLDERS[0], "minus-on-the-left").model.with_data(train)
+    meant = released.br.linear("y ~ x", train)
+    assert_allclose(old.fit("exact").draws(), meant.fit("exact").draws(), rtol=1e-6)
