@@ -39,21 +39,27 @@ def load(
     BayesRegError
         For a truncated, foreign, altered, oversized or newer-version file.
     """
-    from bayesreg.storage import container, regression
+    from bayesreg.storage import container, migrations, regression
 
     tree, about = container.read(path)
     try:
         if about["kind"] == "latent":
             from bayesreg import latents
 
-            fit: Any = latents.restore(tree, about)
-        elif about["kind"] == "regression":
-            fit = Fit(regression.restore(tree, about, checked_functions(functions), family))
-        else:
+            fit = latents.restore(tree, about)
+            container.verify(path, tree)
+            return fit
+        if about["kind"] != "regression":
             raise BayesRegError(
                 f"{os.fspath(path)!r} holds a fit of the kind {about['kind']!r}, which this "
                 f"bayesreg does not know. Upgrade bayesreg."
             )
+        saved = migrations.upgrade(about)
+        posterior = regression.restore(tree, saved, checked_functions(functions), family)
+        container.verify(path, tree)
+        if saved.table is not None:
+            regression.check_design(posterior.spec, saved.table)
+        return Fit(posterior)
     except BayesRegError:
         raise
     except _MISMATCHES as error:
@@ -61,7 +67,3 @@ def load(
             f"{os.fspath(path)!r} is damaged: its description does not match its contents "
             f"({error!r:.200}). Restore a copy, or fit and save again."
         ) from error
-    container.verify(path, tree)
-    if about["kind"] == "regression":
-        regression.check_design(fit._posterior.spec, about)
-    return fit

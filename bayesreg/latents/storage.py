@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,7 @@ from bayesreg.latents.checks import DIMENSIONS
 from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.training import HISTORY
-
-_ARRAYS = ("centre", "scale")
+from bayesreg.storage import schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +47,7 @@ def pack(spec: Spec, rows: Rows | None, learned: Learned) -> tuple[xr.DataTree, 
     }
     groups = {
         "weights": xr.Dataset(weights),
-        "columns": xr.Dataset({name: ("column", getattr(spec, name)) for name in _ARRAYS}),
+        "columns": xr.Dataset({"centre": ("column", spec.centre), "scale": ("column", spec.scale)}),
         "history": _columns(HISTORY, "round", learned.history),
         "dimensions": _columns(DIMENSIONS, "latent", learned.dimensions),
     }
@@ -59,13 +58,22 @@ def pack(spec: Spec, rows: Rows | None, learned: Learned) -> tuple[xr.DataTree, 
         groups["data"] = xr.Dataset(
             {"x": (("obs", "column"), rows.values), "index": ("obs", labels)}
         )
-    return xr.DataTree.from_dict(groups), {
-        "model": {name: value for name, value in asdict(spec).items() if name not in _ARRAYS},
-        "options": learned.options,
-        "converged": learned.converged,
-        "problems": learned.problems,
-        "measured": learned.measured,
-    }
+    model = schema.LatentModel(
+        family=spec.family,
+        noise=spec.noise,
+        n_latent=spec.n_latent,
+        hidden=spec.hidden,
+        encoder_hidden=spec.encoder_hidden,
+        columns=spec.columns,
+        codings=tuple(schema.Coding(c.event, c.other, c.fold) for c in spec.codings),
+        constant=spec.constant,
+        n_rows=spec.n_rows,
+        array_width=spec.array_width,
+    )
+    saved = schema.Latent(
+        model, learned.options, learned.converged, learned.problems, learned.measured
+    )
+    return xr.DataTree.from_dict(groups), schema.encode(saved)
 
 
 def _columns(names: tuple[str, ...], dim: str, table: np.ndarray) -> xr.Dataset:
@@ -75,7 +83,7 @@ def _columns(names: tuple[str, ...], dim: str, table: np.ndarray) -> xr.Dataset:
 def unpack(tree: xr.DataTree, description: dict[str, Any]) -> tuple[Spec, Rows | None, Learned]:
     """Undo `pack`, refusing a file whose parts do not agree."""
     try:
-        return _unpack(tree, description)
+        return _unpack(tree, schema.decode(description, schema.Latent))
     except (KeyError, TypeError, ValueError) as error:
         raise BayesRegError(
             f"The file does not hold a complete latent fit ({type(error).__name__}: {error}). "
@@ -83,33 +91,30 @@ def unpack(tree: xr.DataTree, description: dict[str, Any]) -> tuple[Spec, Rows |
         ) from error
 
 
-def _unpack(tree: xr.DataTree, description: dict[str, Any]) -> tuple[Spec, Rows | None, Learned]:
+def _unpack(tree: xr.DataTree, saved: schema.Latent) -> tuple[Spec, Rows | None, Learned]:
     def array(path: str, shape: tuple[int, ...]) -> np.ndarray:
-        found = np.array(tree[path].values, dtype=float)
-        if found.shape != shape or not np.isfinite(found).all():
-            raise ValueError(f"{path} should be finite with shape {shape}; it has {found.shape}")
-        return found
+        values = np.array(tree[path].values, dtype=float)
+        if values.shape != shape or not np.isfinite(values).all():
+            raise ValueError(f"{path} should be finite with shape {shape}; it has {values.shape}")
+        return values
 
     def table(group: str, names: tuple[str, ...]) -> np.ndarray:
         return np.column_stack([np.asarray(tree[f"{group}/{name}"].values) for name in names])
 
-    stored = description["model"]
-    width = len(stored["columns"])
-    if stored["family"] not in ("gaussian", "bernoulli"):
-        raise ValueError(f"unknown family {stored['family']!r}")
+    model, width = saved.model, len(saved.model.columns)
     spec = Spec(
-        family=stored["family"],
-        noise=stored["noise"],
-        n_latent=stored["n_latent"],
-        hidden=tuple(stored["hidden"]),
-        encoder_hidden=tuple(stored["encoder_hidden"]),
-        columns=tuple(stored["columns"]),
-        codings=tuple(Coding(**coding) for coding in stored["codings"]),
-        constant=tuple(stored["constant"]),
+        family=model.family,
+        noise=model.noise,
+        n_latent=model.n_latent,
+        hidden=model.hidden,
+        encoder_hidden=model.encoder_hidden,
+        columns=model.columns,
+        codings=tuple(Coding(c.event, c.other, c.fold) for c in model.codings),
+        constant=model.constant,
         centre=array("columns/centre", (width,)),
         scale=array("columns/scale", (width,)),
-        n_rows=stored["n_rows"],
-        array_width=stored["array_width"],
+        n_rows=model.n_rows,
+        array_width=model.array_width,
     )
     rows = None
     if "data" in tree.children:
@@ -118,9 +123,9 @@ def _unpack(tree: xr.DataTree, description: dict[str, Any]) -> tuple[Spec, Rows 
         weights={name: array(f"weights/{name}", shape) for name, shape in spec.shapes().items()},
         history=table("history", HISTORY),
         dimensions=table("dimensions", DIMENSIONS),
-        converged=description["converged"],
-        problems=tuple(description["problems"]),
-        measured=dict(description["measured"]),
-        options=dict(description["options"]),
+        converged=saved.converged,
+        problems=saved.problems,
+        measured=saved.measured,
+        options=saved.options,
     )
     return spec, rows, learned

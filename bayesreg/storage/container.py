@@ -14,14 +14,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 from xarray.backends import H5NetCDFStore
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.storage import sizes
+from bayesreg.storage.schema import FORMAT_VERSION
 
-FORMAT_VERSION = 2
 _KEY = "bayesreg"
 
 
@@ -72,12 +71,6 @@ def _digest(tree: xr.DataTree, text: str) -> str:
     return digest.hexdigest()
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    raise BayesRegError(f"{value!r:.80} cannot be saved; a file holds only numbers and text.")
-
-
 def _serialised(tree: xr.DataTree) -> bytes:
     """HDF5 crashes the process when a write fails under it, so it only ever writes to memory."""
     content = io.BytesIO()
@@ -94,7 +87,7 @@ def write(
 ) -> None:
     """Write ``tree`` atomically, with ``description`` as JSON in its root attributes."""
     header = {"format_version": FORMAT_VERSION, "kind": kind, "written_by": version("bayesreg")}
-    text = json.dumps(header | description, default=_plain)
+    text = json.dumps(header | description)
     tree = tree.copy()
     tree.attrs = {_KEY: text, f"{_KEY}_sha256": _digest(tree, text)}
     try:
@@ -125,16 +118,16 @@ def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
         ) from error
     try:
         description = json.loads(tree.attrs[_KEY])
-        found = int(description["format_version"])
+        file_version = int(description["format_version"])
     except (KeyError, ValueError, TypeError, OverflowError, RecursionError):
         raise BayesRegError(
             f"{name!r} is a netCDF file but not a bayesreg fit: it has no model description. "
             f"Open other files with arviz.from_netcdf."
         ) from None
-    if found > FORMAT_VERSION:
+    if file_version > FORMAT_VERSION:
         raise BayesRegError(
-            f"{name!r} has format version {found}, from a newer bayesreg; this one reads up to "
-            f"version {FORMAT_VERSION}. Upgrade bayesreg."
+            f"{name!r} has format version {file_version}, from a newer bayesreg; this one reads up "
+            f"to version {FORMAT_VERSION}. Upgrade bayesreg."
         )
     return tree, description
 

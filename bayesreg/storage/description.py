@@ -1,8 +1,8 @@
-"""A model as JSON, and back. docs/saving.md describes the format."""
+"""A model as the records of schema.py, and back."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,7 @@ from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.recipe import Group, PerRow, Recipe
 from bayesreg.model.spec import Spec
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+from bayesreg.storage import schema
 
 
 def _state_to_json(value: Any) -> Any:
@@ -47,47 +44,22 @@ def _state(value: Any) -> Any:
     return {key: _state(item) for key, item in value["items"]}
 
 
-def describe(spec: Spec) -> dict[str, Any]:
-    """Everything but the rows."""
-    recipe, priors = spec.recipe, spec.priors
-    optional = {name: getattr(recipe, name) for name in ("coding", "weights", "given")}
-    return {
-        "formula": recipe.formula,
-        "arrays": recipe.arrays,
-        "functions": sorted(recipe.functions),
-        "response": recipe.response,
-        "response_columns": recipe.response_columns,
-        "columns": recipe.kinds,
-        "design": asdict(recipe.design),
-        "offsets": recipe.offsets,
-        "groups": [asdict(group) for group in recipe.groups],
-        "state": _state_to_json(recipe.state),
-        **{name: value and asdict(value) for name, value in optional.items()},
-        "family": {
-            "name": spec.family.name,
-            "link": spec.family.link,
-            "custom": isinstance(spec.family, Family),
-            "equation": spec.family.equation,
-        },
-        "priors": priors.to_dict()
-        if isinstance(priors, NormalInverseGamma)
-        else [[key, prior.to_dict()] for key, prior in priors.items()],
-        "scales": asdict(spec.scales),
-        "dropped": spec.dropped,
-    }
-
-
-def _factor(saved: dict[str, Any]) -> Factor:
-    fields = {key: _tuples(value) for key, value in saved.items()}
-    return Factor(source=Source(*fields.pop("source")), **fields)
-
-
-def _design(saved: dict[str, Any]) -> Design:
-    design = Design(
-        tuple(map(_factor, saved["factors"])),
-        tuple(Product(*_tuples(product)) for product in saved["products"]),
-        tuple(saved["names"]),
+def _design_record(design: Design) -> schema.Design:
+    factors = tuple(
+        schema.Factor(
+            (f.source.text, f.source.lookup), f.suffixes, f.levels, f.baseline, f.contrast
+        )
+        for f in design.factors
     )
+    return schema.Design(factors, tuple((p.term, p.parts) for p in design.products), design.names)
+
+
+def _design(saved: schema.Design) -> Design:
+    factors = tuple(
+        Factor(Source(*f.source), f.suffixes, f.levels, f.baseline, f.contrast)
+        for f in saved.factors
+    )
+    design = Design(factors, tuple(Product(*product) for product in saved.products), saved.names)
     width = sum(map(design.width, design.products))
     limits.enforce_design(1, width)
     if width != len(design.names):
@@ -95,28 +67,79 @@ def _design(saved: dict[str, Any]) -> Design:
     return design
 
 
-def _recipe(saved: dict[str, Any], functions: expression.Functions) -> Recipe:
-    groups = tuple(
-        Group(tuple(g["by"]), _design(g["design"]), g["correlated"], tuple(g["levels"]))
-        for g in saved["groups"]
+def _group_record(group: Group) -> schema.Group:
+    return schema.Group(group.by, _design_record(group.design), group.correlated, group.levels)
+
+
+def _group(saved: schema.Group) -> Group:
+    return Group(saved.by, _design(saved.design), saved.correlated, saved.levels)
+
+
+def _scales_record(s: Scales) -> schema.Scales:
+    return schema.Scales(
+        s.n, s.spread, s.centre, s.noise, s.means, s.spreads, s.group_spreads, s.family_priors
     )
+
+
+def _scales(s: schema.Scales) -> Scales:
+    return Scales(
+        s.n, s.spread, s.centre, s.noise, s.means, s.spreads, s.group_spreads, s.family_priors
+    )
+
+
+def _per_row_record(p: PerRow | None) -> schema.PerRow | None:
+    return None if p is None else schema.PerRow(p.role, p.column, p.constant, p.from_array)
+
+
+def _per_row(p: schema.PerRow | None) -> PerRow | None:
+    return None if p is None else PerRow(p.role, p.column, p.constant, p.from_array)
+
+
+def describe(spec: Spec) -> schema.Model:
+    """Everything but the rows."""
+    recipe, family, priors, coding = spec.recipe, spec.family, spec.priors, spec.recipe.coding
+    return schema.Model(
+        design=_design_record(recipe.design),
+        offsets=recipe.offsets,
+        groups=tuple(map(_group_record, recipe.groups)),
+        scales=_scales_record(spec.scales),
+        formula=recipe.formula,
+        arrays=recipe.arrays,
+        functions=tuple(sorted(recipe.functions)),
+        response=(recipe.response.text, recipe.response.lookup),
+        response_columns=recipe.response_columns,
+        columns=recipe.kinds,
+        state=_state_to_json(recipe.state),
+        coding=schema.Coding(coding.event, coding.other, coding.fold) if coding else None,
+        weights=_per_row_record(recipe.weights),
+        given=_per_row_record(recipe.given),
+        family=schema.Family(family.name, family.link, isinstance(family, Family), family.equation),
+        priors=priors.to_dict()
+        if isinstance(priors, NormalInverseGamma)
+        else tuple((key, prior.to_dict()) for key, prior in priors.items()),
+        dropped=spec.dropped,
+    )
+
+
+def _recipe(saved: schema.Model, functions: expression.Functions) -> Recipe:
+    coding = saved.coding
     recipe = Recipe(
-        formula=saved["formula"],
-        response=Source(*saved["response"]),
-        response_columns=tuple(saved["response_columns"]),
-        kinds=saved["columns"],
-        design=_design(saved["design"]),
-        state=_state(saved["state"]),
-        offsets=tuple(saved["offsets"]),
-        groups=groups,
-        coding=saved["coding"] and Coding(**saved["coding"]),
-        weights=saved["weights"] and PerRow(**saved["weights"]),
-        given=saved["given"] and PerRow(**saved["given"]),
-        arrays=saved["arrays"],
+        formula=saved.formula,
+        response=Source(*saved.response),
+        response_columns=saved.response_columns,
+        kinds=saved.columns,
+        design=_design(saved.design),
+        state=_state(saved.state),
+        offsets=saved.offsets,
+        groups=tuple(map(_group, saved.groups)),
+        coding=Coding(coding.event, coding.other, coding.fold) if coding else None,
+        weights=_per_row(saved.weights),
+        given=_per_row(saved.given),
+        arrays=saved.arrays,
         functions=functions,
     )
     # A file is not trusted: all that it could have evaluated meets the allow-list first.
-    designs = [recipe.design, *(group.design for group in groups)]
+    designs = [recipe.design, *(group.design for group in recipe.groups)]
     sources = [recipe.response, *(factor.source for d in designs for factor in d.factors)]
     for text in [*(source.text for source in sources if not source.lookup), *recipe.offsets]:
         expression.parse(text, frozenset(functions))
@@ -132,37 +155,38 @@ def _recipe(saved: dict[str, Any], functions: expression.Functions) -> Recipe:
         raise
     except BayesRegError:
         pass  # The text is only a title, and may be one that an earlier release accepted.
-    if saved.get("formula_may_differ"):
+    if saved.formula_may_differ:
         return replace(recipe, formula=formula.retitle(recipe.fitted, today))
     return recipe
 
 
-def _family(saved: dict[str, Any], known_sigma: bool, given: Family | None) -> families.Likelihood:
-    if not saved["custom"]:
-        return families.get(saved["name"], saved["link"], sigma=known_sigma)
-    wanted = (saved["name"], saved["link"], saved["equation"])
-    if not isinstance(given, Family) or (given.name, given.link, given.equation) != wanted:
+def _family(saved: schema.Family, known_sigma: bool, own: Family | None) -> families.Likelihood:
+    if not saved.custom:
+        return families.get(saved.name, saved.link, sigma=known_sigma)
+    if not isinstance(own, Family) or saved != schema.Family(
+        own.name, own.link, True, own.equation
+    ):
         raise BayesRegError(
-            f"This fit uses the custom family {wanted[0]!r}, {wanted[2]} with a {wanted[1]} link, "
-            f"and a file holds no code. Pass that br.Family as br.load(path, family=...)."
+            f"This fit uses the custom family {saved.name!r}, {saved.equation} with a {saved.link} "
+            f"link, and a file holds no code. Pass that br.Family as br.load(path, family=...)."
         )
-    return given
+    return own
 
 
-def restore(saved: dict[str, Any], functions: expression.Functions, family: Family | None) -> Spec:
+def restore(saved: schema.Model, functions: expression.Functions, family: Family | None) -> Spec:
     """A `Spec` without rows."""
-    if absent := [name for name in saved["functions"] if name not in functions]:
+    if absent := [name for name in saved.functions if name not in functions]:
         raise BayesRegError(
             f"This fit's formula calls your own function {listing(absent)}, and a file holds no "
             f"code. Pass it as br.load(path, functions={{{absent[0]!r}: ...}})."
         )
-    recipe = _recipe(saved, expression.OwnFunctions({f: functions[f] for f in saved["functions"]}))
+    recipe = _recipe(saved, expression.OwnFunctions({f: functions[f] for f in saved.functions}))
     known_sigma = recipe.given is not None and recipe.given.role == "sigma"
     priors: Chosen
-    if isinstance(saved["priors"], dict):
-        priors = NormalInverseGamma(**{k: v for k, v in saved["priors"].items() if k != "dist"})
+    if isinstance(saved.priors, dict):
+        priors = NormalInverseGamma(**{k: v for k, v in saved.priors.items() if k != "dist"})
     else:
-        priors = {_tuples(key): as_prior(prior, key) for key, prior in saved["priors"]}
-    scales = Scales(**{key: _tuples(value) for key, value in saved["scales"].items()})
-    likelihood = _family(saved["family"], known_sigma, family)
-    return Spec(recipe, likelihood, priors, scales, None, None, None, saved["dropped"])
+        priors = {key: as_prior(prior, key) for key, prior in saved.priors}
+    scales = _scales(saved.scales)
+    likelihood = _family(saved.family, known_sigma, family)
+    return Spec(recipe, likelihood, priors, scales, None, None, None, saved.dropped)

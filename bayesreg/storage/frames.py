@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesreg.data.table import is_labels
+from bayesreg.storage.schema import Column, IndexLevel, Table
 
 
 def _zone(values: pd.DatetimeIndex) -> str | None:
@@ -22,64 +23,53 @@ def _zone(values: pd.DatetimeIndex) -> str | None:
     return str(values.tz)
 
 
-def _level(values: pd.Index) -> tuple[np.ndarray, dict[str, Any]]:
+def _level(values: pd.Index) -> tuple[np.ndarray, IndexLevel]:
     """One level of the index as numbers or text, with what is needed to restore it."""
-    about: dict[str, Any] = {
-        "name": values.name if isinstance(values.name, int) else values.name and str(values.name)
-    }
+    name = values.name if isinstance(values.name, int | None) else str(values.name)
     if isinstance(values, pd.DatetimeIndex):
         times = values if values.tz is None else values.tz_convert(None)
-        about |= {"unit": values.unit, "zone": _zone(values)}
-        return times.to_numpy().view(np.int64), about
+        return times.to_numpy().view(np.int64), IndexLevel(name, values.unit, _zone(values))
     numeric = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iufb"
     plain = values if numeric else pd.Index(values.tolist(), tupleize_cols=False)
     if plain.dtype.kind in "iufb":
-        return plain.to_numpy(), about
-    return np.array([str(value) for value in values], dtype=object), about
+        return plain.to_numpy(), IndexLevel(name)
+    return np.array([str(value) for value in values], dtype=object), IndexLevel(name)
 
 
-def to_group(frame: pd.DataFrame) -> tuple[xr.Dataset, dict[str, Any]]:
+def _column(name: str, values: pd.Series) -> tuple[np.ndarray, Column]:
+    if is_labels(values):
+        labels = values.cat
+        return labels.codes.to_numpy(float), Column(name, tuple(labels.categories), labels.ordered)
+    if values.dtype == object:
+        return values.astype(str).to_numpy(), Column(name, long_integers=True)
+    return values.to_numpy(), Column(name)
+
+
+def to_group(frame: pd.DataFrame, means: np.ndarray) -> tuple[xr.Dataset, Table]:
     """Variables are numbered, since a column's name may be any text."""
-    variables, columns, levels = {}, [], []
-    for k, name in enumerate(frame.columns):
-        column, about = frame[name], {"name": name}
-        if is_labels(column):
-            about |= {"levels": list(column.cat.categories), "declared": bool(column.cat.ordered)}
-            column = column.cat.codes.astype(float)
-        elif column.dtype == object:
-            about["long_integers"], column = True, column.astype(str)
-        variables[f"column_{k}"] = ("row", column.to_numpy())
-        columns.append(about)
-    for k in range(frame.index.nlevels):
-        values, about = _level(frame.index.get_level_values(k))
-        variables[f"index_{k}"] = ("row", values)
-        levels.append(about)
-    return xr.Dataset(variables), {"columns": columns, "index": levels}
+    columns = [_column(name, frame[name]) for name in frame.columns]
+    levels = [_level(frame.index.get_level_values(k)) for k in range(frame.index.nlevels)]
+    variables = {f"column_{k}": ("row", values) for k, (values, _) in enumerate(columns)}
+    variables |= {f"index_{k}": ("row", values) for k, (values, _) in enumerate(levels)}
+    table = Table(tuple(c for _, c in columns), tuple(level for _, level in levels), tuple(means))
+    return xr.Dataset(variables), table
 
 
-def from_group(group: Any, about: dict[str, Any]) -> pd.DataFrame:
+def from_group(group: Any, table: Table) -> pd.DataFrame:
     """The inverse of `to_group`."""
-    levels = []
-    for k, level in enumerate(about["index"]):
-        values = pd.Index(group[f"index_{k}"].values, name=level["name"])
-        if "unit" in level:
-            values = pd.DatetimeIndex(
-                values.to_numpy().view(f"M8[{level['unit']}]"), name=values.name
-            )
-            values = (
-                values.tz_localize("UTC").tz_convert(level["zone"]) if level["zone"] else values
-            )
-        levels.append(values)
-    columns = {}
-    for k, column in enumerate(about["columns"]):
-        found = group[f"column_{k}"].values
-        if "levels" in column:
-            found = pd.Categorical.from_codes(
-                found.astype(int), column["levels"], column["declared"]
-            )
-        elif column.get("long_integers"):
-            found = np.array([int(text) for text in found], dtype=object)
-        columns[column["name"]] = found
-    return pd.DataFrame(
-        columns, index=levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-    )
+    levels, columns = [], {}
+    for k, level in enumerate(table.index):
+        values = group[f"index_{k}"].values
+        index = pd.Index(
+            values.view(f"M8[{level.unit}]") if level.unit else values, name=level.name
+        )
+        levels.append(index.tz_localize("UTC").tz_convert(level.zone) if level.zone else index)
+    for k, column in enumerate(table.columns):
+        values = group[f"column_{k}"].values
+        if column.levels is not None:
+            values = pd.Categorical.from_codes(values.astype(int), column.levels, column.declared)
+        elif column.long_integers:
+            values = np.array([int(text) for text in values], dtype=object)
+        columns[column.name] = values
+    index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+    return pd.DataFrame(columns, index=index)

@@ -6,10 +6,10 @@ Each step spells out its own constants: they record what a release did, and neve
 from __future__ import annotations
 
 from collections.abc import Callable
-from copy import deepcopy
 from typing import Any
 
 from bayesreg.data.labels import as_name
+from bayesreg.storage import schema
 
 _LABELS = ("names", "suffixes", "products", "levels", "baseline", "coding", "priors")
 
@@ -47,10 +47,9 @@ def _add_family_priors(about: dict[str, Any]) -> None:
 _STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}
 
 
-def upgrade(about: dict[str, Any]) -> dict[str, Any]:
-    """The description of a regression fit as today's format would have it."""
-    about = deepcopy(about)
+def upgrade(about: dict[str, Any]) -> schema.Regression:
+    """Bring the description of a regression fit to today's format, in place, and validate it."""
     for version, step in _STEPS.items():
         if int(about["format_version"]) <= version:
             step(about)
-    return about
+    return schema.decode(about, schema.Regression)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,89 +14,93 @@ from bayesreg.base.results import Diagnostics, Estimate
 from bayesreg.inference.posterior import Bound, Mixture, Point, Posterior
 from bayesreg.model import specify
 from bayesreg.model.spec import Spec
-from bayesreg.storage import container, description, frames, migrations, trees
+from bayesreg.storage import container, description, frames, schema, trees
 
-_MIXTURE = {
-    "basis": ("term", "axis"),
-    "means": ("node", "axis"),
-    "variances": ("node", "axis"),
-    "sigmas": ("node",),
-    "log_weights": ("node",),
-}
+
+def _mixture_group(mixture: Mixture) -> xr.Dataset:
+    return xr.Dataset(
+        {
+            "basis": (("term", "axis"), mixture.basis),
+            "means": (("node", "axis"), mixture.means),
+            "variances": (("node", "axis"), mixture.variances),
+            "sigmas": ("node", mixture.sigmas),
+            "log_weights": ("node", mixture.log_weights),
+            "df": ((), mixture.df),
+        }
+    )
+
+
+def _mixture(group: Any) -> Mixture:
+    arrays = {name: values.values for name, values in group.data_vars.items()}
+    return Mixture(
+        basis=arrays["basis"],
+        means=arrays["means"],
+        variances=arrays["variances"],
+        sigmas=arrays["sigmas"],
+        log_weights=arrays["log_weights"],
+        df=float(arrays["df"]),
+    )
 
 
 def save(posterior: Posterior, path: str | os.PathLike[str], include_data: bool) -> None:
     """Write one netCDF file."""
     spec, groups, table = posterior.spec, trees.groups(posterior), None
     if include_data and spec.frame is not None:
-        groups["training_data"], table = frames.to_group(spec.frame)
-        table["means"] = spec.summary.mean
+        groups["training_data"], table = frames.to_group(spec.frame, spec.summary.mean)
     else:
         groups = {name: groups[name] for name in ("posterior", "sample_stats") if name in groups}
-    if mixture := posterior.mixture:
-        arrays = {name: (dims, getattr(mixture, name)) for name, dims in _MIXTURE.items()}
-        groups["exact_posterior"] = xr.Dataset(arrays | {"df": ((), mixture.df)})
+    if posterior.mixture:
+        groups["exact_posterior"] = _mixture_group(posterior.mixture)
     if posterior.points:
         arrays = {kind: (("slot",), point.theta) for kind, point in posterior.points.items()}
         groups["point_estimates"] = xr.Dataset(arrays)
-    about = {
-        "model": description.describe(spec),
-        "table": table,
-        "method": posterior.method,
-        "options": posterior.options,
-        "diagnostics": asdict(posterior.diagnostics),
-        "evidence": posterior.evidence and asdict(posterior.evidence),
-        "elbo": posterior.bound and posterior.bound._asdict(),
-        "point_notes": {kind: point.reason for kind, point in posterior.points.items()},
-    }
-    container.write(path, xr.DataTree.from_dict(groups), "regression", about)
+    checks, e, b = posterior.diagnostics, posterior.evidence, posterior.bound
+    saved = schema.Regression(
+        model=description.describe(spec),
+        table=table,
+        method=posterior.method,
+        options=posterior.options,
+        diagnostics=schema.Diagnostics(checks.problems, checks.pareto_k, checks.values),
+        evidence=schema.Evidence(e.value, e.mcse, e.method) if e else None,
+        elbo=schema.Elbo(b.value, b.mcse, b.expected_log_likelihood, b.history) if b else None,
+        point_notes={kind: point.reason for kind, point in posterior.points.items()},
+    )
+    container.write(path, xr.DataTree.from_dict(groups), "regression", schema.encode(saved))
 
 
-def restore(tree: xr.DataTree, about: dict[str, Any], functions: Any, family: Any) -> Posterior:
-    """Rebuild a posterior from what ``container.read`` gave."""
-    about = migrations.upgrade(about)
-    spec = description.restore(about["model"], functions, family)
-    if about["table"] is not None:
-        frame = frames.from_group(tree["training_data"], about["table"])
+def restore(tree: xr.DataTree, saved: schema.Regression, functions: Any, family: Any) -> Posterior:
+    """Rebuild a posterior from a file's arrays and its description."""
+    spec = description.restore(saved.model, functions, family)
+    if saved.table is not None:
+        frame = frames.from_group(tree["training_data"], saved.table)
         rows, moments = specify.encode(spec.recipe, spec.family, frame)
         spec = replace(spec, frame=frame, rows=rows, moments=moments)
-    stats, mixture, checks = {}, None, about["diagnostics"]
-    if "sample_stats" in tree.children:
-        stats = {
-            str(name): values.values for name, values in tree["sample_stats"].data_vars.items()
-        }
-    if "exact_posterior" in tree.children:
-        group = tree.children["exact_posterior"].dataset
-        mixture = Mixture(
-            df=float(group["df"].values), **{name: group[name].values for name in _MIXTURE}
-        )
-    points = {
-        kind: Point(np.array(tree["point_estimates"][kind].values), reason)
-        for kind, reason in about["point_notes"].items()
-    }
     theta = trees.theta_of(spec.layout, tree["posterior"])
     if theta.shape[-1] != len(spec.layout.labels):
         raise ValueError(f"{theta.shape[-1]} parameters are stored for {len(spec.layout.labels)}")
+    stats = tree["sample_stats"].data_vars if "sample_stats" in tree.children else {}
+    checks, e, b = saved.diagnostics, saved.evidence, saved.elbo
     return Posterior(
-        spec,
-        theta,
-        about["method"],
-        about["options"],
-        Diagnostics(tuple(checks["problems"]), checks["pareto_k"], checks["values"]),
-        stats,
-        about["evidence"] and Estimate(**about["evidence"]),
-        mixture,
-        about["elbo"] and Bound(**about["elbo"]),
-        points,
+        spec=spec,
+        theta=theta,
+        method=saved.method,
+        options=saved.options,
+        diagnostics=Diagnostics(checks.problems, checks.pareto_k, checks.values),
+        stats={str(name): values.values for name, values in stats.items()},
+        evidence=Estimate(e.value, e.mcse, e.method) if e else None,
+        mixture=_mixture(tree["exact_posterior"]) if "exact_posterior" in tree.children else None,
+        bound=Bound(b.value, b.mcse, b.expected_log_likelihood, b.history) if b else None,
+        points={
+            kind: Point(np.array(tree["point_estimates"][kind].values), reason)
+            for kind, reason in saved.point_notes.items()
+        },
     )
 
 
-def check_design(spec: Spec, about: dict[str, Any]) -> None:
+def check_design(spec: Spec, table: schema.Table) -> None:
     """Refuse functions that turn the saved rows into another design than the one fitted."""
-    if about["table"] is None:
-        return
     moments, names = spec.summary, [*spec.recipe.design.names, spec.recipe.response.text]
-    moved = np.abs(moments.mean - about["table"]["means"]) > 1e-8 * moments.rms
+    moved = np.abs(moments.mean - table.means) > 1e-8 * moments.rms
     if moved.any():
         raise BayesRegError(
             f"On the saved training rows, {listing(np.array(names)[moved])} no longer gives the "

@@ -62,14 +62,14 @@ def observed(rows: Rows, discrete: bool) -> xr.Dataset:
 def groups(posterior: Posterior) -> dict[str, xr.Dataset]:
     """The light groups of a fit, as fresh copies."""
     spec = posterior.spec
-    found = {"posterior": parameters(spec.layout, posterior.theta)}
-    found["posterior"].attrs = {"inference_library": "bayesreg", "method": posterior.method}
+    by_name = {"posterior": parameters(spec.layout, posterior.theta)}
+    by_name["posterior"].attrs = {"inference_library": "bayesreg", "method": posterior.method}
     if posterior.stats:
         stats = {name: (SAMPLE, values.copy()) for name, values in posterior.stats.items()}
-        found["sample_stats"] = xr.Dataset(stats, _sample_coords(posterior.shape))
+        by_name["sample_stats"] = xr.Dataset(stats, _sample_coords(posterior.shape))
     if spec.rows is not None:
-        found["observed_data"] = observed(spec.rows, spec.family.discrete)
+        by_name["observed_data"] = observed(spec.rows, spec.family.discrete)
         if spec.rows.weights is not None:
             weights = {"weights": ("obs", spec.rows.weights.copy())}
-            found["constant_data"] = xr.Dataset(weights, found["observed_data"].coords)
-    return found
+            by_name["constant_data"] = xr.Dataset(weights, by_name["observed_data"].coords)
+    return by_name

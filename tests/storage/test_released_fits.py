@@ -7,7 +7,8 @@ import pytest
 import released
 from numpy.testing import assert_allclose
 
-FOLDERS = sorted((Path(__file__).parents[1] / "files" / "released").iterdir())
+FILES = Path(__file__).parents[1] / "files"
+FOLDERS = sorted((FILES / "released").iterdir())
 CASES = [(folder, path.stem) for folder in FOLDERS for path in sorted(folder.glob("*.nc"))]
 EXACTLY = ("parameters", "draws", "priors", "method", "options", "problems")
 
@@ -31,6 +32,11 @@ def test_it_loads_and_saves_again_unchanged(folder, name, tmp_path):
     assert_as_released(fit, folder, name)
     fit.save(tmp_path / f"{name}.nc")
     assert_as_released(released.load(tmp_path, name), folder, name)
+
+
+@pytest.mark.parametrize("path", sorted(FILES.glob("format-*/*.nc")), ids=lambda path: path.stem)
+def test_the_same_fit_in_a_later_format(path):
+    assert_as_released(released.load(path.parent, path.stem), FOLDERS[0], path.stem)
 
 
 @pytest.mark.parametrize("name", ["gamma", "negativebinomial", "gamma-without-rows"])

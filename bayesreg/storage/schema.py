@@ -1,0 +1,230 @@
+"""The records of a saved fit's JSON description. docs/saving.md describes the format.
+
+These names are the file's keys, and never follow those of the classes in memory. Any change here
+takes a new `FORMAT_VERSION` and a step in migrations.py.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import UNSET, UnsetType
+
+from bayesreg.base.errors import BayesRegError
+
+FORMAT_VERSION = 2
+_HEADER = ("format_version", "kind", "written_by")
+
+type Names = tuple[str, ...]
+type Numbers = tuple[float, ...]
+type Mapping = dict[str, Any]
+type Source = tuple[str, bool]  # An expression, or if True a column's name.
+type Product = tuple[str, tuple[tuple[int, bool], ...]]  # A term; (factor, reduced coding), ...
+
+
+class Record(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """An unknown key is refused, since ignoring it could give another model."""
+
+
+class Factor(Record):
+    """One variable of a design, with its levels and their coding unless it is numeric."""
+
+    source: Source
+    suffixes: Names
+    levels: Names | None
+    baseline: str | None
+    contrast: tuple[Numbers, ...] | None
+
+
+class Design(Record):
+    """Which products of factors make which named columns."""
+
+    factors: tuple[Factor, ...]
+    products: tuple[Product, ...]
+    names: Names
+
+
+class Group(Record):
+    """A group term, such as ``(1 + x | g)``."""
+
+    by: Names
+    design: Design
+    correlated: bool
+    levels: Names
+
+
+class Scales(Record):
+    """The summaries of the training rows from which default priors follow."""
+
+    n: float
+    spread: float
+    centre: float
+    noise: float
+    means: Numbers
+    spreads: Numbers
+    group_spreads: tuple[Numbers, ...]
+    family_priors: dict[str, Mapping]
+
+
+class RightHandSide(Record):
+    """The terms of one formula."""
+
+    design: Design
+    offsets: Names
+    groups: tuple[Group, ...]
+    scales: Scales
+
+
+class Coding(Record):
+    """Which label is 1 and which is 0; with ``fold``, in any case."""
+
+    event: str
+    other: str | None
+    fold: bool
+
+
+class PerRow(Record):
+    """Where the weights, the trials or a known noise sd come from."""
+
+    role: str
+    column: str | None
+    constant: float | None
+    from_array: bool
+
+
+class Family(Record):
+    """A built-in family, or what identifies the user's own."""
+
+    name: str
+    link: str
+    custom: bool
+    equation: str
+
+
+class Model(RightHandSide):
+    """A regression without its rows. Only a migration sets ``formula_may_differ``."""
+
+    formula: str
+    arrays: bool
+    functions: Names
+    response: Source
+    response_columns: Names
+    columns: dict[str, bool]
+    state: Mapping
+    coding: Coding | None
+    weights: PerRow | None
+    given: PerRow | None
+    family: Family
+    priors: Mapping | tuple[tuple[str | Names, Mapping], ...]
+    dropped: int
+    formula_may_differ: bool = False
+
+
+class Column(Record):
+    """A training column: codes of ``levels``, integers too long for netCDF, or plain numbers."""
+
+    name: str
+    levels: Names | None = None
+    declared: bool | None = None
+    long_integers: bool = False
+
+
+class IndexLevel(Record):
+    """A level of the training rows' index; timestamps have a ``unit``."""
+
+    name: str | int | float | bool | None
+    unit: str | None = None
+    zone: str | UnsetType | None = UNSET
+
+
+class Table(Record):
+    """The group ``training_data``, and the ``means`` of the design and response that it gave."""
+
+    columns: tuple[Column, ...]
+    index: tuple[IndexLevel, ...]
+    means: Numbers
+
+
+class Diagnostics(Record):
+    """The checks that were made when fitting."""
+
+    problems: Names
+    pareto_k: float | None
+    values: dict[str, float]
+
+
+class Evidence(Record):
+    """The log evidence."""
+
+    value: float
+    mcse: float
+    method: str
+
+
+class Elbo(Record):
+    """The evidence lower bound of an approximation."""
+
+    value: float
+    mcse: float
+    expected_log_likelihood: float
+    history: list[float]
+
+
+class Regression(Record):
+    """A file of the kind ``"regression"``."""
+
+    model: Model
+    table: Table | None
+    method: str
+    options: Mapping
+    diagnostics: Diagnostics
+    evidence: Evidence | None
+    elbo: Elbo | None
+    point_notes: dict[str, str]
+
+
+class LatentModel(Record):
+    """The columns of a latent model and the sizes of its networks."""
+
+    family: Annotated[str, msgspec.Meta(pattern="^(gaussian|bernoulli)$")]
+    noise: str
+    n_latent: int
+    hidden: tuple[int, ...]
+    encoder_hidden: tuple[int, ...]
+    columns: Names
+    codings: tuple[Coding, ...]
+    constant: Names
+    n_rows: int
+    array_width: int
+
+
+class Latent(Record):
+    """A file of the kind ``"latent"``."""
+
+    model: LatentModel
+    options: Mapping
+    converged: bool
+    problems: Names
+    measured: dict[str, float]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, str):  # msgspec takes no subclass.
+        return str(value)
+    raise BayesRegError(f"{value!r:.80} cannot be saved; a file holds only numbers and text.")
+
+
+def encode(record: Record) -> Mapping:
+    """A record as plain values, validated so that no file is written that would not open."""
+    description = msgspec.to_builtins(record, enc_hook=_plain)
+    decode(description, type(record))
+    return description
+
+
+def decode[R: Record](description: Mapping, record: type[R]) -> R:
+    """Validate a description of today's format; a mismatch raises a ValueError naming the key."""
+    return msgspec.convert({k: v for k, v in description.items() if k not in _HEADER}, record)
