@@ -58,15 +58,15 @@ class _Regression(BaseEstimator):
         """
         if not isinstance(self.priors, Mapping | None) or {"*", "dist"} & set(self.priors or ()):
             return self.priors
-        given = dict(self.priors or {})
-        named = {name for key in given for name in (key if isinstance(key, tuple) else [key])}
+        priors = dict(self.priors or {})
+        named = {name for key in priors for name in (key if isinstance(key, tuple) else [key])}
         used = table if weights is None else table[weights != 0]
         size = used.abs().max()
         constant = used.max() - used.min() <= 1e-14 * size if self.fit_intercept else size == 0
         for name in constant.index[constant]:
             if name not in named:
-                given[name] = br.Prior("Normal", mu=0, sigma=2.5 * scale / (size[name] or 1.0))
-        return given or None
+                priors[name] = br.Prior("Normal", mu=0, sigma=2.5 * scale / (size[name] or 1.0))
+        return priors or None
 
     def _fit(self, x: np.ndarray, y: np.ndarray, sample_weight: Any) -> Self:
         weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)

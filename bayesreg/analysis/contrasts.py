@@ -27,9 +27,9 @@ class Probability(float):
 
     def __new__(cls, value: float, mcse: float = 0.0, method: str = "") -> Self:
         """Attach the Monte Carlo error and the method."""
-        found = super().__new__(cls, value)
-        found.mcse, found.method = mcse, method
-        return found
+        self = super().__new__(cls, value)
+        self.mcse, self.method = mcse, method
+        return self
 
     @property
     def value(self) -> float:
@@ -56,14 +56,14 @@ def _parse(text: str, names: list[str]) -> np.ndarray:
         raise BayesRegError(f"{unknown('parameter', strange[0].strip(), names)} {_FORM}")
 
     def linear(node: ast.expr) -> np.ndarray:
-        found = np.zeros(len(names) + 1)
+        weights = np.zeros(len(names) + 1)
         match node:
             case ast.Name(name):
-                found[int(name.removeprefix(_STAND_IN))] = 1
-                return found
+                weights[int(name.removeprefix(_STAND_IN))] = 1
+                return weights
             case ast.Constant(int() | float() as number):
-                found[-1] = number
-                return found
+                weights[-1] = number
+                return weights
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, a):
                 return -linear(a) if isinstance(sign, ast.USub) else linear(a)
             case ast.BinOp(a, ast.Add() | ast.Sub() as sign, b):
@@ -88,21 +88,21 @@ def weights_of(contrast: Any, names: list[str]) -> np.ndarray:
     if isinstance(contrast, str) and contrast in names:
         contrast = {contrast: 1}
     if isinstance(contrast, str) and len(contrast) <= _LONGEST:
-        found = _parse(contrast, names)
+        weights = _parse(contrast, names)
     elif isinstance(contrast, Mapping) and all(map(_is_number, contrast.values())):
-        found = np.zeros(len(names) + 1)
+        weights = np.zeros(len(names) + 1)
         for name, weight in contrast.items():
             if name not in names:
                 raise unknown("parameter", name, names)
-            found[names.index(name)] = weight
+            weights[names.index(name)] = weight
     else:
         raise BayesRegError(f"The contrast {repr(contrast)[:200]} cannot be read. {_FORM}")
-    if not np.isfinite(found).all() or not found[:-1].any():
+    if not np.isfinite(weights).all() or not weights[:-1].any():
         raise BayesRegError(
             f"The contrast {contrast!r} must give finite weights, not all zero, to the parameters. "
             f"{_FORM}"
         )
-    return found
+    return weights
 
 
 def probability(posterior: Posterior, contrast: Any, above: Any, below: Any) -> Probability:

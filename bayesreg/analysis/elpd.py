@@ -36,10 +36,10 @@ class _Result(ELPDData):
 
         ``arviz.compare`` knows no weights, and adds up ``elpd_i`` of a deep copy.
         """
-        found = copy.copy(self)
-        vars(found).update(copy.deepcopy(vars(self), memo))
+        clone = copy.copy(self)
+        vars(clone).update(copy.deepcopy(vars(self), memo))
         if (units := self._units) is None:
-            return found
+            return clone
         if self.n_data_points > _MOST_UNITS:
             raise BayesRegError(
                 f"ArviZ knows no weights, and these add up to {self.n_data_points:,}: more than "
@@ -47,11 +47,11 @@ class _Result(ELPDData):
             )
         order = np.argsort(units.row, kind="stable")
         at = order.repeat(units.repeats[order].astype(np.int64))
-        for name, value in vars(found).items():
+        for name, value in vars(clone).items():
             if isinstance(value, xr.DataArray):
-                setattr(found, name, value.isel(obs=units.row[at]))
-        found.elpd_i, found._units = found.elpd_i.copy(data=units.elpd[at]), None
-        return found
+                setattr(clone, name, value.isel(obs=units.row[at]))
+        clone.elpd_i, clone._units = clone.elpd_i.copy(data=units.elpd[at]), None
+        return clone
 
 
 @dataclass(kw_only=True, repr=False)

@@ -36,14 +36,14 @@ def draws(posterior: Posterior) -> pd.DataFrame:
 def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
     """Moments, interval and Monte Carlo precision of each parameter."""
     theta = posterior.theta[..., posterior.spec.layout.listed]
-    found = interval(theta.reshape(-1, theta.shape[-1]), prob)
-    standard = np.moveaxis((theta - found["mean"]) / (found["sd"] + 1e-300), -1, 0)
+    columns = interval(theta.reshape(-1, theta.shape[-1]), prob)
+    standard = np.moveaxis((theta - columns["mean"]) / (columns["sd"] + 1e-300), -1, 0)
     with np.errstate(all="ignore"):
-        found["mcse_mean"] = found["sd"] * convergence.arrays().mcse(standard, method="mean")
-    found |= convergence.mixing(theta)
+        columns["mcse_mean"] = columns["sd"] * convergence.arrays().mcse(standard, method="mean")
+    columns |= convergence.mixing(theta)
     if "diverging" not in posterior.stats:
-        found["r_hat"] = np.full(theta.shape[-1], np.nan)
-    return pd.DataFrame(found, index=_index(posterior))
+        columns["r_hat"] = np.full(theta.shape[-1], np.nan)
+    return pd.DataFrame(columns, index=_index(posterior))
 
 
 def _explain(table: pd.DataFrame, reasons: dict[str, str], quiet: bool) -> pd.DataFrame:
@@ -59,10 +59,10 @@ def _explain(table: pd.DataFrame, reasons: dict[str, str], quiet: bool) -> pd.Da
 def point_estimates(posterior: Posterior, *, quiet: bool = False) -> pd.DataFrame:
     """MLE, MAP, mean, median and sd. ``attrs["notes"]`` holds the reason for any NaN."""
     listed = posterior.spec.layout.listed
-    found = {kind: points.point(posterior, kind) for kind in ("mle", "map", "mean", "median")}
-    table = pd.DataFrame({k: p.theta[listed] for k, p in found.items()}, index=_index(posterior))
+    estimates = {kind: points.point(posterior, kind) for kind in ("mle", "map", "mean", "median")}
+    table = pd.DataFrame({k: p.theta[listed] for k, p in estimates.items()}, _index(posterior))
     table["sd"] = posterior.flat[:, listed].std(axis=0, ddof=1)
-    return _explain(table, {kind: point.reason for kind, point in found.items()}, quiet)
+    return _explain(table, {kind: point.reason for kind, point in estimates.items()}, quiet)
 
 
 def log_density(spec: Spec, theta: np.ndarray) -> np.ndarray:
@@ -90,19 +90,19 @@ def typicality(posterior: Posterior, *, quiet: bool = False) -> pd.DataFrame:
     from scipy import stats
 
     spec = posterior.spec
-    found = {kind: points.point(posterior, kind) for kind in ("map", "mean")}
-    usable = [kind for kind, point in found.items() if not point.reason]
-    values = log_density(spec, np.vstack([*(found[k].theta for k in usable), posterior.flat]))
-    cloud = values[len(usable) :].reshape(posterior.shape)
-    above = pd.Series(values[: len(usable)] - np.median(cloud), usable).reindex(list(found))
+    estimates = {kind: points.point(posterior, kind) for kind in ("map", "mean")}
+    usable = [kind for kind, point in estimates.items() if not point.reason]
+    values = log_density(spec, np.vstack([*(estimates[k].theta for k in usable), posterior.flat]))
+    at_draws = values[len(usable) :].reshape(posterior.shape)
+    above = pd.Series(values[: len(usable)] - np.median(at_draws), usable).reindex(list(estimates))
     size = sum(block.size for block in spec.blocks)
     gaussian = float(stats.chi2.median(size) / 2)
     table = pd.DataFrame(
         {
             "above_median": above,
             "gaussian": gaussian,
-            "mcse": float(convergence.arrays().mcse(cloud, method="median")),
+            "mcse": float(convergence.arrays().mcse(at_draws, method="median")),
             "verdict": [_verdict(value, gaussian, size) for value in above],
         }
     )
-    return _explain(table.rename_axis("point"), {"map": found["map"].reason}, quiet)
+    return _explain(table.rename_axis("point"), {"map": estimates["map"].reason}, quiet)

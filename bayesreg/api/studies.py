@@ -67,9 +67,9 @@ class Asymptotics(_Study):
 
 
 def _with_verdict[T: _Study](kind: type[T], table: pd.DataFrame, **attrs: Any) -> T:
-    found = kind(table)
-    found.attrs = table.attrs | attrs
-    return found
+    study = kind(table)
+    study.attrs = table.attrs | attrs
+    return study
 
 
 def compare(
@@ -126,9 +126,9 @@ def compare(
     """
     check_choice("value of by=", by, ("loo", "kfold", "test", "evidence"))
     if not isinstance(fits, Mapping) or len(fits) < 2:
-        found = f"{len(fits)} of them" if isinstance(fits, Mapping) else f"a {type(fits).__name__}"
+        got = f"{len(fits)} of them" if isinstance(fits, Mapping) else f"a {type(fits).__name__}"
         raise BayesRegError(
-            f"compare takes two or more named fits, as in {{'a': fit_a, 'b': fit_b}}; got {found}."
+            f"compare takes two or more named fits, as in {{'a': fit_a, 'b': fit_b}}; got {got}."
         )
     for name, fit in fits.items():
         if not isinstance(fit, Fit):

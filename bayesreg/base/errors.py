@@ -32,7 +32,7 @@ def printable(text: str, keep: str = "") -> str:
     """Escape what would drive a terminal or reorder a line, except the characters to ``keep``."""
     if text.isprintable():
         return text
-    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], text)
+    return _CONTROL.sub(lambda match: match[0] if match[0] in keep else repr(match[0])[1:-1], text)
 
 
 class BayesRegError(ValueError):
@@ -77,9 +77,9 @@ def warn(message: str, category: type[BayesRegWarning]) -> None:
 
 def listing(items: Iterable[Any], most: int = 12) -> str:
     """Quote the first few items for a message."""
-    found = [item.item() if hasattr(item, "item") else item for item in items]
-    shown = ", ".join(repr(item) for item in found[:most])
-    return shown + (f" and {len(found) - most:,} more" if len(found) > most else "")
+    values = [item.item() if hasattr(item, "item") else item for item in items]
+    shown = ", ".join(repr(item) for item in values[:most])
+    return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 
 def unknown(what: str, name: Any, valid: Iterable[Any]) -> BayesRegError:

@@ -27,11 +27,11 @@ COUNT = 1e18
 
 def check_size(name: str, value: Any, least: int, most: int) -> int:
     """Require a whole number from ``least`` to ``most``."""
-    found = check_count(name, value, least)
-    if found > most:
-        shown = f"{found:,}" if found < 10**18 else "more than 1e18"
+    size = check_count(name, value, least)
+    if size > most:
+        shown = f"{size:,}" if size < 10**18 else "more than 1e18"
         raise BayesRegError(f"{name} is {shown}; the limit is {most:,}. Ask for fewer.")
-    return found
+    return size
 
 
 def check_draws(value: Any, least: int = 1, name: str = "draws") -> int:
@@ -41,12 +41,12 @@ def check_draws(value: Any, least: int = 1, name: str = "draws") -> int:
 
 def memory() -> float:
     """The bytes of memory in this machine, or in its container; infinite where unknown."""
-    found = [math.inf]
+    sizes = [math.inf]
     with suppress(AttributeError, OSError, ValueError):
-        found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with suppress(OSError, ValueError):
-        found.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(size for size in found if size > 0)
+        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(size for size in sizes if size > 0)
 
 
 def check_memory(numbers: int, what: str, remedy: str) -> None:

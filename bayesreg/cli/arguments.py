@@ -27,7 +27,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        found, rest = super().parse_known_args(args, namespace)
+        options, rest = super().parse_known_args(args, namespace)
         if rest and rest[0].startswith("--"):
             name = rest[0].partition("=")[0]
             close = difflib.get_close_matches(name, self._option_string_actions, n=1)
@@ -35,7 +35,7 @@ class _Parser(argparse.ArgumentParser):
         if rest:
             hint = ". Put quotes round the formula" if "~" in rest or "+" in rest else ""
             self.error(f"Too many arguments: {' '.join(rest)}{hint}")
-        return found, rest
+        return options, rest
 
     def error(self, message: str) -> NoReturn:
         stop = "" if message.endswith("?") else "."
@@ -214,7 +214,7 @@ def _reading(sub: argparse.ArgumentParser) -> None:
     )
 
 
-def _given(options: argparse.Namespace, keys: Iterable[str]) -> dict[str, Any]:
+def _options_set(options: argparse.Namespace, keys: Iterable[str]) -> dict[str, Any]:
     return {key: value for key in keys if (value := getattr(options, key, None)) is not None}
 
 
@@ -222,46 +222,46 @@ def data_section(options: argparse.Namespace) -> dict[str, Any]:
     """The ``[data]`` table that DATA and the reading options stand for."""
     name = options.data.removeprefix("dataset:")
     where: dict[str, Any] = {"path" if name == options.data else "dataset": name}
-    return where | _given(options, config.SECTIONS["data"])
+    return where | _options_set(options, config.SECTIONS["data"])
 
 
 def as_config(options: argparse.Namespace) -> dict[str, Any]:
     """The config that the options of ``bayesreg fit`` stand for."""
     names = ("model", "fit", "output")
-    raw: dict[str, Any] = {name: _given(options, config.SECTIONS[name]) for name in names}
-    raw |= {"data": data_section(options)} | _given(options, ["title"])
+    raw: dict[str, Any] = {name: _options_set(options, config.SECTIONS[name]) for name in names}
+    raw |= {"data": data_section(options)} | _options_set(options, ["title"])
     if options.prior:
         raw["model"]["priors"] = _priors(options.prior)
     if options.test is not None:
         raw["test"] = {"path": options.test}
     elif options.test_size is not None:
-        raw["test"] = {"size": options.test_size} | _given(options, ["seed"])
+        raw["test"] = {"size": options.test_size} | _options_set(options, ["seed"])
     return raw
 
 
 def _priors(pairs: Sequence[Sequence[str]]) -> dict[str, Any]:
-    found = {}
+    priors = {}
     for name, text in pairs:
-        if name in found:
+        if name in priors:
             raise BayesRegError(f"--prior names {name!r} twice; remove one.")
         try:
-            found[name] = _distribution(ast.parse(text.strip(), mode="eval").body)
+            priors[name] = _distribution(ast.parse(text.strip(), mode="eval").body)
         except (SyntaxError, ValueError, TypeError, RecursionError):
             raise BayesRegError(
                 f"--prior {name} is {text!r}; expected a distribution with named numbers, such as "
                 f'"Normal(mu=0, sigma=1)" or "Flat()".'
             ) from None
-    return found
+    return priors
 
 
 def _distribution(node: ast.expr) -> dict[str, Any]:
     """Read ``Name(key=value, ...)`` into a prior's mapping form. Nothing is evaluated."""
     if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name) or node.args:
         raise ValueError(node)
-    found: dict[str, Any] = {"dist": node.func.id}
+    prior: dict[str, Any] = {"dist": node.func.id}
     for item in node.keywords:
-        if item.arg is None or item.arg in found:
+        if item.arg is None or item.arg in prior:
             raise ValueError(item)
         nested = isinstance(item.value, ast.Call)
-        found[item.arg] = _distribution(item.value) if nested else ast.literal_eval(item.value)
-    return found
+        prior[item.arg] = _distribution(item.value) if nested else ast.literal_eval(item.value)
+    return prior

@@ -54,28 +54,28 @@ def _verdict(answers: list[Answer]) -> dict[str, Any]:
 
 
 def _model(chapter: Chapter, file: str) -> dict[str, Any]:
-    found = chapter.findings
+    findings = chapter.findings
     outcomes = {
-        "point_estimates": found.points,
-        "typicality": found.typicality,
-        "effects": found.effects,
-        "odds_ratios": found.odds_ratios,
-        "training_misfit": found.training_misfit,
-        "test_misfit": found.test_misfit,
-        "training_checks": found.training_checks,
-        "test_checks": found.test_checks,
-        "test_log_likelihood": found.test_score,
-        **{f"test_log_likelihood_at_{point}": o for point, o in found.plug_ins.items()},
-        "training_log_likelihood": found.training_score,
-        "test_metrics": found.metrics,
-        "r2": found.r2,
-        "loo": found.loo,
-        "log_evidence": found.evidence,
-        "elbo": found.elbo,
-        "sensitivity": found.sensitivity,
+        "point_estimates": findings.points,
+        "typicality": findings.typicality,
+        "effects": findings.effects,
+        "odds_ratios": findings.odds_ratios,
+        "training_misfit": findings.training_misfit,
+        "test_misfit": findings.test_misfit,
+        "training_checks": findings.training_checks,
+        "test_checks": findings.test_checks,
+        "test_log_likelihood": findings.test_score,
+        **{f"test_log_likelihood_at_{point}": o for point, o in findings.plug_ins.items()},
+        "training_log_likelihood": findings.training_score,
+        "test_metrics": findings.metrics,
+        "r2": findings.r2,
+        "loo": findings.loo,
+        "log_evidence": findings.evidence,
+        "elbo": findings.elbo,
+        "sensitivity": findings.sensitivity,
     }
     head = {"file": file, "passed": chapter.passed, "verdict": _verdict(chapter.verdict)}
-    return head | of_fit(found.fit, found.summary) | _results(outcomes)
+    return head | of_fit(findings.fit, findings.summary) | _results(outcomes)
 
 
 def of_run(report: Report, files: dict[str, str], plots: list[str]) -> dict[str, Any]:

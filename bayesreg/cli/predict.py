@@ -89,8 +89,8 @@ def _beside(
             f"{listing(rows.index[~complete][:5])}. Fill them, or pass --missing blank."
         )
     if len(rows) and not complete.any() and set(needed) <= set(rows):
-        found = pd.DataFrame(columns=list(_ADDED), dtype=float)
+        predictions = pd.DataFrame(columns=list(_ADDED), dtype=float)
     else:
         asked = {key: getattr(options, key) for key in ("kind", "prob", "seed", "groups")}
-        found = fit.predict(rows[complete], **asked)
-    return rows[keep].join(found.add_prefix(options.prefix))
+        predictions = fit.predict(rows[complete], **asked)
+    return rows[keep].join(predictions.add_prefix(options.prefix))

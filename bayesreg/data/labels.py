@@ -77,8 +77,8 @@ def from_numbers(labels: Iterable[str]) -> bool:
 
 def sort(labels: Iterable[Any]) -> list[Any]:
     """In the order that pandas gives the values that they spell."""
-    found = sorted(labels)
-    return sorted(found, key=float) if number_like(found).all() else found
+    ordered = sorted(labels)
+    return sorted(ordered, key=float) if number_like(ordered).all() else ordered
 
 
 def agreed_order(parts: Sequence[Sequence[Any]], declared: bool) -> list[Any]:
@@ -127,8 +127,8 @@ def _by_meaning(levels: tuple[str, ...], compound: bool) -> dict[tuple[str, ...]
 def positions(labels: Sequence[str], levels: tuple[str, ...], compound: bool = False) -> np.ndarray:
     """Where each label is among the levels, or -1. ``compound`` ones come from `joined`."""
     at = {level: k for k, level in enumerate(levels)}
-    found = np.array([at.get(label, -1) for label in labels], dtype=np.intp)
-    if len(unseen := np.flatnonzero(found < 0)):
+    codes = np.array([at.get(label, -1) for label in labels], dtype=np.intp)
+    if len(unseen := np.flatnonzero(codes < 0)):
         respelt = _by_meaning(levels, compound)
-        found[unseen] = [respelt.get(_key(labels[k], compound), -1) for k in unseen.tolist()]
-    return found
+        codes[unseen] = [respelt.get(_key(labels[k], compound), -1) for k in unseen.tolist()]
+    return codes

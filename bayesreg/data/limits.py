@@ -18,10 +18,10 @@ GROUP_TERMS = 50
 REPEATED_ROWS = 50_000_000
 
 
-def enforce(found: float, limit: int, what: str, remedy: str) -> None:
-    """Refuse ``found`` above ``limit``."""
-    if found > limit:
-        shown = f"{found:,.0f}" if found < 1e15 else "more than 1e15"
+def enforce(size: float, limit: int, what: str, remedy: str) -> None:
+    """Refuse a ``size`` above ``limit``."""
+    if size > limit:
+        shown = f"{size:,.0f}" if size < 1e15 else "more than 1e15"
         raise BayesRegError(f"{what} comes to {shown}; the limit is {limit:,}. {remedy}")
 
 

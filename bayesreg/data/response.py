@@ -18,7 +18,7 @@ def _label(value: Any) -> str:
     return label_of(int(value) if isinstance(value, bool | np.bool_) else value)
 
 
-def _found(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+def _codes_and_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each row's position among the labels present, and those labels in order."""
     codes, values = pd.factorize(column, sort=True)
     return codes, [_label(value) for value in values]
@@ -38,7 +38,7 @@ class Coding:
 
     def encode(self, column: pd.Series) -> np.ndarray:
         """Code a column from ``table.select``; a label not seen in training is an error."""
-        codes, labels = _found(column)
+        codes, labels = _codes_and_labels(column)
         value = {self._key(self.other): 0.0, self._key(self.event): 1.0}
         if strange := [label for label in labels if self._key(label) not in value]:
             known = [label for label in (self.other, self.event) if label is not None]
@@ -51,29 +51,29 @@ class Coding:
 
 def binary_coding(column: pd.Series, event: Any = None) -> Coding:
     """Learn the coding of a column from ``table.select``, without guessing."""
-    labels = _found(column)[1]
+    labels = _codes_and_labels(column)[1]
     declared = is_labels(column) and column.cat.ordered and len(column.cat.categories) == 2
     declared = declared or (is_labels(column) and column.cat.ordered and len(labels) == 2)
     if declared and len(labels) < 2:
         labels = list(column.cat.categories)
     folded = {label.lower(): label for label in reversed(labels)}
     pair = next((p for p in _PAIRS if set(folded) <= set(p)), None)
-    found = f"The response {column.name!r} has the labels {listing(labels)}"
+    seen = f"The response {column.name!r} has the labels {listing(labels)}"
     if pair:
         other, chosen = (folded.get(label, label) for label in pair)
     elif len(labels) > 2:
-        raise BayesRegError(f"{found}; a binary model needs two. Recode it or change the family.")
+        raise BayesRegError(f"{seen}; a binary model needs two. Recode it or change the family.")
     if event is None:
         # For yes and no, the words decide, whatever order the categories were declared in.
         if pair:
             return Coding(chosen, other, fold=True)
         if declared:
             return Coding(labels[1], labels[0])
-        raise BayesRegError(f"{found}. Say which counts as 1, such as event={labels[-1]!r}.")
+        raise BayesRegError(f"{seen}. Say which counts as 1, such as event={labels[-1]!r}.")
     spellings = [_label(event), label_of(event)]
     name = next((s for s in spellings if s in labels or (pair and s in (other, chosen))), None)
     if name is None:
-        raise BayesRegError(f"{found}, and event={event!r} is not among them. Pass one of those.")
+        raise BayesRegError(f"{seen}, and event={event!r} is not among them. Pass one of those.")
     if pair:
         return Coding(name, other if name.lower() == pair[1] else chosen, fold=True)
     return Coding(name, next((label for label in labels if label != name), None))

@@ -32,10 +32,10 @@ def mcse(series: np.ndarray) -> float:
 def _normal_scores(values: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Replace each value by the ``table``'s entry for its rank; ties share their mean rank."""
     order = values.argsort(axis=None)
-    ordered, found = values.ravel()[order], np.empty(values.size)
+    ordered, scores = values.ravel()[order], np.empty(values.size)
     edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-    found[order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
-    return found.reshape(values.shape)
+    scores[order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
+    return scores.reshape(values.shape)
 
 
 def mixing(theta: np.ndarray) -> dict[str, np.ndarray]:
@@ -45,7 +45,7 @@ def mixing(theta: np.ndarray) -> dict[str, np.ndarray]:
     is not its default. Its rank transform would take longer than the sampling, so the draws are
     split and ranked here, once, and ArviZ is given the result.
     """
-    half, found = theta.shape[1] // 2, []
+    half, rows = theta.shape[1] // 2, []
     size = 2 * half * len(theta)
     table = special.ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
     for draws in np.moveaxis(theta, -1, 0):
@@ -55,16 +55,16 @@ def mixing(theta: np.ndarray) -> dict[str, np.ndarray]:
         with np.errstate(all="ignore"):
             ess = arrays().ess(np.array([bulk, split <= low, split <= high]), method="identity")
             r_hat = arrays().rhat(np.array([bulk, folded]), method="identity")
-        found.append((ess[0], ess[1:].min(), r_hat.max()))
-    return dict(zip(("ess_bulk", "ess_tail", "r_hat"), np.array(found).T, strict=True))
+        rows.append((ess[0], ess[1:].min(), r_hat.max()))
+    return dict(zip(("ess_bulk", "ess_tail", "r_hat"), np.array(rows).T, strict=True))
 
 
 def check(
     theta: np.ndarray, labels: tuple[str, ...], stats: dict[str, np.ndarray], target_accept: float
 ) -> Diagnostics:
     """Check R-hat, ESS, divergences, tree depth and energy."""
-    found, names, total = mixing(theta), np.array(labels), stats["diverging"].size
-    r_hat, ess = found["r_hat"], np.minimum(found["ess_bulk"], found["ess_tail"])
+    mixed, names, total = mixing(theta), np.array(labels), stats["diverging"].size
+    r_hat, ess = mixed["r_hat"], np.minimum(mixed["ess_bulk"], mixed["ess_tail"])
     divergences, deep = int(stats["diverging"].sum()), int(stats["reached_max_treedepth"].sum())
     bfmi = float(np.min(arrays().bfmi(stats["energy"])))
     problems = []
@@ -97,8 +97,8 @@ def check(
         )
     values = {
         "max_r_hat": r_hat.max(),
-        "min_ess_bulk": found["ess_bulk"].min(),
-        "min_ess_tail": found["ess_tail"].min(),
+        "min_ess_bulk": mixed["ess_bulk"].min(),
+        "min_ess_tail": mixed["ess_tail"].min(),
         "divergences": divergences,
         "max_tree_depth_hits": deep,
         "min_bfmi": bfmi,

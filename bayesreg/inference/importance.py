@@ -31,16 +31,16 @@ _REMEDY = "Use NUTS instead: method='nuts'."
 class Sample(NamedTuple):
     """Draws from q, with their log-likelihood and log(p(y, u) / q(u)).
 
-    ``response`` gives the sds of `_response`, where the draws came with the posterior's gradient.
+    ``linear_response`` gives corrected sds, where the draws came with the posterior's gradient.
     """
 
     theta: np.ndarray
     likelihood: np.ndarray
     log_ratio: np.ndarray
-    response: Callable[[], np.ndarray | None] | None = None
+    linear_response: Callable[[], np.ndarray | None] | None = None
 
 
-def _response(
+def _linear_response(
     q: Whitening, z: np.ndarray, gradient: np.ndarray, theta: np.ndarray
 ) -> np.ndarray | None:
     """Each parameter's sd, once the curvature that q leaves out is put back; None if unknown.
@@ -68,12 +68,14 @@ def draw(
 ) -> Sample:
     """Draw from q. ``likelihood`` scores draws of theta where ``density`` holds only the prior."""
     z = rng.standard_normal((count, density.size))
-    found = density(q(z))
-    extra = 0.0 if likelihood is None else likelihood(found.theta)
+    target = density(q(z))
+    extra = 0.0 if likelihood is None else likelihood(target.theta)
     log_q = standard_normal(z).sum(axis=1) - q.log_det
-    log_ratio = np.nan_to_num(found.logp + extra - log_q, nan=-np.inf, neginf=-np.inf)
-    response = None if likelihood else partial(_response, q, z, found.gradient, found.theta)
-    return Sample(found.theta, found.likelihood + extra, log_ratio, response)
+    log_ratio = np.nan_to_num(target.logp + extra - log_q, nan=-np.inf, neginf=-np.inf)
+    response = partial(_linear_response, q, z, target.gradient, target.theta)
+    return Sample(
+        target.theta, target.likelihood + extra, log_ratio, None if likelihood else response
+    )
 
 
 def needed(draws: int, resample: bool) -> int:
@@ -89,14 +91,15 @@ def _sd_ratios(sample: Sample, weights: np.ndarray, name: str, resample: bool) -
         squares = (sample.theta - weights @ sample.theta) ** 2
         variance = weights @ squares
         own = np.sqrt(variance) if resample else sample.theta.std(axis=0)
-        found = np.nan_to_num(np.log(own / np.sqrt(variance)), posinf=0, neginf=0)
+        log_factor = np.nan_to_num(np.log(own / np.sqrt(variance)), posinf=0, neginf=0)
         error = np.sqrt(weights**2 @ (squares / variance - 1) ** 2) / 2
-        found = np.sign(found) * np.fmax(np.abs(found) - 2 * error, 0)
+        log_factor = np.sign(log_factor) * np.fmax(np.abs(log_factor) - 2 * error, 0)
         # Laplace has the curvature at the mode already; a variational fit may have left some out.
-        if name == "variational" and sample.response and (sds := sample.response()) is not None:
+        sds = sample.linear_response() if name == "variational" and sample.linear_response else None
+        if sds is not None:
             narrow = np.log(own / sds)
-            found = np.where(-narrow > np.abs(found), narrow, found)
-    return np.exp(found)
+            log_factor = np.where(-narrow > np.abs(log_factor), narrow, log_factor)
+    return np.exp(log_factor)
 
 
 def _check(
@@ -155,7 +158,7 @@ def conclude(
 ) -> Posterior:
     """Make the fit. Its draws are the first of ``sample``, or ``kept``, which were not weighed."""
     name = {"laplace": "Laplace", "vi": "variational"}[method]
-    weights, found = _check(sample, spec.layout.labels, name, resample)
+    weights, weighed = _check(sample, spec.layout.labels, name, resample)
     count, ratio = shape[0] * shape[1], sample.log_ratio
     stats = {}
     if resample:
@@ -170,14 +173,14 @@ def conclude(
         relative = np.exp(ratio - special.logsumexp(ratio)) * len(ratio)
     bound = Bound(value, error, float(sample.likelihood.mean()), list(history) or [value])
     evidence = None
-    reliable = found.values["pareto_k"] <= 0.5 or found.values["importance_ess"] > 0.9 * len(ratio)
-    reliable = reliable and found.values["importance_ess"] > EFFICIENCY * len(ratio)
+    k, ess = weighed.values["pareto_k"], weighed.values["importance_ess"]
+    reliable = (k <= 0.5 or ess > 0.9 * len(ratio)) and ess > EFFICIENCY * len(ratio)
     if reliable and not problems and all(block.proper for block in spec.blocks):
         evidence = Estimate(
             float(special.logsumexp(ratio) - np.log(len(ratio))),
             float(relative.std(ddof=1) / np.sqrt(len(ratio))),
             f"importance sampling from the {name} approximation",
         )
-    checks = Diagnostics((*problems, *found.problems), found.pareto_k, found.values)
+    checks = Diagnostics((*problems, *weighed.problems), weighed.pareto_k, weighed.values)
     theta = theta.reshape(*shape, -1).copy()
     return Posterior(spec, theta, method, {}, checks, stats, evidence, bound=bound)

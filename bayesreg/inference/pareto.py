@@ -62,21 +62,21 @@ def smooth_rows(log_ratios: np.ndarray, r_eff: float) -> tuple[np.ndarray, np.nd
     """`smooth` for each row of an array of rows by draws."""
     count = log_ratios.shape[1]
     size = int(3 * np.sqrt(count / r_eff) if count * r_eff > 225 else count / 5)
-    found, k = np.empty_like(log_ratios), np.full((len(log_ratios), 1), np.nan)
+    log_weights, k = np.empty_like(log_ratios), np.full((len(log_ratios), 1), np.nan)
     if 5 <= size < count:
         with np.errstate(all="ignore"):
-            found = log_ratios - log_ratios.max(axis=1, keepdims=True)
-            varied = found.min(axis=1, keepdims=True) <= -_CONSTANT
-            at = np.argpartition(found, -size - 1, axis=1)[:, -size - 1 :]
-            at = np.take_along_axis(at, np.take_along_axis(found, at, 1).argsort(axis=1), 1)
-            top = np.exp(np.take_along_axis(found, at, 1))
+            log_weights = log_ratios - log_ratios.max(axis=1, keepdims=True)
+            varied = log_weights.min(axis=1, keepdims=True) <= -_CONSTANT
+            at = np.argpartition(log_weights, -size - 1, axis=1)[:, -size - 1 :]
+            at = np.take_along_axis(at, np.take_along_axis(log_weights, at, 1).argsort(axis=1), 1)
+            top = np.exp(np.take_along_axis(log_weights, at, 1))
             k, scale = _fit(top[:, 1:] - top[:, :1])
             survival = np.log1p(-(np.arange(size) + 0.5) / size)
             tail = np.minimum(top[:, :1] + scale * np.expm1(-k * survival) / k, 1)
-            np.put_along_axis(found, at[:, 1:], np.log(tail), 1)
-            total = np.log(np.exp(found).sum(axis=1, keepdims=True))
-            found -= total
+            np.put_along_axis(log_weights, at[:, 1:], np.log(tail), 1)
+            total = np.log(np.exp(log_weights).sum(axis=1, keepdims=True))
+            log_weights -= total
             k = np.where(varied & np.isfinite(total), k, np.nan)
     for row in np.flatnonzero(np.isnan(k)):
-        found[row], k[row] = smooth(log_ratios[row], r_eff)
-    return found, k[:, 0]
+        log_weights[row], k[row] = smooth(log_ratios[row], r_eff)
+    return log_weights, k[:, 0]

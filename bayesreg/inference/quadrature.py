@@ -47,9 +47,9 @@ class OverSigma:
         """The log integrand."""
         with np.errstate(all="ignore"):
             sigma, jacobian = distributions.constrain(u, *self.ends)
-            found = distributions.log_density(self.prior.dist, self.prior.arguments, sigma)
+            log_prior = distributions.log_density(self.prior.dist, self.prior.arguments, sigma)
             return np.nan_to_num(
-                found + jacobian + self.function(sigma), nan=-np.inf, neginf=-np.inf
+                log_prior + jacobian + self.function(sigma), nan=-np.inf, neginf=-np.inf
             )
 
     def _scan(self, near: float) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +57,7 @@ class OverSigma:
         return grid, self(grid)
 
     def _refined(self, grid: np.ndarray, values: np.ndarray) -> list[Peak]:
-        found = []
+        peaks = []
         for at in sorted(summits(values), key=lambda k: -values[k])[:_MOST_PEAKS]:
             u, step = grid[at], grid[1] - grid[0]
             near = values[max(at - 10, 0) : at + 11]
@@ -68,13 +68,13 @@ class OverSigma:
                 fine = u + np.linspace(-5, 5, 101) * step
                 near, step = self(fine), step / 10
                 u, height, count = fine[near.argmax()], near.max(), (near > near.max() - 0.5).sum()
-            found.append(Peak(u, height, count * step / 2))
-        return sorted(found, key=lambda peak: -peak.height)
+            peaks.append(Peak(u, height, count * step / 2))
+        return sorted(peaks, key=lambda peak: -peak.height)
 
     def peaks(self, near: float, depth: float) -> list[Peak]:
         """Each local maximum within ``depth`` of the highest, which comes first."""
-        found = self._refined(*self._scan(near))
-        return [peak for peak in found if peak.height > found[0].height - depth]
+        peaks = self._refined(*self._scan(near))
+        return [peak for peak in peaks if peak.height > peaks[0].height - depth]
 
     def nodes(self, near: float, depth: float) -> np.ndarray:
         """An even grid over all that lies within ``depth`` of the top, at half a peak's width."""
@@ -85,17 +85,17 @@ class OverSigma:
         # A peak may be far narrower than the scan's step.
         around = [peak.u + peak.width * np.linspace(-60, 60, 61) for peak in peaks]
         u = np.concatenate([grid, *around])
-        order, found = np.argsort(u), np.concatenate([values, *map(self, around)])
-        inside = np.flatnonzero(found[order] > floor)
+        order, heights = np.argsort(u), np.concatenate([values, *map(self, around)])
+        inside = np.flatnonzero(heights[order] > floor)
         low, high = u[order][np.clip([inside[0] - 1, inside[-1] + 1], 0, len(u) - 1)]
         step = min(min(peak.width for peak in peaks) / 2, 0.15)
         return np.linspace(low, high, int(min((high - low) / step, 5000 * len(peaks) ** 2)) + 2)
 
     def weights(self, u: np.ndarray) -> tuple[np.ndarray, float]:
         """Normalised log weights of the nodes, and the log integral."""
-        found = self(u) + np.log(u[1] - u[0])
-        total = float(special.logsumexp(found))
-        return found - total, total
+        log_weights = self(u) + np.log(u[1] - u[0])
+        total = float(special.logsumexp(log_weights))
+        return log_weights - total, total
 
 
 def bisect(

@@ -34,7 +34,7 @@ def base_draws(size: int, rng: np.random.Generator) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class _Family:
+class _GaussianFamily:
     """q = mean(m) + noise(L e), where L is diagonal or lower triangular, with a log diagonal."""
 
     mean: Whitening
@@ -52,17 +52,17 @@ class _Family:
     def elbo(self, x: np.ndarray, density: Density, e: np.ndarray) -> tuple[float, np.ndarray]:
         """The objective, less a constant, and its gradient."""
         centre, logs, factor = self.split(x)
-        found = density(
+        target = density(
             centre + self.noise.along(e * factor if self.below is None else e @ factor.T)
         )
-        pulled = self.noise.pull(found.gradient) / len(e)
+        pulled = self.noise.pull(target.gradient) / len(e)
         parts = [
-            self.mean.pull(found.gradient.mean(axis=0)),
+            self.mean.pull(target.gradient.mean(axis=0)),
             1 + np.exp(logs) * (pulled * e).sum(axis=0),
         ]
         if self.below is not None:
             parts.append((pulled.T @ e)[self.below])
-        return float(found.logp.mean() + logs.sum()), np.concatenate(parts)
+        return float(target.logp.mean() + logs.sum()), np.concatenate(parts)
 
     def gaussian(self, x: np.ndarray) -> Whitening:
         centre, _, factor = self.split(x)
@@ -118,14 +118,14 @@ def fit(
             f"A full-rank Gaussian over {size:,} parameters is too large; the limit is "
             f"{FULL_RANK_LIMIT:,}. Use approximation='meanfield', or method='nuts'."
         )
-    found = geometry.find(spec, Density.of(spec, progress), given_sigma=False)
-    density, whitening, e = found.density, found.whitening, base_draws(size, rng)
+    start = geometry.find(spec, Density.of(spec, progress), given_sigma=False)
+    density, whitening, e = start.density, start.whitening, base_draws(size, rng)
     if not spec.hierarchical:
         whitening = Whitening.cholesky(whitening.centre, whitening.along(np.eye(size)).T)
     if approximation == "fullrank":
-        family = _Family(whitening, whitening, np.tril_indices(size, -1))
+        family = _GaussianFamily(whitening, whitening, np.tril_indices(size, -1))
     else:
-        family = _Family(whitening, _independent(spec, density, whitening), None)
+        family = _GaussianFamily(whitening, _independent(spec, density, whitening), None)
     x = np.zeros(2 * size + (0 if family.below is None else len(family.below[0])))
     constant, history = family.noise.log_det + size * (HALF_LOG_2PI + 0.5), []
 
@@ -159,8 +159,8 @@ def fit(
             f"method='nuts'."
         )
     sample = importance.draw(density, family.gaussian(best.x), count, rng)
-    if found.modes:
-        problems += found.modes.problems(spec, sample.theta)
+    if start.modes:
+        problems += start.modes.problems(spec, sample.theta)
     return importance.conclude(
         spec,
         sample,

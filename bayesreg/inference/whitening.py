@@ -38,9 +38,9 @@ class Whitening:
 
     def pull(self, gradient: np.ndarray) -> np.ndarray:
         """Map a gradient in u to one in z."""
-        found = self.diagonal * gradient
-        found[..., self.dense] += gradient @ self.columns.T
-        return found
+        pulled = self.diagonal * gradient
+        pulled[..., self.dense] += gradient @ self.columns.T
+        return pulled
 
     def whiten(self, u: np.ndarray) -> np.ndarray:
         """Map rows of u to z."""

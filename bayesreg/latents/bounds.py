@@ -74,11 +74,12 @@ def _reduce_ratios(
 ) -> np.ndarray:
     """Reduce each repeat's `log_ratios` over its points, a block of rows at a time."""
     mean, log_sd = network.encode(weights, spec.inputs(values))
-    targets, out = spec.targets(values), np.empty((len(points), len(values)))
+    targets, reduced = spec.targets(values), np.empty((len(points), len(values)))
     for at in network.blocks(len(values), points.shape[1] * network.widest(weights)):
         for k, noise in enumerate(points[:, :, None, :]):
-            out[k, at] = reduce(log_ratios(spec, weights, targets[at], mean[at], log_sd[at], noise))
-    return out
+            ratios = log_ratios(spec, weights, targets[at], mean[at], log_sd[at], noise)
+            reduced[k, at] = reduce(ratios)
+    return reduced
 
 
 def linear_reconstruction(

@@ -19,7 +19,7 @@ from bayesreg.latents.storage import Rows
 def learn(data: Any, names: Any, event: Any, missing: str, **design: Any) -> tuple[Spec, Rows]:
     """Check a training table. ``design`` holds the fields of `Spec` that the user chose."""
     frame = table.as_frame(data)
-    given = list(frame.columns)
+    headings = list(frame.columns)
     frame = table.complete_rows(table.select(frame, _names(frame, names)), missing)
     continuous = design["family"] == "gaussian"
     codings = () if continuous else _codings(frame, event)
@@ -38,7 +38,7 @@ def learn(data: Any, names: Any, event: Any, missing: str, **design: Any) -> tup
         # A rare answer is left as it is: dividing by its tiny sd would swamp the encoder.
         scale=np.where(varies, sd, sd[varies].min()) if continuous else np.full(len(sd), 0.5),
         n_rows=len(values),
-        array_width=len(given) if given == [f"x{k}" for k in range(len(given))] else 0,
+        array_width=len(headings) if headings == [f"x{k}" for k in range(len(headings))] else 0,
     )
     if continuous:
         _require_noise(spec, values)
@@ -79,13 +79,13 @@ def _codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
     for name in events:
         if name not in frame.columns:
             raise unknown("event= column", name, frame.columns)
-    found = {
+    codings = {
         name: binary_coding(frame[name], events.get(name))
         for name in frame.columns
         if frame[name].nunique() > 1
     }
-    others = list(found.items())
-    for name in [name for name in frame.columns if name not in found]:
+    others = list(codings.items())
+    for name in [name for name in frame.columns if name not in codings]:
         # One label does not say which answer it is, or what the other is; its neighbours do.
         label = table.label_of(frame[name].iloc[0])
         alike = {
@@ -99,8 +99,8 @@ def _codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
                 f"Column {name!r} has only the label {label!r}; expected two. Leave it out with "
                 f"columns=, or make it a categorical that declares both."
             )
-        found[name] = coding
-    return tuple(found[name] for name in frame.columns)
+        codings[name] = coding
+    return tuple(codings[name] for name in frame.columns)
 
 
 def _values(frame: pd.DataFrame, codings: tuple[Coding, ...]) -> np.ndarray:

@@ -257,9 +257,9 @@ class LatentFit(Card):
         ]
         if held_out := learned.options["validation_rows"]:
             rows.append(("validation", f"ELBO {best['validation_elbo']:.3f} on {held_out:,} rows"))
-        found = [("problem", text) for text in learned.problems] or [("checks", "all passed")]
+        problems = [("problem", text) for text in learned.problems] or [("checks", "all passed")]
         title, facts = self.model._card()
-        return f"{title}, fitted", facts + rows + found
+        return f"{title}, fitted", facts + rows + problems
 
 
 def _flag(name: str, value: Any) -> bool:

@@ -16,27 +16,28 @@ from typing import Any
 import numpy as np
 
 type Weights = dict[str, np.ndarray]
+type Shapes = dict[str, tuple[int, ...]]
 
 
-def shapes(part: str, n_in: int, hidden: tuple[int, ...], n_out: int) -> dict[str, tuple[int, ...]]:
+def shapes(part: str, n_in: int, hidden: tuple[int, ...], n_out: int) -> Shapes:
     """Name the weights of one network and give their shapes."""
-    found: dict[str, tuple[int, ...]] = {f"{part}_linear": (n_in, n_out), f"{part}_bias": (n_out,)}
+    by_name: Shapes = {f"{part}_linear": (n_in, n_out), f"{part}_bias": (n_out,)}
     for depth, (before, width) in enumerate(zip((n_in, *hidden), hidden, strict=False)):
-        found[f"{part}_layer{depth}"] = (before, width)
-        found[f"{part}_layer{depth}_bias"] = (width,)
+        by_name[f"{part}_layer{depth}"] = (before, width)
+        by_name[f"{part}_layer{depth}_bias"] = (width,)
     if hidden:
-        found[f"{part}_output"] = (hidden[-1], n_out)
-    return found
+        by_name[f"{part}_output"] = (hidden[-1], n_out)
+    return by_name
 
 
 def forward(weights: Mapping[str, Any], part: str, x: Any, tanh: Callable = np.tanh) -> Any:
     """Apply the ``"encoder"`` or the ``"decoder"`` to a matrix of rows."""
-    out = x @ weights[f"{part}_linear"] + weights[f"{part}_bias"]
+    linear = x @ weights[f"{part}_linear"] + weights[f"{part}_bias"]
     depth = 0
     while (layer := f"{part}_layer{depth}") in weights:
         x = tanh(x @ weights[layer] + weights[f"{layer}_bias"])
         depth += 1
-    return out + x @ weights[f"{part}_output"] if depth else out
+    return linear + x @ weights[f"{part}_output"] if depth else linear
 
 
 def blocks(n_rows: int, cells_per_row: int) -> Iterator[slice]:

@@ -64,7 +64,7 @@ class Spec:
         """Undo `targets`."""
         return targets * self.scale + self.centre if self.continuous else targets
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    def shapes(self) -> network.Shapes:
         """The name and shape of every weight."""
         width = len(self.columns)
         return (

@@ -40,7 +40,7 @@ def column_noise(root: np.ndarray, n_latent: int, floor: float) -> tuple[np.ndar
 
     # Each evaluation is an SVD. Wide tables get few, and need few.
     budget = int(np.clip(1e9 / (len(root) ** 2 * root.shape[1]), 3, 300))
-    found = optimize.minimize(
+    optimum = optimize.minimize(
         deviance,
         np.full(root.shape[1], np.log(0.5)),
         jac=True,
@@ -48,7 +48,7 @@ def column_noise(root: np.ndarray, n_latent: int, floor: float) -> tuple[np.ndar
         bounds=optimize.Bounds(2 * np.log(floor), 1.0),
         options={"maxfun": budget, "ftol": 1e-12},
     )
-    return np.exp(found.x / 2), -found.fun / 2
+    return np.exp(optimum.x / 2), -optimum.fun / 2
 
 
 def _spectrum(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

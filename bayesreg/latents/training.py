@@ -20,7 +20,7 @@ HISTORY = ("step", "elbo", "reconstruction", "kl", "validation_elbo", "step_size
 _STEP_SIZES = (0.06, 0.02, 0.005)
 _PATIENCE = 3  # rounds
 _TOLERANCE = 1e-3  # nats per row, over that many rounds
-_WATCHED_ROWS = 4096
+_MONITORED_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +32,11 @@ class Trained:
     converged: bool
 
 
-class _Watch:
+class _Monitor:
     """Scores weights on the same rows and noise each time, so that differences are not luck."""
 
     def __init__(self, spec: Spec, values: np.ndarray, rng: np.random.Generator) -> None:
-        values = some_rows(values, _WATCHED_ROWS, rng)
+        values = some_rows(values, _MONITORED_ROWS, rng)
         self.spec, self.rows, self.targets = spec, spec.inputs(values), spec.targets(values)
         half = rng.normal(size=(max(1, 2048 // len(values)), len(values), spec.n_latent))
         self.noise = np.concatenate([half, -half])
@@ -47,10 +47,10 @@ class _Watch:
         mean, log_sd = network.encode(weights, self.rows)
         kl = float(bounds.kl_by_dimension(mean, log_sd).sum(axis=1).mean())
         if spec.linear_gaussian:
-            fits = bounds.linear_reconstruction(spec, weights, targets, mean, log_sd)
+            per_row = bounds.linear_reconstruction(spec, weights, targets, mean, log_sd)
         else:
-            fits = bounds.log_ratios(spec, weights, targets, mean, log_sd, self.noise) + kl
-        return float(fits.mean()), kl
+            per_row = bounds.log_ratios(spec, weights, targets, mean, log_sd, self.noise) + kl
+        return float(per_row.mean()), kl
 
 
 def some_rows(values: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
@@ -79,9 +79,9 @@ class _Adam:
         self.batches = _batches(len(values), size, rng)
         self.gradient = objective.gradient(spec.family, objective.signature(spec))
         self.cuts = np.cumsum([np.prod(shape) for shape in self.shapes.values()])
-        self.forget()
+        self.reset()
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """Drop the running moments."""
         self.first, self.second, self.count = np.zeros(self.cuts[-1]), np.zeros(self.cuts[-1]), 0
 
@@ -150,29 +150,30 @@ def train(
 
     A start that is already ``solved`` gets only the smallest steps.
     """
-    adam, watch = _Adam(spec, values, batch_size, rng), _Watch(spec, values, rng)
-    judge = _Watch(spec, held_out, rng) if len(held_out) else None
+    adam, training = _Adam(spec, values, batch_size, rng), _Monitor(spec, values, rng)
+    validation = _Monitor(spec, held_out, rng) if len(held_out) else None
     round_steps = int(np.clip(max(len(values), 12_800) // batch_size, 100, 500))
     history: list[tuple[float, ...]] = []
 
     def record(weights: Weights, step: int, step_size: float) -> float:
-        fit, kl = watch.terms(weights)
-        outside = float(np.subtract(*judge.terms(weights))) if judge else np.nan
-        history.append((step, fit - kl, fit, kl, outside, step_size))
-        update(step, f"step {step:,}, ELBO {fit - kl:.3f} per row")
-        return outside if judge else fit - kl
+        reconstruction, kl = training.terms(weights)
+        elbo = reconstruction - kl
+        held_out_elbo = float(np.subtract(*validation.terms(weights))) if validation else np.nan
+        history.append((step, elbo, reconstruction, kl, held_out_elbo, step_size))
+        update(step, f"step {step:,}, ELBO {elbo:.3f} per row")
+        return held_out_elbo if validation else elbo
 
     best, best_score = weights, record(weights, 0, np.nan)
     step, converged = 0, True
     for step_size in _STEP_SIZES[-1:] if solved else _STEP_SIZES:
         weights, mark, stalled = best, best_score, 0
-        adam.forget()
+        adam.reset()
         while stalled < _PATIENCE and step < max_steps:
             steps = min(round_steps, max_steps - step)
             step += steps
             # A round that overflows scores NaN, which counts as no gain.
             with np.errstate(all="ignore"):
-                weights = network.match_prior(adam.run(weights, steps, step_size), watch.rows)
+                weights = network.match_prior(adam.run(weights, steps, step_size), training.rows)
                 score = record(weights, step, step_size)
             if score > best_score:
                 best, best_score = weights, score
@@ -181,11 +182,11 @@ def train(
             elif steps == round_steps:
                 stalled += 1
         converged = stalled == _PATIENCE
-    best = _tidy(spec, network.match_prior(best, adam.rows), adam.rows)
+    best = _order_and_orient(spec, network.match_prior(best, adam.rows), adam.rows)
     return Trained(best, np.array(history), converged)
 
 
-def _tidy(spec: Spec, weights: Weights, rows: np.ndarray) -> Weights:
+def _order_and_orient(spec: Spec, weights: Weights, rows: np.ndarray) -> Weights:
     """Put the most informative dimension first, and make each one's largest loading positive."""
     kl = bounds.kl_by_dimension(*network.encode(weights, rows)).mean(axis=0)
     slopes = bounds.linear_part(spec, weights)[1]

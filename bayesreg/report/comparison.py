@@ -32,33 +32,33 @@ _HEADINGS = {
 _GRADES = ("good", "unknown", "caution", "bad")
 
 
-def _one_model(found: Mapping[str, Findings]) -> bool:
+def _one_model(findings: Mapping[str, Findings]) -> bool:
     """Whether the fits differ only in how they were computed."""
-    first, *others = (one.fit.model for one in found.values())
+    first, *others = (one.fit.model for one in findings.values())
     return all(str(m) == str(first) and m.priors == first.priors for m in others)
 
 
-def rank(found: Mapping[str, Findings]) -> Rankings:
+def rank(findings: Mapping[str, Findings]) -> Rankings:
     """Compare by each score that every fit has."""
     from bayesreg import compare
 
-    fits, rankings = {name: one.fit for name, one in found.items()}, {}
+    fits, rankings = {name: one.fit for name, one in findings.items()}, {}
     for by, field in (("test", "test_score"), ("loo", "loo"), ("evidence", "evidence")):
-        if by != "test" and _one_model(found):
+        if by != "test" and _one_model(findings):
             rankings[by] = Outcome(reason="These are fits of one and the same model.")
-        elif lacking := [o for one in found.values() if not (o := getattr(one, field))]:
+        elif lacking := [o for one in findings.values() if not (o := getattr(one, field))]:
             rankings[by] = Outcome(reason=lacking[0].reason)
         else:
-            data = next(iter(found.values())).test if by == "test" else None
+            data = next(iter(findings.values())).test if by == "test" else None
             rankings[by] = attempt(compare, fits, by=by, data=data)
     return rankings
 
 
-def _agreement(found: Mapping[str, Findings]) -> Answer:
+def _agreement(findings: Mapping[str, Findings]) -> Answer:
     order = {"exact": 0, "nuts": 1}
-    base = min(found, key=lambda name: order.get(found[name].fit.method, 2))
-    reference, lines, close = found[base].summary, [], True
-    for name, one in found.items():
+    base = min(findings, key=lambda name: order.get(findings[name].fit.method, 2))
+    reference, lines, close = findings[base].summary, [], True
+    for name, one in findings.items():
         if name != base:
             shift = ((one.summary["mean"] - reference["mean"]) / reference["sd"]).abs().max()
             change = (one.summary["sd"] / reference["sd"] - 1).abs().max()
@@ -106,35 +106,36 @@ def _gathered(key: str, verdicts: Mapping[str, list[Answer]], fine: str) -> Answ
 
 
 def answers(
-    verdicts: Mapping[str, list[Answer]], found: Mapping[str, Findings], rankings: Rankings
+    verdicts: Mapping[str, list[Answer]], findings: Mapping[str, Findings], rankings: Rankings
 ) -> list[Answer]:
     """The verdict on all fits together."""
-    doubtful = [name for name, one in found.items() if not problems.of(one.fit).computed]
+    doubtful = [name for name, one in findings.items() if not problems.of(one.fit).computed]
     return [
         _gathered("converged", verdicts, "Yes, for every model."),
         _gathered("fits", verdicts, "Yes for every model, as far as checked."),
-        _agreement(found) if _one_model(found) else _best(rankings, doubtful),
+        _agreement(findings) if _one_model(findings) else _best(rankings, doubtful),
         _gathered("next", verdicts, "Nothing. These checks found no reason to change a model."),
     ]
 
 
-def _side_by_side(found: Mapping[str, Findings]) -> Table:
+def _side_by_side(findings: Mapping[str, Findings]) -> Table:
     columns = {
         name: {
             parameter: f"{number(row['mean'], row['sd'])} ± {number(row['sd'], row['sd'])}"
             for parameter, row in one.summary[~one.is_effect].iterrows()
         }
-        for name, one in found.items()
+        for name, one in findings.items()
     }
     names = list(dict.fromkeys(parameter for cells in columns.values() for parameter in cells))
     frame = pd.DataFrame(columns, pd.Index(names, name="parameter")).fillna(ABSENT)
     return Table.of("Posterior mean ± sd", frame, wordy=False)
 
 
-def section(found: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Section:
+def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Section:
     """The fits, their rankings and their estimates side by side."""
-    rows = [(o.fit.model.formula, o.fit.model.family, naming.method(o.fit)) for o in found.values()]
-    frame = pd.DataFrame(rows, pd.Index(list(found), name="model"), ["formula", "family", "method"])
+    fits = [one.fit for one in findings.values()]
+    rows = [(fit.model.formula, fit.model.family, naming.method(fit)) for fit in fits]
+    frame = pd.DataFrame(rows, list(findings), ["formula", "family", "method"]).rename_axis("model")
     alike = frame.nunique() == 1
     blocks: list[Block] = []
     if alike.any():
@@ -143,16 +144,16 @@ def section(found: Mapping[str, Findings], rankings: Rankings, plots: bool) -> S
         blocks.append(Table.of("The models", frame.loc[:, ~alike]))
     for by, outcome in rankings.items():
         if not outcome:
-            if not _one_model(found):
+            if not _one_model(findings):
                 blocks.append(Text(f"No ranking by {_BY[by]}. {outcome.reason}", "absent"))
             continue
         table = outcome.value.drop(columns="method", errors="ignore")
         digits = dict.fromkeys(table.select_dtypes(np.floating), 2)
         blocks.append(Table.of(f"By {_BY[by]}", table, names=_HEADINGS, digits=digits))
         blocks += [Text(note, "caution") for note in outcome.notes]
-    blocks.append(_side_by_side(found))
+    blocks.append(_side_by_side(findings))
     first = next((by for by, outcome in rankings.items() if outcome), None)
-    if plots and first and not _one_model(found):
+    if plots and first and not _one_model(findings):
         caption = f"The models by {_BY[first]}."
         blocks.append(pictures.draw("comparison", caption, rankings[first].value.plot))
     guide = (

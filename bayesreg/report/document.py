@@ -57,7 +57,7 @@ class Report:
 
 
 def assemble(
-    found: Mapping[str, Findings],
+    findings: Mapping[str, Findings],
     title: str | None = None,
     plots: bool = True,
     provenance: Sequence[tuple[str, str]] = (),
@@ -65,17 +65,17 @@ def assemble(
     """Build the page for named fits. ``provenance`` says where their data came from."""
     chapters = [
         Chapter(name, naming.title(f.fit.model), f, verdict.of(f), sections.of(f, plots))
-        for name, f in found.items()
+        for name, f in findings.items()
     ]
-    closing = sections.closing({name: f.fit for name, f in found.items()}, provenance)
+    closing = sections.closing({name: f.fit for name, f in findings.items()}, provenance)
     if len(chapters) == 1:
         (only,) = chapters
         subtitle = [only.title] * bool(title) + [naming.origin(only.findings.fit)]
         return Report(title or only.title, subtitle, only.verdict, chapters, None, {}, closing)
-    rankings = comparison.rank(found)
-    answers = comparison.answers({c.name: c.verdict for c in chapters}, found, rankings)
+    rankings = comparison.rank(findings)
+    answers = comparison.answers({c.name: c.verdict for c in chapters}, findings, rankings)
     heading = f"A comparison of {len(chapters)} Bayesian regressions"
-    section = comparison.section(found, rankings, plots)
+    section = comparison.section(findings, rankings, plots)
     return Report(
         title or heading, [heading] * bool(title), answers, chapters, section, rankings, closing
     )

@@ -40,36 +40,37 @@ class Failure(NamedTuple):
     remedy: str
 
 
-def tables(found: Findings) -> dict[str, pd.DataFrame]:
+def tables(findings: Findings) -> dict[str, pd.DataFrame]:
     """The tables of ``fit.checks`` that could be made, by the rows that they used."""
-    both = {"training": found.training_misfit, "held-out": found.test_misfit}
+    both = {"training": findings.training_misfit, "held-out": findings.test_misfit}
     return {rows: outcome.value for rows, outcome in both.items() if outcome}
 
 
-def _asked(found: Findings) -> dict[str, pd.DataFrame]:
+def _asked(findings: Findings) -> dict[str, pd.DataFrame]:
     """The tables of ``fit.ppc``, which count only if the user chose their statistics."""
-    both = {"training": found.training_checks, "held-out": found.test_checks}
-    return {rows: outcome.value for rows, outcome in both.items() if outcome and found.asked}
+    both = {"training": findings.training_checks, "held-out": findings.test_checks}
+    return {rows: outcome.value for rows, outcome in both.items() if outcome and findings.asked}
 
 
-def _statistics(found: Findings) -> int:
-    return int(sum(table["p_value"].notna().sum() for table in _asked(found).values()))
+def _statistics(findings: Findings) -> int:
+    return int(sum(table["p_value"].notna().sum() for table in _asked(findings).values()))
 
 
-def count(found: Findings) -> int:
+def count(findings: Findings) -> int:
     """The number of checks that the verdict rests on."""
-    return sum(map(len, tables(found).values())) + _statistics(found)
+    return sum(map(len, tables(findings).values())) + _statistics(findings)
 
 
-def limit(found: Findings) -> float:
+def limit(findings: Findings) -> float:
     """The tail probability below which a chosen statistic fails: Bonferroni's, over both tails."""
-    return FALSE_ALARMS / (2 * max(_statistics(found), 1))
+    return FALSE_ALARMS / (2 * max(_statistics(findings), 1))
 
 
-def failed(found: Findings, table: pd.DataFrame) -> np.ndarray:
+def failed(findings: Findings, table: pd.DataFrame) -> np.ndarray:
     """Which rows of a table of ``fit.ppc`` fail."""
-    p, judged = table["p_value"].to_numpy(), found.asked and naming.draws(found.fit) >= LEAST_DRAWS
-    return (np.minimum(p, 1 - p) < limit(found)) & judged
+    p = table["p_value"].to_numpy()
+    judged = findings.asked and naming.draws(findings.fit) >= LEAST_DRAWS
+    return (np.minimum(p, 1 - p) < limit(findings)) & judged
 
 
 def _describe(rows: str, key: Any, check: pd.Series, by: Any, prob: float) -> Failure:
@@ -83,26 +84,26 @@ def _describe(rows: str, key: Any, check: pd.Series, by: Any, prob: float) -> Fa
     return Failure(rows, statistic, words, remedy if where else "Try another family or predictor.")
 
 
-def failures(found: Findings) -> list[Failure]:
+def failures(findings: Findings) -> list[Failure]:
     """Every failed check, the likeliest cause first."""
     own = [
         Failure(rows, label, "In the held-out rows: " * (rows != "training") + words, remedy)
-        for rows, table in tables(found).items()
+        for rows, table in tables(findings).items()
         for (label, words), remedy in zip(
             table.attrs["findings"].items(), table.attrs["remedies"].values(), strict=True
         )
     ]
     return own + [
-        _describe(rows, key, check, table.index.names[0], found.prob)
-        for rows, table in _asked(found).items()
-        for key, check in table[failed(found, table)].iterrows()
+        _describe(rows, key, check, table.index.names[0], findings.prob)
+        for rows, table in _asked(findings).items()
+        for key, check in table[failed(findings, table)].iterrows()
     ]
 
 
-def remedies(found: Findings) -> list[str]:
+def remedies(findings: Findings) -> list[str]:
     """What to try, each said once."""
-    bad = failures(found)
-    if bad and found.training_misfit and all(one.rows == "held-out" for one in bad):
+    bad = failures(findings)
+    if bad and findings.training_misfit and all(one.rows == "held-out" for one in bad):
         return [
             "Only the held-out rows misfit. Look for outliers among them, and check that they come "
             "from the same population.",
@@ -113,16 +114,16 @@ def remedies(found: Findings) -> list[str]:
     return list(dict.fromkeys(f.remedy for f in bad if f.rows == "training" or f.label not in said))
 
 
-def limits(found: Findings) -> list[str]:
+def limits(findings: Findings) -> list[str]:
     """What the checks could not look at."""
     lines = []
-    for table in tables(found).values():
+    for table in tables(findings).values():
         remark = table.attrs["remarks"].get("serial", "")
         lines += [*table.attrs["notes"], *[remark] * remark.startswith("The rows are sorted")]
     return list(dict.fromkeys(lines))
 
 
-def slight(found: Findings) -> list[str]:
+def slight(findings: Findings) -> list[str]:
     """The checks that see a real misfit, which is too small to fail them."""
-    remarks = (item for table in tables(found).values() for item in table.attrs["remarks"].items())
+    remarks = (item for t in tables(findings).values() for item in t.attrs["remarks"].items())
     return list(dict.fromkeys(label for label, remark in remarks if remark.startswith("Real")))

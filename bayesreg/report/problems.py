@@ -26,7 +26,7 @@ class Problems(NamedTuple):
 
 def of(fit: Fit) -> Problems:
     """Sort the problems by their opening words."""
-    found = fit.diagnostics().problems
-    modes = [text for text in found if text.startswith(masses.PREFIX)]
-    priors = [text for text in found if text.startswith(default_priors.PREFIX)]
-    return Problems([text for text in found if text not in modes + priors], modes, priors)
+    problems = fit.diagnostics().problems
+    modes = [text for text in problems if text.startswith(masses.PREFIX)]
+    priors = [text for text in problems if text.startswith(default_priors.PREFIX)]
+    return Problems([text for text in problems if text not in modes + priors], modes, priors)

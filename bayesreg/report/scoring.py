@@ -29,14 +29,15 @@ def _remarks(outcomes: dict[str, Outcome]) -> list[Block]:
     return [*(Text(note, "caution") for note in notes), *(Text(x, "absent") for x in lines)]
 
 
-def _log_scores(found: Findings) -> list[Block]:
-    outcomes = {"test log-likelihood": found.test_score}
-    if found.test_score:
+def _log_scores(findings: Findings) -> list[Block]:
+    outcomes = {"test log-likelihood": findings.test_score}
+    if findings.test_score:
         # A point that does not exist was explained under "MAP against mean".
-        missing = found.points.value.attrs.get("notes", {}) if found.points else {}
-        plug_ins = {k: outcome for k, outcome in found.plug_ins.items() if k not in missing}
+        missing = findings.points.value.attrs.get("notes", {}) if findings.points else {}
+        plug_ins = {k: outcome for k, outcome in findings.plug_ins.items() if k not in missing}
         outcomes |= {f"test, at the {_POINTS[k]} alone": one for k, one in plug_ins.items()}
-    outcomes |= {"leave-one-out": found.loo, "training rows (optimistic)": found.training_score}
+    outcomes["leave-one-out"] = findings.loo
+    outcomes["training rows (optimistic)"] = findings.training_score
     rows = {}
     for name, score in ((name, one.value) for name, one in outcomes.items() if one):
         if name == "leave-one-out":
@@ -50,39 +51,40 @@ def _log_scores(found: Findings) -> list[Block]:
     return [*table, *_remarks(outcomes)]
 
 
-def _accuracy(found: Findings) -> list[Block]:
-    if not found.metrics:
-        return [] if found.test is None else _remarks({"accuracy": found.metrics})
-    values = found.metrics.value
+def _accuracy(findings: Findings) -> list[Block]:
+    if not findings.metrics:
+        return [] if findings.test is None else _remarks({"accuracy": findings.metrics})
+    values = findings.metrics.value
     frame = pd.DataFrame({"value": values, "se": pd.Series(values.attrs["se"])})
-    names = _METRICS | {"coverage": f"coverage of the {percent(found.prob)} interval"}
+    names = _METRICS | {"coverage": f"coverage of the {percent(findings.prob)} interval"}
     table = Table.of("Accuracy on the held-out rows", frame.rename(index=names), by="se")
-    return [table, *_remarks({"accuracy": found.metrics})]
+    return [table, *_remarks({"accuracy": findings.metrics})]
 
 
-def _whole_model(found: Findings) -> list[Block]:
+def _whole_model(findings: Findings) -> list[Block]:
     lines = []
-    if found.r2:
-        r2 = found.r2.value
-        interval = f"{percent(found.prob)} interval {r2['lower']:.3f} to {r2['upper']:.3f}"
+    if findings.r2:
+        r2 = findings.r2.value
+        interval = f"{percent(findings.prob)} interval {r2['lower']:.3f} to {r2['upper']:.3f}"
         lines.append(("Bayesian R²", f"{r2['mean']:.3f} ({interval})"))
-    if found.loo:
-        lines.append(("effective parameters", f"{found.loo.value.p:.1f}"))
-    for name, outcome in (("log evidence", found.evidence), ("ELBO", found.elbo)):
+    if findings.loo:
+        lines.append(("effective parameters", f"{findings.loo.value.p:.1f}"))
+    estimates = {"log evidence": findings.evidence, "ELBO": findings.elbo}
+    for name, outcome in estimates.items():
         if outcome:
             one = outcome.value
             error = f"MC error {number(float(f'{one.mcse:.2g}'))}; " * bool(one.mcse)
             lines.append((name, f"{one.value:,.2f} ({error}{one.method})"))
-    outcomes = {"Bayesian R²": found.r2, "log evidence": found.evidence, "ELBO": found.elbo}
+    outcomes = {"Bayesian R²": findings.r2} | estimates
     return [*([Pairs("The model as a whole", lines)] if lines else []), *_remarks(outcomes)]
 
 
-def section(found: Findings) -> Section:
+def section(findings: Findings) -> Section:
     """Log scores, accuracy, R² and evidence."""
     guide = (
         "The test log-likelihood sums, over held-out rows, the log of each row's probability "
         "averaged over the posterior. Higher is better, but only between models scored on the "
         "same rows. Leave-one-out estimates the same for the training rows."
     )
-    blocks = [*_log_scores(found), *_accuracy(found), *_whole_model(found)]
+    blocks = [*_log_scores(findings), *_accuracy(findings), *_whole_model(findings)]
     return Section("scores", "Scores", guide, blocks)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -73,14 +74,14 @@ def _intervals(outcome: Outcome, caption: str, prob: float) -> list[Block]:
     return _shown(outcome, caption, show)
 
 
-def estimates(found: Findings) -> Section:
+def estimates(findings: Findings) -> Section:
     """The parameters, and what they mean for the response."""
-    summary, effect, prob = found.summary, found.is_effect, found.prob
+    summary, effect, prob = findings.summary, findings.is_effect, findings.prob
     blocks: list[Block] = [summary_table(summary[~effect], prob)]
     if effect.any():
         blocks.append(summary_table(summary[effect], prob, "Group effects", most=30))
-    blocks += _intervals(found.effects, "Average effects on the response", prob)
-    blocks += _intervals(found.odds_ratios, "Odds ratios", prob)
+    blocks += _intervals(findings.effects, "Average effects on the response", prob)
+    blocks += _intervals(findings.odds_ratios, "Odds ratios", prob)
     guide = (
         f"Given the model, each value lies in its interval with probability {percent(prob)}. An "
         f"average effect is the change in the expected response per unit of a predictor, or "
@@ -89,18 +90,18 @@ def estimates(found: Findings) -> Section:
     return Section("estimates", "Estimates", guide, blocks)
 
 
-def points(found: Findings) -> Section:
+def points(findings: Findings) -> Section:
     """Point estimates side by side, and how typical the MAP and the mean are."""
     blocks: list[Block] = []
-    if found.points:
-        table = found.points.value[~found.is_effect]
+    if findings.points:
+        table = findings.points.value[~findings.is_effect]
         names = {"mle": "MLE", "map": "MAP"}
         shown = table.dropna(axis="columns", how="all")
         blocks.append(Table.of("Point estimates", shown, names=names, by="sd"))
-        for kind, reason in found.points.value.attrs.get("notes", {}).items():
+        for kind, reason in findings.points.value.attrs.get("notes", {}).items():
             blocks.append(Text(f"The {kind.upper()} does not exist: {reason}.", "absent"))
     else:
-        blocks.append(Text(f"Point estimates: not available. {found.points.reason}", "absent"))
+        blocks.append(Text(f"Point estimates: not available. {findings.points.reason}", "absent"))
 
     def show(table: pd.DataFrame) -> Table:
         shown = table[table["above_median"].notna()].rename(index={"map": "MAP"})
@@ -109,7 +110,7 @@ def points(found: Findings) -> Section:
         return Table.of(caption, shown, names=names, digits=dict.fromkeys(names, 2))
 
     # Its only warning is that the MAP does not exist, which has been said.
-    blocks += _shown(Outcome(found.typicality.value, found.typicality.reason), "Typicality", show)
+    blocks += _shown(replace(findings.typicality, notes=()), "Typicality", show)
     guide = (
         "The MAP is the peak of the posterior and the mean is its balance point; the MLE ignores "
         "the priors. Where they differ by much of an sd, no single point tells the story."
@@ -134,51 +135,49 @@ def _misfit(outcome: Outcome, rows: str) -> list[Block]:
     return blocks
 
 
-def checks(found: Findings) -> Section:
+def _simulations(findings: Findings, table: pd.DataFrame, rows: str) -> Table:
+    """A table of ``fit.ppc``."""
+    names, marked = bounds(findings.prob) | {"p_value": "p"}, misfit.failed(findings, table)
+    shown = table.rename(index=lambda name: name.replace("_", " "), level="statistic")
+    caption = f"{rows} rows against simulations"
+    return Table.of(caption, shown, names=names, digits={"p_value": 4}, marked=marked)
+
+
+def checks(findings: Findings) -> Section:
     """The checks that the verdict rests on, then statistics of the data against simulations."""
-    blocks = _misfit(found.training_misfit, "Training") + _misfit(found.test_misfit, "Held-out")
+    blocks = _misfit(findings.training_misfit, "Training")
+    blocks += _misfit(findings.test_misfit, "Held-out")
     judged = (
-        f"One fails if p is within {misfit.limit(found):.2g} of 0 or 1."
-        if found.asked
+        f"One fails if p is within {misfit.limit(findings):.2g} of 0 or 1."
+        if findings.asked
         else "These are for reading; the verdict does not rest on them."
     )
     simulated = (
         f"Next, data sets are simulated from the fit, and p is the share whose statistic exceeds "
         f"the observed one. {judged}"
     )
-    blocks += [Text(simulated)] * bool(found.training_checks or found.test_checks)
-    for outcome, rows in ((found.training_checks, "Training"), (found.test_checks, "Held-out")):
-        if outcome:
-            names, marked = (
-                bounds(found.prob) | {"p_value": "p"},
-                misfit.failed(found, outcome.value),
-            )
-            table = outcome.value.rename(
-                index=lambda name: name.replace("_", " "), level="statistic"
-            )
-            caption = f"{rows} rows against simulations"
-            blocks.append(
-                Table.of(caption, table, names=names, digits={"p_value": 4}, marked=marked)
-            )
+    outcomes = {"Training": findings.training_checks, "Held-out": findings.test_checks}
+    tables = [_simulations(findings, one.value, rows) for rows, one in outcomes.items() if one]
+    blocks += [Text(simulated), *tables] if tables else []
     guide = (
         "A check fails, and is marked !, if its misfit is both beyond chance and large enough to "
         "matter. The likeliest cause comes first. The size of a bias, a bend or an "
         "interaction is in noise sds, and that of a spread or a dispersion is a ratio."
     )
-    return Section("checks", "Predictive checks", guide * bool(misfit.count(found)), blocks)
+    return Section("checks", "Predictive checks", guide * bool(misfit.count(findings)), blocks)
 
 
 def computation(fit: Fit) -> list[Block]:
     """The checks that were made when fitting."""
-    found = fit.diagnostics()
+    checked = fit.diagnostics()
     lines = [
         ("method", naming.method(fit)),
-        ("checks", "all passed" if found.ok else "not all passed"),
+        ("checks", "all passed" if checked.ok else "not all passed"),
     ]
-    for key, value in found.values.items():
+    for key, value in checked.values.items():
         text = number(int(value) if float(value).is_integer() else value)
         lines.append((_MEASURES.get(key, key.replace("_", " ")), text))
-    return [Pairs("", lines), *(Text(problem, "caution") for problem in found.problems)]
+    return [Pairs("", lines), *(Text(problem, "caution") for problem in checked.problems)]
 
 
 def _sensitivity(table: pd.DataFrame) -> Table:
@@ -197,24 +196,24 @@ def _influence(table: pd.DataFrame) -> Table:
     )
 
 
-def diagnostics(found: Findings) -> Section:
+def diagnostics(findings: Findings) -> Section:
     """The computation, the pull of the priors, and the pull of single rows."""
-    blocks = computation(found.fit)
-    blocks += _shown(found.sensitivity, "Sensitivity to the priors", _sensitivity)
-    blocks += _shown(found.influence, "The most influential rows", _influence)
+    blocks = computation(findings.fit)
+    blocks += _shown(findings.sensitivity, "Sensitivity to the priors", _sensitivity)
+    blocks += _shown(findings.influence, "The most influential rows", _influence)
     guide = (
         "Sensitivity is how far an estimate moves when the priors, or the likelihood, count a "
         "little more or less. A row's shift is how far it moves a parameter, in sds. Lines marked "
         "! deserve a look."
     )
-    guide *= bool(found.sensitivity or found.influence)
+    guide *= bool(findings.sensitivity or findings.influence)
     return Section("diagnostics", "Diagnostics", guide, blocks)
 
 
-def of(found: Findings, plots: bool) -> list[Section]:
+def of(findings: Findings, plots: bool) -> list[Section]:
     """All sections on one fit, in order."""
-    sections = [model(found.fit), estimates(found), points(found), checks(found)]
-    sections += [scoring.section(found), diagnostics(found)]
+    sections = [model(findings.fit), estimates(findings), points(findings), checks(findings)]
+    sections += [scoring.section(findings), diagnostics(findings)]
     drawn = {
         "estimates": pictures.estimates,
         "points": pictures.points,
@@ -222,7 +221,7 @@ def of(found: Findings, plots: bool) -> list[Section]:
         "diagnostics": pictures.diagnostics,
     }
     return [
-        Section(s.key, s.title, s.guide, [*s.blocks, *drawn[s.key](found)])
+        Section(s.key, s.title, s.guide, [*s.blocks, *drawn[s.key](findings)])
         if plots and s.key in drawn
         else s
         for s in sections

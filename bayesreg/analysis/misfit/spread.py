@@ -53,8 +53,8 @@ def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
         if len(counts) < 2:
             return None
         tests = [(1.0, (np.bincount(cells, mean) ** 2 / counts).sum(), len(counts) - 1)]
-    p_value = min(special.chdtrc(df, found / variance) / share for share, found, df in tests)
-    gain = max(found / variance - df for _, found, df in tests)
+    p_value = min(special.chdtrc(df, square / variance) / share for share, square, df in tests)
+    gain = max(square / variance - df for _, square, df in tests)
     relative = np.sqrt(max(gain, 0) * variance / len(size)) / (size.mean() + 1e-300)
     return min(float(p_value), 1.0), gain, relative * (1 if x.levels is None else 1.5)
 
@@ -68,8 +68,8 @@ def _scale(x: Variable, size: np.ndarray) -> np.ndarray:
     # Fisher scoring of a gamma regression, whose weights are constant.
     basis, log = _basis(x, 3), np.zeros(len(size))
     for _ in range(30):
-        pull = size * np.exp(-log) - 1
-        log += (pull.mean() + basis @ (pull @ basis)).clip(-1, 1) * 0.7
+        score = size * np.exp(-log) - 1
+        log += (score.mean() + basis @ (score @ basis)).clip(-1, 1) * 0.7
     return np.exp(log)
 
 
@@ -91,9 +91,9 @@ def _words(x: Variable, scale: np.ndarray) -> tuple[float, str]:
     return float(ratio), f"The residuals spread {ratio:.2f} times as widely {where}."
 
 
-def search(z: np.ndarray, found: list[Variable]) -> Spread:
+def search(z: np.ndarray, variables: list[Variable]) -> Spread:
     """Even out the worst change of spread, and judge the other variables after that."""
-    wanted = [x for x in found[-_MOST_VARIABLES:] if len(z) >= _FEWEST_ROWS]
+    wanted = [x for x in variables[-_MOST_VARIABLES:] if len(z) >= _FEWEST_ROWS]
     done: dict[Variable, Finding] = {}
     scales: list[tuple[Variable, np.ndarray]] = []
     among = 0

@@ -72,12 +72,12 @@ class _Node:
 
     def summands(self) -> list[tuple[str, _Node]]:
         """A sum's (sign, part) from left to right, without recursion, since sums can be long."""
-        found, node = [], self
+        later, node = [], self
         while node.symbol in ("+", "-") and len(node.args) == 2:
-            found.append((node.symbol, node.args[1]))
+            later.append((node.symbol, node.args[1]))
             node = node.args[0]
         first = (node.symbol, node.args[0]) if node.symbol in ("+", "-") else ("+", node)
-        return [first, *reversed(found)]
+        return [first, *reversed(later)]
 
 
 @cache
@@ -87,11 +87,11 @@ def _resolver() -> Any:
     class Resolver(DefaultOperatorResolver):
         @property
         def operators(self) -> list[Any]:
-            found = [copy.copy(op) for op in super().operators if op.symbol not in "~|"]
-            for operator in found:
+            operators = [copy.copy(op) for op in super().operators if op.symbol not in "~|"]
+            for operator in operators:
                 if operator.symbol == "in":
                     operator.precedence = 250  # As in R, between * and the colon.
-            return found
+            return operators
 
     return Resolver()
 
@@ -101,25 +101,25 @@ def _tokens(text: str) -> list[Any]:
     from formulaic.parser.algos.tokenize import tokenize
     from formulaic.parser.types import Token
 
-    found: list[Any] = []
+    tokens: list[Any] = []
     opened: list[int] = []
     for token in tokenize(text):
         if token.token == ".":
             token.kind = "operator"
-        found.append(token)
+        tokens.append(token)
         if token.token == "(":
-            opened.append(len(found) - 1)
+            opened.append(len(tokens) - 1)
         elif token.token == ")" and opened:
-            inside = found[(start := opened.pop()) :]
+            inside = tokens[(start := opened.pop()) :]
             symbols = {c for t in inside if t.kind.value == "operator" for c in t.token}
             if symbols & set("<>=!&") and "|" not in symbols:
                 whole = text[inside[0].source_start : token.source_end + 1]
-                found[start:] = [Token(f"I{whole}", kind="python")]
+                tokens[start:] = [Token(f"I{whole}", kind="python")]
     # formulaic drops the percent signs, and would read x %*% z as x * z.
-    outside = (t for t in found if t.kind.value == "operator" and t.token != "in")
+    outside = (t for t in tokens if t.kind.value == "operator" and t.token != "in")
     if any("%" in text[t.source_start : t.source_end + 1] for t in outside):
         raise ValueError("between terms, the only % operator is %in%.")
-    return found
+    return tokens
 
 
 def _tree(text: str) -> _Node:
@@ -139,16 +139,16 @@ def _tree(text: str) -> _Node:
 
 
 def _set(terms: Iterable[Iterable[Any]]) -> _Set:
-    found: _Set = {}
+    distinct: _Set = {}
     for term in terms:
         factors = tuple(dict.fromkeys(term))
-        found.setdefault(frozenset(factors), factors)
-        if len(found) > limits.TERMS + 1:
+        distinct.setdefault(frozenset(factors), factors)
+        if len(distinct) > limits.TERMS + 1:
             raise BayesRegError(
                 f"The formula's expansion comes to more than {limits.TERMS:,} terms, which is the "
                 f"limit. Use fewer terms."
             )
-    return found
+    return distinct
 
 
 def _pairs(left: _Set, right: _Set) -> Iterator[tuple[Any, ...]]:
@@ -192,13 +192,13 @@ class Expander:
         """The terms of ``text``, by degree. ``dot`` is what a dot stands for, if it may occur."""
         self._dot = dot
         root = _tree(f"1 + {text}" if intercept else text)
-        found = list(self._sum(root, None, intercept).values())
-        for constant in (f for term in found for f in term if isinstance(f, _Constant)):
+        terms = list(self._sum(root, None, intercept).values())
+        for constant in (f for term in terms for f in term if isinstance(f, _Constant)):
             raise BayesRegError(
                 f"The constant {constant.text} cannot be part of a term, since outside a call the "
                 f"operators combine terms. For arithmetic, write {_arithmetic(constant.scope)}."
             )
-        return tuple(sorted(found, key=len))
+        return tuple(sorted(terms, key=len))
 
     def _lose(self, what: str, scope: _Node) -> None:
         if len(self.losses) < 5:
@@ -207,7 +207,7 @@ class Expander:
 
     def _sum(self, node: _Node, power: _Node | None, outermost: bool = False) -> _Set:
         """``power`` is the power that ``node`` lies within, which is then what to respell."""
-        found: _Set = {}
+        total: _Set = {}
         added: set[frozenset[Any]] = set()
         before, dotted, origin = None, False, False
         for at, (sign, part) in enumerate(node.summands()):
@@ -221,9 +221,9 @@ class Expander:
                     self.losses["1"] = "The intercept is removed, and then added again."
                 origin = not keep
                 if keep:
-                    found.setdefault(frozenset(), ())
+                    total.setdefault(frozenset(), ())
                 else:
-                    found.pop(frozenset(), None)
+                    total.pop(frozenset(), None)
                 continue
             terms, before = self._expand(part, scope, power), part
             if sign == "+":
@@ -232,20 +232,20 @@ class Expander:
                     self._lose(f"{_shown(terms.values())} is added twice but counts once", twice)
                 added.add(key)
                 dotted = dotted or part.has_dot()
-                found |= {key: term for key, term in terms.items() if key not in found}
-                limits.enforce(len(found) - 1, limits.TERMS, "The formula's expansion", "Use less.")
+                total |= {key: term for key, term in terms.items() if key not in total}
+                limits.enforce(len(total) - 1, limits.TERMS, "The formula's expansion", "Use less.")
                 continue
             # A dot leaves out columns with other roles, so removing one of those is no slip.
             idle = [
                 term
                 for key, term in terms.items()
-                if found.pop(key, None) is None
+                if total.pop(key, None) is None
                 and not (dotted and len(term) == 1 and getattr(term[0], "lookup", False))
             ]
             added.clear()
             if idle:
                 self._lose(f"A minus removes terms, and {_shown(idle)} is not there", scope)
-        return found
+        return total
 
     def _expand(self, node: _Node, scope: _Node, power: _Node | None) -> _Set:
         if node.symbol in ("+", "-"):
@@ -302,9 +302,9 @@ class Expander:
                 f"For arithmetic, write {_arithmetic(scope).replace(' ** ', '**')}."
             )
         limits.enforce(order, limits.NESTING, "An interaction's order", "Lower it.")
-        found = terms = self._expand(base, scope, scope)
+        product = terms = self._expand(base, scope, scope)
         for _ in range(order - 1):
-            found = _set(_pairs(found, terms))
-        if order > 1 and len(found) == len(terms) and not base.has_dot():
+            product = _set(_pairs(product, terms))
+        if order > 1 and len(product) == len(terms) and not base.has_dot():
             self._lose("A power crosses terms, and here that adds none", scope)
-        return found
+        return product

@@ -121,7 +121,7 @@ class _Respeller(ast.NodeTransformer):
             return self.generic_visit(node)
         operator, left, right = self.specials[node](), node.left, self.visit(node.right)
         unbracketed = (left.lineno, left.col_offset) == (node.lineno, node.col_offset)
-        found = self.visit(left)
+        operand = self.visit(left)
 
         def apply(a: ast.expr) -> ast.expr:
             if isinstance(operator, ast.In):
@@ -129,9 +129,9 @@ class _Respeller(ast.NodeTransformer):
             return ast.BinOp(a, operator, right)
 
         # R reads a * b %% c as a * (b %% c).
-        if unbracketed and isinstance(getattr(found, "op", None), ast.Mult | ast.Div):
-            return ast.BinOp(found.left, found.op, apply(found.right))
-        return apply(found)
+        if unbracketed and isinstance(getattr(operand, "op", None), ast.Mult | ast.Div):
+            return ast.BinOp(operand.left, operand.op, apply(operand.right))
+        return apply(operand)
 
     def _ours(self, name: str, node: ast.Call) -> str:
         """The built-in ``name``, even if the user has a function of that name."""
@@ -158,8 +158,8 @@ class _Respeller(ast.NodeTransformer):
             if key not in named:
                 break
             args.append(named.pop(key))
-        if not named and (found := self._plain(name, args, node)):
-            return found
+        if not named and (respelt := self._plain(name, args, node)):
+            return respelt
         if name in _INSTEAD and args:
             while isinstance(args[0], ast.Call) and dotted(args[0].func) == "C" and args[0].args:
                 args[0] = args[0].args[0]
@@ -167,16 +167,16 @@ class _Respeller(ast.NodeTransformer):
             raise _instead(node, _INSTEAD[name].format(x=texts[0], crossed=":".join(texts)))
         return node
 
-    def _contrast(self, given: ast.expr, node: ast.Call) -> ast.expr:
+    def _contrast(self, contrast: ast.expr, node: ast.Call) -> ast.expr:
         """R names a contrast by one word, or passes it the number of levels first."""
-        match given:
+        match contrast:
             case ast.Name(word) if word in _CODINGS and word not in self.columns:
                 return ast.Attribute(ast.Name("contr"), word)
             case ast.Call(ast.Attribute(_, "sum" | "poly") as kind, [ast.Constant(int())], []):
                 return kind
             case ast.Call(ast.Attribute(_, "treatment"), args, named) if len([*args, *named]) > 1:
                 raise _instead(node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0])))
-        return given
+        return contrast
 
     def _plain(self, name: str, args: list[ast.expr], node: ast.Call) -> ast.expr | None:
         """Our form of a call whose meaning is plain."""
@@ -246,8 +246,8 @@ def _read(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
         tree = ast.parse(f"({_TOKEN.sub(swap, plain)})", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         hint = "Write a column with spaces or symbols in back-quotes."
-        if found := re.search(r"\w\$(\w+)", text):
-            hint = f"Name the column alone, as {found[1]}."
+        if dollar := re.search(r"\w\$(\w+)", text):
+            hint = f"Name the column alone, as {dollar[1]}."
         elif "Boundary.knots" in text:
             hint = "For Boundary.knots, write lower_bound= and upper_bound=."
         raise BayesRegError(

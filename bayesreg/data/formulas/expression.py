@@ -196,12 +196,12 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
 
 def _apply(function: Any, *values: np.ndarray) -> Any:
     """Call a row-wise function. A test on NaN gives NaN, not False, so that the row is reported."""
-    found = function(*values)
-    tested = values[:1] if function is np.where else values if found.dtype == bool else ()
+    applied = function(*values)
+    tested = values[:1] if function is np.where else values if applied.dtype == bool else ()
     for value in tested:
         if (unknowable := np.isnan(value)).any():
-            found = np.where(unknowable, np.nan, found)
-    return found
+            applied = np.where(unknowable, np.nan, applied)
+    return applied
 
 
 @dataclass
@@ -350,8 +350,8 @@ class Evaluator:
             def cut(value: Any) -> Any:
                 return value[rows].copy() if isinstance(value, np.ndarray) and value.ndim else value
 
-            found = self.functions[name](*map(cut, args), **{k: cut(v) for k, v in options.items()})
-            return np.asarray(found, dtype=float)
+            keywords = {key: cut(value) for key, value in options.items()}
+            return np.asarray(self.functions[name](*map(cut, args), **keywords), dtype=float)
 
         whole, n = on(slice(None)), len(self.frame)
         for part in (slice(1), slice(n - 1, n), slice(n // 2, n)) if self.learning else ():

@@ -45,10 +45,10 @@ class Factor:
 
     def values(self, evaluate: Evaluator) -> np.ndarray:
         """Rows by columns for a numeric factor; otherwise each row's level, as a position."""
-        found = value_of(self.source, evaluate)
+        value = value_of(self.source, evaluate)
         if self.levels is None:
-            return numeric(found, self.source.text, evaluate.frame.index)[0]
-        codes, labels = labels_of(found.values if isinstance(found, Coded) else found)
+            return numeric(value, self.source.text, evaluate.frame.index)[0]
+        codes, labels = labels_of(value.values if isinstance(value, Coded) else value)
         position = positions(labels, self.levels)
         if (position < 0).any():
             unseen = [label for label, at in zip(labels, position, strict=True) if at < 0]
@@ -77,33 +77,33 @@ def has_levels(source: Source, evaluate: Evaluator) -> bool:
     """Whether a factor has levels, found without learning any transform."""
     if source.lookup:
         return is_labels(evaluate.frame[source.text])
-    found = expression.parse(source.text, frozenset(evaluate.functions))
-    if set(found.calls) <= {"I"}:
+    parsed = expression.parse(source.text, frozenset(evaluate.functions))
+    if set(parsed.calls) <= {"I"}:
         return isinstance(value := evaluate(source.text), pd.Series) and is_labels(value)
-    return "C" in found.calls and "C" not in evaluate.functions
+    return "C" in parsed.calls and "C" not in evaluate.functions
 
 
 def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
     """The labels present, in their order, and each row's position among them."""
     if isinstance(values, pd.Series) and is_labels(values):
-        codes, found = values.array.codes, values.array.categories.tolist()
+        codes, levels = values.array.codes, values.array.categories.tolist()
         if codes.min(initial=0) == 0:
-            present = np.bincount(codes, minlength=len(found)) > 0
-            return (present.cumsum() - 1)[codes], list(itertools.compress(found, present))
-    codes, found = pd.factorize(values, sort=True)
+            present = np.bincount(codes, minlength=len(levels)) > 0
+            return (present.cumsum() - 1)[codes], list(itertools.compress(levels, present))
+    codes, levels = pd.factorize(values, sort=True)
     if (codes < 0).any():
         raise BayesRegError("A factor's expression gives NaN on some rows; expected a label.")
-    return codes, [label_of(value) for value in found]
+    return codes, [label_of(value) for value in levels]
 
 
-def numeric(found: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[str, ...]]:
+def numeric(value: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[str, ...]]:
     """Turn an evaluated expression into finite columns and their suffixes."""
     try:
-        if isinstance(found, dict):
-            keys = [key for key in found if not str(key).startswith("__")]
-            values, suffixes = np.column_stack([found[k] for k in keys]), [f"[{k}]" for k in keys]
+        if isinstance(value, dict):
+            keys = [key for key in value if not str(key).startswith("__")]
+            values, suffixes = np.column_stack([value[k] for k in keys]), [f"[{k}]" for k in keys]
         else:
-            values = np.asarray(found, dtype=float)
+            values = np.asarray(value, dtype=float)
             suffixes = [""] if values.ndim == 1 else [f"[{k}]" for k in range(values.shape[1])]
         values = values.reshape(len(index), len(suffixes))
     except (TypeError, ValueError, IndexError):
@@ -147,10 +147,10 @@ def _check_bare(name: str, labels: list[str], units: float, declared: bool) -> N
 
 def learn(source: Source, evaluate: Evaluator, units: float) -> Factor:
     """Learn one factor from the training rows, which stand for ``units`` observations."""
-    name, found = source.text, value_of(source, evaluate)
-    if not isinstance(found, Coded) and not (isinstance(found, pd.Series) and is_labels(found)):
-        return Factor(source, numeric(found, name, evaluate.frame.index)[1])
-    coded = found if isinstance(found, Coded) else Coded(found)
+    name, value = source.text, value_of(source, evaluate)
+    if not isinstance(value, Coded) and not (isinstance(value, pd.Series) and is_labels(value)):
+        return Factor(source, numeric(value, name, evaluate.frame.index)[1])
+    coded = value if isinstance(value, Coded) else Coded(value)
     levels = labels_of(coded.values)[1]
     column = coded.values
     ordered = isinstance(column, pd.Series) and is_labels(column) and bool(column.cat.ordered)
@@ -159,7 +159,7 @@ def learn(source: Source, evaluate: Evaluator, units: float) -> Factor:
         declared = list(dict.fromkeys(label_of(level) for level in coded.levels))
         if outside := sorted(set(levels) - set(declared)):
             raise BayesRegError(f"{name} leaves out the levels {listing(outside)}; list them all.")
-    if not isinstance(found, Coded):
+    if not isinstance(value, Coded):
         _check_bare(name, levels, units, ordered)
     present = set(levels)
     if empty := [level for level in declared if level not in present]:

@@ -40,9 +40,9 @@ class StandIns:
         """What the parsers see in place of a column's name."""
         if name.isascii() and spelt(name) == name and self._prefix not in name:
             return name
-        found = self._stand_ins.setdefault(name, f"{self._prefix}{len(self._stand_ins)}_")
-        self._names[found] = name
-        return found
+        stand_in = self._stand_ins.setdefault(name, f"{self._prefix}{len(self._stand_ins)}_")
+        self._names[stand_in] = name
+        return stand_in
 
     def hide(self, text: str) -> str:
         """Swap the names in a formula."""

@@ -198,11 +198,11 @@ class Call(NamedTuple):
         """Refuse a transform that would scale rounding error up into a column."""
         if state.get("scale") is not None or "knots" in state or "alpha" in state:
             needed = len(state.get("alpha", "-")) + 1
-            if (found := len(pd.unique(x))) < needed:
-                what = "its column is constant" if found == 1 else f"its column has only {found}"
+            if (distinct := len(pd.unique(x))) < needed:
+                what = "is constant" if distinct == 1 else f"has only {distinct}"
                 raise BayesRegError(
-                    f"{self.text} needs at least {needed} different values, but {what}. Remove "
-                    f"the term, or lower its degree."
+                    f"{self.text} needs at least {needed} different values, but its column {what}. "
+                    f"Remove the term, or lower its degree."
                 )
 
     def apply(self, x: np.ndarray, state: dict[str, Any], *, new: bool) -> Any:
@@ -210,12 +210,12 @@ class Call(NamedTuple):
         changes = {}
         if self.name == "bs" and new and "extrapolation" not in self.options:
             changes = self._past_the_range(x, state)
-        found = self._run(x, copy.deepcopy(state), **changes)
-        labels = getattr(getattr(found, "__formulaic_metadata__", None), "column_names", None)
-        found = getattr(found, "__wrapped__", found)
+        basis = self._run(x, copy.deepcopy(state), **changes)
+        labels = getattr(getattr(basis, "__formulaic_metadata__", None), "column_names", None)
+        basis = getattr(basis, "__wrapped__", basis)
         if state.get("without_first"):
-            del found[0]
-        return dict(zip(labels, found.T, strict=True)) if labels and np.ndim(found) == 2 else found
+            del basis[0]
+        return dict(zip(labels, basis.T, strict=True)) if labels and np.ndim(basis) == 2 else basis
 
     def _past_the_range(self, x: np.ndarray, state: dict[str, Any]) -> dict[str, str]:
         """Held-out rows often lie just past a spline's ends, where formulaic would refuse all."""

@@ -16,10 +16,10 @@ def climb(density: Density, whitening: Whitening, iterations: int) -> np.ndarray
     from scipy.optimize import minimize
 
     def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
-        found = density(whitening(z))
-        if not np.isfinite(found.logp[0] + found.gradient.sum()):
+        point = density(whitening(z))
+        if not np.isfinite(point.logp[0] + point.gradient.sum()):
             return 1e30, np.zeros_like(z)
-        return -found.logp[0], -whitening.pull(found.gradient[0])
+        return -point.logp[0], -whitening.pull(point.gradient[0])
 
     options = {"maxiter": iterations, "gtol": 0.01, "ftol": 0}
     with np.errstate(all="ignore"):
@@ -41,14 +41,12 @@ def at_mode(density: Density, rough: Whitening, iterations: int = 60, couple: bo
     units = np.zeros((len(dense), size))
     units[np.arange(len(dense)), dense] = 1
     with np.errstate(all="ignore"):
-        bent = curvature(units)
+        products = curvature(units)
         if couple and len(dense) < size:
-            follow = _solve(
-                lambda z: curvature(z) * (rough.diagonal > 0), -bent * (rough.diagonal > 0)
-            )
-            units += follow
-            bent = curvature(units)
-        reduced = units @ bent.T
+            rest = rough.diagonal > 0
+            units += _solve(lambda z: curvature(z) * rest, -products * rest)
+            products = curvature(units)
+        reduced = units @ products.T
     columns = rough.columns
     if np.isfinite(reduced).all():
         columns = inverse_root(reduced, 1e-4) @ rough.along(units)
@@ -64,10 +62,10 @@ def _solve(apply: Callable[[np.ndarray], np.ndarray], targets: np.ndarray) -> np
         if not (squares > 1e-6 * first + 1e-8).any():
             break
         image = apply(direction)
-        bend = (direction * image).sum(axis=1, keepdims=True)
-        length = np.where(bend > 0, squares / bend, 0)
+        curvature = (direction * image).sum(axis=1, keepdims=True)
+        length = np.where(curvature > 0, squares / curvature, 0)
         solution += length * direction
         residual -= length * image
         previous, squares = squares, (residual**2).sum(axis=1, keepdims=True)
-        direction = residual + np.where(bend > 0, squares / previous, 0) * direction
+        direction = residual + np.where(curvature > 0, squares / previous, 0) * direction
     return solution

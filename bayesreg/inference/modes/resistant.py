@@ -23,9 +23,9 @@ def _subsets(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     leverage, residual = (orthogonal**2).sum(axis=1), y - orthogonal @ (y @ orthogonal)
     remote = [(away**2).sum(axis=1), (away[:, 1:] ** 2).sum(axis=1), leverage]
     sides = [sign * key for key in (residual, y - residual, *both.T) for sign in (1, -1)]
-    found = [np.ones(n), *(key <= np.median(key) for key in (*remote, *sides))]
-    found += [rng.permutation(n) <= width for _ in range(_RANDOM)]
-    return np.array(found[: max(8, int(_BUDGET / (n * width**2)))], dtype=float)
+    subsets = [np.ones(n), *(key <= np.median(key) for key in (*remote, *sides))]
+    subsets += [rng.permutation(n) <= width for _ in range(_RANDOM)]
+    return np.array(subsets[: max(8, int(_BUDGET / (n * width**2)))], dtype=float)
 
 
 def _solve(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -57,13 +57,10 @@ def _improve(
 def fits(x: np.ndarray, y: np.ndarray) -> list[tuple[np.ndarray, float]]:
     """A few distinct (coefficients, sd of the rows that they fit), for standardised ``x``."""
     coef = _improve(x, y, _solve(x, y, _subsets(x, y)), 2)[0]
-    found: list[tuple[np.ndarray, float]] = []
     # The best few are often one fit many times over, so the runners-up must differ from it.
     finalists = coef[_distinct(x, y, coef, _FINALISTS)]
     coef, scales = _improve(x, y, finalists, 12)
-    for k in _distinct(x, y, coef, _KEPT):
-        found.append((coef[k], 1.48 * float(scales[k])))
-    return found
+    return [(coef[k], 1.48 * float(scales[k])) for k in _distinct(x, y, coef, _KEPT)]
 
 
 def _distinct(x: np.ndarray, y: np.ndarray, coef: np.ndarray, most: int) -> list[int]:

@@ -39,14 +39,14 @@ def _normal(low: np.ndarray, high: np.ndarray, mu: np.ndarray, sigma: np.ndarray
     return np.exp(log_mass), mu + sign * sigma * shift
 
 
-def closed_form(name: str, low: np.ndarray, high: np.ndarray, *given: np.ndarray) -> Part | None:
+def closed_form(name: str, low: np.ndarray, high: np.ndarray, *params: np.ndarray) -> Part | None:
     """For the PyTensor distribution ``name`` with its parameters; NaN where the mass underflows.
 
     y p(y) / E[Y] is often a known distribution too, and the partial mean is then a ratio of masses.
     """
     from scipy import stats
 
-    a, b = given[0], given[-1]
+    a, b = params[0], params[-1]
     match name:
         case "normal":
             return _normal(low, high, a, b)

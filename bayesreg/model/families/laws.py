@@ -2,7 +2,7 @@
 
 PyMC has no mean for a censored, truncated or hurdle variable, and its draws of a truncated one
 fail far out in a tail. So a variable is taken apart here into the plain ones that it wraps. Every
-method takes ``given``: a row for each input of the variable's graph, and a column for each case.
+method takes ``cases``: a row for each input of the variable's graph, and a column for each case.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def _conditions(value: Any) -> list[Any]:
 
     node = value.owner
     if node and isinstance(node.op, All | MakeVector | ScalarFromTensor):
-        return [found for part in node.inputs for found in _conditions(part)]
+        return [condition for part in node.inputs for condition in _conditions(part)]
     return [as_tensor_variable(value)]
 
 
@@ -156,65 +156,65 @@ class Law:
         density = self._function([pm.logp(rv, y, warn_rvs=False) + log_slope, y], nodes)
         return density, self._function(marks, *bounds)
 
-    def _numerically(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+    def _numerically(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
         density, marks = self._unbounded
-        ends = marks(low, high, *given)
+        ends = marks(low, high, *cases)
         if self.discrete:
-            return integrals.by_summing(lambda y, at: density(y, *given[:, at])[0], *ends)
-        return integrals.by_quadrature(lambda nodes: density(nodes, *given), *ends)
+            return integrals.by_summing(lambda y, at: density(y, *cases[:, at])[0], *ends)
+        return integrals.by_quadrature(lambda nodes: density(nodes, *cases), *ends)
 
-    def has_mean(self, given: np.ndarray) -> np.ndarray:
+    def has_mean(self, cases: np.ndarray) -> np.ndarray:
         """Whether the tails are light enough for a mean."""
         if self.name in _HAS_MEAN:
-            return _HAS_MEAN[self.name](*self._parameters(*given))
-        return ~np.isnan(self._mean(*given)[0] if self._mean else given[0])
+            return _HAS_MEAN[self.name](*self._parameters(*cases))
+        return ~np.isnan(self._mean(*cases)[0] if self._mean else cases[0])
 
-    def bounded(self, given: np.ndarray, low: Any, high: Any) -> np.ndarray:
+    def bounded(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
         """Whether there is a mean between these bounds."""
         # Every one-sided distribution with a heavy tail has it on the right.
         closed = np.isfinite(low) | (self.name not in ("cauchy", *_HAS_MEAN))
-        return self.has_mean(given) | (np.isfinite(high) & closed)
+        return self.has_mean(cases) | (np.isfinite(high) & closed)
 
-    def mean(self, given: np.ndarray) -> np.ndarray:
+    def mean(self, cases: np.ndarray) -> np.ndarray:
         """E[Y], which is NaN where it does not exist."""
         if type(self) is Law and self._mean:
-            return np.where(self.has_mean(given), self._mean(*given)[0], np.nan)
-        return self.part(given, *np.broadcast_arrays(-np.inf, np.inf, given[0])[:2])[1]
+            return np.where(self.has_mean(cases), self._mean(*cases)[0], np.nan)
+        return self.part(cases, *np.broadcast_arrays(-np.inf, np.inf, cases[0])[:2])[1]
 
-    def part(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+    def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
         """P(low < Y <= high), and E[Y] given that."""
         known = None
         if self.name != "categorical" and hasattr(self.rv.owner.op, "dist_params"):
-            known = integrals.closed_form(self.name, low, high, *self._parameters(*given))
+            known = integrals.closed_form(self.name, low, high, *self._parameters(*cases))
         mass, mean = known or np.full((2, len(low)), np.nan)
         left = np.flatnonzero(np.isnan(mean) & (low < high))
         for start in range(0, len(left), _CASES):
             at = left[start : start + _CASES]
-            mass[at], mean[at] = self._numerically(given[:, at], low[at], high[at])
+            mass[at], mean[at] = self._numerically(cases[:, at], low[at], high[at])
         if not known:
-            mean = np.where(self.bounded(given, low, high), mean, np.nan)
+            mean = np.where(self.bounded(cases, low, high), mean, np.nan)
         return np.where(low < high, mass, 0.0), mean
 
-    def tail(self, given: np.ndarray, y: np.ndarray, upper: bool) -> np.ndarray:
+    def tail(self, cases: np.ndarray, y: np.ndarray, upper: bool) -> np.ndarray:
         """P(Y > y) if ``upper``, otherwise P(Y <= y)."""
         y, far = np.floor(y) if self.discrete else y, np.full(len(y), np.inf)
         if formula := self._tail(upper):
-            return np.minimum(np.exp(formula(y, *given)[0]), 1)
+            return np.minimum(np.exp(formula(y, *cases)[0]), 1)
         # The smaller side is the one that a quadrature gets right.
-        below, above = self.part(given, -far, y)[0], self.part(given, y, far)[0]
+        below, above = self.part(cases, -far, y)[0], self.part(cases, y, far)[0]
         wanted, other = (above, below) if upper else (below, above)
         return np.where(wanted < other, wanted, 1 - other)
 
-    def atoms(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Which values have a probability of their own, and no density."""
         return np.full(len(y), self.discrete)
 
-    def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One value for each case."""
         count, function = self._draw
         # PyTensor copies a generator instead of advancing it.
         streams = [np.random.default_rng(rng.integers(2**63)) for _ in range(count)]
-        return np.asarray(function(*streams, *given)[0], dtype=float)
+        return np.asarray(function(*streams, *cases)[0], dtype=float)
 
 
 def _pooled(parts: Sequence[Part]) -> Part:
@@ -224,15 +224,15 @@ def _pooled(parts: Sequence[Part]) -> Part:
 
 
 class _Point(Law):
-    def part(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
-        (value,) = self._mean(*given)
+    def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+        (value,) = self._mean(*cases)
         return 1.0 * ((low < value) & (value <= high)), value
 
-    def atoms(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return y == self._mean(*given)[0]
+    def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return y == self._mean(*cases)[0]
 
-    def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self._mean(*given)[0]
+    def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._mean(*cases)[0]
 
 
 class _Mixture(Law):
@@ -244,27 +244,27 @@ class _Mixture(Law):
         self._laws = [law_of(component, inputs) for component in components]
         self._weights = self._function([weights[..., k] for k in range(len(components))])
 
-    def bounded(self, given: np.ndarray, low: Any, high: Any) -> np.ndarray:
-        return np.all([law.bounded(given, low, high) for law in self._laws], axis=0)
+    def bounded(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
+        return np.all([law.bounded(cases, low, high) for law in self._laws], axis=0)
 
-    def mean(self, given: np.ndarray) -> np.ndarray:
-        pairs = zip(self._weights(*given), self._laws, strict=True)
-        return _pooled([(weight, law.mean(given)) for weight, law in pairs])[1]
+    def mean(self, cases: np.ndarray) -> np.ndarray:
+        pairs = zip(self._weights(*cases), self._laws, strict=True)
+        return _pooled([(weight, law.mean(cases)) for weight, law in pairs])[1]
 
-    def part(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
-        parts = (law.part(given, low, high) for law in self._laws)
-        pairs = zip(self._weights(*given), parts, strict=True)
+    def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+        parts = (law.part(cases, low, high) for law in self._laws)
+        pairs = zip(self._weights(*cases), parts, strict=True)
         return _pooled([(weight * mass, mean) for weight, (mass, mean) in pairs])
 
-    def atoms(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return np.any([law.atoms(given, y) for law in self._laws], axis=0)
+    def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.any([law.atoms(cases, y) for law in self._laws], axis=0)
 
-    def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        found: np.ndarray = np.asarray(rng.random(given.shape[1]))
-        chosen = (found >= np.cumsum(self._weights(*given), axis=0)[:-1]).sum(axis=0)
+    def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        draws: np.ndarray = np.asarray(rng.random(cases.shape[1]))
+        chosen = (draws >= np.cumsum(self._weights(*cases), axis=0)[:-1]).sum(axis=0)
         for k in np.unique(chosen):
-            found[chosen == k] = self._laws[k].draw(given[:, chosen == k], rng)
-        return found
+            draws[chosen == k] = self._laws[k].draw(cases[:, chosen == k], rng)
+        return draws
 
 
 class _Bounded(Law):
@@ -275,74 +275,74 @@ class _Bounded(Law):
         self._base, self._bounds = law_of(base, inputs), self._function(rv.owner.inputs[-2:])
         self.discrete = self._base.discrete
 
-    def bounded(self, given: np.ndarray, low: Any, high: Any) -> np.ndarray:
-        lower, upper = self._bounds(*given)
-        return self._base.bounded(given, np.maximum(low, lower), np.minimum(high, upper))
+    def bounded(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
+        lower, upper = self._bounds(*cases)
+        return self._base.bounded(cases, np.maximum(low, lower), np.minimum(high, upper))
 
 
 class _Censored(_Bounded):
-    def part(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
-        lower, upper = self._bounds(*given)
-        parts = [self._base.part(given, np.maximum(low, lower), np.minimum(high, upper))]
+    def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+        lower, upper = self._bounds(*cases)
+        parts = [self._base.part(cases, np.maximum(low, lower), np.minimum(high, upper))]
         for bound, above in ((lower, False), (upper, True)):
             if (inside := np.isfinite(bound) & (low < bound) & (bound <= high)).any():
-                parts.append((np.where(inside, self._base.tail(given, bound, above), 0), bound))
+                parts.append((np.where(inside, self._base.tail(cases, bound, above), 0), bound))
         return _pooled(parts)
 
-    def atoms(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return (y == self._bounds(*given)).any(axis=0) | self._base.atoms(given, y)
+    def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return (y == self._bounds(*cases)).any(axis=0) | self._base.atoms(cases, y)
 
-    def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return np.clip(self._base.draw(given, rng), *self._bounds(*given))
+    def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.clip(self._base.draw(cases, rng), *self._bounds(*cases))
 
 
 class _Truncated(_Bounded):
-    def part(self, given: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
-        lower, upper = self._bounds(*given)
+    def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+        lower, upper = self._bounds(*cases)
         lower = np.ceil(lower) - 1 if self.discrete else lower
-        whole, mean = self._base.part(given, lower, upper)
+        whole, mean = self._base.part(cases, lower, upper)
         if ((low <= lower) & (upper <= high)).all():
             return np.ones_like(whole), mean
-        mass, mean = self._base.part(given, np.maximum(low, lower), np.minimum(high, upper))
+        mass, mean = self._base.part(cases, np.maximum(low, lower), np.minimum(high, upper))
         return mass / whole, mean
 
-    def atoms(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return self._base.atoms(given, y)
+    def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._base.atoms(cases, y)
 
-    def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.name == "truncated_normal":
-            return super().draw(given, rng)
-        lower, upper = self._bounds(*given)
-        found, at = np.empty(len(lower)), np.arange(len(lower))
+            return super().draw(cases, rng)
+        lower, upper = self._bounds(*cases)
+        draws, at = np.empty(len(lower)), np.arange(len(lower))
         for _ in range(_REJECTIONS):
-            found[at] = self._base.draw(given[:, at], rng)
-            if not len(at := at[(found[at] < lower[at]) | (found[at] > upper[at])]):
-                return found
+            draws[at] = self._base.draw(cases[:, at], rng)
+            if not len(at := at[(draws[at] < lower[at]) | (draws[at] > upper[at])]):
+                return draws
         # Little mass lies between the bounds, so the distribution function is inverted instead.
         target = rng.random(len(at))
         low, high = np.arcsinh(np.clip([lower[at] - self.discrete, upper[at]], -1e15, 1e15))
         for _ in range(56):
             middle = (low + high) / 2
-            short = self.tail(given[:, at], np.sinh(middle), False) < target
+            short = self.tail(cases[:, at], np.sinh(middle), False) < target
             low, high = np.where(short, middle, low), np.where(short, high, middle)
         values = np.round(np.sinh(high)) if self.discrete else np.sinh(high)
-        found[at] = np.clip(values, lower[at], upper[at])
-        return found
+        draws[at] = np.clip(values, lower[at], upper[at])
+        return draws
 
 
 def law_of(rv: Any, inputs: Sequence[Any]) -> Law:
     """Take apart a PyMC variable whose parameters come from the vectors ``inputs``."""
     import pymc as pm
 
-    op, given = rv.owner.op, rv.owner.inputs
+    op, operands = rv.owner.op, rv.owner.inputs
     if isinstance(op, pm.Censored.rv_type):
-        return _Censored(rv, inputs, given[0])
+        return _Censored(rv, inputs, operands[0])
     if isinstance(op, pm.Truncated.rv_type):
-        return _Truncated(rv, inputs, op.base_rv_op.make_node(*given[:-2]).default_output())
+        return _Truncated(rv, inputs, op.base_rv_op.make_node(*operands[:-2]).default_output())
     if isinstance(op, pm.TruncatedNormal.rv_type):
-        return _Truncated(rv, inputs, pm.Normal.dist(*given[-4:-2]))
+        return _Truncated(rv, inputs, pm.Normal.dist(*operands[-4:-2]))
     if isinstance(op, pm.DiracDelta.rv_type):
         return _Point(rv, inputs)
-    if isinstance(op, pm.distributions.mixture._BaseMixtureRV) and len(given) > 3:
+    if isinstance(op, pm.distributions.mixture._BaseMixtureRV) and len(operands) > 3:
         return _Mixture(rv, inputs)
     return Law(rv, inputs)

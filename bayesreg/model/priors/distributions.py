@@ -64,8 +64,8 @@ def room(name: str, arguments: Mapping[str, Any], learned: str) -> tuple[Any, An
     )
     lows = [np.max(end) for end in (own[0], *map(fixed.get, order[:at])) if end is not None]
     highs = [np.min(end) for end in (own[1], *map(fixed.get, order[at + 1 :])) if end is not None]
-    found = max(lows, default=None), min(highs, default=None)
-    return None if found == own else found
+    narrowed = max(lows, default=None), min(highs, default=None)
+    return None if narrowed == own else narrowed
 
 
 def constrain(u: Any, low: Any, high: Any, xp: Any = np) -> tuple[Any, Any]:
@@ -96,8 +96,8 @@ def symbolic_logp(name: str, arguments: Mapping[str, Any], value: Any, guard: bo
 
     # For a derived distribution, such as LogitNormal, PyMC would clone the model's own variables.
     blank = {v: v.type() for v in (value, *arguments.values()) if isinstance(v, Variable)}
-    given = {k: blank[v] if isinstance(v, Variable) else v for k, v in arguments.items()}
-    logp = pm.logp(getattr(pm, name).dist(**given), blank[value])
+    detached = {k: blank[v] if isinstance(v, Variable) else v for k, v in arguments.items()}
+    logp = pm.logp(getattr(pm, name).dist(**detached), blank[value])
     if guard:
         logp = guarded(logp)
     return graph_replace(logp, {stand_in: v for v, stand_in in blank.items()}, strict=False)

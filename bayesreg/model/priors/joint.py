@@ -28,12 +28,12 @@ class NormalInverseGamma(Value):
     """
 
     def __init__(self, *, mean: Any, cov: Any, shape: float, rate: float) -> None:
-        given = {"mean": mean, "cov": cov, "shape": shape, "rate": rate}
-        found = {k: array_of(v, f"{k} of NormalInverseGamma") for k, v in given.items()}
-        cholesky_of(found["cov"], "cov of NormalInverseGamma")
-        if any(found[k].ndim or found[k] <= 0 for k in ("shape", "rate")):
+        arguments = {"mean": mean, "cov": cov, "shape": shape, "rate": rate}
+        arrays = {k: array_of(v, f"{k} of NormalInverseGamma") for k, v in arguments.items()}
+        cholesky_of(arrays["cov"], "cov of NormalInverseGamma")
+        if any(arrays[k].ndim or arrays[k] <= 0 for k in ("shape", "rate")):
             raise BayesRegError(f"shape and rate must be numbers above zero; got {shape}, {rate}.")
-        self._freeze("NormalInverseGamma", found)
+        self._freeze("NormalInverseGamma", arrays)
 
 
 def mean_and_factor(prior: Value, labels: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:

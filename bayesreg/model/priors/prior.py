@@ -113,7 +113,7 @@ class Prior(Value):
 
     def __init__(self, name: str, **arguments: Any) -> None:
         check_choice("prior distribution", name, [*sorted(distributions.SUPPORTS), *JOINT])
-        found: dict[str, Any] = {}
+        checked: dict[str, Any] = {}
         for key, value in arguments.items():
             if isinstance(value, Mapping):
                 options = dict(value)
@@ -124,10 +124,10 @@ class Prior(Value):
                     or value.name not in distributions.SUPPORTS
                 ):
                     raise BayesRegError(f"{key} of {name} cannot be {value!r}; give it numbers.")
-                found[key] = value
+                checked[key] = value
             elif not (name == "TruncatedNormal" and _open_end(key, value)):
-                found[key] = array_of(value, f"The argument {key} of {name}")
-        self._freeze(name, found)
+                checked[key] = array_of(value, f"The argument {key} of {name}")
+        self._freeze(name, checked)
 
     def _check(self) -> None:
         """Have PyMC judge the arguments, at both ends of the range of any learned one."""

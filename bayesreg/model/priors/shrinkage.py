@@ -28,12 +28,12 @@ class Shrinkage(Value):
 
     _target_accept = 0.95
 
-    def _positive(self, **given: Any) -> None:
-        found = {k: array_of(v, f"{k} of {type(self).__name__}") for k, v in given.items()}
-        for key, value in found.items():
+    def _positive(self, **arguments: Any) -> None:
+        arrays = {k: array_of(v, f"{k} of {type(self).__name__}") for k, v in arguments.items()}
+        for key, value in arrays.items():
             if value.ndim or value <= 0:
-                raise BayesRegError(f"{key} must be a number above zero; got {given[key]!r}.")
-        self._freeze(type(self).__name__, {key: float(value) for key, value in found.items()})
+                raise BayesRegError(f"{key} must be a number above zero; got {arguments[key]!r}.")
+        self._freeze(type(self).__name__, {key: float(value) for key, value in arrays.items()})
 
     def _hypers(self, slopes: int, n: float, scale: float) -> list[Hyper]:
         """The learned quantities, for ``n`` rows whose response has the spread ``scale``."""
