@@ -192,10 +192,10 @@ class BayesianLinearRegression(RegressorMixin, _Regression):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Give the predictive mean; with ``return_std`` also the sd of a new observation."""
         table = self._new(X)
+        mean = table.to_numpy() @ self.coef_ + self.intercept_
         if not return_std:
-            return table.to_numpy() @ self.coef_ + self.intercept_
-        sd = self.fit_.predict(table, kind="response")["sd"].to_numpy(copy=True)
-        return table.to_numpy() @ self.coef_ + self.intercept_, sd
+            return mean
+        return mean, self.fit_.predict(table, kind="response")["sd"].to_numpy(copy=True)
 
 
 class BayesianLogisticRegression(ClassifierMixin, _Regression):

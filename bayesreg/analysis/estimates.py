@@ -46,23 +46,21 @@ def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
     return pd.DataFrame(columns, index=_index(posterior))
 
 
-def _explain(table: pd.DataFrame, reasons: dict[str, str], quiet: bool) -> pd.DataFrame:
+def _explain(table: pd.DataFrame, reasons: dict[str, str]) -> pd.DataFrame:
     table.attrs["notes"] = {kind: reason for kind, reason in reasons.items() if reason}
-    for kind, reason in () if quiet else table.attrs["notes"].items():
-        warn(
-            f"The {kind.upper()} does not exist and is NaN: {reason}. Use the mean.",
-            EstimateWarning,
-        )
+    for kind, reason in table.attrs["notes"].items():
+        message = f"The {kind.upper()} does not exist and is NaN: {reason}. Use the mean."
+        warn(message, EstimateWarning)
     return table
 
 
-def point_estimates(posterior: Posterior, *, quiet: bool = False) -> pd.DataFrame:
+def point_estimates(posterior: Posterior) -> pd.DataFrame:
     """MLE, MAP, mean, median and sd. ``attrs["notes"]`` holds the reason for any NaN."""
     listed = posterior.spec.layout.listed
     estimates = {kind: points.point(posterior, kind) for kind in ("mle", "map", "mean", "median")}
     table = pd.DataFrame({k: p.theta[listed] for k, p in estimates.items()}, _index(posterior))
     table["sd"] = posterior.flat[:, listed].std(axis=0, ddof=1)
-    return _explain(table, {kind: point.reason for kind, point in estimates.items()}, quiet)
+    return _explain(table, {kind: point.reason for kind, point in estimates.items()})
 
 
 def log_density(spec: Spec, theta: np.ndarray) -> np.ndarray:
@@ -85,7 +83,7 @@ def _verdict(above: float, gaussian: float, size: int) -> str:
     return "as for a Gaussian" if above > gaussian - margin else "less dense than for a Gaussian"
 
 
-def typicality(posterior: Posterior, *, quiet: bool = False) -> pd.DataFrame:
+def typicality(posterior: Posterior) -> pd.DataFrame:
     """The log density of the MAP and of the mean, above that of the median draw."""
     from scipy import stats
 
@@ -105,4 +103,4 @@ def typicality(posterior: Posterior, *, quiet: bool = False) -> pd.DataFrame:
             "verdict": [_verdict(value, gaussian, size) for value in above],
         }
     )
-    return _explain(table.rename_axis("point"), {"map": estimates["map"].reason}, quiet)
+    return _explain(table.rename_axis("point"), {"map": estimates["map"].reason})

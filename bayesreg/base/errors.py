@@ -10,17 +10,6 @@ from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
-__all__ = [
-    "ApproximationWarning",
-    "BayesRegError",
-    "BayesRegWarning",
-    "ConvergenceWarning",
-    "DataWarning",
-    "EstimateWarning",
-    "PerformanceWarning",
-    "PriorWarning",
-]
-
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # C0 and C1 controls, marks of direction, line separators, and halves of a surrogate pair.
 _CONTROL = re.compile(

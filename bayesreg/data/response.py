@@ -52,8 +52,8 @@ class Coding:
 def binary_coding(column: pd.Series, event: Any = None) -> Coding:
     """Learn the coding of a column from ``table.select``, without guessing."""
     labels = _codes_and_labels(column)[1]
-    declared = is_labels(column) and column.cat.ordered and len(column.cat.categories) == 2
-    declared = declared or (is_labels(column) and column.cat.ordered and len(labels) == 2)
+    ordered = is_labels(column) and column.cat.ordered
+    declared = ordered and 2 in (len(column.cat.categories), len(labels))
     if declared and len(labels) < 2:
         labels = list(column.cat.categories)
     folded = {label.lower(): label for label in reversed(labels)}

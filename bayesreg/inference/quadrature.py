@@ -48,9 +48,8 @@ class OverSigma:
         with np.errstate(all="ignore"):
             sigma, jacobian = distributions.constrain(u, *self.ends)
             log_prior = distributions.log_density(self.prior.dist, self.prior.arguments, sigma)
-            return np.nan_to_num(
-                log_prior + jacobian + self.function(sigma), nan=-np.inf, neginf=-np.inf
-            )
+            heights = log_prior + jacobian + self.function(sigma)
+        return np.nan_to_num(heights, nan=-np.inf, neginf=-np.inf)
 
     def _scan(self, near: float) -> tuple[np.ndarray, np.ndarray]:
         grid = (np.log(near) if self.ends[1] is None else 0.0) + np.linspace(-35, 45, 801)

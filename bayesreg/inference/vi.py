@@ -52,9 +52,8 @@ class _GaussianFamily:
     def elbo(self, x: np.ndarray, density: Density, e: np.ndarray) -> tuple[float, np.ndarray]:
         """The objective, less a constant, and its gradient."""
         centre, logs, factor = self.split(x)
-        target = density(
-            centre + self.noise.along(e * factor if self.below is None else e @ factor.T)
-        )
+        noise = self.noise.along(e * factor if self.below is None else e @ factor.T)
+        target = density(centre + noise)
         pulled = self.noise.pull(target.gradient) / len(e)
         parts = [
             self.mean.pull(target.gradient.mean(axis=0)),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,17 +54,12 @@ class LatentFit(Card):
         rows = self.model._training_rows() if data is None else columns.replay(self._spec, data)
         return rows.values, rows.index.copy()
 
-    def _score(self, score: Any, data: Any, draws: int, seed: int) -> Any:
+    def _score(self, scorer: Any, data: Any, draws: int, seed: int) -> Any:
         draws, widest = limits.check_draws(draws), network.widest(self._weights)
         limits.check_memory(draws * widest // 2, f"{draws:,} draws for each row", "Ask for fewer.")
-        return score(
-            self._spec,
-            self._weights,
-            *self._rows(data),
-            draws=draws,
-            seed=check_count("seed", seed, 0),
-            note=_OPTIMISTIC if data is None else "",
-        )
+        rows, seed = self._rows(data), check_count("seed", seed, 0)
+        score = scorer(self._spec, self._weights, *rows, draws, seed)
+        return replace(score, note=_OPTIMISTIC) if data is None else score
 
     def encode(self, data: Any = None, *, sd: bool = True) -> pd.DataFrame:
         """Return the mean and sd of q(z | x) for each row.
@@ -247,13 +242,10 @@ class LatentFit(Card):
         best = history.loc[history.get("validation_elbo", history["elbo"]).idxmax()]
         state = "converged after" if learned.converged else "not converged after"
         kept = f"step {best.name:,}" if best.name else "the start"
+        terms = f"reconstruction {best['reconstruction']:.3f} - KL {best['kl']:.3f}"
         rows = [
             ("training", f"{state} {history.index[-1]:,} steps; kept {kept}"),
-            (
-                "ELBO per row",
-                f"{best['elbo']:.3f} = reconstruction {best['reconstruction']:.3f} "
-                f"- KL {best['kl']:.3f}",
-            ),
+            ("ELBO per row", f"{best['elbo']:.3f} = {terms}"),
         ]
         if held_out := learned.options["validation_rows"]:
             rows.append(("validation", f"ELBO {best['validation_elbo']:.3f} on {held_out:,} rows"))

@@ -255,13 +255,11 @@ class LatentModel(Card):
             rows.append(("constant", f"{listing(spec.constant, 6)}: these say nothing about z"))
         if spec.continuous and spec.noise == "shared" and spec.scale.max() > 10 * spec.scale.min():
             widest = spec.columns[spec.scale.argmax()]
-            rows.append(
-                (
-                    "note",
-                    f"The columns' sds differ {spec.scale.max() / spec.scale.min():,.0f}-fold, so "
-                    f'the widest ({widest!r}) dominate. noise="per_column" ignores units.',
-                )
+            note = (
+                f"The columns' sds differ {spec.scale.max() / spec.scale.min():,.0f}-fold, so "
+                f'the widest ({widest!r}) dominate. noise="per_column" ignores units.'
             )
+            rows.append(("note", note))
         return "Variational auto-encoder" if spec.hidden else name, rows
 
 

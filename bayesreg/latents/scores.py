@@ -80,14 +80,7 @@ def _over_repeats(repeats: np.ndarray, index: pd.Index) -> tuple[pd.Series, floa
 
 
 def elbo(
-    spec: Spec,
-    weights: Weights,
-    values: np.ndarray,
-    index: pd.Index,
-    *,
-    draws: int,
-    seed: int,
-    note: str = "",
+    spec: Spec, weights: Weights, values: np.ndarray, index: pd.Index, draws: int, seed: int
 ) -> ElboScore:
     """Score rows by the ELBO."""
     points = bounds.normal_points(_REPEATS, -(-draws // _REPEATS), spec.n_latent, seed)
@@ -100,7 +93,6 @@ def elbo(
         pointwise.rename("elbo"),
         mcse=mcse,
         method="closed form" if spec.linear_gaussian else sampled,
-        note=note,
         reconstruction=float(terms["reconstruction"].sum()),
         kl=float(kl.sum()),
         terms=terms,
@@ -108,14 +100,7 @@ def elbo(
 
 
 def log_likelihood(
-    spec: Spec,
-    weights: Weights,
-    values: np.ndarray,
-    index: pd.Index,
-    *,
-    draws: int,
-    seed: int,
-    note: str = "",
+    spec: Spec, weights: Weights, values: np.ndarray, index: pd.Index, draws: int, seed: int
 ) -> LikelihoodScore:
     """Score rows by log p(x), or by the importance-weighted bound with ``draws`` samples."""
     with np.errstate(over="ignore", invalid="ignore"):
@@ -136,11 +121,5 @@ def log_likelihood(
             f"{slack:.2g} per row. Raise draws above {draws:,} before comparing models by it.",
             ApproximationWarning,
         )
-    return LikelihoodScore._of(
-        pointwise.rename("log_likelihood"),
-        mcse=mcse,
-        method=method,
-        note=note,
-        exact=spec.linear_gaussian,
-        slack=slack,
-    )
+    pointwise, exact = pointwise.rename("log_likelihood"), spec.linear_gaussian
+    return LikelihoodScore._of(pointwise, mcse=mcse, method=method, exact=exact, slack=slack)

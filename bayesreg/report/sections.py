@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -50,14 +51,9 @@ def summary_table(
     """Rows of ``fit.summary()``, without an R-hat for a method that has no chains."""
     names = {"mcse_mean": "MC error", "ess_bulk": "bulk ESS", "ess_tail": "tail ESS"}
     shown = summary.drop(columns="r_hat") if summary["r_hat"].isna().all() else summary
-    return Table.of(
-        caption,
-        shown,
-        names=names | {"r_hat": "R-hat"} | bounds(prob),
-        by="sd",
-        digits={"ess_bulk": 0, "ess_tail": 0, "r_hat": 3},
-        most=most,
-    )
+    names |= {"r_hat": "R-hat"} | bounds(prob)
+    digits = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3}
+    return Table.of(caption, shown, names=names, by="sd", digits=digits, most=most)
 
 
 def _shown(outcome: Outcome, name: str, show: Callable[[Any], Block]) -> list[Block]:
@@ -67,21 +63,15 @@ def _shown(outcome: Outcome, name: str, show: Callable[[Any], Block]) -> list[Bl
     return [show(outcome.value), *(Text(note, "caution") for note in outcome.notes)]
 
 
-def _intervals(outcome: Outcome, caption: str, prob: float) -> list[Block]:
-    def show(table: pd.DataFrame) -> Table:
-        return Table.of(caption, table, names=bounds(prob), by="sd")
-
-    return _shown(outcome, caption, show)
-
-
 def estimates(findings: Findings) -> Section:
     """The parameters, and what they mean for the response."""
     summary, effect, prob = findings.summary, findings.is_effect, findings.prob
     blocks: list[Block] = [summary_table(summary[~effect], prob)]
     if effect.any():
         blocks.append(summary_table(summary[effect], prob, "Group effects", most=30))
-    blocks += _intervals(findings.effects, "Average effects on the response", prob)
-    blocks += _intervals(findings.odds_ratios, "Odds ratios", prob)
+    captions = ("Average effects on the response", "Odds ratios")
+    for caption, outcome in zip(captions, (findings.effects, findings.odds_ratios), strict=True):
+        blocks += _shown(outcome, caption, partial(Table.of, caption, names=bounds(prob), by="sd"))
     guide = (
         f"Given the model, each value lies in its interval with probability {percent(prob)}. An "
         f"average effect is the change in the expected response per unit of a predictor, or "
@@ -212,19 +202,17 @@ def diagnostics(findings: Findings) -> Section:
 
 def of(findings: Findings, plots: bool) -> list[Section]:
     """All sections on one fit, in order."""
-    sections = [model(findings.fit), estimates(findings), points(findings), checks(findings)]
-    sections += [scoring.section(findings), diagnostics(findings)]
-    drawn = {
-        "estimates": pictures.estimates,
-        "points": pictures.points,
-        "checks": pictures.checks,
-        "diagnostics": pictures.diagnostics,
-    }
+
+    def illustrated(section: Section, draw: Callable[[Findings], list[Block]]) -> Section:
+        return replace(section, blocks=[*section.blocks, *draw(findings)]) if plots else section
+
     return [
-        Section(s.key, s.title, s.guide, [*s.blocks, *drawn[s.key](findings)])
-        if plots and s.key in drawn
-        else s
-        for s in sections
+        model(findings.fit),
+        illustrated(estimates(findings), pictures.estimates),
+        illustrated(points(findings), pictures.points),
+        illustrated(checks(findings), pictures.checks),
+        scoring.section(findings),
+        illustrated(diagnostics(findings), pictures.diagnostics),
     ]
 
 

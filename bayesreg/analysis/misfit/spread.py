@@ -76,18 +76,15 @@ def _scale(x: Variable, size: np.ndarray) -> np.ndarray:
 def _words(x: Variable, scale: np.ndarray) -> tuple[float, str]:
     if x.levels is not None:
         low, high = scale.argmin(), scale.argmax()
-        ratio, (wide, narrow) = (
-            scale[high] / scale[low],
-            (x.levels[x.values[k]] for k in (high, low)),
-        )
-        where = f"where {x.name} is {wide} as where it is {narrow}"
+        ratio = scale[high] / scale[low]
+        wide, narrow = (x.levels[x.values[k]] for k in (high, low))
     else:
         inner = np.argsort(x.values)[len(scale) // 20 : len(scale) - len(scale) // 20]
         low, high = scale[inner].argmin(), scale[inner].argmax()
         ratio = scale[inner[high]] / scale[inner[low]]
         wide, narrow = (("low", "middling", "high")[3 * k // len(inner)] for k in (high, low))
-        name = f"the {x.name}" if x.role == "fitted" else x.name
-        where = f"where {name} is {wide} as where it is {narrow}"
+    name = f"the {x.name}" if x.levels is None and x.role == "fitted" else x.name
+    where = f"where {name} is {wide} as where it is {narrow}"
     return float(ratio), f"The residuals spread {ratio:.2f} times as widely {where}."
 
 

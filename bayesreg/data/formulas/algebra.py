@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from bayesreg.base.errors import BayesRegError
@@ -279,11 +280,7 @@ class Expander:
         if frozenset() in left or frozenset() in right:
             self._lose("1 is not a number to calculate with here", scope)
         if node.symbol == "*":
-            return _set(
-                term
-                for part in (left.values(), right.values(), _pairs(left, right))
-                for term in part
-            )
+            return _set(chain(left.values(), right.values(), _pairs(left, right)))
         if node.symbol == "/":
             if first and second and not shared and len(self.ratios) < 5:
                 self.ratios.append(Nesting(first, second, _arithmetic(scope)))

@@ -185,10 +185,8 @@ class _Respeller(ast.NodeTransformer):
                 return _call(self._ours("C", node), x)
             case "factor", [x, ast.List() as levels]:
                 return _call(self._ours("C", node), x, levels=levels)
-            case "relevel", [
-                x,
-                ast.Constant(str()) as baseline,
-            ]:  # R takes a number for a position.
+            case "relevel", [x, ast.Constant(str()) as baseline]:
+                # Only text, since R takes a number for a position.
                 contrast = _call(self._ours("Treatment", node), baseline)
                 if isinstance(x, ast.Call) and dotted(x.func) == "C" and len(x.args) == 1:
                     return ast.Call(x.func, [*x.args, contrast], x.keywords)
@@ -253,12 +251,10 @@ def _read(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
         raise BayesRegError(
             f"The term {text.strip()[:200]!r} cannot be read as an expression. {hint}"
         ) from None
-    limits.enforce(
-        _depth(tree), limits.EXPRESSION_DEPTH, "A term's nesting", "Precompute a column."
-    )
-    nodes = [
-        n for n in ast.walk(tree) if isinstance(n, ast.BinOp) and isinstance(n.op, ast.MatMult)
-    ]
+    depth = _depth(tree)
+    limits.enforce(depth, limits.EXPRESSION_DEPTH, "A term's nesting", "Precompute a column.")
+    operations = (node for node in ast.walk(tree) if isinstance(node, ast.BinOp))
+    nodes = [node for node in operations if isinstance(node.op, ast.MatMult)]
     nodes.sort(key=lambda node: (node.right.lineno, node.right.col_offset))
     return tree, dict(zip(nodes, operators, strict=True))
 
@@ -298,9 +294,8 @@ def refuse_foreign_response(left: str, right: str, own: Collection[str]) -> None
     match name, args:
         case "cbind", [events, failures]:
             total = failures.removesuffix(f" - {events}")
-            advice = _trials(
-                events, f"{events} + {failures}" if total == failures else total, right
-            )
+            total = f"{events} + {failures}" if total == failures else total
+            advice = _trials(events, total, right)
             advice += " For two responses, fit a model to each."
         case "p" | "prop" | "proportion", [events, trials]:
             advice = _trials(events, trials, right)

@@ -173,10 +173,10 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
                 children = [*args, *(k.value for k in keywords)]
                 if name == "C":
                     children[1:] = [c for c in children[1:] if dotted(c) not in _CONTRASTS]
+            case ast.Attribute():
+                raise refuse(dotted(node))
             case _:
-                raise refuse(
-                    dotted(node) if isinstance(node, ast.Attribute) else ast.unparse(node)[:80]
-                )
+                raise refuse(ast.unparse(node)[:80])
         for child in children:
             visit(child, depth + 1)
 

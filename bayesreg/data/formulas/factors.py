@@ -124,11 +124,8 @@ def _check_bare(name: str, labels: list[str], units: float, declared: bool) -> N
             f"Column {name!r} holds numbers, but also the text {listing(words, 5)}. Correct those "
             f"values or mark them as missing, then convert it with pandas.to_numeric. {insist}"
         )
-    if (
-        not declared
-        and not len(words)
-        and (count > 20 or any("." in x or "," in x for x in labels))
-    ):
+    fractional = any("." in label or "," in label for label in labels)
+    if not declared and not len(words) and (count > 20 or fractional):
         raise BayesRegError(
             f"Column {name!r} holds numbers stored as text, such as {listing(labels, 3)}. "
             f"Convert it with pandas.to_numeric. {insist}"

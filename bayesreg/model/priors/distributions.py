@@ -58,10 +58,8 @@ def room(name: str, arguments: Mapping[str, Any], learned: str) -> tuple[Any, An
     own = bounds(inner.name, inner.arguments)
     if any(hasattr(end, "arguments") for end in own):
         return None
-    fixed, at = (
-        {k: v for k, v in arguments.items() if isinstance(v, np.ndarray)},
-        order.index(learned),
-    )
+    fixed = {k: v for k, v in arguments.items() if isinstance(v, np.ndarray)}
+    at = order.index(learned)
     lows = [np.max(end) for end in (own[0], *map(fixed.get, order[:at])) if end is not None]
     highs = [np.min(end) for end in (own[1], *map(fixed.get, order[at + 1 :])) if end is not None]
     narrowed = max(lows, default=None), min(highs, default=None)

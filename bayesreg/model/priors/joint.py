@@ -40,9 +40,7 @@ def mean_and_factor(prior: Value, labels: tuple[str, ...]) -> tuple[np.ndarray, 
     """The mean and the Cholesky factor of a joint prior on ``labels``."""
     arguments, size = prior.arguments, len(labels)
     mean = arguments.pop("mu" if isinstance(prior, Prior) else "mean", np.zeros(()))
-    forms = [key for key in arguments if not isinstance(prior, Prior) and key == "cov"] or [
-        *arguments
-    ]
+    forms = list(arguments) if isinstance(prior, Prior) else ["cov"]
     if forms not in (["cov"], ["tau"], ["chol"]):
         raise BayesRegError(f"MvNormal takes mu and one of cov, tau and chol; got {prior!r}.")
     matrix = arguments[forms[0]]
@@ -137,9 +135,8 @@ class Conjugate(Joint):
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         sigma = theta[:, self.slots[-1:]]
-        noise = (
-            self.data()["noise"][2] - (2 * self.shape + 1) * np.log(sigma) - self.rate / sigma**2
-        )
+        constant = self.data()["noise"][2]
+        noise = constant - (2 * self.shape + 1) * np.log(sigma) - self.rate / sigma**2
         return np.hstack([self._conditionals(theta[:, self.slots[:-1]], sigma), noise])
 
     def data(self) -> dict[str, np.ndarray]:

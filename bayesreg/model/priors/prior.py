@@ -114,15 +114,13 @@ class Prior(Value):
     def __init__(self, name: str, **arguments: Any) -> None:
         check_choice("prior distribution", name, [*sorted(distributions.SUPPORTS), *JOINT])
         checked: dict[str, Any] = {}
+        numbers_only = name in (*JOINT, *distributions.TABULATED)
         for key, value in arguments.items():
             if isinstance(value, Mapping):
                 options = dict(value)
                 value = Prior(options.pop("dist", None), **options)
             if isinstance(value, Value):
-                if (
-                    name in (*JOINT, *distributions.TABULATED)
-                    or value.name not in distributions.SUPPORTS
-                ):
+                if numbers_only or value.name not in distributions.SUPPORTS:
                     raise BayesRegError(f"{key} of {name} cannot be {value!r}; give it numbers.")
                 checked[key] = value
             elif not (name == "TruncatedNormal" and _open_end(key, value)):
@@ -160,9 +158,8 @@ class Prior(Value):
         fixed = {
             k: v._probes()[0] if isinstance(v, Prior) else v for k, v in self._arguments.items()
         }
-        if self._name not in distributions.TABULATED and any(
-            np.size(v) > 1 for v in fixed.values()
-        ):
+        vectors = any(np.size(value) > 1 for value in fixed.values())
+        if vectors and self._name not in distributions.TABULATED:
             raise ValueError("single numbers as the arguments of a learned argument's prior")
         ends = distributions.bounds(self._name, fixed)
         return distributions.constrain(np.array([-5.0, 5.0]), *ends)[0]
