@@ -24,33 +24,31 @@ _PRINTED = ("model", "estimates", "points", "checks", "scores", "diagnostics")
 
 def execute(options: argparse.Namespace) -> int:
     """Build every model before fitting any, and write every file before printing."""
-    asked, stem = _config(options)
+    run, stem = _config(options)
     out = Path("out", stem) if options.out is None else Path(os.path.expanduser(options.out))
     say: Callable[[str], None] = (lambda text: None) if options.quiet else console.tell
-    files = {
-        name: "fit.nc" if name == config.ONLY_MODEL else f"fit-{name}.nc" for name in asked.jobs
-    }
-    inputs = [getattr(options, "config", None), *(s.path for s in (asked.data, asked.test) if s)]
+    files = {name: "fit.nc" if name == config.ONLY_MODEL else f"fit-{name}.nc" for name in run.jobs}
+    inputs = [getattr(options, "config", None), *(s.path for s in (run.data, run.test) if s)]
     for file in ("report.html", "metrics.json", *files.values()):
         writing.spare(out / file, inputs)
-    with sources.cluster(asked.scheduler):
-        say(f"Reading {asked.data.name}{' with Dask' * asked.data.dask}")
-        models, test = _build(asked, *_tables(asked))
+    with sources.cluster(run.scheduler):
+        say(f"Reading {run.data.name}{' with Dask' * run.data.dask}")
+        models, test = _build(run, *_tables(run))
         if getattr(options, "check", False):
-            console.show("\n\n".join(f"[{asked.jobs[k].key}]\n{m}" for k, m in models.items()))
+            console.show("\n\n".join(f"[{run.jobs[k].key}]\n{m}" for k, m in models.items()))
             return 0
         writing.folder(out)
-        found = {}
-        for name, job in asked.jobs.items():
+        findings = {}
+        for name, job in run.jobs.items():
             label = name if len(models) > 1 else "the model"
             say(f"Fitting {label} by {job.fit['method']}")
-            with _blaming(job, asked):
+            with _blaming(job, run):
                 fit = models[name].fit(progress=False if options.quiet else None, **job.fit)
-                fit.save(out / files[name], include_data=asked.include_data)
+                fit.save(out / files[name], include_data=run.include_data)
                 say(f"Checking and scoring {label}")
-                found[name] = gather(fit, test, asked.prob, asked.checks)
+                findings[name] = gather(fit, test, run.prob, run.checks)
         say("Writing the report")
-        report = document.assemble(found, asked.title, asked.plots, _provenance(asked))
+        report = document.assemble(findings, run.title, run.plots, _provenance(run))
     pictures = _pictures(report)
     text = writing.strict_json(metrics.of_run(report, files, list(pictures)))
     contents = {"report.html": report.html(), "metrics.json": f"{text}\n".encode()} | pictures
@@ -69,50 +67,47 @@ def execute(options: argparse.Namespace) -> int:
 def _config(options: argparse.Namespace) -> tuple[Config, str]:
     """The checked run, and a name for its folder."""
     if options.command == "fit":
-        asked = config.parse(arguments.as_config(options), Path())
-        return asked, Path(asked.data.name).stem
-    asked = config.load(options.config, scheduler=options.scheduler)
-    return replace(asked, plots=asked.plots and options.plots is None), Path(options.config).stem
+        run = config.parse(arguments.as_config(options), Path())
+        return run, Path(run.data.name).stem
+    run = config.load(options.config, scheduler=options.scheduler)
+    return replace(run, plots=run.plots and options.plots is None), Path(options.config).stem
 
 
-def _tables(asked: Config) -> tuple[Any, Any]:
-    table = sources.read(asked.data)
-    if asked.split is not None:
-        return sources.split(table, **asked.split)
-    return table, None if asked.test is None else sources.read(asked.test)
+def _tables(run: Config) -> tuple[Any, Any]:
+    table = sources.read(run.data)
+    if run.split is not None:
+        return sources.split(table, **run.split)
+    return table, None if run.test is None else sources.read(run.test)
 
 
 @contextmanager
-def _blaming(job: Job, asked: Config) -> Iterator[None]:
+def _blaming(job: Job, run: Config) -> Iterator[None]:
     """Say which of several models an error is about."""
     try:
         yield
     except BayesRegError as error:
-        if len(asked.jobs) == 1:
+        if len(run.jobs) == 1:
             raise
         raise BayesRegError(f"[{job.key}] {error}") from error
 
 
 def _model(job: Job, train: Any) -> br.Model:
-    keywords = dict(job.model)
-    formula, family = keywords.pop("formula"), keywords.pop("family", "linear")
-    binary = "binomial" if "trials" in keywords else "bernoulli"
-    family = {"linear": "gaussian", "logistic": binary}.get(family, family)
-    return br.glm(formula, train, family=family, **keywords)
+    keywords: dict[str, Any] = job.model | {"family": config.family_of(job.model).name}
+    return br.glm(data=train, **keywords)
 
 
-def _build(asked: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], Any]:
+def _build(run: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], Any]:
     """Build the models on the same rows, since only then can they be compared."""
     models = {}
-    for name, job in asked.jobs.items():
-        with _blaming(job, asked):
+    for name, job in run.jobs.items():
+        with _blaming(job, run):
             models[name] = _model(job, train)
     used = {name: model.columns for name, model in models.items()}
-    dropping = [name for name, job in asked.jobs.items() if job.model.get("missing") == "drop"]
+    dropping = [name for name, job in run.jobs.items() if job.model.get("missing") == "drop"]
     gappy = list(dict.fromkeys(column for name in dropping for column in used[name]))
-    for name, job in asked.jobs.items():
+    for name, job in run.jobs.items():
         if sources.count_gaps(train, [column for column in gappy if column not in used[name]]):
-            with _blaming(job, asked):
+            with _blaming(job, run):
                 other = _model(job, train.dropna(subset=gappy))
             if other.n_rows != models[name].n_rows:
                 warn(
@@ -121,12 +116,12 @@ def _build(asked: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], A
                     DataWarning,
                 )
                 models[name] = other
-    if (by := asked.checks.get("by")) is not None and by not in train.columns:
+    if (by := run.checks.get("by")) is not None and by not in train.columns:
         raise unknown("column in checks.by,", by, train.columns)
     if test is None:
         return models, None
     # Test rows may go without weights, and then each counts once.
-    optional = {job.model.get("weights") for job in asked.jobs.values()}
+    optional = {job.model.get("weights") for job in run.jobs.values()}
     for column in (column for columns in used.values() for column in columns):
         if column not in test.columns and column not in optional:
             raise BayesRegError(f"In the test rows: {unknown('column', column, test.columns)}")
@@ -137,12 +132,12 @@ def _build(asked: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], A
     return models, test
 
 
-def _provenance(asked: Config) -> list[tuple[str, str]]:
-    lines = [("data", asked.data.name)]
-    if asked.test is not None:
-        lines.append(("test rows", asked.test.name))
-    elif asked.split is not None:
-        size, seed = asked.split["test_size"], asked.split["seed"]
+def _provenance(run: Config) -> list[tuple[str, str]]:
+    lines = [("data", run.data.name)]
+    if run.test is not None:
+        lines.append(("test rows", run.test.name))
+    elif run.split is not None:
+        size, seed = run.split["test_size"], run.split["seed"]
         held = f"{size:,} rows" if size >= 1 else f"{100 * size:g}% of the rows"
         lines.append(("test rows", f"{held}, drawn at random with seed {seed}"))
     return lines

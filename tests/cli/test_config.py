@@ -7,6 +7,7 @@ import pytest
 import bayesreg as br
 from bayesreg import inference
 from bayesreg.cli import config
+from bayesreg.model import families
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
 DATA = '[data]\ndataset = "penguins"\n'
@@ -19,17 +20,17 @@ def parse(text, folder=Path()):
 
 
 def test_the_smallest_config_has_defaults():
-    found = parse(BASE)
-    assert (found.test, found.split, found.scheduler, found.prob) == (None, None, None, 0.9)
-    assert found.jobs == {"fit": config.Job("model", {"formula": "y ~ x"}, {"method": "nuts"})}
+    run = parse(BASE)
+    assert (run.test, run.split, run.scheduler, run.prob) == (None, None, None, 0.9)
+    assert run.jobs == {"fit": config.Job("model", {"formula": "y ~ x"}, {"method": "nuts"})}
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
 def test_shipped_configs_load_and_hold_rows_out(path):
-    found = config.load(path)
-    assert found.title
-    assert found.split["test_size"] == 0.25
-    assert found.data.dataset in br.datasets.names()
+    run = config.load(path)
+    assert run.title
+    assert run.split["test_size"] == 0.25
+    assert run.data.dataset in br.datasets.names()
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,12 @@ def test_shipped_configs_load_and_hold_rows_out(path):
         (BASE + '[model.priors.a]\ndist = "MvNormal"\nparameters = "x"', "parameters must be"),
         (BASE + 'family = "poison"', "model.family 'poison'. Did you mean 'poisson'"),
         (BASE + '[models.a]\nmissing = "dorp"', "models.a.missing 'dorp'. Did you mean 'drop'"),
+        (BASE + 'family = "poison"\n[models.a]\nfamily = "gamma"', "model.family 'poison'"),
+        (BASE + '[models.a]\nfamily = "poison"', "models.a.family 'poison'"),
+        (BASE + "[output]\nzzz = 1", "Expected one of: 'prob', 'plots', 'include_data'"),
+        (BASE + "sigma = true", "model.sigma must be a number, or a column name; got true"),
+        (BASE + "[models.a]\nfit = 1", "models.a.fit must be a table; got 1"),
+        (BASE + '[model.priors.a]\ndist = "MvNormal"\nparameters = []', "parameters must be"),
         (DATA, "model.formula is missing"),
         (MODEL, "needs either path"),
         (DATA + 'sep = ";"\n' + MODEL, "data.sep does not apply to a bundled"),
@@ -93,6 +100,12 @@ def test_models_inherit_what_they_share_and_what_their_method_takes():
     assert jobs["b"].model == {"formula": "y ~ z", "missing": "drop"}
 
 
+def test_a_family_needs_only_its_line_in_the_registry(monkeypatch):
+    monkeypatch.setitem(families.REGISTRY, "counts", families.REGISTRY["poisson"])
+    for name in ("linear", "logistic", *families.REGISTRY):
+        assert parse(f'{BASE}family = "{name}"').jobs["fit"].model["family"] == name
+
+
 def test_a_joint_prior_gets_a_tuple_key():
     text = '[model.priors.both]\nparameters = ["x", "z"]\ndist = "MvNormal"\nmu = [0, 0]'
     priors = parse(BASE + text).jobs["fit"].model["priors"]
@@ -104,18 +117,18 @@ def test_paths_are_relative_to_the_config_and_a_test_file_reads_like_the_data(tm
     file = tmp_path / "sub" / "run.toml"
     text = '[data]\npath = "a.csv"\nsep = ";"\nskip_rows = [2]\n[test]\npath = "../b.csv"\n'
     file.write_text(text + MODEL, encoding="utf-8-sig")
-    found = config.load(file)
-    assert found.data.path == tmp_path / "sub" / "a.csv"
-    assert found.test.path.resolve() == tmp_path / "b.csv"
-    assert found.test.options == {"sep": ";"}
+    run = config.load(file)
+    assert run.data.path == tmp_path / "sub" / "a.csv"
+    assert run.test.path.resolve() == tmp_path / "b.csv"
+    assert run.test.options == {"sep": ";"}
 
 
 def test_a_folder_is_read_with_dask_and_changes_the_default_method(tmp_path):
     (tmp_path / "parts").mkdir()
     text = '[data]\npath = "parts"\n' + MODEL + '[models.a]\n[models.b]\nfamily = "poisson"'
-    found = parse(text, tmp_path)
-    assert found.data.dask
-    assert [job.fit["method"] for job in found.jobs.values()] == ["nuts", "laplace"]
+    run = parse(text, tmp_path)
+    assert run.data.dask
+    assert [job.fit["method"] for job in run.jobs.values()] == ["nuts", "laplace"]
 
 
 @pytest.mark.parametrize(
@@ -133,14 +146,12 @@ def test_a_file_that_is_no_config_is_named(tmp_path, content, message):
 def test_keys_keep_up_with_the_library():
     import importlib
 
-    from bayesreg.model import families
-
     def keywords(function):
         return set(inspect.signature(function).parameters)
 
     assert set(config.READING) == keywords(br.read_table) - {"path"}
-    assert set(config.MODEL) == keywords(br.glm) - {"data", "intercept", "functions"}
-    assert set(config.FAMILIES) == {*families.REGISTRY, "linear", "logistic"}
+    assert set(config.SECTIONS["model"]) == keywords(br.glm) - {"data", "intercept", "functions"}
+    assert set(config.SECTIONS["fit"]) == set(config.FIT).union(*config.METHODS.values())
     assert set(config.METHODS) == set(inference.REGISTRY)
     for method, module in inference.REGISTRY.items():
         own = keywords(importlib.import_module(module).fit) - {"spec", "progress", *config.FIT}
