@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 import re
 import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
 
 from bayesreg.base.errors import PerformanceWarning, warn
 
+_FLAGS = "PYTENSOR_FLAGS"
 _UNWRITABLE: list[str] = []
 
 
 def _configured() -> str:
     """The folder that PyTensor would choose: by its flags, its settings file or its default."""
-    if named := re.findall(r"base_compiledir=([^,]+)", os.environ.get("PYTENSOR_FLAGS", "")):
+    if named := re.findall(r"base_compiledir=([^,]+)", os.environ.get(_FLAGS, "")):
         return str(named[-1].strip("\"' "))
     files = os.environ.get("PYTENSORRC", "~/.pytensorrc").split(os.pathsep)
     if files := [path for path in map(os.path.expanduser, files) if os.path.isfile(path)]:
@@ -27,28 +31,49 @@ def _configured() -> str:
     return os.path.join(local, "PyTensor") if local else "~/.pytensor"
 
 
-def _writable(folder: str) -> bool:
-    while not os.path.exists(folder) and folder != os.path.dirname(folder):
-        folder = os.path.dirname(folder)
-    return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
+def _unwritable() -> str | None:
+    """PyTensor's folder, if it can be neither written nor made."""
+    folder = os.path.abspath(os.path.expanduser(_configured()))
+    nearest = os.path.join(folder, "numba")
+    while not os.path.exists(nearest) and nearest != os.path.dirname(nearest):
+        nearest = os.path.dirname(nearest)
+    return None if os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK) else folder
+
+
+class _StandIn(SourceFileLoader):
+    """Imports PyTensor with a temporary folder in its flags, which it reads only then."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        # The user may have named another folder since bayesreg was imported.
+        spec = PathFinder.find_spec(name) if name == "pytensor" and _unwritable() else None
+        if spec and spec.origin:
+            spec.loader = cls(name, spec.origin)
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        import atexit
+        import shutil
+        import tempfile
+
+        _UNWRITABLE[:] = filter(None, [_unwritable()])
+        stand_in = tempfile.mkdtemp(prefix="bayesreg-").replace(os.sep, "/")
+        atexit.register(shutil.rmtree, stand_in, ignore_errors=True)
+        flags = os.environ.get(_FLAGS)
+        os.environ[_FLAGS] = ",".join(filter(None, [flags, f"base_compiledir={stand_in}"]))
+        try:
+            super().exec_module(module)
+        finally:
+            del os.environ[_FLAGS]
+            if flags is not None:
+                os.environ[_FLAGS] = flags
+        sys.meta_path.remove(_StandIn)
 
 
 def ensure_writable() -> None:
-    """Point PyTensor at a temporary folder, only if its own cannot be written."""
-    if "pytensor" in sys.modules:
-        return
-    folder = os.path.abspath(os.path.expanduser(_configured()))
-    if _writable(os.path.join(folder, "numba")):
-        return
-    import atexit
-    import shutil
-    import tempfile
-
-    stand_in = tempfile.mkdtemp(prefix="bayesreg-")
-    atexit.register(shutil.rmtree, stand_in, ignore_errors=True)
-    flags = [os.environ.get("PYTENSOR_FLAGS"), f"base_compiledir={stand_in.replace(os.sep, '/')}"]
-    os.environ["PYTENSOR_FLAGS"] = ",".join(filter(None, flags))
-    _UNWRITABLE.append(folder)
+    """Only if PyTensor's folder cannot be written, give it another when it is first imported."""
+    if "pytensor" not in sys.modules and _unwritable():
+        sys.meta_path.insert(0, _StandIn)
 
 
 def announce() -> None:
