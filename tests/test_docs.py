@@ -76,7 +76,7 @@ def test_the_limits_are_stated(module):
     page = (ROOT / "docs" / "limits.md").read_text()
     stated = {float(n.replace(",", "")) for n in re.findall(r"(?:\| |or )(\d[\d,e+]*) ", page)}
     found = vars(importlib.import_module(f"bayesreg.{module}"))
-    numbers = {k: v for k, v in found.items() if k[0].isupper() and type(v) in (int, float)}
+    numbers = {k: v for k, v in found.items() if k[0].isupper() and isinstance(v, int | float)}
     assert numbers
     assert [name for name, value in numbers.items() if value not in stated] == []
 

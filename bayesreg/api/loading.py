@@ -41,20 +41,20 @@ def load(
     """
     from bayesreg.storage import container, migrations, regression
 
-    tree, about = container.read(path)
+    tree, description = container.read(path)
     try:
-        if about["kind"] == "latent":
+        if description["kind"] == "latent":
             from bayesreg import latents
 
-            fit = latents.restore(tree, about)
+            fit = latents.restore(tree, description)
             container.verify(path, tree)
             return fit
-        if about["kind"] != "regression":
+        if description["kind"] != "regression":
             raise BayesRegError(
-                f"{os.fspath(path)!r} holds a fit of the kind {about['kind']!r}, which this "
-                f"bayesreg does not know. Upgrade bayesreg."
+                f"{os.fspath(path)!r} holds a fit of the kind {description['kind']!r}, which "
+                f"this bayesreg does not know. Upgrade bayesreg."
             )
-        saved = migrations.upgrade(about)
+        saved = migrations.upgrade(description)
         posterior = regression.restore(tree, saved, checked_functions(functions), family)
         container.verify(path, tree)
         if saved.table is not None:

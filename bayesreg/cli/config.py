@@ -13,14 +13,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.cli import sections
-
-if TYPE_CHECKING:
-    from bayesreg.model.families import Likelihood
 
 __all__: list[str] = []
 
@@ -175,9 +172,11 @@ def source(keys: Mapping[str, Any], folder: Path, where: str = "data") -> Source
 
 
 def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
+    from bayesreg.model import families  # Not at the top, or `bayesreg --help` would load NumPy.
+
     jobs: dict[str, Job] = {}
     shared, named = raw.get("fit", {}), raw.get("models")
-    family_of(raw.get("model", {}))
+    family_name(raw.get("model", {}))  # First, so that a shared mistake is not blamed on one model.
     for name, own in (named or {ONLY_MODEL: {}}).items():
         where = f"models.{name}" if named else "model"
         if not isinstance(own, dict):
@@ -195,7 +194,7 @@ def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
         model = raw.get("model", {}) | {key: own[key] for key in own if key != "fit"}
         if "formula" not in model:
             raise BayesRegError(f'{where}.formula is missing; expected one such as "y ~ x".')
-        family = family_of(model, where)
+        family = families.get(family_name(model, where))
         if "priors" in model:
             home = where if "priors" in own else "model"
             model["priors"] = _priors(model["priors"], f"{home}.priors")
@@ -210,14 +209,14 @@ def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
     return jobs
 
 
-def family_of(model: Mapping[str, Any], where: str = "model") -> Likelihood:
-    """A model's family, named as in the registry or after ``br.linear`` or ``br.logistic``."""
-    from bayesreg.model import families  # Only here, so that `bayesreg --help` loads no NumPy.
+def family_name(model: Mapping[str, Any], where: str = "model") -> str:
+    """A model's key in the registry. A config may also name ``br.linear`` or ``br.logistic``."""
+    from bayesreg.model.families import REGISTRY
 
     aliases = {"linear": "gaussian", "logistic": "binomial" if "trials" in model else "bernoulli"}
     name = model.get("family", "linear")
-    check_choice(f"{where}.family", name, [*aliases, *families.REGISTRY])
-    return families.get(aliases.get(name, name))
+    check_choice(f"{where}.family", name, [*aliases, *REGISTRY])
+    return aliases.get(name, name)
 
 
 def _fit(shared: dict[str, Any], own: dict[str, Any], where: str, default: str) -> dict[str, Any]:
@@ -228,9 +227,8 @@ def _fit(shared: dict[str, Any], own: dict[str, Any], where: str, default: str) 
     if strange := [key for key in own if key not in valid]:
         raise _other_method(f"{where}.fit", strange[0])
     options = {key: value for key, value in shared.items() if key in valid} | own
-    limits.check_draws(
-        options.get("draws", 1000) * options.get("chains", 4), name="draws times chains"
-    )
+    total = options.get("draws", 1000) * options.get("chains", 4)
+    limits.check_draws(total, name="draws times chains")
     return options | {"method": method}
 
 

@@ -92,7 +92,7 @@ def _blaming(job: Job, run: Config) -> Iterator[None]:
 
 
 def _model(job: Job, train: Any) -> br.Model:
-    keywords: dict[str, Any] = job.model | {"family": config.family_of(job.model).name}
+    keywords: dict[str, Any] = job.model | {"family": config.family_name(job.model)}
     return br.glm(data=train, **keywords)
 
 
@@ -138,8 +138,8 @@ def _provenance(run: Config) -> list[tuple[str, str]]:
         lines.append(("test rows", run.test.name))
     elif run.split is not None:
         size, seed = run.split["test_size"], run.split["seed"]
-        held = f"{size:,} rows" if size >= 1 else f"{100 * size:g}% of the rows"
-        lines.append(("test rows", f"{held}, drawn at random with seed {seed}"))
+        amount = f"{size:,} rows" if size >= 1 else f"{100 * size:g}% of the rows"
+        lines.append(("test rows", f"{amount}, drawn at random with seed {seed}"))
     return lines
 
 

@@ -14,11 +14,11 @@ from bayesreg.storage import schema
 _LABELS = ("names", "suffixes", "products", "levels", "baseline", "coding", "priors")
 
 
-def _from_version_1(about: dict[str, Any]) -> None:
-    _add_family_priors(about)
+def _from_version_1(description: dict[str, Any]) -> None:
+    _add_family_priors(description)
     # Its formula was read by other rules: post - pre ~ x was post ~ x. The design says what it was.
-    about["model"]["formula_may_differ"] = True
-    _escape_labels(about)
+    description["model"]["formula_may_differ"] = True
+    _escape_labels(description)
 
 
 def _escape_labels(value: Any, inside: bool = False) -> Any:
@@ -30,9 +30,9 @@ def _escape_labels(value: Any, inside: bool = False) -> Any:
     return as_name(value) if inside and isinstance(value, str) else value
 
 
-def _add_family_priors(about: dict[str, Any]) -> None:
+def _add_family_priors(description: dict[str, Any]) -> None:
     """Version 1 did not store the default priors of the family's parameters."""
-    family, scales = about["model"]["family"], about["model"]["scales"]
+    family, scales = description["model"]["family"], description["model"]["scales"]
     sigma = {"dist": "Exponential", "lam": 1 / scales["spread"]}
     alpha = {"dist": "Exponential", "lam": 1}
     defaults = {
@@ -47,9 +47,9 @@ def _add_family_priors(about: dict[str, Any]) -> None:
 _STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}
 
 
-def upgrade(about: dict[str, Any]) -> schema.Regression:
+def upgrade(description: dict[str, Any]) -> schema.Regression:
     """Bring the description of a regression fit to today's format, in place, and validate it."""
     for version, step in _STEPS.items():
-        if int(about["format_version"]) <= version:
-            step(about)
-    return schema.decode(about, schema.Regression)
+        if int(description["format_version"]) <= version:
+            step(description)
+    return schema.decode(description, schema.Regression)
