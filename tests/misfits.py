@@ -8,6 +8,7 @@ from scipy import signal
 
 import bayesreg as br
 from bayesreg.model import families
+from bayesreg.model.families.base import ETA
 
 # For each variant: the family, its link, the intercept, and the size of a clear change of eta.
 VARIANTS = {
@@ -61,7 +62,7 @@ def table(variant="gaussian", misfit=None, seed=0, n=300, size=1.0):
     )
     # Most of a count's variance is not set by alpha, so that has to change more.
     aux = {"sigma": sd, "nu": 5.0, "alpha": 4 / sd ** (4 if name == "negativebinomial" else 2)}
-    y = families.get(name, link).simulate(rng, eta, aux, data.t.to_numpy())
+    y = families.get(name, link).simulate(rng, {ETA: eta, "trials": data.t.to_numpy(), **aux})
     if misfit == "tails":
         noise = rng.standard_t(3, n) / np.sqrt(3)
         y = np.exp(eta + 0.3 * noise) if name == "gamma" else eta + noise

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.model import families
+from bayesreg.model.families.base import ETA
 
 VARIANTS = [(name, link) for name, kind in families.REGISTRY.items() for link in kind.links]
 
@@ -25,7 +26,7 @@ def table(family="gaussian", link=None, n=150, seed=0):
     eta = (-0.3 + 0.3 * data.x - 0.4 * data.z + data.o).to_numpy()
     found = families.get(family, link)
     aux = {"sigma": 0.8, "nu": 5.0, "alpha": 3.0}
-    return data.assign(y=found.simulate(rng, eta, aux, data.t.to_numpy()))
+    return data.assign(y=found.simulate(rng, {ETA: eta, "trials": data.t.to_numpy(), **aux}))
 
 
 def options(family, link=None):

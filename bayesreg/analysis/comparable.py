@@ -117,14 +117,13 @@ def _check_summaries(names: str, a: Spec, b: Spec) -> None:
 
 def _check_trials(names: str, a: Spec, b: Spec, first: Rows | None, second: Rows | None) -> None:
     """A count of events means nothing without its trials. A label is one trial."""
-    if not all(spec.family.labelled or spec.family.given == "trials" for spec in (a, b)):
+    if not (a.family.events and b.family.events):
         return
     advice = "Events out of other trials are other observations; give both the same trials=."
     if first is not None and second is not None:
-        mine, theirs = (1 if rows.given is None else rows.given for rows in (first, second))
-        if np.any(mine != theirs):
+        if np.any(first.trials != second.trials):
             raise BayesRegError(f"{names} have different numbers of trials. {advice}")
-    elif a.recipe.given != b.recipe.given:
+    elif a.recipe.known != b.recipe.known:
         warn(f"{names} take their trials from different places. {advice}", DataWarning)
 
 

@@ -13,28 +13,32 @@ import pandas as pd
 
 from bayesreg.analysis import monte_carlo, slopes
 from bayesreg.analysis.estimates import interval
+from bayesreg.analysis.predictions import Question
 from bayesreg.base.errors import BayesRegError, check_fraction, listing, unknown
 from bayesreg.data import table
 from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.moments import norms
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
+from bayesreg.model import predictors
+from bayesreg.model.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.model.streaming.partitions import header, is_dask
+from bayesreg.model.terms import Offset
 
 _STEP = 1e-5
 
 
-def population(spec: Spec, data: Any) -> tuple[pd.DataFrame, np.ndarray]:
+def population(spec: Spec, data: Any, only: Only) -> tuple[pd.DataFrame, np.ndarray]:
     """The predictors of the rows to average over, and their weights; no response is needed."""
     recipe, column = spec.recipe, spec.recipe.weights and spec.recipe.weights.column
     if data is None:
         frame = whole = spec.table
     else:
-        wanted = {"response": False, "given": False}
+        wanted: dict[str, Any] = {"response": False, "only": only}
         more = [column] if column and is_dask(data) and column in header(data) else []
         whole = recipe.table(spec.at_hand(data, *more, **wanted), response=False)
         frame = table.complete_rows(recipe.select(whole, **wanted), "raise", new=True)
@@ -50,15 +54,17 @@ def _tree(spec: Spec, source: Source) -> expression.Expression:
     return expression.parse(source.code, frozenset(spec.recipe.functions))
 
 
-def _uses(spec: Spec) -> dict[str, list[Factor]]:
-    """The factors and offsets that read each column; a mere grouping column has none."""
-    recipe = spec.recipe
-    found: dict[str, list[Factor]] = {}
-    factors = [*recipe.design.factors, *(f for g in recipe.groups for f in g.design.factors)]
-    for factor in [*factors, *(Factor(Source(text, False), ("",)) for text in recipe.offsets)]:
-        for column in _tree(spec, factor.source).columns:
-            found.setdefault(column, []).append(factor)
-    return found
+def _uses(spec: Spec, only: Only, offsets: bool = True) -> dict[str, list[Factor]]:
+    """The factors that read each column; a mere grouping column has none."""
+    uses: dict[str, list[Factor]] = {}
+    for term in sorted(spec.recipe.terms, key=lambda term: isinstance(term, Offset)):
+        wanted = (only is None or term.parameter in only) and (
+            offsets or not isinstance(term, Offset)
+        )
+        for factor in term.factors if wanted else ():
+            for column in _tree(spec, factor.source).columns:
+                uses.setdefault(column, []).append(factor)
+    return uses
 
 
 def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
@@ -75,31 +81,30 @@ def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
 class _Averager:
     """Averages over one set of rows, with one column changed. Each row keeps its groups."""
 
-    def __init__(self, posterior: Posterior, data: Any) -> None:
+    def __init__(self, posterior: Posterior, data: Any, parameter: str | None, only: Only) -> None:
         self.spec, self.predictor = posterior.spec, Predictor(posterior.spec, posterior.flat)
-        self.frame, counts = population(self.spec, data)
+        self.parameter, self.only, family = parameter, only, posterior.spec.family
+        self.frame, counts = population(self.spec, data, only)
         self.rows = replace(self._encode(self.frame), weights=counts / counts.sum())
-        self.linear = self.spec.family.link == "identity" and self.spec.family.mu_is_mean
+        self.linear = family.additive and (parameter == MU or (not parameter and family.mu_is_mean))
 
     def _encode(self, frame: pd.DataFrame) -> Rows:
-        return self.spec.recipe.encode(frame, response=False, given=False)
+        return self.spec.recipe.encode(frame, response=False, only=self.only)
 
     def _with(self, name: str, values: Any) -> Rows:
         frame = self.frame.copy(deep=False)
         frame[name] = values
-        found = self._encode(frame)
-        pairs = zip(self.rows.groups, found.groups, strict=True)
-        groups = tuple(own._replace(z=changed.z) for own, changed in pairs)
-        return replace(found, weights=self.rows.weights, groups=groups)
+        pairs = zip(self.rows.terms, self._encode(frame).terms, strict=True)
+        return replace(self.rows, terms=tuple(c._replace(values=new.values) for c, new in pairs))
 
     def _linear(self, rows: Rows) -> np.ndarray:
-        """The average linear predictor, which needs only the average row."""
+        """The average linear predictor, which without groups needs only the average row."""
         if rows.groups:
             return np.sum(
                 [b.counts @ self.predictor.link(b) for b in self.predictor.blocks(rows)], 0
             )
-        offset = 0.0 if rows.offset is None else rows.counts @ rows.offset
-        return self.predictor.theta[:, : rows.x.shape[1]] @ (rows.counts @ rows.x) + offset
+        terms = tuple(c._replace(values=(rows.counts @ c.values)[None]) for c in rows.terms)
+        return self.predictor.link(Rows(rows.index[:1], terms))[0]
 
     def at(self, name: str, value: Any) -> np.ndarray:
         """Draws of the average mean, had every row this value."""
@@ -108,26 +113,37 @@ class _Averager:
         rows, predictor = self._with(name, value), self.predictor
         if self.linear:
             return self._linear(rows)
-        means = (b.counts @ predictor.mean(predictor.link(b)) for b in predictor.blocks(rows))
+        means = (
+            b.counts @ predictor.quantity(predictor.values(b), self.parameter)
+            for b in predictor.blocks(rows)
+        )
         return sum(means, np.zeros(len(predictor.theta)))
 
     def slope(self, name: str, known: np.ndarray) -> np.ndarray | None:
         """Draws of the average derivative of the mean; None if the design has no usable one."""
-        found = slopes.derivative(self._encode, self.rows, self.frame, name, known)
-        if found is None or self.linear:
-            return None if found is None else self._linear(found)
+        slope = slopes.derivative(self._encode, self.rows, self.frame, name, known)
+        if slope is None or self.linear:
+            return None if slope is None else self._linear(slope)
         predictor, total = self.predictor, np.zeros(len(self.predictor.theta))
-        for block, change in zip(predictor.blocks(self.rows), predictor.blocks(found), strict=True):
-            eta, step = predictor.link(block), np.array(_STEP)
-            if self.spec.family.link == "identity":  # Then eta may be in any units.
-                spread = 1e-3 * eta.std(axis=1) + 1e-8 * np.abs(eta).max(axis=1)
-                step = np.where(spread > 0, spread, _STEP)[:, None]
-            gain = (predictor.mean(eta + step) - predictor.mean(eta - step)) / (2 * step)
-            total += block.counts @ (gain * predictor.link(change))
+        for block, change in zip(predictor.blocks(self.rows), predictor.blocks(slope), strict=True):
+            for own in block.parameters:
+                total += block.counts @ (self._gain(block, own) * predictor.link(change, own))
         return total
 
+    def _gain(self, rows: Rows, name: str) -> np.ndarray:
+        """The derivative of what is averaged in one parameter's predictor."""
+        predictor, layout = self.predictor, self.spec.layout
+        values, eta, step = predictor.values(rows), predictor.link(rows, name), np.array(_STEP)
+        if self.spec.family.additive if name == MU else layout.links[name] == "identity":
+            # Then eta may be in any units.
+            spread = 1e-3 * eta.std(axis=1) + 1e-8 * np.abs(eta).max(axis=1)
+            step = np.where(spread > 0, spread, _STEP)[:, None]
+        ends = (values | predictors.unlinked(layout, name, eta + s) for s in (step, -step))
+        above, below = (predictor.quantity(end, self.parameter) for end in ends)
+        return (above - below) / (2 * step)
 
-def _given(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
+
+def _checked(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
     """Check ``values=``."""
     found = [] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
     if len(found) < 2 or len(set(map(str, found))) < len(found):
@@ -157,7 +173,7 @@ def _of_column(
     if labelled and levels is None:
         levels = list(known.cat.remove_unused_categories().cat.categories)
     if values is not None:
-        values = _given(name, values, levels, labelled)
+        values = _checked(name, values, levels, labelled)
     elif levels is not None:
         values = levels if labelled else [float(level) for level in levels]
     else:
@@ -186,17 +202,29 @@ def _labels(values: list[Any]) -> list[str]:
     return [f"({text})" if text.startswith("-") else text for text in short]
 
 
-def effects(posterior: Posterior, name: Any, prob: float, data: Any, values: Any) -> pd.DataFrame:
+def effects(
+    posterior: Posterior, name: Any, prob: float, data: Any, values: Any, parameter: str | None
+) -> pd.DataFrame:
     """The effects of one column, of several, or of all."""
     spec, prob = posterior.spec, check_fraction("prob", prob)
-    uses = _uses(spec)
+    only = Question("mean", parameter).needs(spec)
+    if parameter in spec.layout.scalars:
+        raise BayesRegError(
+            f"{parameter} is one number for all rows, so no column has an effect on it. Give it a "
+            f"formula, as in 'y ~ x; {parameter} ~ x'."
+        )
+    uses = _uses(spec, only)
     if name is None:
-        offsets = set(spec.recipe.offsets)
-        names = [n for n, fs in uses.items() if any(f.source.text not in offsets for f in fs)]
+        names = list(_uses(spec, only, offsets=False))
     else:
         names = list(name) if isinstance(name, list | tuple) else [name]
     for column in names:
         if isinstance(column, str) and column in spec.recipe.kinds and column not in uses:
+            if others := [p for p in spec.recipe.designs if column in _uses(spec, (p,))]:
+                raise BayesRegError(
+                    f"{column!r} is only in the formula of {others[0]}, so it has no effect on "
+                    f"{parameter or 'the mean'}. Use effects({column!r}, parameter={others[0]!r})."
+                )
             raise BayesRegError(
                 f"{column!r} only labels groups, whose effects are in summary() and "
                 f"plot.group_effects(). effects() takes one of: {listing(uses) or 'none'}."
@@ -209,7 +237,7 @@ def effects(posterior: Posterior, name: Any, prob: float, data: Any, values: Any
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."
         )
-    averager = _Averager(posterior, data)
+    averager = _Averager(posterior, data, parameter, only)
     found: dict[str, np.ndarray] = {}
     for column in names:
         found |= _of_column(averager, column, uses[column], values)
@@ -233,9 +261,8 @@ def _baselines(spec: Spec) -> np.ndarray:
         return found
     if spec.moments is None:  # Without the rows, only a constant column gives itself away.
         return np.isclose(np.abs(scales.means), scales.spreads, rtol=1e-12, atol=0)
-    # Regress a column of ones on X: X'X = R'R, and X'1 holds the columns' sums.
-    r, n = spec.moments.r[:-1, :-1], spec.moments.n
-    ones = np.linalg.lstsq((r / norms(r)).T, n * spec.moments.mean[:-1] / norms(r))[0]
+    # Regress a column of ones on X.
+    r, n, ones = spec.moments.r[:-1, :-1], spec.moments.n, spec.moments.ones
     used = np.abs(np.linalg.lstsq(r / norms(r), ones)[0]) > 1e-6 * np.sqrt(n)
     return used & (ones @ ones > (1 - 1e-10) * n)
 

@@ -46,24 +46,25 @@ def _sizes(spec: Spec, sizes: Any) -> list[int]:
 
 def _against_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, float]:
     """Compare with Normal(MLE, inverse information), the family's parameters on the log scale."""
-    spec, width, draws = posterior.spec, posterior.spec.layout.width, posterior.flat
+    spec, draws = posterior.spec, posterior.flat
+    scalar = np.isin(np.arange(len(mle)), spec.layout.slots("family"))
 
     def logged(theta: np.ndarray) -> np.ndarray:
-        return np.concatenate([theta[..., :width], np.log(theta[..., width:])], axis=-1)
+        return np.log(theta, out=theta.copy(), where=scalar)
 
     # The information is taken along the posterior's own axes, where it is well conditioned.
     centre, u = logged(mle), logged(draws)
     axes = np.linalg.qr(u - u.mean(axis=0), mode="r").T / np.sqrt(len(u))
-    slope = np.concatenate([np.ones(width), mle[width:]])
+    slope = np.where(scalar, mle, 1.0)
     root = np.linalg.cholesky(spec.curvature(mle, slope[:, None] * axes).information)
     factor = linalg.solve_triangular(root, axes.T, lower=True).T
 
     def log_ratio(z: np.ndarray) -> np.ndarray:
         at = centre + z @ factor.T
         with np.errstate(all="ignore"):
-            theta = np.hstack([at[:, :width], np.exp(at[:, width:])])
+            theta = np.where(scalar, np.exp(at), at)
             logp = trust.total_log_likelihood(spec, theta) + spec.log_prior(theta).sum(axis=1)
-        logp += at[:, width:].sum(axis=1) - standard_normal(z).sum(axis=1)
+        logp += at[:, scalar].sum(axis=1) - standard_normal(z).sum(axis=1)
         return np.where(np.isfinite(logp), logp, -np.inf)
 
     z = linalg.solve_triangular(axes, (u - centre).T, lower=True).T @ root
@@ -99,8 +100,7 @@ def _measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str,
         "map_to_mle": np.max(np.abs(mode.theta - mle.theta) / sd),
         "mean_to_mle": np.max(np.abs(mean - mle.theta) / sd),
     }
-    width = spec.layout.width
-    if not mle.reason and (posterior.flat[:, width:] > 0).all():
+    if not mle.reason and (posterior.flat[:, spec.layout.slots("family")] > 0).all():
         try:
             found |= _against_gaussian(posterior, mle.theta)
         except np.linalg.LinAlgError:

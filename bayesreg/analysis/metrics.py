@@ -17,7 +17,6 @@ from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed, prediction
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.model.families import links
 
 # A value and its standard error across rows.
 type Measured = tuple[float, float]
@@ -52,22 +51,23 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     """var(fit) / (var(fit) + var(noise)) under each draw; for a binomial, of the proportions."""
     rows, prob = _counted(posterior, data), check_fraction("prob", prob)
     predictor, family = Predictor(posterior.spec, posterior.flat), posterior.spec.family
-    if shares := family.given == "trials":
-        rows = rows.take(np.asarray(rows.given) > 0)
+    rows = rows if rows.trials.all() else rows.take(rows.trials > 0)
     if (n := rows.counts.sum()) < 2:
         raise BayesRegError(f"R2 needs at least 2 rows to have a variance; got {n:.0f}.")
     fitted, residuals, noise = _Spread(), _Spread(), np.zeros(len(posterior.flat))
     for block in predictor.blocks(rows):
-        trials = block.given_column if shares else np.ones(1)
+        trials = block.trials[:, None]
         y = block.response[:, None] / trials
         if data is not None:
             # What the model believes of its noise says nothing about these rows.
             mean = predictor.forecast(block)
             noise += block.counts @ (y - mean) ** 2 / n
         else:
-            mean = predictor.mean(eta := predictor.link(block))
-            if moments := family.moments(eta, predictor.aux, block.given_column):
-                noise += block.counts @ np.broadcast_to(moments[1] / trials / trials, eta.shape) / n
+            mean = family.expectation(values := predictor.values(block))
+            if moments := family.moments(values):
+                noise += (
+                    block.counts @ np.broadcast_to(moments[1] / trials / trials, mean.shape) / n
+                )
             else:
                 residuals.add(block.counts, y - mean)
         fitted.add(block.counts, mean)
@@ -87,7 +87,7 @@ def _crps(predictor: Predictor, rows: Rows) -> np.ndarray:
     count, found = len(predictor.theta), []
     spread = (2 * np.arange(count) + 1 - count) / count**2
     for block in predictor.blocks(rows):
-        values = predictor.replicates(block, predictor.link(block))
+        values = predictor.replicates(predictor.values(block))
         errors = np.sort(values - block.response[:, None], axis=1)
         found.append(np.abs(errors).mean(axis=1) - errors @ spread)
     return np.concatenate(found)
@@ -132,15 +132,17 @@ def _auc(log_odds: np.ndarray, events: np.ndarray, others: np.ndarray) -> Measur
 
 def _of_events(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Measured]:
     """A binomial row counts as its separate trials."""
-    predictor, link = Predictor(posterior.spec, posterior.flat, seed), posterior.spec.family.link
+    predictor, family = Predictor(posterior.spec, posterior.flat, seed), posterior.spec.family
     events = rows.counts * rows.response
-    others = rows.counts * (1 if rows.given is None else rows.given) - events
+    others = rows.counts * rows.trials - events
     if not (events + others).any():
         raise BayesRegError("Every test row has zero trials, so there is nothing to measure.")
     parts = []
     for block in predictor.blocks(replace(rows, weights=None)):
-        eta = predictor.link(block)
-        parts.append([special.logsumexp(links.log_outcome(link, eta, s), 1) for s in (True, False)])
+        one = predictor.values(block) | {"trials": np.ones((1, 1))}
+        parts.append(
+            [special.logsumexp(family.logpdf(np.full((1, 1), y), one), 1) for y in (1.0, 0.0)]
+        )
     log_yes, log_no = np.hstack(parts) - np.log(len(posterior.flat))
     weights, chosen = np.concatenate([events, others]), log_yes > log_no
     return {
@@ -160,7 +162,7 @@ def metrics(posterior: Posterior, test: Any, prob: float, seed: int) -> pd.Serie
     found: dict[str, Measured] = {}
     if not family.labelled:
         found |= _of_values(posterior, rows, prob, seed)
-    if family.labelled or family.given == "trials":
+    if family.events:
         found |= _of_events(posterior, rows, seed)
     series = pd.Series({name: value for name, (value, _) in found.items()}, name="value")
     series.attrs = {"se": {name: float(se) for name, (_, se) in found.items()}, "prob": prob}

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families.base import Aux, Likelihood
+from bayesreg.model.families.base import ETA, Likelihood, Values
 
-# Below this, a tail that was found as 1 - cdf has no digits left.
+# Below this, a tail that was log_tail as 1 - cdf has no digits left.
 _SUBTRACTED = 1e-13
 _SMALLEST = 1e-290
 
@@ -20,40 +20,39 @@ def from_tails(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     return np.where(lower < upper, 1.0, -1.0) * special.ndtri_exp(least)
 
 
-def _far(family: Likelihood, side: int, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+def _far(family: Likelihood, side: int, y: Any, values: Values) -> np.ndarray:
     """Log P(Y is beyond y), by continuing the fall of the log density at y in a straight line."""
     step = 1.0 if family.discrete else 1e-6 * np.where(y == 0, 1.0, np.abs(y))
-    here, there = (family.logpdf(at, eta, aux, given) for at in (y, y + side * step))
+    here, there = (family.logpdf(at, values) for at in (y, y + side * step))
     fall = np.maximum(here - there, 1e-300)
-    found = there - np.log(-np.expm1(-fall)) if family.discrete else here + np.log(step / fall)
-    return np.nan_to_num(found, nan=-np.inf, neginf=-np.inf)
+    log_tail = there - np.log(-np.expm1(-fall)) if family.discrete else here + np.log(step / fall)
+    return np.nan_to_num(log_tail, nan=-np.inf, neginf=-np.inf)
 
 
 def log_tails(
-    family: Likelihood, y: Any, eta: np.ndarray, aux: Aux, given: Any, share: Any
+    family: Likelihood, y: Any, values: Values, share: Any
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Log P(Y < y) and log P(Y > y), with ``share`` of P(Y = y) in the first and the rest in the
     second. None for a family with no distribution function.
     """  # noqa: D205
+    shape = values[ETA].shape
 
-    def at(cells: np.ndarray) -> tuple[Any, Any, Aux, Any]:
-        def cut(value: Any) -> Any:
-            return None if value is None else np.broadcast_to(value, eta.shape)[cells]
-
-        return cut(y), eta[cells], {name: cut(value) for name, value in aux.items()}, cut(given)
+    def at(cells: np.ndarray) -> tuple[Any, Values]:
+        own = {name: np.broadcast_to(value, shape)[cells] for name, value in values.items()}
+        return np.broadcast_to(y, shape)[cells], own
 
     with np.errstate(all="ignore"):
-        if (upto := family.cdf(y, eta, aux, given)) is None:
+        if (upto := family.cdf(y, values)) is None:
             return None
-        below, above, tied = np.array(upto), 1 - upto, np.full(eta.shape, -np.inf)
+        below, above, tied = np.array(upto), 1 - upto, np.full(shape, -np.inf)
         if family.discrete:
-            tied = family.logpdf(y, eta, aux, given)
+            tied = family.logpdf(y, values)
             below = upto - np.exp(tied)
             if (lost := below < 1e-6 * upto).any():
-                value, *rest = at(lost)
-                below[lost] = family.cdf(value - 1, *rest)
+                value, rest = at(lost)
+                below[lost] = family.cdf(value - 1, rest)
         elif family.atoms(np.ravel(y)).any():  # As of a hurdle, or a censored response.
-            less = family.cdf(y - 1e-12 * np.abs(y) - 1e-300, eta, aux, given)
+            less = family.cdf(y - 1e-12 * np.abs(y) - 1e-300, values)
             atom = upto - np.nan_to_num(np.asarray(less))
             below, tied = np.where(atom > 1e-6, upto - atom, upto), np.log(atom * (atom > 1e-6))
         if (high := above < 1e-4).any():
@@ -61,11 +60,11 @@ def log_tails(
         sides = []
         for side, tail in ((-1, below), (1, above)):
             floor = _SUBTRACTED if side > 0 and family.free_parameters else _SMALLEST
-            found = np.log(np.nan_to_num(tail).clip(0))
+            log_tail = np.log(np.nan_to_num(tail).clip(0))
             # Beside an atom that holds far more, what lies beyond it does not matter.
             if (far := ~(tail > floor) & (tied < np.log(floor) + 20)).any():
-                found[far] = np.minimum(_far(family, side, *at(far)), np.log(floor))
-            sides.append(np.logaddexp(found, tied + np.log(share if side < 0 else 1 - share)))
+                log_tail[far] = np.minimum(_far(family, side, *at(far)), np.log(floor))
+            sides.append(np.logaddexp(log_tail, tied + np.log(share if side < 0 else 1 - share)))
     return sides[0], sides[1]
 
 
@@ -74,17 +73,16 @@ def from_ranks(below: Any, tied: Any, own: Any, share: Any) -> np.ndarray:
     return special.ndtri((below + share * (tied + own)) / (1 + own))
 
 
-def of_cells(
-    family: Likelihood, y: Any, eta: np.ndarray, aux: Aux, given: Any, rng: np.random.Generator
-) -> np.ndarray:
+def of_cells(family: Likelihood, y: Any, values: Values, rng: np.random.Generator) -> np.ndarray:
     """A score for each cell of ``eta``, with ties broken at random."""
+    eta = values[ETA]
     # Evenly spaced along a row, so that an average over the row keeps little of the noise.
     share = (rng.random((len(eta), 1)) + np.arange(eta.shape[1]) / eta.shape[1]) % 1
     share = rng.permuted(share, axis=1).clip(1e-12, 1 - 1e-12)
-    if tails := log_tails(family, y, eta, aux, given, share):
+    if tails := log_tails(family, y, values, share):
         return from_tails(*tails)
     count, below, tied = int(np.clip(4e6 // eta.size, 30, 1000)), 0.0, 0.0
     for _ in range(count):
-        other = family.simulate(rng, eta, aux, given)
+        other = family.simulate(rng, values)
         below, tied = below + (other < y) / count, tied + (other == y) / count
     return from_ranks(below, tied, 1 / count, share)

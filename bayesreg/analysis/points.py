@@ -12,7 +12,7 @@ from bayesreg.base.threads import single_threaded
 from bayesreg.data.moments import r_factor
 from bayesreg.inference.modes import starts, strays
 from bayesreg.inference.posterior import Point, Posterior
-from bayesreg.model import identifiability, likelihood, specify
+from bayesreg.model import exact_cells, identifiability, likelihood, specify
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.spec import Spec
 
@@ -27,7 +27,7 @@ def _missing(spec: Spec, reason: str) -> Point:
 def _unbounded(spec: Spec) -> str | None:
     """A coefficient whose prior density is infinite at a bound, where the likelihood is not 0."""
     for block in spec.blocks:
-        if isinstance(block, Scalar) and block.slots[0] < spec.layout.width:
+        if isinstance(block, Scalar) and block.slots[0] in spec.layout.slots("coef", "further"):
             shapes = {"Gamma": 1, "Weibull": 1, "Beta": 2, "Kumaraswamy": 2, "ChiSquared": 1}
             names = [n for n in ("alpha", "a", "nu", "beta", "b") if n in block.arguments]
             limit = 2 if block.dist == "ChiSquared" else 1
@@ -67,7 +67,7 @@ def _least_squares(spec: Spec) -> np.ndarray:
     if rows is not None and rows.x.size < 1e6:
         x, r = rows.x.astype(np.longdouble), moments.r[:-1, :-1]
         errors = rows.response - (0 if rows.offset is None else rows.offset) - x @ coef
-        weights = rows.counts / (1 if rows.given is None else rows.given**2)
+        weights = rows.counts / rows.known.get("sigma", 1) ** 2
         half = linalg.solve_triangular(r, ((weights * errors) @ x).astype(float), trans="T")
         # The correction squares the condition number, so it is safe only if that stays in range.
         if np.linalg.cond(r / np.linalg.norm(r, axis=0)) < 1e6:
@@ -77,8 +77,8 @@ def _least_squares(spec: Spec) -> np.ndarray:
 
 def _likeliest(spec: Spec, guess: likelihood.Guess) -> newton.Mode:
     """The highest maximum of the likelihood that is reached from ``guess`` or a resistant fit."""
-    width = spec.layout.width
-    found = [likelihood.maximise(spec.curvature, guess, width)]
+    layout = spec.layout
+    found = [likelihood.maximise(spec.curvature, guess, layout)]
     fits = starts.resistant(spec, guess.theta)
     # The MAP has been through a wider search, and on Dask it is a start that saves passes.
     if (
@@ -89,39 +89,50 @@ def _likeliest(spec: Spec, guess: likelihood.Guess) -> newton.Mode:
         fits = [mode.theta, *fits * (spec.stream is None)]
     for theta in fits:
         basis = guess.basis if spec.stream else starts.guess_at(spec, theta, guess).basis
-        found.append(likelihood.maximise(spec.curvature, likelihood.Guess(theta, basis), width))
-    if "sigma" in spec.family.parameters:
+        found.append(likelihood.maximise(spec.curvature, likelihood.Guess(theta, basis), layout))
+    if spec.family.noise in layout.scalars:
         # With heavy tails the likelihood has poles, where a few rows are fitted exactly.
-        at, least = spec.layout.labels.index("sigma"), np.log(1e-13 * spec.scales.spread)
+        at, least = layout.scalars[str(spec.family.noise)], np.log(1e-13 * spec.scales.spread)
         found = [m._replace(converged=m.converged and m.point[at] > least) for m in found]
     return max(found, key=lambda mode: (mode.converged, round(mode.value, 6)))
 
 
 def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
-    if spec.recipe.groups:
+    if len(spec.layout.slots("effect")):
         return _missing(
             spec, "group effects have no maximum-likelihood estimate without their prior"
         )
     reason = identifiability.collinearity(spec)
     if reason := reason or identifiability.separation(specify.with_witnesses(spec)):
         return _missing(spec, reason)
-    family, width = spec.family, spec.layout.width
+    family, layout = spec.family, spec.layout
     theta, reason = _missing(spec, "").theta, ""
-    if family.link == "identity" and family.parameters and not spec.summary.least_squares[1]:
+    if (
+        family.additive
+        and family.parameters
+        and not family.known
+        and not spec.summary.least_squares[1]
+    ):
         return _missing(
             spec, "the columns fit y exactly, so the likelihood is unbounded at sigma = 0"
         )
-    if family.normal:
-        found = _least_squares(spec)
-    else:
-        mode = _likeliest(spec, near or likelihood.first_guess(family, spec.summary))
-        if not mode.converged:
-            return _missing(spec, "Newton's method found no maximum of the likelihood")
-        found = np.concatenate([mode.point[:width], np.exp(mode.point[width:])])
-        for k in np.flatnonzero(np.abs(mode.step[width:]) > 0.05):
-            found[width + k] = np.nan
-            reason = f"the likelihood keeps rising as {family.parameters[k]} runs to its limit"
-    theta[: len(found)] = found
+    if cell := next(exact_cells.of_factors(spec), None):
+        return _missing(spec, f"{cell}, so the likelihood is unbounded")
+    if spec.linear:
+        theta[: layout.head] = _least_squares(spec)
+        return Point(theta)
+    mode = _likeliest(spec, near or likelihood.first_guess(family, layout, spec.summary))
+    if not mode.converged:
+        return _missing(spec, "Newton's method found no maximum of the likelihood")
+    theta[: layout.head], scalars = mode.point, layout.slots("family")
+    theta[scalars] = np.exp(theta[scalars])
+    for name in family.parameters:
+        slots, sizes = np.array([layout.scalars.get(name)]), np.ones(1)
+        if name in layout.links:
+            slots, sizes = layout.coefficients(name), spec.summary.part(name).rms[:-1]
+        if (running := np.abs(mode.step[slots]) * sizes > 0.05).any():
+            theta[slots[running]] = np.nan
+            reason = f"the likelihood keeps rising as {name} runs to its limit"
     return Point(theta, reason)
 
 

@@ -13,6 +13,7 @@ from bayesreg.base.results import Score
 from bayesreg.data.rows import Rows
 from bayesreg.inference import prediction, quadrature
 from bayesreg.inference.posterior import Mixture
+from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.block import standard_normal
 from bayesreg.model.priors.joint import Conjugate
 from bayesreg.model.priors.scalar import Scalar
@@ -43,13 +44,14 @@ def _over_sigma(prior: Scalar, unit: Mixture, rows: Rows, near: float) -> np.nda
 def _over_link(spec: Spec, unit: Mixture, rows: Rows) -> np.ndarray:
     """Integrate over the linear predictor, which is Gaussian under the prior."""
     mean, sd = prediction.components(unit, rows, False)
-    y, given, family = rows.response[:, None], rows.given_column, spec.family
+    y, family = rows.response[:, None], spec.family
+    known = {name: values[:, None] for name, values in rows.known.items()}
 
     def integrand(z: np.ndarray) -> np.ndarray:
-        return family.logpdf(y, mean + sd * z, {}, given) + standard_normal(z)
+        return family.logpdf(y, known | {ETA: mean + sd * z}) + standard_normal(z)
 
     def rises(z: np.ndarray) -> np.ndarray:
-        return sd * family.derivatives(y, mean + sd * z, {}, given)[0][0] > z
+        return sd * family.score(y, known | {ETA: mean + sd * z}) > z
 
     with np.errstate(all="ignore"):
         far = np.full_like(mean, 1e6)
@@ -62,7 +64,7 @@ def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
     spec.require_proper("The log-likelihood under the prior")
     rows, root, first = spec.rows_of(data, response=True), spec.root(), spec.blocks[0]
     draws = limits.check_draws(draws, 10)
-    if root is None or spec.hierarchical or not (spec.family.normal or spec.family.log_concave):
+    if root is None or spec.hierarchical or not (spec.linear or spec.family.log_concave):
         from bayesreg.analysis.export import prior_draws
 
         return scores.from_draws(spec, prior_draws(spec, draws, seed)[None], rows, "prior")
@@ -70,7 +72,7 @@ def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
     unit = Mixture(
         np.linalg.inv(root.matrix), root.target[None], ones, np.ones(1), np.zeros(1), np.inf
     )
-    if not spec.family.normal:
+    if not spec.linear:
         values = np.concatenate([_over_link(spec, unit, block) for block in rows.blocks(400)])
         return scores.as_score(rows, values, 0.0, "quadrature over the linear predictor")
     if isinstance(first, Conjugate):

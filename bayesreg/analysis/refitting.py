@@ -57,7 +57,7 @@ def subset(spec: Spec, counts: np.ndarray) -> Spec:
     recipe = spec.recipe.with_levels(frame)
     rows = recipe.encode(frame) if recipe.groups else spec.training.take(kept)
     rows = rows if rows.weights is None else replace(rows, weights=counts[kept])
-    moments = Moments.of(rows, spec.family.given == "sigma")
+    moments = Moments.of(rows)
     other = replace(spec, recipe=recipe, moments=moments, frame=frame, rows=rows, original=None)
     with warnings.catch_warnings():
         # Callers speak of collinear columns once, not once for each subset.

@@ -16,7 +16,7 @@ from bayesreg.data.rows import BLOCK_CELLS, Rows
 from bayesreg.inference import check_seed, exact, prediction
 from bayesreg.inference.posterior import Mixture, Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.model.families.base import Aux, Likelihood
+from bayesreg.model.families.base import ETA, Likelihood, Values, take
 from bayesreg.model.spec import Spec
 
 _MOST_OUTLIERS = 10
@@ -54,19 +54,15 @@ def _keys(spec: Spec, frame: pd.DataFrame, training: bool, seed: int) -> np.ndar
 
 
 def _scores(
-    family: Likelihood, rows: Rows, eta: np.ndarray, aux: Aux, log_weights: Any, keys: np.ndarray
+    family: Likelihood, rows: Rows, values: Values, log_weights: Any, keys: np.ndarray
 ) -> np.ndarray:
     """The residuals under a weighted mixture of draws."""
     share, y = ((keys >> np.uint64(12)) + 0.5) / 2**52, rows.response[:, None]
-    if tails := normal_scores.log_tails(family, y, eta, aux, rows.given_column, share[:, None]):
+    if tails := normal_scores.log_tails(family, y, values, share[:, None]):
         return normal_scores.from_tails(*(special.logsumexp(t + log_weights, 1) for t in tails))
-    others = np.array(
-        [
-            family.simulate(np.random.default_rng(k), e, aux, None)
-            for k, e in zip(keys, eta, strict=True)
-        ]
-    )
-    weights = np.broadcast_to(np.exp(log_weights), eta.shape)
+    rngs = enumerate(map(np.random.default_rng, keys))
+    others = np.array([family.simulate(rng, take(values, k)) for k, rng in rngs])
+    weights = np.broadcast_to(np.exp(log_weights), others.shape)
     below, tied, own = ((weights * part).sum(axis=1) for part in (others < y, others == y, weights))
     return normal_scores.from_ranks(below, tied, own, share)
 
@@ -95,7 +91,7 @@ def _exact_left_out(mixture: Mixture, rows: Rows) -> tuple[np.ndarray, np.ndarra
     found, beyond, df = [], [], mixture.df
     for block in rows.blocks(len(mixture.sigmas) + len(mixture.basis)):
         location, scale = prediction.components(mixture, block, False)
-        noise = mixture.sigmas if block.given is None else block.given_column
+        noise = prediction.noise_of(mixture, block)
         kept = np.maximum(1 - (scale / noise) ** 2, 1e-12)
         t = (block.response[:, None] - location) / (noise * np.sqrt(kept))
         log_weights = mixture.log_weights + t**2 / 2 + np.log(noise / np.sqrt(kept))
@@ -131,7 +127,7 @@ def _influential(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndar
     """
     model = Working.of(posterior, rows, priors=True).maximised()
     predictor = Predictor(posterior.spec, working.thinned(posterior.flat, 1000))
-    family, aux, count = predictor.family, predictor.aux, len(predictor.theta)
+    family, count = predictor.family, len(predictor.theta)
     # A weighted grid reaches further into the tails than draws would.
     normal = np.random.default_rng(0).permutation(np.linspace(-8, 8, count))
     log_weights = special.log_softmax(-(normal**2) / 2)
@@ -140,25 +136,27 @@ def _influential(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndar
         marks = np.arange(len(rows))[:, None] == part
         return model.moved(model.solve(1.0 * marks))[part, np.arange(len(part))]
 
-    def residuals(k: Any, mean: np.ndarray, variance: np.ndarray, aux: Aux) -> np.ndarray:
+    def residuals(k: Any, mean: np.ndarray, variance: np.ndarray, values: Values) -> np.ndarray:
         eta = mean[:, None] + np.sqrt(variance)[:, None] * normal
-        return _scores(family, rows.take(at[k]), eta, aux, log_weights, keys[k])
+        return _scores(family, rows.take(at[k]), {**values, ETA: eta}, log_weights, keys[k])
 
     found, size = np.empty(len(at)), max(1, BLOCK_CELLS // max(len(rows), count))
     for k in np.split(np.arange(len(at)), range(size, len(at), size)):
         block, inside = rows.take(at[k]), variance(model, at[k])
         outside = inside / np.maximum(1 - inside * model.unit_weights[at[k]], 1e-9)
-        eta, y = predictor.link(block), block.response[:, None]
-        pull = working.scores(family, y, eta, aux, block.given_column).mean(axis=1)
+        values = predictor.values(block)
+        pull = working.scores(family, block.response[:, None], values).mean(axis=1)
         # The mode's score has no Monte Carlo error, which a high leverage would magnify.
         pull = np.where(outside > 10 * inside, (model.scores / rows.counts)[at[k]], pull)
-        found[k] = residuals(k, eta.mean(axis=1) - outside * pull, outside, aux)
+        found[k] = residuals(k, values[ETA].mean(axis=1) - outside * pull, outside, values)
     worst = np.argsort(-np.abs(found))[: min(_MOST_OUTLIERS, (np.abs(found) > 3).sum())]
     model = model.settled() if len(worst) else model
     for k in worst[:, None]:
         fewer = replace(rows, weights=rows.counts - (np.arange(len(rows)) == at[k]))
         rest = replace(model, rows=fewer).settled()
-        scaled = {name: aux[name] * rest.aux[name] / model.aux[name] for name in aux}
+        scaled = predictor.values(rows.take(at[k]))
+        for name in family.parameters:
+            scaled[name] = scaled[name] * np.mean(rest.further[name] / model.further[name])
         found[k] = residuals(k, rest.eta[at[k]], variance(rest, at[k]), scaled)
     return found
 
@@ -176,10 +174,8 @@ def _left_out(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray
     posterior = _fewer_draws(posterior, len(at))
     predictor, parts, failures, start = Predictor(posterior.spec, posterior.flat), [], [], 0
     for part in loo.left_out(posterior, rows.take(at)):
-        eta, own = predictor.link(part.rows), keys[start : (start := start + len(part.rows))]
-        parts.append(
-            _scores(predictor.family, part.rows, eta, predictor.aux, part.log_weights, own)
-        )
+        values, own = predictor.values(part.rows), keys[start : (start := start + len(part.rows))]
+        parts.append(_scores(predictor.family, part.rows, values, part.log_weights, own))
         failures.append(part.failed)
     found, failed = np.concatenate(parts), np.concatenate(failures)
     if failed.any() and posterior.spec.stream is None:
@@ -190,9 +186,9 @@ def _left_out(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray
 def _new(posterior: Posterior, rows: Rows, keys: np.ndarray, seed: int) -> np.ndarray:
     predictor, found, start = Predictor(posterior.spec, posterior.flat, seed), [], 0
     for block in predictor.blocks(rows):
-        eta, own = predictor.link(block), keys[start : (start := start + len(block))]
+        values, own = predictor.values(block), keys[start : (start := start + len(block))]
         even = -np.log(len(posterior.flat))
-        found.append(_scores(predictor.family, block, eta, predictor.aux, even, own))
+        found.append(_scores(predictor.family, block, values, even, own))
     return np.concatenate(found)
 
 

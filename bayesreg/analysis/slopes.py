@@ -67,15 +67,13 @@ def _search(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) -> b
 
 def _cells(rows: Rows) -> np.ndarray:
     """All that the linear predictor is linear in."""
-    offset = [] if rows.offset is None else [rows.offset]
-    return np.column_stack([rows.x, *(group.z for group in rows.groups), *offset])
+    return np.hstack([columns.values for columns in rows.terms])
 
 
 def _as_rows(cells: np.ndarray, like: Rows) -> Rows:
-    widths = [like.x.shape[1], *(group.z.shape[1] for group in like.groups)]
-    x, *columns, rest = np.hsplit(cells, np.cumsum(widths))
-    groups = tuple(group._replace(z=z) for group, z in zip(like.groups, columns, strict=True))
-    return replace(like, x=x, groups=groups, offset=rest[:, 0] if rest.size else None)
+    parts = np.hsplit(cells, np.cumsum([columns.values.shape[1] for columns in like.terms]))
+    terms = (c._replace(values=part) for c, part in zip(like.terms, parts, strict=False))
+    return replace(like, terms=tuple(terms))
 
 
 def derivative(

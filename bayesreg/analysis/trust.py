@@ -29,7 +29,7 @@ CONFLICT, STRONG, FINE = "prior-data conflict", "strong prior, weak likelihood",
 def total_log_likelihood(spec: Spec, theta: np.ndarray) -> np.ndarray:
     """The log-likelihood of all training rows, for draws by theta."""
     if spec.sufficient:
-        used = theta[:, : spec.layout.width + len(spec.family.parameters)]
+        used = theta[:, : spec.layout.head]
         moments, none = spec.summary, np.zeros((used.shape[1], 0))
         return np.array([likelihood.gaussian_curvature(moments, row, none).value for row in used])
     predictor, total = Predictor(spec, theta), np.zeros(len(theta))
@@ -72,7 +72,7 @@ def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
         )
     layout, total = spec.layout, total_log_likelihood(spec, flat)
     prior = spec.log_prior(flat)[:, _top_level(spec)].sum(axis=1)
-    shown = np.setdiff1d(layout.listed, layout.slots("effect"))
+    shown = layout.overall
     draws = np.moveaxis(posterior.theta[..., shown], -1, 0)
     table = pd.DataFrame(
         {
@@ -121,14 +121,14 @@ def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
     found = loo.pointwise(posterior, rows)
     # Below its limit k is mostly Monte Carlo noise, while p_loo still tells the rows apart.
     at = np.lexsort((found.elpd - found.fitted, -np.where(found.failed, found.k, 0)))[:count]
-    slots = np.setdiff1d(spec.layout.listed, spec.layout.slots("effect"))
+    slots = spec.layout.overall
     theta, full = posterior.flat[:, slots], np.exp(importance.smooth(loo.correction(posterior))[0])
     standard = (theta - full @ theta) / (theta.std(axis=0) + 1e-300)
     predictor, moves, expected = Predictor(spec, posterior.flat), [], []
     for part in loo.left_out(posterior, rows.take(at)):
-        weights, eta = np.exp(part.log_weights), predictor.link(part.rows)
-        moments = spec.family.moments(eta, predictor.aux, part.rows.given_column)
-        expected.append((weights * (moments[0] if moments else predictor.mean(eta))).sum(axis=1))
+        weights, values = np.exp(part.log_weights), predictor.values(part.rows)
+        mean = spec.family.expectation(values) * part.rows.trials[:, None]
+        expected.append((weights * mean).sum(axis=1))
         moves.append(-weights @ standard)
     shifts = np.vstack(moves)
     most = np.abs(shifts).argmax(axis=1)

@@ -14,10 +14,10 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 from scipy.sparse.linalg import splu
 
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.families.base import Aux, Likelihood
-from bayesreg.model.priors.effects import Effects
+from bayesreg.model import predictors
+from bayesreg.model.families.base import ETA, Likelihood, Values
 
 # Keeps the curvature invertible where outcomes are separated.
 _RIDGE = 1e-11
@@ -28,34 +28,28 @@ def thinned(theta: np.ndarray, most: int) -> np.ndarray:
     return theta[np.linspace(0, len(theta) - 1, min(most, len(theta))).astype(int)]
 
 
-def scores(family: Likelihood, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+def scores(family: Likelihood, y: Any, values: Values) -> np.ndarray:
     """The slope of each log density in eta."""
     with np.errstate(all="ignore"):
-        if family.free_parameters:  # Its second derivatives are interpreted, and slow.
-            found = family.value_and_slopes(y, eta, aux, given)[1]
-        else:
-            found = family.derivatives(y, eta, aux, given)[0][0]
-    return np.nan_to_num(found, posinf=0, neginf=0)
+        return np.nan_to_num(family.score(y, values), posinf=0, neginf=0)
 
 
-def information(family: Likelihood, eta: np.ndarray, aux: Aux, given: Any) -> np.ndarray:
-    """The variance of each row's score."""
+def information(family: Likelihood, values: Values) -> np.ndarray:
+    """The variance of each row's score; ``values`` have one draw."""
+
+    def simulated(eta: np.ndarray, count: int) -> np.ndarray:
+        cells = {**values, ETA: np.repeat(eta[:, None], count, axis=1)}
+        y = family.simulate(np.random.default_rng(0), cells)
+        return (scores(family, y, cells) ** 2).mean(axis=1) + 1e-300
+
     with np.errstate(all="ignore"):
-        moments = None if family.free_parameters else family.moments(eta, aux, given)
-        if family.normal and given is None:
-            return np.full(len(eta), aux["sigma"] ** -2.0)
-        if moments is not None:
-            second = family.derivatives(moments[0], eta, aux, given)[1]
-            # If the score is linear in y, the curvature at the mean is the mean curvature.
-            slope = family.derivatives(moments[0] + np.sqrt(moments[1]), eta, aux, given)[0][0]
-            found = np.nan_to_num(-second[0][0] + 0 * eta)
-            if given is not None or np.median(np.abs(slope**2 - found) - 1e-3 * found) <= 1e-12:
-                return found.clip(1e-300)
+        if (exact := family.information(values)) is not None:
+            return exact[:, 0].clip(1e-300)
+        eta = values[ETA][:, 0]
+        if sum(np.ndim(value) == 2 for value in values.values()) > 1:
+            return simulated(eta, 60)
         grid = np.unique(np.quantile(eta, np.linspace(0, 1, 17)))
-        cells = np.repeat(grid[:, None], 600, axis=1)
-        y = family.simulate(np.random.default_rng(0), cells, aux, None)
-        found = (scores(family, y, cells, aux, None) ** 2).mean(axis=1)
-    return np.exp(np.interp(eta, grid, np.log(found + 1e-300)))
+        return np.exp(np.interp(eta, grid, np.log(simulated(grid, 600))))
 
 
 def orthonormal(columns: np.ndarray, floor: float = 1e-9) -> np.ndarray:
@@ -74,12 +68,12 @@ def whitening(gram: np.ndarray, floor: float = 1e-11) -> np.ndarray:
 
 
 def _group_columns(posterior: Posterior, rows: Rows) -> tuple[Any, np.ndarray]:
-    """The group effects as sparse columns with a unit prior, and their posterior means."""
-    if not rows.groups:
-        return np.zeros((len(rows), 0)), np.zeros(0)
-    layout, parts, starts = posterior.spec.layout, [], []
-    blocks = [block for block in posterior.spec.blocks if isinstance(block, Effects)]
-    for block, first, (level, z, _) in zip(blocks, layout.effect_starts, rows.groups, strict=True):
+    """The mean's group effects as sparse columns with a unit prior, and their posterior means."""
+    parts, starts = [], []
+    for block, columns in zip(posterior.spec.effects, rows.groups, strict=True):
+        if block.parameter != MU:
+            continue
+        first, level, z = block.first, columns.codes, columns.values
         factor = block.covariance_factor(thinned(posterior.flat, 200))
         root = np.linalg.cholesky((factor @ factor.transpose(0, 2, 1)).mean(axis=0))
         (used, place), count, width = (
@@ -95,6 +89,8 @@ def _group_columns(posterior: Posterior, rows: Rows) -> tuple[Any, np.ndarray]:
             (width * place[:, None] + np.arange(width)).ravel(),
         )
         parts.append(sparse.csr_array(((z @ root).ravel(), at), (len(rows), width * len(used))))
+    if not parts:
+        return np.zeros((len(rows), 0)), np.zeros(0)
     return sparse.hstack(parts, format="csr"), np.concatenate(starts)
 
 
@@ -103,13 +99,14 @@ class Working:
     """A penalised likelihood at one point, whose linear predictor is ``eta``.
 
     A step d along ``dense`` turns the log prior into -|gap + root @ d|^2 / 2. The ``effects`` along
-    the sparse columns ``grouped`` are standard normal.
+    the sparse columns ``grouped`` are standard normal. Each of the ``further`` parameters is one
+    number, or a column if it has a formula.
     """
 
     family: Likelihood
     rows: Rows
     eta: np.ndarray
-    aux: dict[str, float]
+    further: dict[str, Any]
     dense: np.ndarray
     root: np.ndarray
     gap: np.ndarray
@@ -127,8 +124,10 @@ class Working:
         width, family = spec.layout.width, spec.family
         draws = posterior.flat[:, :width]
         coef, (grouped, effects) = draws.mean(axis=0), _group_columns(posterior, rows)
-        eta = rows.x @ coef + grouped @ effects + (0 if rows.offset is None else rows.offset)
-        aux = {name: float(np.median(v)) for name, v in spec.layout.aux(posterior.flat).items()}
+        middle, scalars = posterior.flat.mean(axis=0), spec.layout.slots("family")
+        middle[scalars] = np.median(posterior.flat[:, scalars], axis=0)
+        values = predictors.values(spec.layout, rows, middle[None])
+        eta, further = values[ETA][:, 0], {name: values[name] for name in family.parameters}
         shrunk = [
             s for block in spec.blocks if block.hierarchical for s in block.slots if s < width
         ]
@@ -140,14 +139,20 @@ class Working:
             gap = np.append(gap, normal.matrix @ coef - normal.target)
         elif not priors and not spec.recipe.design.intercept:
             x, root = np.column_stack([x, np.ones(len(x))]), np.pad(root, ((0, 0), (0, 1)))
-        weight = np.sqrt(information(family, eta, aux, rows.given).mean())
+        weight = np.sqrt(information(family, values).mean())
         basis = orthonormal(np.vstack([weight * x, root]))
-        return cls(family, rows, eta, aux, x @ basis, root @ basis, gap, grouped, effects)
+        return cls(family, rows, eta, further, x @ basis, root @ basis, gap, grouped, effects)
+
+    def values(self, eta: np.ndarray | None = None, further: Values | None = None) -> Values:
+        """What the family receives, as rows by draws; by default, at this point."""
+        known = {name: v[:, None] for name, v in self.rows.known.items()}
+        eta = self.eta[:, None] if eta is None else eta
+        return {**known, **(further or self.further), ETA: eta}
 
     @cached_property
     def unit_weights(self) -> np.ndarray:
         """The information in one unit of each row."""
-        return information(self.family, self.eta, self.aux, self.rows.given)
+        return information(self.family, self.values())
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -158,7 +163,7 @@ class Working:
     def scores(self) -> np.ndarray:
         """The slope of each row's log-likelihood in eta."""
         rows = self.rows
-        return rows.counts * scores(self.family, rows.y, self.eta, self.aux, rows.given)
+        return rows.counts * scores(self.family, rows.response[:, None], self.values())[:, 0]
 
     @cached_property
     def penalty(self) -> float:
@@ -168,7 +173,7 @@ class Working:
     @cached_property
     def value(self) -> float:
         """The penalised log-likelihood."""
-        return self._log_likelihood(self.eta[:, None], self.aux) - self.penalty / 2
+        return self._log_likelihood(self.values()) - self.penalty / 2
 
     @property
     def spare(self) -> int:
@@ -181,11 +186,11 @@ class Working:
         offset = self.rows.offset
         return self.eta - self.grouped @ self.effects - (0 if offset is None else offset)
 
-    def _log_likelihood(self, eta: np.ndarray, aux: Aux) -> float:
+    def _log_likelihood(self, values: Values) -> float:
         rows = self.rows
         with np.errstate(all="ignore"):
-            found = self.family.logpdf(rows.response[:, None], eta, aux, rows.given_column)
-            total = np.where(rows.counts > 0, found.mean(axis=1), 0) @ rows.counts
+            density = self.family.logpdf(rows.response[:, None], values)
+            total = np.where(rows.counts > 0, density.mean(axis=1), 0) @ rows.counts
         return float(total) if np.isfinite(total) else -np.inf
 
     @cached_property
@@ -218,7 +223,7 @@ class Working:
         return self.solve(slopes, -self.root.T @ self.gap, -self.effects)
 
     def maximised(self) -> Working:
-        """The mode at the present ``aux``, by Fisher scoring."""
+        """The mode at the present ``further``, by Fisher scoring."""
         model = self
         for _ in range(1 if self.family.normal else 25):
             coef, effects = step = model.newton(model.scores)
@@ -269,36 +274,36 @@ class Working:
         noise = self.moved(
             self.solve(np.sqrt(self.weights)[:, None] * normal(len(self.eta)), *pulls)
         )
-        if self.family.link == "identity":
+        if self.family.additive:
             return self.eta[:, None] + np.hstack([noise, -noise])
         # Where outcomes are separated the approximation is far too wide.
         noise /= np.maximum(np.sqrt((noise**2).mean(axis=1, keepdims=True)) / 1.5, 1)
         eta, rows = self.eta[:, None] + np.hstack([noise, -noise]), self.rows
         # A skewed likelihood has its mean away from its mode.
-        slopes = scores(self.family, rows.response[:, None], eta, self.aux, rows.given_column)
+        slopes = scores(self.family, rows.response[:, None], self.values(eta))
         return eta + self.moved(self.newton(rows.counts * slopes.mean(axis=1))).clip(-1, 1)[:, None]
 
     def settled(self) -> Working:
         """The mode, with the family's further parameters fitted too."""
         model = self.maximised()
-        for _ in range(5 * bool(self.aux)):
+        for _ in range(5 * bool(self.further)):
             eta = model.draws(2 if len(self.eta) > 2000 else 6, np.random.default_rng(0))
             shift = model._best_shift(eta)
-            model = replace(model, aux=model.shifted(shift)).maximised()
+            model = replace(model, further=model.shifted(shift)).maximised()
             if np.abs(shift).max() < 0.15:
                 break
         return model
 
-    def shifted(self, shift: np.ndarray) -> dict[str, float]:
-        """``aux``, each multiplied by the exponential of its ``shift``."""
-        return {k: v * np.exp(s) for (k, v), s in zip(self.aux.items(), shift, strict=True)}
+    def shifted(self, shift: np.ndarray) -> dict[str, Any]:
+        """``further``, each multiplied by the exponential of its ``shift``."""
+        return {k: v * np.exp(s) for (k, v), s in zip(self.further.items(), shift, strict=True)}
 
     def _best_shift(self, eta: np.ndarray) -> np.ndarray:
         def loss(shift: np.ndarray) -> float:
             # The penalty stops a parameter, such as nu, whose best value is infinite.
-            return shift @ shift / 4 - self._log_likelihood(eta, self.shifted(shift))
+            return shift @ shift / 4 - self._log_likelihood(self.values(eta, self.shifted(shift)))
 
-        return minimum(loss, len(self.aux))[0]
+        return minimum(loss, len(self.further))[0]
 
 
 def minimum(loss: Any, size: int) -> tuple[np.ndarray, float]:
@@ -306,5 +311,5 @@ def minimum(loss: Any, size: int) -> tuple[np.ndarray, float]:
     simplex = np.vstack([np.zeros(size), -0.2 * np.eye(size)])
     options = {"initial_simplex": simplex, "xatol": 0.02, "fatol": 0.02}
     with np.errstate(all="ignore"):
-        found = optimize.minimize(loss, np.zeros(size), method="Nelder-Mead", options=options)
-    return found.x, float(found.fun)
+        best = optimize.minimize(loss, np.zeros(size), method="Nelder-Mead", options=options)
+    return best.x, float(best.fun)

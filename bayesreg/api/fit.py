@@ -179,6 +179,7 @@ class Fit(Card, Workflow, Criticism):
         prob: float = 0.9,
         seed: int = 0,
         groups: bool = True,
+        parameter: str | None = None,
     ) -> pd.DataFrame:
         """Predict each row, independently of the other rows passed with it.
 
@@ -194,6 +195,9 @@ class Fit(Card, Workflow, Criticism):
             Of the random numbers that all rows share.
         groups : bool
             False leaves group effects out. Otherwise a new level is a draw of a new group.
+        parameter : str, optional
+            Predict ``"mu"``, the first formula's parameter, or a further one such as ``"sigma"``,
+            and not the mean. With ``kind="link"`` it is given before its inverse link.
 
         Returns
         -------
@@ -201,19 +205,30 @@ class Fit(Card, Workflow, Criticism):
             mean, sd, lower and upper, under the index of ``new``. For a Dask table it is a lazy
             Dask DataFrame.
         """
-        return predictions.predict(self._posterior, new, kind, prob, seed, groups)
+        question = predictions.Question(kind, parameter, groups)
+        return predictions.predict(self._posterior, new, question, prob, seed)
 
     def predict_draws(
-        self, new: Any = None, *, kind: str = "response", seed: int = 0, groups: bool = True
+        self,
+        new: Any = None,
+        *,
+        kind: str = "response",
+        seed: int = 0,
+        groups: bool = True,
+        parameter: str | None = None,
     ) -> xr.DataArray:
         """Simulate each row under every draw; the arguments are those of `predict`.
+
+        By default the draws are new observations; with ``parameter``, they are of that parameter.
 
         Returns
         -------
         xarray.DataArray
             Over (chain, draw, obs).
         """
-        return predictions.predict_draws(self._posterior, new, kind, seed, groups)
+        kind = "mean" if parameter is not None and kind == "response" else kind
+        question = predictions.Question(kind, parameter, groups)
+        return predictions.predict_draws(self._posterior, new, question, seed)
 
     def ppc(
         self,

@@ -101,7 +101,7 @@ class Model(Card):
     def columns(self) -> list[str]:
         """All the columns of the table that the model uses, those of the response first."""
         recipe = self._spec.recipe
-        extras = [e.column for e in (recipe.weights, recipe.given) if e and not e.from_array]
+        extras = [e.column for e in (recipe.weights, recipe.known) if e and not e.from_array]
         names = [*recipe.response_columns, *recipe.kinds, *filter(None, extras)]
         return list(dict.fromkeys(names))
 

@@ -71,6 +71,7 @@ class Workflow:
         prob: float = 0.9,
         data: Any = None,
         values: Sequence[Any] | None = None,
+        parameter: str | None = None,
     ) -> pd.DataFrame:
         """Average the effect of a column on the mean response, through every term that uses it.
 
@@ -88,6 +89,8 @@ class Workflow:
             The rows to average over, by their weights; by default the training rows.
         values : list, optional
             Levels or numbers to contrast instead, each less the first.
+        parameter : str, optional
+            Give the effects on a parameter with a formula, such as ``"sigma"``, on its own scale.
 
         Returns
         -------
@@ -104,7 +107,7 @@ class Workflow:
         >>> list(fit.effects("species").index)
         ['species: Chinstrap - Adelie', 'species: Gentoo - Adelie']
         """
-        return effects.effects(self._posterior, name, prob, data, values)
+        return effects.effects(self._posterior, name, prob, data, values, parameter)
 
     def odds_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
         """Summarise exp(slope) for each slope of a model with the logit link.

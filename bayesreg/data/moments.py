@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
 
 # Filip, the hardest full-rank NIST problem, reaches 2e-10; a repeated column gives 1e-16.
 RANK_TOLERANCE = 1e-13
@@ -48,7 +48,7 @@ class Moments:
 
     ``r`` is the R factor of [X, y - offset], each row scaled by sqrt(weight) / known sigma.
     ``squares`` are sums of squared deviations, and ``exposure`` is the log of the weighted sum
-    of exp(offset).
+    of exp(offset). ``further`` summarises the columns of each further formula, with y = 0.
     """
 
     rows: int
@@ -60,18 +60,20 @@ class Moments:
     r: np.ndarray
     log_sigma: float
     exposure: float
+    further: dict[str, Moments] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, rows: Rows, known_sigma: bool) -> Moments:
+    def of(cls, rows: Rows) -> Moments:
         """Summarise rows, block by block."""
         width = rows.x.shape[1] + 1
         size = max(4 * width, (1 << 16) // width)
         starts = range(0, len(rows), size)
-        parts = [cls._block(rows.take(slice(at, at + size)), known_sigma) for at in starts]
-        return cls.merge(parts)
+        merged = cls.merge([cls._block(rows.take(slice(at, at + size))) for at in starts])
+        zero = replace(rows, y=np.zeros(len(rows)), known={})
+        return replace(merged, further={p: cls.of(zero.fixed(p)) for p in rows.parameters[1:]})
 
     @classmethod
-    def _block(cls, rows: Rows, known_sigma: bool) -> Moments:
+    def _block(cls, rows: Rows) -> Moments:
         w, both = rows.counts, np.empty((len(rows), rows.x.shape[1] + 1), order="F")
         both[:, :-1], both[:, -1] = rows.x, rows.response
         mean = w @ both / w.sum()
@@ -80,8 +82,8 @@ class Moments:
         if rows.offset is not None:
             both[:, -1] -= rows.offset
             exposure = rows.offset.max() + np.log(w @ np.exp(rows.offset - rows.offset.max()))
-        sigma = rows.given if known_sigma and rows.given is not None else np.ones(len(rows))
-        if known_sigma or rows.weights is not None:
+        sigma = rows.known.get("sigma", np.ones(len(rows)))
+        if "sigma" in rows.known or rows.weights is not None:
             both *= (np.sqrt(w) / sigma)[:, None]
         return cls(len(rows), w.sum(), *summary, _unique_r(both), w @ np.log(sigma), exposure)
 
@@ -102,7 +104,12 @@ class Moments:
             _unique_r(np.vstack([p.r for p in parts])),
             sum(p.log_sigma for p in parts),
             float(np.logaddexp.reduce([p.exposure for p in parts])),
+            {name: cls.merge([p.further[name] for p in parts]) for name in parts[0].further},
         )
+
+    def part(self, parameter: str) -> Moments:
+        """Those of one parameter's formula."""
+        return self if parameter == MU else self.further[parameter]
 
     @property
     def sd(self) -> np.ndarray:
@@ -114,6 +121,20 @@ class Moments:
     def rms(self) -> np.ndarray:
         """Root mean squares."""
         return np.sqrt(self.squares / self.n + self.mean**2)
+
+    @property
+    def ones(self) -> np.ndarray:
+        """What the last column of ``r`` would be for y = 1; X'1 is known, so it takes no pass."""
+        x = self.r[:-1, :-1]
+        return np.linalg.lstsq((x / norms(x)).T, self.n * self.mean[:-1] / norms(x))[0]
+
+    def net_of_offset(self, intercept: bool) -> tuple[float, float]:
+        """The mean and spread of y less its offset."""
+        r = self.r
+        if intercept:
+            return r[0, -1] / r[0, 0], np.linalg.norm(r[1:, -1]) / r[0, 0]
+        typical_sigma = np.exp(self.log_sigma / self.n)
+        return self.mean[-1], typical_sigma * np.linalg.norm(r[:, -1]) / np.sqrt(self.n)
 
     @cached_property
     def null(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,33 +11,77 @@ import pandas as pd
 
 # Cells in one rows-by-draws block: small enough to stay in cache.
 BLOCK_CELLS = 1 << 19
+# The parameter of the first formula.
+MU = "mu"
 
 
-class Membership(NamedTuple):
-    """Each row's level of a group term, and its effect columns.
+class Columns(NamedTuple):
+    """One term on some rows: ``values`` times its coefficients go into a parameter's predictor.
 
-    Positions past the training levels point into ``new``, the levels not seen in training.
+    ``term`` is its position in the model, and None for an offset, which has no coefficient. With
+    a ``level``, each row uses the coefficients of its own level. Positions past the training
+    levels point into ``new``, the levels not seen in training.
     """
 
-    level: np.ndarray
-    z: np.ndarray
+    parameter: str
+    term: int | None
+    values: np.ndarray
+    level: np.ndarray | None = None
     new: tuple[str, ...] = ()
+
+    def take(self, at: Any) -> Columns:
+        """Select rows."""
+        level = None if self.level is None else self.level[at]
+        return Columns(self.parameter, self.term, self.values[at], level, self.new)
+
+    @property
+    def codes(self) -> np.ndarray:
+        """``level``, for code that has asked for a group term."""
+        assert self.level is not None
+        return self.level
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The design matrix ``x`` with its response, offset, weights and known quantity."""
+    """The columns of every term, with the response, its weights and the ``known`` quantities.
+
+    Each formula's terms start with its fixed columns.
+    """
 
     index: pd.Index
-    x: np.ndarray
+    terms: tuple[Columns, ...]
     y: np.ndarray | None = None
-    offset: np.ndarray | None = None
     weights: np.ndarray | None = None
-    given: np.ndarray | None = None
-    groups: tuple[Membership, ...] = ()
+    known: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, index: pd.Index, x: np.ndarray, y: Any = None, weights: Any = None) -> Rows:
+        """Rows whose only term is the design matrix ``x``."""
+        return cls(index, (Columns(MU, 0, x),), y, weights)
 
     def __len__(self) -> int:
         return len(self.x)
+
+    @property
+    def x(self) -> np.ndarray:
+        """The design matrix of the first formula."""
+        return self.terms[0].values
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        """The offset of the first formula."""
+        own = (c for c in self.terms if c.term is None and c.parameter == self.terms[0].parameter)
+        return next((columns.values[:, 0] for columns in own), None)
+
+    @property
+    def groups(self) -> tuple[Columns, ...]:
+        """The group terms of all formulas."""
+        return tuple(columns for columns in self.terms if columns.level is not None)
+
+    @property
+    def parameters(self) -> list[str]:
+        """The parameters that have a formula."""
+        return list(dict.fromkeys(columns.parameter for columns in self.terms))
 
     @property
     def response(self) -> np.ndarray:
@@ -51,16 +95,28 @@ class Rows:
         return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
-    def given_column(self) -> np.ndarray | None:
-        """``given``, shaped to broadcast over draws."""
-        return None if self.given is None else self.given[:, None]
+    def trials(self) -> np.ndarray:
+        """The trials of each row; one where none are known."""
+        return self.known.get("trials", np.ones(len(self)))
+
+    def fixed(self, parameter: str = MU) -> Rows:
+        """With only the fixed columns and the offset of one formula."""
+        first, *rest = (columns for columns in self.terms if columns.parameter == parameter)
+        return replace(self, terms=(first, *(c for c in rest if c.term is None)))
+
+    def with_x(self, x: np.ndarray) -> Rows:
+        """With another design matrix."""
+        return replace(self, terms=(self.terms[0]._replace(values=x), *self.terms[1:]))
+
+    def without_groups(self) -> Rows:
+        """With every group effect at zero."""
+        return replace(self, terms=tuple(c for c in self.terms if c.level is None))
 
     def take(self, at: Any) -> Rows:
         """Select rows by a slice, a mask or positions."""
-        vectors = (self.y, self.offset, self.weights, self.given)
-        y, offset, weights, given = (None if v is None else v[at] for v in vectors)
-        groups = tuple(Membership(g.level[at], g.z[at], g.new) for g in self.groups)
-        return Rows(self.index[at], self.x[at], y, offset, weights, given, groups)
+        y, weights = (None if v is None else v[at] for v in (self.y, self.weights))
+        known = {name: values[at] for name, values in self.known.items()}
+        return Rows(self.index[at], tuple(c.take(at) for c in self.terms), y, weights, known)
 
     def blocks(self, width: int) -> Iterator[Rows]:
         """Split into blocks whose matrix with ``width`` columns is small."""

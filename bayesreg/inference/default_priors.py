@@ -12,10 +12,12 @@ import numpy as np
 
 from bayesreg.base.errors import listing
 from bayesreg.data.formulas.design import Design
+from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.spec import Spec
+from bayesreg.model.terms.base import prefix_of
 
 PREFIX = "The default prior"
 # A prior sets a coefficient if it moves it by this many of the data's standard errors,
@@ -30,22 +32,22 @@ _FAR, _HELD = 3.0, 0.75
 _OFF_CENTRE = 10
 
 
-def _default_rows(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
-    """The default priors of the coefficients as rows (matrix, target) of unit variance."""
-    width, defaults = spec.layout.width, spec.resolved.defaults
-    matrices, targets = [np.zeros((0, width))], [np.zeros(0)]
+def _default_rows(spec: Spec, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The default priors of these coefficients as rows (matrix, target) of unit variance."""
+    defaults = spec.resolved.defaults & set(slots.tolist())
+    matrices, targets = [np.zeros((0, len(slots)))], [np.zeros(0)]
     for block in spec.blocks:
-        own = np.array([slot in defaults and slot < width for slot in block.slots.tolist()])
-        if own.any() and (root := block.root(width)):
-            matrices.append(root.matrix[own])
+        own = np.array([slot in defaults for slot in block.slots.tolist()])
+        if own.any() and (root := block.root(spec.layout.head)):
+            matrices.append(root.matrix[own][:, slots])
             targets.append(root.target[own])
     return np.vstack(matrices), np.concatenate(targets)
 
 
-def influence(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
+def influence(posterior: Posterior, parameter: str = MU) -> tuple[np.ndarray, np.ndarray]:
     """How far the default priors move each coefficient, and its sd, in units of the data's se."""
-    spec = posterior.spec
-    (matrix, target), coef = _default_rows(spec), posterior.flat[:, : spec.layout.width]
+    spec, slots = posterior.spec, posterior.spec.layout.coefficients(parameter)
+    (matrix, target), coef = _default_rows(spec, slots), posterior.flat[:, slots]
     mean, count = coef.mean(axis=0), len(coef)
     spread = (coef - mean) / (coef.std(axis=0) * np.sqrt(count) + 1e-300)
     # In the prior's units, a direction's variance is the prior's share of its precision.
@@ -54,15 +56,16 @@ def influence(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
     share = np.minimum(sds**2 / (1 + np.sqrt(len(target) / count)) ** 2, _RESOLVED)
     loadings, gaps = spread.T @ left, right @ (matrix @ mean - target)
     # Directions that collinear columns leave to the prior have their own notice.
-    loadings[:, : len(spec.summary.null)] = 0
+    loadings[:, : len(spec.summary.part(parameter).null)] = 0
     se = np.sqrt(1 + loadings**2 @ (share / (1 - share)))
     return np.abs(loadings @ (sds * gaps / (1 - share))) / se, 1 / se
 
 
-def _dominant_row(spec: Spec, slots: list[int]) -> str | None:
+def _dominant_row(spec: Spec, parameter: str, slots: list[int]) -> str | None:
     """A row that alone makes most of a column's sd, and so narrows its prior."""
+    names = spec.recipe.designs[parameter].names
     for slot in slots if spec.rows is not None else ():
-        rows, means = spec.training, spec.scales.means
+        rows, means = spec.training.fixed(parameter), spec.scales.part(parameter).means
         squares = (rows.x[:, slot] - means[slot]) ** 2
         far = int(squares.argmax())
         alike = squares > squares[far] / 4
@@ -70,16 +73,16 @@ def _dominant_row(spec: Spec, slots: list[int]) -> str | None:
         varied = len(np.unique(rows.x[:, slot])) > 2
         if varied and share > 0.8 and rows.counts[alike].sum() < 0.05 * spec.summary.n:
             return (
-                f"That prior is scaled by the sd of {spec.layout.labels[slot]!r}, most of which "
+                f"That prior is scaled by the sd of {names[slot]!r}, most of which "
                 f"comes from far-out values such as {rows.x[far, slot]:.4g} in row "
                 f"{listing(rows.index[[far]])}. Check that row, or transform the column."
             )
     return None
 
 
-def _nearly_collinear(spec: Spec, slots: list[int]) -> str | None:
+def _nearly_collinear(spec: Spec, parameter: str, slots: list[int]) -> str | None:
     """Advice where other columns nearly reproduce one of these."""
-    r, design = spec.summary.r[:-1, :-1], spec.recipe.design
+    r, design = spec.summary.part(parameter).r[:-1, :-1], spec.recipe.designs[parameter]
     slopes = [slot for slot in slots if slot or not design.intercept]
     centred = r[design.intercept :, design.intercept :]
     inverse = np.linalg.pinv(centred / (np.linalg.norm(centred, axis=0) + 1e-300), rtol=1e-13)
@@ -111,20 +114,23 @@ def _centring(design: Design, slots: list[int]) -> str | None:
     return None
 
 
-def _coefficients(posterior: Posterior, excused: Collection[int]) -> Iterator[str]:
+def _coefficients(posterior: Posterior, parameter: str, excused: Collection[int]) -> Iterator[str]:
     spec = posterior.spec
-    if not len(_default_rows(spec)[1]):
+    at, design = spec.layout.coefficients(parameter), spec.recipe.designs[parameter]
+    if not len(_default_rows(spec, at)[1]):
         return
-    moved, narrowed = influence(posterior)
-    found = [
-        slot
-        for slot in np.argsort(-np.maximum(moved / _MOVED, _NARROWED / narrowed)).tolist()
-        if (moved[slot] > _MOVED or narrowed[slot] < _NARROWED)
-        and slot in spec.resolved.defaults
-        and slot not in excused
+    moved, narrowed = influence(posterior, parameter)
+    # Data seldom pin down a shape such as nu, with or without a formula; a flat prior is improper.
+    shape = parameter != MU and spec.family.free[parameter].levels_off
+    held = [
+        k
+        for k in np.argsort(-np.maximum(moved / _MOVED, _NARROWED / narrowed)).tolist()
+        if (moved[k] > _MOVED or narrowed[k] < _NARROWED)
+        and at[k] in spec.resolved.defaults
+        and at[k] not in excused
     ]
     # The intercept at zero follows the slopes.
-    slots = [slot for slot in found if slot or not spec.recipe.design.intercept] or found
+    slots = [k for k in held if k or not design.intercept] or held * (not shape)
     if not slots:
         return
     effects = [f"moves {'an' if len(slots) > 1 else 'the'} estimate by {moved[slots].max():.1f} se"]
@@ -132,14 +138,15 @@ def _coefficients(posterior: Posterior, excused: Collection[int]) -> Iterator[st
     if (least := narrowed[slots].min()) < _NARROWED:
         effects.append(f"narrows {'an' if len(slots) > 1 else 'its'} sd to {least:.2f} se")
     how = " and ".join(effects) if least > 0.45 else "outweighs the data there"
-    names = [spec.layout.labels[slot] for slot in sorted(slots)]
-    cause = " ".join(filter(None, (_nearly_collinear(spec, slots), _dominant_row(spec, slots))))
-    key = "Intercept" if names == ["Intercept"] else "*"
+    names = [design.names[k] for k in sorted(slots)]
+    causes = (cause(spec, parameter, slots) for cause in (_nearly_collinear, _dominant_row))
+    cause = " ".join(filter(None, causes))
+    key = names[0] if slots == [0] and design.intercept else f"{prefix_of(parameter)}*"
+    flat = f", or leave it to the data with priors={{{key!r}: br.Prior('Flat')}}"
     yield (
         f"{PREFIX} is setting the answer for {listing(names, 8)}: it {how}. "
         f"{cause or 'The rows say little there, or ask for a larger effect than it expects.'} "
-        f"State priors that you believe, or leave it to the data with "
-        f"priors={{{key!r}: br.Prior('Flat')}}."
+        f"State priors that you believe{f' under the key {key!r}' if shape else flat}."
     )
 
 
@@ -163,13 +170,13 @@ def _varying_slopes(spec: Spec) -> Iterator[str]:
     """Far from zero, slopes can vary only if the intercepts vary far more than their prior lets."""
     rows = spec.rows
     for group, member in zip(spec.recipe.groups, rows.groups if rows else (), strict=False):
-        label = f"sd(Intercept|{group.name})"
+        label = f"sd({group.design.names[0]}|{group.name})"
         if not (rows and group.correlated and group.design.intercept) or label in spec.priors:  # type: ignore[operator]
             continue
-        mean = np.average(member.z, axis=0, weights=rows.counts)
-        sd = np.sqrt(np.average((member.z - mean) ** 2, axis=0, weights=rows.counts))
+        mean = np.average(member.values, axis=0, weights=rows.counts)
+        sd = np.sqrt(np.average((member.values - mean) ** 2, axis=0, weights=rows.counts))
         for k in np.flatnonzero(np.abs(mean) > _OFF_CENTRE * sd)[1:]:
-            name = group.design.names[k]
+            name = group.design.names[k].removeprefix(prefix_of(group.parameter))
             yield (
                 f"{PREFIX} of {label!r} keeps the slopes of {name!r} from varying: the intercepts "
                 f"are at {name} = 0, which is {abs(mean[k]) / (sd[k] or np.inf):.0f} sds from the "
@@ -182,7 +189,8 @@ def problems(posterior: Posterior, excused: Collection[int] = ()) -> tuple[str, 
     spec = posterior.spec
     if isinstance(spec.priors, NormalInverseGamma):
         return ()
-    return (*_coefficients(posterior, excused), *_scales(posterior), *_varying_slopes(spec))
+    slopes = (text for p in spec.recipe.designs for text in _coefficients(posterior, p, excused))
+    return (*slopes, *_scales(posterior), *_varying_slopes(spec))
 
 
 def others(posterior: Posterior) -> list[str]:

@@ -25,6 +25,8 @@ def obstacle(spec: Spec) -> str | None:
     width = spec.layout.width
     if not spec.family.normal:
         return f"the {spec.family.name} likelihood is not Gaussian"
+    if spec.recipe.further:
+        return f"{spec.recipe.further[0]} has a formula"
     if spec.hierarchical:
         return "it has group effects or a learned scale"
     if odd := [
@@ -61,7 +63,7 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
         variances = variances * sigmas[:, None] ** 2
     else:
         assert isinstance(first, Scalar)
-        near = likelihood.first_guess(spec.family, spec.summary).theta[-1]
+        near = likelihood.first_guess(spec.family, spec.layout, spec.summary).theta[-1]
         pencil = Pencil.of(spec.summary.r, root, near)
 
         def marginal(sigmas: np.ndarray) -> np.ndarray:

@@ -83,7 +83,7 @@ def _over_stream(
         raise BayesRegError(f"{refusal} {_ON_A_SAMPLE}") from None
     draw = partial(importance.draw, density, q)
     kept = draw(shape[0] * shape[1], np.random.default_rng(seed))
-    sample = draw(count, rng, spec.stream.log_likelihood)
+    sample = draw(count, rng, partial(spec.stream.log_likelihood, spec.layout))
     found = importance.conclude(
         spec, sample, "laplace", shape=shape, resample=resample, rng=rng, problems=others, kept=kept
     )
@@ -115,7 +115,7 @@ def fit(
     density, count = Density.of(spec, progress), max(count, draws * chains)
     q, problems = gaussian(spec, density)
     if not spec.sufficient and spec.family.kernel and spec.training.x.size > _BATCHED:
-        likelihood = partial(batches.on_all_cores, spec.family, spec.training)
+        likelihood = partial(batches.on_all_cores, spec.family, spec.layout, spec.training)
         sample = importance.draw(density.linearised(), q, count, rng, likelihood)
     else:
         sample = importance.draw(density, q, count, rng)

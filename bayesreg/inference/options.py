@@ -56,7 +56,7 @@ def check_precision(spec: Spec, method: str) -> None:
             f"family is {spec.family.most_events:.0e}, past which float64 cannot hold the fit. "
             f"Model amounts this large with family='gamma', or their log or share with linear()."
         )
-    if spec.family.given == "sigma" and not spec.hierarchical and method != "exact":
+    if spec.linear and spec.family.known and not spec.hierarchical and method != "exact":
         residual = moments.least_squares[1]
         if residual > limits.INFORMATION**0.5:
             raise BayesRegError(

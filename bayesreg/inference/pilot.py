@@ -9,18 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.inference.prediction import Predictor
+from bayesreg.data.rows import MU
+from bayesreg.model import predictors
+from bayesreg.model.likelihood import linked_derivatives
 from bayesreg.model.priors.block import Block
 from bayesreg.model.priors.effects import Effects
 from bayesreg.model.spec import Spec
 
 
-def _working(spec: Spec, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's gradient and curvature in its linear predictor."""
-    rows = spec.training
-    eta = Predictor(spec, theta[None]).link(rows)[:, 0]
-    first, second = spec.family.derivatives(rows.y, eta, spec.layout.aux(theta), rows.given)
-    return rows.counts * first[0], rows.counts * np.maximum(-second[0][0], 0)
+def _working(spec: Spec, theta: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each row's gradient and curvature in each parameter's predictor."""
+    rows, layout = spec.training, spec.layout
+    values = predictors.values(layout, rows, theta)
+    first, second = linked_derivatives(spec.family, layout, rows.response, values)
+    return {
+        name: (rows.counts * first[k], rows.counts * np.maximum(-second[k][k], 0))
+        for k, name in enumerate((MU, *spec.family.parameters))
+    }
 
 
 class _Term(NamedTuple):
@@ -36,24 +41,26 @@ class _Term(NamedTuple):
 
 def _terms(spec: Spec) -> list[_Term]:
     """The group terms from coarse to fine; ``outer`` maps a term's levels to an earlier one's."""
-    blocks = [block for block in spec.blocks if isinstance(block, Effects)]
-    members = sorted(zip(blocks, spec.training.groups, strict=True), key=lambda x: len(x[0].dim[1]))
-    found: list[_Term] = []
+    members = sorted(
+        zip(spec.effects, spec.training.groups, strict=True), key=lambda x: len(x[0].dim[1])
+    )
+    terms: list[_Term] = []
     for block, member in members:
         count, width = len(block.dim[1]), len(block.effects)
-        z, slots = list(member.z.T), list(block.slots[-width * count :].reshape(width, count))
-        outer, columns = {}, [(len(found), i) for i in range(width)]
-        for k, other in enumerate(found):
+        z, slots = list(member.values.T), list(block.slots[-width * count :].reshape(width, count))
+        outer, columns = {}, [(len(terms), i) for i in range(width)]
+        for k, other in enumerate(terms):
             parent = np.zeros(count, dtype=np.int64)
-            parent[member.level] = other.level
-            if np.array_equal(parent[member.level], other.level):
+            parent[member.codes] = other.level
+            alike = other.block.parameter == block.parameter
+            if alike and np.array_equal(parent[member.codes], other.level):
                 outer[k], own = parent, range(len(other.block.effects))
                 z += [other.z[i] for i in own]
                 slots += [other.slots[parent, i] for i in own]
                 columns += [(k, i) for i in own]
         block = replace(block, needs=np.concatenate([block.needs, *slots[width:]]))
-        found.append(_Term(block, member.level, z, np.array(slots).T, outer, columns))
-    return found
+        terms.append(_Term(block, member.codes, z, np.array(slots).T, outer, columns))
+    return terms
 
 
 def arranged(spec: Spec) -> list[Block]:
@@ -64,12 +71,13 @@ def arranged(spec: Spec) -> list[Block]:
 
 def _for_effects(spec: Spec, theta: np.ndarray) -> list[Effects]:
     """The likelihood of each level's effects, given outer terms, with inner ones integrated out."""
-    terms, (slope, bend), sums = _terms(spec), _working(spec, theta), []
+    terms, working, sums = _terms(spec), _working(spec, theta), []
     for term in terms:
+        slope, bend = working[term.block.parameter]
         by_level = partial(np.bincount, term.level, minlength=len(term.slots))
         precision = np.array([[by_level(bend * a * b) for a in term.z] for b in term.z]).T
         sums.append((precision, np.array([by_level(slope * a) for a in term.z]).T))
-    found = []
+    piloted = []
     for term, (precision, gradient) in reversed(list(zip(terms, sums, strict=True))):
         width, now = len(term.block.effects), theta[term.slots]
         pull = gradient + (precision @ now[..., None])[..., 0]
@@ -77,7 +85,7 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[Effects]:
         for i, j in itertools.product(range(width), range(len(term.z))):
             name = f"precision{i},{j}" if j < width else f"coupling{i},{j - width}"
             pilot[name] = precision[:, i, j]
-        found.append(replace(term.block, pilot=pilot))
+        piloted.append(replace(term.block, pilot=pilot))
         root = np.linalg.inv(term.block.covariance_factor(theta[None])[0])
         prior, rows = root.T @ root, precision[:, :width]
         share = np.linalg.solve(rows[..., :width] + prior, rows).mT
@@ -86,7 +94,7 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[Effects]:
             at = [term.columns.index(column) for column in terms[k].columns]
             np.subtract.at(sums[k][0], parent, share[:, at] @ rows[..., at])
             np.subtract.at(sums[k][1], parent, lost[:, at])
-    return found[::-1]
+    return piloted[::-1]
 
 
 def _for_coefficients(
@@ -97,10 +105,10 @@ def _for_coefficients(
     assert root is not None
     coef = theta[:width]
     if spec.sufficient:
-        r = spec.summary.r / spec.layout.aux(theta).get("sigma", 1.0)
+        r = spec.summary.r / (theta[width] if spec.family.noise else 1.0)
         information, pull = r[:, :-1].T @ r[:, :-1], r[:, -1] @ r[:, :-1]
     else:
-        (slope, bend), x = _working(spec, theta), spec.training.x
+        (slope, bend), x = _working(spec, theta)[MU], spec.training.x
         information = (x.T * bend) @ x
         pull = slope @ x + information @ coef
     total = information + root.matrix.T @ root.matrix + np.diag(spreads**-2.0)

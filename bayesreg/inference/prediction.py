@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections import ChainMap
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -10,11 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Columns, Rows
 from bayesreg.inference import new_groups
 from bayesreg.inference.posterior import Mixture
-from bayesreg.model.priors.effects import Effects
+from bayesreg.model import predictors
+from bayesreg.model.families import links
+from bayesreg.model.families.base import ETA, Values, take
 from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Group
 
 KINDS = ("link", "mean", "response")
 COLUMNS = pd.Index(["mean", "sd", "lower", "upper"])
@@ -29,95 +33,140 @@ class Predictor:
 
     def __init__(self, spec: Spec, theta: np.ndarray, seed: int = 0) -> None:
         self.spec, self.theta, self.seed = spec, theta, seed
-        self.family, self.aux = spec.family, spec.layout.aux(theta)
-        self._effects = [block for block in spec.blocks if isinstance(block, Effects)]
+        self.family, self.layout = spec.family, spec.layout
+        self._groups = [k for k, term in enumerate(spec.recipe.terms) if isinstance(term, Group)]
         self._factors: dict[int, np.ndarray] = {}
 
     def blocks(self, rows: Rows) -> Iterator[Rows]:
         """Split ``rows`` so that no result is large."""
         return rows.blocks(len(self.theta))
 
-    def _factor(self, term: int) -> np.ndarray:
-        if term not in self._factors:
-            self._factors[term] = self._effects[term].covariance_factor(self.theta)
-        return self._factors[term]
+    def _factor(self, columns: Columns) -> tuple[int, np.ndarray]:
+        """A group term's position among its kind, and the root covariance of a level's effects."""
+        assert columns.term is not None
+        if (k := self._groups.index(columns.term)) not in self._factors:
+            self._factors[k] = self.spec.effects[k].covariance_factor(self.theta)
+        return k, self._factors[k]
 
-    def _new_level(self, term: int, label: str) -> np.ndarray:
-        digest = hashlib.sha256(f"{term}:{label}".encode()).digest()
+    def _new_level(self, columns: Columns, label: str) -> np.ndarray:
+        k, factor = self._factor(columns)
+        digest = hashlib.sha256(f"{k}:{label}".encode()).digest()
         rng = np.random.default_rng([self.seed, int.from_bytes(digest[:8])])
-        noise = rng.standard_normal((len(self.theta), len(self._effects[term].effects), 1))
-        return (self._factor(term) @ noise)[..., 0]
+        return (factor @ rng.standard_normal((*factor.shape[:2], 1)))[..., 0]
 
-    def link(self, rows: Rows, draw_new: bool = True) -> np.ndarray:
-        """The linear predictor; without ``draw_new``, the effects of new levels are zero."""
-        layout = self.spec.layout
-        eta = rows.x @ self.theta[:, : layout.width].T
-        for term, (level, z, new) in enumerate(rows.groups):
-            count, start = len(self._effects[term].dim[1]), layout.effect_starts[term]
-            seen = level < count
-            for k in range(z.shape[1]):
-                effects = self.theta[:, start + k * count + level * seen]
-                eta += effects.T * (z[:, k] * seen)[:, None]
-            for unseen in np.unique(level[~seen]) if draw_new else ():
-                at = level == unseen
-                eta[at] += z[at] @ self._new_level(term, new[unseen - count]).T
-        if rows.offset is not None:
-            eta += rows.offset[:, None]
-        return eta
+    def link(self, rows: Rows, parameter: str = MU) -> np.ndarray:
+        """The linear predictor of a parameter that has a formula."""
+        return predictors.linear_predictor(
+            self.layout, rows, self.theta, parameter, self._new_level
+        )
 
-    def _unseen(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Which rows a new level's effects reach, and the sd that those add to their predictor."""
-        columns = [
-            group.z * (group.level >= len(block.dim[1]))[:, None]
-            for group, block in zip(rows.groups, self._effects, strict=False)
+    def values(self, rows: Rows) -> dict[str, np.ndarray]:
+        """What the family receives."""
+        return predictors.values(self.layout, rows, self.theta, self._new_level)
+
+    def _unseen(self, rows: Rows, parameter: str) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows a new level's effects reach, and the sd that those add to the predictor."""
+        reached = [
+            (c, c.values * (c.codes >= self.layout.places[c.term].levels)[:, None])
+            for c in rows.groups
+            if c.parameter == parameter and c.new and c.term is not None
         ]
-        at = np.any([np.zeros(len(rows)), *(z.any(axis=1) for z in columns)], axis=0)
+        at = np.any([np.zeros(len(rows)), *(z.any(axis=1) for _, z in reached)], axis=0)
         variance = np.zeros((at.sum(), len(self.theta)))
-        for term, z in enumerate(columns if at.any() else ()):
-            variance += sum((z[at] @ column) ** 2 for column in self._factor(term).T)
+        for columns, z in reached:
+            variance += sum((z[at] @ column) ** 2 for column in self._factor(columns)[1].T)
         return at, np.sqrt(variance)
+
+    def _over_further(self, rows: Rows) -> tuple[np.ndarray, Iterator[Values]]:
+        """The rows with a new level in a further formula, and values at nodes of its effect."""
+        further = rows.parameters[1:]
+        at = np.any([np.zeros(len(rows)), *(self._unseen(rows, p)[0] for p in further)], axis=0)
+
+        def moved(part: Rows, k: int, name: str) -> Iterator[Values]:
+            own, sd = self._unseen(part, name)
+            for node in new_groups.further_nodes(len(self.theta), self.seed, k):
+                predictor = predictors.linear_predictor(self.layout, part, self.theta, name)
+                predictor[own] += sd * node
+                yield predictors.unlinked(self.layout, name, predictor)
+
+        def each() -> Iterator[Values]:
+            values = predictors.values(self.layout, part := rows.take(at), self.theta)
+            for changes in zip(*(moved(part, *pair) for pair in enumerate(further)), strict=True):
+                yield ChainMap(*changes, values)
+
+        return at, each()
+
+    def _logpdf(self, rows: Rows, values: Values) -> np.ndarray:
+        density, (at, sd) = (
+            self.family.logpdf(rows.response[:, None], values),
+            self._unseen(rows, MU),
+        )
+        if len(sd):
+            density[at] = new_groups.logpdf(
+                self.family, rows.take(at), take(values, at), sd, self.seed
+            )
+        return density
 
     def logpdf(self, rows: Rows) -> np.ndarray:
         """The log-likelihood of one unit of each row."""
-        eta, (at, sd), family = self.link(rows, False), self._unseen(rows), self.family
         with np.errstate(all="ignore"):
-            found = family.logpdf(rows.response[:, None], eta, self.aux, rows.given_column)
-            if len(sd):
-                new = rows.take(at)
-                found[at] = new_groups.logpdf(family, new, eta[at], sd, self.aux, self.seed)
-        return found
+            density = self._logpdf(rows, predictors.values(self.layout, rows, self.theta))
+            at, nodes = self._over_further(rows)
+            if at.any():
+                each = [self._logpdf(rows.take(at), values) for values in nodes]
+                density[at] = special.logsumexp(each, axis=0) - np.log(len(each))
+        return density
 
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        """E[y] at this linear predictor; for a binomial, of one trial."""
-        return self.family.expectation(eta, self.aux)
+    def _forecast(self, rows: Rows, values: Values) -> np.ndarray:
+        mean, (at, sd) = self.family.expectation(values), self._unseen(rows, MU)
+        if len(sd):
+            mean[at] = new_groups.expectation(self.family, take(values, at), sd)
+        return mean
 
     def forecast(self, rows: Rows) -> np.ndarray:
-        """`mean` given only what each draw knows, so averaged over the effects of a new level."""
-        eta, (at, sd) = self.link(rows, False), self._unseen(rows)
-        found = self.mean(eta)
-        if len(sd):
-            found[at] = new_groups.expectation(self.family, eta[at], sd, self.aux)
-        return found
+        """E[y] given only what each draw knows, so averaged over the effects of a new level."""
+        mean = self._forecast(rows, predictors.values(self.layout, rows, self.theta))
+        at, nodes = self._over_further(rows)
+        if at.any() and not self.family.mu_is_mean:
+            mean[at] = np.mean([self._forecast(rows.take(at), values) for values in nodes], axis=0)
+        return mean
 
-    def simulate(self, rows: Rows, kind: str, rng: np.random.Generator) -> np.ndarray:
-        """Draws of the linear predictor, the mean or a new observation."""
-        eta = self.link(rows)
+    def quantity(self, values: Values, parameter: str | None = None) -> np.ndarray:
+        """A parameter on its own scale; by default E[y], which for a binomial is of one trial."""
+        if parameter is None:
+            return self.family.expectation(values)
+        return self.family.mu(values) if parameter == MU else values[parameter]
+
+    def _expected(self, rows: Rows, kind: str, parameter: str | None) -> np.ndarray:
+        if parameter in self.layout.scalars:
+            draws = self.theta[:, self.layout.scalars[parameter]]
+            link = self.family.free[parameter].link if kind == "link" else None
+            return np.tile(links.forward(link or "identity", draws), (len(rows), 1))
+        if kind == "link":
+            return self.link(rows, parameter or MU)
+        return self.quantity(self.values(rows), parameter)
+
+    def simulate(
+        self, rows: Rows, kind: str, rng: np.random.Generator, parameter: str | None = None
+    ) -> np.ndarray:
+        """Draws of a linear predictor, of a `quantity`, or of a new observation."""
         if kind == "response":
-            return self.family.simulate(rng, eta, self.aux, rows.given_column)
-        return eta if kind == "link" else self.mean(eta)
+            return self.family.simulate(rng, self.values(rows))
+        return self._expected(rows, kind, parameter)
 
-    def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
+    def summarise(
+        self, rows: Rows, kind: str, prob: float, parameter: str | None = None
+    ) -> np.ndarray:
         """Mean, sd and interval; each row's result depends on that row alone."""
         levels = np.array([(1 - prob) / 2, (1 + prob) / 2])
-        found = []
-        for block in self.blocks(rows):
-            eta = self.link(block)
-            if kind == "response":
-                found.append(self._response(block, eta, levels))
-            else:
-                values = eta if kind == "link" else self.mean(eta)
-                found.append(_describe(values, levels, False))
-        return np.vstack(found)
+        return np.vstack(
+            [
+                self._response(self.values(block), levels)
+                if kind == "response"
+                else _describe(self._expected(block, kind, parameter), levels, False)
+                for block in self.blocks(rows)
+            ]
+        )
 
     @cached_property
     def _probabilities(self) -> np.ndarray:
@@ -125,30 +174,28 @@ class Predictor:
         count = len(self.theta)
         return (np.random.default_rng(self.seed).permutation(count) + 0.5) / count
 
-    def replicates(self, rows: Rows, eta: np.ndarray) -> np.ndarray:
+    def replicates(self, values: Values) -> np.ndarray:
         """New responses, from random numbers that all rows share."""
-        family, given = self.family, rows.given_column
-        values = family.quantile(self._probabilities, eta, self.aux, given)
-        if values is None:
-            values = np.empty_like(eta)
-            for k in range(len(rows)):
-                rng, known = np.random.default_rng(self.seed), None if given is None else given[k]
-                values[k] = family.simulate(rng, eta[k], self.aux, known)
-        return values
+        y = self.family.quantile(self._probabilities, values)
+        if y is None:
+            y = np.empty_like(values[ETA])
+            for k in range(len(y)):
+                y[k] = self.family.simulate(np.random.default_rng(self.seed), take(values, k))
+        return y
 
-    def _response(self, rows: Rows, eta: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    def _response(self, values: Values, levels: np.ndarray) -> np.ndarray:
         family = self.family
         if family.labelled:
-            p = self.mean(eta).mean(axis=1, keepdims=True)
+            p = family.expectation(values).mean(axis=1, keepdims=True)
             return np.hstack([p, np.sqrt(p * (1 - p)), levels > 1 - p])
-        found = _describe(self.replicates(rows, eta), levels, family.discrete)
-        if moments := family.moments(eta, self.aux, rows.given_column):
+        summary = _describe(self.replicates(values), levels, family.discrete)
+        if moments := family.moments(values):
             mean, variance = moments
-            found[:, 0] = mean.mean(axis=1)
-            found[:, 1] = np.sqrt(mean.var(axis=1) + np.mean(variance, axis=-1))
-        elif not family.mu_is_mean:
-            found[~family.has_mean(eta, self.aux).all(axis=1), :2] = np.nan
-        return found
+            summary[:, 0] = mean.mean(axis=1)
+            summary[:, 1] = np.sqrt(mean.var(axis=1) + np.mean(variance, axis=-1))
+        else:
+            summary[~family.has_mean(values).all(axis=1), :2] = np.nan
+        return summary
 
 
 def _describe(values: np.ndarray, levels: np.ndarray, discrete: bool) -> np.ndarray:
@@ -166,13 +213,18 @@ def _describe(values: np.ndarray, levels: np.ndarray, discrete: bool) -> np.ndar
     return np.column_stack([values.mean(axis=1), values.std(axis=1, ddof=1), ends])
 
 
+def noise_of(mixture: Mixture, rows: Rows) -> np.ndarray:
+    """The noise sd under each node, or that of each row if it is known."""
+    return rows.known["sigma"][:, None] if rows.known else mixture.sigmas
+
+
 def components(mixture: Mixture, rows: Rows, noise: bool) -> tuple[np.ndarray, np.ndarray]:
     """Location and scale of each row under each node."""
     x = rows.x @ mixture.basis
     location = x @ mixture.means.T + (0.0 if rows.offset is None else rows.offset[:, None])
     variance = x**2 @ mixture.variances.T
     if noise:
-        variance += mixture.sigmas**2 if rows.given is None else rows.given[:, None] ** 2
+        variance += noise_of(mixture, rows) ** 2
     return location, np.sqrt(variance)
 
 

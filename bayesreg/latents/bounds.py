@@ -16,6 +16,7 @@ from bayesreg.latents import network
 from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
 from bayesreg.model import families
+from bayesreg.model.families.base import ETA
 
 _BITS = 30
 
@@ -34,7 +35,7 @@ def normal_points(repeats: int, size: int, n_latent: int, seed: int) -> np.ndarr
     return special.ndtri((((net * 2**_BITS).astype(np.int64) ^ shifts) + 0.5) / 2**_BITS)
 
 
-def aux_of(weights: Weights) -> dict[str, np.ndarray]:
+def noise_of(weights: Weights) -> dict[str, np.ndarray]:
     """The family's parameters besides the linear predictor, in standard units."""
     return {"sigma": np.exp(weights["log_sigma"])} if "log_sigma" in weights else {}
 
@@ -42,7 +43,7 @@ def aux_of(weights: Weights) -> dict[str, np.ndarray]:
 def log_density(spec: Spec, weights: Weights, targets: np.ndarray, z: np.ndarray) -> np.ndarray:
     """Return log p(x | z) in the user's units. ``z`` may have leading axes of draws."""
     eta = network.decode(weights, z)
-    cells = families.get(spec.family).logpdf(targets, eta, aux_of(weights), None)
+    cells = families.get(spec.family).logpdf(targets, {ETA: eta, **noise_of(weights)})
     return cells.sum(axis=-1) + spec.log_jacobian
 
 
@@ -143,7 +144,7 @@ def expected_values(spec: Spec, weights: Weights, values: np.ndarray, seed: int)
     points = normal_points(1, 256, spec.n_latent, seed)[0][:, None, :]
     for at in network.blocks(len(values), len(points) * network.widest(weights)):
         z = mean[at] + np.exp(log_sd[at]) * points
-        expected[at] = families.get(spec.family).mean(network.decode(weights, z)).mean(axis=0)
+        expected[at] = families.get(spec.family).mu({ETA: network.decode(weights, z)}).mean(axis=0)
     return spec.to_user(expected)
 
 

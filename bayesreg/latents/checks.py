@@ -18,6 +18,7 @@ from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.training import Trained, some_rows
 from bayesreg.model import families
+from bayesreg.model.families.base import ETA
 
 type Problem = tuple[str, type[BayesRegWarning]]
 
@@ -49,7 +50,7 @@ def dimensions(
         eta = network.decode(weights, z * (1 - dropped))
         if not spec.continuous:
             eta /= np.sqrt(1 + np.pi / 8 * dropped @ slopes**2)  # the logistic-normal mean
-            return float(families.get(spec.family).logpdf(targets, eta, {}, None).sum(-1).mean())
+            return float(families.get(spec.family).logpdf(targets, {ETA: eta}).sum(-1).mean())
         variance = ((targets - eta) ** 2).mean(axis=(0, 1))
         if spec.noise == "shared":
             variance = np.full_like(variance, variance @ (spec.scale / spec.scale.max()) ** 2)

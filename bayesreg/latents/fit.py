@@ -18,6 +18,7 @@ from bayesreg.latents.plots import LatentPlots
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.training import HISTORY
 from bayesreg.model import families
+from bayesreg.model.families.base import ETA
 from bayesreg.storage import container
 
 if TYPE_CHECKING:
@@ -149,7 +150,9 @@ class LatentFit(Card):
         limits.check_memory(3 * n * widest, f"{n:,} simulated rows", "Ask for fewer.")
         z = rng.standard_normal((n, spec.n_latent))
         eta = network.decode(self._weights, z)
-        drawn = families.get(spec.family).simulate(rng, eta, bounds.aux_of(self._weights), None)
+        drawn = families.get(spec.family).simulate(
+            rng, {ETA: eta, **bounds.noise_of(self._weights)}
+        )
         return columns.as_table(spec, spec.to_user(drawn))
 
     def loadings(self, *, standardized: bool = False) -> pd.DataFrame:
@@ -177,7 +180,7 @@ class LatentFit(Card):
         """Return each column's ``intercept``, its `loadings` and, if Gaussian, its ``sigma``."""
         spec, table = self._spec, self.loadings()
         table.insert(0, "intercept", spec.to_user(bounds.linear_part(spec, self._weights)[0]))
-        for name, value in bounds.aux_of(self._weights).items():
+        for name, value in bounds.noise_of(self._weights).items():
             table[name] = value * spec.scale
         return table
 

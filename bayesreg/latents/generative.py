@@ -10,6 +10,7 @@ from bayesreg.latents import bounds, network
 from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
 from bayesreg.model import families
+from bayesreg.model.families.base import ETA
 
 
 def to_pymc(spec: Spec, weights: Weights, values: np.ndarray) -> Any:
@@ -23,10 +24,10 @@ def to_pymc(spec: Spec, weights: Weights, values: np.ndarray) -> Any:
         for name, array in weights.items()
         if name.startswith("decoder")
     }
-    aux = {name: value * spec.scale for name, value in bounds.aux_of(weights).items()}
+    noise = {name: value * spec.scale for name, value in bounds.noise_of(weights).items()}
     with pm.Model(coords=coords) as model:
         z = pm.Normal("z", mu=0, sigma=1, dims=("obs", "latent"))
         eta = spec.to_user(network.forward(decoder, "decoder", z, pt.tanh))
-        distribution, arguments = families.get(spec.family).distribution(eta, aux, None)
+        distribution, arguments = families.get(spec.family).distribution({ETA: eta, **noise})
         distribution("x", **arguments, observed=values.copy(), dims=("obs", "column"))
     return model

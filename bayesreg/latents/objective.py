@@ -12,6 +12,7 @@ import numpy as np
 from bayesreg.latents import network
 from bayesreg.latents.spec import Spec
 from bayesreg.model import families
+from bayesreg.model.families.base import ETA
 
 type Signature = tuple[tuple[str, int], ...]
 
@@ -36,8 +37,8 @@ def graph(family: str, weights_of: Signature) -> tuple[list[Any], Any]:
     mean, log_sd = encoded[:, : noise.shape[1]], encoded[:, noise.shape[1] :]
     sd = pt.exp(log_sd)
     eta = network.forward(weights, "decoder", mean + sd * noise, pt.tanh)
-    aux = {"sigma": pt.exp(weights["log_sigma"])} if "log_sigma" in weights else {}
-    distribution, arguments = families.get(family).distribution(eta, aux, None)
+    further = {"sigma": pt.exp(weights["log_sigma"])} if "log_sigma" in weights else {}
+    distribution, arguments = families.get(family).distribution({ETA: eta, **further})
     reconstruction = pm.logp(distribution.dist(**arguments), targets).sum()
     # Before differentiating, so that log(sigmoid(eta)) has a finite slope at large logits.
     reconstruction = rewrite_graph(

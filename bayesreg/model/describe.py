@@ -5,41 +5,45 @@ from __future__ import annotations
 import re
 
 from bayesreg.base.errors import printable
+from bayesreg.data.rows import MU
+from bayesreg.model.recipe import Recipe
 from bayesreg.model.spec import Spec
 
 _MOST_PRIORS = 40
 
 
+def _equation(recipe: Recipe, parameter: str, symbol: str, link: str) -> str:
+    terms = [
+        text for term in recipe.terms if term.parameter == parameter for text in term.describe()
+    ]
+    terms = terms if len(terms) <= 20 else [*terms[:10], "...", *terms[-6:]]
+    return f"{symbol if link == 'identity' else f'{link}({symbol})'} = {' + '.join(terms)}"
+
+
 def facts(spec: Spec) -> list[tuple[str, str]]:
     """(label, text) lines about the model, apart from its priors."""
     recipe, family = spec.recipe, spec.family
-    mean = "p" if family.equation.endswith("p)") else "mu"
-    side = mean if family.link == "identity" else f"{family.link}({mean})"
-    terms = [*recipe.design.terms, *(f"offset({text})" for text in recipe.offsets)]
-    terms = terms if len(terms) <= 20 else [*terms[:10], "...", *terms[-3:]]
-    for group in recipe.groups:
-        bar = "|" if group.correlated or len(group.design.names) == 1 else "||"
-        terms.append(f"({' + '.join(group.design.names)} {bar} {group.name})")
+    first = "p" if family.events else "mu"
     n = spec.scales.n if spec.moments is None else spec.moments.n
     used = f"{n:,.0f}" if spec.moments is None else f"{spec.moments.rows:,}"
     used += f", standing for {n:,.0f} by their weights" if recipe.weights and spec.moments else ""
     used += f" ({spec.dropped:,} dropped)" if spec.dropped else ""
     lines = [
         ("equation", f"{recipe.response.text} ~ {family.equation}"),
-        ("", f"{side} = {' + '.join(terms)}"),
+        ("", _equation(recipe, MU, first, family.link)),
+        *(("", _equation(recipe, name, name, link)) for name, link in spec.layout.links.items()),
         ("rows", used),
     ]
-    if given := recipe.given:
-        source = "an array" if given.from_array else f"the column {given.column}"
-        lines.append((f"known {given.role}", source if given.column else f"{given.constant:g}"))
+    if known := recipe.known:
+        source = "an array" if known.from_array else f"the column {known.column}"
+        lines.append((f"known {known.role}", source if known.column else f"{known.constant:g}"))
     if coding := recipe.coding:
         against = "" if coding.other is None else f" (against {coding.other})"
         lines.append(("event", f"{recipe.response.text} = {coding.event}{against}"))
-    lines += [
-        ("baseline", f"{f.source.text} = {f.baseline}")
-        for f in recipe.design.factors
-        if f.baseline is not None
-    ]
+    coded = (
+        f for design in recipe.designs.values() for f in design.factors if f.baseline is not None
+    )
+    lines += dict.fromkeys(("baseline", f"{f.source.text} = {f.baseline}") for f in coded)
     sizes = {group.name: len(group.levels) for group in recipe.groups}
     lines += [("groups", f"{name}: {size:,} levels") for name, size in sizes.items()]
     return [(label, printable(text)) for label, text in lines]
@@ -70,6 +74,5 @@ def card(spec: Spec) -> list[tuple[str, str]]:
 def title(spec: Spec) -> str:
     """One line that names the model."""
     family, formula = spec.family, printable(re.sub(r"\s*[\t\r\n]\s*", " ", spec.recipe.formula))
-    names = {("gaussian", "identity"): "linear", ("bernoulli", "logit"): "logistic"}
-    kind = names.get((family.name, family.link), family.name)
-    return f"Bayesian {kind} regression: {formula if len(formula) < 200 else formula[:197] + '...'}"
+    formula = formula if len(formula) < 200 else formula[:197] + "..."
+    return f"Bayesian {family.regression} regression: {formula}"

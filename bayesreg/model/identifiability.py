@@ -2,37 +2,42 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data.moments import Moments, null_space
-from bayesreg.data.rows import Rows
-from bayesreg.model import families, likelihood
+from bayesreg.data.rows import MU, Rows
+from bayesreg.model import exact_cells, likelihood
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors.joint import Conjugate
+from bayesreg.model.priors.layout import Layout
 from bayesreg.model.priors.scalar import Intercept, Scalar
 from bayesreg.model.spec import Spec
 
 _SAMPLE = 4000
 
 
-def _involved(null: np.ndarray, names: list[str]) -> str:
-    return listing(
-        name for name, size in zip(names, np.abs(null).max(axis=0), strict=True) if size > 1e-6
-    )
+def _involved(null: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.abs(null).max(axis=0, initial=0) > 1e-6)
+
+
+def undetermined(spec: Spec) -> list[int]:
+    """The coefficients of collinear columns."""
+    parts = {MU: spec.summary} | spec.summary.further
+    slots = (spec.layout.coefficients(name)[_involved(m.null)] for name, m in parts.items())
+    return np.concatenate(list(slots)).tolist()
 
 
 def collinearity(spec: Spec) -> str | None:
     """Why the rows do not determine the coefficients, if they do not."""
     moments, width = spec.summary, spec.layout.width
-    if not len(moments.null):
+    if not (slots := undetermined(spec)):
         return None
     if moments.rows < width:
         return f"there are more columns ({width}) than rows ({moments.rows})"
-    return f"the columns {_involved(moments.null, list(spec.recipe.design.names))} are collinear"
+    return f"the columns {listing(spec.layout.labels[slot] for slot in slots)} are collinear"
 
 
 def escape(family: Likelihood, rows: Rows, shrink: bool = True) -> np.ndarray | None:
@@ -40,19 +45,18 @@ def escape(family: Likelihood, rows: Rows, shrink: bool = True) -> np.ndarray | 
 
     Newton's steps shrink at a maximum, but keep their length along such a direction.
     """
-    if not family.discrete or family.link == "identity" or family.free_parameters:
+    if (concave := family.separable()) is None:
         return None
-    family = family if family.log_concave else families.get("poisson")
+    rows, layout = rows.fixed(), Layout.of_columns(rows.x.shape[1])
     # If part of the rows already pins the coefficients down, all of them do.
     parts = [rows.take(slice(None, None, len(rows) // _SAMPLE))] if len(rows) > 2 * _SAMPLE else []
     for part in [*parts, rows]:
-        moments = Moments.of(part, False)
+        moments = Moments.of(part)
         if len(moments.null) and part is not rows:
             continue
-        guess = likelihood.first_guess(family, moments)
-        mode = likelihood.maximise(
-            partial(likelihood.row_curvature, family, part), guess, len(guess.theta)
-        )
+        guess = likelihood.first_guess(concave, layout, moments)
+        curvature = partial(likelihood.row_curvature, concave, layout, part)
+        mode = likelihood.maximise(curvature, guess, layout)
         if mode.converged and np.abs(part.x @ mode.step).max() < 0.01:
             return None
     # A stray row makes Newton's steps look long. Shrinking a row does not change what separates.
@@ -62,12 +66,12 @@ def escape(family: Likelihood, rows: Rows, shrink: bool = True) -> np.ndarray | 
     if not shrink or reach.max() < 1000:
         return mode.step
     x = rows.x / np.where(reach > 100, reach, 1)[:, None]
-    return escape(family, replace(rows, x=x), shrink=False)
+    return escape(family, rows.with_x(x), shrink=False)
 
 
 def separating(spec: Spec) -> list[int]:
     """The coefficients that can grow without bound because they separate the outcomes."""
-    if spec.rows is None or len(spec.summary.null) or spec.recipe.groups:
+    if spec.rows is None or len(spec.summary.null) or len(spec.layout.slots("effect")):
         return []
     direction = escape(spec.family, spec.rows)
     if direction is None:
@@ -84,38 +88,33 @@ def separation(spec: Spec, slots: list[int] | None = None) -> str | None:
     return reason if slots else None
 
 
-def undetermined(spec: Spec) -> list[int]:
-    """The coefficients of collinear columns."""
-    return np.flatnonzero(np.abs(spec.summary.null).max(axis=0, initial=0) > 1e-6).tolist()
-
-
 def vanishes_at_zero(spec: Spec) -> bool:
     """Whether sigma is known, or its prior falls faster than any power towards zero."""
     for block in spec.blocks:
-        if isinstance(block, Scalar) and block.labels == ("sigma",):
+        if isinstance(block, Scalar) and block.labels == (spec.family.noise,):
             low = None if block.learned else block.bounds(np.zeros(0))[0]
             return block.dist in ("InverseGamma", "LogNormal", "Wald") or bool(np.any(low))
-    return "sigma" not in spec.family.parameters or isinstance(spec.blocks[0], Conjugate)
+    return not spec.family.noise or isinstance(spec.blocks[0], Conjugate)
 
 
 def fits_exactly(spec: Spec) -> bool:
     """Whether the density is unbounded at sigma = 0."""
-    linear = spec.family.link == "identity" and not vanishes_at_zero(spec)
+    linear = spec.family.additive and not vanishes_at_zero(spec)
     return linear and not spec.summary.least_squares[1]
 
 
 def _exact_within_levels(spec: Spec) -> str | None:
     """A grouping whose intercepts, with the fixed columns, leave no noise and rows to spare."""
-    if spec.rows is None or spec.family.link != "identity" or vanishes_at_zero(spec):
+    if spec.rows is None or not spec.family.additive or vanishes_at_zero(spec):
         return None
     rows = spec.rows
-    for group, (level, _, _) in zip(spec.recipe.groups, rows.groups, strict=True):
-        if not group.design.intercept:
+    for group, columns in zip(spec.recipe.groups, rows.groups, strict=True):
+        if not group.design.intercept or group.parameter != MU:
             continue
         # Differences from each level's first row remove its intercept, without rounding error.
-        first = np.unique(level, return_index=True)[1][level]
+        first = np.unique(columns.codes, return_index=True)[1][columns.codes]
         y = rows.response if rows.offset is None else rows.response - rows.offset
-        within = Moments.of(Rows(rows.index, rows.x - rows.x[first], y - y[first]), False)
+        within = Moments.of(Rows.of(rows.index, rows.x - rows.x[first], y - y[first]))
         if not within.least_squares[1] and spec.summary.n > within.rank + len(group.levels):
             return group.name
     return None
@@ -139,6 +138,7 @@ def check(spec: Spec) -> None:
             f"the known noise with sigma=, or give sigma an InverseGamma prior."
         )
     _check_flat(spec)
+    exact_cells.check(spec)
     if reason := collinearity(spec):
         warn(
             f"The data do not determine every coefficient: {reason}. The priors settle the rest, "
@@ -154,11 +154,18 @@ def _check_flat(spec: Spec) -> None:
     improper = "The posterior is improper: {}. Use proper priors, such as the defaults."
     for block in loose:
         label = block.labels[0]
-        if label == "sigma" and moments.n - len(flat) < 2:
+        if label == spec.family.noise and moments.n - len(flat) < 2:
             reason = f"{moments.n:g} rows are too few for flat priors on sigma and the coefficients"
             raise BayesRegError(improper.format(reason))
-        if label == "nu" or (label == "alpha" and spec.family.discrete):
-            raise BayesRegError(improper.format(f"the likelihood levels off as {label} grows"))
+        for name, parameter in spec.family.free.items():
+            formula = spec.layout.coefficients(name) if name in spec.layout.links else np.zeros(0)
+            if parameter.levels_off and (label == name or np.isin(block.slots, formula).any()):
+                raise BayesRegError(improper.format(f"the likelihood levels off as {name} grows"))
+    further = [s for b in loose for s in b.slots if s in spec.layout.slots("further")]
+    if tangled := [spec.layout.labels[slot] for slot in undetermined(spec) if slot in further]:
+        raise BayesRegError(
+            improper.format(f"{listing(tangled)} have flat priors and are collinear")
+        )
     for group in spec.recipe.groups:
         flat_sds = {b.labels[0] for b in loose} & {
             f"sd({e}|{group.name})" for e in group.design.names
@@ -176,10 +183,11 @@ def _check_flat(spec: Spec) -> None:
     columns[:, (moments.sd[slots] == 0) & (directions[0] != 0) & (slots > 0)] = 0
     for direction in null_space(columns):
         if _allowed(direction, one_sided) or _allowed(-direction, one_sided):
-            reason = f"{_involved(direction[None], names)} have flat priors and are collinear"
+            tangled = [names[k] for k in _involved(direction[None])]
+            reason = f"{listing(tangled)} have flat priors and are collinear"
             raise BayesRegError(improper.format(reason))
-    if spec.rows is not None and spec.family.discrete:
-        direction = escape(spec.family, replace(spec.rows, x=spec.rows.x @ directions))
+    if spec.rows is not None:
+        direction = escape(spec.family, spec.rows.with_x(spec.rows.x @ directions))
         if direction is not None and _allowed(direction, one_sided):
             reason = f"the outcomes are separated, and {listing(names)} have flat priors"
             raise BayesRegError(improper.format(reason))

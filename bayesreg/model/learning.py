@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import limits, table
-from bayesreg.data.formulas import design
 from bayesreg.data.formulas import formula as formulas
 from bayesreg.data.formulas.expression import Evaluator, Functions, OwnFunctions
 from bayesreg.data.formulas.formula import Formula, Source
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.response import binary_coding
-from bayesreg.model import overlaps
-from bayesreg.model.recipe import Group, PerRow, Recipe
+from bayesreg.model import overlaps, terms
+from bayesreg.model.families import Likelihood
+from bayesreg.model.recipe import PerRow, Recipe
+from bayesreg.model.terms.base import Training
 
 
 class Request(NamedTuple):
@@ -28,14 +29,14 @@ class Request(NamedTuple):
     formula: Formula
     frame: pd.DataFrame
     weights: PerRow | None
-    given: PerRow | None
+    known: PerRow | None
     functions: Functions
     arrays: bool
 
     @property
     def columns(self) -> list[str]:
         """Every column in use."""
-        roles = [role.column for role in (self.weights, self.given) if role and role.column]
+        roles = [role.column for role in (self.weights, self.known) if role and role.column]
         response = self.formula.columns(self.formula.response)
         return list(dict.fromkeys([*response, *self.formula.predictors, *roles]))
 
@@ -74,7 +75,7 @@ def request(
     second: Any,
     *,
     weights: Any = None,
-    given: tuple[str, Any] | None = None,
+    known: tuple[str, Any] | None = None,
     intercept: bool | None = None,
     functions: Functions | None = None,
 ) -> Request:
@@ -85,31 +86,32 @@ def request(
     if second is None or (arrays and isinstance(second, str)):
         raise BayesRegError("Expected a formula and then a table, or the arrays X and y.")
     frame = table.as_frame(first if arrays else second).copy(deep=False)
-    roles = {value for value in (weights, given and given[1]) if isinstance(value, str)}
+    roles = {value for value in (weights, known and known[1]) if isinstance(value, str)}
     available = tuple(name for name in frame.columns if name not in roles)
     if arrays:
         y = table.as_column(second, "y", frame)
         name = getattr(second, "name", None)
         name = _unused(name if name and isinstance(name, str) else "y", frame)
         frame[name] = y.array
-        terms = tuple((Source(column, True),) for column in available)
+        columns = tuple((Source(column, True),) for column in available)
         origin = intercept is not None and not intercept
         text = f"{spelt(name)} ~ " + " + ".join(["0"] * origin + [*map(spelt, available)] or "1")
-        formula = Formula(text, Source(name, True), terms if origin else ((), *terms))
+        formula = Formula(text, Source(name, True), columns if origin else ((), *columns))
     elif intercept is not None:
         raise BayesRegError("intercept= is for array input. In a formula, write 'y ~ 0 + x'.")
     else:
-        formula = formulas.parse(first, available, frozenset(functions), tuple(sorted(roles)))
+        own, others = frozenset(functions), tuple(sorted(roles))
+        formula = formulas.parse(first, available, own, others, terms.calls())
     # A slip in "y ~ . - name" would otherwise leave that column in the model.
-    for source in formula.removed:
+    for source in (source for part in formula.parts for source in part.removed):
         if absent := [name for name in formula.columns(source) if name not in frame]:
             raise unknown("column", absent[0], frame.columns)
     limits.enforce_design(len(frame), len(formula.terms))
     overlaps.check_formula(formula)
     frame = table.dates_as_text(frame, formula.label_columns - roles)
     functions = OwnFunctions({name: functions[name] for name in formula.calls & set(functions)})
-    known = _per_row(*given, frame) if given else None
-    return Request(formula, frame, _per_row("weights", weights, frame), known, functions, arrays)
+    per_row = _per_row(*known, frame) if known else None
+    return Request(formula, frame, _per_row("weights", weights, frame), per_row, functions, arrays)
 
 
 def usable(frame: pd.DataFrame, weights: PerRow | None, missing: str) -> pd.DataFrame:
@@ -123,13 +125,25 @@ def usable(frame: pd.DataFrame, weights: PerRow | None, missing: str) -> pd.Data
     return frame
 
 
+def check_parameters(formula: Formula, family: Likelihood) -> None:
+    """Refuse a further formula for anything but a parameter that the family estimates."""
+    for name in (part.parameter for part in formula.further):
+        if name == family.known:
+            raise BayesRegError(f"{name} has both a formula and known values, {name}=; keep one.")
+        if name not in family.parameters:
+            raise BayesRegError(
+                f"{name!r} has a formula, but is no parameter of the {family.name} family, which "
+                f"has {listing(family.parameters) or 'none'} besides the first formula's. A model "
+                f"has one response."
+            )
+
+
 def learn(
     asked: Request,
     frame: pd.DataFrame,
+    family: Likelihood,
     *,
-    labelled: bool,
     event: Any = None,
-    reserved: Collection[str] = (),
     state: dict[str, Any] | None = None,
     units: float | None = None,
 ) -> Recipe:
@@ -141,36 +155,29 @@ def learn(
     weights = asked.weights.read(frame) if asked.weights else None
     if units is None:
         units = len(frame) if weights is None else float(weights.sum())
-        if asked.given and asked.given.role == "trials":
-            units = max(units, float(asked.given.read(frame).sum()))
+        if asked.known and asked.known.role == "trials":
+            units = max(units, float(asked.known.read(frame).sum()))
     evaluate = Evaluator(frame, dict(state or {}), asked.functions, True, weights)
-    fixed = design.learn(formula.terms, evaluate, units, {"Intercept", *reserved})
-    if not fixed.names:
-        raise BayesRegError("The model has no intercept and no predictor; give it at least one.")
-    groups = []
-    for terms, by, correlated in formula.groups:
-        effects = design.learn(terms, evaluate, units, {"Intercept"})
-        what = f"The number of effects per level of {':'.join(by)!r}"
-        limits.enforce(len(effects.names), limits.GROUP_COLUMNS, what, "Let fewer slopes vary.")
-        groups.append(Group(by, effects, correlated and len(effects.names) > 1, ()))
-    for text in formula.offsets:
-        evaluate(text)
+    check_parameters(formula, family)
+    training = Training(evaluate, units, {"Intercept", *family.parameters})
+    kinds = terms.REGISTRY.values()
+    learned = [
+        term for part in formula.parts for kind in kinds for term in kind.learn(part, training)
+    ]
     recipe = Recipe(
         formula=formula.text,
         response=formula.response,
         response_columns=formula.columns(formula.response),
         kinds={name: table.is_labels(frame[name]) for name in formula.predictors},
-        design=fixed,
+        terms=tuple(learned),
         state=evaluate.state,
-        offsets=formula.offsets,
-        groups=tuple(groups),
         weights=asked.weights,
-        given=asked.given,
+        known=asked.known,
         arrays=asked.arrays,
         functions=asked.functions,
     )
     response = recipe.labels(evaluate)
-    if labelled:
+    if family.labelled:
         table.require_finite(
             np.zeros(0) if table.is_labels(response) else response.to_numpy(),
             frame.index,
@@ -179,6 +186,5 @@ def learn(
         recipe = replace(recipe, coding=binary_coding(response, event))
     elif event is not None:
         raise BayesRegError(f"event={event!r} is for a binary response; remove it.")
-    recipe = recipe.with_levels(frame)
     overlaps.check_rows(formula, recipe, evaluate)
     return recipe

@@ -10,9 +10,16 @@ from scipy import linalg
 
 from bayesreg.base import newton
 from bayesreg.data.moments import Moments, norms, r_factor
-from bayesreg.data.rows import Rows
-from bayesreg.model.families import Likelihood
+from bayesreg.data.rows import MU, Rows
+from bayesreg.model import predictors
+from bayesreg.model.families import Likelihood, links
+from bayesreg.model.families.base import Derivatives, Values
 from bayesreg.model.priors.block import HALF_LOG_2PI
+from bayesreg.model.priors.layout import Layout
+from bayesreg.model.priors.scales import typical_noise
+
+# A Gaussian prior as rows (matrix, target) of unit variance.
+type Prior = tuple[np.ndarray, np.ndarray] | None
 
 
 class Curvature(NamedTuple):
@@ -23,27 +30,48 @@ class Curvature(NamedTuple):
     information: np.ndarray
 
 
+def linked_derivatives(
+    family: Likelihood, layout: Layout, y: np.ndarray, values: Values
+) -> Derivatives:
+    """`Likelihood.derivatives`, but in the predictor of each parameter that has a formula."""
+    first, second = family.derivatives(y, values)
+    for k, name in enumerate(family.parameters, 1):
+        if name in layout.links:
+            slope, bend = links.slopes(layout.links[name], values[name])
+            second[k] = [entry * slope for entry in second[k]]
+            for row in second[k:]:
+                row[k] = row[k] * slope
+            second[k][k], first[k] = second[k][k] + first[k] * bend, first[k] * slope
+    return first, second
+
+
 def row_curvature(
-    family: Likelihood, rows: Rows, theta: np.ndarray, basis: np.ndarray
+    family: Likelihood, layout: Layout, rows: Rows, theta: np.ndarray, basis: np.ndarray
 ) -> Curvature:
-    """Exact curvature at ``theta`` = (coefficients, family parameters), along ``basis``."""
-    width, size = rows.x.shape[1], basis.shape[1]
-    aux, tail = dict(zip(family.parameters, theta[width:], strict=True)), basis[width:]
+    """Exact curvature at the `Layout.head` of theta, along ``basis``."""
+    size, names = basis.shape[1], (MU, *family.parameters)
+    slots = [[layout.scalars[n]] if n in layout.scalars else layout.coefficients(n) for n in names]
     value, gradient, hessian = 0.0, np.zeros(len(theta)), np.zeros((size, size))
     for block in rows.blocks(4 * size):
-        eta, w = block.x @ theta[:width], block.counts
-        eta += 0.0 if block.offset is None else block.offset
-        value += w @ family.logpdf(block.y, eta, aux, block.given)
-        first, second = family.derivatives(block.y, eta, aux, block.given)
-        along = block.x @ basis[:width]
-        gradient[:width] += (w * first[0]) @ block.x
-        hessian += (along.T * (w * second[0][0])) @ along
-        for k in range(len(aux)):
-            gradient[width + k] += w @ first[k + 1]
-            others = (w * second[k + 1][0]) @ along + (w @ second[k + 1][k + 1]) / 2 * tail[k]
-            others += sum((w @ second[k + 1][j + 1]) * tail[j] for j in range(k))
-            hessian += np.outer(tail[k], others) + np.outer(others, tail[k])
+        values, w = predictors.values(layout, block, theta), block.counts
+        value += w @ family.logpdf(block.y, values)
+        first, second = linked_derivatives(family, layout, block.response, values)
+        # A scalar's design is a column of ones, and its slope along the basis one row for all.
+        xs = [None if name in layout.scalars else block.fixed(name).x for name in names]
+        along = [basis[at] if x is None else x @ basis[at] for x, at in zip(xs, slots, strict=True)]
+        for k, x in enumerate(xs):
+            gradient[slots[k]] += w @ first[k] if x is None else (w * first[k]) @ x
+            for j in range(k + 1):
+                part = _cross(along[k], w * second[k][j], along[j])
+                hessian += part if j == k else part + part.T
     return Curvature(value, gradient, -hessian)
+
+
+def _cross(a: np.ndarray, weights: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The product a' diag(weights) b, where a single row of either stands for all."""
+    if len(a) == 1:
+        return np.outer(a, weights.sum() * b if len(b) == 1 else weights @ b)
+    return np.outer(weights @ a, b) if len(b) == 1 else (a.T * weights) @ b
 
 
 def gaussian_curvature(moments: Moments, theta: np.ndarray, basis: np.ndarray) -> Curvature:
@@ -69,50 +97,58 @@ class Guess(NamedTuple):
     basis: np.ndarray
 
 
-def first_guess(
-    family: Likelihood, moments: Moments, prior: tuple[np.ndarray, np.ndarray] | None = None
+def _least_squares(
+    moments: Moments, target: np.ndarray, weight: float, prior: Prior = None
 ) -> Guess:
-    """One least-squares step, with the Gaussian rows (matrix, target) of any ``prior``."""
-    x, width, mean = moments.r[:-1, :-1], len(moments.r) - 1, moments.mean[-1]
-    target, noise = moments.r[:-1, -1], 1.0
-    if family.link == "identity":
-        spare = moments.n - moments.rank
-        noise = moments.least_squares[1] / np.sqrt(spare) if spare > 0 else 0.0
-        noise = noise or 0.5 * (moments.sd[-1] or moments.rms[-1] or 1.0)
-    else:
-        level = np.log(max(mean * moments.n, 0.5)) - moments.exposure if family.link == "log" else 0
-        # X'1 is known, so the projection of a constant needs no further pass.
-        ones = np.linalg.lstsq((x / norms(x)).T, moments.n * moments.mean[:-1] / norms(x))[0]
-        target = level * ones
-    weight = 1.0 if family.given == "sigma" else 1 / noise
+    """The coefficients that give the projected ``target``, under the rows of any ``prior``."""
+    x, width = moments.r[:-1, :-1], len(target)
     matrix, centre = prior or (np.zeros((0, width)), np.zeros(0))
     stacked = np.block([[weight * x, weight * target[:, None]], [matrix, centre[:, None]]])
     if len(moments.null):
         ridge = np.diag(norms(stacked[:, :-1]) / np.sqrt(100 * moments.n))
         stacked = np.vstack([stacked, np.column_stack([ridge, np.zeros(width)])])
     r = r_factor(stacked)
-    root = linalg.solve_triangular(r[:-1, :-1], np.eye(width))
-    aux = np.array(family.start(noise))
-    steps = np.diag(aux / np.sqrt(moments.n + 1))
-    coef = linalg.solve_triangular(r[:-1, :-1], r[:-1, -1])
+    return Guess(*(linalg.solve_triangular(r[:-1, :-1], b) for b in (r[:-1, -1], np.eye(width))))
+
+
+def first_guess(family: Likelihood, layout: Layout, moments: Moments, prior: Prior = None) -> Guess:
+    """One least-squares step for the `Layout.head`; ``prior`` is that of the first formula."""
+    target, noise = moments.r[:-1, -1], 1.0
+    if family.additive:
+        noise = typical_noise(moments) or 0.5 * (moments.sd[-1] or moments.rms[-1] or 1.0)
+    else:
+        target = family.level(moments) * moments.ones
+    # A known noise has scaled the rows of r already.
+    parts = [_least_squares(moments, target, 1.0 if family.known else 1 / noise, prior)]
+    for name, start in zip(family.parameters, family.start(noise), strict=True):
+        if own := moments.further.get(name):
+            level = np.log(start) if layout.links[name] == "log" else 0.0
+            parts.append(_least_squares(own, level * own.ones + own.r[:-1, -1], 1.0))
+        else:
+            parts.append(Guess(np.array([start]), np.array([[start / np.sqrt(moments.n + 1)]])))
     # Not SciPy's block_diag, which spends a second importing JAX wherever that is installed.
-    corner = np.zeros((len(coef), len(aux)))
-    return Guess(np.concatenate([coef, aux]), np.block([[root, corner], [corner.T, steps]]))
+    basis, at = np.zeros((layout.head, layout.head)), 0
+    for part in parts:
+        own_slots = slice(at, at := at + len(part.theta))
+        basis[own_slots, own_slots] = part.basis
+    return Guess(np.concatenate([part.theta for part in parts]), basis)
 
 
 def maximise(
-    curvature: Callable[[np.ndarray, np.ndarray], Curvature], guess: Guess, width: int
+    curvature: Callable[[np.ndarray, np.ndarray], Curvature], guess: Guess, layout: Layout
 ) -> newton.Mode:
-    """Maximise a likelihood over the coefficients and the logs of the other parameters."""
+    """Maximise a likelihood over the coefficients and the logs of the scalar parameters."""
+    logged = layout.slots("family")
 
     def objective(u: np.ndarray, basis: np.ndarray) -> newton.Local:
-        slope = np.concatenate([np.ones(width), np.exp(u[width:])])
-        found = curvature(np.concatenate([u[:width], slope[width:]]), slope[:, None] * basis)
-        gradient = found.gradient * slope
-        bend = (basis[width:].T * gradient[width:]) @ basis[width:]
-        return newton.Local(found.value, gradient @ basis, found.information - bend)
+        theta, slope = u.copy(), np.ones(len(u))
+        theta[logged] = slope[logged] = np.exp(u[logged])
+        data = curvature(theta, slope[:, None] * basis)
+        gradient = data.gradient * slope
+        bend = (basis[logged].T * gradient[logged]) @ basis[logged]
+        return newton.Local(data.value, gradient @ basis, data.information - bend)
 
     start, basis = guess.theta.copy(), guess.basis.copy()
-    basis[width:] /= start[width:, None]
-    start[width:] = np.log(start[width:])
+    basis[logged] /= start[logged, None]
+    start[logged] = np.log(start[logged])
     return newton.maximise(objective, start, basis, tolerance=1e-12)

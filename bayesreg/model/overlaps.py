@@ -12,11 +12,19 @@ from bayesreg.data.formulas import formula as formulas
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.names import spelt
-from bayesreg.model.recipe import Recipe, levels_of
+from bayesreg.model.recipe import Recipe
+from bayesreg.model.terms.group import levels_of
 
 
 def check_formula(formula: Formula) -> None:
     """All that the text alone shows."""
+    for part in formula.further:
+        if part.response.lookup and part.response.text in part.predictors:
+            raise BayesRegError(
+                f"The formula of {part.parameter} reads the response {part.response.text!r}, so "
+                f"the model would be no distribution of it. Use the predictors of the mean."
+            )
+        check_formula(part)
     if formula.response.lookup and spelt(formula.response.text) in formula.offsets:
         raise BayesRegError(f"The response {formula.response.text!r} is also an offset; remove it.")
     seen = set()
@@ -38,7 +46,7 @@ def check_formula(formula: Formula) -> None:
             DataWarning,
         )
     outcome = formula.columns(formula.response)
-    if set(outcome) <= set(formula.predictors):
+    if set(outcome) <= set(formula.parts[0].predictors):
         warn(
             f"The response is made of {listing(outcome)}, and the right side uses that too, so "
             f"the model predicts the response from itself. Remove it there unless you mean that.",
@@ -48,7 +56,10 @@ def check_formula(formula: Formula) -> None:
 
 def check_rows(formula: Formula, recipe: Recipe, evaluate: Evaluator) -> None:
     """What only the columns' values show."""
-    designs = (recipe.design, *(group.design for group in recipe.groups))
+    for part in formula.further:
+        check_rows(part, recipe, evaluate)
+    groups = [group for group in recipe.groups if group.parameter == formula.parameter]
+    designs = (recipe.designs[formula.parameter], *(group.design for group in groups))
     numeric = {f.source: f for design in designs for f in design.factors if f.levels is None}
     for outer, inner, ratio in formula.ratios:
         # Nesting within an indicator is as sound as within a factor.
@@ -64,11 +75,11 @@ def check_rows(formula: Formula, recipe: Recipe, evaluate: Evaluator) -> None:
     alone = {term[0] for term in formula.terms if len(term) == 1}
     fixed = {
         formula.columns(f.source): f.source.text
-        for f in recipe.design.factors
+        for f in designs[0].factors
         if f.levels and f.source in alone
         if f.source.lookup or expression.parse(f.source.text, formula.functions).plain_factor
     }
-    for group in recipe.groups:
+    for group in groups:
         if group.design.intercept and group.by in fixed:
             warn(
                 f"Each level of {group.name!r} has an intercept twice: from the term "
@@ -76,7 +87,7 @@ def check_rows(formula: Formula, recipe: Recipe, evaluate: Evaluator) -> None:
                 f"inform. Remove one; (0 + x | {spelt(group.name)}) varies only a slope.",
                 DataWarning,
             )
-    for first, second in itertools.combinations(recipe.groups, 2):
+    for first, second in itertools.combinations(groups, 2):
         shared = set(first.design.names) & set(second.design.names)
         if shared and len(first.levels) == len(second.levels):
             both = tuple(dict.fromkeys(first.by + second.by))

@@ -10,9 +10,12 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
+from bayesreg.model.families import links
+from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.layout import safe
 from bayesreg.model.spec import Spec
+from bayesreg.model.terms.base import whole_data
 
 
 def _gather(pieces: list[tuple[np.ndarray, Any]], slots: np.ndarray) -> Any:
@@ -30,25 +33,19 @@ def _gather(pieces: list[tuple[np.ndarray, Any]], slots: np.ndarray) -> Any:
 def add_priors(spec: Spec) -> None:
     """Add every parameter to the current model, under the name that ``idata`` gives it."""
     model = pm.modelcontext(None)
-    model.add_coord("term", spec.recipe.design.names)
+    vectors = [v for v in spec.layout.variables if v.role in ("coef", "further")]
+    model.add_coords(dict(v.dim for v in vectors if v.dim))
     pieces: list[tuple[np.ndarray, Any]] = []
     for block in spec.blocks:
-        found = block.plain(_gather(pieces, block.needs))
-        if isinstance(found, tuple):
+        values = block.plain(_gather(pieces, block.needs))
+        if isinstance(values, tuple):
             owned = [v.slots for v in spec.layout.variables if v.start in block.slots]
-            pieces += zip(owned, found, strict=True)
+            pieces += zip(owned, values, strict=True)
         else:
-            pieces.append((block.slots, found))
-    if "coef" not in model.named_vars:
-        pm.Deterministic("coef", _gather(pieces, spec.layout.slots("coef")), dims="term")
-
-
-def _whole(name: str, values: np.ndarray) -> Any:
-    """Whole numbers as data. ``pm.Data`` would narrow them to 32 bits, or to 16 under float32."""
-    model = pm.modelcontext(None)
-    data = pytensor.shared(values.astype(np.int64), name=name)
-    model.register_data_var(data, dims=("obs",))
-    return data
+            pieces.append((block.slots, values))
+    for v in vectors:
+        if v.dim and v.name not in model.named_vars:
+            pm.Deterministic(v.name, _gather(pieces, v.slots), dims=v.dim[0])
 
 
 def _unnarrowed(y: np.ndarray) -> np.ndarray:
@@ -65,21 +62,21 @@ def _unnarrowed(y: np.ndarray) -> np.ndarray:
     return y.astype(float)
 
 
-def _linear_predictor(spec: Spec, rows: Rows) -> Any:
-    model = pm.modelcontext(None)
-    eta = pm.Data("X", rows.x, dims=("obs", "term")) @ model["coef"]
-    if rows.offset is not None:
-        eta += pm.Data("offset", rows.offset, dims="obs")
-    for group, membership in zip(spec.recipe.groups, rows.groups, strict=True):
-        name = safe(f"{group.name}_index")
-        level = model[name] if name in model else _whole(name, membership.level)
-        for k, effect in enumerate(group.design.names):
-            name = safe(f"{effect}|{group.name}")
-            term = model[name][level]
-            if k or not group.design.intercept:
-                term *= pm.Data(f"{name}_column", membership.z[:, k], dims="obs")
-            eta += term
-    return eta
+def _values(spec: Spec, rows: Rows) -> dict[str, Any]:
+    """What the family receives, in the current model."""
+    model, sums = pm.modelcontext(None), dict[str, Any]()
+    for term, columns, own in zip(
+        spec.recipe.terms, rows.terms, spec.resolved.coefficients, strict=True
+    ):
+        added = term.symbolic(columns, [model[variable.name] for variable in own])
+        sums[term.parameter] = sums[term.parameter] + added if term.parameter in sums else added
+    values = {ETA: sums[MU]} | {name: model[safe(name)] for name in spec.layout.scalars}
+    for name, link in spec.layout.links.items():
+        values[name] = links.symbolic_inverse(link, sums[name])
+    for name, known in rows.known.items():
+        whole = spec.family.discrete
+        values[name] = whole_data(name, known) if whole else pm.Data(name, known, dims="obs")
+    return values
 
 
 def build(spec: Spec) -> pm.Model:
@@ -87,13 +84,7 @@ def build(spec: Spec) -> pm.Model:
     rows, family = spec.training, spec.family
     with pm.Model(model=None, coords={"obs": np.arange(len(rows))}) as model:
         add_priors(spec)
-        given = None
-        if rows.given is not None:
-            name = str(family.given)
-            discrete = family.discrete
-            given = _whole(name, rows.given) if discrete else pm.Data(name, rows.given, dims="obs")
-        aux = {name: model[name] for name in family.parameters}
-        dist, arguments = family.distribution(_linear_predictor(spec, rows), aux, given)
+        dist, arguments = family.distribution(_values(spec, rows))
         observed = rows.response.astype(np.int64 if family.discrete else float)
         dist("y", **arguments, observed=_unnarrowed(observed), dims="obs")
         if rows.weights is not None:
@@ -112,10 +103,10 @@ def draw_prior(spec: Spec, draws: int, seed: int) -> np.ndarray:
     variables = [model[variable.name] for variable in spec.layout.variables]
     try:
         with np.errstate(all="ignore"):
-            found = pm.draw(variables, draws=draws, random_seed=seed, mode=interpreted())
+            values = pm.draw(variables, draws=draws, random_seed=seed, mode=interpreted())
     except ValueError as error:
         raise BayesRegError(
             f"The prior cannot be drawn from: {str(error).splitlines()[0]}. A learned argument "
             f"left its valid range; give it a prior that stays inside, such as TruncatedNormal."
         ) from None
-    return np.hstack([np.reshape(values, (draws, -1)) for values in found])
+    return np.hstack([np.reshape(each, (draws, -1)) for each in values])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,35 +15,15 @@ from bayesreg.data import table
 from bayesreg.data.formulas import factors
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.expression import Coded, Evaluator, Functions
-from bayesreg.data.formulas.formula import Formula, GroupSyntax, Source
-from bayesreg.data.labels import as_name, from_numbers, joined, parts_of, positions
+from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.labels import from_numbers, parts_of
 from bayesreg.data.response import Coding
-from bayesreg.data.rows import Membership, Rows
+from bayesreg.data.rows import MU, Rows
+from bayesreg.model.terms import Fixed, Group, Term
+from bayesreg.model.terms.base import one_column
 
-
-@dataclass(frozen=True)
-class Group:
-    """One group term: the columns that label a row's level, and the effects of each level."""
-
-    by: tuple[str, ...]
-    design: Design
-    correlated: bool
-    levels: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        """The grouping factor, as in the formula."""
-        return as_name(":".join(self.by))
-
-
-def levels_of(by: tuple[str, ...], frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
-    """The combinations of the columns ``by`` that occur, and each row's position among them."""
-    coded = [factors.labels_of(frame[name]) for name in by]
-    if len(by) == 1:
-        return coded[0]
-    cells, codes = np.unique(np.column_stack([c for c, _ in coded]), axis=0, return_inverse=True)
-    parts = [labels for _, labels in coded]
-    return codes, [joined(p[k] for p, k in zip(parts, cell, strict=True)) for cell in cells]
+# The parameters whose terms to encode. None stands for all, with any known quantity.
+type Only = Collection[str] | None
 
 
 @dataclass(frozen=True)
@@ -77,28 +58,58 @@ class PerRow:
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """Turns a table into `Rows`. ``kinds`` says of each predictor column whether it has labels."""
+    """Turns a table into `Rows`. ``kinds`` says of each predictor column whether it has labels.
+
+    ``terms`` are those of the first formula, and then of each further one.
+    """
 
     formula: str
     response: Source
     response_columns: tuple[str, ...]
     kinds: dict[str, bool]
-    design: Design
+    terms: tuple[Term, ...]
     state: dict[str, Any]
-    offsets: tuple[str, ...] = ()
-    groups: tuple[Group, ...] = ()
     coding: Coding | None = None
     weights: PerRow | None = None
-    given: PerRow | None = None
+    known: PerRow | None = None
     arrays: bool = False
     functions: Functions = field(default_factory=dict)
 
     @cached_property
+    def designs(self) -> dict[str, Design]:
+        """The fixed columns of each parameter that has a formula."""
+        return {term.parameter: term.design for term in self.terms if isinstance(term, Fixed)}
+
+    @property
+    def design(self) -> Design:
+        """The fixed columns of the first formula."""
+        return self.designs[MU]
+
+    @property
+    def further(self) -> list[str]:
+        """The parameters, besides the first, that have a formula."""
+        return list(self.designs)[1:]
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        """The group terms of all formulas."""
+        return tuple(term for term in self.terms if isinstance(term, Group))
+
+    def _written(self, terms: Collection[Term]) -> Formula:
+        parts: dict[str, Formula] = {}
+        for term in terms:
+            own = frozenset(self.functions)
+            blank = Formula(
+                self.formula, self.response, (), functions=own, parameter=term.parameter
+            )
+            parts[term.parameter] = term.written(parts.get(term.parameter, blank))
+        first, *further = parts.values()
+        return replace(first, further=tuple(further))
+
+    @cached_property
     def fitted(self) -> Formula:
         """The formula as it was fitted, whatever its text would mean today."""
-        groups = tuple(GroupSyntax(g.design.sources, g.by, g.correlated) for g in self.groups)
-        own = frozenset(self.functions)
-        return Formula(self.formula, self.response, self.design.sources, self.offsets, groups, own)
+        return self._written(self.terms)
 
     @cached_property
     def label_columns(self) -> frozenset[str]:
@@ -126,12 +137,21 @@ class Recipe:
             frame[self.response_columns[0]] = table.as_column(y, "y", frame).array
         return frame
 
+    def _wanted(self, only: Only, groups: bool) -> dict[int, Term]:
+        return {
+            position: term
+            for position, term in enumerate(self.terms)
+            if (only is None or term.parameter in only) and (groups or not isinstance(term, Group))
+        }
+
     def select(
-        self, data: Any, *, response: bool, given: bool = True, groups: bool = True
+        self, data: Any, *, response: bool, only: Only = None, groups: bool = True
     ) -> pd.DataFrame:
         """The columns that these rows need, checked against what training saw."""
-        frame = self.table(data, response=response)
-        names = list(self.kinds if groups else replace(self.fitted, groups=()).predictors)
+        frame, terms = self.table(data, response=response), self._wanted(only, groups).values()
+        names = list(
+            self.kinds if len(terms) == len(self.terms) else self._written(terms).predictors
+        )
         if response:
             if absent := [name for name in self.response_columns if name not in frame]:
                 hint = "Pass (X, y)." if self.arrays else f"The columns are {listing(frame)}."
@@ -139,26 +159,26 @@ class Recipe:
             names += self.response_columns
             if self.weights and self.weights.column in frame:
                 names.append(str(self.weights.column))
-        if given and self.given and self.given.column:
-            if self.given.from_array and self.given.column not in frame:
+        if only is None and self.known and self.known.column:
+            if self.known.from_array and self.known.column not in frame:
                 raise BayesRegError(
-                    f"{self.given.role}= was given as an array, so its value on new rows is not "
-                    f"known. Pass a table with the column {self.given.column!r}, or build the "
+                    f"{self.known.role}= was given as an array, so its value on new rows is not "
+                    f"known. Pass a table with the column {self.known.column!r}, or build the "
                     f"model with a column name."
                 )
-            names.append(self.given.column)
+            names.append(self.known.column)
         return table.select(table.dates_as_text(frame, self.label_columns), names)
 
     def new_rows(
-        self, data: Any, *, response: bool, given: bool = True, groups: bool = True
+        self, data: Any, *, response: bool, only: Only = None, groups: bool = True
     ) -> Rows:
         """Encode rows other than the training ones. Gaps are errors, never dropped."""
-        frame = self.select(data, response=response, given=given, groups=groups)
+        frame = self.select(data, response=response, only=only, groups=groups)
         frame = table.complete_rows(frame, "raise", new=True)
-        return self.encode(frame, response=response, given=given, groups=groups)
+        return self.encode(frame, response=response, only=only, groups=groups)
 
     def encode(
-        self, frame: pd.DataFrame, *, response: bool = True, given: bool = True, groups: bool = True
+        self, frame: pd.DataFrame, *, response: bool = True, only: Only = None, groups: bool = True
     ) -> Rows:
         """Encode a complete frame from `select`."""
         for name, dtype in frame.dtypes.items():
@@ -171,16 +191,14 @@ class Recipe:
                     f"Pass its labels, as text or as a categorical."
                 )
         evaluate = Evaluator(frame, self.state, self.functions)
-        offsets = [self._column(Source(text, False), evaluate) for text in self.offsets]
-        weighted = self.weights and (self.weights.column is None or self.weights.column in frame)
+        weights, known = self.weights if response else None, self.known if only is None else None
+        weighted = weights and (weights.column is None or weights.column in frame)
         return Rows(
             frame.index,
-            self.design.matrix(evaluate),
+            tuple(term.encode(evaluate, k) for k, term in self._wanted(only, groups).items()),
             self._response(evaluate) if response else None,
-            np.sum(offsets, axis=0) if offsets else None,
-            self.weights.read(frame) if self.weights and weighted and response else None,
-            self.given.read(frame) if self.given and given else None,
-            tuple(self._membership(group, evaluate) for group in self.groups if groups),
+            weights.read(frame) if weights and weighted else None,
+            {known.role: known.read(frame)} if known else {},
         )
 
     def _same_labels(self, column: pd.Series) -> bool:
@@ -193,48 +211,23 @@ class Recipe:
             if len(group.by) == 1:
                 return from_numbers(group.levels)
             return from_numbers(parts_of(level)[group.by.index(name)] for level in group.levels)
-        designs = (self.design, *(group.design for group in self.groups))
-        coded = (f for d in designs for f in d.factors if name in self.fitted.columns(f.source))
+        coded = (f for t in self.terms for f in t.factors if name in self.fitted.columns(f.source))
         return from_numbers(next(coded).levels or ())
-
-    def _column(self, source: Source, evaluate: Evaluator) -> np.ndarray:
-        found = factors.value_of(source, evaluate)
-        if isinstance(found, Coded):
-            raise BayesRegError(
-                f"{source.text!r} is a factor, where numbers are expected. Name the column alone; "
-                f"for a binary response, choose the label that counts as 1 with event=."
-            )
-        if isinstance(found, pd.Series):
-            found = table.numbers(found, " for this model")
-        values = factors.numeric(found, source.text, evaluate.frame.index)[0]
-        if values.shape[1] != 1:
-            raise BayesRegError(f"{source.text!r} must give one column; got {values.shape[1]}.")
-        return values[:, 0]
 
     def labels(self, evaluate: Evaluator) -> pd.Series:
         """The response before it is coded as 0 and 1."""
-        found = factors.value_of(self.response, evaluate)
-        if isinstance(found, Coded) and found.contrast is None and found.levels is None:
-            found = found.values  # As in R's factor(y) ~ x.
-        if isinstance(found, pd.Series):
-            return found
-        return pd.Series(self._column(self.response, evaluate), name=self.response.text)
+        value = factors.value_of(self.response, evaluate)
+        if isinstance(value, Coded) and value.contrast is None and value.levels is None:
+            value = value.values  # As in R's factor(y) ~ x.
+        if isinstance(value, pd.Series):
+            return value
+        return pd.Series(one_column(self.response, evaluate), name=self.response.text)
 
     def _response(self, evaluate: Evaluator) -> np.ndarray:
         if self.coding:
             return self.coding.encode(self.labels(evaluate))
-        return self._column(self.response, evaluate)
-
-    @staticmethod
-    def _membership(group: Group, evaluate: Evaluator) -> Membership:
-        codes, labels = levels_of(group.by, evaluate.frame)
-        position = positions(labels, group.levels, len(group.by) > 1)
-        unseen = np.flatnonzero(position < 0)
-        position[unseen] = len(group.levels) + np.arange(len(unseen))
-        new = tuple(labels[k] for k in unseen)
-        return Membership(position[codes], group.design.matrix(evaluate), new)
+        return one_column(self.response, evaluate)
 
     def with_levels(self, frame: pd.DataFrame) -> Recipe:
         """The same recipe, with the group levels that occur in ``frame``."""
-        groups = (replace(g, levels=tuple(levels_of(g.by, frame)[1])) for g in self.groups)
-        return replace(self, groups=tuple(groups))
+        return replace(self, terms=tuple(term.with_levels(frame) for term in self.terms))

@@ -11,16 +11,17 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.moments import Moments
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
 from bayesreg.data.table import complete_rows, select
 from bayesreg.model import likelihood
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors.block import Block, Root
+from bayesreg.model.priors.effects import Effects
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.layout import Layout
-from bayesreg.model.priors.resolve import Resolved, resolve
 from bayesreg.model.priors.scales import Scales
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipe import Only, Recipe
+from bayesreg.model.resolve import Resolved, resolve
 from bayesreg.model.streaming import subsample
 from bayesreg.model.streaming.partitions import SAMPLE_ADVICE, header, is_dask
 from bayesreg.model.streaming.rows import DaskRows
@@ -66,10 +67,25 @@ class Spec:
         """Whether some parameters shrink towards a learned scale."""
         return any(block.hierarchical for block in self.blocks)
 
+    @cached_property
+    def effects(self) -> list[Effects]:
+        """The block of each group term."""
+        return [block for block in self.blocks if isinstance(block, Effects)]
+
+    @property
+    def linear(self) -> bool:
+        """Whether the noise is Gaussian, with an sd that is one number or is known."""
+        return self.family.normal and not self.recipe.further
+
     @property
     def sufficient(self) -> bool:
         """Whether ``moments`` hold all that the likelihood needs."""
-        return self.family.normal and not self.recipe.groups
+        return self.linear and len(self.layout.places) == 1
+
+    @property
+    def of_mean(self) -> Only:
+        """The parameters that E[y] depends on."""
+        return (MU,) if self.family.mu_is_mean else (MU, *self.family.parameters)
 
     @property
     def summary(self) -> Moments:
@@ -122,30 +138,28 @@ class Spec:
             "predictions, and checks and scores on data that you pass still work."
         )
 
-    def at_hand(self, data: Any, *more: str, **wanted: bool) -> Any:
+    def at_hand(self, data: Any, *more: str, **wanted: Any) -> Any:
         """``data`` itself; of a Dask table, a stated subsample of the columns ``wanted``."""
         if not is_dask(data):
             return data
         return subsample.draw(data, [*self.recipe.select(header(data), **wanted), *more])
 
-    def rows_of(
-        self, data: Any, *, response: bool, given: bool = True, groups: bool = True
-    ) -> Rows:
+    def rows_of(self, data: Any, *, response: bool, only: Only = None, groups: bool = True) -> Rows:
         """Encode ``data``; None stands for the training rows. A Dask table is subsampled."""
         if data is None:
             return self.training if self.stream is None else self.recipe.encode(self.table)
-        data = self.at_hand(data, response=response, given=given, groups=groups)
-        rows = self.recipe.new_rows(data, response=response, given=given, groups=groups)
+        data = self.at_hand(data, response=response, only=only, groups=groups)
+        rows = self.recipe.new_rows(data, response=response, only=only, groups=groups)
         if response:
-            self.family.check(rows.response, rows.given, rows.index, self.recipe.response.text)
+            self.family.check(rows.response, rows.known, rows.index, self.recipe.response.text)
         return rows
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         """The log prior of each parameter as reported, with no Jacobian: draws by theta."""
-        found = np.empty_like(theta)
+        densities = np.empty_like(theta)
         for block in self.blocks:
-            found[:, block.slots] = block.log_prior(theta)
-        return found
+            densities[:, block.slots] = block.log_prior(theta)
+        return densities
 
     def require_proper(self, what: str) -> None:
         """Refuse ``what`` under an improper prior."""
@@ -159,16 +173,16 @@ class Spec:
         """The coefficients' prior as one `Root`; with ``partial``, just its Gaussian part."""
         width = self.layout.width
         roots = [block.root(width) for block in self.blocks if block.slots[0] < width]
-        found = [Root(np.zeros((0, width)), np.zeros(0), 0.0), *filter(None, roots)]
-        if not partial and len(found) <= len(roots):
+        gaussian = [Root(np.zeros((0, width)), np.zeros(0), 0.0), *filter(None, roots)]
+        if not partial and len(gaussian) <= len(roots):
             return None
-        matrices, targets, log_dets = zip(*found, strict=True)
+        matrices, targets, log_dets = zip(*gaussian, strict=True)
         return Root(np.vstack(matrices), np.concatenate(targets), sum(log_dets))
 
     def curvature(self, theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
         """The exact curvature of a likelihood without group terms."""
-        if self.family.normal:
+        if self.linear:
             return likelihood.gaussian_curvature(self.summary, theta, basis)
         if self.stream is not None:
-            return self.stream.curvature(theta, basis)
-        return likelihood.row_curvature(self.family, self.training, theta, basis)
+            return self.stream.curvature(self.layout, theta, basis)
+        return likelihood.row_curvature(self.family, self.layout, self.training, theta, basis)

@@ -11,12 +11,12 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.moments import Moments
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
 from bayesreg.data.table import select
 from bayesreg.model import families, identifiability, learning
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors.keys import Chosen, normalise
-from bayesreg.model.priors.scales import Scales
+from bayesreg.model.priors.scales import Scales, scales_of
 from bayesreg.model.recipe import Recipe
 from bayesreg.model.spec import Spec
 from bayesreg.model.streaming import separation, training
@@ -26,29 +26,35 @@ from bayesreg.model.streaming.rows import DaskRows
 
 def family_of(family: Any, link: str | None, sigma: Any, trials: Any) -> tuple[Likelihood, Any]:
     """The likelihood, and its known quantity as (role, value) or None."""
-    found = families.get(family, link, sigma=sigma is not None)
-    if (found.given == "trials") != (trials is not None):
+    likelihood = families.get(family, link, None if sigma is None else "sigma")
+    if (likelihood.requires == "trials") != (trials is not None):
         raise BayesRegError(
             f"trials= goes with family='binomial', and that family needs it; got "
-            f"family={found.name!r} {'without' if trials is None else 'with'} trials=."
+            f"family={likelihood.name!r} {'without' if trials is None else 'with'} trials=."
         )
-    return found, found.given and (found.given, trials if sigma is None else sigma)
+    return likelihood, likelihood.known and (likelihood.known, trials if sigma is None else sigma)
 
 
 def encode(recipe: Recipe, family: Likelihood, frame: pd.DataFrame) -> tuple[Rows, Moments]:
     """Encode, check and summarise training rows."""
     rows = recipe.encode(frame)
-    family.check(rows.response, rows.given, rows.index, recipe.response.text)
+    family.check(rows.response, rows.known, rows.index, recipe.response.text)
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = Moments.of(rows, family.given == "sigma")
+        moments = Moments.of(rows)
     _check_size(recipe, moments)
     return rows, moments
 
 
 def _check_size(recipe: Recipe, moments: Moments) -> None:
-    if not np.isfinite(moments.squares).all():
-        name = [*recipe.design.names, recipe.response.text][np.isfinite(moments.squares).argmin()]
-        raise BayesRegError(f"{name!r} has values too large to square in float64; rescale it.")
+    for parameter, part in ({MU: moments} | moments.further).items():
+        if not (finite := np.isfinite(part.squares)).all():
+            name = [*recipe.designs[parameter].names, recipe.response.text][finite.argmin()]
+            raise BayesRegError(f"{name!r} has values too large to square in float64; rescale it.")
+
+
+def _scales(recipe: Recipe, family: Likelihood, moments: Moments, rows: Rows) -> Scales:
+    intercepts = {name: design.intercept for name, design in recipe.designs.items()}
+    return scales_of(moments, family, intercepts, rows)
 
 
 def with_witnesses(spec: Spec) -> Spec:
@@ -61,19 +67,11 @@ def with_witnesses(spec: Spec) -> Spec:
 def _streamed(stream: DaskRows, priors: Chosen, scales: Scales | None = None) -> Spec:
     recipe, family, moments = stream.reader.recipe, stream.reader.family, stream.moments
     _check_size(recipe, moments)
-    scales = scales or Scales.of(moments, family, recipe.design.intercept, stream.sample_rows)
+    scales = scales or _scales(recipe, family, moments, stream.sample_rows)
     spec = Spec(recipe, family, priors, scales, moments, None, None, stream.dropped, stream)
     proper = all(block.proper for block in spec.blocks)
     identifiability.check(spec if proper else with_witnesses(spec))
     return spec
-
-
-def _group_spreads(rows: Rows) -> list[np.ndarray]:
-    found = []
-    for membership in rows.groups:
-        moments = Moments.of(Rows(rows.index, membership.z, rows.y, None, rows.weights), False)
-        found.append(np.where(moments.sd > 0, moments.sd, moments.rms)[:-1])
-    return found
 
 
 @single_threaded
@@ -91,18 +89,16 @@ def build(
     **options: Any,
 ) -> Spec:
     """See ``bayesreg.glm``."""
-    likelihood, given = family_of(family, link, sigma, trials)
+    likelihood, known = family_of(family, link, sigma, trials)
     chosen = normalise(priors)
     if is_dask((first, second)):
-        options |= {"given": given, "event": event, "missing": missing}
+        options |= {"known": known, "event": event, "missing": missing}
         return _streamed(training.learn(first, second, likelihood, **options), chosen)
-    asked = learning.request(first, second, given=given, **options)
+    asked = learning.request(first, second, known=known, **options)
     frame = learning.usable(select(asked.frame, asked.columns), asked.weights, missing)
-    recipe = learning.learn(
-        asked, frame, labelled=likelihood.labelled, event=event, reserved=likelihood.parameters
-    )
+    recipe = learning.learn(asked, frame, likelihood, event=event)
     rows, moments = encode(recipe, likelihood, frame)
-    scales = Scales.of(moments, likelihood, recipe.design.intercept, rows, _group_spreads(rows))
+    scales = _scales(recipe, likelihood, moments, rows)
     dropped = len(asked.frame) - len(frame)
     spec = Spec(
         recipe, likelihood, chosen, scales, moments, frame, rows, dropped, None, asked.frame

@@ -10,12 +10,13 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.formulas.formula import Formula
-from bayesreg.data.rows import Membership, Rows
+from bayesreg.data.rows import Rows
 from bayesreg.data.table import is_labels, label_of
 from bayesreg.inference import check_seed, prediction
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Group
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.predictive import event
@@ -30,7 +31,9 @@ _DOTS, _GRID, _LEVELS, _COLOURS, _LISTED = 3000, 80, 40, 10, 6
 def _has_levels(spec: Spec, column: pd.Series) -> bool:
     """Whether only the observed values make sense, as for a number under ``C()``."""
     recipe = spec.recipe
-    terms = tuple((f.source,) for f in recipe.design.factors if f.levels is not None)
+    terms = tuple(
+        (f.source,) for d in recipe.designs.values() for f in d.factors if f.levels is not None
+    )
     coded = Formula("", recipe.response, terms, (), (), frozenset(recipe.functions)).predictors
     grouping = any(column.name in group.by for group in recipe.groups)
     return is_labels(column) or grouping or column.name in coded
@@ -75,26 +78,24 @@ def _summaries(
     """
     spec = posterior.spec
     rows = spec.recipe.encode(grid, response=False)
-    typical, new = list(rows.groups), list(rows.groups)
-    for k, (term, member) in enumerate(zip(spec.recipe.groups, rows.groups, strict=True)):
-        if not set(term.by) <= varied:
-            typical[k] = member._replace(z=np.zeros_like(member.z))
-            new[k] = Membership(np.full(len(rows), len(term.levels)), member.z, ("new",))
+    typical, new = list(rows.terms), list(rows.terms)
+    for k, (term, columns) in enumerate(zip(spec.recipe.terms, rows.terms, strict=True)):
+        if isinstance(term, Group) and not set(term.by) <= varied:
+            typical[k] = columns._replace(values=np.zeros_like(columns.values))
+            new[k] = columns._replace(level=np.full(len(rows), len(term.levels)), new=("new",))
 
     def summarise(rows: Rows, kind: str) -> np.ndarray:
         if posterior.mixture is not None:
             return prediction.exact_summary(posterior.mixture, rows, kind, prob)
         return Predictor(spec, posterior.flat, seed).summarise(rows, kind, prob)
 
-    mean = summarise(replace(rows, groups=tuple(typical)), "mean")
-    return mean, _shares(spec, summarise(replace(rows, groups=tuple(new)), "response").T, rows).T
+    mean = summarise(replace(rows, terms=tuple(typical)), "mean")
+    return mean, _shares(summarise(replace(rows, terms=tuple(new)), "response").T, rows).T
 
 
-def _shares(spec: Spec, y: np.ndarray, rows: Rows) -> np.ndarray:
+def _shares(y: np.ndarray, rows: Rows) -> np.ndarray:
     """Counts of events as shares of their trials, which is the scale of the mean."""
-    if spec.family.given != "trials" or rows.given is None:
-        return y
-    return y / np.where(rows.given > 0, rows.given, np.nan)
+    return y / np.where(rows.trials > 0, rows.trials, np.nan)
 
 
 def _draw(ax: Axes, x: Any, mean: np.ndarray, new: np.ndarray | None, k: int, apart: bool) -> None:
@@ -139,7 +140,7 @@ def predictions(
         table = spec.at_hand(data, response=True)
         rows, frame = spec.rows_of(table, response=True), recipe.select(table, response=True)
     at, _, sampled = selection.positions(rows.counts, _DOTS, seed)
-    known = [recipe.given.column] if recipe.given and recipe.given.column else []
+    known = [recipe.known.column] if recipe.known and recipe.known.column else []
     others = [name for name in dict.fromkeys([*recipe.kinds, *known]) if name not in (x, by)]
     held = {name: _typical(spec, frame[name], rows.counts) for name in others}
     lines, values = np.zeros(len(frame), dtype=int), [None]
@@ -152,7 +153,7 @@ def predictions(
 
     figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
     rng, width = np.random.default_rng([seed, 6]), 0.7 / len(values)
-    y = _shares(spec, rows.response, rows)
+    y = _shares(rows.response, rows)
     for k, value in enumerate(values):
         mine, dots = lines == k, at[lines[at] == k]
         if apart:
@@ -186,7 +187,7 @@ def predictions(
         ax.set_xlim(-0.5, len(names) - 0.5)
     elif not np.any(np.asarray(levels) % 1):
         ax.locator_params(axis="x", integer=True)
-    response = plain(recipe.response.text) + " / trials" * (spec.family.given == "trials")
+    response = plain(recipe.response.text) + " / trials" * ("trials" in rows.known)
     ax.set(xlabel=plain(x), ylabel=f"P({event(spec)})" if binary else response)
     if by is not None:
         canvas.key(figure, {_spell(v): {"color": f"C{k}"} for k, v in enumerate(values)}, plain(by))

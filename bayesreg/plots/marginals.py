@@ -227,8 +227,8 @@ def group_effects(posterior: Posterior, group: str | None, prob: float) -> Figur
     if group is not None:
         check_choice("group", group, dict.fromkeys(term.name for term in spec.recipe.groups))
     effects = [
-        (term, spec.layout.effect_starts[t] + k * len(term.levels), f"{name}|{term.name}")
-        for t, term in enumerate(spec.recipe.groups)
+        (term, block.first + k * len(term.levels), f"{name}|{term.name}")
+        for block, term in zip(spec.effects, spec.recipe.groups, strict=True)
         for k, name in enumerate(term.design.names)
         if group in (None, term.name)
     ]

@@ -185,14 +185,14 @@ def rootogram(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure
 def calibration(posterior: Posterior, test: Any, prob: float, seed: int) -> Figure:
     """The isotonic regression of the labels on the predicted probabilities."""
     spec, prob = posterior.spec, check_fraction("prob", prob)
-    if not spec.family.labelled and spec.family.given != "trials":
+    if not spec.family.events:
         raise BayesRegError(
             f"Calibration is for binary and binomial models, and the family is "
             f"{spec.family.name!r}. Use plot.loo_pit() or plot.ppc()."
         )
     everything, seed = spec.rows_of(test, response=True), check_seed(seed)
     # Each trial of a binomial row is one binary outcome.
-    trials = np.ones(len(everything)) if everything.given is None else everything.given
+    trials = everything.trials
     at, place, note = selection.positions(everything.counts * trials, _ROWS // 2, seed)
     rng = np.random.default_rng([seed, 4])
     # ArviZ breaks ties by position, which misleads on a table that is sorted by its labels.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -76,10 +75,10 @@ def residuals(posterior: Posterior, x: Any, data: Any, seed: int) -> Figure:
     if x is None:
         # A group's effect has seen the row, so with it a right model would show a slope.
         predictor = Predictor(spec, selection.thinned(posterior.flat, _DRAWS), seed)
-        fixed = replace(rows.take(at), groups=())
+        fixed = rows.take(at).without_groups()
         place, levels = simulate(predictor, fixed, "mean").mean(axis=0), False
         place = np.array([float(f"{value:.12g}") for value in place])
-        share = spec.family.labelled or spec.family.given == "trials"
+        share = spec.family.events
         event = predictive.event(spec)
         name = (
             f"fitted P({event})"

@@ -24,15 +24,14 @@ class Chosen(NamedTuple):
 
 def _keys(spec: Spec) -> dict[str, list[int]]:
     """Every name that ``parameters=`` takes: a term, a vector of effects, or one parameter."""
-    layout, design, start = spec.layout, spec.recipe.design, 0
-    found: dict[str, list[int]] = {}
-    for product in design.products:
-        stop = start + design.width(product)
-        if product.parts:
-            found.setdefault(product.term, []).extend(range(start, stop))
-        start = stop
-    found |= {v.name: v.slots.tolist() for v in layout.variables if v.role == "effect"}
-    return found | {layout.labels[slot]: [int(slot)] for slot in layout.listed}
+    layout = spec.layout
+    keys = {
+        term: layout.coefficients(parameter)[columns].tolist()
+        for parameter, design in spec.recipe.designs.items()
+        for term, columns in design.terms.items()
+    }
+    keys |= {v.name: v.slots.tolist() for v in layout.variables if v.role == "effect"}
+    return keys | {layout.labels[slot]: [int(slot)] for slot in layout.listed}
 
 
 def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
@@ -40,7 +39,7 @@ def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
     layout = spec.layout
     if wanted is None:
         # Scales are few and are where trouble shows first, so coefficients give way to them.
-        coef, rest = layout.slots("coef"), layout.slots("family", "sd", "cor", "hyper")
+        coef, rest = layout.slots("coef"), layout.overall[layout.width :]
         total, room = len(coef) + len(rest), max(most - len(rest), most // 2)
         slots = np.concatenate([coef[:room], rest])[:most]
     else:

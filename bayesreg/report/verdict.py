@@ -133,7 +133,7 @@ def _about_priors(found: Findings) -> list[str]:
         table, spec = found.sensitivity.value, found.fit.model._spec
         # Data seldom pin down a shape such as nu. If its default prior matters, the fit says so.
         chosen = spec.priors if isinstance(spec.priors, dict) else spec.family.parameters
-        shapes = [name for name in spec.family.parameters if name not in (*chosen, "sigma")]
+        shapes = [name for name in spec.layout.scalars if name not in (*chosen, spec.family.noise)]
         table = table if spec.family.free_parameters else table.drop(index=shapes)
         if len(names := table.index[table["diagnosis"] != "ok"]):
             moved = listing(names, _MOST_LISTED)

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.base.errors import BayesRegError, check_choice, listing
 from bayesreg.data import limits
 from bayesreg.data.formulas import expression, formula
 from bayesreg.data.formulas.design import Design, Product
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.response import Coding
-from bayesreg.model import families
+from bayesreg.data.rows import MU
+from bayesreg.model import families, terms
 from bayesreg.model.families.custom import Family
 from bayesreg.model.priors import as_prior
 from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.scales import Scales
-from bayesreg.model.recipe import Group, PerRow, Recipe
+from bayesreg.model.recipe import PerRow, Recipe
 from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Fixed, Group, Offset, Term
 from bayesreg.storage import schema
 
 
@@ -67,24 +70,38 @@ def _design(saved: schema.Design) -> Design:
     return design
 
 
-def _group_record(group: Group) -> schema.Group:
-    return schema.Group(group.by, _design_record(group.design), group.correlated, group.levels)
+def _right_hand_side(spec: Spec, parameter: str) -> dict[str, Any]:
+    """The fields of a `schema.RightHandSide`."""
+    own, s = [t for t in spec.recipe.terms if t.parameter == parameter], spec.scales.part(parameter)
+    groups = [term for term in own if isinstance(term, Group)]
+    spreads = tuple(group.spreads for group in groups)
+    return {
+        "design": _design_record(spec.recipe.designs[parameter]),
+        "offsets": next((term.texts for term in own if isinstance(term, Offset)), ()),
+        "groups": tuple(
+            schema.Group(g.by, _design_record(g.design), g.correlated, g.levels) for g in groups
+        ),
+        "scales": schema.Scales(
+            s.n, s.spread, s.centre, s.noise, s.means, s.spreads, spreads, s.family_priors
+        ),
+    }
 
 
-def _group(saved: schema.Group) -> Group:
-    return Group(saved.by, _design(saved.design), saved.correlated, saved.levels)
+def _terms(
+    saved: schema.RightHandSide, name: str, others: Sequence[schema.OtherTerm]
+) -> list[Term]:
+    own: list[Term] = [Fixed(_design(saved.design), parameter=name)]
+    own += [Offset(saved.offsets, parameter=name)] if saved.offsets else []
+    for g, spreads in zip(saved.groups, saved.scales.group_spreads, strict=True):
+        own.append(Group(g.by, _design(g.design), g.correlated, g.levels, spreads, parameter=name))
+    for other in (other for other in others if other.parameter == name):
+        check_choice("kind of term in this file,", other.kind, terms.calls())
+        own.append(terms.REGISTRY[other.kind].from_record(name, other.record))
+    return own
 
 
-def _scales_record(s: Scales) -> schema.Scales:
-    return schema.Scales(
-        s.n, s.spread, s.centre, s.noise, s.means, s.spreads, s.group_spreads, s.family_priors
-    )
-
-
-def _scales(s: schema.Scales) -> Scales:
-    return Scales(
-        s.n, s.spread, s.centre, s.noise, s.means, s.spreads, s.group_spreads, s.family_priors
-    )
+def _scales(s: schema.Scales, **more: Any) -> Scales:
+    return Scales(s.n, s.spread, s.centre, s.noise, s.means, s.spreads, s.family_priors, **more)
 
 
 def _per_row_record(p: PerRow | None) -> schema.PerRow | None:
@@ -98,11 +115,24 @@ def _per_row(p: schema.PerRow | None) -> PerRow | None:
 def describe(spec: Spec) -> schema.Model:
     """Everything but the rows."""
     recipe, family, priors, coding = spec.recipe, spec.family, spec.priors, spec.recipe.coding
+    kinds = {terms.REGISTRY[name]: name for name in terms.calls()}
     return schema.Model(
-        design=_design_record(recipe.design),
-        offsets=recipe.offsets,
-        groups=tuple(map(_group_record, recipe.groups)),
-        scales=_scales_record(spec.scales),
+        **_right_hand_side(spec, MU),
+        further=tuple(
+            schema.Further(
+                **_right_hand_side(spec, name),
+                parameter=name,
+                link=s.link,
+                width=s.width,
+                levels=s.levels,
+            )
+            for name, s in spec.scales.further.items()
+        ),
+        other_terms=tuple(
+            schema.OtherTerm(kinds[type(term)], term.parameter, term.to_record())
+            for term in recipe.terms
+            if type(term) in kinds
+        ),
         formula=recipe.formula,
         arrays=recipe.arrays,
         functions=tuple(sorted(recipe.functions)),
@@ -112,7 +142,7 @@ def describe(spec: Spec) -> schema.Model:
         state=_state_to_json(recipe.state),
         coding=schema.Coding(coding.event, coding.other, coding.fold) if coding else None,
         weights=_per_row_record(recipe.weights),
-        given=_per_row_record(recipe.given),
+        given=_per_row_record(recipe.known),
         family=schema.Family(family.name, family.link, isinstance(family, Family), family.equation),
         priors=priors.to_dict()
         if isinstance(priors, NormalInverseGamma)
@@ -122,35 +152,34 @@ def describe(spec: Spec) -> schema.Model:
 
 
 def _recipe(saved: schema.Model, functions: expression.Functions) -> Recipe:
-    coding = saved.coding
+    coding, sides = saved.coding, {MU: saved} | {side.parameter: side for side in saved.further}
     recipe = Recipe(
         formula=saved.formula,
         response=Source(*saved.response),
         response_columns=saved.response_columns,
         kinds=saved.columns,
-        design=_design(saved.design),
+        terms=tuple(
+            t for name, side in sides.items() for t in _terms(side, name, saved.other_terms)
+        ),
         state=_state(saved.state),
-        offsets=saved.offsets,
-        groups=tuple(map(_group, saved.groups)),
         coding=Coding(coding.event, coding.other, coding.fold) if coding else None,
         weights=_per_row(saved.weights),
-        given=_per_row(saved.given),
+        known=_per_row(saved.given),
         arrays=saved.arrays,
         functions=functions,
     )
     # A file is not trusted: all that it could have evaluated meets the allow-list first.
-    designs = [recipe.design, *(group.design for group in recipe.groups)]
-    sources = [recipe.response, *(factor.source for d in designs for factor in d.factors)]
-    for text in [*(source.text for source in sources if not source.lookup), *recipe.offsets]:
-        expression.parse(text, frozenset(functions))
+    for source in (recipe.response, *(f.source for term in recipe.terms for f in term.factors)):
+        if not source.lookup:
+            expression.parse(source.text, frozenset(functions))
     if recipe.arrays:
         return recipe
-    roles = tuple(role.column for role in (recipe.weights, recipe.given) if role and role.column)
+    roles = tuple(role.column for role in (recipe.weights, recipe.known) if role and role.column)
     columns = tuple(c for c in (*recipe.response_columns, *recipe.kinds) if c not in roles)
     limits.enforce(len(recipe.formula), limits.FORMULA_LENGTH, "The formula's length", "Fit again.")
     today = None
     try:
-        today = formula.parse(recipe.formula, columns, frozenset(functions), roles)
+        today = formula.parse(recipe.formula, columns, frozenset(functions), roles, terms.calls())
     except expression.NotAllowed:
         raise
     except BayesRegError:
@@ -160,9 +189,9 @@ def _recipe(saved: schema.Model, functions: expression.Functions) -> Recipe:
     return recipe
 
 
-def _family(saved: schema.Family, known_sigma: bool, own: Family | None) -> families.Likelihood:
+def _family(saved: schema.Family, known: str | None, own: Family | None) -> families.Likelihood:
     if not saved.custom:
-        return families.get(saved.name, saved.link, sigma=known_sigma)
+        return families.get(saved.name, saved.link, known)
     if not isinstance(own, Family) or saved != schema.Family(
         own.name, own.link, True, own.equation
     ):
@@ -181,12 +210,15 @@ def restore(saved: schema.Model, functions: expression.Functions, family: Family
             f"code. Pass it as br.load(path, functions={{{absent[0]!r}: ...}})."
         )
     recipe = _recipe(saved, expression.OwnFunctions({f: functions[f] for f in saved.functions}))
-    known_sigma = recipe.given is not None and recipe.given.role == "sigma"
     priors: Chosen
     if isinstance(saved.priors, dict):
         priors = NormalInverseGamma(**{k: v for k, v in saved.priors.items() if k != "dist"})
     else:
         priors = {key: as_prior(prior, key) for key, prior in saved.priors}
-    scales = _scales(saved.scales)
-    likelihood = _family(saved.family, known_sigma, family)
+    further = {
+        f.parameter: _scales(f.scales, link=f.link, width=f.width, levels=f.levels)
+        for f in saved.further
+    }
+    scales = _scales(saved.scales, further=further)
+    likelihood = _family(saved.family, recipe.known.role if recipe.known else None, family)
     return Spec(recipe, likelihood, priors, scales, None, None, None, saved.dropped)

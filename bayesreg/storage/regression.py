@@ -42,11 +42,17 @@ def _mixture(group: Any) -> Mixture:
     )
 
 
+def _fingerprint(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+    """The means and sizes of each formula's columns, each followed by those of its response."""
+    parts = [spec.summary, *spec.summary.further.values()]
+    return np.concatenate([m.mean for m in parts]), np.concatenate([m.rms for m in parts])
+
+
 def save(posterior: Posterior, path: str | os.PathLike[str], include_data: bool) -> None:
     """Write one netCDF file."""
     spec, groups, table = posterior.spec, trees.groups(posterior), None
     if include_data and spec.frame is not None:
-        groups["training_data"], table = frames.to_group(spec.frame, spec.summary.mean)
+        groups["training_data"], table = frames.to_group(spec.frame, _fingerprint(spec)[0])
     else:
         groups = {name: groups[name] for name in ("posterior", "sample_stats") if name in groups}
     if posterior.mixture:
@@ -99,8 +105,9 @@ def restore(tree: xr.DataTree, saved: schema.Regression, functions: Any, family:
 
 def check_design(spec: Spec, table: schema.Table) -> None:
     """Refuse functions that turn the saved rows into another design than the one fitted."""
-    moments, names = spec.summary, [*spec.recipe.design.names, spec.recipe.response.text]
-    moved = np.abs(moments.mean - table.means) > 1e-8 * moments.rms
+    (means, sizes), response = _fingerprint(spec), spec.recipe.response.text
+    names = [name for d in spec.recipe.designs.values() for name in (*d.names, response)]
+    moved = np.abs(means - table.means) > 1e-8 * sizes
     if moved.any():
         raise BayesRegError(
             f"On the saved training rows, {listing(np.array(names)[moved])} no longer gives the "

@@ -77,6 +77,23 @@ class RightHandSide(Record):
     scales: Scales
 
 
+class Further(RightHandSide):
+    """The formula of a further parameter, with the rest of what scales its priors."""
+
+    parameter: str
+    link: Annotated[str, msgspec.Meta(pattern="^(identity|log|logit)$")]
+    width: float
+    levels: Numbers
+
+
+class OtherTerm(Record):
+    """A term that a formula calls by the name ``kind``, and what that kind stores of it."""
+
+    kind: str
+    parameter: str
+    record: Mapping
+
+
 class Coding(Record):
     """Which label is 1 and which is 0; with ``fold``, in any case."""
 
@@ -120,6 +137,8 @@ class Model(RightHandSide):
     priors: Mapping | tuple[tuple[str | Names, Mapping], ...]
     dropped: int
     formula_may_differ: bool = False
+    further: tuple[Further, ...] = ()
+    other_terms: tuple[OtherTerm, ...] = ()
 
 
 class Column(Record):

@@ -72,7 +72,7 @@ def test_state_is_reused_in_the_response_offsets_and_group_terms():
     rows = spec.rows_of(DATA[:2], response=True)
     assert_allclose(rows.y, ((DATA.y - DATA.y.mean()) / DATA.y.std())[:2])
     assert_allclose(rows.offset, (DATA.z - DATA.z.mean())[:2])
-    assert_allclose(rows.groups[0].z[:, 1], ((DATA.x - DATA.x.mean()) / DATA.x.std())[:2])
+    assert_allclose(rows.groups[0].values[:, 1], ((DATA.x - DATA.x.mean()) / DATA.x.std())[:2])
 
 
 def test_a_spline_is_extended_past_its_range_with_a_notice():

@@ -22,6 +22,7 @@ from bayesreg.analysis import trust
 from bayesreg.data.rows import Rows
 from bayesreg.inference import new_groups
 from bayesreg.model import families
+from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.distributions import interpreted, symbolic_logp
 
 
@@ -94,14 +95,15 @@ def test_weights_too_large_for_arviz_are_refused():
 )
 def test_a_new_groups_effect_is_integrated_out(name, y, aux, given):
     family, rng, y = families.get(name, None), np.random.default_rng(0), np.array(y, dtype=float)
-    rows = Rows(pd.RangeIndex(3), np.ones((3, 1)), y, given=given and np.array(given, dtype=float))
+    rows = Rows.of(pd.RangeIndex(3), np.ones((3, 1)), y)
+    known = {"trials": np.array(given, dtype=float)[:, None]} if given else {}
     # Forty kinds of draw, each fifty times over.
     eta, sd = rng.normal(0.5, 0.7, 40), rng.uniform(2, 4, 40)
     grid = np.linspace(-40, 40, 80_001)
     prior = stats.norm.pdf(grid, eta[:, None], sd[:, None]).mean(axis=0)
-    wanted = np.exp(family.logpdf(y[:, None], grid, aux, rows.given_column)) @ prior * 1e-3
+    wanted = np.exp(family.logpdf(y[:, None], {ETA: grid, **aux, **known})) @ prior * 1e-3
     many = (np.tile(values, (3, 50)) for values in (eta, sd))
-    found = np.exp(new_groups.logpdf(family, rows, *many, aux, 0))
+    found = np.exp(new_groups.logpdf(family, rows, {ETA: many[0], **aux, **known}, many[1], 0))
     # Against the error of independent draws, of which a single effect each would have 10 to 60%.
     error = found.reshape(3, 50, 40).std(axis=1).mean(axis=1) / np.sqrt(2000)
     assert (np.abs(found.mean(axis=1) - wanted) < 5 * error + 1e-6 * wanted).all()

@@ -58,7 +58,7 @@ def test_given_knots_keep_their_curves_at_full_rank_also_on_dask(term):
 
 
 def test_a_spline_in_a_group_term_is_centred():
-    effects = br.linear("y ~ (cr(x, df=3) | g)", DATA)._spec.rows.groups[0].z
+    effects = br.linear("y ~ (cr(x, df=3) | g)", DATA)._spec.rows.groups[0].values
     assert np.linalg.matrix_rank(effects) == 4
 
 

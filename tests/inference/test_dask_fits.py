@@ -16,6 +16,7 @@ from dask_tables import count_passes, cut
 import bayesreg as br
 from bayesreg.base.errors import ApproximationWarning, BayesRegError, DataWarning, EstimateWarning
 from bayesreg.inference.engine import batches
+from bayesreg.model.families.base import ETA
 from bayesreg.model.streaming import frames
 
 EDGES = (0, 700, 701, 1500)
@@ -80,8 +81,12 @@ def test_a_batch_of_draws_is_scored_as_numpy_would(family, link, weights):
     theta = np.hstack([rng.normal(0, 0.3, (131, 3)), rng.uniform(1, 5, (131, len(names)))])
     eta = rows.x @ theta[:, :3].T + rows.offset[:, None]
     aux = dict(zip(names, theta[:, 3:].T, strict=True))
-    expected = rows.counts @ spec.family.logpdf(rows.y[:, None], eta, aux, rows.given_column)
-    np.testing.assert_allclose(batches.log_likelihood(spec.family, rows, theta), expected, 1e-11)
+    expected = rows.counts @ spec.family.logpdf(
+        rows.y[:, None], {ETA: eta, **aux, **{k: v[:, None] for k, v in rows.known.items()}}
+    )
+    np.testing.assert_allclose(
+        batches.log_likelihood(spec.family, spec.layout, rows, theta), expected, 1e-11
+    )
 
 
 @pytest.mark.parametrize(

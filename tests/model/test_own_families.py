@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import bayesreg as br
+from bayesreg.model.families.base import ETA
 
 FLAT, SHARE = br.Prior("HalfNormal", sigma=3), br.Prior("Beta", alpha=1, beta=1)
 COUNTS = np.arange(3000)
@@ -172,11 +173,11 @@ def test_means_tails_and_draws_against_scipy(name):
     oracles = [CASES[name][2](*pair) for pair in zip(mu, s, strict=True)]
     eta, y = np.log(mu), np.array([-1, 0, 1, 2, 3, 4, 6, 10.0])[:, None]
     assert family.discrete == oracles[0].discrete
-    assert_allclose(family.expectation(eta, {"s": s}), [o.mean() for o in oracles], rtol=1e-5)
+    assert_allclose(family.expectation({ETA: eta, "s": s}), [o.mean() for o in oracles], rtol=1e-5)
     below = np.hstack([oracle.cdf(y) for oracle in oracles])
-    assert_allclose(family.cdf(y, eta, {"s": s}, None), below, atol=1e-6)
-    assert_allclose(family.sf(y, eta, {"s": s}, None), 1 - below, atol=1e-6)
-    draws = family.simulate(rng, np.tile(eta, (4000, 1)), {"s": s}, None)
+    assert_allclose(family.cdf(y, {ETA: eta, "s": s}), below, atol=1e-6)
+    assert_allclose(family.sf(y, {ETA: eta, "s": s}), 1 - below, atol=1e-6)
+    draws = family.simulate(rng, {ETA: np.tile(eta, (4000, 1)), "s": s})
     # The Dvoretzky-Kiefer-Wolfowitz bound, at 1 in 100,000.
     assert np.abs((draws <= y[:, None]).mean(axis=1) - below).max() < np.sqrt(np.log(2e5) / 8000)
 
@@ -191,7 +192,7 @@ def test_derivatives_where_pytensor_has_none(name):
         laws = (CASES[name][2](mu, 0.7 + wider * h) for mu in np.exp(eta + up * h))
         return np.array([o.base.logpdf(v) - np.log(o.mass) for o, v in zip(laws, y, strict=True)])
 
-    first, second = family_of(name).derivatives(y, eta, {"s": 0.7}, None)
+    first, second = family_of(name).derivatives(y, {ETA: eta, "s": 0.7})
     for k, (a, b) in enumerate([(1, 0), (0, 1)]):
         assert_allclose(first[k], (logp(a, b) - logp(-a, -b)) / (2 * h), atol=1e-5)
         assert_allclose(
@@ -202,7 +203,7 @@ def test_derivatives_where_pytensor_has_none(name):
 def simulated(name, n=300):
     rng = np.random.default_rng(1)
     x = rng.normal(size=n)
-    return pd.DataFrame({"x": x, "y": family_of(name).simulate(rng, 1 + 0.3 * x, {"s": 0.7}, None)})
+    return pd.DataFrame({"x": x, "y": family_of(name).simulate(rng, {ETA: 1 + 0.3 * x, "s": 0.7})})
 
 
 @pytest.mark.parametrize(
@@ -246,8 +247,8 @@ def test_a_mean_that_does_not_exist_is_not_given():
 @pytest.mark.parametrize("name", ["zero-inflated poisson", "hurdle gamma", "tobit", "weibull"])
 def test_an_invalid_parameter_spoils_only_its_own_case(name):
     family = family_of(name)
-    found = family.logpdf(2.0, 0.5, {"s": np.array([0.7, -1])}, None)
-    assert found.tolist() == [family.logpdf(2.0, 0.5, {"s": 0.7}, None), -np.inf]
+    found = family.logpdf(2.0, {ETA: 0.5, "s": np.array([0.7, -1])})
+    assert found.tolist() == [family.logpdf(2.0, {ETA: 0.5, "s": 0.7}), -np.inf]
 
 
 def test_a_response_outside_the_support_is_named():
@@ -261,7 +262,7 @@ def test_a_mean_that_needs_quadrature():
     nodes, weights = special.roots_hermitenorm(120)
     eta = np.array([-6.0, 0.3, 2.0])
     wanted = special.expit(eta[:, None] + 1.5 * nodes) @ weights / weights.sum()
-    assert_allclose(family.expectation(eta, {"sigma": 1.5}), wanted, rtol=1e-5)
+    assert_allclose(family.expectation({ETA: eta, "sigma": 1.5}), wanted, rtol=1e-5)
 
 
 @pytest.fixture(scope="module")

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.analysis import working
 from bayesreg.analysis.misfit import bias, mean, sample, variables
 from bayesreg.analysis.misfit.battery import Battery
 from bayesreg.analysis.misfit.finding import FALSE_ALARMS, FEWEST_SPARE, Finding
 from bayesreg.analysis.misfit.remedies import Adviser
 from bayesreg.analysis.working import Working
 from bayesreg.base.threads import single_threaded
+from bayesreg.data.rows import MU, Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
+from bayesreg.inference.prediction import Predictor
 
 _MOST_INTERACTIONS = 15
 
@@ -54,6 +57,18 @@ def _table(findings: list[Finding], notes: list[str]) -> pd.DataFrame:
     return table
 
 
+def _further(posterior: Posterior, rows: Rows, draws: int, seed: int) -> dict[str, np.ndarray]:
+    """A few draws of each further parameter; those of a scalar are evenly spaced quantiles."""
+    spec = posterior.spec
+    even = np.tile((np.arange(draws) + 0.5) / draws, (len(spec.layout.scalars), 1))
+    levels = np.random.default_rng([seed, 8]).permuted(even, axis=1)
+    theta = np.resize(working.thinned(posterior.flat, draws), (draws, len(spec.layout.labels)))
+    for slot, level in zip(spec.layout.scalars.values(), levels, strict=True):
+        theta[:, slot] = np.quantile(posterior.flat[:, slot], level)
+    values = Predictor(spec, theta, seed).values(rows)
+    return {name: values[name] for name in spec.family.parameters}
+
+
 @single_threaded
 def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFrame:
     """See ``Fit.checks``."""
@@ -64,12 +79,8 @@ def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFra
     enough = start.spare >= FEWEST_SPARE
     base = start.settled() if enough else start
     draws = 2 * int(np.clip(50_000 // len(drawn.rows), 3, 8))
-    levels = np.random.default_rng([seed, 8]).permuted(
-        np.tile((np.arange(draws) + 0.5) / draws, (len(start.aux), 1)), axis=1
-    )
-    aux = spec.layout.aux(posterior.flat)
-    aux = {name: np.quantile(v, q) for (name, v), q in zip(aux.items(), levels, strict=True)}
-    battery = Battery(drawn, variables.of(spec.recipe, drawn.frame), aux, draws, seed)
+    further = _further(posterior, drawn.rows, draws, seed)
+    battery = Battery(drawn, variables.of(spec.recipe, drawn.frame), further, draws, seed)
     suspects, note = mean.suspects(base, battery.variables) if enough else ([], "")
     outcome = battery.run(base, suspects, first.failed)
     if not enough:
@@ -80,5 +91,10 @@ def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFra
         )
     adviser = Adviser(spec.recipe, battery, base, outcome)
     findings = [first, *outcome.findings]
+    if new := [c.parameter for c in drawn.rows.groups if c.new and c.parameter != MU]:
+        findings = [f for f in findings if f.kind in ("bias", "bend", "interaction")]
+        notes.append(
+            f"The noise is not checked, since {new[0]} is unknown at levels new to the fit."
+        )
     findings = [replace(f, remedy=adviser.remedy(f)) if f.failed else f for f in findings]
     return _table(findings, [*notes, note])

@@ -17,6 +17,7 @@ from bayesreg.analysis.misfit.noise import Noise
 from bayesreg.analysis.misfit.sample import Sample
 from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.analysis.working import Working
+from bayesreg.model.families.base import typical
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,19 +59,22 @@ def _of_counts(
 
 @dataclass(frozen=True, eq=False)
 class Battery:
-    """What every run shares. ``aux`` are a few posterior draws of the family's parameters."""
+    """What every run shares. ``further`` are a few posterior draws of the family's parameters."""
 
     sample: Sample
     variables: list[Variable]
-    aux: dict[str, np.ndarray]
+    further: dict[str, np.ndarray]
     draws: int
     seed: int
 
     def _noise(self, model: Working, refitted: bool) -> Noise:
-        rng, aux = np.random.default_rng([self.seed, 7]), self.aux
+        rng, further = np.random.default_rng([self.seed, 7]), self.further
         if refitted:
-            aux = {name: v * model.aux[name] / np.median(v) for name, v in aux.items()}
-        return Noise(model, model.draws(self.draws, rng), aux, self.sample.held_out, rng)
+            usual = typical(further)
+            further = {
+                name: v * np.mean(model.further[name] / usual[name]) for name, v in further.items()
+            }
+        return Noise(model, model.draws(self.draws, rng), further, self.sample.held_out, rng)
 
     def _once(
         self,
@@ -91,7 +95,7 @@ class Battery:
             spreads, z, scales = spread.search(noise.z, along)
             shapes = shape.tails_and_skew(noise, z)
             if family.discrete:
-                findings += _of_counts(counts.check(noise), spreads, shapes, bool(base.aux))
+                findings += _of_counts(counts.check(noise), spreads, shapes, bool(base.further))
             else:
                 findings += [*spreads, *shapes, shape.width(noise)]
         lagged = serial.check(noise, z, self.sample, self.variables)
@@ -99,14 +103,14 @@ class Battery:
         return Outcome(findings, search, noise, scales, lagged)
 
     def run(self, base: Working, suspects: list[mean.Suspect], refitted: bool) -> Outcome:
-        """Check a model at its mode. ``refitted`` says that the fit's own ``aux`` do not apply."""
-        found = self._once(base, suspects, refitted, None)
-        lagged = found.serial
+        """Check a model at its mode. ``refitted`` says that the fit's own draws do not apply."""
+        outcome = self._once(base, suspects, refitted, None)
+        lagged = outcome.serial
         if not (lagged and lagged.finding.failed and lagged.finding.statistic > 0):
-            return found
-        if found.search.mends:  # Correlated noise wanders, which looks like a bend.
-            found = self._once(base, suspects, refitted, lagged.inflation)
+            return outcome
+        if outcome.search.mends:  # Correlated noise wanders, which looks like a bend.
+            outcome = self._once(base, suspects, refitted, lagged.inflation)
         order = sorted(
-            found.findings, key=lambda f: f.kind not in ("bend", "interaction", "serial")
+            outcome.findings, key=lambda f: f.kind not in ("bend", "interaction", "serial")
         )
-        return replace(found, findings=order)
+        return replace(outcome, findings=order)

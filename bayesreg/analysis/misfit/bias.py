@@ -26,8 +26,7 @@ def check(posterior: Posterior, start: Working, held_out: bool, seed: int) -> Fi
     columns = columns @ working.orthonormal(root * columns)
     pulls, means, first = np.zeros((columns.shape[1], len(theta))), [], 0
     for block in predictor.blocks(rows):
-        y, eta = block.response[:, None], predictor.link(block)
-        scores = working.scores(family, y, eta, predictor.aux, block.given_column)
+        scores = working.scores(family, block.response[:, None], predictor.values(block))
         pulls += columns[first : (first := first + len(block))].T @ scores
         means.append(scores.mean(axis=1))
     pull, df, scores = pulls.mean(axis=1), len(pulls), np.concatenate(means)
@@ -36,7 +35,7 @@ def check(posterior: Posterior, start: Working, held_out: bool, seed: int) -> Fi
     spare = count - df
     ratio = left @ left / start.weights.sum() * count / spare if spare >= 3 else 1.0
     noise: float = 1.0 if family.labelled else max(float(ratio), 1.0)
-    if family.link == "identity":  # A score that fades far out, as a Student-t's does, is small.
+    if family.additive:  # A score that fades far out, as a Student-t's does, is small.
         noise = min(noise, float(scores @ scores / start.weights.sum())) if spare >= 30 else noise
     along = columns.T @ (columns * (left**2)[:, None]) if spare >= 3 else np.eye(df)
     noise = max(noise, float(pull @ along @ pull / (pull @ pull + 1e-300)), 1e-12)

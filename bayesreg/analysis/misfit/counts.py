@@ -12,6 +12,7 @@ from bayesreg.analysis.misfit import shape
 from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.noise import Noise
 from bayesreg.model import families
+from bayesreg.model.families.base import ETA, Values, shifted, take, typical
 
 # The share of the rows by which the zeros must be off; less will do if they are several times off.
 ZEROS, FEW_ZEROS = 0.02, 0.005
@@ -23,22 +24,22 @@ def _dispersion(noise: Noise) -> Finding | None:
     from scipy import stats
 
     model, rows = noise.model, noise.model.rows
-    family, given, w = model.family, rows.given_column, model.weights[:, None]
+    family, w = model.family, model.weights[:, None]
 
-    def excess(y: np.ndarray, eta: np.ndarray, aux: dict) -> np.ndarray:
+    def excess(y: np.ndarray, values: Values) -> np.ndarray:
         with np.errstate(all="ignore"):
-            first, second = family.derivatives(y, eta, aux, given)
+            first, second = family.derivatives(y, values)
         # The 1 limits the say of a row whose expected count is tiny.
         return np.nan_to_num((first[0] ** 2 + second[0][0]) / (w + 1))
 
     eta = np.repeat(model.eta[:, None], max(_SIMULATED_CELLS // len(w), 4), axis=1)
-    aux = {name: np.median(values) for name, values in noise.aux.items()}
-    null = excess(family.simulate(noise.rng, eta, aux, given), eta, aux)
+    usual = model.values(eta, typical(noise.further))
+    null = excess(family.simulate(noise.rng, usual), usual)
     variance = (null**2).mean(axis=1).sum()
     if not variance > 1e-9:
         return None
     skew = np.clip((null**3).mean(axis=1).sum() / variance**1.5, -1, 4)
-    found = excess(rows.response[:, None], noise.eta, noise.aux).sum(axis=0)
+    found = excess(rows.response[:, None], noise.values).sum(axis=0)
     standard = found / np.sqrt(variance)
     # A gamma curve ends at -2 / skew, which the statistic need not.
     upper = special.ndtri(stats.pearson3.sf(standard, skew).clip(1e-300, 1 - 1e-16))
@@ -58,23 +59,22 @@ def _best(noise: Noise, *, wide: bool, zeros: int) -> float:
 
     rows, family, count = noise.model.rows, noise.model.family, len(noise.eta)
     step = -(-count // _FITTED_CELLS)
-    eta = noise.eta[::step, : max(1, min(_FITTED_CELLS // count, 4))]
-    y, given = rows.response[::step, None], None if rows.given is None else rows.given[::step, None]
-    aux = {name: np.median(values) for name, values in noise.aux.items()}
-    if wide and given is None:
-        family, aux = families.get("negativebinomial"), {"alpha": 3.0}
+    eta = noise.eta[:, : max(1, min(_FITTED_CELLS // count, 4))]
+    y, trials = rows.response[::step, None], rows.trials[::step, None]
+    values = take(noise.model.values(eta, typical(noise.further)), slice(None, None, step))
+    if wide and not family.events:
+        family, values = families.get("negativebinomial"), {ETA: values[ETA], "alpha": 3.0}
+    names = family.parameters
 
     def loss(shift: np.ndarray) -> float:
-        moved = {k: v * np.exp(3 * s) for (k, v), s in zip(aux.items(), shift[1:], strict=False)}
+        moved = shifted(values, shift[0])
+        moved |= {k: values[k] * np.exp(3 * s) for k, s in zip(names, shift[1:], strict=False)}
 
         def logpdf(y: np.ndarray) -> np.ndarray:
-            if not wide or given is None:
-                return family.logpdf(y, eta + shift[0], moved, given)
-            p, size = (
-                family.mean(eta + shift[0]).clip(1e-9, 1 - 1e-9),
-                10 * np.exp(3 * shift[1].clip(-3, 4)),
-            )
-            return stats.betabinom.logpmf(y, given, p * size, (1 - p) * size)
+            if not (wide and family.events):
+                return family.logpdf(y, moved)
+            p, size = family.mu(moved).clip(1e-9, 1 - 1e-9), 10 * np.exp(3 * shift[1].clip(-3, 4))
+            return stats.betabinom.logpmf(y, trials, p * size, (1 - p) * size)
 
         found, log_odds = logpdf(y), 5 * shift[-1] - 2
         if zeros > 0:
@@ -87,14 +87,14 @@ def _best(noise: Noise, *, wide: bool, zeros: int) -> float:
         total = found.mean(axis=1).sum()
         return float(shift @ shift / 50 - total) if np.isfinite(total) else np.inf
 
-    return -working.minimum(loss, 1 + max(len(aux), wide) + abs(zeros))[1]
+    return -working.minimum(loss, 1 + max(len(names), wide) + abs(zeros))[1]
 
 
 def _zeros(noise: Noise) -> Finding | None:
     rows = noise.model.rows
     zero = np.zeros((len(rows), 1))
     with np.errstate(all="ignore"):
-        chance = np.exp(noise.model.family.logpdf(zero, noise.eta, noise.aux, rows.given_column))
+        chance = np.exp(noise.model.family.logpdf(zero, noise.values))
     seen, expected = float((rows.response == 0).sum()), np.nan_to_num(chance).sum(axis=0)
     variance = np.nan_to_num(chance * (1 - chance)).sum(axis=0)
     if rows.response.min() < 0:
@@ -117,12 +117,12 @@ def _zeros(noise: Noise) -> Finding | None:
 def check(noise: Noise) -> list[Finding]:
     """Both checks, the likelier cause first."""
     model = noise.model
-    if model.rows.given is not None and model.rows.given.max() <= 1:
+    if model.family.events and model.rows.trials.max() <= 1:
         return []  # One trial can vary in only one way.
     dispersion, zeros = _dispersion(noise), _zeros(noise)
     if not (dispersion and zeros and dispersion.failed and zeros.failed):
         return [finding for finding in (dispersion, zeros) if finding]
-    if dispersion.statistic < 1 or (model.family.link != "log" and model.rows.given is None):
+    if dispersion.statistic < 1 or not (model.family.link == "log" or model.family.events):
         return [dispersion, zeros]
     side = int(np.sign(zeros.statistic))
     wide, inflated = _best(noise, wide=True, zeros=0), _best(noise, wide=False, zeros=side)

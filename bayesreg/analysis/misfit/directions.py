@@ -37,7 +37,7 @@ class Trial(NamedTuple):
 def sized(model: Working, p_value: float, gain: float, df: int, size: float, noise: float) -> Trial:
     """Judge a change whose sum of squares, weighted by the information, is ``size``."""
     in_sds, on_link = np.sqrt(size / noise / len(model.eta)), np.sqrt(size / model.weights.sum())
-    large = in_sds >= LARGE or (model.family.link != "identity" and on_link >= LARGE_ON_LINK)
+    large = in_sds >= LARGE or (not model.family.additive and on_link >= LARGE_ON_LINK)
     return Trial(float(p_value), gain, df, float(in_sds), float(on_link), bool(large))
 
 
@@ -45,7 +45,7 @@ def _noise(model: Working, squares: float, spare: int) -> float:
     """How much more the scores vary than the family says."""
     if model.family.labelled:
         return 1.0
-    return max(squares / spare, 1e-12 if model.family.normal and model.aux else 1.0)
+    return max(squares / spare, 1e-12 if model.family.normal and model.further else 1.0)
 
 
 def _squares(model: Working) -> float:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from bayesreg.analysis.misfit.variables import Variable, spelling
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.names import spelt
+from bayesreg.data.rows import MU
 from bayesreg.model.recipe import Recipe
+from bayesreg.model.terms import Fixed, Group
 
 type Terms = tuple[tuple[str, ...], ...]
 
@@ -16,11 +18,11 @@ _LONGEST = 200
 
 def _terms(design: Design) -> Terms:
     """A term may be coded as several products; together they hold all its factors."""
-    found: dict[str, dict[str, None]] = {}
+    terms: dict[str, dict[str, None]] = {}
     for product in sorted(design.products, key=lambda product: -len(product.parts)):
         parts = (spelling(design.factors[k].source) for k, _ in product.parts)
-        found.setdefault(product.term, {}).update(dict.fromkeys(parts))
-    return tuple(tuple(found[term]) for term in design.terms)
+        terms.setdefault(product.term, {}).update(dict.fromkeys(parts))
+    return tuple(tuple(terms[term]) for term in design.terms)
 
 
 def _sum(terms: Terms, implied: bool) -> list[str]:
@@ -33,37 +35,63 @@ class Draft:
     """A formula in parts. Each of ``groups`` is its terms, its bar and its columns.
 
     ``typed`` is the right side as the user wrote it, followed by each change. A dot can make it
-    far shorter than the terms.
+    far shorter than the terms. ``others`` are the terms that stay as they are written.
     """
 
     response: str
     terms: Terms
-    offsets: tuple[str, ...]
     groups: tuple[tuple[Terms, str, str], ...]
     labelled: frozenset[str]
-    typed: str | None
+    typed: str | None = None
+    others: tuple[str, ...] = ()
+    further: tuple[Draft, ...] = ()
 
     @classmethod
-    def of(cls, recipe: Recipe) -> Draft:
+    def of(cls, recipe: Recipe, parameter: str = MU) -> Draft:
         """The formula that was fitted."""
+        design, own = (
+            recipe.designs[parameter],
+            [t for t in recipe.terms if t.parameter == parameter],
+        )
         groups = tuple(
             (_terms(g.design), "|" if g.correlated else "||", ":".join(map(spelt, g.by)))
-            for g in recipe.groups
+            for g in own
+            if isinstance(g, Group)
         )
-        labelled = frozenset(spelling(f.source) for f in recipe.design.factors if f.levels)
-        sides, response = recipe.formula.split("~"), spelling(recipe.response)
-        typed = " ".join(sides[1].splitlines()).strip() if len(sides) == 2 else None
-        return cls(response, _terms(recipe.design), recipe.offsets, groups, labelled, typed)
+        others = tuple(x for t in own if not isinstance(t, Fixed | Group) for x in t.describe())
+        labelled = frozenset(spelling(f.source) for f in design.factors if f.levels)
+        draft = cls(parameter, _terms(design), groups, labelled, None, others)
+        if parameter != MU:
+            return draft
+        sides, further = recipe.formula.split("~"), (cls.of(recipe, p) for p in recipe.further)
+        typed = " ".join(sides[1].splitlines()).strip(" ;") if len(sides) == 2 else None
+        return replace(
+            draft, response=spelling(recipe.response), typed=typed, further=tuple(further)
+        )
+
+    def part(self, parameter: str) -> Draft:
+        """The formula of a further parameter, which is an intercept if it has none."""
+        blank = Draft(parameter, ((),), (), frozenset())
+        return next((part for part in self.further if part.response == parameter), blank)
+
+    def with_part(self, part: Draft) -> Draft:
+        """With this formula for a further parameter."""
+        others = (other for other in self.further if other.response != part.response)
+        return replace(self, further=(*others, part))
+
+    def only(self, *parameters: str) -> Draft:
+        """With the further formulas of these parameters alone, as another family needs."""
+        return replace(self, further=tuple(p for p in self.further if p.response in parameters))
 
     def __str__(self) -> str:
-        parts = _sum(self.terms, True) + [f"offset({text})" for text in self.offsets]
+        parts = [*_sum(self.terms, True), *self.others]
         parts += [
             f"({' + '.join(_sum(terms, False))} {bar} {by})" for terms, bar, by in self.groups
         ]
         right = " + ".join(parts)
         if self.typed and len(right) > max(_LONGEST, len(self.typed)):
             right = self.typed
-        return f"{self.response} ~ {right}"
+        return "; ".join([f"{self.response} ~ {right}", *map(str, self.further)])
 
     def _with(self, terms: Terms) -> Draft:
         gone = "".join(f" - {':'.join(term)}" for term in self.terms if term not in terms)

@@ -10,11 +10,12 @@ from scipy import special
 
 from bayesreg.analysis import normal_scores
 from bayesreg.analysis.working import Working
+from bayesreg.model.families.base import Values
 
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """``eta`` is rows by draws, and each of ``aux`` has a value for each draw.
+    """``eta`` is rows by draws, and the ``further`` parameters have the same draws.
 
     Under a right model the residuals from one draw are independent, so a statistic's textbook
     distribution holds. Its mean over the draws varies less than that.
@@ -22,17 +23,20 @@ class Noise:
 
     model: Working
     eta: np.ndarray
-    aux: dict[str, np.ndarray]
+    further: dict[str, np.ndarray]
     held_out: bool
     rng: np.random.Generator
+
+    @property
+    def values(self) -> Values:
+        """What the family receives."""
+        return self.model.values(self.eta, self.further)
 
     @cached_property
     def z(self) -> np.ndarray:
         """Quantile residuals, as rows by draws."""
-        rows = self.model.rows
-        y, given = rows.response[:, None], rows.given_column
-        found = normal_scores.of_cells(self.model.family, y, self.eta, self.aux, given, self.rng)
-        return found.clip(-1e6, 1e6)
+        y = self.model.rows.response[:, None]
+        return normal_scores.of_cells(self.model.family, y, self.values, self.rng).clip(-1e6, 1e6)
 
     def p_value(self, statistics: np.ndarray) -> float:
         """Two-sided, from a standard normal statistic for each draw.

@@ -5,22 +5,25 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.analysis.misfit import mean, sds, shape
+from bayesreg.analysis.misfit import mean, shape
 from bayesreg.analysis.misfit.battery import Battery, Outcome
 from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.formulas import Draft
 from bayesreg.analysis.misfit.noise import standardised
-from bayesreg.analysis.misfit.variables import quoted
+from bayesreg.analysis.misfit.variables import Variable, quoted
 from bayesreg.analysis.working import Working
 from bayesreg.base.errors import listing
+from bayesreg.model.families.base import ETA
 from bayesreg.model.recipe import Recipe
 
+# A factor with more levels gets a group term; a spread this straight in a column needs no spline.
+_MOST_LEVELS, _STRAIGHT = 10, 0.95
 _INFLATED = (
     'family=br.Family("zero-inflated", dist="ZeroInflated{dist}", link="log", '
     'priors={{"psi": br.Prior("Beta", alpha=1, beta=1){more}}})'
@@ -59,13 +62,13 @@ class Adviser:
         family, y = base.family, base.rows.response
         for link in family.links if self.outcome.search.mends else ():
             if link != family.link:
-                grid = np.linspace(-8, 8, 321)
+                grid = {ETA: np.linspace(-8, 8, 321)}
                 other = replace(family, link=link)
                 # Only a multiple of eta stays within the model's columns.
-                stretch = np.gradient(family.mean(grid))[160] / np.gradient(other.mean(grid))[160]
+                stretch = np.divide(*(np.gradient(each.mu(grid))[160] for each in (family, other)))
                 eta = base.eta + (stretch - 1) * base.fixed
                 yield replace(base, family=other, eta=eta), draft, f' with link="{link}"'
-        plain = base.rows.given is None and base.rows.offset is None and not family.free_parameters
+        plain = not family.known and base.rows.offset is None and not family.free_parameters
         if plain and family.link == "identity" and self.recipe.response.lookup and y.min() > 0:
             # Scaled by the geometric mean, the log has the same units and a Jacobian of 1.
             logged = np.log(y) * np.exp(np.log(y).mean())
@@ -114,23 +117,32 @@ class Adviser:
         draft = mean.rewritten(Draft.of(self.recipe), list(chosen.values()))
         return f"Transform the response, or let the strongest predictors bend and interact: {draft}"
 
-    def _known_sds(self, residuals: np.ndarray) -> str:
-        words = "each row its own noise sd, as if known, with"
-        found = sds.code(self.outcome.scales, residuals, self.battery.sample, self.base.eta)
-        return f"{words} sigma={found}" if found else f"{words} a column of sds as sigma=."
+    def _along(self, part: Draft, x: Variable, scale: np.ndarray) -> Draft:
+        """``part`` with the terms that follow a spread of this ``scale`` along ``x``."""
+        if x.role == "fitted":
+            return reduce(lambda draft, term: draft.plus(*term), self.draft.terms, part)
+        if x.levels is not None:
+            pooled = x.role == "group" or len(x.levels) > _MOST_LEVELS
+            return part.grouped(x.name) if pooled else part.plus(x.code)
+        codes = [x.code, f"log({x.code})"] if x.values.min() > 0 else [x.code]
+        if not any((code,) in part.terms for code in codes):
+            for code, values in zip(codes, (x.values, np.log(x.values.clip(1e-300))), strict=False):
+                if abs(np.corrcoef(values, np.log(scale))[0, 1]) > _STRAIGHT:
+                    return part.plus(code)
+        straight = replace(part, terms=tuple(t for t in part.terms if t != (x.code,)))
+        return straight.plus(f"ns({x.code}, df=3)" if x.distinct > 4 else f"C({x.code})")
 
     def _spread(self, finding: Finding) -> str:
-        family, y, eta = self.base.family, self.base.rows.response[:, None], self.outcome.noise.eta
-        if family.given == "sigma":
+        family = self.base.family
+        if family.known and not family.events:
             return "Check the sds given as sigma=; they are further off in some rows than others."
-        if family.normal:
-            return f"Give {self._known_sds(y - eta)}"
-        if family.discrete or family.free_parameters:
-            return "This family has one dispersion for all rows; fit the parts of the table apart."
-        if family.link == "identity":
-            return f'Try family="gaussian", and give {self._known_sds(y - eta)}'
-        logged = replace(self.draft, response=f"log({self.draft.response})")
-        return f'Try family="gaussian" for {logged}, and give {self._known_sds(np.log(y) - eta)}'
+        if family.dispersion is None:
+            wider = f" {self._wider()}" * family.discrete
+            return f"This family has no parameter for the spread, so it cannot follow that.{wider}"
+        part = self.draft.part(family.dispersion)
+        for x, scale in self.outcome.scales:
+            part = self._along(part, x, scale)
+        return f"Let {family.dispersion} vary too: {self.draft.with_part(part)}"
 
     def _wider(self) -> str:
         """How to let the response vary more."""
@@ -153,12 +165,12 @@ class Adviser:
                 f"look for outliers in fit.residuals()."
             )
         if finding.statistic > 1:
-            check = "Check the sds given as sigma=. " * (family.given == "sigma")
+            check = "Check the sds given as sigma=. " * (family.known == "sigma")
             return check + self._wider()
-        if family.given == "sigma":
+        if family.known == "sigma":
             return "The sds given as sigma= are too large. Check them, or leave sigma= out."
         bounded = ' If they have a maximum, try family="binomial" with trials=.' * (
-            not family.given
+            not family.known
         )
         return (
             f"The intervals are wider than they need be.{bounded} For counts far from zero, try "
@@ -188,12 +200,12 @@ class Adviser:
         if family.discrete:
             return f"Check the rows with the largest fit.residuals(). {self._wider()}"
         if family.link == "log" and not family.free_parameters and self.recipe.response.lookup:
-            logged = replace(self.draft, response=f"log({self.draft.response})")
+            logged = replace(self.draft.only(), response=f"log({self.draft.response})")
             if right or finding.kind == "tails":
                 z = standardised(np.log(self.base.rows.response)[:, None] - self.outcome.noise.eta)
                 name = "studentt" if (z**4).mean() - 3 > shape.HEAVY else "gaussian"
                 return f'Try family="{name}" for {logged}'
-            return f'Try family="gaussian" for {self.draft}'
+            return f'Try family="gaussian" for {self.draft.only()}'
         if finding.kind == "tails" and family.normal and family.parameters:
             return 'Check the rows with the largest fit.residuals(), and try family="studentt".'
         if finding.kind == "tails":
@@ -203,7 +215,7 @@ class Adviser:
             f"sigma={3 * self.base.rows.response.std():.2g}), "
             '"alpha": br.Prior("Normal", mu=0, sigma=5)})'
         )
-        if family.link != "identity" or family.given:
+        if family.link != "identity" or family.known:
             return "Try another family, or look for a missing predictor."
         gamma = 'family="gamma", or ' * bool(right and positive)
         return f"Look for a missing predictor or a bound on the response, or try {gamma}{skewed}"
@@ -247,7 +259,7 @@ class Adviser:
     def _other_family(self) -> str:
         """A family for a response that was taken for continuous, and is not."""
         family, rows = self.base.family, self.base.rows
-        y, plain = rows.response, rows.given is None and rows.offset is None
+        y, plain = rows.response, not family.known and rows.offset is None
         if not plain or family.link != "identity" or y.min() != 0 or (y != np.floor(y)).any():
             return ""
         if y.max() == 1:

@@ -111,7 +111,7 @@ def _positions(
         sequence = sequence[np.argsort(time[sequence], kind="stable")]
         ties = len(time) // (time.max() + 1)
         if rows.groups and ties > 1:  # A panel's neighbours are in one group.
-            level = max((group.level for group in rows.groups), key=np.max)
+            level = max((group.codes for group in rows.groups), key=np.max)
             sequence = sequence[np.argsort(level[sequence], kind="stable")]
         else:
             length *= min(ties, 100)

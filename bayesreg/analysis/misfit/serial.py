@@ -65,7 +65,7 @@ def _sorted_steps(sample: Sample, at: np.ndarray, found: list[Variable]) -> np.n
     """
     rows = sample.rows.take(at)
     forms = [rows.response, *(values[at] for values in sample.responses)]
-    forms += [] if rows.given is None else [rows.response / np.maximum(rows.given, 1e-300)]
+    forms += [rows.response / np.maximum(known, 1e-300) for known in rows.known.values()]
     forms += [] if rows.offset is None else [rows.response * np.exp(-rows.offset.clip(-99, 99))]
     same, whole = {v: np.diff(v.values[at]) == 0 for v in found}, np.ones(len(at) - 1, bool)
     runs = [whole, np.all([whole, *same.values()], axis=0)]
@@ -147,8 +147,7 @@ def check(noise: Noise, z: np.ndarray, sample: Sample, found: list[Variable]) ->
         return None
     model, rows = noise.model, sample.rows
     if model.family.discrete:
-        y, given = rows.response[:, None], rows.given_column
-        z = working.scores(model.family, y, noise.eta, noise.aux, given)
+        z = working.scores(model.family, rows.response[:, None], noise.values)
         z = z / np.sqrt(model.weights + model.weights.mean())[:, None]
     z = z if model.family.discrete else tamed(z)
     z, tried = (z - z[units].mean(axis=0)) / (z[units].std(axis=0) + 1e-300), []

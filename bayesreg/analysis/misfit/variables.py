@@ -12,8 +12,10 @@ from bayesreg.data.formulas import expression, factors
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.names import spelt
+from bayesreg.data.rows import MU
 from bayesreg.data.table import is_labels
 from bayesreg.model.recipe import Recipe
+from bayesreg.model.terms import Offset
 
 FITTED = "fitted mean"
 _LINEAR = {"center", "scale", "standardize"}
@@ -25,7 +27,8 @@ class Variable:
 
     A factor has ``levels``, and its ``values`` are positions among them. ``sources`` are the
     factors of the formula that hold this column alone, in ``width`` columns, and that a spline
-    would replace. Its ``role`` is "fixed", "offset", "group" or "fitted".
+    would replace. Its ``role`` is "fixed", "offset", "group", "fitted", or "further" if only a
+    further formula reads it.
     """
 
     name: str
@@ -82,13 +85,19 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
         return (source.text,) if source.lookup else parsed(source.text).columns
 
     column, code = evaluate.frame[name], quoted(name)
-    designs = [recipe.design, *(group.design for group in recipe.groups)]
-    used = {f.source: f for design in designs for f in design.factors if name in reads(f.source)}
+    terms = [t for t in recipe.terms if t.parameter == MU and not isinstance(t, Offset)]
+    used = {f.source: f for term in terms for f in term.factors if name in reads(f.source)}
     own = [f for source, f in used.items() if len(reads(source)) == 1]
-    offsets = [text for text in recipe.offsets if name in parsed(text).columns]
-    role = "fixed" if used else "offset" if offsets else "group"
+    offsets = [text for text in recipe.fitted.offsets if name in parsed(text).columns]
+    grouping = any(name in group.by for group in recipe.fitted.groups)
+    role = "fixed" if used else "offset" if offsets else "group" if grouping else "further"
     codes, labels = np.zeros(0), list[str]()
-    few = role == "group" or is_labels(column) or column.nunique() <= 2
+    few = (
+        role == "group"
+        or (role == "further" and name in recipe.label_columns)
+        or is_labels(column)
+        or column.nunique() <= 2
+    )
     coded = [f for f in own if f.levels is not None]
     if few or coded:
         codes, labels = factors.labels_of(column)
@@ -124,7 +133,10 @@ def of(recipe: Recipe, frame: pd.DataFrame) -> list[Variable]:
 
 def fitted(eta: np.ndarray, others: list[Variable]) -> list[Variable]:
     """The linear predictor as a variable, if several columns make it."""
-    if sum(v.role != "group" for v in others) < 2 or not np.ptp(eta) > 1e-9 * np.abs(eta).max():
+    if (
+        sum(v.role in ("fixed", "offset") for v in others) < 2
+        or not np.ptp(eta) > 1e-9 * np.abs(eta).max()
+    ):
         return []
     name = FITTED if all(v.name != FITTED for v in others) else f"({FITTED})"
     # Rounding must not order the rows whose predictors are equal.

@@ -65,6 +65,11 @@ class Design:
             found.setdefault(product.term, []).extend(itertools.islice(column, self.width(product)))
         return found
 
+    def prefixed(self, prefix: str) -> Design:
+        """The same design, with ``prefix`` before the name of each column and term."""
+        products = tuple(p._replace(term=prefix + p.term) for p in self.products)
+        return Design(self.factors, products, tuple(prefix + name for name in self.names))
+
     def matrix(self, evaluate: Evaluator) -> np.ndarray:
         """The design matrix, stored column by column."""
         n = len(evaluate.frame)

@@ -1,4 +1,4 @@
-"""Parse a formula into its response, fixed terms, offsets and group terms."""
+"""Parse a formula into its response and, for each parameter, its terms."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from bayesreg.data import limits
 from bayesreg.data.formulas import dialect, expression
 from bayesreg.data.formulas.algebra import Expander, Nesting, Source, Terms
 from bayesreg.data.formulas.names import StandIns, spelt
+from bayesreg.data.rows import MU
 
-__all__ = ["Formula", "GroupSyntax", "Source", "Terms", "parse", "retitle", "spell"]
+__all__ = ["Formula", "GroupSyntax", "Source", "Special", "Terms", "parse", "retitle", "spell"]
 
 
 class GroupSyntax(NamedTuple):
@@ -26,12 +27,20 @@ class GroupSyntax(NamedTuple):
     correlated: bool
 
 
+class Special(NamedTuple):
+    """One ``name(source)``, where the name is that of a kind of term."""
+
+    name: str
+    source: Source
+
+
 @dataclass(frozen=True)
 class Formula:
     """A parsed formula, every factor of which has passed the allow-list.
 
     ``removed`` are the factors that the text names but subtracts. They are never evaluated.
     ``losses`` say what the operators dropped or merged, and ``ratios`` are the nestings ``a / b``.
+    The formulas of the ``further`` parameters follow the first, each after a semicolon.
     """
 
     text: str
@@ -43,6 +52,19 @@ class Formula:
     removed: tuple[Source, ...] = ()
     losses: tuple[str, ...] = ()
     ratios: tuple[Nesting, ...] = ()
+    specials: tuple[Special, ...] = ()
+    parameter: str = MU
+    further: tuple[Formula, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Formula, ...]:
+        """Each parameter's formula on its own."""
+        return replace(self, further=()), *self.further
+
+    @property
+    def grouping(self) -> list[str]:
+        """The columns that label the levels of a group term."""
+        return [name for part in self.parts for group in part.groups for name in group.by]
 
     def columns(self, source: Source) -> tuple[str, ...]:
         """The columns that one factor reads."""
@@ -52,10 +74,11 @@ class Formula:
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        """Every factor and offset on the right-hand side."""
+        """Every factor and offset on a right-hand side."""
         terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
         sources = [s for term in terms for s in term] + [Source(o, False) for o in self.offsets]
-        return tuple(dict.fromkeys(sources))
+        sources += [special.source for special in self.specials]
+        return tuple(dict.fromkeys(sources + [s for part in self.further for s in part.sources]))
 
     @property
     def calls(self) -> set[str]:
@@ -65,14 +88,14 @@ class Formula:
 
     @property
     def predictors(self) -> tuple[str, ...]:
-        """Every column that the right-hand side reads."""
+        """Every column that a right-hand side reads."""
         names = [name for source in self.sources for name in self.columns(source)]
-        return tuple(dict.fromkeys(names + [name for group in self.groups for name in group.by]))
+        return tuple(dict.fromkeys(names + self.grouping))
 
     @property
     def label_columns(self) -> frozenset[str]:
         """The columns whose values only name a level: of a group term, or as ``C(column)``."""
-        labels, others = {c for g in self.groups for c in g.by}, set(self.columns(self.response))
+        labels, others = set(self.grouping), set(self.columns(self.response))
         for source in self.sources:
             if not source.lookup and expression.parse(source.text, self.functions).plain_factor:
                 labels.update(self.columns(source))
@@ -101,9 +124,9 @@ def _split(text: str, marks: str) -> list[tuple[str, str]]:
 
 def _inside(piece: str, name: str = "") -> str | None:
     """The text within ``name(...)``, if that is the whole piece."""
-    found = re.fullmatch(rf"\s*{name}\s*\((.*)\)\s*", piece, re.DOTALL)
+    call = re.fullmatch(rf"\s*{name}\s*\((.*)\)\s*", piece, re.DOTALL)
     try:
-        return found[1] if found and _split(found[1], "") else None
+        return call[1] if call and _split(call[1], "") else None
     except BayesRegError:
         return None
 
@@ -117,8 +140,8 @@ def _unreadable(text: str, error: Exception) -> BayesRegError:
         return BayesRegError(
             f"Put each group term in brackets, as + (1 | g); got {text.strip()[:200]!r}."
         )
-    elif found := re.search(r"\w\$(\w+)", text):
-        advice = f"Name the column alone, as {found[1]}."
+    elif dollar := re.search(r"\w\$(\w+)", text):
+        advice = f"Name the column alone, as {dollar[1]}."
     for _, piece in _split(text.replace("%in%", ":"), "+"):
         if len(_split(_inside(piece) or piece, "<>=!&%")) > 1 or re.search(r"[*/^] *-", piece):
             advice = f"For a calculation, write I({(_inside(piece) or piece).strip()[:200]})."
@@ -132,8 +155,10 @@ def _unreadable(text: str, error: Exception) -> BayesRegError:
 class _Reader:
     """Reads one formula, whose awkward names are hidden."""
 
-    def __init__(self, names: StandIns, columns: Collection[str], own: frozenset[str]) -> None:
-        self.names, self.columns, self.own = names, set(columns), own
+    def __init__(
+        self, names: StandIns, columns: Collection[str], own: frozenset[str], kinds: Collection[str]
+    ) -> None:
+        self.names, self.columns, self.own, self.kinds = names, set(columns), own, kinds
         self.expander = Expander(self.source)
 
     def source(self, text: str, lookup: bool) -> Source:
@@ -166,8 +191,8 @@ class _Reader:
         """The column that labels the levels. Any column does, so ``C(g)`` is ``g``."""
         if source.lookup:
             return source.text
-        found = expression.parse(source.text, self.own)
-        return found.columns[0] if found.plain_factor and found.calls == ("C",) else None
+        code = expression.parse(source.text, self.own)
+        return code.columns[0] if code.plain_factor and code.calls == ("C",) else None
 
     def groups(self, parts: list[tuple[str, str]], piece: str) -> list[GroupSyntax]:
         if any(len(_split(part, "<>=!&")) > 1 for _, part in parts):
@@ -183,31 +208,60 @@ class _Reader:
             groupings = [[self._grouping(source) for source in term] for term in factors]
             terms = self.terms(parts[0][1])
             if terms and groupings and all(by and None not in by for by in groupings):
-                found = [tuple(dict.fromkeys(map(str, by))) for by in groupings]
-                return [GroupSyntax(terms, by, len(parts) == 2) for by in found]
+                columns = [tuple(dict.fromkeys(map(str, by))) for by in groupings]
+                return [GroupSyntax(terms, by, len(parts) == 2) for by in columns]
         raise BayesRegError(
             f"The group term {piece.strip()!r} cannot be read. Expected (1 | g), (1 + x | g), "
             f"(1 + x || g), (1 | g:h) or (1 | g/h), where g and h are columns."
         )
 
+    def special(self, piece: str) -> Special | None:
+        for name in self.kinds:
+            if name not in self.own and (inner := _inside(piece, name)):
+                lookup = bool(re.fullmatch(r"\w+", inner.strip()))
+                return Special(name, self.source(inner.strip(), lookup))
+        return None
+
     def formula(self, text: str, available: Sequence[str]) -> Formula:
-        sides = [piece for _, piece in _split(self.names.hide(text), "~")]
+        first, *rest = (piece for _, piece in _split(self.names.hide(text), ";"))
+        sides = [piece for _, piece in _split(first, "~")]
         response = self.response(*sides) if len(sides) == 2 and sides[1].strip() else None
         if response is None:
             raise BayesRegError(
                 f"Expected a formula such as 'y ~ x + z', with one response; got {text[:200]!r}."
+                + " Put a semicolon before a further formula: 'y ~ x; sigma ~ z'."
+                * (len(sides) > 2)
             )
-        fixed, offsets, groups, losses = "", [], [], self.expander.losses
-        for mark, piece in _split(sides[1], "+-"):
+        blank = Formula(text, response, (), functions=self.own)
+        formula = self.right_side(blank, sides[1], available)
+        for piece in filter(str.strip, rest):
+            sides = [side.strip() for _, side in _split(piece, "~")]
+            if len(sides) != 2 or not sides[0].isidentifier() or not sides[1]:
+                raise BayesRegError(
+                    f"After a semicolon, expected a parameter's formula such as 'sigma ~ z'; got "
+                    f"{piece.strip()[:200]!r}."
+                )
+            if (name := self.names.name(sides[0])) in [part.parameter for part in formula.parts]:
+                raise BayesRegError(f"The parameter {name} has two formulas; join them with +.")
+            part = self.right_side(replace(blank, parameter=name), sides[1], available)
+            formula = replace(formula, further=(*formula.further, part))
+        return formula
+
+    def right_side(self, blank: Formula, text: str, available: Sequence[str]) -> Formula:
+        self.expander = Expander(self.source)
+        fixed, offsets, groups, specials, losses = "", [], [], [], self.expander.losses
+        for mark, piece in _split(text, "+-"):
             parts = _split(_inside(piece) or "", "|")
-            offset = _inside(piece, "offset")
-            if len(parts) == 1 and offset is None:
+            offset, special = _inside(piece, "offset"), self.special(piece)
+            if len(parts) == 1 and offset is None and not special:
                 fixed += mark + piece
             elif mark == "-":
                 hint = f" Write + offset({dialect.respell(f'-({offset})')})." if offset else ""
                 raise BayesRegError(
                     f"{piece.strip()!r} can be added to a formula, not subtracted.{hint}"
                 )
+            elif special:
+                specials.append(special)
             elif offset is None:
                 groups += self.groups(parts, piece)
             elif (code := self.source(offset, False).text) in offsets:
@@ -216,18 +270,22 @@ class _Reader:
             else:
                 offsets.append(code)
         limits.enforce(len(groups), limits.GROUP_TERMS, "The number of group terms", "Use fewer.")
-        found = Formula(text, response, (), tuple(offsets), (), self.own)
-        outcome = found.columns(found.response)
+        formula = replace(blank, offsets=tuple(offsets), specials=tuple(dict.fromkeys(specials)))
+        outcome = formula.columns(formula.response)
         # A varying slope keeps its fixed part, so the dot still covers its column.
-        taken = {*outcome, *found.predictors, *(name for group in groups for name in group.by)}
+        taken = {*outcome, *formula.predictors, *(name for group in groups for name in group.by)}
         terms = self.terms(fixed.strip() or "1", [name for name in available if name not in taken])
-        found = replace(found, terms=terms, groups=tuple(groups))
-        if found.response in found.sources:
+        formula = replace(formula, terms=terms, groups=tuple(groups))
+        if formula.response in formula.sources:
             raise BayesRegError(f"The response {listing(outcome)} is also a predictor; remove it.")
-        found.predictors  # noqa: B018 - reading it checks every factor against the allow-list.
-        used = {found.response, *found.sources, *(Source(c, True) for g in groups for c in g.by)}
+        formula.predictors  # noqa: B018 - reading it checks every factor against the allow-list.
+        used = {
+            formula.response,
+            *formula.sources,
+            *(Source(c, True) for g in groups for c in g.by),
+        }
         return replace(
-            found,
+            formula,
             removed=tuple(source for source in self.expander.named if source not in used),
             losses=tuple(map(self.names.show, losses.values())),
             ratios=tuple(r._replace(ratio=self.names.show(r.ratio)) for r in self.expander.ratios),
@@ -236,13 +294,20 @@ class _Reader:
 
 @lru_cache(maxsize=64)
 def parse(
-    text: str, available: tuple[str, ...], functions: frozenset[str], others: tuple[str, ...] = ()
+    text: str,
+    available: tuple[str, ...],
+    functions: frozenset[str],
+    others: tuple[str, ...] = (),
+    kinds: tuple[str, ...] = (),
 ) -> Formula:
-    """Parse ``text``. A dot may stand for the columns ``available``, but not for the ``others``."""
+    """Parse ``text``, in which a call of one of ``kinds`` is a `Special`.
+
+    A dot may stand for the columns ``available``, but not for the ``others``.
+    """
     limits.enforce(len(text), limits.FORMULA_LENGTH, "The formula's length", "Pass arrays instead.")
     names = StandIns(text, (*available, *others))
     try:
-        return _Reader(names, (*available, *others), functions).formula(text, available)
+        return _Reader(names, (*available, *others), functions, kinds).formula(text, available)
     except BayesRegError as error:
         raise type(error)(names.show(str(error))) from None
 
@@ -261,16 +326,18 @@ def _sum(terms: Terms) -> list[str]:
 
 def spell(formula: Formula) -> str:
     """A formula written out term by term."""
-    parts = _sum(formula.terms)
+    parts = _sum(formula.terms) + [f"{name}({source.code})" for name, source in formula.specials]
     for text, count in Counter(formula.offsets).items():
         parts.append(f"offset({text})" if count == 1 else f"offset({count} * ({text}))")
     for terms, by, correlated in formula.groups:
         bar = "|" if correlated or terms == ((),) else "||"
         parts.append(f"({' + '.join(_sum(terms))} {bar} {':'.join(map(spelt, by))})")
-    return f"{_left(formula)} ~ {' + '.join(parts)}"
+    return "; ".join([f"{_left(formula)} ~ {' + '.join(parts)}", *map(spell, formula.further)])
 
 
 def _left(formula: Formula) -> str:
+    if formula.parameter != MU:
+        return formula.parameter
     return spelt(formula.response.text) if formula.response.lookup else formula.response.text
 
 

@@ -20,7 +20,9 @@ from bayesreg.inference.engine import blocks, packing
 from bayesreg.inference.engine.blocks import OFFSET, SIZE, WEIGHT
 from bayesreg.inference.engine.elementary import exp
 from bayesreg.inference.engine.native import BLOCK, DOUBLES, WORDS, call_block, compiled, pointer
+from bayesreg.model import predictors
 from bayesreg.model.families import Likelihood
+from bayesreg.model.priors.layout import Layout
 
 _SIGNATURE = types.void(WORDS, DOUBLES, DOUBLES, types.int64, types.int64)
 _CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
@@ -60,19 +62,16 @@ def _over_draws(table: Any, theta_: Any, totals_: Any, draws: int, size: int) ->
         totals[s] += sums[s]
 
 
-def log_likelihood(family: Likelihood, rows: Rows, theta: np.ndarray) -> np.ndarray:
+def log_likelihood(family: Likelihood, layout: Layout, rows: Rows, theta: np.ndarray) -> np.ndarray:
     """The summed log-likelihood of rows without group terms, under each row of ``theta``."""
-    theta, totals, width = np.ascontiguousarray(theta), np.zeros(len(theta)), rows.x.shape[1]
-    if family.kernel is None:
-        aux = dict(zip(family.parameters, theta[:, width:].T, strict=True))
+    theta, totals = np.ascontiguousarray(theta), np.zeros(len(theta))
+    if family.kernel is None or layout.links:
         for block in rows.blocks(len(theta)):
-            eta = block.x @ theta[:, :width].T
-            eta += 0.0 if block.offset is None else block.offset[:, None]
-            y = block.response[:, None]
-            totals += block.counts @ family.logpdf(y, eta, aux, block.given_column)
+            values = predictors.values(layout, block, theta)
+            totals += block.counts @ family.logpdf(block.response[:, None], values)
         return totals
     function = _CALL(compiled(_over_draws, _SIGNATURE).address)
-    kernel = packing.over_rows(family, rows, theta.shape[1])
+    kernel = packing.over_rows(family, layout, rows)
     if kernel.table[1] == compiled(blocks.bernoulli_logit, BLOCK).address:
         kernel.table[1] = compiled(_logit, BLOCK).address
     for at in range(0, len(theta), _DRAWS):
@@ -81,11 +80,11 @@ def log_likelihood(family: Likelihood, rows: Rows, theta: np.ndarray) -> np.ndar
     return totals
 
 
-def on_all_cores(family: Likelihood, rows: Rows, theta: np.ndarray) -> np.ndarray:
+def on_all_cores(family: Likelihood, layout: Layout, rows: Rows, theta: np.ndarray) -> np.ndarray:
     """`log_likelihood`, in fixed pieces, so that the sum does not depend on the cores."""
 
     def score(start: int) -> np.ndarray:
-        return log_likelihood(family, rows.take(slice(start, start + _PIECE)), theta)
+        return log_likelihood(family, layout, rows.take(slice(start, start + _PIECE)), theta)
 
     with ThreadPoolExecutor(threads.cores()) as pool:
         return sum(pool.map(score, range(0, len(rows), _PIECE)), np.zeros(len(theta)))

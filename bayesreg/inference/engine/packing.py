@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from bayesreg.data.moments import Moments
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
 from bayesreg.inference.engine import blocks, loops
 from bayesreg.inference.engine.native import BLOCK, KERNEL, compiled
-from bayesreg.model.families import Likelihood
+from bayesreg.model import predictors
+from bayesreg.model.families import Likelihood, links
 from bayesreg.model.priors.block import HALF_LOG_2PI
+from bayesreg.model.priors.layout import Layout
 
 _C_KERNEL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
 
@@ -86,8 +88,9 @@ def sufficient(moments: Moments, unknown_sigma: bool) -> Kernel:
 
 def collapse(rows: Rows) -> Rows:
     """Merge identical rows into weights, where that at least halves their number."""
-    extras = [rows.y, rows.offset, rows.given, *(part for g in rows.groups for part in g[:2])]
-    parts = [p.reshape(len(rows), -1) for p in (rows.x, *extras) if p is not None]
+    extras = [rows.y, *rows.known.values(), *(c.level for c in rows.groups)]
+    arrays = [columns.values for columns in rows.terms] + extras
+    parts = [p.reshape(len(rows), -1) for p in arrays if p is not None]
     if len(rows) < 4 * blocks.SIZE:
         return rows
     for count in (20_000, len(rows)):
@@ -118,26 +121,22 @@ def _tile(values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     return tiles
 
 
-def _columns(rows: Rows, starts: Sequence[int], levels: Sequence[int]) -> list[tuple[Any, Any]]:
-    """For each effect of each group term, every row's slot in theta and its multiplier."""
+def _columns(layout: Layout, rows: Rows, parameter: str) -> list[tuple[Any, Any]]:
+    """For each column of a parameter's terms, every row's slot in theta and its multiplier."""
     return [
-        (start + k * count + group.level, group.z[:, k])
-        for group, start, count in zip(rows.groups, starts, levels, strict=True)
-        for k in range(group.z.shape[1])
+        (np.full(len(rows), start + k) if c.level is None else start + k * count + c.level, z)
+        for c in rows.terms[1:]
+        if c.term is not None and c.parameter == parameter
+        for start, count in [layout.places[c.term]]
+        for k, z in enumerate(c.values.T)
     ]
 
 
-def over_rows(
-    family: Likelihood,
-    rows: Rows,
-    size: int,
-    starts: Sequence[int] = (),
-    levels: Sequence[int] = (),
-) -> Kernel:
-    """The likelihood of ``rows``. Group term k has ``levels[k]`` levels from slot ``starts[k]``."""
-    rows, name = collapse(rows), family.kernel
-    if name is None:
-        return _through_numpy(family, rows, size, _columns(rows, starts, levels))
+def over_rows(family: Likelihood, layout: Layout, rows: Rows) -> Kernel:
+    """The likelihood of ``rows``."""
+    rows, name, size = collapse(rows), family.kernel, len(layout.labels)
+    if name is None or layout.links:
+        return _through_numpy(family, layout, rows)
     if name == "bernoulli_logit" and rows.weights is not None:
         name = "binomial_logit"
     if name == "negativebinomial":
@@ -146,12 +145,12 @@ def over_rows(
         # Neighbours in one level would wait on each other's addition to its gradient.
         rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
     y, n = rows.response, len(rows)
-    given = blocks.given(name, y, rows.given)
+    given = blocks.given(name, y, next(iter(rows.known.values()), None))
     offset = np.zeros(n) if rows.offset is None else rows.offset
     vectors = _tile(np.column_stack([y, rows.counts, given, offset]))
     vectors[-1, 1, n - (len(vectors) - 1) * blocks.SIZE :] = 0
-    constant = np.array([rows.counts @ family.constant(y, rows.given)])
-    columns = _columns(rows, starts, levels)
+    constant = np.array([rows.counts @ family.constant(y, rows.known)])
+    columns = _columns(layout, rows, MU)
     return Kernel.of(
         compiled(loops.rows, KERNEL).address,
         compiled(getattr(blocks, name), BLOCK).address,
@@ -160,8 +159,9 @@ def over_rows(
     )
 
 
-def _through_numpy(family: Likelihood, rows: Rows, size: int, columns: list[Any]) -> Kernel:
-    width, w = rows.x.shape[1], rows.counts
+def _through_numpy(family: Likelihood, layout: Layout, rows: Rows) -> Kernel:
+    width, w, size = rows.x.shape[1], rows.counts, len(layout.labels)
+    columns = {name: _columns(layout, rows, name) for name in (MU, *family.parameters)}
     vector, failures = ctypes.c_double * size, list[BaseException]()
 
     def evaluate(table: int, source: int, target: int) -> float:
@@ -170,14 +170,16 @@ def _through_numpy(family: Likelihood, rows: Rows, size: int, columns: list[Any]
         try:
             theta, gradient = (np.frombuffer(vector.from_address(at)) for at in (source, target))
             with np.errstate(all="ignore"):
-                eta = rows.x @ theta[:width] + (0.0 if rows.offset is None else rows.offset)
-                eta += sum(theta[slots] * z for slots, z in columns)
-                aux = dict(zip(family.parameters, theta[width:], strict=False))
-                value, slope, *rest = family.value_and_slopes(rows.y, eta, aux, rows.given)
-                gradient[:width] = (w * slope) @ rows.x
-                gradient[width : width + len(rest)] = [w @ part for part in rest]
-                for slots, z in columns:
-                    gradient += np.bincount(slots, w * slope * z, size)
+                values = predictors.values(layout, rows, theta)
+                value, *slopes = family.value_and_slopes(rows.y, values)
+                gradient[:width] = (w * slopes[0]) @ rows.x
+                for name, slope in zip(columns, slopes, strict=True):
+                    if name in layout.scalars:
+                        gradient[layout.scalars[name]] = w @ slope
+                    elif name != MU:
+                        slope = slope * links.slopes(layout.links[name], values[name])[0]
+                    for slots, z in columns[name]:
+                        gradient += np.bincount(slots, w * slope * z, size)
                 return float(w @ value)
         except (ArithmeticError, ValueError):
             return np.nan  # The caller is C code, which counts this point as invalid.

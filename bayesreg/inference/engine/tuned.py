@@ -34,9 +34,7 @@ def kernel(spec: Spec) -> packing.Kernel:
     """The fused likelihood of the training rows."""
     if spec.sufficient:
         return packing.sufficient(spec.summary, bool(spec.family.parameters))
-    levels = [len(group.levels) for group in spec.recipe.groups]
-    size, starts = len(spec.layout.labels), spec.layout.effect_starts
-    return packing.over_rows(spec.family, spec.training, size, starts, levels)
+    return packing.over_rows(spec.family, spec.layout, spec.training)
 
 
 def inputs(blocks: Sequence[Block], table: np.ndarray) -> Inputs:

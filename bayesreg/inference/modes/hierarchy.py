@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesreg.data.rows import MU, Columns
 from bayesreg.inference import pilot
 from bayesreg.inference.engine.density import Density
 from bayesreg.inference.modes import starts
@@ -14,6 +15,7 @@ from bayesreg.inference.modes.climbing import at_mode, climb
 from bayesreg.inference.modes.masses import Basin
 from bayesreg.inference.whitening import Whitening
 from bayesreg.model import likelihood
+from bayesreg.model.priors.effects import Effects
 from bayesreg.model.priors.shrinkage import Shrunk
 from bayesreg.model.spec import Spec
 
@@ -34,14 +36,21 @@ def _local(density: Density) -> np.ndarray:
 def _conditional_sds(spec: Spec, guess: likelihood.Guess) -> np.ndarray:
     """Rough sds of the coefficients and family parameters; the intercept's is at the means."""
     sd = np.linalg.norm(guess.basis, axis=1)
-    if spec.recipe.design.intercept:
-        sd[0] = np.linalg.norm(np.array(spec.scales.means) @ guess.basis[: spec.layout.width])
+    for name, design in spec.recipe.designs.items():
+        if design.intercept:
+            slots, means = spec.layout.coefficients(name), np.array(spec.scales.part(name).means)
+            sd[slots[0]] = np.linalg.norm(means @ guess.basis[slots])
     return sd
 
 
 def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
     """Axes of about the right length, around the origin."""
-    theta, width, slots, local = guess.theta, spec.layout.width, _slots(density), _local(density)
+    theta, scalars, slots, local = (
+        guess.theta,
+        spec.layout.slots("family"),
+        _slots(density),
+        _local(density),
+    )
     scales, sd = np.where(local, 1.0, 0.3), _conditional_sds(spec, guess)
     for block in spec.blocks:
         if block.slots[0] < len(sd) and not block.hierarchical:
@@ -51,8 +60,8 @@ def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
             pair[1, block.slots] += 1e-3 * np.resize(sd, len(theta))[block.slots]
             with np.errstate(all="ignore"):
                 change = 1e3 * np.ptp(block.unconstrain(pair), axis=0)
-            scales[own] = np.where(block.slots < width, change, np.minimum(change, 0.3))
-        elif block.slots[0] < width:
+            scales[own] = np.where(np.isin(block.slots, scalars), np.minimum(change, 0.3), change)
+        elif block.slots[0] < len(sd) and block.slots[0] not in scalars:
             scales[np.isin(slots, block.slots)] = 1.0
     dense = np.flatnonzero(~local)
     columns = np.zeros((len(dense), len(scales)))
@@ -115,8 +124,13 @@ def _rescaled(
     if up > _LEAP:
         # The noise may have grown so far that the guided coefficients no longer follow the data.
         theta = first.density.theta(first.whitening.centre + up * np.isin(slots, scales))[0]
-        size = width + len(spec.family.parameters)
+        size = spec.layout.head
         yield np.append(guess[:size], theta[size:]), scales
+
+
+def _groups_of_mean(spec: Spec) -> list[tuple[Effects, Columns]]:
+    pairs = zip(spec.effects, spec.training.groups if spec.effects else (), strict=True)
+    return [(block, columns) for block, columns in pairs if block.parameter == MU]
 
 
 def _absorbed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
@@ -131,16 +145,18 @@ def _absorbed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[
         if spec.recipe.design.intercept and not (0 in chosen or "Intercept" in spec.priors):  # type: ignore[operator]
             start[0] += np.array(spec.scales.means) @ (theta - start)[:width]
         yield start, chosen.tolist()
-        for term, member in enumerate(spec.training.groups if spec.recipe.groups else ()):
-            gap, count = spec.training.x @ (theta - start)[:width], member.level.max() + 1
-            size, weights = member.z.shape[1], spec.training.counts
+        for block, member in _groups_of_mean(spec):
+            gap, count = spec.training.x @ (theta - start)[:width], member.codes.max() + 1
+            size, weights = member.values.shape[1], spec.training.counts
             gram, pull = np.zeros((count, size, size)), np.zeros((count, size, 1))
-            np.add.at(gram, member.level, np.einsum("n,ni,nj->nij", weights, member.z, member.z))
-            np.add.at(pull, member.level, (member.z.T * weights * gap).T[..., None])
+            np.add.at(
+                gram, member.codes, np.einsum("n,ni,nj->nij", weights, member.values, member.values)
+            )
+            np.add.at(pull, member.codes, (member.values.T * weights * gap).T[..., None])
             change = (np.linalg.pinv(gram, hermitian=True) @ pull)[..., 0].T
-            other, first = start.copy(), spec.layout.effect_starts[term]
+            other, first = start.copy(), block.first
             other[first : first + change.size] += change.ravel()
-            sds = [b.needs[:size] for b in spec.blocks if first in b.slots][0]  # noqa: RUF015
+            sds = block.needs[:size]
             other[sds] = np.hypot(other[sds], np.sqrt((change**2).mean(axis=1)))
             yield other, chosen.tolist()
 
@@ -148,8 +164,8 @@ def _absorbed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[
 def _resistant(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
     """High-breakdown fits of all rows, and within the levels of the finest group term."""
     fits = starts.resistant(spec, theta)[:2]
-    if fits and spec.recipe.groups:
-        level = max((member.level for member in spec.training.groups), key=np.max)
+    if fits and (groups := _groups_of_mean(spec)):
+        level = max((member.codes for _, member in groups), key=np.max)
         fits = [
             starts.with_effects(spec, fit)
             for fit in fits + starts.resistant(spec, theta, level)[:2]

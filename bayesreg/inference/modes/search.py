@@ -17,6 +17,7 @@ from bayesreg.inference.modes import starts, strays
 from bayesreg.inference.modes.starts import Start, first_guess
 from bayesreg.model import likelihood
 from bayesreg.model.priors.block import Kinks
+from bayesreg.model.priors.scalar import Intercept
 from bayesreg.model.spec import Spec
 
 _STEP = 1e-4
@@ -26,11 +27,14 @@ _ROUNDS = 20
 
 
 def jacobian(density: Density, u: np.ndarray) -> np.ndarray:
-    """The derivative of theta in ``u``. Only slot 0, the intercept, depends on more than one."""
-    found, first = np.zeros((len(u), len(u))), np.arange(len(u)) == 0
-    found[density.order, np.arange(len(u))] = density.linearised(~first, (0, 0))(u).gradient[0]
-    found[0] = density.linearised(first, (0, 0))(u).gradient[0]
-    return found
+    """The derivative of theta in ``u``. Only an intercept depends on more than one."""
+    intercepts = {0, *(int(b.slots[0]) for b in density.blocks if isinstance(b, Intercept))}
+    slope, slots = np.zeros((len(u), len(u))), np.arange(len(u))
+    alone = ~np.isin(slots, list(intercepts))
+    slope[density.order, slots] = density.linearised(alone, (0, 0))(u).gradient[0]
+    for slot in intercepts:
+        slope[slot] = density.linearised(slots == slot, (0, 0))(u).gradient[0]
+    return slope
 
 
 def kinks(spec: Spec) -> Kinks | None:
@@ -145,6 +149,7 @@ class _Search:
         far = self.settle(Start(starts.prior_centre(spec, theta), "family"))
         self.climb(*far)
         self.run(starts.scales(spec, theta, self.density.theta(far[0])[0]))
+        self.run(starts.tilts(spec, theta))
         self.run(Start(fit, "family") for fit in starts.resistant(spec, theta))
         # Without the Jacobian it is the MAP that is sought, so height counts, and not mass.
         merit = _log_mass if self.density.factors[1] else lambda mode: mode.value

@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import special
 
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
 from bayesreg.inference.conjugacy import Pencil
 from bayesreg.inference.modes import resistant as high_breakdown
 from bayesreg.inference.modes import strays
 from bayesreg.inference.quadrature import OverSigma, summits
-from bayesreg.model import likelihood
+from bayesreg.model import likelihood, predictors
+from bayesreg.model.families.base import ETA, shifted
 from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import Block
 from bayesreg.model.priors.joint import Conjugate, Joint
@@ -40,7 +40,7 @@ def first_guess(spec: Spec) -> likelihood.Guess:
     """A point inside the support for every parameter, with a root covariance for the first ones."""
     root = spec.root(partial=True)
     assert root is not None
-    guess = likelihood.first_guess(spec.family, spec.summary, root[:2])
+    guess = likelihood.first_guess(spec.family, spec.layout, spec.summary, root[:2])
     theta = np.zeros(len(spec.layout.labels))
     theta[: len(guess.theta)] = guess.theta
     theta[list(spec.resolved.guesses)] = list(spec.resolved.guesses.values())
@@ -58,9 +58,9 @@ def _inside(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> np.ndarray:
 def guess_at(spec: Spec, theta: np.ndarray, rough: likelihood.Guess) -> likelihood.Guess:
     """``theta`` moved inside the support, with the root covariance of ``rough`` to suit it."""
     width, basis = spec.layout.width, rough.basis.copy()
-    aux = np.abs(theta[width : len(basis)])
     basis[:width] *= strays.inflation(spec)[:, None]
-    basis[width:, width:] = np.diag(np.where(aux > 0, aux, 1) / np.sqrt(spec.summary.n + 1))
+    for slot in spec.layout.scalars.values():
+        basis[slot, slot] = (abs(theta[slot]) or 1) / np.sqrt(spec.summary.n + 1)
     return likelihood.Guess(_inside(spec, theta.copy(), basis), basis)
 
 
@@ -88,7 +88,7 @@ def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> 
     root, prior = spec.root(), spec.blocks[0]
     assert root is not None
     assert isinstance(prior, Scalar)
-    near = likelihood.first_guess(spec.family, spec.summary).theta[-1]
+    near = likelihood.first_guess(spec.family, spec.layout, spec.summary).theta[-1]
     pencil = Pencil.of(spec.summary.r, root, near)
 
     def height(sigmas: np.ndarray) -> np.ndarray:
@@ -144,6 +144,18 @@ def scales(spec: Spec, theta: np.ndarray, far: np.ndarray) -> Iterator[Start]:
         yield Start(between, "coef")
 
 
+def tilts(spec: Spec, theta: np.ndarray) -> Iterator[Start]:
+    """Each further formula tilted both ways, so that the mean follows one part of the rows."""
+    for name, scales in spec.scales.further.items():
+        slots, intercept = spec.layout.coefficients(name), spec.recipe.designs[name].intercept
+        for k in [k for k, sd in enumerate(scales.spreads) if sd][:_MOST_NEIGHBOURS]:
+            for step in np.array([-1.5, 1.5]) * scales.spread / scales.spreads[k]:
+                tilted = theta.copy()
+                tilted[slots[0]] += intercept * (theta[slots[k]] - step) * scales.means[k]
+                tilted[slots[k]] = step
+                yield Start(tilted, "coef")
+
+
 def thinned(spec: Spec, size: int) -> Rows:
     """At most ``size`` rows, spread evenly over the response, that stand for all by weight."""
     rows = spec.training if spec.stream is None else spec.stream.sample_rows
@@ -156,25 +168,19 @@ def thinned(spec: Spec, size: int) -> Rows:
 
 def _working_response(spec: Spec, rows: Rows) -> np.ndarray:
     """The response on the scale of the linear predictor, less any offset."""
-    y, link = rows.response, spec.family.link
-    if link == "log":
-        y = np.log(np.maximum(y, y[y > 0].min(initial=1.0) / 2))
-    elif link != "identity":
-        y = special.logit(np.clip(y / max(y.max(), 1), 0.001, 0.999))
+    y = spec.family.linked(rows.response)
     return y if rows.offset is None else y - rows.offset
 
 
 def _redescends(spec: Spec, rows: Rows, theta: np.ndarray) -> bool:
     """Whether a row's pull fades with its distance, which lets a fit treat it as an outlier."""
     rows = rows.take(slice(None, None, -(-len(rows) // 100)))
-    x, aux = rows.x, spec.layout.aux(theta)
-    eta = x @ theta[: x.shape[1]] + (0.0 if rows.offset is None else rows.offset)
-    unit = 1.0
-    if spec.family.link == "identity":
-        unit = np.abs(rows.response - eta).mean()
-    eta = eta[:, None] + unit * np.array([-30, -5, -1, 0, 1, 5, 30])
+    values = predictors.values(spec.layout, rows.without_groups(), theta[None])
+    y = rows.response[:, None]
+    unit = np.abs(y - values[ETA]).mean() if spec.family.additive else 1.0
+    values = shifted(values, unit * np.array([-30, -5, -1, 0, 1, 5, 30]))
     with np.errstate(all="ignore"):
-        bend = spec.family.derivatives(rows.response[:, None], eta, aux, rows.given_column)[1][0][0]
+        bend = spec.family.derivatives(y, values)[1][0][0]
     return bool((np.nan_to_num(bend, posinf=0) * unit**2 > 1e-6).any())
 
 
@@ -196,7 +202,7 @@ def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) ->
         rows, width = spec.training, spec.layout.width
         x, y = rows.x - _by_level(rows.x, level), _working_response(spec, rows)
         x[:, 0] = 1 if spec.recipe.design.intercept else x[:, 0]
-        inner = Rows(rows.index, x, y - _by_level(y, level), None, rows.weights)
+        inner = Rows.of(rows.index, x, y - _by_level(y, level), rows.weights)
         rows = thinned(replace(spec, rows=inner), _RESISTANT_ROWS)
         y = rows.response
     else:
@@ -214,7 +220,8 @@ def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) ->
     for coef, sd in high_breakdown.fits(rows.x @ change, y - rows.x @ base):
         found.append(theta.copy())
         found[-1][:width] = base + change @ coef
-        found[-1][spec.layout.slots("family")] = spec.family.start(sd)
+        start = dict(zip(spec.family.parameters, spec.family.start(sd), strict=True))
+        found[-1][spec.layout.slots("family")] = [start[name] for name in spec.layout.scalars]
     return found
 
 
@@ -226,11 +233,10 @@ def with_effects(spec: Spec, theta: np.ndarray) -> np.ndarray:
     if spec.recipe.design.intercept:
         theta[0] += (middle := np.median(residual))
         residual = residual - middle
-    terms = zip(spec.recipe.groups, rows.groups, spec.layout.effect_starts, strict=True)
-    for group, member, first in terms:
-        if group.design.intercept:
-            effects = _by_level(residual, member.level)
-            theta[first + member.level], residual = effects, residual - effects
+    for group, columns, block in zip(spec.recipe.groups, rows.groups, spec.effects, strict=True):
+        if group.design.intercept and group.parameter == MU:
+            effects = _by_level(residual, columns.codes)
+            theta[block.first + columns.codes], residual = effects, residual - effects
     return theta
 
 
@@ -238,8 +244,7 @@ def _swaps(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[np.ndar
     """Follow an outlier that few other rows oppose; release a row that the fit leans on."""
     rows, width = spec.training, spec.layout.width
     eta = rows.x @ theta[:width]
-    at = eta + (0.0 if rows.offset is None else rows.offset)
-    first, second = spec.family.derivatives(rows.y, at, spec.layout.aux(theta), rows.given)
+    first, second = spec.family.derivatives(rows.y, predictors.values(spec.layout, rows, theta))
     along, bend = rows.x @ basis[:width], -second[0][0]
     variance, sharpest = (along**2).sum(axis=1), np.nanmax(bend)
     leverage = np.clip(rows.counts * bend * variance, 0, 0.999)

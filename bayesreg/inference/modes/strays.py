@@ -23,7 +23,7 @@ def inflation(spec: Spec) -> np.ndarray:
 def distances(spec: Spec) -> tuple[Rows, np.ndarray] | None:
     """The rows at hand, and how many sds of the bulk each stray column's values lie from it."""
     wild = inflation(spec) > 1
-    if spec.family.normal or not wild.any():
+    if spec.linear or not wild.any():
         return None
     rows = spec.training if spec.stream is None else spec.stream.sample_rows
     return rows, np.abs(rows.x - spec.scales.means) / np.where(wild, spec.scales.spreads, np.inf)
@@ -36,4 +36,4 @@ def left_out(spec: Spec) -> Spec | None:
     rows = found[0].take(found[1].max(axis=1) < FAR)
     if not len(rows):
         return None
-    return replace(spec, rows=rows, stream=None, moments=Moments.of(rows, False))
+    return replace(spec, rows=rows, stream=None, moments=Moments.of(rows))

@@ -7,6 +7,7 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.inference.modes import strays
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model import predictors
 from bayesreg.model.spec import Spec
 
 
@@ -27,15 +28,16 @@ def collapse(spec: Spec, theta: np.ndarray, below: float) -> str | None:
 
     With heavy tails, a fit can pass exactly through tied rows and call the rest outliers.
     """
-    rows, n = spec.rows, spec.summary.n
-    if rows is None or spec.family.link != "identity" or spec.family.parameters != ("sigma", "nu"):
+    rows, n, family, layout = spec.rows, spec.summary.n, spec.family, spec.layout
+    tails = [name for name, parameter in family.free.items() if parameter.levels_off]
+    if rows is None or not (family.additive and tails and family.noise in layout.scalars):
         return None
-    width = spec.layout.width
-    point = theta[theta[:, width].argmin()]
-    if not point[width] < below * spec.scales.spread:
+    width, at = layout.width, layout.scalars[str(family.noise)]
+    point = theta[theta[:, at].argmin()]
+    if not point[at] < below * spec.scales.spread:
         return None
-    errors = rows.response - rows.x @ point[:width] - (0.0 if rows.offset is None else rows.offset)
-    exact = rows.counts @ (np.abs(errors) < 100 * point[width] + 1e-9 * spec.scales.spread)
+    errors = rows.response - predictors.linear_predictor(layout, rows.fixed(), point)
+    exact = rows.counts @ (np.abs(errors) < 100 * point[at] + 1e-9 * spec.scales.spread)
     if not 2 * width < exact < n:
         return None
     # Sigma is held off zero once nu exceeds the odds of a row being fitted exactly.

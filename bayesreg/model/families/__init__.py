@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bayesreg.base.errors import BayesRegError, check_choice
+from bayesreg.base.errors import check_choice
 from bayesreg.model.families.base import Likelihood
 from bayesreg.model.families.binomial import Bernoulli, Binomial
 from bayesreg.model.families.gamma import Gamma
@@ -22,14 +22,11 @@ REGISTRY: dict[str, type[Likelihood]] = {
 }
 
 
-def get(family: str | Likelihood, link: str | None = None, *, sigma: bool = False) -> Likelihood:
-    """Look up a family; ``sigma`` asks for its variant with a known noise sd."""
+def get(family: str | Likelihood, link: str | None = None, known: str | None = None) -> Likelihood:
+    """Look up a family; ``known`` names a parameter whose values the user supplies."""
     if not isinstance(family, Likelihood):
         check_choice("family", family, REGISTRY)
         kind = REGISTRY[family]
-        family = kind(kind.links[0] if link is None else link)
+        family = kind(kind.links[0] if link is None else link, kind.requires)
     check_choice(f"link for the {family.name} family,", link or family.link, family.links)
-    known = family.with_given() if sigma else family
-    if known is None:
-        raise BayesRegError(f"sigma= is for the gaussian family, not for {family.name}; remove it.")
-    return known
+    return family if known in (None, family.known) else family.with_known(str(known))

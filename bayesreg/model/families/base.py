@@ -1,123 +1,272 @@
 """What every family provides.
 
-Arrays broadcast as rows by draws: ``y`` and ``given`` are (rows, 1), ``eta`` is (rows, draws) and
-each entry of ``aux`` is (draws,). ``given`` is the family's known quantity per row: the trials,
-or a known noise sd.
+A family receives ``values``: the first formula's linear predictor under ``ETA``, and each further
+parameter or known quantity under its name, on its own scale. Arrays broadcast as rows by draws:
+``y`` and what is known are (rows, 1), a predictor is (rows, draws), and a scalar is (draws,).
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data.moments import Moments
 from bayesreg.data.table import require
 from bayesreg.model.families import links
 
-type Aux = Mapping[str, Any]
+# No parameter of a user's family can have this name.
+ETA = "link(mu)"
+
+type Values = Mapping[str, Any]
 # First derivatives in (eta, *parameters), and the second ones as a lower triangle.
 type Derivatives = tuple[list[Any], list[list[Any]]]
 
 
+class Parameter(NamedTuple):
+    """A parameter of a family, besides the first.
+
+    As a scalar it has the default ``prior``, a function of the response's spread. With a formula
+    it has a ``link``, on whose scale the intercept's prior has this ``centre`` and ``width``, and a
+    large effect is about ``spread``; without a link, all four follow from the scalar's prior. One
+    that is ``in_units`` of the response, such as a noise sd, has its ``start`` and its centre
+    relative to those. The likelihood ``levels_off`` if it tends to a limit as the parameter grows.
+    """
+
+    name: str
+    prior: Callable[[float], Any]
+    start: float = 1.0
+    link: str | None = "log"
+    centre: float = 0.0
+    width: float = 2.5
+    spread: float = 1.0
+    in_units: bool = False
+    levels_off: bool = False
+
+
+SIGMA = Parameter("sigma", lambda spread: {"dist": "Exponential", "lam": 1 / spread}, in_units=True)
+SHAPE = Parameter("alpha", lambda _: {"dist": "LogNormal", "mu": 2, "sigma": 4}, centre=2, width=4)
+
+
 @dataclass(frozen=True)
 class Likelihood:
-    """A distribution of y given the linear predictor ``eta`` and positive ``parameters``."""
+    """A distribution of y. The user supplies the quantity named ``known`` for each row."""
 
     link: str
+    known: str | None = None
     # Unannotated on purpose: these describe a family, and are not dataclass fields.
     name = ""
-    links = ("identity",)  # type: tuple[str, ...]
-    parameters = ()  # type: tuple[str, ...]
-    given = None  # type: str | None
     equation = ""
+    links = ("identity",)  # type: tuple[str, ...]
+    further = ()  # type: tuple[Parameter, ...]
+    requires = None  # type: str | None  # a known quantity that it cannot do without
     statistics = ("mean", "sd", "min", "max", "skewness")  # type: tuple[str, ...]
+    # Its support.
     discrete = False
-    most_events = float("inf")  # the largest total of y that float64 can fit
     labelled = False  # y is one of two labels
+    events = False  # y counts events among trials, and the mean is their probability
+    most_events = float("inf")  # the largest total of y that float64 can fit
+    # What fast paths may rely on.
     normal = False  # Gaussian with an identity link, so sufficient statistics exist
-    log_concave = False  # in eta, with no other parameter
-    free_parameters = False  # the parameters' priors set their range; otherwise it is positive
+    concave = False  # the log density is concave in eta
     mu_is_mean = True  # the inverse link is the mean of y, for each trial
+    free_parameters = False  # the parameters' priors set their range; otherwise it is positive
 
     @property
     def kernel(self) -> str | None:
         """Name of a fused loop in ``kernels.blocks``; without one, NumPy is used."""
         return None
 
-    def with_given(self) -> Likelihood | None:
-        """The variant whose noise sd is known, if there is one."""
-        return None
+    @property
+    def regression(self) -> str:
+        """What this kind of regression is called."""
+        return self.name
 
-    def default_priors(self, scale: float) -> dict[str, Any]:
-        """Priors of ``parameters``, in mapping form."""
-        return {}
+    @property
+    def free(self) -> dict[str, Parameter]:
+        """The further parameters that are estimated."""
+        return {each.name: each for each in self.further if each.name != self.known}
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """Their names."""
+        return tuple(self.free)
+
+    @property
+    def noise(self) -> str | None:
+        """The estimated parameter that is a noise scale, in the units of y."""
+        return "sigma" if "sigma" in self.free else None
+
+    @property
+    def dispersion(self) -> str | None:
+        """The estimated parameter that sets how widely y varies."""
+        return next(iter(self.free), None)
+
+    @property
+    def additive(self) -> bool:
+        """Whether eta is in the units of y."""
+        return self.link == "identity"
+
+    @property
+    def log_concave(self) -> bool:
+        """Whether the likelihood is log-concave in all that is estimated."""
+        return self.concave and not self.free
+
+    def with_known(self, name: str) -> Likelihood:
+        """The same family, with a value of the noise scale ``name`` for each row."""
+        if not any(each.name == name and each.in_units for each in self.further):
+            raise BayesRegError(
+                f"{name}= is for the gaussian or studentt family, not for {self.name}; remove it."
+            )
+        return replace(self, known=name)
+
+    # Priors and starting values.
+
+    def default_priors(self, spread: float) -> dict[str, Any]:
+        """Priors of the scalar ``parameters``, for a response with this spread."""
+        return {name: each.prior(spread) for name, each in self.free.items()}
+
+    def prior_scale(
+        self, moments: Moments, sd: float, net: tuple[float, float]
+    ) -> tuple[float, float, float]:
+        """The centre and spread of eta, and the size of the noise on that scale.
+
+        ``sd`` is the spread of y, and ``net`` the mean and spread of y less any offset.
+        """
+        if self.link == "log":
+            return self.level(moments), 1.0, 1.0
+        if not self.additive:
+            return net[0] - moments.mean[-1], 1.0, 2.0
+        known = np.exp(moments.log_sigma / moments.n) if self.known else 0.0
+        # A constant response has no sd, so the next best measure of its size is used.
+        spread = sd or max(moments.rms[-1], known) or 1.0
+        return net[0], max(spread, net[1]), known or spread
+
+    def level(self, moments: Moments) -> float:
+        """A constant eta to start from, where least squares on y gives none."""
+        if self.link != "log":
+            return 0.0
+        total = moments.mean[-1] * moments.n
+        # With no event at all, half of one keeps the log finite.
+        return float(np.log(total if total > 0 else 0.5) - moments.exposure)
 
     def start(self, residual_sd: float) -> list[float]:
         """Starting values of ``parameters``."""
-        return [1.0] * len(self.parameters)
+        return [each.start * (residual_sd if each.in_units else 1) for each in self.free.values()]
 
-    def check(self, y: np.ndarray, given: Any, index: pd.Index, name: str) -> None:
+    def linked(self, y: np.ndarray) -> np.ndarray:
+        """The response roughly on the scale of eta, and finite."""
+        if self.link == "log":
+            return np.log(np.maximum(y, y[y > 0].min(initial=1.0) / 2))
+        return y if self.additive else special.logit(np.clip(y / max(y.max(), 1), 0.001, 0.999))
+
+    # The support.
+
+    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         """Refuse a response outside the support."""
-
-    def distribution(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, dict[str, Any]]:
-        """The PyMC class and its arguments."""
-        raise NotImplementedError
-
-    def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        """Log density with every constant."""
-        raise NotImplementedError
-
-    def constant(self, y: Any, given: Any) -> Any:
-        """The part of `logpdf` that the fused loop leaves out, since no parameter enters it."""
-        return np.zeros_like(y)
-
-    def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
-        """Exact derivatives of `logpdf`."""
-        raise NotImplementedError
-
-    def value_and_slopes(self, y: Any, eta: Any, aux: Aux, given: Any) -> list[np.ndarray]:
-        """`logpdf` and its first derivatives: what the sampler calls without a fused loop."""
-        return [self.logpdf(y, eta, aux, given), *self.derivatives(y, eta, aux, given)[0]]
-
-    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray | None:
-        """P(Y <= y), where it has a closed form."""
-        return None
-
-    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray | None:
-        """P(Y > y), which keeps its digits in the upper tail."""
-        below = self.cdf(y, eta, aux, given)
-        return None if below is None else 1 - below
-
-    def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        """Draw y, in the shape of ``eta``."""
-        raise NotImplementedError
-
-    def mean(self, eta: Any) -> np.ndarray:
-        """The inverse link, mu. For the mean of y in any family, use `expectation`."""
-        return links.inverse(self.link, eta)
-
-    def expectation(self, eta: Any, aux: Aux) -> np.ndarray:
-        """E[y], for each trial if there are trials. NaN, with a warning, where there is none."""
-        return self.mean(eta)
-
-    def has_mean(self, eta: Any, aux: Aux) -> np.ndarray:
-        """Where `expectation` exists, with its warning."""
-        return np.ones(np.shape(eta), dtype=bool)
 
     def atoms(self, y: np.ndarray) -> np.ndarray:
         """Which values of y are scored by a probability, and not by a density."""
         return np.full(len(y), self.discrete)
 
-    def moments(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, Any] | None:
+    def ceiling(self, known: Values) -> Any:
+        """The largest count that can occur."""
+        return np.inf
+
+    def separable(self) -> Likelihood | None:
+        """If the outcomes can be separated, a log-concave family that is separated just then."""
+        return self if self.discrete and self.log_concave else None
+
+    # The distribution.
+
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+        """The PyMC class and its arguments, from PyTensor ``values``."""
+        raise NotImplementedError
+
+    def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        """Log density with every constant."""
+        raise NotImplementedError
+
+    def constant(self, y: Any, values: Values) -> Any:
+        """The part of `logpdf` that the fused loop leaves out, since no parameter enters it."""
+        return np.zeros_like(y)
+
+    def derivatives(self, y: Any, values: Values) -> Derivatives:
+        """Exact derivatives of `logpdf`."""
+        raise NotImplementedError
+
+    def value_and_slopes(self, y: Any, values: Values) -> list[np.ndarray]:
+        """`logpdf` and its first derivatives: what the sampler calls without a fused loop."""
+        return [self.logpdf(y, values), *self.derivatives(y, values)[0]]
+
+    def score(self, y: Any, values: Values) -> np.ndarray:
+        """The slope of `logpdf` in eta."""
+        return self.derivatives(y, values)[0][0]
+
+    def cdf(self, y: Any, values: Values) -> np.ndarray | None:
+        """P(Y <= y), where it has a closed form."""
+        return None
+
+    def sf(self, y: Any, values: Values) -> np.ndarray | None:
+        """P(Y > y), which keeps its digits in the upper tail."""
+        below = self.cdf(y, values)
+        return None if below is None else 1 - below
+
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Draw y, in the shape of eta."""
+        raise NotImplementedError
+
+    def mu(self, values: Values) -> np.ndarray:
+        """The inverse link of eta. For the mean of y in any family, use `expectation`."""
+        return links.inverse(self.link, values[ETA])
+
+    def expectation(self, values: Values) -> np.ndarray:
+        """E[y], for each trial if there are trials. NaN, with a warning, where there is none."""
+        return self.mu(values)
+
+    def has_mean(self, values: Values) -> np.ndarray:
+        """Where `expectation` exists, with its warning."""
+        return np.ones(np.shape(values[ETA]), dtype=bool)
+
+    def moments(self, values: Values) -> tuple[Any, Any] | None:
         """Mean and variance of y, where they have a closed form."""
         return None
 
-    def quantile(self, u: np.ndarray, eta: Any, aux: Aux, given: Any) -> np.ndarray | None:
+    def information(self, values: Values) -> np.ndarray | None:
+        """The variance of `score`, where it has a closed form."""
+        if (moments := self.moments(values)) is None:
+            return None
+        # If the score is linear in y, the curvature at the mean is the mean curvature.
+        bend = np.nan_to_num(-self.derivatives(moments[0], values)[1][0][0] + 0 * values[ETA])
+        slope = self.score(moments[0] + np.sqrt(moments[1]), values)
+        return bend if np.median(np.abs(slope**2 - bend) - 1e-3 * bend) <= 1e-12 else None
+
+    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray | None:
         """Quantiles of y at one probability per draw, where they are cheap."""
         return None
+
+
+def take(values: Values, rows: Any) -> dict[str, Any]:
+    """Some rows of ``values`` that are rows by draws; scalars serve every row."""
+    return {name: v[rows] if np.ndim(v) == 2 else v for name, v in values.items()}
+
+
+def typical(values: Values) -> dict[str, Any]:
+    """The median of each of ``values`` over the draws."""
+    return {
+        name: np.median(v, axis=1, keepdims=True) if np.ndim(v) == 2 else np.median(v)
+        for name, v in values.items()
+    }
+
+
+def shifted(values: Values, change: Any) -> dict[str, Any]:
+    """``values`` with ``change`` added to eta."""
+    return {**values, ETA: values[ETA] + change}
 
 
 def require_counts(y: np.ndarray, index: pd.Index, name: str, family: str) -> None:

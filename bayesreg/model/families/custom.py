@@ -13,7 +13,7 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, warn
 from bayesreg.data.table import require
 from bayesreg.model.families import laws, links
-from bayesreg.model.families.base import Aux, Derivatives, Likelihood
+from bayesreg.model.families.base import ETA, Derivatives, Likelihood, Parameter, Values
 
 # A PyTensor function keeps its inputs inside itself, so chains must take turns.
 _LOCK = threading.RLock()
@@ -79,7 +79,7 @@ class Family(Likelihood):
             link=link,
             name=name,
             links=(link,),
-            parameters=tuple(priors),
+            further=tuple(Parameter(key, partial(_own, p), link=None) for key, p in priors.items()),
             equation=f"{dist}({', '.join(['mu', *priors])})",
             _dist=dist,
             _arguments=arguments,
@@ -87,9 +87,9 @@ class Family(Likelihood):
             _functions={},
         )
         try:
-            eta, *rest = inputs = [pt.dvector(key) for key in ("eta", *priors)]
-            kind, given = self.distribution(eta, dict(zip(priors, rest, strict=True)), None)
-            rv = kind.dist(**given)
+            inputs = [pt.dvector(key) for key in (ETA, *priors)]
+            kind, keywords = self.distribution(dict(zip((ETA, *priors), inputs, strict=True)))
+            rv = kind.dist(**keywords)
             if rv.type.shape != (None,) or rv.owner.op.ndim_supp:
                 raise TypeError("it is not one number for each row, set by that row's mu")
             vars(self).update(_law=laws.law_of(rv, inputs))
@@ -101,6 +101,11 @@ class Family(Likelihood):
             ) from error
         if self._law.discrete:
             vars(self).update(discrete=True, statistics=("mean", "sd", "zeros", "max"))
+        # PyMC's names for the tails of a Student-t, and for the shape of a negative binomial.
+        limited = ("nu", "alpha") if self.discrete else ("nu",)
+        vars(self).update(
+            further=tuple(p._replace(levels_off=p.name in limited) for p in self.further)
+        )
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -118,18 +123,23 @@ class Family(Likelihood):
         options = {"dist": self._dist, "arguments": self._arguments, "link": self.link}
         return _rebuild, (self.name, cloudpickle.dumps(options | {"priors": self._priors}))
 
-    def default_priors(self, scale: float) -> dict[str, Any]:
-        return dict(self._priors)
-
     def start(self, residual_sd: float) -> list[float]:
-        return [residual_sd if self.link == "identity" else 1.0] * len(self.parameters)
+        return [residual_sd if self.additive else 1.0] * len(self.parameters)
 
-    def distribution(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, dict[str, Any]]:
+    @property
+    def dispersion(self) -> str | None:
+        return self.noise
+
+    def separable(self) -> None:
+        return None
+
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        mu = links.symbolic_inverse(self.link, eta)
-        found = self._arguments(mu, **aux) if self._arguments else {"mu": mu, **aux}
-        return getattr(pm, self._dist), dict(found)
+        mu = links.symbolic_inverse(self.link, values[ETA])
+        further = {name: values[name] for name in self.parameters}
+        keywords = self._arguments(mu, **further) if self._arguments else {"mu": mu, **further}
+        return getattr(pm, self._dist), dict(keywords)
 
     def _function(self, kind: str) -> Any:
         """The log density; with ``"first"`` its slopes too, and with ``"second"`` theirs."""
@@ -156,18 +166,18 @@ class Family(Likelihood):
             found = laws.interpret([y, *inputs], outputs)
         return self._functions.setdefault(kind, found)
 
-    def _each(self, work: Callable[..., Any], eta: Any, aux: Aux, *more: Any) -> Any:
+    def _each(self, work: Callable[..., Any], values: Values, *more: Any) -> Any:
         """Broadcast, call ``work(given, *more)`` on vectors, and shape what it returns."""
-        arrays = np.broadcast_arrays(*more, eta, *(aux[p] for p in self.parameters))
+        arrays = np.broadcast_arrays(*more, *(values[p] for p in (ETA, *self.parameters)))
         flat = np.array(arrays, dtype=float).reshape(len(arrays), -1)
         with _LOCK, np.errstate(all="ignore"):
             found = work(flat[len(more) :], *flat[: len(more)])
         return np.reshape(found, np.shape(found)[:-1] + arrays[0].shape)
 
-    def _call(self, kind: str, y: Any, eta: Any, aux: Aux) -> list[np.ndarray]:
-        return list(self._each(lambda given, y: self._function(kind)(y, *given), eta, aux, y))
+    def _call(self, kind: str, y: Any, values: Values) -> list[np.ndarray]:
+        return list(self._each(lambda given, y: self._function(kind)(y, *given), values, y))
 
-    def check(self, y: np.ndarray, given: Any, index: pd.Index, name: str) -> None:
+    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         if self.discrete:
             claim = f"The {self.name} response {name!r} must be whole numbers"
             require(y == np.floor(y), y, index, claim, "Choose a continuous family otherwise.")
@@ -177,76 +187,75 @@ class Family(Likelihood):
             first = y if self.link == "identity" else np.log(np.abs(y) + 0.5)
         size = len(self.parameters)
         mixed = np.random.default_rng(0).choice([0.3, 0.9, 5, 100], (60, size))
-        for values in (np.full(size, 0.9), *np.unique(mixed, axis=0)):
+        for further in (np.full(size, 0.9), *np.unique(mixed, axis=0)):
             eta = np.column_stack([first[left, None] + [-3, 0.1, 3], np.full(len(left), 0.5)])
-            aux = dict(zip(self.parameters, values, strict=True))
-            left = left[~np.isfinite(self.logpdf(y[left, None], eta, aux, None)).any(axis=1)]
+            values = dict(zip((ETA, *self.parameters), (eta, *further), strict=True))
+            left = left[~np.isfinite(self.logpdf(y[left, None], values)).any(axis=1)]
             if not len(left):
                 return
         claim = f"The response {name!r} must be inside the support of {self._dist}"
         require(~np.isin(np.arange(len(y)), left), y, index, claim, "Choose another family.")
 
-    def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return self._call("logpdf", y, eta, aux)[0]
+    def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        return self._call("logpdf", y, values)[0]
 
-    def value_and_slopes(self, y: Any, eta: Any, aux: Aux, given: Any) -> list[np.ndarray]:
-        value, *slopes = self._call("first", y, eta, aux)
-        for k, name in enumerate(("eta", *self.parameters)):
+    def value_and_slopes(self, y: Any, values: Values) -> list[np.ndarray]:
+        value, *slopes = self._call("first", y, values)
+        for k, name in enumerate((ETA, *self.parameters)):
             # A NaN in the branch of a switch that is not taken still reaches PyTensor's gradient.
             if (lost := np.isfinite(value) & ~np.isfinite(slopes[k])).any():
-                at, size = (aux[name], np.abs(aux[name])) if k else (eta, 1.0)
-                if not k and self.link == "identity":
-                    size = np.mean(np.abs(y - eta))
+                at, size = values[name], np.abs(values[name]) if k else 1.0
+                if not k and self.additive:
+                    size = np.mean(np.abs(y - at))
                 step = 1e-5 * np.where(size, size, 1.0)
                 below, above = (
-                    self._call("first", y, eta if k else to, {**aux, name: to} if k else aux)[0]
-                    for to in (at - step, at + step)
+                    self._call("first", y, {**values, name: to})[0] for to in (at - step, at + step)
                 )
                 slopes[k] = np.where(lost, (above - below) / (2 * step), slopes[k])
         return [value, *slopes]
 
-    def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
+    def score(self, y: Any, values: Values) -> np.ndarray:
+        return self.value_and_slopes(y, values)[1]
+
+    def derivatives(self, y: Any, values: Values) -> Derivatives:
         size = 1 + len(self.parameters)
         with _LOCK:
             if self._function("second") is None:
-                return self._by_differences(y, eta, aux)
-        value, *rest = self._call("second", y, eta, aux)
+                return self._by_differences(y, values)
+        value, *rest = self._call("second", y, values)
         if (np.isfinite(value) & ~np.isfinite(rest)).any():
-            return self._by_differences(y, eta, aux)
+            return self._by_differences(y, values)
         found = iter(rest)
         first = [next(found) for _ in range(size)]
         return first, [[next(found) for _ in range(k + 1)] for k in range(size)]
 
-    def _by_differences(self, y: Any, eta: Any, aux: Aux) -> Derivatives:
+    def _by_differences(self, y: Any, values: Values) -> Derivatives:
         """For where PyTensor has no second derivative, as of an incomplete gamma function."""
-        slopes = partial(self.value_and_slopes, y, given=None)
-        first, second = slopes(eta, aux)[1:], []
-        for k, name in enumerate(("eta", *self.parameters)):
-            value, steep = aux[name] if k else eta, np.sqrt(np.mean(first[k] ** 2))
+        slopes = partial(self.value_and_slopes, y)
+        first, second = slopes(values)[1:], []
+        for k, name in enumerate((ETA, *self.parameters)):
+            value, steep = values[name], np.sqrt(np.mean(first[k] ** 2))
             step = np.maximum(1e-5 / (steep or 1.0), 1e-9 * np.abs(value))
             if k or self.link != "identity":
                 step = np.minimum(step, 1e-5 * np.where(k and value, np.abs(value), 1.0))
-            below, above = (
-                slopes(eta if k else at, {**aux, name: at} if k else aux)[1:]
-                for at in (value - step, value + step)
-            )
+            below, above = (slopes({**values, name: at})[1:] for at in (value - step, value + step))
             second.append([(above[j] - below[j]) / (2 * step) for j in range(k + 1)])
         return first, second
 
-    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return self._each(partial(self._law.tail, upper=False), eta, aux, y)
+    def cdf(self, y: Any, values: Values) -> np.ndarray:
+        return self._each(partial(self._law.tail, upper=False), values, y)
 
-    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return self._each(partial(self._law.tail, upper=True), eta, aux, y)
+    def sf(self, y: Any, values: Values) -> np.ndarray:
+        return self._each(partial(self._law.tail, upper=True), values, y)
 
     def atoms(self, y: np.ndarray) -> np.ndarray:
-        return self._each(self._law.atoms, 0.5, dict.fromkeys(self.parameters, 0.5), y)
+        return self._each(self._law.atoms, dict.fromkeys((ETA, *self.parameters), 0.5), y)
 
-    def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return self._each(lambda given: self._law.draw(given, rng), eta, aux)
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        return self._each(lambda given: self._law.draw(given, rng), values)
 
-    def has_mean(self, eta: Any, aux: Aux) -> np.ndarray:
-        found = self._each(lambda given: self._law.bounded(given, -np.inf, np.inf), eta, aux)
+    def has_mean(self, values: Values) -> np.ndarray:
+        found = self._each(lambda given: self._law.bounded(given, -np.inf, np.inf), values)
         if not found.all():
             warn(
                 f"In the family {self.name!r}, the tails of {self._dist} are too heavy for y to "
@@ -256,8 +265,12 @@ class Family(Likelihood):
             )
         return found
 
-    def expectation(self, eta: Any, aux: Aux) -> np.ndarray:
-        return np.where(self.has_mean(eta, aux), self._each(self._law.mean, eta, aux), np.nan)
+    def expectation(self, values: Values) -> np.ndarray:
+        return np.where(self.has_mean(values), self._each(self._law.mean, values), np.nan)
+
+
+def _own(prior: Any, spread: float) -> Any:
+    return prior
 
 
 def _rebuild(name: str, options: bytes) -> Family:

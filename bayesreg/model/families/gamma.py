@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesreg.data.table import require
 from bayesreg.model.families import saddle
-from bayesreg.model.families.base import Aux, Derivatives, Likelihood
+from bayesreg.model.families.base import ETA, SHAPE, Derivatives, Likelihood, Values
 
 
 class Gamma(Likelihood):
@@ -18,7 +18,7 @@ class Gamma(Likelihood):
 
     name = "gamma"
     links = ("log",)
-    parameters = ("alpha",)
+    further = (SHAPE,)
     equation = "Gamma(shape alpha, mean mu)"
     statistics = ("mean", "sd", "median", "min", "max")
 
@@ -26,46 +26,55 @@ class Gamma(Likelihood):
     def kernel(self) -> str:
         return "gamma"
 
-    def default_priors(self, scale: float) -> dict[str, Any]:
-        return {"alpha": {"dist": "LogNormal", "mu": 2, "sigma": 4}}
-
-    def check(self, y: np.ndarray, given: Any, index: pd.Index, name: str) -> None:
+    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         claim = f"The gamma response {name!r} must be above zero"
         require(y > 0, y, index, claim, "Choose another family for data with zeros.")
 
-    def distribution(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        return pm.Gamma, {"alpha": aux["alpha"], "beta": aux["alpha"] * pm.math.exp(-eta)}
+        return pm.Gamma, {
+            "alpha": values["alpha"],
+            "beta": values["alpha"] * pm.math.exp(-values[ETA]),
+        }
 
-    def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        alpha = aux["alpha"]
+    def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        alpha = values["alpha"]
         norm = 0.5 * np.log(alpha / (2 * np.pi)) - saddle.stirling(alpha)
-        return norm - alpha * saddle.excess(np.log(y) - eta) - np.log(y)
+        return norm - alpha * saddle.excess(np.log(y) - values[ETA]) - np.log(y)
 
-    def constant(self, y: Any, given: Any) -> Any:
+    def constant(self, y: Any, values: Values) -> Any:
         return -np.log(y)
 
-    def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
-        alpha, log_ratio = aux["alpha"], np.log(y) - eta
-        ratio, excess = self.mean(log_ratio), saddle.excess(log_ratio)
+    def derivatives(self, y: Any, values: Values) -> Derivatives:
+        alpha, log_ratio = values["alpha"], np.log(y) - values[ETA]
+        ratio, excess = self.mu({ETA: log_ratio}), saddle.excess(log_ratio)
         change = np.where(ratio < 0.5, ratio - 1, excess + log_ratio)
         shape = 0.5 / alpha - saddle.stirling(alpha, 1) - excess
         bend = np.zeros_like(ratio) - 0.5 / alpha / alpha - saddle.stirling(alpha, 2)
         return [alpha * change, shape], [[-alpha * ratio], [change, bend]]
 
-    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return special.gammainc(aux["alpha"], aux["alpha"] * y * self.mean(-eta))
+    def _scaled(self, y: Any, values: Values) -> np.ndarray:
+        return values["alpha"] * y * self.mu({ETA: -values[ETA]})
 
-    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return special.gammaincc(aux["alpha"], aux["alpha"] * y * self.mean(-eta))
+    def cdf(self, y: Any, values: Values) -> np.ndarray:
+        return special.gammainc(values["alpha"], self._scaled(y, values))
 
-    def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return self.mean(eta) * rng.standard_gamma(aux["alpha"], np.shape(eta)) / aux["alpha"]
+    def sf(self, y: Any, values: Values) -> np.ndarray:
+        return special.gammaincc(values["alpha"], self._scaled(y, values))
 
-    def moments(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, Any]:
-        mu = self.mean(eta)
-        return mu, mu**2 / aux["alpha"]
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        return (
+            self.mu(values)
+            * rng.standard_gamma(values["alpha"], np.shape(values[ETA]))
+            / values["alpha"]
+        )
 
-    def quantile(self, u: np.ndarray, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return self.mean(eta) * (special.gammaincinv(aux["alpha"], u) / aux["alpha"])
+    def moments(self, values: Values) -> tuple[Any, Any]:
+        mu = self.mu(values)
+        return mu, mu**2 / values["alpha"]
+
+    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray | None:
+        if np.ndim(values["alpha"]) > 1:
+            return None
+        return self.mu(values) * (special.gammaincinv(values["alpha"], u) / values["alpha"])

@@ -38,6 +38,18 @@ _INVERSES: dict[str, Any] = {
 NAMES = (*_INVERSES, "cloglog")
 
 
+def forward(link: str, value: np.ndarray) -> np.ndarray:
+    """The predictor of a further parameter, from its value."""
+    return {"identity": np.asarray, "log": np.log, "logit": special.logit}[link](value)
+
+
+def slopes(link: str, value: Any) -> tuple[Any, Any]:
+    """The first two derivatives of a further parameter in its predictor, from its value."""
+    if link == "logit":
+        return value * (1 - value), value * (1 - value) * (1 - 2 * value)
+    return (value, value) if link == "log" else (1.0, 0.0)
+
+
 def log_outcome(link: str, eta: np.ndarray, event: Any) -> np.ndarray:
     """Log probability of the event, or of its complement where ``event`` is false."""
     if link == "cloglog":

@@ -9,7 +9,7 @@ from scipy import special
 
 from bayesreg.base import limits
 from bayesreg.model.families import saddle
-from bayesreg.model.families.base import Aux, Derivatives
+from bayesreg.model.families.base import ETA, SHAPE, Derivatives, Likelihood, Values
 from bayesreg.model.families.poisson import Poisson, draw_counts
 
 # Past this eta the log density is a straight line, and ratios of the mean would overflow.
@@ -47,48 +47,49 @@ class NegativeBinomial(Poisson):
     """y ~ NegativeBinomial(exp(eta), alpha): a Poisson whose rate is gamma-distributed."""
 
     name = "negativebinomial"
-    parameters = ("alpha",)
+    further = (SHAPE._replace(levels_off=True),)
     equation = "NegativeBinomial(mu, alpha)"
-    log_concave = False
     most_events = limits.COUNT
 
-    def default_priors(self, scale: float) -> dict[str, Any]:
-        return {"alpha": {"dist": "LogNormal", "mu": 2, "sigma": 4}}
+    def separable(self) -> Likelihood:
+        return Poisson(self.link)
 
-    def distribution(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        return pm.NegativeBinomial, {"mu": pm.math.exp(eta), "alpha": aux["alpha"]}
+        return pm.NegativeBinomial, {"mu": pm.math.exp(values[ETA]), "alpha": values["alpha"]}
 
-    def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        alpha, inside = aux["alpha"], np.clip(eta, -_REACH, _REACH)
+    def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        alpha, inside = values["alpha"], np.clip(values[ETA], -_REACH, _REACH)
         mu = np.exp(inside)
         gap, small = y - mu, np.minimum(y, mu)
         # The logs of p and of 1 - p, each over its value at mu = y.
         odds = _log_ratio(gap * (alpha / (np.maximum(y, mu) + alpha)), np.where(y > 0, small, 1.0))
-        rest = _log_ratio(gap, small + alpha) + gap / (mu + alpha) * (eta - inside)
+        rest = _log_ratio(gap, small + alpha) + gap / (mu + alpha) * (values[ETA] - inside)
         return _peak(y, alpha) + (alpha * rest - y * odds)
 
-    def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
-        alpha, mu = aux["alpha"], np.exp(np.clip(eta, -_REACH, _REACH))
+    def derivatives(self, y: Any, values: Values) -> Derivatives:
+        alpha, mu = values["alpha"], np.exp(np.clip(values[ETA], -_REACH, _REACH))
         p, q, total = mu / (mu + alpha), alpha / (mu + alpha), y + alpha
         share, half = (y - mu) / (mu + alpha), 0.5 * (y / total) / alpha
         excess = saddle.excess(_log_ratio(y - mu, np.minimum(y, mu) + alpha))
-        excess = excess + np.maximum(eta - _REACH, 0.0)
+        excess = excess + np.maximum(values[ETA] - _REACH, 0.0)
         slope, bend = (saddle.stirling(total, k) - saddle.stirling(alpha, k) for k in (1, 2))
         bend = bend - half * (1 / alpha + 1 / total) + share * (share / total)
         return [alpha * share, slope + half - excess], [[-total * p * q], [p * share, bend]]
 
-    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return _tail(y, eta, aux["alpha"], upper=False)
+    def cdf(self, y: Any, values: Values) -> np.ndarray:
+        return _tail(y, values[ETA], values["alpha"], upper=False)
 
-    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return _tail(y, eta, aux["alpha"], upper=True)
+    def sf(self, y: Any, values: Values) -> np.ndarray:
+        return _tail(y, values[ETA], values["alpha"], upper=True)
 
-    def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        alpha = aux["alpha"]
-        return draw_counts(rng, self.mean(eta) * rng.standard_gamma(alpha, np.shape(eta)) / alpha)
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        alpha = values["alpha"]
+        return draw_counts(
+            rng, self.mu(values) * rng.standard_gamma(alpha, np.shape(values[ETA])) / alpha
+        )
 
-    def moments(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, Any]:
-        mu = self.mean(eta)
-        return mu, mu + mu**2 / aux["alpha"]
+    def moments(self, values: Values) -> tuple[Any, Any]:
+        mu = self.mu(values)
+        return mu, mu + mu**2 / values["alpha"]

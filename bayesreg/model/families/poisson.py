@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesreg.base import limits
 from bayesreg.model.families import saddle
-from bayesreg.model.families.base import Aux, Derivatives, Likelihood, require_counts
+from bayesreg.model.families.base import ETA, Derivatives, Likelihood, Values, require_counts
 
 
 def draw_counts(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
@@ -26,45 +26,44 @@ class Poisson(Likelihood):
     links = ("log",)
     equation = "Poisson(mu)"
     statistics = ("mean", "sd", "zeros", "dispersion", "max")
-    discrete = True
-    log_concave = True
+    discrete = concave = True
     most_events = limits.INFORMATION
 
     @property
     def kernel(self) -> str:
         return self.name
 
-    def check(self, y: np.ndarray, given: Any, index: pd.Index, name: str) -> None:
+    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         require_counts(y, index, name, self.name)
 
-    def distribution(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        return pm.Poisson, {"mu": pm.math.exp(eta)}
+        return pm.Poisson, {"mu": pm.math.exp(values[ETA])}
 
-    def logpdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
+    def logpdf(self, y: Any, values: Values) -> np.ndarray:
         if np.all(y <= 256):
             # Too small for the terms to cancel, and three times as quick.
-            return y * eta - self.mean(eta) - special.gammaln(y + 1)
-        t = np.minimum(eta - np.log(np.maximum(y, 1.0)), 700.0)
+            return y * values[ETA] - self.mu(values) - special.gammaln(y + 1)
+        t = np.minimum(values[ETA] - np.log(np.maximum(y, 1.0)), 700.0)
         return saddle.peak(y) - np.where(y > 0, y * (np.expm1(t) - t), np.exp(t))
 
-    def constant(self, y: Any, given: Any) -> Any:
+    def constant(self, y: Any, values: Values) -> Any:
         return saddle.peak(y)
 
-    def derivatives(self, y: Any, eta: Any, aux: Aux, given: Any) -> Derivatives:
-        mu = self.mean(eta)
+    def derivatives(self, y: Any, values: Values) -> Derivatives:
+        mu = self.mu(values)
         return [y - mu], [[-mu]]
 
-    def cdf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return np.where(y < 0, 0.0, special.gammaincc(y + 1, self.mean(eta)))
+    def cdf(self, y: Any, values: Values) -> np.ndarray:
+        return np.where(y < 0, 0.0, special.gammaincc(y + 1, self.mu(values)))
 
-    def sf(self, y: Any, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return np.where(y < 0, 1.0, special.gammainc(y + 1, self.mean(eta)))
+    def sf(self, y: Any, values: Values) -> np.ndarray:
+        return np.where(y < 0, 1.0, special.gammainc(y + 1, self.mu(values)))
 
-    def simulate(self, rng: np.random.Generator, eta: Any, aux: Aux, given: Any) -> np.ndarray:
-        return draw_counts(rng, self.mean(eta))
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        return draw_counts(rng, self.mu(values))
 
-    def moments(self, eta: Any, aux: Aux, given: Any) -> tuple[Any, Any]:
-        mu = self.mean(eta)
+    def moments(self, values: Values) -> tuple[Any, Any]:
+        mu = self.mu(values)
         return mu, mu

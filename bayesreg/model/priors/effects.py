@@ -65,12 +65,19 @@ class Effects(Block):
     variables: tuple[str, ...]
     dim: tuple[str, tuple[str, ...]]
     eta: float | None
+    parameter: str
+    key_of_correlations: str
     hierarchical = True
     target_accept = 0.9
 
     @property
     def _pairs(self) -> list[tuple[int, int]]:
         return [] if self.eta is None else pairs(len(self.effects))
+
+    @property
+    def first(self) -> int:
+        """The slot of the first effect's first level."""
+        return int(self.slots[len(self._pairs)])
 
     @property
     def _outer(self) -> int:
@@ -84,7 +91,7 @@ class Effects(Block):
         return np.arange(self.size) >= len(self._pairs)
 
     def describe(self) -> list[tuple[str, str]]:
-        lines = [(f"cor({self.name})", f"LKJCorr(eta={self.eta:.4g})")] if self.eta else []
+        lines = [(self.key_of_correlations, f"LKJCorr(eta={self.eta:.4g})")] if self.eta else []
         names = [f"{effect}|{self.name}" for effect in self.effects]
         if self.eta:
             return [*lines, (", ".join(names), "MvNormal(0, those sds and correlations) per level")]
@@ -97,35 +104,35 @@ class Effects(Block):
         model.add_coord(*self.dim)
         names = self.variables[count:]
         z = [pm.Normal(f"{name}_standard", dims=self.dim[0]) for name in names]
-        found = []
+        variables = []
         if self.eta is not None:
             factor = pm.LKJCorr(f"{names[0]}_cholesky", n=width, eta=self.eta)
             for name, (j, i) in zip(self.variables, self._pairs, strict=False):
-                found.append(pm.Deterministic(name, (factor[i] * factor[j]).sum()))
+                variables.append(pm.Deterministic(name, (factor[i] * factor[j]).sum()))
             z = [sum(factor[i, j] * z[j] for j in range(i + 1)) for i in range(width)]
         for k, name in enumerate(names):
-            found.append(pm.Deterministic(name, needed[k] * z[k], dims=self.dim[0]))
-        return tuple(found)
+            variables.append(pm.Deterministic(name, needed[k] * z[k], dims=self.dim[0]))
+        return tuple(variables)
 
     def data(self) -> dict[str, np.ndarray]:
         width = len(self.effects)
         names = [f"pull{i}" for i in range(width)]
         names += [f"precision{i},{j}" for i in range(width) for j in range(i + 1)]
         names += [f"coupling{i},{k}" for i in range(width) for k in range(self._outer)]
-        found = self._guide(*names, size=len(self.dim[1]))
+        numbers = self._guide(*names, size=len(self.dim[1]))
         if self.eta is not None:
             # Under LKJ the partial correlations are independent Beta(a, a) on (-1, 1).
             a = np.array([self.eta + (width - 2 - j) / 2 for j, _ in self._pairs])
-            found |= {"a": a, "constant": -special.betaln(a, a) - (2 * a - 1) * np.log(2)}
-        return found
+            numbers |= {"a": a, "constant": -special.betaln(a, a) - (2 * a - 1) * np.log(2)}
+        return numbers
 
-    def _given(self, data: dict[str, Any], outer: Any) -> dict[str, Any]:
+    def _net_of_outer(self, data: dict[str, Any], outer: Any) -> dict[str, Any]:
         """The pilot, with each pull less what the ``outer`` terms' effects already explain."""
-        found, levels = dict(data), data["pull0"].shape[0]
+        net, levels = dict(data), data["pull0"].shape[0]
         for i, k in itertools.product(range(len(self.effects)), range(self._outer)):
             used = data[f"coupling{i},{k}"] * outer[..., k * levels : (k + 1) * levels]
-            found[f"pull{i}"] = found[f"pull{i}"] - used
-        return found
+            net[f"pull{i}"] = net[f"pull{i}"] - used
+        return net
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
         import pytensor.tensor as pt
@@ -152,7 +159,7 @@ class Effects(Block):
             own = needed[i] * pt.exp(log_rest[i]) if factor[i] else needed[i]
             factor[i] = [needed[i] * f for f in factor[i]] + [own]
         cholesky = {(i, i - k): f for i in range(width) for k, f in enumerate(factor[i][::-1])}
-        root, centre = _guided(cholesky, self._given(data, needed[width:]), width)
+        root, centre = _guided(cholesky, self._net_of_outer(data, needed[width:]), width)
         standard: dict[int, Any] = {}
         for i in reversed(range(width)):
             z = u if width == 1 else u[count + i * levels : count + (i + 1) * levels]
@@ -177,24 +184,24 @@ class Effects(Block):
         width, count, factor = len(self.effects), len(self._pairs), self.covariance_factor(theta)
         effects = theta[:, self.slots[count:]].reshape(len(theta), width, -1)
         sd = np.diagonal(factor, axis1=1, axis2=2)
-        found = standard_normal(np.linalg.solve(factor, effects)) - np.log(sd)[:, :, None]
+        levels = standard_normal(np.linalg.solve(factor, effects)) - np.log(sd)[:, :, None]
         lkj = np.zeros((len(theta), count))
         if self.eta is not None:
             log_det = 2 * np.log(sd / theta[:, self.needs[:width]]).sum(axis=1, keepdims=True)
             lkj += ((self.eta - 1) * log_det + self.data()["constant"].sum()) / count
-        return np.hstack([lkj, found.reshape(len(theta), -1)])
+        return np.hstack([lkj, levels.reshape(len(theta), -1)])
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         width, factor = len(self.effects), self.covariance_factor(theta)
-        data = self._given(self.data(), theta[:, self.needs[width:]])
-        found = [
+        data = self._net_of_outer(self.data(), theta[:, self.needs[width:]])
+        parts = [
             np.arctanh(factor[:, i, j] / np.linalg.norm(factor[:, i, j:], axis=1))[:, None]
             for j, i in self._pairs
         ]
-        effects = theta[:, self.slots[len(found) :]].reshape(len(theta), width, -1)
+        effects = theta[:, self.slots[len(parts) :]].reshape(len(theta), width, -1)
         standard = np.linalg.solve(factor, effects)
         cholesky = {(i, j): factor[:, i, j, None] for i in range(width) for j in range(i + 1)}
         root, centre = _guided(cholesky, data, width)
         for i in range(width):
-            found.append(sum(root[k, i] * standard[:, k] for k in range(i, width)) - centre[i])
-        return np.hstack(found)
+            parts.append(sum(root[k, i] * standard[:, k] for k in range(i, width)) - centre[i])
+        return np.hstack(parts)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas.design import Design
 from bayesreg.model.priors import as_prior, distributions
 from bayesreg.model.priors.joint import NormalInverseGamma
@@ -36,38 +36,38 @@ def normalise(priors: Any) -> Chosen:
     return chosen
 
 
-def assign(chosen: Iterable[Key], design: Design, others: list[str]) -> dict[Key, dict[int, int]]:
-    """For each key, the coefficients that it wins, and their positions under the key."""
+def names_in(key: Key) -> tuple[str, ...]:
+    """The names that a key lists."""
+    return key if isinstance(key, tuple) else (key,)
+
+
+def assign(
+    chosen: Iterable[Key], design: Design, star: str
+) -> tuple[dict[Key, dict[int, int]], list[Key]]:
+    """For each key, the columns that it wins, and their positions under the key.
+
+    Also gives the keys that are this design's. The slopes that no key names fall under ``star``.
+    """
     names, terms = design.names, design.terms
     position = {name: k for k, name in enumerate(names)}
+    own = [key for key in chosen if all(n in position or n in terms for n in names_in(key))]
     best: dict[int, tuple[int, Key, int]] = {}
-    for key in chosen:
-        if key in others or key == "*":
-            continue
-        slots: list[int] = []
-        for name in key if isinstance(key, tuple) else [key]:
-            if name not in position and name not in terms:
-                valid = [*dict.fromkeys([*names, *terms])]
-                raise unknown(
-                    "prior key",
-                    name,
-                    valid if isinstance(key, tuple) else ["*", *others, *valid],
-                )
-            slots += [position[name]] if name in position else terms[name]
+    for key in own:
+        slots = [k for n in names_in(key) for k in ([position[n]] if n in position else terms[n])]
         rank = 2 if isinstance(key, tuple) or key in position else 1
         for at, slot in enumerate(slots):
-            found = best.get(slot, (0, key, 0))
-            if found[0] == rank:
+            rival = best.get(slot, (0, key, 0))
+            if rival[0] == rank:
                 raise BayesRegError(
-                    f"{names[slot]!r} is given a prior twice, under {found[1]!r} and "
+                    f"{names[slot]!r} is given a prior twice, under {rival[1]!r} and "
                     f"{key!r}. Name it once."
                 )
-            best[slot] = (rank, key, at) if rank > found[0] else found
+            best[slot] = (rank, key, at) if rank > rival[0] else rival
     owners: dict[Key, dict[int, int]] = {}
     for slot in range(len(names)):
         if slot in best:
             owners.setdefault(best[slot][1], {})[slot] = best[slot][2]
         elif slot or not design.intercept:
-            rest = owners.setdefault("*", {})
+            rest = owners.setdefault(star, {})
             rest[slot] = len(rest)
-    return owners
+    return owners, own

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+
+from bayesreg.data.rows import MU
+
+type Dim = tuple[str, tuple[str, ...]]
 
 
 class Variable(NamedTuple):
@@ -16,7 +20,15 @@ class Variable(NamedTuple):
     start: int
     labels: tuple[str, ...]
     role: str
-    dim: tuple[str, tuple[str, ...]] | None = None
+    dim: Dim | None = None
+
+    @classmethod
+    def of(
+        cls, name: str, role: str, dim: Dim | None = None, labels: tuple[str, ...] = ()
+    ) -> Variable:
+        """A variable that has no slots yet."""
+        labels = labels or ((name,) if dim is None else tuple(f"{name}[{x}]" for x in dim[1]))
+        return cls(safe(name), -1, labels, role, dim)
 
     @property
     def slots(self) -> np.ndarray:
@@ -24,20 +36,41 @@ class Variable(NamedTuple):
         return np.arange(self.start, self.start + len(self.labels))
 
 
+class Place(NamedTuple):
+    """A term's coefficient of column k at level j is at ``start + k * levels + j``."""
+
+    start: int
+    levels: int = 1
+
+
 def safe(name: str) -> str:
     """A variable name that PyMC and netCDF accept; a slash would start a group."""
     return name.replace("/", "\N{DIVISION SLASH}").replace("::", ":\N{RATIO}")
 
 
+def named(parameter: str, word: str) -> str:
+    """The name of one of a formula's variables or dims, such as coef or sigma_coef."""
+    return word if parameter == MU else f"{parameter}_{word}"
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The variables in order: coef, family, sd, cor, effect, then hyper and local roles.
+    """The variables, in the order of their roles.
 
-    Local scales, one per slope, are in ``idata`` but not in tables.
+    First is ``coef``. Each further parameter follows, as a scalar (``family``) or as its formula's
+    coefficients (``further``). Then come ``sd``, ``cor``, ``effect``, and ``hyper`` with ``local``.
+    Local scales, one per slope, are in ``idata`` but not in tables. ``places`` are by the position
+    of a term, and ``links`` are those of the further formulas.
     """
 
     variables: tuple[Variable, ...]
-    effect_starts: tuple[int, ...]
+    places: dict[int, Place]
+    links: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_columns(cls, width: int) -> Layout:
+        """For a design matrix alone."""
+        return cls((Variable("coef", 0, ("",) * width, "coef"),), {0: Place(0)})
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -46,24 +79,39 @@ class Layout:
 
     @property
     def width(self) -> int:
-        """The number of coefficients, which come first."""
+        """The number of the first formula's coefficients."""
         return len(self.variables[0].labels)
+
+    @cached_property
+    def head(self) -> int:
+        """The number of slots that a likelihood without a hierarchy has; they come first."""
+        return len(self.slots("coef", "family", "further"))
 
     def slots(self, *roles: str) -> np.ndarray:
         """The positions of all parameters with one of ``roles``."""
-        found = [variable.slots for variable in self.variables if variable.role in roles]
-        return np.concatenate([np.zeros(0, dtype=np.int64), *found])
+        slots = [variable.slots for variable in self.variables if variable.role in roles]
+        return np.concatenate([np.zeros(0, dtype=np.int64), *slots])
+
+    def coefficients(self, parameter: str) -> np.ndarray:
+        """The positions of the fixed coefficients of a parameter's formula."""
+        return next(v.slots for v in self.variables if v.name == named(parameter, "coef"))
+
+    @cached_property
+    def scalars(self) -> dict[str, int]:
+        """The position of each of the family's parameters that has no formula."""
+        return {v.labels[0]: v.start for v in self.variables if v.role == "family"}
+
+    @cached_property
+    def overall(self) -> np.ndarray:
+        """The positions of the parameters that are not one of many."""
+        return self.slots("coef", "family", "further", "sd", "cor", "hyper")
 
     @cached_property
     def listed(self) -> np.ndarray:
         """The positions of the parameters that tables show."""
-        return self.slots("coef", "family", "sd", "cor", "effect", "hyper")
+        return np.union1d(self.overall, self.slots("effect"))
 
     @property
     def names(self) -> list[str]:
         """The names of the parameters that tables show."""
         return [self.labels[slot] for slot in self.listed]
-
-    def aux(self, theta: np.ndarray) -> dict[str, np.ndarray]:
-        """The family's parameters, from one ``theta`` or from draws by ``theta``."""
-        return {v.name: theta[..., v.start] for v in self.variables if v.role == "family"}

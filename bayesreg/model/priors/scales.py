@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from bayesreg.data.moments import Moments
-from bayesreg.data.rows import Rows
-from bayesreg.model.families import Likelihood
-from bayesreg.model.priors import as_prior, bulk
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data.moments import Moments, norms
+from bayesreg.data.rows import MU, Rows
+from bayesreg.model.families import Likelihood, links
+from bayesreg.model.families.base import Parameter
+from bayesreg.model.priors import as_prior, bulk, distributions
 
-
-def _net_of_offset(moments: Moments, intercept: bool) -> tuple[float, float]:
-    """The mean and spread of y less its offset, from the R factor."""
-    r = moments.r
-    if intercept:
-        return r[0, -1] / r[0, 0], np.linalg.norm(r[1:, -1]) / r[0, 0]
-    typical_sigma = np.exp(moments.log_sigma / moments.n)
-    return moments.mean[-1], typical_sigma * np.linalg.norm(r[:, -1]) / np.sqrt(moments.n)
+_LINKS = {(None, None): "identity", (0.0, None): "log", (0.0, 1.0): "logit"}
 
 
 @dataclass(frozen=True)
 class Scales:
-    """The response's ``spread`` and ``centre`` on the link scale, and the columns' summaries.
+    """A predictor's ``spread`` and ``centre``, and its columns' ``means`` and ``spreads``.
 
-    ``noise`` stands in for sigma in shrinkage priors where sigma is not a parameter.
+    ``noise`` stands in for sigma in shrinkage priors where sigma is not one number.
     ``family_priors`` are the family's defaults in mapping form, kept so that a saved fit outlives
-    a change to them.
+    a change to them. Each ``further`` formula has its own, with its ``link`` and the ``width`` of
+    its intercept's prior. If it has no intercept, the coefficients ``levels`` give its centre.
     """
 
     n: float
@@ -38,46 +34,90 @@ class Scales:
     noise: float
     means: tuple[float, ...]
     spreads: tuple[float, ...]
-    group_spreads: tuple[tuple[float, ...], ...] = ()
     family_priors: dict[str, dict[str, Any]] = field(default_factory=dict)
+    further: dict[str, Scales] = field(default_factory=dict)
+    link: str = ""
+    width: float = 0.0
+    levels: tuple[float, ...] = ()
 
-    @classmethod
-    def of(
-        cls,
-        moments: Moments,
-        family: Likelihood,
-        intercept: bool,
-        rows: Rows,
-        group_spreads: Sequence[np.ndarray] = (),
-    ) -> Scales:
-        """Derive the scales from the summarised rows; ``rows`` are those, or a sample of them."""
-        means, spreads = moments.mean.copy(), moments.sd if intercept else moments.rms
-        # A Gaussian likelihood follows a stray value as far as the sd does. Others can let it go.
-        strays = {} if family.normal else bulk.without_strays(moments, rows)
-        for k, (mean, sd) in strays.items():
-            means[k], spreads[k] = mean, sd if intercept else np.hypot(mean, sd)
-        spread, centre, noise = 1.0, 0.0, 2.0
-        if family.link == "identity":
-            known = np.exp(moments.log_sigma / moments.n) if family.given == "sigma" else 0.0
-            # A constant response has no sd, so the next best measure of its size is used.
-            spread = spreads[-1] or max(moments.rms[-1], known) or 1.0
-            centre, noise = moments.mean[-1], known or spread
-        elif family.link == "log":
-            total = moments.mean[-1] * moments.n
-            # With no event at all, half of one keeps the log finite.
-            centre, noise = np.log(total if total > 0 else 0.5) - moments.exposure, 1.0
-        if rows.offset is not None and family.link != "log":
-            net, net_spread = _net_of_offset(moments, intercept)
-            centre += net - moments.mean[-1]
-            spread = max(spread, net_spread) if family.link == "identity" else spread
-        defaults = family.default_priors(float(spread))
-        return cls(
-            float(moments.n),
-            float(spread),
-            float(centre),
-            float(noise),
-            tuple(means[:-1].tolist()),
-            tuple(spreads[:-1].tolist()),
-            tuple(tuple(map(float, group)) for group in group_spreads),
-            {name: as_prior(prior, name).to_dict() for name, prior in defaults.items()},
+    def part(self, parameter: str) -> Scales:
+        """Those of one parameter's formula."""
+        return self if parameter == MU else self.further[parameter]
+
+
+def scales_of(
+    moments: Moments, family: Likelihood, intercepts: Mapping[str, bool], rows: Rows
+) -> Scales:
+    """Derive the scales from the summarised rows; ``rows`` are those, or a sample of them."""
+    # A Gaussian likelihood follows a stray value as far as the sd does. Others can let it go.
+    means, spreads = _columns(moments, intercepts[MU], None if family.normal else rows)
+    net = (means[-1], 0.0) if rows.offset is None else moments.net_of_offset(intercepts[MU])
+    centre, spread, noise = map(float, family.prior_scale(moments, spreads[-1], net))
+    defaults = {
+        name: as_prior(p, name).to_dict() for name, p in family.default_priors(spread).items()
+    }
+    further = {
+        name: _of_further(part, family.free[name], spread, intercepts[name], rows.fixed(name))
+        for name, part in moments.further.items()
+    }
+    if family.noise in further and family.additive:
+        noise = typical_noise(moments) or noise
+    return Scales(
+        float(moments.n), spread, centre, noise, means[:-1], spreads[:-1], defaults, further
+    )
+
+
+def typical_noise(moments: Moments) -> float:
+    """The residual sd of least squares; 0 where it fits exactly."""
+    spare = moments.n - moments.rank
+    return float(moments.least_squares[1] / np.sqrt(spare)) if spare > 0 else 0.0
+
+
+def _columns(
+    moments: Moments, intercept: bool, rows: Rows | None
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The means and spreads of [X, y]; with ``rows``, those of their bulk."""
+    means, spreads = moments.mean.copy(), moments.sd if intercept else moments.rms
+    for k, (mean, sd) in ({} if rows is None else bulk.without_strays(moments, rows)).items():
+        means[k], spreads[k] = mean, sd if intercept else np.hypot(mean, sd)
+    return tuple(means.tolist()), tuple(spreads.tolist())
+
+
+def _of_further(
+    moments: Moments, parameter: Parameter, unit: float, intercept: bool, rows: Rows
+) -> Scales:
+    """``unit`` is the response's spread. A change of any column's units changes no prediction."""
+    each = parameter if parameter.link else _from_prior(parameter, unit)
+    means, spreads = _columns(moments, intercept, rows)
+    centre = float(each.centre + each.in_units * np.log(unit))
+    # The last column of r is minus the offset, so these columns give the centre on average.
+    x, target = moments.r[:-1, :-1], centre * moments.ones + moments.r[:-1, -1]
+    scales = Scales(float(moments.n), each.spread, centre, 1.0, means[:-1], spreads[:-1])
+    scales = replace(scales, link=str(each.link), width=each.width)
+    if intercept:
+        return replace(scales, centre=centre + float(moments.net_of_offset(True)[0]))
+    return replace(
+        scales, levels=tuple((np.linalg.lstsq(x / norms(x), target)[0] / norms(x)).tolist())
+    )
+
+
+def _from_prior(parameter: Parameter, unit: float) -> Parameter:
+    """The link that suits a scalar's prior, and that prior's place and width under the link."""
+    import pymc as pm
+
+    name, prior = parameter.name, as_prior(parameter.prior(unit), parameter.name)
+    plain = prior.name in distributions.SUPPORTS and prior.name not in distributions.IMPROPER
+    plain &= all(isinstance(value, np.ndarray) for value in prior.arguments.values())
+    ends = distributions.bounds(prior.name, prior.arguments) if plain else ()
+    if not (link := _LINKS.get(tuple(end if end is None else float(end) for end in ends))):  # type: ignore[arg-type]
+        raise BayesRegError(
+            f"{name} cannot have a formula, since its prior in the family, {prior!r}, gives it no "
+            f"link and scale. Use a proper prior with fixed arguments, on the whole line, the "
+            f"positive numbers or (0, 1)."
         )
+    variable = getattr(pm, prior.name).dist(**prior.arguments, shape=4000)
+    draws = pm.draw(variable, random_seed=0, mode=distributions.interpreted())
+    low, centre, high = links.forward(link, np.quantile(draws, [0.05, 0.5, 0.95]))
+    width = float(high - low) / 3.29  # Exact for a normal distribution.
+    spread = width if link == "identity" else 1.0
+    return parameter._replace(link=link, centre=float(centre), width=width, spread=spread)

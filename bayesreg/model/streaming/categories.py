@@ -70,7 +70,8 @@ def note_unknown_origin(table: Any, recipe: Recipe, event: Any) -> None:
         return
     decided = [
         f"the baseline {factor.baseline!r} of {factor.source.text!r}"
-        for factor in recipe.design.factors
+        for design in recipe.designs.values()
+        for factor in design.factors
         if factor.levels and doubtful & set(recipe.fitted.columns(factor.source))
         if factor.baseline == factor.levels[0] != sort(factor.levels)[0]
     ]

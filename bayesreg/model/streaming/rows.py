@@ -15,6 +15,7 @@ from bayesreg.data.moments import Moments
 from bayesreg.data.rows import Rows
 from bayesreg.model import likelihood
 from bayesreg.model.families import Likelihood
+from bayesreg.model.priors.layout import Layout
 from bayesreg.model.recipe import Recipe
 from bayesreg.model.streaming import frames
 from bayesreg.model.streaming.frames import Tally
@@ -46,7 +47,7 @@ class Reader:
         """Encode and check usable rows, a piece at a time."""
         for piece in frames.pieces(frame, len(self.recipe.design.names)):
             rows = self.recipe.encode(piece)
-            self.family.check(rows.response, rows.given, rows.index, self.recipe.response.text)
+            self.family.check(rows.response, rows.known, rows.index, self.recipe.response.text)
             yield rows
 
 
@@ -64,10 +65,10 @@ def _total(
     return _add(found) if found else None
 
 
-def _score(family: Likelihood, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray]:
+def _score(family: Likelihood, layout: Layout, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray]:
     from bayesreg.inference.engine import batches
 
-    return (batches.log_likelihood(family, rows, theta),)
+    return (batches.log_likelihood(family, layout, rows, theta),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,12 +103,16 @@ class DaskRows:
             )
         return found
 
-    def curvature(self, theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
+    def curvature(
+        self, layout: Layout, theta: np.ndarray, basis: np.ndarray
+    ) -> likelihood.Curvature:
         """`likelihood.row_curvature` over all rows, in one pass."""
-        each = partial(likelihood.row_curvature, self.reader.family, theta=theta, basis=basis)
+        each = partial(
+            likelihood.row_curvature, self.reader.family, layout, theta=theta, basis=basis
+        )
         return likelihood.Curvature(*self._sum("Newton's method", each))
 
-    def log_likelihood(self, theta: np.ndarray) -> np.ndarray:
+    def log_likelihood(self, layout: Layout, theta: np.ndarray) -> np.ndarray:
         """The log-likelihood of all rows under each row of ``theta``, in one pass."""
         label = f"Scoring {len(theta):,} draws"
-        return self._sum(label, partial(_score, self.reader.family, theta))[0]
+        return self._sum(label, partial(_score, self.reader.family, layout, theta))[0]

@@ -29,7 +29,7 @@ _ROUNDING = 1e-6
 def _margins(family: Likelihood, direction: np.ndarray, rows: Rows) -> np.ndarray:
     """Negative for a row whose likelihood falls in the end along ``direction``."""
     step, y = rows.x @ direction, rows.response
-    most = np.inf if family.link == "log" else 1 if rows.given is None else rows.given
+    most = family.ceiling(rows.known)
     return np.minimum(np.where(y > 0, step, np.inf), np.where(y < most, -step, np.inf))
 
 
@@ -51,7 +51,7 @@ def _search(stream: DaskRows, escape: Escape) -> Rows | None:
     if len(rows) == stream.moments.rows:
         return rows
     for _ in range(_ROUNDS):
-        moments, direction = Moments.of(rows, False), None
+        moments, direction = Moments.of(rows), None
         if len(moments.null) > len(stream.moments.null):
             key = partial(_unseen, moments.null / norms(moments.r[:-1, :-1]))
         elif (direction := escape(reader.family, rows)) is None:
@@ -72,8 +72,7 @@ def _search(stream: DaskRows, escape: Escape) -> Rows | None:
 
 def witnesses(stream: DaskRows, escape: Escape) -> Rows | None:
     """Rows that are separated just if the table is; None if a few passes leave that open."""
-    family = stream.reader.family
-    if not family.discrete or family.link == "identity" or family.free_parameters:
+    if not stream.reader.family.separable():
         return None
     if "witnesses" not in stream.known:
         stream.known["witnesses"] = _search(stream, escape)

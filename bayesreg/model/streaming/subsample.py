@@ -14,6 +14,7 @@ from bayesreg.base.errors import DataWarning, warn
 from bayesreg.data.rows import Rows
 from bayesreg.model import likelihood
 from bayesreg.model.families import Likelihood
+from bayesreg.model.priors.layout import Layout
 from bayesreg.model.streaming import frames
 from bayesreg.model.streaming.frames import Least, Tally
 from bayesreg.model.streaming.partitions import Partitions
@@ -78,9 +79,11 @@ class Rehearsal:
         precision[: len(rare)] = rare * ((moments.high - moments.low)[:-1] / spread) ** 2
         return cls(stream.reader.family, rows, centre, precision)
 
-    def curvature(self, theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
+    def curvature(
+        self, layout: Layout, theta: np.ndarray, basis: np.ndarray
+    ) -> likelihood.Curvature:
         """As `DaskRows.curvature`, with no pass."""
-        found = likelihood.row_curvature(self.family, self.rows, theta, basis)
+        found = likelihood.row_curvature(self.family, layout, self.rows, theta, basis)
         pull = self.precision * (self.centre - theta)
         return likelihood.Curvature(
             found.value - pull @ (self.centre - theta) / 2,

@@ -102,7 +102,8 @@ class Survey:
         sources = (formula.response, *formula.sources)
         coded = {s: codes for s in sources if (codes := self._codes(s, frame)) is not None}
         cells = [[source] for source in coded]
-        cells += [[s for s in term if s in coded] for term in formula.terms if len(term) > 1]
+        terms = (term for part in formula.parts for term in part.terms if len(term) > 1)
+        cells += [[s for s in term if s in coded] for term in terms]
         keep = [np.linspace(0, len(frame) - 1, _ORDINARY).astype(int)]
         for crossed in filter(None, cells):
             repeats = pd.DataFrame({k: coded[s] for k, s in enumerate(crossed)}).duplicated()
@@ -135,7 +136,7 @@ class Survey:
             return Seen(tally, frame, [], np.zeros(2))
         self._check(frame)
         weights = asked.weights.read(frame) if asked.weights else np.ones(len(frame))
-        trials = asked.given.read(frame).sum() if asked.given and self.family.discrete else 0
+        trials = asked.known.read(frame).sum() if asked.known and self.family.events else 0
         spreads = [Spread.of(self._argument(x, frame), weights) for x in self.learners]
         return Seen(tally, self._telling(frame), spreads, np.array([weights.sum(), trials]))
 
@@ -160,9 +161,8 @@ class Survey:
         return learning.learn(
             self.asked,
             seen.telling,
-            labelled=self.family.labelled,
+            self.family,
             event=self.event,
-            reserved=self.family.parameters,
             state=evaluate.state,
             units=float(seen.units.max()),
         )

@@ -31,9 +31,8 @@ def _summarise(reader: Reader, part: pd.DataFrame, number: int) -> _Summary:
     frame, tally = reader.usable(part)
     if not len(frame):
         return _Summary(tally)
-    known_sigma = reader.family.given == "sigma"
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = Moments.merge([Moments.of(rows, known_sigma) for rows in reader.encode(frame)])
+        moments = Moments.merge([Moments.of(rows) for rows in reader.encode(frame)])
     return _Summary(tally, moments, Least.at_random(frame, number))
 
 
@@ -70,7 +69,7 @@ def learn(
     table: Any,
     family: Likelihood,
     *,
-    given: tuple[str, Any] | None,
+    known: tuple[str, Any] | None,
     event: Any,
     missing: str,
     **options: Any,
@@ -78,15 +77,15 @@ def learn(
     """Learn the design and summarise the rows, in at most two passes."""
     check_choice("value of missing=", missing, ("raise", "drop"))
     empty = header(table if isinstance(formula, str) else (formula, table))
-    per_row: list[tuple[str, Any]] = [("weights", options.get("weights")), given or ("", None)]
+    per_row: list[tuple[str, Any]] = [("weights", options.get("weights")), known or ("", None)]
     for role, value in per_row:
         if is_dask(value) or np.ndim(value):
             raise BayesRegError(
                 f"With a Dask table, {role}= must be a column name or a number; got "
                 f"{type(value).__name__}. Add it to the table with table.assign(...)."
             )
-    asked = learning.request(formula, empty, given=given, **options)
-    if asked.formula.groups:
+    asked = learning.request(formula, empty, known=known, **options)
+    if asked.formula.grouping:
         raise _refuse_groups()
     learners = transforms.learners(asked.formula, family.labelled)
     survey = Survey(asked, family, event, missing, learners)

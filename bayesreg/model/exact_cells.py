@@ -1,0 +1,91 @@
+"""Sets of rows that have a noise of their own, and that the mean can fit exactly.
+
+The likelihood then grows without bound as their noise falls to zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.data.moments import Moments
+from bayesreg.data.rows import Rows
+from bayesreg.model.spec import Spec
+
+
+class Cell(NamedTuple):
+    """Rows that ``term`` sets apart; ``tied`` if they are more than the mean needs to fit them."""
+
+    term: str
+    slots: np.ndarray
+    index: pd.Index
+    tied: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.term!r} gives the row{'s' * (len(self.index) > 1)} {listing(self.index, 5)} a "
+            f"spread of their own, and the mean can fit them exactly"
+        )
+
+
+def _linked(spec: Spec) -> Rows | None:
+    """The training rows on the scale of the mean's predictor, if a formula sets their spread."""
+    family, rows = spec.family, spec.rows
+    if rows is None or family.discrete or family.dispersion not in spec.recipe.further:
+        return None
+    return replace(rows, y=family.linked(rows.response))
+
+
+def of_factors(spec: Spec) -> Iterator[Cell]:
+    """The exact cells of the factors and indicators in the formula of the spread."""
+    if (rows := _linked(spec)) is None:
+        return
+    parameter = str(spec.family.dispersion)
+    x, mean, slots = rows.fixed(parameter).x, rows.fixed(), spec.layout.coefficients(parameter)
+    for term, columns in spec.recipe.designs[parameter].terms.items():
+        # Equal rows give equal sums, and unequal ones almost surely do not.
+        key = (x[:, columns] * np.random.default_rng(0).uniform(1, 2, len(columns))).sum(axis=1)
+        patterns, cell = np.unique(key, return_inverse=True)
+        for k in range(len(patterns)) if 1 < len(patterns) <= len(columns) + 1 else ():
+            moments = Moments.of(part := mean.take(cell == k))
+            if not moments.least_squares[1]:
+                yield Cell(term, slots[columns], part.index, moments.n > moments.rank)
+
+
+def _tied_levels(spec: Spec) -> Iterator[tuple[str, list[str]]]:
+    """Each grouping in the formula of the spread, with the levels whose responses are all equal."""
+    rows = _linked(spec)
+    for group, columns in zip(spec.recipe.groups, rows.groups if rows else (), strict=False):
+        if rows and group.parameter == spec.family.dispersion:
+            net = pd.Series(rows.response - (0 if rows.offset is None else rows.offset))
+            equal = net.groupby(columns.codes).nunique().to_numpy() == 1
+            if len(tied := np.flatnonzero(equal & (np.bincount(columns.codes, rows.counts) > 1))):
+                yield group.name, [group.levels[k] for k in tied]
+
+
+def check(spec: Spec) -> None:
+    """Refuse a cell whose spread would collapse, and warn of one that the prior must settle."""
+    name, cells = spec.family.dispersion, list(of_factors(spec))
+    flat = {int(slot) for block in spec.blocks if not block.proper for slot in block.slots}
+    remedy = f"Merge rare levels, or let the levels share information with {name} ~ (1 | g)"
+    for cell in cells:
+        own = set(cell.slots.tolist())
+        if own & flat or (cell.tied and own & spec.resolved.defaults):
+            raise BayesRegError(
+                f"{cell}, so the posterior of their spread piles up at zero. {remedy}, or give "
+                f"{name}~* a narrow prior."
+            )
+    if cells:
+        warn(f"{cells[0]}, so only the prior keeps it from zero. {remedy}.", DataWarning)
+    for group, levels in _tied_levels(spec):
+        warn(
+            f"The responses are all equal within the levels {listing(levels, 5)} of {group!r}, and "
+            f"{name} varies by level, so the fit can shrink their spread without limit. If they "
+            f"are rounded or at a ceiling, remove those levels or that group term.",
+            DataWarning,
+        )

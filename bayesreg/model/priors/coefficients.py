@@ -1,0 +1,195 @@
+"""The prior blocks of one formula's fixed coefficients."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.data.formulas.design import Design
+from bayesreg.data.rows import MU
+from bayesreg.model.priors import distributions
+from bayesreg.model.priors.joint import Conjugate, Joint, NormalInverseGamma, mean_and_factor
+from bayesreg.model.priors.keys import Key, assign, names_in
+from bayesreg.model.priors.layout import Variable, named
+from bayesreg.model.priors.prior import Prior
+from bayesreg.model.priors.resolver import Resolver
+from bayesreg.model.priors.scalar import Intercept, Scalar
+from bayesreg.model.priors.scales import Scales
+from bayesreg.model.priors.shrinkage import Shrinkage, Shrunk, Simplex
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """Column k of ``design`` has the slot ``start + k``."""
+
+    resolver: Resolver
+    parameter: str
+    design: Design
+    start: int
+
+    @property
+    def scales(self) -> Scales:
+        """Those of this formula."""
+        return self.resolver.scales.part(self.parameter)
+
+    @property
+    def star(self) -> str:
+        """The key for all its slopes."""
+        return "*" if self.parameter == MU else f"{self.parameter}~*"
+
+    def _at(self, columns: list[int]) -> dict[str, Any]:
+        labels = tuple(self.design.names[k] for k in columns)
+        return {"slots": self.start + np.array(columns), "labels": labels}
+
+    def add(self) -> None:
+        """Add the blocks of the slopes, merged where alike, and last that of the intercept."""
+        resolver, design, chosen = self.resolver, self.design, self.resolver.chosen
+        if resolver.conjugate:
+            return self._add_conjugate(resolver.conjugate)
+        resolver.keys |= dict.fromkeys([self.star, *design.names, *design.terms])
+        owners, read = assign(chosen, design, self.star)
+        resolver.keys |= dict.fromkeys(read)
+        merged: dict[Any, list[tuple[list[int], dict[str, Any]]]] = {}
+        last: dict[str, Any] | None = (
+            None if not design.intercept or any(0 in won for won in owners.values()) else {}
+        )
+        for key, won in owners.items():
+            columns = sorted(won, key=won.__getitem__)
+            prior = chosen[key] if key in chosen else self._default_slopes(columns)
+            resolver.defaults.update(() if key in chosen else (self.start + k for k in columns))
+            if isinstance(prior, Shrinkage):
+                self._add_shrunk(prior, key, columns)
+                continue
+            if prior.name == "MvNormal":
+                (name, dim), at = self._block_name(columns, "joint"), self._at(columns)
+                mean, factor = mean_and_factor(prior, at["labels"])
+                resolver.blocks.append(Joint(name=name, mean=mean, factor=factor, dim=dim, **at))
+                continue
+            count = len(design.terms[key]) if key in design.terms else len(columns)
+            fields = resolver.fields(prior, key, [won[k] for k in columns], count)
+            unbounded = distributions.SUPPORTS[prior.name] == (None, None)
+            if design.intercept and columns == [0] and unbounded and not fields["learned"]:
+                last = fields
+                continue
+            alone = fields["learned"] or prior.name in distributions.TABULATED
+            kind = (key,) if alone else (prior.name, *fields["arguments"], None)
+            merged.setdefault(kind, []).append((columns, fields))
+        for parts in merged.values():
+            columns, fields = [k for part, _ in parts for k in part], parts[0][1]
+            fields["arguments"] = {
+                name: np.concatenate([part["arguments"][name] for _, part in parts])
+                for name in fields["arguments"]
+            }
+            (name, dim), at = self._block_name(columns, fields["dist"].lower()), self._at(columns)
+            resolver.blocks.append(Scalar(name=name, dim=(dim, at["labels"]), **at, **fields))
+        if last is not None:
+            self._add_intercept(last)
+        return None
+
+    def _add_intercept(self, chosen: dict[str, Any]) -> None:
+        resolver, scales, name = self.resolver, self.scales, self.design.names[0]
+        resolver.defaults.update(() if chosen else [self.start])
+        default = Prior("Normal", mu=scales.centre, sigma=scales.width or 2.5 * scales.spread)
+        fields: dict[str, Any] = (chosen or resolver.fields(default, name, [0], 1)) | {
+            "needs": self.start + np.arange(1, len(self.design.names)),
+            "means": np.array(scales.means[1:]),
+            "at_means": not chosen,
+        }
+        resolver.blocks.append(Intercept(name=name, **self._at([0]), **fields))
+
+    def _add_conjugate(self, prior: NormalInverseGamma) -> None:
+        family, names = self.resolver.family, self.design.names
+        if not (family.normal and family.noise) or self.resolver.scales.further:
+            raise BayesRegError(
+                "NormalInverseGamma is for a linear model with unknown noise of one size. Use "
+                "{(names): br.Prior('MvNormal', mu=m, cov=S)} for the coefficients alone."
+            )
+        mean, factor = mean_and_factor(prior, names)
+        self.resolver.blocks.append(
+            Conjugate(
+                name="coef",
+                slots=np.arange(len(names) + 1),
+                labels=names,
+                mean=mean,
+                factor=factor,
+                dim="term",
+                shape=float(prior.arguments["shape"]),
+                rate=float(prior.arguments["rate"]),
+            )
+        )
+
+    def _spreads(self, columns: list[int], why: str) -> np.ndarray:
+        sds = np.array(self.scales.spreads)[columns]
+        if flat := [self.design.names[k] for k, sd in zip(columns, sds, strict=True) if not sd]:
+            raise BayesRegError(
+                f"The predictor {listing(flat)} is constant, so {why} cannot be scaled to it. "
+                f"Remove it, or give it a proper prior of its own, such as "
+                f"priors={{{flat[0]!r}: br.Prior('Normal', mu=0, sigma=1)}}."
+            )
+        return sds
+
+    def _default_slopes(self, columns: list[int]) -> Prior:
+        # The columns of an interaction's empty cell have no spread, but belong in the model.
+        design, scales, sd = self.design, self.scales, np.array(self.scales.spreads)
+        crossed = {
+            p.term
+            for p in design.products
+            if len(p.parts) > 1 and any(design.factors[k].levels for k, _ in p.parts)
+        }
+        terms = design.terms
+        for own in (terms[term] for term in crossed):
+            sd[own] = np.where(sd[own] > 0, sd[own], sd[own].max() or 0.5)
+        self._spreads([k for k in columns if not sd[k]], "the default prior")
+        mean = np.array(scales.levels)[columns] if scales.levels else 0
+        return Prior("Normal", mu=mean, sigma=2.5 * scales.spread / sd[columns])
+
+    def _block_name(self, columns: list[int], kind: str) -> tuple[str, str]:
+        """Names for a block's variable and its dim in the plain model."""
+        own, width = self.parameter, len(self.design.names)
+        if columns == list(range(width)) and kind != "shrunk":
+            return named(own, "coef"), named(own, "term")
+        if columns == list(range(1, width)) and self.design.intercept:
+            return named(own, "slopes"), named(own, "slope")
+        name = self.resolver.unique(named(own, f"coef_{kind}"))
+        return name, f"{name}_term"
+
+    def _add_shrunk(self, prior: Shrinkage, key: Key, columns: list[int]) -> None:
+        if self.design.intercept and 0 in columns:
+            raise BayesRegError(
+                f"{prior.name} is for slopes, not the Intercept. Use the key {self.star!r}."
+            )
+        resolver, scales, at = self.resolver, self.scales, self._at(columns)
+        name, dim = self._block_name(columns, "shrunk")
+        hypers = prior._hypers(len(columns), scales.n, scales.spread)
+        needs: list[int] = []
+        for hyper in hypers:
+            label, each = f"{hyper.name}({','.join(names_in(key))})", (dim, at["labels"])
+            local = Variable.of(label, "local", each)
+            v = resolver.add(local if hyper.per_slope else Variable.of(label, "hyper"))
+            resolver.guesses |= dict.fromkeys(v.slots.tolist(), hyper.start)
+            needs += v.slots.tolist()
+            if isinstance(hyper.prior, Prior):
+                resolver.blocks.append(resolver.scalar(v, hyper.prior))
+            else:
+                fields: dict[str, Any] = {"concentration": hyper.prior, "dim": each}
+                resolver.blocks.append(
+                    Simplex(name=v.name, slots=v.slots, labels=v.labels, **fields)
+                )
+        # The slopes of the mean shrink on the scale of the noise, where that is one number.
+        noise = resolver.family.noise if self.parameter == MU else None
+        sigma = [v.start for v in resolver.variables if v.role == "family" and v.name == noise]
+        resolver.blocks.append(
+            Shrunk(
+                name=name,
+                needs=np.array(needs + sigma),
+                prior=prior,
+                per_slope=tuple(hyper.per_slope for hyper in hypers),
+                spreads=self._spreads(columns, prior.name),
+                noise=None if sigma else scales.noise,
+                dim=dim,
+                **at,
+            )
+        )

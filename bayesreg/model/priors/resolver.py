@@ -1,0 +1,119 @@
+"""Collects a model's variables and prior blocks, as the family and the terms declare them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.model.families import Likelihood
+from bayesreg.model.priors import distributions
+from bayesreg.model.priors.block import Block
+from bayesreg.model.priors.joint import NormalInverseGamma
+from bayesreg.model.priors.keys import Chosen, Key, names_in
+from bayesreg.model.priors.layout import Variable
+from bayesreg.model.priors.prior import Prior, Value
+from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.scales import Scales
+
+
+class Resolver:
+    """``chosen`` are the user's priors. Each of the ``keys`` that they may use is noted as read."""
+
+    def __init__(self, chosen: Chosen, family: Likelihood, scales: Scales) -> None:
+        self.conjugate = chosen if isinstance(chosen, NormalInverseGamma) else None
+        self.chosen = {} if isinstance(chosen, NormalInverseGamma) else chosen
+        self.family, self.scales = family, scales
+        self.variables: list[Variable] = []
+        self.blocks: list[Block] = []
+        self.guesses: dict[int, float] = {}
+        self.defaults: set[int] = set()
+        self.keys: dict[Key, None] = {"*": None}
+        self._taken = Counter(["coef", "term", "y", "X", "obs"])
+
+    def add(self, variable: Variable) -> Variable:
+        """Give a variable the next slots."""
+        self.variables.append(variable._replace(start=sum(len(v.labels) for v in self.variables)))
+        return self.variables[-1]
+
+    def unique(self, name: str) -> str:
+        """``name``, numbered if it is taken."""
+        self._taken[name] += 1
+        return name if self._taken[name] == 1 else f"{name}_{self._taken[name]}"
+
+    def prior_of(self, key: str, default: Value) -> Value:
+        """The user's prior under ``key``, if there is one."""
+        self.keys[key] = None
+        return self.chosen.get(key, default)
+
+    def refuse_unused_keys(self) -> None:
+        """Refuse a key of ``priors=`` that names no parameter."""
+        valid = [key for key in self.keys if isinstance(key, str)]
+        for key in (key for key in self.chosen if key not in self.keys):
+            if key in self.scales.further:
+                raise BayesRegError(
+                    f"{key} has a formula, so its priors are those of its coefficients, on the "
+                    f"{self.scales.further[str(key)].link} scale. Use the keys '{key}~Intercept' "
+                    f"and '{key}~*'."
+                )
+            if strange := [name for name in names_in(key) if name not in valid]:
+                raise unknown("prior key", strange[0], valid)
+            raise BayesRegError(f"The prior key {key!r} must name coefficients of one formula.")
+
+    def fields(self, prior: Value, key: Key, at: list[int], count: int) -> dict[str, Any]:
+        """The fields of a `Scalar` for ``prior``; each learned argument gets its own block."""
+        if prior.name not in distributions.SUPPORTS:
+            raise BayesRegError(f"{prior!r} cannot be the prior of {key!r}; use a univariate one.")
+        arguments, learned, needs = {}, {}, []
+        for name, value in sorted(prior.arguments.items()):
+            if isinstance(value, Prior):
+                variable = self.add(Variable.of(f"{name}({','.join(names_in(key))})", "hyper"))
+                self.guesses[variable.start] = 1.0
+                within = distributions.room(prior.name, prior.arguments, name)
+                self.blocks.append(replace(self.scalar(variable, value), within=within))
+                learned[name] = variable.labels[0]
+                needs.append(variable.start)
+            elif prior.name in distributions.TABULATED:
+                arguments[name] = value
+            elif value.shape in ((), (1,), (count,)):
+                arguments[name] = np.broadcast_to(value, count)[at]
+            else:
+                raise BayesRegError(
+                    f"{name} of the prior for {key!r} has shape {value.shape}; expected one number"
+                    f" or one for each of its {count} parameters."
+                )
+        needed = np.array(needs, dtype=np.int64)
+        return {"dist": prior.name, "arguments": arguments, "learned": learned, "needs": needed}
+
+    def scalar(self, v: Variable, prior: Value) -> Scalar:
+        """The block in which each slot of ``v`` has ``prior``."""
+        fields = self.fields(prior, v.labels[0], list(range(len(v.labels))), len(v.labels))
+        many = v.dim is not None
+        return Scalar(name=v.name, slots=v.slots, labels=v.labels, dim=v.dim, many=many, **fields)
+
+    def add_scalar(self, v: Variable, default: Value, positive: bool, own: bool = False) -> None:
+        """Add the user's prior of a scalar, or else ``default``, which may be their ``own``."""
+        label = v.labels[0]
+        self.defaults |= set() if own or label in self.chosen else {v.start}
+        prior = self.prior_of(label, default)
+        self.blocks.append(self.scalar(v, prior))
+        low = distributions.bounds(prior.name, prior.arguments)[0]
+        if positive and (low is None or (not isinstance(low, Prior) and np.any(low < 0))):
+            raise BayesRegError(
+                f"{label} is positive, but its prior {prior!r} allows negative values. Use one "
+                f"such as HalfNormal, HalfFlat, Exponential, or TruncatedNormal with lower=0."
+            )
+
+    def add_sd(self, v: Variable, rate: float) -> None:
+        """Add the prior of a learned sd, which by default is exponential."""
+        self.add_scalar(v, Prior("Exponential", lam=rate), True)
+        self.guesses[v.start] = 0.5 / rate
+
+    def add_normal(self, v: Variable, sd: Variable) -> None:
+        """Let each slot of ``v`` be normal around zero, with the learned ``sd``."""
+        block = self.scalar(v, Prior("Normal", mu=0, sigma=1))
+        zeros, learned = {"mu": block.arguments["mu"]}, {"sigma": sd.labels[0]}
+        self.blocks.append(replace(block, arguments=zeros, learned=learned, needs=sd.slots))

@@ -1,0 +1,73 @@
+"""From a model's terms and the user's ``priors=`` to a layout and its prior blocks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.model.families import Likelihood
+from bayesreg.model.priors import as_prior
+from bayesreg.model.priors.block import Block
+from bayesreg.model.priors.keys import Chosen
+from bayesreg.model.priors.layout import Layout, Place, Variable
+from bayesreg.model.priors.resolver import Resolver
+from bayesreg.model.priors.scales import Scales
+from bayesreg.model.recipe import Recipe
+
+_ORDER = {"coef": 0, "family": 1, "further": 1, "sd": 2, "cor": 3, "effect": 4}
+_MULTIPLY_COLUMNS = ("coef", "further", "effect")
+
+
+class Resolved(NamedTuple):
+    """Blocks in an order in which each follows what it needs, and a guess for each hyper.
+
+    ``defaults`` are the slots whose priors the user did not choose, and ``coefficients`` are the
+    variables that multiply each term's columns.
+    """
+
+    layout: Layout
+    blocks: tuple[Block, ...]
+    guesses: dict[int, float]
+    defaults: frozenset[int]
+    coefficients: list[list[Variable]]
+
+
+def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) -> Resolved:
+    """Give every parameter its slots and its prior."""
+    resolver = Resolver(chosen, family, scales)
+    scalars = [
+        Variable.of(name, "family") for name in family.parameters if name not in scales.further
+    ]
+    declared = [(-1, v.labels[0], v) for v in scalars] + [
+        (k, term.parameter, v) for k, term in enumerate(recipe.terms) for v in term.variables()
+    ]
+
+    def rank(entry: tuple[int, str, Variable]) -> tuple[int, int]:
+        order = _ORDER[entry[2].role]
+        return order, family.parameters.index(entry[1]) if order == 1 else 0
+
+    owned: dict[int, list[Variable]] = {k: [] for k in range(-1, len(recipe.terms))}
+    for k, _, variable in sorted(declared, key=rank):
+        owned[k].append(resolver.add(variable))
+    if not resolver.conjugate:
+        defaults = family.default_priors(scales.spread) | scales.family_priors
+        for v in owned[-1]:
+            prior = as_prior(defaults[v.labels[0]], v.name)
+            resolver.add_scalar(v, prior, not family.free_parameters, own=family.free_parameters)
+    # Hypers get their slots as they turn up, so the order of the terms is part of the layout.
+    for k, term in enumerate(recipe.terms):
+        term.add_priors(resolver, owned[k])
+    resolver.refuse_unused_keys()
+
+    multiplying = [[v for v in owned[k] if v.role in _MULTIPLY_COLUMNS] for k in sorted(owned)[1:]]
+    places = {k: Place(vs[0].start, len(vs[0].labels)) for k, vs in enumerate(multiplying) if vs}
+    links = {name: part.link for name, part in scales.further.items()}
+    layout = Layout(tuple(resolver.variables), places, links)
+    if twice := [name for name, count in Counter(layout.labels).items() if count > 1]:
+        raise BayesRegError(
+            f"The model would have two parameters named {listing(twice, 3)}. Remove the "
+            f"repeated group term, or rename the column."
+        )
+    defaults_used = frozenset(resolver.defaults)
+    return Resolved(layout, tuple(resolver.blocks), resolver.guesses, defaults_used, multiplying)

@@ -1,0 +1,61 @@
+"""The fixed columns of a formula, each with one coefficient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data.formulas import design
+from bayesreg.data.formulas.design import Design
+from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.factors import Factor
+from bayesreg.data.formulas.formula import Formula
+from bayesreg.data.rows import MU, Columns
+from bayesreg.model.priors.coefficients import Coefficients
+from bayesreg.model.priors.layout import Variable, named
+from bayesreg.model.priors.resolver import Resolver
+from bayesreg.model.terms.base import Term, Training, prefix_of
+
+
+@dataclass(frozen=True)
+class Fixed(Term):
+    """Every formula has exactly one, and it comes first."""
+
+    design: Design
+
+    @classmethod
+    def learn(cls, formula: Formula, training: Training) -> list[Term]:
+        evaluate, units, reserved = training
+        learned, name = design.learn(formula.terms, evaluate, units, reserved), formula.parameter
+        if not learned.names:
+            what = "The model" if name == MU else f"The formula of {name}"
+            raise BayesRegError(f"{what} has no intercept and no predictor; give it at least one.")
+        return [cls(learned.prefixed(prefix_of(name)), parameter=name)]
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        return self.design.factors
+
+    def written(self, formula: Formula) -> Formula:
+        return replace(formula, terms=self.design.sources)
+
+    def describe(self) -> list[str]:
+        return [name.removeprefix(prefix_of(self.parameter)) for name in self.design.terms]
+
+    def encode(self, evaluate: Evaluator, position: int) -> Columns:
+        return Columns(self.parameter, position, self.design.matrix(evaluate))
+
+    def variables(self) -> list[Variable]:
+        own, names = self.parameter, self.design.names
+        role = "coef" if own == MU else "further"
+        return [Variable.of(named(own, "coef"), role, (named(own, "term"), names), names)]
+
+    def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
+        Coefficients(resolver, self.parameter, self.design, variables[0].start).add()
+
+    def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
+        import pymc as pm
+
+        dims = ("obs", named(self.parameter, "term"))
+        return pm.Data(named(self.parameter, "X"), columns.values, dims=dims) @ coefficients[0]

@@ -1,0 +1,47 @@
+"""The offsets of a formula, whose coefficient is 1."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.factors import Factor
+from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.rows import Columns
+from bayesreg.model.priors.layout import named
+from bayesreg.model.terms.base import Term, Training, one_column
+
+
+@dataclass(frozen=True)
+class Offset(Term):
+    """The sum of the expressions ``texts``."""
+
+    texts: tuple[str, ...]
+
+    @classmethod
+    def learn(cls, formula: Formula, training: Training) -> list[Term]:
+        for text in formula.offsets:
+            training.evaluate(text)  # A transform in it learns here.
+        return [cls(formula.offsets, parameter=formula.parameter)] if formula.offsets else []
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        return tuple(Factor(Source(text, False), ("",)) for text in self.texts)
+
+    def written(self, formula: Formula) -> Formula:
+        return replace(formula, offsets=self.texts)
+
+    def describe(self) -> list[str]:
+        return [f"offset({text})" for text in self.texts]
+
+    def encode(self, evaluate: Evaluator, position: int) -> Columns:
+        total = np.sum([one_column(factor.source, evaluate) for factor in self.factors], axis=0)
+        return Columns(self.parameter, None, total[:, None])
+
+    def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
+        import pymc as pm
+
+        return pm.Data(named(self.parameter, "offset"), columns.values[:, 0], dims="obs")
