@@ -183,7 +183,7 @@ def test_rows_find_their_levels_and_new_ones_are_kept_apart():
         spec.recipe.groups, spec.rows_of(new, response=False).groups, strict=True
     ):
         found.append([(group.levels + rows.new)[k] for k in rows.level])
-        assert_array_equal(rows.z.T, [[1, 1, 1, 1], new.x])
+        assert_array_equal(rows.values.T, [[1, 1, 1, 1], new.x])
     assert found == [list(new.h), ["v:b", "v:q", "new:b", "v:q"]]
 
 

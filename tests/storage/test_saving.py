@@ -352,7 +352,7 @@ def rewrite(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda about: about.update(format_version=3), "version 3, from a newer"),
+        (lambda about: about.update(format_version=99), "version 99, from a newer"),
         (lambda about: about.update(kind="other"), "kind 'other'"),
         (lambda about: about.pop("model"), "damaged"),
         (lambda about: about["model"]["design"]["names"].pop(), "damaged"),

@@ -29,7 +29,7 @@ def json_schema():
         merged = kept | {k: v for k, v in node.items() if k != "$ref"}
         return {k: sorted(v) if k == "required" else inline(v) for k, v in merged.items()}
 
-    return dict(zip(KINDS, map(inline, kinds), strict=True))
+    return json.loads(json.dumps(dict(zip(KINDS, map(inline, kinds), strict=True))))
 
 
 def test_the_records_change_only_with_the_format_version():
