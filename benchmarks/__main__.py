@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import afterwards, against, fits, scaling, scripts
+from benchmarks import afterwards, against, fits, reading, scaling, scripts
 from benchmarks.workloads import WORKLOADS
 
 
@@ -20,6 +20,7 @@ SUITES = {
     "scripts": scripts.run,
     "scaling": scaling.run,
     "afterwards": afterwards.run,
+    "reading": reading.run,
     "against": against.run,
     "dask": _large_tables,
 }

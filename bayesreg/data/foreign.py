@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesreg.data.labels import agreed_order
 
-_LONG = ("int64", "uint64")
+_LONG_INTEGERS = ("int64", "uint64")
 # What Arrow, and so pandas, has no type for. As Python's objects, they work if they are used.
 _BEYOND_ARROW = ("Int128", "UInt128", "Object")
 
@@ -39,10 +39,12 @@ def _rounded(column: pd.Series) -> bool:
 
 def _from_polars(data: Any) -> pd.DataFrame:
     kinds = {name: str(kind) for name, kind in data.schema.items()}
-    odd = [name for name, kind in kinds.items() if any(word in kind for word in _BEYOND_ARROW)]
-    odd = [name for name in odd if not kinds[name].startswith("Enum")]
-    columns = dict(_from_arrow(data.drop(odd).to_arrow()).items()) if len(odd) < len(kinds) else {}
-    columns |= {name: pd.Series(data[name].to_list(), dtype=object) for name in odd}
+    exotic = [name for name, kind in kinds.items() if any(word in kind for word in _BEYOND_ARROW)]
+    exotic = [name for name in exotic if not kinds[name].startswith("Enum")]
+    columns = (
+        dict(_from_arrow(data.drop(exotic).to_arrow()).items()) if len(exotic) < len(kinds) else {}
+    )
+    columns |= {name: pd.Series(data[name].to_list(), dtype=object) for name in exotic}
     return pd.DataFrame({name: columns[name] for name in kinds}, copy=False)
 
 
@@ -81,7 +83,7 @@ def _from_arrow(data: Any) -> pd.DataFrame:
     for field, values in zip(table.schema, table.columns, strict=True):
         if names.count(field.name) != 1:
             continue
-        if str(field.type) in _LONG and _rounded(frame[field.name]):
+        if str(field.type) in _LONG_INTEGERS and _rounded(frame[field.name]):
             frame[field.name] = np.array(values.to_pylist(), dtype=object)
         elif values.num_chunks > 1 and isinstance(frame[field.name].dtype, pd.CategoricalDtype):
             # Arrow joins the parts' categories in the order in which it meets them.

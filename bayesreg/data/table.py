@@ -16,15 +16,15 @@ from bayesreg.data import foreign, limits
 from bayesreg.data.labels import categorical, number_like, time_label
 from bayesreg.data.labels import label_of as label_of
 
-_FEW = 100
+_FEW_ROWS = 100
 _TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
 
 
 def is_table(data: Any) -> bool:
     """Whether ``data`` has named columns, as opposed to being an array."""
     library = type(data).__module__.partition(".")[0]
-    other = library in ("polars", "pyarrow") and hasattr(type(data), "schema")
-    return other or isinstance(data, pd.DataFrame | Mapping)
+    is_arrow = library in ("polars", "pyarrow") and hasattr(type(data), "schema")
+    return is_arrow or isinstance(data, pd.DataFrame | Mapping)
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -129,7 +129,7 @@ def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
             raise BayesRegError(f"The table has {column.shape[1]} columns named {name!r}.")
         columns[name] = _plain(column, name)
     index = frame.index.copy()
-    if columns and len(frame) <= _FEW and all(c.dtype == np.float64 for c in columns.values()):
+    if columns and len(frame) <= _FEW_ROWS and all(c.dtype == np.float64 for c in columns.values()):
         # On a few rows the time goes to pandas, which handles one block and plain labels fastest.
         labels = pd.Index(list(columns), dtype=object)
         return pd.DataFrame(np.array(list(columns.values())).T, index, labels, copy=False)
@@ -164,15 +164,15 @@ def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
             f"levels, as in C({name})."
         )
     try:
-        codes, found = pd.factorize(column.array)
-        found = found.tolist()
+        codes, levels = pd.factorize(column.array)
+        levels = levels.tolist()
     except (TypeError, NotImplementedError):
         raise BayesRegError(f"Column {name!r} holds lists or other compound values.") from None
-    if all(isinstance(value, Real | Decimal | np.bool_) for value in found):
-        if all(isinstance(v, Integral) for v in found) and any(abs(v) > 2**53 for v in found):
-            return np.array([*map(int, found), np.nan], dtype=object)[codes]
-        return np.append(np.array([float(value) for value in found]), np.nan)[codes]
-    return categorical(codes, found, name, declared=False)
+    if all(isinstance(value, Real | Decimal | np.bool_) for value in levels):
+        if all(isinstance(v, Integral) for v in levels) and any(abs(v) > 2**53 for v in levels):
+            return np.array([*map(int, levels), np.nan], dtype=object)[codes]
+        return np.append(np.array([float(value) for value in levels]), np.nan)[codes]
+    return categorical(codes, levels, name, declared=False)
 
 
 def _holds_times(column: pd.Series) -> bool:
@@ -190,8 +190,8 @@ def dates_as_text(frame: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
     for name in names:
         if isinstance(column := frame.get(name), pd.Series) and _holds_times(column):
             try:
-                codes, found = pd.factorize(column)
-                text = np.array([*map(time_label, found), None], dtype=object)
+                codes, levels = pd.factorize(column)
+                text = np.array([*map(time_label, levels), None], dtype=object)
             except (OverflowError, ValueError) as error:
                 raise BayesRegError(
                     f"Column {name!r} holds a date out of range ({error}). Convert it to text."
@@ -212,9 +212,9 @@ def numbers(column: pd.Series, role: str = "") -> np.ndarray:
         return column.to_numpy(dtype=float)
     labels = column.cat.remove_unused_categories().cat.categories
     words = labels[~number_like(labels)]
-    found = f"the text {listing(words, 5)}" if len(words) else "numbers stored as labels"
+    content = f"the text {listing(words, 5)}" if len(words) else "numbers stored as labels"
     raise BayesRegError(
-        f"Column {column.name!r} must hold numbers{role}, but it holds {found}. Correct those "
+        f"Column {column.name!r} must hold numbers{role}, but it holds {content}. Correct those "
         f"values or mark them as missing, then convert it with pandas.to_numeric."
     )
 

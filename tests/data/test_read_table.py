@@ -15,7 +15,8 @@ from pandas.testing import assert_frame_equal
 
 from bayesreg import datasets
 from bayesreg.base.errors import BayesRegError, DataWarning
-from bayesreg.data.reading import read_table
+from bayesreg.data.reading import delimited, read_table
+from bayesreg.data.reading.decoding import decode
 
 NAN = np.nan
 CSV = "name,größe,count\nMüller,1234.5,1200\nZoë,-7.25,35\nNone,0.125,\nÅsa,3.0,7\n"
@@ -30,8 +31,12 @@ CLEAN = pd.DataFrame(
 ROWS = [list(CLEAN), *CLEAN.astype(object).where(CLEAN.notna(), None).to_numpy().tolist()]
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["csv module", "Arrow"])
+def read(tmp_path, request, monkeypatch):
+    """Small files lie wholly in the head, so a short head sends their rows through Arrow too."""
+    if request.param == "Arrow":
+        monkeypatch.setattr(delimited, "_HEAD", 1)
+
     def read(content, name="table.csv", **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -127,6 +132,24 @@ def test_western_windows_text_is_read_with_a_notice(read):
     assert_frame_equal(read(CSV.encode("cp1252"), encoding="cp1252"), CLEAN)
 
 
+SMALL = ["x\n1\n", "é\n1\n", "x\né\n", "m²;°C\n1;2\n", "%,€\n5,£5\n", '#\t"l’été"\r\n1\t½']
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+def test_the_smallest_unicode_files_are_decoded_without_a_word(encoding):
+    for text in [*SMALL, "g,x\nМосква,≥5\n", "名,x\n東京,1\n", "x,g\n" + "1,a\n" * 5000 + "2,ß\n"]:
+        assert decode(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("text", [*SMALL[1:], "x,g\n" + "1,a\n" * 5000 + "2,ß\n"], ids=range(6))
+@pytest.mark.parametrize("end", ["", "\n", "\0\0"])
+def test_one_accent_is_enough_for_windows_text_of_any_length(text, end):
+    with pytest.warns(DataWarning, match="Windows-1252"):
+        assert decode((text + end).encode("cp1252")) == text + end
+
+
 # Each case: the file, what the error says, the option that it names, and the table then read.
 XY = {"x": [1, 2, 4], "y": [5, 6, 9]}
 BODY = "1,5\n2,6\n4,9\n"
@@ -144,7 +167,10 @@ AMBIGUOUS = [
     ("NA,5\n2,6\n", "looks like data", {"header": None}, {"x0": [NAN, 2], "x1": [5, 6]}),
     ("g,2020\na,1\n", "looks like data", {"header": 1}, {"g": ["a"], "2020": [1]}),
     ("Made by,us\n\nx,y\n" + BODY, "Row 3 .* second header", {"header": 3}, XY),
-    ("x,y\nkg,cm\n" + BODY, "Row 2 .* units", {"skip_rows": [2]}, XY),
+    ("x,y\n<1,about 2\n" + BODY, "Row 2 .* units", {"skip_rows": [2]}, XY),
+    ("g,x\ntext,kg\na,1\nb,2\nc,4\n", "Row 2 .* units", {"skip_rows": [2]}, GX),
+    ("x,y\nx,y\n" + BODY, "Row 2 .* header again", {"skip_rows": [2]}, XY),
+    ("x\nkg\n1\n", "Row 2 .* units", {"skip_rows": [2]}, {"x": [1]}),
     ("x,y\n1,5\nno,no\n", "Row 3", {"na_values": "no"}, {"x": [1, NAN], "y": [5, NAN]}),
     ("x,y\n1,5\nx,y\n2,6\n4,9\n", "Row 3 .* header again", {"skip_rows": [3]}, XY),
     (LABELLED + "Total,7\n", "Row 5 .* a total", {"skip_rows": [5]}, GX),
@@ -231,6 +257,10 @@ def test_the_usual_spellings_of_a_gap(read, gap):
         ("x\n1\n#DIV/0!\n", "spreadsheet errors", {"na_values": "#DIV/0!"}, {"x": [1, NAN]}),
         ("x\ty\n1.234\t1\n", "thousands mark", {"decimal": "."}, {"x": [1.234], "y": [1]}),
         ("Title\ng,h\na,b\n", "Took row 2", {"header": 2}, {"g": ["a"], "h": ["b"]}),
+        ("x,y\nkg,cm\n" + BODY, "row 2 .* units", {"skip_rows": [2]}, XY),
+        ("x,y\n1/s,kg m^-2\n" + BODY, "row 2 .* units", {"skip_rows": [2]}, XY),
+        ("g,x\n,-\na,1\nb,2\nc,4\n", "row 2 .* units", {"skip_rows": [2]}, GX),
+        ("g,x\n[-],[m2]\na,1\nb,2\nc,4\n", "row 2 .* units", {"skip_rows": [2]}, GX),
         ("x\n1\n\n2\n", "empty rows, first row 3", {"skip_rows": 3}, {"x": [1, 2]}),
     ],
 )
@@ -240,6 +270,101 @@ def test_a_likely_reading_comes_with_a_notice_until_confirmed(
     with pytest.warns(DataWarning, match=notice):
         same(read(content), **expected)
     same(read(content, **options), **expected)
+
+
+@pytest.mark.parametrize(("sep", "mark"), [" .", " ,", "\t.", ",.", ";,"])
+@pytest.mark.parametrize("names", [[1, 2, 4], ["Fiat 128", "Valiant", "Volvo"]])
+@pytest.mark.parametrize("keep", [["g", "x", "n"], ["x", "g"], ["x"]])
+def test_the_row_names_of_write_table_become_a_column(read, sep, mark, names, keep):
+    fields = {"g": ['"a b"', '"c, d"', '"e"'], "x": [f"1{mark}5", "NA", "-2"], "n": ["7", "8", "9"]}
+    values = {"g": ["a b", "c, d", "e"], "x": [1.5, NAN, -2], "n": [7, 8, 9]}
+    rows = [[f'"{name}"', *(fields[key][k] for key in keep)] for k, name in enumerate(names)]
+    content = "".join(sep.join(row) + "\n" for row in [[f'"{key}"' for key in keep], *rows])
+    same(read(content), unnamed_1=names, **{key: values[key] for key in keep})
+
+
+def test_the_first_row_of_write_table_is_never_taken_for_the_header(read):
+    table = read('"dose" "x"\n"1" "low" 5\n"2" "10" 6\n"3" "20" 9\n', text="dose")
+    same(table, unnamed_1=[1, 2, 3], dose=["low", "10", "20"], x=[5, 6, 9])
+
+
+def test_write_table_without_row_names_or_numbers(read):
+    same(read('"x" "y"\n1 5\n2 6\n4 9\n'), **XY)
+    labels = {"g": ["a", "a"], "h": ["b", "c"]}
+    same(read('"g" "h"\n"1" "a" "b"\n"2" "a" "c"\n'), unnamed_1=[1, 2], **labels)
+
+
+@pytest.mark.parametrize("sep", " \t,")
+def test_row_names_without_quotes_come_with_a_notice(read, sep):
+    content, options = (
+        "x y\na 1.5 5\nb 2.5 6\n".replace(" ", sep),
+        {"sep": " "} if sep == " " else {},
+    )
+    expected = {"unnamed_1": ["a", "b"], "x": [1.5, 2.5], "y": [5, 6]}
+    with pytest.warns(DataWarning, match="one field short.*row 2.*text="):
+        same(read(content, **options), **expected)
+    same(read(content, text="unnamed_1", **options), **expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("x,y\n1,5,2\n2,5,3\n", "has 3 fields"),  # decimal commas
+        ('"x","y"\n"a",1,2\n"a",3,4\n', "has 3 fields"),  # row names never repeat
+        ('"x","y"\n"a",1,2\n"b",3\n', "has 3 fields"),
+        ("x y\na 1 2\nb 3 4\n", "spaces do"),
+    ],
+)
+def test_a_short_header_is_refused_where_it_need_not_mean_row_names(read, content, message):
+    with pytest.raises(BayesRegError, match=message):
+        read(content)
+
+
+def test_quoted_numbers_are_not_from_r_so_a_short_header_gets_a_notice(read):
+    with pytest.warns(DataWarning, match="one field short"):
+        read('"x","y"\n"0.5","1.5","2"\n"0.7","2.5","3"\n')
+
+
+def test_a_row_of_dashes_under_the_header_is_units_unless_told_otherwise(read):
+    content = "a,b,c,x,y\n,,,-,-\np,q,r,1.5,2\n"
+    with pytest.warns(DataWarning, match="Left out row 2 .* units"):
+        same(read(content), a=["p"], b=["q"], c=["r"], x=[1.5], y=[2])
+    assert len(read(content, check_rows=False)) == len(read(content, na_values="-")) == 2
+
+
+@pytest.mark.parametrize("row", ["a,-,-", ",-,3", ",NA,NA", ",?,-"])
+def test_a_first_row_with_a_value_or_a_gap_is_no_row_of_units(read, row):
+    assert len(read(f"g,x,y\n{row}\nb,1,2\n")) == 2
+
+
+def test_a_word_that_comes_again_is_no_unit(read):
+    with pytest.raises(BayesRegError, match="Row 2 .* na_values="):
+        read("x,y\nND,ND\n1,2\nND,3\n4,5\n")
+
+
+def test_a_point_for_a_gap_raises_no_doubt_about_the_decimal_mark(read):
+    same(read("x;y\n1;2\n.;3\n"), x=[1, NAN], y=[2, 3])
+
+
+def test_the_thousands_mark_does_not_move_the_header(read):
+    with pytest.warns(DataWarning, match="read as text"):
+        table = read(',x\n0,"1,000.5"\n1,2.5\n', thousands="")
+    same(table, unnamed_1=[0, 1], x=["1,000.5", "2.5"])
+
+
+def test_a_long_file_is_read_exactly_and_checked_to_its_end(read):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=1000), "g": rng.choice(["a, b", 'c "d"'], 1000)})
+    content = table.to_csv(index=False)
+    assert_frame_equal(read("note\n" * 300 + content, header=301), table, check_exact=True)
+    for end, message in [('1,"a"b', "not closed"), ('1,"a', "not closed"), (",Total", "a total")]:
+        with pytest.raises(BayesRegError, match=f"Row 1003 .*{message}"):
+            read(f"{content}\n{end}\n")
+
+
+def test_one_huge_row_is_refused_before_the_others_are_filled_to_its_length(read):
+    with pytest.raises(BayesRegError, match="fields that rows lack"):
+        read("x,y\n" + "1,2\n" * 1000 + "," * 100_000)
 
 
 def test_na_values_add_to_the_usual_ones_by_column(read):

@@ -2,117 +2,110 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
-from bayesreg.data.reading import gaps, numerals
-from bayesreg.data.reading.dates import as_dates
-from bayesreg.data.reading.grid import Table
+from bayesreg.base.threads import cores
+from bayesreg.data.reading.grid import Grid
 from bayesreg.data.reading.options import Options, spellings_for
+from bayesreg.data.reading.spellings import SHEET_ERRORS, Kind, group_marks, matches
+from bayesreg.data.reading.words import as_dates, is_gap_among_labels
 
-_CURRENCY = "[$€£¥₹]"
-# An amount with its unit, or a negative one as accountants write it.
-_DRESSED = (
-    rf"(?:-?{_CURRENCY} ?{numerals.ANY_NUMBER}|\({numerals.ANY_NUMBER}\)"
-    rf"|[<>] ?{numerals.ANY_NUMBER}"
-    rf"|{numerals.ANY_NUMBER}(?:[ \xa0]?(?:%|{_CURRENCY})|-|[ \xa0][A-Za-zµ°/]{{1,4}}))"
-)
+_READS_WITH = {".": Kind.POINT_NUMBER, ",": Kind.COMMA_NUMBER}
+_EITHER = Kind.POINT_NUMBER | Kind.COMMA_NUMBER
+_HAS = {".": Kind.HAS_POINT, ",": Kind.HAS_COMMA}
+_OTHER = {".": ",", ",": "."}
 
 
 @dataclass(frozen=True)
 class _Column:
     name: str
-    cells: pd.Series  # NaN where the cell is empty or in na_values
-    doubtful: np.ndarray  # cells that are gaps if the rest are numbers
-    stored: np.ndarray  # cells that a worksheet stores as numbers
-    fits: dict[str, np.ndarray]  # decimal mark to the cells that are numbers with it
+    cells: pa.ChunkedArray
+    kinds: np.ndarray
     rows: np.ndarray
 
-    @cached_property
-    def present(self) -> np.ndarray:
-        return self.cells.notna().to_numpy() & ~self.doubtful
+    def has(self, kind: Kind) -> np.ndarray:
+        return (self.kinds & kind.value) != 0
+
+    def is_all(self, kind: Kind) -> bool:
+        """Whether every cell is of this kind, or absent."""
+        return bool(self.has(kind | Kind.ABSENT).all())
 
     @cached_property
-    def doubtful_words(self) -> list[str]:
-        return list(self.cells[self.doubtful].unique()) if self.doubtful.any() else []
+    def values(self) -> pa.ChunkedArray:
+        """The cells, with nulls for all that may be a gap."""
+        absent = self.has(Kind.ABSENT)
+        return pc.if_else(absent, None, self.cells) if absent.any() else self.cells
 
-    def reads_with(self, mark: str) -> bool:
-        return bool(self.fits[mark][self.present].all())
+    @cached_property
+    def gap_words(self) -> list[str]:
+        gaps = self.has(Kind.GAP)
+        return self.cells.filter(gaps).unique().to_pylist() if gaps.any() else []
 
     def example(self, where: np.ndarray) -> str:
         first = int(where.argmax())
-        return f"{self.cells.iloc[first]!r} (column {self.name!r}, row {self.rows[first]})"
+        return f"{self.cells[first].as_py()!r} (column {self.name!r}, row {self.rows[first]})"
 
 
-def typed_frame(table: Table, options: Options) -> pd.DataFrame:
+def typed_frame(table: Grid, options: Options) -> pd.DataFrame:
     """Convert every wanted column to numbers, booleans, dates or labels."""
-    columns = [_survey(table, name, options) for name in options.columns or table.cells.columns]
+    positions = {name: k for k, name in enumerate(table.cells.column_names)}
+    columns = [
+        _Column(name, table.cells[positions[name]], table.kinds[:, positions[name]], table.rows)
+        for name in options.columns or positions
+    ]
     candidates = [column for column in columns if not _must_stay_text(column, options)]
     mark = options.decimal or _decimal_mark(candidates, table.sep)
-    typed, spellings = {}, set()
-    for column in candidates:
-        values = _as_numbers(column, mark, options)
-        if values is not None:
-            typed[column.name] = values
-            spellings.update(column.doubtful_words)
+    typed, gaps_in_numbers = {}, set()
+    with ThreadPoolExecutor(cores()) as pool:
+        converted = pool.map(lambda column: _as_numbers(column, mark, options), candidates)
+    for column, numbers in zip(candidates, converted, strict=True):
+        if not column.is_all(_READS_WITH[mark]):
+            _report_words(column, mark, options)
+        elif numbers is not None:
+            typed[column.name] = numbers
+            gaps_in_numbers.update(column.gap_words)
     for column in columns:
-        _report_sheet_errors(column)
+        if errors := [word for word in column.gap_words if word.lower() in SHEET_ERRORS]:
+            warn(
+                f"Read the spreadsheet errors {listing(errors)} as missing, first "
+                f"{column.example(pc.equal(column.cells, errors[0]).to_numpy())}. Correct them, "
+                f"or list them in na_values= to confirm that.",
+                DataWarning,
+            )
         if column.name not in typed:
-            typed[column.name] = _as_other(column, spellings, options)
-    return pd.DataFrame({column.name: typed[column.name] for column in columns})
-
-
-def _survey(table: Table, name: str, options: Options) -> _Column:
-    cells, stored = table.cells[name], table.stored[name]
-    absent = cells.isin(["", *spellings_for(name, options.na_values)])
-    cells = cells.mask(absent) if absent.any() else cells
-    fits = {
-        mark: stored | numerals.matches(cells, numerals.pattern(mark, options.thousands))
-        for mark in options.decimal or ".,"
-    }
-    doubtful = np.zeros(len(cells), dtype=bool)
-    rest = ~(absent.to_numpy() | np.logical_or.reduce(list(fits.values())))
-    if rest.any():
-        words, kept = cells[rest], spellings_for(name, options.keep_values)
-        doubtful[rest] = words.str.lower().isin(gaps.SPELLINGS) & ~words.isin(kept)
-    return _Column(name, cells, doubtful, stored, fits, table.rows)
+            typed[column.name] = _as_other(column, gaps_in_numbers, options)
+    return pd.DataFrame({column.name: typed[column.name] for column in columns}, copy=False)
 
 
 def _must_stay_text(column: _Column, options: Options) -> bool:
-    if column.name in (options.numbers or ()):
-        return False
-    if column.name in (options.text or ()):
-        return True
-    values = column.cells[column.present]
-    if values.empty:
+    if column.name in options.numbers + options.text:
+        return column.name in options.text
+    if column.is_all(Kind.ABSENT):
         # With no number in sight, "None" on every row is a label.
-        return bool(column.cells.str.lower().isin(["none", "nil"]).any())
+        return any(word.lower() in ("none", "nil") for word in column.gap_words)
     # Leading zeros mark identifiers, and 01 and 1 may be different ones.
-    return bool(
-        numerals.matches(values, "0[0-9]+").any() and numerals.matches(values, "[0-9]+").all()
-    )
+    padded = column.has(Kind.LEADING_ZERO).any()
+    return bool(padded and matches(column.values.drop_null(), "[0-9]+").all())
 
 
 def _decimal_mark(columns: list[_Column], sep: str | None) -> str:
     """Let the numbers that read only one way decide for those that read both ways."""
     proof: dict[str, str] = {}
     unsure: dict[str, str] = {}
-    for column in columns:
-        point, comma = column.fits["."], column.fits[","]
-        if not (point | comma)[column.present].all():
-            continue
-        for mark, only in ((".", point & ~comma), (",", comma & ~point)):
-            if mark not in proof and only.any():
-                proof[mark] = column.example(only)
-            if proof:
-                continue
-            both = point & comma & ~column.stored
-            both &= column.cells.str.contains(mark, regex=False).to_numpy(dtype=bool)
-            if both.any():
+    for column in (column for column in columns if column.is_all(_EITHER)):
+        for mark in ".,":
+            only = column.has(_READS_WITH[mark]) & ~column.has(_READS_WITH[_OTHER[mark]])
+            if only.any():
+                proof.setdefault(mark, column.example(only))
+            elif (both := column.has(_HAS[mark]) & ~column.has(Kind.STORED)).any():
                 unsure.setdefault(mark, column.example(both))
     if len(proof) == 2:
         raise BayesRegError(
@@ -136,38 +129,46 @@ def _decimal_mark(columns: list[_Column], sep: str | None) -> str:
 
 
 def _as_numbers(column: _Column, mark: str, options: Options) -> pd.Series | None:
-    required = column.name in (options.numbers or ())
-    if not column.reads_with(mark):
-        _report_words(column, mark, options, required=required)
+    """Convert exactly. Give None for words, and for whole numbers too long for 64 bits."""
+    if not column.is_all(_READS_WITH[mark]):
         return None
-    cells = column.cells.mask(column.doubtful) if column.doubtful.any() else column.cells
-    written = numerals.plain(cells, mark, options.thousands)
-    cells = written.mask(column.stored, cells) if column.stored.any() else written
-    if not column.present.any():
-        return pd.Series(np.nan, index=cells.index)
+    cells, whole = column.values, column.is_all(Kind.INTEGER)
+    if grouped := column.has(Kind.HAS_OTHER | _HAS[_OTHER[mark]]).any():
+        for sign in group_marks(mark, options.thousands) + "+":
+            cells = pc.replace_substring(cells, sign, "")
+        cells = pc.replace_substring(cells, "\u2212", "-")
+    if mark == "," and not whole:
+        cells = pc.replace_substring(cells, ",", ".")
+    if grouped:
+        cells = pc.if_else(column.has(Kind.STORED), column.values, cells)
+        whole = bool(matches(cells.drop_null(), "-?[0-9]+").all())
     # -999 in na_values also covers -999.0 and -999,00.
     if codes := spellings_for(column.name, options.na_values):
-        cells = cells.mask(cells.astype(float).isin(pd.to_numeric(codes, errors="coerce")))
-    values = numerals.to_numbers(cells)
-    return cells.astype(float) if values is None and required else values
+        coded = np.isin(cells.cast(pa.float64()), pd.to_numeric(codes, errors="coerce"))
+        cells = pc.if_else(coded, None, cells)
+        whole = bool(matches(cells.drop_null(), "-?[0-9]+").all())
+    try:
+        numbers = cells.cast(pa.int64() if whole else pa.float64())
+    except pa.ArrowInvalid:
+        return cells.cast(pa.float64()).to_pandas() if column.name in options.numbers else None
+    series = numbers.to_pandas()
+    if whole and numbers.null_count and (series.abs() >= 2**53).any():
+        return numbers.to_pandas(types_mapper=lambda _: pd.Int64Dtype())  # floats would merge them
+    return series
 
 
-def _report_words(column: _Column, mark: str, options: Options, *, required: bool) -> None:
+def _report_words(column: _Column, mark: str, options: Options) -> None:
     """Say why a column that seems meant for numbers is text."""
-    words = column.present & ~column.fits[mark]
-    if not required:
-        if set(column.cells[words].unique()) <= set(
-            spellings_for(column.name, options.keep_values)
-        ):
-            return
-        numeric = f"(?:{numerals.ANY_NUMBER}|{_DRESSED})"
-        if 2 * numerals.matches(column.cells, numeric).sum() < column.present.sum():
-            return
-    first = column.cells[words].iloc[0]
+    words = ~column.has(_READS_WITH[mark] | Kind.ABSENT)
+    required = column.name in options.numbers
+    are_labels = 2 * column.has(Kind.AMOUNT).sum() < (~column.has(Kind.ABSENT)).sum()
+    if not required and (are_labels or column.has(Kind.KEPT)[words].all()):
+        return
     cause = (
         f"{column.example(words)} is not a plain number with the decimal mark {mark!r}"
         + (f", nor are {words.sum() - 1:,} more cells" if words.sum() > 1 else "")
-        + f". Correct the file, or pass na_values=[{first!r}] if that is a missing value"
+        + f". Correct the file, or pass na_values=[{column.cells[words.argmax()].as_py()!r}] if "
+        f"that is a missing value"
     )
     if required:
         raise BayesRegError(f"{cause}.")
@@ -178,26 +179,23 @@ def _report_words(column: _Column, mark: str, options: Options, *, required: boo
     )
 
 
-def _report_sheet_errors(column: _Column) -> None:
-    if found := [word for word in column.doubtful_words if word.lower() in gaps.SHEET_ERRORS]:
-        warn(
-            f"Read the spreadsheet errors {listing(found)} as missing, first "
-            f"{column.example(column.cells.isin(found).to_numpy())}. Correct them, or list them "
-            f"in na_values= to confirm that.",
-            DataWarning,
-        )
-
-
-def _as_other(column: _Column, used_for_numbers: set[str], options: Options) -> pd.Series:
-    values = column.cells.where(column.present)
-    labels = values.dropna()
-    if len(labels) and column.name not in (options.text or ()):
-        if labels.str.lower().isin(["true", "false"]).all():
-            truth = values.str.lower().eq("true")
-            return truth.astype("boolean").mask(values.isna()) if values.hasnans else truth
-        if (dates := as_dates(column.name, values)) is not None:
-            return dates
-    if len(labels) and numerals.are_numbers(labels).all():
+def _as_other(column: _Column, gaps_in_numbers: set[str], options: Options) -> pd.Series:
+    values = pd.Series(column.values, dtype="str")
+    if not column.is_all(Kind.ABSENT):
+        if column.name not in options.text:
+            if column.is_all(Kind.BOOLEAN):
+                truth = column.values.cast(pa.bool_()).to_pandas()
+                return truth.astype("boolean") if values.hasnans else truth
+            if (dates := as_dates(column.name, values)) is not None:
+                return dates
+        if column.is_all(Kind.NUMBER):
+            return values
+    labels = [
+        word
+        for word in column.gap_words
+        if not is_gap_among_labels(word, column.name, values, gaps_in_numbers)
+    ]
+    if not labels:
         return values
-    missing = gaps.gaps_among_labels(column.name, labels, column.doubtful_words, used_for_numbers)
-    return column.cells.mask(column.cells.isin(missing))
+    cells = pd.Series(column.cells, dtype="str")
+    return cells.where(values.notna() | cells.isin(labels))

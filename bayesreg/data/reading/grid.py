@@ -1,87 +1,102 @@
-"""The cells of a text file or a worksheet, before anything is known of their meaning."""
+"""The cells of a text file or a worksheet, still as text, each with its kind."""
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import batched
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.base.threads import cores
+from bayesreg.data import limits
+from bayesreg.data.reading.spellings import Kind, classify
 
 # Spaces of every kind, and the NULs and zero-width marks that exports leave round a value.
 _PADDING = "".join(c for c in map(chr, range(0x3001)) if c.isspace()) + "\0\u200b\ufeff"
+_MOST_FILLERS = 50_000_000
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Trimmed text cells, row after row in one array, so that rows may differ in length."""
+    """A rectangle of trimmed text cells; rows that end early are filled with blanks."""
 
-    cells: pa.Array
-    starts: np.ndarray  # where each row begins in `cells`
-    widths: np.ndarray  # cells in each row
-    filled: np.ndarray  # cells in each row that are not empty
-    rows: np.ndarray  # each row's number in the file, from 1; empty rows are left out
+    cells: pa.Table
+    kinds: np.ndarray  # rows by columns
+    rows: np.ndarray  # each row's number in the file, from 1
+    widths: np.ndarray  # the number of fields that each row had in the file
     sep: str | None = None  # None for a worksheet
-    stored: np.ndarray | None = None  # which of `cells` a worksheet stores as numbers
+    quoted: bool = False  # whether the rows are quoted as R quotes them
 
     @classmethod
-    def of(cls, records: Iterable[tuple[int, list[str]]], sep: str | None = None) -> Grid:
-        """Collect numbered rows, in batches so that few Python strings are alive at once."""
-        numbers, lists = [], []
-        for batch in batched(records, 500):
-            numbers.append(np.array([number for number, _ in batch]))
-            lists.append(pa.array([row for _, row in batch], pa.large_list(pa.large_string())))
-        if not lists:
-            raise BayesRegError("There are no rows; expected column names and rows.")
-        joined = pa.concat_arrays(lists)
-        cells = _composed(pc.utf8_trim(joined.flatten(), _PADDING))
-        ends = joined.offsets.to_numpy()
-        running = np.append(0, np.cumsum(pc.binary_length(cells).to_numpy() > 0))
-        filled = np.diff(running[ends])
-        keep = filled > 0
-        if not keep.any():
+    def of(
+        cls, records: Mapping[int, list[str]], thousands: str | None, rest: pa.Table | None = None
+    ) -> Grid:
+        """Collect rows by their numbers, and then the ``rest``, whose rows follow one a line."""
+        rows, widths = np.array(list(records)), np.array([len(row) for row in records.values()])
+        if not widths.any():
             raise BayesRegError("Every row is empty; expected column names and rows.")
-        rows = np.concatenate(numbers)
-        return cls(cells, ends[:-1][keep], np.diff(ends)[keep], filled[keep], rows[keep], sep)
+        rest = pa.table({}) if rest is None else rest
+        rows = np.append(rows, rows[-1] + 1 + np.arange(len(rest)))
+        widths = np.append(widths, np.full(len(rest), rest.num_columns))
+        what = "The number of fields that rows lack, against the longest,"
+        limits.enforce((widths.max() - widths).sum(), _MOST_FILLERS, what, "Check that row.")
+        columns = [[pa.array(cells)] for cells in zip_longest(*records.values(), fillvalue="")]
+        for k, chunks in enumerate(columns):
+            chunks += rest[k].chunks if k < rest.num_columns else [pa.repeat("", len(rest))]
+
+        # Columns of numbers have millions of spellings but few shapes, so only those are judged.
+        with ThreadPoolExecutor(cores()) as pool:
+            coded = pa.chunked_array(pool.map(_shapes, chain(*columns))).unify_dictionaries()
+        shapes = pc.utf8_trim(coded.chunk(0).dictionary, _PADDING)
+        shape_kinds = classify(shapes, thousands)
+        kinds = np.concatenate([shape_kinds.take(c.indices.to_numpy()) for c in coded.chunks])
+        columns = list(map(pa.chunked_array, columns))
+        if not shapes.equals(coded.chunk(0).dictionary):
+            columns = [pc.utf8_trim(column, _PADDING) for column in columns]
+        cells = pa.table(columns, names=[""] * len(columns))
+        return cls(cells, kinds.reshape(len(columns), -1).T, rows, widths)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: slice | np.ndarray) -> Grid:
+        cells = self.cells[which] if isinstance(which, slice) else self.cells.filter(which)
+        kinds, rows, widths = self.kinds[which], self.rows[which], self.widths[which]
+        return replace(self, cells=cells, kinds=kinds, rows=rows, widths=widths)
+
+    def has(self, kind: Kind) -> np.ndarray:
+        """Which cells have any of the facts in ``kind``."""
+        return (self.kinds & kind.value) != 0
+
+    def numeric(self) -> np.ndarray:
+        """Which columns hold numbers, and at least as many of them as words."""
+        numbers = self.has(Kind.NUMBER).sum(axis=0)
+        return (numbers > 0) & (numbers >= (~self.has(Kind.NOT_WORD)).sum(axis=0))
 
     def row(self, index: int) -> list[str]:
         """Return the cells of one row."""
-        return self.cells.slice(self.starts[index], self.widths[index]).to_pylist()
+        return [column[index].as_py() for column in self.cells.columns]
 
-    def column(self, position: int, first: int) -> tuple[pd.Series, np.ndarray]:
-        """Return a column from row index `first` on, and which cells are stored as numbers."""
-        absent = self.widths[first:] <= position
-        places = np.where(absent, 0, self.starts[first:] + position)
-        cells = self.cells.take(pa.array(places, mask=absent)).fill_null("")
-        stored = ~absent & (False if self.stored is None else self.stored[places])
-        return pd.Series(cells, dtype="str"), stored
+    def cite(self, index: int) -> str:
+        """Give a row's number and its start, for a message."""
+        text = " | ".join(filter(None, self.row(index)))
+        return f"{self.rows[index]} ({text if len(text) <= 60 else text[:57] + '...'!r})"
 
 
-@dataclass(frozen=True)
-class Table:
-    """The named columns found in a grid, still as text."""
-
-    cells: pd.DataFrame
-    stored: dict[str, np.ndarray]  # which cells a worksheet stores as numbers
-    rows: np.ndarray  # each row's number in the file
-    sep: str | None
-
-
-def _composed(cells: pa.Array) -> pa.Array:
-    """Join accents to their letters, so that labels which look alike are alike."""
-    accented = pc.invert(pc.string_is_ascii(cells))
-    coded = cells.filter(accented).dictionary_encode()
-    words = [unicodedata.normalize("NFC", word) for word in coded.dictionary.to_pylist()]
-    return pc.replace_with_mask(cells, accented, pa.array(words, cells.type).take(coded.indices))
-
-
-def shown(cells: Iterable[str]) -> str:
-    """Quote the start of a row for a message."""
-    text = " | ".join(cell for cell in cells if cell)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+def _shapes(cells: pa.Array) -> pa.DictionaryArray:
+    """Write as 0 every digit that follows a digit, so that 27.15 and 21.19 are alike."""
+    nulls, offsets, content = cells.buffers()
+    text = np.frombuffer(content, np.uint8)
+    digits = text - ord("0")
+    is_digit = digits < 10
+    after_digit = np.append(False, is_digit)
+    after_digit[np.frombuffer(offsets, np.int32, len(cells) + 1)] = False
+    shapes = pa.py_buffer(text - digits * (is_digit & after_digit[:-1]))
+    return pa.Array.from_buffers(
+        cells.type, len(cells), [nulls, offsets, shapes]
+    ).dictionary_encode()

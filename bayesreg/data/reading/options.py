@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -24,56 +24,63 @@ class Options:
     sep: str | None = None
     quote: str | None = None
     header: int | str | None = "auto"
-    skip_rows: tuple[int, ...] | None = None
+    skip_rows: frozenset[int] = frozenset()
     pad_rows: bool = False
     check_rows: bool = True
     decimal: str | None = None
     thousands: str | None = None
-    text: tuple[str, ...] | None = None
-    numbers: tuple[str, ...] | None = None
+    text: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
     na_values: Spellings | None = None
     keep_values: Spellings | None = None
 
     @classmethod
-    def checked(cls, **given: Any) -> Options:
+    def checked(cls, **arguments: Any) -> Options:
         """Build from the caller's arguments, refusing those that make no sense."""
-        for name in ("sheet", "encoding", "sep", "quote"):
-            if not isinstance(given[name], str | None):
-                raise BayesRegError(f"{name} must be text; got {given[name]!r}.")
-        for name in ("pad_rows", "check_rows"):
-            if not isinstance(given[name], bool):
-                raise BayesRegError(f"{name} must be True or False; got {given[name]!r}.")
-        for name in ("columns", "text", "numbers"):
-            if given[name] is not None:
-                given[name] = _strings(name, given[name])
-        for name in ("na_values", "keep_values"):
-            if given[name] is not None:
-                given[name] = _spellings(name, given[name])
-        if given["skip_rows"] is not None:
-            rows = _several(given["skip_rows"])
-            given["skip_rows"] = tuple(check_count("Each of skip_rows", row) for row in rows)
-        header = given["header"]
-        if header is not None and not (isinstance(header, str) and header == "auto"):
-            given["header"] = check_count("header, a row number counted from 1,", header)
-        _check_marks(given)
-        if both := set(given["text"] or ()) & set(given["numbers"] or ()):
+        for name, value in arguments.items():
+            if name in ("pad_rows", "check_rows") and not isinstance(value, bool):
+                raise BayesRegError(f"{name} must be True or False; got {value!r}.")
+            if name in ("sheet", "encoding", "sep", "quote") and not isinstance(value, str | None):
+                raise BayesRegError(f"{name} must be text; got {value!r}.")
+            if value is None:
+                arguments[name] = None if name == "header" else getattr(cls, name)
+            elif name in ("columns", "text", "numbers"):
+                arguments[name] = _strings(name, value)
+            elif name in ("na_values", "keep_values"):
+                by_column = isinstance(value, Mapping)
+                lists = {str(key): value[key] for key in value} if by_column else {None: value}
+                arguments[name] = {key: _strings(name, words) for key, words in lists.items()}
+            elif name == "skip_rows":
+                rows = (check_count("Each of skip_rows", row) for row in _several(value))
+                arguments[name] = frozenset(rows)
+            elif name == "header" and not (isinstance(value, str) and value == "auto"):
+                arguments[name] = check_count("header, a row number counted from 1,", value)
+        _check_marks(arguments)
+        if both := set(arguments["text"]) & set(arguments["numbers"]):
             raise BayesRegError(f"{sorted(both)} cannot be in both text= and numbers=.")
-        if given["columns"] == ():
+        if arguments["columns"] == ():
             raise BayesRegError("columns is empty; expected at least one name.")
-        return cls(**given)
+        return cls(**arguments)
+
+    def left_out(self, last: int) -> set[int]:
+        """The rows skipped or above the header, in a file whose last row is ``last``."""
+        if beyond := [row for row in self.skip_rows if row > last]:
+            raise BayesRegError(f"skip_rows has row {min(beyond)}, which is past the end.")
+        first = self.header if isinstance(self.header, int) else 1
+        return {*range(1, min(first, last + 1)), *self.skip_rows}
 
     def refuse(self, names: Iterable[str], kind: str) -> None:
         """Refuse options that would be ignored for this kind of file."""
-        for field in fields(self):
-            if field.name in names and getattr(self, field.name) != field.default:
-                raise BayesRegError(f"{field.name}= does not apply to {kind}. Leave it out.")
+        for name in sorted(names):
+            if getattr(self, name) != getattr(Options, name):
+                raise BayesRegError(f"{name}= does not apply to {kind}. Leave it out.")
 
-    def check_names(self, found: list[str]) -> None:
+    def check_names(self, names: list[str]) -> None:
         """Require every column that an option names to be in the file."""
         for option in ("columns", "text", "numbers", "na_values", "keep_values"):
             for name in getattr(self, option) or ():
-                if name is not None and name not in found:
-                    raise unknown(f"column in {option}=", name, found)
+                if name is not None and name not in names:
+                    raise unknown(f"column in {option}=", name, names)
 
 
 def spellings_for(column: str, spellings: Spellings | None) -> list[str]:
@@ -92,21 +99,15 @@ def _strings(name: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(unicodedata.normalize("NFC", str(item).strip()) for item in items))
 
 
-def _spellings(name: str, value: Any) -> Spellings:
-    if isinstance(value, Mapping):
-        return {str(column): _strings(name, words) for column, words in value.items()}
-    return {None: _strings(name, value)}
-
-
-def _check_marks(given: dict[str, Any]) -> None:
-    sep, quote = given["sep"], given["quote"]
+def _check_marks(arguments: dict[str, Any]) -> None:
+    sep, quote = arguments["sep"], arguments["quote"]
     if sep is not None and (len(sep) != 1 or sep in "\r\n" or sep == (quote or '"')):
         raise BayesRegError(f"sep must be one character, such as ';' or '\\t'; got {sep!r}.")
     if quote is not None and (len(quote) > 1 or quote.isspace() or quote in (",", ";", "|")):
         raise BayesRegError(f"quote must be a quotation mark, or '' for none; got {quote!r}.")
-    check_choice("value of decimal=", given["decimal"], (".", ",", None))
-    check_choice("value of thousands=", given["thousands"], (",", ".", " ", "'", "", None))
-    if given["decimal"] is None:
-        given["decimal"] = {",": ".", ".": ","}.get(given["thousands"])
-    elif given["decimal"] == given["thousands"]:
-        raise BayesRegError(f"decimal and thousands must differ; both are {given['decimal']!r}.")
+    decimal, thousands = arguments["decimal"], arguments["thousands"]
+    check_choice("value of decimal=", decimal, (".", ",", None))
+    check_choice("value of thousands=", thousands, (",", ".", " ", "'", "", None))
+    if decimal and decimal == thousands:
+        raise BayesRegError(f"decimal and thousands must differ; both are {decimal!r}.")
+    arguments["decimal"] = decimal or {",": ".", ".": ","}.get(thousands)

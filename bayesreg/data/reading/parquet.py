@@ -34,10 +34,10 @@ def read_parquet(path: Path, options: Options) -> pd.DataFrame:
         # Arrow would go by the first part alone, and drop or cast the others' columns.
         parts = [part.physical_schema for part in source.get_fragments()]
         for file, part in zip(source.files, parts, strict=True):
-            if odd := set(part.names) ^ set(parts[0].names):
+            if unshared := set(part.names) ^ set(parts[0].names):
                 raise BayesRegError(
                     f"The parts {source.files[0]} and {file} differ in the columns "
-                    f"{listing(sorted(odd))}; expected parts of one table. Read them one by one."
+                    f"{listing(sorted(unshared))}; expected parts of one table. Read them singly."
                 )
         schema = pa.unify_schemas([source.schema, *parts], promote_options="permissive")
         for name in _merged_keys(source.files) & (set(schema.names) - set(parts[0].names)):

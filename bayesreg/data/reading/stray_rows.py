@@ -1,4 +1,4 @@
-"""Refuse rows that are not observations: units, second headers, totals and footnotes."""
+"""Rows that are not observations: units, second headers, totals and footnotes."""
 
 from __future__ import annotations
 
@@ -6,109 +6,104 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
-from bayesreg.base.errors import BayesRegError
-from bayesreg.data.reading.gaps import is_gap
-from bayesreg.data.reading.grid import Table, shown
-from bayesreg.data.reading.numerals import are_numbers, is_number, matches
-from bayesreg.data.reading.options import Options, spellings_for
+from bayesreg.base.errors import BayesRegError, DataWarning, warn
+from bayesreg.data.reading.grid import Grid
+from bayesreg.data.reading.options import Options
+from bayesreg.data.reading.spellings import DASHES, NUMBER, Kind
 
-_TOTAL = r"(grand |sub-? ?)?(totals?|sum|summe|gesamt|totale|totaal|somme|итого|合計|合计)\s*:?"
 _MEAN = ("mean", "average", "avg", "mittelwert", "moyenne")
-_NOTE = r"(source|notes?|quelle)\s*:.*|[#*©]\s.*"
+_NOTE = r"(?is)(source|notes?|quelle)\s*:.*|[#*©]\s.*"
+# Digits only as powers or in 1/s, for "<5" and "about 3" are measurements.
+_UNIT = r"\(?\[?(1/)?(\D|(?<=[A-Za-z^])-?\d)+"
 _SAMPLE = 1000
 
 
-def check_rows(table: Table, options: Options) -> None:
-    """Look at the cells, before they are given types."""
-    cells = table.cells
-    numeric = {}
-    for name, column in cells.items():
-        if name not in (options.text or ()):
-            declared = spellings_for(name, options.na_values) + spellings_for(
-                name, options.keep_values
-            )
-            column = column.mask(column.isin(declared), "") if declared else column
-            if _mostly_numbers(column.head(_SAMPLE)):
-                numeric[name] = column
-    filled = cells.ne("").to_numpy()
+def without_stray_rows(table: Grid, header_row: int, options: Options) -> Grid:
+    """Drop a row of units under the header, and refuse every other row that is not data."""
+    names = table.cells.column_names
+    numeric = table[:_SAMPLE].numeric() & ~np.isin(names, options.text)
+    if table.rows[0] == header_row + 1 and _starts_with_units(table, numeric):
+        warn(
+            f"Left out row {table.cite(0)}, which looks like units. Pass skip_rows="
+            f"[{table.rows[0]}] to confirm that, check_rows=False if it is an observation, or "
+            f"header={table.rows[0]} if it holds the column names.",
+            DataWarning,
+        )
+        table = table[1:]
+    filled, words = ~table.has(Kind.BLANK), ~table.has(Kind.NOT_WORD)
     after_break = np.append(False, np.diff(table.rows) > 1)
 
-    if cells.shape[1] > 1 and numeric:
+    if len(names) > 1 and numeric.any():
         # A total's label is the first thing in its row.
-        leading = filled.argmax(axis=1)
-        totals = np.zeros(len(cells), dtype=bool)
-        for position in np.unique(leading):
-            labelled = matches(cells.iloc[:, position], f"(?i){_TOTAL}")
-            totals |= labelled & (leading == position)
-        _refuse(table, np.flatnonzero(totals), "a total")
+        rows = np.flatnonzero((totals := table.has(Kind.TOTAL)).any(axis=1))
+        _refuse(table, rows[totals[rows, filled[rows].argmax(axis=1)]], "a total")
 
-    repeated = np.arange(len(cells))
-    for name in cells:
-        if len(repeated):
-            repeated = repeated[cells[name].iloc[repeated].eq(name).to_numpy()]
-    _refuse(table, repeated, "the header again")
+    repeats = np.flatnonzero(pc.equal(table.cells[0], names[0]).to_numpy())
+    for name, column in zip(names, table.cells.columns, strict=True):
+        if len(repeats):
+            repeats = repeats[pc.equal(column, name).to_numpy()[repeats]]
+    _refuse(table, repeats, "the header again")
 
-    if numeric:
-        wordy, words = np.arange(len(cells)), np.zeros(len(cells), dtype=int)
-        for column in numeric.values():
-            if len(wordy):
-                wordy = wordy[~are_numbers(column.iloc[wordy])]
-                words[wordy] += np.array([not is_gap(cell) for cell in column.iloc[wordy]], bool)
-        words = words[wordy]
-        # One word in one column is a stray value, unless it stands where a header would.
-        suspect = (words > 1) | ((words == 1) & ((wordy == 0) | after_break[wordy]))
-        advice = " For column names, pass the row's number as header=; for gaps, na_values=."
-        _refuse(table, wordy[suspect], "units, a note or a second header", advice)
+    # One word in one column is a stray value, unless it stands where a header would.
+    wordy = np.flatnonzero(~table.has(Kind.NUMBER)[:, numeric].any(axis=1) & numeric.any())
+    counts = words[wordy][:, numeric].sum(axis=1)
+    suspect = (counts > 1) | ((counts == 1) & ((wordy == 0) | after_break[wordy]))
+    advice = " For column names, pass the row's number as header=; for gaps, na_values=."
+    _refuse(table, wordy[suspect], "units, a note or a second header", advice)
 
-    if cells.shape[1] > 1:
-        lone = (filled.sum(axis=1) == 1) & filled[:, 0]
-        tail = np.arange(len(cells) - int(np.argmin(lone[::-1])), len(cells))
-        if len(tail) and _is_word(note := cells.iloc[tail[0], 0]):
-            worded = re.fullmatch(_NOTE, note, re.IGNORECASE | re.DOTALL)
-            if worded or after_break[tail[0]] or cells.columns[0] in numeric:
-                _refuse(table, tail, "a footnote")
+    lone = filled[:, 0] & ~filled[:, 1:].any(axis=1)
+    tail = np.arange(len(table) - int(np.argmin(lone[::-1])), len(table))
+    if len(tail) and words[tail[0], 0]:
+        worded = re.fullmatch(_NOTE, table.row(tail[0])[0])
+        if worded or after_break[tail[0]] or numeric[0]:
+            _refuse(table, tail, "a footnote")
+    return table
+
+
+def _starts_with_units(table: Grid, numeric: np.ndarray) -> bool:
+    """Whether the first row holds no label and no measurement, but units or dashes for them."""
+    cells, names, first = table.row(0), table.cells.column_names, table[:1]
+    # Otherwise the row may just as well be a stray value, or the true header.
+    if len(names) == 1 or cells == names or any(re.fullmatch(NUMBER, name) for name in names):
+        return False
+    units = np.isin(cells, DASHES) & first.has(Kind.GAP)[0]
+    for k in np.flatnonzero(~first.has(Kind.NOT_WORD)).tolist():
+        # A word that comes again further down, such as "refused", is a value.
+        if re.fullmatch(_UNIT, cells[k]) and pc.index(table.cells[k][1:], cells[k]).as_py() < 0:
+            units[k] = numeric[k] or cells[k][0] + cells[k][-1] in ("()", "[]")
+    return bool((units | first.has(Kind.BLANK)[0]).all() and (units & numeric).any())
+
+
+def _refuse(table: Grid, rows: np.ndarray, what: str, advice: str = "") -> None:
+    if len(rows):
+        more = f" (and {len(rows) - 20:,} more)" if len(rows) > 20 else ""
+        raise BayesRegError(
+            f"Row {table.cite(rows[0])} looks like {what}. Leave it out with skip_rows="
+            f"{table.rows[rows[:20]].tolist()}{more}, or pass check_rows=False if it is an "
+            f"observation.{advice}"
+        )
 
 
 def check_last_row(frame: pd.DataFrame, row: int) -> None:
     """Look at the numbers: a last row that sums the others is a total, whatever its label."""
     last = frame.iloc[-1]
-    values = frame.select_dtypes("number").astype(float)
-    values = values.loc[:, np.isfinite(values.iloc[-1])]
-    if len(frame) < 4 or values.empty:
+    columns = [column.to_numpy(float) for _, column in frame.select_dtypes("number").items()]
+    pairs = [(x[:-1][~np.isnan(x[:-1])], x[-1]) for x in columns if np.isfinite(x[-1])]
+    if len(frame) < 4 or not pairs:
         return
-    above, final = values.iloc[:-1], values.iloc[-1]
-    with np.errstate(all="ignore"):
-        sums = np.isclose(above.sum(), final, rtol=1e-9, atol=0) & (above.abs().gt(0).sum() > 2)
-        means = np.isclose(above.mean(), final, rtol=1e-2, atol=0) & (above.max() > above.min())
-    labels = [label for label in last if isinstance(label, str)]
     called_mean = any(
-        label.casefold().rstrip(":") in _MEAN and frame.eq(label).sum().sum() == 1
-        for label in labels
+        str(label).casefold().rstrip(":") in _MEAN and frame.eq(label).sum().sum() == 1
+        for label in last
     )
-    if sums.sum() > 1 or (sums.any() and last.isna().any()) or (called_mean and means.all()):
+    with np.errstate(all="ignore"):
+        sums = sum(np.isclose(x.sum(), end, 1e-9, 0) and (x != 0).sum() > 2 for x, end in pairs)
+        is_mean = called_mean and all(
+            len(x) and np.ptp(x) > 0 and np.isclose(x.mean(), end, 1e-2, 0) for x, end in pairs
+        )
+    if sums > 1 or (sums and last.isna().any()) or is_mean:
         raise BayesRegError(
             f"Row {row} holds the sum or the mean of the rows above it. Leave it out with "
             f"skip_rows=[{row}], or pass check_rows=False if it is an observation."
-        )
-
-
-def _is_word(cell: str) -> bool:
-    return not is_gap(cell) and not is_number(cell)
-
-
-def _mostly_numbers(column: pd.Series) -> bool:
-    numbers = are_numbers(column)
-    if numbers.all():
-        return True
-    return bool(numbers.any()) and numbers.sum() >= sum(map(_is_word, column[~numbers]))
-
-
-def _refuse(table: Table, found: np.ndarray, what: str, advice: str = "") -> None:
-    if len(found):
-        more = f" (and {len(found) - 20:,} more)" if len(found) > 20 else ""
-        raise BayesRegError(
-            f"Row {table.rows[found[0]]} ({shown(table.cells.iloc[found[0]])}) looks like {what}. "
-            f"Leave it out with skip_rows={table.rows[found[:20]].tolist()}{more}, or pass "
-            f"check_rows=False if it is an observation.{advice}"
         )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import datetime
 import io
+import unicodedata
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data.reading.grid import Grid
 from bayesreg.data.reading.options import Options
+from bayesreg.data.reading.spellings import Kind
 
 # (row, column), both from 1, to value. None marks a cell that exists but holds nothing.
 _Cells = dict[tuple[int, int], Any]
@@ -41,9 +42,9 @@ def _read_sheet(content: bytes, options: Options) -> _Cells:
     book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if options.sheet is None:
-        found = {name: _cells(s) for name, s in sheets.items() if s.sheet_state == "visible"}
-        name = _only_table(found)
-        cells = found[name]
+        visible = {name: _cells(s) for name, s in sheets.items() if s.sheet_state == "visible"}
+        name = _only_table(visible)
+        cells = visible[name]
     elif options.sheet in sheets:
         name, cells = options.sheet, _cells(sheets[options.sheet])
     else:
@@ -88,11 +89,10 @@ def _only_table(sheets: dict[str, _Cells]) -> str:
 
 
 def _explain_gaps(cells: _Cells, values: _Cells, sheet: Any, options: Options) -> None:
-    first = options.header if isinstance(options.header, int) else 1
-    skipped = set(options.skip_rows or ())
+    left_out = options.left_out(max((row for row, _ in cells), default=0))
     for row, column in sorted(cells.keys() - values.keys()):
         cell = sheet.cell(row, column)
-        if cell.data_type == "f" and row >= first and row not in skipped:
+        if cell.data_type == "f" and row not in left_out:
             raise BayesRegError(
                 f"Cell {cell.coordinate} holds a formula that was never calculated. Open the "
                 f"workbook in a spreadsheet program and save it, or pass skip_rows=[{row}]."
@@ -115,16 +115,15 @@ def _spell(value: Any) -> str:
         return str(int(value))
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
-    return str(value)
+    return unicodedata.normalize("NFC", str(value))
 
 
 def _as_grid(cells: _Cells, options: Options) -> Grid:
-    rows = sorted({row for row, _ in cells})
-    if beyond := [row for row in options.skip_rows or () if row > max(rows, default=0)]:
-        raise BayesRegError(f"skip_rows has row {beyond[0]}, which is past the end of the sheet.")
-    first = options.header if isinstance(options.header, int) else 1
-    rows = sorted({row for row in rows if row >= first} - set(options.skip_rows or ()))
-    columns = sorted({column for _, column in cells})
-    values = [[cells.get((row, column), "") for column in columns] for row in rows]
-    grid = Grid.of(zip(rows, ([_spell(value) for value in row] for row in values), strict=True))
-    return replace(grid, stored=np.array([_is_number(value) for row in values for value in row]))
+    rows, columns = {row for row, _ in cells}, sorted({column for _, column in cells})
+    rows -= options.left_out(max(rows, default=0))
+    values = {row: [cells.get((row, column), "") for column in columns] for row in sorted(rows)}
+    grid = Grid.of({row: list(map(_spell, values[row])) for row in values}, options.thousands)
+    # A stored number is spelt with a point, whatever the mark of those typed in as text.
+    stored = np.array([list(map(_is_number, row)) for row in values.values()])
+    grid.kinds[stored] |= (Kind.STORED | Kind.POINT_NUMBER | Kind.COMMA_NUMBER).value
+    return grid
