@@ -85,7 +85,7 @@ def fit(model, **options):
         warnings.simplefilter("ignore", br.BayesRegWarning)
         if model.groups:
             return model.fit(**{"draws": 200, "chains": 1, "tune": 200} | options)
-        method = "exact" if model.family == "gaussian" else "laplace"
+        method = "exact" if model.family == "gaussian" and ";" not in model.formula else "laplace"
         return model.fit(method, **{"draws": 400, "chains": 1} | options)
 
 

@@ -29,7 +29,7 @@ class Cell(NamedTuple):
     def __str__(self) -> str:
         return (
             f"{self.term!r} gives the row{'s' * (len(self.index) > 1)} {listing(self.index, 5)} a "
-            f"spread of their own, and the mean can fit them exactly"
+            f"separate spread, and the mean can leave no error there"
         )
 
 

@@ -28,7 +28,7 @@ def follow(fit, data, label, **options):
         exec(step[1], names)
     if step := re.search(r"number the rows in a column '(\w+)'", advice):
         names["data"] = data.assign(**{step[1]: range(len(data))})
-    for pattern in (r'(family)=(br\.Family.*|"\w+")', r"with (sigma)=(.*)", r'(link)=("\w+")'):
+    for pattern in (r'(family)=(br\.Family.*|"\w+")', r'(link)=("\w+")'):
         options |= {name: eval(code, names) for name, code in re.findall(pattern, advice)}
     formula = re.search(
         r"(?:Try|try|for|effect:|t:) ((?:`.*?`|\S)+ ~ .*?)(, and| with \w+=|$)", advice

@@ -137,3 +137,14 @@ def test_roaches_negative_binomial():
     fit = model.fit()
     assert 0.05 < fit.ppc().loc["zeros", "p_value"] < 0.95
     assert fit.loo().elpd == pytest.approx(case["published"]["elpd_loo"], abs=0.5)
+
+
+def test_a_formula_for_sigma():
+    model, case, data = load("cars-sigma")
+    fit, theirs = model.fit(), pd.DataFrame(case["mle"]).T
+    ours = fit.point_estimates().loc[theirs.index]
+    assert (np.abs(ours["mle"] - theirs.estimate) < 0.01 * theirs.se).all()
+    maximum = fit.test_log_likelihood(data, using="mle").total
+    assert maximum == pytest.approx(case["log_likelihood"], abs=0.001)
+    assert (np.abs(ours["mean"] - theirs.estimate) < 0.5 * theirs.se).all()
+    assert (ours["sd"] / theirs.se).between(0.8, 1.25).all()

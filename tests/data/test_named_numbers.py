@@ -103,7 +103,9 @@ def test_a_new_groups_effect_is_integrated_out(name, y, aux, given):
     prior = stats.norm.pdf(grid, eta[:, None], sd[:, None]).mean(axis=0)
     wanted = np.exp(family.logpdf(y[:, None], {ETA: grid, **aux, **known})) @ prior * 1e-3
     many = (np.tile(values, (3, 50)) for values in (eta, sd))
-    found = np.exp(new_groups.logpdf(family, rows, {ETA: next(many), **aux, **known}, next(many), 0))
+    found = np.exp(
+        new_groups.logpdf(family, rows, {ETA: next(many), **aux, **known}, next(many), 0)
+    )
     # Against the error of independent draws, of which a single effect each would have 10 to 60%.
     error = found.reshape(3, 50, 40).std(axis=1).mean(axis=1) / np.sqrt(2000)
     assert (np.abs(found.mean(axis=1) - wanted) < 5 * error + 1e-6 * wanted).all()

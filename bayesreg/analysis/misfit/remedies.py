@@ -142,7 +142,7 @@ class Adviser:
         part = self.draft.part(family.dispersion)
         for x, scale in self.outcome.scales:
             part = self._along(part, x, scale)
-        return f"Let {family.dispersion} vary too: {self.draft.with_part(part)}"
+        return f"Let {family.dispersion} vary too. Try {self.draft.with_part(part)}"
 
     def _wider(self) -> str:
         """How to let the response vary more."""
