@@ -7,14 +7,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import special, stats
 
 import bayesreg as br
 from bayesreg.data.formulas import expression
-from bayesreg.model import families
+from bayesreg.model import families, terms
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXTENDING = ROOT / "docs" / "extending.md"
 WITH_EXAMPLES = [p for p in sorted((ROOT / "bayesreg").rglob("*.py")) if ">>>" in p.read_text()]
 
 
@@ -23,14 +26,63 @@ def code_of(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
-)
-def test_the_code_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run(page):
     names = {"__name__": "__main__"}
     for k, block in enumerate(code_of(page), 1):
         exec(compile(block, f"{page.name}, block {k}", "exec"), names)
+    return names
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if code_of(page) and page != EXTENDING],
+    ids=lambda page: page.name,
+)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(page)
+
+
+def test_the_family_and_the_term_of_the_guide_to_extending_are_right(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(families, "REGISTRY", dict(families.REGISTRY))
+    monkeypatch.setattr(terms, "REGISTRY", list(terms.REGISTRY))
+    names = run(EXTENDING)
+
+    wald, y = names["wald"], names["penguins"].body_mass_g.to_numpy()
+    mu, alpha = (wald.predict_draws(parameter=name).values for name in ("mu", "alpha"))
+    oracle = stats.invgauss(1 / alpha, scale=alpha * mu)
+    ours = wald.to_arviz(log_likelihood=True)["log_likelihood"]["y"]
+    np.testing.assert_allclose(ours, oracle.logpdf(y), rtol=1e-9)
+    quantiles = stats.norm.cdf(wald.residuals(names["penguins"]))
+    np.testing.assert_allclose(quantiles, oracle.cdf(y).mean(axis=(0, 1)), rtol=1e-6)
+    assert wald.checks().ok["dispersion"]
+    assert "wald" in str(wald.report())
+
+    # Given its two sds the walk is a Gaussian process, so a grid over them gives the evidence.
+    walk, (t, y) = names["walk"], names["series"].to_numpy().T
+    brownian, centre, s = (
+        np.minimum.outer(t, t) / np.ptp(t),
+        np.eye(len(t)) - 1 / len(t),
+        y.std(ddof=1),
+    )
+    values, vectors = np.linalg.eigh(centre @ brownian @ centre + 1e3 / len(t))
+    sd, sigma = np.meshgrid(np.arange(0.01, 12, 0.02), np.arange(0.5, 1.6, 0.01))
+    variances = sd[..., None] ** 2 * np.append(values[:-1], 0) + sigma[..., None] ** 2
+    variances[..., -1] += len(t) * (2.5 * s) ** 2  # The constant direction is the intercept's.
+    density = stats.norm.logpdf((y - y.mean()) @ vectors, 0, np.sqrt(variances.clip(0))).sum(
+        axis=-1
+    )
+    density += stats.expon.logpdf(sd, scale=s) + stats.expon.logpdf(sigma, scale=s)
+    evidence = walk.log_evidence()
+    assert (
+        abs(evidence.value - special.logsumexp(density) - np.log(0.02 * 0.01)) < 4 * evidence.mcse
+    )
+    assert br.load("walk.nc").predict().equals(walk.predict())
+    assert walk.checks().ok["bend: year"]
+    assert list(walk.effects().index) == ["year"]
+    plain = br.linear("y ~ 1; sigma ~ walk(year)", names["series"]).to_pymc()
+    assert "sd(sigma~walk(year))" in plain.named_vars
 
 
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: path.stem)

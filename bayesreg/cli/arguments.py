@@ -123,10 +123,7 @@ def _outputs(sub: argparse.ArgumentParser, stem: str) -> None:
 
 def _model(sub: argparse.ArgumentParser) -> None:
     add = sub.add_argument_group("the model").add_argument
-    add(
-        "--family",
-        help="linear (the default), logistic, binomial, studentt, poisson, negativebinomial, gamma",
-    )
+    add("--family", help="linear (the default), logistic, or one of br.glm's, such as poisson")
     add("--link", help="for binary data: logit (the default), probit or cloglog")
     add(
         "--prior",
@@ -174,6 +171,7 @@ def _prediction(sub: argparse.ArgumentParser) -> None:
         default="mean",
         help="the mean or probability (the default), the linear predictor, or a new observation",
     )
+    add("--parameter", metavar="NAME", help="predict a parameter, such as sigma, and not the mean")
     add("--prob", type=float, default=0.9, help="the mass of the intervals (0.9)")
     add("--seed", type=int, default=0, metavar="N", help="(0)")
     add("--no-groups", dest="groups", action="store_false", help="leave group effects out")

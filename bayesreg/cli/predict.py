@@ -91,6 +91,6 @@ def _beside(
     if len(rows) and not complete.any() and set(needed) <= set(rows):
         predictions = pd.DataFrame(columns=list(_ADDED), dtype=float)
     else:
-        asked = {key: getattr(options, key) for key in ("kind", "prob", "seed", "groups")}
-        predictions = fit.predict(rows[complete], **asked)
+        keys = ("kind", "parameter", "prob", "seed", "groups")
+        predictions = fit.predict(rows[complete], **{key: getattr(options, key) for key in keys})
     return rows[keep].join(predictions.add_prefix(options.prefix))

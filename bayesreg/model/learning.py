@@ -101,7 +101,7 @@ def request(
         raise BayesRegError("intercept= is for array input. In a formula, write 'y ~ 0 + x'.")
     else:
         own, others = frozenset(functions), tuple(sorted(roles))
-        formula = formulas.parse(first, available, own, others, terms.calls())
+        formula = formulas.parse(first, available, own, others, tuple(terms.calls()))
     # A slip in "y ~ . - name" would otherwise leave that column in the model.
     for source in (source for part in formula.parts for source in part.removed):
         if absent := [name for name in formula.columns(source) if name not in frame]:
@@ -160,7 +160,7 @@ def learn(
     evaluate = Evaluator(frame, dict(state or {}), asked.functions, True, weights)
     check_parameters(formula, family)
     training = Training(evaluate, units, {"Intercept", *family.parameters})
-    kinds = terms.REGISTRY.values()
+    kinds = terms.REGISTRY
     learned = [
         term for part in formula.parts for kind in kinds for term in kind.learn(part, training)
     ]

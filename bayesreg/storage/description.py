@@ -87,16 +87,14 @@ def _right_hand_side(spec: Spec, parameter: str) -> dict[str, Any]:
     }
 
 
-def _terms(
-    saved: schema.RightHandSide, name: str, others: Sequence[schema.OtherTerm]
-) -> list[Term]:
+def _terms(saved: schema.RightHandSide, name: str, calls: Sequence[schema.Call]) -> list[Term]:
     own: list[Term] = [Fixed(_design(saved.design), parameter=name)]
     own += [Offset(saved.offsets, parameter=name)] if saved.offsets else []
     for g, spreads in zip(saved.groups, saved.scales.group_spreads, strict=True):
         own.append(Group(g.by, _design(g.design), g.correlated, g.levels, spreads, parameter=name))
-    for other in (other for other in others if other.parameter == name):
-        check_choice("kind of term in this file,", other.kind, terms.calls())
-        own.append(terms.REGISTRY[other.kind].from_record(name, other.record))
+    for call in (call for call in calls if call.parameter == name):
+        check_choice("kind of term in this file,", call.name, terms.calls())
+        own.append(terms.calls()[call.name](Source(*call.source), call.state, parameter=name))
     return own
 
 
@@ -115,7 +113,6 @@ def _per_row(p: schema.PerRow | None) -> PerRow | None:
 def describe(spec: Spec) -> schema.Model:
     """Everything but the rows."""
     recipe, family, priors, coding = spec.recipe, spec.family, spec.priors, spec.recipe.coding
-    kinds = {terms.REGISTRY[name]: name for name in terms.calls()}
     return schema.Model(
         **_right_hand_side(spec, MU),
         further=tuple(
@@ -128,10 +125,10 @@ def describe(spec: Spec) -> schema.Model:
             )
             for name, s in spec.scales.further.items()
         ),
-        other_terms=tuple(
-            schema.OtherTerm(kinds[type(term)], term.parameter, term.to_record())
-            for term in recipe.terms
-            if type(term) in kinds
+        calls=tuple(
+            schema.Call(t.name, t.parameter, (t.source.text, t.source.lookup), t.state)
+            for t in recipe.terms
+            if isinstance(t, terms.Call)
         ),
         formula=recipe.formula,
         arrays=recipe.arrays,
@@ -158,9 +155,7 @@ def _recipe(saved: schema.Model, functions: expression.Functions) -> Recipe:
         response=Source(*saved.response),
         response_columns=saved.response_columns,
         kinds=saved.columns,
-        terms=tuple(
-            t for name, side in sides.items() for t in _terms(side, name, saved.other_terms)
-        ),
+        terms=tuple(t for name, side in sides.items() for t in _terms(side, name, saved.calls)),
         state=_state(saved.state),
         coding=Coding(coding.event, coding.other, coding.fold) if coding else None,
         weights=_per_row(saved.weights),
@@ -179,7 +174,9 @@ def _recipe(saved: schema.Model, functions: expression.Functions) -> Recipe:
     limits.enforce(len(recipe.formula), limits.FORMULA_LENGTH, "The formula's length", "Fit again.")
     today = None
     try:
-        today = formula.parse(recipe.formula, columns, frozenset(functions), roles, terms.calls())
+        today = formula.parse(
+            recipe.formula, columns, frozenset(functions), roles, tuple(terms.calls())
+        )
     except expression.NotAllowed:
         raise
     except BayesRegError:

@@ -86,12 +86,13 @@ class Further(RightHandSide):
     levels: Numbers
 
 
-class OtherTerm(Record):
-    """A term that a formula calls by the name ``kind``, and what that kind stores of it."""
+class Call(Record):
+    """A term that a formula writes as ``name(source)``, and what it learned."""
 
-    kind: str
+    name: str
     parameter: str
-    record: Mapping
+    source: Source
+    state: Mapping
 
 
 class Coding(Record):
@@ -138,7 +139,7 @@ class Model(RightHandSide):
     dropped: int
     formula_may_differ: bool = False
     further: tuple[Further, ...] = ()
-    other_terms: tuple[OtherTerm, ...] = ()
+    calls: tuple[Call, ...] = ()
 
 
 class Column(Record):

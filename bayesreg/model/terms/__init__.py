@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from bayesreg.model.terms.base import Term
+from bayesreg.model.terms.call import Call
 from bayesreg.model.terms.fixed import Fixed
 from bayesreg.model.terms.group import Group
 from bayesreg.model.terms.offset import Offset
 
-# The first three have a syntax of their own. A formula calls any other by its key, as key(x).
-REGISTRY: dict[str, type[Term]] = {
-    "fixed": Fixed,
-    "offset": Offset,
-    "group": Group,
-}
+REGISTRY: list[type[Term]] = [
+    Fixed,
+    Offset,
+    Group,
+]
 
 
-def calls() -> tuple[str, ...]:
-    """The names that make a term when a formula calls them."""
-    return tuple(REGISTRY)[3:]
+def calls() -> dict[str, type[Call]]:
+    """The kinds that a formula calls by name."""
+    return {kind.name: kind for kind in REGISTRY if issubclass(kind, Call)}

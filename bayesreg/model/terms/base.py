@@ -81,18 +81,6 @@ class Term:
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
         """What it adds to the predictor in the current PyMC model."""
-        import pymc as pm
-
-        (vector,) = coefficients
-        return pm.Data(f"{vector.name}_columns", columns.values) @ vector
-
-    def to_record(self) -> dict[str, Any]:
-        """What a file must hold of it, as JSON under fixed keys."""
-        raise NotImplementedError
-
-    @classmethod
-    def from_record(cls, parameter: str, record: dict[str, Any]) -> Term:
-        """The inverse of `to_record`."""
         raise NotImplementedError
 
 
