@@ -32,8 +32,8 @@ def _unique_r(matrix: np.ndarray) -> np.ndarray:
 
 def norms(matrix: np.ndarray) -> np.ndarray:
     """Column norms, with 1 in place of 0."""
-    found = np.linalg.norm(matrix, axis=0)
-    return np.where(found > 0, found, 1.0)
+    lengths = np.linalg.norm(matrix, axis=0)
+    return np.where(lengths > 0, lengths, 1.0)
 
 
 def null_space(r: np.ndarray) -> np.ndarray:

@@ -26,28 +26,28 @@ _PIT_ROWS, _K_ROWS, _NAMED_ROWS = 2000, 5000, 5
 def elbo(posterior: Posterior, prob: float) -> Figure:
     """The optimiser's history, the final ELBO and the evidence that bounds it."""
     z = special.ndtri((1 + check_fraction("prob", prob)) / 2)
-    found = evidence.elbo(posterior)
+    bound = evidence.elbo(posterior)
     figure, (ax,) = canvas.blank()
-    last = len(found.history) - 1
+    last = len(bound.history) - 1
     entries: dict[str, Style] = {}
     style: Style
     if last:
         entries["objective, on fixed draws"] = style = {"color": "C0", "marker": "."}
-        ax.plot(found.history, label="history", **style)
-    entries[f"ELBO {found.value:.3f}"] = style = {"color": "C1", "marker": "o"}
-    ax.errorbar(last, found.value, z * found.mcse, capsize=4, label="ELBO", zorder=3, **style)
+        ax.plot(bound.history, label="history", **style)
+    entries[f"ELBO {bound.value:.3f}"] = style = {"color": "C1", "marker": "o"}
+    ax.errorbar(last, bound.value, z * bound.mcse, capsize=4, label="ELBO", zorder=3, **style)
     gap = "The evidence could not be estimated."
-    if np.isfinite(found.gap):
-        value = found.value + found.gap
-        error = z * np.sqrt(max(found.gap_mcse**2 - found.mcse**2, 0))
+    if np.isfinite(bound.gap):
+        value = bound.value + bound.gap
+        error = z * np.sqrt(max(bound.gap_mcse**2 - bound.mcse**2, 0))
         entries[f"log evidence {value:.3f}"] = style = {"color": "black", "linestyle": "--"}
         ax.axhline(value, linewidth=1, label="evidence", **style)
         ax.axhspan(value - error, value + error, color="black", alpha=0.1, linewidth=0)
-        gap = f"The gap, {found.gap:.3f} ± {z * found.gap_mcse:.3f} nats, is KL(q || posterior)."
+        gap = f"The gap, {bound.gap:.3f} ± {z * bound.gap_mcse:.3f} nats, is KL(q || posterior)."
     ax.use_sticky_edges = False
     ax.margins(y=0.1)
     if np.ptp(ax.dataLim.intervaly) < 1e-6:
-        ax.set_ylim(found.value - 1, found.value + 1)
+        ax.set_ylim(bound.value - 1, bound.value + 1)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.set(xlabel="iteration", ylabel="nats")
@@ -108,9 +108,9 @@ def pareto_k(posterior: Posterior) -> Figure:
     import xarray as xr
 
     rows, screened = _suspects(posterior, posterior.spec.training)
-    found, limit = loo.pointwise(posterior, rows), pareto.k_threshold(len(posterior.flat))
-    infinite = ~np.isfinite(found.k)
-    k = np.where(infinite, 0.5 + found.k[~infinite].max(initial=1), found.k)
+    pointwise, limit = loo.pointwise(posterior, rows), pareto.k_threshold(len(posterior.flat))
+    infinite = ~np.isfinite(pointwise.k)
+    k = np.where(infinite, 0.5 + pointwise.k[~infinite].max(initial=1), pointwise.k)
     result = SimpleNamespace(pareto_k=xr.DataArray(k, dims="obs"), good_k=limit)
     dots = {"size": 12 if len(k) < 1500 else 4}
     figure, (ax,) = canvas.through_arviz("plot_khat", result, visuals={"khat": dots})
@@ -120,7 +120,7 @@ def pareto_k(posterior: Posterior) -> Figure:
         ax.annotate(label, (at, k[at]), (3, 3), textcoords="offset points", fontsize="small")
     ax.set(xlabel="rows, in the table's order", ylabel="Pareto k")
     note = (
-        f"LOO is unreliable for {found.failed.sum():,} of {len(k):,} rows (limit {limit:.2f}). "
+        f"LOO is unreliable for {pointwise.failed.sum():,} of {len(k):,} rows (limit {limit:.2f}). "
         f"The rows with the largest k carry their index labels."
     )
     top = "An infinite k is drawn at the top." * bool(infinite.any())

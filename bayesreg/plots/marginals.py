@@ -97,7 +97,7 @@ def rank(posterior: Posterior, parameters: Any) -> Figure:
 def forest(posterior: Posterior, parameters: Any, prob: float) -> Figure:
     """Means and intervals on one axis, with their numbers beside them."""
     chosen = selection.parameters(posterior.spec, parameters, _LINES)
-    found = estimates.interval(posterior.flat[:, chosen.slots], prob)
+    summary = estimates.interval(posterior.flat[:, chosen.slots], prob)
     figure, (names, ax) = canvas.through_arviz(
         "plot_forest",
         _tree(posterior, chosen),
@@ -117,7 +117,7 @@ def forest(posterior: Posterior, parameters: Any, prob: float) -> Figure:
     ax.tick_params(axis="y", labelleft=True, length=0)
     ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
     numbers = ax.secondary_yaxis("right")
-    ends = zip(found["mean"], found["lower"], found["upper"], strict=True)
+    ends = zip(summary["mean"], summary["lower"], summary["upper"], strict=True)
     numbers.set_yticks(heights, [f"{m:.4g}  [{low:.4g}, {high:.4g}]" for m, low, high in ends])
     numbers.tick_params(length=0, labelsize="small")
     numbers.spines["right"].set_visible(False)
@@ -241,14 +241,14 @@ def group_effects(posterior: Posterior, group: str | None, prob: float) -> Figur
     orders: dict[str, np.ndarray] = {}
     for ax, (term, start, name) in zip(axes, shown, strict=False):
         count = len(term.levels)
-        found = estimates.interval(posterior.flat[:, start : start + count], prob)
-        order = np.argsort(found["mean"], kind="stable")
+        summary = estimates.interval(posterior.flat[:, start : start + count], prob)
+        order = np.argsort(summary["mean"], kind="stable")
         if named := count <= _NAMED_LEVELS:
             order = orders.setdefault(term.name, order)
             ax.set_yticks(range(count), [plain(term.levels[k], 30) for k in order])
-        ends = found["lower"][order], found["upper"][order]
+        ends = summary["lower"][order], summary["upper"][order]
         ax.hlines(range(count), *ends, color="C0", linewidth=1.5 if named else 0.4, alpha=0.7)
-        ax.plot(found["mean"][order], range(count), "o", color="black", ms=4 if named else 1)
+        ax.plot(summary["mean"][order], range(count), "o", color="black", ms=4 if named else 1)
         ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
         ax.locator_params(axis="x", nbins=4)
         side = plain(term.name) if named else f"{count:,} levels of {plain(term.name)}, in order"

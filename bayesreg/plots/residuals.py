@@ -51,12 +51,12 @@ def _numbers(ax: Axes, values: pd.Series) -> tuple[np.ndarray, bool]:
         ax.xaxis_date()
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
         return dates.date2num(values.dt.tz_localize(None).to_numpy()), False
-    found = select(values.to_frame("x"), ["x"])["x"]
-    if found.dtype == float and values.dtype != bool:
-        if not np.isfinite(found).all():
+    column = select(values.to_frame("x"), ["x"])["x"]
+    if column.dtype == float and values.dtype != bool:
+        if not np.isfinite(column).all():
             raise BayesRegError("The column in x= holds inf; expected finite numbers.")
-        return found.to_numpy(), False
-    codes, labels = labels_of(values if values.dtype == bool else found)
+        return column.to_numpy(), False
+    codes, labels = labels_of(values if values.dtype == bool else column)
     shown = np.arange(0, len(labels), -(-len(labels) // _LEVELS))
     names = [plain(labels[k], 20) for k in shown]
     ax.set_xticks(shown, names, rotation=90 * (max(map(len, names)) * len(names) > 80))

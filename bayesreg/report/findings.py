@@ -48,11 +48,13 @@ def attempt(call: Callable[..., Any], *args: Any, **options: Any) -> Outcome:
         except BayesRegError as refusal:
             value, reason = None, str(refusal)
     notes = []
-    for found in caught:
-        if issubclass(found.category, BayesRegWarning):
-            notes.append(str(found.message))
+    for warning in caught:
+        if issubclass(warning.category, BayesRegWarning):
+            notes.append(str(warning.message))
         else:
-            warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
+            warnings.warn_explicit(
+                warning.message, warning.category, warning.filename, warning.lineno
+            )
     return Outcome(value, reason, tuple(dict.fromkeys(notes)))
 
 
@@ -106,12 +108,25 @@ def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     """The effects of the first predictors in one table; ``notes`` names those left out."""
     most = min(MOST_EFFECTS, MOST_EFFECT_CELLS // (fit.model.n_rows or 1))
     most = most if fit.model.in_memory else MOST_EFFECTS
-    found = [attempt(fit.effects, name, prob=prob) for name in names[:most]]
-    notes = [text for one in found for text in (one.reason, *one.notes) if text]
+    spec = fit.model._spec
+    reads = {part.parameter: part.predictors for part in spec.recipe.fitted.parts}
+    wanted = {None: spec.of_mean or ()} | {name: (name,) for name in spec.recipe.further}
+
+    def effect(name: str, parameter: str | None) -> pd.DataFrame:
+        table = fit.effects(name, prob=prob, parameter=parameter)
+        return table.rename(lambda label: f"{label}, on {parameter}") if parameter else table
+
+    outcomes = [
+        attempt(effect, name, parameter)
+        for parameter, formulas in wanted.items()
+        for name in names[:most]
+        if any(name in reads.get(formula, ()) for formula in formulas)
+    ]
+    notes = [text for one in outcomes for text in (one.reason, *one.notes) if text]
     if len(names) > most:
         notes.append(f"For {listing(names[most:], 5)}, call fit.effects(name).")
     notes = list(dict.fromkeys(notes))
-    if tables := [one.value for one in found if one]:
+    if tables := [one.value for one in outcomes if one]:
         return Outcome(pd.concat(tables), notes=tuple(notes))
     return Outcome(reason=" ".join(notes))
 

@@ -29,36 +29,36 @@ def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **opt
         width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
         return Picture(name, caption, buffer.getvalue(), width, height)
 
-    found = attempt(render)
-    if not found:
-        return Text(f"A plot is left out ({name}). {found.reason}", "absent")
-    return replace(found.value, caption=" ".join([caption, *found.notes]))
+    outcome = attempt(render)
+    if not outcome:
+        return Text(f"A plot is left out ({name}). {outcome.reason}", "absent")
+    return replace(outcome.value, caption=" ".join([caption, *outcome.notes]))
 
 
 def _file(plot: str, k: int, column: str) -> str:
     return f"{plot}-{k}-{re.sub(r'[^A-Za-z0-9_]+', '_', column)[:40]}"
 
 
-def _main(found: Findings) -> list[str]:
+def _main(findings: Findings) -> list[str]:
     """A few parameters for plots with a panel each: the first ones, and the scales."""
-    names = list(found.summary.index[~found.is_effect])
+    names = list(findings.summary.index[~findings.is_effect])
     return names if len(names) <= MOST_PANELS else [*names[: MOST_PANELS - 2], *names[-2:]]
 
 
-def _some(found: Findings) -> str:
-    shown, total = len(_main(found)), len(found.summary)
+def _some(findings: Findings) -> str:
+    shown, total = len(_main(findings)), len(findings.summary)
     return f" {shown} of the {total:,} parameters are shown." * (shown < total)
 
 
-def estimates(found: Findings) -> list[Block]:
+def estimates(findings: Findings) -> list[Block]:
     """Intervals, curves along the first predictors, and group effects."""
-    model, plot, prob = found.fit.model, found.fit.plot, found.prob
+    model, plot, prob = findings.fit.model, findings.fit.plot, findings.prob
     # The intercept is often on another scale, and would squeeze the rest into dots.
-    names = [name for name in found.summary.index[~found.is_effect] if name != "Intercept"]
+    names = [name for name in findings.summary.index[~findings.is_effect] if name != "Intercept"]
     blocks = [draw("forest", "Means and intervals.", plot.forest, names or None, prob=prob)]
-    rows, words = (found.test, "held-out") if model.n_rows is None else (None, "training")
+    rows, words = (findings.test, "held-out") if model.n_rows is None else (None, "training")
     if model.n_rows is not None or rows is not None:
-        for k, name in enumerate(found.predictors[:MOST_CURVES], 1):
+        for k, name in enumerate(findings.predictors[:MOST_CURVES], 1):
             file = _file("predictions", k, name)
             caption = f"Predictions along {name}, over the {words} rows."
             if len(model.predictors) > 1:
@@ -70,55 +70,60 @@ def estimates(found: Findings) -> list[Block]:
     return blocks
 
 
-def points(found: Findings) -> list[Block]:
+def points(findings: Findings) -> list[Block]:
     """The point estimates on the marginals."""
-    caption = f"The point estimates on each marginal posterior.{_some(found)}"
-    plot = found.fit.plot.point_estimates
-    return [draw("point-estimates", caption, plot, _main(found), prob=found.prob)]
+    caption = f"The point estimates on each marginal posterior.{_some(findings)}"
+    plot = findings.fit.plot.point_estimates
+    return [draw("point-estimates", caption, plot, _main(findings), prob=findings.prob)]
 
 
-def _residuals(found: Findings) -> list[Block]:
+def _residuals(findings: Findings) -> list[Block]:
     """Against the fitted mean, and along the columns that failed checks name."""
-    training = bool(found.training_misfit)
-    outcome, rows = (found.training_misfit, None) if training else (found.test_misfit, found.test)
+    training = bool(findings.training_misfit)
+    outcome, rows = (
+        (findings.training_misfit, None) if training else (findings.test_misfit, findings.test)
+    )
     if not outcome:
         return []
-    plot, words = found.fit.plot.residuals, "training" if training else "held-out"
+    plot, words = findings.fit.plot.residuals, "training" if training else "held-out"
     caption = f"The residuals of the {words} rows against the fitted mean."
     blocks = [draw("residuals", caption, plot, data=rows)]
     failed = outcome.value.index[~outcome.value["ok"]]
     named = (label.partition(": ")[2] for label in failed if label.startswith(("bend", "spread")))
-    names = [name for name in dict.fromkeys(named) if name in found.fit.model.predictors]
+    names = [name for name in dict.fromkeys(named) if name in findings.fit.model.predictors]
     for k, name in enumerate(names[:MOST_CURVES], 1):
         caption = f"The residuals along {name}, where a check failed."
         blocks.append(draw(_file("residuals", k, name), caption, plot, name, data=rows))
     return blocks
 
 
-def checks(found: Findings) -> list[Block]:
+def checks(findings: Findings) -> list[Block]:
     """The residuals, then data against simulations for each set of rows that has them."""
-    plot, blocks = found.fit.plot, _residuals(found)
-    sets = [(found.training_checks, None, "training"), (found.test_checks, found.test, "held-out")]
+    plot, blocks = findings.fit.plot, _residuals(findings)
+    sets = [
+        (findings.training_checks, None, "training"),
+        (findings.test_checks, findings.test, "held-out"),
+    ]
     usable = [(rows, words) for outcome, rows, words in sets if outcome]
     for rows, words in usable:
         caption = f"The {words} rows against data simulated from the fit."
-        blocks.append(draw(f"ppc-{words}", caption, plot.ppc, rows, prob=found.prob))
-    if usable and found.fit.model.family == "bernoulli":
+        blocks.append(draw(f"ppc-{words}", caption, plot.ppc, rows, prob=findings.prob))
+    if usable and findings.fit.model.family == "bernoulli":
         rows, words = usable[-1]
         caption = f"Calibration on the {words} rows: the curve should follow the diagonal."
-        blocks.append(draw("calibration", caption, plot.calibration, rows, prob=found.prob))
+        blocks.append(draw("calibration", caption, plot.calibration, rows, prob=findings.prob))
     return blocks
 
 
-def diagnostics(found: Findings) -> list[Block]:
+def diagnostics(findings: Findings) -> list[Block]:
     """The chains or the optimiser's path, and influential rows if there are any."""
-    plot, blocks = found.fit.plot, []
-    if found.fit.method == "nuts":
-        caption = f"The chains should overlap, with no drift.{_some(found)}"
-        blocks.append(draw("trace", caption, plot.trace, _main(found)))
-    if found.fit.method == "vi" and found.elbo:
+    plot, blocks = findings.fit.plot, []
+    if findings.fit.method == "nuts":
+        caption = f"The chains should overlap, with no drift.{_some(findings)}"
+        blocks.append(draw("trace", caption, plot.trace, _main(findings)))
+    if findings.fit.method == "vi" and findings.elbo:
         caption = "The ELBO should level off just below the evidence."
-        blocks.append(draw("elbo", caption, plot.elbo, prob=found.prob))
-    if found.loo and found.loo.value.warning:
+        blocks.append(draw("elbo", caption, plot.elbo, prob=findings.prob))
+    if findings.loo and findings.loo.value.warning:
         blocks.append(draw("pareto-k", "The influence of each training row.", plot.pareto_k))
     return blocks

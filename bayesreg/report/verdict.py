@@ -40,9 +40,9 @@ class Answer:
         return "\n".join([wrap(f"{self.question} {self.reply}"), *lines])
 
 
-def converged(found: Findings) -> Answer:
+def converged(findings: Findings) -> Answer:
     """Whether the draws can be taken for the posterior."""
-    fit, checks, wrong = found.fit, found.fit.diagnostics(), problems.of(found.fit)
+    fit, checks, wrong = findings.fit, findings.fit.diagnostics(), problems.of(findings.fit)
     if wrong.draws:
         reply = "No. The numbers below may be wrong, whatever the quality of the model."
         return Answer("converged", "bad", reply, wrong.draws + wrong.modes)
@@ -67,18 +67,18 @@ def converged(found: Findings) -> Answer:
     return Answer("converged", "good", reply, [f"Pareto k is {k:z.2f}.{harmless}"])
 
 
-def _accuracy(found: Findings) -> list[str]:
+def _accuracy(findings: Findings) -> list[str]:
     """How much the model explains, and how well it predicts."""
     lines = []
-    if found.r2:
-        share = float(found.r2.value["mean"])
+    if findings.r2:
+        share = float(findings.r2.value["mean"])
         lines.append(f"The model explains about {share:.0%} of the variance (Bayesian R²).")
-    if found.metrics:
-        values = found.metrics.value
+    if findings.metrics:
+        values = findings.metrics.value
         if "coverage" in values:
             lines.append(
                 f"Its predictions miss the held-out rows by {number(values['mae'])} on average, "
-                f"and its {percent(found.prob)} intervals hold {values['coverage']:.0%} of them."
+                f"and its {percent(findings.prob)} intervals hold {values['coverage']:.0%} of them."
             )
         else:
             auc = f", with an AUC of {values['auc']:.2f}" * (not math.isnan(values["auc"]))
@@ -86,51 +86,54 @@ def _accuracy(found: Findings) -> list[str]:
     return lines
 
 
-def _unjudged(found: Findings) -> tuple[str, str] | None:
+def _unjudged(findings: Findings) -> tuple[str, str] | None:
     """Why passing the checks means little, and how to check the fit instead."""
-    if not misfit.count(found):
+    if not misfit.count(findings):
         return "Not checked.", "on held-out rows, passed as test="
-    if naming.draws(found.fit) < misfit.LEAST_DRAWS:
+    if naming.draws(findings.fit) < misfit.LEAST_DRAWS:
         return (
             f"Not judged: the checks need at least {misfit.LEAST_DRAWS} draws.",
             "with more draws",
         )
-    if all(len(table) < 2 for table in misfit.tables(found).values()):
+    if all(len(table) < 2 for table in misfit.tables(findings).values()):
         return "Not judged: there are too few rows to see a misfit.", "on more rows"
     return None
 
 
-def fits(found: Findings) -> Answer:
+def fits(findings: Findings) -> Answer:
     """Whether the checks of ``fit.checks``, and any that the user asked for, found a misfit."""
-    total, bad, extra = misfit.count(found), misfit.failures(found), _accuracy(found)
-    for rows, outcome in (("Training", found.training_misfit), ("Held-out", found.test_misfit)):
+    total, bad, extra = misfit.count(findings), misfit.failures(findings), _accuracy(findings)
+    for rows, outcome in (
+        ("Training", findings.training_misfit),
+        ("Held-out", findings.test_misfit),
+    ):
         extra += [f"{rows} rows: {note}" for note in outcome.notes]
     if bad:
         lines = [one.words for one in bad[:_MOST_LISTED]]
         lines += [f"{len(bad) - _MOST_LISTED} more are marked below."] * (len(bad) > _MOST_LISTED)
         reply = f"Not in every respect. {len(bad)} of the {total} checks failed."
         return Answer("fits", "bad", reply, [*lines, *extra])
-    if unjudged := _unjudged(found):
-        reason = found.training_misfit.reason
+    if unjudged := _unjudged(findings):
+        reason = findings.training_misfit.reason
         return Answer("fits", "unknown", unjudged[0], [reason] * (not total) + extra)
     lines = [f"None of the {total} checks failed."]
-    if slight := misfit.slight(found):
+    if slight := misfit.slight(findings):
         lines.append(f"There is a real misfit in {listing(slight, 5)}, but too small to matter.")
-    lines += misfit.limits(found)
-    rows = " and ".join(misfit.tables(found))
+    lines += misfit.limits(findings)
+    rows = " and ".join(misfit.tables(findings))
     reply = f"Yes, as far as checked. The {rows} rows show no misfit that matters."
     return Answer("fits", "good", reply, [*lines, *extra])
 
 
-def _about_priors(found: Findings) -> list[str]:
+def _about_priors(findings: Findings) -> list[str]:
     """Signs that the priors, not the data, decide part of the answer."""
     signs = []
-    reason = found.points.value.attrs.get("notes", {}).get("mle") if found.points else None
+    reason = findings.points.value.attrs.get("notes", {}).get("mle") if findings.points else None
     # A Student-t that is as good as normal has no best nu, which does no harm.
-    if reason and not found.fit.model.groups and not reason.endswith("runs to its limit"):
+    if reason and not findings.fit.model.groups and not reason.endswith("runs to its limit"):
         signs.append(f"The data alone do not settle every parameter: {reason}.")
-    if found.sensitivity:
-        table, spec = found.sensitivity.value, found.fit.model._spec
+    if findings.sensitivity:
+        table, spec = findings.sensitivity.value, findings.fit.model._spec
         # Data seldom pin down a shape such as nu. If its default prior matters, the fit says so.
         chosen = spec.priors if isinstance(spec.priors, dict) else spec.family.parameters
         shapes = [name for name in spec.layout.scalars if name not in (*chosen, spec.family.noise)]
@@ -141,22 +144,22 @@ def _about_priors(found: Findings) -> list[str]:
     return [" ".join(["Check that you believe the priors.", *signs])] if signs else []
 
 
-def _about_rows(found: Findings) -> list[str]:
+def _about_rows(findings: Findings) -> list[str]:
     """Signs that single rows decide a score."""
     lines = []
-    if found.loo and found.loo.value.warning:
+    if findings.loo and findings.loo.value.warning:
         lines.append(
             "Look at the most influential rows, under Diagnostics. Single rows move this fit so "
             "much that its leave-one-out score is unreliable."
         )
-    if found.test_score and found.test_score.notes:
-        lines += found.test_score.notes
+    if findings.test_score and findings.test_score.notes:
+        lines += findings.test_score.notes
     return lines
 
 
-def of(found: Findings) -> list[Answer]:
+def of(findings: Findings) -> list[Answer]:
     """The three answers for one fit."""
-    first, second, wrong = converged(found), fits(found), problems.of(found.fit)
+    first, second, wrong = converged(findings), fits(findings), problems.of(findings.fit)
     if wrong.draws:
         # Misfit and influence are measured on the draws, so they must wait for good ones.
         doubt = "This rests on draws that failed their checks."
@@ -164,7 +167,11 @@ def of(found: Findings) -> list[Answer]:
         reply = "Do not use these estimates yet. Fit again, with the remedy given above."
         return [first, second, Answer("next", "bad", reply, wrong.priors)]
     # The priors come first, since one that is too tight also causes misfit.
-    steps = [*(wrong.priors or _about_priors(found)), *misfit.remedies(found), *_about_rows(found)]
+    steps = [
+        *(wrong.priors or _about_priors(findings)),
+        *misfit.remedies(findings),
+        *_about_rows(findings),
+    ]
     if wrong.modes:
         last = Answer("next", "bad", "Settle which mode to believe, as advised above.", steps)
     elif wrong.priors:
@@ -172,12 +179,12 @@ def of(found: Findings) -> list[Answer]:
         last = Answer("next", "bad", reply, steps)
     elif second.grade == "bad":
         last = Answer("next", "bad", "Improve the model before relying on it.", steps)
-    elif unjudged := _unjudged(found):
+    elif unjudged := _unjudged(findings):
         last = Answer("next", "caution", f"Check the fit {unjudged[1]}.", steps)
     elif steps:
         last = Answer("next", "caution", "Look into the following before relying on it.", steps)
     else:
         tip = "It has not been scored out of sample; pass held-out rows for that."
-        tips = [tip] * (found.test is None and not found.loo)
+        tips = [tip] * (findings.test is None and not findings.loo)
         last = Answer("next", "good", "Nothing. These checks found no reason to change it.", tips)
     return [first, second, last]

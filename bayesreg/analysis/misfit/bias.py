@@ -42,6 +42,6 @@ def check(posterior: Posterior, start: Working, held_out: bool, seed: int) -> Fi
     covariance = noise * np.eye(df) + 1.2 * held_out * np.atleast_2d(np.cov(pulls))
     statistic = pull @ np.linalg.solve(covariance, pull)
     size = float(pull @ pull) * max(1 - df / (float(statistic) + 1e-300), 0.0)
-    found = directions.sized(start, special.chdtrc(df, statistic), 0.0, df, size, noise)
-    words = f"The coefficients do not suit these rows: {mean.missed_by(found, family.link)}."
-    return Finding("bias", "", found.size, found.p_value, found.large, words)
+    trial = directions.sized(start, special.chdtrc(df, statistic), 0.0, df, size, noise)
+    words = f"The coefficients do not suit these rows: {mean.missed_by(trial, family.link)}."
+    return Finding("bias", "", trial.size, trial.p_value, trial.large, words)

@@ -39,12 +39,12 @@ def _dispersion(noise: Noise) -> Finding | None:
     if not variance > 1e-9:
         return None
     skew = np.clip((null**3).mean(axis=1).sum() / variance**1.5, -1, 4)
-    found = excess(rows.response[:, None], noise.values).sum(axis=0)
-    standard = found / np.sqrt(variance)
+    observed = excess(rows.response[:, None], noise.values).sum(axis=0)
+    standard = observed / np.sqrt(variance)
     # A gamma curve ends at -2 / skew, which the statistic need not.
     upper = special.ndtri(stats.pearson3.sf(standard, skew).clip(1e-300, 1 - 1e-16))
     normal = np.where(standard > 0, -upper, np.maximum(-upper, standard))
-    ratio = max(float(1 + found.mean() / (w / (w + 1)).sum()), 0.0)
+    ratio = max(float(1 + observed.mean() / (w / (w + 1)).sum()), 0.0)
     large = not 1 / shape.WIDE < ratio < shape.WIDE
     words = shape.dispersion_words(ratio)
     return Finding("dispersion", "", ratio, noise.p_value(normal), large, words)
@@ -76,15 +76,15 @@ def _best(noise: Noise, *, wide: bool, zeros: int) -> float:
             p, size = family.mu(moved).clip(1e-9, 1 - 1e-9), 10 * np.exp(3 * shift[1].clip(-3, 4))
             return stats.betabinom.logpmf(y, trials, p * size, (1 - p) * size)
 
-        found, log_odds = logpdf(y), 5 * shift[-1] - 2
+        density, log_odds = logpdf(y), 5 * shift[-1] - 2
         if zeros > 0:
-            found = np.where(y == 0, np.logaddexp(found, log_odds), found) - np.logaddexp(
+            density = np.where(y == 0, np.logaddexp(density, log_odds), density) - np.logaddexp(
                 0, log_odds
             )
         elif zeros < 0:
             lost = special.expit(log_odds + 2)
-            found = found + (y == 0) * np.log1p(-lost) - np.log1p(-lost * np.exp(logpdf(0 * y)))
-        total = found.mean(axis=1).sum()
+            density = density + (y == 0) * np.log1p(-lost) - np.log1p(-lost * np.exp(logpdf(0 * y)))
+        total = density.mean(axis=1).sum()
         return float(shift @ shift / 50 - total) if np.isfinite(total) else np.inf
 
     return -working.minimum(loss, 1 + max(len(names), wide) + abs(zeros))[1]

@@ -73,30 +73,33 @@ def trial(model: Working, columns: np.ndarray, inflation: Inflation | None = Non
         return None
     pull = model.scores @ rest + model.gap @ model.root @ step[0] + model.effects @ step[1]
     slopes, rest = pull @ turn, rest @ turn
-    found, change = float(slopes @ slopes), rest @ slopes
+    score_statistic, change = float(slopes @ slopes), rest @ slopes
     size = w @ change**2
     if len(model.effects):  # Group effects hide a misfit from the test, but it is still there.
         whole = columns @ (turn @ slopes)
         size = w @ (whole - model.projected(whole, w)) ** 2
-    noise = spread = _noise(model, _squares(model) - found, spare)
+    noise = spread = _noise(model, _squares(model) - score_statistic, spare)
 
     def result(statistic: float) -> Trial:
         ratio = max(statistic, 0) / spread
         p_value = special.fdtrc(df, 1e9 if model.family.labelled else spare, ratio / df)
-        real = size * max(1 - df * spread / (found + 1e-300), 0)
+        real = size * max(1 - df * spread / (score_statistic + 1e-300), 0)
         return sized(model, p_value, statistic - 2 * df * noise, df, real, noise)
 
-    if (screened := result(found)).p_value > _PROMISING or not screened.large:
+    if (screened := result(score_statistic)).p_value > _PROMISING or not screened.large:
         return screened
-    statistic, gain, left = found, found, model.scores - w * change
+    statistic, gain, left = score_statistic, score_statistic, model.scores - w * change
     if not model.family.normal:
         wider = model.extended(columns @ turn)
         gain, left = 2 * (wider.value - model.value), wider.scores
-        statistic, noise = min(found, gain), min(noise, _noise(model, _squares(wider), spare))
+        statistic, noise = (
+            min(score_statistic, gain),
+            min(noise, _noise(model, _squares(wider), spare)),
+        )
     spread = noise
     if not model.family.labelled:
         leverage = w * (rest**2).sum(axis=1) + 1 - model.spare / len(w)
         left = np.where(leverage > 0.9, model.scores, left / (1 - leverage.clip(0, 0.9)))
-        spread = max(noise, (change**2 @ left**2) / found)
+        spread = max(noise, (change**2 @ left**2) / score_statistic)
     spread *= 1.0 if inflation is None else inflation(root[:, 0] * change)
     return result(statistic)._replace(gain=gain - 2 * df * noise)

@@ -58,9 +58,9 @@ class Suspect:
     def test(self, model: Working, inflation: Inflation | None) -> Trial | None:
         """The best of its bases, paying for the choice."""
         tried = [
-            found._replace(p_value=min(found.p_value / share, 1.0))
+            trial._replace(p_value=min(trial.p_value / share, 1.0))
             for share, columns in self.bases()
-            if (found := directions.trial(model, columns, inflation))
+            if (trial := directions.trial(model, columns, inflation))
         ]
         if not tried:
             return None
@@ -128,11 +128,11 @@ def _mend(suspect: Suspect, model: Working, inflation: Inflation | None, among: 
     return min(tried, key=lambda pair: pair[0])[1]
 
 
-def suspects(model: Working, found: list[Variable]) -> tuple[list[Suspect], str]:
+def suspects(model: Working, candidates: list[Variable]) -> tuple[list[Suspect], str]:
     """What to test, and a note if a wide model leaves no time for all of it."""
     cells = model.dense.size + 20 * len(model.eta)
     most = int(np.clip(3e8 // cells, 45, 500))
-    fixed, note = [v for v in found if v.role == "fixed"], ""
+    fixed, note = [v for v in candidates if v.role == "fixed"], ""
     eta = model.fixed - model.fixed.mean()
 
     def strength(v: Variable) -> float:
@@ -145,13 +145,13 @@ def suspects(model: Working, found: list[Variable]) -> tuple[list[Suspect], str]
             f"Interactions were sought among the {crossed} strongest of {len(fixed):,} predictors"
         )
         note += f", and bends in the {most // 2} strongest." if len(fixed) > most // 2 else "."
-    bent = [v for v in found if v.levels is None and v not in strong[most // 2 :]]
-    bent += variables.fitted(model.fixed, found)
+    bent = [v for v in candidates if v.levels is None and v not in strong[most // 2 :]]
+    bent += variables.fitted(model.fixed, candidates)
     kept = [v for v in fixed if v in strong[:crossed]]
     slopes = [v for v in kept if v.levels is None or v.distinct == 2]
     pairs = [
         *itertools.combinations(kept, 2),
-        *itertools.product(slopes, (v for v in found if v.role == "group")),
+        *itertools.product(slopes, (v for v in candidates if v.role == "group")),
     ]
 
     def width(pair: tuple[Variable, ...]) -> float:

@@ -78,7 +78,7 @@ class Adviser:
     @cached_property
     def alternative(self) -> Alternative | None:
         """The log of the response or another link, if that is better than mending this model."""
-        best, found = _score(self.outcome) + 2, None
+        best, winner = _score(self.outcome) + 2, None
         for model, draft, option in self._others():
             model = model.settled()
             # Another link must mend the mean by itself, which a glance at the likelihood tells.
@@ -90,8 +90,8 @@ class Adviser:
                 formula = mean.rewritten(draft, outcome.search.mends)
                 vague = any(mend.suspect.vague for mend in outcome.search.mends)
                 failed = outcome.failed - ({"interaction"} if vague else {"bend", "interaction"})
-                best, found = _score(outcome), Alternative(formula, option, failed)
-        return found
+                best, winner = _score(outcome), Alternative(formula, option, failed)
+        return winner
 
     def _mean(self, finding: Finding) -> str:
         mends = {
@@ -285,10 +285,10 @@ class Adviser:
         if of_noise or finding.kind in ("bend", "interaction"):
             other = self.alternative
         if other and finding.kind not in other.failed:
-            found = f"Try {other.draft}{other.option}"
+            advice = f"Try {other.draft}{other.option}"
         else:
             kinds = {"bend": "mean", "interaction": "mean", "skew": "shape", "tails": "shape"}
-            found = getattr(self, f"_{kinds.get(finding.kind, finding.kind)}")(finding)
-        if self.recipe.arrays and ("~" in found or "data[" in found):
-            found = f"A formula needs the arrays as a table, with these column names. {found}"
-        return self._caveat(finding) + found
+            advice = getattr(self, f"_{kinds.get(finding.kind, finding.kind)}")(finding)
+        if self.recipe.arrays and ("~" in advice or "data[" in advice):
+            advice = f"A formula needs the arrays as a table, with these column names. {advice}"
+        return self._caveat(finding) + advice

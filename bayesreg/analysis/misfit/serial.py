@@ -58,7 +58,7 @@ def _drifts(x: np.ndarray, steps: np.ndarray) -> bool:
     return bool(2 / 3 * len(turns) - turns.sum() > 3 * np.sqrt(8 / 45 * len(turns)))
 
 
-def _sorted_steps(sample: Sample, at: np.ndarray, found: list[Variable]) -> np.ndarray | None:
+def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) -> np.ndarray | None:
     """Which steps were put in order of the response: all, or those within the runs of a column.
 
     A series that grows is in that order too, but then some predictor drifts along with it.
@@ -67,9 +67,9 @@ def _sorted_steps(sample: Sample, at: np.ndarray, found: list[Variable]) -> np.n
     forms = [rows.response, *(values[at] for values in sample.responses)]
     forms += [rows.response / np.maximum(known, 1e-300) for known in rows.known.values()]
     forms += [] if rows.offset is None else [rows.response * np.exp(-rows.offset.clip(-99, 99))]
-    same, whole = {v: np.diff(v.values[at]) == 0 for v in found}, np.ones(len(at) - 1, bool)
+    same, whole = {v: np.diff(v.values[at]) == 0 for v in predictors}, np.ones(len(at) - 1, bool)
     runs = [whole, np.all([whole, *same.values()], axis=0)]
-    runs += [np.all([whole, *(same[v] for v in found if v.levels is not None)], axis=0)]
+    runs += [np.all([whole, *(same[v] for v in predictors if v.levels is not None)], axis=0)]
     runs += [np.diff(codes) == 0 for _, codes in _codes(sample.table, at)]
     runs = sorted((inside for inside in runs if inside.mean() > 0.25), key=np.sum, reverse=True)
     for inside, form in product(runs, forms):
@@ -78,7 +78,7 @@ def _sorted_steps(sample: Sample, at: np.ndarray, found: list[Variable]) -> np.n
         # Runs in which the response hardly changes are clusters, and prove no sorting.
         if most < max((np.diff(inside, prepend=False) & inside).sum() / 2, 1):
             continue
-        numbers = (v.values[at] for v in found if v.levels is None)
+        numbers = (v.values[at] for v in predictors if v.levels is None)
         allowed = (_STRAYS if inside.all() else 2 * _STRAYS) * most
         if strays <= allowed and not any(_drifts(x, step != 0) for x in numbers):
             return inside
@@ -86,7 +86,7 @@ def _sorted_steps(sample: Sample, at: np.ndarray, found: list[Variable]) -> np.n
 
 
 def _chains(
-    sample: Sample, units: np.ndarray, found: list[Variable], rng: np.random.Generator
+    sample: Sample, units: np.ndarray, predictors: list[Variable], rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray, str]]:
     """Each sequence of units to try, which of its steps join neighbours, and words for those."""
     if sample.time is None:
@@ -96,7 +96,7 @@ def _chains(
     units = units[np.argsort(sample.time[units], kind="stable")]
     yield units, np.ones(len(units) - 1, bool), "in time"
     tied = len(np.unique(sample.time[units])) < len(units)
-    for x in found:
+    for x in predictors:
         if x.levels is None:
             continue
         chain = units[np.argsort(x.values[units], kind="stable")]
@@ -139,7 +139,7 @@ def _finding(p_value: float, rho: float, where: str) -> Finding:
     return Finding("serial", "", rho, min(p_value, 1.0), abs(rho) >= LARGE, words)
 
 
-def check(noise: Noise, z: np.ndarray, sample: Sample, found: list[Variable]) -> Serial | None:
+def check(noise: Noise, z: np.ndarray, sample: Sample, predictors: list[Variable]) -> Serial | None:
     """The lag-one correlation of ``z``; for a discrete response, of the scores."""
     # The repeats of a weighted row are not its neighbours.
     units = np.flatnonzero(np.diff(sample.at, prepend=-1))
@@ -151,14 +151,14 @@ def check(noise: Noise, z: np.ndarray, sample: Sample, found: list[Variable]) ->
         z = z / np.sqrt(model.weights + model.weights.mean())[:, None]
     z = z if model.family.discrete else tamed(z)
     z, tried = (z - z[units].mean(axis=0)) / (z[units].std(axis=0) + 1e-300), []
-    for chain, inside, where in _chains(sample, units, found, noise.rng):
+    for chain, inside, where in _chains(sample, units, predictors, noise.rng):
         if (inside := inside & (np.diff(sample.run[chain]) == 0)).sum() >= _FEWEST_PAIRS:
             tried.append((*_correlation(z, chain, inside), chain, inside, where))
     p_value, rho, chain, inside, where = min(tried, key=lambda one: one[0])
     finding = _finding(p_value * len(tried), rho, where)
     if not finding.significant or sample.time is not None:
         return Serial(finding, chain)
-    if (steps := _sorted_steps(sample, chain, found)) is not None:
+    if (steps := _sorted_steps(sample, chain, predictors)) is not None:
         # Shuffling undoes the sort, and leaves what the rows of one run have in common.
         run = np.append(0, np.cumsum(~steps))
         chain = chain[np.lexsort((noise.rng.random(len(chain)), run))]

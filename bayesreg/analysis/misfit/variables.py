@@ -106,9 +106,9 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
         return Variable(name, codes, code, tuple(labels), role=role)
     values = column.to_numpy(dtype=float)
     if role == "offset" and len(parsed(offsets[0]).columns) == 1:
-        found = factors.numeric(evaluate(offsets[0]), offsets[0], column.index)[0][:, 0]
+        transformed = factors.numeric(evaluate(offsets[0]), offsets[0], column.index)[0][:, 0]
         plain = offsets[0] == code or offsets[0].endswith(")")
-        return Variable(name, found, offsets[0] if plain else f"I({offsets[0]})", role=role)
+        return Variable(name, transformed, offsets[0] if plain else f"I({offsets[0]})", role=role)
     # A step, such as I(x > 0), stays beside a spline.
     smooth = [
         f
@@ -116,10 +116,10 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
         if f.levels is None and (len(f.suffixes) > 1 or len(np.unique(f.values(evaluate))) > 2)
     ]
     if len(smooth) == 1 and len(smooth[0].suffixes) == 1 and not smooth[0].source.lookup:
-        found, text = smooth[0].values(evaluate)[:, 0], smooth[0].source.text
-        steps = np.diff(found[np.argsort(values)])
+        transformed, text = smooth[0].values(evaluate)[:, 0], smooth[0].source.text
+        steps = np.diff(transformed[np.argsort(values)])
         if not set(parsed(text).calls) <= _LINEAR and (steps.min() >= 0 or steps.max() <= 0):
-            values, code = found, text
+            values, code = transformed, text
     sources, width = tuple(f.source for f in smooth), sum(len(f.suffixes) for f in smooth)
     return Variable(name, values, code, None, sources, width, role)
 
@@ -127,8 +127,8 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
 def of(recipe: Recipe, frame: pd.DataFrame) -> list[Variable]:
     """Each column on the formula's right that varies in ``frame``."""
     evaluate = Evaluator(frame, recipe.state, recipe.functions)
-    found = (_of_column(name, recipe, evaluate) for name in recipe.kinds)
-    return [variable for variable in found if variable.distinct > 1]
+    candidates = (_of_column(name, recipe, evaluate) for name in recipe.kinds)
+    return [variable for variable in candidates if variable.distinct > 1]
 
 
 def fitted(eta: np.ndarray, others: list[Variable]) -> list[Variable]:

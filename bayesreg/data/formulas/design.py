@@ -47,10 +47,10 @@ class Design:
     @property
     def sources(self) -> Terms:
         """The terms that were learned, each as its factors."""
-        found: dict[str, dict[int, None]] = {}
+        by_term: dict[str, dict[int, None]] = {}
         for product in self.products:
-            found.setdefault(product.term, {}).update((k, None) for k, _ in product.parts)
-        return tuple(tuple(self.factors[k].source for k in term) for term in found.values())
+            by_term.setdefault(product.term, {}).update((k, None) for k, _ in product.parts)
+        return tuple(tuple(self.factors[k].source for k in term) for term in by_term.values())
 
     def width(self, product: Product) -> int:
         """The number of columns of one product."""
@@ -59,11 +59,13 @@ class Design:
     @property
     def terms(self) -> dict[str, list[int]]:
         """The columns of each term."""
-        found: dict[str, list[int]] = {}
+        columns: dict[str, list[int]] = {}
         column = itertools.count()
         for product in self.products:
-            found.setdefault(product.term, []).extend(itertools.islice(column, self.width(product)))
-        return found
+            columns.setdefault(product.term, []).extend(
+                itertools.islice(column, self.width(product))
+            )
+        return columns
 
     def prefixed(self, prefix: str) -> Design:
         """The same design, with ``prefix`` before the name of each column and term."""
@@ -92,15 +94,15 @@ class Design:
 type _Codings = tuple[tuple[tuple[tuple[int, bool], ...], ...], ...]
 
 
-def _products(terms: list[tuple[int, ...]], found: list[Factor]) -> _Codings:
+def _products(terms: list[tuple[int, ...]], learned: list[Factor]) -> _Codings:
     """For each term, the products of codings that keep the design at full rank."""
-    labelled = [factor.levels is not None for factor in found]
+    labelled = [factor.levels is not None for factor in learned]
     if not any(len(term) > 1 and any(labelled[k] for k in term) for term in terms):
         # Without an intercept, the first factor takes its place and keeps all its levels.
         first = next((t for t in terms if not t or labelled[t[0]]), ())
         return tuple((tuple((k, labelled[k] and t != first) for k in t),) for t in terms)
     for term in terms:
-        limits.enforce_design(1, math.prod(len(found[k].levels or "-") for k in term))
+        limits.enforce_design(1, math.prod(len(learned[k].levels or "-") for k in term))
         # Every factor with levels doubles the codings that formulaic has to weigh.
         what, crossed = "The number of factors in one interaction", sum(labelled[k] for k in term)
         limits.enforce(crossed, limits.CROSSED_FACTORS, what, "Combine some into one column.")
@@ -163,29 +165,29 @@ def _spanned(terms: Terms, evaluate: Evaluator) -> set[str]:
         return set()
     partial = {s for s, call in splines.items() if not transforms.adds_up_to_one(call)}
     whole = {*splines, *(s for s in sources if factors.has_levels(s, evaluate))} - partial
-    found = set()
+    spanned = set()
     for source in reversed(splines):  # Without an intercept, the first takes its place.
         rest = [(source in term, frozenset(term) - whole - {source}) for term in terms]
         if {key for has, key in rest if has} & {key for has, key in rest if not has}:
-            found.add(splines[source])
+            spanned.add(splines[source])
             whole.discard(source)
-    return found
+    return spanned
 
 
 def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[str]) -> Design:
     """Learn a design. A column named like a ``reserved`` parameter is written in back-quotes."""
     sources = list(dict.fromkeys(source for term in terms for source in term))
     limits.enforce_design(len(evaluate.frame), len(terms))
-    found: list[Factor] = []
+    learned: list[Factor] = []
     least = 0
     evaluate = replace(evaluate, spanned=_spanned(terms, evaluate))
     for source in sources:
-        found.append(factors.learn(source, evaluate, units))
-        least += len(found[-1].suffixes) - 1
+        learned.append(factors.learn(source, evaluate, units))
+        least += len(learned[-1].suffixes) - 1
         limits.enforce_design(len(evaluate.frame), least)
     position = {source: k for k, source in enumerate(sources)}
     indexed = [tuple(position[source] for source in term) for term in terms]
-    codings = _products(indexed, found)
+    codings = _products(indexed, learned)
 
     def build(quote: Collection[str]) -> Design:
         shown = [f"`{s.text}`" if s.lookup and s.text in quote else s.text for s in sources]
@@ -199,12 +201,12 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
             for term, scoped in zip(indexed, codings, strict=True)
             for parts in scoped
         )
-        design = Design(tuple(found), products, ())
+        design = Design(tuple(learned), products, ())
         limits.enforce_design(len(evaluate.frame), sum(map(design.width, products)))
         names = []
         for product in products:
             pieces = [
-                [spell(k, len(product.parts) == 1) + end for end in found[k].names(reduced)]
+                [spell(k, len(product.parts) == 1) + end for end in learned[k].names(reduced)]
                 for k, reduced in reversed(product.parts)
             ]
             names += [":".join(c[::-1]) or "Intercept" for c in itertools.product(*pieces)]
@@ -216,5 +218,5 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
     if twice := [name for name, count in Counter(design.names).items() if count > 1]:
         raise BayesRegError(f"Two design columns would be named {listing(twice)}; rename one.")
     for term in indexed:
-        _note_empty_cells([found[k] for k in term], evaluate)
+        _note_empty_cells([learned[k] for k in term], evaluate)
     return design

@@ -29,7 +29,7 @@ def _summary(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, flo
 
 def without_strays(moments: Moments, rows: Rows) -> dict[int, tuple[float, float]]:
     """The (mean, sd) of the bulk of each column with strays. ``rows`` may be a sample of all."""
-    span, sd, found = moments.high - moments.low, moments.sd, {}
+    span, sd, bulk = moments.high - moments.low, moments.sd, {}
     glance = rows.x[:: -(-len(rows) // _GLANCE)]
     usual = np.quantile(np.abs(glance - np.median(glance, axis=0)), 0.7, axis=0)
     two_valued = ((glance == moments.low[:-1]) | (glance == moments.high[:-1])).all(axis=0)
@@ -38,5 +38,5 @@ def without_strays(moments: Moments, rows: Rows) -> dict[int, tuple[float, float
     for k in np.flatnonzero(suspect):
         mean, spread, reach = _summary(rows.x[:, k], rows.counts)
         if span[k] > reach and sd[k] > _INFLATED * spread > 0:
-            found[int(k)] = float(mean), float(spread)
-    return found
+            bulk[int(k)] = float(mean), float(spread)
+    return bulk
