@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
-from bayesreg.data.moments import Moments
+from bayesreg.data.moments import Moments, norms
 from bayesreg.data.rows import Rows
 from bayesreg.model.spec import Spec
 
@@ -53,8 +53,16 @@ def of_factors(spec: Spec) -> Iterator[Cell]:
         patterns, cell = np.unique(key, return_inverse=True)
         for k in range(len(patterns)) if 1 < len(patterns) <= len(columns) + 1 else ():
             moments = Moments.of(part := mean.take(cell == k))
-            if not moments.least_squares[1]:
-                yield Cell(term, slots[columns], part.index, moments.n > moments.rank)
+            tied = moments.n > moments.rank
+            if not moments.least_squares[1] and (tied or moments.n == 1 or _unopposed(spec, part)):
+                yield Cell(term, slots[columns], part.index, tied)
+
+
+def _unopposed(spec: Spec, rows: Rows) -> bool:
+    """Whether the mean can pass through these rows without moving at any other: a leverage of 1."""
+    r = spec.summary.r[:-1, :-1]
+    whitened = np.linalg.lstsq((r / norms(r)).T, (rows.x / norms(r)).T)[0]
+    return bool((rows.counts * (whitened**2).sum(axis=0) > 1 - 1e-8).all())
 
 
 def _tied_levels(spec: Spec) -> Iterator[tuple[str, list[str]]]:

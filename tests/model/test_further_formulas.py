@@ -337,6 +337,10 @@ def test_a_level_that_is_fitted_exactly_is_named():
         br.linear("y ~ x; sigma ~ g", tied)
     with pytest.warns(br.DataWarning, match="all equal within the levels 'c' of 'g'"):
         br.linear("y ~ x; sigma ~ (1 | g)", tied)
+    pair = DATA.assign(g=DATA.g.where(DATA.index > 1, "pair"))
+    br.linear("y ~ x + z; sigma ~ g", pair)  # The other rows keep the mean away from these two.
+    with pytest.warns(br.DataWarning, match="gives the rows 0, 1 a separate spread"):
+        br.linear("y ~ x * g; sigma ~ g", pair)
     lone = DATA.assign(g=DATA.g.where(DATA.index != 5, "lone"))
     with pytest.warns(br.DataWarning, match="gives the row 5 a separate spread"):
         model = br.linear(
@@ -344,3 +348,12 @@ def test_a_level_that_is_fitted_exactly_is_named():
         )
     with pytest.warns(br.EstimateWarning, match="likelihood is unbounded"):
         assert model.fit("laplace").point_estimates()["mle"].isna().all()
+
+
+@ignore_approximation
+def test_a_default_prior_is_warned_of_only_where_it_sets_a_slope():
+    years = DATA.assign(z=2000 + DATA.z)
+    problems = br.linear("y ~ x; sigma ~ z", years).fit("laplace").diagnostics().problems
+    assert not [text for text in problems if "default prior" in text]
+    with pytest.warns(br.PriorWarning, match=r"'nu~x'.*under the key 'nu~\*'"):
+        br.glm("y ~ x; nu ~ x", table(n=60).assign(y=np.arange(60) % 7), family="studentt").fit()

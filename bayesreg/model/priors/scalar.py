@@ -205,5 +205,5 @@ class Intercept(Scalar):
     def root(self, width: int) -> Root | None:
         root = super().root(width)
         if root is not None and self.at_means:
-            root.matrix[0, self.needs] = root.matrix[0, 0] * self.means
+            root.matrix[0, self.needs] = root.matrix[0, self.slots] * self.means
         return root
