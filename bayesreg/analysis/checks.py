@@ -16,9 +16,6 @@ from bayesreg.data.table import as_column
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.model.spec import Spec
-from bayesreg.model.streaming import subsample
-from bayesreg.model.streaming.partitions import is_dask
 
 # Each maps responses, as replicates by rows, to one value per replicate.
 type Statistic = Callable[[np.ndarray], np.ndarray]
@@ -67,10 +64,12 @@ BY_FITTED = {
 
 def _own(name: str, function: Callable[[np.ndarray], Any]) -> Statistic:
     def statistic(y: np.ndarray) -> np.ndarray:
-        found = [function(row.copy()) for row in y]
-        if np.ndim(found[0]) or np.asarray(found[0]).dtype.kind not in "biuf":
-            raise BayesRegError(f"The statistic {name!r} must return one number; got {found[0]!r}.")
-        return np.array(found, dtype=float)
+        values = [function(row.copy()) for row in y]
+        if np.ndim(values[0]) or np.asarray(values[0]).dtype.kind not in "biuf":
+            raise BayesRegError(
+                f"The statistic {name!r} must return one number; got {values[0]!r}."
+            )
+        return np.array(values, dtype=float)
 
     return statistic
 
@@ -82,16 +81,16 @@ def _chosen(statistics: Any, defaults: tuple[str, ...]) -> dict[str, Statistic]:
     pairs = (
         statistics.items() if isinstance(statistics, Mapping) else ((None, s) for s in statistics)
     )
-    found: dict[str, Statistic] = {}
+    by_name: dict[str, Statistic] = {}
     for name, item in pairs:
         name = name or (item if isinstance(item, str) else getattr(item, "__name__", "statistic"))
-        name = f"{name}_{len(found)}" if name in found else name
+        name = f"{name}_{len(by_name)}" if name in by_name else name
         if not callable(item):
             check_choice("statistic", item, STATISTICS | BY_FITTED)
-        found[name] = _own(name, item) if callable(item) else (STATISTICS | BY_FITTED)[item]
-    if not found:
+        by_name[name] = _own(name, item) if callable(item) else (STATISTICS | BY_FITTED)[item]
+    if not by_name:
         raise BayesRegError("statistics is empty; give names or functions, or leave it out.")
-    return found
+    return by_name
 
 
 def replicate(posterior: Posterior, rows: Rows, seed: int) -> Any:
@@ -102,35 +101,19 @@ def replicate(posterior: Posterior, rows: Rows, seed: int) -> Any:
         yield np.ascontiguousarray(predictor.simulate(rows, "response", rng).T)
 
 
-def at_hand(spec: Spec, data: Any, by: Any, option: str = "by") -> Any:
-    """``data`` itself, or a subsample of a Dask table that includes the column ``by``."""
-    stream = spec.stream if data is None else None
-    if by is None or not (stream or is_dask(data)):
-        return data
-    if not isinstance(by, str):
-        raise BayesRegError(
-            f"With a Dask table, {option}= must name a column; got {type(by).__name__}."
-        )
-    if stream is None:
-        return spec.at_hand(data, by, response=True)
-    if by in stream.sample:
-        return spec.table
-    return subsample.draw(stream.table, [*stream.reader.columns, by], stream.reader)
-
-
 def ppc(
     posterior: Posterior, statistics: Any, data: Any, by: Any, prob: float, seed: int
 ) -> pd.DataFrame:
     """Observed value, replicated interval and upper tail probability of each statistic."""
     spec, tail = posterior.spec, (1 - check_fraction("prob", prob)) / 2
     chosen = _chosen(statistics, spec.family.statistics)
-    data = at_hand(spec, data, by)
-    rows = spec.rows_of(data, response=True)
+    sample = spec.open(data).sample(by)
+    rows = sample.rows
     at = repeated(np.arange(len(rows)), rows.weights)
     parts: dict[Any, Any] = {None: slice(None)}
     if by is not None:
         index = pd.DataFrame(index=rows.index)
-        column = spec.column(by, data) if isinstance(by, str) else as_column(by, "by", index)
+        column = sample.column(by) if isinstance(by, str) else as_column(by, "by", index)
         codes, labels = pd.factorize(column.iloc[at], sort=True, use_na_sentinel=False)
         labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels.tolist()]
         parts = {label: np.flatnonzero(codes == k) for k, label in enumerate(labels)}

@@ -101,15 +101,16 @@ def _check_summaries(names: str, a: Spec, b: Spec) -> None:
             f"{names} have {a.scales.n:,.0f} and {b.scales.n:,.0f} rows, counted by their "
             f"weights. {_SAME_ROWS}"
         )
-    if a.moments is None or b.moments is None:
+    first, second = a.source.moments, b.source.moments
+    if first is None or second is None:
         warn(
             f"{names} cannot be checked for having the same rows, since a fit was saved without "
             f"them. The comparison is meaningless unless they do.",
             DataWarning,
         )
         return
-    found = [[m.mean[-1], m.sd[-1], m.low[-1], m.high[-1]] for m in (a.moments, b.moments)]
-    if not np.allclose(found[0], found[1], rtol=1e-12, atol=1e-7 * a.moments.sd[-1]):
+    statistics = [[m.mean[-1], m.sd[-1], m.low[-1], m.high[-1]] for m in (first, second)]
+    if not np.allclose(statistics[0], statistics[1], rtol=1e-12, atol=1e-7 * first.sd[-1]):
         raise BayesRegError(
             f"{names} differ in the mean, sd or range of the response. {_SAME_ROWS}"
         )

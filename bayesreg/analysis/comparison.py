@@ -10,13 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from bayesreg.analysis import comparable, evidence, kfold, loo, refitting, scores
+from bayesreg.analysis import comparable, evidence, kfold, loo, scores
 from bayesreg.base.errors import ApproximationWarning, BayesRegError, warn
 from bayesreg.base.results import total_and_se
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.streaming import subsample
-from bayesreg.model.streaming.partitions import header, is_dask
 
 type Posteriors = Mapping[Any, Posterior]
 
@@ -37,11 +35,11 @@ def _check(posteriors: Posteriors, rows: Mapping[Any, Rows | None]) -> None:
 
 
 def _each[T](posteriors: Posteriors, work: Callable[[Any, Posterior], T]) -> dict[Any, T]:
-    found = {}
+    by_name = {}
     for name, posterior in posteriors.items():
         with _naming(name):
-            found[name] = work(name, posterior)
-    return found
+            by_name[name] = work(name, posterior)
+    return by_name
 
 
 def _training(posteriors: Posteriors) -> Rows:
@@ -91,25 +89,25 @@ def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.Dat
     rows, refit = _training(posteriors), loo.check_refit(refit)
 
     def work(name: Any, posterior: Posterior) -> loo.Pointwise:
-        found = loo.pointwise(posterior, posterior.spec.training)
+        pointwise = loo.pointwise(posterior, posterior.spec.training)
         if refit:
-            return loo.refitted(posterior, found, progress, f"Model {name!r}: ")[0]
-        if found.failed.any():
+            return loo.refitted(posterior, pointwise, progress, f"Model {name!r}: ")[0]
+        if pointwise.failed.any():
             warn(
-                f"Model {name!r}: {loo.high_k(posterior, found.failed)}, so its LOO is unreliable "
-                f"and probably too high. Pass refit=True, or by='kfold'.",
+                f"Model {name!r}: {loo.high_k(posterior, pointwise.failed)}, so its LOO is "
+                f"unreliable and probably too high. Pass refit=True, or by='kfold'.",
                 ApproximationWarning,
             )
-        return found
+        return pointwise
 
-    found = _each(posteriors, work).values()
-    elpd = np.array([each.elpd for each in found])
+    scored = _each(posteriors, work).values()
+    elpd = np.array([each.elpd for each in scored])
     columns = _paired(elpd, rows.weights) | {
         "weight": stacking(elpd, rows.counts),
-        "p": [rows.counts @ (each.fitted - each.elpd) for each in found],
-        "high_k": [int(each.failed.sum()) for each in found],
+        "p": [rows.counts @ (each.fitted - each.elpd) for each in scored],
+        "high_k": [int(each.failed.sum()) for each in scored],
     }
-    return _ranked(posteriors, columns, [each.mcse for each in found])
+    return _ranked(posteriors, columns, [each.mcse for each in scored])
 
 
 def by_kfold(
@@ -120,46 +118,49 @@ def by_kfold(
     # A loaded fit keeps only the columns of its own formula.
     holder = next((s for s in specs if isinstance(groups, str) and groups in s.table), specs[0])
     codes = kfold.group_codes(holder, groups)
-    found = _each(
+    scored = _each(
         posteriors, lambda name, p: kfold.held_out(p, k, codes, seed, progress, f"Model {name!r}: ")
     )
-    first, elpd = next(iter(found.values())), np.array([each.elpd for each in found.values()])
+    first, elpd = next(iter(scored.values())), np.array([each.elpd for each in scored.values()])
     terms, weights = zip(*(kfold.clustered(row, first, codes) for row in elpd), strict=True)
-    fitted = [refitting.densities(p, p.spec.training).elpd for p in posteriors.values()]
+    fitted = [p.predictive().corrected_density(p.spec.training).elpd for p in posteriors.values()]
     columns = _paired(np.array(terms), weights[0]) | {
         "weight": stacking(elpd, first.units),
         "p": np.array(fitted) @ rows.counts - elpd @ first.units,
     }
-    return _ranked(posteriors, columns, [each.mcse for each in found.values()])
+    return _ranked(posteriors, columns, [each.mcse for each in scored.values()])
 
 
 def by_test(posteriors: Posteriors, data: Any) -> pd.DataFrame:
     """Rank by the log score of held-out rows."""
-    if is_dask(data):  # One subsample must serve all the models.
-        used = _each(posteriors, lambda _, p: p.spec.recipe.select(header(data), response=True))
-        data = subsample.draw(data, [name for columns in used.values() for name in columns])
-    rows = _each(posteriors, lambda _, posterior: posterior.spec.rows_of(data, response=True))
+    sources = _each(posteriors, lambda _, posterior: posterior.spec.open(data))
+    if (first := next(iter(sources.values()))).costly:  # One subsample must serve all the models.
+        table = first.sample(
+            *(name for source in sources.values() for name in source.reader.columns)
+        ).table
+        sources = _each(posteriors, lambda _, posterior: posterior.spec.open(table))
+    rows = _each(posteriors, lambda name, _: sources[name].all_rows())
     _check(posteriors, rows)
-    found = _each(posteriors, lambda name, p: scores.of_rows(p, rows[name])).values()
-    elpd = np.array([score.pointwise.to_numpy() for score in found])
+    scored = _each(posteriors, lambda name, p: scores.of_source(p, sources[name])).values()
+    elpd = np.array([score.pointwise.to_numpy() for score in scored])
     columns = _paired(elpd, next(iter(rows.values())).weights)
-    errors = [score.mcse for score in found]
+    errors = [score.mcse for score in scored]
     return _ranked(posteriors, columns | {"mcse": errors}, errors)
 
 
 def by_evidence(posteriors: Posteriors) -> pd.DataFrame:
     """Rank by the marginal likelihood, with equal prior probabilities."""
     _check(posteriors, {name: posterior.spec.rows for name, posterior in posteriors.items()})
-    found = _each(posteriors, lambda _, posterior: evidence.log_evidence(posterior)).values()
-    values = np.array([estimate.value for estimate in found])
+    estimates = _each(posteriors, lambda _, posterior: evidence.log_evidence(posterior)).values()
+    values = np.array([estimate.value for estimate in estimates])
     columns = {
         "log_evidence": values,
-        "mcse": [estimate.mcse for estimate in found],
+        "mcse": [estimate.mcse for estimate in estimates],
         "log_bayes_factor": values - values.max(),
         "probability": special.softmax(values),
-        "method": [estimate.method for estimate in found],
+        "method": [estimate.method for estimate in estimates],
     }
-    return _ranked(posteriors, columns, [estimate.mcse for estimate in found])
+    return _ranked(posteriors, columns, [estimate.mcse for estimate in estimates])
 
 
 def verdict(table: pd.DataFrame) -> str:

@@ -26,7 +26,6 @@ from bayesreg.inference.prediction import Predictor
 from bayesreg.model import predictors
 from bayesreg.model.recipe import Only
 from bayesreg.model.spec import Spec
-from bayesreg.model.streaming.partitions import header, is_dask
 from bayesreg.model.terms import Offset
 
 _STEP = 1e-5
@@ -34,17 +33,14 @@ _STEP = 1e-5
 
 def population(spec: Spec, data: Any, only: Only) -> tuple[pd.DataFrame, np.ndarray]:
     """The predictors of the rows to average over, and their weights; no response is needed."""
-    recipe, column = spec.recipe, spec.recipe.weights and spec.recipe.weights.column
-    if data is None:
-        frame = whole = spec.table
-    else:
-        wanted: dict[str, Any] = {"response": False, "only": only}
-        more = [column] if column and is_dask(data) and column in header(data) else []
-        whole = recipe.table(spec.at_hand(data, *more, **wanted), response=False)
-        frame = table.complete_rows(recipe.select(whole, **wanted), "raise", new=True)
-    counts = np.ones(len(frame))
-    if recipe.weights and column and column in whole:
-        counts = recipe.weights.read(table.select(whole, [column]))
+    weights, source = spec.recipe.weights, spec.open(data, response=False, only=only)
+    column = (
+        weights.column if weights and weights.column and source.offers(weights.column) else None
+    )
+    sample = source.sample(column)
+    frame, counts = sample.frame, np.ones(len(sample.frame))
+    if weights and column:
+        counts = weights.read(frame if column in frame else table.select(sample.table, [column]))
     if not counts.any():
         raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
     return frame[counts > 0], counts[counts > 0]
@@ -145,22 +141,22 @@ class _Averager:
 
 def _checked(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
     """Check ``values=``."""
-    found = [] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
-    if len(found) < 2 or len(set(map(str, found))) < len(found):
+    listed = [] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
+    if len(listed) < 2 or len(set(map(str, listed))) < len(listed):
         raise BayesRegError(
             f"values must list two or more different values of {name!r}, the baseline first; "
             f"got {values!r}."
         )
     if labelled:
-        found = [table.label_of(value) for value in found]
-        if strange := [label for label in found if levels and label not in levels]:
+        listed = [table.label_of(value) for value in listed]
+        if strange := [label for label in listed if levels and label not in levels]:
             raise unknown(f"level of {name!r},", strange[0], levels or ())
-        return found
-    if not all(isinstance(v, Real | np.bool_) and np.isfinite(float(v)) for v in found):
+        return listed
+    if not all(isinstance(v, Real | np.bool_) and np.isfinite(float(v)) for v in listed):
         raise BayesRegError(
             f"{name!r} holds numbers, so values must be finite ones; got {values!r}."
         )
-    return [float(value) for value in found]
+    return [float(value) for value in listed]
 
 
 def _of_column(
@@ -168,7 +164,7 @@ def _of_column(
 ) -> dict[str, np.ndarray]:
     spec, labelled = averager.spec, averager.spec.recipe.kinds[name]
     # What kind of effect a column has is decided by the training rows, if they are at hand.
-    frame = averager.frame if spec.frame is None else spec.frame
+    frame = averager.frame if spec.rows is None else spec.table
     known, levels = frame[name], _own_levels(spec, factors)
     if labelled and levels is None:
         levels = list(known.cat.remove_unused_categories().cat.categories)
@@ -238,11 +234,11 @@ def effects(
             "values= belongs to one column; name it, as in effects('x', values=...)."
         )
     averager = _Averager(posterior, data, parameter, only)
-    found: dict[str, np.ndarray] = {}
+    by_label: dict[str, np.ndarray] = {}
     for column in names:
-        found |= _of_column(averager, column, uses[column], values)
-    draws = np.column_stack(list(found.values()))
-    summary = pd.DataFrame(interval(draws, prob), pd.Index(list(found), name="effect"))
+        by_label |= _of_column(averager, column, uses[column], values)
+    draws = np.column_stack(list(by_label.values()))
+    summary = pd.DataFrame(interval(draws, prob), pd.Index(list(by_label), name="effect"))
     return monte_carlo.of_means(summary, draws, posterior.shape)
 
 
@@ -256,13 +252,14 @@ def _baselines(spec: Spec) -> np.ndarray:
         all(design.factors[k].levels is not None and not reduced for k, reduced in product.parts)
         for product in design.products
     ]
-    found = np.repeat(whole, [design.width(product) for product in design.products]).astype(bool)
-    if found.any() or not len(found):
-        return found
-    if spec.moments is None:  # Without the rows, only a constant column gives itself away.
+    levels = np.repeat(whole, [design.width(product) for product in design.products]).astype(bool)
+    if levels.any() or not len(levels):
+        return levels
+    if (moments := spec.source.moments) is None:
+        # Without the rows, only a constant column gives itself away.
         return np.isclose(np.abs(scales.means), scales.spreads, rtol=1e-12, atol=0)
     # Regress a column of ones on X.
-    r, n, ones = spec.moments.r[:-1, :-1], spec.moments.n, spec.moments.ones
+    r, n, ones = moments.r[:-1, :-1], moments.n, moments.ones
     used = np.abs(np.linalg.lstsq(r / norms(r), ones)[0]) > 1e-6 * np.sqrt(n)
     return used & (ones @ ones > (1 - 1e-10) * n)
 
@@ -284,5 +281,5 @@ def odds_ratios(posterior: Posterior, prob: float) -> pd.DataFrame:
     with np.errstate(over="ignore", invalid="ignore"):
         ratios = np.exp(posterior.flat[:, np.flatnonzero(~baselines)])
         summary = interval(ratios, prob) | {"median": np.median(ratios, axis=0)}
-    found = pd.DataFrame(summary, pd.Index(list(names[~baselines]), name="parameter"))
-    return monte_carlo.of_means(found, ratios, posterior.shape)
+    odds = pd.DataFrame(summary, pd.Index(list(names[~baselines]), name="parameter"))
+    return monte_carlo.of_means(odds, ratios, posterior.shape)

@@ -52,10 +52,10 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
     from bayesreg.inference.engine.density import Density
     from bayesreg.inference.modes import geometry
 
-    found = geometry.find(posterior.spec, Density.of(posterior.spec))
-    if found.modes and not found.modes.covered_by_one(posterior.flat):
-        return _over_modes(found.modes, posterior.seed)
-    density, whitening, (chains, draws) = found.density, found.whitening, posterior.shape
+    around = geometry.find(posterior.spec, Density.of(posterior.spec))
+    if around.modes and not around.modes.covered_by_one(posterior.flat):
+        return _over_modes(around.modes, posterior.seed)
+    density, whitening, (chains, draws) = around.density, around.whitening, posterior.shape
     z = whitening.whiten(density.unconstrain(posterior.flat)).reshape(chains, draws, -1)
     size = z.shape[-1]
     early, late = z[:, : draws // 2].reshape(-1, size), z[:, draws // 2 :].reshape(-1, size)
@@ -97,26 +97,26 @@ def log_evidence(posterior: Posterior) -> Estimate:
     """Exact where possible; else by importance sampling if that passed its check; else a bridge."""
     spec = posterior.spec
     spec.require_proper("The evidence")
-    if spec.moments is not None and posterior.method != "exact" and not exact.obstacle(spec):
-        found = inference.run(spec, "exact", draws=10, chains=1).evidence
-        assert found is not None
-        return found
+    if spec.source.moments is not None and posterior.method != "exact" and not exact.obstacle(spec):
+        posterior = inference.run(spec, "exact", draws=10, chains=1)
     if posterior.evidence is not None:
         return posterior.evidence
     if "diverging" in posterior.stats:
         return bridge_sampling(posterior)
     poor = f"the {posterior.method} approximation is too poor a proposal for importance sampling"
-    if spec.rows is None and not (spec.sufficient and spec.moments):
+    if spec.rows is None and not (spec.sufficient and spec.source.moments):
         raise BayesRegError(f"The evidence is refused: {poor}, and NUTS needs the rows in memory.")
-    found = bridge_sampling(inference.run(spec, "nuts", seed=posterior.seed))
-    return Estimate(found.value, found.mcse, f"bridge sampling from a new NUTS run, since {poor}")
+    bridged = bridge_sampling(inference.run(spec, "nuts", seed=posterior.seed))
+    return Estimate(
+        bridged.value, bridged.mcse, f"bridge sampling from a new NUTS run, since {poor}"
+    )
 
 
 def elbo(posterior: Posterior) -> Elbo:
     """The ELBO with both its terms, and its gap to the evidence."""
     posterior.spec.require_proper("The ELBO")
     bound = posterior.bound
-    if posterior.mixture is not None:
+    if posterior.method == "exact":
         return _exact_elbo(posterior)
     if bound is None:
         raise BayesRegError(

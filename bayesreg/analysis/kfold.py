@@ -36,9 +36,10 @@ def group_codes(spec: Spec, groups: Any) -> np.ndarray | None:
     """Number the groups that ``groups=`` describes, by their first row."""
     if groups is None:
         return None
+    sample = spec.source.sample()
     if isinstance(groups, str):
-        return pd.factorize(spec.column(groups))[0]
-    whole, used = spec.original, spec.table
+        return pd.factorize(sample.column(groups))[0]
+    whole, used = sample.original, sample.frame
     if whole is not None and whole.index.is_unique and np.shape(groups)[:1] == (len(whole),):
         # One label for each row that was passed in, including those that were dropped.
         column = as_column(groups, "groups", whole).loc[used.index]
@@ -80,19 +81,19 @@ def held_out(
     """Refit without each fold in turn, and score it. ``prefix`` opens each warning."""
     rows = posterior.spec.training
     folds = _folds(rows.counts, check_size("k", k, 2, FOLDS), codes, check_seed(seed))
-    troubles, parts = refitting.Troubles(posterior.spec), []
+    diagnostics, parts = refitting.RefitDiagnostics(posterior.spec), []
     # The refits share a seed, so their errors may go together: they are added draw by draw.
     influence = np.zeros(len(posterior.flat))
     with progress_bar("Cross-validating", k, progress) as update:
         for fold, held in enumerate(folds):
             refit, tested = refitting.without(posterior, held, f"fold {fold}")
-            troubles.note(f"fold {fold}", refit)
-            at, found = np.flatnonzero(held), refitting.densities(refit, tested)
-            parts.append((at, np.full(len(at), fold), held[at], found.elpd, found.effective))
-            influence += found.influence
+            diagnostics.note(f"fold {fold}", refit)
+            at, scored = np.flatnonzero(held), refit.predictive().corrected_density(tested)
+            parts.append((at, np.full(len(at), fold), held[at], scored.elpd, scored.effective))
+            influence += scored.influence
             update(fold + 1)
     row, fold_of, units, elpd, effective = map(np.concatenate, zip(*parts, strict=True))
-    failed, thin = troubles.announce(prefix), np.unique(row[effective < _FEWEST_DRAWS])
+    failed, thin = diagnostics.announce(prefix), np.unique(row[effective < _FEWEST_DRAWS])
     if len(thin):
         warn(
             f"{prefix}{len(thin):,} of {len(rows):,} rows (first: {listing(rows.index[thin[:5]])}) "
@@ -105,14 +106,14 @@ def held_out(
 
 
 def clustered(
-    values: np.ndarray, found: HeldOut, codes: np.ndarray | None
+    values: np.ndarray, scored: HeldOut, codes: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The independent terms of a sum over ``found``, with their weights: units, or whole groups."""
+    """The independent terms of a sum over ``scored``, with their weights: units or groups."""
     if codes is None:
-        return values, found.units
+        return values, scored.units
     # Centred first, or the groups' unequal sizes would count as error; the sum stays the same.
-    total = found.units @ values
-    excess = np.bincount(codes[found.row], (values - total / found.units.sum()) * found.units)
+    total = scored.units @ values
+    excess = np.bincount(codes[scored.row], (values - total / scored.units.sum()) * scored.units)
     return excess + total / len(excess), None
 
 
@@ -124,23 +125,23 @@ def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool |
     from bayesreg.storage.trees import obs_labels
 
     rows, codes = posterior.spec.training, group_codes(posterior.spec, groups)
-    found = held_out(posterior, k, codes, seed, progress)
-    total, se, _ = total_and_se(*clustered(found.elpd, found, codes))
-    elpd = np.bincount(found.row, found.elpd * found.units) / rows.counts
-    penalty = refitting.densities(posterior, rows).elpd - elpd
+    scored = held_out(posterior, k, codes, seed, progress)
+    total, se, _ = total_and_se(*clustered(scored.elpd, scored, codes))
+    elpd = np.bincount(scored.row, scored.elpd * scored.units) / rows.counts
+    penalty = posterior.predictive().corrected_density(rows).elpd - elpd
     coords: dict[str, Any] = {"obs": obs_labels(rows.index)}
-    if len(found.row) == len(rows):
-        coords["fold"] = ("obs", found.fold[np.argsort(found.row)])
+    if len(scored.row) == len(rows):
+        coords["fold"] = ("obs", scored.fold[np.argsort(scored.row)])
     return KFold(
-        mcse=found.mcse,
-        _units=None if rows.weights is None else Units(found.row, found.units, found.elpd),
+        mcse=scored.mcse,
+        _units=None if rows.weights is None else Units(scored.row, scored.units, scored.elpd),
         elpd=total,
         se=se,
         p=float(rows.counts @ penalty),
         n_samples=len(posterior.flat),
         n_data_points=int(rows.counts.sum()),
         scale="log",
-        warning=found.doubtful,
+        warning=scored.doubtful,
         good_k=None,  # type: ignore[arg-type]
         elpd_i=xr.DataArray(elpd, coords, "obs", name="y"),
         p_kfold_i=xr.DataArray(penalty, coords, "obs", name="y"),

@@ -38,10 +38,10 @@ def _sizes(spec: Spec, sizes: Any) -> list[int]:
     listed = [] if isinstance(sizes, str) or not isinstance(sizes, Iterable) else list(sizes)
     if not listed:
         raise BayesRegError(f"sizes must list numbers of rows, such as [20, 200]; got {sizes!r}.")
-    found = sorted({check_count("Each of sizes", size, 2) for size in listed})
-    if found[-1] > total:
-        raise BayesRegError(f"sizes goes up to {found[-1]:,}, but the model has {total:,} rows.")
-    return found
+    chosen = sorted({check_count("Each of sizes", size, 2) for size in listed})
+    if chosen[-1] > total:
+        raise BayesRegError(f"sizes goes up to {chosen[-1]:,}, but the model has {total:,} rows.")
+    return chosen
 
 
 def _against_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, float]:
@@ -96,13 +96,13 @@ def _measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str,
     mean, sd = posterior.flat.mean(axis=0), posterior.flat.std(axis=0, ddof=1)
     mle, mode = points.of_spec(spec, "mle"), points.of_spec(spec, "map")
     notes += [f"no {n}, because {p.reason}" for n, p in (("MLE", mle), ("MAP", mode)) if p.reason]
-    found: dict[str, Any] = {
+    measures: dict[str, Any] = {
         "map_to_mle": np.max(np.abs(mode.theta - mle.theta) / sd),
         "mean_to_mle": np.max(np.abs(mean - mle.theta) / sd),
     }
     if not mle.reason and (posterior.flat[:, spec.layout.slots("family")] > 0).all():
         try:
-            found |= _against_gaussian(posterior, mle.theta)
+            measures |= _against_gaussian(posterior, mle.theta)
         except np.linalg.LinAlgError:
             notes.append("the information at the MLE is singular")
     elif not mle.reason:
@@ -111,10 +111,10 @@ def _measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str,
         laplace = inference.run(spec, "laplace", **options)
     except BayesRegError as refusal:
         notes.append(str(refusal).rstrip("."))
-        return found
+        return measures
     shift = np.max(np.abs(laplace.flat.mean(axis=0) - mean) / sd)
     ok = laplace.diagnostics.ok and shift <= importance.SHIFT
-    return found | {"laplace_shift": shift, "pareto_k": laplace.diagnostics.pareto_k, "ok": ok}
+    return measures | {"laplace_shift": shift, "pareto_k": laplace.diagnostics.pareto_k, "ok": ok}
 
 
 def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from bayesreg.base.errors import ApproximationWarning, BayesRegError, EstimateWa
 from bayesreg.base.progress import progress_bar, wanted
 from bayesreg.base.results import Estimate, total_and_se
 from bayesreg.data.rows import Rows
-from bayesreg.inference import convergence, importance, pareto
+from bayesreg.inference import convergence, importance, pareto, predictive
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 
@@ -58,18 +58,13 @@ class LeftOut(NamedTuple):
     failed: np.ndarray
 
 
-_FOUND: WeakKeyDictionary[Posterior, Pointwise] = WeakKeyDictionary()
-
-
-def correction(posterior: Posterior) -> np.ndarray:
-    """The log ratios that weight draws from an approximation back to the posterior."""
-    return posterior.stats.get("log_ratio", np.zeros(posterior.shape)).ravel()
+_CACHE: WeakKeyDictionary[Posterior, Pointwise] = WeakKeyDictionary()
 
 
 def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
     """Weight the draws as if one unit of each row had not been seen."""
     predictor, r_eff = Predictor(posterior.spec, posterior.flat), relative_efficiency(posterior)
-    ratio = correction(posterior)
+    ratio = posterior.log_ratio
     for block in predictor.blocks(rows):
         density = predictor.logpdf(block)
         log_weights, k = pareto.smooth_rows(ratio - density, r_eff)
@@ -79,25 +74,25 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
 def pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
     """Leave each row out in turn; for the training rows, this is computed once."""
     training = rows is posterior.spec.rows
-    found = _FOUND.get(posterior) if training else None
-    if found is None:
-        full, parts = importance.smooth(correction(posterior))[0], []
+    scored = _CACHE.get(posterior) if training else None
+    if scored is None:
+        full, parts = importance.smooth(posterior.log_ratio)[0], []
         sound, unsound = np.zeros((2, len(full)))
         for part in left_out(posterior, rows):
             elpd = special.logsumexp(terms := part.log_weights + part.density, axis=1)
             with np.errstate(invalid="ignore"):
                 weights = np.exp(part.log_weights), np.exp(terms - elpd[:, None])
             counts = part.rows.counts * [~part.failed, part.failed]
-            sound, unsound = [sound, unsound] + refitting.influence(counts, *weights)
+            sound, unsound = [sound, unsound] + predictive.influence(counts, *weights)
             parts.append(
                 (elpd, part.k, special.logsumexp(full + part.density, axis=1), part.failed)
             )
         elpd, k, fitted, failed = map(np.concatenate, zip(*parts, strict=True))
         mcse = monte_carlo.error(sound + unsound, posterior.shape)
-        found = Pointwise(elpd, k, fitted, failed, sound, mcse)
+        scored = Pointwise(elpd, k, fitted, failed, sound, mcse)
         if training:
-            _FOUND[posterior] = found
-    return copy.deepcopy(found)
+            _CACHE[posterior] = scored
+    return copy.deepcopy(scored)
 
 
 def _evidence(posterior: Posterior) -> Estimate | None:
@@ -110,21 +105,21 @@ def _evidence(posterior: Posterior) -> Estimate | None:
 
 
 def refitted(
-    posterior: Posterior, found: Pointwise, progress: bool | None, prefix: str = ""
+    posterior: Posterior, scored: Pointwise, progress: bool | None, prefix: str = ""
 ) -> tuple[Pointwise, bool]:
     """Refit where PSIS failed, and say whether doubt remains. ``prefix`` opens each warning."""
-    rows, troubles = posterior.spec.training, refitting.Troubles(posterior.spec)
-    elpd, positions, noisy = found.elpd.copy(), np.flatnonzero(found.failed), []
+    rows, diagnostics = posterior.spec.training, refitting.RefitDiagnostics(posterior.spec)
+    elpd, positions, noisy = scored.elpd.copy(), np.flatnonzero(scored.failed), []
     whole = cache(lambda: _evidence(posterior))
-    influence, shared, own = found.influence.copy(), 0.0, 0.0
+    influence, shared, own = scored.influence.copy(), 0.0, 0.0
     with progress_bar(
         "Refitting", len(positions), wanted(progress) and bool(len(positions))
     ) as bar:
         for done, at in enumerate(positions, 1):
             what = f"row {listing([rows.index[at]])}"
             refit, tested = refitting.without(posterior, 1.0 * (np.arange(len(rows)) == at), what)
-            troubles.note(what, refit)
-            (elpd[at],), (effective,), moved = refitting.densities(refit, tested)
+            diagnostics.note(what, refit)
+            (elpd[at],), (effective,), moved = refit.predictive().corrected_density(tested)
             # A row that moves the posterior far is out of reach of the refit's draws too. Then
             # p(y_i | the rest) = p(y) / p(the rest), whose error does not grow with the distance.
             if effective < _ENOUGH_DRAWS and (full := whole()) and (rest := _evidence(refit)):
@@ -144,10 +139,12 @@ def refitted(
             f"proper priors.",
             EstimateWarning,
         )
-    doubtful = troubles.announce(prefix) or bool(noisy)
-    k = np.where(found.failed, 0.0, found.k)
+    doubtful = diagnostics.announce(prefix) or bool(noisy)
+    k = np.where(scored.failed, 0.0, scored.k)
     mcse = float(np.sqrt(monte_carlo.error(influence, posterior.shape) ** 2 + shared**2 + own))
-    return Pointwise(elpd, k, found.fitted, np.zeros_like(found.failed), influence, mcse), doubtful
+    return Pointwise(
+        elpd, k, scored.fitted, np.zeros_like(scored.failed), influence, mcse
+    ), doubtful
 
 
 def high_k(posterior: Posterior, failed: np.ndarray) -> str:
@@ -175,33 +172,35 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
 
     rows, refit, progress = posterior.spec.training, check_refit(refit), wanted(progress)
     first = pointwise(posterior, rows)
-    found, doubtful = refitted(posterior, first, progress) if refit else (first, first.failed.any())
-    if found.failed.any():
+    scored, doubtful = (
+        refitted(posterior, first, progress) if refit else (first, first.failed.any())
+    )
+    if scored.failed.any():
         warn(
-            f"{high_k(posterior, found.failed)}, so LOO is unreliable and probably too high. These "
-            f"rows are influential or fit badly. Use loo(refit=True) or kfold().",
+            f"{high_k(posterior, scored.failed)}, so LOO is unreliable and probably too high. "
+            f"These rows are influential or fit badly. Use loo(refit=True) or kfold().",
             ApproximationWarning,
         )
 
     def labelled(values: np.ndarray) -> xr.DataArray:
         return xr.DataArray(values, {"obs": obs_labels(rows.index)}, "obs", name="y")
 
-    total, se, n = total_and_se(found.elpd, rows.weights)
-    units = Units(np.arange(len(rows)), rows.counts.copy(), found.elpd)
+    total, se, n = total_and_se(scored.elpd, rows.weights)
+    units = Units(np.arange(len(rows)), rows.counts.copy(), scored.elpd)
     return Loo(
-        mcse=found.mcse,
+        mcse=scored.mcse,
         _units=None if rows.weights is None else units,
         elpd=total,
         se=se,
-        p=float(rows.counts @ (found.fitted - found.elpd)),
+        p=float(rows.counts @ (scored.fitted - scored.elpd)),
         n_samples=len(posterior.flat),
         n_data_points=int(n),
         scale="log",
         warning=bool(doubtful),
         good_k=importance.k_threshold(len(posterior.flat)),
-        elpd_i=labelled(found.elpd),
-        pareto_k=labelled(found.k),
-        p_loo_i=labelled(found.fitted - found.elpd),
+        elpd_i=labelled(scored.elpd),
+        pareto_k=labelled(scored.k),
+        p_loo_i=labelled(scored.fitted - scored.elpd),
         influence_pareto_k=labelled(first.k),
         approx_posterior="log_ratio" in posterior.stats,
     )

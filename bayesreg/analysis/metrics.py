@@ -14,7 +14,7 @@ from bayesreg.analysis.estimates import interval
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_fraction, warn
 from bayesreg.base.results import total_and_se
 from bayesreg.data.rows import Rows
-from bayesreg.inference import check_seed, prediction
+from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 
@@ -72,9 +72,9 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
                 residuals.add(block.counts, y - mean)
         fitted.add(block.counts, mean)
     draws = fitted.variance / (fitted.variance + (residuals.variance if residuals.n else noise))
-    found = pd.Series(interval(draws, prob), name="r2")
-    found.attrs["mcse"] = monte_carlo.of_interval(draws, posterior.shape, prob)
-    return found
+    summary = pd.Series(interval(draws, prob), name="r2")
+    summary.attrs["mcse"] = monte_carlo.of_interval(draws, posterior.shape, prob)
+    return summary
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> Measured:
@@ -84,27 +84,19 @@ def _mean(values: np.ndarray, weights: np.ndarray) -> Measured:
 
 def _crps(predictor: Predictor, rows: Rows) -> np.ndarray:
     """E|Y - y| - E|Y - Y'| / 2, where sorting gives the second term."""
-    count, found = len(predictor.theta), []
+    count, parts = len(predictor.theta), []
     spread = (2 * np.arange(count) + 1 - count) / count**2
     for block in predictor.blocks(rows):
         values = predictor.replicates(predictor.values(block))
         errors = np.sort(values - block.response[:, None], axis=1)
-        found.append(np.abs(errors).mean(axis=1) - errors @ spread)
-    return np.concatenate(found)
+        parts.append(np.abs(errors).mean(axis=1) - errors @ spread)
+    return np.concatenate(parts)
 
 
 def _of_values(posterior: Posterior, rows: Rows, prob: float, seed: int) -> dict[str, Measured]:
-    predictor, y, counts = (
-        Predictor(posterior.spec, posterior.flat, seed),
-        rows.response,
-        rows.counts,
-    )
-    if posterior.mixture is not None:
-        mean, _, lower, upper = prediction.exact_summary(
-            posterior.mixture, rows, "response", prob
-        ).T
-    else:
-        mean, _, lower, upper = predictor.summarise(rows, "response", prob).T
+    predictor = Predictor(posterior.spec, posterior.flat, seed)
+    y, counts = rows.response, rows.counts
+    mean, _, lower, upper = posterior.predictive(seed).summarise(rows, "response", prob).T
     squares, error = _mean((y - mean) ** 2, counts)
     return {
         "rmse": (np.sqrt(squares), error / (2 * np.sqrt(squares)) if squares else 0.0),
@@ -159,11 +151,11 @@ def metrics(posterior: Posterior, test: Any, prob: float, seed: int) -> pd.Serie
         raise BayesRegError("test is None; pass held-out rows, such as those from br.split().")
     family, prob, seed = posterior.spec.family, check_fraction("prob", prob), check_seed(seed)
     rows = _counted(posterior, test)
-    found: dict[str, Measured] = {}
+    measures: dict[str, Measured] = {}
     if not family.labelled:
-        found |= _of_values(posterior, rows, prob, seed)
+        measures |= _of_values(posterior, rows, prob, seed)
     if family.events:
-        found |= _of_events(posterior, rows, seed)
-    series = pd.Series({name: value for name, (value, _) in found.items()}, name="value")
-    series.attrs = {"se": {name: float(se) for name, (_, se) in found.items()}, "prob": prob}
+        measures |= _of_events(posterior, rows, seed)
+    series = pd.Series({name: value for name, (value, _) in measures.items()}, name="value")
+    series.attrs = {"se": {name: float(se) for name, (_, se) in measures.items()}, "prob": prob}
     return series.rename_axis("metric")

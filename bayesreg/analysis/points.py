@@ -12,11 +12,11 @@ from bayesreg.base.threads import single_threaded
 from bayesreg.data.moments import r_factor
 from bayesreg.inference.modes import starts, strays
 from bayesreg.inference.posterior import Point, Posterior
-from bayesreg.model import exact_cells, identifiability, likelihood, specify
+from bayesreg.model import exact_cells, identifiability, likelihood
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.spec import Spec
 
-_FOUND: WeakKeyDictionary[Spec, dict[str, Point]] = WeakKeyDictionary()
+_CACHE: WeakKeyDictionary[Spec, dict[str, Point]] = WeakKeyDictionary()
 _NO_MODE = "a hierarchy has no useful joint mode: its density is unbounded as a scale falls to zero"
 
 
@@ -78,23 +78,23 @@ def _least_squares(spec: Spec) -> np.ndarray:
 def _likeliest(spec: Spec, guess: likelihood.Guess) -> newton.Mode:
     """The highest maximum of the likelihood that is reached from ``guess`` or a resistant fit."""
     layout = spec.layout
-    found = [likelihood.maximise(spec.curvature, guess, layout)]
+    modes = [likelihood.maximise(spec.curvature, guess, layout)]
     fits = starts.resistant(spec, guess.theta)
-    # The MAP has been through a wider search, and on Dask it is a start that saves passes.
+    # The MAP has been through a wider search, and it is a start that saves passes.
     if (
         (fits or strays.left_out(spec))
         and not spec.hierarchical
-        and not (mode := of_spec(spec, "map", guess if spec.stream else None)).reason
+        and not (mode := of_spec(spec, "map", guess if spec.costly else None)).reason
     ):
-        fits = [mode.theta, *fits * (spec.stream is None)]
+        fits = [mode.theta] if spec.costly else [mode.theta, *fits]
     for theta in fits:
-        basis = guess.basis if spec.stream else starts.guess_at(spec, theta, guess).basis
-        found.append(likelihood.maximise(spec.curvature, likelihood.Guess(theta, basis), layout))
+        basis = guess.basis if spec.costly else starts.guess_at(spec, theta, guess).basis
+        modes.append(likelihood.maximise(spec.curvature, likelihood.Guess(theta, basis), layout))
     if spec.family.noise in layout.scalars:
         # With heavy tails the likelihood has poles, where a few rows are fitted exactly.
         at, least = layout.scalars[str(spec.family.noise)], np.log(1e-13 * spec.scales.spread)
-        found = [m._replace(converged=m.converged and m.point[at] > least) for m in found]
-    return max(found, key=lambda mode: (mode.converged, round(mode.value, 6)))
+        modes = [m._replace(converged=m.converged and m.point[at] > least) for m in modes]
+    return max(modes, key=lambda mode: (mode.converged, round(mode.value, 6)))
 
 
 def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
@@ -103,7 +103,7 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
             spec, "group effects have no maximum-likelihood estimate without their prior"
         )
     reason = identifiability.collinearity(spec)
-    if reason := reason or identifiability.separation(specify.with_witnesses(spec)):
+    if reason := reason or identifiability.separation(spec):
         return _missing(spec, reason)
     family, layout = spec.family, spec.layout
     theta, reason = _missing(spec, "").theta, ""
@@ -142,7 +142,7 @@ _SEARCHES = {"map": _map, "mle": _mle}
 @single_threaded
 def of_spec(spec: Spec, kind: str, near: likelihood.Guess | None = None) -> Point:
     """The ``"map"`` or the ``"mle"``, computed once; the search starts ``near`` if given."""
-    known = _FOUND.setdefault(spec, {})
+    known = _CACHE.setdefault(spec, {})
     if kind not in known:
         known[kind] = _SEARCHES[kind](spec, near)
     return known[kind]
@@ -153,7 +153,7 @@ def point(posterior: Posterior, kind: str) -> Point:
     if kind in ("mean", "median"):
         return Point(getattr(np, kind)(posterior.flat, axis=0))
     spec, flat, near = posterior.spec, posterior.flat, None
-    if spec.stream is not None and not spec.sufficient:
+    if spec.costly:
         # Each step is a pass over the table, and from the draws' centre a few are enough.
         mean, distinct = flat.mean(axis=0), len(np.unique(flat[:, 0]))
         if distinct > 2 * len(mean):

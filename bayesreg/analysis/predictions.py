@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,17 +10,20 @@ import pandas as pd
 
 from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
+from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.data.rows import MU, Rows
-from bayesreg.inference import check_seed, prediction
+from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import KINDS, Predictor
+from bayesreg.inference.predictive import Predictive
 from bayesreg.model.recipe import Only
+from bayesreg.model.sources.base import RowSource
 from bayesreg.model.spec import Spec
-from bayesreg.model.streaming import results
-from bayesreg.model.streaming.partitions import SAMPLE_ADVICE, header, is_dask
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_COLUMNS = pd.Index(["mean", "sd", "lower", "upper"])
 
 
 class Question(NamedTuple):
@@ -46,6 +48,14 @@ class Question(NamedTuple):
             )
         return (self.parameter if self.parameter in spec.recipe.designs else MU,)
 
+    def open(self, spec: Spec, new: Any) -> RowSource:
+        """``new``, to be encoded as far as the question needs it."""
+        return spec.open(new, response=False, only=self.needs(spec), groups=self.groups)
+
+    def terms_of(self, rows: Rows) -> Rows:
+        """Training rows come with their group terms, asked for or not."""
+        return rows if self.groups else rows.without_groups()
+
 
 def check_parameter(spec: Spec, parameter: Any) -> None:
     """Refuse anything but a parameter that the model estimates."""
@@ -54,53 +64,19 @@ def check_parameter(spec: Spec, parameter: Any) -> None:
     check_choice("parameter", parameter, (MU, *spec.family.parameters))
 
 
-def rows_for(posterior: Posterior, new: Any, question: Question) -> Rows:
-    """Encode ``new`` as far as the question needs it."""
-    only, groups = question.needs(posterior.spec), question.groups
-    rows = posterior.spec.rows_of(new, response=False, only=only, groups=groups)
-    return rows if groups else rows.without_groups()
-
-
-def _streamed(posterior: Posterior, new: Any) -> bool:
-    return posterior.spec.stream is not None if new is None else is_dask(new)
-
-
-def _lazily(posterior: Posterior, new: Any, question: Question, prob: float, seed: int) -> Any:
-    """`predict` on each partition, once the caller computes it."""
-    spec, stream = posterior.spec, posterior.spec.stream if new is None else None
-    table = stream.table if stream else new
-    wanted: dict[str, Any] = {
-        "response": False,
-        "only": question.needs(spec),
-        "groups": question.groups,
-    }
-    spec.recipe.select(header(table), **wanted)  # A missing column is refused now, not later.
-    prob, seed = check_fraction("prob", prob), check_seed(seed)
-    light = replace(posterior, spec=spec.without_rows())
-    each = partial(predict, light, question=question, prob=prob, seed=seed)
-    empty = pd.DataFrame(columns=prediction.COLUMNS.view(), dtype=float)
-    return results.lazily(table, each, empty, spec.recipe, stream.reader if stream else None)
+def _summarise(predictive: Predictive, question: Question, prob: float, rows: Rows) -> pd.DataFrame:
+    values = predictive.summarise(question.terms_of(rows), question.kind, prob)
+    return pd.DataFrame(values, index=rows.index, columns=_COLUMNS.view(), copy=False)
 
 
 def predict(
     posterior: Posterior, new: Any, question: Question, prob: float, seed: int
 ) -> pd.DataFrame:
     """Mean, sd and interval for each row; for a Dask table, as a lazy one."""
-    if _streamed(posterior, new):
-        return _lazily(posterior, new, question, prob, seed)
-    rows, prob, seed = (
-        rows_for(posterior, new, question),
-        check_fraction("prob", prob),
-        check_seed(seed),
-    )
-    kind, parameter, _ = question
-    if posterior.mixture is not None and parameter in (None, MU):
-        values = prediction.exact_summary(posterior.mixture, rows, kind, prob)
-    else:
-        values = Predictor(posterior.spec, posterior.flat, seed).summarise(
-            rows, kind, prob, parameter
-        )
-    return prediction.as_table(values, rows.index)
+    source, prob = question.open(posterior.spec, new), check_fraction("prob", prob)
+    predictive = posterior.predictive(check_seed(seed), question.parameter)
+    empty = partial(pd.DataFrame, columns=_COLUMNS.view(), dtype=float)
+    return source.map(partial(_summarise, predictive, question, prob), empty)
 
 
 def simulate(
@@ -108,11 +84,8 @@ def simulate(
 ) -> np.ndarray:
     """The whole matrix of draws by rows."""
     limits.check_table(len(predictor.theta), len(rows))
-    rng, draws, start = (
-        np.random.default_rng([predictor.seed, 1]),
-        np.empty((len(predictor.theta), len(rows))),
-        0,
-    )
+    rng, start = np.random.default_rng([predictor.seed, 1]), 0
+    draws = np.empty((len(predictor.theta), len(rows)))
     for block in predictor.blocks(rows):
         draws[:, start : start + len(block)] = predictor.simulate(block, kind, rng, parameter).T
         start += len(block)
@@ -123,12 +96,13 @@ def predict_draws(posterior: Posterior, new: Any, question: Question, seed: int)
     """Draws as (chain, draw, obs)."""
     from bayesreg.storage.trees import per_row
 
-    if _streamed(posterior, new):
+    source = question.open(posterior.spec, new)
+    if source.costly:
         raise BayesRegError(
             f"predict_draws holds every draw of every row, so it takes no Dask table. Use predict, "
             f"which is lazy, or pass rows in memory: {SAMPLE_ADVICE}."
         )
-    rows = rows_for(posterior, new, question)
+    rows = question.terms_of(source.all_rows())
     values = simulate(
         Predictor(posterior.spec, posterior.flat, check_seed(seed)), rows, *question[:2]
     )

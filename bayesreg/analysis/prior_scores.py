@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,13 @@ from scipy import special
 
 from bayesreg.analysis import scores
 from bayesreg.base import limits
+from bayesreg.base.errors import BayesRegError
 from bayesreg.base.results import Score
+from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.data.rows import Rows
-from bayesreg.inference import prediction, quadrature
-from bayesreg.inference.posterior import Mixture
+from bayesreg.inference import quadrature
+from bayesreg.inference.closed_form import Mixture
+from bayesreg.inference.predictive import Draws, LogDensity
 from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.block import standard_normal
 from bayesreg.model.priors.joint import Conjugate
@@ -20,13 +24,13 @@ from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.spec import Spec
 
 
-def _over_sigma(prior: Scalar, unit: Mixture, rows: Rows, near: float) -> np.ndarray:
+def _over_sigma(prior: Scalar, unit: Mixture, near: float, rows: Rows) -> LogDensity:
     """Integrate over sigma, on a grid that covers its prior far into the tail."""
     integrand = quadrature.OverSigma(prior, np.zeros_like)
     u = integrand.nodes(near, 600)
-    found = []
+    parts = []
     for block in rows.blocks(4 * len(u)):
-        location, scale = prediction.components(unit, block, False)
+        location, scale = unit.components(block, False)
         residual, grid = block.response[:, None] - location, u
         value = np.full(len(block), np.inf)
         # A row far out in the prior's tail has a narrow integrand, so halve the step as needed.
@@ -37,13 +41,13 @@ def _over_sigma(prior: Scalar, unit: Mixture, rows: Rows, near: float) -> np.nda
             previous, value[at] = value[at], special.logsumexp(terms, axis=1)
             at = at[np.abs(previous - value[at]) > 1e-8]
             grid = np.linspace(u[0], u[-1], 2 * len(grid) - 1)
-        found.append(value)
-    return np.concatenate(found)
+        parts.append(value)
+    return LogDensity.exact(np.concatenate(parts))
 
 
 def _over_link(spec: Spec, unit: Mixture, rows: Rows) -> np.ndarray:
     """Integrate over the linear predictor, which is Gaussian under the prior."""
-    mean, sd = prediction.components(unit, rows, False)
+    mean, sd = unit.components(rows, False)
     y, family = rows.response[:, None], spec.family
     known = {name: values[:, None] for name, values in rows.known.items()}
 
@@ -61,20 +65,27 @@ def _over_link(spec: Spec, unit: Mixture, rows: Rows) -> np.ndarray:
 
 def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
     """Sum over rows of log E_prior[p(y_m | x_m, w)]."""
+    if (source := spec.open(data)).costly:
+        raise BayesRegError(
+            f"Scores under the prior need rows in memory, not a Dask table. Pass a sample to "
+            f"test_log_likelihood: {SAMPLE_ADVICE}."
+        )
     spec.require_proper("The log-likelihood under the prior")
-    rows, root, first = spec.rows_of(data, response=True), spec.root(), spec.blocks[0]
+    rows, root, first = source.all_rows(), spec.root(), spec.blocks[0]
     draws = limits.check_draws(draws, 10)
     if root is None or spec.hierarchical or not (spec.linear or spec.family.log_concave):
         from bayesreg.analysis.export import prior_draws
 
-        return scores.from_draws(spec, prior_draws(spec, draws, seed)[None], rows, "prior")
+        density = Draws(spec, prior_draws(spec, draws, seed)[None]).log_density
+        return scores.under(density, source, f"average over {draws:,} prior draws", "prior")
     ones = np.ones((1, len(root.target)))
     unit = Mixture(
         np.linalg.inv(root.matrix), root.target[None], ones, np.ones(1), np.zeros(1), np.inf
     )
     if not spec.linear:
         values = np.concatenate([_over_link(spec, unit, block) for block in rows.blocks(400)])
-        return scores.as_score(rows, values, 0.0, "quadrature over the linear predictor")
+        method = "quadrature over the linear predictor"
+        return scores.under(lambda _: LogDensity.exact(values), source, method)
     if isinstance(first, Conjugate):
         variance = first.rate / first.shape
         unit = unit._replace(
@@ -82,6 +93,6 @@ def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
         )
     elif spec.family.parameters:
         assert isinstance(first, Scalar)
-        values = _over_sigma(first, unit, rows, spec.scales.spread)
-        return scores.as_score(rows, values, 0.0, "quadrature over sigma")
-    return scores.as_score(rows, prediction.exact_logpdf(unit, rows), 0.0, "closed form")
+        integral = partial(_over_sigma, first, unit, spec.scales.spread)
+        return scores.under(integral, source, "quadrature over sigma")
+    return scores.under(unit.log_density, source, unit.method)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from bayesreg import inference
 from bayesreg.base.errors import (
@@ -18,12 +16,11 @@ from bayesreg.base.errors import (
     DataWarning,
     warn,
 )
-from bayesreg.data.moments import Moments
 from bayesreg.data.rows import Rows
-from bayesreg.inference import importance, prediction
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.prediction import Predictor
 from bayesreg.model import identifiability
+from bayesreg.model.sources.base import InMemory
+from bayesreg.model.sources.reader import Reader
 from bayesreg.model.spec import Spec
 
 _WRITTEN_OUT, _MOST_UNITS = 10**6, 10**9
@@ -57,8 +54,8 @@ def subset(spec: Spec, counts: np.ndarray) -> Spec:
     recipe = spec.recipe.with_levels(frame)
     rows = recipe.encode(frame) if recipe.groups else spec.training.take(kept)
     rows = rows if rows.weights is None else replace(rows, weights=counts[kept])
-    moments = Moments.of(rows)
-    other = replace(spec, recipe=recipe, moments=moments, frame=frame, rows=rows, original=None)
+    source = InMemory(Reader(recipe, spec.family), frame, encoded=rows)
+    other = replace(spec, recipe=recipe, source=source)
     with warnings.catch_warnings():
         # Callers speak of collinear columns once, not once for each subset.
         warnings.simplefilter("ignore", DataWarning)
@@ -79,46 +76,7 @@ def without(posterior: Posterior, held: np.ndarray, what: str) -> tuple[Posterio
     return other, replace(other.spec.recipe.encode(spec.table[held > 0]), weights=held[held > 0])
 
 
-class Densities(NamedTuple):
-    """Each row's log predictive density, and the effective number of draws that it rests on.
-
-    The Monte Carlo error of their weighted sum is that of the mean of ``influence`` over draws.
-    """
-
-    elpd: np.ndarray
-    effective: np.ndarray
-    influence: np.ndarray
-
-
-def influence(counts: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Each draw's share in the error of a sum over rows of log(weighted mean density).
-
-    ``before`` are the normalised weights, and ``after`` those times the density, normalised again.
-    """
-    return counts @ (after - before) * after.shape[1]
-
-
-def densities(posterior: Posterior, rows: Rows) -> Densities:
-    """Score ``rows``."""
-    total = np.zeros(len(posterior.flat))
-    if posterior.mixture is not None:
-        exact = prediction.exact_logpdf(posterior.mixture, rows)
-        return Densities(exact, np.full(len(rows), np.inf), total)
-    # As in PSIS-LOO, draws from an approximation are weighted back to the posterior.
-    ratio = posterior.stats.get("log_ratio", np.zeros(posterior.shape)).ravel()
-    log_weights, predictor = importance.smooth(ratio)[0], Predictor(posterior.spec, posterior.flat)
-    values, effective = [], []
-    for block in predictor.blocks(rows):
-        terms = predictor.logpdf(block) + log_weights
-        values.append(special.logsumexp(terms, axis=1))
-        with np.errstate(invalid="ignore"):
-            shares = np.exp(terms - values[-1][:, None])
-        effective.append(1 / (shares**2).sum(axis=1))
-        total += influence(block.counts, np.exp(log_weights), shares)
-    return Densities(np.concatenate(values), np.nan_to_num(np.concatenate(effective)), total)
-
-
-class Troubles:
+class RefitDiagnostics:
     """Collects what went wrong in many refits, to warn of each kind once."""
 
     def __init__(self, spec: Spec) -> None:

@@ -25,18 +25,18 @@ def jumps(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) -> boo
     """Whether the factor can jump as the column ``name`` moves over its range in ``frame``."""
     if factor.levels is not None:
         return True
-    found = expression.parse(factor.source.code, frozenset(recipe.functions))
-    for node in ast.walk(found.tree):
+    parsed = expression.parse(factor.source.code, frozenset(recipe.functions))
+    for node in ast.walk(parsed.tree):
         called = ast.unparse(node.func).removeprefix("np.") if isinstance(node, ast.Call) else ""
         if isinstance(node, _JUMPING_NODES) or called in _JUMPING_CALLS:
             inside = (getattr(n, "id", getattr(n, "value", None)) for n in ast.walk(node))
             if any(isinstance(value, str) and value == name for value in inside):
                 return True
     # The text shows nothing of a user's function, nor of a step such as abs(x) / x.
-    if not set(found.calls) & {*recipe.functions, "abs", "np.abs"}:
+    if not set(parsed.calls) & {*recipe.functions, "abs", "np.abs"}:
         return False
     try:
-        return _search(recipe, factor, frame[list(found.columns)], name)
+        return _search(recipe, factor, frame[list(parsed.columns)], name)
     except BayesRegError:  # Between the rows it has no value, and so no slope.
         return True
 
@@ -104,14 +104,14 @@ def derivative(
             cells.append(_cells(encode(part)))
         return (cells[1] - cells[0]) / (ends[1] - ends[0])[:, None]
 
-    found, at = _cells(rows), np.arange(len(x))
-    rounding = 64 * np.spacing(np.abs(found)) / step[:, None]
+    slope, at = _cells(rows), np.arange(len(x))
+    rounding = 64 * np.spacing(np.abs(slope)) / step[:, None]
     for _ in range(_SHRINKS):
         coarse, fine = quotient(at, step[at]), quotient(at, step[at] / 4)
         # At the ends of the range a difference is one-sided; extrapolating removes that error.
-        found[at] = (4 * fine - coarse) / 3
-        allowed = 1e-3 * (np.abs(fine) + np.abs(found).mean(axis=0)) + rounding[at]
+        slope[at] = (4 * fine - coarse) / 3
+        allowed = 1e-3 * (np.abs(fine) + np.abs(slope).mean(axis=0)) + rounding[at]
         if not len(at := at[(np.abs(fine - coarse) > allowed).any(axis=1)]):
-            return _as_rows(found, rows) if found.any() else None
+            return _as_rows(slope, rows) if slope.any() else None
         step[at] = np.maximum(step[at] / 16, least[at])
     return None

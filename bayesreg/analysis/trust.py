@@ -118,11 +118,11 @@ def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
     """The most influential rows, and what leaving each out would change."""
     spec, rows = posterior.spec, posterior.spec.training
     count = len(rows) if n is None else check_count("n", n)
-    found = loo.pointwise(posterior, rows)
+    scored = loo.pointwise(posterior, rows)
     # Below its limit k is mostly Monte Carlo noise, while p_loo still tells the rows apart.
-    at = np.lexsort((found.elpd - found.fitted, -np.where(found.failed, found.k, 0)))[:count]
+    at = np.lexsort((scored.elpd - scored.fitted, -np.where(scored.failed, scored.k, 0)))[:count]
     slots = spec.layout.overall
-    theta, full = posterior.flat[:, slots], np.exp(importance.smooth(loo.correction(posterior))[0])
+    theta, full = posterior.flat[:, slots], np.exp(importance.smooth(posterior.log_ratio)[0])
     standard = (theta - full @ theta) / (theta.std(axis=0) + 1e-300)
     predictor, moves, expected = Predictor(spec, posterior.flat), [], []
     for part in loo.left_out(posterior, rows.take(at)):
@@ -133,13 +133,13 @@ def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
     shifts = np.vstack(moves)
     most = np.abs(shifts).argmax(axis=1)
     columns = {
-        "pareto_k": found.k[at],
-        "p_loo": (found.fitted - found.elpd)[at],
-        "elpd_loo": found.elpd[at],
+        "pareto_k": scored.k[at],
+        "p_loo": (scored.fitted - scored.elpd)[at],
+        "elpd_loo": scored.elpd[at],
         "observed": rows.response[at],
         "expected": np.concatenate(expected),
         "parameter": [spec.layout.labels[slot] for slot in slots[most]],
         "shift": shifts[np.arange(len(at)), most],
-        "reliable": ~found.failed[at],
+        "reliable": ~scored.failed[at],
     }
     return pd.DataFrame(columns, index=rows.index[at])

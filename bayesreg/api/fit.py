@@ -143,8 +143,8 @@ class Fit(Card, Workflow, Criticism):
 
     def diagnostics(self) -> Diagnostics:
         """Return the checks made when fitting: ``.ok``, ``.problems`` and ``.pareto_k``."""
-        found = self._posterior.diagnostics
-        return replace(found, values=dict(found.values))
+        diagnostics = self._posterior.diagnostics
+        return replace(diagnostics, values=dict(diagnostics.values))
 
     def point_estimates(self) -> pd.DataFrame:
         """Set the MLE, the MAP and the posterior mean, median and sd side by side.
@@ -338,10 +338,12 @@ class Fit(Card, Workflow, Criticism):
         from bayesreg.storage import regression
 
         posterior = self._posterior
-        if posterior.spec.moments is not None and (not include_data or posterior.spec.rows is None):
+        if posterior.spec.source.moments is not None and (
+            not include_data or posterior.spec.rows is None
+        ):
             # These cannot be recomputed without the rows.
-            found = {kind: points.point(posterior, kind) for kind in ("map", "mle")}
-            posterior = replace(posterior, points=found)
+            modes = {kind: points.point(posterior, kind) for kind in ("map", "mle")}
+            posterior = replace(posterior, points=modes)
             if not posterior.spec.hierarchical and not default_priors.others(posterior):
                 with suppress(BayesRegError):
                     posterior = replace(posterior, evidence=evidence.log_evidence(posterior))

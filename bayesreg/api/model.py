@@ -17,21 +17,12 @@ from bayesreg.base.results import Score
 from bayesreg.model import describe, specify
 from bayesreg.model.families.custom import Family
 from bayesreg.model.spec import Spec
-from bayesreg.model.streaming.partitions import SAMPLE_ADVICE, is_dask
 
 if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
     from bayesreg.plots import ModelPlots
-
-
-def _refuse_dask(streamed: bool) -> None:
-    if streamed:
-        raise BayesRegError(
-            f"Scores under the prior need rows in memory, not a Dask table. Pass a sample to "
-            f"test_log_likelihood: {SAMPLE_ADVICE}."
-        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -80,7 +71,8 @@ class Model(Card):
     @property
     def n_rows(self) -> int | None:
         """The number of training rows; None for a fit that was saved without them."""
-        return None if self._spec.moments is None else int(self._spec.moments.rows)
+        moments = self._spec.source.moments
+        return None if moments is None else int(moments.rows)
 
     @property
     def in_memory(self) -> bool:
@@ -189,7 +181,6 @@ class Model(Card):
         """Score the training rows under the prior; see `test_log_likelihood`."""
         from bayesreg.analysis import prior_scores
 
-        _refuse_dask(self._spec.stream is not None)
         return prior_scores.score(self._spec, None, draws, seed)
 
     def test_log_likelihood(self, test: Any, *, draws: int = 4000, seed: int = 0) -> Score:
@@ -211,7 +202,6 @@ class Model(Card):
 
         if test is None:
             raise BayesRegError("test is None; pass rows, or use log_likelihood().")
-        _refuse_dask(is_dask(test))
         return prior_scores.score(self._spec, test, draws, seed)
 
     def ridge_penalty(self) -> pd.Series:
@@ -227,7 +217,7 @@ class Model(Card):
         """
         spec = self._spec
         width, names = spec.layout.width, spec.recipe.design.names
-        found = np.full(width, np.nan)
+        penalties = np.full(width, np.nan)
         for block in spec.blocks:
             # A block that reaches past the coefficients scales with sigma.
             if block.slots.max() < width and (root := block.root(width)):
@@ -235,8 +225,8 @@ class Model(Card):
                 alone = (used.sum(axis=1) == 1) & (root.target == 0)
                 for row, slot in zip(*np.nonzero(used & (used.sum(axis=0) == 1)), strict=True):
                     if alone[row]:
-                        found[slot] = root.matrix[row, slot] ** 2 / 2
-        return pd.Series(found, pd.Index(names, name="parameter"), name="lambda")
+                        penalties[slot] = root.matrix[row, slot] ** 2 / 2
+        return pd.Series(penalties, pd.Index(names, name="parameter"), name="lambda")
 
     def with_data(self, data: Any, *, missing: str = "raise") -> Model:
         """Put the same model on other rows.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Creases(NamedTuple):
+class PiecewiseLinear(NamedTuple):
     """Piecewise-linear parts of an objective: distances from each kink, and their slopes in z."""
 
     distance: np.ndarray
@@ -24,13 +24,13 @@ class Creases(NamedTuple):
 class Local(NamedTuple):
     """An objective near ``u``, as a function of z in ``u + basis @ z``.
 
-    ``gradient`` and ``curvature`` (minus the Hessian) leave out the ``creases``.
+    ``gradient`` and ``curvature`` (minus the Hessian) leave out the ``nonsmooth`` part.
     """
 
     value: float
     gradient: np.ndarray
     curvature: np.ndarray
-    creases: Creases | None = None
+    nonsmooth: PiecewiseLinear | None = None
 
 
 class Mode(NamedTuple):
@@ -52,12 +52,12 @@ def _finite(local: Local) -> bool:
 def _step(local: Local, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Maximise the local model; gives the step in units of ``root``, and the kinks it lands on."""
     gradient = root.T @ local.gradient
-    if local.creases is None:
+    if local.nonsmooth is None:
         return gradient, np.zeros(0, dtype=bool)
     from scipy.optimize import lsq_linear
 
     # The dual of a lasso is least squares with bounds, which an active set solves exactly.
-    distance, jacobian, left, right = local.creases
+    distance, jacobian, left, right = local.nonsmooth
     rows = jacobian @ root
     size = np.linalg.norm(rows, axis=1)
     rows = rows / size[:, None]
@@ -106,7 +106,7 @@ def maximise(
                     break
                 # With huge counts the value is noisy, while the gradient still guides.
                 steep = trial.gradient @ trial.gradient if _finite(trial) else np.inf
-                if gain < 1 and steep < gain / 16 and local.creases is None:
+                if gain < 1 and steep < gain / 16 and local.nonsmooth is None:
                     break
             else:
                 # Rounding in the objective hides any further gain.

@@ -21,13 +21,13 @@ from bayesreg.base.errors import (
 )
 from bayesreg.base.progress import wanted
 from bayesreg.base.threads import single_threaded
+from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.inference import default_priors
 from bayesreg.inference.modes import suspects
 from bayesreg.inference.options import check_precision, check_seed, sizes
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import identifiability, specify
+from bayesreg.model import identifiability
 from bayesreg.model.spec import Spec
-from bayesreg.model.streaming.partitions import SAMPLE_ADVICE
 
 # Modules by name, so that each is imported only when used.
 REGISTRY = {
@@ -40,8 +40,6 @@ REGISTRY = {
 
 def _require_few_passes(spec: Spec, method: str) -> None:
     """Only a linear model can be fitted from the summaries of a Dask table by every method."""
-    if spec.sufficient:
-        return
     if spec.hierarchical:
         raise BayesRegError(
             f"A {spec.family.name} model whose prior has a learned scale needs NUTS, which would "
@@ -77,9 +75,9 @@ def run(
     options |= sizes(spec, draws, chains, options) | {"seed": check_seed(seed)}
     check_precision(spec, method)
     progress = wanted(progress)
-    if spec.stream is not None:
+    if spec.costly:
         _require_few_passes(spec, method)
-        spec = replace(spec, stream=replace(spec.stream, progress=progress))
+        spec = replace(spec, source=spec.source.reporting(progress))
     return replace(fit(spec, progress=progress, **options), options=options)
 
 
@@ -91,7 +89,7 @@ def announce(posterior: Posterior) -> Posterior:
         checks = replace(checks, problems=(*checks.problems, *suspects.causes(posterior)))
     for problem in checks.problems:
         warn(problem, ConvergenceWarning if checks.pareto_k is None else ApproximationWarning)
-    separating = identifiability.separating(specify.with_witnesses(spec))
+    separating = identifiability.separating(spec)
     if reason := identifiability.separation(spec, separating):
         warn(
             f"The MLE does not exist, because {reason}. The posterior is finite, but the size of "
@@ -99,7 +97,7 @@ def announce(posterior: Posterior) -> Posterior:
             EstimateWarning,
         )
     # Separated and collinear columns have their own notices, which say the same of the priors.
-    found = default_priors.problems(posterior, {*separating, *identifiability.undetermined(spec)})
-    for problem in found:
+    notices = default_priors.problems(posterior, {*separating, *identifiability.undetermined(spec)})
+    for problem in notices:
         warn(problem, PriorWarning)
-    return replace(posterior, diagnostics=replace(checks, problems=(*checks.problems, *found)))
+    return replace(posterior, diagnostics=replace(checks, problems=(*checks.problems, *notices)))

@@ -13,7 +13,7 @@ from bayesreg.model.priors.block import HALF_LOG_2PI, Block, Root, Tuned, matvec
 from bayesreg.model.spec import Spec
 
 
-class Pencil(NamedTuple):
+class GeneralisedSVD(NamedTuple):
     """A basis in which the data's and the prior's precision are both diagonal.
 
     With coef = basis @ v, entry k of v has the precision ``data[k] / sigma^2 + prior[k]``.
@@ -29,7 +29,7 @@ class Pencil(NamedTuple):
     prior_matrix: np.ndarray
 
     @classmethod
-    def of(cls, r: np.ndarray, root: Root, sigma: float) -> Pencil:
+    def of(cls, r: np.ndarray, root: Root, sigma: float) -> GeneralisedSVD:
         """A generalised SVD of the R factor and the prior's root, balanced at ``sigma``."""
         q, t = np.linalg.qr(np.vstack([r[:, :-1] / sigma, root.matrix]))
         v = np.linalg.svd(q[: len(r)], full_matrices=False)[2].T
@@ -45,7 +45,7 @@ class Pencil(NamedTuple):
             lower,
         )
 
-    def given(self, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def conditional(self, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Means and variances of v, for each sigma."""
         weight = sigmas[:, None] ** -2.0
         variances = 1 / (self.data * weight + self.prior)
@@ -53,7 +53,7 @@ class Pencil(NamedTuple):
 
     def evidence(self, spec: Spec, root: Root, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Log p(y | sigma) in two parts: its constant, and -2 times the rest."""
-        moments, (means, variances) = spec.summary, self.given(sigmas)
+        moments, (means, variances) = spec.summary, self.conditional(sigmas)
         squares = ((means @ self.data_matrix.T - moments.r[:, -1]) ** 2).sum(axis=1) / sigmas**2
         squares += ((means @ self.prior_matrix.T - root.target) ** 2).sum(axis=1)
         count = moments.n + len(root.target) - len(self.data)
@@ -65,7 +65,7 @@ class Pencil(NamedTuple):
 class GivenSigma(Block):
     """All coefficients, whitened exactly given sigma, which removes the funnel of few rows."""
 
-    pencil: Pencil
+    gsvd: GeneralisedSVD
     prior: Root
 
     @property
@@ -74,13 +74,13 @@ class GivenSigma(Block):
         return "GivenSigma"
 
     def data(self) -> dict[str, np.ndarray]:
-        """The pencil, and the prior with a row of zeros so that it is never empty."""
+        """The decomposition, and the prior with a row of zeros so that it is never empty."""
         names = ("basis", "data", "prior", "data_pull", "prior_pull")
         constant = self.prior.log_det - len(self.prior.target) * HALF_LOG_2PI
-        return {name: getattr(self.pencil, name).ravel() for name in names} | {
-            "matrix": np.append(self.pencil.prior_matrix, np.zeros(self.size)),
+        return {name: getattr(self.gsvd, name).ravel() for name in names} | {
+            "matrix": np.append(self.gsvd.prior_matrix, np.zeros(self.size)),
             "target": np.append(self.prior.target, 0.0),
-            "constants": np.array([constant, self.pencil.log_det]),
+            "constants": np.array([constant, self.gsvd.log_det]),
         }
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
@@ -96,6 +96,6 @@ class GivenSigma(Block):
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """See `Block.unconstrain`."""
-        means, variances = self.pencil.given(theta[:, self.needs[0]])
-        v = np.linalg.solve(self.pencil.basis, theta[:, self.slots].T).T
+        means, variances = self.gsvd.conditional(theta[:, self.needs[0]])
+        v = np.linalg.solve(self.gsvd.basis, theta[:, self.slots].T).T
         return (v - means) / np.sqrt(variances)

@@ -10,9 +10,10 @@ from scipy import special
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.base.results import Diagnostics, Estimate
-from bayesreg.inference.conjugacy import Pencil
+from bayesreg.inference.closed_form import Mixture
+from bayesreg.inference.conjugacy import GeneralisedSVD
 from bayesreg.inference.modes import masses
-from bayesreg.inference.posterior import Mixture, Posterior
+from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.quadrature import OverSigma, summits
 from bayesreg.model import likelihood
 from bayesreg.model.priors.joint import Conjugate
@@ -48,10 +49,10 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
     problems: tuple[str, ...] = ()
     assert root is not None
     if isinstance(first, Conjugate) or not spec.family.parameters:
-        pencil, one = Pencil.of(spec.summary.r, root, 1.0), np.ones(1)
-        (constant,), (squares,) = pencil.evidence(spec, root, one)
-        means, variances = pencil.given(one)
-        mixture = Mixture(pencil.basis, means, variances, one, np.zeros(1), np.inf)
+        gsvd, one = GeneralisedSVD.of(spec.summary.r, root, 1.0), np.ones(1)
+        (constant,), (squares,) = gsvd.evidence(spec, root, one)
+        means, variances = gsvd.conditional(one)
+        mixture = Mixture(gsvd.basis, means, variances, one, np.zeros(1), np.inf)
         evidence, method, sigmas = constant - squares / 2, "closed form", np.ones(count)
         if isinstance(first, Conjugate):
             shape, rate = first.shape + spec.summary.n / 2, first.rate + squares / 2
@@ -64,10 +65,10 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
     else:
         assert isinstance(first, Scalar)
         near = likelihood.first_guess(spec.family, spec.layout, spec.summary).theta[-1]
-        pencil = Pencil.of(spec.summary.r, root, near)
+        gsvd = GeneralisedSVD.of(spec.summary.r, root, near)
 
         def marginal(sigmas: np.ndarray) -> np.ndarray:
-            constant, squares = pencil.evidence(spec, root, sigmas)
+            constant, squares = gsvd.evidence(spec, root, sigmas)
             return constant - squares / 2
 
         integrand, method = OverSigma(first, marginal), "quadrature over sigma"
@@ -75,18 +76,27 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
         u = integrand.nodes(near, 300)
         log_weights, evidence = integrand.weights(u)
         nodes = integrand.sigma(u)
-        mixture = Mixture(pencil.basis, *pencil.given(nodes), nodes, log_weights, np.inf)
+        mixture = Mixture(gsvd.basis, *gsvd.conditional(nodes), nodes, log_weights, np.inf)
         sigmas = _draw(integrand, u, log_weights, rng.random(count))
-        means, variances = pencil.given(sigmas)
+        means, variances = gsvd.conditional(sigmas)
         problems = _several_modes(spec, mixture)
     v = means + np.sqrt(variances) * rng.standard_normal((count, spec.layout.width))
-    theta = np.column_stack([v @ pencil.basis.T, sigmas])[:, : len(spec.layout.labels)]
+    theta = np.column_stack([v @ gsvd.basis.T, sigmas])[:, : len(spec.layout.labels)]
     posterior = Posterior(
         spec, theta.reshape(chains, draws, -1), "exact", {}, Diagnostics(problems, None, {})
     )
-    found = Estimate(float(evidence), 0.0, f"exact: {method}")
+    estimate = Estimate(float(evidence), 0.0, f"exact: {method}")
     proper = all(block.proper for block in spec.blocks)
-    return replace(posterior, mixture=mixture, evidence=found if proper else None)
+    return replace(posterior, mixture=mixture, evidence=estimate if proper else None)
+
+
+def closed_form(posterior: Posterior) -> Mixture:
+    """The posterior of a conjugate model, whichever method fitted it."""
+    mixture = (
+        posterior.mixture or fit(posterior.spec, draws=10, chains=1, seed=0, progress=False).mixture
+    )
+    assert mixture is not None
+    return mixture
 
 
 def _several_modes(spec: Spec, mixture: Mixture) -> tuple[str, ...]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
+from bayesreg.base import newton
 from bayesreg.base.errors import BayesRegError, check_count, listing
+from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.inference import importance
 from bayesreg.inference.engine import batches
 from bayesreg.inference.engine.density import Density
@@ -16,8 +18,6 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.whitening import Whitening
 from bayesreg.model import identifiability, likelihood
 from bayesreg.model.spec import Spec
-from bayesreg.model.streaming.partitions import SAMPLE_ADVICE
-from bayesreg.model.streaming.subsample import Rehearsal
 
 # Each of these draws is scored on every row of a Dask table.
 STREAM_CHECK_DRAWS = 500
@@ -25,6 +25,8 @@ STREAM_CHECK_DRAWS = 500
 _STREAM_TOLERANCE = 1e-3
 # Past this many cells, scoring many draws on each block beats one pass for each draw.
 _BATCHED = 250_000
+# A column with fewer nonzero values than this in the subsample is not trusted there.
+_RARE = 200
 _ON_A_SAMPLE = f"For a Dask table, that means a sample in memory: {SAMPLE_ADVICE}."
 
 
@@ -45,10 +47,10 @@ def gaussian(
     """The approximation, and any problem seen on the way."""
     if identifiability.fits_exactly(spec) and spec.summary.n > 1:
         raise refuse("the columns fit y exactly, so the density grows without bound as sigma falls")
-    found = search.find(spec, density, tolerance, guess)
-    suspects.refuse_pole(spec, density.theta(found[0].point)[0])
-    weighed = geometry.weigh(spec, density, found)
-    mode = found[weighed.order[0]] if weighed else found[0]
+    modes = search.find(spec, density, tolerance, guess)
+    suspects.refuse_pole(spec, density.theta(modes[0].point)[0])
+    weighed = geometry.weigh(spec, density, modes)
+    mode = modes[weighed.order[0]] if weighed else modes[0]
     kinks = search.kinks(spec)
     if kinks and mode.converged and mode.on_kink.any():
         names = listing(spec.layout.labels[slot] for slot in kinks.slots[mode.on_kink])
@@ -58,37 +60,56 @@ def gaussian(
     return Whitening.cholesky(mode.point, mode.basis), weighed.problems(spec) if weighed else []
 
 
-def _rehearse(spec: Spec, density: Density) -> likelihood.Guess:
-    """Start the passes over a stream from the mode for its subsample."""
-    assert spec.stream is not None
-    guess = starts.first_guess(spec)
-    stand_in = Rehearsal.of(spec.stream, guess.theta, 2.5 * spec.scales.spread)
-    mode = search.climb(replace(spec, stream=stand_in), density, 1e-8, guess)  # type: ignore[arg-type]
+def _warm_start(spec: Spec, density: Density) -> likelihood.Guess:
+    """The mode for the subsample, from which few passes are needed."""
+    guess, rows, moments = starts.first_guess(spec), spec.source.sample_rows(), spec.summary
+    # A ridge holds each rare level near the first guess, within a large effect on the link scale.
+    rare = (np.count_nonzero(rows.x, axis=0) < _RARE) & (len(rows) < moments.rows)
+    precision, large = np.zeros(len(guess.theta)), 2.5 * spec.scales.spread
+    precision[: len(rare)] = rare * ((moments.high - moments.low)[:-1] / large) ** 2
+
+    def penalised(theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
+        data = likelihood.row_curvature(spec.family, spec.layout, rows, theta, basis)
+        pull = precision * (guess.theta - theta)
+        return likelihood.Curvature(
+            data.value - pull @ (guess.theta - theta) / 2,
+            data.gradient + pull,
+            data.information + (basis.T * precision) @ basis,
+        )
+
+    objective = search.objective(spec, density, penalised)
+    mode = newton.maximise(objective, *search.start(density, guess), tolerance=1e-8)
     if not (mode.converged and mode.definite):
         return guess
-    shrink = np.sqrt(stand_in.rows.counts.sum() / spec.summary.n)
+    shrink = np.sqrt(rows.counts.sum() / moments.n)
     basis = search.jacobian(density, mode.point) @ mode.basis * shrink
     return likelihood.Guess(density.theta(mode.point)[0], basis)
 
 
-def _over_stream(
+def _log_likelihood(spec: Spec, theta: np.ndarray) -> np.ndarray:
+    """Of all rows under each of many draws, in one pass."""
+    # A costly pass keeps every core busy already.
+    score = batches.log_likelihood if spec.costly else batches.on_all_cores
+    each = partial(score, spec.family, spec.layout, theta=theta)
+    return spec.source.reduce(f"Scoring {len(theta):,} draws", each, partial(reduce, np.add))
+
+
+def _in_few_passes(
     spec: Spec, shape: tuple[int, int], seed: int, progress: bool | None, resample: bool, count: int
 ) -> Posterior:
     """Newton passes, then one pass that weighs the first ``count`` draws."""
-    assert spec.stream is not None
     density, rng = Density.of(spec, progress, rows=False), np.random.default_rng(seed)
     try:
-        q, others = gaussian(spec, density, _STREAM_TOLERANCE, _rehearse(spec, density))
+        q, others = gaussian(spec, density, _STREAM_TOLERANCE, _warm_start(spec, density))
     except _NoApproximation as refusal:
         raise BayesRegError(f"{refusal} {_ON_A_SAMPLE}") from None
-    draw = partial(importance.draw, density, q)
-    kept = draw(shape[0] * shape[1], np.random.default_rng(seed))
-    sample = draw(count, rng, partial(spec.stream.log_likelihood, spec.layout))
-    found = importance.conclude(
+    kept = importance.draw(density, q, shape[0] * shape[1], np.random.default_rng(seed))
+    sample = importance.draw(density, q, count, rng, partial(_log_likelihood, spec))
+    posterior = importance.conclude(
         spec, sample, "laplace", shape=shape, resample=resample, rng=rng, problems=others, kept=kept
     )
-    problems = tuple(f"{text} {_ON_A_SAMPLE}" for text in found.diagnostics.problems)
-    return replace(found, diagnostics=replace(found.diagnostics, problems=problems))
+    problems = tuple(f"{text} {_ON_A_SAMPLE}" for text in posterior.diagnostics.problems)
+    return replace(posterior, diagnostics=replace(posterior.diagnostics, problems=problems))
 
 
 def fit(
@@ -105,18 +126,18 @@ def fit(
     if spec.hierarchical:
         raise refuse("a hierarchy (group effects or a learned scale) has no useful joint mode")
     count, rng = importance.needed(draws * chains, resample), np.random.default_rng(seed)
-    streamed = spec.stream is not None and not spec.sufficient
     if check_draws is not None:
         count = check_count("check_draws", check_draws, 100)
-    elif streamed:
+    elif spec.costly:
         count = STREAM_CHECK_DRAWS
-    if streamed:
-        return _over_stream(spec, (chains, draws), seed, progress, resample, count)
+    if spec.costly:
+        return _in_few_passes(spec, (chains, draws), seed, progress, resample, count)
     density, count = Density.of(spec, progress), max(count, draws * chains)
     q, problems = gaussian(spec, density)
     if not spec.sufficient and spec.family.kernel and spec.training.x.size > _BATCHED:
-        likelihood = partial(batches.on_all_cores, spec.family, spec.layout, spec.training)
-        sample = importance.draw(density.linearised(), q, count, rng, likelihood)
+        sample = importance.draw(
+            density.linearised(), q, count, rng, partial(_log_likelihood, spec)
+        )
     else:
         sample = importance.draw(density, q, count, rng)
     return importance.conclude(

@@ -48,11 +48,11 @@ def fit(
     if target_accept is not None:
         options["target_accept"] = check_fraction("target_accept", target_accept)
     if sampler is None:
-        found = geometry.find(spec, Density.of(spec, progress))
+        around = geometry.find(spec, Density.of(spec, progress))
         cells = spec.layout.width * (spec.layout.width if spec.sufficient else spec.summary.rows)
-        wide = geometry.spanning(found)
+        wide = geometry.spanning(around)
         theta, stats = _tuned(wide, seed, progress, options, not target_accept, cells)
-        modes = found.modes
+        modes = around.modes
     else:
         if importlib.util.find_spec(sampler) is None:
             raise BayesRegError(
@@ -69,15 +69,15 @@ def fit(
     return Posterior(spec, theta, "nuts", {}, diagnostics, stats)
 
 
-def _nearly_gaussian(found: geometry.Geometry) -> bool:
-    z = np.random.default_rng(0).standard_normal((32, found.density.size))
+def _nearly_gaussian(around: geometry.Geometry) -> bool:
+    z = np.random.default_rng(0).standard_normal((32, around.density.size))
     with np.errstate(all="ignore"):
-        excess = found.density(found.whitening(z)).logp + (z**2).sum(axis=1) / 2
-        return bool(excess.std() < 0.15 * np.sqrt(found.density.size) and len(found.starts) == 1)
+        excess = around.density(around.whitening(z)).logp + (z**2).sum(axis=1) / 2
+        return bool(excess.std() < 0.15 * np.sqrt(around.density.size) and len(around.starts) == 1)
 
 
 def _tuned(
-    found: geometry.Geometry,
+    around: geometry.Geometry,
     seed: int,
     progress: bool | None,
     options: dict[str, Any],
@@ -86,11 +86,11 @@ def _tuned(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     from bayesreg.inference.engine import nutpie_bridge
 
-    easy = _nearly_gaussian(found)
+    easy = _nearly_gaussian(around)
     options["tune"] = options["tune"] or (150 if easy else 600)
     if adjust and not easy:
         options["target_accept"] = max(options["target_accept"], 0.95)
-    size, points = found.density.size, found.starts
+    size, points = around.density.size, around.starts
     if len(points) > 1:
         # Chains take the modes in turn, which is repeatable only if they start one at a time.
         options["cores"] = 1
@@ -100,13 +100,13 @@ def _tuned(
         jitter = np.random.default_rng(chain_seed).uniform(-width, width, size)
         return points[next(turn) % len(points)] + jitter
 
-    z, stats = nutpie_bridge.sample(found, progress, start, seed=seed, **options)
+    z, stats = nutpie_bridge.sample(around, progress, start, seed=seed, **options)
     # A few divergences nearly always go with a shorter step, which is what we would advise.
     few = 0 < stats["diverging"].mean() < _FEW and options["target_accept"] < _CAREFUL
     if adjust and few and stats["n_steps"].sum() * cells < _RETRIED:
         options["target_accept"] = 0.95 if options["target_accept"] < 0.9 else _CAREFUL
-        z, stats = nutpie_bridge.sample(found, progress, start, seed=seed, **options)
-    theta = found.density.theta(found.whitening(z.reshape(-1, size)))
+        z, stats = nutpie_bridge.sample(around, progress, start, seed=seed, **options)
+    theta = around.density.theta(around.whitening(z.reshape(-1, size)))
     return theta.reshape(*z.shape[:2], -1), stats
 
 

@@ -8,21 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg.base.results import Diagnostics, Estimate
+from bayesreg.data.rows import MU
+from bayesreg.inference.closed_form import Mixture
+from bayesreg.inference.predictive import Draws, Predictive
 from bayesreg.model.spec import Spec
-
-
-class Mixture(NamedTuple):
-    """An exact posterior: given node g, coef = basis @ v with independent v ~ (means, variances).
-
-    The nodes are values of sigma. With finite ``df`` there is one, and the marginals are Student-t.
-    """
-
-    basis: np.ndarray
-    means: np.ndarray
-    variances: np.ndarray
-    sigmas: np.ndarray
-    log_weights: np.ndarray
-    df: float
 
 
 class Bound(NamedTuple):
@@ -79,3 +68,17 @@ class Posterior:
     def seed(self) -> int:
         """The seed of the fit."""
         return int(self.options["seed"])
+
+    @property
+    def log_ratio(self) -> np.ndarray:
+        """The log ratios that weight each draw from an approximation back to the posterior."""
+        return self.stats.get("log_ratio", np.zeros(self.shape)).ravel()
+
+    def predictive(self, seed: int = 0, parameter: str | None = None) -> Predictive:
+        """What predicts and scores rows: the closed form if there is one, or else the draws.
+
+        With ``parameter``, summaries are of that parameter.
+        """
+        if self.mixture is not None and parameter in (None, MU):
+            return self.mixture
+        return Draws(self.spec, self.theta, seed, parameter, self.log_ratio)

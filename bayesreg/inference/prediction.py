@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from bayesreg.data.rows import MU, Columns, Rows
 from bayesreg.inference import new_groups
-from bayesreg.inference.posterior import Mixture
 from bayesreg.model import predictors
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA, Values, take
@@ -21,7 +19,6 @@ from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
 
 KINDS = ("link", "mean", "response")
-COLUMNS = pd.Index(["mean", "sd", "lower", "upper"])
 
 
 class Predictor:
@@ -32,8 +29,9 @@ class Predictor:
     """
 
     def __init__(self, spec: Spec, theta: np.ndarray, seed: int = 0) -> None:
-        self.spec, self.theta, self.seed = spec, theta, seed
-        self.family, self.layout = spec.family, spec.layout
+        # The spec itself is not kept, so that this can go to a worker without the training rows.
+        self.theta, self.seed = theta, seed
+        self.family, self.layout, self._effects = spec.family, spec.layout, spec.effects
         self._groups = [k for k, term in enumerate(spec.recipe.terms) if isinstance(term, Group)]
         self._factors: dict[int, np.ndarray] = {}
 
@@ -45,7 +43,7 @@ class Predictor:
         """A group term's position among its kind, and the root covariance of a level's effects."""
         assert columns.term is not None
         if (k := self._groups.index(columns.term)) not in self._factors:
-            self._factors[k] = self.spec.effects[k].covariance_factor(self.theta)
+            self._factors[k] = self._effects[k].covariance_factor(self.theta)
         return k, self._factors[k]
 
     def _new_level(self, columns: Columns, label: str) -> np.ndarray:
@@ -211,76 +209,3 @@ def _describe(values: np.ndarray, levels: np.ndarray, discrete: bool) -> np.ndar
         # NaN sorts last, where it would pass for a large value.
         ends = np.where(np.isnan(ordered[:, -1:]), np.nan, low + part * (high - low))
     return np.column_stack([values.mean(axis=1), values.std(axis=1, ddof=1), ends])
-
-
-def noise_of(mixture: Mixture, rows: Rows) -> np.ndarray:
-    """The noise sd under each node, or that of each row if it is known."""
-    return rows.known["sigma"][:, None] if rows.known else mixture.sigmas
-
-
-def components(mixture: Mixture, rows: Rows, noise: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Location and scale of each row under each node."""
-    x = rows.x @ mixture.basis
-    location = x @ mixture.means.T + (0.0 if rows.offset is None else rows.offset[:, None])
-    variance = x**2 @ mixture.variances.T
-    if noise:
-        variance += noise_of(mixture, rows) ** 2
-    return location, np.sqrt(variance)
-
-
-def exact_logpdf(mixture: Mixture, rows: Rows) -> np.ndarray:
-    """The log predictive density of each row."""
-    from scipy import stats
-
-    found = []
-    for block in rows.blocks(len(mixture.sigmas) + len(mixture.basis)):
-        location, scale = components(mixture, block, True)
-        z = (block.response[:, None] - location) / scale
-        logpdf = stats.norm.logpdf(z) if np.isinf(mixture.df) else stats.t.logpdf(z, mixture.df)
-        found.append(special.logsumexp(logpdf - np.log(scale) + mixture.log_weights, axis=1))
-    return np.concatenate(found)
-
-
-def exact_summary(mixture: Mixture, rows: Rows, kind: str, prob: float) -> np.ndarray:
-    """Mean, sd and interval of the predictive distribution, without draws."""
-    kept = mixture.log_weights > -30
-    mixture = mixture._replace(
-        means=mixture.means[kept],
-        variances=mixture.variances[kept],
-        sigmas=mixture.sigmas[kept],
-        log_weights=mixture.log_weights[kept],
-    )
-    weights, df = special.softmax(mixture.log_weights), mixture.df
-    inflation = 1.0 if np.isinf(df) else df / (df - 2) if df > 2 else np.inf
-    found = []
-    for block in rows.blocks(len(weights) + len(mixture.basis)):
-        location, scale = components(mixture, block, kind == "response")
-        mean = location @ weights
-        sd = np.sqrt((inflation * scale**2 + (location - mean[:, None]) ** 2) @ weights)
-        ends = [_quantile(location, scale, weights, df, (1 + side * prob) / 2) for side in (-1, 1)]
-        found.append(np.column_stack([mean, sd, *ends]))
-    return np.vstack(found)
-
-
-def _quantile(
-    location: np.ndarray, scale: np.ndarray, weights: np.ndarray, df: float, p: float
-) -> np.ndarray:
-    """Newton's method, kept inside a bracket, on each row's mixture."""
-    own = location + scale * (special.ndtri(p) if np.isinf(df) else special.stdtrit(df, p))
-    low, high, x = own.min(axis=1), own.max(axis=1), own @ weights
-    at = np.flatnonzero(high > low)
-    for _ in range(100):
-        z = (x[at, None] - location[at]) / scale[at]
-        miss = special.ndtr(z) @ weights - p
-        slope = (np.exp(-0.5 * z**2) / scale[at]) @ weights / np.sqrt(2 * np.pi)
-        low[at], high[at] = np.where(miss < 0, x[at], low[at]), np.where(miss > 0, x[at], high[at])
-        step = x[at] - miss / (slope + 1e-300)
-        x[at] = np.where((step >= low[at]) & (step <= high[at]), step, (low[at] + high[at]) / 2)
-        if not len(at := at[np.abs(miss) > 1e-8]):
-            break
-    return x
-
-
-def as_table(values: np.ndarray, index: pd.Index) -> pd.DataFrame:
-    """Label a summary."""
-    return pd.DataFrame(values, index=index, columns=COLUMNS.view(), copy=False)

@@ -22,12 +22,12 @@ def _equation(recipe: Recipe, parameter: str, symbol: str, link: str) -> str:
 
 def facts(spec: Spec) -> list[tuple[str, str]]:
     """(label, text) lines about the model, apart from its priors."""
-    recipe, family = spec.recipe, spec.family
+    recipe, family, moments = spec.recipe, spec.family, spec.source.moments
     first = "p" if family.events else "mu"
-    n = spec.scales.n if spec.moments is None else spec.moments.n
-    used = f"{n:,.0f}" if spec.moments is None else f"{spec.moments.rows:,}"
-    used += f", standing for {n:,.0f} by their weights" if recipe.weights and spec.moments else ""
-    used += f" ({spec.dropped:,} dropped)" if spec.dropped else ""
+    n = spec.scales.n if moments is None else moments.n
+    used = f"{n:,.0f}" if moments is None else f"{moments.rows:,}"
+    used += f", standing for {n:,.0f} by their weights" if recipe.weights and moments else ""
+    used += f" ({spec.source.dropped:,} dropped)" if spec.source.dropped else ""
     lines = [
         ("equation", f"{recipe.response.text} ~ {family.equation}"),
         ("", _equation(recipe, MU, first, family.link)),

@@ -71,9 +71,10 @@ def escape(family: Likelihood, rows: Rows, shrink: bool = True) -> np.ndarray | 
 
 def separating(spec: Spec) -> list[int]:
     """The coefficients that can grow without bound because they separate the outcomes."""
-    if spec.rows is None or len(spec.summary.null) or len(spec.layout.slots("effect")):
+    rows = spec.source.separation_rows(escape)
+    if rows is None or len(spec.summary.null) or len(spec.layout.slots("effect")):
         return []
-    direction = escape(spec.family, spec.rows)
+    direction = escape(spec.family, rows)
     if direction is None:
         return []
     size = np.abs(direction) * spec.summary.rms[:-1]
@@ -186,8 +187,8 @@ def _check_flat(spec: Spec) -> None:
             tangled = [names[k] for k in _involved(direction[None])]
             reason = f"{listing(tangled)} have flat priors and are collinear"
             raise BayesRegError(improper.format(reason))
-    if spec.rows is not None:
-        direction = escape(spec.family, spec.rows.with_x(spec.rows.x @ directions))
+    if (rows := spec.source.separation_rows(escape)) is not None:
+        direction = escape(spec.family, rows.with_x(rows.x @ directions))
         if direction is not None and _allowed(direction, one_sided):
             reason = f"the outcomes are separated, and {listing(names)} have flat priors"
             raise BayesRegError(improper.format(reason))

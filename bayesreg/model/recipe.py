@@ -169,14 +169,6 @@ class Recipe:
             names.append(self.known.column)
         return table.select(table.dates_as_text(frame, self.label_columns), names)
 
-    def new_rows(
-        self, data: Any, *, response: bool, only: Only = None, groups: bool = True
-    ) -> Rows:
-        """Encode rows other than the training ones. Gaps are errors, never dropped."""
-        frame = self.select(data, response=response, only=only, groups=groups)
-        frame = table.complete_rows(frame, "raise", new=True)
-        return self.encode(frame, response=response, only=only, groups=groups)
-
     def encode(
         self, frame: pd.DataFrame, *, response: bool = True, only: Only = None, groups: bool = True
     ) -> Rows:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import MU, Rows
-from bayesreg.data.table import complete_rows, select
 from bayesreg.model import likelihood
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors.block import Block, Root
@@ -22,30 +21,24 @@ from bayesreg.model.priors.layout import Layout
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.recipe import Only, Recipe
 from bayesreg.model.resolve import Resolved, resolve
-from bayesreg.model.streaming import subsample
-from bayesreg.model.streaming.partitions import SAMPLE_ADVICE, header, is_dask
-from bayesreg.model.streaming.rows import DaskRows
+from bayesreg.model.sources import open_table
+from bayesreg.model.sources.base import RowSource, StandIn
+from bayesreg.model.sources.reader import Reader
+
+
+def _add(parts: list[likelihood.Curvature]) -> likelihood.Curvature:
+    return likelihood.Curvature._make(sum(same) for same in zip(*parts, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """``frame`` holds the training columns, and ``rows`` their encoding.
-
-    Both are None for a table that is a ``stream``; ``moments`` is None too for a fit saved
-    without its data.
-    """
+    """``source`` holds the training rows, wherever they are."""
 
     recipe: Recipe
     family: Likelihood
     priors: Chosen
     scales: Scales
-    moments: Moments | None
-    frame: pd.DataFrame | None
-    rows: Rows | None
-    dropped: int = 0
-    stream: DaskRows | None = None
-    # The whole table, so that checks can be grouped by a column outside the model. Not saved.
-    original: pd.DataFrame | None = None
+    source: RowSource
 
     @cached_property
     def resolved(self) -> Resolved:
@@ -79,7 +72,7 @@ class Spec:
 
     @property
     def sufficient(self) -> bool:
-        """Whether ``moments`` hold all that the likelihood needs."""
+        """Whether the `summary` holds all that the likelihood needs."""
         return self.linear and len(self.layout.places) == 1
 
     @property
@@ -88,71 +81,47 @@ class Spec:
         return (MU,) if self.family.mu_is_mean else (MU, *self.family.parameters)
 
     @property
+    def costly(self) -> bool:
+        """Whether each evaluation of the likelihood takes a costly pass over the rows."""
+        return self.source.costly and not self.sufficient
+
+    @property
     def summary(self) -> Moments:
-        """``moments``, or an error if the training data were left out."""
-        if self.moments is None:
-            raise self._no_rows()
-        return self.moments
+        """The moments of the training rows, or an error if those were not saved."""
+        if self.source.moments is None:
+            raise self.source.refusal()
+        return self.source.moments
+
+    @property
+    def rows(self) -> Rows | None:
+        """All training rows, if they are at hand."""
+        return self.source.rows
 
     @property
     def training(self) -> Rows:
-        """``rows``, or an error if they are not at hand."""
-        if self.rows is None:
-            raise self._no_rows()
-        return self.rows
+        """All training rows, or an error that says why they are not at hand."""
+        return self.source.all_rows()
 
     @property
     def table(self) -> pd.DataFrame:
-        """``frame``; of a stream, a stated subsample; or an error if neither is at hand."""
-        if self.stream is not None:
-            subsample.announce(len(self.stream.sample), self.summary.rows)
-            return self.stream.sample
-        if self.frame is None:
-            raise self._no_rows()
-        return self.frame
+        """The model's columns on a `RowSource.sample` of the training rows."""
+        return self.source.sample().frame
 
-    def without_rows(self) -> Spec:
-        """A light copy, to send to the workers that predict or score a Dask table."""
-        return replace(self, moments=None, frame=None, rows=None, stream=None, original=None)
-
-    def column(self, name: str, data: Any = None) -> pd.Series:
-        """Any column of ``data``, or of the training table, on the rows in use."""
-        if data is not None:
-            frame = self.recipe.table(data, response=False)
-        elif name in self.table or self.original is None:
-            frame = self.table
-        elif len(self.original) == len(self.table) or not self.original.index.is_unique:
-            frame = self.original if len(self.original) == len(self.table) else self.table
-        else:
-            frame = self.original.loc[self.table.index]
-        return complete_rows(select(frame, [name]), "raise", new=True)[name]
-
-    def _no_rows(self) -> BayesRegError:
-        if self.stream is not None:
-            return BayesRegError(
-                f"This needs every training row in memory, and they are in a Dask table. Score "
-                f"held-out rows with test_log_likelihood, or fit a sample: {SAMPLE_ADVICE}."
-            )
-        return BayesRegError(
-            "This needs the training rows, which were not saved with this fit. Summaries, "
-            "predictions, and checks and scores on data that you pass still work."
-        )
-
-    def at_hand(self, data: Any, *more: str, **wanted: Any) -> Any:
-        """``data`` itself; of a Dask table, a stated subsample of the columns ``wanted``."""
-        if not is_dask(data):
-            return data
-        return subsample.draw(data, [*self.recipe.select(header(data), **wanted), *more])
-
-    def rows_of(self, data: Any, *, response: bool, only: Only = None, groups: bool = True) -> Rows:
-        """Encode ``data``; None stands for the training rows. A Dask table is subsampled."""
+    def open(
+        self, data: Any, *, response: bool = True, only: Only = None, groups: bool = True
+    ) -> RowSource:
+        """Any table that a user passes; None stands for the training rows."""
         if data is None:
-            return self.training if self.stream is None else self.recipe.encode(self.table)
-        data = self.at_hand(data, response=response, only=only, groups=groups)
-        rows = self.recipe.new_rows(data, response=response, only=only, groups=groups)
-        if response:
-            self.family.check(rows.response, rows.known, rows.index, self.recipe.response.text)
-        return rows
+            return self.source
+        return open_table(Reader(self.recipe, self.family, (), response, only, groups), data)
+
+    def rows_of(self, data: Any, *, response: bool) -> Rows:
+        """A `RowSource.sample` of ``data``, encoded."""
+        return self.open(data, response=response).sample().rows
+
+    def on_rows(self, rows: Rows, moments: Moments | None = None) -> Spec:
+        """The model on ``rows``, which stand for all unless they have their own ``moments``."""
+        return replace(self, source=StandIn(rows, moments or self.summary))
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         """The log prior of each parameter as reported, with no Jacobian: draws by theta."""
@@ -183,6 +152,5 @@ class Spec:
         """The exact curvature of a likelihood without group terms."""
         if self.linear:
             return likelihood.gaussian_curvature(self.summary, theta, basis)
-        if self.stream is not None:
-            return self.stream.curvature(self.layout, theta, basis)
-        return likelihood.row_curvature(self.family, self.layout, self.training, theta, basis)
+        each = partial(likelihood.row_curvature, self.family, self.layout, theta=theta, basis=basis)
+        return self.source.reduce("Newton's method", each, _add)

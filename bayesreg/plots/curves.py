@@ -12,9 +12,8 @@ from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import is_labels, label_of
-from bayesreg.inference import check_seed, prediction
+from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.prediction import Predictor
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
 from bayesreg.plots import canvas, selection
@@ -83,14 +82,10 @@ def _summaries(
         if isinstance(term, Group) and not set(term.by) <= varied:
             typical[k] = columns._replace(values=np.zeros_like(columns.values))
             new[k] = columns._replace(level=np.full(len(rows), len(term.levels)), new=("new",))
-
-    def summarise(rows: Rows, kind: str) -> np.ndarray:
-        if posterior.mixture is not None:
-            return prediction.exact_summary(posterior.mixture, rows, kind, prob)
-        return Predictor(spec, posterior.flat, seed).summarise(rows, kind, prob)
-
-    mean = summarise(replace(rows, terms=tuple(typical)), "mean")
-    return mean, _shares(summarise(replace(rows, terms=tuple(new)), "response").T, rows).T
+    predictive = posterior.predictive(seed)
+    mean = predictive.summarise(replace(rows, terms=tuple(typical)), "mean", prob)
+    observation = predictive.summarise(replace(rows, terms=tuple(new)), "response", prob)
+    return mean, _shares(observation.T, rows).T
 
 
 def _shares(y: np.ndarray, rows: Rows) -> np.ndarray:
@@ -100,14 +95,14 @@ def _shares(y: np.ndarray, rows: Rows) -> np.ndarray:
 
 def _draw(ax: Axes, x: Any, mean: np.ndarray, new: np.ndarray | None, k: int, apart: bool) -> None:
     colour = f"C{k}"
-    for label, found, alpha in (("observation", new, 0.13), ("mean", mean, 0.35)):
-        if found is None:
+    for label, summary, alpha in (("observation", new, 0.13), ("mean", mean, 0.35)):
+        if summary is None:
             continue
         style: Style = {"color": colour, "label": f"{label} interval"}
         if apart:
-            ax.vlines(x, found[:, 2], found[:, 3], linewidth=9, alpha=1.8 * alpha, **style)
+            ax.vlines(x, summary[:, 2], summary[:, 3], linewidth=9, alpha=1.8 * alpha, **style)
         else:
-            ax.fill_between(x, found[:, 2], found[:, 3], linewidth=0, alpha=alpha, **style)
+            ax.fill_between(x, summary[:, 2], summary[:, 3], linewidth=0, alpha=alpha, **style)
     marks: Style = {"marker": "_", "ms": 14, "mew": 2, "linestyle": ""} if apart else {}
     ax.plot(x, mean[:, 0], color=colour, label="mean", **marks)
 
@@ -133,12 +128,8 @@ def predictions(
     check_choice("predictor", x, recipe.kinds)
     if by is not None:
         check_choice("predictor for by=", by, [name for name in recipe.kinds if name != x])
-    if data is None:
-        frame = spec.table
-        rows = recipe.encode(frame) if spec.rows is None else spec.rows
-    else:
-        table = spec.at_hand(data, response=True)
-        rows, frame = spec.rows_of(table, response=True), recipe.select(table, response=True)
+    sample = spec.open(data).sample()
+    frame, rows = sample.frame, sample.rows
     at, _, sampled = selection.positions(rows.counts, _DOTS, seed)
     known = [recipe.known.column] if recipe.known and recipe.known.column else []
     others = [name for name in dict.fromkeys([*recipe.kinds, *known]) if name not in (x, by)]

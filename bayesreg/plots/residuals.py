@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import checks
 from bayesreg.analysis import residuals as quantiles
 from bayesreg.analysis.misfit import sample
 from bayesreg.analysis.predictions import simulate
@@ -67,8 +66,8 @@ def _numbers(ax: Axes, values: pd.Series) -> tuple[np.ndarray, bool]:
 def residuals(posterior: Posterior, x: Any, data: Any, seed: int) -> Figure:
     """The residuals as dots, with their running mean and sd."""
     spec, seed, training = posterior.spec, check_seed(seed), data is None
-    at_hand = checks.at_hand(spec, data, x, "x")
-    frame, rows = quantiles.encoded(spec, at_hand)
+    shown = spec.open(data).sample(x, option="x")
+    frame, rows = shown.frame, shown.rows
     at, _, sampled = selection.positions(rows.counts, _ROWS, seed)
     figure, (ax,) = canvas.blank()
     apart = ""
@@ -89,7 +88,7 @@ def residuals(posterior: Posterior, x: Any, data: Any, seed: int) -> Figure:
         if spec.family.link == "log" and 0 < 20 * place.min() < place.max():
             ax.set_xscale("log")
     else:
-        values = sample.column(sample.whole_table(spec, at_hand, frame), x, "x")
+        values = sample.column(shown.table, x, "x")
         place, levels = _numbers(ax, values.iloc[at])
         name = plain(x if isinstance(x, str) else getattr(x, "name", None) or "x")
     z = quantiles.of_rows(posterior, frame, rows, at, training, seed)

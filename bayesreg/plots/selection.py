@@ -10,7 +10,6 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data.rows import Rows
 from bayesreg.model.spec import Spec
-from bayesreg.model.streaming.partitions import is_dask
 from bayesreg.plots.canvas import plain
 
 
@@ -45,14 +44,14 @@ def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
     else:
         keys = _keys(spec)
         many = hasattr(wanted, "__iter__") and not isinstance(wanted, str)
-        found: list[int] = []
+        named: list[int] = []
         for name in wanted if many else [wanted]:
             if not isinstance(name, str) or name not in keys:
                 raise unknown("parameter", name, keys)
-            found += keys[name]
-        if not found:
+            named += keys[name]
+        if not named:
             raise BayesRegError("parameters is empty; give names, or leave it out.")
-        total, slots = len(set(found)), np.array(list(dict.fromkeys(found))[:most])
+        total, slots = len(set(named)), np.array(list(dict.fromkeys(named))[:most])
     note = f"Showing {len(slots)} of {total:,} parameters; choose others with parameters=."
     return Chosen(slots, [plain(layout.labels[s]) for s in slots], note * (total > len(slots)))
 
@@ -78,9 +77,9 @@ def positions(counts: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.
 def subsampled(spec: Spec, data: Any, rows: Rows) -> str:
     """A note for rows that were drawn from a Dask table; a picture outlives its warning."""
     if data is None:
-        total = spec.summary.rows if spec.stream else len(rows)
+        total = spec.summary.rows if spec.source.costly else len(rows)
         return f"The rows are a random sample of the Dask table's {total:,}." * (len(rows) < total)
-    return "The rows are drawn from a Dask table." * is_dask(data)
+    return "The rows are drawn from a Dask table." * spec.open(data, response=False).costly
 
 
 def units(rows: Rows, most: int, seed: int) -> tuple[Rows, str]:

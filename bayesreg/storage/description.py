@@ -23,6 +23,7 @@ from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.recipe import PerRow, Recipe
+from bayesreg.model.sources.base import NotSaved
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Fixed, Group, Offset, Term
 from bayesreg.storage import schema
@@ -144,7 +145,7 @@ def describe(spec: Spec) -> schema.Model:
         priors=priors.to_dict()
         if isinstance(priors, NormalInverseGamma)
         else tuple((key, prior.to_dict()) for key, prior in priors.items()),
-        dropped=spec.dropped,
+        dropped=spec.source.dropped,
     )
 
 
@@ -218,4 +219,4 @@ def restore(saved: schema.Model, functions: expression.Functions, family: Family
     }
     scales = _scales(saved.scales, further=further)
     likelihood = _family(saved.family, recipe.known.role if recipe.known else None, family)
-    return Spec(recipe, likelihood, priors, scales, None, None, None, saved.dropped)
+    return Spec(recipe, likelihood, priors, scales, NotSaved(saved.dropped))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ import xarray as xr
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.base.results import Diagnostics, Estimate
-from bayesreg.inference.posterior import Bound, Mixture, Point, Posterior
+from bayesreg.inference.closed_form import Mixture
+from bayesreg.inference.posterior import Bound, Point, Posterior
 from bayesreg.model import specify
 from bayesreg.model.spec import Spec
 from bayesreg.storage import container, description, frames, schema, trees
@@ -51,8 +51,8 @@ def _fingerprint(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
 def save(posterior: Posterior, path: str | os.PathLike[str], include_data: bool) -> None:
     """Write one netCDF file."""
     spec, groups, table = posterior.spec, trees.groups(posterior), None
-    if include_data and spec.frame is not None:
-        groups["training_data"], table = frames.to_group(spec.frame, _fingerprint(spec)[0])
+    if include_data and spec.rows is not None:
+        groups["training_data"], table = frames.to_group(spec.table, _fingerprint(spec)[0])
     else:
         groups = {name: groups[name] for name in ("posterior", "sample_stats") if name in groups}
     if posterior.mixture:
@@ -78,9 +78,7 @@ def restore(tree: xr.DataTree, saved: schema.Regression, functions: Any, family:
     """Rebuild a posterior from a file's arrays and its description."""
     spec = description.restore(saved.model, functions, family)
     if saved.table is not None:
-        frame = frames.from_group(tree["training_data"], saved.table)
-        rows, moments = specify.encode(spec.recipe, spec.family, frame)
-        spec = replace(spec, frame=frame, rows=rows, moments=moments)
+        spec = specify.with_saved_rows(spec, frames.from_group(tree["training_data"], saved.table))
     theta = trees.theta_of(spec.layout, tree["posterior"])
     if theta.shape[-1] != len(spec.layout.labels):
         raise ValueError(f"{theta.shape[-1]} parameters are stored for {len(spec.layout.labels)}")

@@ -14,7 +14,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.base.errors import BayesRegError, DataWarning
-from bayesreg.model.streaming import frames, partitions
+from bayesreg.data import partitions, subsets
 
 FLAT = dict.fromkeys(["Intercept", "*"], br.Prior("Flat"))
 
@@ -44,7 +44,7 @@ def assert_same(streamed, held):
     np.testing.assert_allclose(a.recipe.encode(rows).x, b.rows.x, rtol=1e-10, atol=1e-12)
     np.testing.assert_allclose(a.scales.means, b.scales.means, atol=1e-12)
     np.testing.assert_allclose(a.scales.spreads, b.scales.spreads, rtol=1e-10)
-    np.testing.assert_allclose(a.moments.r.T @ a.moments.r, b.moments.r.T @ b.moments.r, atol=1e-8)
+    np.testing.assert_allclose(a.summary.r.T @ a.summary.r, b.summary.r.T @ b.summary.r, atol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -234,9 +234,9 @@ def test_a_linear_model_takes_a_fixed_number_of_passes(data, formula, most):
 
 
 def test_the_subsample_is_fair_to_sorted_and_uneven_partitions(monkeypatch):
-    monkeypatch.setattr(frames, "SAMPLE_ROWS", 500)
+    monkeypatch.setattr(subsets, "SAMPLE_ROWS", 500)
     table = pd.DataFrame({"x": np.arange(20_000.0), "y": np.arange(20_000.0) % 7})
-    sample = br.linear("y ~ x", cut(table, (300, 600, 15_000)))._spec.stream.sample
+    sample = br.linear("y ~ x", cut(table, (300, 600, 15_000)))._spec.source.subsample.frame
     assert len(sample) == 500
     pd.testing.assert_frame_equal(sample, table.loc[sample.index, ["y", "x"]])
     assert stats.kstest(sample.x / len(table), "uniform").pvalue > 1e-3

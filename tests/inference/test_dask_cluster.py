@@ -13,7 +13,7 @@ import pytest
 import simulated
 
 import bayesreg as br
-from bayesreg.model.streaming import partitions
+from bayesreg.data import partitions
 
 FORMULA = "y ~ scale(x) + z + g"
 

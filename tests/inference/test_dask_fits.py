@@ -15,9 +15,9 @@ from dask_tables import count_passes, cut
 
 import bayesreg as br
 from bayesreg.base.errors import ApproximationWarning, BayesRegError, DataWarning, EstimateWarning
+from bayesreg.data import subsets
 from bayesreg.inference.engine import batches
 from bayesreg.model.families.base import ETA
-from bayesreg.model.streaming import frames
 
 EDGES = (0, 700, 701, 1500)
 FORMULA = "y ~ x + z + offset(o)"
@@ -27,7 +27,7 @@ SUBSAMPLE = "a random 300 of the Dask table's 2,000 rows"
 @pytest.fixture(autouse=True, scope="module")
 def _small_subsample_on_one_thread():
     with dask.config.set(scheduler="synchronous"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(frames, "SAMPLE_ROWS", 300)
+        patch.setattr(subsets, "SAMPLE_ROWS", 300)
         yield
 
 
@@ -186,7 +186,7 @@ def test_separation_is_judged_on_all_rows(binary, case):
             model = br.logistic(formula, rows, priors=flat)
     if not separated:
         # The subsample alone would have judged otherwise.
-        assert len(model._spec.stream.known["witnesses"]) > 300
+        assert len(model._spec.source.cache["separation"]) > 300
 
 
 def test_separation_is_announced_and_the_mle_is_missing(binary):
@@ -290,7 +290,7 @@ def test_the_training_rows_are_those_that_were_kept():
 
 
 def test_checks_use_a_subsample_and_say_so(fit, binary):
-    sample = binary.loc[fit.model._spec.stream.sample.index]
+    sample = binary.loc[fit.model._spec.source.subsample.frame.index]
     for options in ({}, {"by": "g"}, {"data": cut(binary, EDGES), "by": "g"}):
         with pytest.warns(DataWarning, match=SUBSAMPLE):
             found = fit.ppc(**options)

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bayesreg.analysis import normal_scores
 from bayesreg.analysis.working import Working
+from bayesreg.inference import normal_scores
 from bayesreg.model.families.base import Values
 
 

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import checks, residuals
 from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import as_column
 from bayesreg.model.spec import Spec
-from bayesreg.model.streaming.partitions import is_dask
 
 # The least misfit that matters shows on 5,000 rows, unless the events are rare.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 5_000, 50_000, 250_000
@@ -42,36 +40,25 @@ class Sample:
     note: str
 
 
-def whole_table(spec: Spec, data: Any, frame: pd.DataFrame) -> pd.DataFrame:
-    """The rows of ``frame``, with the columns outside the model too if those are at hand."""
-    if data is not None:
-        return frame if is_dask(data) else spec.recipe.table(data, response=True)
-    whole = spec.original
-    if whole is None or len(whole) == len(frame):
-        return frame if whole is None else whole
-    if whole.index.is_unique:
-        return whole.loc[frame.index]
-    kept = whole[list(frame)].notna().all(axis=1).to_numpy()
-    return whole[kept] if kept.sum() == len(frame) else frame
-
-
 def column(table: pd.DataFrame, values: Any, option: str) -> pd.Series:
     """A complete column, by its name or as an array."""
     if not isinstance(values, str):
         if np.ndim(values) == 0:
             raise BayesRegError(f"{option}= must name a column, or be an array; got {values!r}.")
-        found = as_column(values, f"{option}=", table)
+        series = as_column(values, f"{option}=", table)
     elif values not in table:
         error = unknown(f"column in {option}=,", values, table.columns)
         raise BayesRegError(f"{error} A loaded fit has only the model's columns; pass an array.")
-    elif isinstance(found := table[values], pd.DataFrame):
-        raise BayesRegError(f"The table has {found.shape[1]} columns named {values!r}; rename one.")
-    if (gaps := found.isna().to_numpy()).any():
+    elif isinstance(series := table[values], pd.DataFrame):
+        raise BayesRegError(
+            f"The table has {series.shape[1]} columns named {values!r}; rename one."
+        )
+    if (gaps := series.isna().to_numpy()).any():
         raise BayesRegError(
             f"The column in {option}= has {gaps.sum():,} gaps, first at rows "
             f"{listing(table.index[gaps][:5])}. Fill them, or fit without those rows."
         )
-    return found
+    return series
 
 
 def _ranks(times: pd.Series) -> np.ndarray:
@@ -124,12 +111,11 @@ def _positions(
 
 def draw(spec: Spec, data: Any, order: Any, rng: np.random.Generator) -> Sample:
     """The training rows, or the held-out ``data``."""
-    held_out, shuffled = data is not None, is_dask(data) or (data is None and bool(spec.stream))
-    data = checks.at_hand(spec, data, order, "order")
-    frame, rows = residuals.encoded(spec, data)
+    source = spec.open(data)
+    sample = source.sample(order, option="order")
+    frame, rows, table = sample.frame, sample.rows, sample.table
     if not (total := rows.counts.sum()):
         raise BayesRegError("There is nothing to check: every row has zero weight.")
-    table = whole_table(spec, data, frame)
     time = None if order is None else _ranks(column(table, order, "order"))
     at, run = _positions(rows, time, rng)
     note = f"The checks use a random {len(at):,} of the {total:,.0f} observations."
@@ -141,7 +127,7 @@ def draw(spec: Spec, data: Any, order: Any, rng: np.random.Generator) -> Sample:
         table.iloc[at],
         list(frame[list(spec.recipe.response_columns)].select_dtypes(float).to_numpy()[at].T),
         None if time is None else time[at],
-        held_out,
-        shuffled,
+        data is not None,
+        source.rows is None,
         note * int(len(at) < total),
     )

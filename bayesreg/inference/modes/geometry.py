@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesreg.base import newton
-from bayesreg.inference.conjugacy import GivenSigma, Pencil
+from bayesreg.inference.conjugacy import GeneralisedSVD, GivenSigma
 from bayesreg.inference.engine.density import Density
 from bayesreg.inference.modes import hierarchy, masses, search, starts, suspects
 from bayesreg.inference.modes.climbing import at_mode
@@ -30,15 +30,15 @@ class Geometry:
     modes: Modes | None = None
 
 
-def _around(basin: Basin, found: Modes | None = None) -> Geometry:
-    return Geometry(basin.density, basin.whitening, np.zeros((1, basin.density.size)), found)
+def _around(basin: Basin, modes: Modes | None = None) -> Geometry:
+    return Geometry(basin.density, basin.whitening, np.zeros((1, basin.density.size)), modes)
 
 
 def _heaviest(basins: list[Basin]) -> Geometry:
-    found = masses.weigh(basins) if len(basins) > 1 else None
-    if found is None:
+    modes = masses.weigh(basins) if len(basins) > 1 else None
+    if modes is None:
         return _around(basins[0])
-    return _around(found.basins[0], found if len(found.basins) > 1 else None)
+    return _around(modes.basins[0], modes if len(modes.basins) > 1 else None)
 
 
 def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
@@ -49,9 +49,9 @@ def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
     if given_sigma and spec.summary.n < 3 * spec.layout.width + 10 and starts.conjugate(spec):
         return _heaviest(_given_sigma(spec, density, guess.theta[-1]))
     if not identifiability.fits_exactly(spec):
-        found = search.find(spec, density, 1e-3, guess)
-        suspects.refuse_pole(spec, density.theta(found[0].point)[0])
-        usable = [m for m in found if m.converged and (m.definite or search.kinks(spec))]
+        modes = search.find(spec, density, 1e-3, guess)
+        suspects.refuse_pole(spec, density.theta(modes[0].point)[0])
+        usable = [m for m in modes if m.converged and (m.definite or search.kinks(spec))]
         if usable:
             return _heaviest([_basin(spec, density, mode) for mode in usable])
     elif starts.conjugate(spec):
@@ -63,9 +63,9 @@ def _given_sigma(spec: Spec, density: Density, near: float) -> list[Basin]:
     """With few rows the coefficients' spread follows sigma, so they are whitened given it."""
     root, width = spec.root(), spec.layout.width
     assert root is not None
-    pencil = Pencil.of(spec.summary.r, root, near)
+    gsvd = GeneralisedSVD.of(spec.summary.r, root, near)
     slots, needs = np.arange(width), np.array([width])
-    block = GivenSigma(name="coef", slots=slots, needs=needs, labels=(), pencil=pencil, prior=root)
+    block = GivenSigma(name="coef", slots=slots, needs=needs, labels=(), gsvd=gsvd, prior=root)
     density = density.with_blocks([spec.blocks[0], block])
     centres = density.unconstrain(np.array(starts.over_sigma(spec, marginal=True)))
     return [at_mode(density, Whitening.full(centre, np.eye(width + 1))) for centre in centres]
@@ -76,31 +76,31 @@ def _basin(spec: Spec, density: Density, mode: newton.Mode) -> Basin:
     basis = mode.basis
     if search.kinks(spec) is not None:
         local = search.objective(spec, density)(mode.point, basis)
-        assert local.creases is not None
-        _, along, left, right = local.creases
+        assert local.nonsmooth is not None
+        _, along, left, right = local.nonsmooth
         basis = basis @ inverse_root(local.curvature + (along.T / (left**-2 + right**-2)) @ along)
     return Basin(density, Whitening.full(mode.point, basis), mode.value)
 
 
-def weigh(spec: Spec, density: Density, found: list[newton.Mode]) -> Modes | None:
+def weigh(spec: Spec, density: Density, modes: list[newton.Mode]) -> Modes | None:
     """Weigh the modes from Newton's method, if there are several."""
-    if len(found) == 1:
+    if len(modes) == 1:
         return None
-    basins = [_basin(spec, density, mode) for mode in found]
-    # For a stream ``density`` is the prior alone, and each evaluation of the rest is a pass.
-    return masses.weigh(basins, complete=spec.stream is None or spec.sufficient)
+    basins = [_basin(spec, density, mode) for mode in modes]
+    # Where each evaluation of the likelihood is a costly pass, ``density`` is the prior alone.
+    return masses.weigh(basins, complete=not spec.costly)
 
 
-def spanning(found: Geometry) -> Geometry:
+def spanning(geometry: Geometry) -> Geometry:
     """Cover the second mode too, if it has mass and chains can cross to it."""
-    if not (found.modes and found.modes.contested):
-        return found
-    first, second = found.modes.basins[:2]
+    if not (geometry.modes and geometry.modes.contested):
+        return geometry
+    first, second = geometry.modes.basins[:2]
     if first.density is not second.density or masses.dip(first, second) > _PASSABLE:
-        return found
+        return geometry
     one, other = first.whitening, second.whitening
     spread = np.vstack([one.columns, other.columns, (one.centre - other.centre) / np.sqrt(2)])
     basis = np.linalg.qr(spread / np.sqrt(2), mode="r").T
     whitening = Whitening.full((one.centre + other.centre) / 2, basis)
     points = whitening.whiten(np.array([one.centre, other.centre]))
-    return Geometry(found.density, whitening, points, found.modes)
+    return Geometry(geometry.density, whitening, points, geometry.modes)

@@ -180,17 +180,17 @@ def find(spec: Spec, density: Density) -> list[Basin]:
     guess = starts.first_guess(spec)
     first = _ascend(spec, density, guess)
     assert first is not None
-    found, theta = [first], first.theta
+    basins, theta = [first], first.theta
     with np.errstate(all="ignore"):
         others = [*_absorbed(spec, theta), *_resistant(spec, theta)]
         for start, held in (*others, *_rescaled(spec, first, guess.theta)):
             try:
-                basin = _ascend(spec, density, starts.guess_at(spec, start, guess), held, found)
+                basin = _ascend(spec, density, starts.guess_at(spec, start, guess), held, basins)
             except np.linalg.LinAlgError:
                 continue  # A start so remote that no pilot can be built there.
-            if basin and _settled(basin) and not any(_near(other, basin.theta) for other in found):
-                found.append(basin)
-    return found
+            if basin and _settled(basin) and not any(_near(other, basin.theta) for other in basins):
+                basins.append(basin)
+    return basins
 
 
 def _settled(basin: Basin) -> bool:

@@ -63,9 +63,9 @@ class Basin(NamedTuple):
             squares = (self.whitening.whiten(u) ** 2).sum(axis=1)
             log_q = special.gammaln((df + size) / 2) - special.gammaln(df / 2)
             log_q -= size / 2 * np.log(df * np.pi) + (df + size) / 2 * np.log1p(squares / df)
-            found = log_q - self.whitening.log_det - self.density(u).logp
+            log_ratio = log_q - self.whitening.log_det - self.density(u).logp
         # A point without density gets no weight.
-        return np.where(np.isfinite(found), found, 1e300)
+        return np.where(np.isfinite(log_ratio), log_ratio, 1e300)
 
 
 def dip(first: Basin, second: Basin) -> float:

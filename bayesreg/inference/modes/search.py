@@ -7,7 +7,6 @@ gradient in whitened coordinates, which is exact for a Gaussian and good to abou
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -39,29 +38,36 @@ def jacobian(density: Density, u: np.ndarray) -> np.ndarray:
 
 def kinks(spec: Spec) -> Kinks | None:
     """The kinks of all priors."""
-    found = [kink for block in spec.blocks if (kink := block.kinks())]
-    return Kinks(*map(np.concatenate, zip(*found, strict=True))) if found else None
+    each = [kink for block in spec.blocks if (kink := block.kinks())]
+    return Kinks(*map(np.concatenate, zip(*each, strict=True))) if each else None
 
 
-def objective(spec: Spec, density: Density) -> Callable[[np.ndarray, np.ndarray], newton.Local]:
-    """The log density, with or without the Jacobian as ``density.factors`` say."""
+def objective(
+    spec: Spec, density: Density, curvature: Callable[..., likelihood.Curvature] | None = None
+) -> Callable[[np.ndarray, np.ndarray], newton.Local]:
+    """The log density, with or without the Jacobian as ``density.factors`` say.
+
+    ``curvature`` takes the place of the likelihood's own.
+    """
     bends = kinks(spec)
 
     def local(u: np.ndarray, basis: np.ndarray) -> newton.Local:
         theta, slope = density.theta(u)[0], jacobian(density, u)
         along = slope @ basis
-        data = spec.curvature(theta, along)
+        data = (curvature or spec.curvature)(theta, along)
         steps = _STEP * basis.T
-        found = density.linearised(data.gradient)(np.vstack([u, u + steps, u - steps]))
-        gradient, creases = found.gradient @ basis, None
+        prior = density.linearised(data.gradient)(np.vstack([u, u + steps, u - steps]))
+        gradient, nonsmooth = prior.gradient @ basis, None
         if bends:
-            distance = found.theta[:, bends.slots] - bends.at
+            distance = prior.theta[:, bends.slots] - bends.at
             pull = np.where(distance > 0, bends.right, -bends.left) * (distance != 0)
             gradient += pull @ along[bends.slots]
-            creases = newton.Creases(distance[0], along[bends.slots], bends.left, bends.right)
+            nonsmooth = newton.PiecewiseLinear(
+                distance[0], along[bends.slots], bends.left, bends.right
+            )
         change = (gradient[1 : len(steps) + 1] - gradient[len(steps) + 1 :]) / (2 * _STEP)
         return newton.Local(
-            found.logp[0] + data.value, gradient[0], data.information - change, creases
+            prior.logp[0] + data.value, gradient[0], data.information - change, nonsmooth
         )
 
     return local
@@ -93,13 +99,13 @@ class _Search:
     def __init__(self, spec: Spec, density: Density, tolerance: float, *known: newton.Mode) -> None:
         self.spec, self.density, self.tolerance = spec, density, tolerance
         self.local, self.rough = objective(spec, density), first_guess(spec)
-        self.found: list[newton.Mode] = []
+        self.modes: list[newton.Mode] = []
         self._inverses: list[np.ndarray] = []
         for mode in known:
             self._keep(mode)
 
     def _distances(self, u: np.ndarray) -> list[float]:
-        pairs = zip(self._inverses, self.found, strict=True)
+        pairs = zip(self._inverses, self.modes, strict=True)
         return [float(np.linalg.norm(inverse @ (u - mode.point))) for inverse, mode in pairs]
 
     def _known(self, u: np.ndarray) -> bool:
@@ -109,13 +115,13 @@ class _Search:
     def _keep(self, mode: newton.Mode) -> None:
         if not mode.converged or self._known(mode.point):
             return
-        if self.found and not (mode.definite or mode.on_kink.any()):
+        if self.modes and not (mode.definite or mode.on_kink.any()):
             return
         # Noise that has shrunk to the rounding of a few rows marks a pole, not a mode.
         width, theta = self.spec.layout.width, self.theta(mode)
         sd = np.linalg.norm((jacobian(self.density, mode.point) @ mode.basis)[:width], axis=1)
-        if not self.found or (sd > 1e-12 * np.abs(theta[:width])).all():
-            self.found.append(mode)
+        if not self.modes or (sd > 1e-12 * np.abs(theta[:width])).all():
+            self.modes.append(mode)
             self._inverses.append(np.linalg.pinv(mode.basis, rtol=0))
 
     def theta(self, mode: newton.Mode) -> np.ndarray:
@@ -145,7 +151,7 @@ class _Search:
     def explore(self) -> None:
         """Try every kind of start, then the neighbours of the best mode while that changes."""
         spec = self.spec
-        theta = self.theta(self.found[0]) if self.found else self.rough.theta
+        theta = self.theta(self.modes[0]) if self.modes else self.rough.theta
         far = self.settle(Start(starts.prior_centre(spec, theta), "family"))
         self.climb(*far)
         self.run(starts.scales(spec, theta, self.density.theta(far[0])[0]))
@@ -154,8 +160,8 @@ class _Search:
         # Without the Jacobian it is the MAP that is sought, so height counts, and not mass.
         merit = _log_mass if self.density.factors[1] else lambda mode: mode.value
         visited: list[newton.Mode] = []
-        while self.found and len(visited) < _ROUNDS:
-            best = max(self.found, key=merit)
+        while self.modes and len(visited) < _ROUNDS:
+            best = max(self.modes, key=merit)
             if any(best is mode for mode in visited):
                 break
             visited.append(best)
@@ -166,12 +172,11 @@ class _Search:
 def _from_a_sample(search: _Search, first: newton.Mode) -> None:
     """Search a sample that stands for all rows, then climb on all from what is new there."""
     spec, density = search.spec, search.density
-    rows = starts.thinned(spec, _MANY_ROWS // 2)
-    small = replace(spec, rows=rows, stream=None)
+    small = spec.on_rows(starts.thinned(spec, _MANY_ROWS // 2))
     twin = newton.maximise(objective(small, density), first.point, first.basis, tolerance=1e-3)
     trial = _Search(small, density, 1e-3, twin)
     trial.explore()
-    others = [mode for mode in trial.found if mode is not twin]
+    others = [mode for mode in trial.modes if mode is not twin]
     for mode in sorted(others, key=lambda mode: -_log_mass(mode))[:3]:
         search.climb(mode.point, mode.basis)
 
@@ -196,11 +201,11 @@ def find(
     search = _Search(spec, density, tolerance, first, *others)
     if starts.conjugate(spec):
         search.run(Start(theta, None) for theta in peaks)
-    elif not spec.sufficient and (spec.stream is not None or spec.summary.rows > _MANY_ROWS):
+    elif spec.costly or (not spec.sufficient and spec.summary.rows > _MANY_ROWS):
         _from_a_sample(search, first)
     else:
         search.explore()
-    return sorted(search.found, key=lambda mode: -mode.value) or [first]
+    return sorted(search.modes, key=lambda mode: -mode.value) or [first]
 
 
 def _apart(sigma: float, other: float) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bayesreg.data.rows import MU, Rows
-from bayesreg.inference.conjugacy import Pencil
+from bayesreg.inference.conjugacy import GeneralisedSVD
 from bayesreg.inference.modes import resistant as high_breakdown
 from bayesreg.inference.modes import strays
 from bayesreg.inference.quadrature import OverSigma, summits
@@ -89,18 +89,18 @@ def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> 
     assert root is not None
     assert isinstance(prior, Scalar)
     near = likelihood.first_guess(spec.family, spec.layout, spec.summary).theta[-1]
-    pencil = Pencil.of(spec.summary.r, root, near)
+    gsvd = GeneralisedSVD.of(spec.summary.r, root, near)
 
     def height(sigmas: np.ndarray) -> np.ndarray:
-        constant, squares = pencil.evidence(spec, root, sigmas)
-        volume = 0.0 if marginal else np.log(pencil.given(sigmas)[1]).sum(axis=1) / 2
+        constant, squares = gsvd.evidence(spec, root, sigmas)
+        volume = 0.0 if marginal else np.log(gsvd.conditional(sigmas)[1]).sum(axis=1) / 2
         return constant - squares / 2 - volume - (1 - jacobian) * np.log(sigmas)
 
     integrand = OverSigma(prior, height)
     # A lower mode can be the heavier one, so heights rule nothing out.
     peaks = integrand.peaks(near, 30 if marginal else np.inf)
     sigmas = integrand.sigma(np.array([peak.u for peak in peaks]))
-    return list(np.column_stack([pencil.given(sigmas)[0] @ pencil.basis.T, sigmas]))
+    return list(np.column_stack([gsvd.conditional(sigmas)[0] @ gsvd.basis.T, sigmas]))
 
 
 def _centre(block: Scalar, theta: np.ndarray) -> np.ndarray:
@@ -158,7 +158,7 @@ def tilts(spec: Spec, theta: np.ndarray) -> Iterator[Start]:
 
 def thinned(spec: Spec, size: int) -> Rows:
     """At most ``size`` rows, spread evenly over the response, that stand for all by weight."""
-    rows = spec.training if spec.stream is None else spec.stream.sample_rows
+    rows = spec.source.sample_rows()
     order = np.argsort(rows.response, kind="stable")
     reach = np.cumsum(rows.counts[order])
     size = int(min(size, reach[-1]))
@@ -203,7 +203,7 @@ def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) ->
         x, y = rows.x - _by_level(rows.x, level), _working_response(spec, rows)
         x[:, 0] = 1 if spec.recipe.design.intercept else x[:, 0]
         inner = Rows.of(rows.index, x, y - _by_level(y, level), rows.weights)
-        rows = thinned(replace(spec, rows=inner), _RESISTANT_ROWS)
+        rows = thinned(spec.on_rows(inner), _RESISTANT_ROWS)
         y = rows.response
     else:
         rows = thinned(spec, _RESISTANT_ROWS)
@@ -216,13 +216,13 @@ def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) ->
     if spec.recipe.design.intercept:
         change[0, 1:] = -np.median(rows.x[:, 1:], axis=0)
     change /= np.where(np.array(spec.scales.spreads) > 0, spec.scales.spreads, 1.0)
-    base, found = np.append(np.median(y), np.zeros(width - 1)) * spec.recipe.design.intercept, []
+    base, fits = np.append(np.median(y), np.zeros(width - 1)) * spec.recipe.design.intercept, []
     for coef, sd in high_breakdown.fits(rows.x @ change, y - rows.x @ base):
-        found.append(theta.copy())
-        found[-1][:width] = base + change @ coef
+        fits.append(theta.copy())
+        fits[-1][:width] = base + change @ coef
         start = dict(zip(spec.family.parameters, spec.family.start(sd), strict=True))
-        found[-1][spec.layout.slots("family")] = [start[name] for name in spec.layout.scalars]
-    return found
+        fits[-1][spec.layout.slots("family")] = [start[name] for name in spec.layout.scalars]
+    return fits
 
 
 def with_effects(spec: Spec, theta: np.ndarray) -> np.ndarray:
@@ -264,7 +264,7 @@ def _flips(spec: Spec, theta: np.ndarray, basis: np.ndarray, slots: list[int]) -
     directions = covariance / covariance[slots, np.arange(len(slots))]
     directions[width:] = 0
     data, centre = spec.curvature(theta, directions), prior_centre(spec, theta)
-    slopes, bends, found = data.gradient @ directions, np.diag(data.information), []
+    slopes, bends, peaks = data.gradient @ directions, np.diag(data.information), []
     for k, slot in enumerate(slots):
         if not bends[k] > 0:
             continue
@@ -272,11 +272,11 @@ def _flips(spec: Spec, theta: np.ndarray, basis: np.ndarray, slots: list[int]) -
         points = theta + steps[:, None] * directions[:, k]
         heights = spec.log_prior(points).sum(axis=1) + steps * (slopes[k] - bends[k] * steps / 2)
         own = np.abs(steps).argmin()
-        found += [
+        peaks += [
             (heights[j] - heights[own], points[j]) for j in summits(heights) if abs(j - own) > 1
         ]
-    found.sort(key=lambda pair: -pair[0])
-    return [point for gain, point in found[:_MOST_NEIGHBOURS] if gain > -25]
+    peaks.sort(key=lambda pair: -pair[0])
+    return [point for gain, point in peaks[:_MOST_NEIGHBOURS] if gain > -25]
 
 
 def neighbours(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[Start]:

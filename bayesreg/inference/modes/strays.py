@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from bayesreg.data.moments import Moments
@@ -25,15 +23,14 @@ def distances(spec: Spec) -> tuple[Rows, np.ndarray] | None:
     wild = inflation(spec) > 1
     if spec.linear or not wild.any():
         return None
-    rows = spec.training if spec.stream is None else spec.stream.sample_rows
+    rows = spec.source.sample_rows()
     return rows, np.abs(rows.x - spec.scales.means) / np.where(wild, spec.scales.spreads, np.inf)
 
 
 def left_out(spec: Spec) -> Spec | None:
     """The model on the other rows, if some are strays."""
-    if not (found := distances(spec)):
+    if not (measured := distances(spec)):
         return None
-    rows = found[0].take(found[1].max(axis=1) < FAR)
-    if not len(rows):
-        return None
-    return replace(spec, rows=rows, stream=None, moments=Moments.of(rows))
+    rows, away = measured
+    bulk = rows.take(away.max(axis=1) < FAR)
+    return spec.on_rows(bulk, Moments.of(bulk)) if len(bulk) else None

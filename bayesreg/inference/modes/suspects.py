@@ -12,9 +12,9 @@ from bayesreg.model.spec import Spec
 
 
 def _stray(spec: Spec) -> str | None:
-    if not (found := strays.distances(spec)) or found[1].max() < strays.FAR:
+    if not (measured := strays.distances(spec)) or measured[1].max() < strays.FAR:
         return None
-    rows, away = found
+    rows, away = measured
     row, slot = np.unravel_index(away.argmax(), away.shape)
     return (
         f"row {listing(rows.index[[row]])}, where {spec.layout.labels[slot]!r} is "
@@ -58,5 +58,5 @@ def refuse_pole(spec: Spec, theta: np.ndarray) -> None:
 
 def causes(posterior: Posterior) -> tuple[str, ...]:
     """One sentence, with a remedy, for each suspect."""
-    found = _stray(posterior.spec), collapse(posterior.spec, posterior.flat, 1e-4)
-    return tuple(f"A likely cause of the failed checks is {text}" for text in found if text)
+    suspects = _stray(posterior.spec), collapse(posterior.spec, posterior.flat, 1e-4)
+    return tuple(f"A likely cause of the failed checks is {text}" for text in suspects if text)

@@ -12,7 +12,7 @@ import simulated
 
 import bayesreg as br
 from bayesreg.inference import pilot
-from bayesreg.inference.conjugacy import GivenSigma, Pencil
+from bayesreg.inference.conjugacy import GeneralisedSVD, GivenSigma
 from bayesreg.inference.engine import tuned
 from bayesreg.inference.modes import starts
 from bayesreg.model import priors
@@ -171,10 +171,8 @@ def test_coefficients_whitened_given_sigma():
     model = br.linear("y ~ x + z", simulated.table(n=6), priors={"z": P("Flat")})
     spec = model._spec
     fields = {"slots": np.arange(3), "needs": np.array([3]), "labels": ()}
-    pencil = Pencil.of(spec.summary.r, spec.root(), 0.7)
-    check(
-        model, [spec.blocks[0], GivenSigma(name="coef", pencil=pencil, prior=spec.root(), **fields)]
-    )
+    gsvd = GeneralisedSVD.of(spec.summary.r, spec.root(), 0.7)
+    check(model, [spec.blocks[0], GivenSigma(name="coef", gsvd=gsvd, prior=spec.root(), **fields)])
 
 
 def test_what_is_compiled_is_the_models_own_log_density():

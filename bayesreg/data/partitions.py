@@ -15,17 +15,19 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.base.progress import progress_bar, wanted
 from bayesreg.base.threads import single_threaded
+from bayesreg.data.gaps import GapCounts
 from bayesreg.data.table import as_frame
-from bayesreg.model.streaming.heap import scratch
 
 SAMPLE_ADVICE = "table.sample(frac=0.01, random_state=0).compute()"
 QUIET_SECONDS = 1.0  # A shorter pass shows no bar.
 _FAN_IN = 8
+_BRICK, _BRICKS = 100_000, 80
 
 
 def is_dask(data: Any) -> bool:
@@ -48,12 +50,25 @@ def _dask(module: str = "dask") -> Any:
 def header(table: Any) -> pd.DataFrame:
     """The columns of a Dask DataFrame, with no rows."""
     if not isinstance(table, _dask("dask.dataframe").DataFrame):
-        found = "(X, y)" if isinstance(table, tuple) else f"a Dask {type(table).__name__}"
+        kind = "(X, y)" if isinstance(table, tuple) else f"a Dask {type(table).__name__}"
         raise BayesRegError(
             f"Expected one Dask DataFrame that holds every column, the response included; got "
-            f"{found}. Join the parts with X.assign(y=y), and use a formula such as 'y ~ .'."
+            f"{kind}. Join the parts with X.assign(y=y), and use a formula such as 'y ~ .'."
         )
     return as_frame(table._meta)
+
+
+@contextmanager
+def _scratch() -> Iterator[None]:
+    """Hold a hole of 8 MB open in the heap, for NumPy's temporaries. No setting is changed.
+
+    Dask starts its workers with MALLOC_TRIM_THRESHOLD_ set. glibc then maps each array above 128 KB
+    afresh, and the page faults take as long as the arithmetic. It does reuse a hole in its heap.
+    """
+    bricks = [np.empty(_BRICK, dtype=np.uint8) for _ in range(_BRICKS)]
+    # The last one stays, so that the others merge into a hole instead of going back.
+    del bricks[:-1]
+    yield
 
 
 class _Refusal(NamedTuple):
@@ -80,7 +95,7 @@ class _Job:
 def _summarise(part: pd.DataFrame, job: _Job, partition_info: Any = None) -> Any:
     number = partition_info["number"]
     try:
-        with scratch():
+        with _scratch():
             return job.each(as_frame(part), number) if len(part) else None
     except BayesRegError as error:
         return _Refusal(str(error), number)
@@ -88,21 +103,21 @@ def _summarise(part: pd.DataFrame, job: _Job, partition_info: Any = None) -> Any
 
 @single_threaded
 def _merge(job: _Job, *parts: Any) -> Any:
-    found = [part for part in parts if part is not None]
-    if refusals := [part for part in found if isinstance(part, _Refusal)]:
+    filled = [part for part in parts if part is not None]
+    if refusals := [part for part in filled if isinstance(part, _Refusal)]:
         return refusals[0]._replace(others=sum(1 + r.others for r in refusals) - 1)
     assert job.merge is not None
     try:
-        return job.merge(found) if len(found) > 1 else next(iter(found), None)
+        return job.merge(filled) if len(filled) > 1 else next(iter(filled), None)
     except BayesRegError as error:
         return _Refusal(str(error), None)
 
 
 @single_threaded
 def _transform(part: pd.DataFrame, job: _Job, empty: Any) -> Any:
-    with scratch():
-        found = job.each(as_frame(part)) if len(part) else None
-    return empty.set_axis(part.index[:0]) if found is None else found
+    with _scratch():
+        table = job.each(as_frame(part)) if len(part) else None
+    return empty.set_axis(part.index[:0]) if table is None else table
 
 
 @contextmanager
@@ -185,17 +200,45 @@ class Partitions:
             level = [delayed(_merge)(shared, *level[at : at + _FAN_IN]) for at in starts]
         if wanted(progress):
             with _ticks(label, len(leaves), progress) as tick:
-                found = _watch(level[0], leaves, tick)
+                merged = _watch(level[0], leaves, tick)
         else:
-            found = level[0].compute()
-        if found is None:
+            merged = level[0].compute()
+        if merged is None:
             raise BayesRegError("The table has no rows; expected at least one.")
-        if not isinstance(found, _Refusal):
-            return found
-        if found.partition is None or len(leaves) == 1:
-            raise BayesRegError(found.message)
-        others = f"; {found.others:,} more had errors too" if found.others else ""
-        raise BayesRegError(f"{found.message} (This is from partition {found.partition}{others}.)")
+        if not isinstance(merged, _Refusal):
+            return merged
+        if merged.partition is None or len(leaves) == 1:
+            raise BayesRegError(merged.message)
+        others = f"; {merged.others:,} more had errors too" if merged.others else ""
+        raise BayesRegError(
+            f"{merged.message} (This is from partition {merged.partition}{others}.)"
+        )
+
+    def scan[T](
+        self,
+        label: str,
+        usable: Callable[[pd.DataFrame], tuple[pd.DataFrame, GapCounts]],
+        each: Callable[[pd.DataFrame, int], T],
+        merge: Callable[[list[T]], T],
+        progress: bool | None = None,
+        *,
+        missing: str = "raise",
+        new: bool = False,
+        first_only: bool = False,
+    ) -> tuple[T, GapCounts]:
+        """`reduce` the ``usable`` rows. Gaps are judged at the end, so that all are counted."""
+
+        def counted(part: pd.DataFrame, number: int) -> tuple[list[T], GapCounts]:
+            frame, counts = usable(part)
+            return [each(frame, number)] if len(frame) else [], counts
+
+        def joined(parts: list[tuple[list[T], GapCounts]]) -> tuple[list[T], GapCounts]:
+            values = [value for some, _ in parts for value in some]
+            return [merge(values)] if values else [], GapCounts.merge([c for _, c in parts])
+
+        merged, counts = self.reduce(label, counted, joined, progress, first_only=first_only)
+        counts.check(missing, new=new)
+        return merged[0], counts
 
 
 def transform(table: Any, each: Callable[[pd.DataFrame], Any], empty: Any) -> Any:

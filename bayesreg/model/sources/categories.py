@@ -19,8 +19,8 @@ from bayesreg.model.recipe import Recipe
 def _unordered(table: Any) -> dict[Any, list[Any]]:
     """The categories that Dask expects of each unordered categorical."""
     kinds = table._meta.dtypes.items()
-    found = {n: k for n, k in kinds if isinstance(k, pd.CategoricalDtype) and not k.ordered}
-    return {name: list(kind.categories) for name, kind in found.items()}
+    plain = {n: k for n, k in kinds if isinstance(k, pd.CategoricalDtype) and not k.ordered}
+    return {name: list(kind.categories) for name, kind in plain.items()}
 
 
 def _unknown(categories: list[Any]) -> bool:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families.base import ETA, Likelihood, Values
+from bayesreg.data.rows import Rows
+from bayesreg.model.families.base import ETA, Likelihood, Values, take
 
-# Below this, a tail that was log_tail as 1 - cdf has no digits left.
+# Below this, a tail that was found as 1 - cdf has no digits left.
 _SUBTRACTED = 1e-13
 _SMALLEST = 1e-290
 
@@ -86,3 +87,17 @@ def of_cells(family: Likelihood, y: Any, values: Values, rng: np.random.Generato
         other = family.simulate(rng, values)
         below, tied = below + (other < y) / count, tied + (other == y) / count
     return from_ranks(below, tied, 1 / count, share)
+
+
+def of_mixture(
+    family: Likelihood, rows: Rows, values: Values, log_weights: Any, keys: np.ndarray
+) -> np.ndarray:
+    """Quantile residuals under a weighted mixture of draws; each row's key breaks its ties."""
+    share, y = ((keys >> np.uint64(12)) + 0.5) / 2**52, rows.response[:, None]
+    if tails := log_tails(family, y, values, share[:, None]):
+        return from_tails(*(special.logsumexp(t + log_weights, 1) for t in tails))
+    rngs = enumerate(map(np.random.default_rng, keys))
+    others = np.array([family.simulate(rng, take(values, k)) for k, rng in rngs])
+    weights = np.broadcast_to(np.exp(log_weights), others.shape)
+    below, tied, own = ((weights * part).sum(axis=1) for part in (others < y, others == y, weights))
+    return from_ranks(below, tied, own, share)

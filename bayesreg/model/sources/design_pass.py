@@ -1,6 +1,6 @@
 """Learn a recipe from all partitions.
 
-A pass collects a few telling rows: one for each level and each cell of an interaction, and the
+A pass collects a few exemplars: a row for each level and each cell of an interaction, and the
 extremes of every transformed column. The in-memory learner then runs on those rows, so levels,
 codings, notices and refusals are its own.
 """
@@ -9,53 +9,52 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data import limits, table
+from bayesreg.data import limits, subsets, table
 from bayesreg.data.formulas import expression, factors
 from bayesreg.data.formulas.expression import Coded, Evaluator
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.transforms import Spread
+from bayesreg.data.partitions import Partitions
 from bayesreg.model import learning
 from bayesreg.model.families import Likelihood
 from bayesreg.model.learning import Request
 from bayesreg.model.recipe import Recipe
-from bayesreg.model.streaming import frames, transforms
-from bayesreg.model.streaming.frames import Tally
-from bayesreg.model.streaming.partitions import Partitions
-from bayesreg.model.streaming.transforms import Learner
+from bayesreg.model.sources import transforms
+from bayesreg.model.sources.reader import usable
+from bayesreg.model.sources.transforms import StatefulCall
 
 # Ordinary rows, on which the learner can see whether a user's function is row-wise.
 _ORDINARY = 50
 
 
-def _has_labels(found: Any) -> bool:
-    return isinstance(found, pd.Series) and table.is_labels(found)
+def _has_labels(value: Any) -> bool:
+    return isinstance(value, pd.Series) and table.is_labels(value)
 
 
-class Seen(NamedTuple):
+class DesignSummary(NamedTuple):
     """What some partitions hold. ``units`` are the sums of the weights and of the trials."""
 
-    tally: Tally
-    telling: pd.DataFrame
+    exemplars: pd.DataFrame
     spreads: list[Spread]
     units: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class DesignPass:
     """The pass that learns a recipe. ``asked`` holds a frame without rows."""
 
     asked: Request
     family: Likelihood
     event: Any
     missing: str
-    learners: list[Learner]
+    stateful: list[StatefulCall]
 
     @cached_property
     def _quoted(self) -> list[str]:
@@ -66,11 +65,11 @@ class Survey:
     def _evaluator(self, frame: pd.DataFrame) -> Evaluator:
         return Evaluator(frame, {}, self.asked.functions)
 
-    def _argument(self, learner: Learner, frame: pd.DataFrame) -> np.ndarray:
-        found = self._evaluator(frame)(learner.argument)
-        if isinstance(found, pd.Series):
-            found = table.numbers(found, " to be used in a calculation")
-        return factors.numeric(found, learner.argument, frame.index)[0][:, 0]
+    def _argument(self, call: StatefulCall, frame: pd.DataFrame) -> np.ndarray:
+        value = self._evaluator(frame)(call.argument)
+        if isinstance(value, pd.Series):
+            value = table.numbers(value, " to be used in a calculation")
+        return factors.numeric(value, call.argument, frame.index)[0][:, 0]
 
     def _codes(self, source: Source, frame: pd.DataFrame) -> np.ndarray | None:
         """Each row's level, if this source has levels."""
@@ -79,14 +78,14 @@ class Survey:
         calls = expression.parse(source.code, formula.functions).calls
         if not binary and "C" not in calls and not set(calls) <= {"I"}:
             return None
-        found = factors.value_of(source, self._evaluator(frame))
-        if isinstance(found, Coded):
-            found = found.values
-        elif not binary and not _has_labels(found):
+        value = factors.value_of(source, self._evaluator(frame))
+        if isinstance(value, Coded):
+            value = value.values
+        elif not binary and not _has_labels(value):
             return None
-        elif not isinstance(found, pd.Series):
-            found = factors.numeric(found, source.text, frame.index)[0][:, 0]
-        codes, labels = pd.factorize(found, use_na_sentinel=False)
+        elif not isinstance(value, pd.Series):
+            value = factors.numeric(value, source.text, frame.index)[0][:, 0]
+        codes, labels = pd.factorize(value, use_na_sentinel=False)
         if len(labels) <= limits.COLUMNS:
             return codes
         if source == formula.response and not binary:
@@ -96,7 +95,7 @@ class Survey:
             problem = "it looks like an ID, or like numbers stored as text. Drop or convert it"
         raise BayesRegError(f"{source.text!r} has more than {limits.COLUMNS:,} labels; {problem}.")
 
-    def _telling(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _exemplars(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Rows that teach all that ``frame`` would, apart from means and sds."""
         formula = self.asked.formula
         sources = (formula.response, *formula.sources)
@@ -112,10 +111,10 @@ class Survey:
         for name in frame.columns:
             if self._quoted and table.is_labels(column := frame[name]):
                 keep.append(np.flatnonzero(column.isin(self._quoted) & ~column.duplicated()))
-        for learner in self.learners:
-            x = self._argument(learner, frame)
+        for call in self.stateful:
+            x = self._argument(call, frame)
             keep.append(np.array([x.argmin(), x.argmax()]))
-        return frames.take(frame, np.unique(np.concatenate(keep)))
+        return subsets.take(frame, np.unique(np.concatenate(keep)))
 
     def _check(self, frame: pd.DataFrame) -> None:
         """Refuse inf and NaN here, so that the message counts the rows of a partition."""
@@ -123,67 +122,69 @@ class Survey:
         for source in (formula.response, *formula.sources):
             if set(expression.parse(source.code, formula.functions).calls) & {*expression.STATEFUL}:
                 continue
-            found = factors.value_of(source, self._evaluator(frame))
-            if not isinstance(found, Coded) and not _has_labels(found):
-                factors.numeric(found, source.text, frame.index)
+            value = factors.value_of(source, self._evaluator(frame))
+            if not isinstance(value, Coded) and not _has_labels(value):
+                factors.numeric(value, source.text, frame.index)
 
-    def _look(self, part: pd.DataFrame, number: int) -> Seen:
+    def _summarise(self, frame: pd.DataFrame, number: int) -> DesignSummary:
         asked = self.asked
-        frame, tally = frames.usable(
-            part, asked.columns, asked.weights, asked.formula.label_columns
-        )
-        if not len(frame):
-            return Seen(tally, frame, [], np.zeros(2))
         self._check(frame)
         weights = asked.weights.read(frame) if asked.weights else np.ones(len(frame))
         trials = asked.known.read(frame).sum() if asked.known and self.family.events else 0
-        spreads = [Spread.of(self._argument(x, frame), weights) for x in self.learners]
-        return Seen(tally, self._telling(frame), spreads, np.array([weights.sum(), trials]))
+        spreads = [Spread.of(self._argument(x, frame), weights) for x in self.stateful]
+        return DesignSummary(self._exemplars(frame), spreads, np.array([weights.sum(), trials]))
 
-    def _merge(self, parts: list[Seen]) -> Seen:
-        tally = Tally.merge([part.tally for part in parts])
-        if not (full := [part for part in parts if len(part.telling)]):
-            return parts[0]._replace(tally=tally)
-        return Seen(
-            tally,
-            self._telling(frames.concat([part.telling for part in full])),
-            [Spread.merge(same) for same in zip(*(part.spreads for part in full), strict=True)],
-            np.sum([part.units for part in full], axis=0),
+    def _merge(self, parts: list[DesignSummary]) -> DesignSummary:
+        return DesignSummary(
+            self._exemplars(subsets.concat([part.exemplars for part in parts])),
+            [Spread.merge(same) for same in zip(*(part.spreads for part in parts), strict=True)],
+            np.sum([part.units for part in parts], axis=0),
         )
 
-    def _learn(self, seen: Seen) -> Recipe:
-        seen.tally.check(self.asked.columns, self.missing, left=bool(len(seen.telling)))
-        evaluate = Evaluator(seen.telling, {}, self.asked.functions, learning=True)
-        for learner, spread in zip(self.learners, seen.spreads, strict=True):
-            if learner.scaling:  # A spline learns only its ends here, and those rows are kept.
-                evaluate(learner.call)
-                spread.correct(evaluate.state[learner.call])
+    def _scan(self, partitions: Partitions, **options: Any) -> DesignSummary:
+        asked = self.asked
+        keep = partial(usable, asked.columns, asked.weights, asked.formula.label_columns)
+        return partitions.scan(
+            "Learning the design",
+            keep,
+            self._summarise,
+            self._merge,
+            missing=self.missing,
+            **options,
+        )[0]
+
+    def _learn(self, summary: DesignSummary) -> Recipe:
+        evaluate = Evaluator(summary.exemplars, {}, self.asked.functions, learning=True)
+        for call, spread in zip(self.stateful, summary.spreads, strict=True):
+            if call.scaling:  # A spline learns only its ends here, and those rows are kept.
+                evaluate(call.text)
+                spread.correct(evaluate.state[call.text])
         return learning.learn(
             self.asked,
-            seen.telling,
+            summary.exemplars,
             self.family,
             event=self.event,
             state=evaluate.state,
-            units=float(seen.units.max()),
+            units=float(summary.units.max()),
         )
 
     def recipe(self, partitions: Partitions) -> Recipe:
         """Learn from every partition, in one pass."""
-        return self._learn(partitions.reduce("Learning the design", self._look, self._merge))
+        return self._learn(self._scan(partitions))
 
     def shortcut(self, partitions: Partitions) -> Recipe | None:
         """The recipe from the first partition, where no later row could change it."""
         asked, formula = self.asked, self.asked.formula
         numbers = all(asked.frame[name].dtype.kind in "biuf" for name in formula.predictors)
-        if self.learners or asked.functions or "C" in formula.calls or not numbers:
+        if self.stateful or asked.functions or "C" in formula.calls or not numbers:
             return None
         try:
-            seen = partitions.reduce("", self._look, self._merge, False, first_only=True)
-            if any(table.is_labels(seen.telling[name]) for name in formula.predictors):
+            summary = self._scan(partitions, progress=False, first_only=True)
+            if any(table.is_labels(summary.exemplars[name]) for name in formula.predictors):
                 return None
-            recipe = self._learn(seen)
+            recipe = self._learn(summary)
         except BayesRegError:
             return None  # Only the whole table can say what is wrong, if anything is.
-        if recipe.coding and np.ptp(recipe.encode(seen.telling).response) == 0:
+        if recipe.coding and np.ptp(recipe.encode(summary.exemplars).response) == 0:
             return None
         return recipe

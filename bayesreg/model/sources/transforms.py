@@ -12,10 +12,10 @@ from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.transforms import SCALINGS
 
 
-class Learner(NamedTuple):
-    """A call that learns from its first argument. ``call`` is its key in a recipe's state."""
+class StatefulCall(NamedTuple):
+    """A call that learns from its first argument. ``text`` is its key in a recipe's state."""
 
-    call: str
+    text: str
     argument: str
     scaling: bool
 
@@ -44,9 +44,9 @@ def _refuse(node: ast.Call, why: str, remedy: str) -> BayesRegError:
     )
 
 
-def learners(formula: Formula, labelled: bool) -> list[Learner]:
+def stateful_calls(formula: Formula, labelled: bool) -> list[StatefulCall]:
     """The calls that learn from the rows. One that needs a whole column at once is refused."""
-    own, found = formula.functions, {}
+    own, by_call = formula.functions, {}
     for k, tree in enumerate(trees(formula)):
         # These are evaluated in the very pass that learns the transforms.
         early = _calls(tree, own, ("C", *expression.STATEFUL))
@@ -68,5 +68,5 @@ def learners(formula: Formula, labelled: bool) -> list[Learner]:
                 remedy = "Use bs(x, knots=[...]), which needs no constraint."
                 raise _refuse(node, "its constraint is computed from a whole column", remedy)
             call = ast.unparse(node)
-            found[call] = Learner(call, ast.unparse(node.args[0]), name in SCALINGS)
-    return list(found.values())
+            by_call[call] = StatefulCall(call, ast.unparse(node.args[0]), name in SCALINGS)
+    return list(by_call.values())

@@ -9,18 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesreg.data import subsets
 from bayesreg.data.moments import Moments, norms
 from bayesreg.data.rows import Rows
+from bayesreg.data.subsets import Reservoir
 from bayesreg.model.families import Likelihood
-from bayesreg.model.streaming import frames
-from bayesreg.model.streaming.frames import Least
-from bayesreg.model.streaming.rows import DaskRows, Reader
-
-type Escape = Callable[[Likelihood, Rows], np.ndarray | None]
+from bayesreg.model.sources.base import Escape, InMemory
+from bayesreg.model.sources.reader import Reader
 
 _ROUNDS = 6
 _ROUNDING = 1e-6
@@ -39,41 +39,38 @@ def _unseen(directions: np.ndarray, rows: Rows) -> np.ndarray:
 
 
 def _lowest(
-    reader: Reader, key: Callable[[Rows], np.ndarray], part: pd.DataFrame, number: int
-) -> Least | None:
-    frame = reader.usable(part)[0]
-    keys = [key(rows) for rows in reader.encode(frame)]
-    return Least.of(np.concatenate(keys), frame) if keys else None
+    reader: Reader, key: Callable[[Rows], np.ndarray], frame: pd.DataFrame, number: int
+) -> Reservoir:
+    keys = [key(reader.encode(piece)) for piece in reader.pieces(frame)]
+    return Reservoir.of(np.concatenate(keys), frame)
 
 
-def _search(stream: DaskRows, escape: Escape) -> Rows | None:
-    reader, frame, rows = stream.reader, stream.sample, stream.sample_rows
-    if len(rows) == stream.moments.rows:
+def search(
+    sample: InMemory, whole: Moments, scan: Callable[..., Any], escape: Escape
+) -> Rows | None:
+    """Rows that are separated just if the table is; None if a few passes leave that open.
+
+    ``whole`` summarises the table, and ``scan`` makes a pass over it.
+    """
+    reader, frame, rows = sample.reader, sample.frame, sample.rows
+    if not reader.family.separable():
+        return None
+    if len(rows) == whole.rows:
         return rows
     for _ in range(_ROUNDS):
         moments, direction = Moments.of(rows), None
-        if len(moments.null) > len(stream.moments.null):
+        if len(moments.null) > len(whole.null):
             key = partial(_unseen, moments.null / norms(moments.r[:-1, :-1]))
         elif (direction := escape(reader.family, rows)) is None:
             return rows
         else:
             key = partial(_margins, reader.family, direction)
-        each = partial(_lowest, reader, key)
-        found = stream.partitions.reduce("Checking separation", each, Least.merge, stream.progress)
+        lowest, _ = scan(partial(_lowest, reader, key), Reservoir.merge)
         if direction is not None:
             # Newton's step is only nearly such a direction, so allow what the known rows show.
             allowed = min(key(rows).min(), 0) - _ROUNDING * np.abs(rows.x @ direction).max()
-            if found.keys.min() >= allowed:
+            if lowest.keys.min() >= allowed:
                 return rows
-        frame = frames.concat([frame, found.frame])
+        frame = subsets.concat([frame, lowest.frame])
         rows = reader.recipe.encode(frame)
     return None
-
-
-def witnesses(stream: DaskRows, escape: Escape) -> Rows | None:
-    """Rows that are separated just if the table is; None if a few passes leave that open."""
-    if not stream.reader.family.separable():
-        return None
-    if "witnesses" not in stream.known:
-        stream.known["witnesses"] = _search(stream, escape)
-    return stream.known["witnesses"]

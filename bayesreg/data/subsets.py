@@ -1,0 +1,78 @@
+"""Small frames of rows: the pieces of a partition, and samples from several partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.data import table
+from bayesreg.data.labels import agreed_order
+
+SAMPLE_ROWS = 10_000
+# Cells of design in one piece of a partition, which a factor can make far wider than its table.
+_PIECE_CELLS = 1 << 21
+
+
+def pieces(frame: pd.DataFrame, width: int) -> Iterator[pd.DataFrame]:
+    """Split rows so that no design of ``width`` columns is large."""
+    size = max(1, _PIECE_CELLS // width)
+    for start in range(0, len(frame), size):
+        yield frame.iloc[start : start + size]
+
+
+def take(frame: pd.DataFrame, at: np.ndarray) -> pd.DataFrame:
+    """Some rows, without the text labels that only the other rows use."""
+    taken = frame.iloc[at].copy()
+    for name in taken.columns:
+        if table.is_labels(taken[name]) and not taken[name].cat.ordered:
+            taken[name] = taken[name].cat.remove_unused_categories()
+    return taken
+
+
+def concat(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Stack frames from ``table.select``, whose partitions may know different categories."""
+    frames = [frame.copy(deep=False) for frame in frames]
+    for name in frames[0].columns:
+        labelled = [frame[name] for frame in frames if table.is_labels(frame[name])]
+        if not labelled:
+            continue
+        if len(labelled) < len(frames):
+            raise BayesRegError(
+                f"Column {name!r} holds numbers in some partitions and labels in others, such as "
+                f"{listing(labelled[0].cat.categories, 5)}. Convert it to one type."
+            )
+        ordered = all(column.cat.ordered for column in labelled)
+        categories = agreed_order([list(column.cat.categories) for column in labelled], ordered)
+        for frame in frames:
+            frame[name] = frame[name].cat.set_categories(categories, ordered=ordered)
+    return pd.concat(frames)
+
+
+class Reservoir(NamedTuple):
+    """The rows with the smallest keys, in the table's order. Random keys give a fair sample."""
+
+    keys: np.ndarray
+    frame: pd.DataFrame
+
+    @classmethod
+    def of(cls, keys: np.ndarray, frame: pd.DataFrame) -> Reservoir:
+        """Keep at most `SAMPLE_ROWS` rows."""
+        at = np.arange(len(keys))
+        if len(keys) > SAMPLE_ROWS:
+            at = np.sort(np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS])
+        return cls(keys[at], take(frame, at))
+
+    @classmethod
+    def at_random(cls, frame: pd.DataFrame, partition: int) -> Reservoir:
+        """One partition's share of a simple random sample."""
+        return cls.of(np.random.default_rng([partition, 9]).random(len(frame)), frame)
+
+    @classmethod
+    def merge(cls, parts: Sequence[Reservoir]) -> Reservoir:
+        """The smallest keys of the union."""
+        keys, frames = zip(*parts, strict=True)
+        return cls.of(np.concatenate(keys), concat(frames))

@@ -1,0 +1,128 @@
+"""What a posterior says of rows, and how its draws say it. `closed_form` is the other way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import special
+
+from bayesreg.data.rows import Rows
+from bayesreg.inference import normal_scores, pareto
+from bayesreg.inference.prediction import Predictor
+from bayesreg.model.spec import Spec
+
+
+class LogDensity(NamedTuple):
+    """Each row's log mean density, and each (chain, draw)'s influence on their weighted sum.
+
+    To first order the sum's Monte Carlo error is that of the mean of ``influence``, which adds
+    up over sets of rows. ``thin`` counts the rows whose average rests on very few draws.
+    """
+
+    pointwise: np.ndarray
+    influence: np.ndarray
+    thin: int
+
+    @classmethod
+    def exact(cls, pointwise: np.ndarray) -> LogDensity:
+        """Densities that have no Monte Carlo error."""
+        return cls(pointwise, np.zeros((1, 1)), 0)
+
+
+class CorrectedDensity(NamedTuple):
+    """Each row's log predictive density, and the effective number of draws that it rests on.
+
+    The Monte Carlo error of their weighted sum is that of the mean of ``influence`` over draws.
+    """
+
+    elpd: np.ndarray
+    effective: np.ndarray
+    influence: np.ndarray
+
+
+class Predictive(Protocol):
+    """A predictive distribution. It holds no training rows, so it can be sent to a worker."""
+
+    @property
+    def method(self) -> str:
+        """How its densities are computed, in words."""
+
+    def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
+        """Each row's mean, sd and interval."""
+
+    def log_density(self, rows: Rows) -> LogDensity:
+        """Score rows under the fit as it stands."""
+
+    def corrected_density(self, rows: Rows) -> CorrectedDensity:
+        """Score rows with an approximation weighted back to the posterior, as in PSIS-LOO."""
+
+    def residuals(self, rows: Rows, keys: Callable[[], np.ndarray]) -> np.ndarray:
+        """Quantile residuals of new rows. ``keys`` gives each a random integer, to break ties."""
+
+
+def influence(counts: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Each draw's share in the error of a sum over rows of log(weighted mean density).
+
+    ``before`` are the normalised weights, and ``after`` those times the density, normalised again.
+    """
+    return counts @ (after - before) * after.shape[1]
+
+
+class Draws:
+    """The `Predictive` of (chain, draw, slot) draws; see `Posterior.predictive`."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        theta: np.ndarray,
+        seed: int = 0,
+        parameter: str | None = None,
+        log_ratio: np.ndarray | float = 0.0,
+    ) -> None:
+        flat = theta.reshape(-1, theta.shape[-1])
+        self._predictor, self._shape = Predictor(spec, flat, seed), theta.shape[:2]
+        self._parameter, self._log_ratio = parameter, log_ratio + np.zeros(len(flat))
+        self.method = f"average over {len(flat):,} posterior draws"
+
+    def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
+        """See `Predictive.summarise`."""
+        return self._predictor.summarise(rows, kind, prob, self._parameter)
+
+    def log_density(self, rows: Rows) -> LogDensity:
+        """See `Predictive.log_density`."""
+        predictor, count = self._predictor, len(self._predictor.theta)
+        parts, shares, thin = [], np.zeros(count), 0
+        for block in predictor.blocks(rows):
+            density = predictor.logpdf(block)
+            top = np.maximum(density.max(axis=1), -1e300)
+            density = np.exp(density - top[:, None], out=density)
+            mean = density.mean(axis=1)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                parts.append(np.log(mean) + top)
+                shares += (block.counts / mean) @ density
+            thin += int((mean < min(2 / count, 0.01)).sum())
+        return LogDensity(np.concatenate(parts), shares.reshape(self._shape), thin)
+
+    def corrected_density(self, rows: Rows) -> CorrectedDensity:
+        """See `Predictive.corrected_density`."""
+        log_weights = pareto.smooth(self._log_ratio)[0]
+        values, sizes, total = [], [], np.zeros(len(log_weights))
+        for block in self._predictor.blocks(rows):
+            terms = self._predictor.logpdf(block) + log_weights
+            values.append(special.logsumexp(terms, axis=1))
+            with np.errstate(invalid="ignore"):
+                shares = np.exp(terms - values[-1][:, None])
+            sizes.append(1 / (shares**2).sum(axis=1))
+            total += influence(block.counts, np.exp(log_weights), shares)
+        return CorrectedDensity(np.concatenate(values), np.nan_to_num(np.concatenate(sizes)), total)
+
+    def residuals(self, rows: Rows, keys: Callable[[], np.ndarray]) -> np.ndarray:
+        """See `Predictive.residuals`."""
+        predictor, left, parts = self._predictor, keys(), []
+        even = -np.log(len(predictor.theta))
+        for block in predictor.blocks(rows):
+            values, (own, left) = predictor.values(block), np.split(left, [len(block)])
+            parts.append(normal_scores.of_mixture(predictor.family, block, values, even, own))
+        return np.concatenate(parts)

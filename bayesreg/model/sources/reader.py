@@ -1,0 +1,67 @@
+"""From a table, or one partition of it, to `Rows`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from bayesreg.data import gaps, subsets
+from bayesreg.data.gaps import GapCounts
+from bayesreg.data.rows import Rows
+from bayesreg.model.families import Likelihood
+from bayesreg.model.recipe import Only, PerRow, Recipe
+
+
+def usable(
+    names: Sequence[str], weights: PerRow | None, labels: Collection[str], part: pd.DataFrame
+) -> tuple[pd.DataFrame, GapCounts]:
+    """The rows of a partition that have no gap and some weight; see `gaps.complete`."""
+    frame, counts = gaps.complete(part, names, labels)
+    if len(frame) and weights and (weights.column is None or weights.column in frame):
+        kept = weights.read(frame) > 0
+        frame = frame if kept.all() else frame[kept]
+    return frame, counts._replace(usable=len(frame))
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """All that a worker needs to encode rows. ``columns`` are those to read from a partition.
+
+    ``response``, ``only`` and ``groups`` say how much to encode, as in `Recipe.encode`.
+    """
+
+    recipe: Recipe
+    family: Likelihood
+    columns: Sequence[str] = ()
+    response: bool = True
+    only: Only = None
+    groups: bool = True
+
+    def select(self, table: pd.DataFrame) -> pd.DataFrame:
+        """See `Recipe.select`."""
+        return self.recipe.select(table, response=self.response, only=self.only, groups=self.groups)
+
+    def of_columns(self, header: pd.DataFrame) -> Reader:
+        """The reader of a table with these columns; refuses one that lacks any."""
+        return replace(self, columns=list(self.select(header).columns))
+
+    def encode(self, frame: pd.DataFrame) -> Rows:
+        """Encode complete rows, and check their response."""
+        rows = self.recipe.encode(frame, response=self.response, only=self.only, groups=self.groups)
+        if self.response:
+            self.family.check(rows.response, rows.known, rows.index, self.recipe.response.text)
+        return rows
+
+    def pieces(self, frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        """Split rows so that no design is large."""
+        return subsets.pieces(frame, len(self.recipe.design.names))
+
+    def usable(self, part: pd.DataFrame) -> tuple[pd.DataFrame, GapCounts]:
+        """See `usable`."""
+        return usable(self.columns, self.recipe.weights, self.recipe.label_columns, part)
+
+    def keep(self, part: pd.DataFrame) -> pd.DataFrame:
+        """The usable rows of a partition as they came, with any other columns."""
+        return part.iloc[self.usable(part.reset_index(drop=True))[0].index]
