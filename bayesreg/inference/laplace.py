@@ -134,7 +134,7 @@ def fit(
         return _in_few_passes(spec, (chains, draws), seed, progress, resample, count)
     density, count = Density.of(spec, progress), max(count, draws * chains)
     q, problems = gaussian(spec, density)
-    if not spec.sufficient and spec.family.kernel and spec.training.x.size > _BATCHED:
+    if not spec.sufficient and spec.training.x.size > _BATCHED:
         sample = importance.draw(
             density.linearised(), q, count, rng, partial(_log_likelihood, spec)
         )
