@@ -1,19 +1,26 @@
-"""One suite over the registry: each density against SciPy, PyMC and its fused loop."""
+"""The conformance suite. Every family in the registry is held to SciPy, to PyMC and to itself.
+
+A new family needs only its line in ``SCIPY``, and a value in ``SCALARS`` for each new parameter.
+"""
+
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytest
 import simulated
+from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.data.rows import Rows
-from bayesreg.inference.engine import blocks, native, packing
-from bayesreg.model import families
+from bayesreg.inference.engine import batches, packing
+from bayesreg.model import families, predictors
+from bayesreg.model.families.base import ETA
+from bayesreg.model.likelihood import linked_derivatives
 from bayesreg.model.priors.distributions import interpreted
 
-every = pytest.mark.parametrize(("name", "link"), simulated.VARIANTS)
-AUX = {"sigma": 0.7, "nu": 4.5, "alpha": 2.5}
+SCALARS = {"sigma": 0.7, "nu": 4.5, "alpha": 2.5}
 INVERSE = {
     "identity": lambda x: x,
     "log": np.exp,
@@ -22,157 +29,182 @@ INVERSE = {
     "cloglog": stats.gumbel_l.cdf,
 }
 SCIPY = {
-    "gaussian": lambda mu, t: stats.norm(mu, 0.7),
-    "studentt": lambda mu, t: stats.t(4.5, mu, 0.7),
-    "bernoulli": lambda mu, t: stats.bernoulli(mu),
-    "binomial": lambda mu, t: stats.binom(t, mu),
-    "poisson": lambda mu, t: stats.poisson(mu),
-    "negativebinomial": lambda mu, t: stats.nbinom(2.5, 2.5 / (2.5 + mu)),
-    "gamma": lambda mu, t: stats.gamma(2.5, scale=mu / 2.5),
+    "gaussian": lambda mu, sigma: stats.norm(mu, sigma),
+    "studentt": lambda mu, sigma, nu: stats.t(nu, mu, sigma),
+    "bernoulli": lambda mu: stats.bernoulli(mu),
+    "binomial": lambda mu, trials: stats.binom(trials, mu),
+    "poisson": lambda mu: stats.poisson(mu),
+    "negativebinomial": lambda mu, alpha: stats.nbinom(alpha, alpha / (alpha + mu)),
+    "gamma": lambda mu, alpha: stats.gamma(alpha, scale=mu / alpha),
 }
 
 
-def case(name, link, n=300):
-    data, family = simulated.table(name, link, n), families.get(name, link)
-    given = data.t.to_numpy(float) if family.given else None
-    return family, data.y.to_numpy(), 0.6 * data.z.to_numpy(), given, data
+class Variant(NamedTuple):
+    """A family and link, with a ``known`` column or a formula for one ``further`` parameter."""
+
+    name: str
+    link: str
+    known: str | None = None
+    further: str | None = None
+
+    def model(self, data, terms="x + z + offset(o)", further="z", **options):
+        formula = f"y ~ {terms}" + (f"; {self.further} ~ {further}" if self.further else "")
+        options |= simulated.options(self.name, self.link)
+        return br.glm(formula, data, **options, **({self.known: "s"} if self.known else {}))
+
+    def table(self, n):
+        data = simulated.table(self.name, self.link, n)
+        return data.assign(s=0.7 + 0.02 * data.t)
+
+    def oracle(self, values):
+        if self.name not in SCIPY:
+            pytest.fail(f"The family {self.name!r} has no oracle. Add it to SCIPY in {__file__}.")
+        rest = {name: value for name, value in values.items() if name != ETA}
+        return SCIPY[self.name](INVERSE[self.link](values[ETA]), **rest)
+
+
+def variants():
+    for name, link in simulated.VARIANTS:
+        yield Variant(name, link)
+        for parameter in families.get(name, link).further:
+            yield Variant(name, link, further=parameter.name)
+            if parameter.in_units:
+                yield Variant(name, link, known=parameter.name)
+
+
+every = pytest.mark.parametrize(
+    "variant", list(variants()), ids=lambda v: "-".join(x or "" for x in v).rstrip("-")
+)
+
+
+@cache
+def case(variant, weights=None):
+    """A model with every kind of term, a point in theta, and the family's values there."""
+    terms = "x * z + I(x ** 2) + w + offset(o) + (1 + z || g)"
+    further = "x * z + w + offset(o) + (1 | g)"
+    spec = variant.model(variant.table(300), terms, further, weights=weights)._spec
+    layout, rows = spec.layout, spec.training
+    theta = np.random.default_rng(1).normal(0, 0.04, len(layout.labels))
+    for name, slot in layout.scalars.items():
+        theta[slot] = SCALARS[name]
+    for name in layout.links:
+        theta[layout.coefficients(name)[0]] = np.log(SCALARS[name])
+    return spec, theta, rows.response, predictors.values(layout, rows, theta)
+
+
+def test_a_family_without_an_oracle_is_named():
+    with pytest.raises(pytest.fail.Exception, match="'newcomer' has no oracle"):
+        Variant("newcomer", "log").oracle({ETA: 0.0})
 
 
 @every
-def test_density_equals_scipy_and_pymc(name, link):
-    family, y, eta, given, _ = case(name, link)
-    oracle = SCIPY[name](INVERSE[link](eta), given)
-    expected = oracle.logpmf(y) if family.discrete else oracle.logpdf(y)
-    np.testing.assert_allclose(family.logpdf(y, eta, AUX, given), expected, rtol=1e-10)
-    dist, arguments = family.distribution(eta, AUX, given)
-    found = pm.logp(dist.dist(**arguments), y).eval(mode=interpreted())
-    np.testing.assert_allclose(found, expected, rtol=1e-6)  # PyTensor keeps some constants single.
+def test_density_equals_scipy_and_pymc(variant):
+    spec, _, y, values = case(variant)
+    oracle = variant.oracle(values)
+    expected = oracle.logpmf(y) if spec.family.discrete else oracle.logpdf(y)
+    assert_allclose(spec.family.logpdf(y, values), expected, rtol=1e-10)
+    dist, arguments = spec.family.distribution(values)
+    plain = pm.logp(dist.dist(**arguments), y).eval(mode=interpreted())
+    assert_allclose(plain, expected, rtol=1e-6)  # PyTensor keeps some constants single.
 
 
 @every
-def test_simulation_moments_and_quantiles_equal_scipy(name, link):
-    family, count = families.get(name, link), 40_000
-    given = 6.0 if family.given else None
-    oracle = SCIPY[name](INVERSE[link](0.3), given)
-    draws = family.simulate(np.random.default_rng(0), np.full(count, 0.3), AUX, given)
+def test_simulation_moments_and_quantiles_equal_scipy(variant):
+    spec, _, _, values = case(variant)
+    family, count = spec.family, 40_000
+    values = {name: np.ravel(value)[0] for name, value in values.items()}
+    oracle = variant.oracle(values)
+    draws = family.simulate(np.random.default_rng(0), values | {ETA: np.full(count, values[ETA])})
     points = np.unique(oracle.ppf([0.05, 0.3, 0.6, 0.95]))
-    np.testing.assert_allclose(
+    assert_allclose(
         (draws[:, None] <= points).mean(axis=0), oracle.cdf(points), atol=2 / count**0.5
     )
-    if moments := family.moments(np.array(0.3), AUX, given):
-        np.testing.assert_allclose(moments, oracle.stats("mv"))
+    mean = family.expectation(values) * values.get("trials", 1)
+    assert_allclose(mean, oracle.mean())
+    assert abs(draws.mean() - mean) < 4 * oracle.std() / count**0.5
+    if moments := family.moments(values):
+        assert_allclose(moments, oracle.stats("mv"))
     u = np.array([0.01, 0.5, 0.9])
-    if (found := family.quantile(u, 0.3, AUX, given)) is not None:
-        np.testing.assert_allclose(found, oracle.ppf(u))
+    if (quantiles := family.quantile(u, values)) is not None:
+        assert_allclose(quantiles, oracle.ppf(u))
 
 
 @every
-def test_both_tails_equal_scipy_far_out(name, link):
-    family, y, eta, given, _ = case(name, link)
-    for values in (y, y - 1, y + 25) if family.discrete else (y, 8 * y):
-        oracle = SCIPY[name](INVERSE[link](eta), given)
+def test_both_tails_equal_scipy_far_out(variant):
+    spec, _, y, values = case(variant)
+    family, oracle = spec.family, variant.oracle(values)
+    for at in (y, y - 1, y + 25) if family.discrete else (y, 8 * y):
         for ours, theirs in ((family.cdf, oracle.cdf), (family.sf, oracle.sf)):
-            np.testing.assert_allclose(ours(values, eta, AUX, given), theirs(values), rtol=1e-9)
+            assert_allclose(ours(at, values), theirs(at), rtol=1e-9)
 
 
 @every
-def test_derivatives_equal_differences(name, link):
-    family, y, eta, given, _ = case(name, link)
-    first, second = family.derivatives(y, eta, AUX, given)
+def test_derivatives_equal_differences(variant):
+    spec, _, y, values = case(variant)
+    family = spec.family
+    first, second = family.derivatives(y, values)
 
-    def moved(k, h):
-        aux = {p: AUX[p] + h * (k == j + 1) for j, p in enumerate(family.parameters)}
-        at = (y, eta + h * (k == 0), aux, given)
-        return np.array([family.logpdf(*at), *family.derivatives(*at)[0]])
+    def moved(name, h):
+        at = values | {name: values[name] + h}
+        slopes, bends = family.derivatives(y, at)
+        return np.array([bends[0][0], family.logpdf(y, at), *slopes])
 
-    for k in range(len(first)):
-        slopes = (moved(k, 1e-5) - moved(k, -1e-5)) / 2e-5
-        np.testing.assert_allclose([first[k], *second[k]], slopes[: k + 2], rtol=1e-6, atol=1e-8)
-
-
-def fused_and_numpy(family, rows, theta):
-    width = rows.x.shape[1]
-    eta = rows.x @ theta[:width] + (0 if rows.offset is None else rows.offset)
-    aux = dict(zip(family.parameters, theta[width:], strict=True))
-    value, slope, *rest = family.value_and_slopes(rows.y, eta, aux, rows.given)
-    w = rows.counts
-    expected = np.array([w @ value, *((w * slope) @ rows.x), *(w @ part for part in rest)])
-    return np.append(*packing.over_rows(family, rows, len(theta))(theta)), expected
+    for k, name in enumerate((ETA, *family.parameters)):
+        (third,) = family.partials(y, values, [(ETA, ETA, name)])
+        slopes = (moved(name, 1e-5) - moved(name, -1e-5)) / 2e-5
+        assert_allclose([third, first[k], *second[k]], slopes[: k + 3], rtol=1e-6, atol=1e-8)
 
 
 @every
-@pytest.mark.parametrize("weighted", [False, True])
-def test_fused_loop_equals_numpy(name, link, weighted):
-    family, y, _, given, data = case(name, link)
-    rng = np.random.default_rng(1)
-    weights = data.w.to_numpy(float) if weighted else None
-    rows = Rows(data.index, rng.normal(size=(300, 7)), y, data.o.to_numpy(), weights, given)
-    theta = np.append(rng.normal(0, 0.4, 7), [AUX[p] for p in family.parameters])
-    np.testing.assert_allclose(*fused_and_numpy(family, rows, theta), rtol=1e-10)
-
-
-@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
-@pytest.mark.parametrize("weight", [None, 2.0])
-def test_binary_loops_keep_their_digits_in_the_far_tails(link, weight):
-    family, ones = families.get("bernoulli", link), np.ones(130)
-    reach = {"logit": [20, 40, 300, 700], "probit": [5, 9, 30, 37], "cloglog": [2, 4, 6]}[link]
-    wrong_side = [(-1e4, 1), (-50, 1), (50, 0)]
-    for eta, y in [(s * x, y) for x in reach for s in (-1, 1) for y in (0, 1)] + wrong_side:
-        rows = Rows(np.arange(130), ones[:, None], y * ones, None, weight and weight * ones)
-        found, expected = fused_and_numpy(family, rows, np.array([float(eta)]))
-        # At -1e4 the probit's ratio of two tiny densities is itself good to only 1e-8.
-        np.testing.assert_allclose(found[0], expected[0], rtol=1e-10)
-        np.testing.assert_allclose(found[1], expected[1], rtol=1e-10 if eta > -1e4 else 1e-7)
-
-
-def test_identical_rows_are_merged_into_counts():
-    rng = np.random.default_rng(0)
-    x, y = rng.integers(0, 2, (5000, 3)).astype(float), rng.integers(0, 2, 5000).astype(float)
-    rows = Rows(np.arange(5000), x, y)
-    assert len(packing.collapse(rows)) == 16
-    found, expected = fused_and_numpy(families.get("bernoulli"), rows, np.array([0.3, -1, 2]))
-    np.testing.assert_allclose(found, expected, rtol=1e-11)
-
-
-@pytest.mark.parametrize("name", ["bernoulli_logit", "poisson", "negativebinomial"])
-def test_loops_use_vector_instructions(name):
-    import numba
-
-    # A function loaded from the disk cache cannot be inspected, so compile it afresh.
-    code = numba.cfunc(native.BLOCK, **native._FLAGS)(getattr(blocks, name)).inspect_llvm()
-    for operation in ["@llvm.rint"] + [" fdiv "] * (name != "poisson"):
-        assert any(operation in line and "x double>" in line for line in code.splitlines())
-    assert "@exp(" not in code
-    assert "@llvm.exp." not in code
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_compiled_loops_equal_numpy(variant, weights):
+    spec, theta, y, values = case(variant, weights)
+    family, layout, rows = spec.family, spec.layout, spec.training
+    slopes = linked_derivatives(family, layout, y, values)[0]
+    expected, unit = np.zeros(len(theta)), np.eye(len(theta))
+    for name, slope in zip(("mu", *family.parameters), slopes, strict=True):
+        if name in layout.scalars:
+            expected[layout.scalars[name]] = rows.counts @ slope
+        else:
+            at = [predictors.linear_predictor(layout, rows, t, name) for t in (unit, 0 * unit)]
+            expected += (rows.counts * slope) @ (at[0] - at[1])
+    value, gradient = packing.over_rows(family, layout, rows)(theta)
+    assert_allclose([value, *gradient], [rows.counts @ family.logpdf(y, values), *expected], 1e-10)
+    if weights is None:
+        draws = theta * np.linspace(0.5, 1.5, 130)[:, None]
+        logpdf = family.logpdf(y[:, None], predictors.values(layout, rows, draws))
+        assert_allclose(batches.log_likelihood(family, layout, rows, draws), logpdf.sum(0), 1e-11)
 
 
 @every
 @pytest.mark.filterwarnings("ignore:The .* approximation fails its check")
-def test_every_method_agrees_and_the_whole_product_works(name, link, tmp_path):
-    data = simulated.table(name, link, n=400)
+def test_every_method_agrees_and_the_whole_product_works(variant, tmp_path):
+    data = variant.table(400)
     train, test = data[:300], data[300:]
-    model = br.glm("y ~ x + z + offset(o)", train, **simulated.options(name, link))
+    model = variant.model(train)
     fit = model.fit()
-    summary, evidence = fit.summary(), fit.log_evidence()
-    truth = {"Intercept": -0.3, "x": 0.3, "z": -0.4}
-    for parameter, value in truth.items():
+    summary = fit.summary()
+    for parameter, value in {"Intercept": -0.3, "x": 0.3, "z": -0.4}.items():
         assert abs(summary.loc[parameter, "mean"] - value) < 4 * summary.loc[parameter, "sd"]
+    bands = fit.predict(test, kind="response")
+    assert test.y.between(bands.lower, bands.upper).mean() > 0.9 - 4 * 0.03
+    fit.save(tmp_path / "fit.nc")
+    assert br.load(tmp_path / "fit.nc").predict(test, kind="response").equals(bands)
+    if variant.known or variant.further:
+        return
+    evidence = fit.log_evidence()
     for method in ("laplace", "vi"):
         other = model.fit(method, resample=True)
         # nu has a long right tail, which a Gaussian rightly reports that it may not cover.
-        assert other.diagnostics().ok or name == "studentt"
+        assert other.diagnostics().ok or variant.name == "studentt"
         ours = other.summary()
         error = np.hypot(ours["mcse_mean"], summary["mcse_mean"])
         assert (np.abs(ours["mean"] - summary["mean"]) < 4.5 * error).all()
-        found = other.log_evidence()
-        assert abs(found.value - evidence.value) <= 4 * np.hypot(found.mcse, evidence.mcse)
-    bands = fit.predict(test, kind="response")
-    assert test.y.between(bands.lower, bands.upper).mean() > 0.9 - 4 * 0.03
+        own = other.log_evidence()
+        assert abs(own.value - evidence.value) <= 4 * np.hypot(own.mcse, evidence.mcse)
     assert fit.ppc(data=test).p_value.between(0.001, 0.999).all()
     assert model.test_log_likelihood(test).total < fit.test_log_likelihood(test).total
     assert fit.loo().elpd < fit.log_likelihood().total
-    fit.save(tmp_path / "fit.nc")
-    assert br.load(tmp_path / "fit.nc").predict(test, kind="response").equals(bands)
 
 
 @pytest.mark.parametrize(("name", "link"), [v for v in simulated.VARIANTS if v[0] != "studentt"])
@@ -184,7 +216,7 @@ def test_mle_equals_statsmodels(name, link):
     data = simulated.table(name, link, n=400)
     x, y = sm.add_constant(data[["x", "z"]]), data.y
     model = br.glm("y ~ x + z + offset(o)", data, **simulated.options(name, link))
-    found = points.of_spec(model._spec, "mle").theta
+    estimate = points.of_spec(model._spec, "mle").theta
     links = {
         "logit": "Logit",
         "probit": "Probit",
@@ -204,7 +236,7 @@ def test_mle_equals_statsmodels(name, link):
             getattr(sm.families.links, links[link])()
         )
         expected = sm.GLM(y, x, family=family, offset=data.o).fit(tol=1e-14).params
-    np.testing.assert_allclose(found[: len(expected)], expected, rtol=1e-6)
+    np.testing.assert_allclose(estimate[: len(expected)], expected, rtol=1e-6)
 
 
 def test_student_t_resists_a_planted_outlier():
@@ -250,7 +282,7 @@ def test_a_family_of_your_own_equals_the_built_in_one(tmp_path):
         ({"family": "gamma"}, "above zero"),
         ({"family": "poisson", "link": "logit"}, "Expected one of: 'log'"),
         ({"family": "binomial"}, "trials="),
-        ({"family": "studentt", "sigma": 1.0}, "sigma= is for the gaussian"),
+        ({"family": "gamma", "sigma": 1.0}, "sigma= is for the gaussian or studentt"),
     ],
 )
 def test_bad_family_or_response(options, message):

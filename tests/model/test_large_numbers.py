@@ -1,6 +1,7 @@
 """Huge counts, shapes and weights: densities against mpmath, and fits against their limits."""
 
 import itertools
+from dataclasses import replace
 
 import mpmath as mp
 import numpy as np
@@ -12,6 +13,8 @@ import bayesreg as br
 from bayesreg.data.rows import Rows
 from bayesreg.inference.engine import packing
 from bayesreg.model import families
+from bayesreg.model.families.base import ETA
+from bayesreg.model.priors.layout import Layout, Variable
 
 COUNTS = [0, 1, 7, 14, 256, 300, 4e9, 1e12, 1e15]
 SHAPES = [1e-6, 0.3, 11.5, 1e4, 1e8, 1e13, 1e25]
@@ -37,10 +40,13 @@ def gamma(y, eta, alpha):
     return alpha * mp.log(rate) + (alpha - 1) * mp.log(y) - rate * y - mp.loggamma(alpha)
 
 
-def fused(family, y, theta, given=None):
-    known = None if given is None else np.array([float(given)])
-    rows = Rows(pd.RangeIndex(1), np.ones((1, 1)), np.array([float(y)]), given=known)
-    return packing.over_rows(family, rows, len(theta))(np.array(theta))
+def fused(family, y, theta, **known):
+    rows = Rows.of(pd.RangeIndex(1), np.ones((1, 1)), np.array([float(y)]))
+    rows = replace(rows, known={name: np.array([float(value)]) for name, value in known.items()})
+    layout = Layout.of_columns(1)
+    scalars = (Variable(name, k, (name,), "family") for k, name in enumerate(family.parameters, 1))
+    layout = replace(layout, variables=(*layout.variables, *scalars))
+    return packing.over_rows(family, layout, rows)(np.array(theta))
 
 
 def hold_to(exact, y, theta):
@@ -52,16 +58,17 @@ def hold_to(exact, y, theta):
         at = [mp.mpf(theta[0]) + moved, *theta[1:]]
         return mp.diff(lambda *p: exact(mp.mpf(y), *map(mp.mpf, p)), at, orders)
 
-    def close(found, *along):
+    def close(ours, *along):
         expected = derivative(*along)
         slack = abs(derivative(*along, moved=2e-14) - expected) + 1e-11 * abs(expected)
         # The sampler moves log alpha, so that is the unit in which errors count.
         unit = theta[-1] ** -along.count(1)
-        assert abs(float(found) - expected) <= slack + 1e-12 * unit * (1 + y**0.5), (along, theta)
+        assert abs(float(ours) - expected) <= slack + 1e-12 * unit * (1 + y**0.5), (along, theta)
 
-    at = (np.float64(y), theta[0], dict(zip(family.parameters, theta[1:], strict=True)), None)
+    at = (np.float64(y), dict(zip((ETA, *family.parameters), theta, strict=True)))
     (first, second), (value, gradient) = family.derivatives(*at), fused(family, y, theta)
     close(family.logpdf(*at))
+    close(family.logpdf(at[0], {name: np.array(value) for name, value in at[1].items()}))
     close(value)
     for k in range(size):
         close(first[k], k)
@@ -106,8 +113,9 @@ def test_rare_events_in_many_trials_equal_mpmath(y, trials):
     family, eta = families.get("binomial"), np.log((y + 1) / (trials + 2))
     ways = mp.log(mp.binomial(trials, y))
     expected = float(ways + y * mp.mpf(eta) - trials * mp.log1p(mp.exp(eta)))
-    found = family.logpdf(np.float64(y), eta, {}, np.float64(trials))
-    np.testing.assert_allclose([found, fused(family, y, [eta], trials)[0]], expected, atol=1e-10)
+    ours = family.logpdf(np.float64(y), {ETA: eta, "trials": np.float64(trials)})
+    compiled, _ = fused(family, y, [eta], trials=trials)
+    np.testing.assert_allclose([ours, compiled], expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("alpha", [0.5, 1e8, 1e18])
@@ -116,8 +124,8 @@ def test_negative_binomial_tails_equal_sums(alpha):
     terms = [mp.exp(negativebinomial(k, mp.mpf(1), mp.mpf(alpha))) for k in range(20)]
     below = np.cumsum(terms)
     for tail, expected in ((family.cdf, below), (family.sf, 1 - below)):
-        found = tail(y, 1.0, {"alpha": alpha}, None)
-        np.testing.assert_allclose(found, expected.astype(float), rtol=1e-9)
+        ours = tail(y, {ETA: 1.0, "alpha": alpha})
+        np.testing.assert_allclose(ours, expected.astype(float), rtol=1e-9)
 
 
 def counts(level, alpha, n=100):
@@ -157,24 +165,24 @@ def test_huge_counts_and_shapes_fit(name, level, alpha):
     prior = br.Prior("LogNormal", mu=np.log(alpha), sigma=1)
     priors = None if name == "poisson" else {"alpha": prior}
     fit = br.glm("y ~ x", data, family=name, priors=priors).fit()
-    found, draws = fit.summary(), fit.draws()
+    ours, draws = fit.summary(), fit.draws()
     if name != "poisson":
         assert abs(np.log(draws.alpha / alpha).mean()) < 4 * np.log(draws.alpha).std()
         alpha = 1 / (1 / draws.alpha).mean()
     coef, sd = classical(name, data, alpha)
     # The mean of a log rate lies a little off its mode.
-    assert (abs(found["mean"][:2] - coef) < 0.1 * sd + 4 * found.mcse_mean[:2]).all()
-    np.testing.assert_allclose(found.sd[:2], sd, rtol=0.1)
+    assert (abs(ours["mean"][:2] - coef) < 0.1 * sd + 4 * ours.mcse_mean[:2]).all()
+    np.testing.assert_allclose(ours.sd[:2], sd, rtol=0.1)
 
 
 @pytest.mark.parametrize("method", ["nuts", "laplace", "vi", "exact"])
 def test_weights_fit_up_to_their_limit_and_are_refused_past_it(method):
     data = counts(5, 3).assign(w=10**11)
-    found = br.linear("y ~ x", data, weights="w").fit(method).summary().loc["x"]
+    ours = br.linear("y ~ x", data, weights="w").fit(method).summary().loc["x"]
     line = np.polyfit(data.x, data.y, 1)
     sd = (data.y - np.polyval(line, data.x)).std(ddof=0) / data.x.std(ddof=0) / 1e13**0.5
-    assert abs(found["mean"] - line[0]) < 4 * found.mcse_mean
-    assert found.sd == pytest.approx(sd, rel=0.1)
+    assert abs(ours["mean"] - line[0]) < 4 * ours.mcse_mean
+    assert ours.sd == pytest.approx(sd, rel=0.1)
     with pytest.raises(br.BayesRegError, match=r"weights add up to 1e\+20; the limit is 1e\+13"):
         br.linear("y ~ x", data.assign(w=1e18), weights="w").fit(method)
 
@@ -183,9 +191,9 @@ def test_trials_fit_up_to_their_limit():
     data, trials = counts(5, 3), 3 * 10**12
     p = special.expit(0.3 * data.x)
     data["y"] = np.round(trials * p)
-    found = br.logistic("y ~ 0 + x", data, trials=trials).fit().summary().loc["x"]
-    assert abs(found["mean"] - 0.3) < 4 * found.mcse_mean
-    assert found.sd == pytest.approx((trials * p * (1 - p) @ data.x**2) ** -0.5, rel=0.1)
+    ours = br.logistic("y ~ 0 + x", data, trials=trials).fit().summary().loc["x"]
+    assert abs(ours["mean"] - 0.3) < 4 * ours.mcse_mean
+    assert ours.sd == pytest.approx((trials * p * (1 - p) @ data.x**2) ** -0.5, rel=0.1)
 
 
 @pytest.mark.parametrize(

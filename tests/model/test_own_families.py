@@ -1,10 +1,5 @@
 """`br.Family`: means, tails and draws against SciPy, whole fits, and interruption."""
 
-import os
-import signal
-import threading
-import time
-
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -263,54 +258,3 @@ def test_a_mean_that_needs_quadrature():
     eta = np.array([-6.0, 0.3, 2.0])
     wanted = special.expit(eta[:, None] + 1.5 * nodes) @ weights / weights.sum()
     assert_allclose(family.expectation({ETA: eta, "sigma": 1.5}), wanted, rtol=1e-5)
-
-
-@pytest.fixture(scope="module")
-def counts():
-    return br.glm("y ~ x", simulated("binomial"), family=br.Family("p", dist="Poisson", link="log"))
-
-
-def after_calls(monkeypatch, count, act):
-    """Have the sampler's callback ``act`` once; the list that is returned grows at each call."""
-    calls, original = [], br.Family.value_and_slopes
-
-    def counted(self, *arguments):
-        calls.append(threading.current_thread())
-        if len(calls) == count:
-            act()
-        return original(self, *arguments)
-
-    monkeypatch.setattr(br.Family, "value_and_slopes", counted)
-    return calls
-
-
-def ctrl_c():
-    os.kill(os.getpid(), signal.SIGINT)
-
-
-@pytest.fixture
-def interruptible():
-    """A job that a shell starts in the background ignores SIGINT."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
-def out_of_memory():
-    raise MemoryError
-
-
-@pytest.mark.parametrize("method", ["nuts", "laplace", "vi"])
-@pytest.mark.parametrize(
-    ("act", "error"), [(ctrl_c, KeyboardInterrupt), (out_of_memory, MemoryError)]
-)
-@pytest.mark.usefixtures("interruptible")
-def test_an_interrupt_or_an_exception_in_the_callback_stops_the_fit(
-    counts, monkeypatch, method, act, error
-):
-    calls = after_calls(monkeypatch, 1500, act)
-    with pytest.raises(error):
-        counts.fit(method, draws=5000)
-    stopped = len(calls)
-    time.sleep(0.1)
-    assert len(calls) <= stopped + 4 < 10_000

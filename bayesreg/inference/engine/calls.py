@@ -1,6 +1,6 @@
 """C entry points that call a compiled PyTensor function by address, without the GIL.
 
-They take everything from an ``env`` table, so they are compiled once for all models, and cached on
+They take everything from an ``env`` record, so they are compiled once for all models, and cached on
 disk. ``density.Program`` checks that a function has the signature that is assumed here.
 """
 
@@ -10,18 +10,24 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import carray, types
+from numba import carray, from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from bayesreg.inference.engine.native import DOUBLES, WORDS, inlined, pointer
+from bayesreg.inference.engine.native import DOUBLES, inlined, pointer, record
 
 ARGUMENTS = (types.float64[::1], types.float64[::1], *[types.int64[::1]] * 3)
 RESULT = types.UniTuple(types.float64[::1], 1)
 HEAD = 4  # logp, log-likelihood, log prior and log Jacobian come before the gradient.
-MANY = types.void(WORDS, DOUBLES, DOUBLES, types.int64)
-LOGP = types.int64(types.uint64, DOUBLES, DOUBLES, DOUBLES, WORDS)
-EXPAND = types.int64(types.uint64, types.uint64, DOUBLES, DOUBLES, WORDS)
+# The function takes ``size`` coordinates and the four `tuned.Inputs`, and gives ``width`` numbers.
+# Only the sampler reads the rest, which is a `Whitening`.
+ENV = record(
+    "function size width numbers numbers_size indices indices_size sizes sizes_size table "
+    "table_size centre diagonal dense dense_size columns"
+)
+MANY = types.void(from_dtype(ENV), DOUBLES, DOUBLES, types.int64)
+LOGP = types.int64(types.uint64, DOUBLES, DOUBLES, DOUBLES, from_dtype(ENV))
+EXPAND = types.int64(types.uint64, types.uint64, DOUBLES, DOUBLES, from_dtype(ENV))
 
 
 @intrinsic
@@ -30,40 +36,40 @@ def _call(context: Any, address: Any, arguments: Any) -> Any:
         kind = context.call_conv.get_function_type(RESULT, ARGUMENTS)
         function = builder.inttoptr(args[0], kind.as_pointer())
         values = cgutils.unpack_tuple(builder, args[1])
-        status, found = context.call_conv.call_function(
+        status, outputs = context.call_conv.call_function(
             builder, function, RESULT, ARGUMENTS, values
         )
-        return context.make_tuple(builder, signature.return_type, [status.is_ok, found])
+        return context.make_tuple(builder, signature.return_type, [status.is_ok, outputs])
 
     return types.Tuple([types.boolean, RESULT])(types.int64, types.Tuple(ARGUMENTS)), generate
 
 
 @inlined
 def _evaluate(env: Any, u: Any) -> Any:
-    numbers = carray(pointer(env[3]), env[4], np.float64)
-    indices = carray(pointer(env[5]), env[6], np.int64)
-    sizes = carray(pointer(env[7]), env[8], np.int64)
-    table = carray(pointer(env[9]), env[10], np.int64)
-    return _call(env[0], (u, numbers, indices, sizes, table))
+    numbers = carray(pointer(env.numbers), env.numbers_size, np.float64)
+    indices = carray(pointer(env.indices), env.indices_size, np.int64)
+    sizes = carray(pointer(env.sizes), env.sizes_size, np.int64)
+    table = carray(pointer(env.table), env.table_size, np.int64)
+    return _call(env.function, (u, numbers, indices, sizes, table))
 
 
 def many(env: Any, points_: Any, out_: Any, count: int) -> None:
     """Evaluate at each row of ``points``; a failed row is NaN."""
-    points, out = carray(points_, (count, env[1])), carray(out_, (count, env[2]))
+    points, out = carray(points_, (count, env.size)), carray(out_, (count, env.width))
     for row in range(count):
-        ok, found = _evaluate(env, points[row])
-        for k in range(env[2]):
-            out[row, k] = found[0][k] if ok else np.nan
+        ok, outputs = _evaluate(env, points[row])
+        for k in range(env.width):
+            out[row, k] = outputs[0][k] if ok else np.nan
 
 
 def logp(dim: int, z_: Any, slope_: Any, value: Any, env: Any) -> int:
     """The log density and its gradient in whitened coordinates, as nutpie calls it."""
-    size, count = env[1], env[11]
+    size, count = env.size, env.dense_size
     z, slope = carray(z_, size), carray(slope_, size)
-    centre = carray(pointer(env[12]), size, np.float64)
-    diagonal = carray(pointer(env[13]), size, np.float64)
-    dense = carray(pointer(env[14]), count, np.int64)
-    columns = carray(pointer(env[15]), (count, size), np.float64)
+    centre = carray(pointer(env.centre), size, np.float64)
+    diagonal = carray(pointer(env.diagonal), size, np.float64)
+    dense = carray(pointer(env.dense), count, np.int64)
+    columns = carray(pointer(env.columns), (count, size), np.float64)
     u = np.empty(size)
     for k in range(size):
         u[k] = diagonal[k] * z[k]
@@ -73,10 +79,10 @@ def logp(dim: int, z_: Any, slope_: Any, value: Any, env: Any) -> int:
             u[k] += amount * column[k]
     for k in range(size):
         u[k] += centre[k]
-    ok, found = _evaluate(env, u)
+    ok, outputs = _evaluate(env, u)
     if not ok:
         return 1
-    gradient, total = found[0][HEAD:], 0.0
+    gradient, total = outputs[0][HEAD:], 0.0
     for k in range(size):
         slope[k] = diagonal[k] * gradient[k]
         total += gradient[k]
@@ -85,7 +91,7 @@ def logp(dim: int, z_: Any, slope_: Any, value: Any, env: Any) -> int:
         for k in range(size):
             amount += column[k] * gradient[k]
         slope[dense[j]] += amount
-    value[0] = found[0][0]
+    value[0] = outputs[0][0]
     # A positive code tells nutpie to treat the point as a divergence.
     return 0 if math.isfinite(total + value[0]) else 3
 

@@ -18,6 +18,7 @@ from bayesreg.base.errors import PerformanceWarning, warn
 from bayesreg.base.progress import progress_bar
 from bayesreg.inference import pilot
 from bayesreg.inference.engine import calls, native, packing, tuned
+from bayesreg.inference.whitening import Whitening
 from bayesreg.model.priors.block import Block
 from bayesreg.model.spec import Spec
 
@@ -39,11 +40,12 @@ def _address(function: Any) -> int | None:
         # It takes *args, and Numba passes a tuple's items as it passes separate arguments.
         signature = (types.Tuple(calls.ARGUMENTS),)
         jitted.compile(signature)
-        found = jitted.overloads[signature]
-        (result,) = found.signature.return_type
+        overload = jitted.overloads[signature]
+        (result,) = overload.signature.return_type
         if result.ndim != 1 or result.layout != "C" or str(result.dtype) != "float64":
             raise TypeError(f"it returns {result}")
-        return int(found.library.get_pointer_to_function(found.fndesc.llvm_func_name)) or None
+        name = overload.fndesc.llvm_func_name
+        return int(overload.library.get_pointer_to_function(name)) or None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         warn(
             f"This version of PyTensor or Numba hides its machine code ({error}), so the model is "
@@ -96,11 +98,11 @@ class Density:
     def of(cls, spec: Spec, progress: bool | None = False, *, rows: bool = True) -> Density:
         """The posterior of ``spec``; without ``rows``, its prior alone."""
         blocks = tuple(pilot.arranged(spec))
-        found = program(blocks, progress)
+        compiled = program(blocks, progress)
         if not rows:
-            return cls(blocks, found, packing.linear(np.zeros(0)))
+            return cls(blocks, compiled, packing.linear(np.zeros(0)))
         heavy = not spec.sufficient and spec.training.x.size > 20_000
-        return cls(blocks, found, tuned.kernel(spec), heavy=heavy)
+        return cls(blocks, compiled, tuned.kernel(spec), heavy=heavy)
 
     def with_blocks(self, blocks: Sequence[Block]) -> Density:
         """The same density in other coordinates."""
@@ -130,11 +132,14 @@ class Density:
         """The length of ``u``."""
         return sum(block.size for block in self.blocks)
 
-    def env(self, *more: Any) -> packing.Kernel:
-        """The table for ``calls``, followed by ``more``."""
-        arrays = [entry for array in self.inputs for entry in (array, len(array))]
-        width = calls.HEAD + self.size + len(self.order)
-        return packing.Kernel.of(self.program.address, self.size, width, *arrays, *more)
+    def env(self, whitening: Whitening | None = None) -> packing.Record:
+        """The record for ``calls``."""
+        arrays = self.inputs._asdict()
+        for name in ("centre", "diagonal", "dense", "columns"):
+            arrays[name] = getattr(whitening, name) if whitening else np.zeros(0)
+        sizes = {f"{name}_size": len(array) for name, array in arrays.items()}
+        sizes |= {"size": self.size, "width": calls.HEAD + self.size + len(self.order)}
+        return packing.Record.of(calls.ENV, function=self.program.address, **arrays, **sizes)
 
     def __call__(self, points: np.ndarray) -> Values:
         """Evaluate at each row of ``points``."""
@@ -142,7 +147,7 @@ class Density:
         size = self.size
         out = np.empty((len(points), calls.HEAD + size + len(self.order)))
         fill = self._through_python if self.program.address is None else self._native
-        self.kernel.guard(lambda: fill(points, out))
+        fill(points, out)
         theta = np.empty((len(points), len(self.order)))
         theta[:, self.order] = out[:, calls.HEAD + size :]
         logp, likelihood, prior, jacobian = out[:, : calls.HEAD].T

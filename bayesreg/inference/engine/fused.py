@@ -29,7 +29,8 @@ class FusedLikelihood(Op):
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
         """Evaluate outside Numba."""
         theta, order, table = inputs
-        value, gradient = packing.call(np.ascontiguousarray(table), theta[np.argsort(order)])
+        kernel = packing.Kernel(np.ascontiguousarray(table), None)
+        value, gradient = kernel(theta[np.argsort(order)])
         outputs[0][0], outputs[1][0] = np.asarray(value), gradient[order]
 
     def connection_pattern(self, node: Any) -> list[list[bool]]:

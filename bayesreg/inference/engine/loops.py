@@ -1,7 +1,7 @@
 """Whole log-likelihoods as C functions ``(table, theta, gradient) -> value``.
 
-A table is a vector of sizes and addresses, made in ``packing``; its first word is the address of
-the function itself. ``gradient`` arrives as zeros.
+A table is one of the records here, filled in ``packing``. Each starts with the address of its own
+function. ``gradient`` arrives as zeros.
 """
 
 from __future__ import annotations
@@ -12,24 +12,38 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from bayesreg.inference.engine.blocks import OFFSET, SIZE
-from bayesreg.inference.engine.native import call_block, call_kernel, inlined, pointer, prefetch
+from bayesreg.inference.engine.blocks import SIZE
+from bayesreg.inference.engine.native import call, inlined, inlined_sums, pointer, prefetch, record
+
+LINEAR = record("function size gradient")
+SUFFICIENT = record("function width unknown_sigma r", "n constant")
+# ``loop`` runs on each of the ``blocks``, which have ``columns`` of ``data``. ``scalars`` points to
+# their slots in theta. ``pooled`` is 0, or a further table, for the terms without a predictor.
+ROWS = record(
+    "function loop size predictors blocks columns data term_count terms scalar_count scalars "
+    "pooled",
+    "constant",
+)
+# ``width`` columns of ``values`` go into a predictor. Their coefficients are in theta from
+# ``start`` on, or in the ``slots`` of each row; an offset has none.
+TERM = record("predictor kind width values start slots")
+DENSE, INDEXED, OFFSET = range(3)
+_FIRST_BURST = 48
 
 
 def linear(table: Any, theta: Any, gradient: Any) -> float:
     """A fixed gradient, which turns the tuned model into a vector-Jacobian product."""
-    fixed = carray(pointer(table[2]), table[1], np.float64)
-    for k in range(table[1]):
+    fixed = carray(pointer(table.gradient), table.size, np.float64)
+    for k in range(table.size):
         gradient[k] = fixed[k]
     return 0.0
 
 
 def sufficient(table: Any, theta: Any, gradient: Any) -> float:
     """The linear model from the R factor of [X y]: its cost does not depend on the rows."""
-    width, unknown = table[1], table[2]
-    r = carray(pointer(table[3]), (width + 1, width + 1), np.float64)
-    n, constant = carray(pointer(table[4]), 2, np.float64)
-    sigma = theta[width] if unknown else 1.0
+    width, n = table.width, table.n
+    r = carray(pointer(table.r), (width + 1, width + 1), np.float64)
+    sigma = theta[width] if table.unknown_sigma else 1.0
     precision, squares = 1.0 / (sigma * sigma), 0.0
     for i in range(width + 1):
         row, fitted = r[i], 0.0
@@ -39,9 +53,9 @@ def sufficient(table: Any, theta: Any, gradient: Any) -> float:
         squares += residual * residual * precision
         for k in range(width):
             gradient[k] += row[k] * (residual * precision)
-    if unknown:
+    if table.unknown_sigma:
         gradient[width] = (squares - n) / sigma
-    return constant - 0.5 * squares - n * math.log(sigma)
+    return table.constant - 0.5 * squares - n * math.log(sigma)
 
 
 @inlined
@@ -52,59 +66,88 @@ def _fetch(address: int, lines: int) -> int:
     return address + 64 * lines
 
 
-def rows(table: Any, theta_: Any, gradient_: Any) -> float:
-    """Any family: each block of the matrix is read once, then reused from the nearest cache."""
-    function, count, width, size = table[1], table[2], table[3], table[4]
-    tiles = carray(pointer(table[5]), (count, width, SIZE), np.float64)
-    vectors = carray(pointer(table[6]), (count, 4 * SIZE), np.float64)
-    total = carray(pointer(table[7]), 1, np.float64)[0]
-    theta, gradient = carray(theta_, size), carray(gradient_, size)
-    aux, aux_gradient = theta[width:], gradient[width:]
-    eta, fours = np.empty(2 * SIZE), width - width % 4
-    for b in range(count):
-        x, data = tiles[b], vectors[b]
+@inlined_sums
+def predict(term: Any, block: int, theta: Any, predictors: Any) -> None:
+    """Add a term to its predictor, on one block."""
+    width, eta = term.width, predictors[term.predictor]
+    x = carray(pointer(term.values), (block + 1, width, SIZE), np.float64)[block]
+    fours = width - width % 4 if term.kind == DENSE else 0
+    for k in range(0, fours, 4):
+        x0, x1, x2, x3, at = x[k], x[k + 1], x[k + 2], x[k + 3], term.start + k
+        w0, w1, w2, w3 = theta[at], theta[at + 1], theta[at + 2], theta[at + 3]
         for i in range(SIZE):
-            eta[i] = data[OFFSET + i]
-        for k in range(0, fours, 4):
-            x0, x1, x2, x3 = x[k], x[k + 1], x[k + 2], x[k + 3]
-            w0, w1, w2, w3 = theta[k], theta[k + 1], theta[k + 2], theta[k + 3]
+            eta[i] += (w0 * x0[i] + w1 * x1[i]) + (w2 * x2[i] + w3 * x3[i])
+    for k in range(fours, width):
+        x0 = x[k]
+        if term.kind == INDEXED:
+            slots = carray(pointer(term.slots), (block + 1, width, SIZE), np.uint32)[block, k]
             for i in range(SIZE):
-                eta[i] += (w0 * x0[i] + w1 * x1[i]) + (w2 * x2[i] + w3 * x3[i])
-        for k in range(fours, width):
-            x0, w0 = x[k], theta[k]
+                eta[i] += x0[i] * theta[slots[i]]
+        else:
+            w0 = theta[term.start + k] if term.kind == DENSE else 1.0
             for i in range(SIZE):
                 eta[i] += w0 * x0[i]
-        for at in range(9, 9 + 2 * table[8], 2):
-            slots = carray(pointer(table[at]), (count, SIZE), np.uint32)[b]
-            z = carray(pointer(table[at + 1]), (count, SIZE), np.float64)[b]
+
+
+@inlined_sums
+def _pull(term: Any, block: int, slopes: Any, gradient: Any) -> None:
+    """Carry the slopes in a predictor back to a term's coefficients."""
+    width, eta = term.width, slopes[term.predictor]
+    x = carray(pointer(term.values), (block + 1, width, SIZE), np.float64)[block]
+    fours = width - width % 4 if term.kind == DENSE else 0
+    ahead = term.values + (block + 1) * width * SIZE * 8 + 64 * _FIRST_BURST
+    for k in range(0, fours, 4):
+        x0, x1, x2, x3, at = x[k], x[k + 1], x[k + 2], x[k + 3], term.start + k
+        g0 = g1 = g2 = g3 = 0.0
+        ahead = _fetch(ahead, 16)
+        for i in range(SIZE):
+            g0 += eta[i] * x0[i]
+            g1 += eta[i] * x1[i]
+            g2 += eta[i] * x2[i]
+            g3 += eta[i] * x3[i]
+        gradient[at] += g0
+        gradient[at + 1] += g1
+        gradient[at + 2] += g2
+        gradient[at + 3] += g3
+    for k in range(fours, width):
+        x0, g0 = x[k], 0.0
+        if term.kind == INDEXED:
+            slots = carray(pointer(term.slots), (block + 1, width, SIZE), np.uint32)[block, k]
             for i in range(SIZE):
-                eta[i] += z[i] * theta[slots[i]]
-        # The next block arrives while this one is worked on, in bursts too short to stall.
-        ahead = _fetch(table[5] + (b + 1) * width * SIZE * 8, 48)
-        total += call_block(function, (eta, data, aux, aux_gradient))
-        for k in range(0, fours, 4):
-            x0, x1, x2, x3 = x[k], x[k + 1], x[k + 2], x[k + 3]
-            g0 = g1 = g2 = g3 = 0.0
-            ahead = _fetch(ahead, 16)
+                gradient[slots[i]] += x0[i] * eta[i]
+        elif term.kind == DENSE:
             for i in range(SIZE):
                 g0 += eta[i] * x0[i]
-                g1 += eta[i] * x1[i]
-                g2 += eta[i] * x2[i]
-                g3 += eta[i] * x3[i]
-            gradient[k] += g0
-            gradient[k + 1] += g1
-            gradient[k + 2] += g2
-            gradient[k + 3] += g3
-        for k in range(fours, width):
-            x0, g0 = x[k], 0.0
+            gradient[term.start + k] += g0
+
+
+def rows(table: Any, theta_: Any, gradient_: Any) -> float:
+    """Any family: each block of the matrix is read once, then reused from the nearest cache."""
+    theta, gradient = carray(theta_, table.size), carray(gradient_, table.size)
+    data = carray(pointer(table.data), (table.blocks, table.columns * SIZE), np.float64)
+    terms = carray(pointer(table.terms), table.term_count, TERM)
+    slots = carray(pointer(table.scalars), table.scalar_count, np.int64)
+    # The row after the predictors is the loop's scratch; the scalars and their slopes follow.
+    work, total = np.empty((table.predictors + 3, SIZE)), table.constant
+    scalars, slopes = work[-2], work[-1]
+    for k in range(len(slots)):
+        scalars[k], slopes[k] = theta[slots[k]], 0.0
+    for block in range(table.blocks):
+        for k in range(table.predictors):
             for i in range(SIZE):
-                g0 += eta[i] * x0[i]
-            gradient[k] += g0
-        for at in range(9, 9 + 2 * table[8], 2):
-            slots = carray(pointer(table[at]), (count, SIZE), np.uint32)[b]
-            z = carray(pointer(table[at + 1]), (count, SIZE), np.float64)[b]
-            for i in range(SIZE):
-                gradient[slots[i]] += z[i] * eta[i]
+                work[k, i] = 0.0
+        for k in range(len(terms)):
+            predict(terms[k], block, theta, work)
+        if len(terms):
+            # The next block arrives while this one is worked on, in bursts too short to stall.
+            _fetch(terms[0].values + (block + 1) * terms[0].width * SIZE * 8, _FIRST_BURST)
+        total += call(table.loop, (work, data[block], scalars, slopes))
+        for k in range(len(terms)):
+            _pull(terms[k], block, work, gradient)
+    for k in range(len(slots)):
+        gradient[slots[k]] += slopes[k]
+    if table.pooled:
+        total += call(table.function, (carray(pointer(table.pooled), 1, ROWS), theta, gradient))
     return total
 
 
@@ -114,8 +157,8 @@ def fused(theta: np.ndarray, order: np.ndarray, table: np.ndarray) -> Any:
     work, gradient = np.zeros(2 * size), np.empty(size)
     for k in range(size):
         work[order[k]] = theta[k]
-    value = np.empty(())
-    value[()] = call_kernel(table[0], (table, work, work[size:]))
+    value, function = np.empty(()), table[0]
+    value[()] = call(function, (table, work, work[size:]))
     for k in range(size):
         gradient[k] = work[size + order[k]]
     return value, gradient

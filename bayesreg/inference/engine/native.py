@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -19,16 +20,15 @@ from numba.extending import intrinsic
 from bayesreg.base.errors import BayesRegError
 
 DOUBLES = types.CPointer(types.float64)
-WORDS = types.CPointer(types.int64)
-# (table, theta, gradient) -> log-likelihood
-KERNEL = types.float64(WORDS, DOUBLES, DOUBLES)
-# (eta in and its gradient out, the block's vectors, aux, gradient of aux) -> log-likelihood
+# (the predictors in and their slopes out, the block's data, the scalars, their slopes) -> value
 BLOCK = types.float64(DOUBLES, DOUBLES, DOUBLES, DOUBLES)
 # Sums may be reordered, which vectorises them; NaN and inf keep their meaning.
-_FLAGS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_ANY_ORDER = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_AS_WRITTEN = {"error_model": "numpy", "fastmath": {"contract"}}
 _LOCK = threading.Lock()
 
-inlined = numba.njit(error_model="numpy", fastmath={"contract"}, forceinline=True)
+inlined = numba.njit(forceinline=True, **_AS_WRITTEN)
+inlined_sums = numba.njit(forceinline=True, **_ANY_ORDER)
 
 
 def _digest() -> str:
@@ -51,22 +51,29 @@ def require_compiler() -> None:
 
 
 @cache
-def _compiled(original: Callable[..., Any], signature: Any) -> Any:
+def _compiled(original: Callable[..., Any], signature: Any, as_written: bool) -> Any:
     # Numba stamps only the defining file, but names its cache after the function.
     function = FunctionType(original.__code__, original.__globals__)
     function.__qualname__ = f"{original.__qualname__}_{DIGEST}"
+    flags = _AS_WRITTEN if as_written else _ANY_ORDER
     try:
-        return numba.cfunc(signature, cache=True, **_FLAGS)(function)
+        return numba.cfunc(signature, cache=True, **flags)(function)
     except (RuntimeError, OSError):
         # No cache folder can be written, so compile in memory.
-        return numba.cfunc(signature, **_FLAGS)(function)
+        return numba.cfunc(signature, **flags)(function)
 
 
-def compiled(function: Callable[..., Any], signature: Any) -> Any:
+def compiled(function: Callable[..., Any], signature: Any, *, as_written: bool = False) -> Any:
     """Compile to a C function, once per process, through the disk cache."""
     require_compiler()
     with _LOCK:
-        return _compiled(function, signature)
+        return _compiled(function, signature, as_written)
+
+
+def record(words: str, numbers: str = "") -> np.dtype:
+    """A C struct with these names of sizes and addresses, and then of floats."""
+    fields = [(name, "i8") for name in words.split()] + [(name, "f8") for name in numbers.split()]
+    return np.dtype(fields, align=True)
 
 
 @intrinsic
@@ -95,25 +102,32 @@ def prefetch(context: Any, address: Any) -> Any:
     return types.void(types.int64), generate
 
 
-def _caller(arguments: int) -> Any:
-    """An intrinsic that calls the C function ``double f(void *, ...)`` at an address."""
+@intrinsic
+def call(context: Any, address: Any, arrays: Any) -> Any:
+    """Call the C function ``double f(void *, ...)`` at an address, on the data of some arrays."""
 
-    @intrinsic
-    def call(context: Any, address: Any, arrays: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            kind = ir.FunctionType(ir.DoubleType(), [cgutils.voidptr_t] * arguments)
-            values = zip(arrays, cgutils.unpack_tuple(builder, args[1]), strict=True)
-            data = [context.make_array(t)(context, builder, value).data for t, value in values]
-            data = [builder.bitcast(item, cgutils.voidptr_t) for item in data]
-            return builder.call(builder.inttoptr(args[0], kind.as_pointer()), data)
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [cgutils.voidptr_t] * len(arrays))
+        values = zip(arrays, cgutils.unpack_tuple(builder, args[1]), strict=True)
+        data = [context.make_array(t)(context, builder, value).data for t, value in values]
+        data = [builder.bitcast(item, cgutils.voidptr_t) for item in data]
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), data)
 
-        return types.float64(types.int64, arrays), generate
-
-    return call
+    return types.float64(types.int64, arrays), generate
 
 
-call_kernel = _caller(3)
-call_block = _caller(4)
+@intrinsic
+def select(context: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """One of two floats, without a branch."""
+    signature = types.float64(types.boolean, types.float64, types.float64)
+    return signature, lambda c, b, s, args: b.select(*args)
+
+
+@intrinsic
+def accumulate(context: Any, total: Any, term: Any) -> Any:
+    """An addition that may be done in any order, in code that otherwise runs as written."""
+    signature = types.float64(types.float64, types.float64)
+    return signature, lambda c, b, s, args: b.fadd(*args, flags=("reassoc", "nsz"))
 
 
 @intrinsic

@@ -19,7 +19,6 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from bayesreg.base.errors import BayesRegError, PerformanceWarning, warn
 from bayesreg.base.progress import progress_bar
 from bayesreg.inference.engine import calls, native
-from bayesreg.inference.engine.packing import Kernel
 from bayesreg.inference.modes.geometry import Geometry
 
 # nutpie's names of the sampler statistics, and the ones that ArviZ looks for.
@@ -47,12 +46,10 @@ class _ByAddress:
 
 
 def _by_address(geometry: Geometry, start: Callable[[int], np.ndarray]) -> _ByAddress:
-    lib, size, w = nutpie._lib, geometry.density.size, geometry.whitening
-    env = geometry.density.env(len(w.dense), w.centre, w.diagonal, w.dense, w.columns)
-    logp, expand = (
-        native.compiled(calls.logp, calls.LOGP),
-        native.compiled(calls.expand, calls.EXPAND),
-    )
+    lib, size = nutpie._lib, geometry.density.size
+    env = geometry.density.env(geometry.whitening)
+    logp = native.compiled(calls.logp, calls.LOGP)
+    expand = native.compiled(calls.expand, calls.EXPAND)
     sizes: dict[str, int] = {}
     variables = lib.PyVariable.new_variables(["z"], ["float64"], [(size,)], sizes, {})
     owner, address = (env, geometry), env.table.ctypes.data
@@ -67,8 +64,8 @@ def _through_python(geometry: Geometry, start: Callable[[int], np.ndarray]) -> A
     size, whitening = geometry.density.size, geometry.whitening
 
     def logp(z: np.ndarray) -> tuple[float, np.ndarray]:
-        found = geometry.density(whitening(z))
-        return float(found.logp[0]), whitening.pull(found.gradient[0])
+        values = geometry.density(whitening(z))
+        return float(values.logp[0]), whitening.pull(values.gradient[0])
 
     def expander(*seeds: int) -> Any:
         return lambda z: {"z": z.copy()}
@@ -77,9 +74,7 @@ def _through_python(geometry: Geometry, start: Callable[[int], np.ndarray]) -> A
     return from_pyfunc(size, lambda: logp, expander, *described, make_initial_point_fn=start)
 
 
-def _run(
-    model: Any, kernel: Kernel, raw: bool, progress: bool | None, options: dict[str, Any]
-) -> Any:
+def _run(model: Any, raw: bool, progress: bool | None, options: dict[str, Any]) -> Any:
     latest: list[Any] = []
 
     def remember(chains: list[Any]) -> None:
@@ -99,28 +94,20 @@ def _run(
         try:
             while True:
                 with suppress(TimeoutError):
-                    found = sampler.wait(timeout=0.1)
+                    trace = sampler.wait(timeout=0.1)
                     update(total)
-                    break
-                if kernel.failures:
-                    sampler.cancel()
-                    break
+                    return trace
                 divergences = sum(chain.divergences for chain in latest)
                 update(sum(chain.finished_draws for chain in latest), f"{divergences} divergences")
         except RuntimeError as error:
-            kernel.check()
             raise BayesRegError(
                 f"The sampler failed: {str(error).splitlines()[0]}. Check that the priors allow "
                 f"values near the data."
             ) from error
-        except BaseException as error:
-            if kernel.failures is not None:
-                kernel.failures.append(error)  # Ends the trajectories that are under way.
+        except BaseException:
             # nutpie would return the draws so far after Ctrl-C, as if they were a whole fit.
             sampler.cancel()
             raise
-    kernel.check()
-    return found
 
 
 def _unpack(trace: Any, draws: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -139,18 +126,16 @@ def sample(
     geometry: Geometry, progress: bool | None, start: Callable[[int], np.ndarray], **options: Any
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Draws of z as (chain, draw, coordinate), and the sampler's statistics."""
-    kernel = geometry.density.kernel
     if geometry.density.program.address is not None:
         try:
-            trace = _run(_by_address(geometry, start), kernel, True, progress, options)
+            trace = _run(_by_address(geometry, start), True, progress, options)
             return _unpack(trace, options["draws"])
         except (AttributeError, KeyError, TypeError) as error:
-            kernel.check()
             warn(
                 f"This version of nutpie cannot call the model directly ({error}), so it goes "
                 f"through Python. The answer is the same. Upgrade bayesreg for full speed.",
                 PerformanceWarning,
             )
-    tree = _run(_through_python(geometry, start), kernel, False, progress, options)
+    tree = _run(_through_python(geometry, start), False, progress, options)
     stats = {name: tree["sample_stats"][theirs].values for theirs, name in STATS.items()}
     return tree["posterior"]["z"].values, stats

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
+import numba
 import numpy as np
 
 from bayesreg.data.moments import Moments
-from bayesreg.data.rows import MU, Rows
-from bayesreg.inference.engine import blocks, loops
-from bayesreg.inference.engine.native import BLOCK, KERNEL, compiled
-from bayesreg.model import predictors
-from bayesreg.model.families import Likelihood, links
+from bayesreg.data.rows import Columns, Rows
+from bayesreg.inference.engine import blocks, derived, loops
+from bayesreg.inference.engine.native import BLOCK, DOUBLES, compiled
+from bayesreg.model.families import Likelihood
+from bayesreg.model.families.binomial import Bernoulli
 from bayesreg.model.priors.block import HALF_LOG_2PI
 from bayesreg.model.priors.layout import Layout
 
@@ -23,67 +22,45 @@ _C_KERNEL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
-    """A log-likelihood as a table of sizes and addresses; ``owned`` keeps those alive.
-
-    One that calls back into Python has ``failures``. An exception cannot pass through the C code
-    in between, so it waits there, and every later call gives NaN at once.
-    """
+class Record:
+    """A filled `native.record`, as words; ``owned`` keeps alive all that it points to."""
 
     table: np.ndarray
-    owned: tuple[Any, ...]
-    failures: list[BaseException] | None = None
+    owned: Any
 
     @classmethod
-    def of(cls, *entries: Any) -> Kernel:
-        """Build the table from integers and contiguous arrays."""
-        words = [e.ctypes.data if isinstance(e, np.ndarray) else e for e in entries]
-        return cls(np.array(words, dtype=np.int64), entries)
+    def of(cls, kind: np.dtype, /, **fields: Any) -> Self:
+        """Fill every field with a number, or with the address of a contiguous array."""
+        entries = (fields[name] for name in kind.names or ())
+        words = tuple(e.ctypes.data if isinstance(e, np.ndarray) else e for e in entries)
+        return cls(np.array([words], dtype=kind).view(np.int64), fields)
+
+
+class Kernel(Record):
+    """A log-likelihood, as the table of one of ``loops``."""
 
     def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """The log-likelihood and its gradient."""
-        return self.guard(lambda: call(self.table, theta))
-
-    def check(self) -> None:
-        """Raise what went wrong inside a call, if anything did."""
-        if self.failures:
-            raise self.failures[0]
-
-    def guard[T](self, work: Callable[[], T]) -> T:
-        """Run ``work``, which calls this kernel, so that no exception is lost."""
-        if self.failures is None:
-            return work()
-        # Ctrl-C goes to the main thread, and could land in a callback before its first line.
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                future = pool.submit(work)
-                while not wait([future], timeout=0.05).done:
-                    pass  # A signal that another thread caught would not end an untimed wait.
-                found = future.result()
-            except BaseException as error:
-                self.failures.append(error)
-                raise
-        self.check()
-        return found
+        theta, gradient = np.ascontiguousarray(theta, dtype=float), np.zeros(len(theta))
+        function = _C_KERNEL(int(self.table[0]))
+        return function(self.table.ctypes.data, theta.ctypes.data, gradient.ctypes.data), gradient
 
 
-def call(table: np.ndarray, theta: np.ndarray) -> tuple[float, np.ndarray]:
-    """Call a table's function from Python."""
-    theta, gradient = np.ascontiguousarray(theta, dtype=float), np.zeros(len(theta))
-    function = _C_KERNEL(int(table[0]))
-    return function(table.ctypes.data, theta.ctypes.data, gradient.ctypes.data), gradient
+def _kernel(function: Any, kind: np.dtype, **fields: Any) -> Kernel:
+    signature = numba.float64(numba.from_dtype(kind), DOUBLES, DOUBLES)
+    return Kernel.of(kind, function=compiled(function, signature).address, **fields)
 
 
 def linear(gradient: np.ndarray) -> Kernel:
     """No likelihood, only the given gradient; an empty one gives the prior alone."""
-    return Kernel.of(compiled(loops.linear, KERNEL).address, len(gradient), gradient)
+    return _kernel(loops.linear, loops.LINEAR, size=len(gradient), gradient=gradient)
 
 
 def sufficient(moments: Moments, unknown_sigma: bool) -> Kernel:
     """The linear model's likelihood, from its summary."""
-    known = np.array([moments.n, -moments.n * HALF_LOG_2PI - moments.log_sigma])
-    address, r = compiled(loops.sufficient, KERNEL).address, np.ascontiguousarray(moments.r)
-    return Kernel.of(address, len(r) - 1, int(unknown_sigma), r, known)
+    r, constant = np.ascontiguousarray(moments.r), -moments.n * HALF_LOG_2PI - moments.log_sigma
+    fields = {"width": len(r) - 1, "r": r, "n": moments.n, "constant": constant}
+    return _kernel(loops.sufficient, loops.SUFFICIENT, unknown_sigma=unknown_sigma, **fields)
 
 
 def collapse(rows: Rows) -> Rows:
@@ -121,71 +98,58 @@ def _tile(values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     return tiles
 
 
-def _columns(layout: Layout, rows: Rows, parameter: str) -> list[tuple[Any, Any]]:
-    """For each column of a parameter's terms, every row's slot in theta and its multiplier."""
-    return [
-        (np.full(len(rows), start + k) if c.level is None else start + k * count + c.level, z)
-        for c in rows.terms[1:]
-        if c.term is not None and c.parameter == parameter
-        for start, count in [layout.places[c.term]]
-        for k, z in enumerate(c.values.T)
-    ]
+def _term(layout: Layout, columns: Columns, predictor: int) -> Record:
+    fields = {"predictor": predictor, "width": columns.values.shape[1], "start": 0, "slots": 0}
+    kind = loops.OFFSET
+    if columns.term is not None:
+        kind, (start, count) = loops.DENSE, layout.places[columns.term]
+        fields["start"] = start
+        if columns.level is not None:
+            slots = start + count * np.arange(fields["width"]) + columns.level[:, None]
+            kind, fields["slots"] = loops.INDEXED, _tile(slots, np.uint32)
+    return Record.of(loops.TERM, kind=kind, values=_tile(columns.values), **fields)
 
 
-def over_rows(family: Likelihood, layout: Layout, rows: Rows) -> Kernel:
-    """The likelihood of ``rows``."""
-    rows, name, size = collapse(rows), family.kernel, len(layout.labels)
-    if name is None or layout.links:
-        return _through_numpy(family, layout, rows)
-    if name == "bernoulli_logit" and rows.weights is not None:
-        name = "binomial_logit"
-    if name == "negativebinomial":
-        rows = rows.take(np.argsort(rows.response, kind="stable"))
-    elif rows.groups:
+def _pool(loop: derived.Loop, weights: np.ndarray) -> tuple[derived.Loop, np.ndarray]:
+    """The same sum, over only the rows whose data differ."""
+    data = np.array([np.zeros(len(weights)), *loop.data])
+    order = np.lexsort(data)
+    starts = np.flatnonzero(np.append(True, np.diff(data[:, order]).any(axis=0)))
+    distinct = loop._replace(data=list(data[1:, order[starts]]))
+    return distinct, np.add.reduceat(weights[order], starts)
+
+
+def _over_blocks(layout: Layout, loop: derived.Loop, weights: np.ndarray, **fields: Any) -> Kernel:
+    data = _tile(np.column_stack([weights, *loop.data]))
+    data[-1, 0, len(weights) - (len(data) - 1) * blocks.SIZE :] = 0
+    scalars = np.array(list(layout.scalars.values()), dtype=np.int64)
+    empty = dict.fromkeys(("predictors", "term_count", "terms", "pooled", "constant"), 0)
+    fields = empty | fields | {"data": data, "blocks": len(data), "columns": data.shape[1]}
+    fields |= {"scalars": scalars, "scalar_count": len(scalars), "size": len(layout.labels)}
+    return _kernel(loops.rows, loops.ROWS, loop=loop.address, **fields)
+
+
+def by_hand(family: Likelihood, rows: Rows, slopes: bool) -> derived.Loop | None:
+    """The loop from ``blocks`` that serves these rows, if one does."""
+    if type(family) is not Bernoulli or family.link != "logit" or rows.weights is not None:
+        return None
+    function = blocks.bernoulli_logit if slopes else blocks.bernoulli_logit_value
+    return derived.Loop(compiled(function, BLOCK).address, [rows.response])
+
+
+def over_rows(family: Likelihood, layout: Layout, rows: Rows, *, slopes: bool = True) -> Kernel:
+    """The likelihood of ``rows``. Without ``slopes``, its gradient is of no use."""
+    rows = collapse(rows)
+    if rows.groups:
         # Neighbours in one level would wait on each other's addition to its gradient.
         rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
-    y, n = rows.response, len(rows)
-    given = blocks.given(name, y, next(iter(rows.known.values()), None))
-    offset = np.zeros(n) if rows.offset is None else rows.offset
-    vectors = _tile(np.column_stack([y, rows.counts, given, offset]))
-    vectors[-1, 1, n - (len(vectors) - 1) * blocks.SIZE :] = 0
-    constant = np.array([rows.counts @ family.constant(y, rows.known)])
-    columns = _columns(layout, rows, MU)
-    return Kernel.of(
-        compiled(loops.rows, KERNEL).address,
-        compiled(getattr(blocks, name), BLOCK).address,
-        *(len(vectors), rows.x.shape[1], size, _tile(rows.x), vectors, constant, len(columns)),
-        *(tiles for slots, z in columns for tiles in (_tile(slots, np.uint32), _tile(z))),
-    )
-
-
-def _through_numpy(family: Likelihood, layout: Layout, rows: Rows) -> Kernel:
-    width, w, size = rows.x.shape[1], rows.counts, len(layout.labels)
-    columns = {name: _columns(layout, rows, name) for name in (MU, *family.parameters)}
-    vector, failures = ctypes.c_double * size, list[BaseException]()
-
-    def evaluate(table: int, source: int, target: int) -> float:
-        if failures:
-            return np.nan
-        try:
-            theta, gradient = (np.frombuffer(vector.from_address(at)) for at in (source, target))
-            with np.errstate(all="ignore"):
-                values = predictors.values(layout, rows, theta)
-                value, *slopes = family.value_and_slopes(rows.y, values)
-                gradient[:width] = (w * slopes[0]) @ rows.x
-                for name, slope in zip(columns, slopes, strict=True):
-                    if name in layout.scalars:
-                        gradient[layout.scalars[name]] = w @ slope
-                    elif name != MU:
-                        slope = slope * links.slopes(layout.links[name], values[name])[0]
-                    for slots, z in columns[name]:
-                        gradient += np.bincount(slots, w * slope * z, size)
-                return float(w @ value)
-        except (ArithmeticError, ValueError):
-            return np.nan  # The caller is C code, which counts this point as invalid.
-        except BaseException as error:
-            failures.append(error)
-            return np.nan
-
-    callback = _C_KERNEL(evaluate)
-    return Kernel(np.array([ctypes.cast(callback, ctypes.c_void_p).value]), (callback,), failures)
+    names = rows.parameters
+    terms = [_term(layout, columns, names.index(columns.parameter)) for columns in rows.terms]
+    fields: dict[str, Any] = {"predictors": len(names), "term_count": len(terms), "owned": terms}
+    if (loop := by_hand(family, rows, slopes)) is None:
+        loop, shared, fields["constant"] = derived.loops(family, layout, rows, slopes)
+        if shared:
+            terms_of_scalars = _over_blocks(layout, *_pool(shared, rows.counts))
+            fields |= {"pooled": terms_of_scalars.table, "owned": (terms, terms_of_scalars)}
+    tables = np.concatenate([term.table for term in terms])
+    return _over_blocks(layout, loop, rows.counts, terms=tables, **fields)

@@ -70,14 +70,14 @@ def build(blocks: Sequence[Block], data: Inputs) -> pm.Model:
             for k, vector in enumerate((u, numbers, indices))
         )
         factors, order = next(values), next(positions)
-        found: list[Any] = []
+        pieces: list[Any] = []
         for block, keys in zip(blocks, names, strict=True):
             needs = next(positions)
-            needed = _join([piece.theta for piece in found])[needs] if found else u[:0]
-            found.append(block.tuned(next(parts), {key: next(values) for key in keys}, needed))
-        theta = pm.Deterministic("theta", _join([piece.theta for piece in found]))
-        prior = pm.Deterministic("prior", pt.add(*(piece.log_prior for piece in found), 0.0))
-        jacobian = pm.Deterministic("jacobian", pt.add(*(p.log_jacobian for p in found), 0.0))
+            needed = _join([piece.theta for piece in pieces])[needs] if pieces else u[:0]
+            pieces.append(block.tuned(next(parts), {key: next(values) for key in keys}, needed))
+        theta = pm.Deterministic("theta", _join([piece.theta for piece in pieces]))
+        prior = pm.Deterministic("prior", pt.add(*(piece.log_prior for piece in pieces), 0.0))
+        jacobian = pm.Deterministic("jacobian", pt.add(*(p.log_jacobian for p in pieces), 0.0))
         pm.Potential("log_prior", factors[0] * prior + factors[1] * jacobian)
         pm.Potential("log_likelihood", FusedLikelihood()(theta, order, table)[0])
     return model

@@ -7,7 +7,7 @@ parameter or known quantity under its name, on its own scale. Arrays broadcast a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from scipy import special
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.moments import Moments
 from bayesreg.data.table import require
-from bayesreg.model.families import links
+from bayesreg.model.families import calculus, links, tracing
 
 # No parameter of a user's family can have this name.
 ETA = "link(mu)"
@@ -76,11 +76,6 @@ class Likelihood:
     concave = False  # the log density is concave in eta
     mu_is_mean = True  # the inverse link is the mean of y, for each trial
     free_parameters = False  # the parameters' priors set their range; otherwise it is positive
-
-    @property
-    def kernel(self) -> str | None:
-        """Name of a fused loop in ``kernels.blocks``; without one, NumPy is used."""
-        return None
 
     @property
     def regression(self) -> str:
@@ -189,24 +184,35 @@ class Likelihood:
         raise NotImplementedError
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
-        """Log density with every constant."""
+        """Log density with every constant.
+
+        Derivatives and the sampler's loop come from tracing it. So a parameter may meet only
+        arithmetic, ``np.where`` and the functions in `calculus.RULES`; data may meet anything.
+        """
         raise NotImplementedError
 
-    def constant(self, y: Any, values: Values) -> Any:
-        """The part of `logpdf` that the fused loop leaves out, since no parameter enters it."""
-        return np.zeros_like(y)
+    def partials(self, y: Any, values: Values, wanted: Sequence[Sequence[str]]) -> list[Any]:
+        """Derivatives of `logpdf` of any order: ``(ETA, ETA, ETA)`` asks for the third in eta."""
+        variables = {name: tracing.Node() for names in wanted for name in names}
+        graphs = {(): self.logpdf(y, {**values, **variables})}  # type: dict[tuple[str, ...], Any]
+        for path in sorted({tuple(names[: k + 1]) for names in wanted for k in range(len(names))}):
+            graphs[path] = calculus.differentiate(graphs[path[:-1]], variables[path[-1]])
+        at = [np.asarray(values[name], dtype=float) for name in variables]
+        results = tracing.evaluate([graphs[tuple(n)] for n in wanted], [*variables.values()], at)
+        shape = np.broadcast(y, values[ETA], *(values[name] for name in self.parameters)).shape
+        return [r if np.shape(r) == shape else r + np.zeros(shape) for r in results]
 
     def derivatives(self, y: Any, values: Values) -> Derivatives:
-        """Exact derivatives of `logpdf`."""
-        raise NotImplementedError
-
-    def value_and_slopes(self, y: Any, values: Values) -> list[np.ndarray]:
-        """`logpdf` and its first derivatives: what the sampler calls without a fused loop."""
-        return [self.logpdf(y, values), *self.derivatives(y, values)[0]]
+        """The first and second derivatives of `logpdf`."""
+        names = (ETA, *self.parameters)
+        pairs = [(name, other) for k, name in enumerate(names) for other in names[: k + 1]]
+        results = iter(self.partials(y, values, [*zip(names), *pairs]))
+        first = [next(results) for _ in names]
+        return first, [[next(results) for _ in range(k + 1)] for k in range(len(names))]
 
     def score(self, y: Any, values: Values) -> np.ndarray:
         """The slope of `logpdf` in eta."""
-        return self.derivatives(y, values)[0][0]
+        return self.partials(y, values, [(ETA,)])[0]
 
     def cdf(self, y: Any, values: Values) -> np.ndarray | None:
         """P(Y <= y), where it has a closed form."""
@@ -242,7 +248,7 @@ class Likelihood:
         if (moments := self.moments(values)) is None:
             return None
         # If the score is linear in y, the curvature at the mean is the mean curvature.
-        bend = np.nan_to_num(-self.derivatives(moments[0], values)[1][0][0] + 0 * values[ETA])
+        bend = np.nan_to_num(-self.partials(moments[0], values, [(ETA, ETA)])[0])
         slope = self.score(moments[0] + np.sqrt(moments[1]), values)
         return bend if np.median(np.abs(slope**2 - bend) - 1e-3 * bend) <= 1e-12 else None
 

@@ -11,7 +11,7 @@ from scipy import special
 from bayesreg.base import limits
 from bayesreg.data.table import require
 from bayesreg.model.families import links, saddle
-from bayesreg.model.families.base import ETA, Derivatives, Likelihood, Values, require_counts
+from bayesreg.model.families.base import ETA, Likelihood, Values, require_counts
 
 
 class Binomial(Likelihood):
@@ -24,10 +24,6 @@ class Binomial(Likelihood):
     statistics: tuple[str, ...] = ("mean", "sd", "zeros", "max")
     discrete = events = concave = True
     most_events = limits.INFORMATION
-
-    @property
-    def kernel(self) -> str:
-        return f"binomial_{self.link}"
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         require_counts(y, index, name, self.name)
@@ -49,29 +45,17 @@ class Binomial(Likelihood):
         return pm.Binomial, {"n": values["trials"], **self._probability(values[ETA])}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
-        events = y * links.log_outcome(self.link, values[ETA], True)
-        others = (values["trials"] - y) * links.log_outcome(self.link, values[ETA], False)
-        return events + others + self.constant(y, values)
-
-    def constant(self, y: Any, values: Values) -> Any:
-        if (trials := values.get("trials")) is None:
-            return np.zeros_like(y)
+        eta, trials = values[ETA], values["trials"]
+        events = y * links.log_outcome(self.link, eta, True)
+        others = (trials - y) * links.log_outcome(self.link, eta, False)
         # The log of the binomial coefficient, whose three log factorials would cancel.
         few, many = np.minimum(y, trials - y), np.maximum(np.maximum(y, trials - y), 1.0)
         entropy = special.xlog1py(few, many / np.maximum(few, 1.0)) + many * np.log1p(few / many)
-        return entropy + saddle.peak(y) + saddle.peak(trials - y) - saddle.peak(trials)
-
-    def derivatives(self, y: Any, values: Values) -> Derivatives:
-        rest = self.ceiling(values) - y
-        up, bend_up = links.outcome_derivatives(self.link, values[ETA], True)
-        down, bend_down = links.outcome_derivatives(self.link, values[ETA], False)
-        return [y * up + rest * down], [[y * bend_up + rest * bend_down]]
+        ways = entropy + saddle.peak(y) + saddle.peak(trials - y) - saddle.peak(trials)
+        return events + others + ways
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
-        rest, q = (
-            self.ceiling(values) - y,
-            np.exp(links.log_outcome(self.link, values[ETA], False)),
-        )
+        rest, q = self.ceiling(values) - y, np.exp(links.log_outcome(self.link, values[ETA], False))
         return np.where(y < 0, 0.0, np.where(rest <= 0, 1.0, special.betainc(rest, y + 1, q)))
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
@@ -79,9 +63,8 @@ class Binomial(Likelihood):
         return np.where(y < 0, 1.0, np.where(rest <= 0, 0.0, special.betainc(y + 1, rest, p)))
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        return rng.binomial(np.asarray(values["trials"], dtype=np.int64), self.mu(values)).astype(
-            float
-        )
+        trials = np.asarray(values["trials"], dtype=np.int64)
+        return rng.binomial(trials, self.mu(values)).astype(float)
 
     def moments(self, values: Values) -> tuple[Any, Any]:
         p, trials = self.mu(values), self.ceiling(values)
@@ -101,10 +84,6 @@ class Bernoulli(Binomial):
     @property
     def regression(self) -> str:
         return "logistic" if self.link == "logit" else self.name
-
-    @property
-    def kernel(self) -> str:
-        return "bernoulli_logit" if self.link == "logit" else super().kernel
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         """Nothing to check: the response coding gives only 0 and 1."""

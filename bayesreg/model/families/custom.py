@@ -13,7 +13,8 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, warn
 from bayesreg.data.table import require
 from bayesreg.model.families import laws, links
-from bayesreg.model.families.base import ETA, Derivatives, Likelihood, Parameter, Values
+from bayesreg.model.families.base import ETA, Likelihood, Parameter, Values
+from bayesreg.model.families.translation import in_numpy
 
 # A PyTensor function keeps its inputs inside itself, so chains must take turns.
 _LOCK = threading.RLock()
@@ -52,7 +53,7 @@ class Family(Likelihood):
     _dist: str
     _arguments: Callable[..., Mapping[str, Any]] | None
     _priors: dict[str, Any]
-    _functions: dict[str, Any]
+    _logpdf: Callable[..., Any]
     _law: laws.Law
     free_parameters = True
     mu_is_mean = False
@@ -84,7 +85,6 @@ class Family(Likelihood):
             _dist=dist,
             _arguments=arguments,
             _priors=priors,
-            _functions={},
         )
         try:
             inputs = [pt.dvector(key) for key in (ETA, *priors)]
@@ -92,8 +92,9 @@ class Family(Likelihood):
             rv = kind.dist(**keywords)
             if rv.type.shape != (None,) or rv.owner.op.ndim_supp:
                 raise TypeError("it is not one number for each row, set by that row's mu")
-            vars(self).update(_law=laws.law_of(rv, inputs))
-            self._function("logpdf")
+            logp = laws.guarded(pm.logp(rv, y := pt.dvector("y")))
+            vars(self).update(_law=laws.law_of(rv, inputs), _logpdf=in_numpy(logp, [y, *inputs]))
+            self.derivatives(np.ones(1), dict.fromkeys((ETA, *priors), 0.5))
         except Exception as error:  # The user's function, or PyMC, may raise anything.
             raise BayesRegError(
                 f"The family {name!r} does not give a valid pm.{dist}: {error}. arguments must "
@@ -141,41 +142,12 @@ class Family(Likelihood):
         keywords = self._arguments(mu, **further) if self._arguments else {"mu": mu, **further}
         return getattr(pm, self._dist), dict(keywords)
 
-    def _function(self, kind: str) -> Any:
-        """The log density; with ``"first"`` its slopes too, and with ``"second"`` theirs."""
-        import pymc as pm
-        import pytensor
-        import pytensor.tensor as pt
-        from pytensor.graph.utils import MethodNotDefined
-
-        if kind in self._functions:
-            return self._functions[kind]
-        y, inputs, loose = pt.dvector("y"), self._law.inputs, {"disconnected_inputs": "ignore"}
-        outputs = [logp := laws.guarded(pm.logp(self._law.rv, y))]
-        if kind != "logpdf":
-            outputs += (slopes := pt.grad(logp.sum(), inputs, **loose))
-        if kind == "second":
-            try:
-                for k, slope in enumerate(slopes):
-                    outputs += pt.grad(slope.sum(), inputs[: k + 1], **loose)
-            except (NotImplementedError, MethodNotDefined, pytensor.gradient.NullTypeGradError):
-                return self._functions.setdefault(kind, None)
-        if kind == "first":  # Only the sampler's inner loop is worth compiling.
-            found = pytensor.function([y, *inputs], outputs, mode="NUMBA", on_unused_input="ignore")
-        else:
-            found = laws.interpret([y, *inputs], outputs)
-        return self._functions.setdefault(kind, found)
-
     def _each(self, work: Callable[..., Any], values: Values, *more: Any) -> Any:
-        """Broadcast, call ``work(given, *more)`` on vectors, and shape what it returns."""
+        """Broadcast, call ``work(cases, *more)`` on vectors, and shape what it returns."""
         arrays = np.broadcast_arrays(*more, *(values[p] for p in (ETA, *self.parameters)))
         flat = np.array(arrays, dtype=float).reshape(len(arrays), -1)
         with _LOCK, np.errstate(all="ignore"):
-            found = work(flat[len(more) :], *flat[: len(more)])
-        return np.reshape(found, np.shape(found)[:-1] + arrays[0].shape)
-
-    def _call(self, kind: str, y: Any, values: Values) -> list[np.ndarray]:
-        return list(self._each(lambda given, y: self._function(kind)(y, *given), values, y))
+            return np.reshape(work(flat[len(more) :], *flat[: len(more)]), arrays[0].shape)
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         if self.discrete:
@@ -197,50 +169,7 @@ class Family(Likelihood):
         require(~np.isin(np.arange(len(y)), left), y, index, claim, "Choose another family.")
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
-        return self._call("logpdf", y, values)[0]
-
-    def value_and_slopes(self, y: Any, values: Values) -> list[np.ndarray]:
-        value, *slopes = self._call("first", y, values)
-        for k, name in enumerate((ETA, *self.parameters)):
-            # A NaN in the branch of a switch that is not taken still reaches PyTensor's gradient.
-            if (lost := np.isfinite(value) & ~np.isfinite(slopes[k])).any():
-                at, size = values[name], np.abs(values[name]) if k else 1.0
-                if not k and self.additive:
-                    size = np.mean(np.abs(y - at))
-                step = 1e-5 * np.where(size, size, 1.0)
-                below, above = (
-                    self._call("first", y, {**values, name: to})[0] for to in (at - step, at + step)
-                )
-                slopes[k] = np.where(lost, (above - below) / (2 * step), slopes[k])
-        return [value, *slopes]
-
-    def score(self, y: Any, values: Values) -> np.ndarray:
-        return self.value_and_slopes(y, values)[1]
-
-    def derivatives(self, y: Any, values: Values) -> Derivatives:
-        size = 1 + len(self.parameters)
-        with _LOCK:
-            if self._function("second") is None:
-                return self._by_differences(y, values)
-        value, *rest = self._call("second", y, values)
-        if (np.isfinite(value) & ~np.isfinite(rest)).any():
-            return self._by_differences(y, values)
-        found = iter(rest)
-        first = [next(found) for _ in range(size)]
-        return first, [[next(found) for _ in range(k + 1)] for k in range(size)]
-
-    def _by_differences(self, y: Any, values: Values) -> Derivatives:
-        """For where PyTensor has no second derivative, as of an incomplete gamma function."""
-        slopes = partial(self.value_and_slopes, y)
-        first, second = slopes(values)[1:], []
-        for k, name in enumerate((ETA, *self.parameters)):
-            value, steep = values[name], np.sqrt(np.mean(first[k] ** 2))
-            step = np.maximum(1e-5 / (steep or 1.0), 1e-9 * np.abs(value))
-            if k or self.link != "identity":
-                step = np.minimum(step, 1e-5 * np.where(k and value, np.abs(value), 1.0))
-            below, above = (slopes({**values, name: at})[1:] for at in (value - step, value + step))
-            second.append([(above[j] - below[j]) / (2 * step) for j in range(k + 1)])
-        return first, second
+        return self._logpdf(y, *(values[name] for name in (ETA, *self.parameters)))
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
         return self._each(partial(self._law.tail, upper=False), values, y)
@@ -252,18 +181,18 @@ class Family(Likelihood):
         return self._each(self._law.atoms, dict.fromkeys((ETA, *self.parameters), 0.5), y)
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        return self._each(lambda given: self._law.draw(given, rng), values)
+        return self._each(partial(self._law.draw, rng=rng), values)
 
     def has_mean(self, values: Values) -> np.ndarray:
-        found = self._each(lambda given: self._law.bounded(given, -np.inf, np.inf), values)
-        if not found.all():
+        exists = self._each(partial(self._law.bounded, low=-np.inf, high=np.inf), values)
+        if not exists.all():
             warn(
                 f"In the family {self.name!r}, the tails of {self._dist} are too heavy for y to "
                 f"have a mean, under some or all of the draws, so what rests on it is NaN. Use "
                 f"the interval of predict(kind='response'), or predict(kind='link').",
                 EstimateWarning,
             )
-        return found
+        return exists
 
     def expectation(self, values: Values) -> np.ndarray:
         return np.where(self.has_mean(values), self._each(self._law.mean, values), np.nan)

@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesreg.data.table import require
 from bayesreg.model.families import saddle
-from bayesreg.model.families.base import ETA, SHAPE, Derivatives, Likelihood, Values
+from bayesreg.model.families.base import ETA, SHAPE, Likelihood, Values
 
 
 class Gamma(Likelihood):
@@ -22,10 +22,6 @@ class Gamma(Likelihood):
     equation = "Gamma(shape alpha, mean mu)"
     statistics = ("mean", "sd", "median", "min", "max")
 
-    @property
-    def kernel(self) -> str:
-        return "gamma"
-
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         claim = f"The gamma response {name!r} must be above zero"
         require(y > 0, y, index, claim, "Choose another family for data with zeros.")
@@ -33,26 +29,13 @@ class Gamma(Likelihood):
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        return pm.Gamma, {
-            "alpha": values["alpha"],
-            "beta": values["alpha"] * pm.math.exp(-values[ETA]),
-        }
+        alpha = values["alpha"]
+        return pm.Gamma, {"alpha": alpha, "beta": alpha * pm.math.exp(-values[ETA])}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         alpha = values["alpha"]
         norm = 0.5 * np.log(alpha / (2 * np.pi)) - saddle.stirling(alpha)
         return norm - alpha * saddle.excess(np.log(y) - values[ETA]) - np.log(y)
-
-    def constant(self, y: Any, values: Values) -> Any:
-        return -np.log(y)
-
-    def derivatives(self, y: Any, values: Values) -> Derivatives:
-        alpha, log_ratio = values["alpha"], np.log(y) - values[ETA]
-        ratio, excess = self.mu({ETA: log_ratio}), saddle.excess(log_ratio)
-        change = np.where(ratio < 0.5, ratio - 1, excess + log_ratio)
-        shape = 0.5 / alpha - saddle.stirling(alpha, 1) - excess
-        bend = np.zeros_like(ratio) - 0.5 / alpha / alpha - saddle.stirling(alpha, 2)
-        return [alpha * change, shape], [[-alpha * ratio], [change, bend]]
 
     def _scaled(self, y: Any, values: Values) -> np.ndarray:
         return values["alpha"] * y * self.mu({ETA: -values[ETA]})
@@ -64,11 +47,8 @@ class Gamma(Likelihood):
         return special.gammaincc(values["alpha"], self._scaled(y, values))
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        return (
-            self.mu(values)
-            * rng.standard_gamma(values["alpha"], np.shape(values[ETA]))
-            / values["alpha"]
-        )
+        alpha = values["alpha"]
+        return self.mu(values) * rng.standard_gamma(alpha, np.shape(values[ETA])) / alpha
 
     def moments(self, values: Values) -> tuple[Any, Any]:
         mu = self.mu(values)

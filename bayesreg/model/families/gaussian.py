@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families.base import ETA, SIGMA, Derivatives, Likelihood, Values
+from bayesreg.model.families.base import ETA, SIGMA, Likelihood, Values
+from bayesreg.model.families.saddle import HALF_LOG_2PI
 
 
 class Gaussian(Likelihood):
@@ -19,10 +20,6 @@ class Gaussian(Likelihood):
     equation = "Normal(mu, sigma)"
     normal = concave = True
 
-    @property
-    def kernel(self) -> str:
-        return "known_gaussian" if self.known else "gaussian"
-
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
@@ -30,18 +27,7 @@ class Gaussian(Likelihood):
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         sd = values["sigma"]
-        return -0.5 * ((y - values[ETA]) / sd) ** 2 - np.log(sd * np.sqrt(2 * np.pi))
-
-    def constant(self, y: Any, values: Values) -> Any:
-        return np.zeros_like(y) - np.log(np.sqrt(2 * np.pi) * values.get("sigma", 1))
-
-    def derivatives(self, y: Any, values: Values) -> Derivatives:
-        sd = values["sigma"]
-        z = (y - values[ETA]) / sd
-        first = [z / sd, (z**2 - 1) / sd]
-        second = [[-np.ones_like(z) / sd**2], [-2 * z / sd**2, (1 - 3 * z**2) / sd**2]]
-        size = 1 + len(self.parameters)
-        return first[:size], second[:size]
+        return -0.5 * ((y - values[ETA]) / sd) ** 2 - (np.log(sd) + HALF_LOG_2PI)
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
         return special.ndtr((y - values[ETA]) / values["sigma"])

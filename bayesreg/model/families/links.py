@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-_LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
+from bayesreg.model.families.calculus import RULES, primitive
 
 
 def inverse(link: str, eta: np.ndarray) -> np.ndarray:
@@ -30,7 +30,7 @@ def symbolic_inverse(link: str, eta: Any) -> Any:
 
 
 _INVERSES: dict[str, Any] = {
-    "identity": np.asarray,
+    "identity": lambda eta: eta,
     "log": np.exp,
     "logit": special.expit,
     "probit": special.ndtr,
@@ -50,6 +50,12 @@ def slopes(link: str, value: Any) -> tuple[Any, Any]:
     return (value, value) if link == "log" else (1.0, 0.0)
 
 
+@primitive(*RULES[special.log_expit])
+def log_expit(x: Any) -> Any:
+    """As SciPy's, from functions that vectorise."""
+    return np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x)))
+
+
 def log_outcome(link: str, eta: np.ndarray, event: Any) -> np.ndarray:
     """Log probability of the event, or of its complement where ``event`` is false."""
     if link == "cloglog":
@@ -58,23 +64,4 @@ def log_outcome(link: str, eta: np.ndarray, event: Any) -> np.ndarray:
             event, np.where(eta < -40, eta, np.log(-np.expm1(-rate))), -np.exp(np.minimum(eta, 700))
         )
     signed = eta * np.where(event, 1.0, -1.0)
-    if link == "probit":
-        return special.log_ndtr(signed)
-    return np.minimum(signed, 0) - np.log1p(np.exp(-np.abs(signed)))
-
-
-def outcome_derivatives(link: str, eta: np.ndarray, event: bool) -> tuple[np.ndarray, np.ndarray]:
-    """First and second derivatives of `log_outcome` in ``eta``."""
-    if link == "cloglog":
-        rate = np.exp(np.clip(eta, -700, 700))
-        if not event:
-            return -rate, -rate
-        rate = np.minimum(rate, 700)
-        first = rate / np.expm1(rate)
-        return first, first * (1 - rate - first)
-    sign = 1.0 if event else -1.0
-    if link == "probit":
-        mills = np.exp(-0.5 * eta**2 - _LOG_ROOT_2PI - special.log_ndtr(sign * eta))
-        return sign * mills, -mills * (mills + sign * eta)
-    other = special.expit(-sign * eta)
-    return sign * other, -other * special.expit(sign * eta)
+    return special.log_ndtr(signed) if link == "probit" else log_expit(signed)

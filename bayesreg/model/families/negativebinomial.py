@@ -9,7 +9,8 @@ from scipy import special
 
 from bayesreg.base import limits
 from bayesreg.model.families import saddle
-from bayesreg.model.families.base import ETA, SHAPE, Derivatives, Likelihood, Values
+from bayesreg.model.families.base import ETA, SHAPE, Likelihood, Values
+from bayesreg.model.families.calculus import primitive
 from bayesreg.model.families.poisson import Poisson, draw_counts
 
 # Past this eta the log density is a straight line, and ratios of the mean would overflow.
@@ -21,15 +22,43 @@ def _log_ratio(gap: Any, smaller: Any) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(gap) / smaller), gap)
 
 
+def _mean(eta: Any) -> Any:
+    return np.exp(np.clip(eta, -_REACH, _REACH))
+
+
+@primitive(
+    None,
+    lambda d, y, eta, alpha: -d * _mean(eta) / (_mean(eta) + alpha),
+    lambda d, y, eta, alpha: -d * np.expm1(_shortfall(y, eta, alpha)) / (y + alpha),
+)
+def _shortfall(y: Any, eta: Any, alpha: Any) -> Any:
+    """log((y + alpha) / (mu + alpha)): the log of 1 - p, over its value at mu = y."""
+    mu = _mean(eta)
+    return _log_ratio(y - mu, np.minimum(y, mu) + alpha) - np.maximum(eta - _REACH, 0.0)
+
+
+@primitive(
+    None,
+    lambda d, y, eta, alpha: -d * alpha * np.expm1(np.minimum(_shortfall(y, eta, alpha), 700.0)),
+    lambda d, y, eta, alpha: d * saddle.excess(_shortfall(y, eta, alpha)),
+)
+def _deviance(y: Any, eta: Any, alpha: Any) -> Any:
+    """How far the log probability lies below its peak. Its two terms cancel in every slope."""
+    mu = _mean(eta)
+    # The log of p at mu = y, over p.
+    gap = (y - mu) * (alpha / (np.maximum(y, mu) + alpha))
+    odds = _log_ratio(gap, np.where(y > 0, np.minimum(y, mu), 1.0)) - np.minimum(eta + _REACH, 0.0)
+    return y * odds - alpha * _shortfall(y, eta, alpha)
+
+
 def _peak(y: Any, alpha: Any) -> np.ndarray:
     """The log probability of y at mu = y."""
-    at: Any = ...
-    if np.shape(y)[1:] == (1,) and np.ndim(alpha) == 1:
+    if np.shape(y)[1:] == (1,) and isinstance(alpha, np.ndarray) and alpha.ndim == 1:
         # Rows by draws, where many rows share a count.
-        y, at = np.unique(y[:, 0], return_inverse=True)
-        y = y[:, None]
+        counts, at = np.unique(y[:, 0], return_inverse=True)
+        return _peak(counts[:, None], alpha[None])[at]
     widening = saddle.stirling(y + alpha) - saddle.stirling(alpha) - 0.5 * np.log1p(y / alpha)
-    return np.asarray(saddle.peak(y) + widening)[at]
+    return saddle.peak(y) + widening
 
 
 def _tail(y: Any, eta: Any, alpha: Any, upper: bool) -> np.ndarray:
@@ -37,10 +66,10 @@ def _tail(y: Any, eta: Any, alpha: Any, upper: bool) -> np.ndarray:
     y, logit, alpha = np.broadcast_arrays(y, eta - np.log(alpha), alpha)
     low, share = logit < 0, special.expit(-np.abs(logit))
     a, b = np.where(low, y + 1, alpha), np.where(low, alpha, y + 1)
-    direct, found = low == upper, np.empty(y.shape)
+    direct, tail = low == upper, np.empty(y.shape)
     for function, at in ((special.betainc, direct), (special.betaincc, ~direct)):
-        found[at] = function(a[at], b[at], share[at])
-    return np.where(y < 0, float(upper), found)
+        tail[at] = function(a[at], b[at], share[at])
+    return np.where(y < 0, float(upper), tail)
 
 
 class NegativeBinomial(Poisson):
@@ -60,23 +89,7 @@ class NegativeBinomial(Poisson):
         return pm.NegativeBinomial, {"mu": pm.math.exp(values[ETA]), "alpha": values["alpha"]}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
-        alpha, inside = values["alpha"], np.clip(values[ETA], -_REACH, _REACH)
-        mu = np.exp(inside)
-        gap, small = y - mu, np.minimum(y, mu)
-        # The logs of p and of 1 - p, each over its value at mu = y.
-        odds = _log_ratio(gap * (alpha / (np.maximum(y, mu) + alpha)), np.where(y > 0, small, 1.0))
-        rest = _log_ratio(gap, small + alpha) + gap / (mu + alpha) * (values[ETA] - inside)
-        return _peak(y, alpha) + (alpha * rest - y * odds)
-
-    def derivatives(self, y: Any, values: Values) -> Derivatives:
-        alpha, mu = values["alpha"], np.exp(np.clip(values[ETA], -_REACH, _REACH))
-        p, q, total = mu / (mu + alpha), alpha / (mu + alpha), y + alpha
-        share, half = (y - mu) / (mu + alpha), 0.5 * (y / total) / alpha
-        excess = saddle.excess(_log_ratio(y - mu, np.minimum(y, mu) + alpha))
-        excess = excess + np.maximum(values[ETA] - _REACH, 0.0)
-        slope, bend = (saddle.stirling(total, k) - saddle.stirling(alpha, k) for k in (1, 2))
-        bend = bend - half * (1 / alpha + 1 / total) + share * (share / total)
-        return [alpha * share, slope + half - excess], [[-total * p * q], [p * share, bend]]
+        return _peak(y, values["alpha"]) - _deviance(y, values[ETA], values["alpha"])
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
         return _tail(y, values[ETA], values["alpha"], upper=False)

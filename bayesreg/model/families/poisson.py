@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesreg.base import limits
 from bayesreg.model.families import saddle
-from bayesreg.model.families.base import ETA, Derivatives, Likelihood, Values, require_counts
+from bayesreg.model.families.base import ETA, Likelihood, Values, require_counts
 
 
 def draw_counts(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
@@ -29,10 +29,6 @@ class Poisson(Likelihood):
     discrete = concave = True
     most_events = limits.INFORMATION
 
-    @property
-    def kernel(self) -> str:
-        return self.name
-
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         require_counts(y, index, name, self.name)
 
@@ -42,18 +38,11 @@ class Poisson(Likelihood):
         return pm.Poisson, {"mu": pm.math.exp(values[ETA])}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
-        if np.all(y <= 256):
-            # Too small for the terms to cancel, and three times as quick.
+        if isinstance(values[ETA], np.ndarray) and np.all(y <= 256):
+            # Too small for one row's terms to cancel, and three times as quick in NumPy.
             return y * values[ETA] - self.mu(values) - special.gammaln(y + 1)
-        t = np.minimum(values[ETA] - np.log(np.maximum(y, 1.0)), 700.0)
-        return saddle.peak(y) - np.where(y > 0, y * (np.expm1(t) - t), np.exp(t))
-
-    def constant(self, y: Any, values: Values) -> Any:
-        return saddle.peak(y)
-
-    def derivatives(self, y: Any, values: Values) -> Derivatives:
-        mu = self.mu(values)
-        return [y - mu], [[-mu]]
+        t = values[ETA] - np.log(np.maximum(y, 1.0))
+        return saddle.peak(y) - np.where(y > 0, y * saddle.excess(t), np.exp(np.minimum(t, 700.0)))
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
         return np.where(y < 0, 0.0, special.gammaincc(y + 1, self.mu(values)))

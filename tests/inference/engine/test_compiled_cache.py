@@ -10,13 +10,15 @@ import pytest
 
 import bayesreg as br
 
-# The Poisson loop on one zero count at eta = 1 gives -exp(1), by the inlined exponential.
+# A derived loop on one row at eta = 1 gives -exp(1), by the inlined exponential.
 LOOP = """
 import ctypes, numpy as np
-from bayesreg.inference.engine import blocks, native
-loop = native.compiled(blocks.poisson, native.BLOCK)
-eta, data = np.ones(2 * blocks.SIZE), np.zeros(4 * blocks.SIZE)
-data[blocks.WEIGHT] = 1
+from bayesreg.inference.engine import derived, native
+from bayesreg.model.families import tracing
+eta = tracing.Node()
+body, _ = derived.source(-np.exp(eta), [eta], [], slopes=False)
+loop = native.compiled(derived.function(body), native.BLOCK, as_written=True)
+eta, data = np.ones(derived.SIZE), np.eye(derived.SIZE)[0]
 pointers = [a.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for a in (eta, data, eta, eta)]
 print(round(loop.ctypes(*pointers), 6), loop.cache_hits)
 """
@@ -67,8 +69,8 @@ def test_an_edit_to_an_intrinsic_changes_what_pytensor_runs(copy):
     flags = {"PYTENSOR_FLAGS": f"base_compiledir={copy / 'cache'}"}
     assert run(OP, copy, **flags) == "1.0"
     # Now the op calls nothing, so its gradient stays 0.
-    stub = "call_kernel = inlined(lambda address, arrays: 0.0)"
-    edit(copy / "bayesreg/inference/engine/native.py", "call_kernel = _caller(3)", stub)
+    stub = "call = inlined(lambda address, arrays: 0.0)\n\n\n@intrinsic\ndef select"
+    edit(copy / "bayesreg/inference/engine/native.py", "@intrinsic\ndef select", stub)
     assert run(OP, copy, **flags) == "0.0"
 
 

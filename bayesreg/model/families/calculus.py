@@ -1,0 +1,171 @@
+"""Derivatives of traced code, to any order.
+
+They are carried forward, so `where` selects among derivatives as it does among values, and a NaN in
+the branch not taken goes nowhere. At a tie, the first argument counts as the greater.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg.model.families import tracing
+from bayesreg.model.families.tracing import Node
+
+# From the change ``d`` in one argument, and all the arguments, to the change in the result.
+type Rule = Callable[..., Any]
+
+_ROOT_PI, _LOG_ROOT_2PI = np.sqrt(np.pi), 0.5 * np.log(2 * np.pi)
+_ZERO = np.float64(0)
+
+
+def _trigamma(x: Any) -> Any:
+    """SciPy's is no ufunc. Ten steps up, its asymptotic series is exact to rounding."""
+    r, series = 1 / (x + 10), 0.0
+    for bernoulli in (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
+        series = (series + bernoulli) * r**2
+    return sum(1 / (x + k) ** 2 for k in range(10)) + r * (1 + r / 2 + series)
+
+
+def _in_shape(function: np.ufunc, k: int) -> Rule:
+    """The slope of a distribution function in a shape, which has no closed form; good to 1e-10."""
+
+    def rule(d: Any, *args: Any) -> Any:
+        step = np.exp(np.floor(np.log(args[k] / np.sqrt(1 + args[k])))) / 500
+        at = [function(*args[:k], args[k] + j * step, *args[k + 1 :]) for j in (-2, -1, 1, 2)]
+        return d * (8 * (at[2] - at[1]) - (at[3] - at[0])) / (12 * step)
+
+    return rule
+
+
+def _gamma_density(d: Any, a: Any, x: Any) -> Any:
+    return d * np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
+
+
+def _beta_density(d: Any, a: Any, b: Any, x: Any) -> Any:
+    return d * np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+
+
+# For each function, a rule for each argument; None where that argument may not vary.
+RULES: dict[Any, list[Rule | None]] = {
+    np.add: [lambda d, a, b: d, lambda d, a, b: d],
+    np.subtract: [lambda d, a, b: d, lambda d, a, b: -d],
+    np.multiply: [lambda d, a, b: d * b, lambda d, a, b: a * d],
+    np.divide: [lambda d, a, b: d / b, lambda d, a, b: -(a / b) * (d / b)],
+    np.power: [
+        lambda d, a, b: d * np.where(b == 0, 0.0, b * a ** (b - 1)),
+        lambda d, a, b: d * a**b * np.log(np.where(a == 0, 1.0, a)),
+    ],
+    np.where: [
+        None,
+        lambda d, c, a, b: np.where(c, d, 0.0),
+        lambda d, c, a, b: np.where(c, 0.0, d),
+    ],
+    np.minimum: [lambda d, a, b: np.where(a < b, d, 0.0), lambda d, a, b: np.where(a < b, 0.0, d)],
+    np.maximum: [lambda d, a, b: np.where(a < b, 0.0, d), lambda d, a, b: np.where(a < b, d, 0.0)],
+    np.absolute: [lambda d, x: np.where(x < 0, -d, d)],
+    np.negative: [lambda d, x: -d],
+    np.reciprocal: [lambda d, x: -(d / x) / x],
+    np.square: [lambda d, x: 2 * x * d],
+    np.sqrt: [lambda d, x: 0.5 * d / np.sqrt(x)],
+    np.exp: [lambda d, x: d * np.exp(x)],
+    np.expm1: [lambda d, x: d * np.exp(x)],
+    np.log: [lambda d, x: d / x],
+    np.log1p: [lambda d, x: d / (1 + x)],
+    np.logaddexp: [
+        lambda d, a, b: d * special.expit(a - b),
+        lambda d, a, b: d * special.expit(b - a),
+    ],
+    np.sin: [lambda d, x: d * np.cos(x)],
+    np.cos: [lambda d, x: -d * np.sin(x)],
+    np.tan: [lambda d, x: d / np.cos(x) ** 2],
+    np.arcsin: [lambda d, x: d / np.sqrt(1 - x * x)],
+    np.arctan: [lambda d, x: d / (1 + x * x)],
+    np.sinh: [lambda d, x: d * np.cosh(x)],
+    np.cosh: [lambda d, x: d * np.sinh(x)],
+    np.tanh: [lambda d, x: d / np.cosh(x) ** 2],
+    np.arcsinh: [lambda d, x: d / np.sqrt(1 + x * x)],
+    special.expit: [lambda d, x: d * special.expit(x) * special.expit(-x)],
+    special.log_expit: [lambda d, x: d * special.expit(-x)],
+    special.logit: [lambda d, x: d / (x * (1 - x))],
+    special.xlogy: [
+        lambda d, a, x: d * np.log(x),
+        lambda d, a, x: a * d / np.where((a == 0) & (x == 0), 1.0, x),
+    ],
+    special.xlog1py: [
+        lambda d, a, x: d * np.log1p(x),
+        lambda d, a, x: a * d / np.where((a == 0) & (x == -1), 1.0, 1 + x),
+    ],
+    special.gamma: [lambda d, x: d * special.gamma(x) * special.digamma(x)],
+    special.gammaln: [lambda d, x: d * special.digamma(x)],
+    special.digamma: [lambda d, x: d * _trigamma(x)],
+    special.betaln: [
+        lambda d, a, b: d * (special.digamma(a) - special.digamma(a + b)),
+        lambda d, a, b: d * (special.digamma(b) - special.digamma(a + b)),
+    ],
+    special.erf: [lambda d, x: d * np.exp(-x * x) * (2 / _ROOT_PI)],
+    special.erfc: [lambda d, x: d * np.exp(-x * x) * (-2 / _ROOT_PI)],
+    special.erfcx: [lambda d, x: 2 * d * (x * special.erfcx(x) - 1 / _ROOT_PI)],
+    special.ndtr: [lambda d, x: d * np.exp(-0.5 * x * x - _LOG_ROOT_2PI)],
+    special.log_ndtr: [lambda d, x: d * np.exp(-0.5 * x * x - _LOG_ROOT_2PI - special.log_ndtr(x))],
+    special.i0: [lambda d, x: d * special.i1(x)],
+    special.i1: [lambda d, x: d * (special.i0(x) + special.iv(2.0, x)) / 2],
+    special.iv: [None, lambda d, v, x: d * (special.iv(v - 1, x) + special.iv(v + 1, x)) / 2],
+    special.gammainc: [_in_shape(special.gammainc, 0), _gamma_density],
+    special.gammaincc: [_in_shape(special.gammaincc, 0), lambda d, a, x: _gamma_density(-d, a, x)],
+    special.betainc: [_in_shape(special.betainc, 0), _in_shape(special.betainc, 1), _beta_density],
+}
+# How many of their first arguments these pass an infinity on from.
+_AFFINE = {np.add: 2, np.subtract: 2, np.multiply: 2, np.divide: 1, np.negative: 1}
+# The slope of these is zero wherever they have one.
+_STEPS = (
+    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+    *(np.logical_and, np.logical_or, np.logical_not),
+    *(np.isnan, np.isinf, np.isfinite, np.sign, np.floor, np.ceil, np.trunc, np.rint),
+)
+
+
+def primitive(*rules: Rule | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Give a function its own `Rule` for each argument, where the chain rule would lose digits."""
+
+    def decorate(body: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(body)
+        def function(*args: Any) -> Any:
+            traced = any(isinstance(a, Node) for a in args)
+            return tracing.apply(function, *args) if traced else body(*args)
+
+        RULES[function] = list(rules)
+        return function
+
+    return decorate
+
+
+def _change(node: Node, k: int, d: Any) -> Any:
+    """The change in a node that the change ``d`` in its argument ``k`` makes."""
+    if node.op not in RULES or (rule := RULES[node.op][k]) is None:
+        raise tracing.unsupported(f"{node.op.__name__} (as argument {k + 1})")
+    if tracing.made_by(d, np.where) and any(tracing.equals(a, 0) for a in d.args[1:]):
+        # Where an argument stands still so does the result, even if it is infinitely steep there.
+        sides = (a if tracing.equals(a, 0) else rule(a, *node.args) for a in d.args[1:])
+        return np.where(d.args[0], *sides)
+    return rule(d, *node.args)
+
+
+def differentiate(output: Any, variable: Node) -> Any:
+    """The derivative of ``output`` in ``variable``: a node, data or a number."""
+    slopes: dict[int, Any] = {id(variable): np.float64(1)}
+    infinite = set[int]()
+    with np.errstate(all="ignore"):
+        for node in tracing.nodes([output]):
+            moving = [(k, slopes[id(a)]) for k, a in enumerate(node.args) if id(a) in slopes]
+            # A bound at infinity stays there, however it is shifted or scaled.
+            operands = node.args[: _AFFINE.get(node.op, 0)]
+            if any(id(a) in infinite or (isinstance(a, float) and np.isinf(a)) for a in operands):
+                infinite.add(id(node))
+            elif moving and node.op not in _STEPS:
+                slopes[id(node)] = sum((_change(node, k, d) for k, d in moving), _ZERO)
+    return slopes.get(id(output), _ZERO)

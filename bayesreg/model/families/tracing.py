@@ -1,0 +1,134 @@
+"""Record what NumPy code does to its arguments, as a graph that can be run again or transformed.
+
+Only parameters are traced. Data stay arrays, so code may do anything to them, and what depends on
+them alone is worked out while tracing.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError
+
+_SERIAL = itertools.count()
+_LOGICAL = {np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or, np.invert: np.logical_not}
+# Equal operations on equal arguments are one node, so shared work is done once.
+_NODES: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+
+
+class Node(np.lib.mixins.NDArrayOperatorsMixin):
+    """``op(*args)``, where an argument is a node, a number or data. Without an op, a variable."""
+
+    def __init__(self, op: Any = None, args: Sequence[Any] = ()) -> None:
+        self.op, self.args, self.serial = op, tuple(args), next(_SERIAL)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        # In ``x += y``, x is bound to the result.
+        if method != "__call__" or any(k != "out" or v[0] is not self for k, v in options.items()):
+            raise unsupported(f"{ufunc.__name__}.{method} with the options {list(options)}")
+        return apply(_LOGICAL.get(ufunc, ufunc), *args)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function not in (np.where, np.clip) or len(args) != 3:
+            raise unsupported(function.__name__)
+        if function is np.clip:
+            return np.minimum(np.maximum(args[0], args[1]), args[2])
+        return apply(np.where, *args)
+
+    def __array__(self, *args: Any, **options: Any) -> Any:
+        raise unsupported("a function that converts it to an array")
+
+    def __bool__(self) -> bool:
+        raise unsupported("if, and, or or not")
+
+
+def unsupported(what: str) -> BayesRegError:
+    """The error for an operation that cannot be followed."""
+    return BayesRegError(
+        f"A family's log density applies {what} to a parameter, which bayesreg cannot "
+        f"differentiate and compile. Use arithmetic, where, and common elementwise functions."
+    )
+
+
+def equals(value: Any, number: float) -> bool:
+    """Whether ``value`` is just this number."""
+    return isinstance(value, float) and value == number
+
+
+def made_by(value: Any, op: Any) -> bool:
+    """Whether ``value`` is a node with this op."""
+    return isinstance(value, Node) and value.op is op
+
+
+def _simpler(op: Any, a: Any, b: Any = None, c: Any = None) -> Any:
+    """A shorter form of ``op(a, b, c)``, or None. Most terms of a derivative vanish here."""
+    if op in (np.add, np.multiply) and isinstance(a, float):
+        a, b = b, a
+    if op in (np.add, np.subtract) and equals(b, 0):
+        return a
+    if op in (np.multiply, np.divide, np.power) and equals(b, 1):
+        return a
+    if op is np.multiply and equals(b, 0):
+        return b
+    if op is np.multiply and equals(b, -1):
+        return -a
+    if op is np.power and equals(b, 2):
+        return a * a
+    if op is np.where and isinstance(a, float):
+        return b if a else c
+    if (op is np.negative and made_by(a, np.negative)) or (op is np.log and made_by(a, np.exp)):
+        return a.args[0]
+    return np.abs(a.args[0]) if op is np.absolute and made_by(a, np.negative) else None
+
+
+def apply(op: Callable[..., Any], *operands: Any) -> Any:
+    """The node for ``op``, of whose operands at least one is a node."""
+    args = [a if isinstance(a, Node) or np.ndim(a) else np.float64(a) for a in operands]
+    if (simpler := _simpler(op, *args[:3])) is not None:
+        return simpler
+    key = (op, *(a if isinstance(a, float) else (id(a),) for a in args))
+    return _NODES.setdefault(key, Node(op, args))
+
+
+def nodes(outputs: Sequence[Any]) -> list[Node]:
+    """All the nodes that ``outputs`` need, each after its arguments."""
+    seen, waiting = dict[int, Node](), list(outputs)
+    while waiting:
+        if isinstance(node := waiting.pop(), Node) and node.serial not in seen:
+            seen[node.serial] = node
+            waiting += node.args
+    return [seen[serial] for serial in sorted(seen)]
+
+
+def depends(output: Any, variables: Sequence[Node]) -> bool:
+    """Whether any of ``variables`` enters ``output``."""
+    return not {v.serial for v in variables}.isdisjoint(node.serial for node in nodes([output]))
+
+
+def evaluate(outputs: Sequence[Any], variables: Sequence[Node], values: Sequence[Any]) -> list[Any]:
+    """``outputs`` at these values of the variables, which may be nodes in their turn."""
+    results = {id(variable): value for variable, value in zip(variables, values, strict=True)}
+    steps = [node for node in nodes(outputs) if node.op]
+    last_use = {id(a): node for node in [*steps, Node(None, outputs)] for a in node.args}
+    with np.errstate(all="ignore"):
+        for node in steps:
+            results[id(node)] = node.op(*(results.get(id(a), a) for a in node.args))
+            # Each result is rows by draws, so only those still needed are kept.
+            for a in node.args:
+                if last_use[id(a)] is node:
+                    results.pop(id(a), None)
+    return [results.get(id(output), output) for output in outputs]
+
+
+def summands(total: Any) -> list[Any]:
+    """The terms of a sum, with their signs."""
+    if made_by(total, np.add):
+        return summands(total.args[0]) + summands(total.args[1])
+    if made_by(total, np.subtract):
+        return summands(total.args[0]) + [-term for term in summands(total.args[1])]
+    return [-term for term in summands(total.args[0])] if made_by(total, np.negative) else [total]
