@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import afterwards, against, fits, reading, scaling, scripts
+from benchmarks import afterwards, against, fits, loops, reading, scaling, scripts
 from benchmarks.workloads import WORKLOADS
 
 
@@ -22,6 +22,7 @@ SUITES = {
     "afterwards": afterwards.run,
     "reading": reading.run,
     "against": against.run,
+    "loops": loops.run,
     "dask": _large_tables,
 }
 

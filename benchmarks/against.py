@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.contenders import CONTENDERS
 from benchmarks.workloads import WORKLOADS
 
-_ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[1]
 _ROUNDS, _REPEATS, _PATIENCE = 2, 25, 8
 
 
@@ -28,13 +29,20 @@ def measure(source, name):
     return runs
 
 
-def run(options):
-    harness.heading("Against another commit", "Workload", options.against, "Now", "Now / then")
-    archive = subprocess.check_output(["git", "archive", options.against, "bayesreg"], cwd=_ROOT)
+@contextmanager
+def unpacked(commit):
+    """A folder that holds the package as it was at a commit."""
+    archive = subprocess.check_output(["git", "archive", commit, "bayesreg"], cwd=ROOT)
     with tempfile.TemporaryDirectory() as other, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(other, filter="data")
+        yield other
+
+
+def run(options):
+    harness.heading("Against another commit", "Workload", options.against, "Now", "Now / then")
+    with unpacked(options.against) as other:
         for name in options.workloads:
-            runs = {other: [], str(_ROOT): []}
+            runs = {other: [], str(ROOT): []}
             # In turns, so that a change in the machine's load falls on both.
             for source in [*runs] * _ROUNDS:
                 runs[source] += harness.isolated(measure, source, name)

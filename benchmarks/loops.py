@@ -1,0 +1,72 @@
+"""One gradient of each family: now, without the hand-written loops, and under another commit."""
+
+import sys
+import time
+
+import numpy as np
+
+from benchmarks import against, harness
+from benchmarks.workloads import generated
+
+_ROWS, _WIDTH = 5000, 10
+_CASES = {
+    "bernoulli, logit": ("bernoulli", {}),
+    "bernoulli, probit": ("bernoulli", {"link": "probit"}),
+    "bernoulli, cloglog": ("bernoulli", {"link": "cloglog"}),
+    "binomial": ("binomial", {"trials": 200}),
+    "poisson": ("poisson", {}),
+    "negativebinomial": ("negativebinomial", {}),
+    "gamma": ("gamma", {}),
+    "studentt": ("studentt", {}),
+    "gaussian": ("gaussian", {}),
+    "gaussian, groups": ("gaussian", {"more": " + (1 | g)"}),
+    "Family: Weibull": ("own", {}),
+}
+
+
+def _spec(family, more="", **options):
+    import bayesreg as br
+
+    data = generated("bernoulli" if family == "bernoulli" else "negativebinomial", _ROWS, _WIDTH)
+    formula = "y ~ " + " + ".join(data.columns[:-1]) + more
+    data = data.assign(g=np.arange(_ROWS) % 100, y=data.y + 0.5 * (family in ("gamma", "own")))
+    if family == "own":
+        arguments, priors = lambda mu, k: {"alpha": k, "beta": mu}, {"k": br.Prior("HalfFlat")}
+        family = br.Family("own", dist="Weibull", arguments=arguments, link="log", priors=priors)
+    return br.glm(formula, data, family=family, **options)._spec
+
+
+def _microseconds(kernel, spec):
+    """The least CPU time of a call, which others on the machine disturb least."""
+    theta = np.where(np.arange(len(spec.layout.labels)) <= _WIDTH, 0.1, 1.5)
+    best = np.inf
+    for _ in range(30):
+        start = time.process_time()
+        for _ in range(20):
+            kernel(theta)
+        best = min(best, time.process_time() - start)
+    return best / 20 * 1e6
+
+
+def measure(source, derived=False):
+    """Microseconds for each case, by the package in the folder `source`."""
+    sys.path.insert(0, source)
+    try:
+        from bayesreg.inference.engine import packing, tuned
+    except ImportError:
+        from bayesreg.builders import tuned
+    if derived:
+        packing.by_hand = lambda *_: None
+        tuned.kernel = lambda spec: packing.over_rows(spec.family, spec.layout, spec.training)
+    specs = (_spec(family, **options) for family, options in _CASES.values())
+    return [_microseconds(tuned.kernel(spec), spec) for spec in specs]
+
+
+def run(options):
+    columns = ("Family", options.against, "Now", "Now / then", "All derived / now")
+    harness.heading(f"Microseconds for a gradient, {_ROWS:,} x {_WIDTH}", *columns)
+    with against.unpacked(options.against) as other:
+        runs = [(other,), (str(against.ROOT),), (str(against.ROOT), True)]
+        times = np.min([[harness.isolated(measure, *r) for r in runs] for _ in range(2)], axis=0)
+    for name, (then, now, derived) in zip(_CASES, times.T, strict=True):
+        harness.row(name, f"{then:.1f}", f"{now:.1f}", f"{now / then:.2f}", f"{derived / now:.2f}")
