@@ -45,3 +45,15 @@ def test_every_family(name, link):
 def test_varying_slopes():
     data = simulated.table(n=36)
     assert_calibrated(br.linear("y ~ z + (1 + z | g)", data), data)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter", "terms"),
+    [("gaussian", "sigma", "z + (1 | g)"), ("studentt", "nu", "z"), ("gamma", "alpha", "z")],
+)
+def test_a_further_formula(name, parameter, terms):
+    data = simulated.table(name, n=36)
+    priors = SLOPES | {f"{parameter}~*": P("Normal", mu=0, sigma=0.4)}
+    priors[f"{parameter}~Intercept"] = P("Normal", mu=1.5 * (parameter != "sigma"), sigma=0.4)
+    formula = f"y ~ z; {parameter} ~ {terms}"
+    assert_calibrated(br.glm(formula, data, family=name, priors=priors), data)
