@@ -34,6 +34,7 @@ class Fit(Card, Workflow, Criticism):
     """An immutable posterior, from ``model.fit`` by any method, or from `load`."""
 
     _posterior: Posterior
+    _model: Model
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
         posterior, problems = self._posterior, self._posterior.diagnostics.problems
@@ -59,9 +60,7 @@ class Fit(Card, Workflow, Criticism):
     @property
     def model(self) -> Model:
         """The model that was fitted."""
-        from bayesreg.api.model import Model
-
-        return Model(self._posterior.spec)
+        return self._model
 
     @property
     def method(self) -> str:

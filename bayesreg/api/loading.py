@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from bayesreg.api.fit import Fit
+from bayesreg.api.model import Model
 from bayesreg.base.errors import BayesRegError
 from bayesreg.model.families.custom import Family
 from bayesreg.model.learning import checked_functions
@@ -59,7 +60,7 @@ def load(
         container.verify(path, tree)
         if saved.table is not None:
             regression.check_design(posterior.spec, saved.table)
-        return Fit(posterior)
+        return Fit(posterior, Model(posterior.spec))
     except BayesRegError:
         raise
     except _MISMATCHES as error:

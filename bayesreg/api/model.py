@@ -155,7 +155,8 @@ class Model(Card):
         Fit
         """
         options |= {"draws": draws, "chains": chains, "seed": seed, "progress": progress}
-        return Fit(inference.announce(inference.run(self._spec, method, **options)))
+        posterior = inference.announce(inference.run(self._spec, method, **options))
+        return Fit(posterior, Model(posterior.spec))
 
     def prior_predictive(
         self, data: Any = None, *, draws: int = 1000, seed: int = 0

@@ -48,7 +48,7 @@ def execute(options: argparse.Namespace) -> int:
                 say(f"Checking and scoring {label}")
                 findings[name] = gather(fit, test, run.prob, run.checks)
         say("Writing the report")
-        report = document.assemble(findings, run.title, run.plots, _provenance(run))
+        report = document.assemble(findings, run.title, run.plots, _provenance(run), br.compare)
     pictures = _pictures(report)
     text = writing.strict_json(metrics.of_run(report, files, list(pictures)))
     contents = {"report.html": report.html(), "metrics.json": f"{text}\n".encode()} | pictures

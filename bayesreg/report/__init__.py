@@ -36,11 +36,12 @@ def write(
     -------
     pathlib.Path
     """
-    from bayesreg import Fit
+    from bayesreg.inference.posterior import Posterior
     from bayesreg.report import document, findings
     from bayesreg.storage.container import replacing
 
-    if not isinstance(fit, Fit):
+    # Fit.report calls this, so Fit itself cannot be imported here.
+    if not isinstance(getattr(fit, "_posterior", None), Posterior):
         raise BayesRegError(f"A report needs a Fit, from model.fit(); got {type(fit).__name__}.")
     if not isinstance(title, str | None):
         raise BayesRegError(f"title must be text; got {title!r}.")

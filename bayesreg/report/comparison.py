@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -38,10 +38,8 @@ def _one_model(findings: Mapping[str, Findings]) -> bool:
     return all(str(m) == str(first) and m.priors == first.priors for m in others)
 
 
-def rank(findings: Mapping[str, Findings]) -> Rankings:
+def rank(findings: Mapping[str, Findings], compare: Callable[..., pd.DataFrame]) -> Rankings:
     """Compare by each score that every fit has."""
-    from bayesreg import compare
-
     fits, rankings = {name: one.fit for name, one in findings.items()}, {}
     for by, field in (("test", "test_score"), ("loo", "loo"), ("evidence", "evidence")):
         if by != "test" and _one_model(findings):

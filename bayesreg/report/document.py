@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bayesreg.base.errors import printable
 from bayesreg.report import comparison, naming, sections, verdict
@@ -61,8 +62,12 @@ def assemble(
     title: str | None = None,
     plots: bool = True,
     provenance: Sequence[tuple[str, str]] = (),
+    compare: Callable[..., Any] | None = None,
 ) -> Report:
-    """Build the page for named fits. ``provenance`` says where their data came from."""
+    """Build the page for named fits. ``provenance`` says where their data came from.
+
+    Several fits need ``compare``, which is ``bayesreg.compare``: the api lies above this package.
+    """
     chapters = [
         Chapter(name, naming.title(f.fit.model), f, verdict.of(f), sections.of(f, plots))
         for name, f in findings.items()
@@ -72,7 +77,8 @@ def assemble(
         (only,) = chapters
         subtitle = [only.title] * bool(title) + [naming.origin(only.findings.fit)]
         return Report(title or only.title, subtitle, only.verdict, chapters, None, {}, closing)
-    rankings = comparison.rank(findings)
+    assert compare is not None
+    rankings = comparison.rank(findings, compare)
     answers = comparison.answers({c.name: c.verdict for c in chapters}, findings, rankings)
     heading = f"A comparison of {len(chapters)} Bayesian regressions"
     section = comparison.section(findings, rankings, plots)
