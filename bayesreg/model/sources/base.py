@@ -32,7 +32,7 @@ class RowSource:
     moments: Moments | None = None
     costly = False
     dropped = 0
-    reader: Reader
+    reader: Reader  # Only a source that came from a table has one.
 
     def reduce[T](self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
         """One pass: ``each`` of some rows at a time, merged in their order."""
