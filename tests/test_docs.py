@@ -57,7 +57,8 @@ def test_the_family_and_the_term_of_the_guide_to_extending_are_right(tmp_path, m
     quantiles = stats.norm.cdf(wald.residuals(names["penguins"]))
     np.testing.assert_allclose(quantiles, oracle.cdf(y).mean(axis=(0, 1)), rtol=1e-6)
     assert wald.checks().ok["dispersion"]
-    assert "wald" in str(wald.report())
+    wald.report("wald.html")
+    assert "Bayesian wald regression" in Path("wald.html").read_text()
 
     # Given its two sds the walk is a Gaussian process, so a grid over them gives the evidence.
     walk, (t, y) = names["walk"], names["series"].to_numpy().T

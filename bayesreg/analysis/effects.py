@@ -267,7 +267,7 @@ def _baselines(spec: Spec) -> np.ndarray:
 def odds_ratios(posterior: Posterior, prob: float) -> pd.DataFrame:
     """The exponential of each slope of a logit model."""
     family, design = posterior.spec.family, posterior.spec.recipe.design
-    if family.link != "logit":
+    if not family.odds:
         raise BayesRegError(
             f"Odds ratios need the logit link, and this {family.name} model has the {family.link} "
             f"link. Use effects() for changes on the scale of the response."

@@ -228,7 +228,7 @@ def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
         name = f"P({event(spec)})"
     else:
         values, name = simulate(predictor, rows, "response"), plain(spec.recipe.response.text)
-    if logged := spec.family.link == "log" and values.min() >= 0:
+    if logged := spec.family.multiplicative and values.min() >= 0:
         # Under a vague prior these span many orders of magnitude.
         shift = 1 if spec.family.discrete else np.finfo(float).tiny
         values = np.log10(np.nan_to_num(values) + shift)

@@ -85,7 +85,7 @@ def residuals(posterior: Posterior, x: Any, data: Any, seed: int) -> Figure:
             else f"fitted {'probability' if share else 'mean'}"
         )
         apart = "The fitted values leave out the group effects." * bool(rows.groups)
-        if spec.family.link == "log" and 0 < 20 * place.min() < place.max():
+        if spec.family.multiplicative and 0 < 20 * place.min() < place.max():
             ax.set_xscale("log")
     else:
         values = sample.column(shown.table, x, "x")

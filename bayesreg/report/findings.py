@@ -177,7 +177,7 @@ def gather(
         points=attempt(fit.point_estimates),
         typicality=attempt(fit.typicality),
         effects=_effects(fit, predictors, prob),
-        odds_ratios=attempt(fit.odds_ratios, prob=prob) if model.link == "logit" else Outcome(),
+        odds_ratios=attempt(fit.odds_ratios, prob=prob) if model._spec.family.odds else Outcome(),
         training_misfit=attempt(fit.checks),
         test_misfit=held_out(fit.checks),
         asked=bool(asked),

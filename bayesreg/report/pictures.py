@@ -108,7 +108,7 @@ def checks(findings: Findings) -> list[Block]:
     for rows, words in usable:
         caption = f"The {words} rows against data simulated from the fit."
         blocks.append(draw(f"ppc-{words}", caption, plot.ppc, rows, prob=findings.prob))
-    if usable and findings.fit.model.family == "bernoulli":
+    if usable and findings.fit.model._spec.family.labelled:
         rows, words = usable[-1]
         caption = f"Calibration on the {words} rows: the curve should follow the diagonal."
         blocks.append(draw("calibration", caption, plot.calibration, rows, prob=findings.prob))

@@ -122,7 +122,7 @@ def check(noise: Noise) -> list[Finding]:
     dispersion, zeros = _dispersion(noise), _zeros(noise)
     if not (dispersion and zeros and dispersion.failed and zeros.failed):
         return [finding for finding in (dispersion, zeros) if finding]
-    if dispersion.statistic < 1 or not (model.family.link == "log" or model.family.events):
+    if dispersion.statistic < 1 or not (model.family.multiplicative or model.family.events):
         return [dispersion, zeros]
     side = int(np.sign(zeros.statistic))
     wide, inflated = _best(noise, wide=True, zeros=0), _best(noise, wide=False, zeros=side)

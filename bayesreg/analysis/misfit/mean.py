@@ -17,6 +17,7 @@ from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.formulas import Draft
 from bayesreg.analysis.misfit.variables import Variable, spelling
 from bayesreg.analysis.working import Working
+from bayesreg.model.families import Likelihood
 
 _SPLINES = (4, 6, 9, 14, 20, 30)
 _MOST_MENDS, _MOST_COLUMNS, _FEW_VALUES = 8, 60, 6
@@ -165,22 +166,22 @@ def suspects(model: Working, candidates: list[Variable]) -> tuple[list[Suspect],
 
 
 def _finding(suspect: Suspect, trial: Trial, among: int, model: Working) -> Finding:
-    names, link = [part.name for part in suspect.parts], model.family.link
+    names = [part.name for part in suspect.parts]
     if suspect.kind == "interaction":
         words = f"The effect of {names[0]} depends on {names[1]}"
     elif suspect.vague:
         words = "The predictors do not add up on this scale"
     else:
         words = f"The response bends along {names[0]} in a way that the model does not"
-    words += f": {missed_by(trial, link)}."
+    words += f": {missed_by(trial, model.family)}."
     size, about = trial.size, ":".join(names)
     return Finding(suspect.kind, about, size, trial.p_value, trial.large, words, among=among)
 
 
-def missed_by(trial: Trial, link: str) -> str:
+def missed_by(trial: Trial, family: Likelihood) -> str:
     """The size of a misfit of the mean, in words."""
-    if link in ("log", "logit") and trial.on_link < 3:
-        what = "mean is" if link == "log" else "odds are"
+    if (family.multiplicative or family.odds) and trial.on_link < 3:
+        what = "odds are" if family.odds else "mean is"
         return f"the fitted {what} typically off by a factor of {np.exp(trial.on_link):.3g}"
     return f"the fitted mean is typically off by {trial.size:.2f} noise sds"
 

@@ -19,13 +19,14 @@ from bayesreg.analysis.misfit.noise import standardised
 from bayesreg.analysis.misfit.variables import Variable, quoted
 from bayesreg.analysis.working import Working
 from bayesreg.base.errors import listing
+from bayesreg.model import families
 from bayesreg.model.families.base import ETA
 from bayesreg.model.recipe import Recipe
 
 # A factor with more levels gets a group term; a spread this straight in a column needs no spline.
 _MOST_LEVELS, _STRAIGHT = 10, 0.95
 _INFLATED = (
-    'family=br.Family("zero-inflated", dist="ZeroInflated{dist}", link="log", '
+    'family=br.Family("zero-inflated", dist="{dist}", link="log", '
     'priors={{"psi": br.Prior("Beta", alpha=1, beta=1){more}}})'
 )
 
@@ -60,16 +61,14 @@ class Adviser:
     def _others(self) -> Iterator[tuple[Working, Draft, str]]:
         base, draft = self.base, Draft.of(self.recipe)
         family, y = base.family, base.rows.response
-        for link in family.links if self.outcome.search.mends else ():
-            if link != family.link:
-                grid = {ETA: np.linspace(-8, 8, 321)}
-                other = replace(family, link=link)
-                # Only a multiple of eta stays within the model's columns.
-                stretch = np.divide(*(np.gradient(each.mu(grid))[160] for each in (family, other)))
-                eta = base.eta + (stretch - 1) * base.fixed
-                yield replace(base, family=other, eta=eta), draft, f' with link="{link}"'
-        plain = not family.known and base.rows.offset is None and not family.free_parameters
-        if plain and family.link == "identity" and self.recipe.response.lookup and y.min() > 0:
+        for other in family.with_other_links() if self.outcome.search.mends else ():
+            grid = {ETA: np.linspace(-8, 8, 321)}
+            # Only a multiple of eta stays within the model's columns.
+            stretch = np.divide(*(np.gradient(each.mu(grid))[160] for each in (family, other)))
+            eta = base.eta + (stretch - 1) * base.fixed
+            yield replace(base, family=other, eta=eta), draft, f' with link="{other.link}"'
+        plain = not family.known and base.rows.offset is None and family.mu_is_mean
+        if plain and family.additive and self.recipe.response.lookup and y.min() > 0:
             # Scaled by the geometric mean, the log has the same units and a Jacobian of 1.
             logged = np.log(y) * np.exp(np.log(y).mean())
             rows = replace(base.rows, y=logged - logged.mean() + y.mean())
@@ -134,7 +133,7 @@ class Adviser:
 
     def _spread(self, finding: Finding) -> str:
         family = self.base.family
-        if family.known and not family.events:
+        if family.known_noise:
             return "Check the sds given as sigma=; they are further off in some rows than others."
         if family.dispersion is None:
             wider = f" {self._wider()}" * family.discrete
@@ -146,9 +145,8 @@ class Adviser:
 
     def _wider(self) -> str:
         """How to let the response vary more."""
-        family = self.base.family
-        if family.discrete and family.link == "log" and not family.parameters:
-            return 'Try family="negativebinomial".'
+        if wider := self.base.family.wider:
+            return f'Try family="{wider}".'
         name = "row" if "row" not in self.battery.sample.table else "row_number"
         return (
             f"Look for a missing predictor, or number the rows in a column {name!r} and give each "
@@ -165,9 +163,9 @@ class Adviser:
                 f"look for outliers in fit.residuals()."
             )
         if finding.statistic > 1:
-            check = "Check the sds given as sigma=. " * (family.known == "sigma")
+            check = "Check the sds given as sigma=. " * family.known_noise
             return check + self._wider()
-        if family.known == "sigma":
+        if family.known_noise:
             return "The sds given as sigma= are too large. Check them, or leave sigma= out."
         bounded = ' If they have a maximum, try family="binomial" with trials=.' * (
             not family.known
@@ -180,15 +178,17 @@ class Adviser:
     def _zeros(self, finding: Finding) -> str:
         family, response = self.base.family, self.draft.response
         if finding.statistic < 0:
-            if self.base.rows.response.min() > 0 and family.link == "log":
+            if self.base.rows.response.min() > 0 and family.multiplicative:
                 less = replace(self.draft, response=f"I({response} - 1)")
                 return f"If a zero cannot occur, model the count beyond the first: {less}"
             return "Model whether the count is zero apart from its size, with br.logistic."
-        if family.link != "log" or family.free_parameters:
+        if not family.inflated:
             return "Model whether the count is zero apart from its size, with br.logistic."
-        wide = bool(family.parameters) or "dispersion" in self.outcome.failed
-        more = ', "alpha": br.Prior("LogNormal", mu=1, sigma=2)' * wide
-        return f"Try {_INFLATED.format(dist='NegativeBinomial' if wide else 'Poisson', more=more)}"
+        if family.wider and "dispersion" in self.outcome.failed:
+            family = families.get(family.wider)
+        prior = '"{}": br.Prior("LogNormal", mu=1, sigma=2)'
+        more = "".join(f", {prior.format(name)}" for name in family.parameters)
+        return f"Try {_INFLATED.format(dist=family.inflated, more=more)}"
 
     def _shape(self, finding: Finding) -> str:
         family, positive = self.base.family, self.base.rows.response.min() > 0
@@ -199,15 +199,15 @@ class Adviser:
             return "Look for a missing factor that splits the rows, or for bounds on the response."
         if family.discrete:
             return f"Check the rows with the largest fit.residuals(). {self._wider()}"
-        if family.link == "log" and not family.free_parameters and self.recipe.response.lookup:
+        if family.multiplicative and family.mu_is_mean and self.recipe.response.lookup:
             logged = replace(self.draft.only(), response=f"log({self.draft.response})")
             if right or finding.kind == "tails":
                 z = standardised(np.log(self.base.rows.response)[:, None] - self.outcome.noise.eta)
                 name = "studentt" if (z**4).mean() - 3 > shape.HEAVY else "gaussian"
                 return f'Try family="{name}" for {logged}'
             return f'Try family="gaussian" for {self.draft.only()}'
-        if finding.kind == "tails" and family.normal and family.parameters:
-            return 'Check the rows with the largest fit.residuals(), and try family="studentt".'
+        if finding.kind == "tails" and family.robust:
+            return f'Check the rows with the largest fit.residuals(), and try family="{family.robust}".'
         if finding.kind == "tails":
             return "Check the rows with the largest fit.residuals() for errors."
         skewed = (
@@ -215,7 +215,7 @@ class Adviser:
             f"sigma={3 * self.base.rows.response.std():.2g}), "
             '"alpha": br.Prior("Normal", mu=0, sigma=5)})'
         )
-        if family.link != "identity" or family.known:
+        if not family.additive or family.known:
             return "Try another family, or look for a missing predictor."
         gamma = 'family="gamma", or ' * bool(right and positive)
         return f"Look for a missing predictor or a bound on the response, or try {gamma}{skewed}"
@@ -231,7 +231,7 @@ class Adviser:
         column = self.recipe.response_columns[0]
         name = next(n for n in (f"previous{'_' * k}" for k in count()) if n not in sample.table)
         term, family = name, self.base.family
-        if family.link == "log" or (self.recipe.response.lookup and other and not option):
+        if family.multiplicative or (self.recipe.response.lookup and other and not option):
             term = (
                 f"log{'1p' * bool(family.discrete or self.base.rows.response.min() <= 0)}({name})"
             )
@@ -260,7 +260,7 @@ class Adviser:
         """A family for a response that was taken for continuous, and is not."""
         family, rows = self.base.family, self.base.rows
         y, plain = rows.response, not family.known and rows.offset is None
-        if not plain or family.link != "identity" or y.min() != 0 or (y != np.floor(y)).any():
+        if not plain or not family.additive or y.min() != 0 or (y != np.floor(y)).any():
             return ""
         if y.max() == 1:
             return 'The response is 0 or 1. Try family="bernoulli".'

@@ -76,6 +76,9 @@ class Likelihood:
     concave = False  # the log density is concave in eta
     mu_is_mean = True  # the inverse link is the mean of y, for each trial
     free_parameters = False  # the parameters' priors set their range; otherwise it is positive
+    # What the checks advise, by name: a family that varies more, one with heavier tails, and the
+    # PyMC distribution with extra zeros.
+    wider = robust = inflated = ""
 
     @property
     def regression(self) -> str:
@@ -108,9 +111,28 @@ class Likelihood:
         return self.link == "identity"
 
     @property
+    def multiplicative(self) -> bool:
+        """Whether the exponential of a change in eta is a ratio of mu."""
+        return self.link == "log"
+
+    @property
+    def odds(self) -> bool:
+        """Whether it is a ratio of odds."""
+        return self.link == "logit"
+
+    @property
+    def known_noise(self) -> bool:
+        """Whether the user gave the noise scale of each row."""
+        return self.known != self.requires
+
+    @property
     def log_concave(self) -> bool:
         """Whether the likelihood is log-concave in all that is estimated."""
         return self.concave and not self.free
+
+    def with_other_links(self) -> list[Likelihood]:
+        """The same family under each of its other links."""
+        return [replace(self, link=link) for link in self.links if link != self.link]
 
     def with_known(self, name: str) -> Likelihood:
         """The same family, with a value of the noise scale ``name`` for each row."""
@@ -133,7 +155,7 @@ class Likelihood:
 
         ``sd`` is the spread of y, and ``net`` the mean and spread of y less any offset.
         """
-        if self.link == "log":
+        if self.multiplicative:
             return self.level(moments), 1.0, 1.0
         if not self.additive:
             return net[0] - moments.mean[-1], 1.0, 2.0
@@ -144,7 +166,7 @@ class Likelihood:
 
     def level(self, moments: Moments) -> float:
         """A constant eta to start from, where least squares on y gives none."""
-        if self.link != "log":
+        if not self.multiplicative:
             return 0.0
         total = moments.mean[-1] * moments.n
         # With no event at all, half of one keeps the log finite.
@@ -156,7 +178,7 @@ class Likelihood:
 
     def linked(self, y: np.ndarray) -> np.ndarray:
         """The response roughly on the scale of eta, and finite."""
-        if self.link == "log":
+        if self.multiplicative:
             return np.log(np.maximum(y, y[y > 0].min(initial=1.0) / 2))
         return y if self.additive else special.logit(np.clip(y / max(y.max(), 1), 0.001, 0.999))
 

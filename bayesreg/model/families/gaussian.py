@@ -18,6 +18,7 @@ class Gaussian(Likelihood):
     regression = "linear"
     further = (SIGMA,)
     equation = "Normal(mu, sigma)"
+    robust = "studentt"
     normal = concave = True
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:

@@ -78,6 +78,7 @@ class NegativeBinomial(Poisson):
     name = "negativebinomial"
     further = (SHAPE._replace(levels_off=True),)
     equation = "NegativeBinomial(mu, alpha)"
+    wider, inflated = "", "ZeroInflatedNegativeBinomial"
     most_events = limits.COUNT
 
     def separable(self) -> Likelihood:

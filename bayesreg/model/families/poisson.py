@@ -26,6 +26,7 @@ class Poisson(Likelihood):
     links = ("log",)
     equation = "Poisson(mu)"
     statistics = ("mean", "sd", "zeros", "dispersion", "max")
+    wider, inflated = "negativebinomial", "ZeroInflatedPoisson"
     discrete = concave = True
     most_events = limits.INFORMATION
 
