@@ -207,7 +207,8 @@ class Adviser:
                 return f'Try family="{name}" for {logged}'
             return f'Try family="gaussian" for {self.draft.only()}'
         if finding.kind == "tails" and family.robust:
-            return f'Check the rows with the largest fit.residuals(), and try family="{family.robust}".'
+            other = f'family="{family.robust}"'
+            return f"Check the rows with the largest fit.residuals(), and try {other}."
         if finding.kind == "tails":
             return "Check the rows with the largest fit.residuals() for errors."
         skewed = (
