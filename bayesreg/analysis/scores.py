@@ -72,6 +72,8 @@ def under(
     each = partial(_score, density)
     pointwise, totals, count = source.map_reduce("Scoring the rows", each, _merge, _series)
     n, total, squares = float(totals.spread.n), float(totals.total), totals.spread.squares
+    if not n > 0:
+        raise BayesRegError("Every weight is zero, so there are no rows to score.")
     se = float(np.sqrt(n * squares / (n - 1))) if n >= 2 and np.isfinite(total) else float("nan")
     note = _caution(totals.thin, count, origin)
     return Score(

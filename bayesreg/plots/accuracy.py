@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.analysis import evidence, loo, trust
+from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed, pareto
@@ -93,7 +94,7 @@ def _suspects(posterior: Posterior, rows: Rows) -> tuple[Rows, str]:
     """The rows to smooth. A row's weights can fail only if its log-likelihood varies widely."""
     if len(rows) <= _K_ROWS:
         return rows, ""
-    predictor = Predictor(posterior.spec, selection.thinned(posterior.flat, 200))
+    predictor = Predictor(posterior.spec, thinned(posterior.flat, 200))
     spread = np.concatenate([predictor.logpdf(b).std(axis=1) for b in predictor.blocks(rows)])
     note = (
         f"These are the {_K_ROWS:,} of {len(rows):,} rows whose log-likelihood varies most; "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.rows import Rows
@@ -154,9 +155,7 @@ def predictions(
             across = codes[dots] + shift + rng.uniform(-0.35, 0.35, len(dots)) * width
         else:
             seen = np.unique(frame[x].to_numpy()[mine])
-            along = (
-                selection.thinned(seen, _GRID) if stepped else np.linspace(seen[0], seen[-1], _GRID)
-            )
+            along = thinned(seen, _GRID) if stepped else np.linspace(seen[0], seen[-1], _GRID)
             place, across = along, frame[x].to_numpy()[dots]
             if binary and len(levels) <= _LEVELS:
                 across = across + rng.uniform(-0.2, 0.2, len(dots)) * np.diff(levels).min()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.analysis.predictions import simulate
+from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.base.limits import CURVES, check_size
 from bayesreg.data.rows import Rows
@@ -55,7 +56,7 @@ def _tree(replicated: np.ndarray, observed: np.ndarray | None = None) -> xr.Data
 def _replicates(posterior: Posterior, data: Any, seed: int) -> tuple[Rows, np.ndarray, str]:
     everything = posterior.spec.rows_of(data, response=True)
     rows, note = selection.units(everything, _ROWS, check_seed(seed))
-    predictor = Predictor(posterior.spec, selection.thinned(posterior.flat, _REPLICATES), seed)
+    predictor = Predictor(posterior.spec, thinned(posterior.flat, _REPLICATES), seed)
     shown = source(posterior.spec, data, everything)
     return rows, simulate(predictor, rows, "response"), f"{shown} {note}"
 
@@ -86,7 +87,7 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     low, high = np.quantile(replicated, [0.001, 0.999])
     view = np.clip(low, y.min() - span, y.min()), np.clip(high, y.max(), y.max() + span)
     replicated = np.clip(replicated, y.min() - 3 * span, y.max() + 3 * span)
-    curves = selection.thinned(replicated, _CURVES)
+    curves = thinned(replicated, _CURVES)
     # ArviZ reflects a density at the extremes, which lifts a thin tail. Only a bound calls for it.
     bounded = y.min() >= 0 and replicated.min() >= 0 and y.min() < 0.05 * span
     kde = {"bound_correction": bool(bounded), "extend": not bounded, "extend_fct": 1.0}
@@ -99,7 +100,7 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
         visuals={"title": False, "predictive_dist": {"width": 0.6, "alpha": 0.3}},
     )
     grid = np.linspace(*view, 200)
-    varied = [v for v in selection.thinned(replicated, _REPLICATES // 2) if np.ptp(v)]
+    varied = [v for v in thinned(replicated, _REPLICATES // 2) if np.ptp(v)]
     densities = (convergence.arrays().kde(v, **kde)[:2] for v in varied)
     heights = [np.interp(grid, x, h, left=h[0] * bounded, right=0) for x, h in densities]
     if heights:
@@ -112,7 +113,7 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
 
 def _event_rates(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure:
     rows, replicated, note = _replicates(posterior, data, seed)
-    theta = selection.thinned(posterior.flat, _REPLICATES)
+    theta = thinned(posterior.flat, _REPLICATES)
     fitted = simulate(Predictor(posterior.spec, theta, seed), rows, "mean").mean(axis=0).round(12)
     # Cutting at values keeps rows with equal predictions together, whatever their order.
     cuts = np.linspace(0, 1, int(np.clip(len(rows) // 20, 2, 10)) + 1)[1:-1]
@@ -199,7 +200,7 @@ def calibration(posterior: Posterior, test: Any, prob: float, seed: int) -> Figu
     order = rng.permutation(len(at))
     at, place = at[order], place[order]
     labels = place % trials[at] < everything.response[at]
-    theta = selection.thinned(posterior.flat, 2 * _REPLICATES)
+    theta = thinned(posterior.flat, 2 * _REPLICATES)
     p = simulate(Predictor(spec, theta, seed), replace(everything.take(at), weights=None), "mean")
     # ArviZ predicts by the mean of the simulated labels. Evenly spaced uniforms steady that mean.
     even = np.broadcast_to((np.arange(len(p))[:, None] + 0.5) / len(p), p.shape)

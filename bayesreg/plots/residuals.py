@@ -10,6 +10,7 @@ import pandas as pd
 from bayesreg.analysis import residuals as quantiles
 from bayesreg.analysis.misfit import sample
 from bayesreg.analysis.predictions import simulate
+from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas.factors import labels_of
 from bayesreg.data.table import select
@@ -73,7 +74,7 @@ def residuals(posterior: Posterior, x: Any, data: Any, seed: int) -> Figure:
     apart = ""
     if x is None:
         # A group's effect has seen the row, so with it a right model would show a slope.
-        predictor = Predictor(spec, selection.thinned(posterior.flat, _DRAWS), seed)
+        predictor = Predictor(spec, thinned(posterior.flat, _DRAWS), seed)
         fixed = rows.take(at).without_groups()
         place, levels = simulate(predictor, fixed, "mean").mean(axis=0), False
         place = np.array([float(f"{value:.12g}") for value in place])

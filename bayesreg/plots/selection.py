@@ -86,8 +86,3 @@ def units(rows: Rows, most: int, seed: int) -> tuple[Rows, str]:
     """At most ``most`` unweighted rows, and a note if that is a sample."""
     at, _, note = positions(rows.counts, most, seed)
     return replace(rows.take(at), weights=None), note
-
-
-def thinned(theta: np.ndarray, most: int) -> np.ndarray:
-    """At most ``most`` of the draws, evenly spaced."""
-    return theta[np.linspace(0, len(theta) - 1, min(most, len(theta))).astype(int)]

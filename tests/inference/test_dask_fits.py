@@ -202,9 +202,18 @@ def test_separation_is_announced_and_the_mle_is_missing(binary):
 def test_a_table_that_changes_between_passes_is_refused(binary, tmp_path):
     binary.to_csv(path := tmp_path / "rows.csv", index=False)
     model = br.logistic("y ~ x", dd.from_map(pd.read_csv, [path]))
+    fit = br.linear("y ~ x", dd.from_map(pd.read_csv, [path])).fit("exact")
     binary.iloc[1:].to_csv(path, index=False)
-    with pytest.raises(BayesRegError, match="had 2,000 usable rows.*now has 1,999"):
-        model.fit("laplace")
+    for call in (lambda: model.fit("laplace"), fit.log_likelihood):
+        with pytest.raises(BayesRegError, match="had 2,000 usable rows.*now has 1,999"):
+            call()
+
+
+def test_rows_of_no_weight_cannot_be_scored(binary):
+    fit = br.linear("y ~ x", binary.assign(w=1), weights="w").fit("exact")
+    for rows in (binary.assign(w=0), cut(binary.assign(w=0), EDGES)):
+        with pytest.raises(BayesRegError, match="Every weight is zero"):
+            fit.test_log_likelihood(rows)
 
 
 @pytest.mark.parametrize("kind", ["mean", "link", "response"])

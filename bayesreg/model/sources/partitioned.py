@@ -147,16 +147,16 @@ class PartitionedTraining(Partitioned):
             label, self.reader.usable, each, merge, progress, missing="drop"
         )
 
-    def reduce[T](self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
+    def _reduce(self, label: str, each: Any, merge: Any, progress: bool | None = None) -> Any:
         """Also refuses a table that has changed since the model was built."""
-        merged, counts = self._reduce(label, each, merge, self.progress)
+        merged, counts = super()._reduce(label, each, merge, self.progress)
         if counts.usable != self.moments.rows:
             raise BayesRegError(
                 f"The table had {self.moments.rows:,} usable rows when the model was built, and "
                 f"now has {counts.usable:,}. Every pass must see the same rows: build the model "
                 f"again, and give any random step in the table a fixed random_state."
             )
-        return merged
+        return merged, counts
 
     def _sample(self, columns: Sequence[str]) -> InMemory:
         frame = self.subsample.frame

@@ -167,6 +167,19 @@ def test_group_terms(terms, name):
     check(br.glm(f"y ~ x + {terms}", simulated.table(name, n=40), family=name))
 
 
+@pytest.mark.parametrize(
+    ("formula", "name", "chosen"),
+    [
+        ("y ~ x + (1 | g); sigma ~ z + offset(o) + (1 | g)", "gaussian", {}),
+        ("y ~ x; nu ~ 0 + z; sigma ~ x + (1 + z | w)", "studentt", {}),
+        ("y ~ x; nu ~ z", "studentt", {"*": br.Horseshoe(expected_nonzero=0.5)}),
+        ("y ~ x; alpha ~ x + z", "gamma", {"alpha~*": br.R2D2(), "alpha~Intercept": P("Flat")}),
+    ],
+)
+def test_further_formulas(formula, name, chosen):
+    check(br.glm(formula, simulated.table(name, n=40), family=name, priors=chosen, weights="w"))
+
+
 def test_coefficients_whitened_given_sigma():
     model = br.linear("y ~ x + z", simulated.table(n=6), priors={"z": P("Flat")})
     spec = model._spec
