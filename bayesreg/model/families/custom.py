@@ -14,7 +14,7 @@ from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, w
 from bayesreg.data.table import require
 from bayesreg.model.families import laws, links
 from bayesreg.model.families.base import ETA, Likelihood, Parameter, Values
-from bayesreg.model.families.translation import in_numpy
+from bayesreg.model.families.translation import in_numpy, mixes_rows
 
 # A PyTensor function keeps its inputs inside itself, so chains must take turns.
 _LOCK = threading.RLock()
@@ -92,9 +92,13 @@ class Family(Likelihood):
             rv = kind.dist(**keywords)
             if rv.type.shape != (None,) or rv.owner.op.ndim_supp:
                 raise TypeError("it is not one number for each row, set by that row's mu")
-            logp = laws.guarded(pm.logp(rv, y := pt.dvector("y")))
+            logp = pm.logp(rv, y := pt.dvector("y"))
+            if mixes_rows(logp, [y, *inputs]):
+                raise TypeError("one row's density depends on the other rows")
             vars(self).update(_law=laws.law_of(rv, inputs), _logpdf=in_numpy(logp, [y, *inputs]))
             self.derivatives(np.ones(1), dict.fromkeys((ETA, *priors), 0.5))
+        except BayesRegError:
+            raise
         except Exception as error:  # The user's function, or PyMC, may raise anything.
             raise BayesRegError(
                 f"The family {name!r} does not give a valid pm.{dist}: {error}. arguments must "

@@ -15,12 +15,11 @@ import numpy as np
 
 from bayesreg.model.families import integrals
 from bayesreg.model.families.integrals import Part
+from bayesreg.model.families.translation import SHAPES
 
 # Cases in one pass of a quadrature, whose nodes then stay in cache.
 _CASES = 2048
 _REJECTIONS = 8
-# Without these rewrites, a wrapped variable would be drawn just to learn its shape.
-_SHAPES = ("ShapeOpt", "local_shape_to_shape_i", "local_track_shape_i", "useless")
 # PyMC gives these a mean even where their tails are too heavy for one.
 _HAS_MEAN: dict[str, Callable[..., Any]] = {
     "t": lambda nu, *_: nu > 1,
@@ -50,12 +49,14 @@ def guarded(outputs: Any) -> Any:
     def invalid(_: Any, node: Any) -> list[Any]:
         # PyMC's own rewrite would let one invalid case spoil all those evaluated with it.
         value, *checks = node.inputs
-        each = int(value.type.broadcastable == (False,))
         for part in (part for check in checks for part in _conditions(check)):
+            # A mixture's fixed weights are a vector too, but not one of cases.
+            per_case = part.type.shape[:1] in ((None,), value.type.shape)
+            each = int(value.type.broadcastable == (False,) and per_case)
             value = pt.switch(part.all(axis=tuple(range(each, part.ndim))), value, -np.inf)
         return [value.astype(node.outputs[0].dtype)]
 
-    return rewrite_graph(outputs, include=_SHAPES, custom_rewrite=in2out(invalid), clone=True)
+    return rewrite_graph(outputs, include=SHAPES, custom_rewrite=in2out(invalid), clone=True)
 
 
 def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
@@ -148,6 +149,8 @@ class Law:
         change = None if self.discrete else _default_transform(rv.owner.op, rv)
         if type(rv.owner.op).__name__ == "LogitNormal":  # PyMC gives it none.
             change = pm.distributions.transforms.logodds
+        if self.name == "vonmises":  # PyMC's goes round the circle for ever.
+            change = pm.distributions.transforms.Interval(-np.pi, np.pi)
         if change is not None:
             y = change.backward(nodes, *rv.owner.inputs)
             log_slope = change.log_jac_det(nodes, *rv.owner.inputs)

@@ -31,7 +31,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Softplus": lambda x: -links.log_expit(-x),
     "Log1mexp": lambda x: np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
 }
-_MOVES = ("DimShuffle", "Shape", "Reshape", "SpecifyShape", "Subtensor", "AdvancedSubtensor")
+# The ops whose own code works on nodes.
+_MOVES = ("DimShuffle", "Shape", "Reshape", "SpecifyShape", "Subtensor", "AdvancedSubtensor", "Dot")
+# Without these rewrites, a wrapped variable would be drawn just to learn its shape.
+SHAPES = ("ShapeOpt", "local_shape_to_shape_i", "local_track_shape_i", "useless")
 
 
 def _function(op: Any, dtype: str) -> Callable[..., Any]:
@@ -90,6 +93,8 @@ def _perform(step: Any, args: list[Any]) -> list[Any]:
         return [np.broadcast_to(args[0], tuple(args[1:]))]
     if isinstance(op, Join | MakeVector):
         return [np.concatenate([np.atleast_1d(a) for a in args], getattr(op, "axis", 0))]
+    if type(op).__name__ in ("ScalarFromTensor", "TensorFromScalar"):
+        return args
     if any(traced) and not type(op).__name__.startswith(_MOVES):
         raise tracing.unsupported(str(op))
     results: list[list[Any]] = [[None] for _ in step.outputs]
@@ -112,19 +117,30 @@ def _run(outputs: Sequence[Any], inputs: Sequence[Any], values: Sequence[Any]) -
     return [value(output) for output in outputs]
 
 
-def in_numpy(output: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
-    """The vector ``output`` as a function of the vectors ``inputs``, whose arguments broadcast."""
+def _graph(output: Any, inputs: Sequence[Any], rows: list[list[Node]], checks: str) -> Any:
+    """The first row's ``output``, with PyMC's checks of parameters rewritten by ``checks``."""
     from pytensor.graph import rewrite_graph
 
-    # PyMC's formulas count on these rewrites for their digits.
-    output = rewrite_graph(output, include=("canonicalize", "stabilize"), clone=True)
-    # A second row shows whether the first depends on any other.
-    own, other = [Node() for _ in inputs], [Node() for _ in inputs]
-    rows = [np.fromiter(pair, dtype=object) for pair in zip(own, other, strict=True)]
+    # PyMC's formulas count on stabilisation for their digits.
+    output = rewrite_graph(output, include=(*SHAPES, checks, "canonicalize", "stabilize"), clone=True)
+    vectors = [np.fromiter(column, dtype=object) for column in zip(*rows, strict=True)]
     with np.errstate(all="ignore"):
-        graph = _run([output], inputs, rows)[0][0]
-    if tracing.depends(graph, other):
-        raise TypeError("one row's density depends on the other rows")
+        return _run([output], inputs, vectors)[0].flat[0]
+
+
+def mixes_rows(output: Any, inputs: Sequence[Any]) -> bool:
+    """Whether one row's ``output`` depends on the ``inputs`` of another."""
+    rows = [[Node() for _ in inputs] for _ in range(2)]
+    return tracing.depends(_graph(output, inputs, rows, "local_remove_check_parameter"), rows[1])
+
+
+def in_numpy(output: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
+    """The vector ``output`` as a function of the vectors ``inputs``, whose arguments broadcast.
+
+    It is -inf for each case where PyMC would raise for a parameter's value.
+    """
+    own = [Node() for _ in inputs]
+    graph = _graph(output, inputs, [own], "local_check_parameter_to_ninf_switch")
 
     def function(*args: Any) -> Any:
         floats = [a if isinstance(a, Node) else np.asarray(a, dtype=float) for a in args]
