@@ -159,8 +159,12 @@ class Density:
         with _LOCK:
             out[:] = [self.program.function(u, *self.inputs)[0] for u in points]
 
+    @cached_property
+    def _many(self) -> tuple[Any, packing.Record]:
+        return _MANY(native.compiled(calls.many, calls.MANY).address), self.env()
+
     def _native(self, points: np.ndarray, out: np.ndarray) -> None:
-        function, env = _MANY(native.compiled(calls.many, calls.MANY).address), self.env()
+        function, env = self._many
 
         def run(start: int, count: int = 16) -> None:
             addresses = (env.table.ctypes.data, points[start:].ctypes.data, out[start:].ctypes.data)

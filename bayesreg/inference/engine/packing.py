@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Self
 
 import numba
@@ -46,9 +47,13 @@ class Kernel(Record):
         return function(self.table.ctypes.data, theta.ctypes.data, gradient.ctypes.data), gradient
 
 
+@cache
+def _address(function: Any, kind: np.dtype) -> int:
+    return int(compiled(function, numba.float64(numba.from_dtype(kind), DOUBLES, DOUBLES)).address)
+
+
 def _kernel(function: Any, kind: np.dtype, **fields: Any) -> Kernel:
-    signature = numba.float64(numba.from_dtype(kind), DOUBLES, DOUBLES)
-    return Kernel.of(kind, function=compiled(function, signature).address, **fields)
+    return Kernel.of(kind, function=_address(function, kind), **fields)
 
 
 def linear(gradient: np.ndarray) -> Kernel:

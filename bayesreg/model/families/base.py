@@ -18,7 +18,7 @@ from scipy import special
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.moments import Moments
 from bayesreg.data.table import require
-from bayesreg.model.families import calculus, links, tracing
+from bayesreg.model.families import calculus, links
 
 # No parameter of a user's family can have this name.
 ETA = "link(mu)"
@@ -215,12 +215,8 @@ class Likelihood:
 
     def partials(self, y: Any, values: Values, wanted: Sequence[Sequence[str]]) -> list[Any]:
         """Derivatives of `logpdf` of any order: ``(ETA, ETA, ETA)`` asks for the third in eta."""
-        variables = {name: tracing.Node() for names in wanted for name in names}
-        graphs = {(): self.logpdf(y, {**values, **variables})}  # type: dict[tuple[str, ...], Any]
-        for path in sorted({tuple(names[: k + 1]) for names in wanted for k in range(len(names))}):
-            graphs[path] = calculus.differentiate(graphs[path[:-1]], variables[path[-1]])
-        at = [np.asarray(values[name], dtype=float) for name in variables]
-        results = tracing.evaluate([graphs[tuple(n)] for n in wanted], [*variables.values()], at)
+        inputs = [np.asarray(value, dtype=float) for value in (y, *values.values())]
+        results = calculus.partials(self.logpdf, tuple(values), tuple(map(tuple, wanted)), inputs)
         shape = np.broadcast(y, values[ETA], *(values[name] for name in self.parameters)).shape
         return [r if np.shape(r) == shape else r + np.zeros(shape) for r in results]
 

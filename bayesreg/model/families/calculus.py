@@ -13,11 +13,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayesreg.base.errors import BayesRegError
 from bayesreg.model.families import tracing
 from bayesreg.model.families.tracing import Node
 
 # From the change ``d`` in one argument, and all the arguments, to the change in the result.
 type Rule = Callable[..., Any]
+# For each derivative, the variables to differentiate in, one after another.
+type Paths = tuple[tuple[str, ...], ...]
 
 _ROOT_PI, _LOG_ROOT_2PI = np.sqrt(np.pi), 0.5 * np.log(2 * np.pi)
 _ZERO = np.float64(0)
@@ -174,3 +177,30 @@ def differentiate(output: Any, variable: Node) -> Any:
             elif moving and node.op not in _STEPS:
                 slopes[id(node)] = sum((_change(node, k, d) for k, d in moving), _ZERO)
     return slopes.get(id(output), _ZERO)
+
+
+def _paths(output: Any, variables: dict[str, Any], wanted: Paths) -> list[Any]:
+    graphs = {(): output}  # type: dict[tuple[str, ...], Any]
+    for path in sorted({names[: k + 1] for names in wanted for k in range(len(names))}):
+        graphs[path] = differentiate(graphs[path[:-1]], variables[path[-1]])
+    return [graphs[path] for path in wanted]
+
+
+@functools.lru_cache(maxsize=128)
+def _for_any_data(logpdf: Any, names: tuple[str, ...], wanted: Paths) -> Any:
+    """With the data traced too, one graph serves every call. None if they cannot be."""
+    y, values = Node(), {name: Node() for name in names}
+    try:
+        return _paths(logpdf(y, values), values, wanted), [y, *values.values()]
+    except (BayesRegError, AttributeError, TypeError):
+        return None
+
+
+def partials(logpdf: Any, names: tuple[str, ...], wanted: Paths, inputs: list[Any]) -> list[Any]:
+    """The ``wanted`` derivatives of ``logpdf(y, values)``; ``inputs`` are y and the ``names``."""
+    if traced := _for_any_data(logpdf, names, wanted):
+        return tracing.evaluate(*traced, inputs)
+    values = dict(zip(names, inputs[1:], strict=True))
+    variables = {name: Node() for path in wanted for name in path}
+    graphs = _paths(logpdf(inputs[0], values | variables), variables, wanted)
+    return tracing.evaluate(graphs, [*variables.values()], [values[name] for name in variables])

@@ -53,7 +53,7 @@ def _deviance(y: Any, eta: Any, alpha: Any) -> Any:
 
 def _peak(y: Any, alpha: Any) -> np.ndarray:
     """The log probability of y at mu = y."""
-    if np.shape(y)[1:] == (1,) and isinstance(alpha, np.ndarray) and alpha.ndim == 1:
+    if isinstance(alpha, np.ndarray) and alpha.ndim == 1 and np.shape(y)[1:] == (1,):
         # Rows by draws, where many rows share a count.
         counts, at = np.unique(y[:, 0], return_inverse=True)
         return _peak(counts[:, None], alpha[None])[at]
