@@ -1,14 +1,17 @@
-"""`br.Family`: means, tails and draws against SciPy, whole fits, and interruption."""
+"""`br.Family`: means, tails and draws against SciPy, compiled loops, and whole fits."""
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import bayesreg as br
+from bayesreg.inference.engine import tuned
 from bayesreg.model.families.base import ETA
+from bayesreg.model.priors.distributions import interpreted
 
 FLAT, SHARE = br.Prior("HalfNormal", sigma=3), br.Prior("Beta", alpha=1, beta=1)
 COUNTS = np.arange(3000)
@@ -234,16 +237,16 @@ def test_a_mean_that_does_not_exist_is_not_given():
         with pytest.warns(br.EstimateWarning, match="too heavy for y to have a mean"):
             assert np.isnan(ask()["mean"]).all()
     with pytest.warns(br.EstimateWarning, match="too heavy"):
-        found = fit.predict(kind="response")
-    assert found["mean"].isna().all()
-    assert found["upper"].notna().all()
+        result = fit.predict(kind="response")
+    assert result["mean"].isna().all()
+    assert result["upper"].notna().all()
 
 
 @pytest.mark.parametrize("name", ["zero-inflated poisson", "hurdle gamma", "tobit", "weibull"])
 def test_an_invalid_parameter_spoils_only_its_own_case(name):
     family = family_of(name)
-    found = family.logpdf(2.0, {ETA: 0.5, "s": np.array([0.7, -1])})
-    assert found.tolist() == [family.logpdf(2.0, {ETA: 0.5, "s": 0.7}), -np.inf]
+    result = family.logpdf(2.0, {ETA: 0.5, "s": np.array([0.7, -1])})
+    assert result.tolist() == [family.logpdf(2.0, {ETA: 0.5, "s": 0.7}), -np.inf]
 
 
 def test_a_response_outside_the_support_is_named():
@@ -258,3 +261,52 @@ def test_a_mean_that_needs_quadrature():
     eta = np.array([-6.0, 0.3, 2.0])
     wanted = special.expit(eta[:, None] + 1.5 * nodes) @ weights / weights.sum()
     assert_allclose(family.expectation({ETA: eta, "sigma": 1.5}), wanted, rtol=1e-5)
+
+
+def stacked(*parts):
+    return pt.stack(parts, axis=-1)
+
+
+# Densities that index, join or sum along an axis of their own, or that need rarer functions.
+SHAPED = {
+    "Categorical": lambda mu, s: {"logit_p": stacked(mu, s, 0 * mu)},
+    "OrderedLogistic": lambda mu, s: {"eta": mu, "cutpoints": stacked(-s, s)},
+    "NormalMixture": lambda mu, s: {"w": [0.9, 0.1], "mu": mu[:, None], "sigma": stacked(s, 5 * s)},
+    "HurdleNegativeBinomial": lambda mu, s: {"psi": s, "mu": mu, "alpha": s},
+    "VonMises": lambda mu, s: {"mu": mu, "kappa": s},
+    "TruncatedNormal": lambda mu, s: {"mu": mu, "sigma": s, "lower": -0.5},
+}
+
+
+@pytest.mark.parametrize("dist", SHAPED)
+def test_the_compiled_loop_equals_pymc(dist):
+    family = br.Family(dist, dist=dist, arguments=SHAPED[dist], link="log", priors={"s": SHARE})
+    data = pd.DataFrame({"x": np.linspace(-1, 1, 9), "y": np.arange(9) % 3})
+    kernel = tuned.kernel(br.glm("y ~ 0 + x", data, family=family)._spec)
+    mu, s = pt.dvectors(2)
+    logp = pm.logp(getattr(pm, dist).dist(**SHAPED[dist](mu, s)), data.y.to_numpy()).sum()
+
+    def plain(slope, share):
+        return logp.eval({mu: np.exp(slope * data.x), s: np.full(9, share)}, mode=interpreted())
+
+    theta = np.array([0.4, 0.7])
+    slopes = [(plain(*theta + h) - plain(*theta - h)) / 2e-5 for h in 1e-5 * np.eye(2)]
+    assert_allclose(np.append(*kernel(theta)), [plain(*theta), *slopes], rtol=1e-7)
+
+
+def test_distribution_functions_of_a_mixture_and_of_an_angle():
+    y, values = np.array([-2.0, 0.3, 1.5]), {ETA: 0.2, "s": 0.7}
+    mixture = 0.9 * stats.norm.cdf(y, 0.2, 0.7) + 0.1 * stats.norm.cdf(y, 0.2, 3.5)
+    angle = stats.vonmises(0.7, 0.2).cdf
+    for dist, expected in (("NormalMixture", mixture), ("VonMises", angle(y) - angle(-np.pi))):
+        family = br.Family(dist, dist=dist, arguments=SHAPED[dist], priors={"s": SHARE})
+        assert_allclose(family.cdf(y, values), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("mean", "message"),
+    [(lambda mu: mu - mu.mean(), "depends on the other rows"), (pt.sort, "applies SortOp")],
+)
+def test_a_density_that_is_not_row_by_row_is_refused(mean, message):
+    with pytest.raises(br.BayesRegError, match=message):
+        br.Family("bad", dist="Normal", arguments=lambda mu: {"mu": mean(mu)})

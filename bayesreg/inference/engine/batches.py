@@ -36,8 +36,8 @@ def _over_draws(table: Any, theta_: Any, totals_: Any, draws: int, size: int) ->
     slots = carray(pointer(table.scalars), table.scalar_count, np.int64)
     tiles = carray(pointer(terms[0].values), (table.blocks, terms[0].width, SIZE), np.float64)
     coef, first = np.ascontiguousarray(theta[:, : terms[0].width]), np.zeros((draws, SIZE))
-    work, unused = np.empty((table.predictors + 2, SIZE)), np.zeros(table.size)
-    scalars = work[-1]
+    work, unused = np.empty((table.predictors + 1, SIZE)), np.zeros(table.size)
+    scalars = np.empty(len(slots))
     for block in range(table.blocks):
         np.dot(coef, tiles[block], first)
         for s in range(draws):

@@ -127,9 +127,9 @@ def rows(table: Any, theta_: Any, gradient_: Any) -> float:
     data = carray(pointer(table.data), (table.blocks, table.columns * SIZE), np.float64)
     terms = carray(pointer(table.terms), table.term_count, TERM)
     slots = carray(pointer(table.scalars), table.scalar_count, np.int64)
-    # The row after the predictors is the loop's scratch; the scalars and their slopes follow.
-    work, total = np.empty((table.predictors + 3, SIZE)), table.constant
-    scalars, slopes = work[-2], work[-1]
+    # The row after the predictors is the loop's scratch.
+    work, total = np.empty((table.predictors + 1, SIZE)), table.constant
+    scalars, slopes = np.empty(len(slots)), np.empty(len(slots))
     for k in range(len(slots)):
         scalars[k], slopes[k] = theta[slots[k]], 0.0
     for block in range(table.blocks):

@@ -122,7 +122,9 @@ RULES: dict[Any, list[Rule | None]] = {
     special.i0: [lambda d, x: d * special.i1(x)],
     special.i1: [lambda d, x: d * np.where(x == 0, 0.5, special.i0(x) - special.i1(x) / x)],
     special.i0e: [lambda d, x: d * (special.i1e(x) - np.sign(x) * special.i0e(x))],
-    special.i1e: [lambda d, x: d * np.where(x == 0, 0.5, special.i0e(x) - special.i1e(x) / x * (1 + abs(x)))],
+    special.i1e: [
+        lambda d, x: d * np.where(x == 0, 0.5, special.i0e(x) - special.i1e(x) / x * (1 + abs(x)))
+    ],
     special.gammainc: [_in_shape(special.gammainc, 0), _gamma_density],
     special.gammaincc: [_in_shape(special.gammaincc, 0), lambda d, a, x: _gamma_density(-d, a, x)],
     special.betainc: [_in_shape(special.betainc, 0), _in_shape(special.betainc, 1), _beta_density],
@@ -130,11 +132,7 @@ RULES: dict[Any, list[Rule | None]] = {
 # How many of their first arguments these pass an infinity on from.
 _AFFINE = {np.add: 2, np.subtract: 2, np.multiply: 2, np.divide: 1, np.negative: 1}
 # The slope of these is zero wherever they have one.
-_STEPS = (
-    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
-    *(np.logical_and, np.logical_or, np.logical_not),
-    *(np.isnan, np.isinf, np.isfinite, np.sign, np.floor, np.ceil, np.trunc, np.rint),
-)
+_STEPS = (*tracing.TESTS, np.sign, np.floor, np.ceil, np.trunc, np.rint, np.floor_divide)
 
 
 def primitive(*rules: Rule | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

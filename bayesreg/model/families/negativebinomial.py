@@ -44,11 +44,14 @@ def _shortfall(y: Any, eta: Any, alpha: Any) -> Any:
 )
 def _deviance(y: Any, eta: Any, alpha: Any) -> Any:
     """How far the log probability lies below its peak. Its two terms cancel in every slope."""
+    shortfall = _shortfall(y, eta, alpha)
+    # The log of p at mu = y, over p. At large counts the quick way's terms would cancel.
+    if np.all(y <= 256):
+        return y * (np.log(np.maximum(y, 1.0)) - eta - shortfall) - alpha * shortfall
     mu = _mean(eta)
-    # The log of p at mu = y, over p.
     gap = (y - mu) * (alpha / (np.maximum(y, mu) + alpha))
     odds = _log_ratio(gap, np.where(y > 0, np.minimum(y, mu), 1.0)) - np.minimum(eta + _REACH, 0.0)
-    return y * odds - alpha * _shortfall(y, eta, alpha)
+    return y * odds - alpha * shortfall
 
 
 def _peak(y: Any, alpha: Any) -> np.ndarray:

@@ -17,6 +17,10 @@ from bayesreg.base.errors import BayesRegError
 
 _SERIAL = itertools.count()
 _LOGICAL = {np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or, np.invert: np.logical_not}
+TESTS = (
+    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+    *(np.isnan, np.isinf, np.isfinite, *_LOGICAL.values()),
+)
 # Equal operations on equal arguments are one node, so shared work is done once.
 _NODES: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 
@@ -89,6 +93,9 @@ def _simpler(op: Any, a: Any, b: Any = None, c: Any = None) -> Any:
 def apply(op: Callable[..., Any], *operands: Any) -> Any:
     """The node for ``op``, of whose operands at least one is a node."""
     args = [a if isinstance(a, Node) or np.ndim(a) else np.float64(a) for a in operands]
+    if op is not np.where and op not in TESTS:
+        # In arithmetic a test is 0 or 1, as it is in compiled code.
+        args = [np.where(a, 1.0, 0.0) if getattr(a, "op", None) in TESTS else a for a in args]
     if (simpler := _simpler(op, *args[:3])) is not None:
         return simpler
     key = (op, *(a if isinstance(a, float) else (id(a),) for a in args))

@@ -122,7 +122,9 @@ def _graph(output: Any, inputs: Sequence[Any], rows: list[list[Node]], checks: s
     from pytensor.graph import rewrite_graph
 
     # PyMC's formulas count on stabilisation for their digits.
-    output = rewrite_graph(output, include=(*SHAPES, checks, "canonicalize", "stabilize"), clone=True)
+    output = rewrite_graph(
+        output, include=(*SHAPES, checks, "canonicalize", "stabilize"), clone=True
+    )
     vectors = [np.fromiter(column, dtype=object) for column in zip(*rows, strict=True)]
     with np.errstate(all="ignore"):
         return _run([output], inputs, vectors)[0].flat[0]

@@ -79,6 +79,18 @@ def test_a_branch_not_taken_leaks_nothing():
             assert_allclose(result, [np.log(4), -2 + 4 * 0.5])
 
 
+def test_tests_add_up_as_numbers():
+    family = family_of(lambda y, x: x * (1.0 * (x > 0) + 1.0 * ((x > 1) & (y == 0))))
+    for result in compiled_and_numpy(family, np.array([[2.0]]), np.zeros(1), np.ones(1)):
+        assert_allclose(result, [4, 4])
+
+
+def test_anything_may_be_done_to_the_data():
+    family = family_of(lambda y, x: np.array([2.0, 5.0])[y.astype(int)] * x**2)
+    for result in compiled_and_numpy(family, np.ones((2, 1)), np.arange(2.0), np.ones(1)):
+        assert_allclose(result, [7, 14])
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
