@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
@@ -36,16 +37,11 @@ def _spec(family, more="", **options):
     return br.glm(formula, data, family=family, **options)._spec
 
 
-def _microseconds(kernel, spec):
-    """The least CPU time of a call, which others on the machine disturb least."""
-    theta = np.where(np.arange(len(spec.layout.labels)) <= _WIDTH, 0.1, 1.5)
-    best = np.inf
-    for _ in range(30):
-        start = time.process_time()
-        for _ in range(20):
-            kernel(theta)
-        best = min(best, time.process_time() - start)
-    return best / 20 * 1e6
+def _microseconds(call):
+    start = time.process_time()
+    for _ in range(20):
+        call()
+    return (time.process_time() - start) / 20 * 1e6
 
 
 def measure(source, derived=False):
@@ -58,8 +54,13 @@ def measure(source, derived=False):
     if derived:
         packing.by_hand = lambda *_: None
         tuned.kernel = lambda spec: packing.over_rows(spec.family, spec.layout, spec.training)
-    specs = (_spec(family, **options) for family, options in _CASES.values())
-    return [_microseconds(tuned.kernel(spec), spec) for spec in specs]
+    calls = []
+    for family, options in _CASES.values():
+        spec = _spec(family, **options)
+        theta = np.where(np.arange(len(spec.layout.labels)) <= _WIDTH, 0.1, 1.5)
+        calls.append(partial(tuned.kernel(spec), theta))
+    # The least CPU time, over rounds: others on the machine disturb that least.
+    return np.min([[*map(_microseconds, calls)] for _ in range(200)], axis=0).tolist()
 
 
 def run(options):

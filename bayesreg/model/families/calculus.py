@@ -197,7 +197,8 @@ def _for_any_data(logpdf: Any, names: tuple[str, ...], wanted: Paths) -> Any:
 def partials(logpdf: Any, names: tuple[str, ...], wanted: Paths, inputs: list[Any]) -> list[Any]:
     """The ``wanted`` derivatives of ``logpdf(y, values)``; ``inputs`` are y and the ``names``."""
     if traced := _for_any_data(logpdf, names, wanted):
-        return tracing.evaluate(*traced, inputs)
+        graphs, arguments = traced
+        return tracing.evaluate(graphs, arguments, inputs)
     values = dict(zip(names, inputs[1:], strict=True))
     variables = {name: Node() for path in wanted for name in path}
     graphs = _paths(logpdf(inputs[0], values | variables), variables, wanted)

@@ -89,5 +89,5 @@ for model, method in ((linear, "nuts"), (logistic, "laplace"), (logistic, "vi"))
         print(str(error).split()[0])
 """
     root = str(Path(br.__file__).parents[1])
-    found = run(code, tmp_path, NUMBA_DISABLE_JIT="1", PYTHONPATH=root)
-    assert found.split() == ["944", *["NUMBA_DISABLE_JIT"] * 3]
+    printed = run(code, tmp_path, NUMBA_DISABLE_JIT="1", PYTHONPATH=root)
+    assert printed.split() == ["944", *["NUMBA_DISABLE_JIT"] * 3]

@@ -118,16 +118,16 @@ def check(model, blocks=None):
     for _ in range(2):
         v = rng.normal(0, 0.3, size)
         u, theta, jacobian = to_u(v), theta_of(*split(v)), slopes(to_u, v, 1e-5)
-        (found,) = ours(u, *data)
+        (outputs,) = ours(u, *data)
         value, slope = theirs(*split(v))
-        np.testing.assert_allclose(found[4 + size :], theta[order], atol=1e-9)
-        assert found[0] + stretch(v) == pytest.approx(value, rel=1e-7, abs=1e-6)
-        assert found[2] == pytest.approx(spec.log_prior(theta[None]).sum(), rel=1e-7)
+        np.testing.assert_allclose(outputs[4 + size :], theta[order], atol=1e-9)
+        assert outputs[0] + stretch(v) == pytest.approx(value, rel=1e-7, abs=1e-6)
+        assert outputs[2] == pytest.approx(spec.log_prior(theta[None]).sum(), rel=1e-7)
         direction = rng.normal(size=size)
         change = (stretch(v + 1e-3 * direction) - stretch(v - 1e-3 * direction)) / 2e-3
-        carried = direction @ jacobian @ found[4 : 4 + size] + change
+        carried = direction @ jacobian @ outputs[4 : 4 + size] + change
         assert carried == pytest.approx(direction @ slope, rel=1e-5, abs=1e-4)
-    return form, u, found[0]
+    return form, u, outputs[0]
 
 
 @pytest.mark.parametrize(("name", "link"), simulated.VARIANTS)
