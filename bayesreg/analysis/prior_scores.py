@@ -26,7 +26,7 @@ from bayesreg.model.spec import Spec
 
 def _over_sigma(prior: Scalar, unit: Mixture, near: float, rows: Rows) -> LogDensity:
     """Integrate over sigma, on a grid that covers its prior far into the tail."""
-    integrand = quadrature.OverSigma(prior, np.zeros_like)
+    integrand = quadrature.SigmaIntegrand(prior, np.zeros_like)
     u = integrand.nodes(near, 600)
     parts = []
     for block in rows.blocks(4 * len(u)):

@@ -46,7 +46,7 @@ def _target(name: str, *inputs: str | Path | None) -> Path:
     out = Path(os.path.expanduser(name))
     if out.exists() and not out.is_file():
         raise BayesRegError(f"--out must be a plain file, and {out} is not. Omit it for stdout.")
-    writing.spare(out, inputs)
+    writing.protect_inputs(out, inputs)
     if out.suffix.lower() in (".xlsx", ".xls", ".tsv", ".json", ".gz", ".nc"):
         raise BayesRegError(f"Cannot write a {out.suffix} file; name it .csv or .parquet.")
     return out

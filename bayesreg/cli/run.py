@@ -30,7 +30,7 @@ def execute(options: argparse.Namespace) -> int:
     files = {name: "fit.nc" if name == config.ONLY_MODEL else f"fit-{name}.nc" for name in run.jobs}
     inputs = [getattr(options, "config", None), *(s.path for s in (run.data, run.test) if s)]
     for file in ("report.html", "metrics.json", *files.values()):
-        writing.spare(out / file, inputs)
+        writing.protect_inputs(out / file, inputs)
     with sources.cluster(run.scheduler):
         say(f"Reading {run.data.name}{' with Dask' * run.data.dask}")
         models, test = _build(run, *_tables(run))
@@ -53,7 +53,7 @@ def execute(options: argparse.Namespace) -> int:
     text = writing.strict_json(metrics.of_run(report, files, list(pictures)))
     contents = {"report.html": report.html(), "metrics.json": f"{text}\n".encode()} | pictures
     for file, content in contents.items():
-        writing.spare(out / file, inputs)
+        writing.protect_inputs(out / file, inputs)
         writing.file(content, out / file)
     _print(report)
     written = {"Report": "report.html", "Metrics": "metrics.json"}

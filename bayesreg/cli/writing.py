@@ -89,7 +89,7 @@ def strict_json(value: Any) -> str:
     return json.dumps(_plain(value), indent=2, allow_nan=False)
 
 
-def spare(target: Path, inputs: Iterable[str | Path | None]) -> None:
+def protect_inputs(target: Path, inputs: Iterable[str | Path | None]) -> None:
     """Refuse a target that is an input, under any of its names, or lies in an input folder."""
     for source in (Path(name).expanduser() for name in inputs if name):
         if source.is_dir() and target.resolve().is_relative_to(source.resolve()):

@@ -14,7 +14,7 @@ from bayesreg.inference.closed_form import Mixture
 from bayesreg.inference.conjugacy import GeneralisedSVD
 from bayesreg.inference.modes import masses
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.quadrature import OverSigma, summits
+from bayesreg.inference.quadrature import SigmaIntegrand, local_maxima
 from bayesreg.model import likelihood
 from bayesreg.model.priors.joint import Conjugate
 from bayesreg.model.priors.scalar import Scalar
@@ -71,7 +71,7 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
             constant, squares = gsvd.evidence(spec, root, sigmas)
             return constant - squares / 2
 
-        integrand, method = OverSigma(first, marginal), "quadrature over sigma"
+        integrand, method = SigmaIntegrand(first, marginal), "quadrature over sigma"
         # The nodes reach far into the tails, where an outlying test row would pull sigma.
         u = integrand.nodes(near, 300)
         log_weights, evidence = integrand.weights(u)
@@ -102,7 +102,7 @@ def closed_form(posterior: Posterior) -> Mixture:
 def _several_modes(spec: Spec, mixture: Mixture) -> tuple[str, ...]:
     """The draws are right in any case, but their mean and interval hide a second mode."""
     heights = mixture.log_weights
-    peaks = [k for k in summits(heights) if heights[k] > heights.max() - 20]
+    peaks = [k for k in local_maxima(heights) if heights[k] > heights.max() - 20]
     cuts = [a + heights[a:b].argmin() for a, b in pairwise(peaks)]
     deep = [
         cut
@@ -125,7 +125,7 @@ def _several_modes(spec: Spec, mixture: Mixture) -> tuple[str, ...]:
 
 
 def _draw(
-    integrand: OverSigma, u: np.ndarray, log_weights: np.ndarray, p: np.ndarray
+    integrand: SigmaIntegrand, u: np.ndarray, log_weights: np.ndarray, p: np.ndarray
 ) -> np.ndarray:
     """Invert the distribution function on a fine grid."""
     used = np.flatnonzero(log_weights > -30)

@@ -144,7 +144,7 @@ def _check(
     return weights, Diagnostics(tuple(problems), k, values)
 
 
-def conclude(
+def to_posterior(
     spec: Spec,
     sample: Sample,
     method: str,

@@ -105,7 +105,7 @@ def _in_few_passes(
         raise BayesRegError(f"{refusal} {_ON_A_SAMPLE}") from None
     kept = importance.draw(density, q, shape[0] * shape[1], np.random.default_rng(seed))
     sample = importance.draw(density, q, count, rng, partial(_log_likelihood, spec))
-    posterior = importance.conclude(
+    posterior = importance.to_posterior(
         spec, sample, "laplace", shape=shape, resample=resample, rng=rng, problems=others, kept=kept
     )
     problems = tuple(f"{text} {_ON_A_SAMPLE}" for text in posterior.diagnostics.problems)
@@ -140,7 +140,7 @@ def fit(
         )
     else:
         sample = importance.draw(density, q, count, rng)
-    return importance.conclude(
+    return importance.to_posterior(
         spec,
         sample,
         "laplace",

@@ -22,13 +22,13 @@ class Peak(NamedTuple):
     width: float
 
 
-def summits(values: np.ndarray) -> np.ndarray:
+def local_maxima(values: np.ndarray) -> np.ndarray:
     """The positions of the local maxima of a sequence, its ends included."""
     padded = np.concatenate([[-np.inf], values, [-np.inf]])
     return np.flatnonzero((values > padded[:-2]) & (values >= padded[2:]))
 
 
-class OverSigma:
+class SigmaIntegrand:
     """The prior of sigma times a function of it, on sigma's unconstrained scale.
 
     There the integrand is smooth and decays at both ends, so the trapezoid rule converges
@@ -57,7 +57,7 @@ class OverSigma:
 
     def _refined(self, grid: np.ndarray, values: np.ndarray) -> list[Peak]:
         peaks = []
-        for at in sorted(summits(values), key=lambda k: -values[k])[:_MOST_PEAKS]:
+        for at in sorted(local_maxima(values), key=lambda k: -values[k])[:_MOST_PEAKS]:
             u, step = grid[at], grid[1] - grid[0]
             near = values[max(at - 10, 0) : at + 11]
             height, count = values[at], (near > values[at] - 0.5).sum()

@@ -160,7 +160,7 @@ def fit(
     sample = importance.draw(density, family.gaussian(best.x), count, rng)
     if start.modes:
         problems += start.modes.problems(spec, sample.theta)
-    return importance.conclude(
+    return importance.to_posterior(
         spec,
         sample,
         "vi",

@@ -79,7 +79,7 @@ class Battery:
     def _once(
         self,
         base: Working,
-        suspects: list[mean.Suspect],
+        suspects: list[mean.Candidate],
         refitted: bool,
         inflation: Inflation | None,
     ) -> Outcome:
@@ -102,7 +102,7 @@ class Battery:
         findings += [lagged.finding] if lagged else []
         return Outcome(findings, search, noise, scales, lagged)
 
-    def run(self, base: Working, suspects: list[mean.Suspect], refitted: bool) -> Outcome:
+    def run(self, base: Working, suspects: list[mean.Candidate], refitted: bool) -> Outcome:
         """Check a model at its mode. ``refitted`` says that the fit's own draws do not apply."""
         outcome = self._once(base, suspects, refitted, None)
         lagged = outcome.serial

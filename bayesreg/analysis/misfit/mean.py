@@ -25,7 +25,7 @@ _NOTHING = Trial(1.0, 0.0, 0, 0.0, 0.0, False)
 
 
 @dataclass(frozen=True, eq=False)
-class Suspect:
+class Candidate:
     """A bend in one variable, or the interaction of two."""
 
     parts: tuple[Variable, ...]
@@ -70,10 +70,10 @@ class Suspect:
         return max(clear or [best], key=lambda t: t.gain)._replace(p_value=best.p_value)
 
 
-class Mend(NamedTuple):
+class Correction(NamedTuple):
     """The columns that cure a suspect, and for a bend the term that gives them."""
 
-    suspect: Suspect
+    suspect: Candidate
     columns: np.ndarray
     curve: str = ""
 
@@ -83,7 +83,7 @@ class Search(NamedTuple):
 
     findings: list[Finding]
     model: Working
-    mends: list[Mend]
+    mends: list[Correction]
 
 
 def _spline(values: np.ndarray, code: str, df: int) -> tuple[np.ndarray, str]:
@@ -112,10 +112,12 @@ def _curves(x: Variable, spare: int) -> Iterator[tuple[np.ndarray, str]]:
         yield _spline(x.values, x.code, df)
 
 
-def _mend(suspect: Suspect, model: Working, inflation: Inflation | None, among: int) -> Mend:
+def _mend(
+    suspect: Candidate, model: Working, inflation: Inflation | None, among: int
+) -> Correction:
     """The term that leaves no bend and best repays its columns; failing that, the closest."""
     if suspect.kind == "interaction":
-        return Mend(suspect, next(suspect.bases())[1])
+        return Correction(suspect, next(suspect.bases())[1])
     tried = []
     for columns, curve in _curves(suspect.parts[0], model.spare):
         wider = model.extended(columns)
@@ -123,13 +125,13 @@ def _mend(suspect: Suspect, model: Working, inflation: Inflation | None, among: 
         left = suspect.test(wider, inflation) or _NOTHING
         failed = _finding(suspect, left, among, model).failed
         cost = 2 * wider.dense.shape[1] - wider.value
-        tried.append(((failed, left.size if failed else cost), Mend(suspect, columns, curve)))
+        tried.append(((failed, left.size if failed else cost), Correction(suspect, columns, curve)))
         if left.p_value > 0.02 or not left.large:
             break
     return min(tried, key=lambda pair: pair[0])[1]
 
 
-def suspects(model: Working, candidates: list[Variable]) -> tuple[list[Suspect], str]:
+def suspects(model: Working, candidates: list[Variable]) -> tuple[list[Candidate], str]:
     """What to test, and a note if a wide model leaves no time for all of it."""
     cells = model.dense.size + 20 * len(model.eta)
     most = int(np.clip(3e8 // cells, 45, 500))
@@ -162,10 +164,10 @@ def suspects(model: Working, candidates: list[Variable]) -> tuple[list[Suspect],
         *((v,) for v in bent if v.distinct > 2),
         *(p for p in pairs if width(p) <= _MOST_COLUMNS),
     ]
-    return [Suspect(each) for each in parts], note
+    return [Candidate(each) for each in parts], note
 
 
-def _finding(suspect: Suspect, trial: Trial, among: int, model: Working) -> Finding:
+def _finding(suspect: Candidate, trial: Trial, among: int, model: Working) -> Finding:
     names = [part.name for part in suspect.parts]
     if suspect.kind == "interaction":
         words = f"The effect of {names[0]} depends on {names[1]}"
@@ -186,25 +188,25 @@ def missed_by(trial: Trial, family: Likelihood) -> str:
     return f"the fitted mean is typically off by {trial.size:.2f} noise sds"
 
 
-def _mended(base: Working, mends: list[Mend]) -> Working:
+def _mended(base: Working, mends: list[Correction]) -> Working:
     if not mends:
         return base
     return base.extended(np.column_stack([mend.columns for mend in mends])).settled()
 
 
-def search(base: Working, wanted: list[Suspect], inflation: Inflation | None = None) -> Search:
-    """Mend the worst misfit until none is left, then drop each mend that the later ones replace."""
+def search(base: Working, wanted: list[Candidate], inflation: Inflation | None = None) -> Search:
+    """Correction the worst misfit until none is left, then drop each mend that the later ones replace."""
     trials = {s: trial for s in wanted if (trial := s.test(base, inflation))}
     among, model = Counter(suspect.kind for suspect in trials), base
-    mends: list[Mend] = []
+    mends: list[Correction] = []
 
-    def judged(suspect: Suspect) -> Finding:
+    def judged(suspect: Candidate) -> Finding:
         return _finding(suspect, trials[suspect], among[suspect.kind], base)
 
-    def retest(suspect: Suspect, model: Working) -> None:
+    def retest(suspect: Candidate, model: Working) -> None:
         trials[suspect] = suspect.test(model, inflation) or _NOTHING
 
-    def rest() -> list[Suspect]:
+    def rest() -> list[Candidate]:
         return [s for s in trials if all(mend.suspect is not s for mend in mends)]
 
     while len(mends) < _MOST_MENDS and (failed := [s for s in rest() if judged(s).failed]):
@@ -229,7 +231,7 @@ def search(base: Working, wanted: list[Suspect], inflation: Inflation | None = N
     return Search([judged(suspect) for suspect in order], _mended(base, mends), mends)
 
 
-def lone_row(base: Working, mend: Mend, at: np.ndarray) -> int | None:
+def lone_row(base: Working, mend: Correction, at: np.ndarray) -> int | None:
     """A unit without whose row the misfit is gone; units of one row are equal in ``at``."""
     change = base.extended(mend.columns).eta - base.eta
     marks = [base.weights * change**2, *(abs(x.standard) for x in mend.suspect.parts)]
@@ -241,7 +243,7 @@ def lone_row(base: Working, mend: Mend, at: np.ndarray) -> int | None:
     return None
 
 
-def rewritten(draft: Draft, mends: list[Mend]) -> Draft:
+def rewritten(draft: Draft, mends: list[Correction]) -> Draft:
     """The formula with every mend that names its columns."""
     curves = {m.suspect.parts[0]: m.curve for m in mends if m.curve and not m.suspect.vague}
     for mend in mends:

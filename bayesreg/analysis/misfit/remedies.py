@@ -99,16 +99,16 @@ class Adviser:
         }
         mend = mends.get((finding.kind, finding.about))
         if mend is None:
-            return f"Mend the others first, and check again: {self.draft}"
+            return f"Correction the others first, and check again: {self.draft}"
         if not mend.suspect.vague:
             return f"Try {self.draft}"
         fixed, draft = [v for v in self.battery.variables if v.role == "fixed"], self.draft
         eta = self.base.fixed - self.base.fixed.mean()
         strong = sorted(fixed, key=lambda v: -np.abs(eta @ v.columns).max())[:3]
-        suspects = [mean.Suspect((a, b)) for k, a in enumerate(strong) for b in strong[k + 1 :]]
-        mends_ = [mean.Mend(suspect, eta) for suspect in suspects]
+        suspects = [mean.Candidate((a, b)) for k, a in enumerate(strong) for b in strong[k + 1 :]]
+        mends_ = [mean.Correction(suspect, eta) for suspect in suspects]
         mends_ += [
-            mean.Mend(mean.Suspect((v,)), eta, f"poly({v.code}, 2)")
+            mean.Correction(mean.Candidate((v,)), eta, f"poly({v.code}, 2)")
             for v in strong
             if v.levels is None and v.width < 2
         ]

@@ -16,7 +16,7 @@ from bayesreg.inference.modes.masses import Basin
 from bayesreg.inference.whitening import Whitening
 from bayesreg.model import likelihood
 from bayesreg.model.priors.effects import Effects
-from bayesreg.model.priors.shrinkage import Shrunk
+from bayesreg.model.priors.shrinkage import ShrunkSlopes
 from bayesreg.model.spec import Spec
 
 _DENSE = 150  # Up to here a full matrix costs less per gradient than it saves.
@@ -85,7 +85,7 @@ def _ascend(
 ) -> Basin | None:
     """Climb and guide in turns, at first with some slots ``held``; None at a known mode."""
     theta, rough = guess.theta, _rough(spec, density, guess)
-    sparse = any(isinstance(block, Shrunk) for block in spec.blocks)
+    sparse = any(isinstance(block, ShrunkSlopes) for block in spec.blocks)
     if len(held):
         density = density.with_blocks(pilot.guided(spec, theta))
         free = ~np.isin(_slots(density)[rough.dense], held)

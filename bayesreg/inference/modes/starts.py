@@ -12,7 +12,7 @@ from bayesreg.data.rows import MU, Rows
 from bayesreg.inference.conjugacy import GeneralisedSVD
 from bayesreg.inference.modes import resistant as high_breakdown
 from bayesreg.inference.modes import strays
-from bayesreg.inference.quadrature import OverSigma, summits
+from bayesreg.inference.quadrature import SigmaIntegrand, local_maxima
 from bayesreg.model import likelihood, predictors
 from bayesreg.model.families.base import ETA, shifted
 from bayesreg.model.priors import distributions
@@ -96,7 +96,7 @@ def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> 
         volume = 0.0 if marginal else np.log(gsvd.conditional(sigmas)[1]).sum(axis=1) / 2
         return constant - squares / 2 - volume - (1 - jacobian) * np.log(sigmas)
 
-    integrand = OverSigma(prior, height)
+    integrand = SigmaIntegrand(prior, height)
     # A lower mode can be the heavier one, so heights rule nothing out.
     peaks = integrand.peaks(near, 30 if marginal else np.inf)
     sigmas = integrand.sigma(np.array([peak.u for peak in peaks]))
@@ -273,7 +273,9 @@ def _flips(spec: Spec, theta: np.ndarray, basis: np.ndarray, slots: list[int]) -
         heights = spec.log_prior(points).sum(axis=1) + steps * (slopes[k] - bends[k] * steps / 2)
         own = np.abs(steps).argmin()
         peaks += [
-            (heights[j] - heights[own], points[j]) for j in summits(heights) if abs(j - own) > 1
+            (heights[j] - heights[own], points[j])
+            for j in local_maxima(heights)
+            if abs(j - own) > 1
         ]
     peaks.sort(key=lambda pair: -pair[0])
     return [point for gain, point in peaks[:_MOST_NEIGHBOURS] if gain > -25]

@@ -18,7 +18,7 @@ from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scalar import Intercept, Scalar
 from bayesreg.model.priors.scales import Scales
-from bayesreg.model.priors.shrinkage import Shrinkage, Shrunk, Simplex
+from bayesreg.model.priors.shrinkage import Shrinkage, ShrunkSlopes, Simplex
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ class Coefficients:
         noise = resolver.family.noise if self.parameter == MU else None
         sigma = [v.start for v in resolver.variables if v.role == "family" and v.name == noise]
         resolver.blocks.append(
-            Shrunk(
+            ShrunkSlopes(
                 name=name,
                 needs=np.array(needs + sigma),
                 prior=prior,

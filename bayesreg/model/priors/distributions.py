@@ -50,7 +50,7 @@ def bounds(name: str, arguments: Mapping[str, Any]) -> tuple[Any, Any]:
     return low, high
 
 
-def room(name: str, arguments: Mapping[str, Any], learned: str) -> tuple[Any, Any] | None:
+def valid_range(name: str, arguments: Mapping[str, Any], learned: str) -> tuple[Any, Any] | None:
     """Where the argument ``learned`` is valid, if the fixed ones cut its own prior's support."""
     order, inner = ("lower", "c", "upper"), arguments[learned]
     if SUPPORTS[name] != ("lower", "upper") or learned not in order:

@@ -72,7 +72,7 @@ class Resolver:
             if isinstance(value, Prior):
                 variable = self.add(Variable.of(f"{name}({','.join(names_in(key))})", "hyper"))
                 self.guesses[variable.start] = 1.0
-                within = distributions.room(prior.name, prior.arguments, name)
+                within = distributions.valid_range(prior.name, prior.arguments, name)
                 self.blocks.append(replace(self.scalar(variable, value), within=within))
                 learned[name] = variable.labels[0]
                 needs.append(variable.start)

@@ -46,7 +46,7 @@ class Shrinkage(Value):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Shrunk(Block):
+class ShrunkSlopes(Block):
     """The slopes. ``needs`` holds the hypers in order, then sigma unless ``noise`` is fixed."""
 
     prior: Shrinkage
@@ -62,7 +62,7 @@ class Shrunk(Block):
 
     @property
     def key(self) -> Hashable:
-        return "Shrunk", self.prior.name, self.noise is None
+        return "ShrunkSlopes", self.prior.name, self.noise is None
 
     def local(self) -> np.ndarray:
         return np.ones(self.size, dtype=bool)
