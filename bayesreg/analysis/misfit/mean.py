@@ -195,7 +195,7 @@ def _mended(base: Working, mends: list[Correction]) -> Working:
 
 
 def search(base: Working, wanted: list[Candidate], inflation: Inflation | None = None) -> Search:
-    """Correction the worst misfit until none is left, then drop each mend that the later ones replace."""
+    """Mend the worst misfit until none is left, then drop each mend that later ones replace."""
     trials = {s: trial for s in wanted if (trial := s.test(base, inflation))}
     among, model = Counter(suspect.kind for suspect in trials), base
     mends: list[Correction] = []

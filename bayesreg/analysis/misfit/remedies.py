@@ -99,7 +99,7 @@ class Adviser:
         }
         mend = mends.get((finding.kind, finding.about))
         if mend is None:
-            return f"Correction the others first, and check again: {self.draft}"
+            return f"Mend the others first, and check again: {self.draft}"
         if not mend.suspect.vague:
             return f"Try {self.draft}"
         fixed, draft = [v for v in self.battery.variables if v.role == "fixed"], self.draft
