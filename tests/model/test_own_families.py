@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
@@ -305,8 +306,28 @@ def test_distribution_functions_of_a_mixture_and_of_an_angle():
 
 @pytest.mark.parametrize(
     ("mean", "message"),
-    [(lambda mu: mu - mu.mean(), "depends on the other rows"), (pt.sort, "applies SortOp")],
+    [
+        (lambda mu: mu - mu.mean(), "depends on the other rows"),
+        (pt.sort, "depends on the other rows"),
+    ],
 )
 def test_a_density_that_is_not_row_by_row_is_refused(mean, message):
     with pytest.raises(br.BayesRegError, match=message):
         br.Family("bad", dist="Normal", arguments=lambda mu: {"mu": mean(mu)})
+
+
+def test_a_density_with_an_op_that_cannot_be_traced_gives_the_same_posterior():
+    def looped(mu, s):
+        doubled = pytensor.scan(lambda x: 2 * x, sequences=[mu], return_updates=False)
+        return {"mu": doubled / 2, "sigma": s}
+
+    rng, priors = np.random.default_rng(0), {"s": br.Prior("HalfNormal", sigma=2)}
+    data = pd.DataFrame({"x": rng.normal(size=150), "y": rng.normal(size=150), "w": 2})
+    kinds = (looped, lambda mu, s: {"mu": mu, "sigma": s})
+    slow, quick = (br.Family("own", dist="Normal", arguments=a, priors=priors) for a in kinds)
+    with pytest.warns(br.PerformanceWarning, match="called through Python"):
+        ours = br.glm("y ~ x", data, family=slow, weights="w").fit("laplace", draws=50)
+    theirs = br.glm("y ~ x", data, family=quick, weights="w").fit("laplace", draws=50)
+    assert_allclose(ours.draws(), theirs.draws(), atol=1e-6)
+    assert ours.log_evidence().value == pytest.approx(theirs.log_evidence().value, abs=1e-6)
+    assert_allclose(ours.predict(), theirs.predict(), atol=1e-6)

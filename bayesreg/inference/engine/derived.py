@@ -17,8 +17,9 @@ from numba import types
 from numba.extending import get_cython_function_address
 from scipy import LowLevelCallable, special
 
+from bayesreg.base.errors import BayesRegError, PerformanceWarning, warn
 from bayesreg.data.rows import Rows
-from bayesreg.inference.engine import elementary, native
+from bayesreg.inference.engine import elementary, interpreted, native
 from bayesreg.inference.engine.blocks import SIZE
 from bayesreg.model import predictors
 from bayesreg.model.families import Likelihood, calculus, links, saddle, tracing
@@ -67,6 +68,7 @@ class Loop(NamedTuple):
 
     address: int
     data: list[np.ndarray]
+    owned: Any = None
 
 
 def _odds(x: Any) -> Any:
@@ -162,7 +164,16 @@ def loops(
         values |= predictors.unlinked(layout, parameter, eta)
 
     def compiled(terms: list[Any], etas: list[Node]) -> Loop:
-        body, data = source(sum(terms), etas, scalars, slopes)
+        try:
+            body, data = source(sum(terms), etas, scalars, slopes)
+        except BayesRegError:
+            warn(
+                f"The density of the family {family.name!r} has a step that cannot be compiled, so "
+                f"it is called through Python. The answer is the same, but slow. For full speed, "
+                f"write it with arithmetic, switch and the common elementwise functions.",
+                PerformanceWarning,
+            )
+            return Loop(*interpreted.loop(sum(terms), etas, scalars))
         return Loop(native.compiled(function(body), native.BLOCK, as_written=True).address, data)
 
     with np.errstate(all="ignore"):

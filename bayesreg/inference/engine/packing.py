@@ -131,7 +131,7 @@ def _over_blocks(layout: Layout, loop: derived.Loop, weights: np.ndarray, **fiel
     empty = dict.fromkeys(("predictors", "term_count", "terms", "pooled", "constant"), 0)
     fields = empty | fields | {"data": data, "blocks": len(data), "columns": data.shape[1]}
     fields |= {"scalars": scalars, "scalar_count": len(scalars), "size": len(layout.labels)}
-    return _kernel(loops.rows, loops.ROWS, loop=loop.address, **fields)
+    return _kernel(loops.rows, loops.ROWS, loop=loop.address, owner=loop, **fields)
 
 
 def by_hand(family: Likelihood, rows: Rows, slopes: bool) -> derived.Loop | None:

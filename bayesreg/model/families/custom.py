@@ -12,8 +12,9 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, warn
 from bayesreg.data.table import require
-from bayesreg.model.families import laws, links
+from bayesreg.model.families import calculus, laws, links, opaque
 from bayesreg.model.families.base import ETA, Likelihood, Parameter, Values
+from bayesreg.model.families.tracing import Node
 from bayesreg.model.families.translation import in_numpy, mixes_rows
 
 # A PyTensor function keeps its inputs inside itself, so chains must take turns.
@@ -93,12 +94,17 @@ class Family(Likelihood):
             if rv.type.shape != (None,) or rv.owner.op.ndim_supp:
                 raise TypeError("it is not one number for each row, set by that row's mu")
             logp = pm.logp(rv, y := pt.dvector("y"))
-            if mixes_rows(logp, [y, *inputs]):
+            vars(self).update(_law=laws.law_of(rv, inputs))
+            try:
+                mixed = mixes_rows(logp, [y, *inputs])
+                vars(self).update(_logpdf=in_numpy(logp, [y, *inputs]))
+                for variable in (traced := [Node() for _ in inputs]):
+                    calculus.differentiate(self._logpdf(np.ones(1), *traced), variable)
+            except BayesRegError:  # It has an op that cannot be traced, such as the user's own.
+                vars(self).update(_logpdf=opaque.as_primitive(logp, [y, *inputs]))
+                mixed = opaque.mixes_rows(self._logpdf, len(inputs))
+            if mixed:
                 raise TypeError("one row's density depends on the other rows")
-            vars(self).update(_law=laws.law_of(rv, inputs), _logpdf=in_numpy(logp, [y, *inputs]))
-            self.derivatives(np.ones(1), dict.fromkeys((ETA, *priors), 0.5))
-        except BayesRegError:
-            raise
         except Exception as error:  # The user's function, or PyMC, may raise anything.
             raise BayesRegError(
                 f"The family {name!r} does not give a valid pm.{dist}: {error}. arguments must "
