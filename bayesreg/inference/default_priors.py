@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesreg.base.errors import listing
 from bayesreg.data.formulas.design import Design
+from bayesreg.data.moments import norms
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.priors.joint import NormalInverseGamma
@@ -49,16 +50,19 @@ def influence(posterior: Posterior, parameter: str = MU) -> tuple[np.ndarray, np
     spec, slots = posterior.spec, posterior.spec.layout.coefficients(parameter)
     (matrix, target), coef = _default_rows(spec, slots), posterior.flat[:, slots]
     mean, count = coef.mean(axis=0), len(coef)
-    spread = (coef - mean) / (coef.std(axis=0) * np.sqrt(count) + 1e-300)
+    centred = (coef - mean) / np.sqrt(count)
+    scaled = centred @ matrix.T
     # In the prior's units, a direction's variance is the prior's share of its precision.
-    left, sds, right = np.linalg.svd((coef - mean) @ matrix.T / np.sqrt(count), False)
+    variances, axes = (part[..., ::-1] for part in np.linalg.eigh(scaled.T @ scaled))
+    variances = np.maximum(variances, 1e-16 * variances[0] + 1e-300)
     # The largest of many sample variances is too large by up to this factor.
-    share = np.minimum(sds**2 / (1 + np.sqrt(len(target) / count)) ** 2, _RESOLVED)
-    loadings, gaps = spread.T @ left, right @ (matrix @ mean - target)
+    share = np.minimum(variances / (1 + np.sqrt(len(target) / count)) ** 2, _RESOLVED)
+    covariances = centred.T @ scaled @ axes / norms(centred)[:, None]
     # Directions that collinear columns leave to the prior have their own notice.
-    loadings[:, : len(spec.summary.part(parameter).null)] = 0
-    se = np.sqrt(1 + loadings**2 @ (share / (1 - share)))
-    return np.abs(loadings @ (sds * gaps / (1 - share))) / se, 1 / se
+    covariances[:, : len(spec.summary.part(parameter).null)] = 0
+    se = np.sqrt(1 + covariances**2 @ (share / variances / (1 - share)))
+    gaps = (matrix @ mean - target) @ axes
+    return np.abs(covariances @ (gaps / (1 - share))) / se, 1 / se
 
 
 def _dominant_row(spec: Spec, parameter: str, slots: list[int]) -> str | None:
