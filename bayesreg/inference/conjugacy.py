@@ -17,6 +17,7 @@ class GeneralisedSVD(NamedTuple):
     """A basis in which the data's and the prior's precision are both diagonal.
 
     With coef = basis @ v, entry k of v has the precision ``data[k] / sigma^2 + prior[k]``.
+    ``rotation`` is the SVD's own factor of the basis, whose signs are set by rounding.
     """
 
     basis: np.ndarray
@@ -27,6 +28,7 @@ class GeneralisedSVD(NamedTuple):
     prior_pull: np.ndarray
     data_matrix: np.ndarray
     prior_matrix: np.ndarray
+    rotation: np.ndarray
 
     @classmethod
     def of(cls, r: np.ndarray, root: Root, sigma: float) -> GeneralisedSVD:
@@ -43,6 +45,7 @@ class GeneralisedSVD(NamedTuple):
             root.target @ lower,
             upper,
             lower,
+            v,
         )
 
     def conditional(self, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

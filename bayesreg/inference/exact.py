@@ -80,7 +80,9 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
         sigmas = _draw(integrand, u, log_weights, rng.random(count))
         means, variances = gsvd.conditional(sigmas)
         problems = _several_modes(spec, mixture)
-    v = means + np.sqrt(variances) * rng.standard_normal((count, spec.layout.width))
+    # The rotation cancels that in the basis, so the draws do not depend on the SVD's signs.
+    noise = rng.standard_normal((count, spec.layout.width)) @ gsvd.rotation
+    v = means + np.sqrt(variances) * noise
     theta = np.column_stack([v @ gsvd.basis.T, sigmas])[:, : len(spec.layout.labels)]
     posterior = Posterior(
         spec, theta.reshape(chains, draws, -1), "exact", {}, Diagnostics(problems, None, {})

@@ -84,3 +84,12 @@ def test_units(family, seed):
     else:
         y = 1.0
     assert_allclose(answer(family, data, data) + np.log(y), expected(family), atol=1e-5)
+
+
+def test_exact_draws_of_a_balanced_design_do_not_depend_on_the_order_of_rows():
+    # Its singular values are tied, so rounding alone picks the SVD's vectors.
+    data = pd.DataFrame(np.indices((2, 2, 2, 5))[:3].reshape(3, -1).T, columns=["a", "b", "c"])
+    data["y"] = np.random.default_rng(0).normal(size=len(data))
+    tables = data, data.sample(frac=1, random_state=0)
+    first, second = (br.linear("y ~ a + b + c", t).fit("exact").draws() for t in tables)
+    np.testing.assert_allclose(first, second, atol=1e-7)
