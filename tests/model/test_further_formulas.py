@@ -214,7 +214,8 @@ def test_checks_and_loo_see_the_formula(fit):
     loo, folds = fit.loo(), fit.kfold(5)
     assert abs(loo.elpd - folds.elpd) < loo.p  # Four fifths of the rows cost p / 8 on average.
     assert loo.p == pytest.approx(4, abs=1.2)
-    assert br.compare({"plain": plain, "varying": fit}).index[0] == "varying"
+    # Under one sigma, the noisiest rows are outliers that PSIS cannot leave out.
+    assert br.compare({"plain": plain, "varying": fit}, refit=True).index[0] == "varying"
 
 
 @pytest.mark.parametrize("include_data", [True, False])
