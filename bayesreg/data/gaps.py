@@ -1,4 +1,4 @@
-"""Missing values in a table that is read a partition at a time."""
+"""Missing values in a table, whole or read a partition at a time."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.base.errors import BayesRegError, DataWarning, check_choice, listing, warn
 from bayesreg.data import table
 
 
@@ -37,7 +37,7 @@ class GapCounts(NamedTuple):
         return ", ".join(f"{name!r} ({count:,})" for name, count in pairs if count)
 
     def check(self, missing: str, *, new: bool) -> None:
-        """Refuse what `learning.usable` would on the whole table."""
+        """Refuse gaps, unless they may be dropped and some usable row is left."""
         counts = self._counts()
         if counts and missing == "raise":
             remedy = "Fill or drop those rows first" if new else 'Fill them, or pass missing="drop"'
@@ -56,6 +56,24 @@ class GapCounts(NamedTuple):
             warn(f"Dropped {gone:,} of {self.rows:,} rows with gaps in {counts}.", DataWarning)
 
 
+def _drop(frame: pd.DataFrame, gaps: np.ndarray) -> tuple[pd.DataFrame, GapCounts]:
+    bad = gaps.any(axis=1)
+    kept, first = frame[~bad], list(frame.index[bad][:5])
+    return kept, GapCounts(list(frame), len(frame), len(kept), len(kept), gaps.sum(axis=0), first)
+
+
+def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd.DataFrame:
+    """Refuse a whole table with no rows or with gaps, or drop the rows that have gaps."""
+    check_choice("value of missing=", missing, ("raise", "drop"))
+    if not len(frame):
+        raise BayesRegError("The table has no rows; expected at least one.")
+    if (gaps := frame.isna().to_numpy()).any():
+        frame, counts = _drop(frame, gaps)
+        counts.check(missing, new=new)
+        counts.announce()
+    return frame
+
+
 def complete(
     part: pd.DataFrame, names: Sequence[str], labels: Collection[str]
 ) -> tuple[pd.DataFrame, GapCounts]:
@@ -65,9 +83,7 @@ def complete(
     others = table.select(part, [name for name in names if part[name].dtype != np.float64])
     columns = {name: (others if name in others else part)[name].array for name in names}
     frame = pd.DataFrame(columns, index=part.index, copy=False)
-    count, by_column, first = len(frame), np.zeros(len(names), dtype=int), []
     if any(column.isna().any() for column in columns.values()):
-        gaps = frame.isna().to_numpy()
-        bad = gaps.any(axis=1)
-        frame, by_column, first = frame[~bad], gaps.sum(axis=0), list(frame.index[bad][:5])
-    return frame, GapCounts(names, count, len(frame), len(frame), by_column, first)
+        return _drop(frame, frame.isna().to_numpy())
+    count = len(frame)
+    return frame, GapCounts(names, count, count, count, np.zeros(len(names), dtype=int), [])

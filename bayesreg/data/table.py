@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from bayesreg.base.errors import BayesRegError, DataWarning, check_choice, listing, unknown, warn
+from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import foreign, limits
 from bayesreg.data.labels import categorical, number_like, time_label
 from bayesreg.data.labels import label_of as label_of
@@ -217,31 +217,6 @@ def numbers(column: pd.Series, role: str = "") -> np.ndarray:
         f"Column {column.name!r} must hold numbers{role}, but it holds {content}. Correct those "
         f"values or mark them as missing, then convert it with pandas.to_numeric."
     )
-
-
-def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd.DataFrame:
-    """Refuse a table with no rows or with gaps, or drop the rows that have gaps."""
-    check_choice("value of missing=", missing, ("raise", "drop"))
-    if not len(frame):
-        raise BayesRegError("The table has no rows; expected at least one.")
-    gaps = frame.isna().to_numpy()
-    if not gaps.any():
-        return frame
-    counts = ", ".join(
-        f"{name!r} ({count:,})"
-        for name, count in zip(frame.columns, gaps.sum(axis=0), strict=True)
-        if count
-    )
-    bad = gaps.any(axis=1)
-    if missing == "raise":
-        remedy = "Fill or drop those rows first" if new else 'Fill them, or pass missing="drop"'
-        raise BayesRegError(
-            f"Missing values in {counts}, first at rows {listing(frame.index[bad][:5])}. {remedy}."
-        )
-    if bad.all():
-        raise BayesRegError(f"No rows are left after dropping those with gaps in {counts}.")
-    warn(f"Dropped {bad.sum():,} of {len(frame):,} rows with gaps in {counts}.", DataWarning)
-    return frame[~bad]
 
 
 def require(ok: np.ndarray, values: np.ndarray, index: pd.Index, claim: str, hint: str) -> None:

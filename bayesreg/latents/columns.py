@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import table
+from bayesreg.data.gaps import complete_rows
 from bayesreg.data.response import Coding, binary_coding
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.start import covariance_root
@@ -20,7 +21,7 @@ def learn(data: Any, names: Any, event: Any, missing: str, **design: Any) -> tup
     """Check a training table. ``design`` holds the fields of `Spec` that the user chose."""
     frame = table.as_frame(data)
     headings = list(frame.columns)
-    frame = table.complete_rows(table.select(frame, _names(frame, names)), missing)
+    frame = complete_rows(table.select(frame, _names(frame, names)), missing)
     continuous = design["family"] == "gaussian"
     codings = () if continuous else _codings(frame, event)
     values = _values(frame, codings)
@@ -50,7 +51,7 @@ def replay(spec: Spec, data: Any) -> Rows:
     frame = table.as_frame(data)
     if not table.is_table(data):
         _require_positions(spec, frame)
-    frame = table.complete_rows(table.select(frame, spec.columns), "raise", new=True)
+    frame = complete_rows(table.select(frame, spec.columns), "raise", new=True)
     return Rows(_values(frame, spec.codings), frame.index)
 
 

@@ -16,6 +16,7 @@ from bayesreg.data.formulas import formula as formulas
 from bayesreg.data.formulas.expression import Evaluator, Functions, OwnFunctions
 from bayesreg.data.formulas.formula import Formula, Source
 from bayesreg.data.formulas.names import spelt
+from bayesreg.data.gaps import complete_rows
 from bayesreg.data.response import binary_coding
 from bayesreg.model import overlaps, terms
 from bayesreg.model.families import Likelihood
@@ -116,7 +117,7 @@ def request(
 
 def usable(frame: pd.DataFrame, weights: PerRow | None, missing: str) -> pd.DataFrame:
     """Deal with gaps, and leave out rows of weight zero, which count as absent."""
-    frame = table.complete_rows(frame, missing)
+    frame = complete_rows(frame, missing)
     if weights and (weights.column is None or weights.column in frame):
         kept = weights.read(frame) > 0
         if not kept.any():

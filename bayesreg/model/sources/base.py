@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.data.gaps import complete_rows
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import Rows
-from bayesreg.data.table import complete_rows, select
+from bayesreg.data.table import select
 from bayesreg.model.families import Likelihood
 from bayesreg.model.sources.reader import Reader
 
