@@ -2,7 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from arviz_stats.base import array_stats
+from scipy import special, stats
 
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA
@@ -54,6 +55,18 @@ def grid_posterior(log_density, *axes):
     sds = np.sqrt([(weights * (m - c) ** 2).sum() for m, c in zip(mesh, means, strict=True)])
     cell = np.prod([axis[1] - axis[0] for axis in axes])
     return special.logsumexp(values) + np.log(cell), means, sds
+
+
+def assert_same_posterior(fit, other):
+    """Means and the ends of intervals agree within Monte Carlo error, however many there are."""
+    ours, theirs = (each.idata["posterior"].dataset for each in (fit, other))
+    limit = stats.norm.isf(1e-4 / (6 * len(fit.summary())))
+    for method, prob in (("mean", None), ("quantile", 0.05), ("quantile", 0.95)):
+        for name in ours.data_vars:
+            pair = [np.moveaxis(each[name].values, (0, 1), (-2, -1)) for each in (ours, theirs)]
+            a, b = (np.quantile(x, prob, (-2, -1)) if prob else x.mean((-2, -1)) for x in pair)
+            errors = (array_stats.mcse(x, method=method, prob=prob) for x in pair)
+            assert (np.abs(a - b) < limit * np.hypot(*errors)).all(), (name, prob, a, b)
 
 
 def assert_moments(fit, means, sds, names=None):

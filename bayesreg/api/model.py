@@ -144,7 +144,9 @@ class Model(Card):
             By default a bar is shown in terminals and notebooks.
         **options
             For ``"nuts"``: ``tune``, ``target_accept``, ``cores``, and ``sampler`` (``"pymc"``,
-            ``"nutpie"`` or ``"numpyro"``) to run ``pm.sample`` on the plain model. For ``"vi"``:
+            ``"nutpie"`` or ``"numpyro"``) to run ``pm.sample`` on the plain model. With
+            ``compress=False`` no cubic stands in for the rows, and no group effects are
+            integrated out. For ``"vi"``:
             ``approximation`` (``"fullrank"`` or ``"meanfield"``) and ``max_iterations``. For
             ``"laplace"`` and ``"vi"``: ``resample=True`` corrects the draws by their importance
             weights. For ``"laplace"``: ``check_draws``, how many draws are weighed; on a Dask

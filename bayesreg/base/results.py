@@ -133,7 +133,8 @@ class Diagnostics(Card):
     pareto_k : float or None
         Tail shape of the importance weights, for an approximation.
     values : dict
-        What was measured, such as ``max_r_hat``, ``min_ess_bulk`` and ``divergences``.
+        What was measured, such as ``max_r_hat``, ``min_ess_bulk`` and ``divergences``. A cubic
+        `form` adds ``compression_error``, a bound on its errors over their Monte Carlo errors.
     """
 
     problems: tuple[str, ...]
@@ -145,7 +146,14 @@ class Diagnostics(Card):
         """Whether every check passed."""
         return not self.problems
 
+    @property
+    def form(self) -> str:
+        """What NUTS sampled: ``"cubic"``, ``"integrated"``, or the ``"full"`` likelihood."""
+        forms = {"compression_error": "cubic", "integrated_effects": "integrated"}
+        return next((form for key, form in forms.items() if key in self.values), "full")
+
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
-        rows = [(name, f"{value:,.5g}") for name, value in self.values.items()]
+        rows = [("form", self.form)] * ("divergences" in self.values)
+        rows += [(name, f"{value:,.5g}") for name, value in self.values.items()]
         title = "Diagnostics: " + ("all checks passed" if self.ok else "not all checks passed")
         return title, rows + [("problem", text) for text in self.problems]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 _LOCK = threading.Lock()
 _HOLDERS: list[Any] = []
+_BUSY = contextvars.ContextVar("busy", default=False)
 
 
 def cores() -> int:
@@ -41,3 +44,34 @@ def single_threaded[**P, T](function: Callable[P, T]) -> Callable[P, T]:
                     limit.restore_original_limits()
 
     return limited
+
+
+def on_one_core[T](function: Callable[..., T], *arguments: Any) -> T:
+    """Call ``function`` where the other cores are busy, so that a `spread` within it is a loop."""
+    context = contextvars.copy_context()
+    context.run(_BUSY.set, True)
+    return context.run(function, *arguments)
+
+
+def spread[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T]:
+    """``function`` of each item, in order, with one thread for each core."""
+    items = list(items)
+    if len(items) < 2 or _BUSY.get():
+        return [function(item) for item in items]
+
+    @single_threaded
+    def run() -> list[T]:
+        # A context holds NumPy's error state. On Ctrl-C, map cancels the items that wait.
+        contexts = [contextvars.copy_context() for _ in items]
+        with ThreadPoolExecutor(cores()) as pool:
+            return list(pool.map(lambda c, x: c.run(on_one_core, function, x), contexts, items))
+
+    return run()
+
+
+def meanwhile[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """Start a call in a thread of its own, which ends with it."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function, *arguments)
+    pool.shutdown(wait=False)
+    return future

@@ -26,7 +26,7 @@ READING = sections.Reading.__struct_fields__
 # The keys of [fit] that every method takes, and those that only some do.
 FIT = ("method", "draws", "chains", "seed")
 METHODS = {
-    "nuts": ("tune", "target_accept", "cores", "sampler"),
+    "nuts": ("tune", "target_accept", "cores", "sampler", "compress"),
     "exact": (),
     "laplace": ("resample", "check_draws"),
     "vi": ("approximation", "resample", "max_iterations"),

@@ -89,6 +89,7 @@ class Fit(Section):
     target_accept: Share = UNSET
     cores: Count = UNSET
     sampler: Literal["pymc", "nutpie", "numpyro"] = UNSET
+    compress: bool = UNSET
     resample: bool = UNSET
     check_draws: Annotated[int, Meta(ge=100)] = UNSET
     approximation: Literal["fullrank", "meanfield"] = UNSET

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 # Cells in one rows-by-draws block: small enough to stay in cache.
-BLOCK_CELLS = 1 << 19
+BLOCK_CELLS = 1 << 17
 # The parameter of the first formula.
 MU = "mu"
 
@@ -20,7 +21,8 @@ class Columns(NamedTuple):
 
     ``term`` is its position in the model, and None for an offset, which has no coefficient. With
     a ``level``, each row uses the coefficients of its own level. Positions past the training
-    levels point into ``new``, the levels not seen in training.
+    levels point into ``new``, the levels not seen in training. ``which`` says which of the term's
+    columns these are, if they are not all.
     """
 
     parameter: str
@@ -28,11 +30,12 @@ class Columns(NamedTuple):
     values: np.ndarray
     level: np.ndarray | None = None
     new: tuple[str, ...] = ()
+    which: np.ndarray | None = None
 
     def take(self, at: Any) -> Columns:
         """Select rows."""
         level = None if self.level is None else self.level[at]
-        return Columns(self.parameter, self.term, self.values[at], level, self.new)
+        return Columns(self.parameter, self.term, self.values[at], level, self.new, self.which)
 
     @property
     def codes(self) -> np.ndarray:
@@ -117,6 +120,30 @@ class Rows:
         y, weights = (None if v is None else v[at] for v in (self.y, self.weights))
         known = {name: values[at] for name, values in self.known.items()}
         return Rows(self.index[at], tuple(c.take(at) for c in self.terms), y, weights, known)
+
+    @classmethod
+    def join(cls, parts: Sequence[Rows]) -> Rows:
+        """The rows of several parts of one model's training table."""
+
+        def joined(arrays: Sequence[Any]) -> Any:
+            return None if arrays[0] is None else np.concatenate(arrays)
+
+        first = parts[0]
+        terms = tuple(
+            same[0]._replace(
+                values=joined([c.values for c in same]), level=joined([c.level for c in same])
+            )
+            for same in zip(*(part.terms for part in parts), strict=True)
+        )
+        known = {name: joined([part.known[name] for part in parts]) for name in first.known}
+        y, weights = joined([p.y for p in parts]), joined([p.weights for p in parts])
+        return cls(first.index.append([p.index for p in parts[1:]]), terms, y, weights, known)
+
+    def pieces(self, size: int) -> list[Rows]:
+        """Split into even pieces of at most ``size`` rows, whatever the number of cores."""
+        count = 2 * -(-len(self) // (2 * size)) if len(self) > size else 1
+        edges = np.linspace(0, len(self), count + 1).astype(int)
+        return [self.take(slice(*ends)) for ends in pairwise(edges)] if count > 1 else [self]
 
     def blocks(self, width: int) -> Iterator[Rows]:
         """Split into blocks whose matrix with ``width`` columns is small."""

@@ -46,11 +46,11 @@ def _require_few_passes(spec: Spec, method: str) -> None:
             f"take thousands of passes over a Dask table. Use fixed prior scales with "
             f"method='laplace', or fit a sample in memory: {SAMPLE_ADVICE}."
         )
-    if method != "laplace":
+    if method not in ("laplace", "nuts"):
         why = "would take thousands of passes over" if method != "exact" else "cannot summarise"
         raise BayesRegError(
             f"For a {spec.family.name} model, method={method!r} {why} a Dask table. Use "
-            f"method='laplace', which takes a few passes and is checked on every row."
+            f"method='nuts' or 'laplace', which take a few passes and are checked on every row."
         )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayesreg.base.logs import logsumexp
 from bayesreg.data.rows import Rows
 from bayesreg.inference import normal_scores
 from bayesreg.inference.predictive import CorrectedDensity, LogDensity
@@ -70,7 +71,7 @@ class Mixture(NamedTuple):
         for block, location, scale in self._blocks(rows, True):
             z = (block.response[:, None] - location) / scale
             logpdf = stats.norm.logpdf(z) if np.isinf(self.df) else stats.t.logpdf(z, self.df)
-            parts.append(special.logsumexp(logpdf - np.log(scale) + self.log_weights, axis=1))
+            parts.append(logsumexp(logpdf - np.log(scale) + self.log_weights, axis=1))
         return LogDensity.exact(np.concatenate(parts))
 
     def corrected_density(self, rows: Rows) -> CorrectedDensity:
@@ -105,7 +106,7 @@ class Mixture(NamedTuple):
 def _normal_scores(t: np.ndarray, log_weights: np.ndarray, df: float) -> np.ndarray:
     """The residuals under a mixture of normals, or under one Student-t, from standard scores."""
     if np.isinf(df):
-        tails = (special.logsumexp(special.log_ndtr(s * t) + log_weights, 1) for s in (1, -1))
+        tails = (logsumexp(special.log_ndtr(s * t) + log_weights, 1) for s in (1, -1))
         return normal_scores.from_tails(*tails)
     t = t[:, 0]
     z = -special.ndtri(special.stdtr(df, -np.abs(t)))

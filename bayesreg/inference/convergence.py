@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from bayesreg.base.errors import listing
 from bayesreg.base.results import Diagnostics
@@ -29,41 +28,14 @@ def mcse(series: np.ndarray) -> float:
     return float(arrays().mcse(series, method="mean")) if np.ptp(series) > 0 else 0.0
 
 
-def _normal_scores(values: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Replace each value by the ``table``'s entry for its rank; ties share their mean rank."""
-    order = values.argsort(axis=None)
-    ordered, scores = values.ravel()[order], np.empty(values.size)
-    edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-    scores[order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
-    return scores.reshape(values.shape)
-
-
-def mixing(theta: np.ndarray) -> dict[str, np.ndarray]:
-    """Bulk and tail ESS and rank R-hat of each parameter, from (chain, draw, parameter).
-
-    They equal ArviZ's, with the tail ESS at the 5% and 95% quantiles: ``prob=(0.05, 0.95)``, which
-    is not its default. Its rank transform would take longer than the sampling, so the draws are
-    split and ranked here, once, and ArviZ is given the result.
-    """
-    half, rows = theta.shape[1] // 2, []
-    size = 2 * half * len(theta)
-    table = special.ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
-    for draws in np.moveaxis(theta, -1, 0):
-        split = np.vstack([draws[:, :half], draws[:, -half:]])
-        low, high = np.quantile(draws, [0.05, 0.95])
-        bulk, folded = (_normal_scores(x, table) for x in (split, abs(split - np.median(split))))
-        with np.errstate(all="ignore"):
-            ess = arrays().ess(np.array([bulk, split <= low, split <= high]), method="identity")
-            r_hat = arrays().rhat(np.array([bulk, folded]), method="identity")
-        rows.append((ess[0], ess[1:].min(), r_hat.max()))
-    return dict(zip(("ess_bulk", "ess_tail", "r_hat"), np.array(rows).T, strict=True))
-
-
 def check(
-    theta: np.ndarray, labels: tuple[str, ...], stats: dict[str, np.ndarray], target_accept: float
+    mixed: dict[str, np.ndarray],
+    labels: tuple[str, ...],
+    stats: dict[str, np.ndarray],
+    target_accept: float,
 ) -> Diagnostics:
-    """Check R-hat, ESS, divergences, tree depth and energy."""
-    mixed, names, total = mixing(theta), np.array(labels), stats["diverging"].size
+    """Check R-hat and ESS, from `mixing.of`, and divergences, tree depth and energy."""
+    names, total = np.array(labels), stats["diverging"].size
     r_hat, ess = mixed["r_hat"], np.minimum(mixed["ess_bulk"], mixed["ess_tail"])
     divergences, deep = int(stats["diverging"].sum()), int(stats["reached_max_treedepth"].sum())
     bfmi = float(np.min(arrays().bfmi(stats["energy"])))

@@ -7,9 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.base.logs import logsumexp
 from bayesreg.base.results import Diagnostics, Estimate
 from bayesreg.inference.pareto import heavy_tailed, k_threshold, smooth
 from bayesreg.inference.posterior import Bound, Posterior
@@ -170,14 +170,14 @@ def to_posterior(
         stats = {} if kept else {"log_ratio": ratio[:count].reshape(shape).copy()}
     with np.errstate(all="ignore"):
         value, error = float(ratio.mean()), float(ratio.std(ddof=1) / np.sqrt(len(ratio)))
-        relative = np.exp(ratio - special.logsumexp(ratio)) * len(ratio)
+        relative = np.exp(ratio - logsumexp(ratio)) * len(ratio)
     bound = Bound(value, error, float(sample.likelihood.mean()), list(history) or [value])
     evidence = None
     k, ess = weighed.values["pareto_k"], weighed.values["importance_ess"]
     reliable = (k <= 0.5 or ess > 0.9 * len(ratio)) and ess > EFFICIENCY * len(ratio)
     if reliable and not problems and all(block.proper for block in spec.blocks):
         evidence = Estimate(
-            float(special.logsumexp(ratio) - np.log(len(ratio))),
+            float(logsumexp(ratio) - np.log(len(ratio))),
             float(relative.std(ddof=1) / np.sqrt(len(ratio))),
             f"importance sampling from the {name} approximation",
         )

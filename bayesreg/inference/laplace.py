@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
-from bayesreg.base import newton
 from bayesreg.base.errors import BayesRegError, check_count, listing
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.inference import importance
 from bayesreg.inference.engine import batches
 from bayesreg.inference.engine.density import Density
-from bayesreg.inference.modes import geometry, search, starts, suspects
+from bayesreg.inference.modes import geometry, search, suspects
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.whitening import Whitening
-from bayesreg.model import identifiability, likelihood
+from bayesreg.model import identifiability
 from bayesreg.model.spec import Spec
 
 # Each of these draws is scored on every row of a Dask table.
 STREAM_CHECK_DRAWS = 500
 # Every step costs a pass. One of 0.03 sd is still taken, and leaves an error far smaller.
 _STREAM_TOLERANCE = 1e-3
-# Past this many cells, scoring many draws on each block beats one pass for each draw.
-_BATCHED = 250_000
-# A column with fewer nonzero values than this in the subsample is not trusted there.
-_RARE = 200
 _ON_A_SAMPLE = f"For a Dask table, that means a sample in memory: {SAMPLE_ADVICE}."
 
 
@@ -41,13 +36,11 @@ def refuse(reason: str) -> BayesRegError:
     )
 
 
-def gaussian(
-    spec: Spec, density: Density, tolerance: float = 1e-14, guess: likelihood.Guess | None = None
-) -> tuple[Whitening, list[str]]:
+def gaussian(spec: Spec, density: Density, tolerance: float = 1e-14) -> tuple[Whitening, list[str]]:
     """The approximation, and any problem seen on the way."""
     if identifiability.fits_exactly(spec) and spec.summary.n > 1:
         raise refuse("the columns fit y exactly, so the density grows without bound as sigma falls")
-    modes = search.find(spec, density, tolerance, guess)
+    modes = search.find(spec, density, tolerance)
     suspects.refuse_pole(spec, density.theta(modes[0].point)[0])
     weighed = geometry.weigh(spec, density, modes)
     mode = modes[weighed.order[0]] if weighed else modes[0]
@@ -60,51 +53,17 @@ def gaussian(
     return Whitening.cholesky(mode.point, mode.basis), weighed.problems(spec) if weighed else []
 
 
-def _warm_start(spec: Spec, density: Density) -> likelihood.Guess:
-    """The mode for the subsample, from which few passes are needed."""
-    guess, rows, moments = starts.first_guess(spec), spec.source.sample_rows(), spec.summary
-    # A ridge holds each rare level near the first guess, within a large effect on the link scale.
-    rare = (np.count_nonzero(rows.x, axis=0) < _RARE) & (len(rows) < moments.rows)
-    precision, large = np.zeros(len(guess.theta)), 2.5 * spec.scales.spread
-    precision[: len(rare)] = rare * ((moments.high - moments.low)[:-1] / large) ** 2
-
-    def penalised(theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
-        data = likelihood.row_curvature(spec.family, spec.layout, rows, theta, basis)
-        pull = precision * (guess.theta - theta)
-        return likelihood.Curvature(
-            data.value - pull @ (guess.theta - theta) / 2,
-            data.gradient + pull,
-            data.information + (basis.T * precision) @ basis,
-        )
-
-    objective = search.objective(spec, density, penalised)
-    mode = newton.maximise(objective, *search.start(density, guess), tolerance=1e-8)
-    if not (mode.converged and mode.definite):
-        return guess
-    shrink = np.sqrt(rows.counts.sum() / moments.n)
-    basis = search.jacobian(density, mode.point) @ mode.basis * shrink
-    return likelihood.Guess(density.theta(mode.point)[0], basis)
-
-
-def _log_likelihood(spec: Spec, theta: np.ndarray) -> np.ndarray:
-    """Of all rows under each of many draws, in one pass."""
-    # A costly pass keeps every core busy already.
-    score = batches.log_likelihood if spec.costly else batches.on_all_cores
-    each = partial(score, spec.family, spec.layout, theta=theta)
-    return spec.source.reduce(f"Scoring {len(theta):,} draws", each, partial(reduce, np.add))
-
-
 def _in_few_passes(
     spec: Spec, shape: tuple[int, int], seed: int, progress: bool | None, resample: bool, count: int
 ) -> Posterior:
     """Newton passes, then one pass that weighs the first ``count`` draws."""
-    density, rng = Density.of(spec, progress, rows=False), np.random.default_rng(seed)
+    density, rng = Density.of(spec, progress), np.random.default_rng(seed)
     try:
-        q, others = gaussian(spec, density, _STREAM_TOLERANCE, _warm_start(spec, density))
+        q, others = gaussian(spec, density, _STREAM_TOLERANCE)
     except _NoApproximation as refusal:
         raise BayesRegError(f"{refusal} {_ON_A_SAMPLE}") from None
     kept = importance.draw(density, q, shape[0] * shape[1], np.random.default_rng(seed))
-    sample = importance.draw(density, q, count, rng, partial(_log_likelihood, spec))
+    sample = importance.draw(density, q, count, rng, partial(batches.of_training, spec))
     posterior = importance.to_posterior(
         spec, sample, "laplace", shape=shape, resample=resample, rng=rng, problems=others, kept=kept
     )
@@ -134,9 +93,9 @@ def fit(
         return _in_few_passes(spec, (chains, draws), seed, progress, resample, count)
     density, count = Density.of(spec, progress), max(count, draws * chains)
     q, problems = gaussian(spec, density)
-    if not spec.sufficient and spec.training.x.size > _BATCHED:
+    if batches.pay(spec):
         sample = importance.draw(
-            density.linearised(), q, count, rng, partial(_log_likelihood, spec)
+            density.linearised(), q, count, rng, partial(batches.of_training, spec)
         )
     else:
         sample = importance.draw(density, q, count, rng)

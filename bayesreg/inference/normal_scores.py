@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayesreg.base.logs import logsumexp
 from bayesreg.data.rows import Rows
 from bayesreg.model.families.base import ETA, Likelihood, Values, take
 
@@ -89,13 +90,18 @@ def of_cells(family: Likelihood, y: Any, values: Values, rng: np.random.Generato
     return from_ranks(below, tied, 1 / count, share)
 
 
+def shares(keys: np.ndarray) -> np.ndarray:
+    """Random integers as numbers between 0 and 1."""
+    return ((keys >> np.uint64(12)) + 0.5) / 2**52
+
+
 def of_mixture(
     family: Likelihood, rows: Rows, values: Values, log_weights: Any, keys: np.ndarray
 ) -> np.ndarray:
     """Quantile residuals under a weighted mixture of draws; each row's key breaks its ties."""
-    share, y = ((keys >> np.uint64(12)) + 0.5) / 2**52, rows.response[:, None]
+    share, y = shares(keys), rows.response[:, None]
     if tails := log_tails(family, y, values, share[:, None]):
-        return from_tails(*(special.logsumexp(t + log_weights, 1) for t in tails))
+        return from_tails(*(logsumexp(t + log_weights, 1) for t in tails))
     rngs = enumerate(map(np.random.default_rng, keys))
     others = np.array([family.simulate(rng, take(values, k)) for k, rng in rngs])
     weights = np.broadcast_to(np.exp(log_weights), others.shape)

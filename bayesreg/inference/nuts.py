@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import importlib.util
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, check_choice, check_count, check_fraction
 from bayesreg.base.progress import wanted
-from bayesreg.inference import convergence
+from bayesreg.data.partitions import SAMPLE_ADVICE
+from bayesreg.inference import compression, convergence, integration, mixing
 from bayesreg.inference.engine.density import Density
 from bayesreg.inference.modes import geometry, starts
 from bayesreg.inference.posterior import Posterior
@@ -22,6 +25,19 @@ from bayesreg.model.spec import Spec
 _FEW, _CAREFUL = 0.02, 0.99
 # A run that read more cells of the design than this is too long to repeat unasked.
 _RETRIED = 5e9
+
+
+class _Chains(NamedTuple):
+    """The draws, with their `mixing.of` and what a check of their form ``measured``."""
+
+    theta: np.ndarray
+    stats: dict[str, np.ndarray]
+    target_accept: float
+    mixed: dict[str, np.ndarray]
+    measured: dict[str, float]
+
+    def checked(self) -> _Chains:
+        return self._replace(mixed=mixing.of(self.theta))
 
 
 def fit(
@@ -35,6 +51,7 @@ def fit(
     target_accept: float | None = None,
     cores: int | None = None,
     sampler: str | None = None,
+    compress: bool = True,
 ) -> Posterior:
     """Sample, and check the chains."""
     check_choice("sampler", sampler, (None, "pymc", "nutpie", "numpyro"))
@@ -43,15 +60,28 @@ def fit(
         "chains": chains,
         "tune": None if tune is None else check_count("tune", tune),
         "cores": min(chains, threads.cores() if cores is None else check_count("cores", cores)),
-        "target_accept": max(block.target_accept for block in spec.blocks),
+        "target_accept": None,
     }
     if target_accept is not None:
         options["target_accept"] = check_fraction("target_accept", target_accept)
+    if not isinstance(compress, bool | np.bool_):
+        raise BayesRegError(f"compress must be True or False; got {compress!r}.")
+    if spec.costly and (sampler or not compress or not compression.pays(spec)):
+        limit = f"more than {compression.MOST_COEFFICIENTS} coefficients"
+        why = f"sampler={sampler!r}" if sampler else limit if compress else "compress=False"
+        raise _too_many_passes(f"With {why},")
     if sampler is None:
         around = geometry.find(spec, Density.of(spec, progress))
-        cells = spec.layout.width * (spec.layout.width if spec.sufficient else spec.summary.rows)
-        wide = geometry.spanning(around)
-        theta, stats = _tuned(wide, seed, progress, options, not target_accept, cells)
+        run = partial(_tuned, seed=seed, progress=progress, options=options)
+        short = compress and not (around.modes and around.modes.contested)
+        sampled = _shortened(spec, around, run, seed) if short else None
+        if sampled is None:
+            if spec.costly:
+                raise _too_many_passes("No cubic expansion is near enough to this likelihood, so")
+            cells = spec.layout.width * (
+                spec.layout.width if spec.sufficient else len(spec.training)
+            )
+            sampled = run(geometry.spanning(around), cells).checked()
         modes = around.modes
     else:
         if importlib.util.find_spec(sampler) is None:
@@ -61,12 +91,45 @@ def fit(
         searched = not starts.unimodal(spec)
         modes = geometry.find(spec, Density.of(spec, progress)).modes if searched else None
         start = modes.theta[0] if modes else None
+        options["target_accept"] = target_accept or max(b.target_accept for b in spec.blocks)
         theta, stats = _plain(spec, sampler, seed, wanted(progress), options, start)
-    diagnostics = convergence.check(theta, spec.layout.labels, stats, options["target_accept"])
-    if modes:
-        others = modes.problems(spec, theta.reshape(-1, theta.shape[-1]))
-        diagnostics = replace(diagnostics, problems=(*others, *diagnostics.problems))
+        sampled = _Chains(theta, stats, options["target_accept"], {}, {}).checked()
+    theta, stats, target, mixed, measured = sampled
+    diagnostics = convergence.check(mixed, spec.layout.labels, stats, target)
+    others = modes.problems(spec, theta.reshape(-1, theta.shape[-1])) if modes else []
+    diagnostics = replace(
+        diagnostics,
+        problems=(*others, *diagnostics.problems),
+        values=diagnostics.values | measured,
+    )
     return Posterior(spec, theta, "nuts", {}, diagnostics, stats)
+
+
+def _too_many_passes(reason: str) -> BayesRegError:
+    return BayesRegError(
+        f"{reason} NUTS would take thousands of passes over the Dask table. Use "
+        f"method='laplace', or fit a sample in memory: {SAMPLE_ADVICE}."
+    )
+
+
+def _shortened(
+    spec: Spec, around: geometry.Geometry, run: Callable[..., _Chains], seed: int
+) -> _Chains | None:
+    """The chains of a form that does not read the rows, if there is one that passes its check."""
+    if integration.applies(spec, around):
+        form = integration.Integrated(spec, around)
+        chains = run(form.geometry, form.geometry.density.size)
+        measured = {"integrated_effects": float(len(form.block.levelled))}
+        return chains._replace(theta=form.complete(chains.theta, seed), measured=measured).checked()
+    check = None
+    for cubic in compression.forms(spec, around) if compression.pays(spec) else ():
+        # The draws of a form that failed show, without sampling, whether the next may pass.
+        if check is None or check.measure(cubic)["compression_error"] < compression.ALLOWED:
+            chains = run(cubic.geometry, cubic.exact_rows * spec.layout.width).checked()
+            check = compression.Check(spec, chains.theta, chains.mixed)
+            if (measured := check.measure(cubic))["compression_error"] < compression.ALLOWED:
+                return chains._replace(measured=measured)
+    return None
 
 
 def _nearly_gaussian(around: geometry.Geometry) -> bool:
@@ -78,18 +141,18 @@ def _nearly_gaussian(around: geometry.Geometry) -> bool:
 
 def _tuned(
     around: geometry.Geometry,
+    cells: int,
     seed: int,
     progress: bool | None,
     options: dict[str, Any],
-    adjust: bool,
-    cells: int,
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+) -> _Chains:
     from bayesreg.inference.engine import nutpie_bridge
 
-    easy = _nearly_gaussian(around)
-    options["tune"] = options["tune"] or (150 if easy else 600)
-    if adjust and not easy:
-        options["target_accept"] = max(options["target_accept"], 0.95)
+    easy, adjust = _nearly_gaussian(around), not options["target_accept"]
+    options = options | {"tune": options["tune"] or (150 if easy else 600)}
+    if adjust:
+        targets = (block.target_accept for block in around.density.blocks)
+        options["target_accept"] = max(*targets, 0 if easy else 0.95)
     size, points = around.density.size, around.starts
     if len(points) > 1:
         # Chains take the modes in turn, which is repeatable only if they start one at a time.
@@ -107,7 +170,8 @@ def _tuned(
         options["target_accept"] = 0.95 if options["target_accept"] < 0.9 else _CAREFUL
         z, stats = nutpie_bridge.sample(around, progress, start, seed=seed, **options)
     theta = around.density.theta(around.whitening(z.reshape(-1, size)))
-    return theta.reshape(*z.shape[:2], -1), stats
+    theta = theta.reshape(*z.shape[:2], -1)
+    return _Chains(theta, stats, options["target_accept"], {}, {})
 
 
 def _initial(spec: Spec, model: Any, theta: np.ndarray) -> dict[str, np.ndarray]:

@@ -6,15 +6,18 @@ estimator (Vehtari et al., 2024; Zhang and Stephens, 2009) on a whole block, tes
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import numpy as np
-from scipy import special
 
+from bayesreg.base.logs import logsumexp
 from bayesreg.inference.convergence import arrays
 
 PARETO_K = 0.7
 _CONSTANT = 1e-3
+# ArviZ calls SciPy's logsumexp; see `base.logs`.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def k_threshold(draws: int) -> float:
@@ -25,11 +28,11 @@ def k_threshold(draws: int) -> float:
 def smooth(log_ratio: np.ndarray, r_eff: float = 1.0) -> tuple[np.ndarray, float]:
     """Normalised Pareto-smoothed log weights, and k. Constant weights have no tail: k = 0."""
     finite = np.where(np.isfinite(log_ratio), log_ratio, -np.inf)
-    plain = finite - special.logsumexp(finite)
+    plain = finite - logsumexp(finite)
     if np.ptp(plain) < _CONSTANT:
         return plain, 0.0
     try:
-        with np.errstate(all="ignore"):
+        with _ONE_AT_A_TIME, np.errstate(all="ignore"):
             weights, k = arrays().psislw(-finite, r_eff=r_eff)
     except ValueError:
         # Either the largest weights are tied, so that they are bounded, or they are too few.
@@ -51,7 +54,7 @@ def _fit(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     grid = 1 / excess[:, -1:] + (1 - np.sqrt(nodes / (np.arange(nodes) + 0.5))) / (3 * quartile)
     shapes = np.column_stack([np.log(1 - b[:, None] * excess).mean(axis=1) for b in grid.T])
     profile = size * (np.log(-grid / shapes) - shapes - 1)
-    b = (grid * special.softmax(profile, axis=1)).sum(axis=1, keepdims=True)
+    b = (grid * np.exp(profile - logsumexp(profile, 1)[:, None])).sum(axis=1, keepdims=True)
     shape = np.log1p(-b * excess).mean(axis=1, keepdims=True)
     # The usual weak prior, worth ten draws, pulls k towards 0.5.
     k = np.where(quartile > excess[:, :1], (size * shape + 5) / (size + 10), np.nan)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from bayesreg.base.results import Diagnostics, Estimate
 from bayesreg.data.rows import MU
 from bayesreg.inference.closed_form import Mixture
+from bayesreg.inference.narrow import Narrow
 from bayesreg.inference.predictive import Draws, Predictive
 from bayesreg.model.spec import Spec
 
@@ -74,6 +76,11 @@ class Posterior:
         """The log ratios that weight each draw from an approximation back to the posterior."""
         return self.stats.get("log_ratio", np.zeros(self.shape)).ravel()
 
+    @cached_property
+    def narrow(self) -> Narrow | None:
+        """The short cuts of a fit to many rows, if it has them."""
+        return Narrow.of(self.spec, self.flat)
+
     def predictive(self, seed: int = 0, parameter: str | None = None) -> Predictive:
         """What predicts and scores rows: the closed form if there is one, or else the draws.
 
@@ -81,4 +88,4 @@ class Posterior:
         """
         if self.mixture is not None and parameter in (None, MU):
             return self.mixture
-        return Draws(self.spec, self.theta, seed, parameter, self.log_ratio)
+        return Draws(self.spec, self.theta, seed, parameter, self.log_ratio, self.narrow)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy import special
+import pandas as pd
 
-from bayesreg.data.rows import MU, Columns, Rows
+from bayesreg.base import threads
+from bayesreg.base.logs import logsumexp
+from bayesreg.data.rows import BLOCK_CELLS, MU, Columns, Rows
 from bayesreg.inference import new_groups
 from bayesreg.model import predictors
 from bayesreg.model.families import links
@@ -39,6 +41,15 @@ class Predictor:
         """Split ``rows`` so that no result is large."""
         return rows.blocks(len(self.theta))
 
+    def spread[T](self, each: Callable[[Rows], T], rows: Rows) -> list[T]:
+        """``each`` of some pieces of the rows, in order, on all cores."""
+        size = max(4 * BLOCK_CELLS // len(self.theta), len(rows) // 64, 1)
+        return threads.spread(each, rows.pieces(size))
+
+    def total(self, rows: Rows, each: Callable[[Rows], np.ndarray]) -> np.ndarray:
+        """The sum of ``each`` of the blocks."""
+        return np.sum(self.spread(lambda piece: sum(map(each, self.blocks(piece))), rows), axis=0)
+
     def _factor(self, columns: Columns) -> tuple[int, np.ndarray]:
         """A group term's position among its kind, and the root covariance of a level's effects."""
         assert columns.term is not None
@@ -57,6 +68,19 @@ class Predictor:
         return predictors.linear_predictor(
             self.layout, rows, self.theta, parameter, self._new_level
         )
+
+    def part(self, rows: Rows, parameter: str) -> np.ndarray:
+        """What some of a model's columns add to a predictor."""
+        return predictors.part(self.layout, rows, self.theta, parameter, self._new_level)
+
+    def weighted_part(self, counts: np.ndarray, gain: np.ndarray, columns: Columns) -> np.ndarray:
+        """The sum over rows of ``counts * gain`` times what ``columns`` add to their predictor."""
+        if columns.which is None or columns.term is None:
+            return counts @ (
+                gain * self.part(Rows(pd.RangeIndex(0), (columns,)), columns.parameter)
+            )
+        own = self.theta[:, self.layout.places[columns.term].start + columns.which]
+        return ((columns.values.T * counts) @ gain * own.T).sum(axis=0)
 
     def values(self, rows: Rows) -> dict[str, np.ndarray]:
         """What the family receives."""
@@ -112,7 +136,7 @@ class Predictor:
             at, nodes = self._over_further(rows)
             if at.any():
                 each = [self._logpdf(rows.take(at), values) for values in nodes]
-                density[at] = special.logsumexp(each, axis=0) - np.log(len(each))
+                density[at] = logsumexp(each, axis=0) - np.log(len(each))
         return density
 
     def _forecast(self, rows: Rows, values: Values) -> np.ndarray:
@@ -157,14 +181,13 @@ class Predictor:
     ) -> np.ndarray:
         """Mean, sd and interval; each row's result depends on that row alone."""
         levels = np.array([(1 - prob) / 2, (1 + prob) / 2])
-        return np.vstack(
-            [
-                self._response(self.values(block), levels)
-                if kind == "response"
-                else _describe(self._expected(block, kind, parameter), levels, False)
-                for block in self.blocks(rows)
-            ]
-        )
+
+        def each(block: Rows) -> np.ndarray:
+            if kind == "response":
+                return self._response(self.values(block), levels)
+            return _describe(self._expected(block, kind, parameter), levels, False)
+
+        return np.vstack(self.spread(lambda p: np.vstack([*map(each, self.blocks(p))]), rows))
 
     @cached_property
     def _probabilities(self) -> np.ndarray:
@@ -196,16 +219,29 @@ class Predictor:
         return summary
 
 
+def neighbours(values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's values of two rising ranks, and those that follow them. It reorders ``values``."""
+    low, high = places.tolist()
+    # NumPy selects one rank far more quickly than two, or than it sorts.
+    values.partition(high, axis=1)
+    upper = values[:, high].copy(), values[:, min(high + 1, values.shape[1] - 1) :].min(axis=1)
+    lower = upper
+    if low < high:
+        values[:, : high + 1].partition(low + 1, axis=1)
+        lower = values[:, : low + 1].max(axis=1), values[:, low + 1]
+    # NaN sorts last, where it would pass for a large value.
+    broken = np.isnan(upper[1])[:, None]
+    at, after = (
+        np.where(broken, np.nan, np.column_stack(ends)) for ends in zip(lower, upper, strict=True)
+    )
+    return at, after
+
+
 def _describe(values: np.ndarray, levels: np.ndarray, discrete: bool) -> np.ndarray:
-    ordered, count = np.sort(values, axis=1), values.shape[1]
-    if discrete:
-        ends = ordered[:, np.ceil(levels * count).astype(int) - 1]
-    else:
-        at, part = np.divmod(levels * (count - 1), 1)
-        low, high = (
-            ordered[:, at.astype(int)],
-            ordered[:, np.minimum(at + 1, count - 1).astype(int)],
-        )
-        # NaN sorts last, where it would pass for a large value.
-        ends = np.where(np.isnan(ordered[:, -1:]), np.nan, low + part * (high - low))
-    return np.column_stack([values.mean(axis=1), values.std(axis=1, ddof=1), ends])
+    """It reorders ``values``."""
+    count, mean = values.shape[1], values.mean(axis=1)
+    centred = values - mean[:, None]
+    sd = np.sqrt(np.vecdot(centred, centred) / (count - 1))
+    at, part = (np.ceil(levels * count) - 1, 0) if discrete else np.divmod(levels * (count - 1), 1)
+    low, high = neighbours(np.ascontiguousarray(values), at.astype(int))
+    return np.column_stack([mean, sd, low if discrete else low + part * (high - low)])

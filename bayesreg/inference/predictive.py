@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy import special
 
+from bayesreg.base.logs import logsumexp
 from bayesreg.data.rows import Rows
 from bayesreg.inference import normal_scores, pareto
+from bayesreg.inference.narrow import Narrow
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model.spec import Spec
 
@@ -80,30 +81,52 @@ class Draws:
         seed: int = 0,
         parameter: str | None = None,
         log_ratio: np.ndarray | float = 0.0,
+        narrow: Narrow | None = None,
     ) -> None:
         flat = theta.reshape(-1, theta.shape[-1])
         self._predictor, self._shape = Predictor(spec, flat, seed), theta.shape[:2]
         self._parameter, self._log_ratio = parameter, log_ratio + np.zeros(len(flat))
+        self._narrow = narrow
         self.method = f"average over {len(flat):,} posterior draws"
 
     def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
         """See `Predictive.summarise`."""
-        return self._predictor.summarise(rows, kind, prob, self._parameter)
+        summary, rest = np.empty((len(rows), 4)), np.ones(len(rows), dtype=bool)
+        if self._narrow and kind != "response":
+            summary, rest = self._narrow.summarise(rows, kind, prob, self._parameter)
+        if rest.any():
+            part = rows if rest.all() else rows.take(rest)
+            summary[rest] = self._predictor.summarise(part, kind, prob, self._parameter)
+        return summary
 
-    def log_density(self, rows: Rows) -> LogDensity:
-        """See `Predictive.log_density`."""
+    def _log_density(self, rows: Rows) -> LogDensity:
         predictor, count = self._predictor, len(self._predictor.theta)
         parts, shares, thin = [], np.zeros(count), 0
         for block in predictor.blocks(rows):
             density = predictor.logpdf(block)
             top = np.maximum(density.max(axis=1), -1e300)
-            density = np.exp(density - top[:, None], out=density)
+            density = np.exp(np.subtract(density, top[:, None], out=density), out=density)
             mean = density.mean(axis=1)
             with np.errstate(divide="ignore", invalid="ignore"):
                 parts.append(np.log(mean) + top)
                 shares += (block.counts / mean) @ density
             thin += int((mean < min(2 / count, 0.01)).sum())
-        return LogDensity(np.concatenate(parts), shares.reshape(self._shape), thin)
+        return LogDensity(np.concatenate(parts), shares, thin)
+
+    def log_density(self, rows: Rows) -> LogDensity:
+        """See `Predictive.log_density`."""
+        pointwise, rest = np.empty(len(rows)), np.ones(len(rows), dtype=bool)
+        shares, thin = np.zeros(len(self._log_ratio)), 0
+        if self._narrow:
+            pointwise, shares, rest = self._narrow.log_density(rows)
+        if rest.any():
+            parts = self._predictor.spread(
+                self._log_density, rows if rest.all() else rows.take(rest)
+            )
+            pointwise[rest] = np.concatenate([part.pointwise for part in parts])
+            shares = shares + sum(part.influence for part in parts)
+            thin = sum(part.thin for part in parts)
+        return LogDensity(pointwise, shares.reshape(self._shape), thin)
 
     def corrected_density(self, rows: Rows) -> CorrectedDensity:
         """See `Predictive.corrected_density`."""
@@ -111,7 +134,7 @@ class Draws:
         values, sizes, total = [], [], np.zeros(len(log_weights))
         for block in self._predictor.blocks(rows):
             terms = self._predictor.logpdf(block) + log_weights
-            values.append(special.logsumexp(terms, axis=1))
+            values.append(logsumexp(terms, axis=1))
             with np.errstate(invalid="ignore"):
                 shares = np.exp(terms - values[-1][:, None])
             sizes.append(1 / (shares**2).sum(axis=1))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayesreg.base.logs import logsumexp
 from bayesreg.model.priors import distributions
 from bayesreg.model.priors.scalar import Scalar
 
@@ -93,7 +94,7 @@ class SigmaIntegrand:
     def weights(self, u: np.ndarray) -> tuple[np.ndarray, float]:
         """Normalised log weights of the nodes, and the log integral."""
         log_weights = self(u) + np.log(u[1] - u[0])
-        total = float(special.logsumexp(log_weights))
+        total = float(logsumexp(log_weights))
         return log_weights - total, total
 
 
@@ -126,4 +127,4 @@ def log_concave(
     for sign in (-1, 1):
         span = bisect(lambda d, s=sign: function(peak + s * d) > floor, 0 * reach, reach)  # type: ignore[misc]
         sides.append(function(peak + sign * span * places) + log_steps + np.log(span))
-    return special.logsumexp(np.hstack(sides), axis=1)
+    return logsumexp(np.hstack(sides), axis=1)

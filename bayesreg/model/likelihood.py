@@ -74,20 +74,28 @@ def _cross(a: np.ndarray, weights: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.outer(weights @ a, b) if len(b) == 1 else (a.T * weights) @ b
 
 
+def gaussian_values(moments: Moments, theta: np.ndarray) -> np.ndarray:
+    """A linear model's log-likelihood under one or many theta, from the R factor alone."""
+    r, width = moments.r, len(moments.r) - 1
+    sigma = theta[..., width:] if theta.shape[-1] > width else np.ones(1)
+    residual = (r[:, -1] - theta[..., :width] @ r[:, :-1].T) / sigma
+    constant = moments.n * (np.log(sigma[..., 0]) + HALF_LOG_2PI) + moments.log_sigma
+    return -0.5 * np.vecdot(residual, residual) - constant
+
+
 def gaussian_curvature(moments: Moments, theta: np.ndarray, basis: np.ndarray) -> Curvature:
-    """The same for a linear model, from the R factor alone."""
+    """`row_curvature` for a linear model."""
     width, n = len(moments.r) - 1, moments.n
     sigma = theta[width] if len(theta) > width else 1.0
     x = moments.r[:, :-1] / sigma
     residual = moments.r[:, -1] / sigma - x @ theta[:width]
     squares, along = residual @ residual, x @ basis[:width]
-    value = -0.5 * squares - n * (np.log(sigma) + HALF_LOG_2PI) - moments.log_sigma
     gradient, information = residual @ x, along.T @ along
     if len(theta) > width:
         gradient = np.append(gradient, (squares - n) / sigma)
         half = 2 * residual @ along / sigma + (3 * squares - n) / (2 * sigma**2) * basis[width]
         information += np.outer(basis[width], half) + np.outer(half, basis[width])
-    return Curvature(value, gradient, information)
+    return Curvature(float(gaussian_values(moments, theta)), gradient, information)
 
 
 class Guess(NamedTuple):

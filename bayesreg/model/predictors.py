@@ -7,6 +7,7 @@ draws.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,21 @@ def linear_predictor(
     return total
 
 
+def part(
+    layout: Layout, rows: Rows, theta: np.ndarray, parameter: str, new: NewLevel | None = None
+) -> Any:
+    """The sum of whichever of a parameter's terms ``rows`` have; it broadcasts as rows by draws."""
+    return sum(_added(layout, c, theta, new) for c in rows.terms if c.parameter == parameter)
+
+
 def _added(layout: Layout, columns: Columns, theta: np.ndarray, new: NewLevel | None) -> np.ndarray:
     if columns.term is None:
         return columns.values
     (start, count), level, z = layout.places[columns.term], columns.level, columns.values
     if level is None:
-        return z @ theta[:, start : start + z.shape[1]].T
+        own = slice(start, start + z.shape[1]) if columns.which is None else start + columns.which
+        # The longer axis is the contiguous one.
+        return z @ theta[:, own].T if len(z) <= len(theta) else (theta[:, own] @ z.T).T
     seen = level < count
     effects = (theta[:, start + k * count + level * seen].T for k in range(z.shape[1]))
     total: Any = sum(own * (z[:, k] * seen)[:, None] for k, own in enumerate(effects))
@@ -47,6 +57,36 @@ def _added(layout: Layout, columns: Columns, theta: np.ndarray, new: NewLevel | 
         at = level == unseen
         total[at] += z[at] @ new(columns, columns.new[unseen - count]).T
     return total
+
+
+def slots(layout: Layout, rows: Rows, parameter: str) -> np.ndarray:
+    """The positions in theta that a parameter is made from."""
+    if parameter in layout.scalars:
+        return np.array([layout.scalars[parameter]])
+    each = []
+    for columns in _weighed(rows, parameter):
+        start, count = layout.places[columns.term]
+        levels = 1 if columns.level is None else count
+        each.append(start + np.arange(levels * columns.values.shape[1]))
+    return np.concatenate(each)
+
+
+def _weighed(rows: Rows, parameter: str) -> list[Any]:
+    return [c for c in rows.terms if c.parameter == parameter and c.term is not None]
+
+
+def along(layout: Layout, rows: Rows, parameter: str, axes: np.ndarray) -> np.ndarray:
+    """Axes by rows: how far a parameter's predictor moves along each column of ``axes``.
+
+    ``axes`` has a row for each of the parameter's `slots`.
+    """
+    if parameter in layout.scalars:
+        return np.repeat(axes.T, len(rows), axis=1)
+    if len(own := _weighed(rows, parameter)) == 1:
+        return axes.T @ own[0].values.T
+    theta = np.zeros((axes.shape[1], len(layout.labels)))
+    theta[:, slots(layout, rows, parameter)] = axes.T
+    return linear_predictor(layout, replace(rows, terms=tuple(own)), theta, parameter).T
 
 
 def unlinked(layout: Layout, parameter: str, predictor: np.ndarray) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -192,6 +192,20 @@ class Recipe:
             weights.read(frame) if weights and weighted else None,
             {known.role: known.read(frame)} if known else {},
         )
+
+    def encoder(
+        self, sources: Collection[Source], only: Only
+    ) -> tuple[Callable[[pd.DataFrame], Rows], list[str]]:
+        """An encoder of the columns that depend on ``sources``, and the names that it reads."""
+        wanted = self._wanted(only, True).items()
+        parts = {k: part for k, term in wanted if (part := term.using(sources))}
+
+        def encode(frame: pd.DataFrame) -> Rows:
+            evaluate = Evaluator(frame, self.state, self.functions)
+            each = (term.encode(evaluate, k)._replace(which=at) for k, (term, at) in parts.items())
+            return Rows(frame.index, tuple(each))
+
+        return encode, list(self._written([term for term, _ in parts.values()]).predictors)
 
     def _same_labels(self, column: pd.Series) -> bool:
         """Whether numbers that only label levels have moved into a categorical, or out of one."""

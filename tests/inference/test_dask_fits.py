@@ -143,9 +143,9 @@ def test_the_check_fails_where_the_posterior_is_skewed():
     assert abs(plain.draws().mean().item() - mean) > 0.1 * sd
 
 
-@pytest.mark.parametrize("method", ["nuts", "vi", "exact"])
+@pytest.mark.parametrize("method", ["vi", "exact"])
 def test_methods_of_many_passes_are_refused_with_the_alternative(fit, method):
-    with pytest.raises(BayesRegError, match=f"method='{method}'.*Use method='laplace'"):
+    with pytest.raises(BayesRegError, match=f"method='{method}'.*Use method='nuts' or 'laplace'"):
         fit.model.fit(method)
 
 

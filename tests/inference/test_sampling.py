@@ -12,7 +12,7 @@ import pytest
 import simulated
 
 import bayesreg as br
-from bayesreg.inference import convergence, pareto
+from bayesreg.inference import convergence, mixing, pareto
 from bayesreg.inference.engine import nutpie_bridge
 
 SCRIPT = """
@@ -77,11 +77,15 @@ def test_arviz_accepts_the_draws(linear_fit):
 @pytest.mark.parametrize("draws", [11, 500])
 def test_mixing_equals_arviz_with_ties_and_slow_chains(draws):
     walk = np.random.default_rng(0).normal(size=(3, draws, 2)).cumsum(axis=1)
-    theta = np.dstack([walk, walk.round(), np.diff(walk, axis=1, prepend=0)])
-    ours, arviz, axes = convergence.mixing(theta), convergence.arrays(), (0, 1)
+    noise = np.random.default_rng(1).normal(size=(3, draws, 40))
+    moving = noise + np.linspace(-0.9, 0.9, 40) * np.roll(noise, 1, axis=1)
+    theta = np.dstack([walk, walk.round(), moving, moving.round(1)])
+    ours, arviz, axes = mixing.of(theta), convergence.arrays(), (0, 1)
     np.testing.assert_allclose(ours["ess_bulk"], arviz.ess(theta, *axes))
     np.testing.assert_allclose(ours["ess_tail"], arviz.ess(theta, *axes, "tail", prob=0.05))
     np.testing.assert_allclose(ours["r_hat"], arviz.rhat(theta, *axes))
+    means = mixing.ess_mean(np.moveaxis(theta, -1, 0))
+    np.testing.assert_allclose(means, arviz.ess(theta, *axes, "mean"))
 
 
 @pytest.mark.parametrize("draws", [20, 200, 4000])
@@ -114,14 +118,14 @@ def test_each_check_can_fail(fault):
     rng = np.random.default_rng(0)
     theta, never = rng.normal(size=(4, 1000, 1)), np.zeros((4, 1000), dtype=bool)
     stats = {"diverging": never, "reached_max_treedepth": never, "energy": theta[..., 0].copy()}
-    assert convergence.check(theta, ("w",), stats, 0.8).ok
+    assert convergence.check(mixing.of(theta), ("w",), stats, 0.8).ok
     if fault == "R-hat":
         theta[0] += 1
     elif fault == "tree depth":
         stats["reached_max_treedepth"] = ~never
     else:
         stats["energy"] = stats["energy"].cumsum(axis=1)
-    assert fault in convergence.check(theta, ("w",), stats, 0.8).problems[0]
+    assert fault in convergence.check(mixing.of(theta), ("w",), stats, 0.8).problems[0]
 
 
 def test_progress_goes_to_stderr_only_when_wanted(logistic_fit, capfd):

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from bayesreg.data import limits
 from bayesreg.data.formulas import expression, factors, transforms
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Terms
+from bayesreg.data.formulas.formula import Source, Terms
 from bayesreg.data.labels import as_name
 from bayesreg.data.table import require_finite
 
@@ -66,6 +66,25 @@ class Design:
                 itertools.islice(column, self.width(product))
             )
         return columns
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.cumsum([0, *map(self.width, self.products)])
+
+    def using(self, wanted: Collection[Source]) -> tuple[Design, np.ndarray]:
+        """The design of just the products with one of these factors, and where its columns are."""
+        own = {k for k, factor in enumerate(self.factors) if factor.source in wanted}
+        chosen = [j for j, p in enumerate(self.products) if any(k in own for k, _ in p.parts)]
+        at = [column for j in chosen for column in range(self._edges[j], self._edges[j + 1])]
+        used = sorted({k for j in chosen for k, _ in self.products[j].parts})
+        products = tuple(
+            p._replace(parts=tuple((used.index(k), reduced) for k, reduced in p.parts))
+            for p in (self.products[j] for j in chosen)
+        )
+        design = Design(
+            tuple(self.factors[k] for k in used), products, tuple(self.names[k] for k in at)
+        )
+        return design, np.array(at, dtype=np.int64)
 
     def prefixed(self, prefix: str) -> Design:
         """The same design, with ``prefix`` before the name of each column and term."""

@@ -7,13 +7,12 @@ fused loop then runs over them while they are in cache.
 from __future__ import annotations
 
 import ctypes
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from numba import carray, from_dtype, types
 
-from bayesreg.base import threads
 from bayesreg.data.rows import Rows
 from bayesreg.inference.engine import packing
 from bayesreg.inference.engine.blocks import SIZE
@@ -21,10 +20,12 @@ from bayesreg.inference.engine.loops import ROWS, TERM, predict
 from bayesreg.inference.engine.native import DOUBLES, call, compiled, pointer
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors.layout import Layout
+from bayesreg.model.spec import Spec
 
 _SIGNATURE = types.void(from_dtype(ROWS), DOUBLES, DOUBLES, types.int64, types.int64)
 _CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
-_PIECE = 8192
+# Past this many cells, scoring many draws on each block beats one pass for each draw.
+_BATCHED = 250_000
 _DRAWS = 128  # Their linear predictors on one block take 128 KB.
 
 
@@ -68,11 +69,12 @@ def log_likelihood(family: Likelihood, layout: Layout, rows: Rows, theta: np.nda
     return totals
 
 
-def on_all_cores(family: Likelihood, layout: Layout, rows: Rows, theta: np.ndarray) -> np.ndarray:
-    """`log_likelihood`, in fixed pieces, so that the sum does not depend on the cores."""
+def pay(spec: Spec) -> bool:
+    """Whether `of_training` is quicker than the sampler's kernel at one draw after another."""
+    return spec.costly or (not spec.sufficient and spec.training.x.size > _BATCHED)
 
-    def score(start: int) -> np.ndarray:
-        return log_likelihood(family, layout, rows.take(slice(start, start + _PIECE)), theta)
 
-    with ThreadPoolExecutor(threads.cores()) as pool:
-        return sum(pool.map(score, range(0, len(rows), _PIECE)), np.zeros(len(theta)))
+def of_training(spec: Spec, theta: np.ndarray) -> np.ndarray:
+    """The log-likelihood of all training rows under each row of ``theta``, in one pass."""
+    each = partial(log_likelihood, spec.family, spec.layout, theta=theta)
+    return spec.source.reduce(f"Scoring {len(theta):,} draws", each, partial(reduce, np.add))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -96,10 +95,10 @@ class Density:
 
     @classmethod
     def of(cls, spec: Spec, progress: bool | None = False, *, rows: bool = True) -> Density:
-        """The posterior of ``spec``; without ``rows``, its prior alone."""
+        """The posterior of ``spec``; without ``rows``, or if a pass is costly, its prior alone."""
         blocks = tuple(pilot.arranged(spec))
         compiled = program(blocks, progress)
-        if not rows:
+        if not rows or spec.costly:
             return cls(blocks, compiled, packing.linear(np.zeros(0)))
         heavy = not spec.sufficient and spec.training.x.size > 20_000
         return cls(blocks, compiled, tuned.kernel(spec), heavy=heavy)
@@ -107,6 +106,10 @@ class Density:
     def with_blocks(self, blocks: Sequence[Block]) -> Density:
         """The same density in other coordinates."""
         return replace(self, blocks=tuple(blocks), program=program(blocks), packed=None)
+
+    def with_kernel(self, kernel: packing.Kernel) -> Density:
+        """The same prior with another likelihood, which is a quick one."""
+        return replace(self, kernel=kernel, heavy=False, packed=self.inputs)
 
     def linearised(self, gradient: Any = (), factors: tuple[float, float] | None = None) -> Density:
         """Swap the likelihood for one with a fixed ``gradient`` in theta."""
@@ -174,8 +177,7 @@ class Density:
             run(0, len(points))
             return
         # Short calls also let Ctrl-C through.
-        with ThreadPoolExecutor(threads.cores()) as pool:
-            list(pool.map(run, range(0, len(points), 16)))
+        threads.spread(run, range(0, len(points), 16))
 
     def theta(self, points: np.ndarray) -> np.ndarray:
         """The parameters as reported, at each row of ``points``."""

@@ -27,6 +27,13 @@ ROWS = record(
 # ``width`` columns of ``values`` go into a predictor. Their coefficients are in theta from
 # ``start`` on, or in the ``slots`` of each row; an offset has none.
 TERM = record("predictor kind width values start slots")
+# A polynomial in z = ``inverse`` @ (theta[``slots``] - ``centre``), with the entries that are
+# ``logged`` on that scale. ``tensor`` has ``pairs`` floats for each of the ``count`` coordinates.
+# ``exact`` is 0, or the table of the rows that the polynomial leaves out.
+CUBIC = record(
+    "function size count slots logged centre inverse gradient curvature pairs tensor exact",
+    "constant",
+)
 DENSE, INDEXED, OFFSET = range(3)
 _FIRST_BURST = 48
 
@@ -149,6 +156,65 @@ def rows(table: Any, theta_: Any, gradient_: Any) -> float:
     if table.pooled:
         total += call(table.function, (carray(pointer(table.pooled), 1, ROWS), theta, gradient))
     return total
+
+
+@inlined_sums
+def _times(matrix: Any, vector: Any, out: Any) -> None:
+    for j in range(len(out)):
+        row, total = matrix[j], out.dtype.type(0)
+        for k in range(len(vector)):
+            total += row[k] * vector[k]
+        out[j] = total
+
+
+def cubic(table: Any, theta_: Any, gradient_: Any) -> float:
+    """A cubic, whose last term never undoes more than half of the quadratic one."""
+    theta, gradient, count = carray(theta_, table.size), carray(gradient_, table.size), table.count
+    slots, logged = (
+        carray(pointer(table.slots), count, np.int64),
+        carray(pointer(table.logged), count, np.int64),
+    )
+    centre, linear = (
+        carray(pointer(table.centre), count, np.float64),
+        carray(pointer(table.gradient), count, np.float64),
+    )
+    inverse = carray(pointer(table.inverse), (count, count), np.float64)
+    work, single = np.empty((3, count)), np.zeros(table.pairs + 2 * count, np.float32)
+    moved, z, bend = work[0], work[1], work[2]
+    pairs, rounded, twist = single[: table.pairs], single[-2 * count : -count], single[-count:]
+    for k in range(count):
+        moved[k] = (math.log(theta[slots[k]]) if logged[k] else theta[slots[k]]) - centre[k]
+    _times(inverse, moved, z)
+    _times(carray(pointer(table.curvature), (count, count), np.float64), z, bend)
+    for k in range(count):
+        rounded[k] = z[k]
+    at = 0
+    for j in range(count):
+        own, first = pairs[at : at + j + 1], rounded[j]
+        for k in range(j + 1):
+            own[k] = first * rounded[k]
+        at += j + 1
+    _times(carray(pointer(table.tensor), (count, table.pairs), np.float32), pairs, twist)
+    value, fall, rise = table.constant, 1e-9, 0.0
+    for k in range(count):
+        value += linear[k] * z[k]
+        fall += bend[k] * z[k] / 2
+        rise += twist[k] * z[k] / 3
+    excess = (2 * rise / fall) ** 4
+    damping = 1 / math.sqrt(math.sqrt(1 + excess))
+    by_rise = damping / (1 + excess)
+    by_fall = by_rise * excess * rise / fall - 1
+    moved[:] = 0.0
+    for j in range(count):
+        row, slope = inverse[j], linear[j] + by_fall * bend[j] + by_rise * twist[j]
+        for k in range(count):
+            moved[k] += slope * row[k]
+    for k in range(count):
+        gradient[slots[k]] = moved[k] / theta[slots[k]] if logged[k] else moved[k]
+    if table.exact:
+        rest = carray(pointer(table.exact), 1, ROWS)
+        value += call(rest[0].function, (rest, theta, gradient))
+    return value - (fall - 1e-9) + damping * rise
 
 
 def fused(theta: np.ndarray, order: np.ndarray, table: np.ndarray) -> Any:

@@ -14,8 +14,10 @@ from bayesreg.data.moments import Moments
 from bayesreg.data.rows import Columns, Rows
 from bayesreg.inference.engine import blocks, derived, loops
 from bayesreg.inference.engine.native import BLOCK, DOUBLES, compiled
+from bayesreg.model.axes import Axes
 from bayesreg.model.families import Likelihood
 from bayesreg.model.families.binomial import Bernoulli
+from bayesreg.model.polynomial import Polynomial
 from bayesreg.model.priors.block import HALF_LOG_2PI
 from bayesreg.model.priors.layout import Layout
 
@@ -52,20 +54,21 @@ def _address(function: Any, kind: np.dtype) -> int:
     return int(compiled(function, numba.float64(numba.from_dtype(kind), DOUBLES, DOUBLES)).address)
 
 
-def _kernel(function: Any, kind: np.dtype, **fields: Any) -> Kernel:
+def kernel_of(function: Any, kind: np.dtype, **fields: Any) -> Kernel:
+    """Compile a loop, and fill its table."""
     return Kernel.of(kind, function=_address(function, kind), **fields)
 
 
 def linear(gradient: np.ndarray) -> Kernel:
     """No likelihood, only the given gradient; an empty one gives the prior alone."""
-    return _kernel(loops.linear, loops.LINEAR, size=len(gradient), gradient=gradient)
+    return kernel_of(loops.linear, loops.LINEAR, size=len(gradient), gradient=gradient)
 
 
 def sufficient(moments: Moments, unknown_sigma: bool) -> Kernel:
     """The linear model's likelihood, from its summary."""
     r, constant = np.ascontiguousarray(moments.r), -moments.n * HALF_LOG_2PI - moments.log_sigma
     fields = {"width": len(r) - 1, "r": r, "n": moments.n, "constant": constant}
-    return _kernel(loops.sufficient, loops.SUFFICIENT, unknown_sigma=unknown_sigma, **fields)
+    return kernel_of(loops.sufficient, loops.SUFFICIENT, unknown_sigma=unknown_sigma, **fields)
 
 
 def collapse(rows: Rows) -> Rows:
@@ -131,7 +134,7 @@ def _over_blocks(layout: Layout, loop: derived.Loop, weights: np.ndarray, **fiel
     empty = dict.fromkeys(("predictors", "term_count", "terms", "pooled", "constant"), 0)
     fields = empty | fields | {"data": data, "blocks": len(data), "columns": data.shape[1]}
     fields |= {"scalars": scalars, "scalar_count": len(scalars), "size": len(layout.labels)}
-    return _kernel(loops.rows, loops.ROWS, loop=loop.address, owner=loop, **fields)
+    return kernel_of(loops.rows, loops.ROWS, loop=loop.address, owner=loop, **fields)
 
 
 def by_hand(family: Likelihood, rows: Rows, slopes: bool) -> derived.Loop | None:
@@ -158,3 +161,26 @@ def over_rows(family: Likelihood, layout: Layout, rows: Rows, *, slopes: bool = 
             fields |= {"pooled": terms_of_scalars.table, "owned": (terms, terms_of_scalars)}
     tables = np.concatenate([term.table for term in terms])
     return _over_blocks(layout, loop, rows.counts, terms=tables, **fields)
+
+
+def cubic(axes: Axes, polynomial: Polynomial, exact: Kernel | None) -> Kernel:
+    """A guarded `Polynomial`, plus the likelihood of the rows that are kept ``exact``."""
+    count = len(polynomial.gradient)
+    j, k = np.tril_indices(count)
+    # Padded to whole vector registers. The cubic term is so small that float32 holds it.
+    tensor = np.zeros((count, -(-len(j) // 32) * 32), dtype=np.float32)
+    tensor[:, : len(j)] = polynomial.third[:, j, k] * np.where(j == k, 0.5, 1.0)
+    fields = {
+        "size": len(axes.theta),
+        "count": count,
+        "slots": axes.slots,
+        "logged": axes.logged.astype(np.int64),
+        "centre": axes.centre,
+        "inverse": np.ascontiguousarray(axes.inverse),
+        "gradient": polynomial.gradient,
+        "curvature": -polynomial.second,
+        "pairs": tensor.shape[1],
+        "tensor": tensor,
+        "exact": exact.table if exact else 0,
+    }
+    return kernel_of(loops.cubic, loops.CUBIC, constant=polynomial.value, owner=exact, **fields)

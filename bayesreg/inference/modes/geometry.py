@@ -34,8 +34,8 @@ def _around(basin: Basin, modes: Modes | None = None) -> Geometry:
     return Geometry(basin.density, basin.whitening, np.zeros((1, basin.density.size)), modes)
 
 
-def _heaviest(basins: list[Basin]) -> Geometry:
-    modes = masses.weigh(basins) if len(basins) > 1 else None
+def _heaviest(basins: list[Basin], complete: bool = True) -> Geometry:
+    modes = masses.weigh(basins, complete=complete) if len(basins) > 1 else None
     if modes is None:
         return _around(basins[0])
     return _around(modes.basins[0], modes if len(modes.basins) > 1 else None)
@@ -49,11 +49,11 @@ def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
     if given_sigma and spec.summary.n < 3 * spec.layout.width + 10 and starts.conjugate(spec):
         return _heaviest(_given_sigma(spec, density, guess.theta[-1]))
     if not identifiability.fits_exactly(spec):
-        modes = search.find(spec, density, 1e-3, guess)
+        modes = search.find(spec, density, 1e-3)
         suspects.refuse_pole(spec, density.theta(modes[0].point)[0])
         usable = [m for m in modes if m.converged and (m.definite or search.kinks(spec))]
         if usable:
-            return _heaviest([_basin(spec, density, mode) for mode in usable])
+            return _heaviest([_basin(spec, density, mode) for mode in usable], not spec.costly)
     elif starts.conjugate(spec):
         guess = starts.guess_at(spec, starts.over_sigma(spec, marginal=True)[0], guess)
     return _around(Basin(density, Whitening.full(*search.start(density, guess)), np.nan))

@@ -85,7 +85,6 @@ def _ascend(
 ) -> Basin | None:
     """Climb and guide in turns, at first with some slots ``held``; None at a known mode."""
     theta, rough = guess.theta, _rough(spec, density, guess)
-    sparse = any(isinstance(block, ShrunkSlopes) for block in spec.blocks)
     if len(held):
         density = density.with_blocks(pilot.guided(spec, theta))
         free = ~np.isin(_slots(density)[rough.dense], held)
@@ -97,13 +96,27 @@ def _ascend(
             return None
         density = density.with_blocks(pilot.guided(spec, theta))
         rough = replace(rough, centre=density.unconstrain(theta)[0])
-        basin = at_mode(density, rough, iterations, couple=not sparse)
+        basin = at_mode(density, rough, iterations, couple=not _sparse(density))
         theta, rough = basin.theta, basin.whitening
         if any(_near(other, theta) for other in known):
             return None
-    if density.size <= _DENSE and not sparse:
-        return at_mode(density, Whitening.full(rough.centre, rough.along(np.eye(density.size)).T))
-    return basin
+    return _in_full(basin)
+
+
+def _sparse(density: Density) -> bool:
+    return any(isinstance(block, ShrunkSlopes) for block in density.blocks)
+
+
+def _in_full(basin: Basin) -> Basin:
+    density, rough = basin.density, basin.whitening
+    if density.size > _DENSE or _sparse(density):
+        return basin
+    return at_mode(density, Whitening.full(rough.centre, rough.along(np.eye(density.size)).T))
+
+
+def whitened(density: Density, rough: Whitening) -> Basin:
+    """The mode near ``rough``, for blocks that are guided already."""
+    return _in_full(at_mode(density, rough, couple=not _sparse(density)))
 
 
 def _rescaled(

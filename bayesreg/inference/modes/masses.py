@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import special
 
+from bayesreg.base.logs import logsumexp
 from bayesreg.model.priors.block import HALF_LOG_2PI
 from bayesreg.model.spec import Spec
 
@@ -90,8 +91,8 @@ def _sample(
     """Each mode's log mass by importance sampling from all at once, and the total's error."""
     theta = np.vstack([basin.draw(count, rng) for basin in basins])
     ratios = np.array([basin.log_ratio(theta) for basin in basins])
-    log_weights = -special.logsumexp(ratios, axis=0) - np.log(count)
-    total = special.logsumexp(log_weights)
+    log_weights = -logsumexp(ratios, axis=0) - np.log(count)
+    total = logsumexp(log_weights)
     weights = np.exp(log_weights - total)
     shares = _membership(ratios, np.array([basin.log_mass for basin in basins])) @ weights
     error = np.sqrt(count * weights.reshape(len(basins), -1).var(axis=1).sum())
@@ -131,7 +132,7 @@ class Modes:
         """The log evidence over all modes, and its Monte Carlo error."""
         basins = [b for b, share in zip(self.basins, self.shares, strict=True) if share > 1e-6]
         log_masses, error = _sample(basins, 5 * _DRAWS, rng)
-        return float(special.logsumexp(log_masses)), error
+        return float(logsumexp(log_masses)), error
 
     def problems(self, spec: Spec, draws: np.ndarray | None = None) -> list[str]:
         """The warning due for a fit with ``draws``; without them it sits at the heaviest."""

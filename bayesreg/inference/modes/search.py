@@ -23,6 +23,8 @@ _STEP = 1e-4
 # A search of more rows than this runs on a sample of them first.
 _MANY_ROWS = 20_000
 _ROUNDS = 20
+# A column with fewer nonzero values than this in a sample is not trusted there.
+_RARE = 200
 
 
 def jacobian(density: Density, u: np.ndarray) -> np.ndarray:
@@ -87,6 +89,39 @@ def start(density: Density, guess: likelihood.Guess) -> tuple[np.ndarray, np.nda
 def climb(spec: Spec, density: Density, tolerance: float, guess: likelihood.Guess) -> newton.Mode:
     """The one mode that Newton's method reaches from ``guess``."""
     return newton.maximise(objective(spec, density), *start(density, guess), tolerance=tolerance)
+
+
+def warm_start(spec: Spec, density: Density) -> likelihood.Guess:
+    """With many rows, the mode for a sample of them, from which few passes are needed."""
+    guess, moments = first_guess(spec), spec.summary
+    if spec.sufficient or not (spec.costly or moments.rows > 2 * _MANY_ROWS):
+        return guess
+    rows = spec.source.sample_rows()
+    if not spec.costly:
+        rows = rows.take(
+            np.sort(np.random.default_rng(0).choice(len(rows), _MANY_ROWS // 2, False))
+        )
+    # A ridge holds each rare level near the first guess, within a large effect on the link scale.
+    rare = (np.count_nonzero(rows.x, axis=0) < _RARE) & (len(rows) < moments.rows)
+    precision, large = np.zeros(len(guess.theta)), 2.5 * spec.scales.spread
+    precision[: len(rare)] = rare * ((moments.high - moments.low)[:-1] / large) ** 2
+
+    def penalised(theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
+        data = likelihood.row_curvature(spec.family, spec.layout, rows, theta, basis)
+        pull = precision * (guess.theta - theta)
+        return likelihood.Curvature(
+            data.value - pull @ (guess.theta - theta) / 2,
+            data.gradient + pull,
+            data.information + (basis.T * precision) @ basis,
+        )
+
+    on_sample = objective(spec, density, penalised)
+    mode = newton.maximise(on_sample, *start(density, guess), tolerance=0.1, iterations=50)
+    if not (mode.converged and mode.definite):
+        return guess
+    shrink = np.sqrt(rows.counts.sum() / moments.n)
+    basis = jacobian(density, mode.point) @ mode.basis * shrink
+    return likelihood.Guess(density.theta(mode.point)[0], basis)
 
 
 def _log_mass(mode: newton.Mode) -> float:
@@ -182,14 +217,14 @@ def _from_a_sample(search: _Search, first: newton.Mode) -> None:
 
 
 def find(
-    spec: Spec, density: Density, tolerance: float = 1e-14, guess: likelihood.Guess | None = None
+    spec: Spec, density: Density, tolerance: float = 1e-14, near: likelihood.Guess | None = None
 ) -> list[newton.Mode]:
     """The distinct modes found, highest first; a single unconverged one if there is none."""
-    first = climb(spec, density, tolerance, guess or first_guess(spec))
+    first = climb(spec, density, tolerance, near or warm_start(spec, density))
     others = []
     if bulk := strays.left_out(spec):
-        near = climb(bulk, density, 1e-3, first_guess(bulk))
-        again = newton.maximise(objective(spec, density), *near[:2], tolerance=tolerance)
+        rough = climb(bulk, density, 1e-3, first_guess(bulk))
+        again = newton.maximise(objective(spec, density), *rough[:2], tolerance=tolerance)
         first, *others = sorted([first, again], key=lambda mode: (not mode.converged, -mode.value))
     if starts.unimodal(spec):
         return [first]

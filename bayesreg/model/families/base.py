@@ -74,6 +74,7 @@ class Likelihood:
     # What fast paths may rely on.
     normal = False  # Gaussian with an identity link, so sufficient statistics exist
     concave = False  # the log density is concave in eta
+    smooth = True  # the density and the mean have no kink or jump in any parameter
     mu_is_mean = True  # the inverse link is the mean of y, for each trial
     free_parameters = False  # the parameters' priors set their range; otherwise it is positive
     # What the checks advise, by name: a family that varies more, one with heavier tails, and the

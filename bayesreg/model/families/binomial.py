@@ -96,5 +96,14 @@ class Bernoulli(Binomial):
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         return links.log_outcome(self.link, values[ETA], y > 0)
 
+    def cdf(self, y: Any, values: Values) -> np.ndarray:
+        q = np.exp(links.log_outcome(self.link, values[ETA], False))
+        return np.where(y < 0, 0.0, np.where(y < 1, q, 1.0))
+
+    def sf(self, y: Any, values: Values) -> np.ndarray:
+        return np.where(y < 0, 1.0, np.where(y < 1, self.mu(values), 0.0))
+
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        return (rng.random(np.shape(values[ETA])) < self.mu(values)).astype(float)
+        with np.errstate(over="ignore"):  # Six digits of p are enough, in a quarter of the time.
+            p = links.inverse(self.link, np.asarray(values[ETA], np.float32))
+        return (rng.random(p.shape) < p).astype(float)

@@ -57,6 +57,7 @@ class Family(Likelihood):
     _logpdf: Callable[..., Any]
     _law: laws.Law
     free_parameters = True
+    smooth = False
     mu_is_mean = False
 
     def __init__(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,19 @@ from scipy import special
 
 from bayesreg.model.families.base import ETA, SIGMA, Likelihood, Values
 from bayesreg.model.families.saddle import HALF_LOG_2PI
+
+
+def _standard_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Box and Muller's method, to 7 digits and 6.7 sds: float32 takes half of NumPy's time."""
+    size = math.prod(shape)
+    bits = rng.bit_generator.random_raw(-(-size // 2)).view(np.uint32).reshape(2, -1)
+    radius, angle = pair = bits.astype(np.float32)
+    radius = np.sqrt(-2 * np.log((radius + 0.5) * np.float32(2.0**-32)))
+    angle *= np.float32(2 * np.pi * 2.0**-32)
+    np.sin(angle, out=pair[0])
+    np.cos(angle, out=pair[1])
+    pair *= radius
+    return pair.ravel()[:size].reshape(shape)
 
 
 class Gaussian(Likelihood):
@@ -37,7 +51,8 @@ class Gaussian(Likelihood):
         return special.ndtr((values[ETA] - y) / values["sigma"])
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        return values[ETA] + values["sigma"] * rng.standard_normal(np.shape(values[ETA]))
+        y = _standard_normal(rng, np.shape(values[ETA])) * np.asarray(values["sigma"], float)
+        return np.add(y, values[ETA], out=y)
 
     def moments(self, values: Values) -> tuple[Any, Any]:
         return values[ETA], values["sigma"] ** 2

@@ -52,6 +52,20 @@ def _guided(
     return root, centre
 
 
+def _standard(root: dict[tuple[int, int], Any], centre: list[Any], z: list[Any]) -> dict[int, Any]:
+    """The e for which R' e - c is ``z``."""
+    standard: dict[int, Any] = {}
+    for i in reversed(range(len(z))):
+        later = sum(root[k, i] * e for k, e in standard.items())
+        standard[i] = (centre[i] + z[i] - later) / root[i, i]
+    return standard
+
+
+def _effects(cholesky: dict[tuple[int, int], Any], standard: dict[int, Any]) -> list[Any]:
+    rows = range(len(standard))
+    return [sum(f * standard[j] for (k, j), f in cholesky.items() if k == i) for i in rows]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Effects(Block):
     """Slots: the correlations, then each effect's levels. ``needs`` are the sds.
@@ -78,6 +92,11 @@ class Effects(Block):
     def first(self) -> int:
         """The slot of the first effect's first level."""
         return int(self.slots[len(self._pairs)])
+
+    @property
+    def levelled(self) -> np.ndarray:
+        """The slots of the effects."""
+        return self.slots[len(self._pairs) :]
 
     @property
     def _outer(self) -> int:
@@ -160,18 +179,13 @@ class Effects(Block):
             factor[i] = [needed[i] * f for f in factor[i]] + [own]
         cholesky = {(i, i - k): f for i in range(width) for k, f in enumerate(factor[i][::-1])}
         root, centre = _guided(cholesky, self._net_of_outer(data, needed[width:]), width)
-        standard: dict[int, Any] = {}
+        z = [u[count + i * levels : count + (i + 1) * levels] for i in range(width)]
+        standard = _standard(root, centre, [u] if width == 1 else z)
         for i in reversed(range(width)):
-            z = u if width == 1 else u[count + i * levels : count + (i + 1) * levels]
-            later = sum(root[k, i] * e for k, e in standard.items())
-            standard[i] = (centre[i] + z - later) / root[i, i]
             log_prior += standard_normal(standard[i]).sum() - levels * pt.log(cholesky[i, i])
             log_jacobian += levels * pt.log(cholesky[i, i]) - pt.log(root[i, i]).sum()
-        effects = [
-            sum(f * standard[j] for (row, j), f in cholesky.items() if row == i)
-            for i in range(width)
-        ]
-        return Tuned(pt.concatenate(correlations + effects), log_prior, log_jacobian)
+        theta = pt.concatenate(correlations + _effects(cholesky, standard))
+        return Tuned(theta, log_prior, log_jacobian)
 
     def covariance_factor(self, theta: np.ndarray) -> np.ndarray:
         """Cholesky factor of one level's effects, for each draw."""
@@ -179,6 +193,20 @@ class Effects(Block):
         return theta[:, self.needs[: len(self.effects)], None] * correlation_factor(
             values, len(self.effects)
         )
+
+    def given(
+        self, theta: np.ndarray, noise: np.ndarray, precision: Any, pull: Any, z: Any
+    ) -> list[np.ndarray]:
+        """Each effect as draws by levels, from standard normal ``z``, under a Gaussian likelihood.
+
+        That is exp((pull' b - b' precision b / 2) / noise^2), with the effects as the first axes.
+        """
+        width, factor = len(self.effects), self.covariance_factor(theta) / noise[:, None, None]
+        cholesky = {(i, j): factor[:, i, j, None] for i in range(width) for j in range(i + 1)}
+        data = {f"precision{i},{j}": precision[i, j] for i, j in cholesky}
+        data |= {f"pull{i}": pull[i] for i in range(width)}
+        scaled = [noise[:, None] * each for each in z]
+        return _effects(cholesky, _standard(*_guided(cholesky, data, width), scaled))
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         width, count, factor = len(self.effects), len(self._pairs), self.covariance_factor(theta)

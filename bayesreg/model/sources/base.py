@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.gaps import complete_rows
 from bayesreg.data.moments import Moments
@@ -18,6 +19,7 @@ from bayesreg.data.table import select
 from bayesreg.model.families import Likelihood
 from bayesreg.model.sources.reader import Reader
 
+_PIECE = 16_384
 # Gives a direction in which the likelihood of some rows never falls, if there is one.
 type Escape = Callable[[Likelihood, Rows], np.ndarray | None]
 
@@ -37,7 +39,8 @@ class RowSource:
 
     def reduce[T](self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
         """One pass: ``each`` of some rows at a time, merged in their order."""
-        return each(self.all_rows())
+        parts = threads.spread(each, self.all_rows().pieces(_PIECE))
+        return merge(parts) if len(parts) > 1 else parts[0]
 
     def map(self, each: Callable[[Rows], Any], empty: Callable[[], Any]) -> Any:
         """The table that ``each`` gives row by row, lazy if a pass is costly.

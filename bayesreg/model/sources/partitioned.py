@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data import gaps
 from bayesreg.data.gaps import GapCounts
@@ -30,7 +31,7 @@ def _announce(size: int, total: int) -> None:
 def _quietly(function: Callable[..., Any], *arguments: Any) -> Any:
     # Newton's method may try a point at which the likelihood overflows; it then steps back.
     with np.errstate(all="ignore"):
-        return function(*arguments)
+        return threads.on_one_core(function, *arguments)
 
 
 @dataclass(frozen=True, eq=False)

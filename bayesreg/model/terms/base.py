@@ -68,6 +68,10 @@ class Term:
         """Its columns on any rows; ``position`` is its own among the model's terms."""
         raise NotImplementedError
 
+    def using(self, sources: Collection[Source]) -> tuple[Term, np.ndarray | None] | None:
+        """The part of it that reads any of these, with `Columns.which`; None if there is none."""
+        return (self, None) if any(factor.source in sources for factor in self.factors) else None
+
     def with_levels(self, frame: pd.DataFrame) -> Term:
         """The term for other training rows."""
         return self

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import design
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Formula
+from bayesreg.data.formulas.formula import Formula, Source
 from bayesreg.data.rows import MU, Columns
 from bayesreg.model.priors.coefficients import Coefficients
 from bayesreg.model.priors.layout import Variable, named
@@ -45,6 +48,10 @@ class Fixed(Term):
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
         return Columns(self.parameter, position, self.design.matrix(evaluate))
+
+    def using(self, sources: Collection[Source]) -> tuple[Term, np.ndarray | None] | None:
+        narrowed, which = self.design.using(sources)
+        return (replace(self, design=narrowed), which) if len(which) else None
 
     def variables(self) -> list[Variable]:
         own, names = self.parameter, self.design.names

@@ -1,0 +1,52 @@
+"""The cubic Taylor expansion of a log-likelihood, from the derivatives of its family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesreg.data.rows import Rows
+from bayesreg.model.axes import Axes
+from bayesreg.model.families import calculus, links
+from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.polynomial import Polynomial, paths
+
+# A row's remainder is measured this many posterior sds from the centre.
+_REACH = 2.5
+_BLOCK_CELLS = 1 << 16
+
+
+class _Linked(NamedTuple):
+    """A log density, as a function of its further parameters on the scales of their ``links``."""
+
+    logpdf: Callable[[Any, Values], Any]
+    links: tuple[tuple[str, str], ...]
+
+    def __call__(self, y: Any, values: Values) -> Any:
+        return self.logpdf(y, {**values, **{p: links.inverse(k, values[p]) for p, k in self.links}})
+
+
+def expand(axes: Axes, rows: Rows) -> tuple[Polynomial, np.ndarray]:
+    """The expansion of the rows' log-likelihood, and how far it misses each row in the tails."""
+    names, size = (ETA, *axes.family.parameters), len(axes.slots)
+    every, logpdf = paths(len(names), 3), _Linked(axes.family.logpdf, tuple(axes.links.items()))
+    values = dict(zip(names, axes.predictors(rows), strict=True)) | rows.known
+    inputs = [np.asarray(each, dtype=float) for each in (rows.response, *values.values())]
+    wanted = tuple(tuple(names[k] for k in path) for path in every)
+    derivatives = calculus.partials(logpdf, tuple(values), wanted, inputs)
+    slopes = {path: rows.counts * each for path, each in zip(every, derivatives, strict=True)}
+    here, misses = rows.counts * logpdf(rows.response, values), np.zeros(len(rows))
+    polynomial = Polynomial.constant(size, float(here.sum()))
+    sds, step = np.empty((len(names), len(rows))), max(_BLOCK_CELLS // size, 1024)
+    for at in (slice(start, start + step) for start in range(0, len(rows), step)):
+        units, sds[:, at] = axes.directions(rows.take(at))
+        standard = {path: slope[at] * sds[path, at].prod(axis=0) for path, slope in slopes.items()}
+        polynomial.add(axes.parts, units, standard)
+    for k, name in enumerate(names):
+        for move in (_REACH * sds[k], -_REACH * sds[k]) * (name not in axes.layout.scalars):
+            there = rows.counts * logpdf(rows.response, values | {name: values[name] + move})
+            bend = slopes[k, k] / 2 + move * slopes[k, k, k] / 6
+            misses += np.abs(there - here - move * (slopes[k,] + move * bend))
+    return polynomial, np.nan_to_num(misses, nan=np.inf)
