@@ -78,6 +78,13 @@ def varying():
     return data.assign(y=data["y"] + rng.normal(0, 0.5, 100)[g], g=g.astype(str))
 
 
+def small_groups(groups=20_000):
+    """Groups of 5 rows."""
+    data, g = generated("gaussian", 5 * groups, 1), np.arange(5 * groups) // 5
+    effects = np.random.default_rng(1).normal(0, 0.5, groups)
+    return data.assign(y=data["y"] + effects[g], g=g.astype(str))
+
+
 def insteval():
     """Ratings of lecturers (d) by students (s)."""
     data = _dataset("lme4", "InstEval")
@@ -93,5 +100,6 @@ WORKLOADS = {
     "poisson": Workload("poisson", lambda: generated("poisson", 5000, 10)),
     "negbin": Workload("negativebinomial", lambda: generated("negativebinomial", 5000, 10)),
     "varying": Workload("gaussian", varying, ("g",)),
+    "groups-20k": Workload("gaussian", small_groups, ("g",)),
     "insteval": Workload("gaussian", insteval, ("s", "d")),
 }

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.formulas.expression import repeated
 from bayesreg.data.rows import BLOCK_CELLS, Rows
@@ -23,23 +24,21 @@ type Statistic = Callable[[np.ndarray], np.ndarray]
 
 def _skewness(y: np.ndarray) -> np.ndarray:
     centred = y - y.mean(axis=1, keepdims=True)
-    squares = centred * centred
-    return (squares * centred).mean(axis=1) / squares.mean(axis=1) ** 1.5
+    squares = np.vecdot(centred, centred) / y.shape[1]
+    return np.vecdot(centred * centred, centred) / y.shape[1] / squares**1.5
 
 
 def _variance(y: np.ndarray) -> np.ndarray:
-    return y.var(axis=1) * y.shape[1] / np.float64(y.shape[1] - 1)
+    centred = y - y.mean(axis=1, keepdims=True)
+    return np.vecdot(centred, centred) / np.float64(y.shape[1] - 1)
 
 
-def _fifth(which: int) -> Statistic:
-    """The mean over one fifth of the rows, which arrive in order of their fitted mean."""
-
-    def statistic(y: np.ndarray) -> np.ndarray:
-        size = -(-y.shape[1] // 5)
-        start = (y.shape[1] - size) * which // 4
-        return y[:, start : start + size].mean(axis=1)
-
-    return statistic
+def _fifth(which: int, ranked: np.ndarray) -> Statistic:
+    """The mean over one fifth of the positions ``ranked``."""
+    size = -(-len(ranked) // 5)
+    start = (len(ranked) - size) * which // 4
+    at = np.sort(ranked[start : start + size])
+    return lambda y: y.take(at, axis=1).mean(axis=1)
 
 
 STATISTICS: dict[str, Statistic] = {
@@ -55,11 +54,11 @@ STATISTICS: dict[str, Statistic] = {
     "zeros": lambda y: (y == 0).mean(axis=1),
     "dispersion": lambda y: _variance(y) / np.maximum(y.mean(axis=1), 1e-300),
 }
-BY_FITTED = {
-    "mean_lowest_fifth": _fifth(0),
-    "mean_middle_fifth": _fifth(2),
-    "mean_highest_fifth": _fifth(4),
-}
+# The mean over a fifth of the rows, in order of their fitted mean.
+BY_FITTED = {"mean_lowest_fifth": 0, "mean_middle_fifth": 2, "mean_highest_fifth": 4}
+_KNOWN: dict[str, Statistic | int] = {**STATISTICS, **BY_FITTED}
+# Draws that share one reading of the design.
+_TOGETHER = 16
 
 
 def _own(name: str, function: Callable[[np.ndarray], Any]) -> Statistic:
@@ -74,31 +73,44 @@ def _own(name: str, function: Callable[[np.ndarray], Any]) -> Statistic:
     return statistic
 
 
-def _chosen(statistics: Any, defaults: tuple[str, ...]) -> dict[str, Statistic]:
+def _chosen(statistics: Any, defaults: tuple[str, ...]) -> dict[str, Statistic | int]:
     statistics = defaults if statistics is None else statistics
     if isinstance(statistics, str) or not hasattr(statistics, "__iter__"):
         statistics = [statistics]
     pairs = (
         statistics.items() if isinstance(statistics, Mapping) else ((None, s) for s in statistics)
     )
-    by_name: dict[str, Statistic] = {}
+    by_name: dict[str, Statistic | int] = {}
     for name, item in pairs:
         name = name or (item if isinstance(item, str) else getattr(item, "__name__", "statistic"))
         name = f"{name}_{len(by_name)}" if name in by_name else name
         if not callable(item):
-            check_choice("statistic", item, STATISTICS | BY_FITTED)
-        by_name[name] = _own(name, item) if callable(item) else (STATISTICS | BY_FITTED)[item]
+            check_choice("statistic", item, _KNOWN)
+        by_name[name] = _own(name, item) if callable(item) else _KNOWN[item]
     if not by_name:
         raise BayesRegError("statistics is empty; give names or functions, or leave it out.")
     return by_name
 
 
-def replicate(posterior: Posterior, rows: Rows, seed: int) -> Any:
-    """Yield simulated responses as replicates by rows, a few draws at a time."""
-    size, rng = max(1, 4 * BLOCK_CELLS // len(rows)), np.random.default_rng([seed, 1])
-    for start in range(0, len(posterior.flat), size):
+def _of_replicates(posterior: Posterior, rows: Rows, seed: int, measure: Statistic) -> np.ndarray:
+    """``measure`` of the responses that each draw simulates, which it gets as draws by rows."""
+    step = max(1, BLOCK_CELLS // len(rows))
+    size = step * -(-min(_TOGETHER, max(1, 64 * BLOCK_CELLS // len(rows))) // step)
+
+    def each(start: int) -> np.ndarray:
         predictor = Predictor(posterior.spec, posterior.flat[start : start + size], seed + start)
-        yield np.ascontiguousarray(predictor.simulate(rows, "response", rng).T)
+        rng = np.random.Generator(np.random.SFC64([seed, 1, start]))
+        values = {
+            name: v.T if np.ndim(v) == 2 else np.reshape(v, (-1, 1))
+            for name, v in predictor.values(rows).items()
+        }
+        some = (
+            {name: v[at : at + step] if len(v) > 1 else v for name, v in values.items()}
+            for at in range(0, len(predictor.theta), step)
+        )
+        return np.hstack([measure(predictor.family.simulate(rng, part)) for part in some])
+
+    return np.hstack(threads.spread(each, range(0, len(posterior.flat), size)))
 
 
 def ppc(
@@ -121,23 +133,21 @@ def ppc(
     fitted = Predictor(spec, posterior.flat.mean(axis=0, keepdims=True)).link(rows)[:, 0]
     # Ties are broken at random, since a table is often sorted by its outcome.
     luck = np.random.default_rng([check_seed(seed), 4]).random(len(rows))
-    ranked = {
-        key: np.arange(len(rows))[part][np.lexsort((luck[part], fitted[part]))]
-        for key, part in parts.items()
-    }
+    measures = [
+        (part, _fifth(s, np.lexsort((luck[part], fitted[part]))) if isinstance(s, int) else s)
+        for part in parts.values()
+        for s in chosen.values()
+    ]
 
     def measure(y: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return np.array(
-                [
-                    statistic(y[:, ranked[key] if statistic in BY_FITTED.values() else part])
-                    for key, part in parts.items()
-                    for statistic in chosen.values()
-                ]
-            )
+            return np.array([statistic(y[:, part]) for part, statistic in measures])
 
-    observed = measure(rows.response[None])
-    values = np.hstack([measure(y) for y in replicate(posterior, rows, check_seed(seed))])
+    observed, simulate = measure(rows.response[None]), (posterior, rows, check_seed(seed), measure)
+    if all(statistic in _KNOWN.values() for statistic in chosen.values()):
+        values = _of_replicates(*simulate)
+    else:  # A user's function may not bear being called from two threads.
+        values = threads.on_one_core(_of_replicates, *simulate)
     # Ties count half, or a discrete statistic that the model reproduces would look extreme.
     tied = np.isclose(values, observed, rtol=1e-12, atol=0)
     p_value = ((values > observed) & ~tied).mean(axis=1) + tied.mean(axis=1) / 2

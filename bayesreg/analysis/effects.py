@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.analysis import monte_carlo, slopes
+from bayesreg.analysis.averages import Averager
 from bayesreg.analysis.estimates import interval
 from bayesreg.analysis.predictions import Question
 from bayesreg.base.errors import BayesRegError, check_fraction, listing, unknown
@@ -20,30 +20,11 @@ from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.moments import norms
-from bayesreg.data.rows import MU, Rows
+from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.prediction import Predictor
-from bayesreg.model import predictors
 from bayesreg.model.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Offset
-
-_STEP = 1e-5
-
-
-def population(spec: Spec, data: Any, only: Only) -> tuple[pd.DataFrame, np.ndarray]:
-    """The predictors of the rows to average over, and their weights; no response is needed."""
-    weights, source = spec.recipe.weights, spec.open(data, response=False, only=only)
-    column = (
-        weights.column if weights and weights.column and source.offers(weights.column) else None
-    )
-    sample = source.sample(column)
-    frame, counts = sample.frame, np.ones(len(sample.frame))
-    if weights and column:
-        counts = weights.read(frame if column in frame else table.select(sample.table, [column]))
-    if not counts.any():
-        raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
-    return frame[counts > 0], counts[counts > 0]
 
 
 def _tree(spec: Spec, source: Source) -> expression.Expression:
@@ -74,71 +55,6 @@ def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
     return None
 
 
-class _Averager:
-    """Averages over one set of rows, with one column changed. Each row keeps its groups."""
-
-    def __init__(self, posterior: Posterior, data: Any, parameter: str | None, only: Only) -> None:
-        self.spec, self.predictor = posterior.spec, Predictor(posterior.spec, posterior.flat)
-        self.parameter, self.only, family = parameter, only, posterior.spec.family
-        self.frame, counts = population(self.spec, data, only)
-        self.rows = replace(self._encode(self.frame), weights=counts / counts.sum())
-        self.linear = family.additive and (parameter == MU or (not parameter and family.mu_is_mean))
-
-    def _encode(self, frame: pd.DataFrame) -> Rows:
-        return self.spec.recipe.encode(frame, response=False, only=self.only)
-
-    def _with(self, name: str, values: Any) -> Rows:
-        frame = self.frame.copy(deep=False)
-        frame[name] = values
-        pairs = zip(self.rows.terms, self._encode(frame).terms, strict=True)
-        return replace(self.rows, terms=tuple(c._replace(values=new.values) for c, new in pairs))
-
-    def _linear(self, rows: Rows) -> np.ndarray:
-        """The average linear predictor, which without groups needs only the average row."""
-        if rows.groups:
-            return np.sum(
-                [b.counts @ self.predictor.link(b) for b in self.predictor.blocks(rows)], 0
-            )
-        terms = tuple(c._replace(values=(rows.counts @ c.values)[None]) for c in rows.terms)
-        return self.predictor.link(Rows(rows.index[:1], terms))[0]
-
-    def at(self, name: str, value: Any) -> np.ndarray:
-        """Draws of the average mean, had every row this value."""
-        if isinstance(value, str):
-            value = pd.Categorical.from_codes(np.zeros(len(self.frame), dtype=int), [value])
-        rows, predictor = self._with(name, value), self.predictor
-        if self.linear:
-            return self._linear(rows)
-        means = (
-            b.counts @ predictor.quantity(predictor.values(b), self.parameter)
-            for b in predictor.blocks(rows)
-        )
-        return sum(means, np.zeros(len(predictor.theta)))
-
-    def slope(self, name: str, known: np.ndarray) -> np.ndarray | None:
-        """Draws of the average derivative of the mean; None if the design has no usable one."""
-        slope = slopes.derivative(self._encode, self.rows, self.frame, name, known)
-        if slope is None or self.linear:
-            return None if slope is None else self._linear(slope)
-        predictor, total = self.predictor, np.zeros(len(self.predictor.theta))
-        for block, change in zip(predictor.blocks(self.rows), predictor.blocks(slope), strict=True):
-            for own in block.parameters:
-                total += block.counts @ (self._gain(block, own) * predictor.link(change, own))
-        return total
-
-    def _gain(self, rows: Rows, name: str) -> np.ndarray:
-        """The derivative of what is averaged in one parameter's predictor."""
-        predictor, layout = self.predictor, self.spec.layout
-        values, eta, step = predictor.values(rows), predictor.link(rows, name), np.array(_STEP)
-        if self.spec.family.additive if name == MU else layout.links[name] == "identity":
-            # Then eta may be in any units.
-            spread = 1e-3 * eta.std(axis=1) + 1e-8 * np.abs(eta).max(axis=1)
-            step = np.where(spread > 0, spread, _STEP)[:, None]
-        ends = (values | predictors.unlinked(layout, name, eta + s) for s in (step, -step))
-        above, below = (predictor.quantity(end, self.parameter) for end in ends)
-        return (above - below) / (2 * step)
-
-
 def _checked(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
     """Check ``values=``."""
     listed = [] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
@@ -160,12 +76,13 @@ def _checked(name: str, values: Any, levels: list[str] | None, labelled: bool) -
 
 
 def _of_column(
-    averager: _Averager, name: str, factors: list[Factor], values: Any
-) -> dict[str, np.ndarray]:
+    averager: Averager, name: str, factors: list[Factor], values: Any
+) -> Rows | dict[str, np.ndarray]:
+    """The slope of the design in a column, or else the draws of each of its contrasts."""
     spec, labelled = averager.spec, averager.spec.recipe.kinds[name]
     # What kind of effect a column has is decided by the training rows, if they are at hand.
     frame = averager.frame if spec.rows is None else spec.table
-    known, levels = frame[name], _own_levels(spec, factors)
+    known, levels, sources = frame[name], _own_levels(spec, factors), {f.source for f in factors}
     if labelled and levels is None:
         levels = list(known.cat.remove_unused_categories().cat.categories)
     if values is not None:
@@ -174,21 +91,19 @@ def _of_column(
         values = levels if labelled else [float(level) for level in levels]
     else:
         x = known.to_numpy(dtype=float)
-        if np.array_equal(np.unique(x), [0, 1]):
-            return {name: averager.at(name, 1.0) - averager.at(name, 0.0)}
+        if x.any() and not x.all() and (x[x != 0] == 1).all():
+            return {name: np.diff(averager.at(name, sources, [0.0, 1.0]), axis=0)[0]}
         smooth = not any(slopes.jumps(spec.recipe, factor, frame, name) for factor in factors)
-        if smooth and (slope := averager.slope(name, x)) is not None:
-            return {name: slope}
+        if smooth and (slope := averager.design_slope(name, sources, x)) is not None:
+            return slope
         weights = averager.rows.counts if spec.rows is None else spec.rows.counts
         values = np.quantile(x, [0.25, 0.75], weights=weights, method="inverted_cdf").tolist()
         values = values if values[0] < values[1] else sorted({x.min(), x.max()})
     if len(values) < 2:
         raise BayesRegError(f"{name!r} has one value in these rows; pass values= to contrast.")
-    base, labels = averager.at(name, values[0]), _labels(values)
-    return {
-        f"{name}: {label} - {labels[0]}": averager.at(name, value) - base
-        for label, value in zip(labels[1:], values[1:], strict=True)
-    }
+    (base, *others), (first, *labels) = averager.at(name, sources, values), _labels(values)
+    pairs = zip(labels, others, strict=True)
+    return {f"{name}: {label} - {first}": average - base for label, average in pairs}
 
 
 def _labels(values: list[Any]) -> list[str]:
@@ -233,10 +148,13 @@ def effects(
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."
         )
-    averager = _Averager(posterior, data, parameter, only)
+    averager = Averager(posterior, data, parameter, only)
+    each = {column: _of_column(averager, column, uses[column], values) for column in names}
+    changes = {column: one for column, one in each.items() if isinstance(one, Rows)}
+    of_slopes = dict(zip(changes, averager.slopes(list(changes.values())), strict=True))
     by_label: dict[str, np.ndarray] = {}
-    for column in names:
-        by_label |= _of_column(averager, column, uses[column], values)
+    for column, one in each.items():
+        by_label |= {column: of_slopes[column]} if isinstance(one, Rows) else one
     draws = np.column_stack(list(by_label.values()))
     summary = pd.DataFrame(interval(draws, prob), pd.Index(list(by_label), name="effect"))
     return monte_carlo.of_means(summary, draws, posterior.shape)

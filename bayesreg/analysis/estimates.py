@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import points
+from bayesreg.analysis import likelihoods, points
 from bayesreg.base.errors import EstimateWarning, check_fraction, warn
-from bayesreg.inference import convergence
+from bayesreg.inference import convergence, mixing
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.spec import Spec
 
 
 def interval(values: np.ndarray, prob: float) -> dict[str, np.ndarray]:
@@ -35,14 +34,18 @@ def draws(posterior: Posterior) -> pd.DataFrame:
 
 def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
     """Moments, interval and Monte Carlo precision of each parameter."""
-    theta = posterior.theta[..., posterior.spec.layout.listed]
-    columns = interval(theta.reshape(-1, theta.shape[-1]), prob)
-    standard = np.moveaxis((theta - columns["mean"]) / (columns["sd"] + 1e-300), -1, 0)
-    with np.errstate(all="ignore"):
-        columns["mcse_mean"] = columns["sd"] * convergence.arrays().mcse(standard, method="mean")
-    columns |= convergence.mixing(theta)
+    listed = posterior.spec.layout.listed
+
+    def describe(at: np.ndarray) -> dict[str, np.ndarray]:
+        series = mixing.series(posterior.theta, at)
+        columns = interval(series.reshape(len(at), -1).T, prob)
+        columns["mcse_mean"] = columns["sd"] / np.sqrt(mixing.ess_mean(series))
+        return columns | mixing.of_series(series)
+
+    check_fraction("prob", prob)
+    columns = mixing.in_blocks(describe, listed)
     if "diverging" not in posterior.stats:
-        columns["r_hat"] = np.full(theta.shape[-1], np.nan)
+        columns["r_hat"] = np.full(len(listed), np.nan)
     return pd.DataFrame(columns, index=_index(posterior))
 
 
@@ -61,14 +64,6 @@ def point_estimates(posterior: Posterior) -> pd.DataFrame:
     table = pd.DataFrame({k: p.theta[listed] for k, p in estimates.items()}, _index(posterior))
     table["sd"] = posterior.flat[:, listed].std(axis=0, ddof=1)
     return _explain(table, {kind: point.reason for kind, point in estimates.items()})
-
-
-def log_density(spec: Spec, theta: np.ndarray) -> np.ndarray:
-    """Log-likelihood plus log prior of each row of ``theta``, as reported: no Jacobian."""
-    from bayesreg.inference.engine import tuned
-
-    kernel = tuned.kernel(spec)
-    return np.array([kernel(row)[0] for row in theta]) + spec.log_prior(theta).sum(axis=1)
 
 
 def _verdict(above: float, gaussian: float, size: int) -> str:
@@ -90,9 +85,12 @@ def typicality(posterior: Posterior) -> pd.DataFrame:
     spec = posterior.spec
     estimates = {kind: points.point(posterior, kind) for kind in ("map", "mean")}
     usable = [kind for kind, point in estimates.items() if not point.reason]
-    values = log_density(spec, np.vstack([*(estimates[k].theta for k in usable), posterior.flat]))
-    at_draws = values[len(usable) :].reshape(posterior.shape)
-    above = pd.Series(values[: len(usable)] - np.median(at_draws), usable).reindex(list(estimates))
+    chosen = np.array([estimates[kind].theta for kind in usable])
+    # As reported, so with no Jacobian.
+    at_draws = likelihoods.at_draws(posterior) + spec.log_prior(posterior.flat).sum(axis=1)
+    at_points = likelihoods.total(spec, chosen) + spec.log_prior(chosen).sum(axis=1)
+    at_draws = at_draws.reshape(posterior.shape)
+    above = pd.Series(at_points - np.median(at_draws), usable).reindex(list(estimates))
     size = sum(block.size for block in spec.blocks)
     gaussian = float(stats.chi2.median(size) / 2)
     table = pd.DataFrame(

@@ -6,13 +6,14 @@ import numpy as np
 from scipy import linalg, special
 
 from bayesreg import inference
+from bayesreg.analysis import likelihoods
 from bayesreg.base.errors import BayesRegError, EstimateWarning, warn
+from bayesreg.base.logs import logsumexp
 from bayesreg.base.results import Elbo, Estimate
 from bayesreg.base.threads import single_threaded
 from bayesreg.inference import convergence, default_priors, exact
 from bayesreg.inference.modes import masses
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import likelihood
 from bayesreg.model.priors.block import standard_normal
 
 _NOISY, _USELESS = 0.1, 0.5
@@ -25,7 +26,7 @@ def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float
     for _ in range(1000):
         proposed = special.log_expit(at_proposals - value + odds) - odds
         drawn = special.log_expit(value - at_draws - odds)
-        means = [special.logsumexp(x) - np.log(x.size) for x in (proposed, drawn)]
+        means = [logsumexp(x) - np.log(x.size) for x in (proposed, drawn)]
         value += (step := means[0] - means[1])
         if abs(step) < 1e-9:
             break
@@ -49,6 +50,7 @@ def _over_modes(modes: masses.Modes, seed: int) -> Estimate:
 
 def bridge_sampling(posterior: Posterior) -> Estimate:
     """Fit a Gaussian to the first half of each chain, and bridge to it from the second."""
+    from bayesreg.inference.engine import batches
     from bayesreg.inference.engine.density import Density
     from bayesreg.inference.modes import geometry
 
@@ -68,7 +70,12 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
     def log_ratio(e: np.ndarray) -> np.ndarray:
         stretch = np.log(sd).sum() + whitening.log_det
         stretch += 0 if factor is None else np.log(np.diag(factor)).sum()
-        logp = density(whitening(mean + sd * (e if factor is None else e @ factor.T))).logp
+        u = whitening(mean + sd * (e if factor is None else e @ factor.T))
+        if batches.pay(posterior.spec):
+            prior = density.linearised()(u)
+            logp = prior.logp + batches.of_training(posterior.spec, prior.theta)
+        else:
+            logp = density(u).logp
         return np.nan_to_num(
             logp - standard_normal(e).sum(axis=1) + stretch, nan=-np.inf, neginf=-np.inf
         )
@@ -76,7 +83,8 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
     e = (late - mean) / sd
     e = e if factor is None else linalg.solve_triangular(factor, e.T, lower=True).T
     proposals = np.random.default_rng([posterior.seed, 2]).standard_normal((2 * len(late), size))
-    value, error = bridge(log_ratio(e).reshape(chains, -1), log_ratio(proposals))
+    at_draws, at_proposals = np.split(log_ratio(np.vstack([e, proposals])), [len(e)])
+    value, error = bridge(at_draws.reshape(chains, -1), at_proposals)
     if not error < _USELESS:
         raise BayesRegError(
             f"The evidence cannot be estimated: the draws and the Gaussian fitted to them barely "
@@ -105,7 +113,7 @@ def log_evidence(posterior: Posterior) -> Estimate:
         return bridge_sampling(posterior)
     poor = f"the {posterior.method} approximation is too poor a proposal for importance sampling"
     if spec.rows is None and not (spec.sufficient and spec.source.moments):
-        raise BayesRegError(f"The evidence is refused: {poor}, and NUTS needs the rows in memory.")
+        raise BayesRegError(f"The evidence is refused: {poor}. Fit with method='nuts'.")
     bridged = bridge_sampling(inference.run(spec, "nuts", seed=posterior.seed))
     return Estimate(
         bridged.value, bridged.mcse, f"bridge sampling from a new NUTS run, since {poor}"
@@ -138,8 +146,6 @@ def elbo(posterior: Posterior) -> Elbo:
 
 def _exact_elbo(posterior: Posterior) -> Elbo:
     """With q equal to the posterior the bound is tight; only its split needs the draws."""
-    moments, flat, value = posterior.spec.summary, posterior.flat, log_evidence(posterior).value
-    none = np.zeros((flat.shape[1], 0))
-    fit = float(np.mean([likelihood.gaussian_curvature(moments, row, none).value for row in flat]))
+    value, fit = log_evidence(posterior).value, float(likelihoods.at_draws(posterior).mean())
     method = "exact: q is the posterior"
     return Elbo(value, 0.0, method, fit, fit - value, 0.0, 0.0, np.array([value]))

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import linalg
 
 from bayesreg import inference
-from bayesreg.analysis import evidence, points, refitting, trust
+from bayesreg.analysis import evidence, likelihoods, points, refitting
 from bayesreg.base.errors import BayesRegError, ConvergenceWarning, check_count, warn
 from bayesreg.base.progress import progress_bar
 from bayesreg.inference import convergence, exact, importance
@@ -63,7 +63,7 @@ def _against_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, float]
         at = centre + z @ factor.T
         with np.errstate(all="ignore"):
             theta = np.where(scalar, np.exp(at), at)
-            logp = trust.total_log_likelihood(spec, theta) + spec.log_prior(theta).sum(axis=1)
+            logp = likelihoods.total(spec, theta) + spec.log_prior(theta).sum(axis=1)
         logp += at[:, scalar].sum(axis=1) - standard_normal(z).sum(axis=1)
         return np.where(np.isfinite(logp), logp, -np.inf)
 

@@ -4,33 +4,38 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import special
 
 from bayesreg.analysis import evidence, monte_carlo, refitting
 from bayesreg.base.errors import ApproximationWarning, BayesRegError, EstimateWarning, listing, warn
 from bayesreg.base.progress import progress_bar, wanted
 from bayesreg.base.results import Estimate, total_and_se
 from bayesreg.data.rows import Rows
-from bayesreg.inference import convergence, importance, pareto, predictive
+from bayesreg.inference import importance, mixing, pareto, predictive
+from bayesreg.inference.narrow import Narrow
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 
 # An average that rests on fewer draws than this has an error above 0.1 nats.
 _ENOUGH_DRAWS = 100
 _FEWEST_DRAWS = 10
+_EFFICIENCY: WeakKeyDictionary[Posterior, float] = WeakKeyDictionary()
 
 
 def relative_efficiency(posterior: Posterior) -> float:
     """Mean ESS over the parameters as a share of the draws, as ArviZ defines it."""
-    theta = posterior.theta - posterior.theta.mean(axis=(0, 1))
-    theta = np.moveaxis(theta / (theta.std(axis=(0, 1)) + 1e-300), -1, 0)
-    return float(convergence.arrays().ess(theta, method="mean").mean() / len(posterior.flat))
+    if posterior not in _EFFICIENCY:
+        sizes = mixing.in_blocks(
+            lambda at: {"ess": mixing.ess_mean(mixing.series(posterior.theta, at))},
+            np.arange(posterior.theta.shape[-1]),
+        )
+        _EFFICIENCY[posterior] = float(sizes["ess"].mean() / len(posterior.flat))
+    return _EFFICIENCY[posterior]
 
 
 class Pointwise(NamedTuple):
@@ -71,28 +76,63 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
         yield LeftOut(block, density, log_weights, k, pareto.heavy_tailed(log_weights, k))
 
 
+def spread[T](posterior: Posterior, each: Callable[[Rows], T], rows: Rows) -> list[T]:
+    """`Predictor.spread`, for work that calls `left_out`."""
+    relative_efficiency(posterior)  # Once, and not in each thread.
+    return Predictor(posterior.spec, posterior.flat).spread(each, rows)
+
+
+def _smoothed(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The first four of `Pointwise`; and the influence of the sound rows, and of the others."""
+    full, parts = importance.smooth(posterior.log_ratio)[0], []
+    shares, before = np.zeros((2, len(full))), np.exp(full)
+    for part in left_out(posterior, rows):
+        with np.errstate(invalid="ignore", divide="ignore"):
+            top = np.maximum(part.density.max(axis=1), -1e300)
+            fitted = np.log(np.exp(part.density - top[:, None]) @ before) + top
+            terms = part.log_weights + part.density
+            top = np.maximum(terms.max(axis=1), -1e300)
+            after = np.exp(terms - top[:, None])
+            after /= (total := after.sum(axis=1))[:, None]
+            parts.append([np.log(total) + top, part.k, fitted, part.failed])
+        counts = part.rows.counts * [~part.failed, part.failed]
+        shares += predictive.influence(counts, np.exp(part.log_weights), after)
+    return np.hstack(parts), shares
+
+
+def _narrow(posterior: Posterior) -> Narrow | None:
+    """An approximation's own ratios make the weights uneven, so that every row is smoothed."""
+    return None if "log_ratio" in posterior.stats else posterior.narrow
+
+
+def mostly_unsmoothed(posterior: Posterior) -> bool:
+    """Whether few training rows have so much leverage that they need smoothing."""
+    if posterior.spec.rows is None or not (narrow := _narrow(posterior)):
+        return False
+    rows = posterior.spec.training
+    return bool(narrow.left_out(rows.take(slice(None, None, -(-len(rows) // 500))))[3].mean() < 0.1)
+
+
+def _pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
+    table, rest = np.zeros((4, len(rows))), np.ones(len(rows), dtype=bool)
+    shares = np.zeros((2, len(posterior.flat)))
+    if narrow := _narrow(posterior):
+        table[0], table[2], shares[0], rest = narrow.left_out(rows)
+    if rest.any():
+        parts = spread(posterior, partial(_smoothed, posterior), rows.take(rest))
+        table[:, rest] = np.hstack([part[0] for part in parts])
+        shares += sum(part[1] for part in parts)
+    mcse = monte_carlo.error(shares.sum(axis=0), posterior.shape)
+    return Pointwise(table[0], table[1], table[2], table[3] > 0, shares[0], mcse)
+
+
 def pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
     """Leave each row out in turn; for the training rows, this is computed once."""
-    training = rows is posterior.spec.rows
-    scored = _CACHE.get(posterior) if training else None
-    if scored is None:
-        full, parts = importance.smooth(posterior.log_ratio)[0], []
-        sound, unsound = np.zeros((2, len(full)))
-        for part in left_out(posterior, rows):
-            elpd = special.logsumexp(terms := part.log_weights + part.density, axis=1)
-            with np.errstate(invalid="ignore"):
-                weights = np.exp(part.log_weights), np.exp(terms - elpd[:, None])
-            counts = part.rows.counts * [~part.failed, part.failed]
-            sound, unsound = [sound, unsound] + predictive.influence(counts, *weights)
-            parts.append(
-                (elpd, part.k, special.logsumexp(full + part.density, axis=1), part.failed)
-            )
-        elpd, k, fitted, failed = map(np.concatenate, zip(*parts, strict=True))
-        mcse = monte_carlo.error(sound + unsound, posterior.shape)
-        scored = Pointwise(elpd, k, fitted, failed, sound, mcse)
-        if training:
-            _CACHE[posterior] = scored
-    return copy.deepcopy(scored)
+    if rows is not posterior.spec.rows:
+        return _pointwise(posterior, rows)
+    if posterior not in _CACHE:
+        _CACHE[posterior] = _pointwise(posterior, rows)
+    return copy.deepcopy(_CACHE[posterior])
 
 
 def _evidence(posterior: Posterior) -> Estimate | None:

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayesreg.analysis import monte_carlo
 from bayesreg.analysis.estimates import interval
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_fraction, warn
+from bayesreg.base.logs import logsumexp
 from bayesreg.base.results import total_and_se
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
+from bayesreg.model.families.base import Values
 
 # A value and its standard error across rows.
 type Measured = tuple[float, float]
@@ -29,24 +30,6 @@ def _counted(posterior: Posterior, data: Any) -> Rows:
     return rows if rows.counts.all() else rows.take(rows.counts > 0)
 
 
-class _Spread:
-    """The weighted variance over rows, for each draw, gathered block by block."""
-
-    def __init__(self) -> None:
-        self.n, self.mean, self.squares = 0.0, np.zeros(1), np.zeros(1)
-
-    def add(self, counts: np.ndarray, values: np.ndarray) -> None:
-        n = counts.sum()
-        mean = counts @ values / n
-        between = (mean - self.mean) ** 2 * (self.n * n / (self.n + n))
-        self.squares = self.squares + counts @ (values - mean) ** 2 + between
-        self.mean, self.n = self.mean + (mean - self.mean) * (n / (self.n + n)), self.n + n
-
-    @property
-    def variance(self) -> np.ndarray:
-        return self.squares / (self.n - 1)
-
-
 def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     """var(fit) / (var(fit) + var(noise)) under each draw; for a binomial, of the proportions."""
     rows, prob = _counted(posterior, data), check_fraction("prob", prob)
@@ -54,24 +37,35 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     rows = rows if rows.trials.all() else rows.take(rows.trials > 0)
     if (n := rows.counts.sum()) < 2:
         raise BayesRegError(f"R2 needs at least 2 rows to have a variance; got {n:.0f}.")
-    fitted, residuals, noise = _Spread(), _Spread(), np.zeros(len(posterior.flat))
-    for block in predictor.blocks(rows):
+    # Squares are taken around this, so that their difference keeps its digits.
+    centre = predictor.forecast(rows.take(slice(1)))
+    if posterior.narrow:
+        centre = np.average(rows.response / rows.trials, weights=rows.counts)
+
+    def parts(block: Rows, values: Values, mean: Any = None) -> list[Any]:
+        """The fit and its square, then the noise's mean and mean square."""
         trials = block.trials[:, None]
-        y = block.response[:, None] / trials
-        if data is not None:
-            # What the model believes of its noise says nothing about these rows.
-            mean = predictor.forecast(block)
-            noise += block.counts @ (y - mean) ** 2 / n
-        else:
-            mean = family.expectation(values := predictor.values(block))
-            if moments := family.moments(values):
-                noise += (
-                    block.counts @ np.broadcast_to(moments[1] / trials / trials, mean.shape) / n
-                )
-            else:
-                residuals.add(block.counts, y - mean)
-        fitted.add(block.counts, mean)
-    draws = fitted.variance / (fitted.variance + (residuals.variance if residuals.n else noise))
+        mean = family.expectation(values) if mean is None else mean
+        fit = [centred := mean - centre, centred * centred]
+        # What the model believes of its noise says nothing about held-out rows.
+        if data is None and (moments := family.moments(values)):
+            return [*fit, moments[1] / trials**2]
+        residual = block.response[:, None] / trials - mean
+        return [*fit, residual * residual, *[residual] * (data is None)]
+
+    def each(block: Rows) -> np.ndarray:
+        held_out = data is not None
+        values = {} if held_out else predictor.values(block)
+        results = parts(block, values, predictor.forecast(block) if held_out else None)
+        return np.array([block.counts @ np.broadcast_to(v, results[0].shape) for v in results])
+
+    sums: Any = 0.0
+    if posterior.narrow:
+        sums, rest = posterior.narrow.totals(rows, (MU, *family.parameters), parts)
+        rows = rows.take(rest)
+    first, second, noise, *bias = (sums + (predictor.total(rows, each) if len(rows) else 0)) / n
+    fitted = np.maximum(second - first**2, 0) * n / (n - 1)
+    draws = fitted / (fitted + ((noise - bias[0] ** 2) * n / (n - 1) if bias else noise))
     summary = pd.Series(interval(draws, prob), name="r2")
     summary.attrs["mcse"] = monte_carlo.of_interval(draws, posterior.shape, prob)
     return summary
@@ -132,9 +126,7 @@ def _of_events(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Measure
     parts = []
     for block in predictor.blocks(replace(rows, weights=None)):
         one = predictor.values(block) | {"trials": np.ones((1, 1))}
-        parts.append(
-            [special.logsumexp(family.logpdf(np.full((1, 1), y), one), 1) for y in (1.0, 0.0)]
-        )
+        parts.append([logsumexp(family.logpdf(np.full((1, 1), y), one), 1) for y in (1.0, 0.0)])
     log_yes, log_no = np.hstack(parts) - np.log(len(posterior.flat))
     weights, chosen = np.concatenate([events, others]), log_yes > log_no
     return {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.inference import convergence
+from bayesreg.inference import convergence, mixing
 
 
 def error(values: np.ndarray, shape: tuple[int, int], method: str = "mean", **more: Any) -> float:
@@ -24,8 +24,19 @@ def error(values: np.ndarray, shape: tuple[int, int], method: str = "mean", **mo
 
 def of_means(table: pd.DataFrame, draws: np.ndarray, shape: tuple[int, int]) -> pd.DataFrame:
     """Give ``table`` the error of each row's mean, from draws by rows."""
-    pairs = zip(table.index, draws.T, strict=True)
-    table.attrs["mcse"] = {label: error(values, shape) for label, values in pairs}
+    theta, finite = draws.reshape(*shape, -1), np.isfinite(draws).all(axis=0)
+    errors = np.full(len(finite), np.nan)
+
+    def of_block(at: np.ndarray) -> dict[str, np.ndarray]:
+        series = mixing.series(theta, at)
+        # The squares of huge values would overflow.
+        size = np.ptp(series, axis=(1, 2))
+        series = (series - series[:, :1, :1]) / np.where(size > 0, size, 1)[:, None, None]
+        return {"mcse": size * series.std(axis=(1, 2), ddof=1) / np.sqrt(mixing.ess_mean(series))}
+
+    if finite.any():
+        errors[finite] = mixing.in_blocks(of_block, np.flatnonzero(finite))["mcse"]
+    table.attrs["mcse"] = dict(zip(table.index, errors.tolist(), strict=True))
     return table
 
 

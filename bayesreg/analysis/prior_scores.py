@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from bayesreg.analysis import scores
 from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError
+from bayesreg.base.logs import logsumexp
 from bayesreg.base.results import Score
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.data.rows import Rows
@@ -38,7 +38,7 @@ def _over_sigma(prior: Scalar, unit: Mixture, near: float, rows: Rows) -> LogDen
         while len(at) and len(grid) < 40_000:
             sd = np.hypot(scale[at], integrand.sigma(grid))
             terms = standard_normal(residual[at] / sd) - np.log(sd) + integrand.weights(grid)[0]
-            previous, value[at] = value[at], special.logsumexp(terms, axis=1)
+            previous, value[at] = value[at], logsumexp(terms, axis=1)
             at = at[np.abs(previous - value[at]) > 1e-8]
             grid = np.linspace(u[0], u[-1], 2 * len(grid) - 1)
         parts.append(value)

@@ -108,16 +108,41 @@ def _fewer_draws(posterior: Posterior, rows: int) -> Posterior:
     return replace(posterior, theta=posterior.theta[:, ::step], stats=stats)
 
 
+def _of_labels(posterior: Posterior, rows: Rows, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of two outcomes, the leave-one-out score of the observed one gives both tails."""
+    scored, share, event = (
+        loo.pointwise(posterior, rows),
+        normal_scores.shares(keys),
+        rows.response > 0,
+    )
+    own = scored.elpd + np.log(np.where(event, 1 - share, share))
+    other = np.log1p(-np.exp(own))
+    return normal_scores.from_tails(*np.where(event, [other, own], [own, other])), scored.failed
+
+
+def _by_weights(
+    posterior: Posterior, rows: Rows, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    predictor = Predictor(posterior.spec, posterior.flat)
+
+    def each(piece: Rows) -> np.ndarray:
+        parts = []
+        for part in loo.left_out(posterior, piece):
+            values, own = predictor.values(part.rows), keys[part.rows.index]
+            z = normal_scores.of_mixture(predictor.family, part.rows, values, part.log_weights, own)
+            parts.append([z, part.failed])
+        return np.hstack(parts)
+
+    z, failed = np.hstack(
+        loo.spread(posterior, each, replace(rows, index=pd.RangeIndex(len(rows))))
+    )
+    return z, failed > 0
+
+
 def _left_out(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    posterior = _fewer_draws(posterior, len(at))
-    predictor, parts, failures, start = Predictor(posterior.spec, posterior.flat), [], [], 0
-    for part in loo.left_out(posterior, rows.take(at)):
-        values, own = predictor.values(part.rows), keys[start : (start := start + len(part.rows))]
-        parts.append(
-            normal_scores.of_mixture(predictor.family, part.rows, values, part.log_weights, own)
-        )
-        failures.append(part.failed)
-    z, failed = np.concatenate(parts), np.concatenate(failures)
+    posterior, labelled = _fewer_draws(posterior, len(at)), posterior.spec.family.labelled
+    some = rows if np.array_equal(at, np.arange(len(rows))) else rows.take(at)
+    z, failed = (_of_labels if labelled else _by_weights)(posterior, some, keys)
     if failed.any() and posterior.spec.rows is not None:
         z[failed] = _influential(posterior, rows, at[failed], keys[failed])
     return z

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import loo
+from bayesreg.analysis import likelihoods, loo
 from bayesreg.base.errors import (
     ApproximationWarning,
     BayesRegError,
@@ -17,25 +17,12 @@ from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed, convergence, importance
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
-from bayesreg.model import likelihood
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.spec import Spec
 
 _POWERS = (0.99, 1.01)
 _FEWEST_DRAWS = 100
 CONFLICT, STRONG, FINE = "prior-data conflict", "strong prior, weak likelihood", "ok"
-
-
-def total_log_likelihood(spec: Spec, theta: np.ndarray) -> np.ndarray:
-    """The log-likelihood of all training rows, for draws by theta."""
-    if spec.sufficient:
-        used = theta[:, : spec.layout.head]
-        moments, none = spec.summary, np.zeros((used.shape[1], 0))
-        return np.array([likelihood.gaussian_curvature(moments, row, none).value for row in used])
-    predictor, total = Predictor(spec, theta), np.zeros(len(theta))
-    for block in predictor.blocks(spec.training):
-        total += block.counts @ predictor.logpdf(block)
-    return total
 
 
 def _power_scaled(draws: np.ndarray, component: np.ndarray) -> np.ndarray:
@@ -70,7 +57,7 @@ def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
             f"Power scaling needs at least {_FEWEST_DRAWS} draws, and the fit has {len(flat)}. "
             f"Fit with more draws."
         )
-    layout, total = spec.layout, total_log_likelihood(spec, flat)
+    layout, total = spec.layout, likelihoods.at_draws(posterior)
     prior = spec.log_prior(flat)[:, _top_level(spec)].sum(axis=1)
     shown = layout.overall
     draws = np.moveaxis(posterior.theta[..., shown], -1, 0)

@@ -8,6 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from bayesreg.inference import convergence
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -77,6 +81,13 @@ def through_arviz(
         collection = plot(data, backend="matplotlib", figure_kwargs=layout, **options)
     figure = collection.viz["figure"].item()
     return figure, [ax for ax in figure.axes if ax.axison]
+
+
+def density(values: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray, float]:
+    """ArviZ's kernel density estimate: a grid, the heights and the bandwidth."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Equal values give no curve, which is plain to see.
+        return convergence.arrays().kde(values, **options)
 
 
 def key(figure: Figure, entries: dict[str, Style], title: str | None = None) -> None:

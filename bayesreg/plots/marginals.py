@@ -47,17 +47,35 @@ def _tree(posterior: Posterior, chosen: Chosen, **more: np.ndarray) -> xr.DataTr
     return xr.DataTree.from_dict(groups)
 
 
+def _grid(chosen: Chosen) -> tuple[tuple[float, float], int, int]:
+    """The size, rows and columns of a figure with a panel for each parameter."""
+    count = len(chosen.names)
+    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
+    rows = -(-count // columns)
+    return (max(canvas.WIDTH, 3.0 * columns), 0.9 + 1.7 * rows), rows, columns
+
+
+def _titled(axes: list[Axes], chosen: Chosen) -> list[Axes]:
+    for ax, label in zip(axes, chosen.names, strict=False):
+        # With its height given, matplotlib does not search for it at every drawing.
+        ax.set_title(plain(label.replace(r"\$", "$"), 36), y=1)
+        ax.locator_params(axis="x", nbins=4)
+    return axes[: len(chosen.names)]
+
+
 def _panels(
     name: str, tree: xr.DataTree, chosen: Chosen, **options: Any
 ) -> tuple[Figure, list[Axes]]:
-    count = len(chosen.names)
-    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
-    size = (max(canvas.WIDTH, 3.0 * columns), 0.9 + 1.7 * -(-count // columns))
+    size, _, columns = _grid(chosen)
     figure, axes = canvas.through_arviz(name, tree, size, col_wrap=columns, **options)
-    for ax, label in zip(axes, chosen.names, strict=False):
-        ax.set_title(plain(label.replace(r"\$", "$"), 36))
-        ax.locator_params(axis="x", nbins=4)
-    return figure, axes[:count]
+    return figure, _titled(axes, chosen)
+
+
+def _blank_panels(chosen: Chosen) -> tuple[Figure, list[Axes]]:
+    figure, axes = canvas.blank(*_grid(chosen))
+    for ax in axes[len(chosen.names) :]:
+        ax.remove()
+    return figure, _titled(axes, chosen)
 
 
 def _independent(posterior: Posterior) -> str:
@@ -73,8 +91,13 @@ def _divergences(posterior: Posterior, mark: str) -> str:
 def trace(posterior: Posterior, parameters: Any) -> Figure:
     """Each chain's draws in order."""
     chosen = selection.parameters(posterior.spec, parameters, _PANELS)
-    visuals = {"trace": {"width": 0.5, "alpha": 0.7}, "xlabel": False}
-    figure, _ = _panels("plot_trace", _tree(posterior, chosen), chosen, visuals=visuals)
+    figure, axes = _blank_panels(chosen)
+    diverged = np.nonzero(posterior.stats.get("diverging", np.zeros(posterior.shape)))[1]
+    for ax, slot in zip(axes, chosen.slots, strict=True):
+        ax.plot(posterior.theta[..., slot].T, linewidth=0.5, alpha=0.7, solid_joinstyle="bevel")
+        ax.locator_params(axis="y", nbins=4)
+        if len(diverged):
+            ax.vlines(diverged, 0, 0.06, "black", transform=ax.get_xaxis_transform())
     notes = _divergences(posterior, "Black ticks"), _independent(posterior), chosen.note
     return canvas.finish(figure, "Draws in order, a colour for each chain.", *notes)
 
@@ -98,29 +121,18 @@ def forest(posterior: Posterior, parameters: Any, prob: float) -> Figure:
     """Means and intervals on one axis, with their numbers beside them."""
     chosen = selection.parameters(posterior.spec, parameters, _LINES)
     summary = estimates.interval(posterior.flat[:, chosen.slots], prob)
-    figure, (names, ax) = canvas.through_arviz(
-        "plot_forest",
-        _tree(posterior, chosen),
-        (canvas.WIDTH + 0.07 * max(map(len, chosen.names)), 0.8 + 0.28 * len(chosen.slots)),
-        combined=True,
-        point_estimate="mean",
-        ci_kind="eti",
-        ci_probs=(prob, prob),
-        visuals={"trunk": False, "twig": {"width": 2}, "remove_axis": False},
-    )
-    # ArviZ writes the names in a panel of fixed width, which long ones overrun.
-    heights = [text.get_position()[1] for text in names.texts]
-    names.remove()
-    ax.set_subplotspec(figure.add_gridspec()[0])
+    size = canvas.WIDTH + 0.07 * max(map(len, chosen.names)), 0.8 + 0.28 * len(chosen.slots)
+    figure, (ax,) = canvas.blank(size)
+    heights = np.arange(len(chosen.slots))[::-1]
+    ax.hlines(heights, summary["lower"], summary["upper"], linewidth=2)
+    ax.plot(summary["mean"], heights, "o", markerfacecolor="white")
     ax.set_yticks(heights, chosen.names)
-    ax.set_ylim(min(heights) - 0.6, max(heights) + 0.6)
-    ax.tick_params(axis="y", labelleft=True, length=0)
+    ax.set_ylim(-0.6, len(heights) - 0.4)
+    ax.tick_params(axis="y", length=0)
     ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
-    numbers = ax.secondary_yaxis("right")
-    ends = zip(summary["mean"], summary["lower"], summary["upper"], strict=True)
-    numbers.set_yticks(heights, [f"{m:.4g}  [{low:.4g}, {high:.4g}]" for m, low, high in ends])
-    numbers.tick_params(length=0, labelsize="small")
-    numbers.spines["right"].set_visible(False)
+    for y, *numbers in zip(heights, *(summary[k] for k in ("mean", "lower", "upper")), strict=True):
+        text = "{:.4g}  [{:.4g}, {:.4g}]".format(*numbers)
+        ax.text(1.01, y, text, transform=ax.get_yaxis_transform(), va="center", size="small")
     return canvas.finish(figure, f"Posterior means with {percent(prob)} intervals.", chosen.note)
 
 
@@ -196,9 +208,11 @@ def point_estimates(posterior: Posterior, parameters: Any, prob: float) -> Figur
     """The MLE, MAP, mean and median on each marginal."""
     chosen = selection.parameters(posterior.spec, parameters, _PANELS)
     ends = estimates.interval(posterior.flat[:, chosen.slots], prob)
-    hidden = dict.fromkeys(["credible_interval", "point_estimate", "point_estimate_text"], False)
-    tree = _tree(posterior, chosen)
-    figure, axes = _panels("plot_dist", tree, chosen, kind="kde", visuals=hidden)
+    figure, axes = _blank_panels(chosen)
+    for ax, slot in zip(axes, chosen.slots, strict=True):
+        ax.plot(*canvas.density(posterior.flat[:, slot])[:2])
+        ax.set_yticks([])
+        ax.spines["left"].set_visible(False)
     band: Style = {"color": "C0", "alpha": 0.15}
     entries, notes = {f"{percent(prob)} interval": band}, []
     for ax, lower, upper in zip(axes, ends["lower"], ends["upper"], strict=True):

@@ -12,7 +12,7 @@ from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.base.limits import CURVES, check_size
 from bayesreg.data.rows import Rows
-from bayesreg.inference import check_seed, convergence
+from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model.spec import Spec
@@ -87,21 +87,19 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     low, high = np.quantile(replicated, [0.001, 0.999])
     view = np.clip(low, y.min() - span, y.min()), np.clip(high, y.max(), y.max() + span)
     replicated = np.clip(replicated, y.min() - 3 * span, y.max() + 3 * span)
-    curves = thinned(replicated, _CURVES)
     # ArviZ reflects a density at the extremes, which lifts a thin tail. Only a bound calls for it.
     bounded = y.min() >= 0 and replicated.min() >= 0 and y.min() < 0.05 * span
     kde = {"bound_correction": bool(bounded), "extend": not bounded, "extend_fct": 1.0}
-    figure, (ax,) = canvas.through_arviz(
-        "plot_ppc_dist",
-        _tree(curves, y),
-        stats={"predictive_dist": dict(kde), "observed_dist": dict(kde)},
-        kind="kde",
-        num_samples=len(curves),
-        visuals={"title": False, "predictive_dist": {"width": 0.6, "alpha": 0.3}},
-    )
-    grid = np.linspace(*view, 200)
+    *observed, bandwidth = canvas.density(y, **kde)
     varied = [v for v in thinned(replicated, _REPLICATES // 2) if np.ptp(v)]
-    densities = (convergence.arrays().kde(v, **kde)[:2] for v in varied)
+    # One bandwidth, so that the curves differ only as the data do.
+    densities = [canvas.density(v, bw=float(bandwidth), **kde)[:2] for v in varied]
+    (figure, (ax,)), grid = canvas.blank(), np.linspace(*view, 200)
+    for curve in densities[:: -(-len(densities) // _CURVES) or 1]:
+        ax.plot(*curve, color="C0", linewidth=0.6, alpha=0.3)
+    ax.plot(*observed, **_OBSERVED)
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)
     heights = [np.interp(grid, x, h, left=h[0] * bounded, right=0) for x, h in densities]
     if heights:
         ax.fill_between(grid, *_ends(np.array(heights), prob), lw=0, label="interval", **_BAND)

@@ -6,6 +6,7 @@ import base64
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -141,9 +142,14 @@ class Picture:
     kind: ClassVar[str] = "picture"
     name: str
     caption: str
-    png: bytes
+    encoding: Future[bytes]
     width: int
     height: int
+
+    @property
+    def png(self) -> bytes:
+        """The file's contents."""
+        return self.encoding.result()
 
     @property
     def uri(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from bayesreg.base.errors import printable
@@ -12,6 +13,19 @@ from bayesreg.report.blocks import Section
 from bayesreg.report.comparison import Rankings
 from bayesreg.report.findings import Findings
 from bayesreg.report.verdict import Answer
+
+
+@cache
+def _template() -> Any:
+    import jinja2
+
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("bayesreg.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    ).get_template("page.html")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +58,7 @@ class Report:
 
     def html(self) -> bytes:
         """Render the page. All that it shows is plain text, which the template escapes."""
-        import jinja2
-
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("bayesreg.report"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        page = environment.get_template("page.html").render(report=self)
+        page = _template().render(report=self)
         return printable(page.lstrip(), keep="\n").encode()
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.analysis import loo
 from bayesreg.base.errors import BayesRegError, BayesRegWarning, listing
 from bayesreg.report import problems
 
@@ -106,22 +107,24 @@ class Findings:
 
 def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     """The effects of the first predictors in one table; ``notes`` names those left out."""
-    most = min(MOST_EFFECTS, MOST_EFFECT_CELLS // (fit.model.n_rows or 1))
-    most = most if fit.model.in_memory else MOST_EFFECTS
-    spec = fit.model._spec
+    spec, most = fit.model._spec, MOST_EFFECTS
+    if fit.model.in_memory and not fit._posterior.narrow:
+        most = min(most, MOST_EFFECT_CELLS // (fit.model.n_rows or 1))
     reads = {part.parameter: part.predictors for part in spec.recipe.fitted.parts}
     wanted = {None: spec.of_mean or ()} | {name: (name,) for name in spec.recipe.further}
 
-    def effect(name: str, parameter: str | None) -> pd.DataFrame:
-        table = fit.effects(name, prob=prob, parameter=parameter)
+    def effect(names: list[str], parameter: str | None) -> pd.DataFrame:
+        table = fit.effects(names, prob=prob, parameter=parameter)
         return table.rename(lambda label: f"{label}, on {parameter}") if parameter else table
 
-    outcomes = [
-        attempt(effect, name, parameter)
-        for parameter, formulas in wanted.items()
-        for name in names[:most]
-        if any(name in reads.get(formula, ()) for formula in formulas)
-    ]
+    outcomes = []
+    for parameter, formulas in wanted.items():
+        own = [name for name in names[:most] if any(name in reads.get(f, ()) for f in formulas)]
+        # One pass serves all, unless a column is refused.
+        if own and (together := attempt(effect, own, parameter)):
+            outcomes.append(together)
+        else:
+            outcomes += [attempt(effect, [name], parameter) for name in own]
     notes = [text for one in outcomes for text in (one.reason, *one.notes) if text]
     if len(names) > most:
         notes.append(f"For {listing(names[most:], 5)}, call fit.effects(name).")
@@ -136,6 +139,8 @@ def _evidence(fit: Fit) -> Outcome:
         reason = "The approximation failed its check, so the evidence would take a NUTS run"
     elif fit.method == "nuts" and len(fit.model.parameters) > MOST_EVIDENCE_PARAMETERS:
         reason = f"With more than {MOST_EVIDENCE_PARAMETERS} parameters this is slow"
+    elif fit.method == "nuts" and fit.model._spec.costly:
+        reason = "It takes a slow pass over the Dask table"
     else:
         return attempt(fit.log_evidence)
     return Outcome(reason=f"{reason}; call fit.log_evidence() if you need it.")
@@ -150,8 +155,8 @@ def gather(
     def held_out(call: Callable[..., Any], **options: Any) -> Outcome:
         return Outcome(reason=NO_TEST) if test is None else attempt(call, test, **options)
 
-    def row_by_row(call: Callable[..., Any], **options: Any) -> Outcome:
-        if model.n_rows is None or model.n_rows <= MOST_LOO_ROWS or not model.in_memory:
+    def row_by_row(call: Callable[..., Any], quick: bool = False, **options: Any) -> Outcome:
+        if quick or model.n_rows is None or model.n_rows <= MOST_LOO_ROWS or not model.in_memory:
             return attempt(call, **options)
         return Outcome(
             reason=f"With more than {MOST_LOO_ROWS:,} rows this is slow; call "
@@ -168,6 +173,7 @@ def gather(
     on_dask = model.n_rows is not None and not model.in_memory
     # The ELBO's gap needs the evidence, and would compute it after all.
     bounded = fit.method in ("laplace", "vi") and problems.of(fit).computed
+    unsmoothed = loo.mostly_unsmoothed(fit._posterior)
     return Findings(
         fit=fit,
         test=test,
@@ -188,9 +194,9 @@ def gather(
         plug_ins={point: held_out(fit.test_log_likelihood, using=point) for point in POINTS},
         metrics=held_out(fit.metrics, prob=prob),
         r2=attempt(fit.r2, prob=prob),
-        loo=row_by_row(fit.loo),
+        loo=row_by_row(fit.loo, unsmoothed),
         evidence=_evidence(fit),
         elbo=attempt(fit.elbo) if bounded else Outcome(),
         sensitivity=row_by_row(fit.sensitivity),
-        influence=row_by_row(fit.influence, n=5),
+        influence=row_by_row(fit.influence, unsmoothed, n=5),
     )

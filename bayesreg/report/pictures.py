@@ -8,6 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from bayesreg.base import threads
 from bayesreg.report.blocks import Block, Picture, Text
 from bayesreg.report.findings import Findings, attempt
 
@@ -20,14 +23,28 @@ MOST_PANELS = 9
 MOST_CURVES = 2
 
 
+def _png(pixels: np.ndarray) -> bytes:
+    from matplotlib import image
+
+    image.imsave(
+        buffer := io.BytesIO(), pixels, format="png", dpi=_DPI, pil_kwargs={"compress_level": 3}
+    )
+    return buffer.getvalue()
+
+
 def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **options: Any) -> Block:
     """A picture, or the reason why there is none."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     def render() -> Picture:
-        figure, buffer = plot(*args, **options), io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=_DPI, facecolor="white")
+        figure = plot(*args, **options)
+        figure.set(dpi=_DPI, facecolor="white")
+        # savefig would draw it twice, and wait for the compression.
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
         width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
-        return Picture(name, caption, buffer.getvalue(), width, height)
+        encoding = threads.meanwhile(_png, np.array(canvas.buffer_rgba()))
+        return Picture(name, caption, encoding, width, height)
 
     outcome = attempt(render)
     if not outcome:

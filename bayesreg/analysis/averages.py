@@ -1,0 +1,235 @@
+"""Draws of a mean, averaged over rows, as one column of their table changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.analysis import slopes
+from bayesreg.base import threads
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data import table
+from bayesreg.data.formulas.formula import Source
+from bayesreg.data.rows import MU, Columns, Rows
+from bayesreg.inference.posterior import Posterior
+from bayesreg.inference.prediction import Predictor
+from bayesreg.model import predictors
+from bayesreg.model.families import links
+from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.recipe import Only
+from bayesreg.model.spec import Spec
+
+_STEP = 1e-5
+# The most cells of changed columns that are held at once.
+_HELD_CELLS = 1 << 24
+
+
+def population(spec: Spec, data: Any, only: Only) -> tuple[pd.DataFrame, np.ndarray]:
+    """The predictors of the rows to average over, and their weights; no response is needed."""
+    weights, source = spec.recipe.weights, spec.open(data, response=False, only=only)
+    column = (
+        weights.column if weights and weights.column and source.offers(weights.column) else None
+    )
+    sample = source.sample(column)
+    frame, counts = sample.frame, np.ones(len(sample.frame))
+    if weights and column:
+        counts = weights.read(frame if column in frame else table.select(sample.table, [column]))
+    if not counts.any():
+        raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
+    return frame[counts > 0], counts[counts > 0]
+
+
+def _trimmed(rows: Rows) -> Rows:
+    """Without the fixed columns that are zero throughout, as most of a factor's are."""
+
+    def trim(columns: Columns) -> Columns:
+        if columns.which is None:
+            return columns
+        used = columns.values.any(axis=0)
+        return columns._replace(values=columns.values[:, used], which=columns.which[used])
+
+    return replace(rows, terms=tuple(map(trim, rows.terms)))
+
+
+class Averager:
+    """Averages over one set of rows, each of which keeps its groups.
+
+    A change is given as `Rows` with only the columns that it touches.
+    """
+
+    def __init__(self, posterior: Posterior, data: Any, parameter: str | None, only: Only) -> None:
+        self.spec, self.predictor = posterior.spec, Predictor(posterior.spec, posterior.flat)
+        self.parameter, self.only, family = parameter, only, posterior.spec.family
+        self.frame, counts = population(self.spec, data, only)
+        rows = self.spec.recipe.encode(self.frame, response=False, only=only)
+        # Their labels are positions, by which a block finds its part of a change.
+        self.rows = replace(rows, index=pd.RangeIndex(len(rows)), weights=counts / counts.sum())
+        self.linear = family.additive and (parameter == MU or (not parameter and family.mu_is_mean))
+        self._narrow, self._names = posterior.narrow, list(only or ())
+
+    def _mean_change(self, change: Rows) -> np.ndarray:
+        """The average of what it adds to the linear predictor."""
+        weights = self.rows.counts if len(change) > 1 else np.ones(1)
+        if change.groups:
+            add = partial(self.predictor.part, parameter=MU)
+            return self.predictor.total(
+                replace(change, weights=weights), lambda b: b.counts @ add(b)
+            )
+        terms = tuple(c._replace(values=(weights @ c.values)[None]) for c in change.terms)
+        mean = self.predictor.part(Rows(change.index[:1], terms), MU)
+        return np.zeros(len(self.predictor.theta)) + np.ravel(mean)
+
+    def _quantity(self, rows: Rows, values: Values) -> list[np.ndarray]:
+        return [self.predictor.quantity(values, self.parameter)]
+
+    def _shortened(
+        self, rows: Rows, functions: Callable[[Rows, Values], Sequence[Any]]
+    ) -> tuple[Any, Rows]:
+        """The sums of ``functions`` over the rows that have a short cut, and the other rows."""
+        if self._narrow is None:
+            return 0.0, rows
+        sums, rest = self._narrow.totals(rows, self._names, functions)
+        return sums, rows if rest.all() else rows.take(rest)
+
+    def _with(self, change: Rows) -> Rows:
+        """All columns, after a change."""
+        terms = {(c.parameter, c.term): c for c in self.rows.terms}
+        for new in change.terms:
+            values = terms[key := (new.parameter, new.term)].values.copy(order="K")
+            values[:, slice(None) if new.which is None else new.which] = new.values
+            terms[key] = terms[key]._replace(values=values)
+        return replace(self.rows, terms=tuple(terms.values()))
+
+    def _in_one_pass(self, rows: Rows, own: Rows, changes: Sequence[Rows]) -> np.ndarray:
+        """The sum over ``rows`` with each of the ``changes`` in place of their ``own`` columns."""
+        predictor, layout, moving = self.predictor, self.spec.layout, own.parameters
+        # A change that is the same for all rows is multiplied out once.
+        shared = [len(c) == 1 and {p: predictor.part(c, p) for p in moving} for c in changes]
+
+        def each(block: Rows) -> np.ndarray:
+            at, sums = block.index.to_numpy(), np.empty((len(changes), len(predictor.theta)))
+            fixed = predictor.values(
+                replace(block, terms=tuple(c for c in block.terms if c.parameter not in moving))
+            )
+            rest = {p: predictor.link(block, p) - predictor.part(own.take(at), p) for p in moving}
+            for k, change in enumerate(changes):
+                added = shared[k] or {p: predictor.part(change.take(at), p) for p in moving}
+                for name, without in rest.items():
+                    fixed |= predictors.unlinked(layout, name, without + added[name])
+                sums[k] = block.counts @ predictor.quantity(fixed, self.parameter)
+            return sums
+
+        return predictor.total(rows, each)
+
+    def at(self, name: str, sources: Collection[Source], values: list[Any]) -> np.ndarray:
+        """Values by draws: the average mean, had every row that value of a column.
+
+        With an identity link, what the column does not touch is left out.
+        """
+        encode, columns = self.spec.recipe.encoder(sources, self.only)
+        labelled, own = isinstance(values[0], str), encode(self.frame[columns])
+        alone = columns == [name] and not own.groups
+        if alone:
+            every = encode(pd.DataFrame({name: pd.Categorical(values) if labelled else values}))
+
+        def changed(k: int) -> Rows:
+            if alone:
+                return every.take(slice(k, k + 1))
+            frame, codes = self.frame[columns], np.zeros(len(self.frame), dtype=int)
+            frame[name] = pd.Categorical.from_codes(codes, [values[k]]) if labelled else values[k]
+            pairs = zip(own.terms, encode(frame).terms, strict=True)
+            return replace(own, terms=tuple(c._replace(values=new.values) for c, new in pairs))
+
+        if self.linear:
+            return np.array([self._mean_change(_trimmed(changed(k))) for k in range(len(values))])
+        averages = np.zeros((len(values), len(self.predictor.theta)))
+        held: dict[int, Rows] = {}
+        for k in range(len(values)):
+            change, rest = changed(k), self.rows
+            if self._narrow and self._narrow.serves(self.rows, self._names):
+                sums, rest = self._shortened(self._with(change), self._quantity)
+                averages[k] = sums[0]
+            if len(rest) == len(self.rows):
+                held[k] = _trimmed(change)
+            elif len(rest):
+                plain = partial(self._sum, self._quantity)
+                averages[k] += self.predictor.total(rest, plain)[0]
+            cells = sum(c.values.size for one in held.values() for c in one.terms)
+            if held and (cells > _HELD_CELLS or len(held) >= 256 or k == len(values) - 1):
+                averages[list(held)], held = self._in_one_pass(self.rows, own, [*held.values()]), {}
+        return averages
+
+    def _sum(self, functions: Callable[[Rows, Values], Sequence[Any]], block: Rows) -> np.ndarray:
+        return np.array([block.counts @ v for v in functions(block, self.predictor.values(block))])
+
+    def design_slope(
+        self, name: str, sources: Collection[Source], known: np.ndarray
+    ) -> Rows | None:
+        """The change for each unit of a column; None if the design has no usable one."""
+        encode, columns = self.spec.recipe.encoder(sources, self.only)
+        frame = self.frame[columns]
+        rows = encode(frame)
+        plain = sources == {Source(name, True)} and columns == [name] and not rows.groups
+        if plain:
+            terms = tuple(c._replace(values=np.ones((1, 1))) for c in rows.terms)
+            return Rows(rows.index[:1], terms)
+        return slopes.derivative(encode, rows, frame, name, known)
+
+    def _gains(self, rows: Rows, values: Values) -> list[np.ndarray]:
+        """The derivative of what is averaged, in each predictor."""
+        family, layout, gains = self.spec.family, self.spec.layout, []
+        for name in rows.parameters:
+            link, key = (family.link, ETA) if name == MU else (layout.links[name], name)
+            if self.parameter or family.mu_is_mean:
+                gains.append(
+                    links.slope(link, values[ETA])
+                    if name == MU
+                    else links.slopes(link, values[name])[0] + 0 * values[name]
+                )
+                continue
+            eta, step = (
+                values[key] if name == MU else links.forward(link, values[key]),
+                np.array(_STEP),
+            )
+            if link == "identity":  # Then eta may be in any units.
+                spread = 1e-3 * eta.std(axis=1) + 1e-8 * np.abs(eta).max(axis=1)
+                step = np.where(spread > 0, spread, _STEP)[:, None]
+            ends = ({**values, **predictors.unlinked(layout, name, eta + s)} for s in (step, -step))
+            above, below = (self.predictor.quantity(end) for end in ends)
+            gains.append((above - below) / (2 * step))
+        return gains
+
+    @threads.single_threaded
+    def slopes(self, changes: list[Rows]) -> list[np.ndarray]:
+        """Draws of the average derivative of the mean along each change, from one pass in all."""
+        if self.linear or not changes:
+            return [self._mean_change(change) for change in changes]
+        predictor, names = self.predictor, self.rows.parameters
+        varying = [change for change in changes if len(change) > 1]
+        sums: Any
+        sums, rest = (0.0, self.rows) if varying else self._shortened(self.rows, self._gains)
+
+        def each(block: Rows) -> np.ndarray:
+            gains, at = self._gains(block, predictor.values(block)), block.index.to_numpy()
+            rows = [block.counts @ gain for gain in gains]
+            for change in varying:
+                part = change.take(at)
+                pairs = ((gains[names.index(c.parameter)], c) for c in part.terms)
+                rows.append(
+                    sum(predictor.weighted_part(block.counts, gain, c) for gain, c in pairs)
+                )
+            return np.array(rows)
+
+        sums = sums + (predictor.total(rest, each) if len(rest) else 0.0)
+        others = iter(sums[len(names) :])
+        return [
+            next(others)
+            if len(change) > 1
+            else sum(sums[k] * np.ravel(predictor.part(change, p)) for k, p in enumerate(names))
+            for change in changes
+        ]
