@@ -226,10 +226,10 @@ class Averager:
             return np.array(rows)
 
         sums = sums + (predictor.total(rest, each) if len(rest) else 0.0)
-        others = iter(sums[len(names) :])
+        others, numbered = iter(sums[len(names) :]), list(enumerate(names))
         return [
             next(others)
             if len(change) > 1
-            else sum(sums[k] * np.ravel(predictor.part(change, p)) for k, p in enumerate(names))
+            else np.sum([sums[k] * np.ravel(predictor.part(change, p)) for k, p in numbered], 0)
             for change in changes
         ]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.random import SFC64, Generator
 
 from bayesreg.base import threads
 from bayesreg.data.rows import BLOCK_CELLS
@@ -84,7 +85,7 @@ class Integrated:
         first, precision = self.block.first, np.ascontiguousarray((roots.mT @ roots).T)
 
         def fill(start: int) -> None:
-            own, rng = theta[start : start + step], np.random.default_rng([seed, 5, start])
+            own, rng = theta[start : start + step], Generator(SFC64([seed, 5, start]))
             own[:, self.kept] = flat[start : start + step]
             a = (r[:, -1] - own[:, : spec.layout.width] @ r[:, :-1].T) @ dense.T
             if len(self.others):

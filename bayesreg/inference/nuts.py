@@ -25,6 +25,7 @@ from bayesreg.model.spec import Spec
 _FEW, _CAREFUL = 0.02, 0.99
 # A run that read more cells of the design than this is too long to repeat unasked.
 _RETRIED = 5e9
+_MANY_COORDINATES = 150
 
 
 class _Chains(NamedTuple):
@@ -154,6 +155,8 @@ def _tuned(
         targets = (block.target_accept for block in around.density.blocks)
         options["target_accept"] = max(*targets, 0 if easy else 0.95)
     size, points = around.density.size, around.starts
+    # Leapfrog needs size^(1/4) steps even on a normal, which this integrator follows exactly.
+    options["exact_normal_trajectory"] = easy and size > _MANY_COORDINATES
     if len(points) > 1:
         # Chains take the modes in turn, which is repeatable only if they start one at a time.
         options["cores"] = 1

@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import simulated
+from scipy import stats
 
 import bayesreg as br
 from bayesreg.inference import convergence, mixing, pareto
@@ -214,3 +216,15 @@ def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch):
     assert not list(tmp_path.rglob("*.nbi"))
     assert "cannot be written" in err
     assert out == start(FIT).communicate()[0]
+
+
+def test_many_nearly_gaussian_coordinates_keep_their_skew():
+    """Under a flat prior each level's rate has a gamma posterior; 200 levels make a sharp test."""
+    data = pd.DataFrame({"g": np.arange(200), "y": 20})
+    priors = {"*": br.Prior("Flat")}
+    fit = br.glm("y ~ 0 + C(g)", data, family="poisson", priors=priors).fit(draws=2000)
+    assert fit.idata["sample_stats"]["step_size"].mean() > 0.6  # Leapfrog's is 0.42.
+    below = stats.gamma(20).cdf(np.exp(fit.idata["posterior"]["coef"].values))
+    for share in (0.01, 0.05, 0.5, 0.95, 0.99):
+        series = (below < share).mean(axis=-1)
+        assert abs(series.mean() - share) < 4 * convergence.mcse(series)

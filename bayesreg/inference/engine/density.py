@@ -182,7 +182,8 @@ class Density:
     def theta(self, points: np.ndarray) -> np.ndarray:
         """The parameters as reported, at each row of ``points``."""
         prior, points = self.linearised(), np.atleast_2d(points)
-        return np.vstack([prior(points[at : at + 500]).theta for at in range(0, len(points), 500)])
+        starts = range(0, len(points), 500)
+        return np.vstack(threads.spread(lambda at: prior(points[at : at + 500]).theta, starts))
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """The inverse of `theta`."""
