@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import afterwards, against, fits, loops, reading, scaling, scripts
+from benchmarks import fits, growth, job, loops, one_row, reading, scripts
 from benchmarks.workloads import WORKLOADS
 
 
@@ -17,11 +17,11 @@ def _large_tables(options):
 
 SUITES = {
     "fits": fits.run,
+    "job": job.run,
+    "growth": growth.run,
+    "one-row": one_row.run,
     "scripts": scripts.run,
-    "scaling": scaling.run,
-    "afterwards": afterwards.run,
     "reading": reading.run,
-    "against": against.run,
     "loops": loops.run,
     "dask": _large_tables,
 }
@@ -32,9 +32,9 @@ def main():
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument(
-        "--limit", type=float, default=180, help="seconds after which a peer's fit is stopped"
+        "--limit", type=float, default=90, help="seconds after which a peer is stopped; 0 runs none"
     )
-    parser.add_argument("--against", default="4ea22c2", help="the commit to compare times with")
+    parser.add_argument("--against", default="4ea22c2", help="the baseline commit")
     options = parser.parse_args()
     names = ("bayesreg", "pymc", "nutpie", "bambi", "numpyro")
     print(platform.machine(), *(f"{name} {version(name)}" for name in names), sep=", ")

@@ -2,6 +2,12 @@
 
 import functools
 import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
@@ -69,6 +75,34 @@ def _numpyro(workload, data, seed, brief=False):
     return posterior
 
 
+def why_no_rstanarm():
+    """The reason why rstanarm cannot run, or None."""
+    if not shutil.which("Rscript"):
+        return "Rscript is not on the PATH; conda-forge has r-rstanarm"
+    if subprocess.run(["Rscript", "-e", "library(rstanarm)"], capture_output=True).returncode:
+        return "R has no rstanarm; conda-forge has r-rstanarm"
+    return None
+
+
+def _rstanarm(workload, data, seed, brief=False):
+    if brief:  # Each fit is a new process, which times itself once it has loaded.
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(Path(folder, "data.csv"), index=False)
+        arguments = folder, workload.formula(data), workload.family, str(seed), "1000"
+        script = Path(__file__).with_name("rstanarm.R")
+        seconds = float(subprocess.check_output(["Rscript", script, *arguments]).split()[-1])
+        draws = np.fromfile(Path(folder, "draws")).reshape(-1, 4, 1000)
+
+    def posterior():
+        import arviz as az
+
+        return az.from_dict({"posterior": {"theta": np.moveaxis(draws, 0, -1)}})["posterior"]
+
+    posterior.seconds = seconds
+    return posterior
+
+
 # Each fit returns a function that gives its draws, so that measuring them is not timed. A brief
 # fit only has to fill the caches.
 CONTENDERS = {
@@ -77,12 +111,15 @@ CONTENDERS = {
     "Bambi, nutpie": (_bambi_nutpie, ONE_THREAD),
     "Bambi, low-rank": (_bambi_low_rank, ONE_THREAD),
     "NumPyro, dense": (_numpyro, {}),
+    "rstanarm": (_rstanarm, ONE_THREAD),
 }
 
 
 def peers(workload):
     """The contenders that suit a workload."""
+    if not workload.peers:
+        return []
     if workload.groups:
-        return ["Bambi", "Bambi, nutpie", "Bambi, low-rank"]
+        return ["Bambi", "Bambi, nutpie", "Bambi, low-rank", "rstanarm"]
     with_numpyro = workload.family in ("gaussian", "bernoulli")
-    return ["Bambi", "Bambi, low-rank"] + ["NumPyro, dense"] * with_numpyro
+    return ["Bambi", "Bambi, low-rank", "rstanarm"] + ["NumPyro, dense"] * with_numpyro

@@ -78,6 +78,26 @@ def peak_gigabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * scale / 1e9
 
 
+@contextmanager
+def watching_memory():
+    """Gives a list whose one item is the most GB that the process holds during the block."""
+    import psutil
+
+    process, done = psutil.Process(), threading.Event()
+    peak = [process.memory_info().rss / 1e9]
+
+    def watch():
+        while not done.wait(0.01):
+            peak[0] = max(peak[0], process.memory_info().rss / 1e9)
+
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        thread.join()
+
+
 def row(*cells):
     """Print one line of a Markdown table."""
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,12 +1,11 @@
 """One gradient of each family: now, without the hand-written loops, and under another commit."""
 
-import sys
 import time
 from functools import partial
 
 import numpy as np
 
-from benchmarks import against, harness
+from benchmarks import baseline, harness
 from benchmarks.workloads import generated
 
 _ROWS, _WIDTH = 5000, 10
@@ -46,7 +45,7 @@ def _microseconds(call):
 
 def measure(source, derived=False):
     """Microseconds for each case, by the package in the folder `source`."""
-    sys.path.insert(0, source)
+    baseline.package(source)
     try:
         from bayesreg.inference.engine import packing, tuned
     except ImportError:
@@ -66,8 +65,8 @@ def measure(source, derived=False):
 def run(options):
     columns = ("Family", options.against, "Now", "Now / then", "All derived / now")
     harness.heading(f"Microseconds for a gradient, {_ROWS:,} x {_WIDTH}", *columns)
-    with against.unpacked(options.against) as other:
-        runs = [(other,), (str(against.ROOT),), (str(against.ROOT), True)]
+    with baseline.unpacked(options.against) as other:
+        runs = [(other,), (str(baseline.ROOT),), (str(baseline.ROOT), True)]
         times = np.min([[harness.isolated(measure, *r) for r in runs] for _ in range(2)], axis=0)
     for name, (then, now, derived) in zip(_CASES, times.T, strict=True):
         harness.row(name, f"{then:.1f}", f"{now:.1f}", f"{now / then:.2f}", f"{derived / now:.2f}")

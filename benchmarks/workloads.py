@@ -13,6 +13,8 @@ class Workload(NamedTuple):
     family: str
     make: Callable[[], pd.DataFrame]
     groups: tuple[str, ...] = ()
+    # False where every peer would be stopped, with a bound on its rate that says little.
+    peers: bool = True
 
     def predictors(self, data):
         """The fixed-effect columns."""
@@ -100,6 +102,6 @@ WORKLOADS = {
     "poisson": Workload("poisson", lambda: generated("poisson", 5000, 10)),
     "negbin": Workload("negativebinomial", lambda: generated("negativebinomial", 5000, 10)),
     "varying": Workload("gaussian", varying, ("g",)),
-    "groups-20k": Workload("gaussian", small_groups, ("g",)),
+    "groups-20k": Workload("gaussian", small_groups, ("g",), peers=False),
     "insteval": Workload("gaussian", insteval, ("s", "d")),
 }

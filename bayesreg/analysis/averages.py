@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial import chebyshev
 
 from bayesreg.analysis import slopes
 from bayesreg.base import threads
@@ -16,6 +18,7 @@ from bayesreg.base.errors import BayesRegError
 from bayesreg.data import table
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.rows import MU, Columns, Rows
+from bayesreg.inference.narrow import TOLERANCE
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model import predictors
@@ -27,6 +30,7 @@ from bayesreg.model.spec import Spec
 _STEP = 1e-5
 # The most cells of changed columns that are held at once.
 _HELD_CELLS = 1 << 24
+_NODES = 24
 
 
 def population(spec: Spec, data: Any, only: Only) -> tuple[pd.DataFrame, np.ndarray]:
@@ -105,11 +109,12 @@ class Averager:
             terms[key] = terms[key]._replace(values=values)
         return replace(self.rows, terms=tuple(terms.values()))
 
-    def _in_one_pass(self, rows: Rows, own: Rows, changes: Sequence[Rows]) -> np.ndarray:
-        """The sum over ``rows`` with each of the ``changes`` in place of their ``own`` columns."""
+    def _in_one_pass(self, own: Rows, changes: Sequence[Rows | Values]) -> np.ndarray:
+        """The average with each of the ``changes`` in place of the rows' ``own`` columns.
+
+        A change that is the same for all rows may come as what it adds to each predictor.
+        """
         predictor, layout, moving = self.predictor, self.spec.layout, own.parameters
-        # A change that is the same for all rows is multiplied out once.
-        shared = [len(c) == 1 and {p: predictor.part(c, p) for p in moving} for c in changes]
 
         def each(block: Rows) -> np.ndarray:
             at, sums = block.index.to_numpy(), np.empty((len(changes), len(predictor.theta)))
@@ -118,13 +123,38 @@ class Averager:
             )
             rest = {p: predictor.link(block, p) - predictor.part(own.take(at), p) for p in moving}
             for k, change in enumerate(changes):
-                added = shared[k] or {p: predictor.part(change.take(at), p) for p in moving}
-                for name, without in rest.items():
-                    fixed |= predictors.unlinked(layout, name, without + added[name])
+                for p, without in rest.items():
+                    added = (
+                        predictor.part(change.take(at), p)
+                        if isinstance(change, Rows)
+                        else change[p]
+                    )
+                    fixed |= predictors.unlinked(layout, p, without + added)
                 sums[k] = block.counts @ predictor.quantity(fixed, self.parameter)
             return sums
 
-        return predictor.total(rows, each)
+        return predictor.total(self.rows, each)
+
+    def _after(self, own: Rows, changes: Sequence[Rows]) -> np.ndarray:
+        """`_in_one_pass`, at a cost that stops growing with the levels of a plain factor."""
+        if len(changes[0]) > 1:
+            return self._in_one_pass(own, changes)
+        name, *others = moving = own.parameters
+        added = [{p: self.predictor.part(change, p) for p in moving} for change in changes]
+        if others or len(changes) < 1.5 * _NODES or not self.spec.family.smooth:
+            return self._in_one_pass(own, added)
+        # Within a draw the average is a smooth function of one shift, which can be interpolated.
+        shifts = np.vstack([one[name] + np.zeros(len(self.predictor.theta)) for one in added])
+        middle, half = (shifts.max(axis=0) + shifts.min(axis=0)) / 2, np.ptp(shifts, axis=0) / 2
+        nodes = chebyshev.chebpts1(_NODES)
+        with np.errstate(all="ignore"):
+            known = self._in_one_pass(own, [{name: middle + half * node} for node in nodes])
+            series = np.linalg.inv(chebyshev.chebvander(nodes, _NODES - 1)) @ known
+            averages = chebyshev.chebval((shifts - middle) / half, series, tensor=False)
+            sound = (np.abs(series[-4:]).sum(axis=0) < TOLERANCE * np.abs(averages)).all(axis=1)
+        if not sound.all():
+            averages[~sound] = self._in_one_pass(own, list(compress(added, ~sound)))
+        return averages
 
     def at(self, name: str, sources: Collection[Source], values: list[Any]) -> np.ndarray:
         """Values by draws: the average mean, had every row that value of a column.
@@ -160,8 +190,8 @@ class Averager:
                 plain = partial(self._sum, self._quantity)
                 averages[k] += self.predictor.total(rest, plain)[0]
             cells = sum(c.values.size for one in held.values() for c in one.terms)
-            if held and (cells > _HELD_CELLS or len(held) >= 256 or k == len(values) - 1):
-                averages[list(held)], held = self._in_one_pass(self.rows, own, [*held.values()]), {}
+            if held and (cells > _HELD_CELLS or len(held) >= 1024 or k == len(values) - 1):
+                averages[list(held)], held = self._after(own, [*held.values()]), {}
         return averages
 
     def _sum(self, functions: Callable[[Rows, Values], Sequence[Any]], block: Rows) -> np.ndarray:

@@ -39,6 +39,15 @@ def time_label(value: Any) -> str:
     return str(moment.tz_convert("UTC") if moment.tz else moment).removesuffix(" 00:00:00")
 
 
+# Making a dtype would be a fifth of the time that it takes to predict one row.
+_small_dtype = lru_cache(maxsize=256)(pd.CategoricalDtype)
+
+
+def _coded(codes: np.ndarray, labels: list[str], ordered: bool) -> Any:
+    make = _small_dtype if 0 < len(labels) <= 32 else pd.CategoricalDtype
+    return pd.Categorical.from_codes(codes, dtype=make(tuple(labels), ordered))
+
+
 def categorical(codes: np.ndarray, values: Sequence[Any], name: str, declared: bool) -> Any:
     """Label ``values[codes]``, in the ``declared`` order or else sorted. A code of -1 is a gap."""
     labels = [label_of(value) for value in values]
@@ -52,11 +61,11 @@ def categorical(codes: np.ndarray, values: Sequence[Any], name: str, declared: b
             DataWarning,
         )
     elif declared:
-        return pd.Categorical.from_codes(codes.copy(), labels, ordered=True)
+        return _coded(codes.copy(), labels, True)
     distinct = distinct if declared else sorted(distinct)
     at = {label: k for k, label in enumerate(distinct)}
     recoded = np.array([*map(at.get, labels), -1])[codes]
-    return pd.Categorical.from_codes(recoded, distinct, ordered=declared)
+    return _coded(recoded, distinct, declared)
 
 
 def number_like(labels: Iterable[str]) -> np.ndarray:

@@ -139,7 +139,11 @@ class Moments:
     @cached_property
     def null(self) -> np.ndarray:
         """The combinations of design columns that the rows cannot tell apart."""
-        return null_space(self.r[:-1, :-1])
+        r = self.r[:-1, :-1]
+        # An estimate of the condition number spares most designs the cubic cost of an SVD.
+        if len(r) > 100 and linalg.lapack.dtrcon(r / norms(r))[0] > 1e3 * len(r) * RANK_TOLERANCE:
+            return np.zeros((0, len(r)))
+        return null_space(r)
 
     @property
     def rank(self) -> int:

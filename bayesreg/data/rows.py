@@ -141,12 +141,13 @@ class Rows:
 
     def pieces(self, size: int) -> list[Rows]:
         """Split into even pieces of at most ``size`` rows, whatever the number of cores."""
-        count = 2 * -(-len(self) // (2 * size)) if len(self) > size else 1
-        edges = np.linspace(0, len(self), count + 1).astype(int)
-        return [self.take(slice(*ends)) for ends in pairwise(edges)] if count > 1 else [self]
+        if len(self) <= size:
+            return [self]
+        edges = np.linspace(0, len(self), 2 * -(-len(self) // (2 * size)) + 1).astype(int)
+        return [self.take(slice(*ends)) for ends in pairwise(edges)]
 
     def blocks(self, width: int) -> Iterator[Rows]:
         """Split into blocks whose matrix with ``width`` columns is small."""
         size = max(1, BLOCK_CELLS // max(width, 1))
         for start in range(0, len(self), size):
-            yield self.take(slice(start, start + size))
+            yield self.take(slice(start, start + size)) if len(self) > size else self

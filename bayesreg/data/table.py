@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
+from itertools import compress
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from pandas.api.internals import create_dataframe_from_blocks
 
 from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import foreign, limits
@@ -129,11 +131,19 @@ def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
             raise BayesRegError(f"The table has {column.shape[1]} columns named {name!r}.")
         columns[name] = _plain(column, name)
     index = frame.index.copy()
-    if columns and len(frame) <= _FEW_ROWS and all(c.dtype == np.float64 for c in columns.values()):
-        # On a few rows the time goes to pandas, which handles one block and plain labels fastest.
-        labels = pd.Index(list(columns), dtype=object)
-        return pd.DataFrame(np.array(list(columns.values())).T, index, labels, copy=False)
-    return pd.DataFrame(columns, index=index, copy=False)
+    if not columns or len(frame) > _FEW_ROWS:
+        return pd.DataFrame(columns, index=index, copy=False)
+    # On a few rows the time goes to pandas, which handles few blocks and plain labels fastest.
+    arrays = list(columns.values())
+    floats = np.array([array.dtype == np.float64 for array in arrays])
+    blocks = [
+        (array[None] if isinstance(array, np.ndarray) else array, np.array([k]))
+        for k, array in enumerate(arrays)
+        if not floats[k]
+    ]
+    if floats.any():
+        blocks.append((np.array(list(compress(arrays, floats))), np.flatnonzero(floats)))
+    return create_dataframe_from_blocks(blocks, index, pd.Index(list(columns), dtype=object))
 
 
 def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
@@ -163,6 +173,8 @@ def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
             f"for instance to days since a start date. It may label groups, as in (1 | {name}), or "
             f"levels, as in C({name})."
         )
+    if len(column) == 1 and isinstance(label := column.array[0], str):  # Nothing to factorise.
+        return categorical(np.zeros(1, dtype=int), [label], name, declared=False)
     try:
         codes, levels = pd.factorize(column.array)
         levels = levels.tolist()

@@ -173,11 +173,11 @@ class Recipe:
         self, frame: pd.DataFrame, *, response: bool = True, only: Only = None, groups: bool = True
     ) -> Rows:
         """Encode a complete frame from `select`."""
-        for name, dtype in frame.dtypes.items():
-            labels = isinstance(dtype, pd.CategoricalDtype)
-            if self.kinds.get(name, labels) != labels and not self._same_labels(frame[name]):
+        for name, column in frame.items():
+            labels = table.is_labels(column)
+            if self.kinds.get(name, labels) != labels and not self._same_labels(column):
                 if labels:
-                    table.numbers(frame[name], ", as it did in training")
+                    table.numbers(column, ", as it did in training")
                 raise BayesRegError(
                     f"Column {name!r} was a factor in training, but arrives as numbers. "
                     f"Pass its labels, as text or as a categorical."

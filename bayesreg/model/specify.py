@@ -99,5 +99,4 @@ def with_data(spec: Spec, data: Any, missing: str = "raise") -> Spec:
 def with_saved_rows(spec: Spec, frame: pd.DataFrame) -> Spec:
     """A restored model, with the training rows from its file."""
     source = InMemory(Reader(spec.recipe, spec.family), frame, dropped=spec.source.dropped)
-    _check_size(spec.recipe, source.moments)
     return replace(spec, source=source)

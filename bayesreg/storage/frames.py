@@ -57,15 +57,16 @@ def to_group(frame: pd.DataFrame, means: np.ndarray) -> tuple[xr.Dataset, Table]
 
 def from_group(group: Any, table: Table) -> pd.DataFrame:
     """The inverse of `to_group`."""
-    levels, columns = [], {}
+    # Indexing the group itself would look through all its variables, for each of them.
+    levels, columns, variables = [], {}, dict(group.variables)
     for k, level in enumerate(table.index):
-        values = group[f"index_{k}"].values
+        values = variables[f"index_{k}"].values
         index = pd.Index(
             values.view(f"M8[{level.unit}]") if level.unit else values, name=level.name
         )
         levels.append(index.tz_localize("UTC").tz_convert(level.zone) if level.zone else index)
     for k, column in enumerate(table.columns):
-        values = group[f"column_{k}"].values
+        values = variables[f"column_{k}"].values
         if column.levels is not None:
             values = pd.Categorical.from_codes(values.astype(int), column.levels, column.declared)
         elif column.long_integers:

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.base.results import Diagnostics, Estimate
+from bayesreg.data.rows import MU
 from bayesreg.inference.closed_form import Mixture
 from bayesreg.inference.posterior import Bound, Point, Posterior
 from bayesreg.model import specify
@@ -44,8 +45,13 @@ def _mixture(group: Any) -> Mixture:
 
 def _fingerprint(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
     """The means and sizes of each formula's columns, each followed by those of its response."""
-    parts = [spec.summary, *spec.summary.further.values()]
-    return np.concatenate([m.mean for m in parts]), np.concatenate([m.rms for m in parts])
+    rows, parts = spec.training, []
+    shares = rows.counts / rows.counts.sum()
+    for parameter in rows.parameters:
+        response = rows.response if parameter == MU else np.zeros(len(rows))
+        parts += [rows.fixed(parameter).x, response[:, None]]
+    squares = [np.einsum("i,ij,ij->j", shares, part, part) for part in parts]
+    return np.concatenate([shares @ part for part in parts]), np.sqrt(np.concatenate(squares))
 
 
 def save(posterior: Posterior, path: str | os.PathLike[str], include_data: bool) -> None:
@@ -105,7 +111,7 @@ def check_design(spec: Spec, table: schema.Table) -> None:
     """Refuse functions that turn the saved rows into another design than the one fitted."""
     (means, sizes), response = _fingerprint(spec), spec.recipe.response.text
     names = [name for d in spec.recipe.designs.values() for name in (*d.names, response)]
-    moved = np.abs(means - table.means) > 1e-8 * sizes
+    moved = (np.abs(means - table.means) > 1e-8 * sizes) | ~np.isfinite(sizes)
     if moved.any():
         raise BayesRegError(
             f"On the saved training rows, {listing(np.array(names)[moved])} no longer gives the "

@@ -97,3 +97,20 @@ def test_simulated_gaussian_noise_is_normal_and_independent():
 def test_sums_of_logs_are_scipys():
     logs = np.array([[-1e4, -1e4, 3], [-np.inf] * 3, [np.inf, 0, 1], [np.nan, 0, 1], [800, 799, 0]])
     np.testing.assert_allclose(logsumexp(logs, 1), special.logsumexp(logs, 1), rtol=1e-15)
+
+
+# Both sides use the same draws, however good those are.
+@pytest.mark.filterwarnings("ignore::bayesreg.errors.BayesRegWarning")
+@pytest.mark.parametrize(("family", "sd"), [("bernoulli", 1), ("bernoulli", 9), ("poisson", 2)])
+def test_the_effects_of_many_levels_are_those_of_a_few_at_a_time(family, sd):
+    rng = np.random.default_rng(0)
+    level, x = np.arange(400) % 40, rng.standard_normal(400)
+    eta = x + rng.normal(0, sd, 40)[level]
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.random(400) < special.expit(eta)
+    table = pd.DataFrame({"y": y.astype(int), "x": x, "g": [f"g{k:02}" for k in level]})
+    model = br.glm(
+        "y ~ x + g", table, family=family, priors={"*": br.Prior("Normal", mu=0, sigma=sd)}
+    )
+    fit, levels = model.fit(draws=500), sorted(set(table.g))
+    parts = [fit.effects("g", values=["g00", *some]) for some in (levels[1:20], levels[20:])]
+    pd.testing.assert_frame_equal(fit.effects("g"), pd.concat(parts), rtol=0, atol=TOLERANCE)
