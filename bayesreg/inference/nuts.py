@@ -83,7 +83,8 @@ def fit(
                 spec.layout.width if spec.sufficient else len(spec.training)
             )
             sampled = run(geometry.spanning(around), cells).checked()
-        modes = around.modes
+        # An integrated form climbs on from the joint mode, so its draws need not lie near that.
+        modes = None if "integrated_effects" in sampled.measured else around.modes
     else:
         if importlib.util.find_spec(sampler) is None:
             raise BayesRegError(

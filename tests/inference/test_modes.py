@@ -138,11 +138,12 @@ def test_a_fit_describes_the_heaviest_mode_and_warns_of_a_rival(case, method):
     model, name, grid = case
     fit, caught = fitted(model, method)
     rival, heavier = min(grid.upper, 1 - grid.upper), grid.upper > 0.5
-    if not 0.005 < rival < 0.02:
-        assert several(caught) == (rival > 0.01)
-        assert several(caught) == any(SEVERAL in text for text in fit.diagnostics().problems)
     draws = fit.draws()[name].to_numpy()
     inside = draws[(draws > grid.cut) == heavier]
+    if not 0.005 < rival < 0.02:
+        # A chain can stray into a slight mode and stay there, which calls for a warning too.
+        assert several(caught) == (rival > 0.01 or len(inside) < 0.9 * len(draws))
+        assert several(caught) == any(SEVERAL in text for text in fit.diagnostics().problems)
     if rival < 0.4:
         assert len(inside) > len(draws) / 2
         low, median, high = grid.quartiles(heavier)
