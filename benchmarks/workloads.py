@@ -103,5 +103,5 @@ WORKLOADS = {
     "negbin": Workload("negativebinomial", lambda: generated("negativebinomial", 5000, 10)),
     "varying": Workload("gaussian", varying, ("g",)),
     "groups-20k": Workload("gaussian", small_groups, ("g",), peers=False),
-    "insteval": Workload("gaussian", insteval, ("s", "d")),
+    "insteval": Workload("gaussian", insteval, ("s", "d"), peers=False),
 }
