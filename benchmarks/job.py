@@ -17,6 +17,8 @@ _JOBS = [
     ("bernoulli", 1_000_000, 20, ("fit",)),
 ]
 _REPEATS, _PATIENCE = 5, 25
+# The baseline's fit of a million rows is stopped at this multiple of ours.
+_ENOUGH = 55
 
 
 def _once(br, family, data, steps, folder):
@@ -36,25 +38,28 @@ def _once(br, family, data, steps, folder):
     return times
 
 
-def measure(source, family, rows, width, steps):
+def measure(source, family, rows, width, steps, limit=None):
     """The median of each step, after a smaller job has loaded the code."""
     br, data, runs = baseline.package(source), generated(family, rows, width), []
     with tempfile.TemporaryDirectory() as folder:
         _once(br, family, generated(family, min(rows, 3000), 4, seed=1), steps, folder)
         while len(runs) < _REPEATS and np.sum(runs) < _PATIENCE:
-            runs.append(_once(br, family, data, steps, folder))
+            with harness.stopping_after(limit):
+                runs.append(_once(br, family, data, steps, folder))
     return np.median(runs, axis=0).tolist()
 
 
 def run(options):
     harness.heading("The whole job", "Model", "Step", options.against, "Now", "Then / now")
     with baseline.unpacked(options.against) as other:
-        for family, rows, width, steps in _JOBS:
-            both = [
-                harness.isolated(measure, source, family, rows, width, steps)
-                for source in (other, str(baseline.ROOT))
-            ]
-            lines = [*zip(steps, *both, strict=True), ("all", *map(sum, both))]
+        for job in _JOBS:
+            family, rows, width, steps = job
+            name = f"{family}, {rows:,} x {width}"
+            ours = harness.isolated(measure, str(baseline.ROOT), *job)
+            limit = _ENOUGH * ours[0] if steps == ("fit",) else None
+            if (theirs := harness.isolated(measure, other, *job, limit)) is None:
+                harness.row(name, "fit", f"over {limit:.0f}", f"{ours[0]:.3g}", f"over {_ENOUGH}")
+                continue
+            lines = [*zip(steps, theirs, ours, strict=True), ("all", sum(theirs), sum(ours))]
             for step, then, now in lines if len(steps) > 1 else lines[:1]:
-                cells = f"{then:.3g}", f"{now:.3g}", f"{then / now:.1f}"
-                harness.row(f"{family}, {rows:,} x {width}", step, *cells)
+                harness.row(name, step, f"{then:.3g}", f"{now:.3g}", f"{then / now:.1f}")
