@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.analysis.statistics import BY_FITTED, STATISTICS, Replicates, Statistic, fifth
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.formulas.expression import repeated
@@ -18,52 +19,14 @@ from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 
-# Each maps responses, as replicates by rows, to one value per replicate.
-type Statistic = Callable[[np.ndarray], np.ndarray]
-
-
-def _skewness(y: np.ndarray) -> np.ndarray:
-    centred = y - y.mean(axis=1, keepdims=True)
-    squares = np.vecdot(centred, centred) / y.shape[1]
-    return np.vecdot(centred * centred, centred) / y.shape[1] / squares**1.5
-
-
-def _variance(y: np.ndarray) -> np.ndarray:
-    centred = y - y.mean(axis=1, keepdims=True)
-    return np.vecdot(centred, centred) / np.float64(y.shape[1] - 1)
-
-
-def _fifth(which: int, ranked: np.ndarray) -> Statistic:
-    """The mean over one fifth of the positions ``ranked``."""
-    size = -(-len(ranked) // 5)
-    start = (len(ranked) - size) * which // 4
-    at = np.sort(ranked[start : start + size])
-    return lambda y: y.take(at, axis=1).mean(axis=1)
-
-
-STATISTICS: dict[str, Statistic] = {
-    "mean": lambda y: y.mean(axis=1),
-    "sd": lambda y: np.sqrt(_variance(y)),
-    "min": lambda y: y.min(axis=1),
-    "max": lambda y: y.max(axis=1),
-    "median": lambda y: np.median(y, axis=1),
-    "q05": lambda y: np.quantile(y, 0.05, axis=1),
-    "q95": lambda y: np.quantile(y, 0.95, axis=1),
-    "iqr": lambda y: np.diff(np.quantile(y, [0.25, 0.75], axis=1), axis=0)[0],
-    "skewness": _skewness,
-    "zeros": lambda y: (y == 0).mean(axis=1),
-    "dispersion": lambda y: _variance(y) / np.maximum(y.mean(axis=1), 1e-300),
-}
-# The mean over a fifth of the rows, in order of their fitted mean.
-BY_FITTED = {"mean_lowest_fifth": 0, "mean_middle_fifth": 2, "mean_highest_fifth": 4}
 _KNOWN: dict[str, Statistic | int] = {**STATISTICS, **BY_FITTED}
 # Draws that share one reading of the design.
-_TOGETHER = 16
+_TOGETHER = 40
 
 
 def _own(name: str, function: Callable[[np.ndarray], Any]) -> Statistic:
-    def statistic(y: np.ndarray) -> np.ndarray:
-        values = [function(row.copy()) for row in y]
+    def statistic(replicates: Replicates) -> np.ndarray:
+        values = [function(row.copy()) for row in replicates.y]
         if np.ndim(values[0]) or np.asarray(values[0]).dtype.kind not in "biuf":
             raise BayesRegError(
                 f"The statistic {name!r} must return one number; got {values[0]!r}."
@@ -92,7 +55,9 @@ def _chosen(statistics: Any, defaults: tuple[str, ...]) -> dict[str, Statistic |
     return by_name
 
 
-def _of_replicates(posterior: Posterior, rows: Rows, seed: int, measure: Statistic) -> np.ndarray:
+def _of_replicates(
+    posterior: Posterior, rows: Rows, seed: int, measure: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
     """``measure`` of the responses that each draw simulates, which it gets as draws by rows."""
     step = max(1, BLOCK_CELLS // len(rows))
     size = step * -(-min(_TOGETHER, max(1, 64 * BLOCK_CELLS // len(rows))) // step)
@@ -133,15 +98,17 @@ def ppc(
     fitted = Predictor(spec, posterior.flat.mean(axis=0, keepdims=True)).link(rows)[:, 0]
     # Ties are broken at random, since a table is often sorted by its outcome.
     luck = np.random.default_rng([check_seed(seed), 4]).random(len(rows))
-    measures = [
-        (part, _fifth(s, np.lexsort((luck[part], fitted[part]))) if isinstance(s, int) else s)
-        for part in parts.values()
-        for s in chosen.values()
-    ]
+
+    def within(part: Any) -> list[Statistic]:
+        ranked = np.lexsort((luck[part], fitted[part]))
+        return [fifth(s, ranked) if isinstance(s, int) else s for s in chosen.values()]
+
+    measures = [(part, within(part)) for part in parts.values()]
 
     def measure(y: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return np.array([statistic(y[:, part]) for part, statistic in measures])
+            each = ((Replicates(y[:, part]), own) for part, own in measures)
+            return np.array([statistic(shared) for shared, own in each for statistic in own])
 
     observed, simulate = measure(rows.response[None]), (posterior, rows, check_seed(seed), measure)
     if all(statistic in _KNOWN.values() for statistic in chosen.values()):

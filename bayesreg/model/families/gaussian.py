@@ -16,11 +16,13 @@ def _standard_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.nda
     """Box and Muller's method, to 7 digits and 6.7 sds: float32 takes half of NumPy's time."""
     size = math.prod(shape)
     bits = rng.bit_generator.random_raw(-(-size // 2)).view(np.uint32).reshape(2, -1)
-    radius, angle = pair = bits.astype(np.float32)
-    radius = np.sqrt(-2 * np.log((radius + 0.5) * np.float32(2.0**-32)))
+    first, angle = pair = bits.astype(np.float32)
+    first += 0.5
+    radius = np.log(np.multiply(first, np.float32(2.0**-32), out=first), out=first) * -2
+    np.sqrt(radius, out=radius)
     angle *= np.float32(2 * np.pi * 2.0**-32)
-    np.sin(angle, out=pair[0])
-    np.cos(angle, out=pair[1])
+    np.sin(angle, out=first)
+    np.cos(angle, out=angle)
     pair *= radius
     return pair.ravel()[:size].reshape(shape)
 
@@ -51,7 +53,8 @@ class Gaussian(Likelihood):
         return special.ndtr((values[ETA] - y) / values["sigma"])
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        y = _standard_normal(rng, np.shape(values[ETA])) * np.asarray(values["sigma"], float)
+        y = _standard_normal(rng, np.shape(values[ETA])).astype(float)
+        y *= values["sigma"]
         return np.add(y, values[ETA], out=y)
 
     def moments(self, values: Values) -> tuple[Any, Any]:
