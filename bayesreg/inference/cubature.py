@@ -135,8 +135,9 @@ class Grid:
                 first, second = (self.units[k] for k in path)
                 table[row] = np.einsum("jn,jn->n", moments.second[at] @ second, first)
             else:
-                a, b, c = (singles[k] for k in path)
-                third = zip(moments.third[at].astype(np.float32), a, strict=True)
+                # The loop is over the last parameter, which has the fewest coordinates.
+                a, b, c = (singles[k] for k in path[::-1])
+                third = zip(moments.third[at[::-1]].astype(np.float32), a, strict=True)
                 table[row] = sum(own * np.einsum("jn,jn->n", m @ c, b) for m, own in third)
         return table.T
 

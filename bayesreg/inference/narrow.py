@@ -1,7 +1,8 @@
 """Short cuts for a posterior that many rows have made narrow.
 
 Each gives its results with the ``rest``: the rows whose error it cannot show to be under
-`TOLERANCE`, which need the full computation. That depends on the fit and the row alone.
+`TOLERANCE`, which need the full computation. For a result by row, that depends on the fit and
+the row alone.
 """
 
 from __future__ import annotations
@@ -169,7 +170,7 @@ class Narrow:
     ) -> tuple[np.ndarray | float, np.ndarray]:
         """For each draw, the weighted sums of some functions of the parameters ``names``; the rest.
 
-        A row's error is judged against the size of its own values.
+        A row's error is judged against the size of its own values, or of an average row's.
         """
         if not (cubature := self._cubature(rows, names)):
             return 0.0, np.ones(len(rows), dtype=bool)
@@ -178,9 +179,10 @@ class Narrow:
             grid = Grid(cubature, block)
             shape = len(block), len(grid.rule.rest)
             results = [np.broadcast_to(v, shape) for v in functions(block, grid.values)]
-            sound = np.all(
-                [grid.error(v) <= TOLERANCE * np.abs(v).mean(axis=1) for v in results], 0
-            )
+            sizes = np.nan_to_num([np.abs(v).mean(axis=1) for v in results], posinf=0)
+            usual = sizes @ block.counts / max(block.counts.sum(), 1)
+            errors = np.array([grid.error(v) for v in results])
+            sound = (errors <= TOLERANCE * np.maximum(sizes, usual[:, None])).all(axis=0)
             return [~sound], [grid.total(values, block.counts * sound) for values in results]
 
         (rest,), sums = self._over(cubature, rows, each)
