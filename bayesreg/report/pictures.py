@@ -39,6 +39,9 @@ def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **opt
     def render() -> Picture:
         figure = plot(*args, **options)
         figure.set(dpi=_DPI, facecolor="white")
+        for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+            if not axis.get_label_text():  # Or its ticks are measured thrice more to place it.
+                axis.set_label_coords(0.5, 0.5)
         # savefig would draw it twice, and wait for the compression.
         canvas = FigureCanvasAgg(figure)
         canvas.draw()

@@ -38,7 +38,8 @@ def _table(findings: list[Finding], notes: list[str]) -> pd.DataFrame:
     pairs = sorted((f for f in passed if f.kind == "interaction"), key=lambda f: f.p_value)
     if hidden := pairs[_MOST_INTERACTIONS:]:
         notes = [*notes, f"{len(hidden):,} more interactions passed, and are not listed."]
-    shown = failed + [f for f in passed if f not in hidden]
+    unlisted = set(map(id, hidden))
+    shown = failed + [f for f in passed if id(f) not in unlisted]
     table = pd.DataFrame(
         {
             "statistic": np.array([f.statistic for f in shown], dtype=float),

@@ -17,10 +17,13 @@ from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.formulas import Draft
 from bayesreg.analysis.misfit.variables import Variable, spelling
 from bayesreg.analysis.working import Working
+from bayesreg.base import threads
 from bayesreg.model.families import Likelihood
 
 _SPLINES = (4, 6, 9, 14, 20, 30)
 _MOST_MENDS, _MOST_COLUMNS, _FEW_VALUES = 8, 60, 6
+# Threads would only wait for each other on a smaller design, or on the group effects' solver.
+_THREADED_CELLS = 200_000
 _NOTHING = Trial(1.0, 0.0, 0, 0.0, 0.0, False)
 
 
@@ -194,9 +197,21 @@ def _mended(base: Working, mends: list[Correction]) -> Working:
     return base.extended(np.column_stack([mend.columns for mend in mends])).settled()
 
 
+def _tested(
+    suspects: list[Candidate], model: Working, inflation: Inflation | None
+) -> list[Trial | None]:
+    def test(suspect: Candidate) -> Trial | None:
+        return suspect.test(model, inflation)
+
+    if len(model.effects) or model.dense.size < _THREADED_CELLS:
+        return [*map(test, suspects)]
+    return threads.spread(test, suspects)
+
+
 def search(base: Working, wanted: list[Candidate], inflation: Inflation | None = None) -> Search:
     """Mend the worst misfit until none is left, then drop each mend that later ones replace."""
-    trials = {s: trial for s in wanted if (trial := s.test(base, inflation))}
+    first = _tested(wanted, base, inflation)
+    trials = {suspect: trial for suspect, trial in zip(wanted, first, strict=True) if trial}
     among, model = Counter(suspect.kind for suspect in trials), base
     mends: list[Correction] = []
 
