@@ -71,10 +71,17 @@ class Design:
     def _edges(self) -> np.ndarray:
         return np.cumsum([0, *map(self.width, self.products)])
 
+    @cached_property
+    def _products_of(self) -> dict[Source, list[int]]:
+        found: dict[Source, list[int]] = {}
+        for j, product in enumerate(self.products):
+            for k, _ in product.parts:
+                found.setdefault(self.factors[k].source, []).append(j)
+        return found
+
     def using(self, wanted: Collection[Source]) -> tuple[Design, np.ndarray]:
         """The design of just the products with one of these factors, and where its columns are."""
-        own = {k for k, factor in enumerate(self.factors) if factor.source in wanted}
-        chosen = [j for j, p in enumerate(self.products) if any(k in own for k, _ in p.parts)]
+        chosen = sorted({j for source in wanted for j in self._products_of.get(source, ())})
         at = [column for j in chosen for column in range(self._edges[j], self._edges[j + 1])]
         used = sorted({k for j in chosen for k, _ in self.products[j].parts})
         products = tuple(
