@@ -49,7 +49,14 @@ def to_group(frame: pd.DataFrame, means: np.ndarray) -> tuple[xr.Dataset, Table]
     """Variables are numbered, since a column's name may be any text."""
     columns = [_column(name, frame[name]) for name in frame.columns]
     levels = [_level(frame.index.get_level_values(k)) for k in range(frame.index.nlevels)]
-    variables = {f"column_{k}": ("row", values) for k, (values, _) in enumerate(columns)}
+    variables: dict[str, Any] = {
+        f"column_{k}": ("row", values)
+        for k, (values, _) in enumerate(columns)
+        if values.dtype != float
+    }
+    # Each variable takes milliseconds to write and to read, whatever its size.
+    if floats := [values for values, _ in columns if values.dtype == float]:
+        variables["floats"] = ("column", "row"), np.array(floats)
     variables |= {f"index_{k}": ("row", values) for k, (values, _) in enumerate(levels)}
     table = Table(tuple(c for _, c in columns), tuple(level for _, level in levels), tuple(means))
     return xr.Dataset(variables), table
@@ -65,8 +72,11 @@ def from_group(group: Any, table: Table) -> pd.DataFrame:
             values.view(f"M8[{level.unit}]") if level.unit else values, name=level.name
         )
         levels.append(index.tz_localize("UTC").tz_convert(level.zone) if level.zone else index)
+    floats = iter(variables["floats"].values if "floats" in variables else ())
     for k, column in enumerate(table.columns):
-        values = variables[f"column_{k}"].values
+        own = variables.get(f"column_{k}")
+        if (values := next(floats, None) if own is None else own.values) is None:
+            raise KeyError(f"column_{k}")
         if column.levels is not None:
             values = pd.Categorical.from_codes(values.astype(int), column.levels, column.declared)
         elif column.long_integers:

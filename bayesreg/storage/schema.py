@@ -14,7 +14,7 @@ from msgspec import UNSET, UnsetType
 
 from bayesreg.base.errors import BayesRegError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _HEADER = ("format_version", "kind", "written_by")
 
 type Names = tuple[str, ...]
