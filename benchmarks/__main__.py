@@ -16,23 +16,26 @@ def _large_tables(options):
 
 
 SUITES = {
-    "fits": fits.run,
     "job": job.run,
     "growth": growth.run,
+    "fits": fits.run,
     "one-row": one_row.run,
     "scripts": scripts.run,
     "reading": reading.run,
     "loops": loops.run,
     "dask": _large_tables,
 }
+# What docs/performance.md shows. The rest would double the time of a run.
+_USUAL_SUITES = [name for name in SUITES if name != "dask"]
+_USUAL_WORKLOADS = ["logistic-50k", "groups-20k", "insteval", "kidiq", "wells", "poisson"]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=_USUAL_SUITES)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=_USUAL_WORKLOADS)
     parser.add_argument(
-        "--limit", type=float, default=90, help="seconds after which a peer is stopped; 0 runs none"
+        "--limit", type=float, default=240, help="the most seconds for a peer; 0 runs none"
     )
     parser.add_argument("--against", default="4ea22c2", help="the baseline commit")
     options = parser.parse_args()

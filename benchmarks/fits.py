@@ -9,6 +9,8 @@ from benchmarks.workloads import WORKLOADS
 _REPEATS, _PATIENCE = 5, 20
 # ArviZ reports no larger ESS for 4,000 draws, which bounds the rate of a fit that was stopped.
 _MOST_ESS = 4000 * np.log10(4000)
+# A peer is stopped once that bound puts it this many times behind.
+_ENOUGH = 110
 
 
 def measure(contender, name, limit=None, source=None):
@@ -62,8 +64,9 @@ def run(options):
                 harness.isolated(measure, "bayesreg", name, None, other),
                 ours,
             )
+            limit = min(options.limit, round(_ENOUGH * _MOST_ESS / ours))
             for peer in peers(WORKLOADS[name]) if options.limit else ():
                 if not (missing and peer == "rstanarm"):
                     env = CONTENDERS[peer][1]
-                    found = harness.isolated(measure, peer, name, options.limit, env=env)
-                    _show(name, peer, found, ours, options.limit)
+                    found = harness.isolated(measure, peer, name, limit, env=env)
+                    _show(name, peer, found, ours, limit)
