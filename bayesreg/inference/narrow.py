@@ -47,6 +47,7 @@ class Narrow:
         many = spec.scales.n >= FEWEST_ROWS and len(draws) >= _FEWEST_DRAWS
         return cls(spec, draws) if many and spec.family.smooth and not spec.recipe.groups else None
 
+    @threads.single_threaded
     def _cubature(self, rows: Rows, names: Sequence[str], third: bool = True) -> Cubature | None:
         if len(names) > _MOST_PARAMETERS or (third and rows.x.shape[1] > _MOST_COEFFICIENTS):
             return None

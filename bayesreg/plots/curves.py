@@ -40,7 +40,8 @@ def _has_levels(spec: Spec, column: pd.Series) -> bool:
 
 
 def _quantile(column: pd.Series, counts: np.ndarray, share: Any) -> Any:
-    return np.quantile(column.to_numpy(), share, method="inverted_cdf", weights=counts)[()]
+    weights = counts if np.ptp(counts) else None  # With weights, NumPy sorts the whole column.
+    return np.quantile(column.to_numpy(), share, method="inverted_cdf", weights=weights)[()]
 
 
 def _typical(spec: Spec, column: pd.Series, counts: np.ndarray) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.analysis import loo
+from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, BayesRegWarning, listing
 from bayesreg.report import problems
 
@@ -146,6 +147,7 @@ def _evidence(fit: Fit) -> Outcome:
     return Outcome(reason=f"{reason}; call fit.log_evidence() if you need it.")
 
 
+@threads.single_threaded
 def gather(
     fit: Fit, test: Any, prob: float = 0.9, checks: Mapping[str, Any] | None = None
 ) -> Findings:

@@ -34,8 +34,10 @@ def _png(pixels: np.ndarray) -> bytes:
 
 def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **options: Any) -> Block:
     """A picture, or the reason why there is none."""
+    from matplotlib import rc_context
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+    @threads.single_threaded
     def render() -> Picture:
         figure = plot(*args, **options)
         figure.set(dpi=_DPI, facecolor="white")
@@ -44,7 +46,8 @@ def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **opt
                 axis.set_label_coords(0.5, 0.5)
         # savefig would draw it twice, and wait for the compression.
         canvas = FigureCanvasAgg(figure)
-        canvas.draw()
+        with rc_context({"text.hinting": "no_hinting"}):  # At this resolution it only takes time.
+            canvas.draw()
         width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
         encoding = threads.meanwhile(_png, np.array(canvas.buffer_rgba()))
         return Picture(name, caption, encoding, width, height)

@@ -216,6 +216,17 @@ def test_any_index(index, kept, tmp_path):
     assert not kept or (found.index.equals(index) and found.index.names == index.names)
 
 
+def test_float_columns_share_a_variable_and_keep_their_places(tmp_path):
+    rng = np.random.default_rng(0)
+    wide = pd.DataFrame(rng.normal(size=(60, 20))).add_prefix("w")
+    wide.insert(7, "flag", rng.random(60) < 0.5)
+    fit = br.linear("y ~ .", wide.assign(g=DATA.g, y=DATA.y)).fit("exact", draws=10)
+    fit.save(path := tmp_path / "fit.nc")
+    with xr.open_dataset(path, group="training_data") as stored:
+        assert len(stored.data_vars) <= 3
+    assert_frame_equal(br.load(path).predict(), fit.predict(), check_exact=True)
+
+
 @pytest.fixture(scope="module")
 def fit():
     return br.linear("y ~ scale(x) + z + g + offset(o)", DATA).fit("exact", **FEW)
