@@ -28,10 +28,10 @@ TOLERANCE = 1e-5
 FEWEST_ROWS = 10_000
 # Past these, a row's third moments or its grid would cost about as much as its draws do.
 _MOST_COEFFICIENTS, _MOST_PARAMETERS, _FEWEST_DRAWS = 80, 3, 500
-# Smoothing moves a row's LOO score by less than 0.002 times the variance of its log density.
-_UNSMOOTHED = TOLERANCE / 0.002
+# Smoothing was seen to move a row's LOO score by up to this times var(log density) / draws.
+_SMOOTHING = 10
 # Rows in a block. Threads that work on smaller arrays spend their time waiting for each other.
-_BLOCK, _SINGLE_CELLS = 6500, 1 << 19
+_BLOCK, _SINGLE_CELLS = 6500, 1 << 18
 
 
 class Narrow:
@@ -87,6 +87,7 @@ class Narrow:
             table, sums = merge(threads.spread(of_piece, rows.pieces(max(_BLOCK, len(rows) // 16))))
         return table, [polynomial.at(cubature.z) for polynomial in sums]
 
+    @threads.single_threaded
     def summarise(
         self, rows: Rows, kind: str, prob: float, parameter: str | None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -159,7 +160,7 @@ class Narrow:
             level, density = self._densities(grid := Grid(cubature, block), block)
             mean, weight = grid.average(density), grid.average(weights := 1 / density)
             errors = np.maximum(grid.error(density) / mean, grid.error(weights) / weight)
-            sound = errors + np.log(mean * weight) * TOLERANCE / _UNSMOOTHED < TOLERANCE
+            sound = errors + np.log(mean * weight) * _SMOOTHING / len(self.draws) < TOLERANCE
             influence = grid.total(1 - weights / weight[:, None], block.counts * sound, 2)
             return [level - np.log(weight), level + np.log(mean), ~sound], [influence]
 
@@ -198,23 +199,31 @@ def _order_statistics(grid: Grid, places: np.ndarray, higher: bool) -> list[np.n
     spare = int(low + 2 + 3.5 * np.sqrt(low + 2))
     shift = -special.ndtri(min(spare / z.shape[1], 0.5))
     z = np.vstack([z, np.full(z.shape[1], -shift, np.float32)])
-    # BLAS would round a lone row in another way.
     units = np.ones((count + -count % 8, len(z)), dtype=np.float32)
     units[:count, :-1] = grid.units[0].T
     size, first = max(_SINGLE_CELLS // z.shape[1] // 8, 1) * 8, max(z.shape[1] - 2 * spare, 0)
     sums, ends = np.zeros((2, len(units))), np.empty((len(units), 4))
     work = np.empty((2, size, z.shape[1]), np.float32)
+    ranks = np.array([first + low, first + low + 1, high, min(high + 1, z.shape[1] - 1)])
+
+    def projected(at: slice) -> np.ndarray:
+        t = work[0, : len(units[at])]
+        # BLAS rounds a row by its place in a product, unless that is no larger than its tiles.
+        np.matmul(units[at].reshape(-1, 8, len(z)), z, out=t.reshape(-1, 8, z.shape[1]))
+        return t
+
     for at in (slice(start, start + size) for start in range(0, count, size)):
-        t = np.matmul(units[at], z, out=work[0, : len(units[at])])
+        t = projected(at)
         if higher:
             squares = np.square(t, out=work[1, : len(t)])
             sums[:, at] = np.vecdot(squares, t), np.vecdot(squares, squares)
         t.view(np.int32).partition(first, axis=1)
-        tails = np.sort(t[:, first:], axis=1)
-        found = tails[:, [low, low + 1, high - first, min(high + 1, t.shape[1] - 1) - first]]
-        if (short := (found[:, 1] >= 0) | (found[:, 2] < 0)).any():
-            found[short] = np.dstack(neighbours(t[short], places)).reshape(-1, 4)
-        ends[at] = found
+        t[:, first:].sort(axis=1)
+        ends[at] = t.take(ranks, axis=1)
+    short = (ends[:, 1] >= 0) | (ends[:, 2] < 0)
+    for start in 8 * np.unique(np.flatnonzero(short) // 8):
+        at = slice(start, start + 8)
+        ends[at] = np.dstack(neighbours(projected(at), places)).reshape(-1, 4)
     third, fourth = sums[:, :count] / z.shape[1]
     third += 3 * shift + shift**3
     fourth += 4 * shift * third - 6 * shift**2 - shift**4

@@ -33,7 +33,7 @@ def fits(request):
     table.loc[:11, "g"] = "rare"
     table.loc[12:20, "x"] *= 2
     model = br.glm("y ~ x * z + g + offset(o)" + more, table, **simulated.options(family, link))
-    fit = model.fit(draws=500)
+    fit = model.fit()
     vars(plain := replace(fit._posterior))["narrow"] = None
     rows = table[:600].assign(x=lambda t: t.x * np.where(t.index % 10, 1, 6))
     return fit, br.Fit(plain, fit.model), rows
@@ -64,6 +64,15 @@ def test_leave_one_out(fits):
     np.testing.assert_allclose(found.elpd_i, expected.elpd_i, rtol=0, atol=TOLERANCE)
     assert found.mcse == pytest.approx(expected.mcse, rel=0.02)
     assert (np.asarray(expected.pareto_k)[np.asarray(found.pareto_k) == 0] < 0.5).all()
+
+
+def test_leave_one_out_smooths_more_rows_of_a_fit_with_few_draws():
+    table = simulated.table("bernoulli", "logit", n=12_000)
+    fit = br.logistic("y ~ x * z + g + offset(o)", table).fit(draws=200)
+    vars(plain := replace(fit._posterior))["narrow"] = None
+    found, expected = fit.loo(), br.Fit(plain, fit.model).loo()
+    assert (np.asarray(found.pareto_k) == 0).any()
+    np.testing.assert_allclose(found.elpd_i, expected.elpd_i, rtol=0, atol=TOLERANCE)
 
 
 def test_effects_and_r2(fits):
