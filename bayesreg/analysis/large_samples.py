@@ -45,26 +45,22 @@ def _sizes(spec: Spec, sizes: Any) -> list[int]:
 
 
 def _against_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, float]:
-    """Compare with Normal(MLE, inverse information), the family's parameters on the log scale."""
+    """Compare with Normal(MLE, inverse information), the family's parameters `unbounded`."""
     spec, draws = posterior.spec, posterior.flat
-    scalar = np.isin(np.arange(len(mle)), spec.layout.slots("family"))
-
-    def logged(theta: np.ndarray) -> np.ndarray:
-        return np.log(theta, out=theta.copy(), where=scalar)
-
+    layout = spec.layout
     # The information is taken along the posterior's own axes, where it is well conditioned.
-    centre, u = logged(mle), logged(draws)
+    centre, u = layout.unbounded(mle), layout.unbounded(draws)
     axes = np.linalg.qr(u - u.mean(axis=0), mode="r").T / np.sqrt(len(u))
-    slope = np.where(scalar, mle, 1.0)
+    slope = layout.bounded(centre)[1]
     root = np.linalg.cholesky(spec.curvature(mle, slope[:, None] * axes).information)
     factor = linalg.solve_triangular(root, axes.T, lower=True).T
 
     def log_ratio(z: np.ndarray) -> np.ndarray:
         at = centre + z @ factor.T
         with np.errstate(all="ignore"):
-            theta = np.where(scalar, np.exp(at), at)
+            theta, stretch, _ = layout.bounded(at)
             logp = likelihoods.total(spec, theta) + spec.log_prior(theta).sum(axis=1)
-        logp += at[:, scalar].sum(axis=1) - standard_normal(z).sum(axis=1)
+            logp += np.log(stretch).sum(axis=1) - standard_normal(z).sum(axis=1)
         return np.where(np.isfinite(logp), logp, -np.inf)
 
     z = linalg.solve_triangular(axes, (u - centre).T, lower=True).T @ root
@@ -100,7 +96,10 @@ def _measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str,
         "map_to_mle": np.max(np.abs(mode.theta - mle.theta) / sd),
         "mean_to_mle": np.max(np.abs(mean - mle.theta) / sd),
     }
-    if not mle.reason and (posterior.flat[:, spec.layout.slots("family")] > 0).all():
+    logged = [
+        slot for name, slot in spec.layout.scalars.items() if spec.layout.ranges[name] == "log"
+    ]
+    if not mle.reason and (posterior.flat[:, logged] > 0).all():
         try:
             measures |= _against_gaussian(posterior, mle.theta)
         except np.linalg.LinAlgError:

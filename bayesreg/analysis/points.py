@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesreg.base import newton
+from bayesreg.base.errors import listing
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.moments import r_factor
 from bayesreg.inference.modes import starts, strays
@@ -107,7 +108,7 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
         return _missing(spec, reason)
     family, layout = spec.family, spec.layout
     theta, reason = _missing(spec, "").theta, ""
-    if (
+    if identifiability.exact_in_logs(spec) or (
         family.additive
         and family.parameters
         and not family.known
@@ -124,15 +125,18 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
     mode = _likeliest(spec, near or likelihood.first_guess(family, layout, spec.summary))
     if not mode.converged:
         return _missing(spec, "Newton's method found no maximum of the likelihood")
-    theta[: layout.head], scalars = mode.point, layout.slots("family")
-    theta[scalars] = np.exp(theta[scalars])
-    for name in family.parameters:
+    theta[: layout.head] = layout.bounded(mode.point)[0]
+    for name in family.parameters if not family.categorical else ():
         slots, sizes = np.array([layout.scalars.get(name)]), np.ones(1)
         if name in layout.links:
             slots, sizes = layout.coefficients(name), spec.summary.part(name).rms[:-1]
         if (running := np.abs(mode.step[slots]) * sizes > 0.05).any():
             theta[slots[running]] = np.nan
             reason = f"the likelihood keeps rising as {name} runs to its limit"
+    if not family.separable() and (loose := identifiability.unsettled(spec, mode)):
+        if loose := [slot for slot in loose if not np.isnan(theta[slot])]:
+            names = listing(layout.labels[slot] for slot in loose)
+            return _missing(spec, f"the likelihood has no maximum in {names}")
     return Point(theta, reason)
 
 

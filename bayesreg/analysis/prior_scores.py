@@ -63,6 +63,10 @@ def _over_link(spec: Spec, unit: Mixture, rows: Rows) -> np.ndarray:
         return quadrature.log_concave(integrand, quadrature.bisect(rises, -far, far), 0 * far + 10)
 
 
+def _over_eta_alone(spec: Spec) -> bool:
+    return spec.family.log_concave and not spec.family.parameters
+
+
 def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
     """Sum over rows of log E_prior[p(y_m | x_m, w)]."""
     if (source := spec.open(data)).costly:
@@ -73,7 +77,7 @@ def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
     spec.require_proper("The log-likelihood under the prior")
     rows, root, first = source.all_rows(), spec.root(), spec.blocks[0]
     draws = limits.check_draws(draws, 10)
-    if root is None or spec.hierarchical or not (spec.linear or spec.family.log_concave):
+    if root is None or spec.hierarchical or not (spec.linear or _over_eta_alone(spec)):
         from bayesreg.analysis.export import prior_draws
 
         density = Draws(spec, prior_draws(spec, draws, seed)[None]).log_density

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +58,12 @@ class Model(Card):
         return self._spec.family.link
 
     @property
+    def levels(self) -> list[Any] | None:
+        """The levels of an ordinal or categorical response, in order; otherwise None."""
+        categories = self._spec.recipe.categories
+        return categories.values.tolist() if categories else None
+
+    @property
     def groups(self) -> list[str]:
         """The columns that define the levels of group terms."""
         return list(dict.fromkeys(name for group in self._spec.recipe.groups for name in group.by))
@@ -95,6 +101,7 @@ class Model(Card):
         recipe = self._spec.recipe
         extras = [e.column for e in (recipe.weights, recipe.known) if e and not e.from_array]
         names = [*recipe.response_columns, *recipe.kinds, *filter(None, extras)]
+        names += [name for name in recipe.observation.columns if not name.startswith("(")]
         return list(dict.fromkeys(names))
 
     @property
@@ -219,7 +226,8 @@ class Model(Card):
             NaN where the prior is not an independent zero-mean Gaussian of fixed variance.
         """
         spec = self._spec
-        width, names = spec.layout.width, spec.recipe.design.names
+        width = len(spec.layout.slots("coef"))
+        names = spec.layout.labels[:width]
         penalties = np.full(width, np.nan)
         for block in spec.blocks:
             # A block that reaches past the coefficients scales with sigma.
@@ -260,6 +268,10 @@ def glm(
     event: Any = None,
     weights: Any = None,
     trials: Any = None,
+    levels: Sequence[Any] | None = None,
+    censored: Any = None,
+    upper: Any = None,
+    truncated: Sequence[Any] | None = None,
     missing: str = "raise",
     intercept: bool | None = None,
     functions: Mapping[str, Callable[..., Any]] | None = None,
@@ -273,10 +285,13 @@ def glm(
     data : table or array
         A pandas, polars, Arrow or Dask table; or y.
     family : str or Family
-        ``gaussian``, ``bernoulli``, ``binomial``, ``studentt``, ``poisson``, ``negativebinomial``
-        or ``gamma``.
+        For numbers: ``gaussian`` or ``studentt``. For positive ones and times: ``gamma``,
+        ``lognormal`` or ``weibull``, and with zeros ``hurdle_gamma`` or ``hurdle_lognormal``. For
+        shares: ``beta``. For events: ``bernoulli``, ``binomial`` or ``betabinomial``. For counts:
+        ``poisson`` or ``negativebinomial``, each also after ``zeroinflated_`` or ``hurdle_``. For
+        labels: ``ordinal`` or ``categorical``.
     link : str, optional
-        For binary data: ``logit`` (the default), ``probit`` or ``cloglog``.
+        For binary and ordinal data: ``logit`` (the default), ``probit`` or ``cloglog``.
     priors : mapping or NormalInverseGamma, optional
         Keys are parameters, terms, tuples of them, or ``"*"`` for the other slopes. A prior is
         applied exactly as written. The defaults are scaled to the data.
@@ -286,6 +301,17 @@ def glm(
         The label counted as 1, where that is not evident.
     weights, trials : str or array, optional
         Frequency weights; binomial trials.
+    levels : list, optional
+        The levels of an ordinal response from lowest to highest, which it needs unless it is whole
+        numbers or an ordered categorical; or those of a categorical one, the reference first.
+    censored : str or array, optional
+        Booleans, where True means that the value is at least y; or the labels ``"none"``,
+        ``"left"``, ``"right"`` and ``"interval"``. Numbers are refused.
+    upper : str or array, optional
+        The other end of each interval. The other rows may have gaps in it.
+    truncated : (low, high), optional
+        Inclusive bounds outside which a row would not be in the table: numbers, column names, or
+        None for an open end.
     missing : {"raise", "drop"}
     intercept : bool, optional
         For array input only; by default there is one.
@@ -310,7 +336,8 @@ def glm(
     """
     likelihood = {"family": family, "link": link, "sigma": sigma, "trials": trials, "event": event}
     rows = {"weights": weights, "missing": missing, "intercept": intercept, "functions": functions}
-    return Model(specify.build(formula, data, priors=priors, **likelihood, **rows))
+    response = {"levels": levels, "censored": censored, "upper": upper, "truncated": truncated}
+    return Model(specify.build(formula, data, priors=priors, **likelihood, **rows, **response))
 
 
 def linear(
@@ -320,6 +347,9 @@ def linear(
     priors: Any = None,
     sigma: Any = None,
     weights: Any = None,
+    censored: Any = None,
+    upper: Any = None,
+    truncated: Sequence[Any] | None = None,
     missing: str = "raise",
     intercept: bool | None = None,
     functions: Mapping[str, Callable[..., Any]] | None = None,
@@ -340,6 +370,9 @@ def linear(
         priors=priors,
         sigma=sigma,
         weights=weights,
+        censored=censored,
+        upper=upper,
+        truncated=truncated,
         missing=missing,
         intercept=intercept,
         functions=functions,

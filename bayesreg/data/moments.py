@@ -38,6 +38,8 @@ def norms(matrix: np.ndarray) -> np.ndarray:
 
 def null_space(r: np.ndarray) -> np.ndarray:
     """Combinations of unit-length columns that vanish, one per row of the result."""
+    if not r.size:
+        return np.zeros((0, r.shape[1]))
     _, values, vectors = np.linalg.svd(r / norms(r))
     return vectors[int((values > RANK_TOLERANCE * max(1, values[0])).sum()) :]
 

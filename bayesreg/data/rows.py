@@ -14,6 +14,9 @@ import pandas as pd
 BLOCK_CELLS = 1 << 17
 # The parameter of the first formula.
 MU = "mu"
+# What is known of a row: the range of a censored response, and the bounds of a truncated one. No
+# parameter can have these names.
+LEAST, MOST, LOW, HIGH = "(least)", "(most)", "(low)", "(high)"
 
 
 class Columns(NamedTuple):

@@ -47,7 +47,8 @@ def _default_rows(spec: Spec, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def influence(posterior: Posterior, parameter: str = MU) -> tuple[np.ndarray, np.ndarray]:
     """How far the default priors move each coefficient, and its sd, in units of the data's se."""
-    spec, slots = posterior.spec, posterior.spec.layout.coefficients(parameter)
+    spec, own = posterior.spec, posterior.spec.layout.coefficients(parameter)
+    slots = np.append(own, spec.layout.slots("family")) if spec.family.cuts else own
     (matrix, target), coef = _default_rows(spec, slots), posterior.flat[:, slots]
     mean, count = coef.mean(axis=0), len(coef)
     centred = (coef - mean) / np.sqrt(count)
@@ -62,7 +63,7 @@ def influence(posterior: Posterior, parameter: str = MU) -> tuple[np.ndarray, np
     covariances[:, : len(spec.summary.part(parameter).null)] = 0
     se = np.sqrt(1 + covariances**2 @ (share / variances / (1 - share)))
     gaps = (matrix @ mean - target) @ axes
-    return np.abs(covariances @ (gaps / (1 - share))) / se, 1 / se
+    return (np.abs(covariances @ (gaps / (1 - share))) / se)[: len(own)], 1 / se[: len(own)]
 
 
 def _dominant_row(spec: Spec, parameter: str, slots: list[int]) -> str | None:
@@ -89,6 +90,11 @@ def _nearly_collinear(spec: Spec, parameter: str, slots: list[int]) -> str | Non
     r, design = spec.summary.part(parameter).r[:-1, :-1], spec.recipe.designs[parameter]
     slopes = [slot for slot in slots if slot or not design.intercept]
     centred = r[design.intercept :, design.intercept :]
+    if spec.family.cuts:
+        ones = spec.summary.ones / np.sqrt(spec.summary.n)
+        centred = np.vstack(
+            [r - np.outer(ones, ones @ r), np.sqrt(abs(1 - ones @ ones)) * (ones @ r)]
+        )
     inverse = np.linalg.pinv(centred / (np.linalg.norm(centred, axis=0) + 1e-300), rtol=1e-13)
     inflation = (inverse**2).sum(axis=1)[[slot - design.intercept for slot in slopes]]
     if inflation.max(initial=0) < 10:
@@ -145,7 +151,8 @@ def _coefficients(posterior: Posterior, parameter: str, excused: Collection[int]
     names = [design.names[k] for k in sorted(slots)]
     causes = (cause(spec, parameter, slots) for cause in (_nearly_collinear, _dominant_row))
     cause = " ".join(filter(None, causes))
-    key = names[0] if slots == [0] and design.intercept else f"{prefix_of(parameter)}*"
+    star = "*" if spec.family.by_level else f"{prefix_of(parameter)}*"
+    key = names[0] if slots == [0] and design.intercept else star
     flat = f", or leave it to the data with priors={{{key!r}: br.Prior('Flat')}}"
     yield (
         f"{PREFIX} is setting the answer for {listing(names, 8)}: it {how}. "
@@ -180,7 +187,7 @@ def _varying_slopes(spec: Spec) -> Iterator[str]:
         mean = np.average(member.values, axis=0, weights=rows.counts)
         sd = np.sqrt(np.average((member.values - mean) ** 2, axis=0, weights=rows.counts))
         for k in np.flatnonzero(np.abs(mean) > _OFF_CENTRE * sd)[1:]:
-            name = group.design.names[k].removeprefix(prefix_of(group.parameter))
+            name = group.design.names[k].removeprefix(group.prefix)
             yield (
                 f"{PREFIX} of {label!r} keeps the slopes of {name!r} from varying: the intercepts "
                 f"are at {name} = 0, which is {abs(mean[k]) / (sd[k] or np.inf):.0f} sds from the "

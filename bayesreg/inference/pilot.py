@@ -98,17 +98,21 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[Effects]:
 
 
 def _for_coefficients(
-    spec: Spec, theta: np.ndarray, spreads: np.ndarray
+    spec: Spec, theta: np.ndarray, spreads: np.ndarray, parameter: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The likelihood of each coefficient with the others integrated out: precision and pull."""
+    """The likelihood of each coefficient with the others integrated out: precision and pull.
+
+    A later category borrows the first one's Gaussian priors, which is near enough for a pilot.
+    """
     width, root = spec.layout.width, spec.root(partial=True)
     assert root is not None
-    coef = theta[:width]
+    coef = theta[spec.layout.coefficients(parameter)]
     if spec.sufficient:
         r = spec.summary.r / (theta[width] if spec.family.noise else 1.0)
         information, pull = r[:, :-1].T @ r[:, :-1], r[:, -1] @ r[:, :-1]
     else:
-        (slope, bend), x = _working(spec, theta)[MU], spec.training.x
+        (slope, bend), x = _working(spec, theta)[parameter], spec.training.x
+        x = x - bend @ x / bend.sum() if spec.family.cuts else x
         information = (x.T * bend) @ x
         pull = slope @ x + information @ coef
     total = information + root.matrix.T @ root.matrix + np.diag(spreads**-2.0)
@@ -120,15 +124,21 @@ def _for_coefficients(
 
 def guided(spec: Spec, theta: np.ndarray) -> list[Block]:
     """The `arranged` blocks, with pilots from the likelihood near ``theta``."""
-    blocks, width = [b for b in spec.blocks if not isinstance(b, Effects)], spec.layout.width
+    blocks = [b for b in spec.blocks if not isinstance(b, Effects)]
     if spec.recipe.groups:
         blocks += _for_effects(spec, theta)
+    width = len(spec.layout.slots("coef"))
     shrunk = [k for k, b in enumerate(blocks) if b.slots[0] < width and b.spread(theta) is not None]
     if shrunk:
         spreads = np.full(width, np.inf)
         for k in shrunk:
             spreads[blocks[k].slots] = blocks[k].spread(theta)
-        precision, pull = _for_coefficients(spec, theta, spreads)
+        precision, pull = np.hstack(
+            [
+                _for_coefficients(spec, theta, spreads[spec.layout.coefficients(name)], name)
+                for name in spec.family.by_level or [MU]
+            ]
+        )
         for k in shrunk:
             own = blocks[k].slots
             blocks[k] = replace(blocks[k], pilot={"precision": precision[own], "pull": pull[own]})

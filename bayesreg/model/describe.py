@@ -17,26 +17,32 @@ def _equation(recipe: Recipe, parameter: str, symbol: str, link: str) -> str:
         text for term in recipe.terms if term.parameter == parameter for text in term.describe()
     ]
     terms = terms if len(terms) <= 20 else [*terms[:10], "...", *terms[-6:]]
-    return f"{symbol if link == 'identity' else f'{link}({symbol})'} = {' + '.join(terms)}"
+    return f"{symbol if link == 'identity' else f'{link}({symbol})'} = {' + '.join(terms) or 0}"
 
 
 def facts(spec: Spec) -> list[tuple[str, str]]:
     """(label, text) lines about the model, apart from its priors."""
     recipe, family, moments = spec.recipe, spec.family, spec.source.moments
-    first = "p" if family.events else "mu"
+    first = "p" if family.events else "eta" if family.categorical else "mu"
+    link = "identity" if family.categorical else family.link
     n = spec.scales.n if moments is None else moments.n
     used = f"{n:,.0f}" if moments is None else f"{moments.rows:,}"
     used += f", standing for {n:,.0f} by their weights" if recipe.weights and moments else ""
     used += f" ({spec.source.dropped:,} dropped)" if spec.source.dropped else ""
     lines = [
         ("equation", f"{recipe.response.text} ~ {family.equation}"),
-        ("", _equation(recipe, MU, first, family.link)),
-        *(("", _equation(recipe, name, name, link)) for name, link in spec.layout.links.items()),
+        ("", _equation(recipe, MU, first, link)),
+        *(("", _equation(recipe, p, p, spec.layout.links[p])) for p in recipe.further),
         ("rows", used),
     ]
     if known := recipe.known:
         source = "an array" if known.from_array else f"the column {known.column}"
         lines.append((f"known {known.role}", source if known.column else f"{known.constant:g}"))
+    lines += recipe.observation.describe()
+    if family.categorical:
+        first, *rest = family.levels
+        each = f"{first} (whose eta is 0), {', '.join(rest)}"
+        lines.append(("levels", " < ".join(family.levels) if family.ordered else each))
     if coding := recipe.coding:
         against = "" if coding.other is None else f" (against {coding.other})"
         lines.append(("event", f"{recipe.response.text} = {coding.event}{against}"))

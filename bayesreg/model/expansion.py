@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.model.axes import Axes
-from bayesreg.model.families import calculus, links
-from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.families.base import ETA, Values, unlinked
 from bayesreg.model.polynomial import Polynomial, paths
 
 # A row's remainder is measured this many posterior sds from the centre.
@@ -18,24 +14,17 @@ _REACH = 2.5
 _BLOCK_CELLS = 1 << 16
 
 
-class _Linked(NamedTuple):
-    """A log density, as a function of its further parameters on the scales of their ``links``."""
-
-    logpdf: Callable[[Any, Values], Any]
-    links: tuple[tuple[str, str], ...]
-
-    def __call__(self, y: Any, values: Values) -> Any:
-        return self.logpdf(y, {**values, **{p: links.inverse(k, values[p]) for p, k in self.links}})
-
-
 def expand(axes: Axes, rows: Rows) -> tuple[Polynomial, np.ndarray]:
     """The expansion of the rows' log-likelihood, and how far it misses each row in the tails."""
     names, size = (ETA, *axes.family.parameters), len(axes.slots)
-    every, logpdf = paths(len(names), 3), _Linked(axes.family.logpdf, tuple(axes.links.items()))
+    every, scales = paths(len(names), 3), tuple(axes.links.items())
+
+    def logpdf(y: np.ndarray, values: Values) -> np.ndarray:
+        return axes.family.logpdf(y, unlinked(values, scales))
+
     values = dict(zip(names, axes.predictors(rows), strict=True)) | rows.known
-    inputs = [np.asarray(each, dtype=float) for each in (rows.response, *values.values())]
     wanted = tuple(tuple(names[k] for k in path) for path in every)
-    derivatives = calculus.partials(logpdf, tuple(values), wanted, inputs)
+    derivatives = axes.family.traced(rows.response, values, wanted, scales)
     slopes = {path: rows.counts * each for path, each in zip(every, derivatives, strict=True)}
     here, misses = rows.counts * logpdf(rows.response, values), np.zeros(len(rows))
     polynomial = Polynomial.constant(size, float(here.sum()))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from bayesreg.base import newton
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
-from bayesreg.data.moments import Moments, null_space
+from bayesreg.data.moments import Moments, norms, null_space
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model import exact_cells, likelihood
 from bayesreg.model.families import Likelihood
@@ -27,7 +29,17 @@ def undetermined(spec: Spec) -> list[int]:
     """The coefficients of collinear columns."""
     parts = {MU: spec.summary} | spec.summary.further
     slots = (spec.layout.coefficients(name)[_involved(m.null)] for name, m in parts.items())
-    return np.concatenate(list(slots)).tolist()
+    return np.concatenate([*slots, _constant(spec)]).tolist()
+
+
+def _constant(spec: Spec) -> np.ndarray:
+    """The columns that add up to a constant, which cutpoints supply already."""
+    moments = spec.summary
+    if not spec.family.cuts or not spec.layout.width or len(moments.null):
+        return np.zeros(0, dtype=np.int64)
+    x, ones = moments.r[:-1, :-1], moments.ones
+    weights = np.linalg.lstsq(x / norms(x), ones / np.sqrt(moments.n))[0]
+    return _involved(weights[None] * (ones @ ones > (1 - 1e-12) * moments.n))
 
 
 def collinearity(spec: Spec) -> str | None:
@@ -35,6 +47,8 @@ def collinearity(spec: Spec) -> str | None:
     moments, width = spec.summary, spec.layout.width
     if not (slots := undetermined(spec)):
         return None
+    if len(_constant(spec)):
+        return f"the columns {listing(spec.layout.labels[k] for k in slots)} are collinear with the cutpoints"
     if moments.rows < width:
         return f"there are more columns ({width}) than rows ({moments.rows})"
     return f"the columns {listing(spec.layout.labels[slot] for slot in slots)} are collinear"
@@ -69,8 +83,40 @@ def escape(family: Likelihood, rows: Rows, shrink: bool = True) -> np.ndarray | 
     return escape(family, rows.with_x(x), shrink=False)
 
 
+def unsettled(spec: Spec, mode: newton.Mode) -> list[int]:
+    """The coefficients along which a likelihood that Newton's method has climbed stays level."""
+    layout, sizes = spec.layout, np.zeros(len(mode.point))
+    for name in spec.recipe.designs:
+        moments, unit = spec.summary.part(name), spec.scales.part(name).spread
+        sizes[layout.coefficients(name)] = (
+            np.where(moments.sd > 0, moments.sd, moments.rms)[:-1] / unit
+        )
+    loose = np.abs(mode.step) * sizes > 0.01
+    if not mode.definite:  # Some coefficient does not enter it at all.
+        information = np.diag(
+            spec.curvature(layout.bounded(mode.point)[0], np.eye(len(sizes))).information
+        )
+        loose |= (sizes > 0) & (np.abs(information) < 1e-9 * sizes**2)
+    return np.flatnonzero(loose).tolist()
+
+
+def _separating_any(spec: Spec) -> list[int]:
+    """`separating`, by a search of the whole likelihood; on a Dask table it is left to the priors."""
+    if spec.rows is None or undetermined(spec) or len(spec.layout.slots("effect")):
+        return []
+    guess, rows = likelihood.first_guess(spec.family, spec.layout, spec.summary), spec.rows
+    parts = [rows.take(slice(None, None, len(rows) // _SAMPLE))] if len(rows) > 2 * _SAMPLE else []
+    for part in [*parts, rows]:
+        mode = likelihood.maximise(spec.on_rows(part).curvature, guess, spec.layout)
+        if not (slots := unsettled(spec, mode)) and mode.definite:
+            break
+    return slots
+
+
 def separating(spec: Spec) -> list[int]:
     """The coefficients that can grow without bound because they separate the outcomes."""
+    if spec.family.separates:
+        return _separating_any(spec)
     rows = spec.source.separation_rows(escape)
     if rows is None or len(spec.summary.null) or len(spec.layout.slots("effect")):
         return []
@@ -84,7 +130,7 @@ def separating(spec: Spec) -> list[int]:
 def separation(spec: Spec, slots: list[int] | None = None) -> str | None:
     """Why the likelihood has no maximum, if some ``slots`` are `separating`."""
     slots = separating(spec) if slots is None else slots
-    names = listing(spec.recipe.design.names[slot] for slot in slots)
+    names = listing(spec.layout.labels[slot] for slot in slots)
     reason = f"the outcomes are separated: {names} can predict some rows perfectly"
     return reason if slots else None
 
@@ -98,10 +144,25 @@ def vanishes_at_zero(spec: Spec) -> bool:
     return not spec.family.noise or isinstance(spec.blocks[0], Conjugate)
 
 
+def _in_logs(spec: Spec) -> Moments | None:
+    """The moments of the log of a positive response that has a spread, if its rows are at hand."""
+    family, rows = spec.family, spec.rows
+    if rows is None or family.discrete or not (family.multiplicative and family.noise):
+        return None
+    rows = rows.fixed().take(rows.response > 0)
+    return Moments.of(replace(rows, y=np.log(rows.response))) if len(rows) else None
+
+
+def exact_in_logs(spec: Spec) -> bool:
+    """Whether the columns fit the log of such a response exactly."""
+    return bool((moments := _in_logs(spec)) and not moments.least_squares[1])
+
+
 def fits_exactly(spec: Spec) -> bool:
     """Whether the density is unbounded at sigma = 0."""
-    linear = spec.family.additive and not vanishes_at_zero(spec)
-    return linear and not spec.summary.least_squares[1]
+    if vanishes_at_zero(spec):
+        return False
+    return not spec.summary.least_squares[1] if spec.family.additive else exact_in_logs(spec)
 
 
 def _exact_within_levels(spec: Spec) -> str | None:
@@ -123,8 +184,7 @@ def _exact_within_levels(spec: Spec) -> str | None:
 
 def check(spec: Spec) -> None:
     """Refuse an improper posterior, and give notice of collinear columns."""
-    moments = spec.summary
-    if fits_exactly(spec) and moments.n > moments.rank:
+    if fits_exactly(spec) and (moments := _in_logs(spec) or spec.summary).n > moments.rank:
         what = "is fitted exactly by the predictors" if moments.sd[-1] else "is constant"
         raise BayesRegError(
             f"The response {spec.recipe.response.text!r} {what}, so the posterior of sigma piles "
@@ -160,9 +220,15 @@ def _check_flat(spec: Spec) -> None:
             raise BayesRegError(improper.format(reason))
         for name, parameter in spec.family.free.items():
             formula = spec.layout.coefficients(name) if name in spec.layout.links else np.zeros(0)
+            way = "falls" if parameter.link == "logit" else "grows"
             if parameter.levels_off and (label == name or np.isin(block.slots, formula).any()):
-                raise BayesRegError(improper.format(f"the likelihood levels off as {name} grows"))
-    further = [s for b in loose for s in b.slots if s in spec.layout.slots("further")]
+                raise BayesRegError(improper.format(f"the likelihood levels off as {name} {way}"))
+    further = [s for b in loose for s in b.slots if s >= width or len(_constant(spec))]
+    if spec.family.separates and loose:
+        separated = [s for s in separating(spec) if any(s in block.slots for block in loose)]
+        if names := listing(spec.layout.labels[slot] for slot in separated):
+            reason = f"the outcomes are separated, and {names} have flat priors"
+            raise BayesRegError(improper.format(reason))
     if tangled := [spec.layout.labels[slot] for slot in undetermined(spec) if slot in further]:
         raise BayesRegError(
             improper.format(f"{listing(tangled)} have flat priors and are collinear")
@@ -179,18 +245,18 @@ def _check_flat(spec: Spec) -> None:
     directions = np.eye(width)[:, slots]
     if any(isinstance(each, Intercept) and each.at_means for each in spec.blocks):
         directions[0] = -np.array(spec.scales.means)[slots]
-    names = [spec.recipe.design.names[slot] for slot in slots]
+    flats = [spec.recipe.design.names[slot] for slot in slots]
     columns = moments.r[:, :-1] @ directions
     columns[:, (moments.sd[slots] == 0) & (directions[0] != 0) & (slots > 0)] = 0
     for direction in null_space(columns):
         if _allowed(direction, one_sided) or _allowed(-direction, one_sided):
-            tangled = [names[k] for k in _involved(direction[None])]
+            tangled = [flats[k] for k in _involved(direction[None])]
             reason = f"{listing(tangled)} have flat priors and are collinear"
             raise BayesRegError(improper.format(reason))
     if (rows := spec.source.separation_rows(escape)) is not None:
         direction = escape(spec.family, rows.with_x(rows.x @ directions))
         if direction is not None and _allowed(direction, one_sided):
-            reason = f"the outcomes are separated, and {listing(names)} have flat priors"
+            reason = f"the outcomes are separated, and {listing(flats)} have flat priors"
             raise BayesRegError(improper.format(reason))
 
 

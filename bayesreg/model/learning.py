@@ -12,11 +12,13 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import limits, table
+from bayesreg.data.categories import learn as learn_categories
 from bayesreg.data.formulas import formula as formulas
 from bayesreg.data.formulas.expression import Evaluator, Functions, OwnFunctions
 from bayesreg.data.formulas.formula import Formula, Source
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.gaps import complete_rows
+from bayesreg.data.observation import Observation
 from bayesreg.data.response import binary_coding
 from bayesreg.model import overlaps, terms
 from bayesreg.model.families import Likelihood
@@ -33,13 +35,17 @@ class Request(NamedTuple):
     known: PerRow | None
     functions: Functions
     arrays: bool
+    observation: Observation
+    levels: Any
 
     @property
     def columns(self) -> list[str]:
         """Every column in use."""
         roles = [role.column for role in (self.weights, self.known) if role and role.column]
         response = self.formula.columns(self.formula.response)
-        return list(dict.fromkeys([*response, *self.formula.predictors, *roles]))
+        return list(
+            dict.fromkeys([*response, *self.formula.predictors, *roles, *self.observation.columns])
+        )
 
 
 def _unused(name: str, frame: pd.DataFrame) -> str:
@@ -79,6 +85,10 @@ def request(
     known: tuple[str, Any] | None = None,
     intercept: bool | None = None,
     functions: Functions | None = None,
+    levels: Any = None,
+    censored: Any = None,
+    upper: Any = None,
+    truncated: Any = None,
 ) -> Request:
     """Read ``(formula, table)`` or ``(X, y)``. Nothing is evaluated yet."""
     functions, arrays = checked_functions(functions), not isinstance(first, str)
@@ -87,7 +97,15 @@ def request(
     if second is None or (arrays and isinstance(second, str)):
         raise BayesRegError("Expected a formula and then a table, or the arrays X and y.")
     frame = table.as_frame(first if arrays else second).copy(deep=False)
+
+    def add(role: str, values: Any) -> str:
+        name = _unused(f"({role})", frame)
+        frame[name] = table.as_column(values, role, frame).array
+        return name
+
+    observation = Observation.of(censored, upper, truncated, add)
     roles = {value for value in (weights, known and known[1]) if isinstance(value, str)}
+    roles |= set(observation.columns)
     available = tuple(name for name in frame.columns if name not in roles)
     if arrays:
         y = table.as_column(second, "y", frame)
@@ -109,10 +127,12 @@ def request(
             raise unknown("column", absent[0], frame.columns)
     limits.enforce_design(len(frame), len(formula.terms))
     overlaps.check_formula(formula)
-    frame = table.dates_as_text(frame, formula.label_columns - roles)
+    overlaps.check_observation(formula, observation)
+    frame = observation.prepare(table.dates_as_text(frame, formula.label_columns - roles))
     functions = OwnFunctions({name: functions[name] for name in formula.calls & set(functions)})
     per_row = _per_row(*known, frame) if known else None
-    return Request(formula, frame, _per_row("weights", weights, frame), per_row, functions, arrays)
+    counts = _per_row("weights", weights, frame)
+    return Request(formula, frame, counts, per_row, functions, arrays, observation, levels)
 
 
 def usable(frame: pd.DataFrame, weights: PerRow | None, missing: str) -> pd.DataFrame:
@@ -131,10 +151,10 @@ def check_parameters(formula: Formula, family: Likelihood) -> None:
     for name in (part.parameter for part in formula.further):
         if name == family.known:
             raise BayesRegError(f"{name} has both a formula and known values, {name}=; keep one.")
-        if name not in family.parameters:
+        if name not in family.modelled:
             raise BayesRegError(
                 f"{name!r} has a formula, but is no parameter of the {family.name} family, which "
-                f"has {listing(family.parameters) or 'none'} besides the first formula's. A model "
+                f"has {listing(family.modelled) or 'none'} besides the first formula's. A model "
                 f"has one response."
             )
 
@@ -160,10 +180,27 @@ def learn(
             units = max(units, float(asked.known.read(frame).sum()))
     evaluate = Evaluator(frame, dict(state or {}), asked.functions, True, weights)
     check_parameters(formula, family)
-    training = Training(evaluate, units, {"Intercept", *family.parameters})
-    kinds = terms.REGISTRY
+    blank = Recipe(formula.text, formula.response, (), {}, (), evaluate.state)
+    response, categories = blank.labels(evaluate), None
+    if family.qualitative:
+        numbers = np.zeros(0) if table.is_labels(response) else response.to_numpy()
+        table.require_finite(numbers, frame.index, formula.response.text)
+    if family.categorical:
+        original = asked.frame[formula.response.text].dtype if formula.response.lookup else None
+        categories = learn_categories(response, asked.levels, family.ordered, original)
+        family = family.with_levels(categories.levels)
+    elif asked.levels is not None:
+        raise BayesRegError(
+            f"levels= is for family='ordinal' or 'categorical', not for {family.name}; remove it."
+        )
+    reserved = {"Intercept", *family.parameters, *["cut"] * family.ordered}
+    training = Training(evaluate, units, reserved, cuts=family.ordered)
+    parts = [(replace(formula, parameter=p), x) for p, x in family.by_level.items()]
     learned = [
-        term for part in formula.parts for kind in kinds for term in kind.learn(part, training)
+        term
+        for part, category in parts or ((part, None) for part in formula.parts)
+        for kind in terms.REGISTRY
+        for term in kind.learn(part, training._replace(category=category))
     ]
     recipe = Recipe(
         formula=formula.text,
@@ -176,14 +213,10 @@ def learn(
         known=asked.known,
         arrays=asked.arrays,
         functions=asked.functions,
+        categories=categories,
+        observation=asked.observation,
     )
-    response = recipe.labels(evaluate)
     if family.labelled:
-        table.require_finite(
-            np.zeros(0) if table.is_labels(response) else response.to_numpy(),
-            frame.index,
-            formula.response.text,
-        )
         recipe = replace(recipe, coding=binary_coding(response, event))
     elif event is not None:
         raise BayesRegError(f"event={event!r} is for a binary response; remove it.")

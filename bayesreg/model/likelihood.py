@@ -110,6 +110,8 @@ def _least_squares(
 ) -> Guess:
     """The coefficients that give the projected ``target``, under the rows of any ``prior``."""
     x, width = moments.r[:-1, :-1], len(target)
+    if not width:
+        return Guess(np.zeros(0), np.zeros((0, 0)))
     matrix, centre = prior or (np.zeros((0, width)), np.zeros(0))
     stacked = np.block([[weight * x, weight * target[:, None]], [matrix, centre[:, None]]])
     if len(moments.null):
@@ -133,7 +135,8 @@ def first_guess(family: Likelihood, layout: Layout, moments: Moments, prior: Pri
             level = np.log(start) if layout.links[name] == "log" else 0.0
             parts.append(_least_squares(own, level * own.ones + own.r[:-1, -1], 1.0))
         else:
-            parts.append(Guess(np.array([start]), np.array([[start / np.sqrt(moments.n + 1)]])))
+            size = links.slopes(layout.ranges[name], start)[0] / np.sqrt(moments.n + 1)
+            parts.append(Guess(np.array([start]), np.array([[size]])))
     # Not SciPy's block_diag, which spends a second importing JAX wherever that is installed.
     basis, at = np.zeros((layout.head, layout.head)), 0
     for part in parts:
@@ -145,18 +148,14 @@ def first_guess(family: Likelihood, layout: Layout, moments: Moments, prior: Pri
 def maximise(
     curvature: Callable[[np.ndarray, np.ndarray], Curvature], guess: Guess, layout: Layout
 ) -> newton.Mode:
-    """Maximise a likelihood over the coefficients and the logs of the scalar parameters."""
-    logged = layout.slots("family")
+    """Maximise a likelihood over `Layout.unbounded` theta."""
 
     def objective(u: np.ndarray, basis: np.ndarray) -> newton.Local:
-        theta, slope = u.copy(), np.ones(len(u))
-        theta[logged] = slope[logged] = np.exp(u[logged])
+        theta, slope, bend = layout.bounded(u)
         data = curvature(theta, slope[:, None] * basis)
-        gradient = data.gradient * slope
-        bend = (basis[logged].T * gradient[logged]) @ basis[logged]
-        return newton.Local(data.value, gradient @ basis, data.information - bend)
+        bent = (basis.T * (data.gradient * bend)) @ basis if layout.scalars else 0.0
+        return newton.Local(data.value, (data.gradient * slope) @ basis, data.information - bent)
 
-    start, basis = guess.theta.copy(), guess.basis.copy()
-    basis[logged] /= start[logged, None]
-    start[logged] = np.log(start[logged])
+    start = layout.unbounded(guess.theta)
+    basis = guess.basis / layout.bounded(start)[1][:, None]
     return newton.maximise(objective, start, basis, tolerance=1e-12)

@@ -12,6 +12,7 @@ from bayesreg.data.formulas import formula as formulas
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.names import spelt
+from bayesreg.data.observation import Observation
 from bayesreg.model.recipe import Recipe
 from bayesreg.model.terms.group import levels_of
 
@@ -51,6 +52,22 @@ def check_formula(formula: Formula) -> None:
             f"The response is made of {listing(outcome)}, and the right side uses that too, so "
             f"the model predicts the response from itself. Remove it there unless you mean that.",
             DataWarning,
+        )
+
+
+def check_observation(formula: Formula, observation: Observation) -> None:
+    """Refuse a column in two roles, and bounds whose scale is in doubt."""
+    outcome = formula.columns(formula.response)
+    if twice := [name for name in observation.censoring if name in (*outcome, *formula.predictors)]:
+        raise BayesRegError(
+            f"{twice[0]!r} says how the response is censored, so it is part of the outcome. "
+            f"Remove it from the formula."
+        )
+    if not formula.response.lookup and (observation.upper or observation.truncated):
+        raise BayesRegError(
+            f"The response {formula.response.text!r} is a calculation, so upper= and truncated= "
+            f"could be on its scale or on that of {listing(outcome)}. Make it a column, and give "
+            f"them on that column's scale."
         )
 
 

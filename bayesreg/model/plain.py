@@ -10,10 +10,10 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.rows import MU, Rows
+from bayesreg.data.rows import LEAST, MOST, MU, Rows
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA
-from bayesreg.model.priors.layout import safe
+from bayesreg.model.priors.layout import Variable
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms.base import whole_data
 
@@ -62,20 +62,33 @@ def _unnarrowed(y: np.ndarray) -> np.ndarray:
     return y.astype(float)
 
 
+def _part(spec: Spec, part: Variable) -> Any:
+    """A term's own coefficients, where its variable holds those of other categories too."""
+    whole = next(v for v in spec.layout.variables if v.name == part.name)
+    variable, start = pm.modelcontext(None)[part.name], part.start - whole.start
+    return variable if whole == part else variable[start : start + len(part.labels)]
+
+
 def _values(spec: Spec, rows: Rows) -> dict[str, Any]:
     """What the family receives, in the current model."""
     model, sums = pm.modelcontext(None), dict[str, Any]()
     for term, columns, own in zip(
         spec.recipe.terms, rows.terms, spec.resolved.coefficients, strict=True
     ):
-        added = term.symbolic(columns, [model[variable.name] for variable in own])
+        added = term.symbolic(
+            columns, [_part(spec, variable) for variable in own if variable.labels]
+        )
         sums[term.parameter] = sums[term.parameter] + added if term.parameter in sums else added
-    values = {ETA: sums[MU]} | {name: model[safe(name)] for name in spec.layout.scalars}
+    values = {ETA: sums[MU]}
+    for v in (v for v in spec.layout.variables if v.role == "family"):
+        values |= {x: model[v.name][k] if v.dim else model[v.name] for k, x in enumerate(v.labels)}
     for name, link in spec.layout.links.items():
         values[name] = links.symbolic_inverse(link, sums[name])
     for name, known in rows.known.items():
-        whole = spec.family.discrete
-        values[name] = whole_data(name, known) if whole else pm.Data(name, known, dims="obs")
+        if name == "trials":
+            values[name] = whole_data(name, known)
+        elif name not in (LEAST, MOST):
+            values[name] = pm.Data(name.strip("()"), known, dims="obs")
     return values
 
 
@@ -84,7 +97,7 @@ def build(spec: Spec) -> pm.Model:
     rows, family = spec.training, spec.family
     with pm.Model(model=None, coords={"obs": np.arange(len(rows))}) as model:
         add_priors(spec)
-        dist, arguments = family.distribution(_values(spec, rows))
+        dist, arguments = family.observation(_values(spec, rows), rows)
         observed = rows.response.astype(np.int64 if family.discrete else float)
         dist("y", **arguments, observed=_unnarrowed(observed), dims="obs")
         if rows.weights is not None:

@@ -93,7 +93,7 @@ def unlinked(layout: Layout, parameter: str, predictor: np.ndarray) -> dict[str,
     """The entry of `values` that a parameter's predictor gives."""
     if parameter == MU:
         return {ETA: predictor}
-    return {parameter: links.inverse(layout.links[parameter], predictor)}
+    return links.parameter(parameter, layout.links[parameter], predictor)
 
 
 def values(

@@ -12,11 +12,13 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import table
+from bayesreg.data.categories import Categories
 from bayesreg.data.formulas import factors
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.expression import Coded, Evaluator, Functions
 from bayesreg.data.formulas.formula import Formula, Source
 from bayesreg.data.labels import from_numbers, parts_of
+from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model.terms import Fixed, Group, Term
@@ -24,6 +26,8 @@ from bayesreg.model.terms.base import one_column
 
 # The parameters whose terms to encode. None stands for all, with any known quantity.
 type Only = Collection[str] | None
+# Among them, it stands for what bounds the response: its truncation, and its trials.
+BOUNDS = "(bounds)"
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,8 @@ class Recipe:
     known: PerRow | None = None
     arrays: bool = False
     functions: Functions = field(default_factory=dict)
+    categories: Categories | None = None
+    observation: Observation = field(default_factory=Observation)
 
     @cached_property
     def designs(self) -> dict[str, Design]:
@@ -87,8 +93,8 @@ class Recipe:
 
     @property
     def further(self) -> list[str]:
-        """The parameters, besides the first, that have a formula."""
-        return list(self.designs)[1:]
+        """The parameters, besides the first, that the user gave a formula."""
+        return [] if self.categories else list(self.designs)[1:]
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
@@ -104,7 +110,7 @@ class Recipe:
             )
             parts[term.parameter] = term.written(parts.get(term.parameter, blank))
         first, *further = parts.values()
-        return replace(first, further=tuple(further))
+        return replace(first, further=() if self.categories else tuple(further))
 
     @cached_property
     def fitted(self) -> Formula:
@@ -144,6 +150,10 @@ class Recipe:
             if (only is None or term.parameter in only) and (groups or not isinstance(term, Group))
         }
 
+    def _knows(self, only: Only) -> bool:
+        """Whether the known quantity is to be read."""
+        return only is None or (BOUNDS in only and bool(self.known) and self.known.role == "trials")  # type: ignore[union-attr]
+
     def select(
         self, data: Any, *, response: bool, only: Only = None, groups: bool = True
     ) -> pd.DataFrame:
@@ -159,7 +169,18 @@ class Recipe:
             names += self.response_columns
             if self.weights and self.weights.column in frame:
                 names.append(str(self.weights.column))
-        if only is None and self.known and self.known.column:
+            names += self.observation.censoring
+            frame = self.observation.prepare(frame)
+        if only is None or BOUNDS in only:
+            names += self.observation.bounds.values()
+        for name in (name for name in self.observation.columns if name in names):
+            if name not in frame:
+                how = "score rows" if name in self.observation.censoring else "bound the response"
+                raise BayesRegError(
+                    f"The column {name!r} is missing, which the model needs to {how}, as in "
+                    f"training. Add it to these rows."
+                )
+        if self._knows(only) and self.known and self.known.column:
             if self.known.from_array and self.known.column not in frame:
                 raise BayesRegError(
                     f"{self.known.role}= was given as an array, so its value on new rows is not "
@@ -183,14 +204,18 @@ class Recipe:
                     f"Pass its labels, as text or as a categorical."
                 )
         evaluate = Evaluator(frame, self.state, self.functions)
-        weights, known = self.weights if response else None, self.known if only is None else None
+        weights, known = (
+            self.weights if response else None,
+            self.known if self._knows(only) else None,
+        )
         weighted = weights and (weights.column is None or weights.column in frame)
+        terms = tuple(term.encode(evaluate, k) for k, term in self._wanted(only, groups).items())
+        y, given = self._response(evaluate) if response else None, {}
+        given |= {known.role: known.read(frame)} if known else {}
+        given |= self.observation.limits(frame) if only is None or BOUNDS in only else {}
+        given |= {} if y is None else self.observation.ranges(frame, y)
         return Rows(
-            frame.index,
-            tuple(term.encode(evaluate, k) for k, term in self._wanted(only, groups).items()),
-            self._response(evaluate) if response else None,
-            weights.read(frame) if weights and weighted else None,
-            {known.role: known.read(frame)} if known else {},
+            frame.index, terms, y, weights.read(frame) if weights and weighted else None, given
         )
 
     def encoder(
@@ -221,7 +246,7 @@ class Recipe:
         return from_numbers(next(coded).levels or ())
 
     def labels(self, evaluate: Evaluator) -> pd.Series:
-        """The response before it is coded as 0 and 1."""
+        """The response before its labels are coded."""
         value = factors.value_of(self.response, evaluate)
         if isinstance(value, Coded) and value.contrast is None and value.levels is None:
             value = value.values  # As in R's factor(y) ~ x.
@@ -230,8 +255,8 @@ class Recipe:
         return pd.Series(one_column(self.response, evaluate), name=self.response.text)
 
     def _response(self, evaluate: Evaluator) -> np.ndarray:
-        if self.coding:
-            return self.coding.encode(self.labels(evaluate))
+        if coding := self.coding or self.categories:
+            return coding.encode(self.labels(evaluate))
         return one_column(self.response, evaluate)
 
     def with_levels(self, frame: pd.DataFrame) -> Recipe:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.model.families import Likelihood
-from bayesreg.model.priors import as_prior
+from bayesreg.model.priors import as_prior, cuts
 from bayesreg.model.priors.block import Block
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.layout import Layout, Place, Variable
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.recipe import Recipe
+from bayesreg.model.terms import Fixed
 
 _ORDER = {"coef": 0, "family": 1, "further": 1, "sd": 2, "cor": 3, "effect": 4}
 _MULTIPLY_COLUMNS = ("coef", "further", "effect")
@@ -33,12 +34,22 @@ class Resolved(NamedTuple):
     coefficients: list[list[Variable]]
 
 
+def _joined(variables: list[Variable]) -> tuple[Variable, ...]:
+    """With one ``coef`` for all categories, or none if it would be empty."""
+    labels = tuple(label for v in variables if v.role == "coef" for label in v.labels)
+    coef = variables[0]._replace(labels=labels, dim=("term", labels))
+    return *[coef] * bool(labels), *(v for v in variables if v.role != "coef")
+
+
 def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) -> Resolved:
     """Give every parameter its slots and its prior."""
     resolver = Resolver(chosen, family, scales)
     scalars = [
         Variable.of(name, "family") for name in family.parameters if name not in scales.further
     ]
+    if family.cuts:
+        between = tuple(name.removeprefix("cut[")[:-1] for name in family.cuts)
+        scalars = [Variable.of("cut", "family", ("cutpoint", between))]
     declared = [(-1, v.labels[0], v) for v in scalars] + [
         (k, term.parameter, v) for k, term in enumerate(recipe.terms) for v in term.variables()
     ]
@@ -50,20 +61,24 @@ def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) 
     owned: dict[int, list[Variable]] = {k: [] for k in range(-1, len(recipe.terms))}
     for k, _, variable in sorted(declared, key=rank):
         owned[k].append(resolver.add(variable))
-    if not resolver.conjugate:
-        defaults = family.default_priors(scales.spread) | scales.family_priors
-        for v in owned[-1]:
-            prior = as_prior(defaults[v.labels[0]], v.name)
-            resolver.add_scalar(v, prior, not family.free_parameters, own=family.free_parameters)
+    defaults = family.default_priors(scales.spread, scales.centre) | scales.family_priors
+    for v in () if resolver.conjugate or family.cuts else owned[-1]:
+        prior = as_prior(defaults[v.labels[0]], v.name)
+        resolver.add_scalar(v, prior, not family.free_parameters, own=family.free_parameters)
     # Hypers get their slots as they turn up, so the order of the terms is part of the layout.
     for k, term in enumerate(recipe.terms):
         term.add_priors(resolver, owned[k])
+        if family.cuts and not k:  # They are placed by the fixed columns.
+            cuts.add(resolver, owned[-1][0], as_prior(defaults["cut"], "cut"))
     resolver.refuse_unused_keys()
 
     multiplying = [[v for v in owned[k] if v.role in _MULTIPLY_COLUMNS] for k in sorted(owned)[1:]]
     places = {k: Place(vs[0].start, len(vs[0].labels)) for k, vs in enumerate(multiplying) if vs}
     links = {name: part.link for name, part in scales.further.items()}
-    layout = Layout(tuple(resolver.variables), places, links)
+    fixed = (v for k, t in enumerate(recipe.terms) if isinstance(t, Fixed) for v in owned[k])
+    formulas = dict(zip(recipe.designs, fixed, strict=True))
+    ranges = {name: parameter.scale for name, parameter in family.free.items()}
+    layout = Layout(_joined(resolver.variables), places, formulas, links, ranges)
     if twice := [name for name, count in Counter(layout.labels).items() if count > 1]:
         raise BayesRegError(
             f"The model would have two parameters named {listing(twice, 3)}. Remove the "

@@ -19,7 +19,7 @@ from bayesreg.model.priors.effects import Effects
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.layout import Layout
 from bayesreg.model.priors.scales import Scales
-from bayesreg.model.recipe import Only, Recipe
+from bayesreg.model.recipe import BOUNDS, Only, Recipe
 from bayesreg.model.resolve import Resolved, resolve
 from bayesreg.model.sources import open_table
 from bayesreg.model.sources.base import RowSource, StandIn
@@ -78,7 +78,15 @@ class Spec:
     @property
     def of_mean(self) -> Only:
         """The parameters that E[y] depends on."""
-        return (MU,) if self.family.mu_is_mean else (MU, *self.family.parameters)
+        family = self.family
+        return (
+            (MU,) if family.mu_is_mean else (MU, *family.parameters, *[BOUNDS] * family.truncated)
+        )
+
+    @property
+    def centred(self) -> bool:
+        """Whether the first formula has an intercept, or cutpoints in its place."""
+        return self.recipe.design.intercept or bool(self.family.cuts)
 
     @property
     def costly(self) -> bool:
@@ -141,12 +149,19 @@ class Spec:
     def root(self, *, partial: bool = False) -> Root | None:
         """The coefficients' prior as one `Root`; with ``partial``, just its Gaussian part."""
         width = self.layout.width
-        roots = [block.root(width) for block in self.blocks if block.slots[0] < width]
+        roots = [self._within(block, width) for block in self.blocks if block.slots[0] < width]
         gaussian = [Root(np.zeros((0, width)), np.zeros(0), 0.0), *filter(None, roots)]
         if not partial and len(gaussian) <= len(roots):
             return None
         matrices, targets, log_dets = zip(*gaussian, strict=True)
         return Root(np.vstack(matrices), np.concatenate(targets), sum(log_dets))
+
+    def _within(self, block: Block, width: int) -> Root | None:
+        """The rows of a block's root that are of the first formula alone."""
+        if not self.family.by_level or not (root := block.root(self.layout.head)):
+            return None if self.family.by_level else block.root(width)
+        own = ~root.matrix[:, width:].any(axis=1)
+        return Root(root.matrix[own, :width], root.target[own], np.nan)
 
     def curvature(self, theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
         """The exact curvature of a likelihood without group terms."""

@@ -31,7 +31,7 @@ def family_of(family: Any, link: str | None, sigma: Any, trials: Any) -> tuple[L
     likelihood = families.get(family, link, None if sigma is None else "sigma")
     if (likelihood.requires == "trials") != (trials is not None):
         raise BayesRegError(
-            f"trials= goes with family='binomial', and that family needs it; got "
+            f"trials= goes with family='binomial' or 'betabinomial', and those need it; got "
             f"family={likelihood.name!r} {'without' if trials is None else 'with'} trials=."
         )
     return likelihood, likelihood.known and (likelihood.known, trials if sigma is None else sigma)
@@ -49,6 +49,7 @@ def _checked(
 ) -> Spec:
     recipe, family = source.reader.recipe, source.reader.family
     _check_size(recipe, source.moments)
+    family.check_table(source, recipe.response.text)
     intercepts = {name: design.intercept for name, design in recipe.designs.items()}
     scales = scales or scales_of(source.moments, family, intercepts, source.sample_rows())
     spec = Spec(recipe, family, priors, scales, source)
@@ -78,7 +79,7 @@ def build(
         return _checked(training.learn(first, second, likelihood, **options), chosen)
     asked = learning.request(first, second, known=known, **options)
     frame = learning.usable(select(asked.frame, asked.columns), asked.weights, missing)
-    reader = Reader(learning.learn(asked, frame, likelihood, event=event), likelihood)
+    reader = Reader.of(learning.learn(asked, frame, likelihood, event=event), likelihood)
     return _checked(InMemory(reader, frame, asked.frame, len(asked.frame) - len(frame)), chosen)
 
 

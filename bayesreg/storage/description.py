@@ -10,10 +10,12 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError, check_choice, listing
 from bayesreg.data import limits
+from bayesreg.data.categories import Categories
 from bayesreg.data.formulas import expression, formula
 from bayesreg.data.formulas.design import Design, Product
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Source
+from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
 from bayesreg.data.rows import MU
 from bayesreg.model import families, terms
@@ -88,14 +90,17 @@ def _right_hand_side(spec: Spec, parameter: str) -> dict[str, Any]:
     }
 
 
-def _terms(saved: schema.RightHandSide, name: str, calls: Sequence[schema.Call]) -> list[Term]:
-    own: list[Term] = [Fixed(_design(saved.design), parameter=name)]
-    own += [Offset(saved.offsets, parameter=name)] if saved.offsets else []
+def _terms(
+    saved: schema.RightHandSide, name: str, category: str | None, calls: Sequence[schema.Call]
+) -> list[Term]:
+    whose: dict[str, Any] = {"parameter": name, "category": category}
+    own: list[Term] = [Fixed(_design(saved.design), **whose)]
+    own += [Offset(saved.offsets, **whose)] if saved.offsets else []
     for g, spreads in zip(saved.groups, saved.scales.group_spreads, strict=True):
-        own.append(Group(g.by, _design(g.design), g.correlated, g.levels, spreads, parameter=name))
+        own.append(Group(g.by, _design(g.design), g.correlated, g.levels, spreads, **whose))
     for call in (call for call in calls if call.parameter == name):
         check_choice("kind of term in this file,", call.name, terms.calls())
-        own.append(terms.calls()[call.name](Source(*call.source), call.state, parameter=name))
+        own.append(terms.calls()[call.name](Source(*call.source), call.state, **whose))
     return own
 
 
@@ -114,7 +119,12 @@ def _per_row(p: schema.PerRow | None) -> PerRow | None:
 def describe(spec: Spec) -> schema.Model:
     """Everything but the rows."""
     recipe, family, priors, coding = spec.recipe, spec.family, spec.priors, spec.recipe.coding
+    c, o = recipe.categories, recipe.observation
     return schema.Model(
+        categories=schema.Categories(c.levels, c.numbers) if c else None,
+        observation=None
+        if o == Observation()
+        else schema.Observation(o.censored, o.upper, o.low, o.high),
         **_right_hand_side(spec, MU),
         further=tuple(
             schema.Further(
@@ -149,20 +159,32 @@ def describe(spec: Spec) -> schema.Model:
     )
 
 
-def _recipe(saved: schema.Model, functions: expression.Functions) -> Recipe:
+def _recipe(
+    saved: schema.Model,
+    functions: expression.Functions,
+    categories: Categories | None,
+    observation: Observation,
+    by_level: dict[str, str],
+) -> Recipe:
     coding, sides = saved.coding, {MU: saved} | {side.parameter: side for side in saved.further}
     recipe = Recipe(
         formula=saved.formula,
         response=Source(*saved.response),
         response_columns=saved.response_columns,
         kinds=saved.columns,
-        terms=tuple(t for name, side in sides.items() for t in _terms(side, name, saved.calls)),
+        terms=tuple(
+            t
+            for name, side in sides.items()
+            for t in _terms(side, name, by_level.get(name), saved.calls)
+        ),
         state=_state(saved.state),
         coding=Coding(coding.event, coding.other, coding.fold) if coding else None,
         weights=_per_row(saved.weights),
         known=_per_row(saved.given),
         arrays=saved.arrays,
         functions=functions,
+        categories=categories,
+        observation=observation,
     )
     # A file is not trusted: all that it could have evaluated meets the allow-list first.
     for source in (recipe.response, *(f.source for term in recipe.terms for f in term.factors)):
@@ -171,6 +193,7 @@ def _recipe(saved: schema.Model, functions: expression.Functions) -> Recipe:
     if recipe.arrays:
         return recipe
     roles = tuple(role.column for role in (recipe.weights, recipe.known) if role and role.column)
+    roles += tuple(observation.columns)
     columns = tuple(c for c in (*recipe.response_columns, *recipe.kinds) if c not in roles)
     limits.enforce(len(recipe.formula), limits.FORMULA_LENGTH, "The formula's length", "Fit again.")
     today = None
@@ -207,7 +230,15 @@ def restore(saved: schema.Model, functions: expression.Functions, family: Family
             f"This fit's formula calls your own function {listing(absent)}, and a file holds no "
             f"code. Pass it as br.load(path, functions={{{absent[0]!r}: ...}})."
         )
-    recipe = _recipe(saved, expression.OwnFunctions({f: functions[f] for f in saved.functions}))
+    c, o = saved.categories, saved.observation
+    categories = Categories(c.levels, c.numbers) if c else None
+    observation = Observation(o.censored, o.upper, o.low, o.high) if o else Observation()
+    likelihood = _family(saved.family, saved.given.role if saved.given else None, family)
+    if likelihood.categorical != bool(categories):
+        raise ValueError(f"the levels do not suit the family {likelihood.name!r}")
+    likelihood = families.shaped(likelihood, categories, observation)
+    own = expression.OwnFunctions({name: functions[name] for name in saved.functions})
+    recipe = _recipe(saved, own, categories, observation, likelihood.by_level)
     priors: Chosen
     if isinstance(saved.priors, dict):
         priors = NormalInverseGamma(**{k: v for k, v in saved.priors.items() if k != "dist"})
@@ -218,5 +249,4 @@ def restore(saved: schema.Model, functions: expression.Functions, family: Family
         for f in saved.further
     }
     scales = _scales(saved.scales, further=further)
-    likelihood = _family(saved.family, recipe.known.role if recipe.known else None, family)
     return Spec(recipe, likelihood, priors, scales, NotSaved(saved.dropped))

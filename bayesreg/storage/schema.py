@@ -13,8 +13,9 @@ import numpy as np
 from msgspec import UNSET, UnsetType
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.data.limits import RESPONSE_LEVELS
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _HEADER = ("format_version", "kind", "written_by")
 
 type Names = tuple[str, ...]
@@ -103,6 +104,22 @@ class Coding(Record):
     fold: bool
 
 
+class Categories(Record):
+    """The levels of an ordinal or categorical response, and whether they spell numbers."""
+
+    levels: Annotated[Names, msgspec.Meta(min_length=2, max_length=RESPONSE_LEVELS)]
+    numbers: bool
+
+
+class Observation(Record):
+    """The columns that say how the response is censored, and the bounds that truncate it."""
+
+    censored: str | None
+    upper: str | None
+    low: float | str
+    high: float | str
+
+
 class PerRow(Record):
     """Where the weights, the trials or a known noise sd come from."""
 
@@ -140,6 +157,8 @@ class Model(RightHandSide):
     formula_may_differ: bool = False
     further: tuple[Further, ...] = ()
     calls: tuple[Call, ...] = ()
+    categories: Categories | None = None
+    observation: Observation | None = None
 
 
 class Column(Record):

@@ -93,6 +93,15 @@ class Design:
         )
         return design, np.array(at, dtype=np.int64)
 
+    def without_intercept(self) -> Design:
+        """The other columns, coded as they are beside an intercept."""
+        return Design(self.factors, self.products[1:], self.names[1:])
+
+    def unprefixed(self, prefix: str) -> Design:
+        """The inverse of `prefixed`."""
+        products = tuple(p._replace(term=p.term.removeprefix(prefix)) for p in self.products)
+        return Design(self.factors, products, tuple(n.removeprefix(prefix) for n in self.names))
+
     def prefixed(self, prefix: str) -> Design:
         """The same design, with ``prefix`` before the name of each column and term."""
         products = tuple(p._replace(term=prefix + p.term) for p in self.products)

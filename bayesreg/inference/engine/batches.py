@@ -40,7 +40,8 @@ def _over_draws(table: Any, theta_: Any, totals_: Any, draws: int, size: int) ->
     work, unused = np.empty((table.predictors + 1, SIZE)), np.zeros(table.size)
     scalars = np.empty(len(slots))
     for block in range(table.blocks):
-        np.dot(coef, tiles[block], first)
+        if terms[0].width:
+            np.dot(coef, tiles[block], first)
         for s in range(draws):
             for i in range(SIZE):
                 work[0, i] = first[s, i]
@@ -62,10 +63,11 @@ def log_likelihood(family: Likelihood, layout: Layout, rows: Rows, theta: np.nda
     """The summed log-likelihood of ``rows``, under each row of ``theta``."""
     theta, totals = np.ascontiguousarray(theta, dtype=float), np.zeros(len(theta))
     function = _CALL(compiled(_over_draws, _SIGNATURE).address)
-    kernel = packing.over_rows(family, layout, rows, slopes=False)
-    for at in range(0, len(theta), _DRAWS):
-        some = theta[at : at + _DRAWS]
-        function(kernel.table.ctypes.data, some.ctypes.data, totals[at:].ctypes.data, *some.shape)
+    for case, own in packing.cases(family, rows):
+        kernel = packing.of_case(case, layout, own, slopes=False)
+        for at in range(0, len(theta), _DRAWS):
+            some, out = theta[at : at + _DRAWS], totals[at:].ctypes.data
+            function(kernel.table.ctypes.data, some.ctypes.data, out, *some.shape)
     return totals
 
 

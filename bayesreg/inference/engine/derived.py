@@ -64,10 +64,11 @@ _NAMES = vars(elementary) | {"accumulate": native.accumulate, "inf": np.inf, "na
 
 
 class Loop(NamedTuple):
-    """A compiled loop, and the columns that it reads after the weights."""
+    """A compiled loop, the columns that it reads after the weights, and its scalars' slots."""
 
     address: int
     data: list[np.ndarray]
+    slots: tuple[int, ...] = ()
     owned: Any = None
 
 
@@ -164,8 +165,11 @@ def loops(
         values |= predictors.unlinked(layout, parameter, eta)
 
     def compiled(terms: list[Any], etas: list[Node]) -> Loop:
+        # With only those that it reads, the cases of one family can share a loop.
+        own = [k for k, scalar in enumerate(scalars) if tracing.depends(sum(terms), [scalar])]
+        used, slots = [scalars[k] for k in own], tuple([*layout.scalars.values()][k] for k in own)
         try:
-            body, data = source(sum(terms), etas, scalars, slopes)
+            body, data = source(sum(terms), etas, used, slopes)
         except BayesRegError:
             warn(
                 f"The density of the family {family.name!r} has a step that cannot be compiled, so "
@@ -173,8 +177,10 @@ def loops(
                 f"write it with arithmetic, switch and the common elementwise functions.",
                 PerformanceWarning,
             )
-            return Loop(*interpreted.loop(sum(terms), etas, scalars))
-        return Loop(native.compiled(function(body), native.BLOCK, as_written=True).address, data)
+            address, data, owned = interpreted.loop(sum(terms), etas, used)
+            return Loop(address, data, slots, owned)
+        address = native.compiled(function(body), native.BLOCK, as_written=True).address
+        return Loop(address, data, slots)
 
     with np.errstate(all="ignore"):
         terms = tracing.summands(family.logpdf(rows.response, values))

@@ -18,7 +18,8 @@ from bayesreg.inference.engine.native import call, inlined, inlined_sums, pointe
 LINEAR = record("function size gradient")
 SUFFICIENT = record("function width unknown_sigma r", "n constant")
 # ``loop`` runs on each of the ``blocks``, which have ``columns`` of ``data``. ``scalars`` points to
-# their slots in theta. ``pooled`` is 0, or a further table, for the terms without a predictor.
+# their slots in theta. ``pooled`` is 0, or a further table: of the terms without a predictor, or of
+# other rows.
 ROWS = record(
     "function loop size predictors blocks columns data term_count terms scalar_count scalars "
     "pooled",

@@ -75,13 +75,13 @@ def collapse(rows: Rows) -> Rows:
     """Merge identical rows into weights, where that at least halves their number."""
     extras = [rows.y, *rows.known.values(), *(c.level for c in rows.groups)]
     arrays = [columns.values for columns in rows.terms] + extras
-    parts = [p.reshape(len(rows), -1) for p in arrays if p is not None]
+    parts = [p.reshape(len(rows), -1) for p in arrays if p is not None and p.size]
     if len(rows) < 4 * blocks.SIZE:
         return rows
     for count in (20_000, len(rows)):
         rng, key = np.random.default_rng(0), np.zeros(min(count, len(rows)))
         for column in (column for part in parts for column in part[:count].T):
-            key += rng.uniform(1, 2) * column
+            key += rng.uniform(1, 2) * np.nan_to_num(column, posinf=0, neginf=0)
         _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
         if len(first) > (0.5 if len(key) == len(rows) else 0.95) * len(key):
             return rows
@@ -92,7 +92,7 @@ def collapse(rows: Rows) -> Rows:
 
 def _tile(values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """Rows by columns as (block, column, row), aligned to a cache line and padded."""
-    values = values.reshape(len(values), -1)
+    values = values if values.ndim == 2 else values[:, None]
     (n, width), size = values.shape, blocks.SIZE
     full, count = n // size, -(-n // size)
     raw = np.empty(count * width * size + 16, dtype=dtype)
@@ -127,11 +127,14 @@ def _pool(loop: derived.Loop, weights: np.ndarray) -> tuple[derived.Loop, np.nda
     return distinct, np.add.reduceat(weights[order], starts)
 
 
-def _over_blocks(layout: Layout, loop: derived.Loop, weights: np.ndarray, **fields: Any) -> Kernel:
+def _over_blocks(
+    layout: Layout, loop: derived.Loop, weights: np.ndarray, rest: Kernel | None, **fields: Any
+) -> Kernel:
     data = _tile(np.column_stack([weights, *loop.data]))
     data[-1, 0, len(weights) - (len(data) - 1) * blocks.SIZE :] = 0
-    scalars = np.array(list(layout.scalars.values()), dtype=np.int64)
-    empty = dict.fromkeys(("predictors", "term_count", "terms", "pooled", "constant"), 0)
+    scalars = np.array(loop.slots, dtype=np.int64)
+    empty = dict.fromkeys(("predictors", "term_count", "terms", "constant"), 0)
+    empty |= {"pooled": rest.table if rest else 0, "rest": rest}
     fields = empty | fields | {"data": data, "blocks": len(data), "columns": data.shape[1]}
     fields |= {"scalars": scalars, "scalar_count": len(scalars), "size": len(layout.labels)}
     return kernel_of(loops.rows, loops.ROWS, loop=loop.address, owner=loop, **fields)
@@ -145,22 +148,38 @@ def by_hand(family: Likelihood, rows: Rows, slopes: bool) -> derived.Loop | None
     return derived.Loop(compiled(function, BLOCK).address, [rows.response])
 
 
-def over_rows(family: Likelihood, layout: Layout, rows: Rows, *, slopes: bool = True) -> Kernel:
-    """The likelihood of ``rows``. Without ``slopes``, its gradient is of no use."""
+def of_case(
+    family: Likelihood, layout: Layout, rows: Rows, slopes: bool, rest: Kernel | None = None
+) -> Kernel:
+    """The likelihood of rows that are all of one case, plus ``rest``."""
     rows = collapse(rows)
     if rows.groups:
         # Neighbours in one level would wait on each other's addition to its gradient.
         rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
-    names = rows.parameters
+    names, constant = rows.parameters, 0.0
     terms = [_term(layout, columns, names.index(columns.parameter)) for columns in rows.terms]
-    fields: dict[str, Any] = {"predictors": len(names), "term_count": len(terms), "owned": terms}
     if (loop := by_hand(family, rows, slopes)) is None:
-        loop, shared, fields["constant"] = derived.loops(family, layout, rows, slopes)
+        loop, shared, constant = derived.loops(family, layout, rows, slopes)
         if shared:
-            terms_of_scalars = _over_blocks(layout, *_pool(shared, rows.counts))
-            fields |= {"pooled": terms_of_scalars.table, "owned": (terms, terms_of_scalars)}
+            rest = _over_blocks(layout, *_pool(shared, rows.counts), rest)
+    fields = {"predictors": len(names), "term_count": len(terms), "constant": constant}
     tables = np.concatenate([term.table for term in terms])
-    return _over_blocks(layout, loop, rows.counts, terms=tables, **fields)
+    return _over_blocks(layout, loop, rows.counts, rest, terms=tables, owned=terms, **fields)
+
+
+def cases(family: Likelihood, rows: Rows) -> list[tuple[Likelihood, Rows]]:
+    """`Likelihood.cases`, each with its rows."""
+    each = family.cases(rows.response, rows.known)
+    return [(case, rows if len(each) == 1 else rows.take(own)) for case, own in each]
+
+
+def over_rows(family: Likelihood, layout: Layout, rows: Rows) -> Kernel:
+    """The likelihood of ``rows``, and its gradient."""
+    kernel = None
+    for case, own in cases(family, rows):
+        kernel = of_case(case, layout, own, True, kernel)
+    assert kernel is not None
+    return kernel
 
 
 def cubic(axes: Axes, polynomial: Polynomial, exact: Kernel | None) -> Kernel:

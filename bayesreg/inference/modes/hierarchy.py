@@ -60,7 +60,9 @@ def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
             pair[1, block.slots] += 1e-3 * np.resize(sd, len(theta))[block.slots]
             with np.errstate(all="ignore"):
                 change = 1e3 * np.ptp(block.unconstrain(pair), axis=0)
-            scales[own] = np.where(np.isin(block.slots, scalars), np.minimum(change, 0.3), change)
+            # Cutpoints that all move alike keep their gaps.
+            bounded = np.minimum(np.maximum(change, spec.summary.n**-0.5 * (block.size > 1)), 0.3)
+            scales[own] = np.where(np.isin(block.slots, scalars), bounded, change)
         elif block.slots[0] < len(sd) and block.slots[0] not in scalars:
             scales[np.isin(slots, block.slots)] = 1.0
     dense = np.flatnonzero(~local)

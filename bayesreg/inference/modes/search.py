@@ -16,7 +16,6 @@ from bayesreg.inference.modes import starts, strays
 from bayesreg.inference.modes.starts import Start, first_guess
 from bayesreg.model import likelihood
 from bayesreg.model.priors.block import Kinks
-from bayesreg.model.priors.scalar import Intercept
 from bayesreg.model.spec import Spec
 
 _STEP = 1e-4
@@ -28,12 +27,12 @@ _RARE = 200
 
 
 def jacobian(density: Density, u: np.ndarray) -> np.ndarray:
-    """The derivative of theta in ``u``. Only an intercept depends on more than one."""
-    intercepts = {0, *(int(b.slots[0]) for b in density.blocks if isinstance(b, Intercept))}
+    """The derivative of theta in ``u``. Most slots depend on one entry alone."""
+    coupled = {0, *(int(slot) for block in density.blocks for slot in block.coupled)}
     slope, slots = np.zeros((len(u), len(u))), np.arange(len(u))
-    alone = ~np.isin(slots, list(intercepts))
+    alone = ~np.isin(slots, list(coupled))
     slope[density.order, slots] = density.linearised(alone, (0, 0))(u).gradient[0]
-    for slot in intercepts:
+    for slot in coupled:
         slope[slot] = density.linearised(slots == slot, (0, 0))(u).gradient[0]
     return slope
 

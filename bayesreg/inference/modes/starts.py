@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -130,18 +130,24 @@ def prior_centre(spec: Spec, theta: np.ndarray) -> np.ndarray:
 
 def scales(spec: Spec, theta: np.ndarray, far: np.ndarray) -> Iterator[Start]:
     """Each family parameter small and large, and on the way to ``far``, at the prior's centre."""
-    slots = spec.layout.slots("family")
+    layout = spec.layout
+    slots = [slot for name, slot in layout.scalars.items() if layout.ranges[name] != "identity"]
+
+    def moved(slots: list[int], steps: Any) -> Start:
+        other = theta.copy()
+        for slot, step in zip(slots, steps, strict=True):
+            odds = layout.ranges[layout.labels[slot]] == "logit"
+            other[slot] *= np.exp(step) / (1 + odds * theta[slot] * np.expm1(step))
+        return Start(other, "coef")
+
     for slot in slots:
-        for factor in (1 / 10, 10):
-            yield Start(theta * np.where(np.arange(len(theta)) == slot, factor, 1), "coef")
+        yield from (moved([slot], [step]) for step in (-np.log(10), np.log(10)))
     with np.errstate(all="ignore"):
         logs = np.nan_to_num(np.log(far[slots] / theta[slots]), posinf=0, neginf=0)
     # Where several priors conflict with the data, the noise may absorb only the smaller conflicts.
     count = min(int(np.abs(logs).max(initial=0) / 1.5), 6)
     for part in np.arange(1, count + 1) / (count + 1):
-        between = theta.copy()
-        between[slots] *= np.exp(part * logs)
-        yield Start(between, "coef")
+        yield moved(slots, part * logs)
 
 
 def tilts(spec: Spec, theta: np.ndarray) -> Iterator[Start]:

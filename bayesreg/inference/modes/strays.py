@@ -14,7 +14,7 @@ FAR = 30
 def inflation(spec: Spec) -> np.ndarray:
     """By how much stray values raise each column's sd over that in the scales; 1 without any."""
     moments, bulk = spec.summary, np.array(spec.scales.spreads)
-    whole = (moments.sd if spec.recipe.design.intercept else moments.rms)[:-1]
+    whole = (moments.sd if spec.centred else moments.rms)[:-1]
     return np.where((whole > 4 * bulk) & (bulk > 0), whole / np.where(bulk > 0, bulk, 1), 1.0)
 
 

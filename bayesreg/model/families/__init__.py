@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
-from bayesreg.base.errors import check_choice
+from bayesreg.base.errors import BayesRegError, check_choice
+from bayesreg.data.categories import Categories
+from bayesreg.data.observation import Observation
 from bayesreg.model.families.base import Likelihood
+from bayesreg.model.families.beta import Beta
+from bayesreg.model.families.betabinomial import BetaBinomial
 from bayesreg.model.families.binomial import Bernoulli, Binomial
+from bayesreg.model.families.categorical import Categorical
+from bayesreg.model.families.censoring import Censored
 from bayesreg.model.families.gamma import Gamma
 from bayesreg.model.families.gaussian import Gaussian
+from bayesreg.model.families.lognormal import LogNormal
 from bayesreg.model.families.negativebinomial import NegativeBinomial
+from bayesreg.model.families.ordinal import Ordinal
 from bayesreg.model.families.poisson import Poisson
 from bayesreg.model.families.studentt import StudentT
+from bayesreg.model.families.truncation import Truncated
+from bayesreg.model.families.weibull import Weibull
+from bayesreg.model.families.zeros import Hurdle, ZeroInflated
 
-REGISTRY: dict[str, type[Likelihood]] = {
+REGISTRY: dict[str, type[Likelihood] | Likelihood] = {
     "gaussian": Gaussian,
     "bernoulli": Bernoulli,
     "binomial": Binomial,
@@ -19,6 +30,18 @@ REGISTRY: dict[str, type[Likelihood]] = {
     "poisson": Poisson,
     "negativebinomial": NegativeBinomial,
     "gamma": Gamma,
+    "lognormal": LogNormal,
+    "weibull": Weibull,
+    "beta": Beta,
+    "betabinomial": BetaBinomial,
+    "ordinal": Ordinal,
+    "categorical": Categorical,
+    "zeroinflated_poisson": ZeroInflated.of(Poisson("log")),
+    "zeroinflated_negativebinomial": ZeroInflated.of(NegativeBinomial("log")),
+    "hurdle_poisson": Hurdle.of(Poisson("log")),
+    "hurdle_negativebinomial": Hurdle.of(NegativeBinomial("log")),
+    "hurdle_gamma": Hurdle.of(Gamma("log")),
+    "hurdle_lognormal": Hurdle.of(LogNormal("log")),
 }
 
 
@@ -27,6 +50,31 @@ def get(family: str | Likelihood, link: str | None = None, known: str | None = N
     if not isinstance(family, Likelihood):
         check_choice("family", family, REGISTRY)
         kind = REGISTRY[family]
+        if isinstance(kind, Likelihood):
+            return get(kind, link, known)
         family = kind(kind.links[0] if link is None else link, kind.requires)
     check_choice(f"link for the {family.name} family,", link or family.link, family.links)
     return family if known in (None, family.known) else family.with_known(str(known))
+
+
+def shaped(family: Likelihood, categories: Categories | None, observed: Observation) -> Likelihood:
+    """A family from `get`, with the response's levels, truncation and censoring."""
+    if categories:
+        family = family.with_levels(categories.levels)
+    if (observed.truncated or observed.censored) and not family.boundable:
+        remedy = "Remove it, or choose another family."
+        if family.free_parameters:
+            remedy = "Build yours with dist='Censored' or dist='Truncated' instead."
+        raise BayesRegError(
+            f"{'truncated' if observed.truncated else 'censored'}= is not available for the "
+            f"{family.name} family. {remedy}"
+        )
+    if observed.truncated:
+        low, high = (None if isinstance(v, str) else v for v in (observed.low, observed.high))
+        if "zero" in family.parameters and (low is None or low > 0):
+            raise BayesRegError(
+                f"A lower bound in truncated= removes the zeros that the {family.name} family is "
+                f"for. Use the plain family with that bound, or give an upper bound alone."
+            )
+        family = Truncated.of(family, low=low, high=high)
+    return Censored.of(family) if observed.censored else family

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,10 @@ from scipy import special
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.moments import Moments
+from bayesreg.data.rows import Rows
 from bayesreg.data.table import require
-from bayesreg.model.families import calculus, links
+from bayesreg.model.families import calculus, inversion, links, tails
+from bayesreg.model.families.calculus import Paths as Paths
 
 # No parameter of a user's family can have this name.
 ETA = "link(mu)"
@@ -26,6 +28,13 @@ ETA = "link(mu)"
 type Values = Mapping[str, Any]
 # First derivatives in (eta, *parameters), and the second ones as a lower triangle.
 type Derivatives = tuple[list[Any], list[list[Any]]]
+# A family whose density can be traced, and which rows it serves.
+type Case = tuple[Likelihood, Any]
+# Further parameters, each with the link on whose scale it is given.
+type Links = tuple[tuple[str, str], ...]
+
+# Whether a range is closed below, and above.
+SIDES = ((False, False), (True, False), (False, True), (True, True))
 
 
 class Parameter(NamedTuple):
@@ -35,7 +44,7 @@ class Parameter(NamedTuple):
     it has a ``link``, on whose scale the intercept's prior has this ``centre`` and ``width``, and a
     large effect is about ``spread``; without a link, all four follow from the scalar's prior. One
     that is ``in_units`` of the response, such as a noise sd, has its ``start`` and its centre
-    relative to those. The likelihood ``levels_off`` if it tends to a limit as the parameter grows.
+    relative to those. The likelihood ``levels_off`` if it tends to a limit at one end of the range.
     """
 
     name: str
@@ -48,9 +57,48 @@ class Parameter(NamedTuple):
     in_units: bool = False
     levels_off: bool = False
 
+    @property
+    def scale(self) -> str:
+        """The link on whose scale a scalar is searched for."""
+        return self.link or "log"
+
 
 SIGMA = Parameter("sigma", lambda spread: {"dist": "Exponential", "lam": 1 / spread}, in_units=True)
 SHAPE = Parameter("alpha", lambda _: {"dist": "LogNormal", "mu": 2, "sigma": 4}, centre=2, width=4)
+
+
+class Variation(NamedTuple):
+    """How the response varies: its ``sd``, and the ``net`` mean and spread of y less any offset.
+
+    These are about the mean if the formula is ``centred``. ``rows`` are all, or a sample.
+    """
+
+    moments: Moments
+    rows: Rows
+    centred: bool
+    sd: float
+    net: tuple[float, float]
+
+
+class Table(Protocol):
+    """The training rows, wherever they are."""
+
+    @property
+    def moments(self) -> Moments: ...
+    @property
+    def costly(self) -> bool: ...
+    def sample_rows(self) -> Rows: ...
+    def reduce(self, label: str, each: Any, merge: Any) -> Any: ...
+
+
+class _Linked(NamedTuple):
+    """A family's log density, as a function of some parameters on the ``scales`` of their links."""
+
+    family: Likelihood
+    scales: Links
+
+    def __call__(self, y: Any, values: Values) -> Any:
+        return self.family.logpdf(y, unlinked(values, self.scales))
 
 
 @dataclass(frozen=True)
@@ -70,16 +118,27 @@ class Likelihood:
     discrete = False
     labelled = False  # y is one of two labels
     events = False  # y counts events among trials, and the mean is their probability
+    categorical = False  # y is a position among ``levels``
+    levels = ()  # type: tuple[str, ...]
+    ordered = False  # they have an order, and the parameters ``cuts`` between them
+    cuts = ()  # type: tuple[str, ...]
+    by_level = {}  # type: dict[str, str]  # the level of each parameter that copies the formula
+    boundable = False  # `log_tail` can be traced, so y can be censored or truncated
+    censored = truncated = False
+    accelerated = False  # exp(eta) multiplies every quantile of y
+    hazard_power = ""  # the parameter a, if the hazard is proportional to exp(-a eta)
     most_events = float("inf")  # the largest total of y that float64 can fit
     # What fast paths may rely on.
     normal = False  # Gaussian with an identity link, so sufficient statistics exist
     concave = False  # the log density is concave in eta
     smooth = True  # the density and the mean have no kink or jump in any parameter
+    quick_tails = True  # the cost of a tail does not grow with y
+    separates = False  # predictors can separate its outcomes, though it has no `separable`
     mu_is_mean = True  # the inverse link is the mean of y, for each trial
     free_parameters = False  # the parameters' priors set their range; otherwise it is positive
-    # What the checks advise, by name: a family that varies more, one with heavier tails, and the
-    # PyMC distribution with extra zeros.
-    wider = robust = inflated = ""
+    # The families that the checks advise: one that varies more, one with heavier tails, one with
+    # extra zeros, and one of another shape.
+    wider = robust = inflated = rival = ""
 
     @property
     def regression(self) -> str:
@@ -95,6 +154,26 @@ class Likelihood:
     def parameters(self) -> tuple[str, ...]:
         """Their names."""
         return tuple(self.free)
+
+    @property
+    def modelled(self) -> tuple[str, ...]:
+        """Those that a user can give a formula."""
+        return self.parameters
+
+    @property
+    def qualitative(self) -> bool:
+        """Whether y is a label, which has no spread or shape of its own."""
+        return self.labelled or self.categorical
+
+    @property
+    def uncensored(self) -> Likelihood:
+        """The family of the response, had it been seen in every row."""
+        return self
+
+    @property
+    def positive(self) -> Likelihood | None:
+        """The family of the positive values, if the zeros say nothing about them."""
+        return None
 
     @property
     def noise(self) -> str | None:
@@ -137,25 +216,25 @@ class Likelihood:
 
     def with_known(self, name: str) -> Likelihood:
         """The same family, with a value of the noise scale ``name`` for each row."""
-        if not any(each.name == name and each.in_units for each in self.further):
+        if not (self.additive and any(p.name == name and p.in_units for p in self.further)):
             raise BayesRegError(
                 f"{name}= is for the gaussian or studentt family, not for {self.name}; remove it."
             )
         return replace(self, known=name)
 
+    def with_levels(self, levels: tuple[str, ...]) -> Likelihood:
+        """The same `categorical` family, for a response with these levels."""
+        raise NotImplementedError
+
     # Priors and starting values.
 
-    def default_priors(self, spread: float) -> dict[str, Any]:
-        """Priors of the scalar ``parameters``, for a response with this spread."""
+    def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
+        """Priors of the scalar ``parameters``, for an eta with this spread and centre."""
         return {name: each.prior(spread) for name, each in self.free.items()}
 
-    def prior_scale(
-        self, moments: Moments, sd: float, net: tuple[float, float]
-    ) -> tuple[float, float, float]:
-        """The centre and spread of eta, and the size of the noise on that scale.
-
-        ``sd`` is the spread of y, and ``net`` the mean and spread of y less any offset.
-        """
+    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+        """The centre and spread of eta, and the size of the noise on that scale."""
+        moments, sd, net = response.moments, response.sd, response.net
         if self.multiplicative:
             return self.level(moments), 1.0, 1.0
         if not self.additive:
@@ -177,6 +256,22 @@ class Likelihood:
         """Starting values of ``parameters``."""
         return [each.start * (residual_sd if each.in_units else 1) for each in self.free.values()]
 
+    @property
+    def shifts(self) -> int:
+        """The number of ways in which `moved` can move the further parameters."""
+        return len(self.free)
+
+    def moved(self, further: Values, shift: np.ndarray) -> dict[str, Any]:
+        """The ``further`` parameters, each moved by its ``shift`` on the scale of its link."""
+        return {
+            name: links.inverse("logit", special.logit(further[name]) + step)
+            if each.scale == "logit"
+            else further[name] + step
+            if each.scale == "identity"
+            else further[name] * np.exp(step)
+            for (name, each), step in zip(self.free.items(), shift, strict=True)
+        }
+
     def linked(self, y: np.ndarray) -> np.ndarray:
         """The response roughly on the scale of eta, and finite."""
         if self.multiplicative:
@@ -187,6 +282,20 @@ class Likelihood:
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         """Refuse a response outside the support."""
+
+    def check_known(self, known: Values, index: pd.Index) -> None:
+        """Refuse known quantities that leave y no support."""
+
+    def check_table(self, table: Table, name: str) -> None:
+        """Refuse, or warn of, training rows that as a whole leave a parameter to its prior."""
+
+    def support(self, values: Values) -> tuple[Any, Any]:
+        """The least and the greatest y."""
+        return -np.inf, np.inf
+
+    def ends(self, least: Any, most: Any) -> tuple[Any, Any]:
+        """The (first, last) for which first < y <= last just if ``least`` <= y <= ``most``."""
+        return (np.ceil(least) - 1, np.floor(most)) if self.discrete else (least, most)
 
     def atoms(self, y: np.ndarray) -> np.ndarray:
         """Which values of y are scored by a probability, and not by a density."""
@@ -206,6 +315,14 @@ class Likelihood:
         """The PyMC class and its arguments, from PyTensor ``values``."""
         raise NotImplementedError
 
+    def observation(self, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
+        """The `distribution` as it scores what was recorded of these rows."""
+        return self.distribution(values)
+
+    def cases(self, y: Any, values: Values) -> list[Case]:
+        """The rows, split so that each part's density can be traced."""
+        return [(self, np.True_)]
+
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         """Log density with every constant.
 
@@ -214,10 +331,14 @@ class Likelihood:
         """
         raise NotImplementedError
 
+    def traced(self, y: Any, values: Values, wanted: Paths, scales: Links = ()) -> list[Any]:
+        """`partials` in any shape that broadcasts, with some parameters on other ``scales``."""
+        inputs = [np.asarray(value, dtype=float) for value in (y, *values.values())]
+        return calculus.partials(_Linked(self, scales), tuple(values), wanted, inputs)
+
     def partials(self, y: Any, values: Values, wanted: Sequence[Sequence[str]]) -> list[Any]:
         """Derivatives of `logpdf` of any order: ``(ETA, ETA, ETA)`` asks for the third in eta."""
-        inputs = [np.asarray(value, dtype=float) for value in (y, *values.values())]
-        results = calculus.partials(self.logpdf, tuple(values), tuple(map(tuple, wanted)), inputs)
+        results = self.traced(y, values, tuple(map(tuple, wanted)))
         shape = np.broadcast(y, values[ETA], *(values[name] for name in self.parameters)).shape
         return [r if np.shape(r) == shape else r + np.zeros(shape) for r in results]
 
@@ -233,14 +354,81 @@ class Likelihood:
         """The slope of `logpdf` in eta."""
         return self.partials(y, values, [(ETA,)])[0]
 
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """Log P(Y > y) if ``upper``, or else log P(Y <= y), for y inside the `support`.
+
+        A `boundable` family's keeps its digits however small it is. None if there is no formula.
+        """
+        tail = (self.sf if upper else self.cdf)(y, values)
+        return None if tail is None else np.log(tail)
+
+    def log_beyond(self, y: Any, values: Values, upper: bool) -> Any:
+        """`log_tail` at any y, for arrays."""
+        low, high = self.support(values)
+        y = np.floor(y) if self.discrete else y
+        under, over = np.isneginf(y) | (y < low), y >= high
+        outside, known = under | over, np.where(under == upper, 0.0, -np.inf)
+        if np.all(outside):
+            return known + np.zeros(np.shape(values[ETA]))
+        with np.errstate(all="ignore"):
+            if np.any(outside):
+                y = np.where(outside, np.clip(0.0, low, high), y)
+            tail = self.log_tail(y, values, upper)
+        return None if tail is None else np.where(outside, known, np.minimum(tail, 0.0))
+
+    def log_mass(self, first: Any, last: Any, values: Values, sides: Any = None) -> Any:
+        """Log P(``first`` < Y <= ``last``).
+
+        It can be traced if ``sides`` says which ends lie inside the support; the rest are open.
+        """
+        tail = self.log_beyond if sides is None else self.log_tail
+        if sides is None:
+            sides = np.isfinite(first).any(), np.isfinite(last).any()
+        if not any(sides):
+            return 0.0
+        if not all(sides):
+            return tail(first, values, True) if sides[0] else tail(last, values, False)
+        below, above = ((tail(first, values, s), tail(last, values, s)) for s in (False, True))
+        with np.errstate(invalid="ignore"):
+            mass = tails.between(below, above)
+        return mass if tail == self.log_tail else np.where(np.isnan(mass), -np.inf, mass)
+
     def cdf(self, y: Any, values: Values) -> np.ndarray | None:
-        """P(Y <= y), where it has a closed form."""
-        return None
+        """P(Y <= y), where it has a formula."""
+        return np.exp(self.log_beyond(y, values, False)) if self.boundable else None
 
     def sf(self, y: Any, values: Values) -> np.ndarray | None:
         """P(Y > y), which keeps its digits in the upper tail."""
+        if self.boundable:
+            return np.exp(self.log_beyond(y, values, True))
         below = self.cdf(y, values)
         return None if below is None else 1 - below
+
+    def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        """The quantile that has these logs of the mass at or below it, and above it."""
+        start = np.clip(self.mu(values) * values.get("trials", 1), *self.support(values))
+        return inversion.search(self, lower, upper, values, start)
+
+    def stein_kernel(self, y: Any, values: Values) -> Any:
+        """The `excess` at y, over the density there."""
+        raise NotImplementedError
+
+    def excess(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
+        """E[Y - E[Y]; Y > y] in units of exp(``log_unit``), which gives a truncated mean."""
+        excess = self.stein_kernel(y, values) * np.exp(self.logpdf(y, values) - log_unit)
+        return excess if self.discrete else np.where(y > self.support(values)[0], excess, 0.0)
+
+    def probabilities(self, values: Values) -> np.ndarray:
+        """Of each of the ``levels``, along a new first axis."""
+        raise NotImplementedError
+
+    def probability_slopes(self, values: Values) -> list[np.ndarray]:
+        """Their derivatives in each predictor."""
+        raise NotImplementedError
+
+    def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
+        """For each parameter that sets the chance of one value of y: that value, and its logit."""
+        return {}
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         """Draw y, in the shape of eta."""
@@ -279,6 +467,12 @@ class Likelihood:
 def take(values: Values, rows: Any) -> dict[str, Any]:
     """Some rows of ``values`` that are rows by draws; scalars serve every row."""
     return {name: v[rows] if np.ndim(v) == 2 else v for name, v in values.items()}
+
+
+def unlinked(values: Values, scales: Links) -> dict[str, Any]:
+    """``values``, of which some were given on the ``scales`` of their links."""
+    parts = (links.parameter(name, link, values[name]) for name, link in scales)
+    return {**values, **{name: value for part in parts for name, value in part.items()}}
 
 
 def typical(values: Values) -> dict[str, Any]:

@@ -10,8 +10,15 @@ from scipy import special
 
 from bayesreg.base import limits
 from bayesreg.data.table import require
-from bayesreg.model.families import links, saddle
+from bayesreg.model.families import links, saddle, tails
 from bayesreg.model.families.base import ETA, Likelihood, Values, require_counts
+
+
+def log_choose(trials: Any, y: Any) -> Any:
+    """The log of the binomial coefficient, whose three log factorials would cancel."""
+    few, many = np.minimum(y, trials - y), np.maximum(np.maximum(y, trials - y), 1.0)
+    entropy = special.xlog1py(few, many / np.maximum(few, 1.0)) + many * np.log1p(few / many)
+    return entropy + saddle.peak(y) + saddle.peak(trials - y) - saddle.peak(trials)
 
 
 class Binomial(Likelihood):
@@ -22,7 +29,8 @@ class Binomial(Likelihood):
     requires: str | None = "trials"
     equation = "Binomial(trials, p)"
     statistics: tuple[str, ...] = ("mean", "sd", "zeros", "max")
-    discrete = events = concave = True
+    wider = "betabinomial"
+    discrete = events = concave = boundable = True
     most_events = limits.INFORMATION
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
@@ -33,6 +41,9 @@ class Binomial(Likelihood):
 
     def ceiling(self, known: Values) -> Any:
         return known.get("trials", 1)
+
+    def support(self, values: Values) -> tuple[Any, Any]:
+        return 0.0, self.ceiling(values)
 
     def _probability(self, eta: Any) -> dict[str, Any]:
         if self.link == "logit":
@@ -48,11 +59,7 @@ class Binomial(Likelihood):
         eta, trials = values[ETA], values["trials"]
         events = y * links.log_outcome(self.link, eta, True)
         others = (trials - y) * links.log_outcome(self.link, eta, False)
-        # The log of the binomial coefficient, whose three log factorials would cancel.
-        few, many = np.minimum(y, trials - y), np.maximum(np.maximum(y, trials - y), 1.0)
-        entropy = special.xlog1py(few, many / np.maximum(few, 1.0)) + many * np.log1p(few / many)
-        ways = entropy + saddle.peak(y) + saddle.peak(trials - y) - saddle.peak(trials)
-        return events + others + ways
+        return events + others + log_choose(trials, y)
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
         rest, q = self.ceiling(values) - y, np.exp(links.log_outcome(self.link, values[ETA], False))
@@ -61,6 +68,14 @@ class Binomial(Likelihood):
     def sf(self, y: Any, values: Values) -> np.ndarray:
         rest, p = self.ceiling(values) - y, self.mu(values)
         return np.where(y < 0, 1.0, np.where(rest <= 0, 0.0, special.betainc(y + 1, rest, p)))
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        eta, rest = values[ETA], self.ceiling(values) - y
+        t = links.log_outcome(self.link, eta, True) - links.log_outcome(self.link, eta, False)
+        return tails.log_betainc(y + 1, rest, t) if upper else tails.log_betainc(rest, y + 1, -t)
+
+    def stein_kernel(self, y: Any, values: Values) -> Any:
+        return self.mu(values) * (self.ceiling(values) - y)
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         trials = np.asarray(values["trials"], dtype=np.int64)
@@ -79,7 +94,8 @@ class Bernoulli(Binomial):
     equation = "Bernoulli(p)"
     # Any model with an intercept matches the overall rate; the fifths test its shape.
     statistics = ("mean", "mean_lowest_fifth", "mean_middle_fifth", "mean_highest_fifth")
-    labelled = True
+    wider = ""
+    labelled, boundable = True, False
 
     @property
     def regression(self) -> str:

@@ -34,7 +34,7 @@ def _trigamma(x: Any) -> Any:
     return sum(1 / (x + k) ** 2 for k in range(10)) + r * (1 + r / 2 + series)
 
 
-def _in_shape(function: np.ufunc, k: int) -> Rule:
+def in_shape(function: Callable[..., Any], k: int) -> Rule:
     """The slope of a distribution function in a shape, which has no closed form; good to 1e-10."""
 
     def rule(d: Any, *args: Any) -> Any:
@@ -125,9 +125,9 @@ RULES: dict[Any, list[Rule | None]] = {
     special.i1e: [
         lambda d, x: d * np.where(x == 0, 0.5, special.i0e(x) - special.i1e(x) / x * (1 + abs(x)))
     ],
-    special.gammainc: [_in_shape(special.gammainc, 0), _gamma_density],
-    special.gammaincc: [_in_shape(special.gammaincc, 0), lambda d, a, x: _gamma_density(-d, a, x)],
-    special.betainc: [_in_shape(special.betainc, 0), _in_shape(special.betainc, 1), _beta_density],
+    special.gammainc: [in_shape(special.gammainc, 0), _gamma_density],
+    special.gammaincc: [in_shape(special.gammaincc, 0), lambda d, a, x: _gamma_density(-d, a, x)],
+    special.betainc: [in_shape(special.betainc, 0), in_shape(special.betainc, 1), _beta_density],
 }
 # How many of their first arguments these pass an infinity on from.
 _AFFINE = {np.add: 2, np.subtract: 2, np.multiply: 2, np.divide: 1, np.negative: 1}
@@ -148,6 +148,12 @@ def primitive(*rules: Rule | None) -> Callable[[Callable[..., Any]], Callable[..
         return function
 
     return decorate
+
+
+@primitive()
+def held(x: Any) -> Any:
+    """``x``, as a constant: for a shift that cancels, and only prevents overflow."""
+    return x
 
 
 def _change(node: Node, k: int, d: Any) -> Any:
@@ -172,7 +178,7 @@ def differentiate(output: Any, variable: Node) -> Any:
             operands = node.args[: _AFFINE.get(node.op, 0)]
             if any(id(a) in infinite or (isinstance(a, float) and np.isinf(a)) for a in operands):
                 infinite.add(id(node))
-            elif moving and node.op not in _STEPS:
+            elif moving and node.op not in (*_STEPS, held):
                 slopes[id(node)] = sum((_change(node, k, d) for k, d in moving), _ZERO)
     return slopes.get(id(output), _ZERO)
 
@@ -184,7 +190,7 @@ def _paths(output: Any, variables: dict[str, Any], wanted: Paths) -> list[Any]:
     return [graphs[path] for path in wanted]
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=512)
 def _for_any_data(logpdf: Any, names: tuple[str, ...], wanted: Paths) -> Any:
     """With the data traced too, one graph serves every call. None if they cannot be."""
     y, values = Node(), {name: Node() for name in names}

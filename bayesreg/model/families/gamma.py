@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.data.table import require
-from bayesreg.model.families import saddle
+from bayesreg.model.families import inversion, saddle, tails
 from bayesreg.model.families.base import ETA, SHAPE, Likelihood, Values
 
 
@@ -21,10 +21,15 @@ class Gamma(Likelihood):
     further = (SHAPE,)
     equation = "Gamma(shape alpha, mean mu)"
     statistics = ("mean", "sd", "median", "min", "max")
+    rival = "lognormal"
+    boundable = True
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         claim = f"The gamma response {name!r} must be above zero"
-        require(y > 0, y, index, claim, "Choose another family for data with zeros.")
+        require(y > 0, y, index, claim, "For data with zeros, use family='hurdle_gamma'.")
+
+    def support(self, values: Values) -> tuple[float, float]:
+        return 0.0, np.inf
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
@@ -45,6 +50,17 @@ class Gamma(Likelihood):
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
         return special.gammaincc(values["alpha"], self._scaled(y, values))
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        alpha, function = values["alpha"], tails.log_gammaincc if upper else tails.log_gammainc
+        return function(alpha, np.log(alpha) + np.log(y) - values[ETA])
+
+    def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        inverses, alpha = (special.gammaincinv, special.gammainccinv), values["alpha"]
+        return self.mu(values) * inversion.either(lower, upper, *inverses, alpha) / alpha
+
+    def stein_kernel(self, y: Any, values: Values) -> Any:
+        return y * self.mu(values) / values["alpha"]
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         alpha = values["alpha"]

@@ -35,7 +35,7 @@ class Gaussian(Likelihood):
     further = (SIGMA,)
     equation = "Normal(mu, sigma)"
     robust = "studentt"
-    normal = concave = True
+    normal = concave = boundable = True
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
@@ -51,6 +51,17 @@ class Gaussian(Likelihood):
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
         return special.ndtr((values[ETA] - y) / values["sigma"])
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        z = (y - values[ETA]) / values["sigma"]
+        return special.log_ndtr(-z if upper else z)
+
+    def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        z = np.where(lower < upper, 1, -1) * special.ndtri_exp(np.minimum(lower, upper))
+        return values[ETA] + values["sigma"] * z
+
+    def stein_kernel(self, y: Any, values: Values) -> Any:
+        return values["sigma"] ** 2
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         y = _standard_normal(rng, np.shape(values[ETA])).astype(float)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from bayesreg.model.families.calculus import RULES, primitive
+from bayesreg.model.families.tracing import Node
 
 
 def inverse(link: str, eta: np.ndarray) -> np.ndarray:
@@ -41,9 +43,28 @@ _INVERSES: dict[str, Any] = {
 NAMES = (*_INVERSES, "cloglog")
 
 
-def forward(link: str, value: np.ndarray) -> np.ndarray:
-    """The predictor of a further parameter, from its value."""
-    return {"identity": np.asarray, "log": np.log, "logit": special.logit}[link](value)
+def forward(link: str, value: Any) -> np.ndarray:
+    """The inverse of `inverse`."""
+    if link == "cloglog":
+        return np.log(-np.log1p(-value))
+    links = {"identity": np.asarray, "log": np.log, "logit": special.logit, "probit": special.ndtri}
+    return links[link](value)
+
+
+def parameter(name: str, link: str, predictor: Any) -> dict[str, Any]:
+    """What a family receives of a further parameter, from its predictor."""
+    value = inverse(link, predictor)
+    if link != "logit" or isinstance(value, Node):
+        return {name: value}
+    # A share that rounds to 0 or 1 has no slopes, and its predictor keeps the lost digits.
+    return {name: np.clip(value, 1e-100, 1 - 2.0**-53), f"link({name})": predictor}
+
+
+def log_odds(values: Mapping[str, Any], name: str) -> Any:
+    """The logit of a share, with all its digits."""
+    if isinstance(values[name], Node) or f"link({name})" not in values:
+        return special.logit(values[name])
+    return values[f"link({name})"]
 
 
 def slope(link: str, eta: np.ndarray) -> np.ndarray:
@@ -75,9 +96,9 @@ def log_expit(x: Any) -> Any:
 def log_outcome(link: str, eta: np.ndarray, event: Any) -> np.ndarray:
     """Log probability of the event, or of its complement where ``event`` is false."""
     if link == "cloglog":
-        rate = np.exp(np.clip(eta, -40, 700))
-        return np.where(
-            event, np.where(eta < -40, eta, np.log(-np.expm1(-rate))), -np.exp(np.minimum(eta, 700))
-        )
+        if event is False:
+            return -np.exp(np.minimum(eta, 700))
+        own = np.where(eta < -40, eta, np.log(-np.expm1(-np.exp(np.clip(eta, -40, 700)))))
+        return own if event is True else np.where(event, own, log_outcome(link, eta, False))
     signed = eta * np.where(event, 1.0, -1.0)
     return special.log_ndtr(signed) if link == "probit" else log_expit(signed)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.base import limits
-from bayesreg.model.families import saddle
+from bayesreg.model.families import links, saddle, tails, tracing
 from bayesreg.model.families.base import ETA, SHAPE, Likelihood, Values
 from bayesreg.model.families.calculus import primitive
 from bayesreg.model.families.poisson import Poisson, draw_counts
@@ -81,7 +81,7 @@ class NegativeBinomial(Poisson):
     name = "negativebinomial"
     further = (SHAPE._replace(levels_off=True),)
     equation = "NegativeBinomial(mu, alpha)"
-    wider, inflated = "", "ZeroInflatedNegativeBinomial"
+    wider, inflated = "", "zeroinflated_negativebinomial"
     most_events = limits.COUNT
 
     def separable(self) -> Likelihood:
@@ -93,6 +93,8 @@ class NegativeBinomial(Poisson):
         return pm.NegativeBinomial, {"mu": pm.math.exp(values[ETA]), "alpha": values["alpha"]}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        if tracing.equals(y, 0):  # As in zero-inflation, where it is most of the work.
+            return values["alpha"] * links.log_expit(np.log(values["alpha"]) - values[ETA])
         return _peak(y, values["alpha"]) - _deviance(y, values[ETA], values["alpha"])
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
@@ -100,6 +102,14 @@ class NegativeBinomial(Poisson):
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
         return _tail(y, values[ETA], values["alpha"], upper=True)
+
+    def _log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        alpha = values["alpha"]
+        t = values[ETA] - np.log(alpha)
+        return tails.log_betainc(y + 1, alpha, t) if upper else tails.log_betainc(alpha, y + 1, -t)
+
+    def stein_kernel(self, y: Any, values: Values) -> Any:
+        return self.mu(values) * (1 + y / values["alpha"])
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         alpha = values["alpha"]

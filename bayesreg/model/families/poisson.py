@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.base import limits
-from bayesreg.model.families import saddle
+from bayesreg.model.families import saddle, tails, tracing
 from bayesreg.model.families.base import ETA, Likelihood, Values, require_counts
 
 
@@ -26,12 +26,15 @@ class Poisson(Likelihood):
     links = ("log",)
     equation = "Poisson(mu)"
     statistics = ("mean", "sd", "zeros", "dispersion", "max")
-    wider, inflated = "negativebinomial", "ZeroInflatedPoisson"
-    discrete = concave = True
+    wider, inflated = "negativebinomial", "zeroinflated_poisson"
+    discrete = concave = boundable = True
     most_events = limits.INFORMATION
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         require_counts(y, index, name, self.name)
+
+    def support(self, values: Values) -> tuple[float, float]:
+        return 0.0, np.inf
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
@@ -50,6 +53,22 @@ class Poisson(Likelihood):
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
         return np.where(y < 0, 1.0, special.gammainc(y + 1, self.mu(values)))
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        if not tracing.equals(y, 0):
+            return self._log_tail(y, values, upper)
+        if not upper:
+            return self.logpdf(y, values)
+        # As at a hurdle. A tiny mean would underflow, and the tail is then proportional to it.
+        eta = values[ETA]
+        zero = self.logpdf(y, {**values, ETA: np.maximum(eta, -100.0)})
+        return tails.log1mexp(zero) + np.minimum(eta + 100.0, 0.0)
+
+    def _log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        return (tails.log_gammainc if upper else tails.log_gammaincc)(y + 1, values[ETA])
+
+    def stein_kernel(self, y: Any, values: Values) -> Any:
+        return self.mu(values)
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         return draw_counts(rng, self.mu(values))

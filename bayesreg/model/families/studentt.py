@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayesreg.model.families import tails
 from bayesreg.model.families.base import ETA, SIGMA, Likelihood, Parameter, Values
 from bayesreg.model.families.saddle import HALF_LOG_2PI, stirling
 
@@ -29,6 +30,7 @@ class StudentT(Likelihood):
     further = (SIGMA._replace(start=0.8), _NU)
     equation = "StudentT(nu, mu, sigma)"
     statistics = ("median", "iqr", "q05", "q95", "min", "max")
+    boundable = True
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
@@ -47,6 +49,18 @@ class StudentT(Likelihood):
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
         return special.stdtr(values["nu"], (values[ETA] - y) / values["sigma"])
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        z = (y - values[ETA]) / values["sigma"]
+        return tails.log_stdtr(values["nu"], -z if upper else z)
+
+    def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        z = special.stdtrit(values["nu"], np.exp(np.maximum(np.minimum(lower, upper), -700.0)))
+        return values[ETA] + values["sigma"] * np.where(lower < upper, z, -z)
+
+    def stein_kernel(self, y: Any, values: Values) -> Any:
+        nu = values["nu"]
+        return (nu * values["sigma"] ** 2 + (y - values[ETA]) ** 2) / (nu - 1)
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         return values[ETA] + values["sigma"] * rng.standard_t(values["nu"], np.shape(values[ETA]))

@@ -12,6 +12,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+from scipy import special
 
 from bayesreg.base.errors import BayesRegError
 
@@ -21,6 +22,7 @@ TESTS = (
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
     *(np.isnan, np.isinf, np.isfinite, *_LOGICAL.values()),
 )
+_UNDOES: dict[Any, Any] = {np.negative: np.negative, np.log: np.exp, special.logit: special.expit}
 # Equal operations on equal arguments are one node, so shared work is done once.
 _NODES: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 
@@ -85,7 +87,7 @@ def _simpler(op: Any, a: Any, b: Any = None, c: Any = None) -> Any:
         return a * a
     if op is np.where and isinstance(a, float):
         return b if a else c
-    if (op is np.negative and made_by(a, np.negative)) or (op is np.log and made_by(a, np.exp)):
+    if op in _UNDOES and made_by(a, _UNDOES[op]):
         return a.args[0]
     return np.abs(a.args[0]) if op is np.absolute and made_by(a, np.negative) else None
 

@@ -70,6 +70,11 @@ class Block:
         """Whether the prior integrates to 1."""
         return True
 
+    @property
+    def coupled(self) -> np.ndarray:
+        """The slots that depend on more than one entry of ``u``, outside a hierarchy."""
+        return self.slots[:0]
+
     def local(self) -> np.ndarray:
         """Which of ``u`` are one of many, and close to standard normal."""
         return np.zeros(self.size, dtype=bool)

@@ -30,6 +30,8 @@ def _summary(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, flo
 def without_strays(moments: Moments, rows: Rows) -> dict[int, tuple[float, float]]:
     """The (mean, sd) of the bulk of each column with strays. ``rows`` may be a sample of all."""
     span, sd, bulk = moments.high - moments.low, moments.sd, {}
+    if not rows.x.size:
+        return {}
     glance = rows.x[:: -(-len(rows) // _GLANCE)]
     usual = np.quantile(np.abs(glance - np.median(glance, axis=0)), 0.7, axis=0)
     two_valued = ((glance == moments.low[:-1]) | (glance == moments.high[:-1])).all(axis=0)

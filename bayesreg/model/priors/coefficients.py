@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from bayesreg.data.rows import MU
 from bayesreg.model.priors import distributions
 from bayesreg.model.priors.joint import Conjugate, Joint, NormalInverseGamma, mean_and_factor
 from bayesreg.model.priors.keys import Key, assign, names_in
-from bayesreg.model.priors.layout import Variable, named
+from bayesreg.model.priors.layout import Variable, named, safe
 from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scalar import Intercept, Scalar
@@ -23,12 +24,16 @@ from bayesreg.model.priors.shrinkage import Shrinkage, ShrunkSlopes, Simplex
 
 @dataclass(frozen=True)
 class Coefficients:
-    """Column k of ``design`` has the slot ``start + k``."""
+    """Column k of ``design`` has the slot ``start + k``.
+
+    With ``levels``, the design has no prefix yet, and each level has a copy of it in turn.
+    """
 
     resolver: Resolver
     parameter: str
     design: Design
     start: int
+    levels: tuple[str, ...] = ()
 
     @property
     def scales(self) -> Scales:
@@ -40,22 +45,56 @@ class Coefficients:
         """The key for all its slopes."""
         return "*" if self.parameter == MU else f"{self.parameter}~*"
 
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of all the coefficients."""
+        own = self.design.names
+        return tuple(f"{level}~{name}" for level in self.levels for name in own) or own
+
+    @cached_property
+    def intercepts(self) -> list[int]:
+        """Their positions among the `names`."""
+        return [*range(0, len(self.names), len(self.design.names))] if self.design.intercept else []
+
+    @cached_property
+    def keys(self) -> dict[str, tuple[int, list[int]]]:
+        """The columns that each name stands for, after its rank: the narrower key wins."""
+        design, width = self.design, len(self.design.names)
+        keys = {term: (2, own) for term, own in design.terms.items()}
+        keys |= {name: (3, [k]) for k, name in enumerate(design.names)}
+        if not self.levels:
+            return keys
+        starts = dict(zip(self.levels, range(0, len(self.names), width), strict=True))
+        shared = {
+            name: (rank, [at + k for at in starts.values() for k in own])
+            for name, (rank, own) in keys.items()
+        }
+        for level, at in starts.items():
+            shared[f"{level}~*"] = 1, [*range(at + design.intercept, at + width)]
+            shared |= {
+                f"{level}~{n}": (r + 2, [at + k for k in own]) for n, (r, own) in keys.items()
+            }
+        return shared
+
+    def _each(self, values: Any) -> np.ndarray:
+        """One value for each column of the design, as one for each coefficient."""
+        return np.resize(np.array(values, dtype=float), len(self.names))
+
     def _at(self, columns: list[int]) -> dict[str, Any]:
-        labels = tuple(self.design.names[k] for k in columns)
+        labels = tuple(self.names[k] for k in columns)
         return {"slots": self.start + np.array(columns), "labels": labels}
 
     def add(self) -> None:
-        """Add the blocks of the slopes, merged where alike, and last that of the intercept."""
-        resolver, design, chosen = self.resolver, self.design, self.resolver.chosen
+        """Add the blocks of the slopes, merged where alike, and last those of the intercepts."""
+        resolver, chosen = self.resolver, self.resolver.chosen
         if resolver.conjugate:
             return self._add_conjugate(resolver.conjugate)
-        resolver.keys |= dict.fromkeys([self.star, *design.names, *design.terms])
-        owners, read = assign(chosen, design, self.star)
+        resolver.keys |= dict.fromkeys([self.star, *self.keys])
+        owners, read = assign(chosen, self.names, self.keys, self.intercepts, self.star)
         resolver.keys |= dict.fromkeys(read)
         merged: dict[Any, list[tuple[list[int], dict[str, Any]]]] = {}
-        last: dict[str, Any] | None = (
-            None if not design.intercept or any(0 in won for won in owners.values()) else {}
-        )
+        owned = {k for won in owners.values() for k in won}
+        last: dict[int, dict[str, Any]] = {k: {} for k in self.intercepts if k not in owned}
         for key, won in owners.items():
             columns = sorted(won, key=won.__getitem__)
             prior = chosen[key] if key in chosen else self._default_slopes(columns)
@@ -68,12 +107,13 @@ class Coefficients:
                 mean, factor = mean_and_factor(prior, at["labels"])
                 resolver.blocks.append(Joint(name=name, mean=mean, factor=factor, dim=dim, **at))
                 continue
-            count = len(design.terms[key]) if key in design.terms else len(columns)
-            fields = resolver.fields(prior, key, [won[k] for k in columns], count)
-            unbounded = distributions.SUPPORTS[prior.name] == (None, None)
-            if design.intercept and columns == [0] and unbounded and not fields["learned"]:
-                last = fields
+            count = len(self.keys[key][1]) if key in self.keys else len(columns)
+            unbounded = distributions.SUPPORTS.get(prior.name) == (None, None)
+            fixed = not any(isinstance(value, Prior) for value in prior.arguments.values())
+            if unbounded and fixed and set(columns) <= set(self.intercepts):
+                last |= {k: resolver.fields(prior, key, [won[k]], count) for k in columns}
                 continue
+            fields = resolver.fields(prior, key, [won[k] for k in columns], count)
             alone = fields["learned"] or prior.name in distributions.TABULATED
             kind = (key,) if alone else (prior.name, *fields["arguments"], None)
             merged.setdefault(kind, []).append((columns, fields))
@@ -85,20 +125,20 @@ class Coefficients:
             }
             (name, dim), at = self._block_name(columns, fields["dist"].lower()), self._at(columns)
             resolver.blocks.append(Scalar(name=name, dim=(dim, at["labels"]), **at, **fields))
-        if last is not None:
-            self._add_intercept(last)
+        for k in sorted(last):
+            self._add_intercept(k, last[k])
         return None
 
-    def _add_intercept(self, chosen: dict[str, Any]) -> None:
-        resolver, scales, name = self.resolver, self.scales, self.design.names[0]
-        resolver.defaults.update(() if chosen else [self.start])
+    def _add_intercept(self, k: int, chosen: dict[str, Any]) -> None:
+        resolver, scales, name = self.resolver, self.scales, self.names[k]
+        resolver.defaults.update(() if chosen else [self.start + k])
         default = Prior("Normal", mu=scales.centre, sigma=scales.width or 2.5 * scales.spread)
         fields: dict[str, Any] = (chosen or resolver.fields(default, name, [0], 1)) | {
-            "needs": self.start + np.arange(1, len(self.design.names)),
+            "needs": self.start + k + np.arange(1, len(self.design.names)),
             "means": np.array(scales.means[1:]),
             "at_means": not chosen,
         }
-        resolver.blocks.append(Intercept(name=name, **self._at([0]), **fields))
+        resolver.blocks.append(Intercept(name=safe(name), **self._at([k]), **fields))
 
     def _add_conjugate(self, prior: NormalInverseGamma) -> None:
         family, names = self.resolver.family, self.design.names
@@ -122,8 +162,8 @@ class Coefficients:
         )
 
     def _spreads(self, columns: list[int], why: str) -> np.ndarray:
-        sds = np.array(self.scales.spreads)[columns]
-        if flat := [self.design.names[k] for k, sd in zip(columns, sds, strict=True) if not sd]:
+        sds = self._each(self.scales.spreads)[columns]
+        if flat := [self.names[k] for k, sd in zip(columns, sds, strict=True) if not sd]:
             raise BayesRegError(
                 f"The predictor {listing(flat)} is constant, so {why} cannot be scaled to it. "
                 f"Remove it, or give it a proper prior of its own, such as "
@@ -142,22 +182,23 @@ class Coefficients:
         terms = design.terms
         for own in (terms[term] for term in crossed):
             sd[own] = np.where(sd[own] > 0, sd[own], sd[own].max() or 0.5)
+        sd = self._each(sd)
         self._spreads([k for k in columns if not sd[k]], "the default prior")
-        mean = np.array(scales.levels)[columns] if scales.levels else 0
+        mean = self._each(scales.levels)[columns] if scales.levels else 0
         return Prior("Normal", mu=mean, sigma=2.5 * scales.spread / sd[columns])
 
     def _block_name(self, columns: list[int], kind: str) -> tuple[str, str]:
         """Names for a block's variable and its dim in the plain model."""
-        own, width = self.parameter, len(self.design.names)
+        own, width = self.parameter, len(self.names)
         if columns == list(range(width)) and kind != "shrunk":
             return named(own, "coef"), named(own, "term")
-        if columns == list(range(1, width)) and self.design.intercept:
+        if self.intercepts and columns == [k for k in range(width) if k not in self.intercepts]:
             return named(own, "slopes"), named(own, "slope")
         name = self.resolver.unique(named(own, f"coef_{kind}"))
         return name, f"{name}_term"
 
     def _add_shrunk(self, prior: Shrinkage, key: Key, columns: list[int]) -> None:
-        if self.design.intercept and 0 in columns:
+        if set(self.intercepts) & set(columns):
             raise BayesRegError(
                 f"{prior.name} is for slopes, not the Intercept. Use the key {self.star!r}."
             )

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.formulas.design import Design
 from bayesreg.model.priors import as_prior, distributions
 from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.prior import Prior, Value
@@ -42,32 +41,35 @@ def names_in(key: Key) -> tuple[str, ...]:
 
 
 def assign(
-    chosen: Iterable[Key], design: Design, star: str
+    chosen: Iterable[Key],
+    names: Sequence[str],
+    keys: Mapping[str, tuple[int, list[int]]],
+    intercepts: Collection[int],
+    star: str,
 ) -> tuple[dict[Key, dict[int, int]], list[Key]]:
     """For each key, the columns that it wins, and their positions under the key.
 
-    Also gives the keys that are this design's. The slopes that no key names fall under ``star``.
+    ``keys`` have each name's rank and columns. Also gives the chosen keys that are made of them.
+    The slopes that no key names fall under ``star``.
     """
-    names, terms = design.names, design.terms
-    position = {name: k for k, name in enumerate(names)}
-    own = [key for key in chosen if all(n in position or n in terms for n in names_in(key))]
-    best: dict[int, tuple[int, Key, int]] = {}
+    own = [key for key in chosen if all(name in keys for name in names_in(key))]
+    best: dict[int, dict[int, tuple[Key, int]]] = {}
     for key in own:
-        slots = [k for n in names_in(key) for k in ([position[n]] if n in position else terms[n])]
-        rank = 2 if isinstance(key, tuple) or key in position else 1
-        for at, slot in enumerate(slots):
-            rival = best.get(slot, (0, key, 0))
-            if rival[0] == rank:
+        # A tuple names its columns as surely as their own names do.
+        rank = max(keys[name][0] | isinstance(key, tuple) for name in names_in(key))
+        for at, slot in enumerate(k for name in names_in(key) for k in keys[name][1]):
+            if rank in (rivals := best.setdefault(slot, {})):
                 raise BayesRegError(
-                    f"{names[slot]!r} is given a prior twice, under {rival[1]!r} and "
+                    f"{names[slot]!r} is given a prior twice, under {rivals[rank][0]!r} and "
                     f"{key!r}. Name it once."
                 )
-            best[slot] = (rank, key, at) if rank > rival[0] else rival
+            rivals[rank] = key, at
     owners: dict[Key, dict[int, int]] = {}
     for slot in range(len(names)):
         if slot in best:
-            owners.setdefault(best[slot][1], {})[slot] = best[slot][2]
-        elif slot or not design.intercept:
+            key, at = best[slot][max(best[slot])]
+            owners.setdefault(key, {})[slot] = at
+        elif slot not in intercepts:
             rest = owners.setdefault(star, {})
             rest[slot] = len(rest)
     return owners, own

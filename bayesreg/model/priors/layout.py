@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.data.rows import MU
+from bayesreg.model.families import links
 
 type Dim = tuple[str, tuple[str, ...]]
 
@@ -60,17 +61,22 @@ class Layout:
     First is ``coef``. Each further parameter follows, as a scalar (``family``) or as its formula's
     coefficients (``further``). Then come ``sd``, ``cor``, ``effect``, and ``hyper`` with ``local``.
     Local scales, one per slope, are in ``idata`` but not in tables. ``places`` are by the position
-    of a term, and ``links`` are those of the further formulas.
+    of a term, and ``links`` are those of the further formulas. ``formulas`` has the fixed
+    coefficients of each, which for a categorical response are all parts of ``coef``. A search
+    moves each scalar on the scale that ``ranges`` names.
     """
 
     variables: tuple[Variable, ...]
     places: dict[int, Place]
+    formulas: dict[str, Variable]
     links: dict[str, str] = field(default_factory=dict)
+    ranges: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of_columns(cls, width: int) -> Layout:
         """For a design matrix alone."""
-        return cls((Variable("coef", 0, ("",) * width, "coef"),), {0: Place(0)})
+        coef = Variable("coef", 0, ("",) * width, "coef")
+        return cls((coef,), {0: Place(0)}, {MU: coef})
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -80,7 +86,7 @@ class Layout:
     @property
     def width(self) -> int:
         """The number of the first formula's coefficients."""
-        return len(self.variables[0].labels)
+        return len(self.formulas[MU].labels)
 
     @cached_property
     def head(self) -> int:
@@ -94,12 +100,27 @@ class Layout:
 
     def coefficients(self, parameter: str) -> np.ndarray:
         """The positions of the fixed coefficients of a parameter's formula."""
-        return next(v.slots for v in self.variables if v.name == named(parameter, "coef"))
+        return self.formulas[parameter].slots
 
     @cached_property
     def scalars(self) -> dict[str, int]:
         """The position of each of the family's parameters that has no formula."""
-        return {v.labels[0]: v.start for v in self.variables if v.role == "family"}
+        return {self.labels[slot]: slot for slot in self.slots("family").tolist()}
+
+    def unbounded(self, theta: np.ndarray) -> np.ndarray:
+        """One or many theta, with each scalar on the scale of its range."""
+        u = theta.copy()
+        for name, slot in self.scalars.items():
+            u[..., slot] = links.forward(self.ranges[name], theta[..., slot])
+        return u
+
+    def bounded(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The inverse of `unbounded`, and its first two derivatives slot by slot."""
+        theta, slope, bend = u.copy(), np.ones_like(u), np.zeros_like(u)
+        for name, slot in self.scalars.items():
+            theta[..., slot] = value = links.inverse(self.ranges[name], u[..., slot])
+            slope[..., slot], bend[..., slot] = links.slopes(self.ranges[name], value)
+        return theta, slope, bend
 
     @cached_property
     def overall(self) -> np.ndarray:

@@ -25,7 +25,7 @@ class Resolver:
 
     def __init__(self, chosen: Chosen, family: Likelihood, scales: Scales) -> None:
         self.conjugate = chosen if isinstance(chosen, NormalInverseGamma) else None
-        self.chosen = {} if isinstance(chosen, NormalInverseGamma) else chosen
+        self.chosen = {} if isinstance(chosen, NormalInverseGamma) else dict(chosen)
         self.family, self.scales = family, scales
         self.variables: list[Variable] = []
         self.blocks: list[Block] = []
@@ -49,6 +49,12 @@ class Resolver:
         self.keys[key] = None
         return self.chosen.get(key, default)
 
+    def share(self, key: str, broader: str) -> None:
+        """Let the user's prior under a ``broader`` key serve for ``key``, unless that has one."""
+        self.keys |= {key: None, broader: None}
+        if broader in self.chosen:
+            self.chosen.setdefault(key, self.chosen[broader])
+
     def refuse_unused_keys(self) -> None:
         """Refuse a key of ``priors=`` that names no parameter."""
         valid = [key for key in self.keys if isinstance(key, str)]
@@ -58,6 +64,11 @@ class Resolver:
                     f"{key} has a formula, so its priors are those of its coefficients, on the "
                     f"{self.scales.further[str(key)].link} scale. Use the keys '{key}~Intercept' "
                     f"and '{key}~*'."
+                )
+            if self.family.cuts and key in ("Intercept", *self.family.cuts):
+                raise BayesRegError(
+                    f"{key!r} has no prior of its own: an ordinal model has cutpoints for an "
+                    f"intercept. Use the key 'cut', whose arguments may have a value for each."
                 )
             if strange := [name for name in names_in(key) if name not in valid]:
                 raise unknown("prior key", strange[0], valid)
@@ -101,10 +112,21 @@ class Resolver:
         prior = self.prior_of(label, default)
         self.blocks.append(self.scalar(v, prior))
         low = distributions.bounds(prior.name, prior.arguments)[0]
+        if label in self.family.free and self.family.free[label].link == "logit":
+            self._require_share(label, prior)
         if positive and (low is None or (not isinstance(low, Prior) and np.any(low < 0))):
             raise BayesRegError(
                 f"{label} is positive, but its prior {prior!r} allows negative values. Use one "
                 f"such as HalfNormal, HalfFlat, Exponential, or TruncatedNormal with lower=0."
+            )
+
+    @staticmethod
+    def _require_share(label: str, prior: Value) -> None:
+        ends = distributions.bounds(prior.name, prior.arguments)
+        if not all(isinstance(end, Prior) or (end is not None and 0 <= end <= 1) for end in ends):
+            raise BayesRegError(
+                f"{label} is a probability, but its prior {prior!r} goes outside 0 to 1. Use a "
+                f"Beta. For a prior on its logit, add '; {label} ~ 1' and use '{label}~Intercept'."
             )
 
     def add_sd(self, v: Variable, rate: float) -> None:

@@ -178,6 +178,10 @@ class Intercept(Scalar):
     means: np.ndarray
     at_means: bool
 
+    @property
+    def coupled(self) -> np.ndarray:
+        return self.slots
+
     def describe(self) -> list[tuple[str, str]]:
         where = " at the predictors' means" if self.at_means and len(self.means) else ""
         return [(self.labels[0], self._text(0) + where)]

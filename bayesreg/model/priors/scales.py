@@ -12,7 +12,7 @@ from bayesreg.base.errors import BayesRegError
 from bayesreg.data.moments import Moments, norms
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import Likelihood, links
-from bayesreg.model.families.base import Parameter
+from bayesreg.model.families.base import Parameter, Variation
 from bayesreg.model.priors import as_prior, bulk, distributions
 
 _LINKS = {(None, None): "identity", (0.0, None): "log", (0.0, 1.0): "logit"}
@@ -50,11 +50,14 @@ def scales_of(
 ) -> Scales:
     """Derive the scales from the summarised rows; ``rows`` are those, or a sample of them."""
     # A Gaussian likelihood follows a stray value as far as the sd does. Others can let it go.
-    means, spreads = _columns(moments, intercepts[MU], None if family.normal else rows)
+    centred = intercepts[MU] or bool(family.cuts)
+    means, spreads = _columns(moments, centred, None if family.normal else rows)
     net = (means[-1], 0.0) if rows.offset is None else moments.net_of_offset(intercepts[MU])
-    centre, spread, noise = map(float, family.prior_scale(moments, spreads[-1], net))
+    response = Variation(moments, rows, centred, spreads[-1], net)
+    centre, spread, noise = map(float, family.prior_scale(response))
     defaults = {
-        name: as_prior(p, name).to_dict() for name, p in family.default_priors(spread).items()
+        name: as_prior(p, name).to_dict()
+        for name, p in family.default_priors(spread, centre).items()
     }
     further = {
         name: _of_further(part, family.free[name], spread, intercepts[name], rows.fixed(name))

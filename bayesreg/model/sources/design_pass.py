@@ -74,7 +74,7 @@ class DesignPass:
     def _codes(self, source: Source, frame: pd.DataFrame) -> np.ndarray | None:
         """Each row's level, if this source has levels."""
         formula = self.asked.formula
-        binary = self.family.labelled and source == formula.response
+        binary = self.family.qualitative and source == formula.response
         calls = expression.parse(source.code, formula.functions).calls
         if not binary and "C" not in calls and not set(calls) <= {"I"}:
             return None
@@ -91,6 +91,8 @@ class DesignPass:
         if source == formula.response and not binary:
             return None  # Encoding it will say that it must hold numbers.
         problem = "a binary model needs two. Recode it or change the family"
+        if self.family.categorical:
+            problem = "the family is for a few levels. Merge some, or change the family"
         if not binary:
             problem = "it looks like an ID, or like numbers stored as text. Drop or convert it"
         raise BayesRegError(f"{source.text!r} has more than {limits.COLUMNS:,} labels; {problem}.")
@@ -143,7 +145,8 @@ class DesignPass:
 
     def _scan(self, partitions: Partitions, **options: Any) -> DesignSummary:
         asked = self.asked
-        keep = partial(usable, asked.columns, asked.weights, asked.formula.label_columns)
+        labels = asked.formula.label_columns
+        keep = partial(usable, asked.columns, asked.weights, labels, asked.observation)
         return partitions.scan(
             "Learning the design",
             keep,

@@ -93,10 +93,11 @@ class Partitioned(RowSource):
 
     def _draw(self, columns: Sequence[str]) -> pd.DataFrame:
         names, kept = list(dict.fromkeys([*self.reader.columns, *columns])), self._kept()
+        prepare = self.reader.recipe.observation.prepare
         reservoir, counts = Partitions.of(self.table, names).scan(
             "Drawing a subsample",
             # A sample is encoded later, which refuses a date where a number is needed.
-            lambda part: gaps.complete(kept(part), names, names),
+            lambda part: gaps.complete(prepare(kept(part)), names, names),
             Reservoir.at_random,
             Reservoir.merge,
             new=True,

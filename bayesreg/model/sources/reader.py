@@ -9,16 +9,22 @@ import pandas as pd
 
 from bayesreg.data import gaps, subsets
 from bayesreg.data.gaps import GapCounts
+from bayesreg.data.observation import Observation
 from bayesreg.data.rows import Rows
+from bayesreg.model import families
 from bayesreg.model.families import Likelihood
 from bayesreg.model.recipe import Only, PerRow, Recipe
 
 
 def usable(
-    names: Sequence[str], weights: PerRow | None, labels: Collection[str], part: pd.DataFrame
+    names: Sequence[str],
+    weights: PerRow | None,
+    labels: Collection[str],
+    observation: Observation,
+    part: pd.DataFrame,
 ) -> tuple[pd.DataFrame, GapCounts]:
     """The rows of a partition that have no gap and some weight; see `gaps.complete`."""
-    frame, counts = gaps.complete(part, names, labels)
+    frame, counts = gaps.complete(observation.prepare(part), names, labels)
     if len(frame) and weights and (weights.column is None or weights.column in frame):
         kept = weights.read(frame) > 0
         frame = frame if kept.all() else frame[kept]
@@ -39,6 +45,11 @@ class Reader:
     only: Only = None
     groups: bool = True
 
+    @classmethod
+    def of(cls, recipe: Recipe, family: Likelihood, columns: Sequence[str] = ()) -> Reader:
+        """With the family that the user named, shaped to the recipe's response."""
+        return cls(recipe, families.shaped(family, recipe.categories, recipe.observation), columns)
+
     def select(self, table: pd.DataFrame) -> pd.DataFrame:
         """See `Recipe.select`."""
         return self.recipe.select(table, response=self.response, only=self.only, groups=self.groups)
@@ -50,6 +61,7 @@ class Reader:
     def encode(self, frame: pd.DataFrame) -> Rows:
         """Encode complete rows, and check their response."""
         rows = self.recipe.encode(frame, response=self.response, only=self.only, groups=self.groups)
+        self.family.check_known(rows.known, rows.index)
         if self.response:
             self.family.check(rows.response, rows.known, rows.index, self.recipe.response.text)
         return rows
@@ -60,7 +72,8 @@ class Reader:
 
     def usable(self, part: pd.DataFrame) -> tuple[pd.DataFrame, GapCounts]:
         """See `usable`."""
-        return usable(self.columns, self.recipe.weights, self.recipe.label_columns, part)
+        recipe = self.recipe
+        return usable(self.columns, recipe.weights, recipe.label_columns, recipe.observation, part)
 
     def keep(self, part: pd.DataFrame) -> pd.DataFrame:
         """The usable rows of a partition as they came, with any other columns."""

@@ -70,6 +70,9 @@ def learn(
     check_choice("value of missing=", missing, ("raise", "drop"))
     empty = header(table if isinstance(formula, str) else (formula, table))
     per_row: list[tuple[str, Any]] = [("weights", options.get("weights")), known or ("", None)]
+    per_row += [(role, options.get(role)) for role in ("censored", "upper")]
+    if isinstance(bounds := options.get("truncated"), tuple | list):
+        per_row += [("truncated", bound) for bound in bounds]
     for role, value in per_row:
         if is_dask(value) or np.ndim(value):
             raise BayesRegError(
@@ -79,16 +82,16 @@ def learn(
     asked = learning.request(formula, empty, known=known, **options)
     if asked.formula.grouping:
         raise _refuse_groups()
-    stateful = transforms.stateful_calls(asked.formula, family.labelled)
+    stateful = transforms.stateful_calls(asked.formula, family.qualitative)
     design = DesignPass(asked, family, event, missing, stateful)
     partitions = Partitions(categories.as_stored(Partitions.of(table, asked.columns).table))
     if recipe := design.shortcut(partitions):
         # If a later row does not fit this recipe, the full pass gives the right account of it.
         with suppress(BayesRegError):
-            source = _read(table, partitions, Reader(recipe, family, asked.columns), missing)
+            source = _read(table, partitions, Reader.of(recipe, family, asked.columns), missing)
             categories.note_unknown_origin(partitions.table, recipe, event)
             return source
-    reader = Reader(design.recipe(partitions), family, asked.columns)
+    reader = Reader.of(design.recipe(partitions), family, asked.columns)
     categories.note_unknown_origin(partitions.table, reader.recipe, event)
     return _read(table, partitions, reader, missing)
 

@@ -52,7 +52,7 @@ def stateful_calls(formula: Formula, labelled: bool) -> list[StatefulCall]:
         early = _calls(tree, own, ("C", *expression.STATEFUL))
         inner = [node.args[0] for node in early if node.args] + [tree] * (labelled and not k)
         for node in (n for part in inner for n in _calls(part, own, expression.STATEFUL)):
-            why = "a transform, a factor or a binary response is made from its result"
+            why = "a transform, a factor or a response of labels is made from its result"
             raise _refuse(node, why, "Compute that column in the table first.")
         for node in _calls(tree, own, expression.STATEFUL):
             name, keywords = ast.unparse(node.func), {keyword.arg for keyword in node.keywords}

@@ -27,24 +27,38 @@ from bayesreg.model.priors.resolver import Resolver
 class Training(NamedTuple):
     """The rows to learn from. They stand for ``units`` observations.
 
-    No coefficient may take one of the ``reserved`` names, which are the family's.
+    No coefficient may take one of the ``reserved`` names, which are the family's. A formula is
+    one ``category``'s, or shares its intercept among ``cuts``.
     """
 
     evaluate: Evaluator
     units: float
     reserved: Collection[str]
+    category: str | None = None
+    cuts: bool = False
 
 
-def prefix_of(parameter: str) -> str:
+def prefix_of(parameter: str, category: str | None = None) -> str:
     """What the names of a formula's coefficients start with."""
+    if category is not None:
+        return f"{category}~"
     return "" if parameter == MU else f"{parameter}~"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Term:
-    """One part of the formula of ``parameter``, with all that it learned in training."""
+    """One part of the formula of ``parameter``, with all that it learned in training.
+
+    Each ``category`` of a categorical response but the first has a copy of the first formula.
+    """
 
     parameter: str = MU
+    category: str | None = None
+
+    @property
+    def prefix(self) -> str:
+        """What the names of its parameters start with."""
+        return prefix_of(self.parameter, self.category)
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> Sequence[Term]:

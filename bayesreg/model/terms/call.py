@@ -12,7 +12,7 @@ from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Formula, Source, Special
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.rows import Columns
-from bayesreg.model.terms.base import Term, Training, one_column, prefix_of
+from bayesreg.model.terms.base import Term, Training, one_column
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,9 @@ class Call(Term):
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
+        whose: dict[str, Any] = {"parameter": formula.parameter, "category": training.category}
         return [
-            cls(x, cls.summarise(one_column(x, training.evaluate)), parameter=formula.parameter)
+            cls(x, cls.summarise(one_column(x, training.evaluate)), **whose)
             for name, x in formula.specials
             if name == cls.name
         ]
@@ -47,7 +48,7 @@ class Call(Term):
     @property
     def label(self) -> str:
         """What the names of its parameters are made from."""
-        return prefix_of(self.parameter) + self.describe()[0]
+        return self.prefix + self.describe()[0]
 
     @property
     def factors(self) -> tuple[Factor, ...]:

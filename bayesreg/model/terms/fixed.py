@@ -29,12 +29,14 @@ class Fixed(Term):
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
-        evaluate, units, reserved = training
-        learned, name = design.learn(formula.terms, evaluate, units, reserved), formula.parameter
+        terms, name, category = formula.terms, formula.parameter, training.category
+        terms = ((), *filter(None, terms)) if training.cuts else terms
+        learned = design.learn(terms, training.evaluate, training.units, training.reserved)
         if not learned.names:
             what = "The model" if name == MU else f"The formula of {name}"
             raise BayesRegError(f"{what} has no intercept and no predictor; give it at least one.")
-        return [cls(learned.prefixed(prefix_of(name)), parameter=name)]
+        learned = learned.without_intercept() if training.cuts else learned
+        return [cls(learned.prefixed(prefix_of(name, category)), parameter=name, category=category)]
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -44,7 +46,7 @@ class Fixed(Term):
         return replace(formula, terms=self.design.sources)
 
     def describe(self) -> list[str]:
-        return [name.removeprefix(prefix_of(self.parameter)) for name in self.design.terms]
+        return [name.removeprefix(self.prefix) for name in self.design.terms]
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
         return Columns(self.parameter, position, self.design.matrix(evaluate))
@@ -53,16 +55,31 @@ class Fixed(Term):
         narrowed, which = self.design.using(sources)
         return (replace(self, design=narrowed), which) if len(which) else None
 
+    @property
+    def _owner(self) -> str:
+        """The parameter whose variable holds its coefficients."""
+        return self.parameter if self.category is None else MU
+
     def variables(self) -> list[Variable]:
-        own, names = self.parameter, self.design.names
+        own, names = self._owner, self.design.names
         role = "coef" if own == MU else "further"
         return [Variable.of(named(own, "coef"), role, (named(own, "term"), names), names)]
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
-        Coefficients(resolver, self.parameter, self.design, variables[0].start).add()
+        if self.category is None:
+            Coefficients(resolver, self.parameter, self.design, variables[0].start).add()
+        elif self.parameter == MU:  # A prior may span the levels, so the first declares them all.
+            levels = tuple(resolver.family.by_level.values())
+            Coefficients(resolver, MU, self.design.unprefixed(self.prefix), 0, levels).add()
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
         import pymc as pm
 
-        dims = ("obs", named(self.parameter, "term"))
-        return pm.Data(named(self.parameter, "X"), columns.values, dims=dims) @ coefficients[0]
+        if not self.design.names:
+            return pm.math.zeros(len(columns.values))
+        model, name = pm.modelcontext(None), named(self._owner, "X")
+        if self.category is not None and name not in model:
+            model.add_coord("column", self.design.unprefixed(self.prefix).names)
+        dims = ("obs", named(self._owner, "term") if self.category is None else "column")
+        x = model[name] if name in model else pm.Data(name, columns.values, dims=dims)
+        return x @ coefficients[0]

@@ -59,8 +59,9 @@ class Group(Term):
             effects = design.learn(terms, evaluate, training.units, {"Intercept"})
             what = f"The number of effects per level of {':'.join(by)!r}"
             limits.enforce(len(effects.names), limits.GROUP_COLUMNS, what, "Let fewer slopes vary.")
-            effects, spreads = effects.prefixed(prefix_of(name)), _spreads(effects, evaluate)
-            group = cls(by, effects, correlated and len(spreads) > 1, (), spreads, parameter=name)
+            spreads, category = _spreads(effects, evaluate), training.category
+            own = effects.prefixed(prefix_of(name, category)), correlated and len(spreads) > 1
+            group = cls(by, *own, (), spreads, parameter=name, category=category)
             groups.append(group.with_levels(evaluate.frame))
         return groups
 
@@ -78,7 +79,7 @@ class Group(Term):
         return replace(formula, groups=(*formula.groups, syntax))
 
     def describe(self) -> list[str]:
-        names = [name.removeprefix(prefix_of(self.parameter)) for name in self.design.names]
+        names = [name.removeprefix(self.prefix) for name in self.design.names]
         bar = "|" if self.correlated or len(names) == 1 else "||"
         return [f"({' + '.join(names)} {bar} {self.name})"]
 
@@ -104,9 +105,13 @@ class Group(Term):
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
         sds, owned = variables[: len(self.spreads)], variables[len(self.spreads) :]
+        key = f"cor({self.prefix}{self.name})"
+        if self.category is not None:
+            for label in [*(sd.labels[0] for sd in sds), *[key] * self.correlated]:
+                resolver.share(label, label.replace(f"({self.prefix}", "(", 1))
         for sd, spread in zip(sds, self.spreads, strict=True):
             resolver.add_sd(sd, (spread or 1.0) / resolver.scales.part(self.parameter).spread)
-        eta, key = None, f"cor({prefix_of(self.parameter)}{self.name})"
+        eta = None
         if self.correlated:
             prior = resolver.prior_of(key, Prior("LKJCorr", eta=2))
             eta = prior.arguments.get("eta", np.zeros(()))

@@ -25,7 +25,8 @@ class Offset(Term):
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
         for text in formula.offsets:
             training.evaluate(text)  # A transform in it learns here.
-        return [cls(formula.offsets, parameter=formula.parameter)] if formula.offsets else []
+        offset = cls(formula.offsets, parameter=formula.parameter, category=training.category)
+        return [offset] if formula.offsets else []
 
     @property
     def factors(self) -> tuple[Factor, ...]:

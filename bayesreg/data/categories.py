@@ -1,0 +1,99 @@
+"""Code an ordinal or a categorical response by its position among the levels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.data import limits
+from bayesreg.data.labels import from_numbers, label_of, positions
+from bayesreg.data.table import is_labels
+
+
+def _seen(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    codes, values = pd.factorize(column, sort=True)
+    return codes, [label_of(value) for value in values]
+
+
+@dataclass(frozen=True)
+class Categories:
+    """The ``levels`` in order. They spell the values of a response that held ``numbers``."""
+
+    levels: tuple[str, ...]
+    numbers: bool
+
+    @property
+    def values(self) -> np.ndarray:
+        """The levels as the user knows them."""
+        if not self.numbers:
+            return np.array(self.levels, dtype=object)
+        return pd.to_numeric(np.array(self.levels, dtype=object))
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        """Code a column from ``table.select``; a level not seen in training is an error."""
+        codes, labels = _seen(column)
+        if ((at := positions(labels, self.levels)) < 0).any():
+            raise BayesRegError(
+                f"The response {column.name!r} has the level {listing(np.array(labels)[at < 0])}, "
+                f"which the model has no probability for: it was trained on "
+                f"{listing(self.levels)}. Recode those rows, or fit again with some of them."
+            )
+        return at[codes].astype(float)
+
+
+def _given(levels: Any, name: str, seen: list[str]) -> list[str]:
+    """Check ``levels=``, and spell each as the table does."""
+    if isinstance(levels, str | Set | Mapping) or not isinstance(levels, Iterable):
+        raise BayesRegError(f"levels= must list the levels of {name!r} in order; got {levels!r}.")
+    labels = [label_of(level) for level in levels]
+    at = positions(labels, tuple(seen))
+    labels = [seen[k] if k >= 0 else label for k, label in zip(at, labels, strict=True)]
+    if twice := [label for k, label in enumerate(labels) if label in labels[:k]]:
+        raise BayesRegError(f"levels= lists {listing(twice)} twice. Name each level once.")
+    if unlisted := [label for label in seen if label not in labels]:
+        raise BayesRegError(
+            f"The response {name!r} has the level {listing(unlisted)}, which is not in "
+            f"levels={labels}. Add it in its place, or recode or remove those rows."
+        )
+    return labels
+
+
+def learn(column: pd.Series, levels: Any, ordered: bool, original: Any) -> Categories:
+    """Learn the levels of a column from ``table.select``, whose dtype was ``original``.
+
+    The order of an ``ordered`` response is never guessed.
+    """
+    name, seen, labelled = str(column.name), _seen(column)[1], is_labels(column)
+    what, remedy = f"The number of levels of {name!r}", "Merge some, or use a family for numbers."
+    limits.enforce(len(seen), limits.RESPONSE_LEVELS, what, remedy)
+    declared = list(column.cat.categories) if labelled and column.cat.ordered else seen
+    numbers = not labelled
+    if isinstance(original, pd.CategoricalDtype):
+        numbers = original.categories.dtype.kind in "iuf" and from_numbers(declared)
+    if levels is not None:
+        declared = _given(levels, name, seen)
+    elif ordered and (
+        not getattr(original, "ordered", False) if labelled else (column % 1 != 0).any()
+    ):
+        raise BayesRegError(
+            f"The ordinal response {name!r} has the levels {listing(seen)}, which have no stated "
+            f"order. Pass levels=[...], from lowest to highest, or make it an ordered categorical."
+        )
+    if unseen := [label for label in declared if label not in seen]:
+        how = (
+            "levels=" if levels is not None else "the column, with .cat.remove_unused_categories()"
+        )
+        raise BayesRegError(
+            f"The level {listing(unseen)} of the response {name!r} is declared but never seen, so "
+            f"the data say nothing of its probability. Check its spelling, or remove it from {how}."
+        )
+    if len(declared) < 2:
+        raise BayesRegError(
+            f"The response {name!r} is {listing(seen)} in every row; expected two or more levels."
+        )
+    return Categories(tuple(declared), numbers)

@@ -1,0 +1,142 @@
+"""How a response was observed: where its censoring and the bounds of its truncation come from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.data import table
+from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
+
+KINDS = ("none", "right", "left", "interval")
+_SPELLINGS = {"false": 0, "true": 1} | {kind: k for k, kind in enumerate(KINDS)}
+_EXPECTED = (
+    "Expected booleans, where True means that the value is at least y, or the labels 'none', "
+    "'left', 'right' and 'interval'."
+)
+
+
+def _kinds(column: pd.Series) -> pd.Categorical:
+    """Any spelling of the censoring as `KINDS`. Booleans would not outlast ``table.select``."""
+    codes, values = pd.factorize(column)
+    values = list(values)
+    numeric = column.dtype.kind in "iuf" and not len(column)
+    if numeric or any(isinstance(v, Real) and not isinstance(v, bool) for v in values):
+        name = column.name
+        raise BayesRegError(
+            f"censored= got numbers in {name!r}, and packages disagree on whether 1 marks an "
+            f"event or a censored row. {_EXPECTED} If 1 marks an event, write "
+            f"data.assign(censored=data[{name!r}] == 0); where 2 does, compare with 1."
+        )
+    at = [_SPELLINGS.get(str(value).strip().lower(), -1) for value in values]
+    if strange := [value for value, k in zip(values, at, strict=True) if k < 0]:
+        raise BayesRegError(f"censored= got {listing(strange, 5)} in {column.name!r}. {_EXPECTED}")
+    return pd.Categorical.from_codes(np.array([*at, -1])[codes], KINDS)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The columns ``censored`` and ``upper``; and two bounds, each a number or a column."""
+
+    censored: str | None = None
+    upper: str | None = None
+    low: float | str = -np.inf
+    high: float | str = np.inf
+
+    @classmethod
+    def of(cls, censored: Any, upper: Any, truncated: Any, add: Callable[..., str]) -> Observation:
+        """Read the arguments of ``glm``. ``add(name, values)`` makes a column of an array."""
+        if upper is not None and censored is None:
+            raise BayesRegError("upper= goes with censored=, which says which rows are intervals.")
+        if truncated is not None and not (
+            isinstance(truncated, tuple | list) and len(truncated) == 2
+        ):
+            raise BayesRegError(
+                f"truncated= must be (low, high): numbers, column names, or None for an open end; "
+                f"got {truncated!r:.80}."
+            )
+
+        def column(role: str, value: Any) -> Any:
+            if value is not None and not isinstance(value, str) and not np.ndim(value):
+                raise BayesRegError(f"{role}= must name a column; got {value!r}.")
+            return value if value is None or isinstance(value, str) else add(role, value)
+
+        def bound(role: str, value: Any, default: float) -> float | str:
+            if isinstance(value, Real) and not isinstance(value, bool) and value == value:
+                return float(value)
+            return default if value is None else column(role, value)
+
+        low, high = truncated or (None, None)
+        low, high = bound("truncated", low, -np.inf), bound("truncated", high, np.inf)
+        if isinstance(low, float) and isinstance(high, float) and low >= high:
+            raise BayesRegError(f"truncated=({low:g}, {high:g}) leaves no range; put low first.")
+        return cls(column("censored", censored), column("upper", upper), low, high)
+
+    @property
+    def truncated(self) -> bool:
+        """Whether there is a bound."""
+        return (self.low, self.high) != (-np.inf, np.inf)
+
+    @property
+    def censoring(self) -> list[str]:
+        """The columns that go with the response."""
+        return [name for name in (self.censored, self.upper) if name]
+
+    @property
+    def bounds(self) -> dict[str, str]:
+        """The columns that go with any row, by their keys in `Rows.known`."""
+        return {k: v for k, v in ((LOW, self.low), (HIGH, self.high)) if isinstance(v, str)}
+
+    @property
+    def columns(self) -> list[str]:
+        """All of those."""
+        return [*self.censoring, *self.bounds.values()]
+
+    def prepare(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Spell the censoring out, and fill the gaps that ``upper`` has outside intervals."""
+        if not isinstance(column := frame.get(self.censored), pd.Series):
+            return frame
+        frame = frame.copy(deep=False)
+        frame[self.censored] = kinds = _kinds(column)
+        if isinstance(frame.get(self.upper), pd.Series):
+            upper = table.select(frame, [str(self.upper)])[self.upper]
+            upper = upper if upper.notna().any() else pd.Series(np.nan, upper.index)
+            values = table.numbers(upper, " to be used as upper=")
+            frame[self.upper] = np.where(np.isnan(values) & (kinds != "interval"), np.inf, values)
+        return frame
+
+    def limits(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+        """Each row's own bounds."""
+        role = " to be used in truncated="
+        return {key: table.numbers(frame[name], role) for key, name in self.bounds.items()}
+
+    def ranges(self, frame: pd.DataFrame, y: np.ndarray) -> dict[str, np.ndarray]:
+        """The least and the most that each response can be."""
+        if self.censored is None:
+            return {}
+        kinds = frame[self.censored].array
+        most, between = np.where(kinds == "right", np.inf, y), np.asarray(kinds == "interval")
+        if between.any():
+            if self.upper is None:
+                raise BayesRegError(
+                    f"{self.censored!r} marks {between.sum():,} rows as intervals, whose response "
+                    f"is the lower end. Name the column of the other end with upper=."
+                )
+            most = np.where(between, frame[self.upper].to_numpy(float), most)
+            claim = f"An interval's upper end {self.upper!r} must be at least the response"
+            hint = "Those ends are reversed: the response is the lower one. Swap or correct them."
+            table.require(most >= y, most, frame.index, claim, hint)
+        return {LEAST: np.where(kinds == "left", -np.inf, y), MOST: most}
+
+    def describe(self) -> list[tuple[str, str]]:
+        """Its lines of a model's printout."""
+        upper = f", with intervals up to {self.upper}" * bool(self.upper)
+        low, high = (v if isinstance(v, str) else f"{v:g}" for v in (self.low, self.high))
+        lines = [("censored", f"as marked by {self.censored}{upper}")] * bool(self.censored)
+        return lines + [("truncated", f"from {low} to {high}")] * self.truncated

@@ -1,0 +1,103 @@
+"""Shares that lie strictly between 0 and 1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.data.table import require
+from bayesreg.model.families import inversion, links, saddle, tails
+from bayesreg.model.families.base import ETA, SHAPE, Likelihood, Values, Variation
+
+PRECISION = SHAPE._replace(name="phi", start=5.0)
+# Past this eta the log density is a straight line, and the smaller shape would underflow.
+REACH = 100.0
+
+
+def shapes(values: Values) -> tuple[Any, Any]:
+    """The two shapes, which add up to phi."""
+    eta, phi = np.clip(values[ETA], -REACH, REACH), values["phi"]
+    return phi * special.expit(eta), phi * special.expit(-eta)
+
+
+def symbolic_shapes(values: Values) -> dict[str, Any]:
+    """`shapes` as PyMC's arguments."""
+    import pytensor.tensor as pt
+
+    eta, phi = values[ETA], values["phi"]
+    return {"alpha": phi * pt.sigmoid(eta), "beta": phi * pt.sigmoid(-eta)}
+
+
+class Beta(Likelihood):
+    """y ~ Beta with mean logistic(eta), and variance mu (1 - mu) / (1 + phi)."""
+
+    name = "beta"
+    links = ("logit",)
+    further = (PRECISION,)
+    equation = "Beta(mean mu, precision phi)"
+    statistics = ("mean", "sd", "median", "min", "max")
+    boundable = True
+
+    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+        centre, spread, noise = super().prior_scale(response)
+        return centre + self.level(response.moments), spread, noise
+
+    def level(self, moments: Any) -> float:
+        return float(special.logit(np.clip(moments.mean[-1], 1e-300, 1 - 1e-16)))
+
+    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        claim = f"The beta response {name!r} must be strictly between 0 and 1"
+        hint = "Divide a percentage by 100."
+        if ((y >= 0) & (y <= 1)).all():
+            hint = (
+                "An exact 0 or 1 has no density. For a count out of a total, use "
+                "family='betabinomial' with trials=. For a rounded share, record a limit such as "
+                "0.005 and mark it with censored=; or model the exact values apart, with "
+                "br.logistic."
+            )
+        require((y > 0) & (y < 1), y, index, claim, hint)
+
+    def support(self, values: Values) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        return pm.Beta, symbolic_shapes(values)
+
+    def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        eta, phi, (a, b) = np.clip(values[ETA], -REACH, REACH), values["phi"], shapes(values)
+        log_mu, log_rest, logs = (
+            links.log_expit(eta),
+            links.log_expit(-eta),
+            (np.log(y), np.log1p(-y)),
+        )
+        deviance = a * (log_mu - logs[0]) + b * (log_rest - logs[1])
+        peak = 0.5 * (log_mu + log_rest) - saddle.stirling(a) - saddle.stirling(b)
+        norm = 0.5 * np.log(phi) + saddle.stirling(phi) - (saddle.HALF_LOG_2PI + sum(logs))
+        return peak - deviance - np.maximum(np.abs(values[ETA]) - REACH, 0.0) + norm
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        (a, b), t = shapes(values), special.logit(y)
+        return tails.log_betainc(b, a, -t) if upper else tails.log_betainc(a, b, t)
+
+    def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        inverses = special.betaincinv, special.betainccinv
+        return inversion.either(lower, upper, *inverses, *shapes(values))
+
+    def stein_kernel(self, y: Any, values: Values) -> Any:
+        return y * (1 - y) / values["phi"]
+
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        # A tiny shape gives values that round to an end, which the family would refuse.
+        return np.clip(rng.beta(*shapes(values)), 1e-300, np.nextafter(1, 0))
+
+    def moments(self, values: Values) -> tuple[Any, Any]:
+        return self.mu(values), links.slope("logit", values[ETA]) / (1 + values["phi"])
+
+    def information(self, values: Values) -> np.ndarray:
+        a, b = shapes(values)
+        return (a * b / values["phi"]) ** 2 * special.polygamma(1, [a, b]).sum(axis=0)

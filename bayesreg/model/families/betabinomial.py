@@ -1,0 +1,72 @@
+"""Counts of events whose probability varies from row to row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bayesreg.model.families import beta, saddle
+from bayesreg.model.families.base import ETA, Likelihood, Values
+from bayesreg.model.families.binomial import Binomial, log_choose
+
+
+def _rising(x: Any, count: Any) -> Any:
+    """log(Gamma(x + count) / Gamma(x)) + count, whose two logs would cancel at a large x."""
+    rest = saddle.stirling(x + count) - saddle.stirling(x)
+    return (x - 0.5) * np.log1p(count / x) + count * np.log(x + count) + rest
+
+
+class BetaBinomial(Binomial):
+    """y ~ Binomial(trials, p), where p is beta with mean logistic(eta) and precision phi."""
+
+    name = "betabinomial"
+    links = ("logit",)
+    further = (beta.PRECISION._replace(levels_off=True),)
+    equation = "BetaBinomial(trials, mean p, precision phi)"
+    wider = ""
+    concave = boundable = quick_tails = False
+
+    def separable(self) -> Likelihood:
+        return Binomial(self.link, self.known)
+
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        return pm.BetaBinomial, {"n": values["trials"], **beta.symbolic_shapes(values)}
+
+    def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        (a, b), trials, eta = beta.shapes(values), values["trials"], values[ETA]
+        beyond = np.where(eta < 0, y > 0, y < trials) * np.maximum(np.abs(eta) - beta.REACH, 0.0)
+        own = _rising(a, y) + _rising(b, trials - y) - beyond
+        return own - _rising(values["phi"], trials) + log_choose(trials, y)
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """Summed term by term, which no derivative can follow."""
+        (a, b), trials = beta.shapes(values), values["trials"]
+        if upper:
+            a, b, y = b, a, trials - y - 1
+        term = _rising(b, trials) - _rising(values["phi"], trials)
+        total = term + 0 * y
+        with np.errstate(divide="ignore", invalid="ignore"):
+            for k in range(int(np.max(y, initial=0))):
+                term = term + np.log((trials - k) * (a + k) / ((k + 1) * (b + trials - k - 1)))
+                total = np.where(k < y, np.logaddexp(total, term), total)
+        return total
+
+    def cdf(self, y: Any, values: Values) -> np.ndarray:
+        return np.exp(self.log_beyond(y, values, False))
+
+    def sf(self, y: Any, values: Values) -> np.ndarray:
+        return np.exp(self.log_beyond(y, values, True))
+
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        trials = np.asarray(values["trials"], dtype=np.int64)
+        return rng.binomial(trials, rng.beta(*beta.shapes(values))).astype(float)
+
+    def moments(self, values: Values) -> tuple[Any, Any]:
+        (mean, variance), phi = super().moments(values), values["phi"]
+        return mean, variance * (phi + values["trials"]) / (phi + 1)
+
+    def information(self, values: Values) -> None:
+        return None

@@ -1,0 +1,68 @@
+"""A family whose rows fall into a few cases, each with a log density of its own.
+
+A compiled loop works out both sides of every ``where``. Each case gets its own loop instead, so
+that a row pays only for what it needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesreg.model.families import tracing
+from bayesreg.model.families.base import Case, Likelihood, Links, Paths, Values
+
+
+@dataclass(frozen=True)
+class ByCases(Likelihood):
+    """With a ``case``, it is the family of those rows alone, whose density can be traced."""
+
+    case: Any = field(default=None, kw_only=True)
+
+    def split(self, y: Any, values: Values) -> list[Case]:
+        """Each case that could occur, and its rows."""
+        raise NotImplementedError
+
+    def of_case(self, y: Any, values: Values) -> Any:
+        """The log density of rows of this ``case``."""
+        raise NotImplementedError
+
+    def cases(self, y: Any, values: Values) -> list[Case]:
+        return [(family, rows) for family, rows in self.split(y, values) if np.any(rows)]
+
+    def _each(
+        self, y: Any, values: Values, count: int, work: Callable[..., Sequence[Any]]
+    ) -> list[np.ndarray]:
+        """The ``count`` results of ``work(family, y, values)``, pieced together."""
+        shape = np.broadcast_shapes(np.shape(y), *map(np.shape, values.values()))
+        results = [np.zeros(shape) for _ in range(count)]
+        cases = self.cases(y, values)
+        for family, rows in cases:
+            at: Any = ...
+            own = {"": y, **values}
+            if len(cases) > 1 and len(shape) == 2 and np.shape(rows) == (shape[0], 1):
+                at = np.flatnonzero(rows)
+                own = {k: v[at] if np.ndim(v) == 2 and len(v) > 1 else v for k, v in own.items()}
+            elif len(cases) > 1:
+                at = np.nonzero(np.broadcast_to(rows, shape))
+                own = {
+                    k: np.broadcast_to(v, shape)[at] if np.ndim(v) else v for k, v in own.items()
+                }
+            for result, part in zip(results, work(family, own.pop(""), own), strict=True):
+                if not tracing.equals(part, 0):
+                    result[at] = part
+        return results
+
+    def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        if self.case is not None:
+            return self.of_case(y, values)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self._each(y, values, 1, lambda family, *own: [family.logpdf(*own)])[0]
+
+    def traced(self, y: Any, values: Values, wanted: Paths, scales: Links = ()) -> list[Any]:
+        if self.case is not None:
+            return super().traced(y, values, wanted, scales)
+        return self._each(y, values, len(wanted), lambda f, *own: f.traced(*own, wanted, scales))

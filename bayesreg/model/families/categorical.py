@@ -1,0 +1,80 @@
+"""Unordered categories, each but the first with a predictor of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from bayesreg.data.rows import MU
+from bayesreg.model.families import calculus
+from bayesreg.model.families.base import ETA, Parameter, Values
+from bayesreg.model.families.categories import OfCategories
+
+
+def _log_total(etas: list[Any]) -> Any:
+    top = calculus.held(reduce(np.maximum, etas))
+    return top + np.log(sum(np.exp(eta - top) for eta in etas))
+
+
+@dataclass(frozen=True)
+class Categorical(OfCategories):
+    """P(y = k) is proportional to exp(eta_k), which is 1 for the first level.
+
+    The second level's predictor is the first formula's, and the others are further parameters.
+    """
+
+    name = "categorical"
+    links = ("logit",)
+    equation = "Categorical(softmax(eta))"
+
+    @cached_property
+    def by_level(self) -> dict[str, str]:  # type: ignore[override]
+        return {f"{MU}[{k}]" if k > 1 else MU: x for k, x in enumerate(self.levels) if k}
+
+    @cached_property
+    def further(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        return tuple(
+            Parameter(name, float, 0.0, "identity") for name in self.by_level if name != MU
+        )
+
+    def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
+        return {}
+
+    def etas(self, values: Values) -> list[Any]:
+        """Each level's predictor."""
+        return [0.0, values[ETA], *(values[name] for name in self.parameters)]
+
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        etas = pt.stack([pt.zeros_like(values[ETA]), *self.etas(values)[1:]], axis=-1)
+        return pm.Categorical, {"logit_p": etas}
+
+    def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        etas = self.etas(values)
+        return sum(
+            np.where(y == k, 1.0, 0.0) * eta for k, eta in enumerate(etas) if k
+        ) - _log_total(etas)
+
+    def probabilities(self, values: Values) -> np.ndarray:
+        p = np.array(np.broadcast_arrays(*self.etas(values)))
+        p -= p.max(axis=0)
+        return np.divide(np.exp(p, out=p), p.sum(axis=0), out=p)
+
+    def probability_slopes(self, values: Values) -> list[np.ndarray]:
+        p = self.probabilities(values)
+        slopes = [p * -own for own in p[1:]]
+        for k, slope in enumerate(slopes, 1):
+            slope[k] += p[k]
+        return slopes
+
+    def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
+        etas = self.etas(values)
+        return {
+            name: (float(k), etas[k] - _log_total(etas[:k] + etas[k + 1 :]))
+            for k, name in enumerate(self.by_level, 1)
+        }

@@ -1,0 +1,131 @@
+"""Censoring: a row is in the table, but its response is known only to lie in a range."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, DataWarning, warn
+from bayesreg.data.rows import LEAST, MOST, Rows
+from bayesreg.data.table import require
+from bayesreg.model.families import symbolic
+from bayesreg.model.families.base import SIDES, Case, Likelihood, Table, Values, Variation
+from bayesreg.model.families.wrapper import Wrapper
+
+# The observed sd of a normal variable falls about as this power of the share left uncensored.
+_SHRINKING = 0.75
+_WIDEST_IN_LOGS = 4.0
+
+
+def _tally(rows: Rows) -> np.ndarray:
+    """The weight of the rows that are open above, open below, and closed."""
+    right, left = np.isinf(rows.known[MOST]), np.isinf(rows.known[LEAST])
+    return np.array([right, left, ~right & ~left]) @ rows.counts
+
+
+class Censored(Wrapper):
+    """It scores a row by the mass between the known `LEAST` and `MOST`, unless they are equal.
+
+    All else describes the uncensored response. A case says which of the two ends cut anything off.
+    """
+
+    def changes(self) -> dict[str, Any]:
+        names = tuple(name for name in self.base.statistics if name != "skewness")
+        return {
+            "statistics": ("censored", *names),
+            "censored": True,
+            "truncated": self.base.truncated,
+            "separates": True,
+        }
+
+    @property
+    def uncensored(self) -> Likelihood:
+        return self.base
+
+    def split(self, y: Any, values: Values) -> list[Case]:
+        if LEAST not in values:
+            return self.base.cases(y, values)
+        least, most, (low, high) = values[LEAST], values[MOST], self.support(values)
+        exact = least == most
+        own = {s: ~exact & ((least > low) == s[0]) & ((most < high) == s[1]) for s in SIDES}
+        plain = [(family, exact & rows) for family, rows in self.base.cases(y, values)]
+        return plain + self.crossed(own, y, values)
+
+    def of_case(self, y: Any, values: Values) -> Any:
+        return self.base.log_mass(*self.ends(values[LEAST], values[MOST]), values, self.case)
+
+    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+        rows, (right, left, closed) = response.rows, _tally(response.rows)
+        if not self.additive:  # An interval may start at zero, which has no log.
+            edge = (rows.response <= self.support(rows.known)[0]) & np.isfinite(rows.known[MOST])
+            rows = replace(rows, y=np.where(edge, rows.known[MOST] / 2, rows.response))
+        centre, spread, noise = self.base.prior_scale(response._replace(rows=rows))
+        share = max(closed + 2 * min(left, right), 1) / (right + left + closed)
+        wider = min(share, 1.0) ** -_SHRINKING
+        wider = wider if self.additive else min(wider, _WIDEST_IN_LOGS)
+        return centre, spread * wider, noise
+
+    def check_known(self, known: Values, index: pd.Index) -> None:
+        self.base.check_known(known, index)
+
+    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        (low, high), least, most = self.support(known), known[LEAST], known[MOST]
+        # An interval may start at the edge of the support, as (0, 3] does for a time.
+        edge = (least == low) & (most > low) & np.isfinite(most) & (not self.discrete)
+        self.base.check(np.where(edge, (y + np.minimum(most, high)) / 2, y), known, index, name)
+        empty = (least < most) & ((most <= low) | (least >= high)) & ~self.atoms(y)
+        claim = f"The range of a censored response {name!r} must be partly within its truncation"
+        require(~empty, y, index, claim, "Correct the bounds, or the direction of the censoring.")
+
+    def check_table(self, table: Table, name: str) -> None:
+        self.base.check_table(table, name)
+        right, left, closed = _tally(table.sample_rows())
+        if not closed and table.costly:
+            right, left, closed = table.reduce("Counting censored rows", _tally, sum)
+        if not closed and not (right and left):
+            side, way = ("right", "large") if right else ("left", "small")
+            raise BayesRegError(
+                f"Every row of {name!r} is {side}-censored, so the data cannot tell how {way} it "
+                f"is. True in censored= means that the event was not seen; if the column marks "
+                f"the events, pass its negation. Otherwise, more follow-up is needed."
+            )
+        if not closed and table.moments.low[-1] == table.moments.high[-1]:
+            warn(
+                f"Every row of {name!r} is censored at the same value, so the priors alone set "
+                f"its scale. Model which side it lies on with br.logistic.",
+                DataWarning,
+            )
+
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+        return self.base.distribution(values)
+
+    def observation(self, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
+        known, (low, high) = rows.known, self.support(rows.known)
+        first, last = self.ends(known[LEAST], known[MOST])
+        first, last = (
+            np.where(known[LEAST] > low, first, -np.inf),
+            np.where(last < high, last, np.inf),
+        )
+        exact = known[LEAST] == known[MOST]
+        return symbolic.censored(*self.distribution(values), exact, first, last)
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        return self.base.log_tail(y, values, upper)
+
+    def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        return self.base.invert(lower, upper, values)
+
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        return self.base.simulate(rng, values)
+
+    def expectation(self, values: Values) -> np.ndarray:
+        return self.base.expectation(values)
+
+    def moments(self, values: Values) -> tuple[Any, Any] | None:
+        return self.base.moments(values)
+
+    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray | None:
+        return self.base.quantile(u, values)

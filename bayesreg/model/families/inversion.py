@@ -1,0 +1,63 @@
+"""Quantiles, from the logs of both tail probabilities, of which the smaller has the digits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+_MOST_STEPS = 2200  # Enough to double across all floats, and then to halve back.
+
+
+def either(
+    lower: Any, upper: Any, below: Callable[..., Any], above: Callable[..., Any], *shapes: Any
+) -> Any:
+    """SciPy's inverse of the smaller tail, called as ``below(*shapes, p)`` or ``above``."""
+    lower, upper, *shapes = np.broadcast_arrays(lower, upper, *shapes)
+    y, low = np.empty(lower.shape), lower < upper
+    for function, at, log_p in ((below, low, lower), (above, ~low, upper)):
+        y[at] = function(*(s[at] for s in shapes), np.exp(np.maximum(log_p[at], -700.0)))
+    return y
+
+
+def within(family: Any, first: Any, last: Any, lower: Any, upper: Any, values: Any) -> np.ndarray:
+    """`Likelihood.invert`, given that ``first`` < y <= ``last``."""
+    with np.errstate(all="ignore"):
+        below, above = (
+            np.logaddexp(
+                upper + family.log_beyond(first, values, side),
+                lower + family.log_beyond(last, values, side),
+            )
+            for side in (False, True)
+        )
+        return family.invert(below, above, values)
+
+
+def search(
+    family: Any, lower: Any, upper: Any, values: Mapping[str, Any], start: Any
+) -> np.ndarray:
+    """The least y that has this mass at or below it, by doubling steps from ``start`` and halving."""
+    shape = np.broadcast_shapes(*map(np.shape, (lower, upper, start, *values.values())))
+
+    def flat(array: Any) -> np.ndarray:
+        return np.broadcast_to(array, shape).astype(float).ravel()
+
+    cells, lower, upper = {name: flat(v) for name, v in values.items()}, flat(lower), flat(upper)
+    y = np.nan_to_num(flat(np.floor(start) if family.discrete else start)).clip(-1e300, 1e300)
+    low, high = np.full(len(y), -np.inf), np.full(len(y), np.inf)
+    step, at = np.maximum(np.floor(np.sqrt(np.abs(y)) / 2), 1), np.arange(len(y))
+    for _ in range(_MOST_STEPS):
+        for side, own in ((False, at[lower[at] <= upper[at]]), (True, at[lower[at] > upper[at]])):
+            if len(own):
+                tail = family.log_beyond(y[own], {k: v[own] for k, v in cells.items()}, side)
+                reached = tail <= upper[own] if side else tail >= lower[own]
+                high[own[reached]], low[own[~reached]] = y[own[reached]], y[own[~reached]]
+        gap, size = high[at] - low[at], np.minimum(np.abs(low[at]), np.abs(high[at]))
+        at = at[(gap > np.maximum(1e-13 * size, 1 if family.discrete else 1e-300)) & (size < 1e300)]
+        if not len(at):
+            break
+        middle = np.where(np.isinf(low[at]), high[at] - step[at], (low[at] + high[at]) / 2)
+        middle = np.where(np.isinf(high[at]), low[at] + step[at], middle)
+        y[at], step[at] = np.floor(middle) if family.discrete else middle, 2 * step[at]
+    return high.reshape(shape)

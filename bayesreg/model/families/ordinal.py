@@ -1,0 +1,112 @@
+"""Ordered categories, as a latent variable that is cut into pieces."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg.model.families import links, tails
+from bayesreg.model.families.base import ETA, Case, Parameter, Values, Variation
+from bayesreg.model.families.cases import ByCases
+from bayesreg.model.families.categories import OfCategories
+
+# Twice an intercept's, since strong predictors spread the cutpoints far apart.
+_WIDTH = 5.0
+
+
+@dataclass(frozen=True)
+class Ordinal(ByCases, OfCategories):
+    """P(y <= k) = F(cut_k - eta). A case is one category."""
+
+    name = "ordinal"
+    links = ("logit", "probit", "cloglog")
+    ordered = True
+
+    @property
+    def equation(self) -> str:  # type: ignore[override]
+        return f"Ordinal, with {self.link}(P(y <= k)) = cut_k - eta"
+
+    @cached_property
+    def cuts(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(f"cut[{below}|{above}]" for below, above in pairwise(self.levels))
+
+    @cached_property
+    def further(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        even = special.logit(np.arange(1, len(self.levels)) / len(self.levels))
+        starts = even * (1.0 if self.link == "logit" else 0.6)
+        pairs = zip(self.cuts, starts.tolist(), strict=True)
+        return tuple(Parameter(name, float, start, "identity") for name, start in pairs)
+
+    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+        rows = response.rows
+        offset = 0.0 if rows.offset is None else np.average(rows.offset, weights=rows.counts)
+        return offset, 1.0, 2.0
+
+    def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
+        return {"cut": {"dist": "Normal", "mu": centre, "sigma": _WIDTH * spread}}
+
+    def moved(self, further: Values, shift: np.ndarray) -> dict[str, Any]:
+        middle = sum(further.values()) / len(further)
+        return {name: middle + (cut - middle) * np.exp(shift[0]) for name, cut in further.items()}
+
+    @property
+    def shifts(self) -> int:
+        return 1
+
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        x = pt.stack([values[name] for name in self.cuts]) - pt.as_tensor(values[ETA])[..., None]
+        below = links.symbolic_inverse(self.link, x)
+        above = (
+            pt.exp(-pt.exp(x)) if self.link == "cloglog" else links.symbolic_inverse(self.link, -x)
+        )
+        # pm.OrderedLogistic subtracts lower tails alone, which leaves no digits in the upper one.
+        lower, upper = below[..., 1:] - below[..., :-1], above[..., :-1] - above[..., 1:]
+        middle = pt.switch(x[..., :-1] < 0, lower, upper)
+        return pm.Categorical, {"p": pt.concatenate([below[..., :1], middle, above[..., -1:]], -1)}
+
+    def split(self, y: Any, values: Values) -> list[Case]:
+        return [(replace(self, case=k), y == k) for k in range(len(self.levels))]
+
+    def of_case(self, y: Any, values: Values) -> Any:
+        cuts = [values[name] for name in self.cuts[max(self.case - 1, 0) : self.case + 1]]
+        ends = [cut - values[ETA] for cut in cuts]
+        if len(ends) == 1:
+            return links.log_outcome(self.link, ends[0], self.case == 0)
+        if self.link == "logit":  # Its last term is the same for all rows.
+            sides = links.log_expit(-ends[0]) + links.log_expit(ends[1])
+            return sides + tails.log1mexp(cuts[0] - cuts[1])
+        if self.link == "probit":  # By symmetry, two tails serve for four.
+            low = ends[0] + ends[1] < 0
+            larger = special.log_ndtr(np.where(low, ends[1], -ends[0]))
+            smaller = special.log_ndtr(np.where(low, ends[0], -ends[1]))
+            return larger + tails.log1mexp(smaller - larger)
+        step = ends[1] + tails.log1mexp(cuts[0] - cuts[1])
+        return links.log_outcome(self.link, ends[0], False) + links.log_outcome(
+            self.link, step, True
+        )
+
+    def _ends(self, values: Values) -> np.ndarray:
+        return np.array([values[name] - values[ETA] for name in self.cuts])
+
+    def probabilities(self, values: Values) -> np.ndarray:
+        x = self._ends(values)
+        below = links.inverse(self.link, x)
+        with np.errstate(over="ignore"):
+            above = np.exp(-np.exp(x)) if self.link == "cloglog" else links.inverse(self.link, -x)
+        middle = np.where(x[:-1] < 0, below[1:] - below[:-1], above[:-1] - above[1:])
+        return np.concatenate([below[:1], middle, above[-1:]])
+
+    def probability_slopes(self, values: Values) -> list[np.ndarray]:
+        return [-np.diff(links.slope(self.link, self._ends(values)), axis=0, prepend=0, append=0)]
+
+    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray:
+        latent = values[ETA] + links.forward(self.link, u)
+        return 1.0 * sum(latent > values[name] for name in self.cuts)

@@ -1,0 +1,130 @@
+"""Logs of distribution functions that keep their digits however far out, and can be traced.
+
+Where SciPy's function would underflow, a few terms of its continued fraction are exact to rounding.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg.model.families.calculus import in_shape, primitive
+from bayesreg.model.families.links import log_expit
+
+_TINY, _TERMS, _LOG_HALF = 1e-280, 6, float(np.log(0.5))
+
+
+@primitive(lambda d, x: d * np.exp(x) / np.expm1(x))
+def log1mexp(x: Any) -> Any:
+    """log(1 - exp(x))."""
+    x = np.minimum(x, 0.0)
+    with np.errstate(divide="ignore"):
+        return np.where(x < _LOG_HALF, np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def between(below: tuple[Any, Any], above: tuple[Any, Any]) -> Any:
+    """The log mass between two points, from the log mass ``below`` and ``above`` each."""
+    low = below[0] < _LOG_HALF
+    larger, smaller = np.where(low, below[1], above[0]), np.where(low, below[0], above[1])
+    return larger + log1mexp(smaller - larger)
+
+
+def _log(p: Any, far: Callable[[], Any]) -> Any:
+    """log(p), or ``far()`` where p underflows."""
+    if isinstance(p, np.ndarray) and not (p < _TINY).any():
+        return np.log(p)
+    with np.errstate(all="ignore"):
+        return np.where(p < _TINY, far(), np.log(p))
+
+
+def _fraction(a: Any, odd: Callable[[int], Any], even: Callable[[int], Any]) -> Any:
+    """The denominator in the continued fraction of a lower tail (DLMF 8.9.1 and 8.17.22)."""
+    value: Any = 1.0
+    for m in range(_TERMS, 0, -1):
+        value = 1 + m * even(m) / ((a + 2 * m - 1) * (a + 2 * m) * value)
+        value = 1 - (a + m - 1) * odd(m - 1) / ((a + 2 * m - 2) * (a + 2 * m - 1) * value)
+    return a * value
+
+
+def _log_gamma_density(a: Any, t: Any) -> Any:
+    """Of the log of a gamma variable."""
+    return a * t - np.exp(np.minimum(t, 700.0)) - special.gammaln(a)
+
+
+@primitive(
+    lambda d, a, t: in_shape(log_gammainc, 0)(d, a, t),
+    lambda d, a, t: d * np.exp(_log_gamma_density(a, t) - log_gammainc(a, t)),
+)
+def log_gammainc(a: Any, t: Any) -> Any:
+    """The log of the lower regularised incomplete gamma function at exp(t)."""
+    x = np.exp(np.minimum(t, 700.0))
+    return _log(
+        special.gammainc(a, x),
+        lambda: _log_gamma_density(a, t) - np.log(_fraction(a, lambda m: x, lambda m: x)),
+    )
+
+
+def _hazard(a: Any, x: Any) -> Any:
+    """The hazard of the log of a gamma variable far out, by Legendre's continued fraction."""
+    value = x + 2 * _TERMS + 1 - a
+    for m in range(_TERMS, 0, -1):
+        value = x + 2 * m - 1 - a - m * (m - a) / value
+    return value
+
+
+def _upper_slope(d: Any, a: Any, t: Any) -> Any:
+    log_tail, x = log_gammaincc(a, t), np.exp(np.minimum(t, 700.0))
+    # Far out, the density and the tail are huge logs whose difference has no digits.
+    near = np.exp(_log_gamma_density(a, t) - log_tail)
+    return -d * np.where(log_tail < np.log(_TINY), _hazard(a, x), near)
+
+
+@primitive(lambda d, a, t: in_shape(log_gammaincc, 0)(d, a, t), _upper_slope)
+def log_gammaincc(a: Any, t: Any) -> Any:
+    """The log of the upper one."""
+    x = np.exp(np.minimum(t, 700.0))
+    return _log(special.gammaincc(a, x), lambda: _log_gamma_density(a, t) - np.log(_hazard(a, x)))
+
+
+def _log_beta_density(a: Any, b: Any, t: Any) -> Any:
+    """Of the logit of a beta variable."""
+    return a * log_expit(t) + b * log_expit(-t) - special.betaln(a, b)
+
+
+def _far_beta(a: Any, b: Any, t: Any) -> Any:
+    x = special.expit(t)
+    fraction = _fraction(a, lambda m: (a + b + m) * x, lambda m: (b - m) * x)
+    return _log_beta_density(a, b, t) - np.log(fraction)
+
+
+@primitive(
+    lambda d, a, b, t: in_shape(log_betainc, 0)(d, a, b, t),
+    lambda d, a, b, t: in_shape(log_betainc, 1)(d, a, b, t),
+    lambda d, a, b, t: d * np.exp(_log_beta_density(a, b, t) - log_betainc(a, b, t)),
+)
+def log_betainc(a: Any, b: Any, t: Any) -> Any:
+    """The log of the regularised incomplete beta function at expit(t)."""
+    high = t > np.log((a + 1) / (b + 1))
+    a, b, t = np.where(high, b, a), np.where(high, a, b), np.where(high, -t, t)
+    # With a tiny shape the mass is far from small even where expit(t) underflows.
+    p = np.where(t < -700, 0.0, special.betainc(a, b, special.expit(t)))
+    near = _log(p, lambda: _far_beta(a, b, t))
+    return np.where(high, log1mexp(near), near)
+
+
+def _t_slope(d: Any, nu: Any, z: Any) -> Any:
+    kernel = -(nu + 1) / 2 * np.log1p(z * z / nu) - 0.5 * np.log(nu)
+    return d * np.exp(kernel - special.betaln(nu / 2, 0.5) - log_stdtr(nu, z))
+
+
+@primitive(lambda d, nu, z: in_shape(log_stdtr, 0)(d, nu, z), _t_slope)
+def log_stdtr(nu: Any, z: Any) -> Any:
+    """The log of Student's distribution function."""
+
+    def far() -> Any:
+        return _LOG_HALF + _far_beta(nu / 2, 0.5, np.log(nu) - 2 * np.log(np.abs(z)))
+
+    return _log(special.stdtr(nu, z), far)

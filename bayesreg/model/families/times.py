@@ -1,0 +1,40 @@
+"""What the lognormal and the Weibull share: log y is eta plus noise."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.table import require
+from bayesreg.model.families.base import Likelihood, Values, Variation
+
+
+class AcceleratedTime(Likelihood):
+    """A positive response, all of whose quantiles exp(eta) multiplies."""
+
+    links = ("log",)
+    statistics = ("mean", "median", "q05", "q95", "max")
+    accelerated = True
+    boundable = True
+    mu_is_mean = False
+
+    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+        rows = response.rows
+        logs = np.log(rows.response)
+        net = logs if rows.offset is None else logs - rows.offset
+        centre = np.average(net, weights=rows.counts)
+        middle = np.average(logs, weights=rows.counts) if response.centred else 0.0
+        squares = (rows.counts @ (v**2) for v in (logs - middle, net - centre))
+        spread = np.sqrt(max(squares) / max(rows.counts.sum() - 1, 1))
+        spread = spread if spread > 1e-12 else 1.0
+        return centre, spread, spread
+
+    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        hint = (
+            "Correct or remove those rows. A time too short to measure is left-censored at the "
+            "first time that can be; for true zeros, use family='hurdle_lognormal'."
+        )
+        require(y > 0, y, index, f"The {self.name} response {name!r} must be above zero", hint)
+
+    def support(self, values: Values) -> tuple[float, float]:
+        return 0.0, np.inf

@@ -1,0 +1,142 @@
+"""Truncation: a row outside its bounds would not be in the table at all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import EstimateWarning, warn
+from bayesreg.data.rows import HIGH, LOW
+from bayesreg.data.table import require
+from bayesreg.model.families import inversion, symbolic
+from bayesreg.model.families.base import ETA, SIDES, Case, Table, Values, Variation
+from bayesreg.model.families.wrapper import Wrapper
+
+_REJECTIONS = 8
+
+
+@dataclass(frozen=True)
+class Truncated(Wrapper):
+    """The base, given ``low`` <= y <= ``high``. A bound of None is known for each row.
+
+    A case says which of the two bounds cut anything off.
+    """
+
+    low: float | None = field(default=-np.inf, kw_only=True)
+    high: float | None = field(default=np.inf, kw_only=True)
+
+    def changes(self) -> dict[str, Any]:
+        return {"mu_is_mean": False, "truncated": True, "inflated": ""}
+
+    def _bounds(self, values: Values) -> tuple[Any, Any]:
+        low = values[LOW] if self.low is None else self.low
+        return low, values[HIGH] if self.high is None else self.high
+
+    def _ends(self, values: Values) -> tuple[Any, Any]:
+        """The rows are those with first < y <= last."""
+        return self.base.ends(*self._bounds(values))
+
+    def support(self, values: Values) -> tuple[Any, Any]:
+        (low, high), (least, most) = self._bounds(values), self.base.support(values)
+        if self.discrete:
+            low, high = np.ceil(low), np.floor(high)
+        return np.maximum(low, least), np.minimum(high, most)
+
+    def split(self, y: Any, values: Values) -> list[Case]:
+        (low, high), (least, most) = self.support(values), self.base.support(values)
+        own = {sides: ((low > least) == sides[0]) & ((high < most) == sides[1]) for sides in SIDES}
+        return self.crossed(own, y, values)
+
+    def _log_total(self, values: Values) -> Any:
+        return self.base.log_mass(*self._ends(values), values, self.case)
+
+    def of_case(self, y: Any, values: Values) -> Any:
+        return self.base.logpdf(y, values) - self._log_total(values)
+
+    def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        density = super().logpdf(y, values)
+        if self.case is not None:
+            return density
+        low, high = self._bounds(values)
+        return np.where((y >= low) & (y <= high), density, -np.inf)
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        first, last = self._ends(values)
+        ends = (y, last) if upper else (first, y)
+        sides = self.case and ((True, self.case[1]) if upper else (self.case[0], True))
+        return self.base.log_mass(*ends, values, sides) - self._log_total(values)
+
+    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+        centre, spread, noise = self.base.prior_scale(response)
+        # The rows that are left vary less than all would.
+        return (
+            (centre, 2 * spread, noise) if self.additive or self.noise else (centre, spread, noise)
+        )
+
+    def check_known(self, known: Values, index: pd.Index) -> None:
+        if (self.low is None and LOW not in known) or (self.high is None and HIGH not in known):
+            return
+        low, high = self.support({"trials": np.inf, **known})
+        ok = np.broadcast_to(low <= high if self.discrete else low < high, len(index))
+        claim = f"The bounds of truncated= must leave some {self.name} values between them"
+        hint = "Give truncated=(low, high), with low below high, and None for an open end."
+        require(ok, np.broadcast_to(self._bounds(known)[0], len(index)), index, claim, hint)
+
+    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        self.base.check(y, known, index, name)
+        low, high = self._bounds(known)
+        claim = f"The response {name!r} must be within its truncation"
+        hint = (
+            "Truncation means that such rows cannot be in the table: correct the bounds, or "
+            "remove the rows. If a value beyond a bound is recorded as that bound, use censored=."
+        )
+        require((y >= low) & (y <= high), y, index, claim, hint)
+
+    def check_table(self, table: Table, name: str) -> None:
+        self.base.check_table(table, name)
+
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+        return symbolic.truncated(*self.base.distribution(values), *self._bounds(values))
+
+    def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        y = inversion.within(self.base, *self._ends(values), lower, upper, values)
+        return np.clip(y, *self.support(values))
+
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        y = np.array(self.base.simulate(rng, values), ndmin=1)
+        low, high = self._bounds(values)
+        at = np.nonzero((y < low) | (y > high))
+        left = {name: np.broadcast_to(v, y.shape)[at] for name, v in values.items()}
+        for _ in range(_REJECTIONS):
+            y[at] = drawn = self.base.simulate(rng, left)
+            low, high = self._bounds(left)
+            outside = (drawn < low) | (drawn > high)
+            at, left = tuple(k[outside] for k in at), {k: v[outside] for k, v in left.items()}
+            if not outside.any():
+                break
+        else:
+            u = rng.random(len(at[0]))
+            y[at] = self.invert(np.log1p(-u), np.log(u), left)
+        return y.reshape(np.shape(values[ETA]))
+
+    def expectation(self, values: Values) -> np.ndarray:
+        base, trials = self.base, np.maximum(values.get("trials", 1.0), 1.0)
+        (low, high), (least, most) = self.support(values), base.support(values)
+        with np.errstate(all="ignore"):
+            total, (first, last) = self._log_total(values), self._ends(values)
+            gained, lost = (
+                np.where(cuts, base.excess(end, values, total), 0.0) if np.any(cuts) else 0.0
+                for end, cuts in ((first, low > least), (last, high < most))
+            )
+            mean = np.clip(base.expectation(values) * trials + gained - lost, low, high) / trials
+        # A Student-t's formula turns negative where an open tail is too heavy for a mean.
+        if np.any(heavy := ((gained < 0) & np.isinf(high)) | ((lost < 0) & np.isinf(low))):
+            warn(
+                f"Under some draws the tails of the truncated {self.name} response are too heavy "
+                f"for a mean, so what rests on it is NaN. Use predict(kind='median').",
+                EstimateWarning,
+            )
+        return np.where(heavy, np.nan, mean)

@@ -1,0 +1,79 @@
+"""What the families that wrap another have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.model.families.base import Case, Likelihood, Values, Variation
+from bayesreg.model.families.cases import ByCases
+
+_INHERITED = (
+    *("name", "equation", "links", "further", "requires", "statistics", "discrete", "events"),
+    *("most_events", "smooth", "mu_is_mean", "boundable", "quick_tails", "wider", "robust"),
+    *("inflated", "rival", "accelerated", "hazard_power"),
+)
+
+
+@dataclass(frozen=True)
+class Wrapper(ByCases):
+    """It is its ``base`` in all that it does not change."""
+
+    base: Likelihood = field(kw_only=True)
+
+    @classmethod
+    def of(cls, base: Likelihood, **own: Any) -> Self:
+        """Wrap ``base``."""
+        return cls(base.link, base.known, base=base, **own)
+
+    def __post_init__(self) -> None:
+        vars(self).update({name: getattr(self.base, name) for name in _INHERITED} | self.changes())
+
+    def __getstate__(self) -> dict[str, Any]:
+        # What it inherits holds lambdas, which pickle cannot carry.
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    def changes(self) -> dict[str, Any]:
+        """The attributes in which it differs from its base."""
+        raise NotImplementedError
+
+    def crossed(self, own: Mapping[Any, Any], y: Any, values: Values) -> list[Case]:
+        """The rows of each of its ``own`` cases, within each case of the base."""
+        return [
+            (replace(self, base=base, case=case), rows & within)
+            for base, within in self.base.cases(y, values)
+            for case, rows in own.items()
+        ]
+
+    @property
+    def dispersion(self) -> str | None:
+        return self.base.dispersion
+
+    def with_other_links(self) -> list[Likelihood]:
+        return [replace(self, link=b.link, base=b) for b in self.base.with_other_links()]
+
+    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+        return self.base.prior_scale(response)
+
+    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        self.base.check(y, known, index, name)
+
+    def support(self, values: Values) -> tuple[Any, Any]:
+        return self.base.support(values)
+
+    def atoms(self, y: np.ndarray) -> np.ndarray:
+        return self.base.atoms(y)
+
+    def separable(self) -> None:
+        return None
+
+    def information(self, values: Values) -> np.ndarray | None:
+        return None

@@ -1,0 +1,186 @@
+"""Zero-inflation and hurdles: a share ``zero`` of the rows is zero for a reason of its own.
+
+Either way, a positive value has the density of the base times a weight, and zero has the rest.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, DataWarning, warn
+from bayesreg.data.moments import Moments
+from bayesreg.data.table import require
+from bayesreg.model.families import tails
+from bayesreg.model.families.base import ETA, Case, Likelihood, Parameter, Table, Values, Variation
+from bayesreg.model.families.links import log_expit, log_odds
+from bayesreg.model.families.truncation import Truncated
+from bayesreg.model.families.wrapper import Wrapper
+
+ZERO = Parameter("zero", lambda _: {"dist": "Beta", "alpha": 1, "beta": 1}, 0.3, "logit")
+
+
+class _Zeros(Wrapper):
+    """``prefix`` starts its name, and that of its PyMC class."""
+
+    prefix = ""
+
+    def _changes(self, zero: Parameter) -> dict[str, Any]:
+        base = self.base
+        return {
+            "name": f"{self.prefix.lower()}_{base.name}",
+            "equation": f"{self.prefix}(zero, {base.equation})",
+            "further": (zero, *base.further),
+            "statistics": ("mean", "sd", "zeros", "q95", "max"),
+            "mu_is_mean": False,
+            "accelerated": False,
+            "inflated": "",
+            **{
+                k: f"{self.prefix.lower()}_{v}"
+                for k in ("wider", "rival")
+                if (v := getattr(base, k))
+            },
+        }
+
+    def _log_weight(self, values: Values) -> Any:
+        raise NotImplementedError
+
+    def _log_zero(self, values: Values) -> Any:
+        raise NotImplementedError
+
+    def split(self, y: Any, values: Values) -> list[Case]:
+        return self.crossed({"zero": y == 0, "positive": y != 0}, y, values)
+
+    def of_case(self, y: Any, values: Values) -> Any:
+        if self.case == "zero":
+            return self._log_zero(values)
+        return self._log_weight(values) + self.base.logpdf(y, values)
+
+    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+        rows = response.rows
+        if not (positive := rows.response > 0).any():  # In a sample of a large table.
+            return self.base.prior_scale(response)
+        rows = rows.fixed().take(positive)
+        return self.base.prior_scale(response._replace(moments=Moments.of(rows), rows=rows))
+
+    def check_table(self, table: Table, name: str) -> None:
+        if not table.moments.high[-1]:
+            raise BayesRegError(
+                f"The response {name!r} is zero in every row, so nothing is known of its positive "
+                f"values. Check the column and the rows chosen; {self.name} needs both kinds."
+            )
+        if table.moments.low[-1] > 0:
+            other = " with truncated=(1, None) if a zero cannot occur" * self.discrete
+            warn(
+                f"The response {name!r} has no zeros, so its prior alone keeps the share 'zero' "
+                f"from 0. Use family={self.base.name!r}{other}.",
+                DataWarning,
+            )
+
+    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        kind, arguments = self.base.distribution(values)
+        return getattr(pm, self.prefix + kind.__name__), {"psi": 1 - values["zero"], **arguments}
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        weight, positive = self._log_weight(values), y > 0
+        y = np.where(positive, y, 1.0)
+        if upper:
+            rest = self.base.log_tail(y, values, True)
+            return weight + np.where(positive, rest, self._log_positive(values))
+        some = (
+            self.base.log_mass(0.0, y, values, (True, True))
+            if self.discrete
+            else self.base.log_tail(y, values, False)
+        )
+        zero = self._log_zero(values)
+        return np.where(positive, np.logaddexp(zero, weight + some), zero)
+
+    def _log_positive(self, values: Values) -> Any:
+        """Log P(y > 0) under the base."""
+        return self.base.log_tail(0.0, values, True) if self.discrete else 0.0
+
+    def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        upper = upper - self._log_weight(values)
+        zero = upper >= self._log_positive(values)
+        upper = np.where(zero, np.log(0.5), upper)
+        return np.where(zero, 0.0, self.base.invert(tails.log1mexp(upper), upper, values))
+
+    def expectation(self, values: Values) -> np.ndarray:
+        return np.exp(self._log_weight(values)) * self.base.expectation(values)
+
+    def moments(self, values: Values) -> tuple[Any, Any] | None:
+        moments = self.base.moments(values)
+        assert moments is not None
+        (mean, variance), weight = moments, np.exp(self._log_weight(values))
+        return weight * mean, np.maximum(weight * (variance + (1 - weight) * mean**2), 0)
+
+    def excess(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
+        gap = self.base.expectation(values) - self.expectation(values)
+        log_unit = log_unit - self._log_weight(values)
+        beyond = np.exp(self.base.log_beyond(y, values, True) - log_unit)
+        return self.base.excess(y, values, log_unit) + gap * beyond
+
+    def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
+        above = self._log_weight(values) + self._log_positive(values)
+        return {"zero": (0.0, self._log_zero(values) - above)}
+
+
+class ZeroInflated(_Zeros):
+    """An extra zero with probability ``zero``, and otherwise a count, which may be zero too."""
+
+    prefix = "ZeroInflated"
+
+    def changes(self) -> dict[str, Any]:
+        return self._changes(ZERO._replace(levels_off=True))
+
+    def _log_weight(self, values: Values) -> Any:
+        return log_expit(-log_odds(values, "zero"))
+
+    def _log_zero(self, values: Values) -> Any:
+        own = self._log_weight(values) + self.base.logpdf(0.0, values)
+        return np.logaddexp(log_expit(log_odds(values, "zero")), own)
+
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        extra = rng.random(np.shape(values[ETA])) < values["zero"]
+        return np.where(extra, 0.0, self.base.simulate(rng, values))
+
+
+class Hurdle(_Zeros):
+    """Zero with probability ``zero``, and otherwise the base, kept above zero."""
+
+    prefix = "Hurdle"
+
+    def changes(self) -> dict[str, Any]:
+        return self._changes(ZERO) | {"separates": True}
+
+    def _log_weight(self, values: Values) -> Any:
+        return log_expit(-log_odds(values, "zero")) - self._log_positive(values)
+
+    def _log_zero(self, values: Values) -> Any:
+        return log_expit(log_odds(values, "zero"))
+
+    @property
+    def positive(self) -> Likelihood:
+        return Truncated.of(self.base, low=1.0) if self.discrete else self.base
+
+    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        claim = f"The {self.name} response {name!r} must be zero or above"
+        require(y >= 0, y, index, claim, "Choose another family for negative values.")
+        self.base.check(np.where(y == 0, 1.0, y), known, index, name)
+
+    def atoms(self, y: np.ndarray) -> np.ndarray:
+        return self.base.atoms(y) | (y == 0)
+
+    def expectation(self, values: Values) -> np.ndarray:
+        if not self.discrete:
+            return super().expectation(values)
+        # The mean of a positive count tends to 1, as the ratio of two tiny numbers.
+        return np.exp(self._log_weight(values) + values[ETA])
+
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        zero = rng.random(np.shape(values[ETA])) < values["zero"]
+        return np.where(zero, 0.0, self.positive.simulate(rng, values))
