@@ -91,8 +91,9 @@ class _Regression(BaseEstimator):
         size[size == 0] = 1
         corners = self._table(np.vstack([np.zeros(len(size)), np.diag(size)]))
         link = self.fit_.predict(corners, kind="link")["mean"].to_numpy()
-        self.intercept_: Any = float(link[0])
-        self.coef_ = (link[1:] - link[0]) / size
+        link = link.reshape(len(corners), -1).T if model.levels else link
+        self.intercept_: Any = link[:, 0] if model.levels else float(link[0])
+        self.coef_ = (link[..., 1:] - link[..., :1]) / size
         return self
 
     def log_likelihood(self, X: Any, y: Any) -> br.Score:
@@ -199,13 +200,16 @@ class BayesianLinearRegression(RegressorMixin, _Regression):
 
 
 class BayesianLogisticRegression(ClassifierMixin, _Regression):
-    """Bayesian logistic regression as a scikit-learn classifier of two classes.
+    """Bayesian logistic regression as a scikit-learn classifier.
+
+    With more than two classes it is the categorical family, whose reference is the first class.
 
     Parameters
     ----------
     priors : mapping, optional
         As for `bayesreg.logistic`. Columns go by their names, or by x0, x1, ...
     link : {"logit", "probit", "cloglog"}
+        More than two classes need the logit.
     fit_intercept : bool
     method : {"laplace", "nuts", "vi"}
         The Laplace approximation checks itself, and warns where NUTS is needed.
@@ -217,11 +221,11 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
     Attributes
     ----------
     fit_ : Fit
-        The posterior. Its response is 1 for ``classes_[1]`` and 0 for ``classes_[0]``.
-    classes_ : ndarray of shape (2,)
-    coef_ : ndarray of shape (1, n_features)
-    intercept_ : ndarray of shape (1,)
-        Posterior means.
+        The posterior. Its response is each row's position in ``classes_``.
+    classes_ : ndarray of shape (n_classes,)
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        Posterior means. Those of the first of several classes are zero.
     """
 
     def __init__(
@@ -247,45 +251,55 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = self.link == "logit"
         return tags
 
     def _model(self, table: pd.DataFrame, y: np.ndarray, weights: Any) -> br.Model:
         options = {"link": self.link, "weights": weights, "intercept": self.fit_intercept}
-        return br.logistic(table, y, priors=self._priors(table, weights, 1.0), **options)
+        family = "categorical" if len(self.classes_) > 2 else "bernoulli"
+        return br.glm(table, y, family=family, priors=self._priors(table, weights, 1.0), **options)
 
     def _coded(self, y: np.ndarray) -> np.ndarray:
         if strange := set(y.tolist()) - set(self.classes_.tolist()):
             raise br.BayesRegError(
                 f"y has the label {strange.pop()!r}, but the classes are {self.classes_.tolist()}."
             )
-        return (y == self.classes_[1]).astype(float)
+        return np.searchsorted(self.classes_, y).astype(float)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Compute the posterior. ``sample_weight`` counts repeats of a row, in whole numbers."""
         x, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         classes = np.unique(y)
-        if len(classes) > 2:
+        if len(classes) > 2 and self.link != "logit":
             raise br.BayesRegError(
-                f"Only binary classification is supported. y has {len(classes)} classes; wrap the "
-                f"estimator in sklearn.multiclass.OneVsRestClassifier."
+                f"Only binary classification is supported with link={self.link!r}. y has "
+                f"{len(classes)} classes; use link='logit'."
             )
+        if len(classes) > 2 and np.shape(sample_weight) == y.shape and np.any(sample_weight):
+            # A row of weight zero counts as absent, and so may a class.
+            used = np.asarray(sample_weight) != 0
+            x, y, sample_weight = x[used], y[used], np.asarray(sample_weight)[used]
+            classes = np.unique(y)
         if len(classes) < 2:
             raise br.BayesRegError(f"y has one class, {classes.tolist()[0]!r}; expected two.")
         self.classes_ = classes
         self._fit(x, self._coded(y), sample_weight)
-        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
+        self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give each class's probability, averaged over the posterior, as rows by ``classes_``."""
         table = self._new(X)
         p = self.fit_.predict(table, kind="response")["mean"].to_numpy()
-        return np.column_stack([1 - p, p])
+        return (
+            p.reshape(len(table), -1).copy()
+            if len(self.classes_) > 2
+            else np.column_stack([1 - p, p])
+        )
 
     def predict(self, X: Any) -> np.ndarray:
-        """Give the more probable class."""
+        """Give the most probable class."""
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
 

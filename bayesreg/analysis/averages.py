@@ -74,7 +74,10 @@ class Averager:
         # Their labels are positions, by which a block finds its part of a change.
         self.rows = replace(rows, index=pd.RangeIndex(len(rows)), weights=counts / counts.sum())
         self.linear = family.additive and (parameter == MU or (not parameter and family.mu_is_mean))
-        self._narrow, self._names = posterior.narrow, list(only or ())
+        self._narrow = None if family.categorical else posterior.narrow
+        self._names = list(only or ())
+        # Of one average: each category has its own.
+        self._shape = (*[len(family.levels)] * family.categorical, len(posterior.flat))
 
     def _mean_change(self, change: Rows) -> np.ndarray:
         """The average of what it adds to the linear predictor."""
@@ -117,7 +120,7 @@ class Averager:
         predictor, layout, moving = self.predictor, self.spec.layout, own.parameters
 
         def each(block: Rows) -> np.ndarray:
-            at, sums = block.index.to_numpy(), np.empty((len(changes), len(predictor.theta)))
+            at, sums = block.index.to_numpy(), np.empty((len(changes), *self._shape))
             fixed = predictor.values(
                 replace(block, terms=tuple(c for c in block.terms if c.parameter not in moving))
             )
@@ -141,7 +144,8 @@ class Averager:
             return self._in_one_pass(own, changes)
         name, *others = moving = own.parameters
         added = [{p: self.predictor.part(change, p) for p in moving} for change in changes]
-        if others or len(changes) < 1.5 * _NODES or not self.spec.family.smooth:
+        family = self.spec.family
+        if others or len(changes) < 1.5 * _NODES or not family.smooth or family.categorical:
             return self._in_one_pass(own, added)
         # Within a draw the average is a smooth function of one shift, which can be interpolated.
         shifts = np.vstack([one[name] + np.zeros(len(self.predictor.theta)) for one in added])
@@ -177,7 +181,7 @@ class Averager:
 
         if self.linear:
             return np.array([self._mean_change(_trimmed(changed(k))) for k in range(len(values))])
-        averages = np.zeros((len(values), len(self.predictor.theta)))
+        averages = np.zeros((len(values), *self._shape))
         held: dict[int, Rows] = {}
         for k in range(len(values)):
             change, rest = changed(k), self.rows
@@ -213,6 +217,8 @@ class Averager:
     def _gains(self, rows: Rows, values: Values) -> list[np.ndarray]:
         """The derivative of what is averaged, in each predictor."""
         family, layout, gains = self.spec.family, self.spec.layout, []
+        if family.categorical:
+            return family.probability_slopes(values)
         for name in rows.parameters:
             link, key = (family.link, ETA) if name == MU else (layout.links[name], name)
             if self.parameter or family.mu_is_mean:
@@ -226,7 +232,9 @@ class Averager:
                 values[key] if name == MU else links.forward(link, values[key]),
                 np.array(_STEP),
             )
-            if link == "identity":  # Then eta may be in any units.
+            if family.truncated and family.additive and name == MU:
+                step = 1e-3 * values["sigma"]  # A truncated mean bends on that scale.
+            elif link == "identity":  # Then eta may be in any units.
                 spread = 1e-3 * eta.std(axis=1) + 1e-8 * np.abs(eta).max(axis=1)
                 step = np.where(spread > 0, spread, _STEP)[:, None]
             ends = ({**values, **predictors.unlinked(layout, name, eta + s)} for s in (step, -step))

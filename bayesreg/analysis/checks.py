@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis.statistics import BY_FITTED, STATISTICS, Replicates, Statistic, fifth
+from bayesreg.analysis.recording import Record, Scheme
+from bayesreg.analysis.statistics import BY_FITTED, STATISTICS, Replicates, Statistic, fifth, share
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.formulas.expression import repeated
@@ -18,6 +19,7 @@ from bayesreg.data.table import as_column
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
+from bayesreg.model.families import Likelihood
 
 _KNOWN: dict[str, Statistic | int] = {**STATISTICS, **BY_FITTED}
 # Draws that share one reading of the design.
@@ -36,8 +38,8 @@ def _own(name: str, function: Callable[[np.ndarray], Any]) -> Statistic:
     return statistic
 
 
-def _chosen(statistics: Any, defaults: tuple[str, ...]) -> dict[str, Statistic | int]:
-    statistics = defaults if statistics is None else statistics
+def _chosen(statistics: Any, family: Likelihood) -> dict[str, Statistic | int]:
+    statistics = family.statistics if statistics is None else statistics
     if isinstance(statistics, str) or not hasattr(statistics, "__iter__"):
         statistics = [statistics]
     pairs = (
@@ -47,8 +49,16 @@ def _chosen(statistics: Any, defaults: tuple[str, ...]) -> dict[str, Statistic |
     for name, item in pairs:
         name = name or (item if isinstance(item, str) else getattr(item, "__name__", "statistic"))
         name = f"{name}_{len(by_name)}" if name in by_name else name
+        if family.categorical and isinstance(item, str) and item == "shares":
+            by_name |= {f"share: {level}": share(k) for k, level in enumerate(family.levels)}
+            continue
+        if family.by_level and not callable(item):
+            raise BayesRegError(
+                f"The statistic {item!r} has no meaning for unordered categories. Use 'shares', "
+                f"with by= for a column, or a function of each row's position among the levels."
+            )
         if not callable(item):
-            check_choice("statistic", item, _KNOWN)
+            check_choice("statistic", item, [*_KNOWN, *["shares"] * family.categorical])
         by_name[name] = _own(name, item) if callable(item) else _KNOWN[item]
     if not by_name:
         raise BayesRegError("statistics is empty; give names or functions, or leave it out.")
@@ -83,7 +93,7 @@ def ppc(
 ) -> pd.DataFrame:
     """Observed value, replicated interval and upper tail probability of each statistic."""
     spec, tail = posterior.spec, (1 - check_fraction("prob", prob)) / 2
-    chosen = _chosen(statistics, spec.family.statistics)
+    chosen = _chosen(statistics, spec.family)
     sample = spec.open(data).sample(by)
     rows = sample.rows
     at = repeated(np.arange(len(rows)), rows.weights)
@@ -105,13 +115,20 @@ def ppc(
 
     measures = [(part, within(part)) for part in parts.values()]
 
-    def measure(y: np.ndarray) -> np.ndarray:
+    scheme = Scheme(spec.family, rows, np.random.default_rng([seed, 10]))
+
+    def of_record(record: Record) -> np.ndarray:
+        y, open_ended = record.y, np.isinf(record.most - record.least) if scheme.active else None
         with np.errstate(all="ignore"):
-            each = ((Replicates(y[:, part]), own) for part, own in measures)
+            each = (
+                (Replicates(y[:, part], None if open_ended is None else open_ended[:, part]), own)
+                for part, own in measures
+            )
             return np.array([statistic(shared) for shared, own in each for statistic in own])
 
-    observed, simulate = measure(rows.response[None]), (posterior, rows, check_seed(seed), measure)
-    if all(statistic in _KNOWN.values() for statistic in chosen.values()):
+    observed = of_record(Record._make(v[None] for v in Record.of(rows)))
+    simulate = posterior, rows, check_seed(seed), lambda y: of_record(scheme.record(y))
+    if all(name.startswith("share: ") or own in _KNOWN.values() for name, own in chosen.items()):
         values = _of_replicates(*simulate)
     else:  # A user's function may not bear being called from two threads.
         values = threads.on_one_core(_of_replicates, *simulate)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.analysis.recording import Record
 from bayesreg.base.errors import BayesRegError, DataWarning, EstimateWarning, listing, warn
 from bayesreg.data.rows import Rows
 from bayesreg.model.spec import Spec
@@ -33,12 +34,24 @@ def _same_index(a: Spec, b: Spec) -> bool:
     return unlabelled and all(np.array_equal(first[c], second[c]) for c in shared)
 
 
+def _outcomes(spec: Spec, rows: Rows) -> np.ndarray:
+    """The responses, whatever the order in which a model lists their levels."""
+    categories = spec.recipe.categories
+    return categories.values[rows.response.astype(int)] if categories else rows.response
+
+
 def _check_pair(names: str, a: Spec, b: Spec, first: Rows, second: Rows) -> None:
     texts = a.recipe.response.text, b.recipe.response.text
     if len(first) != len(second):
         raise BayesRegError(f"{names} have {len(first):,} and {len(second):,} rows. {_SAME_ROWS}")
-    scale = np.ptp(first.response) or np.abs(first.response).max()
-    if np.abs(first.response - second.response).max() > 1e-9 * scale:
+    one, other = _outcomes(a, first), _outcomes(b, second)
+    if one.dtype == object or other.dtype == object:
+        differ = not np.array_equal(one, other) and not np.array_equal(
+            first.response, second.response
+        )
+    else:
+        differ = np.abs(one - other).max() > 1e-9 * (np.ptp(one) or np.abs(one).max())
+    if differ:
         if texts[0] != texts[1]:
             raise BayesRegError(
                 f"{names} have different responses, {texts[0]!r} and {texts[1]!r}. {_SAME_RESPONSE}"
@@ -48,6 +61,17 @@ def _check_pair(names: str, a: Spec, b: Spec, first: Rows, second: Rows) -> None
         raise BayesRegError(
             f"{names} have different values of the response {texts[0]!r}, so their rows differ, or "
             f"it was rescaled. {_SAME_ROWS}"
+        )
+    _, *ranges = zip(Record.of(first), Record.of(second), strict=True)
+    if any(
+        not np.array_equal(
+            *(v - rows.response for v, rows in zip(pair, (first, second), strict=True))
+        )
+        for pair in ranges
+    ):
+        raise BayesRegError(
+            f"{names} censor their rows differently, so one sets a probability against a "
+            f"density. Give both the same censored= and upper=."
         )
     if not np.array_equal(first.counts, second.counts):
         raise BayesRegError(f"{names} weight their rows differently. {_SAME_ROWS}")
@@ -101,6 +125,10 @@ def _check_summaries(names: str, a: Spec, b: Spec) -> None:
             f"{names} have {a.scales.n:,.0f} and {b.scales.n:,.0f} rows, counted by their "
             f"weights. {_SAME_ROWS}"
         )
+    if a.family.censored != b.family.censored:
+        raise BayesRegError(
+            f"Only one of {names[0].lower()}{names[1:]} is censored. Give both the same censored=."
+        )
     first, second = a.source.moments, b.source.moments
     if first is None or second is None:
         warn(
@@ -109,6 +137,8 @@ def _check_summaries(names: str, a: Spec, b: Spec) -> None:
             DataWarning,
         )
         return
+    if a.family.levels != b.family.levels and set(a.family.levels) == set(b.family.levels):
+        return  # The summaries are of positions among the levels.
     statistics = [[m.mean[-1], m.sd[-1], m.low[-1], m.high[-1]] for m in (first, second)]
     if not np.allclose(statistics[0], statistics[1], rtol=1e-12, atol=1e-7 * first.sd[-1]):
         raise BayesRegError(
@@ -128,20 +158,31 @@ def _check_trials(names: str, a: Spec, b: Spec, first: Rows | None, second: Rows
         warn(f"{names} take their trials from different places. {advice}", DataWarning)
 
 
+def _check_bounds(names: str, a: Spec, b: Spec) -> None:
+    """A bound for each row, such as a late entry, is information that the other model lacks."""
+    if a.recipe.observation.bounds != b.recipe.observation.bounds:
+        warn(
+            f"{names} truncate their rows at different columns, so one is told more about each "
+            f"response than the other. Give both the same truncated=.",
+            EstimateWarning,
+        )
+
+
 def _check_measure(names: str, a: Spec, b: Spec, rows: Rows | None) -> None:
     """A density depends on the units of y, and a probability does not."""
     mixed = f"{names} set a probability against a density ({a.family.name}, {b.family.name})"
     if a.family.discrete != b.family.discrete:
-        if a.family.labelled or b.family.labelled:
-            raise BayesRegError(f"{mixed}. Compare binary models with each other.")
+        if a.family.qualitative or b.family.qualitative:
+            kind = "binary models" if a.family.labelled or b.family.labelled else "models of labels"
+            raise BayesRegError(f"{mixed}. Compare {kind} with each other.")
         warn(
             f"{mixed}. That is fair only if the density barely changes from one count to the "
             f"next, as for large counts. Otherwise compare the CRPS from metrics().",
             EstimateWarning,
         )
     elif rows is not None:
-        y = rows.response
-        if (odd := a.family.atoms(y) != b.family.atoms(y)).any():
+        y, least, most = Record.of(rows)
+        if (odd := (a.family.atoms(y) != b.family.atoms(y)) & (least == most)).any():
             raise BayesRegError(
                 f"{mixed} on the {odd.sum():,} rows where the response is "
                 f"{listing(np.unique(y[odd]), 3)}, so the units of y would pick the winner. Give "
@@ -161,6 +202,7 @@ def check(specs: Mapping[Any, Spec], rows: Mapping[Any, Rows | None]) -> None:
             else:
                 _check_pair(names, a, b, first, second)
             _check_measure(names, a, b, rows[base])
+            _check_bounds(names, a, b)
     for one, other in itertools.combinations(specs, 2):  # The first model may have no trials.
         names = f"The models {one!r} and {other!r}"
         _check_trials(names, specs[one], specs[other], rows[one], rows[other])

@@ -13,13 +13,12 @@ import pandas as pd
 from bayesreg.analysis import monte_carlo, slopes
 from bayesreg.analysis.averages import Averager
 from bayesreg.analysis.estimates import interval
-from bayesreg.analysis.predictions import Question
+from bayesreg.analysis.predictions import Question, crossed
 from bayesreg.base.errors import BayesRegError, check_fraction, listing, unknown
 from bayesreg.data import table
 from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Source
-from bayesreg.data.moments import norms
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipe import Only
@@ -155,49 +154,8 @@ def effects(
     by_label: dict[str, np.ndarray] = {}
     for column, one in each.items():
         by_label |= {column: of_slopes[column]} if isinstance(one, Rows) else one
-    draws = np.column_stack(list(by_label.values()))
-    summary = pd.DataFrame(interval(draws, prob), pd.Index(list(by_label), name="effect"))
-    return monte_carlo.of_means(summary, draws, posterior.shape)
-
-
-def _baselines(spec: Spec) -> np.ndarray:
-    """Which coefficients are levels of the linear predictor, and not changes in it.
-
-    They are the intercept, or else the columns that add up to a constant in its place.
-    """
-    design, scales = spec.recipe.design, spec.scales
-    whole = [
-        all(design.factors[k].levels is not None and not reduced for k, reduced in product.parts)
-        for product in design.products
-    ]
-    levels = np.repeat(whole, [design.width(product) for product in design.products]).astype(bool)
-    if levels.any() or not len(levels):
-        return levels
-    if (moments := spec.source.moments) is None:
-        # Without the rows, only a constant column gives itself away.
-        return np.isclose(np.abs(scales.means), scales.spreads, rtol=1e-12, atol=0)
-    # Regress a column of ones on X.
-    r, n, ones = moments.r[:-1, :-1], moments.n, moments.ones
-    used = np.abs(np.linalg.lstsq(r / norms(r), ones)[0]) > 1e-6 * np.sqrt(n)
-    return used & (ones @ ones > (1 - 1e-10) * n)
-
-
-def odds_ratios(posterior: Posterior, prob: float) -> pd.DataFrame:
-    """The exponential of each slope of a logit model."""
-    family, design = posterior.spec.family, posterior.spec.recipe.design
-    if not family.odds:
-        raise BayesRegError(
-            f"Odds ratios need the logit link, and this {family.name} model has the {family.link} "
-            f"link. Use effects() for changes on the scale of the response."
-        )
-    names, baselines = np.array(design.names, dtype=object), _baselines(posterior.spec)
-    if baselines.any() and baselines.all() and not design.intercept:
-        raise BayesRegError(
-            f"The coefficients {listing(names, 5)} take the place of an intercept, so their "
-            f"exponentials are odds, not ratios. Keep the intercept, or use effects()."
-        )
-    with np.errstate(over="ignore", invalid="ignore"):
-        ratios = np.exp(posterior.flat[:, np.flatnonzero(~baselines)])
-        summary = interval(ratios, prob) | {"median": np.median(ratios, axis=0)}
-    odds = pd.DataFrame(summary, pd.Index(list(names[~baselines]), name="parameter"))
-    return monte_carlo.of_means(odds, ratios, posterior.shape)
+    index: pd.Index = pd.Index(list(by_label), name="effect")
+    if (categories := Question("mean").categories(spec)) is not None:
+        index = crossed(index, categories)
+    draws = np.vstack(list(by_label.values())).T
+    return monte_carlo.of_means(pd.DataFrame(interval(draws, prob), index), draws, posterior.shape)

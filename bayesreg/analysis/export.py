@@ -9,9 +9,10 @@ import numpy as np
 import xarray as xr
 
 from bayesreg.analysis.predictions import simulate
+from bayesreg.analysis.recording import Scheme
 from bayesreg.base import limits
 from bayesreg.data.formulas.expression import repeated
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import LEAST, Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.options import check_room
 from bayesreg.inference.posterior import Posterior
@@ -32,6 +33,8 @@ def replicates(
 ) -> xr.Dataset:
     """Simulated responses, one set per row of ``theta``."""
     values = simulate(Predictor(spec, theta, seed), rows, "response")
+    if LEAST in rows.known:  # They stand beside the observed ones.
+        values = Scheme(spec.family, rows, np.random.default_rng([seed, 10])).record(values).y
     whole = spec.family.discrete and bool((np.abs(values) < 2**62).all())
     return trees.per_row(values.astype(np.int64) if whole else values, shape, rows.index)
 

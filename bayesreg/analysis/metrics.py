@@ -10,6 +10,9 @@ import pandas as pd
 
 from bayesreg.analysis import monte_carlo
 from bayesreg.analysis.estimates import interval
+from bayesreg.analysis.ranking import concordance
+from bayesreg.analysis.recording import Record
+from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_fraction, warn
 from bayesreg.base.logs import logsumexp
 from bayesreg.base.results import total_and_se
@@ -30,10 +33,27 @@ def _counted(posterior: Posterior, data: Any) -> Rows:
     return rows if rows.counts.all() else rows.take(rows.counts > 0)
 
 
+def _any_censored(rows: Rows) -> bool:
+    _, least, most = Record.of(rows)
+    return bool((least < most).any())
+
+
 def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     """var(fit) / (var(fit) + var(noise)) under each draw; for a binomial, of the proportions."""
     rows, prob = _counted(posterior, data), check_fraction("prob", prob)
     predictor, family = Predictor(posterior.spec, posterior.flat), posterior.spec.family
+    if family.categorical:
+        raise BayesRegError(
+            f"R2 has no meaning for the {family.name} family, whose response has no variance. Use "
+            f"metrics(test) for the log loss and the accuracy, or loo() to compare models."
+        )
+    if _any_censored(rows) and (
+        data is not None or not family.moments(predictor.values(rows.take(slice(1))))
+    ):
+        raise BayesRegError(
+            "This R2 needs each row's residual, which a censored row lacks. Use metrics(test) for "
+            "the concordance, or test_log_likelihood(test)."
+        )
     rows = rows if rows.trials.all() else rows.take(rows.trials > 0)
     if (n := rows.counts.sum()) < 2:
         raise BayesRegError(f"R2 needs at least 2 rows to have a variance; got {n:.0f}.")
@@ -137,6 +157,39 @@ def _of_events(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Measure
     }
 
 
+def _of_categories(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Measured]:
+    predictor, counts = Predictor(posterior.spec, posterior.flat, seed), rows.counts
+    family, y = predictor.family, rows.response.astype(int)
+    each = (family.probabilities(predictor.values(b)).mean(axis=2) for b in predictor.blocks(rows))
+    p = np.hstack(list(each))
+    errors = p - (np.arange(len(p))[:, None] == y)
+    measures = {
+        "log_loss": _mean(-posterior.predictive(seed).log_density(rows).pointwise, counts),
+        "brier": _mean((errors**2).sum(axis=0), counts),
+        "accuracy": _mean(1.0 * (p.argmax(axis=0) == y), counts),
+    }
+    ranked = _mean((errors.cumsum(axis=0)[:-1] ** 2).mean(axis=0), counts)
+    return measures | ({"rps": ranked} if family.ordered else {})
+
+
+def _of_censored(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Measured]:
+    """No error of a censored row is known, but its order against some other rows is."""
+    family, (_, least, most) = posterior.spec.family, Record.of(rows)
+    predictor = Predictor(posterior.spec, thinned(posterior.flat, 200), seed)
+    # Bounds such as a late entry say nothing of a row's risk.
+    plain = posterior.spec.family.untruncated
+    each = (plain.expectation(predictor.values(block)) for block in predictor.blocks(rows))
+    predicted = np.concatenate([np.median(means, axis=1) for means in each])
+    first, last = family.ends(least, most)
+    first = np.where(first == last, np.nextafter(first, -np.inf), first)
+    # Equal rows must tie, whatever order their sums were taken in.
+    mantissa, exponent = np.frexp(predicted)
+    measured = concordance(np.ldexp(mantissa.round(12), exponent), first, last, rows.counts)
+    if np.isnan(measured[0]):
+        warn("The concordance is NaN: no two test rows have a known order.", EstimateWarning)
+    return {"concordance": measured}
+
+
 def metrics(posterior: Posterior, test: Any, prob: float, seed: int) -> pd.Series:
     """The measures that suit the family; ``attrs["se"]`` holds their errors across rows."""
     if test is None:
@@ -144,9 +197,13 @@ def metrics(posterior: Posterior, test: Any, prob: float, seed: int) -> pd.Serie
     family, prob, seed = posterior.spec.family, check_fraction("prob", prob), check_seed(seed)
     rows = _counted(posterior, test)
     measures: dict[str, Measured] = {}
-    if not family.labelled:
+    if family.categorical:
+        measures |= _of_categories(posterior, rows, seed)
+    elif family.censored:
+        measures |= _of_censored(posterior, rows, seed)
+    if not family.qualitative and not _any_censored(rows):
         measures |= _of_values(posterior, rows, prob, seed)
-    if family.events:
+    if family.events and not (family.censored or family.truncated):
         measures |= _of_events(posterior, rows, seed)
     series = pd.Series({name: value for name, (value, _) in measures.items()}, name="value")
     series.attrs = {"se": {name: float(se) for name, (_, se) in measures.items()}, "prob": prob}

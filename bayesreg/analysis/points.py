@@ -133,10 +133,9 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
         if (running := np.abs(mode.step[slots]) * sizes > 0.05).any():
             theta[slots[running]] = np.nan
             reason = f"the likelihood keeps rising as {name} runs to its limit"
-    if not family.separable() and (loose := identifiability.unsettled(spec, mode)):
-        if loose := [slot for slot in loose if not np.isnan(theta[slot])]:
-            names = listing(layout.labels[slot] for slot in loose)
-            return _missing(spec, f"the likelihood has no maximum in {names}")
+    loose = [] if family.separable() else identifiability.unsettled(spec, mode)
+    if names := listing(layout.labels[slot] for slot in loose if not np.isnan(theta[slot])):
+        return _missing(spec, f"the likelihood has no maximum in {names}")
     return Point(theta, reason)
 
 

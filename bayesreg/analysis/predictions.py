@@ -16,7 +16,7 @@ from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import KINDS, Predictor
 from bayesreg.inference.predictive import Predictive
-from bayesreg.model.recipe import Only
+from bayesreg.model.recipe import BOUNDS, Only
 from bayesreg.model.sources.base import RowSource
 from bayesreg.model.spec import Spec
 
@@ -38,19 +38,36 @@ class Question(NamedTuple):
         check_choice("kind", self.kind, KINDS)
         if not isinstance(self.groups, bool):
             raise BayesRegError(f"groups must be True or False; got {self.groups!r}.")
-        if self.parameter is None:
-            return {"response": None, "mean": spec.of_mean, "link": (MU,)}[self.kind]
-        check_parameter(spec, self.parameter)
-        if self.kind == "response":
+        family = spec.family
+        if self.kind == "median" and family.categorical:
             raise BayesRegError(
-                f"parameter={self.parameter!r} asks for a parameter, and kind='response' for a new "
-                f"observation. Remove one."
+                f"kind='median' is for a response of numbers, and the {family.name} family has "
+                f"labels. Use kind='mean' for the probability of each."
+            )
+        if self.parameter is None:
+            median = None if family.known_noise else (MU, *family.parameters, BOUNDS)
+            link = tuple(family.by_level) or (MU,)
+            return {"response": None, "mean": spec.of_mean, "median": median, "link": link}[
+                self.kind
+            ]
+        check_parameter(spec, self.parameter)
+        if self.kind in ("response", "median"):
+            raise BayesRegError(
+                f"parameter={self.parameter!r} asks for a parameter, and kind={self.kind!r} is "
+                f"about a new observation. Remove one."
             )
         return (self.parameter if self.parameter in spec.recipe.designs else MU,)
 
     def open(self, spec: Spec, new: Any) -> RowSource:
         """``new``, to be encoded as far as the question needs it."""
         return spec.open(new, response=False, only=self.needs(spec), groups=self.groups)
+
+    def categories(self, spec: Spec) -> pd.Index | None:
+        """The levels that each row has an answer for, if it has several."""
+        categories = spec.recipe.categories
+        if categories is None or (self.kind == "link" and spec.family.ordered):
+            return None
+        return pd.Index(categories.values, name="category")
 
     def terms_of(self, rows: Rows) -> Rows:
         """Training rows come with their group terms, asked for or not."""
@@ -59,14 +76,49 @@ class Question(NamedTuple):
 
 def check_parameter(spec: Spec, parameter: Any) -> None:
     """Refuse anything but a parameter that the model estimates."""
+    if spec.family.categorical:
+        raise BayesRegError(
+            f"parameter= has no meaning for the {spec.family.name} family. Leave it out for the "
+            f"probability of each level, or use kind='link' for the linear predictor."
+        )
     if parameter == spec.family.known:
         raise BayesRegError(f"{parameter} is known for each row, so the fit does not estimate it.")
     check_choice("parameter", parameter, (MU, *spec.family.parameters))
 
 
-def _summarise(predictive: Predictive, question: Question, prob: float, rows: Rows) -> pd.DataFrame:
-    values = predictive.summarise(question.terms_of(rows), question.kind, prob)
-    return pd.DataFrame(values, index=rows.index, columns=_COLUMNS.view(), copy=False)
+def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
+    """Each label of ``outer`` with each of ``inner``, which keep their order when unstacked."""
+    if not isinstance(outer, pd.MultiIndex):
+        codes, labels = pd.factorize(outer)
+        outer = pd.MultiIndex(
+            [labels], [codes], names=["row" if outer.name is None else outer.name]
+        )
+    codes = [own.repeat(len(inner)) for own in outer.codes]
+    return pd.MultiIndex(
+        [*outer.levels, inner],
+        [*codes, np.tile(np.arange(len(inner)), len(outer))],
+        names=[*outer.names, inner.name],
+    )
+
+
+def by_row_and(inner: pd.Index | None, rows: Rows, summaries: np.ndarray) -> pd.DataFrame:
+    """Label summaries, of which each row has one for each of ``inner`` side by side."""
+    index = rows.index if inner is None else crossed(rows.index, inner)
+    return pd.DataFrame(summaries.reshape(-1, 4), index, _COLUMNS.view(), copy=False)
+
+
+def no_rows(inner: pd.Index | None) -> pd.DataFrame:
+    """The same table for no rows."""
+    index = None if inner is None else crossed(pd.RangeIndex(0), inner)
+    return pd.DataFrame(index=index, columns=_COLUMNS.view(), dtype=float)
+
+
+def _summarise(
+    predictive: Predictive, question: Question, inner: pd.Index | None, prob: float, rows: Rows
+) -> pd.DataFrame:
+    return by_row_and(
+        inner, rows, predictive.summarise(question.terms_of(rows), question.kind, prob)
+    )
 
 
 def predict(
@@ -75,35 +127,41 @@ def predict(
     """Mean, sd and interval for each row; for a Dask table, as a lazy one."""
     source, prob = question.open(posterior.spec, new), check_fraction("prob", prob)
     predictive = posterior.predictive(check_seed(seed), question.parameter)
-    empty = partial(pd.DataFrame, columns=_COLUMNS.view(), dtype=float)
-    return source.map(partial(_summarise, predictive, question, prob), empty)
+    inner = question.categories(posterior.spec)
+    return source.map(
+        partial(_summarise, predictive, question, inner, prob), partial(no_rows, inner)
+    )
 
 
 def simulate(
     predictor: Predictor, rows: Rows, kind: str, parameter: str | None = None
 ) -> np.ndarray:
-    """The whole matrix of draws by rows."""
-    limits.check_table(len(predictor.theta), len(rows))
-    rng, start = np.random.default_rng([predictor.seed, 1]), 0
-    draws = np.empty((len(predictor.theta), len(rows)))
+    """The whole matrix of draws by rows, and by categories if each has its own."""
+    count = len(predictor.family.levels) if kind != "response" else 0
+    limits.check_table(len(predictor.theta), len(rows) * max(count, 1))
+    rng, start, draws = np.random.default_rng([predictor.seed, 1]), 0, np.empty(0)
     for block in predictor.blocks(rows):
-        draws[:, start : start + len(block)] = predictor.simulate(block, kind, rng, parameter).T
+        part = predictor.simulate(block, kind, rng, parameter).T
+        draws = draws if start else np.empty((len(part), len(rows), *part.shape[2:]))
+        draws[:, start : start + len(block)] = part
         start += len(block)
     return draws
 
 
 def predict_draws(posterior: Posterior, new: Any, question: Question, seed: int) -> xr.DataArray:
-    """Draws as (chain, draw, obs)."""
+    """Draws as (chain, draw, obs), and category if each has its own."""
     from bayesreg.storage.trees import per_row
 
-    source = question.open(posterior.spec, new)
+    spec = posterior.spec
+    source = question.open(spec, new)
     if source.costly:
         raise BayesRegError(
             f"predict_draws holds every draw of every row, so it takes no Dask table. Use predict, "
             f"which is lazy, or pass rows in memory: {SAMPLE_ADVICE}."
         )
-    rows = question.terms_of(source.all_rows())
-    values = simulate(
-        Predictor(posterior.spec, posterior.flat, check_seed(seed)), rows, *question[:2]
-    )
-    return per_row(values, posterior.shape, rows.index)["y"].rename(question.parameter or "y")
+    rows, categories = question.terms_of(source.all_rows()), spec.recipe.categories
+    values = simulate(Predictor(spec, posterior.flat, check_seed(seed)), rows, *question[:2])
+    if categories and question.kind == "response":
+        values = categories.values[values.astype(np.intp)]
+    draws = per_row(values, posterior.shape, rows.index, categories and categories.values)
+    return draws["y"].rename(question.parameter or "y")

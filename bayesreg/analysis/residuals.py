@@ -93,8 +93,8 @@ def _influential(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndar
         fewer = replace(rows, weights=rows.counts - (np.arange(len(rows)) == at[k]))
         rest = replace(model, rows=fewer).settled()
         scaled = predictor.values(rows.take(at[k]))
-        for name in family.parameters:
-            scaled[name] = scaled[name] * np.mean(rest.further[name] / model.further[name])
+        known = {name: scaled[name] for name in rows.known}
+        scaled = known | rest.carried(scaled, model.further)
         z[k] = residuals(k, rest.eta[at[k]], variance(rest, at[k]), scaled)
     return z
 

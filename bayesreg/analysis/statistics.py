@@ -11,8 +11,8 @@ import numpy as np
 class Replicates:
     """Responses ``y`` as replicates by rows, with the moments that several statistics share."""
 
-    def __init__(self, y: np.ndarray) -> None:
-        self.y, self.mean = y, y.mean(axis=1)
+    def __init__(self, y: np.ndarray, censored: np.ndarray | None = None) -> None:
+        self.y, self.mean, self.censored = y, y.mean(axis=1), censored
 
     @cached_property
     def _deviations(self) -> tuple[np.ndarray, np.ndarray]:
@@ -42,10 +42,16 @@ STATISTICS: dict[str, Statistic] = {
     "iqr": lambda r: np.diff(np.quantile(r.y, [0.25, 0.75], axis=1), axis=0)[0],
     "skewness": Replicates.skewness,
     "zeros": lambda r: (r.y == 0).mean(axis=1),
+    "censored": lambda r: 0 * r.mean if r.censored is None else r.censored.mean(axis=1),
     "dispersion": lambda r: r.variance() / np.maximum(r.mean, 1e-300),
 }
 # The mean over a fifth of the rows, in order of their fitted mean.
 BY_FITTED = {"mean_lowest_fifth": 0, "mean_middle_fifth": 2, "mean_highest_fifth": 4}
+
+
+def share(position: int) -> Statistic:
+    """The share of one level of a response of categories."""
+    return lambda r: (r.y == position).mean(axis=1)
 
 
 def fifth(which: int, ranked: np.ndarray) -> Statistic:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.analysis import likelihoods, loo
+from bayesreg.analysis.recording import Record
 from bayesreg.base.errors import (
     ApproximationWarning,
     BayesRegError,
@@ -78,8 +79,12 @@ def pit(posterior: Posterior, rows: Rows, seed: int) -> tuple[np.ndarray, np.nda
     values, failures = [], []
     for part in loo.left_out(posterior, rows):
         replicates = predictor.simulate(part.rows, "response", rng)
-        weights, y = np.exp(part.log_weights), part.rows.response[:, None]
-        below, tied = ((weights * side).sum(axis=1) for side in (replicates < y, replicates == y))
+        weights, (y, least, most) = np.exp(part.log_weights), Record.of(part.rows)
+        sides = (
+            replicates < least[:, None],
+            (replicates >= least[:, None]) & (replicates <= most[:, None]),
+        )
+        below, tied = ((weights * side).sum(axis=1) for side in sides)
         # Ties are broken at random, and the observation counts as one more draw, as in a rank:
         # a value of exactly 0 or 1 would fail a test of uniformity all by itself.
         own = (weights**2).sum(axis=1)
@@ -111,11 +116,16 @@ def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
     slots = spec.layout.overall
     theta, full = posterior.flat[:, slots], np.exp(importance.smooth(posterior.log_ratio)[0])
     standard = (theta - full @ theta) / (theta.std(axis=0) + 1e-300)
+    categories = spec.recipe.categories
+
+    def shown(y: np.ndarray) -> np.ndarray:
+        return categories.values[y.astype(int)] if categories else y
+
     predictor, moves, expected = Predictor(spec, posterior.flat), [], []
     for part in loo.left_out(posterior, rows.take(at)):
         weights, values = np.exp(part.log_weights), predictor.values(part.rows)
-        mean = spec.family.expectation(values) * part.rows.trials[:, None]
-        expected.append((weights * mean).sum(axis=1))
+        mean = (weights * predictor.quantity(values)).sum(axis=-1)
+        expected.append(mean.argmax(axis=0) if categories else mean * part.rows.trials)
         moves.append(-weights @ standard)
     shifts = np.vstack(moves)
     most = np.abs(shifts).argmax(axis=1)
@@ -123,8 +133,8 @@ def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
         "pareto_k": scored.k[at],
         "p_loo": (scored.fitted - scored.elpd)[at],
         "elpd_loo": scored.elpd[at],
-        "observed": rows.response[at],
-        "expected": np.concatenate(expected),
+        "observed": shown(rows.response[at]),
+        "expected": shown(np.concatenate(expected)),
         "parameter": [spec.layout.labels[slot] for slot in slots[most]],
         "shift": shifts[np.arange(len(at)), most],
         "reliable": ~scored.failed[at],

@@ -16,7 +16,8 @@ from scipy.sparse.linalg import splu
 
 from bayesreg.data.rows import MU, Rows
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import predictors
+from bayesreg.model import families, predictors
+from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA, Likelihood, Values
 
 # Keeps the curvature invertible where outcomes are separated.
@@ -35,7 +36,11 @@ def scores(family: Likelihood, y: Any, values: Values) -> np.ndarray:
 
 
 def information(family: Likelihood, values: Values) -> np.ndarray:
-    """The variance of each row's score; ``values`` have one draw."""
+    """The variance of each row's score; ``values`` have one draw.
+
+    For a censored row that of the uncensored one, which is larger, stands in.
+    """
+    family = family.uncensored
 
     def simulated(eta: np.ndarray, count: int) -> np.ndarray:
         cells = {**values, ETA: np.repeat(eta[:, None], count, axis=1)}
@@ -55,6 +60,8 @@ def information(family: Likelihood, values: Values) -> np.ndarray:
 def orthonormal(columns: np.ndarray, floor: float = 1e-9) -> np.ndarray:
     """T such that ``columns @ T`` is an orthonormal basis of their span, however ill-scaled."""
     norms = np.linalg.norm(columns, axis=0) + 1e-300
+    if not len(norms):
+        return np.zeros((0, 0))
     _, values, turn = np.linalg.svd(np.linalg.qr(columns / norms, mode="r"), full_matrices=False)
     kept = values > floor
     return turn[kept].T / values[kept] / norms[:, None]
@@ -67,11 +74,11 @@ def whitening(gram: np.ndarray, floor: float = 1e-11) -> np.ndarray:
     return turn[:, kept] / np.sqrt(values[kept])
 
 
-def _group_columns(posterior: Posterior, rows: Rows) -> tuple[Any, np.ndarray]:
-    """The mean's group effects as sparse columns with a unit prior, and their posterior means."""
+def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tuple[Any, np.ndarray]:
+    """A parameter's group effects as sparse columns with a unit prior, and their posterior means."""
     parts, starts = [], []
     for block, columns in zip(posterior.spec.effects, rows.groups, strict=True):
-        if block.parameter != MU:
+        if block.parameter != parameter:
             continue
         first, level, z = block.first, columns.codes, columns.values
         factor = block.covariance_factor(thinned(posterior.flat, 200))
@@ -94,6 +101,14 @@ def _group_columns(posterior: Posterior, rows: Rows) -> tuple[Any, np.ndarray]:
     return sparse.hstack(parts, format="csr"), np.concatenate(starts)
 
 
+def _at_middle(posterior: Posterior, rows: Rows) -> Values:
+    """The family's values at the posterior mean, with each scalar at its median."""
+    layout = posterior.spec.layout
+    middle, scalars = posterior.flat.mean(axis=0), layout.slots("family")
+    middle[scalars] = np.median(posterior.flat[:, scalars], axis=0)
+    return predictors.values(layout, rows, middle[None])
+
+
 @dataclass(frozen=True, eq=False)
 class Working:
     """A penalised likelihood at one point, whose linear predictor is ``eta``.
@@ -114,19 +129,19 @@ class Working:
     effects: np.ndarray
 
     @classmethod
-    def of(cls, posterior: Posterior, rows: Rows, *, priors: bool) -> Working:
-        """Start at the posterior mean.
+    def of(
+        cls, posterior: Posterior, rows: Rows, *, priors: bool, family: Likelihood | None = None
+    ) -> Working:
+        """Start at the posterior mean, under the fit's ``family`` or a part of it.
 
         Without ``priors``, a coefficient is free unless it shrinks to a learned scale, and there
         is an intercept: then only the formula's shape can be wrong.
         """
         spec = posterior.spec
-        width, family = spec.layout.width, spec.family
+        width, family = spec.layout.width, family or spec.family
         draws = posterior.flat[:, :width]
         coef, (grouped, effects) = draws.mean(axis=0), _group_columns(posterior, rows)
-        middle, scalars = posterior.flat.mean(axis=0), spec.layout.slots("family")
-        middle[scalars] = np.median(posterior.flat[:, scalars], axis=0)
-        values = predictors.values(spec.layout, rows, middle[None])
+        values = _at_middle(posterior, rows)
         eta, further = values[ETA][:, 0], {name: values[name] for name in family.parameters}
         shrunk = [
             s for block in spec.blocks if block.hierarchical for s in block.slots if s < width
@@ -142,6 +157,29 @@ class Working:
         weight = np.sqrt(information(family, values).mean())
         basis = orthonormal(np.vstack([weight * x, root]))
         return cls(family, rows, eta, further, x @ basis, root @ basis, gap, grouped, effects)
+
+    @staticmethod
+    def events(posterior: Posterior, rows: Rows) -> list[str]:
+        """The parameters that have an `of_event`."""
+        return list(posterior.spec.family.events_of(_at_middle(posterior, rows.take(slice(1)))))
+
+    @classmethod
+    def of_event(cls, posterior: Posterior, rows: Rows, parameter: str) -> Working:
+        """The logistic regression of the outcome whose chance ``parameter`` sets, on its terms.
+
+        It starts at the fit's own logits, so all else that they depend on is as an offset.
+        """
+        value, logits = posterior.spec.family.events_of(_at_middle(posterior, rows))[parameter]
+        x = np.ones((len(rows), 1))
+        if parameter in rows.parameters:
+            x = np.hstack([x, rows.fixed(parameter).x])
+        eta = np.broadcast_to(logits, x[:, :1].shape)[:, 0].clip(-30, 30)
+        events = Rows.of(rows.index, x, 1.0 * (rows.response == value), rows.weights)
+        family, dense = families.get("bernoulli"), x @ orthonormal(x / 2)
+        nothing = np.zeros((0, dense.shape[1])), np.zeros(0)
+        return cls(
+            family, events, eta, {}, dense, *nothing, *_group_columns(posterior, rows, parameter)
+        )
 
     def values(self, eta: np.ndarray | None = None, further: Values | None = None) -> Values:
         """What the family receives, as rows by draws; by default, at this point."""
@@ -203,7 +241,7 @@ class Working:
             inner = splu(among.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}).solve
         cross = self.grouped.T @ weighted
         carried, own = inner(cross), self.dense.T @ weighted + self.root.T @ self.root
-        ridge = _RIDGE * (np.diag(own) + np.diag(own).mean() / 100)
+        ridge = _RIDGE * (np.diag(own) + np.diag(own).sum() / max(100 * len(own), 1))
         return inner, cross, carried, linalg.cho_factor(own - cross.T @ carried + np.diag(ridge))
 
     def solve(self, values: np.ndarray, dense: Any = 0.0, grouped: Any = 0.0) -> tuple[Any, Any]:
@@ -286,7 +324,7 @@ class Working:
     def settled(self) -> Working:
         """The mode, with the family's further parameters fitted too."""
         model = self.maximised()
-        for _ in range(5 * bool(self.further)):
+        for _ in range(5 * bool(self.family.shifts)):
             eta = model.draws(2 if len(self.eta) > 2000 else 6, np.random.default_rng(0))
             shift = model._best_shift(eta)
             model = replace(model, further=model.shifted(shift)).maximised()
@@ -295,15 +333,27 @@ class Working:
         return model
 
     def shifted(self, shift: np.ndarray) -> dict[str, Any]:
-        """``further``, each multiplied by the exponential of its ``shift``."""
-        return {k: v * np.exp(s) for (k, v), s in zip(self.further.items(), shift, strict=True)}
+        """``further``, after `Likelihood.moved`."""
+        return self.family.moved(self.further, shift)
+
+    def carried(self, draws: Values, origin: Values) -> dict[str, Any]:
+        """Move ``draws`` of the further parameters as far as this model's lie from ``origin``."""
+        moved = {}
+        for name, own in self.further.items():
+            link = self.family.free[name].scale
+            if link == "log":  # A user's parameter may be negative.
+                moved[name] = draws[name] * np.mean(own / origin[name])
+            else:
+                gap = np.mean(links.forward(link, own) - links.forward(link, origin[name]))
+                moved[name] = links.inverse(link, links.forward(link, draws[name]) + gap)
+        return moved
 
     def _best_shift(self, eta: np.ndarray) -> np.ndarray:
         def loss(shift: np.ndarray) -> float:
             # The penalty stops a parameter, such as nu, whose best value is infinite.
             return shift @ shift / 4 - self._log_likelihood(self.values(eta, self.shifted(shift)))
 
-        return minimum(loss, len(self.further))[0]
+        return minimum(loss, self.family.shifts)[0]
 
 
 def minimum(loss: Any, size: int) -> tuple[np.ndarray, float]:

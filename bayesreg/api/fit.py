@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesreg.analysis import checks, estimates, evidence, points, predictions, scores
+from bayesreg.analysis import checks, estimates, evidence, points, predictions, scores, survival
 from bayesreg.api.criticism import Criticism
 from bayesreg.api.workflow import Workflow
 from bayesreg.base.display import Card
@@ -186,8 +186,9 @@ class Fit(Card, Workflow, Criticism):
         ----------
         new : table or array, optional
             By default the training rows.
-        kind : {"mean", "link", "response"}
-            The mean or probability, the linear predictor, or a new observation.
+        kind : {"mean", "median", "link", "response"}
+            The mean or probability, the median, the linear predictor, or a new observation. All
+            are of the uncensored response, within any truncation.
         prob : float
             The mass of the equal-tailed interval.
         seed : int
@@ -201,8 +202,9 @@ class Fit(Card, Workflow, Criticism):
         Returns
         -------
         pandas.DataFrame
-            mean, sd, lower and upper, under the index of ``new``. For a Dask table it is a lazy
-            Dask DataFrame.
+            mean, sd, lower and upper, under the index of ``new``. An ordinal or categorical model
+            gives each level's probability, under the index (row, category). For a Dask table it is
+            a lazy Dask DataFrame.
         """
         question = predictions.Question(kind, parameter, groups)
         return predictions.predict(self._posterior, new, question, prob, seed)
@@ -223,11 +225,39 @@ class Fit(Card, Workflow, Criticism):
         Returns
         -------
         xarray.DataArray
-            Over (chain, draw, obs).
+            Over (chain, draw, obs). New observations of categories are their labels, and their
+            probabilities have the last dimension ``category``.
         """
         kind = "mean" if parameter is not None and kind == "response" else kind
         question = predictions.Question(kind, parameter, groups)
         return predictions.predict_draws(self._posterior, new, question, seed)
+
+    def survival(
+        self,
+        new: Any = None,
+        times: Any = None,
+        *,
+        prob: float = 0.9,
+        seed: int = 0,
+        groups: bool = True,
+    ) -> pd.DataFrame:
+        """Give P(y > t) for each row and time, within any truncation.
+
+        Parameters
+        ----------
+        new : table or array, optional
+            By default the training rows. It needs no response and no censoring.
+        times : list of float
+            In the units of the response.
+        prob, seed, groups
+            As in `predict`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            mean, sd, lower and upper, under the index (row, time).
+        """
+        return survival.survival(self._posterior, new, times, prob, seed, groups)
 
     def ppc(
         self,
@@ -244,7 +274,8 @@ class Fit(Card, Workflow, Criticism):
         ----------
         statistics : list or mapping, optional
             Names such as ``"sd"`` or ``"zeros"``, or functions from a vector to a number. The
-            default suits the family.
+            default suits the family: for categories it is ``"shares"``, and a function gets their
+            positions. Replicates of censored data are censored alike.
         data : table or (X, y), optional
             Held-out rows; by default the training rows. Of a Dask table, a random 10,000 rows
             are used, and a warning says so.

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayesreg.analysis import contrasts, effects, kfold, loo, metrics, trust
+from bayesreg.analysis import contrasts, effects, kfold, loo, metrics, ratios, trust
 from bayesreg.inference.posterior import Posterior
 
 
@@ -96,8 +96,9 @@ class Workflow:
         -------
         pandas.DataFrame
             mean, sd, lower and upper, in the units of the formula's left-hand side, or as a
-            probability for binary and binomial models. ``attrs["mcse"]`` maps each row to the Monte
-            Carlo error of its mean.
+            probability for binary and binomial models. An ordinal or categorical model has the
+            index (effect, category). ``attrs["mcse"]`` maps each row to the Monte Carlo error of
+            its mean.
 
         Examples
         --------
@@ -112,7 +113,8 @@ class Workflow:
     def odds_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
         """Summarise exp(slope) for each slope of a model with the logit link.
 
-        Coefficients that stand in for the intercept, as in ``y ~ 0 + g``, are log odds and are left
+        An ordinal model's are odds of a higher level, at any cutpoint, and a categorical one's of
+        each level against the first. Coefficients that stand in for the intercept, as in ``y ~ 0 + g``, are log odds and are left
         out.
 
         Returns
@@ -121,7 +123,22 @@ class Workflow:
             mean, sd, lower, upper and median. Quote the median: a ratio's posterior is skewed.
             ``attrs["mcse"]`` maps each row to the Monte Carlo error of its mean.
         """
-        return effects.odds_ratios(self._posterior, prob)
+        return ratios.odds(self._posterior, prob)
+
+    def time_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Summarise exp(slope) of a Weibull or lognormal model: the factor on the time to an event.
+
+        It multiplies the median and every other quantile, so above 1 means later. The table is
+        like that of `odds_ratios`.
+        """
+        return ratios.times(self._posterior, prob)
+
+    def hazard_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Summarise exp(-alpha slope) of a Weibull model: the factor on the hazard at every time.
+
+        Above 1 means sooner. The table is like that of `odds_ratios`.
+        """
+        return ratios.hazards(self._posterior, prob)
 
     def probability(
         self,
@@ -152,7 +169,8 @@ class Workflow:
 
         The noise variance is the family's own, averaged over rows. For Student-t and your own
         families it is that of the residuals, and with ``data`` the mean squared error on those
-        rows. Group effects and offsets count as fit. A binomial's R2 is of the proportions.
+        rows. Group effects and offsets count as fit. A binomial's R2 is of the proportions, and a
+        censored model's of the uncensored response. Categories have none.
 
         Parameters
         ----------
@@ -182,7 +200,9 @@ class Workflow:
         -------
         pandas.Series
             rmse, mae, crps and coverage; for binary labels log_loss, brier, auc and accuracy; for
-            a binomial both, the last four per trial. ``attrs["se"]`` has their standard errors.
+            a binomial both, the last four per trial. Categories get log_loss, brier and accuracy,
+            and if ordered the ranked probability score rps. A censored model gets Harrell's
+            concordance. ``attrs["se"]`` has their standard errors.
         """
         return metrics.metrics(self._posterior, test, prob, seed)
 

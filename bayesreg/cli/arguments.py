@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import ast
 import difflib
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -57,6 +58,10 @@ def number_or_text(text: str) -> int | float | str:
         except ValueError:
             continue
     return text
+
+
+def _bound(text: str) -> int | float | str | None:
+    return None if text == "none" else number_or_text(text)
 
 
 def _separator(text: str) -> str:
@@ -124,7 +129,7 @@ def _outputs(sub: argparse.ArgumentParser, stem: str) -> None:
 def _model(sub: argparse.ArgumentParser) -> None:
     add = sub.add_argument_group("the model").add_argument
     add("--family", help="linear (the default), logistic, or one of br.glm's, such as poisson")
-    add("--link", help="for binary data: logit (the default), probit or cloglog")
+    add("--link", help="for binary and ordinal data: logit (the default), probit or cloglog")
     add(
         "--prior",
         nargs=2,
@@ -136,6 +141,25 @@ def _model(sub: argparse.ArgumentParser) -> None:
     add("--sigma", type=number_or_text, help="the known sd of the noise: a number or a column")
     add("--weights", metavar="COLUMN", help="frequency weights")
     add("--trials", type=number_or_text, help="binomial trials: a number or a column")
+    add(
+        "--levels",
+        nargs="+",
+        metavar="LEVEL",
+        help="of an ordinal or categorical response, in order",
+    )
+    add(
+        "--censored",
+        metavar="COLUMN",
+        help="true where the value is at least y; or none, left, right, interval",
+    )
+    add("--upper", metavar="COLUMN", help="the other end of each interval")
+    add(
+        "--truncated",
+        nargs=2,
+        type=_bound,
+        metavar=("LOW", "HIGH"),
+        help="numbers or columns; none for an open end",
+    )
     add("--missing", choices=("raise", "drop"), help="what to do about rows with gaps (raise)")
     group = sub.add_argument_group("held-out rows (by default there are none)")
     add = group.add_mutually_exclusive_group().add_argument
@@ -167,9 +191,9 @@ def _prediction(sub: argparse.ArgumentParser) -> None:
     add("-o", "--out", metavar="FILE", help="a CSV or .parquet file; by default CSV on stdout")
     add(
         "--kind",
-        choices=("mean", "link", "response"),
+        choices=("mean", "median", "link", "response"),
         default="mean",
-        help="the mean or probability (the default), the linear predictor, or a new observation",
+        help="the mean or probability (the default), the median, the linear predictor, or a new observation",
     )
     add("--parameter", metavar="NAME", help="predict a parameter, such as sigma, and not the mean")
     add("--prob", type=float, default=0.9, help="the mass of the intervals (0.9)")
@@ -228,6 +252,9 @@ def as_config(options: argparse.Namespace) -> dict[str, Any]:
     names = ("model", "fit", "output")
     raw: dict[str, Any] = {name: _options_set(options, config.SECTIONS[name]) for name in names}
     raw |= {"data": data_section(options)} | _options_set(options, ["title"])
+    if options.truncated:
+        pairs = zip(options.truncated, (-math.inf, math.inf), strict=True)
+        raw["model"]["truncated"] = [end if bound is None else bound for bound, end in pairs]
     if options.prior:
         raw["model"]["priors"] = _priors(options.prior)
     if options.test is not None:

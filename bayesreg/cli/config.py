@@ -199,7 +199,12 @@ def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
             home = where if "priors" in own else "model"
             model["priors"] = _priors(model["priors"], f"{home}.priors")
         # On Dask only a linear model can be sampled, since it needs few passes over the rows.
-        default = "laplace" if dask and (not family.normal or ";" in model["formula"]) else "nuts"
+        linear = (
+            family.normal
+            and ";" not in model["formula"]
+            and not {"censored", "truncated"} & {*model}
+        )
+        default = "laplace" if dask and not linear else "nuts"
         jobs[name] = Job(where, model, _fit(shared, own.get("fit", {}), where, default))
     if named == {}:
         raise BayesRegError("[models] is empty; add one, such as [models.small], or remove it.")

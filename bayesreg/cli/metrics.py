@@ -60,6 +60,8 @@ def _model(chapter: Chapter, file: str) -> dict[str, Any]:
         "typicality": findings.typicality,
         "effects": findings.effects,
         "odds_ratios": findings.odds_ratios,
+        "time_ratios": findings.time_ratios,
+        "hazard_ratios": findings.hazard_ratios,
         "training_misfit": findings.training_misfit,
         "test_misfit": findings.test_misfit,
         "training_checks": findings.training_checks,

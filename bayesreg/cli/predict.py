@@ -28,7 +28,9 @@ def execute(options: argparse.Namespace) -> int:
         keep = list(dict.fromkeys(table.columns if options.keep is None else options.keep))
         if absent := [name for name in keep if name not in table.columns]:
             raise unknown("column in --keep,", absent[0], table.columns)
-        if taken := [options.prefix + name for name in _ADDED if options.prefix + name in keep]:
+        if taken := [
+            options.prefix + name for name in _added(fit, options) if options.prefix + name in keep
+        ]:
             raise BayesRegError(
                 f"{source.name} already has the columns {listing(taken)}. Name the new ones "
                 f"apart, such as with --prefix predicted_, or use --keep."
@@ -40,6 +42,14 @@ def execute(options: argparse.Namespace) -> int:
             writing.table(parts, out)
             console.tell(f"Wrote {out}")
     return 0
+
+
+def _added(fit: br.Fit, options: argparse.Namespace) -> list[str]:
+    """The new columns: four, for each level of a response that has levels."""
+    levels = fit.model.levels
+    if levels is None or (options.kind == "link" and fit.model.family == "ordinal"):
+        return list(_ADDED)
+    return [f"{name}[{level}]" for level in levels for name in _ADDED]
 
 
 def _target(name: str, *inputs: str | Path | None) -> Path:
@@ -89,8 +99,11 @@ def _beside(
             f"{listing(rows.index[~complete][:5])}. Fill them, or pass --missing blank."
         )
     if len(rows) and not complete.any() and set(needed) <= set(rows):
-        predictions = pd.DataFrame(columns=list(_ADDED), dtype=float)
+        predictions = pd.DataFrame(columns=_added(fit, options), dtype=float)
     else:
         keys = ("kind", "parameter", "prob", "seed", "groups")
         predictions = fit.predict(rows[complete], **{key: getattr(options, key) for key in keys})
+        if predictions.index.nlevels > 1:  # A row of the file stays one row.
+            wide = predictions.to_numpy().reshape(complete.sum(), -1)
+            predictions = pd.DataFrame(wide, rows.index[complete], _added(fit, options))
     return rows[keep].join(predictions.add_prefix(options.prefix))

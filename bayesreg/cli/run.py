@@ -104,7 +104,9 @@ def _build(run: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], Any
             models[name] = _model(job, train)
     used = {name: model.columns for name, model in models.items()}
     dropping = [name for name, job in run.jobs.items() if job.model.get("missing") == "drop"]
-    gappy = list(dict.fromkeys(column for name in dropping for column in used[name]))
+    # The upper end of an interval rightly has gaps in the other rows.
+    ends = {job.model.get("upper") for job in run.jobs.values()}
+    gappy = list(dict.fromkeys(c for name in dropping for c in used[name] if c not in ends))
     for name, job in run.jobs.items():
         if sources.count_gaps(train, [column for column in gappy if column not in used[name]]):
             with _blaming(job, run):

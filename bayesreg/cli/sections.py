@@ -19,6 +19,11 @@ type Seed = Annotated[int, Meta(ge=0)]
 type Share = Annotated[float, Meta(gt=0, lt=1, description="a number between 0 and 1")]
 type Column = Annotated[str, Meta(description="a column name")]
 type Names = Annotated[list[str], Meta(description='a list of names, such as ["a", "b"]')]
+type Levels = Annotated[list[str | float], Meta(description='a list, such as ["low", "high"]')]
+type Bounds = Annotated[
+    list[float | str],
+    Meta(min_length=2, max_length=2, description="two numbers or column names, such as [1, inf]"),
+]
 type Rows = Annotated[list[Count], Meta(description="a list of row numbers")]
 type Spellings = Annotated[list[str | float], Meta(description="a list of spellings")] | dict
 
@@ -75,6 +80,10 @@ class Model(Section):
     event: str | float | bool = UNSET
     weights: Column = UNSET
     trials: Count | Column = UNSET
+    levels: Levels = UNSET
+    censored: Column = UNSET
+    upper: Column = UNSET
+    truncated: Bounds = UNSET
     missing: Literal["raise", "drop"] = UNSET
 
 

@@ -117,7 +117,9 @@ def _merge(job: _Job, *parts: Any) -> Any:
 def _transform(part: pd.DataFrame, job: _Job, empty: Any) -> Any:
     with _scratch():
         table = job.each(as_frame(part)) if len(part) else None
-    return empty.set_axis(part.index[:0]) if table is None else table
+    if table is None and empty.index.nlevels == 1:
+        return empty.set_axis(part.index[:0])
+    return empty if table is None else table
 
 
 @contextmanager
@@ -247,5 +249,6 @@ def transform(table: Any, each: Callable[[pd.DataFrame], Any], empty: Any) -> An
     No columns are picked first. Dask merges the files of a narrow read into fewer partitions, and
     the result would then no longer line up with ``table``.
     """
-    meta = empty.set_axis(table._meta.index)
-    return table.map_partitions(_transform, job=_Job(each), empty=meta, meta=meta)
+    meta = empty if empty.index.nlevels > 1 else empty.set_axis(table._meta.index)
+    lazy = table.map_partitions(_transform, job=_Job(each), empty=meta, meta=meta)
+    return lazy.clear_divisions() if empty.index.nlevels > 1 else lazy

@@ -22,6 +22,8 @@ from bayesreg.model.spec import Spec
 MOST_COEFFICIENTS = 200
 # With fewer rows, or fewer cells, reading them costs no more than the sampler's own work.
 _FEWEST_ROWS, _FEWEST_CELLS = 2_000, 10_000
+# Each row has a third derivative for every three of a family's parameters.
+_MOST_PARAMETERS = 10
 _MOST_EXACT_CELLS, _FEWEST_EXACT = 2_000_000, 128
 # A row whose own miss is past this is always kept exact.
 _MISS = 1e-3
@@ -55,12 +57,13 @@ def size(spec: Spec) -> int:
 
 def pays(spec: Spec) -> bool:
     """Whether a cubic's gradient, at size^3 / 2 products, is far cheaper than the rows'."""
-    if spec.sufficient or (count := size(spec)) > MOST_COEFFICIENTS:
+    if spec.sufficient or not spec.layout.width or (count := size(spec)) > MOST_COEFFICIENTS:
         return False
     if spec.costly:
         return True
     rows, cells = spec.summary.rows, sum(c.values.size for c in spec.training.terms)
-    return rows >= _FEWEST_ROWS and cells >= max(_FEWEST_CELLS, count**3 / 2)
+    few = len(spec.family.parameters) <= _MOST_PARAMETERS
+    return few and rows >= _FEWEST_ROWS and cells >= max(_FEWEST_CELLS, count**3 / 2)
 
 
 def _summarise(axes: Axes, most: int, rows: Rows) -> _Summary:

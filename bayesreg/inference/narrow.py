@@ -22,6 +22,7 @@ from bayesreg.model.axes import Axes
 from bayesreg.model.families import links
 from bayesreg.model.families.base import Values
 from bayesreg.model.polynomial import Polynomial
+from bayesreg.model.recipe import BOUNDS
 from bayesreg.model.spec import Spec
 
 TOLERANCE = 1e-5
@@ -49,7 +50,12 @@ class Narrow:
 
     @threads.single_threaded
     def _cubature(self, rows: Rows, names: Sequence[str], third: bool = True) -> Cubature | None:
-        if len(names) > _MOST_PARAMETERS or (third and rows.x.shape[1] > _MOST_COEFFICIENTS):
+        names = [name for name in names if name != BOUNDS]
+        if (
+            not rows.x.size
+            or len(names) > _MOST_PARAMETERS
+            or (third and rows.x.shape[1] > _MOST_COEFFICIENTS)
+        ):
             return None
         if (key := tuple(names)) not in self._cubatures:
             axes = Axes.of(self.family, self.layout, rows, names, self.draws)

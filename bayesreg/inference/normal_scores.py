@@ -8,12 +8,13 @@ import numpy as np
 from scipy import special
 
 from bayesreg.base.logs import logsumexp
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.model.families.base import ETA, Likelihood, Values, take
 
 # Below this, a tail that was found as 1 - cdf has no digits left.
 _SUBTRACTED = 1e-13
 _SMALLEST = 1e-290
+_ROUNDED = 0.01
 
 
 def from_tails(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
@@ -38,13 +39,15 @@ def log_tails(
     second. None for a family with no distribution function.
     """  # noqa: D205
     shape = values[ETA].shape
+    if family.censored:
+        return _of_ranges(family, y, values, share)
 
     def at(cells: np.ndarray) -> tuple[Any, Values]:
         own = {name: np.broadcast_to(value, shape)[cells] for name, value in values.items()}
         return np.broadcast_to(y, shape)[cells], own
 
     with np.errstate(all="ignore"):
-        if (upto := family.cdf(y, values)) is None:
+        if not family.quick_tails or (upto := family.cdf(y, values)) is None:
             return None
         below, above, tied = np.array(upto), 1 - upto, np.full(shape, -np.inf)
         if family.discrete:
@@ -57,6 +60,10 @@ def log_tails(
             less = family.cdf(y - 1e-12 * np.abs(y) - 1e-300, values)
             atom = upto - np.nan_to_num(np.asarray(less))
             below, tied = np.where(atom > 1e-6, upto - atom, upto), np.log(atom * (atom > 1e-6))
+        if family.truncated and not family.discrete:
+            # A value on its bound was rounded to it, and is not infinitely far out.
+            edge = np.equal(y, family.support(values)[0]) | np.equal(y, family.support(values)[1])
+            tied = np.where(edge & ~family.atoms(np.ravel(y)).reshape(np.shape(y)), np.log(_ROUNDED), tied)
         if (high := above < 1e-4).any():
             above[high] = family.sf(*at(high))
         sides = []
@@ -68,6 +75,21 @@ def log_tails(
                 log_tail[far] = np.minimum(_far(family, side, *at(far)), np.log(floor))
             sides.append(np.logaddexp(log_tail, tied + np.log(share if side < 0 else 1 - share)))
     return sides[0], sides[1]
+
+
+def _of_ranges(
+    family: Likelihood, y: Any, values: Values, share: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """`log_tails`, where a censored response is tied with all that lies in its range."""
+    exact = log_tails(family.uncensored, y, values, share)
+    assert exact is not None
+    ends, tied = family.ends(values[LEAST], values[MOST]), family.logpdf(y, values)
+    lower, upper = (
+        np.logaddexp(family.log_beyond(end, values, side), tied + np.log(part))
+        for end, side, part in zip(ends, (False, True), (share, 1 - share), strict=True)
+    )
+    censored = values[LEAST] < values[MOST]
+    return np.where(censored, lower, exact[0]), np.where(censored, upper, exact[1])
 
 
 def from_ranks(below: Any, tied: Any, own: Any, share: Any) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +20,8 @@ from bayesreg.model.families.base import ETA, Values, take
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
 
-KINDS = ("link", "mean", "response")
+_LOG_HALF = np.log(0.5)
+KINDS = ("link", "mean", "median", "response")
 
 
 class Predictor:
@@ -80,7 +81,7 @@ class Predictor:
                 gain * self.part(Rows(pd.RangeIndex(0), (columns,)), columns.parameter)
             )
         own = self.theta[:, self.layout.places[columns.term].start + columns.which]
-        return ((columns.values.T * counts) @ gain * own.T).sum(axis=0)
+        return ((columns.values.T * counts) @ gain * own.T).sum(axis=-2)
 
     def values(self, rows: Rows) -> dict[str, np.ndarray]:
         """What the family receives."""
@@ -154,9 +155,15 @@ class Predictor:
         return mean
 
     def quantity(self, values: Values, parameter: str | None = None) -> np.ndarray:
-        """A parameter on its own scale; by default E[y], which for a binomial is of one trial."""
+        """A parameter on its own scale; by default E[y], which for a binomial is of one trial.
+
+        For a response of categories it is their probabilities, along a first axis.
+        """
         if parameter is None:
-            return self.family.expectation(values)
+            family = self.family
+            return (
+                family.probabilities(values) if family.categorical else family.expectation(values)
+            )
         return self.family.mu(values) if parameter == MU else values[parameter]
 
     def _expected(self, rows: Rows, kind: str, parameter: str | None) -> np.ndarray:
@@ -164,8 +171,13 @@ class Predictor:
             draws = self.theta[:, self.layout.scalars[parameter]]
             link = self.family.free[parameter].link if kind == "link" else None
             return np.tile(links.forward(link or "identity", draws), (len(rows), 1))
+        if kind == "link" and self.family.by_level:
+            etas = [self.link(rows, name) for name in self.family.by_level]
+            return np.array([np.zeros_like(etas[0]), *etas])
         if kind == "link":
             return self.link(rows, parameter or MU)
+        if kind == "median":
+            return self.family.invert(_LOG_HALF, _LOG_HALF, self.values(rows))
         return self.quantity(self.values(rows), parameter)
 
     def simulate(
@@ -179,15 +191,36 @@ class Predictor:
     def summarise(
         self, rows: Rows, kind: str, prob: float, parameter: str | None = None
     ) -> np.ndarray:
-        """Mean, sd and interval; each row's result depends on that row alone."""
-        levels = np.array([(1 - prob) / 2, (1 + prob) / 2])
+        """Mean, sd and interval, for each category in turn if there are any.
+
+        Each row's result depends on that row alone.
+        """
+        levels = _levels(prob)
 
         def each(block: Rows) -> np.ndarray:
             if kind == "response":
                 return self._response(self.values(block), levels)
-            return _describe(self._expected(block, kind, parameter), levels, False)
+            draws = self._expected(block, kind, parameter)
+            if draws.ndim > 2:
+                return np.hstack([_describe(own, levels, False) for own in draws])
+            return _describe(draws, levels, kind == "median" and self.family.discrete)
 
+        return self._stacked(each, rows)
+
+    def _stacked(self, each: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
         return np.vstack(self.spread(lambda p: np.vstack([*map(each, self.blocks(p))]), rows))
+
+    def describe_each(
+        self, rows: Rows, quantities: Callable[[Values], Iterable[np.ndarray]], prob: float
+    ) -> np.ndarray:
+        """`summarise` several ``quantities``, side by side."""
+
+        def each(block: Rows) -> np.ndarray:
+            return np.hstack(
+                [_describe(q, _levels(prob), False) for q in quantities(self.values(block))]
+            )
+
+        return self._stacked(each, rows)
 
     @cached_property
     def _probabilities(self) -> np.ndarray:
@@ -206,17 +239,25 @@ class Predictor:
 
     def _response(self, values: Values, levels: np.ndarray) -> np.ndarray:
         family = self.family
-        if family.labelled:
-            p = family.expectation(values).mean(axis=1, keepdims=True)
-            return np.hstack([p, np.sqrt(p * (1 - p)), levels > 1 - p])
+        if family.qualitative:  # Of the indicator of each outcome.
+            chances = self.quantity(values).mean(axis=-1).reshape(-1, len(values[ETA]), 1)
+            return np.hstack(
+                [np.hstack([p, np.sqrt(p * (1 - p)), levels > 1 - p]) for p in chances]
+            )
         summary = _describe(self.replicates(values), levels, family.discrete)
         if moments := family.moments(values):
             mean, variance = moments
             summary[:, 0] = mean.mean(axis=1)
             summary[:, 1] = np.sqrt(mean.var(axis=1) + np.mean(variance, axis=-1))
+        elif family.truncated:
+            summary[:, 0] = (family.expectation(values) * values.get("trials", 1)).mean(axis=1)
         else:
             summary[~family.has_mean(values).all(axis=1), :2] = np.nan
         return summary
+
+
+def _levels(prob: float) -> np.ndarray:
+    return np.array([(1 - prob) / 2, (1 + prob) / 2])
 
 
 def neighbours(values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

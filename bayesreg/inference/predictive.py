@@ -91,9 +91,9 @@ class Draws:
 
     def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
         """See `Predictive.summarise`."""
-        summary, rest = np.empty((len(rows), 4)), np.ones(len(rows), dtype=bool)
-        if self._narrow and kind != "response":
-            summary, rest = self._narrow.summarise(rows, kind, prob, self._parameter)
+        if not self._narrow or kind not in ("mean", "link") or self._predictor.family.categorical:
+            return self._predictor.summarise(rows, kind, prob, self._parameter)
+        summary, rest = self._narrow.summarise(rows, kind, prob, self._parameter)
         if rest.any():
             part = rows if rest.all() else rows.take(rest)
             summary[rest] = self._predictor.summarise(part, kind, prob, self._parameter)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.analysis.recording import Record
 from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.formulas.formula import Formula
@@ -17,7 +18,7 @@ from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
-from bayesreg.plots import canvas, selection
+from bayesreg.plots import canvas, categories, selection
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.predictive import event
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_IN_BIN, _BINS = 40, 10
 _DOTS, _GRID, _LEVELS, _COLOURS, _LISTED = 3000, 80, 40, 10, 6
 
 
@@ -51,9 +53,13 @@ def _typical(spec: Spec, column: pd.Series, counts: np.ndarray) -> Any:
     return values[np.bincount(codes, counts).argmax()]
 
 
-def _spell(value: Any) -> str:
+def _spelt(value: Any) -> str:
     whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
-    return plain(f"{value:.6g}" if isinstance(value, float) and not whole else label_of(value), 24)
+    return f"{value:.6g}" if isinstance(value, float) and not whole else label_of(value)
+
+
+def _spell(value: Any) -> str:
+    return plain(_spelt(value), 24)
 
 
 def _colours(spec: Spec, column: pd.Series, counts: np.ndarray) -> tuple[np.ndarray, list[Any]]:
@@ -90,13 +96,37 @@ def _summaries(
     return mean, _shares(observation.T, rows).T
 
 
+def _of_categories(
+    ax: Axes,
+    spec: Spec,
+    place: Any,
+    mean: np.ndarray,
+    across: np.ndarray,
+    y: np.ndarray,
+    apart: bool,
+) -> None:
+    """Each level's probability, and its observed share at each value or in bins."""
+    cuts = np.linspace(0, 1, int(np.clip(len(y) // _IN_BIN, 2, _BINS)) + 1)[1:-1]
+    few = apart or len(np.unique(across)) <= _BINS
+    bins = across if few else np.digitize(across, np.quantile(across, cuts))
+    count = len(spec.family.levels)
+    for k, colour in enumerate(categories.colours(spec.family)):
+        shift = (k - (count - 1) / 2) * 0.7 / count * apart
+        _draw(ax, place + shift, mean[:, 4 * k : 4 * k + 4], None, colour, apart)
+        seen = pd.DataFrame({"x": across, "share": y == k}).groupby(bins).mean()
+        ax.plot(
+            seen.x + shift, seen.share, "o", color=colour, ms=4, mec="white", mew=0.5, label="data"
+        )
+
+
 def _shares(y: np.ndarray, rows: Rows) -> np.ndarray:
     """Counts of events as shares of their trials, which is the scale of the mean."""
     return y / np.where(rows.trials > 0, rows.trials, np.nan)
 
 
-def _draw(ax: Axes, x: Any, mean: np.ndarray, new: np.ndarray | None, k: int, apart: bool) -> None:
-    colour = f"C{k}"
+def _draw(
+    ax: Axes, x: Any, mean: np.ndarray, new: np.ndarray | None, colour: Any, apart: bool
+) -> None:
     for label, summary, alpha in (("observation", new, 0.13), ("mean", mean, 0.35)):
         if summary is None:
             continue
@@ -117,7 +147,7 @@ def _held_note(spec: Spec, held: dict[str, Any], varied: set[Any]) -> str:
     note = f"Held at their median or commonest value: {', '.join(parts[:_LISTED])}{more}."
     names = ", ".join(dict.fromkeys(plain(group.name) for group in hidden))
     groups = f" The mean is for an average level of {names}"
-    groups += "." if spec.family.labelled else ", and a new observation is from a new level."
+    groups += "." if spec.family.qualitative else ", and a new observation is from a new level."
     return note * bool(parts) + groups * bool(hidden)
 
 
@@ -134,6 +164,7 @@ def predictions(
     frame, rows = sample.frame, sample.rows
     at, _, sampled = selection.positions(rows.counts, _DOTS, seed)
     known = [recipe.known.column] if recipe.known and recipe.known.column else []
+    known += recipe.observation.bounds.values()
     others = [name for name in dict.fromkeys([*recipe.kinds, *known]) if name not in (x, by)]
     held = {name: _typical(spec, frame[name], rows.counts) for name in others}
     lines, values = np.zeros(len(frame), dtype=int), [None]
@@ -144,11 +175,13 @@ def predictions(
     apart = is_labels(frame[x]) or (stepped and len(levels) <= _LEVELS) or len(levels) <= 2
     cut = f"Showing the first {_LEVELS} of {len(levels):,} levels." * (len(levels) > _LEVELS)
 
-    figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
-    rng, width = np.random.default_rng([seed, 6]), 0.7 / len(values)
-    y = _shares(rows.response, rows)
+    # The colours are the levels' if the response has any, so each value of by gets a panel.
+    panelled = spec.family.categorical
+    figure, axes = categories.panels(len(values)) if panelled else canvas.blank((canvas.WIDTH, 4.4))
+    rng, width = np.random.default_rng([seed, 6]), 0.7 / len(values) * (not panelled)
+    y, censored = _shares(rows.response, rows), np.not_equal(*Record.of(rows)[1:])
     for k, value in enumerate(values):
-        mine, dots = lines == k, at[lines[at] == k]
+        mine, dots, ax = lines == k, at[lines[at] == k], axes[k * panelled]
         if apart:
             present, shift = np.unique(codes[mine]), (k - (len(values) - 1) / 2) * width
             present, dots = present[present < _LEVELS], dots[codes[dots] < _LEVELS]
@@ -165,25 +198,40 @@ def predictions(
         columns = held | {x: np.asarray(along)} | ({} if by is None else {by: value})
         grid = pd.DataFrame(columns).astype({name: frame[name].dtype for name in columns})
         mean, new = _summaries(posterior, grid, {x, by}, prob, seed)
-        _draw(ax, place, mean, None if binary else new, k, apart or np.ptp(place) == 0)
-        up = y[dots] + binary * rng.uniform(-0.03, 0.03, len(dots))
+        if panelled:
+            _of_categories(
+                ax, spec, place, mean, across, rows.response[dots], apart or np.ptp(place) == 0
+            )
+            ax.set_title("" if by is None else f"{plain(by, 20)} = {_spell(value)}")
+            continue
+        _draw(ax, place, mean, None if binary else new, f"C{k}", apart or np.ptp(place) == 0)
+        up, hollow = y[dots] + binary * rng.uniform(-0.03, 0.03, len(dots)), censored[dots]
         colour = "0.25" if by is None else f"C{k}"
         size, alpha = (10, 0.55) if len(at) < 1000 else (5, 0.3)
-        ax.scatter(across, up, size, colour, alpha=alpha, linewidths=0, label="data", zorder=0.5)
-
-    if apart:
-        names = [_spell(level) for level in levels[:_LEVELS]]
-        crowded = len(names) * max(map(len, names)) > 70
-        ax.set_xticks(range(len(names)), names, rotation=90 * crowded)
-        ax.set_xlim(-0.5, len(names) - 0.5)
-    elif not np.any(np.asarray(levels) % 1):
-        ax.locator_params(axis="x", integer=True)
+        style: Style = {"alpha": alpha, "zorder": 0.5}
+        ax.scatter(across[~hollow], up[~hollow], size, colour, linewidths=0, label="data", **style)
+        if hollow.any():
+            ax.scatter(across[hollow], up[hollow], 2 * size, colour, "+", linewidths=0.7, **style)
+    for ax in axes:
+        ax.set_xlabel(plain(x))
+        if apart:
+            categories.name_levels(ax, tuple(map(_spelt, levels[:_LEVELS])), 70 / min(len(axes), 3))
+        elif not np.any(np.asarray(levels) % 1):
+            ax.locator_params(axis="x", integer=True)
     response = plain(recipe.response.text) + " / trials" * ("trials" in rows.known)
-    ax.set(xlabel=plain(x), ylabel=f"P({event(spec)})" if binary else response)
-    if by is not None:
-        canvas.key(figure, {_spell(v): {"color": f"C{k}"} for k, v in enumerate(values)}, plain(by))
+    axes[0].set_ylabel("probability" if panelled else f"P({event(spec)})" if binary else response)
     note = f"The mean with its {percent(prob)} interval" + (
         "; the data are jittered." if binary else ", and in a lighter shade a new observation's."
     )
+    note += " Crosses are censored rows, at their limits." * bool(censored.any())
+    if panelled:
+        pairs = zip(spec.family.levels, categories.colours(spec.family), strict=True)
+        canvas.key(figure, {plain(level, 24): {"color": c} for level, c in pairs}, response)
+        axes[0].set_ylim(0, min(1.08 * max(ax.dataLim.y1 for ax in axes), 1.02))
+        note = (
+            f"Each level's probability with its {percent(prob)} interval; dots are observed shares."
+        )
+    elif by is not None:
+        canvas.key(figure, {_spell(v): {"color": f"C{k}"} for k, v in enumerate(values)}, plain(by))
     notes = _held_note(spec, held, {x, by}), cut * apart, selection.subsampled(spec, data, rows)
     return canvas.finish(figure, note, *notes, sampled)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
-from bayesreg.plots import accuracy, curves, marginals, predictive, residuals
+from bayesreg.plots import accuracy, categories, curves, marginals, predictive, residuals, survival
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -111,8 +111,9 @@ class Plots(ModelPlots):
     def ppc(self, data: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
         """Plot the response against data simulated from the fit, as suits the family.
 
-        A continuous response gets densities, counts a `rootogram`, and binary labels their share
-        in bins of predicted probability.
+        A continuous response gets densities, or if censored `survival` curves. Counts get a
+        `rootogram`, categories their `shares`, and binary labels their share in bins of predicted
+        probability.
 
         Parameters
         ----------
@@ -141,6 +142,37 @@ class Plots(ModelPlots):
     def rootogram(self, data: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
         """Plot how often each count occurs, observed and simulated; arguments as for `ppc`."""
         return predictive.rootogram(self._posterior, data, prob, seed)
+
+    def shares(
+        self, by: Any = None, *, data: Any = None, prob: float = 0.9, seed: int = 0
+    ) -> Figure:
+        """Plot each level's share of an ordinal or categorical response, observed and simulated.
+
+        Parameters
+        ----------
+        by : str or array, optional
+            A column, which need not be in the model, with a panel for each of up to 10 levels. A
+            number with more than 6 values is cut into thirds.
+        data, prob, seed
+            As for `ppc`.
+        """
+        return categories.shares(self._posterior, by, data, prob, seed)
+
+    def survival(
+        self, by: Any = None, *, data: Any = None, prob: float = 0.9, seed: int = 0
+    ) -> Figure:
+        """Plot Kaplan-Meier curves against those of data simulated from the fit and censored alike.
+
+        With left or interval censoring the curves are Turnbull's. At most 5,000 rows are sampled.
+
+        Parameters
+        ----------
+        by : str or array, optional
+            A column with a curve for each level, as for `shares`.
+        data, prob, seed
+            As for `ppc`.
+        """
+        return survival.survival(self._posterior, by, data, prob, seed)
 
     def calibration(self, data: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
         """Plot the observed share of events against their predicted probability.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.analysis.predictions import simulate
+from bayesreg.analysis.recording import Scheme
 from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.base.limits import CURVES, check_size
@@ -16,7 +17,7 @@ from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model.spec import Spec
-from bayesreg.plots import canvas, selection
+from bayesreg.plots import canvas, categories, selection, survival
 from bayesreg.plots.canvas import Style, percent, plain
 
 if TYPE_CHECKING:
@@ -35,13 +36,6 @@ def event(spec: Spec) -> str:
     return f"{name} = {plain(coding.event, 25)}" if coding else name
 
 
-def source(spec: Spec, data: Any, rows: Rows) -> str:
-    """Which rows a plot shows, for its caption."""
-    unit = "rows" if rows.weights is None else "observations"
-    count = f"{rows.counts.sum():,.0f} {'training' if data is None else 'held-out'} {unit}."
-    return f"{count} {selection.subsampled(spec, data, rows)}".strip()
-
-
 def _tree(replicated: np.ndarray, observed: np.ndarray | None = None) -> xr.DataTree:
     import xarray as xr
 
@@ -57,8 +51,10 @@ def _replicates(posterior: Posterior, data: Any, seed: int) -> tuple[Rows, np.nd
     everything = posterior.spec.rows_of(data, response=True)
     rows, note = selection.units(everything, _ROWS, check_seed(seed))
     predictor = Predictor(posterior.spec, thinned(posterior.flat, _REPLICATES), seed)
-    shown = source(posterior.spec, data, everything)
-    return rows, simulate(predictor, rows, "response"), f"{shown} {note}"
+    shown = selection.source(posterior.spec, data, everything)
+    scheme = Scheme(posterior.spec.family, rows, np.random.default_rng([seed, 10]))
+    alike = " The simulations are censored alike." * scheme.active
+    return rows, scheme.record(simulate(predictor, rows, "response")).y, f"{shown} {note}{alike}"
 
 
 def _ends(values: np.ndarray, prob: float) -> np.ndarray:
@@ -70,12 +66,24 @@ def ppc(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure:
     family, prob = posterior.spec.family, check_fraction("prob", prob)
     if family.labelled:
         return _event_rates(posterior, data, prob, seed)
+    if family.categorical:
+        return categories.shares(posterior, None, data, prob, seed)
+    if family.censored and not family.discrete:
+        return survival.survival(posterior, None, data, prob, seed)
     return (rootogram if family.discrete else _densities)(posterior, data, prob, seed)
 
 
 def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure:
     rows, replicated, note = _replicates(posterior, data, seed)
-    y = rows.response
+    y, name, zeros = rows.response, plain(posterior.spec.recipe.response.text), ""
+    if posterior.spec.family.untruncated.positive:  # A density cannot show the zeros.
+        low, high = _ends((replicated == 0).mean(axis=1), prob)
+        zeros = (
+            f"Zeros are left out: they are {(y == 0).mean():.1%} of the rows, and {low:.1%} to "
+            f"{high:.1%} in {percent(prob)} of the simulations."
+        )
+        with np.errstate(divide="ignore"):
+            y, replicated, name = np.log10(y[y > 0]), np.log10(replicated), f"log10({name})"
     if len(y) < 3 or not np.ptp(y):
         raise BayesRegError(
             f"A density needs at least 3 rows whose responses differ; got {len(y)} rows with "
@@ -84,14 +92,17 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     # Heavy tails would leave few points of the density's grid near the data. What is clipped
     # piles up well outside the view.
     span = np.ptp(y)
-    low, high = np.quantile(replicated, [0.001, 0.999])
+    shown = replicated > -np.inf
+    low, high = np.quantile(replicated[shown], [0.001, 0.999])
     view = np.clip(low, y.min() - span, y.min()), np.clip(high, y.max(), y.max() + span)
     replicated = np.clip(replicated, y.min() - 3 * span, y.max() + 3 * span)
     # ArviZ reflects a density at the extremes, which lifts a thin tail. Only a bound calls for it.
-    bounded = y.min() >= 0 and replicated.min() >= 0 and y.min() < 0.05 * span
+    bounded = y.min() >= 0 and replicated.min() >= 0 and y.min() < 0.05 * span and not zeros
+    bounded = bounded or posterior.spec.family.truncated
     kde = {"bound_correction": bool(bounded), "extend": not bounded, "extend_fct": 1.0}
     *observed, bandwidth = canvas.density(y, **kde)
-    varied = [v for v in thinned(replicated, _REPLICATES // 2) if np.ptp(v)]
+    pairs = zip(*(thinned(v, _REPLICATES // 2) for v in (replicated, shown)), strict=True)
+    varied = [v[own] for v, own in pairs if own.sum() > 2 and np.ptp(v[own])]
     # One bandwidth, so that the curves differ only as the data do.
     densities = [canvas.density(v, bw=float(bandwidth), **kde)[:2] for v in varied]
     (figure, (ax,)), grid = canvas.blank(), np.linspace(*view, 200)
@@ -103,10 +114,10 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     heights = [np.interp(grid, x, h, left=h[0] * bounded, right=0) for x, h in densities]
     if heights:
         ax.fill_between(grid, *_ends(np.array(heights), prob), lw=0, label="interval", **_BAND)
-    ax.set(xlabel=plain(posterior.spec.recipe.response.text), xlim=view, ylim=(0, None))
+    ax.set(xlabel=name, xlim=view, ylim=(0, None))
     entries: dict[str, Style] = {"observed": _OBSERVED, "simulated": {"color": "C0", "lw": 0.6}}
     canvas.key(figure, entries | {f"{percent(prob)} of simulations": _BAND})
-    return canvas.finish(figure, "Density of the response on", note)
+    return canvas.finish(figure, "Density of the response on", note, zeros)
 
 
 def _event_rates(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure:
@@ -143,7 +154,7 @@ def _count_edges(y: np.ndarray, replicated: np.ndarray) -> np.ndarray:
 def rootogram(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure:
     """How often each count occurs, observed and simulated, on a square-root scale."""
     spec, prob = posterior.spec, check_fraction("prob", prob)
-    if not spec.family.discrete or spec.family.labelled:
+    if not spec.family.discrete or spec.family.qualitative:
         raise BayesRegError(
             f"A rootogram is for counts, and the family is {spec.family.name!r}. Use plot.ppc()."
         )
@@ -184,9 +195,9 @@ def rootogram(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure
 def calibration(posterior: Posterior, test: Any, prob: float, seed: int) -> Figure:
     """The isotonic regression of the labels on the predicted probabilities."""
     spec, prob = posterior.spec, check_fraction("prob", prob)
-    if not spec.family.events:
+    if not spec.family.events or spec.family.censored:
         raise BayesRegError(
-            f"Calibration is for binary and binomial models, and the family is "
+            f"Calibration is for binary and binomial models without censoring, and the family is "
             f"{spec.family.name!r}. Use plot.loo_pit() or plot.ppc()."
         )
     everything, seed = spec.rows_of(test, response=True), check_seed(seed)
@@ -211,7 +222,9 @@ def calibration(posterior: Posterior, test: Any, prob: float, seed: int) -> Figu
     ax.set(xlabel=f"predicted P({name})", ylabel="observed share (isotonic fit)")
     canvas.key(figure, {"observed": _OBSERVED, f"{percent(prob)} band if calibrated": _BAND})
     caution = "That is optimistic: pass held-out rows." * (test is None)
-    return canvas.finish(figure, "Calibration on", source(spec, test, everything), caution, note)
+    return canvas.finish(
+        figure, "Calibration on", selection.source(spec, test, everything), caution, note
+    )
 
 
 def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
@@ -227,12 +240,16 @@ def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
         name = f"P({event(spec)})"
     else:
         values, name = simulate(predictor, rows, "response"), plain(spec.recipe.response.text)
+    if observed is not None and spec.family.censored:
+        values = Scheme(spec.family, rows, np.random.default_rng([seed, 10])).record(values).y
     if logged := spec.family.multiplicative and values.min() >= 0:
         # Under a vague prior these span many orders of magnitude.
-        shift = 1 if spec.family.discrete else np.finfo(float).tiny
+        zeros = spec.family.atoms(np.zeros(1))[0] or (observed is not None and not observed.all())
+        shift = 1 if zeros else np.finfo(float).tiny
         values = np.log10(np.nan_to_num(values) + shift)
-        observed = None if observed is None else np.log10(observed + shift)
-        name = f"log10(1 + {name})" if spec.family.discrete else f"log10({name})"
+        if observed is not None:
+            observed = np.log10(observed + shift)
+        name = f"log10(1 + {name})" if zeros else f"log10({name})"
     low, high = (0, 1) if spec.family.labelled else np.quantile(values, [0.005, 0.995])
     if observed is not None:
         reach = 6 if logged else np.inf
@@ -252,6 +269,8 @@ def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
         },
     )
     ax.set(xlabel=name, ylabel="share of rows at or below", xlim=(low - margin, high + margin))
+    if spec.family.categorical:
+        categories.name_levels(ax, spec.family.levels)
     entries = {f"{len(values):,} draws from the prior": {"color": "C0", "linewidth": 0.8}}
     canvas.key(figure, entries | ({} if observed is None else {"observed": _OBSERVED}))
     notes = selection.subsampled(spec, data, everything), note

@@ -77,6 +77,7 @@ def residuals(posterior: Posterior, x: Any, data: Any, seed: int) -> Figure:
         predictor = Predictor(spec, thinned(posterior.flat, _DRAWS), seed)
         fixed = rows.take(at).without_groups()
         place, levels = simulate(predictor, fixed, "mean").mean(axis=0), False
+        place = place @ np.arange(1, place.shape[1] + 1) if spec.family.categorical else place
         place = np.array([float(f"{value:.12g}") for value in place])
         share = spec.family.events
         event = predictive.event(spec)
@@ -85,6 +86,7 @@ def residuals(posterior: Posterior, x: Any, data: Any, seed: int) -> Figure:
             if spec.family.labelled
             else f"fitted {'probability' if share else 'mean'}"
         )
+        name = "fitted mean position among the levels" if spec.family.categorical else name
         apart = "The fitted values leave out the group effects." * bool(rows.groups)
         if spec.family.multiplicative and 0 < 20 * place.min() < place.max():
             ax.set_xscale("log")
@@ -114,9 +116,10 @@ def residuals(posterior: Posterior, x: Any, data: Any, seed: int) -> Figure:
     return canvas.finish(
         figure,
         "Under a right model the mean stays near 0, and mean ± sd near the dotted lines.",
-        predictive.source(spec, data, rows),
+        selection.source(spec, data, rows),
         "Each is left out of its own prediction." * training,
         "Ties are broken at random." * spec.family.discrete,
+        "A censored row's is drawn within its range." * spec.family.censored,
         apart,
         sampled,
     )

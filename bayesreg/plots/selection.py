@@ -6,11 +6,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data.rows import Rows
+from bayesreg.data.table import as_column, label_of
+from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 from bayesreg.plots.canvas import plain
+
+_FEW_VALUES, _MOST_GROUPS = 6, 10
 
 
 class Chosen(NamedTuple):
@@ -29,7 +34,9 @@ def _keys(spec: Spec) -> dict[str, list[int]]:
         for parameter, design in spec.recipe.designs.items()
         for term, columns in design.terms.items()
     }
-    keys |= {v.name: v.slots.tolist() for v in layout.variables if v.role == "effect"}
+    keys |= {
+        v.name: v.slots.tolist() for v in layout.variables if v.role == "effect" or v.name == "cut"
+    }
     return keys | {layout.labels[slot]: [int(slot)] for slot in layout.listed}
 
 
@@ -38,7 +45,8 @@ def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
     layout = spec.layout
     if wanted is None:
         # Scales are few and are where trouble shows first, so coefficients give way to them.
-        coef, rest = layout.slots("coef"), layout.overall[layout.width :]
+        coef = layout.slots("coef")
+        rest = layout.overall[len(coef) :]
         total, room = len(coef) + len(rest), max(most - len(rest), most // 2)
         slots = np.concatenate([coef[:room], rest])[:most]
     else:
@@ -80,6 +88,34 @@ def subsampled(spec: Spec, data: Any, rows: Rows) -> str:
         total = spec.summary.rows if spec.source.costly else len(rows)
         return f"The rows are a random sample of the Dask table's {total:,}." * (len(rows) < total)
     return "The rows are drawn from a Dask table." * spec.open(data, response=False).costly
+
+
+def source(spec: Spec, data: Any, rows: Rows) -> str:
+    """Which rows a plot shows, for its caption."""
+    unit = "rows" if rows.weights is None else "observations"
+    count = f"{rows.counts.sum():,.0f} {'training' if data is None else 'held-out'} {unit}."
+    return f"{count} {subsampled(spec, data, rows)}".strip()
+
+
+def groups(sample: InMemory, by: Any) -> tuple[np.ndarray, list[str]]:
+    """Each row's group, and their names ready to draw. A number is cut into thirds."""
+    if by is None:
+        return np.zeros(len(sample.frame), dtype=int), [""]
+    column = sample.column(by) if isinstance(by, str) else as_column(by, "by", sample.frame)
+    if column.isna().any():
+        raise BayesRegError("by= has gaps; label every row.")
+    codes, values = pd.factorize(column, sort=True)
+    if column.dtype.kind in "iuf" and len(values) > _FEW_VALUES:
+        cuts = np.unique(np.quantile(column, [1 / 3, 2 / 3], method="lower"))
+        codes = np.unique(np.searchsorted(cuts, column), return_inverse=True)[1]
+        ends = column.groupby(codes).agg(["min", "max"]).to_numpy()
+        return codes, [f"{low:.4g}" + f" to {high:.4g}" * int(high > low) for low, high in ends]
+    if len(values) > _MOST_GROUPS:
+        raise BayesRegError(
+            f"by= has {len(values):,} levels, and at most {_MOST_GROUPS} can be told apart. Pass "
+            f"data= with the rows of a few."
+        )
+    return codes, [plain(label_of(value), 24) for value in values]
 
 
 def units(rows: Rows, most: int, seed: int) -> tuple[Rows, str]:

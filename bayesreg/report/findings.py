@@ -84,6 +84,8 @@ class Findings:
     typicality: Outcome
     effects: Outcome
     odds_ratios: Outcome
+    time_ratios: Outcome
+    hazard_ratios: Outcome
     training_misfit: Outcome
     test_misfit: Outcome
     asked: bool
@@ -111,6 +113,8 @@ def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     spec, most = fit.model._spec, MOST_EFFECTS
     if fit.model.in_memory and not fit._posterior.narrow:
         most = min(most, MOST_EFFECT_CELLS // (fit.model.n_rows or 1))
+    if fit.model.in_memory and (levels := len(spec.family.levels)):
+        most = min(most, MOST_EFFECT_CELLS // ((fit.model.n_rows or 1) * levels))
     reads = {part.parameter: part.predictors for part in spec.recipe.fitted.parts}
     wanted = {None: spec.of_mean or ()} | {name: (name,) for name in spec.recipe.further}
 
@@ -175,7 +179,7 @@ def gather(
     on_dask = model.n_rows is not None and not model.in_memory
     # The ELBO's gap needs the evidence, and would compute it after all.
     bounded = fit.method in ("laplace", "vi") and problems.of(fit).computed
-    unsmoothed = loo.mostly_unsmoothed(fit._posterior)
+    family, unsmoothed = model._spec.family, loo.mostly_unsmoothed(fit._posterior)
     return Findings(
         fit=fit,
         test=test,
@@ -185,7 +189,9 @@ def gather(
         points=attempt(fit.point_estimates),
         typicality=attempt(fit.typicality),
         effects=_effects(fit, predictors, prob),
-        odds_ratios=attempt(fit.odds_ratios, prob=prob) if model._spec.family.odds else Outcome(),
+        odds_ratios=attempt(fit.odds_ratios, prob=prob) if family.odds else Outcome(),
+        time_ratios=attempt(fit.time_ratios, prob=prob) if family.accelerated else Outcome(),
+        hazard_ratios=attempt(fit.hazard_ratios, prob=prob) if family.hazard_power else Outcome(),
         training_misfit=attempt(fit.checks),
         test_misfit=held_out(fit.checks),
         asked=bool(asked),
@@ -195,7 +201,7 @@ def gather(
         test_score=test_score,
         plug_ins={point: held_out(fit.test_log_likelihood, using=point) for point in POINTS},
         metrics=held_out(fit.metrics, prob=prob),
-        r2=attempt(fit.r2, prob=prob),
+        r2=Outcome() if family.categorical else attempt(fit.r2, prob=prob),
         loo=row_by_row(fit.loo, unsmoothed),
         evidence=_evidence(fit),
         elbo=attempt(fit.elbo) if bounded else Outcome(),

@@ -24,6 +24,7 @@ _WORDS = {
     "q95": "95th percentile",
     "iqr": "interquartile range",
     "zeros": "share of zeros",
+    "censored": "share of censored rows",
     "dispersion": "ratio of variance to mean",
     "mean_lowest_fifth": "mean in the lowest-predicted fifth",
     "mean_middle_fifth": "mean in the middle fifth of predictions",

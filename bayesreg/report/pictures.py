@@ -131,7 +131,17 @@ def checks(findings: Findings) -> list[Block]:
     for rows, words in usable:
         caption = f"The {words} rows against data simulated from the fit."
         blocks.append(draw(f"ppc-{words}", caption, plot.ppc, rows, prob=findings.prob))
-    if usable and findings.fit.model._spec.family.labelled:
+    family = findings.fit.model._spec.family
+    split = plot.shares if family.categorical else plot.survival if family.censored else None
+    for k, name in enumerate(findings.predictors[:MOST_CURVES] if usable and split else (), 1):
+        assert split is not None
+        rows, words = usable[0]
+        caption, file = (
+            f"The {words} rows against simulated data, by {name}.",
+            _file("ppc", k, name),
+        )
+        blocks.append(draw(file, caption, split, name, data=rows, prob=findings.prob))
+    if usable and family.labelled:
         rows, words = usable[-1]
         caption = f"Calibration on the {words} rows: the curve should follow the diagonal."
         blocks.append(draw("calibration", caption, plot.calibration, rows, prob=findings.prob))

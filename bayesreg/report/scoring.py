@@ -15,6 +15,8 @@ _METRICS = {
     "log_loss": "log loss",
     "brier": "Brier score",
     "auc": "AUC",
+    "rps": "ranked probability score",
+    "concordance": "concordance (Harrell's C)",
 }
 
 

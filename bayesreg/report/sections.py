@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from bayesreg.analysis.statistics import BY_FITTED
 from bayesreg.report import misfit, naming, pictures, scoring
 from bayesreg.report.blocks import MOST_ROWS, Block, Pairs, Section, Table, Text, number, percent
 from bayesreg.report.findings import Findings, Outcome
@@ -74,8 +75,14 @@ def estimates(findings: Findings) -> Section:
     blocks: list[Block] = [summary_table(summary[~effect], prob)]
     if effect.any():
         blocks.append(summary_table(summary[effect], prob, "Group effects", most=30))
-    captions = ("Average effects on the response", "Odds ratios")
-    for caption, outcome in zip(captions, (findings.effects, findings.odds_ratios), strict=True):
+    subject = "each level's probability" if findings.fit.model.levels else "the response"
+    outcomes = {
+        f"Average effects on {subject}": findings.effects,
+        "Odds ratios": findings.odds_ratios,
+        "Time ratios": findings.time_ratios,
+        "Hazard ratios": findings.hazard_ratios,
+    }
+    for caption, outcome in outcomes.items():
         blocks += _shown(outcome, caption, partial(Table.of, caption, names=bounds(prob), by="sd"))
     guide = (
         f"Given the model, each value lies in its interval with probability {percent(prob)}. An "
@@ -133,7 +140,8 @@ def _misfit(outcome: Outcome, rows: str) -> list[Block]:
 def _simulations(findings: Findings, table: pd.DataFrame, rows: str) -> Table:
     """A table of ``fit.ppc``."""
     names, marked = bounds(findings.prob) | {"p_value": "p"}, misfit.failed(findings, table)
-    shown = table.rename(index=lambda name: name.replace("_", " "), level="statistic")
+    words = {name: name.replace("_", " ") for name in BY_FITTED}
+    shown = table.rename(index=words, level="statistic")
     caption = f"{rows} rows against simulations"
     return Table.of(caption, shown, names=names, digits={"p_value": 4}, marked=marked)
 

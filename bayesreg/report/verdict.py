@@ -80,8 +80,14 @@ def _accuracy(findings: Findings) -> list[str]:
                 f"Its predictions miss the held-out rows by {number(values['mae'])} on average, "
                 f"and its {percent(findings.prob)} intervals hold {values['coverage']:.0%} of them."
             )
+        elif "concordance" in values:
+            lines.append(
+                f"Of the pairs of held-out rows whose order is known, it puts "
+                f"{values['concordance']:.0%} in that order."
+            )
         else:
-            auc = f", with an AUC of {values['auc']:.2f}" * (not math.isnan(values["auc"]))
+            auc = values.get("auc", math.nan)
+            auc = f", with an AUC of {auc:.2f}" * (not math.isnan(auc))
             lines.append(f"It labels {values['accuracy']:.0%} of the held-out rows rightly{auc}.")
     return lines
 

@@ -47,10 +47,13 @@ def theta_of(layout: Layout, group: Any) -> np.ndarray:
     return np.dstack([group[v.name].values.reshape(shape) for v in layout.variables])
 
 
-def per_row(values: np.ndarray, shape: tuple[int, int], index: pd.Index) -> xr.Dataset:
-    """Draws by rows as the variable ``y``."""
+def per_row(
+    values: np.ndarray, shape: tuple[int, int], index: pd.Index, levels: Any = None
+) -> xr.Dataset:
+    """Draws by rows, and perhaps by ``levels``, as the variable ``y``."""
     coords = _sample_coords(shape) | {"obs": obs_labels(index)}
-    return xr.Dataset({"y": ((*SAMPLE, "obs"), values.reshape(*shape, -1))}, coords)
+    coords |= {"category": levels.tolist()} if values.ndim > 2 else {}
+    return xr.Dataset({"y": (tuple(coords), values.reshape(*shape, *values.shape[1:]))}, coords)
 
 
 def observed(rows: Rows, discrete: bool) -> xr.Dataset:

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import working
-from bayesreg.analysis.misfit import bias, mean, sample, variables
+from bayesreg.analysis import recording, working
+from bayesreg.analysis.misfit import bias, mean, sample, shares, variables
 from bayesreg.analysis.misfit.battery import Battery
 from bayesreg.analysis.misfit.finding import FALSE_ALARMS, FEWEST_SPARE, Finding
 from bayesreg.analysis.misfit.remedies import Adviser
+from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.analysis.working import Working
 from bayesreg.base.threads import single_threaded
-from bayesreg.data.rows import MU, Rows
+from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
+from bayesreg.model.families import Likelihood
 
 _MOST_INTERACTIONS = 15
 
@@ -66,36 +68,74 @@ def _further(posterior: Posterior, rows: Rows, draws: int, seed: int) -> dict[st
     theta = np.resize(working.thinned(posterior.flat, draws), (draws, len(spec.layout.labels)))
     for slot, level in zip(spec.layout.scalars.values(), levels, strict=True):
         theta[:, slot] = np.quantile(posterior.flat[:, slot], level)
+    if spec.family.cuts:  # They move with eta, whose draws are the working model's own.
+        cuts = spec.layout.slots("family")
+        gaps = working.thinned(posterior.flat, draws)[:, cuts]
+        centred = gaps - gaps.mean(axis=1, keepdims=True) + posterior.flat[:, cuts].mean()
+        theta[:, cuts] = np.resize(centred, (draws, len(cuts)))
     values = Predictor(spec, theta, seed).values(rows)
     return {name: values[name] for name in spec.family.parameters}
 
 
-@single_threaded
-def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFrame:
-    """See ``Fit.checks``."""
-    spec, seed = posterior.spec, check_seed(seed)
-    drawn = sample.draw(spec, data, order, np.random.default_rng([seed, 6]))
-    start = Working.of(posterior, drawn.rows, priors=False)
-    first, notes = bias.check(posterior, start, drawn.held_out, seed), [drawn.note]
-    enough = start.spare >= FEWEST_SPARE
+def _of_response(
+    posterior: Posterior, family: Likelihood, drawn: sample.Sample, order: Any, seed: int
+) -> tuple[list[Finding], Adviser, list[str]]:
+    """The findings on rows that follow ``family``, what advises on them, and notes."""
+    spec, rows, notes = posterior.spec, drawn.rows, []
+    start = Working.of(posterior, rows, priors=False, family=family)
+    first, enough = bias.check(posterior, start, drawn.held_out, seed), start.spare >= FEWEST_SPARE
     base = start.settled() if enough else start
-    draws = 2 * int(np.clip(50_000 // len(drawn.rows), 3, 8))
-    further = _further(posterior, drawn.rows, draws, seed)
+    draws = 2 * int(np.clip(50_000 // len(rows), 3, 8))
+    further = {k: v for k, v in _further(posterior, rows, draws, seed).items() if k in family.free}
     battery = Battery(drawn, variables.of(spec.recipe, drawn.frame), further, draws, seed)
-    suspects, note = mean.suspects(base, battery.variables) if enough else ([], "")
+    searched = enough and not family.by_level
+    suspects, note = mean.suspects(base, battery.variables) if searched else ([], "")
     outcome = battery.run(base, suspects, first.failed)
+    if enough and family.by_level:
+        own, mends, note = shares.categories(posterior, rows, battery.variables)
+        search = mean.Search(own, base, mends)
+        outcome = replace(outcome, findings=own + outcome.findings, search=search)
     if not enough:
         note = "There are too few rows, beyond the coefficients, for any check but that of bias."
     elif drawn.shuffled and order is None:
         notes.append(
             "A sample of a Dask table has no order; pass order= to check for serial correlation."
         )
-    adviser = Adviser(spec.recipe, battery, base, outcome)
     findings = [first, *outcome.findings]
-    if new := [c.parameter for c in drawn.rows.groups if c.new and c.parameter != MU]:
+    if new := [c.parameter for c in rows.groups if c.new and c.parameter in spec.recipe.further]:
         findings = [f for f in findings if f.kind in ("bias", "bend", "interaction")]
         notes.append(
             f"The noise is not checked, since {new[0]} is unknown at levels new to the fit."
         )
-    findings = [replace(f, remedy=adviser.remedy(f)) if f.failed else f for f in findings]
-    return _table(findings, [*notes, note])
+    return findings, Adviser(spec.recipe, spec.family, battery, base, outcome), [*notes, note]
+
+
+@single_threaded
+def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFrame:
+    """See ``Fit.checks``."""
+    spec, seed = posterior.spec, check_seed(seed)
+    rng, family = np.random.default_rng([seed, 6]), spec.family
+    drawn = sample.draw(spec, data, order, rng)
+    notes, zeros, lacking = [drawn.note], list[Finding](), dict[Variable, bool]()
+    if family.censored:
+        theta = posterior.flat[rng.integers(len(posterior.flat))]
+        values = Predictor(spec, theta[None], seed).values(drawn.rows)
+        drawn = replace(drawn, rows=recording.completed(family, drawn.rows, values, rng))
+        family, posterior = (
+            family.uncensored,
+            replace(posterior, spec=replace(spec, family=family.uncensored)),
+        )
+        notes.append("Censored values are drawn from the fit, which makes any misfit look smaller.")
+    if "zero" in family.parameters and not family.free_parameters:
+        zeros, lacking = shares.zeros(posterior, drawn.rows, variables.of(spec.recipe, drawn.frame))
+    if family.positive and (positive := drawn.rows.response > 0).any():
+        drawn, family = drawn.where(positive), family.positive
+    findings, adviser, more = _of_response(posterior, family, drawn, order, seed)
+    if lacking and not spec.family.positive:  # Misplaced zeros distort the counts.
+        cause, kept = next(f.label for f in zeros if f.failed), ("bias", "serial")
+        findings = [
+            f if f.kind in kept else replace(f, follows=f.follows or cause) for f in findings
+        ]
+    adviser = replace(adviser, zeros=lacking)
+    findings = [replace(f, remedy=adviser.remedy(f)) if f.failed else f for f in zeros + findings]
+    return _table(findings, notes + more)

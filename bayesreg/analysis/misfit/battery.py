@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesreg.analysis.misfit import counts, mean, serial, shape, spread, variables
+from bayesreg.analysis.misfit import counts, mean, parallel, serial, shape, spread, variables
 from bayesreg.analysis.misfit.directions import Inflation
 from bayesreg.analysis.misfit.finding import FEWEST_SPARE, Finding
 from bayesreg.analysis.misfit.noise import Noise
@@ -70,10 +70,7 @@ class Battery:
     def _noise(self, model: Working, refitted: bool) -> Noise:
         rng, further = np.random.default_rng([self.seed, 7]), self.further
         if refitted:
-            usual = typical(further)
-            further = {
-                name: v * np.mean(model.further[name] / usual[name]) for name, v in further.items()
-            }
+            further = model.carried(further, typical(further))
         return Noise(model, model.draws(self.draws, rng), further, self.sample.held_out, rng)
 
     def _once(
@@ -89,13 +86,17 @@ class Battery:
         if model.spare < FEWEST_SPARE:
             return Outcome(findings, search, noise, [], None)
         z, scales = np.zeros(0), list[tuple[Variable, np.ndarray]]()
-        if not family.labelled:
+        if family.ordered:
+            findings += parallel.check(noise, self.variables)
+        elif not family.qualitative:
             fitted = model.eta - model.grouped @ model.effects
             along = self.variables + variables.fitted(fitted, self.variables)
             spreads, z, scales = spread.search(noise.z, along)
             shapes = shape.tails_and_skew(noise, z)
             if family.discrete:
-                findings += _of_counts(counts.check(noise), spreads, shapes, bool(base.further))
+                findings += _of_counts(
+                    counts.check(noise), spreads, shapes, bool(family.dispersion)
+                )
             else:
                 findings += [*spreads, *shapes, shape.width(noise)]
         lagged = serial.check(noise, z, self.sample, self.variables)

@@ -34,7 +34,7 @@ def check(posterior: Posterior, start: Working, held_out: bool, seed: int) -> Fi
     left = scores - start.weights * (columns @ pull)
     spare = count - df
     ratio = left @ left / start.weights.sum() * count / spare if spare >= 3 else 1.0
-    noise: float = 1.0 if family.labelled else max(float(ratio), 1.0)
+    noise: float = 1.0 if family.qualitative else max(float(ratio), 1.0)
     if family.additive:  # A score that fades far out, as a Student-t's does, is small.
         noise = min(noise, float(scores @ scores / start.weights.sum())) if spare >= 30 else noise
     along = columns.T @ (columns * (left**2)[:, None]) if spare >= 3 else np.eye(df)

@@ -62,7 +62,9 @@ def _best(noise: Noise, *, wide: bool, zeros: int) -> float:
     eta = noise.eta[:, : max(1, min(_FITTED_CELLS // count, 4))]
     y, trials = rows.response[::step, None], rows.trials[::step, None]
     values = take(noise.model.values(eta, typical(noise.further)), slice(None, None, step))
-    if wide and not family.events:
+    if wide and family.events:
+        family = families.get("binomial", family.link)
+    elif wide:
         family, values = families.get("negativebinomial"), {ETA: values[ETA], "alpha": 3.0}
     names = family.parameters
 
@@ -97,7 +99,7 @@ def _zeros(noise: Noise) -> Finding | None:
         chance = np.exp(noise.model.family.logpdf(zero, noise.values))
     seen, expected = float((rows.response == 0).sum()), np.nan_to_num(chance).sum(axis=0)
     variance = np.nan_to_num(chance * (1 - chance)).sum(axis=0)
-    if rows.response.min() < 0:
+    if rows.response.min() < 0 or not expected.any():
         return None
     gap = (seen - expected.mean()) / len(rows)
     manifold = max(seen, expected.mean()) > 3 * min(seen, expected.mean())
@@ -119,10 +121,13 @@ def check(noise: Noise) -> list[Finding]:
     model = noise.model
     if model.family.events and model.rows.trials.max() <= 1:
         return []  # One trial can vary in only one way.
-    dispersion, zeros = _dispersion(noise), _zeros(noise)
+    dispersion = _dispersion(noise)
+    # A family with a share of zeros of its own has other checks of that.
+    zeros = None if model.family.events_of(noise.values) else _zeros(noise)
     if not (dispersion and zeros and dispersion.failed and zeros.failed):
         return [finding for finding in (dispersion, zeros) if finding]
-    if dispersion.statistic < 1 or not (model.family.multiplicative or model.family.events):
+    family = model.family
+    if dispersion.statistic < 1 or family.truncated or not (family.multiplicative or family.events):
         return [dispersion, zeros]
     side = int(np.sign(zeros.statistic))
     wide, inflated = _best(noise, wide=True, zeros=0), _best(noise, wide=False, zeros=side)

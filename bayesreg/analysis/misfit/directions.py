@@ -43,7 +43,7 @@ def sized(model: Working, p_value: float, gain: float, df: int, size: float, noi
 
 def _noise(model: Working, squares: float, spare: int) -> float:
     """How much more the scores vary than the family says."""
-    if model.family.labelled:
+    if model.family.qualitative:
         return 1.0
     return max(squares / spare, 1e-12 if model.family.normal and model.further else 1.0)
 
@@ -82,7 +82,7 @@ def trial(model: Working, columns: np.ndarray, inflation: Inflation | None = Non
 
     def result(statistic: float) -> Trial:
         ratio = max(statistic, 0) / spread
-        p_value = special.fdtrc(df, 1e9 if model.family.labelled else spare, ratio / df)
+        p_value = special.fdtrc(df, 1e9 if model.family.qualitative else spare, ratio / df)
         real = size * max(1 - df * spread / (score_statistic + 1e-300), 0)
         return sized(model, p_value, statistic - 2 * df * noise, df, real, noise)
 
@@ -97,7 +97,7 @@ def trial(model: Working, columns: np.ndarray, inflation: Inflation | None = Non
             min(noise, _noise(model, _squares(wider), spare)),
         )
     spread = noise
-    if not model.family.labelled:
+    if not model.family.qualitative:
         leverage = w * (rest**2).sum(axis=1) + 1 - model.spare / len(w)
         left = np.where(leverage > 0.9, model.scores, left / (1 - leverage.clip(0, 0.9)))
         spread = max(noise, (change**2 @ left**2) / score_statistic)

@@ -9,6 +9,7 @@ FALSE_ALARMS = {
     "bias": 0.001,
     "bend": 0.008,
     "interaction": 0.005,
+    "proportional odds": 0.005,
     "spread": 0.005,
     "dispersion": 0.002,
     "zeros": 0.002,

@@ -60,7 +60,9 @@ class Draft:
         )
         others = tuple(x for t in own if not isinstance(t, Fixed | Group) for x in t.describe())
         labelled = frozenset(spelling(f.source) for f in design.factors if f.levels)
-        draft = cls(parameter, _terms(design), groups, labelled, None, others)
+        # Cutpoints stand in for an intercept, and a formula is written as if it had one.
+        terms = (*[()] * (bool(recipe.categories) and own[0].category is None), *_terms(design))
+        draft = cls(parameter, terms, groups, labelled, None, others)
         if parameter != MU:
             return draft
         sides, further = recipe.formula.split("~"), (cls.of(recipe, p) for p in recipe.further)

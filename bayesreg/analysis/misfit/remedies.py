@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import count
 from typing import NamedTuple
@@ -19,16 +19,13 @@ from bayesreg.analysis.misfit.noise import standardised
 from bayesreg.analysis.misfit.variables import Variable, quoted
 from bayesreg.analysis.working import Working
 from bayesreg.base.errors import listing
+from bayesreg.data.observation import Observation
 from bayesreg.model import families
-from bayesreg.model.families.base import ETA
+from bayesreg.model.families.base import ETA, Likelihood
 from bayesreg.model.recipe import Recipe
 
 # A factor with more levels gets a group term; a spread this straight in a column needs no spline.
 _MOST_LEVELS, _STRAIGHT = 10, 0.95
-_INFLATED = (
-    'family=br.Family("zero-inflated", dist="{dist}", link="log", '
-    'priors={{"psi": br.Prior("Beta", alpha=1, beta=1){more}}})'
-)
 
 
 class Alternative(NamedTuple):
@@ -46,17 +43,32 @@ def _score(outcome: Outcome) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Adviser:
-    """Gives the remedies for one ``outcome`` of the model ``base``."""
+    """Gives the remedies for one ``outcome`` of the model ``base``, which may be a part of ``family``.
+
+    ``zeros`` are the columns that the share of zeros should follow, and whether in a straight line.
+    """
 
     recipe: Recipe
+    family: Likelihood
     battery: Battery
     base: Working
     outcome: Outcome
+    zeros: dict[Variable, bool] = field(default_factory=dict)
 
     @cached_property
     def draft(self) -> Draft:
         """The formula with the mean mended."""
-        return mean.rewritten(Draft.of(self.recipe), self.outcome.search.mends)
+        draft = mean.rewritten(Draft.of(self.recipe), self.outcome.search.mends)
+        for x, straight in self.zeros.items():
+            part = draft.part("zero")
+            if x.levels is not None and len(x.levels) > _MOST_LEVELS:
+                part = part.grouped(x.name)
+            elif straight:
+                part = part.plus(x.code)
+            else:
+                part = part.curved(x, f"ns({x.code}, df=3)" if x.distinct > 4 else f"C({x.code})")
+            draft = draft.with_part(part)
+        return draft
 
     def _others(self) -> Iterator[tuple[Working, Draft, str]]:
         base, draft = self.base, Draft.of(self.recipe)
@@ -66,8 +78,14 @@ class Adviser:
             # Only a multiple of eta stays within the model's columns.
             stretch = np.divide(*(np.gradient(each.mu(grid))[160] for each in (family, other)))
             eta = base.eta + (stretch - 1) * base.fixed
-            yield replace(base, family=other, eta=eta), draft, f' with link="{other.link}"'
+            further = {k: v * stretch if family.cuts else v for k, v in base.further.items()}
+            yield (
+                replace(base, family=other, eta=eta, further=further),
+                draft,
+                f' with link="{other.link}"',
+            )
         plain = not family.known and base.rows.offset is None and family.mu_is_mean
+        plain = plain and not self.recipe.observation.upper
         if plain and family.additive and self.recipe.response.lookup and y.min() > 0:
             # Scaled by the geometric mean, the log has the same units and a Jacobian of 1.
             logged = np.log(y) * np.exp(np.log(y).mean())
@@ -145,7 +163,7 @@ class Adviser:
 
     def _wider(self) -> str:
         """How to let the response vary more."""
-        if wider := self.base.family.wider:
+        if wider := self.family.wider:
             return f'Try family="{wider}".'
         name = "row" if "row" not in self.battery.sample.table else "row_number"
         return (
@@ -176,19 +194,21 @@ class Adviser:
         )
 
     def _zeros(self, finding: Finding) -> str:
-        family, response = self.base.family, self.draft.response
-        if finding.statistic < 0:
-            if self.base.rows.response.min() > 0 and family.multiplicative:
-                less = replace(self.draft, response=f"I({response} - 1)")
-                return f"If a zero cannot occur, model the count beyond the first: {less}"
-            return "Model whether the count is zero apart from its size, with br.logistic."
+        family = self.family
+        if finding.about:
+            return f"Try {self.draft}"
+        if finding.statistic < 0 and self.base.rows.response.min() > 0:
+            return "If a zero cannot occur, try truncated=(1, None)"
         if not family.inflated:
             return "Model whether the count is zero apart from its size, with br.logistic."
         if family.wider and "dispersion" in self.outcome.failed:
             family = families.get(family.wider)
-        prior = '"{}": br.Prior("LogNormal", mu=1, sigma=2)'
-        more = "".join(f", {prior.format(name)}" for name in family.parameters)
-        return f"Try {_INFLATED.format(dist=family.inflated, more=more)}"
+        # A hurdle allows for too few zeros as well.
+        name = family.inflated if finding.statistic > 0 else f"hurdle_{family.name}"
+        return f'Try family="{name}".'
+
+    def _parallel(self, finding: Finding) -> str:
+        return 'Give each level its own slopes, and compare the fits. Try family="categorical".'
 
     def _shape(self, finding: Finding) -> str:
         family, positive = self.base.family, self.base.rows.response.min() > 0
@@ -199,6 +219,9 @@ class Adviser:
             return "Look for a missing factor that splits the rows, or for bounds on the response."
         if family.discrete:
             return f"Check the rows with the largest fit.residuals(). {self._wider()}"
+        bounded = self.recipe.observation != Observation() or self.family.positive
+        if self.family.rival and (bounded or not family.mu_is_mean):
+            return f'Look for a missing predictor, or try family="{self.family.rival}".'
         if family.multiplicative and family.mu_is_mean and self.recipe.response.lookup:
             logged = replace(self.draft.only(), response=f"log({self.draft.response})")
             if right or finding.kind == "tails":
@@ -216,7 +239,7 @@ class Adviser:
             f"sigma={3 * self.base.rows.response.std():.2g}), "
             '"alpha": br.Prior("Normal", mu=0, sigma=5)})'
         )
-        if not family.additive or family.known:
+        if not family.additive or family.known or bounded:
             return "Try another family, or look for a missing predictor."
         gamma = 'family="gamma", or ' * bool(right and positive)
         return f"Look for a missing predictor or a bound on the response, or try {gamma}{skewed}"
@@ -251,7 +274,7 @@ class Adviser:
         return f"{call[1]}({name})" if call else name
 
     def _bias(self, finding: Finding) -> str:
-        if not self.recipe.design.intercept and not self.draft.labelled:
+        if () not in self.draft.terms and not self.draft.labelled:
             return f"Check the priors, and try an intercept: {self.draft.plus()}"
         if self.battery.sample.held_out:
             return "Check that these rows come from the same population as the training rows."
@@ -272,7 +295,11 @@ class Adviser:
     def _caveat(self, finding: Finding) -> str:
         """Where the strongest misfit of the mean is the work of one row, say which."""
         mends, rows = self.outcome.search.mends, self.base.rows
-        if mends and finding.label == self.outcome.search.findings[0].label:
+        if (
+            mends
+            and not self.family.by_level
+            and finding.label == self.outcome.search.findings[0].label
+        ):
             unit = mean.lone_row(self.base, mends[0], self.battery.sample.at)
             if unit is not None:
                 return f"That rests on row {listing(rows.index[[unit]])} alone, so check it first. "
@@ -289,6 +316,7 @@ class Adviser:
             advice = f"Try {other.draft}{other.option}"
         else:
             kinds = {"bend": "mean", "interaction": "mean", "skew": "shape", "tails": "shape"}
+            kinds |= {"proportional odds": "parallel"}
             advice = getattr(self, f"_{kinds.get(finding.kind, finding.kind)}")(finding)
         if self.recipe.arrays and ("~" in advice or "data[" in advice):
             advice = f"A formula needs the arrays as a table, with these column names. {advice}"

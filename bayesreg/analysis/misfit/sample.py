@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing, unknown
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.data.table import as_column
 from bayesreg.model.spec import Spec
 
@@ -38,6 +38,16 @@ class Sample:
     held_out: bool
     shuffled: bool
     note: str
+
+    def where(self, kept: np.ndarray) -> Sample:
+        """Some of the units."""
+        time = None if self.time is None else self.time[kept]
+        tables = {"frame": self.frame[kept], "table": self.table[kept], "time": time}
+        responses = [values[kept] for values in self.responses]
+        rows = self.rows.take(kept)
+        return replace(
+            self, rows=rows, at=self.at[kept], run=self.run[kept], responses=responses, **tables
+        )
 
 
 def column(table: pd.DataFrame, values: Any, option: str) -> pd.Series:
@@ -119,13 +129,18 @@ def draw(spec: Spec, data: Any, order: Any, rng: np.random.Generator) -> Sample:
     time = None if order is None else _ranks(column(table, order, "order"))
     at, run = _positions(rows, time, rng)
     note = f"The checks use a random {len(at):,} of the {total:,.0f} observations."
+    responses = list(
+        frame[list(spec.recipe.response_columns)].select_dtypes(float).to_numpy()[at].T
+    )
+    if LEAST in rows.known:  # A table may be sorted by its censoring.
+        responses.append(1.0 * (rows.known[LEAST] < rows.known[MOST])[at])
     return Sample(
         replace(rows.take(at), weights=None),
         at,
         run,
         frame.iloc[at],
         table.iloc[at],
-        list(frame[list(spec.recipe.response_columns)].select_dtypes(float).to_numpy()[at].T),
+        responses,
         None if time is None else time[at],
         data is not None,
         source.rows is None,

@@ -16,6 +16,7 @@ from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.noise import Noise, tamed
 from bayesreg.analysis.misfit.sample import Sample
 from bayesreg.analysis.misfit.variables import Variable
+from bayesreg.data.rows import HIGH, LOW
 
 LARGE = 0.1
 _FEWEST_PAIRS, _MOST_COLUMNS = 8, 100
@@ -64,8 +65,9 @@ def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) ->
     A series that grows is in that order too, but then some predictor drifts along with it.
     """
     rows = sample.rows.take(at)
+    divisors = [known for name, known in rows.known.items() if name not in (LOW, HIGH)]
     forms = [rows.response, *(values[at] for values in sample.responses)]
-    forms += [rows.response / np.maximum(known, 1e-300) for known in rows.known.values()]
+    forms += [rows.response / np.maximum(known, 1e-300) for known in divisors]
     forms += [] if rows.offset is None else [rows.response * np.exp(-rows.offset.clip(-99, 99))]
     same, whole = {v: np.diff(v.values[at]) == 0 for v in predictors}, np.ones(len(at) - 1, bool)
     runs = [whole, np.all([whole, *same.values()], axis=0)]

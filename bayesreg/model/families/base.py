@@ -122,7 +122,6 @@ class Likelihood:
     levels = ()  # type: tuple[str, ...]
     ordered = False  # they have an order, and the parameters ``cuts`` between them
     cuts = ()  # type: tuple[str, ...]
-    by_level = {}  # type: dict[str, str]  # the level of each parameter that copies the formula
     boundable = False  # `log_tail` can be traced, so y can be censored or truncated
     censored = truncated = False
     accelerated = False  # exp(eta) multiplies every quantile of y
@@ -161,6 +160,11 @@ class Likelihood:
         return self.parameters
 
     @property
+    def by_level(self) -> dict[str, str]:
+        """The level of each parameter that has a copy of the first formula."""
+        return {}
+
+    @property
     def qualitative(self) -> bool:
         """Whether y is a label, which has no spread or shape of its own."""
         return self.labelled or self.categorical
@@ -168,6 +172,11 @@ class Likelihood:
     @property
     def uncensored(self) -> Likelihood:
         """The family of the response, had it been seen in every row."""
+        return self
+
+    @property
+    def untruncated(self) -> Likelihood:
+        """The family of the response, had no row been censored or left out."""
         return self
 
     @property

@@ -30,8 +30,8 @@ class Categorical(OfCategories):
     links = ("logit",)
     equation = "Categorical(softmax(eta))"
 
-    @cached_property
-    def by_level(self) -> dict[str, str]:  # type: ignore[override]
+    @property
+    def by_level(self) -> dict[str, str]:
         return {f"{MU}[{k}]" if k > 1 else MU: x for k, x in enumerate(self.levels) if k}
 
     @cached_property
@@ -42,6 +42,10 @@ class Categorical(OfCategories):
 
     def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
         return {}
+
+    @property
+    def shifts(self) -> int:
+        return 0
 
     def etas(self, values: Values) -> list[Any]:
         """Each level's predictor."""

@@ -45,6 +45,10 @@ class Censored(Wrapper):
     def uncensored(self) -> Likelihood:
         return self.base
 
+    @property
+    def untruncated(self) -> Likelihood:
+        return self.base.untruncated
+
     def split(self, y: Any, values: Values) -> list[Case]:
         if LEAST not in values:
             return self.base.cases(y, values)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import EstimateWarning, warn
-from bayesreg.data.rows import HIGH, LOW
+from bayesreg.base.errors import DataWarning, EstimateWarning, warn
+from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
 from bayesreg.data.table import require
 from bayesreg.model.families import inversion, symbolic
-from bayesreg.model.families.base import ETA, SIDES, Case, Table, Values, Variation
+from bayesreg.model.families.base import ETA, SIDES, Case, Likelihood, Table, Values, Variation
 from bayesreg.model.families.wrapper import Wrapper
 
 _REJECTIONS = 8
@@ -30,6 +30,10 @@ class Truncated(Wrapper):
 
     def changes(self) -> dict[str, Any]:
         return {"mu_is_mean": False, "truncated": True, "inflated": ""}
+
+    @property
+    def untruncated(self) -> Likelihood:
+        return self.base
 
     def _bounds(self, values: Values) -> tuple[Any, Any]:
         low = values[LOW] if self.low is None else self.low
@@ -97,6 +101,19 @@ class Truncated(Wrapper):
 
     def check_table(self, table: Table, name: str) -> None:
         self.base.check_table(table, name)
+        rows = table.sample_rows()
+        y, exact = rows.response, rows.known.get(LEAST, 0.0) == rows.known.get(MOST, 0.0)
+        values, inverse = np.unique(y, return_inverse=True)
+        counts = np.bincount(inverse, rows.counts * exact)
+        for at, bound in ((0, self.low), (-1, self.high)):
+            heaped = counts[at] > max(5 * np.quantile(counts, 0.9), 0.03 * counts.sum(), 5)
+            if values[at] == bound and heaped and not self.atoms(values)[at]:
+                warn(
+                    f"{counts[at] / rows.counts.sum():.0%} of {name!r} is exactly at the bound "
+                    f"{bound:g}, which truncation cannot explain. If values beyond it were "
+                    f"recorded as {bound:g}, use censored= instead.",
+                    DataWarning,
+                )
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         return symbolic.truncated(*self.base.distribution(values), *self._bounds(values))

@@ -1,0 +1,42 @@
+"""How well predictions put censored responses in order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def _above(
+    key: np.ndarray, rank: np.ndarray, weights: np.ndarray, least: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the weight of the rows whose ``key`` is at least its ``least``; and that of
+    those with a higher ``rank``, in which ties count half. It takes a sort for each bit of a rank.
+    """  # noqa: D205
+    size = int(max(key.max(), least.max())) + 2
+
+    def within(theirs: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        order = np.argsort(cells := theirs * size + key)
+        ends = np.searchsorted(cells[order], [wanted * size + least, (wanted + 1) * size])
+        return np.diff(np.append(0, np.cumsum(weights[order]))[ends], axis=0)[0]
+
+    higher = within(rank, rank) / 2
+    for bit in range(int(rank.max()).bit_length()):
+        higher += (rank >> bit & 1 == 0) * within(rank >> bit, rank >> bit | 1)
+    return within(0 * rank, 0 * rank), higher
+
+
+def concordance(
+    predicted: np.ndarray, first: np.ndarray, last: np.ndarray, weights: np.ndarray
+) -> tuple[float, float]:
+    """Harrell's C and its standard error, for responses with ``first`` < y <= ``last``."""
+    rank = np.unique(predicted, return_inverse=True)[1]
+    first, last = np.unique([first, last], return_inverse=True)[1].reshape(2, -1)
+    top = max(first.max(), last.max())
+    later, earlier = (
+        _above(first, rank, weights, last),
+        _above(top - last, rank.max() - rank, weights, top - first),
+    )
+    pairs, right = later[0] + earlier[0], later[1] + earlier[1]
+    if not (total := weights @ pairs):
+        return np.nan, np.nan
+    value = weights @ right / total
+    return value, 2 * np.sqrt(weights @ (right - value * pairs) ** 2) / total

@@ -1,0 +1,103 @@
+"""Censor simulated responses as the observed ones were, and complete the observed ones.
+
+An uncensored row shows only that its limit lay beyond its value. So that limit is drawn from the
+Kaplan-Meier curve of the limits (Davison and Hinkley, 1997, section 3.5). Where all rows share one
+limit, as in a tobit model, every row gets just that.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.analysis.product_limit import kaplan_meier
+from bayesreg.data.rows import LEAST, LOW, MOST, Rows
+from bayesreg.model.families import Likelihood, inversion
+from bayesreg.model.families.base import Values, take
+
+
+class Record(NamedTuple):
+    """Responses as a table would hold them, with the ``least`` and the ``most`` that each is."""
+
+    y: np.ndarray
+    least: np.ndarray
+    most: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows) -> Record:
+        """What was observed."""
+        y = rows.response
+        return cls(y, rows.known.get(LEAST, y), rows.known.get(MOST, y))
+
+
+def _limits(
+    y: np.ndarray, censored: np.ndarray, entry: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    return np.where(censored, y, kaplan_meier(y, censored, entry).draw(y, rng))
+
+
+class Scheme:
+    """How each of some unweighted rows would be recorded, whatever its response."""
+
+    def __init__(self, family: Likelihood, rows: Rows, rng: np.random.Generator) -> None:
+        y, least, most = Record.of(rows)
+        right, left = np.isinf(most), np.isinf(least)
+        self.active, self.step = bool((least < most).any()), float(family.discrete)
+        self.bands: np.ndarray | None = None
+        self.floor = family.support(rows.known)[0]
+        if not self.active:
+            return
+        if not len(closed := np.flatnonzero(~right & ~left)):  # Each row was looked at once.
+            self.low = self.high = y
+            self.start = self.width = np.zeros(len(y))
+            return
+        self.high, self.low = (
+            _limits(y, right, rows.known.get(LOW), rng),
+            -_limits(-y, left, None, rng),
+        )
+        # A row that is open on one side is taken to have been watched as closely as some other.
+        like = np.where(right | left, rng.choice(closed, len(y)), np.arange(len(y)))
+        self.start, self.width = y, np.where(least < most, most - least + self.step, 0.0)[like]
+        starts, stops = np.unique([y[closed], most[closed]], axis=1)
+        # Bands, such as those of an income, are the same for all rows.
+        banded = (starts < stops + self.step).all() and (stops[:-1] <= starts[1:]).all()
+        self.bands = np.unique([starts, stops + self.step]) if banded and self.width.all() else None
+        if self.bands is not None:
+            self.low = np.where(left, y, y[left].max(initial=-np.inf))
+
+    def record(self, y: np.ndarray) -> Record:
+        """Censor replicates by rows."""
+        if not self.active:
+            return Record(y, y, y)
+        least = most = y
+        if (wide := self.width > 0).any():
+            width = np.where(wide, self.width, 1.0)
+            edge = self.start + width * np.floor((y - self.start) / width)
+            least, most = np.where(wide, edge, y), np.where(wide, edge + width - self.step, y)
+        if self.bands is not None:
+            at = np.searchsorted(self.bands, y, side="right")
+            inside, at = (at > 0) & (at < len(self.bands)), at.clip(1, len(self.bands) - 1)
+            least = np.where(inside, self.bands[at - 1], least)
+            most = np.where(inside, self.bands[at] - self.step, most)
+        least, right = np.maximum(least, self.floor), y >= self.high
+        left = (y <= self.low) & ~right
+        recorded = np.where(right, self.high, np.where(left, self.low, least))
+        return Record(
+            recorded,
+            np.where(left, -np.inf, recorded),
+            np.where(right, np.inf, np.where(left, self.low, most)),
+        )
+
+
+def completed(family: Likelihood, rows: Rows, values: Values, rng: np.random.Generator) -> Rows:
+    """The rows with each censored response drawn within its range; ``values`` have one draw."""
+    y, least, most = Record.of(rows)
+    y, at = y.copy(), least < most
+    if at.any():
+        u, ends = rng.random((at.sum(), 1)), family.ends(least[at, None], most[at, None])
+        drawn = inversion.within(family, *ends, np.log1p(-u), np.log(u), take(values, at))
+        y[at] = np.clip(drawn[:, 0], least[at], most[at])
+    known = {name: v for name, v in rows.known.items() if name not in (LEAST, MOST)}
+    return replace(rows, y=y, known=known)

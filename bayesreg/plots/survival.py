@@ -1,0 +1,97 @@
+"""Kaplan-Meier curves of the data, against those of data simulated from the fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesreg.analysis.predictions import simulate
+from bayesreg.analysis.product_limit import Curve, kaplan_meier, turnbull
+from bayesreg.analysis.recording import Record, Scheme
+from bayesreg.analysis.working import thinned
+from bayesreg.base.errors import BayesRegError, check_fraction
+from bayesreg.data.rows import LOW
+from bayesreg.inference import check_seed
+from bayesreg.inference.posterior import Posterior
+from bayesreg.inference.prediction import Predictor
+from bayesreg.model.families import Likelihood
+from bayesreg.plots import canvas, selection
+from bayesreg.plots.canvas import Style, percent, plain
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ROWS, _REPLICATES, _GRID, _TICKS = 5000, 200, 200, 300
+
+
+def _curve(family: Likelihood, record: Record, entry: np.ndarray | None, plain: bool) -> Curve:
+    if plain:
+        return kaplan_meier(record.y, record.least == record.most, entry)
+    first, last = family.ends(record.least, record.most)
+    return turnbull(np.where(first == last, np.nextafter(first, -np.inf), first), last)
+
+
+def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -> Figure:
+    """A curve and a band for each group of rows."""
+    spec, family = posterior.spec, posterior.spec.family
+    prob, seed = check_fraction("prob", prob), check_seed(seed)
+    if family.qualitative:
+        raise BayesRegError(
+            f"A survival curve is of a response of numbers, and the {family.name} family has "
+            f"labels. Use plot.ppc()."
+        )
+    sample = spec.open(data).sample(by)
+    at, _, sampled = selection.positions(sample.rows.counts, _ROWS, seed)
+    rows, (groups, names) = (
+        replace(sample.rows.take(at), weights=None),
+        selection.groups(sample, by),
+    )
+    observed, entry = Record.of(rows), rows.known.get(LOW)
+    predictor = Predictor(spec, thinned(posterior.flat, _REPLICATES), seed)
+    replicates, rng = simulate(predictor, rows, "response"), np.random.default_rng([seed, 10])
+    right_only = bool(((observed.least == observed.most) | np.isinf(observed.most)).all())
+    figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
+    ends = np.append(observed.y, observed.most[np.isfinite(observed.most)])
+    start = 0.0 if 0 <= ends.min() < 0.25 * ends.max() else ends.min() - 0.02 * np.ptp(ends)
+    for k in np.unique(groups[at]):
+        own, colour = groups[at] == k, f"C{k}"
+        record, late = Record._make(v[own] for v in observed), None if entry is None else entry[own]
+        last = np.where(np.isinf(record.most), record.y, record.most).max()
+        grid = np.linspace(start, last, _GRID)
+        grid = np.union1d(grid, np.unique(record.y)) if len(np.unique(record.y)) < _GRID else grid
+        others = Scheme(family, rows.take(own), rng).record(replicates[:, own])
+        heights = [
+            _curve(family, Record(*r), late, right_only).at(grid) for r in zip(*others, strict=True)
+        ]
+        low, middle, high = np.quantile(heights, [(1 - prob) / 2, 0.5, (1 + prob) / 2], axis=0)
+        ax.fill_between(
+            grid, low, high, step="post", color=colour, alpha=0.2, lw=0, label="interval"
+        )
+        ax.step(grid, middle, "--", where="post", color=colour, linewidth=1, label="simulated")
+        curve = _curve(family, record, late, right_only)
+        steps = np.concatenate([[start], curve.times[curve.times <= last], [last]])
+        colour = "black" if by is None else colour
+        ax.step(steps, curve.at(steps), where="post", color=colour, label="observed")
+        if len(ticks := np.unique(record.y[np.isinf(record.most)])) <= _TICKS:
+            ax.plot(ticks, curve.at(ticks), "|", color=colour, markersize=6, label="censored")
+    name = plain(spec.recipe.response.text, 40)
+    ax.set(xlabel=name, ylabel=f"share with {name} above this", ylim=(0, 1.02))
+    entries: dict[str, Style] = {label: {"color": f"C{k}"} for k, label in enumerate(names)}
+    if by is None:
+        band: Style = {"color": "C0", "alpha": 0.2}
+        entries = {
+            "observed": {"color": "black"},
+            "simulated": {"color": "C0", "ls": "--", "lw": 1},
+        }
+        entries[f"{percent(prob)} of simulations"] = band
+    canvas.key(figure, entries, plain(by) if isinstance(by, str) else None)
+    return canvas.finish(
+        figure,
+        f"{'Kaplan-Meier' if right_only else 'Turnbull'} curves of",
+        selection.source(spec, data, sample.rows),
+        f"Dashes and bands are the median and {percent(prob)} of the curves of simulated data",
+        "that are censored alike. Ticks mark right-censored rows." if family.censored else "sets.",
+        sampled,
+    )
