@@ -55,7 +55,7 @@ class Scheme:
             return
         self.high, self.low = (
             _limits(y, right, rows.known.get(LOW), rng),
-            -_limits(-y, left, None, rng),
+            -_limits(-np.where(right, y, most), left, None, rng),
         )
         # A row that is open on one side is taken to have been watched as closely as some other.
         like = np.where(right | left, rng.choice(closed, len(y)), np.arange(len(y)))
@@ -64,8 +64,6 @@ class Scheme:
         # Bands, such as those of an income, are the same for all rows.
         banded = (starts < stops + self.step).all() and (stops[:-1] <= starts[1:]).all()
         self.bands = np.unique([starts, stops + self.step]) if banded and self.width.all() else None
-        if self.bands is not None:
-            self.low = np.where(left, y, y[left].max(initial=-np.inf))
 
     def record(self, y: np.ndarray) -> Record:
         """Censor replicates by rows."""

@@ -63,7 +63,9 @@ def log_tails(
         if family.truncated and not family.discrete:
             # A value on its bound was rounded to it, and is not infinitely far out.
             edge = np.equal(y, family.support(values)[0]) | np.equal(y, family.support(values)[1])
-            tied = np.where(edge & ~family.atoms(np.ravel(y)).reshape(np.shape(y)), np.log(_ROUNDED), tied)
+            tied = np.where(
+                edge & ~family.atoms(np.ravel(y)).reshape(np.shape(y)), np.log(_ROUNDED), tied
+            )
         if (high := above < 1e-4).any():
             above[high] = family.sf(*at(high))
         sides = []

@@ -10,10 +10,11 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.rows import LEAST, MOST, MU, Rows
+from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.layout import Variable
+from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms.base import whole_data
 
@@ -30,6 +31,25 @@ def _gather(pieces: list[tuple[np.ndarray, Any]], slots: np.ndarray) -> Any:
     return joined if order == list(range(len(position))) else joined[np.array(order)]
 
 
+def _starts_far_out(spec: Spec, block: Scalar) -> bool:
+    """PyMC starts a wide LogNormal at its mean, where a tail of the likelihood can underflow."""
+    family = spec.family
+    steep = family.censored or family.truncated or family.accelerated
+    return steep and block.dist == "LogNormal" and block.slots[0] in spec.resolved.defaults
+
+
+def _from_median(block: Scalar) -> Any:
+    """The same prior, with another start. An initval would keep PyMC from copying the model."""
+    return pm.CustomDist(
+        block.name,
+        *(block.arguments[name][0] for name in ("mu", "sigma")),
+        dist=lambda mu, sigma, size: pm.LogNormal.dist(mu, sigma, size=size),
+        support_point=lambda rv, size, mu, sigma: pt.exp(mu),
+        default_transform=pm.distributions.transforms.log,
+        class_name="LogNormal",
+    )
+
+
 def add_priors(spec: Spec) -> None:
     """Add every parameter to the current model, under the name that ``idata`` gives it."""
     model = pm.modelcontext(None)
@@ -37,7 +57,10 @@ def add_priors(spec: Spec) -> None:
     model.add_coords(dict(v.dim for v in vectors if v.dim))
     pieces: list[tuple[np.ndarray, Any]] = []
     for block in spec.blocks:
-        values = block.plain(_gather(pieces, block.needs))
+        if isinstance(block, Scalar) and _starts_far_out(spec, block):
+            values = _from_median(block)
+        else:
+            values = block.plain(_gather(pieces, block.needs))
         if isinstance(values, tuple):
             owned = [v.slots for v in spec.layout.variables if v.start in block.slots]
             pieces += zip(owned, values, strict=True)
@@ -87,8 +110,8 @@ def _values(spec: Spec, rows: Rows) -> dict[str, Any]:
     for name, known in rows.known.items():
         if name == "trials":
             values[name] = whole_data(name, known)
-        elif name not in (LEAST, MOST):
-            values[name] = pm.Data(name.strip("()"), known, dims="obs")
+        elif name == spec.family.known:
+            values[name] = pm.Data(name, known, dims="obs")
     return values
 
 

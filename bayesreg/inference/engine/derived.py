@@ -8,6 +8,7 @@ weights, which are 0 for padding, and then the loop's own columns.
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from scipy import LowLevelCallable, special
 
 from bayesreg.base.errors import BayesRegError, PerformanceWarning, warn
 from bayesreg.data.rows import Rows
-from bayesreg.inference.engine import elementary, interpreted, native
+from bayesreg.inference.engine import elementary, fractions, interpreted, native
 from bayesreg.inference.engine.blocks import SIZE
 from bayesreg.model import predictors
 from bayesreg.model.families import Likelihood, calculus, links, saddle, tracing
@@ -59,8 +60,10 @@ _CODE: dict[Any, str] = {
     np.maximum: "select(({0} < {1}) | ({1} != {1}), {1}, {0})",
     **{op: f"select({test}, 1.0, 0.0)" for op, test in _TESTS.items()},
     **{op: op.__name__ + "({})" for op in (np.exp, np.expm1, np.log, np.log1p, saddle.excess)},
+    **fractions.CODE,
 }
 _NAMES = vars(elementary) | {"accumulate": native.accumulate, "inf": np.inf, "nan": np.nan}
+_NAMES |= {"beta_terms": fractions.beta_terms, "gamma_terms": fractions.gamma_terms}
 
 
 class Loop(NamedTuple):
@@ -76,14 +79,21 @@ def _odds(x: Any) -> Any:
     return np.exp(-np.abs(x))
 
 
-def _lowered(outputs: list[Any]) -> list[Any]:
-    """The same values, with each op that has no code replaced by its other form or its body."""
+def _other_form(op: Any) -> Any:
+    """For an op that has no code: its other form, or its body."""
+    return None if op in _CODE else _FORMS.get(op, getattr(op, "__wrapped__", None))
+
+
+def _lowered(outputs: list[Any], form_of: Callable[[Any], Any] = _other_form) -> list[Any]:
+    """The same values, with each op replaced that has another form."""
     new: dict[int, Any] = {}
-    for node in tracing.nodes(outputs):
-        form = None if node.op in _CODE else _FORMS.get(node.op, getattr(node.op, "__wrapped__", 0))
-        if node.op:
-            result = (form or node.op)(*(new.get(id(a), a) for a in node.args))
-            new[id(node)] = _lowered([result])[0] if form else result
+    for node in (node for node in tracing.nodes(outputs) if node.op):
+        args, form = [new.get(id(a), a) for a in node.args], form_of(node.op)
+        if form:
+            new[id(node)] = _lowered([form(*args)], form_of)[0]
+        else:
+            own = node.op in fractions.CODE
+            new[id(node)] = tracing.apply(node.op, *args) if own else node.op(*args)
     return [new.get(id(output), output) for output in outputs]
 
 
@@ -115,6 +125,7 @@ def _code(op: Any) -> str:
 
 def source(logp: Any, etas: list[Node], scalars: list[Node], slopes: bool) -> tuple[str, list[Any]]:
     """The body of the loop that sums ``logp``, and the columns of data that it reads."""
+    (logp,) = _lowered([logp], fractions.FORMS.get)
     wanted = [calculus.differentiate(logp, v) for v in etas + scalars] if slopes else []
     value, *changes = outputs = _lowered([logp, *wanted])
     names = {id(v): f"eta{k}" for k, v in enumerate(etas)}

@@ -328,6 +328,12 @@ class Likelihood:
         """The `distribution` as it scores what was recorded of these rows."""
         return self.distribution(values)
 
+    def symbolic_tail(self, kind: Any, arguments: Values, y: np.ndarray, upper: bool) -> Any:
+        """`log_tail` of the PyMC class and arguments that `distribution` gave."""
+        import pymc as pm
+
+        return (pm.logccdf if upper else pm.logcdf)(kind.dist(**arguments), y)
+
     def cases(self, y: Any, values: Values) -> list[Case]:
         """The rows, split so that each part's density can be traced."""
         return [(self, np.True_)]

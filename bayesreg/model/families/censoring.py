@@ -103,18 +103,8 @@ class Censored(Wrapper):
                 DataWarning,
             )
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
-        return self.base.distribution(values)
-
     def observation(self, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
-        known, (low, high) = rows.known, self.support(rows.known)
-        first, last = self.ends(known[LEAST], known[MOST])
-        first, last = (
-            np.where(known[LEAST] > low, first, -np.inf),
-            np.where(last < high, last, np.inf),
-        )
-        exact = known[LEAST] == known[MOST]
-        return symbolic.censored(*self.distribution(values), exact, first, last)
+        return symbolic.observation(self, values, rows)
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         return self.base.log_tail(y, values, upper)

@@ -37,6 +37,13 @@ class Gamma(Likelihood):
         alpha = values["alpha"]
         return pm.Gamma, {"alpha": alpha, "beta": alpha * pm.math.exp(-values[ETA])}
 
+    def symbolic_tail(self, kind: Any, arguments: Values, y: np.ndarray, upper: bool) -> Any:
+        import pytensor.tensor as pt
+
+        # PyMC's upper tail is 1 less the lower one, and soon rounds to 0.
+        tail = pt.gammaincc if upper else pt.gammainc
+        return pt.log(tail(arguments["alpha"], arguments["beta"] * y))
+
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         alpha = values["alpha"]
         norm = 0.5 * np.log(alpha / (2 * np.pi)) - saddle.stirling(alpha)

@@ -41,6 +41,17 @@ class Poisson(Likelihood):
 
         return pm.Poisson, {"mu": pm.math.exp(values[ETA])}
 
+    def symbolic_tail(self, kind: Any, arguments: Values, y: np.ndarray, upper: bool) -> Any:
+        import pytensor.tensor as pt
+
+        # PyMC's upper tail is 1 less the lower one, and soon rounds to 0.
+        mu, alpha = arguments["mu"], arguments.get("alpha")
+        if not upper:
+            return super().symbolic_tail(kind, arguments, y, upper)
+        if alpha is None:
+            return pt.log(pt.gammainc(y + 1, mu))
+        return pt.log(pt.betainc(y + 1, alpha, mu / (mu + alpha)))
+
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         if isinstance(values[ETA], np.ndarray) and np.all(y <= 256):
             # Too small for one row's terms to cancel, and three times as quick in NumPy.

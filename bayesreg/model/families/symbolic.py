@@ -1,91 +1,90 @@
-"""Truncation and censoring of a PyMC distribution, for the plain model.
+"""A censored or truncated response in the plain PyMC model.
 
-Each function takes and gives a class with its arguments, as `Likelihood.distribution` does.
+``pm.Censored`` knows no intervals, and ``pm.Truncated`` no mixtures. So this is a ``CustomDist``,
+made of the base's own log density and tails. Its draws are truncated, and not censored.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from bayesreg.data.rows import LEAST, MOST, Rows
+from bayesreg.model.families.base import SIDES, Likelihood, Values
 
-@dataclass(frozen=True)
-class _Truncated:
-    """``pm.Truncated``, called with the arguments of the base so that rows can be picked."""
-
-    kind: Any
-
-    def _arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        bounds = {name: arguments.pop(name, None) for name in ("lower", "upper")}
-        rest = {
-            name: arguments.pop(name) for name in ("observed", "dims", "size") if name in arguments
-        }
-        return {"dist": self.kind.dist(**arguments), **bounds, **rest}
-
-    def __call__(self, name: str, **arguments: Any) -> Any:
-        import pymc as pm
-
-        return pm.Truncated(name, **self._arguments(arguments))
-
-    def dist(self, **arguments: Any) -> Any:
-        import pymc as pm
-
-        return pm.Truncated.dist(**self._arguments(arguments))
+# Each row's (first, last) of a range first < y <= last; an end that cuts nothing off is infinite.
+type Ranges = tuple[np.ndarray, np.ndarray]
 
 
-def truncated(kind: Any, arguments: dict[str, Any], low: Any, high: Any) -> tuple[Any, Any]:
-    """Between two bounds, each a number or a vector."""
-    bounds = {"lower": low, "upper": high}
-    closed = {k: v for k, v in bounds.items() if not (isinstance(v, float) and np.isinf(v))}
-    return _Truncated(kind), arguments | closed
-
-
-def _log_mass(rv: Any, first: np.ndarray | None, last: np.ndarray | None) -> Any:
-    import pymc as pm
-    import pytensor.tensor as pt
-
-    if first is None or last is None:
-        return pm.logcdf(rv, last) if first is None else pm.logccdf(rv, first)
-    low = pm.logcdf(rv, first) < np.log(0.5)
-    larger = pt.switch(low, pm.logcdf(rv, last), pm.logccdf(rv, first))
-    smaller = pt.switch(low, pm.logcdf(rv, first), pm.logccdf(rv, last))
-    return larger + pt.log1mexp(smaller - larger)
+def _ranges(family: Likelihood, rows: Rows, least: Any, most: Any) -> Ranges:
+    (low, high), ones = family.support(rows.known), np.ones(len(rows))
+    first, last = family.ends(least * ones, most * ones)
+    return np.where(least > low, first, -np.inf), np.where(most < high, last, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
-class _Censored:
-    """``pm.Censored`` knows no intervals. The draws of this one are not censored."""
+class _Observed:
+    """Stands for a PyMC class. A row that is not ``exact`` is ``recorded`` as a range."""
 
+    base: Likelihood
     kind: Any
     exact: np.ndarray
-    first: np.ndarray
-    last: np.ndarray
+    recorded: Ranges
+    kept: Ranges
+
+    def _masses(
+        self, of: Callable[..., Any], ranges: Ranges, among: Any
+    ) -> Iterator[tuple[Any, Any]]:
+        """Each kind of range has its own term, or an unused one could spoil the gradient."""
+        import pytensor.tensor as pt
+
+        for sides in SIDES[1:]:
+            rows = np.flatnonzero(among & (sides == np.isfinite(ranges).T).all(axis=1))
+            if not len(rows):
+                continue
+
+            def tail(end: int, upper: bool, rows: np.ndarray = rows) -> Any:
+                return self.base.symbolic_tail(self.kind, of(rows), ranges[end][rows], upper)
+
+            if not all(sides):
+                yield rows, tail(0, True) if sides[0] else tail(1, False)
+                continue
+            low = tail(0, False) < np.log(0.5)
+            larger = pt.switch(low, tail(1, False), tail(0, True))
+            yield rows, larger + pt.log1mexp(pt.switch(low, tail(0, False), tail(1, True)) - larger)
 
     def _options(self, names: list[str]) -> dict[str, Any]:
         import pymc as pm
         import pytensor.tensor as pt
 
         def dist(*values: Any) -> Any:
-            return self.kind.dist(**dict(zip([*names, "size"], values, strict=True)))
+            whole = self.kind.dist(**dict(zip([*names, "size"], values, strict=True)))
+            ends = self.kept[0] + self.base.discrete, self.kept[1]
+            lower, upper = (end if np.isfinite(end).any() else None for end in ends)
+            if lower is None and upper is None:
+                return whole
+            return pm.Truncated.dist(whole, lower, upper, size=values[-1])
 
         def logp(y: Any, *values: Any) -> Any:
-            def of(rows: np.ndarray) -> Any:
+            def of(rows: np.ndarray) -> dict[str, Any]:
                 own = (v.ravel()[0] if all(v.broadcastable) else v[rows] for v in values)
-                return self.kind.dist(**dict(zip(names, own, strict=True)))
+                return dict(zip(names, own, strict=True))
 
-            # Each kind of row has its own term, or an unused one could spoil the gradient.
-            total, rows = pt.zeros(len(self.exact)), np.flatnonzero(self.exact)
-            total = total[rows].set(pm.logp(of(rows), y[rows])) if len(rows) else total
-            closed = np.isfinite([self.first, self.last]).T
-            for low, high in ((True, False), (False, True), (True, True)):
-                if len(rows := np.flatnonzero(~self.exact & (closed == (low, high)).all(axis=1))):
-                    ends = self.first[rows] if low else None, self.last[rows] if high else None
-                    total = total[rows].set(_log_mass(of(rows), *ends))
+            total = pt.zeros(len(self.exact))
+            if len(rows := np.flatnonzero(self.exact)):
+                total = total[rows].set(pm.logp(self.kind.dist(**of(rows)), y[rows]))
+            for rows, mass in self._masses(of, self.recorded, ~self.exact):
+                total = total[rows].set(mass)
+            for rows, mass in self._masses(of, self.kept, True):
+                total = total[rows].inc(-mass)
             return total
 
-        return {"dist": dist, "logp": logp, "class_name": "Censored"}
+        truncated = np.isfinite(self.kept).any()
+        options = {"logp": logp, "class_name": "Truncated" if truncated else "Censored"}
+        return options | ({} if truncated and "psi" in names else {"dist": dist})
 
     def __call__(self, name: str, *, observed: Any, dims: str, **arguments: Any) -> Any:
         import pymc as pm
@@ -100,8 +99,10 @@ class _Censored:
         return pm.CustomDist.dist(*arguments.values(), size=len(self.exact), **options)
 
 
-def censored(
-    kind: Any, arguments: dict[str, Any], exact: np.ndarray, first: np.ndarray, last: np.ndarray
-) -> tuple[Any, Any]:
-    """Of a row that is not ``exact``, it is known that ``first`` < y <= ``last``."""
-    return _Censored(kind, exact, first, last), arguments
+def observation(family: Likelihood, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
+    """`Likelihood.observation` of a family that wraps either, or both."""
+    base, y, (low, high) = family.untruncated, rows.response, family.support(rows.known)
+    least, most = rows.known.get(LEAST, y), rows.known.get(MOST, y)
+    recorded = _ranges(base, rows, np.maximum(least, low), np.minimum(most, high))
+    kind, arguments = base.distribution(values)
+    return _Observed(base, kind, least == most, recorded, _ranges(base, rows, low, high)), arguments

@@ -49,21 +49,21 @@ def _fraction(a: Any, odd: Callable[[int], Any], even: Callable[[int], Any]) -> 
     return a * value
 
 
-def _log_gamma_density(a: Any, t: Any) -> Any:
+def log_gamma_density(a: Any, t: Any) -> Any:
     """Of the log of a gamma variable."""
     return a * t - np.exp(np.minimum(t, 700.0)) - special.gammaln(a)
 
 
 @primitive(
     lambda d, a, t: in_shape(log_gammainc, 0)(d, a, t),
-    lambda d, a, t: d * np.exp(_log_gamma_density(a, t) - log_gammainc(a, t)),
+    lambda d, a, t: d * np.exp(log_gamma_density(a, t) - log_gammainc(a, t)),
 )
 def log_gammainc(a: Any, t: Any) -> Any:
     """The log of the lower regularised incomplete gamma function at exp(t)."""
     x = np.exp(np.minimum(t, 700.0))
     return _log(
         special.gammainc(a, x),
-        lambda: _log_gamma_density(a, t) - np.log(_fraction(a, lambda m: x, lambda m: x)),
+        lambda: log_gamma_density(a, t) - np.log(_fraction(a, lambda m: x, lambda m: x)),
     )
 
 
@@ -78,7 +78,7 @@ def _hazard(a: Any, x: Any) -> Any:
 def _upper_slope(d: Any, a: Any, t: Any) -> Any:
     log_tail, x = log_gammaincc(a, t), np.exp(np.minimum(t, 700.0))
     # Far out, the density and the tail are huge logs whose difference has no digits.
-    near = np.exp(_log_gamma_density(a, t) - log_tail)
+    near = np.exp(log_gamma_density(a, t) - log_tail)
     return -d * np.where(log_tail < np.log(_TINY), _hazard(a, x), near)
 
 
@@ -86,10 +86,10 @@ def _upper_slope(d: Any, a: Any, t: Any) -> Any:
 def log_gammaincc(a: Any, t: Any) -> Any:
     """The log of the upper one."""
     x = np.exp(np.minimum(t, 700.0))
-    return _log(special.gammaincc(a, x), lambda: _log_gamma_density(a, t) - np.log(_hazard(a, x)))
+    return _log(special.gammaincc(a, x), lambda: log_gamma_density(a, t) - np.log(_hazard(a, x)))
 
 
-def _log_beta_density(a: Any, b: Any, t: Any) -> Any:
+def log_beta_density(a: Any, b: Any, t: Any) -> Any:
     """Of the logit of a beta variable."""
     return a * log_expit(t) + b * log_expit(-t) - special.betaln(a, b)
 
@@ -97,13 +97,13 @@ def _log_beta_density(a: Any, b: Any, t: Any) -> Any:
 def _far_beta(a: Any, b: Any, t: Any) -> Any:
     x = special.expit(t)
     fraction = _fraction(a, lambda m: (a + b + m) * x, lambda m: (b - m) * x)
-    return _log_beta_density(a, b, t) - np.log(fraction)
+    return log_beta_density(a, b, t) - np.log(fraction)
 
 
 @primitive(
     lambda d, a, b, t: in_shape(log_betainc, 0)(d, a, b, t),
     lambda d, a, b, t: in_shape(log_betainc, 1)(d, a, b, t),
-    lambda d, a, b, t: d * np.exp(_log_beta_density(a, b, t) - log_betainc(a, b, t)),
+    lambda d, a, b, t: d * np.exp(log_beta_density(a, b, t) - log_betainc(a, b, t)),
 )
 def log_betainc(a: Any, b: Any, t: Any) -> Any:
     """The log of the regularised incomplete beta function at expit(t)."""

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import DataWarning, EstimateWarning, warn
-from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
+from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import inversion, symbolic
-from bayesreg.model.families.base import ETA, SIDES, Case, Likelihood, Table, Values, Variation
+from bayesreg.model.families.base import ETA, SIDES, Case, Likelihood, Table, Values
 from bayesreg.model.families.wrapper import Wrapper
 
 _REJECTIONS = 8
@@ -65,20 +65,13 @@ class Truncated(Wrapper):
         if self.case is not None:
             return density
         low, high = self._bounds(values)
-        return np.where((y >= low) & (y <= high), density, -np.inf)
+        return np.where((y >= low) & (y <= high) & (density < np.inf), density, -np.inf)
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         first, last = self._ends(values)
         ends = (y, last) if upper else (first, y)
         sides = self.case and ((True, self.case[1]) if upper else (self.case[0], True))
         return self.base.log_mass(*ends, values, sides) - self._log_total(values)
-
-    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
-        centre, spread, noise = self.base.prior_scale(response)
-        # The rows that are left vary less than all would.
-        return (
-            (centre, 2 * spread, noise) if self.additive or self.noise else (centre, spread, noise)
-        )
 
     def check_known(self, known: Values, index: pd.Index) -> None:
         if (self.low is None and LOW not in known) or (self.high is None and HIGH not in known):
@@ -115,8 +108,8 @@ class Truncated(Wrapper):
                     DataWarning,
                 )
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
-        return symbolic.truncated(*self.base.distribution(values), *self._bounds(values))
+    def observation(self, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
+        return symbolic.observation(self, values, rows)
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
         y = inversion.within(self.base, *self._ends(values), lower, upper, values)

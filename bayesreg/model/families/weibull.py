@@ -35,6 +35,13 @@ class Weibull(AcceleratedTime):
 
         return pm.Weibull, {"alpha": values["alpha"], "beta": pm.math.exp(values[ETA])}
 
+    def symbolic_tail(self, kind: Any, arguments: Values, y: np.ndarray, upper: bool) -> Any:
+        import pytensor.tensor as pt
+
+        # PyMC's upper tail is 1 less the lower one, and soon rounds to 0.
+        above = -pt.exp(arguments["alpha"] * (np.log(y) - pt.log(arguments["beta"])))
+        return above if upper else pt.log1mexp(above)
+
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         t = _log_cumulative_hazard(y, values)
         return t - np.exp(np.minimum(t, 700.0)) + (np.log(values["alpha"]) - np.log(y))

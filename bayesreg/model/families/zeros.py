@@ -85,6 +85,19 @@ class _Zeros(Wrapper):
         kind, arguments = self.base.distribution(values)
         return getattr(pm, self.prefix + kind.__name__), {"psi": 1 - values["zero"], **arguments}
 
+    def symbolic_tail(self, kind: Any, arguments: Values, y: np.ndarray, upper: bool) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        rest, inner = dict(arguments), getattr(pm, kind.__name__.removeprefix(self.prefix))
+        tail = pt.log(rest.pop("psi"))
+        if self.discrete:
+            tail += self.base.symbolic_tail(inner, rest, y, True)
+            tail -= self.base.symbolic_tail(inner, rest, 0 * y, True) if self.positive else 0.0
+        else:
+            tail += (y > 0) * self.base.symbolic_tail(inner, rest, np.where(y > 0, y, 1.0), True)
+        return tail if upper else pt.log1mexp(tail)
+
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         weight, positive = self._log_weight(values), y > 0
         y = np.where(positive, y, 1.0)
