@@ -10,12 +10,17 @@ from pathlib import Path
 import numpy as np
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# The families that rstanarm's stan_glm and the baseline release have.
+GLMS = ("gaussian", "bernoulli", "poisson", "negativebinomial")
+_BAMBI_NAMES = {"ordinal": "cumulative", "zeroinflated_poisson": "zero_inflated_poisson"}
 
 
 def _bayesreg(workload, data, seed, brief=False):
     import bayesreg as br
 
-    fit = br.glm(workload.formula(data), data, family=workload.family).fit(seed=seed, cores=2)
+    options = {"censored": "censored"} if workload.censored else {}
+    model = br.glm(workload.formula(data), data, family=workload.family, **options)
+    fit = model.fit(seed=seed, cores=2)
     return lambda: fit.idata["posterior"]
 
 
@@ -24,7 +29,11 @@ def _bambi(workload, data, seed, brief=False, **options):
 
     # Dense dummy columns for thousands of levels would be a needless handicap.
     bmb.config["SPARSE_DOT"] = any(data[g].nunique() > 1000 for g in workload.groups)
-    model = bmb.Model(workload.formula(data), data, family=workload.family)
+    formula = workload.formula(data)
+    if workload.censored:
+        formula = formula.replace("y ~", "censored(y, censored) ~")
+        data = data.assign(censored=np.where(data["censored"], "right", "none"))
+    model = bmb.Model(formula, data, family=_BAMBI_NAMES.get(workload.family, workload.family))
     options |= {"draws": 10, "tune": 10} if brief else {}
     tree = model.fit(chains=4, cores=2, random_seed=seed, progressbar=False, **options)
     return lambda: tree["posterior"]
@@ -119,6 +128,8 @@ def peers(workload):
     """The contenders that suit a workload."""
     if not workload.peers:
         return []
+    if workload.family not in GLMS:
+        return ["Bambi", "Bambi, low-rank"]
     if workload.groups:
         return ["Bambi", "Bambi, nutpie", "Bambi, low-rank", "rstanarm"]
     with_numpyro = workload.family in ("gaussian", "bernoulli")

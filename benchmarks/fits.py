@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks import baseline, harness
-from benchmarks.contenders import CONTENDERS, peers, why_no_rstanarm
+from benchmarks.contenders import CONTENDERS, GLMS, peers, why_no_rstanarm
 from benchmarks.workloads import WORKLOADS
 
 _REPEATS, _PATIENCE = 5, 20
@@ -58,12 +58,9 @@ def run(options):
         for name in options.workloads:
             found = harness.isolated(measure, "bayesreg", name)
             _show(name, "bayesreg", found, ours := found[0])
-            _show(
-                name,
-                options.against,
-                harness.isolated(measure, "bayesreg", name, None, other),
-                ours,
-            )
+            if WORKLOADS[name].family in GLMS:
+                found = harness.isolated(measure, "bayesreg", name, None, other)
+                _show(name, options.against, found, ours)
             limit = min(options.limit, round(_ENOUGH * _MOST_ESS / ours))
             for peer in peers(WORKLOADS[name]) if options.limit else ():
                 if not (missing and peer == "rstanarm"):

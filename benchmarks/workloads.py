@@ -15,14 +15,24 @@ class Workload(NamedTuple):
     groups: tuple[str, ...] = ()
     # False where every peer would be stopped, with a bound on its rate that says little.
     peers: bool = True
+    # Whether the column `censored` marks the rows whose event was not seen.
+    censored: bool = False
 
     def predictors(self, data):
         """The fixed-effect columns."""
-        return [name for name in data if name not in ("y", *self.groups)]
+        return [name for name in data if name not in ("y", "censored", *self.groups)]
 
     def formula(self, data):
         """The formula, which Bambi and bayesreg read alike."""
         return "y ~ " + " + ".join([*self.predictors(data), *(f"(1|{g})" for g in self.groups)])
+
+
+_CUTS = [-np.inf, -1.5, -0.5, 0.5, 1.5, np.inf]
+
+
+def _choices(rng, x):
+    """The utility of each of four choices."""
+    return rng.normal(0, 1 / np.sqrt(2 * len(x)), (4, len(x))) @ x + rng.gumbel(size=(4, len(x.T)))
 
 
 def generated(family, rows, width, rho=0.9, seed=0):
@@ -37,8 +47,19 @@ def generated(family, rows, width, rho=0.9, seed=0):
         "bernoulli": lambda: (eta + rng.logistic(size=rows) > 0).astype(int),
         "poisson": lambda: rng.poisson(np.exp(1 + eta / 2)),
         "negativebinomial": lambda: rng.negative_binomial(2, 2 / (2 + np.exp(1 + eta / 2))),
+        "ordinal": lambda: pd.cut(eta + rng.logistic(size=rows), _CUTS, labels=list("abcde")),
+        "categorical": lambda: np.array(list("abcd"))[_choices(rng, x).argmax(axis=0)],
+        "zeroinflated_poisson": lambda: draw["poisson"]() * (rng.random(rows) > 0.3),
+        "weibull": lambda: np.exp(1 + eta / 2) * rng.weibull(1.5, rows),
     }
     return pd.DataFrame({**{f"x{k}": column for k, column in enumerate(x)}, "y": draw[family]()})
+
+
+def survival():
+    """Weibull times, of which about a third outlast their follow-up."""
+    data = generated("weibull", 5000, 10)
+    followed = np.random.default_rng(1).exponential(6, len(data))
+    return data.assign(y=np.minimum(data["y"], followed), censored=data["y"] > followed)
 
 
 def _dataset(package, name):
@@ -101,6 +122,12 @@ WORKLOADS = {
     "logistic-50k": Workload("bernoulli", lambda: generated("bernoulli", 50_000, 25)),
     "poisson": Workload("poisson", lambda: generated("poisson", 5000, 10)),
     "negbin": Workload("negativebinomial", lambda: generated("negativebinomial", 5000, 10)),
+    "ordinal": Workload("ordinal", lambda: generated("ordinal", 5000, 10)),
+    "categorical": Workload("categorical", lambda: generated("categorical", 5000, 10)),
+    "zero-inflated": Workload(
+        "zeroinflated_poisson", lambda: generated("zeroinflated_poisson", 5000, 10)
+    ),
+    "censored": Workload("weibull", survival, censored=True),
     "varying": Workload("gaussian", varying, ("g",)),
     "groups-20k": Workload("gaussian", small_groups, ("g",), peers=False),
     "insteval": Workload("gaussian", insteval, ("s", "d"), peers=False),

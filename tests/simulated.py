@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from arviz_stats.base import array_stats
 from scipy import special, stats
 
@@ -9,6 +10,30 @@ from bayesreg.model import families
 from bayesreg.model.families.base import ETA
 
 VARIANTS = [(name, link) for name, kind in families.REGISTRY.items() for link in kind.links]
+LEVELS = ("0", "1", "2", "3")
+TRUTH = {"sigma": 0.8, "nu": 5.0, "alpha": 3.0, "phi": 8.0, "zero": 0.25}
+TRUTH |= {"cut[0|1]": -0.6, "cut[1|2]": 0.3, "cut[2|3]": 1.0, "mu[2]": 0.2, "mu[3]": -0.3}
+# One of each way in which a family is built. The rest differ from one of these only in a density,
+# which the conformance suite covers.
+TYPICAL = {
+    *[(name, link) for name in ("gaussian", "bernoulli") for link in families.REGISTRY[name].links],
+    *[("binomial", "logit"), ("studentt", "identity"), ("poisson", "log"), ("gamma", "log")],
+    *[("negativebinomial", "log"), ("zeroinflated_poisson", "log")],
+    *[("ordinal", "logit"), ("categorical", "logit")],
+}
+
+
+def tiered(*values, quick):
+    return pytest.param(*values, marks=[] if quick else pytest.mark.slow)
+
+
+EVERY_LINK = [tiered(*variant, quick=variant in TYPICAL) for variant in VARIANTS]
+EVERY_FAMILY = [tiered(name, quick=name in dict(TYPICAL)) for name in families.REGISTRY]
+
+
+def likelihood(family, link=None):
+    found = families.get(family, link)
+    return found.with_levels(LEVELS) if found.categorical else found
 
 
 def table(family="gaussian", link=None, n=150, seed=0):
@@ -25,13 +50,31 @@ def table(family="gaussian", link=None, n=150, seed=0):
         }
     )
     eta = (-0.3 + 0.3 * data.x - 0.4 * data.z + data.o).to_numpy()
-    found = families.get(family, link)
-    aux = {"sigma": 0.8, "nu": 5.0, "alpha": 3.0}
-    return data.assign(y=found.simulate(rng, {ETA: eta, "trials": data.t.to_numpy(), **aux}))
+    values = {ETA: eta, "trials": data.t.to_numpy(), **TRUTH}
+    return data.assign(y=likelihood(family, link).simulate(rng, values))
 
 
 def options(family, link=None):
-    return {"family": family, "link": link} | ({"trials": "t"} if family == "binomial" else {})
+    trials = {"trials": "t"} if families.get(family).requires else {}
+    return {"family": family, "link": link} | trials
+
+
+def censor(data, discrete, seed=0):
+    """Hide y as a study would, by limits that do not depend on it: columns c and up say how."""
+    rng, y = np.random.default_rng(seed), data.y.to_numpy(float)
+    # Visits fall at some of the table's quantiles, and y is known to lie between two of them.
+    visits = np.unique(np.quantile(y, [0.2, 0.4, 0.6, 0.8], method="lower"))
+    visits = visits if discrete else visits[visits != 0]  # An interval from 0 would hold a zero.
+    return censor_at(data, visits, discrete, rng.random(len(y)) < 0.5)
+
+
+def censor_at(data, visits, discrete, hidden):
+    y = data.y.to_numpy(float)
+    k = np.searchsorted(visits, y)
+    kind = np.where(k == 0, "left", np.where(k == len(visits), "right", "interval"))
+    lower = np.where(k == 0, visits[0], visits[k - 1] + discrete)
+    upper = np.where(hidden & (kind == "interval"), visits[k % len(visits)], np.nan)
+    return data.assign(y=np.where(hidden, lower, y), c=np.where(hidden, kind, "none"), up=upper)
 
 
 def design(model, new=None):

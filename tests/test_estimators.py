@@ -60,6 +60,21 @@ def test_the_fit_is_that_of_the_formula():
     np.testing.assert_allclose(found.predict(data[["x", "z"]]), fit.predict()["mean"])
 
 
+def test_several_classes_near_the_multinomial_mle():
+    x, y = xy("categorical", n=3000)
+    labels = np.array(["owl", "cat", "dog", "ant"])[y.astype(int)]
+    found = BayesianLogisticRegression().fit(x, labels)
+    theirs = linear_model.LogisticRegression(alpha=0, tol=1e-8).fit(x, labels)
+    assert list(found.classes_) == list(theirs.classes_)
+    # scikit-learn's slopes sum to zero over the classes, and ours start from the first class.
+    slack = 0.15 * found.fit_.summary()["sd"].max()
+    np.testing.assert_allclose(found.coef_, theirs.coef_ - theirs.coef_[0], atol=slack)
+    np.testing.assert_allclose(found.predict_proba(x), theirs.predict_proba(x), atol=0.01)
+    assert (found.predict(x) == found.classes_[found.predict_proba(x).argmax(axis=1)]).all()
+    loss = metrics.log_loss(labels, found.predict_proba(x))
+    assert log_likelihood_scorer(found, x, labels) == pytest.approx(-loss)
+
+
 def test_the_classifier_nears_maximum_likelihood_with_any_labels():
     x, y = xy("bernoulli", n=3000)
     labels = np.where(y, "cat", "dog")
@@ -130,8 +145,8 @@ def test_bad_input_is_explained():
         BayesianLinearRegression().fit(x, y, sample_weight=np.full(150, 0.5))
     with pytest.raises(br.BayesRegError, match="needs a conjugate"):
         BayesianLinearRegression(priors={"*": br.Horseshoe(expected_nonzero=1)}).fit(x, y)
-    with pytest.raises(br.BayesRegError, match="OneVsRestClassifier"):
-        BayesianLogisticRegression().fit(x, np.arange(150) % 3)
+    with pytest.raises(br.BayesRegError, match="use link='logit'"):
+        BayesianLogisticRegression(link="probit").fit(x, np.arange(150) % 3)
     with pytest.raises(br.BayesRegError, match="got a Ridge"):
         log_likelihood_scorer(linear_model.Ridge().fit(x, y), x, y)
 

@@ -10,7 +10,7 @@ from bayesreg.base.errors import check_choice
 
 __all__ = ["load", "names"]
 
-_NAMES = ("anes96", "penguins")
+_NAMES = ("anes96", "penguins", "smoking")
 
 
 def names() -> list[str]:
@@ -29,11 +29,13 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"anes96", "penguins"}
+    name : {"anes96", "penguins", "smoking"}
         ``"penguins"``: body measurements of 344 penguins of three species, collected by Kristen
         Gorman and the Palmer Station LTER (CC0). Eleven rows have gaps.
         ``"anes96"``: 944 respondents to the 1996 American National Election Study (public
         domain). ``vote`` is 1 for Dole and 0 for Clinton.
+        ``"smoking"``: days to relapse of 125 smokers in the randomised trial of Steinberg and
+        others (CC0). ``ttr`` is censored where ``relapse`` is 0.
 
     Returns
     -------

@@ -24,6 +24,8 @@ from bayesreg.model.spec import Spec
 def obstacle(spec: Spec) -> str | None:
     """Why the model is not conjugate, if it is not."""
     width = spec.layout.width
+    if spec.family.censored or spec.family.truncated:
+        return f"the response is {'censored' if spec.family.censored else 'truncated'}"
     if not spec.family.normal:
         return f"the {spec.family.name} likelihood is not Gaussian"
     if spec.recipe.further:

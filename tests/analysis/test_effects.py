@@ -160,7 +160,7 @@ def test_effects_match_statsmodels(family, link, peer):
     np.testing.assert_allclose(found["sd"], theirs.margeff_se, rtol=0.05)
 
 
-@pytest.mark.parametrize(("family", "link"), simulated.VARIANTS)
+@pytest.mark.parametrize(("family", "link"), simulated.EVERY_LINK)
 def test_effects_are_averaged_differences_of_predictions(family, link):
     data = simulated.table(family, link, n=400)
     model = br.glm("y ~ x + z + offset(o)", data, weights="w", **simulated.options(family, link))

@@ -96,7 +96,7 @@ def test_a_binomial_is_measured_trial_by_trial():
     assert found["rmse"] == pytest.approx(metrics.root_mean_squared_error(test.y, p[:150] * test.t))
 
 
-@pytest.mark.parametrize("family", list(dict(simulated.VARIANTS)))
+@pytest.mark.parametrize("family", simulated.EVERY_FAMILY)
 def test_every_family_with_weights_and_offsets(family):
     train, test = simulated.table(family), simulated.table(family, n=60, seed=1)
     test.loc[0, "w"] = 0

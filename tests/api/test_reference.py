@@ -21,7 +21,7 @@ def load(name):
     case = json.loads((REFERENCE / name / "case.json").read_text())
     data = pd.read_csv(REFERENCE / name / "data.csv", engine="pyarrow")  # Rounds correctly.
     options = {key: case[key] for key in ("family", "priors", "sigma") if key in case}
-    return br.glm(case["formula"], data, **options), case, data
+    return br.glm(case["formula"], data, **options, **case.get("options", {})), case, data
 
 
 def assert_matches(summary, reference, sd_tolerance=0.07):
@@ -139,12 +139,22 @@ def test_roaches_negative_binomial():
     assert fit.loo().elpd == pytest.approx(case["published"]["elpd_loo"], abs=0.5)
 
 
-def test_a_formula_for_sigma():
-    model, case, data = load("cars-sigma")
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("cars-sigma", "housing-ordinal", "womenlf-categorical", "articles-zero-inflated"),
+        *("articles-hurdle", "lung-weibull", "affairs-tobit", "food-beta"),
+    ],
+)
+def test_maximum_likelihood_of_other_packages(name):
+    model, case, data = load(name)
     fit, theirs = model.fit(), pd.DataFrame(case["mle"]).T
     ours = fit.point_estimates().loc[theirs.index]
     assert (np.abs(ours["mle"] - theirs.estimate) < 0.01 * theirs.se).all()
     maximum = fit.test_log_likelihood(data, using="mle").total
     assert maximum == pytest.approx(case["log_likelihood"], abs=0.001)
-    assert (np.abs(ours["mean"] - theirs.estimate) < 0.5 * theirs.se).all()
-    assert (ours["sd"] / theirs.se).between(0.8, 1.25).all()
+    coefficients = theirs.index.difference(["sigma", "alpha", "phi"])
+    assert (np.abs(ours["mean"] - theirs.estimate) < 0.5 * theirs.se)[coefficients].all()
+    assert (ours["sd"] / theirs.se)[coefficients].between(0.8, 1.25).all()
+    if means := case.get("mean_of_first_rows"):
+        np.testing.assert_allclose(fit.predict(data[:5])["mean"], means, rtol=0.03)

@@ -144,8 +144,7 @@ def test_checks_by_a_column(cli):
 @pytest.mark.parametrize("family", families.REGISTRY)
 def test_a_config_builds_every_family(cli, family):
     simulated.table(family).to_csv("data.csv", index=False)
-    options = {"family": family, "weights": "w"}
-    options |= {"trials": "t", "link": "cloglog"} if family == "binomial" else {}
+    options = simulated.options(family, families.REGISTRY[family].links[-1]) | {"weights": "w"}
     formula = "y ~ x + offset(o) + (1 + z | g)"
     lines = "".join(f'{key} = "{value}"\n' for key, value in options.items())
     out = cli("run", configure(f'{DATA}[model]\nformula = "{formula}"\n{lines}'), "--check").out
@@ -213,6 +212,31 @@ def test_predict_writes_parquet_and_keeps_rows_with_gaps_in_place(cli, saved, da
     found = pd.read_parquet("p.parquet")
     assert list(found) == ["g", "p_mean", "p_sd", "p_lower", "p_upper"]
     np.testing.assert_allclose(found.p_mean, saved.predict(data)["mean"].mask(data.index == 2))
+
+
+def test_a_rating_gets_four_columns_for_each_level(cli):
+    words, table = ["low", "mid", "high", "top"], simulated.table("ordinal", n=300)
+    table.assign(y=np.array(words)[table.y.astype(int)]).to_csv("data.csv", index=False)
+    command = ("fit", "data.csv", "y ~ x + z", "--family", "ordinal", "--no-plots", "-o", "out")
+    assert "levels" in cli(*command, status=1).err
+    cli(*command, "--levels", *words)
+    found = pd.read_csv(io.StringIO(cli("predict", "out/fit.nc", "data.csv").out))
+    expected = br.load("out/fit.nc").predict()["mean"].to_numpy().reshape(-1, 4)
+    np.testing.assert_allclose(found[[f"mean[{word}]" for word in words]], expected)
+
+
+def test_flags_and_a_config_censor_and_truncate_as_the_library_does(cli):
+    table = simulated.table("weibull", n=300).eval("entry = t / 50").query("y > entry")
+    simulated.censor(table, False).to_csv("data.csv", index=False)
+    options = {"censored": "c", "upper": "up", "truncated": ("entry", None)}
+    fit = br.glm("y ~ x + z", br.read_table("data.csv"), family="weibull", **options).fit()
+    flags = ("--family", "weibull", "--censored", "c", "--upper", "up", "--no-plots", "-o", "out")
+    cli("fit", "data.csv", "y ~ x + z", *flags, "--truncated", "entry", "none")
+    pd.testing.assert_frame_equal(br.load("out/fit.nc").summary(), fit.summary())
+    assert "hazard_ratios" in Path("out/metrics.json").read_text()
+    model = 'formula = "y ~ x + z"\nfamily = "weibull"\ncensored = "c"\nupper = "up"\n'
+    file = configure(f'{DATA}[model]\n{model}truncated = ["entry", inf]\n')
+    assert str(fit.model) in cli("run", file, "--check").out
 
 
 def test_summary_in_each_format(cli, saved):

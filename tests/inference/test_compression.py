@@ -65,7 +65,11 @@ def test_hard_cases_give_the_posterior_of_the_rows(case):
 @pytest.mark.parametrize(
     ("family", "link", "more"),
     [
-        *((*variant, "") for variant in simulated.VARIANTS if variant[0] != "gaussian"),
+        *(
+            simulated.tiered(*variant, "", quick=variant in simulated.TYPICAL)
+            for variant in simulated.VARIANTS
+            if variant[0] != "gaussian"
+        ),
         ("gaussian", None, "; sigma ~ z"),
     ],
 )

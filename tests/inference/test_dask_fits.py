@@ -17,6 +17,7 @@ import bayesreg as br
 from bayesreg.base.errors import ApproximationWarning, BayesRegError, DataWarning, EstimateWarning
 from bayesreg.data import subsets
 from bayesreg.inference.engine import batches
+from bayesreg.model import predictors
 from bayesreg.model.families.base import ETA
 
 EDGES = (0, 700, 701, 1500)
@@ -50,7 +51,7 @@ def assert_same_approximation(streamed, held):
     assert streamed.elbo().value == pytest.approx(held.elbo().value, abs=2e-3)
 
 
-@pytest.mark.parametrize(("family", "link"), simulated.VARIANTS)
+@pytest.mark.parametrize(("family", "link"), simulated.EVERY_LINK)
 def test_laplace_is_that_of_the_rows_in_memory(family, link):
     table = simulated.table(family, link, n=2000).sort_values("y", ignore_index=True)
     options = simulated.options(family, link) | {"weights": "w"}
@@ -73,17 +74,18 @@ def test_a_family_of_your_own_streams():
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
-@pytest.mark.parametrize(("family", "link"), simulated.VARIANTS)
+@pytest.mark.parametrize(("family", "link"), simulated.EVERY_LINK)
 def test_a_batch_of_draws_is_scored_as_numpy_would(family, link, weights):
     options = simulated.options(family, link)
     spec = br.glm(FORMULA, simulated.table(family, link, n=300), weights=weights, **options)._spec
-    rng, rows, names = np.random.default_rng(0), spec.rows, spec.family.parameters
-    theta = np.hstack([rng.normal(0, 0.3, (131, 3)), rng.uniform(1, 5, (131, len(names)))])
-    eta = rows.x @ theta[:, :3].T + rows.offset[:, None]
-    aux = dict(zip(names, theta[:, 3:].T, strict=True))
-    expected = rows.counts @ spec.family.logpdf(
-        rows.y[:, None], {ETA: eta, **aux, **{k: v[:, None] for k, v in rows.known.items()}}
-    )
+    rng, rows, layout = np.random.default_rng(0), spec.rows, spec.layout
+    theta = rng.normal(0, 0.3, (131, len(layout.labels)))
+    for name, slot in layout.scalars.items():
+        theta[:, slot] = simulated.TRUTH[name] * rng.uniform(0.7, 1.3, 131)
+    values = predictors.values(layout, rows, theta)
+    slopes = theta[:, layout.coefficients("mu")]
+    np.testing.assert_allclose(values[ETA], rows.x @ slopes.T + rows.offset[:, None])
+    expected = rows.counts @ spec.family.logpdf(rows.y[:, None], values)
     np.testing.assert_allclose(
         batches.log_likelihood(spec.family, spec.layout, rows, theta), expected, 1e-11
     )

@@ -1,42 +1,28 @@
 """The conformance suite. Every family in the registry is held to SciPy, to PyMC and to itself.
 
-A new family needs only its line in ``SCIPY``, and a value in ``SCALARS`` for each new parameter.
+A new family needs only its line in ``oracles.SCIPY``, and a value in ``SCALARS`` and in
+``simulated.TRUTH`` for each new parameter.
 """
 
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import oracles
 import pymc as pm
 import pytest
 import simulated
 from numpy.testing import assert_allclose
-from scipy import special, stats
 
 import bayesreg as br
 from bayesreg.inference.engine import batches, packing
 from bayesreg.model import families, predictors
+from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA
 from bayesreg.model.likelihood import linked_derivatives
 from bayesreg.model.priors.distributions import interpreted
 
-SCALARS = {"sigma": 0.7, "nu": 4.5, "alpha": 2.5}
-INVERSE = {
-    "identity": lambda x: x,
-    "log": np.exp,
-    "logit": special.expit,
-    "probit": stats.norm.cdf,
-    "cloglog": stats.gumbel_l.cdf,
-}
-SCIPY = {
-    "gaussian": lambda mu, sigma: stats.norm(mu, sigma),
-    "studentt": lambda mu, sigma, nu: stats.t(nu, mu, sigma),
-    "bernoulli": lambda mu: stats.bernoulli(mu),
-    "binomial": lambda mu, trials: stats.binom(trials, mu),
-    "poisson": lambda mu: stats.poisson(mu),
-    "negativebinomial": lambda mu, alpha: stats.nbinom(alpha, alpha / (alpha + mu)),
-    "gamma": lambda mu, alpha: stats.gamma(alpha, scale=mu / alpha),
-}
+SCALARS = simulated.TRUTH | {"sigma": 0.7, "nu": 4.5, "alpha": 2.5}
 
 
 class Variant(NamedTuple):
@@ -57,24 +43,27 @@ class Variant(NamedTuple):
         return data.assign(s=0.7 + 0.02 * data.t)
 
     def oracle(self, values):
-        if self.name not in SCIPY:
-            pytest.fail(f"The family {self.name!r} has no oracle. Add it to SCIPY in {__file__}.")
-        rest = {name: value for name, value in values.items() if name != ETA}
-        return SCIPY[self.name](INVERSE[self.link](values[ETA]), **rest)
+        return oracles.of(self.name, self.link, values)
 
 
 def variants():
     for name, link in simulated.VARIANTS:
         yield Variant(name, link)
-        for parameter in families.get(name, link).further:
-            yield Variant(name, link, further=parameter.name)
-            if parameter.in_units:
-                yield Variant(name, link, known=parameter.name)
+        family = simulated.likelihood(name, link)
+        for parameter in family.modelled:
+            yield Variant(name, link, further=parameter)
+            if family.additive and family.free[parameter].in_units:
+                yield Variant(name, link, known=parameter)
 
 
-every = pytest.mark.parametrize(
-    "variant", list(variants()), ids=lambda v: "-".join(x or "" for x in v).rstrip("-")
-)
+def over_variants(quick):
+    cases = [simulated.tiered(variant, quick=quick(variant)) for variant in variants()]
+    return pytest.mark.parametrize("variant", cases, ids=lambda v: "-".join(filter(None, v)))
+
+
+every = over_variants(lambda v: True)
+# Each of these compiles, which takes a second or two.
+each_kind = over_variants(lambda v: v[:2] in simulated.TYPICAL)
 
 
 @cache
@@ -87,21 +76,23 @@ def case(variant, weights=None):
     theta = np.random.default_rng(1).normal(0, 0.04, len(layout.labels))
     for name, slot in layout.scalars.items():
         theta[slot] = SCALARS[name]
-    for name in layout.links:
-        theta[layout.coefficients(name)[0]] = np.log(SCALARS[name])
-    return spec, theta, rows.response, predictors.values(layout, rows, theta)
+    for name, link in layout.links.items():
+        theta[layout.coefficients(name)[0]] = links.forward(link, SCALARS[name])
+    values = predictors.values(layout, rows, theta)
+    values.pop("link(zero)", None)  # It repeats `zero`, which the tests move.
+    return spec, theta, rows.response, values
 
 
 def test_a_family_without_an_oracle_is_named():
     with pytest.raises(pytest.fail.Exception, match="'newcomer' has no oracle"):
-        Variant("newcomer", "log").oracle({ETA: 0.0})
+        oracles.of("newcomer", "log", {ETA: 0.0})
 
 
 @every
 def test_density_equals_scipy_and_pymc(variant):
     spec, _, y, values = case(variant)
     oracle = variant.oracle(values)
-    expected = oracle.logpmf(y) if spec.family.discrete else oracle.logpdf(y)
+    expected = oracles.log_density(oracle, y)
     assert_allclose(spec.family.logpdf(y, values), expected, rtol=1e-10)
     dist, arguments = spec.family.distribution(values)
     plain = pm.logp(dist.dist(**arguments), y).eval(mode=interpreted())
@@ -121,9 +112,9 @@ def test_simulation_moments_and_quantiles_equal_scipy(variant):
     )
     mean = family.expectation(values) * values.get("trials", 1)
     assert_allclose(mean, oracle.mean())
-    assert abs(draws.mean() - mean) < 4 * oracle.std() / count**0.5
+    assert abs(draws.mean() - mean) < 4 * np.sqrt(oracle.var() / count)
     if moments := family.moments(values):
-        assert_allclose(moments, oracle.stats("mv"))
+        assert_allclose(moments, (oracle.mean(), oracle.var()))
     u = np.array([0.01, 0.5, 0.9])
     if (quantiles := family.quantile(u, values)) is not None:
         assert_allclose(quantiles, oracle.ppf(u))
@@ -155,7 +146,7 @@ def test_derivatives_equal_differences(variant):
         assert_allclose([third, first[k], *second[k]], slopes[: k + 3], rtol=1e-6, atol=1e-8)
 
 
-@every
+@each_kind
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_compiled_loops_equal_numpy(variant, weights):
     spec, theta, y, values = case(variant, weights)
@@ -176,7 +167,7 @@ def test_compiled_loops_equal_numpy(variant, weights):
         assert_allclose(batches.log_likelihood(family, layout, rows, draws), logpdf.sum(0), 1e-11)
 
 
-@every
+@each_kind
 @pytest.mark.filterwarnings("ignore:The .* approximation fails its check")
 def test_every_method_agrees_and_the_whole_product_works(variant, tmp_path):
     data = variant.table(400)
@@ -184,10 +175,15 @@ def test_every_method_agrees_and_the_whole_product_works(variant, tmp_path):
     model = variant.model(train)
     fit = model.fit()
     summary = fit.summary()
-    for parameter, value in {"Intercept": -0.3, "x": 0.3, "z": -0.4}.items():
+    family = model._spec.family
+    # A categorical's first level is compared with the second, and an ordinal has cutpoints.
+    truth = {"x": 0.3, "z": -0.4} | ({} if family.ordered else {"Intercept": -0.3})
+    truth = {f"1~{k}" if family.by_level else k: value for k, value in truth.items()}
+    for parameter, value in truth.items():
         assert abs(summary.loc[parameter, "mean"] - value) < 4 * summary.loc[parameter, "sd"]
     bands = fit.predict(test, kind="response")
-    assert test.y.between(bands.lower, bands.upper).mean() > 0.9 - 4 * 0.03
+    if not family.categorical:
+        assert test.y.between(bands.lower, bands.upper).mean() > 0.9 - 4 * 0.03
     fit.save(tmp_path / "fit.nc")
     assert br.load(tmp_path / "fit.nc").predict(test, kind="response").equals(bands)
     if variant.known or variant.further:
@@ -207,7 +203,10 @@ def test_every_method_agrees_and_the_whole_product_works(variant, tmp_path):
     assert fit.loo().elpd < fit.log_likelihood().total
 
 
-@pytest.mark.parametrize(("name", "link"), [v for v in simulated.VARIANTS if v[0] != "studentt"])
+GLMS = ("gaussian", "bernoulli", "binomial", "poisson", "negativebinomial", "gamma")
+
+
+@pytest.mark.parametrize(("name", "link"), [v for v in simulated.VARIANTS if v[0] in GLMS])
 def test_mle_equals_statsmodels(name, link):
     import statsmodels.api as sm
 

@@ -20,7 +20,7 @@ from pandas.testing import assert_frame_equal
 
 import bayesreg as br
 from bayesreg import BayesRegError, inference
-from bayesreg.model import families, priors
+from bayesreg.model import priors
 from bayesreg.storage import container
 
 # A short run may fail its checks; a failed check has to survive the round trip too.
@@ -84,10 +84,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize(
-    ("family", "link"),
-    [v if v[1] == families.REGISTRY[v[0]].links[0] else slow(*v) for v in simulated.VARIANTS],
-)
+@pytest.mark.parametrize(("family", "link"), simulated.EVERY_LINK)
 def test_every_family(family, link, tmp_path):
     data, options = simulated.table(family, link), simulated.options(family, link)
     fit = br.glm("y ~ x + z + offset(o)", data, weights="w", **options).fit("laplace", **FEW)

@@ -130,7 +130,7 @@ def check(model, blocks=None):
     return form, u, outputs[0]
 
 
-@pytest.mark.parametrize(("name", "link"), simulated.VARIANTS)
+@pytest.mark.parametrize(("name", "link"), simulated.EVERY_LINK)
 def test_every_family(name, link):
     data = simulated.table(name, link, n=40)
     check(br.glm("y ~ x + z + offset(o)", data, weights="w", **simulated.options(name, link)))
