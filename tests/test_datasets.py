@@ -31,6 +31,15 @@ def test_penguins_keeps_its_published_counts_and_gaps():
     assert table.body_mass_g.mean() == pytest.approx(4201.754, abs=5e-4)
 
 
+def test_smoking_keeps_its_arms_and_its_censoring():
+    table = datasets.load("smoking")
+    assert table.shape == (125, 14)
+    assert table.notna().all(axis=None)
+    assert table.grp.value_counts().to_dict() == {"patchOnly": 64, "combination": 61}
+    assert table.ttr[table.relapse == 0].tolist() == [182] * 36
+    assert (table.ttr == 0).sum() == 12
+
+
 def test_every_bundled_file_is_listed_and_credited():
     folder = resources.files(datasets)
     files = sorted(file.name for file in folder.iterdir() if file.name.endswith(".csv"))
@@ -48,5 +57,5 @@ def test_changing_a_loaded_table_leaves_the_next_one_alone():
 
 @pytest.mark.parametrize("name", ["penguin", "../py", None, 3, ["penguins"]])
 def test_an_unknown_name_lists_the_known_ones(name):
-    with pytest.raises(BayesRegError, match="Expected one of: 'anes96', 'penguins'"):
+    with pytest.raises(BayesRegError, match="Expected one of: 'anes96', 'penguins', 'smoking'"):
         datasets.load(name)
