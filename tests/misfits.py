@@ -4,10 +4,10 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import simulated
 from scipy import signal
 
 import bayesreg as br
-from bayesreg.model import families
 from bayesreg.model.families.base import ETA
 
 # For each variant: the family, its link, the intercept, and the size of a clear change of eta.
@@ -23,6 +23,17 @@ VARIANTS = {
     "negativebinomial": ("negativebinomial", None, 1.6, 0.3),
     "gamma": ("gamma", None, 1.0, 0.25),
 }
+GLMS = list(VARIANTS)
+VARIANTS |= {
+    "beta": ("beta", None, 0.0, 0.3),
+    "betabinomial": ("betabinomial", None, 0.0, 0.45),
+    "ordinal": ("ordinal", None, 0.3, 0.8),
+    "categorical": ("categorical", None, 0.0, 1.0),
+    "zero-inflated": ("zeroinflated_poisson", None, 1.3, 0.25),
+    "hurdle": ("hurdle_lognormal", None, 1.0, 0.45),
+    "censored weibull": ("weibull", None, 1.0, 0.2),
+    "tobit": ("gaussian", None, 1.0, 0.5),
+}
 CONTINUOUS = ["gaussian", "known sigma", "studentt", "gamma"]
 # Each misfit, the check that should lead, and the variants in which it makes sense.
 MISFITS = {
@@ -35,7 +46,7 @@ MISFITS = {
     "skew": ("skew", ["gaussian", "known sigma", "studentt"]),
     "dispersion": ("dispersion", ["known sigma", "binomial", "poisson"]),
     "zeros": ("zeros", ["binomial", "poisson", "negativebinomial"]),
-    "serial": ("serial", list(VARIANTS)),
+    "serial": ("serial", GLMS),
 }
 
 
@@ -62,7 +73,8 @@ def table(variant="gaussian", misfit=None, seed=0, n=300, size=1.0):
     )
     # Most of a count's variance is not set by alpha, so that has to change more.
     aux = {"sigma": sd, "nu": 5.0, "alpha": 4 / sd ** (4 if name == "negativebinomial" else 2)}
-    y = families.get(name, link).simulate(rng, {ETA: eta, "trials": data.t.to_numpy(), **aux})
+    values = simulated.TRUTH | aux | {ETA: eta, "trials": data.t.to_numpy()}
+    y = simulated.likelihood(name, link).simulate(rng, values)
     if misfit == "tails":
         noise = rng.standard_t(3, n) / np.sqrt(3)
         y = np.exp(eta + 0.3 * noise) if name == "gamma" else eta + noise
@@ -70,13 +82,19 @@ def table(variant="gaussian", misfit=None, seed=0, n=300, size=1.0):
         y = eta + (rng.standard_gamma(3, n) - 3) / np.sqrt(3)
     elif misfit == "zeros":
         y = y * (rng.random(n) > 0.25)
+    if variant == "tobit":
+        return data.assign(y=y.clip(0.5), c=np.where(y < 0.5, "left", "none"))
+    if variant == "censored weibull":
+        end = rng.exponential(6, n)
+        return data.assign(y=np.minimum(y, end), c=y > end)
     return data.assign(y=y)
 
 
 def model(variant, data, formula="y ~ x + z + g", **options):
     name, link, *_ = VARIANTS[variant]
-    options |= {"known sigma": {"sigma": 1.0}, "binomial": {"trials": "t"}}.get(variant, {})
-    return br.glm(formula, data, **{"family": name, "link": link} | options)
+    options |= {"sigma": 1.0} if variant == "known sigma" else {}
+    options |= {"censored": "c"} if variant in ("tobit", "censored weibull") else {}
+    return br.glm(formula, data, **simulated.options(name, link) | options)
 
 
 def fit(model, **options):
@@ -85,7 +103,7 @@ def fit(model, **options):
         warnings.simplefilter("ignore", br.BayesRegWarning)
         if model.groups:
             return model.fit(**{"draws": 200, "chains": 1, "tune": 200} | options)
-        method = "exact" if model.family == "gaussian" and ";" not in model.formula else "laplace"
+        method = "exact" if model._spec.family.normal and ";" not in model.formula else "laplace"
         return model.fit(method, **{"draws": 400, "chains": 1} | options)
 
 

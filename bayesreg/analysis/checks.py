@@ -141,7 +141,10 @@ def ppc(
         name = by if isinstance(by, str) else "group"
         index = pd.MultiIndex.from_product([list(parts), index], names=[name, "statistic"])
     p_value = np.where(np.isnan(observed[:, 0]), np.nan, p_value)
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {"observed": observed[:, 0], "lower": lower, "upper": upper, "p_value": p_value},
         index=index,
     )
+    # A limit that all rows share fixes the largest value, which is then no check.
+    fixed = tied.all(axis=1) & (statistics is None and by is None and scheme.active)
+    return table[~fixed] if 0 < fixed.sum() < len(table) else table

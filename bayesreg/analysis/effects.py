@@ -14,16 +14,19 @@ from bayesreg.analysis import monte_carlo, slopes
 from bayesreg.analysis.averages import Averager
 from bayesreg.analysis.estimates import interval
 from bayesreg.analysis.predictions import Question, crossed
-from bayesreg.base.errors import BayesRegError, check_fraction, listing, unknown
+from bayesreg.base.errors import BayesRegError, EstimateWarning, check_fraction, listing, unknown, warn
 from bayesreg.data import table
 from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
+from bayesreg.inference.prediction import Predictor
 from bayesreg.model.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Offset
+
+_UNSEEN = 0.25
 
 
 def _tree(spec: Spec, source: Source) -> expression.Expression:
@@ -112,6 +115,23 @@ def _labels(values: list[Any]) -> list[str]:
     return [f"({text})" if text.startswith("-") else text for text in short]
 
 
+def _caution(posterior: Posterior) -> None:
+    """Warn if much of the response lies beyond every row's follow-up."""
+    spec, rows = posterior.spec, posterior.spec.rows
+    if not spec.family.censored or rows is None:
+        return
+    last, rows = rows.response.max(), rows.take(slice(None, None, len(rows) // 2000 + 1))
+    values = Predictor(spec, np.median(posterior.flat, axis=0)[None]).values(rows)
+    beyond = np.exp(spec.family.log_beyond(last, values, True))[:, 0]
+    if (share := np.average(beyond, weights=rows.counts)) > _UNSEEN:
+        other = "time_ratios() or survival()" if spec.family.accelerated else "survival()"
+        warn(
+            f"The model puts {share:.0%} of the response above {last:g}, the largest value on "
+            f"record, so effects on its mean rest on the shape assumed for that tail. Use {other}.",
+            EstimateWarning,
+        )
+
+
 def effects(
     posterior: Posterior, name: Any, prob: float, data: Any, values: Any, parameter: str | None
 ) -> pd.DataFrame:
@@ -147,6 +167,8 @@ def effects(
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."
         )
+    if parameter is None:
+        _caution(posterior)
     averager = Averager(posterior, data, parameter, only)
     each = {column: _of_column(averager, column, uses[column], values) for column in names}
     changes = {column: one for column, one in each.items() if isinstance(one, Rows)}

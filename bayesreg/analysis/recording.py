@@ -89,6 +89,16 @@ class Scheme:
         )
 
 
+def sorted_by_status(rows: Rows) -> bool:
+    """Whether censored rows lie together, far more than any serial correlation would put them."""
+    _, least, most = Record.of(rows)
+    for status in (np.isinf(most), np.isinf(least)):
+        expected = 2 * len(status) * status.var()
+        if np.diff(status).sum() < min(0.25 * expected, expected - 3 * np.sqrt(expected)):
+            return True
+    return False
+
+
 def completed(family: Likelihood, rows: Rows, values: Values, rng: np.random.Generator) -> Rows:
     """The rows with each censored response drawn within its range; ``values`` have one draw."""
     y, least, most = Record.of(rows)

@@ -75,7 +75,7 @@ def whitening(gram: np.ndarray, floor: float = 1e-11) -> np.ndarray:
 
 
 def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tuple[Any, np.ndarray]:
-    """A parameter's group effects as sparse columns with a unit prior, and their posterior means."""
+    """A parameter's group effects as sparse columns with a unit prior, and their means."""
     parts, starts = [], []
     for block, columns in zip(posterior.spec.effects, rows.groups, strict=True):
         if block.parameter != parameter:

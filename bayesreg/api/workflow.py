@@ -114,8 +114,8 @@ class Workflow:
         """Summarise exp(slope) for each slope of a model with the logit link.
 
         An ordinal model's are odds of a higher level, at any cutpoint, and a categorical one's of
-        each level against the first. Coefficients that stand in for the intercept, as in ``y ~ 0 + g``, are log odds and are left
-        out.
+        each level against the first. Coefficients that stand in for the intercept, as in
+        ``y ~ 0 + g``, are log odds and are left out.
 
         Returns
         -------

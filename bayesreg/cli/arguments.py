@@ -13,7 +13,10 @@ import bayesreg
 from bayesreg.base.errors import BayesRegError
 from bayesreg.cli import config, console
 
-_DATA = "a CSV, TSV, xlsx or Parquet file, a Parquet folder, or dataset:penguins or dataset:anes96"
+_DATA = (
+    "a CSV, TSV, xlsx or Parquet file, a Parquet folder, or dataset:penguins, dataset:anes96 or "
+    "dataset:smoking"
+)
 _EXAMPLES = """examples:
   bayesreg fit dataset:anes96 "vote ~ age + selfLR" --family logistic --out out/vote
   bayesreg summary out/vote/fit.nc
@@ -193,7 +196,8 @@ def _prediction(sub: argparse.ArgumentParser) -> None:
         "--kind",
         choices=("mean", "median", "link", "response"),
         default="mean",
-        help="the mean or probability (the default), the median, the linear predictor, or a new observation",
+        help="the mean or probability (the default), the median, the linear predictor, or a new "
+        "observation",
     )
     add("--parameter", metavar="NAME", help="predict a parameter, such as sigma, and not the mean")
     add("--prob", type=float, default=0.9, help="the mass of the intervals (0.9)")

@@ -47,9 +47,10 @@ def _require_few_passes(spec: Spec, method: str) -> None:
             f"method='laplace', or fit a sample in memory: {SAMPLE_ADVICE}."
         )
     if method not in ("laplace", "nuts"):
+        kind = "censored " * spec.family.censored + "truncated " * spec.family.truncated
         why = "would take thousands of passes over" if method != "exact" else "cannot summarise"
         raise BayesRegError(
-            f"For a {spec.family.name} model, method={method!r} {why} a Dask table. Use "
+            f"For a {kind}{spec.family.name} model, method={method!r} {why} a Dask table. Use "
             f"method='nuts' or 'laplace', which take a few passes and are checked on every row."
         )
 

@@ -15,6 +15,7 @@ from bayesreg.data.formulas.design import Design
 from bayesreg.data.moments import norms
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
+from bayesreg.inference.prediction import Predictor
 from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.spec import Spec
@@ -31,6 +32,8 @@ _RESOLVED = 0.9
 _FAR, _HELD = 3.0, 0.75
 # A varying slope is pinned by a predictor that lies this many sds from zero.
 _OFF_CENTRE = 10
+# A plateau this near the peak of the log-likelihood holds a few percent of the posterior.
+_PLATEAU = 5.0
 
 
 def _default_rows(spec: Spec, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -161,6 +164,26 @@ def _coefficients(posterior: Posterior, parameter: str, excused: Collection[int]
     )
 
 
+def _plateaus(posterior: Posterior) -> Iterator[str]:
+    """Where a share of extra zeros can vanish at little cost, a slope has a tail with no end."""
+    spec, centre = posterior.spec, np.median(posterior.flat, axis=0)
+    zero = spec.family.free.get("zero") if "zero" in spec.layout.links else None
+    if zero is None or not zero.levels_off or spec.rows is None:
+        return
+    design, slots = spec.recipe.designs["zero"], spec.layout.coefficients("zero")
+    slots = [slot for slot in slots[design.intercept :] if slot in spec.resolved.defaults]
+    sds = posterior.flat.std(axis=0)
+    moves = (np.eye(1, len(centre), slot)[0] * -20 * sds[slot] for slot in slots)
+    predictor = Predictor(spec, np.array([centre, *(centre + move for move in moves)]))
+    peak, *far = predictor.total(spec.training, lambda rows: rows.counts @ predictor.logpdf(rows))
+    level = (slot for slot, value in zip(slots, far, strict=True) if value > peak - _PLATEAU)
+    if names := listing(spec.layout.labels[slot] for slot in level):
+        yield (
+            f"{PREFIX} is setting the lower end of {names}: the rows fit nearly as well with no "
+            f"extra zeros there. Read that interval as an upper bound, or use a hurdle family."
+        )
+
+
 def _scales(posterior: Posterior) -> Iterator[str]:
     """An exponential prior moves a mean down by its rate times the variance."""
     spec = posterior.spec
@@ -201,7 +224,7 @@ def problems(posterior: Posterior, excused: Collection[int] = ()) -> tuple[str, 
     if isinstance(spec.priors, NormalInverseGamma):
         return ()
     slopes = (text for p in spec.recipe.designs for text in _coefficients(posterior, p, excused))
-    return (*slopes, *_scales(posterior), *_varying_slopes(spec))
+    return (*slopes, *_plateaus(posterior), *_scales(posterior), *_varying_slopes(spec))
 
 
 def others(posterior: Posterior) -> list[str]:

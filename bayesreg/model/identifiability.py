@@ -29,7 +29,19 @@ def undetermined(spec: Spec) -> list[int]:
     """The coefficients of collinear columns."""
     parts = {MU: spec.summary} | spec.summary.further
     slots = (spec.layout.coefficients(name)[_involved(m.null)] for name, m in parts.items())
-    return np.concatenate([*slots, _constant(spec)]).tolist()
+    return np.concatenate([*slots, _constant(spec), _past_the_hurdle(spec)]).tolist()
+
+
+def _past_the_hurdle(spec: Spec) -> np.ndarray:
+    """The columns that are collinear just in the positive rows, which alone speak of them."""
+    rows, found = spec.rows, np.zeros(0, dtype=np.int64)
+    if rows is None or not spec.family.untruncated.positive or len(spec.summary.null):
+        return found
+    positive = np.flatnonzero(rows.response > 0)
+    for at in (positive[:: len(positive) // _SAMPLE + 1], positive) if len(positive) else ():
+        if not len(found := _involved(Moments.of(rows.take(at).fixed()).null)):
+            break
+    return found
 
 
 def _constant(spec: Spec) -> np.ndarray:
@@ -48,7 +60,11 @@ def collinearity(spec: Spec) -> str | None:
     if not (slots := undetermined(spec)):
         return None
     if len(_constant(spec)):
-        return f"the columns {listing(spec.layout.labels[k] for k in slots)} are collinear with the cutpoints"
+        names = listing(spec.layout.labels[k] for k in slots)
+        return f"the columns {names} are collinear with the cutpoints"
+    if len(hidden := _past_the_hurdle(spec)):
+        names = listing(spec.layout.labels[k] for k in hidden)
+        return f"the columns {names} are constant or collinear where the response is above zero"
     if moments.rows < width:
         return f"there are more columns ({width}) than rows ({moments.rows})"
     return f"the columns {listing(spec.layout.labels[slot] for slot in slots)} are collinear"
@@ -101,7 +117,7 @@ def unsettled(spec: Spec, mode: newton.Mode) -> list[int]:
 
 
 def _separating_any(spec: Spec) -> list[int]:
-    """`separating`, by a search of the whole likelihood; on a Dask table it is left to the priors."""
+    """`separating`, by a search of the whole likelihood, which a Dask table does not get."""
     if spec.rows is None or undetermined(spec) or len(spec.layout.slots("effect")):
         return []
     guess, rows = likelihood.first_guess(spec.family, spec.layout, spec.summary), spec.rows
@@ -132,6 +148,10 @@ def separation(spec: Spec, slots: list[int] | None = None) -> str | None:
     slots = separating(spec) if slots is None else slots
     names = listing(spec.layout.labels[slot] for slot in slots)
     reason = f"the outcomes are separated: {names} can predict some rows perfectly"
+    if spec.family.censored:
+        reason = f"nothing bounds {names}, as when every row of a level is censored"
+    elif spec.family.positive and max(slots, default=0) < spec.layout.width:
+        reason = f"the likelihood of the positive values keeps rising along {names}"
     return reason if slots else None
 
 
@@ -223,7 +243,8 @@ def _check_flat(spec: Spec) -> None:
             way = "falls" if parameter.link == "logit" else "grows"
             if parameter.levels_off and (label == name or np.isin(block.slots, formula).any()):
                 raise BayesRegError(improper.format(f"the likelihood levels off as {name} {way}"))
-    further = [s for b in loose for s in b.slots if s >= width or len(_constant(spec))]
+    unseen = loose and len(_constant(spec)) + len(_past_the_hurdle(spec))
+    further = [s for b in loose for s in b.slots if s >= width or unseen]
     if spec.family.separates and loose:
         separated = [s for s in separating(spec) if any(s in block.slots for block in loose)]
         if names := listing(spec.layout.labels[slot] for slot in separated):

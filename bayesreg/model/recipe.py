@@ -210,7 +210,7 @@ class Recipe:
         )
         weighted = weights and (weights.column is None or weights.column in frame)
         terms = tuple(term.encode(evaluate, k) for k, term in self._wanted(only, groups).items())
-        y, given = self._response(evaluate) if response else None, {}
+        y, given = self._response(evaluate) if response else None, dict[str, np.ndarray]()
         given |= {known.role: known.read(frame)} if known else {}
         given |= self.observation.limits(frame) if only is None or BOUNDS in only else {}
         given |= {} if y is None else self.observation.ranges(frame, y)

@@ -211,7 +211,9 @@ def predictions(
         style: Style = {"alpha": alpha, "zorder": 0.5}
         ax.scatter(across[~hollow], up[~hollow], size, colour, linewidths=0, label="data", **style)
         if hollow.any():
-            ax.scatter(across[hollow], up[hollow], 2 * size, colour, marker="+", linewidths=0.7, **style)
+            ax.scatter(
+                across[hollow], up[hollow], 2 * size, colour, marker="+", linewidths=0.7, **style
+            )
     for ax in axes:
         ax.set_xlabel(plain(x))
         if apart:

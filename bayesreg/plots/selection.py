@@ -106,8 +106,9 @@ def groups(sample: InMemory, by: Any) -> tuple[np.ndarray, list[str]]:
         raise BayesRegError("by= has gaps; label every row.")
     codes, values = pd.factorize(column, sort=True)
     if column.dtype.kind in "iuf" and len(values) > _FEW_VALUES:
-        cuts = np.unique(np.quantile(column, [1 / 3, 2 / 3], method="lower"))
-        codes = np.unique(np.searchsorted(cuts, column), return_inverse=True)[1]
+        counts = np.bincount(codes)  # Equal values stay together, in the third of their middle.
+        thirds = 3 * (np.cumsum(counts) - counts / 2) // len(codes)
+        codes = np.unique(thirds, return_inverse=True)[1][codes]
         ends = column.groupby(codes).agg(["min", "max"]).to_numpy()
         return codes, [f"{low:.4g}" + f" to {high:.4g}" * int(high > low) for low, high in ends]
     if len(values) > _MOST_GROUPS:

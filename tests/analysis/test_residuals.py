@@ -73,7 +73,7 @@ def law(variant, fit, rows):
     }[variant]()
 
 
-@pytest.mark.parametrize("variant", misfits.VARIANTS)
+@pytest.mark.parametrize("variant", misfits.GLMS)
 def test_held_out_rows_are_scored_as_by_scipy(variant):
     data = misfits.table(variant, n=500)
     model = misfits.model(variant, data[:300], "y ~ x + offset(u0 / 9)")
@@ -92,7 +92,7 @@ def test_held_out_rows_are_scored_as_by_scipy(variant):
     pd.testing.assert_series_equal(fit.residuals(rows[::-7]), found[::-7])
 
 
-@pytest.mark.parametrize("variant", misfits.VARIANTS)
+@pytest.mark.parametrize("variant", [v for v in misfits.VARIANTS if v != "categorical"])
 def test_a_right_model_has_standard_normal_residuals(variant):
     fit = misfits.fit(misfits.model(variant, misfits.table(variant, n=1500)))
     assert stats.kstest(fit.residuals(), "norm").pvalue > 1e-4

@@ -65,6 +65,18 @@ def test_replicates_are_censored_as_the_rows_were(fit):
     assert stats.kstest(fit.residuals(), "norm").pvalue > 0.001
 
 
+def test_a_table_sorted_by_its_events_shows_no_serial_correlation():
+    assert fit_of(followed().sort_values("c")).checks().ok.all()
+
+
+def test_one_short_follow_up_fixes_the_maximum_and_leaves_the_mean_to_the_tail():
+    data = simulated.table("weibull", n=400)
+    fit = fit_of(data.assign(y=data.y.clip(upper=1), c=data.y > 1))
+    assert "max" not in fit.ppc().index
+    with pytest.warns(br.EstimateWarning, match=r"above 1, the largest.*time_ratios"):
+        fit.effects()
+
+
 def test_the_checks_see_a_wrong_shape_through_the_censoring():
     found = fit_of(followed("lognormal", 2000)).checks()
     assert "lognormal" in " ".join(found.advice[~found.ok])

@@ -77,7 +77,8 @@ def test_censoring(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "low", "high"), [("gaussian", -1, 2), ("poisson", 1, None), ("lognormal", "entry", None)]
+    ("name", "low", "high"),
+    [("gaussian", -1, 2), ("poisson", 1, None), ("lognormal", "entry", None)],
 )
 def test_truncation(name, low, high):
     data = simulated.table(name, n=25).eval("x = x - 1.5").eval("entry = t / 10")

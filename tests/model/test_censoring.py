@@ -1,5 +1,7 @@
 """Censoring and truncation, around every family that allows them."""
 
+import itertools
+
 import mpmath as mp
 import numpy as np
 import oracles
@@ -117,7 +119,7 @@ def test_a_truncated_mean_and_simulation_equal_quadrature(name):
             rest = above(np.arange(start, min(high, 300))).sum()
         else:
             edges = np.clip([start, -5, 0, 1, 5, 300], start, high)
-            parts = zip(edges[:-1], edges[1:], strict=True)
+            parts = itertools.pairwise(edges)
             rest = sum(integrate.quad(lambda t: above(t)[0], *ends)[0] for ends in parts)
         assert means[k] == pytest.approx(start + rest, abs=1e-5)
         one = {key: v[k] if np.ndim(v) else v for key, v in values.items()}
@@ -178,7 +180,9 @@ def test_the_whole_product_works(name, way, tmp_path):
         own = model.fit(method).log_evidence()
         assert abs(own.value - evidence.value) < 4 * np.hypot(own.mcse, evidence.mcse)
     # The bounds and the visits are values of this very table, so its extremes are no test.
-    assert fit.ppc(data=test).p_value.drop(["min", "max"], errors="ignore").between(1e-3, 0.999).all()
+    assert (
+        fit.ppc(data=test).p_value.drop(["min", "max"], errors="ignore").between(1e-3, 0.999).all()
+    )
     assert fit.checks().ok.all()
     loo, folds = fit.loo(), fit.kfold(5)
     assert folds.elpd == pytest.approx(loo.elpd, abs=2 * len(model.parameters))
@@ -205,7 +209,10 @@ def test_dask_gives_the_fit_of_the_rows_in_memory(name, way):
 def test_a_tobit_posterior_and_evidence_equal_quadrature():
     y = np.maximum(np.random.default_rng(0).normal(-0.3, 1, 25), 0)
     data = pd.DataFrame({"y": y, "c": np.where(y == 0, "left", "none")})
-    priors = {"Intercept": br.Prior("Normal", mu=0, sigma=1), "sigma": br.Prior("Exponential", lam=1)}
+    priors = {
+        "Intercept": br.Prior("Normal", mu=0, sigma=1),
+        "sigma": br.Prior("Exponential", lam=1),
+    }
     fit = br.linear("y ~ 1", data, censored="c", priors=priors).fit()
 
     def density(mu, sigma):

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import bayesreg as br
 from bayesreg.inference.engine import batches, packing
-from bayesreg.model import families, predictors
+from bayesreg.model import predictors
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA
 from bayesreg.model.likelihood import linked_derivatives

@@ -98,9 +98,7 @@ def _of_response(
     if not enough:
         note = "There are too few rows, beyond the coefficients, for any check but that of bias."
     elif drawn.shuffled and order is None:
-        notes.append(
-            "A sample of a Dask table has no order; pass order= to check for serial correlation."
-        )
+        notes.append(f"{drawn.why_shuffled}; pass order= to check for serial correlation.")
     findings = [first, *outcome.findings]
     if new := [c.parameter for c in rows.groups if c.new and c.parameter in spec.recipe.further]:
         findings = [f for f in findings if f.kind in ("bias", "bend", "interaction")]
@@ -118,6 +116,8 @@ def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFra
     drawn = sample.draw(spec, data, order, rng)
     notes, zeros, lacking = [drawn.note], list[Finding](), dict[Variable, bool]()
     if family.censored:
+        if order is None and not drawn.shuffled and recording.sorted_by_status(drawn.rows):
+            drawn = replace(drawn, shuffled=True, why_shuffled="The rows are sorted by censoring")
         theta = posterior.flat[rng.integers(len(posterior.flat))]
         values = Predictor(spec, theta[None], seed).values(drawn.rows)
         drawn = replace(drawn, rows=recording.completed(family, drawn.rows, values, rng))

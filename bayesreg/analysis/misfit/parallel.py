@@ -24,7 +24,7 @@ _IN_LOGITS = {"logit": 1.0, "probit": 1.7, "cloglog": 1.4}
 
 def _kept(y: np.ndarray, count: int) -> np.ndarray:
     """The cutpoints that leave enough rows in every level."""
-    kept, last, least = [], 0, max(_FEWEST, len(y) // (3 * _MOST_CUTS))
+    kept, last, least = list[int](), 0, max(_FEWEST, len(y) // (3 * _MOST_CUTS))
     for k, below in enumerate(np.cumsum(np.bincount(y, minlength=count + 1))[:-1]):
         if min(below - last, len(y) - below) >= least:
             kept, last = [*kept, k], below

@@ -43,7 +43,7 @@ def _score(outcome: Outcome) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Adviser:
-    """Gives the remedies for one ``outcome`` of the model ``base``, which may be a part of ``family``.
+    """The remedies for one ``outcome`` of the model ``base``, which may be part of ``family``.
 
     ``zeros`` are the columns that the share of zeros should follow, and whether in a straight line.
     """
@@ -252,6 +252,8 @@ class Adviser:
         draft, option = (other.draft, other.option) if other else (self.draft, "")
         if (cluster := self.outcome.serial.cluster) is not None:
             return f"Rows with the same {cluster} are alike. Try {draft.grouped(cluster)}{option}"
+        if self.recipe.observation.censored:  # An earlier row's response may not be known.
+            return "If the rows come in batches, add a group term."
         column = self.recipe.response_columns[0]
         name = next(n for n in (f"previous{'_' * k}" for k in count()) if n not in sample.table)
         term, family = name, self.base.family

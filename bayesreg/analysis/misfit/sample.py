@@ -38,6 +38,7 @@ class Sample:
     held_out: bool
     shuffled: bool
     note: str
+    why_shuffled: str = "A sample of a Dask table has no order"
 
     def where(self, kept: np.ndarray) -> Sample:
         """Some of the units."""

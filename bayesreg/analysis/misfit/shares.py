@@ -45,12 +45,14 @@ def zeros(
     model, lacking = next(_views(posterior, rows), None), dict[Variable, bool]()
     if model is None or not np.ptp(model.rows.response):
         return [], lacking
-    wanted, done, among = [x for x in predictors[-_MOST_VARIABLES:] if x.role != "group"], [], 0
+    wanted = [x for x in predictors[-_MOST_VARIABLES:] if x.role != "group"]
+    done, among = list[Finding](), 0
     while True:
         tests = {x: test for x in wanted if x not in lacking and (test := _along(model, x))}
         among, rest = among or len(tests), {}
         for x, (trial, _) in tests.items():
-            words = f"The share of zeros does not follow {x.name}: {mean.missed_by(trial, model.family)}."
+            missed = mean.missed_by(trial, model.family)
+            words = f"The model misses how the share of zeros varies with {x.name}: {missed}."
             rest[x] = Finding(
                 "zeros", x.name, trial.size, trial.p_value, trial.large, words, among=among
             )

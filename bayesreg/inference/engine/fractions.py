@@ -49,7 +49,7 @@ def beta_terms(a: float, b: float, x: float) -> tuple[float, float, float]:
 
 @inlined
 def gamma_terms(a: float, x: float, high: float) -> tuple[float, float]:
-    """The log of the ratio for the upper tail if ``high``, or else the lower; and its slope in a."""
+    """The log ratio for the upper tail if ``high``, or else the lower; and its slope in a."""
     if not high:
         term, total, own, slope = 1.0, 1.0, 0.0, 0.0
         for n in range(1, _MOST_TERMS):

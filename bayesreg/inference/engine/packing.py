@@ -133,7 +133,7 @@ def _over_blocks(
     data = _tile(np.column_stack([weights, *loop.data]))
     data[-1, 0, len(weights) - (len(data) - 1) * blocks.SIZE :] = 0
     scalars = np.array(loop.slots, dtype=np.int64)
-    empty = dict.fromkeys(("predictors", "term_count", "terms", "constant"), 0)
+    empty: dict[str, Any] = dict.fromkeys(("predictors", "term_count", "terms", "constant"), 0)
     empty |= {"pooled": rest.table if rest else 0, "rest": rest}
     fields = empty | fields | {"data": data, "blocks": len(data), "columns": data.shape[1]}
     fields |= {"scalars": scalars, "scalar_count": len(scalars), "size": len(layout.labels)}

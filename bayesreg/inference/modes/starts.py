@@ -120,7 +120,11 @@ def prior_centre(spec: Spec, theta: np.ndarray) -> np.ndarray:
     theta, width, root = theta.copy(), spec.layout.width, spec.root(partial=True)
     assert root is not None
     for block in spec.blocks:
-        if isinstance(block, Scalar) and block.slots[0] < width and not block.root(spec.layout.head):
+        if (
+            isinstance(block, Scalar)
+            and block.slots[0] < width
+            and not block.root(spec.layout.head)
+        ):
             theta[block.slots] = _centre(block, theta) if block.proper else theta[block.slots]
     unit = np.where(np.array(spec.scales.spreads) > 0, spec.scales.spreads, 1.0)
     gap = root.target - root.matrix @ theta[:width]

@@ -449,6 +449,10 @@ class Likelihood:
         """Draw y, in the shape of eta."""
         raise NotImplementedError
 
+    def simulate_positive(self, rng: np.random.Generator, values: Values) -> np.ndarray | None:
+        """Draw a count given that it is not zero, if there is a direct way."""
+        return None
+
     def mu(self, values: Values) -> np.ndarray:
         """The inverse link of eta. For the mean of y in any family, use `expectation`."""
         return links.inverse(self.link, values[ETA])

@@ -69,8 +69,9 @@ class Beta(Likelihood):
         return pm.Beta, symbolic_shapes(values)
 
     def symbolic_tail(self, kind: Any, arguments: Values, y: np.ndarray, upper: bool) -> Any:
-        mirrored = {"alpha": arguments["beta"], "beta": arguments["alpha"]}
-        return super().symbolic_tail(kind, *((mirrored, 1 - y) if upper else (arguments, y)), False)
+        if upper:
+            arguments, y = {"alpha": arguments["beta"], "beta": arguments["alpha"]}, 1 - y
+        return super().symbolic_tail(kind, arguments, y, False)
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         eta, phi, (a, b) = np.clip(values[ETA], -REACH, REACH), values["phi"], shapes(values)

@@ -25,7 +25,7 @@ class Binomial(Likelihood):
     """y ~ Binomial(trials, p)."""
 
     name = "binomial"
-    links = ("logit", "probit", "cloglog")
+    links = ("logit", "probit", "cloglog")  # type: tuple[str, ...]
     requires: str | None = "trials"
     equation = "Binomial(trials, p)"
     statistics: tuple[str, ...] = ("mean", "sd", "zeros", "max")

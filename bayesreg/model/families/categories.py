@@ -71,7 +71,7 @@ class OfCategories(Likelihood):
         return self._weighed(float, values)
 
     def quantile(self, u: np.ndarray, values: Values) -> np.ndarray:
-        return 1.0 * sum(u > below for below in np.cumsum(self.probabilities(values)[:-1], axis=0))
+        return np.asarray(sum(u > p for p in self.probabilities(values)[:-1].cumsum(axis=0)), float)
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         return self.quantile(rng.random(np.shape(values[ETA])), values)

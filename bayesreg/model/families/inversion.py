@@ -14,10 +14,10 @@ def either(
     lower: Any, upper: Any, below: Callable[..., Any], above: Callable[..., Any], *shapes: Any
 ) -> Any:
     """SciPy's inverse of the smaller tail, called as ``below(*shapes, p)`` or ``above``."""
-    lower, upper, *shapes = np.broadcast_arrays(lower, upper, *shapes)
+    lower, upper, *spread = np.broadcast_arrays(lower, upper, *shapes)
     y, low = np.empty(lower.shape), lower < upper
     for function, at, log_p in ((below, low, lower), (above, ~low, upper)):
-        y[at] = function(*(s[at] for s in shapes), np.exp(np.maximum(log_p[at], -700.0)))
+        y[at] = function(*(s[at] for s in spread), np.exp(np.maximum(log_p[at], -700.0)))
     return y
 
 
@@ -37,7 +37,7 @@ def within(family: Any, first: Any, last: Any, lower: Any, upper: Any, values: A
 def search(
     family: Any, lower: Any, upper: Any, values: Mapping[str, Any], start: Any
 ) -> np.ndarray:
-    """The least y that has this mass at or below it, by doubling steps from ``start`` and halving."""
+    """The least y with this mass at or below it, by doubling steps from ``start`` and halving."""
     shape = np.broadcast_shapes(*map(np.shape, (lower, upper, start, *values.values())))
 
     def flat(array: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ from bayesreg.base import limits
 from bayesreg.model.families import links, saddle, tails, tracing
 from bayesreg.model.families.base import ETA, SHAPE, Likelihood, Values
 from bayesreg.model.families.calculus import primitive
-from bayesreg.model.families.poisson import Poisson, draw_counts
+from bayesreg.model.families.poisson import Poisson, draw_counts, time_left
 
 # Past this eta the log density is a straight line, and ratios of the mean would overflow.
 _REACH = 300.0
@@ -116,6 +116,16 @@ class NegativeBinomial(Poisson):
         return draw_counts(
             rng, self.mu(values) * rng.standard_gamma(alpha, np.shape(values[ETA])) / alpha
         )
+
+    def simulate_positive(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        # It is a Poisson process of logarithmic jumps: the first jump, and then the rest.
+        log_scale = values[ETA] - np.log(values["alpha"])
+        rate = np.logaddexp(0, log_scale)
+        u, v = 1 - rng.random((2, *np.shape(rate)))
+        with np.errstate(over="ignore", divide="ignore"):
+            first = 1 + np.floor(np.log(v) / np.minimum(tails.log1mexp(-u * rate), -1e-300))
+            shape = values["alpha"] * time_left(rng, values["alpha"] * rate)
+            return first + draw_counts(rng, np.exp(log_scale + np.log(rng.standard_gamma(shape))))
 
     def moments(self, values: Values) -> tuple[Any, Any]:
         mu = self.mu(values)

@@ -109,4 +109,4 @@ class Ordinal(ByCases, OfCategories):
 
     def quantile(self, u: np.ndarray, values: Values) -> np.ndarray:
         latent = values[ETA] + links.forward(self.link, u)
-        return 1.0 * sum(latent > values[name] for name in self.cuts)
+        return np.asarray(sum(latent > values[name] for name in self.cuts), float)

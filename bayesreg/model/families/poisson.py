@@ -19,6 +19,12 @@ def draw_counts(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
     return np.where(huge, rate, rng.poisson(np.where(huge, 0, rate)))
 
 
+def time_left(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
+    """What remains of a unit of time after the first event, given that there is one."""
+    rate = np.maximum(rate, 1e-100)
+    return np.maximum(1 + np.log1p(rng.random(np.shape(rate)) * np.expm1(-rate)) / rate, 1e-300)
+
+
 class Poisson(Likelihood):
     """y ~ Poisson(exp(eta))."""
 
@@ -83,6 +89,10 @@ class Poisson(Likelihood):
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         return draw_counts(rng, self.mu(values))
+
+    def simulate_positive(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        mu = self.mu(values)
+        return 1 + draw_counts(rng, mu * time_left(rng, mu))
 
     def moments(self, values: Values) -> tuple[Any, Any]:
         mu = self.mu(values)

@@ -42,7 +42,7 @@ class _Observed:
         import pytensor.tensor as pt
 
         for sides in SIDES[1:]:
-            rows = np.flatnonzero(among & (sides == np.isfinite(ranges).T).all(axis=1))
+            rows = np.flatnonzero(among & np.equal(sides, np.isfinite(ranges).T).all(axis=1))
             if not len(rows):
                 continue
 

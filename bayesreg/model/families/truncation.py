@@ -116,6 +116,10 @@ class Truncated(Wrapper):
         return np.clip(y, *self.support(values))
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        if (self.low, self.high) == (1, np.inf):
+            direct = self.base.simulate_positive(rng, values)
+            if direct is not None:
+                return direct
         y = np.array(self.base.simulate(rng, values), ndmin=1)
         low, high = self._bounds(values)
         at = np.nonzero((y < low) | (y > high))
