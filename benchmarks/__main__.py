@@ -28,6 +28,7 @@ SUITES = {
 # What docs/performance.md shows. The rest would double the time of a run.
 _USUAL_SUITES = [name for name in SUITES if name != "dask"]
 _USUAL_WORKLOADS = ["logistic-50k", "groups-20k", "insteval", "kidiq", "wells", "poisson"]
+_USUAL_WORKLOADS += ["ordinal", "categorical", "zero-inflated", "censored"]
 
 
 def main():

@@ -10,6 +10,7 @@ from bayesreg.model import families
 from bayesreg.model.families.base import ETA
 
 VARIANTS = [(name, link) for name, kind in families.REGISTRY.items() for link in kind.links]
+GLMS = ("gaussian", "bernoulli", "binomial", "poisson", "negativebinomial", "gamma")
 LEVELS = ("0", "1", "2", "3")
 TRUTH = {"sigma": 0.8, "nu": 5.0, "alpha": 3.0, "phi": 8.0, "zero": 0.25}
 TRUTH |= {"cut[0|1]": -0.6, "cut[1|2]": 0.3, "cut[2|3]": 1.0, "mu[2]": 0.2, "mu[3]": -0.3}

@@ -14,7 +14,14 @@ from bayesreg.analysis import monte_carlo, slopes
 from bayesreg.analysis.averages import Averager
 from bayesreg.analysis.estimates import interval
 from bayesreg.analysis.predictions import Question, crossed
-from bayesreg.base.errors import BayesRegError, EstimateWarning, check_fraction, listing, unknown, warn
+from bayesreg.base.errors import (
+    BayesRegError,
+    EstimateWarning,
+    check_fraction,
+    listing,
+    unknown,
+    warn,
+)
 from bayesreg.data import table
 from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.factors import Factor

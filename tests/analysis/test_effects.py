@@ -167,15 +167,20 @@ def test_effects_are_averaged_differences_of_predictions(family, link):
     fit = model.fit()
 
     def average(**changes):
-        draws = fit.predict_draws(data.assign(**changes), kind="mean")
-        return np.average(draws.values.reshape(-1, len(data)), axis=1, weights=data.w)
+        draws = fit.predict_draws(data.assign(**changes), kind="mean").values
+        draws = draws[..., 1] if model.levels else draws
+        return np.average(draws.reshape(-1, len(data)), axis=1, weights=data.w)
+
+    def effect(label, *column, **options):
+        found = fit.effects(*column, **options).loc[label]
+        return found.iloc[1] if model.levels else found
 
     slope = (average(x=data.x + 1e-4) - average(x=data.x - 1e-4)) / 2e-4
-    assert_draws(fit.effects("x").loc["x"], slope)
-    change = fit.effects("z", values=[-1, 2]).loc["z: 2 - (-1)"]
+    assert_draws(effect("x", "x"), slope)
+    change = effect("z: 2 - (-1)", "z", values=[-1, 2])
     assert_draws(change, average(z=2.0) - average(z=-1.0))
-    assert_draws(fit.effects("o").loc["o"], (average(o=data.o + 1e-6) - average()) / 1e-6, 1e-4)
-    assert list(fit.effects().index) == ["x", "z"]
+    assert_draws(effect("o", "o"), (average(o=data.o + 1e-6) - average()) / 1e-6, 1e-4)
+    assert list(fit.effects().index.unique(0)) == ["x", "z"]
 
 
 def test_varying_slopes_are_averaged_over_the_rows(data):

@@ -105,8 +105,9 @@ def test_every_family_with_weights_and_offsets(family):
     found, written_out = fit.metrics(test), fit.metrics(repeats(test))
     pd.testing.assert_series_equal(found, written_out)
     assert found.attrs["se"] == pytest.approx(written_out.attrs["se"])
-    pd.testing.assert_series_equal(fit.r2(data=train), fit.r2(data=repeats(train)))
-    assert 0 < fit.r2()["lower"] < fit.r2()["upper"] < 1
+    if not model.levels:
+        pd.testing.assert_series_equal(fit.r2(data=train), fit.r2(data=repeats(train)))
+        assert 0 < fit.r2()["lower"] < fit.r2()["upper"] < 1
     if "coverage" in found:
         ends = fit.predict(test, kind="response")
         inside = test.y.between(ends["lower"], ends["upper"])

@@ -179,7 +179,10 @@ def test_weights_give_the_priors_and_design_of_repeated_rows(family, terms):
         ("gaussian", "exact", {}),
         ("gaussian", "exact", {"sigma": "t"}),
         ("gaussian", "vi", {}),
-        *[(family, "laplace", {}) for family in families.REGISTRY],
+        *[
+            simulated.tiered(family, "laplace", {}, quick=family in dict(simulated.TYPICAL))
+            for family in families.REGISTRY
+        ],
     ],
 )
 def test_weights_equal_repeated_rows(family, method, options):

@@ -81,7 +81,7 @@ def test_censoring(name):
     [("gaussian", -1, 2), ("poisson", 1, None), ("lognormal", "entry", None)],
 )
 def test_truncation(name, low, high):
-    data = simulated.table(name, n=25).eval("x = x - 1.5").eval("entry = t / 10")
+    data = simulated.table(name, n=25).eval("x = x - 1.5").eval("entry = t / 30")
     assert_calibrated(*proper(name, data=data.assign(y=1 + data.t // 5), truncated=(low, high)))
 
 

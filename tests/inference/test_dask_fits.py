@@ -59,9 +59,16 @@ def test_laplace_is_that_of_the_rows_in_memory(family, link):
         br.glm(FORMULA, rows, **options).fit("laplace", draws=100, check_draws=400)
         for rows in (cut(table, EDGES), table)
     )
-    assert_same_approximation(streamed, held)
     found, expected = (f.point_estimates()[["map", "mle"]] for f in (streamed, held))
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-6)
+    if family in simulated.GLMS or family == "studentt":
+        assert_same_approximation(streamed, held)
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-6)
+        return
+    # These start further off, so only the stopping rule holds: a last step of 0.03 sd, squared.
+    sd, evidence = held.draws().std(), held.log_evidence()
+    assert ((streamed.draws() - held.draws()) / sd).abs().max().max() < 0.03
+    assert (found - expected).div(sd, axis=0).abs().max(skipna=False).max(skipna=False) < 0.03**2
+    assert abs(streamed.log_evidence().value - evidence.value) < evidence.mcse
 
 
 @pytest.mark.slow

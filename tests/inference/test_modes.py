@@ -7,6 +7,7 @@ from functools import lru_cache, reduce
 import numpy as np
 import pandas as pd
 import pytest
+import simulated
 from scipy import special, stats
 
 import bayesreg as br
@@ -264,13 +265,16 @@ def capped(ceiling):
     return pd.DataFrame({"x": x, "y": np.minimum(ceiling, x + rng.normal(0, 5, 200))})
 
 
-@pytest.mark.parametrize("method", ["nuts", "laplace", "vi"])
+@pytest.mark.parametrize(
+    "method", [simulated.tiered(m, quick=m == "nuts") for m in ("nuts", "laplace", "vi")]
+)
 def test_a_collapse_onto_tied_rows_is_refused(method):
     data = capped(-5)
     with pytest.raises(br.BayesRegError, match=f"{(data.y == -5).sum()} of 200 rows can be fitted"):
         br.glm("y ~ x", data, family="studentt").fit(method)
 
 
+@pytest.mark.slow
 def test_the_bound_that_is_advised_prevents_the_collapse():
     with pytest.raises(br.BayesRegError) as refusal:
         br.glm("y ~ x", capped(-5), family="studentt").fit()

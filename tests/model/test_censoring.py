@@ -25,8 +25,11 @@ FORMULA = "y ~ x + z + offset(o)"
 CENSORED = {"censored": "c", "upper": "up"}
 
 
-def some(*quick):
-    cases = [simulated.tiered(n, w, quick=(n, w) in quick) for n in NAMES for w in WAYS]
+BOTH = [(name, "both") for name in NAMES]
+
+
+def some(quick, slow):
+    cases = [simulated.tiered(*case, quick=case in quick) for case in dict.fromkeys(quick + slow)]
     return pytest.mark.parametrize(("name", "way"), cases)
 
 
@@ -80,7 +83,7 @@ def test_the_likelihood_is_a_ratio_of_scipys_masses(name, way):
     assert_allclose(spec.family.logpdf(data.y.to_numpy(), values), expected, 1e-8, 1e-12)
 
 
-@some(("gaussian", "both"), ("gamma", "censored"))
+@some([("gaussian", "both"), ("gamma", "censored")], BOTH)
 def test_the_compiled_loop_equals_differences_of_that_likelihood(name, way):
     _, spec, theta = at_the_truth(name, way, weights="w")
     value, gradient = packing.over_rows(spec.family, spec.layout, spec.training)(theta)
@@ -90,7 +93,7 @@ def test_the_compiled_loop_equals_differences_of_that_likelihood(name, way):
     assert_allclose(gradient, (up - down) / 2e-5, rtol=1e-6, atol=1e-5)
 
 
-@some(("weibull", "both"), ("poisson", "both"))
+@some([("weibull", "both"), ("poisson", "both")], BOTH)
 def test_the_plain_model_has_that_likelihood(name, way):
     data, options = observed(name, way)
     model = br.glm(FORMULA, data, weights="w", **options)
@@ -166,7 +169,7 @@ def test_a_tail_too_small_for_a_float_keeps_its_digits(name, eta, y, upper, exac
     assert found == pytest.approx(expected, rel=1e-11)
 
 
-@some(("weibull", "censored"))
+@some([("weibull", "censored")], [("gaussian", "both"), ("poisson", "truncated")])
 @pytest.mark.filterwarnings("ignore::bayesreg.ApproximationWarning")  # Of Laplace, at few draws.
 def test_the_whole_product_works(name, way, tmp_path):
     data, options = observed(name, way, n=900)
@@ -194,7 +197,7 @@ def test_the_whole_product_works(name, way, tmp_path):
     assert loaded.predict(new, kind="median").equals(fit.predict(test[:5], kind="median"))
 
 
-@some(("weibull", "censored"))
+@some([("weibull", "censored")], [("gaussian", "both"), ("poisson", "truncated")])
 @pytest.mark.filterwarnings("ignore::bayesreg.ApproximationWarning")
 def test_dask_gives_the_fit_of_the_rows_in_memory(name, way):
     data, options = observed(name, way, n=2000)

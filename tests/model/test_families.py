@@ -203,10 +203,9 @@ def test_every_method_agrees_and_the_whole_product_works(variant, tmp_path):
     assert fit.loo().elpd < fit.log_likelihood().total
 
 
-GLMS = ("gaussian", "bernoulli", "binomial", "poisson", "negativebinomial", "gamma")
-
-
-@pytest.mark.parametrize(("name", "link"), [v for v in simulated.VARIANTS if v[0] in GLMS])
+@pytest.mark.parametrize(
+    ("name", "link"), [v for v in simulated.VARIANTS if v[0] in simulated.GLMS]
+)
 def test_mle_equals_statsmodels(name, link):
     import statsmodels.api as sm
 
