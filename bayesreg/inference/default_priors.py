@@ -170,8 +170,8 @@ def _plateaus(posterior: Posterior) -> Iterator[str]:
     zero = spec.family.free.get("zero") if "zero" in spec.layout.links else None
     if zero is None or not zero.levels_off or spec.rows is None:
         return
-    design, slots = spec.recipe.designs["zero"], spec.layout.coefficients("zero")
-    slots = [slot for slot in slots[design.intercept :] if slot in spec.resolved.defaults]
+    design, every = spec.recipe.designs["zero"], spec.layout.coefficients("zero")
+    slots = [slot for slot in every[design.intercept :] if slot in spec.resolved.defaults]
     sds = posterior.flat.std(axis=0)
     moves = (np.eye(1, len(centre), slot)[0] * -20 * sds[slot] for slot in slots)
     predictor = Predictor(spec, np.array([centre, *(centre + move for move in moves)]))

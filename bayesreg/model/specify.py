@@ -51,7 +51,7 @@ def _checked(
     _check_size(recipe, source.moments)
     family.check_table(source, recipe.response.text)
     intercepts = {name: design.intercept for name, design in recipe.designs.items()}
-    scales = scales or scales_of(source.moments, family, intercepts, source.sample_rows())
+    scales = scales or scales_of(source, family, intercepts)
     spec = Spec(recipe, family, priors, scales, source)
     identifiability.check(spec)
     return spec

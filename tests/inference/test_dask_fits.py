@@ -59,6 +59,7 @@ def test_laplace_is_that_of_the_rows_in_memory(family, link):
         br.glm(FORMULA, rows, **options).fit("laplace", draws=100, check_draws=400)
         for rows in (cut(table, EDGES), table)
     )
+    assert streamed.model.priors == held.model.priors
     found, expected = (f.point_estimates()[["map", "mle"]] for f in (streamed, held))
     if family in simulated.GLMS or family == "studentt":
         assert_same_approximation(streamed, held)

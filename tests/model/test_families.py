@@ -170,8 +170,9 @@ def test_compiled_loops_equal_numpy(variant, weights):
 @each_kind
 @pytest.mark.filterwarnings("ignore:The .* approximation fails its check")
 def test_every_method_agrees_and_the_whole_product_works(variant, tmp_path):
-    data = variant.table(400)
-    train, test = data[:300], data[300:]
+    # Extra zeros and dispersion are told apart only by many rows.
+    data = variant.table(3000 if variant.name.endswith("_negativebinomial") else 400)
+    train, test = data[:-100], data[-100:]
     model = variant.model(train)
     fit = model.fit()
     summary = fit.summary()

@@ -371,6 +371,7 @@ def test_a_wide_model_says_what_it_leaves_out():
     "family", [pytest.param(f, marks=pytest.mark.slow) for f in families.REGISTRY]
 )
 @pytest.mark.parametrize("method", ["laplace", "vi", "nuts"])
+@pytest.mark.filterwarnings("ignore::bayesreg.ConvergenceWarning")  # 150 rows may not pin alpha.
 def test_every_family_and_method(family, method):
     table, options = simulated.table(family), simulated.options(family)
     fit = br.glm("y ~ x + z + offset(o)", table, weights="w", **options).fit(method)
@@ -380,7 +381,8 @@ def test_every_family_and_method(family, method):
         assert ax.dataLim.width > 0
     x, y = drawn(fit.plot.predictions("x").axes[0], "mean")[0].get_xydata().T
     held = {c: np.quantile(table[c], 0.5, method="inverted_cdf", weights=table.w) for c in "zo"}
-    np.testing.assert_allclose(y, fit.predict(pd.DataFrame(held | {"x": x}))["mean"])
+    means = fit.predict(pd.DataFrame(held | {"x": x}))["mean"].to_numpy()
+    np.testing.assert_allclose(y, means.reshape(len(x), -1)[:, 0])  # Of the first level, if any.
 
 
 @rough

@@ -250,7 +250,7 @@ def check_family(family, method, plots):
     page.assert_sound()
     assert list(page.text) == ORDER
     assert verdict["converged"].grade == "good"
-    assert ("Odds ratios" in page.text["estimates"]) == (family in ("bernoulli", "binomial"))
+    assert ("Odds ratios" in page.text["estimates"]) == (model._spec.family.link == "logit")
     assert ("R-hat" in page.text["estimates"]) == (method == "nuts")
     assert ("ELBO" in page.text["scores"]) == (method != "nuts")
 

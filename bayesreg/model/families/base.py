@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,8 @@ from bayesreg.data.rows import Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import calculus, inversion, links, tails
 from bayesreg.model.families.calculus import Paths as Paths
+from bayesreg.model.families.variation import Table as Table
+from bayesreg.model.families.variation import Variation as Variation
 
 # No parameter of a user's family can have this name.
 ETA = "link(mu)"
@@ -65,30 +67,6 @@ class Parameter(NamedTuple):
 
 SIGMA = Parameter("sigma", lambda spread: {"dist": "Exponential", "lam": 1 / spread}, in_units=True)
 SHAPE = Parameter("alpha", lambda _: {"dist": "LogNormal", "mu": 2, "sigma": 4}, centre=2, width=4)
-
-
-class Variation(NamedTuple):
-    """How the response varies: its ``sd``, and the ``net`` mean and spread of y less any offset.
-
-    These are about the mean if the formula is ``centred``. ``rows`` are all, or a sample.
-    """
-
-    moments: Moments
-    rows: Rows
-    centred: bool
-    sd: float
-    net: tuple[float, float]
-
-
-class Table(Protocol):
-    """The training rows, wherever they are."""
-
-    @property
-    def moments(self) -> Moments: ...
-    @property
-    def costly(self) -> bool: ...
-    def sample_rows(self) -> Rows: ...
-    def reduce(self, label: str, each: Any, merge: Any) -> Any: ...
 
 
 class _Linked(NamedTuple):
@@ -243,7 +221,7 @@ class Likelihood:
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
         """The centre and spread of eta, and the size of the noise on that scale."""
-        moments, sd, net = response.moments, response.sd, response.net
+        moments, sd, net = response.summary(), response.sd, response.net
         if self.multiplicative:
             return self.level(moments), 1.0, 1.0
         if not self.additive:

@@ -43,7 +43,7 @@ class Beta(Likelihood):
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
         centre, spread, noise = super().prior_scale(response)
-        return centre + self.level(response.moments), spread, noise
+        return centre + self.level(response.table.moments), spread, noise
 
     def level(self, moments: Any) -> float:
         return float(special.logit(np.clip(moments.mean[-1], 1e-300, 1 - 1e-16)))

@@ -61,12 +61,15 @@ class Censored(Wrapper):
     def of_case(self, y: Any, values: Values) -> Any:
         return self.base.log_mass(*self.ends(values[LEAST], values[MOST]), values, self.case)
 
+    def _off_the_edge(self, rows: Rows) -> Rows:
+        """An interval may start at zero, which has no log."""
+        edge = (rows.response <= self.support(rows.known)[0]) & np.isfinite(rows.known[MOST])
+        return replace(rows, y=np.where(edge, rows.known[MOST] / 2, rows.response))
+
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
-        rows, (right, left, closed) = response.rows, _tally(response.rows)
-        if not self.additive:  # An interval may start at zero, which has no log.
-            edge = (rows.response <= self.support(rows.known)[0]) & np.isfinite(rows.known[MOST])
-            rows = replace(rows, y=np.where(edge, rows.known[MOST] / 2, rows.response))
-        centre, spread, noise = self.base.prior_scale(response._replace(rows=rows))
+        right, left, closed = response.table.reduce("Counting censored rows", _tally, sum)
+        response = response.after(self._off_the_edge) if self.multiplicative else response
+        centre, spread, noise = self.base.prior_scale(response)
         share = max(closed + 2 * min(left, right), 1) / (right + left + closed)
         wider = min(share, 1.0) ** -_SHRINKING
         wider = wider if self.additive else min(wider, _WIDEST_IN_LOGS)

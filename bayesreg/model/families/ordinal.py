@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayesreg.data.rows import Rows
 from bayesreg.model.families import links, tails
 from bayesreg.model.families.base import ETA, Case, Parameter, Values, Variation
 from bayesreg.model.families.cases import ByCases
@@ -17,6 +18,10 @@ from bayesreg.model.families.categories import OfCategories
 
 # Twice an intercept's, since strong predictors spread the cutpoints far apart.
 _WIDTH = 5.0
+
+
+def _of_offset(rows: Rows) -> Rows:
+    return replace(rows, y=rows.offset)
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,9 @@ class Ordinal(ByCases, OfCategories):
         return tuple(Parameter(name, float, start, "identity") for name, start in pairs)
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
-        rows = response.rows
-        offset = 0.0 if rows.offset is None else np.average(rows.offset, weights=rows.counts)
-        return offset, 1.0, 2.0
+        if response.table.sample_rows().offset is None:
+            return 0.0, 1.0, 2.0
+        return response.after(_of_offset).summary().mean[-1], 1.0, 2.0
 
     def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
         return {"cut": {"dist": "Normal", "mu": centre, "sigma": _WIDTH * spread}}

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from bayesreg.data.rows import Rows
 from bayesreg.data.table import require
 from bayesreg.model.families.base import Likelihood, Values, Variation
+
+
+def _in_logs(rows: Rows) -> Rows:
+    return replace(rows, y=np.log(rows.response))
 
 
 class AcceleratedTime(Likelihood):
@@ -19,13 +26,9 @@ class AcceleratedTime(Likelihood):
     mu_is_mean = False
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
-        rows = response.rows
-        logs = np.log(rows.response)
-        net = logs if rows.offset is None else logs - rows.offset
-        centre = np.average(net, weights=rows.counts)
-        middle = np.average(logs, weights=rows.counts) if response.centred else 0.0
-        squares = (rows.counts @ (v**2) for v in (logs - middle, net - centre))
-        spread = np.sqrt(max(squares) / max(rows.counts.sum() - 1, 1))
+        logs = response.after(_in_logs).summary()
+        centre, net = logs.net_of_offset(True)
+        spread = max((logs.sd if response.centred else logs.rms)[-1], net)
         spread = spread if spread > 1e-12 else 1.0
         return centre, spread, spread
 

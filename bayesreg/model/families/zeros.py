@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
-from bayesreg.data.moments import Moments
+from bayesreg.data.rows import Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import tails
 from bayesreg.model.families.base import ETA, Case, Likelihood, Parameter, Table, Values, Variation
@@ -20,6 +20,10 @@ from bayesreg.model.families.truncation import Truncated
 from bayesreg.model.families.wrapper import Wrapper
 
 ZERO = Parameter("zero", lambda _: {"dist": "Beta", "alpha": 1, "beta": 1}, 0.3, "logit")
+
+
+def _positive(rows: Rows) -> Rows:
+    return rows.take(rows.response > 0)
 
 
 class _Zeros(Wrapper):
@@ -59,11 +63,7 @@ class _Zeros(Wrapper):
         return self._log_weight(values) + self.base.logpdf(y, values)
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
-        rows = response.rows
-        if not (positive := rows.response > 0).any():  # In a sample of a large table.
-            return self.base.prior_scale(response)
-        rows = rows.fixed().take(positive)
-        return self.base.prior_scale(response._replace(moments=Moments.of(rows), rows=rows))
+        return self.base.prior_scale(response.after(_positive))
 
     def check_table(self, table: Table, name: str) -> None:
         if not table.moments.high[-1]:

@@ -13,6 +13,7 @@ from bayesreg.data.moments import Moments, norms
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import Likelihood, links
 from bayesreg.model.families.base import Parameter, Variation
+from bayesreg.model.families.variation import Table
 from bayesreg.model.priors import as_prior, bulk, distributions
 
 _LINKS = {(None, None): "identity", (0.0, None): "log", (0.0, 1.0): "logit"}
@@ -45,15 +46,14 @@ class Scales:
         return self if parameter == MU else self.further[parameter]
 
 
-def scales_of(
-    moments: Moments, family: Likelihood, intercepts: Mapping[str, bool], rows: Rows
-) -> Scales:
-    """Derive the scales from the summarised rows; ``rows`` are those, or a sample of them."""
+def scales_of(table: Table, family: Likelihood, intercepts: Mapping[str, bool]) -> Scales:
+    """Derive the scales from the training rows."""
+    moments, rows = table.moments, table.sample_rows()
     # A Gaussian likelihood follows a stray value as far as the sd does. Others can let it go.
     centred = intercepts[MU] or bool(family.cuts)
     means, spreads = _columns(moments, centred, None if family.normal else rows)
     net = (means[-1], 0.0) if rows.offset is None else moments.net_of_offset(intercepts[MU])
-    response = Variation(moments, rows, centred, spreads[-1], net)
+    response = Variation(table, centred, spreads[-1], net)
     centre, spread, noise = map(float, family.prior_scale(response))
     defaults = {
         name: as_prior(p, name).to_dict()
