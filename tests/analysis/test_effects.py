@@ -161,6 +161,7 @@ def test_effects_match_statsmodels(family, link, peer):
 
 
 @pytest.mark.parametrize(("family", "link"), simulated.EVERY_LINK)
+@pytest.mark.filterwarnings("ignore:.* for 'alpha'")  # Beside extra zeros, it mixes slowly.
 def test_effects_are_averaged_differences_of_predictions(family, link):
     data = simulated.table(family, link, n=400)
     model = br.glm("y ~ x + z + offset(o)", data, weights="w", **simulated.options(family, link))

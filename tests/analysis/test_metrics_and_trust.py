@@ -97,6 +97,7 @@ def test_a_binomial_is_measured_trial_by_trial():
 
 
 @pytest.mark.parametrize("family", simulated.EVERY_FAMILY)
+@pytest.mark.filterwarnings("ignore:.* for 'alpha'")  # Beside extra zeros, it mixes slowly.
 def test_every_family_with_weights_and_offsets(family):
     train, test = simulated.table(family), simulated.table(family, n=60, seed=1)
     test.loc[0, "w"] = 0
