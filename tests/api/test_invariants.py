@@ -185,6 +185,7 @@ def test_weights_give_the_priors_and_design_of_repeated_rows(family, terms):
         ],
     ],
 )
+@pytest.mark.filterwarnings("ignore:The log evidence is rough")
 def test_weights_equal_repeated_rows(family, method, options):
     data, repeats, models = weighted_and_repeated(family, "y ~ x + z + offset(o)", **options)
     a, b = (model.fit(method, **FEW) for model in models)
