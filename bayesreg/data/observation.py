@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import table
-from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
+from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
 
 KINDS = ("none", "right", "left", "interval")
 _SPELLINGS = {"false": 0, "true": 1} | {kind: k for k, kind in enumerate(KINDS)}
@@ -134,9 +134,12 @@ class Observation:
             table.require(most >= y, most, frame.index, claim, hint)
         return {LEAST: np.where(kinds == "left", -np.inf, y), MOST: most}
 
-    def describe(self) -> list[tuple[str, str]]:
-        """Its lines of a model's printout."""
+    def describe(self, rows: Rows | None) -> list[tuple[str, str]]:
+        """Its lines of a model's printout. The count shows a column that is the wrong way round."""
+        count = ""
+        if self.censored and rows is not None:
+            count = f"{(rows.known[LEAST] < rows.known[MOST]).sum():,} rows, "
         upper = f", with intervals up to {self.upper}" * bool(self.upper)
         low, high = (v if isinstance(v, str) else f"{v:g}" for v in (self.low, self.high))
-        lines = [("censored", f"as marked by {self.censored}{upper}")] * bool(self.censored)
+        lines = [("censored", f"{count}as marked by {self.censored}{upper}")] * bool(self.censored)
         return lines + [("truncated", f"from {low} to {high}")] * self.truncated

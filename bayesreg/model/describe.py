@@ -38,7 +38,7 @@ def facts(spec: Spec) -> list[tuple[str, str]]:
     if known := recipe.known:
         source = "an array" if known.from_array else f"the column {known.column}"
         lines.append((f"known {known.role}", source if known.column else f"{known.constant:g}"))
-    lines += recipe.observation.describe()
+    lines += recipe.observation.describe(spec.rows)
     if family.categorical:
         first, *rest = family.levels
         each = f"{first} (whose eta is 0), {', '.join(rest)}"

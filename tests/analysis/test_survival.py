@@ -86,7 +86,7 @@ def test_bands_are_replicated_as_bands():
     data = simulated.table(n=500)
     data = simulated.censor_at(data, np.array([-1.0, 0, 0.5, 2]), False, np.True_)
     fit = br.linear("y ~ x + z + offset(o)", data, censored="c", upper="up").fit()
-    assert fit.ppc()["p_value"].drop(["min", "max"]).between(0.02, 0.98).all()
+    assert fit.ppc()["p_value"].between(0.02, 0.98).all()
 
 
 @pytest.mark.parametrize("late", [False, True])

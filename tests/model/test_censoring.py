@@ -255,6 +255,7 @@ def test_a_dot_leaves_out_the_columns_that_describe_the_response():
     data = TIMES[["y", "x", "c"]].assign(entry=0.0)
     model = br.glm("y ~ .", data, family="weibull", censored="c", truncated=("entry", None))
     assert list(model.parameters) == ["Intercept", "x", "alpha"]
+    assert "20 rows, as marked by c" in str(model)
 
 
 @pytest.mark.parametrize(

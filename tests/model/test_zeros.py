@@ -58,7 +58,8 @@ def test_a_level_with_only_zeros_says_nothing_of_its_positive_values():
     data.loc[data.g == "c", "y"] = 0
     with pytest.warns(br.DataWarning, match=r"'g\[T.c\]' are constant or collinear where"):
         fit = br.glm("y ~ x + g", data, family="hurdle_gamma").fit()
-    assert fit.point_estimates()["mle"].isna().all()
+    with pytest.warns(br.EstimateWarning, match="The MLE does not exist"):
+        assert fit.point_estimates()["mle"].isna().all()
     with pytest.raises(br.BayesRegError, match="improper"):
         br.glm("y ~ x + g", data, family="hurdle_gamma", priors={"*": br.Prior("Flat")})
 

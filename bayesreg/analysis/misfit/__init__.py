@@ -131,11 +131,8 @@ def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFra
     if family.positive and (positive := drawn.rows.response > 0).any():
         drawn, family = drawn.where(positive), family.positive
     findings, adviser, more = _of_response(posterior, family, drawn, order, seed)
-    if lacking and not spec.family.positive:  # Misplaced zeros distort the counts.
-        cause, kept = next(f.label for f in zeros if f.failed), ("bias", "serial")
-        findings = [
-            f if f.kind in kept else replace(f, follows=f.follows or cause) for f in findings
-        ]
+    if lacking and not spec.family.positive:
+        zeros, findings = shares.blame(zeros, findings)
     adviser = replace(adviser, zeros=lacking)
     findings = [replace(f, remedy=adviser.remedy(f)) if f.failed else f for f in zeros + findings]
     return _table(findings, notes + more)

@@ -67,6 +67,20 @@ def zeros(
         model = model.extended(curve)
 
 
+def blame(zeros: list[Finding], counts: list[Finding]) -> tuple[list[Finding], list[Finding]]:
+    """Misplaced zeros distort the counts, and a wrong mean the zeros. The clearer misfit leads."""
+
+    def after(findings: list[Finding], cause: Finding) -> list[Finding]:
+        own = ("bias", "serial")
+        return [
+            f if f.kind in own else replace(f, follows=f.follows or cause.label) for f in findings
+        ]
+
+    means = (f for f in counts if f.kind in ("bend", "interaction"))
+    lead = min((f for f in (*zeros, *means) if f.failed), key=lambda f: f.p_value)
+    return (zeros, after(counts, lead)) if lead.kind == "zeros" else (after(zeros, lead), counts)
+
+
 def categories(
     posterior: Posterior, rows: Rows, predictors: list[Variable]
 ) -> tuple[list[Finding], list[mean.Correction], str]:
