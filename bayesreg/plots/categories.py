@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,16 +69,12 @@ def shares(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -> 
             f"Use plot.ppc()."
         )
     sample = spec.open(data).sample(by)
-    at, _, sampled = selection.positions(sample.rows.counts, _ROWS, seed)
-    rows, (groups, names) = (
-        replace(sample.rows.take(at), weights=None),
-        selection.groups(sample, by),
-    )
+    rows, groups, names, sampled = selection.grouped_units(sample, by, _ROWS, seed)
     predictor = Predictor(spec, thinned(posterior.flat, _REPLICATES), seed)
     every = np.vstack([rows.response, simulate(predictor, rows, "response")])
-    figure, axes = panels(len(present := np.unique(groups[at])))
+    figure, axes = panels(len(present := np.unique(groups)))
     for ax, k in zip(axes, present, strict=True):
-        own, x = every[:, groups[at] == k], np.arange(len(levels))
+        own, x = every[:, groups == k], np.arange(len(levels))
         observed, *others = np.column_stack([(own == level).mean(axis=1) for level in x])
         low, high = np.quantile(others, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
         ax.bar(x, high - low, 0.6, low, label="interval", **_BAND)

@@ -123,3 +123,12 @@ def units(rows: Rows, most: int, seed: int) -> tuple[Rows, str]:
     """At most ``most`` unweighted rows, and a note if that is a sample."""
     at, _, note = positions(rows.counts, most, seed)
     return replace(rows.take(at), weights=None), note
+
+
+def grouped_units(
+    sample: InMemory, by: Any, most: int, seed: int
+) -> tuple[Rows, np.ndarray, list[str], str]:
+    """`units`, with the group of each and the names from `groups`."""
+    at, _, note = positions(sample.rows.counts, most, seed)
+    codes, names = groups(sample, by)
+    return replace(sample.rows.take(at), weights=None), codes[at], names, note

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,11 +42,7 @@ def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -
             f"labels. Use plot.ppc()."
         )
     sample = spec.open(data).sample(by)
-    at, _, sampled = selection.positions(sample.rows.counts, _ROWS, seed)
-    rows, (groups, names) = (
-        replace(sample.rows.take(at), weights=None),
-        selection.groups(sample, by),
-    )
+    rows, groups, names, sampled = selection.grouped_units(sample, by, _ROWS, seed)
     observed, entry = Record.of(rows), rows.known.get(LOW)
     predictor = Predictor(spec, thinned(posterior.flat, _REPLICATES), seed)
     replicates, rng = simulate(predictor, rows, "response"), np.random.default_rng([seed, 10])
@@ -55,8 +50,8 @@ def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -
     figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
     ends = np.append(observed.y, observed.most[np.isfinite(observed.most)])
     start = 0.0 if 0 <= ends.min() < 0.25 * ends.max() else ends.min() - 0.02 * np.ptp(ends)
-    for k in np.unique(groups[at]):
-        own, colour = groups[at] == k, f"C{k}"
+    for k in np.unique(groups):
+        own, colour = groups == k, f"C{k}"
         record, late = Record._make(v[own] for v in observed), None if entry is None else entry[own]
         last = np.where(np.isinf(record.most), record.y, record.most).max()
         grid = np.linspace(start, last, _GRID)

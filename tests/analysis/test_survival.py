@@ -117,3 +117,12 @@ def test_a_density_is_not_compared_with_a_censored_probability(fit):
         br.compare({"censored": fit, "exact": as_exact})
     table = br.compare({"weibull": fit, "lognormal": fit_of(followed(), "lognormal")})
     assert table.index[0] == "weibull"
+
+
+def test_the_plot_draws_each_groups_kaplan_meier_curve(fit):
+    data = followed()
+    lines = fit.plot.survival(by=data.z > 0).axes[0].lines
+    for _, rows in data.groupby(data.z > 0):
+        curve = kaplan_meier(rows.y.to_numpy(), ~rows.c.to_numpy())
+        solid = (line.get_xydata().T for line in lines if line.get_linestyle() == "-")
+        assert sum(np.allclose(y, curve.at(x)) for x, y in solid) == 1

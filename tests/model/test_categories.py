@@ -188,3 +188,11 @@ def test_a_separated_level_has_no_mle(family):
     with pytest.warns(br.BayesRegWarning, match="separat"):
         found = br.glm("k ~ x", data, family=family).fit().point_estimates()
     assert found["mle"].isna().all()
+
+
+def test_the_plot_draws_each_groups_observed_shares(fits):
+    data = worded("ordinal")
+    expected = pd.crosstab(data.g, data.k, normalize="index").to_numpy()
+    axes = fits["ordinal"].plot.shares(by=data.g).axes
+    found = [line.get_ydata() for ax in axes for line in ax.lines if line.get_label() == "observed"]
+    assert_allclose(found, expected)
