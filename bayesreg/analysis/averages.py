@@ -208,8 +208,8 @@ class Averager:
         encode, columns = self.spec.recipe.encoder(sources, self.only)
         frame = self.frame[columns]
         rows = encode(frame)
-        plain = sources == {Source(name, True)} and columns == [name] and not rows.groups
-        if plain:
+        plain = all(c.which is not None or c.term is None for c in rows.terms)
+        if plain and sources == {Source(name, True)} and columns == [name]:
             terms = tuple(c._replace(values=np.ones((1, 1))) for c in rows.terms)
             return Rows(rows.index[:1], terms)
         return slopes.derivative(encode, rows, frame, name, known)

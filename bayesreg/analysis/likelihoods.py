@@ -18,8 +18,9 @@ _CACHE: WeakKeyDictionary[Posterior, np.ndarray] = WeakKeyDictionary()
 
 def total(spec: Spec, theta: np.ndarray) -> np.ndarray:
     """For draws by theta."""
-    if spec.sufficient:
-        return likelihood.gaussian_values(spec.summary, theta[:, : spec.layout.head])
+    if spec.summarised:
+        slots, moments = spec.widened
+        return likelihood.gaussian_values(moments, theta[:, [*slots, *spec.layout.slots("family")]])
     if len(spec.training) * len(theta) > _COMPILED:
         from bayesreg.inference.engine import batches
 

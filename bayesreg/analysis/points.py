@@ -99,10 +99,9 @@ def _likeliest(spec: Spec, guess: likelihood.Guess) -> newton.Mode:
 
 
 def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
-    if len(spec.layout.slots("effect")):
-        return _missing(
-            spec, "group effects have no maximum-likelihood estimate without their prior"
-        )
+    if spec.layout.penalised:
+        what = "group effects" if len(spec.layout.slots("effect")) else "smooth and monotone terms"
+        return _missing(spec, f"{what} have no maximum-likelihood estimate without their prior")
     reason = identifiability.collinearity(spec)
     if reason := reason or identifiability.separation(spec):
         return _missing(spec, reason)

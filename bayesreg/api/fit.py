@@ -140,6 +140,26 @@ class Fit(Card, Workflow, Criticism):
         """
         return estimates.summary(self._posterior, prob)
 
+    def smooths(self) -> pd.DataFrame:
+        """Say how wiggly each smooth is.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each curve or surface. ``edf`` is its effective degrees of freedom, which is 1
+            for a straight line. ``max_edf`` is the most that its basis of size ``k`` allows.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> data = br.datasets.load("penguins").dropna()
+        >>> list(br.linear("body_mass_g ~ s(bill_depth_mm)", data).fit().smooths().index)
+        ['s(bill_depth_mm)']
+        """
+        from bayesreg.analysis import smooths
+
+        return smooths.table(self._posterior)
+
     def diagnostics(self) -> Diagnostics:
         """Return the checks made when fitting: ``.ok``, ``.problems`` and ``.pareto_k``."""
         diagnostics = self._posterior.diagnostics

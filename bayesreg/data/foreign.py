@@ -90,3 +90,8 @@ def _from_arrow(data: Any) -> pd.DataFrame:
             parts = [chunk.dictionary.to_pandas().tolist() for chunk in values.chunks]
             frame[field.name] = frame[field.name].cat.set_categories(agreed_order(parts, True))
     return frame
+
+
+def is_ordered(dtype: Any) -> bool:
+    """Whether a column is an ordered categorical, of pandas or of Arrow."""
+    return bool(getattr(getattr(dtype, "pyarrow_dtype", dtype), "ordered", False))

@@ -74,6 +74,12 @@ class Rows:
         return self.terms[0].values
 
     @property
+    def cells(self) -> int:
+        """The size of the first formula's design, with the columns of its smooths."""
+        own = (c for c in self.terms if c.term is not None and c.level is None)
+        return sum(c.values.size for c in own if c.parameter == self.terms[0].parameter)
+
+    @property
     def offset(self) -> np.ndarray | None:
         """The offset of the first formula."""
         own = (c for c in self.terms if c.term is None and c.parameter == self.terms[0].parameter)

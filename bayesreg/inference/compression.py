@@ -57,7 +57,8 @@ def size(spec: Spec) -> int:
 
 def pays(spec: Spec) -> bool:
     """Whether a cubic's gradient, at size^3 / 2 products, is far cheaper than the rows'."""
-    if spec.sufficient or not spec.layout.width or (count := size(spec)) > MOST_COEFFICIENTS:
+    empty = not spec.layout.width and not spec.wiggles
+    if spec.summarised or empty or (count := size(spec)) > MOST_COEFFICIENTS:
         return False
     if spec.costly:
         return True

@@ -18,7 +18,7 @@ from bayesreg.inference.engine.density import Density, program
 from bayesreg.inference.modes import hierarchy
 from bayesreg.inference.modes.geometry import Geometry
 from bayesreg.inference.whitening import Whitening
-from bayesreg.model import levels
+from bayesreg.model import levels, predictors
 from bayesreg.model.priors.effects import Effects, pairs
 from bayesreg.model.spec import Spec
 
@@ -55,7 +55,8 @@ class Integrated:
         assert isinstance(last, Effects)
         (block, own), size = terms.pop(last.first), len(last.effects)
         self.spec, self.block = spec, block
-        self.levels = levels.summarise(spec.training, own, [term for _, term in terms.values()])
+        self.dense, x = predictors.dense(spec.layout, spec.training)
+        self.levels = levels.summarise(spec.training, x, own, [term for _, term in terms.values()])
         self.others = np.concatenate([block.slots[:0], *(b.levelled for b, _ in terms.values())])
         self.kept = np.setdiff1d(np.arange(len(spec.layout.labels)), block.levelled[size:])
         slots = block.slots[np.isin(block.slots, self.kept)]
@@ -69,6 +70,7 @@ class Integrated:
             self.levels,
             spec.summary,
             sigma=spec.layout.width if spec.family.noise else -1,
+            slots=place(self.dense),
             others=place(self.others),
             sds=blocks[-1].needs,
             cors=cors,
@@ -87,7 +89,7 @@ class Integrated:
         def fill(start: int) -> None:
             own, rng = theta[start : start + step], Generator(SFC64([seed, 5, start]))
             own[:, self.kept] = flat[start : start + step]
-            a = (r[:, -1] - own[:, : spec.layout.width] @ r[:, :-1].T) @ dense.T
+            a = (r[:, -1] - own[:, self.dense] @ r[:, :-1].T) @ dense.T
             if len(self.others):
                 a -= own[:, self.others] @ crossings.T
             pull = np.einsum("sjg,gjk->ksg", a.reshape(len(own), size, count), roots)

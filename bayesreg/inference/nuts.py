@@ -79,9 +79,7 @@ def fit(
         if sampled is None:
             if spec.costly:
                 raise _too_many_passes("No cubic expansion is near enough to this likelihood, so")
-            cells = spec.layout.width * (
-                spec.layout.width if spec.sufficient else len(spec.training)
-            )
+            cells = len(spec.widened[0]) ** 2 if spec.summarised else spec.training.cells
             sampled = run(geometry.spanning(around), cells).checked()
         # An integrated form climbs on from the joint mode, so its draws need not lie near that.
         modes = None if "integrated_effects" in sampled.measured else around.modes

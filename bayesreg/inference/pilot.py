@@ -10,22 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.data.rows import MU
+from bayesreg.inference import curves, information
 from bayesreg.model import predictors
-from bayesreg.model.likelihood import linked_derivatives
 from bayesreg.model.priors.block import Block
 from bayesreg.model.priors.effects import Effects
 from bayesreg.model.spec import Spec
-
-
-def _working(spec: Spec, theta: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Each row's gradient and curvature in each parameter's predictor."""
-    rows, layout = spec.training, spec.layout
-    values = predictors.values(layout, rows, theta)
-    first, second = linked_derivatives(spec.family, layout, rows.response, values)
-    return {
-        name: (rows.counts * first[k], rows.counts * np.maximum(-second[k][k], 0))
-        for k, name in enumerate((MU, *spec.family.parameters))
-    }
 
 
 class _Term(NamedTuple):
@@ -58,30 +47,46 @@ def _terms(spec: Spec) -> list[_Term]:
                 z += [other.z[i] for i in own]
                 slots += [other.slots[parent, i] for i in own]
                 columns += [(k, i) for i in own]
-        block = replace(block, needs=np.concatenate([block.needs, *slots[width:]]))
+        shared = [b.slots for b in spec.wiggles if b.parameter == block.parameter]
+        needs = np.concatenate([block.needs, *slots[width:], *shared])
+        block = replace(block, needs=needs, shared=sum(map(len, shared)))
         terms.append(_Term(block, member.codes, z, np.array(slots).T, outer, columns))
     return terms
 
 
 def arranged(spec: Spec) -> list[Block]:
     """The blocks, with each group term after those that it is nested in, and needing them."""
-    others = [block for block in spec.blocks if not isinstance(block, Effects)]
+    others = curves.merged(spec, [b for b in spec.blocks if not isinstance(b, Effects)])
     return [*others, *(term.block for term in _terms(spec))] if spec.recipe.groups else others
 
 
+def _smooth_columns(spec: Spec, block: Effects) -> np.ndarray:
+    """The columns of the smooths beside a group term."""
+    if not block.shared:
+        return np.zeros((len(spec.training), 0))
+    slots, x = predictors.dense(spec.layout, spec.training, block.parameter)
+    return x[:, np.isin(slots, block.needs[-block.shared :])]
+
+
 def _for_effects(spec: Spec, theta: np.ndarray) -> list[Effects]:
-    """The likelihood of each level's effects, given outer terms, with inner ones integrated out."""
-    terms, working, sums = _terms(spec), _working(spec, theta), []
+    """The likelihood of each level's effects, given outer terms, with inner ones integrated out.
+
+    After its gradient come its overlaps with the columns of any smooths, which are given too.
+    """
+    terms, working, sums = _terms(spec), information.working(spec, theta), []
     for term in terms:
         slope, bend = working[term.block.parameter]
         by_level = partial(np.bincount, term.level, minlength=len(term.slots))
         precision = np.array([[by_level(bend * a * b) for a in term.z] for b in term.z]).T
-        sums.append((precision, np.array([by_level(slope * a) for a in term.z]).T))
+        pulls = [slope, *(bend * _smooth_columns(spec, term.block).T)]
+        sums.append((precision, np.array([[by_level(b * a) for a in term.z] for b in pulls]).T))
     piloted = []
     for term, (precision, gradient) in reversed(list(zip(terms, sums, strict=True))):
         width, now = len(term.block.effects), theta[term.slots]
-        pull = gradient + (precision @ now[..., None])[..., 0]
+        smooths = theta[term.block.needs[len(term.block.needs) - term.block.shared :]]
+        pull = gradient @ np.append(1, smooths) + (precision @ now[..., None])[..., 0]
         pilot = {f"pull{i}": pull[:, i] for i in range(width)}
+        pilot |= {f"overlap{i}": gradient[:, i, 1:].ravel() for i in range(width)}
         for i, j in itertools.product(range(width), range(len(term.z))):
             name = f"precision{i},{j}" if j < width else f"coupling{i},{j - width}"
             pilot[name] = precision[:, i, j]
@@ -89,7 +94,8 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[Effects]:
         root = np.linalg.inv(term.block.covariance_factor(theta[None])[0])
         prior, rows = root.T @ root, precision[:, :width]
         share = np.linalg.solve(rows[..., :width] + prior, rows).mT
-        lost = (share @ (gradient[:, :width] - now[:, :width] @ prior)[..., None])[..., 0]
+        gradient[:, :width, 0] -= now[:, :width] @ prior
+        lost = share @ gradient[:, :width]
         for k, parent in term.outer.items():
             at = [term.columns.index(column) for column in terms[k].columns]
             np.subtract.at(sums[k][0], parent, share[:, at] @ rows[..., at])
@@ -109,13 +115,13 @@ def _for_coefficients(
     coef = theta[spec.layout.coefficients(parameter)]
     if spec.sufficient:
         r = spec.summary.r / (theta[width] if spec.family.noise else 1.0)
-        information, pull = r[:, :-1].T @ r[:, :-1], r[:, -1] @ r[:, :-1]
+        precision, pull = r[:, :-1].T @ r[:, :-1], r[:, -1] @ r[:, :-1]
     else:
-        (slope, bend), x = _working(spec, theta)[parameter], spec.training.x
+        (slope, bend), x = information.working(spec, theta)[parameter], spec.training.x
         x = x - bend @ x / bend.sum() if spec.family.cuts else x
-        information = (x.T * bend) @ x
-        pull = slope @ x + information @ coef
-    total = information + root.matrix.T @ root.matrix + np.diag(spreads**-2.0)
+        precision = (x.T * bend) @ x
+        pull = slope @ x + precision @ coef
+    total = precision + root.matrix.T @ root.matrix + np.diag(spreads**-2.0)
     size = np.sqrt(np.diag(total) + 1e-300)
     covariance = np.linalg.pinv(total / np.outer(size, size), hermitian=True) / np.outer(size, size)
     mean, variance = covariance @ (pull + root.target @ root.matrix), np.diag(covariance)
@@ -124,7 +130,10 @@ def _for_coefficients(
 
 def guided(spec: Spec, theta: np.ndarray) -> list[Block]:
     """The `arranged` blocks, with pilots from the likelihood near ``theta``."""
-    blocks = [b for b in spec.blocks if not isinstance(b, Effects)]
+    blocks = curves.merged(spec, [b for b in spec.blocks if not isinstance(b, Effects)])
+    if isinstance(last := blocks[-1], curves.Curves):
+        wanted = np.append(last.slots, last.beside)
+        blocks[-1] = last.guided(theta, *information.of(spec, theta, wanted))
     if spec.recipe.groups:
         blocks += _for_effects(spec, theta)
     width = len(spec.layout.slots("coef"))

@@ -118,7 +118,7 @@ def unsettled(spec: Spec, mode: newton.Mode) -> list[int]:
 
 def _separating_any(spec: Spec) -> list[int]:
     """`separating`, by a search of the whole likelihood, which a Dask table does not get."""
-    if spec.rows is None or undetermined(spec) or len(spec.layout.slots("effect")):
+    if spec.rows is None or undetermined(spec) or spec.layout.penalised:
         return []
     guess, rows = likelihood.first_guess(spec.family, spec.layout, spec.summary), spec.rows
     parts = [rows.take(slice(None, None, len(rows) // _SAMPLE))] if len(rows) > 2 * _SAMPLE else []

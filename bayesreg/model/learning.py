@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing, unknown
-from bayesreg.data import limits, table
+from bayesreg.data import foreign, limits, table
 from bayesreg.data.categories import learn as learn_categories
 from bayesreg.data.formulas import formula as formulas
 from bayesreg.data.formulas.expression import Evaluator, Functions, OwnFunctions
@@ -126,6 +126,8 @@ def request(
         if absent := [name for name in formula.columns(source) if name not in frame]:
             raise unknown("column", absent[0], frame.columns)
     limits.enforce_design(len(frame), len(formula.terms))
+    for call in (call for part in formula.parts for call in part.specials):
+        terms.calls()[call.name].check(call)
     overlaps.check_formula(formula)
     overlaps.check_observation(formula, observation)
     frame = observation.prepare(table.dates_as_text(frame, formula.label_columns - roles))
@@ -194,14 +196,16 @@ def learn(
             f"levels= is for family='ordinal' or 'categorical', not for {family.name}; remove it."
         )
     reserved = {"Intercept", *family.parameters, *["cut"] * family.ordered}
-    training = Training(evaluate, units, reserved, cuts=family.ordered)
+    dtypes = asked.frame.dtypes.items()
+    ordered = [name for name, dtype in dtypes if foreign.is_ordered(dtype)]
+    training = Training(evaluate, units, reserved, cuts=family.ordered, ordered=ordered)
     parts = [(replace(formula, parameter=p), x) for p, x in family.by_level.items()]
-    learned = [
-        term
-        for part, category in parts or ((part, None) for part in formula.parts)
-        for kind in terms.REGISTRY
-        for term in kind.learn(part, training._replace(category=category))
-    ]
+    learned: list[terms.Term] = []
+    for part, category in parts or ((part, None) for part in formula.parts):
+        for kind in terms.REGISTRY:
+            part = kind.prepare(part, training)
+        for kind in terms.REGISTRY:
+            learned += kind.learn(part, training._replace(category=category, before=tuple(learned)))
     recipe = Recipe(
         formula=formula.text,
         response=formula.response,

@@ -55,11 +55,11 @@ def _factor(z: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return q.T, roots
 
 
-def summarise(rows: Rows, own: Columns, others: list[Columns]) -> Levels:
-    """For the term ``own``, with the effects of the ``others`` in that order."""
+def summarise(rows: Rows, x: np.ndarray, own: Columns, others: list[Columns]) -> Levels:
+    """For the term ``own`` beside the columns ``x``, with the ``others``' effects in that order."""
     scale = (np.sqrt(rows.counts) / rows.known.get("sigma", 1.0))[:, None]
     y = rows.response if rows.offset is None else rows.response - rows.offset
-    basis, r = linalg.qr(np.column_stack([rows.x, y]) * scale, mode="economic")
+    basis, r = linalg.qr(np.column_stack([x, y]) * scale, mode="economic")
     parts = [_spread_out(term.values * scale, term.codes) for term in others]
     z = sparse.hstack([sparse.csr_array((len(rows), 0)), *parts], format="csr")
     q, roots = _factor(own.values * scale, own.codes)

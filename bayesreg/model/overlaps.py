@@ -28,6 +28,12 @@ def check_formula(formula: Formula) -> None:
         check_formula(part)
     if formula.response.lookup and spelt(formula.response.text) in formula.offsets:
         raise BayesRegError(f"The response {formula.response.text!r} is also an offset; remove it.")
+    for first, second in itertools.combinations(formula.specials, 2):
+        if first.label == second.label:
+            raise BayesRegError(
+                f"{first} and {second} would both be named {first.label}. Remove one. For a trend "
+                f"beside a cycle in one column, write the column as I(x) in one of them."
+            )
     seen = set()
     for terms, by, _ in formula.groups:
         for term in terms:

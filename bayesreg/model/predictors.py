@@ -75,6 +75,13 @@ def _weighed(rows: Rows, parameter: str) -> list[Any]:
     return [c for c in rows.terms if c.parameter == parameter and c.term is not None]
 
 
+def dense(layout: Layout, rows: Rows, parameter: str = MU) -> tuple[np.ndarray, np.ndarray]:
+    """The slots of a parameter's terms that have no levels, and their columns side by side."""
+    rows = rows.without_groups()
+    columns = [term.values for term in _weighed(rows, parameter)]
+    return slots(layout, rows, parameter), np.hstack(columns) if columns[1:] else columns[0]
+
+
 def along(layout: Layout, rows: Rows, parameter: str, axes: np.ndarray) -> np.ndarray:
     """Axes by rows: how far a parameter's predictor moves along each column of ``axes``.
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
 from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.data.rows import MU
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors import as_prior, cuts
 from bayesreg.model.priors.block import Block
@@ -16,8 +18,9 @@ from bayesreg.model.priors.scales import Scales
 from bayesreg.model.recipe import Recipe
 from bayesreg.model.terms import Fixed
 
-_ORDER = {"coef": 0, "family": 1, "further": 1, "sd": 2, "cor": 3, "effect": 4}
-_MULTIPLY_COLUMNS = ("coef", "further", "effect")
+_ORDER = {"coef": 0, "family": 1, "further": 1, "sd": 2, "cor": 3, "monotone": 4}
+_ORDER |= {"basis": 5, "effect": 6}
+_MULTIPLY_COLUMNS = ("coef", "further", "basis", "effect")
 
 
 class Resolved(NamedTuple):
@@ -44,6 +47,8 @@ def _joined(variables: list[Variable]) -> tuple[Variable, ...]:
 def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) -> Resolved:
     """Give every parameter its slots and its prior."""
     resolver = Resolver(chosen, family, scales)
+    for term in recipe.terms:
+        resolver.slack[term.parameter] = math.hypot(resolver.slack[term.parameter], term.off_centre)
     scalars = [
         Variable.of(name, "family") for name in family.parameters if name not in scales.further
     ]
@@ -69,7 +74,8 @@ def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) 
     for k, term in enumerate(recipe.terms):
         term.add_priors(resolver, owned[k])
         if family.cuts and not k:  # They are placed by the fixed columns.
-            cuts.add(resolver, owned[-1][0], as_prior(defaults["cut"], "cut"))
+            cut = defaults["cut"] | {"sigma": defaults["cut"]["sigma"] * resolver.slack[MU]}
+            cuts.add(resolver, owned[-1][0], as_prior(cut, "cut"))
     resolver.refuse_unused_keys()
 
     multiplying = [[v for v in owned[k] if v.role in _MULTIPLY_COLUMNS] for k in sorted(owned)[1:]]

@@ -12,18 +12,20 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import MU, Rows
-from bayesreg.model import likelihood
+from bayesreg.model import likelihood, predictors
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors.block import Block, Root
 from bayesreg.model.priors.effects import Effects
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.layout import Layout
 from bayesreg.model.priors.scales import Scales
+from bayesreg.model.priors.wiggles import Wiggles
 from bayesreg.model.recipe import BOUNDS, Only, Recipe
 from bayesreg.model.resolve import Resolved, resolve
 from bayesreg.model.sources import open_table
 from bayesreg.model.sources.base import RowSource, StandIn
 from bayesreg.model.sources.reader import Reader
+from bayesreg.model.terms import Call
 
 
 def _add(parts: list[likelihood.Curvature]) -> likelihood.Curvature:
@@ -65,6 +67,11 @@ class Spec:
         """The block of each group term."""
         return [block for block in self.blocks if isinstance(block, Effects)]
 
+    @cached_property
+    def wiggles(self) -> list[Wiggles]:
+        """The block of each curve or surface."""
+        return [block for block in self.blocks if isinstance(block, Wiggles)]
+
     @property
     def linear(self) -> bool:
         """Whether the noise is Gaussian, with an sd that is one number or is known."""
@@ -74,6 +81,19 @@ class Spec:
     def sufficient(self) -> bool:
         """Whether the `summary` holds all that the likelihood needs."""
         return self.linear and len(self.layout.places) == 1
+
+    @property
+    def summarised(self) -> bool:
+        """Whether `widened` holds all that the likelihood needs."""
+        return self.linear and not self.recipe.groups
+
+    @cached_property
+    def widened(self) -> tuple[np.ndarray, Moments]:
+        """The slots and the moments of the first formula's columns, with those of its smooths."""
+        if not any(term.parameter == MU for term in self.recipe.terms if isinstance(term, Call)):
+            return np.arange(self.layout.width), self.summary
+        slots, x = predictors.dense(self.layout, self.training)
+        return slots, Moments.of(self.training.fixed().with_x(x))
 
     @property
     def of_mean(self) -> Only:

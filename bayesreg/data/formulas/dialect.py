@@ -34,10 +34,12 @@ _NAMED_ARGUMENTS = {
 }
 # {x} is the first argument, and {crossed} all of them, joined by colons.
 _INSTEAD = {
-    **dict.fromkeys(("s", "lo", "gp", "rcs", "pspline"), "a spline of fixed size, cr({x}, df=5)"),
-    **dict.fromkeys(("te", "ti", "t2"), "a product of splines, such as cr({x}, df=4) * ..."),
+    "s": "+ s({x}) as a term of its own, and s({x}, by=g) to cross it with a column",
+    "mo": "+ mo({x}) as a term of its own; to cross it with a column, use C({x})",
+    **dict.fromkeys(("lo", "gp", "rcs", "pspline"), "the smooth s({x})"),
+    **dict.fromkeys(("te", "ti", "t2"), "the surface s({x}, z), where z is the other column"),
     **dict.fromkeys(("factor", "as_factor", "as_character"), "C({x})"),
-    **dict.fromkeys(("ordered", "as_ordered", "mo"), "C({x}), or C({x}, Poly) for its trends"),
+    **dict.fromkeys(("ordered", "as_ordered"), "C({x}), or C({x}, Poly) for its trends"),
     **dict.fromkeys(("logit", "qlogis"), "log(({x}) / (1 - ({x})))"),
     **dict.fromkeys(("expit", "plogis"), "I(1 / (1 + exp(-({x}))))"),
     **dict.fromkeys(("as_integer", "trunc", "int"), "floor({x}), if it is not negative"),

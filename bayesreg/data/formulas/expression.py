@@ -194,6 +194,21 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
     return Expression(text, tree, tuple(dict.fromkeys(columns)), tuple(calls), plain_factor)
 
 
+def constant(node: ast.expr) -> Any:
+    """The value of an option such as ``2 * np.pi``; None if it needs more than arithmetic."""
+    names = (n.id for n in ast.walk(node) if isinstance(n, ast.Name))
+    if set(names) - {"np"} or any(isinstance(n, ast.Call) for n in ast.walk(node)):
+        return None
+    if any(isinstance(n, ast.Attribute) and dotted(n) != "np.pi" for n in ast.walk(node)):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            value = np.array(Evaluator(pd.DataFrame(), {})._value(node), dtype=object)
+    except (AssertionError, KeyError, TypeError):
+        return None
+    return value.tolist() if value.ndim < 2 else None
+
+
 def _apply(function: Any, *values: np.ndarray) -> Any:
     """Call a row-wise function. A test on NaN gives NaN, not False, so that the row is reported."""
     applied = function(*values)

@@ -144,7 +144,12 @@ def _check_bare(name: str, labels: list[str], units: float, declared: bool) -> N
 
 def learn(source: Source, evaluate: Evaluator, units: float) -> Factor:
     """Learn one factor from the training rows, which stand for ``units`` observations."""
-    name, value = source.text, value_of(source, evaluate)
+    return of_value(source, value_of(source, evaluate), evaluate, units)
+
+
+def of_value(source: Source, value: Any, evaluate: Evaluator, units: float) -> Factor:
+    """`learn`, from what the source evaluates to."""
+    name = source.text
     if not isinstance(value, Coded) and not (isinstance(value, pd.Series) and is_labels(value)):
         return Factor(source, numeric(value, name, evaluate.frame.index)[1])
     coded = value if isinstance(value, Coded) else Coded(value)

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import limits
-from bayesreg.data.formulas import dialect, expression
+from bayesreg.data.formulas import dialect, expression, specials
 from bayesreg.data.formulas.algebra import Expander, Nesting, Source, Terms
 from bayesreg.data.formulas.names import StandIns, spelt
+from bayesreg.data.formulas.specials import Special
 from bayesreg.data.rows import MU
 
-__all__ = ["Formula", "GroupSyntax", "Source", "Special", "Terms", "parse", "retitle", "spell"]
+__all__ = ["Formula", "GroupSyntax", "Source", "Terms", "parse", "retitle", "spell"]
 
 
 class GroupSyntax(NamedTuple):
@@ -25,13 +26,6 @@ class GroupSyntax(NamedTuple):
     terms: Terms
     by: tuple[str, ...]
     correlated: bool
-
-
-class Special(NamedTuple):
-    """One ``name(source)``, where the name is that of a kind of term."""
-
-    name: str
-    source: Source
 
 
 @dataclass(frozen=True)
@@ -77,7 +71,7 @@ class Formula:
         """Every factor and offset on a right-hand side."""
         terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
         sources = [s for term in terms for s in term] + [Source(o, False) for o in self.offsets]
-        sources += [special.source for special in self.specials]
+        sources += [source for special in self.specials for source in special.sources]
         return tuple(dict.fromkeys(sources + [s for part in self.further for s in part.sources]))
 
     @property
@@ -217,9 +211,8 @@ class _Reader:
 
     def special(self, piece: str) -> Special | None:
         for name in self.kinds:
-            if name not in self.own and (inner := _inside(piece, name)):
-                lookup = bool(re.fullmatch(r"\w+", inner.strip()))
-                return Special(name, self.source(inner.strip(), lookup))
+            if name not in self.own and (inner := _inside(piece, name)) is not None:
+                return specials.read(name, [part for _, part in _split(inner, ",")], self.source)
         return None
 
     def formula(self, text: str, available: Sequence[str]) -> Formula:
@@ -249,7 +242,7 @@ class _Reader:
 
     def right_side(self, blank: Formula, text: str, available: Sequence[str]) -> Formula:
         self.expander = Expander(self.source)
-        fixed, offsets, groups, specials, losses = "", [], [], [], self.expander.losses
+        fixed, offsets, groups, calls, losses = "", [], [], [], self.expander.losses
         for mark, piece in _split(text, "+-"):
             parts = _split(_inside(piece) or "", "|")
             offset, special = _inside(piece, "offset"), self.special(piece)
@@ -261,7 +254,7 @@ class _Reader:
                     f"{piece.strip()!r} can be added to a formula, not subtracted.{hint}"
                 )
             elif special:
-                specials.append(special)
+                calls.append(special)
             elif offset is None:
                 groups += self.groups(parts, piece)
             elif (code := self.source(offset, False).text) in offsets:
@@ -270,7 +263,7 @@ class _Reader:
             else:
                 offsets.append(code)
         limits.enforce(len(groups), limits.GROUP_TERMS, "The number of group terms", "Use fewer.")
-        formula = replace(blank, offsets=tuple(offsets), specials=tuple(dict.fromkeys(specials)))
+        formula = replace(blank, offsets=tuple(offsets), specials=tuple(dict.fromkeys(calls)))
         outcome = formula.columns(formula.response)
         # A varying slope keeps its fixed part, so the dot still covers its column.
         taken = {*outcome, *formula.predictors, *(name for group in groups for name in group.by)}
@@ -326,7 +319,7 @@ def _sum(terms: Terms) -> list[str]:
 
 def spell(formula: Formula) -> str:
     """A formula written out term by term."""
-    parts = _sum(formula.terms) + [f"{name}({source.code})" for name, source in formula.specials]
+    parts = _sum(formula.terms) + [*map(str, formula.specials)]
     for text, count in Counter(formula.offsets).items():
         parts.append(f"offset({text})" if count == 1 else f"offset({count} * ({text}))")
     for terms, by, correlated in formula.groups:

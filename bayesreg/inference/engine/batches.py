@@ -73,7 +73,7 @@ def log_likelihood(family: Likelihood, layout: Layout, rows: Rows, theta: np.nda
 
 def pay(spec: Spec) -> bool:
     """Whether `of_training` is quicker than the sampler's kernel at one draw after another."""
-    return spec.costly or (not spec.sufficient and spec.training.x.size > _BATCHED)
+    return spec.costly or (not spec.summarised and spec.training.x.size > _BATCHED)
 
 
 def of_training(spec: Spec, theta: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ from bayesreg.inference.engine.blocks import SIZE
 from bayesreg.inference.engine.native import call, inlined, inlined_sums, pointer, prefetch, record
 
 LINEAR = record("function size gradient")
-SUFFICIENT = record("function width unknown_sigma r", "n constant")
+# The columns of ``r`` have the ``slots`` of theta. That of ``sigma`` is -1 if the noise is known.
+SUFFICIENT = record("function width slots sigma r", "n constant")
 # ``loop`` runs on each of the ``blocks``, which have ``columns`` of ``data``. ``scalars`` points to
 # their slots in theta. ``pooled`` is 0, or a further table: of the terms without a predictor, or of
 # other rows.
@@ -51,18 +52,23 @@ def sufficient(table: Any, theta: Any, gradient: Any) -> float:
     """The linear model from the R factor of [X y]: its cost does not depend on the rows."""
     width, n = table.width, table.n
     r = carray(pointer(table.r), (width + 1, width + 1), np.float64)
-    sigma = theta[width] if table.unknown_sigma else 1.0
+    slots, work = carray(pointer(table.slots), width, np.int64), np.zeros((2, width))
+    coef, slopes, sigma = work[0], work[1], theta[table.sigma] if table.sigma >= 0 else 1.0
     precision, squares = 1.0 / (sigma * sigma), 0.0
+    for k in range(width):
+        coef[k] = theta[slots[k]]
     for i in range(width + 1):
         row, fitted = r[i], 0.0
-        for k in range(width):
-            fitted += row[k] * theta[k]
+        for k in range(i, width):
+            fitted += row[k] * coef[k]
         residual = row[width] - fitted
         squares += residual * residual * precision
-        for k in range(width):
-            gradient[k] += row[k] * (residual * precision)
-    if table.unknown_sigma:
-        gradient[width] = (squares - n) / sigma
+        for k in range(i, width):
+            slopes[k] += row[k] * (residual * precision)
+    for k in range(width):
+        gradient[slots[k]] = slopes[k]
+    if table.sigma >= 0:
+        gradient[table.sigma] = (squares - n) / sigma
     return table.constant - 0.5 * squares - n * math.log(sigma)
 
 

@@ -19,10 +19,11 @@ SPARSE = record("rows starts places values")
 # Levels with equal ``roots`` form a class. It has ``counts`` levels, and ``members`` entries of a
 # for each of the ``effects``. ``others`` are the slots of the other terms' effects. ``sds`` and
 # ``cors`` are those of the term's covariance, and -1 stands for a parameter that is not there.
-# ``matrices`` are the Gram matrix, the crossings, and the crossings transposed.
+# ``matrices`` are the Gram matrix, the crossings, and the crossings transposed. The columns of
+# ``r`` have the ``slots``.
 MARGINAL = record(
     "function width rank r sigma other_count others effects sds cors classes roots counts members "
-    "dense matrices",
+    "dense matrices slots",
     "n constant",
 )
 
@@ -132,8 +133,12 @@ def marginal(table: Any, theta: Any, gradient: Any) -> float:
     a, solved, work = np.empty(length), np.zeros(length), np.zeros((4, size, size))
     sigma = theta[table.sigma] if table.sigma >= 0 else 1.0
     precision = 1 / (sigma * sigma)
+    slots = carray(pointer(table.slots), width, np.int64)
+    coef, slopes = np.empty(width), np.zeros(width)
+    for k in range(width):
+        coef[k] = theta[slots[k]]
     for i in range(rank):
-        v[i] = r[i, width] - _dot(r[i], 0, theta, 0, width)
+        v[i] = r[i, width] - _dot(r[i], 0, coef, 0, width)
     for k in range(count):
         v[rank + k] = -theta[others[k]]
     for i in range(size):
@@ -150,7 +155,9 @@ def marginal(table: Any, theta: Any, gradient: Any) -> float:
     _product(matrices[2], solved, back)
     for i in range(rank):
         pull = (pressed[i] + _dot(dense, i * length, solved, 0, length)) * precision
-        _add(gradient, 0, pull, r[i], 0, width)
+        _add(slopes, 0, pull, r[i], 0, width)
+    for k in range(width):
+        gradient[slots[k]] = slopes[k]
     for k in range(count):
         gradient[others[k]] = (pressed[rank + k] + back[k]) * precision
     by_sigma = squares - table.n
@@ -176,7 +183,7 @@ def _padded(matrix: sparse.csr_array) -> packing.Record:
 
 
 def kernel(levels: Levels, moments: Moments, **slots: Any) -> packing.Kernel:
-    """``slots`` are the fields ``sigma``, ``others``, ``sds`` and ``cors``."""
+    """``slots`` are the fields ``slots``, ``sigma``, ``others``, ``sds`` and ``cors``."""
     (count, size, _), rank, crossed = levels.roots.shape, len(levels.r), levels.crossings.shape[1]
     roots, which, counts = np.unique(levels.roots, return_inverse=True, return_counts=True, axis=0)
     classes = np.split(np.argsort(which, kind="stable"), np.cumsum(counts)[:-1])

@@ -64,11 +64,11 @@ def linear(gradient: np.ndarray) -> Kernel:
     return kernel_of(loops.linear, loops.LINEAR, size=len(gradient), gradient=gradient)
 
 
-def sufficient(moments: Moments, unknown_sigma: bool) -> Kernel:
-    """The linear model's likelihood, from its summary."""
+def sufficient(slots: np.ndarray, moments: Moments, sigma: int) -> Kernel:
+    """The linear model's likelihood, from its summary; see ``loops.SUFFICIENT``."""
     r, constant = np.ascontiguousarray(moments.r), -moments.n * HALF_LOG_2PI - moments.log_sigma
     fields = {"width": len(r) - 1, "r": r, "n": moments.n, "constant": constant}
-    return kernel_of(loops.sufficient, loops.SUFFICIENT, unknown_sigma=unknown_sigma, **fields)
+    return kernel_of(loops.sufficient, loops.SUFFICIENT, slots=slots, sigma=sigma, **fields)
 
 
 def collapse(rows: Rows) -> Rows:

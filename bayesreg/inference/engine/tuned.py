@@ -32,8 +32,8 @@ class Inputs(NamedTuple):
 
 def kernel(spec: Spec) -> packing.Kernel:
     """The fused likelihood of the training rows."""
-    if spec.sufficient:
-        return packing.sufficient(spec.summary, bool(spec.family.parameters))
+    if spec.summarised:
+        return packing.sufficient(*spec.widened, spec.layout.scalars.get("sigma", -1))
     return packing.over_rows(spec.family, spec.layout, spec.training)
 
 

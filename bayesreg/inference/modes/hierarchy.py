@@ -15,8 +15,11 @@ from bayesreg.inference.modes.climbing import at_mode, climb
 from bayesreg.inference.modes.masses import Basin
 from bayesreg.inference.whitening import Whitening
 from bayesreg.model import likelihood
+from bayesreg.model.priors.distributions import SUPPORTS
 from bayesreg.model.priors.effects import Effects
+from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.priors.shrinkage import ShrunkSlopes
+from bayesreg.model.priors.steps import Rises
 from bayesreg.model.spec import Spec
 
 _DENSE = 150  # Up to here a full matrix costs less per gradient than it saves.
@@ -43,6 +46,12 @@ def _conditional_sds(spec: Spec, guess: likelihood.Guess) -> np.ndarray:
     return sd
 
 
+def _unbounded(spec: Spec, slot: int) -> bool:
+    """Whether a scalar's prior covers the whole line, so that it is its own ``u``."""
+    block = next(block for block in spec.blocks if slot in block.slots)
+    return isinstance(block, Scalar) and SUPPORTS[block.dist] == (None, None)
+
+
 def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
     """Axes of about the right length, around the origin."""
     theta, scalars, slots, local = (
@@ -65,6 +74,9 @@ def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
             scales[own] = np.where(np.isin(block.slots, scalars), bounded, change)
         elif block.slots[0] < len(sd) and block.slots[0] not in scalars:
             scales[np.isin(slots, block.slots)] = 1.0
+    for block in spec.blocks:
+        if isinstance(block, Rises) and _unbounded(spec, block.needs[0]):
+            scales[slots == block.needs[0]] = block.unit / np.sqrt(spec.summary.n)
     dense = np.flatnonzero(~local)
     columns = np.zeros((len(dense), len(scales)))
     columns[np.arange(len(dense)), dense] = np.nan_to_num(scales[dense], nan=1.0)

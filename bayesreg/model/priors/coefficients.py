@@ -132,7 +132,8 @@ class Coefficients:
     def _add_intercept(self, k: int, chosen: dict[str, Any]) -> None:
         resolver, scales, name = self.resolver, self.scales, self.names[k]
         resolver.defaults.update(() if chosen else [self.start + k])
-        default = Prior("Normal", mu=scales.centre, sigma=scales.width or 2.5 * scales.spread)
+        width = (scales.width or 2.5 * scales.spread) * resolver.slack[self.parameter]
+        default = Prior("Normal", mu=scales.centre, sigma=width)
         fields: dict[str, Any] = (chosen or resolver.fields(default, name, [0], 1)) | {
             "needs": self.start + k + np.arange(1, len(self.design.names)),
             "means": np.array(scales.means[1:]),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.priors.block import Block, Tuned, standard_normal
+from bayesreg.model.priors.block import Block, Tuned, matvec, standard_normal
 
 
 def pairs(width: int) -> list[tuple[int, int]]:
@@ -73,6 +73,7 @@ class Effects(Block):
     ``u`` holds atanh of the canonical partial correlations, then the effects, whitened level by
     level: ``block.conditional`` for a vector. A term that is nested in others is whitened given
     their effects, so ``needs`` goes on with the slots of each such effect, level by level.
+    Last come the ``shared`` slots of any smooths in its formula, which are given too.
     """
 
     effects: tuple[str, ...]
@@ -81,6 +82,7 @@ class Effects(Block):
     eta: float | None
     parameter: str
     key_of_correlations: str
+    shared: int = 0
     hierarchical = True
     target_accept = 0.9
 
@@ -100,11 +102,11 @@ class Effects(Block):
 
     @property
     def _outer(self) -> int:
-        return (len(self.needs) - len(self.effects)) // len(self.dim[1])
+        return (len(self.needs) - len(self.effects) - self.shared) // len(self.dim[1])
 
     @property
     def key(self) -> Hashable:
-        return "Effects", len(self.effects), self.eta is None, self._outer
+        return "Effects", len(self.effects), self.eta is None, self._outer, bool(self.shared)
 
     def local(self) -> np.ndarray:
         return np.arange(self.size) >= len(self._pairs)
@@ -139,6 +141,9 @@ class Effects(Block):
         names += [f"precision{i},{j}" for i in range(width) for j in range(i + 1)]
         names += [f"coupling{i},{k}" for i in range(width) for k in range(self._outer)]
         numbers = self._guide(*names, size=len(self.dim[1]))
+        if self.shared:
+            names = [f"overlap{i}" for i in range(width)]
+            numbers |= self._guide(*names, size=len(self.dim[1]) * self.shared)
         if self.eta is not None:
             # Under LKJ the partial correlations are independent Beta(a, a) on (-1, 1).
             a = np.array([self.eta + (width - 2 - j) / 2 for j, _ in self._pairs])
@@ -150,6 +155,11 @@ class Effects(Block):
         net, levels = dict(data), data["pull0"].shape[0]
         for i, k in itertools.product(range(len(self.effects)), range(self._outer)):
             used = data[f"coupling{i},{k}"] * outer[..., k * levels : (k + 1) * levels]
+            net[f"pull{i}"] = net[f"pull{i}"] - used
+        for i in range(len(self.effects)) if self.shared else ():
+            flat, smooths = data[f"overlap{i}"], outer[..., self._outer * levels :]
+            many = isinstance(outer, np.ndarray)
+            used = smooths @ flat.reshape(levels, -1).T if many else matvec(flat, smooths)
             net[f"pull{i}"] = net[f"pull{i}"] - used
         return net
 

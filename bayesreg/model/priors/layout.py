@@ -59,8 +59,9 @@ class Layout:
     """The variables, in the order of their roles.
 
     First is ``coef``. Each further parameter follows, as a scalar (``family``) or as its formula's
-    coefficients (``further``). Then come ``sd``, ``cor``, ``effect``, and ``hyper`` with ``local``.
-    Local scales, one per slope, are in ``idata`` but not in tables. ``places`` are by the position
+    coefficients (``further``). Then come ``sd``, ``cor``, ``monotone``, ``basis``, ``effect``, and
+    ``hyper`` with ``local``. A smooth's ``basis`` coefficients, and local scales, one per slope,
+    are in ``idata`` but not in tables. ``places`` are by the position
     of a term, and ``links`` are those of the further formulas. ``formulas`` has the fixed
     coefficients of each, which for a categorical response are all parts of ``coef``. A search
     moves each scalar on the scale that ``ranges`` names.
@@ -92,6 +93,11 @@ class Layout:
     def head(self) -> int:
         """The number of slots that a likelihood without a hierarchy has; they come first."""
         return len(self.slots("coef", "family", "further"))
+
+    @property
+    def penalised(self) -> bool:
+        """Whether the likelihood has slots beyond the `head`: group effects, or a smooth's."""
+        return bool(len(self.slots("basis", "effect")))
 
     def slots(self, *roles: str) -> np.ndarray:
         """The positions of all parameters with one of ``roles``."""
@@ -125,7 +131,7 @@ class Layout:
     @cached_property
     def overall(self) -> np.ndarray:
         """The positions of the parameters that are not one of many."""
-        return self.slots("coef", "family", "further", "sd", "cor", "hyper")
+        return self.slots("coef", "family", "further", "sd", "cor", "monotone", "hyper")
 
     @cached_property
     def listed(self) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError, check_choice, unknown
 from bayesreg.model.priors import distributions
 
-JOINT = ("MvNormal", "LKJCorr")
+JOINT = ("MvNormal", "LKJCorr", "Dirichlet")
 
 
 def array_of(value: Any, what: str) -> np.ndarray:
@@ -100,7 +100,8 @@ class Prior(Value):
     ----------
     name : str
         Such as ``"Normal"``, ``"HalfCauchy"`` or ``"Flat"``; also ``"MvNormal"`` for a tuple of
-        coefficients and ``"LKJCorr"`` for the correlations of a group term.
+        coefficients, ``"LKJCorr"`` for the correlations of a group term, and ``"Dirichlet"`` for
+        the steps of a monotone effect.
     **arguments : float, array or Prior
         An array gives one value per parameter under the key. A `Prior` makes the argument a
         parameter that is learned, and shared by all parameters under the key.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,10 @@ from bayesreg.model.priors.scales import Scales
 
 
 class Resolver:
-    """``chosen`` are the user's priors. Each of the ``keys`` that they may use is noted as read."""
+    """``chosen`` are the user's priors. Each of the ``keys`` that they may use is noted as read.
+
+    A formula's ``slack`` widens its intercept's default prior, to allow for uncentred terms.
+    """
 
     def __init__(self, chosen: Chosen, family: Likelihood, scales: Scales) -> None:
         self.conjugate = chosen if isinstance(chosen, NormalInverseGamma) else None
@@ -31,6 +34,7 @@ class Resolver:
         self.blocks: list[Block] = []
         self.guesses: dict[int, float] = {}
         self.defaults: set[int] = set()
+        self.slack: dict[str, float] = defaultdict(lambda: 1.0)
         self.keys: dict[Key, None] = {"*": None}
         self._taken = Counter(["coef", "term", "y", "X", "obs"])
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_choice
+from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import SAMPLE_ADVICE, Partitions, header, is_dask
 from bayesreg.data.subsets import Reservoir
@@ -56,6 +57,15 @@ def _refuse_groups() -> BayesRegError:
     )
 
 
+def _refuse_calls(formula: Formula) -> None:
+    for call in (call for part in formula.parts for call in part.specials):
+        raise BayesRegError(
+            f"{call} cannot be fitted to a Dask table: its basis is learned from a whole column, "
+            f"and its prior needs NUTS. Use a spline with fixed knots, bs(x, knots=[...]), or a "
+            f"factor, C(x), or fit a sample in memory: {SAMPLE_ADVICE}."
+        )
+
+
 def learn(
     formula: Any,
     table: Any,
@@ -82,6 +92,7 @@ def learn(
     asked = learning.request(formula, empty, known=known, **options)
     if asked.formula.grouping:
         raise _refuse_groups()
+    _refuse_calls(asked.formula)
     stateful = transforms.stateful_calls(asked.formula, family.qualitative)
     design = DesignPass(asked, family, event, missing, stateful)
     partitions = Partitions(categories.as_stored(Partitions.of(table, asked.columns).table))
@@ -101,5 +112,6 @@ def replay(reader: Reader, table: Any, missing: str) -> PartitionedTraining:
     check_choice("value of missing=", missing, ("raise", "drop"))
     if reader.recipe.groups:
         raise _refuse_groups()
+    _refuse_calls(reader.recipe.fitted)
     reader = reader.of_columns(header(table))
     return _read(table, Partitions.of(table, reader.columns), reader, missing)

@@ -28,7 +28,8 @@ class Training(NamedTuple):
     """The rows to learn from. They stand for ``units`` observations.
 
     No coefficient may take one of the ``reserved`` names, which are the family's. A formula is
-    one ``category``'s, or shares its intercept among ``cuts``.
+    one ``category``'s, or shares its intercept among ``cuts``. The columns ``ordered`` came as
+    ordered categoricals, and the model's terms ``before`` these are learned already.
     """
 
     evaluate: Evaluator
@@ -36,6 +37,8 @@ class Training(NamedTuple):
     reserved: Collection[str]
     category: str | None = None
     cuts: bool = False
+    ordered: Collection[str] = ()
+    before: Sequence[Term] = ()
 
 
 def prefix_of(parameter: str, category: str | None = None) -> str:
@@ -59,6 +62,16 @@ class Term:
     def prefix(self) -> str:
         """What the names of its parameters start with."""
         return prefix_of(self.parameter, self.category)
+
+    @property
+    def off_centre(self) -> float:
+        """How many sds its columns lie from zero, where the intercept's prior does not follow."""
+        return 0.0
+
+    @classmethod
+    def prepare(cls, formula: Formula, training: Training) -> Formula:
+        """``formula`` with the other terms that this kind needs, and without those it replaces."""
+        return formula
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> Sequence[Term]:

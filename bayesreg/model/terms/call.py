@@ -7,10 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Formula, Source, Special
-from bayesreg.data.formulas.names import spelt
+from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.formulas.specials import Special, code_of
+from bayesreg.data.labels import as_name
 from bayesreg.data.rows import Columns
 from bayesreg.model.terms.base import Term, Training, one_column
 
@@ -37,29 +39,41 @@ class Call(Term):
         raise NotImplementedError
 
     @classmethod
+    def check(cls, call: Special) -> None:
+        """Refuse arguments that this kind does not take, before any row is read."""
+        if len(call.sources) > 1 or call.options:
+            raise BayesRegError(f"{call} cannot be read. Expected one column, as in {cls.name}(x).")
+
+    @classmethod
+    def calls_in(cls, formula: Formula) -> list[Special]:
+        """The calls of this kind in one parameter's formula."""
+        return [call for call in formula.specials if call.name == cls.name]
+
+    @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
         whose: dict[str, Any] = {"parameter": formula.parameter, "category": training.category}
-        return [
-            cls(x, cls.summarise(one_column(x, training.evaluate)), **whose)
-            for name, x in formula.specials
-            if name == cls.name
-        ]
+        sources = (call.arguments[0] for call in cls.calls_in(formula))
+        return [cls(x, cls.summarise(one_column(x, training.evaluate)), **whose) for x in sources]
+
+    @property
+    def call(self) -> Special:
+        """As the parser would give it."""
+        return Special(self.name, (self.source,))
 
     @property
     def label(self) -> str:
         """What the names of its parameters are made from."""
-        return self.prefix + self.describe()[0]
+        return self.prefix + as_name(self.call.label)
 
     @property
     def factors(self) -> tuple[Factor, ...]:
         return (Factor(self.source, ("",)),)
 
     def written(self, formula: Formula) -> Formula:
-        return replace(formula, specials=(*formula.specials, Special(self.name, self.source)))
+        return replace(formula, specials=(*formula.specials, self.call))
 
     def describe(self) -> list[str]:
-        text, lookup = self.source
-        return [f"{self.name}({spelt(text) if lookup else text})"]
+        return [str(self.call)]
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
         return Columns(self.parameter, position, self.basis(one_column(self.source, evaluate)))
@@ -69,3 +83,17 @@ class Call(Term):
 
         (vector,) = coefficients
         return pm.Data(f"{vector.name}_basis", columns.values) @ vector
+
+
+def without(formula: Formula, call: Special) -> Formula:
+    """Drop the plain terms that ``call`` holds too. One that is also crossed stays."""
+    for source in call.arguments:
+        if [term for term in formula.terms if source in term] == [(source,)]:
+            name = code_of(source)
+            warn(
+                f"{name} + {call} is fitted as {call}, which holds the straight effect of {name} "
+                f"already. Leave {name} out, and read its effect from fit.effects().",
+                DataWarning,
+            )
+            formula = replace(formula, terms=tuple(t for t in formula.terms if t != (source,)))
+    return formula

@@ -34,6 +34,11 @@ class Fixed(Term):
         learned = design.learn(terms, training.evaluate, training.units, training.reserved)
         if not learned.names:
             what = "The model" if name == MU else f"The formula of {name}"
+            if formula.specials:
+                raise BayesRegError(
+                    f"{what} has no intercept, and {formula.specials[0]} gives only the changes "
+                    f"around one. Remove the 0 or the - 1."
+                )
             raise BayesRegError(f"{what} has no intercept and no predictor; give it at least one.")
         learned = learned.without_intercept() if training.cuts else learned
         return [cls(learned.prefixed(prefix_of(name, category)), parameter=name, category=category)]

@@ -1,0 +1,85 @@
+"""A term that is written as a call, such as ``s(x, by=g, k=20)``, and its arguments."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data.formulas import dialect, expression
+from bayesreg.data.formulas.algebra import Source
+from bayesreg.data.formulas.names import spelt
+
+_KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)(.*)", re.DOTALL)
+
+
+def code_of(source: Source) -> str:
+    """A source as the argument of a call."""
+    return spelt(source.text) if source.lookup else source.text
+
+
+class Special(NamedTuple):
+    """``name`` is that of a kind of term. Its ``options`` are constants, sorted by name."""
+
+    name: str
+    arguments: tuple[Source, ...]
+    by: Source | None = None
+    options: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """All that it reads from the table."""
+        return self.arguments if self.by is None else (*self.arguments, self.by)
+
+    @property
+    def label(self) -> str:
+        """Its name in tables, which leaves the options out."""
+        call = f"{self.name}({', '.join(map(code_of, self.arguments))})"
+        return call if self.by is None else f"{call}:{code_of(self.by)}"
+
+    def with_options(self, **options: Any) -> Special:
+        """The same call, with these options set."""
+        fixed = {k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}
+        return self._replace(options=tuple(sorted((dict(self.options) | fixed).items())))
+
+    def __str__(self) -> str:
+        by = [] if self.by is None else [f"by={code_of(self.by)}"]
+        options = [f"{k}={list(v) if isinstance(v, tuple) else v!r}" for k, v in self.options]
+        return f"{self.name}({', '.join([*map(code_of, self.arguments), *by, *options])})"
+
+
+def _constant(key: str, text: str, call: str) -> Any:
+    node = ast.parse(dialect.respell(f"option(value={text})"), mode="eval").body
+    assert isinstance(node, ast.Call)
+    if (value := expression.constant(node.keywords[0].value)) is None:
+        raise BayesRegError(
+            f"In {call}, {key}= must be written out as a constant; got {text.strip()[:200]!r}. "
+            f"A formula does not see your variables, so put the value in with an f-string."
+        )
+    return value
+
+
+def read(name: str, pieces: Sequence[str], source: Callable[[str, bool], Source]) -> Special:
+    """The call of ``name`` whose arguments, split at the commas, are ``pieces``."""
+    call, arguments, named = f"{name}({','.join(pieces)[:200]})", [], dict[str, str]()
+
+    def column(text: str) -> Source:
+        return source(text.strip(), text.strip().isidentifier())
+
+    for piece in filter(str.strip, pieces):
+        if not (keyword := _KEYWORD.fullmatch(piece)):
+            arguments.append(piece)
+        elif keyword[1] in named or not keyword[2].strip():
+            raise BayesRegError(f"In {call}, give {keyword[1]}= one value.")
+        else:
+            named[keyword[1]] = keyword[2]
+    if not arguments or any(re.fullmatch(r"[\d.\s]+", piece) for piece in arguments):
+        raise BayesRegError(
+            f"{call} cannot be read. Expected a column first, and each option by its name, as in "
+            f"s(x, k=10)."
+        )
+    by = column(named.pop("by")) if "by" in named else None
+    options = {key: _constant(key, text, call) for key, text in named.items()}
+    return Special(name, tuple(map(column, arguments)), by).with_options(**options)

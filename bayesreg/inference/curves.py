@@ -1,0 +1,142 @@
+"""Coordinates in which every smooth's coefficients are near N(0, I), whatever the sds are.
+
+Under a Gaussian pilot of the likelihood, the curves are taken in turn: each given the fixed
+coefficients and the curves before it, with those after it integrated out. Each is rotated so that
+its pilot is diagonal, which leaves its prior as it is. ``block.conditional`` then centres the
+directions that the data pin down, and leaves the others non-centred.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from bayesreg.model.priors.block import Block, Tuned, standard_normal
+from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.wiggles import Wiggles
+from bayesreg.model.spec import Spec
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Curves(Block):
+    """The tuned form of all `Wiggles`. ``needs`` are each slot's sd, then the fixed coefficients.
+
+    A slot's prior sd is ``fixed`` unless that is 0. The ``parts`` are the slices that are rotated.
+    """
+
+    fixed: np.ndarray
+    parts: tuple[slice, ...]
+    hierarchical = True
+    target_accept = Wiggles.target_accept
+
+    @classmethod
+    def of(cls, spec: Spec) -> Curves:
+        """Last come the straight parts, and before them the smooths that were written first."""
+        blocks = spec.wiggles[::-1]
+        parts = [(b, slice(len(b.straight), None), 0.0) for b in blocks]
+        parts += [(b, slice(k, k + 1), sd) for b in blocks for k, sd in enumerate(b.straight)]
+        slots = [block.slots[at] for block, at, _ in parts]
+        sizes = [len(own) for own in slots]
+        sds = np.repeat([block.needs[0] for block, _, _ in parts], sizes)
+        beside = map(spec.layout.coefficients, dict.fromkeys(b.parameter for b in blocks))
+        return cls(
+            name="curves",
+            slots=np.concatenate(slots),
+            labels=(),
+            needs=np.concatenate([sds, *beside]),
+            fixed=np.repeat([sd for _, _, sd in parts], sizes),
+            parts=tuple(map(slice, np.cumsum([0, *sizes]), np.cumsum(sizes))),
+        )
+
+    @property
+    def beside(self) -> np.ndarray:
+        """The slots of the fixed coefficients."""
+        return self.needs[self.size :]
+
+    def local(self) -> np.ndarray:
+        """All of them."""
+        return np.ones(self.size, dtype=bool)
+
+    def sds(self, theta: np.ndarray) -> np.ndarray:
+        """The prior sd of each slot."""
+        return np.where(self.fixed > 0, self.fixed, theta[..., self.needs[: self.size]])
+
+    def guided(self, theta: np.ndarray, information: np.ndarray, gradient: np.ndarray) -> Curves:
+        """With the pilot of a log-likelihood at ``theta``, over the slots and then `beside`."""
+        size, sds = self.size, self.sds(theta)
+        pull = gradient[:size] + information[:size, :size] @ theta[self.slots]
+        table = np.column_stack([information[:size], pull])
+        turn, rows, precision = np.zeros((size, size)), np.zeros_like(table), np.zeros(size)
+        for part in reversed(self.parts):
+            values, turn[part, part] = np.linalg.eigh(table[part, part])
+            precision[part], before = values.clip(0), slice(part.start)
+            rows[part] = turn[part, part].T @ table[part]
+            rows[part, part.start : size] = 0
+            variance = 1 / (precision[part] + sds[part] ** -2.0)
+            table[before] -= (rows[part, before].T * variance) @ rows[part]
+        pilot = {
+            "turn": turn.ravel(),
+            "precision": precision,
+            "pull": rows[:, -1],
+            "coupling": (rows[:, :size] @ turn).ravel(),
+            "given": rows[:, size:-1].ravel(),
+            "at": theta[self.beside],
+        }
+        return replace(self, pilot=pilot)
+
+    def data(self) -> dict[str, np.ndarray]:
+        """Matrices are stored row by row."""
+        size, beside = self.size, len(self.beside)
+        sizes = {"precision": size, "pull": size, "coupling": size**2, "given": size * beside}
+        blank = {"turn": np.eye(size).ravel()} | {k: np.zeros(n) for k, n in sizes.items()}
+        return blank | {"at": np.zeros(beside), "fixed": self.fixed} | self.pilot
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """See the module."""
+        import pytensor.tensor as pt
+
+        from bayesreg.inference.engine.triangles import product, substitution
+
+        size = u.shape[0]
+        sds = pt.where(data["fixed"] > 0, data["fixed"], needed[:size])
+        variance = sds**2 / (1 + data["precision"] * sds**2)
+        pull = data["pull"] - product(data["given"], needed[size:] - data["at"], u)
+        turned = substitution(data["coupling"], variance, variance * pull + pt.sqrt(variance) * u)
+        log_prior = (standard_normal(turned / sds) - pt.log(sds)).sum()
+        return Tuned(product(data["turn"], turned, u), log_prior, pt.log(variance).sum() / 2)
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """The inverse of `tuned`."""
+        data, size = self.data(), self.size
+        turned = theta[:, self.slots] @ data["turn"].reshape(size, size)
+        variance = 1 / (data["precision"] + self.sds(theta) ** -2.0)
+        moved = theta[:, self.beside] - data["at"]
+        pull = data["pull"] - moved @ data["given"].reshape(size, len(self.beside)).T
+        pull -= turned @ data["coupling"].reshape(size, size).T
+        return (turned - variance * pull) / np.sqrt(variance)
+
+    def shrinkage(self, theta: np.ndarray, information: np.ndarray) -> np.ndarray:
+        """Each slot's effective degrees of freedom: the share of its prior variance that is gone."""
+        scales = np.append(self.sds(theta), np.diag(information)[self.size :].clip(1e-300) ** -0.5)
+        prior = np.append(np.ones(self.size), np.full(len(self.beside), 1e-10))
+        precision = information * np.outer(scales, scales) + np.diag(prior)
+        size = np.sqrt(np.diag(precision))
+        variances = np.diag(linalg.pinvh(precision / np.outer(size, size))) / size**2
+        return 1 - variances[: self.size]
+
+
+def merged(spec: Spec, blocks: Sequence[Block]) -> list[Block]:
+    """With one block for all curves and one for their sds, so that one graph serves any number."""
+    if not spec.wiggles:
+        return list(blocks)
+    slots = spec.resolved.defaults & {int(block.needs[0]) for block in spec.wiggles}
+    sds = [b for b in blocks if isinstance(b, Scalar) and b.slots[0] in slots]
+    others = [block for block in blocks if not isinstance(block, Wiggles) and block not in sds]
+    if sds:
+        arguments = {k: np.concatenate([b.arguments[k] for b in sds]) for k in sds[0].arguments}
+        others.append(replace(sds[0], slots=np.hstack([b.slots for b in sds]), arguments=arguments))
+    return [*others, Curves.of(spec)]

@@ -1,0 +1,128 @@
+"""``mo(x)``: an effect that only rises or only falls (Bürkner and Charpentier, 2020)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.data import limits
+from bayesreg.data.formulas import factors
+from bayesreg.data.formulas.expression import Coded, Evaluator
+from bayesreg.data.formulas.factors import Factor
+from bayesreg.data.formulas.formula import Formula
+from bayesreg.data.formulas.specials import Special, code_of
+from bayesreg.data.labels import as_name
+from bayesreg.data.rows import Columns
+from bayesreg.model.priors import steps
+from bayesreg.model.priors.layout import Variable, safe
+from bayesreg.model.priors.resolver import Resolver
+from bayesreg.model.terms.base import Term, Training
+from bayesreg.model.terms.call import Call, without
+
+
+def _learn_levels(call: Special, training: Training) -> Factor:
+    """The levels in their order, which is never taken from the alphabet."""
+    (source,), evaluate, given = call.arguments, training.evaluate, dict(call.options).get("levels")
+    value, name = factors.value_of(source, evaluate), code_of(source)
+    value = value if isinstance(value, Coded) else Coded(value)
+    coded = Coded(value.values, levels=value.levels if given is None else list(given))
+    labelled = getattr(coded.values, "dtype", None) == "category"
+    if not labelled and factors.numeric(coded.values, name, evaluate.frame.index)[0].shape[1] > 1:
+        raise BayesRegError(f"In {call}, {name} must give one column.")
+    seen = factors.labels_of(coded.values)[1]
+    if labelled and coded.levels is None and coded.values.name not in training.ordered:
+        raise BayesRegError(
+            f"{call} needs an order, and the levels of {name} are unordered: {listing(seen)}. "
+            f"Make it an ordered categorical, or list them from lowest to highest, as in "
+            f"mo({name}, levels=[...])."
+        )
+    what, remedy = f"The number of levels in {call}", f"Merge some, or write s({name})."
+    limits.enforce(len(seen), limits.MONOTONE_LEVELS, what, remedy)
+    if len(seen) < 3:
+        raise BayesRegError(
+            f"{call} needs 3 or more levels, and {name} has only {listing(seen)}. With two, any "
+            f"effect is monotone; write {name} by itself."
+        )
+    return factors.of_value(source, coded, evaluate, training.units)
+
+
+@dataclass(frozen=True)
+class Monotone(Call):
+    """A column for each step between the ``levels`` in ``state``, which is 1 from there on.
+
+    ``state`` also has the ``mean`` and ``sd`` of a score that rises evenly from 0 to 1.
+    """
+
+    name = "mo"
+
+    @classmethod
+    def check(cls, call: Special) -> None:
+        options = dict(call.options)
+        if len(call.sources) > 1 or not isinstance(options.pop("levels", ()), tuple) or options:
+            raise BayesRegError(
+                f"{call} cannot be read. Expected one column, as in mo(x), or with its order, as "
+                f"in mo(x, levels=['low', 'middle', 'high'])."
+            )
+
+    @classmethod
+    def prepare(cls, formula: Formula, training: Training) -> Formula:
+        for call in cls.calls_in(formula):
+            formula = without(formula, call)
+        return formula
+
+    @classmethod
+    def learn(cls, formula: Formula, training: Training) -> list[Term]:
+        learned: list[Term] = []
+        for call in cls.calls_in(formula):
+            factor, counts = _learn_levels(call, training), training.evaluate.weights
+            levels = list(factor.levels or ())
+            score = factor.values(training.evaluate) / (len(levels) - 1)
+            mean = float(np.average(score, weights=counts))
+            sd = float(np.sqrt(np.average((score - mean) ** 2, weights=counts)))
+            state = {"levels": levels, "listed": bool(call.options), "mean": mean, "sd": sd}
+            whose = {"parameter": formula.parameter, "category": training.category}
+            learned.append(cls(factor.source, state, **whose))  # type: ignore[arg-type]
+        return learned
+
+    @cached_property
+    def call(self) -> Special:
+        call = Special(self.name, (self.source,))
+        return call.with_options(levels=self.levels) if self.state["listed"] else call
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """From the first to the last."""
+        return tuple(self.state["levels"])
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        return (Factor(self.source, (), self.levels, self.levels[0]),)
+
+    @property
+    def off_centre(self) -> float:
+        return float(self.state["mean"] / self.state["sd"])
+
+    def encode(self, evaluate: Evaluator, position: int) -> Columns:
+        level = self.factors[0].values(evaluate)
+        passed = level[:, None] >= np.arange(1, len(self.levels))
+        return Columns(self.parameter, position, passed.astype(float))
+
+    def variables(self) -> list[Variable]:
+        name = as_name(code_of(self.source))
+        dim = safe(f"{name}_step"), tuple(map(as_name, self.levels[1:]))
+        return [
+            Variable.of(self.label, "monotone"),
+            Variable.of(f"{self.prefix}step({name})", "monotone", dim),
+            Variable.of(f"{self.prefix}rise({name})", "basis", dim),
+        ]
+
+    def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
+        for v in variables[:2] if self.category is not None else ():
+            key = v.labels[0].rpartition("[")[0] if v.dim else v.labels[0]
+            resolver.share(key, key.removeprefix(self.prefix))
+        unit = resolver.scales.part(self.parameter).spread / self.state["sd"]
+        key = f"{self.prefix}step({as_name(code_of(self.source))})"
+        steps.add(resolver, *variables, key=key, unit=unit)

@@ -1,0 +1,273 @@
+"""``s(x)``: a penalised spline, whose wiggliness is a parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError, DataWarning, warn
+from bayesreg.data import limits
+from bayesreg.data.formulas import factors
+from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.factors import Factor
+from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.formulas.specials import Special, code_of
+from bayesreg.data.labels import as_name
+from bayesreg.data.moments import norms, r_factor
+from bayesreg.data.rows import Columns
+from bayesreg.model.priors import wiggles
+from bayesreg.model.priors.layout import Variable, safe
+from bayesreg.model.priors.resolver import Resolver
+from bayesreg.model.terms import smooth_options
+from bayesreg.model.terms.base import Term, Training, one_column
+from bayesreg.model.terms.call import Call, without
+from bayesreg.model.terms.fixed import Fixed
+from bayesreg.model.terms.splines import Spline
+
+# A column whose part outside earlier ones is below this share of it is theirs already.
+_SPANNED = 1e-9
+
+
+class Curve(NamedTuple):
+    """One curve or surface. Of [1, the spline's columns] less ``means``, it has those ``kept``.
+
+    The first ``straight`` of them are not penalised, and ``at`` is their place in the term's.
+    """
+
+    label: str
+    means: np.ndarray
+    kept: np.ndarray
+    straight: int
+    at: slice
+
+
+def _values(call: Special, evaluate: Evaluator) -> np.ndarray:
+    for source in call.arguments:
+        if evaluate.learning and factors.has_levels(source, evaluate):
+            name = code_of(source)
+            raise BayesRegError(
+                f"{call} needs numbers, but {name} holds text or labels. If they are numbers, "
+                f"convert them with pandas.to_numeric. For a factor write {name} by itself, "
+                f"mo({name}) if its levels are ordered, or s(x, by={name}) for a curve in each."
+            )
+    return np.column_stack([one_column(source, evaluate) for source in call.arguments])
+
+
+@dataclass(frozen=True)
+class Smooth(Call):
+    """``state`` has the call, the `Spline`, and each `Curve`'s ``means`` and ``kept``.
+
+    A factor as ``by`` has ``levels``, each with a curve. A number has its mean and sd in ``unit``.
+    """
+
+    name = "s"
+
+    @classmethod
+    def check(cls, call: Special) -> None:
+        smooth_options.check(call)
+
+    @classmethod
+    def prepare(cls, formula: Formula, training: Training) -> Formula:
+        for call in cls.calls_in(formula):
+            labelled = call.by is not None and factors.has_levels(call.by, training.evaluate)
+            if (labelled or call.by is None) and "period" not in dict(call.options):
+                formula = without(formula, call)
+            if labelled and call.by is not None and not _has_intercepts(formula, call.by):
+                formula = replace(formula, terms=tuple(sorted((*formula.terms, (call.by,)), key=len)))
+        return formula
+
+    @classmethod
+    def learn(cls, formula: Formula, training: Training) -> list[Term]:
+        learned: list[Term] = []
+        for call in cls.calls_in(formula):
+            before = [*training.before, *learned]
+            term = cls.of(call, training._replace(before=before), formula.parameter)
+            learned.append(term._beside(before, formula, training.evaluate))
+        return learned
+
+    @classmethod
+    def of(cls, call: Special, training: Training, parameter: str) -> Smooth:
+        """The smooth of one call, as if it were alone in its formula."""
+        evaluate = training.evaluate
+        x, counts = _values(call, evaluate), evaluate.weights
+        counts = np.ones(len(x)) if counts is None else counts
+        period = smooth_options.period_of(call, x)
+        k, levels, unit = smooth_options.size(call, x, period), None, None
+        level = np.zeros(len(x), dtype=np.int64)
+        if call.by is not None and factors.has_levels(call.by, evaluate):
+            factor = factors.learn(call.by, evaluate, training.units)
+            levels, level = factor.levels, factor.values(evaluate)
+        elif call.by is not None:
+            z = one_column(call.by, evaluate)
+            if not np.ptp(z):
+                raise BayesRegError(f"In {call}, {code_of(call.by)} is constant; remove by=.")
+            mean = np.average(z, weights=counts)
+            unit = [float(mean), float(np.sqrt(np.average((z - mean) ** 2, weights=counts)))]
+        width = len(levels or "-") * (k - 1)
+        earlier = sum(term.width for term in training.before if isinstance(term, Smooth))
+        what, remedy = f"With {call}, the number of basis columns", "Lower k, or use fewer curves."
+        limits.enforce(earlier + width, limits.SMOOTH_COLUMNS, what, remedy)
+        limits.enforce_design(len(x), width)
+        spline = Spline.learn(x, counts, k, period)
+        sums = np.array([np.bincount(level, counts * column) for column in spline(x).T]).T
+        state = {
+            "more": [list(source) for source in call.arguments[1:]],
+            "by": call.by and list(call.by),
+            "options": dict(call.options),
+            "spline": spline.to_dict(),
+            "levels": levels and list(levels),
+            "unit": unit,
+            "means": (sums / np.bincount(level, counts)[:, None]).tolist(),
+            "kept": [list(range(unit is None, spline.width + 1))] * len(sums),
+        }
+        return cls(call.arguments[0], state, parameter=parameter, category=training.category)
+
+    def _beside(self, terms: Sequence[Term], formula: Formula, evaluate: Evaluator) -> Smooth:
+        """Without the straight columns that other ``terms`` of the formula hold already."""
+        others = [
+            t for t in terms if t.parameter == self.parameter and isinstance(t, Fixed | Smooth)
+        ]
+        held = [
+            t.straight_columns(evaluate) if isinstance(t, Smooth) else t.encode(evaluate, 0).values
+            for t in others
+        ]
+        own = self.straight_columns(evaluate)
+        r = r_factor(np.column_stack([np.ones(len(own)), *held, own]))
+        r, first, spanned = r / norms(r), len(r) - own.shape[1], []
+        for k in range(first, len(r)):
+            rest = r[:, k] - r[:, :k] @ np.linalg.lstsq(r[:, :k], r[:, k], rcond=1e-12)[0]
+            spanned.append(bool(r[:, k].any() and np.linalg.norm(rest) < _SPANNED))
+        read = {name for t in others for f in t.factors for name in formula.columns(f.source)}
+        if any(spanned) and not any(read & {*formula.columns(s)} for s in self.call.sources):
+            warn(
+                f"The straight part of {self.label} is collinear with other columns, so their "
+                f"coefficients hold it, and the smooth only bends. Remove those columns if that "
+                f"is not what you meant.",
+                DataWarning,
+            )
+        gone = iter(spanned)
+        kept = [
+            [k for j, k in enumerate(c.kept.tolist()) if j >= c.straight or not next(gone)]
+            for c in self.curves
+        ]
+        return replace(self, state=self.state | {"kept": kept})
+
+    @cached_property
+    def call(self) -> Special:
+        more, by = (Source(*source) for source in self.state["more"]), self.state["by"]
+        call = Special(self.name, (self.source, *more), by and Source(*by))
+        return call.with_options(**self.state["options"])
+
+    @cached_property
+    def spline(self) -> Spline:
+        """The basis that all its curves share."""
+        return Spline.from_dict(self.state["spline"])
+
+    @cached_property
+    def by_levels(self) -> Factor | None:
+        """The factor whose levels have a curve each."""
+        by, levels = self.call.by, self.state["levels"]
+        return Factor(by, (), tuple(levels)) if by and levels else None
+
+    @cached_property
+    def curves(self) -> tuple[Curve, ...]:
+        """One, or one for each level."""
+        levels, curves, start = self.state["levels"] or [None], [], 0
+        for level, means, kept in zip(levels, self.state["means"], self.state["kept"], strict=True):
+            label = self.label if level is None else f"{self.label}[{as_name(level)}]"
+            straight = sum(k <= self.spline.straight for k in kept)
+            at = slice(start, start := start + len(kept))
+            curves.append(Curve(label, np.append(0, means), np.array(kept), straight, at))
+        return tuple(curves)
+
+    @property
+    def k(self) -> int:
+        """The size of its basis, counting the constant."""
+        return int(self.state["options"].get("k", self.spline.width + 1 + bool(self.spline.period)))
+
+    @property
+    def width(self) -> int:
+        """The number of its columns."""
+        return int(self.curves[-1].at.stop)
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        by = self.by_levels
+        return tuple(by if by and s == by.source else Factor(s, ("",)) for s in self.call.sources)
+
+    @property
+    def off_centre(self) -> float:
+        mean, sd = self.state["unit"] or (0.0, 1.0)
+        return float(abs(mean) / sd * (0 in self.curves[0].kept))
+
+    def values(self, evaluate: Evaluator) -> np.ndarray:
+        """Rows by the one or two predictors that it is smooth in."""
+        return _values(self.call, evaluate)
+
+    def columns_of(self, curve: Curve, x: np.ndarray) -> np.ndarray:
+        """One curve's columns at `values` ``x``, before any ``by`` multiplies them."""
+        return (np.column_stack([np.ones(len(x)), self.spline(x)]) - curve.means)[:, curve.kept]
+
+    def _note_range(self, x: np.ndarray) -> None:
+        spline = self.spline
+        beyond = ((x < spline.low) | (x > spline.high)).any(axis=1)
+        if beyond.any() and not spline.period:
+            ends = " by ".join(map("{:.6g} to {:.6g}".format, spline.low, spline.high))
+            warn(
+                f"{beyond.sum():,} of {len(x):,} rows lie outside the training range of "
+                f"{self.label}, {ends}. It goes on straight there, which the data cannot confirm.",
+                DataWarning,
+            )
+
+    def _columns(self, evaluate: Evaluator, x: np.ndarray) -> np.ndarray:
+        limits.enforce_design(len(x), self.width)
+        if self.by_levels is None:
+            by, columns = self.call.by, self.columns_of(self.curves[0], x)
+            return columns if by is None else columns * one_column(by, evaluate)[:, None]
+        level, columns = self.by_levels.values(evaluate), np.zeros((len(x), self.width))
+        for k in np.unique(level):
+            columns[level == k, self.curves[k].at] = self.columns_of(self.curves[k], x[level == k])
+        return columns
+
+    def straight_columns(self, evaluate: Evaluator) -> np.ndarray:
+        """The columns that the penalty leaves alone."""
+        at = [curve.at.start + k for curve in self.curves for k in range(curve.straight)]
+        return self._columns(evaluate, self.values(evaluate))[:, at]
+
+    def encode(self, evaluate: Evaluator, position: int) -> Columns:
+        self._note_range(x := self.values(evaluate))
+        return Columns(self.parameter, position, self._columns(evaluate, x))
+
+    def variables(self) -> list[Variable]:
+        sds = [Variable.of(f"sd({curve.label})", "sd") for curve in self.curves]
+        dims = ((safe(f"{c.label}_basis"), tuple(map(str, c.kept))) for c in self.curves)
+        pairs = zip(self.curves, dims, strict=True)
+        return sds + [Variable.of(curve.label, "basis", dim) for curve, dim in pairs]
+
+    def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
+        mean, sd = self.state["unit"] or (0.0, 1.0)
+        size, count = float(np.hypot(mean, sd)), len(self.curves)
+        unit = resolver.scales.part(self.parameter).spread / size
+        for curve, scale, basis in zip(self.curves, variables, variables[count:], strict=False):
+            plain = (label.removeprefix(self.prefix) for label in (curve.label, self.label))
+            names = [curve.label, self.label, *(plain if self.category is not None else ())]
+            # The constant of a numeric by is that column's slope, and has a slope's prior.
+            widths = np.where(curve.kept[: curve.straight] == 0, size / sd, 1.0)
+            wiggles.add(resolver, scale, basis, names, unit, widths, self.parameter)
+
+    def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
+        import pymc as pm
+
+        basis = pm.Data(safe(f"{self.label}_columns"), columns.values)
+        return basis @ (pm.math.concatenate(coefficients) if coefficients[1:] else coefficients[0])
+
+
+def _has_intercepts(formula: Formula, by: Source) -> bool:
+    """Whether each level of a factor has its own intercept, fixed or as a group effect."""
+    columns = formula.columns(by)
+    fixed = any(len(term) == 1 and formula.columns(term[0]) == columns for term in formula.terms)
+    return fixed or any(group.by == columns and () in group.terms for group in formula.groups)

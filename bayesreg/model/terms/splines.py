@@ -1,0 +1,132 @@
+"""The bases of smooths, scaled so that independent coefficients of one sd give the spline's prior.
+
+A curve or a surface is a thin-plate regression spline (Wood, 2003). A cyclic curve is a Fourier
+series, whose terms are the eigenfunctions of the same penalty on a circle.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special
+
+# The knots for each dimension, which stand for the distinct values.
+_KNOTS = 200
+# Values closer than this many sds are one value, and a wiggle below this share is rounding error.
+_RESOLUTION, _RESOLVED = 1e-8, 1e-14
+_BLOCK = 512
+
+
+def _radial(points: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    squares = sum((points[:, [k]] - knots[:, k]) ** 2 for k in range(knots.shape[1]))
+    return np.power(squares, 1.5) if knots.shape[1] == 1 else special.xlogy(squares, squares)
+
+
+def _with_constant(points: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(points)), points])
+
+
+def distinct(x: np.ndarray, period: float | None = None) -> np.ndarray:
+    """The different rows of ``x``, in order. On a circle, they are shares of the period."""
+    if period is not None:
+        return np.unique((x / period % 1 / _RESOLUTION).round() % (1 / _RESOLUTION), axis=0)
+    low, span = x.min(axis=0), np.ptp(x, axis=0)
+    cells = ((x - low) / np.where(span > 0, span, 1) / _RESOLUTION).round().astype(np.int64)
+    keys = cells @ (round(1 / _RESOLUTION) + 1) ** np.arange(x.shape[1])[::-1]
+    return x[np.unique(keys, return_index=True)[1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """Columns of x: first the `straight` ones, (x - ``centre``) / ``scale``, then the wiggles.
+
+    The wiggles are [1, straight, radial functions at the ``knots``] @ ``weights``; with a
+    ``period`` they are cosines and sines times ``weights``. Their squares add up to 1 on average,
+    so their coefficients' sd is that of the departure from a straight line.
+    """
+
+    centre: np.ndarray
+    scale: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    knots: np.ndarray
+    weights: np.ndarray
+    period: float | None = None
+
+    @classmethod
+    def learn(cls, x: np.ndarray, counts: Any, k: int, period: float | None = None) -> Spline:
+        """With up to ``k - 1`` columns, from rows by one or two predictors and their weights."""
+        centre = np.average(x, axis=0, weights=counts)
+        scale = np.sqrt(np.average((x - centre) ** 2, axis=0, weights=counts))
+        frame = centre, scale, x.min(axis=0), x.max(axis=0)
+        if period is not None:
+            sizes = np.arange(1, (k + 1) // 2) ** -2.0
+            return cls(*frame, np.zeros((0, 1)), sizes.repeat(2) / np.linalg.norm(sizes), period)
+        values = distinct(x)
+        count = min(len(values), max(_KNOTS * x.shape[1], 3 * k))
+        knots = (values[np.linspace(0, len(values) - 1, count).round().astype(int)] - centre) / scale
+        return cls(*frame, knots, _thin_plate(knots, k))
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Spline:
+        """The inverse of `to_dict`."""
+        arrays = {k: np.array(v, dtype=float) for k, v in saved.items() if k != "period"}
+        return cls(**arrays, period=saved["period"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON."""
+        return {field.name: np.array(getattr(self, field.name)).tolist() for field in fields(self)}
+
+    @property
+    def straight(self) -> int:
+        """The number of columns that the penalty leaves alone."""
+        return 0 if self.period else len(self.centre)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.straight + self.weights.shape[-1]
+
+    def _wiggles(self, points: np.ndarray) -> np.ndarray:
+        return np.hstack([_with_constant(points), _radial(points, self.knots)]) @ self.weights
+
+    @cached_property
+    def _pieces(self) -> Any:
+        """A curve is a natural cubic spline, so a row need not visit every knot."""
+        from scipy.interpolate import CubicSpline
+
+        return CubicSpline(self.knots[:, 0], self._wiggles(self.knots), bc_type="natural")
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Rows by columns, each row from its own values alone."""
+        if self.period:
+            angles = 2 * np.pi * (x % self.period / self.period) * np.arange(1, self.width // 2 + 1)
+            return np.dstack([np.cos(angles), np.sin(angles)]).reshape(len(x), -1) * self.weights
+        points = (x - self.centre) / self.scale
+        if self.straight == 2:
+            blocks = np.array_split(points, len(x) // _BLOCK + 1)
+            return np.hstack([points, np.vstack([*map(self._wiggles, blocks)])])
+        inside = points[:, 0].clip(self.knots[0, 0], self.knots[-1, 0])
+        wiggles, beyond = self._pieces(inside), inside != points[:, 0]
+        wiggles[beyond] += self._pieces(inside[beyond], 1) * (points - inside[:, None])[beyond]
+        return np.hstack([points, wiggles])
+
+
+def _thin_plate(knots: np.ndarray, k: int) -> np.ndarray:
+    """`Spline.weights`, for wiggles that are orthogonal at the knots, the largest first."""
+    radial, flat = _radial(knots, knots), _with_constant(knots)
+    values, vectors = np.linalg.eigh(radial)
+    kept = vectors[:, np.argsort(-np.abs(values))[:k]]
+    # Combinations that cancel far away, so that the spline goes on straight.
+    free = kept @ linalg.qr(kept.T @ flat)[0][:, flat.shape[1] :]
+    penalties, turn = np.linalg.eigh(free.T @ radial @ free)
+    resolved = penalties > _RESOLVED * np.abs(values).max()
+    weights = free @ turn[:, resolved] / np.sqrt(penalties[resolved])
+    weights = np.vstack([-np.linalg.lstsq(flat, radial @ weights)[0], weights])
+    shapes, sizes, turn = np.linalg.svd(np.hstack([flat, radial]) @ weights, full_matrices=False)
+    # A sign from the solver would let rounding decide a seed's draws.
+    signs = np.sign(np.exp(-np.arange(len(knots)) / 3) @ shapes)
+    return weights @ turn.T * np.where(signs, signs, 1) / np.sqrt(sizes @ sizes / len(knots))
