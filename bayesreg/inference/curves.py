@@ -4,6 +4,9 @@ Under a Gaussian pilot of the likelihood, the curves are taken in turn: each giv
 coefficients and the curves before it, with those after it integrated out. Each is rotated so that
 its pilot is diagonal, which leaves its prior as it is. ``block.conditional`` then centres the
 directions that the data pin down, and leaves the others non-centred.
+
+The pilot of the first formula's curves sharpens as the noise falls. Otherwise, with few rows, the
+density's peak would be a curve through every point.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from bayesreg.data.rows import MU
 from bayesreg.model.priors.block import Block, Tuned, standard_normal
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.priors.wiggles import Wiggles
@@ -23,12 +27,17 @@ from bayesreg.model.spec import Spec
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curves(Block):
-    """The tuned form of all `Wiggles`. ``needs`` are each slot's sd, then the fixed coefficients.
+    """The tuned form of all `Wiggles`. ``needs`` are each slot's sd, `beside` and then `noise`.
 
     A slot's prior sd is ``fixed`` unless that is 0. The ``parts`` are the slices that are rotated.
+    The log of the dispersion is the ``means`` times the `noise`, or its log if that is one number
+    and so is ``logged``. Each slot's pilot grows as the dispersion to its one of the ``powers``.
     """
 
     fixed: np.ndarray
+    means: np.ndarray
+    logged: bool
+    powers: np.ndarray
     parts: tuple[slice, ...]
     hierarchical = True
     target_accept = Wiggles.target_accept
@@ -43,11 +52,22 @@ class Curves(Block):
         sizes = [len(own) for own in slots]
         sds = np.repeat([block.needs[0] for block, _, _ in parts], sizes)
         beside = map(spec.layout.coefficients, dict.fromkeys(b.parameter for b in blocks))
+        family, layout, name = spec.family, spec.layout, spec.family.dispersion
+        power = -2.0 if family.noise else family.sharpening
+        if name in layout.links and layout.links[name] == "log":
+            noise, means = layout.coefficients(name), np.array(spec.scales.part(name).means)
+        elif name in layout.scalars and layout.ranges[name] == "log":
+            noise, means = np.array([layout.scalars[name]]), np.ones(1)
+        else:  # Any positive number will do.
+            noise, means = sds[:1], np.zeros(1)
         return cls(
             name="curves",
+            means=means,
+            logged=name not in layout.links,
+            powers=np.repeat([power * (block.parameter == MU) for block, _, _ in parts], sizes),
             slots=np.concatenate(slots),
             labels=(),
-            needs=np.concatenate([sds, *beside]),
+            needs=np.concatenate([sds, *beside, noise]),
             fixed=np.repeat([sd for _, _, sd in parts], sizes),
             parts=tuple(map(slice, np.cumsum([0, *sizes]), np.cumsum(sizes))),
         )
@@ -55,7 +75,16 @@ class Curves(Block):
     @property
     def beside(self) -> np.ndarray:
         """The slots of the fixed coefficients."""
-        return self.needs[self.size :]
+        return self.needs[self.size : -len(self.means)]
+
+    @property
+    def noise(self) -> np.ndarray:
+        """The slots that set the dispersion."""
+        return self.needs[-len(self.means) :]
+
+    def _level(self, theta: np.ndarray) -> np.ndarray:
+        values = theta[..., self.noise]
+        return (np.log(values) if self.logged else values) @ self.means[:, None]
 
     def local(self) -> np.ndarray:
         """All of them."""
@@ -85,6 +114,7 @@ class Curves(Block):
             "coupling": (rows[:, :size] @ turn).ravel(),
             "given": rows[:, size:-1].ravel(),
             "at": theta[self.beside],
+            "level": self._level(theta),
         }
         return replace(self, pilot=pilot)
 
@@ -93,7 +123,9 @@ class Curves(Block):
         size, beside = self.size, len(self.beside)
         sizes = {"precision": size, "pull": size, "coupling": size**2, "given": size * beside}
         blank = {"turn": np.eye(size).ravel()} | {k: np.zeros(n) for k, n in sizes.items()}
-        return blank | {"at": np.zeros(beside), "fixed": self.fixed} | self.pilot
+        blank |= {"at": np.zeros(beside), "level": np.zeros(1)}
+        own = {"fixed": self.fixed, "means": self.means, "powers": self.powers * bool(self.pilot)}
+        return blank | own | {"logged": np.full(len(self.means), float(self.logged))} | self.pilot
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
         """See the module."""
@@ -101,11 +133,15 @@ class Curves(Block):
 
         from bayesreg.inference.engine.triangles import product, substitution
 
-        size = u.shape[0]
+        size, count = u.shape[0], data["at"].shape[0]
+        noise, logged = needed[size + count :], data["logged"]
+        logs = pt.log(pt.where(logged > 0, noise, 1.0)) + (1 - logged) * noise
+        sharpness = pt.exp(data["powers"] * ((data["means"] * logs).sum() - data["level"][0]))
         sds = pt.where(data["fixed"] > 0, data["fixed"], needed[:size])
-        variance = sds**2 / (1 + data["precision"] * sds**2)
-        pull = data["pull"] - product(data["given"], needed[size:] - data["at"], u)
-        turned = substitution(data["coupling"], variance, variance * pull + pt.sqrt(variance) * u)
+        variance = sds**2 / (1 + sharpness * data["precision"] * sds**2)
+        pull = data["pull"] - product(data["given"], needed[size : size + count] - data["at"], u)
+        gain = sharpness * variance
+        turned = substitution(data["coupling"], gain, gain * pull + pt.sqrt(variance) * u)
         log_prior = (standard_normal(turned / sds) - pt.log(sds)).sum()
         return Tuned(product(data["turn"], turned, u), log_prior, pt.log(variance).sum() / 2)
 
@@ -113,11 +149,12 @@ class Curves(Block):
         """The inverse of `tuned`."""
         data, size = self.data(), self.size
         turned = theta[:, self.slots] @ data["turn"].reshape(size, size)
-        variance = 1 / (data["precision"] + self.sds(theta) ** -2.0)
+        sharpness = np.exp(data["powers"] * (self._level(theta) - data["level"]))
+        variance = 1 / (sharpness * data["precision"] + self.sds(theta) ** -2.0)
         moved = theta[:, self.beside] - data["at"]
         pull = data["pull"] - moved @ data["given"].reshape(size, len(self.beside)).T
         pull -= turned @ data["coupling"].reshape(size, size).T
-        return (turned - variance * pull) / np.sqrt(variance)
+        return (turned - sharpness * variance * pull) / np.sqrt(variance)
 
     def shrinkage(self, theta: np.ndarray, information: np.ndarray) -> np.ndarray:
         """Each slot's effective degrees of freedom: the share of its prior variance that is gone."""

@@ -155,6 +155,14 @@ def _rescaled(
         yield np.append(guess[:size], theta[size:]), scales
 
 
+def _reversed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """Each monotone effect the other way: a U-shaped truth is half a fall and half a rise."""
+    for block in (block for block in spec.blocks if isinstance(block, Rises)):
+        start, (whole, *shares) = theta.copy(), block.needs.tolist()
+        start[whole], start[shares] = -theta[whole], 1 / theta[shares] / (1 / theta[shares]).sum()
+        yield start, [whole]
+
+
 def _groups_of_mean(spec: Spec) -> list[tuple[Effects, Columns]]:
     pairs = zip(spec.effects, spec.training.groups if spec.effects else (), strict=True)
     return [(block, columns) for block, columns in pairs if block.parameter == MU]
@@ -209,7 +217,7 @@ def find(spec: Spec, density: Density) -> list[Basin]:
     assert first is not None
     basins, theta = [first], first.theta
     with np.errstate(all="ignore"):
-        others = [*_absorbed(spec, theta), *_resistant(spec, theta)]
+        others = [*_absorbed(spec, theta), *_resistant(spec, theta), *_reversed(spec, theta)]
         for start, held in (*others, *_rescaled(spec, first, guess.theta)):
             try:
                 basin = _ascend(spec, density, starts.guess_at(spec, start, guess), held, basins)

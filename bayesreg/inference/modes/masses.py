@@ -151,9 +151,13 @@ def _around(basin: Basin, radius: float) -> np.ndarray:
     return basin.density.theta(basin.whitening(z))
 
 
+def _shown(spec: Spec) -> np.ndarray:
+    return spec.layout.slots("coef", "family", "further", "sd", "monotone", "hyper")
+
+
 def _overlap(spec: Spec, *basins: Basin) -> bool:
     """Whether, in every parameter that tables show, the modes' central 96% intervals meet."""
-    slots = spec.layout.slots("coef", "family", "further", "sd", "hyper")
+    slots = _shown(spec)
     ends = np.array([np.quantile(_around(b, 1)[:, slots], [0.02, 0.98], axis=0) for b in basins])
     return bool((ends[:, 0].max(axis=0) < ends[:, 1].min(axis=0)).all())
 
@@ -189,7 +193,7 @@ def in_words(
 ) -> str:
     """Describe modes at the rows of ``theta``, of which a fit's draws hold the shares ``held``."""
     other = 1 + int(np.maximum(shares, held)[1:].argmax())
-    slots = spec.layout.slots("coef", "family", "further", "sd", "hyper")
+    slots = _shown(spec)
     apart = np.abs(theta[0] - theta[other])[slots] / (sd[slots] + 1e-300)
     shown = [slots[k] for k in np.argsort(-apart)[:3] if apart[k] > min(1, apart.max() / 2)]
     first, second = (

@@ -104,6 +104,7 @@ class Likelihood:
     censored = truncated = False
     accelerated = False  # exp(eta) multiplies every quantile of y
     hazard_power = ""  # the parameter a, if the hazard is proportional to exp(-a eta)
+    sharpening = 0  # the power of a `dispersion`, not a `noise`, that the information grows as
     most_events = float("inf")  # the largest total of y that float64 can fit
     # What fast paths may rely on.
     normal = False  # Gaussian with an identity link, so sufficient statistics exist

@@ -35,6 +35,7 @@ class Beta(Likelihood):
     """y ~ Beta with mean logistic(eta), and variance mu (1 - mu) / (1 + phi)."""
 
     name = "beta"
+    sharpening = 1
     links = ("logit",)
     further = (PRECISION,)
     equation = "Beta(mean mu, precision phi)"

@@ -17,6 +17,7 @@ class Gamma(Likelihood):
     """y ~ Gamma with mean exp(eta) and shape alpha."""
 
     name = "gamma"
+    sharpening = 1
     links = ("log",)
     further = (SHAPE,)
     equation = "Gamma(shape alpha, mean mu)"

@@ -25,6 +25,7 @@ class Weibull(AcceleratedTime):
     """P(y > t) = exp(-(t / exp(eta))^alpha)."""
 
     name = "weibull"
+    sharpening = 2
     further = (_SHAPE,)
     equation = "Weibull(shape alpha, scale mu)"
     rival = "lognormal"

@@ -15,7 +15,7 @@ from bayesreg.model.families.cases import ByCases
 _INHERITED = (
     *("name", "equation", "links", "further", "requires", "statistics", "discrete", "events"),
     *("most_events", "smooth", "mu_is_mean", "boundable", "quick_tails", "wider", "robust"),
-    *("inflated", "rival", "accelerated", "hazard_power"),
+    *("inflated", "rival", "accelerated", "hazard_power", "sharpening"),
 )
 
 

@@ -96,7 +96,7 @@ class Smooth(Call):
         x, counts = _values(call, evaluate), evaluate.weights
         counts = np.ones(len(x)) if counts is None else counts
         period = smooth_options.period_of(call, x)
-        k, levels, unit = smooth_options.size(call, x, period), None, None
+        k, levels, unit = smooth_options.size(call, x, period, training.units), None, None
         level = np.zeros(len(x), dtype=np.int64)
         if call.by is not None and factors.has_levels(call.by, evaluate):
             factor = factors.learn(call.by, evaluate, training.units)

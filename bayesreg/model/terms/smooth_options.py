@@ -65,8 +65,8 @@ def period_of(call: Special, x: np.ndarray) -> float | None:
     return float(options["period"]) if "period" in options else None
 
 
-def size(call: Special, x: np.ndarray, period: float | None) -> int:
-    """k, which by default is lowered to the number of distinct values."""
+def size(call: Special, x: np.ndarray, period: float | None, units: float) -> int:
+    """k, which by default is at most the distinct values, and two thirds of the ``units``."""
     options, dimensions = dict(call.options), x.shape[1]
     count, names = len(splines.distinct(x, period)), [*map(code_of, call.arguments)]
     for name, column in zip(names, x.T, strict=True):
@@ -83,7 +83,8 @@ def size(call: Special, x: np.ndarray, period: float | None) -> int:
             f"The values of {names[0]} and {names[1]} lie on a line or at three points, so they "
             f"span no surface for {call}. Write s({names[0]})."
         )
-    if (k := int(options.get("k", min(DEFAULT_K[dimensions], count)))) > count:
+    default = min(DEFAULT_K[dimensions], count, max(2 * units // 3, dimensions + 2))
+    if (k := int(options.get("k", default))) > count:
         raise BayesRegError(
             f"{call} has too few distinct values for k={k}: there are {count}. Write "
             f"{call.with_options(k=count)}."
