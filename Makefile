@@ -18,8 +18,9 @@ help:
 setup:
 	@bash scripts/bootstrap.sh
 
+# A test that hangs shows its stack and fails, instead of holding up the run.
 test: setup
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -o faulthandler_timeout=600 -o faulthandler_exit_on_timeout=true $(ARGS)
 
 test-slow: setup
 	$(PYTEST) -m slow $(ARGS)

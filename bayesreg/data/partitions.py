@@ -7,12 +7,14 @@ changes a result.
 from __future__ import annotations
 
 import importlib
+import pickle
 import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +83,11 @@ class _Refusal(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    """Functions for the workers. Dask neither looks inside it nor hashes what it holds."""
+    """Functions for the workers. Dask neither looks inside it nor hashes what it holds.
+
+    It is pickled once. A worker passes it on while a task fills the caches of what it holds, and
+    pickling that can fail, after which Dask waits for ever.
+    """
 
     each: Callable[..., Any]
     merge: Callable[[list[Any]], Any] | None = None
@@ -89,6 +95,21 @@ class _Job:
 
     def __dask_tokenize__(self) -> str:
         return self.token
+
+    @cached_property
+    def pickled(self) -> bytes:
+        import cloudpickle
+
+        return cloudpickle.dumps((self.each, self.merge, self.token))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.pickled,)
+
+
+def _unpickled(pickled: bytes) -> _Job:
+    job = _Job(*pickle.loads(pickled))
+    vars(job)["pickled"] = pickled
+    return job
 
 
 @single_threaded

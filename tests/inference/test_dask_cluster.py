@@ -1,9 +1,11 @@
 """Fits on a real cluster of worker processes, one of which is killed on the way."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
+import threading
 
 import dask
 import dask.dataframe as dd
@@ -85,6 +87,15 @@ def test_progress_is_shown_on_a_cluster(client, table, monkeypatch, capsys):
     shown = capsys.readouterr().err
     assert "Scoring 500 draws" in shown
     assert "10 of 10 partitions" in shown
+
+
+def test_a_worker_passes_a_job_on_without_reading_what_its_tasks_change():
+    cache = {}
+    received = pickle.loads(pickle.dumps(partitions._Job(cache.setdefault)))
+    received.each("filled by a task", threading.Lock())  # A lock cannot be pickled.
+    passed_on = pickle.loads(pickle.dumps(received))
+    assert passed_on.each("filled by a task", "afresh") == "afresh"
+    assert passed_on.token == received.token
 
 
 def test_killing_a_worker_in_the_middle_of_a_pass_changes_nothing(client, table, alone, tmp_path):
