@@ -1,6 +1,6 @@
 """Coverage, degrees of freedom and warnings of ``y ~ s(x)`` over simulated curves.
 
-    python scripts/smooth_study.py [repeats]
+python scripts/smooth_study.py [repeats]
 """
 
 from __future__ import annotations
@@ -27,7 +27,11 @@ def once(shape: str, family: str, seed: int) -> dict[str, float]:
     """One table, fitted at the defaults."""
     rng = np.random.default_rng([seed, list(CURVES).index(shape)])
     truth = CURVES[shape](x := rng.uniform(size=ROWS[family]))
-    y = rng.normal(truth, 0.7) if family == "gaussian" else rng.random(len(x)) < special.expit(truth)
+    y = (
+        rng.normal(truth, 0.7)
+        if family == "gaussian"
+        else rng.random(len(x)) < special.expit(truth)
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", br.errors.BayesRegWarning)
         fit = br.glm("y ~ s(x)", pd.DataFrame({"x": x, "y": y}), family=family).fit(progress=False)

@@ -1,11 +1,12 @@
 """A working copy of a fit: its mode on some rows, which a few Newton steps can move.
 
 It answers "what if" without sampling again: with another column, or without one row. The scales
-of the group effects stay at their posterior means.
+of the group effects and the smooths stay where the posterior has them.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,8 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.model import families, predictors
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA, Likelihood, Values
+from bayesreg.model.priors.steps import Rises
+from bayesreg.model.priors.wiggles import Wiggles
 
 # Keeps the curvature invertible where outcomes are separated.
 _RIDGE = 1e-11
@@ -101,6 +104,33 @@ def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tup
     return sparse.hstack(parts, format="csr"), np.concatenate(starts)
 
 
+def _smooth_columns(
+    posterior: Posterior, rows: Rows, priors: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The first formula's curves and monotone terms: columns, means and prior sds.
+
+    Without ``priors``, a curve's straight part is free, and so is the size of a monotone effect,
+    which keeps its shape.
+    """
+    spec, draws = posterior.spec, thinned(posterior.flat, 1000)
+    if not len(spec.layout.slots("basis")):
+        return
+    slots, x = predictors.dense(spec.layout, rows)
+    for block in spec.blocks:
+        if not (own := np.isin(slots, block.slots)).any():
+            continue
+        means = draws[:, block.slots].mean(axis=0)
+        if isinstance(block, Wiggles):
+            sds = np.median(block.sds(draws), axis=0)
+            sds[: 0 if priors else len(block.straight)] = np.inf
+            yield x[:, own], means, sds
+        elif isinstance(block, Rises) and priors:
+            yield x[:, own], means, np.sqrt((draws[:, block.slots] ** 2).mean(axis=0))
+        elif isinstance(block, Rises):
+            shape = x[:, own] @ draws[:, block.needs[1:]].mean(axis=0)
+            yield shape[:, None], np.zeros(1), np.full(1, np.inf)
+
+
 def _at_middle(posterior: Posterior, rows: Rows) -> Values:
     """The family's values at the posterior mean, with each scalar at its median."""
     layout = posterior.spec.layout
@@ -154,6 +184,11 @@ class Working:
             gap = np.append(gap, normal.matrix @ coef - normal.target)
         elif not priors and not spec.recipe.design.intercept:
             x, root = np.column_stack([x, np.ones(len(x))]), np.pad(root, ((0, 0), (0, 1)))
+        for columns, means, sds in _smooth_columns(posterior, rows, priors):
+            held = np.isfinite(sds)
+            own = np.pad(np.diag(1 / sds)[held], ((0, 0), (x.shape[1], 0)))
+            root = np.vstack([np.pad(root, ((0, 0), (0, len(sds)))), own])
+            x, gap = np.hstack([x, columns]), np.append(gap, (means / sds)[held])
         weight = np.sqrt(information(family, values).mean())
         basis = orthonormal(np.vstack([weight * x, root]))
         return cls(family, rows, eta, further, x @ basis, root @ basis, gap, grouped, effects)

@@ -58,6 +58,7 @@ def _model(chapter: Chapter, file: str) -> dict[str, Any]:
     outcomes = {
         "point_estimates": findings.points,
         "typicality": findings.typicality,
+        "smooths": findings.smooths,
         "effects": findings.effects,
         "odds_ratios": findings.odds_ratios,
         "time_ratios": findings.time_ratios,

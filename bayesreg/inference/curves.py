@@ -157,7 +157,7 @@ class Curves(Block):
         return (turned - sharpness * variance * pull) / np.sqrt(variance)
 
     def shrinkage(self, theta: np.ndarray, information: np.ndarray) -> np.ndarray:
-        """Each slot's effective degrees of freedom: the share of its prior variance that is gone."""
+        """Each slot's effective degrees of freedom: the share of its prior variance removed."""
         scales = np.append(self.sds(theta), np.diag(information)[self.size :].clip(1e-300) ** -0.5)
         prior = np.append(np.ones(self.size), np.full(len(self.beside), 1e-10))
         precision = information * np.outer(scales, scales) + np.diag(prior)

@@ -6,6 +6,7 @@ the draws' mean and covariance. That needs no row, and serves every family and m
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -18,6 +19,8 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.steps import Rises
+from bayesreg.model.priors.wiggles import Wiggles
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms.base import prefix_of
 
@@ -200,6 +203,28 @@ def _scales(posterior: Posterior) -> Iterator[str]:
                 )
 
 
+def _straight_parts(posterior: Posterior) -> Iterator[str]:
+    """The same division, one at a time, for a smooth's slope and a monotone term's whole change."""
+    spec, priors = posterior.spec, list[tuple[str, int, float]]()
+    for block in spec.blocks:
+        if isinstance(block, Wiggles):
+            priors += zip(itertools.repeat(block.slope_key), block.slots.tolist(), block.straight)
+        elif isinstance(block, Rises):
+            priors.append((spec.layout.labels[block.needs[0]], block.needs[0], 2.5 * block.unit))
+    held: dict[str, float] = {}
+    for key, slot, sd in (prior for prior in priors if prior[1] in spec.resolved.defaults):
+        draws = posterior.flat[:, slot] / sd
+        share = min(draws.var(), _RESOLVED)
+        if abs(draws.mean()) * np.sqrt(share / (1 - share)) > _MOVED and abs(draws.mean()) > 1:
+            held[key] = 5 * sd * abs(draws.mean())
+    for key, wider in list(held.items())[:1]:
+        yield (
+            f"{PREFIX} is holding {listing(held, 5)} back: the data ask for a larger effect than "
+            f"it expects. State a wider prior, such as "
+            f"priors={{{key!r}: br.Prior('Normal', mu=0, sigma={wider:.2g})}}."
+        )
+
+
 def _varying_slopes(spec: Spec) -> Iterator[str]:
     """Far from zero, slopes can vary only if the intercepts vary far more than their prior lets."""
     rows = spec.rows
@@ -224,7 +249,13 @@ def problems(posterior: Posterior, excused: Collection[int] = ()) -> tuple[str, 
     if isinstance(spec.priors, NormalInverseGamma):
         return ()
     slopes = (text for p in spec.recipe.designs for text in _coefficients(posterior, p, excused))
-    return (*slopes, *_plateaus(posterior), *_scales(posterior), *_varying_slopes(spec))
+    return (
+        *slopes,
+        *_plateaus(posterior),
+        *_scales(posterior),
+        *_straight_parts(posterior),
+        *_varying_slopes(spec),
+    )
 
 
 def others(posterior: Posterior) -> list[str]:

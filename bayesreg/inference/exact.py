@@ -31,7 +31,7 @@ def obstacle(spec: Spec) -> str | None:
     if spec.recipe.further:
         return f"{spec.recipe.further[0]} has a formula"
     if spec.hierarchical:
-        return "it has group effects or a learned scale"
+        return "it has group effects, a smooth or monotone term, or a learned scale"
     if odd := [
         x for b in spec.blocks if b.slots[0] < width and not b.root(width) for x in b.labels
     ]:

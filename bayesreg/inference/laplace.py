@@ -83,7 +83,8 @@ def fit(
 ) -> Posterior:
     """Approximate, draw and check."""
     if spec.hierarchical:
-        raise refuse("a hierarchy (group effects or a learned scale) has no useful joint mode")
+        kinds = "group effects, a smooth or monotone term, or a learned scale"
+        raise refuse(f"a hierarchy ({kinds}) has no useful joint mode")
     count, rng = importance.needed(draws * chains, resample), np.random.default_rng(seed)
     if check_draws is not None:
         count = check_count("check_draws", check_draws, 100)

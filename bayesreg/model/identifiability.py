@@ -202,6 +202,14 @@ def _exact_within_levels(spec: Spec) -> str | None:
     return None
 
 
+def _exact_with_smooths(spec: Spec) -> bool:
+    """Whether those terms' columns, with the fixed ones, leave no noise and rows to spare."""
+    if not len(spec.layout.slots("basis")) or not spec.family.additive or vanishes_at_zero(spec):
+        return False
+    moments = spec.widened[1]
+    return not moments.least_squares[1] and moments.n > moments.rank
+
+
 def check(spec: Spec) -> None:
     """Refuse an improper posterior, and give notice of collinear columns."""
     if fits_exactly(spec) and (moments := _in_logs(spec) or spec.summary).n > moments.rank:
@@ -210,6 +218,12 @@ def check(spec: Spec) -> None:
             f"The response {spec.recipe.response.text!r} {what}, so the posterior of sigma piles "
             f"up at zero and is improper. Look for a predictor that copies the response, give the "
             f"known noise with sigma=, or give sigma an InverseGamma prior."
+        )
+    if _exact_with_smooths(spec):
+        raise BayesRegError(
+            f"The response {spec.recipe.response.text!r} is fitted exactly by the smooth or "
+            f"monotone terms, so the posterior of sigma is improper. Look for a predictor that it "
+            f"was calculated from, or give the known noise with sigma=."
         )
     if name := _exact_within_levels(spec):
         raise BayesRegError(

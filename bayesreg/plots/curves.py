@@ -33,9 +33,8 @@ _DOTS, _GRID, _LEVELS, _COLOURS, _LISTED = 3000, 80, 40, 10, 6
 def _has_levels(spec: Spec, column: pd.Series) -> bool:
     """Whether only the observed values make sense, as for a number under ``C()``."""
     recipe = spec.recipe
-    terms = tuple(
-        (f.source,) for d in recipe.designs.values() for f in d.factors if f.levels is not None
-    )
+    ungrouped = (term for term in recipe.terms if not isinstance(term, Group))
+    terms = tuple((f.source,) for term in ungrouped for f in term.factors if f.levels is not None)
     coded = Formula("", recipe.response, terms, (), (), frozenset(recipe.functions)).predictors
     grouping = any(column.name in group.by for group in recipe.groups)
     return is_labels(column) or grouping or column.name in coded

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
-from bayesreg.plots import accuracy, categories, curves, marginals, predictive, residuals, survival
+from bayesreg.plots import (
+    accuracy,
+    categories,
+    curves,
+    marginals,
+    predictive,
+    residuals,
+    smooths,
+    survival,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -107,6 +116,20 @@ class Plots(ModelPlots):
         prob : float
         """
         return marginals.group_effects(self._posterior, group, prob)
+
+    def smooths(self, terms: Names = None, *, prob: float = 0.9) -> Figure:
+        """Plot what each smooth and monotone term adds to its predictor; at most 24 panels.
+
+        A curve has its band and a rug of the training rows, and a surface has contours.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            Names as in ``fit.smooths()``, or whole terms such as ``"s(x):g"`` and ``"mo(z)"``.
+        prob : float
+            The mass of the pointwise band.
+        """
+        return smooths.smooths(self._posterior, terms, prob)
 
     def ppc(self, data: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
         """Plot the response against data simulated from the fit, as suits the family.

@@ -82,6 +82,7 @@ class Findings:
     summary: pd.DataFrame
     points: Outcome
     typicality: Outcome
+    smooths: Outcome
     effects: Outcome
     odds_ratios: Outcome
     time_ratios: Outcome
@@ -142,7 +143,11 @@ def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
 def _evidence(fit: Fit) -> Outcome:
     if fit.method != "nuts" and not problems.of(fit).computed:
         reason = "The approximation failed its check, so the evidence would take a NUTS run"
-    elif fit.method == "nuts" and len(fit.model.parameters) > MOST_EVIDENCE_PARAMETERS:
+    elif (
+        fit.method == "nuts"
+        and len(fit.model._spec.layout.slots("basis")) + len(fit.model.parameters)
+        > MOST_EVIDENCE_PARAMETERS
+    ):
         reason = f"With more than {MOST_EVIDENCE_PARAMETERS} parameters this is slow"
     elif fit.method == "nuts" and fit.model._spec.costly:
         reason = "It takes a slow pass over the Dask table"
@@ -188,6 +193,7 @@ def gather(
         summary=summary,
         points=attempt(fit.point_estimates),
         typicality=attempt(fit.typicality),
+        smooths=attempt(fit.smooths) if model._spec.wiggles else Outcome(),
         effects=_effects(fit, predictors, prob),
         odds_ratios=attempt(fit.odds_ratios, prob=prob) if family.odds else Outcome(),
         time_ratios=attempt(fit.time_ratios, prob=prob) if family.accelerated else Outcome(),

@@ -79,6 +79,9 @@ def estimates(findings: Findings) -> list[Block]:
     # The intercept is often on another scale, and would squeeze the rest into dots.
     names = [name for name in findings.summary.index[~findings.is_effect] if name != "Intercept"]
     blocks = [draw("forest", "Means and intervals.", plot.forest, names or None, prob=prob)]
+    if len(model._spec.layout.slots("basis")):
+        caption = "What each smooth or monotone term adds to its predictor."
+        blocks.append(draw("smooths", caption, plot.smooths, prob=prob))
     rows, words = (findings.test, "held-out") if model.n_rows is None else (None, "training")
     if model.n_rows is not None or rows is not None:
         for k, name in enumerate(findings.predictors[:MOST_CURVES], 1):

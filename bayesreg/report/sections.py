@@ -75,6 +75,9 @@ def estimates(findings: Findings) -> Section:
     blocks: list[Block] = [summary_table(summary[~effect], prob)]
     if effect.any():
         blocks.append(summary_table(summary[effect], prob, "Group effects", most=30))
+    names, digits = {"max_edf": "at most"}, {"edf": 1, "max_edf": 0, "k": 0}
+    wiggliness = partial(Table.of, "Smooths", names=names, digits=digits)
+    blocks += _shown(findings.smooths, "Smooths", wiggliness)
     subject = "each level's probability" if findings.fit.model.levels else "the response"
     outcomes = {
         f"Average effects on {subject}": findings.effects,
@@ -89,6 +92,10 @@ def estimates(findings: Findings) -> Section:
         f"average effect is the change in the expected response per unit of a predictor, or "
         f"between two levels; it is an association, and need not be a cause."
     )
+    guide += (
+        " A smooth's edf counts its effective degrees of freedom, and is 1 for a straight line. "
+        "Its average effect can hide a rise and a fall, so look at its curve."
+    ) * bool(findings.smooths)
     return Section("estimates", "Estimates", guide, blocks)
 
 

@@ -87,7 +87,7 @@ def _of_response(
     base = start.settled() if enough else start
     draws = 2 * int(np.clip(50_000 // len(rows), 3, 8))
     further = {k: v for k, v in _further(posterior, rows, draws, seed).items() if k in family.free}
-    battery = Battery(drawn, variables.of(spec.recipe, drawn.frame), further, draws, seed)
+    battery = Battery(drawn, variables.of(spec, drawn.frame), further, draws, seed)
     searched = enough and not family.by_level
     suspects, note = mean.suspects(base, battery.variables) if searched else ([], "")
     outcome = battery.run(base, suspects, first.failed)
@@ -127,7 +127,7 @@ def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFra
         )
         notes.append("Censored values are drawn from the fit, which makes any misfit look smaller.")
     if "zero" in family.parameters and not family.free_parameters:
-        zeros, lacking = shares.zeros(posterior, drawn.rows, variables.of(spec.recipe, drawn.frame))
+        zeros, lacking = shares.zeros(posterior, drawn.rows, variables.of(spec, drawn.frame))
     if family.positive and (positive := drawn.rows.response > 0).any():
         drawn, family = drawn.where(positive), family.positive
     findings, adviser, more = _of_response(posterior, family, drawn, order, seed)

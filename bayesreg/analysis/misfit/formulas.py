@@ -6,10 +6,14 @@ from dataclasses import dataclass, replace
 
 from bayesreg.analysis.misfit.variables import Variable, spelling
 from bayesreg.data.formulas.design import Design
+from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.names import spelt
+from bayesreg.data.formulas.specials import Special
+from bayesreg.data.limits import SMOOTH_K
 from bayesreg.data.rows import MU
 from bayesreg.model.recipe import Recipe
-from bayesreg.model.terms import Fixed, Group
+from bayesreg.model.terms import Call, Fixed, Group, Smooth
+from bayesreg.model.terms.smooth_options import DEFAULT_K, FEWEST_VALUES
 
 type Terms = tuple[tuple[str, ...], ...]
 
@@ -35,7 +39,8 @@ class Draft:
     """A formula in parts. Each of ``groups`` is its terms, its bar and its columns.
 
     ``typed`` is the right side as the user wrote it, followed by each change. A dot can make it
-    far shorter than the terms. ``others`` are the terms that stay as they are written.
+    far shorter than the terms. ``others`` are the terms that stay as they are written, and
+    ``calls`` are smooths and their like.
     """
 
     response: str
@@ -45,6 +50,7 @@ class Draft:
     typed: str | None = None
     others: tuple[str, ...] = ()
     further: tuple[Draft, ...] = ()
+    calls: tuple[Special, ...] = ()
 
     @classmethod
     def of(cls, recipe: Recipe, parameter: str = MU) -> Draft:
@@ -58,11 +64,13 @@ class Draft:
             for g in own
             if isinstance(g, Group)
         )
-        others = tuple(x for t in own if not isinstance(t, Fixed | Group) for x in t.describe())
+        rest = (term for term in own if not isinstance(term, Fixed | Group | Call))
+        others = tuple(text for term in rest for text in term.describe())
+        calls = tuple(term.call for term in own if isinstance(term, Call))
         labelled = frozenset(spelling(f.source) for f in design.factors if f.levels)
         # Cutpoints stand in for an intercept, and a formula is written as if it had one.
         terms = (*[()] * (bool(recipe.categories) and own[0].category is None), *_terms(design))
-        draft = cls(parameter, terms, groups, labelled, None, others)
+        draft = cls(parameter, terms, groups, labelled, None, others, calls=calls)
         if parameter != MU:
             return draft
         sides, further = recipe.formula.split("~"), (cls.of(recipe, p) for p in recipe.further)
@@ -86,7 +94,8 @@ class Draft:
         return replace(self, further=tuple(p for p in self.further if p.response in parameters))
 
     def __str__(self) -> str:
-        parts = [*_sum(self.terms, True), *self.others]
+        alone = self.calls and self.terms == ((),)
+        parts = [*([] if alone else _sum(self.terms, True)), *map(str, self.calls), *self.others]
         parts += [
             f"({' + '.join(_sum(terms, False))} {bar} {by})" for terms, bar, by in self.groups
         ]
@@ -106,9 +115,51 @@ class Draft:
             return self
         return self._with((*self.terms, factors))
 
-    def curved(self, variable: Variable, curve: str) -> Draft:
+    def replaced(self, call: Special, new: Special | str) -> Draft:
+        """With another term in place of a call."""
+        if isinstance(new, str):
+            rest = tuple(each for each in self.calls if each != call)
+            return replace(self.plus(new), calls=rest, typed=None)
+        return replace(self, calls=tuple(new if c == call else c for c in self.calls), typed=None)
+
+    def smooth_of(self, variable: Variable) -> Special | None:
+        """The plain smooth of a variable, if there is one."""
+        label = f"{Smooth.name}({variable.code})"
+        return next((call for call in self.calls if call.label == label), None)
+
+    def looser(self, variable: Variable) -> Draft:
+        """With a curve in a variable, or twice the k for one that is there."""
+        if call := self.smooth_of(variable):
+            k = min(2 * dict(call.options).get("k", DEFAULT_K[1]), variable.distinct, SMOOTH_K)
+            return self.replaced(call, call.with_options(k=int(k)))
+        straight = self._with(tuple(term for term in self.terms if term != (variable.code,)))
+        if variable.distinct < FEWEST_VALUES:
+            return straight.plus(f"C({variable.code})")
+        return straight.curved(variable, variable.spline(4)[1])
+
+    def _smoothed(self, old: set[str], call: Special) -> Draft:
+        """With ``call`` for the factors ``old``, by each factor that they are crossed with."""
+        if any(each.label == call.label for each in self.calls):  # A trend beside a cycle.
+            call = call._replace(arguments=(Source(f"I({call.arguments[0].text})", False),))
+        terms, by = [], dict[str, None]()
+        for term in self.terms:
+            rest = [part for part in term if part not in old]
+            if len(term) == 2 and len(rest) == 1 and rest[0] in self.labelled:
+                by[rest[0]] = None
+            elif rest or not term:
+                terms.append(term)
+        calls = [call._replace(by=Source(factor, False)) for factor in by] or [call]
+        # A smooth is centred, so it cannot stand in for an intercept.
+        level = any(set(term) <= self.labelled for term in terms)
+        draft = self._with(tuple(terms if level else [(), *terms]))
+        typed = draft.typed and " + ".join([draft.typed, *map(str, calls)])
+        return replace(draft, calls=(*self.calls, *calls), typed=typed)
+
+    def curved(self, variable: Variable, curve: Special | str) -> Draft:
         """With ``curve`` in place of a variable, alone and where it is crossed with a factor."""
         old = {spelling(source) for source in variable.sources}
+        if isinstance(curve, Special):
+            return self._smoothed(old, curve)
         terms = tuple(
             tuple(curve if part in old else part for part in term)
             if len(term) == 1 or set(term) - old <= self.labelled

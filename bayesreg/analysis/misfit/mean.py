@@ -9,18 +9,19 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import interpolate
 
 from bayesreg.analysis.misfit import directions, variables
+from bayesreg.analysis.misfit.bases import Basis
 from bayesreg.analysis.misfit.directions import Inflation, Trial
 from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.formulas import Draft
 from bayesreg.analysis.misfit.variables import Variable, spelling
 from bayesreg.analysis.working import Working
 from bayesreg.base import threads
+from bayesreg.data.formulas.specials import Special
 from bayesreg.model.families import Likelihood
 
-_SPLINES = (4, 6, 9, 14, 20, 30)
+_SPLINES = (4, 6, 9, 14, 19, 29)
 _MOST_MENDS, _MOST_COLUMNS, _FEW_VALUES = 8, 60, 6
 # Threads would only wait for each other on a smaller design, or on the group effects' solver.
 _THREADED_CELLS = 200_000
@@ -29,9 +30,15 @@ _NOTHING = Trial(1.0, 0.0, 0, 0.0, 0.0, False)
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A bend in one variable, or the interaction of two."""
+    """A bend in one variable, perhaps beyond a term's ``basis``, or the interaction of two."""
 
     parts: tuple[Variable, ...]
+    basis: Basis | None = None
+
+    @property
+    def about(self) -> str:
+        """What its row in the table names."""
+        return (self.basis and self.basis.name) or ":".join(part.name for part in self.parts)
 
     @property
     def kind(self) -> str:
@@ -45,6 +52,9 @@ class Candidate:
 
     def bases(self) -> Iterator[tuple[float, np.ndarray]]:
         """The sets of columns to try, each with its share of the false alarms."""
+        if self.basis:
+            yield from self.basis.bases()
+            return
         if len(self.parts) == 2:
             a, b = (part.columns for part in self.parts)
             yield 1.0, (a[:, :, None] * b[:, None, :]).reshape(len(a), -1)
@@ -78,7 +88,7 @@ class Correction(NamedTuple):
 
     suspect: Candidate
     columns: np.ndarray
-    curve: str = ""
+    curve: Special | str = ""
 
 
 class Search(NamedTuple):
@@ -89,20 +99,10 @@ class Search(NamedTuple):
     mends: list[Correction]
 
 
-def _spline(values: np.ndarray, code: str, df: int) -> tuple[np.ndarray, str]:
-    levels, ends = np.linspace(0, 1, df - 1), [values.min()] * 3 + [values.max()] * 3
-    knots, text = np.quantile(values, levels), f"bs({code}, df={df})"
-    if len(np.unique(knots)) < len(knots):  # Ties would put several knots on one value.
-        knots = np.quantile(np.unique(values), levels)
-        text = f"bs({code}, knots=[{', '.join(f'{knot:.6g}' for knot in knots[1:-1])}])"
-    basis = interpolate.BSpline.design_matrix(values, np.sort(np.append(knots, ends)), 3)
-    return basis.toarray(), text
-
-
-def _curves(x: Variable, spare: int) -> Iterator[tuple[np.ndarray, str]]:
+def _curves(x: Variable, spare: int) -> Iterator[tuple[np.ndarray, Special | str]]:
     """Terms that bend more than the present ones, the simplest first."""
     # A parabola is a poor curve, unless the data can pay for no other.
-    if x.width < 2 and (x.distinct <= _FEW_VALUES or spare <= 30):
+    if x.width < 2 and (x.distinct <= _FEW_VALUES or (x.streamed and spare <= 30)):
         yield np.column_stack([x.standard, x.standard**2]), f"poly({x.code}, 2)"
     if x.distinct <= _FEW_VALUES:
         yield x.polynomials(x.distinct), f"poly({x.code}, {x.distinct - 1})"
@@ -111,8 +111,8 @@ def _curves(x: Variable, spare: int) -> Iterator[tuple[np.ndarray, str]]:
     sizes = [df for df in _SPLINES if x.width < df < min(x.distinct, spare / 3)]
     for df in sizes or [min(max(x.width + 1, 3), x.distinct - 1)]:
         if skewed:
-            yield _spline(np.log(x.values), f"log({x.code})", df)
-        yield _spline(x.values, x.code, df)
+            yield x.spline(df, log=True)
+        yield x.spline(df)
 
 
 def _mend(
@@ -121,8 +121,8 @@ def _mend(
     """The term that leaves no bend and best repays its columns; failing that, the closest."""
     if suspect.kind == "interaction":
         return Correction(suspect, next(suspect.bases())[1])
-    tried = []
-    for columns, curve in _curves(suspect.parts[0], model.spare):
+    tried, basis = [], suspect.basis
+    for columns, curve in basis.curves() if basis else _curves(suspect.parts[0], model.spare):
         wider = model.extended(columns)
         wider = wider if model.family.normal else wider.settled()
         left = suspect.test(wider, inflation) or _NOTHING
@@ -164,22 +164,25 @@ def suspects(model: Working, candidates: list[Variable]) -> tuple[list[Candidate
         return np.prod([1 if v.levels is None else v.distinct - 1 for v in pair])
 
     parts = [
-        *((v,) for v in bent if v.distinct > 2),
+        *((v,) for v in bent if v.distinct > 2 and not any(basis.covers for basis in v.bases)),
         *(p for p in pairs if width(p) <= _MOST_COLUMNS),
     ]
-    return [Candidate(each) for each in parts], note
+    bases = {basis: v for v in candidates for basis in v.bases}
+    return [*(Candidate((v,), basis) for basis, v in bases.items()), *map(Candidate, parts)], note
 
 
 def _finding(suspect: Candidate, trial: Trial, among: int, model: Working) -> Finding:
     names = [part.name for part in suspect.parts]
     if suspect.kind == "interaction":
         words = f"The effect of {names[0]} depends on {names[1]}"
+    elif suspect.basis:
+        words = suspect.basis.words
     elif suspect.vague:
         words = "The predictors do not add up on this scale"
     else:
         words = f"The response bends along {names[0]} in a way that the model does not"
     words += f": {missed_by(trial, model.family)}."
-    size, about = trial.size, ":".join(names)
+    size, about = trial.size, suspect.about
     return Finding(suspect.kind, about, size, trial.p_value, trial.large, words, among=among)
 
 
@@ -260,8 +263,11 @@ def lone_row(base: Working, mend: Correction, at: np.ndarray) -> int | None:
 
 def rewritten(draft: Draft, mends: list[Correction]) -> Draft:
     """The formula with every mend that names its columns."""
-    curves = {m.suspect.parts[0]: m.curve for m in mends if m.curve and not m.suspect.vague}
+    bends = [mend for mend in mends if mend.curve and not mend.suspect.vague]
+    curves = {mend.suspect.parts[0]: mend.curve for mend in bends if not mend.suspect.basis}
     for mend in mends:
+        if mend.suspect.basis:
+            draft = draft.replaced(mend.suspect.basis.term.call, mend.curve)
         if mend.suspect.kind == "bend":
             continue
         a, b = mend.suspect.parts

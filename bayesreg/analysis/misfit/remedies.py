@@ -63,10 +63,10 @@ class Adviser:
             part = draft.part("zero")
             if x.levels is not None and len(x.levels) > _MOST_LEVELS:
                 part = part.grouped(x.name)
-            elif straight:
+            elif straight and not part.smooth_of(x):
                 part = part.plus(x.code)
             else:
-                part = part.curved(x, f"ns({x.code}, df=3)" if x.distinct > 4 else f"C({x.code})")
+                part = part.looser(x)
             draft = draft.with_part(part)
         return draft
 
@@ -111,10 +111,7 @@ class Adviser:
         return winner
 
     def _mean(self, finding: Finding) -> str:
-        mends = {
-            (m.suspect.kind, ":".join(v.name for v in m.suspect.parts)): m
-            for m in self.outcome.search.mends
-        }
+        mends = {(m.suspect.kind, m.suspect.about): m for m in self.outcome.search.mends}
         mend = mends.get((finding.kind, finding.about))
         if mend is None:
             return f"Mend the others first, and check again: {self.draft}"
@@ -128,7 +125,7 @@ class Adviser:
         mends_ += [
             mean.Correction(mean.Candidate((v,)), eta, f"poly({v.code}, 2)")
             for v in strong
-            if v.levels is None and v.width < 2
+            if v.levels is None and v.width < 2 and not v.bases
         ]
         chosen = {m.suspect.parts: m for m in [*mends_, *self.outcome.search.mends]}
         draft = mean.rewritten(Draft.of(self.recipe), list(chosen.values()))
@@ -142,12 +139,11 @@ class Adviser:
             pooled = x.role == "group" or len(x.levels) > _MOST_LEVELS
             return part.grouped(x.name) if pooled else part.plus(x.code)
         codes = [x.code, f"log({x.code})"] if x.values.min() > 0 else [x.code]
-        if not any((code,) in part.terms for code in codes):
+        if not any((code,) in part.terms for code in codes) and not part.smooth_of(x):
             for code, values in zip(codes, (x.values, np.log(x.values.clip(1e-300))), strict=False):
                 if abs(np.corrcoef(values, np.log(scale))[0, 1]) > _STRAIGHT:
                     return part.plus(code)
-        straight = replace(part, terms=tuple(t for t in part.terms if t != (x.code,)))
-        return straight.plus(f"ns({x.code}, df=3)" if x.distinct > 4 else f"C({x.code})")
+        return part.looser(x)
 
     def _spread(self, finding: Finding) -> str:
         family = self.base.family

@@ -97,7 +97,7 @@ def categories(
         worst.setdefault(finding.label, replace(finding, p_value=corrected))
     mends = {}
     for mend in sorted((m for s in searches for m in s.mends), key=lambda m: m.columns.shape[1]):
-        label = f"{mend.suspect.kind}: {':'.join(part.name for part in mend.suspect.parts)}"
+        label = f"{mend.suspect.kind}: {mend.suspect.about}"
         if label in worst and worst[label].failed:
             mends[label] = mend
     return list(worst.values()), list(mends.values()), note

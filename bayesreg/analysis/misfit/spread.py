@@ -40,6 +40,11 @@ def _basis(x: Variable, degree: int) -> np.ndarray:
     return columns @ orthonormal(columns)
 
 
+def _degree(x: Variable) -> int:
+    """The most wiggles that the spread is searched for: well past those of a smooth."""
+    return max(3, min(3 * x.detail, len(x.values) // 10, 60))
+
+
 def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
     """The p-value, the chi-square beyond chance, and the sd of the log spread that it implies."""
     if x.levels is not None:
@@ -48,6 +53,10 @@ def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
     if x.levels is None:
         squares = [((mean @ _basis(x, degree)) ** 2).sum() for degree in (1, 3)]
         tests = [(0.6, squares[0], 1), (0.4, squares[1], min(3, x.distinct - 1))]
+        if (degree := _degree(x)) > 3:  # A smooth has taken up the simple shapes.
+            basis = _basis(x, degree)
+            fine = (0.5, ((mean @ basis) ** 2).sum(), basis.shape[1])
+            tests = [*((share / 2, square, df) for share, square, df in tests), fine]
     else:
         counts = np.bincount(cells := _cells(x))
         if len(counts) < 2:
@@ -66,7 +75,7 @@ def _scale(x: Variable, size: np.ndarray) -> np.ndarray:
         cells = _cells(x)
         return ((np.bincount(cells, size) + 0.1) / (np.bincount(cells) + 0.1))[cells]
     # Fisher scoring of a gamma regression, whose weights are constant.
-    basis, log = _basis(x, 3), np.zeros(len(size))
+    basis, log = _basis(x, _degree(x)), np.zeros(len(size))
     for _ in range(30):
         score = size * np.exp(-log) - 1
         log += (score.mean() + basis @ (score @ basis)).clip(-1, 1) * 0.7

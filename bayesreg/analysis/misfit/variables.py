@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import interpolate
 
+from bayesreg.analysis.misfit.bases import Basis, Larger, Turning
 from bayesreg.data.formulas import expression, factors
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.names import spelt
+from bayesreg.data.formulas.specials import Special
 from bayesreg.data.rows import MU
 from bayesreg.data.table import is_labels
 from bayesreg.model.recipe import Recipe
-from bayesreg.model.terms import Offset
+from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Monotone, Offset, Smooth
 
 FITTED = "fitted mean"
 _LINEAR = {"center", "scale", "standardize"}
@@ -28,7 +33,8 @@ class Variable:
     A factor has ``levels``, and its ``values`` are positions among them. ``sources`` are the
     factors of the formula that hold this column alone, in ``width`` columns, and that a spline
     would replace. Its ``role`` is "fixed", "offset", "group", "fitted", or "further" if only a
-    further formula reads it.
+    further formula reads it. ``bases`` are the first formula's smooth or monotone terms in it, and
+    ``detail`` is the largest k of a further formula's. A Dask table's column is ``streamed``.
     """
 
     name: str
@@ -38,6 +44,9 @@ class Variable:
     sources: tuple[Source, ...] = ()
     width: int = 0
     role: str = "fixed"
+    bases: tuple[Basis, ...] = ()
+    detail: int = 0
+    streamed: bool = False
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -58,6 +67,21 @@ class Variable:
         _, place, counts = self._sorted
         ranks = (2 * counts.cumsum() - counts) / counts.sum() - 1
         return np.polynomial.legendre.legvander(ranks, min(degree, len(counts) - 1))[place, 1:]
+
+    def spline(self, df: int, log: bool = False) -> tuple[np.ndarray, Special | str]:
+        """The columns of a spline, and the term to advise for a curve that needs them."""
+        values, code = (
+            (np.log(self.values), f"log({self.code})") if log else (self.values, self.code)
+        )
+        levels, ends = np.linspace(0, 1, df - 1), [values.min()] * 3 + [values.max()] * 3
+        if len(np.unique(knots := np.quantile(values, levels))) < len(knots):
+            knots = np.quantile(np.unique(values), levels)  # Ties put several on one value.
+        basis = interpolate.BSpline.design_matrix(values, np.sort(np.append(knots, ends)), 3)
+        if self.streamed:
+            inner = ", ".join(f"{knot:.6g}" for knot in knots[1:-1])
+            return basis.toarray(), f"bs({code}, knots=[{inner}])"
+        call, k = Special(Smooth.name, (Source(code, False),)), 10 * (df // 10 + 1)
+        return basis.toarray(), call.with_options(k=min(k, self.distinct)) if k > 10 else call
 
     @property
     def columns(self) -> np.ndarray:
@@ -124,10 +148,26 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
     return Variable(name, values, code, None, sources, width, role)
 
 
-def of(recipe: Recipe, frame: pd.DataFrame) -> list[Variable]:
+def of(spec: Spec, frame: pd.DataFrame) -> list[Variable]:
     """Each column on the formula's right that varies in ``frame``."""
+    recipe, bases, details = spec.recipe, defaultdict[str, list[Basis]](list), dict[str, int]()
     evaluate = Evaluator(frame, recipe.state, recipe.functions)
-    candidates = (_of_column(name, recipe, evaluate) for name in recipe.kinds)
+    for term in (term for term in recipe.terms if isinstance(term, Smooth | Monotone)):
+        basis = Larger(term, evaluate) if isinstance(term, Smooth) else Turning(term, evaluate)
+        for name in {name for x in term.call.arguments for name in recipe.fitted.columns(x)}:
+            if term.parameter == MU:
+                bases[name].append(basis)
+            elif isinstance(term, Smooth):
+                details[name] = max(details.get(name, 0), term.k)
+    candidates = (
+        replace(
+            _of_column(name, recipe, evaluate),
+            bases=tuple(bases[name]),
+            detail=details.get(name, 0),
+            streamed=spec.source.costly,
+        )
+        for name in recipe.kinds
+    )
     return [variable for variable in candidates if variable.distinct > 1]
 
 

@@ -110,19 +110,20 @@ class Monotone(Call):
         passed = level[:, None] >= np.arange(1, len(self.levels))
         return Columns(self.parameter, position, passed.astype(float))
 
+    def _named(self, word: str) -> str:
+        return f"{self.prefix}{word}({as_name(code_of(self.source))})"
+
     def variables(self) -> list[Variable]:
-        name = as_name(code_of(self.source))
-        dim = safe(f"{name}_step"), tuple(map(as_name, self.levels[1:]))
+        dim = safe(f"{self.label}_step"), tuple(map(as_name, self.levels[1:]))
         return [
             Variable.of(self.label, "monotone"),
-            Variable.of(f"{self.prefix}step({name})", "monotone", dim),
-            Variable.of(f"{self.prefix}rise({name})", "basis", dim),
+            Variable.of(self._named("step"), "monotone", dim),
+            Variable.of(self._named("rise"), "basis", dim),
         ]
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
-        for v in variables[:2] if self.category is not None else ():
-            key = v.labels[0].rpartition("[")[0] if v.dim else v.labels[0]
-            resolver.share(key, key.removeprefix(self.prefix))
+        (whole, shares, rises), key = variables, self._named("step")
+        for own in (self.label, key) if self.category is not None else ():
+            resolver.share(own, own.removeprefix(self.prefix))
         unit = resolver.scales.part(self.parameter).spread / self.state["sd"]
-        key = f"{self.prefix}step({as_name(code_of(self.source))})"
-        steps.add(resolver, *variables, key=key, unit=unit)
+        steps.add(resolver, whole, shares, rises, key, unit)

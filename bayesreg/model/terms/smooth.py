@@ -77,7 +77,9 @@ class Smooth(Call):
             if (labelled or call.by is None) and "period" not in dict(call.options):
                 formula = without(formula, call)
             if labelled and call.by is not None and not _has_intercepts(formula, call.by):
-                formula = replace(formula, terms=tuple(sorted((*formula.terms, (call.by,)), key=len)))
+                formula = replace(
+                    formula, terms=tuple(sorted((*formula.terms, (call.by,)), key=len))
+                )
         return formula
 
     @classmethod

@@ -67,7 +67,9 @@ class Spline:
             return cls(*frame, np.zeros((0, 1)), sizes.repeat(2) / np.linalg.norm(sizes), period)
         values = distinct(x)
         count = min(len(values), max(_KNOTS * x.shape[1], 3 * k))
-        knots = (values[np.linspace(0, len(values) - 1, count).round().astype(int)] - centre) / scale
+        knots = (
+            values[np.linspace(0, len(values) - 1, count).round().astype(int)] - centre
+        ) / scale
         return cls(*frame, knots, _thin_plate(knots, k))
 
     @classmethod
