@@ -15,7 +15,7 @@ from bayesreg.base.errors import BayesRegError, check_fraction, unknown
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.terms import Monotone, Term
+from bayesreg.model.terms import Monotone, Smooth, Term
 from bayesreg.plots import canvas, categories
 from bayesreg.plots.canvas import percent, plain
 
@@ -127,6 +127,12 @@ def _panels(posterior: Posterior, wanted: Any) -> list[_Panel]:
     return [panel for panel in panels if panel.label in names or panel.whole in names]
 
 
+def _slope_of(panel: _Panel) -> str:
+    """The numeric by, if there is one."""
+    term = panel.term
+    return term.factors[-1].source.text if isinstance(term, Smooth) and term.state["unit"] else ""
+
+
 def _scale(posterior: Posterior, term: Term) -> str:
     """The predictor that a term adds to."""
     spec, family = posterior.spec, posterior.spec.family
@@ -147,6 +153,7 @@ def smooths(posterior: Posterior, terms: Any, prob: float) -> Figure:
     rows = -(-len(panels) // columns)
     size = (canvas.WIDTH + 2 * (columns == 3), 4.0 if len(panels) == 1 else 0.3 + 2.6 * rows)
     figure, axes = canvas.blank(size, rows, columns)
+    figure.set_layout_engine("constrained")  # A colour bar is placed as it is made.
     edf = analysis.degrees_of_freedom(posterior) if spec.wiggles and spec.rows is not None else {}
     first: dict[str, Axes] = {}
     for panel, ax in zip(panels, axes, strict=False):
@@ -154,8 +161,7 @@ def smooths(posterior: Posterior, terms: Any, prob: float) -> Figure:
         count = f", edf {edf[panel.label]:.1f}" if panel.label in edf else ""
         ax.set_title(plain(panel.label, 90 // columns - 4) + count)
         if not ax.get_ylabel():
-            by = getattr(panel.term, "state", {}).get("unit") and panel.term.factors[-1].source.text
-            what = f"slope of {plain(by, 16)} on" if by else "effect on"
+            what = f"slope of {plain(by, 16)} on" if (by := _slope_of(panel)) else "effect on"
             ax.set_ylabel(f"{what} {_scale(posterior, panel.term)}")
             ax.axhline(0, color="0.75", linewidth=0.6, zorder=0)
             if first.setdefault(panel.whole, ax) is not ax:  # A factor's levels are to be compared.
@@ -166,7 +172,8 @@ def smooths(posterior: Posterior, terms: Any, prob: float) -> Figure:
     kinds = {getattr(panel.draw, "func", None) for panel in panels}
     notes = [
         f"Posterior means, with {percent(prob)} pointwise intervals." * (kinds != {_surface}),
-        "A smooth with no numeric by averages zero over its rows." * (kinds != {_steps}),
+        f"Each smooth{', but for a slope,' * any(map(_slope_of, panels))} averages zero over its rows."
+        * (kinds != {_steps}),
         "A surface shows its posterior mean, near the data." * (_surface in kinds),
         "A monotone effect starts from its first level." * (_steps in kinds),
         f"Showing {len(panels)} of {len(every):,}; choose with terms=."

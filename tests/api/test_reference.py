@@ -158,3 +158,12 @@ def test_maximum_likelihood_of_other_packages(name):
     assert (ours["sd"] / theirs.se)[coefficients].between(0.8, 1.25).all()
     if means := case.get("mean_of_first_rows"):
         np.testing.assert_allclose(fit.predict(data[:5])["mean"], means, rtol=0.03)
+
+
+def test_a_smooth_against_mgcv():
+    model, case, _ = load("mcycle-smooth")
+    fit, theirs = model.fit(), case["curve"]
+    ours = fit.predict(pd.DataFrame(theirs["rows"]), kind="link")
+    assert ((ours["mean"] - theirs["link"]).abs() < 0.75 * np.array(theirs["se"])).all()
+    assert (ours["sd"] / theirs["se"]).between(0.7, 1.5).all()
+    assert fit.smooths()["edf"].to_dict() == pytest.approx(case["edf"], rel=0.25)

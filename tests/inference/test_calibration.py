@@ -107,3 +107,21 @@ def test_a_further_formula(name, parameter, terms):
     priors[f"{parameter}~Intercept"] = P("Normal", mu=1.5 * (parameter != "sigma"), sigma=0.4)
     formula = f"y ~ z; {parameter} ~ {terms}"
     assert_calibrated(br.glm(formula, data, family=name, priors=priors), data)
+
+
+@pytest.mark.parametrize(
+    ("formula", "name"),
+    [
+        ("y ~ s(x, k=6) + mo(w)", "gaussian"),
+        ("y ~ s(x, z, k=8) + (1 | g)", "gaussian"),
+        ("y ~ z; sigma ~ s(x, k=5)", "gaussian"),
+        ("y ~ s(x, k=6) + s(z, k=5, period=3)", "bernoulli"),
+    ],
+)
+def test_smooth_and_monotone_terms(formula, name):
+    data = simulated.table(name, n=40)
+    keys = br.glm(formula, data, family=name).priors
+    priors = {key: P("HalfNormal", sigma=0.7) for key in keys if key.startswith("sd(")}
+    wide = ("slope(", "mo(", "Intercept", "sigma~Intercept")
+    priors |= {key: P("Normal", mu=0, sigma=0.5) for key in keys if key.startswith(wide)}
+    assert_calibrated(br.glm(formula, data, family=name, priors=priors), data)

@@ -34,6 +34,8 @@ class Candidate:
 
     parts: tuple[Variable, ...]
     basis: Basis | None = None
+    # Smooths shape the fitted mean to the noise, so only what they cannot reach is evidence.
+    aside: bool = False
 
     @property
     def about(self) -> str:
@@ -71,11 +73,11 @@ class Candidate:
 
     def test(self, model: Working, inflation: Inflation | None) -> Trial | None:
         """The best of its bases, paying for the choice."""
-        tried = [
-            trial._replace(p_value=min(trial.p_value / share, 1.0))
-            for share, columns in self.bases()
-            if (trial := directions.trial(model, columns, inflation))
-        ]
+        tried = []
+        for share, columns in self.bases():
+            columns = columns - model.projected(columns, model.weights) if self.aside else columns
+            if trial := directions.trial(model, columns, inflation):
+                tried.append(trial._replace(p_value=min(trial.p_value / share, 1.0)))
         if not tried:
             return None
         clear = [t for t in tried if t.p_value < 1e-3 and t.large]
@@ -168,7 +170,8 @@ def suspects(model: Working, candidates: list[Variable]) -> tuple[list[Candidate
         *(p for p in pairs if width(p) <= _MOST_COLUMNS),
     ]
     bases = {basis: v for v in candidates for basis in v.bases}
-    return [*(Candidate((v,), basis) for basis, v in bases.items()), *map(Candidate, parts)], note
+    others = (Candidate(each, aside=bool(bases) and each[0].role == "fitted") for each in parts)
+    return [*(Candidate((v,), basis) for basis, v in bases.items()), *others], note
 
 
 def _finding(suspect: Candidate, trial: Trial, among: int, model: Working) -> Finding:

@@ -75,7 +75,12 @@ def _scale(x: Variable, size: np.ndarray) -> np.ndarray:
         cells = _cells(x)
         return ((np.bincount(cells, size) + 0.1) / (np.bincount(cells) + 0.1))[cells]
     # Fisher scoring of a gamma regression, whose weights are constant.
-    basis, log = _basis(x, _degree(x)), np.zeros(len(size))
+    basis, log = _basis(x, 3), np.zeros(len(size))
+    if _degree(x) > 3:
+        fine = _basis(x, _degree(x))
+        beyond = (((size @ fine) ** 2).sum() - ((size @ basis) ** 2).sum()) / size.var()
+        clear = special.chdtrc(max(fine.shape[1] - 3, 1), max(beyond, 0)) < 0.001
+        basis = fine if clear else basis
     for _ in range(30):
         score = size * np.exp(-log) - 1
         log += (score.mean() + basis @ (score @ basis)).clip(-1, 1) * 0.7

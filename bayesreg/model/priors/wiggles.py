@@ -77,7 +77,7 @@ def add(
     for word in ("sd", "slope") if len(widths) else ("sd",):
         for broader in names[1:]:
             resolver.share(f"{word}({names[0]})", f"{word}({broader})")
-    resolver.add_scalar(sd, Prior("Weibull", alpha=0.5, beta=unit), True)
+    resolver.add_scalar(sd, Prior("Weibull", alpha=0.5, beta=2.5 * unit), True)
     resolver.guesses[sd.start] = unit
     key, slope = f"slope({names[0]})", Prior("Normal", mu=0, sigma=2.5 * unit)
     prior = resolver.prior_of(key, slope) if len(widths) else slope

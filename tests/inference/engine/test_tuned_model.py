@@ -180,6 +180,21 @@ def test_further_formulas(formula, name, chosen):
     check(br.glm(formula, simulated.table(name, n=40), family=name, priors=chosen, weights="w"))
 
 
+@pytest.mark.parametrize(
+    ("formula", "name", "chosen"),
+    [
+        ("y ~ z + s(x, k=4) + s(o, by=z, k=3) + mo(w)", "gaussian", {}),
+        ("y ~ s(x, z, k=5); sigma ~ z + s(x, k=3, period=4)", "gaussian", {}),
+        ("y ~ s(x, k=3) + (1 + z | w) + (1 | w:t)", "poisson", {}),
+        ("y ~ s(x, k=3, by=C(w))", "gamma", {"sd(s(x):C(w)[2])": P("HalfNormal", sigma=1)}),
+        ("y ~ s(x, k=4) + mo(w)", "ordinal", {"mo(w)": P("HalfNormal", sigma=1)}),
+        ("y ~ s(x, k=3) + mo(w)", "categorical", {"step(w)": P("Dirichlet", a=2)}),
+    ],
+)
+def test_smooth_and_monotone_terms(formula, name, chosen):
+    check(br.glm(formula, simulated.table(name, n=40), family=name, priors=chosen))
+
+
 def test_coefficients_whitened_given_sigma():
     model = br.linear("y ~ x + z", simulated.table(n=6), priors={"z": P("Flat")})
     spec = model._spec
@@ -201,3 +216,9 @@ def test_the_graph_does_not_depend_on_the_table():
     small = br.linear("y ~ x", simulated.table(n=20))._spec
     large = br.linear("y ~ x * z + g", simulated.table(n=200, seed=1))._spec
     assert [b.key for b in small.blocks] == [b.key for b in large.blocks]
+
+
+def test_the_graph_does_not_depend_on_the_number_of_smooths():
+    data = simulated.table()
+    one, many = (br.linear(f"y ~ o + {t}", data)._spec for t in ("s(x)", "s(x, by=g) + s(x, z)"))
+    assert [b.key for b in pilot.arranged(one)] == [b.key for b in pilot.arranged(many)]
