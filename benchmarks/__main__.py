@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import fits, growth, job, loops, one_row, reading, scripts
+from benchmarks import fits, growth, job, loops, one_row, reading, scripts, smooths
 from benchmarks.workloads import WORKLOADS
 
 
@@ -19,6 +19,7 @@ SUITES = {
     "job": job.run,
     "growth": growth.run,
     "fits": fits.run,
+    "smooths": smooths.run,
     "one-row": one_row.run,
     "scripts": scripts.run,
     "reading": reading.run,
@@ -29,6 +30,7 @@ SUITES = {
 _USUAL_SUITES = [name for name in SUITES if name != "dask"]
 _USUAL_WORKLOADS = ["logistic-50k", "groups-20k", "insteval", "kidiq", "wells", "poisson"]
 _USUAL_WORKLOADS += ["ordinal", "categorical", "zero-inflated", "censored"]
+_USUAL_WORKLOADS += ["smooths", "smooths-binary"]
 
 
 def main():

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -29,7 +30,8 @@ def _bambi(workload, data, seed, brief=False, **options):
 
     # Dense dummy columns for thousands of levels would be a needless handicap.
     bmb.config["SPARSE_DOT"] = any(data[g].nunique() > 1000 for g in workload.groups)
-    formula = workload.formula(data)
+    # Its nearest model to a penalised spline is a Gaussian process on as many basis functions.
+    formula = re.sub(r"\bs\((\w+)\)", r"hsgp(\1, m=10, c=1.5)", workload.formula(data))
     if workload.censored:
         formula = formula.replace("y ~", "censored(y, censored) ~")
         data = data.assign(censored=np.where(data["censored"], "right", "none"))
@@ -128,6 +130,8 @@ def peers(workload):
     """The contenders that suit a workload."""
     if not workload.peers:
         return []
+    if workload.smooth:
+        return ["Bambi, nutpie"] if why_no_rstanarm() else ["rstanarm"]
     if workload.family not in GLMS:
         return ["Bambi", "Bambi, low-rank"]
     if workload.groups:

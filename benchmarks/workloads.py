@@ -17,6 +17,8 @@ class Workload(NamedTuple):
     peers: bool = True
     # Whether the column `censored` marks the rows whose event was not seen.
     censored: bool = False
+    # Whether each predictor enters as s(x).
+    smooth: bool = False
 
     def predictors(self, data):
         """The fixed-effect columns."""
@@ -24,7 +26,8 @@ class Workload(NamedTuple):
 
     def formula(self, data):
         """The formula, which Bambi and bayesreg read alike."""
-        return "y ~ " + " + ".join([*self.predictors(data), *(f"(1|{g})" for g in self.groups)])
+        terms = [f"s({name})" if self.smooth else name for name in self.predictors(data)]
+        return "y ~ " + " + ".join([*terms, *(f"(1|{g})" for g in self.groups)])
 
 
 _CUTS = [-np.inf, -1.5, -0.5, 0.5, 1.5, np.inf]
@@ -60,6 +63,15 @@ def survival():
     data = generated("weibull", 5000, 10)
     followed = np.random.default_rng(1).exponential(6, len(data))
     return data.assign(y=np.minimum(data["y"], followed), censored=data["y"] > followed)
+
+
+def curves(family, rows):
+    """A hump, a wave and a straight line."""
+    rng = np.random.default_rng(0)
+    x0, x1, x2 = rng.uniform(size=(3, rows))
+    eta = 2 * np.sin(np.pi * x0) + np.sin(4 * np.pi * x1) + x2 - 1.8
+    y = rng.normal(eta) if family == "gaussian" else (eta + rng.logistic(size=rows) > 0).astype(int)
+    return pd.DataFrame({"x0": x0, "x1": x1, "x2": x2, "y": y})
 
 
 def _dataset(package, name):
@@ -128,6 +140,8 @@ WORKLOADS = {
         "zeroinflated_poisson", lambda: generated("zeroinflated_poisson", 5000, 10)
     ),
     "censored": Workload("weibull", survival, censored=True),
+    "smooths": Workload("gaussian", lambda: curves("gaussian", 5000), smooth=True),
+    "smooths-binary": Workload("bernoulli", lambda: curves("bernoulli", 5000), smooth=True),
     "varying": Workload("gaussian", varying, ("g",)),
     "groups-20k": Workload("gaussian", small_groups, ("g",), peers=False),
     "insteval": Workload("gaussian", insteval, ("s", "d"), peers=False),

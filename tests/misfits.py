@@ -101,7 +101,7 @@ def fit(model, **options):
     """The cheapest method; how well it did is not what these tests are about."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", br.BayesRegWarning)
-        if model.groups:
+        if model._spec.hierarchical:
             return model.fit(**{"draws": 200, "chains": 1, "tune": 200} | options)
         method = "exact" if model._spec.family.normal and ";" not in model.formula else "laplace"
         return model.fit(method, **{"draws": 400, "chains": 1} | options)

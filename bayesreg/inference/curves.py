@@ -24,6 +24,9 @@ from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.priors.wiggles import Wiggles
 from bayesreg.model.spec import Spec
 
+# Of 0 to 0.6, values near this one mixed best on simulated weak curves.
+_SQUEEZE = 0.4
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curves(Block):
@@ -166,6 +169,43 @@ class Curves(Block):
         return 1 - variances[: self.size]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sds(Scalar):
+    """The curves' sds under their default prior, in logs that are squeezed below a ``knee``.
+
+    Where an sd is too small for the data to notice, its log has the prior's long tail. A parabola
+    from there on makes that tail Gaussian.
+    """
+
+    def guided(self, curves: Curves) -> Sds:
+        """With each knee where the data begin to outweigh the prior of the curve's first wiggle."""
+        owners, precision = (
+            curves.needs[: curves.size],
+            curves.pilot["precision"] * (curves.fixed == 0),
+        )
+        most = np.array([precision[owners == slot].max() for slot in self.slots])
+        return replace(self, pilot={"knee": -np.log(most + self.arguments["beta"] ** -2) / 2})
+
+    def data(self) -> dict[str, np.ndarray]:
+        """With the knees."""
+        return super().data() | {"knee": self.pilot.get("knee", np.log(self.arguments["beta"]))}
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """See the class."""
+        import pytensor.tensor as pt
+
+        below = pt.minimum(u - data["knee"], 0)
+        plain = super().tuned(u - _SQUEEZE * below**2, data, needed)
+        stretch = pt.log1p(-2 * _SQUEEZE * below).sum()
+        return plain._replace(log_jacobian=plain.log_jacobian + stretch)
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """The inverse of `tuned`."""
+        knee = self.data()["knee"]
+        logs = np.log(theta[:, self.slots]) - knee
+        return knee + 2 * logs / (1 + np.sqrt(1 - 4 * _SQUEEZE * logs.clip(max=0)))
+
+
 def merged(spec: Spec, blocks: Sequence[Block]) -> list[Block]:
     """With one block for all curves and one for their sds, so that one graph serves any number."""
     if not spec.wiggles:
@@ -175,5 +215,6 @@ def merged(spec: Spec, blocks: Sequence[Block]) -> list[Block]:
     others = [block for block in blocks if not isinstance(block, Wiggles) and block not in sds]
     if sds:
         arguments = {k: np.concatenate([b.arguments[k] for b in sds]) for k in sds[0].arguments}
-        others.append(replace(sds[0], slots=np.hstack([b.slots for b in sds]), arguments=arguments))
+        at = np.concatenate([block.slots for block in sds])
+        others.append(Sds(name="sds", slots=at, labels=(), dist=sds[0].dist, arguments=arguments))
     return [*others, Curves.of(spec)]

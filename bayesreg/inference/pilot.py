@@ -133,7 +133,8 @@ def guided(spec: Spec, theta: np.ndarray) -> list[Block]:
     blocks = curves.merged(spec, [b for b in spec.blocks if not isinstance(b, Effects)])
     if isinstance(last := blocks[-1], curves.Curves):
         wanted = np.append(last.slots, last.beside)
-        blocks[-1] = last.guided(theta, *information.of(spec, theta, wanted))
+        blocks[-1] = last = last.guided(theta, *information.of(spec, theta, wanted))
+        blocks = [b.guided(last) if isinstance(b, curves.Sds) else b for b in blocks]
     if spec.recipe.groups:
         blocks += _for_effects(spec, theta)
     width = len(spec.layout.slots("coef"))

@@ -268,7 +268,7 @@ def test_a_long_formula_is_advised_with_its_dot():
     data = data.rename(columns=lambda name: name.replace("u", "a_long_name_for_noise_"))
     fit = misfits.fit(br.linear("y ~ .", data))
     better = follow(fit, data, "bend: x")
-    assert better.formula == "y ~ . - x + bs(x, df=4)"
+    assert better.formula == "y ~ . - x + s(x)"
     assert misfits.fit(better).checks().ok["bend: x"]
 
 

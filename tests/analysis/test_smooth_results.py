@@ -119,8 +119,8 @@ def test_a_model_without_smooths_says_so(data):
 @pytest.mark.parametrize(
     ("formula", "truth", "check", "advice"),
     [
-        ("y ~ s(x)", "sin(45 * x)", "bend: x", "y ~ s(x, k=40)"),
-        ("y ~ s(x)", "sin(22 * x)", "bend: x", "y ~ s(x, k=20)"),
+        ("y ~ s(x)", "sin(70 * x)", "bend: x", "y ~ s(x, k=40)"),
+        ("y ~ s(x)", "sin(30 * x)", "bend: x", "y ~ s(x, k=20)"),
         ("y ~ s(x, z)", "sin(14 * x) * sin(14 * z)", "bend: s(x, z)", "y ~ s(x, z, k=120)"),
         ("y ~ s(x, period=1)", "sin(43.98 * x)", "bend: x", "y ~ s(x, k=20, period=1)"),
         ("y ~ s(x, period=0.25)", "4 * x * (1 - x)", "bend: x", "period=0.25) + s(I(x))"),

@@ -142,7 +142,7 @@ def test_a_missing_bend_is_found_and_its_cure_passes(table):
     data = table.assign(y=table.y - 0.3 * table.x + 0.4 * table.z + table.x**2 / 3)
     _, verdict = assembled(br.linear("y ~ x", data).fit("exact", draws=250))
     assert verdict["fits"].details[0].startswith("The response bends along x")
-    assert verdict["next"].details[0] == "Try y ~ bs(x, df=4)"
+    assert verdict["next"].details[0] == "Try y ~ s(x)"
     _, verdict = assembled(br.linear("y ~ x + I(x**2)", data).fit("exact", draws=250))
     assert verdict["fits"].grade == "good"
 

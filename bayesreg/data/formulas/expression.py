@@ -203,10 +203,14 @@ def constant(node: ast.expr) -> Any:
         return None
     try:
         with np.errstate(all="ignore"):
-            value = np.array(Evaluator(pd.DataFrame(), {})._value(node), dtype=object)
+            value = Evaluator(pd.DataFrame(), {})._value(node)
     except (AssertionError, KeyError, TypeError):
         return None
-    return value.tolist() if value.ndim < 2 else None
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, list) for item in items):
+        return None
+    plain = [item.item() if isinstance(item, np.generic) else item for item in items]
+    return plain if isinstance(value, list) else plain[0]
 
 
 def _apply(function: Any, *values: np.ndarray) -> Any:

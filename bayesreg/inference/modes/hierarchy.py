@@ -156,11 +156,14 @@ def _rescaled(
 
 
 def _reversed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
-    """Each monotone effect the other way: a U-shaped truth is half a fall and half a rise."""
+    """Each monotone effect both ways: a U-shaped truth is half a fall and half a rise."""
     for block in (block for block in spec.blocks if isinstance(block, Rises)):
-        start, (whole, *shares) = theta.copy(), block.needs.tolist()
-        start[whole], start[shares] = -theta[whole], 1 / theta[shares] / (1 / theta[shares]).sum()
-        yield start, [whole]
+        whole, *shares = block.needs.tolist()
+        for sign in (-1, 1):
+            start = theta.copy()
+            start[whole] = sign * max(abs(theta[whole]), 0.3 * block.unit)
+            start[shares] = 1 / len(shares)
+            yield start, [whole]
 
 
 def _groups_of_mean(spec: Spec) -> list[tuple[Effects, Columns]]:
