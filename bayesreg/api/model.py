@@ -281,7 +281,8 @@ def glm(
     Parameters
     ----------
     formula : str or array
-        A formula such as ``"y ~ x + offset(log(days)) + (1 | g)"``; or X, an array or a table.
+        A formula such as ``"y ~ x + s(z) + offset(log(days)) + (1 | g)"``; or X, an array or a
+        table.
     data : table or array
         A pandas, polars, Arrow or Dask table; or y.
     family : str or Family

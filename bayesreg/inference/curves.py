@@ -21,6 +21,7 @@ from scipy import linalg
 from bayesreg.data.rows import MU
 from bayesreg.model.priors.block import Block, Tuned, standard_normal
 from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.steps import Rises
 from bayesreg.model.priors.wiggles import Wiggles
 from bayesreg.model.spec import Spec
 
@@ -54,7 +55,9 @@ class Curves(Block):
         slots = [block.slots[at] for block, at, _ in parts]
         sizes = [len(own) for own in slots]
         sds = np.repeat([block.needs[0] for block, _, _ in parts], sizes)
-        beside = map(spec.layout.coefficients, dict.fromkeys(b.parameter for b in blocks))
+        names = dict.fromkeys(block.parameter for block in blocks)
+        beside = [*map(spec.layout.coefficients, names)]
+        beside += [b.slots for b in spec.blocks if isinstance(b, Rises) and b.parameter in names]
         family, layout, name = spec.family, spec.layout, spec.family.dispersion
         power = -2.0 if family.noise else family.sharpening
         if name in layout.links and layout.links[name] == "log":
@@ -77,7 +80,7 @@ class Curves(Block):
 
     @property
     def beside(self) -> np.ndarray:
-        """The slots of the fixed coefficients."""
+        """The slots of the fixed coefficients, and of any monotone effects."""
         return self.needs[self.size : -len(self.means)]
 
     @property

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.data.rows import MU
-from bayesreg.inference import curves, information
+from bayesreg.inference import curves, information, rises
 from bayesreg.model import predictors
 from bayesreg.model.priors.block import Block
 from bayesreg.model.priors.effects import Effects
@@ -54,9 +54,14 @@ def _terms(spec: Spec) -> list[_Term]:
     return terms
 
 
+def _ungrouped(spec: Spec) -> list[Block]:
+    blocks = [block for block in spec.blocks if not isinstance(block, Effects)]
+    return curves.merged(spec, rises.rebased(spec, blocks))
+
+
 def arranged(spec: Spec) -> list[Block]:
     """The blocks, with each group term after those that it is nested in, and needing them."""
-    others = curves.merged(spec, [b for b in spec.blocks if not isinstance(b, Effects)])
+    others = _ungrouped(spec)
     return [*others, *(term.block for term in _terms(spec))] if spec.recipe.groups else others
 
 
@@ -130,7 +135,7 @@ def _for_coefficients(
 
 def guided(spec: Spec, theta: np.ndarray) -> list[Block]:
     """The `arranged` blocks, with pilots from the likelihood near ``theta``."""
-    blocks = curves.merged(spec, [b for b in spec.blocks if not isinstance(b, Effects)])
+    blocks = _ungrouped(spec)
     if isinstance(last := blocks[-1], curves.Curves):
         wanted = np.append(last.slots, last.beside)
         blocks[-1] = last = last.guided(theta, *information.of(spec, theta, wanted))

@@ -260,7 +260,7 @@ def test_the_advice_keeps_the_rest_of_the_formula():
     formula = "y ~ x + center(z) + C(g, contr.sum) + offset(log(e))"
     fit = misfits.fit(misfits.model("poisson", data, formula))
     found = follow(fit, data, "bend: x").formula
-    assert re.sub(r"bs\(x, df=\d\)", "x", found) == formula
+    assert found == "y ~ center(z) + C(g, contr.sum) + s(x) + offset(log(e))"
 
 
 def test_a_long_formula_is_advised_with_its_dot():

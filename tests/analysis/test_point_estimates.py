@@ -39,6 +39,7 @@ def test_map_is_penalised_logistic_regression():
     np.testing.assert_allclose(found["mle"], plain.params, rtol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:R-hat reaches")  # The MAP does not come from the chains.
 def test_map_is_the_lasso_with_exact_zeros():
     priors = {"Intercept": P("Flat"), "*": P("Laplace", mu=0, b=0.08)}
     model = br.linear(X, Y, sigma=1.0, priors=priors)

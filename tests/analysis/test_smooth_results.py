@@ -38,7 +38,9 @@ def test_every_kind_of_term_is_recovered_and_passes_the_checks(fit, data):
     assert 0.6 < np.sqrt((errors**2).mean()) < 1.3
     checks = fit.checks()
     assert checks.ok.all()
-    assert {"bend: s(x):g", "bend: s(z, v)", "bend: hour", "bend: grade"} < set(checks.index)
+    assert {"bend: x", "bend: s(w):u", "bend: s(z, v)", "bend: hour", "bend: grade"} < set(
+        checks.index
+    )
     assert checks.p_value["bend: fitted mean"] > 0.001
     curves = [f"s(x):g[{level}]" for level in "abc"] + ["s(z, v)", "s(hour)", "s(w):u"]
     assert list(fit.smooths().index) == curves

@@ -222,7 +222,7 @@ def test_r_expressions_have_r_values(term, expected):
         ("y ~ (0 + x:z | g) + (0 + z:x | g)", "two parameters"),
         ("y ~ (1 + . | g)", "name the columns"),
         ("y ~ (1 | interaction(g, h))", "Write g:h"),
-        ("y ~ s(z, k = 4)", "cr(z, df=5)"),
+        ("y ~ lo(z, span = 0.5)", "s(z)"),
         ("y ~ log(t, base = 10)", "log10(t)"),
         ("y ~ relevel(factor(w), ref = 2)", "C(w, Treatment("),
         ("y ~ ifelse(x > 2, 'high', 'low')", "C(x > 2)"),

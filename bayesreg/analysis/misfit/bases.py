@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesreg.analysis.working import whitening
 from bayesreg.data import limits
+from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.specials import Special, code_of
 from bayesreg.model.terms import Monotone, Smooth, splines
@@ -36,13 +37,9 @@ class Larger:
         """Whether, with a large k, it follows any bend in its columns."""
         spline = self.term.spline
         wraps = spline.period is not None and spline.high[0] - spline.low[0] > spline.period
-        return not wraps and self.term.state["unit"] is None
-
-    @property
-    def name(self) -> str | None:
-        """Its name in the table, unless its column's will do."""
-        alone = self.covers and len(self.term.call.sources) == 1
-        return None if alone else self.term.label.removeprefix(self.term.prefix)
+        own = frozenset(self.evaluate.functions)
+        mixed = any(expression.parse(x.code, own).columns[1:] for x in self.term.call.arguments)
+        return not (wraps or mixed or self.term.state["unit"])
 
     @property
     def words(self) -> str:
@@ -93,7 +90,6 @@ class Turning:
     term: Monotone
     evaluate: Evaluator
     covers = True
-    name = None
 
     @property
     def words(self) -> str:

@@ -39,8 +39,11 @@ class Candidate:
 
     @property
     def about(self) -> str:
-        """What its row in the table names."""
-        return (self.basis and self.basis.name) or ":".join(part.name for part in self.parts)
+        """What its row in the table names. A column's first curve goes by the column's name."""
+        curves = (b for b in self.parts[0].bases if b.covers and len(b.term.call.arguments) == 1)
+        if self.basis and self.basis is not next(curves, None):
+            return self.basis.term.label.removeprefix(self.basis.term.prefix)
+        return ":".join(part.name for part in self.parts)
 
     @property
     def kind(self) -> str:

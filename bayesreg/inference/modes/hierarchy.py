@@ -15,7 +15,6 @@ from bayesreg.inference.modes.climbing import at_mode, climb
 from bayesreg.inference.modes.masses import Basin
 from bayesreg.inference.whitening import Whitening
 from bayesreg.model import likelihood
-from bayesreg.model.priors.distributions import SUPPORTS
 from bayesreg.model.priors.effects import Effects
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.priors.shrinkage import ShrunkSlopes
@@ -47,9 +46,9 @@ def _conditional_sds(spec: Spec, guess: likelihood.Guess) -> np.ndarray:
 
 
 def _unbounded(spec: Spec, slot: int) -> bool:
-    """Whether a scalar's prior covers the whole line, so that it is its own ``u``."""
+    """Whether a scalar's prior covers the whole line, so that its ``u`` has its units."""
     block = next(block for block in spec.blocks if slot in block.slots)
-    return isinstance(block, Scalar) and SUPPORTS[block.dist] == (None, None)
+    return isinstance(block, Scalar) and block.unbounded
 
 
 def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:

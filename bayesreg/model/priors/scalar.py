@@ -49,10 +49,14 @@ class Scalar(Block):
         return self.dist in distributions.TABULATED
 
     @property
+    def unbounded(self) -> bool:
+        """Whether it covers the whole line."""
+        return distributions.SUPPORTS[self.dist] == (None, None) and not self.within
+
+    @property
     def _scale(self) -> str | None:
         """The learned scale of a distribution on the whole line."""
-        whole = distributions.SUPPORTS[self.dist] == (None, None) and not self.within
-        return next((name for name in self.learned if whole and name in _SCALES), None)
+        return next((name for name in self.learned if self.unbounded and name in _SCALES), None)
 
     def bounds(self, theta: np.ndarray) -> tuple[Any, Any]:
         """The ends of the support at ``theta``."""

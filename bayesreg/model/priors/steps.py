@@ -24,6 +24,7 @@ class Rises(Block):
 
     dim: str
     unit: float
+    parameter: str
     # The shares have no mode where the change is zero, so the model is fitted as a hierarchy is.
     hierarchical = True
     target_accept = 0.9
@@ -67,10 +68,12 @@ class Shares(Simplex):
         return [(self.name, f"Dirichlet(a={self.concentration:.4g})")]
 
 
-def add(
-    resolver: Resolver, whole: Variable, shares: Variable, rises: Variable, key: str, unit: float
-) -> None:
-    """By default the change is as free as a slope, and every division of it is equally likely."""
+def add(resolver: Resolver, variables: list[Variable], key: str, sd: float, parameter: str) -> None:
+    """By default the change is as free as a slope, and every division of it is equally likely.
+
+    ``key`` is that of the shares, and ``sd`` that of a score that rises evenly from 0 to 1.
+    """
+    (whole, shares, rises), unit = variables, resolver.scales.part(parameter).spread / sd
     resolver.add_scalar(whole, Prior("Normal", mu=0, sigma=2.5 * unit), False)
     prior = resolver.prior_of(key, Prior("Dirichlet", a=1))
     a = prior.arguments.get("a")
@@ -86,4 +89,6 @@ def add(
     resolver.guesses |= dict.fromkeys(shares.slots.tolist(), 1 / len(shares.labels))
     at = {"name": rises.name, "slots": rises.slots, "labels": rises.labels}
     needs = np.append(whole.slots, shares.slots)
-    resolver.blocks.append(Rises(**at, needs=needs, dim=shares.dim[0], unit=unit))
+    resolver.blocks.append(
+        Rises(**at, needs=needs, dim=shares.dim[0], unit=unit, parameter=parameter)
+    )

@@ -122,8 +122,7 @@ class Monotone(Call):
         ]
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
-        (whole, shares, rises), key = variables, self._named("step")
+        key = self._named("step")
         for own in (self.label, key) if self.category is not None else ():
             resolver.share(own, own.removeprefix(self.prefix))
-        unit = resolver.scales.part(self.parameter).spread / self.state["sd"]
-        steps.add(resolver, whole, shares, rises, key, unit)
+        steps.add(resolver, variables, key, self.state["sd"], self.parameter)
