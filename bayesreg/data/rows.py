@@ -74,10 +74,10 @@ class Rows:
         return self.terms[0].values
 
     @property
-    def cells(self) -> int:
-        """The size of the first formula's design, with the columns of its smooths."""
+    def width(self) -> int:
+        """The number of the first formula's columns, with those of its smooths."""
         own = (c for c in self.terms if c.term is not None and c.level is None)
-        return sum(c.values.size for c in own if c.parameter == self.terms[0].parameter)
+        return sum(c.values.shape[1] for c in own if c.parameter == self.terms[0].parameter)
 
     @property
     def offset(self) -> np.ndarray | None:

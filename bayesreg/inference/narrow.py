@@ -54,7 +54,7 @@ class Narrow:
         if (
             not rows.x.size
             or len(names) > _MOST_PARAMETERS
-            or (third and rows.x.shape[1] > _MOST_COEFFICIENTS)
+            or (third and rows.width > _MOST_COEFFICIENTS)
         ):
             return None
         if (key := tuple(names)) not in self._cubatures:

@@ -66,6 +66,7 @@ def test_leave_one_out(fits):
     assert (np.asarray(expected.pareto_k)[np.asarray(found.pareto_k) == 0] < 0.5).all()
 
 
+@pytest.mark.filterwarnings("ignore:R-hat reaches")  # So short a run can pass 1.01 by chance.
 def test_leave_one_out_smooths_more_rows_of_a_fit_with_few_draws():
     table = simulated.table("bernoulli", "logit", n=12_000)
     fit = br.logistic("y ~ x * z + g + offset(o)", table).fit(draws=200)

@@ -91,7 +91,7 @@ def _size(rows: Rows) -> int:
     """Fewer rows of a wide model, but enough to hold some thousands of a rare event."""
     zeros = np.average(rows.response == 0, weights=rows.counts)
     rare = min(zeros, 1 - zeros) if np.isin(rows.response, (0, 1)).all() else 1 - zeros
-    wanted = max(_MOST_CELLS / max(rows.x.shape[1], 1), 2_000 / max(rare, 1e-9))
+    wanted = max(_MOST_CELLS / max(rows.width, 1), 2_000 / max(rare, 1e-9))
     return int(np.clip(wanted, _FEWEST_ROWS, _MOST_ROWS))
 
 
