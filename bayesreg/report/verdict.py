@@ -133,17 +133,20 @@ def fits(findings: Findings) -> Answer:
 
 def _about_priors(findings: Findings) -> list[str]:
     """Signs that the priors, not the data, decide part of the answer."""
-    signs = []
+    signs, spec = [], findings.fit.model._spec
     reason = findings.points.value.attrs.get("notes", {}).get("mle") if findings.points else None
     # A Student-t that is as good as normal has no best nu, which does no harm.
-    if reason and not findings.fit.model.groups and not reason.endswith("runs to its limit"):
+    if reason and not spec.layout.penalised and not reason.endswith("runs to its limit"):
         signs.append(f"The data alone do not settle every parameter: {reason}.")
     if findings.sensitivity:
-        table, spec = findings.sensitivity.value, findings.fit.model._spec
+        table = findings.sensitivity.value
         # Data seldom pin down a shape such as nu. If its default prior matters, the fit says so.
         chosen = spec.priors if isinstance(spec.priors, dict) else spec.family.parameters
         shapes = [name for name in spec.layout.scalars if name not in (*chosen, spec.family.noise)]
         table = table if spec.family.free_parameters else table.drop(index=shapes)
+        # Nor a smooth's sd, which can move far while its curve stays put.
+        sds = spec.resolved.defaults & {int(block.needs[0]) for block in spec.wiggles}
+        table = table.drop(index=[spec.layout.labels[slot] for slot in sds])
         if len(names := table.index[table["diagnosis"] != "ok"]):
             moved = listing(names, _MOST_LISTED)
             signs.append(f"A small change in the priors moves the estimates of {moved}.")

@@ -109,6 +109,7 @@ def test_the_report_shows_the_smooths(fit, tmp_path):
     assert "effective degrees of freedom" in page
     assert "What each smooth or monotone term adds" in page
     assert "A plot is left out" not in page
+    assert "Check that you believe the priors" not in page
 
 
 def test_a_model_without_smooths_says_so(data):

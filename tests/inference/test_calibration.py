@@ -122,6 +122,6 @@ def test_smooth_and_monotone_terms(formula, name):
     data = simulated.table(name, n=40)
     keys = br.glm(formula, data, family=name).priors
     priors = {key: P("HalfNormal", sigma=0.7) for key in keys if key.startswith("sd(")}
-    wide = ("slope(", "mo(", "Intercept", "sigma~Intercept")
-    priors |= {key: P("Normal", mu=0, sigma=0.5) for key in keys if key.startswith(wide)}
+    wide = [key for key in keys if key.startswith(("slope(", "mo(")) or key.endswith("Intercept")]
+    priors |= dict.fromkeys(wide, P("Normal", mu=0, sigma=0.5))
     assert_calibrated(br.glm(formula, data, family=name, priors=priors), data)
