@@ -119,6 +119,7 @@ def _rstanarm(workload, data, seed, brief=False):
 CONTENDERS = {
     "bayesreg": (_bayesreg, {}),
     "Bambi": (_bambi, {}),
+    "Bambi, PyMC": (functools.partial(_bambi, inference_method="pymc"), ONE_THREAD),
     "Bambi, nutpie": (_bambi_nutpie, ONE_THREAD),
     "Bambi, low-rank": (_bambi_low_rank, ONE_THREAD),
     "NumPyro, dense": (_numpyro, {}),
@@ -131,7 +132,8 @@ def peers(workload):
     if not workload.peers:
         return []
     if workload.smooth:
-        return ["Bambi, nutpie"] if why_no_rstanarm() else ["rstanarm"]
+        # With nutpie, Bambi fails on the commas in the name of an hsgp term.
+        return ["Bambi, PyMC"] if why_no_rstanarm() else ["rstanarm"]
     if workload.family not in GLMS:
         return ["Bambi", "Bambi, low-rank"]
     if workload.groups:

@@ -27,6 +27,7 @@ from bayesreg.model.spec import Spec
 
 # Of 0 to 0.6, values near this one mixed best on simulated weak curves.
 _SQUEEZE = 0.4
+_FEW_ROWS, _CAREFUL = 1_000, 0.98
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,8 +44,8 @@ class Curves(Block):
     logged: bool
     powers: np.ndarray
     parts: tuple[slice, ...]
+    target_accept: float
     hierarchical = True
-    target_accept = Wiggles.target_accept
 
     @classmethod
     def of(cls, spec: Spec) -> Curves:
@@ -66,8 +67,11 @@ class Curves(Block):
             noise, means = np.array([layout.scalars[name]]), np.ones(1)
         else:  # Any positive number will do.
             noise, means = sds[:1], np.zeros(1)
+        # On few rows, a curve in the noise is a funnel for the mean that no pilot follows.
+        funnel = name in names and MU in names and spec.scales.n < _FEW_ROWS
         return cls(
             name="curves",
+            target_accept=_CAREFUL if funnel else Wiggles.target_accept,
             means=means,
             logged=name not in layout.links,
             powers=np.repeat([power * (block.parameter == MU) for block, _, _ in parts], sizes),

@@ -170,10 +170,10 @@ def smooths(posterior: Posterior, terms: Any, prob: float) -> Figure:
     for ax in axes[len(panels) :]:
         ax.remove()
     kinds = {getattr(panel.draw, "func", None) for panel in panels}
+    slopes = ", but for a slope," * any(map(_slope_of, panels))
     notes = [
         f"Posterior means, with {percent(prob)} pointwise intervals." * (kinds != {_surface}),
-        f"Each smooth{', but for a slope,' * any(map(_slope_of, panels))} averages zero over its rows."
-        * (kinds != {_steps}),
+        f"Each smooth{slopes} averages zero over its rows." * (kinds != {_steps}),
         "A surface shows its posterior mean, near the data." * (_surface in kinds),
         "A monotone effect starts from its first level." * (_steps in kinds),
         f"Showing {len(panels)} of {len(every):,}; choose with terms=."
