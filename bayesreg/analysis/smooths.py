@@ -19,11 +19,10 @@ from bayesreg.model.terms.smooth import Curve
 
 
 class Placed(NamedTuple):
-    """One curve of a ``term``, which is the model's ``position``-th, with its ``slots``."""
+    """One curve of a ``term``, with its ``slots``."""
 
     term: Smooth
     curve: Curve
-    position: int
     slots: np.ndarray
 
     def draws(self, posterior: Posterior, x: np.ndarray) -> np.ndarray:
@@ -36,7 +35,7 @@ def curves(spec: Spec) -> Iterator[Placed]:
     for position, term in enumerate(spec.recipe.terms):
         if isinstance(term, Smooth):
             slots = spec.layout.places[position].start + np.arange(term.width)
-            yield from (Placed(term, curve, position, slots[curve.at]) for curve in term.curves)
+            yield from (Placed(term, curve, slots[curve.at]) for curve in term.curves)
 
 
 @single_threaded

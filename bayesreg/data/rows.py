@@ -80,6 +80,11 @@ class Rows:
         return sum(c.values.shape[1] for c in own if c.parameter == self.terms[0].parameter)
 
     @property
+    def cells(self) -> int:
+        """The rows times that `width`."""
+        return len(self) * self.width
+
+    @property
     def offset(self) -> np.ndarray | None:
         """The offset of the first formula."""
         own = (c for c in self.terms if c.term is None and c.parameter == self.terms[0].parameter)

@@ -2,8 +2,8 @@
 
 Under a Gaussian pilot of the likelihood, the curves are taken in turn: each given the fixed
 coefficients and the curves before it, with those after it integrated out. Each is rotated so that
-its pilot is diagonal, which leaves its prior as it is. ``block.conditional`` then centres the
-directions that the data pin down, and leaves the others non-centred.
+its pilot is diagonal, which leaves its prior as it is. As in ``block.conditional``, the
+directions that the data pin down are then centred, and the others are left non-centred.
 
 The pilot of the first formula's curves sharpens as the noise falls. Otherwise, with few rows, the
 density's peak would be a curve through every point.
@@ -217,7 +217,7 @@ def merged(spec: Spec, blocks: Sequence[Block]) -> list[Block]:
     """With one block for all curves and one for their sds, so that one graph serves any number."""
     if not spec.wiggles:
         return list(blocks)
-    slots = spec.resolved.defaults & {int(block.needs[0]) for block in spec.wiggles}
+    slots = spec.default_smoothness
     sds = [b for b in blocks if isinstance(b, Scalar) and b.slots[0] in slots]
     others = [block for block in blocks if not isinstance(block, Wiggles) and block not in sds]
     if sds:

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from bayesreg.data.rows import MU
-from bayesreg.model import predictors
+from bayesreg.model import levels, predictors
 from bayesreg.model.likelihood import linked_derivatives
 from bayesreg.model.spec import Spec
 
@@ -30,12 +30,10 @@ def _group_columns(spec: Spec, theta: np.ndarray, name: str) -> tuple[list[spars
     columns, values = [], []
     for block, term in zip(spec.effects, spec.training.groups, strict=True):
         if block.parameter == name:
-            (n, width), count = term.values.shape, len(block.dim[1])
             root = block.covariance_factor(theta[None])[0]
-            places = (term.codes[:, None] + count * np.arange(width)).ravel()
-            parts = (term.values @ root).ravel(), places, np.arange(n + 1) * width
-            columns.append(sparse.csr_array(parts, shape=(n, width * count)))
-            values.append(np.linalg.solve(root, theta[block.levelled].reshape(width, -1)).ravel())
+            effects = theta[block.levelled].reshape(len(root), -1)
+            columns.append(levels.spread_out(term.values @ root, term.codes))
+            values.append(np.linalg.solve(root, effects).ravel())
     return columns, values
 
 

@@ -15,7 +15,6 @@ from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, check_choice, check_count, check_fraction
 from bayesreg.base.progress import wanted
 from bayesreg.data.partitions import SAMPLE_ADVICE
-from bayesreg.data.rows import Rows
 from bayesreg.inference import compression, convergence, integration, mixing
 from bayesreg.inference.engine.density import Density
 from bayesreg.inference.modes import geometry, starts
@@ -80,7 +79,7 @@ def fit(
         if sampled is None:
             if spec.costly:
                 raise _too_many_passes("No cubic expansion is near enough to this likelihood, so")
-            cells = len(spec.widened[0]) ** 2 if spec.summarised else _cells(spec.training)
+            cells = len(spec.widened[0]) ** 2 if spec.summarised else spec.training.cells
             sampled = run(geometry.spanning(around), cells).checked()
         # An integrated form climbs on from the joint mode, so its draws need not lie near that.
         modes = None if "integrated_effects" in sampled.measured else around.modes
@@ -104,10 +103,6 @@ def fit(
         values=diagnostics.values | measured,
     )
     return Posterior(spec, theta, "nuts", {}, diagnostics, stats)
-
-
-def _cells(rows: Rows) -> int:
-    return len(rows) * rows.width
 
 
 def _too_many_passes(reason: str) -> BayesRegError:

@@ -32,7 +32,7 @@ class Levels(NamedTuple):
     crossings: sparse.csr_array
 
 
-def _spread_out(values: np.ndarray, level: np.ndarray) -> sparse.csr_array:
+def spread_out(values: np.ndarray, level: np.ndarray) -> sparse.csr_array:
     """Rows by effects and levels, from each row's values at its own level."""
     (n, width), count = values.shape, level.max() + 1
     places = level[:, None] + count * np.arange(width)
@@ -60,9 +60,9 @@ def summarise(rows: Rows, x: np.ndarray, own: Columns, others: list[Columns]) ->
     scale = (np.sqrt(rows.counts) / rows.known.get("sigma", 1.0))[:, None]
     y = rows.response if rows.offset is None else rows.response - rows.offset
     basis, r = linalg.qr(np.column_stack([x, y]) * scale, mode="economic")
-    parts = [_spread_out(term.values * scale, term.codes) for term in others]
+    parts = [spread_out(term.values * scale, term.codes) for term in others]
     z = sparse.hstack([sparse.csr_array((len(rows), 0)), *parts], format="csr")
     q, roots = _factor(own.values * scale, own.codes)
-    project, shared = _spread_out(q, own.codes).T, sparse.csr_array(z.T @ basis)
+    project, shared = spread_out(q, own.codes).T, sparse.csr_array(z.T @ basis)
     gram = sparse.block_array([[sparse.eye_array(len(r)), shared.T], [shared, z.T @ z]])
     return Levels(r, gram.tocsr(), roots, project @ basis, (project @ z).tocsr())

@@ -73,6 +73,11 @@ class Spec:
         return [block for block in self.blocks if isinstance(block, Wiggles)]
 
     @property
+    def default_smoothness(self) -> frozenset[int]:
+        """The slots of the curves' sds that have the default prior."""
+        return self.resolved.defaults & {int(block.needs[0]) for block in self.wiggles}
+
+    @property
     def linear(self) -> bool:
         """Whether the noise is Gaussian, with an sd that is one number or is known."""
         return self.family.normal and not self.recipe.further

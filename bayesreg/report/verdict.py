@@ -145,8 +145,7 @@ def _about_priors(findings: Findings) -> list[str]:
         shapes = [name for name in spec.layout.scalars if name not in (*chosen, spec.family.noise)]
         table = table if spec.family.free_parameters else table.drop(index=shapes)
         # Nor a smooth's sd, which can move far while its curve stays put.
-        sds = spec.resolved.defaults & {int(block.needs[0]) for block in spec.wiggles}
-        table = table.drop(index=[spec.layout.labels[slot] for slot in sds])
+        table = table.drop(index=[spec.layout.labels[slot] for slot in spec.default_smoothness])
         if len(names := table.index[table["diagnosis"] != "ok"]):
             moved = listing(names, _MOST_LISTED)
             signs.append(f"A small change in the priors moves the estimates of {moved}.")

@@ -12,7 +12,7 @@ from bayesreg.analysis.working import whitening
 from bayesreg.data import limits
 from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.expression import Evaluator
-from bayesreg.data.formulas.specials import Special, code_of
+from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.model.terms import Monotone, Smooth, splines
 from bayesreg.model.terms.base import one_column
 
@@ -102,7 +102,7 @@ class Turning:
 
     def curves(self) -> Iterator[tuple[np.ndarray, Special | str]]:
         """As in `Larger`."""
-        code = code_of(self.term.source)
+        code = spelling(self.term.source)
         yield next(self.bases())[1], code if code.startswith("C(") else f"C({code})"
 
 

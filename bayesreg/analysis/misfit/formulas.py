@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from bayesreg.analysis.misfit.variables import Variable, spelling
+from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.names import spelt
-from bayesreg.data.formulas.specials import Special
+from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.limits import SMOOTH_K
 from bayesreg.data.rows import MU
 from bayesreg.model.recipe import Recipe

@@ -15,10 +15,10 @@ from bayesreg.analysis.misfit.bases import Basis
 from bayesreg.analysis.misfit.directions import Inflation, Trial
 from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.formulas import Draft
-from bayesreg.analysis.misfit.variables import Variable, spelling
+from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.analysis.working import Working
 from bayesreg.base import threads
-from bayesreg.data.formulas.specials import Special
+from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.model.families import Likelihood
 
 _SPLINES = (4, 6, 9, 14, 19, 29)
@@ -106,10 +106,9 @@ class Search(NamedTuple):
 
 def _curves(x: Variable, spare: int) -> Iterator[tuple[np.ndarray, Special | str]]:
     """Terms that bend more than the present ones, the simplest first."""
-    # A parabola is a poor curve, unless the data can pay for no other.
-    if x.width < 2 and (x.distinct <= _FEW_VALUES or (x.streamed and spare <= 30)):
-        yield np.column_stack([x.standard, x.standard**2]), f"poly({x.code}, 2)"
     if x.distinct <= _FEW_VALUES:
+        if x.width < 2:
+            yield np.column_stack([x.standard, x.standard**2]), f"poly({x.code}, 2)"
         yield x.polynomials(x.distinct), f"poly({x.code}, {x.distinct - 1})"
         return
     skewed = x.values.min() > 0 and (x.standard**3).mean() > 1.5 and "(" not in x.code

@@ -16,9 +16,10 @@ from bayesreg.analysis.misfit.battery import Battery, Outcome
 from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.formulas import Draft
 from bayesreg.analysis.misfit.noise import standardised
-from bayesreg.analysis.misfit.variables import Variable, quoted
+from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.analysis.working import Working
 from bayesreg.base.errors import listing
+from bayesreg.data.formulas.names import quoted
 from bayesreg.data.observation import Observation
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA, Likelihood

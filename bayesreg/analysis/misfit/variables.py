@@ -14,8 +14,8 @@ from bayesreg.analysis.misfit.bases import Basis, Larger, Turning
 from bayesreg.data.formulas import expression, factors
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.formula import Source
-from bayesreg.data.formulas.names import spelt
-from bayesreg.data.formulas.specials import Special
+from bayesreg.data.formulas.names import quoted
+from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.rows import MU
 from bayesreg.data.table import is_labels
 from bayesreg.model.recipe import Recipe
@@ -89,16 +89,6 @@ class Variable:
         if self.levels is None:
             return self.standard[:, None]
         return 1.0 * (self._sorted[1][:, None] == np.arange(1, self.distinct))
-
-
-def spelling(source: Source) -> str:
-    """A factor as a formula writes it."""
-    return quoted(source.text) if source.lookup else source.text
-
-
-def quoted(name: str) -> str:
-    """A column as a formula writes it, even if back-quotes cannot hold its name."""
-    return f"Q({name!r})" if "`" in name else spelt(name)
 
 
 def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:

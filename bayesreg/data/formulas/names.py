@@ -26,6 +26,11 @@ def spelt(name: str) -> str:
     return name if name.isidentifier() and stable and not keyword.iskeyword(name) else f"`{name}`"
 
 
+def quoted(name: str) -> str:
+    """`spelt`, even if back-quotes cannot hold the name."""
+    return f"Q({name!r})" if "`" in name else spelt(name)
+
+
 class StandIns:
     """The swaps for one formula, whose table has the ``columns``."""
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import dialect, expression
 from bayesreg.data.formulas.algebra import Source
-from bayesreg.data.formulas.names import spelt
+from bayesreg.data.formulas.names import quoted
 
 _KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)(.*)", re.DOTALL)
 
 
-def code_of(source: Source) -> str:
-    """A source as the argument of a call."""
-    return spelt(source.text) if source.lookup else source.text
+def spelling(source: Source) -> str:
+    """A factor as a formula writes it."""
+    return quoted(source.text) if source.lookup else source.text
 
 
 class Special(NamedTuple):
@@ -36,8 +36,8 @@ class Special(NamedTuple):
     @property
     def label(self) -> str:
         """Its name in tables, which leaves the options out."""
-        call = f"{self.name}({', '.join(map(code_of, self.arguments))})"
-        return call if self.by is None else f"{call}:{code_of(self.by)}"
+        call = f"{self.name}({', '.join(map(spelling, self.arguments))})"
+        return call if self.by is None else f"{call}:{spelling(self.by)}"
 
     def with_options(self, **options: Any) -> Special:
         """The same call, with these options set."""
@@ -45,9 +45,9 @@ class Special(NamedTuple):
         return self._replace(options=tuple(sorted((dict(self.options) | fixed).items())))
 
     def __str__(self) -> str:
-        by = [] if self.by is None else [f"by={code_of(self.by)}"]
+        by = [] if self.by is None else [f"by={spelling(self.by)}"]
         options = [f"{k}={list(v) if isinstance(v, tuple) else v!r}" for k, v in self.options]
-        return f"{self.name}({', '.join([*map(code_of, self.arguments), *by, *options])})"
+        return f"{self.name}({', '.join([*map(spelling, self.arguments), *by, *options])})"
 
 
 def _constant(key: str, text: str, call: str) -> Any:

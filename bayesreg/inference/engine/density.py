@@ -100,7 +100,7 @@ class Density:
         compiled = program(blocks, progress)
         if not rows or spec.costly:
             return cls(blocks, compiled, packing.linear(np.zeros(0)))
-        heavy = not spec.summarised and len(spec.training) * spec.training.width > 20_000
+        heavy = not spec.summarised and spec.training.cells > 20_000
         return cls(blocks, compiled, tuned.kernel(spec), heavy=heavy)
 
     def with_blocks(self, blocks: Sequence[Block]) -> Density:

@@ -11,7 +11,7 @@ from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Formula, Source
-from bayesreg.data.formulas.specials import Special, code_of
+from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.labels import as_name
 from bayesreg.data.rows import Columns
 from bayesreg.model.terms.base import Term, Training, one_column
@@ -89,7 +89,7 @@ def without(formula: Formula, call: Special) -> Formula:
     """Drop the plain terms that ``call`` holds too. One that is also crossed stays."""
     for source in call.arguments:
         if [term for term in formula.terms if source in term] == [(source,)]:
-            name = code_of(source)
+            name = spelling(source)
             warn(
                 f"{name} + {call} is fitted as {call}, which holds the straight effect of {name} "
                 f"already. Leave {name} out, and read its effect from fit.effects().",

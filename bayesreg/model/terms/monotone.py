@@ -13,7 +13,7 @@ from bayesreg.data.formulas import factors
 from bayesreg.data.formulas.expression import Coded, Evaluator
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Formula
-from bayesreg.data.formulas.specials import Special, code_of
+from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.labels import as_name
 from bayesreg.data.rows import Columns
 from bayesreg.model.priors import steps
@@ -26,7 +26,7 @@ from bayesreg.model.terms.call import Call, without
 def _learn_levels(call: Special, training: Training) -> Factor:
     """The levels in their order, which is never taken from the alphabet."""
     (source,), evaluate, given = call.arguments, training.evaluate, dict(call.options).get("levels")
-    value, name = factors.value_of(source, evaluate), code_of(source)
+    value, name = factors.value_of(source, evaluate), spelling(source)
     value = value if isinstance(value, Coded) else Coded(value)
     coded = Coded(value.values, levels=value.levels if given is None else list(given))
     labelled = getattr(coded.values, "dtype", None) == "category"
@@ -111,7 +111,7 @@ class Monotone(Call):
         return Columns(self.parameter, position, passed.astype(float))
 
     def _named(self, word: str) -> str:
-        return f"{self.prefix}{word}({as_name(code_of(self.source))})"
+        return f"{self.prefix}{word}({as_name(spelling(self.source))})"
 
     def variables(self) -> list[Variable]:
         dim = safe(f"{self.label}_step"), tuple(map(as_name, self.levels[1:]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from bayesreg.data.formulas import factors
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Formula, Source
-from bayesreg.data.formulas.specials import Special, code_of
+from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.labels import as_name
 from bayesreg.data.moments import norms, r_factor
 from bayesreg.data.rows import Columns
@@ -48,7 +49,7 @@ class Curve(NamedTuple):
 def _values(call: Special, evaluate: Evaluator) -> np.ndarray:
     for source in call.arguments:
         if evaluate.learning and factors.has_levels(source, evaluate):
-            name = code_of(source)
+            name = spelling(source)
             raise BayesRegError(
                 f"{call} needs numbers, but {name} holds text or labels. If they are numbers, "
                 f"convert them with pandas.to_numeric. For a factor write {name} by itself, "
@@ -106,7 +107,7 @@ class Smooth(Call):
         elif call.by is not None:
             z = one_column(call.by, evaluate)
             if not np.ptp(z):
-                raise BayesRegError(f"In {call}, {code_of(call.by)} is constant; remove by=.")
+                raise BayesRegError(f"In {call}, {spelling(call.by)} is constant; remove by=.")
             mean = np.average(z, weights=counts)
             unit = [float(mean), float(np.sqrt(np.average((z - mean) ** 2, weights=counts)))]
         width = len(levels or "-") * (k - 1)
@@ -212,7 +213,8 @@ class Smooth(Call):
 
     def columns_of(self, curve: Curve, x: np.ndarray) -> np.ndarray:
         """One curve's columns at `values` ``x``, before any ``by`` multiplies them."""
-        return (np.column_stack([np.ones(len(x)), self.spline(x)]) - curve.means)[:, curve.kept]
+        basis = self.spline(x) if len(curve.kept) > curve.straight else self.spline.line(x)
+        return np.column_stack([np.ones(len(x)), basis])[:, curve.kept] - curve.means[curve.kept]
 
     def _note_range(self, x: np.ndarray) -> None:
         spline = self.spline
@@ -225,24 +227,28 @@ class Smooth(Call):
                 DataWarning,
             )
 
-    def _columns(self, evaluate: Evaluator, x: np.ndarray) -> np.ndarray:
-        limits.enforce_design(len(x), self.width)
+    def _columns(self, evaluate: Evaluator, x: np.ndarray, curves: Sequence[Curve]) -> np.ndarray:
+        limits.enforce_design(len(x), width := curves[-1].at.stop)
         if self.by_levels is None:
-            by, columns = self.call.by, self.columns_of(self.curves[0], x)
+            by, columns = self.call.by, self.columns_of(curves[0], x)
             return columns if by is None else columns * one_column(by, evaluate)[:, None]
-        level, columns = self.by_levels.values(evaluate), np.zeros((len(x), self.width))
+        level, columns = self.by_levels.values(evaluate), np.zeros((len(x), width))
         for k in np.unique(level):
-            columns[level == k, self.curves[k].at] = self.columns_of(self.curves[k], x[level == k])
+            columns[level == k, curves[k].at] = self.columns_of(curves[k], x[level == k])
         return columns
 
     def straight_columns(self, evaluate: Evaluator) -> np.ndarray:
         """The columns that the penalty leaves alone."""
-        at = [curve.at.start + k for curve in self.curves for k in range(curve.straight)]
-        return self._columns(evaluate, self.values(evaluate))[:, at]
+        ends = pairwise(accumulate((curve.straight for curve in self.curves), initial=0))
+        lines = [
+            curve._replace(kept=curve.kept[: curve.straight], at=slice(*at))
+            for curve, at in zip(self.curves, ends, strict=True)
+        ]
+        return self._columns(evaluate, self.values(evaluate), lines)
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
         self._note_range(x := self.values(evaluate))
-        return Columns(self.parameter, position, self._columns(evaluate, x))
+        return Columns(self.parameter, position, self._columns(evaluate, x, self.curves))
 
     def variables(self) -> list[Variable]:
         sds = [Variable.of(f"sd({curve.label})", "sd") for curve in self.curves]

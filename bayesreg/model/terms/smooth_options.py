@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data import limits
-from bayesreg.data.formulas.specials import Special, code_of
+from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.model.terms import splines
 
 # By the number of columns, as in mgcv.
@@ -68,7 +68,7 @@ def period_of(call: Special, x: np.ndarray) -> float | None:
 def size(call: Special, x: np.ndarray, period: float | None, units: float) -> int:
     """k, which by default is at most the distinct values, and two thirds of the ``units``."""
     options, dimensions = dict(call.options), x.shape[1]
-    count, names = len(splines.distinct(x, period)), [*map(code_of, call.arguments)]
+    count, names = len(splines.distinct(x, period)), [*map(spelling, call.arguments)]
     for name, column in zip(names, x.T, strict=True):
         own = count if dimensions == 1 else len(splines.distinct(column[:, None]))
         if own < (3 if "k" in options or dimensions > 1 else FEWEST_VALUES):

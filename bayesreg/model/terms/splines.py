@@ -102,12 +102,16 @@ class Spline:
 
         return CubicSpline(self.knots[:, 0], self._wiggles(self.knots), bc_type="natural")
 
+    def line(self, x: np.ndarray) -> np.ndarray:
+        """The `straight` columns alone."""
+        return ((x - self.centre) / self.scale)[:, : self.straight]
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Rows by columns, each row from its own values alone."""
         if self.period:
             angles = 2 * np.pi * (x % self.period / self.period) * np.arange(1, self.width // 2 + 1)
             return np.dstack([np.cos(angles), np.sin(angles)]).reshape(len(x), -1) * self.weights
-        points = (x - self.centre) / self.scale
+        points = self.line(x)
         if self.straight == 2:
             blocks = np.array_split(points, len(x) // _BLOCK + 1)
             return np.hstack([points, np.vstack([*map(self._wiggles, blocks)])])
