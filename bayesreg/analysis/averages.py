@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import copy
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -13,9 +14,9 @@ import pandas as pd
 from numpy.polynomial import chebyshev
 
 from bayesreg.analysis import slopes
+from bayesreg.analysis.population import Population
 from bayesreg.base import threads
-from bayesreg.base.errors import BayesRegError
-from bayesreg.data import table
+from bayesreg.base.errors import EstimateWarning, warn
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.rows import MU, Columns, Rows
 from bayesreg.inference.narrow import TOLERANCE
@@ -25,27 +26,31 @@ from bayesreg.model import predictors
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA, Values
 from bayesreg.model.recipe import Only
-from bayesreg.model.spec import Spec
 
 _STEP = 1e-5
 # The most cells of changed columns that are held at once.
 _HELD_CELLS = 1 << 24
 _NODES = 24
+_UNSEEN = 0.25
+# On fewer rows a short cut costs more than it saves.
+_FEWEST_SHORTENED = 2000
 
 
-def population(spec: Spec, data: Any, only: Only) -> tuple[pd.DataFrame, np.ndarray]:
-    """The predictors of the rows to average over, and their weights; no response is needed."""
-    weights, source = spec.recipe.weights, spec.open(data, response=False, only=only)
-    column = (
-        weights.column if weights and weights.column and source.offers(weights.column) else None
-    )
-    sample = source.sample(column)
-    frame, counts = sample.frame, np.ones(len(sample.frame))
-    if weights and column:
-        counts = weights.read(frame if column in frame else table.select(sample.table, [column]))
-    if not counts.any():
-        raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
-    return frame[counts > 0], counts[counts > 0]
+def caution(posterior: Posterior, what: str) -> None:
+    """Warn if much of the response lies beyond every row's follow-up."""
+    spec, rows = posterior.spec, posterior.spec.rows
+    if not spec.family.censored or rows is None:
+        return
+    last, rows = rows.response.max(), rows.take(slice(None, None, len(rows) // 2000 + 1))
+    values = Predictor(spec, np.median(posterior.flat, axis=0)[None]).values(rows)
+    beyond = np.exp(spec.family.log_beyond(last, values, True))[:, 0]
+    if (share := np.average(beyond, weights=rows.counts)) > _UNSEEN:
+        other = "time_ratios() or survival()" if spec.family.accelerated else "survival()"
+        warn(
+            f"The model puts {share:.0%} of the response above {last:g}, the largest value on "
+            f"record, so {what} its mean rest on the shape assumed for that tail. Use {other}.",
+            EstimateWarning,
+        )
 
 
 def _trimmed(rows: Rows) -> Rows:
@@ -60,24 +65,53 @@ def _trimmed(rows: Rows) -> Rows:
     return replace(rows, terms=tuple(map(trim, rows.terms)))
 
 
+def _as_shares(rows: Rows) -> Rows:
+    """With positions for labels, by which a block finds its part of a change."""
+    return replace(rows, index=pd.RangeIndex(len(rows)), weights=rows.counts / rows.counts.sum())
+
+
 class Averager:
     """Averages over one set of rows, each of which keeps its groups.
 
     A change is given as `Rows` with only the columns that it touches.
     """
 
-    def __init__(self, posterior: Posterior, data: Any, parameter: str | None, only: Only) -> None:
-        self.spec, self.predictor = posterior.spec, Predictor(posterior.spec, posterior.flat)
+    def __init__(
+        self, posterior: Posterior, people: Population, parameter: str | None, only: Only, seed: int
+    ) -> None:
+        self.spec, self.predictor = posterior.spec, Predictor(posterior.spec, posterior.flat, seed)
         self.parameter, self.only, family = parameter, only, posterior.spec.family
-        self.frame, counts = population(self.spec, data, only)
+        self.frame, self._parts = people.frame, people.parts
         rows = self.spec.recipe.encode(self.frame, response=False, only=only)
-        # Their labels are positions, by which a block finds its part of a change.
-        self.rows = replace(rows, index=pd.RangeIndex(len(rows)), weights=counts / counts.sum())
+        family.check_known(rows.known, rows.index)
+        self.rows = _as_shares(replace(rows, weights=people.weights))
         self.linear = family.additive and (parameter == MU or (not parameter and family.mu_is_mean))
         self._narrow = None if family.categorical else posterior.narrow
         self._names = list(only or ())
         # Of one average: each category has its own.
         self._shape = (*[len(family.levels)] * family.categorical, len(posterior.flat))
+
+    def parts(self) -> Iterator[Averager]:
+        """One for each group of the population."""
+        if len(self._parts) == 1:
+            yield self
+            return
+        for at in self._parts:
+            part = copy.copy(self)
+            part.frame, part.rows = self.frame.iloc[at], _as_shares(self.rows.take(at))
+            part._narrow = self._narrow if len(at) >= _FEWEST_SHORTENED else None
+            yield part
+
+    def mean(self, change: Rows | None = None) -> np.ndarray:
+        """The average, of the rows as they are or after a change in each."""
+        rows = self.rows if change is None else self._with(change)
+        if self.linear:
+            return self._mean_change(rows)
+        if self.parameter in self.spec.layout.scalars:
+            return self.predictor.theta[:, self.spec.layout.scalars[self.parameter]]
+        sums, rest = self._shortened(rows, self._quantity)
+        plain = partial(self._sum, self._quantity)
+        return (sums + (self.predictor.total(rest, plain) if len(rest) else 0.0))[0]
 
     def _mean_change(self, change: Rows) -> np.ndarray:
         """The average of what it adds to the linear predictor."""
@@ -160,10 +194,25 @@ class Averager:
             averages[~sound] = self._in_one_pass(own, list(compress(added, ~sound)))
         return averages
 
+    def raised(self, name: str, sources: Collection[Source]) -> np.ndarray:
+        """The average mean, had every row one unit more of a column."""
+        encode, columns = self.spec.recipe.encoder(sources, self.only)
+        frame = self.frame[columns]
+        frame[name] += 1
+        return self.mean(encode(frame))
+
+    def untouched(self, sources: Collection[Source]) -> Any:
+        """What `at` leaves out of each average."""
+        if not self.linear:
+            return 0.0
+        encode, columns = self.spec.recipe.encoder(sources, self.only)
+        return self.mean() - self._mean_change(encode(self.frame[columns]))
+
     def at(self, name: str, sources: Collection[Source], values: list[Any]) -> np.ndarray:
         """Values by draws: the average mean, had every row that value of a column.
 
-        With an identity link, what the column does not touch is left out.
+        With an identity link, what the column does not touch is left out, so that differences keep
+        their digits.
         """
         encode, columns = self.spec.recipe.encoder(sources, self.only)
         labelled, own = isinstance(values[0], str), encode(self.frame[columns])

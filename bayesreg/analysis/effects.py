@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
+from functools import cache
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import monte_carlo, slopes
-from bayesreg.analysis.averages import Averager
-from bayesreg.analysis.estimates import interval
-from bayesreg.analysis.predictions import Question, crossed
+from bayesreg.analysis import population, slopes
+from bayesreg.analysis.answers import Answers
+from bayesreg.analysis.averages import Averager, caution
+from bayesreg.analysis.predictions import Question
+from bayesreg.base import limits
 from bayesreg.base.errors import (
     BayesRegError,
     EstimateWarning,
-    check_fraction,
+    check_choice,
     listing,
     unknown,
     warn,
@@ -27,13 +29,11 @@ from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.rows import Rows
+from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.prediction import Predictor
 from bayesreg.model.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Offset
-
-_UNSEEN = 0.25
 
 
 def _tree(spec: Spec, source: Source) -> expression.Expression:
@@ -84,10 +84,19 @@ def _checked(name: str, values: Any, levels: list[str] | None, labelled: bool) -
     return [float(value) for value in listed]
 
 
-def _of_column(
-    averager: Averager, name: str, factors: list[Factor], values: Any
-) -> Rows | dict[str, np.ndarray]:
-    """The slope of the design in a column, or else the draws of each of its contrasts."""
+class _Change(NamedTuple):
+    """How a column is changed: to each of some ``values``, along a ``slope``, or else by 1."""
+
+    name: str
+    sources: set[Source]
+    labels: list[str]
+    values: list[Any] | None = None
+    slope: Rows | None = None
+
+
+def _change(
+    averager: Averager, name: str, factors: list[Factor], values: Any, ratio: bool
+) -> _Change:
     spec, labelled = averager.spec, averager.spec.recipe.kinds[name]
     # What kind of effect a column has is decided by the training rows, if they are at hand.
     frame = averager.frame if spec.rows is None else spec.table
@@ -101,18 +110,72 @@ def _of_column(
     else:
         x = known.to_numpy(dtype=float)
         if x.any() and not x.all() and (x[x != 0] == 1).all():
-            return {name: np.diff(averager.at(name, sources, [0.0, 1.0]), axis=0)[0]}
+            return _Change(name, sources, [name], [0.0, 1.0])
         smooth = not any(slopes.jumps(spec.recipe, factor, frame, name) for factor in factors)
+        if smooth and ratio:
+            return _Change(name, sources, [name])
         if smooth and (slope := averager.design_slope(name, sources, x)) is not None:
-            return slope
+            return _Change(name, sources, [name], slope=slope)
         weights = averager.rows.counts if spec.rows is None else spec.rows.counts
         values = np.quantile(x, [0.25, 0.75], weights=weights, method="inverted_cdf").tolist()
         values = values if values[0] < values[1] else sorted({x.min(), x.max()})
     if len(values) < 2:
         raise BayesRegError(f"{name!r} has one value in these rows; pass values= to contrast.")
-    (base, *others), (first, *labels) = averager.at(name, sources, values), _labels(values)
-    pairs = zip(labels, others, strict=True)
-    return {f"{name}: {label} - {first}": average - base for label, average in pairs}
+    (first, *labels), sign = _labels(values), "/" if ratio else "-"
+    return _Change(name, sources, [f"{name}: {label} {sign} {first}" for label in labels], values)
+
+
+def _differences(averager: Averager, changes: list[_Change], at: np.ndarray) -> list[np.ndarray]:
+    """Of the rows at these positions of the population, for each label in turn."""
+    along = (change.slope for change in changes if change.slope is not None)
+    of_slopes = iter(averager.slopes([one.take(at) if len(one) > 1 else one for one in along]))
+    draws = []
+    for name, sources, _, values, _ in changes:
+        if values is None:
+            draws.append(next(of_slopes))
+        else:
+            base, *others = averager.at(name, sources, values)
+            draws += [other - base for other in others]
+    return draws
+
+
+def _pairs(averager: Averager, changes: list[_Change]) -> list[list[np.ndarray]]:
+    """The numerator and the denominator of each label's ratio."""
+    pairs, usual = [], cache(averager.mean)
+    for name, sources, _, values, _ in changes:
+        if values is not None:
+            base, *others = averager.at(name, sources, values) + averager.untouched(sources)
+            pairs += [[other, base] for other in others]
+            continue
+        try:
+            pairs.append([averager.raised(name, sources), usual()])
+        except BayesRegError as error:
+            raise BayesRegError(
+                f"A ratio compares {name} + 1 with {name}, where this model has no value. Pass "
+                f"values= with two that it covers. {error}"
+            ) from None
+    return pairs
+
+
+def _ratios(spec: Spec, pairs: np.ndarray, labels: list[str], on_mean: bool) -> np.ndarray:
+    """Divide ``pairs``, which run over groups, then labels, then the two of a pair."""
+    above, below = pairs[:, :, 0], pairs[:, :, 1]
+    unsure = (below.min(axis=-1) <= 0) & (below.max(axis=-1) >= 0)
+    if len(at := np.unique(np.nonzero(unsure)[1])):
+        warn(
+            f"The average that divides {listing([labels[k] for k in at], 5)} may be zero, so that "
+            f"ratio has no stable mean or sd. Use kind='difference'.",
+            EstimateWarning,
+        )
+    text, lookup = spec.recipe.response
+    if on_mean and not lookup and text.removeprefix("np.").startswith("log"):
+        warn(
+            f"These are ratios of averages of {text}, which change with the units. For ratios of "
+            f"the response itself, use family='lognormal' without the log.",
+            EstimateWarning,
+        )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return above / below
 
 
 def _labels(values: list[Any]) -> list[str]:
@@ -122,29 +185,8 @@ def _labels(values: list[Any]) -> list[str]:
     return [f"({text})" if text.startswith("-") else text for text in short]
 
 
-def _caution(posterior: Posterior) -> None:
-    """Warn if much of the response lies beyond every row's follow-up."""
-    spec, rows = posterior.spec, posterior.spec.rows
-    if not spec.family.censored or rows is None:
-        return
-    last, rows = rows.response.max(), rows.take(slice(None, None, len(rows) // 2000 + 1))
-    values = Predictor(spec, np.median(posterior.flat, axis=0)[None]).values(rows)
-    beyond = np.exp(spec.family.log_beyond(last, values, True))[:, 0]
-    if (share := np.average(beyond, weights=rows.counts)) > _UNSEEN:
-        other = "time_ratios() or survival()" if spec.family.accelerated else "survival()"
-        warn(
-            f"The model puts {share:.0%} of the response above {last:g}, the largest value on "
-            f"record, so effects on its mean rest on the shape assumed for that tail. Use {other}.",
-            EstimateWarning,
-        )
-
-
-def effects(
-    posterior: Posterior, name: Any, prob: float, data: Any, values: Any, parameter: str | None
-) -> pd.DataFrame:
-    """The effects of one column, of several, or of all."""
-    spec, prob = posterior.spec, check_fraction("prob", prob)
-    only = Question("mean", parameter).needs(spec)
+def _names(spec: Spec, name: Any, parameter: str | None, only: Only) -> list[str]:
+    """The columns that were asked for, or all."""
     if parameter in spec.layout.scalars:
         raise BayesRegError(
             f"{parameter} is one number for all rows, so no column has an effect on it. Give it a "
@@ -170,21 +212,44 @@ def effects(
             raise unknown("predictor column", column, uses)
     if not names:
         raise BayesRegError("There is no predictor to give an effect for; see summary().")
+    return list(dict.fromkeys(names))
+
+
+def effects(
+    posterior: Posterior,
+    name: Any,
+    *,
+    data: Any = None,
+    values: Any = None,
+    parameter: str | None = None,
+    by: Any = None,
+    weights: Any = None,
+    kind: str = "difference",
+    seed: int = 0,
+) -> Answers:
+    """The effects of one column, of several, or of all."""
+    spec, ratio = posterior.spec, kind == "ratio"
+    check_choice("kind", kind, ("difference", "ratio"))
+    only = Question("mean", parameter).needs(spec)
+    names, uses = _names(spec, name, parameter, only), _uses(spec, only)
     if values is not None and len(names) > 1:
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."
         )
     if parameter is None:
-        _caution(posterior)
-    averager = Averager(posterior, data, parameter, only)
-    each = {column: _of_column(averager, column, uses[column], values) for column in names}
-    changes = {column: one for column, one in each.items() if isinstance(one, Rows)}
-    of_slopes = dict(zip(changes, averager.slopes(list(changes.values())), strict=True))
-    by_label: dict[str, np.ndarray] = {}
-    for column, one in each.items():
-        by_label |= {column: of_slopes[column]} if isinstance(one, Rows) else one
-    index: pd.Index = pd.Index(list(by_label), name="effect")
-    if (categories := Question("mean").categories(spec)) is not None:
-        index = crossed(index, categories)
-    draws = np.vstack(list(by_label.values())).T
-    return monte_carlo.of_means(pd.DataFrame(interval(draws, prob), index), draws, posterior.shape)
+        caution(posterior, "effects on")
+    people = population.of(spec, data, only, by, weights)
+    whole = Averager(posterior, people, parameter, only, check_seed(seed))
+    changes = [_change(whole, column, uses[column], values, ratio) for column in names]
+    labels = [label for change in changes for label in change.labels]
+    count = len(labels) * len(people.parts) * max(len(spec.family.levels), 1)
+    limits.check_table(len(posterior.flat), count, copies=4)
+    if ratio:
+        pairs = np.array([_pairs(part, changes) for part in whole.parts()])
+        draws = _ratios(spec, pairs, labels, parameter is None)
+    else:
+        parts = zip(whole.parts(), people.parts, strict=True)
+        draws = np.array([_differences(part, changes, at) for part, at in parts])
+    axes = [pd.Index(labels, name="effect"), people.groups]
+    new = population.new_levels(spec, [whole.rows])
+    return Answers.of(posterior, draws.swapaxes(0, 1), axes, new)

@@ -88,17 +88,17 @@ def check_parameter(spec: Spec, parameter: Any) -> None:
 
 def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
     """Each label of ``outer`` with each of ``inner``, which keep their order when unstacked."""
-    if not isinstance(outer, pd.MultiIndex):
-        codes, labels = pd.factorize(outer)
-        outer = pd.MultiIndex(
-            [labels], [codes], names=["row" if outer.name is None else outer.name]
-        )
-    codes = [own.repeat(len(inner)) for own in outer.codes]
-    return pd.MultiIndex(
-        [*outer.levels, inner],
-        [*codes, np.tile(np.arange(len(inner)), len(outer))],
-        names=[*outer.names, inner.name],
-    )
+
+    def coded(index: pd.Index) -> pd.MultiIndex:
+        if isinstance(index, pd.MultiIndex):
+            return index
+        codes, labels = pd.factorize(index)
+        return pd.MultiIndex([labels], [codes], names=["row" if index.name is None else index.name])
+
+    first, second = coded(outer), coded(inner)
+    codes = [own.repeat(len(inner)) for own in first.codes]
+    codes += [np.tile(own, len(outer)) for own in second.codes]
+    return pd.MultiIndex([*first.levels, *second.levels], codes, names=first.names + second.names)
 
 
 def by_row_and(inner: pd.Index | None, rows: Rows, summaries: np.ndarray) -> pd.DataFrame:

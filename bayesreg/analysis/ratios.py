@@ -1,4 +1,4 @@
-"""The exponentials of slopes, where those are ratios of odds, of times or of hazards."""
+"""The exponentials of slopes, where those are ratios of odds, means, times or hazards."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ from bayesreg.analysis.estimates import interval
 from bayesreg.base.errors import BayesRegError, EstimateWarning, listing, warn
 from bayesreg.data.moments import norms
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model import predictors
+from bayesreg.model.families.base import ETA
 from bayesreg.model.spec import Spec
+
+_ETAS = np.array([-1.0, 0.0, 2.0])
 
 
 def _baselines(spec: Spec) -> np.ndarray:
@@ -37,8 +41,10 @@ def _baselines(spec: Spec) -> np.ndarray:
     return used & (ones @ ones > (1 - 1e-10) * n)
 
 
-def _exponentials(posterior: Posterior, prob: float, what: str, power: Any = 1.0) -> pd.DataFrame:
-    """Summarise exp(``power`` times each slope), which is a ratio of ``what``."""
+def _exponentials(
+    posterior: Posterior, prob: float, what: str, power: Any = 1.0, wanted: Any = True
+) -> pd.DataFrame:
+    """Summarise exp(``power`` times each ``wanted`` slope), which is a ratio of ``what``."""
     spec, slots = posterior.spec, posterior.spec.layout.slots("coef")
     names, baselines = np.array(spec.layout.labels)[slots], np.resize(_baselines(spec), len(slots))
     if baselines.any() and baselines.all() and not spec.recipe.design.intercept:
@@ -46,10 +52,11 @@ def _exponentials(posterior: Posterior, prob: float, what: str, power: Any = 1.0
             f"The coefficients {listing(names, 5)} take the place of an intercept, so their "
             f"exponentials are {what}, not ratios. Keep the intercept, or use effects()."
         )
+    kept = ~baselines & wanted
     with np.errstate(over="ignore", invalid="ignore"):
-        ratios = np.exp(power * posterior.flat[:, slots[~baselines]])
+        ratios = np.exp(power * posterior.flat[:, slots[kept]])
         summary = interval(ratios, prob) | {"median": np.median(ratios, axis=0)}
-    table = pd.DataFrame(summary, pd.Index(names[~baselines].tolist(), name="parameter"))
+    table = pd.DataFrame(summary, pd.Index(names[kept].tolist(), name="parameter"))
     return monte_carlo.of_means(table, ratios, posterior.shape)
 
 
@@ -62,6 +69,47 @@ def odds(posterior: Posterior, prob: float) -> pd.DataFrame:
             f"link. Use effects() for changes on the scale of the response."
         )
     return _exponentials(posterior, prob, "odds")
+
+
+def _mean(posterior: Posterior, moved: str | None = None) -> np.ndarray:
+    """E[y] at a few values of eta, with any ``moved`` parameter at another value."""
+    spec, theta = posterior.spec, np.median(posterior.flat, axis=0)
+    values = {ETA: _ETAS[:, None]} | {k: theta[[at]] for k, at in spec.layout.scalars.items()}
+    for name in spec.recipe.further:
+        values |= predictors.unlinked(spec.layout, name, 0 * values[ETA] + 0.5 + (name == moved))
+    return np.ravel(spec.family.expectation(values))
+
+
+def rates(posterior: Posterior, prob: float) -> pd.DataFrame:
+    """Of a model whose mean is proportional to exp(eta)."""
+    family, recipe = posterior.spec.family, posterior.spec.recipe
+    other = "Use effects(kind='ratio'), which compares the means themselves."
+    if not family.multiplicative:
+        raise BayesRegError(
+            f"Rate ratios need the log link, and this {family.name} model has the {family.link} "
+            f"link. {other}"
+        )
+    if family.truncated or not np.allclose(np.diff(np.log(_mean(posterior)) - _ETAS), 0):
+        raise BayesRegError(
+            f"The mean of this {'truncated ' * family.truncated}{family.name} model is not "
+            f"proportional to exp(eta), so exp(slope) is no ratio of means. {other}"
+        )
+    moving = [p for p in recipe.further if not np.allclose(_mean(posterior, p), _mean(posterior))]
+    shared, design = set(recipe.reads(moving) if moving else ()), recipe.design
+    reads = [set(recipe.fitted.columns(factor.source)) for factor in design.factors]
+    both = [any(reads[k] & shared for k, _ in product.parts) for product in design.products]
+    mixed = np.repeat(both, [design.width(product) for product in design.products]).astype(bool)
+    table = _exponentials(posterior, prob, "rates", wanted=~mixed)
+    if mixed.any():
+        why = (
+            f"The columns of {listing(np.array(design.names)[mixed], 5)} also move the mean "
+            f"through the formula of {' and '.join(moving)}, so their exp(slope) is no ratio of "
+            f"means."
+        )
+        if table.empty:
+            raise BayesRegError(f"{why} {other}")
+        warn(f"{why} They are left out. {other}", EstimateWarning)
+    return table
 
 
 def times(posterior: Posterior, prob: float) -> pd.DataFrame:

@@ -1,17 +1,17 @@
-"""The part of `Fit` that validates and interprets a posterior."""
+"""The part of `Fit` that validates a posterior."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from bayesreg.analysis import contrasts, effects, kfold, loo, metrics, ratios, trust
+from bayesreg.analysis import kfold, loo, metrics, trust
+from bayesreg.api.questions import Questions
 from bayesreg.inference.posterior import Posterior
 
 
-class Workflow:
+class Workflow(Questions):
     """Methods of `Fit`; not a class to use by itself."""
 
     _posterior: Posterior
@@ -63,106 +63,6 @@ class Workflow:
             a weighted row was split. ``mcse`` is the Monte Carlo error of ``elpd`` on these folds.
         """
         return kfold.kfold(self._posterior, k, groups, seed, progress)
-
-    def effects(
-        self,
-        name: str | Sequence[str] | None = None,
-        *,
-        prob: float = 0.9,
-        data: Any = None,
-        values: Sequence[Any] | None = None,
-        parameter: str | None = None,
-    ) -> pd.DataFrame:
-        """Average the effect of a column on the mean response, through every term that uses it.
-
-        A number gets the average slope, mean_i d E[y_i] / dx, and a 0/1 column the change from 0
-        to 1. A factor gets each level less the baseline, as ``"g: b - a"``. A number that has no
-        slope, as in ``I(x > 3)``, gets its upper less its lower quartile, labelled likewise.
-
-        Parameters
-        ----------
-        name : str or list, optional
-            A column of the table, not a term: ``"x"`` for ``log(x)``. By default all.
-        prob : float
-            The mass of the equal-tailed interval.
-        data : table or array, optional
-            The rows to average over, by their weights; by default the training rows.
-        values : list, optional
-            Levels or numbers to contrast instead, each less the first.
-        parameter : str, optional
-            Give the effects on a parameter with a formula, such as ``"sigma"``, on its own scale.
-
-        Returns
-        -------
-        pandas.DataFrame
-            mean, sd, lower and upper, in the units of the formula's left-hand side, or as a
-            probability for binary and binomial models. An ordinal or categorical model has the
-            index (effect, category). ``attrs["mcse"]`` maps each row to the Monte Carlo error of
-            its mean.
-
-        Examples
-        --------
-        >>> import bayesreg as br
-        >>> data = br.datasets.load("penguins").dropna()
-        >>> fit = br.linear("body_mass_g ~ species * center(flipper_length_mm)", data).fit("exact")
-        >>> list(fit.effects("species").index)
-        ['species: Chinstrap - Adelie', 'species: Gentoo - Adelie']
-        """
-        return effects.effects(self._posterior, name, prob, data, values, parameter)
-
-    def odds_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
-        """Summarise exp(slope) for each slope of a model with the logit link.
-
-        An ordinal model's are odds of a higher level, at any cutpoint, and a categorical one's of
-        each level against the first. Coefficients that stand in for the intercept, as in
-        ``y ~ 0 + g``, are log odds and are left out.
-
-        Returns
-        -------
-        pandas.DataFrame
-            mean, sd, lower, upper and median. Quote the median: a ratio's posterior is skewed.
-            ``attrs["mcse"]`` maps each row to the Monte Carlo error of its mean.
-        """
-        return ratios.odds(self._posterior, prob)
-
-    def time_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
-        """Summarise exp(slope) of a Weibull or lognormal model: the factor on the time to an event.
-
-        It multiplies the median and every other quantile, so above 1 means later. The table is
-        like that of `odds_ratios`.
-        """
-        return ratios.times(self._posterior, prob)
-
-    def hazard_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
-        """Summarise exp(-alpha slope) of a Weibull model: the factor on the hazard at every time.
-
-        Above 1 means sooner. The table is like that of `odds_ratios`.
-        """
-        return ratios.hazards(self._posterior, prob)
-
-    def probability(
-        self,
-        name: str | Mapping[str, float],
-        *,
-        above: float | None = None,
-        below: float | None = None,
-    ) -> contrasts.Probability:
-        """Give the posterior probability that a parameter, or a linear contrast, is in a range.
-
-        Parameters
-        ----------
-        name : str or mapping
-            A name from ``summary()``, a contrast such as ``"g[T.b] - g[T.c]"``, or its weights as
-            ``{"g[T.b]": 1, "g[T.c]": -1}``. Text is parsed, and never run.
-        above, below : float, optional
-            One bound or both. With neither, ``above=0``.
-
-        Returns
-        -------
-        float
-            It also has the attributes ``mcse`` and ``method``.
-        """
-        return contrasts.probability(self._posterior, name, above, below)
 
     def r2(self, *, prob: float = 0.9, data: Any = None) -> pd.Series:
         """Summarise the Bayesian R2, var(fit) / (var(fit) + var(noise)), over the draws.

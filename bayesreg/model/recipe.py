@@ -154,6 +154,11 @@ class Recipe:
         """Whether the known quantity is to be read."""
         return only is None or (BOUNDS in only and bool(self.known) and self.known.role == "trials")  # type: ignore[union-attr]
 
+    def reads(self, only: Only) -> list[str]:
+        """The columns that some parameters depend on."""
+        bounds = self.observation.bounds.values() if only is None or BOUNDS in only else ()
+        return [*self._written(self._wanted(only, True).values()).predictors, *bounds]
+
     def select(
         self, data: Any, *, response: bool, only: Only = None, groups: bool = True
     ) -> pd.DataFrame:

@@ -1,0 +1,133 @@
+"""The rows that an average is taken over: their predictors, their weights and their groups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, unknown, warn
+from bayesreg.data import table
+from bayesreg.data.gaps import complete_rows
+from bayesreg.data.rows import Rows
+from bayesreg.model.recipe import Only
+from bayesreg.model.sources.base import InMemory
+from bayesreg.model.spec import Spec
+
+
+class Population(NamedTuple):
+    """The rows that have some weight. ``parts`` has the positions of each of the ``groups``."""
+
+    frame: pd.DataFrame
+    weights: np.ndarray
+    parts: list[np.ndarray]
+    groups: pd.Index | None
+
+
+def _column(sample: InMemory, value: Any, option: str) -> pd.Series:
+    """A column as the user wrote it, from its name or its values, with no gaps."""
+    rows = sample.table
+    if not isinstance(value, str):
+        column = table.as_column(value, option, rows).rename(getattr(value, "name", None) or option)
+    elif value in rows or value in sample.frame:
+        column = (rows if value in rows else sample.frame)[value]
+    elif rows is sample.frame:
+        raise BayesRegError(
+            f"{option}={value!r} is not among the columns that this fit has kept, which are "
+            f"{listing(rows)}. Pass the whole table as data."
+        )
+    else:
+        raise unknown(f"column for {option}=,", value, rows.columns)
+    if isinstance(column, pd.DataFrame):
+        raise BayesRegError(f"The table has {column.shape[1]} columns named {value!r}.")
+    complete_rows(column.to_frame(), "raise", new=True)
+    return column
+
+
+def _weights(sample: InMemory, weights: Any) -> np.ndarray:
+    if isinstance(weights, Real) and not isinstance(weights, bool):
+        weights = np.full(len(sample.frame), weights)
+    elif np.isscalar(weights) and not isinstance(weights, str):
+        raise BayesRegError(f"weights={weights!r} is not valid; pass a column, an array or 1.")
+    column = _column(sample, weights, "weights")
+    name = str(column.name)
+    values = table.numbers(table.select(column.to_frame(name), [name])[name], " to be weights")
+    claim, hint = f"The weights ({name!r}) must be finite and 0 or more", "Correct or drop them."
+    table.require(np.isfinite(values) & (values >= 0), values, column.index, claim, hint)
+    return values / (values.max() or 1.0)  # So that no sum overflows.
+
+
+def _groups(columns: list[pd.Series]) -> tuple[np.ndarray, pd.Index]:
+    """The combinations that occur, in order, and each row's position among them."""
+    try:
+        coded = [pd.factorize(column, sort=True) for column in columns]
+    except TypeError:
+        raise BayesRegError("by= needs labels or numbers, and got compound values.") from None
+    # A fit keeps its columns as floats, and an unordered index is easier to select from.
+    levels = [pd.Index(np.asarray(own) if own.dtype == "category" else own) for _, own in coded]
+    levels = [
+        own.astype(np.int64) if own.dtype.kind == "f" and _whole(own) else own for own in levels
+    ]
+    cells, codes = np.unique(np.column_stack([c for c, _ in coded]), axis=0, return_inverse=True)
+    index = pd.MultiIndex(levels, cells.T, names=[column.name for column in columns])
+    return codes, index if len(columns) > 1 else index.get_level_values(0)
+
+
+def _whole(values: pd.Index) -> bool:
+    return bool(((np.abs(values) < 2**53) & (values == np.floor(values))).all())
+
+
+def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -> Population:
+    """Read ``data``, or the training rows; no response is needed."""
+    own, source = spec.recipe.weights, spec.open(data, response=False, only=only)
+    names = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
+    if isinstance(by, list | tuple) and not all(isinstance(name, str) for name in by):
+        names = [np.asarray(by)]
+    if len(set(map(str, names))) < len(names) or any(map(_is_number, names)):
+        raise BayesRegError(f"by must name a column, or list different ones; got {by!r:.80}.")
+    default = own.column if weights is None and own and own.column else None
+    default = default if default and source.offers(default) else None
+    sample = source.sample(*names, default, None if _is_number(weights) else weights)
+    counts = np.ones(len(sample.frame))
+    if weights is not None:
+        counts = _weights(sample, weights)
+    elif own and default:
+        counts = own.read(sample.column(default).to_frame())
+    if not (kept := counts > 0).any():
+        raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
+    if not names:
+        return Population(sample.frame[kept], counts[kept], [np.arange(kept.sum())], None)
+    codes, groups = _groups([_column(sample, name, "by") for name in names])
+    if not (sizes := np.bincount(codes[kept], minlength=len(groups))).all():
+        raise BayesRegError(
+            f"The weights sum to zero where {', '.join(map(str, groups.names))} is "
+            f"{listing(groups[sizes == 0], 5)}, so there is nothing to average. Drop those rows, "
+            f"or give them weights."
+        )
+    parts = np.split(np.argsort(codes[kept], kind="stable"), np.cumsum(sizes)[:-1])
+    return Population(sample.frame[kept], counts[kept], parts, groups)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real | np.bool_)
+
+
+def new_levels(spec: Spec, every: Iterable[Rows]) -> dict[str, list[str]]:
+    """The levels of each group term that the fit has not seen; warns of any that look misspelt."""
+    found: dict[str, dict[str, None]] = {}
+    for columns in (columns for rows in every for columns in rows.groups if columns.new):
+        term: Any = spec.recipe.terms[columns.term or 0]
+        new = [label for label in columns.new if label not in found.setdefault(term.name, {})]
+        found[term.name] |= dict.fromkeys(new)
+        known = {level.strip().casefold(): level for level in term.levels}
+        if alike := [label for label in new if label.strip().casefold() in known]:
+            warn(
+                f"The levels {listing(alike, 5)} of {term.name!r} count as new groups, but differ "
+                f"only in case or spaces from those of the fit, such as "
+                f"{known[alike[0].strip().casefold()]!r}. Spell them alike.",
+                DataWarning,
+            )
+    return {name: list(labels) for name, labels in found.items()}

@@ -1,0 +1,227 @@
+"""The part of `Fit` that answers an analyst's questions: effects, averages and ratios."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from bayesreg.analysis import contrasts, effects, margins, ratios
+from bayesreg.base.errors import check_fraction
+from bayesreg.inference.posterior import Posterior
+
+
+class Questions:
+    """Methods of `Fit`; not a class to use by itself."""
+
+    _posterior: Posterior
+
+    def effects(
+        self,
+        name: str | Sequence[str] | None = None,
+        *,
+        prob: float = 0.9,
+        data: Any = None,
+        values: Sequence[Any] | None = None,
+        parameter: str | None = None,
+        by: Any = None,
+        weights: Any = None,
+        kind: str = "difference",
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Average the effect of a column on the mean response, through every term that uses it.
+
+        A number gets the average slope, mean_i d E[y_i] / dx, and a 0/1 column the change from 0
+        to 1. A factor gets each level less the baseline, as ``"g: b - a"``. A number that has no
+        slope, as in ``I(x > 3)``, gets its upper less its lower quartile, labelled likewise.
+
+        Parameters
+        ----------
+        name : str or list, optional
+            A column of the table, not a term: ``"x"`` for ``log(x)``. By default all.
+        prob : float
+            The mass of the equal-tailed interval.
+        data : table or array, optional
+            The rows to average over; by default the training rows.
+        values : list, optional
+            Levels or numbers to contrast instead, each less the first.
+        parameter : str, optional
+            Give the effects on a parameter with a formula, such as ``"sigma"``, on its own scale.
+        by : str, list of str or array, optional
+            Average within each level of these columns, which need not be in the model.
+        weights : str or array, optional
+            Any numbers from zero up. By default the fit's frequency or survey weights, if the rows
+            have that column; ``weights=1`` counts every row alike.
+        kind : {"difference", "ratio"}
+            A ratio is of two averages, in each draw, and is labelled ``"g: b / a"``. For a number
+            that has a slope, it is of x + 1 against x.
+        seed : int
+            Of the effects of groups that the fit has not seen.
+
+        Returns
+        -------
+        pandas.DataFrame
+            mean, sd, lower and upper, in the units of the formula's left-hand side, or as a
+            probability for binary and binomial models. The index is the effect, then the columns
+            of ``by``, then the category of an ordinal or categorical model. ``attrs["mcse"]`` maps
+            each row to the Monte Carlo error of its mean, and ``attrs["new_levels"]`` lists any
+            groups that the fit has not seen.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> data = br.datasets.load("penguins").dropna()
+        >>> fit = br.linear("body_mass_g ~ species * center(flipper_length_mm)", data).fit("exact")
+        >>> list(fit.effects("species").index)
+        ['species: Chinstrap - Adelie', 'species: Gentoo - Adelie']
+        """
+        prob, rows = check_fraction("prob", prob), {"data": data, "by": by, "weights": weights}
+        return effects.effects(
+            self._posterior, name, values=values, parameter=parameter, kind=kind, seed=seed, **rows
+        ).table(prob)
+
+    def effect_draws(
+        self,
+        name: str | Sequence[str] | None = None,
+        *,
+        data: Any = None,
+        values: Sequence[Any] | None = None,
+        parameter: str | None = None,
+        by: Any = None,
+        weights: Any = None,
+        kind: str = "difference",
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Give the draws behind `effects`: a row per draw, and a column per row of its table.
+
+        The rows are those of ``draws()`` and `average_draws`, so any function of them has its own
+        posterior.
+        """
+        rows = {"data": data, "by": by, "weights": weights}
+        return effects.effects(
+            self._posterior, name, values=values, parameter=parameter, kind=kind, seed=seed, **rows
+        ).draws()
+
+    def average(
+        self,
+        data: Any = None,
+        *,
+        by: Any = None,
+        weights: Any = None,
+        at: Mapping[str, Any] | None = None,
+        prob: float = 0.9,
+        parameter: str | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Average the mean response over rows, within each draw.
+
+        With a census of cells as ``data``, this is poststratification. The rows stand for the whole
+        population, so the interval holds no error from having sampled their predictors.
+
+        Parameters
+        ----------
+        data : table or array, optional
+            By default the training rows. A level of a group term that the fit has not seen gets a
+            new effect in each draw, which all its rows share.
+        by, weights, prob, seed
+            As in `effects`.
+        at : mapping, optional
+            Set a column to a value in every row, or to each of a list in turn: adjusted means.
+            Several columns give every combination. ``data`` need not have them.
+        parameter : str, optional
+            Average a parameter such as ``"sigma"``, and not the mean.
+
+        Returns
+        -------
+        pandas.DataFrame
+            mean, sd, lower and upper, under the columns of ``at``, then those of ``by``, then any
+            category. With none of the first two, the row is ``"all"``. ``attrs`` are those of
+            `effects`.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> data = br.datasets.load("penguins").dropna()
+        >>> fit = br.linear("body_mass_g ~ species + sex", data).fit("exact")
+        >>> list(fit.average(by="island").index)
+        ['Biscoe', 'Dream', 'Torgersen']
+        """
+        prob = check_fraction("prob", prob)
+        return margins.averages(self._posterior, data, by, weights, at, parameter, seed).table(prob)
+
+    def average_draws(
+        self,
+        data: Any = None,
+        *,
+        by: Any = None,
+        weights: Any = None,
+        at: Mapping[str, Any] | None = None,
+        parameter: str | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Give the draws behind `average`: a row per draw, and a column per row of its table."""
+        return margins.averages(self._posterior, data, by, weights, at, parameter, seed).draws()
+
+    def rate_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Summarise exp(slope) where it is a ratio of means, as in a Poisson or gamma model.
+
+        A model whose mean is not proportional to exp(eta), such as a truncated one, is refused. A
+        slope whose column also moves the mean through another formula is left out, with a warning.
+        ``effects(kind="ratio")`` serves both. The table is like that of `odds_ratios`.
+        """
+        return ratios.rates(self._posterior, prob)
+
+    def odds_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Summarise exp(slope) for each slope of a model with the logit link.
+
+        An ordinal model's are odds of a higher level, at any cutpoint, and a categorical one's of
+        each level against the first. Coefficients that stand in for the intercept, as in
+        ``y ~ 0 + g``, are log odds and are left out.
+
+        Returns
+        -------
+        pandas.DataFrame
+            mean, sd, lower, upper and median. Quote the median: a ratio's posterior is skewed.
+            ``attrs["mcse"]`` maps each row to the Monte Carlo error of its mean.
+        """
+        return ratios.odds(self._posterior, prob)
+
+    def time_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Summarise exp(slope) of a Weibull or lognormal model: the factor on the time to an event.
+
+        It multiplies the median and every other quantile, so above 1 means later. The table is
+        like that of `odds_ratios`.
+        """
+        return ratios.times(self._posterior, prob)
+
+    def hazard_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Summarise exp(-alpha slope) of a Weibull model: the factor on the hazard at every time.
+
+        Above 1 means sooner. The table is like that of `odds_ratios`.
+        """
+        return ratios.hazards(self._posterior, prob)
+
+    def probability(
+        self,
+        name: str | Mapping[str, float],
+        *,
+        above: float | None = None,
+        below: float | None = None,
+    ) -> contrasts.Probability:
+        """Give the posterior probability that a parameter, or a linear contrast, is in a range.
+
+        Parameters
+        ----------
+        name : str or mapping
+            A name from ``summary()``, a contrast such as ``"g[T.b] - g[T.c]"``, or its weights as
+            ``{"g[T.b]": 1, "g[T.c]": -1}``. Text is parsed, and never run.
+        above, below : float, optional
+            One bound or both. With neither, ``above=0``.
+
+        Returns
+        -------
+        float
+            It also has the attributes ``mcse`` and ``method``.
+        """
+        return contrasts.probability(self._posterior, name, above, below)
