@@ -15,6 +15,7 @@ from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.formulas.expression import repeated
 from bayesreg.data.rows import BLOCK_CELLS, Rows
+from bayesreg.data.survey import unequal
 from bayesreg.data.table import as_column
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
@@ -88,6 +89,12 @@ def _of_replicates(
     return np.hstack(threads.spread(each, range(0, len(posterior.flat), size)))
 
 
+def _by_weight(at: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Positions repeated in proportion to survey weights. The copies share their replicates."""
+    ends = np.cumsum(weights / (weights.sum() or 1.0)) * np.clip(20 * len(at), 0, len(at) + 4000)
+    return at.repeat(np.diff(np.round(ends), prepend=0).astype(np.intp)) if weights.any() else at
+
+
 def ppc(
     posterior: Posterior, statistics: Any, data: Any, by: Any, prob: float, seed: int
 ) -> pd.DataFrame:
@@ -96,7 +103,8 @@ def ppc(
     chosen = _chosen(statistics, spec.family)
     sample = spec.open(data).sample(by)
     rows = sample.rows
-    at = repeated(np.arange(len(rows)), rows.weights)
+    surveyed = unequal(rows.counts)
+    at = repeated(np.arange(len(rows)), None if surveyed else rows.weights)
     parts: dict[Any, Any] = {None: slice(None)}
     if by is not None:
         index = pd.DataFrame(index=rows.index)
@@ -104,6 +112,8 @@ def ppc(
         codes, labels = pd.factorize(column.iloc[at], sort=True, use_na_sentinel=False)
         labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels.tolist()]
         parts = {label: np.flatnonzero(codes == k) for k, label in enumerate(labels)}
+    if surveyed:
+        parts = {label: _by_weight(at[part], rows.counts[part]) for label, part in parts.items()}
     rows = rows if rows.weights is None else replace(rows.take(at), weights=None)
     fitted = Predictor(spec, posterior.flat.mean(axis=0, keepdims=True)).link(rows)[:, 0]
     # Ties are broken at random, since a table is often sorted by its outcome.

@@ -14,6 +14,7 @@ from bayesreg.analysis import comparable, evidence, kfold, loo, scores
 from bayesreg.base.errors import ApproximationWarning, BayesRegError, warn
 from bayesreg.base.results import total_and_se
 from bayesreg.data.rows import Rows
+from bayesreg.data.survey import kish
 from bayesreg.inference.posterior import Posterior
 
 type Posteriors = Mapping[Any, Posterior]
@@ -43,6 +44,9 @@ def _each[T](posteriors: Posteriors, work: Callable[[Any, Posterior], T]) -> dic
 
 
 def _training(posteriors: Posteriors) -> Rows:
+    _each(
+        posteriors, lambda _, posterior: posterior.spec.refuse_survey("Cross-validation, or LOO,")
+    )
     rows = _each(posteriors, lambda _, posterior: posterior.spec.training)
     _check(posteriors, rows)
     return next(iter(rows.values()))
@@ -143,13 +147,16 @@ def by_test(posteriors: Posteriors, data: Any) -> pd.DataFrame:
     _check(posteriors, rows)
     scored = _each(posteriors, lambda name, p: scores.of_source(p, sources[name])).values()
     elpd = np.array([score.pointwise.to_numpy() for score in scored])
-    columns = _paired(elpd, next(iter(rows.values())).weights)
+    counts = next(iter(rows.values())).counts
+    columns = _paired(elpd, counts)
+    columns |= {name: columns[name] * kish(counts) for name in ("se", "dse")}
     errors = [score.mcse for score in scored]
     return _ranked(posteriors, columns | {"mcse": errors}, errors)
 
 
 def by_evidence(posteriors: Posteriors) -> pd.DataFrame:
     """Rank by the marginal likelihood, with equal prior probabilities."""
+    _each(posteriors, lambda _, posterior: posterior.spec.refuse_survey("The evidence"))
     _check(posteriors, {name: posterior.spec.rows for name, posterior in posteriors.items()})
     estimates = _each(posteriors, lambda _, posterior: evidence.log_evidence(posterior)).values()
     values = np.array([estimate.value for estimate in estimates])

@@ -83,6 +83,7 @@ def typicality(posterior: Posterior) -> pd.DataFrame:
     from scipy import stats
 
     spec = posterior.spec
+    spec.refuse_survey("The typicality of a point", "Use point_estimates().")
     estimates = {kind: points.point(posterior, kind) for kind in ("map", "mean")}
     usable = [kind for kind, point in estimates.items() if not point.reason]
     chosen = np.array([estimates[kind].theta for kind in usable])

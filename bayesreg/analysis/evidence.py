@@ -104,6 +104,7 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
 def log_evidence(posterior: Posterior) -> Estimate:
     """Exact where possible; else by importance sampling if that passed its check; else a bridge."""
     spec = posterior.spec
+    spec.refuse_survey("The evidence")
     spec.require_proper("The evidence")
     if spec.source.moments is not None and posterior.method != "exact" and not exact.obstacle(spec):
         posterior = inference.run(spec, "exact", draws=10, chains=1)
@@ -122,6 +123,7 @@ def log_evidence(posterior: Posterior) -> Estimate:
 
 def elbo(posterior: Posterior) -> Elbo:
     """The ELBO with both its terms, and its gap to the evidence."""
+    posterior.spec.refuse_survey("The ELBO, like the evidence,")
     posterior.spec.require_proper("The ELBO")
     bound = posterior.bound
     if posterior.method == "exact":

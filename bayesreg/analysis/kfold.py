@@ -79,6 +79,7 @@ def held_out(
     prefix: str = "",
 ) -> HeldOut:
     """Refit without each fold in turn, and score it. ``prefix`` opens each warning."""
+    posterior.spec.refuse_survey("kfold, like LOO,")
     rows = posterior.spec.training
     folds = _folds(rows.counts, check_size("k", k, 2, FOLDS), codes, check_seed(seed))
     diagnostics, parts = refitting.RefitDiagnostics(posterior.spec), []

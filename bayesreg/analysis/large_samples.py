@@ -118,6 +118,7 @@ def _measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str,
 
 def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFrame:
     """Measure nested random subsets, all under the priors of the whole model."""
+    spec.refuse_survey("asymptotics()", "Study the model without its design.")
     if spec.hierarchical:
         raise BayesRegError(
             "asymptotics() does not apply to a hierarchy (group effects or a learned scale): it "

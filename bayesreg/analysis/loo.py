@@ -24,6 +24,7 @@ from bayesreg.inference.prediction import Predictor
 # An average that rests on fewer draws than this has an error above 0.1 nats.
 _ENOUGH_DRAWS = 100
 _FEWEST_DRAWS = 10
+_NAME = "LOO, like all that leaves one row out,"
 _EFFICIENCY: WeakKeyDictionary[Posterior, float] = WeakKeyDictionary()
 
 
@@ -68,6 +69,7 @@ _CACHE: WeakKeyDictionary[Posterior, Pointwise] = WeakKeyDictionary()
 
 def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
     """Weight the draws as if one unit of each row had not been seen."""
+    posterior.spec.refuse_survey(_NAME)
     predictor, r_eff = Predictor(posterior.spec, posterior.flat), relative_efficiency(posterior)
     ratio = posterior.log_ratio
     for block in predictor.blocks(rows):
@@ -128,6 +130,7 @@ def _pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
 
 def pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
     """Leave each row out in turn; for the training rows, this is computed once."""
+    posterior.spec.refuse_survey(_NAME)
     if rows is not posterior.spec.rows:
         return _pointwise(posterior, rows)
     if posterior not in _CACHE:
@@ -210,6 +213,7 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
     from bayesreg.analysis.elpd import Loo, Units
     from bayesreg.storage.trees import obs_labels
 
+    posterior.spec.refuse_survey(_NAME)
     rows, refit, progress = posterior.spec.training, check_refit(refit), wanted(progress)
     first = pointwise(posterior, rows)
     scored, doubtful = (

@@ -17,6 +17,7 @@ from bayesreg.base.errors import BayesRegError, EstimateWarning, check_fraction,
 from bayesreg.base.logs import logsumexp
 from bayesreg.base.results import total_and_se
 from bayesreg.data.rows import MU, Rows
+from bayesreg.data.survey import kish
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
@@ -206,5 +207,6 @@ def metrics(posterior: Posterior, test: Any, prob: float, seed: int) -> pd.Serie
     if family.events and not (family.censored or family.truncated):
         measures |= _of_events(posterior, rows, seed)
     series = pd.Series({name: value for name, (value, _) in measures.items()}, name="value")
-    series.attrs = {"se": {name: float(se) for name, (_, se) in measures.items()}, "prob": prob}
+    errors = {name: float(se) * kish(rows.counts) for name, (_, se) in measures.items()}
+    series.attrs = {"se": errors, "prob": prob}
     return series.rename_axis("metric")

@@ -159,7 +159,7 @@ def of_rows(
         unit = pd.Series(at).groupby(at).cumcount().to_numpy(np.uint64)
         return pd.util.hash_array(_keys(posterior.spec, frame, training, seed)[at] + unit)
 
-    if not training:
+    if not training or posterior.spec.recipe.survey:  # No weighting of its draws leaves a row out.
         return posterior.predictive(seed).residuals(rows.take(at), keys)
     if exact.obstacle(posterior.spec):
         return _left_out(posterior, rows, at, keys())

@@ -15,6 +15,7 @@ from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, w
 from bayesreg.base.results import Score
 from bayesreg.data.formulas.transforms import Spread
 from bayesreg.data.rows import Rows
+from bayesreg.data.survey import kish
 from bayesreg.inference import convergence
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.predictive import Draws, LogDensity
@@ -75,6 +76,7 @@ def under(
     if not n > 0:
         raise BayesRegError("Every weight is zero, so there are no rows to score.")
     se = float(np.sqrt(n * squares / (n - 1))) if n >= 2 and np.isfinite(total) else float("nan")
+    se *= 1.0 if source.rows is None else kish(source.rows.counts)
     note = _caution(totals.thin, count, origin)
     return Score(
         total, total / n, se, convergence.mcse(totals.influence), pointwise, n, method, note

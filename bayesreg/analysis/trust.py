@@ -53,6 +53,7 @@ def _top_level(spec: Spec) -> np.ndarray:
 def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
     """Each parameter's sensitivity to the power of the prior and of the likelihood."""
     spec, flat, threshold = posterior.spec, posterior.flat, check_fraction("threshold", threshold)
+    spec.refuse_survey("Power-scaling sensitivity", "Fit again under other priors, and compare.")
     if len(flat) < _FEWEST_DRAWS:
         raise BayesRegError(
             f"Power scaling needs at least {_FEWEST_DRAWS} draws, and the fit has {len(flat)}. "

@@ -14,6 +14,7 @@ from bayesreg.api.fit import Fit
 from bayesreg.base.display import Card
 from bayesreg.base.errors import BayesRegError
 from bayesreg.base.results import Score
+from bayesreg.inference import design_based
 from bayesreg.model import describe, specify
 from bayesreg.model.families.custom import Family
 from bayesreg.model.spec import Spec
@@ -86,6 +87,11 @@ class Model(Card):
         return self._spec.rows is not None
 
     @property
+    def design_based(self) -> bool:
+        """Whether it has a survey's design, which then sets the spread of its fits."""
+        return self._spec.recipe.survey is not None
+
+    @property
     def description(self) -> list[tuple[str, str]]:
         """The (label, text) lines that a printed model shows above its priors."""
         return describe.facts(self._spec)
@@ -101,7 +107,8 @@ class Model(Card):
         recipe = self._spec.recipe
         extras = [e.column for e in (recipe.weights, recipe.known) if e and not e.from_array]
         names = [*recipe.response_columns, *recipe.kinds, *filter(None, extras)]
-        names += [name for name in recipe.observation.columns if not name.startswith("(")]
+        roles = (*recipe.observation.columns, *recipe.sampled_by)
+        names += [name for name in roles if not name.startswith("(")]
         return list(dict.fromkeys(names))
 
     @property
@@ -118,6 +125,8 @@ class Model(Card):
 
     def to_pymc(self) -> pm.Model:
         """Build the plain PyMC model, which defines the posterior that every method targets.
+
+        For a survey that is the weighted pseudo-posterior, before its spread is adjusted.
 
         Returns
         -------
@@ -165,6 +174,7 @@ class Model(Card):
         """
         options |= {"draws": draws, "chains": chains, "seed": seed, "progress": progress}
         posterior = inference.announce(inference.run(self._spec, method, **options))
+        posterior = design_based.adjusted(posterior)
         return Fit(posterior, Model(posterior.spec))
 
     def prior_predictive(
@@ -267,6 +277,9 @@ def glm(
     sigma: Any = None,
     event: Any = None,
     weights: Any = None,
+    survey_weights: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     trials: Any = None,
     levels: Sequence[Any] | None = None,
     censored: Any = None,
@@ -302,6 +315,10 @@ def glm(
         The label counted as 1, where that is not evident.
     weights, trials : str or array, optional
         Frequency weights; binomial trials.
+    survey_weights, clusters, strata : str or array, optional
+        A survey's design: sampling weights in any units, the clusters of its first stage, and the
+        strata that those were drawn within. With any of them the spread of a fit is design-based,
+        and it has no evidence or LOO.
     levels : list, optional
         The levels of an ordinal response from lowest to highest, which it needs unless it is whole
         numbers or an ordered categorical; or those of a categorical one, the reference first.
@@ -337,6 +354,7 @@ def glm(
     """
     likelihood = {"family": family, "link": link, "sigma": sigma, "trials": trials, "event": event}
     rows = {"weights": weights, "missing": missing, "intercept": intercept, "functions": functions}
+    rows |= {"survey_weights": survey_weights, "clusters": clusters, "strata": strata}
     response = {"levels": levels, "censored": censored, "upper": upper, "truncated": truncated}
     return Model(specify.build(formula, data, priors=priors, **likelihood, **rows, **response))
 
@@ -348,6 +366,9 @@ def linear(
     priors: Any = None,
     sigma: Any = None,
     weights: Any = None,
+    survey_weights: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     censored: Any = None,
     upper: Any = None,
     truncated: Sequence[Any] | None = None,
@@ -371,6 +392,9 @@ def linear(
         priors=priors,
         sigma=sigma,
         weights=weights,
+        survey_weights=survey_weights,
+        clusters=clusters,
+        strata=strata,
         censored=censored,
         upper=upper,
         truncated=truncated,
@@ -388,6 +412,9 @@ def logistic(
     event: Any = None,
     link: str = "logit",
     weights: Any = None,
+    survey_weights: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     trials: Any = None,
     missing: str = "raise",
     intercept: bool | None = None,
@@ -412,6 +439,9 @@ def logistic(
         priors=priors,
         event=event,
         weights=weights,
+        survey_weights=survey_weights,
+        clusters=clusters,
+        strata=strata,
         trials=trials,
         missing=missing,
         intercept=intercept,

@@ -6,6 +6,7 @@ import re
 
 from bayesreg.base.errors import printable
 from bayesreg.data.rows import MU
+from bayesreg.model import surveys
 from bayesreg.model.recipe import Recipe
 from bayesreg.model.spec import Spec
 
@@ -27,13 +28,15 @@ def facts(spec: Spec) -> list[tuple[str, str]]:
     link = "identity" if family.categorical else family.link
     n = spec.scales.n if moments is None else moments.n
     used = f"{n:,.0f}" if moments is None else f"{moments.rows:,}"
-    used += f", standing for {n:,.0f} by their weights" if recipe.weights and moments else ""
+    repeated = recipe.weights and not recipe.weights.sampling
+    used += f", standing for {n:,.0f} by their weights" if repeated and moments else ""
     used += f" ({spec.source.dropped:,} dropped)" if spec.source.dropped else ""
     lines = [
         ("equation", f"{recipe.response.text} ~ {family.equation}"),
         ("", _equation(recipe, MU, first, link)),
         *(("", _equation(recipe, p, p, spec.layout.links[p])) for p in recipe.further),
         ("rows", used),
+        *surveys.describe(spec),
     ]
     if known := recipe.known:
         source = "an array" if known.from_array else f"the column {known.column}"

@@ -20,6 +20,7 @@ from bayesreg.data.formulas.names import spelt
 from bayesreg.data.gaps import complete_rows
 from bayesreg.data.observation import Observation
 from bayesreg.data.response import binary_coding
+from bayesreg.data.survey import Survey
 from bayesreg.model import overlaps, terms
 from bayesreg.model.families import Likelihood
 from bayesreg.model.recipe import PerRow, Recipe
@@ -37,11 +38,13 @@ class Request(NamedTuple):
     arrays: bool
     observation: Observation
     levels: Any
+    survey: Survey | None
 
     @property
     def columns(self) -> list[str]:
         """Every column in use."""
         roles = [role.column for role in (self.weights, self.known) if role and role.column]
+        roles += self.survey.columns if self.survey else []
         response = self.formula.columns(self.formula.response)
         return list(
             dict.fromkeys([*response, *self.formula.predictors, *roles, *self.observation.columns])
@@ -61,7 +64,11 @@ def _per_row(role: str, value: Any, frame: pd.DataFrame) -> PerRow | None:
     if isinstance(value, Real) or (isinstance(value, np.ndarray) and not value.ndim):
         return PerRow(role, constant=float(value))
     column = table.as_column(value, role, frame)
-    if role != "weights" and column.nunique(dropna=False) == 1 and isinstance(column.iloc[0], Real):
+    if (
+        "weights" not in role
+        and column.nunique(dropna=False) == 1
+        and isinstance(column.iloc[0], Real)
+    ):
         return PerRow(role, constant=float(column.iloc[0]))
     name = _unused(f"({role})", frame)
     frame[name] = column.array
@@ -82,6 +89,9 @@ def request(
     second: Any,
     *,
     weights: Any = None,
+    survey_weights: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     known: tuple[str, Any] | None = None,
     intercept: bool | None = None,
     functions: Functions | None = None,
@@ -104,8 +114,17 @@ def request(
         return name
 
     observation = Observation.of(censored, upper, truncated, add)
-    roles = {value for value in (weights, known and known[1]) if isinstance(value, str)}
-    roles |= set(observation.columns)
+    survey, role = Survey.of(survey_weights, clusters, strata, add), "weights"
+    if survey_weights is not None:
+        if weights is not None:
+            raise BayesRegError(
+                "weights= counts repeats of a row, and survey_weights= says how many people it "
+                "stands for; pass one. For both, write the repeated rows out."
+            )
+        role, weights = "survey_weights", survey_weights
+    numeric = {value for value in (weights, known and known[1]) if isinstance(value, str)}
+    numeric |= set(observation.columns)
+    roles = numeric | set(survey.columns if survey else ())
     available = tuple(name for name in frame.columns if name not in roles)
     if arrays:
         y = table.as_column(second, "y", frame)
@@ -130,11 +149,12 @@ def request(
         terms.calls()[call.name].check(call)
     overlaps.check_formula(formula)
     overlaps.check_observation(formula, observation)
-    frame = observation.prepare(table.dates_as_text(frame, formula.label_columns - roles))
+    labels = formula.label_columns | (roles - set(formula.predictors))
+    frame = observation.prepare(table.dates_as_text(frame, labels - numeric))
     functions = OwnFunctions({name: functions[name] for name in formula.calls & set(functions)})
     per_row = _per_row(*known, frame) if known else None
-    counts = _per_row("weights", weights, frame)
-    return Request(formula, frame, counts, per_row, functions, arrays, observation, levels)
+    counts = _per_row(role, weights, frame)
+    return Request(formula, frame, counts, per_row, functions, arrays, observation, levels, survey)
 
 
 def usable(frame: pd.DataFrame, weights: PerRow | None, missing: str) -> pd.DataFrame:
@@ -175,7 +195,9 @@ def learn(
     ``state`` and ``units`` override what would be learned, where ``frame`` stands for more rows.
     """
     formula = asked.formula
-    weights = asked.weights.read(frame) if asked.weights else None
+    # Knots and centres only code the columns, so they need not follow a survey's weights.
+    repeated = asked.weights and not asked.weights.sampling
+    weights = asked.weights.read(frame) if asked.weights and repeated else None
     if units is None:
         units = len(frame) if weights is None else float(weights.sum())
         if asked.known and asked.known.role == "trials":
@@ -219,6 +241,7 @@ def learn(
         functions=asked.functions,
         categories=categories,
         observation=asked.observation,
+        survey=asked.survey,
     )
     if family.labelled:
         recipe = replace(recipe, coding=binary_coding(response, event))

@@ -21,6 +21,7 @@ from bayesreg.data.labels import from_numbers, parts_of
 from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
 from bayesreg.data.rows import MU, Rows
+from bayesreg.data.survey import Survey, normalised
 from bayesreg.model.terms import Fixed, Group, Term
 from bayesreg.model.terms.base import one_column
 
@@ -39,25 +40,37 @@ class PerRow:
     constant: float | None = None
     from_array: bool = False
 
+    @property
+    def sampling(self) -> bool:
+        """Whether these are survey weights."""
+        return self.role == "survey_weights"
+
     def read(self, frame: pd.DataFrame) -> np.ndarray:
-        """The checked values on these rows."""
+        """The checked values on these rows. Survey weights are scaled to average 1 over them."""
         if self.column is None:
             values = np.full(len(frame), self.constant, dtype=float)
         else:
             values = table.numbers(frame[self.column], f" to be used as {self.role}=")
         if self.role == "sigma":
             ok, claim, hint = values > 0, "above zero", "It is the known sd of the noise."
+        elif self.sampling:
+            ok, claim, hint = (
+                values >= 0,
+                "0 or more",
+                "It is the number of people a row stands for.",
+            )
         else:
             ok, claim = (values >= 0) & (values == np.floor(values)), "a whole number, 0 or more"
             hint = (
                 "It counts trials."
                 if self.role == "trials"
-                else ("A weight counts repeats of its row; for unequal precision use sigma=.")
+                else "A weight counts repeats of its row. For a survey's weights use "
+                "survey_weights=, and for unequal precision sigma=."
             )
         named = "" if self.column is None or self.from_array else f" (column {self.column!r})"
         claim = f"{self.role}{named} must be finite and {claim}"
         table.require(ok & np.isfinite(values), values, frame.index, claim, hint)
-        return values
+        return normalised(values) if self.sampling else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +93,7 @@ class Recipe:
     functions: Functions = field(default_factory=dict)
     categories: Categories | None = None
     observation: Observation = field(default_factory=Observation)
+    survey: Survey | None = None
 
     @cached_property
     def designs(self) -> dict[str, Design]:
@@ -95,6 +109,11 @@ class Recipe:
     def further(self) -> list[str]:
         """The parameters, besides the first, that the user gave a formula."""
         return [] if self.categories else list(self.designs)[1:]
+
+    @property
+    def sampled_by(self) -> list[str]:
+        """The columns of a survey's clusters and strata, which only training rows need."""
+        return self.survey.columns if self.survey else []
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:

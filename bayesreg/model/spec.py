@@ -27,6 +27,8 @@ from bayesreg.model.sources.base import RowSource, StandIn
 from bayesreg.model.sources.reader import Reader
 from bayesreg.model.terms import Call
 
+_COMPARE = "Judge a term by its interval, or score held-out clusters with test_log_likelihood()."
+
 
 def _add(parts: list[likelihood.Curvature]) -> likelihood.Curvature:
     return likelihood.Curvature._make(sum(same) for same in zip(*parts, strict=True))
@@ -146,7 +148,19 @@ class Spec:
         """Any table that a user passes; None stands for the training rows."""
         if data is None:
             return self.source
-        return open_table(Reader(self.recipe, self.family, (), response, only, groups), data)
+        source = open_table(Reader(self.recipe, self.family, (), response, only, groups), data)
+        weights = self.recipe.weights
+        if (
+            source.costly
+            and weights
+            and weights.sampling
+            and weights.column in source.reader.columns
+        ):
+            raise BayesRegError(
+                f"Survey weights are scaled over the whole table, so {weights.column!r} cannot "
+                f"come in a Dask table. Pass these rows in memory."
+            )
+        return source
 
     def rows_of(self, data: Any, *, response: bool) -> Rows:
         """A `RowSource.sample` of ``data``, encoded."""
@@ -169,6 +183,14 @@ class Spec:
             raise BayesRegError(
                 f"{what} is not defined under an improper prior, and {flat[:8]} have flat ones. "
                 f"Give them proper priors, such as the defaults."
+            )
+
+    def refuse_survey(self, what: str, instead: str = _COMPARE) -> None:
+        """Refuse ``what``, which needs a real likelihood and the posterior that it gives."""
+        if self.recipe.survey:
+            raise BayesRegError(
+                f"{what} has no meaning for a survey fit (survey_weights=, clusters= or strata=), "
+                f"whose spread is design-based and comes from no likelihood. {instead}"
             )
 
     def root(self, *, partial: bool = False) -> Root | None:

@@ -13,8 +13,8 @@ from bayesreg.base.threads import single_threaded
 from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import is_dask
 from bayesreg.data.rows import MU
-from bayesreg.data.table import select
-from bayesreg.model import families, identifiability, learning
+from bayesreg.data.table import dates_as_text, select
+from bayesreg.model import families, identifiability, learning, surveys
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors.keys import Chosen, normalise
 from bayesreg.model.priors.scales import Scales, scales_of
@@ -24,6 +24,11 @@ from bayesreg.model.sources.base import InMemory
 from bayesreg.model.sources.partitioned import PartitionedTraining
 from bayesreg.model.sources.reader import Reader
 from bayesreg.model.spec import Spec
+
+_SURVEY_ON_DASK = (
+    "survey_weights=, clusters= and strata= need the rows in memory, not in a Dask table. Call "
+    "its .compute() on the columns that the model uses."
+)
 
 
 def family_of(family: Any, link: str | None, sigma: Any, trials: Any) -> tuple[Likelihood, Any]:
@@ -53,6 +58,7 @@ def _checked(
     intercepts = {name: design.intercept for name, design in recipe.designs.items()}
     scales = scales or scales_of(source, family, intercepts)
     spec = Spec(recipe, family, priors, scales, source)
+    surveys.check(spec)
     identifiability.check(spec)
     return spec
 
@@ -75,6 +81,8 @@ def build(
     likelihood, known = family_of(family, link, sigma, trials)
     chosen = normalise(priors)
     if is_dask((first, second)):
+        if any(options.get(name) is not None for name in ("survey_weights", "clusters", "strata")):
+            raise BayesRegError(_SURVEY_ON_DASK)
         options |= {"known": known, "event": event, "missing": missing}
         return _checked(training.learn(first, second, likelihood, **options), chosen)
     asked = learning.request(first, second, known=known, **options)
@@ -86,12 +94,21 @@ def build(
 @single_threaded
 def with_data(spec: Spec, data: Any, missing: str = "raise") -> Spec:
     """The same design and priors on other rows; only the levels of group terms are relearned."""
+    recipe = spec.recipe
     if is_dask(data):
-        source = training.replay(Reader(spec.recipe, spec.family), data, missing)
+        if recipe.survey:
+            raise BayesRegError(_SURVEY_ON_DASK)
+        source = training.replay(Reader(recipe, spec.family), data, missing)
         return _checked(source, spec.priors, spec.scales)
-    whole = spec.recipe.table(data, response=True).copy(deep=False)
-    frame = learning.usable(spec.recipe.select(whole, response=True), spec.recipe.weights, missing)
-    reader = Reader(spec.recipe.with_levels(frame), spec.family)
+    whole = recipe.table(data, response=True).copy(deep=False)
+    frame = recipe.select(whole, response=True)
+    weights = [recipe.weights.column] if recipe.weights and recipe.weights.sampling else []
+    for name in (name for name in (*weights, *recipe.sampled_by) if name and name not in frame):
+        if name not in whole:
+            raise BayesRegError(f"The survey's design needs the column {name!r}; add it.")
+        frame[name] = select(dates_as_text(whole, [name]), [name])[name].array
+    frame = learning.usable(frame, recipe.weights, missing)
+    reader = Reader(recipe.with_levels(frame), spec.family)
     return _checked(
         InMemory(reader, frame, whole, len(whole) - len(frame)), spec.priors, spec.scales
     )

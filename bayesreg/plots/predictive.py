@@ -203,7 +203,9 @@ def calibration(posterior: Posterior, test: Any, prob: float, seed: int) -> Figu
     everything, seed = spec.rows_of(test, response=True), check_seed(seed)
     # Each trial of a binomial row is one binary outcome.
     trials = everything.trials
-    at, place, note = selection.positions(everything.counts * trials, _ROWS // 2, seed)
+    counts, thinned_by = selection.whole(everything.counts, seed)
+    at, place, note = selection.positions(counts * trials, _ROWS // 2, seed)
+    note = f"{thinned_by} {note}".strip()
     rng = np.random.default_rng([seed, 4])
     # ArviZ breaks ties by position, which misleads on a table that is sorted by its labels.
     order = rng.permutation(len(at))

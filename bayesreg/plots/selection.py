@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.data import survey
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import as_column, label_of
 from bayesreg.model.sources.base import InMemory
@@ -64,11 +65,19 @@ def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
     return Chosen(slots, [plain(layout.labels[s]) for s in slots], note * (total > len(slots)))
 
 
+def whole(counts: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
+    """Whole numbers in place of any survey weights, and a note."""
+    kept = survey.subsampled(counts, np.random.default_rng([seed, 11]))
+    note = f"{kept.sum():,.0f} rows are drawn by their survey weights, to look like the population."
+    return kept, note * (kept is not counts)
+
+
 def positions(counts: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.ndarray, str]:
     """Sample from rows that stand for ``counts`` units each, without writing the repeats out.
 
     Returns each unit's row, its place among that row's units, and a note.
     """
+    counts, thinned = whole(counts, seed)
     ends = np.cumsum(counts.astype(np.int64))
     total = int(ends[-1])
     if not total:
@@ -79,7 +88,7 @@ def positions(counts: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.
         unit = np.sort(np.random.default_rng([seed, 3]).choice(total, most, replace=False))
         note = f"A random {most:,} of {total:,} observations are shown."
     at = np.searchsorted(ends, unit, side="right")
-    return at, unit - (ends[at] - counts[at]), note
+    return at, unit - (ends[at] - counts[at]), f"{thinned} {note}".strip()
 
 
 def subsampled(spec: Spec, data: Any, rows: Rows) -> str:
@@ -92,7 +101,7 @@ def subsampled(spec: Spec, data: Any, rows: Rows) -> str:
 
 def source(spec: Spec, data: Any, rows: Rows) -> str:
     """Which rows a plot shows, for its caption."""
-    unit = "rows" if rows.weights is None else "observations"
+    unit = "rows" if rows.weights is None or survey.unequal(rows.counts) else "observations"
     count = f"{rows.counts.sum():,.0f} {'training' if data is None else 'held-out'} {unit}."
     return f"{count} {subsampled(spec, data, rows)}".strip()
 

@@ -18,6 +18,7 @@ from bayesreg.data.formulas.formula import Source
 from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
 from bayesreg.data.rows import MU
+from bayesreg.data.survey import Survey
 from bayesreg.model import families, terms
 from bayesreg.model.families.custom import Family
 from bayesreg.model.priors import as_prior
@@ -119,8 +120,9 @@ def _per_row(p: schema.PerRow | None) -> PerRow | None:
 def describe(spec: Spec) -> schema.Model:
     """Everything but the rows."""
     recipe, family, priors, coding = spec.recipe, spec.family, spec.priors, spec.recipe.coding
-    c, o = recipe.categories, recipe.observation
+    c, o, survey = recipe.categories, recipe.observation, recipe.survey
     return schema.Model(
+        survey=schema.Survey(survey.clusters, survey.strata) if survey else None,
         categories=schema.Categories(c.levels, c.numbers) if c else None,
         observation=None
         if o == Observation()
@@ -185,6 +187,7 @@ def _recipe(
         functions=functions,
         categories=categories,
         observation=observation,
+        survey=Survey(saved.survey.clusters, saved.survey.strata) if saved.survey else None,
     )
     # A file is not trusted: all that it could have evaluated meets the allow-list first.
     for source in (recipe.response, *(f.source for term in recipe.terms for f in term.factors)):
@@ -193,7 +196,7 @@ def _recipe(
     if recipe.arrays:
         return recipe
     roles = tuple(role.column for role in (recipe.weights, recipe.known) if role and role.column)
-    roles += tuple(observation.columns)
+    roles += (*observation.columns, *recipe.sampled_by)
     columns = tuple(c for c in (*recipe.response_columns, *recipe.kinds) if c not in roles)
     limits.enforce(len(recipe.formula), limits.FORMULA_LENGTH, "The formula's length", "Fit again.")
     today = None

@@ -15,7 +15,7 @@ from msgspec import UNSET, UnsetType
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.limits import RESPONSE_LEVELS
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _HEADER = ("format_version", "kind", "written_by")
 
 type Names = tuple[str, ...]
@@ -120,6 +120,13 @@ class Observation(Record):
     high: float | str
 
 
+class Survey(Record):
+    """The columns that label a survey's clusters and strata. Its draws are design-based."""
+
+    clusters: str | None
+    strata: str | None
+
+
 class PerRow(Record):
     """Where the weights, the trials or a known noise sd come from."""
 
@@ -159,6 +166,7 @@ class Model(RightHandSide):
     calls: tuple[Call, ...] = ()
     categories: Categories | None = None
     observation: Observation | None = None
+    survey: Survey | None = None
 
 
 class Column(Record):

@@ -263,9 +263,9 @@ class TestMarginalEffects:
     @pytest.fixture(scope="class", params=["bernoulli", "poisson"])
     @classmethod
     def pair(cls, request):
-        data, formula = table(request.param, n=2000), "y ~ x * treat + side"
+        data, formula = table(request.param, n=2000), "y ~ x * treat + z"
         family = sm.families.Binomial() if request.param == "bernoulli" else sm.families.Poisson()
-        data["side"] = data.side.astype("category")
+        data["side"] = 1 * (data.x + data.z > 2)
         fit = br.glm(formula, data, family=request.param).fit()
         return fit, lambda: smf.glm(formula, data, family=family).fit()
 
@@ -287,7 +287,9 @@ class TestMarginalEffects:
             if name is None:
                 return package.avg_predictions(model, **asked).sort("side")
             # Its change of 1 runs from x - 0.5 to x + 0.5.
-            asked["newdata"] = model.model.data.frame.eval(f"x = x + {0.5 * (change == {'x': 1})}")
+            asked["newdata"] = model.model.data.frame.drop(columns="g").eval(
+                f"x = x + {0.5 * (change == {'x': 1})}"
+            )
             return package.avg_comparisons(model, change, comparison=comparison, **asked).sort(
                 "side"
             )

@@ -1,0 +1,115 @@
+"""Turn a survey's pseudo-posterior into design-based draws (Williams and Savitsky, 2020).
+
+This is the one place where a fit's draws do not target the density of its PyMC model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.base.threads import single_threaded
+from bayesreg.data.labels import label_of
+from bayesreg.data.survey import Sampled, unequal
+from bayesreg.inference import sandwich
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import surveys
+from bayesreg.model.spec import Spec
+
+PREFIX = "The design-based spread"
+# With these many degrees of freedom, or clusters of equal weight, 90% intervals start to fail.
+_FEWEST_DEGREES, _FEWEST_EFFECTIVE = 20, 10
+_HALVINGS, _HELD_BACK = 8, 0.1
+
+
+def _of_units(spec: Spec, units: Sampled) -> Iterator[str]:
+    assert spec.recipe.survey is not None
+    what, counts = "clusters" if spec.recipe.survey.clusters else "rows", spec.training.counts
+    count, strata = int(units.sizes.sum()), len(units.sizes)
+    if len(lonely := units.strata[units.sizes == 1]):
+        yield (
+            f"{PREFIX} is a cautious guess, since a stratum with only one of the {what} cannot "
+            f"show how they vary: {listing(map(label_of, lonely), 5)}. Merge each with a similar "
+            f"stratum."
+        )
+    totals = counts if units.cluster is None else np.bincount(units.cluster, counts)
+    effective = totals.sum() ** 2 / (totals @ totals)
+    advice = "so the intervals are unreliable, and probably too narrow"
+    if (degrees := units.degrees) < _FEWEST_DEGREES:
+        within = f" in {strata:,} strata, which leave {degrees:,} degrees of freedom" * (strata > 1)
+        other = " A group term for them, without clusters=, needs fewer." * (what == "clusters")
+        yield f"{PREFIX} rests on few {what}, only {count:,}{within}, {advice}.{other}"
+    elif effective < _FEWEST_EFFECTIVE and (units.cluster is not None or unequal(counts)):
+        yield (
+            f"{PREFIX} rests on few {what}: the {count:,} are so unequal in weight that they count "
+            f"as {effective:.1f}, {advice}. Look at the heaviest."
+        )
+
+
+def _of_terms(spec: Spec, units: Sampled) -> Iterator[str]:
+    """The weights do not reach the prior of a group's effect, nor so what that prior centres on."""
+    rows = spec.training
+    if units.cluster is None or not unequal(rows.counts):
+        return
+    for term, columns in zip(spec.recipe.groups, rows.groups, strict=True):
+        if len(np.unique(columns.codes * len(rows) + units.cluster)) == len(term.levels):
+            yield (
+                f"{PREFIX} is around coefficients that the weights cannot correct, since each "
+                f"level of {term.name!r} lies in one cluster, and a group term counts its levels "
+                f"alike. Remove that term: clusters= allows for it."
+            )
+
+
+def _inside(spec: Spec, theta: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, float]:
+    """Move each draw, but less far if a prior would then rule it out; also the share of those."""
+    layout, u = spec.layout, spec.layout.unbounded(theta)
+    result, left, shares = theta.copy(), np.arange(len(theta)), []
+    for halving in range(_HALVINGS):
+        moved = layout.bounded(u[left] + moves[left] / 2**halving)[0]
+        with np.errstate(all="ignore"):
+            possible = np.isfinite(spec.log_prior(moved)).all(axis=1)
+        result[left[possible]], left = moved[possible], left[~possible]
+        shares.append(len(left) / len(theta))
+        if not len(left):
+            break
+    return result, shares[0]
+
+
+@single_threaded
+def adjusted(posterior: Posterior) -> Posterior:
+    """A survey's fit with the spread that its design implies, and warnings; any other as it is."""
+    spec, flat, checks = posterior.spec, posterior.flat, posterior.diagnostics
+    if spec.recipe.survey is None:
+        return posterior
+    units = surveys.units(spec)
+    try:
+        moves = sandwich.moves(spec, flat, units)
+    except np.linalg.LinAlgError:
+        raise BayesRegError(
+            f"{PREFIX} cannot be found: it needs a posterior that is roughly Gaussian, and this "
+            f"one is flat or has several modes. Use a simpler model, firmer priors, or more draws."
+        ) from None
+    theta, held = _inside(spec, flat, moves)
+    problems = [*_of_units(spec, units), *_of_terms(spec, units)]
+    if held > _HELD_BACK:
+        problems.append(
+            f"{PREFIX} is rough, since it would take {held:.0%} of the draws past the bound of a "
+            f"prior, or cutpoints out of order. Use priors without bounds, or merge rare levels."
+        )
+    for problem in problems:
+        warn(problem, DataWarning)
+    head = slice(len(spec.layout.slots("coef")) or spec.layout.head)
+    with np.errstate(all="ignore"):
+        ratios = theta[:, head].var(axis=0) / flat[:, head].var(axis=0)
+    values = {"min_design_effect": float(ratios.min()), "max_design_effect": float(ratios.max())}
+    return Posterior(
+        spec,
+        theta.reshape(posterior.theta.shape),
+        posterior.method,
+        posterior.options,
+        replace(checks, problems=(*checks.problems, *problems), values=checks.values | values),
+        {name: values for name, values in posterior.stats.items() if name != "log_ratio"},
+    )
