@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesreg.analysis.flat import flatten
 from bayesreg.analysis.predictions import simulate
 from bayesreg.analysis.recording import Scheme
 from bayesreg.base import limits
@@ -65,6 +66,7 @@ def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> xr.DataTre
 def to_arviz(
     posterior: Posterior,
     *,
+    flat: bool = False,
     log_likelihood: bool = False,
     log_prior: bool = False,
     posterior_predictive: bool = False,
@@ -72,25 +74,25 @@ def to_arviz(
     seed: int = 0,
 ) -> xr.DataTree:
     """The fit's tree with the chosen groups added."""
-    spec, flat, groups = posterior.spec, posterior.flat, trees.groups(posterior)
+    spec, draws, groups = posterior.spec, posterior.flat, trees.groups(posterior)
     seed = check_seed(seed)
     if log_likelihood or posterior_predictive or (prior and spec.rows is not None):
         rows = units(spec.training)
         groups["observed_data"] = trees.observed(rows, spec.family.discrete)
         groups.pop("constant_data", None)
     if log_likelihood:
-        limits.check_table(len(flat), len(rows), copies=2)
-        predictor = Predictor(spec, flat)
+        limits.check_table(len(draws), len(rows), copies=2)
+        predictor = Predictor(spec, draws)
         values = np.hstack([predictor.logpdf(block).T for block in predictor.blocks(rows)])
         groups["log_likelihood"] = trees.per_row(values, posterior.shape, rows.index)
     if posterior_predictive:
-        groups["posterior_predictive"] = replicates(spec, flat, posterior.shape, rows, seed)
+        groups["posterior_predictive"] = replicates(spec, draws, posterior.shape, rows, seed)
     if log_prior:
-        values = spec.log_prior(flat).reshape(posterior.theta.shape)
+        values = spec.log_prior(draws).reshape(posterior.theta.shape)
         groups["log_prior"] = trees.parameters(spec.layout, values)
     if prior:
         theta = prior_draws(spec, 1000, seed)
         groups["prior"] = trees.parameters(spec.layout, theta[None])
         if spec.rows is not None:
             groups["prior_predictive"] = replicates(spec, theta, (1, len(theta)), rows, seed)
-    return xr.DataTree.from_dict(groups)
+    return xr.DataTree.from_dict(flatten(spec, groups) if flat else groups)

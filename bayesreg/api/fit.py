@@ -87,16 +87,20 @@ class Fit(Card, Workflow, Criticism):
     def to_arviz(
         self,
         *,
+        flat: bool = False,
         log_likelihood: bool = False,
         log_prior: bool = False,
         posterior_predictive: bool = False,
         prior: bool = False,
         seed: int = 0,
     ) -> xr.DataTree:
-        """Return `idata` with heavy groups added.
+        """Return `idata` with heavy groups added, or under your own names.
 
         Parameters
         ----------
+        flat : bool
+            Give each row of `summary` a variable of that name, and the response its own name, with
+            " over " for "/". A name that clashes, such as ``draw``, gains "_" and a warning.
         log_likelihood, posterior_predictive : bool
             Each is a whole rows-by-draws array. Weighted rows are written out as repeats.
         log_prior : bool
@@ -113,6 +117,7 @@ class Fit(Card, Workflow, Criticism):
 
         return export.to_arviz(
             self._posterior,
+            flat=flat,
             log_likelihood=log_likelihood,
             log_prior=log_prior,
             posterior_predictive=posterior_predictive,
