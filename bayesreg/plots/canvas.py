@@ -53,13 +53,15 @@ def _detached() -> Iterator[None]:
 
 
 def blank(
-    size: tuple[float, float] = SIZE, rows: int = 1, columns: int = 1
+    size: tuple[float, float] = SIZE, rows: int = 1, columns: int = 1, shared: bool = False
 ) -> tuple[Figure, list[Axes]]:
-    """An empty figure and its panels."""
+    """An empty figure and its panels, which may have ``shared`` axes."""
     import matplotlib.pyplot as plt
 
     with _detached():
-        figure, axes = plt.subplots(rows, columns, figsize=size, squeeze=False)
+        figure, axes = plt.subplots(
+            rows, columns, figsize=size, squeeze=False, sharex=shared, sharey=shared
+        )
     return figure, list(axes.flat)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,69 +11,24 @@ import pandas as pd
 
 from bayesreg.analysis.recording import Record
 from bayesreg.analysis.working import thinned
-from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
-from bayesreg.data.formulas.formula import Formula
+from bayesreg.base.errors import check_fraction, listing
 from bayesreg.data.rows import Rows
-from bayesreg.data.table import is_labels, label_of
+from bayesreg.data.table import is_labels
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
-from bayesreg.plots import canvas, categories, selection
+from bayesreg.plots import canvas, categories, selection, slices
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.predictive import event
+from bayesreg.plots.slices import Plan, spell, spelt
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _IN_BIN, _BINS = 40, 10
-_DOTS, _GRID, _LEVELS, _COLOURS, _LISTED = 3000, 80, 40, 10, 6
-
-
-def _has_levels(spec: Spec, column: pd.Series) -> bool:
-    """Whether only the observed values make sense, as for a number under ``C()``."""
-    recipe = spec.recipe
-    ungrouped = (term for term in recipe.terms if not isinstance(term, Group))
-    terms = tuple((f.source,) for term in ungrouped for f in term.factors if f.levels is not None)
-    coded = Formula("", recipe.response, terms, (), (), frozenset(recipe.functions)).predictors
-    grouping = any(column.name in group.by for group in recipe.groups)
-    return is_labels(column) or grouping or column.name in coded
-
-
-def _quantile(column: pd.Series, counts: np.ndarray, share: Any) -> Any:
-    weights = counts if np.ptp(counts) else None  # With weights, NumPy sorts the whole column.
-    return np.quantile(column.to_numpy(), share, method="inverted_cdf", weights=weights)[()]
-
-
-def _typical(spec: Spec, column: pd.Series, counts: np.ndarray) -> Any:
-    if not _has_levels(spec, column):
-        return _quantile(column, counts, 0.5)
-    codes, values = pd.factorize(column, sort=True)
-    return values[np.bincount(codes, counts).argmax()]
-
-
-def _spelt(value: Any) -> str:
-    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
-    return f"{value:.6g}" if isinstance(value, float) and not whole else label_of(value)
-
-
-def _spell(value: Any) -> str:
-    return plain(_spelt(value), 24)
-
-
-def _colours(spec: Spec, column: pd.Series, counts: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-    """The values of ``by`` that get a line, and the line that each row belongs to."""
-    codes, values = pd.factorize(column, sort=True)
-    if not _has_levels(spec, column) and len(values) > 5:
-        chosen = np.unique(_quantile(column, counts, [0.1, 0.5, 0.9]))
-        return np.digitize(column, (chosen[1:] + chosen[:-1]) / 2), list(chosen)
-    if len(values) > _COLOURS:
-        raise BayesRegError(
-            f"by={column.name!r} has {len(values):,} levels, and at most {_COLOURS} can be told "
-            f"apart. Pass data= with the rows of a few, or use plot.group_effects()."
-        )
-    return codes, list(values)
+_DOTS, _FEW, _GRID, _LEVELS = 3000, 30, 80, 40
 
 
 def _summaries(
@@ -138,51 +94,89 @@ def _draw(
     ax.plot(x, mean[:, 0], color=colour, label="mean", **marks)
 
 
-def _held_note(spec: Spec, held: dict[str, Any], varied: set[Any]) -> str:
-    hidden = [group for group in spec.recipe.groups if not set(group.by) <= varied]
-    unused = {name for group in hidden for name in group.by}
-    parts = [f"{plain(k, 30)} = {_spell(v)}" for k, v in held.items() if k not in unused]
-    more = f" and {len(parts) - _LISTED:,} more" * (len(parts) > _LISTED)
-    note = f"Held at their median or commonest value: {', '.join(parts[:_LISTED])}{more}."
-    names = ", ".join(dict.fromkeys(plain(group.name) for group in hidden))
-    groups = f" The mean is for an average level of {names}"
-    groups += "." if spec.family.qualitative else ", and a new observation is from a new level."
-    return note * bool(parts) + groups * bool(hidden)
+def _panels(plan: Plan) -> tuple[Figure, list[Axes], int]:
+    """A titled panel for each of the plan's, on shared axes, and how many stand side by side."""
+    count = len(plan.panels)
+    across = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4 + 2 * (count > 16)
+    down = -(-count // across)
+    height = 4.4 if count == 1 else 3.8 if down == 1 else 0.7 + down * (0.5 + 5.4 / max(across, 3))
+    figure, axes = canvas.blank(
+        (max(canvas.WIDTH, 1.6 * across), height), down, across, shared=True
+    )
+    for ax in axes[count:]:
+        ax.remove()
+    for ax in axes[max(count - across, 0) : count]:
+        ax.tick_params(labelbottom=True)
+    room = int(10.5 * figure.get_figwidth() / across)
+    for ax, panel in zip(axes, plan.panels, strict=False):
+        lines = [f"{name} = {spelt(value)}" for name, value in panel.items()]
+        if any(len(f"{k} = {spelt(v)}") > room for each in plan.panels for k, v in each.items()):
+            lines = [part for value in panel.values() for part in _wrapped(spelt(value), room)]
+        # With its height given, matplotlib does not search for it at every drawing.
+        ax.set_title("\n".join(plain(line, len(line)) for line in lines), y=1)
+    return figure, axes[:count], across
+
+
+def _wrapped(text: str, room: int) -> list[str]:
+    lines = textwrap.wrap(text, room)
+    return lines if len(lines) <= 2 else [lines[0], f"\N{HORIZONTAL ELLIPSIS}{text[1 - room :]}"]
+
+
+def _label(axes: list[Axes], across: int, x: str, y: str) -> None:
+    """Name the axes along the edges, or just once where a name is longer than a small panel."""
+    bottom = axes[(len(axes) - 1) // across * across :]
+    for edge, text, name in ((bottom, x, "xlabel"), (axes[::across], y, "ylabel")):
+        fits = len(text) <= 70 / across if edge is bottom else len(text) <= 16 + 24 / len(edge)
+        for ax in edge if fits else [edge[(len(edge) - 1) // 2]]:
+            ax.set(**{name: text})
+
+
+def _group_note(spec: Spec, plan: Plan, rows: Rows) -> str:
+    """What the panels are, and whether their groups are known to the fit."""
+    shown = [
+        columns
+        for term, columns in zip(spec.recipe.terms, rows.terms, strict=True)
+        if isinstance(term, Group) and set(term.by) <= plan.varied
+    ]
+    if not plan.panels[0]:
+        return ""
+    note = f"A panel for each {' and '.join(plain(name, 30) for name in plan.panels[0])}"
+    note += ", with its own group effects." if shown else "."
+    new = [label for columns in shown for label in columns.new]
+    unseen = f" Not in the training rows, so drawn as a new group: {plain(listing(new, 4), 120)}."
+    return note + unseen * bool(new)
 
 
 def predictions(
-    posterior: Posterior, x: str, by: str | None, data: Any, prob: float, seed: int
+    posterior: Posterior,
+    x: str,
+    by: str | None,
+    panels: str | None,
+    data: Any,
+    prob: float,
+    seed: int,
 ) -> Figure:
     """The mean and new observations along ``x``, with the other predictors held fixed."""
-    spec, recipe, binary = posterior.spec, posterior.spec.recipe, posterior.spec.family.labelled
+    spec, binary = posterior.spec, posterior.spec.family.labelled
     prob, seed = check_fraction("prob", prob), check_seed(seed)
-    check_choice("predictor", x, recipe.kinds)
-    if by is not None:
-        check_choice("predictor for by=", by, [name for name in recipe.kinds if name != x])
+    columns = slices.check(spec, x, by, panels)
     sample = spec.open(data).sample()
-    frame, rows = sample.frame, sample.rows
-    at, _, sampled = selection.positions(rows.counts, _DOTS, seed)
-    known = [recipe.known.column] if recipe.known and recipe.known.column else []
-    known += recipe.observation.bounds.values()
-    others = [name for name in dict.fromkeys([*recipe.kinds, *known]) if name not in (x, by)]
-    held = {name: _typical(spec, frame[name], rows.counts) for name in others}
-    lines, values = np.zeros(len(frame), dtype=int), [None]
-    if by is not None:
-        lines, values = _colours(spec, frame[by], rows.counts)
+    frame, rows, plan = sample.frame, sample.rows, slices.plan(spec, sample, x, by, columns)
+    shown = np.any([each.rows for each in plan.slices], axis=0)
+    at, _, sampled = selection.positions(rows.counts * shown, _DOTS, seed)
     codes, levels = pd.factorize(frame[x], sort=True)
-    stepped = _has_levels(spec, frame[x])
+    stepped = slices.has_levels(spec, frame[x])
     apart = is_labels(frame[x]) or (stepped and len(levels) <= _LEVELS) or len(levels) <= 2
     cut = f"Showing the first {_LEVELS} of {len(levels):,} levels." * (len(levels) > _LEVELS)
 
-    # The colours are the levels' if the response has any, so each value of by gets a panel.
-    panelled = spec.family.categorical
-    figure, axes = categories.panels(len(values)) if panelled else canvas.blank((canvas.WIDTH, 4.4))
-    rng, width = np.random.default_rng([seed, 6]), 0.7 / len(values) * (not panelled)
+    figure, axes, side = _panels(plan)
+    categorical, lines = spec.family.categorical, len(plan.lines)
+    rng, width = np.random.default_rng([seed, 6]), 0.7 / lines * (not categorical)
     y, censored = _shares(rows.response, rows), np.not_equal(*Record.of(rows)[1:])
-    for k, value in enumerate(values):
-        mine, dots, ax = lines == k, at[lines[at] == k], axes[k * panelled]
+    for panel, k, mine, values in plan.slices:
+        dots, ax = at[mine[at]], axes[panel]
         if apart:
-            present, shift = np.unique(codes[mine]), (k - (len(values) - 1) / 2) * width
+            present, shift = np.unique(codes[mine]), (k - (lines - 1) / 2) * width
             present, dots = present[present < _LEVELS], dots[codes[dots] < _LEVELS]
             along, place = levels[present], present + shift
             across = codes[dots] + shift + rng.uniform(-0.35, 0.35, len(dots)) * width
@@ -194,45 +188,45 @@ def predictions(
                 across = across + rng.uniform(-0.2, 0.2, len(dots)) * np.diff(levels).min()
         if not len(along):
             continue
-        columns = held | {x: np.asarray(along)} | ({} if by is None else {by: value})
-        grid = pd.DataFrame(columns).astype({name: frame[name].dtype for name in columns})
-        mean, new = _summaries(posterior, grid, {x, by}, prob, seed)
-        if panelled:
-            _of_categories(
-                ax, spec, place, mean, across, rows.response[dots], apart or np.ptp(place) == 0
-            )
-            ax.set_title("" if by is None else f"{plain(by, 20)} = {_spell(value)}")
+        grid = pd.DataFrame(values | {x: np.asarray(along)})
+        grid = grid.astype({name: frame[name].dtype for name in grid})
+        mean, new = _summaries(posterior, grid, plan.varied, prob, seed)
+        single = apart or np.ptp(place) == 0
+        if categorical:
+            _of_categories(ax, spec, place, mean, across, rows.response[dots], single)
             continue
-        _draw(ax, place, mean, None if binary else new, f"C{k}", apart or np.ptp(place) == 0)
+        _draw(ax, place, mean, None if binary else new, f"C{k}", single)
         up, hollow = y[dots] + binary * rng.uniform(-0.03, 0.03, len(dots)), censored[dots]
-        colour = "0.25" if by is None else f"C{k}"
+        colour = "0.25" if plan.by is None else f"C{k}"
         size, alpha = (10, 0.55) if len(at) < 1000 else (5, 0.3)
-        style: Style = {"alpha": alpha, "zorder": 0.5}
+        style: Style = {"alpha": alpha, "zorder": 0.5 if len(dots) > _FEW or len(axes) == 1 else 3}
         ax.scatter(across[~hollow], up[~hollow], size, colour, linewidths=0, label="data", **style)
         if hollow.any():
             ax.scatter(
                 across[hollow], up[hollow], 2 * size, colour, marker="+", linewidths=0.7, **style
             )
     for ax in axes:
-        ax.set_xlabel(plain(x))
         if apart:
-            categories.name_levels(ax, tuple(map(_spelt, levels[:_LEVELS])), 70 / min(len(axes), 3))
+            categories.name_levels(ax, tuple(map(spelt, levels[:_LEVELS])), 70 / side)
         elif not np.any(np.asarray(levels) % 1):
             ax.locator_params(axis="x", integer=True)
-    response = plain(recipe.response.text) + " / trials" * ("trials" in rows.known)
-    axes[0].set_ylabel("probability" if panelled else f"P({event(spec)})" if binary else response)
+    response = plain(spec.recipe.response.text) + " / trials" * ("trials" in rows.known)
+    upward = "probability" if categorical else f"P({event(spec)})" if binary else response
+    _label(axes, side, plain(x), upward)
     note = f"The mean with its {percent(prob)} interval" + (
         "; the data are jittered." if binary else ", and in a lighter shade a new observation's."
     )
-    note += " Crosses are censored rows, at their limits." * bool(censored.any())
-    if panelled:
+    note += " Crosses are censored rows, at their limits." * bool(censored[shown].any())
+    if categorical:
         pairs = zip(spec.family.levels, categories.colours(spec.family), strict=True)
         canvas.key(figure, {plain(level, 24): {"color": c} for level, c in pairs}, response)
         axes[0].set_ylim(0, min(1.08 * max(ax.dataLim.y1 for ax in axes), 1.02))
         note = (
             f"Each level's probability with its {percent(prob)} interval; dots are observed shares."
         )
-    elif by is not None:
-        canvas.key(figure, {_spell(v): {"color": f"C{k}"} for k, v in enumerate(values)}, plain(by))
-    notes = _held_note(spec, held, {x, by}), cut * apart, selection.subsampled(spec, data, rows)
-    return canvas.finish(figure, note, *notes, sampled)
+    elif plan.by is not None:
+        used = sorted({each.line for each in plan.slices})
+        entries = {spell(plan.lines[k]): {"color": f"C{k}"} for k in used}
+        canvas.key(figure, entries, plain(plan.by))
+    notes = *plan.notes, cut * apart, selection.subsampled(spec, data, rows), sampled
+    return canvas.finish(figure, note, _group_note(spec, plan, rows), *notes)

@@ -214,7 +214,14 @@ class Plots(ModelPlots):
         return predictive.calibration(self._posterior, data, prob, seed)
 
     def predictions(
-        self, x: str, *, by: str | None = None, data: Any = None, prob: float = 0.9, seed: int = 0
+        self,
+        x: str,
+        *,
+        by: str | None = None,
+        panels: str | None = None,
+        data: Any = None,
+        prob: float = 0.9,
+        seed: int = 0,
     ) -> Figure:
         """Plot the mean and new observations along one predictor, over the data.
 
@@ -225,14 +232,17 @@ class Plots(ModelPlots):
         x : str
             A column that the formula uses, numeric or a factor.
         by : str, optional
-            Another, with a line for each of up to 10 levels. A number with more than 5 values
-            gets lines at its 10th, 50th and 90th percentiles.
+            Another, with a line for each of up to 10 levels, or beyond that a panel. A number with
+            more than 5 values gets lines at its 10th, 50th and 90th percentiles.
+        panels : str, optional
+            A predictor, a grouping column, or a nested group such as ``"a:b"``. Each of its first
+            36 levels gets a panel with its own curve, group effects included, over its own rows.
         data : table or (X, y), optional
             The rows to draw and to take those values from; by default the training rows.
         prob : float
         seed : int
         """
-        return curves.predictions(self._posterior, x, by, data, prob, seed)
+        return curves.predictions(self._posterior, x, by, panels, data, prob, seed)
 
     def elbo(self, *, prob: float = 0.9) -> Figure:
         """Plot the history of the ELBO against the evidence, with Monte Carlo intervals."""

@@ -1,0 +1,168 @@
+"""Where a plot of predictions cuts through the predictors: a slice for each curve."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, check_choice
+from bayesreg.data.formulas.formula import Formula
+from bayesreg.data.table import is_labels, label_of
+from bayesreg.model.sources.base import InMemory
+from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Group
+from bayesreg.plots.canvas import plain
+
+_COLOURS, _PANELS, _LISTED = 10, 36, 6
+
+
+class Slice(NamedTuple):
+    """The ``rows`` under one curve, and the ``values`` of the columns that it does not vary."""
+
+    panel: int
+    line: int
+    rows: np.ndarray
+    values: dict[str, Any]
+
+
+class Plan(NamedTuple):
+    """The slices, with the value of ``by`` on each line and what names each panel.
+
+    Group terms of the ``varied`` columns keep their effects.
+    """
+
+    slices: list[Slice]
+    by: str | None
+    lines: list[Any]
+    panels: list[dict[str, Any]]
+    varied: set[str]
+    notes: list[str]
+
+
+def has_levels(spec: Spec, column: pd.Series) -> bool:
+    """Whether only the observed values make sense, as for a number under ``C()``."""
+    recipe = spec.recipe
+    ungrouped = (term for term in recipe.terms if not isinstance(term, Group))
+    terms = tuple((f.source,) for term in ungrouped for f in term.factors if f.levels is not None)
+    coded = Formula("", recipe.response, terms, (), (), frozenset(recipe.functions)).predictors
+    grouping = any(column.name in group.by for group in recipe.groups)
+    return is_labels(column) or grouping or column.name in coded
+
+
+def _quantile(column: pd.Series, counts: np.ndarray, share: Any) -> Any:
+    weights = counts if np.ptp(counts) else None  # With weights, NumPy sorts the whole column.
+    return np.quantile(column.to_numpy(), share, method="inverted_cdf", weights=weights)[()]
+
+
+def _typical(spec: Spec, column: pd.Series, counts: np.ndarray) -> Any:
+    if not has_levels(spec, column):
+        return _quantile(column, counts, 0.5)
+    codes, values = pd.factorize(column, sort=True)
+    return values[np.bincount(codes, counts).argmax()]
+
+
+def spelt(value: Any) -> str:
+    """A predictor's value as text."""
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+    return f"{value:.6g}" if isinstance(value, float) and not whole else label_of(value)
+
+
+def spell(value: Any) -> str:
+    """The same, ready to draw."""
+    return plain(spelt(value), 24)
+
+
+def _levels(spec: Spec, column: pd.Series, counts: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """The values of a column that get a curve, and first the one that each row belongs to."""
+    codes, values = pd.factorize(column, sort=True)
+    if not has_levels(spec, column) and len(values) > 5:
+        chosen = np.unique(_quantile(column, counts, [0.1, 0.5, 0.9]))
+        return np.digitize(column, (chosen[1:] + chosen[:-1]) / 2), list(chosen)
+    return codes, list(values)
+
+
+def check(spec: Spec, x: str, by: str | None, panels: str | None) -> tuple[str, ...]:
+    """Check the names, and give the columns that ``panels`` stands for."""
+    recipe = spec.recipe
+    check_choice("predictor", x, recipe.kinds)
+    others = [name for name in recipe.kinds if name != x]
+    if by is not None:
+        check_choice("predictor for by=", by, others)
+    if panels is None:
+        return ()
+    choices = {group.name: group.by for group in recipe.groups if x not in group.by}
+    choices |= {name: (name,) for name in others}
+    choices.pop(str(by), None)
+    check_choice("predictor or group for panels=", panels, choices)
+    return choices[panels]
+
+
+def _notes(spec: Spec, held: dict[str, Any], own: list[str], varied: set[str]) -> list[str]:
+    hidden = [group for group in spec.recipe.groups if not set(group.by) <= varied]
+    unused = {name for group in hidden for name in group.by}
+
+    def some(parts: list[str]) -> str:
+        more = f" and {len(parts) - _LISTED:,} more" * (len(parts) > _LISTED)
+        return ", ".join(parts[:_LISTED]) + more
+
+    parts = [f"{plain(k, 30)} = {spell(v)}" for k, v in held.items() if k not in unused]
+    names = ", ".join(dict.fromkeys(plain(group.name) for group in hidden))
+    groups = f"The mean is for an average level of {names}"
+    groups += "." if spec.family.qualitative else ", and a new observation is from a new level."
+    return [
+        f"Each curve is at its own rows' {some([plain(name, 30) for name in own])}." * bool(own),
+        f"Held at their median or commonest value: {some(parts)}." * bool(parts),
+        groups * bool(hidden),
+    ]
+
+
+def plan(spec: Spec, sample: InMemory, x: str, by: str | None, panels: tuple[str, ...]) -> Plan:
+    """A slice for each combination of ``by`` and the columns ``panels`` that has rows."""
+    recipe, frame, counts = spec.recipe, sample.frame, sample.rows.counts
+    named = dict.fromkeys([*panels, *([] if by is None else [by])])
+    levels = {name: _levels(spec, frame[name], counts) for name in named}
+    if by is not None and (count := len(levels[by][1])) > _COLOURS:
+        if panels and not spec.family.categorical:
+            raise BayesRegError(
+                f"by={by!r} has {count:,} levels, and at most {_COLOURS} colours can be told "
+                f"apart. Use panels={by!r}, or pass data= with the rows of a few."
+            )
+        panels, by = tuple(named), None
+    known = [recipe.known.column] if recipe.known and recipe.known.column else []
+    known += recipe.observation.bounds.values()
+    others = [name for name in dict.fromkeys([*recipe.kinds, *known]) if name not in (x, *named)]
+    codes = np.column_stack([np.zeros(len(frame), int), *(levels[name][0] for name in named)])
+    cell = pd.DataFrame(codes).groupby(list(range(codes.shape[1]))).ngroup().to_numpy()
+    first = np.unique(cell, return_index=True)[1]
+
+    # A subject has one sex and one site: at any other, its curve would not be its own.
+    def follows(column: pd.Series) -> bool:
+        each = pd.factorize(column)[0]
+        return bool((each == each[first][cell]).all())
+
+    own = [name for name in others if panels and follows(frame[name])]
+    held = {name: _typical(spec, frame[name], counts) for name in others if name not in own}
+    if spec.family.categorical:  # The colours are those of the response's levels.
+        panels, by = tuple(named), None
+    places: dict[tuple[Any, ...], int] = {}
+    slices = []
+    for k, row in enumerate(first):
+        at = {name: values[each[row]] for name, (each, values) in levels.items()}
+        panel = places.setdefault(tuple(at[name] for name in panels), len(places))
+        if panel < _PANELS:
+            at |= {name: frame[name].iloc[row] for name in own}
+            slices.append(
+                Slice(panel, 0 if by is None else levels[by][0][row], cell == k, held | at)
+            )
+    varied = {x, *named, *own}
+    cut = (
+        f"Showing the first {_PANELS} of {len(places):,} panels; for others, pass their rows as "
+        f"data=."
+    )
+    titles = [dict(zip(panels, key, strict=True)) for key in list(places)[:_PANELS]]
+    binned = [plain(n, 30) for n in panels if len(levels[n][1]) < frame[n].nunique()]
+    near = f"Panels are at percentiles of {' and '.join(binned)}, over the nearest rows."
+    notes = [near * bool(binned), *_notes(spec, held, own, varied), cut * (len(places) > _PANELS)]
+    return Plan(slices, by, [None] if by is None else levels[by][1], titles, varied, notes)
