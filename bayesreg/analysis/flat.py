@@ -39,10 +39,12 @@ def _names(labels: Sequence[str]) -> list[str]:
 
 
 def _response(spec: Spec, group: xr.Dataset, name: str) -> xr.Dataset:
-    """Categories that are numbers get their values back. Other labels are listed by their codes."""
+    """Numbered categories and 0/1 get their values back; other labels are listed by code."""
     y, categories, coding = group["y"], spec.recipe.categories, spec.recipe.coding
     if categories and categories.numbers:
         y = y.copy(data=categories.values[y.to_numpy()])
+    elif coding and (coding.event, coding.other) == ("0", "1"):
+        y = y.copy(data=1 - y.to_numpy())
     elif levels := categories.levels if categories else coding and (coding.other, coding.event):
         y = y.assign_attrs(levels=json.dumps(levels, ensure_ascii=False))
     return y.to_dataset(name=name)

@@ -12,6 +12,7 @@ from bayesreg.plots import (
     categories,
     curves,
     marginals,
+    meta,
     predictive,
     residuals,
     smooths,
@@ -116,6 +117,28 @@ class Plots(ModelPlots):
         prob : float
         """
         return marginals.group_effects(self._posterior, group, prob)
+
+    def meta_analysis(
+        self, *, labels: Any = None, prob: float = 0.9, exp: bool = False, sort: bool = False
+    ) -> Figure:
+        """Plot each study, the pooled effect and the prediction interval of a model with sigma=.
+
+        The model has an intercept for each study, nested ones, or none for a common effect.
+        Moderators with up to 6 combinations of values give a pooled effect for each.
+
+        Parameters
+        ----------
+        labels : str or array, optional
+            A column, which need not be in the model. By default the group's levels, or without a
+            group term the table's index.
+        prob : float
+            The mass of every interval; journals usually print 0.95.
+        exp : bool
+            Show log ratios as ratios, on a log axis.
+        sort : bool
+            Order the studies by their estimates, and not as in the table.
+        """
+        return meta.meta_analysis(self._posterior, labels, prob, exp, sort)
 
     def smooths(self, terms: Names = None, *, prob: float = 0.9) -> Figure:
         """Plot what each smooth and monotone term adds to its predictor; at most 24 panels.
