@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from bayesreg.api.fit import Fit
     from bayesreg.api.loading import load
     from bayesreg.api.model import Model, glm, linear, logistic
-    from bayesreg.api.studies import asymptotics, compare
+    from bayesreg.api.studies import asymptotics, compare, forest
     from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
     from bayesreg.data.reading import read_table
     from bayesreg.data.split import split
@@ -55,6 +55,7 @@ __all__ = [
     "asymptotics",
     "compare",
     "datasets",
+    "forest",
     "glm",
     "latent",
     "linear",
@@ -77,7 +78,7 @@ _HOMES = {
     "api.model": ("Model", "glm", "linear", "logistic"),
     "model.priors": ("R2D2", "Horseshoe", "NormalInverseGamma", "Prior"),
     "base.results": ("Diagnostics", "Elbo", "Estimate", "Score"),
-    "api.studies": ("asymptotics", "compare"),
+    "api.studies": ("asymptotics", "compare", "forest"),
 }
 
 

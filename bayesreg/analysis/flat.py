@@ -61,7 +61,7 @@ def flatten(spec: Spec, groups: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
         variables = {names[slot]: (trees.SAMPLE, theta[slot]) for slot in slots}
         return xr.Dataset(variables, {dim: group[dim] for dim in trees.SAMPLE}, group.attrs)
 
-    for key in (key for key in ("posterior", "prior") if key in groups):
+    for key in sorted(groups.keys() & {"posterior", "prior"}):
         flat[key] = split(groups[key], layout.listed)
         if len(unlisted):
             flat[f"{key}_unlisted"] = split(groups[key], unlisted)

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from bayesreg.analysis.estimates import interval
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.rows import MU, Rows
 from bayesreg.inference.posterior import Posterior
@@ -19,7 +18,6 @@ from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
 
 _SUBGROUPS = 6
-_ENDS = ["mean", "lower", "upper"]
 _INSTEAD = "Use plot.group_effects() or plot.predictions(x)."
 
 
@@ -34,7 +32,7 @@ class Level(NamedTuple):
 class Pool(NamedTuple):
     """The ``rows`` that share these values of the ``moderators``, and their effect.
 
-    ``pooled`` is a mean and an interval, and so is ``new``, of a new study's true effect.
+    ``pooled`` holds draws, and ``new`` the mean and interval of a new study's true effect.
     """
 
     moderators: dict[str, object]
@@ -44,10 +42,10 @@ class Pool(NamedTuple):
 
 
 class Meta(NamedTuple):
-    """``own`` and ``shrunken`` have a mean and an interval for each row. The weights sum to 1."""
+    """Each row's ``own`` estimate and interval, draws of its ``true`` effect, and its weight."""
 
     own: np.ndarray
-    shrunken: np.ndarray
+    true: np.ndarray
     weights: np.ndarray
     pools: list[Pool]
     levels: list[Level]
@@ -134,11 +132,6 @@ def _new_study(mu: np.ndarray, tau: np.ndarray, prob: float) -> np.ndarray:
     return np.array([mu.mean(), quantile((1 - prob) / 2), quantile((1 + prob) / 2)])
 
 
-def _ends(draws: np.ndarray, prob: float) -> np.ndarray:
-    summary = interval(draws, prob)
-    return np.stack([summary[key] for key in _ENDS], axis=-1)
-
-
 def analyse(posterior: Posterior, prob: float) -> Meta:
     """For a fit with known noise, nested group intercepts or none, and a few subgroups."""
     spec = posterior.spec
@@ -153,6 +146,6 @@ def analyse(posterior: Posterior, prob: float) -> Meta:
     for moderators, at in subgroups:
         (mu,) = predictor.link(rows.take(at[:1]).without_groups())
         new = _new_study(mu, tau, prob) if levels else None
-        pools.append(Pool(moderators, at, _ends(mu, prob), new))
+        pools.append(Pool(moderators, at, mu, new))
     own = y + np.outer(reach, [0, -1, 1])
-    return Meta(own, _ends(values[ETA].T, prob), _weights(precision, levels), pools, levels)
+    return Meta(own, values[ETA].T, _weights(precision, levels), pools, levels)

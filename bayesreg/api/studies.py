@@ -1,7 +1,8 @@
-"""Studies that take several fits: `compare` and `asymptotics`."""
+"""Studies that take several fits: `compare`, `forest` and `asymptotics`."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Mapping
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -13,11 +14,12 @@ from bayesreg.api.fit import Fit
 from bayesreg.api.model import Model
 from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.base.progress import wanted
+from bayesreg.inference.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["Asymptotics", "Comparison", "asymptotics", "compare"]
+__all__ = ["Asymptotics", "Comparison", "asymptotics", "compare", "forest"]
 
 
 class _Study(pd.DataFrame):
@@ -70,6 +72,19 @@ def _with_verdict[T: _Study](kind: type[T], table: pd.DataFrame, **attrs: Any) -
     study = kind(table)
     study.attrs = table.attrs | attrs
     return study
+
+
+def _posteriors(fits: Any, least: int, takes: str) -> dict[Any, Posterior]:
+    if not isinstance(fits, Mapping) or len(fits) < least:
+        got = f"{len(fits)} of them" if isinstance(fits, Mapping) else f"a {type(fits).__name__}"
+        raise BayesRegError(
+            f"{takes} or more named fits, as in {{'a': fit_a, 'b': fit_b}}; got {got}."
+        )
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            hint = "Call its fit() first" if isinstance(fit, Model) else "Pass regression fits"
+            raise BayesRegError(f"{name!r} is a {type(fit).__name__}, not a Fit. {hint}.")
+    return {name: fit._posterior for name, fit in fits.items()}
 
 
 def compare(
@@ -125,20 +140,12 @@ def compare(
     ['species', 'sex']
     """
     check_choice("value of by=", by, ("loo", "kfold", "test", "evidence"))
-    if not isinstance(fits, Mapping) or len(fits) < 2:
-        got = f"{len(fits)} of them" if isinstance(fits, Mapping) else f"a {type(fits).__name__}"
-        raise BayesRegError(
-            f"compare takes two or more named fits, as in {{'a': fit_a, 'b': fit_b}}; got {got}."
-        )
-    for name, fit in fits.items():
-        if not isinstance(fit, Fit):
-            hint = "Call its fit() first" if isinstance(fit, Model) else "Pass regression fits"
-            raise BayesRegError(f"{name!r} is a {type(fit).__name__}, not a Fit. {hint}.")
+    posteriors = _posteriors(fits, 2, "compare takes two")
     owners = {"data": (data, "test"), "k": (k, "kfold"), "groups": (groups, "kfold")}
     for option, (value, owner) in (owners | {"refit": (refit or None, "loo")}).items():
         if value is not None and by != owner:
             raise BayesRegError(f"{option}= goes with by={owner!r}, not with by={by!r}.")
-    posteriors, progress = {name: fit._posterior for name, fit in fits.items()}, wanted(progress)
+    progress = wanted(progress)
     if by == "loo":
         table = comparison.by_loo(posteriors, refit, progress)
     elif by == "kfold":
@@ -150,6 +157,62 @@ def compare(
     else:
         table = comparison.by_test(posteriors, data)
     return _with_verdict(Comparison, table, by=by, verdict=comparison.verdict(table))
+
+
+def forest(
+    fits: Mapping[Any, Fit],
+    names: str | Iterable[str] | None = None,
+    *,
+    effects: bool = False,
+    prob: float = 0.9,
+    **options: Any,
+) -> Figure:
+    """Plot the coefficients or the effects of several fits side by side.
+
+    A row that only some fits have is drawn for those. The caption says if the fits' scales differ,
+    as they do under other links or responses.
+
+    Parameters
+    ----------
+    fits : mapping
+        Up to 10 fits by name, from any method.
+    names : str or list of str, optional
+        Parameters or whole terms, as for ``fit.plot.forest``; with ``effects``, columns. By default
+        all coefficients, or all columns.
+    effects : bool
+        Draw the rows of `Fit.effects`, which are on the response's scale whatever the link.
+    prob : float
+        The mass of the equal-tailed interval.
+    **options
+        Of `Fit.effects`, such as ``by=`` and ``data=``. ``kind="ratio"`` gets a log axis.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import bayesreg as br
+    >>> data = br.datasets.load("penguins").dropna()
+    >>> sides = {"raw": "sex", "adjusted": "sex + species"}
+    >>> fits = {k: br.linear(f"body_mass_g ~ {x}", data).fit("exact") for k, x in sides.items()}
+    >>> br.forest(fits, "sex").axes[0].get_yticklabels()[0].get_text()
+    'sex[T.male]'
+    """
+    from bayesreg.plots import forests
+
+    posteriors = _posteriors(fits, 1, "forest takes one")
+    if not isinstance(effects, bool):
+        raise BayesRegError(
+            f"effects must be True or False; got {effects!r}. Choose columns with names=."
+        )
+    for option in options:
+        check_choice("option", option, list(inspect.signature(Fit.effects).parameters)[2:])
+        if not effects:
+            raise BayesRegError(f"{option}= goes with effects=True, not with coefficients.")
+    if effects:
+        return forests.effects(posteriors, names, prob, options)
+    return forests.coefficients(posteriors, names, prob)
 
 
 def asymptotics(

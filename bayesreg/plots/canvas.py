@@ -30,6 +30,14 @@ def plain(text: Any, most: int = 60) -> str:
     return text.replace("$", r"\$")
 
 
+def folded(text: str, room: int) -> str:
+    """`plain` on at most two lines of this length; a longer text keeps its start and its end."""
+    lines = textwrap.wrap(text, room, break_on_hyphens=False)
+    if len(lines) > 2:
+        lines = [lines[0], f"\N{HORIZONTAL ELLIPSIS}{text[1 - room :]}"]
+    return "\n".join(plain(line, room) for line in lines)
+
+
 def percent(prob: float) -> str:
     """Spell 0.9 as 90%."""
     return f"{100 * prob:g}%"

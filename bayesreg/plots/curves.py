@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -108,18 +107,13 @@ def _panels(plan: Plan) -> tuple[Figure, list[Axes], int]:
     for ax in axes[max(count - across, 0) : count]:
         ax.tick_params(labelbottom=True)
     room = int(10.5 * figure.get_figwidth() / across)
-    for ax, panel in zip(axes, plan.panels, strict=False):
-        lines = [f"{name} = {spelt(value)}" for name, value in panel.items()]
-        if any(len(f"{k} = {spelt(v)}") > room for each in plan.panels for k, v in each.items()):
-            lines = [part for value in panel.values() for part in _wrapped(spelt(value), room)]
+    titles = [[f"{name} = {spelt(value)}" for name, value in each.items()] for each in plan.panels]
+    if any(len(part) > room for title in titles for part in title):
+        titles = [[spelt(value) for value in each.values()] for each in plan.panels]
+    for ax, title in zip(axes, titles, strict=False):
         # With its height given, matplotlib does not search for it at every drawing.
-        ax.set_title("\n".join(plain(line, len(line)) for line in lines), y=1)
+        ax.set_title("\n".join(canvas.folded(part, room) for part in title), y=1)
     return figure, axes[:count], across
-
-
-def _wrapped(text: str, room: int) -> list[str]:
-    lines = textwrap.wrap(text, room)
-    return lines if len(lines) <= 2 else [lines[0], f"\N{HORIZONTAL ELLIPSIS}{text[1 - room :]}"]
 
 
 def _label(axes: list[Axes], across: int, x: str, y: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bayesreg.inference.posterior import Posterior
@@ -11,6 +11,7 @@ from bayesreg.plots import (
     accuracy,
     categories,
     curves,
+    forests,
     marginals,
     meta,
     predictive,
@@ -87,6 +88,24 @@ class Plots(ModelPlots):
     def forest(self, parameters: Names = None, *, prob: float = 0.9) -> Figure:
         """Plot posterior means and intervals on one axis; at most 60 parameters."""
         return marginals.forest(self._posterior, parameters, prob)
+
+    def effects(
+        self,
+        name: Names = None,
+        *,
+        prob: float = 0.9,
+        data: Any = None,
+        values: Sequence[Any] | None = None,
+        parameter: str | None = None,
+        by: Any = None,
+        weights: Any = None,
+        kind: str = "difference",
+        seed: int = 0,
+    ) -> Figure:
+        """Plot up to 60 rows of ``fit.effects``, with its arguments; ratios get a log axis."""
+        options = {"data": data, "values": values, "parameter": parameter, "by": by}
+        options |= {"weights": weights, "kind": kind, "seed": seed}
+        return forests.effects({None: self._posterior}, name, prob, options)
 
     def pair(self, parameters: Names = None) -> Figure:
         """Plot the draws of 2 to 6 parameters against each other, with divergences marked."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesreg.analysis.estimates import interval
 from bayesreg.plots import canvas
 
 if TYPE_CHECKING:
@@ -28,30 +29,36 @@ def blank(names: Sequence[str], at: Any, height: float, beside: int) -> tuple[Fi
     return figure, ax
 
 
-def spelt(ends: np.ndarray, ratios: bool) -> list[str]:
+def ends(draws: np.ndarray, prob: float) -> np.ndarray:
+    """The (mean, lower, upper) of each column of draws, or of one vector of them."""
+    summary = interval(draws, prob)
+    return np.stack([summary[key] for key in ("mean", "lower", "upper")], axis=-1)
+
+
+def spelt(rows: np.ndarray, ratios: bool) -> list[str]:
     """Rows of (mean, lower, upper) as text, with common decimals where those suit them all."""
-    widths = ends[:, 2] - ends[:, 1]
+    widths = rows[:, 2] - rows[:, 1]
     # Two digits of the narrowest interval, and one of the smallest ratio.
-    units = np.append(widths / 10, ends[:, 1] * ratios)
-    unit = units[units > 0].min(initial=np.abs(ends).max() or 1)
+    units = np.append(widths / 10, rows[:, 1] * ratios)
+    unit = units[units > 0].min(initial=np.abs(rows).max() or 1)
     digits = max(0, -int(np.floor(np.log10(unit))))
-    form = f"z.{digits}f" if np.abs(ends).max() < min(1e5 * unit, 1e7) and digits <= 6 else ".4g"
-    return [f"{mean:{form}} [{low:{form}}, {high:{form}}]" for mean, low, high in ends]
+    form = f"z.{digits}f" if np.abs(rows).max() < min(1e5 * unit, 1e7) and digits <= 6 else ".4g"
+    return [f"{mean:{form}} [{low:{form}}, {high:{form}}]" for mean, low, high in rows]
 
 
 def write(ax: Axes, text: str, depth: float, letters: float, **style: Any) -> None:
     """Put ``text`` beside the panel, so that it ends this many ``letters`` from its edge."""
-    place = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points"}
+    style |= {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points"}
     style |= {"ha": "right", "va": "center", "size": "small", "annotation_clip": False}
-    ax.annotate(text, (1, depth), (letters * _LETTER, 0), **place, **style)
+    ax.annotate(text, (1, depth), (letters * _LETTER, 0), **style)
 
 
-def reference(ax: Axes, ratios: bool) -> None:
-    """Mark no effect. Call it last: ``ratios`` get a log axis with plain numbers over its range."""
+def reference(ax: Axes, ratios: bool, log: bool) -> None:
+    """Mark no effect. Call it last: the ticks of a ``log`` axis depend on what is drawn."""
     from matplotlib import ticker
 
     ax.axvline(int(ratios), color="0.6", linewidth=0.8, zorder=0, label="no effect")
-    if not ratios:
+    if not log:
         ax.locator_params(axis="x", nbins=6)
         return
     ax.set_xscale("log")

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bayesreg.analysis import meta
-from bayesreg.analysis.estimates import interval
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.table import as_column, label_of
 from bayesreg.inference.posterior import Posterior
@@ -50,7 +49,7 @@ def _labels(spec: Spec, found: meta.Meta, labels: Any) -> list[str]:
     return [plain(label_of(x), 40) for x in (sample.frame.index if labels is None else labels)]
 
 
-def _lines(found: meta.Meta, labels: list[str], sort: bool) -> list[Line]:
+def _lines(found: meta.Meta, labels: list[str], prob: float, sort: bool) -> list[Line]:
     kept, lines = np.argsort(-found.weights, kind="stable")[:_STUDIES], []
     for pool in found.pools:
         if pool.moderators:
@@ -59,7 +58,7 @@ def _lines(found: meta.Meta, labels: list[str], sort: bool) -> list[Line]:
         rows = np.intersect1d(pool.rows, kept)
         rows = rows[np.argsort(found.own[rows, 0], kind="stable")] if sort else rows
         lines += [Line(labels[row], "study", found.own[row], row) for row in rows]
-        lines.append(Line("Pooled effect", "pooled", pool.pooled))
+        lines.append(Line("Pooled effect", "pooled", ledger.ends(pool.pooled, prob)))
         if pool.new is not None:
             lines.append(Line("Prediction interval", "new study", pool.new))
     return lines
@@ -76,9 +75,9 @@ def _intervals(ax: Axes, ends: np.ndarray, at: np.ndarray, kind: str, sizes: Any
 def _notes(spec: Spec, found: meta.Meta, prob: float, exp: bool) -> list[str]:
     taus = []
     for level in found.levels[::-1]:
-        tau = interval(level.tau, prob)
+        mean, lower, upper = ledger.ends(level.tau, prob)
         name = f" between levels of {plain(level.term.name, 30)}" * (len(found.levels) > 1)
-        taus.append("tau = {mean:.3g} [{lower:.3g}, {upper:.3g}]".format(**tau) + name)
+        taus.append(f"tau = {mean:.3g} [{lower:.3g}, {upper:.3g}]{name}")
     spread = (
         f"The sd of true effects{', on the log scale,' * exp} is {' and '.join(taus)}. The "
         f"prediction interval is for a new study's true effect."
@@ -106,12 +105,17 @@ def meta_analysis(posterior: Posterior, labels: Any, prob: float, exp: bool, sor
             f"exp=True is for log ratios, and the intervals of {spec.recipe.response.text!r} reach "
             f"{largest:.3g} from zero. Leave it out."
         )
-    lines, scale = _lines(found, _labels(spec, found, labels), sort), np.exp if exp else np.asarray
+    lines, scale = (
+        _lines(found, _labels(spec, found, labels), prob, sort),
+        np.exp if exp else np.asarray,
+    )
     depths = np.cumsum([1 + 0.5 * (line.kind in ("", "pooled")) for line in lines])
     numbered = [k for k, line in enumerate(lines) if line.kind]
     studies = [k for k, line in enumerate(lines) if line.kind == "study"]
     rows, pair = [lines[k].row for k in studies], bool(found.levels)
-    ends = scale(np.array([*(lines[k].ends for k in numbered), *found.shrunken[rows]]))
+    ends = scale(
+        np.array([*(lines[k].ends for k in numbered), *ledger.ends(found.true[:, rows], prob)])
+    )
     texts, shrunken = ledger.spelt(ends, exp), ends[len(numbered) :]
     columns = {"Estimate": dict(zip(numbered, texts, strict=False))}
     for k in (k for k in numbered if lines[k].kind == "new study"):
@@ -144,7 +148,7 @@ def meta_analysis(posterior: Posterior, labels: Any, prob: float, exp: bool, sor
         ledger.write(ax, title, depths[0] - 1, edge, weight="bold")
         for k, text in own.items():
             ledger.write(ax, text, depths[k], edge, color="C0" if title == "Shrunken" else None)
-    ledger.reference(ax, exp)
+    ledger.reference(ax, exp, log=exp)
     ax.set_xlabel(f"exp({response})" if exp else response)
     canvas.key(figure, {k: v for k, v in _STYLES.items() if pair or k in ("study", "pooled")})
     return canvas.finish(figure, *_notes(spec, found, prob, exp))
