@@ -106,7 +106,8 @@ def _draw(
         max(map(len, texts.values())) + 2,
         [canvas.folded(", ".join(key[1:]), 50) for key in keys],
     )
-    figure, ax = ledger.blank(names, range(len(keys)), len(keys) * (0.12 + 0.16 * count), edge)
+    height = 0.12 + 0.16 * max(count, 1 + any("\n" in name for name in names))
+    figure, ax = ledger.blank(names, range(len(keys)), len(keys) * height, edge)
     entries: dict[Any, Style] = {}
     for k, (label, table) in enumerate(tables.items()):
         entries[label] = {"color": f"C{k}", "marker": _MARKERS[k], "markersize": 4.5}
