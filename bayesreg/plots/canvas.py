@@ -30,6 +30,14 @@ def plain(text: Any, most: int = 60) -> str:
     return text.replace("$", r"\$")
 
 
+def folded(text: str, room: int) -> str:
+    """`plain` on at most two lines of this length; a longer text keeps its start and its end."""
+    lines = textwrap.wrap(text, room, break_on_hyphens=False)
+    if len(lines) > 2:
+        lines = [lines[0], f"\N{HORIZONTAL ELLIPSIS}{text[1 - room :]}"]
+    return "\n".join(plain(line, room) for line in lines)
+
+
 def percent(prob: float) -> str:
     """Spell 0.9 as 90%."""
     return f"{100 * prob:g}%"
@@ -53,13 +61,15 @@ def _detached() -> Iterator[None]:
 
 
 def blank(
-    size: tuple[float, float] = SIZE, rows: int = 1, columns: int = 1
+    size: tuple[float, float] = SIZE, rows: int = 1, columns: int = 1, shared: bool = False
 ) -> tuple[Figure, list[Axes]]:
-    """An empty figure and its panels."""
+    """An empty figure and its panels, which may have ``shared`` axes."""
     import matplotlib.pyplot as plt
 
     with _detached():
-        figure, axes = plt.subplots(rows, columns, figsize=size, squeeze=False)
+        figure, axes = plt.subplots(
+            rows, columns, figsize=size, squeeze=False, sharex=shared, sharey=shared
+        )
     return figure, list(axes.flat)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bayesreg.inference.posterior import Posterior
@@ -11,7 +11,9 @@ from bayesreg.plots import (
     accuracy,
     categories,
     curves,
+    forests,
     marginals,
+    meta,
     predictive,
     residuals,
     smooths,
@@ -87,6 +89,24 @@ class Plots(ModelPlots):
         """Plot posterior means and intervals on one axis; at most 60 parameters."""
         return marginals.forest(self._posterior, parameters, prob)
 
+    def effects(
+        self,
+        name: Names = None,
+        *,
+        prob: float = 0.9,
+        data: Any = None,
+        values: Sequence[Any] | None = None,
+        parameter: str | None = None,
+        by: Any = None,
+        weights: Any = None,
+        kind: str = "difference",
+        seed: int = 0,
+    ) -> Figure:
+        """Plot up to 60 rows of ``fit.effects``, with its arguments; ratios get a log axis."""
+        options = {"data": data, "values": values, "parameter": parameter, "by": by}
+        options |= {"weights": weights, "kind": kind, "seed": seed}
+        return forests.effects({None: self._posterior}, name, prob, options)
+
     def pair(self, parameters: Names = None) -> Figure:
         """Plot the draws of 2 to 6 parameters against each other, with divergences marked."""
         return marginals.pair(self._posterior, parameters)
@@ -116,6 +136,28 @@ class Plots(ModelPlots):
         prob : float
         """
         return marginals.group_effects(self._posterior, group, prob)
+
+    def meta_analysis(
+        self, *, labels: Any = None, prob: float = 0.9, exp: bool = False, sort: bool = False
+    ) -> Figure:
+        """Plot each study, the pooled effect and the prediction interval of a model with sigma=.
+
+        The model has an intercept for each study, nested ones, or none for a common effect.
+        Moderators with up to 6 combinations of values give a pooled effect for each.
+
+        Parameters
+        ----------
+        labels : str or array, optional
+            A column, which need not be in the model. By default the group's levels, or without a
+            group term the table's index.
+        prob : float
+            The mass of every interval; journals usually print 0.95.
+        exp : bool
+            Show log ratios as ratios, on a log axis.
+        sort : bool
+            Order the studies by their estimates, and not as in the table.
+        """
+        return meta.meta_analysis(self._posterior, labels, prob, exp, sort)
 
     def smooths(self, terms: Names = None, *, prob: float = 0.9) -> Figure:
         """Plot what each smooth and monotone term adds to its predictor; at most 24 panels.
@@ -214,7 +256,14 @@ class Plots(ModelPlots):
         return predictive.calibration(self._posterior, data, prob, seed)
 
     def predictions(
-        self, x: str, *, by: str | None = None, data: Any = None, prob: float = 0.9, seed: int = 0
+        self,
+        x: str,
+        *,
+        by: str | None = None,
+        panels: str | None = None,
+        data: Any = None,
+        prob: float = 0.9,
+        seed: int = 0,
     ) -> Figure:
         """Plot the mean and new observations along one predictor, over the data.
 
@@ -225,14 +274,17 @@ class Plots(ModelPlots):
         x : str
             A column that the formula uses, numeric or a factor.
         by : str, optional
-            Another, with a line for each of up to 10 levels. A number with more than 5 values
-            gets lines at its 10th, 50th and 90th percentiles.
+            Another, with a line for each of up to 10 levels, or beyond that a panel. A number with
+            more than 5 values gets lines at its 10th, 50th and 90th percentiles.
+        panels : str, optional
+            A predictor, a grouping column, or a nested group such as ``"a:b"``. Each of its first
+            36 levels gets a panel with its own curve, group effects included, over its own rows.
         data : table or (X, y), optional
             The rows to draw and to take those values from; by default the training rows.
         prob : float
         seed : int
         """
-        return curves.predictions(self._posterior, x, by, data, prob, seed)
+        return curves.predictions(self._posterior, x, by, panels, data, prob, seed)
 
     def elbo(self, *, prob: float = 0.9) -> Figure:
         """Plot the history of the ELBO against the evidence, with Monte Carlo intervals."""
