@@ -14,6 +14,7 @@ from bayesreg.analysis.recording import Scheme
 from bayesreg.base import limits
 from bayesreg.data.formulas.expression import repeated
 from bayesreg.data.rows import LEAST, Rows
+from bayesreg.data.survey import unequal
 from bayesreg.inference import check_seed
 from bayesreg.inference.options import check_room
 from bayesreg.inference.posterior import Posterior
@@ -23,8 +24,8 @@ from bayesreg.storage import trees
 
 
 def units(rows: Rows) -> Rows:
-    """Write weighted rows out as repeats, since ArviZ knows no weights."""
-    if rows.weights is None:
+    """Write weighted rows out as repeats, since ArviZ knows no weights. A survey's stand once."""
+    if rows.weights is None or unequal(rows.weights):
         return rows
     return replace(rows.take(repeated(np.arange(len(rows)), rows.weights)), weights=None)
 
@@ -76,10 +77,13 @@ def to_arviz(
     """The fit's tree with the chosen groups added."""
     spec, draws, groups = posterior.spec, posterior.flat, trees.groups(posterior)
     seed = check_seed(seed)
+    if log_likelihood:
+        spec.refuse_survey("A log_likelihood group, which is for LOO,")
     if log_likelihood or posterior_predictive or (prior and spec.rows is not None):
         rows = units(spec.training)
         groups["observed_data"] = trees.observed(rows, spec.family.discrete)
-        groups.pop("constant_data", None)
+        if rows.weights is None:
+            groups.pop("constant_data", None)
     if log_likelihood:
         limits.check_table(len(draws), len(rows), copies=2)
         predictor = Predictor(spec, draws)

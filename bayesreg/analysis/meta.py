@@ -62,6 +62,7 @@ def _checked_rows(spec: Spec) -> Rows:
         raise BayesRegError(
             f"A censored or truncated estimate has no interval of its own to draw. {_INSTEAD}"
         )
+    spec.refuse_survey("A meta-analysis plot", "Use a group term for studies that are alike.")
     if (spec.training.counts != 1).any():
         raise BayesRegError(
             "weights= counts repeats of a row, and a meta-analysis draws each study once. Leave "

@@ -12,13 +12,14 @@ import pandas as pd
 
 from bayesreg.analysis import checks, estimates, evidence, points, predictions, scores, survival
 from bayesreg.api.criticism import Criticism
+from bayesreg.api.questions import Questions
 from bayesreg.api.workflow import Workflow
 from bayesreg.base.display import Card
 from bayesreg.base.errors import BayesRegError
 from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
 from bayesreg.inference import default_priors
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import describe
+from bayesreg.model import describe, surveys
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -30,7 +31,7 @@ _SHOWN = 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit(Card, Workflow, Criticism):
+class Fit(Card, Questions, Workflow, Criticism):
     """An immutable posterior, from ``model.fit`` by any method, or from `load`."""
 
     _posterior: Posterior
@@ -39,6 +40,7 @@ class Fit(Card, Workflow, Criticism):
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
         posterior, problems = self._posterior, self._posterior.diagnostics.problems
         lines = [("method", f"{self.method}, {len(posterior.flat):,} draws, seed {posterior.seed}")]
+        lines += surveys.describe(posterior.spec)
         lines += [("problem", text) for text in problems] or [("checks", "all passed")]
         return describe.title(posterior.spec), lines
 
@@ -102,7 +104,8 @@ class Fit(Card, Workflow, Criticism):
             Give each row of `summary` a variable of that name, and the response its own name, with
             " over " for "/". A name that clashes, such as ``draw``, gains "_" and a warning.
         log_likelihood, posterior_predictive : bool
-            Each is a whole rows-by-draws array. Weighted rows are written out as repeats.
+            Each is a whole rows-by-draws array. Weighted rows are written out as repeats. A
+            survey's stand once each, and it has no ``log_likelihood``.
         log_prior : bool
             Of the parameters as reported, with no Jacobian.
         prior : bool
@@ -362,7 +365,12 @@ class Fit(Card, Workflow, Criticism):
         return evidence.elbo(self._posterior)
 
     def report(
-        self, path: str | os.PathLike[str], *, test: Any = None, title: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        test: Any = None,
+        title: str | None = None,
+        suggest: bool = False,
     ) -> Path:
         """Write one self-contained HTML page that opens with a verdict.
 
@@ -372,6 +380,8 @@ class Fit(Card, Workflow, Criticism):
         test : table or (X, y), optional
             Held-out rows to check and score.
         title : str, optional
+        suggest : bool
+            Also run `suggest`, and show the better models that it finds.
 
         Returns
         -------
@@ -379,7 +389,7 @@ class Fit(Card, Workflow, Criticism):
         """
         from bayesreg import report
 
-        return report.write(self, path, test=test, title=title)
+        return report.write(self, path, test=test, title=title, suggest=suggest)
 
     def save(self, path: str | os.PathLike[str], *, include_data: bool = True) -> None:
         """Write the fit to one netCDF file, atomically; `load` and ArviZ open it.

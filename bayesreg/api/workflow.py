@@ -7,11 +7,10 @@ from typing import Any
 import pandas as pd
 
 from bayesreg.analysis import kfold, loo, metrics, trust
-from bayesreg.api.questions import Questions
 from bayesreg.inference.posterior import Posterior
 
 
-class Workflow(Questions):
+class Workflow:
     """Methods of `Fit`; not a class to use by itself."""
 
     _posterior: Posterior

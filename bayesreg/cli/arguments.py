@@ -125,6 +125,7 @@ def _flag(group: Any, name: str, key: str, value: bool, words: str) -> None:
 def _outputs(sub: argparse.ArgumentParser, stem: str) -> None:
     sub.add_argument("-o", "--out", metavar="DIR", help=f"by default out/NAME, named after {stem}")
     _flag(sub, "--no-plots", "plots", False, "draw nothing, which is quicker")
+    _flag(sub, "--suggest", "suggest", True, "fit the remedies of failed checks, and rank them")
     sub.add_argument("--strict", action="store_true", help="exit with status 3 if a check fails")
     sub.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
@@ -143,6 +144,9 @@ def _model(sub: argparse.ArgumentParser) -> None:
     add("--event", metavar="LABEL", help="the label counted as 1")
     add("--sigma", type=number_or_text, help="the known sd of the noise: a number or a column")
     add("--weights", metavar="COLUMN", help="frequency weights")
+    add("--survey-weights", metavar="COLUMN", help="a survey's sampling weights")
+    add("--clusters", metavar="COLUMN", help="a survey's first-stage clusters")
+    add("--strata", metavar="COLUMN", help="a survey's strata")
     add("--trials", type=number_or_text, help="binomial trials: a number or a column")
     add(
         "--levels",

@@ -77,6 +77,7 @@ class Config:
     prob: float = 0.9
     plots: bool = True
     include_data: bool = True
+    suggest: bool = False
 
 
 def load(path: str | os.PathLike[str], *, scheduler: str | None = None) -> Config:

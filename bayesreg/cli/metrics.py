@@ -24,6 +24,7 @@ def of_fit(fit: br.Fit, summary: pd.DataFrame) -> dict[str, Any]:
         "family": model.family,
         "link": model.link,
         "rows": model.n_rows,
+        "design_based": model.design_based,
         "priors": model.priors,
         "method": fit.method,
         "options": fit.options,
@@ -61,6 +62,7 @@ def _model(chapter: Chapter, file: str) -> dict[str, Any]:
         "smooths": findings.smooths,
         "effects": findings.effects,
         "odds_ratios": findings.odds_ratios,
+        "rate_ratios": findings.rate_ratios,
         "time_ratios": findings.time_ratios,
         "hazard_ratios": findings.hazard_ratios,
         "training_misfit": findings.training_misfit,
@@ -76,6 +78,7 @@ def _model(chapter: Chapter, file: str) -> dict[str, Any]:
         "log_evidence": findings.evidence,
         "elbo": findings.elbo,
         "sensitivity": findings.sensitivity,
+        "suggestions": findings.suggestions,
     }
     head = {"file": file, "passed": chapter.passed, "verdict": _verdict(chapter.verdict)}
     return head | of_fit(findings.fit, findings.summary) | _results(outcomes)

@@ -19,7 +19,6 @@ from bayesreg.report.blocks import Picture
 from bayesreg.report.findings import gather
 
 FAILED_CHECK = 3
-_PRINTED = ("model", "estimates", "points", "checks", "scores", "diagnostics")
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -38,15 +37,15 @@ def execute(options: argparse.Namespace) -> int:
             console.show("\n\n".join(f"[{run.jobs[k].key}]\n{m}" for k, m in models.items()))
             return 0
         writing.folder(out)
-        findings = {}
+        findings, progress = {}, False if options.quiet else None
         for name, job in run.jobs.items():
             label = name if len(models) > 1 else "the model"
             say(f"Fitting {label} by {job.fit['method']}")
             with _blaming(job, run):
-                fit = models[name].fit(progress=False if options.quiet else None, **job.fit)
+                fit = models[name].fit(progress=progress, **job.fit)
                 fit.save(out / files[name], include_data=run.include_data)
                 say(f"Checking and scoring {label}")
-                findings[name] = gather(fit, test, run.prob, run.checks)
+                findings[name] = gather(fit, test, run.prob, run.checks, run.suggest, progress)
         say("Writing the report")
         report = document.assemble(findings, run.title, run.plots, _provenance(run), br.compare)
     pictures = _pictures(report)
@@ -70,7 +69,8 @@ def _config(options: argparse.Namespace) -> tuple[Config, str]:
         run = config.parse(arguments.as_config(options), Path())
         return run, Path(run.data.name).stem
     run = config.load(options.config, scheduler=options.scheduler)
-    return replace(run, plots=run.plots and options.plots is None), Path(options.config).stem
+    plots, suggest = run.plots and options.plots is None, run.suggest or bool(options.suggest)
+    return replace(run, plots=plots, suggest=suggest), Path(options.config).stem
 
 
 def _tables(run: Config) -> tuple[Any, Any]:
@@ -122,8 +122,10 @@ def _build(run: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], Any
         raise unknown("column in checks.by,", by, train.columns)
     if test is None:
         return models, None
-    # Test rows may go without weights, and then each counts once.
-    optional = {job.model.get("weights") for job in run.jobs.values()}
+    # Test rows may go without weights, and then each counts once. They need no design.
+    keys = ("weights", "survey_weights", "clusters", "strata")
+    optional = {job.model.get(key) for job in run.jobs.values() for key in keys}
+    optional -= {column for model in models.values() for column in model.predictors}
     for column in (column for columns in used.values() for column in columns):
         if column not in test.columns and column not in optional:
             raise BayesRegError(f"In the test rows: {unknown('column', column, test.columns)}")
@@ -163,7 +165,7 @@ def _print(report: document.Report) -> None:
     for chapter in report.chapters:
         heading = f"Model {chapter.name}" if report.comparison else report.title
         parts += [f"{heading}\n{'=' * min(len(heading), 100)}"]
-        parts += [section for section in chapter.sections if section.key in _PRINTED]
+        parts += chapter.sections
     parts += [report.comparison] if report.comparison else []
     parts += ["\n".join(["Verdict", *map(str, report.verdict)]), ""]
     console.show("\n\n".join(map(str, parts)).removesuffix("\n"))

@@ -79,6 +79,9 @@ class Model(Section):
     sigma: float | Column = UNSET
     event: str | float | bool = UNSET
     weights: Column = UNSET
+    survey_weights: Column = UNSET
+    clusters: Column = UNSET
+    strata: Column = UNSET
     trials: Count | Column = UNSET
     levels: Levels = UNSET
     censored: Column = UNSET
@@ -130,6 +133,7 @@ class Output(Section):
     prob: Share = UNSET
     plots: bool = UNSET
     include_data: bool = UNSET
+    suggest: bool = UNSET
 
 
 class TopLevel(Section):

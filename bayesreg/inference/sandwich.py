@@ -96,7 +96,7 @@ class _Columns:
                 self.r[at, at] = r_factor(np.vstack([r_factor(x) * size, self.prior[:, at]]))
                 inverse = linalg.solve_triangular(self.r[at, at], np.eye(x.shape[1]))
                 x, self.prior[:, at] = x @ inverse, self.prior[:, at] @ inverse
-            self.each.append(sparse.hstack([x, *effects], format="csr") if rows.groups else x)
+            self.each.append(sparse.hstack([sparse.csr_array(x), *effects]) if rows.groups else x)
             start += len(slots)
 
     @staticmethod

@@ -15,7 +15,12 @@ __all__ = ["write"]
 
 
 def write(
-    fit: Fit, path: str | os.PathLike[str], test: Any = None, title: str | None = None
+    fit: Fit,
+    path: str | os.PathLike[str],
+    test: Any = None,
+    title: str | None = None,
+    *,
+    suggest: bool = False,
 ) -> Path:
     """Write one self-contained HTML page about a fit, atomically.
 
@@ -31,6 +36,8 @@ def write(
         Held-out rows to check and score.
     title : str, optional
         By default the kind of model and its formula.
+    suggest : bool
+        Also run ``fit.suggest()``, and show the better models that it finds.
 
     Returns
     -------
@@ -45,6 +52,8 @@ def write(
         raise BayesRegError(f"A report needs a Fit, from model.fit(); got {type(fit).__name__}.")
     if not isinstance(title, str | None):
         raise BayesRegError(f"title must be text; got {title!r}.")
+    if not isinstance(suggest, bool):
+        raise BayesRegError(f"suggest must be True or False; got {suggest!r}.")
     if not isinstance(path, str | os.PathLike):
         raise BayesRegError(f"path must name a file, such as 'report.html'; got {path!r}.")
     target = Path(path).expanduser()
@@ -54,6 +63,6 @@ def write(
         )
     # Entered first, so that a path that cannot be written fails before the long work.
     with replacing(target) as scratch:
-        page = document.assemble({"fit": findings.gather(fit, test)}, title)
+        page = document.assemble({"fit": findings.gather(fit, test, suggest=suggest)}, title)
         scratch.write_bytes(page.html())
     return target

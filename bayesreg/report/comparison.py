@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import listing
+from bayesreg.plots import forests
 from bayesreg.report import naming, pictures, problems
 from bayesreg.report.blocks import ABSENT, Block, Pairs, Section, Table, Text, number
 from bayesreg.report.findings import Findings, Outcome, attempt
@@ -154,6 +155,13 @@ def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -
     if plots and first and not _one_model(findings):
         caption = f"The models by {_BY[first]}."
         blocks.append(pictures.draw("comparison", caption, rankings[first].value.plot))
+    if plots:
+        posteriors = {name: one.fit._posterior for name, one in findings.items()}
+        names = [n for fit in fits for n in fit.model._spec.recipe.design.names if n != "Intercept"]
+        caption, prob = "The slopes of each model.", next(iter(findings.values())).prob
+        if names:
+            plot = forests.coefficients
+            blocks.append(pictures.draw("forest", caption, plot, posteriors, names, prob))
     guide = (
         "Higher scores are better. A difference is clear only if it is above about 4 and twice its "
         "standard error. The evidence also depends on how wide the priors are."

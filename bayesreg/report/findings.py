@@ -85,6 +85,7 @@ class Findings:
     smooths: Outcome
     effects: Outcome
     odds_ratios: Outcome
+    rate_ratios: Outcome
     time_ratios: Outcome
     hazard_ratios: Outcome
     training_misfit: Outcome
@@ -102,6 +103,7 @@ class Findings:
     elbo: Outcome
     sensitivity: Outcome
     influence: Outcome
+    suggestions: Outcome
 
     @property
     def is_effect(self) -> np.ndarray:
@@ -158,9 +160,14 @@ def _evidence(fit: Fit) -> Outcome:
 
 @threads.single_threaded
 def gather(
-    fit: Fit, test: Any, prob: float = 0.9, checks: Mapping[str, Any] | None = None
+    fit: Fit,
+    test: Any,
+    prob: float = 0.9,
+    checks: Mapping[str, Any] | None = None,
+    suggest: bool = False,
+    progress: bool | None = None,
 ) -> Findings:
-    """Analyse a fit. ``checks`` are keywords of ``fit.ppc``."""
+    """Analyse a fit. ``checks`` are keywords of ``fit.ppc``, and ``progress`` is of ``suggest``."""
     model, summary, asked = fit.model, fit.summary(prob=prob), dict(checks or {})
 
     def held_out(call: Callable[..., Any], **options: Any) -> Outcome:
@@ -185,6 +192,8 @@ def gather(
     # The ELBO's gap needs the evidence, and would compute it after all.
     bounded = fit.method in ("laplace", "vi") and problems.of(fit).computed
     family, unsmoothed = model._spec.family, loo.mostly_unsmoothed(fit._posterior)
+    # In a model of times they are the time ratios.
+    rates = family.multiplicative and not family.accelerated
     return Findings(
         fit=fit,
         test=test,
@@ -196,6 +205,7 @@ def gather(
         smooths=attempt(fit.smooths) if model._spec.wiggles else Outcome(),
         effects=_effects(fit, predictors, prob),
         odds_ratios=attempt(fit.odds_ratios, prob=prob) if family.odds else Outcome(),
+        rate_ratios=attempt(fit.rate_ratios, prob=prob) if rates else Outcome(),
         time_ratios=attempt(fit.time_ratios, prob=prob) if family.accelerated else Outcome(),
         hazard_ratios=attempt(fit.hazard_ratios, prob=prob) if family.hazard_power else Outcome(),
         training_misfit=attempt(fit.checks),
@@ -213,4 +223,5 @@ def gather(
         elbo=attempt(fit.elbo) if bounded else Outcome(),
         sensitivity=row_by_row(fit.sensitivity),
         influence=row_by_row(fit.influence, unsmoothed, n=5),
+        suggestions=attempt(fit.suggest, progress=progress) if suggest else Outcome(),
     )

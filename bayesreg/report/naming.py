@@ -41,4 +41,5 @@ def origin(fit: Fit) -> str:
     count = fit.model.n_rows
     rows = "" if count is None else f" to {count:,} row{'s' * (count != 1)}"
     saved = " The fit was saved without its rows." * (count is None)
+    saved += " It is a survey, and the spread is design-based." * fit.model.design_based
     return f"Fitted{rows} by {method(fit)}, with {draws(fit):,} draws.{saved}"

@@ -73,15 +73,9 @@ def _some(findings: Findings) -> str:
     return f" {shown} of the {total:,} parameters are shown." * (shown < total)
 
 
-def estimates(findings: Findings) -> list[Block]:
-    """Intervals, curves along the first predictors, and group effects."""
-    model, plot, prob = findings.fit.model, findings.fit.plot, findings.prob
-    # The intercept is often on another scale, and would squeeze the rest into dots.
-    names = [name for name in findings.summary.index[~findings.is_effect] if name != "Intercept"]
-    blocks = [draw("forest", "Means and intervals.", plot.forest, names or None, prob=prob)]
-    if len(model._spec.layout.slots("basis")):
-        caption = "What each smooth or monotone term adds to its predictor."
-        blocks.append(draw("smooths", caption, plot.smooths, prob=prob))
+def effects(findings: Findings) -> list[Block]:
+    """Curves along the first predictors."""
+    model, plot, prob, blocks = findings.fit.model, findings.fit.plot, findings.prob, []
     rows, words = (findings.test, "held-out") if model.n_rows is None else (None, "training")
     if model.n_rows is not None or rows is not None:
         for k, name in enumerate(findings.predictors[:MOST_CURVES], 1):
@@ -90,6 +84,18 @@ def estimates(findings: Findings) -> list[Block]:
             if len(model.predictors) > 1:
                 caption += " The other predictors are held fixed, so it need not follow every row."
             blocks.append(draw(file, caption, plot.predictions, name, data=rows, prob=prob))
+    return blocks
+
+
+def estimates(findings: Findings) -> list[Block]:
+    """Intervals, smooths and group effects."""
+    model, plot, prob = findings.fit.model, findings.fit.plot, findings.prob
+    # The intercept is often on another scale, and would squeeze the rest into dots.
+    names = [name for name in findings.summary.index[~findings.is_effect] if name != "Intercept"]
+    blocks = [draw("forest", "Means and intervals.", plot.forest, names or None, prob=prob)]
+    if len(model._spec.layout.slots("basis")):
+        caption = "What each smooth or monotone term adds to its predictor."
+        blocks.append(draw("smooths", caption, plot.smooths, prob=prob))
     if model.groups:
         caption = "The effect of each group, in order of size."
         blocks.append(draw("group-effects", caption, plot.group_effects, prob=prob))

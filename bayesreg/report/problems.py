@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from bayesreg.inference import default_priors
+from bayesreg.inference import default_priors, design_based
 from bayesreg.inference.modes import masses
 
 if TYPE_CHECKING:
@@ -12,11 +12,15 @@ if TYPE_CHECKING:
 
 
 class Problems(NamedTuple):
-    """The draws failed a check; another mode holds mass; a default prior sets the answer."""
+    """The draws failed a check; another mode holds mass; a default prior sets the answer.
+
+    ``design`` has the doubts about a survey's spread.
+    """
 
     draws: list[str]
     modes: list[str]
     priors: list[str]
+    design: list[str]
 
     @property
     def computed(self) -> bool:
@@ -29,4 +33,6 @@ def of(fit: Fit) -> Problems:
     problems = fit.diagnostics().problems
     modes = [text for text in problems if text.startswith(masses.PREFIX)]
     priors = [text for text in problems if text.startswith(default_priors.PREFIX)]
-    return Problems([text for text in problems if text not in modes + priors], modes, priors)
+    design = [text for text in problems if text.startswith(design_based.PREFIX)]
+    draws = [text for text in problems if text not in modes + priors + design]
+    return Problems(draws, modes, priors, design)

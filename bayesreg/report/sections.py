@@ -33,6 +33,8 @@ _MEASURES = {
     "integrated_effects": "group effects integrated out, then drawn",
     "pareto_k": "Pareto k",
     "importance_ess": "importance ESS",
+    "min_design_effect": "smallest design effect on a coefficient's variance",
+    "max_design_effect": "largest design effect on a coefficient's variance",
     "max_mean_shift": "largest shift of a mean, in sds",
 }
 
@@ -69,8 +71,59 @@ def _shown(outcome: Outcome, name: str, show: Callable[[Any], Block]) -> list[Bl
     return [show(outcome.value), *(Text(note, "caution") for note in outcome.notes)]
 
 
+def suggestions(findings: Findings) -> Section:
+    """The better models that ``fit.suggest`` found, or why there are none."""
+    outcome = findings.suggestions
+    if not outcome:
+        return Section("suggestions", "What to try", "", [Text(outcome.reason, "absent")])
+    blocks: list[Block] = [
+        Pairs(
+            f"{rank}. {row.formula} ({row.family})",
+            [
+                ("gain", f"{row.elpd_diff:,.1f} nats of leave-one-out score (se {row.se:,.1f})"),
+                ("reason", row.reason),
+                ("call", row.call),
+            ],
+        )
+        for rank, row in enumerate(outcome.value.itertuples(), 1)
+    ]
+    blocks += [Text(note, "caution") for note in outcome.notes]
+    return Section("suggestions", "What to try", "", [Text(outcome.value.verdict), *blocks])
+
+
+def _meaning(findings: Findings) -> str:
+    """What an interval means."""
+    share = percent(findings.prob)
+    if findings.fit.model.design_based:
+        return f"The intervals are design-based: {share} of such surveys would hold the truth."
+    return f"Given the model, each value lies in its interval with probability {share}."
+
+
+def effects(findings: Findings) -> Section:
+    """What the predictors mean for the response, in its own units."""
+    model, prob, blocks = findings.fit.model, findings.prob, list[Block]()
+    spec = model._spec
+    subject = "each level's probability" if model.levels else spec.recipe.response.text
+    subject = f"the probability of {subject}" if spec.family.events else subject
+    outcomes = {
+        f"Average effects on {subject}": findings.effects,
+        "Odds ratios": findings.odds_ratios,
+        "Rate ratios": findings.rate_ratios,
+        "Time ratios": findings.time_ratios,
+        "Hazard ratios": findings.hazard_ratios,
+    }
+    for caption, outcome in outcomes.items():
+        blocks += _shown(outcome, caption, partial(Table.of, caption, names=bounds(prob), by="sd"))
+    guide = (
+        f"An average effect is the change in the expected response per unit of a predictor, or "
+        f"between two levels; it is an association, and need not be a cause. {_meaning(findings)}"
+    )
+    hidden = " A smooth's average effect can hide a rise and a fall, so look at its curve."
+    return Section("effects", "Effects", guide + hidden * bool(findings.smooths), blocks)
+
+
 def estimates(findings: Findings) -> Section:
-    """The parameters, and what they mean for the response."""
+    """The parameters."""
     summary, effect, prob = findings.summary, findings.is_effect, findings.prob
     blocks: list[Block] = [summary_table(summary[~effect], prob)]
     if effect.any():
@@ -78,24 +131,8 @@ def estimates(findings: Findings) -> Section:
     names, digits = {"max_edf": "at most"}, {"edf": 1, "max_edf": 0, "k": 0}
     wiggliness = partial(Table.of, "Smooths", names=names, digits=digits)
     blocks += _shown(findings.smooths, "Smooths", wiggliness)
-    subject = "each level's probability" if findings.fit.model.levels else "the response"
-    outcomes = {
-        f"Average effects on {subject}": findings.effects,
-        "Odds ratios": findings.odds_ratios,
-        "Time ratios": findings.time_ratios,
-        "Hazard ratios": findings.hazard_ratios,
-    }
-    for caption, outcome in outcomes.items():
-        blocks += _shown(outcome, caption, partial(Table.of, caption, names=bounds(prob), by="sd"))
-    guide = (
-        f"Given the model, each value lies in its interval with probability {percent(prob)}. An "
-        f"average effect is the change in the expected response per unit of a predictor, or "
-        f"between two levels; it is an association, and need not be a cause."
-    )
-    guide += (
-        " A smooth's edf counts its effective degrees of freedom, and is 1 for a straight line. "
-        "Its average effect can hide a rise and a fall, so look at its curve."
-    ) * bool(findings.smooths)
+    edf = " A smooth's edf counts its effective degrees of freedom, and is 1 for a straight line."
+    guide = _meaning(findings) + edf * bool(findings.smooths)
     return Section("estimates", "Estimates", guide, blocks)
 
 
@@ -226,12 +263,15 @@ def of(findings: Findings, plots: bool) -> list[Section]:
     def illustrated(section: Section, draw: Callable[[Findings], list[Block]]) -> Section:
         return replace(section, blocks=[*section.blocks, *draw(findings)]) if plots else section
 
+    asked = findings.suggestions or findings.suggestions.reason
     return [
+        *([suggestions(findings)] if asked else []),
+        *([illustrated(effects(findings), pictures.effects)] if findings.predictors else []),
         model(findings.fit),
         illustrated(estimates(findings), pictures.estimates),
-        illustrated(points(findings), pictures.points),
         illustrated(checks(findings), pictures.checks),
         scoring.section(findings),
+        illustrated(points(findings), pictures.points),
         illustrated(diagnostics(findings), pictures.diagnostics),
     ]
 

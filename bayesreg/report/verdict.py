@@ -50,21 +50,15 @@ def converged(findings: Findings) -> Answer:
         reply = "Not to one answer. The model and the data allow several, however long it runs."
         return Answer("converged", "bad", reply, wrong.modes)
     if fit.method == "exact":
-        return Answer("converged", "good", "Yes. The posterior is exact, with nothing to converge.")
+        what = "pseudo-posterior" if fit.model.design_based else "posterior"
+        return Answer("converged", "good", f"Yes. The {what} is exact, with nothing to converge.")
     if fit.method == "nuts":
-        chains, values = fit.options["chains"], checks.values
+        chains = fit.options["chains"]
         who = f"The {chains} chains" if chains > 1 else "The two halves of the one chain"
-        detail = (
-            f"R-hat is at most {values['max_r_hat']:.3f}, the draws are worth at least "
-            f"{min(values['min_ess_bulk'], values['min_ess_tail']):,.0f} independent ones, and "
-            f"none diverged."
-        )
-        return Answer("converged", "good", f"Yes. {who} agree.", [detail])
+        return Answer("converged", "good", f"Yes. {who} agree.")
     reply = f"Yes. The draws from {naming.method(fit)} passed their check against the posterior."
-    if (k := checks.pareto_k) is None:
-        return Answer("converged", "good", reply, [])
-    harmless = " That is high, but harmless here, since the weights are nearly equal." * (k > 0.7)
-    return Answer("converged", "good", reply, [f"Pareto k is {k:z.2f}.{harmless}"])
+    harmless = "Pareto k is high, but harmless here, since the weights are nearly equal."
+    return Answer("converged", "good", reply, [harmless] * ((checks.pareto_k or 0) > 0.7))
 
 
 def _accuracy(findings: Findings) -> list[str]:
@@ -165,6 +159,17 @@ def _about_rows(findings: Findings) -> list[str]:
     return lines
 
 
+def _about_suggestions(findings: Findings) -> list[str]:
+    """The best of the models that were tried."""
+    if not findings.suggestions or (table := findings.suggestions.value).empty:
+        return []
+    best = table.iloc[0]
+    return [
+        f"Of the remedies that were fitted, the best is {best.formula} with the {best.family} "
+        f"family, which gains {best.elpd_diff:,.1f} nats (se {best.se:,.1f}). See What to try."
+    ]
+
+
 def of(findings: Findings) -> list[Answer]:
     """The three answers for one fit."""
     first, second, wrong = converged(findings), fits(findings), problems.of(findings.fit)
@@ -177,6 +182,8 @@ def of(findings: Findings) -> list[Answer]:
     # The priors come first, since one that is too tight also causes misfit.
     steps = [
         *(wrong.priors or _about_priors(findings)),
+        *wrong.design,
+        *_about_suggestions(findings),
         *misfit.remedies(findings),
         *_about_rows(findings),
     ]

@@ -67,6 +67,7 @@ def groups(posterior: Posterior) -> dict[str, xr.Dataset]:
     spec = posterior.spec
     by_name = {"posterior": parameters(spec.layout, posterior.theta)}
     by_name["posterior"].attrs = {"inference_library": "bayesreg", "method": posterior.method}
+    by_name["posterior"].attrs |= {"spread": "design-based"} if spec.recipe.survey else {}
     if posterior.stats:
         stats = {name: (SAMPLE, values.copy()) for name, values in posterior.stats.items()}
         by_name["sample_stats"] = xr.Dataset(stats, _sample_coords(posterior.shape))
