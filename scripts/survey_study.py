@@ -43,9 +43,9 @@ def coverage(family: str, clusters: int, samples: int) -> pd.Series:
 
 
 if __name__ == "__main__":
-    samples, *sizes = map(int, sys.argv[1:] or ["500"])
+    samples, *sizes = map(int, sys.argv[1:] or ["600"])
     for family in FAMILIES:
-        for clusters in sizes or (15, 30, 60, 120):
+        for clusters in sizes or (15, 30, 60):
             print(
                 family, clusters, coverage(family, clusters, samples).round(1).to_dict(), flush=True
             )

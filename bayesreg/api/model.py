@@ -173,8 +173,9 @@ class Model(Card):
         Fit
         """
         options |= {"draws": draws, "chains": chains, "seed": seed, "progress": progress}
+        if self.design_based:
+            return Fit(design_based.fit(self._spec, method, **options), self)
         posterior = inference.announce(inference.run(self._spec, method, **options))
-        posterior = design_based.adjusted(posterior)
         return Fit(posterior, Model(posterior.spec))
 
     def prior_predictive(

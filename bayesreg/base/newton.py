@@ -60,10 +60,16 @@ def _step(local: Local, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distance, jacobian, left, right = local.nonsmooth
     rows = jacobian @ root
     size = np.linalg.norm(rows, axis=1)
-    rows = rows / size[:, None]
-    target = gradient + np.linalg.lstsq(rows, distance / size)[0]
-    dual = lsq_linear(rows.T, target, (-left * size, right * size), method="bvls", tol=1e-14)
-    return gradient - rows.T @ dual.x, dual.active_mask == 0
+    # A climb in some of the parameters cannot reach the kinks of the others.
+    on_kink, near = np.zeros(len(size), dtype=bool), size > 0
+    if not near.any():
+        return gradient, on_kink
+    rows, size = rows[near] / size[near, None], size[near]
+    target = gradient + np.linalg.lstsq(rows, distance[near] / size)[0]
+    bounds = -left[near] * size, right[near] * size
+    dual = lsq_linear(rows.T, target, bounds, method="bvls", tol=1e-14)
+    on_kink[near] = dual.active_mask == 0
+    return gradient - rows.T @ dual.x, on_kink
 
 
 def maximise(

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from bayesreg import inference
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.labels import label_of
@@ -17,12 +19,15 @@ from bayesreg.data.survey import Sampled, unequal
 from bayesreg.inference import sandwich
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import surveys
+from bayesreg.model.priors.layout import Layout
+from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 
 PREFIX = "The design-based spread"
 # With these many degrees of freedom, or clusters of equal weight, 90% intervals start to fail.
 _FEWEST_DEGREES, _FEWEST_EFFECTIVE = 20, 10
 _HALVINGS, _HELD_BACK = 8, 0.1
+_EFFICIENT = 0.3
 
 
 def _of_units(spec: Spec, units: Sampled) -> Iterator[str]:
@@ -63,9 +68,18 @@ def _of_terms(spec: Spec, units: Sampled) -> Iterator[str]:
             )
 
 
-def _inside(spec: Spec, theta: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, float]:
+def _layout(spec: Spec, theta: np.ndarray) -> Layout:
+    """A parameter of the user's own family may take either sign, and is then moved as it is."""
+    layout = spec.layout
+    signed = {k: "identity" for k, slot in layout.scalars.items() if theta[:, slot].min() <= 0}
+    return replace(layout, ranges=layout.ranges | signed)
+
+
+def _inside(
+    spec: Spec, layout: Layout, theta: np.ndarray, moves: np.ndarray
+) -> tuple[np.ndarray, float]:
     """Move each draw, but less far if a prior would then rule it out; also the share of those."""
-    layout, u = spec.layout, spec.layout.unbounded(theta)
+    u = layout.unbounded(theta)
     result, left, shares = theta.copy(), np.arange(len(theta)), []
     for halving in range(_HALVINGS):
         moved = layout.bounded(u[left] + moves[left] / 2**halving)[0]
@@ -78,21 +92,39 @@ def _inside(spec: Spec, theta: np.ndarray, moves: np.ndarray) -> tuple[np.ndarra
     return result, shares[0]
 
 
-@single_threaded
-def adjusted(posterior: Posterior) -> Posterior:
-    """A survey's fit with the spread that its design implies, and warnings; any other as it is."""
-    spec, flat, checks = posterior.spec, posterior.flat, posterior.diagnostics
-    if spec.recipe.survey is None:
-        return posterior
-    units = surveys.units(spec)
+def _adjusted(posterior: Posterior, units: Sampled) -> tuple[np.ndarray, float, float]:
+    """The draws after their moves, the share that were held back, and the mean design effect."""
+    spec, flat = posterior.spec, posterior.flat
+    layout = _layout(spec, flat)
     try:
-        moves = sandwich.moves(spec, flat, units)
+        moves, effect = sandwich.moves(spec, layout, flat, units)
     except np.linalg.LinAlgError:
         raise BayesRegError(
             f"{PREFIX} cannot be found: it needs a posterior that is roughly Gaussian, and this "
             f"one is flat or has several modes. Use a simpler model, firmer priors, or more draws."
         ) from None
-    theta, held = _inside(spec, flat, moves)
+    return *_inside(spec, layout, flat, moves), effect
+
+
+def _powered(spec: Spec, power: float) -> Spec:
+    """The model with its likelihood raised to a power."""
+    rows = replace(spec.training, weights=power * spec.training.counts)
+    return replace(spec, source=InMemory(spec.source.reader, spec.table, encoded=rows))
+
+
+@single_threaded
+def fit(spec: Spec, method: str, **options: Any) -> Posterior:
+    """Fit the pseudo-posterior, give it the spread that the design implies, and warn."""
+    units, power, most = surveys.units(spec), 1.0, 1 / spec.training.counts.min()
+    posterior = inference.run(spec, method, **options)
+    theta, held, effect = _adjusted(posterior, units)
+    # Weights that average 1 can hide most of what an oversampled group shows, such as the cases of
+    # a rare disease. The prior and the skew of so few cases would then move the answer.
+    while effect < _EFFICIENT and power < _EFFICIENT * most:
+        power = min(power / max(effect, 1 / most), most)
+        posterior = inference.run(_powered(spec, power), method, **options)
+        theta, held, effect = _adjusted(posterior, units)
+    flat, checks = posterior.flat, inference.announce(posterior).diagnostics
     problems = [*_of_units(spec, units), *_of_terms(spec, units)]
     if held > _HELD_BACK:
         problems.append(
@@ -103,8 +135,9 @@ def adjusted(posterior: Posterior) -> Posterior:
         warn(problem, DataWarning)
     head = slice(len(spec.layout.slots("coef")) or spec.layout.head)
     with np.errstate(all="ignore"):
-        ratios = theta[:, head].var(axis=0) / flat[:, head].var(axis=0)
+        ratios = theta[:, head].var(axis=0) / flat[:, head].var(axis=0) / power
     values = {"min_design_effect": float(ratios.min()), "max_design_effect": float(ratios.max())}
+    values |= {"likelihood_power": float(power)} if power > 1 else {}
     return Posterior(
         spec,
         theta.reshape(posterior.theta.shape),

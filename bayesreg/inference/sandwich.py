@@ -11,6 +11,7 @@ usual J would give it no spread at all. The gradient's variation over the draws 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,75 +21,38 @@ from scipy import linalg, sparse, special
 from bayesreg.data.moments import r_factor
 from bayesreg.data.rows import MU
 from bayesreg.data.survey import Sampled
+from bayesreg.inference import prior_precision
 from bayesreg.model import levels, predictors
 from bayesreg.model.families.base import Derivatives
 from bayesreg.model.likelihood import linked_derivatives
-from bayesreg.model.priors.block import Block
-from bayesreg.model.priors.effects import Effects
-from bayesreg.model.priors.joint import Conjugate
-from bayesreg.model.priors.wiggles import Wiggles
+from bayesreg.model.priors.layout import Layout
 from bayesreg.model.spec import Spec
 
 _MOST_DRAWS, _CELLS = 256, 1 << 23
+# Draws whose variance is this many times that from the curvature are not Gaussian.
+_EXCESS = 1.3
+_DRAWS_PER_PARAMETER = 50
 
 
-def _derivatives(spec: Spec, theta: np.ndarray) -> Derivatives:
+def _derivatives(spec: Spec, layout: Layout, theta: np.ndarray) -> Derivatives:
     """Of each row, in every predictor, and in every scalar on its unbounded scale."""
-    rows, layout = spec.training, spec.layout
+    rows = spec.training
     linked = replace(layout, links=layout.links | {k: layout.ranges[k] for k in layout.scalars})
     with np.errstate(all="ignore"):
         values = predictors.values(layout, rows, theta)
         return linked_derivatives(spec.family, linked, rows.response, values)
 
 
-def _by_secants(spec: Spec, block: Block, u: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """The root curvature of a prior over an sd to each side, which smooths any kink."""
-    steps, at = u.std(axis=0)[slots], np.searchsorted(block.slots, slots)
-    points = np.tile(np.median(u, axis=0), (3, len(slots), 1))
-    points[:, np.arange(len(slots)), slots] += np.outer([-1, 0, 1], steps)
-    theta, slope, _ = spec.layout.bounded(points.reshape(-1, u.shape[1]))
-    logs = block.log_prior(theta)[:, at] + np.log(slope[:, slots])
-    low, middle, high = np.diagonal(logs.reshape(3, len(slots), -1), axis1=1, axis2=2)
-    with np.errstate(all="ignore"):
-        bends = np.nan_to_num((2 * middle - low - high) / steps**2, posinf=0)
-    return np.sqrt(np.maximum(bends, 0))
-
-
-def _prior_root(spec: Spec, u: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """Rows whose products add up to P, with the learned scales at their medians."""
-    theta = spec.layout.bounded(np.median(u, axis=0))[0]
-    size, scalars = len(theta), list(spec.layout.scalars.values())
-    parts, diagonal = [], np.zeros(size)
-    for block in (block for block in spec.blocks if np.isin(block.slots, slots).any()):
-        own = block.slots[:0]
-        if isinstance(block, Effects):
-            factor = block.covariance_factor(spec.layout.bounded(u)[0]).mean(axis=0)
-            parts.append(np.zeros((len(block.levelled), size)))
-            parts[-1][:, block.levelled] = np.kron(np.linalg.inv(factor), np.eye(len(block.dim[1])))
-        elif isinstance(block, Wiggles):
-            diagonal[block.slots] = 1 / block.sds(theta)
-        elif (spread := block.spread(theta)) is not None:
-            diagonal[block.slots] = 1 / spread
-        elif root := block.root(size):
-            own = block.slots[-1:] if isinstance(block, Conjugate) else own
-            parts.append(root.matrix / (theta[own] if len(own) else 1.0))
-            parts[-1][:, scalars] *= spec.layout.bounded(np.median(u, axis=0))[1][scalars]
-        else:
-            own = np.intersect1d(block.slots, slots)
-        if len(own):
-            diagonal[own] = _by_secants(spec, block, u, own)
-    return np.vstack([*(part[:, slots] for part in parts), np.diag(diagonal[slots])])
-
-
 class _Columns:
     """Each parameter's columns, in coordinates z that rounding does not harm: ``z = r @ u``."""
 
-    def __init__(self, spec: Spec, u: np.ndarray) -> None:
-        rows, layout, names = spec.training, spec.layout, (MU, *spec.family.parameters)
+    def __init__(self, spec: Spec, layout: Layout, u: np.ndarray) -> None:
+        rows, names = spec.training, (MU, *spec.family.parameters)
         own = [self._of(spec, name) for name in names]
         self.slots = np.concatenate([slots for slots, _, _ in own])
-        self.prior, self.r = _prior_root(spec, u, self.slots), np.eye(len(self.slots))
-        first = _derivatives(spec, layout.bounded(u[-1])[0])[0]
+        self.prior = prior_precision.root(spec, layout, u, self.slots)
+        self.r = np.eye(len(self.slots))
+        first = _derivatives(spec, layout, layout.bounded(u[-1])[0])[0]
         self.each, start = list[Any](), 0
         for (slots, x, effects), score in zip(own, first, strict=True):
             if x.size:
@@ -162,32 +126,42 @@ def _released(
 
 
 def _mapped(matrix: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """A function of a symmetric matrix that has no eigenvalue below zero, but for rounding."""
+    """A function of a symmetric matrix, whose eigenvalues below zero are first set to zero."""
     values, axes = np.linalg.eigh(matrix)
     return axes * function(np.maximum(values, 0)) @ axes.T
 
 
+def _factor(precision: np.ndarray, z: np.ndarray, smooth: bool) -> np.ndarray:
+    """The Cholesky factor of H + P. Derivatives miss a kink, and the draws ``z`` then give it."""
+    with suppress(np.linalg.LinAlgError):
+        factor = np.linalg.cholesky(precision)
+        if smooth or np.linalg.svdvals(z @ factor).min() ** 2 > len(z) / _EXCESS:
+            return factor
+    if len(z) < _DRAWS_PER_PARAMETER * len(precision):
+        raise np.linalg.LinAlgError
+    return np.linalg.cholesky(np.linalg.inv(z.T @ z / len(z)))
+
+
 def _whitened(
-    spec: Spec, columns: _Columns, draws: np.ndarray, units: Sampled
-) -> tuple[np.ndarray, np.ndarray]:
-    """The Cholesky factor of H + P, and J + P in the coordinates where that is the identity."""
+    spec: Spec, columns: _Columns, derivatives: Iterable[Derivatives], z: np.ndarray, units: Sampled
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The Cholesky factor of H + P; J + P where that is the identity; and the mean of J / H."""
     rows, count = spec.training, len(columns.each)
     bends = [[np.zeros(len(rows)) for _ in range(k + 1)] for k in range(count)]
     scores = np.zeros((count, len(rows)))
 
     def gradients() -> Iterator[np.ndarray]:
         """One draw's at a time, adding up the means on the way."""
-        for theta in draws:
-            first, second = _derivatives(spec, theta)
+        for done, (first, second) in enumerate(derivatives, 1):
             for k, j in zip(*np.tril_indices(count), strict=True):
-                bends[k][j] -= rows.counts * second[k][j] / len(draws)
-            scores[:] += (own := rows.counts * np.array(first)) / len(draws)
+                bends[k][j] += (-rows.counts * second[k][j] - bends[k][j]) / done
+            scores[:] += ((own := rows.counts * np.array(first)) - scores) / done
             yield own
 
     averaged, prior = _covariance(columns, units, gradients()), columns.prior.T @ columns.prior
     if not np.isfinite((bread := columns.gram(bends)) + averaged).all():
         raise np.linalg.LinAlgError
-    factor = np.linalg.cholesky(bread + prior)
+    factor = _factor(bread + prior, z, spec.family.smooth)
     inverse = linalg.solve_triangular(factor, np.eye(len(factor)), lower=True)
     meat = _covariance(columns, units, [scores])
     unseen = inverse @ (averaged - meat) @ inverse.T
@@ -199,22 +173,42 @@ def _whitened(
             meat = _covariance(columns, units, [released])
     # J is itself an estimate, so a 90% interval is made as wide as Student's would be.
     meat *= (special.stdtrit(units.degrees, 0.95) / special.ndtri(0.95)) ** 2
-    return factor, inverse @ (meat + prior) @ inverse.T + unseen
+    meat, prior = inverse @ meat @ inverse.T + unseen, inverse @ prior @ inverse.T
+    return factor, meat + prior, np.trace(meat) / max(len(prior) - np.trace(prior), 1e-9)
 
 
-def moves(spec: Spec, theta: np.ndarray, units: Sampled) -> np.ndarray:
-    """What to add to each draw, on the `Layout.unbounded` scale. Learned scales stay as they are.
+def _stretch(e: np.ndarray, meat: np.ndarray) -> np.ndarray:
+    """The symmetric root of ``meat``, less the identity, for the whitened draws ``e``.
 
-    Raises LinAlgError where the posterior is too far from a Gaussian to have a curvature.
+    That root mixes the parameters least, and is the same however they are coded. Where the data
+    only bound a parameter, as for a level with no events, its draws are wider than the curvature
+    says. That spread is the prior's, so it grows little, and is all but never taken away.
     """
-    rows, u = spec.training, spec.layout.unbounded(theta)
-    columns = _Columns(spec, u)
+    most = _EXCESS * (1 + np.sqrt(2 * len(meat) / len(e))) ** 2  # Beyond Monte Carlo error.
+    part = _mapped(e.T @ e / len(e), lambda variance: np.sqrt(most / np.maximum(variance, most)))
+    change, less = (
+        _mapped(meat, lambda effect: np.sqrt(effect) - 1),
+        np.linalg.matrix_power(part, 4),
+    )
+    wider = _mapped(change, lambda size: size)
+    return part @ wider @ part + less @ (change - wider) @ less
+
+
+def moves(
+    spec: Spec, layout: Layout, theta: np.ndarray, units: Sampled
+) -> tuple[np.ndarray, float]:
+    """What to add to each draw on the ``layout``'s unbounded scale, and the mean design effect.
+
+    Learned scales stay put. Raises LinAlgError where the posterior has no usable curvature.
+    """
+    rows, u = spec.training, layout.unbounded(theta)
+    columns = _Columns(spec, layout, u)
+    z = (u[:, columns.slots] - u[:, columns.slots].mean(axis=0)) @ columns.r.T
     wanted = _CELLS // (len(rows) * len(columns.each))
     wanted = int(np.clip(wanted, 64 if rows.groups else 16, _MOST_DRAWS))
-    factor, meat = _whitened(spec, columns, theta[:: max(len(theta) // wanted, 1)], units)
-    # The symmetric root mixes the parameters least, and is the same however they are coded.
-    stretch, root = _mapped(meat, lambda effect: np.sqrt(effect) - 1), factor.T @ columns.r
-    own = u[:, columns.slots] - u[:, columns.slots].mean(axis=0)
-    result = np.zeros_like(u)
-    result[:, columns.slots] = linalg.solve_triangular(root, stretch @ (root @ own.T)).T
-    return result
+    derivatives = (_derivatives(spec, layout, one) for one in theta[:: max(len(z) // wanted, 1)])
+    factor, meat, effect = _whitened(spec, columns, derivatives, z, units)
+    e = z @ factor
+    result, root = np.zeros_like(u), factor.T @ columns.r
+    result[:, columns.slots] = linalg.solve_triangular(root, _stretch(e, meat) @ e.T).T
+    return result, effect

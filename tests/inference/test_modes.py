@@ -315,3 +315,13 @@ def share_of_wide_groups(data):
     heights = np.array([by_sigma(y.to_numpy(), fixed + sd**2 * same, sigmas) for sd in sds])
     heights += np.log(np.outer(sds, sigmas)) - np.add.outer(sds, sigmas) / s
     return special.softmax(heights)[sds > 2].sum()
+
+
+def test_a_search_in_sigma_alone_passes_over_the_kinks_of_the_slopes():
+    priors = {"*": br.Prior("Laplace", mu=0, b=0.01)}
+    data = simulated.table(n=300)
+    w = br.linear("y ~ x + z", data, priors=priors).fit().point_estimates()["map"]
+    errors = data.y - w.Intercept - w.x * data.x - w.z * data.z
+    # At the mode the likelihood's slope balances the prior's, which is 1 / b.
+    centred = data[["x", "z"]] - data[["x", "z"]].mean()
+    np.testing.assert_allclose(errors @ centred / w.sigma**2, [100, -100], rtol=1e-6)

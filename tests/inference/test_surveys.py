@@ -158,6 +158,51 @@ def test_what_one_cluster_decides_keeps_its_spread(data):
     np.testing.assert_allclose((ours.std() / plain.std())[:-1], 1, atol=0.25)
 
 
+@pytest.mark.filterwarnings("ignore::bayesreg.EstimateWarning")
+def test_a_level_with_no_events_keeps_its_spread():
+    """Its residuals are all near zero, so the usual sandwich would make it look well known."""
+    data = simulated.table("bernoulli", n=300).eval("b = (y == 0) & (index < 20)")
+    ours, plain = (br.logistic("y ~ x + b", data, **o).fit() for o in ({"survey_weights": 1}, {}))
+    assert ours.draws().b.std() == pytest.approx(plain.draws().b.std(), rel=0.1)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + (1 | g)", "y ~ s(x)", "y ~ x; sigma ~ z"])
+def test_a_design_that_does_not_matter_changes_little(formula):
+    data = simulated.table(n=3000)
+    data["y"] += np.sin(data.index % 6) * ("|" in formula)
+    ours, plain = (br.linear(formula, data, **o).fit() for o in ({"survey_weights": 1}, {}))
+    np.testing.assert_allclose(ours.predict(data[:50]).sd, plain.predict(data[:50]).sd, rtol=0.15)
+
+
+def test_copies_in_a_cluster_add_nothing_to_a_hierarchy():
+    data = simulated.table(n=600).eval("y = y + sin(index % 6)")
+    copied = br.linear(
+        "y ~ x + (1 | g)", data.loc[data.index.repeat(9)].reset_index(), clusters="index"
+    )
+    ours, plain = copied.fit(), br.linear("y ~ x + (1 | g)", data).fit()
+    np.testing.assert_allclose(ours.average(by="g").sd, plain.average(by="g").sd, rtol=0.2)
+
+
+@pytest.mark.slow
+def test_a_likelihood_with_a_kink_gets_its_curvature_from_the_draws():
+    """The median of Gaussian noise has the variance pi / 2 sigma^2 / n."""
+    data = pd.DataFrame({"y": stats.norm.ppf((np.arange(4000) + 0.5) / 4000)})
+    family = br.Family("median", dist="Laplace", priors={"b": br.Prior("HalfNormal", sigma=2)})
+    fit = br.glm("y ~ 1", data, family=family, survey_weights=1).fit(draws=4000)
+    assert fit.draws().Intercept.std() == pytest.approx(np.sqrt(np.pi / 2 / 4000), rel=0.06)
+
+
+def test_oversampled_cases_of_a_rare_event_count_in_full():
+    """The odds ratio of a case-control table, and Woolf's standard error of its log."""
+    cells = np.array([120, 80, 60, 140])
+    data = pd.DataFrame({"y": [1, 1, 0, 0], "x": [1, 0, 1, 0], "w": [1, 1, 900, 900]})
+    data = data.loc[data.index.repeat(cells)]
+    draws = br.logistic("y ~ x", data, survey_weights="w", strata="y").fit().draws().x
+    se = np.sqrt((1 / cells).sum())
+    assert draws.mean() == pytest.approx(np.log(120 * 140 / (80 * 60)), abs=0.1 * se)
+    assert draws.std() == pytest.approx(se, rel=0.05)
+
+
 def test_draws_stay_within_a_bounded_prior(data):
     data = data.assign(y=data.y + 0.3 * data.z)
     model = br.linear(surveys.FORMULA, data, priors={"z": br.Prior("HalfNormal")}, **DESIGN)
