@@ -136,3 +136,19 @@ import pytensor
 print(pytensor.config.base_compiledir.name)
 """
     assert run(code, tmp_path, HOME=blocked) == "mine"
+
+
+def test_a_first_plot_leaves_a_notebook_showing_its_own_figures(tmp_path):
+    """As a notebook's does, this backend turns interactive mode on when it is loaded."""
+    (tmp_path / "eager.py").write_text(
+        "import matplotlib\n"
+        "from matplotlib.backends.backend_agg import FigureCanvas\n"
+        "matplotlib.interactive(True)\n"
+    )
+    code = (
+        "import bayesreg as br, matplotlib\n"
+        "br.linear('age ~ educ', br.datasets.load('anes96')).fit('exact').plot.forest()\n"
+        "assert matplotlib.is_interactive()\n"
+    )
+    environment = os.environ | {"MPLBACKEND": "module://eager"}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)

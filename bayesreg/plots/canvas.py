@@ -50,7 +50,10 @@ def _detached() -> Iterator[None]:
     Going through pyplot at all is what makes a notebook display a Figure as a picture.
     """
     import matplotlib.pyplot as plt
+    from matplotlib.backends import backend_registry
 
+    # A notebook's backend turns interactive mode on as it loads, which leaving ioff would undo.
+    backend_registry.load_backend_module(plt.get_backend())
     before = set(plt.get_fignums())
     try:
         with plt.ioff():
