@@ -27,10 +27,17 @@ PREFIX = "The design-based spread"
 # With these many degrees of freedom, or clusters of equal weight, 90% intervals start to fail.
 _FEWEST_DEGREES, _FEWEST_EFFECTIVE = 20, 10
 _HALVINGS, _HELD_BACK = 8, 0.1
-_EFFICIENT = 0.3
+_EFFICIENT, _LEVERAGE = 0.3, 0.2
 
 
-def _of_units(spec: Spec, units: Sampled) -> Iterator[str]:
+def _thin(layout: Layout, leverage: np.ndarray) -> list[str]:
+    """The coefficients and group effects that few clusters inform, the worst first."""
+    slots = layout.slots("coef", "effect")
+    slots = slots[np.argsort(-leverage[slots], kind="stable")]
+    return [layout.labels[slot] for slot in slots if leverage[slot] > _LEVERAGE]
+
+
+def _of_units(spec: Spec, units: Sampled, leverage: np.ndarray) -> Iterator[str]:
     assert spec.recipe.survey is not None
     what, counts = "clusters" if spec.recipe.survey.clusters else "rows", spec.training.counts
     count, strata = int(units.sizes.sum()), len(units.sizes)
@@ -51,6 +58,11 @@ def _of_units(spec: Spec, units: Sampled) -> Iterator[str]:
         yield (
             f"{PREFIX} rests on few {what}: the {count:,} are so unequal in weight that they count "
             f"as {effective:.1f}, {advice}. Look at the heaviest."
+        )
+    elif units.cluster is not None and len(thin := _thin(spec.layout, leverage)):
+        yield (
+            f"{PREFIX} of {listing(thin, 5)} rests on few clusters, about {1 / _LEVERAGE:.0f} or "
+            f"fewer, {advice}. Merge rare levels, or leave out a term that few clusters decide."
         )
 
 
@@ -75,10 +87,9 @@ def _layout(spec: Spec, theta: np.ndarray) -> Layout:
     return replace(layout, ranges=layout.ranges | signed)
 
 
-def _inside(
-    spec: Spec, layout: Layout, theta: np.ndarray, moves: np.ndarray
-) -> tuple[np.ndarray, float]:
+def _inside(spec: Spec, theta: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, float]:
     """Move each draw, but less far if a prior would then rule it out; also the share of those."""
+    layout = _layout(spec, theta)
     u = layout.unbounded(theta)
     result, left, shares = theta.copy(), np.arange(len(theta)), []
     for halving in range(_HALVINGS):
@@ -92,18 +103,15 @@ def _inside(
     return result, shares[0]
 
 
-def _adjusted(posterior: Posterior, units: Sampled) -> tuple[np.ndarray, float, float]:
-    """The draws after their moves, the share that were held back, and the mean design effect."""
+def _adjustment(posterior: Posterior, units: Sampled) -> sandwich.Adjustment:
     spec, flat = posterior.spec, posterior.flat
-    layout = _layout(spec, flat)
     try:
-        moves, effect = sandwich.moves(spec, layout, flat, units)
+        return sandwich.of(spec, _layout(spec, flat), flat, units)
     except np.linalg.LinAlgError:
         raise BayesRegError(
             f"{PREFIX} cannot be found: it needs a posterior that is roughly Gaussian, and this "
             f"one is flat or has several modes. Use a simpler model, firmer priors, or more draws."
         ) from None
-    return *_inside(spec, layout, flat, moves), effect
 
 
 def _powered(spec: Spec, power: float) -> Spec:
@@ -117,15 +125,16 @@ def fit(spec: Spec, method: str, **options: Any) -> Posterior:
     """Fit the pseudo-posterior, give it the spread that the design implies, and warn."""
     units, power, most = surveys.units(spec), 1.0, 1 / spec.training.counts.min()
     posterior = inference.run(spec, method, **options)
-    theta, held, effect = _adjusted(posterior, units)
+    found = _adjustment(posterior, units)
     # Weights that average 1 can hide most of what an oversampled group shows, such as the cases of
     # a rare disease. The prior and the skew of so few cases would then move the answer.
-    while effect < _EFFICIENT and power < _EFFICIENT * most:
-        power = min(power / max(effect, 1 / most), most)
+    while found.effect < _EFFICIENT and power < _EFFICIENT * most:
+        power = min(power / max(found.effect, 1 / most), most)
         posterior = inference.run(_powered(spec, power), method, **options)
-        theta, held, effect = _adjusted(posterior, units)
+        found = _adjustment(posterior, units)
     flat, checks = posterior.flat, inference.announce(posterior).diagnostics
-    problems = [*_of_units(spec, units), *_of_terms(spec, units)]
+    theta, held = _inside(spec, flat, found.moves)
+    problems = [*_of_units(spec, units, found.leverage), *_of_terms(spec, units)]
     if held > _HELD_BACK:
         problems.append(
             f"{PREFIX} is rough, since it would take {held:.0%} of the draws past the bound of a "

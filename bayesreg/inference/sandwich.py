@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse, special
@@ -32,6 +32,17 @@ _MOST_DRAWS, _CELLS = 256, 1 << 23
 # Draws whose variance is this many times that from the curvature are not Gaussian.
 _EXCESS = 1.3
 _DRAWS_PER_PARAMETER = 50
+
+
+class Adjustment(NamedTuple):
+    """What to add to each draw, on the unbounded scale, and the mean design ``effect``.
+
+    A slot's ``leverage`` is about one over the number of clusters that inform it.
+    """
+
+    moves: np.ndarray
+    effect: float
+    leverage: np.ndarray
 
 
 def _derivatives(spec: Spec, layout: Layout, theta: np.ndarray) -> Derivatives:
@@ -89,6 +100,17 @@ class _Columns:
         totals = [adder @ x for adder, x in zip(sets, self.each, strict=True)]
         return sparse.hstack(totals) if sparse.issparse(totals[0]) else np.hstack(totals)
 
+    def along(self, steps: np.ndarray, codes: np.ndarray) -> Iterator[np.ndarray]:
+        """How far each row's predictors move, with the step in z of the row's own set."""
+        edges = np.cumsum([x.shape[1] for x in self.each])
+        for x, own in zip(self.each, np.hsplit(steps, edges), strict=False):
+            if sparse.issparse(x):
+                cells = x.tocoo()
+                moves = cells.data * own[codes[cells.row], cells.col]
+                yield np.bincount(cells.row, moves, len(codes))
+            else:
+                yield np.vecdot(x, own[codes])
+
 
 def _dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
@@ -118,10 +140,8 @@ def _released(
     assert units.cluster is not None
     stratum = units.stratum[np.unique(units.cluster, return_index=True)[1]]
     means = columns.totals(units.stratum, scores) * ((units.sizes > 1) / units.sizes)[:, None]
-    pulls = (columns.totals(units.cluster, scores) - means[stratum]) @ covariance
-    edges = np.cumsum([x.shape[1] for x in columns.each])
-    pairs = zip(columns.each, np.hsplit(pulls, edges), strict=False)
-    moved = list(enumerate(np.vecdot(x, own[units.cluster]) for x, own in pairs))
+    pulls = columns.totals(units.cluster, scores) @ covariance - (means @ covariance)[stratum]
+    moved = list(enumerate(columns.along(pulls, units.cluster)))
     return scores + [sum(bends[max(k, j)][min(k, j)] * m for j, m in moved) / 2 for k, _ in moved]
 
 
@@ -144,8 +164,8 @@ def _factor(precision: np.ndarray, z: np.ndarray, smooth: bool) -> np.ndarray:
 
 def _whitened(
     spec: Spec, columns: _Columns, derivatives: Iterable[Derivatives], z: np.ndarray, units: Sampled
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The Cholesky factor of H + P; J + P where that is the identity; and the mean of J / H."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The Cholesky factor of H + P; then, where that is the identity, J, P and the leverage."""
     rows, count = spec.training, len(columns.each)
     bends = [[np.zeros(len(rows)) for _ in range(k + 1)] for k in range(count)]
     scores = np.zeros((count, len(rows)))
@@ -164,17 +184,16 @@ def _whitened(
     factor = _factor(bread + prior, z, spec.family.smooth)
     inverse = linalg.solve_triangular(factor, np.eye(len(factor)), lower=True)
     meat = _covariance(columns, units, [scores])
-    unseen = inverse @ (averaged - meat) @ inverse.T
-    if not rows.groups:
-        # Its eigenvalues are leverages. Squared, they add little but where J has nothing to go on.
-        unseen = _mapped(unseen, lambda leverage: leverage * np.minimum(leverage, 1))
-        if units.cluster is not None:
-            released = _released(columns, units, scores, bends, inverse.T @ inverse)
-            meat = _covariance(columns, units, [released])
+    leverage = inverse @ (averaged - meat) @ inverse.T
+    if units.cluster is not None:
+        released = _released(columns, units, scores, bends, inverse.T @ inverse)
+        meat = _covariance(columns, units, [released])
     # J is itself an estimate, so a 90% interval is made as wide as Student's would be.
     meat *= (special.stdtrit(units.degrees, 0.95) / special.ndtri(0.95)) ** 2
-    meat, prior = inverse @ meat @ inverse.T + unseen, inverse @ prior @ inverse.T
-    return factor, meat + prior, np.trace(meat) / max(len(prior) - np.trace(prior), 1e-9)
+    # Squared, leverages add little but where J has nothing to go on. A group's residuals always
+    # lack that much.
+    unseen = leverage if rows.groups else _mapped(leverage, lambda own: own * np.minimum(own, 1))
+    return factor, inverse @ meat @ inverse.T + unseen, inverse @ prior @ inverse.T, leverage
 
 
 def _stretch(e: np.ndarray, meat: np.ndarray) -> np.ndarray:
@@ -194,21 +213,17 @@ def _stretch(e: np.ndarray, meat: np.ndarray) -> np.ndarray:
     return part @ wider @ part + less @ (change - wider) @ less
 
 
-def moves(
-    spec: Spec, layout: Layout, theta: np.ndarray, units: Sampled
-) -> tuple[np.ndarray, float]:
-    """What to add to each draw on the ``layout``'s unbounded scale, and the mean design effect.
-
-    Learned scales stay put. Raises LinAlgError where the posterior has no usable curvature.
-    """
+def of(spec: Spec, layout: Layout, theta: np.ndarray, units: Sampled) -> Adjustment:
+    """Learned scales stay put. Raises LinAlgError where the posterior has no usable curvature."""
     rows, u = spec.training, layout.unbounded(theta)
     columns = _Columns(spec, layout, u)
     z = (u[:, columns.slots] - u[:, columns.slots].mean(axis=0)) @ columns.r.T
     wanted = _CELLS // (len(rows) * len(columns.each))
     wanted = int(np.clip(wanted, 64 if rows.groups else 16, _MOST_DRAWS))
     derivatives = (_derivatives(spec, layout, one) for one in theta[:: max(len(z) // wanted, 1)])
-    factor, meat, effect = _whitened(spec, columns, derivatives, z, units)
-    e = z @ factor
-    result, root = np.zeros_like(u), factor.T @ columns.r
-    result[:, columns.slots] = linalg.solve_triangular(root, _stretch(e, meat) @ e.T).T
-    return result, effect
+    factor, meat, prior, leverage = _whitened(spec, columns, derivatives, z, units)
+    back, e = linalg.solve_triangular(factor.T @ columns.r, np.eye(len(meat))), z @ factor
+    moves, shares = np.zeros_like(u), np.zeros(u.shape[1])
+    moves[:, columns.slots] = e @ (back @ _stretch(e, meat + prior)).T
+    shares[columns.slots] = np.vecdot(back @ leverage, back) / np.vecdot(back, back)
+    return Adjustment(moves, np.trace(meat) / max(len(meat) - np.trace(prior), 1e-9), shares)

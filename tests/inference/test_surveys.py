@@ -154,7 +154,8 @@ def test_what_the_prior_decides_keeps_its_spread(data):
 def test_what_one_cluster_decides_keeps_its_spread(data):
     """The usual sandwich gives these means no spread, since their residuals add up to zero."""
     formula = "y ~ 0 + C(cluster)"
-    ours, plain = (exact(data, formula, **o).draws() for o in ({"clusters": "cluster"}, {}))
+    with pytest.warns(br.DataWarning, match=r"'C\(cluster\).* 55 more rests on few clusters"):
+        ours, plain = (exact(data, formula, **o).draws() for o in ({"clusters": "cluster"}, {}))
     np.testing.assert_allclose((ours.std() / plain.std())[:-1], 1, atol=0.25)
 
 
@@ -228,8 +229,13 @@ class TestWarnings:
             exact(data.assign(w=np.where(data.cluster < 3, 100.0, 1.0)), **DESIGN)
 
     def test_a_group_term_for_the_clusters(self, data):
-        with pytest.warns(br.DataWarning, match="each level of 'cluster' lies in one cluster"):
+        with pytest.warns(br.DataWarning) as caught:
             br.linear("y ~ x + (1 | cluster)", data, **DESIGN).fit()
+        assert "each level of 'cluster' lies in one cluster" in str(caught[-1].message)
+
+    def test_a_level_that_few_clusters_have(self, data):
+        with pytest.warns(br.DataWarning, match="spread of 'rare' rests on few clusters"):
+            exact(data.assign(rare=data.cluster % 20 == 0), "y ~ x + rare", **DESIGN)
 
 
 @pytest.mark.parametrize(
