@@ -52,7 +52,8 @@ def _of_units(spec: Spec, units: Sampled, leverage: np.ndarray) -> Iterator[str]
     advice = "so the intervals are unreliable, and probably too narrow"
     if (degrees := units.degrees) < _FEWEST_DEGREES:
         within = f" in {strata:,} strata, which leave {degrees:,} degrees of freedom" * (strata > 1)
-        other = " A group term for them, without clusters=, needs fewer." * (what == "clusters")
+        unweighted = what == "clusters" and not unequal(counts)
+        other = " A group term for them, without clusters=, needs fewer." * unweighted
         yield f"{PREFIX} rests on few {what}, only {count:,}{within}, {advice}.{other}"
     elif effective < _FEWEST_EFFECTIVE and (units.cluster is not None or unequal(counts)):
         yield (

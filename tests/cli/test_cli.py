@@ -63,6 +63,32 @@ def configure(text):
     return "run.toml"
 
 
+@pytest.mark.parametrize("how", ["config", "run flag", "fit flag"])
+def test_suggestions_can_be_asked_for(cli, data, how):
+    data.assign(y=data.y + data.x * data.z).to_csv("data.csv", index=False)
+    text = DATA + '[model]\nformula = "y ~ x + z"\n' + EXACT + "suggest = true" * (how == "config")
+    command = ("fit", "data.csv", "y ~ x + z", *QUICK) if "fit" in how else ("run", configure(text))
+    out, _ = cli(*command, *["--suggest"] * ("flag" in how), "--out", "out")
+    best = metrics("out")["models"]["fit"]["suggestions"]["0"]
+    assert "x:z" in best["formula"] or "z:x" in best["formula"]
+    assert best["formula"] in out.partition("What to try")[2]
+
+
+def test_a_survey_has_its_design_as_options(cli, data):
+    data = data.assign(w=data.w / 7, town=data.index // 2)
+    data.to_csv("data.csv", index=False)
+    data[["y", "x"]].to_csv("test.csv", index=False)
+    design = ("--survey-weights", "w", "--clusters", "town", "--strata", "g", "--test", "test.csv")
+    out, _ = cli("fit", "data.csv", "y ~ x", *QUICK, *design, "--out", "out")
+    model = br.linear("y ~ x", data, survey_weights="w", clusters="town", strata="g")
+    found, expected = metrics("out")["models"]["fit"], model.fit("exact", draws=100).summary()
+    assert found["design_based"]
+    assert found["summary"]["x"]["sd"] == pytest.approx(expected.sd["x"])
+    assert "no meaning for a survey" in found["not_available"]["loo"]
+    assert "design-based" in out
+    assert "design-based" in cli("summary", "out/fit.nc").out
+
+
 def test_run_prints_and_writes_what_the_library_gives(cli, data):
     text = DATA + '[test]\nsize = 0.25\nseed = 3\n[model]\nformula = "y ~ x"\n'
     out, err = cli("run", configure(text + '[fit]\nmethod = "exact"\ndraws = 100\nseed = 5'))

@@ -15,7 +15,17 @@ from bayesreg.model import families
 from bayesreg.report import document, findings
 from bayesreg.report.blocks import Table, number
 
-ORDER = ["verdict", "model", "estimates", "points", "checks", "scores", "diagnostics", "versions"]
+ORDER = [
+    "verdict",
+    "effects",
+    "model",
+    "estimates",
+    "checks",
+    "scores",
+    "points",
+    "diagnostics",
+    "versions",
+]
 
 
 class Page(HTMLParser):
@@ -108,6 +118,7 @@ def test_the_page_needs_nothing_from_outside(page):
 def test_the_numbers_are_those_of_the_fit(page, fit, table):
     expected = fit.summary().loc["x"]
     assert page.row("estimates", "x")[:4] == pytest.approx(expected[:4], abs=expected["sd"] / 100)
+    assert page.row("effects", "z") == pytest.approx(fit.effects().loc["z"], abs=1e-4)
     assert page.row("points", "x") == pytest.approx(fit.point_estimates().loc["x"], abs=1e-4)
     assert page.row("checks", "sd")[3] == pytest.approx(fit.ppc().p_value["sd"], abs=1e-4)
     assert page.row("checks", "serial") == pytest.approx(list(fit.checks().iloc[-1, :2]), abs=0.005)
@@ -115,6 +126,29 @@ def test_the_numbers_are_those_of_the_fit(page, fit, table):
     shown = page.row("scores", "test log-likelihood")
     assert shown[:4] == pytest.approx([score.total, score.se, score.mean, 50], abs=0.005)
     assert page.row("scores", "leave-one-out")[0] == pytest.approx(fit.loo().elpd, abs=0.005)
+
+
+def test_suggestions_follow_the_verdict_if_they_are_asked_for(table, tmp_path):
+    data = table.assign(y=table.y + table.x * table.z).rename(columns={"z": "<z>"})
+    fit = br.linear("y ~ x + `<z>`", data).fit("exact", draws=250)
+    page, best = Page(fit.report(tmp_path / "a.html", suggest=True).read_bytes()), fit.suggest()
+    assert list(page.text)[:3] == ["verdict", "suggestions", "effects"]
+    assert best.formula[0] in page.text["verdict"]
+    assert best.call[0] in page.text["suggestions"]
+    assert "looks better than it is" in page.text["suggestions"]
+    assert "suggestions" not in assembled(fit)[0].text
+    with pytest.raises(br.BayesRegError, match="suggest must be True or False"):
+        fit.report(tmp_path / "a.html", suggest="no")
+
+
+def test_a_doubt_about_a_design_is_a_caution_and_no_failure_to_converge(table):
+    with pytest.warns(br.DataWarning, match="few clusters"):
+        fit = br.linear("y ~ x + z", table, clusters="g").fit("exact", draws=250)
+    page, verdict = assembled(fit)
+    page.assert_sound()
+    assert (verdict["converged"].grade, verdict["next"].grade) == ("good", "caution")
+    assert "few clusters, only 6" in page.text["verdict"]
+    assert "design-based" in page.text["effects"]
 
 
 def test_names_levels_and_titles_stay_text(table):
@@ -250,7 +284,10 @@ def check_family(family, method, plots):
     page.assert_sound()
     assert list(page.text) == ORDER
     assert verdict["converged"].grade == "good"
-    assert ("Odds ratios" in page.text["estimates"]) == (model._spec.family.link == "logit")
+    assert ("Odds ratios" in page.text["effects"]) == (model._spec.family.link == "logit")
+    rates = model.link == "log" and not model._spec.family.accelerated
+    assert ("Rate ratios" in page.text["effects"]) == rates
+    assert "R-hat" not in page.text["verdict"] + page.text["effects"]
     assert ("R-hat" in page.text["estimates"]) == (method == "nuts")
     assert ("ELBO" in page.text["scores"]) == (method != "nuts")
 
