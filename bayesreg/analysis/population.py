@@ -84,13 +84,15 @@ def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -
     """Read ``data``, or the training rows; no response is needed."""
     own, source = spec.recipe.weights, spec.open(data, response=False, only=only)
     names = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
-    if isinstance(by, list | tuple) and not all(isinstance(name, str) for name in by):
-        names = [np.asarray(by)]
-    if len(set(map(str, names))) < len(names) or any(map(_is_number, names)):
-        raise BayesRegError(f"by must name a column, or list different ones; got {by!r:.80}.")
+    named = [name for name in names if isinstance(name, str)]
+    if len(set(named)) < len(named) or len(named) != sum(map(pd.api.types.is_scalar, names)):
+        raise BayesRegError(
+            f"by must name a column, or list different ones; got {by!r:.80}. Pass a label for each "
+            f"row as an array."
+        )
     default = own.column if weights is None and own and own.column else None
     default = default if default and source.offers(default) else None
-    sample = source.sample(*names, default, None if _is_number(weights) else weights)
+    sample = source.sample(*names, default, None if isinstance(weights, Real) else weights)
     counts = np.ones(len(sample.frame))
     if weights is not None:
         counts = _weights(sample, weights)
@@ -109,10 +111,6 @@ def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -
         )
     parts = np.split(np.argsort(codes[kept], kind="stable"), np.cumsum(sizes)[:-1])
     return Population(sample.frame[kept], counts[kept], parts, groups)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real | np.bool_)
 
 
 def new_levels(spec: Spec, every: Iterable[Rows]) -> dict[str, list[str]]:

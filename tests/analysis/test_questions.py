@@ -93,6 +93,7 @@ def test_groups_keep_the_labels_and_the_order_that_they_came_with(linear, data):
     named, given = linear.average(rows, by="big"), linear.average(by=(data.x > 2).to_numpy())
     assert named.index.tolist() == [False, True]
     np.testing.assert_allclose(named, given)
+    assert linear.average(by=["side", rows.big]).index.names == ["side", "big"]
     assert linear.average(by="treat", at={"treat": 1}).index.names == ["at treat", "treat"]
 
 
