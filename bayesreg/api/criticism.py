@@ -1,11 +1,13 @@
-"""The part of `Fit` that looks for misfit."""
+"""The part of `Fit` that looks for misfit, and tries to mend it."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from bayesreg.api.suggestions import Suggestions
 from bayesreg.inference.posterior import Posterior
 
 
@@ -73,3 +75,54 @@ class Criticism:
         from bayesreg.analysis import misfit
 
         return misfit.checks(self._posterior, data, order, seed)
+
+    def suggest(
+        self, *, max_fits: int = 12, seed: int = 0, progress: bool | None = None
+    ) -> Suggestions:
+        """Fit the remedies of the failed `checks`, and list those that clearly predict better.
+
+        Each remedy is tried alone. The best model is then checked in turn, and added to for as
+        long as that clearly helps. All are scored by LOO on this fit's observations. A model
+        chosen on the data looks better than it is, so confirm it on held-out rows.
+
+        Parameters
+        ----------
+        max_fits : int
+            The most fits to make. None is made if no check fails.
+        seed : int
+            Of the checks and the fits.
+        progress : bool, optional
+            By default a bar is shown in terminals and notebooks.
+
+        Returns
+        -------
+        Suggestions
+            A DataFrame, best first, and empty if nothing is clearly better. It has each model's
+            ``formula`` and ``family``, its gain ``elpd_diff`` with the paired ``se``, the
+            ``reason`` for it with any caution, and a ``call`` that fits it, given ``br`` and your
+            table as ``data``. ``.fits`` maps each row's label to its `Fit`, and ``.verdict`` sums
+            up. In ``attrs``, ``"failed"`` lists this fit's failed checks, ``"tried"`` every model
+            and why it was left out, and ``"mcse"`` the Monte Carlo error of each gain.
+
+        Raises
+        ------
+        BayesRegError
+            If the training rows are on Dask, or were not saved.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> data = br.datasets.load("penguins").dropna()
+        >>> fit = br.linear("bill_depth_mm ~ 0 + body_mass_g", data).fit("exact")
+        >>> fit.suggest(max_fits=1).formula[0]
+        'bill_depth_mm ~ body_mass_g'
+        """
+        from bayesreg.analysis import suggestions
+
+        table, posteriors, data = suggestions.suggest(self._posterior, max_fits, seed, progress)
+        fit: Any = self  # Its class and its model's are defined in modules that import this one.
+        fits = (
+            replace(fit, _posterior=each, _model=replace(fit.model, _spec=each.spec))
+            for each in posteriors
+        )
+        return Suggestions._of(table, dict(enumerate(fits)), data)

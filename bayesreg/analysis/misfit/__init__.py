@@ -109,8 +109,10 @@ def _of_response(
 
 
 @single_threaded
-def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFrame:
-    """See ``Fit.checks``."""
+def examine(
+    posterior: Posterior, data: Any, order: Any, seed: int
+) -> tuple[list[Finding], Adviser, list[str]]:
+    """Every finding, led by the likeliest cause; what advises on them; and notes."""
     spec, seed = posterior.spec, check_seed(seed)
     rng, family = np.random.default_rng([seed, 6]), spec.family
     drawn = sample.draw(spec, data, order, rng)
@@ -133,6 +135,13 @@ def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFra
     findings, adviser, more = _of_response(posterior, family, drawn, order, seed)
     if lacking and not spec.family.positive:
         zeros, findings = shares.blame(zeros, findings)
-    adviser = replace(adviser, zeros=lacking)
-    findings = [replace(f, remedy=adviser.remedy(f)) if f.failed else f for f in zeros + findings]
-    return _table(findings, notes + more)
+    return zeros + findings, replace(adviser, zeros=lacking), notes + more
+
+
+@single_threaded
+def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFrame:
+    """See ``Fit.checks``."""
+    findings, adviser, notes = examine(posterior, data, order, seed)
+    return _table(
+        [replace(f, remedy=adviser.remedy(f)) if f.failed else f for f in findings], notes
+    )

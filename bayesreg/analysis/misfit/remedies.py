@@ -33,8 +33,13 @@ class Alternative(NamedTuple):
     """Another scale or link that fits better, and the kinds of check that it fails."""
 
     draft: Draft
-    option: str
+    link: str
     failed: set[str]
+
+    @property
+    def option(self) -> str:
+        """The words that follow its formula."""
+        return f' with link="{self.link}"' * bool(self.link)
 
 
 def _score(outcome: Outcome) -> float:
@@ -59,7 +64,10 @@ class Adviser:
     @cached_property
     def draft(self) -> Draft:
         """The formula with the mean mended."""
-        draft = mean.rewritten(Draft.of(self.recipe), self.outcome.search.mends)
+        return self.with_zeros(mean.rewritten(Draft.of(self.recipe), self.outcome.search.mends))
+
+    def with_zeros(self, draft: Draft) -> Draft:
+        """``draft`` with the terms that the share of zeros lacks."""
         for x, straight in self.zeros.items():
             part = draft.part("zero")
             if x.levels is not None and len(x.levels) > _MOST_LEVELS:
@@ -80,11 +88,7 @@ class Adviser:
             stretch = np.divide(*(np.gradient(each.mu(grid))[160] for each in (family, other)))
             eta = base.eta + (stretch - 1) * base.fixed
             further = {k: v * stretch if family.cuts else v for k, v in base.further.items()}
-            yield (
-                replace(base, family=other, eta=eta, further=further),
-                draft,
-                f' with link="{other.link}"',
-            )
+            yield replace(base, family=other, eta=eta, further=further), draft, other.link
         plain = not family.known and base.rows.offset is None and family.mu_is_mean
         plain = plain and not self.recipe.observation.upper
         if plain and family.additive and self.recipe.response.lookup and y.min() > 0:
@@ -97,19 +101,31 @@ class Adviser:
     def alternative(self) -> Alternative | None:
         """The log of the response or another link, if that is better than mending this model."""
         best, winner = _score(self.outcome) + 2, None
-        for model, draft, option in self._others():
+        for model, draft, link in self._others():
             model = model.settled()
             # Another link must mend the mean by itself, which a glance at the likelihood tells.
-            if option and model.value < self.base.value + 2:
+            if link and model.value < self.base.value + 2:
                 continue
             outcome = self.battery.run(model, mean.suspects(model, self.battery.variables)[0], True)
             simpler = len(outcome.search.mends) < len(self.outcome.search.mends)
-            if _score(outcome) > best and (simpler or not option):
+            if _score(outcome) > best and (simpler or not link):
                 formula = mean.rewritten(draft, outcome.search.mends)
                 vague = any(mend.suspect.vague for mend in outcome.search.mends)
                 failed = outcome.failed - ({"interaction"} if vague else {"bend", "interaction"})
-                best, winner = _score(outcome), Alternative(formula, option, failed)
+                best, winner = _score(outcome), Alternative(formula, link, failed)
         return winner
+
+    def guesses(self) -> list[mean.Correction]:
+        """Products and squares of the strongest predictors, for a bend that names no column."""
+        fixed = [v for v in self.battery.variables if v.role == "fixed"]
+        eta = self.base.fixed - self.base.fixed.mean()
+        strong = sorted(fixed, key=lambda v: -np.abs(eta @ v.columns).max())[:3]
+        suspects = [mean.Candidate((a, b)) for k, a in enumerate(strong) for b in strong[k + 1 :]]
+        return [mean.Correction(suspect, eta) for suspect in suspects] + [
+            mean.Correction(mean.Candidate((v,)), eta, f"poly({v.code}, 2)")
+            for v in strong
+            if v.levels is None and v.width < 2 and not v.bases
+        ]
 
     def _mean(self, finding: Finding) -> str:
         mends = {(m.suspect.kind, m.suspect.about): m for m in self.outcome.search.mends}
@@ -118,21 +134,11 @@ class Adviser:
             return f"Mend the others first, and check again: {self.draft}"
         if not mend.suspect.vague:
             return f"Try {self.draft}"
-        fixed, draft = [v for v in self.battery.variables if v.role == "fixed"], self.draft
-        eta = self.base.fixed - self.base.fixed.mean()
-        strong = sorted(fixed, key=lambda v: -np.abs(eta @ v.columns).max())[:3]
-        suspects = [mean.Candidate((a, b)) for k, a in enumerate(strong) for b in strong[k + 1 :]]
-        mends_ = [mean.Correction(suspect, eta) for suspect in suspects]
-        mends_ += [
-            mean.Correction(mean.Candidate((v,)), eta, f"poly({v.code}, 2)")
-            for v in strong
-            if v.levels is None and v.width < 2 and not v.bases
-        ]
-        chosen = {m.suspect.parts: m for m in [*mends_, *self.outcome.search.mends]}
+        chosen = {m.suspect.parts: m for m in [*self.guesses(), *self.outcome.search.mends]}
         draft = mean.rewritten(Draft.of(self.recipe), list(chosen.values()))
         return f"Transform the response, or let the strongest predictors bend and interact: {draft}"
 
-    def _along(self, part: Draft, x: Variable, scale: np.ndarray) -> Draft:
+    def along(self, part: Draft, x: Variable, scale: np.ndarray) -> Draft:
         """``part`` with the terms that follow a spread of this ``scale`` along ``x``."""
         if x.role == "fitted":
             return reduce(lambda draft, term: draft.plus(*term), self.draft.terms, part)
@@ -155,7 +161,7 @@ class Adviser:
             return f"This family has no parameter for the spread, so it cannot follow that.{wider}"
         part = self.draft.part(family.dispersion)
         for x, scale in self.outcome.scales:
-            part = self._along(part, x, scale)
+            part = self.along(part, x, scale)
         return f"Let {family.dispersion} vary too. Try {self.draft.with_part(part)}"
 
     def _wider(self) -> str:
@@ -279,7 +285,7 @@ class Adviser:
             return "Check that these rows come from the same population as the training rows."
         return "A prior is holding the coefficients back; see fit.sensitivity(), and widen it."
 
-    def _other_family(self) -> str:
+    def other_family(self) -> str:
         """A family for a response that was taken for continuous, and is not."""
         family, rows = self.base.family, self.base.rows
         y, plain = rows.response, not family.known and rows.offset is None
@@ -307,7 +313,7 @@ class Adviser:
     def remedy(self, finding: Finding) -> str:
         """What to try. A formula or an option comes last, so that it can be copied."""
         of_noise, other = finding.kind in ("spread", "skew", "tails"), None
-        if of_noise and (family := self._other_family()):
+        if of_noise and (family := self.other_family()):
             return family
         if of_noise or finding.kind in ("bend", "interaction"):
             other = self.alternative

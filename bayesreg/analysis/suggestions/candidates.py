@@ -1,0 +1,101 @@
+"""Build, fit and score one changed model."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from bayesreg import inference
+from bayesreg.analysis import comparable, loo
+from bayesreg.analysis.misfit.changes import Change, Plan
+from bayesreg.analysis.suggestions import carrying
+from bayesreg.analysis.suggestions.calls import Origin
+from bayesreg.base.errors import BayesRegWarning, PerformanceWarning, listing
+from bayesreg.inference import exact
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import specify
+from bayesreg.model.spec import Spec
+
+_SIZES = {"draws": 1000, "chains": 4}
+# Past these, a chain's scores are not worth reading. A lesser failure is only stated.
+_R_HAT, _ESS, _DIVERGENT = 1.05, 100, 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """The user's model after some ``changes``, with its scores and the ``call`` that fits it."""
+
+    changes: tuple[Change, ...]
+    posterior: Posterior
+    scores: loo.Pointwise
+    call: str = ""
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def made(self) -> frozenset[str]:
+        """The changes, and those that they vary. A simpler part of it has a subset of these."""
+        return frozenset(filter(None, (w for c in self.changes for w in (c.what, c.varies))))
+
+    @property
+    def slots(self) -> frozenset[str]:
+        """Those that its changes fill."""
+        return frozenset(slot for change in self.changes for slot in change.slots)
+
+    @property
+    def sound(self) -> bool:
+        """Whether its posterior was computed well enough to score it."""
+        checks, draws = self.posterior.diagnostics, len(self.posterior.flat)
+        if "divergences" not in checks.values:
+            return checks.pareto_k is None or checks.ok
+        values = checks.values
+        mixed = values["max_r_hat"] <= _R_HAT and values["min_ess_bulk"] >= _ESS
+        return mixed and values["divergences"] <= _DIVERGENT * draws
+
+
+def build(origin: Origin, plan: Plan) -> tuple[Spec, dict[str, Any], list[str]]:
+    """The model, its options for ``glm``, and a caution for priors that no longer apply.
+
+    It is refused unless its scores are of the same observations as the user's.
+    """
+    old, options, lost = origin.spec, origin.options(plan), list[str]()
+    spec = specify.build(str(plan.draft), origin.table, **options)
+    if old.priors:
+        priors, lost = carrying.carried(old, spec)
+        if priors:
+            options |= {"priors": priors}
+            spec = specify.build(str(plan.draft), origin.table, **options)
+    comparable.check({"fitted": old, "changed": spec}, {"fitted": old.rows, "changed": spec.rows})
+    caution = f"Your prior for {listing(lost)} does not apply here, so the default is used."
+    return spec, options, [caution] * bool(lost)
+
+
+def fitting(given: Posterior, spec: Spec, seed: int) -> dict[str, Any]:
+    """The user's method and options where they serve, with at least the default number of draws."""
+    method = given.method
+    unsuited = exact.obstacle(spec) if method == "exact" else spec.hierarchical and method != "nuts"
+    sizes = {name: max(given.options.get(name, 0), least) for name, least in _SIZES.items()}
+    options = ({} if unsuited else {"method": method} | given.options) | sizes | {"seed": seed}
+    defaults = _SIZES | {"method": "nuts", "seed": 0}
+    return {name: value for name, value in options.items() if value != defaults.get(name)}
+
+
+def careful(posterior: Posterior, options: dict[str, Any]) -> dict[str, Any]:
+    """The options for a second try at a posterior that failed its checks."""
+    seed = {"seed": options["seed"]} if "seed" in options else {}
+    if posterior.method != "nuts":
+        return seed
+    return options | {"draws": 2 * posterior.shape[1], "tune": 1500, "target_accept": 0.99}
+
+
+def sample(spec: Spec, options: dict[str, Any]) -> tuple[Posterior, loo.Pointwise, list[str]]:
+    """The posterior, its scores, and the warnings that fitting and scoring it would give."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", BayesRegWarning)
+        posterior = inference.announce(inference.run(spec, **{"method": "nuts"} | options))
+    ours = (each for each in caught if issubclass(each.category, BayesRegWarning))
+    cautions = [str(each.message) for each in ours if each.category is not PerformanceWarning]
+    scores = loo.pointwise(posterior, posterior.spec.training)
+    if scores.failed.any():
+        cautions.append(f"{loo.high_k(posterior, scores.failed)}, so the gain may be too high.")
+    return posterior, scores, cautions

@@ -1,0 +1,59 @@
+"""Whether one model's leave-one-out score is clearly above another's."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.analysis.comparison import SMALL_DIFFERENCE
+from bayesreg.analysis.loo import Pointwise
+from bayesreg.base.results import total_and_se
+
+# The chances of a false gain, which the models that were tried share.
+_CHANCE, _CHANCE_OF_TAILS = 0.05, 0.001
+
+
+class Gain(NamedTuple):
+    """A difference of elpd, with its paired and its Monte Carlo error.
+
+    ``downside`` is what ``se`` would be if the rows that gain mirrored those that lose. ``doubt``
+    is held back for the rows whose new score is unreliable: their penalty, a second time.
+    """
+
+    value: float
+    se: float
+    mcse: float
+    downside: float
+    doubt: float
+
+    @classmethod
+    def of(cls, new: Pointwise, old: Pointwise, counts: np.ndarray) -> Gain:
+        """Of ``new`` over ``old``."""
+        each = new.elpd - old.elpd
+        value, se, _ = total_and_se(each, counts)
+        downside = np.sqrt(2 * counts @ np.minimum(each, 0) ** 2)
+        doubt = counts @ np.where(new.failed, np.maximum(new.fitted - new.elpd, 0), 0)
+        mcse = np.hypot(*np.nan_to_num([new.mcse, old.mcse]))
+        return cls(value, se, float(mcse), float(downside), float(doubt))
+
+    def _beyond(self, error: float, floor: float, tried: int) -> bool:
+        errors = max(2.0, -special.ndtri(_CHANCE / tried))
+        return bool(self.value - self.doubt > max(floor, errors * np.hypot(error, self.mcse)))
+
+    @property
+    def promising(self) -> bool:
+        """Whether it is large enough to matter, were it real."""
+        return bool(self.value - self.doubt > SMALL_DIFFERENCE)
+
+    def clear(self, tried: int, *, other_family: bool = False) -> bool:
+        """Whether it is beyond noise, as the best of so many tries.
+
+        A family that explains k outliers gains about sqrt(k) standard errors, however much it
+        gains. So there only the rows that lose count as noise. The gain must then also be a
+        likelihood ratio that the old family, were it right, would hardly ever let a rival reach.
+        """
+        return self._beyond(self.se, SMALL_DIFFERENCE, tried) or (
+            other_family and self._beyond(self.downside, np.log(tried / _CHANCE_OF_TAILS), tried)
+        )

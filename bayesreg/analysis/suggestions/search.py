@@ -1,0 +1,157 @@
+"""Try each remedy alone, and then add to the best model for as long as that clearly helps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from bayesreg.analysis import loo, misfit
+from bayesreg.analysis.misfit.changes import Change, Plan, Proposer
+from bayesreg.analysis.suggestions import calls, candidates
+from bayesreg.analysis.suggestions.calls import Origin
+from bayesreg.analysis.suggestions.candidates import Candidate
+from bayesreg.analysis.suggestions.gains import Gain
+from bayesreg.base.errors import BayesRegError
+from bayesreg.inference.posterior import Posterior
+
+
+@dataclass(eq=False)
+class Search:
+    """The models ``tried`` so far, and those ``refused`` as (formula, family, error)."""
+
+    given: Posterior
+    max_fits: int
+    seed: int
+    report: Callable[[int, str], None]
+    fits: int = 0
+    tried: list[Candidate] = field(default_factory=list)
+    refused: list[tuple[str, str, str]] = field(default_factory=list)
+    _seen: set[str] = field(default_factory=set)
+    _checked: dict[Posterior, Proposer] = field(default_factory=dict)
+
+    @cached_property
+    def origin(self) -> Origin:
+        """What every model keeps."""
+        return Origin(self.given.spec)
+
+    @cached_property
+    def base(self) -> Candidate:
+        """The user's fit."""
+        return Candidate((), self.given, loo.pointwise(self.given, self.given.spec.training))
+
+    def checked(self, posterior: Posterior) -> Proposer:
+        """The checks of a fit, made once."""
+        if posterior not in self._checked:
+            self.report(self.fits, "checking")
+            findings, adviser, _ = misfit.examine(posterior, None, None, self.seed)
+            self._checked[posterior] = Proposer(posterior.spec, findings, adviser)
+        return self._checked[posterior]
+
+    def gain(self, new: Candidate, old: Candidate | None = None) -> Gain:
+        """Over ``old``, by default the user's fit."""
+        return Gain.of(new.scores, (old or self.base).scores, self.given.spec.training.counts)
+
+    def _clear(self, new: Candidate, old: Candidate) -> bool:
+        other = new.posterior.spec.family.name != old.posterior.spec.family.name
+        return self.gain(new, old).clear(len(self.tried), other_family=other)
+
+    def objections(self) -> dict[Candidate, str]:
+        """Why each model is left out of the table; nothing for those that are in it."""
+        found: dict[Candidate, str] = {}
+        for new in sorted(self.tried, key=lambda each: len(each.made)):
+            parts = (part for part in found if part.made < new.made and part.sound)
+            unbeaten = [
+                part
+                for part in parts
+                if not (self.gain(new, part).promising if found[part] else self._clear(new, part))
+            ]
+            if not new.sound:
+                found[new] = f"Its fit failed a check. {new.posterior.diagnostics.problems[0]}"
+            elif not self._clear(new, self.base):
+                found[new] = "It is not clearly better than your model."
+            elif unbeaten:
+                simpler = " and ".join(change.what for change in unbeaten[-1].changes)
+                found[new] = f"It is not clearly better than the model with just {simpler}."
+            else:
+                found[new] = ""
+        kept = sorted((each for each in found if not found[each]), key=self._rank)
+        for new in kept[1:]:  # A gain that rests on a few rows is shown only if nothing beats it.
+            if not (new.made < kept[0].made or self.gain(new).clear(len(self.tried))):
+                found[new] = "Its gain rests on a few rows, and another model gains more."
+        return found
+
+    def _rank(self, candidate: Candidate) -> float:
+        return -self.gain(candidate).value
+
+    def best(self) -> list[Candidate]:
+        """The rows of the table."""
+        kept = (each for each, objection in self.objections().items() if not objection)
+        return sorted(kept, key=self._rank)
+
+    def _try(self, parent: Candidate, change: Change) -> None:
+        if self.fits >= self.max_fits:
+            return
+        plan = Plan.of(parent.posterior.spec)
+        try:
+            plan = change.apply(plan)
+            spec, options, lost = candidates.build(self.origin, plan)
+            if (key := calls.text(str(plan.draft), options, {})) in self._seen:
+                return
+            self._seen.add(key)
+            fitting = candidates.fitting(self.given, spec, self.seed)
+            for _ in range(min(2, self.max_fits - self.fits)):
+                self.report(self.fits, change.what)
+                self.fits += 1
+                posterior, scores, cautions = candidates.sample(spec, fitting)
+                call = calls.text(str(plan.draft), options, fitting)
+                changes = (*parent.changes, change)
+                new = Candidate(changes, posterior, scores, call, (*lost, *cautions))
+                if new.sound or not self.gain(new, parent).value > 0:
+                    break
+                fitting = candidates.careful(posterior, fitting)
+            self.tried.append(new)
+        except BayesRegError as error:
+            self.refused.append((str(plan.draft), plan.family.name, str(error)))
+
+    def _helpful(self) -> list[Candidate]:
+        """The single changes that seem to help, the best first."""
+        single = (c for c in self.tried if len(c.changes) == 1 and c.sound)
+        return sorted((c for c in single if self.gain(c).promising), key=self._rank)
+
+    def _next(self, leader: Candidate, spent: set[str]) -> list[Change]:
+        """The next change to add, with its rivals: what the checks ask for, then what helped."""
+        changes = self.checked(leader.posterior).changes()
+        link = leader.posterior.spec.family.link
+        # What helped on another scale says nothing about this one.
+        helpful = (c for c in self._helpful() if c.posterior.spec.family.link == link)
+        taken = leader.slots.union(*(change.slots for change in changes))
+        if link == self.given.spec.family.link:
+            changes += [c.changes[0] for c in helpful if not c.slots & taken]
+        # A second change of family would replace the first, and that was tried alone.
+        alone = {c.changes[0].what for c in self.tried if len(c.changes) == 1}
+        again = alone if leader.slots == {"shape"} else set()
+        changes = [
+            change
+            for change in changes
+            if change.what not in spent | leader.made
+            and not (change.what in again and "shape" in change.slots)
+        ]
+        return [change for change in changes if change.slots & changes[0].slots]
+
+    def run(self) -> None:
+        """Search until the fits or the remedies run out."""
+        changes = self.checked(self.given).changes()
+        if not changes:
+            return
+        # A third of the fits are kept for combinations, if there is anything to combine.
+        for change in changes:
+            if self.fits < self.max_fits - self.max_fits // 3 or not self._helpful():
+                self._try(self.base, change)
+        spent = set[str]()
+        while self.fits < self.max_fits and (leaders := self.best() or self._helpful()):
+            if not (rivals := self._next(leaders[0], spent)):
+                break
+            for change in rivals:
+                spent.add(change.what)
+                self._try(leaders[0], change)
