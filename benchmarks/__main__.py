@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import fits, growth, job, loops, one_row, reading, scripts, smooths
+from benchmarks import fits, growth, job, loops, one_row, reading, scripts, smooths, suggestions
 from benchmarks.workloads import WORKLOADS
 
 
@@ -20,6 +20,7 @@ SUITES = {
     "growth": growth.run,
     "fits": fits.run,
     "smooths": smooths.run,
+    "suggest": suggestions.run,
     "one-row": one_row.run,
     "scripts": scripts.run,
     "reading": reading.run,

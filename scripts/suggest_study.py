@@ -89,7 +89,7 @@ def judge(model: br.Model, formula: str, family: str, case: str) -> tuple[bool, 
     table = model.fit().suggest()
     first = terms(table.formula[0]) if len(table) and table.family[0] == family else set()
     if first != terms(formula):
-        tried = (list(row.values()) for row in table.attrs["tried"])
+        tried = (list(row.values())[:-1] for row in table.attrs["tried"])
         print(case, table.attrs["failed"], *tried, sep="\n    ", file=sys.stderr)
     return first == terms(formula), first >= terms(formula)
 

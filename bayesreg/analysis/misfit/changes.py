@@ -14,15 +14,26 @@ from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.formulas import Draft
 from bayesreg.analysis.misfit.remedies import Adviser
 from bayesreg.analysis.misfit.variables import Variable
+from bayesreg.data.formulas.formula import Source
 from bayesreg.data.observation import Observation
 from bayesreg.model import families
 from bayesreg.model.families import Likelihood
 from bayesreg.model.spec import Spec
 
+# The slot of the families that replace each other, and do not add up.
+SHAPE = "shape"
 # With this share of the rows on one value, a density gains without limit by narrowing onto it.
 _TIED = 0.25
 # A check that passes with a p-value below this still names a rival to try.
 _HINT = 0.01
+# The log of a predictor this skewed is a rival of its smooth.
+_SKEWED = 1.0
+
+
+def _tidied(draft: Draft) -> Draft:
+    """With every term written out, and a single bar where there is nothing to correlate."""
+    groups = tuple((terms, bar if terms[1:] else "|", by) for terms, bar, by in draft.groups)
+    return replace(draft, typed=None, groups=groups, further=tuple(map(_tidied, draft.further)))
 
 
 class Plan(NamedTuple):
@@ -34,8 +45,8 @@ class Plan(NamedTuple):
 
     @classmethod
     def of(cls, spec: Spec) -> Plan:
-        """The model as it is, with every term written out."""
-        draft = replace(Draft.of(spec.recipe), typed=None)
+        """The model as it is."""
+        draft = _tidied(Draft.of(spec.recipe))
         return cls(draft, spec.family.untruncated, spec.recipe.observation)
 
     def in_family(self, name: str, link: str | None = None) -> Plan:
@@ -57,21 +68,21 @@ class Plan(NamedTuple):
 class Change:
     """One remedy, ``what`` in words, for the ``findings``.
 
-    Changes that share one of their ``slots`` are rivals, and are not combined. A change that
-    ``varies`` another is a less usual form of it, and has to do clearly better.
+    Changes that share one of their ``slots`` are rivals, and are not combined. A change that goes
+    ``beyond`` others, by joining them or as a less usual form of one, has to do clearly better.
     """
 
     what: str
     findings: tuple[Finding, ...]
     slots: frozenset[str]
     apply: Callable[[Plan], Plan]
-    varies: str = ""
+    beyond: tuple[str, ...] = ()
 
 
 def _of(
-    what: str, finding: Finding, slot: str, apply: Callable[[Plan], Plan], varies: str = ""
+    what: str, finding: Finding, slot: str, apply: Callable[[Plan], Plan], *beyond: str
 ) -> Change:
-    return Change(what, (finding,), frozenset([slot]), apply, varies)
+    return Change(what, (finding,), frozenset([slot]), apply, beyond)
 
 
 def _editing(edit: Callable[[Draft], Draft]) -> Callable[[Plan], Plan]:
@@ -82,6 +93,20 @@ def _named(mend: mean.Correction) -> str:
     if mend.suspect.kind == "interaction":
         return f"the interaction {mend.suspect.about}"
     return f"the term {mend.curve}"
+
+
+def _mended(draft: Draft, mends: list[mean.Correction]) -> Draft:
+    """With the mends. A smooth that meets a factor gets a curve for each level, not a slope."""
+    rest = []
+    for mend in mends:
+        parts = mend.suspect.parts
+        calls = [call for x in parts if (call := draft.smooth_of(x))]
+        factors = [x.code for x in parts if x.code in draft.labelled]
+        if calls and factors:
+            draft = draft.replaced(calls[0], calls[0]._replace(by=Source(factors[0], False)))
+        else:
+            rest.append(mend)
+    return mean.rewritten(draft, rest)
 
 
 def _skew_normal(sd: float, plan: Plan) -> Plan:
@@ -147,7 +172,7 @@ class Proposer:
         return min(hints, key=lambda finding: finding.p_value, default=None)
 
     def _family(self, name: str, finding: Finding) -> Change:
-        return _of(f"the {name} family", finding, "shape", lambda plan: plan.in_family(name))
+        return _of(f"the {name} family", finding, SHAPE, lambda plan: plan.in_family(name))
 
     def _mean(self, finding: Finding) -> Iterator[Change]:
         by_label = {f.label: f for f in self.failed}
@@ -157,12 +182,18 @@ class Proposer:
             if (label := f"{mend.suspect.kind}: {mend.suspect.about}") in by_label
         }
         named = [label for label, mend in mends.items() if not mend.suspect.vague]
-        # All but the two strongest share a fit, which leaves some fits for the noise.
-        for labels in filter(None, (named[:1], named[1:2], named[2:])):
+        # Only the two strongest are tried alone, which leaves some fits for the noise.
+        for labels in filter(None, (named[:1], named[1:2], named)):
             some = [mends[label] for label in labels]
-            edit = _editing(partial(mean.rewritten, mends=some))
-            found = tuple(by_label[label] for label in labels)
-            yield Change(" and ".join(map(_named, some)), found, frozenset(labels), edit)
+            names, found = tuple(map(_named, some)), tuple(by_label[label] for label in labels)
+            edit = _editing(partial(_mended, mends=some))
+            yield Change(" and ".join(names), found, frozenset(labels), edit, names)
+        for label in named[:1]:
+            x, *more = mends[label].suspect.parts
+            plain = not more and x.width == 1 and not x.bases and "(" not in x.code
+            if plain and x.values.min() > 0 and (x.standard**3).mean() > _SKEWED:
+                edit = _editing(partial(Draft.curved, variable=x, curve=f"log({x.code})"))
+                yield _of(f"the term log({x.code})", by_label[label], label, edit)
         other = self.adviser.alternative if self._rescalable else None
         if other and other.link:
             link = other.link
@@ -172,7 +203,7 @@ class Proposer:
         elif other and self._positive:
             yield from (self._family(name, finding) for name in ("lognormal", "gamma"))
         if mends and not named and (guesses := self.adviser.guesses()):
-            edit = _editing(partial(mean.rewritten, mends=guesses))
+            edit = _editing(partial(_mended, mends=guesses))
             yield _of(" and ".join(map(_named, guesses)), finding, finding.label, edit)
 
     def _varying(self, found: list[Finding], scales: list[tuple[Variable, np.ndarray]]) -> Change:
@@ -226,7 +257,7 @@ class Proposer:
             bounded = spec.recipe.observation != Observation()
             if family.additive and not (family.free_parameters or family.known or bounded):
                 apply = partial(_skew_normal, float(spec.summary.sd[-1]))
-                yield _of("skew-normal noise", finding, "shape", apply)
+                yield _of("skew-normal noise", finding, SHAPE, apply)
         hint = self._hint("spread")
         if hint and not hint.failed and not left and family.dispersion and not family.known_noise:
             for x in (x for x in self.adviser.battery.variables if x.name == hint.about):

@@ -27,8 +27,7 @@ _CHOSEN = (
 def _reason(search: Search, candidate: Candidate) -> str:
     sentences = []
     for change in candidate.changes:
-        words = dict.fromkeys(finding.words for finding in change.findings)
-        sentences += [f"{change.what[0].upper()}{change.what[1:]}.", *words]
+        sentences += [*(finding.words for finding in change.findings), f"Remedy: {change.what}."]
     if not search.gain(candidate).clear(len(search.tried)):
         sentences.append("The se is large because a few rows gain much; check those for errors.")
     return " ".join(sentences + [f"Caution: {caution}" for caution in candidate.cautions])
@@ -59,6 +58,12 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
         )
         sentences = [f"Your model fails {listing(failed)}, but {outcome}. See fit.checks()."]
         left = failed
+    for each in search.ahead()[:1]:
+        spec, gain = each.posterior.spec, search.gain(each)
+        sentences.append(
+            f"{spec.recipe.formula!r} ({spec.family.name}) gains {gain.value:.1f} nats (se "
+            f"{gain.se:.1f}), but its lead may be noise; see attrs['tried']."
+        )
     sentences.append(search.checked(given).note)
     if left and search.fits >= search.max_fits:
         sentences.append(f"The search stopped at max_fits={search.max_fits}.")
@@ -77,12 +82,16 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
 
 def _record(search: Search) -> list[dict[str, Any]]:
     """Every model that was tried, in plain values."""
-    objections, keys = search.objections(), ("formula", "family", "elpd_diff", "se", "left_out")
+    objections, keys = (
+        search.objections(),
+        ("formula", "family", "elpd_diff", "se", "left_out", "call"),
+    )
     rows: list[tuple[Any, ...]] = []
     for each in search.tried:
         spec, gain = each.posterior.spec, search.gain(each)
-        rows.append((spec.recipe.formula, spec.family.name, gain.value, gain.se, objections[each]))
-    rows += [(formula, family, None, None, error) for formula, family, error in search.refused]
+        named = spec.recipe.formula, spec.family.name
+        rows.append((*named, gain.value, gain.se, objections[each], each.call))
+    rows += [(formula, family, None, None, error, "") for formula, family, error in search.refused]
     return [dict(zip(keys, row, strict=True)) for row in rows]
 
 

@@ -103,7 +103,9 @@ class Origin:
             "link": link if link != plan.family.links[0] else None,
             **self._per_row(recipe.known),
             **self._per_row(recipe.weights),
-            "event": coding.event if coding and not (coding.fold and coding.event == "1") else None,
+            "event": coding.event
+            if coding and (coding.event, coding.other) != ("1", "0")
+            else None,
             "levels": recipe.categories and recipe.categories.values.tolist(),
             "censored": self._named(seen.censored),
             "upper": self._named(seen.upper),

@@ -11,13 +11,15 @@ from bayesreg.analysis import comparable, loo
 from bayesreg.analysis.misfit.changes import Change, Plan
 from bayesreg.analysis.suggestions import carrying
 from bayesreg.analysis.suggestions.calls import Origin
-from bayesreg.base.errors import BayesRegWarning, PerformanceWarning, listing
+from bayesreg.base.errors import BayesRegError, BayesRegWarning, PerformanceWarning, listing
 from bayesreg.inference import exact
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import specify
 from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Fixed
 
 _SIZES = {"draws": 1000, "chains": 4}
+_PILOT: dict[str, Any] = {"draws": 10, "chains": 1, "tune": 100, "target_accept": 0.8}
 # Past these, a chain's scores are not worth reading. A lesser failure is only stated.
 _R_HAT, _ESS, _DIVERGENT = 1.05, 100, 0.01
 
@@ -34,8 +36,8 @@ class Candidate:
 
     @property
     def made(self) -> frozenset[str]:
-        """The changes, and those that they vary. A simpler part of it has a subset of these."""
-        return frozenset(filter(None, (w for c in self.changes for w in (c.what, c.varies))))
+        """The changes, and those they go beyond. A simpler part of it has a subset of these."""
+        return frozenset(what for c in self.changes for what in (c.what, *c.beyond))
 
     @property
     def slots(self) -> frozenset[str]:
@@ -72,12 +74,27 @@ def build(origin: Origin, plan: Plan) -> tuple[Spec, dict[str, Any], list[str]]:
 
 def fitting(given: Posterior, spec: Spec, seed: int) -> dict[str, Any]:
     """The user's method and options where they serve, with at least the default number of draws."""
-    method = given.method
-    unsuited = exact.obstacle(spec) if method == "exact" else spec.hierarchical and method != "nuts"
+    method, checks = given.method, given.diagnostics
+    rough = checks.pareto_k is not None and (spec.hierarchical or not checks.ok)
+    unsuited = exact.obstacle(spec) if method == "exact" else rough
     sizes = {name: max(given.options.get(name, 0), least) for name, least in _SIZES.items()}
     options = ({} if unsuited else {"method": method} | given.options) | sizes | {"seed": seed}
     defaults = _SIZES | {"method": "nuts", "seed": 0}
     return {name: value for name, value in options.items() if value != defaults.get(name)}
+
+
+def require_tractable(spec: Spec, seed: int) -> None:
+    """Refuse a model that would take NUTS a hundred times the usual steps.
+
+    Noise that has its own smooths or group effects can pinch the posterior so. A short chain tells.
+    """
+    if any(
+        not isinstance(term, Fixed) and term.parameter in spec.recipe.further
+        for term in spec.recipe.terms
+    ):
+        pilot = inference.run(spec, "nuts", seed=seed, **_PILOT)
+        if pilot.stats["reached_max_treedepth"].mean() > 0.5:
+            raise BayesRegError("A short chain hit the maximum tree depth, so it was not fitted.")
 
 
 def careful(posterior: Posterior, options: dict[str, Any]) -> dict[str, Any]:
@@ -92,7 +109,8 @@ def sample(spec: Spec, options: dict[str, Any]) -> tuple[Posterior, loo.Pointwis
     """The posterior, its scores, and the warnings that fitting and scoring it would give."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", BayesRegWarning)
-        posterior = inference.announce(inference.run(spec, **{"method": "nuts"} | options))
+        options = {"method": "nuts", **options}
+        posterior = inference.announce(inference.run(spec, **options))
     ours = (each for each in caught if issubclass(each.category, BayesRegWarning))
     cautions = [str(each.message) for each in ours if each.category is not PerformanceWarning]
     scores = loo.pointwise(posterior, posterior.spec.training)

@@ -18,8 +18,8 @@ _CHANCE, _CHANCE_OF_TAILS = 0.05, 0.001
 class Gain(NamedTuple):
     """A difference of elpd, with its paired and its Monte Carlo error.
 
-    ``downside`` is what ``se`` would be if the rows that gain mirrored those that lose. ``doubt``
-    is held back for the rows whose new score is unreliable: their penalty, a second time.
+    ``downside`` is what ``se`` would be if the rows above the average mirrored those below.
+    ``doubt`` is held back for the rows whose new score is unreliable: their penalty, a second time.
     """
 
     value: float
@@ -32,8 +32,8 @@ class Gain(NamedTuple):
     def of(cls, new: Pointwise, old: Pointwise, counts: np.ndarray) -> Gain:
         """Of ``new`` over ``old``."""
         each = new.elpd - old.elpd
-        value, se, _ = total_and_se(each, counts)
-        downside = np.sqrt(2 * counts @ np.minimum(each, 0) ** 2)
+        value, se, units = total_and_se(each, counts)
+        downside = np.sqrt(2 * counts @ np.minimum(each - value / units, 0) ** 2)
         doubt = counts @ np.where(new.failed, np.maximum(new.fitted - new.elpd, 0), 0)
         mcse = np.hypot(*np.nan_to_num([new.mcse, old.mcse]))
         return cls(value, se, float(mcse), float(downside), float(doubt))
@@ -51,7 +51,7 @@ class Gain(NamedTuple):
         """Whether it is beyond noise, as the best of so many tries.
 
         A family that explains k outliers gains about sqrt(k) standard errors, however much it
-        gains. So there only the rows that lose count as noise. The gain must then also be a
+        gains. So there the ``downside`` may serve as the error. The gain must then also be a
         likelihood ratio that the old family, were it right, would hardly ever let a rival reach.
         """
         return self._beyond(self.se, SMALL_DIFFERENCE, tried) or (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from bayesreg.analysis import loo, misfit
-from bayesreg.analysis.misfit.changes import Change, Plan, Proposer
+from bayesreg.analysis.misfit.changes import SHAPE, Change, Plan, Proposer
 from bayesreg.analysis.suggestions import calls, candidates
 from bayesreg.analysis.suggestions.calls import Origin
 from bayesreg.analysis.suggestions.candidates import Candidate
@@ -78,7 +78,7 @@ class Search:
         kept = sorted((each for each in found if not found[each]), key=self._rank)
         for new in kept[1:]:  # A gain that rests on a few rows is shown only if nothing beats it.
             if not (new.made < kept[0].made or self.gain(new).clear(len(self.tried))):
-                found[new] = "Its gain rests on a few rows, and another model gains more."
+                found[new] = "Its gain is small beside its se, and another model gains more."
         return found
 
     def _rank(self, candidate: Candidate) -> float:
@@ -89,8 +89,19 @@ class Search:
         kept = (each for each, objection in self.objections().items() if not objection)
         return sorted(kept, key=self._rank)
 
+    def ahead(self) -> list[Candidate]:
+        """The models that are left out although they seem to beat the first row, or the user's."""
+        first = next(iter(self.best()), self.base)
+        ahead = (each for each in self.tried if each.sound and self.gain(each, first).promising)
+        return sorted(ahead, key=self._rank)
+
+    def _hopeless(self, parent: Candidate, change: Change) -> bool:
+        """Whether it is a less usual form of one change, which did not help."""
+        usual = (c for c in self.tried if c.made == parent.made.union(change.beyond))
+        return any(each is not parent and not self.gain(each, parent).promising for each in usual)
+
     def _try(self, parent: Candidate, change: Change) -> None:
-        if self.fits >= self.max_fits:
+        if self.fits >= self.max_fits or self._hopeless(parent, change):
             return
         plan = Plan.of(parent.posterior.spec)
         try:
@@ -99,13 +110,16 @@ class Search:
             if (key := calls.text(str(plan.draft), options, {})) in self._seen:
                 return
             self._seen.add(key)
+            candidates.require_tractable(spec, self.seed)
             fitting = candidates.fitting(self.given, spec, self.seed)
+            # A second family takes the place of the first.
+            kept = (each for each in parent.changes if SHAPE not in each.slots & change.slots)
+            changes = (*kept, change)
             for _ in range(min(2, self.max_fits - self.fits)):
                 self.report(self.fits, change.what)
                 self.fits += 1
                 posterior, scores, cautions = candidates.sample(spec, fitting)
                 call = calls.text(str(plan.draft), options, fitting)
-                changes = (*parent.changes, change)
                 new = Candidate(changes, posterior, scores, call, (*lost, *cautions))
                 if new.sound or not self.gain(new, parent).value > 0:
                     break
@@ -128,15 +142,10 @@ class Search:
         taken = leader.slots.union(*(change.slots for change in changes))
         if link == self.given.spec.family.link:
             changes += [c.changes[0] for c in helpful if not c.slots & taken]
-        # A second change of family would replace the first, and that was tried alone.
-        alone = {c.changes[0].what for c in self.tried if len(c.changes) == 1}
-        again = alone if leader.slots == {"shape"} else set()
-        changes = [
-            change
-            for change in changes
-            if change.what not in spent | leader.made
-            and not (change.what in again and "shape" in change.slots)
-        ]
+        changes = [change for change in changes if change.what not in spent | leader.made]
+        if leader.slots == {SHAPE}:  # Another family would only give a model that was tried.
+            alone = {each.changes[0].what for each in self.tried if each.slots == {SHAPE}}
+            changes = [change for change in changes if change.what not in alone]
         return [change for change in changes if change.slots & changes[0].slots]
 
     def run(self) -> None:
@@ -149,9 +158,14 @@ class Search:
             if self.fits < self.max_fits - self.max_fits // 3 or not self._helpful():
                 self._try(self.base, change)
         spent = set[str]()
-        while self.fits < self.max_fits and (leaders := self.best() or self._helpful()):
-            if not (rivals := self._next(leaders[0], spent)):
-                break
+        while self.fits < self.max_fits:
+            # A gain may be unclear only because another misfit makes the scores noisy.
+            best = self.best()
+            for leader in best[:1] + self.ahead() + [c for c in self._helpful() if c not in best]:
+                if rivals := self._next(leader, spent):
+                    break
+            else:
+                return
             for change in rivals:
                 spent.add(change.what)
-                self._try(leaders[0], change)
+                self._try(leader, change)
