@@ -175,7 +175,7 @@ class Proposer:
         return _of(f"the {name} family", finding, SHAPE, lambda plan: plan.in_family(name))
 
     def _mean(self, finding: Finding) -> Iterator[Change]:
-        by_label = {f.label: f for f in self.failed}
+        by_label = {f.label: f for f in self.failed} | {finding.label: finding}
         mends = {
             label: mend
             for mend in self.adviser.outcome.search.mends
@@ -320,6 +320,7 @@ class Proposer:
         """Each change once, those for the likeliest cause first."""
         changes: dict[str, Change] = {}
         for finding in self.failed:
-            for change in self._for(finding):
+            words = f"{finding.words} {self.adviser.caveat(finding)}".strip()
+            for change in self._for(replace(finding, words=words)):
                 changes.setdefault(change.what, change)
         return list(changes.values())

@@ -297,7 +297,7 @@ class Adviser:
         skewed = ((y - y.mean()) ** 3).mean() > 0.5 * y.std() ** 3
         return 'The response looks like a count. Try family="negativebinomial".' * bool(skewed)
 
-    def _caveat(self, finding: Finding) -> str:
+    def caveat(self, finding: Finding) -> str:
         """Where the strongest misfit of the mean is the work of one row, say which."""
         mends, rows = self.outcome.search.mends, self.base.rows
         if (
@@ -325,4 +325,4 @@ class Adviser:
             advice = getattr(self, f"_{kinds.get(finding.kind, finding.kind)}")(finding)
         if self.recipe.arrays and ("~" in advice or "data[" in advice):
             advice = f"A formula needs the arrays as a table, with these column names. {advice}"
-        return self._caveat(finding) + advice
+        return self.caveat(finding) + advice

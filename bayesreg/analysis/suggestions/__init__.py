@@ -46,7 +46,8 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
         sentences = [
             f"{len(best)} of the {tried} tried predicted clearly better than your model. The first "
             f"gains {gain.value:.1f} nats (se {gain.se:.1f}), and "
-            + (f"still fails {listing(left)}." if left else "passes every check."),
+            + (f"still fails {listing(left)}." if left else "passes every check of misfit."),
+            "Read the cautions in its reason." * bool(best[0].cautions),
             _CHOSEN,
             *search.origin.needs(),
         ]

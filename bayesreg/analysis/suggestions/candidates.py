@@ -20,6 +20,7 @@ from bayesreg.model.terms import Fixed
 
 _SIZES = {"draws": 1000, "chains": 4}
 _PILOT: dict[str, Any] = {"draws": 10, "chains": 1, "tune": 100, "target_accept": 0.8}
+_MOST_STEPS = 250
 # Past these, a chain's scores are not worth reading. A lesser failure is only stated.
 _R_HAT, _ESS, _DIVERGENT = 1.05, 100, 0.01
 
@@ -84,7 +85,7 @@ def fitting(given: Posterior, spec: Spec, seed: int) -> dict[str, Any]:
 
 
 def require_tractable(spec: Spec, seed: int) -> None:
-    """Refuse a model that would take NUTS a hundred times the usual steps.
+    """Refuse a model that would take NUTS tens of times the usual steps.
 
     Noise that has its own smooths or group effects can pinch the posterior so. A short chain tells.
     """
@@ -93,8 +94,10 @@ def require_tractable(spec: Spec, seed: int) -> None:
         for term in spec.recipe.terms
     ):
         pilot = inference.run(spec, "nuts", seed=seed, **_PILOT)
-        if pilot.stats["reached_max_treedepth"].mean() > 0.5:
-            raise BayesRegError("A short chain hit the maximum tree depth, so it was not fitted.")
+        if (steps := pilot.stats["n_steps"].mean()) > _MOST_STEPS:
+            raise BayesRegError(
+                f"It is too slow to sample: a short chain took {steps:.0f} steps a draw."
+            )
 
 
 def careful(posterior: Posterior, options: dict[str, Any]) -> dict[str, Any]:

@@ -13,13 +13,14 @@ from bayesreg.base.results import total_and_se
 
 # The chances of a false gain, which the models that were tried share.
 _CHANCE, _CHANCE_OF_TAILS = 0.05, 0.001
+_GOOD_K, _MOST_MISSED = 0.7, 3.0
 
 
 class Gain(NamedTuple):
     """A difference of elpd, with its paired and its Monte Carlo error.
 
     ``downside`` is what ``se`` would be if the rows above the average mirrored those below.
-    ``doubt`` is held back for the rows whose new score is unreliable: their penalty, a second time.
+    ``doubt`` is held back for the rows whose new score is unreliable, and so probably too high.
     """
 
     value: float
@@ -34,7 +35,9 @@ class Gain(NamedTuple):
         each = new.elpd - old.elpd
         value, se, units = total_and_se(each, counts)
         downside = np.sqrt(2 * counts @ np.minimum(each - value / units, 0) ** 2)
-        doubt = counts @ np.where(new.failed, np.maximum(new.fitted - new.elpd, 0), 0)
+        # PSIS misses little of a row's penalty just past its limit, and most of it far beyond.
+        missed = np.where(new.failed, np.clip(new.k - _GOOD_K, 0, _MOST_MISSED), 0)
+        doubt = counts @ (missed * np.maximum(new.fitted - new.elpd, 0))
         mcse = np.hypot(*np.nan_to_num([new.mcse, old.mcse]))
         return cls(value, se, float(mcse), float(downside), float(doubt))
 

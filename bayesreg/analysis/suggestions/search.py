@@ -69,7 +69,8 @@ class Search:
             if not new.sound:
                 found[new] = f"Its fit failed a check. {new.posterior.diagnostics.problems[0]}"
             elif not self._clear(new, self.base):
-                found[new] = "It is not clearly better than your model."
+                unreliable = ", allowing for its unreliable rows" * bool(new.scores.failed.any())
+                found[new] = f"It is not clearly better than your model{unreliable}."
             elif unbeaten:
                 simpler = " and ".join(change.what for change in unbeaten[-1].changes)
                 found[new] = f"It is not clearly better than the model with just {simpler}."
@@ -160,8 +161,8 @@ class Search:
         spent = set[str]()
         while self.fits < self.max_fits:
             # A gain may be unclear only because another misfit makes the scores noisy.
-            best = self.best()
-            for leader in best[:1] + self.ahead() + [c for c in self._helpful() if c not in best]:
+            unclear = [each for each in self._helpful() if not self._clear(each, self.base)]
+            for leader in self.best()[:1] + self.ahead() + unclear:
                 if rivals := self._next(leader, spent):
                     break
             else:
