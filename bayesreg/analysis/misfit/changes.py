@@ -90,8 +90,8 @@ def _editing(edit: Callable[[Draft], Draft]) -> Callable[[Plan], Plan]:
 
 
 def _named(mend: mean.Correction) -> str:
-    if mend.suspect.kind == "interaction":
-        return f"the interaction {mend.suspect.about}"
+    if mend.suspect.kind == "interaction":  # In one order, whichever model's checks found it.
+        return f"the interaction {':'.join(sorted(x.name for x in mend.suspect.parts))}"
     return f"the term {mend.curve}"
 
 

@@ -28,7 +28,7 @@ def _reason(search: Search, candidate: Candidate) -> str:
     sentences = []
     for change in candidate.changes:
         sentences += [*(finding.words for finding in change.findings), f"Remedy: {change.what}."]
-    if not search.gain(candidate).clear(len(search.tried)):
+    if not search.gain(candidate)._replace(doubt=0.0).clear(len(search.tried)):
         sentences.append("The se is large because a few rows gain much; check those for errors.")
     return " ".join(sentences + [f"Caution: {caution}" for caution in candidate.cautions])
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from numpy.linalg import LinAlgError
+
 from bayesreg.analysis import loo, misfit
 from bayesreg.analysis.misfit.changes import SHAPE, Change, Plan, Proposer
 from bayesreg.analysis.suggestions import calls, candidates
@@ -79,7 +81,7 @@ class Search:
         kept = sorted((each for each in found if not found[each]), key=self._rank)
         for new in kept[1:]:  # A gain that rests on a few rows is shown only if nothing beats it.
             if not (new.made < kept[0].made or self.gain(new).clear(len(self.tried))):
-                found[new] = "Its gain is small beside its se, and another model gains more."
+                found[new] = "Its gain is noisy or unreliable, and another model gains more."
         return found
 
     def _rank(self, candidate: Candidate) -> float:
@@ -126,7 +128,7 @@ class Search:
                     break
                 fitting = candidates.careful(posterior, fitting)
             self.tried.append(new)
-        except BayesRegError as error:
+        except (BayesRegError, LinAlgError) as error:
             self.refused.append((str(plan.draft), plan.family.name, str(error)))
 
     def _helpful(self) -> list[Candidate]:
