@@ -18,6 +18,7 @@ from bayesreg.analysis.loo import Pointwise
 from bayesreg.analysis.misfit.changes import Plan
 from bayesreg.analysis.suggestions import calls, candidates
 from bayesreg.analysis.suggestions.gains import Gain
+from bayesreg.analysis.suggestions.search import Search
 
 COLUMNS = ["formula", "family", "elpd_diff", "se", "reason", "call"]
 PLAIN, PRODUCT = "y ~ x + z + g", "y ~ x + z + g + x:z"
@@ -142,6 +143,21 @@ def test_remedies_are_combined_but_no_needless_one(double):
     assert left_out
     assert len(left_out) + len(table) == len(table.attrs["tried"])
     assert not {row["call"] for row in left_out} & set(table.call)
+
+
+@slow
+def test_a_stand_in_is_dropped_once_the_cause_is_mended():
+    data, noise = misfits.table(seed=3), np.random.default_rng(0).normal(size=300)
+    data["y"] = 0.4 * data.x**2 + np.exp(0.4 * data.z) * noise
+    search = Search(br.linear(PLAIN, data).fit()._posterior, 12, 0, lambda *_: None)
+    changes = search.checked(search.given).changes()
+    bend, spread, tails = (
+        next(c for c in changes if w in c.what) for w in ("s(x)", "spread", "student")
+    )
+    search._try(search.base, tails, bend, spread)
+    assert search.best()[0].posterior.spec.family.name == "studentt"
+    search._prune(search.best()[0])
+    assert search.best()[0].changes == (bend, spread)
 
 
 @pytest.mark.parametrize("most", [1, 2])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
 from numpy.linalg import LinAlgError
 
@@ -103,12 +103,12 @@ class Search:
         usual = (c for c in self.tried if c.made == parent.made.union(change.beyond))
         return any(each is not parent and not self.gain(each, parent).promising for each in usual)
 
-    def _try(self, parent: Candidate, change: Change) -> None:
+    def _try(self, parent: Candidate, *added: Change) -> None:
+        change, plan = added[-1], Plan.of(parent.posterior.spec)
         if self.fits >= self.max_fits or self._hopeless(parent, change):
             return
-        plan = Plan.of(parent.posterior.spec)
         try:
-            plan = change.apply(plan)
+            plan = reduce(lambda plan, each: each.apply(plan), added, plan)
             spec, options, lost = candidates.build(self.origin, plan)
             if (key := calls.text(str(plan.draft), options, {})) in self._seen:
                 return
@@ -117,7 +117,7 @@ class Search:
             fitting = candidates.fitting(self.given, spec, self.seed)
             # A second family takes the place of the first.
             kept = (each for each in parent.changes if SHAPE not in each.slots & change.slots)
-            changes = (*kept, change)
+            changes = (*kept, *added)
             for _ in range(min(2, self.max_fits - self.fits)):
                 self.report(self.fits, change.what)
                 self.fits += 1
@@ -151,6 +151,14 @@ class Search:
             changes = [change for change in changes if change.what not in alone]
         return [change for change in changes if change.slots & changes[0].slots]
 
+    def _prune(self, first: Candidate) -> None:
+        """Try it without each earlier change, which may have stood in for a later one."""
+        for k in range(len(first.changes) - 1):
+            rest = first.changes[:k] + first.changes[k + 1 :]
+            names = {change.what for change in rest}
+            if all(names != {change.what for change in each.changes} for each in self.tried):
+                self._try(self.base, *rest)
+
     def run(self) -> None:
         """Search until the fits or the remedies run out."""
         changes = self.checked(self.given).changes()
@@ -168,7 +176,9 @@ class Search:
                 if rivals := self._next(leader, spent):
                     break
             else:
-                return
+                break
             for change in rivals:
                 spent.add(change.what)
                 self._try(leader, change)
+        for first in self.best()[:1]:
+            self._prune(first)
