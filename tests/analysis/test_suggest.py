@@ -183,6 +183,14 @@ def test_a_few_gross_outliers_are_enough(variant, family):
     assert "a few rows gain much" in table.reason[0]
 
 
+def test_a_misfit_of_one_row_is_said_to_be_so():
+    data = misfits.table()
+    data.loc[7, "x"] = 25
+    search = Search(br.linear(PLAIN, data).fit("exact")._posterior, 1, 0, lambda *_: None)
+    first = search.checked(search.given).changes()[0]
+    assert "rests on row 7 alone" in first.findings[0].words
+
+
 def test_a_log_scale_keeps_the_response():
     data = misfits.table()
     data = data.assign(y=np.exp(data.y))
