@@ -14,6 +14,7 @@ from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.formulas import Draft
 from bayesreg.analysis.misfit.remedies import Adviser
 from bayesreg.analysis.misfit.variables import Variable
+from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.observation import Observation
 from bayesreg.model import families
@@ -210,7 +211,9 @@ class Proposer:
         adviser = self.adviser
 
         def apply(plan: Plan) -> Plan:
-            part = plan.draft.part(str(plan.family.dispersion))
+            if plan.family.dispersion is None:
+                raise BayesRegError(f"The {plan.family.name} family has no spread to vary.")
+            part = plan.draft.part(plan.family.dispersion)
             for x, scale in scales:
                 if x.role != "fitted":
                     part = adviser.along(part, x, scale)
