@@ -6,7 +6,7 @@ from typing import Any
 
 import bayesreg as br
 from bayesreg import estimators
-from bayesreg.api import studies
+from bayesreg.api import studies, suggestions
 from bayesreg.latents.plots import LatentPlots
 from bayesreg.plots import ModelPlots, Plots
 
@@ -57,7 +57,8 @@ def _sections() -> dict[str, list[str]]:
         "Model": [*_members("model", br.Model), *_members("model.plot", ModelPlots)],
         "Fit": list(_members("fit", br.Fit)),
         "Plots of a fit": list(_members("fit.plot", Plots)),
-        "Tables from compare and asymptotics": [
+        "Tables from suggest, compare and asymptotics": [
+            *_members("suggestions", suggestions.Suggestions),
             *_members("comparison", studies.Comparison),
             *_members("asymptotics", studies.Asymptotics),
         ],

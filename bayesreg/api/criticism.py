@@ -107,7 +107,7 @@ class Criticism:
         Raises
         ------
         BayesRegError
-            If the training rows are on Dask, or were not saved.
+            If the training rows are on Dask, or were not saved, or are a survey's.
 
         Examples
         --------

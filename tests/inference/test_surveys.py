@@ -338,6 +338,16 @@ def test_results_on_rows_follow_the_weights(fit, data):
     assert tree["posterior_predictive"].sizes["obs"] == len(data)
 
 
+def test_checks_judge_the_population_and_allow_for_clusters(fit, data):
+    table = fit.checks()
+    assert table.ok.all()
+    assert "serial" not in table.index
+    assert "drawn by their survey weights" in table.attrs["notes"][0]
+    assert not exact(data).checks().ok.all()
+    bent = exact(data.assign(y=data.y + data.x**2), **DESIGN).checks()
+    assert (bent.index[0], bent.ok.iloc[0]) == ("bend: x", False)
+
+
 def test_a_subsample_looks_like_the_population():
     weights = survey.normalised(np.tile([1.0, 2.0, 5.0], 20_000))
     kept = survey.subsampled(weights, np.random.default_rng(0))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.analysis import recording, working
-from bayesreg.analysis.misfit import bias, mean, sample, shares, variables
+from bayesreg.analysis.misfit import bias, clustering, mean, sample, shares, variables
 from bayesreg.analysis.misfit.battery import Battery
 from bayesreg.analysis.misfit.finding import FALSE_ALARMS, FEWEST_SPARE, Finding
 from bayesreg.analysis.misfit.remedies import Adviser
@@ -117,6 +117,8 @@ def examine(
     rng, family = np.random.default_rng([seed, 6]), spec.family
     drawn = sample.draw(spec, data, order, rng)
     notes, zeros, lacking = [drawn.note], list[Finding](), dict[Variable, bool]()
+    if spec.recipe.survey and spec.recipe.survey.clusters:
+        drawn = replace(drawn, shuffled=True, why_shuffled="Rows of one cluster may be alike")
     if family.censored:
         if order is None and not drawn.shuffled and recording.sorted_by_status(drawn.rows):
             drawn = replace(drawn, shuffled=True, why_shuffled="The rows are sorted by censoring")
@@ -135,7 +137,11 @@ def examine(
     findings, adviser, more = _of_response(posterior, family, drawn, order, seed)
     if lacking and not spec.family.positive:
         zeros, findings = shares.blame(zeros, findings)
-    return zeros + findings, replace(adviser, zeros=lacking), notes + more
+    findings = zeros + findings
+    if (effect := clustering.design_effect(spec, drawn, adviser.base)) > 1:
+        findings = clustering.discounted(findings, effect)
+        more.append(f"The p-values allow for the clusters, by a design effect of {effect:.1f}.")
+    return findings, replace(adviser, zeros=lacking), notes + more
 
 
 @single_threaded

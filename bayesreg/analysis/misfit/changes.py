@@ -31,12 +31,6 @@ _HINT = 0.01
 _SKEWED = 1.0
 
 
-def _tidied(draft: Draft) -> Draft:
-    """With every term written out, and a single bar where there is nothing to correlate."""
-    groups = tuple((terms, bar if terms[1:] else "|", by) for terms, bar, by in draft.groups)
-    return replace(draft, typed=None, groups=groups, further=tuple(map(_tidied, draft.further)))
-
-
 class Plan(NamedTuple):
     """What a change can alter. The ``family`` is as `glm` takes it: not censored or truncated."""
 
@@ -47,7 +41,7 @@ class Plan(NamedTuple):
     @classmethod
     def of(cls, spec: Spec) -> Plan:
         """The model as it is."""
-        draft = _tidied(Draft.of(spec.recipe))
+        draft = replace(Draft.of(spec.recipe), typed=None)
         return cls(draft, spec.family.untruncated, spec.recipe.observation)
 
     def in_family(self, name: str, link: str | None = None) -> Plan:

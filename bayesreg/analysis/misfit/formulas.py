@@ -60,7 +60,7 @@ class Draft:
             [t for t in recipe.terms if t.parameter == parameter],
         )
         groups = tuple(
-            (_terms(g.design), "|" if g.correlated else "||", ":".join(map(spelt, g.by)))
+            (_terms(g.design), g.bar, ":".join(map(spelt, g.by)))
             for g in own
             if isinstance(g, Group)
         )
@@ -173,7 +173,6 @@ class Draft:
         by, added = spelt(by), (() if slope is None else (slope,),)
         for k, (terms, bar, columns) in enumerate(self.groups):
             if columns == by:
-                bar = bar if len(terms) > 1 else "|"
                 changed = (tuple(dict.fromkeys(terms + added)), bar, by)
                 groups = (*self.groups[:k], changed, *self.groups[k + 1 :])
                 return replace(self, groups=groups, typed=None)

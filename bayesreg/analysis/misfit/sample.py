@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing, unknown
+from bayesreg.data import survey
 from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.data.table import as_column
 from bayesreg.model.spec import Spec
@@ -99,7 +100,7 @@ def _positions(
     rows: Rows, time: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The units' positions in the table, and the run that each was sampled in."""
-    counts, most = rows.counts, _size(rows)
+    counts, most = survey.subsampled(rows.counts, rng), _size(rows)
     if counts.sum() <= most or counts.max() > 1:
         taken = counts if counts.sum() <= most else rng.multinomial(most, counts / counts.sum())
         at = np.repeat(np.arange(len(rows)), taken.astype(np.int64))
@@ -130,6 +131,7 @@ def draw(spec: Spec, data: Any, order: Any, rng: np.random.Generator) -> Sample:
     time = None if order is None else _ranks(column(table, order, "order"))
     at, run = _positions(rows, time, rng)
     note = f"The checks use a random {len(at):,} of the {total:,.0f} observations."
+    note += " They are drawn by their survey weights." * survey.unequal(rows.counts)
     responses = list(
         frame[list(spec.recipe.response_columns)].select_dtypes(float).to_numpy()[at].T
     )

@@ -102,6 +102,7 @@ def suggest(
 ) -> tuple[pd.DataFrame, list[Posterior], pd.DataFrame]:
     """See ``Fit.suggest``. Gives the table, each row's posterior, and the calls' ``data``."""
     max_fits, seed, spec = check_count("max_fits", max_fits), check_seed(seed), posterior.spec
+    spec.refuse_survey("suggest()", "It ranks models by LOO; follow the advice of checks().")
     if spec.rows is None:
         remedy = "Fit the model again, or load a file that was saved with its rows."
         if spec.source.costly:

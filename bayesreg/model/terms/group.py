@@ -71,6 +71,11 @@ class Group(Term):
         return as_name(":".join(self.by))
 
     @property
+    def bar(self) -> str:
+        """As a formula writes it; one effect has nothing to correlate with."""
+        return "|" if self.correlated or len(self.design.names) == 1 else "||"
+
+    @property
     def factors(self) -> tuple[Factor, ...]:
         return self.design.factors
 
@@ -80,8 +85,7 @@ class Group(Term):
 
     def describe(self) -> list[str]:
         names = [name.removeprefix(self.prefix) for name in self.design.names]
-        bar = "|" if self.correlated or len(names) == 1 else "||"
-        return [f"({' + '.join(names)} {bar} {self.name})"]
+        return [f"({' + '.join(names)} {self.bar} {self.name})"]
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
         codes, labels = levels_of(self.by, evaluate.frame)
