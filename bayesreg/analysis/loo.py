@@ -24,7 +24,7 @@ from bayesreg.inference.prediction import Predictor
 # An average that rests on fewer draws than this has an error above 0.1 nats.
 _ENOUGH_DRAWS = 100
 _FEWEST_DRAWS = 10
-_NAME = "LOO, like all that leaves one row out,"
+_NAME = "Leaving one row out (LOO)"
 _EFFICIENCY: WeakKeyDictionary[Posterior, float] = WeakKeyDictionary()
 
 

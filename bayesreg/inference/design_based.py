@@ -49,7 +49,7 @@ def _of_units(spec: Spec, units: Sampled, leverage: np.ndarray) -> Iterator[str]
         )
     totals = counts if units.cluster is None else np.bincount(units.cluster, counts)
     effective = totals.sum() ** 2 / (totals @ totals)
-    advice = "so the intervals are unreliable, and probably too narrow"
+    advice = "so the intervals are noisy, and tend to be too narrow"
     if (degrees := units.degrees) < _FEWEST_DEGREES:
         within = f" in {strata:,} strata, which leave {degrees:,} degrees of freedom" * (strata > 1)
         unweighted = what == "clusters" and not unequal(counts)

@@ -104,6 +104,7 @@ def effects(findings: Findings) -> Section:
     model, prob, blocks = findings.fit.model, findings.prob, list[Block]()
     spec = model._spec
     subject = "each level's probability" if model.levels else spec.recipe.response.text
+    subject += f" = {coding.event}" if (coding := spec.recipe.coding) else ""
     subject = f"the probability of {subject}" if spec.family.events else subject
     outcomes = {
         f"Average effects on {subject}": findings.effects,
