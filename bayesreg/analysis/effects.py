@@ -40,7 +40,7 @@ def _tree(spec: Spec, source: Source) -> expression.Expression:
     return expression.parse(source.code, frozenset(spec.recipe.functions))
 
 
-def _uses(spec: Spec, only: Only, offsets: bool = True) -> dict[str, list[Factor]]:
+def readers(spec: Spec, only: Only, offsets: bool = True) -> dict[str, list[Factor]]:
     """The factors that read each column; a mere grouping column has none."""
     uses: dict[str, list[Factor]] = {}
     for term in sorted(spec.recipe.terms, key=lambda term: isinstance(term, Offset)):
@@ -192,14 +192,14 @@ def _names(spec: Spec, name: Any, parameter: str | None, only: Only) -> list[str
             f"{parameter} is one number for all rows, so no column has an effect on it. Give it a "
             f"formula, as in 'y ~ x; {parameter} ~ x'."
         )
-    uses = _uses(spec, only)
+    uses = readers(spec, only)
     if name is None:
-        names = list(_uses(spec, only, offsets=False))
+        names = list(readers(spec, only, offsets=False))
     else:
         names = list(name) if isinstance(name, list | tuple) else [name]
     for column in names:
         if isinstance(column, str) and column in spec.recipe.kinds and column not in uses:
-            if others := [p for p in spec.recipe.designs if column in _uses(spec, (p,))]:
+            if others := [p for p in spec.recipe.designs if column in readers(spec, (p,))]:
                 raise BayesRegError(
                     f"{column!r} is only in the formula of {others[0]}, so it has no effect on "
                     f"{parameter or 'the mean'}. Use effects({column!r}, parameter={others[0]!r})."
@@ -231,7 +231,7 @@ def effects(
     spec, ratio = posterior.spec, kind == "ratio"
     check_choice("kind", kind, ("difference", "ratio"))
     only = Question("mean", parameter).needs(spec)
-    names, uses = _names(spec, name, parameter, only), _uses(spec, only)
+    names, uses = _names(spec, name, parameter, only), readers(spec, only)
     if values is not None and len(names) > 1:
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."

@@ -90,14 +90,10 @@ def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -
             f"by must name a column, or list different ones; got {by!r:.80}. Pass a label for each "
             f"row as an array."
         )
-    default = own.column if weights is None and own and own.column else None
-    default = default if default and source.offers(default) else None
-    sample = source.sample(*names, default, None if isinstance(weights, Real) else weights)
-    counts = np.ones(len(sample.frame))
-    if weights is not None:
-        counts = _weights(sample, weights)
-    elif own and default:
-        counts = own.read(sample.column(default).to_frame())
+    if weights is None and own and own.column and source.offers(own.column):
+        weights = own.column
+    sample = source.sample(*names, None if isinstance(weights, Real) else weights)
+    counts = np.ones(len(sample.frame)) if weights is None else _weights(sample, weights)
     if not (kept := counts > 0).any():
         raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
     if not names:

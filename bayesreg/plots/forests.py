@@ -186,21 +186,15 @@ def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
     )
 
 
-def _columns(spec: Spec, parameter: str | None) -> set[str]:
-    """Those that have an effect."""
-    only, recipe = Question("mean", parameter).needs(spec), spec.recipe
-    terms = (term for term in recipe.terms if only is None or term.parameter in only)
-    return {
-        name for term in terms for f in term.factors for name in recipe.fitted.columns(f.source)
-    }
-
-
 def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Figure:
     """The rows of ``Fit.effects``, which takes the ``options``."""
     _check_count(fits)
     names, prob = _listed(names), check_fraction("prob", prob)
     parameter, ratios = options.get("parameter"), options.get("kind") == "ratio"
-    columns = {label: _columns(posterior.spec, parameter) for label, posterior in fits.items()}
+    columns = {
+        label: analysis.readers(each.spec, Question("mean", parameter).needs(each.spec))
+        for label, each in fits.items()
+    }
     anywhere = set[str]().union(*columns.values())
     if len(fits) > 1 and (missing := [name for name in names or () if name not in anywhere]):
         raise unknown("predictor column", missing[0], sorted(anywhere))

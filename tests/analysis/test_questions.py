@@ -106,6 +106,7 @@ def test_weights_default_to_those_of_the_fit(data):
     fit = br.linear("y ~ x * treat", data, weights="w").fit("exact", draws=50)
     assert_same(fit.average_draws(by="side"), by_hand(fit, data, weights="w"))
     assert_same(fit.average_draws(data, by="side"), by_hand(fit, data, weights="w"))
+    assert_same(fit.average_draws(data.assign(w=data.N), by="side"), by_hand(fit, data))
     alike = by_hand(fit, data.assign(N=1.0))
     assert_same(fit.average_draws(by="side", weights=1), alike)
     assert_same(fit.average_draws(data.drop(columns="w"), by="side"), alike)
