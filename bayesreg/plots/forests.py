@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -157,10 +156,9 @@ def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
     for label, posterior in fits.items():
         spec, layout = posterior.spec, posterior.spec.layout
         slots = {} if names else {s: layout.labels[s] for s in layout.slots("coef", "further")}
-        prefixes = ["", *(f"{level}~" for level in spec.family.by_level.values())]
-        for name, prefix in product(names or (), prefixes):
+        for name in names or ():
             with suppress(BayesRegError):  # Another fit may have it.
-                chosen = selection.parameters(spec, prefix + name, len(layout.labels)).slots
+                chosen = selection.parameters(spec, name, len(layout.labels)).slots
                 slots = slots | {slot: slots.get(slot, name) for slot in chosen}
                 found.add(name)
         keys = [(name, layout.labels[slot]) for slot, name in slots.items()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,13 @@ def _keys(spec: Spec) -> dict[str, list[int]]:
     keys |= {
         v.name: v.slots.tolist() for v in layout.variables if v.role == "effect" or v.name == "cut"
     }
-    return keys | {layout.labels[slot]: [int(slot)] for slot in layout.listed}
+    keys |= {layout.labels[slot]: [int(slot)] for slot in layout.listed}
+    # In a categorical model, a name without a level stands for all the levels.
+    bare: dict[str, list[int]] = {}
+    for level, (name, slots) in product(spec.family.by_level.values(), keys.items()):
+        if name.startswith(prefix := f"{level}~"):
+            bare.setdefault(name.removeprefix(prefix), []).extend(slots)
+    return bare | keys
 
 
 def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:

@@ -144,6 +144,7 @@ def test_categories_have_a_row_each():
     figure = br.forest(fits, "x")
     assert ticks(figure.axes[0]) == ["x", "1~x", "2~x", "3~x"]
     assert "log odds against y = 0 for categorical" in caption(figure)
+    assert ticks(fits["categorical"].plot.forest("x").axes[0]) == ["1~x", "2~x", "3~x"]
 
 
 def test_users_text_stays_text_and_long_names_stay_apart(data):
