@@ -11,10 +11,11 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data import survey
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
 from bayesreg.data.table import as_column, label_of
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
+from bayesreg.model.terms.base import prefix_of
 from bayesreg.plots.canvas import plain
 
 _FEW_VALUES, _MOST_GROUPS = 6, 10
@@ -43,7 +44,7 @@ def _keys(spec: Spec) -> dict[str, list[int]]:
     # In a categorical model, a name without a level stands for all the levels.
     bare: dict[str, list[int]] = {}
     for level, (name, slots) in product(spec.family.by_level.values(), keys.items()):
-        if name.startswith(prefix := f"{level}~"):
+        if name.startswith(prefix := prefix_of(MU, level)):
             bare.setdefault(name.removeprefix(prefix), []).extend(slots)
     return bare | keys
 
