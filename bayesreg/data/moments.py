@@ -44,6 +44,17 @@ def null_space(r: np.ndarray) -> np.ndarray:
     return vectors[int((values > RANK_TOLERANCE * max(1, values[0])).sum()) :]
 
 
+def _marks(rows: Rows) -> np.ndarray:
+    """The weighted sums of v^2 and v y, with a v for each known quantity and each later term."""
+    vectors = [np.where(np.isfinite(v), v, 0.0) for _, v in sorted(rows.known.items())]
+    with np.errstate(over="ignore", invalid="ignore"):
+        for columns in rows.terms[1:]:
+            mixed = columns.values @ np.sqrt(np.arange(1.0, columns.values.shape[1] + 1))
+            vectors.append(mixed if columns.level is None else mixed * np.cos(columns.level))
+        sums = [((weighted := rows.counts * v) @ v, weighted @ rows.response) for v in vectors]
+    return np.reshape(sums, (-1, 2))
+
+
 @dataclass(frozen=True, eq=False)
 class Moments:
     """Weighted summaries of [X, y], where y is net of any offset in ``r`` only.
@@ -51,6 +62,7 @@ class Moments:
     ``r`` is the R factor of [X, y - offset], each row scaled by sqrt(weight) / known sigma.
     ``squares`` are sums of squared deviations, and ``exposure`` is the log of the weighted sum
     of exp(offset). ``further`` summarises the columns of each further formula, with y = 0.
+    ``marks`` tell apart tables that differ only outside X and y; see `_marks`.
     """
 
     rows: int
@@ -62,6 +74,7 @@ class Moments:
     r: np.ndarray
     log_sigma: float
     exposure: float
+    marks: np.ndarray
     further: dict[str, Moments] = field(default_factory=dict)
 
     @classmethod
@@ -87,7 +100,8 @@ class Moments:
         sigma = rows.known.get("sigma", np.ones(len(rows)))
         if "sigma" in rows.known or rows.weights is not None:
             both *= (np.sqrt(w) / sigma)[:, None]
-        return cls(len(rows), w.sum(), *summary, _unique_r(both), w @ np.log(sigma), exposure)
+        r, log_sigma = _unique_r(both), w @ np.log(sigma)
+        return cls(len(rows), w.sum(), *summary, r, log_sigma, exposure, _marks(rows))
 
     @classmethod
     def merge(cls, parts: Sequence[Moments]) -> Moments:
@@ -106,6 +120,7 @@ class Moments:
             _unique_r(np.vstack([p.r for p in parts])),
             sum(p.log_sigma for p in parts),
             float(np.logaddexp.reduce([p.exposure for p in parts])),
+            np.sum([p.marks for p in parts], axis=0),
             {name: cls.merge([p.further[name] for p in parts]) for name in parts[0].further},
         )
 

@@ -26,7 +26,7 @@ from bayesreg.inference import default_priors
 from bayesreg.inference.modes import suspects
 from bayesreg.inference.options import check_precision, check_seed, sizes
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import identifiability
+from bayesreg.model import fingerprint, identifiability
 from bayesreg.model.spec import Spec
 
 # Modules by name, so that each is imported only when used.
@@ -79,7 +79,8 @@ def run(
     if spec.costly:
         _require_few_passes(spec, method)
         spec = replace(spec, source=spec.source.reporting(progress))
-    return replace(fit(spec, progress=progress, **options), options=options)
+    own = options | {"seed": fingerprint.stream(spec, options["seed"])}
+    return replace(fit(spec, progress=progress, **own), options=options)
 
 
 @single_threaded

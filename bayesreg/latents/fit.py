@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base import limits
+from bayesreg.base import limits, streams
 from bayesreg.base.display import Card
 from bayesreg.base.errors import BayesRegError, check_count
 from bayesreg.base.results import Diagnostics
@@ -145,7 +145,9 @@ class LatentFit(Card):
 
     def sample(self, n: int, *, seed: int = 0) -> pd.DataFrame:
         """Simulate ``n`` new rows, noise included, in the training table's units and labels."""
-        spec, rng = self._spec, np.random.default_rng(check_count("seed", seed, 0))
+        learned = np.concatenate([w.ravel()[:2] for _, w in sorted(self._weights.items())])
+        own = streams.following(check_count("seed", seed, 0), np.resize(learned, (8, 8)))
+        spec, rng = self._spec, np.random.default_rng(own)
         n, widest = limits.check_draws(n, name="n"), network.widest(self._weights)
         limits.check_memory(3 * n * widest, f"{n:,} simulated rows", "Ask for fewer.")
         z = rng.standard_normal((n, spec.n_latent))
