@@ -42,3 +42,11 @@ def stream(spec: Spec, seed: int) -> int:
     """What the user's ``seed`` becomes for this model and these rows."""
     with np.errstate(all="ignore"):
         return streams.derived(seed, _of_model(spec), *_of_rows(spec.summary))
+
+
+def prior_stream(spec: Spec, seed: int) -> int:
+    """The same for draws from the prior, which a fit saved without its rows can give too."""
+    scales = spec.scales
+    with np.errstate(divide="ignore"):
+        sizes = np.log([scales.n, scales.spread, *scales.spreads])
+    return streams.derived(seed, _of_model(spec), sizes, np.array([scales.centre / scales.spread]))
