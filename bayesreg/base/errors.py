@@ -6,7 +6,9 @@ import difflib
 import os
 import re
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
@@ -59,9 +61,61 @@ class PerformanceWarning(BayesRegWarning):
     """A fast route is unavailable, so a slower one with the same answer is used."""
 
 
+# The open `collecting` blocks of this thread, innermost first.
+_COLLECTORS: ContextVar[tuple[tuple[type[BayesRegWarning], list[BayesRegWarning]], ...]] = (
+    ContextVar("collectors", default=())
+)
+_LIBRARIES_SILENCED = ContextVar("libraries_silenced", default=False)
+
+
 def warn(message: str, category: type[BayesRegWarning]) -> None:
-    """Issue a warning that points at the caller's line, not at ours."""
-    warnings.warn(printable(message, keep="\n"), category, skip_file_prefixes=(_PACKAGE,))
+    """Issue a warning that points at the caller's line, unless a `collecting` block takes it."""
+    message = printable(message, keep="\n")
+    for wanted, collected in _COLLECTORS.get():
+        if issubclass(category, wanted):
+            collected.append(category(message))
+            return
+    warnings.warn(message, category, skip_file_prefixes=(_PACKAGE,))
+
+
+@contextmanager
+def collecting(
+    category: type[BayesRegWarning] = BayesRegWarning,
+) -> Iterator[list[BayesRegWarning]]:
+    """Yield a list that receives this block's warnings of ``category``, which are not issued.
+
+    Ignore the list to drop them. The block covers its own thread, and those that it starts with
+    `threads.spread`. ``warnings.catch_warnings`` cannot do this job: it swaps the filters of the
+    whole process, so concurrent calls take each other's warnings and restore the wrong filters.
+    """
+    collected: list[BayesRegWarning] = []
+    token = _COLLECTORS.set(((category, collected), *_COLLECTORS.get()))
+    try:
+        yield collected
+    finally:
+        _COLLECTORS.reset(token)
+
+
+class _WhileSilenced:
+    """Takes the place of a warning filter's pattern, and matches only in a silenced thread."""
+
+    def match(self, module: str) -> bool:
+        return _LIBRARIES_SILENCED.get()
+
+
+@contextmanager
+def silencing_libraries() -> Iterator[None]:
+    """Drop the warnings of a call into another library, in this thread alone."""
+    filters: Any = warnings.filters
+    entry = ("ignore", None, Warning, _WhileSilenced(), 0)
+    token = _LIBRARIES_SILENCED.set(True)
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        _LIBRARIES_SILENCED.reset(token)
+        with suppress(ValueError):  # Another thread may have reset the filters.
+            filters.remove(entry)
 
 
 def listing(items: Iterable[Any], most: int = 12) -> str:

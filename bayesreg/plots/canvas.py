@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import textwrap
-import warnings
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesreg.base.errors import silencing_libraries
 from bayesreg.inference import convergence
 
 if TYPE_CHECKING:
@@ -20,6 +21,9 @@ type Style = dict[str, Any]
 
 WIDTH = 7.0
 SIZE = (WIDTH, 4.0)
+# The settings of Matplotlib and ArviZ, and pyplot's list of figures, belong to the whole process.
+# Whoever changes them for a while holds this lock, or two threads would restore each other's.
+SETTINGS_LOCK = threading.RLock()
 
 
 def plain(text: Any, most: int = 60) -> str:
@@ -52,15 +56,16 @@ def _detached() -> Iterator[None]:
     import matplotlib.pyplot as plt
     from matplotlib.backends import backend_registry
 
-    # A notebook's backend turns interactive mode on as it loads, which leaving ioff would undo.
-    backend_registry.load_backend_module(plt.get_backend())
-    before = set(plt.get_fignums())
-    try:
-        with plt.ioff():
-            yield
-    finally:
-        for number in set(plt.get_fignums()) - before:
-            plt.close(number)
+    with SETTINGS_LOCK:
+        # A notebook's backend turns interactive mode on as it loads, which leaving ioff would undo.
+        backend_registry.load_backend_module(plt.get_backend())
+        before = set(plt.get_fignums())
+        try:
+            with plt.ioff():
+                yield
+        finally:
+            for number in set(plt.get_fignums()) - before:
+                plt.close(number)
 
 
 def blank(
@@ -84,12 +89,9 @@ def through_arviz(
     import arviz_plots
 
     layout = {"figsize": size, "figsize_units": "inches"} | options.pop("figure_kwargs", {})
-    settings = arviz_base.rc_context(
-        {"plot.max_subplots": None, "data.sample_dims": ("chain", "draw")}
-    )
-    with _detached(), settings, warnings.catch_warnings():
-        # Its advice is about which of its plots to call, and that choice is not the user's.
-        warnings.simplefilter("ignore")
+    settings = {"plot.max_subplots": None, "data.sample_dims": ("chain", "draw")}
+    # Its advice is about which of its plots to call, and that choice is not the user's.
+    with _detached(), arviz_base.rc_context(settings), silencing_libraries():
         plot = getattr(arviz_plots, name)
         collection = plot(data, backend="matplotlib", figure_kwargs=layout, **options)
     figure = collection.viz["figure"].item()
@@ -98,8 +100,7 @@ def through_arviz(
 
 def density(values: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray, float]:
     """ArviZ's kernel density estimate: a grid, the heights and the bandwidth."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Equal values give no curve, which is plain to see.
+    with silencing_libraries():  # Equal values give no curve, which is plain to see.
         return convergence.arrays().kde(values, **options)
 
 

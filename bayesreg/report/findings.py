@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import pandas as pd
 
 from bayesreg.analysis import loo
 from bayesreg.base import threads
-from bayesreg.base.errors import BayesRegError, BayesRegWarning, listing
+from bayesreg.base.errors import BayesRegError, collecting, listing
 from bayesreg.report import problems
 
 if TYPE_CHECKING:
@@ -43,21 +42,12 @@ class Outcome:
 
 def attempt(call: Callable[..., Any], *args: Any, **options: Any) -> Outcome:
     """Call an analysis that may not apply. Anything but a refusal is still an error."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", BayesRegWarning)
+    with collecting() as cautions:
         try:
             value, reason = call(*args, **options), ""
         except BayesRegError as refusal:
             value, reason = None, str(refusal)
-    notes = []
-    for warning in caught:
-        if issubclass(warning.category, BayesRegWarning):
-            notes.append(str(warning.message))
-        else:
-            warnings.warn_explicit(
-                warning.message, warning.category, warning.filename, warning.lineno
-            )
-    return Outcome(value, reason, tuple(dict.fromkeys(notes)))
+    return Outcome(value, reason, tuple(dict.fromkeys(map(str, cautions))))
 
 
 def _required(outcome: Outcome, what: str) -> Outcome:
