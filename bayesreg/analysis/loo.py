@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -12,7 +11,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from bayesreg.analysis import evidence, monte_carlo, refitting
-from bayesreg.base.errors import ApproximationWarning, BayesRegError, EstimateWarning, listing, warn
+from bayesreg.base.errors import (
+    ApproximationWarning,
+    BayesRegError,
+    EstimateWarning,
+    collecting,
+    listing,
+    warn,
+)
 from bayesreg.base.progress import progress_bar, wanted
 from bayesreg.base.results import Estimate, total_and_se
 from bayesreg.data.rows import Rows
@@ -139,8 +145,7 @@ def pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
 
 
 def _evidence(posterior: Posterior) -> Estimate | None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", EstimateWarning)  # The caller weighs the error itself.
+    with collecting(EstimateWarning):  # The caller weighs the error itself.
         try:
             return evidence.log_evidence(posterior)
         except BayesRegError:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -14,6 +13,7 @@ from bayesreg.base.errors import (
     BayesRegError,
     ConvergenceWarning,
     DataWarning,
+    collecting,
     warn,
 )
 from bayesreg.data.rows import Rows
@@ -56,9 +56,8 @@ def subset(spec: Spec, counts: np.ndarray) -> Spec:
     rows = rows if rows.weights is None else replace(rows, weights=counts[kept])
     source = InMemory(Reader(recipe, spec.family), frame, encoded=rows)
     other = replace(spec, recipe=recipe, source=source)
-    with warnings.catch_warnings():
-        # Callers speak of collinear columns once, not once for each subset.
-        warnings.simplefilter("ignore", DataWarning)
+    # Callers speak of collinear columns once, not once for each subset.
+    with collecting(DataWarning):
         identifiability.check(other)
     return other
 
