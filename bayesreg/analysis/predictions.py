@@ -139,7 +139,7 @@ def simulate(
     """The whole matrix of draws by rows, and by categories if each has its own."""
     count = len(predictor.family.levels) if kind != "response" else 0
     limits.check_table(len(predictor.theta), len(rows) * max(count, 1))
-    rng, start, draws = np.random.default_rng([predictor.seed, 1]), 0, np.empty(0)
+    rng, start, draws = np.random.default_rng([predictor.stream, 1]), 0, np.empty(0)
     for block in predictor.blocks(rows):
         part = predictor.simulate(block, kind, rng, parameter).T
         draws = draws if start else np.empty((len(part), len(rows), *part.shape[2:]))

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesreg.base import threads
+from bayesreg.base import streams, threads
 from bayesreg.base.logs import logsumexp
 from bayesreg.data.rows import BLOCK_CELLS, MU, Columns, Rows
 from bayesreg.inference import new_groups
@@ -38,6 +38,11 @@ class Predictor:
         self._groups = [k for k, term in enumerate(spec.recipe.terms) if isinstance(term, Group)]
         self._factors: dict[int, np.ndarray] = {}
 
+    @cached_property
+    def stream(self) -> int:
+        """The seed of simulated values, which must be independent of another fit's."""
+        return streams.following(self.seed, self.theta)
+
     def blocks(self, rows: Rows) -> Iterator[Rows]:
         """Split ``rows`` so that no result is large."""
         return rows.blocks(len(self.theta))
@@ -61,7 +66,7 @@ class Predictor:
     def _new_level(self, columns: Columns, label: str) -> np.ndarray:
         k, factor = self._factor(columns)
         digest = hashlib.sha256(f"{k}:{label}".encode()).digest()
-        rng = np.random.default_rng([self.seed, int.from_bytes(digest[:8])])
+        rng = np.random.default_rng([self.stream, int.from_bytes(digest[:8])])
         return (factor @ rng.standard_normal((*factor.shape[:2], 1)))[..., 0]
 
     def link(self, rows: Rows, parameter: str = MU) -> np.ndarray:
