@@ -31,9 +31,13 @@ from bayesreg.data.formulas.formula import Source
 from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model.column_values import ColumnValues, quartiles_of
 from bayesreg.model.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Offset
+
+# The rows that stand in for a column's training values, where those are not at hand.
+_SPAN = 129
 
 
 def _tree(spec: Spec, source: Source) -> expression.Expression:
@@ -94,31 +98,60 @@ class _Change(NamedTuple):
     slope: Rows | None = None
 
 
+def _learned(averager: Averager, name: str, values: Any) -> ColumnValues:
+    """What the training rows taught of a column, or the rows at hand if a file lacks that."""
+    spec = averager.spec
+    if spec.recipe.values is not None:
+        return spec.recipe.values
+    frame = averager.frame if spec.rows is None else spec.table
+    if values is None and not spec.recipe.kinds[name] and frame[name].nunique() < 2:
+        raise BayesRegError(
+            f"{name!r} has one value in these rows, and this fit's file does not say which values "
+            f"it had in training. Pass values= with those to compare, or fit and save again."
+        )
+    return ColumnValues.learn(
+        frame, [name], [name], None if spec.rows is None else spec.rows.counts
+    )
+
+
+def _spanning(averager: Averager, name: str, learned: ColumnValues) -> pd.DataFrame:
+    """Rows in which a column of numbers runs over its range in training, if that is known."""
+    if averager.spec.rows is not None:
+        return averager.spec.table
+    if name not in learned.quartiles:
+        return averager.frame
+    x = np.interp(np.linspace(0, 1, _SPAN), [0, 0.25, 0.75, 1], learned.quartiles[name])
+    frame = averager.frame.iloc[np.arange(_SPAN) % len(averager.frame)].copy()
+    frame[name] = x
+    return frame
+
+
 def _change(
     averager: Averager, name: str, factors: list[Factor], values: Any, ratio: bool
 ) -> _Change:
     spec, labelled = averager.spec, averager.spec.recipe.kinds[name]
-    # What kind of effect a column has is decided by the training rows, if they are at hand.
-    frame = averager.frame if spec.rows is None else spec.table
-    known, levels, sources = frame[name], _own_levels(spec, factors), {f.source for f in factors}
+    levels, sources = _own_levels(spec, factors), {f.source for f in factors}
+    learned = _learned(averager, name, levels if values is None else values)
     if labelled and levels is None:
-        levels = list(known.cat.remove_unused_categories().cat.categories)
+        levels = list(learned.labels[name])
     if values is not None:
         values = _checked(name, values, levels, labelled)
     elif levels is not None:
         values = levels if labelled else [float(level) for level in levels]
+    elif name in learned.pairs:
+        values = list(learned.pairs[name])
+        if values[1] - values[0] == 1:
+            return _Change(name, sources, [name], values)
     else:
-        x = known.to_numpy(dtype=float)
-        if x.any() and not x.all() and (x[x != 0] == 1).all():
-            return _Change(name, sources, [name], [0.0, 1.0])
+        frame = _spanning(averager, name, learned)
+        x = frame[name].to_numpy(dtype=float)
         smooth = not any(slopes.jumps(spec.recipe, factor, frame, name) for factor in factors)
         if smooth and ratio:
             return _Change(name, sources, [name])
         if smooth and (slope := averager.design_slope(name, sources, x)) is not None:
             return _Change(name, sources, [name], slope=slope)
-        weights = averager.rows.counts if spec.rows is None else spec.rows.counts
-        values = np.quantile(x, [0.25, 0.75], weights=weights, method="inverted_cdf").tolist()
-        values = values if values[0] < values[1] else sorted({x.min(), x.max()})
+        least, low, high, most = learned.quartiles.get(name) or quartiles_of(x, None)
+        values = [low, high] if low < high else sorted({least, most})
     if len(values) < 2:
         raise BayesRegError(f"{name!r} has one value in these rows; pass values= to contrast.")
     (first, *labels), sign = _labels(values), "/" if ratio else "-"

@@ -55,6 +55,14 @@ def _unused(name: str, frame: pd.DataFrame) -> str:
     return _unused(f"{name}_", frame) if name in frame else name
 
 
+def _is_column(value: Any, frame: pd.DataFrame) -> bool:
+    """Whether ``value`` is a column of the table under its own name, as ``data.w`` is."""
+    name = getattr(value, "name", None)
+    if not isinstance(name, str) or name not in frame:
+        return False
+    return table.as_column(value, name, frame).equals(frame[name])
+
+
 def _per_row(role: str, value: Any, frame: pd.DataFrame) -> PerRow | None:
     """Describe ``value``; an array is added to ``frame``, so that it follows dropped rows."""
     if value is None or isinstance(value, str):
@@ -70,6 +78,8 @@ def _per_row(role: str, value: Any, frame: pd.DataFrame) -> PerRow | None:
         and isinstance(column.iloc[0], Real)
     ):
         return PerRow(role, constant=float(column.iloc[0]))
+    if _is_column(value, frame):  # Then other rows can bring their own, as with a name.
+        return PerRow(role, column=value.name)
     name = _unused(f"({role})", frame)
     frame[name] = column.array
     return PerRow(role, column=name, from_array=True)
@@ -248,4 +258,4 @@ def learn(
     elif event is not None:
         raise BayesRegError(f"event={event!r} is for a binary response; remove it.")
     overlaps.check_rows(formula, recipe, evaluate)
-    return recipe
+    return recipe.with_values(frame)

@@ -22,6 +22,7 @@ from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.survey import Survey, normalised
+from bayesreg.model.column_values import ColumnValues, few_values
 from bayesreg.model.terms import Fixed, Group, Term
 from bayesreg.model.terms.base import one_column
 
@@ -77,7 +78,8 @@ class PerRow:
 class Recipe:
     """Turns a table into `Rows`. ``kinds`` says of each predictor column whether it has labels.
 
-    ``terms`` are those of the first formula, and then of each further one.
+    ``terms`` are those of the first formula, and then of each further one. ``values`` is None only
+    for a fit whose file holds neither them nor the rows that they are learned from.
     """
 
     formula: str
@@ -94,6 +96,7 @@ class Recipe:
     categories: Categories | None = None
     observation: Observation = field(default_factory=Observation)
     survey: Survey | None = None
+    values: ColumnValues | None = None
 
     @cached_property
     def designs(self) -> dict[str, Design]:
@@ -143,7 +146,10 @@ class Recipe:
 
     def table(self, data: Any, *, response: bool) -> pd.DataFrame:
         """Any accepted input as one DataFrame; ``(X, y)`` gets y as its response column."""
-        y = None
+        y = weights = None
+        given = self.weights if self.weights and self.weights.from_array else None
+        if self.arrays and given and response and isinstance(data, tuple) and len(data) == 3:
+            data, weights = data[:2], data[2]
         if isinstance(data, tuple) and len(data) == 2 and not np.isscalar(data[0]):
             data, y = data
         if isinstance(data, pd.Series) and self.kinds and all(c in data.index for c in self.kinds):
@@ -160,6 +166,9 @@ class Recipe:
         if y is not None and response:
             frame = frame.copy(deep=False)
             frame[self.response_columns[0]] = table.as_column(y, "y", frame).array
+            if given and weights is not None:
+                weights = np.full(len(frame), weights) if np.isscalar(weights) else weights
+                frame[given.column] = table.as_column(weights, given.role, frame).array
         return frame
 
     def _wanted(self, only: Only, groups: bool) -> dict[int, Term]:
@@ -178,6 +187,17 @@ class Recipe:
         bounds = self.observation.bounds.values() if only is None or BOUNDS in only else ()
         return [*self._written(self._wanted(only, True).values()).predictors, *bounds]
 
+    def _weights_unknown(self, weights: PerRow) -> BayesRegError:
+        remedy = (
+            "Pass (X, y, weights)"
+            if self.arrays
+            else f"Build the model with a column's name, or add the column {weights.column!r}"
+        )
+        return BayesRegError(
+            f"{weights.role}= was given as an array, so the weights of these rows are not known. "
+            f"{remedy}; weights of 1 count all rows alike."
+        )
+
     def select(
         self, data: Any, *, response: bool, only: Only = None, groups: bool = True
     ) -> pd.DataFrame:
@@ -193,6 +213,8 @@ class Recipe:
             names += self.response_columns
             if self.weights and self.weights.column in frame:
                 names.append(str(self.weights.column))
+            elif self.weights and self.weights.from_array:
+                raise self._weights_unknown(self.weights)
             names += self.observation.censoring
             frame = self.observation.prepare(frame)
         if only is None or BOUNDS in only:
@@ -285,4 +307,16 @@ class Recipe:
 
     def with_levels(self, frame: pd.DataFrame) -> Recipe:
         """The same recipe, with the group levels that occur in ``frame``."""
-        return replace(self, terms=tuple(term.with_levels(frame) for term in self.terms))
+        terms = tuple(term.with_levels(frame) for term in self.terms)
+        values = self.values and self.values.for_refit(few_values(frame, self.values.pairs))
+        return replace(self, terms=terms, values=values)
+
+    def with_values(self, frame: pd.DataFrame) -> Recipe:
+        """The same recipe, with the ``values`` that these training rows teach."""
+        sources = [factor.source for term in self.terms for factor in term.factors]
+        columns = {source: self.fitted.columns(source) for source in sources}
+        names = list(dict.fromkeys(name for own in columns.values() for name in own))
+        transformed = {name for s, own in columns.items() if not s.lookup for name in own}
+        weighted = self.weights and self.weights.column in frame and transformed
+        counts = self.weights.read(frame) if self.weights and weighted else None
+        return replace(self, values=ColumnValues.learn(frame, names, transformed, counts))

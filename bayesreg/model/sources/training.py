@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,10 @@ from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import SAMPLE_ADVICE, Partitions, header, is_dask
 from bayesreg.data.subsets import Reservoir
-from bayesreg.model import learning
+from bayesreg.model import column_values, learning
+from bayesreg.model.column_values import FewValues
 from bayesreg.model.families import Likelihood
+from bayesreg.model.recipe import Recipe
 from bayesreg.model.sources import categories, transforms
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.sources.design_pass import DesignPass
@@ -23,26 +26,46 @@ from bayesreg.model.sources.partitioned import PartitionedTraining
 from bayesreg.model.sources.reader import Reader
 
 
-def _summarise(reader: Reader, frame: pd.DataFrame, number: int) -> tuple[Moments, Reservoir]:
+class _Summary(NamedTuple):
+    """What a pass keeps of some partitions."""
+
+    moments: Moments
+    sample: Reservoir
+    few_values: FewValues
+
+
+def _summarise(reader: Reader, frame: pd.DataFrame, number: int) -> _Summary:
     with np.errstate(over="ignore", invalid="ignore"):
         moments = Moments.merge(
             [Moments.of(reader.encode(piece)) for piece in reader.pieces(frame)]
         )
-    return moments, Reservoir.at_random(frame, number)
+    few = column_values.few_values(frame, reader.recipe.kinds)
+    return _Summary(moments, Reservoir.at_random(frame, number), few)
 
 
-def _merge(parts: list[tuple[Moments, Reservoir]]) -> tuple[Moments, Reservoir]:
-    moments, samples = zip(*parts, strict=True)
+def _merge(parts: list[_Summary]) -> _Summary:
+    moments, samples, few = zip(*parts, strict=True)
     with np.errstate(over="ignore", invalid="ignore"):
-        return Moments.merge(moments), Reservoir.merge(samples)
+        return _Summary(Moments.merge(moments), Reservoir.merge(samples), column_values.merged(few))
 
 
-def _read(table: Any, partitions: Partitions, reader: Reader, missing: str) -> PartitionedTraining:
+def _with_values(recipe: Recipe, sample: pd.DataFrame, few: FewValues, refit: bool) -> Recipe:
+    """A sample serves for a column's quartiles, but only all rows show that it has two values."""
+    if refit:
+        return replace(recipe, values=recipe.values and recipe.values.for_refit(few))
+    values = recipe.with_values(sample).values
+    return replace(recipe, values=values and values.with_pairs(few))
+
+
+def _read(
+    table: Any, partitions: Partitions, reader: Reader, missing: str, refit: bool = False
+) -> PartitionedTraining:
     """The pass that checks every row, and takes the QR factor and the subsample."""
-    (moments, sample), counts = partitions.scan(
+    (moments, sample, few), counts = partitions.scan(
         "Summarising the rows", reader.usable, partial(_summarise, reader), _merge, missing=missing
     )
     counts.announce()
+    reader = replace(reader, recipe=_with_values(reader.recipe, sample.frame, few, refit))
     subsample, dropped = InMemory(reader, sample.frame), counts.rows - moments.rows
     return PartitionedTraining(
         reader, table, partitions=partitions, moments=moments, subsample=subsample, dropped=dropped
@@ -114,4 +137,4 @@ def replay(reader: Reader, table: Any, missing: str) -> PartitionedTraining:
         raise _refuse_groups()
     _refuse_calls(reader.recipe.fitted)
     reader = reader.of_columns(header(table))
-    return _read(table, Partitions.of(table, reader.columns), reader, missing)
+    return _read(table, Partitions.of(table, reader.columns), reader, missing, refit=True)

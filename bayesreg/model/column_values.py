@@ -1,0 +1,86 @@
+"""What the training rows show of each predictor column, which decides the kind of its effect."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data import table
+
+# A third value nearly always shows in these first rows, which spares a pass over the rest.
+_FIRST_ROWS = 64
+
+# For each column of numbers that has one or two distinct values, those values in rising order.
+type FewValues = Mapping[str, tuple[float, ...]]
+
+
+def few_values(frame: pd.DataFrame, names: Collection[str]) -> FewValues:
+    """The distinct values of those columns of numbers that have no more than two."""
+    found = {}
+    for name in names:
+        if table.is_labels(column := frame[name]):
+            continue
+        x = column.to_numpy(dtype=float)
+        if len(set(x[:_FIRST_ROWS].tolist())) > 2:
+            continue
+        low, high = float(x.min()), float(x.max())
+        if ((x == low) | (x == high)).all():
+            found[name] = tuple(sorted({low, high}))
+    return found
+
+
+def merged(parts: Sequence[FewValues]) -> FewValues:
+    """The `few_values` of a table, from those of its partitions."""
+    everywhere = [name for name in parts[0] if all(name in part for part in parts)]
+    values = {name: {value for part in parts for value in part[name]} for name in everywhere}
+    return {name: tuple(sorted(own)) for name, own in values.items() if len(own) <= 2}
+
+
+@dataclass(frozen=True)
+class ColumnValues:
+    """The values at which ``effects`` compares a column, whichever rows it then averages over.
+
+    ``pairs`` has the two values of each column of numbers that has just two. The other fields are
+    of the columns that a formula transforms, since only those can lack a slope or levels of their
+    own: ``quartiles`` has the least value, the lower and upper quartiles and the greatest value of
+    a column of numbers, and ``labels`` has the labels of any other.
+    """
+
+    pairs: dict[str, tuple[float, ...]]
+    quartiles: dict[str, tuple[float, ...]]
+    labels: dict[str, tuple[str, ...]]
+
+    @classmethod
+    def learn(
+        cls,
+        frame: pd.DataFrame,
+        names: Collection[str],
+        transformed: Collection[str],
+        counts: np.ndarray | None,
+    ) -> ColumnValues:
+        """Read the columns ``names`` of training rows that have the weights ``counts``."""
+        quartiles, labels = {}, {}
+        for name in (name for name in names if name in transformed):
+            if table.is_labels(column := frame[name]):
+                labels[name] = tuple(column.cat.remove_unused_categories().cat.categories)
+            else:
+                quartiles[name] = quartiles_of(column.to_numpy(dtype=float), counts)
+        return cls({}, quartiles, labels).with_pairs(few_values(frame, names))
+
+    def with_pairs(self, few: FewValues) -> ColumnValues:
+        """With the pairs that the whole training table has."""
+        return replace(self, pairs={name: own for name, own in few.items() if len(own) == 2})
+
+    def for_refit(self, few: FewValues) -> ColumnValues:
+        """For other training rows: a pair stays one unless they bring a further value."""
+        kept = {k: pair for k, pair in self.pairs.items() if k in few and set(few[k]) <= set(pair)}
+        return replace(self, pairs=kept)
+
+
+def quartiles_of(x: np.ndarray, counts: np.ndarray | None) -> tuple[float, ...]:
+    """The least value, the lower and the upper quartile, and the greatest value."""
+    low, high = np.quantile(x, [0.25, 0.75], weights=counts, method="inverted_cdf")
+    return float(x.min()), float(low), float(high), float(x.max())
