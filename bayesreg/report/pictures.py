@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.base import threads
+from bayesreg.plots.canvas import SETTINGS_LOCK
 from bayesreg.report.blocks import Block, Picture, Text
 from bayesreg.report.findings import Findings, attempt
 
@@ -46,7 +47,8 @@ def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **opt
                 axis.set_label_coords(0.5, 0.5)
         # savefig would draw it twice, and wait for the compression.
         canvas = FigureCanvasAgg(figure)
-        with rc_context({"text.hinting": "no_hinting"}):  # At this resolution it only takes time.
+        # At this resolution hinting only takes time.
+        with SETTINGS_LOCK, rc_context({"text.hinting": "no_hinting"}):
             canvas.draw()
         width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
         encoding = threads.meanwhile(_png, np.array(canvas.buffer_rgba()))
