@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.data.labels import label_of
 
 # A subsample caps the largest weights, which loses at most this share of their total.
 _CAPPED = 0.02
@@ -18,8 +19,9 @@ _CAPPED = 0.02
 class Sampled(NamedTuple):
     """What was sampled independently. ``cluster`` is each row's, or None if the rows were.
 
-    ``stratum`` is each row's position among ``strata``, and ``sizes`` counts the units of each.
-    A row stands for ``repeats`` sampled ones.
+    ``stratum`` is each row's position among ``strata``. ``sizes`` counts the units that were
+    sampled in each, of which ``emptied`` have no row left in the fit. A row stands for ``repeats``
+    sampled ones.
     """
 
     cluster: np.ndarray | None
@@ -27,19 +29,44 @@ class Sampled(NamedTuple):
     strata: pd.Index
     sizes: np.ndarray
     repeats: np.ndarray
+    emptied: np.ndarray
+
+    @property
+    def occupied(self) -> np.ndarray:
+        """The number of units in each stratum that have rows in the fit."""
+        return self.sizes - self.emptied
 
     @property
     def degrees(self) -> int:
         """The degrees of freedom of a variance between the units."""
-        return int(self.sizes.sum() - (self.sizes > 1).sum())
+        return int(np.minimum(self.occupied, np.maximum(self.sizes - 1, 1)).sum())
+
+    @property
+    def codes(self) -> np.ndarray:
+        """The position of each row's unit."""
+        return np.arange(len(self.stratum)) if self.cluster is None else self.cluster
+
+    def per_unit(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each position in `codes`: its stratum, and how many identical units it stands for."""
+        if self.cluster is None:
+            return self.stratum, self.repeats
+        stratum = np.zeros(self.cluster.max() + 1, dtype=np.intp)
+        stratum[self.cluster] = self.stratum
+        return stratum, np.ones(len(stratum))
 
 
 @dataclass(frozen=True)
 class Survey:
-    """The columns that label the ``clusters`` and the ``strata``; the recipe has the weights."""
+    """The columns that label the ``clusters`` and the ``strata``; the recipe has the weights.
+
+    ``emptied`` pairs the label of a stratum with the number of its sampled units that lost all
+    their rows, to zero weights or to missing values. They still count in the stratum's variance,
+    because another sample could have put rows of the subpopulation in them.
+    """
 
     clusters: str | None = None
     strata: str | None = None
+    emptied: tuple[tuple[str, int], ...] = ()
 
     @classmethod
     def of(
@@ -67,12 +94,13 @@ class Survey:
         """Those in use."""
         return [name for name in (self.clusters, self.strata) if name is not None]
 
-    def units(self, frame: pd.DataFrame, repeats: np.ndarray) -> Sampled:
+    def _rows_present(self, frame: pd.DataFrame, repeats: np.ndarray) -> Sampled:
         """A cluster's label counts within its stratum, as surveys number them."""
         stratum, strata = np.zeros(len(frame), dtype=np.intp), pd.Index(["all"])
         if self.strata is not None:
             stratum, strata = pd.factorize(frame[self.strata], sort=True)
-        rows = Sampled(None, stratum, strata, np.bincount(stratum, repeats).astype(int), repeats)
+        sizes = np.bincount(stratum, repeats).astype(int)
+        rows = Sampled(None, stratum, strata, sizes, repeats, np.zeros_like(sizes))
         if self.clusters is None:
             return rows
         own = pd.factorize(frame[self.clusters], sort=True)[0]
@@ -82,6 +110,37 @@ class Survey:
         if len(first) == repeats.sum():
             return rows
         return rows._replace(cluster=cluster, sizes=np.bincount(stratum[first]))
+
+    def units(self, frame: pd.DataFrame, repeats: np.ndarray) -> Sampled:
+        """The sampled units of the rows in ``frame``, each of which stands for ``repeats`` rows."""
+        present = self._rows_present(frame, repeats)
+        if not self.emptied:
+            return present
+        counts = dict(self.emptied)
+        emptied = np.array([counts.get(label_of(label), 0) for label in present.strata])
+        return present._replace(sizes=present.sizes + emptied, emptied=emptied)
+
+    def counting_emptied(
+        self, whole: pd.DataFrame, kept: pd.DataFrame, frequencies: str | None
+    ) -> Survey:
+        """With ``emptied`` counted from the ``whole`` sample and the rows ``kept`` for the fit.
+
+        ``frequencies`` names a column of frequency weights, whose zeros were never sampled.
+        """
+
+        def sizes(frame: pd.DataFrame) -> dict[str, int]:
+            repeats = np.ones(len(frame))
+            if frequencies is not None:
+                repeats = np.nan_to_num(frame[frequencies].to_numpy(float), posinf=0)
+            sampled = frame[self.columns].notna().all(axis=1).to_numpy() & (repeats > 0)
+            units = self._rows_present(frame[sampled], repeats[sampled])
+            return dict(zip(map(label_of, units.strata), units.sizes.tolist(), strict=True))
+
+        if len(whole) == len(kept):
+            return replace(self, emptied=())
+        before = sizes(whole)
+        lost = ((label, before[label] - size) for label, size in sizes(kept).items())
+        return replace(self, emptied=tuple((label, count) for label, count in lost if count))
 
 
 def normalised(weights: np.ndarray) -> np.ndarray:

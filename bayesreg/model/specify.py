@@ -86,8 +86,10 @@ def build(
         options |= {"known": known, "event": event, "missing": missing}
         return _checked(training.learn(first, second, likelihood, **options), chosen)
     asked = learning.request(first, second, known=known, **options)
-    frame = learning.usable(select(asked.frame, asked.columns), asked.weights, missing)
-    reader = Reader.of(learning.learn(asked, frame, likelihood, event=event), likelihood)
+    selected = select(asked.frame, asked.columns)
+    frame = learning.usable(selected, asked.weights, missing)
+    recipe = learning.learn(asked, frame, likelihood, event=event)
+    reader = Reader.of(surveys.with_emptied(recipe, selected, frame), likelihood)
     return _checked(InMemory(reader, frame, asked.frame, len(asked.frame) - len(frame)), chosen)
 
 
@@ -107,8 +109,8 @@ def with_data(spec: Spec, data: Any, missing: str = "raise") -> Spec:
         if name not in whole:
             raise BayesRegError(f"The survey's design needs the column {name!r}; add it.")
         frame[name] = select(dates_as_text(whole, [name]), [name])[name].array
-    frame = learning.usable(frame, recipe.weights, missing)
-    reader = Reader(recipe.with_levels(frame), spec.family)
+    selected, frame = frame, learning.usable(frame, recipe.weights, missing)
+    reader = Reader(surveys.with_emptied(recipe.with_levels(frame), selected, frame), spec.family)
     return _checked(
         InMemory(reader, frame, whole, len(whole) - len(frame)), spec.priors, spec.scales
     )

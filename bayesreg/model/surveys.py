@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data import limits
 from bayesreg.data.survey import Sampled
+from bayesreg.model.recipe import Recipe
 from bayesreg.model.spec import Spec
 
 
@@ -16,6 +20,16 @@ def units(spec: Spec) -> Sampled:
     weights, rows = spec.recipe.weights, spec.training
     repeats = np.ones(len(rows)) if weights and weights.sampling else rows.counts
     return spec.recipe.survey.units(spec.table, repeats)
+
+
+def with_emptied(recipe: Recipe, whole: pd.DataFrame, kept: pd.DataFrame) -> Recipe:
+    """The recipe, told which of the ``whole`` sample's units have no row among those ``kept``."""
+    if recipe.survey is None:
+        return recipe
+    weights = recipe.weights
+    counted = weights and not weights.sampling and weights.column in whole
+    frequencies = weights.column if weights and counted else None
+    return replace(recipe, survey=recipe.survey.counting_emptied(whole, kept, frequencies))
 
 
 def check(spec: Spec) -> None:
@@ -34,7 +48,7 @@ def check(spec: Spec) -> None:
         "Drop a group term with many levels; clusters= allows for rows that are alike.",
     )
     sampled = units(spec)
-    if sampled.sizes.sum() < 2:
+    if sampled.occupied.sum() < 2:
         what = "row" if sampled.cluster is None else "cluster"
         raise BayesRegError(f"A design-based spread needs many {what}s, and there is 1 {what}.")
 
@@ -49,10 +63,12 @@ def describe(spec: Spec) -> list[tuple[str, str]]:
         return f" ({column})" * bool(column and not column.startswith("("))
 
     parts = [f"weights{named(weights.column)}"] if weights and weights.sampling else []
-    sizes = None if spec.rows is None else units(spec).sizes
+    sizes = None if spec.rows is None else units(spec).occupied
     if survey.clusters:
         count = "" if sizes is None else f"{sizes.sum():,} "
         parts.append(f"{count}clusters{named(survey.clusters)}")
     if survey.strata:
         parts.append(f"{'' if sizes is None else f'{len(sizes):,} '}strata{named(survey.strata)}")
+    if emptied := sum(count for _, count in survey.emptied):
+        parts.append(f"{emptied:,} {'clusters' if survey.clusters else 'rows'} outside the fit")
     return [("survey", f"{', '.join(parts)}; the spread is design-based")]
