@@ -49,6 +49,8 @@ def _marks(rows: Rows) -> np.ndarray:
     vectors = [np.where(np.isfinite(v), v, 0.0) for _, v in sorted(rows.known.items())]
     with np.errstate(over="ignore", invalid="ignore"):
         for columns in rows.terms[1:]:
+            if columns.term is None and columns.parameter == MU:
+                continue  # The first formula's offset is in ``r``.
             mixed = columns.values @ np.sqrt(np.arange(1.0, columns.values.shape[1] + 1))
             vectors.append(mixed if columns.level is None else mixed * np.cos(columns.level))
         sums = [((weighted := rows.counts * v) @ v, weighted @ rows.response) for v in vectors]

@@ -18,11 +18,15 @@ def _of_rows(moments: Moments) -> list[np.ndarray]:
     rms, (squares, products) = moments.rms, moments.marks.T
     # Less the first column, which centres the others if it is the intercept.
     centred = moments.r[1:] / (np.linalg.norm(moments.r[1:], axis=0) + 1e-5 * norms(moments.r))
+    # The response is read from ``r``, where it is net of any offset.
+    response = moments.r[:, -1]
+    size = np.linalg.norm(response)
     return [
-        np.log([moments.n]),
-        np.log(rms),
-        np.log(moments.sd),
-        moments.mean / rms,
+        np.log([moments.n, size, np.linalg.norm(response[1:]) + 1e-8 * size]),
+        response[:1] / size,
+        np.log(rms[:-1]),
+        np.log(moments.sd[:-1]),
+        (moments.mean / rms)[:-1],
         centred[:, -1] @ centred,
         np.log(squares),
         products / np.sqrt(squares * moments.n) / rms[-1],

@@ -1,0 +1,154 @@
+"""The independent units of a model's rows: what its group terms and its survey design imply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.data.rows import Columns, Rows
+from bayesreg.data.table import as_column
+from bayesreg.data.units import Grouping, SurveyDesign, Units
+from bayesreg.model.recipe import Recipe
+from bayesreg.model.sources.base import InMemory
+from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Group
+
+
+def _term(recipe: Recipe, columns: Columns) -> Group:
+    assert columns.term is not None
+    term = recipe.terms[columns.term]
+    assert isinstance(term, Group)
+    return term
+
+
+def groupings(recipe: Recipe, rows: Rows) -> tuple[Grouping, ...]:
+    """One for each factor that has a group term, in any formula."""
+    by_name = {}
+    for columns in rows.groups:
+        term = _term(recipe, columns)
+        by_name[term.name] = Grouping(term.name, columns.codes, columns.codes < len(term.levels))
+    return tuple(by_name.values())
+
+
+def level_labels(recipe: Recipe, rows: Rows) -> pd.DataFrame:
+    """Each row's level of each factor, which unlike its code is the same in every partition."""
+    labels = {}
+    for columns in rows.groups:
+        term = _term(recipe, columns)
+        labels[term.name] = np.array([*term.levels, *columns.new], dtype=object)[columns.codes]
+    return pd.DataFrame(labels)
+
+
+def codes_of(sample: InMemory, labels: Any, option: str) -> np.ndarray:
+    """Number the clusters that the user gave as ``option``: a column, or a label for each row."""
+    if isinstance(labels, str):
+        return pd.factorize(sample.column(labels))[0]
+    whole, used = sample.original, sample.frame
+    if whole is not None and whole.index.is_unique and np.shape(labels)[:1] == (len(whole),):
+        # One label for each row that was passed in, including those that were dropped.
+        column = as_column(labels, option, whole).loc[used.index]
+    else:
+        column = as_column(labels, option, used)
+    codes = pd.factorize(column)[0]
+    if (codes < 0).any():
+        raise BayesRegError(
+            f"{option} is missing at rows {listing(used.index[codes < 0][:5])}; label every row."
+        )
+    return codes
+
+
+def _survey_design(recipe: Recipe, sample: InMemory, clusters: np.ndarray | None) -> SurveyDesign:
+    """Rows that lack the strata are taken as one stratum, which can only widen an error."""
+    assert recipe.survey is not None
+    rows, strata = sample.rows, recipe.survey.strata
+    stratum = np.zeros(len(rows), dtype=np.int64)
+    if strata is not None and sample.offers(strata):
+        stratum = pd.factorize(sample.column(strata))[0]
+    if clusters is None:
+        sampling = recipe.weights is not None and recipe.weights.sampling
+        repeats = np.ones(len(rows)) if sampling else rows.counts
+        # A row that was observed no times belongs to no unit; it adds nothing to the first.
+        observed = repeats > 0
+        unit = np.where(observed, np.cumsum(observed) - 1, 0)
+        stratum, repeats, what = stratum[observed], repeats[observed], "sampled rows"
+    else:
+        # A cluster's label counts within its stratum, as surveys number them.
+        cells = stratum * (clusters.max() + 1) + clusters
+        _, first, unit = np.unique(cells, return_index=True, return_inverse=True)
+        stratum, repeats, what = stratum[first], np.ones(len(first)), "clusters"
+    count = len(np.unique(stratum))
+    within = f" in {count:,} strata" if count > 1 else ""
+    return SurveyDesign(unit, stratum, repeats, f"{repeats.sum():,.0f} {what}{within}")
+
+
+def unlabelled_clusters(recipe: Recipe, weights: np.ndarray) -> Units:
+    """The units of a survey's rows that came without their clusters, with a warning."""
+    assert recipe.survey is not None
+    warn(
+        f"The standard errors are NaN: the survey was sampled in clusters, and these rows do not "
+        f"say which are together. Pass them in memory, with the column "
+        f"{recipe.survey.clusters!r} or with clusters=.",
+        DataWarning,
+    )
+    return Units(weights, missing="their clusters")
+
+
+def units_of(recipe: Recipe, sample: InMemory, clusters: Any = None) -> Units:
+    """The units of training rows or of new ones. ``clusters`` is the user's option."""
+    rows, survey = sample.rows, recipe.survey
+    found = Units(rows.counts, groupings(recipe, rows))
+    if survey is None:
+        if clusters is None:
+            return found
+        name = clusters if isinstance(clusters, str) else "clusters="
+        named = Grouping(name, codes_of(sample, clusters, "clusters"))
+        return replace(found, groupings=(named, *found.groupings))
+    if clusters is None and survey.clusters is not None:
+        if not sample.offers(survey.clusters):
+            return unlabelled_clusters(recipe, rows.counts)
+        clusters = survey.clusters
+    codes = None if clusters is None else codes_of(sample, clusters, "clusters")
+    return replace(found, survey=_survey_design(recipe, sample, codes))
+
+
+def common(each: Iterable[Units]) -> Units:
+    """The units of rows that several models describe: what any of them ties together is tied."""
+    all_units = list(each)
+    designs = [units.survey for units in all_units if units.survey]
+    return Units(
+        all_units[0].weights,
+        tuple(grouping for units in all_units for grouping in units.groupings),
+        min(designs, key=lambda design: design.repeats.sum(), default=None),
+        max(units.missing for units in all_units),
+    )
+
+
+def own_levels(spec: Spec) -> dict[int | None, np.ndarray]:
+    """For each group term by its position, the levels whose effects reach one training row."""
+    rows, alone = spec.training, {}
+    for columns in rows.groups:
+        reached = rows.counts * columns.values.any(axis=1)
+        if spec.recipe.survey:
+            reached = 1.0 * (reached > 0)
+        levels = len(_term(spec.recipe, columns).levels)
+        alone[columns.term] = np.bincount(columns.codes, reached, levels) == 1
+    return alone
+
+
+def as_new(recipe: Recipe, rows: Rows, chosen: dict[int | None, np.ndarray]) -> Rows:
+    """Training rows with the ``chosen`` levels of each term marked as ones the fit has not seen."""
+
+    def marked(columns: Columns) -> Columns:
+        if columns.level is None or columns.term not in chosen:
+            return columns
+        if not (own := chosen[columns.term][columns.level]).any():
+            return columns
+        levels = _term(recipe, columns).levels
+        return columns._replace(level=columns.level + len(levels) * own, new=levels)
+
+    return replace(rows, terms=tuple(map(marked, rows.terms)))
