@@ -24,6 +24,17 @@ class Tuned(NamedTuple):
     log_jacobian: Any
 
 
+class FreeDraws(NamedTuple):
+    """Draws of one free variable of the plain model; the draws are the first axis of ``values``.
+
+    A vector's ``dim`` is its dimension's name and labels.
+    """
+
+    name: str
+    values: np.ndarray
+    dim: tuple[str, tuple[str, ...]] | None = None
+
+
 class Root(NamedTuple):
     """A Gaussian prior written as ``matrix @ coef ~ Normal(target, I)``."""
 
@@ -85,6 +96,10 @@ class Block:
 
     def plain(self, needed: Any) -> Any:
         """Add variables to the current PyMC model; returns the slots' values."""
+        raise NotImplementedError
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        """The inverse of `plain`: each free variable that it adds, at the draws ``theta``."""
         raise NotImplementedError
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.priors.block import Block, Tuned, matvec, standard_normal
+from bayesreg.model.priors.block import Block, FreeDraws, Tuned, matvec, standard_normal
 
 
 def pairs(width: int) -> list[tuple[int, int]]:
@@ -134,6 +134,20 @@ class Effects(Block):
         for k, name in enumerate(names):
             variables.append(pm.Deterministic(name, needed[k] * z[k], dims=self.dim[0]))
         return tuple(variables)
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        width, count = len(self.effects), len(self._pairs)
+        names, effects = self.variables[count:], theta[:, self.levelled]
+        standard = np.linalg.solve(
+            self.covariance_factor(theta), effects.reshape(len(theta), width, -1)
+        )
+        free = [
+            FreeDraws(f"{name}_standard", standard[:, k], self.dim) for k, name in enumerate(names)
+        ]
+        if self.eta is not None:
+            factor = correlation_factor(theta[:, self.slots[:count]], width)
+            free.append(FreeDraws(f"{names[0]}_cholesky", factor))
+        return free
 
     def data(self) -> dict[str, np.ndarray]:
         width = len(self.effects)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, special
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.model.priors.block import Block, Root, Tuned, matvec, standard_normal
+from bayesreg.model.priors.block import Block, FreeDraws, Root, Tuned, matvec, standard_normal
 from bayesreg.model.priors.prior import Prior, Value, array_of, cholesky_of, show
 
 
@@ -83,6 +83,10 @@ class Joint(Block):
     def plain(self, needed: Any) -> Any:
         return self._variable(1.0)
 
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        coefficients = theta[:, self.slots[: len(self.mean)]]
+        return [FreeDraws(self.name, coefficients, (self.dim, self.labels))]
+
     def _inverse(self) -> np.ndarray:
         return linalg.solve_triangular(self.factor, np.eye(len(self.mean)), lower=True)
 
@@ -132,6 +136,10 @@ class Conjugate(Joint):
         variance = pm.InverseGamma("sigma_squared", alpha=self.shape, beta=self.rate)
         sigma = pm.Deterministic("sigma", pm.math.sqrt(variance))
         return self._variable(sigma), sigma
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        variance = FreeDraws("sigma_squared", theta[:, self.slots[-1]] ** 2)
+        return [variance, *super().plain_draws(theta)]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         sigma = theta[:, self.slots[-1:]]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.model.priors import distributions
-from bayesreg.model.priors.block import Block, Kinks, Root, Tuned, conditional
+from bayesreg.model.priors.block import Block, FreeDraws, Kinks, Root, Tuned, conditional
 from bayesreg.model.priors.prior import show
 
 _SCALES = ("sigma", "b", "beta", "s")
@@ -102,6 +102,9 @@ class Scalar(Block):
 
     def plain(self, needed: Any) -> Any:
         return self._variable({name: needed[k] for k, name in enumerate(self.learned)})
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        return [FreeDraws(self.name, theta[:, self.slots if self.dim else self.slots[0]], self.dim)]
 
     def _subject(self, theta: np.ndarray) -> np.ndarray:
         return theta[:, self.slots]

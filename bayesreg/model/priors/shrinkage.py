@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.model.priors.block import Block, Tuned, conditional, standard_normal
+from bayesreg.model.priors.block import Block, FreeDraws, Tuned, conditional, standard_normal
 from bayesreg.model.priors.prior import Prior, Value, array_of
 
 
@@ -85,6 +85,10 @@ class ShrunkSlopes(Block):
         z = pm.Normal(f"{self.name}_standard", dims=self.dim)
         return z * self._sd(needed, self.data(), self.size)
 
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        standard = theta[:, self.slots] / self.spread(theta)
+        return [FreeDraws(f"{self.name}_standard", standard, (self.dim, self.labels))]
+
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         sd = self.spread(theta)
         return standard_normal(theta[:, self.slots] / sd) - np.log(sd)
@@ -134,6 +138,9 @@ class Simplex(Block):
         pm.modelcontext(None).add_coord(*self.dim)
         a = np.full(len(self.slots), self.concentration)
         return pm.Dirichlet(self.name, a=a, dims=self.dim[0])
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        return [FreeDraws(self.name, theta[:, self.slots], self.dim)]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         constant = self.data()["known"][1] / len(self.slots)

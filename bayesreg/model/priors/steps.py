@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.model.priors.block import Block, Tuned
+from bayesreg.model.priors.block import Block, FreeDraws, Tuned
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
@@ -40,6 +40,9 @@ class Rises(Block):
         import pymc as pm
 
         return pm.Deterministic(self.name, needed[0] * needed[1:], dims=self.dim)
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        return []
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         return np.zeros((len(theta), len(self.slots)))

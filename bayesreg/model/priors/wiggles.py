@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.model.priors.block import Block, standard_normal
+from bayesreg.model.priors.block import Block, FreeDraws, standard_normal
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
@@ -54,6 +54,10 @@ class Wiggles(Block):
         standard = pm.Normal(f"{self.name}_standard", dims=self.dim[0])
         sds = fixed + (fixed == 0) * needed[0]
         return pm.Deterministic(self.name, sds * standard, dims=self.dim[0])
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        standard = theta[:, self.slots] / self.sds(theta)
+        return [FreeDraws(f"{self.name}_standard", standard, self.dim)]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         sds = self.sds(theta)
