@@ -91,25 +91,41 @@ class Effects(Block):
         return [] if self.eta is None else pairs(len(self.effects))
 
     @property
+    def _own_sds(self) -> int:
+        """How many of the sds are among its own slots, before the correlations."""
+        return 0
+
+    @property
+    def sds(self) -> np.ndarray:
+        """The slots of the effects' sds."""
+        return self.needs[: len(self.effects)]
+
+    @property
+    def correlations(self) -> np.ndarray:
+        """The slots of the correlations, in the order of `pairs`."""
+        return self.slots[self._own_sds :][: len(self._pairs)]
+
+    @property
     def first(self) -> int:
         """The slot of the first effect's first level."""
-        return int(self.slots[len(self._pairs)])
+        return int(self.levelled[0])
 
     @property
     def levelled(self) -> np.ndarray:
         """The slots of the effects."""
-        return self.slots[len(self._pairs) :]
+        return self.slots[self._own_sds + len(self._pairs) :]
 
     @property
     def _outer(self) -> int:
-        return (len(self.needs) - len(self.effects) - self.shared) // len(self.dim[1])
+        given = len(self.needs) - len(self.effects) + self._own_sds
+        return (given - self.shared) // len(self.dim[1])
 
     @property
     def key(self) -> Hashable:
         return "Effects", len(self.effects), self.eta is None, self._outer, bool(self.shared)
 
     def local(self) -> np.ndarray:
-        return np.arange(self.size) >= len(self._pairs)
+        return np.arange(self.size) >= self._own_sds + len(self._pairs)
 
     def describe(self) -> list[tuple[str, str]]:
         lines = [(self.key_of_correlations, f"LKJCorr(eta={self.eta:.4g})")] if self.eta else []
@@ -213,10 +229,8 @@ class Effects(Block):
 
     def covariance_factor(self, theta: np.ndarray) -> np.ndarray:
         """Cholesky factor of one level's effects, for each draw."""
-        values = theta[:, self.slots[: len(self._pairs)]]
-        return theta[:, self.needs[: len(self.effects)], None] * correlation_factor(
-            values, len(self.effects)
-        )
+        factor = correlation_factor(theta[:, self.correlations], len(self.effects))
+        return theta[:, self.sds, None] * factor
 
     def given(
         self, theta: np.ndarray, noise: np.ndarray, precision: Any, pull: Any, z: Any

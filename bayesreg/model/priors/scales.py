@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.data.formulas.design import Design, Product
 from bayesreg.data.moments import Moments, norms
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import Likelihood, links
 from bayesreg.model.families.base import Parameter, Variation
 from bayesreg.model.families.variation import Table
-from bayesreg.model.priors import as_prior, bulk, distributions
+from bayesreg.model.priors import as_prior, bulk, centring, distributions, monomials
+from bayesreg.model.priors.centring import Centring
 
 _LINKS = {(None, None): "identity", (0.0, None): "log", (0.0, 1.0): "logit"}
 
@@ -27,6 +29,7 @@ class Scales:
     ``family_priors`` are the family's defaults in mapping form, kept so that a saved fit outlives
     a change to them. Each ``further`` formula has its own, with its ``link`` and the ``width`` of
     its intercept's prior. If it has no intercept, the coefficients ``levels`` give its centre.
+    With a ``centring``, the slopes' default priors apply to the centred coefficients.
     """
 
     n: float
@@ -40,6 +43,7 @@ class Scales:
     link: str = ""
     width: float = 0.0
     levels: tuple[float, ...] = ()
+    centring: Centring | None = None
 
     def part(self, parameter: str) -> Scales:
         """Those of one parameter's formula."""
@@ -68,6 +72,51 @@ def scales_of(table: Table, family: Likelihood, intercepts: Mapping[str, bool]) 
     return Scales(
         float(moments.n), spread, centre, noise, means[:-1], spreads[:-1], defaults, further
     )
+
+
+def with_centring(
+    scales: Scales,
+    table: Table,
+    family: Likelihood,
+    designs: Mapping[str, Design],
+    functions: Collection[str],
+) -> Scales:
+    """``scales``, with each formula's `Centring`. ``functions`` are the names of the user's own."""
+    centred = {}
+    for name, design in designs.items():
+        if name == MU or name not in family.by_level:  # The levels share the first one's.
+            own = _centring(scales.part(name), table, name, design, functions, bool(family.cuts))
+            centred[name] = replace(scales.part(name), centring=own)
+    first = centred.pop(MU)
+    return replace(first, further=scales.further | centred)
+
+
+def _centring(
+    scales: Scales, table: Table, name: str, design: Design, own: Collection[str], cuts: bool
+) -> Centring | None:
+    """One formula's. The intercept's prior is at the means already, so its row is left out."""
+    means, spreads, moments = scales.means, scales.spreads, table.moments.part(name)
+    if cuts:  # They hold the constant, which is given a column here.
+        design = replace(design, products=(Product("Intercept", ()), *design.products))
+        means, spreads = (1.0, *means), (0.0, *spreads)
+    columns, intercept = monomials.monomials(design, own), design.intercept
+    if intercept and all(column.degree + bool(column.cell) <= 1 for column in columns):
+        return None
+    if not (derivatives := monomials.derivatives(design, columns)):
+        return None
+    strays = not np.array_equal(scales.means, moments.mean[:-1])
+    rows = table.sample_rows().fixed(name)
+    if cuts:
+        rows = rows.with_x(np.column_stack([np.ones(len(rows)), rows.x]))
+        moments = Moments.of(rows)
+    forward, back = centring.maps(derivatives, columns, moments, means)
+    centred = centring.centred_spreads(back, moments, spreads, intercept)
+    if strays and len(changed := centring.changed_columns(back, intercept)):
+        rows = rows.with_x(rows.x @ back[:, changed])
+        centred[changed] = _columns(Moments.of(rows), intercept, rows)[1][:-1]
+    if cuts:
+        return Centring.of(forward[1:, 1:], centred[1:])
+    return Centring.of(forward, centred, skip=[0] if intercept else [])
 
 
 def typical_noise(moments: Moments) -> float:

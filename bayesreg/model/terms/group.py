@@ -18,6 +18,7 @@ from bayesreg.data.formulas.formula import Formula, GroupSyntax
 from bayesreg.data.labels import as_name, joined, positions
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import Columns, Rows
+from bayesreg.model.priors.centring import Centring
 from bayesreg.model.priors.effects import Effects, pairs
 from bayesreg.model.priors.layout import Variable, safe
 from bayesreg.model.priors.prior import Prior
@@ -44,13 +45,19 @@ def _spreads(effects: Design, evaluate: Evaluator) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class Group(Term):
-    """The columns ``by`` label a row's level. ``spreads`` of the design scale the priors."""
+    """The columns ``by`` label a row's level. ``spreads`` of the design scale the priors.
+
+    With a ``centring``, the default priors apply to the effects at the predictors' means. They are
+    ``widening`` times as wide where the training rows had few levels.
+    """
 
     by: tuple[str, ...]
     design: Design
     correlated: bool
     levels: tuple[str, ...]
     spreads: tuple[float, ...]
+    centring: Centring | None = None
+    widening: float = 1.0
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
