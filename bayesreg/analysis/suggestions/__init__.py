@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 from bayesreg.analysis import loo
 from bayesreg.analysis.suggestions.candidates import Candidate
 from bayesreg.analysis.suggestions.search import Search
-from bayesreg.base.errors import BayesRegError, BayesRegWarning, check_count, listing
+from bayesreg.base.errors import BayesRegError, check_count, collecting, listing
 from bayesreg.base.progress import progress_bar
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.partitions import SAMPLE_ADVICE
@@ -110,8 +109,7 @@ def suggest(
         raise BayesRegError(
             f"suggest() fits other models to the training rows, which are not in memory. {remedy}"
         )
-    with progress_bar("Trying remedies", max_fits, progress) as bar, warnings.catch_warnings():
-        warnings.simplefilter("ignore", BayesRegWarning)
+    with progress_bar("Trying remedies", max_fits, progress) as bar, collecting():
         search = Search(posterior, max_fits, seed, bar)
         search.run()
         best = search.best()

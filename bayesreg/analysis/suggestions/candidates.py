@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ from bayesreg.analysis import comparable, loo
 from bayesreg.analysis.misfit.changes import Change, Plan
 from bayesreg.analysis.suggestions import carrying
 from bayesreg.analysis.suggestions.calls import Origin
-from bayesreg.base.errors import BayesRegError, BayesRegWarning, PerformanceWarning, listing
+from bayesreg.base.errors import BayesRegError, PerformanceWarning, collecting, listing
 from bayesreg.inference import exact
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import specify
@@ -110,12 +109,10 @@ def careful(posterior: Posterior, options: dict[str, Any]) -> dict[str, Any]:
 
 def sample(spec: Spec, options: dict[str, Any]) -> tuple[Posterior, loo.Pointwise, list[str]]:
     """The posterior, its scores, and the warnings that fitting and scoring it would give."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", BayesRegWarning)
+    with collecting() as caught:
         options = {"method": "nuts", **options}
         posterior = inference.announce(inference.run(spec, **options))
-    ours = (each for each in caught if issubclass(each.category, BayesRegWarning))
-    cautions = [str(each.message) for each in ours if each.category is not PerformanceWarning]
+    cautions = [str(each) for each in caught if not isinstance(each, PerformanceWarning)]
     scores = loo.pointwise(posterior, posterior.spec.training)
     if scores.failed.any():
         cautions.append(f"{loo.high_k(posterior, scores.failed)}, so the gain may be too high.")
