@@ -19,6 +19,7 @@ from bayesreg.inference import check_seed
 from bayesreg.inference.options import check_room
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
+from bayesreg.model import fingerprint
 from bayesreg.model.spec import Spec
 from bayesreg.storage import trees
 
@@ -47,7 +48,7 @@ def prior_draws(spec: Spec, draws: int, seed: int) -> np.ndarray:
 
     spec.require_proper("A draw from the prior")
     check_room(spec, draws := limits.check_draws(draws))
-    return plain.draw_prior(spec, draws, check_seed(seed))
+    return plain.draw_prior(spec, draws, fingerprint.prior_stream(spec, check_seed(seed)))
 
 
 def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> xr.DataTree:

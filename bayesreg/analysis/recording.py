@@ -16,6 +16,7 @@ from bayesreg.analysis.product_limit import kaplan_meier
 from bayesreg.data.rows import LEAST, LOW, MOST, Rows
 from bayesreg.model.families import Likelihood, inversion
 from bayesreg.model.families.base import Values, take
+from bayesreg.model.families.censoring import Censored
 
 
 class Record(NamedTuple):
@@ -97,6 +98,30 @@ def sorted_by_status(rows: Rows) -> bool:
         if np.diff(status).sum() < min(0.25 * expected, expected - 3 * np.sqrt(expected)):
             return True
     return False
+
+
+def positive_family(family: Likelihood, rows: Rows) -> Likelihood | None:
+    """The family of a hurdle's positive rows, unless censoring hides which rows those are."""
+    part, (_, least, most) = family.uncensored.positive, Record.of(rows)
+    if part is None or not family.censored:
+        return part
+    return None if ((least <= 0) & (most > 0)).any() else Censored.of(part)
+
+
+def in_logs(rows: Rows) -> Rows:
+    """The rows with a positive response and its ranges in logs; none may be an interval.
+
+    The logs are scaled by the geometric mean of the uncensored values. So the Jacobian is 1, and
+    the likelihoods on the two scales can be compared.
+    """
+    y, least, most = Record.of(rows)
+    logs, exact = np.log(y), least == most
+    logs = logs * np.exp(logs[exact if exact.any() else ...].mean())
+    logs += y.mean() - logs.mean()
+    if LEAST not in rows.known:
+        return replace(rows, y=logs)
+    ends = {LEAST: np.where(least < y, -np.inf, logs), MOST: np.where(most > y, np.inf, logs)}
+    return replace(rows, y=logs, known=rows.known | ends)
 
 
 def completed(family: Likelihood, rows: Rows, values: Values, rng: np.random.Generator) -> Rows:

@@ -15,7 +15,8 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 from scipy.sparse.linalg import splu
 
-from bayesreg.data.rows import MU, Rows
+from bayesreg.analysis.recording import Scheme
+from bayesreg.data.rows import LEAST, MOST, MU, Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import families, predictors
 from bayesreg.model.families import links
@@ -38,12 +39,25 @@ def scores(family: Likelihood, y: Any, values: Values) -> np.ndarray:
         return np.nan_to_num(family.score(y, values), posinf=0, neginf=0)
 
 
+def _observed_information(family: Likelihood, values: Values) -> np.ndarray:
+    """Minus the curvature in eta of what was recorded of each row of a censored response."""
+    least, most = values[LEAST], values[MOST]
+    with np.errstate(all="ignore"):
+        bend = -family.partials(np.where(np.isinf(least), most, least), values, [(ETA, ETA)])[0]
+    bend = np.nan_to_num(bend[:, 0], posinf=0, neginf=0)
+    # Heavy tails and mixtures bend the other way in some rows; the others make up for those.
+    upward = bend.clip(0)
+    return (upward * max(bend.sum() / (upward.sum() + 1e-300), 0.2)).clip(1e-300)
+
+
 def information(family: Likelihood, values: Values) -> np.ndarray:
     """The variance of each row's score; ``values`` have one draw.
 
-    For a censored row that of the uncensored one, which is larger, stands in.
+    Under censoring that depends on limits that the table does not hold, so the observed
+    information stands in. It is right in a sum over rows, but varies with each row's outcome.
     """
-    family = family.uncensored
+    if family.censored:
+        return _observed_information(family, values)
 
     def simulated(eta: np.ndarray, count: int) -> np.ndarray:
         cells = {**values, ETA: np.repeat(eta[:, None], count, axis=1)}
@@ -347,14 +361,28 @@ class Working:
         noise = self.moved(
             self.solve(np.sqrt(self.weights)[:, None] * normal(len(self.eta)), *pulls)
         )
-        if self.family.additive:
+        family, unit = self.family, 1.0
+        if family.additive and not family.censored:
             return self.eta[:, None] + np.hstack([noise, -noise])
-        # Where outcomes are separated the approximation is far too wide.
-        noise /= np.maximum(np.sqrt((noise**2).mean(axis=1, keepdims=True)) / 1.5, 1)
+        if family.censored and not family.discrete:  # One noise sd, on the scale of eta.
+            unit = information(family.untruncated, self.values()).mean() ** -0.5
+        # Where outcomes are separated, or all censored, the approximation is far too wide.
+        noise /= np.maximum(np.sqrt((noise**2).mean(axis=1, keepdims=True)) / (1.5 * unit), 1)
         eta, rows = self.eta[:, None] + np.hstack([noise, -noise]), self.rows
         # A skewed likelihood has its mean away from its mode.
-        slopes = scores(self.family, rows.response[:, None], self.values(eta))
-        return eta + self.moved(self.newton(rows.counts * slopes.mean(axis=1))).clip(-1, 1)[:, None]
+        slopes = scores(family, rows.response[:, None], self.values(eta))
+        shift = self.moved(self.newton(rows.counts * slopes.mean(axis=1)))
+        return eta + shift.clip(-unit, unit)[:, None]
+
+    def simulated(self, eta: np.ndarray, rng: np.random.Generator) -> Rows:
+        """The rows with responses drawn at one ``eta``, and censored as the observed ones were."""
+        rows, y = self.rows, self.family.simulate(rng, self.values(eta[:, None]))[:, 0]
+        if not self.family.censored:
+            return replace(rows, y=y)
+        record = Scheme(self.family, rows, rng).record(y)
+        return replace(
+            rows, y=record.y, known=rows.known | {LEAST: record.least, MOST: record.most}
+        )
 
     def settled(self) -> Working:
         """The mode, with the family's further parameters fitted too."""

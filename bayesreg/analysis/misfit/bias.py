@@ -44,4 +44,5 @@ def check(posterior: Posterior, start: Working, held_out: bool, seed: int) -> Fi
     size = float(pull @ pull) * max(1 - df / (float(statistic) + 1e-300), 0.0)
     trial = directions.sized(start, special.chdtrc(df, statistic), 0.0, df, size, noise)
     words = f"The coefficients do not suit these rows: {mean.missed_by(trial, family)}."
-    return Finding("bias", "", trial.size, trial.p_value, trial.large, words)
+    # On the training rows, a clear bias means that some estimate is several of its sds off.
+    return Finding("bias", "", trial.size, trial.p_value, trial.large or not held_out, words)

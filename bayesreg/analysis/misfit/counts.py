@@ -92,6 +92,11 @@ def _best(noise: Noise, *, wide: bool, zeros: int) -> float:
     return -working.minimum(loss, 1 + max(len(names), wide) + abs(zeros))[1]
 
 
+def zeros_words(seen: float, expected: float) -> str:
+    """The size of a wrong share of zeros."""
+    return f"{seen:.1%} of the responses are zero, where the model expects {expected:.1%}."
+
+
 def _zeros(noise: Noise) -> Finding | None:
     rows = noise.model.rows
     zero = np.zeros((len(rows), 1))
@@ -109,10 +114,7 @@ def _zeros(noise: Noise) -> Finding | None:
     if large:
         gain = _best(noise, wide=False, zeros=int(np.sign(gap))) - _best(noise, wide=False, zeros=0)
         p_value = float(special.chdtrc(1, 2 * max(gain, 0)))
-    words = (
-        f"{seen / len(rows):.1%} of the responses are zero, where the model expects "
-        f"{expected.mean() / len(rows):.1%}."
-    )
+    words = zeros_words(seen / len(rows), expected.mean() / len(rows))
     return Finding("zeros", "", gap, p_value, large, words)
 
 

@@ -12,6 +12,7 @@ from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import survey
 from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.data.table import as_column
+from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 
 # The least misfit that matters shows on 5,000 rows, unless the events are rare.
@@ -26,7 +27,8 @@ class Sample:
 
     ``table`` has every column that is known of those units, and ``time`` ranks them by ``order=``.
     ``responses`` are the columns of numbers on the formula's left. A ``shuffled`` sample has lost
-    the table's order, and units are neighbours only within one ``run``.
+    the table's order, and units are neighbours only within one ``run``. ``source`` holds the rows
+    that the units were drawn from.
     """
 
     rows: Rows
@@ -39,6 +41,7 @@ class Sample:
     held_out: bool
     shuffled: bool
     note: str
+    source: InMemory
     why_shuffled: str = "A sample of a Dask table has no order"
 
     def where(self, kept: np.ndarray) -> Sample:
@@ -92,6 +95,9 @@ def _size(rows: Rows) -> int:
     """Fewer rows of a wide model, but enough to hold some thousands of a rare event."""
     zeros = np.average(rows.response == 0, weights=rows.counts)
     rare = min(zeros, 1 - zeros) if np.isin(rows.response, (0, 1)).all() else 1 - zeros
+    if LEAST in rows.known:  # A row that is open on one side tells little.
+        closed = np.isfinite(rows.known[MOST] - rows.known[LEAST])
+        rare = min(rare, np.average(closed, weights=rows.counts))
     wanted = max(_MOST_CELLS / max(rows.width, 1), 2_000 / max(rare, 1e-9))
     return int(np.clip(wanted, _FEWEST_ROWS, _MOST_ROWS))
 
@@ -148,4 +154,5 @@ def draw(spec: Spec, data: Any, order: Any, rng: np.random.Generator) -> Sample:
         data is not None,
         source.rows is None,
         note * int(len(at) < total),
+        sample,
     )

@@ -14,10 +14,9 @@ HEAVY, LIGHT, SKEWED, WIDE = 1.0, -0.6, 0.4, 1.2
 _FEWEST_ROWS, _OUTLYING = 10, 4.0
 
 
-def _tails(noise: Noise, z: np.ndarray) -> Finding:
-    from scipy import stats
-
-    kurtosis, middle = float((z**4).mean() - 3), z.mean(axis=1)
+def tails_finding(noise: Noise, z: np.ndarray, kurtosis: float, p_value: float) -> Finding:
+    """The finding of an excess ``kurtosis``, which names the rows whose ``z`` is farthest out."""
+    middle = z.mean(axis=1)
     words = (
         f"The residuals have {'heavier' if kurtosis > 0 else 'lighter'} tails than the model "
         f"allows: their excess kurtosis is {kurtosis:.2f}, where 0 is expected."
@@ -26,8 +25,23 @@ def _tails(noise: Noise, z: np.ndarray) -> Finding:
         far = np.argsort(-np.abs(middle))[: max((np.abs(middle) > _OUTLYING).sum(), 1)]
         rows = noise.model.rows.index[far].unique()
         words += f" Farthest out: row{'s' * (len(rows) > 1)} {listing(rows, 3)}."
-    p_value = noise.p_value(stats.kurtosistest(z).statistic)
     return Finding("tails", "", kurtosis, p_value, not LIGHT < kurtosis < HEAVY, words)
+
+
+def skew_finding(skewness: float, p_value: float) -> Finding:
+    """The finding of a ``skewness``."""
+    words = (
+        f"The residuals are skewed to the {'right' if skewness > 0 else 'left'}: their skewness is "
+        f"{skewness:.2f}, where 0 is expected."
+    )
+    return Finding("skew", "", skewness, p_value, abs(skewness) >= SKEWED, words)
+
+
+def _tails(noise: Noise, z: np.ndarray) -> Finding:
+    from scipy import stats
+
+    p_value = noise.p_value(stats.kurtosistest(z).statistic)
+    return tails_finding(noise, z, float((z**4).mean() - 3), p_value)
 
 
 def _skew(noise: Noise, z: np.ndarray) -> Finding:
@@ -38,12 +52,7 @@ def _skew(noise: Noise, z: np.ndarray) -> Finding:
     bulk = standardised(tamed(z))
     lean = bulk**3 - 3 * bulk
     robust = np.sqrt(len(z)) * lean.mean(axis=0) / (lean.std(axis=0) + 1e-300)
-    words = (
-        f"The residuals are skewed to the {'right' if skewness > 0 else 'left'}: their skewness is "
-        f"{skewness:.2f}, where 0 is expected."
-    )
-    p_value = max(p_value, noise.p_value(robust))
-    return Finding("skew", "", skewness, p_value, abs(skewness) >= SKEWED, words)
+    return skew_finding(skewness, max(p_value, noise.p_value(robust)))
 
 
 def tails_and_skew(noise: Noise, z: np.ndarray) -> list[Finding]:

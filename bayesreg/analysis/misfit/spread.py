@@ -15,6 +15,8 @@ from bayesreg.analysis.working import orthonormal
 
 # The sd of the log of the noise sd: two equal groups then differ by a factor of 1.22.
 LARGE = 0.1
+# A few rows matter too, if their sd is this many times off.
+_FAR_OFF = 1.2
 _FEWEST_ROWS, _FEWEST_IN_LEVEL, _MOST_STEPS, _MOST_VARIABLES = 20, 5, 4, 200
 _HANDICAP = 0.7
 
@@ -45,18 +47,25 @@ def _degree(x: Variable) -> int:
     return max(3, min(3 * x.detail, len(x.values) // 10, 60))
 
 
+def bases(x: Variable) -> list[tuple[float, np.ndarray]]:
+    """The sets of columns along which the spread may change, each with its share of the alarms."""
+    if x.levels is not None:
+        cells = _cells(x)
+        return [(1.0, 1.0 * (cells[:, None] == np.unique(cells)[1:]))] if cells.any() else []
+    simple = [(0.6, _basis(x, 1)), (0.4, _basis(x, 3))]
+    if (degree := _degree(x)) <= 3:
+        return simple
+    # A smooth has taken up the simple shapes.
+    return [*((share / 2, basis) for share, basis in simple), (0.5, _basis(x, degree))]
+
+
 def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
     """The p-value, the chi-square beyond chance, and the sd of the log spread that it implies."""
     if x.levels is not None:
         size = size ** (2 / 3)  # Nearly normal, so that a small level is judged rightly.
     mean, variance = size.mean(axis=1) - size.mean(), size.var(axis=0).mean() + 1e-300
     if x.levels is None:
-        squares = [((mean @ _basis(x, degree)) ** 2).sum() for degree in (1, 3)]
-        tests = [(0.6, squares[0], 1), (0.4, squares[1], min(3, x.distinct - 1))]
-        if (degree := _degree(x)) > 3:  # A smooth has taken up the simple shapes.
-            basis = _basis(x, degree)
-            fine = (0.5, ((mean @ basis) ** 2).sum(), basis.shape[1])
-            tests = [*((share / 2, square, df) for share, square, df in tests), fine]
+        tests = [(share, ((mean @ basis) ** 2).sum(), basis.shape[1]) for share, basis in bases(x)]
     else:
         counts = np.bincount(cells := _cells(x))
         if len(counts) < 2:
@@ -87,7 +96,15 @@ def _scale(x: Variable, size: np.ndarray) -> np.ndarray:
     return np.exp(log)
 
 
-def _words(x: Variable, scale: np.ndarray) -> tuple[float, str]:
+def far_off(x: Variable, scale: np.ndarray) -> bool:
+    """Whether the spread is so far off in a level or a stretch of ``x`` that its intervals are."""
+    logs = np.log(scale / scale.mean())
+    ends = logs if x.levels is not None else np.quantile(logs, [0.05, 0.95])
+    return bool(np.abs(ends).max() >= np.log(_FAR_OFF))
+
+
+def describe(x: Variable, scale: np.ndarray) -> tuple[float, str]:
+    """The ratio of the widest ``scale`` along a variable to the narrowest, and that in words."""
     if x.levels is not None:
         low, high = scale.argmin(), scale.argmax()
         ratio = scale[high] / scale[low]
@@ -116,6 +133,9 @@ def search(z: np.ndarray, variables: list[Variable]) -> Spread:
             x: Finding("spread", x.name, 1.0, p_value, relative >= LARGE, among=among)
             for x, (p_value, _, relative) in tests.items()
         }
+        for x, finding in rest.items():
+            if finding.significant and not finding.large:
+                rest[x] = replace(finding, large=far_off(x, _scale(x, size)))
         failed = [x for x, finding in rest.items() if finding.failed]
         worst = max(
             failed if len(done) < _MOST_STEPS else [],
@@ -125,7 +145,7 @@ def search(z: np.ndarray, variables: list[Variable]) -> Spread:
         for x in list(rest) if worst is None else [worst]:
             # Where the spread grows steeply, taming the outliers would understate it.
             scale = _scale(x, size if worst is None else np.abs(z - np.median(z, axis=0)))
-            ratio, words = _words(x, scale)
+            ratio, words = describe(x, scale)
             done[x] = replace(rest[x], statistic=ratio, words=words)
         if worst is None:
             return Spread(list(done.values()), z, scales)
