@@ -112,7 +112,7 @@ class Survey:
         return rows._replace(cluster=cluster, sizes=np.bincount(stratum[first]))
 
     def units(self, frame: pd.DataFrame, repeats: np.ndarray) -> Sampled:
-        """The sampled units of the rows in ``frame``, each of which stands for ``repeats`` rows."""
+        """The sampled units of the rows in ``frame``, each of which occurred ``repeats`` times."""
         present = self._rows_present(frame, repeats)
         if not self.emptied:
             return present

@@ -1,0 +1,210 @@
+"""What the sampling of a survey's rows adds to the uncertainty of an average over them.
+
+An average of m(row, theta) errs in two ways: theta is estimated, and the rows are only a sample.
+By linearisation (Graubard and Korn, 1999) each is a sum over the sampled units: of their scores,
+and of their rows' weighted deviations from the average. The draws of theta already hold the first.
+Here each unit gets a standard normal multiplier in each draw, which is consistent with that draw
+of theta, and the second sum is the units' deviations times those multipliers.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse, special
+
+from bayesreg.base.threads import single_threaded
+from bayesreg.data.survey import Sampled
+from bayesreg.inference.posterior import Posterior
+from bayesreg.inference.survey import degrees, scores
+from bayesreg.inference.survey.noise import Noise, ratio
+from bayesreg.model import surveys
+
+# Beyond this many, units share multipliers, with random signs.
+_MULTIPLIERS = 1024
+# Values that differ by less than this share of their size differ only by rounding.
+_ROUNDING = 1e-12
+_KNOWN: WeakKeyDictionary[Posterior, RowSampling] = WeakKeyDictionary()
+
+
+class _Totals:
+    """Sums over each unit, less their stratum's mean, scaled so that squares add to a variance.
+
+    After the units that have rows comes one entry for each stratum, for all its emptied units.
+    """
+
+    def __init__(self, units: Sampled) -> None:
+        self.units = units
+        stratum, repeats = units.per_unit()
+        self._repeats = repeats
+        self._stratum = np.concatenate([stratum, np.arange(len(units.sizes))])
+        factor = units.sizes / np.maximum(units.sizes - 1, 1)
+        self._scale = np.sqrt(np.concatenate([repeats, units.emptied]) * factor[self._stratum])
+        self._per_unit = (units.sizes > 1) / units.sizes
+
+    def __len__(self) -> int:
+        return len(self._stratum)
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each row."""
+        sums = np.bincount(self.units.codes, values, len(self))
+        means = np.bincount(self._stratum, sums) * self._per_unit
+        sums[: len(self._repeats)] /= self._repeats
+        return self._scale * (sums - means[self._stratum])
+
+    def transposed(self, totals: np.ndarray) -> np.ndarray:
+        """The transpose of the linear map `of`."""
+        scaled = self._scale * totals
+        means = np.bincount(self._stratum, scaled) * self._per_unit
+        own = scaled[: len(self._repeats)] / self._repeats
+        return own[self.units.codes] - means[self.units.stratum]
+
+
+def _multipliers(count: int, draws: int, seed: list[int]) -> tuple[sparse.csr_array, np.ndarray]:
+    """Standard normal units by draws, as a sparse factor and a dense one. Their means are zero."""
+    rng, size = np.random.default_rng(seed), min(count, _MULTIPLIERS)
+    shared = rng.permutation(count) % size
+    signs = sparse.csr_array((rng.choice([-1.0, 1.0], count), shared, np.arange(count + 1)))
+    normal = rng.standard_normal((size, draws), dtype=np.float32)
+    return signs, normal - normal.mean(axis=1, keepdims=True)
+
+
+def _with_sd(draws: np.ndarray, sd: float) -> np.ndarray:
+    return ratio(sd * draws, draws.std())
+
+
+class RowSampling:
+    """The sampling noise of averages over one survey fit's training rows."""
+
+    @single_threaded
+    def __init__(self, posterior: Posterior) -> None:
+        spec, theta = posterior.spec, posterior.flat
+        layout, weights = scores.layout_of(spec, theta), spec.training.counts
+        self._units = units = surveys.units(spec)
+        self._totals = _Totals(units)
+        self._columns = columns = scores.Columns(spec, layout, u := layout.unbounded(theta))
+        rows = scores.Gradients.of(spec, layout, columns, theta)
+        self._scores = weights * rows.scores
+        # Draws relate to the gradient by (H + P)^-1. Where H + P is the identity, the symmetric
+        # roots of their covariance and of the gradient's therefore have the same axes.
+        z = columns.centred(u)
+        precision = scores.positive_part(columns.gram(rows.information, weights) + columns.prior)
+        if not spec.family.smooth:
+            precision = np.linalg.pinv(z.T @ z / len(z), hermitian=True)
+        inverse = scores.inverse_root(precision)
+        whitened = z @ precision @ inverse
+        self._standard = whitened @ scores.inverse_root(whitened.T @ whitened / len(z))
+        by_units = inverse @ scores.between_units(columns, units, self._scores) @ inverse
+        scaling = scores.inverse_root(by_units + inverse @ columns.prior @ inverse)
+        # With S the units' totals of the gradient, S @ _loadings is the covariance of their
+        # multipliers with `_standard`. `_remainder` gives the root of what that leaves of them.
+        self._loadings = inverse @ scaling
+        explained = scaling @ by_units @ scaling
+        self._remainder = scores.mapped(
+            explained, lambda v: 1 / (1 + np.sqrt(np.maximum(1 - v, 0)))
+        )
+        # Fits of other rows must not share multipliers, and a loaded fit has only its draws.
+        self._seed = int(
+            np.random.SeedSequence(theta[0].copy().view(np.uint32)).generate_state(1)[0]
+        )
+
+    @cached_property
+    def _of_units(self) -> tuple[sparse.csr_array, np.ndarray]:
+        return _multipliers(len(self._totals), len(self._standard), [self._seed, 0])
+
+    @cached_property
+    def _of_rows(self) -> tuple[sparse.csr_array, np.ndarray]:
+        return _multipliers(len(self._units.stratum), len(self._standard), [self._seed, 1])
+
+    def _independent(self, totals: np.ndarray, by_rows: bool = False) -> np.ndarray:
+        """The totals times multipliers that are independent of theta."""
+        signs, normal = self._of_rows if by_rows else self._of_units
+        size = float(np.linalg.norm(totals))
+        shares = (ratio(totals, np.array(size)) @ signs).astype(np.float32)
+        draws = (shares @ normal).astype(float)
+        return _with_sd(draws - draws.mean(), size)
+
+    def _draws(self, deviations: np.ndarray) -> np.ndarray:
+        """Draws of the error of a sum, from what each training row adds to it."""
+        totals, columns = self._totals.of(deviations), self._columns
+        shared = columns.gradient(self._scores * self._totals.transposed(totals)) @ self._loadings
+        moves = columns.moves(self._loadings @ (self._remainder @ shared))
+        rest = totals - self._totals.of((self._scores * moves).sum(axis=0))
+        return self._standard @ shared + self._independent(rest)
+
+    def _of_one(self, shares: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+        """For one average: ``shares`` are the training rows' weights in it, and add up to 1."""
+        units = self._units
+        stratum, repeats = units.per_unit()
+        of_units = np.bincount(units.codes, shares) / repeats
+        if np.count_nonzero(of_units) == 1 and units.cluster is not None:
+            # The average is of one cluster, so its rows are all that was sampled.
+            return self._independent(shares * deviations / np.sqrt(units.repeats), by_rows=True)
+        # A unit pulls the average towards itself by its share, which the stratum's mean partly
+        # allows for already.
+        of_strata = np.bincount(units.stratum, shares) / units.sizes
+        leverage = np.clip(of_units - of_strata[stratum], 0, 0.75)
+        draws = self._draws(shares * deviations / np.sqrt(1 - leverage)[units.codes])
+        noise = Noise.estimate(
+            deviations / np.sqrt(shares @ deviations**2), np.ones(len(shares)), shares, units
+        )
+        variances = degrees.unit_variances(noise, shares, units, np.ones((len(shares), 1)))
+        count = degrees.satterthwaite(variances, units, (repeats * of_units) @ leverage)
+        return draws * np.sqrt(degrees.student_factor(count))
+
+    @single_threaded
+    def noise(self, at: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """What to add to the draws of weighted averages over the training rows ``at``.
+
+        ``values`` is (..., len(at)), with each row's own value of what is averaged. The result is
+        (..., draws) and has the mean zero. Every call uses the same multipliers, so a contrast
+        between two results has the right spread.
+        """
+        count = len(self._units.stratum)
+        shares = np.bincount(at, weights / weights.sum(), count)
+        result = np.zeros((*values.shape[:-1], len(self._standard)))
+        for index in np.ndindex(values.shape[:-1]):
+            own = values[index]
+            if np.isfinite(own).all() and np.ptp(own) > _ROUNDING * np.abs(own).max():
+                centred = own - shares[at] @ own
+                size = np.abs(centred).max()
+                result[index] = size * self._of_one(shares, np.bincount(at, centred / size, count))
+        return result
+
+    def added(
+        self,
+        draws: np.ndarray,
+        at: np.ndarray,
+        weights: np.ndarray,
+        values: np.ndarray,
+        bounds: tuple[float, float] | None = None,
+    ) -> np.ndarray:
+        """``draws`` with their `noise`, kept within ``bounds`` of (0, 1) or (0, inf).
+
+        Bounded draws move on the logit or the log scale, so as to keep their mean.
+        """
+        noise = self.noise(at, weights, values)
+        if bounds is None or not noise.any():
+            return draws + noise
+        mean = draws.mean(axis=-1, keepdims=True)
+        with np.errstate(all="ignore"):
+            if np.isinf(bounds[1]):
+                moved = draws * np.exp(ratio(noise, mean))
+                return moved * ratio(mean, moved.mean(axis=-1, keepdims=True))
+            logits = special.logit(np.clip(draws, 0, 1)) + ratio(noise, mean * (1 - mean))
+            for _ in range(3):  # Newton's method, for the shift that restores the mean.
+                moved = special.expit(logits)
+                slope = (moved * (1 - moved)).mean(axis=-1, keepdims=True)
+                logits += np.clip(ratio(mean - moved.mean(axis=-1, keepdims=True), slope), -1, 1)
+        return special.expit(logits)
+
+
+def of(posterior: Posterior) -> RowSampling | None:
+    """None unless this is a survey's fit. It needs the training rows."""
+    if posterior.spec.recipe.survey is None:
+        return None
+    if posterior not in _KNOWN:
+        _KNOWN[posterior] = RowSampling(posterior)
+    return _KNOWN[posterior]

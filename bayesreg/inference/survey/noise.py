@@ -1,0 +1,151 @@
+"""A working model of how noisy a weighted sum of scores is, pooled over all rows.
+
+A row's score has the variance ``dispersion * information``, and each cluster shifts its rows'
+predictor by a random amount. The sandwich needs no such model, but it says little where few units
+contribute. This one gives the degrees of freedom (Imbens and Kolesár, 2016), and the information
+that each level of a group term really has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.data.survey import Sampled
+from bayesreg.inference.survey.scores import Columns, Gradients, dense
+from bayesreg.model.spec import Spec
+
+# A dispersion this near 1 is the model's own: residuals of fitted levels are off by as much.
+_NEAR = 0.15
+
+
+def ratio(above: np.ndarray, below: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
+    """``above / below``, or ``otherwise`` where ``below`` is not positive."""
+    return np.where(below > 0, above / np.where(below > 0, below, 1), otherwise)
+
+
+def crossed(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's cell among the combinations of two codes, and each cell's ``first`` code."""
+    _, at, cell = np.unique(first * (second.max() + 1) + second, True, True)
+    return cell, first[at]
+
+
+class Noise(NamedTuple):
+    """The working model of one predictor. ``information`` is each row's, unweighted.
+
+    ``cluster_variance`` is that of the clusters' shifts, and rests on ``degrees`` of freedom.
+    """
+
+    information: np.ndarray
+    dispersion: float = 1.0
+    cluster_variance: float = 0.0
+    degrees: int = 0
+
+    @classmethod
+    def estimate(
+        cls,
+        scores: np.ndarray,
+        information: np.ndarray,
+        weights: np.ndarray,
+        units: Sampled,
+        groupings: Sequence[np.ndarray] = (),
+    ) -> Noise:
+        """By moments. Only contrasts within the levels of the ``groupings`` count as noise."""
+        groupings = groupings or [np.zeros(len(scores), dtype=np.intp)]
+        cell = max(groupings, key=np.max)
+        if units.cluster is not None:
+            cell = crossed(cell, units.cluster)[0]
+        rows = cls(information, _dispersion(scores, information, weights, units.repeats, cell))
+        if units.cluster is None:
+            return rows
+        variance, degrees = max(rows._between(scores, weights, units, own) for own in groupings)
+        return rows._replace(cluster_variance=variance, degrees=degrees)
+
+    def _between(
+        self, scores: np.ndarray, weights: np.ndarray, units: Sampled, level: np.ndarray
+    ) -> tuple[float, int]:
+        """DerSimonian and Laird's variance between the clusters of a level, and its degrees."""
+        cell, level = crossed(level, units.codes)
+        size = np.bincount(cell, weights * self.information)
+        means = ratio(np.bincount(cell, weights * scores), size)
+        precision = ratio(size**2, np.bincount(cell, weights**2 * self.information / units.repeats))
+        total = np.bincount(level, precision)
+        residuals = means - ratio(np.bincount(level, precision * means), total)[level]
+        degrees = int(np.count_nonzero(precision) - np.count_nonzero(total))
+        slope = total.sum() - ratio(np.bincount(level, precision**2), total).sum()
+        if degrees < 1 or slope <= 0:
+            return 0.0, 0
+        return max(
+            float(precision @ residuals**2 - self.dispersion * degrees) / slope, 0.0
+        ), degrees
+
+    def design_effects(
+        self, weights: np.ndarray, units: Sampled, level: np.ndarray, column: np.ndarray
+    ) -> np.ndarray:
+        """For each level: the variance of its score along a column, over its weighted curvature."""
+        curvature = weights * self.information * column**2
+        variance = self.dispersion * np.bincount(level, weights * curvature / units.repeats)
+        if self.cluster_variance:
+            cell, level_of_cell = crossed(level, units.codes)
+            shifts = np.bincount(cell, weights * self.information * column)
+            variance += self.cluster_variance * np.bincount(level_of_cell, shifts**2)
+        return ratio(variance, np.bincount(level, curvature), 1.0)
+
+
+def _dispersion(
+    scores: np.ndarray,
+    information: np.ndarray,
+    weights: np.ndarray,
+    repeats: np.ndarray,
+    cell: np.ndarray,
+) -> float:
+    """The scores' variance within cells over their information; 1 unless it clearly is not."""
+    curvature, variance = weights * information, weights**2 * information / repeats
+    share = ratio(curvature, np.bincount(cell, curvature)[cell])
+    squares = (weights * scores - share * np.bincount(cell, weights * scores)[cell]) ** 2 / repeats
+    expected = variance * (1 - 2 * share / repeats)
+    expected += share**2 * np.bincount(cell, variance)[cell] / repeats
+    if expected.sum() <= 1e-6 * variance.sum():
+        return 1.0
+    found = squares.sum() / expected.sum()
+    error = np.sqrt(((squares - found * expected) ** 2 / repeats).sum()) / expected.sum()
+    return float(found) if abs(found - 1) > max(2 * error, _NEAR) else 1.0
+
+
+def of_predictors(
+    spec: Spec, columns: Columns, rows: Gradients, weights: np.ndarray, units: Sampled
+) -> list[Noise]:
+    """The working model of each predictor."""
+    noises = []
+    for k, (name, scores) in enumerate(zip(columns.names, rows.scores, strict=True)):
+        # An observed information may be negative on some rows, and is zero beside a kink.
+        observed = rows.information[k][k]
+        positive = np.maximum(observed, 0)
+        if (total := weights @ observed) > 0:
+            information = positive * total / (weights @ positive)
+        else:
+            information = np.full(len(scores), np.average(scores**2, weights=weights))
+        groupings = [term.codes for term in spec.training.groups if term.parameter == name]
+        noises.append(Noise.estimate(scores, information, weights, units, groupings))
+    return noises
+
+
+def excess(
+    columns: Columns, rows: Gradients, noises: list[Noise], weights: np.ndarray, units: Sampled
+) -> np.ndarray:
+    """The working model's covariance of the gradient, less the curvature H."""
+    triangle = [list(row) for row in rows.information]
+    for k, own in enumerate(noises):
+        triangle[k][k] = own.information
+        for j in range(k + 1):
+            dispersion = np.sqrt(own.dispersion * noises[j].dispersion)
+            triangle[k][j] = triangle[k][j] * (dispersion * weights / units.repeats - 1)
+    total = columns.gram(triangle, weights)
+    if units.cluster is not None:
+        shifts = [np.sqrt(own.cluster_variance) * weights * own.information for own in noises]
+        sums = columns.totals(units.cluster, np.array(shifts))
+        for part in columns.parts:
+            total[part, part] += dense(sums[:, part].T @ sums[:, part])
+    return total

@@ -1,0 +1,266 @@
+"""The gradient and curvature of each row's likelihood, and their sums over a survey's units.
+
+A family has one predictor for each of its parameters. Arrays over predictors and rows have the
+shape (predictors, rows), and second derivatives are lists that hold a lower triangle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from bayesreg.data.moments import r_factor
+from bayesreg.data.rows import MU
+from bayesreg.data.survey import Sampled
+from bayesreg.inference import prior_precision
+from bayesreg.model import levels, predictors
+from bayesreg.model.families import links
+from bayesreg.model.families.base import Derivatives
+from bayesreg.model.likelihood import linked_derivatives
+from bayesreg.model.priors.layout import Layout
+from bayesreg.model.spec import Spec
+
+type Triangle = list[list[np.ndarray]]
+
+_MOST_DRAWS = 256
+# The most cells that a temporary array over rows may have.
+CELLS = 1 << 23
+
+
+def layout_of(spec: Spec, theta: np.ndarray) -> Layout:
+    """A parameter of the user's own family may take either sign, and is then moved as it is."""
+    layout = spec.layout
+    signed = {k: "identity" for k, slot in layout.scalars.items() if theta[:, slot].min() <= 0}
+    return replace(layout, ranges=layout.ranges | signed)
+
+
+def derivatives(
+    spec: Spec, layout: Layout, theta: np.ndarray, nudge: tuple[str, float] | None = None
+) -> Derivatives:
+    """Of each row's log-likelihood, in every predictor, and in every scalar on its unbounded scale.
+
+    ``nudge`` names a further parameter, and a step to add to its predictor first.
+    """
+    rows = spec.training
+    linked = replace(layout, links=layout.links | {k: layout.ranges[k] for k in layout.scalars})
+    with np.errstate(all="ignore"):
+        values = predictors.values(layout, rows, theta)
+        if nudge is not None:
+            name, step = nudge
+            predictor = links.forward(linked.links[name], values[name])
+            values |= predictors.unlinked(linked, name, predictor + step)
+        return linked_derivatives(spec.family, linked, rows.response, values)
+
+
+def dense(matrix: Any) -> np.ndarray:
+    """An array, from an array or a sparse matrix."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def mapped(matrix: np.ndarray, function: Any) -> np.ndarray:
+    """A function of a symmetric matrix, whose eigenvalues below zero are first set to zero."""
+    values, axes = np.linalg.eigh(matrix)
+    return axes * function(np.maximum(values, 0)) @ axes.T
+
+
+def positive_part(matrix: np.ndarray) -> np.ndarray:
+    """The nearest positive semi-definite matrix."""
+    return mapped(matrix, lambda values: values)
+
+
+def inverse_root(matrix: np.ndarray) -> np.ndarray:
+    """The symmetric inverse square root, which is zero wherever the matrix is."""
+
+    def invert(values: np.ndarray) -> np.ndarray:
+        kept = values > 1e-10 * values.max(initial=0)
+        return kept / np.sqrt(np.where(kept, values, 1))
+
+    return mapped(matrix, invert)
+
+
+def row_blocks(count: int, width: int) -> Iterator[slice]:
+    """Split ``count`` rows so that a block with ``width`` columns is small."""
+    size = max(CELLS // (4 * max(width, 1)), 1)
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+class Columns:
+    """The design matrix of each predictor, in coordinates z that rounding does not harm.
+
+    ``z = r @ u[slots]``, where u is theta on its unbounded scale. Group effects are their own
+    coordinates, and ``is_effect`` marks them. ``prior`` is the prior's precision in z.
+    """
+
+    def __init__(self, spec: Spec, layout: Layout, u: np.ndarray) -> None:
+        rows, self.names = spec.training, (MU, *spec.family.parameters)
+        own = [self._of(spec, name) for name in self.names]
+        self.slots = np.concatenate([slots for slots, _, _ in own])
+        self.is_effect = np.isin(self.slots, layout.slots("effect"))
+        root = prior_precision.root(spec, layout, u, self.slots)
+        self.prior_diagonal = (root**2).sum(axis=0)  # In u, not z.
+        self.r = np.eye(len(self.slots))
+        first = derivatives(spec, layout, layout.bounded(u[-1])[0])[0]
+        self.each, self.parts, start = list[Any](), list[slice](), 0
+        for (slots, x, effects), score in zip(own, first, strict=True):
+            if x.size:
+                at, size = slice(start, start + x.shape[1]), np.sqrt(np.mean(score**2)) or 1.0
+                self.r[at, at] = r_factor(np.vstack([r_factor(x) * size, root[:, at]]))
+                inverse = linalg.solve_triangular(self.r[at, at], np.eye(x.shape[1]))
+                x, root[:, at] = x @ inverse, root[:, at] @ inverse
+            if rows.groups:
+                x = sparse.hstack([sparse.csr_array(x), *effects], format="csr")
+            self.each.append(x)
+            self.parts.append(slice(start, start + len(slots)))
+            start += len(slots)
+        self.prior = root.T @ root
+
+    @staticmethod
+    def _of(spec: Spec, name: str) -> tuple[np.ndarray, Any, list[Any]]:
+        """A parameter's slots, with its plain columns and those of its group terms."""
+        rows, layout = spec.training, spec.layout
+        if name in layout.scalars:
+            return np.array([layout.scalars[name]]), np.ones((len(rows), 1)), []
+        slots, x = predictors.dense(layout, rows, name)
+        pairs = [p for p in zip(spec.effects, rows.groups, strict=True) if p[0].parameter == name]
+        effects = [levels.spread_out(term.values, term.codes) for _, term in pairs]
+        return np.concatenate([slots, *(block.levelled for block, _ in pairs)]), x, effects
+
+    def centred(self, u: np.ndarray) -> np.ndarray:
+        """Draws of u as draws of z, less their mean."""
+        own = u[:, self.slots]
+        return (own - own.mean(axis=0)) @ self.r.T
+
+    def positions(self, slots: np.ndarray) -> np.ndarray:
+        """Where some slots of theta are in z."""
+        order = np.argsort(self.slots)
+        return order[np.searchsorted(self.slots, slots, sorter=order)]
+
+    def gram(self, triangle: Triangle, weights: Any = 1.0) -> np.ndarray:
+        """The sum over rows of outer products, each times its entries and its weight."""
+        lower = [
+            [
+                dense((x * (weights * entry)[:, None]).T @ other)
+                for other, entry in zip(self.each, row, strict=False)
+            ]
+            for x, row in zip(self.each, triangle, strict=True)
+        ]
+        count = range(len(lower))
+        return np.block([[lower[k][j] if j <= k else lower[j][k].T for j in count] for k in count])
+
+    def gradient(self, scores: np.ndarray) -> np.ndarray:
+        """The gradient in z that all rows add up to."""
+        return np.concatenate([own @ x for own, x in zip(scores, self.each, strict=True)])
+
+    def totals(self, codes: np.ndarray, scores: np.ndarray) -> Any:
+        """Sets of rows by z: the gradient that each set adds up to."""
+        sets = (levels.spread_out(own[:, None], codes).T for own in scores)
+        totals = [adder @ x for adder, x in zip(sets, self.each, strict=True)]
+        return (
+            sparse.hstack(totals, format="csr") if sparse.issparse(totals[0]) else np.hstack(totals)
+        )
+
+    def moves(self, steps: np.ndarray) -> list[np.ndarray]:
+        """For each predictor, rows by steps: how far it moves along each column of ``steps``."""
+        return [x @ steps[part] for x, part in zip(self.each, self.parts, strict=True)]
+
+    def own_moves(self, at: slice, steps: np.ndarray) -> np.ndarray:
+        """How far the predictors of the rows ``at`` move, when each row has a step of its own."""
+        pairs = zip(self.each, self.parts, strict=True)
+        return np.array([(x[at] * steps[:, part]).sum(axis=1) for x, part in pairs])
+
+
+def variances(x: Any, covariance: np.ndarray) -> np.ndarray:
+    """The diagonal of ``x @ covariance @ x.T``, for a dense or sparse x."""
+    blocks = (x[at] for at in row_blocks(*x.shape))
+    return np.concatenate([(block * (block @ covariance)).sum(axis=1) for block in blocks])
+
+
+def between_units(columns: Columns, units: Sampled, scores: np.ndarray) -> np.ndarray:
+    """J: the covariance of the gradient, from how its units' totals vary within their strata."""
+    sizes = units.sizes[units.stratum]
+    scores = scores * np.sqrt(sizes / np.maximum(sizes - 1, 1))
+    if units.cluster is None:
+        products = [[own * other for other in scores[: k + 1]] for k, own in enumerate(scores)]
+        total = columns.gram(products, 1 / units.repeats)
+    else:
+        sums = columns.totals(units.cluster, scores)
+        total = dense(sums.T @ sums)
+    # A stratum with one unit has no mean of its own, so that unit varies around zero.
+    sums = columns.totals(units.stratum, scores * (sizes > 1) / np.sqrt(sizes))
+    return total - dense(sums.T @ sums)
+
+
+class Gradients(NamedTuple):
+    """Each row's unweighted ``scores`` and its ``information``, the negated second derivatives.
+
+    Both are means over some draws, whose mean z is ``offset``. ``variation`` is how much the
+    draws add to J, which is the sum over units of H_unit Cov(z) H_unit.
+    """
+
+    scores: np.ndarray
+    information: Triangle
+    offset: np.ndarray
+    variation: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        layout: Layout,
+        columns: Columns,
+        theta: np.ndarray,
+        design: tuple[Sampled, np.ndarray] | None = None,
+    ) -> Gradients:
+        """``variation`` is zero without a ``design``: the units, and the rows' weights."""
+        rows, count = spec.training, len(columns.each)
+        wanted = int(np.clip(CELLS // (len(rows) * count), 64 if rows.groups else 16, _MOST_DRAWS))
+        thinned = slice(None, None, max(len(theta) // wanted, 1))
+        draws = len(theta[thinned])
+        scores, variation = np.zeros((count, len(rows))), np.zeros_like(columns.r)
+        information = [[np.zeros(len(rows)) for _ in range(k + 1)] for k in range(count)]
+        for one in theta[thinned]:
+            first, second = derivatives(spec, layout, one)
+            scores += (own := np.array(first)) / draws
+            for k, j in zip(*np.tril_indices(count), strict=True):
+                information[k][j] -= second[k][j] / draws
+            if design:
+                variation += between_units(columns, design[0], design[1] * own) / draws
+        if design:
+            variation -= between_units(columns, design[0], design[1] * scores)
+        if not all(np.isfinite(part).all() for part in (variation, scores, *information[-1])):
+            raise np.linalg.LinAlgError
+        offset = columns.centred(layout.unbounded(theta))[thinned].mean(axis=0)
+        return cls(scores, information, offset, variation)
+
+
+def times(triangle: Triangle, moves: Any) -> np.ndarray:
+    """Each row's symmetric matrix times its ``moves``, which may have a last axis of their own."""
+    count, last = range(len(triangle)), (..., *[None] * (np.ndim(moves[0]) - 1))
+    return np.array(
+        [sum(triangle[max(k, j)][min(k, j)][last] * moves[j] for j in count) for k in count]
+    )
+
+
+def corrected_for_leverage(
+    columns: Columns, units: Sampled, rows: Gradients, weights: np.ndarray, covariance: np.ndarray
+) -> np.ndarray:
+    """The weighted scores, with half of each unit's own pull on the fit undone.
+
+    That is the CR2 correction of Bell and McCaffrey (2002), to first order in the leverage.
+    ``covariance`` is the inverse of H + P.
+    """
+    scores, codes = weights * rows.scores, units.codes
+    stratum, repeats = units.per_unit()
+    totals = columns.totals(codes, scores / repeats[codes])
+    means = columns.totals(units.stratum, scores) * ((units.sizes > 1) / units.sizes)[:, None]
+    mean_pulls = means @ covariance
+    moves = np.empty_like(scores)
+    for at in row_blocks(len(codes), len(covariance)):
+        present, position = np.unique(codes[at], return_inverse=True)
+        pulls = totals[present] @ covariance - mean_pulls[stratum[present]]
+        moves[:, at] = columns.own_moves(at, pulls[position])
+    return scores + weights * times(rows.information, moves) / 2
