@@ -20,6 +20,7 @@ from bayesreg.data.response import Coding
 from bayesreg.data.rows import MU
 from bayesreg.data.survey import Survey
 from bayesreg.model import families, terms
+from bayesreg.model.column_values import ColumnValues
 from bayesreg.model.families.custom import Family
 from bayesreg.model.priors import as_prior
 from bayesreg.model.priors.joint import NormalInverseGamma
@@ -117,12 +118,16 @@ def _per_row(p: schema.PerRow | None) -> PerRow | None:
     return None if p is None else PerRow(p.role, p.column, p.constant, p.from_array)
 
 
+def _column_values(saved: schema.ColumnValues | None) -> ColumnValues | None:
+    return saved and ColumnValues(dict(saved.pairs), dict(saved.quartiles), saved.labels)
+
+
 def describe(spec: Spec) -> schema.Model:
     """Everything but the rows."""
     recipe, family, priors, coding = spec.recipe, spec.family, spec.priors, spec.recipe.coding
     c, o, survey = recipe.categories, recipe.observation, recipe.survey
     return schema.Model(
-        survey=schema.Survey(survey.clusters, survey.strata) if survey else None,
+        survey=schema.Survey(survey.clusters, survey.strata, survey.emptied) if survey else None,
         categories=schema.Categories(c.levels, c.numbers) if c else None,
         observation=None
         if o == Observation()
@@ -149,6 +154,7 @@ def describe(spec: Spec) -> schema.Model:
         response=(recipe.response.text, recipe.response.lookup),
         response_columns=recipe.response_columns,
         columns=recipe.kinds,
+        values=schema.ColumnValues(**vars(recipe.values)) if recipe.values else None,
         state=_state_to_json(recipe.state),
         coding=schema.Coding(coding.event, coding.other, coding.fold) if coding else None,
         weights=_per_row_record(recipe.weights),
@@ -169,11 +175,13 @@ def _recipe(
     by_level: dict[str, str],
 ) -> Recipe:
     coding, sides = saved.coding, {MU: saved} | {side.parameter: side for side in saved.further}
+    survey = saved.survey
     recipe = Recipe(
         formula=saved.formula,
         response=Source(*saved.response),
         response_columns=saved.response_columns,
         kinds=saved.columns,
+        values=_column_values(saved.values),
         terms=tuple(
             t
             for name, side in sides.items()
@@ -187,7 +195,7 @@ def _recipe(
         functions=functions,
         categories=categories,
         observation=observation,
-        survey=Survey(saved.survey.clusters, saved.survey.strata) if saved.survey else None,
+        survey=Survey(survey.clusters, survey.strata, survey.emptied) if survey else None,
     )
     # A file is not trusted: all that it could have evaluated meets the allow-list first.
     for source in (recipe.response, *(f.source for term in recipe.terms for f in term.factors)):

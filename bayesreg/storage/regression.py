@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,10 @@ def restore(tree: xr.DataTree, saved: schema.Regression, functions: Any, family:
     """Rebuild a posterior from a file's arrays and its description."""
     spec = description.restore(saved.model, functions, family)
     if saved.table is not None:
-        spec = specify.with_saved_rows(spec, frames.from_group(tree["training_data"], saved.table))
+        frame = frames.from_group(tree["training_data"], saved.table)
+        if spec.recipe.values is None:  # Format 6 and those before it did not hold them.
+            spec = replace(spec, recipe=spec.recipe.with_values(frame))
+        spec = specify.with_saved_rows(spec, frame)
     theta = trees.theta_of(spec.layout, tree["posterior"])
     if theta.shape[-1] != len(spec.layout.labels):
         raise ValueError(f"{theta.shape[-1]} parameters are stored for {len(spec.layout.labels)}")

@@ -15,7 +15,7 @@ from msgspec import UNSET, UnsetType
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.limits import RESPONSE_LEVELS
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 _HEADER = ("format_version", "kind", "written_by")
 
 type Names = tuple[str, ...]
@@ -121,10 +121,14 @@ class Observation(Record):
 
 
 class Survey(Record):
-    """The columns that label a survey's clusters and strata. Its draws are design-based."""
+    """The columns that label a survey's clusters and strata. Its draws are design-based.
+
+    ``emptied`` pairs a stratum with the number of its sampled units that have no row in the fit.
+    """
 
     clusters: str | None
     strata: str | None
+    emptied: tuple[tuple[str, Annotated[int, msgspec.Meta(ge=0)]], ...] = ()
 
 
 class PerRow(Record):
@@ -134,6 +138,14 @@ class PerRow(Record):
     column: str | None
     constant: float | None
     from_array: bool
+
+
+class ColumnValues(Record):
+    """The values of each column that ``effects`` compares."""
+
+    pairs: dict[str, tuple[float, float]]
+    quartiles: dict[str, tuple[float, float, float, float]]
+    labels: dict[str, Names]
 
 
 class Family(Record):
@@ -167,6 +179,7 @@ class Model(RightHandSide):
     categories: Categories | None = None
     observation: Observation | None = None
     survey: Survey | None = None
+    values: ColumnValues | None = None
 
 
 class Column(Record):

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 FILES = Path(__file__).parents[1] / "files"
 FOLDERS = sorted((FILES / "released").iterdir())
+FIRST, SECOND = (FILES / "released" / commit for commit in ("4ea22c2", "0cb4a9a"))
 CASES = [(folder, path.stem) for folder in FOLDERS for path in sorted(folder.glob("*.nc"))]
 EXACTLY = ("parameters", "draws", "priors", "method", "options", "problems")
 
@@ -34,19 +35,26 @@ def test_it_loads_and_saves_again_unchanged(folder, name, tmp_path):
     assert_as_released(released.load(tmp_path, name), folder, name)
 
 
-@pytest.mark.parametrize("path", sorted(FILES.glob("format-*/*.nc")), ids=lambda path: path.stem)
-def test_the_same_fit_in_a_later_format(path):
-    assert_as_released(released.load(path.parent, path.stem), FOLDERS[0], path.stem)
+@pytest.mark.parametrize(
+    "name",
+    ["ordinal", "smooth-by-a-factor", "uncentred-slope", "uncentred-product", "integrated-groups"],
+)
+def test_other_rows_get_the_priors_and_the_bases_that_it_was_fitted_with(name):
+    model, train = released.load(SECOND, name).model, released.tables()[0]
+    again = model.with_data(train)
+    assert again.priors == model.priors
+    for new, old in zip(again._spec.rows.terms, model._spec.rows.terms, strict=True):
+        assert_allclose(new.values, old.values, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", ["gamma", "negativebinomial", "gamma-without-rows"])
 def test_a_refit_keeps_the_default_of_its_time(name):
-    model = released.load(FOLDERS[0], name).model.with_data(released.tables()[0])
+    model = released.load(FIRST, name).model.with_data(released.tables()[0])
     assert model.fit("laplace").model.priors["alpha"] == "Exponential(lam=1)"
 
 
 def test_a_refit_keeps_the_meaning_that_a_minus_had():
     train = released.tables()[0]
-    old = released.load(FOLDERS[0], "minus-on-the-left").model.with_data(train)
+    old = released.load(FIRST, "minus-on-the-left").model.with_data(train)
     meant = released.br.linear("y ~ x", train)
     assert_allclose(old.fit("exact").draws(), meant.fit("exact").draws(), rtol=1e-6)
