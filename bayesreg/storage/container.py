@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+import mmap
 import os
 import secrets
 import shutil
@@ -17,11 +18,14 @@ from typing import Any
 import xarray as xr
 from xarray.backends import H5NetCDFStore
 
+from bayesreg.base import checksums
 from bayesreg.base.errors import BayesRegError
-from bayesreg.storage import sizes
+from bayesreg.storage import global_heaps, sizes
 from bayesreg.storage.schema import FORMAT_VERSION
 
 _KEY = "bayesreg"
+# The position of the "file consistency flags" in an HDF5 superblock of version 0, which we write.
+_OPEN_FLAG = 20
 
 
 def _as_path(path: Any) -> Path:
@@ -97,8 +101,20 @@ def write(
             f"netCDF cannot hold this fit: {error}. Look for a control character or broken "
             f"Unicode in a column's name, a level or the index. Any earlier file is unchanged."
         ) from error
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.writelines([content, checksums.trailer(content)])
+
+
+def _check_bytes(file: Path) -> None:
+    """Raise for damage before HDF5 parses the file, since it can hang or crash on that."""
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        # Another tool that opens the file for writing sets this flag, and drops the checksum when
+        # it closes the file. What it changed is then caught by `verify`.
+        being_edited = data[_OPEN_FLAG : _OPEN_FLAG + 1] == b"\x01"
+        if not being_edited and checksums.fails(data):
+            raise OSError("its bytes do not match their checksum")
+        if not global_heaps.are_whole(data):
+            raise OSError("the heap that holds its text is broken")
 
 
 def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
@@ -107,6 +123,7 @@ def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
     if not file.is_file():
         raise BayesRegError(f"There is no file {name!r}; expected one written by fit.save(path).")
     try:
+        _check_bytes(file)
         sizes.check(file, name)
         tree = xr.load_datatree(file, engine="h5netcdf", phony_dims="access")
     except BayesRegError:
@@ -114,7 +131,8 @@ def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
     except Exception as error:  # HDF5 reports damage through many exception types.
         raise BayesRegError(
             f"{name!r} is not a readable netCDF file: it is truncated, damaged or of another "
-            f"kind ({error}). Expected a file written by fit.save(path)."
+            f"kind ({error}). Expected a file written by fit.save(path); restore a copy, or fit "
+            f"and save again."
         ) from error
     try:
         description = json.loads(tree.attrs[_KEY])
