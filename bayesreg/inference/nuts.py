@@ -194,21 +194,23 @@ def _plain(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     import pymc as pm
 
+    from bayesreg.base import numba_cache
     from bayesreg.inference.engine.nutpie_bridge import STATS
     from bayesreg.model import plain
 
     variables, shape = spec.layout.variables, (options["chains"], options["draws"])
     model = plain.build(spec)
-    tree = pm.sample(
-        model=model,
-        initvals=None if start is None else _initial(spec, model, start),
-        nuts_sampler=sampler,
-        random_seed=seed,
-        quiet=not progress,
-        progressbar=progress,
-        compute_convergence_checks=False,
-        **options | {"tune": options["tune"] or 1000},
-    )
+    with numba_cache.checked():
+        tree = pm.sample(
+            model=model,
+            initvals=None if start is None else _initial(spec, model, start),
+            nuts_sampler=sampler,
+            random_seed=seed,
+            quiet=not progress,
+            progressbar=progress,
+            compute_convergence_checks=False,
+            **options | {"tune": options["tune"] or 1000},
+        )
     if (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"]) != shape:
         raise KeyboardInterrupt  # pm.sample swallows it, and returns what it has.
     theta = np.dstack([tree["posterior"][v.name].values.reshape(*shape, -1) for v in variables])

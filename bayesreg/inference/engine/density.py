@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from bayesreg.base import cache, threads
+from bayesreg.base import cache, numba_cache, threads
 from bayesreg.base.errors import PerformanceWarning, warn
 from bayesreg.base.progress import progress_bar
 from bayesreg.inference import pilot
@@ -60,7 +60,8 @@ def program(blocks: Sequence[Block], progress: bool | None = False) -> Program:
     with _LOCK:
         if key not in _PROGRAMS:
             cache.announce()
-            with progress_bar("Compiling (slow only the first time)", None, progress):
+            bar = progress_bar("Compiling (slow only the first time)", None, progress)
+            with bar, numba_cache.checked():
                 data = tuned.inputs(blocks, np.zeros(1, dtype=np.int64))
                 function = tuned.compile_model(tuned.build(blocks, data))
                 _PROGRAMS[key] = Program(function, _address(function))

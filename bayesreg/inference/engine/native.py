@@ -17,6 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from bayesreg.base import numba_cache
 from bayesreg.base.errors import BayesRegError
 
 DOUBLES = types.CPointer(types.float64)
@@ -66,7 +67,7 @@ def _compiled(original: Callable[..., Any], signature: Any, as_written: bool) ->
 def compiled(function: Callable[..., Any], signature: Any, *, as_written: bool = False) -> Any:
     """Compile to a C function, once per process, through the disk cache."""
     require_compiler()
-    with _LOCK:
+    with _LOCK, numba_cache.checked():
         return _compiled(function, signature, as_written)
 
 

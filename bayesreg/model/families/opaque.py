@@ -15,12 +15,15 @@ from bayesreg.model.families import calculus, laws
 def _on_arrays(output: Any, inputs: Sequence[Any]) -> Callable[..., np.ndarray]:
     import pytensor
 
+    from bayesreg.base import numba_cache
+
     lock = threading.Lock()
     compiled = cache(partial(pytensor.function, inputs, [output], on_unused_input="ignore"))
 
     def pytensor_graph(*args: Any) -> np.ndarray:
         arrays = np.array(np.broadcast_arrays(*args), dtype=float)
-        with lock:  # A PyTensor function keeps its inputs inside itself.
+        # A PyTensor function keeps its inputs inside itself.
+        with lock, numba_cache.checked():
             return np.reshape(compiled()(*arrays.reshape(len(args), -1))[0], arrays.shape[1:])
 
     return pytensor_graph
