@@ -23,6 +23,7 @@ from bayesreg.model import families, terms
 from bayesreg.model.column_values import ColumnValues
 from bayesreg.model.families.custom import Family
 from bayesreg.model.priors import as_prior
+from bayesreg.model.priors.centring import Centring
 from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.scales import Scales
@@ -75,6 +76,19 @@ def _design(saved: schema.Design) -> Design:
     return design
 
 
+def _centring_record(centring: Centring | None) -> schema.Centring | None:
+    return None if centring is None else schema.Centring(centring.entries, centring.spreads)
+
+
+def _centring(saved: schema.Centring | None, width: int) -> Centring | None:
+    if saved is None:
+        return None
+    inside = all(0 <= i < width and 0 <= j < width and i != j for i, j, _ in saved.entries)
+    if len(saved.spreads) != width or not inside:
+        raise ValueError(f"the centring does not suit a design of {width} columns")
+    return Centring(saved.entries, saved.spreads)
+
+
 def _right_hand_side(spec: Spec, parameter: str) -> dict[str, Any]:
     """The fields of a `schema.RightHandSide`."""
     own, s = [t for t in spec.recipe.terms if t.parameter == parameter], spec.scales.part(parameter)
@@ -84,10 +98,26 @@ def _right_hand_side(spec: Spec, parameter: str) -> dict[str, Any]:
         "design": _design_record(spec.recipe.designs[parameter]),
         "offsets": next((term.texts for term in own if isinstance(term, Offset)), ()),
         "groups": tuple(
-            schema.Group(g.by, _design_record(g.design), g.correlated, g.levels) for g in groups
+            schema.Group(
+                g.by,
+                _design_record(g.design),
+                g.correlated,
+                g.levels,
+                _centring_record(g.centring),
+                g.widening,
+            )
+            for g in groups
         ),
         "scales": schema.Scales(
-            s.n, s.spread, s.centre, s.noise, s.means, s.spreads, spreads, s.family_priors
+            s.n,
+            s.spread,
+            s.centre,
+            s.noise,
+            s.means,
+            s.spreads,
+            spreads,
+            s.family_priors,
+            _centring_record(s.centring),
         ),
     }
 
@@ -99,7 +129,8 @@ def _terms(
     own: list[Term] = [Fixed(_design(saved.design), **whose)]
     own += [Offset(saved.offsets, **whose)] if saved.offsets else []
     for g, spreads in zip(saved.groups, saved.scales.group_spreads, strict=True):
-        own.append(Group(g.by, _design(g.design), g.correlated, g.levels, spreads, **whose))
+        priors = spreads, _centring(g.centring, len(spreads)), g.widening
+        own.append(Group(g.by, _design(g.design), g.correlated, g.levels, *priors, **whose))
     for call in (call for call in calls if call.parameter == name):
         check_choice("kind of term in this file,", call.name, terms.calls())
         own.append(terms.calls()[call.name](Source(*call.source), call.state, **whose))
@@ -107,6 +138,7 @@ def _terms(
 
 
 def _scales(s: schema.Scales, **more: Any) -> Scales:
+    more["centring"] = _centring(s.centring, len(s.spreads))
     return Scales(s.n, s.spread, s.centre, s.noise, s.means, s.spreads, s.family_priors, **more)
 
 

@@ -47,6 +47,13 @@ class Design(Record):
     names: Names
 
 
+class Centring(Record):
+    """The map to the centred coefficients, off its diagonal, and the centred columns' spreads."""
+
+    entries: tuple[tuple[int, int, float], ...]
+    spreads: Numbers
+
+
 class Group(Record):
     """A group term, such as ``(1 + x | g)``."""
 
@@ -54,6 +61,8 @@ class Group(Record):
     design: Design
     correlated: bool
     levels: Names
+    centring: Centring | None = None
+    widening: Annotated[float, msgspec.Meta(ge=1)] = 1.0
 
 
 class Scales(Record):
@@ -67,6 +76,7 @@ class Scales(Record):
     spreads: Numbers
     group_spreads: tuple[Numbers, ...]
     family_priors: dict[str, Mapping]
+    centring: Centring | None = None
 
 
 class RightHandSide(Record):
