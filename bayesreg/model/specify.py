@@ -17,7 +17,7 @@ from bayesreg.data.table import dates_as_text, select
 from bayesreg.model import families, identifiability, learning, surveys
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors.keys import Chosen, normalise
-from bayesreg.model.priors.scales import Scales, scales_of
+from bayesreg.model.priors.scales import Scales, scales_of, with_centring
 from bayesreg.model.recipe import Recipe
 from bayesreg.model.sources import training
 from bayesreg.model.sources.base import InMemory
@@ -56,7 +56,9 @@ def _checked(
     _check_size(recipe, source.moments)
     family.check_table(source, recipe.response.text)
     intercepts = {name: design.intercept for name, design in recipe.designs.items()}
-    scales = scales or scales_of(source, family, intercepts)
+    if scales is None:
+        scales = scales_of(source, family, intercepts)
+        scales = with_centring(scales, source, family, recipe.designs, recipe.functions)
     spec = Spec(recipe, family, priors, scales, source)
     surveys.check(spec)
     identifiability.check(spec)
