@@ -28,6 +28,14 @@ def concordance(
     predicted: np.ndarray, first: np.ndarray, last: np.ndarray, weights: np.ndarray
 ) -> tuple[float, float]:
     """Harrell's C and its standard error, for responses with ``first`` < y <= ``last``."""
+    value, influence = concordance_and_influence(predicted, first, last, weights)
+    return value, np.sqrt(weights @ influence**2) / weights.sum()
+
+
+def concordance_and_influence(
+    predicted: np.ndarray, first: np.ndarray, last: np.ndarray, weights: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Harrell's C, and for each row a value whose weighted mean has C's error, to first order."""
     rank = np.unique(predicted, return_inverse=True)[1]
     first, last = np.unique([first, last], return_inverse=True)[1].reshape(2, -1)
     top = max(first.max(), last.max())
@@ -37,6 +45,6 @@ def concordance(
     )
     pairs, right = later[0] + earlier[0], later[1] + earlier[1]
     if not (total := weights @ pairs):
-        return np.nan, np.nan
+        return np.nan, np.full(len(rank), np.nan)
     value = weights @ right / total
-    return value, 2 * np.sqrt(weights @ (right - value * pairs) ** 2) / total
+    return value, 2 * (right - value * pairs) * weights.sum() / total
