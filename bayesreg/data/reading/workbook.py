@@ -5,12 +5,11 @@ from __future__ import annotations
 import datetime
 import io
 import unicodedata
-import warnings
 from typing import Any
 
 import numpy as np
 
-from bayesreg.base.errors import BayesRegError, listing, unknown
+from bayesreg.base.errors import BayesRegError, listing, silencing_libraries, unknown
 from bayesreg.data.reading.grid import Grid
 from bayesreg.data.reading.options import Options
 from bayesreg.data.reading.spellings import Kind
@@ -22,9 +21,8 @@ _Cells = dict[tuple[int, int], Any]
 def read_workbook(content: bytes, options: Options) -> Grid:
     """Read the values, never the displayed text, of the chosen sheet."""
     try:
-        with warnings.catch_warnings():
-            # These are about styles and extensions that openpyxl would lose on saving.
-            warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
+        # openpyxl warns of the styles and extensions that it would lose on saving.
+        with silencing_libraries():
             cells = _read_sheet(content, options)
     except (BayesRegError, MemoryError):
         raise
