@@ -12,6 +12,7 @@ import pandas as pd
 import bayesreg as br
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.cli.config import Source
+from bayesreg.data.reading.parquet import open_with_dask
 
 
 def _dask(module: str) -> Any:
@@ -60,15 +61,15 @@ def read(source: Source) -> Any:
         return _numbered(br.read_table(source.path, **source.options))
     frames = _dask("dask.dataframe")
     try:
-        table = frames.read_parquet(str(source.path))
-        names = list(table.columns)
+        table = open_with_dask(source.path, frames)
+    except BayesRegError as error:
+        raise BayesRegError(f"Cannot read {source.path}: {error}") from None
     except (OSError, ValueError) as error:
         raise BayesRegError(
             f"Cannot read {source.path} with Dask: {error}. Expected a Parquet file or a folder "
             f"of them, at the same path on every worker."
         ) from None
-    if not names:
-        raise BayesRegError(f"{source.path} holds no Parquet files; expected a folder of them.")
+    names = list(table.columns)
     wanted = source.options.get("columns")
     if absent := [name for name in wanted or () if name not in names]:
         raise unknown("column", absent[0], names)

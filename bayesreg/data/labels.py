@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -15,6 +15,15 @@ import pandas as pd
 from bayesreg.base.errors import DataWarning, listing, printable, warn
 
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
+# A band of whole numbers, by its ends: 3+, 3 or more, <5, under 18, 4-6.
+_BANDS = (
+    r"(?P<low>\d+) ?(?:\+|plus|(?:or |and |& )?(?:more|over|above|up|older|higher))",
+    r"(?:>=?|≥|over|above|more than|at least) ?(?P<low>\d+)",
+    r"(?P<high>\d+) (?:or|and|&) (?:less|fewer|under|below|younger|lower)",
+    r"(?:<=?|≤|under|below|less than|fewer than|up to) ?(?P<high>\d+)",
+    r"(?P<low>\d+) ?(?:-|–|to) ?(?P<high>\d+)",
+)
+_MOST_BANDS = 20
 _TRUTH = {"False": "0", "True": "1"}
 
 
@@ -71,6 +80,27 @@ def categorical(codes: np.ndarray, values: Sequence[Any], name: str, declared: b
 def number_like(labels: Iterable[str]) -> np.ndarray:
     """Which labels read as numbers."""
     return pd.to_numeric(pd.Series(list(labels), dtype=object), errors="coerce").notna().to_numpy()
+
+
+def are_bands(labels: Collection[str]) -> bool:
+    """Whether these are a few whole numbers and the bands beside them, as 0, 1, 2 and 3+ are.
+
+    A band that holds one of the numbers, such as 2-3 beside 2, is rather a slip or a guess.
+    """
+    if len(labels) > _MOST_BANDS:
+        return False
+    numbers = [float(label) for label in labels if label.isdecimal()]
+    for label in (label for label in labels if not label.isdecimal()):
+        matches = (re.fullmatch(pattern, label.strip(), re.IGNORECASE) for pattern in _BANDS)
+        if (band := next(filter(None, matches), None)) is None:
+            return False
+        ends = {name: float(end) for name, end in band.groupdict().items()}
+        low, high = ends.get("low", -np.inf), ends.get("high", np.inf)
+        # Beside 3, the band 3+ means more than 3, so an open band may touch a number.
+        touching = len(ends) == 2 and (low in numbers or high in numbers)
+        if low >= high or touching or any(low < number < high for number in numbers):
+            return False
+    return True
 
 
 def from_numbers(labels: Iterable[str]) -> bool:

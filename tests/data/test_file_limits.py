@@ -44,7 +44,8 @@ for size in (100, 2_000, 9_000):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs RLIMIT_FSIZE")
 def test_a_write_that_fails_part_way_leaves_the_process_and_the_folder_whole(tmp_path, request):
     code = f"LATENT = {str(request.path.parents[1] / 'files' / 'latent_v1.nc')!r}{FULL_DISK}"
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    # Without -B, the limit would also cut short the bytecode of the modules that it imports.
+    done = subprocess.run([sys.executable, "-B", "-c", code], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
 
 

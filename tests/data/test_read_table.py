@@ -78,8 +78,6 @@ SAME_TABLE = {
     "signs and exponents": CSV.replace("-7.25", "\u2212725E-2").replace("35", "+35"),
     "BOM": CSV.encode("utf-8-sig"),
     "UTF-16": CSV.replace(",", "\t").encode("utf-16"),
-    "UTF-16 LE without a mark": CSV.encode("utf-16-le"),
-    "UTF-16 BE without a mark": CSV.encode("utf-16-be"),
     "UTF-32": CSV.encode("utf-32"),
     "loose accents": unicodedata.normalize("NFD", CSV),
     "CRLF": CSV.replace("\n", "\r\n"),
@@ -127,17 +125,22 @@ def test_floats_keep_every_bit(tmp_path_factory, values, style):
 
 
 def test_western_windows_text_is_read_with_a_notice(read):
-    with pytest.warns(DataWarning, match="Windows-1252.*größe.*encoding="):
+    with pytest.warns(DataWarning, match="Windows-1252.*encoding='cp1252'"):
         assert_frame_equal(read(CSV.encode("cp1252")), CLEAN)
     assert_frame_equal(read(CSV.encode("cp1252"), encoding="cp1252"), CLEAN)
+
+
+def test_another_code_page_gets_the_notice_that_names_the_one_assumed(read):
+    content = "g,x\nМосква,1\n".encode("cp1251")
+    with pytest.warns(DataWarning, match="Windows-1252.*'cp1251'"):
+        read(content)
+    same(read(content, encoding="cp1251"), g=["Москва"], x=[1])
 
 
 SMALL = ["x\n1\n", "é\n1\n", "x\né\n", "m²;°C\n1;2\n", "%,€\n5,£5\n", '#\t"l’été"\r\n1\t½']
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_the_smallest_unicode_files_are_decoded_without_a_word(encoding):
     for text in [*SMALL, "g,x\nМосква,≥5\n", "名,x\n東京,1\n", "x,g\n" + "1,a\n" * 5000 + "2,ß\n"]:
         assert decode(text.encode(encoding)) == text
@@ -162,7 +165,6 @@ AMBIGUOUS = [
     ("x;y\n1.234;1\n", "'1.234'", {"decimal": "."}, {"x": [1.234], "y": [1]}),
     ('x,y\n1.5,"1,2"\n', "mixes decimal marks", {"text": ["y"]}, {"x": [1.5], "y": ["1,2"]}),
     ("a,b;c\nd,e;f\n", "split the rows evenly", {"sep": ";"}, {"a,b": ["d,e"], "c": ["f"]}),
-    ("x  y\n 1 5\n2   6 \n4 9\n", "spaces do", {"sep": " "}, XY),
     (BODY, "Row 1 .* looks like data", {"header": None}, {"x0": XY["x"], "x1": XY["y"]}),
     ("NA,5\n2,6\n", "looks like data", {"header": None}, {"x0": [NAN, 2], "x1": [5, 6]}),
     ("g,2020\na,1\n", "looks like data", {"header": 1}, {"g": ["a"], "2020": [1]}),
@@ -189,7 +191,9 @@ AMBIGUOUS = [
     ('x,g\n1,"\n2,"\n', "join rows 2 to 3", {"quote": ""}, {"x": [1, 2], "g": ['"', '"']}),
     ("g\nEU\nNA\n", "Namibia", {"keep_values": {"g": ["NA"]}}, {"g": ["EU", "NA"]}),
     ("g\nEU\nNA\n", "Namibia", {"na_values": ["NA"]}, {"g": ["EU", NAN]}),
-    ("g\nМосква\n".encode("cp1251"), "neither UTF-8", {"encoding": "cp1251"}, {"g": ["Москва"]}),
+    ("g\n東京、\n".encode("shift_jis"), "neither", {"encoding": "shift_jis"}, {"g": ["東京、"]}),
+    (f"x,y\n{BODY}".encode("utf-16-le"), "zero bytes", {"encoding": "utf-16-le"}, XY),
+    (f"x,y\n{BODY}".encode("utf-16-be"), "zero bytes", {"encoding": "utf-16-be"}, XY),
 ]
 
 
@@ -296,14 +300,11 @@ def test_write_table_without_row_names_or_numbers(read):
 
 @pytest.mark.parametrize("sep", " \t,")
 def test_row_names_without_quotes_come_with_a_notice(read, sep):
-    content, options = (
-        "x y\na 1.5 5\nb 2.5 6\n".replace(" ", sep),
-        {"sep": " "} if sep == " " else {},
-    )
+    content = "x y\na 1.5 5\nb 2.5 6\n".replace(" ", sep)
     expected = {"unnamed_1": ["a", "b"], "x": [1.5, 2.5], "y": [5, 6]}
     with pytest.warns(DataWarning, match="one field short.*row 2.*text="):
-        same(read(content, **options), **expected)
-    same(read(content, text="unnamed_1", **options), **expected)
+        same(read(content), **expected)
+    same(read(content, text="unnamed_1"), **expected)
 
 
 @pytest.mark.parametrize(
@@ -312,7 +313,6 @@ def test_row_names_without_quotes_come_with_a_notice(read, sep):
         ("x,y\n1,5,2\n2,5,3\n", "has 3 fields"),  # decimal commas
         ('"x","y"\n"a",1,2\n"a",3,4\n', "has 3 fields"),  # row names never repeat
         ('"x","y"\n"a",1,2\n"b",3\n', "has 3 fields"),
-        ("x y\na 1 2\nb 3 4\n", "spaces do"),
     ],
 )
 def test_a_short_header_is_refused_where_it_need_not_mean_row_names(read, content, message):
@@ -340,6 +340,88 @@ def test_a_first_row_with_a_value_or_a_gap_is_no_row_of_units(read, row):
 def test_a_word_that_comes_again_is_no_unit(read):
     with pytest.raises(BayesRegError, match="Row 2 .* na_values="):
         read("x,y\nND,ND\n1,2\nND,3\n4,5\n")
+
+
+@pytest.mark.parametrize("sep", ";\t|")
+@pytest.mark.parametrize("title", ["", "Ernte, 2024\n"])
+@pytest.mark.parametrize("names", ["g h x", "x g h", "g x h", "g x", "g h x z", "who h x"])
+def test_a_decimal_comma_is_no_separator(read, sep, title, names):
+    k = np.arange(250)
+    table = pd.DataFrame({"g": np.resize([*"xyz"], 250), "h": "a", "x": k + 0.5, "z": k / 4})
+    table = table.assign(who="Roe, J")[names.split()]
+    found = read(title + table.to_csv(sep=sep, decimal=",", index=False))
+    assert_frame_equal(found, table)
+
+
+ALIGNED = {
+    "one space": "g x\na 1\nb 2\nc 4\n",
+    "padded": "  g     x\n  a     1  \n\n  b     2\n  c     4\n",
+    "tabs and spaces": "g  x\na\t1\nb \t2\nc\t\t4\n",
+    "a long title": "Table of some counts, by group\n\ng x\na 1\nb 2\nc 4\n",
+    "CRLF": "g   x\r\na   1\r\nb   2\r\nc   4\r\n",
+}
+
+
+@pytest.mark.parametrize("form", ALIGNED)
+def test_columns_lined_up_by_spaces(read, form):
+    same(read(ALIGNED[form]), **GX)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('x  who\n1  "Roe, J"\n2  "Doe,  K"\n', {"x": [1, 2], "who": ["Roe, J", "Doe,  K"]}),
+        ('who x\n"Roe, J" 1\n"Doe, K" 2\n', {"who": ["Roe, J", "Doe, K"], "x": [1, 2]}),
+        ('x "a, b"\n1 "c, d"\n2 "e, f"\n', {"x": [1, 2], "a, b": ["c, d", "e, f"]}),
+        ("x    y\n1,5  2\n2,5  3\n", {"x": [1.5, 2.5], "y": [2, 3]}),
+        ("city      n\nNew York  1\nOslo      2\n", {"city": ["New York", "Oslo"], "n": [1, 2]}),
+        ("g   h\na   b\ncc  d\n", {"g": ["a", "cc"], "h": ["b", "d"]}),
+        # Spaces that divide nothing.
+        ("city name\nNew York\nSan Juan\n", {"city name": ["New York", "San Juan"]}),
+        ("plot id,x\nplot 1,5\nplot 2,6\n", {"plot id": ["plot 1", "plot 2"], "x": [5, 6]}),
+        ("g, x\na, 1\nb, 2\nc, 4\n", GX),
+        ("g | x\na | 1\nb | 2\nc | 4\n", GX),
+        ("x\ty\tz\n1\t\t3\n\t5\t6\n", {"x": [1, NAN], "y": [NAN, 5], "z": [3, 6]}),
+    ],
+)
+def test_spaces_divide_columns_only_where_nothing_else_does(read, content, expected):
+    same(read(content), **expected)
+
+
+def test_an_empty_cell_between_spaces_is_refused(read):
+    with pytest.raises(BayesRegError, match="Row 3 .* write NA for an empty cell"):
+        read("x  y  z\n1  2  3\n4     6\n7  8  9\n")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["06/16/2014 01:54:00 PM", "06/01/2014 12:00:00 AM"],
+        ["6/16/2014 1:54pm", "6/1/2014"],
+        ["16/06/2014 13:54", "01/06/2014 0:00"],
+        ["16.06.2014, 13:54:00", "01.06.2014"],
+        ["2014/06/16 13:54:00.000", "2014/06/01 00:00"],
+        ["2014-06-16 1:54 PM", "2014-06-01 12:00 AM"],
+        ["June 16, 2014 1:54 PM", "June 1, 2014"],
+    ],
+)
+def test_dates_with_a_time_of_day(read, cells):
+    content = "x;at\n1;{}\n2;\n3;{}\n".format(*cells)
+    same(
+        read(content),
+        x=[1, 2, 3],
+        at=pd.to_datetime(["2014-06-16 13:54", None, "2014-06-01 00:00"]),
+    )
+
+
+@pytest.mark.parametrize("cell", ["06/01/2014 1:54 PM", "06/16/14 1:54 PM", "6/16/2014 1:54 EST"])
+def test_a_time_of_day_settles_no_doubt_about_the_date(read, cell):
+    with pytest.warns(DataWarning, match="no single reading"):
+        same(read(f"at\n{cell}\n"), at=[cell])
+
+
+def test_counts_with_a_top_band_are_labels_without_a_word(read):
+    same(read("x,n\n1,0\n2,1\n3,2\n4,3+\n"), x=[1, 2, 3, 4], n=["0", "1", "2", "3+"])
 
 
 def test_a_point_for_a_gap_raises_no_doubt_about_the_decimal_mark(read):
@@ -394,7 +476,7 @@ def test_rows_keep_their_numbers_past_line_breaks_and_batches(read):
         ('[{"x": 1}]', {}, "JSON"),
         ("<html><table>", {}, "HTML"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", {}, "old .xls"),
-        (bytes(range(1, 128)), {}, "binary data"),
+        (bytes(range(128)), {}, "zero bytes"),
         (gzip.compress(CSV.encode(), mtime=0)[:-9], {}, "damaged"),
         (b"PK\x03\x04 cut short", {}, "damaged workbook"),
         (b"PAR1 cut short", {}, "not whole Parquet"),
@@ -446,6 +528,12 @@ def test_worksheet_cells_keep_their_types(workbook):
     rows = [["id", "x", "day", "ok"], ["007", 1.234, day, True], ["010", "2,5", day, False]]
     table = read_table(workbook(data=rows))
     same(table, id=["007", "010"], x=[1.234, 2.5], day=[day, day], ok=[True, False])
+
+
+def test_the_codes_of_control_characters_in_a_workbook_are_undone(workbook):
+    labels = ["a_x000D_", "a", "b_x000D_\nc", "b\nc", "no_x2020_code"]
+    path = workbook(data=[["g_x000D_\nh", "x"], *zip(labels, range(5), strict=True)])
+    same(read_table(path), **{"g h": ["a", "a", "b\nc", "b\nc", labels[-1]], "x": range(5)})
 
 
 def test_several_tables_need_a_sheet(workbook):

@@ -82,7 +82,7 @@ def read_table(
     encoding : str, optional
         A Python codec name, such as ``"cp1250"``.
     sep : str, optional
-        The character between fields. ``" "`` stands for any run of spaces.
+        The character between fields. ``" "`` stands for any run of spaces and tabs.
     quote : str, optional
         The character round quoted fields, by default ``'"'``. ``""`` turns quoting off.
     header : int, "auto" or None, default "auto"

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.base.threads import cores
+from bayesreg.data.labels import are_bands
 from bayesreg.data.reading.grid import Grid
 from bayesreg.data.reading.options import Options, spellings_for
 from bayesreg.data.reading.spellings import SHEET_ERRORS, Kind, group_marks, matches
@@ -163,6 +164,8 @@ def _report_words(column: _Column, mark: str, options: Options) -> None:
     required = column.name in options.numbers
     are_labels = 2 * column.has(Kind.AMOUNT).sum() < (~column.has(Kind.ABSENT)).sum()
     if not required and (are_labels or column.has(Kind.KEPT)[words].all()):
+        return
+    if not required and are_bands(column.values.drop_null().unique().to_pylist()):
         return
     cause = (
         f"{column.example(words)} is not a plain number with the decimal mark {mark!r}"

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import math
-import re
 
 from charset_normalizer import from_bytes
 
-from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
-
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+from bayesreg.base.errors import BayesRegError, DataWarning, warn
 
 
 def decode(content: bytes, encoding: str | None = None) -> str:
@@ -22,38 +19,31 @@ def decode(content: bytes, encoding: str | None = None) -> str:
         ) from None
     except UnicodeError as error:
         raise BayesRegError(f"It is not {encoding} text ({error}). Check encoding=.") from None
-    if re.search(r"[\x01-\x08]", text[:4096]):
-        raise BayesRegError("It holds binary data. If it is text, pass its encoding=.")
     # DOS programs end a file with Ctrl-Z.
     return text.removeprefix("\ufeff").removesuffix("\x1a")
 
 
 def _detected(content: bytes) -> str:
-    # The library scores prose, and would take valid UTF-8 such as "m²;°C" for something else. So
-    # it rejects nothing for its score, and gets a sample only if zero bytes allow bare UTF-16.
-    bare = ["utf_16_le", "utf_16_be"] if b"\0" in content[:64].rstrip(b"\0") else []
+    # The library ranks encodings by how much a sample looks like prose, which a table does not.
+    # With a sample of one character and no threshold, it takes the first that decodes every byte.
     match = from_bytes(
         content,
         steps=1,
-        chunk_size=512 if bare else 1,
+        chunk_size=1,
         threshold=math.inf,
-        cp_isolation=_ENCODINGS + bare,
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
         preemptive_behaviour=False,
     ).best()
-    western = match is not None and match.encoding == "cp1252"
-    # Other scripts come out of Windows-1252 as long runs of accented letters.
-    if match is None or (western and re.search(r"[^\x00-\x7f]{4}", str(match))):
+    if match is None:
         raise BayesRegError(
             "It is neither UTF-8 nor Western Windows text. Pass its encoding=, such as 'cp1251' "
             "or 'shift_jis'. If it is not text at all, save the table as CSV, xlsx or Parquet."
         )
-    if western:
-        start = max(0, next(re.finditer(r"[^\x00-\x7f]", str(match))).start() - 20)
-        words = re.findall(r"\w{0,20}[^\x00-\x7f]\w{0,20}", str(match)[start : start + 10_000])
+    if not match.encoding.startswith("utf"):
         warn(
-            f"The file is not UTF-8, so it was read as Windows-1252, which gives "
-            f"{listing(list(dict.fromkeys(words))[:4])}. Pass encoding='cp1252' to confirm that, "
-            f"or another, such as 'cp1250', if those are misspelt.",
+            f"The file is not UTF-8, so it was read as Windows-1252. Pass encoding="
+            f"{match.encoding!r} to confirm that, or another, such as 'cp1250' or 'cp1251', if its "
+            f"names and labels come out misspelt.",
             DataWarning,
         )
     return str(match)

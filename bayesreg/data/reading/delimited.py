@@ -16,15 +16,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.data.reading import separators
 from bayesreg.data.reading.decoding import decode
 from bayesreg.data.reading.grid import Grid
 from bayesreg.data.reading.options import Options
 from bayesreg.data.reading.spellings import NUMBER, matches
 
-_SEPARATORS = ",;\t|"
 _SAMPLE = 200  # lines that show the separator
 _HEAD = 200  # rows among which a title may be
-_is_number = re.compile(NUMBER).fullmatch
 
 
 def read_delimited(content: bytes, options: Options) -> Grid:
@@ -42,14 +41,23 @@ def read_delimited(content: bytes, options: Options) -> Grid:
         lines = enumerate(text.split("\n", max(left_out, default=0)), 1)
         text = "\n".join("" if row in left_out else line for row, line in lines)
     sample = list(islice(filter(str.strip, text[: 2**20].split("\n")), _SAMPLE))
-    sep = sep or _find_separator(sample, quote)
+    if sample and "\0" in sample[0].rstrip("\0"):
+        raise BayesRegError(
+            "Its first row holds zero bytes; expected text. If it is UTF-16 without a byte-order "
+            "mark, pass encoding='utf-16-le' or 'utf-16-be'. Otherwise save the table as CSV, xlsx "
+            "or Parquet."
+        )
+    sep = sep or separators.find_separator(sample, quote)
+    if aligned := sep.startswith(separators.SPACES):
+        text, sep = separators.without_alignment(text, sep, quote)
     try:
         grid = _split(text.encode(), sep, quote, options)
     except _QuoteError:
         # The csv module allows spaces before a quoted field but not after one.
         text = re.sub(rf"(?<={re.escape(quote)}) +(?={re.escape(sep)}|\n|\Z)", "", text)
         grid = _split(text.encode(), sep, quote, options)
-    return replace(grid, sep=sep, quoted=all(map(_is_quoted_as_by_r, sample)))
+    quoted = all(map(_is_quoted_as_by_r, sample))
+    return replace(grid, sep=separators.SPACES if aligned else sep, quoted=quoted)
 
 
 def _is_quoted_as_by_r(line: str) -> bool:
@@ -98,16 +106,10 @@ def _regular_rows(content: bytes, start: int, width: int, sep: str, quote: str) 
         return None
 
 
-def _reader(lines: Iterable[str], sep: str, quote: str, *, strict: bool) -> Any:
-    lines = (line.strip(" \n") + "\n" for line in lines) if sep == " " else lines
-    marks: Any = {"quotechar": quote} if quote else {"quoting": csv.QUOTE_NONE}
-    return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict, **marks)
-
-
 def _records(
     lines: Iterable[str], sep: str, quote: str, options: Options
 ) -> Iterator[tuple[int, list[str]]]:
-    reader, start = _reader(lines, sep, quote, strict=True), 1
+    reader, start = separators.csv_reader(lines, sep, quote, strict=True), 1
     try:
         for row in reader:
             # Two stray quotation marks make valid CSV that swallows the rows between them.
@@ -126,38 +128,3 @@ def _records(
             f"Row {start} has a quotation mark that is not closed properly, or a huge field "
             f"({error}). Correct it, or pass quote='' if quotation marks are ordinary text here."
         ) from None
-
-
-def _find_separator(lines: list[str], quote: str) -> str:
-    """Choose the separator that gives rows of one length, and cells that are numbers."""
-    if quote == '"' and re.match(r'"[^"]*"(\n"[^"]*")? [^\s,;|]', "\n".join(lines[:2])):
-        return " "  # as R's write.table leaves it; with any other separator it is not valid
-    divided = [line.strip() for line in lines if any(sep in line for sep in _SEPARATORS)]
-    if divided and not set(lines[0]) & set(_SEPARATORS) and all(map(_is_number, divided)):
-        return ";"  # one column, whose commas are decimal marks
-    scores = {sep: _score(lines, sep, quote) for sep in _SEPARATORS}
-    best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
-    if scores[best] and scores[best] == scores[second]:
-        raise BayesRegError(
-            f"Both {best!r} and {second!r} split the rows evenly. Pass sep={best!r} or "
-            f"sep={second!r}."
-        )
-    widths = [len(line.split()) for line in lines]
-    spaced = len(set(widths[1:])) == 1 and widths[0] > 1 and widths[1] - widths[0] in (0, 1)
-    if not scores[best] and spaced and any(map(_is_number, lines[-1].split())):
-        raise BayesRegError(
-            "No comma, semicolon or tab divides the rows, but spaces do. Pass sep=' ' to split "
-            "at spaces, or sep=',' to read a single column."
-        )
-    return best
-
-
-def _score(lines: list[str], sep: str, quote: str) -> float:
-    try:
-        rows = list(_reader(lines, sep, quote, strict=False))
-    except csv.Error:
-        return 0.0
-    width = mode([len(row) for row in rows if len(row) > 1] or [-1])
-    cells = [cell.strip() for row in rows if len(row) == width for cell in row]
-    numbers = matches(pa.array(cells, pa.string()), NUMBER).sum()
-    return (len(cells) + numbers) / (width * len(rows)) if cells else 0.0

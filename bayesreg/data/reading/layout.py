@@ -71,7 +71,8 @@ def _find_header(grid: Grid) -> int:
     counts = filled.sum(axis=1)
     # One cell is a title, even above rows so sparse that most have one value.
     usual = max(median_high(counts[len(grid) // 2 :]), min(2, counts.max()))
-    top = int(np.argmax(counts >= usual))
+    # Split at spaces, a title can have more fields than the data.
+    top = int(np.argmax(counts == usual if grid.sep == " " else counts >= usual))
     if not _names_numbers(grid, top):
         # A header may lack a name, as above row names.
         pairs = (grid.widths == 2) & ~filled[:, 0]
@@ -138,7 +139,9 @@ def _check_widths(body: Grid, header: list[str], header_row: int, options: Optio
     short = (body.widths < named) & (not options.pad_rows)
     if not len(bad := np.flatnonzero(long | short)):
         return
-    if short[bad[0]]:
+    if body.sep == " ":
+        remedy = "Between spaces, write NA for an empty cell and quote any cell that holds a space"
+    elif short[bad[0]]:
         remedy = "Pass pad_rows=True if the last cells are just empty"
     else:
         remedy = f"Put quotes round any cell that holds {body.sep!r}, and name every column"

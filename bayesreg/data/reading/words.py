@@ -12,42 +12,67 @@ from bayesreg.data.reading.spellings import NEVER_LABELS
 # In other letter cases these are names: Nan, Nat, the null genotype.
 _NEVER_LABELS_AS_SPELT = ("NaN", "nan", "NAN", "NaT", "NULL")
 _ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:?\d\d)?)?"
-# The shape of a column, and the formats that it may stand for.
+# The shape of a column's dates, and the formats that it may stand for.
 _SHAPES = {
-    _ISO: ["ISO8601"],
+    r"\d{4}-\d\d?-\d\d?": ["%Y-%m-%d"],
     r"\d{4}/\d\d?/\d\d?": ["%Y/%m/%d"],
     r"\d\d?/\d\d?/\d{4}": ["%d/%m/%Y", "%m/%d/%Y"],
     r"\d\d?-\d\d?-\d{4}": ["%d-%m-%Y", "%m-%d-%Y"],
     r"\d\d?\.\d\d?\.\d{4}": ["%d.%m.%Y", "%m.%d.%Y"],
-    r"\d\d? [A-Za-z]{3} \d{4}": ["%d %b %Y"],
+    r"\d\d? [A-Za-z]{3,9} \d{4}": ["%d %b %Y", "%d %B %Y"],
+    r"[A-Za-z]{3,9} \d\d?, \d{4}": ["%b %d, %Y", "%B %d, %Y"],
     r"\d\d?-[A-Za-z]{3}-\d{4}": ["%d-%b-%Y"],
-    r"\d\d?/\d\d?/\d\d(?:\d\d)?(?: \d\d?:\d\d.*)?": [],
+    r"\d\d?/\d\d?/\d\d(?:\d\d)?": [],  # The century would be a guess.
 }
+_TIME = r"(?:,? \d\d?:\d\d.*)?"
+# A column may mix these, since spreadsheets leave out a time of midnight and seconds of zero.
+_TIME_FORMATS = ("", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S.%f")
 
 
 def as_dates(name: str, values: pd.Series) -> pd.Series | None:
     """Convert dates that read only one way; others stay text. Give None if they are not dates."""
     present = values.dropna()
-    for shape, formats in _SHAPES.items():
-        if re.fullmatch(shape, present.iloc[0]) and present.str.fullmatch(shape).all():
-            readings = [dates for form in formats if (dates := _parse(values, form)) is not None]
-            if readings and readings[0].equals(readings[-1]):
-                return readings[0]
-            warn(
-                f"Column {name!r} was read as text: it looks like dates, such as "
-                f"{present.iloc[0]!r}, but they have no single reading. Pass text=[{name!r}], and "
-                f"convert it with pandas.to_datetime(..., format=...) if you need dates.",
-                DataWarning,
-            )
-            return values
-    return None
+
+    def all_match(pattern: str) -> bool:
+        return bool(re.fullmatch(pattern, present.iloc[0]) and present.str.fullmatch(pattern).all())
+
+    if all_match(_ISO):
+        readings = [_parse_iso(values)]
+    elif shape := next((shape for shape in _SHAPES if all_match(shape + _TIME)), None):
+        plain = values.str.replace(r", (\d+:)", r" \1", regex=True)
+        plain = plain.str.replace(r"(\d)([AaPp][Mm])$", r"\1 \2", regex=True)
+        readings = [_parse(plain, date_format) for date_format in _SHAPES[shape]]
+    else:
+        return None
+    valid = [dates for dates in readings if dates is not None]
+    if valid and valid[0].equals(valid[-1]):
+        return valid[0]
+    warn(
+        f"Column {name!r} was read as text: it looks like dates, such as {present.iloc[0]!r}, but "
+        f"they have no single reading. Pass text=[{name!r}], and convert it with "
+        f"pandas.to_datetime(..., format=...) if you need dates.",
+        DataWarning,
+    )
+    return values
 
 
-def _parse(values: pd.Series, form: str) -> pd.Series | None:
+def _parse_iso(values: pd.Series) -> pd.Series | None:
     try:
-        return pd.to_datetime(values, format=form)
+        return pd.to_datetime(values, format="ISO8601")
     except ValueError:
         return None
+
+
+def _parse(values: pd.Series, date_format: str) -> pd.Series | None:
+    """Read each value as this date and any time of day. Give None if one does not fit."""
+    unread, parts = values.dropna(), []
+    for time_format in _TIME_FORMATS:
+        dates = pd.to_datetime(unread, format=date_format + time_format, errors="coerce")
+        if dates.notna().any():
+            parts.append(dates.dropna())
+        if (unread := unread[dates.isna()]).empty:
+            return pd.concat(parts).reindex(values.index)
+    return None
 
 
 def is_gap_among_labels(word: str, name: str, values: pd.Series, gaps_in_numbers: set[str]) -> bool:

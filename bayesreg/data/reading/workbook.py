@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import io
+import re
 import unicodedata
 from typing import Any
 
@@ -16,6 +17,8 @@ from bayesreg.data.reading.spellings import Kind
 
 # (row, column), both from 1, to value. None marks a cell that exists but holds nothing.
 _Cells = dict[tuple[int, int], Any]
+# Excel stores a carriage return as _x000D_. Any other such code is the user's own text.
+_ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-Fa-f])_")
 
 
 def read_workbook(content: bytes, options: Options) -> Grid:
@@ -113,7 +116,11 @@ def _spell(value: Any) -> str:
         return str(int(value))
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
-    return unicodedata.normalize("NFC", str(value))
+    text = str(value)
+    if "_x00" in text:
+        text = _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), text)
+    # Line ends become one character, as in a text file.
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _as_grid(cells: _Cells, options: Options) -> Grid:
