@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 import bayesreg as br
 from bayesreg.base.errors import warn
+from bayesreg.data.labels import as_name
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -51,10 +52,13 @@ class _Regression(BaseEstimator):
         check_is_fitted(self)
         return self._table(validate_data(self, x, reset=False, dtype=np.float64))
 
-    def _priors(self, table: pd.DataFrame, weights: Any, scale: float) -> Any:
+    def _priors(
+        self, table: pd.DataFrame, weights: Any, scale: float, reserved: Collection[str] = ()
+    ) -> Any:
         """``priors``, plus one for each constant column, to which no default can be scaled.
 
-        A fold of a search often has such a column, where a rare category is absent.
+        A fold of a search often has such a column, where a rare category is absent. ``reserved``
+        are the family's parameters, whose names a column's coefficient has in back-quotes.
         """
         if not isinstance(self.priors, Mapping | None) or {"*", "dist"} & set(self.priors or ()):
             return self.priors
@@ -64,8 +68,9 @@ class _Regression(BaseEstimator):
         size = used.abs().max()
         constant = used.max() - used.min() <= 1e-14 * size if self.fit_intercept else size == 0
         for name in constant.index[constant]:
-            if name not in named:
-                priors[name] = br.Prior("Normal", mu=0, sigma=2.5 * scale / (size[name] or 1.0))
+            key = f"`{name}`" if name in ("", "*", "Intercept", *reserved) else as_name(name)
+            if key not in named:
+                priors[key] = br.Prior("Normal", mu=0, sigma=2.5 * scale / (size[name] or 1.0))
         return priors or None
 
     def _fit(self, x: np.ndarray, y: np.ndarray, sample_weight: Any) -> Self:
@@ -165,7 +170,7 @@ class BayesianLinearRegression(RegressorMixin, _Regression):
         counts = None if weights is None else np.abs(weights)
         mean = np.average(y, weights=counts)
         scale = np.sqrt(np.average((y - mean) ** 2, weights=counts)) or abs(mean) or 1.0
-        priors = self._priors(table, weights, scale)
+        priors = self._priors(table, weights, scale, reserved=["sigma"])
         options = {"sigma": self.sigma, "weights": weights, "intercept": self.fit_intercept}
         try:
             return br.linear(table, y, priors=priors, **options)

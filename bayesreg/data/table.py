@@ -249,3 +249,16 @@ def require_finite(values: np.ndarray, index: pd.Index, term: str) -> None:
     flat = values.sum(axis=1) if values.ndim == 2 else values
     hint = "Look for inf, a division by zero, or a log or root of a value that is too small."
     require(np.isfinite(flat), flat, index, f"{term!r} must be finite", hint)
+
+
+def require_squarable(values: np.ndarray, term: str) -> None:
+    """Refuse numbers whose variance float64 cannot hold. Those not finite are another error."""
+    if not values.size or not np.isfinite([low := values.min(), high := values.max()]).all():
+        return
+    with np.errstate(over="ignore"):
+        too_large = max(-low, high) > 1e140 and not np.isfinite(np.square(values).sum())
+    if too_large or (max(-low, high) < 1e-150 and low < high):
+        raise BayesRegError(
+            f"{term!r} has values too {'large' if too_large else 'small'} to square in float64, "
+            f"such as {max(low, high, key=abs):.3g}; rescale it."
+        )

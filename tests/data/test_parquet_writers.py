@@ -13,7 +13,7 @@ import bayesreg as br
 from bayesreg.cli import config, sources
 
 ROW = np.arange(24)
-TABLE = pd.DataFrame({"y": ROW**2 / 2, "k": ROW // 2, "g": np.repeat(["a", "b c", "é"], 8)})
+TABLE = pd.DataFrame({"y": ROW**2 / 2, "k": ROW // 2, "g": np.repeat(["a", "b c", "dé"], 8)})
 
 
 def by_dask(table, **options):

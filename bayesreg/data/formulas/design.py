@@ -228,7 +228,8 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
         shown = [f"`{s.text}`" if s.lookup and s.text in quote else s.text for s in sources]
 
         def spell(k: int, alone: bool) -> str:
-            clash = alone and sources[k].text in reserved
+            # In priors=, a star stands for every slope.
+            clash = alone and (sources[k].text in reserved or sources[k].text == "*")
             return as_name(f"`{sources[k].text}`" if clash else shown[k])
 
         products = tuple(

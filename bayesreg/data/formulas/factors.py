@@ -16,8 +16,8 @@ from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.expression import Coded, Evaluator
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.names import spelt
-from bayesreg.data.labels import label_of, number_like, positions
-from bayesreg.data.table import is_labels, require_finite
+from bayesreg.data.labels import are_bands, label_of, number_like, positions
+from bayesreg.data.table import is_labels, require_finite, require_squarable
 
 _DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?|\d\d?[-/.]\d\d?[-/.]\d{4}( .*)?")
 _FORMATTED = re.compile(r"[-+]?[$€£]? ?[-+]?\d[\d.,' ]*[%$€£]?")
@@ -70,7 +70,10 @@ class Factor:
 
 def value_of(source: Source, evaluate: Evaluator) -> Any:
     """Evaluate one factor."""
-    return evaluate.frame[source.text] if source.lookup else evaluate(source.text)
+    value = evaluate.frame[source.text] if source.lookup else evaluate(source.text)
+    if evaluate.learning and getattr(value, "dtype", None) == np.float64:
+        require_squarable(np.asarray(value), source.text)
+    return value
 
 
 def has_levels(source: Source, evaluate: Evaluator) -> bool:
@@ -119,7 +122,7 @@ def _check_bare(name: str, labels: list[str], units: float, declared: bool) -> N
     dates = [_DATE.fullmatch(label) is not None for label in labels]
     numeric_labels = (number_like(labels) | formatted) & ~np.array(dates)
     count, words = numeric_labels.sum(), np.array(labels, dtype=object)[~numeric_labels]
-    if not declared and len(words) and count >= max(2, len(words)):
+    if not declared and len(words) and count >= max(2, len(words)) and not are_bands(labels):
         raise BayesRegError(
             f"Column {name!r} holds numbers, but also the text {listing(words, 5)}. Correct those "
             f"values or mark them as missing, then convert it with pandas.to_numeric. {insist}"

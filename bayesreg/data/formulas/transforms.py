@@ -15,6 +15,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
+from bayesreg.data.table import require_squarable
 
 _BOUNDS = ("lower_bound", "upper_bound")
 _CUBIC = ("df", "knots", *_BOUNDS, "constraints", "cyclic", "extrapolation")
@@ -129,6 +130,8 @@ class Call(NamedTuple):
     def learn(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> dict[str, Any]:
         """The state for these rows. A spline whose constant is ``spanned`` leaves it out."""
         state: dict[str, Any] = {}
+        if self.name not in ("bs", "center", "poly"):
+            require_squarable(x, self.text)
         if self.name == "bs":
             state = self._b_spline(x, weights, spanned)
         elif self.name in ("cr", "cs", "cc", "ns"):

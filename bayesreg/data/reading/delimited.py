@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from statistics import mode
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
