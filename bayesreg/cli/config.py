@@ -218,10 +218,12 @@ def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
 def family_name(model: Mapping[str, Any], where: str = "model") -> str:
     """A model's key in the registry. A config may also name ``br.linear`` or ``br.logistic``."""
     from bayesreg.model.families import REGISTRY
+    from bayesreg.model.families.peer_names import unknown_family
 
     aliases = {"linear": "gaussian", "logistic": "binomial" if "trials" in model else "bernoulli"}
     name = model.get("family", "linear")
-    check_choice(f"{where}.family", name, [*aliases, *REGISTRY])
+    if not isinstance(name, str) or name not in (*aliases, *REGISTRY):
+        raise unknown_family(name, [*aliases, *REGISTRY], f"{where}.family")
     return aliases.get(name, name)
 
 

@@ -14,7 +14,7 @@ from collections.abc import Collection
 
 from bayesreg.data.formulas.expression import QUOTED
 
-_PACKAGES = ("base::", "mgcv::", "splines::", "stats::")
+_PACKAGES = ("base::", "brms::", "dplyr::", "mgcv::", "splines::", "stats::", "survival::")
 _WORD = re.compile(rf"{QUOTED.pattern}|{'|'.join(_PACKAGES)}|(?:[\w.]|[^\x00-\x7f\s])+")
 # Common column names that are Python keywords, and have no use in an expression.
 _KEYWORDS = ("class", "from", "pass", "return", "yield")

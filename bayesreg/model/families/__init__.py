@@ -16,6 +16,7 @@ from bayesreg.model.families.gaussian import Gaussian
 from bayesreg.model.families.lognormal import LogNormal
 from bayesreg.model.families.negativebinomial import NegativeBinomial
 from bayesreg.model.families.ordinal import Ordinal
+from bayesreg.model.families.peer_names import unknown_family
 from bayesreg.model.families.poisson import Poisson
 from bayesreg.model.families.studentt import StudentT
 from bayesreg.model.families.truncation import Truncated
@@ -48,7 +49,8 @@ REGISTRY: dict[str, type[Likelihood] | Likelihood] = {
 def get(family: str | Likelihood, link: str | None = None, known: str | None = None) -> Likelihood:
     """Look up a family; ``known`` names a parameter whose values the user supplies."""
     if not isinstance(family, Likelihood):
-        check_choice("family", family, REGISTRY)
+        if not isinstance(family, str) or family not in REGISTRY:
+            raise unknown_family(family, REGISTRY)
         kind = REGISTRY[family]
         if isinstance(kind, Likelihood):
             return get(kind, link, known)

@@ -11,7 +11,7 @@ from scipy import special
 from bayesreg.base import limits
 from bayesreg.data.table import require
 from bayesreg.model.families import links, saddle, tails
-from bayesreg.model.families.base import ETA, Likelihood, Values, require_counts
+from bayesreg.model.families.base import ETA, Likelihood, Values
 
 
 def log_choose(trials: Any, y: Any) -> Any:
@@ -34,7 +34,9 @@ class Binomial(Likelihood):
     most_events = limits.INFORMATION
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
-        require_counts(y, index, name, self.name)
+        claim = f"The {self.name} response {name!r} must be a count of events (0, 1, 2, ...)"
+        hint = "Multiply a share by its trials, and round it."
+        require((y >= 0) & (y == np.floor(y)), y, index, claim, hint)
         claim = f"The response {name!r} must be at most the number of trials"
         hint = "Give the count of events, and trials= their total."
         require(y <= known["trials"], y, index, claim, hint)

@@ -1,0 +1,48 @@
+"""Answer a model in another package's spelling with ours, or say that there is none.
+
+What a spelling means can depend on the family and the table: ``y ~ x | z`` is a formula for the
+zeros in pscl, and a status of 1 is an event or not by the other values in its column. So the advice
+is worked out here, once a call has been refused. A call that works never comes this way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data import limits
+from bayesreg.model.dialects import responses, right_sides
+from bayesreg.model.dialects.rewrite import NoCounterpart, Rewrite
+
+
+def advising[F: Callable[..., Any]](build: F) -> F:
+    """Where ``build(formula, table, **arguments)`` refuses a peer's spelling, give ours."""
+
+    @wraps(build)
+    def wrapper(first: Any, second: Any, **arguments: Any) -> Any:
+        try:
+            return build(first, second, **arguments)
+        except BayesRegError:
+            if isinstance(first, str) and (advice := _advice(first, second, arguments)):
+                raise BayesRegError(advice) from None
+            raise
+
+    return wrapper  # type: ignore[return-value]
+
+
+def _advice(formula: str, table: Any, arguments: Mapping[str, Any]) -> str | None:
+    if len(formula) > limits.FORMULA_LENGTH:
+        return None
+    # A call that is too broken to rewrite keeps the error that it has.
+    with suppress(BayesRegError):
+        rewrite = Rewrite.of(formula, table, arguments)
+        try:
+            responses.translate(rewrite)
+            right_sides.translate(rewrite)
+        except NoCounterpart as reason:
+            return rewrite.names.show(str(reason))
+        return rewrite.advice()
+    return None

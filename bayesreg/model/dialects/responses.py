@@ -1,0 +1,189 @@
+"""What R, lme4, brms, survival and Bambi write to the left of the tilde."""
+
+from __future__ import annotations
+
+from numbers import Real
+
+from bayesreg.data.formulas import brackets
+from bayesreg.data.table import is_labels
+from bayesreg.model.dialects import censoring
+from bayesreg.model.dialects.rewrite import PeerCall, Rewrite
+
+_FACTORS = ("factor", "as.factor", "ordered", "as.ordered", "C")
+_ABSENT = {
+    "thres": "An ordinal model has one set of cutpoints; levels= lists the levels between them.",
+    "cat": "List the levels of an ordinal or categorical response with levels=.",
+    "dec": "There is no drift diffusion model.",
+    "bhaz": "There is no Cox model. family='weibull' has proportional hazards too.",
+    "index": "A model has one response.",
+    **dict.fromkeys(("vint", "vreal"), "A br.Family reads no further columns."),
+}
+
+
+def translate(rewrite: Rewrite) -> None:
+    """Move all that describes the response into arguments."""
+    sides = [side.strip() for _, side in brackets.split(rewrite.response, "|")]
+    additions = [rewrite.call_in(piece) for _, piece in brackets.split(sides[-1], "+")]
+    if len(sides) == 2 and all(additions):
+        rewrite.response = sides[0]
+        _respell_call(rewrite)
+        for addition in filter(None, additions):
+            if not _respell_addition(rewrite, addition):
+                rewrite.response += f" | {addition.text}"
+    elif not _respell_call(rewrite):
+        _respell_share(rewrite)
+
+
+def _respell_call(rewrite: Rewrite) -> bool:
+    """Respell a response that is one call; say whether it was one that we know."""
+    if (call := rewrite.call_in(rewrite.response)) is None:
+        return False
+    match call.name, call.positional:
+        case "Surv", _:
+            censoring.surv(rewrite, call)
+        case "censored", [response, *upper, kind] if len(upper) < 2:
+            rewrite.response = response
+            censoring.cens(rewrite, kind, upper[0] if upper else None)
+        case "truncated" | "constrained", [response, *_]:
+            rewrite.response = response
+            censoring.trunc(rewrite, call.bind("x", "lb", "ub"))
+        case "weighted", [response, weights]:
+            rewrite.response = response
+            _weights(rewrite, call, weights)
+        case "cbind" | "c" | "counts", [_, _, *_] if rewrite.family.categorical:
+            _long_form(rewrite, call)
+        case "cbind", [events, failures]:
+            rewrite.response = events
+            *rest, (mark, last) = brackets.split(failures, "+-")
+            whole = mark == "-" and last.replace(" ", "") == events.replace(" ", "")
+            _trials(rewrite, "".join(m + p for m, p in rest) if whole else f"{events} + {failures}")
+            if not rewrite.family.events:
+                rewrite.notes.append("For two responses, fit a model to each.")
+        case "p" | "prop" | "proportion", [events, trials]:
+            rewrite.response = events
+            _trials(rewrite, trials)
+        case "cbind" | "mvbind" | "c", [_, _, *_]:
+            raise call.refusal(
+                "A model has one response. If these count the choices among some levels, pass "
+                "family='categorical' for the next step. Otherwise fit a model to each, which "
+                "leaves out their correlation."
+            )
+        case name, [_, *_] if name in _FACTORS and rewrite.family.qualitative:
+            _factor(rewrite, call)
+        case _:
+            return False
+    rewrite.foreign.append(call.text)
+    return True
+
+
+def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
+    """Respell one of brms' terms after the bar; say whether it was one."""
+    match call.name.removeprefix("resp_"), [*call.positional, *call.named.values()]:
+        case "cens", [_, *_] if "x" in (given := call.bind("x", "y2")):
+            censoring.cens(rewrite, given["x"], given.get("y2"))
+        case "trunc", [_, *_]:
+            censoring.trunc(rewrite, call.bind("lb", "ub"))
+        case "trials", [trials]:
+            if not rewrite.family.categorical:  # There, the counts add up to the trials.
+                _trials(rewrite, trials)
+        case "weights", [weights, *_]:
+            _weights(rewrite, call, weights)
+        case "se", [errors, *residual]:
+            _known_noise(rewrite, errors, bool(residual and rewrite.constant(residual[0])))
+        case "mi", [errors]:
+            _known_noise(rewrite, errors, residual=True)
+        case "mi", []:
+            raise call.refusal(
+                f"Missing values are not imputed. Write {rewrite.response} alone and pass "
+                f"missing='drop', which gives the same coefficients if only the response has gaps."
+            )
+        case "rate", [exposure]:
+            rewrite.right += f" + offset(log({exposure}))"
+            if rewrite.family.name == "negativebinomial":  # brms scales its shape as well.
+                rewrite.further.append(f"alpha ~ offset(log({exposure}))")
+        case "subset", [condition]:
+            rewrite.steps.append(f".loc[{rewrite.code(condition)} == 1]")
+        case name, _ if name in _ABSENT:
+            raise call.refusal(_ABSENT[name])
+        case _:
+            return False
+    rewrite.foreign.append(f"| {call.text}")
+    return True
+
+
+def _trials(rewrite: Rewrite, trials: str) -> None:
+    rewrite.options["trials"] = rewrite.argument(trials.strip(), "n")
+    if rewrite.family.requires != "trials":
+        rewrite.new_family = "binomial"
+
+
+def _weights(rewrite: Rewrite, call: PeerCall, weights: str) -> None:
+    values = rewrite.values(weights)
+    if call.named.get("scale") in ("TRUE", "T") or is_labels(values) or (values % 1 != 0).any():
+        raise call.refusal(
+            "weights= counts repeats of a row, in whole numbers. A survey's weights go in "
+            f"survey_weights=, and precisions in the formula '; sigma ~ offset(-log({weights}) / "
+            f"2)'."
+        )
+    rewrite.options["weights"] = rewrite.argument(weights, "count")
+
+
+def _known_noise(rewrite: Rewrite, errors: str, residual: bool) -> None:
+    """Known standard errors. Noise beyond them is an effect of each row."""
+    rewrite.options["sigma"] = rewrite.argument(errors, "se")
+    if residual:
+        row = rewrite.add_column("row", "range(len(data))")
+        rewrite.right += f" + (1 | {row})"
+        rewrite.notes.append(f"The residual sd is then sd(Intercept|{row}).")
+
+
+def _long_form(rewrite: Rewrite, call: PeerCall) -> None:
+    """Multinomial counts are so many repeats of a categorical row."""
+    if not all(map(str.isidentifier, call.positional)):
+        raise call.refusal("Give each level a row, with its count as weights=.")
+    levels = [rewrite.columns(text)[0] for text in call.positional]
+    rewrite.response, count = rewrite.unused("level"), rewrite.unused("count")
+    rewrite.steps.append(
+        f".melt(data.columns.drop({levels}), var_name={rewrite.response!r}, value_name={count!r})"
+    )
+    rewrite.options |= {"levels": str(levels), "weights": repr(count)}
+    rewrite.notes.append("That is the long form: a row for each level, weighted by its count.")
+
+
+def _factor(rewrite: Rewrite, call: PeerCall) -> None:
+    """``factor(y, levels=...)``. With two levels, R takes the second for the event."""
+    given = call.bind("x", "contrast", "levels") if call.name == "C" else call.bind("x", "levels")
+    rewrite.response = given["x"]
+    levels = rewrite.constant(given["levels"]) if "levels" in given else None
+    if isinstance(levels, list) and rewrite.family.categorical:
+        rewrite.options["levels"] = str(levels)
+    elif isinstance(levels, list) and len(levels) == 2:
+        rewrite.options["event"] = repr(levels[1])
+    elif "levels" in given:
+        raise call.refusal(
+            f"Write {given['x']} alone. List its levels with levels=[...] in an ordinal or "
+            f"categorical model, or name the one that counts as 1 with event= in a binary one."
+        )
+
+
+def _respell_share(rewrite: Rewrite) -> None:
+    """A binomial response given as a share of ``trials=``, or of ``weights=`` as R takes it."""
+    role = "weights" if rewrite.arguments.get("trials") is None else "trials"
+    total, share = rewrite.arguments.get(role), rewrite.response
+    if not rewrite.family.events or not isinstance(total, str | Real):
+        return
+    values = rewrite.values(share)
+    if is_labels(values) or not values.between(0, 1).all() or not (values % 1).any():
+        return
+    trials = rewrite.names.of(total) if isinstance(total, str) else str(total)
+    ratio = [piece.strip() for _, piece in brackets.split(share, "/")]
+    if len(ratio) == 2 and ratio[0].isidentifier() and ratio[1] == trials:
+        rewrite.response = ratio[0]
+    else:
+        events = f"{rewrite.code(f'({share}) * {trials}')}.round()"
+        rewrite.response = rewrite.add_column("events", events, share)
+    _trials(rewrite, trials)
+    rewrite.foreign.append(f"the share {share} with {role}=")
+    rewrite.notes.append("The response is the count of events.")
+    if role == "weights":
+        rewrite.notes.append("trials= takes the place of weights=.")

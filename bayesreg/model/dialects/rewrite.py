@@ -1,0 +1,218 @@
+"""A refused call of ``glm``, while it is edited into one that the user can paste."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data import table as tables
+from bayesreg.data.formulas import brackets, dialect, expression
+from bayesreg.data.formulas.names import StandIns
+from bayesreg.data.partitions import header, is_dask
+from bayesreg.model import families
+from bayesreg.model.families import Likelihood
+
+_KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)(.*)", re.DOTALL)
+# The arguments that a whole call in the advice spells out, or replaces.
+_SPELT_OUT = ("family", "link", "missing")
+
+
+class NoCounterpart(Exception):
+    """The model that was written cannot be fitted; the message says what comes nearest."""
+
+
+class PeerCall(NamedTuple):
+    """A call in a formula, with its arguments as text."""
+
+    text: str
+    name: str
+    positional: list[str]
+    named: dict[str, str]
+
+    @classmethod
+    def read(cls, text: str) -> PeerCall | None:
+        """None unless the whole of ``text`` is one call."""
+        name = re.match(r"\s*([\w.]+)", text)
+        inner = name and brackets.inside(text[name.end() :])
+        if not name or inner is None:
+            return None
+        positional, named = [], {}
+        for _, piece in brackets.split(inner, ","):
+            if keyword := _KEYWORD.fullmatch(piece):
+                named[keyword[1]] = keyword[2].strip()
+            elif piece.strip():
+                positional.append(piece.strip())
+        return cls(text.strip(), name[1], positional, named)
+
+    def bind(self, *names: str) -> dict[str, str]:
+        """The arguments by name, as R matches them to a function with these ``names``."""
+        rest = [name for name in names if name not in self.named]
+        return dict(zip(rest, self.positional, strict=False)) | self.named
+
+    def refusal(self, reason: str) -> NoCounterpart:
+        """The error for a call that we cannot spell."""
+        return NoCounterpart(f"{self.text} has no counterpart here. {reason}")
+
+
+class _AsPandas(ast.NodeTransformer):
+    """Turns an expression of a formula into the same calculation on the table ``data``."""
+
+    def __init__(self, names: StandIns) -> None:
+        self.names = names
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Subscript(ast.Name("data"), ast.Constant(self.names.name(node.id)))
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if isinstance(node.op, ast.Invert):  # On whole numbers, pandas' ~ would flip the bits.
+            return ast.Compare(self.visit(node.operand), [ast.Eq()], [ast.Constant(0)])
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        name, arguments = expression.dotted(node.func), [self.visit(arg) for arg in node.args]
+        if name in ("I", "float") and arguments:
+            return arguments[0]
+        return ast.Call(ast.Attribute(ast.Name("np"), name.removeprefix("np.")), arguments, [])
+
+
+@dataclass
+class Rewrite:
+    """The parts of the call. Its texts hold the stand-ins of `StandIns` for awkward names.
+
+    ``options`` are further arguments and ``assigned`` are new columns, each as Python code;
+    ``steps`` are further methods to call on the table. ``foreign`` lists what was respelt.
+    """
+
+    arguments: Mapping[str, Any]
+    table: Any
+    frame: pd.DataFrame
+    names: StandIns
+    family: Likelihood
+    response: str
+    right: str
+    further: list[str]
+    new_family: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    assigned: dict[str, str] = field(default_factory=dict)
+    steps: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    foreign: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, formula: str, table: Any, arguments: Mapping[str, Any]) -> Rewrite:
+        """Take a call apart."""
+        frame = header(table) if is_dask(table) else tables.as_frame(table)
+        names = StandIns(formula, frame.columns)
+        first, *further = (piece.strip() for _, piece in brackets.split(names.hide(formula), ";"))
+        sides = [side.strip() for _, side in brackets.split(first, "~")]
+        if len(sides) != 2 or not all(sides):
+            raise BayesRegError("Expected one response and one right side.")
+        family = families.get(arguments["family"], arguments.get("link"))
+        return cls(arguments, table, frame, names, family, sides[0], sides[1], further)
+
+    def call_in(self, text: str) -> PeerCall | None:
+        """The call that ``text`` is, unless it is of one of the user's own functions."""
+        call, own = PeerCall.read(text), self.arguments.get("functions")
+        return None if call and isinstance(own, Mapping) and call.name in own else call
+
+    def _respelt(self, text: str) -> str:
+        return dialect.respell(text, self.frame.columns)
+
+    def columns(self, text: str) -> list[str]:
+        """The columns that an expression reads."""
+        return list(expression.parse(self.names.show(self._respelt(text))).columns)
+
+    def values(self, text: str) -> pd.Series:
+        """An expression's values without the gaps; of a Dask table, in its first partition."""
+        frame = self.table.partitions[0].compute() if is_dask(self.table) else self.frame
+        rows = tables.select(frame, self.columns(text)).dropna()
+        values = expression.Evaluator(rows, {})(self.names.show(self._respelt(text)))
+        return pd.Series(values if isinstance(values, pd.Series) else list(values))
+
+    def constant(self, text: str) -> Any:
+        """The value of an argument such as ``TRUE`` or ``c(1, 2)``; None if it reads a column."""
+        node = ast.parse(self._respelt(f"option(value={text})"), mode="eval").body
+        assert isinstance(node, ast.Call)
+        return expression.constant(node.keywords[0].value)
+
+    def code(self, text: str) -> str:
+        """An expression as pandas code, in brackets unless it is a column."""
+        self.columns(text)  # Refuses what is off the allow-list.
+        tree = _AsPandas(self.names).visit(ast.parse(self._respelt(text), mode="eval").body)
+        return ast.unparse(tree) if isinstance(tree, ast.Subscript) else f"({ast.unparse(tree)})"
+
+    def unused(self, name: str) -> str:
+        """``name``, or a name like it that no column has."""
+        return self.unused(f"{name}_") if name in self.frame or name in self.assigned else name
+
+    def add_column(self, name: str, code: str, *replaced: str) -> str:
+        """Add a column that takes the place of the expressions ``replaced``; give its name."""
+        self.assigned[name := self.unused(name)] = code
+        self.keep_from_dot(*replaced)
+        return name
+
+    def keep_from_dot(self, *texts: str) -> None:
+        """Keep the columns of these expressions from becoming predictors through a dot."""
+        if "." in [piece.strip() for _, piece in brackets.split(self.right, "+-|")]:
+            for name in dict.fromkeys(name for text in texts for name in self.columns(text)):
+                self.right += f" - {self.names.of(name)}"
+
+    def argument(self, text: str, name: str) -> str:
+        """Code for an argument that takes a number or a column. A calculation becomes ``name``."""
+        if text.isidentifier() and self.names.name(text) in self.frame:
+            return repr(self.names.name(text))
+        if isinstance(number := self.constant(text), int | float):
+            return repr(number)
+        name = self.add_column(name, self.code(text), text)
+        self.notes.append(f"The column {name} holds {text}.")
+        return repr(name)
+
+    def as_factors(self, texts: Sequence[str]) -> list[str]:
+        """Each expression, in ``C()`` unless it is a column of labels."""
+        labelled = (text.isidentifier() and tables.is_labels(self.values(text)) for text in texts)
+        return [
+            text if labels or text.startswith(("C(", "factor(")) else f"C({text})"
+            for text, labels in zip(texts, labelled, strict=True)
+        ]
+
+    def advice(self) -> str | None:
+        """What to write instead; None if nothing was respelt."""
+        if not self.foreign:
+            return None
+        formula = "; ".join([f"{self.response} ~ {self.right}", *filter(None, self.further)])
+        formula, notes = repr(self.names.show(formula)), list(self.notes)
+        options = [f"{name}={code}" for name, code in self.options.items()]
+        if self.new_family or self.assigned or self.steps:
+            remedy = self._whole_call(formula, options)
+            given = {name for name, value in self.arguments.items() if value is not None}
+            if given - {*_SPELT_OUT, *self.options}:
+                notes.append("Keep your other arguments.")
+            if (self.assigned or self.steps) and not hasattr(self.table, "assign"):
+                notes.append("There, data is the table as a pandas DataFrame.")
+        else:
+            remedy = f"{formula}, and pass {', '.join(options)}" if options else formula
+        what = self.names.show(" and ".join(self.foreign))
+        explained = "".join(f" {self.names.show(note)}" for note in notes)
+        return f"Another package's spelling is not allowed here: {what}. Write {remedy}.{explained}"
+
+    def _whole_call(self, formula: str, options: list[str]) -> str:
+        columns = ", ".join(f"{name}={code}" for name, code in self.assigned.items())
+        table = "".join(["data", f".assign({columns})" if columns else "", *self.steps])
+        family = self.new_family or self.family.name
+        function = {"gaussian": "linear", "binomial": "logistic"}.get(family, "glm")
+        first = [f"family={family!r}"] if function == "glm" else []
+        if not self.new_family and not isinstance(self.arguments["family"], str):
+            function, first = "glm", ["family=family"]
+        if self.family.link != self.family.links[0]:
+            first.append(f"link={self.family.link!r}")
+        last = ["missing='drop'"] if self.arguments.get("missing") == "drop" else []
+        return f"br.{function}({', '.join([formula, table, *first, *options, *last])})"

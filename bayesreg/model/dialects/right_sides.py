@@ -1,0 +1,133 @@
+"""What pscl, betareg, survival, brms and glmmTMB write to the right of the tilde."""
+
+from __future__ import annotations
+
+import re
+
+from bayesreg.data.formulas import brackets
+from bayesreg.model.dialects.rewrite import NoCounterpart, PeerCall, Rewrite
+
+# The peers' names of further parameters that have the same link as ours.
+_PARAMETERS = {"zi": "zero", "hu": "zero", "ziformula": "zero", "shape": "alpha"}
+_PARAMETERS |= {"theta": "alpha", "kappa": "phi"}
+_CORRELATED = "Group effects and residuals have no covariance in time or space."
+_MEASURED = "Predictors are taken as known: none is imputed, and none has an error of its own."
+_ABSENT = {
+    **dict.fromkeys(("ar", "ar1", "ma", "arma", "ou", "toep", "cosy", "unstr"), _CORRELATED),
+    **dict.fromkeys(("car", "sar", "fcor"), _CORRELATED),
+    **dict.fromkeys(("me", "mi"), _MEASURED),
+    "mm": "Each row belongs to one level of a grouping.",
+    "tt": "Effects do not change with time.",
+    "frailty": "The nearest is a group term, as in (1 | g), which is Normal on the log time.",
+}
+
+
+def translate(rewrite: Rewrite) -> None:
+    """Respell the terms, and the names of further parameters."""
+    _respell_second_part(rewrite)
+    kept = ""
+    for mark, piece in brackets.split(rewrite.right, "+-"):
+        if term := _respell_term(rewrite, piece.strip()):
+            kept += f" {mark} {term}" if kept or mark == "-" else term
+    rewrite.right = kept.strip() or "1"
+    for k, formula in enumerate(rewrite.further):
+        name, tilde, right = (part.strip() for part in formula.partition("~"))
+        ours = _PARAMETERS.get(name, "zero" if name == "psi" else None)
+        if tilde and ours in rewrite.family.modelled and name not in rewrite.family.modelled:
+            rewrite.further[k] = f"{ours} ~ {right}"
+            rewrite.foreign.append(f"{name} ~")
+            if name == "psi":
+                rewrite.notes.append("zero is 1 - psi, so its coefficients have the other sign.")
+
+
+def _respell_second_part(rewrite: Rewrite) -> None:
+    """In ``y ~ x | z``, z is a formula for the zeros in pscl, and for the precision in betareg."""
+    parts = [part.strip() for _, part in brackets.split(rewrite.right, "|")]
+    parameter = next((p for p in ("zero", "phi") if p in rewrite.family.modelled), None)
+    # In x + 1 | g, the brackets of a group term were forgotten.
+    if len(parts) != 2 or not all(parts) or not parameter or re.search(r"\+\s*1$", parts[0]):
+        return
+    rewrite.right = parts[0]
+    rewrite.further.append("" if parts[1] == "1" else f"{parameter} ~ {parts[1]}")
+    rewrite.foreign.append(f"| {parts[1]}")
+    if rewrite.family.positive and parts[1] != "1":
+        rewrite.notes.append(
+            "zero is the chance of a zero, so its coefficients are the negatives of pscl's."
+        )
+
+
+def _respell_term(rewrite: Rewrite, term: str) -> str | None:
+    """Our spelling of one term; None if it has become an argument or a further formula."""
+    sides = brackets.split(brackets.inside(term) or "", "|")
+    if len(sides) > 1:
+        return _respell_group(rewrite, term, [side.strip() for _, side in sides])
+    if (call := rewrite.call_in(term)) is None:
+        return term
+    bars = brackets.split(call.positional[0], "|") if call.positional else []
+    ours = None
+    match call.name, call.positional:
+        case "strata", [_, *_]:
+            _strata(rewrite, call)
+        case "cluster", [column]:
+            rewrite.options["clusters"] = rewrite.argument(column, "cluster")
+        case "us" | "diag", [_] if len(bars) == 2:
+            bar = "|" if call.name == "us" else "||"
+            ours = f"({bars[0][1].strip()} {bar} {bars[1][1].strip()})"
+        case "cs" | "exp" | "gau" | "mat" | "rr" | "homdiag", _ if len(bars) == 2:
+            raise call.refusal(
+                "Group effects are freely correlated, with |, or not at all, with ||."
+            )
+        case "cs", [_] if rewrite.family.ordered and not call.named:
+            raise call.refusal(
+                "An ordinal model has the same effect at every cutpoint. family='categorical' "
+                "gives each level its own, and ignores their order."
+            )
+        case name, _ if (name := name.partition(".")[0]) in _ABSENT:
+            raise call.refusal(_ABSENT[name])
+        case _:
+            return term
+    rewrite.foreign.append(call.text)
+    return ours
+
+
+def _strata(rewrite: Rewrite, call: PeerCall) -> None:
+    """In survreg, each stratum has its own scale, and no intercept of its own."""
+    shape = {"weibull": "alpha", "lognormal": "sigma", "gaussian": "sigma", "studentt": "sigma"}
+    if (parameter := shape.get(rewrite.family.name)) is None:
+        raise call.refusal(
+            "There is no conditional likelihood. The nearest is a group term, as in (1 | g). A "
+            "survey's strata go in strata=."
+        )
+    crossed = " * ".join(rewrite.as_factors(call.positional))
+    if rewrite.further and rewrite.further[-1].startswith(f"{parameter} ~"):
+        rewrite.further[-1] += f" * {crossed}"
+        return
+    rewrite.further.append(f"{parameter} ~ {crossed}")
+    rewrite.notes.append(
+        f"As in survreg, each stratum has its own {parameter}. For a baseline of its own, as in "
+        f"coxph, add {crossed} to the first formula too."
+    )
+
+
+def _respell_group(rewrite: Rewrite, term: str, sides: list[str]) -> str:
+    """A group term, whose grouping may be brms' ``gr(g, ...)``."""
+    if len(sides) == 3 and all(sides):
+        raise NoCounterpart(
+            f"The group term {term} has no counterpart here: effects in different terms are not "
+            f"correlated. ({sides[0]} | {sides[2]}) leaves that correlation out."
+        )
+    if (call := rewrite.call_in(sides[-1])) is None:
+        return term
+    if call.name == "mm":
+        raise call.refusal(_ABSENT["mm"])
+    if call.name != "gr" or len(call.positional) != 1:
+        return term
+    for option, value in call.named.items():
+        if option != "cor" and (option, value.strip("'\"")) != ("dist", "gaussian"):
+            raise call.refusal(
+                f"The effects of a grouping's levels are independent and share one Normal "
+                f"distribution, so there is no {option}=, and a model without it is another model."
+            )
+    correlated = len(sides) == 2 and rewrite.constant(call.named.get("cor", "TRUE"))
+    rewrite.foreign.append(call.text)
+    return f"({sides[0]} {'|' if correlated else '||'} {call.positional[0]})"

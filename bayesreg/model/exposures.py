@@ -1,0 +1,118 @@
+"""Notice an exposure that was given as an offset without its log."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError, DataWarning, warn
+from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.formula import Source
+from bayesreg.data.moments import norms
+from bayesreg.data.rows import MU, Rows
+from bayesreg.model.families import Likelihood
+from bayesreg.model.sources.base import InMemory
+from bayesreg.model.terms.base import one_column
+from bayesreg.model.terms.offset import Offset
+
+# No exposure is e^50 times the largest response, or 5e21 times.
+_IMPOSSIBLE = 50
+# Exposures in one table seldom differ by a factor of e^20, or 500 million.
+_WIDEST = 20
+_SAMPLE, _MOST_COLUMNS = 4000, 100
+# A call of a log, or a column such as log_days, lnpop or pop_log.
+_LOGGED = re.compile(r"log(?!y|ic|ist)|(?<![a-z])ln", re.IGNORECASE)
+
+
+def check(sample: InMemory) -> None:
+    """Refuse an offset that cannot be a log, and warn of one that the rows show not to be."""
+    recipe, family = sample.reader.recipe, sample.reader.family
+    for term in (term for term in recipe.terms if isinstance(term, Offset)):
+        link = family.link if term.parameter == MU else _link_of(family, term.parameter)
+        if link not in ("log", "cloglog"):
+            continue
+        rows, evaluate = sample.rows, Evaluator(sample.frame, recipe.state, recipe.functions)
+        offsets = {text: one_column(Source(text, False), evaluate) for text in term.texts}
+        # One wrong offset makes the others look wrong, so only the widest such is named.
+        for text, offset in sorted(offsets.items(), key=lambda item: -np.ptp(item[1])):
+            remedy = f"Under a {link} link, write an exposure as offset(log({text}))."
+            if offset.max() > _IMPOSSIBLE + np.log1p(np.abs(rows.response).max()):
+                raise BayesRegError(
+                    f"offset({text}) reaches {offset.max():.6g}, and so would multiply a row's "
+                    f"rate by e to that power. {remedy}"
+                )
+            if _LOGGED.search(text) or offset.min() < 0:
+                continue
+            # Only here is the mean of what was recorded proportional to the exposure.
+            plain = term.parameter == MU and link == "log" and not recipe.observation.censoring
+            if plain and not family.truncated and rows.width <= _MOST_COLUMNS:
+                doubtful = _log_fits_better(family, rows, offset)
+            else:  # A natural log is hardly ever a whole number.
+                doubtful = offset.max() >= 5 and not (offset % 1).any()
+            if doubtful or np.ptp(offset) > _WIDEST:
+                warn(
+                    f"offset({text}) multiplies a row's rate by exp({text}), but it does not look "
+                    f"like a log, so every estimate is in doubt. {remedy} If it is a log already, "
+                    f"put log in its column's name, and try it as a predictor, whose coefficient "
+                    f"should be near 1.",
+                    DataWarning,
+                )
+                break
+
+
+def _link_of(family: Likelihood, parameter: str) -> str | None:
+    return family.free[parameter].link if parameter in family.free else None
+
+
+def _log_fits_better(family: Likelihood, rows: Rows, offset: np.ndarray) -> bool:
+    """Whether the rows reject ``offset``, and are much nearer to its log.
+
+    One regression holds both: log E[y] = X b + log(offset) + share (offset - log(offset)). The
+    share is 1 if the formula is right, and 0 if it lacks the log.
+    """
+    positive_only = family.positive is not None or not family.discrete
+    usable = np.flatnonzero((offset > 0) & ((rows.response > 0) | (not positive_only)))
+    usable = usable[:: len(usable) // _SAMPLE + 1]
+    rows, offset = rows.take(usable), offset[usable]
+    own = [
+        c.values for c in rows.terms if c.parameter == MU and c.term is not None and c.level is None
+    ]
+    others = np.column_stack([np.ones(len(rows)), *own])
+    if len(rows) < others.shape[1] + 10:
+        return False
+    # Past a hurdle, it is y - 1 that shrinks to zero with the exposure.
+    y = rows.response - (family.discrete and positive_only)
+    excess = offset - np.log(offset)
+    share, influence = _slope(excess, others, y, rows.offset - excess, rows.counts, family.discrete)
+    # The rows of a group vary together, so their influences add up before they are squared.
+    variances = [np.sum(influence**2 / rows.counts)]
+    variances += [np.sum(np.bincount(group.codes, influence) ** 2) for group in rows.groups]
+    return bool(share < 1 / 3 and 1 - share > 5 * np.sqrt(max(variances)))
+
+
+def _slope(
+    x: np.ndarray, others: np.ndarray, y: np.ndarray, offset: Any, weights: np.ndarray, counts: bool
+) -> tuple[float, np.ndarray]:
+    """The coefficient of ``x`` in a log-linear regression, and each row's influence on it.
+
+    Counts are fitted by quasi-likelihood, and amounts by least squares on their logs. The squared
+    influences add up to the sandwich variance. The coefficient is NaN if the rows do not give one.
+    """
+    design = np.column_stack([x, others])
+    design = design / (sizes := norms(design))
+    eta = np.log(y + 0.5) if counts else np.log(y)
+    for _ in range(25 if counts else 1):
+        mean = np.exp(eta) if counts else np.ones(len(y))
+        target = eta + (y - mean) / mean if counts else eta
+        weighted = design * (weights * mean)[:, None]
+        solve = np.linalg.pinv(weighted.T @ design, hermitian=True, rtol=1e-10) @ weighted.T
+        coefficients = solve @ (target - offset)
+        previous, eta = eta, np.clip(offset + design @ coefficients, -30, 300)
+        if np.allclose(np.exp(eta), np.exp(previous), rtol=1e-4, atol=1e-4):
+            break
+    # Where other columns hold x, as when the exposure is also a predictor, it has no slope.
+    if abs(solve[0] @ design[:, 0] - 1) > 1e-6:
+        return np.nan, np.zeros(len(y))
+    return coefficients[0] / sizes[0], solve[0] * (target - eta) / sizes[0]

@@ -1,0 +1,96 @@
+"""What R, brms, glmmTMB, pscl, survival and Bambi call each family."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Collection
+from typing import Any
+
+from bayesreg.base.errors import BayesRegError, listing
+
+_LONG_FORM = "Counts of each level need the long form: a row for each, with weights=."
+# Our arguments for the same model, what to know of them, and the peers' names for it.
+_SAME = [
+    ("family='gaussian'", "", "normal linear gauss ols"),
+    ("family='studentt'", "", "student t t_family students_t scat"),
+    ("family='bernoulli'", "", "binary logit"),
+    ("family='bernoulli'", "For a continuous logistic response, use br.Family.", "logistic"),
+    ("family='bernoulli', link='probit'", "", "probit"),
+    ("family='bernoulli', link='cloglog'", "", "cloglog"),
+    ("family='betabinomial'", "", "betabin"),
+    ("family='negativebinomial'", "", "nbinom2 negbinomial negbin nbinom nb nb2 neg_binomial_2"),
+    ("family='gamma'", "Its link is the log; R's default, the inverse, is not offered.", "Gamma"),
+    ("family='lognormal'", "", "loggaussian"),
+    ("family='beta'", "", "beta_family betar betareg"),
+    ("family='ordinal'", "", "cumulative ordered polr clm ocat ologit ordered_logit"),
+    ("family='ordinal', link='probit'", "", "oprobit ordered_probit"),
+    ("family='categorical'", _LONG_FORM, "multinomial multinom mlogit softmax"),
+    ("family='zeroinflated_poisson'", "", "zip zeroinfl"),
+    (
+        "family='zeroinflated_negativebinomial'",
+        "",
+        "zinb zero_inflated_negbinomial zero_inflated_negbin zero_inflated_nbinom2",
+    ),
+    ("family='hurdle_poisson'", "", "hurdle"),
+    ("family='hurdle_negativebinomial'", "", "hurdle_negbinomial hurdle_negbin hurdle_nbinom2"),
+    ("family='hurdle_gamma'", "", "ziGamma zero_inflated_gamma"),
+    ("family='hurdle_lognormal'", "", "zero_inflated_lognormal"),
+    (
+        "family='poisson', truncated=(1, None)",
+        "With a ziformula, it is family='hurdle_poisson'.",
+        "truncated_poisson pospoisson",
+    ),
+    (
+        "family='negativebinomial', truncated=(1, None)",
+        "With a ziformula, it is family='hurdle_negativebinomial'.",
+        "truncated_nbinom2 truncated_negativebinomial posnegbinomial",
+    ),
+]
+# What comes nearest to the families that we lack, and the peers' names for those.
+_ABSENT = {
+    "family='negativebinomial' also allows for extra spread, but with another variance": (
+        "nbinom1 nbinom12 nb1 quasipoisson genpois compois com_poisson truncated_nbinom1"
+    ),
+    "family='betabinomial' also allows for extra spread": "quasibinomial",
+    "family='negativebinomial' holds it as the case alpha = 1": "geometric",
+    "family='weibull' holds it as the case alpha = 1": "exponential",
+    "family='weibull' has proportional hazards too, with a parametric baseline": "cox coxph",
+    "family='lognormal' has a similar hazard": "loglogistic",
+    "family='hurdle_gamma' also takes amounts with exact zeros": "tweedie tw",
+    "family='beta' takes no exact 0 or 1; for counts out of a total, use 'betabinomial'": (
+        "zero_one_inflated_beta zoib zero_inflated_beta one_inflated_beta ordbeta ordered_beta "
+        "xbeta"
+    ),
+    "only counts without trials= can have extra zeros": (
+        "zero_inflated_binomial zero_inflated_beta_binomial hurdle_binomial"
+    ),
+    "family='ordinal' is the cumulative model, which is another": (
+        "sratio cratio acat hurdle_cumulative"
+    ),
+    "a model has one response": "dirichlet dirichlet_multinomial logistic_normal mvnormal",
+    "br.Family wraps any univariate distribution of PyMC's": (
+        "inverse.gaussian wald skew_normal exgaussian von_mises laplace asym_laplace "
+        "asymmetric_laplace quantile frechet gen_extreme_value shifted_lognormal discrete_weibull"
+    ),
+}
+
+
+def _plain(name: str) -> str:
+    """Without the case and punctuation in which spellings differ."""
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def unknown_family(name: Any, ours: Collection[str], what: str = "family") -> BayesRegError:
+    """The error for a name that is not among ``ours``, with ours for the same model if any."""
+    advice = {_plain(own): f"Did you mean {own!r}? Pass family={own!r}." for own in ours}
+    for arguments, note, names in _SAME:
+        advice |= dict.fromkeys(map(_plain, names.split()), f"Pass {arguments}. {note}".strip())
+    for nearest, names in _ABSENT.items():
+        advice |= dict.fromkeys(map(_plain, names.split()), f"There is no such family: {nearest}.")
+    if known := advice.get(_plain(str(name))):
+        return BayesRegError(f"Unknown {what} {name!r}. {known}")
+    # Names that are merely alike, such as two zero-inflated families, are no slip of the fingers.
+    close = difflib.get_close_matches(_plain(str(name)), list(advice), n=1, cutoff=0.85)
+    slip = f" {advice[close[0]]}" if close and close[0] in map(_plain, ours) else ""
+    return BayesRegError(f"Unknown {what} {name!r}.{slip} Expected one of: {listing(ours, 40)}.")
