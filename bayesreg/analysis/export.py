@@ -21,7 +21,7 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model import fingerprint
 from bayesreg.model.spec import Spec
-from bayesreg.storage import trees
+from bayesreg.storage import constant_data, trees
 
 
 def units(rows: Rows) -> Rows:
@@ -83,8 +83,10 @@ def to_arviz(
     if log_likelihood or posterior_predictive or (prior and spec.rows is not None):
         rows = units(spec.training)
         groups["observed_data"] = trees.observed(rows, spec.family.discrete)
-        if rows.weights is None:
-            groups.pop("constant_data", None)
+        groups.pop("constant_data", None)
+        groups |= constant_data.of_rows(rows, groups["observed_data"])
+    elif spec.rows is not None:
+        groups |= constant_data.of_rows(spec.rows, groups["observed_data"])
     if log_likelihood:
         limits.check_table(len(draws), len(rows), copies=2)
         predictor = Predictor(spec, draws)

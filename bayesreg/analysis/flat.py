@@ -74,4 +74,8 @@ def flatten(spec: Spec, groups: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
             flat[key] = (
                 own.rename(y=name) if key == "log_likelihood" else _response(spec, own, name)
             )
+        if "y" in groups.get("constant_data", ()):  # ArviZ finds the status by the response's name.
+            own = groups["constant_data"]
+            others = {name: f"{name}_"} if name in own and name != "y" else {}
+            flat["constant_data"] = own.rename(others).rename(y=name)
     return flat

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,24 +25,62 @@ class Curve(NamedTuple):
         return np.append(self.times, np.inf)[np.searchsorted(-self.survival, -height, side="right")]
 
 
-def kaplan_meier(y: np.ndarray, event: np.ndarray, entry: np.ndarray | None = None) -> Curve:
-    """A row is at risk from its ``entry`` up to y, both included."""
+def events_and_risk_sets(
+    y: np.ndarray, event: np.ndarray, entry: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The times of events, the number at each, and the number of rows with entry < time <= y.
+
+    So a row that enters at the time of an event is not at risk for it, and a row that leaves as
+    it enters never is.
+    """
+    entry = np.full(len(y), -np.inf) if entry is None else entry
+    y, event, entry = (values[entry < y] for values in (y, event, entry))
     times, events = np.unique(y[event], return_counts=True)
-    entered = len(y) if entry is None else np.searchsorted(np.sort(entry), times, side="right")
-    at_risk = entered - np.searchsorted(np.sort(y), times)
-    return Curve(times, np.cumprod(1 - events / np.maximum(at_risk, events)))
+    return (
+        times,
+        events,
+        np.searchsorted(np.sort(entry), times) - np.searchsorted(np.sort(y), times),
+    )
 
 
-def turnbull(first: np.ndarray, last: np.ndarray) -> Curve:
-    """For ``first`` < y <= ``last``, by EM. The mass of a range is put at its upper end."""
-    times = np.unique(last)
-    start, stop = np.searchsorted(times, first, side="right"), np.searchsorted(times, last) + 1
-    (start, stop), counts = np.unique([start, stop], axis=1, return_counts=True)
-    mass, size = np.full(len(times), 1 / len(times)), len(times) + 1
+def kaplan_meier(y: np.ndarray, event: np.ndarray, entry: np.ndarray | None = None) -> Curve:
+    """The product-limit curve, over the risk sets of `events_and_risk_sets`."""
+    times, events, at_risk = events_and_risk_sets(y, event, entry)
+    return Curve(times, np.cumprod(1 - events / at_risk))
+
+
+class _Ranges:
+    """The rows' ranges ``first`` < y <= ``last``, as runs of the rising ``times``."""
+
+    def __init__(self, times: np.ndarray, first: np.ndarray, last: np.ndarray) -> None:
+        ends = np.searchsorted(times, [first, last], side="right")
+        (self.start, self.stop), self.counts = np.unique(ends, axis=1, return_counts=True)
+
+    def slopes(self, below: np.ndarray) -> np.ndarray:
+        """The slope of the ranges' summed log probabilities in the mass at each time."""
+        share = self.counts / np.maximum(below[self.stop] - below[self.start], 1e-12)
+        opened, closed = (np.bincount(end, share, len(below)) for end in (self.start, self.stop))
+        return np.cumsum(opened - closed)[:-1].clip(0)
+
+
+def turnbull(first: np.ndarray, last: np.ndarray, low: Any = -np.inf, high: Any = np.inf) -> Curve:
+    """The likeliest curve for ``first`` < y <= ``last``, in rows seen only if low < y <= high.
+
+    It iterates the self-consistency equations. The mass of a range is put at its upper end.
+    """
+    first, last, low, high = np.broadcast_arrays(first, last, low, high)
+    first, last = np.maximum(first, low), np.minimum(last, high)
+    first, last, low, high = (values[first < last] for values in (first, last, low, high))
+    if not len(last):
+        return Curve(np.zeros(0), np.zeros(0))
+    # Mass may also lie just before an entry, where it costs that row nothing (Frydman, 1994).
+    times = np.unique(np.append(last, low[low > low.min()]))
+    recorded, kept = _Ranges(times, first, last), _Ranges(times, low, high)
+    mass = np.full(len(times), 1 / len(times))
     below = np.append(0, np.cumsum(mass))
     for _ in range(_STEPS):
-        share = counts / counts.sum() / np.maximum(below[stop] - below[start], 1e-300)
-        mass *= np.cumsum(np.bincount(start, share, size) - np.bincount(stop, share, size))[:-1]
+        mass *= recorded.slopes(below) / np.maximum(kept.slopes(below), 1e-6)
+        mass /= mass.sum()
         before, below = below, np.append(0, np.cumsum(mass))
         if np.abs(below - before).max() < _TOLERANCE:
             break

@@ -25,26 +25,44 @@ def _above(
 
 
 def concordance(
-    predicted: np.ndarray, first: np.ndarray, last: np.ndarray, weights: np.ndarray
+    predicted: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    weights: np.ndarray,
+    entry: np.ndarray | None = None,
 ) -> tuple[float, float]:
     """Harrell's C and its standard error, for responses with ``first`` < y <= ``last``."""
-    value, influence = concordance_and_influence(predicted, first, last, weights)
+    value, influence = concordance_and_influence(predicted, first, last, weights, entry)
     return value, np.sqrt(weights @ influence**2) / weights.sum()
 
 
 def concordance_and_influence(
-    predicted: np.ndarray, first: np.ndarray, last: np.ndarray, weights: np.ndarray
+    predicted: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    weights: np.ndarray,
+    entry: np.ndarray | None = None,
 ) -> tuple[float, np.ndarray]:
-    """Harrell's C, and for each row a value whose weighted mean has C's error, to first order."""
+    """Harrell's C, and for each row a value whose weighted mean has C's error, to first order.
+
+    A pair counts only if the later row's ``entry`` came before the earlier row's event: had it
+    not, the order would have been certain.
+    """
     rank = np.unique(predicted, return_inverse=True)[1]
-    first, last = np.unique([first, last], return_inverse=True)[1].reshape(2, -1)
+    entry = np.full(len(rank), -np.inf) if entry is None else entry
+    watched, late = entry < last, np.isfinite(entry).any()
+    times = [np.maximum(first, entry), last, entry]
+    first, last, entry = np.unique(times, return_inverse=True)[1].reshape(3, -1)
     top = max(first.max(), last.max())
-    later, earlier = (
-        _above(first, rank, weights, last),
-        _above(top - last, rank.max() - rank, weights, top - first),
-    )
-    pairs, right = later[0] + earlier[0], later[1] + earlier[1]
-    if not (total := weights @ pairs):
+
+    def ordered(start: np.ndarray) -> np.ndarray:
+        """For each row, the pairs with one ``last`` at most the other ``start``; and the right."""
+        later = _above(start, rank, weights * watched, last)
+        earlier = _above(top - last, rank.max() - rank, weights * watched, top - start)
+        return np.add(later, earlier) * watched
+
+    pairs, right = ordered(first) - (ordered(entry) if late else 0)
+    if (total := weights @ pairs) <= 1e-12 * weights.sum() ** 2 * late:
         return np.nan, np.full(len(rank), np.nan)
     value = weights @ right / total
     return value, 2 * (right - value * pairs) * weights.sum() / total

@@ -1,9 +1,4 @@
-"""Censor simulated responses as the observed ones were, and complete the observed ones.
-
-An uncensored row shows only that its limit lay beyond its value. So that limit is drawn from the
-Kaplan-Meier curve of the limits (Davison and Hinkley, 1997, section 3.5). Where all rows share one
-limit, as in a tobit model, every row gets just that.
-"""
+"""Censor simulated responses as the observed ones were, and say when each row was at risk."""
 
 from __future__ import annotations
 
@@ -12,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.analysis.product_limit import kaplan_meier
-from bayesreg.data.rows import LEAST, LOW, MOST, Rows
+from bayesreg.analysis.follow_up import draw_limits
+from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
 from bayesreg.model.families import Likelihood, inversion
 from bayesreg.model.families.base import Values, take
 from bayesreg.model.families.censoring import Censored
@@ -32,11 +27,19 @@ class Record(NamedTuple):
         y = rows.response
         return cls(y, rows.known.get(LEAST, y), rows.known.get(MOST, y))
 
+    def ends(self, family: Likelihood) -> tuple[np.ndarray, np.ndarray]:
+        """The (first, last) for which each response has first < y <= last."""
+        first, last = family.ends(self.least, self.most)
+        return np.where(first == last, np.nextafter(first, -np.inf), first), last
 
-def _limits(
-    y: np.ndarray, censored: np.ndarray, entry: np.ndarray | None, rng: np.random.Generator
-) -> np.ndarray:
-    return np.where(censored, y, kaplan_meier(y, censored, entry).draw(y, rng))
+
+def truncation(family: Likelihood, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The (entry, exit) for which each row is in the table only if entry < y <= exit."""
+    low, high = (
+        rows.known.get(k, np.full(len(rows), v)) for k, v in ((LOW, -np.inf), (HIGH, np.inf))
+    )
+    low = np.where(low > family.untruncated.support(rows.known)[0], low, -np.inf)
+    return family.ends(low, high)
 
 
 class Scheme:
@@ -54,10 +57,11 @@ class Scheme:
             self.low = self.high = y
             self.start = self.width = np.zeros(len(y))
             return
-        self.high, self.low = (
-            _limits(y, right, rows.known.get(LOW), rng),
-            -_limits(-np.where(right, y, most), left, None, rng),
-        )
+        dense = [columns.values for columns in rows.terms if columns.level is None]
+        levels = np.array([group.codes for group in rows.groups], int).reshape(-1, len(y)).T
+        by, entry = (np.hstack(dense), levels), truncation(family, rows)[0]
+        self.high = draw_limits(y, right, entry, *by, rng)
+        self.low = -draw_limits(-np.where(right, y, most), left, None, *by, rng)
         # A row that is open on one side is taken to have been watched as closely as some other.
         like = np.where(right | left, rng.choice(closed, len(y)), np.arange(len(y)))
         self.start, self.width = y, np.where(least < most, most - least + self.step, 0.0)[like]
@@ -80,8 +84,11 @@ class Scheme:
             inside, at = (at > 0) & (at < len(self.bands)), at.clip(1, len(self.bands) - 1)
             least = np.where(inside, self.bands[at - 1], least)
             most = np.where(inside, self.bands[at] - self.step, most)
-        least, right = np.maximum(least, self.floor), y >= self.high
+        right = y >= self.high
         left = (y <= self.low) & ~right
+        # An interval ends where a row would have been censored instead.
+        least = np.maximum(least, np.maximum(self.floor, self.low + self.step))
+        most = np.minimum(most, self.high - self.step)
         recorded = np.where(right, self.high, np.where(left, self.low, least))
         return Record(
             recorded,

@@ -13,6 +13,8 @@ from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.observation import Observation
+from bayesreg.data.rows import MU
+from bayesreg.model import censored_responses
 from bayesreg.model.recipe import Recipe
 from bayesreg.model.terms.group import levels_of
 
@@ -79,6 +81,8 @@ def check_observation(formula: Formula, observation: Observation) -> None:
 
 def check_rows(formula: Formula, recipe: Recipe, evaluate: Evaluator) -> None:
     """What only the columns' values show."""
+    if formula.parameter == MU and recipe.observation.censored:
+        censored_responses.check(formula, recipe.observation.censored, evaluate)
     for part in formula.further:
         check_rows(part, recipe, evaluate)
     groups = [group for group in recipe.groups if group.parameter == formula.parameter]

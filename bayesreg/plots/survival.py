@@ -8,10 +8,9 @@ import numpy as np
 
 from bayesreg.analysis.predictions import simulate
 from bayesreg.analysis.product_limit import Curve, kaplan_meier, turnbull
-from bayesreg.analysis.recording import Record, Scheme
+from bayesreg.analysis.recording import Record, Scheme, truncation
 from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_fraction
-from bayesreg.data.rows import LOW
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
@@ -24,12 +23,15 @@ if TYPE_CHECKING:
 
 _ROWS, _REPLICATES, _GRID, _TICKS = 5000, 200, 200, 300
 
+type Bounds = tuple[np.ndarray, np.ndarray]
 
-def _curve(family: Likelihood, record: Record, entry: np.ndarray | None, plain: bool) -> Curve:
-    if plain:
-        return kaplan_meier(record.y, record.least == record.most, entry)
-    first, last = family.ends(record.least, record.most)
-    return turnbull(np.where(first == last, np.nextafter(first, -np.inf), first), last)
+
+def _curve(family: Likelihood, record: Record, bounds: Bounds, right_only: bool) -> Curve:
+    if right_only:
+        # A count that is at least y is known to have outlasted only y - 1.
+        exact = record.least == record.most
+        return kaplan_meier(record.y - (family.discrete & ~exact), exact, bounds[0])
+    return turnbull(*record.ends(family), *bounds)
 
 
 def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -> Figure:
@@ -43,29 +45,31 @@ def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -
         )
     sample = spec.open(data).sample(by)
     rows, groups, names, sampled = selection.grouped_units(sample, by, _ROWS, seed)
-    observed, entry = Record.of(rows), rows.known.get(LOW)
+    observed, (entry, latest) = Record.of(rows), truncation(family, rows)
     predictor = Predictor(spec, thinned(posterior.flat, _REPLICATES), seed)
     replicates, rng = simulate(predictor, rows, "response"), np.random.default_rng([seed, 10])
     right_only = bool(((observed.least == observed.most) | np.isinf(observed.most)).all())
+    right_only = right_only and len(np.unique(latest)) == 1
     figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
     ends = np.append(observed.y, observed.most[np.isfinite(observed.most)])
     start = 0.0 if 0 <= ends.min() < 0.25 * ends.max() else ends.min() - 0.02 * np.ptp(ends)
     for k in np.unique(groups):
         own, colour = groups == k, f"C{k}"
-        record, late = Record._make(v[own] for v in observed), None if entry is None else entry[own]
+        record, bounds = Record._make(v[own] for v in observed), (entry[own], latest[own])
         last = np.where(np.isinf(record.most), record.y, record.most).max()
         grid = np.linspace(start, last, _GRID)
         grid = np.union1d(grid, np.unique(record.y)) if len(np.unique(record.y)) < _GRID else grid
         others = Scheme(family, rows.take(own), rng).record(replicates[:, own])
         heights = [
-            _curve(family, Record(*r), late, right_only).at(grid) for r in zip(*others, strict=True)
+            _curve(family, Record(*r), bounds, right_only).at(grid)
+            for r in zip(*others, strict=True)
         ]
         low, middle, high = np.quantile(heights, [(1 - prob) / 2, 0.5, (1 + prob) / 2], axis=0)
         ax.fill_between(
             grid, low, high, step="post", color=colour, alpha=0.2, lw=0, label="interval"
         )
         ax.step(grid, middle, "--", where="post", color=colour, linewidth=1, label="simulated")
-        curve = _curve(family, record, late, right_only)
+        curve = _curve(family, record, bounds, right_only)
         steps = np.concatenate([[start], curve.times[curve.times <= last], [last]])
         colour = "black" if by is None else colour
         ax.step(steps, curve.at(steps), where="post", color=colour, label="observed")

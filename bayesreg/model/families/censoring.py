@@ -11,7 +11,7 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.data.table import require
-from bayesreg.model.families import symbolic
+from bayesreg.model.families import censoring_mistakes, symbolic
 from bayesreg.model.families.base import SIDES, Case, Likelihood, Table, Values, Variation
 from bayesreg.model.families.wrapper import Wrapper
 
@@ -62,9 +62,10 @@ class Censored(Wrapper):
         return self.base.log_mass(*self.ends(values[LEAST], values[MOST]), values, self.case)
 
     def _off_the_edge(self, rows: Rows) -> Rows:
-        """An interval may start at zero, which has no log."""
-        edge = (rows.response <= self.support(rows.known)[0]) & np.isfinite(rows.known[MOST])
-        return replace(rows, y=np.where(edge, rows.known[MOST] / 2, rows.response))
+        """An interval may start at zero or just above, whose log says nothing of its scale."""
+        y, most = rows.response, rows.known[MOST]
+        edge = (y <= np.maximum(self.support(rows.known)[0], most / 1000)) & np.isfinite(most)
+        return replace(rows, y=np.where(edge, most / 2, y))
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
         right, left, closed = response.table.reduce("Counting censored rows", _tally, sum)
@@ -89,7 +90,7 @@ class Censored(Wrapper):
 
     def check_table(self, table: Table, name: str) -> None:
         self.base.check_table(table, name)
-        right, left, closed = _tally(table.sample_rows())
+        right, left, closed = _tally(rows := table.sample_rows())
         if not closed and table.costly:
             right, left, closed = table.reduce("Counting censored rows", _tally, sum)
         if not closed and not (right and left):
@@ -105,6 +106,7 @@ class Censored(Wrapper):
                 f"its scale. Model which side it lies on with br.logistic.",
                 DataWarning,
             )
+        censoring_mistakes.check(self, rows, name)
 
     def observation(self, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
         return symbolic.observation(self, values, rows)

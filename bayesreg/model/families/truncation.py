@@ -16,6 +16,9 @@ from bayesreg.model.families.base import ETA, SIDES, Case, Likelihood, Table, Va
 from bayesreg.model.families.wrapper import Wrapper
 
 _REJECTIONS = 8
+# A ratio of two probabilities whose logs are below this is lost to rounding, and can come out as 1
+# however far the response is from the bound. With this floor under the divisor it falls instead.
+_LEAST_LOG_TOTAL = -1e10
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Truncated(Wrapper):
         return self.base.log_mass(*self._ends(values), values, self.case)
 
     def of_case(self, y: Any, values: Values) -> Any:
-        return self.base.logpdf(y, values) - self._log_total(values)
+        return self.base.logpdf(y, values) - np.maximum(self._log_total(values), _LEAST_LOG_TOTAL)
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         density = super().logpdf(y, values)
@@ -71,7 +74,9 @@ class Truncated(Wrapper):
         first, last = self._ends(values)
         ends = (y, last) if upper else (first, y)
         sides = self.case and ((True, self.case[1]) if upper else (self.case[0], True))
-        return self.base.log_mass(*ends, values, sides) - self._log_total(values)
+        total = self._log_total(values)
+        total = np.maximum(total, _LEAST_LOG_TOTAL) if upper else total
+        return self.base.log_mass(*ends, values, sides) - total
 
     def check_known(self, known: Values, index: pd.Index) -> None:
         if (self.low is None and LOW not in known) or (self.high is None and HIGH not in known):
