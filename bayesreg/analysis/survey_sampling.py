@@ -145,13 +145,14 @@ class RowSampling:
         # A unit pulls the average towards itself by its share, which the stratum's mean partly
         # allows for already.
         of_strata = np.bincount(units.stratum, shares) / units.sizes
-        leverage = np.clip(of_units - of_strata[stratum], 0, 0.75)
+        leverage = np.clip(of_units - of_strata[stratum], 0, degrees.MOST_LEVERAGE)
         draws = self._draws(shares * deviations / np.sqrt(1 - leverage)[units.codes])
         noise = Noise.estimate(
             deviations / np.sqrt(shares @ deviations**2), np.ones(len(shares)), shares, units
         )
         variances = degrees.unit_variances(noise, shares, units, np.ones((len(shares), 1)))
-        count = degrees.satterthwaite(variances, units, (repeats * of_units) @ leverage)
+        sizes = repeats * of_units
+        count = degrees.satterthwaite(variances, sizes[:, None], units, sizes @ leverage)
         return draws * np.sqrt(degrees.student_factor(count))
 
     @single_threaded

@@ -5,7 +5,7 @@ This is the one place where a fit's draws do not target the density of its PyMC 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,31 +16,30 @@ from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.labels import label_of
 from bayesreg.data.survey import Sampled, unequal
-from bayesreg.inference import sandwich
 from bayesreg.inference.posterior import Posterior
+from bayesreg.inference.survey import weights as effective
+from bayesreg.inference.survey.sandwich import Adjustment, Sandwich
+from bayesreg.inference.survey.scores import layout_of
 from bayesreg.model import surveys
-from bayesreg.model.priors.layout import Layout
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 
 PREFIX = "The design-based spread"
-# With these many degrees of freedom, or clusters of equal weight, 90% intervals start to fail.
-_FEWEST_DEGREES, _FEWEST_EFFECTIVE = 20, 10
+# Below these degrees of freedom, or units of equal weight, skew can break the intervals.
+_FEWEST_DEGREES, _FEWEST_EFFECTIVE = 10, 5
+# The leverage at which a coefficient rests on about one cluster.
+_ALONE = 0.6
 _HALVINGS, _HELD_BACK = 8, 0.1
-_EFFICIENT, _LEVERAGE = 0.3, 0.2
-
-
-def _thin(layout: Layout, leverage: np.ndarray) -> list[str]:
-    """The coefficients and group effects that few clusters inform, the worst first."""
-    slots = layout.slots("coef", "effect")
-    slots = slots[np.argsort(-leverage[slots], kind="stable")]
-    return [layout.labels[slot] for slot in slots if leverage[slot] > _LEVERAGE]
+_EFFICIENT = 0.3
+# Effective weights have settled when a fit would change their logs by less than this, on average.
+_SETTLED, _MOST_FITS = 0.15, 3
 
 
 def _of_units(spec: Spec, units: Sampled, leverage: np.ndarray) -> Iterator[str]:
+    """What the user should know of the sampled units."""
     assert spec.recipe.survey is not None
     what, counts = "clusters" if spec.recipe.survey.clusters else "rows", spec.training.counts
-    count, strata = int(units.sizes.sum()), len(units.sizes)
+    count, strata = int(units.occupied.sum()), len(units.sizes)
     if len(lonely := units.strata[units.sizes == 1]):
         yield (
             f"{PREFIX} is a cautious guess, since a stratum with only one of the {what} cannot "
@@ -48,49 +47,31 @@ def _of_units(spec: Spec, units: Sampled, leverage: np.ndarray) -> Iterator[str]
             f"stratum."
         )
     totals = counts if units.cluster is None else np.bincount(units.cluster, counts)
-    effective = totals.sum() ** 2 / (totals @ totals)
-    advice = "so the intervals are noisy, and tend to be too narrow"
+    effective_count = totals.sum() ** 2 / (totals @ totals)
+    advice = (
+        f"so the intervals are wide, and hold only if the {what} vary in a roughly Gaussian way"
+    )
+    coefficients = spec.layout.slots("coef", "further")
     if (degrees := units.degrees) < _FEWEST_DEGREES:
         within = f" in {strata:,} strata, which leave {degrees:,} degrees of freedom" * (strata > 1)
-        unweighted = what == "clusters" and not unequal(counts)
-        other = " A group term for them, without clusters=, needs fewer." * unweighted
-        yield f"{PREFIX} rests on few {what}, only {count:,}{within}, {advice}.{other}"
-    elif effective < _FEWEST_EFFECTIVE and (units.cluster is not None or unequal(counts)):
+        yield f"{PREFIX} rests on few {what}, only {count:,}{within}, {advice}."
+    elif effective_count < _FEWEST_EFFECTIVE and (units.cluster is not None or unequal(counts)):
         yield (
             f"{PREFIX} rests on few {what}: the {count:,} are so unequal in weight that they count "
-            f"as {effective:.1f}, {advice}. Look at the heaviest."
+            f"as {effective_count:.1f}, {advice}. Look at the heaviest."
         )
-    elif units.cluster is not None and len(thin := _thin(spec.layout, leverage)):
+    elif units.cluster is not None and len(alone := coefficients[leverage[coefficients] > _ALONE]):
+        names = [spec.layout.labels[slot] for slot in alone[np.argsort(-leverage[alone])]]
         yield (
-            f"{PREFIX} of {listing(thin, 5)} rests on few clusters, about {1 / _LEVERAGE:.0f} or "
-            f"fewer, {advice}. Merge rare levels, or leave out a term that few clusters decide."
+            f"{PREFIX} of {listing(names, 5)} rests on few clusters, about one for each, so it is "
+            f"borrowed from how the other rows vary. Merge rare levels, or leave out a term that "
+            f"one cluster decides."
         )
-
-
-def _of_terms(spec: Spec, units: Sampled) -> Iterator[str]:
-    """The weights do not reach the prior of a group's effect, nor so what that prior centres on."""
-    rows = spec.training
-    if units.cluster is None or not unequal(rows.counts):
-        return
-    for term, columns in zip(spec.recipe.groups, rows.groups, strict=True):
-        if len(np.unique(columns.codes * len(rows) + units.cluster)) == len(term.levels):
-            yield (
-                f"{PREFIX} is around coefficients that the weights cannot correct, since each "
-                f"level of {term.name!r} lies in one cluster, and a group term counts its levels "
-                f"alike. Remove that term: clusters= allows for it."
-            )
-
-
-def _layout(spec: Spec, theta: np.ndarray) -> Layout:
-    """A parameter of the user's own family may take either sign, and is then moved as it is."""
-    layout = spec.layout
-    signed = {k: "identity" for k, slot in layout.scalars.items() if theta[:, slot].min() <= 0}
-    return replace(layout, ranges=layout.ranges | signed)
 
 
 def _inside(spec: Spec, theta: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, float]:
     """Move each draw, but less far if a prior would then rule it out; also the share of those."""
-    layout = _layout(spec, theta)
+    layout = layout_of(spec, theta)
     u = layout.unbounded(theta)
     result, left, shares = theta.copy(), np.arange(len(theta)), []
     for halving in range(_HALVINGS):
@@ -104,38 +85,66 @@ def _inside(spec: Spec, theta: np.ndarray, moves: np.ndarray) -> tuple[np.ndarra
     return result, shares[0]
 
 
-def _adjustment(posterior: Posterior, units: Sampled) -> sandwich.Adjustment:
-    spec, flat = posterior.spec, posterior.flat
-    try:
-        return sandwich.of(spec, _layout(spec, flat), flat, units)
-    except np.linalg.LinAlgError:
-        raise BayesRegError(
-            f"{PREFIX} cannot be found: it needs a posterior that is roughly Gaussian, and this "
-            f"one is flat or has several modes. Use a simpler model, firmer priors, or more draws."
-        ) from None
-
-
-def _powered(spec: Spec, power: float) -> Spec:
-    """The model with its likelihood raised to a power."""
-    rows = replace(spec.training, weights=power * spec.training.counts)
+def _weighted(spec: Spec, weights: np.ndarray) -> Spec:
+    """The model with each row's likelihood raised to another power."""
+    if np.array_equal(weights, spec.training.counts):
+        return spec
+    rows = replace(spec.training, weights=weights)
     return replace(spec, source=InMemory(spec.source.reader, spec.table, encoded=rows))
+
+
+type _Fitter = Callable[[np.ndarray], tuple[Posterior, Sandwich]]
+
+
+def _with_fixed_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, Adjustment]:
+    """Fit, and again at a higher power while the mean design effect is far below 1.
+
+    Weights that average 1 can hide most of what an oversampled group shows, such as the cases of a
+    rare disease. The prior and the skew of so few cases would then move the answer.
+    """
+    power, most = 1.0, 1 / weights.min()
+    while True:
+        posterior, sandwich = run(power * weights)
+        found = sandwich.adjustment()
+        if found.effect >= _EFFICIENT or power >= _EFFICIENT * most:
+            return posterior, found
+        power = min(power / max(found.effect, 1 / most), most)
+
+
+def _with_learned_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, Adjustment]:
+    """Fit, and again while the residuals call for other effective weights."""
+    for _ in range(_MOST_FITS):
+        posterior, sandwich = run(weights)
+        revised = sandwich.effective_weights()
+        if np.average(np.abs(np.log(revised / weights)), weights=weights) < _SETTLED:
+            break
+        weights = revised
+    return posterior, sandwich.adjustment()
 
 
 @single_threaded
 def fit(spec: Spec, method: str, **options: Any) -> Posterior:
     """Fit the pseudo-posterior, give it the spread that the design implies, and warn."""
-    units, power, most = surveys.units(spec), 1.0, 1 / spec.training.counts.min()
-    posterior = inference.run(spec, method, **options)
-    found = _adjustment(posterior, units)
-    # Weights that average 1 can hide most of what an oversampled group shows, such as the cases of
-    # a rare disease. The prior and the skew of so few cases would then move the answer.
-    while found.effect < _EFFICIENT and power < _EFFICIENT * most:
-        power = min(power / max(found.effect, 1 / most), most)
-        posterior = inference.run(_powered(spec, power), method, **options)
-        found = _adjustment(posterior, units)
+    units, weights = surveys.units(spec), spec.training.counts
+
+    def run(powers: np.ndarray) -> tuple[Posterior, Sandwich]:
+        posterior = inference.run(_weighted(spec, powers), method, **options)
+        return posterior, Sandwich(posterior.spec, posterior.flat, units, weights)
+
+    try:
+        if spec.hierarchical:
+            posterior, found = _with_learned_scales(run, effective.initial(spec, units))
+        else:
+            posterior, found = _with_fixed_scales(run, weights)
+    except np.linalg.LinAlgError:
+        raise BayesRegError(
+            f"{PREFIX} cannot be found: it needs a posterior that is roughly Gaussian, and this "
+            f"one is flat or has several modes. Use a simpler model, firmer priors, or more draws."
+        ) from None
+    power = float(posterior.spec.training.counts.sum() / weights.sum())
     flat, checks = posterior.flat, inference.announce(posterior).diagnostics
     theta, held = _inside(spec, flat, found.moves)
-    problems = [*_of_units(spec, units, found.leverage), *_of_terms(spec, units)]
+    problems = list(_of_units(spec, units, found.leverage))
     if held > _HELD_BACK:
         problems.append(
             f"{PREFIX} is rough, since it would take {held:.0%} of the draws past the bound of a "
@@ -147,7 +156,9 @@ def fit(spec: Spec, method: str, **options: Any) -> Posterior:
     with np.errstate(all="ignore"):
         ratios = theta[:, head].var(axis=0) / flat[:, head].var(axis=0) / power
     values = {"min_design_effect": float(ratios.min()), "max_design_effect": float(ratios.max())}
-    values |= {"likelihood_power": float(power)} if power > 1 else {}
+    values["min_degrees_of_freedom"] = float(np.nanmin(found.degrees[head]))
+    if power != 1:
+        values["likelihood_power"] = power
     return Posterior(
         spec,
         theta.reshape(posterior.theta.shape),

@@ -6,6 +6,7 @@ interval needs Student's quantile on few degrees of freedom (Bell and McCaffrey,
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,13 @@ from scipy import special
 
 from bayesreg.data.survey import Sampled
 from bayesreg.inference.survey.noise import Noise, ratio
-from bayesreg.inference.survey.scores import mapped
+from bayesreg.inference.survey.scores import CELLS, Columns, dense, mapped, row_blocks, variances_of
 from bayesreg.model import levels
+
+_MOST_PREDICTIONS = 48
+_STRAYS, _LEAST_KEPT = 2, 0.3
+# Past this leverage a residual says too little to be scaled up any further.
+MOST_LEVERAGE = 0.75
 
 
 def student_factor(degrees: Any) -> Any:
@@ -37,18 +43,107 @@ def unit_variances(
     return within + noise.cluster_variance * shifts**2
 
 
-def satterthwaite(variances: np.ndarray, units: Sampled, leverage: Any) -> np.ndarray:
-    """The degrees of freedom of each column of `unit_variances`.
+def satterthwaite(
+    variances: np.ndarray, curvatures: np.ndarray, units: Sampled, leverage: Any
+) -> np.ndarray:
+    """The degrees of freedom of each estimate. The first two arguments are units by estimates.
+
+    With a_c a unit's share of the variance, Satterthwaite's value is 1 / sum(a_c^2). Here it is
+    1 / sum(a_c h_c), with h_c the unit's share of the curvature. The two agree if the weights are
+    inverse variances. Under a survey's weights the first is too cautious, since a heavy unit's
+    error raises the estimated variance just when it moves the estimate.
 
     Each stratum's mean takes up one of its units, and the fit takes up the share ``leverage`` of
     those that are left.
     """
     stratum, repeats = units.per_unit()
     lost = (units.sizes / np.maximum(units.sizes - 1, 1))[stratum] / repeats
-    degrees = ratio(variances.sum(axis=0) ** 2, lost @ variances**2, np.inf) * np.maximum(
-        1 - leverage, 1e-3
+    curvatures = np.maximum(curvatures, 0)
+    totals = variances.sum(axis=0) * curvatures.sum(axis=0)
+    degrees = ratio(totals, lost @ (variances * curvatures), units.degrees)
+    return np.clip(degrees * (1 - leverage), 1, units.degrees)
+
+
+def _expected(
+    columns: Columns, noises: list[Noise], weights: np.ndarray, units: Sampled, steps: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Some of the ``steps`` at a time, with each unit's variance and curvature along them."""
+    adder = levels.spread_out(weights[:, None], units.codes).T
+    for at in row_blocks(steps.shape[1], len(weights) * len(noises)):
+        pairs = list(zip(noises, columns.moves(steps[:, at]), strict=True))
+        variances: Any = sum(unit_variances(own, weights, units, moves) for own, moves in pairs)
+        yield at, variances, adder @ sum(own.information[:, None] * m**2 for own, m in pairs)
+
+
+def of_clusters(
+    columns: Columns,
+    noises: list[Noise],
+    weights: np.ndarray,
+    units: Sampled,
+    steps: np.ndarray,
+    leverage: np.ndarray,
+) -> np.ndarray:
+    """The degrees of freedom of estimates whose errors are the gradient times each of ``steps``."""
+    parts = _expected(columns, noises, weights, units, steps)
+    return np.concatenate([satterthwaite(v, c, units, leverage[at]) for at, v, c in parts])
+
+
+def _winsorised(curvatures: np.ndarray, repeats: np.ndarray) -> np.ndarray:
+    """Rows by estimates: factors that bring the `_STRAYS` largest curvatures down to the next.
+
+    They are 1 if those rows hold nearly all of the curvature, and so are no strays.
+    """
+    each, count = curvatures / repeats[:, None], min(_STRAYS + 1, len(repeats))
+    top = np.argpartition(-each, count - 1, axis=0)[:count]
+    top = np.take_along_axis(top, np.argsort(-np.take_along_axis(each, top, 0), axis=0), 0)
+    rank = (np.cumsum(repeats[top], axis=0) <= _STRAYS).sum(axis=0, keepdims=True)
+    cap = np.take_along_axis(each, np.take_along_axis(top, rank.clip(max=count - 1), 0), 0)
+    factors = np.minimum(ratio(cap, each, 1.0), 1)
+    strays = (factors * curvatures).sum(axis=0) > _LEAST_KEPT * curvatures.sum(axis=0)
+    return np.where(strays, factors, 1.0)
+
+
+def of_rows(
+    columns: Columns,
+    noises: list[Noise],
+    weights: np.ndarray,
+    units: Sampled,
+    steps: np.ndarray,
+    covariance: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `of_clusters`, with the share of each estimate's variance that its residuals lack.
+
+    The rows that inform an estimate most are `_winsorised`. So a subgroup of few rows has few
+    degrees of freedom, while a stray value of a predictor among many rows leaves the standard
+    error near the one that survey software reports.
+    """
+    leverage: Any = sum(
+        weights / units.repeats * own.information * variances_of(x, covariance[part, part])
+        for own, x, part in zip(noises, columns.each, columns.parts, strict=True)
     )
-    return np.clip(degrees, 1, units.degrees)
+    degrees, lacking = np.empty((2, steps.shape[1]))
+    for at, variances, curvatures in _expected(columns, noises, weights, units, steps):
+        kept = _winsorised(curvatures, units.repeats)
+        variances, curvatures = kept * variances, kept * curvatures
+        absorbed = curvatures * kept * leverage[:, None]
+        lacking[at] = np.minimum(ratio(absorbed.sum(axis=0), curvatures.sum(axis=0)), MOST_LEVERAGE)
+        degrees[at] = satterthwaite(variances, curvatures, units, lacking[at])
+    return degrees, lacking
+
+
+def typical_predictions(x: Any, weights: np.ndarray, units: Sampled, covariance: np.ndarray) -> Any:
+    """Mean rows of the design matrix ``x``: of all rows first, and then of some units.
+
+    The units are picked in proportion to their leverage, so that a small subgroup has its share.
+    """
+    sums = levels.spread_out(weights[:, None], units.codes).T @ x
+    total = np.bincount(units.codes, weights)
+    leverage = ratio(variances_of(sums, covariance), total)
+    order = np.argsort(ratio(leverage, total), kind="stable")
+    count = int(np.clip(CELLS // len(weights), 4, _MOST_PREDICTIONS))
+    marks = (np.arange(count) + 0.5) / count * leverage.sum()
+    picked = order[np.searchsorted(np.cumsum(leverage[order]), marks).clip(max=len(order) - 1)]
+    return np.vstack([weights @ x, dense(sums[picked])])
 
 
 def widened(

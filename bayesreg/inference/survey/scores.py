@@ -173,7 +173,7 @@ class Columns:
         return np.array([(x[at] * steps[:, part]).sum(axis=1) for x, part in pairs])
 
 
-def variances(x: Any, covariance: np.ndarray) -> np.ndarray:
+def variances_of(x: Any, covariance: np.ndarray) -> np.ndarray:
     """The diagonal of ``x @ covariance @ x.T``, for a dense or sparse x."""
     blocks = (x[at] for at in row_blocks(*x.shape))
     return np.concatenate([(block * (block @ covariance)).sum(axis=1) for block in blocks])

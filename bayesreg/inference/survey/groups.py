@@ -1,0 +1,204 @@
+"""Group terms in a survey: the weight of each level, and the sds that the design implies.
+
+The fit used weights that were rescaled within each level, which leaves out how the levels differ
+in weight. Each level therefore counts by the mean weight of its rows in what the term's
+distribution is centred on, and in its sds, as in the multilevel pseudo-likelihood of Rabe-Hesketh
+and Skrondal (2006).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.data.rows import Columns as TermColumns
+from bayesreg.data.survey import Sampled
+from bayesreg.inference.survey.degrees import student_factor
+from bayesreg.inference.survey.noise import Noise, crossed, ratio
+from bayesreg.inference.survey.scores import Columns, positive_part
+from bayesreg.model.priors.effects import Effects, pairs
+from bayesreg.model.spec import Spec
+
+# The pooled working model counts as this many degrees of freedom of a level's own residuals.
+_POOLED_DEGREES = 10
+_GRID, _NOISE_NODES = 400, 9
+
+
+class Term(NamedTuple):
+    """A group term. ``at`` has the positions in z of its effects, as effects by levels.
+
+    ``weights`` are those of the levels, and average 1.
+    """
+
+    block: Effects
+    rows: TermColumns
+    at: np.ndarray
+    weights: np.ndarray
+    noise: Noise
+
+    def blocks_of(self, matrix: np.ndarray) -> np.ndarray:
+        """Levels by effects by effects: each level's own part of a matrix over z."""
+        return matrix[self.at.T[:, :, None], self.at.T[:, None, :]]
+
+    def trust(self, units: Sampled, weights: np.ndarray) -> np.ndarray:
+        """For each level, how far its own residuals count beside the pooled working model."""
+        cell, level = crossed(self.rows.codes, units.codes)
+        repeats = units.per_unit()[1][units.codes]
+        sizes = np.bincount(cell, weights * self.noise.information)
+        squares = sizes * np.bincount(cell, weights * self.noise.information / repeats)
+        degrees = ratio(np.bincount(level, sizes) ** 2, np.bincount(level, squares), 1.0) - 1
+        return np.maximum(degrees, 0) / (degrees + _POOLED_DEGREES)
+
+
+def terms_of(
+    spec: Spec, columns: Columns, noises: list[Noise], units: Sampled, weights: np.ndarray
+) -> Iterator[Term]:
+    """Each group term, under the survey's own ``weights``."""
+    for block, rows in zip(spec.effects, spec.training.groups, strict=True):
+        at = columns.positions(block.levelled).reshape(len(block.effects), -1)
+        means = np.bincount(rows.codes, weights) / np.bincount(rows.codes, units.repeats)
+        noise = noises[columns.names.index(block.parameter)]
+        yield Term(block, rows, at, means / means.mean(), noise)
+
+
+def within_levels(columns: Columns, curvature: np.ndarray) -> np.ndarray:
+    """A column for each fixed parameter: a step in it, and in the group effects that offset it.
+
+    What is left of a fixed column is its contrasts within the levels.
+    """
+    effects, basis = columns.is_effect, np.eye(len(curvature))[:, ~columns.is_effect]
+    if effects.any():
+        own = np.ix_(effects, effects)
+        # Crossed terms can stand in for each other, and a trace of their priors decides which does.
+        ridge = 1e-6 * min(np.trace(curvature[own]) / np.trace(columns.prior[own]), 1.0)
+        regular = curvature[own] + ridge * columns.prior[own]
+        basis[effects] = -np.linalg.solve(regular, curvature[np.ix_(effects, ~effects)])
+    return basis
+
+
+def shared_by_clusters(terms: list[Term], units: Sampled, pulls: np.ndarray) -> np.ndarray:
+    """What levels that share a cluster add to the covariance of the sum of ``pulls``.
+
+    ``pulls`` is z by fixed parameters. The prior takes levels to be independent, which those in
+    one cluster, such as the households of a village, are not.
+    """
+    nothing = np.zeros((pulls.shape[1],) * 2)
+    if units.cluster is None:
+        return nothing
+    totals, squares = np.zeros((units.cluster.max() + 1, pulls.shape[1])), nothing
+    for term in terms:
+        cluster = crossed(units.cluster, term.rows.codes)[1]
+        if len(cluster) > len(term.weights):
+            continue  # Its levels span clusters.
+        if len(term.weights) == len(totals):
+            return nothing  # This term is the clusters, so the model allows for them.
+        cluster[term.rows.codes] = units.cluster
+        own = pulls[term.at].sum(axis=0)
+        np.add.at(totals, cluster, own)
+        squares = squares + own.T @ own
+    stratum, sizes = units.per_unit()[0], units.sizes
+    sums = np.zeros((len(sizes), len(nothing)))
+    np.add.at(sums, stratum, totals)
+    factors = sizes / np.maximum(sizes - 1, 1)
+    between = totals.T * factors[stratum] @ totals - sums.T * (factors * (sizes > 1) / sizes) @ sums
+    return positive_part(student_factor(units.degrees) * between - squares)
+
+
+def _restricted_likelihood(
+    sds: np.ndarray, estimates: np.ndarray, noise: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The log-likelihood of each of ``sds``, given noisy effects with an unknown mean."""
+    variances = sds[:, None] ** 2 + noise
+    precision = weights / variances
+    total = precision.sum(axis=1)
+    residuals = estimates - (precision @ estimates / total)[:, None]
+    return -(np.log(variances) @ weights + np.vecdot(precision, residuals**2) + np.log(total)) / 2
+
+
+def _normal_scores(log_density: np.ndarray) -> np.ndarray:
+    """The standard normal quantile of each point of a grid, with its digits in both tails."""
+    log_density = log_density - special.logsumexp(log_density)
+
+    def tail(logs: np.ndarray) -> np.ndarray:
+        before = np.concatenate([[-np.inf], np.logaddexp.accumulate(logs)[:-1]])
+        return np.minimum(np.logaddexp(before, logs - np.log(2)), 0)
+
+    below, above = tail(log_density), tail(log_density[::-1])[::-1]
+    return np.where(below < above, special.ndtri_exp(below), -special.ndtri_exp(above))
+
+
+def _decorrelating(term: Term, information: np.ndarray) -> np.ndarray:
+    """The map from a level's effects to those of centred columns, where they are correlated."""
+    forward, values = np.eye(len(term.at)), term.rows.values
+    if len(term.block.correlations) and (values[:, 0] == 1).all():
+        forward[0] = information @ values / information.sum()
+    return forward
+
+
+def _with_sds(
+    term: Term, theta: np.ndarray, forward: np.ndarray, k: int, sds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The draws with other ``sds`` of the centred effect ``k``, and centring's log Jacobian."""
+    block, theta = term.block, theta.copy()
+    factor = forward @ block.covariance_factor(theta)
+    factor[:, k] *= (sds / np.linalg.norm(factor[:, k], axis=1))[:, None]
+    reported = np.linalg.inv(forward) @ factor
+    theta[:, block.sds] = lengths = np.linalg.norm(reported, axis=2)
+    for slot, (i, j) in zip(block.correlations, pairs(len(forward)), strict=False):
+        theta[:, slot] = np.vecdot(reported[:, i], reported[:, j]) / (lengths[:, i] * lengths[:, j])
+    return theta, len(forward) * np.log(np.linalg.norm(factor, axis=2) / lengths).sum(axis=1)
+
+
+def with_design_based_sds(
+    spec: Spec,
+    term: Term,
+    theta: np.ndarray,
+    effects: np.ndarray,
+    precision: np.ndarray,
+    excess: np.ndarray,
+) -> np.ndarray:
+    """The draws, with each sd of a term moved to the same quantile of its design-based posterior.
+
+    Each level gives a Gaussian estimate of its effect. The posterior of the sd is worked out twice
+    from those: with the noise that the fit assumed, and with the true noise and the levels'
+    weights. The draws are mapped from the first to the second, so they stay put if the design
+    changes nothing. ``effects`` is the mean of z given typical sds, ``precision`` is H + P, and
+    ``excess`` is J - H.
+    """
+    block, counts = term.block, spec.training.counts
+    forward = _decorrelating(term, counts * term.noise.information)
+    influence = forward @ np.linalg.inv(term.blocks_of(precision))
+    posterior = np.diagonal(influence @ forward.T, axis1=1, axis2=2).T
+    extra = np.vecdot(influence @ term.blocks_of(excess), influence).T
+    typical = np.linalg.norm(forward @ block.covariance_factor(theta).mean(axis=0), axis=1) ** 2
+    means, factors = forward @ effects[term.at], np.ones(1)
+    if degrees := term.noise.degrees:  # The noise of a cluster is itself an estimate.
+        factors = degrees / special.chdtri(degrees, (np.arange(_NOISE_NODES) + 0.5) / _NOISE_NODES)
+    for k, variance in enumerate(typical):
+        reliability = 1 - posterior[k] / variance
+        if (seen := reliability > 1e-9).sum() < 3:
+            continue
+        reliability, weights = reliability[seen], term.weights[seen]
+        estimates, assumed = means[k, seen] / reliability, posterior[k, seen] / reliability
+        true = np.maximum(assumed + extra[k, seen] / reliability**2, assumed / 100)
+        draws = np.linalg.norm(forward[k] @ block.covariance_factor(theta), axis=1)
+        grid = np.geomspace(draws.min() / 10, draws.max() * 10, _GRID)
+        # A middling draw, since the medians of several correlations need not be a valid matrix.
+        middle = theta[np.argsort(draws)[len(draws) // 2]]
+        points, jacobian = _with_sds(term, np.tile(middle, (_GRID, 1)), forward, k, grid)
+        with np.errstate(all="ignore"):
+            logs = spec.log_prior(points)[:, np.concatenate([block.sds, block.correlations])]
+        prior = logs.sum(axis=1) + jacobian + np.log(grid)
+        grid, prior = grid[np.isfinite(prior)], prior[np.isfinite(prior)]
+        before = _restricted_likelihood(grid, estimates, assumed, np.ones(len(weights)))
+        weights = weights * weights.sum() / (weights @ weights)
+        each = [_restricted_likelihood(grid, estimates, true * f, weights) for f in factors]
+        scores = np.interp(np.log(draws), np.log(grid), _normal_scores(prior + before))
+        after = _normal_scores(prior + special.logsumexp(each, axis=0))
+        theta = _with_sds(term, theta, forward, k, np.exp(np.interp(scores, after, np.log(grid))))[
+            0
+        ]
+    return theta

@@ -1,0 +1,269 @@
+"""The linear map that gives a pseudo-posterior the covariance that a survey's design implies.
+
+H is the curvature of the weighted likelihood, J the design's covariance of its gradient, and P the
+prior's precision. The draws have about the covariance (H + P)^-1, and get that matrix on both sides
+of J + P. So what the prior alone decides keeps its spread.
+
+With group terms the fit's weights were rescaled within each level. Contrasts within the levels go
+back to the survey's own weights, by one Newton step, so that slopes are still the population's.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from bayesreg.data.survey import Sampled
+from bayesreg.inference import prior_precision
+from bayesreg.inference.survey import degrees, groups, noise, scores
+from bayesreg.inference.survey import weights as effective
+from bayesreg.inference.survey.scores import mapped, positive_part
+from bayesreg.model.spec import Spec
+
+# Draws whose variance is this many times that from the curvature are not Gaussian.
+_EXCESS = 1.3
+_DRAWS_PER_PARAMETER = 50
+# The ridges of `degrees.widened`: coefficients get their degrees of freedom almost exactly.
+_COEFFICIENT_SLACK, _PREDICTION_SLACK = 0.005, 0.2
+_STEP = 1e-3
+
+
+class Adjustment(NamedTuple):
+    """What to add to each draw, on the unbounded scale, and the mean design ``effect``.
+
+    A slot's ``leverage`` is about one over the number of units that inform it. ``degrees`` has
+    the degrees of freedom of the slots that are not group effects, and NaN elsewhere.
+    """
+
+    moves: np.ndarray
+    effect: float
+    leverage: np.ndarray
+    degrees: np.ndarray
+
+
+class _Fixed(NamedTuple):
+    """J of the parameters that are not group effects, with their leverages and degrees."""
+
+    covariance: np.ndarray
+    bias: np.ndarray
+    leverage: np.ndarray
+    degrees: np.ndarray
+
+
+def _factor(precision: np.ndarray, z: np.ndarray, smooth: bool) -> np.ndarray:
+    """The Cholesky factor of H + P. Derivatives miss a kink, and the draws ``z`` then give it."""
+    with suppress(np.linalg.LinAlgError):
+        factor = np.linalg.cholesky(precision)
+        if smooth or np.linalg.svdvals(z @ factor).min() ** 2 > len(z) / _EXCESS:
+            return factor
+    if len(z) < _DRAWS_PER_PARAMETER * len(precision):
+        raise np.linalg.LinAlgError
+    return np.linalg.cholesky(np.linalg.inv(z.T @ z / len(z)))
+
+
+def _stretch(e: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The symmetric root of ``target``, less the identity, for the whitened draws ``e``.
+
+    That root mixes the parameters least, and is the same however they are coded. Where the data
+    only bound a parameter, as for a level with no events, its draws are wider than the curvature
+    says. That spread is the prior's, so it grows little, and is all but never taken away.
+    """
+    most = _EXCESS * (1 + np.sqrt(2 * len(target) / len(e))) ** 2  # Beyond Monte Carlo error.
+    part = mapped(e.T @ e / len(e), lambda variance: np.sqrt(most / np.maximum(variance, most)))
+    change, less = mapped(target, lambda size: np.sqrt(size) - 1), np.linalg.matrix_power(part, 4)
+    wider = positive_part(change)
+    return part @ wider @ part + less @ (change - wider) @ less
+
+
+class Sandwich:
+    """The parts of the adjustment for the draws ``theta`` of ``spec``.
+
+    ``weights`` are the survey's own, of which those in ``spec`` are a rescaling. Raises LinAlgError
+    where the posterior has no usable curvature.
+    """
+
+    def __init__(self, spec: Spec, theta: np.ndarray, units: Sampled, weights: np.ndarray) -> None:
+        self.spec, self.theta, self.units = spec, theta, units
+        self.layout, self.fitted = scores.layout_of(spec, theta), spec.training.counts
+        self.weights = weights * self.fitted.sum() / weights.sum()
+        self.u = self.layout.unbounded(theta)
+        self.columns = columns = scores.Columns(spec, self.layout, self.u)
+        self.z = columns.centred(self.u)
+        self.rows = scores.Gradients.of(spec, self.layout, columns, theta, (units, self.weights))
+        curvature = columns.gram(self.rows.information, self.fitted)
+        if not np.isfinite(curvature).all():
+            raise np.linalg.LinAlgError
+        self.factor = _factor(curvature + columns.prior, self.z, spec.family.smooth)
+        self.curvature = self.factor @ self.factor.T - columns.prior
+        self.noises = noise.of_predictors(spec, columns, self.rows, self.fitted, units)
+        self.excess = noise.excess(columns, self.rows, self.noises, self.fitted, units)
+
+    def effective_weights(self) -> np.ndarray:
+        """The weights under which the learned scales would see the true noise."""
+        parts = self.columns, self.noises, self.curvature, self.excess
+        return effective.revised(self.spec, self.units, *parts)
+
+    def _corrected(self, weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """J, with each unit's gradient corrected for its leverage."""
+        columns, units = self.columns, self.units
+        corrected = scores.corrected_for_leverage(columns, units, self.rows, weights, covariance)
+        return scores.between_units(columns, units, corrected)
+
+    def _probes(self, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The fixed parameters, then some predictions, as linear forms in z; and their ridges."""
+        columns, fixed = self.columns, ~self.columns.is_effect
+        parameters = linalg.solve_triangular(columns.r, np.eye(len(fixed)))[fixed]
+        first, curvature = columns.parts[0], self.weights * self.noises[0].information
+        own = fixed[first]
+        means = degrees.typical_predictions(
+            columns.each[0][:, own],
+            curvature,
+            self.units,
+            covariance[first, first][np.ix_(own, own)],
+        )
+        predictions = np.zeros((len(means), len(fixed)))
+        predictions[:, np.flatnonzero(own)] = means
+        slack = np.full(len(parameters) + len(means), _PREDICTION_SLACK)
+        slack[: len(parameters) + 1] = _COEFFICIENT_SLACK
+        return np.vstack([parameters, predictions])[:, fixed], slack
+
+    def _bias(self, excess: np.ndarray) -> np.ndarray:
+        """What the gradient of sigma and its like lacks, if the mean has ``excess`` variance.
+
+        A fitted mean absorbs some of the noise, and the posterior allows only for the part that
+        its own spread implies.
+        """
+        spec, layout, columns = self.spec, self.layout, self.columns
+        change = np.zeros_like(self.rows.scores)
+        if spec.family.categorical or not spec.family.smooth or len(change) == 1:
+            return columns.gradient(change)
+        first, centre = columns.parts[0], layout.bounded(self.u.mean(axis=0))[0]
+        variances = self.weights * scores.variances_of(columns.each[0], excess[first, first])
+        for k, name in list(enumerate(columns.names))[1:]:
+            above, below = (
+                scores.derivatives(spec, layout, centre, (name, step))[1][0][0]
+                for step in (_STEP, -_STEP)
+            )
+            change[k] = variances * np.nan_to_num((above - below) / (2 * _STEP), 0, 0, 0) / 2
+        return columns.gradient(change)
+
+    def _of_fixed(self, basis: np.ndarray, curvature: np.ndarray) -> _Fixed:
+        """``basis`` is from `groups.within_levels`, and ``curvature`` is H for ``self.weights``."""
+        columns, units, fixed = self.columns, self.units, ~self.columns.is_effect
+        covariance = np.linalg.inv(curvature + columns.prior)
+        # From here on the coordinates are those in which H + P of these parameters is the identity.
+        root = np.linalg.cholesky(covariance[np.ix_(fixed, fixed)])
+        steps = basis @ root
+        if units.cluster is None:  # Rows are corrected for their leverage estimate by estimate.
+            seen = scores.between_units(columns, units, self.weights * self.rows.scores)
+        else:
+            seen = self._corrected(self.weights, covariance)
+        seen = steps.T @ seen @ steps
+        leverage = steps.T @ self.rows.variation @ steps
+        # Residuals show nothing of what one unit alone decides, such as a level seen only there.
+        # The working model fills in the square of the leverage, which is what CR2 leaves out.
+        hidden = mapped(leverage, lambda own: np.sqrt(own * np.minimum(own, 1)))
+        excess = self.excess
+        if not fixed.all():
+            excess = noise.excess(columns, self.rows, self.noises, self.weights, units)
+        total = seen + hidden @ positive_part(np.eye(len(root)) + steps.T @ excess @ steps) @ hidden
+        forms, slack = self._probes(covariance)
+        probes = root.T @ forms.T
+        probes = noise.ratio(probes, np.linalg.norm(probes, axis=0))
+
+        def along(matrix: np.ndarray) -> np.ndarray:
+            return np.vecdot(probes, matrix @ probes, axis=0)
+
+        assumed = steps.T @ curvature @ steps
+        parts = columns, self.noises, self.weights, units, steps @ probes
+        from_residuals = noise.ratio(along(seen), along(total))
+        if units.cluster is None:
+            count, lacking = degrees.of_rows(*parts, covariance)
+            factors = np.maximum(from_residuals * degrees.student_factor(count) / (1 - lacking), 1)
+        else:
+            count = degrees.of_clusters(*parts, noise.ratio(along(leverage), along(assumed)))
+            factors = 1 + from_residuals * (degrees.student_factor(count) - 1)
+        back, own = np.linalg.inv(root), slice(len(root))
+        return _Fixed(
+            back.T @ degrees.widened(total, probes, factors, slack) @ back,
+            basis.T @ self._bias(steps @ (total - assumed) @ steps.T),
+            along(leverage)[own],
+            count[own],
+        )
+
+    def _of_effects(self, terms: list[groups.Term]) -> np.ndarray:
+        """J of the group effects: each level's own, shrunk towards the working model's."""
+        effects, trust = self.columns.is_effect, np.zeros(len(self.factor))
+        for term in terms:
+            trust[term.at] = term.trust(self.units, self.fitted)
+        covariance = linalg.cho_solve((self.factor, True), np.eye(len(trust)))
+        own, pooled = np.sqrt(trust), np.sqrt(1 - trust)
+        blend = np.outer(own, own) * self._corrected(self.fitted, covariance)
+        blend += np.outer(pooled, pooled) * (self.curvature + self.excess)
+        return degrees.student_factor(self.units.degrees) * blend[np.ix_(effects, effects)]
+
+    def _typical_effects(self, terms: list[groups.Term]) -> np.ndarray:
+        """The mean of each group effect given typical sds, as a vector over z."""
+        columns, means = self.columns, np.zeros(len(self.factor))
+        means[columns.is_effect] = self.u[:, columns.slots[columns.is_effect]].mean(axis=0)
+        gradient = columns.gradient(self.fitted * self.rows.scores) - columns.prior @ means
+        gradient += self.curvature @ self.rows.offset
+        for term in terms:
+            precision = term.blocks_of(self.curvature) + term.blocks_of(columns.prior)
+            means[term.at] += np.linalg.solve(precision, gradient[term.at].T[..., None])[..., 0].T
+        return means
+
+    def adjustment(self) -> Adjustment:
+        """Solve the estimating equations of the design, and find their solution's covariance.
+
+        Those of the group effects are the fit's own. That of a fixed parameter is its gradient
+        within the levels under the survey's weights, plus the pull of the priors, in which each
+        level counts by its weight. Without group terms that is simply the whole gradient.
+        """
+        spec, columns, units = self.spec, self.columns, self.units
+        effects, fixed, size = columns.is_effect, ~columns.is_effect, len(self.factor)
+        terms = list(groups.terms_of(spec, columns, self.noises, units, self.weights))
+        basis, difference = (
+            groups.within_levels(columns, self.curvature),
+            self.weights - self.fitted,
+        )
+        reweighted = columns.gram(self.rows.information, difference) if terms else 0
+        found = self._of_fixed(basis, self.curvature + reweighted)
+        # The equations are J-noise + `mixing` @ (the prior's gradient), and fall by `jacobian`.
+        meat, mixing, prior = np.zeros((size, size)), np.eye(size), columns.prior.copy()
+        jacobian, residual, theta = self.curvature.copy(), np.zeros(size), self.theta
+        meat[np.ix_(fixed, fixed)], residual[fixed] = found.covariance, found.bias
+        if terms:
+            means, level_weights = self._typical_effects(terms), np.zeros(size)
+            for term in terms:
+                parts = means, self.curvature + columns.prior, self.excess
+                theta = groups.with_design_based_sds(spec, term, theta, *parts)
+                level_weights[term.at] = term.weights
+            u, slots = self.layout.unbounded(theta), columns.slots[effects]
+            root = prior_precision.root(spec, self.layout, u, slots)
+            prior[np.ix_(effects, effects)] = root.T @ root
+            mixing[fixed] += basis.T * level_weights
+            jacobian[fixed] = basis.T @ (self.curvature + reweighted)
+            pull, old_pull = -prior @ means, -columns.prior @ means
+            gradient = columns.gradient(difference * self.rows.scores)
+            gradient += reweighted @ self.rows.offset + level_weights * pull - old_pull
+            residual[fixed] += basis.T @ gradient
+            residual[effects] = (pull - old_pull)[effects]
+            meat[np.ix_(effects, effects)] = self._of_effects(terms)
+            pulls = basis * (level_weights * pull)[:, None]
+            meat[np.ix_(fixed, fixed)] += groups.shared_by_clusters(terms, units, pulls)
+        influence = self.factor.T @ np.linalg.inv(jacobian + mixing @ prior)
+        of_data = influence @ meat @ influence.T
+        of_prior = influence @ mixing @ prior @ (influence @ mixing).T
+        e, moves = self.z @ self.factor, self.layout.unbounded(theta) - self.u
+        back = linalg.solve_triangular(self.factor.T @ columns.r, np.eye(size))
+        moves[:, columns.slots] = (
+            e @ _stretch(e, of_data + of_prior) + influence @ residual
+        ) @ back.T
+        leverage, count = np.zeros(self.u.shape[1]), np.full(self.u.shape[1], np.nan)
+        leverage[columns.slots[fixed]], count[columns.slots[fixed]] = found.leverage, found.degrees
+        effect = np.trace(of_data) / max(size - np.trace(of_prior), 1e-9)
+        return Adjustment(moves, effect, leverage, count)

@@ -1,0 +1,83 @@
+"""Weights under which a learned scale is not misled by a survey's design.
+
+A group sd, or a smooth's, is learned from how far the estimates of its coefficients spread beyond
+their noise. The likelihood takes that noise to be 1 / H, while under unequal weights or clusters it
+is J / H^2. The difference would pass for real variation. So the weights are rescaled until J = H
+for each level of a group term, which is method 1 of Pfeffermann et al. (1998) extended to clusters.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import linalg
+
+from bayesreg.data.survey import Sampled
+from bayesreg.inference.survey.noise import Noise
+from bayesreg.inference.survey.scores import Columns
+from bayesreg.model.priors.effects import Effects
+from bayesreg.model.spec import Spec
+
+_ROUNDS = 4
+
+
+def _by_levels(spec: Spec, units: Sampled, noises: dict[str, Noise]) -> np.ndarray:
+    """The training weights, divided by each level's design effect, for each term in turn."""
+    weights, terms = spec.training.counts, sorted(spec.training.groups, key=lambda t: t.codes.max())
+
+    def effects(weights: np.ndarray, k: int) -> np.ndarray:
+        term = terms[k]
+        found = noises[term.parameter].design_effects(weights, units, term.codes, term.values[:, 0])
+        return np.where(found > 0, found, 1.0)
+
+    for k in [*range(len(terms))] * (_ROUNDS if terms[1:] else 1):
+        weights = weights / effects(weights, k)[terms[k].codes]
+    # Terms may disagree. The weights then suit the noisiest, so that no variation is invented.
+    return weights / max(effects(weights, k).mean() for k in range(len(terms)))
+
+
+def initial(spec: Spec, units: Sampled) -> np.ndarray:
+    """Before any fit: as if all rows were independent and equally informative."""
+    weights = spec.training.counts
+    if not spec.training.groups:
+        return weights * weights.sum() / (weights @ (weights / units.repeats))
+    alike = Noise(np.ones(len(weights)))
+    return _by_levels(spec, units, dict.fromkeys(spec.training.parameters, alike))
+
+
+def _of_shrunken_terms(
+    spec: Spec, columns: Columns, curvature: np.ndarray, excess: np.ndarray
+) -> list[float]:
+    """The design effect of each smooth and each set of coefficients with a learned scale.
+
+    It is the true noise in their estimates over the assumed noise, in the prior's metric.
+    """
+    learned = (b.slots for b in spec.blocks if b.hierarchical and not isinstance(b, Effects))
+    every = [columns.positions(slots[np.isin(slots, columns.slots)]) for slots in learned]
+    if not (every := [at for at in every if len(at)]):
+        return []
+    influence = linalg.solve_triangular(columns.r, np.linalg.inv(curvature + columns.prior))
+    effects = []
+    for at in every:
+        own = influence[at] * np.sqrt(columns.prior_diagonal[at, None])
+        if (assumed := np.sum(own @ curvature * own)) > 0:
+            effects.append(float(1 + np.sum(own @ excess * own) / assumed))
+    return effects
+
+
+def revised(
+    spec: Spec,
+    units: Sampled,
+    columns: Columns,
+    noises: list[Noise],
+    curvature: np.ndarray,
+    excess: np.ndarray,
+) -> np.ndarray:
+    """After a fit under the weights of ``spec``. ``excess`` is the working model's J less H."""
+    weights, effects = spec.training.counts, _of_shrunken_terms(spec, columns, curvature, excess)
+    if spec.training.groups:
+        new = _by_levels(spec, units, dict(zip(columns.names, noises, strict=True)))
+        weights = new / max([1.0, *(effect * new.sum() / weights.sum() for effect in effects)])
+    elif max(effects, default=0) > 0:
+        weights = weights / max(effects)
+    # The lightest row may count as one observation, but no more.
+    return weights / max((weights / units.repeats).min(), 1.0)
