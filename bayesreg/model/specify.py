@@ -14,7 +14,7 @@ from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import is_dask
 from bayesreg.data.rows import MU
 from bayesreg.data.table import dates_as_text, select
-from bayesreg.model import families, identifiability, learning, surveys
+from bayesreg.model import dialects, exposures, families, identifiability, learning, surveys
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors.keys import Chosen, normalise
 from bayesreg.model.priors.scales import Scales, scales_of, with_centring
@@ -35,9 +35,11 @@ def family_of(family: Any, link: str | None, sigma: Any, trials: Any) -> tuple[L
     """The likelihood, and its known quantity as (role, value) or None."""
     likelihood = families.get(family, link, None if sigma is None else "sigma")
     if (likelihood.requires == "trials") != (trials is not None):
+        hint = " For one outcome a row, as in R's binomial(), pass family='bernoulli'."
         raise BayesRegError(
             f"trials= goes with family='binomial' or 'betabinomial', and those need it; got "
             f"family={likelihood.name!r} {'without' if trials is None else 'with'} trials=."
+            f"{hint if likelihood.name == 'binomial' else ''}"
         )
     return likelihood, likelihood.known and (likelihood.known, trials if sigma is None else sigma)
 
@@ -54,6 +56,8 @@ def _checked(
 ) -> Spec:
     recipe, family = source.reader.recipe, source.reader.family
     _check_size(recipe, source.moments)
+    if scales is None:  # A new model, and not one on other rows.
+        exposures.check(source if isinstance(source, InMemory) else source.subsample)
     family.check_table(source, recipe.response.text)
     intercepts = {name: design.intercept for name, design in recipe.designs.items()}
     if scales is None:
@@ -66,6 +70,7 @@ def _checked(
 
 
 @single_threaded
+@dialects.advising
 def build(
     first: Any,
     second: Any,
