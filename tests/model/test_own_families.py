@@ -243,6 +243,42 @@ def test_a_mean_that_does_not_exist_is_not_given():
     assert result["upper"].notna().all()
 
 
+def half_cauchy(mu, s):
+    return pm.HalfCauchy.dist(mu * s)
+
+
+# PyMC's name, its arguments, and whether there is a mean at s = 0.8 and at s = 3.
+TAILS = {
+    "half-cauchy": ("HalfCauchy", lambda mu, s: {"beta": mu * s}, [False, False]),
+    "half-t": ("HalfStudentT", lambda mu, s: {"nu": s, "sigma": mu}, [False, True]),
+    "t": ("StudentT", lambda mu, s: {"nu": s, "mu": mu}, [False, True]),
+    "pareto": ("Pareto", lambda mu, s: {"alpha": s, "m": mu}, [False, True]),
+    "inverse gamma": ("InverseGamma", lambda mu, s: {"alpha": s, "beta": mu}, [False, True]),
+    "mixture of t": (
+        "Mixture",
+        lambda mu, s: {
+            "w": [0.5, 0.5],
+            "comp_dists": pm.StudentT.dist(nu=s[:, None], mu=stacked(mu, -mu)),
+        },
+        [False, True],
+    ),
+    "cut below": ("Truncated", wrapped(half_cauchy, lower=1), [False, False]),
+    "cut above": ("Truncated", wrapped(half_cauchy, upper=9), [True, True]),
+    "censored below": ("Censored", wrapped(half_cauchy, lower=1), [False, False]),
+    "cauchy cut above": ("Censored", wrapped(pm.Cauchy.dist, upper=9), [False, False]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*too heavy for y to have a mean")
+@pytest.mark.parametrize("name", TAILS)
+def test_only_light_tails_have_a_mean(name):
+    dist, arguments, expected = TAILS[name]
+    family = br.Family(name, dist=dist, arguments=arguments, link="log", priors={"s": SHARE})
+    mean = family.expectation({ETA: 0.3, "s": np.array([0.8, 3.0])})
+    assert np.isfinite(mean).tolist() == expected
+    assert np.isnan(mean).tolist() == [not exists for exists in expected]
+
+
 @pytest.mark.parametrize("name", ["zero-inflated poisson", "hurdle gamma", "tobit", "weibull"])
 def test_an_invalid_parameter_spoils_only_its_own_case(name):
     family = family_of(name)

@@ -25,6 +25,8 @@ _HAS_MEAN: dict[str, Callable[..., Any]] = {
     "t": lambda nu, *_: nu > 1,
     "skewstudentt": lambda a, b, *_: (a > 0.5) & (b > 0.5),
 }
+# Two values so far out that a tail which falls as a power of y has reached that power.
+_FAR = (1e30, 1e60)
 
 
 def _conditions(value: Any) -> list[Any]:
@@ -166,17 +168,37 @@ class Law:
             return integrals.by_summing(lambda y, at: density(y, *cases[:, at])[0], *ends)
         return integrals.by_quadrature(lambda nodes: density(nodes, *cases), *ends)
 
+    @cached_property
+    def _log_density(self) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        y = pt.dvector()
+        return self._function([pm.logp(self.rv, y, warn_rvs=False)], y)
+
+    def _is_heavy(self, cases: np.ndarray, side: int) -> np.ndarray:
+        """Whether the left (-1) or right (+1) tail falls no faster than 1 / y^2, so has no mean."""
+        if self.discrete:
+            return np.zeros(cases.shape[1], dtype=bool)
+        near, far = (self._log_density(np.full(cases.shape[1], side * y), *cases)[0] for y in _FAR)
+        return (far - near) / np.log(_FAR[1] / _FAR[0]) > -2 - 1e-9
+
     def has_mean(self, cases: np.ndarray) -> np.ndarray:
         """Whether the tails are light enough for a mean."""
         if self.name in _HAS_MEAN:
             return _HAS_MEAN[self.name](*self._parameters(*cases))
-        return ~np.isnan(self._mean(*cases)[0] if self._mean else cases[0])
+        # A mixture's formula averages the means of its parts, be they ones that do not exist.
+        if self._mean and not _is_mixture(self.rv):
+            return ~np.isnan(self._mean(*cases)[0])
+        return ~(np.isnan(cases[0]) | self._is_heavy(cases, -1) | self._is_heavy(cases, 1))
 
     def bounded(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
         """Whether there is a mean between these bounds."""
-        # Every one-sided distribution with a heavy tail has it on the right.
-        closed = np.isfinite(low) | (self.name not in ("cauchy", *_HAS_MEAN))
-        return self.has_mean(cases) | (np.isfinite(high) & closed)
+        exists = self.has_mean(cases)
+        if exists.all() or not (np.isfinite(low) | np.isfinite(high)).any():
+            return exists
+        left = np.isfinite(low) | ~self._is_heavy(cases, -1)
+        return exists | (left & (np.isfinite(high) | ~self._is_heavy(cases, 1)))
 
     def mean(self, cases: np.ndarray) -> np.ndarray:
         """E[Y], which is NaN where it does not exist."""
@@ -333,6 +355,12 @@ class _Truncated(_Bounded):
         return draws
 
 
+def _is_mixture(rv: Any) -> bool:
+    import pymc as pm
+
+    return isinstance(rv.owner.op, pm.distributions.mixture._BaseMixtureRV)
+
+
 def law_of(rv: Any, inputs: Sequence[Any]) -> Law:
     """Take apart a PyMC variable whose parameters come from the vectors ``inputs``."""
     import pymc as pm
@@ -346,6 +374,6 @@ def law_of(rv: Any, inputs: Sequence[Any]) -> Law:
         return _Truncated(rv, inputs, pm.Normal.dist(*operands[-4:-2]))
     if isinstance(op, pm.DiracDelta.rv_type):
         return _Point(rv, inputs)
-    if isinstance(op, pm.distributions.mixture._BaseMixtureRV) and len(operands) > 3:
+    if _is_mixture(rv) and len(operands) > 3:
         return _Mixture(rv, inputs)
     return Law(rv, inputs)
