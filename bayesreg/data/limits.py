@@ -30,6 +30,14 @@ def enforce(size: float, limit: int, what: str, remedy: str) -> None:
         raise BayesRegError(f"{what} comes to {shown}; the limit is {limit:,}. {remedy}")
 
 
+def enforce_levels(rows: int, columns: int, levels: int) -> None:
+    """Refuse a categorical model that is too large; each of its ``levels`` has all the columns."""
+    remedy = "Merge levels of the response, or use a group term (1 | g) for a factor with many."
+    what = f"The number of design columns, {columns:,} for each of {levels} levels but the first,"
+    enforce((levels - 1) * columns, COLUMNS, what, remedy)
+    enforce_design(rows, (levels - 1) * columns)
+
+
 def enforce_design(rows: int, columns: int) -> None:
     """Refuse a design matrix that is too wide or too large."""
     remedy = "Use fewer terms, or a group term (1 | g) for a factor with many levels."
