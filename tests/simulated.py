@@ -103,7 +103,7 @@ def grid_posterior(log_density, *axes):
 
 def assert_same_posterior(fit, other):
     """Means and the ends of intervals agree within Monte Carlo error, however many there are."""
-    ours, theirs = (each.idata["posterior"].dataset for each in (fit, other))
+    ours, theirs = (each.to_arviz()["posterior"].dataset for each in (fit, other))
     limit = stats.norm.isf(1e-4 / (6 * len(fit.summary())))
     for method, prob in (("mean", None), ("quantile", 0.05), ("quantile", 0.95)):
         for name in ours.data_vars:

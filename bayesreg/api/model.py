@@ -126,7 +126,9 @@ class Model(Card):
     def to_pymc(self) -> pm.Model:
         """Build the plain PyMC model, which defines the posterior that every method targets.
 
-        For a survey that is the weighted pseudo-posterior, before its spread is adjusted.
+        For a survey that is the weighted pseudo-posterior, before its spread is adjusted. PyMC's
+        own functions take it with a fit's ``idata``, as in
+        ``pm.sample_posterior_predictive(fit.idata, model=fit.model.to_pymc())``.
 
         Returns
         -------

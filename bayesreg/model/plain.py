@@ -10,6 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.data.row_labels import obs_labels
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA
@@ -118,7 +119,7 @@ def _values(spec: Spec, rows: Rows) -> dict[str, Any]:
 def build(spec: Spec) -> pm.Model:
     """Emit the model."""
     rows, family = spec.training, spec.family
-    with pm.Model(model=None, coords={"obs": np.arange(len(rows))}) as model:
+    with pm.Model(model=None, coords={"obs": obs_labels(rows.index)}) as model:
         add_priors(spec)
         dist, arguments = family.observation(_values(spec, rows), rows)
         observed = rows.response.astype(np.int64 if family.discrete else float)

@@ -8,26 +8,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesreg.data.row_labels import obs_labels
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.priors.layout import Layout
+from bayesreg.storage import constant_data
 
 SAMPLE = ("chain", "draw")
 
 
 def _sample_coords(shape: tuple[int, ...]) -> dict[str, Any]:
     return {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
-
-
-def obs_labels(index: pd.Index) -> np.ndarray:
-    """The table's own index where netCDF and ArviZ can hold it, otherwise positions."""
-    simple = index.inferred_type in ("integer", "string", "floating")
-    simple = simple and index.is_unique and not index.hasnans
-    return (
-        np.array(index.tolist() if index.dtype == object else index)
-        if simple
-        else np.arange(len(index))
-    )
 
 
 def parameters(layout: Layout, theta: np.ndarray) -> xr.Dataset:
@@ -73,7 +64,26 @@ def groups(posterior: Posterior) -> dict[str, xr.Dataset]:
         by_name["sample_stats"] = xr.Dataset(stats, _sample_coords(posterior.shape))
     if spec.rows is not None:
         by_name["observed_data"] = observed(spec.rows, spec.family.discrete)
-        if spec.rows.weights is not None:
-            weights = {"weights": ("obs", spec.rows.weights.copy())}
-            by_name["constant_data"] = xr.Dataset(weights, by_name["observed_data"].coords)
+        by_name |= constant_data.of_rows(spec.rows, by_name["observed_data"])
     return by_name
+
+
+def for_pymc(posterior: Posterior) -> xr.DataTree:
+    """The light groups, with every free variable of the plain model in ``posterior``.
+
+    PyMC's functions read only a model's free variables from a trace. They draw a missing one from
+    its prior, and compute ``coef`` and the group effects anew from that.
+    """
+    by_name, coords, variables = groups(posterior), {}, {}
+    for block in posterior.spec.blocks:
+        for name, values, dim in block.plain_draws(posterior.flat):
+            if name in by_name["posterior"]:
+                continue
+            # PyMC names the axes of a variable without dims in this way.
+            dims = [dim[0]] if dim else [f"{name}_dim_{k}" for k in range(values.ndim - 1)]
+            by_chain = values.reshape(*posterior.shape, *values.shape[1:]).copy()
+            variables[name] = (*SAMPLE, *dims), by_chain
+            if dim:
+                coords[dim[0]] = list(dim[1])
+    by_name["posterior"].update(xr.Dataset(variables, coords))
+    return xr.DataTree.from_dict(by_name)

@@ -31,7 +31,7 @@ def assert_calibrated(model, data, source=None, observe=lambda data, run: data):
             if not re.search("in every row|Every row", str(error)):
                 raise
             continue
-        tree = again.fit(draws=5 * KEPT, chains=1, seed=run).idata
+        tree = again.fit(draws=5 * KEPT, chains=1, seed=run).to_arviz()
         below = [
             (draws.values[0, ::5] < prior[name].values[0, run]).sum(axis=0)
             for name, draws in tree["posterior"].data_vars.items()
