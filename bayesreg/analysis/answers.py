@@ -7,19 +7,25 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import monte_carlo
+from bayesreg.analysis import heavy_tails, monte_carlo
 from bayesreg.analysis.estimates import interval
 from bayesreg.analysis.predictions import Question, crossed
 from bayesreg.inference.posterior import Posterior
 
 
 class Answers(NamedTuple):
-    """``values`` are draws by the rows of ``index``; ``shape`` is (chains, draws)."""
+    """``values`` are draws by the rows of ``index``; ``shape`` is (chains, draws).
+
+    ``estimand`` says in a sentence what they estimate. If they are ``unbounded``, they grow
+    exponentially with the sd of some group effects.
+    """
 
     values: np.ndarray
     index: pd.Index
     shape: tuple[int, int]
     new_levels: dict[str, list[str]]
+    estimand: str
+    unbounded: bool
 
     @classmethod
     def of(
@@ -28,6 +34,8 @@ class Answers(NamedTuple):
         values: np.ndarray,
         axes: list[pd.Index | None],
         new_levels: dict[str, list[str]],
+        estimand: str,
+        unbounded: bool,
     ) -> Answers:
         """``values`` run over those ``axes`` that exist, over any categories, and over draws."""
         first, *rest = (
@@ -35,14 +43,37 @@ class Answers(NamedTuple):
         )
         for axis in rest:
             first = crossed(first, axis)
-        return cls(values.reshape(len(first), -1).T, first, posterior.shape, new_levels)
+        draws = values.reshape(len(first), -1).T
+        return cls(draws, first, posterior.shape, new_levels, estimand, unbounded)
 
     def draws(self) -> pd.DataFrame:
         """A row per draw."""
-        return pd.DataFrame(self.values, columns=self.index)
+        draws = pd.DataFrame(self.values, columns=self.index)
+        draws.attrs["estimand"] = self.estimand
+        return draws
 
     def table(self, prob: float) -> pd.DataFrame:
         """Mean, sd and interval, with Monte Carlo errors."""
-        table = pd.DataFrame(interval(self.values, prob), self.index)
+        with np.errstate(over="ignore", invalid="ignore"):
+            table = pd.DataFrame(interval(self.values, prob), self.index)
+        table.attrs["estimand"] = self.estimand
         table.attrs |= {"new_levels": self.new_levels} if self.new_levels else {}
-        return monte_carlo.of_means(table, self.values, self.shape)
+        table = monte_carlo.of_means(table, self.values, self.shape)
+        return self._steadied(table) if self.unbounded else table
+
+    def _steadied(self, table: pd.DataFrame) -> pd.DataFrame:
+        """With robust summaries in the rows whose mean is decided by a few draws."""
+        centres, unstable = heavy_tails.centre(self.values.T)
+        if not unstable.any():
+            return table
+        draws, labels = self.values.T[unstable], list(self.index[unstable])
+        table.loc[unstable, "mean"] = centres[unstable]
+        table.loc[unstable, "sd"] = heavy_tails.robust_sd(draws)
+        for label, own in zip(labels, draws, strict=True):
+            bounded = own.clip(*np.quantile(own, [0.01, 0.99]))
+            table.attrs["mcse"][label] = monte_carlo.error(
+                bounded, self.shape, "quantile", prob=0.5
+            )
+        table.attrs["medians"] = labels
+        heavy_tails.announce(labels)
+        return table

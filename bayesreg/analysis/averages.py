@@ -14,43 +14,24 @@ import pandas as pd
 from numpy.polynomial import chebyshev
 
 from bayesreg.analysis import slopes
+from bayesreg.analysis.estimand import Estimand
 from bayesreg.analysis.population import Population
 from bayesreg.base import threads
-from bayesreg.base.errors import EstimateWarning, warn
+from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.rows import MU, Columns, Rows
 from bayesreg.inference.narrow import TOLERANCE
+from bayesreg.inference.population_prediction import PopulationPredictor
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.prediction import Predictor
 from bayesreg.model import predictors
-from bayesreg.model.families import links
-from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.families.base import Values
 from bayesreg.model.recipe import Only
 
-_STEP = 1e-5
 # The most cells of changed columns that are held at once.
 _HELD_CELLS = 1 << 24
 _NODES = 24
-_UNSEEN = 0.25
 # On fewer rows a short cut costs more than it saves.
 _FEWEST_SHORTENED = 2000
-
-
-def caution(posterior: Posterior, what: str) -> None:
-    """Warn if much of the response lies beyond every row's follow-up."""
-    spec, rows = posterior.spec, posterior.spec.rows
-    if not spec.family.censored or rows is None:
-        return
-    last, rows = rows.response.max(), rows.take(slice(None, None, len(rows) // 2000 + 1))
-    values = Predictor(spec, np.median(posterior.flat, axis=0)[None]).values(rows)
-    beyond = np.exp(spec.family.log_beyond(last, values, True))[:, 0]
-    if (share := np.average(beyond, weights=rows.counts)) > _UNSEEN:
-        other = "time_ratios() or survival()" if spec.family.accelerated else "survival()"
-        warn(
-            f"The model puts {share:.0%} of the response above {last:g}, the largest value on "
-            f"record, so {what} its mean rest on the shape assumed for that tail. Use {other}.",
-            EstimateWarning,
-        )
 
 
 def _trimmed(rows: Rows) -> Rows:
@@ -65,23 +46,35 @@ def _trimmed(rows: Rows) -> Rows:
     return replace(rows, terms=tuple(map(trim, rows.terms)))
 
 
+def _varies(change: Rows) -> bool:
+    """Whether a change must be taken row by row."""
+    return len(change) > 1 or bool(change.groups)
+
+
 def _as_shares(rows: Rows) -> Rows:
     """With positions for labels, by which a block finds its part of a change."""
     return replace(rows, index=pd.RangeIndex(len(rows)), weights=rows.counts / rows.counts.sum())
 
 
 class Averager:
-    """Averages over one set of rows, each of which keeps its groups.
+    """Averages over one set of rows, with the group terms treated as the estimand says.
 
-    A change is given as `Rows` with only the columns that it touches.
+    A change is given as `Rows` with only the columns that it touches. ``positions`` are those of
+    the rows among the training rows, and None for other rows.
     """
 
     def __init__(
-        self, posterior: Posterior, people: Population, parameter: str | None, only: Only, seed: int
+        self,
+        posterior: Posterior,
+        people: Population,
+        estimand: Estimand,
+        parameter: str | None,
+        only: Only,
+        seed: int,
     ) -> None:
-        self.spec, self.predictor = posterior.spec, Predictor(posterior.spec, posterior.flat, seed)
+        self.spec, self._estimand, self._seed = posterior.spec, estimand, seed
         self.parameter, self.only, family = parameter, only, posterior.spec.family
-        self.frame, self._parts = people.frame, people.parts
+        self.frame, self._parts, self.positions = people.frame, people.parts, people.positions
         rows = self.spec.recipe.encode(self.frame, response=False, only=only)
         family.check_known(rows.known, rows.index)
         self.rows = _as_shares(replace(rows, weights=people.weights))
@@ -90,6 +83,20 @@ class Averager:
         self._names = list(only or ())
         # Of one average: each category has its own.
         self._shape = (*[len(family.levels)] * family.categorical, len(posterior.flat))
+        self.predictor = self.predictor_of(posterior.flat)
+        if name := self.predictor.diverging(self.rows):
+            raise BayesRegError(
+                f"The mean over the population of groups does not exist: {name} varies by group, "
+                f"and the rare groups with an extreme {name} make it infinite. Pass groups=True "
+                f"for the fitted levels, groups=False for a typical group, or parameter='mu'."
+            )
+
+    def predictor_of(self, theta: np.ndarray) -> PopulationPredictor:
+        """What predicts for this estimand from some draws."""
+        _, integrated, zeroed = self._estimand
+        if self.linear or self.parameter in self.spec.layout.scalars:  # Effects average to zero.
+            integrated, zeroed = {}, integrated | zeroed
+        return PopulationPredictor(self.spec, theta, self._seed, self.parameter, integrated, zeroed)
 
     def parts(self) -> Iterator[Averager]:
         """One for each group of the population."""
@@ -100,11 +107,12 @@ class Averager:
             part = copy.copy(self)
             part.frame, part.rows = self.frame.iloc[at], _as_shares(self.rows.take(at))
             part._narrow = self._narrow if len(at) >= _FEWEST_SHORTENED else None
+            part.positions = None if self.positions is None else self.positions[at]
             yield part
 
     def mean(self, change: Rows | None = None) -> np.ndarray:
         """The average, of the rows as they are or after a change in each."""
-        rows = self.rows if change is None else self._with(change)
+        rows = self.rows if change is None else self.changed(change)
         if self.linear:
             return self._mean_change(rows)
         if self.parameter in self.spec.layout.scalars:
@@ -116,6 +124,8 @@ class Averager:
     def _mean_change(self, change: Rows) -> np.ndarray:
         """The average of what it adds to the linear predictor."""
         weights = self.rows.counts if len(change) > 1 else np.ones(1)
+        if not (change := self.predictor.present(change)).terms:
+            return np.zeros(len(self.predictor.theta))
         if change.groups:
             add = partial(self.predictor.part, parameter=MU)
             return self.predictor.total(
@@ -137,7 +147,7 @@ class Averager:
         sums, rest = self._narrow.totals(rows, self._names, functions)
         return sums, rows if rest.all() else rows.take(rest)
 
-    def _with(self, change: Rows) -> Rows:
+    def changed(self, change: Rows) -> Rows:
         """All columns, after a change."""
         terms = {(c.parameter, c.term): c for c in self.rows.terms}
         for new in change.terms:
@@ -158,6 +168,7 @@ class Averager:
             fixed = predictor.values(
                 replace(block, terms=tuple(c for c in block.terms if c.parameter not in moving))
             )
+            fixed |= predictor.unknowns(block)
             rest = {p: predictor.link(block, p) - predictor.part(own.take(at), p) for p in moving}
             for k, change in enumerate(changes):
                 for p, without in rest.items():
@@ -194,12 +205,12 @@ class Averager:
             averages[~sound] = self._in_one_pass(own, list(compress(added, ~sound)))
         return averages
 
-    def raised(self, name: str, sources: Collection[Source]) -> np.ndarray:
-        """The average mean, had every row one unit more of a column."""
+    def raising(self, name: str, sources: Collection[Source]) -> Rows:
+        """The change that gives every row one unit more of a column."""
         encode, columns = self.spec.recipe.encoder(sources, self.only)
         frame = self.frame[columns]
         frame[name] += 1
-        return self.mean(encode(frame))
+        return encode(frame)
 
     def untouched(self, sources: Collection[Source]) -> Any:
         """What `at` leaves out of each average."""
@@ -208,12 +219,10 @@ class Averager:
         encode, columns = self.spec.recipe.encoder(sources, self.only)
         return self.mean() - self._mean_change(encode(self.frame[columns]))
 
-    def at(self, name: str, sources: Collection[Source], values: list[Any]) -> np.ndarray:
-        """Values by draws: the average mean, had every row that value of a column.
-
-        With an identity link, what the column does not touch is left out, so that differences keep
-        their digits.
-        """
+    def setting(
+        self, name: str, sources: Collection[Source], values: list[Any]
+    ) -> tuple[Rows, Callable[[int], Rows]]:
+        """The columns that ``name`` touches, and the change that sets it to the k-th value."""
         encode, columns = self.spec.recipe.encoder(sources, self.only)
         labelled, own = isinstance(values[0], str), encode(self.frame[columns])
         alone = columns == [name] and not own.groups
@@ -228,14 +237,25 @@ class Averager:
             pairs = zip(own.terms, encode(frame).terms, strict=True)
             return replace(own, terms=tuple(c._replace(values=new.values) for c, new in pairs))
 
+        return own, changed
+
+    def at(self, name: str, sources: Collection[Source], values: list[Any]) -> np.ndarray:
+        """Values by draws: the average mean, had every row that value of a column.
+
+        With an identity link, what the column does not touch is left out, so that differences keep
+        their digits.
+        """
+        own, changed = self.setting(name, sources, values)
         if self.linear:
             return np.array([self._mean_change(_trimmed(changed(k))) for k in range(len(values))])
+        if self.predictor.widens(own):
+            return np.array([self.mean(changed(k)) for k in range(len(values))])
         averages = np.zeros((len(values), *self._shape))
         held: dict[int, Rows] = {}
         for k in range(len(values)):
             change, rest = changed(k), self.rows
             if self._narrow and self._narrow.serves(self.rows, self._names):
-                sums, rest = self._shortened(self._with(change), self._quantity)
+                sums, rest = self._shortened(self.changed(change), self._quantity)
                 averages[k] = sums[0]
             if len(rest) == len(self.rows):
                 held[k] = _trimmed(change)
@@ -264,32 +284,7 @@ class Averager:
         return slopes.derivative(encode, rows, frame, name, known)
 
     def _gains(self, rows: Rows, values: Values) -> list[np.ndarray]:
-        """The derivative of what is averaged, in each predictor."""
-        family, layout, gains = self.spec.family, self.spec.layout, []
-        if family.categorical:
-            return family.probability_slopes(values)
-        for name in rows.parameters:
-            link, key = (family.link, ETA) if name == MU else (layout.links[name], name)
-            if self.parameter or family.mu_is_mean:
-                gains.append(
-                    links.slope(link, values[ETA])
-                    if name == MU
-                    else links.slopes(link, values[name])[0] + 0 * values[name]
-                )
-                continue
-            eta, step = (
-                values[key] if name == MU else links.forward(link, values[key]),
-                np.array(_STEP),
-            )
-            if family.truncated and family.additive and name == MU:
-                step = 1e-3 * values["sigma"]  # A truncated mean bends on that scale.
-            elif link == "identity":  # Then eta may be in any units.
-                spread = 1e-3 * eta.std(axis=1) + 1e-8 * np.abs(eta).max(axis=1)
-                step = np.where(spread > 0, spread, _STEP)[:, None]
-            ends = ({**values, **predictors.unlinked(layout, name, eta + s)} for s in (step, -step))
-            above, below = (self.predictor.quantity(end) for end in ends)
-            gains.append((above - below) / (2 * step))
-        return gains
+        return slopes.gains(self.predictor, self.parameter, rows, values)[0]
 
     @threads.single_threaded
     def slopes(self, changes: list[Rows]) -> list[np.ndarray]:
@@ -297,26 +292,28 @@ class Averager:
         if self.linear or not changes:
             return [self._mean_change(change) for change in changes]
         predictor, names = self.predictor, self.rows.parameters
-        varying = [change for change in changes if len(change) > 1]
+        varying = [change for change in changes if _varies(change)]
+        widened = slopes.widened(predictor, varying)
         sums: Any
         sums, rest = (0.0, self.rows) if varying else self._shortened(self.rows, self._gains)
 
         def each(block: Rows) -> np.ndarray:
-            gains, at = self._gains(block, predictor.values(block)), block.index.to_numpy()
+            values, at = predictor.values(block), block.index.to_numpy()
+            gains, second = slopes.gains(predictor, self.parameter, block, values, widened)
             rows = [block.counts @ gain for gain in gains]
             for change in varying:
                 part = change.take(at)
                 pairs = ((gains[names.index(c.parameter)], c) for c in part.terms)
-                rows.append(
-                    sum(predictor.weighted_part(block.counts, gain, c) for gain, c in pairs)
-                )
+                direct = sum(predictor.weighted_part(block.counts, gain, c) for gain, c in pairs)
+                indirect = slopes.through_variance(predictor, block, part, second)
+                rows.append(direct + sum(block.counts @ own for own in indirect))
             return np.array(rows)
 
         sums = sums + (predictor.total(rest, each) if len(rest) else 0.0)
         others, numbered = iter(sums[len(names) :]), list(enumerate(names))
         return [
             next(others)
-            if len(change) > 1
+            if _varies(change)
             else np.sum([sums[k] * np.ravel(predictor.part(change, p)) for k, p in numbered], 0)
             for change in changes
         ]

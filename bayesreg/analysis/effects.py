@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
 from functools import cache
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import population, slopes
+from bayesreg.analysis import estimand, heavy_tails, population, slopes
 from bayesreg.analysis.answers import Answers
-from bayesreg.analysis.averages import Averager, caution
+from bayesreg.analysis.averages import Averager
 from bayesreg.analysis.predictions import Question
+from bayesreg.analysis.survey_rows import SurveyRows
+from bayesreg.analysis.unseen_tail import caution
 from bayesreg.base import limits
 from bayesreg.base.errors import (
     BayesRegError,
@@ -70,7 +70,7 @@ def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
 
 def _checked(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
     """Check ``values=``."""
-    listed = [] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
+    listed = population.listed(values, "values=")
     if len(listed) < 2 or len(set(map(str, listed))) < len(listed):
         raise BayesRegError(
             f"values must list two or more different values of {name!r}, the baseline first; "
@@ -81,7 +81,7 @@ def _checked(name: str, values: Any, levels: list[str] | None, labelled: bool) -
         if strange := [label for label in listed if levels and label not in levels]:
             raise unknown(f"level of {name!r},", strange[0], levels or ())
         return listed
-    if not all(isinstance(v, Real | np.bool_) and np.isfinite(float(v)) for v in listed):
+    if not all(map(population.is_finite, listed)):
         raise BayesRegError(
             f"{name!r} holds numbers, so values must be finite ones; got {values!r}."
         )
@@ -158,30 +158,52 @@ def _change(
     return _Change(name, sources, [f"{name}: {label} {sign} {first}" for label in labels], values)
 
 
-def _differences(averager: Averager, changes: list[_Change], at: np.ndarray) -> list[np.ndarray]:
+def _differences(
+    averager: Averager, survey: SurveyRows | None, changes: list[_Change], at: np.ndarray
+) -> list[np.ndarray]:
     """Of the rows at these positions of the population, for each label in turn."""
-    along = (change.slope for change in changes if change.slope is not None)
-    of_slopes = iter(averager.slopes([one.take(at) if len(one) > 1 else one for one in along]))
+    along = [change.slope for change in changes if change.slope is not None]
+    along = [one.take(at) if len(one) > 1 else one for one in along]
+    of_slopes = zip(averager.slopes(along), along, strict=True)
     draws = []
     for name, sources, _, values, _ in changes:
         if values is None:
-            draws.append(next(of_slopes))
-        else:
-            base, *others = averager.at(name, sources, values)
-            draws += [other - base for other in others]
+            slope, change = next(of_slopes)
+            draws.append(survey.contrast(slope, survey.slopes(change)) if survey else slope)
+            continue
+        base, *others = averager.at(name, sources, values)
+        differences = [other - base for other in others]
+        if survey:
+            first, *rest = map(
+                survey.means, map(averager.setting(name, sources, values)[1], range(len(values)))
+            )
+            differences = [
+                survey.contrast(own, rows - first)
+                for own, rows in zip(differences, rest, strict=True)
+            ]
+        draws += differences
     return draws
 
 
-def _pairs(averager: Averager, changes: list[_Change]) -> list[list[np.ndarray]]:
+def _pairs(
+    averager: Averager, survey: SurveyRows | None, changes: list[_Change]
+) -> list[list[np.ndarray]]:
     """The numerator and the denominator of each label's ratio."""
-    pairs, usual = [], cache(averager.mean)
+
+    def mean(change: Rows | None = None) -> np.ndarray:
+        return survey.average(averager.mean(change), change) if survey else averager.mean(change)
+
+    pairs, usual = [], cache(mean)
     for name, sources, _, values, _ in changes:
         if values is not None:
-            base, *others = averager.at(name, sources, values) + averager.untouched(sources)
-            pairs += [[other, base] for other in others]
+            means = averager.at(name, sources, values) + averager.untouched(sources)
+            if survey:
+                changed = averager.setting(name, sources, values)[1]
+                means = np.array([survey.average(own, changed(k)) for k, own in enumerate(means)])
+            pairs += [[other, means[0]] for other in means[1:]]
             continue
         try:
-            pairs.append([averager.raised(name, sources), usual()])
+            pairs.append([mean(averager.raising(name, sources)), usual()])
         except BayesRegError as error:
             raise BayesRegError(
                 f"A ratio compares {name} + 1 with {name}, where this model has no value. Pass "
@@ -258,6 +280,7 @@ def effects(
     by: Any = None,
     weights: Any = None,
     kind: str = "difference",
+    groups: Any = None,
     seed: int = 0,
 ) -> Answers:
     """The effects of one column, of several, or of all."""
@@ -271,18 +294,32 @@ def effects(
         )
     if parameter is None:
         caution(posterior, "effects on")
-    people = population.of(spec, data, only, by, weights)
-    whole = Averager(posterior, people, parameter, only, check_seed(seed))
+    chosen = estimand.choice(groups, data)
+    rows = population.completed(spec, data, estimand.placeholders(spec, chosen, by))
+    people = population.of(spec, rows, only, by, weights)
+    target = estimand.of(spec, chosen, only, people)
+    if groups is None and data is not None:
+        estimand.check_labels(target, people.frame)
+    whole = Averager(posterior, people, target, parameter, only, check_seed(seed))
     changes = [_change(whole, column, uses[column], values, ratio) for column in names]
     labels = [label for change in changes for label in change.labels]
     count = len(labels) * len(people.parts) * max(len(spec.family.levels), 1)
     limits.check_table(len(posterior.flat), count, copies=4)
+    parts = ((part, SurveyRows.of(posterior, part)) for part in whole.parts())
     if ratio:
-        pairs = np.array([_pairs(part, changes) for part in whole.parts()])
+        pairs = np.array([_pairs(*part, changes) for part in parts])
         draws = _ratios(spec, pairs, labels, parameter is None)
     else:
-        parts = zip(whole.parts(), people.parts, strict=True)
-        draws = np.array([_differences(part, changes, at) for part, at in parts])
+        placed = zip(parts, people.parts, strict=True)
+        draws = np.array([_differences(*part, changes, at) for part, at in placed])
     axes = [pd.Index(labels, name="effect"), people.groups]
-    new = population.new_levels(spec, [whole.rows])
-    return Answers.of(posterior, draws.swapaxes(0, 1), axes, new)
+    new = population.new_levels(spec, [whole.predictor.present(whole.rows)])
+    what = "The ratio of averages of" if ratio else "The average effect on"
+    return Answers.of(
+        posterior,
+        draws.swapaxes(0, 1),
+        axes,
+        new,
+        target.sentence(spec, f"{what} {estimand.subject(spec, parameter)}", people, new),
+        heavy_tails.possible(spec, parameter) and bool(target.integrated or new),
+    )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from numbers import Real
+import sys
+from collections.abc import Iterable, Mapping
+from numbers import Rational, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,19 +13,34 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, unknown, warn
 from bayesreg.data import table
 from bayesreg.data.gaps import complete_rows
+from bayesreg.data.labels import as_name
+from bayesreg.data.partitions import header, is_dask
 from bayesreg.data.rows import Rows
 from bayesreg.model.recipe import Only
-from bayesreg.model.sources.base import InMemory
+from bayesreg.model.sources.base import InMemory, RowSource
 from bayesreg.model.spec import Spec
 
 
 class Population(NamedTuple):
-    """The rows that have some weight. ``parts`` has the positions of each of the ``groups``."""
+    """The rows that have some weight. ``parts`` has the positions of each of the ``groups``.
+
+    ``by`` has the columns that form those groups, and ``by_names`` those given by name.
+    ``positions`` are those of the rows among the training rows, and None for other rows.
+    """
 
     frame: pd.DataFrame
     weights: np.ndarray
     parts: list[np.ndarray]
     groups: pd.Index | None
+    by: list[pd.Series]
+    by_names: list[str]
+    positions: np.ndarray | None
+    weighted_by: str
+
+    @property
+    def training(self) -> bool:
+        """Whether these are the training rows."""
+        return self.positions is not None
 
 
 def _column(sample: InMemory, value: Any, option: str) -> pd.Series:
@@ -60,6 +76,66 @@ def _weights(sample: InMemory, weights: Any) -> np.ndarray:
     return values / (values.max() or 1.0)  # So that no sum overflows.
 
 
+def _called(weights: Any) -> str:
+    """What a sentence calls the weights that the user passed; nothing if rows count alike."""
+    if isinstance(weights, str):
+        return as_name(weights)
+    return "" if isinstance(weights, Real) else "the weights given"
+
+
+def _default_weights(spec: Spec, source: RowSource) -> dict[str, str]:
+    """The columns of the fit's weights and trials that these rows have, by what they are called."""
+    found = {}
+    for own in (spec.recipe.weights, spec.recipe.known):
+        if own is None or own.column is None or own.role == "sigma":
+            continue
+        if source.offers(own.column):
+            found[f"the {own.role.replace('_', ' ')}"] = own.column
+        elif own.from_array:
+            raise BayesRegError(
+                f"{own.role}= was given as an array, so the weights of these rows are not known. "
+                f"Pass them as weights=, or weights=1 to count all rows alike."
+            )
+    return found
+
+
+def listed(values: Any, option: str) -> list[Any]:
+    """One value or several that a column is to be set to, as a list of plain scalars."""
+
+    def scalar(value: Any) -> Any:
+        value = np.asarray(value)[()] if getattr(value, "shape", None) == () else value
+        if isinstance(value, Rational) and abs(value) > sys.float_info.max:
+            raise BayesRegError(f"{option} has a number too large for float64; rescale the column.")
+        return value
+
+    values = scalar(values)
+    several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    return [scalar(value) for value in values] if several else [values]
+
+
+def is_finite(value: Any) -> bool:
+    """Whether one of the `listed` values is a finite number."""
+    return isinstance(value, Real | np.bool_) and bool(np.isfinite(float(value)))
+
+
+def with_columns(spec: Spec, frame: Any, values: Mapping[str, Any]) -> Any:
+    """``frame`` with one value throughout each of some columns."""
+    frame = frame.copy(deep=False)
+    for name, value in values.items():
+        spelt = spec.recipe.kinds.get(name) and isinstance(value, Real | np.bool_)
+        frame[name] = table.label_of(value) if spelt else value
+    return frame
+
+
+def completed(spec: Spec, data: Any, values: Mapping[str, Any]) -> Any:
+    """The user's table, with one of ``values`` throughout each of those columns that it lacks."""
+    if data is None or not values:
+        return data
+    data = data if is_dask(data) else spec.recipe.table(data, response=False)
+    have = header(data) if is_dask(data) else data
+    return with_columns(spec, data, {k: v for k, v in values.items() if k not in have})
+
+
 def _groups(columns: list[pd.Series]) -> tuple[np.ndarray, pd.Index]:
     """The combinations that occur, in order, and each row's position among them."""
     try:
@@ -82,7 +158,7 @@ def _whole(values: pd.Index) -> bool:
 
 def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -> Population:
     """Read ``data``, or the training rows; no response is needed."""
-    own, source = spec.recipe.weights, spec.open(data, response=False, only=only)
+    source = spec.open(data, response=False, only=only)
     names = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
     named = [name for name in names if isinstance(name, str)]
     if len(set(named)) < len(named) or len(named) != sum(map(pd.api.types.is_scalar, names)):
@@ -90,15 +166,27 @@ def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -
             f"by must name a column, or list different ones; got {by!r:.80}. Pass a label for each "
             f"row as an array."
         )
-    if weights is None and own and own.column and source.offers(own.column):
-        weights = own.column
-    sample = source.sample(*names, None if isinstance(weights, Real) else weights)
-    counts = np.ones(len(sample.frame)) if weights is None else _weights(sample, weights)
+    weighed = _default_weights(spec, source) if weights is None else {_called(weights): weights}
+    sample = source.sample(*names, *(w for w in weighed.values() if not isinstance(w, Real)))
+    counts = np.ones(len(sample.frame))
+    for each in weighed.values():
+        counts = counts * _weights(sample, each)
     if not (kept := counts > 0).any():
         raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
+    columns = [_column(sample, name, "by") for name in names]
+    everyone = Population(
+        frame=sample.frame[kept],
+        weights=counts[kept],
+        parts=[np.arange(kept.sum())],
+        groups=None,
+        by=[column[kept] for column in columns],
+        by_names=named,
+        positions=np.flatnonzero(kept) if data is None else None,
+        weighted_by=" and ".join(filter(None, weighed)),
+    )
     if not names:
-        return Population(sample.frame[kept], counts[kept], [np.arange(kept.sum())], None)
-    codes, groups = _groups([_column(sample, name, "by") for name in names])
+        return everyone
+    codes, groups = _groups(columns)
     if not (sizes := np.bincount(codes[kept], minlength=len(groups))).all():
         raise BayesRegError(
             f"The weights sum to zero where {', '.join(map(str, groups.names))} is "
@@ -106,7 +194,7 @@ def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -
             f"or give them weights."
         )
     parts = np.split(np.argsort(codes[kept], kind="stable"), np.cumsum(sizes)[:-1])
-    return Population(sample.frame[kept], counts[kept], parts, groups)
+    return everyone._replace(parts=parts, groups=groups)
 
 
 def new_levels(spec: Spec, every: Iterable[Rows]) -> dict[str, list[str]]:

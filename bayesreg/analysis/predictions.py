@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesreg.analysis.new_levels import NewLevelMeans
+from bayesreg.analysis.unseen_tail import caution
 from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.partitions import SAMPLE_ADVICE
@@ -114,11 +116,18 @@ def no_rows(inner: pd.Index | None) -> pd.DataFrame:
 
 
 def _summarise(
-    predictive: Predictive, question: Question, inner: pd.Index | None, prob: float, rows: Rows
+    predictive: Predictive,
+    new_levels: NewLevelMeans | None,
+    question: Question,
+    inner: pd.Index | None,
+    prob: float,
+    rows: Rows,
 ) -> pd.DataFrame:
-    return by_row_and(
-        inner, rows, predictive.summarise(question.terms_of(rows), question.kind, prob)
-    )
+    rows = question.terms_of(rows)
+    summary = predictive.summarise(rows, question.kind, prob)
+    if new_levels:
+        new_levels.correct(rows, summary)
+    return by_row_and(inner, rows, summary)
 
 
 def predict(
@@ -127,9 +136,12 @@ def predict(
     """Mean, sd and interval for each row; for a Dask table, as a lazy one."""
     source, prob = question.open(posterior.spec, new), check_fraction("prob", prob)
     predictive = posterior.predictive(check_seed(seed), question.parameter)
+    new_levels = NewLevelMeans.of(posterior, question.kind, question.parameter, seed)
     inner = question.categories(posterior.spec)
+    if question.kind in ("mean", "response") and question.parameter is None:
+        caution(posterior, "predictions of", "kind='median'")
     return source.map(
-        partial(_summarise, predictive, question, inner, prob), partial(no_rows, inner)
+        partial(_summarise, predictive, new_levels, question, inner, prob), partial(no_rows, inner)
     )
 
 
@@ -160,6 +172,8 @@ def predict_draws(posterior: Posterior, new: Any, question: Question, seed: int)
             f"which is lazy, or pass rows in memory: {SAMPLE_ADVICE}."
         )
     rows, categories = question.terms_of(source.all_rows()), spec.recipe.categories
+    if question.kind == "mean" and question.parameter is None:
+        caution(posterior, "predictions of", "kind='median'")
     values = simulate(Predictor(spec, posterior.flat, check_seed(seed)), rows, *question[:2])
     if categories and question.kind == "response":
         values = categories.values[values.astype(np.intp)]

@@ -11,12 +11,9 @@ from bayesreg.analysis import monte_carlo
 from bayesreg.analysis.estimates import interval
 from bayesreg.base.errors import BayesRegError, EstimateWarning, listing, warn
 from bayesreg.data.moments import norms
+from bayesreg.inference.group_integration import is_proportional, moves_mean
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import predictors
-from bayesreg.model.families.base import ETA
 from bayesreg.model.spec import Spec
-
-_ETAS = np.array([-1.0, 0.0, 2.0])
 
 
 def _baselines(spec: Spec) -> np.ndarray:
@@ -71,15 +68,6 @@ def odds(posterior: Posterior, prob: float) -> pd.DataFrame:
     return _exponentials(posterior, prob, "odds")
 
 
-def _mean(posterior: Posterior, moved: str | None = None) -> np.ndarray:
-    """E[y] at a few values of eta, with any ``moved`` parameter at another value."""
-    spec, theta = posterior.spec, np.median(posterior.flat, axis=0)
-    values = {ETA: _ETAS[:, None]} | {k: theta[[at]] for k, at in spec.layout.scalars.items()}
-    for name in spec.recipe.further:
-        values |= predictors.unlinked(spec.layout, name, 0 * values[ETA] + 0.5 + (name == moved))
-    return np.ravel(spec.family.expectation(values))
-
-
 def rates(posterior: Posterior, prob: float) -> pd.DataFrame:
     """Of a model whose mean is proportional to exp(eta)."""
     family, recipe = posterior.spec.family, posterior.spec.recipe
@@ -89,12 +77,13 @@ def rates(posterior: Posterior, prob: float) -> pd.DataFrame:
             f"Rate ratios need the log link, and this {family.name} model has the {family.link} "
             f"link. {other}"
         )
-    if family.truncated or not np.allclose(np.diff(np.log(_mean(posterior)) - _ETAS), 0):
+    centre = np.median(posterior.flat, axis=0)
+    if not is_proportional(posterior.spec, centre):
         raise BayesRegError(
             f"The mean of this {'truncated ' * family.truncated}{family.name} model is not "
             f"proportional to exp(eta), so exp(slope) is no ratio of means. {other}"
         )
-    moving = [p for p in recipe.further if not np.allclose(_mean(posterior, p), _mean(posterior))]
+    moving = [p for p in recipe.further if moves_mean(posterior.spec, centre, p)]
     shared, design = set(recipe.reads(moving) if moving else ()), recipe.design
     reads = [set(recipe.fitted.columns(factor.source)) for factor in design.factors]
     both = [any(reads[k] & shared for k, _ in product.parts) for product in design.products]

@@ -1,10 +1,11 @@
-"""Differentiate a design in one column of the table, and find the jumps that no slope can see."""
+"""Differentiate a mean in one column of the table, and find the jumps that no slope can see."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,11 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import MU, Rows
+from bayesreg.inference.population_prediction import PopulationPredictor
+from bayesreg.model import predictors
+from bayesreg.model.families import links
+from bayesreg.model.families.base import ETA, Values
 from bayesreg.model.recipe import Recipe
 
 _STEP, _SHRINKS = 1e-5, 10
@@ -115,3 +120,69 @@ def derivative(
             return _as_rows(slope, rows) if slope.any() else None
         step[at] = np.maximum(step[at] / 16, least[at])
     return None
+
+
+def _gain(predictor: PopulationPredictor, parameter: str | None, values: Values, name: str) -> Any:
+    """The derivative of a row's own mean, or of a ``parameter``, in the predictor of ``name``."""
+    family, layout = predictor.family, predictor.layout
+    link, key = (family.link, ETA) if name == MU else (layout.links[name], name)
+    if parameter or family.mu_is_mean:
+        if name == MU:
+            return links.slope(link, values[ETA])
+        return links.slopes(link, values[name])[0] + 0 * values[name]
+    eta, step = values[key] if name == MU else links.forward(link, values[key]), np.array(_STEP)
+    if family.truncated and family.additive and name == MU:
+        step = 1e-3 * values["sigma"]  # A truncated mean bends on that scale.
+    elif link == "identity":  # Then eta may be in any units.
+        spread = 1e-3 * eta.std(axis=1) + 1e-8 * np.abs(eta).max(axis=1)
+        step = np.where(spread > 0, spread, _STEP)[:, None]
+    ends = ({**values, **predictors.unlinked(layout, name, eta + s)} for s in (step, -step))
+    above, below = (predictor.quantity(end) for end in ends)
+    return (above - below) / (2 * step)
+
+
+def gains(
+    predictor: PopulationPredictor,
+    parameter: str | None,
+    rows: Rows,
+    values: Values,
+    widened: Collection[str] = (),
+) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+    """The derivative of what is averaged in each predictor, and the second in those ``widened``."""
+    names = rows.parameters
+    if predictor.widens(rows):
+        both = {name: predictor.derivatives(values, name, name in widened) for name in names}
+        return [both[name][0] for name in names], {name: both[name][1] for name in widened}
+    if predictor.family.categorical:
+        return predictor.family.probability_slopes(values), {}
+    return [_gain(predictor, parameter, values, name) for name in names], {}
+
+
+def widened(predictor: PopulationPredictor, changes: Iterable[Rows]) -> set[str]:
+    """The parameters whose integrated group effects have a variance that these changes move."""
+    columns = (columns for change in changes for columns in change.terms)
+    return {c.parameter for c in columns if c.term in predictor.integrated}
+
+
+def through_variance(
+    predictor: PopulationPredictor, rows: Rows, change: Rows, second: dict[str, np.ndarray]
+) -> Iterator[np.ndarray]:
+    """What a varying slope adds to each row's derivative, for each formula that has one.
+
+    With v = z' Sigma z, the mean over groups moves by half its second derivative times dv, which
+    is that derivative times z' Sigma dz.
+    """
+    for name in sorted(widened(predictor, [change])):
+        yield second[name] * predictor.covariance(rows, change, name)
+
+
+def of_rows(
+    predictor: PopulationPredictor, parameter: str | None, rows: Rows, change: Rows
+) -> np.ndarray:
+    """The derivative along a change in the design, for each row and draw."""
+    first, second = gains(
+        predictor, parameter, rows, predictor.values(rows), widened(predictor, [change])
+    )
+    pairs = zip(rows.parameters, first, strict=True)
+    direct = sum(gain * predictor.part(change, name) for name, gain in pairs)
+    return np.asarray(direct + sum(through_variance(predictor, rows, change, second)))

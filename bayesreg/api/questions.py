@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bayesreg.analysis import contrasts, effects, margins, ratios
+from bayesreg.analysis.estimand import Groups
 from bayesreg.base.errors import check_fraction
 from bayesreg.inference.posterior import Posterior
 
@@ -28,13 +29,19 @@ class Questions:
         by: Any = None,
         weights: Any = None,
         kind: str = "difference",
+        groups: Groups = None,
         seed: int = 0,
     ) -> pd.DataFrame:
         """Average the effect of a column on the mean response, through every term that uses it.
 
-        A number gets the average slope, mean_i d E[y_i] / dx, and a 0/1 column the change from 0
-        to 1. A factor gets each level less the baseline, as ``"g: b - a"``. A number that has no
-        slope, as in ``I(x > 3)``, gets its upper less its lower quartile, labelled likewise.
+        A number gets the average slope, mean_i d E[y_i] / dx, and a column that had two values
+        in training the change from the lower to the higher. A factor gets each level less the
+        baseline, as ``"g: b - a"``. A number that has no slope, as in ``I(x > 3)``, gets its upper
+        less its lower quartile, labelled likewise.
+
+        Without ``data``, the effect is that in the population which the rows were drawn from: group
+        effects are averaged over their fitted distribution, and a survey's interval includes the
+        sampling of its rows. So with an identity link, the effect of x is its coefficient.
 
         Parameters
         ----------
@@ -43,7 +50,7 @@ class Questions:
         prob : float
             The mass of the equal-tailed interval.
         data : table or array, optional
-            The rows to average over; by default the training rows.
+            Give the effect in these very rows, each with its own levels' group effects.
         values : list, optional
             Levels or numbers to contrast instead, each less the first.
         parameter : str, optional
@@ -51,11 +58,15 @@ class Questions:
         by : str, list of str or array, optional
             Average within each level of these columns, which need not be in the model.
         weights : str or array, optional
-            Any numbers from zero up. By default the fit's frequency or survey weights, if the rows
-            have that column; ``weights=1`` counts every row alike.
+            Any numbers from zero up. By default the fit's frequency or survey weights times a
+            binomial's trials, if the rows have those columns; ``weights=1`` counts every row alike.
         kind : {"difference", "ratio"}
             A ratio is of two averages, in each draw, and is labelled ``"g: b / a"``. For a number
             that has a slope, it is of x + 1 against x.
+        groups : {"population", True, False}, optional
+            ``"population"`` averages over the distribution of each group term's effects, within
+            each draw, unless ``by`` names its column. True uses the effects of each row's own
+            levels, and False sets all to zero. By default "population", or with ``data`` True.
         seed : int
             Of the effects of groups that the fit has not seen.
 
@@ -64,9 +75,11 @@ class Questions:
         pandas.DataFrame
             mean, sd, lower and upper, in the units of the formula's left-hand side, or as a
             probability for binary and binomial models. The index is the effect, then the columns
-            of ``by``, then the category of an ordinal or categorical model. ``attrs["mcse"]`` maps
-            each row to the Monte Carlo error of its mean, and ``attrs["new_levels"]`` lists any
-            groups that the fit has not seen.
+            of ``by``, then the category of an ordinal or categorical model. ``attrs["estimand"]``
+            says in a sentence what is estimated, ``attrs["mcse"]`` maps each row to the Monte Carlo
+            error of its mean, and ``attrs["new_levels"]`` lists any groups that the fit has not
+            seen. ``attrs["medians"]`` lists any rows whose posterior has so long a tail that the
+            table gives its median and a robust sd, with a warning.
 
         Examples
         --------
@@ -76,7 +89,8 @@ class Questions:
         >>> list(fit.effects("species").index)
         ['species: Chinstrap - Adelie', 'species: Gentoo - Adelie']
         """
-        prob, rows = check_fraction("prob", prob), {"data": data, "by": by, "weights": weights}
+        prob = check_fraction("prob", prob)
+        rows = {"data": data, "by": by, "weights": weights, "groups": groups}
         return effects.effects(
             self._posterior, name, values=values, parameter=parameter, kind=kind, seed=seed, **rows
         ).table(prob)
@@ -91,6 +105,7 @@ class Questions:
         by: Any = None,
         weights: Any = None,
         kind: str = "difference",
+        groups: Groups = None,
         seed: int = 0,
     ) -> pd.DataFrame:
         """Give the draws behind `effects`: a row per draw, and a column per row of its table.
@@ -98,7 +113,7 @@ class Questions:
         The rows are those of ``draws()`` and `average_draws`, so any function of them has its own
         posterior.
         """
-        rows = {"data": data, "by": by, "weights": weights}
+        rows = {"data": data, "by": by, "weights": weights, "groups": groups}
         return effects.effects(
             self._posterior, name, values=values, parameter=parameter, kind=kind, seed=seed, **rows
         ).draws()
@@ -112,20 +127,22 @@ class Questions:
         at: Mapping[str, Any] | None = None,
         prob: float = 0.9,
         parameter: str | None = None,
+        groups: Groups = None,
         seed: int = 0,
     ) -> pd.DataFrame:
         """Average the mean response over rows, within each draw.
 
-        With a census of cells as ``data``, this is poststratification. The rows stand for the whole
-        population, so the interval holds no error from having sampled their predictors.
+        Without ``data``, this is the mean in the population that the rows were drawn from, as in
+        `effects`. With a census of cells as ``data``, it is poststratification.
 
         Parameters
         ----------
         data : table or array, optional
-            By default the training rows. A level of a group term that the fit has not seen gets a
-            new effect in each draw, which all its rows share.
-        by, weights, prob, seed
-            As in `effects`.
+            Average over these very rows. A level of a group term that the fit has not seen gets a
+            new effect in each draw, which all its rows share. If it has seen none of a column's
+            labels, the call is refused unless ``groups`` is given.
+        by, weights, prob, groups, seed
+            As in `effects`. A group term also keeps its levels if ``at`` names its column.
         at : mapping, optional
             Set a column to a value in every row, or to each of a list in turn: adjusted means.
             Several columns give every combination. ``data`` need not have them.
@@ -148,7 +165,9 @@ class Questions:
         ['Biscoe', 'Dream', 'Torgersen']
         """
         prob = check_fraction("prob", prob)
-        return margins.averages(self._posterior, data, by, weights, at, parameter, seed).table(prob)
+        rows = {"by": by, "weights": weights, "at": at, "groups": groups}
+        answers = margins.averages(self._posterior, data, parameter=parameter, seed=seed, **rows)
+        return answers.table(prob)
 
     def average_draws(
         self,
@@ -158,10 +177,13 @@ class Questions:
         weights: Any = None,
         at: Mapping[str, Any] | None = None,
         parameter: str | None = None,
+        groups: Groups = None,
         seed: int = 0,
     ) -> pd.DataFrame:
         """Give the draws behind `average`: a row per draw, and a column per row of its table."""
-        return margins.averages(self._posterior, data, by, weights, at, parameter, seed).draws()
+        rows = {"by": by, "weights": weights, "at": at, "groups": groups}
+        answers = margins.averages(self._posterior, data, parameter=parameter, seed=seed, **rows)
+        return answers.draws()
 
     def rate_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
         """Summarise exp(slope) where it is a ratio of means, as in a Poisson or gamma model.

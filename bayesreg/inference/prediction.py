@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg.base import streams, threads
 from bayesreg.base.logs import logsumexp
@@ -27,8 +30,8 @@ KINDS = ("link", "mean", "median", "response")
 class Predictor:
     """Maps rows to (rows, draws) arrays, for draws by theta.
 
-    A new level of a group term gets a draw of a new group, fixed by its label and ``seed``. A
-    density integrates over that group's effect instead.
+    A new level of a group term gets a draw of a new group, fixed by its label and ``seed``; in
+    summaries all new levels share one. A density integrates over that group's effect instead.
     """
 
     def __init__(self, spec: Spec, theta: np.ndarray, seed: int = 0) -> None:
@@ -37,6 +40,14 @@ class Predictor:
         self.family, self.layout, self._effects = spec.family, spec.layout, spec.effects
         self._groups = [k for k, term in enumerate(spec.recipe.terms) if isinstance(term, Group)]
         self._factors: dict[int, np.ndarray] = {}
+        self._alike = False
+
+    @property
+    def alike(self) -> Self:
+        """One that gives all new levels of a term the same effects, at evenly spread quantiles."""
+        other = copy.copy(self)
+        other._alike = True
+        return other
 
     @cached_property
     def stream(self) -> int:
@@ -65,6 +76,11 @@ class Predictor:
 
     def _new_level(self, columns: Columns, label: str) -> np.ndarray:
         k, factor = self._factor(columns)
+        if self._alike:
+            even = special.ndtri((np.arange(len(factor)) + 0.5) / len(factor))
+            rng = np.random.default_rng([self.seed, 11, k])
+            normal = rng.permuted(np.tile(even[:, None], factor.shape[1]), axis=0)
+            return (factor @ normal[..., None])[..., 0]
         digest = hashlib.sha256(f"{k}:{label}".encode()).digest()
         rng = np.random.default_rng([self.stream, int.from_bytes(digest[:8])])
         return (factor @ rng.standard_normal((*factor.shape[:2], 1)))[..., 0]
@@ -104,6 +120,20 @@ class Predictor:
         for columns, z in reached:
             variance += sum((z[at] @ column) ** 2 for column in self._factor(columns)[1].T)
         return at, np.sqrt(variance)
+
+    def is_new(self, rows: Rows) -> np.ndarray:
+        """Which rows have a level that the fit has not seen."""
+        new = (c.codes >= self.layout.places[c.term or 0].levels for c in rows.groups if c.new)
+        return np.any([np.zeros(len(rows)), *new], axis=0)
+
+    def new_spreads(self, rows: Rows) -> dict[str, np.ndarray]:
+        """The sd that the effects of new levels add to each predictor, as rows by draws."""
+        spreads = {}
+        for name in dict.fromkeys(columns.parameter for columns in rows.groups if columns.new):
+            at, sd = self._unseen(rows, name)
+            spreads[name] = np.zeros((len(rows), len(self.theta)))
+            spreads[name][at] = sd
+        return spreads
 
     def _over_further(self, rows: Rows) -> tuple[np.ndarray, Iterator[Values]]:
         """The rows with a new level in a further formula, and values at nodes of its effect."""
@@ -171,7 +201,8 @@ class Predictor:
             )
         return self.family.mu(values) if parameter == MU else values[parameter]
 
-    def _expected(self, rows: Rows, kind: str, parameter: str | None) -> np.ndarray:
+    def expected(self, rows: Rows, kind: str, parameter: str | None) -> np.ndarray:
+        """Draws of a linear predictor, of a `quantity`, or of the median."""
         if parameter in self.layout.scalars:
             draws = self.theta[:, self.layout.scalars[parameter]]
             link = self.family.free[parameter].link if kind == "link" else None
@@ -191,7 +222,7 @@ class Predictor:
         """Draws of a linear predictor, of a `quantity`, or of a new observation."""
         if kind == "response":
             return self.family.simulate(rng, self.values(rows))
-        return self._expected(rows, kind, parameter)
+        return self.expected(rows, kind, parameter)
 
     def summarise(
         self, rows: Rows, kind: str, prob: float, parameter: str | None = None
@@ -200,19 +231,20 @@ class Predictor:
 
         Each row's result depends on that row alone.
         """
-        levels = _levels(prob)
+        levels, alike = _levels(prob), self.alike
 
         def each(block: Rows) -> np.ndarray:
             if kind == "response":
-                return self._response(self.values(block), levels)
-            draws = self._expected(block, kind, parameter)
+                return self._response(alike.values(block), levels)
+            draws = alike.expected(block, kind, parameter)
             if draws.ndim > 2:
                 return np.hstack([_describe(own, levels, False) for own in draws])
             return _describe(draws, levels, kind == "median" and self.family.discrete)
 
-        return self._stacked(each, rows)
+        return self.stacked(each, rows)
 
-    def _stacked(self, each: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
+    def stacked(self, each: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
+        """The tables that ``each`` of the blocks gives, one below the other."""
         return np.vstack(self.spread(lambda p: np.vstack([*map(each, self.blocks(p))]), rows))
 
     def describe_each(
@@ -222,10 +254,10 @@ class Predictor:
 
         def each(block: Rows) -> np.ndarray:
             return np.hstack(
-                [_describe(q, _levels(prob), False) for q in quantities(self.values(block))]
+                [_describe(q, _levels(prob), False) for q in quantities(self.alike.values(block))]
             )
 
-        return self._stacked(each, rows)
+        return self.stacked(each, rows)
 
     @cached_property
     def _probabilities(self) -> np.ndarray:

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.analysis import estimand, heavy_tails
+from bayesreg.analysis.estimates import interval
 from bayesreg.analysis.recording import Record
 from bayesreg.analysis.working import thinned
-from bayesreg.base.errors import check_fraction, listing
+from bayesreg.base.errors import BayesRegError, check_fraction, listing
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import is_labels
 from bayesreg.inference import check_seed
+from bayesreg.inference.population_prediction import PopulationPredictor
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
@@ -30,24 +33,64 @@ _IN_BIN, _BINS = 40, 10
 _DOTS, _FEW, _GRID, _LEVELS = 3000, 30, 80, 40
 
 
-def _summaries(
-    posterior: Posterior, grid: pd.DataFrame, varied: set[Any], prob: float, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Summaries of the mean and of a new observation.
+class _Curves:
+    """Summaries of the mean and of a new observation, along each curve of one plot.
 
-    A group term that is not on show is zero for the mean, and a new group for an observation.
+    For an observation, a group term that is not on show has a new level. The mean is averaged over
+    that term's effects if it is to be the ``population``'s, and otherwise has them at zero.
     """
-    spec = posterior.spec
-    rows = spec.recipe.encode(grid, response=False)
-    typical, new = list(rows.terms), list(rows.terms)
-    for k, (term, columns) in enumerate(zip(spec.recipe.terms, rows.terms, strict=True)):
-        if isinstance(term, Group) and not set(term.by) <= varied:
-            typical[k] = columns._replace(values=np.zeros_like(columns.values))
-            new[k] = columns._replace(level=np.full(len(rows), len(term.levels)), new=("new",))
-    predictive = posterior.predictive(seed)
-    mean = predictive.summarise(replace(rows, terms=tuple(typical)), "mean", prob)
-    observation = predictive.summarise(replace(rows, terms=tuple(new)), "response", prob)
-    return mean, _shares(observation.T, rows).T
+
+    def __init__(
+        self, posterior: Posterior, rows: Rows, varied: set[str], population: bool, seed: int
+    ) -> None:
+        self._spec = spec = posterior.spec
+        self._hidden = {
+            k: term
+            for k, term in enumerate(spec.recipe.terms)
+            if isinstance(term, Group) and not set(term.by) <= varied
+        }
+        self._predictive, self._medians = posterior.predictive(seed), False
+        self._predictor = PopulationPredictor(spec, posterior.flat, seed, None, self._hidden).alike
+        self._diverging = population and self._predictor.diverging(rows)
+        self._population = population and not self._diverging
+
+    def _over_groups(self, rows: Rows, prob: float) -> np.ndarray:
+        draws = self._predictor.quantity(self._predictor.values(rows))
+        with np.errstate(over="ignore", invalid="ignore"):
+            summary = interval(draws.T, prob)
+        if heavy_tails.possible(self._spec, None) and heavy_tails.centre(draws)[1].any():
+            summary["mean"], self._medians = np.median(draws, axis=-1), True
+        return np.stack(list(summary.values()), axis=-1).reshape(len(rows), -1)
+
+    def summaries(self, grid: pd.DataFrame, prob: float) -> tuple[np.ndarray, np.ndarray]:
+        """Of the mean and of a new observation, at each row of ``grid``."""
+        rows = self._spec.recipe.encode(grid, response=False)
+        typical, new = list(rows.terms), list(rows.terms)
+        for k, term in self._hidden.items():
+            typical[k] = typical[k]._replace(values=np.zeros_like(typical[k].values))
+            new[k] = new[k]._replace(level=np.full(len(rows), len(term.levels)), new=("new",))
+        if self._hidden and self._population:
+            mean = self._over_groups(rows, prob)
+        else:
+            mean = self._predictive.summarise(replace(rows, terms=tuple(typical)), "mean", prob)
+        observation = self._predictive.summarise(replace(rows, terms=tuple(new)), "response", prob)
+        return mean, _shares(observation.T, rows).T
+
+    def note(self) -> str:
+        """What the curves that were drawn make of the group terms that are not on show."""
+        if not self._hidden:
+            return ""
+        names = ", ".join(dict.fromkeys(plain(term.name) for term in self._hidden.values()))
+        if self._population:
+            note = f"The mean is of the population, averaged over the effects of {names}"
+        else:
+            note = f"The mean is for a typical group, with the effects of {names} at zero"
+        note += "." if self._spec.family.qualitative else "; a new observation is from a new level."
+        if self._diverging:
+            note += f" The population has no finite mean, as {self._diverging} varies by group."
+        if self._medians:
+            note += " So few groups leave it no stable posterior mean, so the line is its median."
+        return note
 
 
 def _of_categories(
@@ -147,6 +190,7 @@ def predictions(
     by: str | None,
     panels: str | None,
     data: Any,
+    groups: Any,
     prob: float,
     seed: int,
 ) -> Figure:
@@ -154,8 +198,14 @@ def predictions(
     spec, binary = posterior.spec, posterior.spec.family.labelled
     prob, seed = check_fraction("prob", prob), check_seed(seed)
     columns = slices.check(spec, x, by, panels)
+    if (groups := estimand.choice(groups, None)) is True:
+        raise BayesRegError(
+            "A curve has no level of its own, so groups must be 'population' or False; got True. "
+            "For each level's own curve, name its column in panels= or by=."
+        )
     sample = spec.open(data).sample()
     frame, rows, plan = sample.frame, sample.rows, slices.plan(spec, sample, x, by, columns)
+    curves = _Curves(posterior, rows, plan.varied, bool(groups), seed)
     shown = np.any([each.rows for each in plan.slices], axis=0)
     at, _, sampled = selection.positions(rows.counts * shown, _DOTS, seed)
     codes, levels = pd.factorize(frame[x], sort=True)
@@ -184,7 +234,7 @@ def predictions(
             continue
         grid = pd.DataFrame(values | {x: np.asarray(along)})
         grid = grid.astype({name: frame[name].dtype for name in grid})
-        mean, new = _summaries(posterior, grid, plan.varied, prob, seed)
+        mean, new = curves.summaries(grid, prob)
         single = apart or np.ptp(place) == 0
         if categorical:
             _of_categories(ax, spec, place, mean, across, rows.response[dots], single)
@@ -222,5 +272,5 @@ def predictions(
         used = sorted({each.line for each in plan.slices})
         entries = {spell(plan.lines[k]): {"color": f"C{k}"} for k in used}
         canvas.key(figure, entries, plain(plan.by))
-    notes = *plan.notes, cut * apart, selection.subsampled(spec, data, rows), sampled
+    notes = *plan.notes, curves.note(), cut * apart, selection.subsampled(spec, data, rows), sampled
     return canvas.finish(figure, note, _group_note(spec, plan, rows), *notes)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from bayesreg.analysis.estimand import Groups
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.plots import (
@@ -100,11 +101,12 @@ class Plots(ModelPlots):
         by: Any = None,
         weights: Any = None,
         kind: str = "difference",
+        groups: Groups = None,
         seed: int = 0,
     ) -> Figure:
         """Plot up to 60 rows of ``fit.effects``, with its arguments; ratios get a log axis."""
         options = {"data": data, "values": values, "parameter": parameter, "by": by}
-        options |= {"weights": weights, "kind": kind, "seed": seed}
+        options |= {"weights": weights, "kind": kind, "groups": groups, "seed": seed}
         return forests.effects({None: self._posterior}, name, prob, options)
 
     def pair(self, parameters: Names = None) -> Figure:
@@ -262,6 +264,7 @@ class Plots(ModelPlots):
         by: str | None = None,
         panels: str | None = None,
         data: Any = None,
+        groups: Literal["population", False] = "population",
         prob: float = 0.9,
         seed: int = 0,
     ) -> Figure:
@@ -281,10 +284,13 @@ class Plots(ModelPlots):
             36 levels gets a panel with its own curve, group effects included, over its own rows.
         data : table or (X, y), optional
             The rows to draw and to take those values from; by default the training rows.
+        groups : {"population", False}
+            For the group terms that ``x``, ``by`` and ``panels`` do not name: average the mean over
+            the distribution of their effects, or set those to zero, as for a typical group.
         prob : float
         seed : int
         """
-        return curves.predictions(self._posterior, x, by, panels, data, prob, seed)
+        return curves.predictions(self._posterior, x, by, panels, data, groups, prob, seed)
 
     def elbo(self, *, prob: float = 0.9) -> Figure:
         """Plot the history of the ELBO against the evidence, with Monte Carlo intervals."""

@@ -184,6 +184,14 @@ def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
     )
 
 
+def _estimands(sentences: dict[Any, str]) -> list[str]:
+    """Each different estimand once, with the fits that it is of if there are several."""
+    kinds = dict.fromkeys(sentences.values())
+    if len(kinds) == 1:
+        return [plain(kind, 400) for kind in kinds]
+    return [f"{_who(k for k in sentences if sentences[k] == s)}: {plain(s, 400)}" for s in kinds]
+
+
 def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Figure:
     """The rows of ``Fit.effects``, which takes the ``options``."""
     _check_count(fits)
@@ -198,6 +206,7 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
         raise unknown("predictor column", missing[0], sorted(anywhere))
     tables: dict[Any, Table] = {label: {} for label in fits}
     new: dict[str, None] = {}
+    estimands, medians = dict[Any, str](), False
     for label, posterior in fits.items():
         # A lone fit is asked for everything, so that it gives its own reason for a refusal.
         own = (
@@ -207,7 +216,10 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
             continue
         answers = analysis.effects(posterior, own, **options)
         index, new = answers.index.to_frame(), new | dict.fromkeys(answers.new_levels)
-        rows = zip(index.itertuples(index=False), ledger.ends(answers.values, prob), strict=True)
+        table, estimands[label] = answers.table(prob), answers.estimand
+        medians |= "medians" in table.attrs
+        summaries = table[["mean", "lower", "upper"]].to_numpy()
+        rows = zip(index.itertuples(index=False), summaries, strict=True)
         inner = [*index.columns[1:]]
         if posterior.spec.family.categorical:
             inner[-1] = posterior.spec.recipe.response.text
@@ -223,6 +235,8 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
         f"{'ratio' if ratios else 'effect'}: {axis}",
         f"Average effects: posterior means with {percent(prob)} intervals. A number's is {unit}, "
         f"unless its values are named.",
+        *_estimands(estimands),
+        "Where few groups leave a row no stable mean, its dot is the median." * medians,
         caution,
         f"Some levels of {plain(listing(new))} are new to a fit." * bool(new),
     )

@@ -108,13 +108,9 @@ def _notes(spec: Spec, held: dict[str, Any], own: list[str], varied: set[str]) -
         return ", ".join(parts[:_LISTED]) + more
 
     parts = [f"{plain(k, 30)} = {spell(v)}" for k, v in held.items() if k not in unused]
-    names = ", ".join(dict.fromkeys(plain(group.name) for group in hidden))
-    groups = f"The mean is for an average level of {names}"
-    groups += "." if spec.family.qualitative else ", and a new observation is from a new level."
     return [
         f"Each curve is at its own rows' {some([plain(name, 30) for name in own])}." * bool(own),
         f"Held at their median or commonest value: {some(parts)}." * bool(parts),
-        groups * bool(hidden),
     ]
 
 

@@ -1,0 +1,57 @@
+"""Summarise a posterior whose mean is decided by its few largest draws.
+
+Under a log link, the mean over new groups is exp(eta + sd^2 / 2). With few groups the posterior of
+sd has a long tail, and then that of this mean has no finite expectation: the average of its draws
+changes from seed to seed, and can lie far above their interval.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg.base.errors import EstimateWarning, listing, warn
+from bayesreg.data.rows import MU
+from bayesreg.model.spec import Spec
+
+# The mass within one sd of a normal distribution's mean.
+ONE_SD = float(special.ndtr(1) - special.ndtr(-1))
+# A mean is unstable if the outermost 1% of the draws move it by this many robust sds.
+_MOVED = 0.3
+
+
+def possible(spec: Spec, parameter: str | None) -> bool:
+    """Whether the quantity grows exponentially with a group's effect."""
+    if parameter in (None, MU):
+        return spec.family.multiplicative
+    return spec.layout.links.get(str(parameter)) == "log"
+
+
+def centre(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over the last axis: the mean, or the median where the mean is unstable; and where that is."""
+    with np.errstate(all="ignore"):
+        shares = [0.005, (1 - ONE_SD) / 2, 0.5, (1 + ONE_SD) / 2, 0.995]
+        least, low, median, high, most = np.quantile(draws, shares, axis=-1, keepdims=True)
+        mean, clipped = (v.mean(axis=-1, keepdims=True) for v in (draws, draws.clip(least, most)))
+        allowed = _MOVED * (high - low) / 2 + 1e-9 * np.abs(median)
+        unstable = ~(np.abs(mean - clipped) <= allowed) & np.isfinite(median)
+    return np.where(unstable, median, mean)[..., 0], unstable[..., 0]
+
+
+def robust_sd(draws: np.ndarray) -> np.ndarray:
+    """Half the width of the central 68% interval, over the last axis."""
+    return np.ptp(np.quantile(draws, [(1 - ONE_SD) / 2, (1 + ONE_SD) / 2], axis=-1), axis=0) / 2
+
+
+def announce(labels: Iterable[Any]) -> None:
+    """Say which rows of a table have the robust summaries."""
+    warn(
+        f"Too few groups bound the sd of the group effects, so the mean over new groups has no "
+        f"stable posterior mean or sd. For {listing(labels, 5)}, those columns hold the posterior "
+        f"median and half the width of the central 68% interval; lower and upper are unchanged. "
+        f"A firmer prior on that sd would bound them.",
+        EstimateWarning,
+    )
