@@ -238,6 +238,9 @@ def learn(
             part = kind.prepare(part, training)
         for kind in terms.REGISTRY:
             learned += kind.learn(part, training._replace(category=category, before=tuple(learned)))
+        if parts and part.parameter == parts[0][0].parameter:
+            width = sum(len(t.design.names) for t in learned if isinstance(t, terms.Fixed))
+            limits.enforce_levels(len(frame), width, len(family.levels))
     recipe = Recipe(
         formula=formula.text,
         response=formula.response,
