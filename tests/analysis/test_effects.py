@@ -169,7 +169,8 @@ def test_effects_are_averaged_differences_of_predictions(family, link):
     def average(**changes):
         draws = fit.predict_draws(data.assign(**changes), kind="mean").values
         draws = draws[..., 1] if model.levels else draws
-        return np.average(draws.reshape(-1, len(data)), axis=1, weights=data.w)
+        trials = model._spec.training.trials
+        return np.average(draws.reshape(-1, len(data)), axis=1, weights=data.w * trials)
 
     def effect(label, *column, **options):
         found = fit.effects(*column, **options).loc[label]
@@ -183,15 +184,16 @@ def test_effects_are_averaged_differences_of_predictions(family, link):
     assert list(fit.effects().index.unique(0)) == ["x", "z"]
 
 
-def test_varying_slopes_are_averaged_over_the_rows(data):
+def test_varying_slopes_are_averaged_over_the_rows_or_the_population(data):
     rng = np.random.default_rng(0)
     g, (intercepts, slopes) = rng.integers(20, size=200), rng.normal(size=(2, 20))
     data = data.assign(g=g, x=data.z, y=data.y + intercepts[g] + slopes[g] * data.z)
     fit = br.linear("y ~ x + (1 + x | g)", data).fit()
     w, shares = fit.draws(), data.g.value_counts(normalize=True)
     slope = w["x"] + sum(share * w[f"x|g[{level}]"] for level, share in shares.items())
-    assert_draws(fit.effects("x").loc["x"], slope)
-    assert_draws(fit.effects("x", values=[0, 1]).iloc[0], slope)
+    assert_draws(fit.effects("x", groups=True).loc["x"], slope)
+    assert_draws(fit.effects("x", values=[0, 1], data=data).iloc[0], slope)
+    assert_draws(fit.effects("x").loc["x"], w["x"])
     with pytest.raises(br.BayesRegError, match="only labels groups"):
         fit.effects("g")
     assert list(fit.sensitivity().index) == fit.model.parameters[:6]
