@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,10 @@ from scipy import optimize, special
 
 from bayesreg.analysis import comparable, evidence, kfold, loo, scores
 from bayesreg.base.errors import ApproximationWarning, BayesRegError, warn
-from bayesreg.base.results import total_and_se
 from bayesreg.data.rows import Rows
-from bayesreg.data.survey import kish
+from bayesreg.data.units import Units
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model import units
 
 type Posteriors = Mapping[Any, Posterior]
 
@@ -80,12 +80,76 @@ def _ranked(names: Any, columns: dict[str, Any], mcse: list[float]) -> pd.DataFr
     return table
 
 
-def _paired(terms: np.ndarray, weights: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Totals and differences from the best, with errors, from models by independent terms."""
-    totals, errors, _ = np.array([total_and_se(row, weights) for row in terms]).T
-    best = terms[totals.argmax()]
-    differences, paired, _ = np.array([total_and_se(row - best, weights) for row in terms]).T
-    return {"elpd": totals, "se": errors, "elpd_diff": differences, "dse": paired}
+class _Lead(NamedTuple):
+    """How far the best model is ahead of each other one, in the order of the table."""
+
+    value: np.ndarray
+    se: np.ndarray
+    df: np.ndarray
+    mcse: np.ndarray
+
+    @classmethod
+    def of(cls, elpd: np.ndarray, mcse: np.ndarray, found: Units) -> _Lead:
+        """From models by rows, with the best first."""
+        gaps = elpd[0] - elpd[1:]
+        se, df = np.array([found.error(gap) for gap in gaps]).T
+        return cls(gaps @ found.weights, se, df, np.hypot(mcse[0], mcse[1:]))
+
+    @property
+    def clear(self) -> np.ndarray:
+        """Whether each is beyond two errors, or what Student's t makes of two with few units."""
+        errors = special.stdtrit(self.df, special.ndtr(2))
+        return self.value > np.maximum(SMALL_DIFFERENCE, np.hypot(errors * self.se, 2 * self.mcse))
+
+    def text(self, at: int) -> str:
+        """One of them, with its errors."""
+        noisy = self.mcse[at] > max(self.se[at] / 2, 0.5)
+        shown = f", Monte Carlo error {self.mcse[at]:.1f}" if noisy else ""
+        return f"{abs(self.value[at]):.1f} nats (se {self.se[at]:.1f}{shown})"
+
+
+def _winner(names: list[Any], elpd: np.ndarray, mcse: np.ndarray, found: Units) -> str:
+    """Say whether the first model is clearly the best."""
+    (best, *others), lead = names, _Lead.of(elpd, mcse, found)
+    at = int(lead.clear.argmin())
+    if lead.clear.all():
+        return f"{best!r} predicts best: it leads {others[at]!r} by {lead.text(at)}."
+    if (given := _Lead.of(elpd, mcse, found.given_seen_levels())).clear.all():
+        return (
+            f"{best!r} predicts best for the groups that were fitted: it leads {others[at]!r} by "
+            f"{given.text(at)}. With {found.describe()}, it is not clear that it would in other "
+            f"groups (se {lead.se[at]:.1f})."
+        )
+    if np.isnan(lead.se[at]) and np.isfinite(lead.value[at]):
+        return (
+            f"No clear winner: {best!r} leads {others[at]!r} by {lead.value[at]:.1f} nats, but "
+            f"that has no standard error. The independent units are {found.describe()}."
+        )
+    return f"No clear winner: {best!r} leads {others[at]!r} by only {lead.text(at)}."
+
+
+def _by_scores(
+    posteriors: Posteriors, elpd: np.ndarray, mcse: list[float], found: Units, more: dict[str, Any]
+) -> pd.DataFrame:
+    """Rank by the totals of ``elpd``, which is models by rows; ``more`` are further columns."""
+    totals = elpd @ found.weights
+    order = np.argsort(-totals, kind="stable")
+    gaps = elpd - elpd[order[0]]
+    paired = [found.error(gap) for gap in gaps]
+    columns = {
+        "elpd": totals,
+        "se": [found.error(row).se for row in elpd],
+        "elpd_diff": gaps @ found.weights,
+        "dse": [error.se for error in paired],
+    }
+    table = _ranked(posteriors, columns | more, mcse)
+    names = table.index.tolist()
+    table.attrs |= {
+        "units": units.describe(next(iter(posteriors.values())).spec.recipe, found),
+        "df": {name: paired[at].df for name, at in zip(names, order, strict=True)},
+        "verdict": _winner(names, elpd[order], np.nan_to_num(mcse)[order], found),
+    }
+    return table
 
 
 def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.DataFrame:
@@ -106,12 +170,17 @@ def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.Dat
 
     scored = _each(posteriors, work).values()
     elpd = np.array([each.elpd for each in scored])
-    columns = _paired(elpd, rows.weights) | {
+    columns: dict[str, Any] = {
         "weight": stacking(elpd, rows.counts),
         "p": [rows.counts @ (each.fitted - each.elpd) for each in scored],
         "high_k": [int(each.failed.sum()) for each in scored],
     }
-    return _ranked(posteriors, columns, [each.mcse for each in scored])
+    found = kfold.units_of([posterior.spec for posterior in posteriors.values()], None)
+    table = _by_scores(posteriors, elpd, [each.mcse for each in scored], found, columns)
+    if any(columns["high_k"]):
+        advice = "fit with more draws" if refit else "pass refit=True"
+        table.attrs["verdict"] += f" Some Pareto k are too high, so this is unreliable; {advice}."
+    return table
 
 
 def by_kfold(
@@ -121,37 +190,37 @@ def by_kfold(
     rows, specs = _training(posteriors), [posterior.spec for posterior in posteriors.values()]
     # A loaded fit keeps only the columns of its own formula.
     holder = next((s for s in specs if isinstance(groups, str) and groups in s.table), specs[0])
-    codes = kfold.group_codes(holder, groups)
+    whole = kfold.held_whole(holder, groups)
     scored = _each(
-        posteriors, lambda name, p: kfold.held_out(p, k, codes, seed, progress, f"Model {name!r}: ")
+        posteriors, lambda name, p: kfold.held_out(p, k, whole, seed, progress, f"Model {name!r}: ")
     )
     first, elpd = next(iter(scored.values())), np.array([each.elpd for each in scored.values()])
-    terms, weights = zip(*(kfold.clustered(row, first, codes) for row in elpd), strict=True)
     fitted = [p.predictive().corrected_density(p.spec.training).elpd for p in posteriors.values()]
-    columns = _paired(np.array(terms), weights[0]) | {
+    columns = {
         "weight": stacking(elpd, first.units),
         "p": np.array(fitted) @ rows.counts - elpd @ first.units,
     }
-    return _ranked(posteriors, columns, [each.mcse for each in scored.values()])
+    found = kfold.of_entries(kfold.units_of(specs, whole), first)
+    return _by_scores(posteriors, elpd, [each.mcse for each in scored.values()], found, columns)
 
 
-def by_test(posteriors: Posteriors, data: Any) -> pd.DataFrame:
+def by_test(posteriors: Posteriors, data: Any, clusters: Any) -> pd.DataFrame:
     """Rank by the log score of held-out rows."""
     sources = _each(posteriors, lambda _, posterior: posterior.spec.open(data))
     if (first := next(iter(sources.values()))).costly:  # One subsample must serve all the models.
-        table = first.sample(
-            *(name for source in sources.values() for name in source.reader.columns)
-        ).table
+        names = [name for source in sources.values() for name in source.reader.columns]
+        for posterior in posteriors.values():
+            names += filter(first.offers, posterior.spec.recipe.sampled_by)
+        table = first.sample(*names, clusters, option="clusters").table
         sources = _each(posteriors, lambda _, posterior: posterior.spec.open(table))
-    rows = _each(posteriors, lambda name, _: sources[name].all_rows())
-    _check(posteriors, rows)
-    scored = _each(posteriors, lambda name, p: scores.of_source(p, sources[name])).values()
-    elpd = np.array([score.pointwise.to_numpy() for score in scored])
-    counts = next(iter(rows.values())).counts
-    columns = _paired(elpd, counts)
-    columns |= {name: columns[name] * kish(counts) for name in ("se", "dse")}
-    errors = [score.mcse for score in scored]
-    return _ranked(posteriors, columns | {"mcse": errors}, errors)
+    _check(posteriors, _each(posteriors, lambda name, _: sources[name].all_rows()))
+    own = _each(
+        posteriors, lambda name, p: units.units_of(p.spec.recipe, sources[name].sample(), clusters)
+    )
+    scored = _each(posteriors, lambda name, p: scores.of_source(p, sources[name], known=own[name]))
+    elpd = np.array([score.pointwise.to_numpy() for score in scored.values()])
+    errors = [score.mcse for score in scored.values()]
+    return _by_scores(posteriors, elpd, errors, units.common(own.values()), {"mcse": errors})
 
 
 def by_evidence(posteriors: Posteriors) -> pd.DataFrame:
@@ -167,32 +236,19 @@ def by_evidence(posteriors: Posteriors) -> pd.DataFrame:
         "probability": special.softmax(values),
         "method": [estimate.method for estimate in estimates],
     }
-    return _ranked(posteriors, columns, [estimate.mcse for estimate in estimates])
+    table = _ranked(posteriors, columns, [estimate.mcse for estimate in estimates])
+    table.attrs["verdict"] = _favoured(table)
+    return table
 
 
-def verdict(table: pd.DataFrame) -> str:
-    """Say in words whether the best model is clearly so."""
-    best, *others = table.index.tolist()
-    if "log_evidence" in table:
-        gap, error = -table["log_bayes_factor"].iloc[1], np.hypot(*table["mcse"].iloc[:2])
-        # Kass and Raftery's bands, which they state for twice the log Bayes factor.
-        words = ("barely", "positively", "strongly", "very strongly")
-        strength = words[np.searchsorted([1, 3, 5], gap - 2 * error)]
-        return (
-            f"The evidence {strength} favours {best!r} over {others[0]!r}: the log Bayes factor is "
-            f"{gap:.2f}. It depends on the width of the priors."
-        )
-    rest, errors = table.iloc[1:], np.nan_to_num(list(table.attrs["mcse"].values()))
-    noise = np.hypot(errors[0], errors[1:])
-    clear = -rest["elpd_diff"] > np.maximum(SMALL_DIFFERENCE, 2 * np.hypot(rest["dse"], noise))
-    at = int(clear.to_numpy().argmin())
-    name, rival = others[at], rest.iloc[at]
-    shown = f", Monte Carlo error {noise[at]:.1f}" * bool(noise[at] > max(rival["dse"] / 2, 0.5))
-    lead = f"{abs(rival['elpd_diff']):.1f} nats (se {rival['dse']:.1f}{shown})"
-    text = (
-        f"{best!r} predicts best: it leads {name!r} by {lead}."
-        if clear.all()
-        else f"No clear winner: {best!r} leads {name!r} by only {lead}."
+def _favoured(table: pd.DataFrame) -> str:
+    """Say how strongly the evidence favours the first model."""
+    best, second = table.index.tolist()[:2]
+    gap, error = -table["log_bayes_factor"].iloc[1], np.hypot(*table["mcse"].iloc[:2])
+    # Kass and Raftery's bands, which they state for twice the log Bayes factor.
+    words = ("barely", "positively", "strongly", "very strongly")
+    strength = words[np.searchsorted([1, 3, 5], gap - 2 * error)]
+    return (
+        f"The evidence {strength} favours {best!r} over {second!r}: the log Bayes factor is "
+        f"{gap:.2f}. It depends on the width of the priors."
     )
-    doubt = " Some Pareto k are too high, so this is unreliable; pass refit=True."
-    return text + doubt * bool("high_k" in table and table["high_k"].any())

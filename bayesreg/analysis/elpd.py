@@ -1,4 +1,4 @@
-"""ArviZ's cross-validation results, with a Monte Carlo error and frequency weights."""
+"""ArviZ's cross-validation results, with a Monte Carlo error, their units and frequency weights."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from bayesreg.base.errors import BayesRegError
 _MOST_UNITS = 10**7
 
 
-class Units(NamedTuple):
+class Repeats(NamedTuple):
     """The scores of weighted rows: ``repeats`` units of the row at ``row`` each got ``elpd``."""
 
     row: np.ndarray
@@ -26,10 +26,15 @@ class Units(NamedTuple):
 @dataclass(kw_only=True, repr=False)
 class _Result(ELPDData):
     mcse: float
-    _units: Units | None = field(default=None)
+    units: str
+    df: float
+    _repeats: Repeats | None = field(default=None)
 
     def _table(self) -> str:
-        return f"{super()._table()}\n\nMonte Carlo error of the elpd: {self.mcse:.2g}"
+        return (
+            f"{super()._table()}\n\nMonte Carlo error of the elpd: {self.mcse:.2g}\n"
+            f"Independent units of the SE: {self.units}"
+        )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Write weighted rows out as repeats.
@@ -38,7 +43,7 @@ class _Result(ELPDData):
         """
         clone = copy.copy(self)
         vars(clone).update(copy.deepcopy(vars(self), memo))
-        if (units := self._units) is None:
+        if (units := self._repeats) is None:
             return clone
         if self.n_data_points > _MOST_UNITS:
             raise BayesRegError(
@@ -50,7 +55,7 @@ class _Result(ELPDData):
         for name, value in vars(clone).items():
             if isinstance(value, xr.DataArray):
                 setattr(clone, name, value.isel(obs=units.row[at]))
-        clone.elpd_i, clone._units = clone.elpd_i.copy(data=units.elpd[at]), None
+        clone.elpd_i, clone._repeats = clone.elpd_i.copy(data=units.elpd[at]), None
         return clone
 
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from bayesreg.analysis import monte_carlo, refitting
 from bayesreg.base.errors import BayesRegError, EstimateWarning, listing, warn
 from bayesreg.base.limits import FOLDS, check_size
 from bayesreg.base.progress import progress_bar
-from bayesreg.base.results import total_and_se
-from bayesreg.data.table import as_column
+from bayesreg.data.units import Grouping, Units
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model import units
 from bayesreg.model.spec import Spec
 
 _FEWEST_DRAWS = 3
@@ -32,25 +32,18 @@ class HeldOut(NamedTuple):
     mcse: float
 
 
-def group_codes(spec: Spec, groups: Any) -> np.ndarray | None:
-    """Number the groups that ``groups=`` describes, by their first row."""
+def held_whole(spec: Spec, groups: Any) -> Grouping | None:
+    """The groups that ``groups=`` describes, numbered by their first row."""
     if groups is None:
         return None
-    sample = spec.source.sample()
-    if isinstance(groups, str):
-        return pd.factorize(sample.column(groups))[0]
-    whole, used = sample.original, sample.frame
-    if whole is not None and whole.index.is_unique and np.shape(groups)[:1] == (len(whole),):
-        # One label for each row that was passed in, including those that were dropped.
-        column = as_column(groups, "groups", whole).loc[used.index]
-    else:
-        column = as_column(groups, "groups", used)
-    codes = pd.factorize(column)[0]
-    if (codes < 0).any():
-        raise BayesRegError(
-            f"groups is missing at rows {listing(used.index[codes < 0][:5])}; label every row."
-        )
-    return codes
+    name = groups if isinstance(groups, str) else "groups="
+    return Grouping(name, units.codes_of(spec.source.sample(), groups, "groups"))
+
+
+def units_of(specs: Iterable[Spec], groups: Grouping | None) -> Units:
+    """Those of the training rows. Groups that are held out whole are independent by choice."""
+    found = units.common(units.units_of(spec.recipe, spec.source.sample()) for spec in specs)
+    return found if groups is None else replace(found, groupings=(groups,))
 
 
 def _folds(counts: np.ndarray, k: int, codes: np.ndarray | None, seed: int) -> Iterator[np.ndarray]:
@@ -73,17 +66,17 @@ def _folds(counts: np.ndarray, k: int, codes: np.ndarray | None, seed: int) -> I
 def held_out(
     posterior: Posterior,
     k: int,
-    codes: np.ndarray | None,
+    groups: Grouping | None,
     seed: int,
     progress: bool | None,
     prefix: str = "",
 ) -> HeldOut:
     """Refit without each fold in turn, and score it. ``prefix`` opens each warning."""
     posterior.spec.refuse_survey("kfold, like LOO,")
-    rows = posterior.spec.training
+    rows, codes = posterior.spec.training, None if groups is None else groups.codes
     folds = _folds(rows.counts, check_size("k", k, 2, FOLDS), codes, check_seed(seed))
     diagnostics, parts = refitting.RefitDiagnostics(posterior.spec), []
-    # The refits share a seed, so their errors may go together: they are added draw by draw.
+    # Added draw by draw, which is right whether or not the refits' errors are independent.
     influence = np.zeros(len(posterior.flat))
     with progress_bar("Cross-validating", k, progress) as update:
         for fold, held in enumerate(folds):
@@ -106,28 +99,23 @@ def held_out(
     return HeldOut(row, fold_of, units, elpd, failed or bool(len(thin)), mcse)
 
 
-def clustered(
-    values: np.ndarray, scored: HeldOut, codes: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """The independent terms of a sum over ``scored``, with their weights: units or groups."""
-    if codes is None:
-        return values, scored.units
-    # Centred first, or the groups' unequal sizes would count as error; the sum stays the same.
-    total = scored.units @ values
-    excess = np.bincount(codes[scored.row], (values - total / scored.units.sum()) * scored.units)
-    return excess + total / len(excess), None
+def of_entries(found: Units, scored: HeldOut) -> Units:
+    """The training rows' units, for the entries of ``scored``."""
+    return replace(found.take(scored.row), weights=scored.units)
 
 
 def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool | None) -> Any:
     """ArviZ's result."""
     import xarray as xr
 
-    from bayesreg.analysis.elpd import KFold, Units
+    from bayesreg.analysis.elpd import KFold, Repeats
     from bayesreg.storage.trees import obs_labels
 
-    rows, codes = posterior.spec.training, group_codes(posterior.spec, groups)
-    scored = held_out(posterior, k, codes, seed, progress)
-    total, se, _ = total_and_se(*clustered(scored.elpd, scored, codes))
+    spec = posterior.spec
+    rows, whole = spec.training, held_whole(spec, groups)
+    scored = held_out(posterior, k, whole, seed, progress)
+    found = of_entries(units_of([spec], whole), scored)
+    se, df = found.error(scored.elpd)
     elpd = np.bincount(scored.row, scored.elpd * scored.units) / rows.counts
     penalty = posterior.predictive().corrected_density(rows).elpd - elpd
     coords: dict[str, Any] = {"obs": obs_labels(rows.index)}
@@ -135,8 +123,10 @@ def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool |
         coords["fold"] = ("obs", scored.fold[np.argsort(scored.row)])
     return KFold(
         mcse=scored.mcse,
-        _units=None if rows.weights is None else Units(scored.row, scored.units, scored.elpd),
-        elpd=total,
+        units=units.describe(spec.recipe, found),
+        df=df,
+        _repeats=None if rows.weights is None else Repeats(scored.row, scored.units, scored.elpd),
+        elpd=float(scored.units @ scored.elpd),
         se=se,
         p=float(rows.counts @ penalty),
         n_samples=len(posterior.flat),

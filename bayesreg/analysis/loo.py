@@ -20,12 +20,13 @@ from bayesreg.base.errors import (
     warn,
 )
 from bayesreg.base.progress import progress_bar, wanted
-from bayesreg.base.results import Estimate, total_and_se
-from bayesreg.data.rows import Rows
+from bayesreg.base.results import Estimate
+from bayesreg.data.rows import MU, Rows
 from bayesreg.inference import importance, mixing, pareto, predictive
 from bayesreg.inference.narrow import Narrow
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
+from bayesreg.model import units
 
 # An average that rests on fewer draws than this has an error above 0.1 nats.
 _ENOUGH_DRAWS = 100
@@ -61,7 +62,10 @@ class Pointwise(NamedTuple):
 
 
 class LeftOut(NamedTuple):
-    """Some rows, with their log densities and leave-one-out log weights as rows by draws."""
+    """Some rows, with their log densities and leave-one-out log weights as rows by draws.
+
+    In ``rows``, a level that only that row has counts as a new one.
+    """
 
     rows: Rows
     density: np.ndarray
@@ -74,13 +78,23 @@ _CACHE: WeakKeyDictionary[Posterior, Pointwise] = WeakKeyDictionary()
 
 
 def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
-    """Weight the draws as if one unit of each row had not been seen."""
-    posterior.spec.refuse_survey(_NAME)
-    predictor, r_eff = Predictor(posterior.spec, posterior.flat), relative_efficiency(posterior)
-    ratio = posterior.log_ratio
+    """Weight the draws as if one unit of each training row had not been seen.
+
+    No weights can make the draws forget an effect that the row has to itself, as a study does in a
+    meta-analysis. Without the row it would be that of a new level, so it is integrated out.
+    """
+    spec = posterior.spec
+    spec.refuse_survey(_NAME)
+    predictor, r_eff = Predictor(spec, posterior.flat), relative_efficiency(posterior)
+    if spec.recipe.groups:
+        rows = units.as_new(spec.recipe, rows, units.own_levels(spec))
     for block in predictor.blocks(rows):
         density = predictor.logpdf(block)
-        log_weights, k = pareto.smooth_rows(ratio - density, r_eff)
+        log_weights, k = pareto.smooth_rows(posterior.log_ratio - density, r_eff)
+        if any(columns.new and columns.parameter != MU for columns in block.groups):
+            # That integral is a random estimate for each draw. Its error would not cancel in
+            # the weighted average if the weights had the same one.
+            density = Predictor(spec, posterior.flat, seed=1).logpdf(block)
         yield LeftOut(block, density, log_weights, k, pareto.heavy_tailed(log_weights, k))
 
 
@@ -188,11 +202,11 @@ def refitted(
             EstimateWarning,
         )
     doubtful = diagnostics.announce(prefix) or bool(noisy)
-    k = np.where(scored.failed, 0.0, scored.k)
+    # A score that is still noisy keeps its k, so that no table counts it as good.
+    failed = np.isin(np.arange(len(rows)), noisy)
+    k = np.where(scored.failed & ~failed, 0.0, scored.k)
     mcse = float(np.sqrt(monte_carlo.error(influence, posterior.shape) ** 2 + shared**2 + own))
-    return Pointwise(
-        elpd, k, scored.fitted, np.zeros_like(scored.failed), influence, mcse
-    ), doubtful
+    return Pointwise(elpd, k, scored.fitted, failed, influence, mcse), doubtful
 
 
 def high_k(posterior: Posterior, failed: np.ndarray) -> str:
@@ -215,7 +229,7 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
     """ArviZ's result on the training rows, with a warning if some Pareto k stays too high."""
     import xarray as xr
 
-    from bayesreg.analysis.elpd import Loo, Units
+    from bayesreg.analysis.elpd import Loo, Repeats
     from bayesreg.storage.trees import obs_labels
 
     posterior.spec.refuse_survey(_NAME)
@@ -224,7 +238,7 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
     scored, doubtful = (
         refitted(posterior, first, progress) if refit else (first, first.failed.any())
     )
-    if scored.failed.any():
+    if scored.failed.any() and not refit:
         warn(
             f"{high_k(posterior, scored.failed)}, so LOO is unreliable and probably too high. "
             f"These rows are influential or fit badly. Use loo(refit=True) or kfold().",
@@ -234,16 +248,20 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
     def labelled(values: np.ndarray) -> xr.DataArray:
         return xr.DataArray(values, {"obs": obs_labels(rows.index)}, "obs", name="y")
 
-    total, se, n = total_and_se(scored.elpd, rows.weights)
-    units = Units(np.arange(len(rows)), rows.counts.copy(), scored.elpd)
+    spec = posterior.spec
+    found = units.units_of(spec.recipe, spec.source.sample())
+    se, df = found.error(scored.elpd)
+    repeats = Repeats(np.arange(len(rows)), rows.counts.copy(), scored.elpd)
     return Loo(
         mcse=scored.mcse,
-        _units=None if rows.weights is None else units,
-        elpd=total,
+        units=units.describe(spec.recipe, found),
+        df=df,
+        _repeats=None if rows.weights is None else repeats,
+        elpd=float(rows.counts @ scored.elpd),
         se=se,
         p=float(rows.counts @ (scored.fitted - scored.elpd)),
         n_samples=len(posterior.flat),
-        n_data_points=int(n),
+        n_data_points=int(rows.counts.sum()),
         scale="log",
         warning=bool(doubtful),
         good_k=importance.k_threshold(len(posterior.flat)),

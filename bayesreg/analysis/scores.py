@@ -14,11 +14,14 @@ from bayesreg.analysis import points
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, warn
 from bayesreg.base.results import Score
 from bayesreg.data.formulas.transforms import Spread
+from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.data.rows import Rows
-from bayesreg.data.survey import kish
+from bayesreg.data.units import UNKNOWN, StandardError, Units
 from bayesreg.inference import convergence
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.predictive import Draws, LogDensity
+from bayesreg.model import units
+from bayesreg.model.recipe import Recipe
 from bayesreg.model.sources.base import RowSource
 
 USING = ("posterior", "map", "mean", "median", "mle")
@@ -27,30 +30,55 @@ _NEW_GROUPS = 4000
 
 
 class _Totals(NamedTuple):
-    """The scores of some rows: their spread, their sum, and the sums in a `LogDensity`."""
+    """The scores of some rows: their spread, their sum, and the sums in a `LogDensity`.
+
+    ``by_level`` is kept for a Dask table under a model with group terms.
+    """
 
     spread: Spread
     total: float
     influence: np.ndarray
     thin: int
+    by_level: pd.DataFrame | None
 
 
 def _series(values: Any = None, index: pd.Index | None = None) -> pd.Series:
     return pd.Series(values, index, dtype=float, name="log_likelihood")
 
 
-def _score(density: Callable[[Rows], LogDensity], rows: Rows) -> tuple[pd.Series, _Totals]:
+def _score(
+    density: Callable[[Rows], LogDensity], grouped: Recipe | None, rows: Rows
+) -> tuple[pd.Series, _Totals]:
     values, influence, thin = density(rows)
     with np.errstate(invalid="ignore"):
-        totals = _Totals(Spread.of(values, rows.counts), rows.counts @ values, influence, thin)
-    return _series(values, rows.index), totals
+        by_level = units.totals_by_level(grouped, rows, values) if grouped else None
+        sums = Spread.of(values, rows.counts), rows.counts @ values
+    return _series(values, rows.index), _Totals(*sums, influence, thin, by_level)
 
 
 def _merge(parts: list[_Totals]) -> _Totals:
-    spreads, total, influence, thin = zip(*parts, strict=True)
+    spreads, total, influence, thin, by_level = zip(*parts, strict=True)
     return _Totals(
-        Spread.merge(spreads), sum(total), np.sum(np.broadcast_arrays(*influence), 0), sum(thin)
+        Spread.merge(spreads),
+        sum(total),
+        np.sum(np.broadcast_arrays(*influence), 0),
+        sum(thin),
+        None if by_level[0] is None else units.merge_totals(by_level),
     )
+
+
+def _of_partitions(recipe: Recipe, totals: _Totals) -> tuple[Units, StandardError]:
+    """The units of a Dask table and the error of its total, from the sums of one pass."""
+    n = float(totals.spread.n)
+    if recipe.survey and recipe.survey.clusters:
+        return units.unlabelled_clusters(recipe, np.array([n])), UNKNOWN
+    if n < 2 or not np.isfinite(totals.total):
+        return Units(np.array([n])), UNKNOWN
+    if totals.by_level is not None:
+        found, values = units.from_totals(recipe, totals.by_level)
+        return found, found.error(values)
+    se = float(np.sqrt(n * totals.spread.squares / (n - 1)))
+    return Units(np.array([n])), StandardError(se, n - 1)
 
 
 def _caution(thin: int, count: int, origin: str) -> str:
@@ -67,19 +95,39 @@ def _caution(thin: int, count: int, origin: str) -> str:
 
 
 def under(
-    density: Callable[[Rows], LogDensity], source: RowSource, method: str, origin: str = ""
+    density: Callable[[Rows], LogDensity],
+    source: RowSource,
+    method: str,
+    origin: str = "",
+    known: Units | None = None,
 ) -> Score:
-    """Score any source in one pass. ``origin`` says what the draws are of, if there are any."""
-    each = partial(_score, density)
+    """Score any source in one pass.
+
+    ``origin`` says what the draws are of, if there are any. ``known`` are the units of rows in
+    memory, where the caller has them.
+    """
+    recipe = source.reader.recipe if source.costly else source.sample().reader.recipe
+    each = partial(_score, density, recipe if source.costly and recipe.groups else None)
     pointwise, totals, count = source.map_reduce("Scoring the rows", each, _merge, _series)
-    n, total, squares = float(totals.spread.n), float(totals.total), totals.spread.squares
+    n, total = float(totals.spread.n), float(totals.total)
     if not n > 0:
         raise BayesRegError("Every weight is zero, so there are no rows to score.")
-    se = float(np.sqrt(n * squares / (n - 1))) if n >= 2 and np.isfinite(total) else float("nan")
-    se *= 1.0 if source.rows is None else kish(source.rows.counts)
-    note = _caution(totals.thin, count, origin)
+    if source.costly:
+        found, error = _of_partitions(recipe, totals)
+    else:
+        found = known or units.units_of(recipe, source.sample())
+        error = found.error(pointwise.to_numpy())
     return Score(
-        total, total / n, se, convergence.mcse(totals.influence), pointwise, n, method, note
+        total=total,
+        mean=total / n,
+        se=error.se,
+        mcse=convergence.mcse(totals.influence),
+        pointwise=pointwise,
+        n=n,
+        method=method,
+        note=_caution(totals.thin, count, origin),
+        units=units.describe(recipe, found),
+        df=error.df,
     )
 
 
@@ -101,21 +149,30 @@ def _at_point(point: Draws, repeated: Draws, rows: Rows) -> LogDensity:
     return LogDensity.exact(point.log_density(rows).pointwise)
 
 
-def of_source(posterior: Posterior, source: RowSource, using: str = "posterior") -> Score:
+def of_source(
+    posterior: Posterior, source: RowSource, using: str = "posterior", known: Units | None = None
+) -> Score:
     """Score rows under the posterior, or with a point plugged in."""
     check_choice("value of using=", using, USING)
     if using == "posterior":
         predictive = posterior.predictive()
-        return under(predictive.log_density, source, predictive.method, "posterior")
+        return under(predictive.log_density, source, predictive.method, "posterior", known)
     spec, theta = posterior.spec, plug_in(posterior, using)[None]
     repeats = np.broadcast_to(theta, (1, _NEW_GROUPS, theta.shape[-1]))
     density = partial(_at_point, Draws(spec, theta), Draws(spec, repeats))
-    return under(density, source, f"plug-in at the {using}", "new-group")
+    return under(density, source, f"plug-in at the {using}", "new-group", known)
 
 
-def score(posterior: Posterior, data: Any, using: str = "posterior") -> Score:
+def score(posterior: Posterior, data: Any, using: str = "posterior", clusters: Any = None) -> Score:
     """Score a table; None stands for the training rows."""
-    scored = of_source(posterior, posterior.spec.open(data), using)
+    source, known = posterior.spec.open(data), None
+    if clusters is not None:
+        if source.costly:
+            raise BayesRegError(
+                f"clusters= needs rows in memory, not a Dask table. Pass a sample: {SAMPLE_ADVICE}."
+            )
+        known = units.units_of(posterior.spec.recipe, source.sample(), clusters)
+    scored = of_source(posterior, source, using, known)
     if data is None:
         return replace(scored, note=f"{OPTIMISTIC} {scored.note}".strip())
     return scored

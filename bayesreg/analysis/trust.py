@@ -124,8 +124,11 @@ def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
 
     predictor, moves, expected = Predictor(spec, posterior.flat), [], []
     for part in loo.left_out(posterior, rows.take(at)):
-        weights, values = np.exp(part.log_weights), predictor.values(part.rows)
-        mean = (weights * predictor.quantity(values)).sum(axis=-1)
+        weights = np.exp(part.log_weights)
+        if categories:
+            mean = (weights * predictor.quantity(predictor.values(part.rows))).sum(axis=-1)
+        else:
+            mean = (weights * predictor.forecast(part.rows)).sum(axis=-1)
         expected.append(mean.argmax(axis=0) if categories else mean * part.rows.trials)
         moves.append(-weights @ standard)
     shifts = np.vstack(moves)

@@ -321,7 +321,9 @@ class Fit(Card, Questions, Workflow, Criticism):
         """
         return checks.ppc(self._posterior, statistics, data, by, prob, seed)
 
-    def test_log_likelihood(self, test: Any, *, using: str = "posterior") -> Score:
+    def test_log_likelihood(
+        self, test: Any, *, using: str = "posterior", clusters: Any = None
+    ) -> Score:
         """Score held-out rows: the sum over m of log E_posterior[p(y_m | x_m, w)].
 
         Parameters
@@ -330,6 +332,10 @@ class Fit(Card, Questions, Workflow, Criticism):
             A Dask table is scored in one pass, and its ``.pointwise`` is a lazy Dask Series.
         using : {"posterior", "map", "mean", "median", "mle"}
             Average over the posterior, or plug one point in.
+        clusters : str or array, optional
+            A column of ``test``, or a label for each row, that marks rows which are not
+            independent. It changes only ``se``, which allows for the model's own group terms and
+            survey design in any case.
 
         Returns
         -------
@@ -337,7 +343,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         """
         if test is None:
             raise BayesRegError("test is None; pass held-out rows, or use log_likelihood().")
-        return scores.score(self._posterior, test, using)
+        return scores.score(self._posterior, test, using, clusters)
 
     def log_likelihood(self, *, using: str = "posterior") -> Score:
         """Score the training rows as `test_log_likelihood` would, which is optimistic."""

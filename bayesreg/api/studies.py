@@ -46,10 +46,13 @@ class Comparison(_Study):
     """The DataFrame from `compare`, with a ``verdict`` in words and a ``plot()``."""
 
     def _lines(self) -> list[str]:
-        if "mcse" in self:
-            return super()._lines()
-        errors = ", ".join(f"{name!r} {value:.2g}" for name, value in self.attrs["mcse"].items())
-        return [f"Monte Carlo errors of elpd: {errors}.", *super()._lines()]
+        lines = []
+        if "units" in self.attrs:
+            lines.append(f"Independent units of se and dse: {self.attrs['units']}.")
+        if "mcse" not in self:
+            errors = (f"{name!r} {value:.2g}" for name, value in self.attrs["mcse"].items())
+            lines.append(f"Monte Carlo errors of elpd: {', '.join(errors)}.")
+        return [*lines, *super()._lines()]
 
     def plot(self) -> Figure:
         """Plot each model's difference from the best, with its error."""
@@ -92,6 +95,7 @@ def compare(
     *,
     by: str = "loo",
     data: Any = None,
+    clusters: Any = None,
     refit: bool = False,
     k: int | None = None,
     groups: Any = None,
@@ -107,6 +111,8 @@ def compare(
     by : {"loo", "kfold", "test", "evidence"}
     data : table or (X, y)
         For ``"test"``: the held-out rows.
+    clusters : str or array, optional
+        For ``"test"``, as in `Fit.test_log_likelihood`.
     refit : bool
         For ``"loo"``, as in `Fit.loo`.
     k, groups, seed
@@ -123,7 +129,8 @@ def compare(
         LOO also counts the unreliable rows in ``high_k``. The evidence gives ``log_evidence``,
         ``mcse``, ``log_bayes_factor`` against the best, ``probability`` under equal prior odds,
         and ``method``. ``attrs["mcse"]`` maps each model to the Monte Carlo error of its ``elpd``
-        or ``log_evidence``.
+        or ``log_evidence``. ``attrs["units"]`` says what the standard errors take as independent,
+        and ``attrs["df"]`` has the degrees of freedom of each ``dse``.
 
     Raises
     ------
@@ -142,7 +149,8 @@ def compare(
     check_choice("value of by=", by, ("loo", "kfold", "test", "evidence"))
     posteriors = _posteriors(fits, 2, "compare takes two")
     owners = {"data": (data, "test"), "k": (k, "kfold"), "groups": (groups, "kfold")}
-    for option, (value, owner) in (owners | {"refit": (refit or None, "loo")}).items():
+    owners |= {"clusters": (clusters, "test"), "refit": (refit or None, "loo")}
+    for option, (value, owner) in owners.items():
         if value is not None and by != owner:
             raise BayesRegError(f"{option}= goes with by={owner!r}, not with by={by!r}.")
     progress = wanted(progress)
@@ -155,8 +163,8 @@ def compare(
     elif data is None:
         raise BayesRegError("by='test' needs the held-out rows; pass them as data=.")
     else:
-        table = comparison.by_test(posteriors, data)
-    return _with_verdict(Comparison, table, by=by, verdict=comparison.verdict(table))
+        table = comparison.by_test(posteriors, data, clusters)
+    return _with_verdict(Comparison, table, by=by)
 
 
 def forest(

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayesreg.analysis import kfold, loo, metrics, trust
+from bayesreg.analysis import kfold, loo, metrics, r_squared, trust
 from bayesreg.inference.posterior import Posterior
 
 
@@ -18,13 +18,15 @@ class Workflow:
     def loo(self, *, refit: bool = False, progress: bool | None = None) -> Any:
         """Estimate the leave-one-out log score by Pareto-smoothed importance sampling.
 
-        One unit of a weighted row is left out. An approximation is corrected for.
+        One unit of a weighted row is left out. An approximation is corrected for. A group effect
+        that only the row has, as in a meta-analysis, is integrated out, and ``p`` does not count it.
 
         Parameters
         ----------
         refit : bool
             Fit again without each row whose Pareto k is too high, by this fit's method and
-            options. Those rows then have k = 0; ``influence_pareto_k`` keeps the first values.
+            options. Those rows then have k = 0, unless their scores are still noisy;
+            ``influence_pareto_k`` keeps the first values.
         progress : bool, optional
             Of the refits. By default a bar is shown in terminals and notebooks.
 
@@ -32,7 +34,8 @@ class Workflow:
         -------
         arviz_stats.utils.ELPDDataLOO
             With ``elpd``, ``se``, ``p``, the Monte Carlo error ``mcse`` of ``elpd``, and for one
-            unit of each row ``elpd_i`` and ``pareto_k``.
+            unit of each row ``elpd_i`` and ``pareto_k``. ``units`` says what ``se`` takes as
+            independent, and ``df`` is its degrees of freedom.
         """
         return loo.loo(self._posterior, refit, progress)
 
@@ -60,6 +63,7 @@ class Workflow:
         arviz_stats.utils.ELPDDataLOOKFold
             With ``elpd``, ``se``, ``p`` and ``elpd_i``, whose coordinate ``fold`` is there unless
             a weighted row was split. ``mcse`` is the Monte Carlo error of ``elpd`` on these folds.
+            ``units`` and ``df`` are as in `loo`.
         """
         return kfold.kfold(self._posterior, k, groups, seed, progress)
 
@@ -68,8 +72,10 @@ class Workflow:
 
         The noise variance is the family's own, averaged over rows. For Student-t and your own
         families it is that of the residuals, and with ``data`` the mean squared error on those
-        rows. Group effects and offsets count as fit. A binomial's R2 is of the proportions, and a
-        censored model's of the uncensored response. Categories have none.
+        rows. What an offset or a row's truncation accounts for is left out of both. Group effects
+        count as fit, except that those of single rows, and all of a meta-analysis, count as noise.
+        A binomial's R2 is of the proportions, and a censored model's of the uncensored response.
+        Categories have none, nor has a meta-analysis without moderators.
 
         Parameters
         ----------
@@ -80,11 +86,14 @@ class Workflow:
         Returns
         -------
         pandas.Series
-            mean, sd, lower and upper. ``attrs["mcse"]`` has the Monte Carlo error of each.
+            mean, sd, lower and upper. ``attrs["mcse"]`` has the Monte Carlo error of each, and
+            ``attrs["estimand"]`` says what variance they are a share of.
         """
-        return metrics.r2(self._posterior, data, prob)
+        return r_squared.r2(self._posterior, data, prob)
 
-    def metrics(self, test: Any, *, prob: float = 0.9, seed: int = 0) -> pd.Series:
+    def metrics(
+        self, test: Any, *, prob: float = 0.9, seed: int = 0, clusters: Any = None
+    ) -> pd.Series:
         """Measure the predictions for held-out rows, each counted by its weight.
 
         Parameters
@@ -94,6 +103,8 @@ class Workflow:
             The mass of the predictive interval whose ``coverage`` is counted.
         seed : int
             Of the random numbers that all rows share.
+        clusters : str or array, optional
+            As in `test_log_likelihood`.
 
         Returns
         -------
@@ -101,9 +112,10 @@ class Workflow:
             rmse, mae, crps and coverage; for binary labels log_loss, brier, auc and accuracy; for
             a binomial both, the last four per trial. Categories get log_loss, brier and accuracy,
             and if ordered the ranked probability score rps. A censored model gets Harrell's
-            concordance. ``attrs["se"]`` has their standard errors.
+            concordance. ``attrs["se"]`` has their standard errors, ``attrs["df"]`` the degrees of
+            freedom of those, and ``attrs["units"]`` what they take as independent.
         """
-        return metrics.metrics(self._posterior, test, prob, seed)
+        return metrics.metrics(self._posterior, test, prob, seed, clusters)
 
     def sensitivity(self, *, threshold: float = 0.05) -> pd.DataFrame:
         """Measure how each parameter moves when the prior or the likelihood is raised to a power.

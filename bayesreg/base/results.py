@@ -31,7 +31,7 @@ class Score(Card):
     mean : float
         ``total / n``.
     se : float
-        Standard error of ``total`` across rows.
+        Standard error of ``total`` across the independent ``units``.
     mcse : float
         Monte Carlo error of ``total``; 0 for a closed form, a quadrature or a plug-in.
     pointwise : pandas.Series
@@ -42,6 +42,10 @@ class Score(Card):
         How the expectation was computed.
     note : str
         A caution, such as that training rows give an optimistic score.
+    units : str
+        What is taken as independent, such as "120 rows" or "18 levels of Subject".
+    df : float
+        The degrees of freedom of ``se``. With few units, take an interval from Student's t.
     """
 
     total: float
@@ -52,16 +56,20 @@ class Score(Card):
     n: float
     method: str
     note: str = ""
+    units: str = "rows"
+    df: float = float("nan")
 
     @classmethod
     def _of(cls, pointwise: pd.Series, weights: np.ndarray | None = None, **rest: Any) -> Self:
         total, se, n = total_and_se(pointwise.to_numpy(), weights)
+        rest |= {"units": f"{n:,.0f} rows", "df": n - 1}
         return cls(total=total, mean=total / n, se=se, pointwise=pointwise, n=n, **rest)
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
         rows = [
             ("total", f"{self.total:.2f} (se {self.se:.2f}, Monte Carlo error {self.mcse:.2g})"),
             ("per row", f"{self.mean:.4f} over {self.n:,.0f} rows"),
+            ("units", f"{self.units} ({self.df:,.0f} degrees of freedom)"),
             ("method", self.method),
         ]
         return "Log score", rows + ([("note", self.note)] if self.note else [])

@@ -182,7 +182,7 @@ class Units:
         weighted, inside = self.weights * centred, codes > ALONE
         repeats = self._repeats()[~inside]
         totals = np.bincount(codes[inside], weighted[inside])
-        squares = totals @ totals + (weighted[~inside] ** 2 / np.maximum(repeats, 1)).sum()
+        squares = totals @ totals + (weighted[~inside] ** 2 / np.where(repeats, repeats, 1)).sum()
         count = len(totals) + repeats.sum()
         return float(squares * count / (count - 1)) if count > 1 else np.nan
 

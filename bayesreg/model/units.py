@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,13 +35,38 @@ def groupings(recipe: Recipe, rows: Rows) -> tuple[Grouping, ...]:
     return tuple(by_name.values())
 
 
-def level_labels(recipe: Recipe, rows: Rows) -> pd.DataFrame:
-    """Each row's level of each factor, which unlike its code is the same in every partition."""
+def totals_by_level(recipe: Recipe, rows: Rows, values: np.ndarray) -> pd.DataFrame:
+    """The weighted sums of 1, ``values`` and their squares, for each combination of levels.
+
+    They are under the levels' labels, which unlike their codes are the same in every partition.
+    """
     labels = {}
     for columns in rows.groups:
         term = _term(recipe, columns)
         labels[term.name] = np.array([*term.levels, *columns.new], dtype=object)[columns.codes]
-    return pd.DataFrame(labels)
+    values = np.where(rows.counts > 0, values, 0.0)
+    sums = rows.counts[:, None] * values[:, None] ** np.arange(3)
+    index = pd.MultiIndex.from_arrays(list(labels.values()), names=list(labels))
+    return merge_totals([pd.DataFrame(sums, index)])
+
+
+def merge_totals(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The `totals_by_level` of all the rows, from those of their parts."""
+    return pd.concat(parts).groupby(level=list(parts[0].index.names)).sum()
+
+
+def from_totals(recipe: Recipe, totals: pd.DataFrame) -> tuple[Units, np.ndarray]:
+    """Units and values with these `totals_by_level`: two rows for each, one sd from its mean."""
+    totals = totals[totals[0] > 0]
+    weights, first, second = totals.to_numpy().T
+    mean = first / weights
+    sd = np.sqrt(np.maximum(second / weights - mean**2, 0))
+    by_name = {}
+    for term in recipe.groups:
+        labels = totals.index.get_level_values(term.name)
+        codes, seen = pd.factorize(labels)[0], labels.isin(term.levels)
+        by_name[term.name] = Grouping(term.name, np.tile(codes, 2), np.tile(seen, 2))
+    return Units(np.tile(weights / 2, 2), tuple(by_name.values())), np.append(mean - sd, mean + sd)
 
 
 def codes_of(sample: InMemory, labels: Any, option: str) -> np.ndarray:
@@ -114,6 +139,13 @@ def units_of(recipe: Recipe, sample: InMemory, clusters: Any = None) -> Units:
         clusters = survey.clusters
     codes = None if clusters is None else codes_of(sample, clusters, "clusters")
     return replace(found, survey=_survey_design(recipe, sample, codes))
+
+
+def describe(recipe: Recipe, units: Units) -> str:
+    """`Units.describe`, which for counts of events also says that a row's trials go together."""
+    if recipe.known and recipe.known.role == "trials":
+        return f"{units.describe()}; a row is scored as one count, not trial by trial"
+    return units.describe()
 
 
 def common(each: Iterable[Units]) -> Units:

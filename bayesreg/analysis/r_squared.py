@@ -1,0 +1,194 @@
+"""The Bayesian R2: the share of the response's variance that the predictors explain."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from bayesreg.analysis import metrics, monte_carlo
+from bayesreg.analysis.estimates import interval
+from bayesreg.analysis.working import thinned
+from bayesreg.base.errors import BayesRegError, check_fraction
+from bayesreg.data.rows import HIGH, LOW, MU, Rows
+from bayesreg.inference.posterior import Posterior
+from bayesreg.inference.prediction import Predictor
+from bayesreg.model import predictors, units
+from bayesreg.model.families.base import ETA, Likelihood, Values
+from bayesreg.model.spec import Spec
+
+# The rows and the draws that suffice to place the baseline, which each draw then rescales.
+_BASELINE_ROWS, _BASELINE_DRAWS = 2000, 200
+
+
+def _given(rows: Rows) -> list[str]:
+    """What makes the rows' means differ without any predictor."""
+    bounds = (rows.known[name] for name in (LOW, HIGH) if name in rows.known)
+    names = []
+    if rows.offset is not None and np.ptp(rows.offset) > 0:
+        names.append("the offset")
+    if any((values != values[0]).any() for values in bounds):
+        names.append("the truncation")
+    return names
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    """Each row's mean under a model with no predictors, but with its offset and its bounds.
+
+    ``eta`` is that model's intercept, and ``others`` are its further parameters.
+    """
+
+    family: Likelihood
+    eta: float
+    others: dict[str, Any]
+
+    @classmethod
+    def of(cls, posterior: Posterior, rows: Rows) -> _Baseline:
+        """The one whose means have the same total as the fit's."""
+        spec = posterior.spec
+        rows = rows.take(slice(None, None, -(-len(rows) // _BASELINE_ROWS)))
+        theta = np.median(thinned(posterior.flat, _BASELINE_DRAWS), axis=0, keepdims=True)
+        values = predictors.values(spec.layout, rows, theta)
+        total = rows.counts @ spec.family.expectation(values)[:, 0]
+        others = {
+            name: np.median(value, keepdims=True).reshape(1)
+            for name, value in values.items()
+            if name != ETA and name not in rows.known
+        }
+        net = values[ETA][:, 0] - (0.0 if rows.offset is None else rows.offset)
+
+        def gap(eta: float) -> float:
+            return abs(rows.counts @ cls(spec.family, eta, others).means(rows)[:, 0] - total)
+
+        options = {"xatol": 1e-9 * np.ptp(net)}
+        best = optimize.minimize_scalar(gap, bounds=(net.min(), net.max()), options=options)
+        return cls(spec.family, best.x, others)
+
+    def means(self, rows: Rows) -> np.ndarray:
+        """As (rows, 1)."""
+        offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
+        known = {name: values[:, None] for name, values in rows.known.items()}
+        return self.family.expectation(self.others | known | {ETA: self.eta + offset[:, None]})
+
+
+def _noise_terms(spec: Spec) -> dict[int | None, np.ndarray]:
+    """All levels of the group terms that describe the noise, and so explain nothing.
+
+    Those are the heterogeneity of a meta-analysis, and terms that give most rows their own effect.
+    """
+    if not spec.recipe.groups:
+        return {}
+    own, meta = units.own_levels(spec), _is_meta_analysis(spec)
+    rows = spec.training
+    observed = len(rows) if spec.recipe.survey else rows.counts.sum()
+    return {
+        term: np.ones_like(alone)
+        for term, alone in own.items()
+        if meta or alone.sum() > observed / 2
+    }
+
+
+def _is_meta_analysis(spec: Spec) -> bool:
+    known = spec.recipe.known
+    return known is not None and known.role == "sigma" and known.column is not None
+
+
+def _checked_rows(posterior: Posterior, data: Any) -> Rows:
+    """The rows that count, or an error if R2 has no meaning for them."""
+    spec, family = posterior.spec, posterior.spec.family
+    sample = spec.open(data).sample()
+    rows = sample.rows if (kept := metrics.counted(sample)).all() else sample.rows.take(kept)
+    if family.categorical:
+        raise BayesRegError(
+            f"R2 has no meaning for the {family.name} family, whose response has no variance. Use "
+            f"metrics(test) for the log loss and the accuracy, or loo() to compare models."
+        )
+    if _is_meta_analysis(spec) and rows.width <= spec.recipe.design.intercept:
+        raise BayesRegError(
+            "A meta-analysis without moderators explains nothing, so it has no R2. The sd of its "
+            "group term says how much the studies differ."
+        )
+    first = predictors.values(spec.layout, rows.take(slice(1)), posterior.flat[:1])
+    if metrics.any_censored(rows) and (data is not None or not family.moments(first)):
+        raise BayesRegError(
+            "This R2 needs each row's residual, which a censored row lacks. Use metrics(test) for "
+            "the concordance, or test_log_likelihood(test)."
+        )
+    rows = rows if rows.trials.all() else rows.take(rows.trials > 0)
+    if (n := rows.counts.sum()) < 2:
+        raise BayesRegError(f"R2 needs at least 2 rows to have a variance; got {n:.0f}.")
+    return rows
+
+
+def _variance_of(spec: Spec, given: list[str]) -> str:
+    """What the R2 is a share of."""
+    text = "the variance"
+    if spec.recipe.known and spec.recipe.known.role == "trials":
+        text += " of the rows' proportions"
+    return f"{text} beyond {' and '.join(given)}" if given else text
+
+
+def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
+    """var(fit) / (var(fit) + var(noise)) under each draw; for a binomial, of the proportions.
+
+    The fit is the mean less that of a `_Baseline`, which is shifted, or for a link other than the
+    identity scaled, until the fit averages zero under that draw.
+    """
+    rows, prob = _checked_rows(posterior, data), check_fraction("prob", prob)
+    spec, family, held_out = posterior.spec, posterior.spec.family, data is not None
+    predictor, n, given = Predictor(spec, posterior.flat), rows.counts.sum(), _given(rows)
+    baseline = _Baseline.of(posterior, rows) if given else None
+    scaled = baseline is not None and not family.additive
+    noise_terms = {} if held_out else _noise_terms(spec)
+    # Without a baseline, squares are taken around this, so that their difference keeps its digits.
+    centre = predictor.forecast(units.as_new(spec.recipe, rows.take(slice(1)), noise_terms))
+    if posterior.narrow:
+        centre = np.average(rows.response / rows.trials, weights=rows.counts)
+
+    def parts(block: Rows, values: Values, mean: Any = None) -> list[Any]:
+        """The fit, its square and its product with the baseline; the noise's square and itself."""
+        trials = block.trials[:, None]
+        own = None if held_out else family.expectation(values)
+        mean = own if mean is None else mean
+        level = centre if baseline is None else baseline.means(block)
+        fit = [centred := mean - level, centred * centred]
+        if scaled:
+            fit.append(centred * level)
+        # What the model believes of its noise says nothing about held-out rows.
+        if not held_out and (moments := family.moments(values)):
+            return [*fit, moments[1] / trials**2 + ((own - mean) ** 2 if noise_terms else 0)]
+        residual = block.response[:, None] / trials - mean
+        return [*fit, residual * residual] if held_out else [*fit, residual * residual, residual]
+
+    def each(block: Rows) -> np.ndarray:
+        mean = None
+        if held_out or noise_terms:
+            mean = predictor.forecast(units.as_new(spec.recipe, block, noise_terms))
+        results = parts(block, {} if held_out else predictor.values(block), mean)
+        return np.array([block.counts @ np.broadcast_to(v, results[0].shape) for v in results])
+
+    sums: Any = 0.0
+    rest = rows
+    if posterior.narrow:
+        sums, left = posterior.narrow.totals(rows, (MU, *family.parameters), parts)
+        rest = rows.take(left)
+    first, second, *others = (sums + (predictor.total(rest, each) if len(rest) else 0)) / n
+    fitted = second - first**2
+    if baseline is not None and scaled:
+        level = baseline.means(rows)[:, 0]
+        ratio = first * n / (rows.counts @ level)
+        fitted = second - 2 * ratio * others.pop(0) + ratio**2 * (rows.counts @ level**2) / n
+    fitted, (noise, *bias) = np.maximum(fitted, 0) * n / (n - 1), others
+    draws = fitted / (fitted + ((noise - bias[0] ** 2) * n / (n - 1) if bias else noise))
+    summary = pd.Series(interval(draws, prob), name="r2")
+    of = _variance_of(spec, given)
+    summary.attrs = {
+        "mcse": monte_carlo.of_interval(draws, posterior.shape, prob),
+        "of": of,
+        "estimand": f"The share of {of} that the model explains.",
+    }
+    return summary
