@@ -41,9 +41,9 @@ def held_whole(spec: Spec, groups: Any) -> Grouping | None:
 
 
 def units_of(specs: Iterable[Spec], groups: Grouping | None) -> Units:
-    """Those of the training rows. Groups that are held out whole are independent by choice."""
-    found = units.common(units.units_of(spec.recipe, spec.source.sample()) for spec in specs)
-    return found if groups is None else replace(found, groupings=(groups,))
+    """Those of the training rows, given any ``groups`` that are held out whole."""
+    found = units.common(map(units.of_training_rows, specs))
+    return found if groups is None else replace(found, groupings=(groups, *found.groupings))
 
 
 def _folds(counts: np.ndarray, k: int, codes: np.ndarray | None, seed: int) -> Iterator[np.ndarray]:

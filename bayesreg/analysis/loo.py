@@ -249,7 +249,7 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
         return xr.DataArray(values, {"obs": obs_labels(rows.index)}, "obs", name="y")
 
     spec = posterior.spec
-    found = units.units_of(spec.recipe, spec.source.sample())
+    found = units.of_training_rows(spec)
     se, df = found.error(scored.elpd)
     repeats = Repeats(np.arange(len(rows)), rows.counts.copy(), scored.elpd)
     return Loo(

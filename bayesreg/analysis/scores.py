@@ -172,6 +172,8 @@ def score(posterior: Posterior, data: Any, using: str = "posterior", clusters: A
                 f"clusters= needs rows in memory, not a Dask table. Pass a sample: {SAMPLE_ADVICE}."
             )
         known = units.units_of(posterior.spec.recipe, source.sample(), clusters)
+    elif data is None and posterior.spec.recipe.survey:
+        known = units.of_training_rows(posterior.spec)
     scored = of_source(posterior, source, using, known)
     if data is None:
         return replace(scored, note=f"{OPTIMISTIC} {scored.note}".strip())

@@ -19,7 +19,7 @@ class Workflow:
         """Estimate the leave-one-out log score by Pareto-smoothed importance sampling.
 
         One unit of a weighted row is left out. An approximation is corrected for. A group effect
-        that only the row has, as in a meta-analysis, is integrated out, and ``p`` does not count it.
+        that only the row has, as in a meta-analysis, is integrated out and not counted in ``p``.
 
         Parameters
         ----------

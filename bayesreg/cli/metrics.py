@@ -39,7 +39,8 @@ def _value(value: Any) -> Any:
         return {f.name: getattr(value, f.name) for f in fields(value) if f.name not in bulky}
     if not isinstance(value, pd.DataFrame) and hasattr(value, "elpd"):
         k = float(value.pareto_k.max())
-        return {name: value[name] for name in ("elpd", "se", "mcse", "p")} | {"max_pareto_k": k}
+        names = ("elpd", "se", "mcse", "p", "units", "df")
+        return {name: value[name] for name in names} | {"max_pareto_k": k}
     return value
 
 

@@ -2,15 +2,20 @@
 
 It reads summaries that the model has already, so it takes no pass over the rows. They are the same
 in any order of the rows, for weights and for repeated rows, and however the table came or is named.
+Only where two samples may well have equal summaries does it read the rows themselves.
 """
 
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.base import streams
 from bayesreg.data.moments import Moments, norms
 from bayesreg.model.spec import Spec
+
+# Whole numbers within this range repeat often; and this many rows tell two samples apart.
+_FEW_VALUES, _ROWS_READ = 20, 4096
 
 
 def _of_rows(moments: Moments) -> list[np.ndarray]:
@@ -33,6 +38,23 @@ def _of_rows(moments: Moments) -> list[np.ndarray]:
     ]
 
 
+def _of_tallies(spec: Spec) -> str:
+    """The order and the labels of the rows, for a model of one or two means of small counts.
+
+    The two arms of a trial have the same size and the same number of events every so often.
+    """
+    rows, moments = spec.rows, spec.summary
+    if rows is None or len(rows.terms) > 1 or rows.x.shape[1] > 2:
+        return ""
+    first = rows.take(slice(_ROWS_READ))
+    indicators = ((first.x == moments.low[:-1]) | (first.x == moments.high[:-1])).all()
+    few = spec.family.discrete or moments.high[-1] - moments.low[-1] <= _FEW_VALUES
+    if not (indicators and few and (first.response % 1 == 0).all()):
+        return ""
+    labels = first.index.tolist() if pd.api.types.is_integer_dtype(first.index) else []
+    return repr((first.response.tolist(), labels))
+
+
 def _of_model(spec: Spec) -> str:
     """What the rows do not show. The default priors follow from these facts and the rows."""
     family, survey, priors = spec.family, spec.recipe.survey, spec.priors
@@ -45,7 +67,7 @@ def _of_model(spec: Spec) -> str:
 def stream(spec: Spec, seed: int) -> int:
     """What the user's ``seed`` becomes for this model and these rows."""
     with np.errstate(all="ignore"):
-        return streams.derived(seed, _of_model(spec), *_of_rows(spec.summary))
+        return streams.derived(seed, _of_model(spec) + _of_tallies(spec), *_of_rows(spec.summary))
 
 
 def prior_stream(spec: Spec, seed: int) -> int:

@@ -13,6 +13,7 @@ from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data.rows import Columns, Rows
 from bayesreg.data.table import as_column
 from bayesreg.data.units import Grouping, SurveyDesign, Units
+from bayesreg.model import surveys
 from bayesreg.model.recipe import Recipe
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
@@ -139,6 +140,21 @@ def units_of(recipe: Recipe, sample: InMemory, clusters: Any = None) -> Units:
         clusters = survey.clusters
     codes = None if clusters is None else codes_of(sample, clusters, "clusters")
     return replace(found, survey=_survey_design(recipe, sample, codes))
+
+
+def of_training_rows(spec: Spec) -> Units:
+    """`units_of` the training rows, with a survey's units that have no row left in the fit."""
+    found = units_of(spec.recipe, spec.source.sample())
+    if found.survey is None:
+        return found
+    sampled = surveys.units(spec)
+    (stratum, repeats), emptied = sampled.per_unit(), np.flatnonzero(sampled.emptied)
+    design = found.survey._replace(
+        unit=sampled.codes,
+        stratum=np.append(stratum, emptied),
+        repeats=np.append(repeats, sampled.emptied[emptied]),
+    )
+    return replace(found, survey=design)
 
 
 def describe(recipe: Recipe, units: Units) -> str:

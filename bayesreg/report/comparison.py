@@ -149,6 +149,8 @@ def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -
         table = outcome.value.drop(columns="method", errors="ignore")
         digits = dict.fromkeys(table.select_dtypes(np.floating), 2)
         blocks.append(Table.of(f"By {_BY[by]}", table, names=_HEADINGS, digits=digits))
+        if units := outcome.value.attrs.get("units"):
+            blocks.append(Text(f"Independent units of the standard errors: {units}."))
         blocks += [Text(note, "caution") for note in outcome.notes]
     blocks.append(_side_by_side(findings))
     first = next((by for by, outcome in rankings.items() if outcome), None)
@@ -164,6 +166,7 @@ def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -
             blocks.append(pictures.draw("forest", caption, plot, posteriors, names, prob))
     guide = (
         "Higher scores are better. A difference is clear only if it is above about 4 and twice its "
-        "standard error. The evidence also depends on how wide the priors are."
+        "standard error, or more with few groups. The evidence also depends on how wide the "
+        "priors are."
     )
     return Section("comparison", "Comparison", guide, blocks)

@@ -50,7 +50,10 @@ def _log_scores(findings: Findings) -> list[Block]:
     digits = {"total": 2, "se": 2, "per row": 4, "rows": 0, "MC error": 3}
     frame = pd.DataFrame(list(rows.values()), list(rows), list(digits), dtype=float)
     table = [Table.of("Log predictive scores", frame, digits=digits)] if rows else []
-    return [*table, *_remarks(outcomes)]
+    scored = {"held-out": findings.test_score, "training": findings.training_score}
+    units = [f"{one.value.units} ({name})" for name, one in scored.items() if one]
+    said = [Text(f"Independent units of the standard errors: {', '.join(units)}.")] if units else []
+    return [*table, *said, *_remarks(outcomes)]
 
 
 def _accuracy(findings: Findings) -> list[Block]:
@@ -68,7 +71,7 @@ def _whole_model(findings: Findings) -> list[Block]:
     if findings.r2:
         r2 = findings.r2.value
         interval = f"{percent(findings.prob)} interval {r2['lower']:.3f} to {r2['upper']:.3f}"
-        lines.append(("Bayesian R²", f"{r2['mean']:.3f} ({interval})"))
+        lines.append(("Bayesian R²", f"{r2['mean']:.3f} of {r2.attrs['of']} ({interval})"))
     if findings.loo:
         lines.append(("effective parameters", f"{findings.loo.value.p:.1f}"))
     estimates = {"log evidence": findings.evidence, "ELBO": findings.elbo}

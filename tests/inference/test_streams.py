@@ -77,3 +77,13 @@ def test_the_same_question_in_another_form_keeps_its_stream(formula):
         br.linear(formula.replace("x", "dose"), repeated.rename(columns={"x": "dose"})),
     ]
     assert len({stream(model) for model in forms}) == 1
+
+
+def test_two_arms_with_the_same_number_of_events_have_independent_draws():
+    rng, events = np.random.default_rng(0), np.arange(100) < 30
+    single = [br.logistic("y ~ 1", {"y": rng.permutation(events)}) for _ in range(2)]
+    counts = pd.DataFrame({"k": [30, 30], "n": 100})
+    counted = [br.logistic("k ~ 1", counts.iloc[[arm]], trials="n") for arm in range(2)]
+    for arms in (single, counted):
+        draws = [model.fit("laplace").draws()["Intercept"] for model in arms]
+        assert abs(np.corrcoef(*draws)[0, 1]) < CHANCE
