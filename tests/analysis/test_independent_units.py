@@ -144,7 +144,7 @@ def test_a_surveys_scores_follow_its_design(data):
     assert score.se == pytest.approx(np.sqrt(5 * totals.groupby(level=0).var().sum()), rel=1e-6)
     assert (score.units, score.df) == ("30 clusters in 6 strata", 24)
     assert fit.metrics(test).attrs["df"]["rmse"] == 24
-    own = br.linear("y ~ u", test, survey_weights="w", clusters="c", strata="s").fit("exact")
+    own = br.linear("y ~ 1", test, survey_weights="w", clusters="c", strata="s").fit("exact")
     assert own.log_likelihood().se == pytest.approx(own.test_log_likelihood(test).se)
     with pytest.warns(br.DataWarning, match="with the column 'c'"):
         assert np.isnan(fit.test_log_likelihood(test.drop(columns="c")).se)
