@@ -76,8 +76,14 @@ class Fit(Card, Questions, Workflow, Criticism):
 
     @property
     def idata(self) -> xr.DataTree:
-        """The draws as a tree for ArviZ; a fresh copy each time, so it is yours to change."""
-        return self.to_arviz()
+        """The draws as a tree for PyMC and ArviZ; a fresh copy each time, and yours to change.
+
+        Beside the parameters it holds the free variables of ``model.to_pymc()`` that they are
+        computed from, which PyMC's functions need.
+        """
+        from bayesreg.storage import trees
+
+        return trees.for_pymc(self._posterior)
 
     @property
     def plot(self) -> Plots:
@@ -96,7 +102,9 @@ class Fit(Card, Questions, Workflow, Criticism):
         prior: bool = False,
         seed: int = 0,
     ) -> xr.DataTree:
-        """Return `idata` with heavy groups added, or under your own names.
+        """Return the parameters' draws for ArviZ, with heavy groups or under your own names.
+
+        Each parameter appears once. To call PyMC's functions, pass `idata` instead.
 
         Parameters
         ----------
