@@ -21,7 +21,7 @@ from bayesreg.model.terms.offset import Offset
 _IMPOSSIBLE = 50
 # Exposures in one table seldom differ by a factor of e^20, or 500 million.
 _WIDEST = 20
-_SAMPLE, _MOST_COLUMNS = 4000, 100
+_SAMPLE, _MOST_COLUMNS, _FEW_GROUPS = 4000, 100, 30
 # A call of a log, or a column such as log_days, lnpop or pop_log.
 _LOGGED = re.compile(r"log(?!y|ic|ist)|(?<![a-z])ln", re.IGNORECASE)
 
@@ -79,8 +79,12 @@ def _log_fits_better(family: Likelihood, rows: Rows, offset: np.ndarray) -> bool
     own = [
         c.values for c in rows.terms if c.parameter == MU and c.term is not None and c.level is None
     ]
-    others = np.column_stack([np.ones(len(rows)), *own])
-    if len(rows) < others.shape[1] + 10:
+    # A few groups say too little about their own variance, so each gets an intercept instead.
+    few = [group.codes for group in rows.groups if group.codes.max(initial=0) < _FEW_GROUPS]
+    many = [group.codes for group in rows.groups if group.codes.max(initial=0) >= _FEW_GROUPS]
+    indicators = [codes[:, None] == np.unique(codes) for codes in few]
+    others = np.column_stack([np.ones(len(rows)), *own, *indicators])
+    if len(rows) < 2 * others.shape[1] + 10:
         return False
     # Past a hurdle, it is y - 1 that shrinks to zero with the exposure.
     y = rows.response - (family.discrete and positive_only)
@@ -88,7 +92,7 @@ def _log_fits_better(family: Likelihood, rows: Rows, offset: np.ndarray) -> bool
     share, influence = _slope(excess, others, y, rows.offset - excess, rows.counts, family.discrete)
     # The rows of a group vary together, so their influences add up before they are squared.
     variances = [np.sum(influence**2 / rows.counts)]
-    variances += [np.sum(np.bincount(group.codes, influence) ** 2) for group in rows.groups]
+    variances += [np.sum(np.bincount(codes, influence) ** 2) for codes in many]
     return bool(share < 1 / 3 and 1 - share > 5 * np.sqrt(max(variances)))
 
 

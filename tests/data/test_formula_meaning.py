@@ -233,7 +233,7 @@ def test_r_expressions_have_r_values(term, expected):
         ("cbind(w, t) ~ x", "holds w + t"),
         ("w | trials(9) ~ x", "br.logistic('w ~ x', data, trials=9)"),
         ("y | weights(w) ~ x", "'y ~ x', and pass weights='w'"),
-        ("y | cens(on) ~ x", "Censored"),
+        ("y | cens(on) ~ x", "censored='censored'"),
         ("y | on ~ x", "I(y | on)"),
     ],
 )

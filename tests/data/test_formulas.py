@@ -87,9 +87,7 @@ def test_a_spline_is_extended_past_its_range_with_a_notice():
         design(br.linear("y ~ bs(x, df=4, extrapolation='raise')", DATA), new)
 
 
-@pytest.mark.parametrize(
-    "term", ["x - mean(x)", "x - x.mean()", "x / np.std(x)", "x / max(x)", "cumsum(x)", "lag(x)"]
-)
+@pytest.mark.parametrize("term", ["x - mean(x)", "x - x.mean()", "x / np.std(x)", "x / max(x)"])
 def test_whole_columns_are_refused(term):
     with pytest.raises(BayesRegError, match=r"center\(x\)"):
         br.linear(f"y ~ I({term})", DATA)

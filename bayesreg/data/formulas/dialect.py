@@ -31,13 +31,12 @@ _NAMED_ARGUMENTS = {
     **dict.fromkeys(("factor", "as_factor"), ("x", "levels")),
     "relevel": ("x", "ref"),
     "log": ("x", "base"),
+    "round": ("x", "digits"),
 }
 # {x} is the first argument, and {crossed} all of them, joined by colons.
 _INSTEAD = {
     "s": "+ s({x}) as a term of its own, and s({x}, by=g) to cross it with a column",
     "mo": "+ mo({x}) as a term of its own; to cross it with a column, use C({x})",
-    **dict.fromkeys(("lo", "gp", "rcs", "pspline"), "the smooth s({x})"),
-    **dict.fromkeys(("te", "ti", "t2"), "the surface s({x}, z), where z is the other column"),
     **dict.fromkeys(("factor", "as_factor", "as_character"), "C({x})"),
     **dict.fromkeys(("ordered", "as_ordered"), "C({x}), or C({x}, Poly) for its trends"),
     **dict.fromkeys(("logit", "qlogis"), "log(({x}) / (1 - ({x})))"),
@@ -46,10 +45,16 @@ _INSTEAD = {
     "relevel": "C({x}, Treatment('its baseline'))",
     "round": "floor({x} + 0.5)",
     "cut": "one step for each break, as in I({x} > 1) + I({x} > 2)",
-    "interaction": "{crossed}",
-    "strata": "C({x})",
-    "gr": "{x}",
+    "interaction": "{crossed}, with C() round any column of numbers that is not a grouping",
+    "strata": "a formula for the shape, as in 'time ~ x; alpha ~ C({x})', for survreg's strata",
+    "gr": "{x} if gr has no options; there is no cov= or by=",
     "as_logical": "I({x} != 0)",
+}
+# Calls that have no spelling here, and the other model that comes nearest.
+_NEAREST = {
+    **dict.fromkeys(("lo", "gp", "hsgp", "pspline"), "the smooth s({listed})"),
+    **dict.fromkeys(("te", "ti", "t2"), "the surface s({listed}), which has one smoothness"),
+    "rcs": "ns({x}, df=4), the same kind of spline; with knots= and bounds it is the same one",
 }
 
 
@@ -162,6 +167,16 @@ class _Respeller(ast.NodeTransformer):
             args.append(named.pop(key))
         if not named and (respelt := self._plain(name, args, node)):
             return respelt
+        if name in _NEAREST and args:
+            texts = [ast.unparse(arg) for arg in args if not isinstance(arg, ast.Constant)] or ["x"]
+            nearest = _NEAREST[name].format(x=texts[0], listed=", ".join(texts[:2]))
+            raise BayesRegError(
+                f"{ast.unparse(node)} is not allowed in a formula, and has no counterpart here. "
+                f"The nearest is {nearest}."
+            )
+        if name == "round" and len(args) == 2:
+            x, digits = map(ast.unparse, args)
+            raise _instead(node, f"I(floor(({x}) * 10**{digits} + 0.5) / 10**{digits})")
         if name in _INSTEAD and args:
             while isinstance(args[0], ast.Call) and dotted(args[0].func) == "C" and args[0].args:
                 args[0] = args[0].args[0]
@@ -270,58 +285,12 @@ def respell(text: str, columns: Collection[str] = (), own: Collection[str] = ())
         raise BayesRegError(f"The term {text[:200]!r} is nested too deeply; simplify it.") from None
 
 
-def _trials(events: str, trials: str, right: str) -> str:
-    formula = f"{events} ~ {right}"
-    if trials.isidentifier() or trials.isdecimal():
-        value = trials if trials.isdecimal() else repr(trials)
-        return f"Write br.logistic({formula!r}, data, trials={value})."
-    return (
-        f"Add a column n that holds {trials}, and write br.logistic({formula!r}, data, trials='n')."
-    )
-
-
-def refuse_foreign_response(left: str, right: str, own: Collection[str]) -> None:
-    """Say how to pass what lme4, brms, Bambi or survival put to the left of the tilde."""
-    tree, right = _read(left)[0], right.strip()[:200]
-    extra, y = tree, ""
-    if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.Or):
-        extra, y = tree.values[-1], ast.unparse(tree.values[0])
-        while isinstance(extra, ast.BinOp):
-            extra = extra.left
-    name = dotted(extra.func).removeprefix("resp_") if isinstance(extra, ast.Call) else ""
-    if name in own:
-        return
-    args = [ast.unparse(arg) for arg in getattr(extra, "args", ())]
-    advice = None
-    match name, args:
-        case "cbind", [events, failures]:
-            total = failures.removesuffix(f" - {events}")
-            total = f"{events} + {failures}" if total == failures else total
-            advice = _trials(events, total, right)
-            advice += " For two responses, fit a model to each."
-        case "p" | "prop" | "proportion", [events, trials]:
-            advice = _trials(events, trials, right)
-        case "trials", [trials] if y:
-            advice = _trials(y, trials, right)
-        case "weights", [column, *_] if y:
-            advice = f"Write '{y} ~ {right}', and pass weights={column!r} for frequency weights."
-        case "se", [column, *_] if y:
-            advice = f"Write '{y} ~ {right}', and pass sigma={column!r} for known noise."
-        case "rate", [column] if y:
-            advice = f"Write '{y} ~ {right} + offset(log({column}))'."
-        case "subset", [column] if y:
-            advice = f"Write '{y} ~ {right}', and pass only the rows where {column} holds."
-        case "cens" | "censored" | "Surv" | "trunc" | "truncated", _ if y or name != "trunc":
-            advice = (
-                "Censored and truncated responses have no spelling in a formula. For bounds that "
-                "all rows share, pass a br.Family whose distribution is Censored or Truncated."
+def refuse_bare_or(left: str) -> None:
+    """Refuse a response such as ``y | w``, whose bar means something else in every package."""
+    match _read(left)[0]:
+        case ast.BoolOp(ast.Or(), [*_, last]) if not isinstance(last, ast.Compare):
+            raise BayesRegError(
+                f"The response {left.strip()[:200]} is not allowed. A model has one response, and "
+                f"weights=, trials=, sigma=, censored= and truncated= are arguments. For a logical "
+                f"or, write I({left.strip()})."
             )
-        case "cbind" | "mvbind" | "c", _:
-            advice = "A model has one response; fit a model to each."
-        case _ if y and not isinstance(extra, ast.Compare):
-            advice = (
-                f"A model has one response, and weights=, trials= and sigma= are arguments. For a "
-                f"logical or, write I({left.strip()})."
-            )
-    if advice:
-        raise BayesRegError(f"The response {left.strip()[:200]} is not allowed. {advice}")

@@ -37,8 +37,24 @@ _ROWWISE |= {f"np.{name}": entry for name, entry in _ROWWISE.items()}
 _ROWWISE["float"] = (np.positive, 1)
 _CONTRASTS = {f"contr.{name}": name for name in ("treatment", "sum", "helmert", "diff", "poly")}
 _CONTRASTS |= {name.title(): name for name in _CONTRASTS.values()} | {"contr.SAS": "SAS"}
-_WHOLE_COLUMN = {"mean", "median", "sum", "std", "sd", "var", "min", "max", "len", "rank", "lag"}
-_WHOLE_COLUMN |= {"cumsum", "quantile", "percentile", "average", "nanmean", "shift", "diff", "sort"}
+# Functions of a whole column, and what to do instead.
+_WHOLE_COLUMN = {
+    **dict.fromkeys(
+        ("mean", "average", "nanmean", "std", "sd", "var"),
+        "Use center(x) or scale(x), which remember the training data.",
+    ),
+    **dict.fromkeys(
+        ("median", "sum", "len", "quantile", "percentile", "min", "max"),
+        "Write its value into the formula as a number; center(x) and scale(x) do so for the mean "
+        "and sd. To compare two columns row by row, use minimum(a, b) or maximum(a, b).",
+    ),
+    **dict.fromkeys(
+        ("lag", "lead", "shift", "diff", "cumsum"),
+        "A formula has no spelling for it. Put the rows in time order, and add it as a column, as "
+        "in data.assign(previous=data['x'].shift()); in a panel, shift data.groupby('id')['x'].",
+    ),
+    **dict.fromkeys(("rank", "sort"), "A formula has no spelling for it. Add it as a column."),
+}
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -128,10 +144,10 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
     calls: list[str] = []
 
     def refuse(what: str) -> NotAllowed:
-        if what.rpartition(".")[2] in _WHOLE_COLUMN:
+        if remedy := _WHOLE_COLUMN.get(what.rpartition(".")[2]):
             return NotAllowed(
                 f"{what} in {text!r} is not allowed: it uses a whole column, so new rows would get "
-                f"other values. Use center(x) or scale(x), which remember the training data."
+                f"other values. {remedy}"
             )
         if what == "offset":
             return NotAllowed(

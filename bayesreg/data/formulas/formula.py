@@ -13,6 +13,7 @@ from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import limits
 from bayesreg.data.formulas import dialect, expression, specials
 from bayesreg.data.formulas.algebra import Expander, Nesting, Source, Terms
+from bayesreg.data.formulas.brackets import inside, split
 from bayesreg.data.formulas.names import StandIns, spelt
 from bayesreg.data.formulas.specials import Special
 from bayesreg.data.rows import MU
@@ -98,47 +99,22 @@ class Formula:
         return frozenset(labels - others)
 
 
-def _split(text: str, marks: str) -> list[tuple[str, str]]:
-    """Split at ``marks`` outside brackets and quotes; gives (the mark before, the piece)."""
-    masked = expression.QUOTED.sub(lambda m: "_" * len(m[0]), text)
-    pieces, depth, start, mark = [], 0, 0, ""
-    for at, char in enumerate(masked):
-        depth += (char in "([{") - (char in ")]}")
-        if depth > limits.NESTING:
-            limits.enforce(depth, limits.NESTING, "The formula's nesting", "Simplify it.")
-        if depth < 0:
-            break
-        if depth == 0 and char in marks:
-            pieces.append((mark, text[start:at]))
-            start, mark = at + 1, char
-    if depth:
-        raise BayesRegError(f"The brackets in {text[:200]!r} do not match.")
-    return [*pieces, (mark, text[start:])]
-
-
-def _inside(piece: str, name: str = "") -> str | None:
-    """The text within ``name(...)``, if that is the whole piece."""
-    call = re.fullmatch(rf"\s*{name}\s*\((.*)\)\s*", piece, re.DOTALL)
-    try:
-        return call[1] if call and _split(call[1], "") else None
-    except BayesRegError:
-        return None
-
-
 def _unreadable(text: str, error: Exception) -> BayesRegError:
     reason = "".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()[:1])[:200]
     advice = "Write a column with spaces or symbols in back-quotes, and a group term as + (1 | g)."
     if isinstance(error, RecursionError):
         reason, advice = "it is nested too deeply.", "Simplify it."
-    elif len(_split(text, "|")) > 1:
+    elif len(split(text, "|")) > 1:
         return BayesRegError(
-            f"Put each group term in brackets, as + (1 | g); got {text.strip()[:200]!r}."
+            f"Put each group term in brackets, as + (1 | g); got {text.strip()[:200]!r}. A "
+            f"formula for extra zeros needs a family that has them, and follows a semicolon: "
+            f"'y ~ x; zero ~ z'. There are no instrumental variables."
         )
     elif dollar := re.search(r"\w\$(\w+)", text):
         advice = f"Name the column alone, as {dollar[1]}."
-    for _, piece in _split(text.replace("%in%", ":"), "+"):
-        if len(_split(_inside(piece) or piece, "<>=!&%")) > 1 or re.search(r"[*/^] *-", piece):
-            advice = f"For a calculation, write I({(_inside(piece) or piece).strip()[:200]})."
+    for _, piece in split(text.replace("%in%", ":"), "+"):
+        if len(split(inside(piece) or piece, "<>=!&%")) > 1 or re.search(r"[*/^] *-", piece):
+            advice = f"For a calculation, write I({(inside(piece) or piece).strip()[:200]})."
     if "%*%" in text:
         advice = "For a product of columns, write I(a * b)."
     return BayesRegError(
@@ -169,16 +145,16 @@ class _Reader:
         except Exception as error:  # On odd text, formulaic raises many types.
             raise _unreadable(text, error) from None
 
-    def response(self, left: str, right: str) -> Source | None:
+    def response(self, left: str) -> Source | None:
         """The left side is one expression, in which every operator is arithmetic."""
-        while inner := _inside(left):
+        while inner := inside(left):
             left = inner
         if re.fullmatch(r"[\w.]+", left := left.strip()):
             return None if re.fullmatch(r"[\d.]+", left) else self.source(left, True)
-        if not left or len(_split(left, ",:")) > 1:
+        if not left or len(split(left, ",:")) > 1:
             return None
         left = left[1:-1] if re.fullmatch(r"\{[^{}]*\}", left) else left
-        dialect.refuse_foreign_response(left, right, self.own)
+        dialect.refuse_bare_or(left)
         return self.source(left, False)
 
     def _grouping(self, source: Source) -> str | None:
@@ -189,7 +165,7 @@ class _Reader:
         return code.columns[0] if code.plain_factor and code.calls == ("C",) else None
 
     def groups(self, parts: list[tuple[str, str]], piece: str) -> list[GroupSyntax]:
-        if any(len(_split(part, "<>=!&")) > 1 for _, part in parts):
+        if any(len(split(part, "<>=!&")) > 1 for _, part in parts):
             raise BayesRegError(
                 f"{piece.strip()!r} looks like a group term, but holds a test. For a logical or, "
                 f"write I{piece.strip()}; in a group term, put the test in brackets."
@@ -211,14 +187,14 @@ class _Reader:
 
     def special(self, piece: str) -> Special | None:
         for name in self.kinds:
-            if name not in self.own and (inner := _inside(piece, name)) is not None:
-                return specials.read(name, [part for _, part in _split(inner, ",")], self.source)
+            if name not in self.own and (inner := inside(piece, name)) is not None:
+                return specials.read(name, [part for _, part in split(inner, ",")], self.source)
         return None
 
     def formula(self, text: str, available: Sequence[str]) -> Formula:
-        first, *rest = (piece for _, piece in _split(self.names.hide(text), ";"))
-        sides = [piece for _, piece in _split(first, "~")]
-        response = self.response(*sides) if len(sides) == 2 and sides[1].strip() else None
+        first, *rest = (piece for _, piece in split(self.names.hide(text), ";"))
+        sides = [piece for _, piece in split(first, "~")]
+        response = self.response(sides[0]) if len(sides) == 2 and sides[1].strip() else None
         if response is None:
             raise BayesRegError(
                 f"Expected a formula such as 'y ~ x + z', with one response; got {text[:200]!r}."
@@ -228,7 +204,7 @@ class _Reader:
         blank = Formula(text, response, (), functions=self.own)
         formula = self.right_side(blank, sides[1], available)
         for piece in filter(str.strip, rest):
-            sides = [side.strip() for _, side in _split(piece, "~")]
+            sides = [side.strip() for _, side in split(piece, "~")]
             if len(sides) != 2 or not sides[0].isidentifier() or not sides[1]:
                 raise BayesRegError(
                     f"After a semicolon, expected a parameter's formula such as 'sigma ~ z'; got "
@@ -243,9 +219,9 @@ class _Reader:
     def right_side(self, blank: Formula, text: str, available: Sequence[str]) -> Formula:
         self.expander = Expander(self.source)
         fixed, offsets, groups, calls, losses = "", [], [], [], self.expander.losses
-        for mark, piece in _split(text, "+-"):
-            parts = _split(_inside(piece) or "", "|")
-            offset, special = _inside(piece, "offset"), self.special(piece)
+        for mark, piece in split(text, "+-"):
+            parts = split(inside(piece) or "", "|")
+            offset, special = inside(piece, "offset"), self.special(piece)
             if len(parts) == 1 and offset is None and not special:
                 fixed += mark + piece
             elif mark == "-":
@@ -309,7 +285,7 @@ def _factor(source: Source) -> str:
     if source.lookup:
         return spelt(source.text)
     call = re.fullmatch(r"[\w.]+(\(.*\))", source.text, re.DOTALL)
-    return source.text if call and _inside(call[1]) is not None else f"{{{source.text}}}"
+    return source.text if call and inside(call[1]) is not None else f"{{{source.text}}}"
 
 
 def _sum(terms: Terms) -> list[str]:
@@ -346,4 +322,4 @@ def retitle(fitted: Formula, today: Formula | None) -> str:
         return spell(fitted)
     if today.response == fitted.response:
         return fitted.text
-    return f"{_left(fitted)} ~{_split(fitted.text, '~')[1][1]}"
+    return f"{_left(fitted)} ~{split(fitted.text, '~')[1][1]}"

@@ -8,14 +8,13 @@ is worked out here, once a call has been refused. A call that works never comes 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import wraps
 from typing import Any
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data import limits
 from bayesreg.model.dialects import responses, right_sides
-from bayesreg.model.dialects.rewrite import NoCounterpart, Rewrite
+from bayesreg.model.dialects.rewrite import Rewrite
 
 
 def advising[F: Callable[..., Any]](build: F) -> F:
@@ -36,13 +35,13 @@ def advising[F: Callable[..., Any]](build: F) -> F:
 def _advice(formula: str, table: Any, arguments: Mapping[str, Any]) -> str | None:
     if len(formula) > limits.FORMULA_LENGTH:
         return None
-    # A call that is too broken to rewrite keeps the error that it has.
-    with suppress(BayesRegError):
+    try:
         rewrite = Rewrite.of(formula, table, arguments)
-        try:
-            responses.translate(rewrite)
-            right_sides.translate(rewrite)
-        except NoCounterpart as reason:
-            return rewrite.names.show(str(reason))
-        return rewrite.advice()
-    return None
+    except BayesRegError:  # A call that cannot be taken apart keeps the error that it has.
+        return None
+    try:
+        responses.translate(rewrite)
+        right_sides.translate(rewrite)
+    except BayesRegError as error:  # We lack that model, or a peer's call has a slip in it.
+        return rewrite.names.show(str(error))
+    return rewrite.advice()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from bayesreg.base.errors import listing
+from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.table import is_labels
-from bayesreg.model.dialects.rewrite import NoCounterpart, PeerCall, Rewrite
+from bayesreg.model.dialects.rewrite import PeerCall, Rewrite
 
 _BRMS_CODES = {-1: "left", 0: "none", 1: "right", 2: "interval"}
 _SURV_CODES = {0: "right", 1: "none", 2: "left", 3: "interval"}
@@ -52,7 +52,7 @@ def _status(rewrite: Rewrite, call: PeerCall, event: str, left: bool) -> None:
     values = rewrite.values(event)
     seen = set(values.unique())
     if is_labels(values) or not (seen <= {0, 1} or seen <= {1, 2}):
-        raise NoCounterpart(
+        raise BayesRegError(
             f"In {call.text}, the status is {listing(sorted(seen), 5)}, but a model has one kind "
             f"of event. Name the time alone, and pass as censored= a column that is True where "
             f"that event was not seen."
@@ -83,7 +83,7 @@ def cens(rewrite: Rewrite, kind: str, upper: str | None) -> None:
         _mark(rewrite, f"{rewrite.code(kind)}.map({_BRMS_CODES})", kind)
     if upper:
         rewrite.options["upper"] = rewrite.argument(upper, "upper")
-    rewrite.notes.append("Censored rows are those whose exact value was not seen.")
+    rewrite.notes.append("Censored rows keep their side: True and 'right' mean at least y.")
 
 
 def trunc(rewrite: Rewrite, bounds: dict[str, str]) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from numbers import Real
 
+from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import brackets
 from bayesreg.data.table import is_labels
 from bayesreg.model.dialects import censoring
@@ -31,7 +33,8 @@ def translate(rewrite: Rewrite) -> None:
             if not _respell_addition(rewrite, addition):
                 rewrite.response += f" | {addition.text}"
     elif not _respell_call(rewrite):
-        _respell_share(rewrite)
+        with suppress(BayesRegError):  # A response that cannot be evaluated is no share.
+            _respell_share(rewrite)
 
 
 def _respell_call(rewrite: Rewrite) -> bool:
@@ -81,7 +84,7 @@ def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
     match call.name.removeprefix("resp_"), [*call.positional, *call.named.values()]:
         case "cens", [_, *_] if "x" in (given := call.bind("x", "y2")):
             censoring.cens(rewrite, given["x"], given.get("y2"))
-        case "trunc", [_, *_]:
+        case "trunc", _:
             censoring.trunc(rewrite, call.bind("lb", "ub"))
         case "trials", [trials]:
             if not rewrite.family.categorical:  # There, the counts add up to the trials.
@@ -107,7 +110,7 @@ def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
             raise call.refusal(_ABSENT[name])
         case _:
             return False
-    rewrite.foreign.append(f"| {call.text}")
+    rewrite.foreign.append(f"{rewrite.response} | {call.text}")
     return True
 
 
@@ -183,7 +186,8 @@ def _respell_share(rewrite: Rewrite) -> None:
         events = f"{rewrite.code(f'({share}) * {trials}')}.round()"
         rewrite.response = rewrite.add_column("events", events, share)
     _trials(rewrite, trials)
-    rewrite.foreign.append(f"the share {share} with {role}=")
+    rewrite.foreign.append(f"a share as the response, with {role}=")
     rewrite.notes.append("The response is the count of events.")
     if role == "weights":
+        rewrite.replaced.append(role)
         rewrite.notes.append("trials= takes the place of weights=.")

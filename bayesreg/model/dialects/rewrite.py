@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data import table as tables
 from bayesreg.data.formulas import brackets, dialect, expression
 from bayesreg.data.formulas.names import StandIns
@@ -21,10 +22,6 @@ from bayesreg.model.families import Likelihood
 _KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)(.*)", re.DOTALL)
 # The arguments that a whole call in the advice spells out, or replaces.
 _SPELT_OUT = ("family", "link", "missing")
-
-
-class NoCounterpart(Exception):
-    """The model that was written cannot be fitted; the message says what comes nearest."""
 
 
 class PeerCall(NamedTuple):
@@ -55,9 +52,9 @@ class PeerCall(NamedTuple):
         rest = [name for name in names if name not in self.named]
         return dict(zip(rest, self.positional, strict=False)) | self.named
 
-    def refusal(self, reason: str) -> NoCounterpart:
+    def refusal(self, reason: str) -> BayesRegError:
         """The error for a call that we cannot spell."""
-        return NoCounterpart(f"{self.text} has no counterpart here. {reason}")
+        return BayesRegError(f"{self.text} has no counterpart here. {reason}")
 
 
 class _AsPandas(ast.NodeTransformer):
@@ -89,7 +86,8 @@ class Rewrite:
     """The parts of the call. Its texts hold the stand-ins of `StandIns` for awkward names.
 
     ``options`` are further arguments and ``assigned`` are new columns, each as Python code;
-    ``steps`` are further methods to call on the table. ``foreign`` lists what was respelt.
+    ``steps`` are further methods to call on the table. ``foreign`` lists what was respelt, and
+    ``replaced`` the user's arguments that must go.
     """
 
     arguments: Mapping[str, Any]
@@ -106,6 +104,7 @@ class Rewrite:
     steps: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     foreign: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, formula: str, table: Any, arguments: Mapping[str, Any]) -> Rewrite:
@@ -129,14 +128,19 @@ class Rewrite:
 
     def columns(self, text: str) -> list[str]:
         """The columns that an expression reads."""
-        return list(expression.parse(self.names.show(self._respelt(text))).columns)
+        names = expression.parse(self.names.show(self._respelt(text))).columns
+        if absent := [name for name in names if name not in self.frame]:
+            raise unknown("column", absent[0], self.frame.columns)
+        return list(names)
 
     def values(self, text: str) -> pd.Series:
         """An expression's values without the gaps; of a Dask table, in its first partition."""
         frame = self.table.partitions[0].compute() if is_dask(self.table) else self.frame
         rows = tables.select(frame, self.columns(text)).dropna()
         values = expression.Evaluator(rows, {})(self.names.show(self._respelt(text)))
-        return pd.Series(values if isinstance(values, pd.Series) else list(values))
+        if np.shape(values) != (len(rows),):
+            raise BayesRegError(f"{text} must give one number for each row.")
+        return pd.Series(values)
 
     def constant(self, text: str) -> Any:
         """The value of an argument such as ``TRUE`` or ``c(1, 2)``; None if it reads a column."""
@@ -194,7 +198,7 @@ class Rewrite:
         if self.new_family or self.assigned or self.steps:
             remedy = self._whole_call(formula, options)
             given = {name for name, value in self.arguments.items() if value is not None}
-            if given - {*_SPELT_OUT, *self.options}:
+            if given - {*_SPELT_OUT, *self.options, *self.replaced}:
                 notes.append("Keep your other arguments.")
             if (self.assigned or self.steps) and not hasattr(self.table, "assign"):
                 notes.append("There, data is the table as a pandas DataFrame.")

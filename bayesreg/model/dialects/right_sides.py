@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import brackets
-from bayesreg.model.dialects.rewrite import NoCounterpart, PeerCall, Rewrite
+from bayesreg.model.dialects.rewrite import PeerCall, Rewrite
 
 # The peers' names of further parameters that have the same link as ours.
 _PARAMETERS = {"zi": "zero", "hu": "zero", "ziformula": "zero", "shape": "alpha"}
@@ -49,7 +50,7 @@ def _respell_second_part(rewrite: Rewrite) -> None:
         return
     rewrite.right = parts[0]
     rewrite.further.append("" if parts[1] == "1" else f"{parameter} ~ {parts[1]}")
-    rewrite.foreign.append(f"| {parts[1]}")
+    rewrite.foreign.append(" | ".join(parts))
     if rewrite.family.positive and parts[1] != "1":
         rewrite.notes.append(
             "zero is the chance of a zero, so its coefficients are the negatives of pscl's."
@@ -112,7 +113,7 @@ def _strata(rewrite: Rewrite, call: PeerCall) -> None:
 def _respell_group(rewrite: Rewrite, term: str, sides: list[str]) -> str:
     """A group term, whose grouping may be brms' ``gr(g, ...)``."""
     if len(sides) == 3 and all(sides):
-        raise NoCounterpart(
+        raise BayesRegError(
             f"The group term {term} has no counterpart here: effects in different terms are not "
             f"correlated. ({sides[0]} | {sides[2]}) leaves that correlation out."
         )
@@ -126,7 +127,7 @@ def _respell_group(rewrite: Rewrite, term: str, sides: list[str]) -> str:
         if option != "cor" and (option, value.strip("'\"")) != ("dist", "gaussian"):
             raise call.refusal(
                 f"The effects of a grouping's levels are independent and share one Normal "
-                f"distribution, so there is no {option}=, and a model without it is another model."
+                f"distribution, so there is no {option}=. Leaving it out changes the model."
             )
     correlated = len(sides) == 2 and rewrite.constant(call.named.get("cor", "TRUE"))
     rewrite.foreign.append(call.text)
