@@ -292,8 +292,6 @@ def effects(
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."
         )
-    if parameter is None:
-        caution(posterior, "effects on")
     chosen = estimand.choice(groups, data)
     rows = population.completed(spec, data, estimand.placeholders(spec, chosen, by))
     people = population.of(spec, rows, only, by, weights)
@@ -301,6 +299,8 @@ def effects(
     if groups is None and data is not None:
         estimand.check_labels(target, people.frame)
     whole = Averager(posterior, people, target, parameter, only, check_seed(seed))
+    if parameter is None:
+        caution(posterior, whole.rows, "effects on")
     changes = [_change(whole, column, uses[column], values, ratio) for column in names]
     labels = [label for change in changes for label in change.labels]
     count = len(labels) * len(people.parts) * max(len(spec.family.levels), 1)

@@ -78,8 +78,6 @@ def averages(
         estimand.check_labels(target, people.frame, settings)
     count = prod(map(len, settings.values())) * len(people.parts) * max(len(spec.family.levels), 1)
     limits.check_table(len(posterior.flat), count, copies=3)
-    if parameter is None:
-        caution(posterior, "averages of")
     means, grouped = [], []
     for values in product(*settings.values()):
         changed = population.with_columns(
@@ -89,6 +87,8 @@ def averages(
         whole = Averager(posterior, people._replace(frame=frame), target, parameter, only, seed)
         means.append([_mean(posterior, part) for part in whole.parts()])
         grouped.append(whole.predictor.present(whole.rows.take(slice(0))))
+    if parameter is None:
+        caution(posterior, whole.rows, "averages of")
     index = None
     if settings:
         taken = [] if people.groups is None else people.groups.names

@@ -139,7 +139,7 @@ def predict(
     new_levels = NewLevelMeans.of(posterior, question.kind, question.parameter, seed)
     inner = question.categories(posterior.spec)
     if question.kind in ("mean", "response") and question.parameter is None:
-        caution(posterior, "predictions of", "kind='median'")
+        caution(posterior, source.rows, "predictions of", "kind='median'")
     return source.map(
         partial(_summarise, predictive, new_levels, question, inner, prob), partial(no_rows, inner)
     )
@@ -173,7 +173,7 @@ def predict_draws(posterior: Posterior, new: Any, question: Question, seed: int)
         )
     rows, categories = question.terms_of(source.all_rows()), spec.recipe.categories
     if question.kind == "mean" and question.parameter is None:
-        caution(posterior, "predictions of", "kind='median'")
+        caution(posterior, rows, "predictions of", "kind='median'")
     values = simulate(Predictor(spec, posterior.flat, check_seed(seed)), rows, *question[:2])
     if categories and question.kind == "response":
         values = categories.values[values.astype(np.intp)]

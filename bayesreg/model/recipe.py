@@ -79,7 +79,8 @@ class Recipe:
     """Turns a table into `Rows`. ``kinds`` says of each predictor column whether it has labels.
 
     ``terms`` are those of the first formula, and then of each further one. ``values`` is None only
-    for a fit whose file holds neither them nor the rows that they are learned from.
+    for a fit whose file holds neither them nor the rows that they are learned from. So is
+    ``follow_up``, the largest value on record of a censored response, in a model that has one.
     """
 
     formula: str
@@ -97,6 +98,7 @@ class Recipe:
     observation: Observation = field(default_factory=Observation)
     survey: Survey | None = None
     values: ColumnValues | None = None
+    follow_up: float | None = None
 
     @cached_property
     def designs(self) -> dict[str, Design]:
@@ -309,14 +311,20 @@ class Recipe:
         """The same recipe, with the group levels that occur in ``frame``."""
         terms = tuple(term.with_levels(frame) for term in self.terms)
         values = self.values and self.values.for_refit(few_values(frame, self.values.pairs))
-        return replace(self, terms=terms, values=values)
+        return replace(self, terms=terms, values=values, follow_up=self._follow_up(frame))
+
+    def _follow_up(self, frame: pd.DataFrame) -> float | None:
+        if not self.observation.censoring or self.coding or self.categories:
+            return None
+        return float(self._response(Evaluator(frame, self.state, self.functions)).max())
 
     def with_values(self, frame: pd.DataFrame) -> Recipe:
-        """The same recipe, with the ``values`` that these training rows teach."""
+        """The same recipe, with the ``values`` and ``follow_up`` that these training rows teach."""
         sources = [factor.source for term in self.terms for factor in term.factors]
         columns = {source: self.fitted.columns(source) for source in sources}
         names = list(dict.fromkeys(name for own in columns.values() for name in own))
         transformed = {name for s, own in columns.items() if not s.lookup for name in own}
         weighted = self.weights and self.weights.column in frame and transformed
         counts = self.weights.read(frame) if self.weights and weighted else None
-        return replace(self, values=ColumnValues.learn(frame, names, transformed, counts))
+        values = ColumnValues.learn(frame, names, transformed, counts)
+        return replace(self, values=values, follow_up=self._follow_up(frame))

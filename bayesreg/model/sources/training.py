@@ -51,10 +51,10 @@ def _merge(parts: list[_Summary]) -> _Summary:
 
 def _with_values(recipe: Recipe, sample: pd.DataFrame, few: FewValues, refit: bool) -> Recipe:
     """A sample serves for a column's quartiles, but only all rows show that it has two values."""
+    learned = recipe.with_values(sample)
     if refit:
-        return replace(recipe, values=recipe.values and recipe.values.for_refit(few))
-    values = recipe.with_values(sample).values
-    return replace(recipe, values=values and values.with_pairs(few))
+        return replace(learned, values=recipe.values and recipe.values.for_refit(few))
+    return replace(learned, values=learned.values and learned.values.with_pairs(few))
 
 
 def _read(
