@@ -20,8 +20,10 @@ RETURNED = {
     "latent fit.plot": "bayesreg.latents.plots:LatentPlots",
     "comparison": "bayesreg.api.studies:Comparison",
     "asymptotics": "bayesreg.api.studies:Asymptotics",
+    "suggestions": "bayesreg.api.suggestions:Suggestions",
 }
 FUNCTIONS = {"double": lambda x: 2 * x}
+BINARY = {"family": "bernoulli", "event": "case"}
 
 
 def _signature(function):
@@ -77,6 +79,32 @@ def surface():
     return found | _flags()
 
 
+def _further_columns(rng, eta, columns):
+    n, zero = len(eta), rng.random(len(eta)) < 0.3
+    time = np.exp(eta) * rng.weibull(1.5, n)
+    kind = rng.choice(["none", "left", "right", "interval"], n, p=[0.55, 0.15, 0.15, 0.15])
+    return {
+        "age": 45 + 3 * columns["x"],
+        "hour": rng.uniform(0, 24, n),
+        "dose": rng.choice([0, 5, 10, 40], n),
+        "arm": rng.integers(1, 3, n),
+        "study": [f"s{k}" for k in range(n)],
+        "rating": np.array(["low", "mid", "high"])[
+            np.digitize(eta + rng.logistic(size=n), [-0.5, 0.8])
+        ],
+        "excess": np.where(zero, 0, columns["count"]),
+        "amount": np.where(zero, 0, columns["size"]),
+        "time": np.minimum(time, 2),
+        "ongoing": time > 2,
+        "entry": np.minimum(time, 2) * rng.uniform(0, 0.6, n),
+        "kind": kind,
+        "until": np.where(kind == "interval", columns["y"] + 1, np.nan),
+        "sampling": rng.uniform(1, 9, n),
+        "town": np.arange(n) % 22,
+        "region": np.arange(n) % 2,
+    }
+
+
 def tables():
     """Training rows, and new rows of the same groups."""
     rng, n = np.random.default_rng(0), 66
@@ -101,8 +129,8 @@ def tables():
         "size": rng.gamma(3, np.exp(eta) / 3),
         "share": rng.beta(10 * special.expit(eta), 10 * special.expit(-eta)),
     }
-    table = pd.DataFrame(columns)
-    new = table[60:]
+    table = pd.DataFrame(columns | _further_columns(rng, eta, columns))
+    new = table[60:].assign(study=table.study[:6].to_numpy())
     return table[:60], new.assign(x=new.x.clip(0.5, 3.5), z=new.z.clip(-1, 1))
 
 
@@ -117,41 +145,48 @@ def beta():
 
 
 def cases():
-    """For each case: the formula, the arguments of `glm`, and those of `fit`."""
+    """What the latest release added: the formula, the arguments of `glm`, and those of `fit`."""
     exact, laplace, vi = ({"method": method} for method in ("exact", "laplace", "vi"))
-    binary = {"family": "bernoulli", "event": "case"}
-    conjugate = br.NormalInverseGamma(mean=[0, 0, 0], cov=4 * np.eye(3), shape=2, rate=2)
-    own = {
-        ("x", "z"): br.Prior("MvNormal", mu=[0, 0], cov=[[1, 0.3], [0.3, 1]]),
-        "Intercept": br.Prior("StudentT", nu=3, mu=0, sigma=5),
-        "sigma": br.Prior("HalfCauchy", beta=2.5),
+    no_rows = {"include_data": False}
+    ordinal = {"family": "ordinal", "levels": ["low", "mid", "high"]}
+    weibull = {"family": "weibull", "censored": "ongoing"}
+    survey = {"survey_weights": "sampling", "clusters": "town", "strata": "region"}
+    responses = {
+        "lognormal": "size",
+        "weibull": "size",
+        "beta": "share",
+        "zeroinflated_poisson": "excess",
+        "zeroinflated_negativebinomial": "excess",
+        "hurdle_poisson": "excess",
+        "hurdle_negativebinomial": "excess",
+        "hurdle_gamma": "amount",
+        "hurdle_lognormal": "amount",
+        "categorical": "rating",
     }
-    return {
-        "gaussian-nuts": ("y ~ x + z + a", {}, {}),
-        "gaussian-vi": ("y ~ scale(x) * a", {}, vi | {"approximation": "meanfield"}),
-        "own-priors": ("y ~ x + z", {"priors": own}, laplace | {"resample": True}),
-        "conjugate": ("y ~ x + z", {"priors": conjugate}, exact),
-        "horseshoe": ("y ~ x + z + k", {"priors": {"*": br.Horseshoe(expected_nonzero=1)}}, {}),
-        "r2d2": ("y ~ x + z + k", {"priors": {"*": br.R2D2()}}, {}),
-        "known-sigma": ("y ~ x", {"sigma": "sd"}, exact),
-        "weights": ("y ~ x + double(z)", {"weights": "w", "functions": FUNCTIONS}, laplace),
-        "bs-and-poly": ("y ~ bs(x, df=4) + poly(z, 2)", {"weights": "w"}, laplace),
-        "cr-and-cc": ("y ~ cr(x, df=4) + cc(z, df=4)", {}, laplace),
-        "contrasts": ("y ~ C(a, Sum) + C(k, Treatment(2)) + C(g, Helmert)", {}, laplace),
-        "minus-on-the-left": ("y - pre ~ x", {}, exact),
-        "lost-square": ("y ~ (x - 3)^2 + z*z", {}, laplace),
-        "in": ("y ~ x %in% a", {}, laplace),
-        "correlated-groups": ("y ~ x + (x | g)", {}, {}),
-        "studentt": ("y ~ x + z", {"family": "studentt"}, {}),
-        "logit": ("label ~ x + z + (1 | g)", binary, vi),
-        "probit": ("label ~ x + z", binary | {"link": "probit"}, laplace),
-        "cloglog": ("label ~ x + z", binary | {"link": "cloglog"}, {}),
-        "binomial": ("events ~ x + z", {"family": "binomial", "trials": "trials"}, {}),
-        "poisson": ("count ~ x + offset(log(days))", {"family": "poisson"}, vi),
-        "negativebinomial": ("count ~ x + z", {"family": "negativebinomial"}, {}),
-        "gamma": ("size ~ x + z", {"family": "gamma"}, {}),
-        "gamma-without-rows": ("size ~ x", {"family": "gamma"}, {"include_data": False}),
-        "custom": ("share ~ x", {"family": beta()}, laplace),
+    return {name: (f"{y} ~ x + z", {"family": name}, laplace) for name, y in responses.items()} | {
+        "betabinomial": ("events ~ x", {"family": "betabinomial", "trials": "trials"}, laplace),
+        "ordinal": ("rating ~ x * a", ordinal, {}),
+        "ordinal-probit-groups": ("rating ~ x + (1 | g)", ordinal | {"link": "probit"}, {}),
+        "categorical-groups": ("rating ~ x * z + (1 | g)", {"family": "categorical"}, {}),
+        "right-censored": ("time ~ x + a", weibull, {}),
+        "interval-censored": ("y ~ x", {"censored": "kind", "upper": "until"}, laplace),
+        "late-entry": ("time ~ x", weibull | {"truncated": ("entry", None)}, laplace),
+        "truncated": ("y ~ x", {"truncated": (-6, 8)}, laplace),
+        "formula-for-sigma": ("y ~ x; sigma ~ age * a + (1 | g)", {}, {}),
+        "formula-for-zero": ("excess ~ x; zero ~ z", {"family": "hurdle_poisson"}, vi),
+        "known-sigma-studentt": ("y ~ x", {"family": "studentt", "sigma": "sd"}, laplace),
+        "smooth": ("y ~ s(x, k=6) + s(hour, cyclic=True, period=24, k=5)", {}, {}),
+        "smooth-by-a-factor": ("y ~ a + s(x, by=a, k=5)", {}, {}),
+        "smooth-by-a-number": ("y ~ s(x, by=z, k=5)", {}, {}),
+        "surface-without-rows": ("y ~ s(x, z, k=10)", {}, no_rows),
+        "monotone": ("y ~ x + mo(dose)", {}, {}),
+        "survey": ("y ~ x + a", survey, {}),
+        "survey-groups": ("y ~ x + (1 | g)", survey, {}),
+        "survey-without-rows": ("count ~ x", survey | {"family": "poisson"}, laplace | no_rows),
+        "integrated-groups": ("y ~ x + (1 | study) + (1 | g)", {"sigma": "sd"}, {}),
+        "uncentred-slope": ("y ~ age + (age | g)", {}, {}),
+        "uncentred-product": ("y ~ age * a + arm", {}, exact),
+        "two-values-without-rows": ("label ~ arm + x", BINARY, laplace | no_rows),
     }
 
 
@@ -178,9 +213,10 @@ def numbers(fit, new):
         "log_prior": sum(float(values.sum()) for values in log_prior.values()),
         "scores": fit.test_log_likelihood(new).pointwise.tolist(),
     }
-    for kind in ("link", "mean", "response"):
+    for kind in ("link", "mean") if fit.model.levels else ("link", "mean", "response"):
         found[kind] = fit.predict(new, kind=kind).to_numpy().round(10).tolist()
     if fit.model.in_memory:
         found["training_score"] = fit.log_likelihood().total
+    if fit.model.in_memory and not fit.model.design_based:
         found["loo"] = float(fit.loo().elpd)
     return found
