@@ -122,20 +122,13 @@ def examine(
     if family.censored:
         if order is None and not drawn.shuffled and recording.sorted_by_status(drawn.rows):
             drawn = replace(drawn, shuffled=True, why_shuffled="The rows are sorted by censoring")
-        theta = posterior.flat[rng.integers(len(posterior.flat))]
-        values = Predictor(spec, theta[None], seed).values(drawn.rows)
-        drawn = replace(drawn, rows=recording.completed(family, drawn.rows, values, rng))
-        family, posterior = (
-            family.uncensored,
-            replace(posterior, spec=replace(spec, family=family.uncensored)),
-        )
-        notes.append("Censored values are drawn from the fit, which makes any misfit look smaller.")
     if "zero" in family.parameters and not family.free_parameters:
         zeros, lacking = shares.zeros(posterior, drawn.rows, variables.of(spec, drawn.frame))
-    if family.positive and (positive := drawn.rows.response > 0).any():
-        drawn, family = drawn.where(positive), family.positive
+    part = recording.positive_family(family, drawn.rows)
+    if part and (positive := drawn.rows.response > 0).any():
+        drawn, family = drawn.where(positive), part
     findings, adviser, more = _of_response(posterior, family, drawn, order, seed)
-    if lacking and not spec.family.positive:
+    if lacking and not part:
         zeros, findings = shares.blame(zeros, findings)
     findings = zeros + findings
     if (effect := clustering.design_effect(spec, drawn, adviser.base)) > 1:

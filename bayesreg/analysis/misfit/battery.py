@@ -10,7 +10,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesreg.analysis.misfit import counts, mean, parallel, serial, shape, spread, variables
+from bayesreg.analysis.misfit import (
+    censored,
+    counts,
+    mean,
+    parallel,
+    serial,
+    shape,
+    spread,
+    variables,
+)
 from bayesreg.analysis.misfit.directions import Inflation
 from bayesreg.analysis.misfit.finding import FEWEST_SPARE, Finding
 from bayesreg.analysis.misfit.noise import Noise
@@ -86,11 +95,14 @@ class Battery:
         if model.spare < FEWEST_SPARE:
             return Outcome(findings, search, noise, [], None)
         z, scales = np.zeros(0), list[tuple[Variable, np.ndarray]]()
+        fitted = model.eta - model.grouped @ model.effects
+        along = self.variables + variables.fitted(fitted, self.variables)
         if family.ordered:
             findings += parallel.check(noise, self.variables)
+        elif family.censored:
+            of_noise, scales = censored.check(noise, along)
+            findings += of_noise
         elif not family.qualitative:
-            fitted = model.eta - model.grouped @ model.effects
-            along = self.variables + variables.fitted(fitted, self.variables)
             spreads, z, scales = spread.search(noise.z, along)
             shapes = shape.tails_and_skew(noise, z)
             if family.discrete:

@@ -49,6 +49,8 @@ def _noise(model: Working, squares: float, spare: int) -> float:
 
 
 def _squares(model: Working) -> float:
+    if model.family.censored:  # A row's observed information varies with its own outcome.
+        return float(model.scores @ model.scores / model.weights.mean())
     # The floor keeps one improbable count among rare ones from passing for overdispersion.
     floor = 0.05 * model.weights.mean() * model.family.discrete
     weights = np.maximum(model.weights, floor + 1e-300)

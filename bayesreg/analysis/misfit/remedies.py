@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesreg.analysis import recording
 from bayesreg.analysis.misfit import mean, shape
 from bayesreg.analysis.misfit.battery import Battery, Outcome
 from bayesreg.analysis.misfit.finding import Finding
@@ -92,9 +93,7 @@ class Adviser:
         plain = not family.known and base.rows.offset is None and family.mu_is_mean
         plain = plain and not self.recipe.observation.upper
         if plain and family.additive and self.recipe.response.lookup and y.min() > 0:
-            # Scaled by the geometric mean, the log has the same units and a Jacobian of 1.
-            logged = np.log(y) * np.exp(np.log(y).mean())
-            rows = replace(base.rows, y=logged - logged.mean() + y.mean())
+            rows = recording.in_logs(base.rows)
             yield replace(base, rows=rows), replace(draft, response=f"log({draft.response})"), ""
 
     @cached_property

@@ -16,12 +16,13 @@ from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.noise import Noise, tamed
 from bayesreg.analysis.misfit.sample import Sample
 from bayesreg.analysis.misfit.variables import Variable
-from bayesreg.data.rows import HIGH, LOW
+from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
 
 LARGE = 0.1
 _FEWEST_PAIRS, _MOST_COLUMNS = 8, 100
 # A few steps the wrong way do not undo a sort.
 _STRAYS = 0.05
+_BOUNDS = (LEAST, MOST, LOW, HIGH)
 SORTED = (
     "The rows are sorted by the response, which hides any serial correlation. If they have an "
     "order in time, pass its column to fit.checks as order=."
@@ -65,7 +66,7 @@ def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) ->
     A series that grows is in that order too, but then some predictor drifts along with it.
     """
     rows = sample.rows.take(at)
-    divisors = [known for name, known in rows.known.items() if name not in (LOW, HIGH)]
+    divisors = [known for name, known in rows.known.items() if name not in _BOUNDS]
     forms = [rows.response, *(values[at] for values in sample.responses)]
     forms += [rows.response / np.maximum(known, 1e-300) for known in divisors]
     forms += [] if rows.offset is None else [rows.response * np.exp(-rows.offset.clip(-99, 99))]
@@ -142,16 +143,18 @@ def _finding(p_value: float, rho: float, where: str) -> Finding:
 
 
 def check(noise: Noise, z: np.ndarray, sample: Sample, predictors: list[Variable]) -> Serial | None:
-    """The lag-one correlation of ``z``; for a discrete response, of the scores."""
+    """The lag-one correlation of ``z``; for a discrete or censored response, of the scores."""
     # The repeats of a weighted row are not its neighbours.
     units = np.flatnonzero(np.diff(sample.at, prepend=-1))
     if len(units) <= _FEWEST_PAIRS or (sample.shuffled and sample.time is None):
         return None
     model, rows = noise.model, sample.rows
-    if model.family.discrete:
+    if model.family.censored:
+        z = working.scores(model.family, rows.response[:, None], noise.values)
+    elif model.family.discrete:
         z = working.scores(model.family, rows.response[:, None], noise.values)
         z = z / np.sqrt(model.weights + model.weights.mean())[:, None]
-    z = z if model.family.discrete else tamed(z)
+    z = z if model.family.discrete or model.family.censored else tamed(z)
     z, tried = (z - z[units].mean(axis=0)) / (z[units].std(axis=0) + 1e-300), []
     for chain, inside, where in _chains(sample, units, predictors, noise.rng):
         if (inside := inside & (np.diff(sample.run[chain]) == 0)).sum() >= _FEWEST_PAIRS:
