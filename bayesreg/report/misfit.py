@@ -115,6 +115,17 @@ def remedies(findings: Findings) -> list[str]:
     return list(dict.fromkeys(f.remedy for f in bad if f.rows == "training" or f.label not in said))
 
 
+def saturated(findings: Findings) -> bool:
+    """Whether the model reproduces a table of large counts, which leaves nothing to check."""
+    return bool(findings.training_misfit) and findings.training_misfit.value.attrs["saturated"]
+
+
+def clusters(findings: Findings) -> list[str]:
+    """The columns, and pairs of them, by which clustering was sought."""
+    every = (name for table in tables(findings).values() for name in table.attrs["clusters"])
+    return list(dict.fromkeys(every))
+
+
 def limits(findings: Findings) -> list[str]:
     """What the checks could not look at."""
     lines = []

@@ -95,7 +95,8 @@ def _unjudged(findings: Findings) -> tuple[str, str] | None:
             f"Not judged: the checks need at least {misfit.LEAST_DRAWS} draws.",
             "with more draws",
         )
-    if all(len(table) < 2 for table in misfit.tables(findings).values()):
+    few = all(len(table) < 2 for table in misfit.tables(findings).values())
+    if few and not misfit.saturated(findings):
         return "Not judged: there are too few rows to see a misfit.", "on more rows"
     return None
 
@@ -112,13 +113,15 @@ def fits(findings: Findings) -> Answer:
         lines = [one.words for one in bad[:_MOST_LISTED]]
         lines += [f"{len(bad) - _MOST_LISTED} more are marked below."] * (len(bad) > _MOST_LISTED)
         reply = f"Not in every respect. {len(bad)} of the {total} checks failed."
-        return Answer("fits", "bad", reply, [*lines, *extra])
+        return Answer("fits", "bad", reply, [*lines, *misfit.limits(findings), *extra])
     if unjudged := _unjudged(findings):
         reason = findings.training_misfit.reason
         return Answer("fits", "unknown", unjudged[0], [reason] * (not total) + extra)
     lines = [f"None of the {total} checks failed."]
     if slight := misfit.slight(findings):
         lines.append(f"There is a real misfit in {listing(slight, 5)}, but too small to matter.")
+    if clusters := misfit.clusters(findings):
+        lines.append(f"Clustering was sought by {listing(clusters, _MOST_LISTED)}.")
     lines += misfit.limits(findings)
     rows = " and ".join(misfit.tables(findings))
     reply = f"Yes, as far as checked. The {rows} rows show no misfit that matters."

@@ -137,7 +137,7 @@ def test_sorting_by_the_response_is_no_serial_correlation(variant, by):
 
 def test_sorting_within_clusters_does_not_hide_them():
     table = checks("y ~ x + z + g", misfits.table(misfit="groups", size=2).sort_values(["id", "y"]))
-    assert table.advice["serial"].endswith("(1 | id)")
+    assert table.advice["clusters: id"].endswith("(1 | id)")
 
 
 def test_order_finds_a_series_in_a_shuffled_table():

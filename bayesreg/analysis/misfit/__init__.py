@@ -9,20 +9,33 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.analysis import recording, working
-from bayesreg.analysis.misfit import bias, clustering, mean, sample, shares, variables
-from bayesreg.analysis.misfit.battery import Battery
+from bayesreg.analysis.misfit import (
+    bias,
+    clustering,
+    dependence,
+    few_rows,
+    groupings,
+    mean,
+    sample,
+    shares,
+    variables,
+)
+from bayesreg.analysis.misfit.battery import Battery, Outcome
+from bayesreg.analysis.misfit.dependence import Dependence
 from bayesreg.analysis.misfit.finding import FALSE_ALARMS, FEWEST_SPARE, Finding
 from bayesreg.analysis.misfit.remedies import Adviser
 from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.analysis.working import Working
+from bayesreg.base.errors import printable
 from bayesreg.base.threads import single_threaded
+from bayesreg.data.partitions import is_dask
 from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model.families import Likelihood
 
-_MOST_INTERACTIONS = 15
+_MOST_INTERACTIONS, _MOST_LEVELS = 15, 10
 
 
 def _remark(finding: Finding) -> str:
@@ -34,28 +47,34 @@ def _remark(finding: Finding) -> str:
     return f"Real, but too small to matter. {finding.words}"
 
 
-def _table(findings: list[Finding], notes: list[str]) -> pd.DataFrame:
+def _table(findings: list[Finding], notes: list[str], saturated: bool) -> pd.DataFrame:
     failed, kinds = [f for f in findings if f.failed], list(FALSE_ALARMS)
-    passed = sorted((f for f in findings if not f.failed), key=lambda f: kinds.index(f.kind))
-    pairs = sorted((f for f in passed if f.kind == "interaction"), key=lambda f: f.p_value)
+    passed = [f for f in findings if f.listed and not f.failed]
+    passed.sort(key=lambda f: kinds.index(f.kind))
+    pairs = [f for f in passed if f.kind in ("interaction", "slope")]
+    pairs.sort(key=lambda f: f.p_value)
     if hidden := pairs[_MOST_INTERACTIONS:]:
         notes = [*notes, f"{len(hidden):,} more interactions passed, and are not listed."]
     unlisted = set(map(id, hidden))
     shown = failed + [f for f in passed if id(f) not in unlisted]
+    # Labels and words quote the user's names, which may hold characters that drive a terminal.
     table = pd.DataFrame(
         {
             "statistic": np.array([f.statistic for f in shown], dtype=float),
             "p_value": np.array([f.p_value for f in shown], dtype=float),
             "ok": np.array([not f.failed for f in shown], dtype=bool),
-            "advice": [f"{f.words} {f.remedy}" * f.failed for f in shown],
+            "advice": [printable(f"{f.words} {f.remedy}") if f.failed else "" for f in shown],
         },
-        index=pd.Index([f.label for f in shown], name="check"),
+        index=pd.Index([printable(f.label) for f in shown], name="check"),
     )
+    clusters = (printable(f.about) for f in findings if f.kind == "clusters")
     table.attrs = {
-        "findings": {f.label: f.words for f in failed},
-        "remedies": {f.label: f.remedy for f in failed},
-        "remarks": {f.label: remark for f in shown if (remark := _remark(f))},
-        "notes": [note for note in notes if note],
+        "findings": {printable(f.label): printable(f.words) for f in failed},
+        "remedies": {printable(f.label): printable(f.remedy) for f in failed},
+        "remarks": {printable(f.label): printable(text) for f in shown if (text := _remark(f))},
+        "notes": [printable(note) for note in notes],
+        "clusters": list(clusters),
+        "saturated": saturated,
     }
     return table
 
@@ -77,6 +96,59 @@ def _further(posterior: Posterior, rows: Rows, draws: int, seed: int) -> dict[st
     return {name: values[name] for name in spec.family.parameters}
 
 
+def _merged(outcome: Outcome, found: Dependence, kinds: tuple[str, ...]) -> Outcome:
+    """With what another part of the model lacks, which may be the cause of misfits of ``kinds``."""
+    own, findings = outcome.dependence, outcome.findings
+    if cause := next((f.label for f in found.findings if f.failed), ""):
+        findings = [replace(f, follows=cause) if f.kind in kinds else f for f in findings]
+    both = Dependence(
+        own.findings + found.findings, own.terms | found.terms, own.notes + found.notes
+    )
+    return replace(outcome, findings=found.findings + findings, dependence=both)
+
+
+def _of_categories(posterior: Posterior, battery: Battery, outcome: Outcome) -> tuple[Outcome, str]:
+    """Add the checks of each level's log odds to the ``outcome`` of a categorical model."""
+    rows, base = battery.sample.rows, outcome.search.model
+    own, mends, note = shares.categories(posterior, rows, battery.variables)
+    columns = [mend.columns for mend in mends]
+    views = [Working.of_event(posterior, rows, name) for name in Working.events(posterior, rows)]
+    if len(views) > _MOST_LEVELS:
+        views = sorted(views, key=lambda view: -view.rows.response.sum())[:_MOST_LEVELS]
+        note += f" Clusters and varying slopes were sought in the {_MOST_LEVELS} commonest levels."
+    views = [view.extended(np.hstack(columns)) if mends else view.maximised() for view in views]
+    found = dependence.in_any(views, battery.groupings, battery.seed)
+    search = mean.Search(own, base, [] if found.terms else mends)
+    outcome = replace(outcome, findings=own + outcome.findings, search=search)
+    return _merged(outcome, found, ("bend", "interaction", "serial")), note.strip()
+
+
+def _of_zeros(
+    posterior: Posterior, drawn: sample.Sample, predictors: list[Variable], seed: int
+) -> Dependence:
+    """Clustering in a hurdle's zeros, beyond all that the predictors could account for."""
+    view = Working.of_event(posterior, drawn.rows, "zero")
+    if view.spare < FEWEST_SPARE or not np.ptp(view.rows.response):
+        return Dependence()
+    fixed = (x for x in predictors if x.role in ("fixed", "further"))
+    columns = [x.columns if x.levels else x.polynomials(3) for x in fixed]
+    view = view.extended(np.hstack(columns)) if columns else view.maximised()
+    candidates = groupings.of(posterior.spec.recipe, drawn, predictors, "zero")
+    return dependence.search(view, candidates, seed, parameter="zero")
+
+
+def _unseen(posterior: Posterior, drawn: sample.Sample, data: Any) -> str:
+    """Why the columns outside the model could not be searched for clusters, if so."""
+    source, start = drawn.source, "Clustering by columns outside the model was not checked"
+    if is_dask(data) or (data is None and posterior.spec.source.costly):
+        return f"{start}: they are not read from a Dask table. Pass a sample in memory to checks()."
+    if source.original is None:
+        return f"{start}: a saved fit holds only the model's columns. Pass the table to checks()."
+    if source.table is source.frame and source.original.shape[1] > source.frame.shape[1]:
+        return f"{start}: rows were dropped, and the table's index has duplicates. Reset it."
+    return ""
+
+
 def _of_response(
     posterior: Posterior, family: Likelihood, drawn: sample.Sample, order: Any, seed: int
 ) -> tuple[list[Finding], Adviser, list[str]]:
@@ -87,25 +159,30 @@ def _of_response(
     base = start.settled() if enough else start
     draws = 2 * int(np.clip(50_000 // len(rows), 3, 8))
     further = {k: v for k, v in _further(posterior, rows, draws, seed).items() if k in family.free}
-    battery = Battery(drawn, variables.of(spec, drawn.frame), further, draws, seed)
+    predictors = variables.of(spec, drawn.frame)
+    candidates = groupings.of(spec.recipe, drawn, predictors)
+    tabulated = groupings.tabulated(spec.recipe, drawn)
+    battery = Battery(drawn, predictors, further, draws, seed, candidates, tabulated)
     searched = enough and not family.by_level
     suspects, note = mean.suspects(base, battery.variables) if searched else ([], "")
     outcome = battery.run(base, suspects, first.failed)
     if enough and family.by_level:
-        own, mends, note = shares.categories(posterior, rows, battery.variables)
-        search = mean.Search(own, base, mends)
-        outcome = replace(outcome, findings=own + outcome.findings, search=search)
+        outcome, note = _of_categories(posterior, battery, outcome)
     if not enough:
-        note = "There are too few rows, beyond the coefficients, for any check but that of bias."
+        note = few_rows.note(base)
     elif drawn.shuffled and order is None:
         notes.append(f"{drawn.why_shuffled}; pass order= to check for serial correlation.")
     findings = [first, *outcome.findings]
     if new := [c.parameter for c in rows.groups if c.new and c.parameter in spec.recipe.further]:
-        findings = [f for f in findings if f.kind in ("bias", "bend", "interaction")]
+        findings = [
+            f for f in findings if f.kind in ("bias", "bend", "interaction", "clusters", "slope")
+        ]
         notes.append(
             f"The noise is not checked, since {new[0]} is unknown at levels new to the fit."
         )
-    return findings, Adviser(spec.recipe, spec.family, battery, base, outcome), [*notes, note]
+    named = order if isinstance(order, str) else None
+    adviser = Adviser(spec.recipe, spec.family, battery, base, outcome, order=named)
+    return findings, adviser, [*notes, note, *candidates.notes]
 
 
 @single_threaded
@@ -119,28 +196,32 @@ def examine(
     notes, zeros, lacking = [drawn.note], list[Finding](), dict[Variable, bool]()
     if spec.recipe.survey and spec.recipe.survey.clusters:
         drawn = replace(drawn, shuffled=True, why_shuffled="Rows of one cluster may be alike")
-    if family.censored:
-        if order is None and not drawn.shuffled and recording.sorted_by_status(drawn.rows):
-            drawn = replace(drawn, shuffled=True, why_shuffled="The rows are sorted by censoring")
+    unordered = family.censored and order is None and not drawn.shuffled
+    if unordered and recording.sorted_by_status(drawn.rows):
+        drawn = replace(drawn, shuffled=True, why_shuffled="The rows are sorted by censoring")
     if "zero" in family.parameters and not family.free_parameters:
         zeros, lacking = shares.zeros(posterior, drawn.rows, variables.of(spec, drawn.frame))
-    part = recording.positive_family(family, drawn.rows)
+    part, of_zeros = recording.positive_family(family, drawn.rows), Dependence()
     if part and (positive := drawn.rows.response > 0).any():
+        of_zeros = _of_zeros(posterior, drawn, variables.of(spec, drawn.frame), seed)
         drawn, family = drawn.where(positive), part
     findings, adviser, more = _of_response(posterior, family, drawn, order, seed)
     if lacking and not part:
         zeros, findings = shares.blame(zeros, findings)
-    findings = zeros + findings
+    findings = zeros + of_zeros.findings + findings
+    adviser = replace(adviser, zeros=lacking, outcome=_merged(adviser.outcome, of_zeros, ()))
     if (effect := clustering.design_effect(spec, drawn, adviser.base)) > 1:
         findings = clustering.discounted(findings, effect)
         more.append(f"The p-values allow for the clusters, by a design effect of {effect:.1f}.")
-    return findings, replace(adviser, zeros=lacking), notes + more
+    more += adviser.outcome.dependence.notes
+    if adviser.base.spare >= FEWEST_SPARE:
+        more.append(_unseen(posterior, drawn, data))
+    return findings, adviser, [note for note in notes + more if note]
 
 
 @single_threaded
 def checks(posterior: Posterior, data: Any, order: Any, seed: int) -> pd.DataFrame:
     """See ``Fit.checks``."""
     findings, adviser, notes = examine(posterior, data, order, seed)
-    return _table(
-        [replace(f, remedy=adviser.remedy(f)) if f.failed else f for f in findings], notes
-    )
+    advised = [replace(f, remedy=adviser.remedy(f)) if f.failed else f for f in findings]
+    return _table(advised, notes, few_rows.saturated(adviser.base))

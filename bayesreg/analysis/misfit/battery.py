@@ -1,18 +1,20 @@
 """Run the checks in an order that keeps one misfit from being blamed on several causes.
 
-The mean is mended first, then the spread is evened out, and only then is the rest of the noise
-judged.
+The mean and the missing group terms are mended first, then the spread is evened out, and only then
+is the rest of the noise judged.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bayesreg.analysis.misfit import (
     censored,
     counts,
+    dependence,
+    few_rows,
     mean,
     parallel,
     serial,
@@ -20,8 +22,11 @@ from bayesreg.analysis.misfit import (
     spread,
     variables,
 )
+from bayesreg.analysis.misfit.dependence import Dependence
 from bayesreg.analysis.misfit.directions import Inflation
 from bayesreg.analysis.misfit.finding import FEWEST_SPARE, Finding
+from bayesreg.analysis.misfit.formulas import Draft
+from bayesreg.analysis.misfit.groupings import Grouping, Groupings
 from bayesreg.analysis.misfit.noise import Noise
 from bayesreg.analysis.misfit.sample import Sample
 from bayesreg.analysis.misfit.variables import Variable
@@ -31,13 +36,25 @@ from bayesreg.model.families.base import typical
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """The findings with the likeliest cause first, and what their remedies need."""
+    """The findings with the likeliest cause first, and what their remedies need.
+
+    ``score`` is the penalised fit of the mended mean, without any group term that it lacks.
+    """
 
     findings: list[Finding]
     search: mean.Search
     noise: Noise
     scales: list[tuple[Variable, np.ndarray]]
     serial: serial.Serial | None
+    score: float
+    dependence: Dependence = field(default_factory=Dependence)
+
+    def rewritten(self, draft: Draft) -> Draft:
+        """``draft`` with the mean mended, and with the group terms that it lacks."""
+        draft = mean.rewritten(draft, self.search.mends)
+        for term in self.dependence.terms:
+            draft = term.added_to(draft)
+        return draft
 
     @property
     def failed(self) -> set[str]:
@@ -75,6 +92,8 @@ class Battery:
     further: dict[str, np.ndarray]
     draws: int
     seed: int
+    groupings: Groupings
+    tabulated: bool
 
     def _noise(self, model: Working, refitted: bool) -> Noise:
         rng, further = np.random.default_rng([self.seed, 7]), self.further
@@ -92,8 +111,9 @@ class Battery:
         search, family = mean.search(base, suspects, inflation), base.family
         model, findings = search.model, list(search.findings)
         noise = self._noise(model, refitted or bool(search.mends))
+        score = model.value + model.spare
         if model.spare < FEWEST_SPARE:
-            return Outcome(findings, search, noise, [], None)
+            return Outcome(findings + few_rows.check(model), search, noise, [], None, score)
         z, scales = np.zeros(0), list[tuple[Variable, np.ndarray]]()
         fitted = model.eta - model.grouped @ model.effects
         along = self.variables + variables.fitted(fitted, self.variables)
@@ -111,12 +131,13 @@ class Battery:
                 )
             else:
                 findings += [*spreads, *shapes, shape.width(noise)]
-        lagged = serial.check(noise, z, self.sample, self.variables)
+        lagged = serial.check(noise, z, self.sample, self.variables, self.tabulated)
         findings += [lagged.finding] if lagged else []
-        return Outcome(findings, search, noise, scales, lagged)
+        return Outcome(findings, search, noise, scales, lagged, score)
 
-    def run(self, base: Working, suspects: list[mean.Candidate], refitted: bool) -> Outcome:
-        """Check a model at its mode. ``refitted`` says that the fit's own draws do not apply."""
+    def _allowing_for_series(
+        self, base: Working, suspects: list[mean.Candidate], refitted: bool
+    ) -> Outcome:
         outcome = self._once(base, suspects, refitted, None)
         lagged = outcome.serial
         if not (lagged and lagged.finding.failed and lagged.finding.statistic > 0):
@@ -127,3 +148,47 @@ class Battery:
             outcome.findings, key=lambda f: f.kind not in ("bend", "interaction", "serial")
         )
         return replace(outcome, findings=order)
+
+    def _dependence(
+        self, base: Working, plain: Outcome, mends: list[mean.Correction]
+    ) -> Dependence:
+        def excused(grouping: Grouping) -> str:
+            stretches = plain.serial and plain.serial.explains(grouping.component.level)
+            return "serial" if stretches else ""
+
+        model = plain.search.model if mends is plain.search.mends else mean.mended(base, mends)
+        found = dependence.search(model, self.groupings, self.seed, excused=excused)
+        if found.terms or not mends or mends is not plain.search.mends:
+            return found
+        # A curve along a property of the clusters passes through their effects, and hides them.
+        width = model.dense.shape[1] - base.dense.shape[1]
+        left = {finding.about: finding.p_value for finding in found.findings}
+
+        def hidden(grouping: Grouping) -> bool:
+            if any(x.role == "fixed" and x.name in grouping.by for x in self.variables):
+                return False
+            mimicked = 2 * width > grouping.component.level.max()
+            return mimicked or left.get(grouping.about, 1.0) < 0.05
+
+        bare = dependence.search(base, self.groupings, self.seed, only=hidden, excused=excused)
+        return bare if bare.terms else found
+
+    def run(self, base: Working, suspects: list[mean.Candidate], refitted: bool) -> Outcome:
+        """Check a model at its mode. ``refitted`` says that the fit's own draws do not apply."""
+        outcome = plain = self._allowing_for_series(base, suspects, refitted)
+        if base.spare < FEWEST_SPARE or base.family.by_level:
+            return plain
+        found = self._dependence(base, plain, plain.search.mends)
+        if found.terms:
+            grouped = dependence.with_terms(base, found.terms)
+            outcome = self._allowing_for_series(grouped, suspects, True)
+        if found.terms and plain.search.mends:
+            # Only the mends that hold up beside the group terms may explain those away.
+            found, outcome = self._dependence(base, plain, outcome.search.mends), plain
+            if found.terms:
+                grouped = dependence.with_terms(base, found.terms)
+                outcome = self._allowing_for_series(grouped, suspects, True)
+        means = [f for f in outcome.findings if f.kind in ("bend", "interaction")]
+        rest = [f for f in outcome.findings if f.kind not in ("bend", "interaction")]
+        findings = [*means, *found.findings, *rest]
+        return replace(outcome, findings=findings, score=plain.score, dependence=found)

@@ -15,7 +15,6 @@ from bayesreg.analysis.misfit.formulas import Draft
 from bayesreg.analysis.misfit.remedies import Adviser
 from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.formulas.formula import Source
 from bayesreg.data.observation import Observation
 from bayesreg.model import families
 from bayesreg.model.families import Likelihood
@@ -90,20 +89,6 @@ def _named(mend: mean.Correction) -> str:
     return f"the term {mend.curve}"
 
 
-def _mended(draft: Draft, mends: list[mean.Correction]) -> Draft:
-    """With the mends. A smooth that meets a factor gets a curve for each level, not a slope."""
-    rest = []
-    for mend in mends:
-        parts = mend.suspect.parts
-        calls = [call for x in parts if (call := draft.smooth_of(x))]
-        factors = [x.code for x in parts if x.code in draft.labelled]
-        if calls and factors:
-            draft = draft.replaced(calls[0], calls[0]._replace(by=Source(factors[0], False)))
-        else:
-            rest.append(mend)
-    return mean.rewritten(draft, rest)
-
-
 def _skew_normal(sd: float, plan: Plan) -> Plan:
     from bayesreg.model.families.custom import Family
     from bayesreg.model.priors import Prior
@@ -118,11 +103,12 @@ def _skew_normal(sd: float, plan: Plan) -> Plan:
 
 @dataclass(frozen=True, eq=False)
 class Proposer:
-    """The changes to ``spec`` that its ``findings`` call for."""
+    """The changes to ``spec`` that its ``findings`` call for; ``untested`` is what they left out."""
 
     spec: Spec
     findings: list[Finding]
     adviser: Adviser
+    untested: list[str]
 
     @property
     def failed(self) -> list[Finding]:
@@ -181,7 +167,7 @@ class Proposer:
         for labels in filter(None, (named[:1], named[1:2], named)):
             some = [mends[label] for label in labels]
             names, found = tuple(map(_named, some)), tuple(by_label[label] for label in labels)
-            edit = _editing(partial(_mended, mends=some))
+            edit = _editing(partial(mean.rewritten, mends=some))
             yield Change(" and ".join(names), found, frozenset(labels), edit, names)
         for label in named[:1]:
             x, *more = mends[label].suspect.parts
@@ -198,7 +184,7 @@ class Proposer:
         elif other and self._positive:
             yield from (self._family(name, finding) for name in ("lognormal", "gamma"))
         if mends and not named and (guesses := self.adviser.guesses()):
-            edit = _editing(partial(_mended, mends=guesses))
+            edit = _editing(partial(mean.rewritten, mends=guesses))
             yield _of(" and ".join(map(_named, guesses)), finding, finding.label, edit)
 
     def _varying(self, found: list[Finding], scales: list[tuple[Variable, np.ndarray]]) -> Change:
@@ -292,8 +278,17 @@ class Proposer:
         elif spec.family.inflated:
             yield _of("a hurdle at zero", finding, "zeros", hurdle)
 
+    def _grouped(self, finding: Finding) -> Iterator[Change]:
+        table = self.adviser.battery.sample.table
+        for term in self.adviser.outcome.dependence.terms:
+            if term.about == finding.about and all(name in table for name in term.by):
+                effect = f"an effect of {term.varying}" if term.varying else "an effect"
+                by = term.about.removeprefix(f"{term.varying}:") if term.varying else term.about
+                what = f"{effect} for each level of {by}"
+                yield _of(what, finding, finding.label, _editing(term.added_to))
+
     def _for(self, finding: Finding) -> Iterator[Change]:
-        serial, draft = self.adviser.outcome.serial, Draft.of(self.spec.recipe)
+        draft = Draft.of(self.spec.recipe)
         match finding.kind:
             case "bend" | "interaction":
                 yield from self._mean(finding)
@@ -307,9 +302,8 @@ class Proposer:
                 yield from self._zeros(finding)
             case "proportional odds":
                 yield self._family("categorical", finding)
-            case "serial" if serial and (by := serial.cluster):
-                edit = _editing(lambda draft: draft.grouped(by))
-                yield _of(f"an effect for each level of {by}", finding, "serial", edit)
+            case "clusters" | "slope":
+                yield from self._grouped(finding)
             case "bias" if () not in draft.terms and not draft.labelled:
                 yield _of("an intercept", finding, "bias", _editing(Draft.plus))
 

@@ -29,5 +29,11 @@ def design_effect(spec: Spec, drawn: Sample, model: Working) -> float:
 
 
 def discounted(findings: list[Finding], effect: float) -> list[Finding]:
-    """Each p-value as if its statistic, a chi-square on 2 degrees, were divided by ``effect``."""
-    return [replace(finding, p_value=finding.p_value ** (1 / effect)) for finding in findings]
+    """Each p-value as if its statistic, a chi-square on 2 degrees, were divided by ``effect``.
+
+    The search for larger clusters takes the survey's as its units, and needs no discount.
+    """
+    return [
+        f if f.kind == "clusters" else replace(f, p_value=f.p_value ** (1 / effect))
+        for f in findings
+    ]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.analysis.misfit.finding import FEWEST_SPARE
+from bayesreg.analysis.misfit.finding import FEWEST_SPARE, MOVED
 from bayesreg.analysis.working import Working, whitening
 
 # A change of the mean matters from this many noise sds. Rare events tell so little each that a
@@ -23,7 +23,8 @@ type Inflation = Callable[[np.ndarray], float]
 class Trial(NamedTuple):
     """``gain`` is twice the log-likelihood gained, less twice ``df`` in the same units.
 
-    ``size`` is the root mean square change in noise sds, and ``on_link`` that of eta.
+    ``size`` is the root mean square change in noise sds, and ``on_link`` that of eta. ``moved``
+    is the most that the change moves any combination of the present slopes, in its sds.
     """
 
     p_value: float
@@ -32,6 +33,7 @@ class Trial(NamedTuple):
     size: float
     on_link: float
     large: bool
+    moved: float = 0.0
 
 
 def sized(model: Working, p_value: float, gain: float, df: int, size: float, noise: float) -> Trial:
@@ -58,11 +60,28 @@ def _squares(model: Working) -> float:
     return float((model.scores**2 / weights).sum() / share + model.penalty)
 
 
-def trial(model: Working, columns: np.ndarray, inflation: Inflation | None = None) -> Trial | None:
+def _moved(model: Working, step: tuple[np.ndarray, np.ndarray], size: float) -> float:
+    """The squared length, in sds, of the step that the present slopes take to mimic a change.
+
+    A change of this ``size`` that is unrelated to the predictors is mimicked a little by chance,
+    and that much is taken off.
+    """
+    w, shift = model.weights, model.dense @ step[0]
+    shift -= np.average(shift, weights=w)
+    # The part that the group effects could take over is known less well, so it counts less.
+    length = shift @ (w * (model.moved(step) - np.average(model.moved(step), weights=w)))
+    return max(length - 5 * model.dense.shape[1] * size / len(w), 0.0)
+
+
+def trial(
+    model: Working, columns: np.ndarray, inflation: Inflation | None = None, centred: bool = False
+) -> Trial | None:
     """Test ``columns`` at a mode; None if they add nothing, or if the rows are too few.
 
     The score test screens. A promising direction must also pass the likelihood-ratio test, with a
     variance that allows for an outlier, or for a larger spread, just where the columns differ.
+    If they are ``centred``, so that the other slopes keep their meaning beside them, a change is
+    also large if it moves those slopes.
     """
     w, root = model.weights, np.sqrt(model.weights)[:, None]
     columns = columns @ whitening((columns.T * w) @ columns)
@@ -82,11 +101,17 @@ def trial(model: Working, columns: np.ndarray, inflation: Inflation | None = Non
         size = w @ (whole - model.projected(whole, w)) ** 2
     noise = spread = _noise(model, _squares(model) - score_statistic, spare)
 
+    moved = 0.0
+    if centred:
+        mimic = step[0] @ (turn @ slopes), step[1] @ (turn @ slopes)
+        moved = float(np.sqrt(_moved(model, mimic, size) / noise))
+
     def result(statistic: float) -> Trial:
         ratio = max(statistic, 0) / spread
         p_value = special.fdtrc(df, 1e9 if model.family.qualitative else spare, ratio / df)
         real = size * max(1 - df * spread / (score_statistic + 1e-300), 0)
-        return sized(model, p_value, statistic - 2 * df * noise, df, real, noise)
+        judged = sized(model, p_value, statistic - 2 * df * noise, df, real, noise)
+        return judged._replace(large=judged.large or moved >= MOVED, moved=moved)
 
     if (screened := result(score_statistic)).p_value > _PROMISING or not screened.large:
         return screened

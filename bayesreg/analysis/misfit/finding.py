@@ -9,6 +9,8 @@ FALSE_ALARMS = {
     "bias": 0.001,
     "bend": 0.008,
     "interaction": 0.005,
+    "slope": 0.005,
+    "clusters": 0.006,
     "proportional odds": 0.005,
     "spread": 0.005,
     "dispersion": 0.002,
@@ -19,6 +21,9 @@ FALSE_ALARMS = {
 }
 # A check needs this many rows beyond the coefficients.
 FEWEST_SPARE = 8
+# A misfit matters if it makes an interval this many times too narrow, or moves an estimate by this
+# many of its sds. Either way, a 90% interval then covers about 86% of the time.
+NARROW, MOVED = 1.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Finding:
 
     The ``statistic`` is the misfit's size, ``large`` says whether that matters, and ``words`` tell
     it. A misfit that ``follows`` from another is no objection of its own. A ``note`` says what
-    limits the check.
+    limits the check. One that is not ``listed`` has no row in the table.
     """
 
     kind: str
@@ -40,11 +45,13 @@ class Finding:
     among: int = 1
     follows: str = ""
     note: str = ""
+    listed: bool = True
 
     @property
     def label(self) -> str:
-        """Its row in the table."""
-        return f"{self.kind}: {self.about}" if self.about else self.kind
+        """Its row in the table. A slope that varies is an interaction with the groups."""
+        kind = "interaction" if self.kind == "slope" else self.kind
+        return f"{kind}: {self.about}" if self.about else kind
 
     @property
     def significant(self) -> bool:

@@ -168,9 +168,10 @@ class Draft:
         )
         return self._with(tuple(dict.fromkeys((*terms, (curve,)))))
 
-    def grouped(self, by: str, slope: str | None = None) -> Draft:
-        """With an intercept, or a slope, for each level of a column."""
-        by, added = spelt(by), (() if slope is None else (slope,),)
+    def grouped(self, by: str | tuple[str, ...], slope: str | None = None) -> Draft:
+        """With an intercept, or a slope, for each level of a column or of several."""
+        by = ":".join(map(spelt, (by,) if isinstance(by, str) else by))
+        added = (() if slope is None else (slope,),)
         for k, (terms, bar, columns) in enumerate(self.groups):
             if columns == by:
                 changed = (tuple(dict.fromkeys(terms + added)), bar, by)

@@ -13,16 +13,17 @@ import numpy as np
 from bayesreg.analysis.misfit import directions, variables
 from bayesreg.analysis.misfit.bases import Basis
 from bayesreg.analysis.misfit.directions import Inflation, Trial
-from bayesreg.analysis.misfit.finding import Finding
+from bayesreg.analysis.misfit.finding import MOVED, Finding
 from bayesreg.analysis.misfit.formulas import Draft
 from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.analysis.working import Working
 from bayesreg.base import threads
+from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.model.families import Likelihood
 
 _SPLINES = (4, 6, 9, 14, 19, 29)
-_MOST_MENDS, _MOST_COLUMNS, _FEW_VALUES = 8, 60, 6
+_MOST_MENDS, MOST_COLUMNS, _FEW_VALUES = 8, 60, 6
 # Threads would only wait for each other on a smaller design, or on the group effects' solver.
 _THREADED_CELLS = 200_000
 _NOTHING = Trial(1.0, 0.0, 0, 0.0, 0.0, False)
@@ -74,6 +75,15 @@ class Candidate:
         if x.distinct > 5:
             yield 0.15, x.polynomials(max(10, x.width + 4))
 
+    def _centred(self) -> tuple[float, np.ndarray] | None:
+        """Its simplest columns and their share; being centred, they leave average effects alone."""
+        if self.vague or self.basis:
+            return None
+        centred = [part.columns - part.columns.mean(axis=0) for part in self.parts]
+        a, b = centred[0], centred[-1]
+        share = next(self.bases())[0]
+        return share, (a[:, :, None] * b[:, None, :]).reshape(len(a), -1)
+
     def test(self, model: Working, inflation: Inflation | None) -> Trial | None:
         """The best of its bases, paying for the choice."""
         tried = []
@@ -84,6 +94,10 @@ class Candidate:
         if not tried:
             return None
         clear = [t for t in tried if t.p_value < 1e-3 and t.large]
+        if not clear and min(t.p_value for t in tried) < 1e-2 and (slight := self._centred()):
+            trial = directions.trial(model, slight[1], inflation, centred=True)
+            if trial and trial.large:
+                return trial._replace(p_value=min(trial.p_value / slight[0], 1.0))
         best = min(clear or tried, key=lambda t: t.p_value)
         return max(clear or [best], key=lambda t: t.gain)._replace(p_value=best.p_value)
 
@@ -158,18 +172,13 @@ def suspects(model: Working, candidates: list[Variable]) -> tuple[list[Candidate
     bent = [v for v in candidates if v.levels is None and v not in strong[most // 2 :]]
     bent += variables.fitted(model.fixed, candidates)
     kept = [v for v in fixed if v in strong[:crossed]]
-    slopes = [v for v in kept if v.levels is None or v.distinct == 2]
-    pairs = [
-        *itertools.combinations(kept, 2),
-        *itertools.product(slopes, (v for v in candidates if v.role == "group")),
-    ]
 
     def width(pair: tuple[Variable, ...]) -> float:
         return np.prod([1 if v.levels is None else v.distinct - 1 for v in pair])
 
     parts = [
         *((v,) for v in bent if v.distinct > 2 and not any(basis.covers for basis in v.bases)),
-        *(p for p in pairs if width(p) <= _MOST_COLUMNS),
+        *(p for p in itertools.combinations(kept, 2) if width(p) <= MOST_COLUMNS),
     ]
     bases = {basis: v for v in candidates for basis in v.bases}
     others = (Candidate(each, aside=bool(bases) and each[0].role == "fitted") for each in parts)
@@ -187,6 +196,8 @@ def _finding(suspect: Candidate, trial: Trial, among: int, model: Working) -> Fi
     else:
         words = f"The response bends along {names[0]} in a way that the model does not"
     words += f": {missed_by(trial, model.family)}."
+    if trial.moved >= MOVED:
+        words += f" That moves the estimates by up to {trial.moved:.1f} of their sds."
     size, about = trial.size, suspect.about
     return Finding(suspect.kind, about, size, trial.p_value, trial.large, words, among=among)
 
@@ -199,7 +210,8 @@ def missed_by(trial: Trial, family: Likelihood) -> str:
     return f"the fitted mean is typically off by {trial.size:.2f} noise sds"
 
 
-def _mended(base: Working, mends: list[Correction]) -> Working:
+def mended(base: Working, mends: list[Correction]) -> Working:
+    """The mode with the columns of these mends."""
     if not mends:
         return base
     return base.extended(np.column_stack([mend.columns for mend in mends])).settled()
@@ -236,7 +248,7 @@ def search(base: Working, wanted: list[Candidate], inflation: Inflation | None =
         # The fitted mean mimics any strong predictor, so it is blamed only if no column can be.
         worst = max(failed, key=lambda s: (not s.vague, trials[s].gain))
         mends.append(_mend(worst, model, inflation, among[worst.kind]))
-        model = _mended(base, mends)
+        model = mended(base, mends)
         for suspect in rest():
             retest(suspect, model)
     for suspect in [mend.suspect for mend in reversed(mends)] * (len(mends) > 1):
@@ -244,14 +256,14 @@ def search(base: Working, wanted: list[Candidate], inflation: Inflation | None =
         others = [m for m in mends if m.suspect is not suspect and not m.suspect.vague]
         if not others and at == 0:
             continue
-        without = _mended(base, others)
+        without = mended(base, others)
         retest(suspect, without)
         # Beside the other mends a simpler curve may do, or none.
         del mends[at]
         if judged(suspect).failed:
             mends.insert(at, _mend(suspect, without, inflation, among[suspect.kind]))
     order = [mend.suspect for mend in mends] + rest()
-    return Search([judged(suspect) for suspect in order], _mended(base, mends), mends)
+    return Search([judged(suspect) for suspect in order], mended(base, mends), mends)
 
 
 def lone_row(base: Working, mend: Correction, at: np.ndarray) -> int | None:
@@ -273,12 +285,13 @@ def rewritten(draft: Draft, mends: list[Correction]) -> Draft:
     for mend in mends:
         if mend.suspect.basis:
             draft = draft.replaced(mend.suspect.basis.term.call, mend.curve)
-        if mend.suspect.kind == "bend":
-            continue
-        a, b = mend.suspect.parts
-        if b.role == "group":
-            draft = draft.grouped(b.name, a.code)
-        elif any(v.code in draft.labelled for v in (a, b)):
+    for a, b in (mend.suspect.parts for mend in mends if mend.suspect.kind == "interaction"):
+        calls = [call for v in (a, b) if (call := draft.smooth_of(v))]
+        factors = [v.code for v in (a, b) if v.code in draft.labelled]
+        if calls and factors:
+            # A smooth holds a straight line, which a slope for every level would repeat.
+            draft = draft.replaced(calls[0], calls[0]._replace(by=Source(factors[0], False)))
+        elif factors:
             # Crossed with a factor, a column keeps its main effect's form, or they are collinear.
             for pair in itertools.product(
                 *([*map(spelling, v.sources)] or [v.code] for v in (a, b))

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesreg.analysis import recording
-from bayesreg.analysis.misfit import mean, shape
+from bayesreg.analysis.misfit import mean, series, shape
 from bayesreg.analysis.misfit.battery import Battery, Outcome
 from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.formulas import Draft
@@ -20,7 +18,6 @@ from bayesreg.analysis.misfit.noise import standardised
 from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.analysis.working import Working
 from bayesreg.base.errors import listing
-from bayesreg.data.formulas.names import quoted
 from bayesreg.data.observation import Observation
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA, Likelihood
@@ -43,16 +40,12 @@ class Alternative(NamedTuple):
         return f' with link="{self.link}"' * bool(self.link)
 
 
-def _score(outcome: Outcome) -> float:
-    model = outcome.search.model
-    return model.value + model.spare
-
-
 @dataclass(frozen=True, eq=False)
 class Adviser:
     """The remedies for one ``outcome`` of the model ``base``, which may be part of ``family``.
 
     ``zeros`` are the columns that the share of zeros should follow, and whether in a straight line.
+    ``order`` names the column of times, if the user named one.
     """
 
     recipe: Recipe
@@ -61,11 +54,12 @@ class Adviser:
     base: Working
     outcome: Outcome
     zeros: dict[Variable, bool] = field(default_factory=dict)
+    order: str | None = None
 
     @cached_property
     def draft(self) -> Draft:
-        """The formula with the mean mended."""
-        return self.with_zeros(mean.rewritten(Draft.of(self.recipe), self.outcome.search.mends))
+        """The formula with the mean mended, and with the group terms that it lacks."""
+        return self.with_zeros(self.outcome.rewritten(Draft.of(self.recipe)))
 
     def with_zeros(self, draft: Draft) -> Draft:
         """``draft`` with the terms that the share of zeros lacks."""
@@ -99,7 +93,7 @@ class Adviser:
     @cached_property
     def alternative(self) -> Alternative | None:
         """The log of the response or another link, if that is better than mending this model."""
-        best, winner = _score(self.outcome) + 2, None
+        best, winner = self.outcome.score + 2, None
         for model, draft, link in self._others():
             model = model.settled()
             # Another link must mend the mean by itself, which a glance at the likelihood tells.
@@ -107,11 +101,11 @@ class Adviser:
                 continue
             outcome = self.battery.run(model, mean.suspects(model, self.battery.variables)[0], True)
             simpler = len(outcome.search.mends) < len(self.outcome.search.mends)
-            if _score(outcome) > best and (simpler or not link):
-                formula = mean.rewritten(draft, outcome.search.mends)
+            if outcome.score > best and (simpler or not link):
+                formula = outcome.rewritten(draft)
                 vague = any(mend.suspect.vague for mend in outcome.search.mends)
                 failed = outcome.failed - ({"interaction"} if vague else {"bend", "interaction"})
-                best, winner = _score(outcome), Alternative(formula, link, failed)
+                best, winner = outcome.score, Alternative(formula, link, failed)
         return winner
 
     def guesses(self) -> list[mean.Correction]:
@@ -135,6 +129,8 @@ class Adviser:
             return f"Try {self.draft}"
         chosen = {m.suspect.parts: m for m in [*self.guesses(), *self.outcome.search.mends]}
         draft = mean.rewritten(Draft.of(self.recipe), list(chosen.values()))
+        for term in self.outcome.dependence.terms:
+            draft = term.added_to(draft)
         return f"Transform the response, or let the strongest predictors bend and interact: {draft}"
 
     def along(self, part: Draft, x: Variable, scale: np.ndarray) -> Draft:
@@ -246,36 +242,37 @@ class Adviser:
         gamma = 'family="gamma", or ' * bool(right and positive)
         return f"Look for a missing predictor or a bound on the response, or try {gamma}{skewed}"
 
+    def _scaled(self) -> tuple[Draft, str]:
+        """The formula and its option; on another scale only if that cures another misfit."""
+        others = self.outcome.failed - {"serial", "dispersion", "clusters", "slope"}
+        other = self.alternative if others else None
+        return (other.draft, other.option) if other else (self.draft, "")
+
+    def _dependence(self, finding: Finding) -> str:
+        term = next(t for t in self.outcome.dependence.terms if t.about == finding.about)
+        source, (draft, option) = self.battery.sample.source, self._scaled()
+        if self.recipe.survey and finding.kind == "clusters":
+            return (
+                f'If those were sampled together, say so in the design. Try clusters="{term.by[0]}"'
+            )
+        cautions = []
+        if any(label.level.min() < 0 for label in term.outside):
+            cautions.append(f"Fill the gaps in {listing(term.by)} first.")
+        if any("`" in name for name in term.by):
+            cautions.append("A group term needs a name without back-quotes, so rename it.")
+        if any(x.streamed for x in self.battery.variables):
+            cautions.append("A group term needs the table in memory.")
+        indexed = any(name not in source.table for name in term.by)
+        first = "First set data = data.reset_index() and try" if indexed else "Try"
+        return " ".join([*cautions, f"{first} {term.added_to(draft)}{option}"])
+
     def _serial(self, finding: Finding) -> str:
         assert self.outcome.serial is not None
-        # Another scale is advised only as the cure of another misfit.
-        other = self.alternative if self.outcome.failed - {"serial", "dispersion"} else None
-        sample = self.battery.sample
-        draft, option = (other.draft, other.option) if other else (self.draft, "")
-        if (cluster := self.outcome.serial.cluster) is not None:
-            return f"Rows with the same {cluster} are alike. Try {draft.grouped(cluster)}{option}"
-        if self.recipe.observation.censored:  # An earlier row's response may not be known.
-            return "If the rows come in batches, add a group term."
-        column = self.recipe.response_columns[0]
-        name = next(n for n in (f"previous{'_' * k}" for k in count()) if n not in sample.table)
-        term, family = name, self.base.family
-        if family.multiplicative or (self.recipe.response.lookup and other and not option):
-            term = (
-                f"log{'1p' * bool(family.discrete or self.base.rows.response.min() <= 0)}({name})"
-            )
-        elif not self.recipe.response.lookup:
-            term = self._of_previous(column, name)
-        timed = "sort them by time, " * (sample.time is not None)
-        return (
-            f"If the rows come in batches, add a group term. If they are a series, {timed}set "
-            f"data = data.assign({name}=data[{column!r}].shift())[1:] and try "
-            f"{draft.plus(term)}{option}"
-        )
-
-    def _of_previous(self, column: str, name: str) -> str:
-        """The left side's function of one column, such as log(y), of the column ``name``."""
-        call = re.fullmatch(rf"(\w+)\({re.escape(quoted(column))}\)", self.recipe.response.text)
-        return f"{call[1]}({name})" if call else name
+        draft, option = self._scaled()
+        if self.outcome.dependence.terms:
+            return f"Add the group term first, and check again: {draft}{option}"
+        model = self.outcome.search.model
+        return series.advice(self.outcome.serial, model, self.battery, draft, option, self.order)
 
     def _bias(self, finding: Finding) -> str:
         if () not in self.draft.terms and not self.draft.labelled:
@@ -320,7 +317,11 @@ class Adviser:
             advice = f"Try {other.draft}{other.option}"
         else:
             kinds = {"bend": "mean", "interaction": "mean", "skew": "shape", "tails": "shape"}
-            kinds |= {"proportional odds": "parallel"}
+            kinds |= {
+                "proportional odds": "parallel",
+                "clusters": "dependence",
+                "slope": "dependence",
+            }
             advice = getattr(self, f"_{kinds.get(finding.kind, finding.kind)}")(finding)
         if self.recipe.arrays and ("~" in advice or "data[" in advice):
             advice = f"A formula needs the arrays as a table, with these column names. {advice}"

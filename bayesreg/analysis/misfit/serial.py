@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, product
+from itertools import islice, product, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +12,14 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.analysis import working
-from bayesreg.analysis.misfit.finding import Finding
-from bayesreg.analysis.misfit.noise import Noise, tamed
+from bayesreg.analysis.misfit.finding import NARROW, Finding
+from bayesreg.analysis.misfit.noise import Noise, standardised, tamed
 from bayesreg.analysis.misfit.sample import Sample
 from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
 
 LARGE = 0.1
-_FEWEST_PAIRS, _MOST_COLUMNS = 8, 100
+_FEWEST_PAIRS, _MOST_COLUMNS, _MOST_LAGS = 8, 100, 500
 # A few steps the wrong way do not undo a sort.
 _STRAYS = 0.05
 _BOUNDS = (LEAST, MOST, LOW, HIGH)
@@ -27,14 +27,65 @@ SORTED = (
     "The rows are sorted by the response, which hides any serial correlation. If they have an "
     "order in time, pass its column to fit.checks as order=."
 )
+BY_WEIGHT = (
+    "The rows are sorted by their weights or trials, which hides any serial correlation. If they "
+    "have an order in time, pass its column to fit.checks as order=."
+)
+TABULATED = "The rows are counts of each outcome, so they have no order to check."
 
 
 class Serial(NamedTuple):
-    """The finding, on the units in ``sequence``; ``cluster`` is a column that would explain it."""
+    """The finding, on the units in ``sequence``, whose steps ``inside`` join neighbours.
+
+    ``residuals`` are theirs, standardised, as units by draws. In a panel, ``within`` is the column
+    that tells the series apart.
+    """
 
     finding: Finding
     sequence: np.ndarray
-    cluster: str | None = None
+    inside: np.ndarray
+    residuals: np.ndarray
+    within: str | None = None
+
+    def correlations(self, values: np.ndarray, lags: int) -> Iterator[float]:
+        """The autocorrelations of standardised ``values`` in this sequence, from lag 1 on."""
+        series = np.append(0, np.cumsum(~self.inside))
+        for lag in range(1, min(lags, len(values) - 1) + 1):
+            if not (same := series[lag:] == series[:-lag]).any():
+                return
+            yield float((values[lag:] * values[:-lag])[same].mean())
+
+    def narrowness(self, x: np.ndarray | None = None) -> float:
+        """How many times too narrow the interval of the mean is, or that of the slope of ``x``.
+
+        The variance grows by 1 + 2 sum_k r_k s_k, where r and s are the autocorrelations of the
+        residuals and of x. The sum stops where r first falls to zero.
+        """
+        every = self.correlations(self.residuals[:, :2], min(len(self.sequence) // 4, _MOST_LAGS))
+        own = np.array([*takewhile(lambda r: r > 0, every)])
+        pairs = np.ones(len(own))
+        if x is not None:
+            pairs = np.array([*self.correlations(standardised(x[self.sequence]), len(own))])
+        # In short series, few rows have a neighbour at a long lag.
+        lengths = np.bincount(np.append(0, np.cumsum(~self.inside)))
+        share = [(lengths - lag).clip(0).sum() / lengths.sum() for lag in range(1, len(own) + 1)]
+        return float(np.sqrt(max(1 + 2 * (own * pairs) @ share, 0.0)))
+
+    def explains(self, level: np.ndarray) -> bool:
+        """Whether these levels are only stretches of a series, which does not notice their ends."""
+        if not self.finding.failed or self.finding.statistic < 0 or self.within:
+            return False
+        level, e = level[self.sequence] + 1, self.residuals.mean(axis=1)
+        between, jumps = np.diff(level) != 0, np.diff(e) ** 2
+        if not 0 < between.mean() < 0.6:
+            return False
+        ratio = jumps[between].mean() / (jumps[~between].mean() + 1e-300)
+        breaks = special.chdtrc(between.sum(), between.sum() * ratio) < 0.002
+        counts = np.bincount(level)
+        rest = e - (np.bincount(level, e) / np.maximum(counts, 1))[level]
+        # Taking out each level's mean leaves a correlation of about -1 / size by itself.
+        left = (rest[1:] @ rest[:-1]) / (rest @ rest + 1e-300) + (counts > 0).sum() / len(e)
+        return bool(not breaks and left > 2 / np.sqrt(len(e)))
 
     def inflation(self, weights: np.ndarray) -> float:
         """How much an AR(1) process of this correlation raises the variance of a weighted sum."""
@@ -90,14 +141,14 @@ def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) ->
 
 def _chains(
     sample: Sample, units: np.ndarray, predictors: list[Variable], rng: np.random.Generator
-) -> Iterator[tuple[np.ndarray, np.ndarray, str]]:
-    """Each sequence of units to try, which of its steps join neighbours, and words for those."""
+) -> Iterator[tuple[np.ndarray, np.ndarray, str | None]]:
+    """Each sequence of units to try, which of its steps join neighbours, and a panel's column."""
     if sample.time is None:
-        yield units, np.ones(len(units) - 1, bool), "in the table's order"
+        yield units, np.ones(len(units) - 1, bool), None
         return
     units = rng.permutation(units)  # The table's order must not break ties.
     units = units[np.argsort(sample.time[units], kind="stable")]
-    yield units, np.ones(len(units) - 1, bool), "in time"
+    yield units, np.ones(len(units) - 1, bool), None
     tied = len(np.unique(sample.time[units])) < len(units)
     for x in predictors:
         if x.levels is None:
@@ -106,26 +157,7 @@ def _chains(
         inside = np.diff(x.values[chain]) == 0
         # A factor with one row at each time tells the series of a panel apart.
         if x.role == "group" or (tied and np.diff(sample.time[chain])[inside].all()):
-            yield chain, inside, f"in time, within {x.name},"
-
-
-def _cluster(sample: Sample, at: np.ndarray, e: np.ndarray) -> str | None:
-    """A column outside the model, whose runs hold the rows that are alike."""
-    e, best, least = e - e.mean(), None, np.inf
-    rho, jumps = (e[1:] @ e[:-1]) / (e @ e), np.diff(e) ** 2
-    for name, codes in _codes(sample.table, at):
-        counts, between = np.bincount(codes + 1)[1:], np.diff(codes) != 0
-        together = between.sum() < 1.2 * len(counts) and 4 <= (counts > 0).sum() <= len(e) / 2
-        if not together or codes.min() < 0 or name in sample.frame or "`" in str(name):
-            continue
-        rest = e - (np.bincount(codes, e) / np.maximum(counts, 1))[codes]
-        left = (rest[1:] @ rest[:-1]) / (rest @ rest + 1e-300) + len(counts) / len(e)
-        # A series does not notice where one run ends and the next begins.
-        ratio = jumps[between].mean() / (jumps[~between].mean() + 1e-300)
-        breaks = special.chdtrc(between.sum(), between.sum() * ratio) < 0.002
-        if left < least and (breaks or left < 0.3 * rho):
-            best, least = str(name), left
-    return best
+            yield chain, inside, x.name
 
 
 def _correlation(z: np.ndarray, chain: np.ndarray, inside: np.ndarray) -> tuple[float, float]:
@@ -138,11 +170,22 @@ def _correlation(z: np.ndarray, chain: np.ndarray, inside: np.ndarray) -> tuple[
 
 def _finding(p_value: float, rho: float, where: str) -> Finding:
     words = f"The residuals of rows that are neighbours {where} have a correlation of {rho:.2f}."
-    words += " The intervals are then too narrow." * (rho > 0)
     return Finding("serial", "", rho, min(p_value, 1.0), abs(rho) >= LARGE, words)
 
 
-def check(noise: Noise, z: np.ndarray, sample: Sample, predictors: list[Variable]) -> Serial | None:
+def _sorted_by_weight(sample: Sample, at: np.ndarray) -> bool:
+    """Whether the rows are in order of their weights or trials, which may follow the outcome."""
+    for sizes in (sample.source.rows.counts[sample.at[at]], sample.rows.trials[at]):
+        step = np.sign(np.diff(sizes))
+        strays, most = sorted([(step > 0).sum(), (step < 0).sum()])
+        if most and strays <= _STRAYS * most:
+            return True
+    return False
+
+
+def check(
+    noise: Noise, z: np.ndarray, sample: Sample, predictors: list[Variable], tabulated: bool
+) -> Serial | None:
     """The lag-one correlation of ``z``; for a discrete or censored response, of the scores."""
     # The repeats of a weighted row are not its neighbours.
     units = np.flatnonzero(np.diff(sample.at, prepend=-1))
@@ -156,18 +199,29 @@ def check(noise: Noise, z: np.ndarray, sample: Sample, predictors: list[Variable
         z = z / np.sqrt(model.weights + model.weights.mean())[:, None]
     z = z if model.family.discrete or model.family.censored else tamed(z)
     z, tried = (z - z[units].mean(axis=0)) / (z[units].std(axis=0) + 1e-300), []
-    for chain, inside, where in _chains(sample, units, predictors, noise.rng):
-        if (inside := inside & (np.diff(sample.run[chain]) == 0)).sum() >= _FEWEST_PAIRS:
-            tried.append((*_correlation(z, chain, inside), chain, inside, where))
-    p_value, rho, chain, inside, where = min(tried, key=lambda one: one[0])
+    for chain, inside, within in _chains(sample, units, predictors, noise.rng):
+        if (adjacent := inside & (np.diff(sample.run[chain]) == 0)).sum() >= _FEWEST_PAIRS:
+            tried.append((*_correlation(z, chain, adjacent), chain, inside, within))
+    p_value, rho, chain, inside, within = min(tried, key=lambda one: one[0])
+    where = "in the table's order" if sample.time is None else "in time"
+    where += f", within {within}," if within else ""
     finding = _finding(p_value * len(tried), rho, where)
-    if not finding.significant or sample.time is not None:
-        return Serial(finding, chain)
-    if (steps := _sorted_steps(sample, chain, predictors)) is not None:
-        # Shuffling undoes the sort, and leaves what the rows of one run have in common.
-        run = np.append(0, np.cumsum(~steps))
-        chain = chain[np.lexsort((noise.rng.random(len(chain)), run))]
-        finding = _finding(*((1.0, 0.0) if steps.all() else _correlation(z, chain, inside)), where)
-        finding = replace(finding, note=SORTED)
-    alike = finding.failed and finding.statistic > 0
-    return Serial(finding, chain, _cluster(sample, chain, z[chain].mean(1)) if alike else None)
+    if tabulated:
+        finding = replace(_finding(1.0, 0.0, where), note=TABULATED)
+    elif finding.significant and sample.time is None:
+        if (steps := _sorted_steps(sample, chain, predictors)) is not None:
+            # Shuffling undoes the sort, and leaves what the rows of one run have in common.
+            run = np.append(0, np.cumsum(~steps))
+            chain = chain[np.lexsort((noise.rng.random(len(chain)), run))]
+            left = (1.0, 0.0) if steps.all() else _correlation(z, chain, inside)
+            finding = replace(_finding(*left, where), note=SORTED)
+        elif _sorted_by_weight(sample, chain):
+            finding = replace(_finding(1.0, 0.0, where), note=BY_WEIGHT)
+    serial = Serial(finding, chain, inside, z[chain], within)
+    if not finding.significant or finding.statistic < 0:
+        return serial
+    # A slight correlation that lasts over many rows narrows the intervals as much as a strong one.
+    factor = serial.narrowness()
+    words = f"{finding.words} The intervals are then up to {factor:.1f} times too narrow."
+    large = finding.large or factor >= NARROW
+    return serial._replace(finding=replace(finding, words=words, large=large))

@@ -39,13 +39,14 @@ def _failed(search: Search, posterior: Posterior) -> list[str]:
 def _verdict(search: Search, best: list[Candidate]) -> str:
     given, tried = search.given, len(search.tried)
     if not (failed := _failed(search, given)):
-        return "No check failed, so no other model was tried."
+        untested = search.checked(given).untested
+        return " ".join(["No check failed, so no other model was tried.", *untested])
     if best:
         gain, left = search.gain(best[0]), _failed(search, best[0].posterior)
         sentences = [
             f"{len(best)} of the {tried} tried predicted clearly better than your model. The first "
             f"gains {gain.value:.1f} nats (se {gain.se:.1f}), and "
-            + (f"still fails {listing(left)}." if left else "passes every check of misfit."),
+            + (f"still fails {listing(left)}." if left else "passes every check that was made."),
             "Read the cautions in its reason." * bool(best[0].cautions),
             _CHOSEN,
             *search.origin.needs(),
@@ -64,7 +65,13 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
             f"{spec.recipe.formula!r} ({spec.family.name}) gains {gain.value:.1f} nats (se "
             f"{gain.se:.1f}), but its lead may be noise; see attrs['tried']."
         )
-    sentences.append(search.checked(given).note)
+    final = search.checked(best[0].posterior if best else given)
+    if any(finding.kind in ("clusters", "slope") for finding in final.failed):
+        sentences.append(
+            "Add the group term that checks() advises even if it predicts no better: without it, "
+            "the intervals are too narrow."
+        )
+    sentences += [search.checked(given).note, *final.untested]
     if left and search.fits >= search.max_fits:
         sentences.append(f"The search stopped at max_fits={search.max_fits}.")
     if unsound := sum(not each.sound for each in search.tried):

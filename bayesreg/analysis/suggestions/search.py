@@ -46,8 +46,8 @@ class Search:
         """The checks of a fit, made once."""
         if posterior not in self._checked:
             self.report(self.fits, "checking")
-            findings, adviser, _ = misfit.examine(posterior, None, None, self.seed)
-            self._checked[posterior] = Proposer(posterior.spec, findings, adviser)
+            findings, adviser, notes = misfit.examine(posterior, None, None, self.seed)
+            self._checked[posterior] = Proposer(posterior.spec, findings, adviser, notes)
         return self._checked[posterior]
 
     def gain(self, new: Candidate, old: Candidate | None = None) -> Gain:
