@@ -65,8 +65,8 @@ def _accuracy(findings: Findings) -> list[str]:
     """How much the model explains, and how well it predicts."""
     lines = []
     if findings.r2:
-        share = float(findings.r2.value["mean"])
-        lines.append(f"The model explains about {share:.0%} of the variance (Bayesian R²).")
+        share, of = float(findings.r2.value["mean"]), findings.r2.value.attrs["of"]
+        lines.append(f"The model explains about {share:.0%} of {of} (Bayesian R²).")
     if findings.metrics:
         values = findings.metrics.value
         if "coverage" in values:
