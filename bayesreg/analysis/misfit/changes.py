@@ -103,7 +103,7 @@ def _skew_normal(sd: float, plan: Plan) -> Plan:
 
 @dataclass(frozen=True, eq=False)
 class Proposer:
-    """The changes to ``spec`` that its ``findings`` call for; ``untested`` is what they left out."""
+    """The changes to ``spec`` that its ``findings`` call for, which leave some ``untested``."""
 
     spec: Spec
     findings: list[Finding]

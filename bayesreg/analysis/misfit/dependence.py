@@ -17,6 +17,8 @@ from bayesreg.analysis.working import Working
 from bayesreg.data.rows import MU
 
 _MOST_TERMS = 4
+# With this share of the noise's variance, a term moves the estimates of the other variances.
+_LARGE_SHARE = 0.1
 # Of two terms that explain about as much, the simpler is advised.
 _HANDICAP = {"pairs": 0.9, "others": 0.9}
 # Clustering is explained away by what leaves it a p-value above this.
@@ -108,9 +110,16 @@ class _Search:
         else:
             words = f"Rows with the same {by} are alike"
             words += "" if grouping.parameter == MU else " in whether they are zero"
-        words += f", which makes the intervals up to {factor:.2f} times too narrow."
-        finding = self.finding(grouping, result)
-        finding = replace(finding, statistic=factor, large=factor >= NARROW, words=words)
+        values, weights = grouping.component.values, test.model.weights
+        share = variance * np.mean(weights if values is None else weights * values**2)
+        if factor < NARROW and share >= _LARGE_SHARE:
+            words += ", which the model takes for noise, so its other variances are misjudged."
+        else:
+            words += f", which makes the intervals up to {factor:.2f} times too narrow."
+        large = factor >= NARROW or share >= _LARGE_SHARE
+        finding = replace(
+            self.finding(grouping, result), statistic=factor, large=large, words=words
+        )
         return replace(finding, listed=True), float(np.sqrt(variance))
 
     def beyond_predictors(

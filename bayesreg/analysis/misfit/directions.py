@@ -60,17 +60,18 @@ def _squares(model: Working) -> float:
     return float((model.scores**2 / weights).sum() / share + model.penalty)
 
 
-def _moved(model: Working, step: tuple[np.ndarray, np.ndarray], size: float) -> float:
-    """The squared length, in sds, of the step that the present slopes take to mimic a change.
+def _moved(model: Working, step: np.ndarray, size: float) -> float:
+    """The squared length, in sds, of the ``step`` that the slopes take to mimic a change.
 
-    A change of this ``size`` that is unrelated to the predictors is mimicked a little by chance,
-    and that much is taken off.
+    The intercept's part of the step does not count. Nor does what the slopes would mimic by chance
+    of an unrelated change of this ``size``.
     """
-    w, shift = model.weights, model.dense @ step[0]
-    shift -= np.average(shift, weights=w)
-    # The part that the group effects could take over is known less well, so it counts less.
-    length = shift @ (w * (model.moved(step) - np.average(model.moved(step), weights=w)))
-    return max(length - 5 * model.dense.shape[1] * size / len(w), 0.0)
+    count, width = model.dense.shape
+    precision = np.linalg.inv(model.solve(np.zeros((count, 1)), np.eye(width))[0])
+    constant = np.linalg.lstsq(model.dense, np.ones(count), rcond=None)[0]
+    along = constant @ precision
+    length = step @ precision @ step - (along @ step) ** 2 / (along @ constant + 1e-300)
+    return max(length - 5 * width * size / count, 0.0)
 
 
 def trial(
@@ -103,8 +104,7 @@ def trial(
 
     moved = 0.0
     if centred:
-        mimic = step[0] @ (turn @ slopes), step[1] @ (turn @ slopes)
-        moved = float(np.sqrt(_moved(model, mimic, size) / noise))
+        moved = float(np.sqrt(_moved(model, step[0] @ (turn @ slopes), size) / noise))
 
     def result(statistic: float) -> Trial:
         ratio = max(statistic, 0) / spread

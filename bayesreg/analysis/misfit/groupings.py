@@ -23,6 +23,7 @@ from bayesreg.model.recipe import Recipe
 FEWEST_LEVELS, _FEWEST_GROUPS = 5, 3
 # The effects of a factor with more levels than this share one variance, as in (1 | g:factor).
 _MOST_CONTRASTS = 4
+_MOST_RATINGS = 7
 _MOST_COLUMNS, _MOST_PAIRS, _MOST_SLOPES = 500, 100, 200
 
 
@@ -37,6 +38,11 @@ class Label(NamedTuple):
     def count(self) -> int:
         """The number of levels."""
         return int(self.level.max()) + 1
+
+    @property
+    def id_like(self) -> bool:
+        """Whether it has more levels than a flag or a rating would."""
+        return self.count >= (FEWEST_LEVELS if self.numbers is None else _MOST_RATINGS + 1)
 
     def crossed(self, other: Label) -> Label:
         """The combinations of the two that occur."""
@@ -305,12 +311,12 @@ def _of_survey(
 
 def _pairs(table: _Table, factors: list[Label]) -> Iterator[tuple[Label, Label]]:
     """Labels that may count only within another, as classes do within schools."""
-    # An id is likelier to be one of a pair than a rating or a flag is.
     outside = sorted(table.outside, key=lambda each: (each.numbers is not None, -each.count))
     yield from combinations(table.groups.values(), 2)
     yield from product(table.groups.values(), outside)
-    yield from product(factors, outside)
-    yield from sorted(combinations(outside[:50], 2), key=lambda p: -min(p[0].count, p[1].count))
+    others = sorted(combinations(outside[:50], 2), key=lambda p: -min(p[0].count, p[1].count))
+    # Two flags or ratings make the cells of an interaction, which are no clusters.
+    yield from (p for p in (*product(factors, outside), *others) if p[0].id_like or p[1].id_like)
 
 
 def of(

@@ -244,9 +244,10 @@ class Adviser:
 
     def _scaled(self) -> tuple[Draft, str]:
         """The formula and its option; on another scale only if that cures another misfit."""
-        others = self.outcome.failed - {"serial", "dispersion", "clusters", "slope"}
-        other = self.alternative if others else None
-        return (other.draft, other.option) if other else (self.draft, "")
+        curable = self.outcome.failed & {"bend", "interaction", "spread", "skew", "tails"}
+        if curable and (other := self.alternative) and curable - other.failed:
+            return other.draft, other.option
+        return self.draft, ""
 
     def _dependence(self, finding: Finding) -> str:
         term = next(t for t in self.outcome.dependence.terms if t.about == finding.about)
@@ -256,6 +257,12 @@ class Adviser:
                 f'If those were sampled together, say so in the design. Try clusters="{term.by[0]}"'
             )
         cautions = []
+        if (
+            not term.varying
+            and len(term.by) == len(term.outside) == 1
+            and term.outside[0].count <= _MOST_LEVELS
+        ):
+            cautions.append(f"If {term.about} is a predictor and labels no groups, add it as one.")
         if any(label.level.min() < 0 for label in term.outside):
             cautions.append(f"Fill the gaps in {listing(term.by)} first.")
         if any("`" in name for name in term.by):

@@ -85,7 +85,7 @@ class Serial(NamedTuple):
         rest = e - (np.bincount(level, e) / np.maximum(counts, 1))[level]
         # Taking out each level's mean leaves a correlation of about -1 / size by itself.
         left = (rest[1:] @ rest[:-1]) / (rest @ rest + 1e-300) + (counts > 0).sum() / len(e)
-        return bool(not breaks and left > 2 / np.sqrt(len(e)))
+        return bool(not breaks and left > max(2 / np.sqrt(len(e)), 0.4 * self.finding.statistic))
 
     def inflation(self, weights: np.ndarray) -> float:
         """How much an AR(1) process of this correlation raises the variance of a weighted sum."""
