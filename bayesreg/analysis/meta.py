@@ -82,7 +82,7 @@ def _levels(posterior: Posterior, rows: Rows) -> list[Level]:
                 f"With {term.describe()[0]}, studies differ in more than one effect, and this plot "
                 f"takes intercepts alone, as in (1 | {term.name}). {_INSTEAD}"
             )
-        levels.append(Level(term, columns.codes, posterior.flat[:, block.needs[0]]))
+        levels.append(Level(term, columns.codes, posterior.flat[:, block.sds[0]]))
     levels.sort(key=lambda level: -len(level.term.levels))
     for inner, outer in pairwise(levels):
         if (pd.Series(outer.codes).groupby(inner.codes).nunique() > 1).any():

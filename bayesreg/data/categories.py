@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
 from bayesreg.data.labels import from_numbers, label_of, positions
 from bayesreg.data.table import is_labels
@@ -63,6 +63,26 @@ def _given(levels: Any, name: str, seen: list[str]) -> list[str]:
     return labels
 
 
+def _with_holes_filled(name: str, seen: list[str], values: np.ndarray) -> list[str]:
+    """The levels of whole-number ratings, with any that nobody chose between those ``seen``.
+
+    Numbers that are evenly spaced or far apart, such as 10, 20 and 50, are only labels.
+    """
+    steps = np.diff(values.astype(float))
+    if np.ptp(steps) == 0:
+        return seen
+    holes = steps.sum() - len(steps)
+    if holes <= len(seen) and len(seen) + holes <= limits.RESPONSE_LEVELS and steps.min() == 1:
+        return [label_of(value) for value in range(int(values[0]), int(values[-1]) + 1)]
+    warn(
+        f"The values of the ordinal response {name!r} are unevenly spaced: {listing(seen)}. They "
+        f"are taken as its only levels, in that order. Pass levels=[...] to confirm that, or to "
+        f"add levels that nobody chose.",
+        DataWarning,
+    )
+    return seen
+
+
 def learn(column: pd.Series, levels: Any, ordered: bool, original: Any) -> Categories:
     """Learn the levels of a column from ``table.select``, whose dtype was ``original``.
 
@@ -84,16 +104,20 @@ def learn(column: pd.Series, levels: Any, ordered: bool, original: Any) -> Categ
             f"The ordinal response {name!r} has the levels {listing(seen)}, which have no stated "
             f"order. Pass levels=[...], from lowest to highest, or make it an ordered categorical."
         )
-    if unseen := [label for label in declared if label not in seen]:
+    if len(seen) < 2:
+        raise BayesRegError(
+            f"The response {name!r} is {listing(seen)} in every row; expected two or more levels."
+        )
+    if ordered and levels is None and not labelled:
+        declared = _with_holes_filled(name, seen, np.unique(column))
+    limits.enforce(len(declared), limits.RESPONSE_LEVELS, what, remedy)
+    # An ordered level's neighbours say where it lies. The family gives notice of it.
+    if not ordered and (unseen := [label for label in declared if label not in seen]):
         how = (
             "levels=" if levels is not None else "the column, with .cat.remove_unused_categories()"
         )
         raise BayesRegError(
             f"The level {listing(unseen)} of the response {name!r} is declared but never seen, so "
             f"the data say nothing of its probability. Check its spelling, or remove it from {how}."
-        )
-    if len(declared) < 2:
-        raise BayesRegError(
-            f"The response {name!r} is {listing(seen)} in every row; expected two or more levels."
         )
     return Categories(tuple(declared), numbers)

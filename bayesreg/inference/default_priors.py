@@ -17,6 +17,7 @@ from bayesreg.data.moments import norms
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
+from bayesreg.model.priors.centred_effects import CentredEffects
 from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.priors.steps import Rises
@@ -34,7 +35,7 @@ _RESOLVED = 0.9
 # A scale is held down once it is this many times its prior's mean, and moved by this many sds.
 _FAR, _HELD = 3.0, 0.75
 # A varying slope is pinned by a predictor that lies this many sds from zero.
-_OFF_CENTRE = 10
+_OFF_CENTRE = 5
 # A plateau this near the peak of the log-likelihood holds a few percent of the posterior.
 _PLATEAU = 5.0
 
@@ -105,9 +106,10 @@ def _nearly_collinear(spec: Spec, parameter: str, slots: list[int]) -> str | Non
     inflation = (inverse**2).sum(axis=1)[[slot - design.intercept for slot in slopes]]
     if inflation.max(initial=0) < 10:
         return None
-    return _centring(design, slots) or (
+    at_means = spec.scales.part(MU if spec.family.by_level else parameter).centring is not None
+    return (None if at_means else _centring(design, slots)) or (
         "Other columns nearly reproduce these: remove one, or combine them. If they are powers or "
-        "products of an uncentred predictor, use poly() or center()."
+        "products that were worked out beforehand, write them in the formula instead."
     )
 
 
@@ -187,20 +189,28 @@ def _plateaus(posterior: Posterior) -> Iterator[str]:
         )
 
 
+def _exponential_scales(posterior: Posterior) -> Iterator[tuple[str, float, np.ndarray, float]]:
+    """Each scale with a default exponential prior: name, rate, draws, and its mean as reported."""
+    spec, flat = posterior.spec, posterior.flat
+    for block in spec.blocks:
+        if isinstance(block, CentredEffects):
+            centred, reported = block.sds_at_means(flat).T, flat[:, block.sds[[*block.moved]]]
+            yield from zip(block.labels, block.rates, centred, reported.mean(axis=0), strict=False)
+        default = block.slots[0] in spec.resolved.defaults
+        if default and isinstance(block, Scalar) and block.dist == "Exponential":
+            draws = flat[:, block.slots[0]]
+            yield block.labels[0], block.arguments["lam"][0], draws, draws.mean()
+
+
 def _scales(posterior: Posterior) -> Iterator[str]:
     """An exponential prior moves a mean down by its rate times the variance."""
-    spec = posterior.spec
-    for block in spec.blocks:
-        slot = int(block.slots[0])
-        if isinstance(block, Scalar) and block.dist == "Exponential":
-            draws, name = posterior.flat[:, slot], block.labels[0]
-            rate = block.arguments["lam"][0] if slot in spec.resolved.defaults else 0.0
-            if rate * draws.mean() > _FAR and rate * draws.std() > _HELD:
-                yield (
-                    f"{PREFIX} is holding {name!r} down: it expects about {1 / rate:.3g}, and the "
-                    f"data ask for more than {draws.mean():.3g}. State a wider prior, such as "
-                    f"priors={{{name!r}: br.Prior('HalfNormal', sigma={5 * draws.mean():.2g})}}."
-                )
+    for name, rate, draws, reported in _exponential_scales(posterior):
+        if rate * draws.mean() > _FAR and rate * draws.std() > _HELD:
+            yield (
+                f"{PREFIX} is holding {name!r} down: it expects about {1 / rate:.3g}, and the "
+                f"data ask for more than {draws.mean():.3g}. State a wider prior, such as "
+                f"priors={{{name!r}: br.Prior('HalfNormal', sigma={5 * reported:.2g})}}."
+            )
 
 
 def _straight_parts(posterior: Posterior) -> Iterator[str]:
@@ -226,20 +236,31 @@ def _straight_parts(posterior: Posterior) -> Iterator[str]:
 
 
 def _varying_slopes(spec: Spec) -> Iterator[str]:
-    """Far from zero, slopes can vary only if the intercepts vary far more than their prior lets."""
+    """Far from zero, slopes can vary only with intercepts that vary hugely and follow them.
+
+    The defaults allow for that, unless a prior of the user's has put those of the term at x = 0.
+    """
     rows = spec.rows
-    for group, member in zip(spec.recipe.groups, rows.groups if rows else (), strict=False):
-        label = f"sd({group.design.names[0]}|{group.name})"
-        if not (rows and group.correlated and group.design.intercept) or label in spec.priors:  # type: ignore[operator]
+    terms = zip(spec.recipe.groups, spec.effects, rows.groups if rows else (), strict=False)
+    for group, block, member in terms:
+        if isinstance(block, CentredEffects) or not (group.correlated and group.design.intercept):
             continue
+        keys = (f"sd({group.design.names[0]}|{group.name})", block.key_of_correlations)
+        shared = [
+            key.replace(f"({group.prefix}", "(", 1) if group.category else key for key in keys
+        ]
+        chosen = [{*pair} & {*spec.priors} for pair in zip(keys, shared, strict=True)]  # type: ignore[misc]
+        if rows is None or all(chosen):
+            continue
+        label = keys[1] if chosen[0] else keys[0]
         mean = np.average(member.values, axis=0, weights=rows.counts)
         sd = np.sqrt(np.average((member.values - mean) ** 2, axis=0, weights=rows.counts))
         for k in np.flatnonzero(np.abs(mean) > _OFF_CENTRE * sd)[1:]:
             name = group.design.names[k].removeprefix(group.prefix)
             yield (
-                f"{PREFIX} of {label!r} keeps the slopes of {name!r} from varying: the intercepts "
-                f"are at {name} = 0, which is {abs(mean[k]) / (sd[k] or np.inf):.0f} sds from the "
-                f"data, and would have to vary hugely. Write center({name}) in the group term."
+                f"{PREFIX} of {label!r} keeps the slopes of {name!r} from varying: in this model "
+                f"it applies at {name} = 0, which is {abs(mean[k]) / (sd[k] or np.inf):.0f} sds "
+                f"from the data. Write center({name}) in the group term."
             )
 
 

@@ -39,7 +39,7 @@ def applies(spec: Spec, around: Geometry) -> bool:
     rows, theta = spec.training, around.density.theta(around.whitening.centre)[0]
     weights = rows.counts / (rows.known.get("sigma", 1.0) * _sigma(spec, theta)) ** 2
     terms = zip(spec.effects, rows.groups, strict=True)
-    squares = sum(weights @ term.values**2 @ theta[block.needs] ** 2 for block, term in terms)
+    squares = sum(weights @ term.values**2 @ theta[block.sds] ** 2 for block, term in terms)
     return bool(squares < _MOST_SQUARES)
 
 
@@ -63,8 +63,9 @@ class Integrated:
         blocks.append(replace(block, slots=slots, dim=(block.dim[0], ("",))))
         place = self.kept.searchsorted
         blocks = [replace(b, slots=place(b.slots), needs=place(b.needs)) for b in blocks]
-        cors = np.full((size, size), -1)
-        for slot, (j, i) in zip(blocks[-1].slots[:-size], pairs(size), strict=False):
+        reduced, cors = blocks[-1], np.full((size, size), -1)
+        assert isinstance(reduced, Effects)
+        for slot, (j, i) in zip(reduced.correlations, pairs(size), strict=False):
             cors[i, j] = cors[j, i] = slot
         kernel = marginal.kernel(
             self.levels,
@@ -72,7 +73,7 @@ class Integrated:
             sigma=spec.layout.width if spec.family.noise else -1,
             slots=place(self.dense),
             others=place(self.others),
-            sds=blocks[-1].needs,
+            sds=reduced.sds,
             cors=cors,
         )
         density = Density(tuple(blocks), program(blocks), kernel)

@@ -13,6 +13,7 @@ from bayesreg.data.rows import MU
 from bayesreg.inference import curves, information, rises
 from bayesreg.model import predictors
 from bayesreg.model.priors.block import Block
+from bayesreg.model.priors.cuts import Cuts
 from bayesreg.model.priors.effects import Effects
 from bayesreg.model.spec import Spec
 
@@ -56,6 +57,8 @@ def _terms(spec: Spec) -> list[_Term]:
 
 def _ungrouped(spec: Spec) -> list[Block]:
     blocks = [block for block in spec.blocks if not isinstance(block, Effects)]
+    if (moments := spec.source.moments) is not None:
+        blocks = [b.anchored(moments.mean[-1]) if isinstance(b, Cuts) else b for b in blocks]
     return curves.merged(spec, rises.rebased(spec, blocks))
 
 

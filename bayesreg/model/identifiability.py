@@ -11,8 +11,9 @@ from bayesreg.base import newton
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data.moments import Moments, norms, null_space
 from bayesreg.data.rows import MU, Rows
-from bayesreg.model import exact_cells, likelihood
+from bayesreg.model import empty_levels, exact_cells, likelihood
 from bayesreg.model.families import Likelihood
+from bayesreg.model.priors.centred_slopes import CentredSlopes
 from bayesreg.model.priors.joint import Conjugate
 from bayesreg.model.priors.layout import Layout
 from bayesreg.model.priors.scalar import Intercept, Scalar
@@ -132,7 +133,7 @@ def _separating_any(spec: Spec) -> list[int]:
 def separating(spec: Spec) -> list[int]:
     """The coefficients that can grow without bound because they separate the outcomes."""
     if spec.family.separates:
-        return _separating_any(spec)
+        return _separating_any(empty_levels.left_out(spec) or spec)
     rows = spec.source.separation_rows(escape)
     if rows is None or len(spec.summary.null) or len(spec.layout.slots("effect")):
         return []
@@ -232,6 +233,7 @@ def check(spec: Spec) -> None:
             f"measured once per level, use one row per level and no group term. Otherwise give "
             f"the known noise with sigma=, or give sigma an InverseGamma prior."
         )
+    empty_levels.check(spec)
     _check_flat(spec)
     exact_cells.check(spec)
     if reason := collinearity(spec):
@@ -278,8 +280,14 @@ def _check_flat(spec: Spec) -> None:
         return
     slots, one_sided = (np.array(part) for part in zip(*flat, strict=True))
     directions = np.eye(width)[:, slots]
+    # A default prior holds a slope, and then the intercept, in place at the predictors' means.
+    for block in (block for block in spec.blocks if isinstance(block, CentredSlopes)):
+        if block.slots[0] < width:
+            root, own = block.root(spec.layout.head).matrix, block.slots < width
+            rows_of_own, at = root[own], block.slots[own]
+            directions[at] = -np.linalg.solve(rows_of_own[:, at], rows_of_own[:, slots])
     if any(isinstance(each, Intercept) and each.at_means for each in spec.blocks):
-        directions[0] = -np.array(spec.scales.means)[slots]
+        directions[0] = -np.array(spec.scales.means) @ directions
     flats = [spec.recipe.design.names[slot] for slot in slots]
     columns = moments.r[:, :-1] @ directions
     columns[:, (moments.sd[slots] == 0) & (directions[0] != 0) & (slots > 0)] = 0

@@ -49,6 +49,9 @@ def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) 
     resolver = Resolver(chosen, family, scales)
     for term in recipe.terms:
         resolver.slack[term.parameter] = math.hypot(resolver.slack[term.parameter], term.off_centre)
+    if resolver.scaled_by_sample:
+        first = (term for term in recipe.terms if term.parameter == MU)
+        resolver.slack[MU] *= max(term.intercept_widening for term in first)
     scalars = [
         Variable.of(name, "family") for name in family.parameters if name not in scales.further
     ]

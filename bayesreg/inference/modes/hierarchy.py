@@ -193,7 +193,7 @@ def _absorbed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[
             change = (np.linalg.pinv(gram, hermitian=True) @ pull)[..., 0].T
             other, first = start.copy(), block.first
             other[first : first + change.size] += change.ravel()
-            sds = block.needs[:size]
+            sds = block.sds
             other[sds] = np.hypot(other[sds], np.sqrt((change**2).mean(axis=1)))
             yield other, chosen.tolist()
 

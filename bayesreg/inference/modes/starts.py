@@ -17,6 +17,7 @@ from bayesreg.model import likelihood, predictors
 from bayesreg.model.families.base import ETA, shifted
 from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import Block
+from bayesreg.model.priors.cuts import ShareCuts
 from bayesreg.model.priors.joint import Conjugate, Joint
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.spec import Spec
@@ -65,6 +66,8 @@ def guess_at(spec: Spec, theta: np.ndarray, rough: likelihood.Guess) -> likeliho
 
 
 def _concave(block: Block) -> bool:
+    if isinstance(block, ShareCuts):  # Its only convex part counts as less than a row a level.
+        return True
     if isinstance(block, Scalar):
         return block.dist in _CONCAVE and not block.learned
     return isinstance(block, Joint)

@@ -49,11 +49,11 @@ class OfCategories(Likelihood):
 
         if not (seen := tally(table.sample_rows())).all() and table.costly:
             seen = table.reduce("Counting the levels", tally, sum)
-        if not seen.all():  # Only on other rows than those that taught the levels.
+        if not seen.all():
             warn(
                 f"The response {name!r} is never {listing(np.array(self.levels)[seen == 0])} in "
-                f"these rows, so the priors alone set that probability. Merge it with another "
-                f"level, or add rows.",
+                f"these rows. It stays a level, with a small probability whose size rests on the "
+                f"priors. To leave it out, build the model with levels= that omits it.",
                 DataWarning,
             )
 

@@ -16,8 +16,9 @@ from bayesreg.model.families.base import ETA, Case, Parameter, Values, Variation
 from bayesreg.model.families.cases import ByCases
 from bayesreg.model.families.categories import OfCategories
 
-# Twice an intercept's, since strong predictors spread the cutpoints far apart.
-_WIDTH = 5.0
+# The scale of the logistic distribution whose shares have the prior. It is about 1.5 times as wide
+# as the link's own, since predictors spread the cutpoints further than the noise alone does.
+_WIDTHS = {"logit": 1.5, "probit": 0.9, "cloglog": 1.1}
 
 
 def _of_offset(rows: Rows) -> Rows:
@@ -53,7 +54,9 @@ class Ordinal(ByCases, OfCategories):
         return response.after(_of_offset).summary().mean[-1], 1.0, 2.0
 
     def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
-        return {"cut": {"dist": "Normal", "mu": centre, "sigma": _WIDTH * spread}}
+        # As in rmsb's blrm: all levels together count as fewer than three rows.
+        a, width = 1 / (0.8 + 0.35 * max(len(self.levels), 3)), _WIDTHS[self.link] * spread
+        return {"cut": {"dist": "Dirichlet", "a": a, "mu": centre, "sigma": width}}
 
     def moved(self, further: Values, shift: np.ndarray) -> dict[str, Any]:
         middle = sum(further.values()) / len(further)

@@ -106,6 +106,10 @@ class Block:
         """Draws by slots; a joint prior is split into the conditionals of its slots."""
         raise NotImplementedError
 
+    def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
+        """`log_prior` less any Jacobian, where the prior is stated for other quantities."""
+        return self.log_prior(theta)
+
     def data(self) -> dict[str, np.ndarray]:
         """The numbers that the tuned graph takes as inputs."""
         raise NotImplementedError
@@ -121,6 +125,10 @@ class Block:
     def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
         """Move this block's part of a guess inside the support, by about ``step``."""
         return theta[self.slots]
+
+    def for_map(self) -> Block:
+        """The block whose log prior, without its Jacobian, the MAP maximises."""
+        return self
 
     def root(self, width: int) -> Root | None:
         """The prior of coefficients as a `Root`, if it is Gaussian or flat."""

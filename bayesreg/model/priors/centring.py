@@ -85,8 +85,8 @@ def maps(
     rows, at, weights = zip(*entries, strict=True)
     step = sparse.csr_array((weights, (rows, at)), shape=(size, size))
     forward = back = term = sparse.eye_array(size, format="csr")
-    for order in range(1, max(column.degree for column in columns) + 1):
-        term = term @ step / order
+    order = 0
+    while (term := term @ step / (order := order + 1)).count_nonzero():
         forward, back = forward + term, back + (-1) ** order * term
     return forward, back
 

@@ -12,6 +12,7 @@ from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.rows import MU
 from bayesreg.model.priors import distributions
+from bayesreg.model.priors.centred_slopes import CentredSlopes
 from bayesreg.model.priors.joint import Conjugate, Joint, NormalInverseGamma, mean_and_factor
 from bayesreg.model.priors.keys import Key, assign, names_in
 from bayesreg.model.priors.layout import Variable, named, safe
@@ -117,6 +118,7 @@ class Coefficients:
             alone = fields["learned"] or prior.name in distributions.TABULATED
             kind = (key,) if alone else (prior.name, *fields["arguments"], None)
             merged.setdefault(kind, []).append((columns, fields))
+        centred: list[CentredSlopes] = []
         for parts in merged.values():
             columns, fields = [k for part, _ in parts for k in part], parts[0][1]
             fields["arguments"] = {
@@ -124,10 +126,37 @@ class Coefficients:
                 for name in fields["arguments"]
             }
             (name, dim), at = self._block_name(columns, fields["dist"].lower()), self._at(columns)
-            resolver.blocks.append(Scalar(name=name, dim=(dim, at["labels"]), **at, **fields))
+            fields |= {"name": name, "dim": (dim, at["labels"]), **at}
+            if entries := self._centring_of(columns):
+                centred.append(CentredSlopes(**fields | entries))
+            else:
+                resolver.blocks.append(Scalar(**fields))
+        resolver.blocks += centred  # It may need any of the others.
         for k in sorted(last):
             self._add_intercept(k, last[k])
         return None
+
+    def _centring_of(self, columns: list[int]) -> dict[str, np.ndarray]:
+        """The fields of `CentredSlopes` for those of ``columns`` that have default priors."""
+        if (centring := self.scales.centring) is None:
+            return {}
+        place = {k: at for at, k in enumerate(columns)}
+        entries = [
+            (level + i, level + j, weight)
+            for level in range(0, len(self.names), len(self.design.names))
+            for i, j, weight in centring.entries
+            if level + i in place and self.start + level + i in self.resolver.defaults
+        ]
+        if not entries:
+            return {}
+        needs = sorted({j for _, j, _ in entries} - set(place))
+        place |= {k: len(columns) + at for at, k in enumerate(needs)}
+        return {
+            "targets": np.array([place[i] for i, _, _ in entries]),
+            "sources": np.array([place[j] for _, j, _ in entries]),
+            "weights": np.array([weight for _, _, weight in entries]),
+            "needs": self.start + np.array(needs, dtype=np.int64),
+        }
 
     def _add_intercept(self, k: int, chosen: dict[str, Any]) -> None:
         resolver, scales, name = self.resolver, self.scales, self.names[k]
@@ -174,7 +203,8 @@ class Coefficients:
 
     def _default_slopes(self, columns: list[int]) -> Prior:
         # The columns of an interaction's empty cell have no spread, but belong in the model.
-        design, scales, sd = self.design, self.scales, np.array(self.scales.spreads)
+        design, scales = self.design, self.scales
+        sd = np.array((scales.centring or scales).spreads)
         crossed = {
             p.term
             for p in design.products
@@ -185,7 +215,10 @@ class Coefficients:
             sd[own] = np.where(sd[own] > 0, sd[own], sd[own].max() or 0.5)
         sd = self._each(sd)
         self._spreads([k for k in columns if not sd[k]], "the default prior")
-        mean = self._each(scales.levels)[columns] if scales.levels else 0
+        levels = np.array(scales.levels or np.zeros(len(design.names)))
+        if scales.levels and scales.centring:
+            levels = scales.centring.matrix @ levels
+        mean = self._each(levels)[columns]
         return Prior("Normal", mu=mean, sigma=2.5 * scales.spread / sd[columns])
 
     def _block_name(self, columns: list[int], kind: str) -> tuple[str, str]:

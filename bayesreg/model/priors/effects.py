@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -20,10 +20,14 @@ def pairs(width: int) -> list[tuple[int, int]]:
 
 def correlation_factor(values: np.ndarray, width: int) -> np.ndarray:
     """Cholesky factors of the correlation matrices, from draws by `pairs`."""
-    matrix = np.tile(np.eye(width), (len(values), 1, 1))
+    factor = np.tile(np.eye(width), (len(values), 1, 1))
     for at, (j, i) in enumerate(pairs(width)[: values.shape[1]]):
-        matrix[:, i, j] = matrix[:, j, i] = values[:, at]
-    return np.linalg.cholesky(matrix)
+        shared = (factor[:, i, :j] * factor[:, j, :j]).sum(axis=1)
+        room = factor[:, i, i]
+        factor[:, i, j] = np.clip((values[:, at] - shared) / factor[:, j, j], -room, room)
+        # Far from x = 0 a correlation can round to 1, where LAPACK would refuse the matrix.
+        factor[:, i, i] = np.sqrt(np.maximum(room**2 - factor[:, i, j] ** 2, 1e-16))
+    return factor
 
 
 def _guided(
@@ -64,6 +68,16 @@ def _standard(root: dict[tuple[int, int], Any], centre: list[Any], z: list[Any])
 def _effects(cholesky: dict[tuple[int, int], Any], standard: dict[int, Any]) -> list[Any]:
     rows = range(len(standard))
     return [sum(f * standard[j] for (k, j), f in cholesky.items() if k == i) for i in rows]
+
+
+class Parts(NamedTuple):
+    """A group term's tuned graph; ``factor`` is its covariance's Cholesky factor, by entry."""
+
+    factor: dict[tuple[int, int], Any]
+    correlations: list[Any]
+    effects: list[Any]
+    log_prior: Any
+    log_jacobian: Any
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -134,16 +148,23 @@ class Effects(Block):
             return [*lines, (", ".join(names), "MvNormal(0, those sds and correlations) per level")]
         return [(name, f"Normal(mu=0, sigma=sd({name})) per level") for name in names]
 
+    def free_variables(self) -> tuple[list[Any], Any]:
+        """Add the standard normal effects, and any factor of the correlations, to the model."""
+        import pymc as pm
+
+        pm.modelcontext(None).add_coord(*self.dim)
+        names = self.variables[len(self._pairs) :]
+        z = [pm.Normal(f"{name}_standard", dims=self.dim[0]) for name in names]
+        if self.eta is None:
+            return z, None
+        return z, pm.LKJCorr(f"{names[0]}_cholesky", n=len(names), eta=self.eta)
+
     def plain(self, needed: Any) -> Any:
         import pymc as pm
 
-        model, width, count = pm.modelcontext(None), len(self.effects), len(self._pairs)
-        model.add_coord(*self.dim)
-        names = self.variables[count:]
-        z = [pm.Normal(f"{name}_standard", dims=self.dim[0]) for name in names]
-        variables = []
+        width, names = len(self.effects), self.variables[len(self._pairs) :]
+        (z, factor), variables = self.free_variables(), []
         if self.eta is not None:
-            factor = pm.LKJCorr(f"{names[0]}_cholesky", n=width, eta=self.eta)
             for name, (j, i) in zip(self.variables, self._pairs, strict=False):
                 variables.append(pm.Deterministic(name, (factor[i] * factor[j]).sum()))
             z = [sum(factor[i, j] * z[j] for j in range(i + 1)) for i in range(width)]
@@ -196,6 +217,14 @@ class Effects(Block):
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
         import pytensor.tensor as pt
 
+        parts = self.parts(u, data, needed, needed[len(self.effects) :])
+        theta = pt.concatenate(parts.correlations + parts.effects)
+        return Tuned(theta, parts.log_prior, parts.log_jacobian)
+
+    def parts(self, u: Any, data: dict[str, Any], sds: Any, outer: Any) -> Parts:
+        """The pieces of `tuned`, given the ``sds`` and the rest of what it needs."""
+        import pytensor.tensor as pt
+
         width, count = len(self.effects), len(self._pairs)
         factor: list[list[Any]] = [[] for _ in range(width)]
         log_rest: list[Any] = [0.0] * width  # Log of the length that row i has yet to place.
@@ -215,17 +244,16 @@ class Effects(Block):
             log_jacobian = log_slack.sum() + stretch
         levels = data["pull0"].shape[0]
         for i in range(width):
-            own = needed[i] * pt.exp(log_rest[i]) if factor[i] else needed[i]
-            factor[i] = [needed[i] * f for f in factor[i]] + [own]
+            own = sds[i] * pt.exp(log_rest[i]) if factor[i] else sds[i]
+            factor[i] = [sds[i] * f for f in factor[i]] + [own]
         cholesky = {(i, i - k): f for i in range(width) for k, f in enumerate(factor[i][::-1])}
-        root, centre = _guided(cholesky, self._net_of_outer(data, needed[width:]), width)
+        root, centre = _guided(cholesky, self._net_of_outer(data, outer), width)
         z = [u[count + i * levels : count + (i + 1) * levels] for i in range(width)]
         standard = _standard(root, centre, [u] if width == 1 else z)
         for i in reversed(range(width)):
             log_prior += standard_normal(standard[i]).sum() - levels * pt.log(cholesky[i, i])
             log_jacobian += levels * pt.log(cholesky[i, i]) - pt.log(root[i, i]).sum()
-        theta = pt.concatenate(correlations + _effects(cholesky, standard))
-        return Tuned(theta, log_prior, log_jacobian)
+        return Parts(cholesky, correlations, _effects(cholesky, standard), log_prior, log_jacobian)
 
     def covariance_factor(self, theta: np.ndarray) -> np.ndarray:
         """Cholesky factor of one level's effects, for each draw."""

@@ -38,6 +38,11 @@ class Resolver:
         self.keys: dict[Key, None] = {"*": None}
         self._taken = Counter(["coef", "term", "y", "X", "obs"])
 
+    @property
+    def scaled_by_sample(self) -> bool:
+        """Whether the first formula's priors follow the response's sd, and not a link's unit."""
+        return bool(self.family.additive or self.family.noise or self.family.accelerated)
+
     def add(self, variable: Variable) -> Variable:
         """Give a variable the next slots."""
         self.variables.append(variable._replace(start=sum(len(v.labels) for v in self.variables)))

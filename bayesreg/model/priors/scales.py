@@ -59,6 +59,8 @@ def scales_of(table: Table, family: Likelihood, intercepts: Mapping[str, bool]) 
     net = (means[-1], 0.0) if rows.offset is None else moments.net_of_offset(intercepts[MU])
     response = Variation(table, centred, spreads[-1], net)
     centre, spread, noise = map(float, family.prior_scale(response))
+    if family.known_noise:  # Studies may agree by chance, and more closely than their errors.
+        spread = max(spread, noise)
     defaults = {
         name: as_prior(p, name).to_dict()
         for name, p in family.default_priors(spread, centre).items()

@@ -68,6 +68,11 @@ class Term:
         """How many sds its columns lie from zero, where the intercept's prior does not follow."""
         return 0.0
 
+    @property
+    def intercept_widening(self) -> float:
+        """By how much the response's sd may understate how far it moves the intercept."""
+        return 1.0
+
     @classmethod
     def prepare(cls, formula: Formula, training: Training) -> Formula:
         """``formula`` with the other terms that this kind needs, and without those it replaces."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data import limits
 from bayesreg.data.formulas import design, factors
 from bayesreg.data.formulas.design import Design
@@ -17,13 +18,21 @@ from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Formula, GroupSyntax
 from bayesreg.data.labels import as_name, joined, positions
 from bayesreg.data.moments import Moments
-from bayesreg.data.rows import Columns, Rows
+from bayesreg.data.rows import MU, Columns, Rows
+from bayesreg.model.priors import centring, monomials
+from bayesreg.model.priors.centred_effects import CentredEffects
 from bayesreg.model.priors.centring import Centring
 from bayesreg.model.priors.effects import Effects, pairs
 from bayesreg.model.priors.layout import Variable, safe
 from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.terms.base import Term, Training, prefix_of, whole_data
+
+# A few levels often lie much closer together than their sd, and so understate it in the response's.
+# Priors that are wider by this over their number give 90% intervals that cover 90% with 3 to 7.
+_FEW_LEVELS = 7.5
+# From this many sds between a predictor and zero, a tie to x = 0 holds its slopes together.
+_FAR_ORIGIN = 4
 
 
 def levels_of(by: tuple[str, ...], frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
@@ -36,11 +45,42 @@ def levels_of(by: tuple[str, ...], frame: pd.DataFrame) -> tuple[np.ndarray, lis
     return codes, [joined(p[k] for p, k in zip(parts, cell, strict=True)) for cell in cells]
 
 
-def _spreads(effects: Design, evaluate: Evaluator) -> tuple[float, ...]:
+def _moments(effects: Design, evaluate: Evaluator) -> Moments:
     z = effects.matrix(evaluate)
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = Moments.of(Rows.of(evaluate.frame.index, z, np.zeros(len(z)), evaluate.weights))
-    return tuple(np.where(moments.sd > 0, moments.sd, moments.rms)[:-1].tolist())
+        return Moments.of(Rows.of(evaluate.frame.index, z, np.zeros(len(z)), evaluate.weights))
+
+
+def _centring(
+    effects: Design, moments: Moments, spreads: np.ndarray, functions: Collection[str]
+) -> Centring | None:
+    """The map to the effects at the predictors' means."""
+    columns = monomials.monomials(effects, functions)
+    derivatives = monomials.derivatives(effects, columns)
+    forward, back = centring.maps(derivatives, columns, moments, moments.mean.tolist())
+    centred = centring.centred_spreads(back, moments, spreads.tolist(), effects.intercept)
+    return Centring.of(forward, centred)
+
+
+def _note_far_origins(groups: Sequence[Group], moments: Sequence[Moments]) -> None:
+    """Give notice of slopes that are independent of their intercepts at a far-off x = 0.
+
+    That is what ``(age || g)`` means, here as in lme4, so no prior can undo it.
+    """
+    varying = {group.by for group in groups if group.design.intercept}
+    for group, own in zip(groups, moments, strict=True):
+        if group.by not in varying or (group.correlated and group.design.intercept):
+            continue
+        far = (np.abs(own.mean) > _FAR_ORIGIN * own.sd) & (own.sd > 0)
+        for k in np.flatnonzero(far[:-1])[:1]:
+            x = group.design.names[k].removeprefix(group.prefix)
+            warn(
+                f"{group.describe()[0]} makes the slopes independent of the intercepts at {x} = 0, "
+                f"which is {abs(own.mean[k]) / own.sd[k]:.0f} sds from the data. The slopes can "
+                f"then hardly vary, and the interval of their mean may be too narrow. Write "
+                f"({x} | {group.name}), or (center({x}) || {group.name}).",
+                DataWarning,
+            )
 
 
 @dataclass(frozen=True)
@@ -62,20 +102,33 @@ class Group(Term):
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
         groups, name, evaluate = [], formula.parameter, training.evaluate
+        moments_of = []
         for terms, by, correlated in formula.groups:
             effects = design.learn(terms, evaluate, training.units, {"Intercept"})
             what = f"The number of effects per level of {':'.join(by)!r}"
             limits.enforce(len(effects.names), limits.GROUP_COLUMNS, what, "Let fewer slopes vary.")
-            spreads, category = _spreads(effects, evaluate), training.category
+            moments, category = _moments(effects, evaluate), training.category
+            moments_of.append(moments)
+            spreads = np.where(moments.sd > 0, moments.sd, moments.rms)[:-1]
             own = effects.prefixed(prefix_of(name, category)), correlated and len(spreads) > 1
-            group = cls(by, *own, (), spreads, parameter=name, category=category)
-            groups.append(group.with_levels(evaluate.frame))
+            group = cls(by, *own, (), tuple(spreads.tolist()), parameter=name, category=category)
+            group = group.with_levels(evaluate.frame)
+            # Uncorrelated effects are so at x = 0 alone: centring them would change the model.
+            if group.correlated and np.isfinite(spreads).all():
+                centred = _centring(effects, moments, spreads, evaluate.functions)
+                group = replace(group, centring=centred)
+            groups.append(replace(group, widening=max(_FEW_LEVELS / len(group.levels), 1.0)))
+        _note_far_origins(groups, moments_of)
         return groups
 
     @property
     def name(self) -> str:
         """The grouping factor, as in the formula."""
         return as_name(":".join(self.by))
+
+    @property
+    def intercept_widening(self) -> float:
+        return self.widening
 
     @property
     def bar(self) -> str:
@@ -102,7 +155,7 @@ class Group(Term):
         new = tuple(labels[k] for k in unseen)
         return Columns(self.parameter, position, self.design.matrix(evaluate), level[codes], new)
 
-    def with_levels(self, frame: pd.DataFrame) -> Term:
+    def with_levels(self, frame: pd.DataFrame) -> Group:
         return replace(self, levels=tuple(levels_of(self.by, frame)[1]))
 
     def variables(self) -> list[Variable]:
@@ -120,8 +173,12 @@ class Group(Term):
         if self.category is not None:
             for label in [*(sd.labels[0] for sd in sds), *[key] * self.correlated]:
                 resolver.share(label, label.replace(f"({self.prefix}", "(", 1))
-        for sd, spread in zip(sds, self.spreads, strict=True):
-            resolver.add_sd(sd, (spread or 1.0) / resolver.scales.part(self.parameter).spread)
+        centred = self._centring_in_use(resolver, sds, key)
+        moved = sorted({i for i, _, _ in centred.entries}) if centred else []
+        rates = self._rates(resolver, centred)
+        for k, sd in enumerate(sds):
+            if k not in moved:
+                resolver.add_sd(sd, rates[k])
         eta = None
         if self.correlated:
             prior = resolver.prior_of(key, Prior("LKJCorr", eta=2))
@@ -132,20 +189,47 @@ class Group(Term):
                     f"{prior!r}."
                 )
         assert owned[-1].dim is not None
-        resolver.blocks.append(
-            Effects(
-                name=self.name,
-                key_of_correlations=key,
-                parameter=self.parameter,
-                slots=np.concatenate([v.slots for v in owned]),
-                labels=tuple(label for v in owned for label in v.labels),
-                needs=np.array([v.start for v in sds]),
-                effects=self.design.names,
-                variables=tuple(v.name for v in owned),
-                dim=owned[-1].dim,
-                eta=None if eta is None else float(eta),
-            )
-        )
+        dim, owned = owned[-1].dim, [*(sds[k] for k in moved), *owned]
+        fields: dict[str, Any] = {
+            "name": self.name,
+            "key_of_correlations": key,
+            "parameter": self.parameter,
+            "slots": np.concatenate([v.slots for v in owned]),
+            "labels": tuple(label for v in owned for label in v.labels),
+            "needs": np.array([sd.start for k, sd in enumerate(sds) if k not in moved]),
+            "effects": self.design.names,
+            "variables": tuple(v.name for v in owned),
+            "dim": dim,
+            "eta": None if eta is None else float(eta),
+        }
+        if centred is None:
+            resolver.blocks.append(Effects(**fields))
+            return
+        block = CentredEffects(**fields, matrix=centred.matrix, moved=(*moved,), rates=rates[moved])
+        resolver.blocks.append(block)
+        resolver.keys |= {sds[k].labels[0]: None for k in moved}
+        resolver.defaults.update(sds[k].start for k in moved)
+        resolver.guesses |= block.uncorrelated_at_means(0.5 / rates)
+
+    def _centring_in_use(
+        self, resolver: Resolver, sds: list[Variable], key: str
+    ) -> Centring | None:
+        """None if the user gave a prior to something that depends on the origin: it is at x = 0."""
+        if self.centring is None:
+            return None
+        keys = {key, *(sds[i].labels[0] for i, _, _ in self.centring.entries)}
+        return None if keys & set(resolver.chosen) else self.centring
+
+    def _rates(self, resolver: Resolver, centred: Centring | None) -> np.ndarray:
+        """Of the sds' exponential priors, at the means if they are ``centred``."""
+        unit = resolver.scales.part(self.parameter).spread
+        if self.parameter == MU and resolver.scaled_by_sample:
+            unit *= self.widening
+        spreads = np.array((self.centring or self).spreads)
+        sizes = unit / np.where(spreads > 0, spreads, 1.0)
+        if self.centring and not centred:  # The sds that effects of those sizes have at x = 0.
+            sizes = np.linalg.norm(np.linalg.inv(self.centring.matrix) * sizes, axis=1)
+        return 1 / sizes
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
         import pymc as pm

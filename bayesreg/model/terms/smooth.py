@@ -100,10 +100,8 @@ class Smooth(Call):
         counts = np.ones(len(x)) if counts is None else counts
         period = smooth_options.period_of(call, x)
         k, levels, unit = smooth_options.size(call, x, period, training.units), None, None
-        level = np.zeros(len(x), dtype=np.int64)
         if call.by is not None and factors.has_levels(call.by, evaluate):
-            factor = factors.learn(call.by, evaluate, training.units)
-            levels, level = factor.levels, factor.values(evaluate)
+            levels = factors.learn(call.by, evaluate, training.units).levels
         elif call.by is not None:
             z = one_column(call.by, evaluate)
             if not np.ptp(z):
@@ -116,7 +114,9 @@ class Smooth(Call):
         limits.enforce(earlier + width, limits.SMOOTH_COLUMNS, what, remedy)
         limits.enforce_design(len(x), width)
         spline = Spline.learn(x, counts, k, period)
-        sums = np.array([np.bincount(level, counts * column) for column in spline(x).T]).T
+        # Each curve averages zero over all rows, as in mgcv. Over its own level's rows, the levels'
+        # intercepts would be at different x, and their differences would hold the curves' rise.
+        means, count = np.average(spline(x), axis=0, weights=counts), len(levels or "-")
         state = {
             "more": [list(source) for source in call.arguments[1:]],
             "by": call.by and list(call.by),
@@ -124,8 +124,8 @@ class Smooth(Call):
             "spline": spline.to_dict(),
             "levels": levels and list(levels),
             "unit": unit,
-            "means": (sums / np.bincount(level, counts)[:, None]).tolist(),
-            "kept": [list(range(unit is None, spline.width + 1))] * len(sums),
+            "means": [means.tolist()] * count,
+            "kept": [list(range(unit is None, spline.width + 1))] * count,
         }
         return cls(call.arguments[0], state, parameter=parameter, category=training.category)
 

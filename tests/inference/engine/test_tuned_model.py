@@ -195,6 +195,22 @@ def test_smooth_and_monotone_terms(formula, name, chosen):
     check(br.glm(formula, simulated.table(name, n=40), family=name, priors=chosen))
 
 
+@pytest.mark.parametrize(
+    ("formula", "name", "chosen"),
+    [
+        ("y ~ I(x + 3) * t; sigma ~ t + I(t**2)", "gaussian", {}),
+        ("y ~ x * t", "categorical", {"x:t": P("Laplace", mu=0, b=1)}),
+        ("y ~ x * t", "ordinal", {"t": P("Normal", mu=1, sigma=2)}),
+        ("y ~ x", "ordinal", {"cut": P("Normal", mu=0, sigma=2)}),
+        ("y ~ (1 | w:t) + (t | w)", "gaussian", {"sd(t|w)": P("HalfNormal", sigma=1)}),
+        ("y ~ (t | w)", "gaussian", {"cor(w)": P("LKJCorr", eta=1)}),
+        pytest.param("y ~ (t + I(t**2) | w)", "gaussian", {}, marks=pytest.mark.slow),
+    ],
+)
+def test_priors_at_the_predictors_means(formula, name, chosen):
+    check(br.glm(formula, simulated.table(name, n=40), family=name, priors=chosen))
+
+
 def test_coefficients_whitened_given_sigma():
     model = br.linear("y ~ x + z", simulated.table(n=6), priors={"z": P("Flat")})
     spec = model._spec
@@ -214,8 +230,10 @@ def test_what_is_compiled_is_the_models_own_log_density():
 
 def test_the_graph_does_not_depend_on_the_table():
     small = br.linear("y ~ x", simulated.table(n=20))._spec
-    large = br.linear("y ~ x * z + g", simulated.table(n=200, seed=1))._spec
+    large = br.linear("y ~ x + z + g", simulated.table(n=200, seed=1))._spec
     assert [b.key for b in small.blocks] == [b.key for b in large.blocks]
+    two, many = (br.linear(f"y ~ {t}", simulated.table())._spec for t in ("x * z", "x * z * g"))
+    assert [b.key for b in two.blocks] == [b.key for b in many.blocks]
 
 
 def test_the_graph_does_not_depend_on_the_number_of_smooths():

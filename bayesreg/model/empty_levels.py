@@ -1,0 +1,58 @@
+"""Levels of an ordinal response that no training row has.
+
+Nothing in the likelihood keeps the cutpoints around such a level in order, so it is maximised with
+those levels left out.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.model.sources.base import StandIn
+from bayesreg.model.spec import Spec
+
+
+def _seen(spec: Spec) -> np.ndarray:
+    """Whether each level has a row. All count as seen if the rows are not at hand."""
+    count = len(spec.family.levels)
+    if spec.rows is None or not spec.family.cuts:
+        return np.ones(count, dtype=bool)
+    return np.bincount(spec.rows.response.astype(int), minlength=count) > 0
+
+
+def left_out(spec: Spec) -> Spec | None:
+    """The likelihood without those levels, and with the same slopes; None if there are none."""
+    if not spec.family.cuts or (seen := _seen(spec)).all() or seen.sum() < 2:
+        return None
+    rows = spec.training
+    rows = replace(rows, y=(np.cumsum(seen) - 1.0)[rows.response.astype(int)])
+    family = spec.family.with_levels(tuple(np.array(spec.family.levels)[seen].tolist()))
+    return Spec(spec.recipe, family, {}, spec.scales, StandIn(rows, spec.summary))
+
+
+def put_back(spec: Spec, theta: np.ndarray) -> np.ndarray:
+    """A maximum of `left_out` as one of ``spec``.
+
+    The two cutpoints around an empty level meet. One beyond all the rows is unbounded, and NaN.
+    """
+    width, whole = spec.layout.width, np.full(len(spec.layout.labels), np.nan)
+    below = np.cumsum(seen := _seen(spec))[:-1]
+    cuts = np.concatenate([[np.nan], theta[width : width + seen.sum() - 1], [np.nan]])
+    whole[: spec.layout.head] = np.append(theta[:width], cuts[below])
+    return whole
+
+
+def check(spec: Spec) -> None:
+    """Refuse a flat prior on a cutpoint that has no rows beyond it."""
+    if not any(block.name == "cut" and not block.proper for block in spec.blocks):
+        return
+    seen, levels = _seen(spec), spec.family.levels
+    if ends := [levels[k] for k in (0, -1) if spec.family.cuts and not seen[k]]:
+        raise BayesRegError(
+            f"The posterior is improper: no row has the level {listing(ends)}, so nothing bounds "
+            f"its cutpoint under a flat prior. Use the default prior of 'cut', or leave that level "
+            f"out of levels=."
+        )

@@ -1,0 +1,86 @@
+"""Normal priors on the coefficients that a formula would have with its predictors centred."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from bayesreg.model.priors.block import Root, Tuned, standard_normal
+from bayesreg.model.priors.scalar import Scalar
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CentredSlopes(Scalar):
+    """Each slope plus a weighted sum of higher-order slopes is Normal(mu, sigma).
+
+    In ``x * z`` that sum is the slope of x at the mean of z. Entry k adds ``weights[k]`` times
+    slope ``sources[k]`` to slope ``targets[k]``. The slopes are numbered through the ``slots`` and
+    then the ``needs``, which are those with other priors. No Jacobian arises, since the map is
+    triangular with a unit diagonal.
+    """
+
+    targets: np.ndarray
+    sources: np.ndarray
+    weights: np.ndarray
+
+    @cached_property
+    def _map(self) -> sparse.csr_array:
+        """From the slots and the needs to the centred slopes."""
+        shape = self.size, self.size + len(self.needs)
+        added = sparse.csr_array((self.weights, (self.targets, self.sources)), shape=shape)
+        return sparse.eye_array(*shape, format="csr") + added
+
+    def describe(self) -> list[tuple[str, str]]:
+        moved = set(self.targets.tolist())
+        return [
+            (label, f"{text} at the predictors' means" if k in moved else text)
+            for k, (label, text) in enumerate(super().describe())
+        ]
+
+    def plain(self, needed: Any) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        own, given = self._map[:, : self.size], self._map[:, self.size :].toarray()
+        back = spsolve(own.tocsc(), np.eye(self.size)).reshape(self.size, self.size)
+        forward, sigma = own.toarray(), self.arguments["sigma"]
+        mu = pt.as_tensor(self.arguments["mu"])
+        assert self.dim is not None
+        if self.dim[0] not in pm.modelcontext(None).coords:
+            pm.modelcontext(None).add_coord(*self.dim)
+        return pm.CustomDist(
+            self.name,
+            mu - given @ needed if len(self.needs) else mu,
+            logp=lambda slopes, mu: pm.logp(pm.Normal.dist(mu, sigma), slopes @ forward.T),
+            dist=lambda mu, size: pm.Normal.dist(mu, sigma, size=size) @ back.T,
+            support_point=lambda rv, size, mu: back @ mu,
+            class_name="NormalAtTheMeans",
+            dims=self.dim[0],
+        )
+
+    def _subject(self, theta: np.ndarray) -> np.ndarray:
+        return theta[:, np.append(self.slots, self.needs)] @ self._map.T
+
+    def data(self) -> dict[str, np.ndarray]:
+        entries = {"targets": self.targets, "sources": self.sources, "weights": self.weights}
+        return super().data() | entries
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        import pytensor.tensor as pt
+
+        targets, sources = (data[name].astype("int64") for name in ("targets", "sources"))
+        added = data["weights"] * pt.concatenate([u, needed])[sources]
+        z = (pt.inc_subtensor(u[targets], added) - data["mu"]) / data["sigma"]
+        return Tuned(u, (standard_normal(z) - pt.log(data["sigma"])).sum(), 0.0)
+
+    def root(self, width: int) -> Root:
+        root = super().root(width)
+        assert root is not None
+        columns = np.append(self.slots, self.needs)[self.sources]
+        root.matrix[self.targets, columns] = self.weights / self.arguments["sigma"][self.targets]
+        return root
