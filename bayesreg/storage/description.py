@@ -186,6 +186,7 @@ def describe(spec: Spec) -> schema.Model:
         response=(recipe.response.text, recipe.response.lookup),
         response_columns=recipe.response_columns,
         columns=recipe.kinds,
+        follow_up=recipe.follow_up,
         values=schema.ColumnValues(**vars(recipe.values)) if recipe.values else None,
         state=_state_to_json(recipe.state),
         coding=schema.Coding(coding.event, coding.other, coding.fold) if coding else None,
@@ -213,6 +214,7 @@ def _recipe(
         response=Source(*saved.response),
         response_columns=saved.response_columns,
         kinds=saved.columns,
+        follow_up=saved.follow_up,
         values=_column_values(saved.values),
         terms=tuple(
             t

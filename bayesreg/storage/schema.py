@@ -190,6 +190,7 @@ class Model(RightHandSide):
     observation: Observation | None = None
     survey: Survey | None = None
     values: ColumnValues | None = None
+    follow_up: float | None = None
 
 
 class Column(Record):
