@@ -358,6 +358,7 @@ ALIGNED = {
     "padded": "  g     x\n  a     1  \n\n  b     2\n  c     4\n",
     "tabs and spaces": "g  x\na\t1\nb \t2\nc\t\t4\n",
     "a long title": "Table of some counts, by group\n\ng x\na 1\nb 2\nc 4\n",
+    "no-break spaces": "g  x\na  1\nb  2\nc  4\n".replace(" ", "\xa0"),
     "CRLF": "g   x\r\na   1\r\nb   2\r\nc   4\r\n",
 }
 
@@ -391,6 +392,8 @@ def test_spaces_divide_columns_only_where_nothing_else_does(read, content, expec
 def test_an_empty_cell_between_spaces_is_refused(read):
     with pytest.raises(BayesRegError, match="Row 3 .* write NA for an empty cell"):
         read("x  y  z\n1  2  3\n4     6\n7  8  9\n")
+    with pytest.raises(BayesRegError, match="write NA for an empty cell"):
+        read("x  y  z\n1  2  3\n4     6\n7\n8\n1  2  3  4\n")
 
 
 @pytest.mark.parametrize(

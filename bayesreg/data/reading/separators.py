@@ -16,7 +16,9 @@ from bayesreg.data.reading.spellings import NUMBER, matches
 # Any run of spaces and tabs; and only a run of two or more, so that a label may hold a space.
 SPACES, WIDE_SPACES = " ", "  "
 _SEPARATORS = ",;\t|"
-_RUNS = {SPACES: r"[ \t]+", WIDE_SPACES: r"[ \t]{2,}|\t"}
+# Web pages pad with no-break spaces, but a single one may stand between thousands.
+_BLANKS = " \t\xa0"
+_RUNS = {SPACES: f"[{_BLANKS}]{{2,}}|[ \t]", WIDE_SPACES: f"[{_BLANKS}]{{2,}}|\t"}
 _is_number = re.compile(NUMBER).fullmatch
 _has_separator = re.compile(f"[{_SEPARATORS}]").search
 
@@ -30,8 +32,8 @@ def csv_reader(lines: Iterable[str], sep: str, quote: str, *, strict: bool) -> A
 def without_alignment(text: str, spaces: str, quote: str) -> tuple[str, str]:
     """Put one separator in place of each run of ``spaces``; give that text and the separator."""
     sep = " " if spaces == SPACES else "\t"
-    text = "\n".join(line.strip(" \t") for line in text.split("\n"))
-    if "\t" not in text and "  " not in text:
+    text = "\n".join(line.strip(_BLANKS) for line in text.split("\n"))
+    if not any(blank in text for blank in ("  ", "\t", "\xa0")):
         return text, sep
     # The pieces at odd positions are the quoted fields.
     pieces = re.split(f"({_quoted_field(quote)})", text) if quote else [text]
@@ -109,7 +111,7 @@ def _aligning_spaces(lines: list[str], quote: str) -> str | None:
     if to_beat == len(lines):
         return None
     single, wide = (
-        [re.split(_RUNS[spaces], line.strip(" \t")) for line in lines]
+        [re.split(_RUNS[spaces], line.strip(_BLANKS)) for line in lines]
         for spaces in (SPACES, WIDE_SPACES)
     )
     # Two numbers in one field show that single spaces divide columns too.
@@ -117,7 +119,9 @@ def _aligning_spaces(lines: list[str], quote: str) -> str | None:
     labels_hold_spaces = not merged and len(_even_rows(wide)) > len(_even_rows(single))
     spaces, rows = (WIDE_SPACES, wide) if labels_hold_spaces else (SPACES, single)
     table = _table_rows(rows)
-    if len(table) <= max(to_beat, len(lines) // 2, 1):
+    # Padding shows columns even among many ragged rows, which then get their error.
+    padded = len(_even_rows(wide)) > 1
+    if len(table) <= max(to_beat, 1 if padded and not to_beat else len(lines) // 2, 1):
         return None
     header, *body = table
     if any(_has_separator(name) and not _is_number(name) for name in header):
@@ -125,4 +129,4 @@ def _aligning_spaces(lines: list[str], quote: str) -> str | None:
     # Otherwise it may be one column of labels, such as "New York", or of amounts, such as "3 kg".
     numbers = any(_is_number(cell) for row in body for cell in row)
     has_names = rows.index(header) == 0 or not any(map(_is_number, header))
-    return spaces if has_names and (numbers or _even_rows(wide)) else None
+    return spaces if has_names and (numbers or padded) else None
