@@ -46,7 +46,8 @@ def _top_level(spec: Spec) -> np.ndarray:
         # A prior that learns only the weight of its tails still has the user's place and width.
         if not block.hierarchical or (isinstance(block, Scalar) and set(block.learned) == {"nu"})
     ]
-    top = np.concatenate([*fixed, spec.layout.slots("cor")])
+    # A group term's own slots before its effects are its correlations, and any sds at the means.
+    top = np.concatenate([*fixed, *(b.slots[: -len(b.levelled)] for b in spec.effects)])
     return np.setdiff1d(top, spec.layout.slots("local"))
 
 
@@ -60,7 +61,9 @@ def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
             f"Fit with more draws."
         )
     layout, total = spec.layout, likelihoods.at_draws(posterior)
-    prior = spec.log_prior(flat)[:, _top_level(spec)].sum(axis=1)
+    top = _top_level(spec)
+    stated = (b.log_prior_as_stated(flat)[:, np.isin(b.slots, top)] for b in spec.blocks)
+    prior = np.hstack([*stated]).sum(axis=1)
     shown = layout.overall
     draws = np.moveaxis(posterior.theta[..., shown], -1, 0)
     table = pd.DataFrame(
