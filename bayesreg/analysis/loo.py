@@ -21,7 +21,7 @@ from bayesreg.base.errors import (
 )
 from bayesreg.base.progress import progress_bar, wanted
 from bayesreg.base.results import Estimate
-from bayesreg.data.rows import MU, Rows
+from bayesreg.data.rows import Rows
 from bayesreg.inference import importance, mixing, pareto, predictive
 from bayesreg.inference.narrow import Narrow
 from bayesreg.inference.posterior import Posterior
@@ -91,10 +91,10 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
     for block in predictor.blocks(rows):
         density = predictor.logpdf(block)
         log_weights, k = pareto.smooth_rows(posterior.log_ratio - density, r_eff)
-        if any(columns.new and columns.parameter != MU for columns in block.groups):
-            # That integral is a random estimate for each draw. Its error would not cancel in
-            # the weighted average if the weights had the same one.
-            density = Predictor(spec, posterior.flat, seed=1).logpdf(block)
+        if (own := predictor.is_new(block)).any() and not spec.linear:
+            # The integral is a random estimate for each draw. Were it the one in the weights too,
+            # its error would not cancel, and would lower each row's score by its variance.
+            density[own] = Predictor(spec, posterior.flat, seed=1).logpdf(block.take(own))
         yield LeftOut(block, density, log_weights, k, pareto.heavy_tailed(log_weights, k))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.analysis.ranking import concordance_and_influence
-from bayesreg.analysis.recording import Record
+from bayesreg.analysis.recording import Record, truncation
 from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_fraction, warn
 from bayesreg.base.logs import logsumexp
@@ -63,7 +63,7 @@ def _crps(predictor: Predictor, rows: Rows) -> np.ndarray:
 
 
 def _of_values(posterior: Posterior, rows: Rows, prob: float, seed: int) -> dict[str, Measured]:
-    predictor = Predictor(posterior.spec, posterior.flat, seed)
+    predictor = Predictor(posterior.spec, posterior.flat, seed).alike
     y, counts = rows.response, rows.counts
     mean, _, lower, upper = posterior.predictive(seed).summarise(rows, "response", prob).T
     squares, influence = _mean((y - mean) ** 2, counts)
@@ -99,7 +99,7 @@ def _auc(log_odds: np.ndarray, events: np.ndarray, others: np.ndarray) -> Measur
 
 def _of_events(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Measured]:
     """A binomial row counts as its separate trials."""
-    predictor, family = Predictor(posterior.spec, posterior.flat, seed), posterior.spec.family
+    predictor, family = Predictor(posterior.spec, posterior.flat, seed).alike, posterior.spec.family
     events = rows.counts * rows.response
     others = rows.counts * rows.trials - events
     if not (events + others).any():
@@ -119,7 +119,7 @@ def _of_events(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Measure
 
 
 def _of_categories(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Measured]:
-    predictor, counts = Predictor(posterior.spec, posterior.flat, seed), rows.counts
+    predictor, counts = Predictor(posterior.spec, posterior.flat, seed).alike, rows.counts
     family, y = predictor.family, rows.response.astype(int)
     each = (family.probabilities(predictor.values(b)).mean(axis=2) for b in predictor.blocks(rows))
     p = np.hstack(list(each))
@@ -135,18 +135,17 @@ def _of_categories(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Mea
 
 def _of_censored(posterior: Posterior, rows: Rows, seed: int) -> dict[str, Measured]:
     """No error of a censored row is known, but its order against some other rows is."""
-    family, (_, least, most) = posterior.spec.family, Record.of(rows)
-    predictor = Predictor(posterior.spec, thinned(posterior.flat, 200), seed)
+    family = posterior.spec.family
+    predictor = Predictor(posterior.spec, thinned(posterior.flat, 200), seed).alike
     # Bounds such as a late entry say nothing of a row's risk.
     plain = posterior.spec.family.untruncated
     each = (plain.expectation(predictor.values(block)) for block in predictor.blocks(rows))
     predicted = np.concatenate([np.median(means, axis=1) for means in each])
-    first, last = family.ends(least, most)
-    first = np.where(first == last, np.nextafter(first, -np.inf), first)
+    (first, last), entry = Record.of(rows).ends(family), truncation(family, rows)[0]
     # Equal rows must tie, whatever order their sums were taken in.
     mantissa, exponent = np.frexp(predicted)
     rounded = np.ldexp(mantissa.round(12), exponent)
-    measured = concordance_and_influence(rounded, first, last, rows.counts)
+    measured = concordance_and_influence(rounded, first, last, rows.counts, entry)
     if np.isnan(measured[0]):
         warn("The concordance is NaN: no two test rows have a known order.", EstimateWarning)
     return {"concordance": Measured(*measured)}

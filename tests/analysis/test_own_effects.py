@@ -6,6 +6,9 @@ import pytest
 from scipy import special, stats
 
 import bayesreg as br
+from bayesreg.analysis import loo
+from bayesreg.base.results import Diagnostics
+from bayesreg.inference.posterior import Posterior
 
 PRIORS = {
     "Intercept": br.Prior("Normal", mu=0, sigma=2),
@@ -113,3 +116,23 @@ def test_a_logit_offset_explains_nothing():
     d = pd.DataFrame({"o": rng.normal(0, 2, 1000), "x": rng.normal(size=1000)})
     d["y"] = rng.random(1000) < special.expit(d.o - 1)
     assert br.logistic("y ~ x + offset(o)", d).fit("laplace").r2()["mean"] < 0.02
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "y"),
+    [("y ~ 1 + (1 | id)", "poisson", 50), ("y ~ 1; sigma ~ 1 + (1 | id)", "gaussian", 6)],
+)
+def test_the_noise_of_the_integral_does_not_lower_the_score(formula, family, y):
+    model = br.glm(formula, {"y": [y, 1, 2], "id": [0, 1, 2]}, family=family)
+    # All draws are equal, so leaving a row out changes nothing but its own effect.
+    theta = np.ones((4, 1000, len(model._spec.layout.labels)))
+    posterior = Posterior(model._spec, theta, "nuts", {"seed": 0}, Diagnostics((), None, {}))
+    effect = np.linspace(-10, 10, 4001)
+    law = stats.poisson(np.exp(1 + effect)) if family == "poisson" else None
+    density = law.pmf(y) if law else stats.norm.pdf(y, 1, np.exp(1 + effect))
+    exact = np.log(np.trapezoid(density * stats.norm.pdf(effect), effect))
+    (part,) = loo.left_out(posterior, model._spec.training)
+    variance = part.density[0].var()
+    # With the same noise in weights and densities, the score would be low by that variance.
+    found = special.logsumexp(part.log_weights[0] + part.density[0])
+    assert found == pytest.approx(exact, abs=variance / 3)
