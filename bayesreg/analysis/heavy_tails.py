@@ -49,9 +49,9 @@ def robust_sd(draws: np.ndarray) -> np.ndarray:
 def announce(labels: Iterable[Any]) -> None:
     """Say which rows of a table have the robust summaries."""
     warn(
-        f"Too few groups bound the sd of the group effects, so the mean over new groups has no "
-        f"stable posterior mean or sd. For {listing(labels, 5)}, those columns hold the posterior "
-        f"median and half the width of the central 68% interval; lower and upper are unchanged. "
-        f"A firmer prior on that sd would bound them.",
+        f"With so few groups, the sd of their effects may be very large, and a mean over new "
+        f"groups has no stable posterior mean or sd. In the rows {listing(labels, 5)}, 'mean' is "
+        f"its posterior median, and 'sd' is half the width of the central 68% interval; 'lower' "
+        f"and 'upper' are as usual. To narrow them, give the groups' sd a firmer prior.",
         EstimateWarning,
     )

@@ -25,8 +25,11 @@ from bayesreg.model.spec import Spec
 _SIZES = np.array([4, 8, 14, 24, 72, 216, 648, 1944])
 # Nodes further out than this many sds are left out; they hold 4e-8 of the mass.
 FAR = 5.5
-# Sobol points for a softmax: the fewest in an average, and the most that one row gets.
-_POINTS, _MOST_POINTS = 4096, 64
+# Sobol points for a softmax, each also used with its sign reversed: the fewest in an average, the
+# most that one row gets, and the number in all. A probability's error is then about 3e-4.
+_POINTS, _MOST_POINTS, _ALL_POINTS = 1024, 64, 8192
+# Under a log link a larger sd would overflow. Such a draw is far outside any interval either way.
+_LARGEST_SD = 20.0
 _PROBES = np.array([-1.0, 0.0, 2.0])
 
 # The sd that group effects add to the predictor of each parameter that has some.
@@ -100,7 +103,7 @@ def _sobol_sets(dimensions: int, size: int) -> np.ndarray:
     """Sets of ``size`` standard normal points, each spread evenly, as all are together."""
     from scipy.stats import qmc
 
-    points = special.ndtri(qmc.Sobol(dimensions, rng=0).random(2 * _POINTS) + 2.0**-31)
+    points = special.ndtri(qmc.Sobol(dimensions, rng=0).random(_ALL_POINTS) + 2.0**-31)
     sets = points.reshape(-1, size, dimensions)
     # A set that must serve alone gets the exact variance.
     return sets / np.sqrt((sets**2).mean(axis=1, keepdims=True)) if size == _MOST_POINTS else sets
@@ -176,6 +179,10 @@ class GroupIntegral:
         share that one has in the average. They may then divide a large rule among themselves.
         """
         family = self.family
+        spreads = {
+            name: np.minimum(sd, _LARGEST_SD) if self._links[name] == "log" else sd
+            for name, sd in spreads.items()
+        }
         if name := self._alone:
             sd = spreads.get(name, np.zeros((1, values[ETA if name == MU else name].shape[-1])))
             return inverse_link_mean(self._links[name], self.predictor(values, name), sd)
@@ -220,7 +227,7 @@ class GroupIntegral:
     ) -> np.ndarray:
         """Each category has effects of its own, so a product of rules would be far too large."""
         positions, largest = shares or (np.zeros(1, dtype=int), 1.0)
-        size = int(np.clip(2 ** np.ceil(np.log2(_POINTS * largest)), 2, _MOST_POINTS))
+        size = int(np.clip(2 ** np.ceil(np.log2(_POINTS * largest)), 1, _MOST_POINTS))
         sets = _sobol_sets(len(spreads), size)
         points = sets[positions % len(sets)].transpose(1, 2, 0)[..., None]
         total = 0.0

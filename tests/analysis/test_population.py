@@ -105,8 +105,8 @@ def test_each_link_is_integrated_at_any_sd(link):
 def test_group_terms_are_integrated_within_each_draw(formula, options):
     data = table()
     fit = at_made_up_draws(formula, sds=(0.2, 1.0), **options)
-    # A softmax takes 6,000 Sobol points in place of a Gauss-Hermite rule.
-    atol = 5e-4 if options["family"] == "categorical" else 5e-5
+    # A softmax takes 3,000 Sobol points in place of a Gauss-Hermite rule.
+    atol = 1e-3 if options["family"] == "categorical" else 5e-5
     plain = by_hand(fit, data)
     off, on = (by_hand(fit, data.assign(t=value)) for value in (0, 1))
     down, up = (by_hand(fit, data.assign(x=data.x + step)) for step in (-1e-5, 1e-5))
@@ -246,10 +246,15 @@ class TestNewLevelsUnderALogLink:
         # The posterior of the sd from five groups under a flat prior.
         fit = self.fit(1.2 * np.sqrt(4 / stats.chi2.ppf(np.linspace(0.002, 0.998, 1000), 4)))
         expected = fit.average_draws()["all"].median()
-        with pytest.warns(br.EstimateWarning, match="Too few groups.*median"):
+        with pytest.warns(br.EstimateWarning, match="so few groups.*median"):
             tables = [fit.predict(self.new, seed=0), fit.predict(self.new, seed=1), fit.average()]
         for found in tables:
             np.testing.assert_allclose(found["mean"], expected)
             assert (found["lower"] < expected).all()
             assert (found["sd"] < found["upper"]).all()
         assert tables[-1].attrs["medians"] == ["all"]
+
+    @pytest.mark.parametrize("family", ["poisson", "hurdle_poisson"])
+    def test_a_huge_sd_overflows_nothing(self, family):
+        fit = at_made_up_draws("count ~ x + t + (x | g)", sds=(5, 80), family=family)
+        assert np.isfinite(fit.effect_draws().to_numpy()).all()
