@@ -59,8 +59,8 @@ def _as_shares(rows: Rows) -> Rows:
 class Averager:
     """Averages over one set of rows, with the group terms treated as the estimand says.
 
-    A change is given as `Rows` with only the columns that it touches. ``positions`` are those of
-    the rows among the training rows, and None for other rows.
+    A change is given as `Rows` with only the columns that it touches. ``positions`` are as in
+    `Population`.
     """
 
     def __init__(
@@ -107,7 +107,7 @@ class Averager:
             part = copy.copy(self)
             part.frame, part.rows = self.frame.iloc[at], _as_shares(self.rows.take(at))
             part._narrow = self._narrow if len(at) >= _FEWEST_SHORTENED else None
-            part.positions = None if self.positions is None else self.positions[at]
+            part.positions = self.positions[at]
             yield part
 
     def mean(self, change: Rows | None = None) -> np.ndarray:

@@ -13,7 +13,7 @@ from bayesreg.analysis import estimand, heavy_tails, population, slopes
 from bayesreg.analysis.answers import Answers
 from bayesreg.analysis.averages import Averager
 from bayesreg.analysis.predictions import Question
-from bayesreg.analysis.survey_rows import SurveyRows
+from bayesreg.analysis.sampled_rows import SampledRows, sampling_of
 from bayesreg.analysis.unseen_tail import caution
 from bayesreg.base import limits
 from bayesreg.base.errors import (
@@ -159,7 +159,7 @@ def _change(
 
 
 def _differences(
-    averager: Averager, survey: SurveyRows | None, changes: list[_Change], at: np.ndarray
+    averager: Averager, sample: SampledRows | None, changes: list[_Change], at: np.ndarray
 ) -> list[np.ndarray]:
     """Of the rows at these positions of the population, for each label in turn."""
     along = [change.slope for change in changes if change.slope is not None]
@@ -169,16 +169,16 @@ def _differences(
     for name, sources, _, values, _ in changes:
         if values is None:
             slope, change = next(of_slopes)
-            draws.append(survey.contrast(slope, survey.slopes(change)) if survey else slope)
+            draws.append(sample.contrast(slope, sample.slopes(change)) if sample else slope)
             continue
         base, *others = averager.at(name, sources, values)
         differences = [other - base for other in others]
-        if survey:
+        if sample:
             first, *rest = map(
-                survey.means, map(averager.setting(name, sources, values)[1], range(len(values)))
+                sample.means, map(averager.setting(name, sources, values)[1], range(len(values)))
             )
             differences = [
-                survey.contrast(own, rows - first)
+                sample.contrast(own, rows - first)
                 for own, rows in zip(differences, rest, strict=True)
             ]
         draws += differences
@@ -186,20 +186,20 @@ def _differences(
 
 
 def _pairs(
-    averager: Averager, survey: SurveyRows | None, changes: list[_Change]
+    averager: Averager, sample: SampledRows | None, changes: list[_Change]
 ) -> list[list[np.ndarray]]:
     """The numerator and the denominator of each label's ratio."""
 
     def mean(change: Rows | None = None) -> np.ndarray:
-        return survey.average(averager.mean(change), change) if survey else averager.mean(change)
+        return sample.average(averager.mean(change), change) if sample else averager.mean(change)
 
     pairs, usual = [], cache(mean)
     for name, sources, _, values, _ in changes:
         if values is not None:
             means = averager.at(name, sources, values) + averager.untouched(sources)
-            if survey:
+            if sample:
                 changed = averager.setting(name, sources, values)[1]
-                means = np.array([survey.average(own, changed(k)) for k, own in enumerate(means)])
+                means = np.array([sample.average(own, changed(k)) for k, own in enumerate(means)])
             pairs += [[other, means[0]] for other in means[1:]]
             continue
         try:
@@ -305,7 +305,11 @@ def effects(
     labels = [label for change in changes for label in change.labels]
     count = len(labels) * len(people.parts) * max(len(spec.family.levels), 1)
     limits.check_table(len(posterior.flat), count, copies=4)
-    parts = ((part, SurveyRows.of(posterior, part)) for part in whole.parts())
+    sampling = sampling_of(posterior, people, parameter)
+    parts = (
+        (part, SampledRows(posterior, part, sampling) if sampling else None)
+        for part in whole.parts()
+    )
     if ratio:
         pairs = np.array([_pairs(*part, changes) for part in parts])
         draws = _ratios(spec, pairs, labels, parameter is None)

@@ -44,6 +44,8 @@ class Estimand(NamedTuple):
         else:
             where = "the training rows"
         clauses = [f"{what} in {where}"]
+        if people.share < 1:
+            clauses.append("allowing for the use of a random subsample of the rows")
         if people.weighted_by:
             clauses.append(f"weighted by {people.weighted_by}")
         if self.integrated:

@@ -14,7 +14,7 @@ from bayesreg.analysis import estimand, heavy_tails, population
 from bayesreg.analysis.answers import Answers
 from bayesreg.analysis.averages import Averager
 from bayesreg.analysis.predictions import Question
-from bayesreg.analysis.survey_rows import SurveyRows
+from bayesreg.analysis.sampled_rows import SampledRows, Sampling, sampling_of
 from bayesreg.analysis.unseen_tail import caution
 from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError, unknown
@@ -50,9 +50,9 @@ def _settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
     return settings
 
 
-def _mean(posterior: Posterior, averager: Averager) -> np.ndarray:
-    survey = SurveyRows.of(posterior, averager)
-    return survey.average(averager.mean()) if survey else averager.mean()
+def _mean(posterior: Posterior, averager: Averager, sampling: Sampling | None) -> np.ndarray:
+    draws = averager.mean()
+    return SampledRows(posterior, averager, sampling).average(draws) if sampling else draws
 
 
 def averages(
@@ -78,14 +78,14 @@ def averages(
         estimand.check_labels(target, people.frame, settings)
     count = prod(map(len, settings.values())) * len(people.parts) * max(len(spec.family.levels), 1)
     limits.check_table(len(posterior.flat), count, copies=3)
-    means, grouped = [], []
+    means, grouped, sampling = [], [], sampling_of(posterior, people, parameter)
     for values in product(*settings.values()):
         changed = population.with_columns(
             spec, people.frame, dict(zip(settings, values, strict=True))
         )
         frame = recipe.select(changed, response=False, only=only) if settings else changed
         whole = Averager(posterior, people._replace(frame=frame), target, parameter, only, seed)
-        means.append([_mean(posterior, part) for part in whole.parts()])
+        means.append([_mean(posterior, part, sampling) for part in whole.parts()])
         grouped.append(whole.predictor.present(whole.rows.take(slice(0))))
     if parameter is None:
         caution(posterior, whole.rows, "averages of")

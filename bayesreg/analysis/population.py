@@ -18,6 +18,7 @@ from bayesreg.data.partitions import header, is_dask
 from bayesreg.data.rows import Rows
 from bayesreg.model.recipe import Only
 from bayesreg.model.sources.base import InMemory, RowSource
+from bayesreg.model.sources.partitioned import Subsample
 from bayesreg.model.spec import Spec
 
 
@@ -25,7 +26,8 @@ class Population(NamedTuple):
     """The rows that have some weight. ``parts`` has the positions of each of the ``groups``.
 
     ``by`` has the columns that form those groups, and ``by_names`` those given by name.
-    ``positions`` are those of the rows among the training rows, and None for other rows.
+    ``positions`` are those of the rows among all that were read, which are the ``training`` rows or
+    others. Of a large Dask table, only a random ``share`` is read.
     """
 
     frame: pd.DataFrame
@@ -34,13 +36,10 @@ class Population(NamedTuple):
     groups: pd.Index | None
     by: list[pd.Series]
     by_names: list[str]
-    positions: np.ndarray | None
+    positions: np.ndarray
+    training: bool
+    share: float
     weighted_by: str
-
-    @property
-    def training(self) -> bool:
-        """Whether these are the training rows."""
-        return self.positions is not None
 
 
 def _column(sample: InMemory, value: Any, option: str) -> pd.Series:
@@ -181,7 +180,9 @@ def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -
         groups=None,
         by=[column[kept] for column in columns],
         by_names=named,
-        positions=np.flatnonzero(kept) if data is None else None,
+        positions=np.flatnonzero(kept),
+        training=data is None,
+        share=sample.share if isinstance(sample, Subsample) else 1.0,
         weighted_by=" and ".join(filter(None, weighed)),
     )
     if not names:

@@ -56,6 +56,19 @@ def test_every_partition_has_a_say_in_a_columns_kind(data):
     assert list(fit.effects().index) == ["t: 10 - 0", "u"]
 
 
+def test_an_average_over_a_subsample_allows_for_it():
+    dd, rng = pytest.importorskip("dask.dataframe"), np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=40_000), "side": rng.integers(0, 2, 40_000)})
+    rows["y"] = 10 * rows.x + rng.normal(size=40_000)
+    parts = dd.from_pandas(rows, 4)
+    fit = br.linear("y ~ x", parts).fit("exact")
+    with pytest.warns(br.DataWarning, match="random 10,000"):
+        own, sides, slope = fit.average(), fit.average(parts, by="side"), fit.effect_draws("x")
+    np.testing.assert_allclose(own.sd, 10 * np.sqrt(0.75 / 10_000), rtol=0.08)
+    np.testing.assert_allclose(sides.sd, 10 * np.sqrt(0.75 / 5_000), rtol=0.08)
+    np.testing.assert_allclose(slope["x"], fit.draws()["x"])
+
+
 @pytest.mark.parametrize("role", ["weights", "survey_weights"])
 def test_weights_are_used_or_asked_for(data, role):
     named, series, array = (

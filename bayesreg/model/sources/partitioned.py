@@ -35,6 +35,19 @@ def _quietly(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
+class Subsample(InMemory):
+    """A simple random sample that holds this ``share`` of a table's rows."""
+
+    share: float = 1.0
+
+    @classmethod
+    def of(cls, reader: Reader, frame: pd.DataFrame, total: int) -> Subsample:
+        """From the rows that were drawn out of ``total``."""
+        rows = InMemory.open(reader, frame)
+        return cls(reader, rows.frame, rows.original, share=len(frame) / total)
+
+
+@dataclass(frozen=True, eq=False)
 class Partitioned(RowSource):
     """New rows in a Dask table. A gap anywhere is an error."""
 
@@ -91,7 +104,7 @@ class Partitioned(RowSource):
         merged, counts = self._reduce(label, lambda rows: each(rows)[1], merge)
         return self.map(lambda rows: each(rows)[0], empty), merged, counts.complete
 
-    def _draw(self, columns: Sequence[str]) -> pd.DataFrame:
+    def _draw(self, columns: Sequence[str]) -> Subsample:
         names, kept = list(dict.fromkeys([*self.reader.columns, *columns])), self._kept()
         prepare = self.reader.recipe.observation.prepare
         reservoir, counts = Partitions.of(self.table, names).scan(
@@ -103,7 +116,7 @@ class Partitioned(RowSource):
             new=True,
         )
         _announce(len(reservoir.frame), counts.rows)
-        return reservoir.frame
+        return Subsample.of(self.reader, reservoir.frame, counts.rows)
 
     def sample(self, *columns: Any, option: str = "by") -> InMemory:
         """See `RowSource.sample`."""
@@ -113,7 +126,7 @@ class Partitioned(RowSource):
         return self._sample(names)
 
     def _sample(self, columns: Sequence[str]) -> InMemory:
-        return InMemory.open(self.reader, self._draw(columns))
+        return self._draw(columns)
 
     def offers(self, column: str) -> bool:
         """See `RowSource.offers`."""
@@ -165,7 +178,7 @@ class PartitionedTraining(Partitioned):
         if not set(columns) <= set(frame):
             return super()._sample(columns)
         _announce(len(frame), self.moments.rows)
-        return InMemory.open(self.reader, frame) if columns else self.subsample
+        return Subsample.of(self.reader, frame, self.moments.rows) if columns else self.subsample
 
     def sample_rows(self) -> Rows:
         """See `RowSource.sample_rows`."""

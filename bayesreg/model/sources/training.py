@@ -20,9 +20,8 @@ from bayesreg.model.column_values import FewValues
 from bayesreg.model.families import Likelihood
 from bayesreg.model.recipe import Recipe
 from bayesreg.model.sources import categories, transforms
-from bayesreg.model.sources.base import InMemory
 from bayesreg.model.sources.design_pass import DesignPass
-from bayesreg.model.sources.partitioned import PartitionedTraining
+from bayesreg.model.sources.partitioned import PartitionedTraining, Subsample
 from bayesreg.model.sources.reader import Reader
 
 
@@ -66,7 +65,8 @@ def _read(
     )
     counts.announce()
     reader = replace(reader, recipe=_with_values(reader.recipe, sample.frame, few, refit))
-    subsample, dropped = InMemory(reader, sample.frame), counts.rows - moments.rows
+    subsample = Subsample(reader, sample.frame, share=len(sample.frame) / moments.rows)
+    dropped = counts.rows - moments.rows
     return PartitionedTraining(
         reader, table, partitions=partitions, moments=moments, subsample=subsample, dropped=dropped
     )

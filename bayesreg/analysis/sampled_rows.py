@@ -1,4 +1,7 @@
-"""Add the sampling of a survey's rows to the draws of averages over them."""
+"""Add the luck of which rows were sampled to the draws of averages over them.
+
+The rows are a sample if they are a survey's own, or a random part of a large Dask table.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,17 @@ import numpy as np
 
 from bayesreg.analysis import slopes, survey_sampling
 from bayesreg.analysis.averages import Averager
+from bayesreg.analysis.population import Population
 from bayesreg.analysis.working import thinned
+from bayesreg.base import streams
 from bayesreg.data.rows import MU, Rows
+from bayesreg.data.subsets import SAMPLE_ROWS
 from bayesreg.inference.posterior import Posterior
 
 # A row's own value is its mean over this many draws. It only sizes the noise.
 _DRAWS = 64
+# The rows of a subsample share this many normal multipliers, each row with a random sign.
+_MULTIPLIERS = 1024
 
 
 def _bounds(averager: Averager) -> tuple[float, float] | None:
@@ -28,23 +36,52 @@ def _bounds(averager: Averager) -> tuple[float, float] | None:
     return (0.0, np.inf) if link == "log" else (0.0, 1.0)
 
 
-class SurveyRows:
-    """The rows of one `Averager`, which are a survey's training rows, as a sample."""
+class SubsampleNoise:
+    """The error of averaging over a simple random sample that holds a ``share`` of the rows.
 
-    def __init__(self, posterior: Posterior, averager: Averager) -> None:
-        sampling = survey_sampling.of(posterior)
-        assert sampling is not None
+    Its variance is (1 - share) sum_i (w_i (m_i - m))^2, for weights w that add up to 1. All calls
+    give a row the same multiplier, so that a contrast of two averages has the right spread.
+    """
+
+    def __init__(self, posterior: Posterior, share: float) -> None:
+        rng = np.random.default_rng([streams.following(0, posterior.flat), 12])
+        self._signs = rng.choice([-1.0, 1.0], SAMPLE_ROWS)
+        normal = rng.standard_normal((_MULTIPLIERS, len(posterior.flat)))
+        self._normal = np.sqrt(1 - share) * (normal - normal.mean(axis=1, keepdims=True))
+
+    def added(
+        self,
+        draws: np.ndarray,
+        at: np.ndarray,
+        weights: np.ndarray,
+        values: np.ndarray,
+        bounds: tuple[float, float] | None,
+    ) -> np.ndarray:
+        """See `survey_sampling.RowSampling.added`."""
+        deviations = self._signs[at] * weights * (values - (values @ weights)[..., None])
+        totals = np.zeros((_MULTIPLIERS, *values.shape[:-1]))
+        np.add.at(totals, at % _MULTIPLIERS, deviations.T)
+        return np.clip(draws + totals.T @ self._normal, *(bounds or (-np.inf, np.inf)))
+
+
+type Sampling = survey_sampling.RowSampling | SubsampleNoise
+
+
+def sampling_of(posterior: Posterior, people: Population, parameter: str | None) -> Sampling | None:
+    """How these rows were sampled; None if they were not, or if all rows have one value."""
+    if parameter in posterior.spec.layout.scalars:
+        return None
+    if people.share < 1:
+        return SubsampleNoise(posterior, people.share)
+    return survey_sampling.of(posterior) if people.training else None
+
+
+class SampledRows:
+    """The rows of one `Averager`, as a sample."""
+
+    def __init__(self, posterior: Posterior, averager: Averager, sampling: Sampling) -> None:
         self._sampling, self._averager = sampling, averager
         self._predictor = averager.predictor_of(thinned(posterior.flat, _DRAWS))
-
-    @classmethod
-    def of(cls, posterior: Posterior, averager: Averager) -> SurveyRows | None:
-        """None unless the rows are the survey's own, and the average depends on them."""
-        spec = posterior.spec
-        sampled = spec.recipe.survey and averager.positions is not None
-        if sampled and averager.parameter not in spec.layout.scalars:
-            return cls(posterior, averager)
-        return None
 
     def _by_row(self, each: Callable[[Rows], Any], rows: Rows) -> np.ndarray:
         blocks = self._predictor.blocks(rows)
@@ -78,7 +115,6 @@ class SurveyRows:
 
     def _added(self, draws: np.ndarray, values: np.ndarray, bounds: Any) -> np.ndarray:
         averager = self._averager
-        assert averager.positions is not None
         noisy = self._sampling.added(
             draws, averager.positions, averager.rows.counts, values, bounds
         )
