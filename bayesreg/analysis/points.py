@@ -13,7 +13,7 @@ from bayesreg.base.threads import single_threaded
 from bayesreg.data.moments import r_factor
 from bayesreg.inference.modes import starts, strays
 from bayesreg.inference.posterior import Point, Posterior
-from bayesreg.model import exact_cells, identifiability, likelihood
+from bayesreg.model import empty_levels, exact_cells, identifiability, likelihood
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.spec import Spec
 
@@ -51,7 +51,9 @@ def _map(spec: Spec, near: likelihood.Guess | None) -> Point:
     from bayesreg.inference.engine.density import Density
     from bayesreg.inference.modes import search
 
-    density = Density.of(spec, rows=False).linearised(factors=(1, 0))
+    density = Density.of(spec, rows=False)
+    density = density.with_blocks([block.for_map() for block in density.blocks])
+    density = density.linearised(factors=(1, 0))
     mode, kinks = search.find(spec, density, 1e-8 if near else 1e-14, near)[0], search.kinks(spec)
     if not mode.converged:
         return _missing(spec, "Newton's method found no maximum of the posterior density")
@@ -102,6 +104,11 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
     if spec.layout.penalised:
         what = "group effects" if len(spec.layout.slots("effect")) else "smooth and monotone terms"
         return _missing(spec, f"{what} have no maximum-likelihood estimate without their prior")
+    if fewer := empty_levels.left_out(spec):
+        found = _mle(fewer, None)
+        theta = empty_levels.put_back(spec, found.theta)
+        unbounded = "no row lies beyond an outer cutpoint" if np.isnan(theta).any() else ""
+        return Point(theta, found.reason or unbounded)
     reason = identifiability.collinearity(spec)
     if reason := reason or identifiability.separation(spec):
         return _missing(spec, reason)
@@ -125,6 +132,8 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
     if not mode.converged:
         return _missing(spec, "Newton's method found no maximum of the likelihood")
     theta[: layout.head] = layout.bounded(mode.point)[0]
+    if family.cuts and (np.diff(theta[layout.slots("family")]) < 0).any():
+        return _missing(spec, "a level of the response has no rows")
     for name in family.parameters if not family.categorical else ():
         slots, sizes = np.array([layout.scalars.get(name)]), np.ones(1)
         if name in layout.links:
