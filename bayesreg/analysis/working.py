@@ -99,7 +99,8 @@ def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tup
             continue
         first, level, z = block.first, columns.codes, columns.values
         factor = block.covariance_factor(thinned(posterior.flat, 200))
-        root = np.linalg.cholesky((factor @ factor.transpose(0, 2, 1)).mean(axis=0))
+        # A root of the mean covariance, which may be too nearly singular to be factorised itself.
+        root = np.linalg.qr(np.vstack(factor.mT), mode="r").T / np.sqrt(len(factor))
         (used, place), count, width = (
             np.unique(level, return_inverse=True),
             len(block.dim[1]),

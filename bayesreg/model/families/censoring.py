@@ -17,7 +17,10 @@ from bayesreg.model.families.wrapper import Wrapper
 
 # The observed sd of a normal variable falls about as this power of the share left uncensored.
 _SHRINKING = 0.75
-_WIDEST_IN_LOGS = 4.0
+# On the scale of a link the factor stops at the first. The log of a time that is watched from its
+# origin has a measured sd, which rare events shrink far more. Under late entry a wider prior would
+# only let the estimates slide along the ridge where the hazard's shape trades against its scale.
+_WIDEST_IN_LOGS, _WIDEST_OF_TIMES = 4.0, 16.0
 
 
 def _tally(rows: Rows) -> np.ndarray:
@@ -73,7 +76,9 @@ class Censored(Wrapper):
         centre, spread, noise = self.base.prior_scale(response)
         share = max(closed + 2 * min(left, right), 1) / (right + left + closed)
         wider = min(share, 1.0) ** -_SHRINKING
-        wider = wider if self.additive else min(wider, _WIDEST_IN_LOGS)
+        if not self.additive:
+            from_origin = self.accelerated and not self.truncated
+            wider = min(wider, _WIDEST_OF_TIMES if from_origin else _WIDEST_IN_LOGS)
         return centre, spread * wider, noise
 
     def check_known(self, known: Values, index: pd.Index) -> None:
