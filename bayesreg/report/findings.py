@@ -128,7 +128,9 @@ def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
         notes.append(f"For {listing(names[most:], 5)}, call fit.effects(name).")
     notes = list(dict.fromkeys(notes))
     if tables := [one.value for one in outcomes if one]:
-        return Outcome(pd.concat(tables), notes=tuple(notes))
+        table = pd.concat(tables)
+        table.attrs["estimand"] = " ".join(dict.fromkeys(t.attrs["estimand"] for t in tables))
+        return Outcome(table, notes=tuple(notes))
     return Outcome(reason=" ".join(notes))
 
 
