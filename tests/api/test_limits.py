@@ -1,6 +1,7 @@
 """Every size that a caller can ask for is refused at once past its limit."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import simulated
 
@@ -88,3 +89,11 @@ def test_configs_and_flags_are_refused_before_the_table_is_read(sizes, tmp_path,
     for command in (["run", str(config)], ["fit", "absent.csv", "y ~ x", f"--{key}", str(value)]):
         assert main([*command, "--out", str(tmp_path / "out")]) == 1
         assert "the limit is" in capsys.readouterr().err
+
+
+def test_the_limit_on_columns_counts_those_of_every_level():
+    rows = np.arange(5010)
+    data = pd.DataFrame({"y": rows // 7 % 50, "g": rows % 501, "x": np.sin(rows)})
+    with pytest.raises(br.BayesRegError, match="501 for each of 50 .* 24,549; the limit is 5,000"):
+        br.glm("y ~ C(g)", data, family="categorical")
+    assert len(br.glm("y ~ x", data, family="categorical").parameters) == 98
