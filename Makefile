@@ -1,9 +1,11 @@
 # Every target sets up .venv from uv.lock by itself. PYTHON=/path/to/python picks the interpreter.
 BIN := $(CURDIR)/.venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 VECLIB_MAXIMUM_THREADS=1
-PYTEST := $(ONE_THREAD) "$(BIN)/python" -m pytest -n 2 --dist loadfile
+PYTEST = $(ONE_THREAD) "$(BIN)/python" -m pytest -n 2 --dist loadfile
+# A test that hangs shows its stack and fails, instead of holding up the run.
+NO_HANGS := -o faulthandler_timeout=600 -o faulthandler_exit_on_timeout=true
 
-.PHONY: help setup test test-slow lint demo notebooks bench check-install
+.PHONY: help setup test test-slow lint demo notebooks bench check-install check-lowest
 
 help:
 	@echo "make setup          install everything into .venv"
@@ -14,13 +16,13 @@ help:
 	@echo "make notebooks      run the notebooks again, in place"
 	@echo "make bench          run the benchmarks (ARGS goes to them)"
 	@echo "make check-install  run the README's example from a wheel and from a git install"
+	@echo "make check-lowest   run the tests on the lowest versions allowed (ARGS goes to pytest)"
 
 setup:
 	@bash scripts/bootstrap.sh
 
-# A test that hangs shows its stack and fails, instead of holding up the run.
 test: setup
-	$(PYTEST) -o faulthandler_timeout=600 -o faulthandler_exit_on_timeout=true $(ARGS)
+	$(PYTEST) $(NO_HANGS) $(ARGS)
 
 test-slow: setup
 	$(PYTEST) -m slow $(ARGS)
@@ -55,3 +57,8 @@ bench:
 
 check-install:
 	@bash scripts/check-install.sh
+
+check-lowest: BIN := $(CURDIR)/.venv-lowest/bin
+check-lowest:
+	@bash scripts/install-lowest.sh
+	$(PYTEST) $(NO_HANGS) $(ARGS)
