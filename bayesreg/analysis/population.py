@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping
-from numbers import Rational, Real
+from fractions import Fraction
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,7 +104,7 @@ def listed(values: Any, option: str) -> list[Any]:
 
     def scalar(value: Any) -> Any:
         value = np.asarray(value)[()] if getattr(value, "shape", None) == () else value
-        if isinstance(value, Rational) and abs(value) > sys.float_info.max:
+        if isinstance(value, int | Fraction) and abs(value) > sys.float_info.max:
             raise BayesRegError(f"{option} has a number too large for float64; rescale the column.")
         return value
 
