@@ -33,7 +33,7 @@ def once(shape: str, family: str, seed: int) -> dict[str, float]:
         else rng.random(len(x)) < special.expit(truth)
     )
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", br.errors.BayesRegWarning)
+        warnings.simplefilter("ignore", br.ConvergenceWarning)  # Such a fit counts too.
         fit = br.glm("y ~ s(x)", pd.DataFrame({"x": x, "y": y}), family=family).fit(progress=False)
     band = fit.predict(kind="link")
     return {

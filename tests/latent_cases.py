@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegWarning
+from bayesreg.base.errors import ConvergenceWarning
 
 NAMES = ["my col", "größe", "a/b", r"$\nope$", "<b>x</b>"]
 KINDS = {
@@ -31,7 +31,7 @@ NUMBERS = table_for("ppca").set_axis(list("abcde"), axis=1)
 def brief_fit(model, **options):
     """A few steps are enough where only consistency is tested."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", BayesRegWarning)
+        warnings.simplefilter("ignore", ConvergenceWarning)
         return model.fit(max_steps=30, **options)
 
 

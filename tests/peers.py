@@ -1,5 +1,6 @@
 """Independent answers for a case from `real_tables`: statsmodels', and plain PyMC's."""
 
+import re
 from functools import cache
 from typing import NamedTuple
 
@@ -18,9 +19,30 @@ class Answer(NamedTuple):
         ratio = other.sd / self.sd
         return np.max(np.abs(other.mean - self.mean) / self.sd), ratio.min(), ratio.max()
 
+    def differs(self, other):
+        """For each coefficient, whether ``other`` is too far from this answer."""
+        shift, ratio = np.abs(other.mean - self.mean) / self.sd, other.sd / self.sd
+        return ~((shift < 0.5) & (ratio > 0.75) & (ratio < 1.33))
+
     def covers(self, other):
-        shift, low, high = self.gap(other)
-        return bool(shift < 0.5 and low > 0.75 and high < 1.33)
+        return not self.differs(other).any()
+
+
+# The warnings that say of some coefficients, which they list, that the data do not set them.
+_NAMING = re.compile(
+    r"The default prior is setting (?:the answer for|the lower end of) (.*?): "
+    r"|The default prior is holding (.*?) (?:down|back): "
+    r"|The MLE does not exist, because (.*?)\. The posterior is finite"
+    r"|The data do not determine every coefficient: (.*?)\. The priors settle"
+)
+
+
+def unexplained(names, said):
+    """Those of the coefficients ``names`` that no warning in ``said`` puts down to the prior."""
+    lists = " ".join(found[found.lastindex] for found in map(_NAMING.match, said) if found)
+    left = [str(name) for name in names if repr(str(name)) not in lists]
+    unlisted = sum(map(int, re.findall(r"and (\d+) more", lists)))
+    return left if len(left) > unlisted else []
 
 
 def _standardised(case):

@@ -18,6 +18,7 @@ from statsmodels.tools.numdiff import approx_hess
 
 # Beyond this log shape, statsmodels' negative binomial loses its digits.
 _SHAPE_LIMIT = 13.0
+_DISPERSIONS = ["alpha", "sigma", "phi"]
 _QUIET = {"method": "bfgs", "maxiter": 500, "disp": 0, "skip_hessian": True}
 
 
@@ -136,9 +137,14 @@ class Peer:
         table = table.copy()
         if self.share:
             table["zero"] = special.logit(table["zero"])
-        for name in table.columns.intersection(["alpha", "sigma", "phi"]):
+        for name in table.columns.intersection(_DISPERSIONS):
             table[name] = np.log(table.pop(name))
         return np.linalg.solve(self.back, np.nan_to_num(table.to_numpy()).T).T
+
+    def names(self, table):
+        """Our names of the parameters in an `answer`."""
+        last = table.columns.isin(_DISPERSIONS)
+        return table.columns[~last].append(table.columns[last])[: self.compared]
 
     def answer(self, points):
         raw = (points @ self.back.T)[:, : self.compared]

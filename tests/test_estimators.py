@@ -27,7 +27,12 @@ def xy(family="gaussian", **options):
 
 
 # Its tiny, separated and noiseless tables rightly draw warnings.
-@pytest.mark.filterwarnings("ignore::bayesreg.errors.BayesRegWarning")
+@pytest.mark.filterwarnings(
+    "ignore:The Laplace approximation",
+    "ignore:The columns fit y exactly",
+    "ignore:The data do not determine every coefficient",
+    "ignore:The MLE does not exist, because the outcomes are separated",
+)
 @pytest.mark.parametrize("kind", [BayesianLinearRegression, BayesianLogisticRegression])
 def test_check_estimator_passes_at_the_defaults(kind):
     results = check_estimator(kind(), on_skip=None)

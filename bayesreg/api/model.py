@@ -381,7 +381,7 @@ def linear(
 ) -> Model:
     """Build a Bayesian linear regression, y ~ Normal(X w, sigma).
 
-    The arguments are those of `glm`.
+    Each argument means what it does in `glm`.
 
     Examples
     --------
@@ -425,7 +425,7 @@ def logistic(
 ) -> Model:
     """Build a Bayesian logistic regression, y ~ Bernoulli(logistic(X w)).
 
-    The arguments are those of `glm`. With ``trials=`` the response counts events.
+    Each argument means what it does in `glm`. With ``trials=`` the response counts events.
 
     Examples
     --------

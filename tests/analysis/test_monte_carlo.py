@@ -46,7 +46,7 @@ def measured(fit):
 def ratios(model, options, seeds, draws):
     """The sd over seeds, divided by the root mean square of the errors that were claimed."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", br.BayesRegWarning)  # Few draws fail the check of ESS.
+        warnings.simplefilter("ignore", br.ConvergenceWarning)  # Few draws fail the check of ESS.
         runs = [measured(model.fit(**options, draws=draws, seed=seed)) for seed in range(seeds)]
     values, errors = np.array([list(run.values()) for run in runs]).T
     with np.errstate(all="ignore"):

@@ -110,7 +110,8 @@ def test_sums_of_logs_are_scipys():
 
 
 # Both sides use the same draws, however good those are.
-@pytest.mark.filterwarnings("ignore::bayesreg.errors.BayesRegWarning")
+@pytest.mark.filterwarnings("ignore::bayesreg.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:The MLE does not exist")  # Ten rows of a level can be alike.
 @pytest.mark.parametrize(("family", "sd"), [("bernoulli", 1), ("bernoulli", 9), ("poisson", 2)])
 def test_the_effects_of_many_levels_are_those_of_a_few_at_a_time(family, sd):
     rng = np.random.default_rng(0)

@@ -9,6 +9,7 @@ import pytest
 import real_tables
 
 import bayesreg as br
+from bayesreg.base.errors import silencing_libraries
 
 pytestmark = pytest.mark.slow
 
@@ -17,8 +18,6 @@ _OPTIONS = {
     "binomial": {"family": "binomial", "trials": "trials"},
     "grouped": {"family": "gaussian"},
 }
-# Only these account for a gap. A note on R-hat does not say why an answer differs.
-_CAUSES = ("The default prior", "separated")
 # With several modes, or a pole, chains under wide priors settle nothing.
 _ILL_POSED = ("more than one mode", "can be fitted exactly")
 
@@ -28,21 +27,21 @@ def _fit(case):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         fit = br.glm(formula, case.data, **_OPTIONS.get(case.kind, {"family": case.kind})).fit()
-    draws = fit.draws().to_numpy()[:, : case.design.shape[1]]
+    draws = fit.draws().iloc[:, : case.design.shape[1]]
     said = [str(w.message) for w in caught if issubclass(w.category, br.BayesRegWarning)]
-    return peers.Answer(draws.mean(axis=0), draws.std(axis=0)), said
+    return peers.Answer(draws.mean().to_numpy(), draws.std().to_numpy()), draws.columns, said
 
 
 def judge(case):
     """One row of the sweep's table."""
     row = {"table": case.name, "kind": case.kind, "rows": len(case.data)}
     try:
-        ours, said = _fit(case)
+        ours, names, said = _fit(case)
     except br.BayesRegError as refusal:
         if "improper" not in str(refusal):
             raise
         return row | {"outcome": "ill-posed", "said": str(refusal)}
-    with warnings.catch_warnings(action="ignore"):
+    with silencing_libraries():
         theirs = peers.classical(case)
         if theirs is None:
             outcome = "uninformative"
@@ -50,11 +49,11 @@ def judge(case):
             outcome = "agrees"
         elif any(cause in text for text in said for cause in _ILL_POSED):
             outcome = "ill-posed"
-        elif peers.wide(case, ours).covers(ours):
+        elif not (differing := peers.wide(case, ours).differs(ours)).any():
             outcome = "confirmed"
         else:
-            explained = any(cause in text for text in said for cause in _CAUSES)
-            outcome = "explained" if explained else "fault"
+            row["unexplained"] = peers.unexplained(names[differing], said)
+            outcome = "fault" if row["unexplained"] else "explained"
     gap = theirs.gap(ours) if theirs else [np.nan] * 3
     row |= dict(zip(("shift", "low", "high"), gap, strict=True))
     return row | {"outcome": outcome, "said": " ".join(said)}

@@ -5,11 +5,13 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import peers
 import pytest
 import real_tables
 from response_peers import Peer
 
 import bayesreg as br
+from bayesreg.base.errors import silencing_libraries
 
 pytestmark = pytest.mark.slow
 
@@ -18,8 +20,6 @@ _OPTIONS = {
     "ordinal_probit": {"family": "ordinal", "link": "probit"},
     "truncated_poisson": {"family": "poisson", "truncated": (1, None)},
 }
-# Only these account for a gap. A note on R-hat does not say why an answer differs.
-_CAUSES = ("The default prior", "The MLE does not exist", "do not determine")
 # A known miss: 24 positive counts for 8 parameters. The default priors leave one sd at 0.68 of that
 # under flat ones, and the warning's estimate of it, 0.81, is short of its threshold.
 _MISSED = ("Oil", "zeroinflated_negativebinomial")
@@ -32,7 +32,8 @@ def model_of(case):
     return br.glm(formula, case.data, **_OPTIONS.get(case.kind, {"family": case.kind}))
 
 
-def _judge_posterior(peer, theirs, points, said):
+def _judge_posterior(peer, theirs, draws, said):
+    points = peer.points(draws)
     ours = peer.answer(points)
     if theirs is None:
         return "uninformative"
@@ -40,9 +41,9 @@ def _judge_posterior(peer, theirs, points, said):
         return "agrees"
     if any("more than one mode" in text for text in said):
         return "ill-posed"
-    if peer.wide(points).covers(ours):
+    if not (differing := peer.wide(points).differs(ours)).any():
         return "confirmed"
-    return "explained" if any(cause in text for text in said for cause in _CAUSES) else "fault"
+    return "fault" if peers.unexplained(peer.names(draws)[differing], said) else "explained"
 
 
 def _judge_mle(peer, theirs, estimates):
@@ -69,11 +70,14 @@ def judge(case):
         warnings.simplefilter("always")
         fit = model_of(case).fit()
     said = [str(w.message) for w in caught if issubclass(w.category, br.BayesRegWarning)]
-    with warnings.catch_warnings(action="ignore"):
+    # An MLE that does not exist is judged by the table's notes.
+    with warnings.catch_warnings(action="ignore", category=br.EstimateWarning):
+        estimates = fit.point_estimates()
+    with silencing_libraries():
         peer = Peer(case)
         theirs, points = peer.classical(), peer.points(fit.draws())
-        outcome = _judge_posterior(peer, theirs, points, said)
-        mle = _judge_mle(peer, theirs, fit.point_estimates())
+        outcome = _judge_posterior(peer, theirs, fit.draws(), said)
+        mle = _judge_mle(peer, theirs, estimates)
     gap = theirs.gap(peer.answer(points)) if theirs else [np.nan] * 3
     row = {"table": case.name, "kind": case.kind, "rows": len(case.data)}
     row |= dict(zip(("shift", "low", "high"), gap, strict=True))

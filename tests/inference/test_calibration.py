@@ -13,7 +13,13 @@ P = br.Prior
 RUNS, KEPT = 300, 99
 SLOPES = {"Intercept": P("Normal", mu=0.3, sigma=0.7), "*": P("Normal", mu=0, sigma=0.5)}
 POSITIVE = {"sigma": (4, 4), "nu": (6, 1), "alpha": (6, 2), "phi": (8, 1)}
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesreg.BayesRegWarning")]
+# Ranks are uniform only if every run counts. One short chain fails the check of its ESS, and a
+# small table drawn from the prior can be separated, lack zeros, or say less than the prior does.
+EXPECTED = ("Convergence", "Estimate", "Data", "Prior")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(*(f"ignore::bayesreg.{kind}Warning" for kind in EXPECTED)),
+]
 
 
 def assert_calibrated(model, data, source=None, observe=lambda data, run: data):

@@ -46,13 +46,16 @@ def test_pymc_on_the_plain_model_agrees():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesreg.ConvergenceWarning")
 @pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro"])
 @pytest.mark.parametrize("terms", ["z", "(1 + z | g)"])
 def test_every_sampler_agrees(sampler, terms):
-    pytest.importorskip(sampler)
+    """A chain that fails its checks has errors too wide, or too wrong, to show agreement."""
     model = br.logistic(f"y ~ x + {terms}", simulated.table("bernoulli"))
-    assert_agree(model.fit(), model.fit(sampler=sampler, cores=1))
+    options = {"draws": 1500, "target_accept": 0.99}
+    ours, theirs = model.fit(**options), model.fit(sampler=sampler, cores=1, **options)
+    assert ours.diagnostics().ok
+    assert theirs.diagnostics().ok
+    assert_agree(ours, theirs)
 
 
 def test_equal_seeds_give_equal_draws_on_any_number_of_cores(logistic_fit):

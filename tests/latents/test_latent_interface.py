@@ -16,7 +16,7 @@ from latent_cases import KINDS, assert_same_fit, brief_fit, by_row, table_for
 from scipy import stats
 
 import bayesreg as br
-from bayesreg.base.errors import BayesRegError, BayesRegWarning
+from bayesreg.base.errors import BayesRegError, ConvergenceWarning
 from bayesreg.latents import bounds, latent, network, objective, restore
 from bayesreg.storage import container
 
@@ -151,7 +151,7 @@ def test_equal_seeds_give_equal_fits(fit, new):
 def test_threads_can_fit_at_once():
     model = latent(table_for("items"), family="bernoulli")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", BayesRegWarning)
+        warnings.simplefilter("ignore", ConvergenceWarning)  # A hundred steps are too few.
         with ThreadPoolExecutor(3) as pool:
             fits = list(pool.map(lambda _: model.fit(max_steps=100), range(3)))
     assert all(fit.encode().equals(fits[0].encode()) for fit in fits)

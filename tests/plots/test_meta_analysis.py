@@ -232,7 +232,7 @@ def test_refusals_say_why(studies, formula, model, plot, message):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesreg.BayesRegWarning")  # Any draws will do.
+@pytest.mark.filterwarnings("ignore::bayesreg.ConvergenceWarning")  # Any draws will do.
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [

@@ -78,7 +78,7 @@ def test_effective_sample_sizes_are_arvizs_but_leave_the_filters_alone(monkeypat
     with monkeypatch.context() as patch:
         patch.delattr(warnings, "catch_warnings")
         found = arrays.ess(walk), arrays.mcse(walk, method="sd")
-    assert found == pytest.approx(expected, rel=1e-10)
+    np.testing.assert_allclose(found, expected, rtol=1e-10)
 
 
 @pytest.mark.slow
