@@ -227,7 +227,7 @@ def test_other_errors_are_left_alone():
         ("negbinomial", "negativebinomial", "y"),
         ("Negative.Binomial", "negativebinomial", "y"),
         ("multinomial", "categorical", "k"),
-        ("cumulative", "ordinal", "k"),
+        ("cumulative", "ordinal", "code"),
         ("zero_inflated_poisson", "zeroinflated_poisson", "y"),
         ("zero_inflated_negbinomial", "zeroinflated_negativebinomial", "y"),
         ("hurdle_negbinomial", "hurdle_negativebinomial", "y"),
