@@ -150,7 +150,7 @@ class Recipe:
         """Any accepted input as one DataFrame; ``(X, y)`` gets y as its response column."""
         y = weights = None
         given = self.weights if self.weights and self.weights.from_array else None
-        if self.arrays and given and response and isinstance(data, tuple) and len(data) == 3:
+        if self.arrays and given and isinstance(data, tuple) and len(data) == 3:
             data, weights = data[:2], data[2]
         if isinstance(data, tuple) and len(data) == 2 and not np.isscalar(data[0]):
             data, y = data

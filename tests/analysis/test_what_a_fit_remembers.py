@@ -98,6 +98,14 @@ def test_arrays_bring_their_weights_as_a_third(data):
     assert fit.metrics((x, y, 1))["rmse"] == pytest.approx(errors.mean() ** 0.5)
 
 
+def test_a_weighted_estimator_scores_new_rows_once_each(data):
+    from bayesreg.estimators import BayesianLinearRegression
+
+    x, y, w = (data[name].to_numpy() for name in (["t"], "y", "w"))
+    score = BayesianLinearRegression(draws=50).fit(x, y, w).log_likelihood(x, y)
+    assert score.total == pytest.approx(score.pointwise.sum())
+
+
 def test_binomial_rows_count_by_their_trials(data):
     fit = br.logistic("k ~ t + x", data, trials="n", weights="w").fit("laplace", draws=50)
     means = fit.predict_draws(kind="mean").stack(s=("chain", "draw")).to_numpy()

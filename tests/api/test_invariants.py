@@ -131,10 +131,14 @@ def test_no_call_changes_its_input(convert, arrays):
     first, second = (x, y) if arrays else ("y ~ scale(x) + z + g", data)
     model = br.linear(first, second, weights=weights, priors=priors, missing="drop")
     new = (x[4:], y[4:]) if arrays else data[4:]
+    weighted = convert(source.rename(columns={"w": "(weights)"}))[4:]
+    weighted = (*new, weights[4:]) if arrays else weighted
     fit = model.fit("exact", draws=50)
-    for call in (fit.predict, fit.predict_draws, fit.test_log_likelihood, model.with_data):
+    for call in (fit.predict, fit.predict_draws):
         call(new)
-    fit.ppc(data=new)
+    for call in (fit.test_log_likelihood, model.with_data):
+        call(weighted)
+    fit.ppc(data=weighted)
     assert data.equals(before[0])
     np.testing.assert_equal(inputs[1:], before[1:])
     assert x.flags.writeable
