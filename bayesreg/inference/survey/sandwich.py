@@ -45,12 +45,25 @@ class Adjustment(NamedTuple):
 
 
 class _Fixed(NamedTuple):
-    """J of the parameters that are not group effects, with their leverages and degrees."""
+    """Of the parameters that are not group effects: J, and what their gradient lacks."""
 
     covariance: np.ndarray
     bias: np.ndarray
     leverage: np.ndarray
     degrees: np.ndarray
+
+
+class _Equations(NamedTuple):
+    """Linearised estimating equations in z.
+
+    ``residual`` is their value at the draws' mean, and ``jacobian`` is how fast they fall. The
+    other two are the covariances that the data and the prior give them at the truth.
+    """
+
+    residual: np.ndarray
+    jacobian: np.ndarray
+    data_noise: np.ndarray
+    prior_noise: np.ndarray
 
 
 def _factor(precision: np.ndarray, z: np.ndarray, smooth: bool) -> np.ndarray:
@@ -92,7 +105,7 @@ class Sandwich:
         self.u = self.layout.unbounded(theta)
         self.columns = columns = scores.Columns(spec, self.layout, self.u)
         self.z = columns.centred(self.u)
-        self.rows = scores.Gradients.of(spec, self.layout, columns, theta, (units, self.weights))
+        self.rows = scores.Gradients.of(spec, self.layout, columns, theta)
         curvature = columns.gram(self.rows.information, self.fitted)
         if not np.isfinite(curvature).all():
             raise np.linalg.LinAlgError
@@ -162,7 +175,10 @@ class Sandwich:
         else:
             seen = self._corrected(self.weights, covariance)
         seen = steps.T @ seen @ steps
-        leverage = steps.T @ self.rows.variation @ steps
+        bends = [[self.weights * entry for entry in row] for row in self.rows.information]
+        if not self.spec.family.smooth:
+            bends[0][0] = self.weights * self.noises[0].information
+        leverage = steps.T @ scores.absorbed(columns, units, bends, covariance) @ steps
         # Residuals show nothing of what one unit alone decides, such as a level seen only there.
         # The working model fills in the square of the leverage, which is what CR2 leaves out.
         hidden = mapped(leverage, lambda own: np.sqrt(own * np.minimum(own, 1)))
@@ -210,60 +226,77 @@ class Sandwich:
         columns, means = self.columns, np.zeros(len(self.factor))
         means[columns.is_effect] = self.u[:, columns.slots[columns.is_effect]].mean(axis=0)
         gradient = columns.gradient(self.fitted * self.rows.scores) - columns.prior @ means
-        gradient += self.curvature @ self.rows.offset
         for term in terms:
             precision = term.blocks_of(self.curvature) + term.blocks_of(columns.prior)
             means[term.at] += np.linalg.solve(precision, gradient[term.at].T[..., None])[..., 0].T
         return means
 
-    def adjustment(self) -> Adjustment:
-        """Solve the estimating equations of the design, and find their solution's covariance.
+    def _equations_with_groups(self) -> tuple[_Equations, _Fixed, np.ndarray]:
+        """Also gives the draws with design-based group sds.
 
-        Those of the group effects are the fit's own. That of a fixed parameter is its gradient
-        within the levels under the survey's weights, plus the pull of the priors, in which each
-        level counts by its weight. Without group terms that is simply the whole gradient.
+        The equations of the group effects are the fit's own. That of a fixed parameter is its
+        gradient within the levels, under the survey's weights, plus the pull of the priors, in
+        which each level counts by its weight.
         """
-        spec, columns, units = self.spec, self.columns, self.units
+        spec, columns, units, theta = self.spec, self.columns, self.units, self.theta
         effects, fixed, size = columns.is_effect, ~columns.is_effect, len(self.factor)
         terms = list(groups.terms_of(spec, columns, self.noises, units, self.weights))
-        basis, difference = (
-            groups.within_levels(columns, self.curvature),
-            self.weights - self.fitted,
+        means, level_weights = self._typical_effects(terms), np.zeros(size)
+        for term in terms:
+            parts = means, self.curvature + columns.prior, self.excess
+            theta = groups.with_design_based_sds(spec, term, theta, *parts)
+            level_weights[term.at] = term.weights
+        prior, u = columns.prior.copy(), self.layout.unbounded(theta)
+        root = prior_precision.root(spec, self.layout, u, columns.slots[effects])
+        prior[np.ix_(effects, effects)] = root.T @ root
+
+        basis = groups.within_levels(columns, self.curvature)
+        difference = self.weights - self.fitted
+        reweighting = columns.gram(self.rows.information, difference)
+        found = self._of_fixed(basis, self.curvature + reweighting)
+        jacobian, mixing = self.curvature.copy(), np.eye(size)
+        jacobian[fixed] = basis.T @ (self.curvature + reweighting)
+        mixing[fixed] += basis.T * level_weights
+
+        # The fit's own equations hold at the draws' mean, so only the changes to them are left.
+        pull, fitted_pull = -prior @ means, -columns.prior @ means
+        change = columns.gradient(difference * self.rows.scores)
+        change += level_weights * pull - fitted_pull
+        residual = pull - fitted_pull
+        # A group effect offsets a step in sigma only through its own residual, which is noise.
+        offsets = basis if spec.family.categorical else basis * columns.same_predictor[:, fixed]
+        residual[fixed] = offsets.T @ change + found.bias
+
+        meat, pulls = np.zeros((size, size)), basis * (level_weights * pull)[:, None]
+        meat[np.ix_(effects, effects)] = self._of_effects(terms)
+        meat[np.ix_(fixed, fixed)] = found.covariance + groups.shared_by_clusters(
+            terms, units, pulls
         )
-        reweighted = columns.gram(self.rows.information, difference) if terms else 0
-        found = self._of_fixed(basis, self.curvature + reweighted)
-        # The equations are J-noise + `mixing` @ (the prior's gradient), and fall by `jacobian`.
-        meat, mixing, prior = np.zeros((size, size)), np.eye(size), columns.prior.copy()
-        jacobian, residual, theta = self.curvature.copy(), np.zeros(size), self.theta
-        meat[np.ix_(fixed, fixed)], residual[fixed] = found.covariance, found.bias
-        if terms:
-            means, level_weights = self._typical_effects(terms), np.zeros(size)
-            for term in terms:
-                parts = means, self.curvature + columns.prior, self.excess
-                theta = groups.with_design_based_sds(spec, term, theta, *parts)
-                level_weights[term.at] = term.weights
-            u, slots = self.layout.unbounded(theta), columns.slots[effects]
-            root = prior_precision.root(spec, self.layout, u, slots)
-            prior[np.ix_(effects, effects)] = root.T @ root
-            mixing[fixed] += basis.T * level_weights
-            jacobian[fixed] = basis.T @ (self.curvature + reweighted)
-            pull, old_pull = -prior @ means, -columns.prior @ means
-            gradient = columns.gradient(difference * self.rows.scores)
-            gradient += reweighted @ self.rows.offset + level_weights * pull - old_pull
-            residual[fixed] += basis.T @ gradient
-            residual[effects] = (pull - old_pull)[effects]
-            meat[np.ix_(effects, effects)] = self._of_effects(terms)
-            pulls = basis * (level_weights * pull)[:, None]
-            meat[np.ix_(fixed, fixed)] += groups.shared_by_clusters(terms, units, pulls)
-        influence = self.factor.T @ np.linalg.inv(jacobian + mixing @ prior)
-        of_data = influence @ meat @ influence.T
-        of_prior = influence @ mixing @ prior @ (influence @ mixing).T
-        e, moves = self.z @ self.factor, self.layout.unbounded(theta) - self.u
+        return (
+            _Equations(residual, jacobian + mixing @ prior, meat, mixing @ prior @ mixing.T),
+            found,
+            theta,
+        )
+
+    def adjustment(self) -> Adjustment:
+        """Solve the design's estimating equations, and give the draws the solution's covariance."""
+        columns, size = self.columns, len(self.factor)
+        if columns.is_effect.any():
+            equations, found, theta = self._equations_with_groups()
+        else:
+            found, theta = self._of_fixed(np.eye(size), self.curvature), self.theta
+            precision = self.curvature + columns.prior
+            equations = _Equations(found.bias, precision, found.covariance, columns.prior)
+        influence = self.factor.T @ np.linalg.inv(equations.jacobian)
+        of_data = influence @ equations.data_noise @ influence.T
+        of_prior = influence @ equations.prior_noise @ influence.T
+        whitened = self.z @ self.factor
+        steps = whitened @ _stretch(whitened, of_data + of_prior) + influence @ equations.residual
         back = linalg.solve_triangular(self.factor.T @ columns.r, np.eye(size))
-        moves[:, columns.slots] = (
-            e @ _stretch(e, of_data + of_prior) + influence @ residual
-        ) @ back.T
+        moves = self.layout.unbounded(theta) - self.u
+        moves[:, columns.slots] = steps @ back.T
         leverage, count = np.zeros(self.u.shape[1]), np.full(self.u.shape[1], np.nan)
-        leverage[columns.slots[fixed]], count[columns.slots[fixed]] = found.leverage, found.degrees
+        fixed = columns.slots[~columns.is_effect]
+        leverage[fixed], count[fixed] = found.leverage, found.degrees
         effect = np.trace(of_data) / max(size - np.trace(of_prior), 1e-9)
         return Adjustment(moves, effect, leverage, count)

@@ -26,9 +26,11 @@ from bayesreg.model.spec import Spec
 
 type Triangle = list[list[np.ndarray]]
 
-_MOST_DRAWS = 256
+_FEWEST_PASSES, _MOST_DRAWS, _MOST_DIRECTIONS = 16, 64, 256
 # The most cells that a temporary array over rows may have.
 CELLS = 1 << 23
+# Below this many products in a Gram matrix, sparse columns cost more than they save.
+_DENSE_WORK = 1 << 24
 
 
 def layout_of(spec: Spec, theta: np.ndarray) -> Layout:
@@ -113,6 +115,7 @@ class Columns:
                 x, root[:, at] = x @ inverse, root[:, at] @ inverse
             if rows.groups:
                 x = sparse.hstack([sparse.csr_array(x), *effects], format="csr")
+                x = x.toarray() if len(rows) * len(self.slots) ** 2 < _DENSE_WORK else x
             self.each.append(x)
             self.parts.append(slice(start, start + len(slots)))
             start += len(slots)
@@ -128,6 +131,12 @@ class Columns:
         pairs = [p for p in zip(spec.effects, rows.groups, strict=True) if p[0].parameter == name]
         effects = [levels.spread_out(term.values, term.codes) for _, term in pairs]
         return np.concatenate([slots, *(block.levelled for block, _ in pairs)]), x, effects
+
+    @property
+    def same_predictor(self) -> np.ndarray:
+        """Whether each pair of coordinates belongs to one predictor."""
+        owner = np.repeat(np.arange(len(self.each)), [x.shape[1] for x in self.each])
+        return owner[:, None] == owner
 
     def centred(self, u: np.ndarray) -> np.ndarray:
         """Draws of u as draws of z, less their mean."""
@@ -195,54 +204,61 @@ def between_units(columns: Columns, units: Sampled, scores: np.ndarray) -> np.nd
 
 
 class Gradients(NamedTuple):
-    """Each row's unweighted ``scores`` and its ``information``, the negated second derivatives.
+    """Posterior means of each row's unweighted ``scores`` and of its ``information``.
 
-    Both are means over some draws, whose mean z is ``offset``. ``variation`` is how much the
-    draws add to J, which is the sum over units of H_unit Cov(z) H_unit.
+    The information is the negated matrix of second derivatives.
     """
 
     scores: np.ndarray
     information: Triangle
-    offset: np.ndarray
-    variation: np.ndarray
 
     @classmethod
-    def of(
-        cls,
-        spec: Spec,
-        layout: Layout,
-        columns: Columns,
-        theta: np.ndarray,
-        design: tuple[Sampled, np.ndarray] | None = None,
-    ) -> Gradients:
-        """``variation`` is zero without a ``design``: the units, and the rows' weights."""
+    def of(cls, spec: Spec, layout: Layout, columns: Columns, theta: np.ndarray) -> Gradients:
+        """From some of the draws. Raises LinAlgError if a derivative is not finite."""
         rows, count = spec.training, len(columns.each)
-        wanted = int(np.clip(CELLS // (len(rows) * count), 64 if rows.groups else 16, _MOST_DRAWS))
+        wanted = _passes(len(rows) * count, _MOST_DRAWS if spec.family.smooth else 4 * _MOST_DRAWS)
         thinned = slice(None, None, max(len(theta) // wanted, 1))
-        draws = len(theta[thinned])
-        scores, variation = np.zeros((count, len(rows))), np.zeros_like(columns.r)
+        draws, scores = len(theta[thinned]), np.zeros((count, len(rows)))
         information = [[np.zeros(len(rows)) for _ in range(k + 1)] for k in range(count)]
         for one in theta[thinned]:
             first, second = derivatives(spec, layout, one)
-            scores += (own := np.array(first)) / draws
+            scores += np.array(first) / draws
             for k, j in zip(*np.tril_indices(count), strict=True):
                 information[k][j] -= second[k][j] / draws
-            if design:
-                variation += between_units(columns, design[0], design[1] * own) / draws
-        if design:
-            variation -= between_units(columns, design[0], design[1] * scores)
-        if not all(np.isfinite(part).all() for part in (variation, scores, *information[-1])):
-            raise np.linalg.LinAlgError
+        # The mean of these draws is not that of all, which would show in every unit's score.
         offset = columns.centred(layout.unbounded(theta))[thinned].mean(axis=0)
-        return cls(scores, information, offset, variation)
+        with np.errstate(all="ignore"):
+            scores += times(information, columns.moves(offset))
+        if not np.isfinite(scores).all():
+            raise np.linalg.LinAlgError
+        return cls(scores, information)
+
+
+def _passes(cells: int, most: int) -> int:
+    """How many passes over an array of this size are affordable."""
+    return int(np.clip(CELLS // cells, _FEWEST_PASSES, most))
+
+
+def absorbed(
+    columns: Columns, units: Sampled, curvature: Triangle, covariance: np.ndarray
+) -> np.ndarray:
+    """The part of J that the fit takes out of the residuals: the sum of H_unit C H_unit.
+
+    ``curvature`` is each row's, weighted, and C is the ``covariance``. With many parameters the sum
+    is estimated from random directions.
+    """
+    steps, count = np.linalg.cholesky(covariance), _passes(len(units.stratum), _MOST_DIRECTIONS)
+    count = min(count, _MOST_DRAWS) if columns.is_effect.any() else count
+    if len(steps) > count:
+        steps = steps @ np.random.default_rng(0).choice([-1, 1], (len(steps), count)) / count**0.5
+    each = (between_units(columns, units, times(curvature, columns.moves(s))) for s in steps.T)
+    return sum(each, np.zeros_like(covariance))
 
 
 def times(triangle: Triangle, moves: Any) -> np.ndarray:
-    """Each row's symmetric matrix times its ``moves``, which may have a last axis of their own."""
-    count, last = range(len(triangle)), (..., *[None] * (np.ndim(moves[0]) - 1))
-    return np.array(
-        [sum(triangle[max(k, j)][min(k, j)][last] * moves[j] for j in count) for k in count]
-    )
+    """Each row's symmetric matrix times its ``moves``."""
+    count = range(len(triangle))
+    return np.array([sum(triangle[max(k, j)][min(k, j)] * moves[j] for j in count) for k in count])
 
 
 def corrected_for_leverage(
