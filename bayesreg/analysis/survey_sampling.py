@@ -147,10 +147,11 @@ class RowSampling:
         of_strata = np.bincount(units.stratum, shares) / units.sizes
         leverage = np.clip(of_units - of_strata[stratum], 0, degrees.MOST_LEVERAGE)
         draws = self._draws(shares * deviations / np.sqrt(1 - leverage)[units.codes])
-        noise = Noise.estimate(
-            deviations / np.sqrt(shares @ deviations**2), np.ones(len(shares)), shares, units
-        )
-        variances = degrees.unit_variances(noise, shares, units, np.ones((len(shares), 1)))
+        at, ones = np.flatnonzero(shares), np.ones(len(shares))
+        standard = deviations[at] / np.sqrt(shares @ deviations**2)
+        noise = Noise.estimate(standard, ones[at], shares[at], units.take(at))
+        noise = noise._replace(information=ones)
+        variances = degrees.unit_variances(noise, shares, units, ones[:, None])
         sizes = repeats * of_units
         count = degrees.satterthwaite(variances, sizes[:, None], units, sizes @ leverage)
         return draws * np.sqrt(degrees.student_factor(count))

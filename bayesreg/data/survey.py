@@ -46,6 +46,11 @@ class Sampled(NamedTuple):
         """The position of each row's unit."""
         return np.arange(len(self.stratum)) if self.cluster is None else self.cluster
 
+    def take(self, at: np.ndarray) -> Sampled:
+        """Some of the rows, in the same design."""
+        cluster = None if self.cluster is None else self.cluster[at]
+        return self._replace(cluster=cluster, stratum=self.stratum[at], repeats=self.repeats[at])
+
     def per_unit(self) -> tuple[np.ndarray, np.ndarray]:
         """For each position in `codes`: its stratum, and how many identical units it stands for."""
         if self.cluster is None:
@@ -156,11 +161,6 @@ def normalised(weights: np.ndarray) -> np.ndarray:
 def unequal(counts: np.ndarray) -> bool:
     """Whether these are unequal survey weights: any others are whole numbers."""
     return bool((counts != np.floor(counts)).any())
-
-
-def kish(counts: np.ndarray) -> float:
-    """The factor by which unequal survey weights widen the standard error of a mean."""
-    return float(np.sqrt(counts @ counts / counts.sum())) if unequal(counts) else 1.0
 
 
 def subsampled(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -156,8 +156,8 @@ def fit(spec: Spec, method: str, **options: Any) -> Posterior:
     with np.errstate(all="ignore"):
         ratios = theta[:, head].var(axis=0) / flat[:, head].var(axis=0) / power
     values = {"min_design_effect": float(ratios.min()), "max_design_effect": float(ratios.max())}
-    values["min_degrees_of_freedom"] = float(np.nanmin(found.degrees[head]))
-    if power != 1:
+    values["min_degrees_of_freedom"] = float(np.nanmin(found.degrees[: spec.layout.head]))
+    if not np.isclose(power, 1):
         values["likelihood_power"] = power
     return Posterior(
         spec,

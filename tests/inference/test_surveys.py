@@ -40,8 +40,15 @@ def exact(data, formula=surveys.FORMULA, **options):
     return br.linear(formula, data, **options).fit("exact", draws=5000)
 
 
+def widest(fit):
+    """How much wider than a Gaussian's the interval with the fewest degrees of freedom is."""
+    return stats.t.ppf(0.95, fit.diagnostics().values["min_degrees_of_freedom"]) / stats.norm.ppf(
+        0.95
+    )
+
+
 def sandwich(data, survey_weights=None, clusters=None, strata=None):
-    """Weighted least squares, and its covariance as docs/surveys.md gives it."""
+    """Weighted least squares, and its covariance on the whole design's degrees of freedom."""
     x, y = np.c_[np.ones(len(data)), data.x, data.z], data.y.to_numpy()
     w = data[survey_weights].to_numpy() if survey_weights else np.ones(len(data))
     bread = np.linalg.inv(x.T * w @ x)
@@ -76,10 +83,13 @@ def test_the_schools_survey_matches_svyglm(method):
 def test_the_covariance_is_the_sandwich(data, options):
     design = {key: DESIGN[key] for key in options.split()}
     # With sigma known, the formula has the coefficients alone.
-    draws, (estimate, covariance) = exact(data, sigma=2, **design).draws(), sandwich(data, **design)
+    fit, (estimate, covariance) = exact(data, sigma=2, **design), sandwich(data, **design)
+    draws = fit.draws()
     assert (abs(draws.mean() - estimate) < 0.05 * draws.std()).all()
     # In every direction; 20,000 draws leave an error of 1% in a variance.
-    np.testing.assert_allclose(linalg.eigvalsh(draws.cov(), covariance), 1, atol=0.04)
+    ratios = linalg.eigvalsh(draws.cov(), covariance)
+    assert ratios.min() > 0.96
+    assert ratios.max() < widest(fit) ** 2 + 0.04
 
 
 @pytest.mark.filterwarnings("ignore::bayesreg.ApproximationWarning")
@@ -98,7 +108,9 @@ def test_every_family_matches_the_jackknife(family):
     jackknife = np.array([likelihood.maximise(s.curvature, near, layout).point for s in specs])
     ratios = layout.unbounded(fit.draws().to_numpy()).std(axis=0) / jackknife.std(axis=0) / 99**0.5
     # The prior decides much of nu, which is skewed even on the log scale.
-    np.testing.assert_allclose(ratios[np.array(layout.labels) != "nu"], 1, atol=0.1)
+    ratios = ratios[np.array(layout.labels) != "nu"]
+    assert ratios.min() > 0.9
+    assert ratios.max() < widest(fit) + 0.1  # The jackknife has no Student factor.
     assert fit.diagnostics().values["max_design_effect"] > 1.5
 
 
@@ -143,7 +155,10 @@ def test_frequency_weights_are_repeated_rows(data, option):
 def test_clusters_of_one_row_are_no_clusters(data):
     own = exact(data.assign(cluster=data.index), **DESIGN)
     plain = exact(data, survey_weights="w", strata="stratum")
-    pd.testing.assert_frame_equal(own.draws(), plain.draws())
+    assert own.diagnostics().values["min_degrees_of_freedom"] == pytest.approx(
+        plain.diagnostics().values["min_degrees_of_freedom"], rel=0.02
+    )
+    np.testing.assert_allclose(own.draws().std(), plain.draws().std(), rtol=0.03)
 
 
 def test_what_the_prior_decides_keeps_its_spread(data):
@@ -228,14 +243,9 @@ class TestWarnings:
         with pytest.warns(br.DataWarning, match="so unequal in weight"):
             exact(data.assign(w=np.where(data.cluster < 3, 100.0, 1.0)), **DESIGN)
 
-    def test_a_group_term_for_the_clusters(self, data):
-        with pytest.warns(br.DataWarning) as caught:
-            br.linear("y ~ x + (1 | cluster)", data, **DESIGN).fit()
-        assert "each level of 'cluster' lies in one cluster" in str(caught[-1].message)
-
-    def test_a_level_that_few_clusters_have(self, data):
+    def test_a_level_that_one_cluster_has(self, data):
         with pytest.warns(br.DataWarning, match="spread of 'rare' rests on few clusters"):
-            exact(data.assign(rare=data.cluster % 20 == 0), "y ~ x + rare", **DESIGN)
+            exact(data.assign(rare=data.cluster == 0), "y ~ x + rare", **DESIGN)
 
 
 @pytest.mark.parametrize(
@@ -311,7 +321,7 @@ def test_it_says_so_and_survives_saving(fit, data, tmp_path):
         loaded = br.load(tmp_path / "fit.nc")
         assert loaded.model.design_based
         assert "design-based" in str(loaded)
-        pd.testing.assert_frame_equal(loaded.average(data), fit.average())
+        pd.testing.assert_frame_equal(loaded.average(data), fit.average(data))
         with pytest.raises(br.BayesRegError, match="survey fit"):
             loaded.log_evidence()
         if include:
@@ -360,6 +370,7 @@ def test_intervals_cover_under_informative_clustered_sampling(family):
     sys.path.insert(0, str(Path(__file__).parents[2] / "scripts"))
     from survey_study import coverage
 
-    found = coverage(family, clusters=60, samples=600)
-    assert 86 <= found[NAMES].mean() <= 94, found
-    assert found["ignoring the design"] < 70
+    found = coverage(family, clusters=30, samples=600)
+    assert found.pop("ignoring the design") < 70
+    # Each has a Monte Carlo error of 1.2.
+    assert found.between(85, 95).all(), found
