@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.analysis.product_limit import events_and_risk_sets, kaplan_meier
+from bayesreg.analysis.product_limit import events_and_risk_sets
 
 # A split needs this chi-square, which is rare by chance even after the search for the best one.
 _CLEAR = 16.0
@@ -38,6 +38,15 @@ class _Watched(NamedTuple):
         hazard = np.append(0, np.cumsum(events / at_risk))
         before, upto = (hazard[np.searchsorted(times, t, "right")] for t in (self.entry, self.end))
         return self.censored - (upto - before)
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """A limit beyond each row's end, or inf for the mass that the curve never reaches."""
+        times, events, at_risk = events_and_risk_sets(*self)
+        # The curve is taken in logs, and kept above 0, since rows may enter after all others left.
+        hazard = np.append(0, -np.cumsum(np.log(np.maximum(1 - events / at_risk, 1e-12))))
+        reached = hazard[np.searchsorted(times, self.end, "right")]
+        reached = reached + rng.standard_exponential(len(reached))
+        return np.append(times, np.inf)[np.searchsorted(hazard[1:], reached, "right")]
 
     def log_likelihood(self) -> float:
         """How well a hazard that is constant in a few pieces of this time scale fits the limits."""
@@ -110,5 +119,5 @@ def draw_limits(
     columns = (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-300)
     limits = np.empty(len(y))
     for at in _leaves(watched, columns, levels):
-        limits[at] = origin[at] + kaplan_meier(*watched.take(at)).draw(watched.end[at], rng)
+        limits[at] = origin[at] + watched.take(at).draw(rng)
     return np.where(censored, y, limits)

@@ -19,11 +19,6 @@ class Curve(NamedTuple):
         """Its height at any times."""
         return np.append(1.0, self.survival)[np.searchsorted(self.times, t, side="right")]
 
-    def draw(self, after: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A time beyond each of ``after``, or inf for the mass that is never reached."""
-        height = self.at(after) * rng.random(len(after))
-        return np.append(self.times, np.inf)[np.searchsorted(-self.survival, -height, side="right")]
-
 
 def events_and_risk_sets(
     y: np.ndarray, event: np.ndarray, entry: np.ndarray | None = None

@@ -53,6 +53,7 @@ def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -
     figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
     ends = np.append(observed.y, observed.most[np.isfinite(observed.most)])
     start = 0.0 if 0 <= ends.min() < 0.25 * ends.max() else ends.min() - 0.02 * np.ptp(ends)
+    emptied = ""
     for k in np.unique(groups):
         own, colour = groups == k, f"C{k}"
         record, bounds = Record._make(v[own] for v in observed), (entry[own], latest[own])
@@ -70,6 +71,8 @@ def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -
         )
         ax.step(grid, middle, "--", where="post", color=colour, linewidth=1, label="simulated")
         curve = _curve(family, record, bounds, right_only)
+        if (curve.at(entry[own]) < 1e-9).any():
+            emptied = "A curve ends at 0 early, since all its rows at risk then had the event."
         steps = np.concatenate([[start], curve.times[curve.times <= last], [last]])
         colour = "black" if by is None else colour
         ax.step(steps, curve.at(steps), where="post", color=colour, label="observed")
@@ -92,5 +95,6 @@ def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -
         selection.source(spec, data, sample.rows),
         f"Dashes and bands are the median and {percent(prob)} of the curves of simulated data",
         "that are censored alike. Ticks mark right-censored rows." if family.censored else "sets.",
+        emptied,
         sampled,
     )

@@ -113,6 +113,12 @@ def test_an_uncensored_row_gets_the_limit_that_it_would_have_had(plan):
     assert_allclose(draw_limits(np.minimum(t, limit), t > limit, entry, x, centre, rng), limit)
 
 
+def test_a_limit_is_drawn_for_a_row_that_enters_after_all_others_left():
+    entry, y = np.array([0.0, 3, 4, 5, 6]), np.array([1.0, 9, 9, 7, 9])
+    nothing, rng = np.zeros((5, 0), int), np.random.default_rng(0)
+    assert draw_limits(y, y != 7, entry, nothing, nothing, rng)[3] == 9
+
+
 @pytest.mark.parametrize("options", [{}, {"flat": True}, {"log_likelihood": True}])
 def test_arviz_reads_the_status(fit, heart, options):
     name = "t" if options.get("flat") else "y"
