@@ -9,8 +9,9 @@ import numpy as np
 
 from bayesreg.analysis.follow_up import draw_limits
 from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import predictors
 from bayesreg.model.families import Likelihood, inversion
-from bayesreg.model.families.base import Values, take
 from bayesreg.model.families.censoring import Censored
 
 
@@ -131,13 +132,21 @@ def in_logs(rows: Rows) -> Rows:
     return replace(rows, y=logs, known=rows.known | ends)
 
 
-def completed(family: Likelihood, rows: Rows, values: Values, rng: np.random.Generator) -> Rows:
-    """The rows with each censored response drawn within its range; ``values`` have one draw."""
-    y, least, most = Record.of(rows)
-    y, at = y.copy(), least < most
+def completed(posterior: Posterior, rows: Rows) -> tuple[Posterior, Rows]:
+    """One draw of the uncensored model, and the rows with each censored response drawn under it.
+
+    Only that draw is kept, since under a right model the completed rows follow it, and no other.
+    """
+    spec, theta, (y, least, most) = posterior.spec, posterior.theta[:1, -1:], Record.of(rows)
+    family, y, at = spec.family, y.copy(), least < most
     if at.any():
-        u, ends = rng.random((at.sum(), 1)), family.ends(least[at, None], most[at, None])
-        drawn = inversion.within(family, *ends, np.log1p(-u), np.log(u), take(values, at))
+        values = predictors.values(spec.layout, rows.take(at), theta[0])
+        u = np.random.default_rng(0).random((at.sum(), 1))
+        # A range that starts at zero holds the atom there.
+        start = np.where((least > 0) | ~family.atoms(least), least, -np.inf)
+        ends = family.ends(start[at, None], most[at, None])
+        drawn = inversion.within(family, *ends, np.log1p(-u), np.log(u), values)
         y[at] = np.clip(drawn[:, 0], least[at], most[at])
     known = {name: v for name, v in rows.known.items() if name not in (LEAST, MOST)}
-    return replace(rows, y=y, known=known)
+    whole = replace(posterior, spec=replace(spec, family=family.uncensored), theta=theta, stats={})
+    return whole, replace(rows, y=y, known=known)

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 from scipy.sparse.linalg import splu
 
-from bayesreg.analysis.recording import Scheme
+from bayesreg.analysis.recording import Scheme, completed
 from bayesreg.data.rows import LEAST, MOST, MU, Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import families, predictors
@@ -211,7 +211,8 @@ class Working:
     @staticmethod
     def events(posterior: Posterior, rows: Rows) -> list[str]:
         """The parameters that have an `of_event`."""
-        return list(posterior.spec.family.events_of(_at_middle(posterior, rows.take(slice(1)))))
+        family = posterior.spec.family.uncensored
+        return list(family.events_of(_at_middle(posterior, rows.take(slice(1)))))
 
     @classmethod
     def of_event(cls, posterior: Posterior, rows: Rows, parameter: str) -> Working:
@@ -219,6 +220,8 @@ class Working:
 
         It starts at the fit's own logits, so all else that they depend on is as an offset.
         """
+        if posterior.spec.family.censored:
+            posterior, rows = completed(posterior, rows)
         value, logits = posterior.spec.family.events_of(_at_middle(posterior, rows))[parameter]
         x = np.ones((len(rows), 1))
         if parameter in rows.parameters:

@@ -39,6 +39,27 @@ def test_a_misfit_is_found_through_the_censoring(family, way, share, options, ch
     assert advice in found[check]
 
 
+def test_a_level_without_events_is_no_bias():
+    rng = np.random.default_rng(0)
+    data = censored_tables.responses("weibull", 400, rng, ())
+    data, options = censored_tables.recorded(data, "dropouts", 0.4, rng)
+    data = data.assign(c=data.c | (data.g < 8), spared=data.g < 8)
+    assert "bias" not in objections(br.glm("y ~ a + x + spared", data, family="weibull", **options))
+
+
+@pytest.mark.parametrize("recorded", ["censored", "truncated"])
+def test_a_share_of_zeros_that_varies_is_found(recorded):
+    rng = np.random.default_rng(0)
+    data = censored_tables.responses("lognormal", 800, rng, ())
+    data["y"] *= rng.random(800) > 0.15 + 0.3 * data.a
+    data, options = {
+        "censored": (data.assign(y=data.y.clip(upper=3), c=data.y > 3), {"censored": "c"}),
+        "truncated": (data[data.y < 3], {"truncated": (None, 3)}),
+    }[recorded]
+    model = br.glm("y ~ a + x", data, family="hurdle_lognormal", **options)
+    assert "zero ~ a" in objections(model)["zeros: a"]
+
+
 def test_one_gross_outlier_is_named():
     rng = np.random.default_rng(0)
     data = censored_tables.responses("lognormal", 400, rng, ())

@@ -114,9 +114,9 @@ def test_an_uncensored_row_gets_the_limit_that_it_would_have_had(plan):
 
 
 def test_a_limit_is_drawn_for_a_row_that_enters_after_all_others_left():
-    entry, y = np.array([0.0, 3, 4, 5, 6]), np.array([1.0, 9, 9, 7, 9])
-    nothing, rng = np.zeros((5, 0), int), np.random.default_rng(0)
-    assert draw_limits(y, y != 7, entry, nothing, nothing, rng)[3] == 9
+    entry, y = np.append(0, np.linspace(2, 6, 30)), np.array([1.0, 7, *[9] * 29])
+    nothing, rng = np.zeros((31, 0), int), np.random.default_rng(0)
+    assert draw_limits(y, y != 7, entry, nothing, nothing, rng)[1] == 9
 
 
 @pytest.mark.parametrize("options", [{}, {"flat": True}, {"log_likelihood": True}])

@@ -39,6 +39,10 @@ def check(posterior: Posterior, start: Working, held_out: bool, seed: int) -> Fi
         noise = min(noise, float(scores @ scores / start.weights.sum())) if spare >= 30 else noise
     along = columns.T @ (columns * (left**2)[:, None]) if spare >= 3 else np.eye(df)
     noise = max(noise, float(pull @ along @ pull / (pull @ pull + 1e-300)), 1e-12)
+    if not held_out:
+        # Where a few events leave the likelihood lopsided, the information at one point is far too
+        # small. The draws' scores vary by its mean over the posterior.
+        noise = max(noise, float((pull @ pulls).var() / (pull @ pull + 1e-300)))
     covariance = noise * np.eye(df) + 1.2 * held_out * np.atleast_2d(np.cov(pulls))
     statistic = pull @ np.linalg.solve(covariance, pull)
     size = float(pull @ pull) * max(1 - df / (float(statistic) + 1e-300), 0.0)

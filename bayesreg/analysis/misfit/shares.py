@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesreg.analysis import recording
 from bayesreg.analysis.misfit import directions, mean
 from bayesreg.analysis.misfit.directions import Trial
 from bayesreg.analysis.misfit.finding import FEWEST_SPARE, Finding
@@ -16,7 +15,6 @@ from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.analysis.working import Working
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.prediction import Predictor
 
 _MOST_LEVELS, _MOST_VARIABLES = 60, 200
 
@@ -40,26 +38,10 @@ def _along(model: Working, x: Variable) -> tuple[Trial, bool] | None:
     return (line if straight or not bend else bend)._replace(p_value=p_value), straight
 
 
-def _completed(posterior: Posterior, rows: Rows) -> tuple[Posterior, Rows]:
-    """An uncensored model and rows, in which every row is known to be zero or not.
-
-    Censored values are drawn under one draw of the fit. Only that draw is kept, since under a
-    right model the completed rows follow it, and no other.
-    """
-    spec, rng = posterior.spec, np.random.default_rng(0)
-    theta = posterior.theta[:1, -1:]
-    values = Predictor(spec, theta[0]).values(rows)
-    whole = replace(spec, family=spec.family.uncensored)
-    completed = recording.completed(spec.family, rows, values, rng)
-    return replace(posterior, spec=whole, theta=theta, stats={}), completed
-
-
 def zeros(
     posterior: Posterior, rows: Rows, predictors: list[Variable]
 ) -> tuple[list[Finding], dict[Variable, bool]]:
     """Whether the share of zeros follows each column; and the columns that its formula lacks."""
-    if posterior.spec.family.censored:
-        posterior, rows = _completed(posterior, rows)
     model, lacking = next(_views(posterior, rows), None), dict[Variable, bool]()
     if model is None or not np.ptp(model.rows.response):
         return [], lacking

@@ -11,7 +11,7 @@ import pandas as pd
 from bayesreg.base.errors import DataWarning, EstimateWarning, warn
 from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
 from bayesreg.data.table import require
-from bayesreg.model.families import inversion, symbolic
+from bayesreg.model.families import inversion, symbolic, tails
 from bayesreg.model.families.base import ETA, SIDES, Case, Likelihood, Table, Values
 from bayesreg.model.families.wrapper import Wrapper
 
@@ -112,6 +112,13 @@ class Truncated(Wrapper):
                     f"recorded as {bound:g}, use censored= instead.",
                     DataWarning,
                 )
+
+    def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
+        events = {}
+        for name, (y, _) in self.base.events_of(values).items():
+            log_chance = self.logpdf(np.full((1, 1), y), values)
+            events[name] = y, log_chance - tails.log1mexp(log_chance)
+        return events
 
     def observation(self, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
         return symbolic.observation(self, values, rows)
