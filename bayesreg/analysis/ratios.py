@@ -54,6 +54,10 @@ def _exponentials(
         ratios = np.exp(power * posterior.flat[:, slots[kept]])
         summary = interval(ratios, prob) | {"median": np.median(ratios, axis=0)}
     table = pd.DataFrame(summary, pd.Index(names[kept].tolist(), name="parameter"))
+    where = " in a typical group" if spec.recipe.groups else ""
+    table.attrs["estimand"] = (
+        f"The ratio of {what} between two rows{where} that differ by 1 in a term, and in no other."
+    )
     return monte_carlo.of_means(table, ratios, posterior.shape)
 
 

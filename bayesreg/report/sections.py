@@ -118,8 +118,6 @@ def effects(findings: Findings) -> Section:
         if outcome and "estimand" in outcome.value.attrs:
             shown.insert(1, Text(outcome.value.attrs["estimand"]))
         blocks += shown
-    if model.groups and any(list(outcomes.values())[1:]):
-        blocks.append(Text("The ratios compare rows that have the same group effects."))
     guide = (
         f"An average effect is the change in the expected response per unit of a predictor, or "
         f"between two levels; it is an association, and need not be a cause. {_meaning(findings)}"
