@@ -27,10 +27,13 @@ from bayesreg.inference.narrow import Narrow
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model import units
+from bayesreg.model.families.base import ETA, shifted, typical
 
 # An average that rests on fewer draws than this has an error above 0.1 nats.
 _ENOUGH_DRAWS = 100
 _FEWEST_DRAWS = 10
+# Rows whose estimated k is above the first have their leverage checked against the second.
+_SUSPECT_K, _HIGH_LEVERAGE = 0.3, 0.9
 _NAME = "Leaving one row out (LOO)"
 _EFFICIENCY: WeakKeyDictionary[Posterior, float] = WeakKeyDictionary()
 
@@ -77,6 +80,22 @@ class LeftOut(NamedTuple):
 _CACHE: WeakKeyDictionary[Posterior, Pointwise] = WeakKeyDictionary()
 
 
+def _leverage(predictor: Predictor, rows: Rows) -> np.ndarray:
+    """The posterior variance of each row's linear predictor, times the row's own information.
+
+    In a Gaussian model this is the true Pareto k. It is near 1 for a row that alone determines a
+    coefficient, whose estimated k is noisy enough to pass now and then.
+    """
+    values = predictor.values(rows)
+    usual, sd = typical(values), values[ETA].std(axis=1, keepdims=True)
+    with np.errstate(all="ignore"):
+        low, middle, high = (
+            predictor.family.logpdf(rows.response[:, None], shifted(usual, step * sd))[:, 0]
+            for step in (-1, 0, 1)
+        )
+        return 2 * middle - low - high
+
+
 def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
     """Weight the draws as if one unit of each training row had not been seen.
 
@@ -95,7 +114,12 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
             # The integral is a random estimate for each draw. Were it the one in the weights too,
             # its error would not cancel, and would lower each row's score by its variance.
             density[own] = Predictor(spec, posterior.flat, seed=1).logpdf(block.take(own))
-        yield LeftOut(block, density, log_weights, k, pareto.heavy_tailed(log_weights, k))
+        failed = pareto.heavy_tailed(log_weights, k)
+        if len(at := np.flatnonzero((k > _SUSPECT_K) & ~failed & ~own)):
+            leverage = _leverage(predictor, block.take(at))
+            high = leverage > _HIGH_LEVERAGE
+            k[at[high]], failed[at[high]] = np.minimum(leverage[high], 1), True
+        yield LeftOut(block, density, log_weights, k, failed)
 
 
 def spread[T](posterior: Posterior, each: Callable[[Rows], T], rows: Rows) -> list[T]:

@@ -46,7 +46,9 @@ def null_space(r: np.ndarray) -> np.ndarray:
 
 def _marks(rows: Rows) -> np.ndarray:
     """The weighted sums of v^2 and v y, with a v for each known quantity and each later term."""
-    vectors = [np.where(np.isfinite(v), v, 0.0) for _, v in sorted(rows.known.items())]
+    # One trial is what a row has anyway, so it leaves no mark.
+    known = rows.known | {"trials": rows.trials - 1} if "trials" in rows.known else rows.known
+    vectors = [np.where(np.isfinite(v), v, 0.0) for _, v in sorted(known.items())]
     with np.errstate(over="ignore", invalid="ignore"):
         for columns in rows.terms[1:]:
             if columns.term is None and columns.parameter == MU:

@@ -147,6 +147,9 @@ class Units:
         if self.missing or not np.isfinite(values).all() or self._repeats().sum() < 2:
             return UNKNOWN
         centred = values - self.weights @ values / total
+        if not (self.groupings or self.survey):
+            variance = self.weights @ centred**2 * total / (total - 1)
+            return StandardError(float(np.sqrt(variance)), float(total - 1))
         by_rows = self._clustered(centred, np.full(len(values), ALONE))
         least = StandardError(float(np.sqrt(by_rows)), float(self._repeats().sum() - 1))
         if self.survey:

@@ -20,7 +20,7 @@ _FEW_VALUES, _ROWS_READ = 20, 4096
 
 def _of_rows(moments: Moments) -> list[np.ndarray]:
     """Logs of sizes, and cosines. A sum that may cancel is divided by the size of its terms."""
-    rms, (squares, products) = moments.rms, moments.marks.T
+    rms, (squares, products) = moments.rms, moments.marks[moments.marks[:, 0] > 0].T
     # Less the first column, which centres the others if it is the intercept.
     centred = moments.r[1:] / (np.linalg.norm(moments.r[1:], axis=0) + 1e-5 * norms(moments.r))
     # The response is read from ``r``, where it is net of any offset.
@@ -61,7 +61,8 @@ def _of_model(spec: Spec) -> str:
     chosen = sorted(map(repr, priors.items())) if isinstance(priors, dict) else priors
     design = survey and (survey.clusters is not None, survey.strata is not None)
     links = [spec.layout.links[name] for name in spec.recipe.further]
-    return repr((family.name, family.link, links, len(spec.layout.labels), design, chosen))
+    name = "binomial" if family.labelled else family.name  # A label is a count of one trial.
+    return repr((name, family.link, links, len(spec.layout.labels), design, chosen))
 
 
 def stream(spec: Spec, seed: int) -> int:

@@ -136,3 +136,19 @@ def test_the_noise_of_the_integral_does_not_lower_the_score(formula, family, y):
     # With the same noise in weights and densities, the score would be low by that variance.
     found = special.logsumexp(part.log_weights[0] + part.density[0])
     assert found == pytest.approx(exact, abs=variance / 3)
+
+
+def test_every_row_that_alone_determines_a_coefficient_is_refitted():
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"f": np.maximum(np.arange(-20, 31), 0), "y": rng.normal(size=51)})
+    wide = br.Prior("Normal", mu=0, sigma=10)
+    fit = br.linear("y ~ C(f)", d, sigma=1.0, priors={"Intercept": wide, "*": wide}).fit("exact")
+    with pytest.warns(br.ApproximationWarning, match="for 30 of 51 rows"):
+        fit.loo()
+    with pytest.warns(br.DataWarning, match="do not determine every coefficient"):
+        found = fit.loo(refit=True)
+    x = np.column_stack([np.ones(51), d.f.to_numpy()[:, None] == np.arange(1, 31)])
+    precision = np.linalg.inv(100 * x @ x.T + np.eye(51))
+    own = precision.diagonal()
+    exact = stats.norm.logpdf(precision @ d.y / own, 0, own**-0.5).sum()
+    assert found.elpd == pytest.approx(exact, abs=4 * found.mcse)
