@@ -50,13 +50,13 @@ MISFITS = {
 }
 
 
-def table(variant="gaussian", misfit=None, seed=0, n=300, size=1.0):
-    """Columns x, z, g, t (trials), u0 to u11 (with no effect), id (30 groups) and y."""
+def table(variant="gaussian", misfit=None, seed=0, n=300, size=1.0, groups=30):
+    """Columns x, z, g, t (trials), u0 to u11 (with no effect), id (of the groups) and y."""
     name, link, level, clear = VARIANTS[variant]
     rng, clear = np.random.default_rng([seed, *f"{variant} {misfit}".encode()]), clear * size
     x, z, *others = rng.normal(size=(14, n))
     data = pd.DataFrame({"x": x, "z": z, "g": rng.choice(list("abc"), n)})
-    data = data.assign(t=rng.integers(5, 16, n), id=np.arange(n) * 30 // n)
+    data = data.assign(t=rng.integers(5, 16, n), id=np.arange(n) * groups // n)
     data = data.assign(**{f"u{k}": values for k, values in enumerate(others)})
     eta = level + (0.5 * x - 0.3 * z + 0.3 * (data.g == "b")).to_numpy()
     wander = signal.lfilter([np.sqrt(1 - 0.8**2)], [1, -0.8], rng.normal(size=n + 50))[50:]
@@ -65,9 +65,13 @@ def table(variant="gaussian", misfit=None, seed=0, n=300, size=1.0):
         "wave": 2 * np.sin(2.5 * x),
         "interaction": 1.4 * x * z,
         "serial": 2.8 * wander,
-        "groups": 1.5 * rng.normal(size=30)[data.id],
+        "groups": 1.5 * rng.normal(size=groups)[data.id],
         "dispersion": 2.4 * rng.normal(size=n),
     }.get(misfit, 0)
+    if misfit in ("slopes", "slopes by level"):
+        level, slope = pd.factorize(data.g)[0], 2 * rng.normal(size=(groups, 3))
+        varying = slope[data.id, 0] * x if misfit == "slopes" else slope[data.id, level]
+        eta = eta + clear * (varying + rng.normal(size=groups)[data.id])
     sd = np.exp(
         size * {"fan": 0.4 * z, "spread by level": 0.8 * (data.g == "c").to_numpy()}.get(misfit, 0)
     )
@@ -90,6 +94,16 @@ def table(variant="gaussian", misfit=None, seed=0, n=300, size=1.0):
     return data.assign(y=y)
 
 
+def labelled(data, seed=0, columns=20):
+    """Shuffled, with columns of text, categories and integers that label nothing but chance."""
+    rng, n = np.random.default_rng([seed, 1]), len(data)
+    labels = {}
+    for k, count in enumerate(np.geomspace(2, n / 2, columns).astype(int)):
+        codes = pd.Series(rng.integers(count, size=n), data.index)
+        labels[f"label{k}"] = (codes, "L" + codes.astype(str), codes.astype("category"))[k % 3]
+    return data.assign(**labels).sample(frac=1, random_state=seed, ignore_index=True)
+
+
 def model(variant, data, formula="y ~ x + z + g", **options):
     name, link, *_ = VARIANTS[variant]
     options |= {"sigma": 1.0} if variant == "known sigma" else {}
@@ -100,7 +114,8 @@ def model(variant, data, formula="y ~ x + z + g", **options):
 def fit(model, **options):
     """The cheapest method; how well it did is not what these tests are about."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", br.BayesRegWarning)
+        for kind in (br.ConvergenceWarning, br.ApproximationWarning):
+            warnings.simplefilter("ignore", kind)
         if model._spec.hierarchical:
             return model.fit(**{"draws": 200, "chains": 1, "tune": 200} | options)
         method = "exact" if model._spec.family.normal and ";" not in model.formula else "laplace"

@@ -228,11 +228,21 @@ def test_the_advice_runs_and_helps(variant, misfit):
     better = follow(fit, data, label, **({"trials": "t"} if variant == "binomial" else {}))
     before, after = fit.checks(), misfits.fit(better).checks()
     assert label in failed(before)
-    # A lagged response and a skew-normal only resemble the truth.
-    if misfit in ("serial", "skew"):
-        assert abs(after.statistic[label]) < before.statistic[label] / 2
-    else:
-        assert label not in failed(after)
+    assert label not in failed(after)
+
+
+def test_the_advice_on_bias_and_on_proportional_odds_cures_them():
+    data = misfits.table().assign(y=lambda d: d.y + 2)
+    fit = misfits.fit(br.linear("y ~ 0 + x + z", data))
+    assert (
+        misfits.fit(br.linear(fit.checks().advice["bias"].split(": ")[-1], data)).checks().ok.all()
+    )
+    data = misfits.table(n=600)
+    # Only the middle level follows x, which no ordinal model allows.
+    gumbel = np.random.default_rng(0).gumbel(size=(600, 3))
+    data["y"] = (np.outer(data.x, [0, 1.5, 0]) + gumbel).argmax(axis=1)
+    fit = misfits.fit(misfits.model("ordinal", data))
+    assert misfits.fit(follow(fit, data, "proportional odds: x")).checks().ok.all()
 
 
 @pytest.mark.parametrize("name", ["a b", "x:z", "class", "1", "C", "bs", 'it\'s "µ" ~ {0}', "a`b"])

@@ -32,7 +32,9 @@ def called(call, data, **names):
 
 def quietly(function, *arguments, **options):
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", br.BayesRegWarning)
+        for kind in (br.ConvergenceWarning, br.ApproximationWarning):
+            warnings.simplefilter("ignore", kind)
+        warnings.filterwarnings("ignore", "Dropped", br.DataWarning)
         return function(*arguments, **options)
 
 

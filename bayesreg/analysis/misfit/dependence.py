@@ -144,7 +144,7 @@ class _Search:
         # The chance that the levels of an id would lie as near to a curve.
         share, df = min(left.total / result.total, 1.0), columns.shape[1]
         chance = special.betainc(max(result.levels - df, 1) / 2, df / 2, share)
-        if (chance < 0.05 and left.p_value > _GONE) or (chance < 0.001 and share < 0.2):
+        if (chance < 0.2 and left.p_value > _GONE) or (chance < 0.001 and share < 0.2):
             self.measurements[grouping.by[0]] = None
             return None
         return result

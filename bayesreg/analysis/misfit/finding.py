@@ -9,7 +9,7 @@ FALSE_ALARMS = {
     "bias": 0.001,
     "bend": 0.008,
     "interaction": 0.005,
-    "slope": 0.005,
+    "slope": 0.008,
     "clusters": 0.006,
     "proportional odds": 0.005,
     "spread": 0.005,

@@ -16,14 +16,14 @@ from bayesreg.analysis.misfit.sample import Sample
 from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.analysis.misfit.variance_test import Component
 from bayesreg.data.formulas.specials import spelling
-from bayesreg.data.rows import MU
+from bayesreg.data.rows import LEAST, MOST, MU
 from bayesreg.model.recipe import Recipe
 
 # A column with fewer levels is a predictor that was left out, unless the model groups by it.
 FEWEST_LEVELS, _FEWEST_GROUPS = 5, 3
 # The effects of a factor with more levels than this share one variance, as in (1 | g:factor).
 _MOST_CONTRASTS = 4
-_MOST_RATINGS = 7
+_MOST_RATINGS, _MOST_DETAILS = 7, 12
 _MOST_COLUMNS, _MOST_PAIRS, _MOST_SLOPES = 500, 100, 200
 
 
@@ -150,6 +150,21 @@ def _bins_the_response(label: Label, sample: Sample) -> bool:
     return False
 
 
+def _details_the_outcome(label: Label, sample: Sample) -> bool:
+    """Whether the levels say how an outcome came about, as a cause of death does."""
+    rows, level = sample.rows, label.level + 1
+    outcomes = [rows.response == 0]
+    if LEAST in rows.known:
+        outcomes.append(np.isfinite(rows.known[MOST] - rows.known[LEAST]))
+    for happened in (each for each in outcomes if 0 < each.sum() < len(each)):
+        shares = [np.bincount(level, side) / side.sum() for side in (happened, ~happened)]
+        # The rows without the outcome have one level to themselves, often a gap.
+        if any(((a > 0.95) & (b < 0.05)).any() for a, b in (shares, shares[::-1])):
+            return True
+    few = label.count <= _MOST_DETAILS and len(np.unique(rows.response)) < label.count
+    return few and _within(label.level, rows.response)
+
+
 def _within(inner: np.ndarray, outer: np.ndarray) -> bool:
     """Whether each level of ``inner`` has one value of ``outer``."""
     seen = np.zeros(inner.max() + 2, outer.dtype)
@@ -184,7 +199,8 @@ class _Table:
         self.outside = [
             each
             for name, each in self.labels.items()
-            if name not in self.used and not _bins_the_response(each, sample)
+            if name not in self.used
+            and not (_bins_the_response(each, sample) or _details_the_outcome(each, sample))
         ]
         self.groups: dict[tuple[str, ...], Label] = {}
         self.varied: dict[tuple[str, ...], set[str]] = {}

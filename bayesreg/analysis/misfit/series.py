@@ -78,13 +78,19 @@ def advice(
     """For a ``model`` whose formula is ``draft``. ``order`` names the column of times, if any."""
     sample = battery.sample
     start = _by_predictor(serial, battery.variables)
-    if sample.time is None:
+    alike = serial.finding.statistic > 0
+    if sample.time is None and alike:
         start += "If the rows come in batches, add a column that labels those, and check again. "
     none = "No term models correlated noise"
+    last = (
+        "so widen the intervals by as much yourself"
+        if alike
+        else "so the intervals of slow trends are wider than they need be"
+    )
     # Times that were passed as an array, or that many rows of one series share, give no recipe.
     tied = sample.time is not None and len(np.unique(sample.time)) < len(serial.sequence)
     if (sample.time is not None and order is None) or (tied and not serial.within):
-        return f"{start}{none}, so widen the intervals by as much yourself."
+        return f"{start}{none}, {last}."
     keys = [name for name in (serial.within, order) if name]
     data = f"data.sort_values({keys!r})" if keys else "data"
     if not serial.within and (k := _smooth_size(serial, model, battery.variables)):
@@ -100,4 +106,4 @@ def advice(
             f"that hold, at the cost of the other rows, set data = {data}.iloc[::{step}] and try "
             f"{draft}{option}"
         )
-    return f"{start}{none}, so widen the intervals by as much yourself."
+    return f"{start}{none}, {last}."
