@@ -23,7 +23,9 @@ import misfits
 GROUPED = "y ~ x + z + g + (1 | id)"
 
 
-def plain(variant: str, misfit: str | None = None, formula: str = "y ~ x + z + g", **sizes: float):
+def plain(
+    variant: str, misfit: str | None = None, formula: str = "y ~ x + z + g", **sizes: float
+) -> Callable[[int], br.Model]:
     """A maker of models, from a seed."""
 
     def model(seed: int) -> br.Model:

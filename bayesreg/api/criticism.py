@@ -40,16 +40,18 @@ class Criticism:
         return residuals.residuals(self._posterior, data, seed)
 
     def checks(self, data: Any = None, order: Any = None, seed: int = 0) -> pd.DataFrame:
-        """Look for bends, interactions, uneven spread, a wrong shape and serial correlation.
+        """Look for bends, interactions, ignored dependence, uneven spread and a wrong shape.
 
         A check fails if its misfit is both beyond chance, allowing for the number of checks, and
-        large enough to matter. A right model fails any of them at most about 3% of the time.
+        large enough to matter. A right model fails any of them at most about 4% of the time.
+        Clustering is sought by every column of the table that could label groups.
 
         Parameters
         ----------
         data : table or (X, y), optional
             Held-out rows; by default the training rows. Of a large table, 5,000 to 50,000 are
-            sampled; of a Dask table 10,000, and a warning says so.
+            sampled; of a Dask table 10,000, and a warning says so. A loaded fit holds only the
+            model's columns, so pass it the table to search the others for clusters.
         order : str or array, optional
             A column of times, which need not be in the model. By default serial correlation is
             sought in the order of the rows, unless they are sorted by the response.
@@ -59,10 +61,12 @@ class Criticism:
         -------
         pandas.DataFrame
             A row for each check, such as ``"bend: x"``, ``"interaction: x:z"``, ``"spread: z"``,
-            ``"tails"`` or ``"serial"``. Failed ones come first, led by the likeliest cause.
+            ``"clusters: id"`` or ``"serial"``. Failed ones come first, led by the likeliest cause.
             ``statistic`` is the size of the misfit, ``p_value`` is of this check alone, and
             ``advice`` says what to try unless the check is ``ok``. ``attrs["remarks"]`` says why
             a check with a small p-value passes, and ``attrs["notes"]`` what was left out.
+            Clustering has a row only where it is found; ``attrs["clusters"]`` lists all that
+            was sought.
 
         Examples
         --------

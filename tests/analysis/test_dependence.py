@@ -211,7 +211,14 @@ def test_a_slope_that_varies_by_a_wide_fixed_factor_or_by_an_unused_column():
     data = schools(80, 10, 0.0)
     data["y"] += np.random.default_rng(1).normal(0, 0.7, 80)[data.school] * data.x
     assert failed(checks("y ~ x + C(school)", data))[0] == "interaction: x:school"
-    assert "interaction: x:school" in failed(checks("y ~ x", data))
+    assert checks("y ~ x", data).advice["interaction: x:school"].endswith("(1 + x | school)")
+
+
+def test_the_slope_of_a_product_can_vary():
+    data = schools(60, 16, 0.7).assign(w=lambda d: d.index % 2)
+    data["y"] += np.random.default_rng(1).normal(0, 1.5, 60)[data.school] * data.x * (data.w - 0.5)
+    advice = checks("y ~ x * w + (1 | school)", data).advice["interaction: x:w:school"]
+    assert advice.endswith("(1 + x + w + x:w | school)")
 
 
 def test_sleepstudy():

@@ -194,8 +194,9 @@ def examine(
     rng, family = np.random.default_rng([seed, 6]), spec.family
     drawn = sample.draw(spec, data, order, rng)
     notes, zeros, lacking = [drawn.note], list[Finding](), dict[Variable, bool]()
-    if spec.recipe.survey and spec.recipe.survey.clusters:
-        drawn = replace(drawn, shuffled=True, why_shuffled="Rows of one cluster may be alike")
+    if (survey := spec.recipe.survey) and survey.columns:
+        why = f"Rows of one {'cluster' if survey.clusters else 'stratum'} may be alike"
+        drawn = replace(drawn, shuffled=True, why_shuffled=why)
     unordered = family.censored and order is None and not drawn.shuffled
     if unordered and recording.sorted_by_status(drawn.rows):
         drawn = replace(drawn, shuffled=True, why_shuffled="The rows are sorted by censoring")

@@ -20,8 +20,8 @@ type Terms = tuple[tuple[str, ...], ...]
 _LONGEST = 200
 
 
-def _terms(design: Design) -> Terms:
-    """A term may be coded as several products; together they hold all its factors."""
+def terms_of(design: Design) -> Terms:
+    """The factors of each term. It may be coded as several products, which together hold all."""
     terms: dict[str, dict[str, None]] = {}
     for product in sorted(design.products, key=lambda product: -len(product.parts)):
         parts = (spelling(design.factors[k].source) for k, _ in product.parts)
@@ -60,7 +60,7 @@ class Draft:
             [t for t in recipe.terms if t.parameter == parameter],
         )
         groups = tuple(
-            (_terms(g.design), g.bar, ":".join(map(spelt, g.by)))
+            (terms_of(g.design), g.bar, ":".join(map(spelt, g.by)))
             for g in own
             if isinstance(g, Group)
         )
@@ -69,7 +69,7 @@ class Draft:
         calls = tuple(term.call for term in own if isinstance(term, Call))
         labelled = frozenset(spelling(f.source) for f in design.factors if f.levels)
         # Cutpoints stand in for an intercept, and a formula is written as if it had one.
-        terms = (*[()] * (bool(recipe.categories) and own[0].category is None), *_terms(design))
+        terms = (*[()] * (bool(recipe.categories) and own[0].category is None), *terms_of(design))
         draft = cls(parameter, terms, groups, labelled, None, others, calls=calls)
         if parameter != MU:
             return draft
@@ -168,13 +168,13 @@ class Draft:
         )
         return self._with(tuple(dict.fromkeys((*terms, (curve,)))))
 
-    def grouped(self, by: str | tuple[str, ...], slope: str | None = None) -> Draft:
-        """With an intercept, or a slope, for each level of a column or of several."""
+    def grouped(self, by: str | tuple[str, ...], added: Terms = ((),)) -> Draft:
+        """With these terms, by default an intercept, for each level of a column or of several."""
         by = ":".join(map(spelt, (by,) if isinstance(by, str) else by))
-        added = (() if slope is None else (slope,),)
         for k, (terms, bar, columns) in enumerate(self.groups):
             if columns == by:
-                changed = (tuple(dict.fromkeys(terms + added)), bar, by)
+                new = (term for term in added if set(term) not in map(set, terms))
+                changed = ((*terms, *new), bar, by)
                 groups = (*self.groups[:k], changed, *self.groups[k + 1 :])
                 return replace(self, groups=groups, typed=None)
         typed = self.typed and f"{self.typed} + ({' + '.join(_sum(added, False))} | {by})"

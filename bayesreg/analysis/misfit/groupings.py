@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis.misfit.formulas import Draft
+from bayesreg.analysis.misfit import formulas
+from bayesreg.analysis.misfit.formulas import Draft, Terms
 from bayesreg.analysis.misfit.mean import MOST_COLUMNS
 from bayesreg.analysis.misfit.sample import Sample
 from bayesreg.analysis.misfit.variables import Variable
@@ -55,7 +56,7 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """A term ``(slope | by)`` that the formula of ``parameter`` lacks, tested as ``component``.
+    """A term ``(terms | by)`` that the formula of ``parameter`` lacks, tested as ``component``.
 
     The groupings of one ``pool`` share their false alarms. ``outside`` are its columns that the
     model does not use. ``varying`` is the predictor whose effect would vary, by its name.
@@ -66,7 +67,7 @@ class Grouping:
     pool: str
     about: str
     outside: tuple[Label, ...] = ()
-    slope: str | None = None
+    terms: Terms = ((),)
     varying: str = ""
     parameter: str = MU
 
@@ -79,7 +80,7 @@ class Grouping:
         """``draft`` with this term."""
         if self.parameter != MU:
             return draft.with_part(draft.part(self.parameter).grouped(self.by))
-        return draft.grouped(self.by, self.slope)
+        return draft.grouped(self.by, self.terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,25 +204,28 @@ class _Table:
             and not (_bins_the_response(each, sample) or _details_the_outcome(each, sample))
         ]
         self.groups: dict[tuple[str, ...], Label] = {}
-        self.varied: dict[tuple[str, ...], set[str]] = {}
+        self.varied: dict[tuple[str, ...], set[frozenset[str]]] = {}
         self.intercepts = set[bytes]()
         for term, columns in zip(recipe.groups, sample.rows.groups, strict=True):
             label = Label(term.by, pd.factorize(columns.codes)[0].astype(np.int32))
             self.groups[term.by] = label
             if term.parameter == parameter:
-                slopes = {spelling(factor.source) for factor in term.factors}
+                slopes = map(frozenset, formulas.terms_of(term.design))
                 self.varied.setdefault(term.by, set()).update(slopes)
                 if term.design.intercept:
                     self.intercepts.add(label.level.tobytes())
 
 
 class _Slope(NamedTuple):
-    """An effect that could vary: of a column of ``values``, or of the levels of a ``factor``."""
+    """An effect that could vary: of a column of ``values``, or of the levels of a ``factor``.
+
+    A group term needs the ``terms`` for it, and has it already if it has one of the ``spellings``.
+    """
 
     name: str
-    code: str
+    terms: Terms
     values: np.ndarray
-    spellings: frozenset[str]
+    spellings: set[frozenset[str]]
     factor: Label | None = None
 
 
@@ -229,16 +233,16 @@ def _slopes(recipe: Recipe, predictors: list[Variable]) -> list[_Slope]:
     """Each predictor's effect, then that of each product of two that the formula has."""
     slopes = []
     for x in (x for x in predictors if x.role == "fixed"):
-        spellings = frozenset([x.code, *map(spelling, x.sources)])
+        spellings = {frozenset([text]) for text in (x.code, *map(spelling, x.sources))}
         wide = x.levels is not None and x.distinct > 2
         factor = Label((x.name,), pd.factorize(x.values)[0].astype(np.int32)) if wide else None
-        slopes.append(_Slope(x.name, x.code, x.standard, spellings, factor))
-    plain = {text: s for s in slopes if s.factor is None for text in s.spellings}
+        slopes.append(_Slope(x.name, ((x.code,),), x.standard, spellings, factor))
+    plain = {text: s for s in slopes if s.factor is None for (text,) in s.spellings}
     for term in Draft.of(recipe).terms:
         if len(term) == 2 and all(text in plain for text in term):
             a, b = (plain[text] for text in term)
-            code, values = f"{a.code} * {b.code}", a.values * b.values
-            slopes.append(_Slope(f"{a.name}:{b.name}", code, values, frozenset(term)))
+            terms, values = (*a.terms, *b.terms, term), a.values * b.values
+            slopes.append(_Slope(f"{a.name}:{b.name}", terms, values, {frozenset(term)}))
     return slopes
 
 
@@ -272,13 +276,14 @@ class _Collector:
         return Grouping(label.by, component, pool, about, outside, parameter=self.parameter)
 
     def slope(self, pool: str, slope: _Slope, label: Label) -> Grouping | None:
-        varied = self.table.varied.get(label.by, set())
-        present = slope.spellings <= varied if "*" in slope.code else slope.spellings & varied
+        present = slope.spellings & self.table.varied.get(label.by, set())
         if present or _within(label.level, slope.values) or self.repeated(label) < _FEWEST_GROUPS:
             return None
         about, outside = f"{slope.name}:{':'.join(label.by)}", self._outside(label)
         component = Component(label.level, slope.values)
-        grouping = Grouping(label.by, component, pool, about, outside, slope.code, slope.name)
+        # Without an intercept of their own, the levels' lines would have to meet at zero.
+        terms = ((), *slope.terms) if outside else slope.terms
+        grouping = Grouping(label.by, component, pool, about, outside, terms, slope.name)
         if slope.factor is None:
             if slope.name in self.table.labels and self.table.labels[slope.name].count == 2:
                 cells = label.crossed(self.table.labels[slope.name])
@@ -289,7 +294,7 @@ class _Collector:
             return None
         grouping = replace(grouping, component=Component(cells.level))
         if slope.factor.count > _MOST_CONTRASTS:
-            return replace(grouping, by=cells.by, slope=None)
+            return replace(grouping, by=cells.by, terms=((),))
         return grouping
 
     def capped(self, each: Iterable[Grouping | None], most: int, what: str) -> list[Grouping]:
