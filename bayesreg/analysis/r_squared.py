@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,20 @@ from scipy import optimize
 from bayesreg.analysis import metrics, monte_carlo
 from bayesreg.analysis.estimates import interval
 from bayesreg.analysis.working import thinned
+from bayesreg.base import streams
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import HIGH, LOW, MU, Rows
+from bayesreg.data.subsets import SAMPLE_ROWS
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model import predictors, units
 from bayesreg.model.families.base import ETA, Likelihood, Values
+from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 
 # The rows and the draws that suffice to place the baseline, which each draw then rescales.
 _BASELINE_ROWS, _BASELINE_DRAWS = 2000, 200
+_BATCHES, _JACKKNIFE_DRAWS = 50, 10
 
 
 def _given(rows: Rows) -> list[str]:
@@ -97,10 +101,9 @@ def _is_meta_analysis(spec: Spec) -> bool:
     return known is not None and known.role == "sigma" and known.column is not None
 
 
-def _checked_rows(posterior: Posterior, data: Any) -> Rows:
+def _checked_rows(posterior: Posterior, sample: InMemory, held_out: bool) -> Rows:
     """The rows that count, or an error if R2 has no meaning for them."""
     spec, family = posterior.spec, posterior.spec.family
-    sample = spec.open(data).sample()
     rows = sample.rows if (kept := metrics.counted(sample)).all() else sample.rows.take(kept)
     if family.categorical:
         raise BayesRegError(
@@ -113,7 +116,7 @@ def _checked_rows(posterior: Posterior, data: Any) -> Rows:
             "group term says how much the studies differ."
         )
     first = predictors.values(spec.layout, rows.take(slice(1)), posterior.flat[:1])
-    if metrics.any_censored(rows) and (data is not None or not family.moments(first)):
+    if metrics.any_censored(rows) and (held_out or not family.moments(first)):
         raise BayesRegError(
             "This R2 needs each row's residual, which a censored row lacks. Use metrics(test) for "
             "the concordance, or test_log_likelihood(test)."
@@ -132,16 +135,15 @@ def _variance_of(spec: Spec, given: list[str]) -> str:
     return f"{text} beyond {' and '.join(given)}" if given else text
 
 
-def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
+def _draws(posterior: Posterior, rows: Rows, held_out: bool) -> np.ndarray:
     """var(fit) / (var(fit) + var(noise)) under each draw; for a binomial, of the proportions.
 
     The fit is the mean less that of a `_Baseline`, which is shifted, or for a link other than the
     identity scaled, until the fit averages zero under that draw.
     """
-    rows, prob = _checked_rows(posterior, data), check_fraction("prob", prob)
-    spec, family, held_out = posterior.spec, posterior.spec.family, data is not None
-    predictor, n, given = Predictor(spec, posterior.flat), rows.counts.sum(), _given(rows)
-    baseline = _Baseline.of(posterior, rows) if given else None
+    spec, family = posterior.spec, posterior.spec.family
+    predictor, n = Predictor(spec, posterior.flat), rows.counts.sum()
+    baseline = _Baseline.of(posterior, rows) if _given(rows) else None
     scaled = baseline is not None and not family.additive
     noise_terms = {} if held_out else _noise_terms(spec)
     # Without a baseline, squares are taken around this, so that their difference keeps its digits.
@@ -183,9 +185,29 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
         ratio = first * n / (rows.counts @ level)
         fitted = second - 2 * ratio * others.pop(0) + ratio**2 * (rows.counts @ level**2) / n
     fitted, (noise, *bias) = np.maximum(fitted, 0) * n / (n - 1), others
-    draws = fitted / (fitted + ((noise - bias[0] ** 2) * n / (n - 1) if bias else noise))
+    return fitted / (fitted + ((noise - bias[0] ** 2) * n / (n - 1) if bias else noise))
+
+
+def _sampling_noise(posterior: Posterior, rows: Rows, held_out: bool) -> np.ndarray:
+    """For each draw, an error that a random subsample of rows may give; its sd is by jackknife."""
+    few = replace(posterior, theta=thinned(posterior.flat, _JACKKNIFE_DRAWS)[None], stats={})
+    batch = np.arange(len(rows)) % _BATCHES
+    each = [_draws(few, rows.take(batch != k), held_out).mean() for k in range(_BATCHES)]
+    rng = np.random.default_rng([streams.following(0, posterior.flat), 12])
+    return rng.normal(0, np.std(each) * np.sqrt(_BATCHES - 1), len(posterior.flat))
+
+
+def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
+    """See ``Fit.r2``."""
+    spec, prob, held_out = posterior.spec, check_fraction("prob", prob), data is not None
+    source = spec.open(data)
+    sample = source.sample()
+    rows = _checked_rows(posterior, sample, held_out)
+    draws = _draws(posterior, rows, held_out)
+    if source.costly and len(sample.frame) >= SAMPLE_ROWS:
+        draws = np.clip(draws + _sampling_noise(posterior, rows, held_out), 0, 1)
     summary = pd.Series(interval(draws, prob), name="r2")
-    of = _variance_of(spec, given)
+    of = _variance_of(spec, _given(rows))
     summary.attrs = {
         "mcse": monte_carlo.of_interval(draws, posterior.shape, prob),
         "of": of,

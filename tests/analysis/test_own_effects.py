@@ -1,5 +1,6 @@
 """Leave-one-out and R2 where a row has an effect, an offset or a noise of its own."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +58,7 @@ def test_a_meta_analysis_leaves_out_the_study_with_its_effect(meta, studies):
     assert table.reliable.all()
 
 
+@pytest.mark.slow
 def test_counts_with_an_effect_for_each_row():
     rng = np.random.default_rng(0)
     d = pd.DataFrame({"id": range(25), "y": rng.poisson(np.exp(rng.normal(1.5, 1, 25)))})
@@ -80,7 +82,7 @@ def test_the_r2_of_a_meta_analysis_is_that_of_its_moderators(meta, studies):
     assert fit.r2()["mean"] == pytest.approx((explained / (explained + noise)).mean())
 
 
-@pytest.mark.parametrize("rows", [200, 12_000])
+@pytest.mark.parametrize("rows", [200, pytest.param(12_000, marks=pytest.mark.slow)])
 def test_r2_is_of_what_the_offset_leaves(rows):
     rng = np.random.default_rng(0)
     d = pd.DataFrame({"e": np.exp(rng.normal(4, 1, rows)), "x": rng.normal(size=rows)})
@@ -152,3 +154,16 @@ def test_every_row_that_alone_determines_a_coefficient_is_refitted():
     own = precision.diagonal()
     exact = stats.norm.logpdf(precision @ d.y / own, 0, own**-0.5).sum()
     assert found.elpd == pytest.approx(exact, abs=4 * found.mcse)
+
+
+def test_the_r2_of_a_dask_table_allows_for_its_subsample():
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"x": rng.normal(size=200_000)})
+    d["y"] = d.x + rng.normal(size=len(d))
+    fit = br.linear("y ~ x", dd.from_pandas(d, npartitions=2)).fit("exact", draws=250)
+    with pytest.warns(br.DataWarning, match="random 10,000"):
+        found = fit.r2()
+    # R2 = v / (v + 1) has the slope 1 / 4 at v = 1, and a variance has the sd sqrt(2 / rows).
+    # The sd from 50 batches is itself uncertain by 10%.
+    assert found["sd"] == pytest.approx(np.sqrt(2 / 10_000) / 4, rel=0.4)
+    assert found["mean"] == pytest.approx(d.x.corr(d.y) ** 2, abs=4 * found["sd"])
