@@ -5,11 +5,12 @@ prior's precision. The draws have about the covariance (H + P)^-1, and get that 
 of J + P. So what the prior alone decides keeps its spread.
 
 With group terms the fit's weights were rescaled within each level. Contrasts within the levels go
-back to the survey's own weights, by one Newton step, so that slopes are still the population's.
+back to the survey's own weights, by Newton's method, so that slopes are still the population's.
 """
 
 from __future__ import annotations
 
+import copy
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ _DRAWS_PER_PARAMETER = 50
 # The ridges of `degrees.widened`: coefficients get their degrees of freedom almost exactly.
 _COEFFICIENT_SLACK, _PREDICTION_SLACK = 0.005, 0.2
 _STEP = 1e-3
+# A Newton step of fewer posterior sds than this is taken as the last.
+_NEAR, _NEWTON_STEPS = 2.0, 10
 
 
 class Adjustment(NamedTuple):
@@ -56,11 +59,11 @@ class _Fixed(NamedTuple):
 class _Equations(NamedTuple):
     """Linearised estimating equations in z.
 
-    ``residual`` is their value at the draws' mean, and ``jacobian`` is how fast they fall. The
+    ``solution`` is measured from the draws' mean, and ``jacobian`` is how fast they fall. The
     other two are the covariances that the data and the prior give them at the truth.
     """
 
-    residual: np.ndarray
+    solution: np.ndarray
     jacobian: np.ndarray
     data_noise: np.ndarray
     prior_noise: np.ndarray
@@ -111,8 +114,23 @@ class Sandwich:
             raise np.linalg.LinAlgError
         self.factor = _factor(curvature + columns.prior, self.z, spec.family.smooth)
         self.curvature = self.factor @ self.factor.T - columns.prior
-        self.noises = noise.of_predictors(spec, columns, self.rows, self.fitted, units)
-        self.excess = noise.excess(columns, self.rows, self.noises, self.fitted, units)
+        self.noises, self.excess = self._working_model()
+        self.shift = np.zeros(len(curvature))
+
+    def _working_model(self) -> tuple[list[noise.Noise], np.ndarray]:
+        noises = noise.of_predictors(self.spec, self.columns, self.rows, self.fitted, self.units)
+        return noises, noise.excess(self.columns, self.rows, noises, self.fitted, self.units)
+
+    def _shifted(self, step: np.ndarray) -> Sandwich:
+        """With the derivatives taken again, after a step of all draws in z."""
+        columns, other, u = self.columns, copy.copy(self), self.u.copy()
+        other.shift = self.shift + step
+        u[:, columns.slots] += linalg.solve_triangular(columns.r, other.shift)
+        other.rows = scores.Gradients.of(self.spec, self.layout, columns, self.layout.bounded(u)[0])
+        before, after = (columns.gram(one.rows.information, self.fitted) for one in (self, other))
+        other.curvature = self.curvature + after - before
+        other.noises, other.excess = other._working_model()
+        return other
 
     def effective_weights(self) -> np.ndarray:
         """The weights under which the learned scales would see the true noise."""
@@ -250,33 +268,39 @@ class Sandwich:
         root = prior_precision.root(spec, self.layout, u, columns.slots[effects])
         prior[np.ix_(effects, effects)] = root.T @ root
 
-        basis = groups.within_levels(columns, self.curvature)
-        difference = self.weights - self.fitted
-        reweighting = columns.gram(self.rows.information, difference)
-        found = self._of_fixed(basis, self.curvature + reweighting)
-        jacobian, mixing = self.curvature.copy(), np.eye(size)
-        jacobian[fixed] = basis.T @ (self.curvature + reweighting)
-        mixing[fixed] += basis.T * level_weights
-
         # The fit's own equations hold at the draws' mean, so only the changes to them are left.
         pull, fitted_pull = -prior @ means, -columns.prior @ means
-        change = columns.gradient(difference * self.rows.scores)
-        change += level_weights * pull - fitted_pull
-        residual = pull - fitted_pull
-        # A group effect offsets a step in sigma only through its own residual, which is noise.
-        offsets = basis if spec.family.categorical else basis * columns.same_predictor[:, fixed]
-        residual[fixed] = offsets.T @ change + found.bias
+        fitted_gradient = columns.gradient(self.fitted * self.rows.scores) + fitted_pull
+        # Outside a response of categories, what ties two predictors is mostly the residuals' noise.
+        tied = columns.same_predictor | spec.family.categorical
+        at = self
+        for remaining in reversed(range(_NEWTON_STEPS)):
+            basis = groups.within_levels(columns, at.curvature)
+            curvature = at.curvature + columns.gram(at.rows.information, self.weights - self.fitted)
+            jacobian, mixing = at.curvature.copy(), np.eye(size)
+            jacobian[fixed] = basis.T @ curvature
+            mixing[fixed] += basis.T * level_weights
+            jacobian += mixing @ prior
+            moved = -prior @ at.shift
+            residual = (
+                columns.gradient(self.fitted * at.rows.scores) + pull + moved - fitted_gradient
+            )
+            change = columns.gradient(self.weights * at.rows.scores) - fitted_gradient
+            change += np.where(effects, level_weights * (pull + moved), moved)
+            residual[fixed] = (basis * tied[:, fixed]).T @ change
+            step = np.linalg.solve(jacobian * tied, residual)
+            if not remaining or np.abs(step @ self.factor).max() < _NEAR:
+                break
+            at = at._shifted(step)
 
-        meat, pulls = np.zeros((size, size)), basis * (level_weights * pull)[:, None]
-        meat[np.ix_(effects, effects)] = self._of_effects(terms)
-        meat[np.ix_(fixed, fixed)] = found.covariance + groups.shared_by_clusters(
-            terms, units, pulls
-        )
-        return (
-            _Equations(residual, jacobian + mixing @ prior, meat, mixing @ prior @ mixing.T),
-            found,
-            theta,
-        )
+        found = at._of_fixed(basis, curvature)
+        residual[fixed] += found.bias
+        meat, pulls = np.zeros((size, size)), basis * (level_weights * (pull + moved))[:, None]
+        shared = groups.shared_by_clusters(terms, units, pulls)
+        meat[np.ix_(fixed, fixed)] = found.covariance + shared
+        meat[np.ix_(effects, effects)] = at._of_effects(terms)
+        solution = at.shift + np.linalg.solve(jacobian * tied, residual)
+        return _Equations(solution, jacobian, meat, mixing @ prior @ mixing.T), found, theta
 
     def adjustment(self) -> Adjustment:
         """Solve the design's estimating equations, and give the draws the solution's covariance."""
@@ -286,12 +310,13 @@ class Sandwich:
         else:
             found, theta = self._of_fixed(np.eye(size), self.curvature), self.theta
             precision = self.curvature + columns.prior
-            equations = _Equations(found.bias, precision, found.covariance, columns.prior)
+            solution = np.linalg.solve(precision, found.bias)
+            equations = _Equations(solution, precision, found.covariance, columns.prior)
         influence = self.factor.T @ np.linalg.inv(equations.jacobian)
         of_data = influence @ equations.data_noise @ influence.T
         of_prior = influence @ equations.prior_noise @ influence.T
         whitened = self.z @ self.factor
-        steps = whitened @ _stretch(whitened, of_data + of_prior) + influence @ equations.residual
+        steps = whitened @ _stretch(whitened, of_data + of_prior) + equations.solution @ self.factor
         back = linalg.solve_triangular(self.factor.T @ columns.r, np.eye(size))
         moves = self.layout.unbounded(theta) - self.u
         moves[:, columns.slots] = steps @ back.T
