@@ -90,6 +90,7 @@ class _Regression(BaseEstimator):
             seed = check_random_state(seed).randint(2**31 - 1)
         options = {"draws": self.draws, "chains": self.chains, "seed": seed, "progress": False}
         model = self._model(self._table(x), y, weights)
+        self._weighted = weights is not None
         self.fit_ = model.fit(self.method, **options | dict(self.options or {}))
         # Read off predictions, which are free of Monte Carlo error under the exact method.
         size = np.abs(x).max(axis=0)
@@ -110,7 +111,9 @@ class _Regression(BaseEstimator):
         """
         check_is_fitted(self)
         x, y = validate_data(self, X, y, reset=False, dtype=np.float64)
-        return self.fit_.test_log_likelihood((self._table(x), self._coded(y)))
+        rows = self._table(x), self._coded(y)
+        # A weighted fit asks for the weights of new rows, and here each counts once.
+        return self.fit_.test_log_likelihood((*rows, 1) if self._weighted else rows)
 
 
 class BayesianLinearRegression(RegressorMixin, _Regression):
