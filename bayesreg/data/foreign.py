@@ -19,9 +19,11 @@ _BEYOND_ARROW = ("Int128", "UInt128", "Object")
 
 
 def merely_encoded(schema: Any) -> list[str]:
-    """The dictionary columns of an Arrow schema whose order is not declared there or by pandas."""
+    """The dictionary columns of a schema whose order Arrow, pandas and polars do not declare."""
     described = (schema.pandas_metadata or {}).get("columns", ())
     declared = {c.get("field_name") for c in described if c.get("pandas_type") == "categorical"}
+    # Older versions of polars mark an Enum only in its field's metadata, and not as ordered.
+    declared |= {field.name for field in schema if b"_PL_ENUM_VALUES" in (field.metadata or ())}
     unordered = [field.name for field in schema if getattr(field.type, "ordered", None) is False]
     return [name for name in unordered if name not in declared]
 

@@ -107,12 +107,27 @@ def declared(ordered=False):
     return rows.astype({name: pd.CategoricalDtype(kind, ordered) for name, kind in kinds.items()})
 
 
+def as_old_polars_enums():
+    """As polars 1.30 gives them to Arrow and to Parquet: unordered, with a mark on each field."""
+    table = pa.table(declared())
+    marks = {"g": "1;c1;b1;a", "arm": "7;control4;case"}
+    fields = [
+        field.with_metadata({"_PL_ENUM_VALUES": marks[field.name]})
+        if field.name in marks
+        else field
+        for field in table.schema
+    ]
+    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
+
+
 DECLARED = {
     "pandas": declared,
     "arrow": lambda: pa.table(declared()),
     "ordered arrow": lambda: pa.table(declared(True)).replace_schema_metadata(),
     "feather": lambda: by_feather(pa.table(declared())),
     "enum": lambda: polars_with(pl.Enum(list("cba")), pl.Enum(["control", "case"])),
+    "old enum": as_old_polars_enums,
+    "old enum file": lambda: br.read_table(file(as_old_polars_enums())),
     "file": lambda: br.read_table(file(declared(), row_group_size=7)),
     "enum file": lambda: br.read_table(file(DECLARED["enum"](), row_group_size=7)),
     "folder": lambda: br.read_table(folder([declared()[:25], declared()[25:]])),
