@@ -51,8 +51,12 @@ class _Watched(NamedTuple):
     def log_likelihood(self) -> float:
         """How well a hazard that is constant in a few pieces of this time scale fits the limits."""
         limits = self.end[self.censored]
-        edges = np.unique(np.quantile(limits, np.linspace(0, 1, _PIECES + 1)))
-        edges = np.append(edges[0] - 1e-6 * np.ptp(np.append(self.end, self.entry)), edges)
+        edges, ties = np.unique(
+            np.quantile(limits, np.linspace(0, 1, _PIECES + 1)), return_counts=True
+        )
+        # A limit that many rows share gets a narrow piece to itself.
+        narrow = 1e-6 * np.ptp(np.append(self.end, self.entry))
+        edges = np.union1d(edges, np.append(edges[0], edges[ties > 1]) - narrow)
         counts = np.diff(np.searchsorted(np.sort(limits), edges, "right"))
         exposed = np.diff([(np.clip(edge, self.entry, self.end)).sum() for edge in edges])
         return float(counts @ np.log(np.maximum(counts, 1) / np.maximum(exposed, 1e-300)))
@@ -69,7 +73,7 @@ def _split(residuals: np.ndarray, columns: np.ndarray, levels: np.ndarray) -> np
         candidates.append((columns[:, strength.argmax()], 0))
     for codes in levels.T:
         sizes = np.bincount(codes)
-        if (used := np.count_nonzero(sizes)) * _LEAST_LEAF <= count:
+        if (used := int(np.count_nonzero(sizes))) * _LEAST_LEAF <= count:
             # Levels that are ordered by their own residuals differ this much by chance.
             candidates.append((np.bincount(codes, residuals)[codes] / sizes[codes], used))
     best, side, below = _CLEAR, None, np.arange(1, count)

@@ -43,6 +43,16 @@ def truncation(family: Likelihood, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     return family.ends(low, high)
 
 
+def _below_detection(y: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """The intervals, if all start at one value that only zeros lie below, beside exact values.
+
+    Such rows are left-censored, but for being known to be above zero.
+    """
+    between = (least < most) & np.isfinite(most - least)
+    starts, exact = np.unique(y[between]), y[(least == most) & (y != 0)]
+    return between & (len(starts) == 1 and len(exact) > 0 and starts[0] <= y[y != 0].min())
+
+
 class Scheme:
     """How each of some unweighted rows would be recorded, whatever its response."""
 
@@ -54,6 +64,9 @@ class Scheme:
         self.floor = family.support(rows.known)[0]
         if not self.active:
             return
+        self.above, zeros = -np.inf, np.zeros(len(y), bool)
+        if not left.any() and (small := _below_detection(y, least, most)).any():
+            left, self.above, zeros = small, y[small][0], y < y[small][0]
         if not len(closed := np.flatnonzero(~right & ~left)):  # Each row was looked at once.
             self.low = self.high = y
             self.start = self.width = np.zeros(len(y))
@@ -62,7 +75,9 @@ class Scheme:
         levels = np.array([group.codes for group in rows.groups], int).reshape(-1, len(y)).T
         by, entry = (np.hstack(dense), levels), truncation(family, rows)[0]
         self.high = draw_limits(y, right, entry, *by, rng)
-        self.low = -draw_limits(-np.where(right, y, most), left, None, *by, rng)
+        # A true zero says nothing of its row's detection limit.
+        lowest = np.where(zeros, np.finfo(float).max, np.where(right, y, most))
+        self.low = -draw_limits(-lowest, left, None, *by, rng)
         # A row that is open on one side is taken to have been watched as closely as some other.
         like = np.where(right | left, rng.choice(closed, len(y)), np.arange(len(y)))
         self.start, self.width = y, np.where(least < most, most - least + self.step, 0.0)[like]
@@ -86,14 +101,15 @@ class Scheme:
             least = np.where(inside, self.bands[at - 1], least)
             most = np.where(inside, self.bands[at] - self.step, most)
         right = y >= self.high
-        left = (y <= self.low) & ~right
+        left = (y <= self.low) & (y >= self.above) & ~right
         # An interval ends where a row would have been censored instead.
-        least = np.maximum(least, np.maximum(self.floor, self.low + self.step))
+        least = np.minimum(np.maximum(least, np.maximum(self.floor, self.low + self.step)), y)
         most = np.minimum(most, self.high - self.step)
-        recorded = np.where(right, self.high, np.where(left, self.low, least))
+        at_left = self.low if np.isinf(self.above) else self.above
+        recorded = np.where(right, self.high, np.where(left, at_left, least))
         return Record(
             recorded,
-            np.where(left, -np.inf, recorded),
+            np.where(left, self.above, recorded),
             np.where(right, np.inf, np.where(left, self.low, most)),
         )
 

@@ -100,7 +100,7 @@ def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tup
         first, level, z = block.first, columns.codes, columns.values
         factor = block.covariance_factor(thinned(posterior.flat, 200))
         # A root of the mean covariance, which may be too nearly singular to be factorised itself.
-        root = np.linalg.qr(np.vstack(factor.mT), mode="r").T / np.sqrt(len(factor))
+        root = np.linalg.qr(factor.mT.reshape(-1, z.shape[1]), mode="r").T / np.sqrt(len(factor))
         (used, place), count, width = (
             np.unique(level, return_inverse=True),
             len(block.dim[1]),

@@ -44,7 +44,9 @@ def test_a_level_without_events_is_no_bias():
     data = censored_tables.responses("weibull", 400, rng, ())
     data, options = censored_tables.recorded(data, "dropouts", 0.4, rng)
     data = data.assign(c=data.c | (data.g < 8), spared=data.g < 8)
-    assert "bias" not in objections(br.glm("y ~ a + x + spared", data, family="weibull", **options))
+    with pytest.warns(br.EstimateWarning, match="every row of a level is censored"):
+        found = objections(br.glm("y ~ a + x + spared", data, family="weibull", **options))
+    assert "bias" not in found
 
 
 @pytest.mark.parametrize("recorded", ["censored", "truncated"])

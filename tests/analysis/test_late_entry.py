@@ -13,6 +13,7 @@ from bayesreg.analysis import points
 from bayesreg.analysis.follow_up import draw_limits
 from bayesreg.analysis.product_limit import kaplan_meier, turnbull
 from bayesreg.analysis.ranking import concordance
+from bayesreg.analysis.recording import Scheme
 
 LATE = {"family": "weibull", "censored": "open", "truncated": ("entry", None)}
 # summary(survfit(Surv(start, stop, event) ~ 1, heart), times = c(5, 30, 100, 365, 1000))$surv
@@ -117,6 +118,15 @@ def test_a_limit_is_drawn_for_a_row_that_enters_after_all_others_left():
     entry, y = np.append(0, np.linspace(2, 6, 30)), np.array([1.0, 7, *[9] * 29])
     nothing, rng = np.zeros((31, 0), int), np.random.default_rng(0)
     assert draw_limits(y, y != 7, entry, nothing, nothing, rng)[1] == 9
+
+
+def test_a_detection_limit_beside_true_zeros_is_replicated():
+    y = np.array([0, 0, 1e-6, 1e-6, 0.5, 2, 3])
+    data = pd.DataFrame({"y": y, "c": np.where(y == 1e-6, "interval", "none"), "up": 0.1})
+    spec = br.glm("y ~ 1", data, family="hurdle_gamma", censored="c", upper="up")._spec
+    scheme = Scheme(spec.family, spec.rows, np.random.default_rng(0))
+    _, least, most = scheme.record(np.array([0.05, 4, 0, 0.7, 0.02, 0, 1]))
+    assert_allclose([least, most], [[1e-6, 4, 0, 0.7, 1e-6, 0, 1], [0.1, 4, 0, 0.7, 0.1, 0, 1]])
 
 
 @pytest.mark.parametrize("options", [{}, {"flat": True}, {"log_likelihood": True}])

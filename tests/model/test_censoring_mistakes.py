@@ -102,3 +102,8 @@ def test_true_zeros_beside_values_too_small_to_measure(family, limit, start):
     zero = points.of_spec(spec, "mle").theta[spec.layout.scalars["zero"]]
     # A Poisson count with a mean of 4 adds zeros of its own to 1.3% of the rows.
     assert zero == pytest.approx((y == 0).mean() - 0.013 * (start == 1), abs=0.005)
+
+
+def test_zeros_may_hide_among_left_censored_rows():
+    data = pd.DataFrame({"y": np.maximum(T, 4), "c": np.where(T < 4, "left", "none")})
+    br.glm("y ~ 1", data, family="hurdle_lognormal", censored="c")

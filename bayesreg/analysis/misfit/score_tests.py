@@ -176,19 +176,20 @@ class ScoreTests:
         larger, so that another misfit is not taken for this one.
         """
         (unit,) = self.whitened([direction])
-        overlap = sum(self._covariance([each], [unit]) for each in fitted)
+        overlap = np.sum([self._covariance([each], [unit]) for each in fitted], axis=0)
         left, turn = np.linalg.eigh(np.eye(unit.columns.shape[1]) - overlap.T @ overlap)
         turn = turn[:, left > _LEAST_LEFT] / np.sqrt(left[left > _LEAST_LEFT])
         if not (df := turn.shape[1]):
             return None
         own = Direction(unit.score, unit.columns @ turn)
         parts = [own, *(Direction(each.score, -each.columns @ (overlap @ turn)) for each in fitted)]
-        totals = sum(part.columns.T @ observed[part.score] for part in parts)
+        totals = np.sum([part.columns.T @ observed[part.score] for part in parts], axis=0)
         total = totals.mean(axis=1)
         size = float(np.linalg.norm(total)) + 1e-300
 
         def terms(scores: dict[str, np.ndarray]) -> np.ndarray:
-            return sum((p.columns @ total / size)[:, None] * scores[p.score] for p in parts)
+            each = [(p.columns @ total / size)[:, None] * scores[p.score] for p in parts]
+            return np.sum(each, axis=0)
 
         # On held-out rows, what the draws disagree about is a further error.
         root = size / np.sqrt(1 + 2 * self.noise.held_out * (total / size @ totals).var())

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import LEAST, Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import tails
 from bayesreg.model.families.base import ETA, Case, Likelihood, Parameter, Table, Values, Variation
@@ -71,7 +71,8 @@ class _Zeros(Wrapper):
                 f"The response {name!r} is zero in every row, so nothing is known of its positive "
                 f"values. Check the column and the rows chosen; {self.name} needs both kinds."
             )
-        if table.moments.low[-1] > 0:
+        # A left-censored row may be a zero.
+        if table.moments.low[-1] > 0 and np.all(table.sample_rows().known.get(LEAST, 1.0) > 0):
             other = " with truncated=(1, None) if a zero cannot occur" * self.discrete
             warn(
                 f"The response {name!r} has no zeros, so its prior alone keeps the share 'zero' "
