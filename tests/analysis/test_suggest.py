@@ -34,7 +34,7 @@ def quietly(function, *arguments, **options):
     with warnings.catch_warnings():
         for kind in (br.ConvergenceWarning, br.ApproximationWarning):
             warnings.simplefilter("ignore", kind)
-        warnings.filterwarnings("ignore", "Dropped", br.DataWarning)
+        warnings.filterwarnings("ignore", "Dropped|.* has no zeros", br.DataWarning)
         return function(*arguments, **options)
 
 

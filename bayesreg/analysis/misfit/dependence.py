@@ -152,7 +152,7 @@ class _Search:
     def round(self, model: Working, wanted: list[Grouping]) -> dict[Grouping, Finding]:
         """Test them all. The clearest that holds up and matters joins ``terms``."""
         test = self.tester(model)
-        results = {each: result for each in wanted if (result := test.test(each.component))}
+        results = {each: one for each in wanted if (one := test.test(each.component))}
         found, chosen = dict[Grouping, Finding](), len(self.terms) >= _MOST_TERMS
         echoed = set[str]()
         for each in sorted(results, key=lambda g: -results[g].z * _HANDICAP.get(g.pool, 1.0)):

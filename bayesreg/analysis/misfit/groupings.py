@@ -28,7 +28,8 @@ _MOST_RATINGS, _MOST_DETAILS = 7, 12
 _MOST_COLUMNS, _MOST_PAIRS, _MOST_SLOPES = 500, 100, 200
 
 
-class Label(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Label:
     """Each row's ``level`` of the columns ``by``, or -1 at a gap, and its ``numbers`` if any."""
 
     by: tuple[str, ...]
