@@ -17,6 +17,9 @@ from bayesreg.model.priors.cuts import Cuts
 from bayesreg.model.priors.effects import Effects
 from bayesreg.model.spec import Spec
 
+# Fewer levels than the first number always count as few, and more than the second never do.
+_FEW_LEVELS = 10, 50
+
 
 class _Term(NamedTuple):
     """A group term. ``slots`` is levels by its own effects, then those of the terms around it."""
@@ -49,6 +52,10 @@ def _terms(spec: Spec) -> list[_Term]:
                 slots += [other.slots[parent, i] for i in own]
                 columns += [(k, i) for i in own]
         shared = [b.slots for b in spec.wiggles if b.parameter == block.parameter]
+        # Few levels with many rows leave the fixed coefficients far looser than each level's line.
+        # Correlated effects follow them along a bent ridge, unless they are whitened given them.
+        if block.eta is not None and count < np.clip(np.sqrt(spec.summary.n), *_FEW_LEVELS):
+            shared.insert(0, spec.layout.coefficients(block.parameter))
         needs = np.concatenate([block.needs, *slots[width:], *shared])
         block = replace(block, needs=needs, shared=sum(map(len, shared)))
         terms.append(_Term(block, member.codes, z, np.array(slots).T, outer, columns))
@@ -68,8 +75,8 @@ def arranged(spec: Spec) -> list[Block]:
     return [*others, *(term.block for term in _terms(spec))] if spec.recipe.groups else others
 
 
-def _smooth_columns(spec: Spec, block: Effects) -> np.ndarray:
-    """The columns of the smooths beside a group term."""
+def _shared_columns(spec: Spec, block: Effects) -> np.ndarray:
+    """The columns of the slots that a group term has ``shared``."""
     if not block.shared:
         return np.zeros((len(spec.training), 0))
     slots, x = predictors.dense(spec.layout, spec.training, block.parameter)
@@ -86,7 +93,7 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[Effects]:
         slope, bend = working[term.block.parameter]
         by_level = partial(np.bincount, term.level, minlength=len(term.slots))
         precision = np.array([[by_level(bend * a * b) for a in term.z] for b in term.z]).T
-        pulls = [slope, *(bend * _smooth_columns(spec, term.block).T)]
+        pulls = [slope, *(bend * _shared_columns(spec, term.block).T)]
         sums.append((precision, np.array([[by_level(b * a) for a in term.z] for b in pulls]).T))
     piloted = []
     for term, (precision, gradient) in reversed(list(zip(terms, sums, strict=True))):

@@ -146,13 +146,20 @@ def test_text_levels_stream_from_partitions_that_each_lack_some(family):
 TEXT = worded("ordinal", 80)
 
 
+CHOICES = {"family": "categorical"}
+
+
 @pytest.mark.parametrize(
     ("y", "options", "message"),
     [
         (TEXT.y, {}, r"no stated order. Pass levels="),
         (TEXT.y.astype("category"), {}, "no stated order"),
-        (TEXT.y, {"levels": [*WORDS, "ideal"]}, "'ideal'.*declared but never seen"),
-        (pd.Categorical(TEXT.y, ["nil", *WORDS], ordered=True), {}, "remove_unused_categories"),
+        (TEXT.y, CHOICES | {"levels": [*WORDS, "ideal"]}, "'ideal'.*declared but never seen"),
+        (
+            pd.Categorical(TEXT.y, ["nil", *WORDS], ordered=True),
+            CHOICES,
+            "remove_unused_categories",
+        ),
         (TEXT.y, {"levels": WORDS[1:]}, "'poor', which is not in levels="),
         (TEXT.y, {"levels": [*WORDS, "poor"]}, "twice"),
         (TEXT.y, {"levels": set(WORDS)}, "in order"),

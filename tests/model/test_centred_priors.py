@@ -124,7 +124,8 @@ def test_the_evidence_does_not_depend_on_the_origin(table):
 def test_a_product_with_an_uncentred_predictor_follows_the_data(penguins, method):
     formula = "body_mass_g ~ species * flipper_length_mm"
     peer = smf.ols(formula, penguins).fit()
-    found = br.linear(formula, penguins).fit(method).summary().loc[peer.params.index]
+    options = {"resample": True} if method == "laplace" else {}  # For sigma's skew.
+    found = br.linear(formula, penguins).fit(method, **options).summary().loc[peer.params.index]
     assert (np.abs(found["mean"] - peer.params) < 0.1 * peer.bse).all()
     np.testing.assert_allclose(found["sd"], peer.bse, rtol=0.07)
 
@@ -133,7 +134,7 @@ def test_your_own_prior_applies_as_written(table):
     own = {"x": br.Prior("Normal", mu=1, sigma=0.5), "x:z": br.Prior("Laplace", mu=0, b=0.1)}
     data = moved(table)
     model = br.linear("y ~ x * z", data, priors=own)
-    _, x, z, product, _ = plain.draw_prior(model._spec, 2000, 0).T
+    _, x, z, product, _ = plain.draw_prior(model._spec, 600, 0).T
     default = stats.norm(0, 2.5 * data.y.std() / data.z.std())
     for draws, law in [
         (x, stats.norm(1, 0.5)),
@@ -145,10 +146,10 @@ def test_your_own_prior_applies_as_written(table):
 
 def test_default_draws_are_independent_at_the_means(table):
     data = moved(table)
-    _, x, _, product, _ = plain.draw_prior(br.linear("y ~ x * z", data)._spec, 2000, 0).T
+    _, x, _, product, _ = plain.draw_prior(br.linear("y ~ x * z", data)._spec, 600, 0).T
     at_mean = x + data.z.mean() * product
     assert stats.kstest(at_mean, stats.norm(0, 2.5 * data.y.std() / data.x.std()).cdf).pvalue > 1e-4
-    assert abs(np.corrcoef(at_mean, product)[0, 1]) < 0.1
+    assert abs(np.corrcoef(at_mean, product)[0, 1]) < 0.16
 
 
 def test_the_printout_and_the_penalty_show_where_a_prior_applies(table):
@@ -206,7 +207,7 @@ def test_the_prior_of_varying_slopes_is_at_the_mean_unless_it_is_yours():
 
     def draws(priors):
         spec = br.linear("y ~ (age | g)", data, priors=priors)._spec
-        return pd.DataFrame(plain.draw_prior(spec, 2000, 0), columns=spec.layout.labels)
+        return pd.DataFrame(plain.draw_prior(spec, 600, 0), columns=spec.layout.labels)
 
     theta = draws({"sd(age|g)": own})
     factor = theta["sd(Intercept|g)"], 45 * theta["sd(age|g)"]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy import special
+from scipy import special, stats
 
 import bayesreg as br
 from bayesreg.inference import default_priors
@@ -26,7 +26,8 @@ def years():
     rng, year = np.random.default_rng(0), np.repeat(np.arange(2000, 2021), 5)
     g, noise = np.tile(np.arange(5), 21), rng.normal(0, 0.5, 105)
     bent, fanned = 0.1 * (year - 2010) ** 2 + noise, 0.3 * (year - 2010) * (g - 2) + noise
-    return pd.DataFrame({"year": year, "g": g, "bent": bent, "fanned": fanned})
+    # Worked out beforehand, so that the default priors cannot know it for a power.
+    return pd.DataFrame({"year": year, "square": year**2, "g": g, "bent": bent, "fanned": fanned})
 
 
 @pytest.mark.parametrize(("shape", "n"), [(0.3, 200), (100, 100), (10_000, 30)])
@@ -36,9 +37,10 @@ def test_the_gamma_shape_follows_the_data(shape, n):
     y = rng.gamma(shape, np.exp(1 + 0.3 * x) / shape)
     fit = br.glm("y ~ x", pd.DataFrame({"x": x, "y": y}), family="gamma").fit()
     family = sm.families.Gamma(sm.families.links.Log())
-    agree(fit, sm.GLM(y, sm.add_constant(x), family).fit())
+    agree(fit, reference := sm.GLM(y, sm.add_constant(x), family).fit())
     alpha = np.log(fit.draws()["alpha"])
-    assert abs(alpha.mean() - np.log(shape)) < 3 * alpha.std()
+    likeliest = stats.gamma.fit(y / reference.mu, floc=0)[0]
+    assert abs(alpha.mean() - np.log(likeliest)) < 0.6 * alpha.std()
 
 
 def test_the_negative_binomial_shape_follows_the_data():
@@ -50,23 +52,23 @@ def test_the_negative_binomial_shape_follows_the_data():
 
 
 @pytest.mark.parametrize("method", ["nuts", "exact", "laplace", "vi"])
-def test_raw_powers_are_named_with_a_remedy(years, method):
+def test_powers_that_were_worked_out_beforehand_are_named_with_a_remedy(years, method):
     options = {"resample": True} if method == "laplace" else {}
-    with pytest.warns(br.PriorWarning, match=r"'year', 'I\(year \*\* 2\)'.*poly.*center") as caught:
-        fit = br.linear("bent ~ year + I(year**2)", years).fit(method, **options)
+    with pytest.warns(br.PriorWarning, match=r"'year', 'square'.*in the formula") as caught:
+        fit = br.linear("bent ~ year + square", years).fit(method, **options)
     assert fit.diagnostics().problems == (str(caught[0].message),)
 
 
 def test_both_remedies_find_the_curve_in_silence(years):
     lowest = pd.DataFrame({"year": [2010]})
-    for formula, priors in (("bent ~ poly(year, 2)", None), ("bent ~ year + I(year**2)", FLAT)):
+    for formula, priors in (("bent ~ year + I(year**2)", None), ("bent ~ year + square", FLAT)):
         fit = br.linear(formula, years, priors=priors).fit("exact")
         assert fit.predict(lowest)["mean"].iloc[0] == pytest.approx(0, abs=0.25)
 
 
 def test_the_warning_is_saved_with_the_fit(years, tmp_path):
     with pytest.warns(br.PriorWarning):
-        fit = br.linear("bent ~ year + I(year**2)", years).fit("exact")
+        fit = br.linear("bent ~ year + square", years).fit("exact")
     fit.save(tmp_path / "fit.nc")
     assert br.load(tmp_path / "fit.nc").diagnostics().problems == fit.diagnostics().problems
 
@@ -78,17 +80,16 @@ def test_a_warned_fit_keeps_its_evidence_without_its_rows(tmp_path):
     assert br.load(tmp_path / "fit.nc").log_evidence().value == fit.log_evidence().value
 
 
-def test_a_product_with_an_uncentred_predictor_is_named(years):
-    with pytest.warns(br.PriorWarning, match=r"year:C\(g\).*center\(year\) for year"):
-        br.linear("fanned ~ year * C(g)", years).fit("exact")
-    assert br.linear("fanned ~ center(year) * C(g)", years).fit("exact").diagnostics().ok
+def test_a_product_with_an_uncentred_predictor_is_found_in_silence(years):
+    found = br.linear("fanned ~ year * C(g)", years).fit("exact").summary()
+    assert found.loc["year:C(g)[T.4]", "mean"] == pytest.approx(1.2, abs=0.1)
 
 
 def test_a_chosen_prior_is_never_warned_of(years):
-    defaults = br.linear("bent ~ year + I(year**2)", years)._spec.scales
+    defaults = br.linear("bent ~ year + square", years)._spec.scales
     same = br.Prior("Normal", mu=0, sigma=2.5 * defaults.spread / np.array(defaults.spreads[1:]))
     for priors in ({"*": same}, {"*": br.Prior("Normal", mu=0, sigma=1e-6)}):
-        fit = br.linear("bent ~ year + I(year**2)", years, priors=priors).fit("exact")
+        fit = br.linear("bent ~ year + square", years, priors=priors).fit("exact")
         assert fit.diagnostics().ok
 
 
@@ -96,10 +97,10 @@ def test_a_collinear_pair_does_not_hide_another_fault(years):
     data = years.assign(twice=2.0 * years.g)
     with pytest.warns(br.DataWarning, match="collinear"):
         quiet, loud = (
-            br.linear(f"bent ~ g + twice + {term}", data) for term in ("year", "year + I(year**2)")
+            br.linear(f"bent ~ g + twice + {term}", data) for term in ("year", "year + square")
         )
     assert quiet.fit("exact").diagnostics().ok
-    with pytest.warns(br.PriorWarning, match=r"for 'year', 'I\(year \*\* 2\)':"):
+    with pytest.warns(br.PriorWarning, match=r"for 'year', 'square':"):
         loud.fit("exact")
 
 
@@ -182,7 +183,7 @@ def test_an_offset_does_not_set_the_intercept_against_its_prior():
 
 
 def said(model):
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore", category=br.PriorWarning):
         return " ".join(model.fit().diagnostics().problems)
 
 
@@ -192,6 +193,14 @@ def test_a_group_sd_that_is_held_down_is_named():
     assert "holding 'sd(Intercept|g)' down" in said(br.glm("y ~ (1 | g)", data, family="gamma"))
 
 
-def test_a_varying_slope_far_from_zero_is_named(years):
-    assert "center(year)" in said(br.linear("fanned ~ year + (year | g)", years))
-    assert "default prior" not in said(br.linear("fanned ~ year + (center(year) | g)", years))
+def test_a_varying_slope_far_from_zero_is_found_in_silence(years):
+    fit = br.linear("fanned ~ year + (year | g)", years).fit()
+    assert fit.draws()["sd(year|g)"].median() == pytest.approx(0.3 * np.sqrt(2.5), rel=0.25)
+
+
+def test_a_default_that_your_own_prior_leaves_at_zero_is_named(years):
+    own = {"sd(Intercept|g)": br.Prior("HalfNormal", sigma=1000)}
+    spec = br.linear("fanned ~ year + (year | g)", years, priors=own)._spec
+    (text,) = default_priors._varying_slopes(spec)
+    assert "'cor(g)'" in text
+    assert "center(year)" in text

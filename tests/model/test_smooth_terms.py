@@ -101,8 +101,10 @@ def test_a_factor_gives_centred_curves_and_its_main_effect_and_a_number_is_not_c
     assert model.parameters == ["Intercept", "g[T.b]", "g[T.c]", "sigma", *sds]
     assert br.linear("y ~ g + s(x, by=g)", DATA).parameters == model.parameters
     assert "g[T.b]" not in br.linear("y ~ s(x, by=g) + (1 | g)", DATA).parameters
-    means = pd.DataFrame(columns("y ~ s(x, by=g)")[:, 3:]).groupby(DATA.g).mean()
-    np.testing.assert_allclose(means, 0, atol=1e-12)
+    # Every level has the columns of the one smooth, which are centred on all rows.
+    curves = sum(np.hsplit(columns("y ~ s(x, by=g)")[:, 3:], 3))
+    np.testing.assert_allclose(curves, columns("y ~ s(x)")[:, 1:], atol=1e-12)
+    np.testing.assert_allclose(curves.mean(axis=0), 0, atol=1e-12)
     assert br.linear("y ~ s(x, by=u)", DATA).parameters == ["Intercept", "sigma", "sd(s(x):u)"]
     assert np.linalg.lstsq(columns("y ~ s(x, by=u)"), DATA.u)[1] < 1e-18
 

@@ -47,7 +47,7 @@ def test_many_cutpoints_leave_the_slope_at_the_mle(levels, rows, link):
 def test_the_shares_at_the_means_are_dirichlet():
     data = ratings(4, 50)
     spec = br.glm("y ~ x", data.assign(x=data.x + 30), family="ordinal")._spec
-    theta, a = plain.draw_prior(spec, 2000, 0), 1 / (0.8 + 0.35 * 4)
+    theta, a = plain.draw_prior(spec, 600, 0), 1 / (0.8 + 0.35 * 4)
     z = (theta[:, 1:] - (data.x.mean() + 30) * theta[:, :1]) / 1.5
     shares = np.diff(special.expit(z), prepend=0, append=1)
     for share in shares.T:

@@ -87,7 +87,7 @@ class Effects(Block):
     ``u`` holds atanh of the canonical partial correlations, then the effects, whitened level by
     level: ``block.conditional`` for a vector. A term that is nested in others is whitened given
     their effects, so ``needs`` goes on with the slots of each such effect, level by level.
-    Last come the ``shared`` slots of any smooths in its formula, which are given too.
+    Last come the ``shared`` slots of its formula, such as any smooths', which are given too.
     """
 
     effects: tuple[str, ...]
