@@ -60,7 +60,7 @@ def test_powers_that_were_worked_out_beforehand_are_named_with_a_remedy(years, m
 
 
 def test_both_remedies_find_the_curve_in_silence(years):
-    lowest = pd.DataFrame({"year": [2010]})
+    lowest = pd.DataFrame({"year": [2010], "square": [2010**2]})
     for formula, priors in (("bent ~ year + I(year**2)", None), ("bent ~ year + square", FLAT)):
         fit = br.linear(formula, years, priors=priors).fit("exact")
         assert fit.predict(lowest)["mean"].iloc[0] == pytest.approx(0, abs=0.25)
