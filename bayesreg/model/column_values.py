@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,12 +10,37 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data import table
+from bayesreg.data.formulas import expression
+from bayesreg.data.formulas.formula import Source
 
 # A third value nearly always shows in these first rows, which spares a pass over the rest.
 _FIRST_ROWS = 64
+# Calls that have a finite slope wherever they have a value.
+_SMOOTH_CALLS = {
+    *("I", "Q", "offset", "center", "scale", "standardize", "poly", "bs", "cr", "cc", "ns"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "square"),
+    *("sin", "cos", "tanh", "arctan"),
+}
 
 # For each column of numbers that has one or two distinct values, those values in rising order.
 type FewValues = Mapping[str, tuple[float, ...]]
+
+
+def has_slope(source: Source, functions: frozenset[str]) -> bool:
+    """Whether its text alone shows that an expression has a finite slope and no jump."""
+    if source.lookup:
+        return True
+    for node in ast.walk(expression.parse(source.code, functions).tree):
+        match node:
+            case ast.Call(func):
+                name = ast.unparse(func)
+                if name in functions or name.removeprefix("np.") not in _SMOOTH_CALLS:
+                    return False
+            case ast.BinOp(_, ast.Pow(), ast.Constant(int())):
+                continue
+            case ast.Compare() | ast.BinOp(_, ast.Pow() | ast.FloorDiv() | ast.Mod()):
+                return False
+    return True
 
 
 def few_values(frame: pd.DataFrame, names: Collection[str]) -> FewValues:
@@ -44,9 +70,9 @@ class ColumnValues:
     """The values at which ``effects`` compares a column, whichever rows it then averages over.
 
     ``pairs`` has the two values of each column of numbers that has just two. The other fields are
-    of the columns that a formula transforms, since only those can lack a slope or levels of their
-    own: ``quartiles`` has the least value, the lower and upper quartiles and the greatest value of
-    a column of numbers, and ``labels`` has the labels of any other.
+    only of the columns that may lack a slope, as in ``I(x > 3)``, since a fit that is saved without
+    its rows should show little of them: ``quartiles`` has the least value, the lower and upper
+    quartiles and the greatest value of a column of numbers, and ``labels`` the labels of any other.
     """
 
     pairs: dict[str, tuple[float, ...]]
@@ -58,12 +84,12 @@ class ColumnValues:
         cls,
         frame: pd.DataFrame,
         names: Collection[str],
-        transformed: Collection[str],
+        slopeless: Collection[str],
         counts: np.ndarray | None,
     ) -> ColumnValues:
         """Read the columns ``names`` of training rows that have the weights ``counts``."""
         quartiles, labels = {}, {}
-        for name in (name for name in names if name in transformed):
+        for name in (name for name in names if name in slopeless):
             if table.is_labels(column := frame[name]):
                 labels[name] = tuple(column.cat.remove_unused_categories().cat.categories)
             else:

@@ -22,7 +22,7 @@ from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.survey import Survey, normalised
-from bayesreg.model.column_values import ColumnValues, few_values
+from bayesreg.model.column_values import ColumnValues, few_values, has_slope
 from bayesreg.model.terms import Fixed, Group, Term
 from bayesreg.model.terms.base import one_column
 
@@ -316,15 +316,17 @@ class Recipe:
     def _follow_up(self, frame: pd.DataFrame) -> float | None:
         if not self.observation.censoring or self.coding or self.categories:
             return None
-        return float(self._response(Evaluator(frame, self.state, self.functions)).max())
+        largest = self._response(Evaluator(frame, self.state, self.functions)).max()
+        return float(f"{largest:.4g}")  # Rounded, as it is saved even when the rows are not.
 
     def with_values(self, frame: pd.DataFrame) -> Recipe:
         """The same recipe, with the ``values`` and ``follow_up`` that these training rows teach."""
         sources = [factor.source for term in self.terms for factor in term.factors]
         columns = {source: self.fitted.columns(source) for source in sources}
         names = list(dict.fromkeys(name for own in columns.values() for name in own))
-        transformed = {name for s, own in columns.items() if not s.lookup for name in own}
-        weighted = self.weights and self.weights.column in frame and transformed
+        functions = frozenset(self.functions)
+        slopeless = {c for s, own in columns.items() if not has_slope(s, functions) for c in own}
+        weighted = self.weights and self.weights.column in frame and slopeless
         counts = self.weights.read(frame) if self.weights and weighted else None
-        values = ColumnValues.learn(frame, names, transformed, counts)
+        values = ColumnValues.learn(frame, names, slopeless, counts)
         return replace(self, values=values, follow_up=self._follow_up(frame))
