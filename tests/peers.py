@@ -37,12 +37,20 @@ _NAMING = re.compile(
 )
 
 
-def unexplained(names, said):
-    """Those of the coefficients ``names`` that no warning in ``said`` puts down to the prior."""
+def blamed(names, said):
+    """For each of the coefficients ``names``, whether a warning says that its prior sets it."""
     lists = " ".join(found[found.lastindex] for found in map(_NAMING.match, said) if found)
-    left = [str(name) for name in names if repr(str(name)) not in lists]
-    unlisted = sum(map(int, re.findall(r"and (\d+) more", lists)))
-    return left if len(left) > unlisted else []
+    # A long list is cut short, and then any coefficient may be among the rest.
+    cut_short = bool(re.search(r"and \d+ more", lists))
+    return np.array([cut_short or repr(str(name)) in lists for name in names])
+
+
+def widened(draws):
+    """Priors that leave the coefficients in the columns of ``draws`` to the data."""
+    return {
+        name: {"dist": "Normal", "mu": 0, "sigma": 1000 * np.abs(values).max()}
+        for name, values in draws.items()
+    }
 
 
 def _standardised(case):

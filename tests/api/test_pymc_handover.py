@@ -39,19 +39,12 @@ STRUCTURES = {
 }
 
 
-def model_of(name):
+def at_random_points(name):
+    """A fit that needs no sampler, its PyMC model, and that model's variables at its two draws."""
     formula, family, options = STRUCTURES[name]
     data = simulated.table(family, n=60)
     data = simulated.censor(data, discrete=False) if "censored" in options else data
-    return br.glm(formula, data, family=family, **options)
-
-
-@pytest.mark.parametrize(
-    "name", [simulated.tiered(name, quick=name != "three correlated") for name in STRUCTURES]
-)
-def test_idata_holds_the_free_variables_that_give_its_parameters(name):
-    """At random points of the PyMC model, so that no sampler is needed."""
-    ours, rng = model_of(name), np.random.default_rng(0)
+    ours, rng = br.glm(formula, data, family=family, **options), np.random.default_rng(0)
     model, layout = ours.to_pymc(), ours._spec.layout
     variables = model.free_RVs + model.deterministics
     outputs = model.replace_rvs_by_values(variables)
@@ -62,7 +55,14 @@ def test_idata_holds_the_free_variables_that_give_its_parameters(name):
     expected = {v.name: np.stack(x) for v, *x in zip(variables, *points, strict=True)}
     theta = np.hstack([expected[v.name].reshape(2, -1) for v in layout.variables])
     fit = Fit(Posterior(ours._spec, theta[None], "laplace", {}, Diagnostics((), None, {})), ours)
+    return fit, model, expected
 
+
+@pytest.mark.parametrize(
+    "name", [simulated.tiered(name, quick=name != "three correlated") for name in STRUCTURES]
+)
+def test_idata_holds_the_free_variables_that_give_its_parameters(name):
+    fit, model, expected = at_random_points(name)
     posterior = fit.idata["posterior"].dataset.isel(chain=0)
     assert set(posterior.data_vars) == set(expected)
     for variable, values in expected.items():
@@ -109,9 +109,8 @@ def test_log_densities_equal_ours(loaded):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STRUCTURES)
 def test_pymcs_functions_on_every_structure(name):
-    with pytest.warns(br.ConvergenceWarning):  # Any draws will do.
-        fit = model_of(name).fit(draws=10, chains=2, tune=100)
-    tree, model = fit.idata, fit.model.to_pymc()
+    fit, model, _ = at_random_points(name)
+    tree = fit.idata
     pm.stats.compute_log_likelihood(tree, model=model, **QUIET)
     ours = fit.to_arviz(log_likelihood=True)["log_likelihood"]["y"]
     xr.testing.assert_allclose(tree["log_likelihood"]["y"], ours)

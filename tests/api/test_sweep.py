@@ -1,7 +1,5 @@
 """Real tables at the defaults, beside statsmodels: right, or a warning with the true cause."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import peers
@@ -9,7 +7,7 @@ import pytest
 import real_tables
 
 import bayesreg as br
-from bayesreg.base.errors import silencing_libraries
+from bayesreg.base.errors import collecting, silencing_libraries
 
 pytestmark = pytest.mark.slow
 
@@ -22,38 +20,51 @@ _OPTIONS = {
 _ILL_POSED = ("more than one mode", "can be fitted exactly")
 
 
-def _fit(case):
+def _fit(case, priors=None):
+    """The draws of the coefficients, and our warnings."""
     formula = case.fixed + " + (1 | g)" * (case.kind == "grouped")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        fit = br.glm(formula, case.data, **_OPTIONS.get(case.kind, {"family": case.kind})).fit()
-    draws = fit.draws().iloc[:, : case.design.shape[1]]
-    said = [str(w.message) for w in caught if issubclass(w.category, br.BayesRegWarning)]
-    return peers.Answer(draws.mean().to_numpy(), draws.std().to_numpy()), draws.columns, said
+    options = _OPTIONS.get(case.kind, {"family": case.kind})
+    with collecting() as said:
+        fit = br.glm(formula, case.data, priors=priors, **options).fit()
+    return fit.draws().iloc[:, : case.design.shape[1]], [*map(str, said)]
+
+
+def _answer(draws):
+    return peers.Answer(draws.mean().to_numpy(), draws.std().to_numpy())
+
+
+def _is_explained(case, draws, said, theirs, wide):
+    """Whether each coefficient that differs is blamed, or agrees once those that are go free."""
+    blamed = peers.blamed(draws.columns, said)
+    if not blamed.any():
+        return False
+    if blamed[wide.differs(_answer(draws))].all():
+        return True
+    freed = _answer(_fit(case, peers.widened(draws.loc[:, blamed]))[0])
+    return blamed[wide.differs(freed) & theirs.differs(freed)].all()
 
 
 def judge(case):
     """One row of the sweep's table."""
     row = {"table": case.name, "kind": case.kind, "rows": len(case.data)}
     try:
-        ours, names, said = _fit(case)
+        draws, said = _fit(case)
     except br.BayesRegError as refusal:
         if "improper" not in str(refusal):
             raise
         return row | {"outcome": "ill-posed", "said": str(refusal)}
     with silencing_libraries():
-        theirs = peers.classical(case)
+        ours, theirs = _answer(draws), peers.classical(case)
         if theirs is None:
             outcome = "uninformative"
         elif theirs.covers(ours):
             outcome = "agrees"
         elif any(cause in text for text in said for cause in _ILL_POSED):
             outcome = "ill-posed"
-        elif not (differing := peers.wide(case, ours).differs(ours)).any():
+        elif (wide := peers.wide(case, ours)).covers(ours):
             outcome = "confirmed"
         else:
-            row["unexplained"] = peers.unexplained(names[differing], said)
-            outcome = "fault" if row["unexplained"] else "explained"
+            outcome = "explained" if _is_explained(case, draws, said, theirs, wide) else "fault"
     gap = theirs.gap(ours) if theirs else [np.nan] * 3
     row |= dict(zip(("shift", "low", "high"), gap, strict=True))
     return row | {"outcome": outcome, "said": " ".join(said)}

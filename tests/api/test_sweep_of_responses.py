@@ -11,7 +11,7 @@ import real_tables
 from response_peers import Peer
 
 import bayesreg as br
-from bayesreg.base.errors import silencing_libraries
+from bayesreg.base.errors import collecting, silencing_libraries
 
 pytestmark = pytest.mark.slow
 
@@ -25,14 +25,29 @@ _OPTIONS = {
 _MISSED = ("Oil", "zeroinflated_negativebinomial")
 
 
-def model_of(case):
+def model_of(case, priors=None):
     formula = case.fixed
     if case.zero and case.zero.predictors:
         formula += f"; zero ~ {case.zero.terms}"
-    return br.glm(formula, case.data, **_OPTIONS.get(case.kind, {"family": case.kind}))
+    options = _OPTIONS.get(case.kind, {"family": case.kind})
+    return br.glm(formula, case.data, priors=priors, **options)
 
 
-def _judge_posterior(peer, theirs, draws, said):
+def _is_explained(case, peer, draws, said, theirs, wide):
+    """Whether each parameter that differs is blamed, or agrees once those that are go free."""
+    blamed = peers.blamed(names := peer.names(draws), said)
+    if blamed[wide.differs(peer.answer(peer.points(draws)))].all():
+        return True
+    coefficients = [name for name in names[blamed] if re.search(r"Intercept|v\d", name)]
+    if not coefficients:
+        return False
+    with collecting():
+        refit = model_of(case, peers.widened(draws[coefficients])).fit()
+    freed = peer.answer(peer.points(refit.draws()))
+    return blamed[wide.differs(freed) & theirs.differs(freed)].all()
+
+
+def _judge_posterior(case, peer, theirs, draws, said):
     points = peer.points(draws)
     ours = peer.answer(points)
     if theirs is None:
@@ -41,9 +56,9 @@ def _judge_posterior(peer, theirs, draws, said):
         return "agrees"
     if any("more than one mode" in text for text in said):
         return "ill-posed"
-    if not (differing := peer.wide(points).differs(ours)).any():
+    if (wide := peer.wide(points)).covers(ours):
         return "confirmed"
-    return "fault" if peers.unexplained(peer.names(draws)[differing], said) else "explained"
+    return "explained" if _is_explained(case, peer, draws, said, theirs, wide) else "fault"
 
 
 def _judge_mle(peer, theirs, estimates):
@@ -76,7 +91,7 @@ def judge(case):
     with silencing_libraries():
         peer = Peer(case)
         theirs, points = peer.classical(), peer.points(fit.draws())
-        outcome = _judge_posterior(peer, theirs, fit.draws(), said)
+        outcome = _judge_posterior(case, peer, theirs, fit.draws(), said)
         mle = _judge_mle(peer, theirs, estimates)
     gap = theirs.gap(peer.answer(points)) if theirs else [np.nan] * 3
     row = {"table": case.name, "kind": case.kind, "rows": len(case.data)}
