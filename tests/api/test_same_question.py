@@ -132,7 +132,7 @@ def questions(fit, form, rows):
         "link": lambda: fit.predict(first, kind="link"),
         "r2": lambda: fit.r2().to_frame().T,
         "score": lambda: (fit.test_log_likelihood(given).total, 1.0),
-        "loo": lambda: (fit.loo().elpd, 2.0),
+        "loo": lambda: (fit.loo(refit=True).elpd, 2.0),
         "metrics": metrics,
     }
 

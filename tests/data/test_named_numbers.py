@@ -37,7 +37,7 @@ def test_sensitivity_sees_the_prior_of_a_correlation():
 
 
 def test_sensitivity_scales_the_lkj_density():
-    folder = sorted((Path(__file__).parents[1] / "files" / "released").iterdir())[0]
+    folder = Path(__file__).parents[1] / "files" / "released" / "4ea22c2"
     spec = released.load(folder, "correlated-groups")._posterior.spec
     scaled = [spec.layout.labels[slot] for slot in trust._top_level(spec)]
     assert scaled == spec.layout.names[:6]

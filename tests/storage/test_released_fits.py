@@ -14,7 +14,7 @@ CASES = [(folder, path.stem) for folder in FOLDERS for path in sorted(folder.glo
 EXACTLY = ("parameters", "draws", "priors", "method", "options", "problems")
 
 # Forty draws keep the files small, and fail the checks of LOO.
-pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.errors.BayesRegWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.errors.ApproximationWarning")
 
 
 def assert_as_released(fit, folder, name):
