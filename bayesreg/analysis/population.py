@@ -104,7 +104,7 @@ def listed(values: Any, option: str) -> list[Any]:
 
     def scalar(value: Any) -> Any:
         value = np.asarray(value)[()] if getattr(value, "shape", None) == () else value
-        if isinstance(value, int | Fraction) and abs(value) > sys.float_info.max:
+        if isinstance(value, int | Fraction) and abs(int(value)) > sys.float_info.max:
             raise BayesRegError(f"{option} has a number too large for float64; rescale the column.")
         return value
 
