@@ -231,6 +231,11 @@ def test_slopes_that_are_uncorrelated_far_from_the_data_are_named(terms):
     br.linear("y ~ age + (center(age) || g)", fanned(20, 15, 45))
 
 
+def test_correlations_that_would_round_to_one_are_refused():
+    with pytest.raises(br.BayesRegError, match=r"round to 1.*center"):
+        br.linear("y ~ age + (age | g)", fanned(20, 15, 1e8))
+
+
 def test_a_smooth_by_a_factor_compares_the_levels_at_the_same_x():
     rng = np.random.default_rng(0)
     g = rng.integers(0, 2, 600)

@@ -106,6 +106,10 @@ class Block:
         """Draws by slots; a joint prior is split into the conditionals of its slots."""
         raise NotImplementedError
 
+    def as_stated(self, theta: np.ndarray) -> np.ndarray:
+        """Draws of theta, with any sds and correlations of its own where their prior is stated."""
+        return theta
+
     def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
         """`log_prior` less any Jacobian, where the prior is stated for other quantities."""
         return self.log_prior(theta)

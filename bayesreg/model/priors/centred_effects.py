@@ -94,12 +94,12 @@ class CentredEffects(Effects):
         turned = np.kron(back, back).T @ precision
         return pilot | {f"precision{i},{j}": row for (i, j), row in zip(cells, turned, strict=True)}
 
-    def _mapped(self, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-        """A copy of ``theta`` with the sds, correlations and effects of ``matrix`` @ effects."""
-        mapped, factor = theta.copy(), matrix @ self.covariance_factor(theta)
+    def as_stated(self, theta: np.ndarray) -> np.ndarray:
+        """A copy of ``theta`` with the sds, correlations and effects at the means."""
+        mapped, factor = theta.copy(), self.matrix @ self.covariance_factor(theta)
         mapped[:, self.sds], mapped[:, self.correlations] = _sds_and_correlations(factor)
-        effects = theta[:, self.levelled].reshape(len(theta), len(matrix), -1)
-        mapped[:, self.levelled] = (matrix @ effects).reshape(len(theta), -1)
+        effects = theta[:, self.levelled].reshape(len(theta), len(self.effects), -1)
+        mapped[:, self.levelled] = (self.matrix @ effects).reshape(len(theta), -1)
         return mapped
 
     def sds_at_means(self, theta: np.ndarray) -> np.ndarray:
@@ -157,7 +157,7 @@ class CentredEffects(Effects):
         )
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        centred = self._mapped(theta, self.matrix)
+        centred = self.as_stated(theta)
         own = zip(self.variables[: len(self.moved)], self.slots, strict=False)
         sds = [FreeDraws(f"{name}_at_means", centred[:, slot]) for name, slot in own]
         return sds + self._centred.plain_draws(centred)
@@ -181,7 +181,7 @@ class CentredEffects(Effects):
         return Tuned(theta, log_prior, parts.log_jacobian + u[:count].sum() - stretch)
 
     def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
-        centred = self._mapped(theta, self.matrix)
+        centred = self.as_stated(theta)
         sds = centred[:, self.slots[: len(self.moved)]]
         return np.hstack([np.log(self.rates) - self.rates * sds, self._centred.log_prior(centred)])
 
@@ -194,6 +194,6 @@ class CentredEffects(Effects):
         return densities
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        centred = self._mapped(theta, self.matrix)
+        centred = self.as_stated(theta)
         sds = centred[:, self.slots[: len(self.moved)]]
         return np.hstack([np.log(sds), self._centred.unconstrain(centred)])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, DataWarning, warn
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
 from bayesreg.data.formulas import design, factors
 from bayesreg.data.formulas.design import Design
@@ -33,6 +33,8 @@ from bayesreg.model.terms.base import Term, Training, prefix_of, whole_data
 _FEW_LEVELS = 7.5
 # From this many sds between a predictor and zero, a tie to x = 0 holds its slopes together.
 _FAR_ORIGIN = 4
+# Sds at x = 0 that are this many times those at the means leave four digits of the variances there.
+_FURTHEST = 1e6
 
 
 def levels_of(by: tuple[str, ...], frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
@@ -59,6 +61,13 @@ def _centring(
     derivatives = monomials.derivatives(effects, columns)
     forward, back = centring.maps(derivatives, columns, moments, moments.mean.tolist())
     centred = centring.centred_spreads(back, moments, spreads.tolist(), effects.intercept)
+    sizes = 1 / np.where(centred > 0, centred, 1.0)
+    if (np.linalg.norm(back.toarray() * sizes, axis=1) > _FURTHEST * sizes).any():
+        raise BayesRegError(
+            f"The varying effects {listing(effects.names)} lie so far from zero, for their spread, "
+            f"that their correlations there would round to 1. Write center(x) for each predictor x "
+            f"in that group term."
+        )
     return Centring.of(forward, centred)
 
 
