@@ -157,7 +157,12 @@ class Effects(Block):
         z = [pm.Normal(f"{name}_standard", dims=self.dim[0]) for name in names]
         if self.eta is None:
             return z, None
-        return z, pm.LKJCorr(f"{names[0]}_cholesky", n=len(names), eta=self.eta)
+        # PyMC's own transform, renamed: with an underscore in that name, PyMC misreads the
+        # variable's, and its compute_log_likelihood and compute_log_prior fail.
+        transform = pm.distributions.transforms.CholeskyCorrTransform(n=len(names))
+        transform.name = "choleskycorr"
+        name = f"{names[0]}_cholesky"
+        return z, pm.LKJCorr(name, n=len(names), eta=self.eta, default_transform=transform)
 
     def plain(self, needed: Any) -> Any:
         import pymc as pm
