@@ -151,7 +151,9 @@ def _per_row(p: schema.PerRow | None) -> PerRow | None:
 
 
 def _column_values(saved: schema.ColumnValues | None) -> ColumnValues | None:
-    return saved and ColumnValues(dict(saved.pairs), dict(saved.quartiles), saved.labels)
+    if saved is None:
+        return None
+    return ColumnValues(dict(saved.pairs), dict(saved.quartiles), saved.labels)
 
 
 def describe(spec: Spec) -> schema.Model:
