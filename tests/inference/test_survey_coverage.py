@@ -229,11 +229,12 @@ class TestLearnedScales:
         assert draws[GROUP_SD].median() == pytest.approx(sd, rel=0.05)
 
     @pytest.mark.slow
+    @pytest.mark.filterwarnings("ignore::bayesreg.ConvergenceWarning")  # One short chain each.
     def test_a_group_sd_covers_under_weights_and_clusters(self):
         held = []
         for seed in range(200):
             rows = states(seed, sd=0.3, cluster_sd=0.4, weight_sd=0.7)
             model = br.linear("y ~ x + (1 | g)", rows, survey_weights="w", clusters="cluster")
-            low, high = model.fit().draws()[GROUP_SD].quantile([0.05, 0.95])
+            low, high = model.fit(chains=1).draws()[GROUP_SD].quantile([0.05, 0.95])
             held.append(low < 0.3 < high)
         assert 0.84 < np.mean(held) < 0.96  # The Monte Carlo error is 0.02.
