@@ -98,7 +98,7 @@ def test_clusters_are_named_in_every_family_and_any_order(variant):
     data = misfits.labelled(misfits.table(variant, "groups", n=600, size=1.5), columns=6)
     table = misfits.fit(misfits.model(variant, data)).checks()
     assert failed(table)[0] == "clusters: id"
-    assert table.advice["clusters: id"].endswith(GROUPED)
+    assert GROUPED in table.advice["clusters: id"]
 
 
 @pytest.mark.parametrize("kind", ["str", "category", "Int64", "float", "date", "index", "gaps"])
@@ -219,6 +219,15 @@ def test_the_slope_of_a_product_can_vary():
     data["y"] += np.random.default_rng(1).normal(0, 1.5, 60)[data.school] * data.x * (data.w - 0.5)
     advice = checks("y ~ x * w + (1 | school)", data).advice["interaction: x:w:school"]
     assert advice.endswith("(1 + x + w + x:w | school)")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gross_misfit_shows_in_a_few_small_groups(seed):
+    rng, g = np.random.default_rng(seed), np.repeat(np.arange(6), 8)
+    data = pd.DataFrame({"g": [*np.array([*"abcdef"])[g]], "x": np.tile(np.arange(8) - 3.5, 6)})
+    effects, noise = np.array([9, -1, -4, 2, -3, -3])[g], rng.normal(size=48)
+    assert "clusters: g" in failed(checks("y ~ x", data.assign(y=effects + noise)))
+    assert "interaction: x:g" in failed(checks("y ~ x", data.assign(y=effects * data.x + noise)))
 
 
 def test_sleepstudy():

@@ -24,6 +24,7 @@ _REPLICATES, _FEWER_REPLICATES, _MANY_ROWS = 200, 100, 20_000
 _POSTERIOR_DRAWS, _REFITS, _INJECTIONS = 4, 24, 40
 # The skewness of a chi-square on one degree of freedom, which no quadratic form exceeds.
 _MOST_SKEW = np.sqrt(8)
+_PROMISING, _FEWEST_ROWS, _MARGIN, _GROSS_SHARE = 0.1, 4, 1.5, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,8 @@ class Component:
 class Result(NamedTuple):
     """``z`` is the statistic in null sds, and ``total`` its numerator.
 
-    ``levels`` is the number of equal levels that would give such a null distribution.
+    ``levels`` is the number of equal levels that would give such a null distribution. ``gross``
+    is the p-value of `VarianceTest._gross`.
     """
 
     p_value: float
@@ -51,6 +53,7 @@ class Result(NamedTuple):
     skew: float
     total: float
     levels: float
+    gross: float = 1.0
 
 
 def _upper_tail(z: float, skew: float) -> float:
@@ -86,6 +89,9 @@ class VarianceTest:
         self.model, self._unit, self._seed = model, unit, seed
         self._first = np.unique(unit, return_index=True)[1]
         self._pool = Component(unit).matrix().T.tocsr()
+        # A censored row's observed information depends on its outcome, which a weight must not.
+        known = np.ones(len(unit)) if model.family.censored else model.weights
+        self._information = self._pool @ known
         self._fitted = [
             each for each in fitted if (each.level == each.level[self._first][unit]).all()
         ]
@@ -119,12 +125,13 @@ class VarianceTest:
     def _summing(self, component: Component) -> tuple[sparse.csc_array, np.ndarray]:
         """Levels by units, and each unit's weight in the denominator.
 
-        Large levels are scaled down, so that one of them does not decide the test alone.
+        A level's sum is divided by 1 + v I, for its information I. That is the best weight if the
+        term's variance is v, and keeps a few large levels from deciding the test alone.
         """
         level = component.level[self._first]
         values = (level >= 0) * (1.0 if component.values is None else component.values[self._first])
-        sizes = np.bincount(level.clip(0), values**2)
-        values = values / np.sqrt(sizes + sizes.mean() + 1e-300)[level]
+        sizes = np.bincount(level.clip(0), self._information * values**2)
+        values = values / (1 + sizes / (2 * sizes.mean() + 1e-300))[level]
         return Component(level, values).matrix().T, values**2
 
     def _ratios(self, component: Component, scores: np.ndarray, squares: np.ndarray) -> np.ndarray:
@@ -156,7 +163,46 @@ class VarianceTest:
         z, skew = float(excess[0] / sd), np.sqrt(8 / len(sums))
         if z > 1:  # Below that, the p-value hardly depends on it.
             skew = np.clip(_skewness(sums[:, 1:]), skew, _MOST_SKEW)
-        return Result(_upper_tail(z, skew), z, skew, float(totals[0]), 8 / skew**2)
+        p_value = _upper_tail(z, skew)
+        gross = self._gross(component) if p_value < _PROMISING else 1.0
+        return Result(min(p_value, gross), z, skew, float(totals[0]), 8 / skew**2, gross)
+
+    @cached_property
+    def _nearly_symmetric(self) -> bool:
+        """Whether the scores are, under the family; those of rare events are far from it."""
+        model, family = self.model, self.model.family
+        if family.censored or (family.discrete and np.median(model.weights) < 2):
+            return False
+        rows = model.simulated(model.eta, np.random.default_rng([self._seed, 14]))
+        scores = replace(model, rows=rows).scores / np.sqrt(model.weights)
+        return bool(abs((scores**3).mean()) <= 1.5 * (scores**2).mean() ** 1.5)
+
+    def _gross(self, component: Component) -> float:
+        """A second p-value, for a term that accounts for much of the scores in small levels.
+
+        Such a term inflates the denominator of T too, so that T levels off. The sum over levels
+        of -(rows - 1.5) log(1 - R^2), each level's own likelihood ratio, does not.
+        """
+        level, weights = component.level[self._first], self._information
+        summing = Component(level).matrix().T
+        rows, total = summing.sum(axis=1), summing @ weights + 1e-300
+        if (rows >= _FEWEST_ROWS).sum() < 2 or not self._nearly_symmetric:
+            return 1.0
+        scores = self._scores[:, 0]
+        squares, explained = summing @ (scores**2 / weights), (summing @ scores) ** 2 / total
+        if component.values is not None:  # A slope explains what the level's mean leaves.
+            values = component.values[self._first]
+            values = values - (summing @ (weights * values) / total)[level]
+            squares, rows = squares - explained, rows - 1
+            spread = summing @ (weights * values**2) + 1e-9 * total
+            explained = (summing @ (values * scores)) ** 2 / spread
+        kept = rows >= _FEWEST_ROWS - 1
+        if explained[kept].sum() <= _GROSS_SHARE * squares[kept].sum():
+            return 1.0
+        share = np.clip(explained[kept] / squares[kept].clip(1e-300), 0, 0.99)
+        # It is a chi-square for normal scores; the margin allows for skew and an uneven spread.
+        ratio = (1.5 - rows[kept]) @ np.log1p(-share)
+        return float(special.chdtrc(kept.sum(), ratio / _MARGIN))
 
     @cached_property
     def _refitted(self) -> np.ndarray:
@@ -184,7 +230,7 @@ class VarianceTest:
         null -= self._nuisances(scores, scores**2) @ slopes
         sd = (ratios[0] - self._nuisance[0] @ slopes) / result.z
         z = float((result.z - null.mean() / sd) / np.sqrt(1 + 1 / _REFITS))
-        return result._replace(p_value=_upper_tail(z, result.skew), z=z)
+        return result._replace(p_value=min(_upper_tail(z, result.skew), result.gross), z=z)
 
     def variance(self, component: Component) -> float:
         """A moment estimate: the statistic's excess, over what effects of variance 1 would add."""
