@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import pandas as pd
 
@@ -65,7 +67,9 @@ def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
     stated = (b.log_prior_as_stated(flat)[:, np.isin(b.slots, top)] for b in spec.blocks)
     prior = np.hstack([*stated]).sum(axis=1)
     shown = layout.overall
-    draws = np.moveaxis(posterior.theta[..., shown], -1, 0)
+    # A correlation at a far-off x = 0 is pressed against -1, where any reweighting looks large.
+    at_means = functools.reduce(lambda theta, block: block.as_stated(theta), spec.effects, flat)
+    draws = at_means[:, shown].T.reshape(len(shown), *posterior.shape)
     table = pd.DataFrame(
         {
             "prior": _power_scaled(draws, prior.reshape(posterior.shape)),
