@@ -57,12 +57,13 @@ def _of_tallies(spec: Spec) -> str:
 
 def _of_model(spec: Spec) -> str:
     """What the rows do not show. The default priors follow from these facts and the rows."""
-    family, survey, priors = spec.family, spec.recipe.survey, spec.priors
+    family, priors = spec.family, spec.priors
+    # Not which design: clusters of one row each are no clusters, and must give the same draws.
+    surveyed = None if spec.recipe.survey is None else "survey"
     chosen = sorted(map(repr, priors.items())) if isinstance(priors, dict) else priors
-    design = survey and (survey.clusters is not None, survey.strata is not None)
     links = [spec.layout.links[name] for name in spec.recipe.further]
     name = "binomial" if family.labelled else family.name  # A label is a count of one trial.
-    return repr((name, family.link, links, len(spec.layout.labels), design, chosen))
+    return repr((name, family.link, links, len(spec.layout.labels), surveyed, chosen))
 
 
 def stream(spec: Spec, seed: int) -> int:
