@@ -66,10 +66,11 @@ class Score(Card):
         return cls(total=total, mean=total / n, se=se, pointwise=pointwise, n=n, **rest)
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        degrees = "" if np.isnan(self.df) else f" ({self.df:,.0f} degrees of freedom)"
         rows = [
             ("total", f"{self.total:.2f} (se {self.se:.2f}, Monte Carlo error {self.mcse:.2g})"),
             ("per row", f"{self.mean:.4f} over {self.n:,.0f} rows"),
-            ("units", f"{self.units} ({self.df:,.0f} degrees of freedom)"),
+            ("units", self.units + degrees),
             ("method", self.method),
         ]
         return "Log score", rows + ([("note", self.note)] if self.note else [])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.rows import Columns, Rows
 from bayesreg.data.table import as_column
 from bayesreg.data.units import Grouping, SurveyDesign, Units
@@ -113,15 +113,10 @@ def _survey_design(recipe: Recipe, sample: InMemory, clusters: np.ndarray | None
 
 
 def unlabelled_clusters(recipe: Recipe, weights: np.ndarray) -> Units:
-    """The units of a survey's rows that came without their clusters, with a warning."""
+    """The units of a survey's rows that came without their clusters: every error is NaN."""
     assert recipe.survey is not None
-    warn(
-        f"The standard errors are NaN: the survey was sampled in clusters, and these rows do not "
-        f"say which are together. Pass them in memory, with the column "
-        f"{recipe.survey.clusters!r} or with clusters=.",
-        DataWarning,
-    )
-    return Units(weights, missing="their clusters")
+    advice = f"pass them in memory, with the column {recipe.survey.clusters!r} or with clusters="
+    return Units(weights, missing=f"the survey's clusters; {advice}")
 
 
 def units_of(recipe: Recipe, sample: InMemory, clusters: Any = None) -> Units:

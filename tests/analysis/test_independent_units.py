@@ -146,8 +146,9 @@ def test_a_surveys_scores_follow_its_design(data):
     assert fit.metrics(test).attrs["df"]["rmse"] == 24
     own = br.linear("y ~ 1", test, survey_weights="w", clusters="c", strata="s").fit("exact")
     assert own.log_likelihood().se == pytest.approx(own.test_log_likelihood(test).se)
-    with pytest.warns(br.DataWarning, match="with the column 'c'"):
-        assert np.isnan(fit.test_log_likelihood(test.drop(columns="c")).se)
+    bare = fit.test_log_likelihood(test.drop(columns="c"))
+    assert np.isnan(bare.se)
+    assert "with the column 'c'" in repr(bare)
 
 
 def test_weights_and_trials_have_the_errors_of_their_single_rows(data):
