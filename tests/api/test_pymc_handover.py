@@ -106,8 +106,9 @@ def test_log_densities_equal_ours(loaded):
     assert_allclose(*totals)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", STRUCTURES)
+@pytest.mark.parametrize(
+    "name", [simulated.tiered(name, quick=name == "correlated groups") for name in STRUCTURES]
+)
 def test_pymcs_functions_on_every_structure(name):
     fit, model, _ = at_random_points(name)
     tree = fit.idata
