@@ -39,6 +39,19 @@ def test_a_misfit_is_found_through_the_censoring(family, way, share, options, ch
     assert advice in found[check]
 
 
+def test_a_dozen_events_under_late_entry_show_no_wrong_dispersion():
+    assert count_objections("weibull", "late entry", 0.1, {"n": 150}, runs=12) <= 2
+
+
+def test_a_prior_that_holds_the_dispersion_is_found():
+    rng = np.random.default_rng(0)
+    data = censored_tables.responses("lognormal", 600, rng, ())
+    data, options = censored_tables.recorded(data, "dropouts", 0.4, rng)
+    priors = {"sigma": br.Prior("LogNormal", mu=0.2, sigma=0.01)}
+    model = br.glm("y ~ a + x", data, family="lognormal", priors=priors, **options)
+    assert "prior of sigma" in objections(model)["dispersion"]
+
+
 def test_a_level_without_events_is_no_bias():
     rng = np.random.default_rng(0)
     data = censored_tables.responses("weibull", 400, rng, ())

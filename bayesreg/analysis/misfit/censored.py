@@ -18,11 +18,12 @@ from bayesreg.analysis.misfit.noise import Noise, standardised
 from bayesreg.analysis.misfit.score_tests import SKEW, TAILS, WIDTH, ZEROS, Direction, ScoreTests
 from bayesreg.analysis.misfit.variables import Variable
 from bayesreg.analysis.working import Working
-from bayesreg.model.families.base import ETA
+from bayesreg.model.families.base import ETA, typical
 
 _FEWEST_ROWS, _MOST_LEVELS, _MOST_VARIABLES, _MOST_STEPS = 20, 60, 200, 4
 # Heavy tails and a spread along the fitted mean imitate the most, so they need more to lead.
 _HANDICAP = 0.7
+_PROMISING = 0.2
 
 type Scores = dict[str, np.ndarray]
 
@@ -48,12 +49,20 @@ def _constant(tests: ScoreTests, score: str) -> Direction:
     return Direction(score, np.ones((len(tests.model.eta), 1)))
 
 
-def _dispersion(tests: ScoreTests) -> _Tested | None:
-    """Under the fit's own further parameters, which a prior or other rows may have misplaced."""
-    fitted = tests.whitened([Direction(ETA, tests.model.dense)])
-    test = tests.test(_constant(tests, WIDTH), fitted, tests.observed(tests.noise.further))
+def _dispersion(tests: ScoreTests, observed: Scores) -> _Tested | None:
+    """Whether the family can vary as the response does; or, if a continuous one fits its own
+    dispersion, whether a prior or other rows have misplaced that.
+    """  # noqa: D205
+    model, further = tests.model, tests.noise.further
+    fitted = tests.whitened([Direction(ETA, model.dense)])
+    own = model.family.dispersion and not model.family.discrete
+    test = tests.test(_constant(tests, WIDTH), fitted, tests.observed(further) if own else observed)
     if test is None:
         return None
+    if own and test.p_value < _PROMISING:
+        # With few events eta moves far with the dispersion, which only a refit can follow.
+        loss = model.value - replace(model, further=typical(further)).maximised().value
+        test = test._replace(statistic=float(np.clip(2 * loss, 0, test.statistic)))
     change = 2 * float(test.estimate[0])
     ratio = 1 + change if change > 0 else float(np.exp(change))
     large, words = not 1 / shape.WIDE < ratio < shape.WIDE, shape.dispersion_words(ratio)
@@ -152,7 +161,10 @@ def check(
     further = {k: noise.further[k] if k in grouped else v for k, v in model.further.items()}
     observed, known = tests.observed(further), tests.whitened(fitted)
     spreads = _spreads(tests, fitted, observed, variables)
-    others = [_dispersion(tests), *(f(tests, known, observed) for f in (_zeros, _skew, _tails))]
+    others = [
+        _dispersion(tests, observed),
+        *(f(tests, known, observed) for f in (_zeros, _skew, _tails)),
+    ]
     every = [*spreads.values(), *filter(None, others)]
     failed = [tested for tested in every if tested.finding.failed]
     if not failed:
