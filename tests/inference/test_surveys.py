@@ -155,10 +155,7 @@ def test_frequency_weights_are_repeated_rows(data, option):
 def test_clusters_of_one_row_are_no_clusters(data):
     own = exact(data.assign(cluster=data.index), **DESIGN)
     plain = exact(data, survey_weights="w", strata="stratum")
-    assert own.diagnostics().values["min_degrees_of_freedom"] == pytest.approx(
-        plain.diagnostics().values["min_degrees_of_freedom"], rel=0.02
-    )
-    np.testing.assert_allclose(own.draws().std(), plain.draws().std(), rtol=0.03)
+    pd.testing.assert_frame_equal(own.draws(), plain.draws())
 
 
 def test_what_the_prior_decides_keeps_its_spread(data):
@@ -196,7 +193,7 @@ def test_copies_in_a_cluster_add_nothing_to_a_hierarchy():
         "y ~ x + (1 | g)", data.loc[data.index.repeat(9)].reset_index(), clusters="index"
     )
     ours, plain = copied.fit(), br.linear("y ~ x + (1 | g)", data).fit()
-    np.testing.assert_allclose(ours.average(by="g").sd, plain.average(by="g").sd, rtol=0.2)
+    np.testing.assert_allclose(ours.average(data, by="g").sd, plain.average(data, by="g").sd, rtol=0.2)
 
 
 @pytest.mark.slow
@@ -342,7 +339,9 @@ def test_results_on_rows_follow_the_weights(fit, data):
     score = fit.test_log_likelihood(data.assign(w=data.w * 50))
     w = data.w / data.w.mean()
     assert score.total == pytest.approx(score.pointwise @ w)
-    assert score.se == pytest.approx(np.linalg.norm(w * (score.pointwise - score.mean)), rel=0.15)
+    totals = (w * (score.pointwise - score.mean)).groupby([data.stratum, data.cluster]).sum()
+    strata = totals.groupby(level=0)
+    assert score.se == pytest.approx(np.sqrt((strata.size() * strata.var()).sum()), rel=1e-5)
     tree = fit.to_arviz(posterior_predictive=True)
     np.testing.assert_allclose(tree["constant_data"]["weights"], w, rtol=1e-6)
     assert tree["posterior_predictive"].sizes["obs"] == len(data)

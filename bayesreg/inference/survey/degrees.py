@@ -18,6 +18,7 @@ from bayesreg.inference.survey.scores import CELLS, Columns, dense, mapped, row_
 from bayesreg.model import levels
 
 _MOST_PREDICTIONS = 48
+_NEGLIGIBLE = 0.003
 _STRAYS, _LEAST_KEPT = 2, 0.3
 # Past this leverage a residual says too little to be scaled up any further.
 MOST_LEVERAGE = 0.75
@@ -121,6 +122,9 @@ def of_rows(
         weights / units.repeats * own.information * variances_of(x, covariance[part, part])
         for own, x, part in zip(noises, columns.each, columns.parts, strict=True)
     )
+    if (most := leverage.max()) < _NEGLIGIBLE:  # No row has a larger share of any estimate.
+        count = steps.shape[1]
+        return np.full(count, min(1 / most, units.degrees)), np.zeros(count)
     degrees, lacking = np.empty((2, steps.shape[1]))
     for at, variances, curvatures in _expected(columns, noises, weights, units, steps):
         kept = _winsorised(curvatures, units.repeats)

@@ -66,20 +66,25 @@ class Noise(NamedTuple):
     def _between(
         self, scores: np.ndarray, weights: np.ndarray, units: Sampled, level: np.ndarray
     ) -> tuple[float, int]:
-        """DerSimonian and Laird's variance between the clusters of a level, and its degrees."""
+        """The variance between the clusters of a level, and its degrees of freedom.
+
+        It is DerSimonian and Laird's moment estimate. A cluster's precision is tempered by the mean
+        information, since an observed information near zero does not make a score certain.
+        """
         cell, level = crossed(level, units.codes)
-        size = np.bincount(cell, weights * self.information)
-        means = ratio(np.bincount(cell, weights * scores), size)
-        precision = ratio(size**2, np.bincount(cell, weights**2 * self.information / units.repeats))
-        total = np.bincount(level, precision)
-        residuals = means - ratio(np.bincount(level, precision * means), total)[level]
-        degrees = int(np.count_nonzero(precision) - np.count_nonzero(total))
-        slope = total.sum() - ratio(np.bincount(level, precision**2), total).sum()
-        if degrees < 1 or slope <= 0:
+        totals, size = (np.bincount(cell, weights * own) for own in (scores, self.information))
+        squared = weights**2 / units.repeats
+        within = np.bincount(cell, squared * self.information)
+        typical = np.bincount(cell, squared) * np.average(self.information, weights=weights)
+        precision = ratio(np.ones(len(size)), within + typical / 2)
+        curvature = np.bincount(level, precision * size**2)
+        shifts = ratio(np.bincount(level, precision * size * totals), curvature)
+        squares = precision @ (totals - size * shifts[level]) ** 2
+        left = precision * (1 - ratio(precision * size**2, curvature[level]))
+        degrees = int(np.count_nonzero(size) - np.count_nonzero(curvature))
+        if degrees < 1 or (slope := left @ size**2) <= 0:
             return 0.0, 0
-        return max(
-            float(precision @ residuals**2 - self.dispersion * degrees) / slope, 0.0
-        ), degrees
+        return max(float((squares - self.dispersion * left @ within) / slope), 0.0), degrees
 
     def design_effects(
         self, weights: np.ndarray, units: Sampled, level: np.ndarray, column: np.ndarray
