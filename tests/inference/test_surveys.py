@@ -193,7 +193,9 @@ def test_copies_in_a_cluster_add_nothing_to_a_hierarchy():
         "y ~ x + (1 | g)", data.loc[data.index.repeat(9)].reset_index(), clusters="index"
     )
     ours, plain = copied.fit(), br.linear("y ~ x + (1 | g)", data).fit()
-    np.testing.assert_allclose(ours.average(data, by="g").sd, plain.average(data, by="g").sd, rtol=0.2)
+    np.testing.assert_allclose(
+        ours.average(data, by="g").sd, plain.average(data, by="g").sd, rtol=0.2
+    )
 
 
 @pytest.mark.slow

@@ -181,6 +181,22 @@ class Sandwich:
             change[k] = variances * np.nan_to_num((above - below) / (2 * _STEP), 0, 0, 0) / 2
         return columns.gradient(change)
 
+    def _with_floors(self, meat: np.ndarray) -> np.ndarray:
+        """J of the fixed parameters, with no shape parameter's below that of independent rows.
+
+        The gradient of a shape, such as Student's nu, is ruled by rare rows. A sample that lacks
+        them misses the truth and has too small a J at once.
+        """
+        family, columns, meat = self.spec.family, self.columns, meat.copy()
+        if family.normal or family.categorical:
+            return meat
+        for name, part, own in zip(columns.names, columns.parts, self.noises, strict=True):
+            if name in self.layout.scalars:
+                at = np.count_nonzero(~columns.is_effect[: part.start])
+                independent = self.weights**2 / self.units.repeats @ own.information
+                meat[at, at] = max(meat[at, at], independent / columns.r[part, part].item() ** 2)
+        return meat
+
     def _of_fixed(self, basis: np.ndarray, curvature: np.ndarray) -> _Fixed:
         """``basis`` is from `groups.within_levels`, and ``curvature`` is H for ``self.weights``."""
         columns, units, fixed = self.columns, self.units, ~self.columns.is_effect
@@ -192,7 +208,7 @@ class Sandwich:
             seen = scores.between_units(columns, units, self.weights * self.rows.scores)
         else:
             seen = self._corrected(self.weights, covariance)
-        seen = steps.T @ seen @ steps
+        seen = root.T @ self._with_floors(basis.T @ seen @ basis) @ root
         bends = [[self.weights * entry for entry in row] for row in self.rows.information]
         if not self.spec.family.smooth:
             bends[0][0] = self.weights * self.noises[0].information
