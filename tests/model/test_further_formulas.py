@@ -118,12 +118,13 @@ def test_a_robust_meta_analysis_equals_quadrature_and_resists_an_outlier():
 @ignore_approximation
 @pytest.mark.parametrize("right", ["z", "0 + g + z", "z + offset(log(x2))"])
 def test_default_priors_have_no_units(right):
-    def sigma(y_unit, z_unit):
+    def densities(y_unit, z_unit):
         data = DATA[:40].assign(y=DATA.y * y_unit, z=DATA.z * z_unit, x2=z_unit * (1 + DATA.x**2))
         fit = br.linear(f"y ~ x; sigma ~ {right}", data).fit("laplace")
-        return fit.predict(parameter="sigma") / y_unit
+        # The draws of rescaled rows are independent of the others', so the modes are compared.
+        return fit.log_likelihood(using="map").pointwise + np.log(y_unit)
 
-    assert_allclose(sigma(1e6, 1e-3), sigma(1, 1), rtol=1e-5)
+    assert_allclose(densities(1e6, 1e-3), densities(1, 1), rtol=1e-5)
 
 
 def test_names_and_dimensions(grouped):

@@ -77,8 +77,9 @@ class CentredEffects(Effects):
         count = len(self.moved)
         same = {field.name: getattr(self, field.name) for field in fields(Effects)}
         same |= {name: same[name][count:] for name in ("slots", "labels", "variables")}
-        needs = np.append(self.sds, self.needs[len(self.effects) - count :])
-        return Effects(**same | {"needs": needs, "pilot": self._centred_pilot()})
+        same["needs"] = np.append(self.sds, self.needs[len(self.effects) - count :])
+        same["pilot"] = self._centred_pilot()
+        return Effects(**same)
 
     def _centred_pilot(self) -> dict[str, np.ndarray]:
         """The pilot likelihood of b as one of c, for which b = M^-1 c."""
@@ -114,8 +115,8 @@ class CentredEffects(Effects):
 
     def describe(self) -> list[tuple[str, str]]:
         (key, lkj), effects = self._centred.describe()
-        pairs = zip(self.labels, self.rates, strict=False)
-        sds = [(label, f"Exponential(lam={rate:.4g}){_WHERE}") for label, rate in pairs]
+        own = zip(self.labels, self.rates, strict=False)
+        sds = [(label, f"Exponential(lam={rate:.4g}){_WHERE}") for label, rate in own]
         return [*sds, (key, lkj + _WHERE), effects]
 
     def _reported(

@@ -136,7 +136,7 @@ class Coefficients:
             self._add_intercept(k, last[k])
         return None
 
-    def _centring_of(self, columns: list[int]) -> dict[str, np.ndarray]:
+    def _centring_of(self, columns: list[int]) -> dict[str, Any]:
         """The fields of `CentredSlopes` for those of ``columns`` that have default priors."""
         if (centring := self.scales.centring) is None:
             return {}

@@ -12,7 +12,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def _of_expression(node: ast.expr, own: Collection[str]) -> tuple[float, Counter
         return float(number), Counter()
     name = expression.dotted(node.func) if isinstance(node, ast.Call) else ""
     name = "" if name in own else name.removeprefix("np.")
-    exponent = None
+    exponent: Any = None
     match node:
         case ast.Call(args=[ast.Constant(str(column))]) if name == "Q":
             return 1.0, Counter([column])

@@ -109,7 +109,7 @@ class Group(Term):
     widening: float = 1.0
 
     @classmethod
-    def learn(cls, formula: Formula, training: Training) -> list[Term]:
+    def learn(cls, formula: Formula, training: Training) -> list[Group]:
         groups, name, evaluate = [], formula.parameter, training.evaluate
         moments_of = []
         for terms, by, correlated in formula.groups:
