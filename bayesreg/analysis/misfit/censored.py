@@ -56,7 +56,8 @@ def _dispersion(tests: ScoreTests, observed: Scores) -> _Tested | None:
     model, further = tests.model, tests.noise.further
     fitted = tests.whitened([Direction(ETA, model.dense)])
     own = model.family.dispersion and not model.family.discrete
-    test = tests.test(_constant(tests, WIDTH), fitted, tests.observed(further) if own else observed)
+    scores = tests.observed(further) if own else observed
+    test = tests.test(_constant(tests, WIDTH), fitted, scores, confirm=False)
     if test is None:
         return None
     if own and test.p_value < _PROMISING:
@@ -93,7 +94,8 @@ def _tails(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tes
     """The bounded score would overlook a few gross outliers, which have a test of their own."""
     if (test := tests.test(_constant(tests, TAILS), fitted, observed)) is None:
         return None
-    z, kurtosis = tests.noise.z, 24 * float(test.estimate[0])
+    z = replace(tests.noise, further=tests.model.further).z
+    kurtosis = 24 * float(test.estimate[0])
     outlying = 2 * len(z) * special.ndtr(-np.abs(z).min(axis=1).max())
     if outlying < min(test.p_value, 0.01):
         kurtosis = max(kurtosis, float((standardised(z) ** 4).mean() - 3))

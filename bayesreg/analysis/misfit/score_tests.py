@@ -122,6 +122,8 @@ class ScoreTests:
         drawn = model.family.simulate(noise.rng, values)
         record = Scheme(model.family, rows, noise.rng).record(drawn.T)
         self.simulated = self._scores(Record._make(part.T for part in record), values)
+        own = Record._make(part[:, None] for part in Record.of(rows))
+        self._at_mode = self._scores(own, model.values())
         self._covariances: dict[frozenset[str], np.ndarray] = {}
 
     def _scores(self, record: Record, values: Values) -> dict[str, np.ndarray]:
@@ -169,11 +171,13 @@ class ScoreTests:
         observed: dict[str, np.ndarray],
         *,
         robust: bool = False,
+        confirm: bool = True,
     ) -> ScoreTest | None:
         """Test the part of ``direction`` that the `whitened` directions ``fitted`` cannot imitate.
 
         None if there is no such part. A ``robust`` test takes the rows' own variance if that is
-        larger, so that another misfit is not taken for this one.
+        larger, so that another misfit is not taken for this one. With few events the draws of eta
+        stray too far for a linear correction, so the mode must ``confirm`` what they show.
         """
         (unit,) = self.whitened([direction])
         overlap = np.sum([self._covariance([each], [unit]) for each in fitted], axis=0)
@@ -194,6 +198,8 @@ class ScoreTests:
         # On held-out rows, what the draws disagree about is a further error.
         root = size / np.sqrt(1 + 2 * self.noise.held_out * (total / size @ totals).var())
         if special.chdtrc(df, root**2) < _PROMISING:
+            if confirm:
+                root = min(root, max(abs(terms(self._at_mode).sum()), 1e-9))
             seen = (terms(observed).mean(axis=1) ** 2).sum() if robust else 1.0
             root = min(_signed_root(root, terms(self.simulated)), root / np.sqrt(max(seen, 1.0)))
         excess = float(total[0] / own.columns[0, 0]) if own.columns[0, 0] else 0.0
