@@ -178,7 +178,8 @@ class Sandwich:
                 scores.derivatives(spec, layout, centre, (name, step))[1][0][0]
                 for step in (_STEP, -_STEP)
             )
-            change[k] = variances * np.nan_to_num((above - below) / (2 * _STEP), 0, 0, 0) / 2
+            slope = (above - below) / (2 * _STEP)
+            change[k] = variances * np.where(np.isfinite(slope), slope, 0) / 2
         return columns.gradient(change)
 
     def _with_floors(self, meat: np.ndarray) -> np.ndarray:
@@ -225,7 +226,7 @@ class Sandwich:
         probes = noise.ratio(probes, np.linalg.norm(probes, axis=0))
 
         def along(matrix: np.ndarray) -> np.ndarray:
-            return np.vecdot(probes, matrix @ probes, axis=0)
+            return (probes * (matrix @ probes)).sum(axis=0)
 
         assumed = steps.T @ curvature @ steps
         parts = columns, self.noises, self.weights, units, steps @ probes
