@@ -2,7 +2,7 @@
 
     python scripts/dependence_study.py TABLES
 
-It prints the two tables on dependence of docs/checks.md. Every table is shuffled, and has 20
+It prints the figures on dependence of docs/checks.md. Every table is shuffled, and has 20
 columns of labels that mean nothing.
 """
 

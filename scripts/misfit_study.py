@@ -2,7 +2,7 @@
 
     python scripts/misfit_study.py ROUNDS
 
-Each round takes about a minute, and prints the table of docs/checks.md as it then stands.
+Each round takes about a minute, and prints the counts so far; docs/checks.md has the totals.
 """
 
 import sys
