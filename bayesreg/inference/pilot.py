@@ -75,8 +75,13 @@ def arranged(spec: Spec) -> list[Block]:
     return [*others, *(term.block for term in _terms(spec))] if spec.recipe.groups else others
 
 
-def _shared_columns(spec: Spec, block: Effects) -> np.ndarray:
-    """The columns of the slots that a group term has ``shared``."""
+def _shared_columns(spec: Spec, terms: list[_Term], parameter: str) -> np.ndarray:
+    """The columns of the slots that any of a formula's group terms has ``shared``.
+
+    Each term's own are the last of them. All terms need all, to be integrated out of one another.
+    """
+    blocks = (term.block for term in terms if term.block.parameter == parameter)
+    block = max(blocks, key=lambda block: block.shared)
     if not block.shared:
         return np.zeros((len(spec.training), 0))
     slots, x = predictors.dense(spec.layout, spec.training, block.parameter)
@@ -86,22 +91,23 @@ def _shared_columns(spec: Spec, block: Effects) -> np.ndarray:
 def _for_effects(spec: Spec, theta: np.ndarray) -> list[Effects]:
     """The likelihood of each level's effects, given outer terms, with inner ones integrated out.
 
-    After its gradient come its overlaps with the columns of any smooths, which are given too.
+    After its gradient come its overlaps with the ``shared`` columns, which are given too.
     """
     terms, working, sums = _terms(spec), information.working(spec, theta), []
     for term in terms:
         slope, bend = working[term.block.parameter]
         by_level = partial(np.bincount, term.level, minlength=len(term.slots))
         precision = np.array([[by_level(bend * a * b) for a in term.z] for b in term.z]).T
-        pulls = [slope, *(bend * _shared_columns(spec, term.block).T)]
+        pulls = [slope, *(bend * _shared_columns(spec, terms, term.block.parameter).T)]
         sums.append((precision, np.array([[by_level(b * a) for a in term.z] for b in pulls]).T))
     piloted = []
     for term, (precision, gradient) in reversed(list(zip(terms, sums, strict=True))):
         width, now = len(term.block.effects), theta[term.slots]
-        smooths = theta[term.block.needs[len(term.block.needs) - term.block.shared :]]
-        pull = gradient @ np.append(1, smooths) + (precision @ now[..., None])[..., 0]
+        shared = theta[term.block.needs[len(term.block.needs) - term.block.shared :]]
+        overlap = gradient[..., gradient.shape[-1] - len(shared) :]
+        pull = gradient[..., 0] + overlap @ shared + (precision @ now[..., None])[..., 0]
         pilot = {f"pull{i}": pull[:, i] for i in range(width)}
-        pilot |= {f"overlap{i}": gradient[:, i, 1:].ravel() for i in range(width)}
+        pilot |= {f"overlap{i}": overlap[:, i].ravel() for i in range(width)}
         for i, j in itertools.product(range(width), range(len(term.z))):
             name = f"precision{i},{j}" if j < width else f"coupling{i},{j - width}"
             pilot[name] = precision[:, i, j]
