@@ -28,11 +28,14 @@ def _kinds(column: pd.Series) -> pd.Categorical:
     values = list(values)
     numeric = column.dtype.kind in "iuf" and not len(column)
     if numeric or any(isinstance(v, Real) and not isinstance(v, bool) for v in values):
-        name = column.name
+        where = f" in {column.name!r}"
+        remedy = f"data.assign(censored=data[{column.name!r}] == 0)"
+        if column.name == "(censored)":  # An array, which is no column of the user's table.
+            where, remedy = "", "censored=(status == 0), for your array status"
         raise BayesRegError(
-            f"censored= got numbers in {name!r}, and packages disagree on whether 1 marks an "
+            f"censored= got numbers{where}, and packages disagree on whether 1 marks an "
             f"event or a censored row. {_EXPECTED} If 1 marks an event, write "
-            f"data.assign(censored=data[{name!r}] == 0); where 2 does, compare with 1."
+            f"{remedy}; where 2 does, compare with 1."
         )
     at = [_SPELLINGS.get(str(value).strip().lower(), -1) for value in values]
     if strange := [value for value, k in zip(values, at, strict=True) if k < 0]:

@@ -23,7 +23,7 @@ _IMPOSSIBLE = 50
 _WIDEST = 20
 _SAMPLE, _MOST_COLUMNS, _FEW_GROUPS = 4000, 100, 30
 # A call of a log, or a column such as log_days, lnpop or pop_log.
-_LOGGED = re.compile(r"log(?!y|ic|ist)|(?<![a-z])ln", re.IGNORECASE)
+_LOGGED = re.compile(r"(?<!cata|back)log(?!y|ic|ist|ins\b)|(?<![a-z])ln", re.IGNORECASE)
 
 
 def check(sample: InMemory) -> None:
@@ -47,10 +47,10 @@ def check(sample: InMemory) -> None:
                 continue
             # Only here is the mean of what was recorded proportional to the exposure.
             plain = term.parameter == MU and link == "log" and not recipe.observation.censoring
-            if plain and not family.truncated and rows.width <= _MOST_COLUMNS:
+            # A natural log is hardly ever a whole number, which a few rows are enough to show.
+            doubtful = offset.max() >= 5 and not (offset % 1).any()
+            if not doubtful and plain and not family.truncated and rows.width <= _MOST_COLUMNS:
                 doubtful = _log_fits_better(family, rows, offset)
-            else:  # A natural log is hardly ever a whole number.
-                doubtful = offset.max() >= 5 and not (offset % 1).any()
             if doubtful or np.ptp(offset) > _WIDEST:
                 warn(
                     f"offset({text}) multiplies a row's rate by exp({text}), but it does not look "

@@ -79,3 +79,10 @@ def test_a_few_groups_are_no_evidence_against_a_log():
     y = np.random.default_rng(0).poisson(20, len(g))
     data = pd.DataFrame({"g": g, "size": 3 + g / 2, "y": y})
     br.glm("y ~ offset(size) + (1 | g)", data, family="poisson")
+
+
+@pytest.mark.parametrize("days", [[30] * 6, [7, 14, 7, 14, 21, 7]], ids=["constant", "few rows"])
+def test_whole_numbers_are_noticed_where_the_rows_cannot_tell(days):
+    data = pd.DataFrame({"y": [3, 5, 2, 8, 9, 4], "days": days})
+    with pytest.warns(br.DataWarning, match=r"offset\(log\(days\)\)"):
+        br.glm("y ~ offset(days)", data, family="poisson")
