@@ -126,7 +126,7 @@ def _of_categories(posterior: Posterior, battery: Battery, outcome: Outcome) -> 
 def _of_zeros(
     posterior: Posterior, drawn: sample.Sample, predictors: list[Variable], seed: int
 ) -> Dependence:
-    """Clustering in a hurdle's zeros, beyond all that the predictors could account for."""
+    """Clustering in the zeros, beyond all that the predictors could account for."""
     view = Working.of_event(posterior, drawn.rows, "zero")
     if view.spare < FEWEST_SPARE or not np.ptp(view.rows.response):
         return Dependence()
@@ -200,13 +200,16 @@ def examine(
     unordered = family.censored and order is None and not drawn.shuffled
     if unordered and recording.sorted_by_status(drawn.rows):
         drawn = replace(drawn, shuffled=True, why_shuffled="The rows are sorted by censoring")
-    if "zero" in family.parameters and not family.free_parameters:
+    if has_zeros := "zero" in family.parameters and not family.free_parameters:
         zeros, lacking = shares.zeros(posterior, drawn.rows, variables.of(spec, drawn.frame))
     part, of_zeros = recording.positive_family(family, drawn.rows), Dependence()
     if part and (positive := drawn.rows.response > 0).any():
         of_zeros = _of_zeros(posterior, drawn, variables.of(spec, drawn.frame), seed)
         drawn, family = drawn.where(positive), part
     findings, adviser, more = _of_response(posterior, family, drawn, order, seed)
+    # Clusters in the counts show in their zeros too, so those are mended first.
+    if has_zeros and not part and not adviser.outcome.dependence.terms:
+        of_zeros = _of_zeros(posterior, drawn, variables.of(spec, drawn.frame), seed)
     if lacking and not part:
         zeros, findings = shares.blame(zeros, findings)
     findings = zeros + of_zeros.findings + findings

@@ -75,6 +75,7 @@ class _Search:
         self.seed, self.excused = seed, excused
         self.terms: dict[Grouping, float] = {}
         self.measurements: dict[str, None] = {}
+        self._trending = set[Grouping]()
         pools = {(each.kind, each.pool) for each in groupings.candidates}
         self._pools = Counter(kind for kind, _ in [*pools] * tries)
         self._sizes = Counter(each.pool for each in groupings.candidates)
@@ -116,6 +117,11 @@ class _Search:
             words += ", which the model takes for noise, so its other variances are misjudged."
         else:
             words += f", which makes the intervals up to {factor:.2f} times too narrow."
+        if grouping in self._trending:
+            words += (
+                f" The residuals also follow a trend in {by}: if it is a measurement and labels "
+                f"no groups, add it as a predictor instead."
+            )
         large = factor >= NARROW or share >= _LARGE_SHARE
         finding = replace(
             self.finding(grouping, result), statistic=factor, large=large, words=words
@@ -147,6 +153,8 @@ class _Search:
         if (chance < 0.2 and left.p_value > _GONE) or (chance < 0.001 and share < 0.2):
             self.measurements[grouping.by[0]] = None
             return None
+        if chance < _GONE:
+            self._trending.add(grouping)
         return result
 
     def round(self, model: Working, wanted: list[Grouping]) -> dict[Grouping, Finding]:

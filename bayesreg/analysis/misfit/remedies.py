@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.analysis import recording
-from bayesreg.analysis.misfit import mean, series, shape
+from bayesreg.analysis.misfit import mean, rivals, series, shape
 from bayesreg.analysis.misfit.battery import Battery, Outcome
 from bayesreg.analysis.misfit.finding import Finding
 from bayesreg.analysis.misfit.formulas import Draft
@@ -208,6 +208,17 @@ class Adviser:
     def _parallel(self, finding: Finding) -> str:
         return 'Give each level its own slopes, and compare the fits. Try family="categorical".'
 
+    @cached_property
+    def _rival(self) -> str | None:
+        """Another family for positive values, if one fits better."""
+        own = self.base.family.name
+        if own not in rivals.POWERS:  # Censoring hides which rows of a hurdle are positive.
+            return self.family.rival
+        hurdle = self.family.name.removesuffix(own)
+        names = [n for n in rivals.POWERS if n != own and hurdle + n in families.REGISTRY]
+        name = rivals.better(self.outcome.search.model, names)
+        return name and hurdle + name
+
     def _shape(self, finding: Finding) -> str:
         family, positive = self.base.family, self.base.rows.response.min() > 0
         right = any(
@@ -219,7 +230,12 @@ class Adviser:
             return f"Check the rows with the largest fit.residuals(). {self._wider()}"
         bounded = self.recipe.observation != Observation() or self.family.positive
         if self.family.rival and (bounded or not family.mu_is_mean):
-            return f'Look for a missing predictor, or try family="{self.family.rival}".'
+            if not self._rival:
+                return (
+                    "No other family for positive values fits clearly better. Look for a missing "
+                    "predictor, and check the rows with the largest fit.residuals()."
+                )
+            return f'Look for a missing predictor, or try family="{self._rival}".'
         if family.multiplicative and family.mu_is_mean and self.recipe.response.lookup:
             logged = replace(self.draft.only(), response=f"log({self.draft.response})")
             if right or finding.kind == "tails":

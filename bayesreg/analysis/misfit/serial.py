@@ -85,7 +85,8 @@ class Serial(NamedTuple):
         rest = e - (np.bincount(level, e) / np.maximum(counts, 1))[level]
         # Taking out each level's mean leaves a correlation of about -1 / size by itself.
         left = (rest[1:] @ rest[:-1]) / (rest @ rest + 1e-300) + (counts > 0).sum() / len(e)
-        return bool(not breaks and left > max(2 / np.sqrt(len(e)), 0.4 * self.finding.statistic))
+        inside = left > max(2 / np.sqrt(len(e)), 0.4 * self.finding.statistic)
+        return bool(not breaks and (inside or _fades(standardised(e), level)))
 
     def inflation(self, weights: np.ndarray) -> float:
         """How much an AR(1) process of this correlation raises the variance of a weighted sum."""
@@ -94,6 +95,27 @@ class Serial(NamedTuple):
         weights, rho = weights[self.sequence], min(self.finding.statistic, 0.95)
         earlier = signal.lfilter([1.0], [1.0, -rho], weights)
         return max(2 * (weights @ earlier) / (weights @ weights + 1e-300) - 1, 1.0)
+
+
+def _fades(e: np.ndarray, level: np.ndarray) -> bool:
+    """Whether the likeness of standardised ``e`` fades with distance, and not at the levels' ends.
+
+    It compares two Gaussian likelihoods, each with independent noise and at its best variance:
+    Whittle's for an AR(1) process, and that of an effect for each level.
+    """
+    size, shares = len(e), np.linspace(0.05, 0.95, 10)[:, None]
+    counts, sums = np.bincount(level), np.bincount(level, e)
+    ratios = shares / (1 - shares)
+    squares = e @ e - (ratios * sums**2 / (1 + ratios * counts)).sum(axis=1)
+    clusters = size * np.log(squares / size) + np.log1p(ratios * counts).sum(axis=1)
+    power, cosines = np.abs(np.fft.fft(e)) ** 2 / size, np.cos(2 * np.pi * np.fft.fftfreq(size))
+
+    def series(rho: float) -> float:
+        spectra = 1 + ratios * (1 - rho**2) / (1 - 2 * rho * cosines + rho**2)
+        return (size * np.log((power / spectra).mean(axis=1)) + np.log(spectra).sum(axis=1)).min()
+
+    # These are deviances, and the series has one parameter more.
+    return bool(min(map(series, (0.3, 0.5, 0.7, 0.8, 0.9, 0.95))) + 2 < clusters.min())
 
 
 def _codes(table: pd.DataFrame, at: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:

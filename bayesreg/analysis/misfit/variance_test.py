@@ -16,6 +16,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 from bayesreg.analysis.working import Working
@@ -45,7 +46,7 @@ class Result(NamedTuple):
     """``z`` is the statistic in null sds, and ``total`` its numerator.
 
     ``levels`` is the number of equal levels that would give such a null distribution. ``gross``
-    is the p-value of `VarianceTest._gross`.
+    is the lesser p-value of `VarianceTest._gross` and `VarianceTest._replicated`.
     """
 
     p_value: float
@@ -164,7 +165,9 @@ class VarianceTest:
         if z > 1:  # Below that, the p-value hardly depends on it.
             skew = np.clip(_skewness(sums[:, 1:]), skew, _MOST_SKEW)
         p_value = _upper_tail(z, skew)
-        gross = self._gross(component) if p_value < _PROMISING else 1.0
+        gross = 1.0
+        if p_value < _PROMISING:
+            gross = min(self._gross(component), self._replicated(component))
         return Result(min(p_value, gross), z, skew, float(totals[0]), 8 / skew**2, gross)
 
     @cached_property
@@ -203,6 +206,32 @@ class VarianceTest:
         # It is a chi-square for normal scores; the margin allows for skew and an uneven spread.
         ratio = (1.5 - rows[kept]) @ np.log1p(-share)
         return float(special.chdtrc(kept.sum(), ratio / _MARGIN))
+
+    def _replicated(self, component: Component) -> float:
+        """A third p-value, for intercepts of pairs or triples, which are too small for `_gross`.
+
+        It is an analysis of variance of a continuous response. Normal scores keep outliers from
+        deciding it, and the margin allows for a spread that differs between the levels.
+        """
+        family, level = self.model.family, component.level[self._first]
+        if component.values is not None or family.discrete or family.censored:
+            return 1.0
+        sizes = np.bincount(level + 1)[level + 1]
+        kept = (level >= 0) & (sizes > 1)
+        if not kept.any() or np.median(sizes[kept]) >= _FEWEST_ROWS:
+            return 1.0
+        residuals = pd.Series((self._scores[:, 0] / np.sqrt(self._information))[kept])
+        z = special.ndtri(residuals.rank() / (len(residuals) + 1))
+        levels = z.groupby(level[kept])
+        means, between, within = (
+            levels.transform("mean"),
+            levels.ngroups - 1,
+            len(z) - levels.ngroups,
+        )
+        if not between:
+            return 1.0
+        ratio = ((means - z.mean()) ** 2).sum() / (((z - means) ** 2).sum() + 1e-12)
+        return float(special.fdtrc(between, within, ratio * within / between / _MARGIN))
 
     @cached_property
     def _refitted(self) -> np.ndarray:
