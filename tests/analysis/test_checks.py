@@ -166,6 +166,8 @@ def test_order_follows_each_series_of_a_panel(times):
 
 def test_weights_are_repeats():
     data = misfits.table("poisson", "dispersion").assign(w=np.arange(300) % 3)
+    # Copies of a row that are written out make its labels' groups alike, which is a true finding.
+    data = data[["y", "x", "z", "g", "w"]]
     weighted = misfits.fit(misfits.model("poisson", data, weights="w")).checks()
     repeated = misfits.fit(misfits.model("poisson", data.loc[data.index.repeat(data.w)])).checks()
     pd.testing.assert_frame_equal(

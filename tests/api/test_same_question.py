@@ -129,7 +129,8 @@ def questions(fit, form, rows):
         "average by t": lambda: fit.average(by="t"),
         "average of given rows": lambda: fit.average(given),
         "prediction": lambda: fit.predict(first),
-        "link": lambda: fit.predict(first, kind="link"),
+        # An ordinal model's eta has no origin of its own: the cutpoints move with it.
+        "link": lambda: None if fit.model.levels else fit.predict(first, kind="link"),
         "r2": lambda: fit.r2().to_frame().T,
         "score": lambda: (fit.test_log_likelihood(given).total, 1.0),
         "loo": lambda: (fit.loo(refit=True).elpd, 2.0),
@@ -187,7 +188,7 @@ def test_every_answer_agrees(model, change, tmp_path):
     form, expected = change(first), first_answers(model)
     found = answers(formula, form, first.table[::3], tmp_path)
     compared = [k for k in expected if expected[k] is not None and k not in form.different]
-    assert len(compared) >= 11
+    assert len(compared) >= 10
     refused = [name for name in compared if found[name] is None]
     assert {
         k: found[k] for k in compared if k not in refused and not agree(found[k], expected[k])

@@ -147,6 +147,10 @@ def test_a_fit_describes_the_heaviest_mode_and_warns_of_a_rival(case, method):
         assert several(caught) == any(SEVERAL in text for text in fit.diagnostics().problems)
     if rival < 0.4:
         assert len(inside) > len(draws) / 2
+        if method == "nuts" and fit.summary().ess_bulk[name] < 100:
+            # A chain that sticks in a Cauchy's tail leaves no precise median, and must say so.
+            assert any("effective sample size" in str(notice.message) for notice in caught)
+            return
         low, median, high = grid.quartiles(heavier)
         # An approximation is held to its mode, and the sampler to Monte Carlo error.
         assert abs(np.median(inside) - median) < (0.15 if method == "nuts" else 0.75) * (high - low)

@@ -1,6 +1,7 @@
 """Fits with smooth and monotone terms: right against quadrature, and easy to sample."""
 
 import importlib.util
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -143,7 +144,12 @@ def test_the_cubic_form_and_vi_agree_with_nuts_on_the_rows():
     fit = model.fit()
     assert "compression_error" in fit.diagnostics().values
     simulated.assert_same_posterior(fit, model.fit(compress=False, seed=1))
-    ours, theirs = (each.predict(data[:50], kind="link") for each in (model.fit("vi"), fit))
+    # The tail of the curve's sd puts VI's Pareto k near its limit, on either side by chance.
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        vi = model.fit("vi")
+    warned = any(notice.category is br.ApproximationWarning for notice in caught)
+    assert warned == (vi.diagnostics().pareto_k > 0.7)
+    ours, theirs = (each.predict(data[:50], kind="link") for each in (vi, fit))
     assert ((ours["mean"] - theirs["mean"]).abs() < 0.15 * theirs["sd"]).all()
 
 

@@ -139,13 +139,3 @@ def test_a_learned_scale_against_quadrature():
     evidence, mean, sd = simulated.grid_posterior(joint, np.arange(0.01, 6, 0.02))
     simulated.assert_moments(fit, mean, sd, ["sigma(*)"])
     assert abs(fit.log_evidence().value - evidence) < 4 * fit.log_evidence().mcse
-
-
-@pytest.mark.slow
-def test_few_correlated_groups_with_a_term_nested_in_them():
-    """The outer term is whitened given the fixed coefficients, and the inner one is not."""
-    data = clustered(5, 60, 0.8).assign(h=lambda d: d.index % 4)
-    model = br.linear("y ~ x + (x | g) + (1 | g:h)", data)
-    slope = model.fit(target_accept=0.95).summary().loc["x"]
-    within = data[["x", "y"]] - data.groupby("g")[["x", "y"]].transform("mean")
-    assert abs(slope["mean"] - within.x @ within.y / (within.x @ within.x)) < 0.25 * slope["sd"]

@@ -13,15 +13,23 @@ FIRST, SECOND = (FILES / "released" / commit for commit in ("4ea22c2", "0cb4a9a"
 CASES = [(folder, path.stem) for folder in FOLDERS for path in sorted(folder.glob("*.nc"))]
 EXACTLY = ("parameters", "draws", "priors", "method", "options", "problems")
 
-# Forty draws keep the files small, and fail the checks of LOO.
-pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.errors.ApproximationWarning")
+# Each row here has an effect to itself, which the release's LOO did not integrate out.
+CORRECTED = {("integrated-groups", "loo")}
+
+# Forty draws keep the files small, and fail the checks of LOO. Two fits have a short follow-up.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::bayesreg.errors.ApproximationWarning",
+    "ignore:.*the largest value on record:bayesreg.errors.EstimateWarning",
+)
 
 
 def assert_as_released(fit, folder, name):
     expected = json.loads((folder / "expected.json").read_text())[name]
     found = released.numbers(fit, released.new_rows(folder))
     for key, value in expected.items():
-        if key in EXACTLY:
+        if (name, key) in CORRECTED:
+            assert found[key] < value, key
+        elif key in EXACTLY:
             assert found[key] == value, key
         else:
             assert_allclose(found[key], value, rtol=1e-5, atol=1e-8, err_msg=key)

@@ -154,7 +154,7 @@ AWKWARD = DATA.assign(
 )
 def test_what_the_table_taught(formula, options, tmp_path):
     fit = br.linear(formula, AWKWARD, **options).fit("exact", **FEW)
-    assert_round_trips(fit, AWKWARD[:9], tmp_path)
+    assert_round_trips(fit, AWKWARD[:9].assign(**{"(weights)": DATA.w}), tmp_path)
 
 
 def test_arrays_and_labelled_responses(tmp_path):

@@ -83,11 +83,12 @@ def _plain(name: str) -> str:
 
 def unknown_family(name: Any, ours: Collection[str], what: str = "family") -> BayesRegError:
     """The error for a name that is not among ``ours``, with ours for the same model if any."""
-    advice = {_plain(own): f"Did you mean {own!r}? Pass family={own!r}." for own in ours}
+    advice: dict[str, str] = {}
     for arguments, note, names in _SAME:
         advice |= dict.fromkeys(map(_plain, names.split()), f"Pass {arguments}. {note}".strip())
     for nearest, names in _ABSENT.items():
         advice |= dict.fromkeys(map(_plain, names.split()), f"There is no such family: {nearest}.")
+    advice |= {_plain(own): f"Did you mean {own!r}? Pass family={own!r}." for own in ours}
     if known := advice.get(_plain(str(name))):
         return BayesRegError(f"Unknown {what} {name!r}. {known}")
     # Names that are merely alike, such as two zero-inflated families, are no slip of the fingers.
