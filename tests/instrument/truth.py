@@ -197,7 +197,7 @@ class Truth:
         return {
             f"sd({prefix}Intercept|{group.name})": sds[0],
             f"sd({prefix}x|{group.name})": sds[1],
-            f"cor({prefix}Intercept,x|{group.name})": cov[0, 1] / sds.prod(),
+            f"cor({prefix}Intercept,{prefix}x|{group.name})": cov[0, 1] / sds.prod(),
         }
 
     def average(self, d, effects):
