@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import estimand, heavy_tails, population, slopes
+from bayesreg.analysis import estimand, heavy_tails, margins, population, slopes
 from bayesreg.analysis.answers import Answers
 from bayesreg.analysis.averages import Averager
 from bayesreg.analysis.predictions import Question
@@ -311,13 +311,29 @@ def effects(
         for part in whole.parts()
     )
     if ratio:
-        pairs = np.array([_pairs(*part, changes) for part in parts])
-        draws = _ratios(spec, pairs, labels, parameter is None)
+        draws = np.array([_pairs(*part, changes) for part in parts])
     else:
         placed = zip(parts, people.parts, strict=True)
         draws = np.array([_differences(*part, changes, at) for part, at in placed])
+    grouped = [whole.predictor.present(whole.rows)]
+    labelling = {name for term in spec.recipe.groups for name in term.by}
+    for change in (one for one in changes if one.values and one.name in labelling):
+        # In (1 | site:arm), another arm is another level, so whole rows are encoded again.
+        setting = {change.name: change.values or []}
+        own = estimand.of(spec, chosen, only, people, setting)
+        if estimand.interacts(spec, own, change.name):
+            means, more, _ = margins.means_at(
+                posterior, people, own, setting, parameter, only, seed
+            )
+            for label, other in zip(change.labels, means[1:], strict=True):
+                pair = np.stack([other, means[0]], axis=1)
+                draws[:, labels.index(label)] = pair if ratio else other - means[0]
+            grouped += more
+            target = own
+    if ratio:
+        draws = _ratios(spec, draws, labels, parameter is None)
     axes = [pd.Index(labels, name="effect"), people.groups]
-    new = population.new_levels(spec, [whole.predictor.present(whole.rows)])
+    new = population.new_levels(spec, grouped)
     what = "The ratio of averages of" if ratio else "The average effect on"
     return Answers.of(
         posterior,

@@ -58,7 +58,10 @@ class Estimand(NamedTuple):
             clauses.append(f"with a random effect for each new {' and '.join(new)}")
         if self.zeroed:
             clauses.append(f"with the {_names(self.zeroed)} effects at zero")
-        return ", ".join(clauses) + "."
+        text = ", ".join(clauses) + "."
+        if outside := [name for name in people.by_names if name not in spec.recipe.kinds]:
+            text += f" The model does not use {listing(outside)}, which only picks the rows."
+        return text
 
 
 def _names(terms: dict[int, Group]) -> str:
@@ -97,13 +100,17 @@ def _terms(spec: Spec, only: Only) -> dict[int, Group]:
     }
 
 
-def _grouping_only(spec: Spec) -> set[str]:
-    """The columns that label groups and are not predictors too."""
+def predictor_columns(spec: Spec) -> set[str]:
+    """The columns that some term reads as a predictor."""
     recipe = spec.recipe
-    read = {
+    return {
         c for term in recipe.terms for f in term.factors for c in recipe.fitted.columns(f.source)
     }
-    return {name for term in recipe.groups for name in term.by} - read
+
+
+def _grouping_only(spec: Spec) -> set[str]:
+    """The columns that label groups and are not predictors too."""
+    return {name for term in spec.recipe.groups for name in term.by} - predictor_columns(spec)
 
 
 def placeholders(spec: Spec, groups: bool | str, by: Any) -> dict[str, Any]:
@@ -161,6 +168,24 @@ def of(
             f"{listing(c for c in term.by if c not in named)}. Name those too, in at= or by=."
         )
     return Estimand(kept, {k: term for k, term in terms.items() if k not in kept}, {})
+
+
+def interacts(spec: Spec, estimand: Estimand, name: str) -> bool:
+    """Whether a kept term such as (1 | site:arm) lets the effect of ``name`` vary by group.
+
+    It does not if the other columns only number the units within ``name``, as in (1 | arm:plot):
+    they then have no other place in the model, or each of their labels goes with one value of it.
+    """
+    elsewhere = predictor_columns(spec).union(
+        *(term.by for term in spec.recipe.groups if name not in term.by)
+    )
+    for term in estimand.kept.values():
+        others = [k for k, column in enumerate(term.by) if column != name]
+        if 0 < len(others) < len(term.by) and all(term.by[k] in elsewhere for k in others):
+            units = {tuple(parts[k] for k in others) for parts in map(parts_of, term.levels)}
+            if len(units) < len(term.levels):
+                return True
+    return False
 
 
 def check_labels(estimand: Estimand, frame: pd.DataFrame, at: Collection[str] = ()) -> None:

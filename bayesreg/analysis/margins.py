@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import estimand, heavy_tails, population
+from bayesreg.analysis import domains, estimand, heavy_tails, population
 from bayesreg.analysis.answers import Answers
 from bayesreg.analysis.averages import Averager
+from bayesreg.analysis.estimand import Estimand
+from bayesreg.analysis.population import Population
 from bayesreg.analysis.predictions import Question
 from bayesreg.analysis.sampled_rows import SampledRows, Sampling, sampling_of
 from bayesreg.analysis.unseen_tail import caution
 from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data import table
+from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipe import Only
@@ -55,6 +58,32 @@ def _mean(posterior: Posterior, averager: Averager, sampling: Sampling | None) -
     return SampledRows(posterior, averager, sampling).average(draws) if sampling else draws
 
 
+def means_at(
+    posterior: Posterior,
+    people: Population,
+    target: Estimand,
+    settings: Mapping[str, list[Any]],
+    parameter: str | None,
+    only: Only,
+    seed: int,
+) -> tuple[np.ndarray, list[Rows], Rows]:
+    """Draws of the average for each combination of ``settings``, and each group of rows.
+
+    With them come the terms that name any new levels, and the rows at the last setting.
+    """
+    spec, means, grouped = posterior.spec, [], []
+    sampling = sampling_of(posterior, people, parameter)
+    for values in product(*settings.values()):
+        changed = population.with_columns(
+            spec, people.frame, dict(zip(settings, values, strict=True))
+        )
+        frame = spec.recipe.select(changed, response=False, only=only) if settings else changed
+        whole = Averager(posterior, people._replace(frame=frame), target, parameter, only, seed)
+        means.append([_mean(posterior, part, sampling) for part in whole.parts()])
+        grouped.append(whole.predictor.present(whole.rows.take(slice(0))))
+    return np.array(means), grouped, whole.rows
+
+
 def averages(
     posterior: Posterior,
     data: Any,
@@ -67,7 +96,7 @@ def averages(
     seed: int,
 ) -> Answers:
     """See ``Fit.average``."""
-    spec, recipe, seed = posterior.spec, posterior.spec.recipe, check_seed(seed)
+    spec, seed = posterior.spec, check_seed(seed)
     only, chosen = Question("mean", parameter).needs(spec), estimand.choice(groups, data)
     settings = _settings(spec, at, only)
     # The table need not have a column that is set.
@@ -78,17 +107,11 @@ def averages(
         estimand.check_labels(target, people.frame, settings)
     count = prod(map(len, settings.values())) * len(people.parts) * max(len(spec.family.levels), 1)
     limits.check_table(len(posterior.flat), count, copies=3)
-    means, grouped, sampling = [], [], sampling_of(posterior, people, parameter)
-    for values in product(*settings.values()):
-        changed = population.with_columns(
-            spec, people.frame, dict(zip(settings, values, strict=True))
-        )
-        frame = recipe.select(changed, response=False, only=only) if settings else changed
-        whole = Averager(posterior, people._replace(frame=frame), target, parameter, only, seed)
-        means.append([_mean(posterior, part, sampling) for part in whole.parts()])
-        grouped.append(whole.predictor.present(whole.rows.take(slice(0))))
+    means, grouped, rows = means_at(posterior, people, target, settings, parameter, only, seed)
     if parameter is None:
-        caution(posterior, whole.rows, "averages of")
+        caution(posterior, rows, "averages of")
+        if not settings and not target.zeroed:
+            domains.caution(spec, people, means[0])
     index = None
     if settings:
         taken = [] if people.groups is None else people.groups.names
@@ -101,7 +124,7 @@ def averages(
     what = f"The average of {estimand.subject(spec, parameter)}"
     return Answers.of(
         posterior,
-        np.array(means),
+        means,
         [index, people.groups],
         new,
         target.sentence(spec, what, people, new),

@@ -159,6 +159,11 @@ def _whole(values: pd.Index) -> bool:
 def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -> Population:
     """Read ``data``, or the training rows; no response is needed."""
     source = spec.open(data, response=False, only=only)
+    if data is None and spec.recipe.groups and source.moments is None:
+        raise BayesRegError(
+            "This needs the training rows, which were not saved with this fit. Pass rows as data=, "
+            "with groups='population' for the same answer: data= alone is of the fitted levels."
+        )
     names = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
     named = [name for name in names if isinstance(name, str)]
     if len(set(named)) < len(named) or len(named) != sum(map(pd.api.types.is_scalar, names)):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from bayesreg.analysis import metrics, monte_carlo
+from bayesreg.analysis import metrics, monte_carlo, survey_sampling
 from bayesreg.analysis.estimates import interval
 from bayesreg.analysis.working import thinned
 from bayesreg.base import streams
@@ -25,7 +25,7 @@ from bayesreg.model.spec import Spec
 
 # The rows and the draws that suffice to place the baseline, which each draw then rescales.
 _BASELINE_ROWS, _BASELINE_DRAWS = 2000, 200
-_BATCHES, _JACKKNIFE_DRAWS = 50, 10
+_BATCHES, _JACKKNIFE_DRAWS, _INFLUENCE_DRAWS = 50, 10, 64
 
 
 def _given(rows: Rows) -> list[str]:
@@ -135,11 +135,14 @@ def _variance_of(spec: Spec, given: list[str]) -> str:
     return f"{text} beyond {' and '.join(given)}" if given else text
 
 
-def _draws(posterior: Posterior, rows: Rows, held_out: bool) -> np.ndarray:
+def _draws(
+    posterior: Posterior, rows: Rows, held_out: bool, influence: np.ndarray | None = None
+) -> np.ndarray:
     """var(fit) / (var(fit) + var(noise)) under each draw; for a binomial, of the proportions.
 
     The fit is the mean less that of a `_Baseline`, which is shifted, or for a link other than the
-    identity scaled, until the fit averages zero under that draw.
+    identity scaled, until the fit averages zero under that draw. Any ``influence`` is filled with
+    the derivative of the R2 in each row's share of the weights.
     """
     spec, family = posterior.spec, posterior.spec.family
     predictor, n = Predictor(spec, posterior.flat), rows.counts.sum()
@@ -166,12 +169,15 @@ def _draws(posterior: Posterior, rows: Rows, held_out: bool) -> np.ndarray:
         residual = block.response[:, None] / trials - mean
         return [*fit, residual * residual] if held_out else [*fit, residual * residual, residual]
 
-    def each(block: Rows) -> np.ndarray:
+    def of_rows(block: Rows) -> list[np.ndarray]:
         mean = None
         if held_out or noise_terms:
             mean = predictor.forecast(units.as_new(spec.recipe, block, noise_terms))
         results = parts(block, {} if held_out else predictor.values(block), mean)
-        return np.array([block.counts @ np.broadcast_to(v, results[0].shape) for v in results])
+        return [np.broadcast_to(v, results[0].shape) for v in results]
+
+    def each(block: Rows) -> np.ndarray:
+        return np.array([block.counts @ v for v in of_rows(block)])
 
     sums: Any = 0.0
     rest = rows
@@ -179,13 +185,34 @@ def _draws(posterior: Posterior, rows: Rows, held_out: bool) -> np.ndarray:
         sums, left = posterior.narrow.totals(rows, (MU, *family.parameters), parts)
         rest = rows.take(left)
     first, second, *others = (sums + (predictor.total(rest, each) if len(rest) else 0)) / n
-    fitted = second - first**2
+    fitted, ratio = second - first**2, first
     if baseline is not None and scaled:
         level = baseline.means(rows)[:, 0]
         ratio = first * n / (rows.counts @ level)
         fitted = second - 2 * ratio * others.pop(0) + ratio**2 * (rows.counts @ level**2) / n
     fitted, (noise, *bias) = np.maximum(fitted, 0) * n / (n - 1), others
-    return fitted / (fitted + ((noise - bias[0] ** 2) * n / (n - 1) if bias else noise))
+    noise = (noise - bias[0] ** 2) * n / (n - 1) if bias else noise
+
+    def influence_of(block: Rows) -> np.ndarray:
+        fit, _, *rest = of_rows(block)
+        level = baseline.means(block) if baseline is not None and scaled else 1.0
+        own = noise * (fit - ratio * level) ** 2 - fitted * rest[int(scaled)]
+        return (own / (fitted + noise) ** 2).mean(axis=-1)
+
+    if influence is not None:
+        influence[:] = np.concatenate([influence_of(block) for block in predictor.blocks(rows)])
+    return fitted / (fitted + noise)
+
+
+def _with_survey_noise(posterior: Posterior, rows: Rows, draws: np.ndarray) -> np.ndarray:
+    """A survey's R2 is the population's, of whose predictors its rows are only a sample."""
+    if (sampling := survey_sampling.of(posterior)) is None:
+        return draws
+    training, influence = posterior.spec.training, np.empty(len(rows))
+    few = replace(posterior, theta=thinned(posterior.flat, _INFLUENCE_DRAWS)[None], stats={})
+    _draws(few, rows, False, influence)
+    at = np.flatnonzero((training.counts > 0) & (training.trials > 0))
+    return sampling.added(draws, at, rows.counts, influence, (0.0, 1.0))
 
 
 def _sampling_noise(posterior: Posterior, rows: Rows, held_out: bool) -> np.ndarray:
@@ -204,6 +231,8 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     sample = source.sample()
     rows = _checked_rows(posterior, sample, held_out)
     draws = _draws(posterior, rows, held_out)
+    if not held_out:
+        draws = _with_survey_noise(posterior, rows, draws)
     if source.costly and len(sample.frame) >= SAMPLE_ROWS:
         draws = np.clip(draws + _sampling_noise(posterior, rows, held_out), 0, 1)
     summary = pd.Series(interval(draws, prob), name="r2")

@@ -29,6 +29,8 @@ PREFIX = "The design-based spread"
 _FEWEST_DEGREES, _FEWEST_EFFECTIVE = 10, 5
 # The leverage at which a coefficient rests on about one cluster.
 _ALONE = 0.6
+# Under these degrees of freedom, a positive parameter's interval spans orders of magnitude.
+_ONE_CLUSTER = 1.5
 _HALVINGS, _HELD_BACK = 8, 0.1
 _EFFICIENT = 0.3
 # Effective weights have settled when a fit would change their logs by less than this, on average.
@@ -145,6 +147,13 @@ def fit(spec: Spec, method: str, **options: Any) -> Posterior:
     flat, checks = posterior.flat, inference.announce(posterior).diagnostics
     theta, held = _inside(spec, flat, found.moves)
     problems = list(_of_units(spec, units, found.leverage))
+    vague = [name for name, at in spec.layout.scalars.items() if found.degrees[at] < _ONE_CLUSTER]
+    if vague and not problems and units.cluster is not None:
+        problems.append(
+            f"{PREFIX} of {listing(vague)} rests on about one cluster, so its interval is very "
+            f"wide, and its mean and sd are unstable. Quote the median, and look at the heaviest "
+            f"clusters."
+        )
     if held > _HELD_BACK:
         problems.append(
             f"{PREFIX} is rough, since it would take {held:.0%} of the draws past the bound of a "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model import likelihood, predictors
@@ -159,6 +159,14 @@ class Spec:
             raise BayesRegError(
                 f"Survey weights are scaled over the whole table, so {weights.column!r} cannot "
                 f"come in a Dask table. Pass these rows in memory."
+            )
+        sampling = weights.column if weights and weights.sampling else None
+        if response and sampling and not source.offers(sampling):
+            warn(
+                f"These rows lack the survey weights {sampling!r}, so they count alike, and the "
+                f"result is not the population's unless they were drawn with equal chances. Add "
+                f"that column; for such a sample, fill it with 1.",
+                DataWarning,
             )
         return source
 

@@ -271,7 +271,8 @@ def test_a_bad_design_is_refused(data, change, options, message):
 
 def test_other_rows_must_have_the_design_only_to_be_fitted(fit, data):
     bare = data[["y", "x", "z"]]
-    assert fit.test_log_likelihood(bare).n == len(fit.predict(bare))
+    with pytest.warns(br.errors.DataWarning, match="lack the survey weights 'w'"):
+        assert fit.test_log_likelihood(bare).n == len(fit.predict(bare))
     with pytest.raises(br.BayesRegError, match="needs the column 'w'"):
         fit.model.with_data(bare)
     table = pytest.importorskip("dask.dataframe").from_pandas(data, 2)
