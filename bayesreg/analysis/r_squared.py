@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from bayesreg.analysis import metrics, monte_carlo, survey_sampling
+from bayesreg.analysis import metrics, monte_carlo, survey_sampling, unseen_tail
 from bayesreg.analysis.estimates import interval
 from bayesreg.analysis.working import thinned
 from bayesreg.base import streams
@@ -232,6 +232,7 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     rows = _checked_rows(posterior, sample, held_out)
     draws = _draws(posterior, rows, held_out)
     if not held_out:
+        unseen_tail.caution(posterior, rows, "its R2, its variance and", "metrics(test)")
         draws = _with_survey_noise(posterior, rows, draws)
     if source.costly and len(sample.frame) >= SAMPLE_ROWS:
         draws = np.clip(draws + _sampling_noise(posterior, rows, held_out), 0, 1)

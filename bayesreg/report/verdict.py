@@ -64,7 +64,8 @@ def converged(findings: Findings) -> Answer:
 def _accuracy(findings: Findings) -> list[str]:
     """How much the model explains, and how well it predicts."""
     lines = []
-    if findings.r2:
+    # An R2 that rests on the unseen tail of a censored time is no headline.
+    if findings.r2 and not (findings.r2.notes and findings.fit.model._spec.family.censored):
         share, of = float(findings.r2.value["mean"]), findings.r2.value.attrs["of"]
         lines.append(f"The model explains about {share:.0%} of {of} (Bayesian R²).")
     if findings.metrics:

@@ -82,3 +82,10 @@ def test_a_sigma_that_one_cluster_decides_is_announced():
     rows["y"] = 3 * rng.normal(size=40)[c] + noise
     with pytest.warns(DataWarning, match="'sigma' rests on about one cluster"):
         br.linear("y ~ 1 + (1 | c)", rows, survey_weights="w", clusters="c").fit()
+
+
+def test_the_r2_of_a_mostly_censored_time_warns():
+    rows = table().assign(late=lambda d: d.time > 0.5, time=lambda d: d.time.clip(upper=0.5))
+    fit = at_made_up_draws("time ~ x", rows, family="lognormal", censored="late")
+    with pytest.warns(EstimateWarning, match="its R2"):
+        fit.r2()
