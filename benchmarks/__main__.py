@@ -4,7 +4,18 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import fits, growth, job, loops, one_row, reading, scripts, smooths, suggestions
+from benchmarks import (
+    baseline,
+    fits,
+    growth,
+    job,
+    loops,
+    one_row,
+    reading,
+    scripts,
+    smooths,
+    suggestions,
+)
 from benchmarks.workloads import WORKLOADS
 
 
@@ -41,7 +52,7 @@ def main():
     parser.add_argument(
         "--limit", type=float, default=240, help="the most seconds for a peer; 0 runs none"
     )
-    parser.add_argument("--against", default="4ea22c2", help="the baseline commit")
+    parser.add_argument("--against", default=baseline.FIRST, help="the baseline commit")
     options = parser.parse_args()
     names = ("bayesreg", "pymc", "nutpie", "bambi", "numpyro")
     print(platform.machine(), *(f"{name} {version(name)}" for name in names), sep=", ")

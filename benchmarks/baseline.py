@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+# The first release, which has only the usual families and no smooths.
+FIRST = "4ea22c2"
 
 
 @contextmanager

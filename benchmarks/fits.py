@@ -58,7 +58,8 @@ def run(options):
         for name in options.workloads:
             found = harness.isolated(measure, "bayesreg", name)
             _show(name, "bayesreg", found, ours := found[0])
-            if WORKLOADS[name].family in GLMS and not WORKLOADS[name].smooth:
+            plain = WORKLOADS[name].family in GLMS and not WORKLOADS[name].smooth
+            if plain or options.against != baseline.FIRST:
                 found = harness.isolated(measure, "bayesreg", name, None, other)
                 _show(name, options.against, found, ours)
             limit = min(options.limit, round(_ENOUGH * _MOST_ESS / ours))

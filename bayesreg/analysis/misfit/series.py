@@ -68,7 +68,9 @@ def _by_predictor(serial: Serial, predictors: list[Variable]) -> str:
     factors = {x.name: serial.narrowness(x.standard) for x in single[:20]}
     worst = sorted(factors, key=factors.__getitem__, reverse=True)[:_MOST_NAMED]
     if not (named := [f"{factors[x]:.1f} for {x}" for x in worst if factors[x] >= NARROW]):
-        return "The slopes' intervals are hardly affected. " if single else ""
+        if not single:
+            return ""
+        return "The slopes' intervals are hardly affected, so for those this fit can stand. "
     return f"For the slopes that factor is {', '.join(named)}. "
 
 
