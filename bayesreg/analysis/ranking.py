@@ -24,18 +24,6 @@ def _above(
     return within(0 * rank, 0 * rank), higher
 
 
-def concordance(
-    predicted: np.ndarray,
-    first: np.ndarray,
-    last: np.ndarray,
-    weights: np.ndarray,
-    entry: np.ndarray | None = None,
-) -> tuple[float, float]:
-    """Harrell's C and its standard error, for responses with ``first`` < y <= ``last``."""
-    value, influence = concordance_and_influence(predicted, first, last, weights, entry)
-    return value, np.sqrt(weights @ influence**2) / weights.sum()
-
-
 def concordance_and_influence(
     predicted: np.ndarray,
     first: np.ndarray,

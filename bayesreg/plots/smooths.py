@@ -173,7 +173,7 @@ def smooths(posterior: Posterior, terms: Any, prob: float) -> Figure:
     slopes = ", but for a slope," * any(map(_slope_of, panels))
     notes = [
         f"Posterior means, with {percent(prob)} pointwise intervals." * (kinds != {_surface}),
-        f"Each smooth{slopes} averages zero over its rows." * (kinds != {_steps}),
+        f"Each smooth{slopes} averages zero over the training rows." * (kinds != {_steps}),
         "A surface shows its posterior mean, near the data." * (_surface in kinds),
         "A monotone effect starts from its first level." * (_steps in kinds),
         f"Showing {len(panels)} of {len(every):,}; choose with terms=."

@@ -12,7 +12,7 @@ import bayesreg as br
 from bayesreg.analysis import points
 from bayesreg.analysis.follow_up import draw_limits
 from bayesreg.analysis.product_limit import kaplan_meier, turnbull
-from bayesreg.analysis.ranking import concordance
+from bayesreg.analysis.ranking import concordance_and_influence
 from bayesreg.analysis.recording import Scheme
 
 LATE = {"family": "weibull", "censored": "open", "truncated": ("entry", None)}
@@ -76,7 +76,9 @@ def test_rows_that_leave_as_they_enter_are_never_at_risk():
     assert_allclose(found, [0.7440553802, 0.6697535159, 0.4594888717, 0.1557301421])
     # concordance(Surv(entry, exit, cens) ~ I(sex == "Male"), channing, reverse = TRUE)
     ends = np.where(event, t - 1e-6, t), np.where(event, t, np.inf)
-    value, se = concordance((data.sex == "Female").to_numpy(), *ends, np.ones(len(t)), entry)
+    female = (data.sex == "Female").to_numpy()
+    value, influence = concordance_and_influence(female, *ends, np.ones(len(t)), entry)
+    se = np.linalg.norm(influence) / len(t)
     assert (value, se**2) == pytest.approx((0.528398422831, 0.000329215181))
 
 

@@ -9,7 +9,7 @@ from statsmodels.duration.survfunc import SurvfuncRight
 
 import bayesreg as br
 from bayesreg.analysis.product_limit import kaplan_meier, turnbull
-from bayesreg.analysis.ranking import concordance
+from bayesreg.analysis.ranking import concordance_and_influence
 
 
 def followed(family="weibull", n=600):
@@ -107,7 +107,7 @@ def test_concordance_counts_every_pair_of_known_order():
     last = first + rng.choice([1, 4, np.inf], 150)
     pairs = np.outer(w, w) * (last[:, None] <= first)
     right = (1 + np.sign(predicted - predicted[:, None])) / 2
-    found = concordance(predicted, first, last, w)[0]
+    found = concordance_and_influence(predicted, first, last, w)[0]
     assert found == pytest.approx((pairs * right).sum() / pairs.sum())
 
 
