@@ -189,6 +189,32 @@ def _plateaus(posterior: Posterior) -> Iterator[str]:
         )
 
 
+def _ridge(posterior: Posterior) -> Iterator[str]:
+    """A narrow window on the response may pin down only the slopes' ratios to its scale.
+
+    Along that ridge every coefficient and sd has more room as the scale grows, which tilts the
+    posterior of the log scale by about their number. A tilt moves a mean by itself times a
+    covariance.
+    """
+    spec, flat = posterior.spec, posterior.flat
+    slopes = spec.layout.slots("coef")[spec.recipe.design.intercept :]
+    if not spec.family.truncated or not spec.resolved.defaults.intersection(slopes.tolist()):
+        return
+    tilt = len(spec.layout.slots("coef", "sd"))
+    standard = (flat[:, slopes] - flat[:, slopes].mean(axis=0)) / flat[:, slopes].std(axis=0)
+    for name in (name for name in ("sigma", "alpha") if name in spec.layout.scalars):
+        if spec.family.discrete or spec.layout.scalars[name] not in spec.resolved.defaults:
+            continue
+        moved = tilt * np.abs(np.log(flat[:, spec.layout.scalars[name]]) @ standard) / len(flat)
+        if moved.max() > _MOVED:
+            yield (
+                f"{PREFIX} is setting the answer for {name!r} and the slopes together: the rows "
+                f"show too narrow a window of the response to tell them apart, so the slopes and "
+                f"means are likely too large, and their intervals may miss. State a prior that "
+                f"you believe for {name!r}."
+            )
+
+
 def _exponential_scales(posterior: Posterior) -> Iterator[tuple[str, float, np.ndarray, float]]:
     """Each scale with a default exponential prior: name, rate, draws, and its mean as reported."""
     spec, flat = posterior.spec, posterior.flat
@@ -273,6 +299,7 @@ def problems(posterior: Posterior, excused: Collection[int] = ()) -> tuple[str, 
     return (
         *slopes,
         *_plateaus(posterior),
+        *_ridge(posterior),
         *_scales(posterior),
         *_straight_parts(posterior),
         *_varying_slopes(spec),
