@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from instrument import study
-from instrument.designs import designs, possible_pairs
+from instrument.designs import designs, on_a_ridge, possible_pairs
 from instrument.features import FEATURES, completed, compose
 from instrument.responses import RESPONSES
 
@@ -76,11 +76,6 @@ def test_a_record_has_every_kind_of_answer():
     design = next(d for d in designs() if str(d) == "gaussian + intercepts")
     calls = {name.partition(":")[0] for name in study.run(design, 0, draws=200)["covered"]}
     assert calls == {"summary", "effects", "ratios", "average", "predict"}
-
-
-def on_a_ridge(design):
-    """The known miss: see "What falls short" in docs/coverage.md."""
-    return design.family == "lognormal" and {"late_entry", "heavy_censoring"} <= design.features
 
 
 @pytest.mark.slow
