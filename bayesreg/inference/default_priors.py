@@ -19,6 +19,7 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.prediction import Predictor
 from bayesreg.model.priors.centred_effects import CentredEffects
 from bayesreg.model.priors.joint import NormalInverseGamma
+from bayesreg.model.priors.relative import Relative
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.priors.steps import Rises
 from bayesreg.model.priors.wiggles import Wiggles
@@ -40,13 +41,17 @@ _OFF_CENTRE = 5
 _PLATEAU = 5.0
 
 
-def _default_rows(spec: Spec, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _default_rows(posterior: Posterior, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The default priors of these coefficients as rows (matrix, target) of unit variance."""
+    spec = posterior.spec
+    typical = (
+        np.median(posterior.flat[:, : spec.layout.head], axis=0) if spec.scales.window else None
+    )
     defaults = spec.resolved.defaults & set(slots.tolist())
     matrices, targets = [np.zeros((0, len(slots)))], [np.zeros(0)]
     for block in spec.blocks:
         own = np.array([slot in defaults for slot in block.slots.tolist()])
-        if own.any() and (root := block.root(spec.layout.head)):
+        if own.any() and (root := block.root_near(spec.layout.head, typical)):
             matrices.append(root.matrix[own][:, slots])
             targets.append(root.target[own])
     return np.vstack(matrices), np.concatenate(targets)
@@ -56,7 +61,7 @@ def influence(posterior: Posterior, parameter: str = MU) -> tuple[np.ndarray, np
     """How far the default priors move each coefficient, and its sd, in units of the data's se."""
     spec, own = posterior.spec, posterior.spec.layout.coefficients(parameter)
     slots = np.append(own, spec.layout.slots("family")) if spec.family.cuts else own
-    (matrix, target), coef = _default_rows(spec, slots), posterior.flat[:, slots]
+    (matrix, target), coef = _default_rows(posterior, slots), posterior.flat[:, slots]
     mean, count = coef.mean(axis=0), len(coef)
     centred = (coef - mean) / np.sqrt(count)
     scaled = centred @ matrix.T
@@ -135,7 +140,7 @@ def _centring(design: Design, slots: list[int]) -> str | None:
 def _coefficients(posterior: Posterior, parameter: str, excused: Collection[int]) -> Iterator[str]:
     spec = posterior.spec
     at, design = spec.layout.coefficients(parameter), spec.recipe.designs[parameter]
-    if not len(_default_rows(spec, at)[1]):
+    if not len(_default_rows(posterior, at)[1]):
         return
     moved, narrowed = influence(posterior, parameter)
     # Data seldom pin down a shape such as nu, with or without a formula; a flat prior is improper.
@@ -189,32 +194,6 @@ def _plateaus(posterior: Posterior) -> Iterator[str]:
         )
 
 
-def _ridge(posterior: Posterior) -> Iterator[str]:
-    """A narrow window on the response may pin down only the slopes' ratios to its scale.
-
-    Along that ridge every coefficient and sd has more room as the scale grows, which tilts the
-    posterior of the log scale by about their number. A tilt moves a mean by itself times a
-    covariance.
-    """
-    spec, flat = posterior.spec, posterior.flat
-    slopes = spec.layout.slots("coef")[spec.recipe.design.intercept :]
-    if not spec.family.truncated or not spec.resolved.defaults.intersection(slopes.tolist()):
-        return
-    tilt = len(spec.layout.slots("coef", "sd"))
-    standard = (flat[:, slopes] - flat[:, slopes].mean(axis=0)) / flat[:, slopes].std(axis=0)
-    for name in (name for name in ("sigma", "alpha") if name in spec.layout.scalars):
-        if spec.family.discrete or spec.layout.scalars[name] not in spec.resolved.defaults:
-            continue
-        moved = tilt * np.abs(np.log(flat[:, spec.layout.scalars[name]]) @ standard) / len(flat)
-        if moved.max() > _MOVED:
-            yield (
-                f"{PREFIX} is setting the answer for {name!r} and the slopes together: the rows "
-                f"show too narrow a window of the response to tell them apart, so the slopes and "
-                f"means are likely too large, and their intervals may miss. State a prior that "
-                f"you believe for {name!r}."
-            )
-
-
 def _exponential_scales(posterior: Posterior) -> Iterator[tuple[str, float, np.ndarray, float]]:
     """Each scale with a default exponential prior: name, rate, draws, and its mean as reported."""
     spec, flat = posterior.spec, posterior.flat
@@ -223,9 +202,12 @@ def _exponential_scales(posterior: Posterior) -> Iterator[tuple[str, float, np.n
             centred, reported = block.sds_at_means(flat).T, flat[:, block.sds[[*block.moved]]]
             yield from zip(block.labels, block.rates, centred, reported.mean(axis=0), strict=False)
         default = block.slots[0] in spec.resolved.defaults
-        if default and isinstance(block, Scalar) and block.dist == "Exponential":
-            draws = flat[:, block.slots[0]]
-            yield block.labels[0], block.arguments["lam"][0], draws, draws.mean()
+        inner = block.inner if isinstance(block, Relative) else block
+        if default and isinstance(inner, Scalar) and inner.dist == "Exponential":
+            draws, rate = flat[:, block.slots[0]], inner.arguments["lam"][0]
+            if isinstance(block, Relative):
+                rate = rate / np.median(block.factor(flat))
+            yield block.labels[0], rate, draws, draws.mean()
 
 
 def _scales(posterior: Posterior) -> Iterator[str]:
@@ -299,7 +281,6 @@ def problems(posterior: Posterior, excused: Collection[int] = ()) -> tuple[str, 
     return (
         *slopes,
         *_plateaus(posterior),
-        *_ridge(posterior),
         *_scales(posterior),
         *_straight_parts(posterior),
         *_varying_slopes(spec),

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesreg.data.moments import norms
 from bayesreg.data.rows import MU
 from bayesreg.inference import curves, information, rises
 from bayesreg.model import predictors
-from bayesreg.model.priors.block import Block
+from bayesreg.model.priors.block import Block, in_order
 from bayesreg.model.priors.cuts import Cuts
 from bayesreg.model.priors.effects import Effects
+from bayesreg.model.priors.relative import Relative
 from bayesreg.model.spec import Spec
 
 # Fewer levels than the first number always count as few, and more than the second never do.
@@ -62,11 +64,22 @@ def _terms(spec: Spec) -> list[_Term]:
     return terms
 
 
+def _anchored(spec: Spec, block: Relative) -> Relative:
+    """Without an intercept, the slopes also hold the level, which does not follow the noise."""
+    if spec.recipe.design.intercept or block.slots[0] >= spec.layout.width:
+        return block
+    x = spec.summary.r[:-1, :-1]
+    sizes = norms(x)
+    level = np.linalg.lstsq(x / sizes, spec.scales.centre * spec.summary.ones)[0] / sizes
+    return replace(block, anchor=level[block.slots])
+
+
 def _ungrouped(spec: Spec) -> list[Block]:
     blocks = [block for block in spec.blocks if not isinstance(block, Effects)]
     if (moments := spec.source.moments) is not None:
         blocks = [b.anchored(moments.mean[-1]) if isinstance(b, Cuts) else b for b in blocks]
-    return curves.merged(spec, rises.rebased(spec, blocks))
+        blocks = [_anchored(spec, b) if isinstance(b, Relative) else b for b in blocks]
+    return curves.merged(spec, in_order(rises.rebased(spec, blocks)))
 
 
 def arranged(spec: Spec) -> list[Block]:

@@ -42,7 +42,7 @@ def root(spec: Spec, layout: Layout, u: np.ndarray, slots: np.ndarray) -> np.nda
             diagonal[block.slots] = 1 / block.sds(theta)
         elif (spread := block.spread(theta)) is not None:
             diagonal[block.slots] = 1 / spread
-        elif gaussian := block.root(len(theta)):
+        elif gaussian := block.root_near(len(theta), theta):
             rest = block.slots[-1:] if isinstance(block, Conjugate) else rest  # That is sigma.
             parts.append(gaussian.matrix * slope / theta[rest].prod())
         else:

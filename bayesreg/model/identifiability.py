@@ -16,6 +16,7 @@ from bayesreg.model.families import Likelihood
 from bayesreg.model.priors.centred_slopes import CentredSlopes
 from bayesreg.model.priors.joint import Conjugate
 from bayesreg.model.priors.layout import Layout
+from bayesreg.model.priors.relative import Relative
 from bayesreg.model.priors.scalar import Intercept, Scalar
 from bayesreg.model.spec import Spec
 
@@ -281,10 +282,10 @@ def _check_flat(spec: Spec) -> None:
     slots, one_sided = (np.array(part) for part in zip(*flat, strict=True))
     directions = np.eye(width)[:, slots]
     # A default prior holds a slope, and then the intercept, in place at the predictors' means.
-    for block in (block for block in spec.blocks if isinstance(block, CentredSlopes)):
-        if block.slots[0] < width:
-            root, own = block.root(spec.layout.head).matrix, block.slots < width
-            rows_of_own, at = root[own], block.slots[own]
+    for slopes in (b.inner if isinstance(b, Relative) else b for b in spec.blocks):
+        if isinstance(slopes, CentredSlopes) and slopes.slots[0] < width:
+            root, own = slopes.root(spec.layout.head).matrix, slopes.slots < width
+            rows_of_own, at = root[own], slopes.slots[own]
             directions[at] = -np.linalg.solve(rows_of_own[:, at], rows_of_own[:, slots])
     if any(isinstance(each, Intercept) and each.at_means for each in spec.blocks):
         directions[0] = -np.array(spec.scales.means) @ directions

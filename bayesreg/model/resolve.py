@@ -6,13 +6,16 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+import numpy as np
+
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.rows import MU
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors import as_prior, cuts
-from bayesreg.model.priors.block import Block
+from bayesreg.model.priors.block import Block, in_order
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.layout import Layout, Place, Variable
+from bayesreg.model.priors.relative import Noise, Relative
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.recipe import Recipe
@@ -21,6 +24,8 @@ from bayesreg.model.terms import Fixed
 _ORDER = {"coef": 0, "family": 1, "further": 1, "sd": 2, "cor": 3, "monotone": 4}
 _ORDER |= {"basis": 5, "effect": 6}
 _MULTIPLY_COLUMNS = ("coef", "further", "basis", "effect")
+# More would make a lone slope's prior absurdly wide.
+_MOST_MADE_UP = 1.5
 
 
 class Resolved(NamedTuple):
@@ -42,6 +47,31 @@ def _joined(variables: list[Variable]) -> tuple[Variable, ...]:
     labels = tuple(label for v in variables if v.role == "coef" for label in v.labels)
     coef = variables[0]._replace(labels=labels, dim=("term", labels))
     return *[coef] * bool(labels), *(v for v in variables if v.role != "coef")
+
+
+def _noise(resolver: Resolver, recipe: Recipe, owned: dict[int, list[Variable]]) -> Noise | None:
+    """Where the noise is, if priors follow it."""
+    if not (resolver.scales.window and resolver.family.noise_parameter):
+        return None
+    name, exponent = resolver.family.noise_parameter
+    for k, term in enumerate(recipe.terms):
+        if isinstance(term, Fixed) and term.parameter == name:
+            means = np.array(resolver.scales.part(name).means)
+            return Noise(name, exponent, owned[k][0].slots, means)
+    return Noise(name, exponent, next(v.slots for v in owned[-1] if v.labels == (name,)), None)
+
+
+def _making_up(resolver: Resolver, owned: dict[int, list[Variable]], recipe: Recipe) -> list[Block]:
+    """The blocks. Those that follow the noise make up for the default priors that cannot."""
+    following = sum(block.size for block in resolver.blocks if isinstance(block, Relative))
+    if not following:
+        return resolver.blocks
+    own = (v for k, term in enumerate(recipe.terms) if term.parameter == MU for v in owned[k])
+    every = len(resolver.defaults.intersection(slot for v in own for slot in v.slots.tolist()))
+    more = min(every / following, _MOST_MADE_UP)
+    return [
+        block.steeper(more) if isinstance(block, Relative) else block for block in resolver.blocks
+    ]
 
 
 def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) -> Resolved:
@@ -69,6 +99,7 @@ def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) 
     owned: dict[int, list[Variable]] = {k: [] for k in range(-1, len(recipe.terms))}
     for k, _, variable in sorted(declared, key=rank):
         owned[k].append(resolver.add(variable))
+    resolver.noise = _noise(resolver, recipe, owned)
     defaults = family.default_priors(scales.spread, scales.centre) | scales.family_priors
     for v in () if resolver.conjugate or family.cuts else owned[-1]:
         prior = as_prior(defaults[v.labels[0]], v.name)
@@ -93,5 +124,6 @@ def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) 
             f"The model would have two parameters named {listing(twice, 3)}. Remove the "
             f"repeated group term, or rename the column."
         )
+    blocks = tuple(in_order(_making_up(resolver, owned, recipe)))
     defaults_used = frozenset(resolver.defaults)
-    return Resolved(layout, tuple(resolver.blocks), resolver.guesses, defaults_used, multiplying)
+    return Resolved(layout, blocks, resolver.guesses, defaults_used, multiplying)

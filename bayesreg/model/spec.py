@@ -202,19 +202,22 @@ class Spec:
             )
 
     def root(self, *, partial: bool = False) -> Root | None:
-        """The coefficients' prior as one `Root`; with ``partial``, just its Gaussian part."""
+        """The coefficients' prior as one `Root`; with ``partial``, its Gaussian part, roughly."""
         width = self.layout.width
-        roots = [self._within(block, width) for block in self.blocks if block.slots[0] < width]
+        own = (block for block in self.blocks if block.slots[0] < width)
+        roots = [self._within(block, width, partial) for block in own]
         gaussian = [Root(np.zeros((0, width)), np.zeros(0), 0.0), *filter(None, roots)]
         if not partial and len(gaussian) <= len(roots):
             return None
         matrices, targets, log_dets = zip(*gaussian, strict=True)
         return Root(np.vstack(matrices), np.concatenate(targets), sum(log_dets))
 
-    def _within(self, block: Block, width: int) -> Root | None:
+    def _within(self, block: Block, width: int, near: bool) -> Root | None:
         """The rows of a block's root that are of the first formula alone."""
-        if not self.family.by_level or not (root := block.root(self.layout.head)):
-            return None if self.family.by_level else block.root(width)
+        if not self.family.by_level:
+            return block.root_near(width) if near else block.root(width)
+        if not (root := block.root(self.layout.head)):
+            return None
         own = ~root.matrix[:, width:].any(axis=1)
         return Root(root.matrix[own, :width], root.target[own], np.nan)
 

@@ -26,6 +26,7 @@ from bayesreg.model.priors import as_prior
 from bayesreg.model.priors.centring import Centring
 from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.keys import Chosen
+from bayesreg.model.priors.relative import Window
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.recipe import PerRow, Recipe
 from bayesreg.model.sources.base import NotSaved
@@ -118,6 +119,7 @@ def _right_hand_side(spec: Spec, parameter: str) -> dict[str, Any]:
             spreads,
             s.family_priors,
             _centring_record(s.centring),
+            s.window,
         ),
     }
 
@@ -139,6 +141,7 @@ def _terms(
 
 def _scales(s: schema.Scales, **more: Any) -> Scales:
     more["centring"] = _centring(s.centring, len(s.spreads))
+    more["window"] = Window(*s.window) if s.window else None
     return Scales(s.n, s.spread, s.centre, s.noise, s.means, s.spreads, s.family_priors, **more)
 
 

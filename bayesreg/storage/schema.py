@@ -18,6 +18,7 @@ from bayesreg.data.limits import RESPONSE_LEVELS
 FORMAT_VERSION = 7
 _HEADER = ("format_version", "kind", "written_by")
 
+type Positive = Annotated[float, msgspec.Meta(gt=0)]
 type Names = tuple[str, ...]
 type Numbers = tuple[float, ...]
 type Mapping = dict[str, Any]
@@ -77,6 +78,7 @@ class Scales(Record):
     group_spreads: tuple[Numbers, ...]
     family_priors: dict[str, Mapping]
     centring: Centring | None = None
+    window: tuple[Positive, Positive] | None = None
 
 
 class RightHandSide(Record):

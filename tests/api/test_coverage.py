@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from instrument import study
-from instrument.designs import designs, on_a_ridge, possible_pairs
+from instrument.designs import designs, possible_pairs
 from instrument.features import FEATURES, completed, compose
 from instrument.responses import RESPONSES
 
@@ -79,16 +79,8 @@ def test_a_record_has_every_kind_of_answer():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="The priors' widths tilt the ridge.")
-def test_lognormal_times_with_late_entry_and_a_short_follow_up_cover():
-    found = [study.run(design, k) for design in filter(on_a_ridge, designs()) for k in range(3)]
-    assert study.beyond_chance(study.coverage(found).loc[["lognormal"]]).empty
-
-
-@pytest.mark.slow
-def test_every_other_cell_meets_its_targets():
-    others = [design for design in designs() if not on_a_ridge(design)]
-    found = [study.run(design, k) for design in others for k in range(TABLES)]
+def test_every_cell_meets_its_targets():
+    found = [study.run(design, k) for design in designs() for k in range(TABLES)]
     assert {record["design"] for record in found if "refused" in record} == set()
     for table in (
         study.coverage(found),

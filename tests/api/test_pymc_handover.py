@@ -36,6 +36,11 @@ STRUCTURES = {
     "categorical": ("y ~ x * z + s(o, k=3) + (1 | g)", "categorical", {}),
     "further formulas": ("y ~ x; sigma ~ x * z + (1 + x | g) + s(o, k=3)", "gaussian", {}),
     "censored": ("y ~ x", "weibull", {"censored": "c", "upper": "up"}),
+    "censored, with groups": (
+        "y ~ x * z + (1 | g); sigma ~ x",
+        "lognormal",
+        {"censored": "c", "upper": "up"},
+    ),
 }
 
 

@@ -1,7 +1,7 @@
 """Designs in which every feature stands alone, and every pair that can meet does."""
 
 from functools import cache
-from itertools import combinations, product
+from itertools import combinations
 from typing import NamedTuple
 
 from instrument.features import FEATURES, completed
@@ -19,7 +19,6 @@ _EVERYDAY = (
     ("weibull", "intercepts", "censoring"),
     ("weibull", "late_entry", "censoring"),
 )
-_RIDGE = {"late_entry", "heavy_censoring"}
 
 
 class Design(NamedTuple):
@@ -75,14 +74,7 @@ def designs():
         grown = [_grown(start, wanted) for start in starts if start]
         chosen.append(max(grown, key=lambda design: len(design.pairs & wanted)))
         wanted -= chosen[-1].pairs
-    # The known miss would hide whether the other pairs of its designs cover.
-    halves = product(filter(on_a_ridge, chosen), sorted(_RIDGE))
-    return chosen + [Design(design.family, design.features - {name}) for design, name in halves]
-
-
-def on_a_ridge(design):
-    """The known miss: see "What falls short" in docs/coverage.md."""
-    return design.family == "lognormal" and design.features >= _RIDGE
+    return chosen
 
 
 def _families(pair):

@@ -102,7 +102,8 @@ def test_the_plain_model_has_that_likelihood(name, way):
     reported = plain.replace_rvs_by_values([plain[v.name] for v in spec.layout.variables])
     at = plain.compile_fn(reported, inputs=plain.value_vars, on_unused_input="ignore", mode=mode)
     theta = np.hstack(at(point))[None]
-    expected = likelihoods.total(spec, theta)[0] + spec.log_prior(theta).sum()
+    prior = sum(block.log_prior_as_stated(theta).sum() for block in spec.blocks)
+    expected = likelihoods.total(spec, theta)[0] + prior
     assert plain.compile_logp(jacobian=False, mode=mode)(point) == pytest.approx(expected, 1e-6)
 
 

@@ -16,6 +16,7 @@ from bayesreg.inference.modes import starts, strays
 from bayesreg.inference.modes.starts import Start, first_guess
 from bayesreg.model import likelihood
 from bayesreg.model.priors.block import Kinks
+from bayesreg.model.priors.relative import Relative
 from bayesreg.model.spec import Spec
 
 _STEP = 1e-4
@@ -81,6 +82,8 @@ def start(density: Density, guess: likelihood.Guess) -> tuple[np.ndarray, np.nda
     basis = np.linalg.solve(slope, guess.basis)
     # Next to a bound, a step of one sd in theta would be a huge one in u.
     bounded = slope[density.order, np.arange(len(u))] != 1
+    stretched = [block.slots for block in density.blocks if isinstance(block, Relative)]
+    bounded &= ~np.isin(density.order, np.concatenate([[], *stretched]))
     basis[bounded] /= np.maximum(1, np.linalg.norm(basis[bounded], axis=1))[:, None]
     return u, basis
 

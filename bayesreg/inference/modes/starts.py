@@ -19,6 +19,7 @@ from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import Block
 from bayesreg.model.priors.cuts import ShareCuts
 from bayesreg.model.priors.joint import Conjugate, Joint
+from bayesreg.model.priors.relative import Relative
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.spec import Spec
 
@@ -68,6 +69,8 @@ def guess_at(spec: Spec, theta: np.ndarray, rough: likelihood.Guess) -> likeliho
 def _concave(block: Block) -> bool:
     if isinstance(block, ShareCuts):  # Its only convex part counts as less than a row a level.
         return True
+    if isinstance(block, Relative):  # Given the noise, which leaves no family log-concave.
+        return _concave(block.inner)
     if isinstance(block, Scalar):
         return block.dist in _CONCAVE and not block.learned
     return isinstance(block, Joint)

@@ -232,6 +232,18 @@ class Likelihood:
         spread = sd or max(moments.rms[-1], known) or 1.0
         return net[0], max(spread, net[1]), known or spread
 
+    @property
+    def noise_parameter(self) -> tuple[str, float] | None:
+        """The parameter, and the power of it, that the noise on the scale of eta grows with."""
+        if self.discrete:
+            return None
+        each = (("sigma", 1.0), ("alpha", -1.0))
+        return next((pair for pair in each if pair[0] in self.parameters), None)
+
+    def hiding(self, response: Variation) -> float:
+        """0 where all responses are seen, and 1 where only slopes over the noise are."""
+        return 0.0
+
     def level(self, moments: Moments) -> float:
         """A constant eta to start from, where least squares on y gives none."""
         if not self.multiplicative:

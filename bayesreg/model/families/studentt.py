@@ -14,10 +14,10 @@ from bayesreg.model.families.saddle import HALF_LOG_2PI, stirling
 # With a formula, log nu has the mean and the sd that it has under the scalar's prior.
 _NU = Parameter(
     "nu",
-    lambda _: {"dist": "Gamma", "alpha": 2, "beta": 0.1},
+    lambda _: {"dist": "LogNormal", "mu": 2.3, "sigma": 1},
     start=8.0,
-    centre=2.7,
-    width=0.8,
+    centre=2.3,
+    width=1.0,
     spread=0.4,
     levels_off=True,
 )

@@ -7,7 +7,7 @@ unconstrained coordinates ``u`` with no data or shapes in its graph.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -107,7 +107,7 @@ class Block:
         raise NotImplementedError
 
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
-        """Draws of theta, with any sds and correlations of its own where their prior is stated."""
+        """Draws of theta, with its own slots as the quantities whose prior is stated."""
         return theta
 
     def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
@@ -138,6 +138,13 @@ class Block:
         """The prior of coefficients as a `Root`, if it is Gaussian or flat."""
         return None
 
+    def root_near(self, width: int, theta: np.ndarray | None = None) -> Root | None:
+        """`root`, also of a prior that is Gaussian only given the noise in ``theta``.
+
+        Without ``theta``, it is the narrowest that the prior can be.
+        """
+        return self.root(width)
+
     def kinks(self) -> Kinks | None:
         """The prior's kinks, if it has any."""
         return None
@@ -148,6 +155,19 @@ class Block:
 
     def _guide(self, *names: str, size: int) -> dict[str, np.ndarray]:
         return {name: self.pilot.get(name, np.zeros(size)) for name in names}
+
+
+def in_order(blocks: Sequence[Block]) -> list[Block]:
+    """The blocks, with any that precedes what it needs put off until just after that."""
+    ordered, waiting = list[Block](), list[Block]()
+    absent = {slot for block in blocks for slot in block.slots.tolist()}
+    for block in blocks:
+        waiting.append(block)
+        while ready := next((b for b in waiting if absent.isdisjoint(b.needs.tolist())), None):
+            waiting.remove(ready)
+            ordered.append(ready)
+            absent.difference_update(ready.slots.tolist())
+    return ordered
 
 
 def conditional(mean: Any, sd: Any, precision: Any, pull: Any) -> tuple[Any, Any]:

@@ -12,6 +12,7 @@ from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.rows import MU
 from bayesreg.model.priors import distributions
+from bayesreg.model.priors.block import Block
 from bayesreg.model.priors.centred_slopes import CentredSlopes
 from bayesreg.model.priors.joint import Conjugate, Joint, NormalInverseGamma, mean_and_factor
 from bayesreg.model.priors.keys import Key, assign, names_in
@@ -21,6 +22,9 @@ from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scalar import Intercept, Scalar
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.priors.shrinkage import Shrinkage, ShrunkSlopes, Simplex
+
+# Where the noise is a smaller share of the responses' spread, the rows pin the slopes down anyway.
+_FOLLOWS_FROM = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,7 @@ class Coefficients:
         owners, read = assign(chosen, self.names, self.keys, self.intercepts, self.star)
         resolver.keys |= dict.fromkeys(read)
         merged: dict[Any, list[tuple[list[int], dict[str, Any]]]] = {}
+        relative = resolver.follows_noise(self.parameter)
         owned = {k for won in owners.values() for k in won}
         last: dict[int, dict[str, Any]] = {k: {} for k in self.intercepts if k not in owned}
         for key, won in owners.items():
@@ -116,9 +121,10 @@ class Coefficients:
                 continue
             fields = resolver.fields(prior, key, [won[k] for k in columns], count)
             alone = fields["learned"] or prior.name in distributions.TABULATED
+            alone = alone or (relative and key not in chosen)
             kind = (key,) if alone else (prior.name, *fields["arguments"], None)
             merged.setdefault(kind, []).append((columns, fields))
-        centred: list[CentredSlopes] = []
+        centred: list[Block] = []
         for parts in merged.values():
             columns, fields = [k for part, _ in parts for k in part], parts[0][1]
             fields["arguments"] = {
@@ -127,10 +133,12 @@ class Coefficients:
             }
             (name, dim), at = self._block_name(columns, fields["dist"].lower()), self._at(columns)
             fields |= {"name": name, "dim": (dim, at["labels"]), **at}
-            if entries := self._centring_of(columns):
-                centred.append(CentredSlopes(**fields | entries))
-            else:
-                resolver.blocks.append(Scalar(**fields))
+            entries = self._centring_of(columns)
+            block = CentredSlopes(**fields | entries) if entries else Scalar(**fields)
+            follows = relative and block.slots[0] in resolver.defaults
+            (centred if entries else resolver.blocks).append(
+                resolver.relative(block, _FOLLOWS_FROM) if follows else block
+            )
         resolver.blocks += centred  # It may need any of the others.
         for k in sorted(last):
             self._add_intercept(k, last[k])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.data.rows import MU
 from bayesreg.model.families import Likelihood
 from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import Block
@@ -16,6 +17,7 @@ from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.keys import Chosen, Key, names_in
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.prior import Prior, Value
+from bayesreg.model.priors.relative import Noise, Relative, Window
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.priors.scales import Scales
 
@@ -35,6 +37,7 @@ class Resolver:
         self.guesses: dict[int, float] = {}
         self.defaults: set[int] = set()
         self.slack: dict[str, float] = defaultdict(lambda: 1.0)
+        self.noise: Noise | None = None
         self.keys: dict[Key, None] = {"*": None}
         self._taken = Counter(["coef", "term", "y", "X", "obs"])
 
@@ -138,9 +141,22 @@ class Resolver:
                 f"Beta. For a prior on its logit, add '; {label} ~ 1' and use '{label}~Intercept'."
             )
 
-    def add_sd(self, v: Variable, rate: float) -> None:
+    def follows_noise(self, parameter: str) -> bool:
+        """Whether the default priors of this formula's slopes and group sds do."""
+        return parameter == MU and self.scales.window is not None
+
+    def relative(self, block: Scalar, start: float = 1.0) -> Block:
+        """``block``, widened once the noise exceeds the share ``start`` of the recorded spread."""
+        assert self.noise is not None
+        assert self.scales.window is not None
+        spread, power = self.scales.window
+        return Relative.of(block, self.noise, Window(start * spread, power))
+
+    def add_sd(self, v: Variable, rate: float, parameter: str) -> None:
         """Add the prior of a learned sd, which by default is exponential."""
         self.add_scalar(v, Prior("Exponential", lam=rate), True)
+        if self.follows_noise(parameter) and v.start in self.defaults:
+            self.blocks[-1] = self.relative(self.scalar(v, Prior("Exponential", lam=rate)))
         self.guesses[v.start] = 0.5 / rate
 
     def add_normal(self, v: Variable, sd: Variable) -> None:

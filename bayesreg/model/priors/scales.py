@@ -17,6 +17,7 @@ from bayesreg.model.families.base import Parameter, Variation
 from bayesreg.model.families.variation import Table
 from bayesreg.model.priors import as_prior, bulk, centring, distributions, monomials
 from bayesreg.model.priors.centring import Centring
+from bayesreg.model.priors.relative import Window
 
 _LINKS = {(None, None): "identity", (0.0, None): "log", (0.0, 1.0): "logit"}
 
@@ -29,7 +30,8 @@ class Scales:
     ``family_priors`` are the family's defaults in mapping form, kept so that a saved fit outlives
     a change to them. Each ``further`` formula has its own, with its ``link`` and the ``width`` of
     its intercept's prior. If it has no intercept, the coefficients ``levels`` give its centre.
-    With a ``centring``, the slopes' default priors apply to the centred coefficients.
+    With a ``centring``, the slopes' default priors apply to the centred coefficients. With a
+    ``window``, they and those of the group sds follow the noise.
     """
 
     n: float
@@ -44,6 +46,7 @@ class Scales:
     width: float = 0.0
     levels: tuple[float, ...] = ()
     centring: Centring | None = None
+    window: Window | None = None
 
     def part(self, parameter: str) -> Scales:
         """Those of one parameter's formula."""
@@ -69,11 +72,28 @@ def scales_of(table: Table, family: Likelihood, intercepts: Mapping[str, bool]) 
         name: _of_further(part, family.free[name], spread, intercepts[name], rows.fixed(name))
         for name, part in moments.further.items()
     }
+    window = _window(family, response, noise, intercepts)
     if family.noise in further and family.additive:
         noise = typical_noise(moments) or noise
-    return Scales(
+    scales = Scales(
         float(moments.n), spread, centre, noise, means[:-1], spreads[:-1], defaults, further
     )
+    return replace(scales, window=window)
+
+
+def _window(
+    family: Likelihood, response: Variation, spread: float, intercepts: Mapping[str, bool]
+) -> Window | None:
+    """``spread`` is that of the responses as recorded, in the formula's own sense."""
+    if not (family.noise_parameter and (power := family.hiding(response))):
+        return None
+    (name, exponent), moments = family.noise_parameter, response.table.moments
+    if not response.centred:
+        sd, net = moments.sd[-1], (moments.mean[-1], 0.0)
+        spread = family.prior_scale(response._replace(centred=True, sd=sd, net=net))[2]
+    if own := moments.further.get(name):  # Its coefficients leave out its offset.
+        spread *= np.exp(exponent * own.net_of_offset(intercepts[name])[0])
+    return Window(float(spread), power)
 
 
 def with_centring(

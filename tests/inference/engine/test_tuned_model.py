@@ -240,3 +240,17 @@ def test_the_graph_does_not_depend_on_the_number_of_smooths():
     data = simulated.table()
     one, many = (br.linear(f"y ~ o + {t}", data)._spec for t in ("s(x)", "s(x, by=g) + s(x, z)"))
     assert [b.key for b in pilot.arranged(one)] == [b.key for b in pilot.arranged(many)]
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "chosen"),
+    [
+        ("y ~ 0 + x + z", "weibull", None),
+        ("y ~ x * z + (1 | g)", "gaussian", {"x:z": P("Normal", mu=1, sigma=2)}),
+        ("y ~ x; sigma ~ z + mo(o)", "lognormal", None),
+    ],
+)
+def test_priors_that_follow_the_noise(formula, family, chosen):
+    data = simulated.censor(simulated.table(family, n=40), discrete=False)
+    data = data.assign(o=np.arange(40) % 3)
+    check(br.glm(formula, data, family=family, censored="c", upper="up", priors=chosen))

@@ -1,0 +1,156 @@
+"""Default priors whose width follows the noise, where censoring or truncation hides responses.
+
+A narrow window on the response pins down a slope over the noise, such as a log hazard ratio, far
+better than either. Under priors of a fixed width, each slope then has more room as the noise grows,
+so k slopes weight the noise by its k-th power, and all are too large. A prior that widens with the
+noise takes that weight away.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesreg.model.priors.block import Block, FreeDraws, Root, Tuned
+from bayesreg.model.priors.scalar import Scalar
+
+
+class Window(NamedTuple):
+    """Once the noise exceeds the ``spread``, a width grows as this ``power`` of it."""
+
+    spread: float
+    power: float
+
+
+class Noise(NamedTuple):
+    """The noise is the family's parameter ``name`` to the power ``exponent``, which is 1 or -1.
+
+    The parameter is in the ``slots``. If it has a formula, they are its coefficients, and it is
+    taken at the ``means`` of their columns.
+    """
+
+    name: str
+    exponent: float
+    slots: np.ndarray
+    means: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Relative(Block):
+    """The slots over a factor, which grows with the ``noise``, have the prior ``inner``.
+
+    ``u`` is that of ``inner``, measured from the ``anchor``. ``over_factor`` says whether the
+    density is of the slots over the factor, as in the plain model, or of the slots as reported.
+    """
+
+    inner: Scalar
+    noise: Noise
+    window: Window
+    anchor: np.ndarray
+    over_factor: bool = False
+
+    @classmethod
+    def of(cls, inner: Scalar, noise: Noise, window: Window) -> Relative:
+        """Wrap a prior that is centred on zero, or starts there."""
+        return cls(
+            name=inner.name,
+            slots=inner.slots,
+            labels=inner.labels,
+            needs=np.append(inner.needs, noise.slots),
+            inner=replace(inner, name=f"{inner.name}_relative"),
+            noise=noise,
+            window=window,
+            anchor=np.zeros(inner.size),
+        )
+
+    def steeper(self, times: float) -> Relative:
+        """With a higher power of the noise."""
+        return replace(self, window=self.window._replace(power=times * self.window.power))
+
+    @property
+    def key(self) -> Hashable:
+        return "Relative", self.noise.means is None, self.inner.key
+
+    @property
+    def coupled(self) -> np.ndarray:
+        return self.slots
+
+    def _log_factor(self, values: Any, data: dict[str, Any], maths: Any) -> Any:
+        """From the values of the noise's slots, on their last axis, in NumPy or PyTensor."""
+        logs = maths.log(values) if self.noise.means is None else values
+        relative = (logs * data["exponents"]).sum(axis=-1) - data["log_spread"][0]
+        return data["power"][0] / 2 * maths.logaddexp(2 * relative, 0.0)
+
+    def factor(self, theta: np.ndarray) -> np.ndarray:
+        """For one theta or many, with an axis for the slots."""
+        return np.exp(self._log_factor(theta[..., self.noise.slots], self.data(), np))[..., None]
+
+    def as_stated(self, theta: np.ndarray) -> np.ndarray:
+        mapped = theta.copy()
+        mapped[:, np.append(self.slots, self.inner.needs)] /= self.factor(theta)
+        return mapped
+
+    def describe(self) -> list[tuple[str, str]]:
+        name, (start, power) = self.noise.name, self.window
+        ratio = f"{name} / {start:.4g}" if self.noise.exponent > 0 else f"{1 / start:.4g} / {name}"
+        times = f"hypot(1, {ratio})**{power:.3g} * "
+        return [(label, times + text) for label, text in self.inner.describe()]
+
+    def plain(self, needed: Any) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        own = len(self.inner.needs)
+        factor = pt.exp(self._log_factor(needed[own:], self.data(), pt))
+        relative = self.inner.plain(needed[:own] / factor if own else None)
+        # Coefficients are reported together, as one vector.
+        return (
+            factor * relative if self.inner.dim else pm.Deterministic(self.name, factor * relative)
+        )
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        return self.inner.plain_draws(self.as_stated(theta))
+
+    def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
+        return self.inner.log_prior(self.as_stated(theta))
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        return self.log_prior_as_stated(theta) - np.log(self.factor(theta))
+
+    def data(self) -> dict[str, np.ndarray]:
+        means = np.ones(1) if self.noise.means is None else self.noise.means
+        return self.inner.data() | {
+            "exponents": self.noise.exponent * means,
+            "log_spread": np.log([self.window.spread]),
+            "power": np.array([self.window.power]),
+            "anchor": self.anchor,
+            "reported": np.array([1.0 - self.over_factor]),
+        }
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        import pytensor.tensor as pt
+
+        own = needed.shape[0] - data["exponents"].shape[0]
+        log_factor = self._log_factor(needed[own:], data, pt)
+        factor = pt.exp(log_factor)
+        inner = self.inner.tuned(u + data["anchor"] / factor, data, needed[:own] / factor)
+        stretch = data["reported"][0] * u.shape[0] * log_factor
+        return Tuned(factor * inner.theta, inner.log_prior - stretch, inner.log_jacobian + stretch)
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        return self.inner.unconstrain(self.as_stated(theta)) - self.anchor / self.factor(theta)
+
+    def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return self.inner.start(theta, step)
+
+    def for_map(self) -> Relative:
+        return replace(self, over_factor=True)
+
+    def root_near(self, width: int, theta: np.ndarray | None = None) -> Root | None:
+        if (root := self.inner.root(width)) is None or theta is None:
+            return root
+        factor = self.factor(theta)[0]
+        return Root(root.matrix / factor, root.target, root.log_det - self.size * np.log(factor))

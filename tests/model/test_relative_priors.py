@@ -1,0 +1,106 @@
+"""Where censoring or truncation hides responses, the default priors follow the noise."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+import bayesreg as br
+
+NOISE = {"weibull": stats.gumbel_l(scale=0.6), "lognormal": stats.norm(scale=0.6)}
+TRUTH = {"x0": 0.3, "x1": -0.2, "alpha": 1 / 0.6, "sigma": 0.6}
+
+
+def times(seed, family="weibull", *, predictors=2, late=False, rows=600):
+    """About one row in five has its event. Two of the predictors matter."""
+    rng, noise = np.random.default_rng(seed), NOISE[family]
+    table = pd.DataFrame(rng.normal(size=(rows, predictors))).add_prefix("x")
+    eta = 1 + TRUTH["x0"] * table.x0 + TRUTH["x1"] * table.x1
+    entry = np.exp(0.8 + noise.ppf(rng.uniform(0.01, 0.4, rows)))
+    gone = noise.cdf(np.log(entry) - eta) * late
+    y, end = np.exp(eta + noise.ppf(rng.uniform(gone, 1))), entry + 0.5 if late else 1.0
+    return table.assign(y=np.minimum(y, end), open=y > end, entry=entry)
+
+
+def model_of(table, family="weibull", *, formula=None, late=False, **options):
+    formula = formula or "y ~ " + " + ".join(table.filter(regex=r"^x\d"))
+    options |= {"truncated": ("entry", None)} if late else {}
+    return br.glm(formula, table, family=family, censored="open", **options)
+
+
+@pytest.mark.parametrize(
+    ("family", "late"), [("weibull", False), ("weibull", True), ("lognormal", True)]
+)
+def test_a_dozen_predictors_do_not_inflate_the_noise_or_the_slopes(family, late):
+    """Priors of a fixed width put the noise 1.2 sds too high, or over 5 under late entry."""
+    tables, errors = 20, []
+    for seed in range(tables):
+        model = model_of(times(seed, family, predictors=12, late=late), family, late=late)
+        # Such short chains can warn of their length, which the mean over tables makes up for.
+        with warnings.catch_warnings(action="ignore", category=br.ConvergenceWarning):
+            found = model.fit(draws=200, chains=1).summary().filter(TRUTH, axis=0)
+        errors.append((found["mean"] - pd.Series(TRUTH)[found.index]) / found["sd"])
+    assert np.abs(np.mean(errors, axis=0)).max() < 3.5 / np.sqrt(tables)
+
+
+def test_the_prior_is_the_one_that_the_manual_gives():
+    table = times(0)
+    spec, logs, exact = model_of(table)._spec, np.log(table.y), 1 - table.open.mean()
+    # Two slopes make up for the intercept.
+    theta, power = np.array([1.0, 0.4, -0.1, 1.5]), 1.5 * (1 - exact) ** (1 / 3)
+    factor = np.hypot(1, 3 / theta[3] / logs.std()) ** power
+    widths = 2.5 * logs.std() * exact**-0.75 / table[["x0", "x1"]].std() * factor
+    assert_allclose(spec.log_prior(theta[None])[0, 1:3], stats.norm.logpdf(theta[1:3], 0, widths))
+
+
+def test_the_map_is_that_of_the_pymc_model():
+    model = model_of(times(1))
+    plain = model.to_pymc()
+    logp, names = plain.compile_logp(jacobian=False, mode="FAST_COMPILE"), plain.initial_point()
+    assert list(names) == ["alpha_log__", "slopes_relative", "Intercept"]
+    best = optimize.minimize(
+        lambda v: -logp(dict(zip(names, (v[0], v[1:3], v[3]), strict=True))), [0.5, 0, 0, 1]
+    )
+    found = model.fit("laplace").point_estimates()["map"]
+    assert_allclose(found[["alpha", "Intercept"]], [np.exp(best.x[0]), best.x[3]], rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["laplace", "nuts"])
+def test_the_units_and_the_coding_change_nothing(method):
+    table = times(2, rows=2000).assign(g=lambda d: np.where(d.x1 > 0, "a", "b"))
+    other = table.assign(y=1e6 * table.y, x0=2000 + 1e-3 * table.x0)
+    one = model_of(table, formula="y ~ g + x0").fit(method).summary().loc[["x0", "alpha"]]
+    two = model_of(other, formula="y ~ 0 + g + x0").fit(method).summary().loc[["x0", "alpha"]]
+    two = two.mul([1e-3, 1], axis=0)
+    assert_allclose((two["mean"] - one["mean"]) / one["sd"], 0, atol=0.15)
+    assert_allclose(two["sd"], one["sd"], rtol=0.1)
+
+
+def test_only_the_defaults_of_hidden_responses_follow_the_noise():
+    table, own = times(3), br.Prior("Normal", mu=0, sigma=1)
+
+    def following(model):
+        return [name for name, text in model.priors.items() if "hypot" in text]
+
+    assert following(model_of(table)) == ["x0", "x1"]
+    assert following(model_of(table, priors={"x0": own})) == ["x1"]
+    assert following(model_of(table.assign(open=False))) == []
+    grouped = model_of(table.assign(g=table.index % 9), formula="y ~ x0 + (1 | g); alpha ~ x1")
+    assert following(grouped) == ["x0", "sd(Intercept|g)"]
+
+
+def test_an_offset_in_the_formula_of_the_noise_changes_no_slope_prior():
+    table = times(4).assign(o=2.0)
+    plain = model_of(table, formula="y ~ x0; alpha ~ x1")._spec
+    offset = model_of(table, formula="y ~ x0; alpha ~ x1 + offset(o)")._spec
+    theta = np.array([[1.0, 0.3, 0.5, 0.1]])
+    assert_allclose(offset.log_prior(theta - [0, 0, 2, 0])[0, 1], plain.log_prior(theta)[0, 1])
+
+
+def test_a_saved_fit_keeps_them(tmp_path):
+    fit = model_of(times(5)).fit("laplace")
+    fit.save(tmp_path / "fit.nc", include_data=False)
+    assert dict(br.load(tmp_path / "fit.nc").model.priors) == dict(fit.model.priors)
