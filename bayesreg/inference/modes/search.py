@@ -27,14 +27,24 @@ _ROUNDS = 20
 _RARE = 200
 
 
+def _stretched(density: Density) -> list[int]:
+    """The slots whose priors follow the noise."""
+    return [slot for b in density.blocks if isinstance(b, Relative) for slot in b.slots.tolist()]
+
+
 def jacobian(density: Density, u: np.ndarray) -> np.ndarray:
     """The derivative of theta in ``u``. Most slots depend on one entry alone."""
     coupled = {0, *(int(slot) for block in density.blocks for slot in block.coupled)}
     slope, slots = np.zeros((len(u), len(u))), np.arange(len(u))
-    alone = ~np.isin(slots, list(coupled))
+    alone = ~np.isin(slots, [*coupled, *_stretched(density)])
     slope[density.order, slots] = density.linearised(alone, (0, 0))(u).gradient[0]
     for slot in coupled:
         slope[slot] = density.linearised(slots == slot, (0, 0))(u).gradient[0]
+    # A pass of the graph for each of these slopes would take longer than the likelihood does.
+    for block in (block for block in density.blocks if isinstance(block, Relative)):
+        own, by_noise = block.derivatives(density.theta(u)[0])
+        slope[block.slots] = by_noise @ slope[block.noise.slots]
+        slope[block.slots, np.argsort(density.order)[block.slots]] = own
     return slope
 
 
@@ -82,8 +92,7 @@ def start(density: Density, guess: likelihood.Guess) -> tuple[np.ndarray, np.nda
     basis = np.linalg.solve(slope, guess.basis)
     # Next to a bound, a step of one sd in theta would be a huge one in u.
     bounded = slope[density.order, np.arange(len(u))] != 1
-    stretched = [block.slots for block in density.blocks if isinstance(block, Relative)]
-    bounded &= ~np.isin(density.order, np.concatenate([[], *stretched]))
+    bounded &= ~np.isin(density.order, _stretched(density))
     basis[bounded] /= np.maximum(1, np.linalg.norm(basis[bounded], axis=1))[:, None]
     return u, basis
 

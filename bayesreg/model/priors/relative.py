@@ -74,10 +74,6 @@ class Relative(Block):
     def key(self) -> Hashable:
         return "Relative", self.noise.means is None, self.inner.key
 
-    @property
-    def coupled(self) -> np.ndarray:
-        return self.slots
-
     def _log_factor(self, values: Any, data: dict[str, Any], maths: Any) -> Any:
         """From the values of the noise's slots, on their last axis, in NumPy or PyTensor."""
         logs = maths.log(values) if self.noise.means is None else values
@@ -87,6 +83,13 @@ class Relative(Block):
     def factor(self, theta: np.ndarray) -> np.ndarray:
         """For one theta or many, with an axis for the slots."""
         return np.exp(self._log_factor(theta[..., self.noise.slots], self.data(), np))[..., None]
+
+    def derivatives(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """Of unbounded slots at one theta: each in its own ``u``, and all in the noise's slots."""
+        (noise, power), factor = (self.noise, self.window.power), self.factor(theta)[0]
+        in_logs = 1 / theta[noise.slots] if noise.means is None else noise.means
+        growth = power * (1 - factor ** (-2 / power)) * noise.exponent * in_logs
+        return factor, np.outer(theta[self.slots] - self.anchor, growth)
 
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
         mapped = theta.copy()
