@@ -140,8 +140,10 @@ def _about_priors(findings: Findings) -> list[str]:
         table = findings.sensitivity.value
         # Data seldom pin down a shape such as nu. If its default prior matters, the fit says so.
         chosen = spec.priors if isinstance(spec.priors, dict) else spec.family.parameters
-        shapes = [name for name in spec.layout.scalars if name not in (*chosen, spec.family.noise)]
-        table = table if spec.family.free_parameters else table.drop(index=shapes)
+        shapes = [name for name in spec.layout.scalars if name not in chosen]
+        # The noise is excused only along with a shape: Student's sigma moves whenever nu does.
+        if shapes != [spec.family.noise] and not spec.family.free_parameters:
+            table = table.drop(index=shapes)
         # Nor a smooth's sd, which can move far while its curve stays put.
         table = table.drop(index=[spec.layout.labels[slot] for slot in spec.default_smoothness])
         if len(names := table.index[table["diagnosis"] != "ok"]):

@@ -105,7 +105,7 @@ def test_a_robust_meta_analysis_equals_quadrature_and_resists_an_outlier():
     axes = np.linspace(-0.5, 1.1, 161), np.linspace(0.05, 60, 1200)
     mean, nu = np.meshgrid(*axes, indexing="ij")
     density = stats.t.logpdf(studies.y, nu[..., None], mean[..., None], se).sum(axis=-1)
-    density += stats.norm.logpdf(mean, 0, 2) + stats.gamma.logpdf(nu, 2, scale=10)
+    density += stats.norm.logpdf(mean, 0, 2) + stats.lognorm.logpdf(nu, 1, scale=np.exp(2.3))
     cell = sum(np.log(axis[1] - axis[0]) for axis in axes)
     assert list(fit.summary().index) == ["Intercept", "nu"]
     assert_posterior(fit, {"Intercept": mean}, density, cell)

@@ -152,10 +152,10 @@ class Resolver:
         spread, power = self.scales.window
         return Relative.of(block, self.noise, Window(start * spread, power))
 
-    def add_sd(self, v: Variable, rate: float, parameter: str) -> None:
+    def add_sd(self, v: Variable, rate: float, follows_noise: bool = False) -> None:
         """Add the prior of a learned sd, which by default is exponential."""
         self.add_scalar(v, Prior("Exponential", lam=rate), True)
-        if self.follows_noise(parameter) and v.start in self.defaults:
+        if follows_noise and v.start in self.defaults:
             self.blocks[-1] = self.relative(self.scalar(v, Prior("Exponential", lam=rate)))
         self.guesses[v.start] = 0.5 / rate
 

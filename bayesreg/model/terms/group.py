@@ -187,7 +187,7 @@ class Group(Term):
         rates = self._rates(resolver, centred)
         for k, sd in enumerate(sds):
             if k not in moved:
-                resolver.add_sd(sd, rates[k], self.parameter)
+                resolver.add_sd(sd, rates[k], resolver.follows_noise(self.parameter))
         eta = None
         if self.correlated:
             prior = resolver.prior_of(key, Prior("LKJCorr", eta=2))
