@@ -78,7 +78,7 @@ class Scales(Record):
     group_spreads: tuple[Numbers, ...]
     family_priors: dict[str, Mapping]
     centring: Centring | None = None
-    window: tuple[Positive, Positive] | None = None
+    window: tuple[Positive, Positive, Positive] | None = None
 
 
 class RightHandSide(Record):

@@ -1,6 +1,7 @@
 """Where censoring or truncation hides responses, the default priors follow the noise."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -48,12 +49,80 @@ def test_a_dozen_predictors_do_not_inflate_the_noise_or_the_slopes(family, late)
     assert np.abs(np.mean(errors, axis=0)).max() < 3.5 / np.sqrt(tables)
 
 
+def quantiles(law, rows=800):
+    return law.ppf((np.arange(rows) + 0.5) / rows)
+
+
+def power_of(table, **options):
+    window = br.glm("y ~ 1", table, **options)._spec.scales.window
+    return 0.8 * window.power if window else 0.0
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5, 0.95])
+def test_the_power_of_a_weibull_has_its_closed_form(share):
+    """It is 1 - cov(z, exp(z)) among the events, where z is the standardised log time."""
+    law, end = stats.gumbel_l(), stats.gumbel_l.isf(share)
+    z, mean = quantiles(law), partial(law.expect, ub=end, conditional=True)
+    exact = 1 - mean(lambda z: z * np.exp(z)) + mean(lambda z: z) * mean(np.exp)
+    table = pd.DataFrame({"y": np.exp(3 + np.minimum(z, end) / 2), "open": z > end})
+    assert power_of(table, family="weibull", censored="open") == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.parametrize("bound", [-2.0, 0.0])
+def test_the_power_of_a_truncated_normal_has_its_closed_form(bound):
+    """The scores are z and z**2, so a unit of log sigma moves the mean by minus their slope."""
+
+    def drift(shift):
+        one, two, three = (stats.truncnorm(bound - shift, np.inf).moment(k) for k in (1, 2, 3))
+        return -(three - one * two) / (two - one**2)
+
+    table = pd.DataFrame({"y": quantiles(stats.truncnorm(bound, np.inf))})
+    exact = (drift(0.01) - drift(-0.01)) / 0.02
+    assert power_of(table, truncated=(bound, None)) == pytest.approx(exact, abs=0.02)
+
+
+def test_a_bound_that_hides_nothing_changes_no_prior():
+    table = times(0).assign(far=lambda d: 20 + d.x0, zero=0.0)
+    assert (
+        br.linear("far ~ x1", table, truncated=(0, None)).priors
+        == br.linear("far ~ x1", table).priors
+    )
+    window = model_of(table.assign(entry=0.0), late=True)._spec.scales.window
+    assert_allclose(window, model_of(table)._spec.scales.window)
+
+
+def test_an_interval_from_zero_is_a_left_censored_row():
+    start = 20 * np.floor(quantiles(stats.weibull_min(1.5)))
+    one = pd.DataFrame({"y": start, "end": start + 20, "how": "interval"})
+    two = one.assign(y=np.maximum(start, 20), how=np.where(start > 0, "interval", "left"))
+    powers = [power_of(t, family="weibull", censored="how", upper="end") for t in (one, two)]
+    assert powers[0] > 0.1
+    assert_allclose(*powers)
+
+
+def test_a_long_table_is_thinned_without_losing_its_rare_events():
+    z = quantiles(stats.gumbel_l(), 50_000)
+    table = pd.DataFrame({"y": np.exp(np.minimum(z, z[40])), "open": z > z[40]})
+    window = br.glm("y ~ 1", table, family="weibull", censored="open")._spec.scales.window
+    assert_allclose([2 * window.spread, 0.8 * window.power], 1, rtol=0.15)
+
+
+def test_the_prior_predictions_of_a_censored_gamma_can_be_drawn():
+    model = model_of(times(0), "gamma")
+    assert not model.prior_predictive()["prior_predictive"]["y"].isnull().any()
+    assert np.isfinite(model.plot.prior_predictive().axes[0].get_xlim()).all()
+
+
 def test_the_prior_is_the_one_that_the_manual_gives():
     table = times(0)
     spec, logs, exact = model_of(table)._spec, np.log(table.y), 1 - table.open.mean()
+    recorded = stats.CensoredData.right_censored(table.y, table.open)
+    noise = 1 / stats.weibull_min.fit(recorded, floc=0)[0]
+    assert_allclose(spec.scales.window.spread, noise / 2, rtol=0.02)
     # Two slopes make up for the intercept.
-    theta, power = np.array([1.0, 0.4, -0.1, 1.5]), 1.5 * (1 - exact) ** (1 / 3)
-    factor = np.hypot(1, 3 / theta[3] / logs.std()) ** power
+    theta, power = np.array([1.0, 0.4, -0.1, 1.5]), 1.5 * spec.scales.window.power
+    factor = np.hypot(1, 1 / theta[3] / spec.scales.window.spread) ** power
+    factor /= min(np.hypot(1, 2) ** power, exact**-0.75)
     widths = 2.5 * logs.std() * exact**-0.75 / table[["x0", "x1"]].std() * factor
     assert_allclose(spec.log_prior(theta[None])[0, 1:3], stats.norm.logpdf(theta[1:3], 0, widths))
 

@@ -240,10 +240,6 @@ class Likelihood:
         each = (("sigma", 1.0), ("alpha", -1.0))
         return next((pair for pair in each if pair[0] in self.parameters), None)
 
-    def hiding(self, response: Variation) -> float:
-        """0 where all responses are seen, and 1 where only slopes over the noise are."""
-        return 0.0
-
     def level(self, moments: Moments) -> float:
         """A constant eta to start from, where least squares on y gives none."""
         if not self.multiplicative:

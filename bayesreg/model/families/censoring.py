@@ -17,11 +17,6 @@ from bayesreg.model.families.wrapper import Wrapper
 
 # The observed sd of a normal variable falls about as this power of the share left uncensored.
 _SHRINKING = 0.75
-# Cox and Reid's (1987) adjustment for a Weibull's shape leaves about this power of the share of
-# censored rows, of each slope's weight on the noise, to be taken away.
-_HIDING = 1 / 3
-# Between two close bounds, slopes can grow faster than the noise.
-_MOST_HIDING = 1.3
 # On the scale of a link the factor stops at the first. The log of a time that is watched from its
 # origin has a measured sd, which rare events shrink far more. Under late entry a wider prior would
 # only let the estimates slide along the ridge where the hazard's shape trades against its scale.
@@ -85,11 +80,6 @@ class Censored(Wrapper):
             from_origin = self.accelerated and not self.truncated
             wider = min(wider, _WIDEST_OF_TIMES if from_origin else _WIDEST_IN_LOGS)
         return centre, spread * wider, noise
-
-    def hiding(self, response: Variation) -> float:
-        right, left, closed = response.table.reduce("Counting censored rows", _tally, sum)
-        own = ((right + left) / (right + left + closed)) ** _HIDING
-        return min(own + self.base.hiding(response), _MOST_HIDING)
 
     def check_known(self, known: Values, index: pd.Index) -> None:
         self.base.check_known(known, index)

@@ -72,7 +72,10 @@ class Gamma(Likelihood):
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         alpha = values["alpha"]
-        return self.mu(values) * rng.standard_gamma(alpha, np.shape(values[ETA])) / alpha
+        # In logs, as a tiny alpha gives draws that round to zero, beside a mean that can overflow.
+        with np.errstate(divide="ignore"):
+            noise = np.log(rng.standard_gamma(alpha, np.shape(values[ETA])) / alpha)
+        return self.mu({ETA: values[ETA] + noise})
 
     def moments(self, values: Values) -> tuple[Any, Any]:
         mu = self.mu(values)

@@ -12,12 +12,10 @@ from bayesreg.base.errors import DataWarning, EstimateWarning, warn
 from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import inversion, symbolic, tails
-from bayesreg.model.families.base import ETA, SIDES, Case, Likelihood, Table, Values, Variation
+from bayesreg.model.families.base import ETA, SIDES, Case, Likelihood, Table, Values
 from bayesreg.model.families.wrapper import Wrapper
 
 _REJECTIONS = 8
-# How many rows are missing is not known. This suits late entry that misses about a fifth of them.
-_HIDING = 0.7
 # A ratio of two probabilities whose logs are below this is lost to rounding, and can come out as 1
 # however far the response is from the bound. With this floor under the divisor it falls instead.
 _LEAST_LOG_TOTAL = -1e10
@@ -39,9 +37,6 @@ class Truncated(Wrapper):
     @property
     def untruncated(self) -> Likelihood:
         return self.base
-
-    def hiding(self, response: Variation) -> float:
-        return _HIDING
 
     def _bounds(self, values: Values) -> tuple[Any, Any]:
         low = values[LOW] if self.low is None else self.low

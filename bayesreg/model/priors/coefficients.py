@@ -23,9 +23,6 @@ from bayesreg.model.priors.scalar import Intercept, Scalar
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.priors.shrinkage import Shrinkage, ShrunkSlopes, Simplex
 
-# Where the noise is a smaller share of the responses' spread, the rows pin the slopes down anyway.
-_FOLLOWS_FROM = 1 / 3
-
 
 @dataclass(frozen=True)
 class Coefficients:
@@ -137,7 +134,7 @@ class Coefficients:
             block = CentredSlopes(**fields | entries) if entries else Scalar(**fields)
             follows = relative and block.slots[0] in resolver.defaults
             (centred if entries else resolver.blocks).append(
-                resolver.relative(block, _FOLLOWS_FROM) if follows else block
+                resolver.relative(block) if follows else block
             )
         resolver.blocks += centred  # It may need any of the others.
         for k in sorted(last):

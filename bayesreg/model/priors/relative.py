@@ -19,10 +19,23 @@ from bayesreg.model.priors.scalar import Scalar
 
 
 class Window(NamedTuple):
-    """Once the noise exceeds the ``spread``, a width grows as this ``power`` of it."""
+    """Once the noise exceeds the ``spread``, a width grows as this ``power`` of it.
+
+    Censoring has ``widened`` it already, by this factor.
+    """
 
     spread: float
     power: float
+    widened: float = 1.0
+
+    @property
+    def floor(self) -> float:
+        """The factor at no noise.
+
+        So that no prior is widened twice, the factor is 1 at twice the ``spread``, unless that
+        would take back more than censoring gave.
+        """
+        return max(5 ** (-self.power / 2), 1 / self.widened)
 
 
 class Noise(NamedTuple):
@@ -78,7 +91,7 @@ class Relative(Block):
         """From the values of the noise's slots, on their last axis, in NumPy or PyTensor."""
         logs = maths.log(values) if self.noise.means is None else values
         relative = (logs * data["exponents"]).sum(axis=-1) - data["log_spread"][0]
-        return data["power"][0] / 2 * maths.logaddexp(2 * relative, 0.0)
+        return data["power"][0] / 2 * maths.logaddexp(2 * relative, 0.0) + data["log_floor"][0]
 
     def factor(self, theta: np.ndarray) -> np.ndarray:
         """For one theta or many, with an axis for the slots."""
@@ -88,7 +101,9 @@ class Relative(Block):
         """Of unbounded slots at one theta: each in its own ``u``, and all in the noise's slots."""
         (noise, power), factor = (self.noise, self.window.power), self.factor(theta)[0]
         in_logs = 1 / theta[noise.slots] if noise.means is None else noise.means
-        growth = power * (1 - factor ** (-2 / power)) * noise.exponent * in_logs
+        growth = (
+            power * (1 - (factor / self.window.floor) ** (-2 / power)) * noise.exponent * in_logs
+        )
         return factor, np.outer(theta[self.slots] - self.anchor, growth)
 
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
@@ -97,9 +112,9 @@ class Relative(Block):
         return mapped
 
     def describe(self) -> list[tuple[str, str]]:
-        name, (start, power) = self.noise.name, self.window
+        name, (start, power, _), floor = self.noise.name, self.window, self.window.floor
         ratio = f"{name} / {start:.4g}" if self.noise.exponent > 0 else f"{1 / start:.4g} / {name}"
-        times = f"hypot(1, {ratio})**{power:.3g} * "
+        times = f"{floor:.3g} * " * (floor < 1) + f"hypot(1, {ratio})**{power:.3g} * "
         return [(label, times + text) for label, text in self.inner.describe()]
 
     def plain(self, needed: Any) -> Any:
@@ -129,6 +144,7 @@ class Relative(Block):
             "exponents": self.noise.exponent * means,
             "log_spread": np.log([self.window.spread]),
             "power": np.array([self.window.power]),
+            "log_floor": np.log([self.window.floor]),
             "anchor": self.anchor,
             "reported": np.array([1.0 - self.over_factor]),
         }

@@ -17,7 +17,7 @@ from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.keys import Chosen, Key, names_in
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.prior import Prior, Value
-from bayesreg.model.priors.relative import Noise, Relative, Window
+from bayesreg.model.priors.relative import Noise, Relative
 from bayesreg.model.priors.scalar import Scalar
 from bayesreg.model.priors.scales import Scales
 
@@ -145,12 +145,11 @@ class Resolver:
         """Whether the default priors of this formula's slopes and group sds do."""
         return parameter == MU and self.scales.window is not None
 
-    def relative(self, block: Scalar, start: float = 1.0) -> Block:
-        """``block``, widened once the noise exceeds the share ``start`` of the recorded spread."""
+    def relative(self, block: Scalar) -> Block:
+        """``block``, widened with the noise."""
         assert self.noise is not None
         assert self.scales.window is not None
-        spread, power = self.scales.window
-        return Relative.of(block, self.noise, Window(start * spread, power))
+        return Relative.of(block, self.noise, self.scales.window)
 
     def add_sd(self, v: Variable, rate: float, follows_noise: bool = False) -> None:
         """Add the prior of a learned sd, which by default is exponential."""

@@ -15,7 +15,14 @@ from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import Likelihood, links
 from bayesreg.model.families.base import Parameter, Variation
 from bayesreg.model.families.variation import Table
-from bayesreg.model.priors import as_prior, bulk, centring, distributions, monomials
+from bayesreg.model.priors import (
+    as_prior,
+    bulk,
+    centring,
+    distributions,
+    hidden_information,
+    monomials,
+)
 from bayesreg.model.priors.centring import Centring
 from bayesreg.model.priors.relative import Window
 
@@ -72,7 +79,7 @@ def scales_of(table: Table, family: Likelihood, intercepts: Mapping[str, bool]) 
         name: _of_further(part, family.free[name], spread, intercepts[name], rows.fixed(name))
         for name, part in moments.further.items()
     }
-    window = _window(family, response, noise, intercepts)
+    window = _window(table, family, intercepts, max(spread / noise, 1.0))
     if family.noise in further and family.additive:
         noise = typical_noise(moments) or noise
     scales = Scales(
@@ -82,18 +89,15 @@ def scales_of(table: Table, family: Likelihood, intercepts: Mapping[str, bool]) 
 
 
 def _window(
-    family: Likelihood, response: Variation, spread: float, intercepts: Mapping[str, bool]
+    table: Table, family: Likelihood, intercepts: Mapping[str, bool], widened: float
 ) -> Window | None:
-    """``spread`` is that of the responses as recorded, in the formula's own sense."""
-    if not (family.noise_parameter and (power := family.hiding(response))):
+    if not (family.noise_parameter and (window := hidden_information.window_of(table, family))):
         return None
-    (name, exponent), moments = family.noise_parameter, response.table.moments
-    if not response.centred:
-        sd, net = moments.sd[-1], (moments.mean[-1], 0.0)
-        spread = family.prior_scale(response._replace(centred=True, sd=sd, net=net))[2]
-    if own := moments.further.get(name):  # Its coefficients leave out its offset.
-        spread *= np.exp(exponent * own.net_of_offset(intercepts[name])[0])
-    return Window(float(spread), power)
+    (name, exponent), window = family.noise_parameter, window._replace(widened=widened)
+    if own := table.moments.further.get(name):  # Its coefficients leave out its offset.
+        shift = np.exp(exponent * own.net_of_offset(intercepts[name])[0])
+        return window._replace(spread=float(window.spread * shift))
+    return window
 
 
 def with_centring(

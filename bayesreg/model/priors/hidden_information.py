@@ -1,0 +1,162 @@
+"""How fast the slopes must grow with the noise to fit censored or truncated rows equally well.
+
+A flat prior gives the noise an unbiased posterior if it is flat in parameters that are orthogonal
+to the noise (Cox and Reid, 1987). Keeping those fixed moves eta by a = -I(eta, s) / I(eta, eta) for
+each unit of s, the log of the noise, where I is the Fisher information. So slopes grow as the power
+da / d eta of the noise. That is 0 if nothing is hidden, and about 1 if only rare events are seen.
+It is worked out here for the model that has only an intercept.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+from bayesreg.data.rows import LEAST, MOST, Rows
+from bayesreg.model.families import Likelihood
+from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.families.variation import Table
+from bayesreg.model.families.wrapper import Wrapper
+from bayesreg.model.priors.relative import Window
+
+_ENDS = ["y", "least", "most", "low", "high"]
+_MOST_ROWS = 1000
+# The cells into which a distribution is cut, as logits of the mass below their edges.
+_EDGES = np.linspace(-50, 50, 2501)
+# A normal's mean over its variance is what a window far out in its tail pins down.
+_MOST_POWER = 2.0
+_LEAST_POWER = 0.02
+
+
+def _thinned(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    """Evenly spaced rows of each kind stand for the rest, so that rare events are all kept."""
+    table, kept = pd.concat(parts), []
+    for _, kind in table.groupby([table.least < table.most, np.isinf(table.most)]):
+        if len(kind) > _MOST_ROWS:
+            kind = kind.sort_values("y")
+            each = kind.weight.sum() / _MOST_ROWS
+            at = np.searchsorted(kind.weight.cumsum(), each * (np.arange(_MOST_ROWS) + 0.5))
+            kind = kind.iloc[at].assign(weight=each)
+        kept.append(kind)
+    return pd.concat(kept or [table])
+
+
+def _ranges(family: Likelihood, rows: Rows) -> pd.DataFrame:
+    """Where each response is, and where it could have been, less any offset."""
+    (low, high), y = family.support(rows.known), rows.response
+    least, most = np.maximum(rows.known.get(LEAST, y), low), rows.known.get(MOST, y)
+    most = np.minimum(most, high)
+    y = np.where(np.isinf(most), least, most)
+    table = pd.DataFrame(dict(zip(_ENDS, (y, least, most, low, high), strict=True)), dtype=float)
+    if (offset := rows.offset) is not None:
+        table = table.sub(offset, axis=0) if family.additive else table.div(np.exp(offset), axis=0)
+    # A hurdle's zeros, and rows that could be anywhere, say nothing of the noise.
+    telling = np.isfinite(y) & (family.additive | (y > 0)) & (rows.counts > 0)
+    return _thinned([table.assign(weight=rows.counts)[telling]])
+
+
+class _Law(NamedTuple):
+    """The ``family``, with neither bounds nor a hurdle, at one ``eta`` and ``log_noise``."""
+
+    family: Likelihood
+    eta: float
+    log_noise: float
+
+    @property
+    def values(self) -> Values:
+        assert self.family.noise_parameter is not None
+        name, exponent = self.family.noise_parameter
+        others = {each.name: each.start for each in self.family.further}
+        return others | {ETA: np.array(self.eta), name: np.exp(exponent * self.log_noise)}
+
+    def moved(self, eta: float = 0.0, log_noise: float = 0.0) -> _Law:
+        return _Law(self.family, self.eta + eta, self.log_noise + log_noise)
+
+    def log_likelihood(self, table: dict[str, np.ndarray]) -> np.ndarray:
+        family, values, exact = self.family, self.values, table["least"] == table["most"]
+        own = np.empty(len(exact))
+        own[exact] = family.logpdf(table["y"][exact], values)
+        own[~exact] = family.log_mass(table["least"][~exact], table["most"][~exact], values)
+        return own - family.log_mass(table["low"], table["high"], values)
+
+    def covariances(self, first: np.ndarray, last: np.ndarray, unit: float) -> np.ndarray:
+        """Of the score for eta with itself and with that for the noise, within each range."""
+        family, values, step = self.family, self.values, 1e-5
+        middles = (_EDGES[1:] + _EDGES[:-1]) / 2
+        y = family.invert(special.log_expit(middles), special.log_expit(-middles), values)
+        of_eta, of_noise = (
+            (
+                family.logpdf(y, self.moved(*move).values)
+                - family.logpdf(y, self.moved(*-move).values)
+            )
+            / (2 * move.sum())
+            for move in np.diag([step * unit, step])
+        )
+        terms = np.nan_to_num([1 + 0 * middles, of_eta, of_noise, of_eta**2, of_eta * of_noise])
+        # Each range is summed from the nearer end, which keeps the digits of a far tail.
+        edges, sums = special.expit(_EDGES), []
+        masses = np.diff(edges)[: len(middles) // 2]
+        masses = np.append(masses, masses[::-1])
+        for upper, sign in ((False, 1), (True, -1)):
+            running = np.pad(np.cumsum((terms * masses)[:, ::sign], axis=1), ((0, 0), (1, 0)))
+            ends = np.exp([family.log_beyond(end, values, upper) for end in (first, last)])
+            sums.append([sign * np.diff(np.interp(ends, edges, r), axis=0)[0] for r in running])
+        mass, *sums = np.where(family.log_beyond(first, values, True) < -1, sums[1], sums[0])
+        eta, noise, square, product = np.array(sums) / mass
+        return np.where(mass > 0, [square - eta**2, product - eta * noise], 0.0)
+
+
+def _power(law: _Law, table: dict[str, np.ndarray], unit: float) -> float:
+    """A row's information is what its bounds allow, less what its censoring takes away.
+
+    At another eta the censored rows would be more or fewer, so they are reweighted.
+    """
+    step, weight, drifts = 0.05 * unit, table["weight"], []
+    for other in (law.moved(-step), law.moved(step)):
+        ratio = np.exp(other.log_likelihood(table) - law.log_likelihood(table))
+        lost = other.covariances(table["least"], table["most"], unit) * ratio
+        own, shared = (other.covariances(table["low"], table["high"], unit) - lost) @ weight
+        drifts.append(-shared / own)
+    return float((drifts[1] - drifts[0]) / (2 * step))
+
+
+def window_of(rows: Table, family: Likelihood) -> Window | None:
+    """How the default priors should follow the noise; None if the rows hide next to nothing."""
+    if family.free_parameters or not (family.censored or family.truncated):
+        return None
+    base = family
+    while isinstance(base, Wrapper):
+        base = base.base
+    if base.noise_parameter is None:
+        return None
+    ranges = rows.reduce("Measuring what is hidden", partial(_ranges, family), _thinned)
+    if ranges.y.nunique() < 2:
+        return None
+    table = {name: column.to_numpy() for name, column in ranges.items()}
+    on_link, weight = table["y"] if base.additive else np.log(table["y"]), table["weight"]
+    centre = np.average(on_link, weights=weight)
+    spread = np.sqrt(np.average((on_link - centre) ** 2, weights=weight))
+    # The noise that gives eta this sd: a gamma's 1 / alpha is a variance.
+    order = 2 / (base.sharpening or 2)
+    start = _Law(base, centre, order * np.log(spread))
+
+    def loss(u: np.ndarray) -> float:
+        # Through a narrow window the noise has no best value, so it is held near the spread.
+        fit = start.moved(spread * u[0] * np.exp(u[1]), order * u[1]).log_likelihood(table) @ weight
+        return float(np.nan_to_num(u[1] ** 2 / 2 - fit, nan=np.inf))
+
+    with np.errstate(all="ignore"):
+        options = {"initial_simplex": [[0, 0], [0.5, 0], [0, 0.5]], "xatol": 1e-3, "fatol": np.inf}
+        shift, growth = optimize.minimize(loss, [0, 0], method="Nelder-Mead", options=options).x
+        unit = spread * np.exp(growth)
+        law = start.moved(unit * shift, order * growth)
+        power = min(_power(law, table, unit), _MOST_POWER)
+    if not power > _LEAST_POWER:
+        return None
+    # The factor levels off below half this noise, where the predictors explain enough to pin the
+    # slopes down. At this noise itself it then grows at 0.8 of its power.
+    return Window(float(np.exp(law.log_noise)) / 2, power / 0.8)
