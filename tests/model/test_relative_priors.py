@@ -91,6 +91,13 @@ def test_a_bound_that_hides_nothing_changes_no_prior():
     assert_allclose(window, model_of(table)._spec.scales.window)
 
 
+def test_truncated_rows_that_no_normal_fits_without_predictors_still_get_the_factor():
+    table = pd.DataFrame({"y": quantiles(stats.expon()) ** 2})
+    window = br.linear("y ~ 1", table, truncated=(0, None))._spec.scales.window
+    assert window.spread <= table.y.std()
+    assert window.power > 1
+
+
 def test_an_interval_from_zero_is_a_left_censored_row():
     start = 20 * np.floor(quantiles(stats.weibull_min(1.5)))
     one = pd.DataFrame({"y": start, "end": start + 20, "how": "interval"})

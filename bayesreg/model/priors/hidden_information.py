@@ -30,6 +30,7 @@ _EDGES = np.linspace(-50, 50, 2501)
 # A normal's mean over its variance is what a window far out in its tail pins down.
 _MOST_POWER = 2.0
 _LEAST_POWER = 0.02
+_MOST_GROWTH = 2.0
 
 
 def _thinned(parts: list[pd.DataFrame]) -> pd.DataFrame:
@@ -145,13 +146,17 @@ def window_of(rows: Table, family: Likelihood) -> Window | None:
     start = _Law(base, centre, order * np.log(spread))
 
     def loss(u: np.ndarray) -> float:
-        # Through a narrow window the noise has no best value, so it is held near the spread.
-        fit = start.moved(spread * u[0] * np.exp(u[1]), order * u[1]).log_likelihood(table) @ weight
-        return float(np.nan_to_num(u[1] ** 2 / 2 - fit, nan=np.inf))
+        law = start.moved(spread * u[0] * np.exp(u[1]), order * u[1])
+        # The penalty settles the noise where the rows cannot, as with a single event.
+        return float(np.nan_to_num(u[1] ** 2 / 2 - law.log_likelihood(table) @ weight, nan=np.inf))
 
+    # Without the predictors, truncated rows often look like the far tail of an endless spread.
+    cut = (ranges[["low", "high"]] != base.support({})).any(axis=None)
+    bounds = [(None, None), (None, np.log(_MOST_GROWTH) if cut else None)]
+    options = {"initial_simplex": [[0, 0], [0.5, 0], [0, 0.5]], "xatol": 1e-3, "fatol": np.inf}
     with np.errstate(all="ignore"):
-        options = {"initial_simplex": [[0, 0], [0.5, 0], [0, 0.5]], "xatol": 1e-3, "fatol": np.inf}
-        shift, growth = optimize.minimize(loss, [0, 0], method="Nelder-Mead", options=options).x
+        best = optimize.minimize(loss, [0, 0], method="Nelder-Mead", bounds=bounds, options=options)
+        shift, growth = best.x
         unit = spread * np.exp(growth)
         law = start.moved(unit * shift, order * growth)
         power = min(_power(law, table, unit), _MOST_POWER)
