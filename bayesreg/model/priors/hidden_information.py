@@ -151,7 +151,7 @@ def window_of(rows: Table, family: Likelihood) -> Window | None:
         return float(np.nan_to_num(u[1] ** 2 / 2 - law.log_likelihood(table) @ weight, nan=np.inf))
 
     # Without the predictors, truncated rows often look like the far tail of an endless spread.
-    cut = (ranges[["low", "high"]] != base.support({})).any(axis=None)
+    cut = (ranges[["low", "high"]] != np.array(base.support({}))).any(axis=None)
     bounds = [(None, None), (None, np.log(_MOST_GROWTH) if cut else None)]
     options = {"initial_simplex": [[0, 0], [0.5, 0], [0, 0.5]], "xatol": 1e-3, "fatol": np.inf}
     with np.errstate(all="ignore"):
