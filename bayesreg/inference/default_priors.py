@@ -41,40 +41,44 @@ _OFF_CENTRE = 5
 _PLATEAU = 5.0
 
 
-def _default_rows(posterior: Posterior, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The default priors of these coefficients as rows (matrix, target) of unit variance."""
-    spec = posterior.spec
-    typical = (
-        np.median(posterior.flat[:, : spec.layout.head], axis=0) if spec.scales.window else None
-    )
+def _in_prior_units(posterior: Posterior, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of these coefficients, and of what their default priors make standard normal.
+
+    A slope whose prior widens with the noise is taken over that factor, where it is Gaussian.
+    """
+    spec, theta = posterior.spec, posterior.flat[:, : posterior.spec.layout.head]
     defaults = spec.resolved.defaults & set(slots.tolist())
-    matrices, targets = [np.zeros((0, len(slots)))], [np.zeros(0)]
+    coef, standard = theta.copy(), [np.zeros((len(theta), 0))]
     for block in spec.blocks:
         own = np.array([slot in defaults for slot in block.slots.tolist()])
-        if own.any() and (root := block.root_near(spec.layout.head, typical)):
-            matrices.append(root.matrix[own][:, slots])
-            targets.append(root.target[own])
-    return np.vstack(matrices), np.concatenate(targets)
+        stated, draws = block, theta
+        if own.any() and isinstance(block, Relative):
+            stated, draws = block.inner, block.as_stated(theta)
+            coef[:, block.slots] = draws[:, block.slots]
+        if own.any() and (root := stated.root(spec.layout.head)):
+            standard.append(draws[:, slots] @ root.matrix[own][:, slots].T - root.target[own])
+    return coef[:, slots], np.hstack(standard)
 
 
 def influence(posterior: Posterior, parameter: str = MU) -> tuple[np.ndarray, np.ndarray]:
     """How far the default priors move each coefficient, and its sd, in units of the data's se."""
     spec, own = posterior.spec, posterior.spec.layout.coefficients(parameter)
     slots = np.append(own, spec.layout.slots("family")) if spec.family.cuts else own
-    (matrix, target), coef = _default_rows(posterior, slots), posterior.flat[:, slots]
-    mean, count = coef.mean(axis=0), len(coef)
-    centred = (coef - mean) / np.sqrt(count)
-    scaled = centred @ matrix.T
+    coef, standard = _in_prior_units(posterior, slots)
+    count, width = standard.shape
+    if not width:
+        return np.zeros(len(own)), np.ones(len(own))
+    centred, scaled = ((each - each.mean(axis=0)) / np.sqrt(count) for each in (coef, standard))
     # In the prior's units, a direction's variance is the prior's share of its precision.
     variances, axes = (part[..., ::-1] for part in np.linalg.eigh(scaled.T @ scaled))
     variances = np.maximum(variances, 1e-16 * variances[0] + 1e-300)
     # The largest of many sample variances is too large by up to this factor.
-    share = np.minimum(variances / (1 + np.sqrt(len(target) / count)) ** 2, _RESOLVED)
+    share = np.minimum(variances / (1 + np.sqrt(width / count)) ** 2, _RESOLVED)
     covariances = centred.T @ scaled @ axes / norms(centred)[:, None]
     # Directions that collinear columns leave to the prior have their own notice.
     covariances[:, : len(spec.summary.part(parameter).null)] = 0
     se = np.sqrt(1 + covariances**2 @ (share / variances / (1 - share)))
-    gaps = (matrix @ mean - target) @ axes
+    gaps = standard.mean(axis=0) @ axes
     return (np.abs(covariances @ (gaps / (1 - share))) / se)[: len(own)], 1 / se[: len(own)]
 
 
@@ -140,7 +144,7 @@ def _centring(design: Design, slots: list[int]) -> str | None:
 def _coefficients(posterior: Posterior, parameter: str, excused: Collection[int]) -> Iterator[str]:
     spec = posterior.spec
     at, design = spec.layout.coefficients(parameter), spec.recipe.designs[parameter]
-    if not len(_default_rows(posterior, at)[1]):
+    if spec.resolved.defaults.isdisjoint(at.tolist()):
         return
     moved, narrowed = influence(posterior, parameter)
     # Data seldom pin down a shape such as nu, with or without a formula; a flat prior is improper.

@@ -3,6 +3,7 @@
 import warnings
 from functools import partial
 
+import censored_tables
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import bayesreg as br
+from bayesreg.inference import default_priors
 from bayesreg.inference.engine.density import Density
 from bayesreg.inference.modes import search
 
@@ -190,3 +192,21 @@ def test_the_search_for_modes_has_the_right_jacobian(formula):
     u, steps = np.random.default_rng(0).normal(0, 0.3, density.size), 1e-6 * np.eye(density.size)
     by_differences = (density.theta(u + steps) - density.theta(u - steps)).T / 2e-6
     assert_allclose(search.jacobian(density, u), by_differences, rtol=1e-6, atol=1e-7)
+
+
+def test_a_noise_that_the_rows_leave_open_is_not_blamed_on_the_slopes_priors():
+    # Eight events. The slopes have heavy tails, but over their factor the data set them.
+    model = censored_tables.model("weibull", "late entry", 0.1, 1, n=150)
+    with warnings.catch_warnings(action="ignore", category=br.ConvergenceWarning):
+        fit = model.fit(draws=500, chains=2, seed=0)
+    moved, narrowed = default_priors.influence(fit._posterior)
+    assert moved[1:].max() < 0.3
+    assert narrowed[1:].min() > 0.9
+
+
+def test_a_relative_prior_that_does_set_the_answer_is_named():
+    table = times(0)
+    table["twin"] = table.x0 + np.random.default_rng(1).normal(0, 0.003, len(table))
+    model = br.glm("y ~ x0 + twin + x1", table, family="weibull", censored="open")
+    with pytest.warns(br.PriorWarning, match="setting the answer for 'x0', 'twin':"):
+        model.fit("laplace", seed=0)
