@@ -65,6 +65,8 @@ def test_a_plot_is_a_quiet_figure_and_users_text_stays_text(data, name):
         legacy = np.random.get_state()[1].tolist(), np.random.get_state()[2]  # noqa: NPY002
         return settings, dict(arviz_base.rcParams), plt.get_fignums(), legacy, np.geterr()
 
+    # ArviZ imports JAX lazily. Any first axes finish that import, which draws from np.random.
+    Figure().subplots().set_xlim(0, 1)
     before = state()
     with warnings.catch_warnings():
         warnings.simplefilter("error")
