@@ -62,7 +62,8 @@ def information(family: Likelihood, values: Values) -> np.ndarray:
     def simulated(eta: np.ndarray, count: int) -> np.ndarray:
         cells = {**values, ETA: np.repeat(eta[:, None], count, axis=1)}
         y = family.simulate(np.random.default_rng(0), cells)
-        return (scores(family, y, cells) ** 2).mean(axis=1) + 1e-300
+        # A trial fit can explain a zero as an extra one, and send its row's mean to overflow.
+        return np.nan_to_num((scores(family, y, cells) ** 2).mean(axis=1), posinf=0) + 1e-300
 
     with np.errstate(all="ignore"):
         if (exact := family.information(values)) is not None:

@@ -63,7 +63,10 @@ def _in_prior_units(posterior: Posterior, slots: np.ndarray) -> tuple[np.ndarray
 def influence(posterior: Posterior, parameter: str = MU) -> tuple[np.ndarray, np.ndarray]:
     """How far the default priors move each coefficient, and its sd, in units of the data's se."""
     spec, own = posterior.spec, posterior.spec.layout.coefficients(parameter)
-    slots = np.append(own, spec.layout.slots("family")) if spec.family.cuts else own
+    # Every level is measured from the baseline, so the priors of all of them hold it in place.
+    shared = [p for p in spec.recipe.designs if p != parameter and spec.family.by_level]
+    cuts = [spec.layout.slots("family")] if spec.family.cuts else []
+    slots = np.concatenate([own, *map(spec.layout.coefficients, shared), *cuts])
     coef, standard = _in_prior_units(posterior, slots)
     count, width = standard.shape
     if not width:
@@ -76,7 +79,7 @@ def influence(posterior: Posterior, parameter: str = MU) -> tuple[np.ndarray, np
     share = np.minimum(variances / (1 + np.sqrt(width / count)) ** 2, _RESOLVED)
     covariances = centred.T @ scaled @ axes / norms(centred)[:, None]
     # Directions that collinear columns leave to the prior have their own notice.
-    covariances[:, : len(spec.summary.part(parameter).null)] = 0
+    covariances[:, : len(spec.summary.part(parameter).null) * (1 + len(shared))] = 0
     se = np.sqrt(1 + covariances**2 @ (share / variances / (1 - share)))
     gaps = standard.mean(axis=0) @ axes
     return (np.abs(covariances @ (gaps / (1 - share))) / se)[: len(own)], 1 / se[: len(own)]

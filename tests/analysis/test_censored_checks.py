@@ -10,7 +10,9 @@ from scipy import integrate, stats
 
 import bayesreg as br
 from bayesreg.analysis.misfit import score_tests
-from bayesreg.analysis.working import Working
+from bayesreg.analysis.working import Working, information
+from bayesreg.model import families
+from bayesreg.model.families.base import ETA
 
 
 def test_right_models_with_few_events_pass():
@@ -93,6 +95,14 @@ def test_a_score_is_the_mean_of_its_polynomial_over_the_range():
     ends = np.array([(-9, -1), (-0.5, 2), (1.5, 9), (1, 1 + 1e-10)])
     found = score_tests._mean_between(3, *stats.norm.cdf(ends.T))
     assert_allclose(found, [mean(*pair) for pair in ends], atol=1e-3)  # Its grid is of 0.01.
+
+
+@pytest.mark.parametrize("name", ["zeroinflated_poisson", "zeroinflated_negativebinomial"])
+def test_a_row_whose_mean_overflows_leaves_the_information_finite(name):
+    values = {ETA: np.array([[0.0], [1.0], [950.0]]), "zero": 0.1, "alpha": 7.0}
+    found = information(families.get(name), values)
+    assert np.isfinite(found).all()
+    assert (found[:2] > 0.3).all()
 
 
 def test_the_information_of_a_weibull_row_is_its_cumulative_hazard():

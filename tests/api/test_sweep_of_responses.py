@@ -30,6 +30,8 @@ def model_of(case, priors=None):
     if case.zero and case.zero.predictors:
         formula += f"; zero ~ {case.zero.terms}"
     options = _OPTIONS.get(case.kind, {"family": case.kind})
+    if options["family"] == "ordinal":  # The peer knows only the levels that occur.
+        options = options | {"levels": list(case.data.y.drop_duplicates().sort_values())}
     return br.glm(formula, case.data, priors=priors, **options)
 
 

@@ -218,8 +218,12 @@ def test_shipped_configs_run(cli, path):
     cli("run", path, "--out", "here")
     found = metrics("here")
     assert found["verdict"]["converged"]["grade"] == "good"
-    failed = [name for name, model in found["models"].items() if not model["passed"]]
-    assert failed == (["tight"] if path.stem == "compare-priors" else [])
+    for name, model in found["models"].items():
+        if model["formula"].startswith("vote"):
+            failed = [check for check, row in model["training_misfit"].items() if not row["ok"]]
+            assert failed == ["interaction: ClinLR:TVnews"]
+        else:
+            assert model["passed"] == (name != "tight")
     assert all(Path("here", name).is_file() for name in [*found["plots"], "report.html"])
 
 

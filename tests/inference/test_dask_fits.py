@@ -77,8 +77,13 @@ def test_a_family_of_your_own_streams():
     table = simulated.table("poisson", n=2000)
     family = br.Family("counts", dist="Poisson", link="log")
     streamed = br.glm(FORMULA, cut(table, EDGES), family=family).fit("laplace", draws=125)
-    held = br.glm(FORMULA, table, family="poisson").fit("laplace", draws=125, check_draws=500)
+    held = br.glm(FORMULA, table, family=family).fit("laplace", draws=125, check_draws=500)
     assert_same_approximation(streamed, held)
+    # Another model has draws of its own, so it agrees only within Monte Carlo error.
+    ours, theirs = streamed.summary(), br.glm(FORMULA, table, family="poisson").fit().summary()
+    assert (
+        abs(ours["mean"] - theirs["mean"]) < 4 * np.hypot(ours.mcse_mean, theirs.mcse_mean)
+    ).all()
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

@@ -204,3 +204,17 @@ def test_a_default_that_your_own_prior_leaves_at_zero_is_named(years):
     (text,) = default_priors._varying_slopes(spec)
     assert "'cor(g)'" in text
     assert "center(year)" in text
+
+
+def test_the_priors_of_all_levels_are_divided_out_together():
+    # Each level's prior also pulls on the baseline, and so on the other levels' coefficients.
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"y": list("abcde") * 6, "x": rng.normal(size=30)})
+    table["x"] += 1.5 * (table.y != "a")
+    model = br.glm("y ~ x", table, family="categorical")
+    wide = br.glm("y ~ x", table, family="categorical", priors={"*": br.Prior("Normal", sigma=1e3)})
+    with warnings.catch_warnings(action="ignore", category=br.PriorWarning):
+        fit = model.fit(seed=0)
+    ours, free = (each.summary().loc["b~x"] for each in (fit, wide.fit(seed=0)))
+    moved, _ = default_priors.influence(fit._posterior)
+    assert moved[1] == pytest.approx(abs(ours["mean"] - free["mean"]) / free["sd"], abs=0.15)

@@ -278,7 +278,7 @@ def check_family(family, method, plots):
     data = simulated.table(family, n=160)
     model = br.glm("y ~ x + z + offset(o)", data[:120], weights="w", **simulated.options(family))
     # A weakly determined alpha mixes slowly, and the verdict on convergence must be good here.
-    options = {"draws": 2000} if method == "nuts" else {"draws": 250, "resample": True}
+    options = {"draws": 4000} if method == "nuts" else {"draws": 250, "resample": True}
     fit = model.fit(method, **options)
     page, verdict = assembled(fit, data[120:], plots)
     page.assert_sound()
