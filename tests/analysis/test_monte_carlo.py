@@ -39,7 +39,7 @@ def measured(fit):
     found = {name: (t.loc["x", "mean"], t.attrs["mcse"]["x"]) for name, t in tables.items()}
     r2, groups = fit.r2(), "g" if fit.model.group_effects else None
     found |= {f"r2 {key}": (r2[key], r2.attrs["mcse"][key]) for key in r2.index}
-    results = {"loo": fit.loo(), "kfold": fit.kfold(3, groups=groups)}
+    results = {"loo": fit.loo(refit=True), "kfold": fit.kfold(3, groups=groups)}
     return found | {name: (result.elpd, result.mcse) for name, result in results.items()}
 
 
