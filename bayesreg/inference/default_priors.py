@@ -7,7 +7,7 @@ the draws' mean and covariance. That needs no row, and serves every family and m
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -60,13 +60,16 @@ def _in_prior_units(posterior: Posterior, slots: np.ndarray) -> tuple[np.ndarray
     return coef[:, slots], np.hstack(standard)
 
 
-def influence(posterior: Posterior, parameter: str = MU) -> tuple[np.ndarray, np.ndarray]:
-    """How far the default priors move each coefficient, and its sd, in units of the data's se."""
-    spec, own = posterior.spec, posterior.spec.layout.coefficients(parameter)
-    # Every level is measured from the baseline, so the priors of all of them hold it in place.
-    shared = [p for p in spec.recipe.designs if p != parameter and spec.family.by_level]
-    cuts = [spec.layout.slots("family")] if spec.family.cuts else []
-    slots = np.concatenate([own, *map(spec.layout.coefficients, shared), *cuts])
+def influence(
+    posterior: Posterior, parameters: Sequence[str] = (MU,)
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far the default priors move each coefficient, and its sd, in units of the data's se.
+
+    The priors of the formulas of all ``parameters`` are divided out together.
+    """
+    spec = posterior.spec
+    own = np.concatenate([spec.layout.coefficients(each) for each in parameters])
+    slots = np.append(own, spec.layout.slots("family")) if spec.family.cuts else own
     coef, standard = _in_prior_units(posterior, slots)
     count, width = standard.shape
     if not width:
@@ -79,7 +82,7 @@ def influence(posterior: Posterior, parameter: str = MU) -> tuple[np.ndarray, np
     share = np.minimum(variances / (1 + np.sqrt(width / count)) ** 2, _RESOLVED)
     covariances = centred.T @ scaled @ axes / norms(centred)[:, None]
     # Directions that collinear columns leave to the prior have their own notice.
-    covariances[:, : len(spec.summary.part(parameter).null) * (1 + len(shared))] = 0
+    covariances[:, : sum(len(spec.summary.part(each).null) for each in parameters)] = 0
     se = np.sqrt(1 + covariances**2 @ (share / variances / (1 - share)))
     gaps = standard.mean(axis=0) @ axes
     return (np.abs(covariances @ (gaps / (1 - share))) / se)[: len(own)], 1 / se[: len(own)]
@@ -144,12 +147,19 @@ def _centring(design: Design, slots: list[int]) -> str | None:
     return None
 
 
-def _coefficients(posterior: Posterior, parameter: str, excused: Collection[int]) -> Iterator[str]:
-    spec = posterior.spec
+def _formulas(posterior: Posterior, excused: Collection[int]) -> Iterator[str]:
+    spec, names = posterior.spec, list(posterior.spec.recipe.designs)
+    # Every level is measured from the baseline, so the priors of all of them hold it in place.
+    for together in [names] if spec.family.by_level else [[name] for name in names]:
+        moved, narrowed = (np.split(each, len(together)) for each in influence(posterior, together))
+        for own in zip(together, moved, narrowed, strict=True):
+            yield from _coefficients(spec, *own, excused)
+
+
+def _coefficients(
+    spec: Spec, parameter: str, moved: np.ndarray, narrowed: np.ndarray, excused: Collection[int]
+) -> Iterator[str]:
     at, design = spec.layout.coefficients(parameter), spec.recipe.designs[parameter]
-    if spec.resolved.defaults.isdisjoint(at.tolist()):
-        return
-    moved, narrowed = influence(posterior, parameter)
     # Data seldom pin down a shape such as nu, with or without a formula; a flat prior is improper.
     shape = parameter != MU and spec.family.free[parameter].levels_off
     held = [
@@ -284,9 +294,8 @@ def problems(posterior: Posterior, excused: Collection[int] = ()) -> tuple[str, 
     spec = posterior.spec
     if isinstance(spec.priors, NormalInverseGamma):
         return ()
-    slopes = (text for p in spec.recipe.designs for text in _coefficients(posterior, p, excused))
     return (
-        *slopes,
+        *_formulas(posterior, excused),
         *_plateaus(posterior),
         *_scales(posterior),
         *_straight_parts(posterior),

@@ -216,5 +216,5 @@ def test_the_priors_of_all_levels_are_divided_out_together():
     with warnings.catch_warnings(action="ignore", category=br.PriorWarning):
         fit = model.fit(seed=0)
     ours, free = (each.summary().loc["b~x"] for each in (fit, wide.fit(seed=0)))
-    moved, _ = default_priors.influence(fit._posterior)
+    moved, _ = default_priors.influence(fit._posterior, list(model._spec.recipe.designs))
     assert moved[1] == pytest.approx(abs(ours["mean"] - free["mean"]) / free["sd"], abs=0.15)
