@@ -94,10 +94,7 @@ def test_the_covariance_is_the_sandwich(data, options):
 
 @pytest.mark.filterwarnings("ignore::bayesreg.ApproximationWarning")
 @pytest.mark.parametrize("family", simulated.EVERY_FAMILY)
-def test_every_family_matches_the_jackknife(family, request):
-    if family == "zeroinflated_negativebinomial":
-        reason = "A known miss: observed information overstates the leverage on zero and alpha."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_every_family_matches_the_jackknife(family):
     rng, data = np.random.default_rng(0), simulated.table(family, n=1200)
     # Rows with like responses share a cluster, which makes the design effects large.
     order = np.argsort(data.y.rank(pct=True) + rng.normal(0, 0.25, len(data))).to_numpy()

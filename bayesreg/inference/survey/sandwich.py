@@ -198,6 +198,22 @@ class Sandwich:
                 meat[at, at] = max(meat[at, at], independent / columns.r[part, part].item() ** 2)
         return meat
 
+    def _bends(self) -> scores.Triangle:
+        """Each row's weighted curvature, from which the units' leverage is found.
+
+        A shape's observed information follows the responses. Clusters whose responses differ would
+        then seem to decide it alone, so every row gets the mean.
+        """
+        family, weights = self.spec.family, self.weights
+        bends = [[weights * entry for entry in row] for row in self.rows.information]
+        if not family.smooth:
+            bends[0][0] = weights * self.noises[0].information
+        shape = [name in self.layout.scalars and not family.normal for name in self.columns.names]
+        for k, j in zip(*np.tril_indices(len(bends)), strict=True):
+            if shape[k] or shape[j]:
+                bends[k][j] = weights * bends[k][j].sum() / weights.sum()
+        return bends
+
     def _of_fixed(self, basis: np.ndarray, curvature: np.ndarray) -> _Fixed:
         """``basis`` is from `groups.within_levels`, and ``curvature`` is H for ``self.weights``."""
         columns, units, fixed = self.columns, self.units, ~self.columns.is_effect
@@ -210,10 +226,7 @@ class Sandwich:
         else:
             seen = self._corrected(self.weights, covariance)
         seen = root.T @ self._with_floors(basis.T @ seen @ basis) @ root
-        bends = [[self.weights * entry for entry in row] for row in self.rows.information]
-        if not self.spec.family.smooth:
-            bends[0][0] = self.weights * self.noises[0].information
-        leverage = steps.T @ scores.absorbed(columns, units, bends, covariance) @ steps
+        leverage = steps.T @ scores.absorbed(columns, units, self._bends(), covariance) @ steps
         # Residuals show nothing of what one unit alone decides, such as a level seen only there.
         # The working model fills in the square of the leverage, which is what CR2 leaves out.
         hidden = mapped(leverage, lambda own: np.sqrt(own * np.minimum(own, 1)))
