@@ -47,7 +47,8 @@ def measure(source, derived=False):
     """Microseconds for each case, by the package in the folder `source`."""
     baseline.package(source)
     try:
-        from bayesreg.inference.engine import packing, tuned
+        from bayesreg.accelerate import tuned
+        from bayesreg.accelerate.kernels import packing
     except ImportError:
         from bayesreg.builders import tuned
     if derived:

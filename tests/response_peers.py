@@ -153,8 +153,8 @@ class Peer:
     def at_limits(self):
         """The parameters that lose nothing, at the maximum, by running further off."""
         steps, top = np.eye(len(self.best)), self.loglike(self.best)
-        further = {k: self.best + 10 * sign * steps[k] for k, sign in self.limits.items()}
-        return [k for k, point in further.items() if self.loglike(point) > top - 1e-3]
+        auxiliary = {k: self.best + 10 * sign * steps[k] for k, sign in self.limits.items()}
+        return [k for k, point in auxiliary.items() if self.loglike(point) > top - 1e-3]
 
     def classical(self):
         """Estimates and standard errors; None where the data leave them undetermined."""

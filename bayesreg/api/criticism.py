@@ -35,7 +35,7 @@ class Criticism:
         pandas.Series
             Under the table's own index.
         """
-        from bayesreg.analysis import residuals
+        from bayesreg.diagnostics import residuals
 
         return residuals.residuals(self._posterior, data, seed)
 
@@ -76,7 +76,7 @@ class Criticism:
         >>> table.index[0], bool(table.ok.iloc[0])
         ('bend: flipper_length_mm', False)
         """
-        from bayesreg.analysis import misfit
+        from bayesreg.diagnostics import misfit
 
         return misfit.checks(self._posterior, data, order, seed)
 
@@ -121,7 +121,7 @@ class Criticism:
         >>> fit.suggest(max_fits=1).formula[0]
         'bill_depth_mm ~ body_mass_g'
         """
-        from bayesreg.analysis import suggestions
+        from bayesreg.diagnostics import suggestions
 
         table, posteriors, data = suggestions.suggest(self._posterior, max_fits, seed, progress)
         fit: Any = self  # Its class and its model's are defined in modules that import this one.

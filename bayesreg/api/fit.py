@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesreg.analysis import checks, estimates, evidence, points, predictions, scores, survival
 from bayesreg.api.criticism import Criticism
 from bayesreg.api.questions import Questions
 from bayesreg.api.workflow import Workflow
 from bayesreg.base.display import Card
 from bayesreg.base.errors import BayesRegError
 from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
-from bayesreg.inference import default_priors
+from bayesreg.diagnostics import predictive_checks
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import describe, surveys
+from bayesreg.posterior import estimates, points
+from bayesreg.posterior.prediction import survival, tables
+from bayesreg.posterior.scores import evidence, log_scores
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,7 +40,7 @@ class Fit(Card, Questions, Workflow, Criticism):
     _model: Model
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
-        posterior, problems = self._posterior, self._posterior.diagnostics.problems
+        posterior, problems = self._posterior, self.diagnostics().problems
         lines = [("method", f"{self.method}, {len(posterior.flat):,} draws, seed {posterior.seed}")]
         lines += surveys.describe(posterior.spec)
         lines += [("problem", text) for text in problems] or [("checks", "all passed")]
@@ -124,7 +126,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         -------
         xarray.DataTree
         """
-        from bayesreg.analysis import export
+        from bayesreg.posterior import export
 
         return export.to_arviz(
             self._posterior,
@@ -172,14 +174,13 @@ class Fit(Card, Questions, Workflow, Criticism):
         >>> list(br.linear("body_mass_g ~ s(bill_depth_mm)", data).fit().smooths().index)
         ['s(bill_depth_mm)']
         """
-        from bayesreg.analysis import smooths
+        from bayesreg.posterior import smooths
 
         return smooths.table(self._posterior)
 
     def diagnostics(self) -> Diagnostics:
         """Return the checks made when fitting: ``.ok``, ``.problems`` and ``.pareto_k``."""
-        diagnostics = self._posterior.diagnostics
-        return replace(diagnostics, values=dict(diagnostics.values))
+        return self._posterior.diagnostics.in_words()
 
     def point_estimates(self) -> pd.DataFrame:
         """Set the MLE, the MAP and the posterior mean, median and sd side by side.
@@ -242,8 +243,8 @@ class Fit(Card, Questions, Workflow, Criticism):
             gives each level's probability, under the index (row, category). For a Dask table it is
             a lazy Dask DataFrame.
         """
-        question = predictions.Question(kind, parameter, groups)
-        return predictions.predict(self._posterior, new, question, prob, seed)
+        question = tables.Question(kind, parameter, groups)
+        return tables.predict(self._posterior, new, question, prob, seed)
 
     def predict_draws(
         self,
@@ -265,8 +266,8 @@ class Fit(Card, Questions, Workflow, Criticism):
             probabilities have the last dimension ``category``.
         """
         kind = "mean" if parameter is not None and kind == "response" else kind
-        question = predictions.Question(kind, parameter, groups)
-        return predictions.predict_draws(self._posterior, new, question, seed)
+        question = tables.Question(kind, parameter, groups)
+        return tables.predict_draws(self._posterior, new, question, seed)
 
     def survival(
         self,
@@ -327,7 +328,7 @@ class Fit(Card, Questions, Workflow, Criticism):
             observed, lower, upper and p_value: the share of replicates above the observed value,
             with ties counted half. A value near 0 or 1 marks a misfit.
         """
-        return checks.ppc(self._posterior, statistics, data, by, prob, seed)
+        return predictive_checks.ppc(self._posterior, statistics, data, by, prob, seed)
 
     def test_log_likelihood(
         self, test: Any, *, using: str = "posterior", clusters: Any = None
@@ -351,11 +352,11 @@ class Fit(Card, Questions, Workflow, Criticism):
         """
         if test is None:
             raise BayesRegError("test is None; pass held-out rows, or use log_likelihood().")
-        return scores.score(self._posterior, test, using, clusters)
+        return log_scores.score(self._posterior, test, using, clusters)
 
     def log_likelihood(self, *, using: str = "posterior") -> Score:
         """Score the training rows as `test_log_likelihood` would, which is optimistic."""
-        return scores.score(self._posterior, None, using)
+        return log_scores.score(self._posterior, None, using)
 
     def log_evidence(self) -> Estimate:
         """Estimate log p(y), the log marginal likelihood.
@@ -423,7 +424,7 @@ class Fit(Card, Questions, Workflow, Criticism):
             # These cannot be recomputed without the rows.
             modes = {kind: points.point(posterior, kind) for kind in ("map", "mle")}
             posterior = replace(posterior, points=modes)
-            if not posterior.spec.hierarchical and not default_priors.others(posterior):
+            if not posterior.spec.hierarchical and posterior.diagnostics.computed:
                 with suppress(BayesRegError):
                     posterior = replace(posterior, evidence=evidence.log_evidence(posterior))
         regression.save(posterior, path, include_data)

@@ -14,7 +14,8 @@ from bayesreg.api.fit import Fit
 from bayesreg.base.display import Card
 from bayesreg.base.errors import BayesRegError
 from bayesreg.base.results import Score
-from bayesreg.inference import design_based
+from bayesreg.diagnostics import after_fit
+from bayesreg.inference.survey import design_based
 from bayesreg.model import describe, specify
 from bayesreg.model.families.custom import Family
 from bayesreg.model.spec import Spec
@@ -73,7 +74,7 @@ class Model(Card):
     def group_effects(self) -> list[str]:
         """Those of `parameters` that belong to one level of a group term."""
         layout = self._spec.layout
-        return [layout.labels[slot] for slot in layout.slots("effect")]
+        return [layout.labels[index] for index in layout.indices("effect")]
 
     @property
     def n_rows(self) -> int | None:
@@ -176,8 +177,8 @@ class Model(Card):
         """
         options |= {"draws": draws, "chains": chains, "seed": seed, "progress": progress}
         if self.design_based:
-            return Fit(design_based.fit(self._spec, method, **options), self)
-        posterior = inference.announce(inference.run(self._spec, method, **options))
+            return Fit(design_based.fit(self._spec, method, after_fit.announce, **options), self)
+        posterior = after_fit.announce(inference.run(self._spec, method, **options))
         return Fit(posterior, Model(posterior.spec))
 
     def prior_predictive(
@@ -196,13 +197,13 @@ class Model(Card):
         xarray.DataTree
             The groups ``prior`` and ``prior_predictive``.
         """
-        from bayesreg.analysis import export
+        from bayesreg.posterior import export
 
         return export.prior_predictive(self._spec, data, draws, seed)
 
     def log_likelihood(self, *, draws: int = 4000, seed: int = 0) -> Score:
         """Score the training rows under the prior; see `test_log_likelihood`."""
-        from bayesreg.analysis import prior_scores
+        from bayesreg.posterior.scores import prior_scores
 
         return prior_scores.score(self._spec, None, draws, seed)
 
@@ -221,7 +222,7 @@ class Model(Card):
         -------
         Score
         """
-        from bayesreg.analysis import prior_scores
+        from bayesreg.posterior.scores import prior_scores
 
         if test is None:
             raise BayesRegError("test is None; pass rows, or use log_likelihood().")
@@ -239,17 +240,17 @@ class Model(Card):
             NaN where the prior is not an independent zero-mean Gaussian of fixed variance.
         """
         spec = self._spec
-        width = len(spec.layout.slots("coef"))
+        width = len(spec.layout.indices("coef"))
         names = spec.layout.labels[:width]
         penalties = np.full(width, np.nan)
         for block in spec.blocks:
             # A block that reaches past the coefficients scales with sigma.
-            if block.slots.max() < width and (root := block.root(width)):
+            if block.indices.max() < width and (root := block.root(width)):
                 used = root.matrix != 0
                 alone = (used.sum(axis=1) == 1) & (root.target == 0)
-                for row, slot in zip(*np.nonzero(used & (used.sum(axis=0) == 1)), strict=True):
+                for row, index in zip(*np.nonzero(used & (used.sum(axis=0) == 1)), strict=True):
                     if alone[row]:
-                        penalties[slot] = root.matrix[row, slot] ** 2 / 2
+                        penalties[index] = root.matrix[row, index] ** 2 / 2
         return pd.Series(penalties, pd.Index(names, name="parameter"), name="lambda")
 
     def with_data(self, data: Any, *, missing: str = "raise") -> Model:

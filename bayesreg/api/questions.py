@@ -7,10 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from bayesreg.analysis import contrasts, effects, margins, ratios
-from bayesreg.analysis.estimand import Groups
 from bayesreg.base.errors import check_fraction
 from bayesreg.inference.posterior import Posterior
+from bayesreg.posterior import contrasts
+from bayesreg.posterior.effects import marginal_effects, margins, ratios
+from bayesreg.posterior.effects.estimand import Groups
 
 
 class Questions:
@@ -91,7 +92,7 @@ class Questions:
         """
         prob = check_fraction("prob", prob)
         rows = {"data": data, "by": by, "weights": weights, "groups": groups}
-        return effects.effects(
+        return marginal_effects.effects(
             self._posterior, name, values=values, parameter=parameter, kind=kind, seed=seed, **rows
         ).table(prob)
 
@@ -114,7 +115,7 @@ class Questions:
         posterior.
         """
         rows = {"data": data, "by": by, "weights": weights, "groups": groups}
-        return effects.effects(
+        return marginal_effects.effects(
             self._posterior, name, values=values, parameter=parameter, kind=kind, seed=seed, **rows
         ).draws()
 

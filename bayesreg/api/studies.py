@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesreg.analysis import comparison, large_samples
 from bayesreg.api.fit import Fit
 from bayesreg.api.model import Model
 from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.base.progress import wanted
 from bayesreg.inference.posterior import Posterior
+from bayesreg.posterior.scores import comparison, large_samples
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

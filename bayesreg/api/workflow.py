@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from bayesreg.analysis import kfold, loo, metrics, r_squared, trust
+from bayesreg.diagnostics import sensitivity
 from bayesreg.inference.posterior import Posterior
+from bayesreg.posterior.scores import kfold, loo, metrics, r_squared
 
 
 class Workflow:
@@ -134,7 +135,7 @@ class Workflow:
             ``prior`` and ``likelihood``, as from ``arviz.psense``, and a ``diagnosis``: ``"ok"``,
             ``"prior-data conflict"`` or ``"strong prior, weak likelihood"``.
         """
-        return trust.sensitivity(self._posterior, threshold)
+        return sensitivity.sensitivity(self._posterior, threshold)
 
     def loo_pit(self, *, seed: int = 0) -> pd.Series:
         """Give P(Y_i <= y_i | the other rows), which is uniform for a calibrated model.
@@ -146,7 +147,7 @@ class Workflow:
         pandas.Series
             Under the index of the training table.
         """
-        return trust.loo_pit(self._posterior, seed)
+        return sensitivity.loo_pit(self._posterior, seed)
 
     def influence(self, *, n: int | None = 10) -> pd.DataFrame:
         """List the ``n`` training rows that move the posterior most; None lists all.
@@ -162,4 +163,4 @@ class Workflow:
             and that ``shift`` in posterior sds. Where k is too high, ``reliable`` is False and the
             row's influence is understated.
         """
-        return trust.influence(self._posterior, n)
+        return sensitivity.influence(self._posterior, n)

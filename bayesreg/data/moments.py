@@ -65,7 +65,7 @@ class Moments:
 
     ``r`` is the R factor of [X, y - offset], each row scaled by sqrt(weight) / known sigma.
     ``squares`` are sums of squared deviations, and ``exposure`` is the log of the weighted sum
-    of exp(offset). ``further`` summarises the columns of each further formula, with y = 0.
+    of exp(offset). ``auxiliary`` summarises the columns of each further formula, with y = 0.
     ``marks`` tell apart tables that differ only outside X and y; see `_marks`.
     """
 
@@ -79,7 +79,7 @@ class Moments:
     log_sigma: float
     exposure: float
     marks: np.ndarray
-    further: dict[str, Moments] = field(default_factory=dict)
+    auxiliary: dict[str, Moments] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Rows) -> Moments:
@@ -89,7 +89,7 @@ class Moments:
         starts = range(0, len(rows), size)
         merged = cls.merge([cls._block(rows.take(slice(at, at + size))) for at in starts])
         zero = replace(rows, y=np.zeros(len(rows)), known={})
-        return replace(merged, further={p: cls.of(zero.fixed(p)) for p in rows.parameters[1:]})
+        return replace(merged, auxiliary={p: cls.of(zero.fixed(p)) for p in rows.parameters[1:]})
 
     @classmethod
     def _block(cls, rows: Rows) -> Moments:
@@ -125,12 +125,12 @@ class Moments:
             sum(p.log_sigma for p in parts),
             float(np.logaddexp.reduce([p.exposure for p in parts])),
             np.sum([p.marks for p in parts], axis=0),
-            {name: cls.merge([p.further[name] for p in parts]) for name in parts[0].further},
+            {name: cls.merge([p.auxiliary[name] for p in parts]) for name in parts[0].auxiliary},
         )
 
     def part(self, parameter: str) -> Moments:
         """Those of one parameter's formula."""
-        return self if parameter == MU else self.further[parameter]
+        return self if parameter == MU else self.auxiliary[parameter]
 
     @property
     def sd(self) -> np.ndarray:

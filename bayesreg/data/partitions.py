@@ -23,7 +23,7 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.base.progress import progress_bar, wanted
 from bayesreg.base.threads import single_threaded
-from bayesreg.data.gaps import GapCounts
+from bayesreg.data.missing_values import GapCounts
 from bayesreg.data.table import as_frame
 
 SAMPLE_ADVICE = "table.sample(frac=0.01, random_state=0).compute()"

@@ -10,23 +10,16 @@ from typing import Any
 import numpy as np
 
 from bayesreg.base.errors import (
-    ApproximationWarning,
     BayesRegError,
-    ConvergenceWarning,
-    EstimateWarning,
-    PriorWarning,
     check_choice,
     unknown,
-    warn,
 )
 from bayesreg.base.progress import wanted
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.partitions import SAMPLE_ADVICE
-from bayesreg.inference import default_priors
-from bayesreg.inference.modes import suspects
 from bayesreg.inference.options import check_precision, check_seed, sizes
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import fingerprint, identifiability
+from bayesreg.model import fingerprint
 from bayesreg.model.spec import Spec
 
 # Modules by name, so that each is imported only when used.
@@ -76,30 +69,8 @@ def run(
     options |= sizes(spec, draws, chains, options) | {"seed": check_seed(seed)}
     check_precision(spec, method)
     progress = wanted(progress)
-    if spec.costly:
+    if spec.needs_passes:
         _require_few_passes(spec, method)
         spec = replace(spec, source=spec.source.reporting(progress))
     own = options | {"seed": fingerprint.stream(spec, options["seed"])}
     return replace(fit(spec, progress=progress, **own), options=options)
-
-
-@single_threaded
-def announce(posterior: Posterior) -> Posterior:
-    """Warn of each failed check, of separated outcomes, and of what the default priors set."""
-    spec, checks = posterior.spec, posterior.diagnostics
-    if checks.problems:
-        checks = replace(checks, problems=(*checks.problems, *suspects.causes(posterior)))
-    for problem in checks.problems:
-        warn(problem, ConvergenceWarning if checks.pareto_k is None else ApproximationWarning)
-    separating = identifiability.separating(spec)
-    if reason := identifiability.separation(spec, separating):
-        warn(
-            f"The MLE does not exist, because {reason}. The posterior is finite, but the size of "
-            f"those coefficients is set by their priors; check that you believe them.",
-            EstimateWarning,
-        )
-    # Separated and collinear columns have their own notices, which say the same of the priors.
-    notices = default_priors.problems(posterior, {*separating, *identifiability.undetermined(spec)})
-    for problem in notices:
-        warn(problem, PriorWarning)
-    return replace(posterior, diagnostics=replace(checks, problems=(*checks.problems, *notices)))

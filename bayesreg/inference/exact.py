@@ -9,15 +9,15 @@ import numpy as np
 from scipy import special
 
 from bayesreg.base.errors import BayesRegError, listing
-from bayesreg.base.results import Diagnostics, Estimate
-from bayesreg.inference.closed_form import Mixture
-from bayesreg.inference.conjugacy import GeneralisedSVD
+from bayesreg.base.problems import FitChecks, Problem
+from bayesreg.base.results import Estimate
 from bayesreg.inference.modes import masses
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.quadrature import SigmaIntegrand, local_maxima
 from bayesreg.model import likelihood
+from bayesreg.model.conjugacy import GeneralisedSVD, Mixture
 from bayesreg.model.priors.joint import Conjugate
-from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.scalar import UnivariatePrior
+from bayesreg.model.sigma_quadrature import SigmaIntegrand, local_maxima
 from bayesreg.model.spec import Spec
 
 
@@ -28,12 +28,12 @@ def obstacle(spec: Spec) -> str | None:
         return f"the response is {'censored' if spec.family.censored else 'truncated'}"
     if not spec.family.normal:
         return f"the {spec.family.name} likelihood is not Gaussian"
-    if spec.recipe.further:
-        return f"{spec.recipe.further[0]} has a formula"
+    if spec.recipe.auxiliary:
+        return f"{spec.recipe.auxiliary[0]} has a formula"
     if spec.hierarchical:
         return "it has group effects, a smooth or monotone term, or a learned scale"
     if odd := [
-        x for b in spec.blocks if b.slots[0] < width and not b.root(width) for x in b.labels
+        x for b in spec.blocks if b.indices[0] < width and not b.root(width) for x in b.labels
     ]:
         return f"the prior of {listing(odd, 5)} is neither Normal, MvNormal nor Flat"
     return None
@@ -48,16 +48,16 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
         )
     rng, count = np.random.default_rng(seed), draws * chains
     root, first = spec.root(), spec.blocks[0]
-    problems: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
     assert root is not None
     if isinstance(first, Conjugate) or not spec.family.parameters:
-        gsvd, one = GeneralisedSVD.of(spec.summary.r, root, 1.0), np.ones(1)
+        gsvd, one = GeneralisedSVD.of(spec.moments.r, root, 1.0), np.ones(1)
         (constant,), (squares,) = gsvd.evidence(spec, root, one)
         means, variances = gsvd.conditional(one)
         mixture = Mixture(gsvd.basis, means, variances, one, np.zeros(1), np.inf)
         evidence, method, sigmas = constant - squares / 2, "closed form", np.ones(count)
         if isinstance(first, Conjugate):
-            shape, rate = first.shape + spec.summary.n / 2, first.rate + squares / 2
+            shape, rate = first.shape + spec.moments.n / 2, first.rate + squares / 2
             evidence = constant + first.shape * np.log(first.rate) - shape * np.log(rate)
             evidence += special.gammaln(shape) - special.gammaln(first.shape)
             sigmas = np.sqrt(rate / rng.standard_gamma(shape, count))
@@ -65,9 +65,9 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
             mixture = mixture._replace(df=2 * shape, **scaled)
         variances = variances * sigmas[:, None] ** 2
     else:
-        assert isinstance(first, Scalar)
-        near = likelihood.first_guess(spec.family, spec.layout, spec.summary).theta[-1]
-        gsvd = GeneralisedSVD.of(spec.summary.r, root, near)
+        assert isinstance(first, UnivariatePrior)
+        near = likelihood.first_guess(spec.family, spec.layout, spec.moments).theta[-1]
+        gsvd = GeneralisedSVD.of(spec.moments.r, root, near)
 
         def marginal(sigmas: np.ndarray) -> np.ndarray:
             constant, squares = gsvd.evidence(spec, root, sigmas)
@@ -87,7 +87,7 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
     v = means + np.sqrt(variances) * noise
     theta = np.column_stack([v @ gsvd.basis.T, sigmas])[:, : len(spec.layout.labels)]
     posterior = Posterior(
-        spec, theta.reshape(chains, draws, -1), "exact", {}, Diagnostics(problems, None, {})
+        spec, theta.reshape(chains, draws, -1), "exact", {}, FitChecks(problems, None, {})
     )
     estimate = Estimate(float(evidence), 0.0, f"exact: {method}")
     proper = all(block.proper for block in spec.blocks)
@@ -103,7 +103,7 @@ def closed_form(posterior: Posterior) -> Mixture:
     return mixture
 
 
-def _several_modes(spec: Spec, mixture: Mixture) -> tuple[str, ...]:
+def _several_modes(spec: Spec, mixture: Mixture) -> tuple[Problem, ...]:
     """The draws are right in any case, but their mean and interval hide a second mode."""
     heights = mixture.log_weights
     peaks = [k for k in local_maxima(heights) if heights[k] > heights.max() - 20]
@@ -124,7 +124,7 @@ def _several_modes(spec: Spec, mixture: Mixture) -> tuple[str, ...]:
         mixture.variances[tops[0]] @ mixture.basis.T**2,
     )
     theta = np.column_stack([coef, mixture.sigmas[tops]])
-    spread = np.append(np.sqrt(sd), theta[0, -1] / np.sqrt(2 * spec.summary.n))
+    spread = np.append(np.sqrt(sd), theta[0, -1] / np.sqrt(2 * spec.moments.n))
     return (masses.in_words(spec, theta, spread, shares[order], shares[order]),)
 
 

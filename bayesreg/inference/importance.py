@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.base.logs import logsumexp
-from bayesreg.base.results import Diagnostics, Estimate
-from bayesreg.inference.pareto import heavy_tailed, k_threshold, smooth
+from bayesreg.base.problems import FitChecks, Problem
+from bayesreg.base.results import Estimate
 from bayesreg.inference.posterior import Bound, Posterior
 from bayesreg.model.priors.block import standard_normal
 from bayesreg.model.spec import Spec
+from bayesreg.numerics.logs import logsumexp
+from bayesreg.numerics.psis import heavy_tailed, k_threshold, smooth
 
 if TYPE_CHECKING:
-    from bayesreg.inference.engine.density import Density
-    from bayesreg.inference.whitening import Whitening
+    from bayesreg.accelerate.density import Density
+    from bayesreg.numerics.whitening import Whitening
 
 SHIFT = 0.2
 # The most that an sd may be off, as a factor.
 SPREAD = 1.2
 EFFICIENCY = 0.1
 CHECK_DRAWS = 4000
-_REMEDY = "Use NUTS instead: method='nuts'."
 
 
 class Sample(NamedTuple):
@@ -104,7 +104,7 @@ def _sd_ratios(sample: Sample, weights: np.ndarray, name: str, resample: bool) -
 
 def _check(
     sample: Sample, labels: Sequence[str], name: str, resample: bool
-) -> tuple[np.ndarray, Diagnostics]:
+) -> tuple[np.ndarray, FitChecks]:
     log_weights, k = smooth(sample.log_ratio)
     weights, count = np.exp(log_weights), len(log_weights)
     ess, limit = 1 / (weights @ weights), k_threshold(count)
@@ -113,35 +113,39 @@ def _check(
             np.abs((weights - 1 / count) @ (sample.theta - sample.theta.mean(axis=0)))
             / sample.theta.std(axis=0)
         )
-    problems = []
+    ratios = _sd_ratios(sample, weights, name, resample)
+    worst, failed = int(np.abs(np.log(ratios)).argmax()), []
     if heavy_tailed(log_weights, k):
-        problems.append(
-            f"The {name} approximation fails its check: Pareto k is {k:.2f}, above {limit:.2f}, so "
-            f"the posterior has mass where the approximation has little. {_REMEDY}"
+        failed.append(
+            "fails its check: Pareto k is {k:.2f}, above {limit:.2f}, so the posterior has mass "
+            "where the approximation has little. Use NUTS instead: method='nuts'."
         )
     if ess < EFFICIENCY * min(count, CHECK_DRAWS if resample else count):
-        problems.append(
-            f"The {name} approximation is far from the posterior: its {count:,} draws have an "
-            f"importance ESS of {ess:.0f}. {_REMEDY}"
+        failed.append(
+            "is far from the posterior: its {count:,} draws have an importance ESS of {ess:.0f}. "
+            "Use NUTS instead: method='nuts'."
         )
     if shifts.max() > SHIFT and not resample:
-        problems.append(
-            f"The {name} approximation is biased: importance weights move the mean of "
-            f"{labels[shifts.argmax()]!r} by {shifts.max():.2f} sd. Use method='nuts' (NUTS), or "
-            f"resample=True if Pareto k is low."
+        failed.append(
+            "is biased: importance weights move the mean of {shifted!r} by {shift:.2f} sd. Use "
+            "method='nuts' (NUTS), or resample=True if Pareto k is low."
         )
-    ratios = _sd_ratios(sample, weights, name, resample)
-    worst = int(np.abs(np.log(ratios)).argmax())
-    if not problems and not 1 / SPREAD <= ratios[worst] <= SPREAD:
-        full = ", or approximation='fullrank' in place of 'meanfield'" * (name == "variational")
-        problems.append(
-            f"The {name} approximation is too {'narrow' if ratios[worst] < 1 else 'wide'}: the sd "
-            f"of {labels[worst]!r} is about {ratios[worst]:.2f} of the posterior's. Use "
-            f"method='nuts' (NUTS){full}."
+    if not failed and not 1 / SPREAD <= ratios[worst] <= SPREAD:
+        full = ", or approximation='fullrank' in place of 'meanfield'"
+        failed.append(
+            f"is too {'narrow' if ratios[worst] < 1 else 'wide'}: the sd of {{scaled!r}} is about "
+            f"{{ratio:.2f}} of the posterior's. Use method='nuts' (NUTS)"
+            f"{full if name == 'variational' else ''}."
         )
+    numbers = {"k": k, "limit": limit, "count": count, "ess": ess, "shift": shifts.max()}
+    numbers |= {"shifted": labels[shifts.argmax()], "scaled": labels[worst], "ratio": ratios[worst]}
+    problems = [
+        Problem("draws", f"The {name} approximation {how}", numbers, {"method": "nuts"})
+        for how in failed
+    ]
     values = {"pareto_k": k, "importance_ess": float(ess), "max_mean_shift": float(shifts.max())}
     values["worst_sd_ratio"] = float(ratios[worst])
-    return weights, Diagnostics(tuple(problems), k, values)
+    return weights, FitChecks(tuple(problems), k, values)
 
 
 def to_posterior(
@@ -153,7 +157,7 @@ def to_posterior(
     resample: bool,
     rng: np.random.Generator,
     history: Sequence[float] = (),
-    problems: Sequence[str] = (),
+    problems: Sequence[Problem] = (),
     kept: Sample | None = None,
 ) -> Posterior:
     """Make the fit. Its draws are the first of ``sample``, or ``kept``, which were not weighed."""
@@ -181,6 +185,6 @@ def to_posterior(
             float(relative.std(ddof=1) / np.sqrt(len(ratio))),
             f"importance sampling from the {name} approximation",
         )
-    checks = Diagnostics((*problems, *weighed.problems), weighed.pareto_k, weighed.values)
+    checks = FitChecks((*problems, *weighed.problems), weighed.pareto_k, weighed.values)
     theta = theta.reshape(*shape, -1).copy()
     return Posterior(spec, theta, method, {}, checks, stats, evidence, bound=bound)

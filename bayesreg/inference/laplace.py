@@ -7,16 +7,17 @@ from functools import partial
 
 import numpy as np
 
+from bayesreg.accelerate.density import Density
+from bayesreg.accelerate.kernels import batches
 from bayesreg.base.errors import BayesRegError, check_count, listing
+from bayesreg.base.problems import Problem
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.inference import importance
-from bayesreg.inference.engine import batches
-from bayesreg.inference.engine.density import Density
 from bayesreg.inference.modes import geometry, search, suspects
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.whitening import Whitening
 from bayesreg.model import identifiability
 from bayesreg.model.spec import Spec
+from bayesreg.numerics.whitening import Whitening
 
 # Each of these draws is scored on every row of a Dask table.
 STREAM_CHECK_DRAWS = 500
@@ -36,9 +37,11 @@ def refuse(reason: str) -> BayesRegError:
     )
 
 
-def gaussian(spec: Spec, density: Density, tolerance: float = 1e-14) -> tuple[Whitening, list[str]]:
+def gaussian(
+    spec: Spec, density: Density, tolerance: float = 1e-14
+) -> tuple[Whitening, list[Problem]]:
     """The approximation, and any problem seen on the way."""
-    if identifiability.fits_exactly(spec) and spec.summary.n > 1:
+    if identifiability.fits_exactly(spec) and spec.moments.n > 1:
         raise refuse("the columns fit y exactly, so the density grows without bound as sigma falls")
     modes = search.find(spec, density, tolerance)
     suspects.refuse_pole(spec, density.theta(modes[0].point)[0])
@@ -46,7 +49,7 @@ def gaussian(spec: Spec, density: Density, tolerance: float = 1e-14) -> tuple[Wh
     mode = modes[weighed.order[0]] if weighed else modes[0]
     kinks = search.kinks(spec)
     if kinks and mode.converged and mode.on_kink.any():
-        names = listing(spec.layout.labels[slot] for slot in kinks.slots[mode.on_kink])
+        names = listing(spec.layout.labels[index] for index in kinks.indices[mode.on_kink])
         raise refuse(f"the mode sits on a kink of the prior of {names}, and has no curvature there")
     if not (mode.converged and mode.definite):
         raise refuse("Newton's method found no smooth mode; it may lie on a kink or a flat ridge")
@@ -67,8 +70,9 @@ def _in_few_passes(
     posterior = importance.to_posterior(
         spec, sample, "laplace", shape=shape, resample=resample, rng=rng, problems=others, kept=kept
     )
-    problems = tuple(f"{text} {_ON_A_SAMPLE}" for text in posterior.diagnostics.problems)
-    return replace(posterior, diagnostics=replace(posterior.diagnostics, problems=problems))
+    checks = posterior.diagnostics
+    problems = (replace(each, wording=f"{each.wording} {_ON_A_SAMPLE}") for each in checks.problems)
+    return replace(posterior, diagnostics=checks._replace(problems=tuple(problems)))
 
 
 def fit(
@@ -88,9 +92,9 @@ def fit(
     count, rng = importance.needed(draws * chains, resample), np.random.default_rng(seed)
     if check_draws is not None:
         count = check_count("check_draws", check_draws, 100)
-    elif spec.costly:
+    elif spec.needs_passes:
         count = STREAM_CHECK_DRAWS
-    if spec.costly:
+    if spec.needs_passes:
         return _in_few_passes(spec, (chains, draws), seed, progress, resample, count)
     density, count = Density.of(spec, progress), max(count, draws * chains)
     q, problems = gaussian(spec, density)

@@ -5,22 +5,23 @@ from __future__ import annotations
 import importlib.util
 import itertools
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesreg.accelerate import compression, marginalised_groups
+from bayesreg.accelerate.density import Density
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, check_choice, check_count, check_fraction
 from bayesreg.base.progress import wanted
 from bayesreg.data.partitions import SAMPLE_ADVICE
-from bayesreg.inference import compression, convergence, integration, mixing
-from bayesreg.inference.engine.density import Density
+from bayesreg.inference.chains import check as check_chains
 from bayesreg.inference.modes import geometry, starts
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.spec import Spec
+from bayesreg.numerics import ess_rhat
 
 _FEW, _CAREFUL = 0.02, 0.99
 # A run that read more cells of the design than this is too long to repeat unasked.
@@ -38,7 +39,7 @@ class _Chains(NamedTuple):
     measured: dict[str, float]
 
     def checked(self) -> _Chains:
-        return self._replace(mixed=mixing.of(self.theta))
+        return self._replace(mixed=ess_rhat.of(self.theta))
 
 
 def fit(
@@ -67,7 +68,7 @@ def fit(
         options["target_accept"] = check_fraction("target_accept", target_accept)
     if not isinstance(compress, bool | np.bool_):
         raise BayesRegError(f"compress must be True or False; got {compress!r}.")
-    if spec.costly and (sampler or not compress or not compression.pays(spec)):
+    if spec.needs_passes and (sampler or not compress or not compression.pays(spec)):
         limit = f"more than {compression.MOST_COEFFICIENTS} coefficients"
         why = f"sampler={sampler!r}" if sampler else limit if compress else "compress=False"
         raise _too_many_passes(f"With {why},")
@@ -77,7 +78,7 @@ def fit(
         short = compress and not (around.modes and around.modes.contested)
         sampled = _shortened(spec, around, run, seed) if short else None
         if sampled is None:
-            if spec.costly:
+            if spec.needs_passes:
                 raise _too_many_passes("No cubic expansion is near enough to this likelihood, so")
             cells = len(spec.widened[0]) ** 2 if spec.summarised else spec.training.cells
             sampled = run(geometry.spanning(around), cells).checked()
@@ -95,10 +96,9 @@ def fit(
         theta, stats = _plain(spec, sampler, seed, wanted(progress), options, start)
         sampled = _Chains(theta, stats, options["target_accept"], {}, {}).checked()
     theta, stats, target, mixed, measured = sampled
-    diagnostics = convergence.check(mixed, spec.layout.labels, stats, target)
+    diagnostics = check_chains(mixed, spec.layout.labels, stats, target)
     others = modes.problems(spec, theta.reshape(-1, theta.shape[-1])) if modes else []
-    diagnostics = replace(
-        diagnostics,
+    diagnostics = diagnostics._replace(
         problems=(*others, *diagnostics.problems),
         values=diagnostics.values | measured,
     )
@@ -116,8 +116,8 @@ def _shortened(
     spec: Spec, around: geometry.Geometry, run: Callable[..., _Chains], seed: int
 ) -> _Chains | None:
     """The chains of a form that does not read the rows, if there is one that passes its check."""
-    if integration.applies(spec, around):
-        form = integration.Integrated(spec, around)
+    if marginalised_groups.applies(spec, around):
+        form = marginalised_groups.Integrated(spec, around)
         chains = run(form.geometry, form.geometry.density.size)
         measured = {"integrated_effects": float(len(form.block.levelled))}
         return chains._replace(theta=form.complete(chains.theta, seed), measured=measured).checked()
@@ -146,7 +146,7 @@ def _tuned(
     progress: bool | None,
     options: dict[str, Any],
 ) -> _Chains:
-    from bayesreg.inference.engine import nutpie_bridge
+    from bayesreg.accelerate import nutpie_bridge
 
     easy, adjust = _nearly_gaussian(around), not options["target_accept"]
     options = options | {"tune": options["tune"] or (150 if easy else 600)}
@@ -178,10 +178,12 @@ def _tuned(
 
 def _initial(spec: Spec, model: Any, theta: np.ndarray) -> dict[str, np.ndarray]:
     """Values at ``theta`` for those variables of the plain model that are parameters."""
-    slots = {v.name: v.slots for v in spec.layout.variables}
-    slots |= {block.name: block.slots for block in spec.blocks if isinstance(block, Scalar)}
-    free = [variable for variable in model.free_RVs if variable.name in slots]
-    return {v.name: theta[slots[v.name] if v.ndim else slots[v.name][0]] for v in free}
+    indices = {v.name: v.indices for v in spec.layout.variables}
+    indices |= {
+        block.name: block.indices for block in spec.blocks if isinstance(block, UnivariatePrior)
+    }
+    free = [variable for variable in model.free_RVs if variable.name in indices]
+    return {v.name: theta[indices[v.name] if v.ndim else indices[v.name][0]] for v in free}
 
 
 def _plain(
@@ -194,8 +196,8 @@ def _plain(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     import pymc as pm
 
+    from bayesreg.accelerate.nutpie_bridge import STATS
     from bayesreg.base import numba_cache
-    from bayesreg.inference.engine.nutpie_bridge import STATS
     from bayesreg.model import plain
 
     variables, shape = spec.layout.variables, (options["chains"], options["draws"])

@@ -43,7 +43,7 @@ def sizes(spec: Spec, draws: Any, chains: Any, options: dict[str, Any]) -> dict[
 
 def check_precision(spec: Spec, method: str) -> None:
     """Refuse data whose log-likelihood is too large for float64 to resolve the posterior."""
-    moments, name = spec.summary, spec.recipe.response.text
+    moments, name = spec.moments, spec.recipe.response.text
     if moments.n > limits.WEIGHT:
         raise BayesRegError(
             f"The weights add up to {moments.n:.3g}; the limit is {limits.WEIGHT:.0e}, past which "
@@ -56,7 +56,7 @@ def check_precision(spec: Spec, method: str) -> None:
             f"family is {spec.family.most_events:.0e}, past which float64 cannot hold the fit. "
             f"Model amounts this large with family='gamma', or their log or share with linear()."
         )
-    if spec.linear and spec.family.known and not spec.hierarchical and method != "exact":
+    if spec.linear_gaussian and spec.family.known and not spec.hierarchical and method != "exact":
         residual = moments.least_squares[1]
         if residual > limits.INFORMATION**0.5:
             raise BayesRegError(

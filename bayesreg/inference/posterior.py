@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.base.results import Diagnostics, Estimate
-from bayesreg.data.rows import MU
-from bayesreg.inference.closed_form import Mixture
-from bayesreg.inference.narrow import Narrow
-from bayesreg.inference.predictive import Draws, Predictive
+from bayesreg.accelerate.taylor.hermite import HermiteApproximation
+from bayesreg.base.problems import FitChecks
+from bayesreg.base.results import Estimate
+from bayesreg.model.conjugacy import Mixture
 from bayesreg.model.spec import Spec
 
 
@@ -45,7 +44,7 @@ class Posterior:
     theta: np.ndarray
     method: str
     options: dict[str, Any]
-    diagnostics: Diagnostics
+    diagnostics: FitChecks
     stats: dict[str, np.ndarray] = field(default_factory=dict)
     evidence: Estimate | None = None
     mixture: Mixture | None = None
@@ -77,15 +76,6 @@ class Posterior:
         return self.stats.get("log_ratio", np.zeros(self.shape)).ravel()
 
     @cached_property
-    def narrow(self) -> Narrow | None:
+    def shortcuts(self) -> HermiteApproximation | None:
         """The short cuts of a fit to many rows, if it has them."""
-        return Narrow.of(self.spec, self.flat)
-
-    def predictive(self, seed: int = 0, parameter: str | None = None) -> Predictive:
-        """What predicts and scores rows: the closed form if there is one, or else the draws.
-
-        With ``parameter``, summaries are of that parameter.
-        """
-        if self.mixture is not None and parameter in (None, MU):
-            return self.mixture
-        return Draws(self.spec, self.theta, seed, parameter, self.log_ratio, self.narrow)
+        return HermiteApproximation.of(self.spec, self.flat)

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg.accelerate.density import Density
 from bayesreg.base.errors import BayesRegError, check_choice, check_count
+from bayesreg.base.problems import Problem
 from bayesreg.base.progress import progress_bar
 from bayesreg.inference import importance
-from bayesreg.inference.engine.density import Density
 from bayesreg.inference.modes import geometry
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.whitening import Whitening
 from bayesreg.model.priors.block import HALF_LOG_2PI
 from bayesreg.model.spec import Spec
+from bayesreg.numerics.whitening import Whitening
 
 FULL_RANK_LIMIT = 1000
 # The gradient is in posterior sds. Kinks in a prior keep it from reaching the optimiser's aim.
@@ -152,11 +153,12 @@ def fit(
         best = minimize(loss, x, jac=True, method="L-BFGS-B", callback=record, options=options)
     problems = []
     if not (np.abs(best.jac).max() < _ENOUGH and best.fun < 1e6):
-        problems.append(
-            f"The ELBO did not converge: after {best.nit} iterations its gradient is "
-            f"{np.abs(best.jac).max():.2g}, above {_ENOUGH}. Raise max_iterations=, or use "
-            f"method='nuts'."
+        wording = (
+            "The ELBO did not converge: after {steps} iterations its gradient is {gradient:.2g}, "
+            "above {limit}. Raise max_iterations=, or use method={method!r}."
         )
+        numbers = {"steps": best.nit, "gradient": np.abs(best.jac).max(), "limit": _ENOUGH}
+        problems.append(Problem("draws", wording, numbers, {"method": "nuts"}))
     sample = importance.draw(density, family.gaussian(best.x), count, rng)
     if start.modes:
         problems += start.modes.problems(spec, sample.theta)

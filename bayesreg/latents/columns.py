@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import table
-from bayesreg.data.gaps import complete_rows
+from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.response import Coding, binary_coding
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.start import covariance_root

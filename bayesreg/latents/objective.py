@@ -37,8 +37,8 @@ def graph(family: str, weights_of: Signature) -> tuple[list[Any], Any]:
     mean, log_sd = encoded[:, : noise.shape[1]], encoded[:, noise.shape[1] :]
     sd = pt.exp(log_sd)
     eta = network.forward(weights, "decoder", mean + sd * noise, pt.tanh)
-    further = {"sigma": pt.exp(weights["log_sigma"])} if "log_sigma" in weights else {}
-    distribution, arguments = families.get(family).distribution({ETA: eta, **further})
+    auxiliary = {"sigma": pt.exp(weights["log_sigma"])} if "log_sigma" in weights else {}
+    distribution, arguments = families.get(family).distribution({ETA: eta, **auxiliary})
     reconstruction = pm.logp(distribution.dist(**arguments), targets).sum()
     # Before differentiating, so that log(sigmoid(eta)) has a finite slope at large logits.
     reconstruction = rewrite_graph(

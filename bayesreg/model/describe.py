@@ -34,7 +34,7 @@ def facts(spec: Spec) -> list[tuple[str, str]]:
     lines = [
         ("equation", f"{recipe.response.text} ~ {family.equation}"),
         ("", _equation(recipe, MU, first, link)),
-        *(("", _equation(recipe, p, p, spec.layout.links[p])) for p in recipe.further),
+        *(("", _equation(recipe, p, p, spec.layout.links[p])) for p in recipe.auxiliary),
         ("rows", used),
         *surveys.describe(spec),
     ]
@@ -62,7 +62,7 @@ def priors(spec: Spec) -> list[tuple[str, str]]:
     """(parameter, prior) lines, in the order of the tables."""
     position = {label: k for k, label in enumerate(spec.layout.labels)}
     lines = [
-        (position.get(label, int(block.slots[0])), label, text)
+        (position.get(label, int(block.indices[0])), label, text)
         for block in spec.blocks
         for label, text in block.describe()
     ]

@@ -30,7 +30,7 @@ def left_out(spec: Spec) -> Spec | None:
     rows = spec.training
     rows = replace(rows, y=(np.cumsum(seen) - 1.0)[rows.response.astype(int)])
     family = spec.family.with_levels(tuple(np.array(spec.family.levels)[seen].tolist()))
-    return Spec(spec.recipe, family, {}, spec.scales, StandIn(rows, spec.summary))
+    return Spec(spec.recipe, family, {}, spec.scales, StandIn(rows, spec.moments))
 
 
 def put_back(spec: Spec, theta: np.ndarray) -> np.ndarray:

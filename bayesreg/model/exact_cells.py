@@ -22,7 +22,7 @@ class Cell(NamedTuple):
     """Rows that ``term`` sets apart; ``tied`` if they are more than the mean needs to fit them."""
 
     term: str
-    slots: np.ndarray
+    indices: np.ndarray
     index: pd.Index
     tied: bool
 
@@ -36,7 +36,7 @@ class Cell(NamedTuple):
 def _linked(spec: Spec) -> Rows | None:
     """The training rows on the scale of the mean's predictor, if a formula sets their spread."""
     family, rows = spec.family, spec.rows
-    if rows is None or family.discrete or family.dispersion not in spec.recipe.further:
+    if rows is None or family.discrete or family.dispersion not in spec.recipe.auxiliary:
         return None
     return replace(rows, y=family.linked(rows.response))
 
@@ -46,7 +46,7 @@ def of_factors(spec: Spec) -> Iterator[Cell]:
     if (rows := _linked(spec)) is None:
         return
     parameter = str(spec.family.dispersion)
-    x, mean, slots = rows.fixed(parameter).x, rows.fixed(), spec.layout.coefficients(parameter)
+    x, mean, indices = rows.fixed(parameter).x, rows.fixed(), spec.layout.coefficients(parameter)
     for term, columns in spec.recipe.designs[parameter].terms.items():
         # Equal rows give equal sums, and unequal ones almost surely do not.
         key = (x[:, columns] * np.random.default_rng(0).uniform(1, 2, len(columns))).sum(axis=1)
@@ -55,12 +55,12 @@ def of_factors(spec: Spec) -> Iterator[Cell]:
             moments = Moments.of(part := mean.take(cell == k))
             tied = moments.n > moments.rank
             if not moments.least_squares[1] and (tied or moments.n == 1 or _unopposed(spec, part)):
-                yield Cell(term, slots[columns], part.index, tied)
+                yield Cell(term, indices[columns], part.index, tied)
 
 
 def _unopposed(spec: Spec, rows: Rows) -> bool:
     """Whether the mean can pass through these rows without moving at any other: a leverage of 1."""
-    r = spec.summary.r[:-1, :-1]
+    r = spec.moments.r[:-1, :-1]
     whitened = np.linalg.lstsq((r / norms(r)).T, (rows.x / norms(r)).T)[0]
     return bool((rows.counts * (whitened**2).sum(axis=0) > 1 - 1e-8).all())
 
@@ -79,10 +79,10 @@ def _tied_levels(spec: Spec) -> Iterator[tuple[str, list[str]]]:
 def check(spec: Spec) -> None:
     """Refuse a cell whose spread would collapse, and warn of one that the prior must settle."""
     name, cells = spec.family.dispersion, list(of_factors(spec))
-    flat = {int(slot) for block in spec.blocks if not block.proper for slot in block.slots}
+    flat = {int(index) for block in spec.blocks if not block.proper for index in block.indices}
     remedy = f"Merge rare levels, or let the levels share information with {name} ~ (1 | g)"
     for cell in cells:
-        own = set(cell.slots.tolist())
+        own = set(cell.indices.tolist())
         if own & flat or (cell.tied and own & spec.resolved.defaults):
             raise BayesRegError(
                 f"{cell}, so the posterior of their spread piles up at zero. {remedy}, or give "

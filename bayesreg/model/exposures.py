@@ -12,7 +12,7 @@ from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.moments import norms
 from bayesreg.data.rows import MU, Rows
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.terms.base import one_column
 from bayesreg.model.terms.offset import Offset
@@ -62,11 +62,11 @@ def check(sample: InMemory) -> None:
                 break
 
 
-def _link_of(family: Likelihood, parameter: str) -> str | None:
+def _link_of(family: BaseFamily, parameter: str) -> str | None:
     return family.free[parameter].link if parameter in family.free else None
 
 
-def _log_fits_better(family: Likelihood, rows: Rows, offset: np.ndarray) -> bool:
+def _log_fits_better(family: BaseFamily, rows: Rows, offset: np.ndarray) -> bool:
     """Whether the rows reject ``offset``, and are much nearer to its log.
 
     One regression holds both: log E[y] = X b + log(offset) + share (offset - log(offset)). The

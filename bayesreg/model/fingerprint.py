@@ -43,7 +43,7 @@ def _of_tallies(spec: Spec) -> str:
 
     The two arms of a trial have the same size and the same number of events every so often.
     """
-    rows, moments = spec.rows, spec.summary
+    rows, moments = spec.rows, spec.moments
     if rows is None or len(rows.terms) > 1 or rows.x.shape[1] > 2:
         return ""
     first = rows.take(slice(_ROWS_READ))
@@ -61,7 +61,7 @@ def _of_model(spec: Spec) -> str:
     # Not which design: clusters of one row each are no clusters, and must give the same draws.
     surveyed = None if spec.recipe.survey is None else "survey"
     chosen = sorted(map(repr, priors.items())) if isinstance(priors, dict) else priors
-    links = [spec.layout.links[name] for name in spec.recipe.further]
+    links = [spec.layout.links[name] for name in spec.recipe.auxiliary]
     name = "binomial" if family.labelled else family.name  # A label is a count of one trial.
     return repr((name, family.link, links, len(spec.layout.labels), surveyed, chosen))
 
@@ -69,7 +69,7 @@ def _of_model(spec: Spec) -> str:
 def stream(spec: Spec, seed: int) -> int:
     """What the user's ``seed`` becomes for this model and these rows."""
     with np.errstate(all="ignore"):
-        return streams.derived(seed, _of_model(spec) + _of_tallies(spec), *_of_rows(spec.summary))
+        return streams.derived(seed, _of_model(spec) + _of_tallies(spec), *_of_rows(spec.moments))
 
 
 def prior_stream(spec: Spec, seed: int) -> int:

@@ -7,18 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from bayesreg.base import newton
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data.moments import Moments, norms, null_space
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model import empty_levels, exact_cells, likelihood
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors.centred_slopes import CentredSlopes
 from bayesreg.model.priors.joint import Conjugate
 from bayesreg.model.priors.layout import Layout
-from bayesreg.model.priors.relative import Relative
-from bayesreg.model.priors.scalar import Intercept, Scalar
+from bayesreg.model.priors.relative import NoiseScaledPrior
+from bayesreg.model.priors.scalar import Intercept, UnivariatePrior
 from bayesreg.model.spec import Spec
+from bayesreg.numerics import newton
 
 _SAMPLE = 4000
 
@@ -29,15 +29,15 @@ def _involved(null: np.ndarray) -> np.ndarray:
 
 def undetermined(spec: Spec) -> list[int]:
     """The coefficients of collinear columns."""
-    parts = {MU: spec.summary} | spec.summary.further
-    slots = (spec.layout.coefficients(name)[_involved(m.null)] for name, m in parts.items())
-    return np.concatenate([*slots, _constant(spec), _past_the_hurdle(spec)]).tolist()
+    parts = {MU: spec.moments} | spec.moments.auxiliary
+    indices = (spec.layout.coefficients(name)[_involved(m.null)] for name, m in parts.items())
+    return np.concatenate([*indices, _constant(spec), _past_the_hurdle(spec)]).tolist()
 
 
 def _past_the_hurdle(spec: Spec) -> np.ndarray:
     """The columns that are collinear just in the positive rows, which alone speak of them."""
     rows, found = spec.rows, np.zeros(0, dtype=np.int64)
-    if rows is None or not spec.family.untruncated.positive or len(spec.summary.null):
+    if rows is None or not spec.family.untruncated.positive or len(spec.moments.null):
         return found
     positive = np.flatnonzero(rows.response > 0)
     for at in (positive[:: len(positive) // _SAMPLE + 1], positive) if len(positive) else ():
@@ -48,7 +48,7 @@ def _past_the_hurdle(spec: Spec) -> np.ndarray:
 
 def _constant(spec: Spec) -> np.ndarray:
     """The columns that add up to a constant, which cutpoints supply already."""
-    moments = spec.summary
+    moments = spec.moments
     if not spec.family.cuts or not spec.layout.width or len(moments.null):
         return np.zeros(0, dtype=np.int64)
     x, ones = moments.r[:-1, :-1], moments.ones
@@ -58,21 +58,21 @@ def _constant(spec: Spec) -> np.ndarray:
 
 def collinearity(spec: Spec) -> str | None:
     """Why the rows do not determine the coefficients, if they do not."""
-    moments, width = spec.summary, spec.layout.width
-    if not (slots := undetermined(spec)):
+    moments, width = spec.moments, spec.layout.width
+    if not (indices := undetermined(spec)):
         return None
     if len(_constant(spec)):
-        names = listing(spec.layout.labels[k] for k in slots)
+        names = listing(spec.layout.labels[k] for k in indices)
         return f"the columns {names} are collinear with the cutpoints"
     if len(hidden := _past_the_hurdle(spec)):
         names = listing(spec.layout.labels[k] for k in hidden)
         return f"the columns {names} are constant or collinear where the response is above zero"
     if moments.rows < width:
         return f"there are more columns ({width}) than rows ({moments.rows})"
-    return f"the columns {listing(spec.layout.labels[slot] for slot in slots)} are collinear"
+    return f"the columns {listing(spec.layout.labels[index] for index in indices)} are collinear"
 
 
-def escape(family: Likelihood, rows: Rows, shrink: bool = True) -> np.ndarray | None:
+def escape(family: BaseFamily, rows: Rows, shrink: bool = True) -> np.ndarray | None:
     """A direction of the coefficients in which the likelihood never falls, if there is one.
 
     Newton's steps shrink at a maximum, but keep their length along such a direction.
@@ -105,7 +105,7 @@ def unsettled(spec: Spec, mode: newton.Mode) -> list[int]:
     """The coefficients along which a likelihood that Newton's method has climbed stays level."""
     layout, sizes = spec.layout, np.zeros(len(mode.point))
     for name in spec.recipe.designs:
-        moments, unit = spec.summary.part(name), spec.scales.part(name).spread
+        moments, unit = spec.moments.part(name), spec.scales.part(name).spread
         sizes[layout.coefficients(name)] = (
             np.where(moments.sd > 0, moments.sd, moments.rms)[:-1] / unit
         )
@@ -122,13 +122,13 @@ def _separating_any(spec: Spec) -> list[int]:
     """`separating`, by a search of the whole likelihood, which a Dask table does not get."""
     if spec.rows is None or undetermined(spec) or spec.layout.penalised:
         return []
-    guess, rows = likelihood.first_guess(spec.family, spec.layout, spec.summary), spec.rows
+    guess, rows = likelihood.first_guess(spec.family, spec.layout, spec.moments), spec.rows
     parts = [rows.take(slice(None, None, len(rows) // _SAMPLE))] if len(rows) > 2 * _SAMPLE else []
     for part in [*parts, rows]:
         mode = likelihood.maximise(spec.on_rows(part).curvature, guess, spec.layout)
-        if not (slots := unsettled(spec, mode)) and mode.definite:
+        if not (indices := unsettled(spec, mode)) and mode.definite:
             break
-    return slots
+    return indices
 
 
 def separating(spec: Spec) -> list[int]:
@@ -136,31 +136,31 @@ def separating(spec: Spec) -> list[int]:
     if spec.family.separates:
         return _separating_any(empty_levels.left_out(spec) or spec)
     rows = spec.source.separation_rows(escape)
-    if rows is None or len(spec.summary.null) or len(spec.layout.slots("effect")):
+    if rows is None or len(spec.moments.null) or len(spec.layout.indices("effect")):
         return []
     direction = escape(spec.family, rows)
     if direction is None:
         return []
-    size = np.abs(direction) * spec.summary.rms[:-1]
+    size = np.abs(direction) * spec.moments.rms[:-1]
     return np.flatnonzero(size > 1e-3 * size.max()).tolist()
 
 
-def separation(spec: Spec, slots: list[int] | None = None) -> str | None:
-    """Why the likelihood has no maximum, if some ``slots`` are `separating`."""
-    slots = separating(spec) if slots is None else slots
-    names = listing(spec.layout.labels[slot] for slot in slots)
+def separation(spec: Spec, indices: list[int] | None = None) -> str | None:
+    """Why the likelihood has no maximum, if some ``indices`` are `separating`."""
+    indices = separating(spec) if indices is None else indices
+    names = listing(spec.layout.labels[index] for index in indices)
     reason = f"the outcomes are separated: {names} can predict some rows perfectly"
     if spec.family.censored:
         reason = f"nothing bounds {names}, as when every row of a level is censored"
-    elif spec.family.positive and max(slots, default=0) < spec.layout.width:
+    elif spec.family.positive and max(indices, default=0) < spec.layout.width:
         reason = f"the likelihood of the positive values keeps rising along {names}"
-    return reason if slots else None
+    return reason if indices else None
 
 
 def vanishes_at_zero(spec: Spec) -> bool:
     """Whether sigma is known, or its prior falls faster than any power towards zero."""
     for block in spec.blocks:
-        if isinstance(block, Scalar) and block.labels == (spec.family.noise,):
+        if isinstance(block, UnivariatePrior) and block.labels == (spec.family.noise,):
             low = None if block.learned else block.bounds(np.zeros(0))[0]
             return block.dist in ("InverseGamma", "LogNormal", "Wald") or bool(np.any(low))
     return not spec.family.noise or isinstance(spec.blocks[0], Conjugate)
@@ -184,7 +184,7 @@ def fits_exactly(spec: Spec) -> bool:
     """Whether the density is unbounded at sigma = 0."""
     if vanishes_at_zero(spec):
         return False
-    return not spec.summary.least_squares[1] if spec.family.additive else exact_in_logs(spec)
+    return not spec.moments.least_squares[1] if spec.family.additive else exact_in_logs(spec)
 
 
 def _exact_within_levels(spec: Spec) -> str | None:
@@ -199,14 +199,14 @@ def _exact_within_levels(spec: Spec) -> str | None:
         first = np.unique(columns.codes, return_index=True)[1][columns.codes]
         y = rows.response if rows.offset is None else rows.response - rows.offset
         within = Moments.of(Rows.of(rows.index, rows.x - rows.x[first], y - y[first]))
-        if not within.least_squares[1] and spec.summary.n > within.rank + len(group.levels):
+        if not within.least_squares[1] and spec.moments.n > within.rank + len(group.levels):
             return group.name
     return None
 
 
 def _exact_with_smooths(spec: Spec) -> bool:
     """Whether those terms' columns, with the fixed ones, leave no noise and rows to spare."""
-    if not len(spec.layout.slots("basis")) or not spec.family.additive or vanishes_at_zero(spec):
+    if not len(spec.layout.indices("basis")) or not spec.family.additive or vanishes_at_zero(spec):
         return False
     moments = spec.widened[1]
     return not moments.least_squares[1] and moments.n > moments.rank
@@ -214,7 +214,7 @@ def _exact_with_smooths(spec: Spec) -> bool:
 
 def check(spec: Spec) -> None:
     """Refuse an improper posterior, and give notice of collinear columns."""
-    if fits_exactly(spec) and (moments := _in_logs(spec) or spec.summary).n > moments.rank:
+    if fits_exactly(spec) and (moments := _in_logs(spec) or spec.moments).n > moments.rank:
         what = "is fitted exactly by the predictors" if moments.sd[-1] else "is constant"
         raise BayesRegError(
             f"The response {spec.recipe.response.text!r} {what}, so the posterior of sigma piles "
@@ -246,9 +246,9 @@ def check(spec: Spec) -> None:
 
 
 def _check_flat(spec: Spec) -> None:
-    moments, width = spec.summary, spec.layout.width
-    loose = [b for b in spec.blocks if isinstance(b, Scalar) and not b.proper]
-    flat = [(s, b.dist == "HalfFlat") for b in loose for s in b.slots if s < width]
+    moments, width = spec.moments, spec.layout.width
+    loose = [b for b in spec.blocks if isinstance(b, UnivariatePrior) and not b.proper]
+    flat = [(s, b.dist == "HalfFlat") for b in loose for s in b.indices if s < width]
     improper = "The posterior is improper: {}. Use proper priors, such as the defaults."
     for block in loose:
         label = block.labels[0]
@@ -258,16 +258,16 @@ def _check_flat(spec: Spec) -> None:
         for name, parameter in spec.family.free.items():
             formula = spec.layout.coefficients(name) if name in spec.layout.links else np.zeros(0)
             way = "falls" if parameter.link == "logit" else "grows"
-            if parameter.levels_off and (label == name or np.isin(block.slots, formula).any()):
+            if parameter.levels_off and (label == name or np.isin(block.indices, formula).any()):
                 raise BayesRegError(improper.format(f"the likelihood levels off as {name} {way}"))
     unseen = loose and len(_constant(spec)) + len(_past_the_hurdle(spec))
-    further = [s for b in loose for s in b.slots if s >= width or unseen]
+    auxiliary = [s for b in loose for s in b.indices if s >= width or unseen]
     if spec.family.separates and loose:
-        separated = [s for s in separating(spec) if any(s in block.slots for block in loose)]
-        if names := listing(spec.layout.labels[slot] for slot in separated):
+        separated = [s for s in separating(spec) if any(s in block.indices for block in loose)]
+        if names := listing(spec.layout.labels[index] for index in separated):
             reason = f"the outcomes are separated, and {names} have flat priors"
             raise BayesRegError(improper.format(reason))
-    if tangled := [spec.layout.labels[slot] for slot in undetermined(spec) if slot in further]:
+    if tangled := [spec.layout.labels[index] for index in undetermined(spec) if index in auxiliary]:
         raise BayesRegError(
             improper.format(f"{listing(tangled)} have flat priors and are collinear")
         )
@@ -279,19 +279,19 @@ def _check_flat(spec: Spec) -> None:
             raise BayesRegError(improper.format(f"{group.name!r} has too few levels for a flat sd"))
     if not flat:
         return
-    slots, one_sided = (np.array(part) for part in zip(*flat, strict=True))
-    directions = np.eye(width)[:, slots]
+    indices, one_sided = (np.array(part) for part in zip(*flat, strict=True))
+    directions = np.eye(width)[:, indices]
     # A default prior holds a slope, and then the intercept, in place at the predictors' means.
-    for slopes in (b.inner if isinstance(b, Relative) else b for b in spec.blocks):
-        if isinstance(slopes, CentredSlopes) and slopes.slots[0] < width:
-            root, own = slopes.root(spec.layout.head).matrix, slopes.slots < width
-            rows_of_own, at = root[own], slopes.slots[own]
-            directions[at] = -np.linalg.solve(rows_of_own[:, at], rows_of_own[:, slots])
+    for slopes in (b.inner if isinstance(b, NoiseScaledPrior) else b for b in spec.blocks):
+        if isinstance(slopes, CentredSlopes) and slopes.indices[0] < width:
+            root, own = slopes.root(spec.layout.head).matrix, slopes.indices < width
+            rows_of_own, at = root[own], slopes.indices[own]
+            directions[at] = -np.linalg.solve(rows_of_own[:, at], rows_of_own[:, indices])
     if any(isinstance(each, Intercept) and each.at_means for each in spec.blocks):
         directions[0] = -np.array(spec.scales.means) @ directions
-    flats = [spec.recipe.design.names[slot] for slot in slots]
+    flats = [spec.recipe.design.names[index] for index in indices]
     columns = moments.r[:, :-1] @ directions
-    columns[:, (moments.sd[slots] == 0) & (directions[0] != 0) & (slots > 0)] = 0
+    columns[:, (moments.sd[indices] == 0) & (directions[0] != 0) & (indices > 0)] = 0
     for direction in null_space(columns):
         if _allowed(direction, one_sided) or _allowed(-direction, one_sided):
             tangled = [flats[k] for k in _involved(direction[None])]

@@ -12,17 +12,17 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import foreign, limits, table
-from bayesreg.data.categories import learn as learn_categories
 from bayesreg.data.formulas import formula as formulas
 from bayesreg.data.formulas.expression import Evaluator, Functions, OwnFunctions
 from bayesreg.data.formulas.formula import Formula, Source
 from bayesreg.data.formulas.names import spelt
-from bayesreg.data.gaps import complete_rows
+from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.observation import Observation
 from bayesreg.data.response import binary_coding
+from bayesreg.data.response_levels import learn as learn_categories
 from bayesreg.data.survey import Survey
 from bayesreg.model import overlaps, terms
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.recipe import PerRow, Recipe
 from bayesreg.model.terms.base import Training
 
@@ -178,9 +178,9 @@ def usable(frame: pd.DataFrame, weights: PerRow | None, missing: str) -> pd.Data
     return frame
 
 
-def check_parameters(formula: Formula, family: Likelihood) -> None:
+def check_parameters(formula: Formula, family: BaseFamily) -> None:
     """Refuse a further formula for anything but a parameter that the family estimates."""
-    for name in (part.parameter for part in formula.further):
+    for name in (part.parameter for part in formula.auxiliary):
         if name == family.known:
             raise BayesRegError(f"{name} has both a formula and known values, {name}=; keep one.")
         if name not in family.modelled:
@@ -194,7 +194,7 @@ def check_parameters(formula: Formula, family: Likelihood) -> None:
 def learn(
     asked: Request,
     frame: pd.DataFrame,
-    family: Likelihood,
+    family: BaseFamily,
     *,
     event: Any = None,
     state: dict[str, Any] | None = None,

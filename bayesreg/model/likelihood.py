@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from bayesreg.base import newton
 from bayesreg.data.moments import Moments, norms, r_factor
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model import predictors
-from bayesreg.model.families import Likelihood, links
+from bayesreg.model.families import BaseFamily, links
 from bayesreg.model.families.base import Derivatives, Values
 from bayesreg.model.priors.block import HALF_LOG_2PI
 from bayesreg.model.priors.layout import Layout
 from bayesreg.model.priors.scales import typical_noise
+from bayesreg.numerics import newton
 
 # A Gaussian prior as rows (matrix, target) of unit variance.
 type Prior = tuple[np.ndarray, np.ndarray] | None
@@ -31,9 +31,9 @@ class Curvature(NamedTuple):
 
 
 def linked_derivatives(
-    family: Likelihood, layout: Layout, y: np.ndarray, values: Values
+    family: BaseFamily, layout: Layout, y: np.ndarray, values: Values
 ) -> Derivatives:
-    """`Likelihood.derivatives`, but in the predictor of each parameter that has a formula."""
+    """`BaseFamily.derivatives`, but in the predictor of each parameter that has a formula."""
     first, second = family.derivatives(y, values)
     for k, name in enumerate(family.parameters, 1):
         if name in layout.links:
@@ -46,11 +46,13 @@ def linked_derivatives(
 
 
 def row_curvature(
-    family: Likelihood, layout: Layout, rows: Rows, theta: np.ndarray, basis: np.ndarray
+    family: BaseFamily, layout: Layout, rows: Rows, theta: np.ndarray, basis: np.ndarray
 ) -> Curvature:
     """Exact curvature at the `Layout.head` of theta, along ``basis``."""
     size, names = basis.shape[1], (MU, *family.parameters)
-    slots = [[layout.scalars[n]] if n in layout.scalars else layout.coefficients(n) for n in names]
+    indices = [
+        [layout.scalars[n]] if n in layout.scalars else layout.coefficients(n) for n in names
+    ]
     value, gradient, hessian = 0.0, np.zeros(len(theta)), np.zeros((size, size))
     for block in rows.blocks(4 * size):
         values, w = predictors.values(layout, block, theta), block.counts
@@ -58,9 +60,11 @@ def row_curvature(
         first, second = linked_derivatives(family, layout, block.response, values)
         # A scalar's design is a column of ones, and its slope along the basis one row for all.
         xs = [None if name in layout.scalars else block.fixed(name).x for name in names]
-        along = [basis[at] if x is None else x @ basis[at] for x, at in zip(xs, slots, strict=True)]
+        along = [
+            basis[at] if x is None else x @ basis[at] for x, at in zip(xs, indices, strict=True)
+        ]
         for k, x in enumerate(xs):
-            gradient[slots[k]] += w @ first[k] if x is None else (w * first[k]) @ x
+            gradient[indices[k]] += w @ first[k] if x is None else (w * first[k]) @ x
             for j in range(k + 1):
                 part = _cross(along[k], w * second[k][j], along[j])
                 hessian += part if j == k else part + part.T
@@ -121,7 +125,7 @@ def _least_squares(
     return Guess(*(linalg.solve_triangular(r[:-1, :-1], b) for b in (r[:-1, -1], np.eye(width))))
 
 
-def first_guess(family: Likelihood, layout: Layout, moments: Moments, prior: Prior = None) -> Guess:
+def first_guess(family: BaseFamily, layout: Layout, moments: Moments, prior: Prior = None) -> Guess:
     """One least-squares step for the `Layout.head`; ``prior`` is that of the first formula."""
     target, noise = moments.r[:-1, -1], 1.0
     if family.additive:
@@ -131,7 +135,7 @@ def first_guess(family: Likelihood, layout: Layout, moments: Moments, prior: Pri
     # A known noise has scaled the rows of r already.
     parts = [_least_squares(moments, target, 1.0 if family.known else 1 / noise, prior)]
     for name, start in zip(family.parameters, family.start(noise), strict=True):
-        if own := moments.further.get(name):
+        if own := moments.auxiliary.get(name):
             level = np.log(start) if layout.links[name] == "log" else 0.0
             parts.append(_least_squares(own, level * own.ones + own.r[:-1, -1], 1.0))
         else:

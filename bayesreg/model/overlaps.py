@@ -21,7 +21,7 @@ from bayesreg.model.terms.group import levels_of
 
 def check_formula(formula: Formula) -> None:
     """All that the text alone shows."""
-    for part in formula.further:
+    for part in formula.auxiliary:
         if part.response.lookup and part.response.text in part.predictors:
             raise BayesRegError(
                 f"The formula of {part.parameter} reads the response {part.response.text!r}, so "
@@ -83,7 +83,7 @@ def check_rows(formula: Formula, recipe: Recipe, evaluate: Evaluator) -> None:
     """What only the columns' values show."""
     if formula.parameter == MU and recipe.observation.censored:
         censored_responses.check(formula, recipe.observation.censored, evaluate)
-    for part in formula.further:
+    for part in formula.auxiliary:
         check_rows(part, recipe, evaluate)
     groups = [group for group in recipe.groups if group.parameter == formula.parameter]
     designs = (recipe.designs[formula.parameter], *(group.design for group in groups))

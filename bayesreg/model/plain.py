@@ -15,31 +15,31 @@ from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.layout import Variable
-from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms.base import whole_data
 
 
-def _gather(pieces: list[tuple[np.ndarray, Any]], slots: np.ndarray) -> Any:
-    """The values of ``slots``, from (slots, value) pieces."""
-    used = [(own, value) for own, value in pieces if np.isin(own, slots).any()]
+def _gather(pieces: list[tuple[np.ndarray, Any]], indices: np.ndarray) -> Any:
+    """The values of ``indices``, from (slots, value) pieces."""
+    used = [(own, value) for own, value in pieces if np.isin(own, indices).any()]
     if not used:
         return None
     vectors = [pt.atleast_1d(value) for _, value in used]
     joined = vectors[0] if len(used) == 1 else pt.concatenate(vectors)
-    position = {slot: k for k, slot in enumerate(np.concatenate([own for own, _ in used]))}
-    order = [position[slot] for slot in slots]
+    position = {index: k for k, index in enumerate(np.concatenate([own for own, _ in used]))}
+    order = [position[index] for index in indices]
     return joined if order == list(range(len(position))) else joined[np.array(order)]
 
 
-def _starts_far_out(spec: Spec, block: Scalar) -> bool:
+def _starts_far_out(spec: Spec, block: UnivariatePrior) -> bool:
     """PyMC starts a wide LogNormal at its mean, where a tail of the likelihood can underflow."""
     family = spec.family
     steep = family.censored or family.truncated or family.accelerated
-    return steep and block.dist == "LogNormal" and block.slots[0] in spec.resolved.defaults
+    return steep and block.dist == "LogNormal" and block.indices[0] in spec.resolved.defaults
 
 
-def _from_median(block: Scalar) -> Any:
+def _from_median(block: UnivariatePrior) -> Any:
     """The same prior, with another start. An initval would keep PyMC from copying the model."""
     return pm.CustomDist(
         block.name,
@@ -58,18 +58,18 @@ def add_priors(spec: Spec) -> None:
     model.add_coords(dict(v.dim for v in vectors if v.dim))
     pieces: list[tuple[np.ndarray, Any]] = []
     for block in spec.blocks:
-        if isinstance(block, Scalar) and _starts_far_out(spec, block):
+        if isinstance(block, UnivariatePrior) and _starts_far_out(spec, block):
             values = _from_median(block)
         else:
             values = block.plain(_gather(pieces, block.needs))
         if isinstance(values, tuple):
-            owned = [v.slots for v in spec.layout.variables if v.start in block.slots]
+            owned = [v.indices for v in spec.layout.variables if v.start in block.indices]
             pieces += zip(owned, values, strict=True)
         else:
-            pieces.append((block.slots, values))
+            pieces.append((block.indices, values))
     for v in vectors:
         if v.dim and v.name not in model.named_vars:
-            pm.Deterministic(v.name, _gather(pieces, v.slots), dims=v.dim[0])
+            pm.Deterministic(v.name, _gather(pieces, v.indices), dims=v.dim[0])
 
 
 def _unnarrowed(y: np.ndarray) -> np.ndarray:

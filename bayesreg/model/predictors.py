@@ -59,7 +59,7 @@ def _added(layout: Layout, columns: Columns, theta: np.ndarray, new: NewLevel | 
     return total
 
 
-def slots(layout: Layout, rows: Rows, parameter: str) -> np.ndarray:
+def indices(layout: Layout, rows: Rows, parameter: str) -> np.ndarray:
     """The positions in theta that a parameter is made from."""
     if parameter in layout.scalars:
         return np.array([layout.scalars[parameter]])
@@ -79,20 +79,20 @@ def dense(layout: Layout, rows: Rows, parameter: str = MU) -> tuple[np.ndarray, 
     """The slots of a parameter's terms that have no levels, and their columns side by side."""
     rows = rows.without_groups()
     columns = [term.values for term in _weighed(rows, parameter)]
-    return slots(layout, rows, parameter), np.hstack(columns) if columns[1:] else columns[0]
+    return indices(layout, rows, parameter), np.hstack(columns) if columns[1:] else columns[0]
 
 
 def along(layout: Layout, rows: Rows, parameter: str, axes: np.ndarray) -> np.ndarray:
     """Axes by rows: how far a parameter's predictor moves along each column of ``axes``.
 
-    ``axes`` has a row for each of the parameter's `slots`.
+    ``axes`` has a row for each of the parameter's `indices`.
     """
     if parameter in layout.scalars:
         return np.repeat(axes.T, len(rows), axis=1)
     if len(own := _weighed(rows, parameter)) == 1:
         return axes.T @ own[0].values.T
     theta = np.zeros((axes.shape[1], len(layout.labels)))
-    theta[:, slots(layout, rows, parameter)] = axes.T
+    theta[:, indices(layout, rows, parameter)] = axes.T
     return linear_predictor(layout, replace(rows, terms=tuple(own)), theta, parameter).T
 
 
@@ -108,7 +108,7 @@ def values(
 ) -> dict[str, Any]:
     """Every parameter that ``rows`` were encoded for, and what is known of them."""
     known = {name: v[:, None] if theta.ndim > 1 else v for name, v in rows.known.items()}
-    parameters = {name: theta[..., slot] for name, slot in layout.scalars.items()}
+    parameters = {name: theta[..., index] for name, index in layout.scalars.items()}
     for name in rows.parameters:
         parameters |= unlinked(layout, name, linear_predictor(layout, rows, theta, name, new))
     return known | parameters

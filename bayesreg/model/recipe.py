@@ -12,7 +12,6 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import table
-from bayesreg.data.categories import Categories
 from bayesreg.data.formulas import factors
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.expression import Coded, Evaluator, Functions
@@ -20,6 +19,7 @@ from bayesreg.data.formulas.formula import Formula, Source
 from bayesreg.data.labels import from_numbers, parts_of
 from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
+from bayesreg.data.response_levels import Categories
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.survey import Survey, normalised
 from bayesreg.model.column_values import ColumnValues, few_values, has_slope
@@ -111,7 +111,7 @@ class Recipe:
         return self.designs[MU]
 
     @property
-    def further(self) -> list[str]:
+    def auxiliary(self) -> list[str]:
         """The parameters, besides the first, that the user gave a formula."""
         return [] if self.categories else list(self.designs)[1:]
 
@@ -133,8 +133,8 @@ class Recipe:
                 self.formula, self.response, (), functions=own, parameter=term.parameter
             )
             parts[term.parameter] = term.written(parts.get(term.parameter, blank))
-        first, *further = parts.values()
-        return replace(first, further=() if self.categories else tuple(further))
+        first, *auxiliary = parts.values()
+        return replace(first, auxiliary=() if self.categories else tuple(auxiliary))
 
     @cached_property
     def fitted(self) -> Formula:

@@ -10,12 +10,12 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.rows import MU
-from bayesreg.model.families import Likelihood
-from bayesreg.model.priors import as_prior, cuts
-from bayesreg.model.priors.block import Block, in_order
+from bayesreg.model.families import BaseFamily
+from bayesreg.model.priors import as_prior, cutpoints
+from bayesreg.model.priors.block import PriorBlock, in_order
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.layout import Layout, Place, Variable
-from bayesreg.model.priors.relative import Noise, Relative
+from bayesreg.model.priors.relative import Noise, NoiseScaledPrior
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.recipe import Recipe
@@ -36,7 +36,7 @@ class Resolved(NamedTuple):
     """
 
     layout: Layout
-    blocks: tuple[Block, ...]
+    blocks: tuple[PriorBlock, ...]
     guesses: dict[int, float]
     defaults: frozenset[int]
     coefficients: list[list[Variable]]
@@ -57,24 +57,27 @@ def _noise(resolver: Resolver, recipe: Recipe, owned: dict[int, list[Variable]])
     for k, term in enumerate(recipe.terms):
         if isinstance(term, Fixed) and term.parameter == name:
             means = np.array(resolver.scales.part(name).means)
-            return Noise(name, exponent, owned[k][0].slots, means)
-    return Noise(name, exponent, next(v.slots for v in owned[-1] if v.labels == (name,)), None)
+            return Noise(name, exponent, owned[k][0].indices, means)
+    return Noise(name, exponent, next(v.indices for v in owned[-1] if v.labels == (name,)), None)
 
 
-def _making_up(resolver: Resolver, owned: dict[int, list[Variable]], recipe: Recipe) -> list[Block]:
+def _making_up(
+    resolver: Resolver, owned: dict[int, list[Variable]], recipe: Recipe
+) -> list[PriorBlock]:
     """The blocks. Those that follow the noise make up for the default priors that cannot."""
-    following = sum(block.size for block in resolver.blocks if isinstance(block, Relative))
+    following = sum(block.size for block in resolver.blocks if isinstance(block, NoiseScaledPrior))
     if not following:
         return resolver.blocks
     own = (v for k, term in enumerate(recipe.terms) if term.parameter == MU for v in owned[k])
-    every = len(resolver.defaults.intersection(slot for v in own for slot in v.slots.tolist()))
+    every = len(resolver.defaults.intersection(index for v in own for index in v.indices.tolist()))
     more = min(every / following, _MOST_MADE_UP)
     return [
-        block.steeper(more) if isinstance(block, Relative) else block for block in resolver.blocks
+        block.steeper(more) if isinstance(block, NoiseScaledPrior) else block
+        for block in resolver.blocks
     ]
 
 
-def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) -> Resolved:
+def resolve(chosen: Chosen, recipe: Recipe, family: BaseFamily, scales: Scales) -> Resolved:
     """Give every parameter its slots and its prior."""
     resolver = Resolver(chosen, family, scales)
     for term in recipe.terms:
@@ -83,7 +86,7 @@ def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) 
         first = (term for term in recipe.terms if term.parameter == MU)
         resolver.slack[MU] *= max(term.intercept_widening for term in first)
     scalars = [
-        Variable.of(name, "family") for name in family.parameters if name not in scales.further
+        Variable.of(name, "family") for name in family.parameters if name not in scales.auxiliary
     ]
     if family.cuts:
         between = tuple(name.removeprefix("cut[")[:-1] for name in family.cuts)
@@ -109,12 +112,12 @@ def resolve(chosen: Chosen, recipe: Recipe, family: Likelihood, scales: Scales) 
         term.add_priors(resolver, owned[k])
         if family.cuts and not k:  # They are placed by the fixed columns.
             cut = defaults["cut"] | {"sigma": defaults["cut"]["sigma"] * resolver.slack[MU]}
-            cuts.add(resolver, owned[-1][0], as_prior(cut, "cut"))
+            cutpoints.add(resolver, owned[-1][0], as_prior(cut, "cut"))
     resolver.refuse_unused_keys()
 
     multiplying = [[v for v in owned[k] if v.role in _MULTIPLY_COLUMNS] for k in sorted(owned)[1:]]
     places = {k: Place(vs[0].start, len(vs[0].labels)) for k, vs in enumerate(multiplying) if vs}
-    links = {name: part.link for name, part in scales.further.items()}
+    links = {name: part.link for name, part in scales.auxiliary.items()}
     fixed = (v for k, t in enumerate(recipe.terms) if isinstance(t, Fixed) for v in owned[k])
     formulas = dict(zip(recipe.designs, fixed, strict=True))
     ranges = {name: parameter.scale for name, parameter in family.free.items()}

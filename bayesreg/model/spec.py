@@ -12,14 +12,14 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import MU, Rows
-from bayesreg.model import likelihood, predictors
-from bayesreg.model.families import Likelihood
-from bayesreg.model.priors.block import Block, Root
-from bayesreg.model.priors.effects import Effects
+from bayesreg.model import likelihood, predictors, responses
+from bayesreg.model.families import BaseFamily
+from bayesreg.model.priors.block import PriorBlock, SqrtPrecision
+from bayesreg.model.priors.group_effects import GroupEffectsPrior
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.layout import Layout
 from bayesreg.model.priors.scales import Scales
-from bayesreg.model.priors.wiggles import Wiggles
+from bayesreg.model.priors.splines import SplinePrior
 from bayesreg.model.recipe import BOUNDS, Only, Recipe
 from bayesreg.model.resolve import Resolved, resolve
 from bayesreg.model.sources import open_table
@@ -39,7 +39,7 @@ class Spec:
     """``source`` holds the training rows, wherever they are."""
 
     recipe: Recipe
-    family: Likelihood
+    family: BaseFamily
     priors: Chosen
     scales: Scales
     source: RowSource
@@ -50,12 +50,17 @@ class Spec:
         return resolve(self.priors, self.recipe, self.family, self.scales)
 
     @property
+    def response(self) -> responses.Response:
+        """What kind of thing y is, and how it was recorded."""
+        return responses.of(self.family)
+
+    @property
     def layout(self) -> Layout:
         """Where each parameter sits."""
         return self.resolved.layout
 
     @property
-    def blocks(self) -> tuple[Block, ...]:
+    def blocks(self) -> tuple[PriorBlock, ...]:
         """The priors."""
         return self.resolved.blocks
 
@@ -65,42 +70,42 @@ class Spec:
         return any(block.hierarchical for block in self.blocks)
 
     @cached_property
-    def effects(self) -> list[Effects]:
+    def group_priors(self) -> list[GroupEffectsPrior]:
         """The block of each group term."""
-        return [block for block in self.blocks if isinstance(block, Effects)]
+        return [block for block in self.blocks if isinstance(block, GroupEffectsPrior)]
 
     @cached_property
-    def wiggles(self) -> list[Wiggles]:
+    def spline_priors(self) -> list[SplinePrior]:
         """The block of each curve or surface."""
-        return [block for block in self.blocks if isinstance(block, Wiggles)]
+        return [block for block in self.blocks if isinstance(block, SplinePrior)]
 
     @property
     def default_smoothness(self) -> frozenset[int]:
         """The slots of the curves' sds that have the default prior."""
-        return self.resolved.defaults & {int(block.needs[0]) for block in self.wiggles}
+        return self.resolved.defaults & {int(block.needs[0]) for block in self.spline_priors}
 
     @property
-    def linear(self) -> bool:
+    def linear_gaussian(self) -> bool:
         """Whether the noise is Gaussian, with an sd that is one number or is known."""
-        return self.family.normal and not self.recipe.further
+        return self.family.normal and not self.recipe.auxiliary
 
     @property
     def sufficient(self) -> bool:
-        """Whether the `summary` holds all that the likelihood needs."""
-        return self.linear and len(self.layout.places) == 1
+        """Whether the `moments` holds all that the likelihood needs."""
+        return self.linear_gaussian and len(self.layout.places) == 1
 
     @property
     def summarised(self) -> bool:
         """Whether `widened` holds all that the likelihood needs."""
-        return self.linear and not self.recipe.groups
+        return self.linear_gaussian and not self.recipe.groups
 
     @cached_property
     def widened(self) -> tuple[np.ndarray, Moments]:
         """The slots and the moments of the first formula's columns, with those of its smooths."""
         if not any(term.parameter == MU for term in self.recipe.terms if isinstance(term, Call)):
-            return np.arange(self.layout.width), self.summary
-        slots, x = predictors.dense(self.layout, self.training)
-        return slots, Moments.of(self.training.fixed().with_x(x))
+            return np.arange(self.layout.width), self.moments
+        indices, x = predictors.dense(self.layout, self.training)
+        return indices, Moments.of(self.training.fixed().with_x(x))
 
     @property
     def of_mean(self) -> Only:
@@ -116,12 +121,12 @@ class Spec:
         return self.recipe.design.intercept or bool(self.family.cuts)
 
     @property
-    def costly(self) -> bool:
+    def needs_passes(self) -> bool:
         """Whether each evaluation of the likelihood takes a costly pass over the rows."""
-        return self.source.costly and not self.sufficient
+        return self.source.out_of_core and not self.sufficient
 
     @property
-    def summary(self) -> Moments:
+    def moments(self) -> Moments:
         """The moments of the training rows, or an error if those were not saved."""
         if self.source.moments is None:
             raise self.source.refusal()
@@ -151,7 +156,7 @@ class Spec:
         source = open_table(Reader(self.recipe, self.family, (), response, only, groups), data)
         weights = self.recipe.weights
         if (
-            source.costly
+            source.out_of_core
             and weights
             and weights.sampling
             and weights.column in source.reader.columns
@@ -176,13 +181,13 @@ class Spec:
 
     def on_rows(self, rows: Rows, moments: Moments | None = None) -> Spec:
         """The model on ``rows``, which stand for all unless they have their own ``moments``."""
-        return replace(self, source=StandIn(rows, moments or self.summary))
+        return replace(self, source=StandIn(rows, moments or self.moments))
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         """The log prior of each parameter as reported, with no Jacobian: draws by theta."""
         densities = np.empty_like(theta)
         for block in self.blocks:
-            densities[:, block.slots] = block.log_prior(theta)
+            densities[:, block.indices] = block.log_prior(theta)
         return densities
 
     def require_proper(self, what: str) -> None:
@@ -201,29 +206,29 @@ class Spec:
                 f"whose spread is design-based and comes from no likelihood. {instead}"
             )
 
-    def root(self, *, partial: bool = False) -> Root | None:
-        """The coefficients' prior as one `Root`; with ``partial``, its Gaussian part, roughly."""
+    def root(self, *, partial: bool = False) -> SqrtPrecision | None:
+        """The coefficients' Gaussian prior; with ``partial``, its Gaussian part, roughly."""
         width = self.layout.width
-        own = (block for block in self.blocks if block.slots[0] < width)
+        own = (block for block in self.blocks if block.indices[0] < width)
         roots = [self._within(block, width, partial) for block in own]
-        gaussian = [Root(np.zeros((0, width)), np.zeros(0), 0.0), *filter(None, roots)]
+        gaussian = [SqrtPrecision(np.zeros((0, width)), np.zeros(0), 0.0), *filter(None, roots)]
         if not partial and len(gaussian) <= len(roots):
             return None
         matrices, targets, log_dets = zip(*gaussian, strict=True)
-        return Root(np.vstack(matrices), np.concatenate(targets), sum(log_dets))
+        return SqrtPrecision(np.vstack(matrices), np.concatenate(targets), sum(log_dets))
 
-    def _within(self, block: Block, width: int, near: bool) -> Root | None:
+    def _within(self, block: PriorBlock, width: int, near: bool) -> SqrtPrecision | None:
         """The rows of a block's root that are of the first formula alone."""
         if not self.family.by_level:
             return block.root_near(width) if near else block.root(width)
         if not (root := block.root(self.layout.head)):
             return None
         own = ~root.matrix[:, width:].any(axis=1)
-        return Root(root.matrix[own, :width], root.target[own], np.nan)
+        return SqrtPrecision(root.matrix[own, :width], root.target[own], np.nan)
 
     def curvature(self, theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
         """The exact curvature of a likelihood without group terms."""
-        if self.linear:
-            return likelihood.gaussian_curvature(self.summary, theta, basis)
+        if self.linear_gaussian:
+            return likelihood.gaussian_curvature(self.moments, theta, basis)
         each = partial(likelihood.row_curvature, self.family, self.layout, theta=theta, basis=basis)
         return self.source.reduce("Newton's method", each, _add)

@@ -15,7 +15,7 @@ from bayesreg.data.partitions import is_dask
 from bayesreg.data.rows import MU
 from bayesreg.data.table import dates_as_text, select
 from bayesreg.model import dialects, exposures, families, identifiability, learning, surveys
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors.keys import Chosen, normalise
 from bayesreg.model.priors.scales import Scales, scales_of, with_centring
 from bayesreg.model.recipe import Recipe
@@ -31,7 +31,7 @@ _SURVEY_ON_DASK = (
 )
 
 
-def family_of(family: Any, link: str | None, sigma: Any, trials: Any) -> tuple[Likelihood, Any]:
+def family_of(family: Any, link: str | None, sigma: Any, trials: Any) -> tuple[BaseFamily, Any]:
     """The likelihood, and its known quantity as (role, value) or None."""
     likelihood = families.get(family, link, None if sigma is None else "sigma")
     if (likelihood.requires == "trials") != (trials is not None):
@@ -45,7 +45,7 @@ def family_of(family: Any, link: str | None, sigma: Any, trials: Any) -> tuple[L
 
 
 def _check_size(recipe: Recipe, moments: Moments) -> None:
-    for parameter, part in ({MU: moments} | moments.further).items():
+    for parameter, part in ({MU: moments} | moments.auxiliary).items():
         if not (finite := np.isfinite(part.squares)).all():
             name = [*recipe.designs[parameter].names, recipe.response.text][finite.argmin()]
             raise BayesRegError(f"{name!r} has values too large to square in float64; rescale it.")

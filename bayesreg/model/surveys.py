@@ -36,13 +36,13 @@ def check(spec: Spec) -> None:
     """Refuse a survey's model whose spread cannot be adjusted."""
     if spec.recipe.survey is None:
         return
-    if len(spec.layout.slots("monotone")):
+    if len(spec.layout.indices("monotone")):
         raise BayesRegError(
             "mo() cannot be fitted to a survey, since a design-based spread would not keep its "
             "steps in one direction. Write the column as a factor, C(x), or as a number."
         )
     limits.enforce(
-        len(spec.layout.slots("coef", "family", "further", "basis", "effect")),
+        len(spec.layout.indices("coef", "family", "further", "basis", "effect")),
         limits.SURVEY_PARAMETERS,
         "The number of parameters with a design-based spread",
         "Drop a group term with many levels; clusters= allows for rows that are alike.",

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from bayesreg.analysis import evidence, loo, trust
-from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import Rows
-from bayesreg.inference import check_seed, pareto
+from bayesreg.diagnostics import sensitivity
+from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.prediction import Predictor
+from bayesreg.numerics import psis
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
+from bayesreg.posterior.penalised_fit import thinned
+from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.scores import evidence, loo
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,7 +66,7 @@ def loo_pit(posterior: Posterior, seed: int) -> Figure:
     rows, note = selection.units(posterior.spec.training, _PIT_ROWS, check_seed(seed))
     if len(rows) < 3:
         raise BayesRegError(f"LOO-PIT needs at least 3 rows to test; the model has {len(rows)}.")
-    values, failures = trust.pit(posterior, rows, seed)
+    values, failures = sensitivity.pit(posterior, rows, seed)
     failed = int(failures.sum())
     figure, (ax,) = canvas.through_arviz(
         "plot_ecdf_pit",
@@ -109,7 +111,7 @@ def pareto_k(posterior: Posterior) -> Figure:
     import xarray as xr
 
     rows, screened = _suspects(posterior, posterior.spec.training)
-    pointwise, limit = loo.pointwise(posterior, rows), pareto.k_threshold(len(posterior.flat))
+    pointwise, limit = loo.pointwise(posterior, rows), psis.k_threshold(len(posterior.flat))
     infinite = ~np.isfinite(pointwise.k)
     k = np.where(infinite, 0.5 + pointwise.k[~infinite].max(initial=1), pointwise.k)
     result = SimpleNamespace(pareto_k=xr.DataArray(k, dims="obs"), good_k=limit)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.base.errors import silencing_libraries
-from bayesreg.inference import convergence
+from bayesreg.numerics import convergence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,22 +8,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import estimand, heavy_tails
-from bayesreg.analysis.estimates import interval
-from bayesreg.analysis.recording import Record
-from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_fraction, listing
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import is_labels
 from bayesreg.inference import check_seed
-from bayesreg.inference.population_prediction import PopulationPredictor
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
-from bayesreg.plots import canvas, categories, selection, slices
+from bayesreg.plots import canvas, level_probabilities, selection, slices
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.predictive import event
 from bayesreg.plots.slices import Plan, spell, spelt
+from bayesreg.posterior.censoring.simulate_censoring import Record
+from bayesreg.posterior.effects import estimand
+from bayesreg.posterior.estimates import interval
+from bayesreg.posterior.penalised_fit import thinned
+from bayesreg.posterior.prediction import heavy_tails, predictive_of
+from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +50,7 @@ class _Curves:
             for k, term in enumerate(spec.recipe.terms)
             if isinstance(term, Group) and not set(term.by) <= varied
         }
-        self._predictive, self._medians = posterior.predictive(seed), False
+        self._predictive, self._medians = predictive_of(posterior, seed), False
         self._predictor = PopulationPredictor(spec, posterior.flat, seed, None, self._hidden).alike
         self._diverging = population and self._predictor.diverging(rows)
         self._population = population and not self._diverging
@@ -107,7 +108,7 @@ def _of_categories(
     few = apart or len(np.unique(across)) <= _BINS
     bins = across if few else np.digitize(across, np.quantile(across, cuts))
     count = len(spec.family.levels)
-    for k, colour in enumerate(categories.colours(spec.family)):
+    for k, colour in enumerate(level_probabilities.colours(spec.family)):
         shift = (k - (count - 1) / 2) * 0.7 / count * apart
         _draw(ax, place + shift, mean[:, 4 * k : 4 * k + 4], None, colour, apart)
         seen = pd.DataFrame({"x": across, "share": y == k}).groupby(bins).mean()
@@ -251,7 +252,7 @@ def predictions(
             )
     for ax in axes:
         if apart:
-            categories.name_levels(ax, tuple(map(spelt, levels[:_LEVELS])), 70 / side)
+            level_probabilities.name_levels(ax, tuple(map(spelt, levels[:_LEVELS])), 70 / side)
         elif not np.any(np.asarray(levels) % 1):
             ax.locator_params(axis="x", integer=True)
     response = plain(spec.recipe.response.text) + " / trials" * ("trials" in rows.known)
@@ -262,7 +263,7 @@ def predictions(
     )
     note += " Crosses are censored rows, at their limits." * bool(censored[shown].any())
     if categorical:
-        pairs = zip(spec.family.levels, categories.colours(spec.family), strict=True)
+        pairs = zip(spec.family.levels, level_probabilities.colours(spec.family), strict=True)
         canvas.key(figure, {plain(level, 24): {"color": c} for level, c in pairs}, response)
         axes[0].set_ylim(0, min(1.08 * max(ax.dataLim.y1 for ax in axes), 1.02))
         note = (

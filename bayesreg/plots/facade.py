@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from bayesreg.analysis.estimand import Groups
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.plots import (
     accuracy,
-    categories,
     curves,
     forests,
+    level_probabilities,
     marginals,
     meta,
     predictive,
@@ -20,6 +19,7 @@ from bayesreg.plots import (
     smooths,
     survival,
 )
+from bayesreg.posterior.effects.estimand import Groups
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -223,7 +223,7 @@ class Plots(ModelPlots):
         data, prob, seed
             As for `ppc`.
         """
-        return categories.shares(self._posterior, by, data, prob, seed)
+        return level_probabilities.shares(self._posterior, by, data, prob, seed)
 
     def survival(
         self, by: Any = None, *, data: Any = None, prob: float = 0.9, seed: int = 0

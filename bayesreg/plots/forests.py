@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.analysis import effects as analysis
-from bayesreg.analysis.predictions import Question
 from bayesreg.base.errors import BayesRegError, check_fraction, listing, unknown
 from bayesreg.data.table import label_of
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
-from bayesreg.plots import canvas, ledger, selection
+from bayesreg.plots import canvas, forest_layout, selection
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.predictive import event
+from bayesreg.posterior.effects import marginal_effects as analysis
+from bayesreg.posterior.prediction.tables import Question
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -99,14 +99,14 @@ def _draw(
     texts: dict[tuple[Any, tuple[str, ...]], str] = {}
     for key in keys:
         own = {label: table[key] for label, table in tables.items() if key in table}
-        numbers = ledger.spelt(np.array(list(own.values())), ratios)
+        numbers = forest_layout.spelt(np.array(list(own.values())), ratios)
         texts |= {(label, key): text for label, text in zip(own, numbers, strict=True)}
     edge, names = (
         max(map(len, texts.values())) + 2,
         [canvas.folded(", ".join(key[1:]), 50) for key in keys],
     )
     height = 0.12 + 0.16 * max(count, 1 + any("\n" in name for name in names))
-    figure, ax = ledger.blank(names, range(len(keys)), len(keys) * height, edge)
+    figure, ax = forest_layout.blank(names, range(len(keys)), len(keys) * height, edge)
     entries: dict[Any, Style] = {}
     for k, (label, table) in enumerate(tables.items()):
         entries[label] = {"color": f"C{k}", "marker": _MARKERS[k], "markersize": 4.5}
@@ -116,13 +116,13 @@ def _draw(
         ax.hlines(depths, lower, upper, f"C{k}", linewidth=1.8, label="interval")
         ax.plot(mean, depths, linestyle="", label="mean", **entries[label])
         for row, depth in zip(rows, depths, strict=True):
-            ledger.write(
+            forest_layout.write(
                 ax, texts[label, keys[row]], depth, edge, color=f"C{k}" if count > 1 else None
             )
     for middle in range(0, len(keys) * (count > 1), 2):
         ax.axhspan(middle - 0.5, middle + 0.5, color="0.5", alpha=0.08, linewidth=0, zorder=0)
     signed = ratios and any(table[key].min() <= 0 for table in tables.values() for key in table)
-    ledger.reference(ax, ratios, log=ratios and not signed)
+    forest_layout.reference(ax, ratios, log=ratios and not signed)
     if list(tables) != [None]:
         labels = [plain(label, 40) for label in tables]
         if len(set(labels)) < count:
@@ -155,17 +155,17 @@ def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
     found, others = set(), False
     for label, posterior in fits.items():
         spec, layout = posterior.spec, posterior.spec.layout
-        slots = {} if names else {s: layout.labels[s] for s in layout.slots("coef", "further")}
+        indices = {} if names else {s: layout.labels[s] for s in layout.indices("coef", "further")}
         for name in names or ():
             with suppress(BayesRegError):  # Another fit may have it.
-                chosen = selection.parameters(spec, name, len(layout.labels)).slots
-                slots = slots | {slot: slots.get(slot, name) for slot in chosen}
+                chosen = selection.parameters(spec, name, len(layout.labels)).indices
+                indices = indices | {index: indices.get(index, name) for index in chosen}
                 found.add(name)
-        keys = [(name, layout.labels[slot]) for slot, name in slots.items()]
+        keys = [(name, layout.labels[index]) for index, name in indices.items()]
         tables[label] = dict(
-            zip(keys, ledger.ends(posterior.flat[:, list(slots)], prob), strict=True)
+            zip(keys, forest_layout.ends(posterior.flat[:, list(indices)], prob), strict=True)
         )
-        others |= bool(np.isin(list(slots), layout.slots("further", "family")).any())
+        others |= bool(np.isin(list(indices), layout.indices("further", "family")).any())
     if missing := [name for name in names or () if name not in found]:
         valid = dict.fromkeys(name for each in fits.values() for name in each.spec.layout.names)
         raise unknown("parameter", missing[0], valid)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.analysis import estimates, points
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.inference.posterior import Posterior
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.selection import Chosen
+from bayesreg.posterior import estimates, points
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -37,9 +37,9 @@ def _tree(posterior: Posterior, chosen: Chosen, **more: np.ndarray) -> xr.DataTr
         coords = {"chain": np.arange(chains), "draw": np.arange(draws)}
         return xr.Dataset({name: (_SAMPLE, a.copy()) for name, a in arrays.items()}, coords)
 
-    values = {"posterior": posterior.theta[..., chosen.slots]} | more
+    values = {"posterior": posterior.theta[..., chosen.indices]} | more
     groups = {
-        name: group({f"p{k}": theta[..., k] for k in range(len(chosen.slots))})
+        name: group({f"p{k}": theta[..., k] for k in range(len(chosen.indices))})
         for name, theta in values.items()
     }
     if posterior.stats:
@@ -93,8 +93,8 @@ def trace(posterior: Posterior, parameters: Any) -> Figure:
     chosen = selection.parameters(posterior.spec, parameters, _PANELS)
     figure, axes = _blank_panels(chosen)
     diverged = np.nonzero(posterior.stats.get("diverging", np.zeros(posterior.shape)))[1]
-    for ax, slot in zip(axes, chosen.slots, strict=True):
-        ax.plot(posterior.theta[..., slot].T, linewidth=0.5, alpha=0.7, solid_joinstyle="bevel")
+    for ax, index in zip(axes, chosen.indices, strict=True):
+        ax.plot(posterior.theta[..., index].T, linewidth=0.5, alpha=0.7, solid_joinstyle="bevel")
         ax.locator_params(axis="y", nbins=4)
         if len(diverged):
             ax.vlines(diverged, 0, 0.06, "black", transform=ax.get_xaxis_transform())
@@ -120,10 +120,10 @@ def rank(posterior: Posterior, parameters: Any) -> Figure:
 def forest(posterior: Posterior, parameters: Any, prob: float) -> Figure:
     """Means and intervals on one axis, with their numbers beside them."""
     chosen = selection.parameters(posterior.spec, parameters, _LINES)
-    summary = estimates.interval(posterior.flat[:, chosen.slots], prob)
-    size = canvas.WIDTH + 0.07 * max(map(len, chosen.names)), 0.8 + 0.28 * len(chosen.slots)
+    summary = estimates.interval(posterior.flat[:, chosen.indices], prob)
+    size = canvas.WIDTH + 0.07 * max(map(len, chosen.names)), 0.8 + 0.28 * len(chosen.indices)
     figure, (ax,) = canvas.blank(size)
-    heights = np.arange(len(chosen.slots))[::-1]
+    heights = np.arange(len(chosen.indices))[::-1]
     ax.hlines(heights, summary["lower"], summary["upper"], linewidth=2)
     ax.plot(summary["mean"], heights, "o", markerfacecolor="white")
     ax.set_yticks(heights, chosen.names)
@@ -139,7 +139,7 @@ def forest(posterior: Posterior, parameters: Any, prob: float) -> Figure:
 def pair(posterior: Posterior, parameters: Any) -> Figure:
     """The draws of each two parameters against each other."""
     chosen = selection.parameters(posterior.spec, parameters, _PAIRS)
-    if (count := len(chosen.slots)) < 2:
+    if (count := len(chosen.indices)) < 2:
         raise BayesRegError("A pair plot needs two or more parameters; got 1. Try forest().")
     dots = {"size": 4, "rasterized": True}
     figure, _ = canvas.through_arviz(
@@ -183,12 +183,12 @@ def energy(posterior: Posterior) -> Figure:
 
 def prior_posterior(posterior: Posterior, parameters: Any, seed: int) -> Figure:
     """Each marginal before and after the data."""
-    from bayesreg.analysis import export
+    from bayesreg.posterior import export
 
     chosen = selection.parameters(posterior.spec, parameters, _PANELS)
     # Many draws smooth the curve; a model with thousands of group effects has room for fewer.
     count = int(np.clip(2_000_000 // posterior.theta.shape[-1], 2000, 40_000))
-    prior = export.prior_draws(posterior.spec, count, seed)[:, chosen.slots]
+    prior = export.prior_draws(posterior.spec, count, seed)[:, chosen.indices]
     # The far tail of a Cauchy prior would leave no room for anything else.
     prior = np.quantile(prior, np.linspace(0.005, 0.995, len(posterior.flat)), axis=0)
     tree = _tree(posterior, chosen, prior=prior.reshape(*posterior.shape, -1))
@@ -207,10 +207,10 @@ def prior_posterior(posterior: Posterior, parameters: Any, seed: int) -> Figure:
 def point_estimates(posterior: Posterior, parameters: Any, prob: float) -> Figure:
     """The MLE, MAP, mean and median on each marginal."""
     chosen = selection.parameters(posterior.spec, parameters, _PANELS)
-    ends = estimates.interval(posterior.flat[:, chosen.slots], prob)
+    ends = estimates.interval(posterior.flat[:, chosen.indices], prob)
     figure, axes = _blank_panels(chosen)
-    for ax, slot in zip(axes, chosen.slots, strict=True):
-        ax.plot(*canvas.density(posterior.flat[:, slot])[:2])
+    for ax, index in zip(axes, chosen.indices, strict=True):
+        ax.plot(*canvas.density(posterior.flat[:, index])[:2])
         ax.set_yticks([])
         ax.spines["left"].set_visible(False)
     band: Style = {"color": "C0", "alpha": 0.15}
@@ -223,7 +223,7 @@ def point_estimates(posterior: Posterior, parameters: Any, prob: float) -> Figur
         point = points.point(posterior, kind)
         if point.reason:
             notes.append(f"No {style['label']}: {plain(point.reason, 300)}.")
-        for ax, value in zip(axes, point.theta[chosen.slots], strict=True):
+        for ax, value in zip(axes, point.theta[chosen.indices], strict=True):
             if np.isfinite(value):
                 ax.axvline(value, 0, height, markevery=[1], markersize=5, linewidth=1, **style)
                 entries[style["label"]] = style
@@ -242,7 +242,7 @@ def group_effects(posterior: Posterior, group: str | None, prob: float) -> Figur
         check_choice("group", group, dict.fromkeys(term.name for term in spec.recipe.groups))
     effects = [
         (term, block.first + k * len(term.levels), f"{name}|{term.name}")
-        for block, term in zip(spec.effects, spec.recipe.groups, strict=True)
+        for block, term in zip(spec.group_priors, spec.recipe.groups, strict=True)
         for k, name in enumerate(term.design.names)
         if group in (None, term.name)
     ]

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.analysis import meta
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.table import as_column, label_of
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
-from bayesreg.plots import canvas, ledger
+from bayesreg.plots import canvas, forest_layout
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.slices import spell
+from bayesreg.posterior import meta
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,7 +58,7 @@ def _lines(found: meta.Meta, labels: list[str], prob: float, sort: bool) -> list
         rows = np.intersect1d(pool.rows, kept)
         rows = rows[np.argsort(found.own[rows, 0], kind="stable")] if sort else rows
         lines += [Line(labels[row], "study", found.own[row], row) for row in rows]
-        lines.append(Line("Pooled effect", "pooled", ledger.ends(pool.pooled, prob)))
+        lines.append(Line("Pooled effect", "pooled", forest_layout.ends(pool.pooled, prob)))
         if pool.new is not None:
             lines.append(Line("Prediction interval", "new study", pool.new))
     return lines
@@ -75,7 +75,7 @@ def _intervals(ax: Axes, ends: np.ndarray, at: np.ndarray, kind: str, sizes: Any
 def _notes(spec: Spec, found: meta.Meta, prob: float, exp: bool) -> list[str]:
     taus = []
     for level in found.levels[::-1]:
-        mean, lower, upper = ledger.ends(level.tau, prob)
+        mean, lower, upper = forest_layout.ends(level.tau, prob)
         name = f" between levels of {plain(level.term.name, 30)}" * (len(found.levels) > 1)
         taus.append(f"tau = {mean:.3g} [{lower:.3g}, {upper:.3g}]{name}")
     spread = (
@@ -114,9 +114,11 @@ def meta_analysis(posterior: Posterior, labels: Any, prob: float, exp: bool, sor
     studies = [k for k, line in enumerate(lines) if line.kind == "study"]
     rows, pair = [lines[k].row for k in studies], bool(found.levels)
     ends = scale(
-        np.array([*(lines[k].ends for k in numbered), *ledger.ends(found.true[:, rows], prob)])
+        np.array(
+            [*(lines[k].ends for k in numbered), *forest_layout.ends(found.true[:, rows], prob)]
+        )
     )
-    texts, shrunken = ledger.spelt(ends, exp), ends[len(numbered) :]
+    texts, shrunken = forest_layout.spelt(ends, exp), ends[len(numbered) :]
     columns = {"Estimate": dict(zip(numbered, texts, strict=False))}
     for k in (k for k in numbered if lines[k].kind == "new study"):
         columns["Estimate"][k] = columns["Estimate"][k].partition(" ")[2]
@@ -126,7 +128,7 @@ def meta_analysis(posterior: Posterior, labels: Any, prob: float, exp: bool, sor
     edges = np.cumsum([max(map(len, [key, *own.values()])) + 3 for key, own in columns.items()])
 
     height = (0.3 if pair else 0.25) * depths[-1]
-    figure, ax = ledger.blank([line.name for line in lines], depths, height, edges[-1])
+    figure, ax = forest_layout.blank([line.name for line in lines], depths, height, edges[-1])
     sizes = 110 * found.weights[rows] / found.weights.max()
     _intervals(ax, scale(found.own[rows]), depths[studies] - 0.14 * pair, "study", sizes)
     if pair:
@@ -145,10 +147,12 @@ def meta_analysis(posterior: Posterior, labels: Any, prob: float, exp: bool, sor
         else:
             ax.hlines(depth, low, high, label="prediction interval", **_STYLES[line.kind])
     for (title, own), edge in zip(columns.items(), edges, strict=True):
-        ledger.write(ax, title, depths[0] - 1, edge, weight="bold")
+        forest_layout.write(ax, title, depths[0] - 1, edge, weight="bold")
         for k, text in own.items():
-            ledger.write(ax, text, depths[k], edge, color="C0" if title == "Shrunken" else None)
-    ledger.reference(ax, exp, log=exp)
+            forest_layout.write(
+                ax, text, depths[k], edge, color="C0" if title == "Shrunken" else None
+            )
+    forest_layout.reference(ax, exp, log=exp)
     ax.set_xlabel(f"exp({response})" if exp else response)
     canvas.key(figure, {k: v for k, v in _STYLES.items() if pair or k in ("study", "pooled")})
     return canvas.finish(figure, *_notes(spec, found, prob, exp))

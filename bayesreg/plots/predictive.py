@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.analysis.predictions import simulate
-from bayesreg.analysis.recording import Scheme
-from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.base.limits import CURVES, check_size
 from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.prediction import Predictor
 from bayesreg.model.spec import Spec
-from bayesreg.plots import canvas, categories, selection, survival
+from bayesreg.plots import canvas, level_probabilities, selection, survival
 from bayesreg.plots.canvas import Style, percent, plain
+from bayesreg.posterior.censoring.simulate_censoring import Scheme
+from bayesreg.posterior.penalised_fit import thinned
+from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.prediction.tables import simulate
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -67,7 +67,7 @@ def ppc(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure:
     if family.labelled:
         return _event_rates(posterior, data, prob, seed)
     if family.categorical:
-        return categories.shares(posterior, None, data, prob, seed)
+        return level_probabilities.shares(posterior, None, data, prob, seed)
     if family.censored and not family.discrete:
         return survival.survival(posterior, None, data, prob, seed)
     return (rootogram if family.discrete else _densities)(posterior, data, prob, seed)
@@ -231,7 +231,7 @@ def calibration(posterior: Posterior, test: Any, prob: float, seed: int) -> Figu
 
 def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
     """Data sets simulated from the prior, beside the observed one on the training rows."""
-    from bayesreg.analysis import export
+    from bayesreg.posterior import export
 
     everything = spec.rows_of(data, response=False)
     rows, note = selection.units(everything, _ROWS // 5, check_seed(seed))
@@ -272,7 +272,7 @@ def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
     )
     ax.set(xlabel=name, ylabel="share of rows at or below", xlim=(low - margin, high + margin))
     if spec.family.categorical:
-        categories.name_levels(ax, spec.family.levels)
+        level_probabilities.name_levels(ax, spec.family.levels)
     entries = {f"{len(values):,} draws from the prior": {"color": "C0", "linewidth": 0.8}}
     canvas.key(figure, entries | ({} if observed is None else {"observed": _OBSERVED}))
     notes = selection.subsampled(spec, data, everything), note

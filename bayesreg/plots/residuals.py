@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import residuals as quantiles
-from bayesreg.analysis.misfit import sample
-from bayesreg.analysis.predictions import simulate
-from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas.factors import labels_of
 from bayesreg.data.table import select
+from bayesreg.diagnostics import residuals as quantiles
+from bayesreg.diagnostics.misfit import sample
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.prediction import Predictor
 from bayesreg.plots import canvas, predictive, selection
 from bayesreg.plots.canvas import Style, plain
+from bayesreg.posterior.penalised_fit import thinned
+from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.prediction.tables import simulate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -24,7 +24,7 @@ _FEW_VALUES, _MOST_GROUPS = 6, 10
 class Chosen(NamedTuple):
     """Positions in theta, their names ready to draw, and a note of what was left out."""
 
-    slots: np.ndarray
+    indices: np.ndarray
     names: list[str]
     note: str
 
@@ -38,14 +38,16 @@ def _keys(spec: Spec) -> dict[str, list[int]]:
         for term, columns in design.terms.items()
     }
     keys |= {
-        v.name: v.slots.tolist() for v in layout.variables if v.role == "effect" or v.name == "cut"
+        v.name: v.indices.tolist()
+        for v in layout.variables
+        if v.role == "effect" or v.name == "cut"
     }
-    keys |= {layout.labels[slot]: [int(slot)] for slot in layout.listed}
+    keys |= {layout.labels[index]: [int(index)] for index in layout.listed}
     # In a categorical model, a name without a level stands for all the levels.
     bare: dict[str, list[int]] = {}
-    for level, (name, slots) in product(spec.family.by_level.values(), keys.items()):
+    for level, (name, indices) in product(spec.family.by_level.values(), keys.items()):
         if name.startswith(prefix := prefix_of(MU, level)):
-            bare.setdefault(name.removeprefix(prefix), []).extend(slots)
+            bare.setdefault(name.removeprefix(prefix), []).extend(indices)
     return bare | keys
 
 
@@ -54,10 +56,10 @@ def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
     layout = spec.layout
     if wanted is None:
         # Scales are few and are where trouble shows first, so coefficients give way to them.
-        coef = layout.slots("coef")
+        coef = layout.indices("coef")
         rest = layout.overall[len(coef) :]
         total, room = len(coef) + len(rest), max(most - len(rest), most // 2)
-        slots = np.concatenate([coef[:room], rest])[:most]
+        indices = np.concatenate([coef[:room], rest])[:most]
     else:
         keys = _keys(spec)
         many = hasattr(wanted, "__iter__") and not isinstance(wanted, str)
@@ -68,9 +70,11 @@ def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
             named += keys[name]
         if not named:
             raise BayesRegError("parameters is empty; give names, or leave it out.")
-        total, slots = len(set(named)), np.array(list(dict.fromkeys(named))[:most])
-    note = f"Showing {len(slots)} of {total:,} parameters; choose others with parameters=."
-    return Chosen(slots, [plain(layout.labels[s]) for s in slots], note * (total > len(slots)))
+        total, indices = len(set(named)), np.array(list(dict.fromkeys(named))[:most])
+    note = f"Showing {len(indices)} of {total:,} parameters; choose others with parameters=."
+    return Chosen(
+        indices, [plain(layout.labels[s]) for s in indices], note * (total > len(indices))
+    )
 
 
 def whole(counts: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
@@ -102,9 +106,9 @@ def positions(counts: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.
 def subsampled(spec: Spec, data: Any, rows: Rows) -> str:
     """A note for rows that were drawn from a Dask table; a picture outlives its warning."""
     if data is None:
-        total = spec.summary.rows if spec.source.costly else len(rows)
+        total = spec.moments.rows if spec.source.out_of_core else len(rows)
         return f"The rows are a random sample of the Dask table's {total:,}." * (len(rows) < total)
-    return "The rows are drawn from a Dask table." * spec.open(data, response=False).costly
+    return "The rows are drawn from a Dask table." * spec.open(data, response=False).out_of_core
 
 
 def source(spec: Spec, data: Any, rows: Rows) -> str:

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.analysis import smooths as analysis
-from bayesreg.analysis.smooths import Placed
-from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_fraction, unknown
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.terms import Monotone, Smooth, Term
-from bayesreg.plots import canvas, categories
+from bayesreg.plots import canvas, level_probabilities
 from bayesreg.plots.canvas import percent, plain
+from bayesreg.posterior import smooths as analysis
+from bayesreg.posterior.penalised_fit import thinned
+from bayesreg.posterior.smooths import Placed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,7 +78,7 @@ def _surface(posterior: Posterior, placed: Placed, ax: Axes, prob: float) -> Non
     low, high = term.spline.low, term.spline.high
     mesh = np.meshgrid(*np.linspace(low, high, _MESH).T)
     grid = np.column_stack([side.ravel() for side in mesh])
-    height = term.columns_of(placed.curve, grid) @ posterior.flat[:, placed.slots].mean(axis=0)
+    height = term.columns_of(placed.curve, grid) @ posterior.flat[:, placed.indices].mean(axis=0)
     if len(seen):
         height[KDTree(seen / (high - low)).query(grid / (high - low))[0] > _NEAR] = np.nan
     height, reach = height.reshape(_MESH, _MESH), np.nanmax(np.abs(height)) + 1e-300
@@ -96,7 +96,7 @@ def _steps(posterior: Posterior, term: Monotone, start: int, ax: Axes, prob: flo
     draws = np.pad(posterior.flat[:, start : start + count - 1].cumsum(axis=1), ((0, 0), (1, 0)))
     ax.vlines(range(count), *_ends(draws, prob), color="C0", alpha=0.3, linewidth=6, label="band")
     ax.plot(range(count), draws.mean(axis=0), "o-", color="C0", ms=4, label="mean")
-    categories.name_levels(ax, term.levels, 30)
+    level_probabilities.name_levels(ax, term.levels, 30)
     ax.set_xlabel(plain(term.source.text, 40))
 
 
@@ -154,7 +154,11 @@ def smooths(posterior: Posterior, terms: Any, prob: float) -> Figure:
     size = (canvas.WIDTH + 2 * (columns == 3), 4.0 if len(panels) == 1 else 0.3 + 2.6 * rows)
     figure, axes = canvas.blank(size, rows, columns)
     figure.set_layout_engine("constrained")  # A colour bar is placed as it is made.
-    edf = analysis.degrees_of_freedom(posterior) if spec.wiggles and spec.rows is not None else {}
+    edf = (
+        analysis.degrees_of_freedom(posterior)
+        if spec.spline_priors and spec.rows is not None
+        else {}
+    )
     first: dict[str, Axes] = {}
     for panel, ax in zip(panels, axes, strict=False):
         panel.draw(ax, prob)

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.analysis.predictions import simulate
-from bayesreg.analysis.product_limit import Curve, kaplan_meier, turnbull
-from bayesreg.analysis.recording import Record, Scheme, truncation
-from bayesreg.analysis.working import thinned
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.inference.prediction import Predictor
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
+from bayesreg.posterior.censoring.product_limit import Curve, kaplan_meier, turnbull
+from bayesreg.posterior.censoring.simulate_censoring import Record, Scheme, truncation
+from bayesreg.posterior.penalised_fit import thinned
+from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.prediction.tables import simulate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,7 +26,7 @@ _ROWS, _REPLICATES, _GRID, _TICKS = 5000, 200, 200, 300
 type Bounds = tuple[np.ndarray, np.ndarray]
 
 
-def _curve(family: Likelihood, record: Record, bounds: Bounds, right_only: bool) -> Curve:
+def _curve(family: BaseFamily, record: Record, bounds: Bounds, right_only: bool) -> Curve:
     if right_only:
         # A count that is at least y is known to have outlasted only y - 1.
         exact = record.least == record.most

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.analysis import loo
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, collecting, listing
+from bayesreg.posterior.scores import loo
 from bayesreg.report import problems
 
 if TYPE_CHECKING:
@@ -104,12 +104,12 @@ class Findings:
 def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     """The effects of the first predictors in one table; ``notes`` names those left out."""
     spec, most = fit.model._spec, MOST_EFFECTS
-    if fit.model.in_memory and not fit._posterior.narrow:
+    if fit.model.in_memory and not fit._posterior.shortcuts:
         most = min(most, MOST_EFFECT_CELLS // (fit.model.n_rows or 1))
     if fit.model.in_memory and (levels := len(spec.family.levels)):
         most = min(most, MOST_EFFECT_CELLS // ((fit.model.n_rows or 1) * levels))
     reads = {part.parameter: part.predictors for part in spec.recipe.fitted.parts}
-    wanted = {None: spec.of_mean or ()} | {name: (name,) for name in spec.recipe.further}
+    wanted = {None: spec.of_mean or ()} | {name: (name,) for name in spec.recipe.auxiliary}
 
     def effect(names: list[str], parameter: str | None) -> pd.DataFrame:
         table = fit.effects(names, prob=prob, parameter=parameter)
@@ -139,11 +139,11 @@ def _evidence(fit: Fit) -> Outcome:
         reason = "The approximation failed its check, so the evidence would take a NUTS run"
     elif (
         fit.method == "nuts"
-        and len(fit.model._spec.layout.slots("basis")) + len(fit.model.parameters)
+        and len(fit.model._spec.layout.indices("basis")) + len(fit.model.parameters)
         > MOST_EVIDENCE_PARAMETERS
     ):
         reason = f"With more than {MOST_EVIDENCE_PARAMETERS} parameters this is slow"
-    elif fit.method == "nuts" and fit.model._spec.costly:
+    elif fit.method == "nuts" and fit.model._spec.needs_passes:
         reason = "It takes a slow pass over the Dask table"
     else:
         return attempt(fit.log_evidence)
@@ -194,7 +194,7 @@ def gather(
         summary=summary,
         points=attempt(fit.point_estimates),
         typicality=attempt(fit.typicality),
-        smooths=attempt(fit.smooths) if model._spec.wiggles else Outcome(),
+        smooths=attempt(fit.smooths) if model._spec.spline_priors else Outcome(),
         effects=_effects(fit, predictors, prob),
         odds_ratios=attempt(fit.odds_ratios, prob=prob) if family.odds else Outcome(),
         rate_ratios=attempt(fit.rate_ratios, prob=prob) if rates else Outcome(),

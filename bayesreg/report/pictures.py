@@ -95,7 +95,7 @@ def estimates(findings: Findings) -> list[Block]:
     # The intercept is often on another scale, and would squeeze the rest into dots.
     names = [name for name in findings.summary.index[~findings.is_effect] if name != "Intercept"]
     blocks = [draw("forest", "Means and intervals.", plot.forest, names or None, prob=prob)]
-    if len(model._spec.layout.slots("basis")):
+    if len(model._spec.layout.indices("basis")):
         caption = "What each smooth or monotone term adds to its predictor."
         blocks.append(draw("smooths", caption, plot.smooths, prob=prob))
     if model.groups:

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from bayesreg.inference import default_priors, design_based
-from bayesreg.inference.modes import masses
-
 if TYPE_CHECKING:
     from bayesreg import Fit
 
@@ -29,10 +26,7 @@ class Problems(NamedTuple):
 
 
 def of(fit: Fit) -> Problems:
-    """Sort the problems by their opening words."""
-    problems = fit.diagnostics().problems
-    modes = [text for text in problems if text.startswith(masses.PREFIX)]
-    priors = [text for text in problems if text.startswith(default_priors.PREFIX)]
-    design = [text for text in problems if text.startswith(design_based.PREFIX)]
-    draws = [text for text in problems if text not in modes + priors + design]
-    return Problems(draws, modes, priors, design)
+    """The sentences of a fit's problems, by their kinds."""
+    checks = fit._posterior.diagnostics
+    kinds = ("draws",), ("modes",), ("prior", "undetermined"), ("design",)
+    return Problems(*([*map(str, checks.of_kind(*each))] for each in kinds))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesreg.analysis.statistics import BY_FITTED
+from bayesreg.diagnostics.statistics import BY_FITTED
 from bayesreg.report import misfit, naming, pictures, scoring
 from bayesreg.report.blocks import MOST_ROWS, Block, Pairs, Section, Table, Text, number, percent
 from bayesreg.report.findings import Findings, Outcome

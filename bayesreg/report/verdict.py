@@ -145,7 +145,7 @@ def _about_priors(findings: Findings) -> list[str]:
         if shapes != [spec.family.noise] and not spec.family.free_parameters:
             table = table.drop(index=shapes)
         # Nor a smooth's sd, which can move far while its curve stays put.
-        table = table.drop(index=[spec.layout.labels[slot] for slot in spec.default_smoothness])
+        table = table.drop(index=[spec.layout.labels[index] for index in spec.default_smoothness])
         if len(names := table.index[table["diagnosis"] != "ok"]):
             moved = listing(names, _MOST_LISTED)
             signs.append(f"A small change in the priors moves the estimates of {moved}.")

@@ -10,13 +10,13 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError, check_choice, listing
 from bayesreg.data import limits
-from bayesreg.data.categories import Categories
 from bayesreg.data.formulas import expression, formula
 from bayesreg.data.formulas.design import Design, Product
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
+from bayesreg.data.response_levels import Categories
 from bayesreg.data.rows import MU
 from bayesreg.data.survey import Survey
 from bayesreg.model import families, terms
@@ -178,7 +178,7 @@ def describe(spec: Spec) -> schema.Model:
                 width=s.width,
                 levels=s.levels,
             )
-            for name, s in spec.scales.further.items()
+            for name, s in spec.scales.auxiliary.items()
         ),
         calls=tuple(
             schema.Call(t.name, t.parameter, (t.source.text, t.source.lookup), t.state)
@@ -260,7 +260,7 @@ def _recipe(
     return recipe
 
 
-def _family(saved: schema.Family, known: str | None, own: Family | None) -> families.Likelihood:
+def _family(saved: schema.Family, known: str | None, own: Family | None) -> families.BaseFamily:
     if not saved.custom:
         return families.get(saved.name, saved.link, known)
     if not isinstance(own, Family) or saved != schema.Family(
@@ -294,9 +294,9 @@ def restore(saved: schema.Model, functions: expression.Functions, family: Family
         priors = NormalInverseGamma(**{k: v for k, v in saved.priors.items() if k != "dist"})
     else:
         priors = {key: as_prior(prior, key) for key, prior in saved.priors}
-    further = {
+    auxiliary = {
         f.parameter: _scales(f.scales, link=f.link, width=f.width, levels=f.levels)
         for f in saved.further
     }
-    scales = _scales(saved.scales, further=further)
+    scales = _scales(saved.scales, auxiliary=auxiliary)
     return Spec(recipe, likelihood, priors, scales, NotSaved(saved.dropped))

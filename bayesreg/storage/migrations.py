@@ -44,7 +44,21 @@ def _add_family_priors(description: dict[str, Any]) -> None:
     scales["family_priors"] = {} if family["custom"] else defaults.get(family["name"], {})
 
 
-_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}
+def _add_problem_kinds(description: dict[str, Any]) -> None:
+    """Up to version 7 a problem was a sentence alone, whose opening words gave its kind."""
+    openings = {
+        "The posterior has more than one mode": "modes",
+        "The default prior": "prior",
+        "The design-based spread": "design",
+    }
+    checks = description["diagnostics"]
+    checks["kinds"] = [
+        next((kind for words, kind in openings.items() if text.startswith(words)), "draws")
+        for text in checks["problems"]
+    ]
+
+
+_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1, 7: _add_problem_kinds}
 
 
 def upgrade(description: dict[str, Any]) -> schema.Regression:

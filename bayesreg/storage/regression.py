@@ -10,11 +10,12 @@ import numpy as np
 import xarray as xr
 
 from bayesreg.base.errors import BayesRegError, listing
-from bayesreg.base.results import Diagnostics, Estimate
+from bayesreg.base.problems import FitChecks, Problem
+from bayesreg.base.results import Estimate
 from bayesreg.data.rows import MU
-from bayesreg.inference.closed_form import Mixture
 from bayesreg.inference.posterior import Bound, Point, Posterior
 from bayesreg.model import specify
+from bayesreg.model.conjugacy import Mixture
 from bayesreg.model.spec import Spec
 from bayesreg.storage import container, description, frames, schema, trees
 
@@ -73,7 +74,12 @@ def save(posterior: Posterior, path: str | os.PathLike[str], include_data: bool)
         table=table,
         method=posterior.method,
         options=posterior.options,
-        diagnostics=schema.Diagnostics(checks.problems, checks.pareto_k, checks.values),
+        diagnostics=schema.Diagnostics(
+            tuple(map(str, checks.problems)),
+            checks.pareto_k,
+            checks.values,
+            tuple(problem.kind for problem in checks.problems),
+        ),
         evidence=schema.Evidence(e.value, e.mcse, e.method) if e else None,
         elbo=schema.Elbo(b.value, b.mcse, b.expected_log_likelihood, b.history) if b else None,
         point_notes={kind: point.reason for kind, point in posterior.points.items()},
@@ -99,7 +105,11 @@ def restore(tree: xr.DataTree, saved: schema.Regression, functions: Any, family:
         theta=theta,
         method=saved.method,
         options=saved.options,
-        diagnostics=Diagnostics(checks.problems, checks.pareto_k, checks.values),
+        diagnostics=FitChecks(
+            tuple(map(Problem.saying, checks.kinds, checks.problems)),
+            checks.pareto_k,
+            checks.values,
+        ),
         stats={str(name): values.values for name, values in stats.items()},
         evidence=Estimate(e.value, e.mcse, e.method) if e else None,
         mixture=_mixture(tree["exact_posterior"]) if "exact_posterior" in tree.children else None,

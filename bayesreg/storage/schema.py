@@ -13,9 +13,10 @@ import numpy as np
 from msgspec import UNSET, UnsetType
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.base.problems import Kind
 from bayesreg.data.limits import RESPONSE_LEVELS
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 _HEADER = ("format_version", "kind", "written_by")
 
 type Positive = Annotated[float, msgspec.Meta(gt=0)]
@@ -226,6 +227,7 @@ class Diagnostics(Record):
     problems: Names
     pareto_k: float | None
     values: dict[str, float]
+    kinds: tuple[Kind, ...]
 
 
 class Evidence(Record):

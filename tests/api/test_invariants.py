@@ -16,8 +16,8 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import bayesreg as br
-from bayesreg.analysis import points
 from bayesreg.model import families
+from bayesreg.posterior import points
 
 seeded = settings(max_examples=20, derandomize=True, deadline=None, database=None)
 LIBRARIES = st.sampled_from(

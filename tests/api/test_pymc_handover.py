@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesreg as br
 from bayesreg.api.fit import Fit
-from bayesreg.inference.posterior import Diagnostics, Posterior
+from bayesreg.inference.posterior import FitChecks, Posterior
 from bayesreg.model.priors.distributions import interpreted
 
 P = br.Prior
@@ -59,7 +59,7 @@ def at_random_points(name):
     points = [compute(*(rng.normal(0, 0.5, shape) for shape in shapes)) for _ in range(2)]
     expected = {v.name: np.stack(x) for v, *x in zip(variables, *points, strict=True)}
     theta = np.hstack([expected[v.name].reshape(2, -1) for v in layout.variables])
-    fit = Fit(Posterior(ours._spec, theta[None], "laplace", {}, Diagnostics((), None, {})), ours)
+    fit = Fit(Posterior(ours._spec, theta[None], "laplace", {}, FitChecks((), None, {})), ours)
     return fit, model, expected
 
 

@@ -11,7 +11,7 @@ import simulated
 from scipy import integrate, special, stats
 
 import bayesreg as br
-from bayesreg.analysis.comparison import stacking
+from bayesreg.posterior.scores.comparison import stacking
 
 FORMULAS = {"x": "y ~ x", "z": "y ~ z", "none": "y ~ 1"}
 

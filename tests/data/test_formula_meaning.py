@@ -42,7 +42,7 @@ def test_the_left_side_is_arithmetic(left, expected):
     model = br.linear(f"{left} ~ x", DATA)
     assert_allclose(model._spec.rows.y, expected)
     streamed = br.linear(f"{left} ~ x", cut(DATA, (50,)))
-    assert streamed._spec.summary.mean[-1] == pytest.approx(expected.mean())
+    assert streamed._spec.moments.mean[-1] == pytest.approx(expected.mean())
 
 
 def test_the_dot_leaves_out_every_column_of_the_left_side():

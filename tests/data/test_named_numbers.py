@@ -18,12 +18,12 @@ import simulated
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.analysis import trust
 from bayesreg.data.rows import Rows
-from bayesreg.inference import new_groups
+from bayesreg.diagnostics import sensitivity
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.distributions import interpreted, symbolic_logp
+from bayesreg.posterior.prediction import new_groups
 
 
 @pytest.mark.slow
@@ -39,7 +39,7 @@ def test_sensitivity_sees_the_prior_of_a_correlation():
 def test_sensitivity_scales_the_lkj_density():
     folder = Path(__file__).parents[1] / "files" / "released" / "4ea22c2"
     spec = released.load(folder, "correlated-groups")._posterior.spec
-    scaled = [spec.layout.labels[slot] for slot in trust._top_level(spec)]
+    scaled = [spec.layout.labels[index] for index in sensitivity._top_level(spec)]
     assert scaled == spec.layout.names[:6]
     assert scaled[-1].startswith("cor(")
 

@@ -181,7 +181,7 @@ def test_a_large_table_is_scored_in_batches_with_the_same_weights(family, monkey
     data = simulated.table(family, n=9000)
     model = br.glm("y ~ x + z + offset(o)", data, family=family)
     plain = model.fit("laplace", draws=50, check_draws=200)
-    monkeypatch.setattr("bayesreg.inference.engine.batches._BATCHED", 0)
+    monkeypatch.setattr("bayesreg.accelerate.kernels.batches._BATCHED", 0)
     batched = model.fit("laplace", draws=50, check_draws=200)
     ratios = [fit.idata["sample_stats"]["log_ratio"] for fit in (plain, batched)]
     np.testing.assert_allclose(*ratios, rtol=1e-11)

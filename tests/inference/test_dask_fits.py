@@ -14,9 +14,9 @@ import xarray as xr
 from dask_tables import count_passes, cut
 
 import bayesreg as br
+from bayesreg.accelerate.kernels import batches
 from bayesreg.base.errors import ApproximationWarning, BayesRegError, DataWarning, EstimateWarning
 from bayesreg.data import subsets
-from bayesreg.inference.engine import batches
 from bayesreg.model import predictors
 from bayesreg.model.families.base import ETA
 
@@ -93,8 +93,8 @@ def test_a_batch_of_draws_is_scored_as_numpy_would(family, link, weights):
     spec = br.glm(FORMULA, simulated.table(family, link, n=300), weights=weights, **options)._spec
     rng, rows, layout = np.random.default_rng(0), spec.rows, spec.layout
     theta = rng.normal(0, 0.3, (131, len(layout.labels)))
-    for name, slot in layout.scalars.items():
-        theta[:, slot] = simulated.TRUTH[name] * rng.uniform(0.7, 1.3, 131)
+    for name, index in layout.scalars.items():
+        theta[:, index] = simulated.TRUTH[name] * rng.uniform(0.7, 1.3, 131)
     values = predictors.values(layout, rows, theta)
     slopes = theta[:, layout.coefficients("mu")]
     np.testing.assert_allclose(values[ETA], rows.x @ slopes.T + rows.offset[:, None])

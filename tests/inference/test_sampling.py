@@ -14,8 +14,8 @@ import simulated
 from scipy import stats
 
 import bayesreg as br
-from bayesreg.inference import convergence, mixing, pareto
-from bayesreg.inference.engine import nutpie_bridge
+from bayesreg.accelerate import nutpie_bridge
+from bayesreg.numerics import convergence, ess_rhat, psis
 
 SCRIPT = """
 import bayesreg as br
@@ -85,11 +85,11 @@ def test_mixing_equals_arviz_with_ties_and_slow_chains(draws):
     noise = np.random.default_rng(1).normal(size=(3, draws, 40))
     moving = noise + np.linspace(-0.9, 0.9, 40) * np.roll(noise, 1, axis=1)
     theta = np.dstack([walk, walk.round(), moving, moving.round(1)])
-    ours, arviz, axes = mixing.of(theta), convergence.arrays(), (0, 1)
+    ours, arviz, axes = ess_rhat.of(theta), convergence.arrays(), (0, 1)
     np.testing.assert_allclose(ours["ess_bulk"], arviz.ess(theta, *axes))
     np.testing.assert_allclose(ours["ess_tail"], arviz.ess(theta, *axes, "tail", prob=0.05))
     np.testing.assert_allclose(ours["r_hat"], arviz.rhat(theta, *axes))
-    means = mixing.ess_mean(np.moveaxis(theta, -1, 0))
+    means = ess_rhat.ess_mean(np.moveaxis(theta, -1, 0))
     np.testing.assert_allclose(means, arviz.ess(theta, *axes, "mean"))
 
 
@@ -98,8 +98,8 @@ def test_smoothing_a_block_equals_arviz_row_by_row(draws):
     z = np.random.default_rng(0).normal(size=(6, draws))
     odd = [0 * z[0], 1e-5 * z[0], z[0].round(), np.where(z[0] < -1, -np.inf, z[1])]
     ratios = np.vstack([z**2 * np.logspace(-2, 1, 6)[:, None], -(z**2), *odd])
-    for ours, k, row in zip(*pareto.smooth_rows(ratios, 0.8), ratios, strict=True):
-        theirs, expected = pareto.smooth(row, 0.8)
+    for ours, k, row in zip(*psis.smooth_rows(ratios, 0.8), ratios, strict=True):
+        theirs, expected = psis.smooth(row, 0.8)
         np.testing.assert_allclose(np.sort(ours), np.sort(theirs), rtol=1e-8, atol=1e-8)
         assert k == pytest.approx(expected, abs=1e-8)
 
@@ -123,14 +123,14 @@ def test_each_check_can_fail(fault):
     rng = np.random.default_rng(0)
     theta, never = rng.normal(size=(4, 1000, 1)), np.zeros((4, 1000), dtype=bool)
     stats = {"diverging": never, "reached_max_treedepth": never, "energy": theta[..., 0].copy()}
-    assert convergence.check(mixing.of(theta), ("w",), stats, 0.8).ok
+    assert convergence.check(ess_rhat.of(theta), ("w",), stats, 0.8).ok
     if fault == "R-hat":
         theta[0] += 1
     elif fault == "tree depth":
         stats["reached_max_treedepth"] = ~never
     else:
         stats["energy"] = stats["energy"].cumsum(axis=1)
-    assert fault in convergence.check(mixing.of(theta), ("w",), stats, 0.8).problems[0]
+    assert fault in convergence.check(ess_rhat.of(theta), ("w",), stats, 0.8).problems[0]
 
 
 def test_progress_goes_to_stderr_only_when_wanted(logistic_fit, capfd):

@@ -12,8 +12,9 @@ import simulated
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.analysis import smooths
-from bayesreg.inference.engine import packing, tuned
+from bayesreg.accelerate import tuned
+from bayesreg.accelerate.kernels import packing
+from bayesreg.posterior import smooths
 
 P = br.Prior
 

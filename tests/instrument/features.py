@@ -118,7 +118,7 @@ def monotone(truth):
 @feature(suits=lambda response: bool(response.parameters))
 def further_formula(truth):
     name = next(iter(truth.response.parameters))
-    truth.further[name] = 0.4 if name == "zero" else 0.2
+    truth.auxiliary[name] = 0.4 if name == "zero" else 0.2
 
 
 @feature(alone="poisson")

@@ -43,7 +43,7 @@ class Truth:
     offsets: dict = field(default_factory=dict)
     groups: list = field(default_factory=list)
     # Further parameter -> its slope in the standardised x, on the scale of its link.
-    further: dict = field(default_factory=dict)
+    auxiliary: dict = field(default_factory=dict)
     # Functions of (rng, table) that change the noise, and then how the rows are recorded.
     noise: list = field(default_factory=list)
     recording: list = field(default_factory=list)
@@ -70,7 +70,7 @@ class Truth:
     def formula(self):
         groups = [f"({'x' if len(g.cov) > 1 else 1} | {g.name})" for g in self.groups]
         terms = [*self.linear, *self.centred, *self.uncentred, *self.offsets, *groups]
-        return "; ".join(["y ~ " + " + ".join(terms), *(f"{name} ~ x" for name in self.further)])
+        return "; ".join(["y ~ " + " + ".join(terms), *(f"{name} ~ x" for name in self.auxiliary)])
 
     def predictors(self, rng, rows):
         table = pd.DataFrame(index=range(rows))
@@ -108,7 +108,7 @@ class Truth:
 
     def parameters(self, d):
         values = dict(self.response.parameters)
-        for name, slope in self.further.items():
+        for name, slope in self.auxiliary.items():
             link, inverse = (special.logit, special.expit) if name == "zero" else (np.log, np.exp)
             values[name] = inverse(link(values[name]) + slope * self.x(d))
         return values | ({"trials": d["trials"].to_numpy()} if "trials" in d else {})
@@ -178,11 +178,11 @@ class Truth:
             intercept = found.pop("Intercept")
             found |= {f"cut[{k}|{k + 1}]": cut - intercept for k, cut in enumerate(CUTS)}
         for name, value in self.response.parameters.items():
-            if name not in self.further:
+            if name not in self.auxiliary:
                 found[name] = value
                 continue
             slope, link = (
-                self.further[name] / self.unit,
+                self.auxiliary[name] / self.unit,
                 special.logit if name == "zero" else np.log,
             )
             found |= {f"{name}~Intercept": link(value) - slope * self.origin, f"{name}~x": slope}

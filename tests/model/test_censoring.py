@@ -13,11 +13,11 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special
 
 import bayesreg as br
-from bayesreg.analysis import likelihoods
-from bayesreg.inference.engine import packing
+from bayesreg.accelerate.kernels import packing
 from bayesreg.model import families, predictors
 from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.distributions import interpreted
+from bayesreg.posterior import likelihoods
 
 NAMES = [name for name in families.REGISTRY if families.get(name).boundable]
 WAYS = ("censored", "truncated", "both")

@@ -29,12 +29,12 @@ def moved(table):
 def prior_of_predictor(model, parameter=MU):
     """The prior mean and covariance of a formula's predictor in the first rows."""
     spec = model._spec
-    slots, head = spec.layout.coefficients(parameter), spec.layout.head
+    indices, head = spec.layout.coefficients(parameter), spec.layout.head
     roots = [root for block in spec.blocks if (root := block.root(head))]
     matrix, target = np.vstack([r.matrix for r in roots]), np.hstack([r.target for r in roots])
-    own, x = matrix[:, slots].any(axis=1), spec.training.fixed(parameter).x
+    own, x = matrix[:, indices].any(axis=1), spec.training.fixed(parameter).x
     x = x - x.mean(axis=0) if spec.family.cuts else x
-    factor = np.linalg.solve(matrix[own][:, slots].T, x[:12].T).T
+    factor = np.linalg.solve(matrix[own][:, indices].T, x[:12].T).T
     return np.column_stack([factor @ target[own], factor @ factor.T])
 
 

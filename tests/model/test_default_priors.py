@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.inference import default_priors
+from bayesreg.diagnostics import default_priors
 
 FLAT = {"*": br.Prior("Flat")}
 

@@ -15,7 +15,7 @@ import simulated
 from numpy.testing import assert_allclose
 
 import bayesreg as br
-from bayesreg.inference.engine import batches, packing
+from bayesreg.accelerate.kernels import batches, packing
 from bayesreg.model import predictors
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA
@@ -26,15 +26,15 @@ SCALARS = simulated.TRUTH | {"sigma": 0.7, "nu": 4.5, "alpha": 2.5}
 
 
 class Variant(NamedTuple):
-    """A family and link, with a ``known`` column or a formula for one ``further`` parameter."""
+    """A family and link, with a ``known`` column or a formula for one ``auxiliary`` parameter."""
 
     name: str
     link: str
     known: str | None = None
-    further: str | None = None
+    auxiliary: str | None = None
 
-    def model(self, data, terms="x + z + offset(o)", further="z", **options):
-        formula = f"y ~ {terms}" + (f"; {self.further} ~ {further}" if self.further else "")
+    def model(self, data, terms="x + z + offset(o)", auxiliary="z", **options):
+        formula = f"y ~ {terms}" + (f"; {self.auxiliary} ~ {auxiliary}" if self.auxiliary else "")
         options |= simulated.options(self.name, self.link)
         return br.glm(formula, data, **options, **({self.known: "s"} if self.known else {}))
 
@@ -51,7 +51,7 @@ def variants():
         yield Variant(name, link)
         family = simulated.likelihood(name, link)
         for parameter in family.modelled:
-            yield Variant(name, link, further=parameter)
+            yield Variant(name, link, auxiliary=parameter)
             if family.additive and family.free[parameter].in_units:
                 yield Variant(name, link, known=parameter)
 
@@ -70,12 +70,12 @@ each_kind = over_variants(lambda v: v[:2] in simulated.TYPICAL)
 def case(variant, weights=None):
     """A model with every kind of term, a point in theta, and the family's values there."""
     terms = "x * z + I(x ** 2) + w + offset(o) + (1 + z || g)"
-    further = "x * z + w + offset(o) + (1 | g)"
-    spec = variant.model(variant.table(300), terms, further, weights=weights)._spec
+    auxiliary = "x * z + w + offset(o) + (1 | g)"
+    spec = variant.model(variant.table(300), terms, auxiliary, weights=weights)._spec
     layout, rows = spec.layout, spec.training
     theta = np.random.default_rng(1).normal(0, 0.04, len(layout.labels))
-    for name, slot in layout.scalars.items():
-        theta[slot] = SCALARS[name]
+    for name, index in layout.scalars.items():
+        theta[index] = SCALARS[name]
     for name, link in layout.links.items():
         theta[layout.coefficients(name)[0]] = links.forward(link, SCALARS[name])
     values = predictors.values(layout, rows, theta)
@@ -187,14 +187,14 @@ def test_every_method_agrees_and_the_whole_product_works(variant, tmp_path):
         assert test.y.between(bands.lower, bands.upper).mean() > 0.9 - 4 * 0.03
     fit.save(tmp_path / "fit.nc")
     assert br.load(tmp_path / "fit.nc").predict(test, kind="response").equals(bands)
-    if variant.known or variant.further:
+    if variant.known or variant.auxiliary:
         return
     evidence = fit.log_evidence()
     for method in ("laplace", "vi"):
         other = model.fit(method, resample=True)
         # nu has a long right tail, which a Gaussian rightly reports that it may not cover.
         assert other.diagnostics().ok or variant.name == "studentt"
-        ours = other.summary()
+        ours = other.moments()
         error = np.hypot(ours["mcse_mean"], summary["mcse_mean"])
         assert (np.abs(ours["mean"] - summary["mean"]) < 4.5 * error).all()
         own = other.log_evidence()
@@ -210,7 +210,7 @@ def test_every_method_agrees_and_the_whole_product_works(variant, tmp_path):
 def test_mle_equals_statsmodels(name, link):
     import statsmodels.api as sm
 
-    from bayesreg.analysis import points
+    from bayesreg.posterior import points
 
     data = simulated.table(name, link, n=400)
     x, y = sm.add_constant(data[["x", "z"]]), data.y

@@ -25,8 +25,8 @@ def table(family="gaussian", parameter="sigma", n=400, seed=0):
     rng = np.random.default_rng(seed)
     data = pd.DataFrame({"x": rng.normal(2, 1, n), "z": rng.normal(5, 2, n)})
     data["g"] = np.array(list("abcdefgh"))[np.arange(n) % 8]
-    further = np.exp(-0.5 + 0.25 * data.z)
-    y = DENSITIES[family, parameter](1 + 0.5 * data.x, further, 3.0).rvs(random_state=rng)
+    auxiliary = np.exp(-0.5 + 0.25 * data.z)
+    y = DENSITIES[family, parameter](1 + 0.5 * data.x, auxiliary, 3.0).rvs(random_state=rng)
     return data.assign(y=y)
 
 

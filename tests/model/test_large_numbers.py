@@ -10,8 +10,8 @@ import pytest
 from scipy import special
 
 import bayesreg as br
+from bayesreg.accelerate.kernels import packing
 from bayesreg.data.rows import Rows
-from bayesreg.inference.engine import packing
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.layout import Layout, Variable

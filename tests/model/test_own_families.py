@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import bayesreg as br
-from bayesreg.inference.engine import tuned
+from bayesreg.accelerate import tuned
 from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.distributions import interpreted
 

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import bayesreg as br
-from bayesreg.inference import default_priors
-from bayesreg.inference.engine.density import Density
+from bayesreg.accelerate.density import Density
+from bayesreg.diagnostics import default_priors
 from bayesreg.inference.modes import search
 
 NOISE = {"weibull": stats.gumbel_l(scale=0.6), "lognormal": stats.norm(scale=0.6)}

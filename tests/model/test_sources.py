@@ -9,6 +9,7 @@ from dask_tables import count_passes, cut
 
 import bayesreg as br
 from bayesreg.errors import BayesRegError
+from bayesreg.posterior.prediction import predictive_of
 
 TABLE = simulated.table(n=200)
 EDGES = (3, 3, 120)
@@ -31,7 +32,7 @@ def empty():
 def test_reduce_map_and_sample_see_every_row(lazy, training):
     table = cut(TABLE, EDGES) if lazy else TABLE
     source = br.linear("y ~ x", table, weights="w")._spec.open(None if training else table)
-    assert source.costly == lazy == (source.rows is None)
+    assert source.out_of_core == lazy == (source.rows is None)
     assert source.reduce("Adding", total, sum) == pytest.approx(TABLE.w @ TABLE.y)
     mapped = source.map(doubled, empty)
     np.testing.assert_array_equal(mapped.compute() if lazy else mapped, 2 * TABLE.y)
@@ -63,7 +64,7 @@ def test_rows_that_were_not_saved_refuse_every_call(tmp_path):
 @pytest.mark.parametrize("parameter", [None, "sigma"], ids=["closed form", "draws"])
 def test_a_predictive_travels_without_the_training_rows(parameter):
     fit = br.linear("y ~ x", simulated.table(n=50_000)).fit("exact", draws=25)
-    assert len(cloudpickle.dumps(fit._posterior.predictive(0, parameter))) < 100_000
+    assert len(cloudpickle.dumps(predictive_of(fit._posterior, 0, parameter))) < 100_000
 
 
 @pytest.mark.filterwarnings("ignore:Dropped 1")

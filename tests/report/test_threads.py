@@ -15,7 +15,7 @@ from arviz_stats.base import array_stats
 import bayesreg as br
 from bayesreg.base import threads
 from bayesreg.base.errors import collecting, silencing_libraries, warn
-from bayesreg.inference import convergence
+from bayesreg.numerics import convergence
 from bayesreg.report.findings import attempt
 
 

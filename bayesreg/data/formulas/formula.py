@@ -35,7 +35,7 @@ class Formula:
 
     ``removed`` are the factors that the text names but subtracts. They are never evaluated.
     ``losses`` say what the operators dropped or merged, and ``ratios`` are the nestings ``a / b``.
-    The formulas of the ``further`` parameters follow the first, each after a semicolon.
+    The formulas of the ``auxiliary`` parameters follow the first, each after a semicolon.
     """
 
     text: str
@@ -49,12 +49,12 @@ class Formula:
     ratios: tuple[Nesting, ...] = ()
     specials: tuple[Special, ...] = ()
     parameter: str = MU
-    further: tuple[Formula, ...] = ()
+    auxiliary: tuple[Formula, ...] = ()
 
     @property
     def parts(self) -> tuple[Formula, ...]:
         """Each parameter's formula on its own."""
-        return replace(self, further=()), *self.further
+        return replace(self, auxiliary=()), *self.auxiliary
 
     @property
     def grouping(self) -> list[str]:
@@ -73,7 +73,7 @@ class Formula:
         terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
         sources = [s for term in terms for s in term] + [Source(o, False) for o in self.offsets]
         sources += [source for special in self.specials for source in special.sources]
-        return tuple(dict.fromkeys(sources + [s for part in self.further for s in part.sources]))
+        return tuple(dict.fromkeys(sources + [s for part in self.auxiliary for s in part.sources]))
 
     @property
     def calls(self) -> set[str]:
@@ -213,7 +213,7 @@ class _Reader:
             if (name := self.names.name(sides[0])) in [part.parameter for part in formula.parts]:
                 raise BayesRegError(f"The parameter {name} has two formulas; join them with +.")
             part = self.right_side(replace(blank, parameter=name), sides[1], available)
-            formula = replace(formula, further=(*formula.further, part))
+            formula = replace(formula, auxiliary=(*formula.auxiliary, part))
         return formula
 
     def right_side(self, blank: Formula, text: str, available: Sequence[str]) -> Formula:
@@ -301,7 +301,7 @@ def spell(formula: Formula) -> str:
     for terms, by, correlated in formula.groups:
         bar = "|" if correlated or terms == ((),) else "||"
         parts.append(f"({' + '.join(_sum(terms))} {bar} {':'.join(map(spelt, by))})")
-    return "; ".join([f"{_left(formula)} ~ {' + '.join(parts)}", *map(spell, formula.further)])
+    return "; ".join([f"{_left(formula)} ~ {' + '.join(parts)}", *map(spell, formula.auxiliary)])
 
 
 def _left(formula: Formula) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesreg.inference.engine.density import Density
+from bayesreg.accelerate.density import Density
 from bayesreg.inference.modes.masses import Basin
-from bayesreg.inference.whitening import Whitening, inverse_root
+from bayesreg.numerics.whitening import Whitening, inverse_root
 
 
 def climb(density: Density, whitening: Whitening, iterations: int) -> np.ndarray:

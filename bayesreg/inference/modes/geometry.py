@@ -6,15 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesreg.base import newton
-from bayesreg.inference.conjugacy import GeneralisedSVD, GivenSigma
-from bayesreg.inference.engine.density import Density
+from bayesreg.accelerate.density import Density
+from bayesreg.accelerate.given_sigma import GivenSigma
 from bayesreg.inference.modes import hierarchy, masses, search, starts, suspects
 from bayesreg.inference.modes.climbing import at_mode
 from bayesreg.inference.modes.masses import Basin, Modes
-from bayesreg.inference.whitening import Whitening, inverse_root
 from bayesreg.model import identifiability
+from bayesreg.model.conjugacy import GeneralisedSVD
 from bayesreg.model.spec import Spec
+from bayesreg.numerics import newton
+from bayesreg.numerics.whitening import Whitening, inverse_root
 
 # Chains cross a dip in the log density of up to about this.
 _PASSABLE = 3.5
@@ -46,14 +47,16 @@ def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
     if spec.hierarchical:
         return _heaviest(hierarchy.find(spec, density))
     guess = starts.first_guess(spec)
-    if given_sigma and spec.summary.n < 3 * spec.layout.width + 10 and starts.conjugate(spec):
+    if given_sigma and spec.moments.n < 3 * spec.layout.width + 10 and starts.conjugate(spec):
         return _heaviest(_given_sigma(spec, density, guess.theta[-1]))
     if not identifiability.fits_exactly(spec):
         modes = search.find(spec, density, 1e-3)
         suspects.refuse_pole(spec, density.theta(modes[0].point)[0])
         usable = [m for m in modes if m.converged and (m.definite or search.kinks(spec))]
         if usable:
-            return _heaviest([_basin(spec, density, mode) for mode in usable], not spec.costly)
+            return _heaviest(
+                [_basin(spec, density, mode) for mode in usable], not spec.needs_passes
+            )
     elif starts.conjugate(spec):
         guess = starts.guess_at(spec, starts.over_sigma(spec, marginal=True)[0], guess)
     return _around(Basin(density, Whitening.full(*search.start(density, guess)), np.nan))
@@ -63,9 +66,9 @@ def _given_sigma(spec: Spec, density: Density, near: float) -> list[Basin]:
     """With few rows the coefficients' spread follows sigma, so they are whitened given it."""
     root, width = spec.root(), spec.layout.width
     assert root is not None
-    gsvd = GeneralisedSVD.of(spec.summary.r, root, near)
-    slots, needs = np.arange(width), np.array([width])
-    block = GivenSigma(name="coef", slots=slots, needs=needs, labels=(), gsvd=gsvd, prior=root)
+    gsvd = GeneralisedSVD.of(spec.moments.r, root, near)
+    indices, needs = np.arange(width), np.array([width])
+    block = GivenSigma(name="coef", indices=indices, needs=needs, labels=(), gsvd=gsvd, prior=root)
     density = density.with_blocks([spec.blocks[0], block])
     centres = density.unconstrain(np.array(starts.over_sigma(spec, marginal=True)))
     return [at_mode(density, Whitening.full(centre, np.eye(width + 1))) for centre in centres]
@@ -88,7 +91,7 @@ def weigh(spec: Spec, density: Density, modes: list[newton.Mode]) -> Modes | Non
         return None
     basins = [_basin(spec, density, mode) for mode in modes]
     # Where each evaluation of the likelihood is a costly pass, ``density`` is the prior alone.
-    return masses.weigh(basins, complete=not spec.costly)
+    return masses.weigh(basins, complete=not spec.needs_passes)
 
 
 def spanning(geometry: Geometry) -> Geometry:

@@ -7,19 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesreg.accelerate import pilot
+from bayesreg.accelerate.density import Density
 from bayesreg.data.rows import MU, Columns
-from bayesreg.inference import pilot
-from bayesreg.inference.engine.density import Density
 from bayesreg.inference.modes import starts
 from bayesreg.inference.modes.climbing import at_mode, climb
 from bayesreg.inference.modes.masses import Basin
-from bayesreg.inference.whitening import Whitening
 from bayesreg.model import likelihood
-from bayesreg.model.priors.effects import Effects
-from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.group_effects import GroupEffectsPrior
+from bayesreg.model.priors.monotone import MonotonePrior
+from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.priors.shrinkage import ShrunkSlopes
-from bayesreg.model.priors.steps import Rises
 from bayesreg.model.spec import Spec
+from bayesreg.numerics.whitening import Whitening
 
 _DENSE = 150  # Up to here a full matrix costs less per gradient than it saves.
 _LEAP = 3.0  # From a scale to a small or a large one, in logs.
@@ -28,7 +28,7 @@ _CONFLICT = 2.0  # The fall in a log prior from which its centre is worth a star
 
 def _slots(density: Density) -> np.ndarray:
     """The slot of theta that each entry of ``u`` stands for."""
-    return np.concatenate([block.slots[: block.size] for block in density.blocks])
+    return np.concatenate([block.indices[: block.size] for block in density.blocks])
 
 
 def _local(density: Density) -> np.ndarray:
@@ -40,42 +40,42 @@ def _conditional_sds(spec: Spec, guess: likelihood.Guess) -> np.ndarray:
     sd = np.linalg.norm(guess.basis, axis=1)
     for name, design in spec.recipe.designs.items():
         if design.intercept:
-            slots, means = spec.layout.coefficients(name), np.array(spec.scales.part(name).means)
-            sd[slots[0]] = np.linalg.norm(means @ guess.basis[slots])
+            indices, means = spec.layout.coefficients(name), np.array(spec.scales.part(name).means)
+            sd[indices[0]] = np.linalg.norm(means @ guess.basis[indices])
     return sd
 
 
-def _unbounded(spec: Spec, slot: int) -> bool:
+def _unbounded(spec: Spec, index: int) -> bool:
     """Whether a scalar's prior covers the whole line, so that its ``u`` has its units."""
-    block = next(block for block in spec.blocks if slot in block.slots)
-    return isinstance(block, Scalar) and block.unbounded
+    block = next(block for block in spec.blocks if index in block.indices)
+    return isinstance(block, UnivariatePrior) and block.unbounded
 
 
 def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
     """Axes of about the right length, around the origin."""
-    theta, scalars, slots, local = (
+    theta, scalars, indices, local = (
         guess.theta,
-        spec.layout.slots("family"),
+        spec.layout.indices("family"),
         _slots(density),
         _local(density),
     )
     scales, sd = np.where(local, 1.0, 0.3), _conditional_sds(spec, guess)
     for block in spec.blocks:
-        if block.slots[0] < len(sd) and not block.hierarchical:
-            own = np.isin(slots, block.slots)
+        if block.indices[0] < len(sd) and not block.hierarchical:
+            own = np.isin(indices, block.indices)
             # A small step carries each sd over from theta to u.
             pair = np.array([theta, theta])
-            pair[1, block.slots] += 1e-3 * np.resize(sd, len(theta))[block.slots]
+            pair[1, block.indices] += 1e-3 * np.resize(sd, len(theta))[block.indices]
             with np.errstate(all="ignore"):
                 change = 1e3 * np.ptp(block.unconstrain(pair), axis=0)
             # Cutpoints that all move alike keep their gaps.
-            bounded = np.minimum(np.maximum(change, spec.summary.n**-0.5 * (block.size > 1)), 0.3)
-            scales[own] = np.where(np.isin(block.slots, scalars), bounded, change)
-        elif block.slots[0] < len(sd) and block.slots[0] not in scalars:
-            scales[np.isin(slots, block.slots)] = 1.0
+            bounded = np.minimum(np.maximum(change, spec.moments.n**-0.5 * (block.size > 1)), 0.3)
+            scales[own] = np.where(np.isin(block.indices, scalars), bounded, change)
+        elif block.indices[0] < len(sd) and block.indices[0] not in scalars:
+            scales[np.isin(indices, block.indices)] = 1.0
     for block in spec.blocks:
-        if isinstance(block, Rises) and _unbounded(spec, block.needs[0]):
-            scales[slots == block.needs[0]] = block.unit / np.sqrt(spec.summary.n)
+        if isinstance(block, MonotonePrior) and _unbounded(spec, block.needs[0]):
+            scales[indices == block.needs[0]] = block.unit / np.sqrt(spec.moments.n)
     dense = np.flatnonzero(~local)
     columns = np.zeros((len(dense), len(scales)))
     columns[np.arange(len(dense)), dense] = np.nan_to_num(scales[dense], nan=1.0)
@@ -136,27 +136,27 @@ def _rescaled(
     spec: Spec, first: Basin, guess: np.ndarray
 ) -> Iterator[tuple[np.ndarray, list[int]]]:
     """The learned scales small and large, together and each alone, and the noise likewise."""
-    slots, width = _slots(first.density), spec.layout.width
-    scales = spec.layout.slots("sd", "hyper").tolist()
+    indices, width = _slots(first.density), spec.layout.width
+    scales = spec.layout.indices("sd", "hyper").tolist()
     # A learned scale is large once it lets the coefficients be what least squares gives.
     up = _LEAP
     for block in spec.blocks:
-        if block.slots[0] < width and (spread := block.spread(first.theta)) is not None:
-            up = max(up, float(np.log(np.max(np.abs(guess[block.slots]) / spread) + 1e-300)))
+        if block.indices[0] < width and (spread := block.spread(first.theta)) is not None:
+            up = max(up, float(np.log(np.max(np.abs(guess[block.indices]) / spread) + 1e-300)))
     moves = [(scales, -_LEAP), (scales, up)]
-    moves += [([slot], -_LEAP) for slot in scales if 1 < len(scales) <= 4]
+    moves += [([index], -_LEAP) for index in scales if 1 < len(scales) <= 4]
     for moved, leap in moves:
-        yield first.density.theta(first.whitening.centre + leap * np.isin(slots, moved))[0], moved
+        yield first.density.theta(first.whitening.centre + leap * np.isin(indices, moved))[0], moved
     if up > _LEAP:
         # The noise may have grown so far that the guided coefficients no longer follow the data.
-        theta = first.density.theta(first.whitening.centre + up * np.isin(slots, scales))[0]
+        theta = first.density.theta(first.whitening.centre + up * np.isin(indices, scales))[0]
         size = spec.layout.head
         yield np.append(guess[:size], theta[size:]), scales
 
 
 def _reversed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
     """Each monotone effect both ways: a U-shaped truth is half a fall and half a rise."""
-    for block in (block for block in spec.blocks if isinstance(block, Rises)):
+    for block in (block for block in spec.blocks if isinstance(block, MonotonePrior)):
         whole, *shares = block.needs.tolist()
         for sign in (-1, 1):
             start = theta.copy()
@@ -165,8 +165,8 @@ def _reversed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[
             yield start, [whole]
 
 
-def _groups_of_mean(spec: Spec) -> list[tuple[Effects, Columns]]:
-    pairs = zip(spec.effects, spec.training.groups if spec.effects else (), strict=True)
+def _groups_of_mean(spec: Spec) -> list[tuple[GroupEffectsPrior, Columns]]:
+    pairs = zip(spec.group_priors, spec.training.groups if spec.group_priors else (), strict=True)
     return [(block, columns) for block, columns in pairs if block.parameter == MU]
 
 

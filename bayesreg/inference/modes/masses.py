@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.base.logs import logsumexp
+from bayesreg.base.problems import Problem
 from bayesreg.model.priors.block import HALF_LOG_2PI
 from bayesreg.model.spec import Spec
+from bayesreg.numerics.logs import logsumexp
 
 if TYPE_CHECKING:
-    from bayesreg.inference.engine.density import Density
-    from bayesreg.inference.whitening import Whitening
+    from bayesreg.accelerate.density import Density
+    from bayesreg.numerics.whitening import Whitening
 
-PREFIX = "The posterior has more than one mode"
 WARNED = 0.01
 # Two peaks with a dip of less than this between them, in log density, are one mode.
 SHALLOW = 0.3
@@ -134,7 +134,7 @@ class Modes:
         log_masses, error = _sample(basins, 5 * _DRAWS, rng)
         return float(logsumexp(log_masses)), error
 
-    def problems(self, spec: Spec, draws: np.ndarray | None = None) -> list[str]:
+    def problems(self, spec: Spec, draws: np.ndarray | None = None) -> list[Problem]:
         """The warning due for a fit with ``draws``; without them it sits at the heaviest."""
         held = np.eye(len(self.shares))[0] if draws is None else self.occupancy(draws)
         if self.shares[0] > 1 - WARNED and held[0] > 0.9:
@@ -152,13 +152,13 @@ def _around(basin: Basin, radius: float) -> np.ndarray:
 
 
 def _shown(spec: Spec) -> np.ndarray:
-    return spec.layout.slots("coef", "family", "further", "sd", "monotone", "hyper")
+    return spec.layout.indices("coef", "family", "further", "sd", "monotone", "hyper")
 
 
 def _overlap(spec: Spec, *basins: Basin) -> bool:
     """Whether, in every parameter that tables show, the modes' central 96% intervals meet."""
-    slots = _shown(spec)
-    ends = np.array([np.quantile(_around(b, 1)[:, slots], [0.02, 0.98], axis=0) for b in basins])
+    indices = _shown(spec)
+    ends = np.array([np.quantile(_around(b, 1)[:, indices], [0.02, 0.98], axis=0) for b in basins])
     return bool((ends[:, 0].max(axis=0) < ends[:, 1].min(axis=0)).all())
 
 
@@ -190,14 +190,16 @@ def weigh(basins: Sequence[Basin], *, complete: bool = True) -> Modes:
 
 def in_words(
     spec: Spec, theta: np.ndarray, sd: np.ndarray, shares: np.ndarray, held: np.ndarray
-) -> str:
+) -> Problem:
     """Describe modes at the rows of ``theta``, of which a fit's draws hold the shares ``held``."""
     other = 1 + int(np.maximum(shares, held)[1:].argmax())
-    slots = _shown(spec)
-    apart = np.abs(theta[0] - theta[other])[slots] / (sd[slots] + 1e-300)
-    shown = [slots[k] for k in np.argsort(-apart)[:3] if apart[k] > min(1, apart.max() / 2)]
+    indices = _shown(spec)
+    apart = np.abs(theta[0] - theta[other])[indices] / (sd[indices] + 1e-300)
+    shown = [indices[k] for k in np.argsort(-apart)[:3] if apart[k] > min(1, apart.max() / 2)]
     first, second = (
-        ", ".join(f"{spec.layout.labels[slot]!r} = {theta[k, slot]:.3g}" for slot in sorted(shown))
+        ", ".join(
+            f"{spec.layout.labels[index]!r} = {theta[k, index]:.3g}" for index in sorted(shown)
+        )
         for k in (0, other)
     )
     if _agree(shares, held):
@@ -206,9 +208,11 @@ def in_words(
         state = "This fit describes the first alone, so it understates the uncertainty."
     else:
         state = f"This fit has {held[0]:.0%} of its draws at the first, so it weighs them wrongly."
-    return (
-        f"{PREFIX}: about {shares[0]:.0%} of its mass is near {first}, "
-        f"and {shares[other]:.0%} near {second}. {state} Either a prior conflicts with the data, "
-        f"or some rows disagree with the rest. Widen that prior, or find those rows with "
-        f"fit.plot.residuals(), and decide which account you believe."
+    wording = (
+        "The posterior has more than one mode: about {shares[0]:.0%} of its mass is near {first}, "
+        "and {shares[1]:.0%} near {second}. {state} Either a prior conflicts with the data, or "
+        "some rows disagree with the rest. Widen that prior, or find those rows with "
+        "fit.plot.residuals(), and decide which account you believe."
     )
+    numbers = {"shares": shares[[0, other]], "first": first, "second": second, "state": state}
+    return Problem("modes", wording, numbers)

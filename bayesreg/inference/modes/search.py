@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from bayesreg.base import newton
-from bayesreg.inference.engine.density import Density
-from bayesreg.inference.modes import starts, strays
+from bayesreg.accelerate.density import Density
+from bayesreg.inference.modes import leverage, starts
 from bayesreg.inference.modes.starts import Start, first_guess
 from bayesreg.model import likelihood
 from bayesreg.model.priors.block import Kinks
-from bayesreg.model.priors.relative import Relative
+from bayesreg.model.priors.relative import NoiseScaledPrior
 from bayesreg.model.spec import Spec
+from bayesreg.numerics import newton
 
 _STEP = 1e-4
 # A search of more rows than this runs on a sample of them first.
@@ -29,22 +29,27 @@ _RARE = 200
 
 def _stretched(density: Density) -> list[int]:
     """The slots whose priors follow the noise."""
-    return [slot for b in density.blocks if isinstance(b, Relative) for slot in b.slots.tolist()]
+    return [
+        index
+        for b in density.blocks
+        if isinstance(b, NoiseScaledPrior)
+        for index in b.indices.tolist()
+    ]
 
 
 def jacobian(density: Density, u: np.ndarray) -> np.ndarray:
     """The derivative of theta in ``u``. Most slots depend on one entry alone."""
-    coupled = {0, *(int(slot) for block in density.blocks for slot in block.coupled)}
-    slope, slots = np.zeros((len(u), len(u))), np.arange(len(u))
-    alone = ~np.isin(slots, [*coupled, *_stretched(density)])
-    slope[density.order, slots] = density.linearised(alone, (0, 0))(u).gradient[0]
-    for slot in coupled:
-        slope[slot] = density.linearised(slots == slot, (0, 0))(u).gradient[0]
+    coupled = {0, *(int(index) for block in density.blocks for index in block.coupled)}
+    slope, indices = np.zeros((len(u), len(u))), np.arange(len(u))
+    alone = ~np.isin(indices, [*coupled, *_stretched(density)])
+    slope[density.order, indices] = density.linearised(alone, (0, 0))(u).gradient[0]
+    for index in coupled:
+        slope[index] = density.linearised(indices == index, (0, 0))(u).gradient[0]
     # A pass of the graph for each of these slopes would take longer than the likelihood does.
-    for block in (block for block in density.blocks if isinstance(block, Relative)):
+    for block in (block for block in density.blocks if isinstance(block, NoiseScaledPrior)):
         own, by_noise = block.derivatives(density.theta(u)[0])
-        slope[block.slots] = by_noise @ slope[block.noise.slots]
-        slope[block.slots, np.argsort(density.order)[block.slots]] = own
+        slope[block.indices] = by_noise @ slope[block.noise.indices]
+        slope[block.indices, np.argsort(density.order)[block.indices]] = own
     return slope
 
 
@@ -71,11 +76,11 @@ def objective(
         prior = density.linearised(data.gradient)(np.vstack([u, u + steps, u - steps]))
         gradient, nonsmooth = prior.gradient @ basis, None
         if bends:
-            distance = prior.theta[:, bends.slots] - bends.at
+            distance = prior.theta[:, bends.indices] - bends.at
             pull = np.where(distance > 0, bends.right, -bends.left) * (distance != 0)
-            gradient += pull @ along[bends.slots]
+            gradient += pull @ along[bends.indices]
             nonsmooth = newton.PiecewiseLinear(
-                distance[0], along[bends.slots], bends.left, bends.right
+                distance[0], along[bends.indices], bends.left, bends.right
             )
         change = (gradient[1 : len(steps) + 1] - gradient[len(steps) + 1 :]) / (2 * _STEP)
         return newton.Local(
@@ -104,11 +109,11 @@ def climb(spec: Spec, density: Density, tolerance: float, guess: likelihood.Gues
 
 def warm_start(spec: Spec, density: Density) -> likelihood.Guess:
     """With many rows, the mode for a sample of them, from which few passes are needed."""
-    guess, moments = first_guess(spec), spec.summary
-    if spec.sufficient or not (spec.costly or moments.rows > 2 * _MANY_ROWS):
+    guess, moments = first_guess(spec), spec.moments
+    if spec.sufficient or not (spec.needs_passes or moments.rows > 2 * _MANY_ROWS):
         return guess
     rows = spec.source.sample_rows()
-    if not spec.costly:
+    if not spec.needs_passes:
         rows = rows.take(
             np.sort(np.random.default_rng(0).choice(len(rows), _MANY_ROWS // 2, False))
         )
@@ -233,7 +238,7 @@ def find(
     """The distinct modes found, highest first; a single unconverged one if there is none."""
     first = climb(spec, density, tolerance, near or warm_start(spec, density))
     others = []
-    if bulk := strays.left_out(spec):
+    if bulk := leverage.left_out(spec):
         rough = climb(bulk, density, 1e-3, first_guess(bulk))
         again = newton.maximise(objective(spec, density), *rough[:2], tolerance=tolerance)
         first, *others = sorted([first, again], key=lambda mode: (not mode.converged, -mode.value))
@@ -247,7 +252,7 @@ def find(
     search = _Search(spec, density, tolerance, first, *others)
     if starts.conjugate(spec):
         search.run(Start(theta, None) for theta in peaks)
-    elif spec.costly or (not spec.sufficient and spec.summary.rows > _MANY_ROWS):
+    elif spec.needs_passes or (not spec.sufficient and spec.moments.rows > _MANY_ROWS):
         _from_a_sample(search, first)
     else:
         search.explore()

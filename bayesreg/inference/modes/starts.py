@@ -9,19 +9,19 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bayesreg.data.rows import MU, Rows
-from bayesreg.inference.conjugacy import GeneralisedSVD
-from bayesreg.inference.modes import resistant as high_breakdown
-from bayesreg.inference.modes import strays
-from bayesreg.inference.quadrature import SigmaIntegrand, local_maxima
+from bayesreg.inference.modes import leverage as strays
 from bayesreg.model import likelihood, predictors
+from bayesreg.model.conjugacy import GeneralisedSVD
 from bayesreg.model.families.base import ETA, shifted
 from bayesreg.model.priors import distributions
-from bayesreg.model.priors.block import Block
-from bayesreg.model.priors.cuts import ShareCuts
+from bayesreg.model.priors.block import PriorBlock
+from bayesreg.model.priors.cutpoints import CutpointSharePrior
 from bayesreg.model.priors.joint import Conjugate, Joint
-from bayesreg.model.priors.relative import Relative
-from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.relative import NoiseScaledPrior
+from bayesreg.model.priors.scalar import UnivariatePrior
+from bayesreg.model.sigma_quadrature import SigmaIntegrand, local_maxima
 from bayesreg.model.spec import Spec
+from bayesreg.numerics import high_breakdown
 
 # Log-concave whatever their arguments.
 _CONCAVE = frozenset(
@@ -42,7 +42,7 @@ def first_guess(spec: Spec) -> likelihood.Guess:
     """A point inside the support for every parameter, with a root covariance for the first ones."""
     root = spec.root(partial=True)
     assert root is not None
-    guess = likelihood.first_guess(spec.family, spec.layout, spec.summary, root[:2])
+    guess = likelihood.first_guess(spec.family, spec.layout, spec.moments, root[:2])
     theta = np.zeros(len(spec.layout.labels))
     theta[: len(guess.theta)] = guess.theta
     theta[list(spec.resolved.guesses)] = list(spec.resolved.guesses.values())
@@ -53,7 +53,7 @@ def _inside(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> np.ndarray:
     step = np.abs(theta) / 2 + 1e-300
     step[: len(basis)] = np.linalg.norm(basis, axis=1)
     for block in spec.blocks:
-        theta[block.slots] = block.start(theta, step)
+        theta[block.indices] = block.start(theta, step)
     return theta
 
 
@@ -61,17 +61,19 @@ def guess_at(spec: Spec, theta: np.ndarray, rough: likelihood.Guess) -> likeliho
     """``theta`` moved inside the support, with the root covariance of ``rough`` to suit it."""
     width, basis = spec.layout.width, rough.basis.copy()
     basis[:width] *= strays.inflation(spec)[:, None]
-    for slot in spec.layout.scalars.values():
-        basis[slot, slot] = (abs(theta[slot]) or 1) / np.sqrt(spec.summary.n + 1)
+    for index in spec.layout.scalars.values():
+        basis[index, index] = (abs(theta[index]) or 1) / np.sqrt(spec.moments.n + 1)
     return likelihood.Guess(_inside(spec, theta.copy(), basis), basis)
 
 
-def _concave(block: Block) -> bool:
-    if isinstance(block, ShareCuts):  # Its only convex part counts as less than a row a level.
+def _concave(block: PriorBlock) -> bool:
+    if isinstance(
+        block, CutpointSharePrior
+    ):  # Its only convex part counts as less than a row a level.
         return True
-    if isinstance(block, Relative):  # Given the noise, which leaves no family log-concave.
+    if isinstance(block, NoiseScaledPrior):  # Given the noise, which leaves no family log-concave.
         return _concave(block.inner)
-    if isinstance(block, Scalar):
+    if isinstance(block, UnivariatePrior):
         return block.dist in _CONCAVE and not block.learned
     return isinstance(block, Joint)
 
@@ -86,16 +88,16 @@ def unimodal(spec: Spec) -> bool:
 def conjugate(spec: Spec) -> bool:
     """Whether the coefficients are Gaussian given sigma, so that modes differ in sigma."""
     linear = spec.sufficient and bool(spec.family.parameters) and not spec.hierarchical
-    return linear and isinstance(spec.blocks[0], Scalar) and spec.root() is not None
+    return linear and isinstance(spec.blocks[0], UnivariatePrior) and spec.root() is not None
 
 
 def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> list[np.ndarray]:
     """Every mode of a `conjugate` model, or of its marginal in sigma, from a scan of sigma."""
     root, prior = spec.root(), spec.blocks[0]
     assert root is not None
-    assert isinstance(prior, Scalar)
-    near = likelihood.first_guess(spec.family, spec.layout, spec.summary).theta[-1]
-    gsvd = GeneralisedSVD.of(spec.summary.r, root, near)
+    assert isinstance(prior, UnivariatePrior)
+    near = likelihood.first_guess(spec.family, spec.layout, spec.moments).theta[-1]
+    gsvd = GeneralisedSVD.of(spec.moments.r, root, near)
 
     def height(sigmas: np.ndarray) -> np.ndarray:
         constant, squares = gsvd.evidence(spec, root, sigmas)
@@ -109,7 +111,7 @@ def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> 
     return list(np.column_stack([gsvd.conditional(sigmas)[0] @ gsvd.basis.T, sigmas]))
 
 
-def _centre(block: Scalar, theta: np.ndarray) -> np.ndarray:
+def _centre(block: UnivariatePrior, theta: np.ndarray) -> np.ndarray:
     import pymc as pm
     from pymc.distributions.distribution import support_point
 
@@ -118,7 +120,7 @@ def _centre(block: Scalar, theta: np.ndarray) -> np.ndarray:
     try:
         return np.array(support_point(variable).eval(mode=distributions.interpreted()))
     except NotImplementedError:
-        return theta[block.slots]
+        return theta[block.indices]
 
 
 def prior_centre(spec: Spec, theta: np.ndarray) -> np.ndarray:
@@ -127,11 +129,11 @@ def prior_centre(spec: Spec, theta: np.ndarray) -> np.ndarray:
     assert root is not None
     for block in spec.blocks:
         if (
-            isinstance(block, Scalar)
-            and block.slots[0] < width
+            isinstance(block, UnivariatePrior)
+            and block.indices[0] < width
             and not block.root(spec.layout.head)
         ):
-            theta[block.slots] = _centre(block, theta) if block.proper else theta[block.slots]
+            theta[block.indices] = _centre(block, theta) if block.proper else theta[block.indices]
     unit = np.where(np.array(spec.scales.spreads) > 0, spec.scales.spreads, 1.0)
     gap = root.target - root.matrix @ theta[:width]
     theta[:width] += np.linalg.lstsq(root.matrix / unit, gap)[0] / unit
@@ -141,34 +143,34 @@ def prior_centre(spec: Spec, theta: np.ndarray) -> np.ndarray:
 def scales(spec: Spec, theta: np.ndarray, far: np.ndarray) -> Iterator[Start]:
     """Each family parameter small and large, and on the way to ``far``, at the prior's centre."""
     layout = spec.layout
-    slots = [slot for name, slot in layout.scalars.items() if layout.ranges[name] != "identity"]
+    indices = [index for name, index in layout.scalars.items() if layout.ranges[name] != "identity"]
 
-    def moved(slots: list[int], steps: Any) -> Start:
+    def moved(indices: list[int], steps: Any) -> Start:
         other = theta.copy()
-        for slot, step in zip(slots, steps, strict=True):
-            odds = layout.ranges[layout.labels[slot]] == "logit"
-            other[slot] *= np.exp(step) / (1 + odds * theta[slot] * np.expm1(step))
+        for index, step in zip(indices, steps, strict=True):
+            odds = layout.ranges[layout.labels[index]] == "logit"
+            other[index] *= np.exp(step) / (1 + odds * theta[index] * np.expm1(step))
         return Start(other, "coef")
 
-    for slot in slots:
-        yield from (moved([slot], [step]) for step in (-np.log(10), np.log(10)))
+    for index in indices:
+        yield from (moved([index], [step]) for step in (-np.log(10), np.log(10)))
     with np.errstate(all="ignore"):
-        logs = np.nan_to_num(np.log(far[slots] / theta[slots]), posinf=0, neginf=0)
+        logs = np.nan_to_num(np.log(far[indices] / theta[indices]), posinf=0, neginf=0)
     # Where several priors conflict with the data, the noise may absorb only the smaller conflicts.
     count = min(int(np.abs(logs).max(initial=0) / 1.5), 6)
     for part in np.arange(1, count + 1) / (count + 1):
-        yield moved(slots, part * logs)
+        yield moved(indices, part * logs)
 
 
 def tilts(spec: Spec, theta: np.ndarray) -> Iterator[Start]:
     """Each further formula tilted both ways, so that the mean follows one part of the rows."""
-    for name, scales in spec.scales.further.items():
-        slots, intercept = spec.layout.coefficients(name), spec.recipe.designs[name].intercept
+    for name, scales in spec.scales.auxiliary.items():
+        indices, intercept = spec.layout.coefficients(name), spec.recipe.designs[name].intercept
         for k in [k for k, sd in enumerate(scales.spreads) if sd][:_MOST_NEIGHBOURS]:
             for step in np.array([-1.5, 1.5]) * scales.spread / scales.spreads[k]:
                 tilted = theta.copy()
-                tilted[slots[0]] += intercept * (theta[slots[k]] - step) * scales.means[k]
-                tilted[slots[k]] = step
+                tilted[indices[0]] += intercept * (theta[indices[k]] - step) * scales.means[k]
+                tilted[indices[k]] = step
                 yield Start(tilted, "coef")
 
 
@@ -179,7 +181,7 @@ def thinned(spec: Spec, size: int) -> Rows:
     reach = np.cumsum(rows.counts[order])
     size = int(min(size, reach[-1]))
     at = order[np.searchsorted(reach, (np.arange(size) + 0.5) * reach[-1] / size)]
-    return replace(rows.take(at), weights=np.full(size, spec.summary.n / size))
+    return replace(rows.take(at), weights=np.full(size, spec.moments.n / size))
 
 
 def _working_response(spec: Spec, rows: Rows) -> np.ndarray:
@@ -237,19 +239,21 @@ def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) ->
         fits.append(theta.copy())
         fits[-1][:width] = base + change @ coef
         start = dict(zip(spec.family.parameters, spec.family.start(sd), strict=True))
-        fits[-1][spec.layout.slots("family")] = [start[name] for name in spec.layout.scalars]
+        fits[-1][spec.layout.indices("family")] = [start[name] for name in spec.layout.scalars]
     return fits
 
 
 def with_effects(spec: Spec, theta: np.ndarray) -> np.ndarray:
     """``theta`` with each varying intercept at the median residual of its level."""
     rows, theta, width = spec.training, theta.copy(), spec.layout.width
-    theta[spec.layout.slots("effect")] = 0
+    theta[spec.layout.indices("effect")] = 0
     residual = _working_response(spec, rows) - rows.x @ theta[:width]
     if spec.recipe.design.intercept:
         theta[0] += (middle := np.median(residual))
         residual = residual - middle
-    for group, columns, block in zip(spec.recipe.groups, rows.groups, spec.effects, strict=True):
+    for group, columns, block in zip(
+        spec.recipe.groups, rows.groups, spec.group_priors, strict=True
+    ):
         if group.design.intercept and group.parameter == MU:
             effects = _by_level(residual, columns.codes)
             theta[block.first + columns.codes], residual = effects, residual - effects
@@ -274,17 +278,19 @@ def _swaps(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[np.ndar
             yield moved
 
 
-def _flips(spec: Spec, theta: np.ndarray, basis: np.ndarray, slots: list[int]) -> list[np.ndarray]:
+def _flips(
+    spec: Spec, theta: np.ndarray, basis: np.ndarray, indices: list[int]
+) -> list[np.ndarray]:
     """Move one coefficient between its prior's centre and the data, where a second peak shows."""
-    covariance, width = basis @ basis[slots].T, spec.layout.width
-    directions = covariance / covariance[slots, np.arange(len(slots))]
+    covariance, width = basis @ basis[indices].T, spec.layout.width
+    directions = covariance / covariance[indices, np.arange(len(indices))]
     directions[width:] = 0
     data, centre = spec.curvature(theta, directions), prior_centre(spec, theta)
     slopes, bends, peaks = data.gradient @ directions, np.diag(data.information), []
-    for k, slot in enumerate(slots):
+    for k, index in enumerate(indices):
         if not bends[k] > 0:
             continue
-        steps = np.linspace(centre[slot] - theta[slot], slopes[k] / bends[k], 25)
+        steps = np.linspace(centre[index] - theta[index], slopes[k] / bends[k], 25)
         points = theta + steps[:, None] * directions[:, k]
         heights = spec.log_prior(points).sum(axis=1) + steps * (slopes[k] - bends[k] * steps / 2)
         own = np.abs(steps).argmin()
@@ -300,7 +306,7 @@ def _flips(spec: Spec, theta: np.ndarray, basis: np.ndarray, slots: list[int]) -
 def neighbours(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[Start]:
     """Starts that differ from a mode, of covariance ``basis basis'``, in one row or coefficient."""
     width = spec.layout.width
-    heavy = [int(s) for b in spec.blocks if not _concave(b) for s in b.slots if s < width]
+    heavy = [int(s) for b in spec.blocks if not _concave(b) for s in b.indices if s < width]
     with np.errstate(all="ignore"):
         points = _flips(spec, theta, basis, heavy) if heavy else []
         if not spec.sufficient and _redescends(spec, spec.training, theta):

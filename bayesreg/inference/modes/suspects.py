@@ -5,20 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, listing
-from bayesreg.inference.modes import strays
-from bayesreg.inference.posterior import Posterior
+from bayesreg.base.problems import Problem
+from bayesreg.inference.modes import leverage
 from bayesreg.model import predictors
 from bayesreg.model.spec import Spec
 
 
 def _stray(spec: Spec) -> str | None:
-    if not (measured := strays.distances(spec)) or measured[1].max() < strays.FAR:
+    if not (measured := leverage.distances(spec)) or measured[1].max() < leverage.FAR:
         return None
     rows, away = measured
-    row, slot = np.unravel_index(away.argmax(), away.shape)
+    row, index = np.unravel_index(away.argmax(), away.shape)
     return (
-        f"row {listing(rows.index[[row]])}, where {spec.layout.labels[slot]!r} is "
-        f"{rows.x[row, slot]:.4g}, {away.max():.2g} sds from the bulk of its values. Check that "
+        f"row {listing(rows.index[[row]])}, where {spec.layout.labels[index]!r} is "
+        f"{rows.x[row, index]:.4g}, {away.max():.2g} sds from the bulk of its values. Check that "
         f"row, or transform the column."
     )
 
@@ -28,7 +28,7 @@ def collapse(spec: Spec, theta: np.ndarray, below: float) -> str | None:
 
     With heavy tails, a fit can pass exactly through tied rows and call the rest outliers.
     """
-    rows, n, family, layout = spec.rows, spec.summary.n, spec.family, spec.layout
+    rows, n, family, layout = spec.rows, spec.moments.n, spec.family, spec.layout
     tails = [name for name, parameter in family.free.items() if parameter.levels_off]
     if rows is None or not (family.additive and tails and family.noise in layout.scalars):
         return None
@@ -56,7 +56,8 @@ def refuse_pole(spec: Spec, theta: np.ndarray) -> None:
         raise BayesRegError(f"The posterior is improper. The cause is {reason}")
 
 
-def causes(posterior: Posterior) -> tuple[str, ...]:
+def causes(spec: Spec, draws: np.ndarray) -> list[Problem]:
     """One sentence, with a remedy, for each suspect."""
-    suspects = _stray(posterior.spec), collapse(posterior.spec, posterior.flat, 1e-4)
-    return tuple(f"A likely cause of the failed checks is {text}" for text in suspects if text)
+    suspects = _stray(spec), collapse(spec, draws, 1e-4)
+    wording = "A likely cause of the failed checks is {cause}"
+    return [Problem("draws", wording, {"cause": cause}) for cause in suspects if cause]

@@ -15,7 +15,7 @@ from scipy import special
 from bayesreg.data.survey import Sampled
 from bayesreg.inference.survey.noise import Noise, ratio
 from bayesreg.inference.survey.scores import CELLS, Columns, dense, mapped, row_blocks, variances_of
-from bayesreg.model import levels
+from bayesreg.model import grouped_statistics
 
 _MOST_PREDICTIONS = 48
 _NEGLIGIBLE = 0.003
@@ -39,8 +39,11 @@ def unit_variances(
     rows = noise.dispersion * weights**2 * noise.information / units.repeats
     if units.cluster is None:
         return rows[:, None] * loadings**2
-    shifts = levels.spread_out((weights * noise.information)[:, None], units.cluster).T @ loadings
-    within = levels.spread_out(rows[:, None], units.cluster).T @ loadings**2
+    shifts = (
+        grouped_statistics.spread_out((weights * noise.information)[:, None], units.cluster).T
+        @ loadings
+    )
+    within = grouped_statistics.spread_out(rows[:, None], units.cluster).T @ loadings**2
     return within + noise.cluster_variance * shifts**2
 
 
@@ -69,7 +72,7 @@ def _expected(
     columns: Columns, noises: list[Noise], weights: np.ndarray, units: Sampled, steps: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """Some of the ``steps`` at a time, with each unit's variance and curvature along them."""
-    adder = levels.spread_out(weights[:, None], units.codes).T
+    adder = grouped_statistics.spread_out(weights[:, None], units.codes).T
     for at in row_blocks(steps.shape[1], len(weights) * len(noises)):
         pairs = list(zip(noises, columns.moves(steps[:, at]), strict=True))
         variances: Any = sum(unit_variances(own, weights, units, moves) for own, moves in pairs)
@@ -140,7 +143,7 @@ def typical_predictions(x: Any, weights: np.ndarray, units: Sampled, covariance:
 
     The units are picked in proportion to their leverage, so that a small subgroup has its share.
     """
-    sums = levels.spread_out(weights[:, None], units.codes).T @ x
+    sums = grouped_statistics.spread_out(weights[:, None], units.codes).T @ x
     total = np.bincount(units.codes, weights)
     leverage = ratio(variances_of(sums, covariance), total)
     order = np.argsort(ratio(leverage, total), kind="stable")

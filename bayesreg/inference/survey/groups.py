@@ -19,7 +19,7 @@ from bayesreg.data.survey import Sampled
 from bayesreg.inference.survey.degrees import student_factor
 from bayesreg.inference.survey.noise import Noise, crossed, ratio
 from bayesreg.inference.survey.scores import Columns, positive_part
-from bayesreg.model.priors.effects import Effects, pairs
+from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs
 from bayesreg.model.spec import Spec
 
 # The pooled working model counts as this many degrees of freedom of a level's own residuals.
@@ -33,7 +33,7 @@ class Term(NamedTuple):
     ``weights`` are those of the levels, and average 1.
     """
 
-    block: Effects
+    block: GroupEffectsPrior
     rows: TermColumns
     at: np.ndarray
     weights: np.ndarray
@@ -57,7 +57,7 @@ def terms_of(
     spec: Spec, columns: Columns, noises: list[Noise], units: Sampled, weights: np.ndarray
 ) -> Iterator[Term]:
     """Each group term, under the survey's own ``weights``."""
-    for block, rows in zip(spec.effects, spec.training.groups, strict=True):
+    for block, rows in zip(spec.group_priors, spec.training.groups, strict=True):
         at = columns.positions(block.levelled).reshape(len(block.effects), -1)
         means = np.bincount(rows.codes, weights) / np.bincount(rows.codes, units.repeats)
         noise = noises[columns.names.index(block.parameter)]
@@ -147,8 +147,10 @@ def _with_sds(
     factor[:, k] *= (sds / np.linalg.norm(factor[:, k], axis=1))[:, None]
     reported = np.linalg.inv(forward) @ factor
     theta[:, block.sds] = lengths = np.linalg.norm(reported, axis=2)
-    for slot, (i, j) in zip(block.correlations, pairs(len(forward)), strict=False):
-        theta[:, slot] = np.vecdot(reported[:, i], reported[:, j]) / (lengths[:, i] * lengths[:, j])
+    for index, (i, j) in zip(block.correlations, pairs(len(forward)), strict=False):
+        theta[:, index] = np.vecdot(reported[:, i], reported[:, j]) / (
+            lengths[:, i] * lengths[:, j]
+        )
     return theta, len(forward) * np.log(np.linalg.norm(factor, axis=2) / lengths).sum(axis=1)
 
 

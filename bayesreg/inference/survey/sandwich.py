@@ -18,8 +18,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesreg.data.survey import Sampled
-from bayesreg.inference import prior_precision
-from bayesreg.inference.survey import degrees, groups, noise, scores
+from bayesreg.inference.survey import degrees, groups, noise, prior_precision, scores
 from bayesreg.inference.survey import weights as effective
 from bayesreg.inference.survey.scores import mapped, positive_part
 from bayesreg.model.spec import Spec
@@ -125,7 +124,7 @@ class Sandwich:
         """With the derivatives taken again, after a step of all draws in z."""
         columns, other, u = self.columns, copy.copy(self), self.u.copy()
         other.shift = self.shift + step
-        u[:, columns.slots] += linalg.solve_triangular(columns.r, other.shift)
+        u[:, columns.indices] += linalg.solve_triangular(columns.r, other.shift)
         other.rows = scores.Gradients.of(self.spec, self.layout, columns, self.layout.bounded(u)[0])
         before, after = (columns.gram(one.rows.information, self.fitted) for one in (self, other))
         other.curvature = self.curvature + after - before
@@ -272,7 +271,7 @@ class Sandwich:
     def _typical_effects(self, terms: list[groups.Term]) -> np.ndarray:
         """The mean of each group effect given typical sds, as a vector over z."""
         columns, means = self.columns, np.zeros(len(self.factor))
-        means[columns.is_effect] = self.u[:, columns.slots[columns.is_effect]].mean(axis=0)
+        means[columns.is_effect] = self.u[:, columns.indices[columns.is_effect]].mean(axis=0)
         gradient = columns.gradient(self.fitted * self.rows.scores) - columns.prior @ means
         for term in terms:
             precision = term.blocks_of(self.curvature) + term.blocks_of(columns.prior)
@@ -295,7 +294,7 @@ class Sandwich:
             theta = groups.with_design_based_sds(spec, term, theta, *parts)
             level_weights[term.at] = term.weights
         prior, u = columns.prior.copy(), self.layout.unbounded(theta)
-        root = prior_precision.root(spec, self.layout, u, columns.slots[effects])
+        root = prior_precision.root(spec, self.layout, u, columns.indices[effects])
         prior[np.ix_(effects, effects)] = root.T @ root
 
         # The fit's own equations hold at the draws' mean, so only the changes to them are left.
@@ -349,9 +348,9 @@ class Sandwich:
         steps = whitened @ _stretch(whitened, of_data + of_prior) + equations.solution @ self.factor
         back = linalg.solve_triangular(self.factor.T @ columns.r, np.eye(size))
         moves = self.layout.unbounded(theta) - self.u
-        moves[:, columns.slots] = steps @ back.T
+        moves[:, columns.indices] = steps @ back.T
         leverage, count = np.zeros(self.u.shape[1]), np.full(self.u.shape[1], np.nan)
-        fixed = columns.slots[~columns.is_effect]
+        fixed = columns.indices[~columns.is_effect]
         leverage[fixed], count[fixed] = found.leverage, found.degrees
         effect = np.trace(of_data) / max(size - np.trace(of_prior), 1e-9)
         return Adjustment(moves, effect, leverage, count)

@@ -16,8 +16,8 @@ from scipy import linalg, sparse
 from bayesreg.data.moments import r_factor
 from bayesreg.data.rows import MU
 from bayesreg.data.survey import Sampled
-from bayesreg.inference import prior_precision
-from bayesreg.model import levels, predictors
+from bayesreg.inference.survey import prior_precision
+from bayesreg.model import grouped_statistics, predictors
 from bayesreg.model.families import links
 from bayesreg.model.families.base import Derivatives
 from bayesreg.model.likelihood import linked_derivatives
@@ -36,7 +36,7 @@ _DENSE_WORK = 1 << 24
 def layout_of(spec: Spec, theta: np.ndarray) -> Layout:
     """A parameter of the user's own family may take either sign, and is then moved as it is."""
     layout = spec.layout
-    signed = {k: "identity" for k, slot in layout.scalars.items() if theta[:, slot].min() <= 0}
+    signed = {k: "identity" for k, index in layout.scalars.items() if theta[:, index].min() <= 0}
     return replace(layout, ranges=layout.ranges | signed)
 
 
@@ -100,14 +100,14 @@ class Columns:
     def __init__(self, spec: Spec, layout: Layout, u: np.ndarray) -> None:
         rows, self.names = spec.training, (MU, *spec.family.parameters)
         own = [self._of(spec, name) for name in self.names]
-        self.slots = np.concatenate([slots for slots, _, _ in own])
-        self.is_effect = np.isin(self.slots, layout.slots("effect"))
-        root = prior_precision.root(spec, layout, u, self.slots)
+        self.indices = np.concatenate([indices for indices, _, _ in own])
+        self.is_effect = np.isin(self.indices, layout.indices("effect"))
+        root = prior_precision.root(spec, layout, u, self.indices)
         self.prior_diagonal = (root**2).sum(axis=0)  # In u, not z.
-        self.r = np.eye(len(self.slots))
+        self.r = np.eye(len(self.indices))
         first = derivatives(spec, layout, layout.bounded(u[-1])[0])[0]
         self.each, self.parts, start = list[Any](), list[slice](), 0
-        for (slots, x, effects), score in zip(own, first, strict=True):
+        for (indices, x, effects), score in zip(own, first, strict=True):
             if x.size:
                 at, size = slice(start, start + x.shape[1]), np.sqrt(np.mean(score**2)) or 1.0
                 self.r[at, at] = r_factor(np.vstack([r_factor(x) * size, root[:, at]]))
@@ -115,10 +115,10 @@ class Columns:
                 x, root[:, at] = x @ inverse, root[:, at] @ inverse
             if rows.groups:
                 x = sparse.hstack([sparse.csr_array(x), *effects], format="csr")
-                x = x.toarray() if len(rows) * len(self.slots) ** 2 < _DENSE_WORK else x
+                x = x.toarray() if len(rows) * len(self.indices) ** 2 < _DENSE_WORK else x
             self.each.append(x)
-            self.parts.append(slice(start, start + len(slots)))
-            start += len(slots)
+            self.parts.append(slice(start, start + len(indices)))
+            start += len(indices)
         self.prior = root.T @ root
 
     @staticmethod
@@ -127,10 +127,12 @@ class Columns:
         rows, layout = spec.training, spec.layout
         if name in layout.scalars:
             return np.array([layout.scalars[name]]), np.ones((len(rows), 1)), []
-        slots, x = predictors.dense(layout, rows, name)
-        pairs = [p for p in zip(spec.effects, rows.groups, strict=True) if p[0].parameter == name]
-        effects = [levels.spread_out(term.values, term.codes) for _, term in pairs]
-        return np.concatenate([slots, *(block.levelled for block, _ in pairs)]), x, effects
+        indices, x = predictors.dense(layout, rows, name)
+        pairs = [
+            p for p in zip(spec.group_priors, rows.groups, strict=True) if p[0].parameter == name
+        ]
+        effects = [grouped_statistics.spread_out(term.values, term.codes) for _, term in pairs]
+        return np.concatenate([indices, *(block.levelled for block, _ in pairs)]), x, effects
 
     @property
     def same_predictor(self) -> np.ndarray:
@@ -140,13 +142,13 @@ class Columns:
 
     def centred(self, u: np.ndarray) -> np.ndarray:
         """Draws of u as draws of z, less their mean."""
-        own = u[:, self.slots]
+        own = u[:, self.indices]
         return (own - own.mean(axis=0)) @ self.r.T
 
-    def positions(self, slots: np.ndarray) -> np.ndarray:
+    def positions(self, indices: np.ndarray) -> np.ndarray:
         """Where some slots of theta are in z."""
-        order = np.argsort(self.slots)
-        return order[np.searchsorted(self.slots, slots, sorter=order)]
+        order = np.argsort(self.indices)
+        return order[np.searchsorted(self.indices, indices, sorter=order)]
 
     def gram(self, triangle: Triangle, weights: Any = 1.0) -> np.ndarray:
         """The sum over rows of outer products, each times its entries and its weight."""
@@ -166,7 +168,7 @@ class Columns:
 
     def totals(self, codes: np.ndarray, scores: np.ndarray) -> Any:
         """Sets of rows by z: the gradient that each set adds up to."""
-        sets = (levels.spread_out(own[:, None], codes).T for own in scores)
+        sets = (grouped_statistics.spread_out(own[:, None], codes).T for own in scores)
         totals = [adder @ x for adder, x in zip(sets, self.each, strict=True)]
         return (
             sparse.hstack(totals, format="csr") if sparse.issparse(totals[0]) else np.hstack(totals)

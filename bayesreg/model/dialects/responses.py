@@ -103,7 +103,7 @@ def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
         case "rate", [exposure]:
             rewrite.right += f" + offset(log({exposure}))"
             if rewrite.family.name == "negativebinomial":  # brms scales its shape as well.
-                rewrite.further.append(f"alpha ~ offset(log({exposure}))")
+                rewrite.auxiliary.append(f"alpha ~ offset(log({exposure}))")
         case "subset", [condition]:
             rewrite.steps.append(f".loc[{rewrite.code(condition)} == 1]")
         case name, _ if name in _ABSENT:

@@ -17,7 +17,7 @@ from bayesreg.data.formulas import brackets, dialect, expression
 from bayesreg.data.formulas.names import StandIns
 from bayesreg.data.partitions import header, is_dask
 from bayesreg.model import families
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 
 _KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)(.*)", re.DOTALL)
 # The arguments that a whole call in the advice spells out, or replaces.
@@ -94,10 +94,10 @@ class Rewrite:
     table: Any
     frame: pd.DataFrame
     names: StandIns
-    family: Likelihood
+    family: BaseFamily
     response: str
     right: str
-    further: list[str]
+    auxiliary: list[str]
     new_family: str | None = None
     options: dict[str, str] = field(default_factory=dict)
     assigned: dict[str, str] = field(default_factory=dict)
@@ -111,12 +111,12 @@ class Rewrite:
         """Take a call apart."""
         frame = header(table) if is_dask(table) else tables.as_frame(table)
         names = StandIns(formula, frame.columns)
-        first, *further = (piece.strip() for _, piece in brackets.split(names.hide(formula), ";"))
+        first, *auxiliary = (piece.strip() for _, piece in brackets.split(names.hide(formula), ";"))
         sides = [side.strip() for _, side in brackets.split(first, "~")]
         if len(sides) != 2 or not all(sides):
             raise BayesRegError("Expected one response and one right side.")
         family = families.get(arguments["family"], arguments.get("link"))
-        return cls(arguments, table, frame, names, family, sides[0], sides[1], further)
+        return cls(arguments, table, frame, names, family, sides[0], sides[1], auxiliary)
 
     def call_in(self, text: str) -> PeerCall | None:
         """The call that ``text`` is, unless it is of one of the user's own functions."""
@@ -192,7 +192,7 @@ class Rewrite:
         """What to write instead; None if nothing was respelt."""
         if not self.foreign:
             return None
-        formula = "; ".join([f"{self.response} ~ {self.right}", *filter(None, self.further)])
+        formula = "; ".join([f"{self.response} ~ {self.right}", *filter(None, self.auxiliary)])
         formula, notes = repr(self.names.show(formula)), list(self.notes)
         options = [f"{name}={code}" for name, code in self.options.items()]
         if self.new_family or self.assigned or self.steps:

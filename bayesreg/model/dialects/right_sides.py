@@ -31,11 +31,11 @@ def translate(rewrite: Rewrite) -> None:
         if term := _respell_term(rewrite, piece.strip()):
             kept += f" {mark} {term}" if kept or mark == "-" else term
     rewrite.right = kept.strip() or "1"
-    for k, formula in enumerate(rewrite.further):
+    for k, formula in enumerate(rewrite.auxiliary):
         name, tilde, right = (part.strip() for part in formula.partition("~"))
         ours = _PARAMETERS.get(name, "zero" if name == "psi" else None)
         if tilde and ours in rewrite.family.modelled and name not in rewrite.family.modelled:
-            rewrite.further[k] = f"{ours} ~ {right}"
+            rewrite.auxiliary[k] = f"{ours} ~ {right}"
             rewrite.foreign.append(f"{name} ~")
             if name == "psi":
                 rewrite.notes.append("zero is 1 - psi, so its coefficients have the other sign.")
@@ -49,7 +49,7 @@ def _respell_second_part(rewrite: Rewrite) -> None:
     if len(parts) != 2 or not all(parts) or not parameter or re.search(r"\+\s*1$", parts[0]):
         return
     rewrite.right = parts[0]
-    rewrite.further.append("" if parts[1] == "1" else f"{parameter} ~ {parts[1]}")
+    rewrite.auxiliary.append("" if parts[1] == "1" else f"{parameter} ~ {parts[1]}")
     rewrite.foreign.append(" | ".join(parts))
     if rewrite.family.positive and parts[1] != "1":
         rewrite.notes.append(
@@ -100,10 +100,10 @@ def _strata(rewrite: Rewrite, call: PeerCall) -> None:
             "survey's strata go in strata=."
         )
     crossed = " * ".join(rewrite.as_factors(call.positional))
-    if rewrite.further and rewrite.further[-1].startswith(f"{parameter} ~"):
-        rewrite.further[-1] += f" * {crossed}"
+    if rewrite.auxiliary and rewrite.auxiliary[-1].startswith(f"{parameter} ~"):
+        rewrite.auxiliary[-1] += f" * {crossed}"
         return
-    rewrite.further.append(f"{parameter} ~ {crossed}")
+    rewrite.auxiliary.append(f"{parameter} ~ {crossed}")
     rewrite.notes.append(
         f"As in survreg, each stratum has its own {parameter}. For a baseline of its own, as in "
         f"coxph, add {crossed} to the first formula too."

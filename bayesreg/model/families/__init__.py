@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from bayesreg.base.errors import BayesRegError, check_choice
-from bayesreg.data.categories import Categories
 from bayesreg.data.observation import Observation
-from bayesreg.model.families.base import Likelihood
+from bayesreg.data.response_levels import Categories
+from bayesreg.model.families.base import BaseFamily
 from bayesreg.model.families.beta import Beta
 from bayesreg.model.families.betabinomial import BetaBinomial
 from bayesreg.model.families.binomial import Bernoulli, Binomial
@@ -23,7 +23,7 @@ from bayesreg.model.families.truncation import Truncated
 from bayesreg.model.families.weibull import Weibull
 from bayesreg.model.families.zeros import Hurdle, ZeroInflated
 
-REGISTRY: dict[str, type[Likelihood] | Likelihood] = {
+REGISTRY: dict[str, type[BaseFamily] | BaseFamily] = {
     "gaussian": Gaussian,
     "bernoulli": Bernoulli,
     "binomial": Binomial,
@@ -46,20 +46,20 @@ REGISTRY: dict[str, type[Likelihood] | Likelihood] = {
 }
 
 
-def get(family: str | Likelihood, link: str | None = None, known: str | None = None) -> Likelihood:
+def get(family: str | BaseFamily, link: str | None = None, known: str | None = None) -> BaseFamily:
     """Look up a family; ``known`` names a parameter whose values the user supplies."""
-    if not isinstance(family, Likelihood):
+    if not isinstance(family, BaseFamily):
         if not isinstance(family, str) or family not in REGISTRY:
             raise unknown_family(family, REGISTRY)
         kind = REGISTRY[family]
-        if isinstance(kind, Likelihood):
+        if isinstance(kind, BaseFamily):
             return get(kind, link, known)
         family = kind(kind.links[0] if link is None else link, kind.requires)
     check_choice(f"link for the {family.name} family,", link or family.link, family.links)
     return family if known in (None, family.known) else family.with_known(str(known))
 
 
-def shaped(family: Likelihood, categories: Categories | None, observed: Observation) -> Likelihood:
+def shaped(family: BaseFamily, categories: Categories | None, observed: Observation) -> BaseFamily:
     """A family from `get`, with the response's levels, truncation and censoring."""
     if categories:
         family = family.with_levels(categories.levels)

@@ -19,8 +19,8 @@ from bayesreg.base.errors import BayesRegError
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import require
-from bayesreg.model.families import calculus, inversion, links, tails
-from bayesreg.model.families.calculus import Paths as Paths
+from bayesreg.model.families import autodiff, inversion, links, tails
+from bayesreg.model.families.autodiff import Paths as Paths
 from bayesreg.model.families.variation import Table as Table
 from bayesreg.model.families.variation import Variation as Variation
 
@@ -31,7 +31,7 @@ type Values = Mapping[str, Any]
 # First derivatives in (eta, *parameters), and the second ones as a lower triangle.
 type Derivatives = tuple[list[Any], list[list[Any]]]
 # A family whose density can be traced, and which rows it serves.
-type Case = tuple[Likelihood, Any]
+type Case = tuple[BaseFamily, Any]
 # Further parameters, each with the link on whose scale it is given.
 type Links = tuple[tuple[str, str], ...]
 
@@ -72,7 +72,7 @@ SHAPE = Parameter("alpha", lambda _: {"dist": "LogNormal", "mu": 2, "sigma": 4},
 class _Linked(NamedTuple):
     """A family's log density, as a function of some parameters on the ``scales`` of their links."""
 
-    family: Likelihood
+    family: BaseFamily
     scales: Links
 
     def __call__(self, y: Any, values: Values) -> Any:
@@ -80,7 +80,7 @@ class _Linked(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class BaseFamily:
     """A distribution of y. The user supplies the quantity named ``known`` for each row."""
 
     link: str
@@ -89,7 +89,7 @@ class Likelihood:
     name = ""
     equation = ""
     links = ("identity",)  # type: tuple[str, ...]
-    further = ()  # type: tuple[Parameter, ...]
+    auxiliary = ()  # type: tuple[Parameter, ...]
     requires = None  # type: str | None  # a known quantity that it cannot do without
     statistics = ("mean", "sd", "min", "max", "skewness")  # type: tuple[str, ...]
     # Its support.
@@ -126,7 +126,7 @@ class Likelihood:
     @property
     def free(self) -> dict[str, Parameter]:
         """The further parameters that are estimated."""
-        return {each.name: each for each in self.further if each.name != self.known}
+        return {each.name: each for each in self.auxiliary if each.name != self.known}
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -149,17 +149,17 @@ class Likelihood:
         return self.labelled or self.categorical
 
     @property
-    def uncensored(self) -> Likelihood:
+    def uncensored(self) -> BaseFamily:
         """The family of the response, had it been seen in every row."""
         return self
 
     @property
-    def untruncated(self) -> Likelihood:
+    def untruncated(self) -> BaseFamily:
         """The family of the response, had no row been censored or left out."""
         return self
 
     @property
-    def positive(self) -> Likelihood | None:
+    def positive(self) -> BaseFamily | None:
         """The family of the positive values, if the zeros say nothing about them."""
         return None
 
@@ -198,19 +198,19 @@ class Likelihood:
         """Whether the likelihood is log-concave in all that is estimated."""
         return self.concave and not self.free
 
-    def with_other_links(self) -> list[Likelihood]:
+    def with_other_links(self) -> list[BaseFamily]:
         """The same family under each of its other links."""
         return [replace(self, link=link) for link in self.links if link != self.link]
 
-    def with_known(self, name: str) -> Likelihood:
+    def with_known(self, name: str) -> BaseFamily:
         """The same family, with a value of the noise scale ``name`` for each row."""
-        if not (self.additive and any(p.name == name and p.in_units for p in self.further)):
+        if not (self.additive and any(p.name == name and p.in_units for p in self.auxiliary)):
             raise BayesRegError(
                 f"{name}= is for the gaussian or studentt family, not for {self.name}; remove it."
             )
         return replace(self, known=name)
 
-    def with_levels(self, levels: tuple[str, ...]) -> Likelihood:
+    def with_levels(self, levels: tuple[str, ...]) -> BaseFamily:
         """The same `categorical` family, for a response with these levels."""
         raise NotImplementedError
 
@@ -257,14 +257,14 @@ class Likelihood:
         """The number of ways in which `moved` can move the further parameters."""
         return len(self.free)
 
-    def moved(self, further: Values, shift: np.ndarray) -> dict[str, Any]:
-        """The ``further`` parameters, each moved by its ``shift`` on the scale of its link."""
+    def moved(self, auxiliary: Values, shift: np.ndarray) -> dict[str, Any]:
+        """The ``auxiliary`` parameters, each moved by its ``shift`` on the scale of its link."""
         return {
-            name: links.inverse("logit", special.logit(further[name]) + step)
+            name: links.inverse("logit", special.logit(auxiliary[name]) + step)
             if each.scale == "logit"
-            else further[name] + step
+            else auxiliary[name] + step
             if each.scale == "identity"
-            else further[name] * np.exp(step)
+            else auxiliary[name] * np.exp(step)
             for (name, each), step in zip(self.free.items(), shift, strict=True)
         }
 
@@ -301,7 +301,7 @@ class Likelihood:
         """The largest count that can occur."""
         return np.inf
 
-    def separable(self) -> Likelihood | None:
+    def separable(self) -> BaseFamily | None:
         """If the outcomes can be separated, a log-concave family that is separated just then."""
         return self if self.discrete and self.log_concave else None
 
@@ -336,7 +336,7 @@ class Likelihood:
     def traced(self, y: Any, values: Values, wanted: Paths, scales: Links = ()) -> list[Any]:
         """`partials` in any shape that broadcasts, with some parameters on other ``scales``."""
         inputs = [np.asarray(value, dtype=float) for value in (y, *values.values())]
-        return calculus.partials(_Linked(self, scales), tuple(values), wanted, inputs)
+        return autodiff.partials(_Linked(self, scales), tuple(values), wanted, inputs)
 
     def partials(self, y: Any, values: Values, wanted: Sequence[Sequence[str]]) -> list[Any]:
         """Derivatives of `logpdf` of any order: ``(ETA, ETA, ETA)`` asks for the third in eta."""

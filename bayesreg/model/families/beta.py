@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesreg.data.table import require
 from bayesreg.model.families import inversion, links, saddle, tails
-from bayesreg.model.families.base import ETA, SHAPE, Likelihood, Values, Variation
+from bayesreg.model.families.base import ETA, SHAPE, BaseFamily, Values, Variation
 
 PRECISION = SHAPE._replace(name="phi", start=5.0)
 # Past this eta the log density is a straight line, and the smaller shape would underflow.
@@ -31,13 +31,13 @@ def symbolic_shapes(values: Values) -> dict[str, Any]:
     return {"alpha": phi * pt.sigmoid(eta), "beta": phi * pt.sigmoid(-eta)}
 
 
-class Beta(Likelihood):
+class Beta(BaseFamily):
     """y ~ Beta with mean logistic(eta), and variance mu (1 - mu) / (1 + phi)."""
 
     name = "beta"
     sharpening = 1
     links = ("logit",)
-    further = (PRECISION,)
+    auxiliary = (PRECISION,)
     equation = "Beta(mean mu, precision phi)"
     statistics = ("mean", "sd", "median", "min", "max")
     boundable = True

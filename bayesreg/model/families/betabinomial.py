@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.model.families import beta, saddle
-from bayesreg.model.families.base import ETA, Likelihood, Values
+from bayesreg.model.families.base import ETA, BaseFamily, Values
 from bayesreg.model.families.binomial import Binomial, log_choose
 
 
@@ -22,12 +22,12 @@ class BetaBinomial(Binomial):
 
     name = "betabinomial"
     links = ("logit",)
-    further = (beta.PRECISION._replace(levels_off=True),)
+    auxiliary = (beta.PRECISION._replace(levels_off=True),)
     equation = "BetaBinomial(trials, mean p, precision phi)"
     wider = ""
     concave = boundable = quick_tails = False
 
-    def separable(self) -> Likelihood:
+    def separable(self) -> BaseFamily:
         return Binomial(self.link, self.known)
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:

@@ -11,7 +11,7 @@ from scipy import special
 from bayesreg.base import limits
 from bayesreg.data.table import require
 from bayesreg.model.families import links, saddle, tails
-from bayesreg.model.families.base import ETA, Likelihood, Values
+from bayesreg.model.families.base import ETA, BaseFamily, Values
 
 
 def log_choose(trials: Any, y: Any) -> Any:
@@ -21,7 +21,7 @@ def log_choose(trials: Any, y: Any) -> Any:
     return entropy + saddle.peak(y) + saddle.peak(trials - y) - saddle.peak(trials)
 
 
-class Binomial(Likelihood):
+class Binomial(BaseFamily):
     """y ~ Binomial(trials, p)."""
 
     name = "binomial"

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from bayesreg.model.families import tracing
-from bayesreg.model.families.base import Case, Likelihood, Links, Paths, Values
+from bayesreg.model.families.base import BaseFamily, Case, Links, Paths, Values
 
 
 @dataclass(frozen=True)
-class ByCases(Likelihood):
+class ByCases(BaseFamily):
     """With a ``case``, it is the family of those rows alone, whose density can be traced."""
 
     case: Any = field(default=None, kw_only=True)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from bayesreg.data.rows import MU
-from bayesreg.model.families import calculus
+from bayesreg.model.families import autodiff
 from bayesreg.model.families.base import ETA, Parameter, Values
-from bayesreg.model.families.categories import OfCategories
+from bayesreg.model.families.of_levels import OfCategories
 
 
 def _log_total(etas: list[Any]) -> Any:
-    top = calculus.held(reduce(np.maximum, etas))
+    top = autodiff.held(reduce(np.maximum, etas))
     return top + np.log(sum(np.exp(eta - top) for eta in etas))
 
 
@@ -35,7 +35,7 @@ class Categorical(OfCategories):
         return {f"{MU}[{k}]" if k > 1 else MU: x for k, x in enumerate(self.levels) if k}
 
     @cached_property
-    def further(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+    def auxiliary(self) -> tuple[Parameter, ...]:  # type: ignore[override]
         return tuple(
             Parameter(name, float, 0.0, "identity") for name in self.by_level if name != MU
         )

@@ -12,7 +12,7 @@ from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import censoring_mistakes, symbolic
-from bayesreg.model.families.base import SIDES, Case, Likelihood, Table, Values, Variation
+from bayesreg.model.families.base import SIDES, BaseFamily, Case, Table, Values, Variation
 from bayesreg.model.families.wrapper import Wrapper
 
 # The observed sd of a normal variable falls about as this power of the share left uncensored.
@@ -45,11 +45,11 @@ class Censored(Wrapper):
         }
 
     @property
-    def uncensored(self) -> Likelihood:
+    def uncensored(self) -> BaseFamily:
         return self.base
 
     @property
-    def untruncated(self) -> Likelihood:
+    def untruncated(self) -> BaseFamily:
         return self.base.untruncated
 
     def split(self, y: Any, values: Values) -> list[Case]:
@@ -96,7 +96,7 @@ class Censored(Wrapper):
     def check_table(self, table: Table, name: str) -> None:
         self.base.check_table(table, name)
         right, left, closed = _tally(rows := table.sample_rows())
-        if not closed and table.costly:
+        if not closed and table.out_of_core:
             right, left, closed = table.reduce("Counting censored rows", _tally, sum)
         if not closed and not (right and left):
             side, way = ("right", "large") if right else ("left", "small")

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.rows import LEAST, LOW, MOST, Rows
-from bayesreg.model.families.base import Likelihood
+from bayesreg.model.families.base import BaseFamily
 
 # A heap has this many rows, this share of their kind, and this many times as many rows as any of
 # the nearest few values.
@@ -30,7 +30,7 @@ def _events_at_the_end(y: np.ndarray, exact: np.ndarray, counts: np.ndarray) -> 
     return float(seen[0]) if alone or tall else 0.0
 
 
-def _check_swapped(family: Likelihood, rows: Rows, name: str) -> None:
+def _check_swapped(family: BaseFamily, rows: Rows, name: str) -> None:
     """Refuse a column that marks the events, where it should mark the censored rows."""
     y, least, most = rows.response, rows.known[LEAST], rows.known[MOST]
     exact, (low, high) = least == most, family.untruncated.support(rows.known)
@@ -66,7 +66,7 @@ def _check_side(rows: Rows, name: str) -> None:
         )
 
 
-def _check_zeros(family: Likelihood, rows: Rows, name: str) -> None:
+def _check_zeros(family: BaseFamily, rows: Rows, name: str) -> None:
     """Refuse ranges that hold zero, where the table records its zeros apart from them."""
     y, least, most = rows.response, rows.known[LEAST], rows.known[MOST]
     exact, low = least == most, (least <= 0) & (most > 0) & np.isfinite(most)
@@ -87,7 +87,7 @@ def _check_zeros(family: Likelihood, rows: Rows, name: str) -> None:
     )
 
 
-def check(family: Likelihood, rows: Rows, name: str) -> None:
+def check(family: BaseFamily, rows: Rows, name: str) -> None:
     """Refuse training rows whose censoring is mislabelled."""
     if "zero" in family.parameters:
         _check_zeros(family, rows, name)

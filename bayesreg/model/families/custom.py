@@ -12,8 +12,8 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, warn
 from bayesreg.data.table import require
-from bayesreg.model.families import calculus, laws, links, opaque
-from bayesreg.model.families.base import ETA, Likelihood, Parameter, Values
+from bayesreg.model.families import autodiff, links, opaque, pymc_moments
+from bayesreg.model.families.base import ETA, BaseFamily, Parameter, Values
 from bayesreg.model.families.tracing import Node
 from bayesreg.model.families.translation import in_numpy, mixes_rows
 
@@ -21,7 +21,7 @@ from bayesreg.model.families.translation import in_numpy, mixes_rows
 _LOCK = threading.RLock()
 
 
-class Family(Likelihood):
+class Family(BaseFamily):
     """Any PyMC likelihood as a family for `glm`.
 
     Parameters
@@ -55,7 +55,7 @@ class Family(Likelihood):
     _arguments: Callable[..., Mapping[str, Any]] | None
     _priors: dict[str, Any]
     _logpdf: Callable[..., Any]
-    _law: laws.Law
+    _law: pymc_moments.Law
     free_parameters = True
     smooth = False
     mu_is_mean = False
@@ -82,7 +82,9 @@ class Family(Likelihood):
             link=link,
             name=name,
             links=(link,),
-            further=tuple(Parameter(key, partial(_own, p), link=None) for key, p in priors.items()),
+            auxiliary=tuple(
+                Parameter(key, partial(_own, p), link=None) for key, p in priors.items()
+            ),
             equation=f"{dist}({', '.join(['mu', *priors])})",
             _dist=dist,
             _arguments=arguments,
@@ -95,12 +97,12 @@ class Family(Likelihood):
             if rv.type.shape != (None,) or rv.owner.op.ndim_supp:
                 raise TypeError("it is not one number for each row, set by that row's mu")
             logp = pm.logp(rv, y := pt.dvector("y"))
-            vars(self).update(_law=laws.law_of(rv, inputs))
+            vars(self).update(_law=pymc_moments.law_of(rv, inputs))
             try:
                 mixed = mixes_rows(logp, [y, *inputs])
                 vars(self).update(_logpdf=in_numpy(logp, [y, *inputs]))
                 for variable in (traced := [Node() for _ in inputs]):
-                    calculus.differentiate(self._logpdf(np.ones(1), *traced), variable)
+                    autodiff.differentiate(self._logpdf(np.ones(1), *traced), variable)
             except BayesRegError:  # It has an op that cannot be traced, such as the user's own.
                 vars(self).update(_logpdf=opaque.as_primitive(logp, [y, *inputs]))
                 mixed = opaque.mixes_rows(self._logpdf, len(inputs))
@@ -116,7 +118,7 @@ class Family(Likelihood):
         # PyMC's names for the tails of a Student-t, and for the shape of a negative binomial.
         limited = ("nu", "alpha") if self.discrete else ("nu",)
         vars(self).update(
-            further=tuple(p._replace(levels_off=p.name in limited) for p in self.further)
+            auxiliary=tuple(p._replace(levels_off=p.name in limited) for p in self.auxiliary)
         )
 
     __eq__ = object.__eq__
@@ -149,8 +151,8 @@ class Family(Likelihood):
         import pymc as pm
 
         mu = links.symbolic_inverse(self.link, values[ETA])
-        further = {name: values[name] for name in self.parameters}
-        keywords = self._arguments(mu, **further) if self._arguments else {"mu": mu, **further}
+        auxiliary = {name: values[name] for name in self.parameters}
+        keywords = self._arguments(mu, **auxiliary) if self._arguments else {"mu": mu, **auxiliary}
         return getattr(pm, self._dist), dict(keywords)
 
     def _each(self, work: Callable[..., Any], values: Values, *more: Any) -> Any:
@@ -170,9 +172,9 @@ class Family(Likelihood):
             first = y if self.link == "identity" else np.log(np.abs(y) + 0.5)
         size = len(self.parameters)
         mixed = np.random.default_rng(0).choice([0.3, 0.9, 5, 100], (60, size))
-        for further in (np.full(size, 0.9), *np.unique(mixed, axis=0)):
+        for auxiliary in (np.full(size, 0.9), *np.unique(mixed, axis=0)):
             eta = np.column_stack([first[left, None] + [-3, 0.1, 3], np.full(len(left), 0.5)])
-            values = dict(zip((ETA, *self.parameters), (eta, *further), strict=True))
+            values = dict(zip((ETA, *self.parameters), (eta, *auxiliary), strict=True))
             left = left[~np.isfinite(self.logpdf(y[left, None], values)).any(axis=1)]
             if not len(left):
                 return

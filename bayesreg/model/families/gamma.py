@@ -10,16 +10,16 @@ from scipy import special
 
 from bayesreg.data.table import require
 from bayesreg.model.families import inversion, saddle, tails
-from bayesreg.model.families.base import ETA, SHAPE, Likelihood, Values
+from bayesreg.model.families.base import ETA, SHAPE, BaseFamily, Values
 
 
-class Gamma(Likelihood):
+class Gamma(BaseFamily):
     """y ~ Gamma with mean exp(eta) and shape alpha."""
 
     name = "gamma"
     sharpening = 1
     links = ("log",)
-    further = (SHAPE,)
+    auxiliary = (SHAPE,)
     equation = "Gamma(shape alpha, mean mu)"
     statistics = ("mean", "sd", "median", "min", "max")
     rival = "lognormal"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families.base import ETA, SIGMA, Likelihood, Values
+from bayesreg.model.families.base import ETA, SIGMA, BaseFamily, Values
 from bayesreg.model.families.saddle import HALF_LOG_2PI
 
 
@@ -27,12 +27,12 @@ def _standard_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.nda
     return pair.ravel()[:size].reshape(shape)
 
 
-class Gaussian(Likelihood):
+class Gaussian(BaseFamily):
     """y ~ Normal(eta, sigma)."""
 
     name = "gaussian"
     regression = "linear"
-    further = (SIGMA,)
+    auxiliary = (SIGMA,)
     equation = "Normal(mu, sigma)"
     robust = "studentt"
     normal = concave = boundable = True

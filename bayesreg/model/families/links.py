@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families.calculus import RULES, primitive
+from bayesreg.model.families.autodiff import RULES, primitive
 from bayesreg.model.families.tracing import Node
 
 

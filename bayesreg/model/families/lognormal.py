@@ -19,7 +19,7 @@ class LogNormal(AcceleratedTime):
     """log y ~ Normal(eta, sigma), so that exp(eta) is the median."""
 
     name = "lognormal"
-    further = (SIGMA,)
+    auxiliary = (SIGMA,)
     equation = "LogNormal(median mu, sigma)"
     rival = "gamma"
 

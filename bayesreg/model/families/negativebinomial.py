@@ -9,8 +9,8 @@ from scipy import special
 
 from bayesreg.base import limits
 from bayesreg.model.families import links, saddle, tails, tracing
-from bayesreg.model.families.base import ETA, SHAPE, Likelihood, Values
-from bayesreg.model.families.calculus import primitive
+from bayesreg.model.families.autodiff import primitive
+from bayesreg.model.families.base import ETA, SHAPE, BaseFamily, Values
 from bayesreg.model.families.poisson import Poisson, draw_counts, time_left
 
 # Past this eta the log density is a straight line, and ratios of the mean would overflow.
@@ -79,12 +79,12 @@ class NegativeBinomial(Poisson):
     """y ~ NegativeBinomial(exp(eta), alpha): a Poisson whose rate is gamma-distributed."""
 
     name = "negativebinomial"
-    further = (SHAPE._replace(levels_off=True),)
+    auxiliary = (SHAPE._replace(levels_off=True),)
     equation = "NegativeBinomial(mu, alpha)"
     wider, inflated = "", "zeroinflated_negativebinomial"
     most_events = limits.COUNT
 
-    def separable(self) -> Likelihood:
+    def separable(self) -> BaseFamily:
         return Poisson(self.link)
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:

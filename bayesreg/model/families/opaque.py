@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.model.families import calculus, laws
+from bayesreg.model.families import autodiff, pymc_moments
 
 
 def _on_arrays(output: Any, inputs: Sequence[Any]) -> Callable[..., np.ndarray]:
@@ -39,16 +39,16 @@ def as_primitive(logp: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
     """The vector ``logp`` as a function of y and the other ``inputs``, with PyTensor's slopes."""
     import pytensor.tensor as pt
 
-    def rule(slope: Any) -> calculus.Rule:
-        function = calculus.primitive()(_on_arrays(slope, inputs))
-        calculus.RULES[function] += [
+    def rule(slope: Any) -> autodiff.Rule:
+        function = autodiff.primitive()(_on_arrays(slope, inputs))
+        autodiff.RULES[function] += [
             partial(_by_differences, function, k) for k in range(len(inputs))
         ]
         return lambda d, *args: d * function(*args)
 
-    logp = laws.guarded(logp)
+    logp = pymc_moments.guarded(logp)
     slopes = pt.grad(logp.sum(), inputs[1:], disconnected_inputs="ignore")
-    return calculus.primitive(None, *map(rule, slopes))(_on_arrays(logp, inputs))
+    return autodiff.primitive(None, *map(rule, slopes))(_on_arrays(logp, inputs))
 
 
 def mixes_rows(function: Callable[..., Any], count: int) -> bool:

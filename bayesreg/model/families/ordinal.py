@@ -14,7 +14,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.model.families import links, tails
 from bayesreg.model.families.base import ETA, Case, Parameter, Values, Variation
 from bayesreg.model.families.cases import ByCases
-from bayesreg.model.families.categories import OfCategories
+from bayesreg.model.families.of_levels import OfCategories
 
 # The scale of the logistic distribution whose shares have the prior. It is about 1.5 times as wide
 # as the link's own, since predictors spread the cutpoints further than the noise alone does.
@@ -42,7 +42,7 @@ class Ordinal(ByCases, OfCategories):
         return tuple(f"cut[{below}|{above}]" for below, above in pairwise(self.levels))
 
     @cached_property
-    def further(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+    def auxiliary(self) -> tuple[Parameter, ...]:  # type: ignore[override]
         even = special.logit(np.arange(1, len(self.levels)) / len(self.levels))
         starts = even * (1.0 if self.link == "logit" else 0.6)
         pairs = zip(self.cuts, starts.tolist(), strict=True)
@@ -58,9 +58,9 @@ class Ordinal(ByCases, OfCategories):
         a, width = 1 / (0.8 + 0.35 * max(len(self.levels), 3)), _WIDTHS[self.link] * spread
         return {"cut": {"dist": "Dirichlet", "a": a, "mu": centre, "sigma": width}}
 
-    def moved(self, further: Values, shift: np.ndarray) -> dict[str, Any]:
-        middle = sum(further.values()) / len(further)
-        return {name: middle + (cut - middle) * np.exp(shift[0]) for name, cut in further.items()}
+    def moved(self, auxiliary: Values, shift: np.ndarray) -> dict[str, Any]:
+        middle = sum(auxiliary.values()) / len(auxiliary)
+        return {name: middle + (cut - middle) * np.exp(shift[0]) for name, cut in auxiliary.items()}
 
     @property
     def shifts(self) -> int:

@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesreg.base import limits
 from bayesreg.model.families import saddle, tails, tracing
-from bayesreg.model.families.base import ETA, Likelihood, Values, require_counts
+from bayesreg.model.families.base import ETA, BaseFamily, Values, require_counts
 
 
 def draw_counts(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
@@ -25,7 +25,7 @@ def time_left(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
     return np.maximum(1 + np.log1p(rng.random(np.shape(rate)) * np.expm1(-rate)) / rate, 1e-300)
 
 
-class Poisson(Likelihood):
+class Poisson(BaseFamily):
     """y ~ Poisson(exp(eta))."""
 
     name = "poisson"

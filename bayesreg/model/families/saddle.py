@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
-from bayesreg.model.families.calculus import primitive
+from bayesreg.model.families.autodiff import primitive
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 # Stirling's series in ..., 1/x^3, 1/x, which is exact to rounding from 10 up.

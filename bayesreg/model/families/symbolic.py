@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from bayesreg.data.rows import LEAST, MOST, Rows
-from bayesreg.model.families.base import SIDES, Likelihood, Values
+from bayesreg.model.families.base import SIDES, BaseFamily, Values
 
 # Each row's (first, last) of a range first < y <= last; an end that cuts nothing off is infinite.
 type Ranges = tuple[np.ndarray, np.ndarray]
 
 
-def _ranges(family: Likelihood, rows: Rows, least: Any, most: Any) -> Ranges:
+def _ranges(family: BaseFamily, rows: Rows, least: Any, most: Any) -> Ranges:
     (low, high), ones = family.support(rows.known), np.ones(len(rows))
     first, last = family.ends(least * ones, most * ones)
     return np.where(least > low, first, -np.inf), np.where(most < high, last, np.inf)
@@ -29,7 +29,7 @@ def _ranges(family: Likelihood, rows: Rows, least: Any, most: Any) -> Ranges:
 class _Observed:
     """Stands for a PyMC class. A row that is not ``exact`` is ``recorded`` as a range."""
 
-    base: Likelihood
+    base: BaseFamily
     kind: Any
     exact: np.ndarray
     recorded: Ranges
@@ -99,8 +99,8 @@ class _Observed:
         return pm.CustomDist.dist(*arguments.values(), size=len(self.exact), **options)
 
 
-def observation(family: Likelihood, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
-    """`Likelihood.observation` of a family that wraps either, or both."""
+def observation(family: BaseFamily, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
+    """`BaseFamily.observation` of a family that wraps either, or both."""
     base, y, (low, high) = family.untruncated, rows.response, family.support(rows.known)
     least, most = rows.known.get(LEAST, y), rows.known.get(MOST, y)
     recorded = _ranges(base, rows, np.maximum(least, low), np.minimum(most, high))

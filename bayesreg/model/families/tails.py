@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families.calculus import in_shape, primitive
+from bayesreg.model.families.autodiff import in_shape, primitive
 from bayesreg.model.families.links import log_expit
 
 _TINY, _TERMS, _LOG_HALF = 1e-280, 6, float(np.log(0.5))

@@ -9,14 +9,14 @@ import pandas as pd
 
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import require
-from bayesreg.model.families.base import Likelihood, Values, Variation
+from bayesreg.model.families.base import BaseFamily, Values, Variation
 
 
 def _in_logs(rows: Rows) -> Rows:
     return replace(rows, y=np.log(rows.response))
 
 
-class AcceleratedTime(Likelihood):
+class AcceleratedTime(BaseFamily):
     """A positive response, all of whose quantiles exp(eta) multiplies."""
 
     links = ("log",)

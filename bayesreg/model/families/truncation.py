@@ -12,7 +12,7 @@ from bayesreg.base.errors import DataWarning, EstimateWarning, warn
 from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import inversion, symbolic, tails
-from bayesreg.model.families.base import ETA, SIDES, Case, Likelihood, Table, Values
+from bayesreg.model.families.base import ETA, SIDES, BaseFamily, Case, Table, Values
 from bayesreg.model.families.wrapper import Wrapper
 
 _REJECTIONS = 8
@@ -35,7 +35,7 @@ class Truncated(Wrapper):
         return {"mu_is_mean": False, "truncated": True, "inflated": ""}
 
     @property
-    def untruncated(self) -> Likelihood:
+    def untruncated(self) -> BaseFamily:
         return self.base
 
     def _bounds(self, values: Values) -> tuple[Any, Any]:

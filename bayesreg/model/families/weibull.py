@@ -26,7 +26,7 @@ class Weibull(AcceleratedTime):
 
     name = "weibull"
     sharpening = 2
-    further = (_SHAPE,)
+    auxiliary = (_SHAPE,)
     equation = "Weibull(shape alpha, scale mu)"
     rival = "lognormal"
     hazard_power = "alpha"

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesreg.model.families.base import Case, Likelihood, Values, Variation
+from bayesreg.model.families.base import BaseFamily, Case, Values, Variation
 from bayesreg.model.families.cases import ByCases
 
 _INHERITED = (
-    *("name", "equation", "links", "further", "requires", "statistics", "discrete", "events"),
+    *("name", "equation", "links", "auxiliary", "requires", "statistics", "discrete", "events"),
     *("most_events", "smooth", "mu_is_mean", "boundable", "quick_tails", "wider", "robust"),
     *("inflated", "rival", "accelerated", "hazard_power", "sharpening"),
 )
@@ -23,10 +23,10 @@ _INHERITED = (
 class Wrapper(ByCases):
     """It is its ``base`` in all that it does not change."""
 
-    base: Likelihood = field(kw_only=True)
+    base: BaseFamily = field(kw_only=True)
 
     @classmethod
-    def of(cls, base: Likelihood, **own: Any) -> Self:
+    def of(cls, base: BaseFamily, **own: Any) -> Self:
         """Wrap ``base``."""
         return cls(base.link, base.known, base=base, **own)
 
@@ -57,7 +57,7 @@ class Wrapper(ByCases):
     def dispersion(self) -> str | None:
         return self.base.dispersion
 
-    def with_other_links(self) -> list[Likelihood]:
+    def with_other_links(self) -> list[BaseFamily]:
         return [replace(self, link=b.link, base=b) for b in self.base.with_other_links()]
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:

@@ -14,7 +14,7 @@ from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.rows import LEAST, Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import tails
-from bayesreg.model.families.base import ETA, Case, Likelihood, Parameter, Table, Values, Variation
+from bayesreg.model.families.base import ETA, BaseFamily, Case, Parameter, Table, Values, Variation
 from bayesreg.model.families.links import log_expit, log_odds
 from bayesreg.model.families.truncation import Truncated
 from bayesreg.model.families.wrapper import Wrapper
@@ -36,7 +36,7 @@ class _Zeros(Wrapper):
         return {
             "name": f"{self.prefix.lower()}_{base.name}",
             "equation": f"{self.prefix}(zero, {base.equation})",
-            "further": (zero, *base.further),
+            "auxiliary": (zero, *base.auxiliary),
             "statistics": ("mean", "sd", "zeros", "q95", "max"),
             "mu_is_mean": False,
             "accelerated": False,
@@ -178,7 +178,7 @@ class Hurdle(_Zeros):
         return log_expit(log_odds(values, "zero"))
 
     @property
-    def positive(self) -> Likelihood:
+    def positive(self) -> BaseFamily:
         return Truncated.of(self.base, low=1.0) if self.discrete else self.base
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:

@@ -1,7 +1,7 @@
 """A block: the prior of some parameters, in the forms that the methods need.
 
-All parameters, as reported, sit in one vector ``theta``. A block owns some ``slots`` of it and may
-depend on others, its ``needs``. It has a plain form, which is the definition, and a tuned form in
+All parameters, as reported, sit in one vector ``theta``. A block owns some ``indices`` of it and
+may depend on others, its ``needs``. It has a plain form, which is the definition, and a tuned form in
 unconstrained coordinates ``u`` with no data or shapes in its graph.
 """
 
@@ -35,7 +35,7 @@ class FreeDraws(NamedTuple):
     dim: tuple[str, tuple[str, ...]] | None = None
 
 
-class Root(NamedTuple):
+class SqrtPrecision(NamedTuple):
     """A Gaussian prior written as ``matrix @ coef ~ Normal(target, I)``."""
 
     matrix: np.ndarray
@@ -46,18 +46,18 @@ class Root(NamedTuple):
 class Kinks(NamedTuple):
     """Where the log prior bends sharply, and how fast it falls to the left and to the right."""
 
-    slots: np.ndarray
+    indices: np.ndarray
     at: np.ndarray
     left: np.ndarray
     right: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Block:
+class PriorBlock:
     """See the module. ``pilot`` tunes the coordinates, and never changes the density."""
 
     name: str
-    slots: np.ndarray
+    indices: np.ndarray
     labels: tuple[str, ...]
     needs: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
     pilot: dict[str, np.ndarray] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class Block:
     @property
     def size(self) -> int:
         """The length of ``u``."""
-        return len(self.slots)
+        return len(self.indices)
 
     @property
     def key(self) -> Hashable:
@@ -84,7 +84,7 @@ class Block:
     @property
     def coupled(self) -> np.ndarray:
         """The slots that depend on more than one entry of ``u``, outside a hierarchy."""
-        return self.slots[:0]
+        return self.indices[:0]
 
     def local(self) -> np.ndarray:
         """Which of ``u`` are one of many, and close to standard normal."""
@@ -128,17 +128,17 @@ class Block:
 
     def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
         """Move this block's part of a guess inside the support, by about ``step``."""
-        return theta[self.slots]
+        return theta[self.indices]
 
-    def for_map(self) -> Block:
+    def for_map(self) -> PriorBlock:
         """The block whose log prior, without its Jacobian, the MAP maximises."""
         return self
 
-    def root(self, width: int) -> Root | None:
-        """The prior of coefficients as a `Root`, if it is Gaussian or flat."""
+    def root(self, width: int) -> SqrtPrecision | None:
+        """The prior of coefficients as a `SqrtPrecision`, if it is Gaussian or flat."""
         return None
 
-    def root_near(self, width: int, theta: np.ndarray | None = None) -> Root | None:
+    def root_near(self, width: int, theta: np.ndarray | None = None) -> SqrtPrecision | None:
         """`root`, also of a prior that is Gaussian only given the noise in ``theta``.
 
         Without ``theta``, it is the narrowest that the prior can be.
@@ -157,16 +157,16 @@ class Block:
         return {name: self.pilot.get(name, np.zeros(size)) for name in names}
 
 
-def in_order(blocks: Sequence[Block]) -> list[Block]:
+def in_order(blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
     """The blocks, with any that precedes what it needs put off until just after that."""
-    ordered, waiting = list[Block](), list[Block]()
-    absent = {slot for block in blocks for slot in block.slots.tolist()}
+    ordered, waiting = list[PriorBlock](), list[PriorBlock]()
+    absent = {index for block in blocks for index in block.indices.tolist()}
     for block in blocks:
         waiting.append(block)
         while ready := next((b for b in waiting if absent.isdisjoint(b.needs.tolist())), None):
             waiting.remove(ready)
             ordered.append(ready)
-            absent.difference_update(ready.slots.tolist())
+            absent.difference_update(ready.indices.tolist())
     return ordered
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.model.priors.block import FreeDraws, Tuned
-from bayesreg.model.priors.effects import Effects, pairs
+from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs
 
 _WHERE = " at the predictors' means"
 
@@ -29,12 +29,12 @@ def _sds_and_correlations(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CentredEffects(Effects):
+class CentredEffects(GroupEffectsPrior):
     """``matrix`` is M. The effects that it has ``moved`` have exponential sds with the ``rates``.
 
     Those sds are the first slots, and the first ``variables``. The sds of the other effects are the
     same at any origin, so they have priors of their own, and are the first ``needs``. ``u`` is the
-    logs of the moved sds at the means, and then that of `Effects` at the means.
+    logs of the moved sds at the means, and then that of `GroupEffectsPrior` at the means.
     """
 
     matrix: np.ndarray
@@ -54,7 +54,7 @@ class CentredEffects(Effects):
 
     @property
     def sds(self) -> np.ndarray:
-        return np.array(self._merged(self.slots, self.needs))
+        return np.array(self._merged(self.indices, self.needs))
 
     @cached_property
     def _back(self) -> np.ndarray:
@@ -72,14 +72,14 @@ class CentredEffects(Effects):
         return super().key, self.moved
 
     @cached_property
-    def _centred(self) -> Effects:
+    def _centred(self) -> GroupEffectsPrior:
         """The block that the effects at the means follow, in the same slots."""
         count = len(self.moved)
-        same = {field.name: getattr(self, field.name) for field in fields(Effects)}
-        same |= {name: same[name][count:] for name in ("slots", "labels", "variables")}
+        same = {field.name: getattr(self, field.name) for field in fields(GroupEffectsPrior)}
+        same |= {name: same[name][count:] for name in ("indices", "labels", "variables")}
         same["needs"] = np.append(self.sds, self.needs[len(self.effects) - count :])
         same["pilot"] = self._centred_pilot()
-        return Effects(**same)
+        return GroupEffectsPrior(**same)
 
     def _centred_pilot(self) -> dict[str, np.ndarray]:
         """The pilot likelihood of b as one of c, for which b = M^-1 c."""
@@ -110,8 +110,8 @@ class CentredEffects(Effects):
     def uncorrelated_at_means(self, sds: np.ndarray) -> dict[int, float]:
         """The reported sds and correlations, by slot, of independent effects with these sds."""
         values = np.hstack(_sds_and_correlations((self._back * sds)[None]))[0]
-        slots = np.append(self.sds, self.correlations)
-        return dict(zip(slots.tolist(), values.tolist(), strict=True))
+        indices = np.append(self.sds, self.correlations)
+        return dict(zip(indices.tolist(), values.tolist(), strict=True))
 
     def describe(self) -> list[tuple[str, str]]:
         (key, lkj), effects = self._centred.describe()
@@ -159,8 +159,8 @@ class CentredEffects(Effects):
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
         centred = self.as_stated(theta)
-        own = zip(self.variables[: len(self.moved)], self.slots, strict=False)
-        sds = [FreeDraws(f"{name}_at_means", centred[:, slot]) for name, slot in own]
+        own = zip(self.variables[: len(self.moved)], self.indices, strict=False)
+        sds = [FreeDraws(f"{name}_at_means", centred[:, index]) for name, index in own]
         return sds + self._centred.plain_draws(centred)
 
     def data(self) -> dict[str, np.ndarray]:
@@ -183,18 +183,18 @@ class CentredEffects(Effects):
 
     def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
         centred = self.as_stated(theta)
-        sds = centred[:, self.slots[: len(self.moved)]]
+        sds = centred[:, self.indices[: len(self.moved)]]
         return np.hstack([np.log(self.rates) - self.rates * sds, self._centred.log_prior(centred)])
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         # From w sds and their correlations to a covariance, the Jacobian is prod(2 sd^w). M has the
         # determinant 1, so only the ratio of those products is left.
         densities, count = self.log_prior_as_stated(theta), len(self.moved)
-        ratios = theta[:, self.slots[:count]] / self.sds_at_means(theta)
+        ratios = theta[:, self.indices[:count]] / self.sds_at_means(theta)
         densities[:, :count] += len(self.effects) * np.log(ratios)
         return densities
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         centred = self.as_stated(theta)
-        sds = centred[:, self.slots[: len(self.moved)]]
+        sds = centred[:, self.indices[: len(self.moved)]]
         return np.hstack([np.log(sds), self._centred.unconstrain(centred)])

@@ -10,17 +10,17 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from bayesreg.model.priors.block import Root, Tuned, standard_normal
-from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.block import SqrtPrecision, Tuned, standard_normal
+from bayesreg.model.priors.scalar import UnivariatePrior
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CentredSlopes(Scalar):
+class CentredSlopes(UnivariatePrior):
     """Each slope plus a weighted sum of higher-order slopes is Normal(mu, sigma).
 
     In ``x * z`` that sum is the slope of x at the mean of z. Entry k adds ``weights[k]`` times
-    slope ``sources[k]`` to slope ``targets[k]``. The slopes are numbered through the ``slots`` and
-    then the ``needs``, which are those with other priors. No Jacobian arises, since the map is
+    slope ``sources[k]`` to slope ``targets[k]``. The slopes are numbered through the ``indices``
+    and then the ``needs``, which are those with other priors. No Jacobian arises, since the map is
     triangular with a unit diagonal.
     """
 
@@ -64,7 +64,7 @@ class CentredSlopes(Scalar):
         )
 
     def _subject(self, theta: np.ndarray) -> np.ndarray:
-        return theta[:, np.append(self.slots, self.needs)] @ self._map.T
+        return theta[:, np.append(self.indices, self.needs)] @ self._map.T
 
     def data(self) -> dict[str, np.ndarray]:
         entries = {"targets": self.targets, "sources": self.sources, "weights": self.weights}
@@ -78,9 +78,9 @@ class CentredSlopes(Scalar):
         z = (pt.inc_subtensor(u[targets], added) - data["mu"]) / data["sigma"]
         return Tuned(u, (standard_normal(z) - pt.log(data["sigma"])).sum(), 0.0)
 
-    def root(self, width: int) -> Root:
+    def root(self, width: int) -> SqrtPrecision:
         root = super().root(width)
         assert root is not None
-        columns = np.append(self.slots, self.needs)[self.sources]
+        columns = np.append(self.indices, self.needs)[self.sources]
         root.matrix[self.targets, columns] = self.weights / self.arguments["sigma"][self.targets]
         return root

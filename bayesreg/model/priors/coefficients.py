@@ -12,14 +12,14 @@ from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.rows import MU
 from bayesreg.model.priors import distributions
-from bayesreg.model.priors.block import Block
+from bayesreg.model.priors.block import PriorBlock
 from bayesreg.model.priors.centred_slopes import CentredSlopes
 from bayesreg.model.priors.joint import Conjugate, Joint, NormalInverseGamma, mean_and_factor
 from bayesreg.model.priors.keys import Key, assign, names_in
 from bayesreg.model.priors.layout import Variable, named, safe
 from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
-from bayesreg.model.priors.scalar import Intercept, Scalar
+from bayesreg.model.priors.scalar import Intercept, UnivariatePrior
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.priors.shrinkage import Shrinkage, ShrunkSlopes, Simplex
 
@@ -84,7 +84,7 @@ class Coefficients:
 
     def _at(self, columns: list[int]) -> dict[str, Any]:
         labels = tuple(self.names[k] for k in columns)
-        return {"slots": self.start + np.array(columns), "labels": labels}
+        return {"indices": self.start + np.array(columns), "labels": labels}
 
     def add(self) -> None:
         """Add the blocks of the slopes, merged where alike, and last those of the intercepts."""
@@ -121,7 +121,7 @@ class Coefficients:
             alone = alone or (relative and key not in chosen)
             kind = (key,) if alone else (prior.name, *fields["arguments"], None)
             merged.setdefault(kind, []).append((columns, fields))
-        centred: list[Block] = []
+        centred: list[PriorBlock] = []
         for parts in merged.values():
             columns, fields = [k for part, _ in parts for k in part], parts[0][1]
             fields["arguments"] = {
@@ -131,8 +131,8 @@ class Coefficients:
             (name, dim), at = self._block_name(columns, fields["dist"].lower()), self._at(columns)
             fields |= {"name": name, "dim": (dim, at["labels"]), **at}
             entries = self._centring_of(columns)
-            block = CentredSlopes(**fields | entries) if entries else Scalar(**fields)
-            follows = relative and block.slots[0] in resolver.defaults
+            block = CentredSlopes(**fields | entries) if entries else UnivariatePrior(**fields)
+            follows = relative and block.indices[0] in resolver.defaults
             (centred if entries else resolver.blocks).append(
                 resolver.relative(block) if follows else block
             )
@@ -177,7 +177,7 @@ class Coefficients:
 
     def _add_conjugate(self, prior: NormalInverseGamma) -> None:
         family, names = self.resolver.family, self.design.names
-        if not (family.normal and family.noise) or self.resolver.scales.further:
+        if not (family.normal and family.noise) or self.resolver.scales.auxiliary:
             raise BayesRegError(
                 "NormalInverseGamma is for a linear model with unknown noise of one size. Use "
                 "{(names): br.Prior('MvNormal', mu=m, cov=S)} for the coefficients alone."
@@ -186,7 +186,7 @@ class Coefficients:
         self.resolver.blocks.append(
             Conjugate(
                 name="coef",
-                slots=np.arange(len(names) + 1),
+                indices=np.arange(len(names) + 1),
                 labels=names,
                 mean=mean,
                 factor=factor,
@@ -249,14 +249,14 @@ class Coefficients:
             label, each = f"{hyper.name}({','.join(names_in(key))})", (dim, at["labels"])
             local = Variable.of(label, "local", each)
             v = resolver.add(local if hyper.per_slope else Variable.of(label, "hyper"))
-            resolver.guesses |= dict.fromkeys(v.slots.tolist(), hyper.start)
-            needs += v.slots.tolist()
+            resolver.guesses |= dict.fromkeys(v.indices.tolist(), hyper.start)
+            needs += v.indices.tolist()
             if isinstance(hyper.prior, Prior):
                 resolver.blocks.append(resolver.scalar(v, hyper.prior))
             else:
                 fields: dict[str, Any] = {"concentration": hyper.prior, "dim": each}
                 resolver.blocks.append(
-                    Simplex(name=v.name, slots=v.slots, labels=v.labels, **fields)
+                    Simplex(name=v.name, indices=v.indices, labels=v.labels, **fields)
                 )
         # The slopes of the mean shrink on the scale of the noise, where that is one number.
         noise = resolver.family.noise if self.parameter == MU else None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families.laws import guarded
+from bayesreg.model.families.pymc_moments import guarded
 
 # (lower, upper): None is unbounded, and a string names the argument that holds the bound.
 SUPPORTS: dict[str, tuple[Any, Any]] = {

@@ -17,7 +17,7 @@ import pandas as pd
 from scipy import optimize, special
 
 from bayesreg.data.rows import LEAST, MOST, Rows
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.families.base import ETA, Values
 from bayesreg.model.families.variation import Table
 from bayesreg.model.families.wrapper import Wrapper
@@ -46,7 +46,7 @@ def _thinned(parts: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(kept or [table])
 
 
-def _ranges(family: Likelihood, rows: Rows) -> pd.DataFrame:
+def _ranges(family: BaseFamily, rows: Rows) -> pd.DataFrame:
     """Where each response is, and where it could have been, less any offset."""
     (low, high), y = family.support(rows.known), rows.response
     least, most = np.maximum(rows.known.get(LEAST, y), low), rows.known.get(MOST, y)
@@ -63,7 +63,7 @@ def _ranges(family: Likelihood, rows: Rows) -> pd.DataFrame:
 class _Law(NamedTuple):
     """The ``family``, with neither bounds nor a hurdle, at one ``eta`` and ``log_noise``."""
 
-    family: Likelihood
+    family: BaseFamily
     eta: float
     log_noise: float
 
@@ -71,7 +71,7 @@ class _Law(NamedTuple):
     def values(self) -> Values:
         assert self.family.noise_parameter is not None
         name, exponent = self.family.noise_parameter
-        others = {each.name: each.start for each in self.family.further}
+        others = {each.name: each.start for each in self.family.auxiliary}
         return others | {ETA: np.array(self.eta), name: np.exp(exponent * self.log_noise)}
 
     def moved(self, eta: float = 0.0, log_noise: float = 0.0) -> _Law:
@@ -125,7 +125,7 @@ def _power(law: _Law, table: dict[str, np.ndarray], unit: float) -> float:
     return float((drifts[1] - drifts[0]) / (2 * step))
 
 
-def window_of(rows: Table, family: Likelihood) -> Window | None:
+def window_of(rows: Table, family: BaseFamily) -> Window | None:
     """How the default priors should follow the noise; None if the rows hide next to nothing."""
     if family.free_parameters or not (family.censored or family.truncated):
         return None

@@ -9,7 +9,14 @@ import numpy as np
 from scipy import linalg, special
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.model.priors.block import Block, FreeDraws, Root, Tuned, matvec, standard_normal
+from bayesreg.model.priors.block import (
+    FreeDraws,
+    PriorBlock,
+    SqrtPrecision,
+    Tuned,
+    matvec,
+    standard_normal,
+)
 from bayesreg.model.priors.prior import Prior, Value, array_of, cholesky_of, show
 
 
@@ -61,7 +68,7 @@ def mean_and_factor(prior: Value, labels: tuple[str, ...]) -> tuple[np.ndarray, 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Joint(Block):
+class Joint(PriorBlock):
     """Coefficients ~ N(mean, factor factor')."""
 
     mean: np.ndarray
@@ -84,7 +91,7 @@ class Joint(Block):
         return self._variable(1.0)
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        coefficients = theta[:, self.slots[: len(self.mean)]]
+        coefficients = theta[:, self.indices[: len(self.mean)]]
         return [FreeDraws(self.name, coefficients, (self.dim, self.labels))]
 
     def _inverse(self) -> np.ndarray:
@@ -95,7 +102,7 @@ class Joint(Block):
         return standard_normal(e) - np.log(np.diag(self.factor) * scale)
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        return self._conditionals(theta[:, self.slots], 1.0)
+        return self._conditionals(theta[:, self.indices], 1.0)
 
     def data(self) -> dict[str, np.ndarray]:
         return {"mean": self.mean, "inverse": self._inverse().ravel(), "sd": np.diag(self.factor)}
@@ -110,12 +117,12 @@ class Joint(Block):
         return Tuned(u, self._logp(u, data, 1.0), 0.0)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        return theta[:, self.slots]
+        return theta[:, self.indices]
 
-    def root(self, width: int) -> Root:
+    def root(self, width: int) -> SqrtPrecision:
         inverse, matrix = self._inverse(), np.zeros((len(self.mean), width))
-        matrix[:, self.slots[: len(self.mean)]] = inverse
-        return Root(matrix, inverse @ self.mean, -np.log(np.diag(self.factor)).sum())
+        matrix[:, self.indices[: len(self.mean)]] = inverse
+        return SqrtPrecision(matrix, inverse @ self.mean, -np.log(np.diag(self.factor)).sum())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -138,14 +145,14 @@ class Conjugate(Joint):
         return self._variable(sigma), sigma
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        variance = FreeDraws("sigma_squared", theta[:, self.slots[-1]] ** 2)
+        variance = FreeDraws("sigma_squared", theta[:, self.indices[-1]] ** 2)
         return [variance, *super().plain_draws(theta)]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        sigma = theta[:, self.slots[-1:]]
+        sigma = theta[:, self.indices[-1:]]
         constant = self.data()["noise"][2]
         noise = constant - (2 * self.shape + 1) * np.log(sigma) - self.rate / sigma**2
-        return np.hstack([self._conditionals(theta[:, self.slots[:-1]], sigma), noise])
+        return np.hstack([self._conditionals(theta[:, self.indices[:-1]], sigma), noise])
 
     def data(self) -> dict[str, np.ndarray]:
         constant = np.log(2) + self.shape * np.log(self.rate) - special.gammaln(self.shape)
@@ -161,4 +168,4 @@ class Conjugate(Joint):
         return Tuned(theta, logp + self._logp(coef, data, sigma), log_sigma)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        return np.column_stack([theta[:, self.slots[:-1]], np.log(theta[:, self.slots[-1]])])
+        return np.column_stack([theta[:, self.indices[:-1]], np.log(theta[:, self.indices[-1]])])

@@ -57,19 +57,19 @@ def assign(
     for key in own:
         # A tuple names its columns as surely as their own names do.
         rank = max(keys[name][0] | isinstance(key, tuple) for name in names_in(key))
-        for at, slot in enumerate(k for name in names_in(key) for k in keys[name][1]):
-            if rank in (rivals := best.setdefault(slot, {})):
+        for at, index in enumerate(k for name in names_in(key) for k in keys[name][1]):
+            if rank in (rivals := best.setdefault(index, {})):
                 raise BayesRegError(
-                    f"{names[slot]!r} is given a prior twice, under {rivals[rank][0]!r} and "
+                    f"{names[index]!r} is given a prior twice, under {rivals[rank][0]!r} and "
                     f"{key!r}. Name it once."
                 )
             rivals[rank] = key, at
     owners: dict[Key, dict[int, int]] = {}
-    for slot in range(len(names)):
-        if slot in best:
-            key, at = best[slot][max(best[slot])]
-            owners.setdefault(key, {})[slot] = at
-        elif slot not in intercepts:
+    for index in range(len(names)):
+        if index in best:
+            key, at = best[index][max(best[index])]
+            owners.setdefault(key, {})[index] = at
+        elif index not in intercepts:
             rest = owners.setdefault(star, {})
-            rest[slot] = len(rest)
+            rest[index] = len(rest)
     return owners, own

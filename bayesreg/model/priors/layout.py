@@ -32,7 +32,7 @@ class Variable(NamedTuple):
         return cls(safe(name), -1, labels, role, dim)
 
     @property
-    def slots(self) -> np.ndarray:
+    def indices(self) -> np.ndarray:
         """Its positions in ``theta``."""
         return np.arange(self.start, self.start + len(self.labels))
 
@@ -92,53 +92,53 @@ class Layout:
     @cached_property
     def head(self) -> int:
         """The number of slots that a likelihood without a hierarchy has; they come first."""
-        return len(self.slots("coef", "family", "further"))
+        return len(self.indices("coef", "family", "further"))
 
     @property
     def penalised(self) -> bool:
         """Whether the likelihood has slots beyond the `head`: group effects, or a smooth's."""
-        return bool(len(self.slots("basis", "effect")))
+        return bool(len(self.indices("basis", "effect")))
 
-    def slots(self, *roles: str) -> np.ndarray:
+    def indices(self, *roles: str) -> np.ndarray:
         """The positions of all parameters with one of ``roles``."""
-        slots = [variable.slots for variable in self.variables if variable.role in roles]
-        return np.concatenate([np.zeros(0, dtype=np.int64), *slots])
+        indices = [variable.indices for variable in self.variables if variable.role in roles]
+        return np.concatenate([np.zeros(0, dtype=np.int64), *indices])
 
     def coefficients(self, parameter: str) -> np.ndarray:
         """The positions of the fixed coefficients of a parameter's formula."""
-        return self.formulas[parameter].slots
+        return self.formulas[parameter].indices
 
     @cached_property
     def scalars(self) -> dict[str, int]:
         """The position of each of the family's parameters that has no formula."""
-        return {self.labels[slot]: slot for slot in self.slots("family").tolist()}
+        return {self.labels[index]: index for index in self.indices("family").tolist()}
 
     def unbounded(self, theta: np.ndarray) -> np.ndarray:
         """One or many theta, with each scalar on the scale of its range."""
         u = theta.copy()
-        for name, slot in self.scalars.items():
-            u[..., slot] = links.forward(self.ranges[name], theta[..., slot])
+        for name, index in self.scalars.items():
+            u[..., index] = links.forward(self.ranges[name], theta[..., index])
         return u
 
     def bounded(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The inverse of `unbounded`, and its first two derivatives slot by slot."""
         theta, slope, bend = u.copy(), np.ones_like(u), np.zeros_like(u)
-        for name, slot in self.scalars.items():
-            theta[..., slot] = value = links.inverse(self.ranges[name], u[..., slot])
-            slope[..., slot], bend[..., slot] = links.slopes(self.ranges[name], value)
+        for name, index in self.scalars.items():
+            theta[..., index] = value = links.inverse(self.ranges[name], u[..., index])
+            slope[..., index], bend[..., index] = links.slopes(self.ranges[name], value)
         return theta, slope, bend
 
     @cached_property
     def overall(self) -> np.ndarray:
         """The positions of the parameters that are not one of many."""
-        return self.slots("coef", "family", "further", "sd", "cor", "monotone", "hyper")
+        return self.indices("coef", "family", "further", "sd", "cor", "monotone", "hyper")
 
     @cached_property
     def listed(self) -> np.ndarray:
         """The positions of the parameters that tables show."""
-        return np.union1d(self.overall, self.slots("effect"))
+        return np.union1d(self.overall, self.indices("effect"))
 
     @property
     def names(self) -> list[str]:
         """The names of the parameters that tables show."""
-        return [self.labels[slot] for slot in self.listed]
+        return [self.labels[index] for index in self.listed]

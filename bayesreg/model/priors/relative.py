@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.model.priors.block import Block, FreeDraws, Root, Tuned
-from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.block import FreeDraws, PriorBlock, SqrtPrecision, Tuned
+from bayesreg.model.priors.scalar import UnivariatePrior
 
 
 class Window(NamedTuple):
@@ -41,45 +41,45 @@ class Window(NamedTuple):
 class Noise(NamedTuple):
     """The noise is the family's parameter ``name`` to the power ``exponent``, which is 1 or -1.
 
-    The parameter is in the ``slots``. If it has a formula, they are its coefficients, and it is
+    The parameter is in the ``indices``. If it has a formula, they are its coefficients, and it is
     taken at the ``means`` of their columns.
     """
 
     name: str
     exponent: float
-    slots: np.ndarray
+    indices: np.ndarray
     means: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Relative(Block):
+class NoiseScaledPrior(PriorBlock):
     """The slots over a factor, which grows with the ``noise``, have the prior ``inner``.
 
     ``u`` is that of ``inner``, measured from the ``anchor``. ``over_factor`` says whether the
     density is of the slots over the factor, as in the plain model, or of the slots as reported.
     """
 
-    inner: Scalar
+    inner: UnivariatePrior
     noise: Noise
     window: Window
     anchor: np.ndarray
     over_factor: bool = False
 
     @classmethod
-    def of(cls, inner: Scalar, noise: Noise, window: Window) -> Relative:
+    def of(cls, inner: UnivariatePrior, noise: Noise, window: Window) -> NoiseScaledPrior:
         """Wrap a prior that is centred on zero, or starts there."""
         return cls(
             name=inner.name,
-            slots=inner.slots,
+            indices=inner.indices,
             labels=inner.labels,
-            needs=np.append(inner.needs, noise.slots),
+            needs=np.append(inner.needs, noise.indices),
             inner=replace(inner, name=f"{inner.name}_relative"),
             noise=noise,
             window=window,
             anchor=np.zeros(inner.size),
         )
 
-    def steeper(self, times: float) -> Relative:
+    def steeper(self, times: float) -> NoiseScaledPrior:
         """With a higher power of the noise."""
         return replace(self, window=self.window._replace(power=times * self.window.power))
 
@@ -95,20 +95,20 @@ class Relative(Block):
 
     def factor(self, theta: np.ndarray) -> np.ndarray:
         """For one theta or many, with an axis for the slots."""
-        return np.exp(self._log_factor(theta[..., self.noise.slots], self.data(), np))[..., None]
+        return np.exp(self._log_factor(theta[..., self.noise.indices], self.data(), np))[..., None]
 
     def derivatives(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """Of unbounded slots at one theta: each in its own ``u``, and all in the noise's slots."""
         (noise, power), factor = (self.noise, self.window.power), self.factor(theta)[0]
-        in_logs = 1 / theta[noise.slots] if noise.means is None else noise.means
+        in_logs = 1 / theta[noise.indices] if noise.means is None else noise.means
         growth = (
             power * (1 - (factor / self.window.floor) ** (-2 / power)) * noise.exponent * in_logs
         )
-        return factor, np.outer(theta[self.slots] - self.anchor, growth)
+        return factor, np.outer(theta[self.indices] - self.anchor, growth)
 
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
         mapped = theta.copy()
-        mapped[:, np.append(self.slots, self.inner.needs)] /= self.factor(theta)
+        mapped[:, np.append(self.indices, self.inner.needs)] /= self.factor(theta)
         return mapped
 
     def describe(self) -> list[tuple[str, str]]:
@@ -165,11 +165,13 @@ class Relative(Block):
     def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
         return self.inner.start(theta, step)
 
-    def for_map(self) -> Relative:
+    def for_map(self) -> NoiseScaledPrior:
         return replace(self, over_factor=True)
 
-    def root_near(self, width: int, theta: np.ndarray | None = None) -> Root | None:
+    def root_near(self, width: int, theta: np.ndarray | None = None) -> SqrtPrecision | None:
         if (root := self.inner.root(width)) is None or theta is None:
             return root
         factor = self.factor(theta)[0]
-        return Root(root.matrix / factor, root.target, root.log_det - self.size * np.log(factor))
+        return SqrtPrecision(
+            root.matrix / factor, root.target, root.log_det - self.size * np.log(factor)
+        )

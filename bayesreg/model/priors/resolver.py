@@ -10,15 +10,15 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data.rows import MU
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors import distributions
-from bayesreg.model.priors.block import Block
+from bayesreg.model.priors.block import PriorBlock
 from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.keys import Chosen, Key, names_in
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.prior import Prior, Value
-from bayesreg.model.priors.relative import Noise, Relative
-from bayesreg.model.priors.scalar import Scalar
+from bayesreg.model.priors.relative import Noise, NoiseScaledPrior
+from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.priors.scales import Scales
 
 
@@ -28,12 +28,12 @@ class Resolver:
     A formula's ``slack`` widens its intercept's default prior, to allow for uncentred terms.
     """
 
-    def __init__(self, chosen: Chosen, family: Likelihood, scales: Scales) -> None:
+    def __init__(self, chosen: Chosen, family: BaseFamily, scales: Scales) -> None:
         self.conjugate = chosen if isinstance(chosen, NormalInverseGamma) else None
         self.chosen = {} if isinstance(chosen, NormalInverseGamma) else dict(chosen)
         self.family, self.scales = family, scales
         self.variables: list[Variable] = []
-        self.blocks: list[Block] = []
+        self.blocks: list[PriorBlock] = []
         self.guesses: dict[int, float] = {}
         self.defaults: set[int] = set()
         self.slack: dict[str, float] = defaultdict(lambda: 1.0)
@@ -71,10 +71,10 @@ class Resolver:
         """Refuse a key of ``priors=`` that names no parameter."""
         valid = [key for key in self.keys if isinstance(key, str)]
         for key in (key for key in self.chosen if key not in self.keys):
-            if key in self.scales.further:
+            if key in self.scales.auxiliary:
                 raise BayesRegError(
                     f"{key} has a formula, so its priors are those of its coefficients, on the "
-                    f"{self.scales.further[str(key)].link} scale. Use the keys '{key}~Intercept' "
+                    f"{self.scales.auxiliary[str(key)].link} scale. Use the keys '{key}~Intercept' "
                     f"and '{key}~*'."
                 )
             if self.family.cuts and key in ("Intercept", *self.family.cuts):
@@ -87,7 +87,7 @@ class Resolver:
             raise BayesRegError(f"The prior key {key!r} must name coefficients of one formula.")
 
     def fields(self, prior: Value, key: Key, at: list[int], count: int) -> dict[str, Any]:
-        """The fields of a `Scalar` for ``prior``; each learned argument gets its own block."""
+        """The fields of a `UnivariatePrior`; each learned argument gets its own block."""
         if prior.name not in distributions.SUPPORTS:
             raise BayesRegError(f"{prior!r} cannot be the prior of {key!r}; use a univariate one.")
         arguments, learned, needs = {}, {}, []
@@ -111,11 +111,13 @@ class Resolver:
         needed = np.array(needs, dtype=np.int64)
         return {"dist": prior.name, "arguments": arguments, "learned": learned, "needs": needed}
 
-    def scalar(self, v: Variable, prior: Value) -> Scalar:
+    def scalar(self, v: Variable, prior: Value) -> UnivariatePrior:
         """The block in which each slot of ``v`` has ``prior``."""
         fields = self.fields(prior, v.labels[0], list(range(len(v.labels))), len(v.labels))
         many = v.dim is not None
-        return Scalar(name=v.name, slots=v.slots, labels=v.labels, dim=v.dim, many=many, **fields)
+        return UnivariatePrior(
+            name=v.name, indices=v.indices, labels=v.labels, dim=v.dim, many=many, **fields
+        )
 
     def add_scalar(self, v: Variable, default: Value, positive: bool, own: bool = False) -> None:
         """Add the user's prior of a scalar, or else ``default``, which may be their ``own``."""
@@ -145,11 +147,11 @@ class Resolver:
         """Whether the default priors of this formula's slopes and group sds do."""
         return parameter == MU and self.scales.window is not None
 
-    def relative(self, block: Scalar) -> Block:
+    def relative(self, block: UnivariatePrior) -> PriorBlock:
         """``block``, widened with the noise."""
         assert self.noise is not None
         assert self.scales.window is not None
-        return Relative.of(block, self.noise, self.scales.window)
+        return NoiseScaledPrior.of(block, self.noise, self.scales.window)
 
     def add_sd(self, v: Variable, rate: float, follows_noise: bool = False) -> None:
         """Add the prior of a learned sd, which by default is exponential."""
@@ -162,4 +164,4 @@ class Resolver:
         """Let each slot of ``v`` be normal around zero, with the learned ``sd``."""
         block = self.scalar(v, Prior("Normal", mu=0, sigma=1))
         zeros, learned = {"mu": block.arguments["mu"]}, {"sigma": sd.labels[0]}
-        self.blocks.append(replace(block, arguments=zeros, learned=learned, needs=sd.slots))
+        self.blocks.append(replace(block, arguments=zeros, learned=learned, needs=sd.indices))

@@ -9,14 +9,21 @@ from typing import Any
 import numpy as np
 
 from bayesreg.model.priors import distributions
-from bayesreg.model.priors.block import Block, FreeDraws, Kinks, Root, Tuned, conditional
+from bayesreg.model.priors.block import (
+    FreeDraws,
+    Kinks,
+    PriorBlock,
+    SqrtPrecision,
+    Tuned,
+    conditional,
+)
 from bayesreg.model.priors.prior import show
 
 _SCALES = ("sigma", "b", "beta", "s")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Scalar(Block):
+class UnivariatePrior(PriorBlock):
     """Each slot follows ``dist``. ``learned`` names the arguments that ``needs`` supplies.
 
     A learned argument is sampled ``within`` the range where the prior that uses it is valid. The
@@ -63,8 +70,8 @@ class Scalar(Block):
         return self.within or distributions.bounds(self.dist, self._at(theta))
 
     def _at(self, theta: np.ndarray) -> dict[str, Any]:
-        slots = zip(self.learned, self.needs, strict=False)
-        return self.arguments | {name: theta[..., slot, None] for name, slot in slots}
+        indices = zip(self.learned, self.needs, strict=False)
+        return self.arguments | {name: theta[..., index, None] for name, index in indices}
 
     def _conditional(self, arguments: dict[str, Any], guide: dict[str, Any]) -> tuple[Any, Any]:
         mean, sd = arguments.get("mu", arguments.get("alpha", 0.0)), arguments[str(self._scale)]
@@ -104,10 +111,12 @@ class Scalar(Block):
         return self._variable({name: needed[k] for k, name in enumerate(self.learned)})
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        return [FreeDraws(self.name, theta[:, self.slots if self.dim else self.slots[0]], self.dim)]
+        return [
+            FreeDraws(self.name, theta[:, self.indices if self.dim else self.indices[0]], self.dim)
+        ]
 
     def _subject(self, theta: np.ndarray) -> np.ndarray:
-        return theta[:, self.slots]
+        return theta[:, self.indices]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         value, arguments = self._subject(theta), self._at(theta)
@@ -140,11 +149,11 @@ class Scalar(Block):
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         if self._scale:
             centre, width = self._conditional(self._at(theta), self.data())
-            return (theta[:, self.slots] - centre) / width
-        return distributions.unconstrain(theta[:, self.slots], *self.bounds(theta))
+            return (theta[:, self.indices] - centre) / width
+        return distributions.unconstrain(theta[:, self.indices], *self.bounds(theta))
 
     def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
-        (low, high), value, margin = self.bounds(theta), theta[self.slots], step[self.slots]
+        (low, high), value, margin = self.bounds(theta), theta[self.indices], step[self.indices]
         if low is not None and high is not None:
             margin = np.minimum(margin, (high - low) / 4)
         value = value if low is None else np.maximum(value, low + margin)
@@ -153,30 +162,30 @@ class Scalar(Block):
     def spread(self, theta: np.ndarray) -> np.ndarray | None:
         return np.broadcast_to(self._at(theta)[self._scale], self.size) if self._scale else None
 
-    def root(self, width: int) -> Root | None:
+    def root(self, width: int) -> SqrtPrecision | None:
         if self.dist == "Flat":
-            return Root(np.zeros((0, width)), np.zeros(0), 0.0)
+            return SqrtPrecision(np.zeros((0, width)), np.zeros(0), 0.0)
         if self.dist != "Normal" or self.learned:
             return None
         ones = np.ones(self.size)
         sd = self.arguments.get("sigma", self.arguments.get("tau", ones) ** -0.5)
         matrix = np.zeros((self.size, width))
-        matrix[np.arange(self.size), self.slots] = 1 / sd
-        return Root(matrix, self.arguments.get("mu", 0 * ones) / sd, -np.log(sd).sum())
+        matrix[np.arange(self.size), self.indices] = 1 / sd
+        return SqrtPrecision(matrix, self.arguments.get("mu", 0 * ones) / sd, -np.log(sd).sum())
 
     def kinks(self) -> Kinks | None:
         if self.learned or self.dist not in ("Laplace", "AsymmetricLaplace"):
             return None
         at, b = self.arguments["mu"], self.arguments["b"]
         if self.dist == "Laplace":
-            return Kinks(self.slots, at, 1 / b, 1 / b)
+            return Kinks(self.indices, at, 1 / b, 1 / b)
         q = self.arguments.get("q")
         kappa = self.arguments["kappa"] if q is None else np.sqrt(q / (1 - q))
-        return Kinks(self.slots, at, b / kappa, b * kappa)
+        return Kinks(self.indices, at, b / kappa, b * kappa)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Intercept(Scalar):
+class Intercept(UnivariatePrior):
     """An unbounded intercept. Its ``u`` is the intercept at the predictors' ``means``.
 
     With ``at_means`` the prior applies there too, which is the default.
@@ -187,7 +196,7 @@ class Intercept(Scalar):
 
     @property
     def coupled(self) -> np.ndarray:
-        return self.slots
+        return self.indices
 
     def describe(self) -> list[tuple[str, str]]:
         where = " at the predictors' means" if self.at_means and len(self.means) else ""
@@ -199,7 +208,7 @@ class Intercept(Scalar):
         return self._variable({"mu": self.arguments["mu"][0] - (self.means * needed).sum()})
 
     def _subject(self, theta: np.ndarray) -> np.ndarray:
-        return self.unconstrain(theta) if self.at_means else theta[:, self.slots]
+        return self.unconstrain(theta) if self.at_means else theta[:, self.indices]
 
     def data(self) -> dict[str, np.ndarray]:
         return super().data() | {"means": self.means, "at_zero": np.array([1.0 - self.at_means])}
@@ -211,10 +220,10 @@ class Intercept(Scalar):
         return Tuned(u - shift, logp.sum(), 0.0)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        return theta[:, self.slots] + (theta[:, self.needs] @ self.means)[:, None]
+        return theta[:, self.indices] + (theta[:, self.needs] @ self.means)[:, None]
 
-    def root(self, width: int) -> Root | None:
+    def root(self, width: int) -> SqrtPrecision | None:
         root = super().root(width)
         if root is not None and self.at_means:
-            root.matrix[0, self.needs] = root.matrix[0, self.slots] * self.means
+            root.matrix[0, self.needs] = root.matrix[0, self.indices] * self.means
         return root

@@ -12,16 +12,16 @@ from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas.design import Design, Product
 from bayesreg.data.moments import Moments, norms
 from bayesreg.data.rows import MU, Rows
-from bayesreg.model.families import Likelihood, links
+from bayesreg.model.families import BaseFamily, links
 from bayesreg.model.families.base import Parameter, Variation
 from bayesreg.model.families.variation import Table
 from bayesreg.model.priors import (
     as_prior,
-    bulk,
     centring,
     distributions,
     hidden_information,
     monomials,
+    robust_scales,
 )
 from bayesreg.model.priors.centring import Centring
 from bayesreg.model.priors.relative import Window
@@ -35,7 +35,7 @@ class Scales:
 
     ``noise`` stands in for sigma in shrinkage priors where sigma is not one number.
     ``family_priors`` are the family's defaults in mapping form, kept so that a saved fit outlives
-    a change to them. Each ``further`` formula has its own, with its ``link`` and the ``width`` of
+    a change to them. Each ``auxiliary`` formula has its own, with its ``link`` and the ``width`` of
     its intercept's prior. If it has no intercept, the coefficients ``levels`` give its centre.
     With a ``centring``, the slopes' default priors apply to the centred coefficients. With a
     ``window``, they and those of the group sds follow the noise.
@@ -48,7 +48,7 @@ class Scales:
     means: tuple[float, ...]
     spreads: tuple[float, ...]
     family_priors: dict[str, dict[str, Any]] = field(default_factory=dict)
-    further: dict[str, Scales] = field(default_factory=dict)
+    auxiliary: dict[str, Scales] = field(default_factory=dict)
     link: str = ""
     width: float = 0.0
     levels: tuple[float, ...] = ()
@@ -57,10 +57,10 @@ class Scales:
 
     def part(self, parameter: str) -> Scales:
         """Those of one parameter's formula."""
-        return self if parameter == MU else self.further[parameter]
+        return self if parameter == MU else self.auxiliary[parameter]
 
 
-def scales_of(table: Table, family: Likelihood, intercepts: Mapping[str, bool]) -> Scales:
+def scales_of(table: Table, family: BaseFamily, intercepts: Mapping[str, bool]) -> Scales:
     """Derive the scales from the training rows."""
     moments, rows = table.moments, table.sample_rows()
     # A Gaussian likelihood follows a stray value as far as the sd does. Others can let it go.
@@ -75,26 +75,26 @@ def scales_of(table: Table, family: Likelihood, intercepts: Mapping[str, bool]) 
         name: as_prior(p, name).to_dict()
         for name, p in family.default_priors(spread, centre).items()
     }
-    further = {
+    auxiliary = {
         name: _of_further(part, family.free[name], spread, intercepts[name], rows.fixed(name))
-        for name, part in moments.further.items()
+        for name, part in moments.auxiliary.items()
     }
     window = _window(table, family, intercepts, max(spread / noise, 1.0))
-    if family.noise in further and family.additive:
+    if family.noise in auxiliary and family.additive:
         noise = typical_noise(moments) or noise
     scales = Scales(
-        float(moments.n), spread, centre, noise, means[:-1], spreads[:-1], defaults, further
+        float(moments.n), spread, centre, noise, means[:-1], spreads[:-1], defaults, auxiliary
     )
     return replace(scales, window=window)
 
 
 def _window(
-    table: Table, family: Likelihood, intercepts: Mapping[str, bool], widened: float
+    table: Table, family: BaseFamily, intercepts: Mapping[str, bool], widened: float
 ) -> Window | None:
     if not (family.noise_parameter and (window := hidden_information.window_of(table, family))):
         return None
     (name, exponent), window = family.noise_parameter, window._replace(widened=widened)
-    if own := table.moments.further.get(name):  # Its coefficients leave out its offset.
+    if own := table.moments.auxiliary.get(name):  # Its coefficients leave out its offset.
         shift = np.exp(exponent * own.net_of_offset(intercepts[name])[0])
         return window._replace(spread=float(window.spread * shift))
     return window
@@ -103,7 +103,7 @@ def _window(
 def with_centring(
     scales: Scales,
     table: Table,
-    family: Likelihood,
+    family: BaseFamily,
     designs: Mapping[str, Design],
     functions: Collection[str],
 ) -> Scales:
@@ -114,7 +114,7 @@ def with_centring(
             own = _centring(scales.part(name), table, name, design, functions, bool(family.cuts))
             centred[name] = replace(scales.part(name), centring=own)
     first = centred.pop(MU)
-    return replace(first, further=scales.further | centred)
+    return replace(first, auxiliary=scales.auxiliary | centred)
 
 
 def _centring(
@@ -156,7 +156,9 @@ def _columns(
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The means and spreads of [X, y]; with ``rows``, those of their bulk."""
     means, spreads = moments.mean.copy(), moments.sd if intercept else moments.rms
-    for k, (mean, sd) in ({} if rows is None else bulk.without_strays(moments, rows)).items():
+    for k, (mean, sd) in (
+        {} if rows is None else robust_scales.without_strays(moments, rows)
+    ).items():
         means[k], spreads[k] = mean, sd if intercept else np.hypot(mean, sd)
     return tuple(means.tolist()), tuple(spreads.tolist())
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.model.priors.block import Block, FreeDraws, Tuned, conditional, standard_normal
+from bayesreg.model.priors.block import FreeDraws, PriorBlock, Tuned, conditional, standard_normal
 from bayesreg.model.priors.prior import Prior, Value, array_of
 
 
@@ -46,7 +46,7 @@ class Shrinkage(Value):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ShrunkSlopes(Block):
+class ShrunkSlopes(PriorBlock):
     """The slopes. ``needs`` holds the hypers in order, then sigma unless ``noise`` is fixed."""
 
     prior: Shrinkage
@@ -86,12 +86,12 @@ class ShrunkSlopes(Block):
         return z * self._sd(needed, self.data(), self.size)
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        standard = theta[:, self.slots] / self.spread(theta)
+        standard = theta[:, self.indices] / self.spread(theta)
         return [FreeDraws(f"{self.name}_standard", standard, (self.dim, self.labels))]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         sd = self.spread(theta)
-        return standard_normal(theta[:, self.slots] / sd) - np.log(sd)
+        return standard_normal(theta[:, self.indices] / sd) - np.log(sd)
 
     def data(self) -> dict[str, np.ndarray]:
         fixed = {"spreads": self.spreads, "noise": np.array([self.noise or 1.0])}
@@ -112,11 +112,11 @@ class ShrunkSlopes(Block):
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         data, sd = self.data(), self.spread(theta)
         centre, width = conditional(0.0, sd, data["precision"], data["pull"])
-        return (theta[:, self.slots] / sd - centre) / width
+        return (theta[:, self.indices] / sd - centre) / width
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Simplex(Block):
+class Simplex(PriorBlock):
     """Shares ~ Dirichlet. ``u`` is their logs, in an orthonormal basis of zero-sum vectors."""
 
     concentration: float
@@ -124,7 +124,7 @@ class Simplex(Block):
 
     @property
     def size(self) -> int:
-        return len(self.slots) - 1
+        return len(self.indices) - 1
 
     def local(self) -> np.ndarray:
         return np.ones(self.size, dtype=bool)
@@ -136,18 +136,18 @@ class Simplex(Block):
         import pymc as pm
 
         pm.modelcontext(None).add_coord(*self.dim)
-        a = np.full(len(self.slots), self.concentration)
+        a = np.full(len(self.indices), self.concentration)
         return pm.Dirichlet(self.name, a=a, dims=self.dim[0])
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        return [FreeDraws(self.name, theta[:, self.slots], self.dim)]
+        return [FreeDraws(self.name, theta[:, self.indices], self.dim)]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        constant = self.data()["known"][1] / len(self.slots)
-        return constant + (self.concentration - 1) * np.log(theta[:, self.slots])
+        constant = self.data()["known"][1] / len(self.indices)
+        return constant + (self.concentration - 1) * np.log(theta[:, self.indices])
 
     def data(self) -> dict[str, np.ndarray]:
-        n, a = len(self.slots), self.concentration
+        n, a = len(self.indices), self.concentration
         return {"known": np.array([a, special.gammaln(n * a) - n * special.gammaln(a), np.sqrt(n)])}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
@@ -160,6 +160,6 @@ class Simplex(Block):
         return Tuned(pt.exp(logs), constant + (a - 1) * logs.sum(), logs.sum() + pt.log(root))
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        logs, root = np.log(theta[:, self.slots]), np.sqrt(len(self.slots))
+        logs, root = np.log(theta[:, self.indices]), np.sqrt(len(self.indices))
         ratios = logs[:, :-1] - logs[:, -1:]
         return ratios - ratios.sum(axis=1, keepdims=True) / (root * (root + 1))

@@ -12,28 +12,28 @@ import pandas as pd
 
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.gaps import complete_rows
+from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import select
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.sources.reader import Reader
 
 _PIECE = 16_384
 # Gives a direction in which the likelihood of some rows never falls, if there is one.
-type Escape = Callable[[Likelihood, Rows], np.ndarray | None]
+type Escape = Callable[[BaseFamily, Rows], np.ndarray | None]
 
 
 class RowSource:
     """Rows, wherever they are. Functions passed to it may be sent to other processes.
 
     ``rows`` are all of them if they are at hand, and ``moments`` summarise training rows. If a
-    pass is ``costly``, an algorithm should make few. ``dropped`` counts rows left out in training.
+    pass is ``out_of_core``, an algorithm should make few. ``dropped`` counts rows left out in training.
     """
 
     rows: Rows | None = None
     moments: Moments | None = None
-    costly = False
+    out_of_core = False
     dropped = 0
     reader: Reader  # Only a source that came from a table has one.
 

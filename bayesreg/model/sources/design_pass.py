@@ -23,7 +23,7 @@ from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.transforms import Spread
 from bayesreg.data.partitions import Partitions
 from bayesreg.model import learning
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.learning import Request
 from bayesreg.model.recipe import Recipe
 from bayesreg.model.sources import transforms
@@ -51,7 +51,7 @@ class DesignPass:
     """The pass that learns a recipe. ``asked`` holds a frame without rows."""
 
     asked: Request
-    family: Likelihood
+    family: BaseFamily
     event: Any
     missing: str
     stateful: list[StatefulCall]

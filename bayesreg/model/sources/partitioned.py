@@ -12,8 +12,8 @@ import pandas as pd
 
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
-from bayesreg.data import gaps
-from bayesreg.data.gaps import GapCounts
+from bayesreg.data import missing_values
+from bayesreg.data.missing_values import GapCounts
 from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import SAMPLE_ADVICE, Partitions, header, transform
 from bayesreg.data.rows import Rows
@@ -53,7 +53,7 @@ class Partitioned(RowSource):
 
     reader: Reader
     table: Any
-    costly = True
+    out_of_core = True
 
     def _kept(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
         """What picks a partition's rows in use. It must not hold the table, as it is sent off."""
@@ -110,7 +110,7 @@ class Partitioned(RowSource):
         reservoir, counts = Partitions.of(self.table, names).scan(
             "Drawing a subsample",
             # A sample is encoded later, which refuses a date where a number is needed.
-            lambda part: gaps.complete(prepare(kept(part)), names, names),
+            lambda part: missing_values.complete(prepare(kept(part)), names, names),
             Reservoir.at_random,
             Reservoir.merge,
             new=True,

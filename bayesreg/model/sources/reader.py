@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from bayesreg.data import gaps, subsets
-from bayesreg.data.gaps import GapCounts
+from bayesreg.data import missing_values, subsets
+from bayesreg.data.missing_values import GapCounts
 from bayesreg.data.observation import Observation
 from bayesreg.data.rows import Rows
 from bayesreg.model import families
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.recipe import Only, PerRow, Recipe
 
 
@@ -24,7 +24,7 @@ def usable(
     part: pd.DataFrame,
 ) -> tuple[pd.DataFrame, GapCounts]:
     """The rows of a partition that have no gap and some weight; see `gaps.complete`."""
-    frame, counts = gaps.complete(observation.prepare(part), names, labels)
+    frame, counts = missing_values.complete(observation.prepare(part), names, labels)
     if len(frame) and weights and (weights.column is None or weights.column in frame):
         kept = weights.read(frame) > 0
         frame = frame if kept.all() else frame[kept]
@@ -39,14 +39,14 @@ class Reader:
     """
 
     recipe: Recipe
-    family: Likelihood
+    family: BaseFamily
     columns: Sequence[str] = ()
     response: bool = True
     only: Only = None
     groups: bool = True
 
     @classmethod
-    def of(cls, recipe: Recipe, family: Likelihood, columns: Sequence[str] = ()) -> Reader:
+    def of(cls, recipe: Recipe, family: BaseFamily, columns: Sequence[str] = ()) -> Reader:
         """With the family that the user named, shaped to the recipe's response."""
         return cls(recipe, families.shaped(family, recipe.categories, recipe.observation), columns)
 

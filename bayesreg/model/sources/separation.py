@@ -18,7 +18,7 @@ from bayesreg.data import subsets
 from bayesreg.data.moments import Moments, norms
 from bayesreg.data.rows import Rows
 from bayesreg.data.subsets import Reservoir
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.sources.base import Escape, InMemory
 from bayesreg.model.sources.reader import Reader
 
@@ -26,7 +26,7 @@ _ROUNDS = 6
 _ROUNDING = 1e-6
 
 
-def _margins(family: Likelihood, direction: np.ndarray, rows: Rows) -> np.ndarray:
+def _margins(family: BaseFamily, direction: np.ndarray, rows: Rows) -> np.ndarray:
     """Negative for a row whose likelihood falls in the end along ``direction``."""
     step, y = rows.x @ direction, rows.response
     most = family.ceiling(rows.known)

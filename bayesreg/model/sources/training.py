@@ -17,9 +17,9 @@ from bayesreg.data.partitions import SAMPLE_ADVICE, Partitions, header, is_dask
 from bayesreg.data.subsets import Reservoir
 from bayesreg.model import column_values, learning
 from bayesreg.model.column_values import FewValues
-from bayesreg.model.families import Likelihood
+from bayesreg.model.families import BaseFamily
 from bayesreg.model.recipe import Recipe
-from bayesreg.model.sources import categories, transforms
+from bayesreg.model.sources import declared_categories, transforms
 from bayesreg.model.sources.design_pass import DesignPass
 from bayesreg.model.sources.partitioned import PartitionedTraining, Subsample
 from bayesreg.model.sources.reader import Reader
@@ -92,7 +92,7 @@ def _refuse_calls(formula: Formula) -> None:
 def learn(
     formula: Any,
     table: Any,
-    family: Likelihood,
+    family: BaseFamily,
     *,
     known: tuple[str, Any] | None,
     event: Any,
@@ -118,15 +118,17 @@ def learn(
     _refuse_calls(asked.formula)
     stateful = transforms.stateful_calls(asked.formula, family.qualitative)
     design = DesignPass(asked, family, event, missing, stateful)
-    partitions = Partitions(categories.as_stored(Partitions.of(table, asked.columns).table))
+    partitions = Partitions(
+        declared_categories.as_stored(Partitions.of(table, asked.columns).table)
+    )
     if recipe := design.shortcut(partitions):
         # If a later row does not fit this recipe, the full pass gives the right account of it.
         with suppress(BayesRegError):
             source = _read(table, partitions, Reader.of(recipe, family, asked.columns), missing)
-            categories.note_unknown_origin(partitions.table, recipe, event)
+            declared_categories.note_unknown_origin(partitions.table, recipe, event)
             return source
     reader = Reader.of(design.recipe(partitions), family, asked.columns)
-    categories.note_unknown_origin(partitions.table, reader.recipe, event)
+    declared_categories.note_unknown_origin(partitions.table, reader.recipe, event)
     return _read(table, partitions, reader, missing)
 
 

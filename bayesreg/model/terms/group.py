@@ -22,7 +22,7 @@ from bayesreg.data.rows import MU, Columns, Rows
 from bayesreg.model.priors import centring, monomials
 from bayesreg.model.priors.centred_effects import CentredEffects
 from bayesreg.model.priors.centring import Centring
-from bayesreg.model.priors.effects import Effects, pairs
+from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs
 from bayesreg.model.priors.layout import Variable, safe
 from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
@@ -203,7 +203,7 @@ class Group(Term):
             "name": self.name,
             "key_of_correlations": key,
             "parameter": self.parameter,
-            "slots": np.concatenate([v.slots for v in owned]),
+            "indices": np.concatenate([v.indices for v in owned]),
             "labels": tuple(label for v in owned for label in v.labels),
             "needs": np.array([sd.start for k, sd in enumerate(sds) if k not in moved]),
             "effects": self.design.names,
@@ -212,7 +212,7 @@ class Group(Term):
             "eta": None if eta is None else float(eta),
         }
         if centred is None:
-            resolver.blocks.append(Effects(**fields))
+            resolver.blocks.append(GroupEffectsPrior(**fields))
             return
         block = CentredEffects(**fields, matrix=centred.matrix, moved=(*moved,), rates=rates[moved])
         resolver.blocks.append(block)

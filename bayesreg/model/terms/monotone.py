@@ -16,7 +16,7 @@ from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.labels import as_name
 from bayesreg.data.rows import Columns
-from bayesreg.model.priors import steps
+from bayesreg.model.priors import monotone
 from bayesreg.model.priors.layout import Variable, safe
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.terms.base import Term, Training
@@ -125,4 +125,4 @@ class Monotone(Call):
         key = self._named("step")
         for own in (self.label, key) if self.category is not None else ():
             resolver.share(own, own.removeprefix(self.prefix))
-        steps.add(resolver, variables, key, self.state["sd"], self.parameter)
+        monotone.add(resolver, variables, key, self.state["sd"], self.parameter)

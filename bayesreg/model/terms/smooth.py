@@ -20,7 +20,7 @@ from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.labels import as_name
 from bayesreg.data.moments import norms, r_factor
 from bayesreg.data.rows import Columns
-from bayesreg.model.priors import wiggles
+from bayesreg.model.priors import splines
 from bayesreg.model.priors.layout import Variable, safe
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.terms import smooth_options
@@ -265,7 +265,7 @@ class Smooth(Call):
             names = [curve.label, self.label, *(plain if self.category is not None else ())]
             # The constant of a numeric by is that column's slope, and has a slope's prior.
             widths = np.where(curve.kept[: curve.straight] == 0, size / sd, 1.0)
-            wiggles.add(resolver, scale, basis, names, unit, widths, self.parameter)
+            splines.add(resolver, scale, basis, names, unit, widths, self.parameter)
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
         import pymc as pm

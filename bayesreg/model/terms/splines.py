@@ -116,9 +116,11 @@ class Spline:
             blocks = np.array_split(points, len(x) // _BLOCK + 1)
             return np.hstack([points, np.vstack([*map(self._wiggles, blocks)])])
         inside = points[:, 0].clip(self.knots[0, 0], self.knots[-1, 0])
-        wiggles, beyond = self._pieces(inside), inside != points[:, 0]
-        wiggles[beyond] += self._pieces(inside[beyond], 1) * (points - inside[:, None])[beyond]
-        return np.hstack([points, wiggles])
+        spline_priors, beyond = self._pieces(inside), inside != points[:, 0]
+        spline_priors[beyond] += (
+            self._pieces(inside[beyond], 1) * (points - inside[:, None])[beyond]
+        )
+        return np.hstack([points, spline_priors])
 
 
 def _thin_plate(knots: np.ndarray, k: int) -> np.ndarray:

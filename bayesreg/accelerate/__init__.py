@@ -1,0 +1,1 @@
+"""Optional faster forms of a model. Only `bayesreg.inference.plan` imports them."""

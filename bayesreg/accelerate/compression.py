@@ -1,0 +1,168 @@
+"""Let NUTS sample a cubic expansion of the likelihood, and then measure its error on every row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.accelerate.kernels import batches, packing
+from bayesreg.accelerate.taylor import expansion
+from bayesreg.accelerate.taylor.polynomial import Polynomial
+from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
+from bayesreg.base.errors import BayesRegError
+from bayesreg.data.rows import MU, Rows
+from bayesreg.inference.modes.geometry import Geometry
+from bayesreg.model import predictors
+from bayesreg.model.spec import Spec
+
+# The tensor has the cube of this many entries, and takes as long to build as 3,000 gradients.
+MOST_COEFFICIENTS = 200
+# With fewer rows, or fewer cells, reading them costs no more than the sampler's own work.
+_FEWEST_ROWS, _FEWEST_CELLS = 2_000, 10_000
+# Each row has a third derivative for every three of a family's parameters.
+_MOST_PARAMETERS = 10
+_MOST_EXACT_CELLS, _FEWEST_EXACT = 2_000_000, 128
+# A row whose own miss is past this is always kept exact.
+_MISS = 1e-3
+# The error allowed in a mean or an interval's end, as a share of its Monte Carlo error.
+ALLOWED = 0.5
+# The draws that are checked first, and at the most. No error is linear in larger log ratios.
+_FIRST_CHECKED, _MOST_CHECKED, _LARGEST_SD = 200, 1000, 0.05
+_ENDS = (0.05, 0.95)
+
+
+class Form(NamedTuple):
+    """A geometry whose likelihood is the cubic's, but for some rows that are kept exact."""
+
+    geometry: Geometry
+    exact_rows: int
+
+
+class _Summary(NamedTuple):
+    """The expansion of some rows, and those that it ``misses`` most, the worst first."""
+
+    polynomial: Polynomial
+    worst: Rows
+    misses: np.ndarray
+
+
+def size(spec: Spec) -> int:
+    """The number of parameters in the likelihood."""
+    rows, names = spec.source.sample_rows(), (MU, *spec.family.parameters)
+    return sum(len(predictors.indices(spec.layout, rows, name)) for name in names)
+
+
+def pays(spec: Spec) -> bool:
+    """Whether a cubic's gradient, at size^3 / 2 products, is far cheaper than the rows'."""
+    empty = not spec.layout.width and not spec.spline_priors
+    if spec.summarised or empty or (count := size(spec)) > MOST_COEFFICIENTS:
+        return False
+    if spec.needs_passes:
+        return True
+    rows, cells = spec.moments.rows, sum(c.values.size for c in spec.training.terms)
+    few = len(spec.family.parameters) <= _MOST_PARAMETERS
+    return few and rows >= _FEWEST_ROWS and cells >= max(_FEWEST_CELLS, count**3 / 2)
+
+
+def _summarise(axes: WhiteningBasis, most: int, rows: Rows) -> _Summary:
+    polynomial, misses = expansion.expand(axes, rows)
+    # A piece seldom needs more than this; its other rows stay in the polynomial.
+    count = min(most, max(len(rows) // 4, int((misses > _MISS).sum()), 1))
+    at = np.argpartition(-misses, count - 1)[:count]
+    return _Summary(polynomial, rows.take(at), misses[at])
+
+
+def _merge(most: int, parts: list[_Summary]) -> _Summary:
+    misses = np.concatenate([part.misses for part in parts])
+    at = np.argsort(-misses, kind="stable")[:most]
+    polynomial = Polynomial.sum([part.polynomial for part in parts])
+    return _Summary(polynomial, Rows.join([part.worst for part in parts]).take(at), misses[at])
+
+
+def forms(spec: Spec, around: Geometry) -> Iterator[Form]:
+    """Expand at the mode in one pass; each form keeps more rows exact than the one before."""
+    count, total, density = size(spec), spec.moments.rows, around.density
+    names = (MU, *spec.family.parameters)
+    z = np.random.default_rng(0).standard_normal((10 * count + 100, density.size))
+    theta = density.theta(np.vstack([around.whitening.centre, around.whitening(z)]))
+    # On disk there is no full pass to fall back on, so a small table may be kept whole.
+    most = min(total // (1 if spec.needs_passes else 4), _MOST_EXACT_CELLS // count)
+    try:
+        with np.errstate(all="ignore"):
+            axes = WhiteningBasis.of(
+                spec.family, spec.layout, spec.source.sample_rows(), names, theta, theta[0]
+            )
+            each, merge = partial(_summarise, axes, most), partial(_merge, most)
+            whole = merge([spec.source.reduce("Expanding the likelihood", each, merge)])
+            axes.inverse  # noqa: B018
+    except (BayesRegError, np.linalg.LinAlgError):  # It has no third derivative, or no spread.
+        return
+    most = len(whole.worst)
+    # These cost about as much as the tensor does.
+    kept = max(_FEWEST_EXACT, count**2 // 4, int((whole.misses > _MISS).sum()))
+    for kept in np.unique(np.minimum(kept * 8 ** np.arange(6), most)).tolist():  # noqa: B020
+        exact = whole.worst.take(slice(kept))
+        with np.errstate(all="ignore"):
+            rest = whole.polynomial.less(expansion.expand(axes, exact)[0]).symmetric()
+        if all(np.isfinite(part).all() for part in rest) and _concave(rest):
+            kernel = packing.cubic(axes, rest, packing.over_rows(spec.family, spec.layout, exact))
+            yield Form(replace(around, density=density.with_kernel(kernel)), kept)
+
+
+def _concave(polynomial: Polynomial) -> bool:
+    return bool(np.linalg.eigvalsh(polynomial.second)[-1] < 1e-11)
+
+
+class Check:
+    """The true log-likelihood at an evenly spaced part of the draws, worked out as needed."""
+
+    def __init__(self, spec: Spec, theta: np.ndarray, mixed: dict[str, np.ndarray]) -> None:
+        self.spec, self.draws = spec, theta.reshape(-1, theta.shape[-1])
+        # Multiples of the golden ratio cover the chains evenly, however many are taken.
+        order = np.argsort(np.arange(len(self.draws)) * 0.6180339887498949 % 1)
+        self.chosen, self.true = self.draws[order[:_MOST_CHECKED]], np.zeros(0)
+        sizes = np.array([mixed["ess_bulk"], *[mixed["ess_tail"]] * len(_ENDS)])
+        self.root_ess = np.sqrt(np.nan_to_num(sizes, nan=len(self.draws)))
+
+    def _log_ratios(self, form: Form, count: int) -> np.ndarray:
+        if len(more := self.chosen[len(self.true) : count]):
+            self.true = np.append(self.true, batches.of_training(self.spec, more))
+        kernel = form.geometry.density.kernel
+        return self.true - [kernel(theta)[0] for theta in self.chosen[: len(self.true)]]
+
+    def measure(self, form: Form) -> dict[str, float]:
+        """The sd of the log ratios w, and a bound on the errors over their Monte Carlo errors.
+
+        Weighting by w would move the mean of any f by cov(w, f), which is at most sd(w) sd(f). An
+        interval's end is the mean of an indicator.
+        """
+        for count in (
+            (_MOST_CHECKED,) if self.spec.needs_passes else (_FIRST_CHECKED, _MOST_CHECKED)
+        ):
+            with np.errstate(all="ignore"):
+                w = self._log_ratios(form, count)
+                sd = float(np.nan_to_num(w.std(), nan=np.inf))
+            # Twice the sd allows for what so few draws may have missed.
+            error = 2 * sd * self.root_ess.max()
+            if error < ALLOWED or sd > _LARGEST_SD:
+                break
+        else:
+            error = min(error, self._implied(w - w.mean()))
+        error = error if sd <= _LARGEST_SD else max(error, 1.0)
+        values = {"compression_error": float(error), "sd_log_ratio": sd}
+        return values | {"checked_draws": float(len(w)), "exact_rows": float(form.exact_rows)}
+
+    def _implied(self, w: np.ndarray) -> float:
+        """The largest error itself, plus two of its standard errors."""
+        low, high = np.quantile(self.draws, _ENDS, axis=0)
+        errors = []
+        for statistic in (lambda x: x, lambda x: x <= low, lambda x: x <= high):
+            every = statistic(self.draws)
+            moves = w[:, None] * (statistic(self.chosen) - every.mean(axis=0))
+            moves /= every.std(axis=0) + 1e-300
+            errors.append(np.abs(moves.mean(axis=0)) + 2 * moves.std(axis=0) / np.sqrt(len(w)))
+        return float((errors * self.root_ess).max())

@@ -1,0 +1,191 @@
+"""The tuned model, compiled once per kind of prior, and evaluated at many points."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from bayesreg.accelerate import pilot, tuned
+from bayesreg.accelerate.kernels import calls, native, packing
+from bayesreg.base import cache, numba_cache, threads
+from bayesreg.base.errors import PerformanceWarning, warn
+from bayesreg.base.progress import progress_bar
+from bayesreg.model.priors.block import PriorBlock
+from bayesreg.model.spec import Spec
+from bayesreg.numerics.whitening import Whitening
+
+_MANY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)
+_PROGRAMS: dict[Hashable, Program] = {}
+_LOCK = threading.RLock()
+
+
+class Program(NamedTuple):
+    """A compiled PyTensor function, and its machine code's address if that could be found."""
+
+    function: Any
+    address: int | None
+
+
+def _address(function: Any) -> int | None:
+    try:
+        jitted = function.vm.jit_fn
+        # It takes *args, and Numba passes a tuple's items as it passes separate arguments.
+        signature = (types.Tuple(calls.ARGUMENTS),)
+        jitted.compile(signature)
+        overload = jitted.overloads[signature]
+        (result,) = overload.signature.return_type
+        if result.ndim != 1 or result.layout != "C" or str(result.dtype) != "float64":
+            raise TypeError(f"it returns {result}")
+        name = overload.fndesc.llvm_func_name
+        return int(overload.library.get_pointer_to_function(name)) or None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        warn(
+            f"This version of PyTensor or Numba hides its machine code ({error}), so the model is "
+            f"called through Python. The answer is the same. Upgrade bayesreg for full speed.",
+            PerformanceWarning,
+        )
+        return None
+
+
+def program(blocks: Sequence[PriorBlock], progress: bool | None = False) -> Program:
+    """Compile, or load from the disk cache, the tuned model for these kinds of block."""
+    key = tuple(block.key for block in blocks)
+    with _LOCK:
+        if key not in _PROGRAMS:
+            cache.announce()
+            bar = progress_bar("Compiling (slow only the first time)", None, progress)
+            with bar, numba_cache.checked():
+                data = tuned.inputs(blocks, np.zeros(1, dtype=np.int64))
+                function = tuned.compile_model(tuned.build(blocks, data))
+                _PROGRAMS[key] = Program(function, _address(function))
+        return _PROGRAMS[key]
+
+
+class Values(NamedTuple):
+    """The tuned model at each of several points."""
+
+    logp: np.ndarray
+    likelihood: np.ndarray
+    prior: np.ndarray
+    jacobian: np.ndarray
+    gradient: np.ndarray
+    theta: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """Log prior + log Jacobian + the ``kernel``'s log-likelihood, as a function of ``u``.
+
+    ``factors`` multiply the first two, so that either can be left out. With ``heavy``, batches
+    are spread over the cores.
+    """
+
+    blocks: tuple[PriorBlock, ...]
+    program: Program
+    kernel: packing.Kernel
+    factors: tuple[float, float] = (1.0, 1.0)
+    heavy: bool = False
+    packed: tuned.Inputs | None = None
+
+    @classmethod
+    def of(cls, spec: Spec, progress: bool | None = False, *, rows: bool = True) -> Density:
+        """The posterior of ``spec``; without ``rows``, or if a pass is costly, its prior alone."""
+        blocks = tuple(pilot.arranged(spec))
+        compiled = program(blocks, progress)
+        if not rows or spec.needs_passes:
+            return cls(blocks, compiled, packing.linear(np.zeros(0)))
+        heavy = not spec.summarised and spec.training.cells > 20_000
+        return cls(blocks, compiled, tuned.kernel(spec), heavy=heavy)
+
+    def with_blocks(self, blocks: Sequence[PriorBlock]) -> Density:
+        """The same density in other coordinates."""
+        return replace(self, blocks=tuple(blocks), program=program(blocks), packed=None)
+
+    def with_kernel(self, kernel: packing.Kernel) -> Density:
+        """The same prior with another likelihood, which is a quick one."""
+        return replace(self, kernel=kernel, heavy=False, packed=self.inputs)
+
+    def linearised(self, gradient: Any = (), factors: tuple[float, float] | None = None) -> Density:
+        """Swap the likelihood for one with a fixed ``gradient`` in theta."""
+        kernel = packing.linear(np.array(gradient, dtype=float))
+        factors = factors or self.factors
+        return Density(self.blocks, self.program, kernel, factors, packed=self.inputs)
+
+    @cached_property
+    def inputs(self) -> tuned.Inputs:
+        """The program's inputs after ``u``."""
+        packed = self.packed or tuned.inputs(self.blocks, self.kernel.table)
+        numbers = packed.numbers.copy()
+        numbers[:2] = self.factors
+        return packed._replace(numbers=numbers, table=self.kernel.table)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The slot of each entry of the program's theta."""
+        return np.concatenate([block.indices for block in self.blocks])
+
+    @property
+    def size(self) -> int:
+        """The length of ``u``."""
+        return sum(block.size for block in self.blocks)
+
+    def env(self, whitening: Whitening | None = None) -> packing.Record:
+        """The record for ``calls``."""
+        arrays = self.inputs._asdict()
+        for name in ("centre", "diagonal", "dense", "columns"):
+            arrays[name] = getattr(whitening, name) if whitening else np.zeros(0)
+        sizes = {f"{name}_size": len(array) for name, array in arrays.items()}
+        sizes |= {"size": self.size, "width": calls.HEAD + self.size + len(self.order)}
+        return packing.Record.of(calls.ENV, function=self.program.address, **arrays, **sizes)
+
+    def __call__(self, points: np.ndarray) -> Values:
+        """Evaluate at each row of ``points``."""
+        points = np.ascontiguousarray(np.atleast_2d(points), dtype=float)
+        size = self.size
+        out = np.empty((len(points), calls.HEAD + size + len(self.order)))
+        fill = self._through_python if self.program.address is None else self._native
+        fill(points, out)
+        theta = np.empty((len(points), len(self.order)))
+        theta[:, self.order] = out[:, calls.HEAD + size :]
+        logp, likelihood, prior, jacobian = out[:, : calls.HEAD].T
+        return Values(
+            logp, likelihood, prior, jacobian, out[:, calls.HEAD : calls.HEAD + size], theta
+        )
+
+    def _through_python(self, points: np.ndarray, out: np.ndarray) -> None:
+        with _LOCK:
+            out[:] = [self.program.function(u, *self.inputs)[0] for u in points]
+
+    @cached_property
+    def _many(self) -> tuple[Any, packing.Record]:
+        return _MANY(native.compiled(calls.many, calls.MANY).address), self.env()
+
+    def _native(self, points: np.ndarray, out: np.ndarray) -> None:
+        function, env = self._many
+
+        def run(start: int, count: int = 16) -> None:
+            addresses = (env.table.ctypes.data, points[start:].ctypes.data, out[start:].ctypes.data)
+            function(*addresses, min(count, len(points) - start))
+
+        if not self.heavy or len(points) <= 16:
+            run(0, len(points))
+            return
+        # Short calls also let Ctrl-C through.
+        threads.spread(run, range(0, len(points), 16))
+
+    def theta(self, points: np.ndarray) -> np.ndarray:
+        """The parameters as reported, at each row of ``points``."""
+        prior, points = self.linearised(), np.atleast_2d(points)
+        starts = range(0, len(points), 500)
+        return np.vstack(threads.spread(lambda at: prior(points[at : at + 500]).theta, starts))
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """The inverse of `theta`."""
+        return np.hstack([block.unconstrain(np.atleast_2d(theta)) for block in self.blocks])

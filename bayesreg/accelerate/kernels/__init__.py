@@ -1,0 +1,1 @@
+"""Log-likelihoods compiled by Numba, and the PyTensor ops that call them."""

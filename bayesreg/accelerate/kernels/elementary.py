@@ -1,0 +1,86 @@
+"""Elementary functions without branches or library calls, so that LLVM vectorises their loops."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import uint64
+
+from bayesreg.accelerate.kernels.native import bits, from_bits, inlined, select
+
+_LN2_HIGH = 0.693145751953125  # Few bits, so its product with an exponent is exact.
+_LN2_LOW = 1.42860682030941723212e-6
+_INTEGER_BITS, _SMALLEST = 2.0**52, 2.0**-1022
+_TAYLOR = tuple(1 / math.factorial(k) for k in range(12))
+
+
+@inlined
+def _reduced(x: float) -> tuple[float, float]:
+    """(2^k, r) with exp(x) = 2^k exp(r) and r small; past the normal floats, 2^k is 0 or inf."""
+    x = select(x < -709.1, -709.1, select(x > 710.0, 710.0, x))
+    k = np.rint(x * 1.4426950408889634)
+    power = from_bits(bits(k + (_INTEGER_BITS + 1023.0)) << uint64(52))
+    return power, (x - k * _LN2_HIGH) - k * _LN2_LOW
+
+
+@inlined
+def _series(r: float) -> float:
+    """The series of exp(r), without its first terms, 1 + r."""
+    c, r2 = _TAYLOR, r * r
+    r4 = r2 * r2
+    # Estrin's scheme: short chains of dependent operations.
+    low = r2 * (c[2] + c[3] * r)
+    middle = (c[4] + c[5] * r) + r2 * (c[6] + c[7] * r)
+    high = (c[8] + c[9] * r) + r2 * (c[10] + c[11] * r)
+    return low + r4 * (middle + r4 * high)
+
+
+@inlined
+def exp(x: float) -> float:
+    """exp(x) to a relative 1e-14."""
+    power, r = _reduced(x)
+    return (1.0 + r + _series(r)) * power
+
+
+@inlined
+def expm1(x: float) -> float:
+    """exp(x) - 1. Where these functions share an argument, LLVM shares their work."""
+    power, r = _reduced(x)
+    return select(power == 1.0, r + _series(r), exp(x) - 1.0)
+
+
+@inlined
+def excess(x: float) -> float:
+    """`saddle.excess`."""
+    x = select(x > 700.0, 700.0, x)
+    power, r = _reduced(x)
+    return select(power == 1.0, _series(r), exp(x) - 1.0 - x)
+
+
+@inlined
+def _log(y: float, less_one: float) -> float:
+    """log(y) to a relative 1e-14, given y - 1 with all its digits. A subnormal y counts as 0."""
+    exponent = (bits(y) + uint64(0x00095F619980C433)) >> uint64(52)  # Rounds up from sqrt(2).
+    k = from_bits(exponent | bits(_INTEGER_BITS)) - (_INTEGER_BITS + 1023.0)
+    m = from_bits(bits(y) - ((exponent - uint64(1023)) << uint64(52)))
+    f = select(k == 0.0, less_one, m - 1.0)
+    s = f / (2.0 + f)
+    z = s * s
+    z2 = z * z
+    low = (1.0 + z * (1 / 3)) + z2 * (1 / 5 + z * (1 / 7))
+    high = (1 / 9 + z * (1 / 11)) + z2 * ((1 / 13 + z * (1 / 15)) + z2 * (1 / 17))
+    result = select(y < math.inf, k * 0.6931471805599453 + 2.0 * s * (low + z2 * z2 * high), y)
+    return select(y < _SMALLEST, select(y < 0.0, math.nan, -math.inf), result)
+
+
+@inlined
+def log(x: float) -> float:
+    """log(x)."""
+    return _log(x, x - 1.0)
+
+
+@inlined
+def log1p(x: float) -> float:
+    """log(1 + x)."""
+    return _log(1.0 + x, x)

@@ -1,0 +1,205 @@
+"""Lay data out for the fused loops."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Self
+
+import numba
+import numpy as np
+
+from bayesreg.accelerate.kernels import blocks, derived, loops
+from bayesreg.accelerate.kernels.native import BLOCK, DOUBLES, compiled
+from bayesreg.accelerate.taylor.polynomial import Polynomial
+from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
+from bayesreg.data.moments import Moments
+from bayesreg.data.rows import Columns, Rows
+from bayesreg.model.families import BaseFamily
+from bayesreg.model.families.binomial import Bernoulli
+from bayesreg.model.priors.block import HALF_LOG_2PI
+from bayesreg.model.priors.layout import Layout
+
+_C_KERNEL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A filled `native.record`, as words; ``owned`` keeps alive all that it points to."""
+
+    table: np.ndarray
+    owned: Any
+
+    @classmethod
+    def of(cls, kind: np.dtype, /, **fields: Any) -> Self:
+        """Fill every field with a number, or with the address of a contiguous array."""
+        entries = (fields[name] for name in kind.names or ())
+        words = tuple(e.ctypes.data if isinstance(e, np.ndarray) else e for e in entries)
+        return cls(np.array([words], dtype=kind).view(np.int64), fields)
+
+
+class Kernel(Record):
+    """A log-likelihood, as the table of one of ``loops``."""
+
+    def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """The log-likelihood and its gradient."""
+        theta, gradient = np.ascontiguousarray(theta, dtype=float), np.zeros(len(theta))
+        function = _C_KERNEL(int(self.table[0]))
+        return function(self.table.ctypes.data, theta.ctypes.data, gradient.ctypes.data), gradient
+
+
+@cache
+def _address(function: Any, kind: np.dtype) -> int:
+    return int(compiled(function, numba.float64(numba.from_dtype(kind), DOUBLES, DOUBLES)).address)
+
+
+def kernel_of(function: Any, kind: np.dtype, **fields: Any) -> Kernel:
+    """Compile a loop, and fill its table."""
+    return Kernel.of(kind, function=_address(function, kind), **fields)
+
+
+def linear(gradient: np.ndarray) -> Kernel:
+    """No likelihood, only the given gradient; an empty one gives the prior alone."""
+    return kernel_of(loops.linear, loops.LINEAR, size=len(gradient), gradient=gradient)
+
+
+def sufficient(indices: np.ndarray, moments: Moments, sigma: int) -> Kernel:
+    """The linear model's likelihood, from its summary; see ``loops.SUFFICIENT``."""
+    r, constant = np.ascontiguousarray(moments.r), -moments.n * HALF_LOG_2PI - moments.log_sigma
+    fields = {"width": len(r) - 1, "r": r, "n": moments.n, "constant": constant}
+    return kernel_of(loops.sufficient, loops.SUFFICIENT, indices=indices, sigma=sigma, **fields)
+
+
+def collapse(rows: Rows) -> Rows:
+    """Merge identical rows into weights, where that at least halves their number."""
+    extras = [rows.y, *rows.known.values(), *(c.level for c in rows.groups)]
+    arrays = [columns.values for columns in rows.terms] + extras
+    parts = [p.reshape(len(rows), -1) for p in arrays if p is not None and p.size]
+    if len(rows) < 4 * blocks.SIZE:
+        return rows
+    for count in (20_000, len(rows)):
+        rng, key = np.random.default_rng(0), np.zeros(min(count, len(rows)))
+        for column in (column for part in parts for column in part[:count].T):
+            key += rng.uniform(1, 2) * np.nan_to_num(column, posinf=0, neginf=0)
+        _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+        if len(first) > (0.5 if len(key) == len(rows) else 0.95) * len(key):
+            return rows
+    if not all(np.array_equal(part[first][inverse], part) for part in parts):
+        return rows
+    return replace(rows.take(first), weights=np.bincount(inverse, rows.counts))
+
+
+def _tile(values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+    """Rows by columns as (block, column, row), aligned to a cache line and padded."""
+    values = values if values.ndim == 2 else values[:, None]
+    (n, width), size = values.shape, blocks.SIZE
+    full, count = n // size, -(-n // size)
+    raw = np.empty(count * width * size + 16, dtype=dtype)
+    skip = -raw.ctypes.data % 64 // raw.itemsize
+    tiles = raw[skip : skip + count * width * size].reshape(count, width, size)
+    for k in range(width):
+        tiles[:full, k] = values[: full * size, k].reshape(full, size)
+    if full < count:
+        tiles[full] = values[-1][:, None]
+        tiles[full, :, : n - full * size] = values[full * size :].T
+    return tiles
+
+
+def _term(layout: Layout, columns: Columns, predictor: int) -> Record:
+    fields = {"predictor": predictor, "width": columns.values.shape[1], "start": 0, "indices": 0}
+    kind = loops.OFFSET
+    if columns.term is not None:
+        kind, (start, count) = loops.DENSE, layout.places[columns.term]
+        fields["start"] = start
+        if columns.level is not None:
+            indices = start + count * np.arange(fields["width"]) + columns.level[:, None]
+            kind, fields["indices"] = loops.INDEXED, _tile(indices, np.uint32)
+    return Record.of(loops.TERM, kind=kind, values=_tile(columns.values), **fields)
+
+
+def _pool(loop: derived.Loop, weights: np.ndarray) -> tuple[derived.Loop, np.ndarray]:
+    """The same sum, over only the rows whose data differ."""
+    data = np.array([np.zeros(len(weights)), *loop.data])
+    order = np.lexsort(data)
+    starts = np.flatnonzero(np.append(True, np.diff(data[:, order]).any(axis=0)))
+    distinct = loop._replace(data=list(data[1:, order[starts]]))
+    return distinct, np.add.reduceat(weights[order], starts)
+
+
+def _over_blocks(
+    layout: Layout, loop: derived.Loop, weights: np.ndarray, rest: Kernel | None, **fields: Any
+) -> Kernel:
+    data = _tile(np.column_stack([weights, *loop.data]))
+    data[-1, 0, len(weights) - (len(data) - 1) * blocks.SIZE :] = 0
+    scalars = np.array(loop.indices, dtype=np.int64)
+    empty: dict[str, Any] = dict.fromkeys(("predictors", "term_count", "terms", "constant"), 0)
+    empty |= {"pooled": rest.table if rest else 0, "rest": rest}
+    fields = empty | fields | {"data": data, "blocks": len(data), "columns": data.shape[1]}
+    fields |= {"scalars": scalars, "scalar_count": len(scalars), "size": len(layout.labels)}
+    return kernel_of(loops.rows, loops.ROWS, loop=loop.address, owner=loop, **fields)
+
+
+def by_hand(family: BaseFamily, rows: Rows, slopes: bool) -> derived.Loop | None:
+    """The loop from ``blocks`` that serves these rows, if one does."""
+    if type(family) is not Bernoulli or family.link != "logit" or rows.weights is not None:
+        return None
+    function = blocks.bernoulli_logit if slopes else blocks.bernoulli_logit_value
+    return derived.Loop(compiled(function, BLOCK).address, [rows.response])
+
+
+def of_case(
+    family: BaseFamily, layout: Layout, rows: Rows, slopes: bool, rest: Kernel | None = None
+) -> Kernel:
+    """The likelihood of rows that are all of one case, plus ``rest``."""
+    rows = collapse(rows)
+    if rows.groups:
+        # Neighbours in one level would wait on each other's addition to its gradient.
+        rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
+    names, constant = rows.parameters, 0.0
+    terms = [_term(layout, columns, names.index(columns.parameter)) for columns in rows.terms]
+    if (loop := by_hand(family, rows, slopes)) is None:
+        loop, shared, constant = derived.loops(family, layout, rows, slopes)
+        if shared:
+            rest = _over_blocks(layout, *_pool(shared, rows.counts), rest)
+    fields = {"predictors": len(names), "term_count": len(terms), "constant": constant}
+    tables = np.concatenate([term.table for term in terms])
+    return _over_blocks(layout, loop, rows.counts, rest, terms=tables, owned=terms, **fields)
+
+
+def cases(family: BaseFamily, rows: Rows) -> list[tuple[BaseFamily, Rows]]:
+    """`BaseFamily.cases`, each with its rows."""
+    each = family.cases(rows.response, rows.known)
+    return [(case, rows if len(each) == 1 else rows.take(own)) for case, own in each]
+
+
+def over_rows(family: BaseFamily, layout: Layout, rows: Rows) -> Kernel:
+    """The likelihood of ``rows``, and its gradient."""
+    kernel = None
+    for case, own in cases(family, rows):
+        kernel = of_case(case, layout, own, True, kernel)
+    assert kernel is not None
+    return kernel
+
+
+def cubic(axes: WhiteningBasis, polynomial: Polynomial, exact: Kernel | None) -> Kernel:
+    """A guarded `Polynomial`, plus the likelihood of the rows that are kept ``exact``."""
+    count = len(polynomial.gradient)
+    j, k = np.tril_indices(count)
+    # Padded to whole vector registers. The cubic term is so small that float32 holds it.
+    tensor = np.zeros((count, -(-len(j) // 32) * 32), dtype=np.float32)
+    tensor[:, : len(j)] = polynomial.third[:, j, k] * np.where(j == k, 0.5, 1.0)
+    fields = {
+        "size": len(axes.theta),
+        "count": count,
+        "indices": axes.indices,
+        "logged": axes.logged.astype(np.int64),
+        "centre": axes.centre,
+        "inverse": np.ascontiguousarray(axes.inverse),
+        "gradient": polynomial.gradient,
+        "curvature": -polynomial.second,
+        "pairs": tensor.shape[1],
+        "tensor": tensor,
+        "exact": exact.table if exact else 0,
+    }
+    return kernel_of(loops.cubic, loops.CUBIC, constant=polynomial.value, owner=exact, **fields)

@@ -1,0 +1,119 @@
+"""Integrate a linear model's finest group term out for NUTS, and draw its effects afterwards.
+
+Both steps are exact (Lai, Domke and Sheldon, 2024).
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.random import SFC64, Generator
+
+from bayesreg.accelerate.density import Density, program
+from bayesreg.accelerate.kernels import marginal
+from bayesreg.base import threads
+from bayesreg.data.rows import BLOCK_CELLS
+from bayesreg.inference.modes import hierarchy
+from bayesreg.inference.modes.geometry import Geometry
+from bayesreg.model import grouped_statistics, predictors
+from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs
+from bayesreg.model.spec import Spec
+from bayesreg.numerics.whitening import Whitening
+
+# With fewer levels, NUTS is as quick on the effects themselves.
+FEWEST_LEVELS = 50
+# The noise's sum of squares is a difference, which past this would keep too few digits.
+_MOST_SQUARES = 1e9
+
+
+def _sigma(spec: Spec, theta: np.ndarray) -> Any:
+    return theta[..., spec.layout.width] if spec.family.noise else np.ones(theta.shape[:-1])
+
+
+def applies(spec: Spec, around: Geometry) -> bool:
+    """Whether there are many levels, whose effects at the mode do not dwarf the noise."""
+    if not spec.linear_gaussian or not any(
+        len(b.dim[1]) >= FEWEST_LEVELS for b in spec.group_priors
+    ):
+        return False
+    rows, theta = spec.training, around.density.theta(around.whitening.centre)[0]
+    weights = rows.counts / (rows.known.get("sigma", 1.0) * _sigma(spec, theta)) ** 2
+    terms = zip(spec.group_priors, rows.groups, strict=True)
+    squares = sum(weights @ term.values**2 @ theta[block.sds] ** 2 for block, term in terms)
+    return bool(squares < _MOST_SQUARES)
+
+
+class Integrated:
+    """The ``geometry`` of all but the finest term's effects, from that of all parameters.
+
+    One level with no rows stands in for them. It keeps the correlations, and the compiled prior.
+    """
+
+    def __init__(self, spec: Spec, joint: Geometry) -> None:
+        *blocks, last = joint.density.blocks
+        terms = {
+            b.first: (b, c) for b, c in zip(spec.group_priors, spec.training.groups, strict=True)
+        }
+        assert isinstance(last, GroupEffectsPrior)
+        (block, own), size = terms.pop(last.first), len(last.effects)
+        self.spec, self.block = spec, block
+        self.dense, x = predictors.dense(spec.layout, spec.training)
+        self.levels = grouped_statistics.summarise(
+            spec.training, x, own, [term for _, term in terms.values()]
+        )
+        self.others = np.concatenate([block.indices[:0], *(b.levelled for b, _ in terms.values())])
+        self.kept = np.setdiff1d(np.arange(len(spec.layout.labels)), block.levelled[size:])
+        indices = block.indices[np.isin(block.indices, self.kept)]
+        blocks.append(replace(block, indices=indices, dim=(block.dim[0], ("",))))
+        place = self.kept.searchsorted
+        blocks = [replace(b, indices=place(b.indices), needs=place(b.needs)) for b in blocks]
+        reduced, cors = blocks[-1], np.full((size, size), -1)
+        assert isinstance(reduced, GroupEffectsPrior)
+        for index, (j, i) in zip(reduced.correlations, pairs(size), strict=False):
+            cors[i, j] = cors[j, i] = index
+        kernel = marginal.kernel(
+            self.levels,
+            spec.moments,
+            sigma=spec.layout.width if spec.family.noise else -1,
+            indices=place(self.dense),
+            others=place(self.others),
+            sds=reduced.sds,
+            cors=cors,
+        )
+        density = Density(tuple(blocks), program(blocks), kernel)
+        basin = hierarchy.whitened(density, _first(joint.whitening, density.size, size))
+        self.geometry = Geometry(density, basin.whitening, np.zeros((1, density.size)))
+
+    def complete(self, draws: np.ndarray, seed: int) -> np.ndarray:
+        """All of theta, from the ``geometry``'s as (chain, draw, slot)."""
+        spec, (r, _, roots, dense, crossings) = self.spec, self.levels
+        flat, (count, size, _) = draws.reshape(-1, draws.shape[-1]), roots.shape
+        theta, step = np.empty((len(flat), len(spec.layout.labels))), BLOCK_CELLS // count + 1
+        first, precision = self.block.first, np.ascontiguousarray((roots.mT @ roots).T)
+
+        def fill(start: int) -> None:
+            own, rng = theta[start : start + step], Generator(SFC64([seed, 5, start]))
+            own[:, self.kept] = flat[start : start + step]
+            a = (r[:, -1] - own[:, self.dense] @ r[:, :-1].T) @ dense.T
+            if len(self.others):
+                a -= own[:, self.others] @ crossings.T
+            pull = np.einsum("sjg,gjk->ksg", a.reshape(len(own), size, count), roots)
+            z = rng.standard_normal(pull.shape)
+            effects = self.block.given(own, _sigma(spec, own), precision, pull, z)
+            own[:, first : first + size * count] = np.hstack(effects)
+
+        threads.spread(fill, range(0, len(flat), step))
+        return theta.reshape(*draws.shape[:2], -1)
+
+
+def _first(whole: Whitening, size: int, idle: int) -> Whitening:
+    """Rough axes for the first ``size`` coordinates, of which the last few are standard normal."""
+    centre = np.append(whole.centre[: size - idle], np.zeros(idle))
+    dense = whole.dense[whole.dense < size - idle]
+    columns = np.zeros((len(dense), size))
+    columns[:, :-idle] = whole.columns[whole.dense < size - idle, : size - idle]
+    return Whitening(
+        centre, np.append(whole.diagonal[: size - idle], np.ones(idle)), dense, columns
+    )

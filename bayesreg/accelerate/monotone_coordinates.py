@@ -1,0 +1,100 @@
+"""Coordinates for monotone effects, in which what the data pin down does not follow the shares.
+
+The first level often has few rows. The intercept and the whole change then swing together with the
+first step's share, while the mean and the trend over the rows stay put. So those are sampled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesreg.data.rows import MU
+from bayesreg.model import predictors
+from bayesreg.model.priors.block import PriorBlock, Tuned
+from bayesreg.model.priors.cutpoints import CutpointPrior
+from bayesreg.model.priors.monotone import MonotonePrior
+from bayesreg.model.priors.scalar import Intercept, UnivariatePrior
+from bayesreg.model.spec import Spec
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rebased(PriorBlock):
+    """The ``inner`` block, whose first ``u`` has a weighted sum of the last ``needs`` added.
+
+    If it is ``scaled``, it is multiplied by that sum instead.
+    """
+
+    inner: PriorBlock
+    weights: np.ndarray
+    scaled: bool
+
+    @classmethod
+    def of(
+        cls, inner: PriorBlock, indices: np.ndarray, weights: np.ndarray, scaled: bool
+    ) -> Rebased:
+        """With the sum over ``indices``."""
+        own: dict[str, Any] = {"name": inner.name, "indices": inner.indices, "labels": inner.labels}
+        needs = np.append(inner.needs, indices)
+        return cls(**own, needs=needs, inner=inner, weights=weights, scaled=scaled)
+
+    @property
+    def key(self) -> Hashable:
+        """See `PriorBlock`."""
+        return "Rebased", self.scaled, self.inner.key
+
+    def data(self) -> dict[str, np.ndarray]:
+        """See `PriorBlock`."""
+        return self.inner.data() | {"weights": self.weights, "first": np.eye(self.size)[0]}
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """See `PriorBlock`."""
+        import pytensor.tensor as pt
+
+        own = needed.shape[0] - data["weights"].shape[0]
+        total = (data["weights"] * needed[own:]).sum()
+        if not self.scaled:
+            return self.inner.tuned(u - total * data["first"], data, needed[:own])
+        plain = self.inner.tuned(u / total, data, needed[:own])
+        return plain._replace(log_jacobian=plain.log_jacobian - pt.log(total))
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """The inverse of `tuned`."""
+        total = theta[:, self.needs[-len(self.weights) :]] @ self.weights[:, None]
+        u = self.inner.unconstrain(theta)
+        return u * total if self.scaled else u + total * np.eye(self.size)[0]
+
+
+def rebased(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
+    """``blocks``, in an order in which each still follows what it needs."""
+    if not (every := [block for block in blocks if isinstance(block, MonotonePrior)]):
+        return list(blocks)
+    rows, rest, later = spec.training, list(blocks), list[PriorBlock]()
+
+    def take(index: int) -> PriorBlock:
+        return rest.pop(next(k for k, block in enumerate(rest) if index in block.indices))
+
+    for name in rows.parameters:
+        if not (own := [block for block in every if block.parameter == name]):
+            continue
+        indices, x = predictors.dense(spec.layout, rows, name)
+        means = []
+        for block in own:
+            passed = x[:, np.isin(indices, block.indices)]
+            means.append(np.average(passed, axis=0, weights=rows.counts))
+            score = (passed - means[-1]).mean(axis=1)
+            trend = (rows.counts * score) @ passed / (rows.counts @ score**2)
+            whole = take(block.needs[0])
+            if isinstance(whole, UnivariatePrior) and whole.unbounded:
+                whole = Rebased.of(whole, block.needs[1:], trend, True)
+            later += [whole, take(block.indices[0])]
+        cuts = name == MU and spec.family.cuts
+        first = spec.layout.indices("family") if cuts else spec.layout.coefficients(name)
+        level = next(block for block in rest if first[0] in block.indices)
+        if isinstance(level, Intercept | CutpointPrior):
+            rises, weights = np.concatenate([b.indices for b in own]), np.concatenate(means)
+            later.append(Rebased.of(take(first[0]), rises, -weights if cuts else weights, False))
+    return rest + later

@@ -1,0 +1,196 @@
+"""Gaussian stand-ins for the likelihood, which tune the coordinates of hierarchical blocks."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.accelerate import monotone_coordinates, smooth_coordinates
+from bayesreg.data.moments import norms
+from bayesreg.data.rows import MU
+from bayesreg.model import information, predictors
+from bayesreg.model.priors.block import PriorBlock, in_order
+from bayesreg.model.priors.cutpoints import CutpointPrior
+from bayesreg.model.priors.group_effects import GroupEffectsPrior
+from bayesreg.model.priors.relative import NoiseScaledPrior
+from bayesreg.model.spec import Spec
+
+# Fewer levels than the first number always count as few, and more than the second never do.
+_FEW_LEVELS = 10, 50
+
+
+class _Term(NamedTuple):
+    """A group term. ``indices`` is levels by its own effects, then those of the terms around it."""
+
+    block: GroupEffectsPrior
+    level: np.ndarray
+    z: list[np.ndarray]
+    indices: np.ndarray
+    outer: dict[int, np.ndarray]
+    columns: list[tuple[int, int]]
+
+
+def _terms(spec: Spec) -> list[_Term]:
+    """The group terms from coarse to fine; ``outer`` maps a term's levels to an earlier one's."""
+    members = sorted(
+        zip(spec.group_priors, spec.training.groups, strict=True), key=lambda x: len(x[0].dim[1])
+    )
+    terms: list[_Term] = []
+    for block, member in members:
+        count, width = len(block.dim[1]), len(block.effects)
+        z, indices = (
+            list(member.values.T),
+            list(block.indices[-width * count :].reshape(width, count)),
+        )
+        outer, columns = {}, [(len(terms), i) for i in range(width)]
+        for k, other in enumerate(terms):
+            parent = np.zeros(count, dtype=np.int64)
+            parent[member.codes] = other.level
+            alike = other.block.parameter == block.parameter
+            if alike and np.array_equal(parent[member.codes], other.level):
+                outer[k], own = parent, range(len(other.block.effects))
+                z += [other.z[i] for i in own]
+                indices += [other.indices[parent, i] for i in own]
+                columns += [(k, i) for i in own]
+        shared = [b.indices for b in spec.spline_priors if b.parameter == block.parameter]
+        # Few levels with many rows leave the fixed coefficients far looser than each level's line.
+        # Correlated effects follow them along a bent ridge, unless they are whitened given them.
+        if block.eta is not None and count < np.clip(np.sqrt(spec.moments.n), *_FEW_LEVELS):
+            shared.insert(0, spec.layout.coefficients(block.parameter))
+        needs = np.concatenate([block.needs, *indices[width:], *shared])
+        block = replace(block, needs=needs, shared=sum(map(len, shared)))
+        terms.append(_Term(block, member.codes, z, np.array(indices).T, outer, columns))
+    return terms
+
+
+def _anchored(spec: Spec, block: NoiseScaledPrior) -> NoiseScaledPrior:
+    """Without an intercept, the slopes also hold the level, which does not follow the noise."""
+    if spec.recipe.design.intercept or block.indices[0] >= spec.layout.width:
+        return block
+    x = spec.moments.r[:-1, :-1]
+    sizes = norms(x)
+    level = np.linalg.lstsq(x / sizes, spec.scales.centre * spec.moments.ones)[0] / sizes
+    return replace(block, anchor=level[block.indices])
+
+
+def _ungrouped(spec: Spec) -> list[PriorBlock]:
+    blocks = [block for block in spec.blocks if not isinstance(block, GroupEffectsPrior)]
+    if (moments := spec.source.moments) is not None:
+        blocks = [
+            b.anchored(moments.mean[-1]) if isinstance(b, CutpointPrior) else b for b in blocks
+        ]
+        blocks = [_anchored(spec, b) if isinstance(b, NoiseScaledPrior) else b for b in blocks]
+    return smooth_coordinates.merged(spec, in_order(monotone_coordinates.rebased(spec, blocks)))
+
+
+def arranged(spec: Spec) -> list[PriorBlock]:
+    """The blocks, with each group term after those that it is nested in, and needing them."""
+    others = _ungrouped(spec)
+    return [*others, *(term.block for term in _terms(spec))] if spec.recipe.groups else others
+
+
+def _shared_columns(spec: Spec, terms: list[_Term], parameter: str) -> np.ndarray:
+    """The columns of the slots that any of a formula's group terms has ``shared``.
+
+    Each term's own are the last of them. All terms need all, to be integrated out of one another.
+    """
+    blocks = (term.block for term in terms if term.block.parameter == parameter)
+    block = max(blocks, key=lambda block: block.shared)
+    if not block.shared:
+        return np.zeros((len(spec.training), 0))
+    indices, x = predictors.dense(spec.layout, spec.training, block.parameter)
+    return x[:, np.isin(indices, block.needs[-block.shared :])]
+
+
+def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
+    """The likelihood of each level's effects, given outer terms, with inner ones integrated out.
+
+    After its gradient come its overlaps with the ``shared`` columns, which are given too.
+    """
+    terms, working, sums = _terms(spec), information.working(spec, theta), []
+    for term in terms:
+        slope, bend = working[term.block.parameter]
+        by_level = partial(np.bincount, term.level, minlength=len(term.indices))
+        precision = np.array([[by_level(bend * a * b) for a in term.z] for b in term.z]).T
+        pulls = [slope, *(bend * _shared_columns(spec, terms, term.block.parameter).T)]
+        sums.append((precision, np.array([[by_level(b * a) for a in term.z] for b in pulls]).T))
+    piloted = []
+    for term, (precision, gradient) in reversed(list(zip(terms, sums, strict=True))):
+        width, now = len(term.block.effects), theta[term.indices]
+        shared = theta[term.block.needs[len(term.block.needs) - term.block.shared :]]
+        overlap = gradient[..., gradient.shape[-1] - len(shared) :]
+        pull = gradient[..., 0] + overlap @ shared + (precision @ now[..., None])[..., 0]
+        pilot = {f"pull{i}": pull[:, i] for i in range(width)}
+        pilot |= {f"overlap{i}": overlap[:, i].ravel() for i in range(width)}
+        for i, j in itertools.product(range(width), range(len(term.z))):
+            name = f"precision{i},{j}" if j < width else f"coupling{i},{j - width}"
+            pilot[name] = precision[:, i, j]
+        piloted.append(replace(term.block, pilot=pilot))
+        root = np.linalg.inv(term.block.covariance_factor(theta[None])[0])
+        prior, rows = root.T @ root, precision[:, :width]
+        share = np.linalg.solve(rows[..., :width] + prior, rows).mT
+        gradient[:, :width, 0] -= now[:, :width] @ prior
+        lost = share @ gradient[:, :width]
+        for k, parent in term.outer.items():
+            at = [term.columns.index(column) for column in terms[k].columns]
+            np.subtract.at(sums[k][0], parent, share[:, at] @ rows[..., at])
+            np.subtract.at(sums[k][1], parent, lost[:, at])
+    return piloted[::-1]
+
+
+def _for_coefficients(
+    spec: Spec, theta: np.ndarray, spreads: np.ndarray, parameter: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The likelihood of each coefficient with the others integrated out: precision and pull.
+
+    A later category borrows the first one's Gaussian priors, which is near enough for a pilot.
+    """
+    width, root = spec.layout.width, spec.root(partial=True)
+    assert root is not None
+    coef = theta[spec.layout.coefficients(parameter)]
+    if spec.sufficient:
+        r = spec.moments.r / (theta[width] if spec.family.noise else 1.0)
+        precision, pull = r[:, :-1].T @ r[:, :-1], r[:, -1] @ r[:, :-1]
+    else:
+        (slope, bend), x = information.working(spec, theta)[parameter], spec.training.x
+        x = x - bend @ x / bend.sum() if spec.family.cuts else x
+        precision = (x.T * bend) @ x
+        pull = slope @ x + precision @ coef
+    total = precision + root.matrix.T @ root.matrix + np.diag(spreads**-2.0)
+    size = np.sqrt(np.diag(total) + 1e-300)
+    covariance = np.linalg.pinv(total / np.outer(size, size), hermitian=True) / np.outer(size, size)
+    mean, variance = covariance @ (pull + root.target @ root.matrix), np.diag(covariance)
+    return np.maximum(1 / variance - spreads**-2.0, 0), mean / variance
+
+
+def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
+    """The `arranged` blocks, with pilots from the likelihood near ``theta``."""
+    blocks = _ungrouped(spec)
+    if isinstance(last := blocks[-1], smooth_coordinates.Curves):
+        wanted = np.append(last.indices, last.beside)
+        blocks[-1] = last = last.guided(theta, *information.of(spec, theta, wanted))
+        blocks = [b.guided(last) if isinstance(b, smooth_coordinates.Sds) else b for b in blocks]
+    if spec.recipe.groups:
+        blocks += _for_effects(spec, theta)
+    width = len(spec.layout.indices("coef"))
+    shrunk = [
+        k for k, b in enumerate(blocks) if b.indices[0] < width and b.spread(theta) is not None
+    ]
+    if shrunk:
+        spreads = np.full(width, np.inf)
+        for k in shrunk:
+            spreads[blocks[k].indices] = blocks[k].spread(theta)
+        precision, pull = np.hstack(
+            [
+                _for_coefficients(spec, theta, spreads[spec.layout.coefficients(name)], name)
+                for name in spec.family.by_level or [MU]
+            ]
+        )
+        for k in shrunk:
+            own = blocks[k].indices
+            blocks[k] = replace(blocks[k], pilot={"precision": precision[own], "pull": pull[own]})
+    return blocks

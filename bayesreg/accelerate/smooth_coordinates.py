@@ -1,0 +1,229 @@
+"""Coordinates in which every smooth's coefficients are near N(0, I), whatever the sds are.
+
+Under a Gaussian pilot of the likelihood, the curves are taken in turn: each given the fixed
+coefficients and the curves before it, with those after it integrated out. Each is rotated so that
+its pilot is diagonal, which leaves its prior as it is. As in ``block.conditional``, the
+directions that the data pin down are then centred, and the others are left non-centred.
+
+The pilot of the first formula's curves sharpens as the noise falls. Otherwise, with few rows, the
+density's peak would be a curve through every point.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from bayesreg.data.rows import MU
+from bayesreg.model.priors.block import PriorBlock, Tuned, standard_normal
+from bayesreg.model.priors.monotone import MonotonePrior
+from bayesreg.model.priors.scalar import UnivariatePrior
+from bayesreg.model.priors.splines import SplinePrior
+from bayesreg.model.spec import Spec
+
+# Of 0 to 0.6, values near this one mixed best on simulated weak curves.
+_SQUEEZE = 0.4
+_FEW_ROWS, _CAREFUL = 1_000, 0.98
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Curves(PriorBlock):
+    """The tuned form of all `SplinePrior`. ``needs`` are each slot's sd, `beside` and then `noise`.
+
+    A slot's prior sd is ``fixed`` unless that is 0. The ``parts`` are the slices that are rotated.
+    The log of the dispersion is the ``means`` times the `noise`, or its log if that is one number
+    and so is ``logged``. Each slot's pilot grows as the dispersion to its one of the ``powers``.
+    """
+
+    fixed: np.ndarray
+    means: np.ndarray
+    logged: bool
+    powers: np.ndarray
+    parts: tuple[slice, ...]
+    target_accept: float
+    hierarchical = True
+
+    @classmethod
+    def of(cls, spec: Spec) -> Curves:
+        """Last come the straight parts, and before them the smooths that were written first."""
+        blocks = spec.spline_priors[::-1]
+        parts = [(b, slice(len(b.straight), None), 0.0) for b in blocks]
+        parts += [(b, slice(k, k + 1), sd) for b in blocks for k, sd in enumerate(b.straight)]
+        indices = [block.indices[at] for block, at, _ in parts]
+        sizes = [len(own) for own in indices]
+        sds = np.repeat([block.needs[0] for block, _, _ in parts], sizes)
+        names = dict.fromkeys(block.parameter for block in blocks)
+        beside = [*map(spec.layout.coefficients, names)]
+        beside += [
+            b.indices for b in spec.blocks if isinstance(b, MonotonePrior) and b.parameter in names
+        ]
+        family, layout, name = spec.family, spec.layout, spec.family.dispersion
+        power = -2.0 if family.noise else family.sharpening
+        if name in layout.links and layout.links[name] == "log":
+            noise, means = layout.coefficients(name), np.array(spec.scales.part(name).means)
+        elif name in layout.scalars and layout.ranges[name] == "log":
+            noise, means = np.array([layout.scalars[name]]), np.ones(1)
+        else:  # Any positive number will do.
+            noise, means = sds[:1], np.zeros(1)
+        # On few rows, a curve in the noise is a funnel for the mean that no pilot follows.
+        funnel = name in names and MU in names and spec.scales.n < _FEW_ROWS
+        return cls(
+            name="curves",
+            target_accept=_CAREFUL if funnel else SplinePrior.target_accept,
+            means=means,
+            logged=name not in layout.links,
+            powers=np.repeat([power * (block.parameter == MU) for block, _, _ in parts], sizes),
+            indices=np.concatenate(indices),
+            labels=(),
+            needs=np.concatenate([sds, *beside, noise]),
+            fixed=np.repeat([sd for _, _, sd in parts], sizes),
+            parts=tuple(map(slice, np.cumsum([0, *sizes]), np.cumsum(sizes))),
+        )
+
+    @property
+    def beside(self) -> np.ndarray:
+        """The slots of the fixed coefficients, and of any monotone effects."""
+        return self.needs[self.size : -len(self.means)]
+
+    @property
+    def noise(self) -> np.ndarray:
+        """The slots that set the dispersion."""
+        return self.needs[-len(self.means) :]
+
+    def _level(self, theta: np.ndarray) -> np.ndarray:
+        values = theta[..., self.noise]
+        return (np.log(values) if self.logged else values) @ self.means[:, None]
+
+    def local(self) -> np.ndarray:
+        """All of them."""
+        return np.ones(self.size, dtype=bool)
+
+    def sds(self, theta: np.ndarray) -> np.ndarray:
+        """The prior sd of each slot."""
+        return np.where(self.fixed > 0, self.fixed, theta[..., self.needs[: self.size]])
+
+    def guided(self, theta: np.ndarray, information: np.ndarray, gradient: np.ndarray) -> Curves:
+        """With the pilot of a log-likelihood at ``theta``, over the slots and then `beside`."""
+        size, sds = self.size, self.sds(theta)
+        pull = gradient[:size] + information[:size, :size] @ theta[self.indices]
+        table = np.column_stack([information[:size], pull])
+        turn, rows, precision = np.zeros((size, size)), np.zeros_like(table), np.zeros(size)
+        for part in reversed(self.parts):
+            values, turn[part, part] = np.linalg.eigh(table[part, part])
+            precision[part], before = values.clip(0), slice(part.start)
+            rows[part] = turn[part, part].T @ table[part]
+            rows[part, part.start : size] = 0
+            variance = 1 / (precision[part] + sds[part] ** -2.0)
+            table[before] -= (rows[part, before].T * variance) @ rows[part]
+        pilot = {
+            "turn": turn.ravel(),
+            "precision": precision,
+            "pull": rows[:, -1],
+            "coupling": (rows[:, :size] @ turn).ravel(),
+            "given": rows[:, size:-1].ravel(),
+            "at": theta[self.beside],
+            "level": self._level(theta),
+        }
+        return replace(self, pilot=pilot)
+
+    def data(self) -> dict[str, np.ndarray]:
+        """Matrices are stored row by row."""
+        size, beside = self.size, len(self.beside)
+        sizes = {"precision": size, "pull": size, "coupling": size**2, "given": size * beside}
+        blank = {"turn": np.eye(size).ravel()} | {k: np.zeros(n) for k, n in sizes.items()}
+        blank |= {"at": np.zeros(beside), "level": np.zeros(1)}
+        own = {"fixed": self.fixed, "means": self.means, "powers": self.powers * bool(self.pilot)}
+        return blank | own | {"logged": np.full(len(self.means), float(self.logged))} | self.pilot
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """See the module."""
+        import pytensor.tensor as pt
+
+        from bayesreg.accelerate.kernels.triangles import product, substitution
+
+        size, count = u.shape[0], data["at"].shape[0]
+        noise, logged = needed[size + count :], data["logged"]
+        logs = pt.log(pt.where(logged > 0, noise, 1.0)) + (1 - logged) * noise
+        sharpness = pt.exp(data["powers"] * ((data["means"] * logs).sum() - data["level"][0]))
+        sds = pt.where(data["fixed"] > 0, data["fixed"], needed[:size])
+        variance = sds**2 / (1 + sharpness * data["precision"] * sds**2)
+        pull = data["pull"] - product(data["given"], needed[size : size + count] - data["at"], u)
+        gain = sharpness * variance
+        turned = substitution(data["coupling"], gain, gain * pull + pt.sqrt(variance) * u)
+        log_prior = (standard_normal(turned / sds) - pt.log(sds)).sum()
+        return Tuned(product(data["turn"], turned, u), log_prior, pt.log(variance).sum() / 2)
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """The inverse of `tuned`."""
+        data, size = self.data(), self.size
+        turned = theta[:, self.indices] @ data["turn"].reshape(size, size)
+        sharpness = np.exp(data["powers"] * (self._level(theta) - data["level"]))
+        variance = 1 / (sharpness * data["precision"] + self.sds(theta) ** -2.0)
+        moved = theta[:, self.beside] - data["at"]
+        pull = data["pull"] - moved @ data["given"].reshape(size, len(self.beside)).T
+        pull -= turned @ data["coupling"].reshape(size, size).T
+        return (turned - sharpness * variance * pull) / np.sqrt(variance)
+
+    def shrinkage(self, theta: np.ndarray, information: np.ndarray) -> np.ndarray:
+        """Each slot's effective degrees of freedom: the share of its prior variance removed."""
+        scales = np.append(self.sds(theta), np.diag(information)[self.size :].clip(1e-300) ** -0.5)
+        prior = np.append(np.ones(self.size), np.full(len(self.beside), 1e-10))
+        precision = information * np.outer(scales, scales) + np.diag(prior)
+        size = np.sqrt(np.diag(precision))
+        variances = np.diag(linalg.pinvh(precision / np.outer(size, size))) / size**2
+        return 1 - variances[: self.size]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sds(UnivariatePrior):
+    """The curves' sds under their default prior, in logs that are squeezed below a ``knee``.
+
+    Where an sd is too small for the data to notice, its log has the prior's long tail. A parabola
+    from there on makes that tail Gaussian.
+    """
+
+    def guided(self, curves: Curves) -> Sds:
+        """With each knee where the data begin to outweigh the prior of the curve's first wiggle."""
+        owners, precision = (
+            curves.needs[: curves.size],
+            curves.pilot["precision"] * (curves.fixed == 0),
+        )
+        most = np.array([precision[owners == index].max() for index in self.indices])
+        return replace(self, pilot={"knee": -np.log(most + self.arguments["beta"] ** -2) / 2})
+
+    def data(self) -> dict[str, np.ndarray]:
+        """With the knees."""
+        return super().data() | {"knee": self.pilot.get("knee", np.log(self.arguments["beta"]))}
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """See the class."""
+        import pytensor.tensor as pt
+
+        below = pt.minimum(u - data["knee"], 0)
+        plain = super().tuned(u - _SQUEEZE * below**2, data, needed)
+        stretch = pt.log1p(-2 * _SQUEEZE * below).sum()
+        return plain._replace(log_jacobian=plain.log_jacobian + stretch)
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """The inverse of `tuned`."""
+        knee = self.data()["knee"]
+        logs = np.log(theta[:, self.indices]) - knee
+        return knee + 2 * logs / (1 + np.sqrt(1 - 4 * _SQUEEZE * logs.clip(max=0)))
+
+
+def merged(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
+    """With one block for all curves and one for their sds, so that one graph serves any number."""
+    if not spec.spline_priors:
+        return list(blocks)
+    indices = spec.default_smoothness
+    sds = [b for b in blocks if isinstance(b, UnivariatePrior) and b.indices[0] in indices]
+    others = [block for block in blocks if not isinstance(block, SplinePrior) and block not in sds]
+    if sds:
+        arguments = {k: np.concatenate([b.arguments[k] for b in sds]) for k in sds[0].arguments}
+        at = np.concatenate([block.indices for block in sds])
+        others.append(Sds(name="sds", indices=at, labels=(), dist=sds[0].dist, arguments=arguments))
+    return [*others, Curves.of(spec)]

@@ -1,0 +1,1 @@
+"""Polynomial expansions around the posterior mode, for tables with many rows."""

@@ -1,0 +1,165 @@
+"""Averages over the draws of a smooth function of a row's predictors, from a few of its values.
+
+Each predictor is standardised, to t. Values on a Gauss-Hermite grid give the function's series in
+Hermite polynomials of t. Its terms up to some degree are averaged exactly, by the draws' own
+moments, and the size of the next two degrees bounds the error.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cache, cached_property, reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import hermite_e
+from scipy.sparse import linalg
+
+from bayesreg.accelerate.taylor.polynomial import Path, Polynomial, paths
+from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
+from bayesreg.data.rows import MU, Rows
+from bayesreg.model.families import links
+from bayesreg.model.families.base import ETA
+
+
+class Rule(NamedTuple):
+    """``nodes`` are parameters by points. Values there give, as matrices, two sets of terms.
+
+    One has the coefficients of 1 and of the products ``paths``. The other has the higher terms,
+    each scaled to a root mean square of 1.
+    """
+
+    nodes: np.ndarray
+    paths: list[Path]
+    powers: np.ndarray
+    rest: np.ndarray
+
+
+@cache
+def rule(count: int, degree: int) -> Rule:
+    """For ``count`` parameters, whose moments are known up to ``degree``."""
+    size = degree + 3
+    nodes, weights = hermite_e.hermegauss(size)
+    factorials = np.array([math.factorial(n) for n in range(size)], dtype=float)
+    basis = hermite_e.hermevander(nodes, size - 1)
+    single = basis * (weights / weights.sum())[:, None] / factorials
+    monomials = np.array([np.pad(hermite_e.herme2poly(e), (0, size))[:size] for e in np.eye(size)])
+    series, orders = (
+        reduce(np.kron, [single] * count),
+        np.array([*product(range(size), repeat=count)]),
+    )
+    low, own = orders.sum(axis=1) <= degree, paths(count, degree)
+    powers = series[:, low] @ reduce(np.kron, [monomials] * count)[low]
+    places = [0, *(sum(size ** (count - 1 - k) for k in path) for path in own)]
+    rest = series[:, ~low] * np.sqrt(factorials[orders[~low]].prod(axis=1))
+    return Rule(nodes[orders].T, own, powers[:, places], rest)
+
+
+class Cubature:
+    """The draws of some parameters, as standardised coordinates ``z`` and their moments."""
+
+    def __init__(self, axes: WhiteningBasis, draws: np.ndarray) -> None:
+        self.axes, self.z = axes, (axes.linked(draws) - axes.centre) @ axes.inverse.T
+        self.singles = np.ascontiguousarray(self.z.T, dtype=np.float32)
+
+    @cached_property
+    def moments(self) -> Polynomial:
+        """The draws' moments up to the third."""
+        parts, count = self.axes.parts, len(self.z)
+        moments, each = Polynomial.constant(self.z.shape[1]), np.full(count, 1 / count)
+        units = [np.ascontiguousarray(self.z[:, part].T) for part in parts]
+        moments.add(parts, units, dict.fromkeys(paths(len(parts), 3), each))
+        return moments.symmetric()
+
+    @cached_property
+    def inflation(self) -> float:
+        """A bound on the mean of a scaled higher term: 1, or more if some direction has a high
+        kurtosis. The kurtosis less 3 is a quadratic form in the direction's outer product.
+        """  # noqa: D205
+        z, size = self.singles, len(self.singles)
+        second = (z @ z.T / z.shape[1]).astype(float)
+
+        def excess(flat: np.ndarray) -> np.ndarray:
+            a = (flat.reshape(size, size) + flat.reshape(size, size).T) / 2
+            fourth = (z * np.einsum("js,js->s", a.astype(np.float32) @ z, z)) @ z.T / z.shape[1]
+            return (fourth - 2 * second @ a @ second - np.vdot(a, second) * second).ravel()
+
+        if size == 1:
+            return max(1.0, abs(excess(np.ones(1))[0]) / 24**0.5)
+        operator = linalg.LinearOperator((size**2, size**2), excess, dtype=float)
+        start = np.random.default_rng(0).standard_normal(size**2)
+        (largest,) = linalg.eigsh(operator, 1, v0=start, ncv=min(8, size**2), tol=0.1)[0]
+        return max(1.0, abs(largest) / 24**0.5)
+
+
+class Grid:
+    """Some rows, with their parameters at the nodes of a `Rule` in place of the draws."""
+
+    def __init__(self, cubature: Cubature, rows: Rows, degree: int = 3) -> None:
+        axes = cubature.axes
+        self.cubature, self.rule = cubature, rule(len(axes.parts), degree)
+        self.centres, (self.units, self.sds) = axes.predictors(rows), axes.directions(rows)
+        self.known = {name: values[:, None] for name, values in rows.known.items()}
+
+    def at(self, t: Any) -> dict[str, Any]:
+        """What the family receives where each parameter's standardised predictor is ``t``."""
+        axes, values = self.cubature.axes, dict(self.known)
+        for name, centre, sd, own in zip(axes.positions, self.centres, self.sds, t, strict=True):
+            if name in axes.layout.scalars:
+                linked = centre[0] + sd[0] * own
+            else:
+                linked = centre[:, None] + sd[:, None] * own
+            values[ETA if name == MU else name] = links.inverse(
+                axes.links.get(name, "identity"), linked
+            )
+        return values
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """`at` the nodes."""
+        return self.at(self.rule.nodes)
+
+    @cached_property
+    def moments(self) -> np.ndarray:
+        """Rows by 1 and `Rule.paths`: the mean over the draws of each product of predictors."""
+        moments, parts = self.cubature.moments, self.cubature.axes.parts
+        singles = [each.astype(np.float32) for each in self.units]
+        table = np.ones((1 + len(self.rule.paths), len(self.sds[0])))
+        for row, path in enumerate(self.rule.paths, 1):
+            at = tuple(parts[k] for k in path)
+            if len(path) == 1:
+                table[row] = 0
+            elif len(path) == 2:
+                first, second = (self.units[k] for k in path)
+                table[row] = np.einsum("jn,jn->n", moments.second[at] @ second, first)
+            else:
+                # The loop is over the last parameter, which has the fewest coordinates.
+                a, b, c = (singles[k] for k in path[::-1])
+                third = zip(moments.third[at[::-1]].astype(np.float32), a, strict=True)
+                table[row] = sum(own * np.einsum("jn,jn->n", m @ c, b) for m, own in third)
+        return table.T
+
+    def error(self, values: np.ndarray) -> np.ndarray:
+        """A bound on the error of `average`, for a function with these values at the nodes."""
+        return np.abs(values @ self.rule.rest).sum(axis=1) * self.cubature.inflation
+
+    def average(self, values: np.ndarray, moments: np.ndarray | None = None) -> np.ndarray:
+        """Each row's mean over the draws."""
+        return np.vecdot(values @ self.rule.powers, self.moments if moments is None else moments)
+
+    def total(self, values: np.ndarray, weights: np.ndarray, degree: int = 3) -> Polynomial:
+        """The weighted sum over the rows, as a function of z."""
+        constant, *powers = (
+            np.where(weights[:, None] > 0, values, 0).dot(self.rule.powers).T * weights
+        )
+        slopes: Mapping[Path, np.ndarray] = {
+            path: power * math.prod(math.factorial(path.count(k)) for k in set(path))
+            for path, power in zip(self.rule.paths, powers, strict=True)
+            # A linear function's higher terms are rounding, and would take most of the time.
+            if len(path) <= degree and np.abs(power).max() > 1e-13 * np.abs(constant).max()
+        }
+        polynomial = Polynomial.constant(len(self.cubature.singles), float(constant.sum()))
+        polynomial.add(self.cubature.axes.parts, self.units, slopes)
+        return polynomial

@@ -1,0 +1,237 @@
+"""Short cuts for a posterior that many rows have made narrow.
+
+Each gives its results with the ``rest``: the rows whose error it cannot show to be under
+`TOLERANCE`, which need the full computation. For a result by row, that depends on the fit and
+the row alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg.accelerate.taylor.cubature import Cubature, Grid
+from bayesreg.accelerate.taylor.polynomial import Polynomial
+from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
+from bayesreg.base import threads
+from bayesreg.data.rows import MU, Rows
+from bayesreg.model.families import links
+from bayesreg.model.families.base import Values
+from bayesreg.model.recipe import BOUNDS
+from bayesreg.model.spec import Spec
+from bayesreg.numerics.order_statistics import neighbours
+
+TOLERANCE = 1e-5
+FEWEST_ROWS = 10_000
+# Past these, a row's third moments or its grid would cost about as much as its draws do.
+_MOST_COEFFICIENTS, _MOST_PARAMETERS, _FEWEST_DRAWS = 80, 3, 500
+# Smoothing was seen to move a row's LOO score by up to this times var(log density) / draws.
+_SMOOTHING = 10
+# Rows in a block. Threads that work on smaller arrays spend their time waiting for each other.
+_BLOCK, _SINGLE_CELLS = 6500, 1 << 18
+
+
+class HermiteApproximation:
+    """The draws of a fit without group terms. It holds no rows, so it can be sent to a worker."""
+
+    def __init__(self, spec: Spec, draws: np.ndarray) -> None:
+        self.family, self.layout, self.draws = spec.family, spec.layout, draws
+        self._cubatures: dict[Any, Cubature | None] = {}
+
+    @classmethod
+    def of(cls, spec: Spec, draws: np.ndarray) -> HermiteApproximation | None:
+        """None for a fit that has no short cuts."""
+        many = spec.scales.n >= FEWEST_ROWS and len(draws) >= _FEWEST_DRAWS
+        return cls(spec, draws) if many and spec.family.smooth and not spec.recipe.groups else None
+
+    @threads.single_threaded
+    def _cubature(self, rows: Rows, names: Sequence[str], third: bool = True) -> Cubature | None:
+        names = [name for name in names if name != BOUNDS]
+        if (
+            not rows.x.size
+            or len(names) > _MOST_PARAMETERS
+            or (third and rows.width > _MOST_COEFFICIENTS)
+        ):
+            return None
+        if (key := tuple(names)) not in self._cubatures:
+            axes = WhiteningBasis.of(self.family, self.layout, rows, names, self.draws)
+            # A prior may tie coefficients together, so that their draws have no inverse root.
+            roots = [root / np.linalg.norm(root, axis=1)[:, None] for root in axes.roots.values()]
+            usable = len(axes.indices) < len(self.draws) / 4
+            usable = usable and all(np.abs(np.diag(root)).min() > 1e-9 for root in roots)
+            self._cubatures[key] = Cubature(axes, self.draws) if usable else None
+        if (cubature := self._cubatures[key]) and third:
+            if cubature.z.shape[1] > _MOST_COEFFICIENTS + _MOST_PARAMETERS:
+                return None
+            cubature.moments  # noqa: B018 - once, and not in each thread.
+        return cubature if cubature and cubature.inflation else None
+
+    def serves(self, rows: Rows, names: Sequence[str]) -> bool:
+        """Whether there are `totals` of these parameters."""
+        return self._cubature(rows, names) is not None
+
+    def _over(
+        self,
+        cubature: Cubature,
+        rows: Rows,
+        each: Callable[[Rows], tuple[Any, Sequence[Polynomial]]],
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Join the tables that ``each`` gives, and add up its polynomials at every draw."""
+
+        def merge(parts: list[Any]) -> tuple[np.ndarray, list[Polynomial]]:
+            tables, sums = zip(*parts, strict=True)
+            return np.hstack(tables), [Polynomial.sum(same) for same in zip(*sums, strict=True)]
+
+        def of_piece(piece: Rows) -> tuple[np.ndarray, list[Polynomial]]:
+            return merge([reduce(lambda a, b: merge([a, b]), map(each, piece.pieces(_BLOCK)))])
+
+        with np.errstate(all="ignore"):
+            table, sums = merge(threads.spread(of_piece, rows.pieces(max(_BLOCK, len(rows) // 16))))
+        return table, [polynomial.at(cubature.z) for polynomial in sums]
+
+    @threads.single_threaded
+    def summarise(
+        self, rows: Rows, kind: str, prob: float, parameter: str | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Mean, sd and interval of a predictor, or of its inverse link; and the rest.
+
+        The interval's ends are those of the predictor's draws, which are selected in float32.
+        """
+        name = parameter or MU
+        single = name not in self.layout.scalars and bool(
+            parameter or kind == "link" or self.family.mu_is_mean
+        )
+        if not single or not (cubature := self._cubature(rows, [name], third=False)):
+            return np.empty((len(rows), 4)), np.ones(len(rows), dtype=bool)
+        link = "identity" if kind == "link" else self.layout.links.get(name, self.family.link)
+        count = len(self.draws)
+        at, part = np.divmod(np.array([(1 - prob) / 2, (1 + prob) / 2]) * (count - 1), 1)
+
+        def each(block: Rows) -> np.ndarray:
+            grid = Grid(cubature, block, 4)
+            moments, *ends = _order_statistics(grid, at.astype(int), link != "identity")
+            (centre,), (sd,) = grid.centres, grid.sds
+            low, high, values, middle = (
+                links.inverse(link, centre[:, None] + sd[:, None] * t)
+                for t in (*ends, grid.rule.nodes[0], 0.0)
+            )
+            mean, variance, sound = centre, sd**2, np.ones(len(block), dtype=bool)
+            if link != "identity":
+                shift, squares = (grid.average((values - middle) ** n, moments) for n in (1, 2))
+                mean, variance = middle[:, 0] + shift, np.maximum(squares - shift**2, 0)
+                errors = (
+                    grid.error(values),
+                    grid.error((values - middle) ** 2) / (2 * variance**0.5),
+                )
+                sound = np.maximum(*errors) < TOLERANCE * mean
+            sd = np.sqrt(variance * count / (count - 1))
+            return np.column_stack([mean, sd, low + part * (high - low), ~sound])
+
+        with np.errstate(all="ignore"):
+            table = np.vstack(threads.spread(each, rows.pieces(_BLOCK)))
+        return table[:, :4], table[:, 4] > 0
+
+    def _densities(self, grid: Grid, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """A log density for each row, and the density at the nodes as a multiple of it."""
+        logs = self.family.logpdf(rows.response[:, None], grid.values)
+        level = logs @ grid.rule.powers[:, 0]
+        return level, np.exp(logs - level[:, None])
+
+    def log_density(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's log mean density, each draw's influence on their sum, and the rest."""
+        if not (cubature := self._cubature(rows, (MU, *self.family.parameters))):
+            return np.empty(len(rows)), np.zeros(len(self.draws)), np.ones(len(rows), dtype=bool)
+
+        def each(block: Rows) -> tuple[Any, list[Polynomial]]:
+            level, density = self._densities(grid := Grid(cubature, block), block)
+            mean = grid.average(density)
+            sound = grid.error(density) < TOLERANCE * mean
+            influence = grid.total(density / mean[:, None], block.counts * sound, 2)
+            return [level + np.log(mean), ~sound], [influence]
+
+        (pointwise, rest), (influence,) = self._over(cubature, rows, each)
+        return pointwise, influence, rest > 0
+
+    def left_out(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """`log_density` without each row and with it, by unsmoothed importance weights."""
+        if not (cubature := self._cubature(rows, (MU, *self.family.parameters))):
+            none = np.zeros(len(rows))
+            return none, none, np.zeros(len(self.draws)), np.ones(len(rows), dtype=bool)
+
+        def each(block: Rows) -> tuple[Any, list[Polynomial]]:
+            level, density = self._densities(grid := Grid(cubature, block), block)
+            mean, weight = grid.average(density), grid.average(weights := 1 / density)
+            errors = np.maximum(grid.error(density) / mean, grid.error(weights) / weight)
+            sound = errors + np.log(mean * weight) * _SMOOTHING / len(self.draws) < TOLERANCE
+            influence = grid.total(1 - weights / weight[:, None], block.counts * sound, 2)
+            return [level - np.log(weight), level + np.log(mean), ~sound], [influence]
+
+        (elpd, fitted, rest), (influence,) = self._over(cubature, rows, each)
+        return elpd, fitted, influence, rest > 0
+
+    def totals(
+        self, rows: Rows, names: Sequence[str], functions: Callable[[Rows, Values], Sequence[Any]]
+    ) -> tuple[np.ndarray | float, np.ndarray]:
+        """For each draw, the weighted sums of some functions of the parameters ``names``; the rest.
+
+        A row's error is judged against the size of its own values, or of an average row's.
+        """
+        if not (cubature := self._cubature(rows, names)):
+            return 0.0, np.ones(len(rows), dtype=bool)
+
+        def each(block: Rows) -> tuple[Any, list[Polynomial]]:
+            grid = Grid(cubature, block)
+            shape = len(block), len(grid.rule.rest)
+            results = [np.broadcast_to(v, shape) for v in functions(block, grid.values)]
+            sizes = np.nan_to_num([np.abs(v).mean(axis=1) for v in results], posinf=0)
+            usual = sizes @ block.counts / max(block.counts.sum(), 1)
+            errors = np.array([grid.error(v) for v in results])
+            sound = (errors <= TOLERANCE * np.maximum(sizes, usual[:, None])).all(axis=0)
+            return [~sound], [grid.total(values, block.counts * sound) for values in results]
+
+        (rest,), sums = self._over(cubature, rows, each)
+        return np.array(sums), rest > 0
+
+
+def _order_statistics(grid: Grid, places: np.ndarray, higher: bool) -> list[np.ndarray]:
+    """The moments of each row's standardised predictor, and its `neighbours` at two ranks."""
+    z, count = grid.cubature.singles, len(grid.sds[0])
+    low, high = places.tolist()
+    # Less a shift, the bits of floats put both tails last, so that one selection finds the two.
+    spare = int(low + 2 + 3.5 * np.sqrt(low + 2))
+    shift = -special.ndtri(min(spare / z.shape[1], 0.5))
+    z = np.vstack([z, np.full(z.shape[1], -shift, np.float32)])
+    units = np.ones((count + -count % 8, len(z)), dtype=np.float32)
+    units[:count, :-1] = grid.units[0].T
+    size, first = max(_SINGLE_CELLS // z.shape[1] // 8, 1) * 8, max(z.shape[1] - 2 * spare, 0)
+    sums, ends = np.zeros((2, len(units))), np.empty((len(units), 4))
+    work = np.empty((2, size, z.shape[1]), np.float32)
+    ranks = np.array([first + low, first + low + 1, high, min(high + 1, z.shape[1] - 1)])
+
+    def projected(at: slice) -> np.ndarray:
+        t = work[0, : len(units[at])]
+        # BLAS rounds a row by its place in a product, unless that is no larger than its tiles.
+        np.matmul(units[at].reshape(-1, 8, len(z)), z, out=t.reshape(-1, 8, z.shape[1]))
+        return t
+
+    for at in (slice(start, start + size) for start in range(0, count, size)):
+        t = projected(at)
+        if higher:
+            squares = np.square(t, out=work[1, : len(t)])
+            sums[:, at] = np.vecdot(squares, t), np.vecdot(squares, squares)
+        t.view(np.int32).partition(first, axis=1)
+        t[:, first:].sort(axis=1)
+        ends[at] = t.take(ranks, axis=1)
+    short = (ends[:, 1] >= 0) | (ends[:, 2] < 0)
+    for start in 8 * np.unique(np.flatnonzero(short) // 8):
+        at = slice(start, start + 8)
+        ends[at] = np.dstack(neighbours(projected(at), places)).reshape(-1, 4)
+    third, fourth = sums[:, :count] / z.shape[1]
+    third += 3 * shift + shift**3
+    fourth += 4 * shift * third - 6 * shift**2 - shift**4
+    moments = np.column_stack([np.tile([1.0, 0, 1], (count, 1)), third, fourth])
+    return [moments, ends[:count, ::2] + shift, ends[:count, 1::2] + shift]

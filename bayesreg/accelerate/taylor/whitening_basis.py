@@ -1,0 +1,114 @@
+"""Coordinates around a point, in which the posterior of each parameter's slots is about N(0, I)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from bayesreg.data.moments import r_factor
+from bayesreg.data.rows import Rows
+from bayesreg.model import predictors
+from bayesreg.model.families import BaseFamily
+from bayesreg.model.priors.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class WhiteningBasis:
+    """The coordinates z, which are 0 at ``theta``.
+
+    A parameter's ``positions`` in theta, in logs for a positive scalar, move by its ``roots`` @ z.
+    """
+
+    family: BaseFamily
+    layout: Layout
+    theta: np.ndarray
+    positions: dict[str, np.ndarray]
+    roots: dict[str, np.ndarray]
+
+    @classmethod
+    def of(
+        cls,
+        family: BaseFamily,
+        layout: Layout,
+        rows: Rows,
+        names: Sequence[str],
+        draws: np.ndarray,
+        theta: np.ndarray | None = None,
+    ) -> WhiteningBasis:
+        """For the parameters ``names``, around ``theta`` or else the mean of the ``draws``.
+
+        Of the ``rows``, only their terms matter.
+        """
+        positions = {name: predictors.indices(layout, rows, name) for name in names}
+        axes = cls(family, layout, draws.mean(axis=0) if theta is None else theta, positions, {})
+        linked = axes.linked(draws)
+        if theta is None:
+            axes.theta[axes.indices[axes.logged]] = np.exp(linked[:, axes.logged].mean(axis=0))
+        linked = (linked - linked.mean(axis=0)) / np.sqrt(len(draws))
+        roots = (r_factor(linked[:, part]).T for part in axes.parts)
+        return replace(axes, roots=dict(zip(positions, roots, strict=True)))
+
+    @cached_property
+    def links(self) -> dict[str, str]:
+        """The scale of each further parameter."""
+        free = self.family.free
+        scalars = {p: "log" if free[p].link == "log" else "identity" for p in self.layout.scalars}
+        return scalars | self.layout.links
+
+    @cached_property
+    def parts(self) -> list[slice]:
+        """Each parameter's coordinates."""
+        edges = np.cumsum([0, *map(len, self.positions.values())]).tolist()
+        return [slice(*ends) for ends in pairwise(edges)]
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        """The slot of theta behind each coordinate."""
+        return np.concatenate(list(self.positions.values()))
+
+    @cached_property
+    def logged(self) -> np.ndarray:
+        """Which of them are taken in logs."""
+        positive = [index for p, index in self.layout.scalars.items() if self.links[p] == "log"]
+        return np.isin(self.indices, positive)
+
+    def linked(self, theta: np.ndarray) -> np.ndarray:
+        """The `indices` of one or many theta, with those that are `logged` on that scale."""
+        values = theta[..., self.indices]
+        values[..., self.logged] = np.log(values[..., self.logged])
+        return values
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """Where z is 0."""
+        return self.linked(self.theta)
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        """The matrix that maps `linked` values, less the `centre`, to z."""
+        matrix = np.zeros((len(self.indices),) * 2)
+        for part, root in zip(self.parts, self.roots.values(), strict=True):
+            size = np.linalg.norm(root, axis=1)
+            matrix[part, part] = np.linalg.inv(root / size[:, None]) / size
+        return matrix
+
+    def predictors(self, rows: Rows) -> list[np.ndarray]:
+        """Each parameter at the centre, on the scale of its link."""
+        return [
+            np.full(len(rows), self.centre[part][0])
+            if name in self.layout.scalars
+            else predictors.linear_predictor(self.layout, rows, self.theta, name)
+            for name, part in zip(self.positions, self.parts, strict=True)
+        ]
+
+    def directions(self, rows: Rows) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """For each parameter, its predictor's slopes in z: unit vectors by rows, and lengths."""
+        slopes = [predictors.along(self.layout, rows, p, root) for p, root in self.roots.items()]
+        sds = [np.sqrt(np.einsum("kn,kn->n", each, each)) for each in slopes]
+        for each, sd in zip(slopes, sds, strict=True):
+            each *= 1 / np.where(sd > 0, sd, 1)
+        return slopes, sds

@@ -1,1 +1,0 @@
-"""What is asked of a posterior: estimates, checks, scores, evidence and comparison."""

@@ -1,0 +1,1 @@
+"""Checks of a fitted model, and the changes that they advise."""

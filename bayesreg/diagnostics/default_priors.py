@@ -1,0 +1,307 @@
+"""Whether a default prior, and not the data, is setting the answer.
+
+The default priors of the coefficients are Gaussian, so they can be divided out of a Gaussian with
+the draws' mean and covariance. That needs no row, and serves every family and method.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from bayesreg.base.errors import listing
+from bayesreg.base.problems import Problem
+from bayesreg.data.formulas.design import Design
+from bayesreg.data.moments import norms
+from bayesreg.data.rows import MU
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.priors.centred_effects import CentredEffects
+from bayesreg.model.priors.joint import NormalInverseGamma
+from bayesreg.model.priors.monotone import MonotonePrior
+from bayesreg.model.priors.relative import NoiseScaledPrior
+from bayesreg.model.priors.scalar import UnivariatePrior
+from bayesreg.model.priors.splines import SplinePrior
+from bayesreg.model.spec import Spec
+from bayesreg.model.terms.base import prefix_of
+from bayesreg.posterior.prediction.predictor import Predictor
+
+PREFIX = "The default prior"
+# A prior sets a coefficient if it moves it by this many of the data's standard errors,
+_MOVED = 0.45
+# or leaves its sd at this share of one.
+_NARROWED = 0.77
+# Draws cannot tell a larger share of the precision from all of it.
+_RESOLVED = 0.9
+# A scale is held down once it is this many times its prior's mean, and moved by this many sds.
+_FAR, _HELD = 3.0, 0.75
+# A varying slope is pinned by a predictor that lies this many sds from zero.
+_OFF_CENTRE = 5
+# A plateau this near the peak of the log-likelihood holds a few percent of the posterior.
+_PLATEAU = 5.0
+
+
+def _in_prior_units(posterior: Posterior, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of these coefficients, and of what their default priors make standard normal.
+
+    A slope whose prior widens with the noise is taken over that factor, where it is Gaussian.
+    """
+    spec, theta = posterior.spec, posterior.flat[:, : posterior.spec.layout.head]
+    defaults = spec.resolved.defaults & set(indices.tolist())
+    coef, standard = theta.copy(), [np.zeros((len(theta), 0))]
+    for block in spec.blocks:
+        own = np.array([index in defaults for index in block.indices.tolist()])
+        stated, draws = block, theta
+        if own.any() and isinstance(block, NoiseScaledPrior):
+            stated, draws = block.inner, block.as_stated(theta)
+            coef[:, block.indices] = draws[:, block.indices]
+        if own.any() and (root := stated.root(spec.layout.head)):
+            standard.append(draws[:, indices] @ root.matrix[own][:, indices].T - root.target[own])
+    return coef[:, indices], np.hstack(standard)
+
+
+def influence(
+    posterior: Posterior, parameters: Sequence[str] = (MU,)
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far the default priors move each coefficient, and its sd, in units of the data's se.
+
+    The priors of the formulas of all ``parameters`` are divided out together.
+    """
+    spec = posterior.spec
+    own = np.concatenate([spec.layout.coefficients(each) for each in parameters])
+    indices = np.append(own, spec.layout.indices("family")) if spec.family.cuts else own
+    coef, standard = _in_prior_units(posterior, indices)
+    count, width = standard.shape
+    if not width:
+        return np.zeros(len(own)), np.ones(len(own))
+    centred, scaled = ((each - each.mean(axis=0)) / np.sqrt(count) for each in (coef, standard))
+    # In the prior's units, a direction's variance is the prior's share of its precision.
+    variances, axes = (part[..., ::-1] for part in np.linalg.eigh(scaled.T @ scaled))
+    variances = np.maximum(variances, 1e-16 * variances[0] + 1e-300)
+    # The largest of many sample variances is too large by up to this factor.
+    share = np.minimum(variances / (1 + np.sqrt(width / count)) ** 2, _RESOLVED)
+    covariances = centred.T @ scaled @ axes / norms(centred)[:, None]
+    # Directions that collinear columns leave to the prior have their own notice.
+    covariances[:, : sum(len(spec.moments.part(each).null) for each in parameters)] = 0
+    se = np.sqrt(1 + covariances**2 @ (share / variances / (1 - share)))
+    gaps = standard.mean(axis=0) @ axes
+    return (np.abs(covariances @ (gaps / (1 - share))) / se)[: len(own)], 1 / se[: len(own)]
+
+
+def _dominant_row(spec: Spec, parameter: str, indices: list[int]) -> str | None:
+    """A row that alone makes most of a column's sd, and so narrows its prior."""
+    names = spec.recipe.designs[parameter].names
+    for index in indices if spec.rows is not None else ():
+        rows, means = spec.training.fixed(parameter), spec.scales.part(parameter).means
+        squares = (rows.x[:, index] - means[index]) ** 2
+        far = int(squares.argmax())
+        alike = squares > squares[far] / 4
+        share = (rows.counts * squares)[alike].sum() / (rows.counts @ squares + 1e-300)
+        varied = len(np.unique(rows.x[:, index])) > 2
+        if varied and share > 0.8 and rows.counts[alike].sum() < 0.05 * spec.moments.n:
+            return (
+                f"That prior is scaled by the sd of {names[index]!r}, most of which "
+                f"comes from far-out values such as {rows.x[far, index]:.4g} in row "
+                f"{listing(rows.index[[far]])}. Check that row, or transform the column."
+            )
+    return None
+
+
+def _nearly_collinear(spec: Spec, parameter: str, indices: list[int]) -> str | None:
+    """Advice where other columns nearly reproduce one of these."""
+    r, design = spec.moments.part(parameter).r[:-1, :-1], spec.recipe.designs[parameter]
+    slopes = [index for index in indices if index or not design.intercept]
+    centred = r[design.intercept :, design.intercept :]
+    if spec.family.cuts:
+        ones = spec.moments.ones / np.sqrt(spec.moments.n)
+        centred = np.vstack(
+            [r - np.outer(ones, ones @ r), np.sqrt(abs(1 - ones @ ones)) * (ones @ r)]
+        )
+    inverse = np.linalg.pinv(centred / (np.linalg.norm(centred, axis=0) + 1e-300), rtol=1e-13)
+    inflation = (inverse**2).sum(axis=1)[[index - design.intercept for index in slopes]]
+    if inflation.max(initial=0) < 10:
+        return None
+    at_means = spec.scales.part(MU if spec.family.by_level else parameter).centring is not None
+    return (None if at_means else _centring(design, indices)) or (
+        "Other columns nearly reproduce these: remove one, or combine them. If they are powers or "
+        "products that were worked out beforehand, write them in the formula instead."
+    )
+
+
+def _centring(design: Design, indices: list[int]) -> str | None:
+    """Advice on a plain predictor that a term at ``indices`` multiplies or transforms."""
+    columns = [f.source.text for f in design.factors if f.levels is None and f.source.lookup]
+    for (term, own), sources in zip(design.terms.items(), design.sources, strict=True):
+        for name in columns if set(own) & set(indices) else ():
+            x = name if name.isidentifier() else "x"
+            if len(sources) > 1 and name in [source.text for source in sources]:
+                return (
+                    f"A product with an uncentred predictor is nearly collinear with its other "
+                    f"part. Write center({x}) for {x}."
+                )
+            if name in term and "**" in term:
+                return (
+                    f"The powers of an uncentred predictor are nearly collinear. Write "
+                    f"poly({x}, 2) for {x} + I({x}**2), or take the powers of center({x})."
+                )
+    return None
+
+
+def _formulas(posterior: Posterior, excused: Collection[int]) -> Iterator[str]:
+    spec, names = posterior.spec, list(posterior.spec.recipe.designs)
+    # Every level is measured from the baseline, so the priors of all of them hold it in place.
+    for together in [names] if spec.family.by_level else [[name] for name in names]:
+        moved, narrowed = (np.split(each, len(together)) for each in influence(posterior, together))
+        for own in zip(together, moved, narrowed, strict=True):
+            yield from _coefficients(spec, *own, excused)
+
+
+def _coefficients(
+    spec: Spec, parameter: str, moved: np.ndarray, narrowed: np.ndarray, excused: Collection[int]
+) -> Iterator[str]:
+    at, design = spec.layout.coefficients(parameter), spec.recipe.designs[parameter]
+    # Data seldom pin down a shape such as nu, with or without a formula; a flat prior is improper.
+    shape = parameter != MU and spec.family.free[parameter].levels_off
+    held = [
+        k
+        for k in np.argsort(-np.maximum(moved / _MOVED, _NARROWED / narrowed)).tolist()
+        if (moved[k] > _MOVED or narrowed[k] < _NARROWED)
+        and at[k] in spec.resolved.defaults
+        and at[k] not in excused
+    ]
+    # The intercept at zero follows the slopes.
+    indices = [k for k in held if k or not design.intercept] or held * (not shape)
+    if not indices:
+        return
+    effects = [
+        f"moves {'an' if len(indices) > 1 else 'the'} estimate by {moved[indices].max():.1f} se"
+    ]
+    effects = effects * bool(moved[indices].max() > _MOVED)
+    if (least := narrowed[indices].min()) < _NARROWED:
+        effects.append(f"narrows {'an' if len(indices) > 1 else 'its'} sd to {least:.2f} se")
+    how = " and ".join(effects) if least > 0.45 else "outweighs the data there"
+    names = [design.names[k] for k in sorted(indices)]
+    causes = (cause(spec, parameter, indices) for cause in (_nearly_collinear, _dominant_row))
+    cause = " ".join(filter(None, causes))
+    star = "*" if spec.family.by_level else f"{prefix_of(parameter)}*"
+    key = names[0] if indices == [0] and design.intercept else star
+    flat = f", or leave it to the data with priors={{{key!r}: br.Prior('Flat')}}"
+    yield (
+        f"{PREFIX} is setting the answer for {listing(names, 8)}: it {how}. "
+        f"{cause or 'The rows say little there, or ask for a larger effect than it expects.'} "
+        f"State priors that you believe{f' under the key {key!r}' if shape else flat}."
+    )
+
+
+def _plateaus(posterior: Posterior) -> Iterator[str]:
+    """Where a share of extra zeros can vanish at little cost, a slope has a tail with no end."""
+    spec, centre = posterior.spec, np.median(posterior.flat, axis=0)
+    zero = spec.family.free.get("zero") if "zero" in spec.layout.links else None
+    if zero is None or not zero.levels_off or spec.rows is None:
+        return
+    design, every = spec.recipe.designs["zero"], spec.layout.coefficients("zero")
+    indices = [index for index in every[design.intercept :] if index in spec.resolved.defaults]
+    sds = posterior.flat.std(axis=0)
+    moves = (np.eye(1, len(centre), index)[0] * -20 * sds[index] for index in indices)
+    predictor = Predictor(spec, np.array([centre, *(centre + move for move in moves)]))
+    peak, *far = predictor.total(spec.training, lambda rows: rows.counts @ predictor.logpdf(rows))
+    level = (index for index, value in zip(indices, far, strict=True) if value > peak - _PLATEAU)
+    if names := listing(spec.layout.labels[index] for index in level):
+        yield (
+            f"{PREFIX} is setting the lower end of {names}: the rows fit nearly as well with no "
+            f"extra zeros there. Read that interval as an upper bound, or use a hurdle family."
+        )
+
+
+def _exponential_scales(posterior: Posterior) -> Iterator[tuple[str, float, np.ndarray, float]]:
+    """Each scale with a default exponential prior: name, rate, draws, and its mean as reported."""
+    spec, flat = posterior.spec, posterior.flat
+    for block in spec.blocks:
+        if isinstance(block, CentredEffects):
+            centred, reported = block.sds_at_means(flat).T, flat[:, block.sds[[*block.moved]]]
+            yield from zip(block.labels, block.rates, centred, reported.mean(axis=0), strict=False)
+        default = block.indices[0] in spec.resolved.defaults
+        inner = block.inner if isinstance(block, NoiseScaledPrior) else block
+        if default and isinstance(inner, UnivariatePrior) and inner.dist == "Exponential":
+            draws, rate = flat[:, block.indices[0]], inner.arguments["lam"][0]
+            if isinstance(block, NoiseScaledPrior):
+                rate = rate / np.median(block.factor(flat))
+            yield block.labels[0], rate, draws, draws.mean()
+
+
+def _scales(posterior: Posterior) -> Iterator[str]:
+    """An exponential prior moves a mean down by its rate times the variance."""
+    for name, rate, draws, reported in _exponential_scales(posterior):
+        if rate * draws.mean() > _FAR and rate * draws.std() > _HELD:
+            yield (
+                f"{PREFIX} is holding {name!r} down: it expects about {1 / rate:.3g}, and the "
+                f"data ask for more than {draws.mean():.3g}. State a wider prior, such as "
+                f"priors={{{name!r}: br.Prior('HalfNormal', sigma={5 * reported:.2g})}}."
+            )
+
+
+def _straight_parts(posterior: Posterior) -> Iterator[str]:
+    """The same division, one at a time, for a smooth's slope and a monotone term's whole change."""
+    spec, priors = posterior.spec, list[tuple[str, int, float]]()
+    for block in spec.blocks:
+        if isinstance(block, SplinePrior):
+            priors += zip(itertools.repeat(block.slope_key), block.indices.tolist(), block.straight)
+        elif isinstance(block, MonotonePrior):
+            priors.append((spec.layout.labels[block.needs[0]], block.needs[0], 2.5 * block.unit))
+    held: dict[str, float] = {}
+    for key, index, sd in (prior for prior in priors if prior[1] in spec.resolved.defaults):
+        draws = posterior.flat[:, index] / sd
+        share = min(draws.var(), _RESOLVED)
+        if abs(draws.mean()) * np.sqrt(share / (1 - share)) > _MOVED and abs(draws.mean()) > 1:
+            held[key] = 5 * sd * abs(draws.mean())
+    for key, wider in list(held.items())[:1]:
+        yield (
+            f"{PREFIX} is holding {listing(held, 5)} back: the data ask for a larger effect than "
+            f"it expects. State a wider prior, such as "
+            f"priors={{{key!r}: br.Prior('Normal', mu=0, sigma={wider:.2g})}}."
+        )
+
+
+def _varying_slopes(spec: Spec) -> Iterator[str]:
+    """Far from zero, slopes can vary only with intercepts that vary hugely and follow them.
+
+    The defaults allow for that, unless a prior of the user's has put those of the term at x = 0.
+    """
+    rows = spec.rows
+    terms = zip(spec.recipe.groups, spec.group_priors, rows.groups if rows else (), strict=False)
+    for group, block, member in terms:
+        if isinstance(block, CentredEffects) or not (group.correlated and group.design.intercept):
+            continue
+        keys = (f"sd({group.design.names[0]}|{group.name})", block.key_of_correlations)
+        shared = [
+            key.replace(f"({group.prefix}", "(", 1) if group.category else key for key in keys
+        ]
+        chosen = [{*pair} & {*spec.priors} for pair in zip(keys, shared, strict=True)]  # type: ignore[misc]
+        if rows is None or all(chosen):
+            continue
+        label = keys[1] if chosen[0] else keys[0]
+        mean = np.average(member.values, axis=0, weights=rows.counts)
+        sd = np.sqrt(np.average((member.values - mean) ** 2, axis=0, weights=rows.counts))
+        for k in np.flatnonzero(np.abs(mean) > _OFF_CENTRE * sd)[1:]:
+            name = group.design.names[k].removeprefix(group.prefix)
+            yield (
+                f"{PREFIX} of {label!r} keeps the slopes of {name!r} from varying: in this model "
+                f"it applies at {name} = 0, which is {abs(mean[k]) / (sd[k] or np.inf):.0f} sds "
+                f"from the data. Write center({name}) in the group term."
+            )
+
+
+def problems(posterior: Posterior, excused: Collection[int] = ()) -> list[Problem]:
+    """What the default priors are setting, apart from the coefficients ``excused``."""
+    spec = posterior.spec
+    if isinstance(spec.priors, NormalInverseGamma):
+        return []
+    sentences = (
+        *_formulas(posterior, excused),
+        *_plateaus(posterior),
+        *_scales(posterior),
+        *_straight_parts(posterior),
+        *_varying_slopes(spec),
+    )
+    return [Problem.saying("prior", sentence) for sentence in sentences]

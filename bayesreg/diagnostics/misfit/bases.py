@@ -1,0 +1,109 @@
+"""What a smooth or a monotone term cannot follow: a larger basis, or a turn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.data import limits
+from bayesreg.data.formulas import expression
+from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.specials import Special, spelling
+from bayesreg.model.terms import Monotone, Smooth, splines
+from bayesreg.model.terms.base import one_column
+from bayesreg.posterior.penalised_fit import whitening
+
+_GROWTH = (2, 4)
+# No check builds more columns than this, or more cells.
+_MOST_COLUMNS, _MOST_CELLS = 2 * limits.SMOOTH_COLUMNS, 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Larger:
+    """A smooth, with larger values of k, on the rows of ``evaluate``."""
+
+    term: Smooth
+    evaluate: Evaluator
+
+    @cached_property
+    def _x(self) -> np.ndarray:
+        return self.term.values(self.evaluate)
+
+    @property
+    def covers(self) -> bool:
+        """Whether, with a large k, it follows any bend in its columns."""
+        spline = self.term.spline
+        wraps = spline.period is not None and spline.high[0] - spline.low[0] > spline.period
+        own = frozenset(self.evaluate.functions)
+        mixed = any(expression.parse(x.code, own).columns[1:] for x in self.term.call.arguments)
+        return not (wraps or mixed or self.term.state["unit"])
+
+    @property
+    def words(self) -> str:
+        """What its failure means."""
+        return f"{self.term.label} cannot follow the response, since k={self.term.k} is too small"
+
+    def _crossed(self, basis: np.ndarray) -> np.ndarray:
+        term, basis = self.term, np.column_stack([np.ones(len(basis)), basis])
+        if term.by_levels is not None:
+            level = term.by_levels.values(self.evaluate)
+            return np.hstack([basis * (level == k)[:, None] for k in np.unique(level)])
+        by = term.call.by
+        return basis if by is None else basis * one_column(by, self.evaluate)[:, None]
+
+    @cached_property
+    def _larger(self) -> dict[int, np.ndarray]:
+        term, x = self.term, self._x
+        room = min(_MOST_COLUMNS, _MOST_CELLS // len(x)) // len(term.curves)
+        most = min(len(splines.distinct(x, term.spline.period)), limits.SMOOTH_K, room, len(x) // 3)
+        sizes = dict.fromkeys(min(growth * term.k, most) for growth in _GROWTH)
+        if np.linalg.matrix_rank(x - x[0]) < x.shape[1]:  # These rows span no surface.
+            return {}
+        learn, period = splines.Spline.learn, term.spline.period
+        return {k: learn(x, None, k, period)(x) for k in sizes if k > term.k}
+
+    def bases(self) -> Iterator[tuple[float, np.ndarray]]:
+        """The columns that each larger basis adds, with its share of the false alarms."""
+        own = np.column_stack([np.ones(len(self._x)), self.term.spline(self._x)])
+        own = np.linalg.qr(own)[0]
+        for basis in self._larger.values():
+            basis = basis / np.linalg.norm(basis, axis=0)
+            basis = basis @ whitening(basis.T @ basis)
+            rest = basis - own @ (own.T @ basis)
+            values, turn = np.linalg.eigh(rest.T @ rest)
+            if (new := values > 0.5).any():
+                yield 1 / len(self._larger), self._crossed(rest @ turn[:, new])
+
+    def curves(self) -> Iterator[tuple[np.ndarray, Special | str]]:
+        """The terms that could replace it, the simplest first."""
+        for k, basis in self._larger.items():
+            yield self._crossed(basis / basis.std(axis=0)), self.term.call.with_options(k=k)
+
+
+@dataclass(frozen=True, eq=False)
+class Turning:
+    """A monotone term, with each level free."""
+
+    term: Monotone
+    evaluate: Evaluator
+    covers = True
+
+    @property
+    def words(self) -> str:
+        """What its failure means."""
+        return f"The response both rises and falls, which {self.term.label} cannot follow"
+
+    def bases(self) -> Iterator[tuple[float, np.ndarray]]:
+        """As in `Larger`."""
+        yield 1.0, self.term.encode(self.evaluate, 0).values
+
+    def curves(self) -> Iterator[tuple[np.ndarray, Special | str]]:
+        """As in `Larger`."""
+        code = spelling(self.term.source)
+        yield next(self.bases())[1], code if code.startswith("C(") else f"C({code})"
+
+
+type Basis = Larger | Turning

@@ -1,0 +1,180 @@
+"""The checks of the noise of a censored response: its spread, shape, dispersion and zeros.
+
+Through censoring these misfits imitate each other, since each row shows another part of the
+distribution. So the one with the most evidence leads, and the other kinds follow from it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.diagnostics.misfit import counts, shape, spread
+from bayesreg.diagnostics.misfit.finding import Finding
+from bayesreg.diagnostics.misfit.noise import Noise, standardised
+from bayesreg.diagnostics.misfit.score_tests import SKEW, TAILS, WIDTH, ZEROS, Direction, ScoreTests
+from bayesreg.diagnostics.misfit.variables import Variable
+from bayesreg.model.families.base import ETA, typical
+from bayesreg.posterior.penalised_fit import PenalisedFit
+
+_FEWEST_ROWS, _MOST_LEVELS, _MOST_VARIABLES, _MOST_STEPS = 20, 60, 200, 4
+# Heavy tails and a spread along the fitted mean imitate the most, so they need more to lead.
+_HANDICAP = 0.7
+_PROMISING = 0.2
+
+type Scores = dict[str, np.ndarray]
+
+
+class _Tested(NamedTuple):
+    """A finding with its ``evidence``; for a spread, also its direction and relative sds."""
+
+    finding: Finding
+    evidence: float
+    direction: Direction | None = None
+    scale: np.ndarray | None = None
+
+
+def _columns_of(model: PenalisedFit, parameter: str) -> np.ndarray:
+    """A constant, and the columns of a further parameter's formula, without its group terms."""
+    own = (c for c in model.rows.terms if c.parameter == parameter)
+    dense = (c.values for c in own if c.term is not None and c.level is None)
+    columns = np.column_stack([np.zeros((len(model.eta), 0)), *dense])
+    return np.column_stack([np.ones(len(columns)), columns - columns.mean(axis=0)])
+
+
+def _constant(tests: ScoreTests, score: str) -> Direction:
+    return Direction(score, np.ones((len(tests.model.eta), 1)))
+
+
+def _dispersion(tests: ScoreTests, observed: Scores) -> _Tested | None:
+    """Whether the family can vary as the response does; or, if a continuous one fits its own
+    dispersion, whether a prior or other rows have misplaced that.
+    """  # noqa: D205
+    model, auxiliary = tests.model, tests.noise.auxiliary
+    fitted = tests.whitened([Direction(ETA, model.dense)])
+    own = model.family.dispersion and not model.family.discrete
+    scores = tests.observed(auxiliary) if own else observed
+    test = tests.test(_constant(tests, WIDTH), fitted, scores, confirm=False)
+    if test is None:
+        return None
+    if own and test.p_value < _PROMISING:
+        # With few events eta moves far with the dispersion, which only a refit can follow.
+        loss = model.value - replace(model, auxiliary=typical(auxiliary)).maximised().value
+        test = test._replace(statistic=float(np.clip(2 * loss, 0, test.statistic)))
+    change = 2 * float(test.estimate[0])
+    ratio = 1 + change if change > 0 else float(np.exp(change))
+    large, words = not 1 / shape.WIDE < ratio < shape.WIDE, shape.dispersion_words(ratio)
+    return _Tested(Finding("dispersion", "", ratio, test.p_value, large, words), test.statistic)
+
+
+def _zeros(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:
+    model = tests.model
+    if not model.family.discrete or "zero" in model.family.parameters:
+        return None
+    if (test := tests.test(_constant(tests, ZEROS), fitted, observed)) is None:
+        return None
+    gap = test.excess / len(model.eta)
+    expected = np.exp(model.family.log_beyond(np.zeros(()), model.values(), False)).mean()
+    manifold = not 1 / 3 < (expected + gap) / (expected + 1e-300) < 3
+    large = abs(gap) >= (counts.FEW_ZEROS if manifold else counts.ZEROS)
+    words = counts.zeros_words(max(expected + gap, 0.0), expected)
+    return _Tested(Finding("zeros", "", gap, test.p_value, large, words), test.statistic)
+
+
+def _skew(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:
+    if (test := tests.test(_constant(tests, SKEW), fitted, observed, robust=True)) is None:
+        return None
+    return _Tested(shape.skew_finding(6 * float(test.estimate[0]), test.p_value), test.statistic)
+
+
+def _tails(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:
+    """The bounded score would overlook a few gross outliers, which have a test of their own."""
+    if (test := tests.test(_constant(tests, TAILS), fitted, observed)) is None:
+        return None
+    z = replace(tests.noise, auxiliary=tests.model.auxiliary).z
+    kurtosis = 24 * float(test.estimate[0])
+    outlying = 2 * len(z) * special.ndtr(-np.abs(z).min(axis=1).max())
+    if outlying < min(test.p_value, 0.01):
+        kurtosis = max(kurtosis, float((standardised(z) ** 4).mean() - 3))
+    p_value = min(2 * test.p_value, 2 * outlying, 1.0)
+    evidence = special.chdtri(1, max(p_value, 1e-300))
+    return _Tested(shape.tails_finding(tests.noise, z, kurtosis, p_value), _HANDICAP * evidence)
+
+
+def _spread(
+    tests: ScoreTests, fitted: list[Direction], observed: Scores, x: Variable
+) -> _Tested | None:
+    tried = []
+    for share, columns in spread.bases(x):
+        direction = Direction(WIDTH, columns)
+        if test := tests.test(direction, fitted, observed, robust=True):
+            tried.append((min(test.p_value / share, 1.0), test, direction))
+    if not tried:
+        return None
+    p_value = min(each[0] for each in tried)
+    _, test, direction = max(tried, key=lambda each: each[1].statistic - 2 * each[1].df)
+    # Chance alone would give a statistic of about df, which is no part of the size.
+    real = np.sqrt(max(1 - test.df / (test.statistic + 1e-300), 0.0))
+    change = real * (test.estimate - test.estimate.mean())
+    scale = np.exp(change.clip(-3, 3))
+    ratio, words = spread.describe(x, scale)
+    large = change.std() >= spread.LARGE or spread.far_off(x, scale)
+    finding = Finding("spread", x.name, ratio, p_value, large, words)
+    evidence = special.chdtri(1, max(p_value, 1e-300))
+    return _Tested(finding, evidence * (_HANDICAP if x.role == "fitted" else 1), direction, scale)
+
+
+def _spreads(
+    tests: ScoreTests, fitted: list[Direction], observed: Scores, variables: list[Variable]
+) -> dict[Variable, _Tested]:
+    """The worst change of spread first, with each other variable judged after it."""
+    model, done, among = tests.model, dict[Variable, _Tested](), 0
+    few = (x for x in variables if x.levels is None or x.distinct <= _MOST_LEVELS)
+    wanted = list(few)[-_MOST_VARIABLES:]
+    fitted = [*fitted, Direction(WIDTH, _columns_of(model, model.family.dispersion or ""))]
+    while True:
+        known = tests.whitened(fitted)
+        rest = {x: t for x in wanted if x not in done and (t := _spread(tests, known, observed, x))}
+        among = among or len(rest)
+        rest = {x: t._replace(finding=replace(t.finding, among=among)) for x, t in rest.items()}
+        failed = [x for x, tested in rest.items() if tested.finding.failed]
+        if not failed or len(done) == _MOST_STEPS:
+            return done | rest
+        worst = max(failed, key=lambda x: rest[x].evidence)
+        done[worst] = rest[worst]
+        fitted += filter(None, [rest[worst].direction])
+
+
+def check(
+    noise: Noise, variables: list[Variable]
+) -> tuple[list[Finding], list[tuple[Variable, np.ndarray]]]:
+    """The findings with the likeliest cause first, and the relative sds of each failed spread."""
+    model = noise.model
+    if len(model.eta) < _FEWEST_ROWS:
+        return [], []
+    tests = ScoreTests(noise)
+    fitted = [Direction(ETA, model.dense)]
+    fitted += [Direction(name, _columns_of(model, name)) for name in model.family.parameters]
+    # The means of group effects have followed the noise, which their draws make up for.
+    grouped = {columns.parameter for columns in model.rows.groups}
+    auxiliary = {k: noise.auxiliary[k] if k in grouped else v for k, v in model.auxiliary.items()}
+    observed, known = tests.observed(auxiliary), tests.whitened(fitted)
+    spreads = _spreads(tests, fitted, observed, variables)
+    others = [
+        _dispersion(tests, observed),
+        *(f(tests, known, observed) for f in (_zeros, _skew, _tails)),
+    ]
+    every = [*spreads.values(), *filter(None, others)]
+    failed = [tested for tested in every if tested.finding.failed]
+    if not failed:
+        return [tested.finding for tested in every], []
+    lead = max(failed, key=lambda tested: tested.evidence).finding
+    findings = [
+        t.finding if t.finding.kind == lead.kind else replace(t.finding, follows=lead.label)
+        for t in every
+    ]
+    scales = [(x, t.scale) for x, t in spreads.items() if t.finding.failed and t.scale is not None]
+    return findings, scales if lead.kind == "spread" else []

@@ -1,0 +1,39 @@
+"""Allow for a survey's clusters, in checks that take the rows to be independent."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesreg.data.missing_values import complete_rows
+from bayesreg.diagnostics.misfit.finding import Finding
+from bayesreg.diagnostics.misfit.sample import Sample
+from bayesreg.model import grouped_statistics
+from bayesreg.model.spec import Spec
+from bayesreg.posterior.penalised_fit import PenalisedFit
+
+
+def design_effect(spec: Spec, drawn: Sample, model: PenalisedFit) -> float:
+    """How many times clusters raise the variance of a sum of residuals, along the worst column."""
+    survey = spec.recipe.survey
+    if survey is None or survey.clusters not in drawn.table:
+        return 1.0
+    survey = survey if survey.strata in drawn.table else replace(survey, strata=None)
+    labels = complete_rows(drawn.table[survey.columns], "raise", new=True)
+    if (cluster := survey.units(labels, model.rows.counts).cluster) is None:
+        return 1.0
+    terms = model.scores[:, None] * np.column_stack([np.ones(len(cluster)), model.dense])
+    totals = grouped_statistics.spread_out(np.ones((len(cluster), 1)), cluster).T @ terms
+    return float(np.max((totals**2).sum(axis=0) / ((terms**2).sum(axis=0) + 1e-300), initial=1.0))
+
+
+def discounted(findings: list[Finding], effect: float) -> list[Finding]:
+    """Each p-value as if its statistic, a chi-square on 2 degrees, were divided by ``effect``.
+
+    The search for larger clusters takes the survey's as its units, and needs no discount.
+    """
+    return [
+        f if f.kind == "clusters" else replace(f, p_value=f.p_value ** (1 / effect))
+        for f in findings
+    ]

@@ -1,0 +1,238 @@
+"""Find the group terms that a model lacks. The clearest is added, and the rest judged after it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import sparse, special
+
+from bayesreg.data.rows import MU
+from bayesreg.diagnostics.misfit.finding import NARROW, Finding
+from bayesreg.diagnostics.misfit.groupings import FEWEST_LEVELS, Grouping, Groupings, Label
+from bayesreg.diagnostics.misfit.variables import Variable
+from bayesreg.diagnostics.misfit.variance_test import Component, Result, VarianceTest
+from bayesreg.posterior.penalised_fit import PenalisedFit
+
+_MOST_TERMS = 4
+# With this share of the noise's variance, a term moves the estimates of the other variances.
+_LARGE_SHARE = 0.1
+# Of two terms that explain about as much, the simpler is advised.
+_HANDICAP = {"pairs": 0.9, "others": 0.9}
+# Clustering is explained away by what leaves it a p-value above this.
+_GONE = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """The ``findings``, the missing ``terms`` with the sd of each, and ``notes``."""
+
+    findings: list[Finding] = field(default_factory=list)
+    terms: dict[Grouping, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def _with_term(model: PenalisedFit, component: Component, sd: float) -> PenalisedFit:
+    """The mode with one more group term."""
+    columns = sd * component.matrix()
+    grouped = sparse.hstack([sparse.csr_array(model.grouped), columns], format="csr")
+    effects = np.append(model.effects, np.zeros(columns.shape[1]))
+    return replace(model, grouped=grouped, effects=effects).settled()
+
+
+def with_terms(model: PenalisedFit, terms: dict[Grouping, float]) -> PenalisedFit:
+    """The mode with these group terms."""
+    for grouping, sd in terms.items():
+        model = _with_term(model, grouping.component, sd)
+    return model
+
+
+def _trend(label: Label) -> np.ndarray | None:
+    """The columns that a label would have as a predictor, if it can be read as one."""
+    known = label.level >= 0
+    if label.count < FEWEST_LEVELS:
+        return 1.0 * (label.level[:, None] == np.arange(label.count))
+    if label.numbers is None or not np.isfinite(label.numbers[known]).all():
+        return None
+    x = Variable("", np.where(known, label.numbers, np.median(label.numbers[known])))
+    return np.column_stack([x.standard, x.polynomials(3)]) if label.count >= 12 else x.columns
+
+
+class _Search:
+    """One run over the candidates. ``excused`` names a misfit that would account for a grouping."""
+
+    def __init__(
+        self,
+        groupings: Groupings,
+        parameter: str,
+        seed: int,
+        excused: Callable[[Grouping], str],
+        tries: int,
+    ) -> None:
+        self.groupings, self.parameter = groupings, parameter
+        self.seed, self.excused = seed, excused
+        self.terms: dict[Grouping, float] = {}
+        self.measurements: dict[str, None] = {}
+        self._trending = set[Grouping]()
+        pools = {(each.kind, each.pool) for each in groupings.candidates}
+        self._pools = Counter(kind for kind, _ in [*pools] * tries)
+        self._sizes = Counter(each.pool for each in groupings.candidates)
+
+    def tester(self, model: PenalisedFit) -> VarianceTest:
+        fitted = [
+            Component(columns.codes, values - values.mean() * bool(np.ptp(values)))
+            for columns in self.groupings.sample.rows.groups
+            if columns.parameter == self.parameter and len(model.effects)
+            for values in columns.values.T
+        ]
+        fitted += [each.component for each in self.terms]
+        return VarianceTest(model, self.groupings.unit, fitted, self.seed)
+
+    def finding(self, grouping: Grouping, result: Result) -> Finding:
+        """Without its size, which is measured only if it is significant."""
+        among = self._sizes[grouping.pool] * self._pools[grouping.kind]
+        listed = grouping.pool == "groups"
+        return Finding(
+            grouping.kind, grouping.about, 1.0, result.p_value, False, among=among, listed=listed
+        )
+
+    def sized(
+        self, grouping: Grouping, result: Result, test: VarianceTest
+    ) -> tuple[Finding, float]:
+        """With the factor by which the intervals are too narrow; and the term's sd."""
+        variance = test.variance(grouping.component)
+        effect = test.design_effect(grouping.component, variance * self.groupings.growth(grouping))
+        factor, by = float(np.sqrt(effect)), " and ".join(grouping.by)
+        if grouping.varying:
+            by = grouping.about.removeprefix(f"{grouping.varying}:")
+            words = f"The effect of {grouping.varying} varies between the levels of {by}"
+        else:
+            words = f"Rows with the same {by} are alike"
+            words += "" if grouping.parameter == MU else " in whether they are zero"
+        values, weights = grouping.component.values, test.model.weights
+        share = variance * np.mean(weights if values is None else weights * values**2)
+        if factor < NARROW and share >= _LARGE_SHARE:
+            words += ", which the model takes for noise, so its other variances are misjudged."
+        else:
+            words += f", which makes the intervals up to {factor:.2f} times too narrow."
+        if grouping in self._trending:
+            words += (
+                f" The residuals also follow a trend in {by}: if it is a measurement and labels "
+                f"no groups, add it as a predictor instead."
+            )
+        large = factor >= NARROW or share >= _LARGE_SHARE
+        finding = replace(
+            self.finding(grouping, result), statistic=factor, large=large, words=words
+        )
+        return replace(finding, listed=True), float(np.sqrt(variance))
+
+    def beyond_predictors(
+        self, grouping: Grouping, result: Result, model: PenalisedFit
+    ) -> Result | None:
+        """The test again, with the grouping's own columns as predictors; None if that explains it.
+
+        A column of ages or ratings that the model leaves out also sorts the residuals into alike
+        levels, though the rows are independent. Its levels lie on a curve, and an id's do not.
+        """
+        trends = [trend for label in grouping.outside if (trend := _trend(label)) is not None]
+        if not trends:
+            return result
+        columns = np.hstack(trends)
+        if (values := grouping.component.values) is not None:
+            columns = np.hstack([columns, columns * values[:, None]])
+        elif grouping.varying:
+            return result
+        left = self.tester(model.extended(columns)).test(grouping.component)
+        if left is None or grouping.pool != "columns":
+            return left and (result if self.finding(grouping, left).significant else left)
+        # The chance that the levels of an id would lie as near to a curve.
+        share, df = min(left.total / result.total, 1.0), columns.shape[1]
+        chance = special.betainc(max(result.levels - df, 1) / 2, df / 2, share)
+        if (chance < 0.2 and left.p_value > _GONE) or (chance < 0.001 and share < 0.2):
+            self.measurements[grouping.by[0]] = None
+            return None
+        if chance < _GONE:
+            self._trending.add(grouping)
+        return result
+
+    def round(self, model: PenalisedFit, wanted: list[Grouping]) -> dict[Grouping, Finding]:
+        """Test them all. The clearest that holds up and matters joins ``terms``."""
+        test = self.tester(model)
+        results = {each: one for each in wanted if (one := test.test(each.component))}
+        found, chosen = dict[Grouping, Finding](), len(self.terms) >= _MOST_TERMS
+        echoed = set[str]()
+        for each in sorted(results, key=lambda g: -results[g].z * _HANDICAP.get(g.pool, 1.0)):
+            result: Result | None = results[each]
+            # Any pair with a column that has been accounted for would only echo it.
+            if any(name in self.measurements or name in echoed for name in each.by):
+                continue
+            # Once a term is chosen, the others are tested again beside it.
+            confirm = not chosen or len(self.terms) >= _MOST_TERMS
+            if result and confirm and self.finding(each, result).significant:
+                result = self.beyond_predictors(each, result, model)
+            if result and confirm and self.finding(each, result).significant:
+                result = test.recentred(each.component, result)
+            if result is None:
+                continue
+            found[each] = self.finding(each, result)
+            if confirm and found[each].significant:
+                finding, sd = self.sized(each, result, test)
+                found[each] = replace(finding, follows=self.excused(each))
+                if found[each].failed and not chosen:
+                    self.terms[each], chosen = sd, True
+                elif found[each].follows and each.pool == "columns":
+                    echoed.update(each.by)
+        return found
+
+
+def search(
+    model: PenalisedFit,
+    groupings: Groupings,
+    seed: int,
+    *,
+    parameter: str = MU,
+    tries: int = 1,
+    only: Callable[[Grouping], bool] = lambda _: True,
+    excused: Callable[[Grouping], str] = lambda _: "",
+) -> Dependence:
+    """Test the candidates, or ``only`` some, against a ``model`` of ``parameter`` at its mode.
+
+    The false alarms are shared with other models, if this is one of several ``tries``.
+    """
+    wanted = [each for each in groupings.candidates if only(each)]
+    if not wanted:
+        return Dependence()
+    if groupings.strata is not None:
+        model = model.extended(groupings.strata)
+    run, failed = _Search(groupings, parameter, seed, excused, tries), list[Finding]()
+    while True:
+        found = run.round(model, wanted)
+        if len(run.terms) == len(failed):
+            break
+        term = list(run.terms)[-1]
+        failed.append(found[term])
+        wanted = [each for each in found if each is not term]
+        model = _with_term(model, term.component, run.terms[term])
+    rest = [found[each] for each in wanted if each in found]
+    if failed:  # Past the limit on terms, the advice has nothing to say of a finding.
+        rest = [replace(f, follows=f.follows or failed[0].label) for f in rest]
+    notes = [
+        f"The residuals follow a trend in {name!r}, which was therefore taken for a predictor "
+        f"that the model leaves out, and not for a label of groups."
+        for name in run.measurements
+    ]
+    return Dependence(failed + rest, run.terms, notes)
+
+
+def in_any(models: list[PenalisedFit], groupings: Groupings, seed: int) -> Dependence:
+    """Search the models of categories that share a formula, and keep each check's worst."""
+    searches = [search(model, groupings, seed, tries=len(models)) for model in models]
+    every = (finding for each in searches for finding in each.findings)
+    worst: dict[str, Finding] = {}
+    for finding in sorted(every, key=lambda f: (not f.failed, f.p_value)):
+        worst.setdefault(finding.label, finding)
+    terms = {term: sd for each in searches for term, sd in each.terms.items()}
+    notes = dict.fromkeys(note for each in searches for note in each.notes)
+    return Dependence(list(worst.values()), terms, list(notes))

@@ -1,0 +1,48 @@
+"""A table with few rows beyond the coefficients, though each may hold many trials or events."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from bayesreg.diagnostics.misfit import shape
+from bayesreg.diagnostics.misfit.finding import Finding
+from bayesreg.posterior.penalised_fit import PenalisedFit
+
+# A count whose variance is this large is nearly normal, so Pearson's chi-square holds.
+_LEAST_INFORMATION = 3.0
+
+
+def _of_totals(model: PenalisedFit) -> bool:
+    """Whether the rows are large counts, whose variance follows from their mean."""
+    family = model.family
+    plain = family.discrete and not (family.parameters or family.censored or family.categorical)
+    return plain and bool(np.median(model.weights) >= _LEAST_INFORMATION)
+
+
+def saturated(model: PenalisedFit) -> bool:
+    """Whether each row is a large count with a coefficient of its own, so nothing can misfit."""
+    return model.spare <= 0 and _of_totals(model)
+
+
+def check(model: PenalisedFit) -> list[Finding]:
+    """Pearson's test of the fit of a few large counts."""
+    if model.spare <= 0 or not _of_totals(model) or model.penalty:
+        return []
+    model = model.maximised()
+    # The floor keeps one event in a row that expects almost none from deciding the test.
+    statistic = float((model.scores**2 / model.weights.clip(0.5)).sum())
+    ratio, p_value = statistic / model.spare, float(special.chdtrc(model.spare, statistic))
+    words = shape.dispersion_words(ratio)
+    return [Finding("dispersion", "", ratio, p_value, ratio >= shape.WIDE, words)]
+
+
+def note(model: PenalisedFit) -> str:
+    """What could not be checked."""
+    if saturated(model):
+        return (
+            "The model has a coefficient for each row, so it reproduces the table. It assumes only "
+            "that the trials or events are independent, which their totals cannot show."
+        )
+    made = "those of bias and dispersion" if check(model) else "that of bias"
+    return f"There are too few rows, beyond the coefficients, for any check but {made}."

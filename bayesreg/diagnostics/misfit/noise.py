@@ -1,0 +1,60 @@
+"""Residuals from several draws of the mended model: what the checks of the noise read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bayesreg.model.families.base import Values
+from bayesreg.posterior.penalised_fit import PenalisedFit
+from bayesreg.posterior.prediction import normal_scores
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """``eta`` is rows by draws, and the ``auxiliary`` parameters have the same draws.
+
+    Under a right model the residuals from one draw are independent, so a statistic's textbook
+    distribution holds. Its mean over the draws varies less than that.
+    """
+
+    model: PenalisedFit
+    eta: np.ndarray
+    auxiliary: dict[str, np.ndarray]
+    held_out: bool
+    rng: np.random.Generator
+
+    @property
+    def values(self) -> Values:
+        """What the family receives."""
+        return self.model.values(self.eta, self.auxiliary)
+
+    @cached_property
+    def z(self) -> np.ndarray:
+        """Quantile residuals, as rows by draws."""
+        y = self.model.rows.response[:, None]
+        return normal_scores.of_cells(self.model.family, y, self.values, self.rng).clip(-1e6, 1e6)
+
+    def p_value(self, statistics: np.ndarray) -> float:
+        """Two-sided, from a standard normal statistic for each draw.
+
+        The training rows have pulled the draws their way. On other rows, what the draws disagree
+        about is a further error.
+        """
+        spread = np.sqrt(1 + 2 * self.held_out * statistics.var())
+        return float(np.nan_to_num(2 * special.ndtr(-abs(statistics.mean()) / spread), nan=1.0))
+
+
+def standardised(z: np.ndarray) -> np.ndarray:
+    """Each column with mean 0 and sd 1."""
+    return (z - z.mean(axis=0)) / (z.std(axis=0) + 1e-300)
+
+
+def tamed(z: np.ndarray) -> np.ndarray:
+    """Each column about its median, with outliers moved in to about 3 sds of the bulk."""
+    z = z - np.median(z, axis=0)
+    limit = 2 * np.quantile(np.abs(z), 0.87, axis=0)
+    return z.clip(-limit, limit)

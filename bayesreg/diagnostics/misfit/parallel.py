@@ -1,0 +1,111 @@
+"""Whether a predictor has one effect at all cutpoints: proportional odds, under the logit link.
+
+It is the score test of a slope for each cutpoint, against the expected information.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from bayesreg.diagnostics.misfit.finding import Finding
+from bayesreg.diagnostics.misfit.noise import Noise
+from bayesreg.diagnostics.misfit.variables import Variable
+from bayesreg.model.families import links
+from bayesreg.model.families.base import ETA, take
+from bayesreg.posterior.penalised_fit import whitening
+
+# The typical gap between a cutpoint's own effect and the shared one, in logits, that matters.
+LARGE = 0.1
+# Scores of rarer outcomes are far from normal, so such levels are merged with a neighbour.
+_FEWEST, _MOST_CUTS, _MOST_COLUMNS = 10, 6, 12
+_IN_LOGITS = {"logit": 1.0, "probit": 1.7, "cloglog": 1.4}
+
+
+def _kept(y: np.ndarray, count: int) -> np.ndarray:
+    """The cutpoints that leave enough rows in every level."""
+    kept, last, least = list[int](), 0, max(_FEWEST, len(y) // (3 * _MOST_CUTS))
+    for k, below in enumerate(np.cumsum(np.bincount(y, minlength=count + 1))[:-1]):
+        if min(below - last, len(y) - below) >= least:
+            kept, last = [*kept, k], below
+    return np.array(kept, dtype=int)
+
+
+def _columns(x: Variable) -> np.ndarray:
+    """Ranks keep a far-out value from deciding, and a small level is left with the largest."""
+    if x.levels is None:
+        return x.polynomials(1)
+    counts = np.bincount(x.values)
+    own = [k for k in np.argsort(-counts)[1 : _MOST_COLUMNS + 1] if counts[k] >= 2 * _FEWEST]
+    return 1.0 * (x.values[:, None] == np.array(own, dtype=int))
+
+
+class _Scores:
+    """Each row's score in some cutpoints, and the three diagonals of its information."""
+
+    def __init__(self, link: str, y: np.ndarray, ends: np.ndarray) -> None:
+        density = links.slope(link, ends)
+        p = np.diff(links.inverse(link, ends), axis=1, prepend=0, append=1).clip(1e-12)
+        seen = (y[:, None] == np.arange(p.shape[1])) / p
+        self.score = -density * np.diff(seen, axis=1)
+        count = ends.shape[1]
+        self.information, k = np.zeros((len(y), count, count)), np.arange(count)
+        self.information[:, k, k] = density**2 * (1 / p[:, :-1] + 1 / p[:, 1:])
+        beside = -density[:, 1:] * density[:, :-1] / p[:, 1:-1]
+        self.information[:, k[1:], k[:-1]] = self.information[:, k[:-1], k[1:]] = beside
+
+    def gram(
+        self, a: tuple[np.ndarray, np.ndarray], b: tuple[np.ndarray, np.ndarray]
+    ) -> np.ndarray:
+        """The information between two sets of directions, each columns times patterns of cuts."""
+        weights = a[1].T @ self.information @ b[1]
+        blocks = [[(a[0].T * w) @ b[0] for w in row] for row in weights.transpose(1, 2, 0)]
+        return np.block(blocks)
+
+    def pull(self, a: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """The score along them."""
+        return ((self.score @ a[1]).T @ a[0]).ravel()
+
+
+def check(noise: Noise, predictors: list[Variable]) -> list[Finding]:
+    """One finding for each predictor of the fixed part."""
+    model, family = noise.model, noise.model.family
+    y = model.rows.response.astype(int)
+    if len(kept := _kept(y, len(family.cuts))) < 2:
+        return []
+    tested = {x: c for x in predictors if x.role == "fixed" and (c := _columns(x)).shape[1]}
+    count, values = len(kept), take(noise.values, slice(None))
+    ends = np.array([values[family.cuts[k]] - values[ETA] for k in kept]).transpose(2, 1, 0)
+    # Without group effects, one draw is as good as another once what was fitted is projected out.
+    ends = ends if len(model.effects) else ends.mean(axis=0, keepdims=True)
+    draws = [_Scores(family.link, np.searchsorted(kept, y), each) for each in ends]
+    at, same = draws[0], np.ones((count, 1))
+    apart = np.linalg.svd(same)[0][:, 1:] * np.sqrt(count)
+    findings = []
+    for x, columns in tested.items():
+        columns = columns - columns.mean(axis=0)
+        columns = columns @ whitening(columns.T @ columns / len(y))
+        fitted = [(np.ones((len(y), 1)), np.eye(count)), (np.hstack([model.dense, columns]), same)]
+        own = columns, apart
+        turn = np.block([[at.gram(a, b) for b in fitted] for a in fitted])
+        size = np.sqrt(np.diag(turn)) + 1e-300
+        turn = whitening(turn / np.outer(size, size), 1e-9) / size[:, None]
+        shared = np.hstack([at.gram(own, b) for b in fitted]) @ turn
+        pulls = [
+            d.pull(own) - shared @ (np.concatenate([*map(d.pull, fitted)]) @ turn) for d in draws
+        ]
+        root = whitening(at.gram(own, own) - shared @ shared.T, 1e-9)
+        z = np.mean(pulls, axis=0) @ root
+        if not (df := len(z)):
+            continue
+        gaps = np.linalg.norm(root @ z) * np.sqrt(max(1 - df / (z @ z + 1e-300), 0))
+        words = (
+            f"The effect of {x.name} is not the same at every cutpoint: it typically differs from "
+            f"the shared one by {gaps:.2f} on the {family.link} scale."
+        )
+        large = gaps * _IN_LOGITS[family.link] >= LARGE
+        p_value = float(special.chdtrc(df, z @ z))
+        findings.append(
+            Finding("proportional odds", x.name, gaps, p_value, large, words, among=len(tested))
+        )
+    return sorted(findings, key=lambda finding: finding.p_value)

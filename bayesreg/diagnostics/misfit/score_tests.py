@@ -1,0 +1,206 @@
+"""Score tests of the noise that read only what was recorded of each censored row.
+
+A departure from the family tilts its density by 1 + g h(z), where z is the normal score of the
+response. A row's score for g is then the mean of h over the row's range, less its mean over the
+row's truncation. With h a Hermite polynomial this is Neyman's smooth test; nothing is imputed.
+
+The scores' variances depend on when each row would have been censored, so they come from data that
+are simulated from the model and censored alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.data.rows import LEAST, MOST
+from bayesreg.diagnostics.misfit.noise import Noise
+from bayesreg.model.families import BaseFamily, links
+from bayesreg.model.families.base import ETA, Values
+from bayesreg.posterior.censoring.simulate_censoring import Record, Scheme
+from bayesreg.posterior.penalised_fit import whitening
+
+# The departures. To first order, g is the change of the log sd, a sixth of the skewness, and a
+# 24th of the excess kurtosis. The last is a change of the share of zeros.
+WIDTH, SKEW, TAILS, ZEROS = "(width)", "(skew)", "(tails)", "(zeros)"
+_DEGREES = {WIDTH: 2, SKEW: 3, TAILS: 4}
+# The polynomials are constant beyond this z, so that the simulations show all of their range.
+_BOUND = 3.5
+_SIMULATED_CELLS, _FEWEST_REPLICATES = 100_000, 4
+# A direction is tested if the fitted parameters leave this share of its variance.
+_LEAST_LEFT = 1e-4
+_PROMISING = 0.05
+
+
+class Direction(NamedTuple):
+    """A parameter or a departure, named ``score``, that varies along rows-by-k ``columns``."""
+
+    score: str
+    columns: np.ndarray
+
+
+class ScoreTest(NamedTuple):
+    """A chi-square ``statistic`` on ``df`` degrees, and the ``estimate`` of g in each row.
+
+    ``excess`` is the sum of the rows' scores, for a direction of one constant column.
+    """
+
+    statistic: float
+    df: int
+    estimate: np.ndarray
+    excess: float
+
+    @property
+    def p_value(self) -> float:
+        """Its upper tail."""
+        return float(special.chdtrc(self.df, self.statistic))
+
+
+@cache
+def _tabulated(degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Probabilities u, the bounded Hermite polynomial at their normal scores, and its integral."""
+    z = np.concatenate([[-np.inf], np.linspace(-_BOUND, _BOUND, 701), [np.inf]])
+    u, h = special.ndtr(z), special.eval_hermitenorm(degree, z.clip(-_BOUND, _BOUND))
+    return u, h, np.append(0, np.cumsum(np.diff(u) * (h[1:] + h[:-1]) / 2))
+
+
+def _mean_between(degree: int, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """The mean of the polynomial between two values of the distribution function."""
+    u, h, integral = _tabulated(degree)
+    mean, wide = np.interp(upper, u, h), upper - lower > 1e-9
+    lower, upper = lower[wide], upper[wide]
+    mean[wide] = (np.interp(upper, u, integral) - np.interp(lower, u, integral)) / (upper - lower)
+    return mean
+
+
+def _departure_scores(family: BaseFamily, values: Values) -> dict[str, np.ndarray]:
+    """Each departure's score, in the shape of eta, for the ranges in ``values``."""
+    whole, (low, high) = family.untruncated, family.support(values)
+    floor = whole.support(values)[0]
+
+    def probabilities(least: np.ndarray, most: np.ndarray) -> list[np.ndarray]:
+        first, last = whole.ends(least, most)
+        # A range that starts at the floor holds any atom there, such as a hurdle's zeros.
+        ends = np.where(least <= floor, -np.inf, first), np.asarray(last)
+        return [np.exp(whole.log_beyond(end, values, False)) for end in ends]
+
+    least, most = np.maximum(values[LEAST], low), np.minimum(values[MOST], high)
+    recorded, kept = probabilities(least, most), probabilities(low, high)
+    scores = {
+        name: _mean_between(degree, *recorded) - _mean_between(degree, *kept)
+        for name, degree in _DEGREES.items()
+    }
+    if family.discrete:
+        zero = np.exp(whole.log_beyond(np.zeros(()), values, False))
+        scores[ZEROS] = (least <= 0) * zero / recorded[1] - (low <= 0) * zero / kept[1]
+    return scores
+
+
+def _signed_root(total: float, cells: np.ndarray) -> float:
+    """How many normal sds out a positive ``total`` of rows lies, by the saddlepoint approximation.
+
+    ``cells`` are simulated terms, as rows by replicates, whose total has variance 1. With few
+    events that total is far from normal.
+    """
+    terms, tilts = (cells - cells.mean()).ravel(), total * 2 ** np.linspace(-6, 1, 22)
+    cumulants = [len(cells) * special.logsumexp(t * terms, b=1 / terms.size) for t in tilts]
+    return float(np.sqrt(2 * max(np.max(tilts * total - cumulants), 0.0)))
+
+
+class ScoreTests:
+    """Tests of departures from a working model of censored rows, at its mode."""
+
+    def __init__(self, noise: Noise) -> None:
+        self.noise, self.model = noise, noise.model
+        model, rows = noise.model, noise.model.rows
+        count = max(_SIMULATED_CELLS // len(rows), _FEWEST_REPLICATES)
+        values = model.values(np.repeat(model.eta[:, None], count, axis=1))
+        drawn = model.family.simulate(noise.rng, values)
+        record = Scheme(model.family, rows, noise.rng).record(drawn.T)
+        self.simulated = self._scores(Record._make(part.T for part in record), values)
+        own = Record._make(part[:, None] for part in Record.of(rows))
+        self._at_mode = self._scores(own, model.values())
+        self._covariances: dict[frozenset[str], np.ndarray] = {}
+
+    def _scores(self, record: Record, values: Values) -> dict[str, np.ndarray]:
+        family, values = self.model.family, {**values, LEAST: record.least, MOST: record.most}
+        names = (ETA, *family.parameters)
+        with np.errstate(all="ignore"):
+            slopes = family.partials(record.y, values, [(name,) for name in names])
+            scores = dict(zip(names, slopes, strict=True)) | _departure_scores(family, values)
+            for name, parameter in family.free.items():
+                scores[name] = scores[name] * links.slopes(parameter.scale, values[name])[0]
+        return {name: np.nan_to_num(s, posinf=0, neginf=0) for name, s in scores.items()}
+
+    def observed(self, auxiliary: Values) -> dict[str, np.ndarray]:
+        """The rows' own scores, as rows by draws of eta, under these ``auxiliary`` parameters."""
+        record = Record._make(part[:, None] for part in Record.of(self.model.rows))
+        return self._scores(record, self.model.values(self.noise.eta, auxiliary))
+
+    def _covariance(self, first: Sequence[Direction], second: Sequence[Direction]) -> np.ndarray:
+        def block(a: Direction, b: Direction) -> np.ndarray:
+            if (pair := frozenset((a.score, b.score))) not in self._covariances:
+                products = self.simulated[a.score] * self.simulated[b.score]
+                self._covariances[pair] = products.mean(axis=1)
+            return (a.columns.T * self._covariances[pair]) @ b.columns
+
+        return np.block([[block(a, b) for b in second] for a in first])
+
+    def whitened(self, directions: Sequence[Direction]) -> list[Direction]:
+        """Combinations of the ``directions``' scores that are uncorrelated, with variance 1.
+
+        Combination j is the sum of each returned direction's score times its column j.
+        """
+        covariance = self._covariance(directions, directions)
+        sds = np.sqrt(np.diag(covariance)) + 1e-150
+        turn = whitening(covariance / np.outer(sds, sds), 1e-9) / sds[:, None]
+        edges = np.cumsum([each.columns.shape[1] for each in directions])[:-1]
+        parts: dict[str, np.ndarray] = {}
+        for each, own in zip(directions, np.split(turn, edges), strict=True):
+            parts[each.score] = parts.get(each.score, 0.0) + each.columns @ own
+        return [Direction(*part) for part in parts.items()]
+
+    def test(
+        self,
+        direction: Direction,
+        fitted: Sequence[Direction],
+        observed: dict[str, np.ndarray],
+        *,
+        robust: bool = False,
+        confirm: bool = True,
+    ) -> ScoreTest | None:
+        """Test the part of ``direction`` that the `whitened` directions ``fitted`` cannot imitate.
+
+        None if there is no such part. A ``robust`` test takes the rows' own variance if that is
+        larger, so that another misfit is not taken for this one. With few events the draws of eta
+        stray too far for a linear correction, so the mode must ``confirm`` what they show.
+        """
+        (unit,) = self.whitened([direction])
+        overlap = np.sum([self._covariance([each], [unit]) for each in fitted], axis=0)
+        left, turn = np.linalg.eigh(np.eye(unit.columns.shape[1]) - overlap.T @ overlap)
+        turn = turn[:, left > _LEAST_LEFT] / np.sqrt(left[left > _LEAST_LEFT])
+        if not (df := turn.shape[1]):
+            return None
+        own = Direction(unit.score, unit.columns @ turn)
+        parts = [own, *(Direction(each.score, -each.columns @ (overlap @ turn)) for each in fitted)]
+        totals = np.sum([part.columns.T @ observed[part.score] for part in parts], axis=0)
+        total = totals.mean(axis=1)
+        size = float(np.linalg.norm(total)) + 1e-300
+
+        def terms(scores: dict[str, np.ndarray]) -> np.ndarray:
+            each = [(p.columns @ total / size)[:, None] * scores[p.score] for p in parts]
+            return np.sum(each, axis=0)
+
+        # On held-out rows, what the draws disagree about is a further error.
+        root = size / np.sqrt(1 + 2 * self.noise.held_out * (total / size @ totals).var())
+        if special.chdtrc(df, root**2) < _PROMISING:
+            if confirm:
+                root = min(root, max(abs(terms(self._at_mode).sum()), 1e-9))
+            seen = (terms(observed).mean(axis=1) ** 2).sum() if robust else 1.0
+            root = min(_signed_root(root, terms(self.simulated)), root / np.sqrt(max(seen, 1.0)))
+        excess = float(total[0] / own.columns[0, 0]) if own.columns[0, 0] else 0.0
+        return ScoreTest(float(root**2), df, own.columns @ total, excess)

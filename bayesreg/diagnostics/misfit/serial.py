@@ -1,0 +1,249 @@
+"""Whether neighbouring rows have like residuals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice, product, takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
+from bayesreg.diagnostics.misfit.finding import NARROW, Finding
+from bayesreg.diagnostics.misfit.noise import Noise, standardised, tamed
+from bayesreg.diagnostics.misfit.sample import Sample
+from bayesreg.diagnostics.misfit.variables import Variable
+from bayesreg.posterior import penalised_fit
+
+LARGE = 0.1
+_FEWEST_PAIRS, _MOST_COLUMNS, _MOST_LAGS = 8, 100, 500
+# A few steps the wrong way do not undo a sort.
+_STRAYS = 0.05
+_BOUNDS = (LEAST, MOST, LOW, HIGH)
+SORTED = (
+    "The rows are sorted by the response, which hides any serial correlation. If they have an "
+    "order in time, pass its column to fit.checks as order=."
+)
+BY_WEIGHT = (
+    "The rows are sorted by their weights or trials, which hides any serial correlation. If they "
+    "have an order in time, pass its column to fit.checks as order=."
+)
+TABULATED = "The rows are counts of each outcome, so they have no order to check."
+
+
+class Serial(NamedTuple):
+    """The finding, on the units in ``sequence``, whose steps ``inside`` join neighbours.
+
+    ``residuals`` are theirs, standardised, as units by draws. In a panel, ``within`` is the column
+    that tells the series apart.
+    """
+
+    finding: Finding
+    sequence: np.ndarray
+    inside: np.ndarray
+    residuals: np.ndarray
+    within: str | None = None
+
+    def correlations(self, values: np.ndarray, lags: int) -> Iterator[float]:
+        """The autocorrelations of standardised ``values`` in this sequence, from lag 1 on."""
+        series = np.append(0, np.cumsum(~self.inside))
+        for lag in range(1, min(lags, len(values) - 1) + 1):
+            if not (same := series[lag:] == series[:-lag]).any():
+                return
+            yield float((values[lag:] * values[:-lag])[same].mean())
+
+    def narrowness(self, x: np.ndarray | None = None) -> float:
+        """How many times too narrow the interval of the mean is, or that of the slope of ``x``.
+
+        The variance grows by 1 + 2 sum_k r_k s_k, where r and s are the autocorrelations of the
+        residuals and of x. The sum stops where r first falls to zero.
+        """
+        every = self.correlations(self.residuals[:, :2], min(len(self.sequence) // 4, _MOST_LAGS))
+        own = np.array([*takewhile(lambda r: r > 0, every)])
+        pairs = np.ones(len(own))
+        if x is not None:
+            pairs = np.array([*self.correlations(standardised(x[self.sequence]), len(own))])
+        # In short series, few rows have a neighbour at a long lag.
+        lengths = np.bincount(np.append(0, np.cumsum(~self.inside)))
+        share = [(lengths - lag).clip(0).sum() / lengths.sum() for lag in range(1, len(own) + 1)]
+        return float(np.sqrt(max(1 + 2 * (own * pairs) @ share, 0.0)))
+
+    def explains(self, level: np.ndarray) -> bool:
+        """Whether these levels are only stretches of a series, which does not notice their ends."""
+        if not self.finding.failed or self.finding.statistic < 0 or self.within:
+            return False
+        level, e = level[self.sequence] + 1, self.residuals.mean(axis=1)
+        between, jumps = np.diff(level) != 0, np.diff(e) ** 2
+        if not 0 < between.mean() < 0.6:
+            return False
+        ratio = jumps[between].mean() / (jumps[~between].mean() + 1e-300)
+        breaks = special.chdtrc(between.sum(), between.sum() * ratio) < 0.002
+        counts = np.bincount(level)
+        rest = e - (np.bincount(level, e) / np.maximum(counts, 1))[level]
+        # Taking out each level's mean leaves a correlation of about -1 / size by itself.
+        left = (rest[1:] @ rest[:-1]) / (rest @ rest + 1e-300) + (counts > 0).sum() / len(e)
+        inside = left > max(2 / np.sqrt(len(e)), 0.4 * self.finding.statistic)
+        return bool(not breaks and (inside or _fades(standardised(e), level)))
+
+    def inflation(self, weights: np.ndarray) -> float:
+        """How much an AR(1) process of this correlation raises the variance of a weighted sum."""
+        from scipy import signal
+
+        weights, rho = weights[self.sequence], min(self.finding.statistic, 0.95)
+        earlier = signal.lfilter([1.0], [1.0, -rho], weights)
+        return max(2 * (weights @ earlier) / (weights @ weights + 1e-300) - 1, 1.0)
+
+
+def _fades(e: np.ndarray, level: np.ndarray) -> bool:
+    """Whether the likeness of standardised ``e`` fades with distance, and not at the levels' ends.
+
+    It compares two Gaussian likelihoods, each with independent noise and at its best variance:
+    Whittle's for an AR(1) process, and that of an effect for each level.
+    """
+    size, shares = len(e), np.linspace(0.05, 0.95, 10)[:, None]
+    counts, sums = np.bincount(level), np.bincount(level, e)
+    ratios = shares / (1 - shares)
+    squares = e @ e - (ratios * sums**2 / (1 + ratios * counts)).sum(axis=1)
+    clusters = size * np.log(squares / size) + np.log1p(ratios * counts).sum(axis=1)
+    power, cosines = np.abs(np.fft.fft(e)) ** 2 / size, np.cos(2 * np.pi * np.fft.fftfreq(size))
+
+    def series(rho: float) -> float:
+        spectra = 1 + ratios * (1 - rho**2) / (1 - 2 * rho * cosines + rho**2)
+        return (size * np.log((power / spectra).mean(axis=1)) + np.log(spectra).sum(axis=1)).min()
+
+    # These are deviances, and the series has one parameter more.
+    return bool(min(map(series, (0.3, 0.5, 0.7, 0.8, 0.9, 0.95))) + 2 < clusters.min())
+
+
+def _codes(table: pd.DataFrame, at: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    for name, values in islice(table.items(), _MOST_COLUMNS):
+        try:
+            yield name, pd.factorize(values)[0][at]
+        except (TypeError, NotImplementedError):  # It holds lists.
+            continue
+
+
+def _drifts(x: np.ndarray, steps: np.ndarray) -> bool:
+    """Whether ``x`` turns round less often, along these steps, than independent values would."""
+    sign = np.sign(np.diff(x)) * steps
+    turns = (pairs := sign[1:] * sign[:-1])[pairs != 0] < 0
+    return bool(2 / 3 * len(turns) - turns.sum() > 3 * np.sqrt(8 / 45 * len(turns)))
+
+
+def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) -> np.ndarray | None:
+    """Which steps were put in order of the response: all, or those within the runs of a column.
+
+    A series that grows is in that order too, but then some predictor drifts along with it.
+    """
+    rows = sample.rows.take(at)
+    divisors = [known for name, known in rows.known.items() if name not in _BOUNDS]
+    forms = [rows.response, *(values[at] for values in sample.responses)]
+    forms += [rows.response / np.maximum(known, 1e-300) for known in divisors]
+    forms += [] if rows.offset is None else [rows.response * np.exp(-rows.offset.clip(-99, 99))]
+    same, whole = {v: np.diff(v.values[at]) == 0 for v in predictors}, np.ones(len(at) - 1, bool)
+    runs = [whole, np.all([whole, *same.values()], axis=0)]
+    runs += [np.all([whole, *(same[v] for v in predictors if v.levels is not None)], axis=0)]
+    runs += [np.diff(codes) == 0 for _, codes in _codes(sample.table, at)]
+    runs = sorted((inside for inside in runs if inside.mean() > 0.25), key=np.sum, reverse=True)
+    for inside, form in product(runs, forms):
+        step = np.sign(np.diff(form)) * inside
+        strays, most = sorted([(step > 0).sum(), (step < 0).sum()])
+        # Runs in which the response hardly changes are clusters, and prove no sorting.
+        if most < max((np.diff(inside, prepend=False) & inside).sum() / 2, 1):
+            continue
+        numbers = (v.values[at] for v in predictors if v.levels is None)
+        allowed = (_STRAYS if inside.all() else 2 * _STRAYS) * most
+        if strays <= allowed and not any(_drifts(x, step != 0) for x in numbers):
+            return inside
+    return None
+
+
+def _chains(
+    sample: Sample, units: np.ndarray, predictors: list[Variable], rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray, str | None]]:
+    """Each sequence of units to try, which of its steps join neighbours, and a panel's column."""
+    if sample.time is None:
+        yield units, np.ones(len(units) - 1, bool), None
+        return
+    units = rng.permutation(units)  # The table's order must not break ties.
+    units = units[np.argsort(sample.time[units], kind="stable")]
+    yield units, np.ones(len(units) - 1, bool), None
+    tied = len(np.unique(sample.time[units])) < len(units)
+    for x in predictors:
+        if x.levels is None:
+            continue
+        chain = units[np.argsort(x.values[units], kind="stable")]
+        inside = np.diff(x.values[chain]) == 0
+        # A factor with one row at each time tells the series of a panel apart.
+        if x.role == "group" or (tied and np.diff(sample.time[chain])[inside].all()):
+            yield chain, inside, x.name
+
+
+def _correlation(z: np.ndarray, chain: np.ndarray, inside: np.ndarray) -> tuple[float, float]:
+    """The p-value and the lag-one correlation of standardised ``z``, at the steps ``inside``."""
+    products = (z[chain[1:]] * z[chain[:-1]])[inside]
+    rho, error = products.mean(axis=0), np.maximum((products**2).mean(axis=0), 1)
+    normal = (rho + 1 / len(chain)) * np.sqrt(len(products) / error)
+    return float(2 * special.ndtr(-abs(normal.mean()))), float(rho.mean().clip(-1, 1))
+
+
+def _finding(p_value: float, rho: float, where: str) -> Finding:
+    words = f"The residuals of rows that are neighbours {where} have a correlation of {rho:.2f}."
+    return Finding("serial", "", rho, min(p_value, 1.0), abs(rho) >= LARGE, words)
+
+
+def _sorted_by_weight(sample: Sample, at: np.ndarray) -> bool:
+    """Whether the rows are in order of their weights or trials, which may follow the outcome."""
+    for sizes in (sample.source.rows.counts[sample.at[at]], sample.rows.trials[at]):
+        step = np.sign(np.diff(sizes))
+        strays, most = sorted([(step > 0).sum(), (step < 0).sum()])
+        if most and strays <= _STRAYS * most:
+            return True
+    return False
+
+
+def check(
+    noise: Noise, z: np.ndarray, sample: Sample, predictors: list[Variable], tabulated: bool
+) -> Serial | None:
+    """The lag-one correlation of ``z``; for a discrete or censored response, of the scores."""
+    # The repeats of a weighted row are not its neighbours.
+    units = np.flatnonzero(np.diff(sample.at, prepend=-1))
+    if len(units) <= _FEWEST_PAIRS or (sample.shuffled and sample.time is None):
+        return None
+    model, rows = noise.model, sample.rows
+    if model.family.censored:
+        z = penalised_fit.scores(model.family, rows.response[:, None], noise.values)
+    elif model.family.discrete:
+        z = penalised_fit.scores(model.family, rows.response[:, None], noise.values)
+        z = z / np.sqrt(model.weights + model.weights.mean())[:, None]
+    z = z if model.family.discrete or model.family.censored else tamed(z)
+    z, tried = (z - z[units].mean(axis=0)) / (z[units].std(axis=0) + 1e-300), []
+    for chain, inside, within in _chains(sample, units, predictors, noise.rng):
+        if (adjacent := inside & (np.diff(sample.run[chain]) == 0)).sum() >= _FEWEST_PAIRS:
+            tried.append((*_correlation(z, chain, adjacent), chain, inside, within))
+    p_value, rho, chain, inside, within = min(tried, key=lambda one: one[0])
+    where = "in the table's order" if sample.time is None else "in time"
+    where += f", within {within}," if within else ""
+    finding = _finding(p_value * len(tried), rho, where)
+    if tabulated:
+        finding = replace(_finding(1.0, 0.0, where), note=TABULATED)
+    elif finding.significant and sample.time is None:
+        if (steps := _sorted_steps(sample, chain, predictors)) is not None:
+            # Shuffling undoes the sort, and leaves what the rows of one run have in common.
+            run = np.append(0, np.cumsum(~steps))
+            chain = chain[np.lexsort((noise.rng.random(len(chain)), run))]
+            left = (1.0, 0.0) if steps.all() else _correlation(z, chain, inside)
+            finding = replace(_finding(*left, where), note=SORTED)
+        elif _sorted_by_weight(sample, chain):
+            finding = replace(_finding(1.0, 0.0, where), note=BY_WEIGHT)
+    serial = Serial(finding, chain, inside, z[chain], within)
+    if not finding.significant or finding.statistic < 0:
+        return serial
+    # A slight correlation that lasts over many rows narrows the intervals as much as a strong one.
+    factor = serial.narrowness()
+    words = f"{finding.words} The intervals are then up to {factor:.1f} times too narrow."
+    large = finding.large or factor >= NARROW
+    return serial._replace(finding=replace(finding, words=words, large=large))

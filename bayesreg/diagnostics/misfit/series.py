@@ -1,0 +1,116 @@
+"""What to do about serial correlation, given that no term models it.
+
+Each remedy leaves the slopes their meaning, which a lagged response would not. It is advised only
+if it removes the correlation from the residuals at hand.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from bayesreg.diagnostics.misfit.battery import Battery
+from bayesreg.diagnostics.misfit.finding import NARROW
+from bayesreg.diagnostics.misfit.formulas import Draft
+from bayesreg.diagnostics.misfit.serial import Serial
+from bayesreg.diagnostics.misfit.variables import Variable
+from bayesreg.posterior.penalised_fit import PenalisedFit, orthonormal
+
+_SPLINES = (9, 19)
+# A smooth of time that can mimic this share of a predictor's variance would take over its effect.
+_MIMICKED = 0.5
+_NEGLIGIBLE, _MOST_STEP, _FEWEST_KEPT, _MOST_NAMED = 0.05, 100, 30, 3
+
+
+def _smooth_size(serial: Serial, model: PenalisedFit, predictors: list[Variable]) -> int | None:
+    """The k of a smooth of time that leaves no correlation, and leaves the predictors alone."""
+    sequence = serial.sequence
+    if len(sequence) < len(model.eta) or len(model.effects):
+        return None
+    time = Variable("", np.argsort(sequence).astype(float))
+    for df in (df for df in _SPLINES if 10 * df <= len(sequence)):
+        columns = time.spline(df)[0]
+        basis = columns @ orthonormal(columns)
+        for x in (x for x in predictors if x.role == "fixed"):
+            own = x.columns - x.columns.mean(axis=0)
+            if (((basis.T @ own) ** 2).sum(axis=0) > _MIMICKED * (own**2).sum(axis=0)).any():
+                return None
+        wider = model.extended(columns)
+        e = (wider.scores / np.sqrt(wider.weights + wider.weights.mean()))[sequence]
+        # Fitting the curve leaves a correlation of about -df / rows by itself.
+        if abs(e[1:] @ e[:-1] / (e @ e) + df / len(e)) < 1.5 / np.sqrt(len(e)):
+            return 2 * (df + 1)
+    return None
+
+
+def _step(serial: Serial, model: PenalisedFit, total: int) -> int | None:
+    """The least k for which every k-th row is nearly independent, if enough rows are then left."""
+    size = len(serial.sequence)
+    most = min(_MOST_STEP, total // max(_FEWEST_KEPT, 3 * model.dense.shape[1]))
+    found = [1.0, *serial.correlations(serial.residuals[:, :2], 2 * most)]
+    limit = max(_NEGLIGIBLE, 1.5 / np.sqrt(size))
+    for step in range(2, min(most, len(found) - 1) + 1):
+        # A panel's group effects leave the distant rows of one series slightly opposed.
+        beyond = found[step : 2 * step + 1 : step]
+        if found[step] < limit and (len(model.effects) or max(map(abs, beyond)) < 2 * limit):
+            # The rows of a large table were sampled in short runs, so long lags are longer there.
+            return step if step < 4 else int(np.ceil(step * total / size))
+    return None
+
+
+def _by_predictor(serial: Serial, predictors: list[Variable]) -> str:
+    """How far off the slopes' intervals are, which depends on how slowly each predictor changes."""
+    if serial.finding.statistic < 0:
+        return ""
+    single = [x for x in predictors if x.role == "fixed" and (not x.levels or x.distinct == 2)]
+    factors = {x.name: serial.narrowness(x.standard) for x in single[:20]}
+    worst = sorted(factors, key=factors.__getitem__, reverse=True)[:_MOST_NAMED]
+    if not (named := [f"{factors[x]:.1f} for {x}" for x in worst if factors[x] >= NARROW]):
+        if not single:
+            return ""
+        return "The slopes' intervals are hardly affected, so for those this fit can stand. "
+    return f"For the slopes that factor is {', '.join(named)}. "
+
+
+def advice(
+    serial: Serial,
+    model: PenalisedFit,
+    battery: Battery,
+    draft: Draft,
+    option: str,
+    order: str | None,
+) -> str:
+    """For a ``model`` whose formula is ``draft``. ``order`` names the column of times, if any."""
+    sample = battery.sample
+    start = _by_predictor(serial, battery.variables)
+    alike = serial.finding.statistic > 0
+    if sample.time is None and alike:
+        start += "If the rows come in batches, add a column that labels those, and check again. "
+    none = "No term models correlated noise"
+    last = (
+        "so widen the intervals by as much yourself"
+        if alike
+        else "so the intervals of slow trends are wider than they need be"
+    )
+    # Times that were passed as an array, or that many rows of one series share, give no recipe.
+    tied = sample.time is not None and len(np.unique(sample.time)) < len(serial.sequence)
+    if (sample.time is not None and order is None) or (tied and not serial.within):
+        return f"{start}{none}, {last}."
+    keys = [name for name in (serial.within, order) if name]
+    data = f"data.sort_values({keys!r})" if keys else "data"
+    if not serial.within and (k := _smooth_size(serial, model, battery.variables)):
+        name = next(n for n in (f"step{'_' * k}" for k in count()) if n not in sample.table)
+        draft = replace(draft, others=(*draft.others, f"s({name}, k={k})"), typed=None)
+        return (
+            f"{start}A smooth of time follows this drift: set data = "
+            f"{data}.assign({name}=range(len(data))) and try {draft}{option}"
+        )
+    if step := _step(serial, model, len(sample.source.frame)):
+        return (
+            f"{start}{none}, but rows that are {step} apart are nearly independent. For intervals "
+            f"that hold, at the cost of the other rows, set data = {data}.iloc[::{step}] and try "
+            f"{draft}{option}"
+        )
+    return f"{start}{none}, {last}."

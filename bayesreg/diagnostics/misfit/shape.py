@@ -1,0 +1,81 @@
+"""The shape of the residuals' distribution: its tails, its skew and its width."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from bayesreg.base.errors import listing
+from bayesreg.diagnostics.misfit.finding import Finding
+from bayesreg.diagnostics.misfit.noise import Noise, standardised, tamed
+
+# An excess kurtosis of 1 is that of a Student-t with 10 degrees of freedom.
+HEAVY, LIGHT, SKEWED, WIDE = 1.0, -0.6, 0.4, 1.2
+_FEWEST_ROWS, _OUTLYING = 10, 4.0
+
+
+def tails_finding(noise: Noise, z: np.ndarray, kurtosis: float, p_value: float) -> Finding:
+    """The finding of an excess ``kurtosis``, which names the rows whose ``z`` is farthest out."""
+    middle = z.mean(axis=1)
+    words = (
+        f"The residuals have {'heavier' if kurtosis > 0 else 'lighter'} tails than the model "
+        f"allows: their excess kurtosis is {kurtosis:.2f}, where 0 is expected."
+    )
+    if kurtosis > 0:
+        far = np.argsort(-np.abs(middle))[: max((np.abs(middle) > _OUTLYING).sum(), 1)]
+        rows = noise.model.rows.index[far].unique()
+        words += f" Farthest out: row{'s' * (len(rows) > 1)} {listing(rows, 3)}."
+    return Finding("tails", "", kurtosis, p_value, not LIGHT < kurtosis < HEAVY, words)
+
+
+def skew_finding(skewness: float, p_value: float) -> Finding:
+    """The finding of a ``skewness``."""
+    words = (
+        f"The residuals are skewed to the {'right' if skewness > 0 else 'left'}: their skewness is "
+        f"{skewness:.2f}, where 0 is expected."
+    )
+    return Finding("skew", "", skewness, p_value, abs(skewness) >= SKEWED, words)
+
+
+def _tails(noise: Noise, z: np.ndarray) -> Finding:
+    from scipy import stats
+
+    p_value = noise.p_value(stats.kurtosistest(z).statistic)
+    return tails_finding(noise, z, float((z**4).mean() - 3), p_value)
+
+
+def _skew(noise: Noise, z: np.ndarray) -> Finding:
+    from scipy import stats
+
+    skewness, p_value = float((z**3).mean()), noise.p_value(stats.skewtest(z).statistic)
+    # Heavy tails alone make the skewness stray far from 0, so the bulk must lean too.
+    bulk = standardised(tamed(z))
+    lean = bulk**3 - 3 * bulk
+    robust = np.sqrt(len(z)) * lean.mean(axis=0) / (lean.std(axis=0) + 1e-300)
+    return skew_finding(skewness, max(p_value, noise.p_value(robust)))
+
+
+def tails_and_skew(noise: Noise, z: np.ndarray) -> list[Finding]:
+    """Compare ``z``, whose spread has been evened out, with a normal distribution."""
+    if len(z) < _FEWEST_ROWS or not z.std(axis=0).min() > 0:
+        return []
+    z = standardised(z)
+    return [_skew(noise, z), _tails(noise, z)]
+
+
+def dispersion_words(ratio: float) -> str:
+    """The size of a wrong dispersion."""
+    return f"The response's variance about its mean is {ratio:.3g} times what the model allows."
+
+
+def width(noise: Noise) -> Finding:
+    """Whether a continuous response varies as much as the model says."""
+    squares, count = (noise.z**2).mean(axis=0), len(noise.z)
+    # Heavy tails make the variance noisy, and have a check of their own.
+    slack = max((standardised(noise.z) ** 4).mean() - 1, 2) / 2
+    size = count / slack
+    lower, upper = special.chdtr(size, size * squares), special.chdtrc(size, size * squares)
+    normal = np.where(lower < upper, 1, -1) * special.ndtri(np.minimum(lower, upper).clip(1e-300))
+    ratio = float(squares.mean())
+    large = not 1 / WIDE < ratio < WIDE
+    return Finding("dispersion", "", ratio, noise.p_value(normal), large, dispersion_words(ratio))

@@ -1,0 +1,153 @@
+"""Whether the size of the residuals changes along a predictor or the fitted mean."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.diagnostics.misfit.finding import Finding
+from bayesreg.diagnostics.misfit.noise import tamed
+from bayesreg.diagnostics.misfit.variables import Variable
+from bayesreg.posterior.penalised_fit import orthonormal
+
+# The sd of the log of the noise sd: two equal groups then differ by a factor of 1.22.
+LARGE = 0.1
+# A few rows matter too, if their sd is this many times off.
+_FAR_OFF = 1.2
+_FEWEST_ROWS, _FEWEST_IN_LEVEL, _MOST_STEPS, _MOST_VARIABLES = 20, 5, 4, 200
+_HANDICAP = 0.7
+
+
+class Spread(NamedTuple):
+    """The findings, and ``z`` with the failed ones evened out by dividing by each of ``scales``."""
+
+    findings: list[Finding]
+    z: np.ndarray
+    scales: list[tuple[Variable, np.ndarray]]
+
+
+def _cells(x: Variable) -> np.ndarray:
+    """Each row's level, with the small levels joined to the largest."""
+    counts = np.bincount(x.values)
+    merged = np.where(counts >= _FEWEST_IN_LEVEL, np.arange(len(counts)), counts.argmax())
+    return np.unique(merged, return_inverse=True)[1][x.values]
+
+
+def _basis(x: Variable, degree: int) -> np.ndarray:
+    columns = x.polynomials(degree)
+    columns = columns - columns.mean(axis=0)
+    return columns @ orthonormal(columns)
+
+
+def _degree(x: Variable) -> int:
+    """The most wiggles that the spread is searched for: well past those of a smooth."""
+    return max(3, min(3 * x.detail, len(x.values) // 10, 60))
+
+
+def bases(x: Variable) -> list[tuple[float, np.ndarray]]:
+    """The sets of columns along which the spread may change, each with its share of the alarms."""
+    if x.levels is not None:
+        cells = _cells(x)
+        return [(1.0, 1.0 * (cells[:, None] == np.unique(cells)[1:]))] if cells.any() else []
+    simple = [(0.6, _basis(x, 1)), (0.4, _basis(x, 3))]
+    if (degree := _degree(x)) <= 3:
+        return simple
+    # A smooth has taken up the simple shapes.
+    return [*((share / 2, basis) for share, basis in simple), (0.5, _basis(x, degree))]
+
+
+def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
+    """The p-value, the chi-square beyond chance, and the sd of the log spread that it implies."""
+    if x.levels is not None:
+        size = size ** (2 / 3)  # Nearly normal, so that a small level is judged rightly.
+    mean, variance = size.mean(axis=1) - size.mean(), size.var(axis=0).mean() + 1e-300
+    if x.levels is None:
+        tests = [(share, ((mean @ basis) ** 2).sum(), basis.shape[1]) for share, basis in bases(x)]
+    else:
+        counts = np.bincount(cells := _cells(x))
+        if len(counts) < 2:
+            return None
+        tests = [(1.0, (np.bincount(cells, mean) ** 2 / counts).sum(), len(counts) - 1)]
+    p_value = min(special.chdtrc(df, square / variance) / share for share, square, df in tests)
+    gain = max(square / variance - df for _, square, df in tests)
+    relative = np.sqrt(max(gain, 0) * variance / len(size)) / (size.mean() + 1e-300)
+    return min(float(p_value), 1.0), gain, relative * (1 if x.levels is None else 1.5)
+
+
+def _scale(x: Variable, size: np.ndarray) -> np.ndarray:
+    """The mean of ``size`` along a variable, relative to its overall mean."""
+    size = size.mean(axis=1) / (size.mean() + 1e-300) + 1e-6
+    if x.levels is not None:
+        cells = _cells(x)
+        return ((np.bincount(cells, size) + 0.1) / (np.bincount(cells) + 0.1))[cells]
+    # Fisher scoring of a gamma regression, whose weights are constant.
+    basis, log = _basis(x, 3), np.zeros(len(size))
+    if _degree(x) > 3:
+        fine = _basis(x, _degree(x))
+        beyond = (((size @ fine) ** 2).sum() - ((size @ basis) ** 2).sum()) / size.var()
+        clear = special.chdtrc(max(fine.shape[1] - 3, 1), max(beyond, 0)) < 0.001
+        basis = fine if clear else basis
+    for _ in range(30):
+        score = size * np.exp(-log) - 1
+        log += (score.mean() + basis @ (score @ basis)).clip(-1, 1) * 0.7
+    return np.exp(log)
+
+
+def far_off(x: Variable, scale: np.ndarray) -> bool:
+    """Whether the spread is so far off in a level or a stretch of ``x`` that its intervals are."""
+    logs = np.log(scale / scale.mean())
+    ends = logs if x.levels is not None else np.quantile(logs, [0.05, 0.95])
+    return bool(np.abs(ends).max() >= np.log(_FAR_OFF))
+
+
+def describe(x: Variable, scale: np.ndarray) -> tuple[float, str]:
+    """The ratio of the widest ``scale`` along a variable to the narrowest, and that in words."""
+    if x.levels is not None:
+        low, high = scale.argmin(), scale.argmax()
+        ratio = scale[high] / scale[low]
+        wide, narrow = (x.levels[x.values[k]] for k in (high, low))
+    else:
+        inner = np.argsort(x.values)[len(scale) // 20 : len(scale) - len(scale) // 20]
+        low, high = scale[inner].argmin(), scale[inner].argmax()
+        ratio = scale[inner[high]] / scale[inner[low]]
+        wide, narrow = (("low", "middling", "high")[3 * k // len(inner)] for k in (high, low))
+    name = f"the {x.name}" if x.levels is None and x.role == "fitted" else x.name
+    where = f"where {name} is {wide} as where it is {narrow}"
+    return float(ratio), f"The residuals spread {ratio:.2f} times as widely {where}."
+
+
+def search(z: np.ndarray, variables: list[Variable]) -> Spread:
+    """Even out the worst change of spread, and judge the other variables after that."""
+    wanted = [x for x in variables[-_MOST_VARIABLES:] if len(z) >= _FEWEST_ROWS]
+    done: dict[Variable, Finding] = {}
+    scales: list[tuple[Variable, np.ndarray]] = []
+    among = 0
+    while True:
+        size = np.abs(tamed(z))
+        tests = {x: test for x in wanted if x not in done and (test := _test(x, size))}
+        among = among or len(tests)
+        rest = {
+            x: Finding("spread", x.name, 1.0, p_value, relative >= LARGE, among=among)
+            for x, (p_value, _, relative) in tests.items()
+        }
+        for x, finding in rest.items():
+            if finding.significant and not finding.large:
+                rest[x] = replace(finding, large=far_off(x, _scale(x, size)))
+        failed = [x for x, finding in rest.items() if finding.failed]
+        worst = max(
+            failed if len(done) < _MOST_STEPS else [],
+            key=lambda x: tests[x][1] * (_HANDICAP if x.role == "fitted" else 1),
+            default=None,
+        )
+        for x in list(rest) if worst is None else [worst]:
+            # Where the spread grows steeply, taming the outliers would understate it.
+            scale = _scale(x, size if worst is None else np.abs(z - np.median(z, axis=0)))
+            ratio, words = describe(x, scale)
+            done[x] = replace(rest[x], statistic=ratio, words=words)
+        if worst is None:
+            return Spread(list(done.values()), z, scales)
+        z = z / scale[:, None]
+        scales.append((worst, scale))

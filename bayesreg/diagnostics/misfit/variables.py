@@ -1,0 +1,173 @@
+"""The predictors of a model, as the checks look along them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import interpolate
+
+from bayesreg.data.formulas import expression, factors
+from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.formula import Source
+from bayesreg.data.formulas.names import quoted
+from bayesreg.data.formulas.specials import Special, spelling
+from bayesreg.data.rows import MU
+from bayesreg.data.table import is_labels
+from bayesreg.diagnostics.misfit.bases import Basis, Larger, Turning
+from bayesreg.model.recipe import Recipe
+from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Monotone, Offset, Smooth
+
+FITTED = "fitted mean"
+_LINEAR = {"center", "scale", "standardize"}
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A column on the scale that the model uses, such as log(x), which a formula spells ``code``.
+
+    A factor has ``levels``, and its ``values`` are positions among them. ``sources`` are the
+    factors of the formula that hold this column alone, in ``width`` columns, and that a spline
+    would replace. Its ``role`` is "fixed", "offset", "group", "fitted", or "further" if only a
+    further formula reads it. ``bases`` are the first formula's smooth or monotone terms in it, and
+    ``detail`` is the largest k of a further formula's. A Dask table's column is ``streamed``.
+    """
+
+    name: str
+    values: np.ndarray
+    code: str = ""
+    levels: tuple[str, ...] | None = None
+    sources: tuple[Source, ...] = ()
+    width: int = 0
+    role: str = "fixed"
+    bases: tuple[Basis, ...] = ()
+    detail: int = 0
+    streamed: bool = False
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return np.unique(self.values, return_inverse=True, return_counts=True)
+
+    @property
+    def distinct(self) -> int:
+        """The number of different values."""
+        return len(self._sorted[0])
+
+    @cached_property
+    def standard(self) -> np.ndarray:
+        """The values, centred and scaled."""
+        return (self.values - self.values.mean()) / (self.values.std() or 1.0)
+
+    def polynomials(self, degree: int) -> np.ndarray:
+        """Smooth functions of the rank, from a straight line up; no row has much leverage."""
+        _, place, counts = self._sorted
+        ranks = (2 * counts.cumsum() - counts) / counts.sum() - 1
+        return np.polynomial.legendre.legvander(ranks, min(degree, len(counts) - 1))[place, 1:]
+
+    def spline(self, df: int, log: bool = False) -> tuple[np.ndarray, Special | str]:
+        """The columns of a spline, and the term to advise for a curve that needs them."""
+        values, code = (
+            (np.log(self.values), f"log({self.code})") if log else (self.values, self.code)
+        )
+        levels, ends = np.linspace(0, 1, df - 1), [values.min()] * 3 + [values.max()] * 3
+        if len(np.unique(knots := np.quantile(values, levels))) < len(knots):
+            knots = np.quantile(np.unique(values), levels)  # Ties put several on one value.
+        basis = interpolate.BSpline.design_matrix(values, np.sort(np.append(knots, ends)), 3)
+        if self.streamed:
+            inner = ", ".join(f"{knot:.6g}" for knot in knots[1:-1])
+            return basis.toarray(), f"bs({code}, knots=[{inner}])"
+        call, k = Special(Smooth.name, (Source(code, False),)), 10 * (df // 10 + 1)
+        return basis.toarray(), call.with_options(k=min(k, self.distinct)) if k > 10 else call
+
+    @property
+    def columns(self) -> np.ndarray:
+        """Its main effect."""
+        if self.levels is None:
+            return self.standard[:, None]
+        return 1.0 * (self._sorted[1][:, None] == np.arange(1, self.distinct))
+
+
+def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
+    def parsed(text: str) -> expression.Expression:
+        return expression.parse(text, frozenset(recipe.functions))
+
+    def reads(source: Source) -> tuple[str, ...]:
+        return (source.text,) if source.lookup else parsed(source.text).columns
+
+    column, code = evaluate.frame[name], quoted(name)
+    terms = [t for t in recipe.terms if t.parameter == MU and not isinstance(t, Offset)]
+    used = {f.source: f for term in terms for f in term.factors if name in reads(f.source)}
+    own = [f for source, f in used.items() if len(reads(source)) == 1]
+    offsets = [text for text in recipe.fitted.offsets if name in parsed(text).columns]
+    grouping = any(name in group.by for group in recipe.fitted.groups)
+    role = "fixed" if used else "offset" if offsets else "group" if grouping else "further"
+    codes, labels = np.zeros(0), list[str]()
+    few = (
+        role == "group"
+        or (role == "further" and name in recipe.label_columns)
+        or is_labels(column)
+        or column.nunique() <= 2
+    )
+    coded = [f for f in own if f.levels is not None]
+    if few or coded:
+        codes, labels = factors.labels_of(column)
+    if few or any(len(f.levels or ()) >= len(labels) for f in coded):
+        code = spelling(own[0].source) if len(own) == 1 else code
+        return Variable(name, codes, code, tuple(labels), role=role)
+    values = column.to_numpy(dtype=float)
+    if role == "offset" and len(parsed(offsets[0]).columns) == 1:
+        transformed = factors.numeric(evaluate(offsets[0]), offsets[0], column.index)[0][:, 0]
+        plain = offsets[0] == code or offsets[0].endswith(")")
+        return Variable(name, transformed, offsets[0] if plain else f"I({offsets[0]})", role=role)
+    # A step, such as I(x > 0), stays beside a spline.
+    smooth = [
+        f
+        for f in own
+        if f.levels is None and (len(f.suffixes) > 1 or len(np.unique(f.values(evaluate))) > 2)
+    ]
+    if len(smooth) == 1 and len(smooth[0].suffixes) == 1 and not smooth[0].source.lookup:
+        transformed, text = smooth[0].values(evaluate)[:, 0], smooth[0].source.text
+        steps = np.diff(transformed[np.argsort(values)])
+        if not set(parsed(text).calls) <= _LINEAR and (steps.min() >= 0 or steps.max() <= 0):
+            values, code = transformed, text
+    sources, width = tuple(f.source for f in smooth), sum(len(f.suffixes) for f in smooth)
+    return Variable(name, values, code, None, sources, width, role)
+
+
+def of(spec: Spec, frame: pd.DataFrame) -> list[Variable]:
+    """Each column on the formula's right that varies in ``frame``."""
+    recipe, bases, details = spec.recipe, defaultdict[str, list[Basis]](list), dict[str, int]()
+    evaluate = Evaluator(frame, recipe.state, recipe.functions)
+    for term in (term for term in recipe.terms if isinstance(term, Smooth | Monotone)):
+        basis = Larger(term, evaluate) if isinstance(term, Smooth) else Turning(term, evaluate)
+        for name in {name for x in term.call.arguments for name in recipe.fitted.columns(x)}:
+            if term.parameter == MU:
+                bases[name].append(basis)
+            elif isinstance(term, Smooth):
+                details[name] = max(details.get(name, 0), term.k)
+    candidates = (
+        replace(
+            _of_column(name, recipe, evaluate),
+            bases=tuple(bases[name]),
+            detail=details.get(name, 0),
+            streamed=spec.source.out_of_core,
+        )
+        for name in recipe.kinds
+    )
+    return [variable for variable in candidates if variable.distinct > 1]
+
+
+def fitted(eta: np.ndarray, others: list[Variable]) -> list[Variable]:
+    """The linear predictor as a variable, if several columns make it."""
+    if (
+        sum(v.role in ("fixed", "offset") for v in others) < 2
+        or not np.ptp(eta) > 1e-9 * np.abs(eta).max()
+    ):
+        return []
+    name = FITTED if all(v.name != FITTED for v in others) else f"({FITTED})"
+    # Rounding must not order the rows whose predictors are equal.
+    return [Variable(name, ((eta - eta.mean()) / eta.std()).round(7), role="fitted")]

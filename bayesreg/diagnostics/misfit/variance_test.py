@@ -1,0 +1,294 @@
+"""The score test of a variance component: whether a further group term would have any variance.
+
+With u the rows' scores and z the term's column, the statistic is the ratio
+
+    T = sum over levels of (sum of z u)^2 / sum over rows of (z u)^2,
+
+whose numerator is the score of Lin (1997, Biometrika 84). Independent rows give about 1, whatever
+their spread. Its null distribution comes from a wild bootstrap, which refits the coefficients, the
+smooths and the group effects by one linear step, and so allows for all that they absorb.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from bayesreg.posterior.penalised_fit import PenalisedFit
+
+_REPLICATES, _FEWER_REPLICATES, _MANY_ROWS = 200, 100, 20_000
+_POSTERIOR_DRAWS, _REFITS, _INJECTIONS = 4, 24, 40
+# The skewness of a chi-square on one degree of freedom, which no quadratic form exceeds.
+_MOST_SKEW = np.sqrt(8)
+_PROMISING, _FEWEST_ROWS, _MARGIN, _GROSS_SHARE = 0.1, 4, 1.5, 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """A group term with one column: each row's ``level``, or -1 for none, and its ``values``."""
+
+    level: np.ndarray
+    values: np.ndarray | None = None
+
+    def matrix(self) -> sparse.csr_array:
+        """Rows by levels."""
+        values = (self.level >= 0) * (1.0 if self.values is None else self.values)
+        parts = values, self.level.clip(0), np.arange(len(values) + 1)
+        return sparse.csr_array(parts, shape=(len(values), self.level.max() + 1))
+
+
+class Result(NamedTuple):
+    """``z`` is the statistic in null sds, and ``total`` its numerator.
+
+    ``levels`` is the number of equal levels that would give such a null distribution. ``gross``
+    is the lesser p-value of `VarianceTest._gross` and `VarianceTest._replicated`.
+    """
+
+    p_value: float
+    z: float
+    skew: float
+    total: float
+    levels: float
+    gross: float = 1.0
+
+
+def _upper_tail(z: float, skew: float) -> float:
+    """Of the shifted gamma distribution with mean 0, sd 1 and this skewness."""
+    shape = 4 / skew**2
+    return float(special.gammaincc(shape, max(shape + z * np.sqrt(shape), 0.0)))
+
+
+def _skewness(sums: np.ndarray) -> float:
+    """Of the squared length of a normal vector, of which the columns of ``sums`` are draws.
+
+    It is 8 tr(A^3) / (2 tr(A^2))^1.5 for the covariance A. Products of different draws estimate
+    those traces without bias, even if the draws are fewer than the dimensions.
+    """
+    gram, count = sums.T @ sums, sums.shape[1]
+    gram /= np.trace(gram)
+    np.fill_diagonal(gram, 0)
+    second = (gram**2).sum() / (count * (count - 1))
+    third = (gram @ gram * gram).sum() / (count * (count - 1) * (count - 2))
+    return float(8 * third / (2 * second) ** 1.5)
+
+
+class VarianceTest:
+    """Tests any number of components against one ``model``, which is at its mode.
+
+    Rows with the same ``unit`` count as one observation, and must share their level and value.
+    ``fitted`` are the model's own components, whose variances were estimated.
+    """
+
+    def __init__(
+        self, model: PenalisedFit, unit: np.ndarray, fitted: list[Component], seed: int
+    ) -> None:
+        self.model, self._unit, self._seed = model, unit, seed
+        self._first = np.unique(unit, return_index=True)[1]
+        self._pool = Component(unit).matrix().T.tocsr()
+        # A censored row's observed information depends on its outcome, which a weight must not.
+        known = np.ones(len(unit)) if model.family.censored else model.weights
+        self._information = self._pool @ known
+        self._fitted = [
+            each for each in fitted if (each.level == each.level[self._first][unit]).all()
+        ]
+        self._scores = self._pool @ np.column_stack([model.scores, self._replicates()])
+        self._squares = self._scores**2
+
+    def _residual(self, scores: np.ndarray, *priors: Any) -> np.ndarray:
+        """What is left of ``scores`` once the model has been fitted to them."""
+        model = self.model
+        return scores - model.weights[:, None] * model.moved(model.solve(scores, *priors))
+
+    def _replicates(self) -> np.ndarray:
+        """Rows by replicates of the scores at the mode, under the model."""
+        model, rng = self.model, np.random.default_rng([self._seed, 11])
+        size, weights = len(model.eta), model.weights[:, None]
+        count = _REPLICATES if size <= _MANY_ROWS else _FEWER_REPLICATES
+
+        def priors(count: int) -> tuple[np.ndarray, np.ndarray]:
+            dense = model.root.T @ rng.standard_normal((len(model.gap), count))
+            return dense, rng.standard_normal((len(model.effects), count))
+
+        # Scores at the mode are too small by what was fitted; at a posterior draw they are not.
+        noise = np.sqrt(weights) * rng.standard_normal((size, _POSTERIOR_DRAWS))
+        drawn = model.scores[:, None] - weights * model.moved(
+            model.solve(noise, *priors(_POSTERIOR_DRAWS))
+        )
+        signs = 2 * rng.integers(2, size=(len(self._first), count), dtype=np.int8) - 1
+        flipped = np.tile(drawn, count // _POSTERIOR_DRAWS) * signs[self._unit]
+        return self._residual(flipped, *priors(count))
+
+    def _summing(self, component: Component) -> tuple[sparse.csc_array, np.ndarray]:
+        """Levels by units, and each unit's weight in the denominator.
+
+        A level's sum is divided by 1 + v I, for its information I. That is the best weight if the
+        term's variance is v, and keeps a few large levels from deciding the test alone.
+        """
+        level = component.level[self._first]
+        values = (level >= 0) * (1.0 if component.values is None else component.values[self._first])
+        sizes = np.bincount(level.clip(0), self._information * values**2)
+        values = values / (1 + sizes / (2 * sizes.mean() + 1e-300))[level]
+        return Component(level, values).matrix().T, values**2
+
+    def _ratios(self, component: Component, scores: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        summing, weights = self._summing(component)
+        return ((summing @ scores) ** 2).sum(axis=0) / (weights @ squares + 1e-300)
+
+    def _nuisances(self, scores: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        ratios = (self._ratios(each, scores, squares) for each in self._fitted)
+        return np.column_stack([np.ones(scores.shape[1]), *ratios])
+
+    @cached_property
+    def _nuisance(self) -> np.ndarray:
+        return self._nuisances(self._scores, self._squares)
+
+    def _regression(self, ratios: np.ndarray) -> np.ndarray:
+        """On the fitted components' statistics, since estimating their variances fixes those."""
+        return np.linalg.lstsq(self._nuisance[1:], ratios[1:], rcond=1e-8)[0]
+
+    def test(self, component: Component) -> Result | None:
+        """None if the model already absorbs the component, so that there is nothing to test."""
+        summing, weights = self._summing(component)
+        sums = summing @ self._scores
+        totals = (sums**2).sum(axis=0)
+        ratios = totals / (weights @ self._squares + 1e-300)
+        excess = ratios - self._nuisance @ self._regression(ratios)
+        sd = excess[1:].std(ddof=min(self._nuisance.shape[1], len(excess) // 2))
+        if not (ratios[1:].mean() > 1e-6 and sd > 1e-6 * ratios[1:].mean()):
+            return None
+        z, skew = float(excess[0] / sd), np.sqrt(8 / len(sums))
+        if z > 1:  # Below that, the p-value hardly depends on it.
+            skew = np.clip(_skewness(sums[:, 1:]), skew, _MOST_SKEW)
+        p_value = _upper_tail(z, skew)
+        gross = 1.0
+        if p_value < _PROMISING:
+            gross = min(self._gross(component), self._replicated(component))
+        return Result(min(p_value, gross), z, skew, float(totals[0]), 8 / skew**2, gross)
+
+    @cached_property
+    def _nearly_symmetric(self) -> bool:
+        """Whether the scores are, under the family; those of rare events are far from it."""
+        model, family = self.model, self.model.family
+        if family.censored or (family.discrete and np.median(model.weights) < 2):
+            return False
+        rows = model.simulated(model.eta, np.random.default_rng([self._seed, 14]))
+        scores = replace(model, rows=rows).scores / np.sqrt(model.weights)
+        return bool(abs((scores**3).mean()) <= 1.5 * (scores**2).mean() ** 1.5)
+
+    def _gross(self, component: Component) -> float:
+        """A second p-value, for a term that accounts for much of the scores in small levels.
+
+        Such a term inflates the denominator of T too, so that T levels off. The sum over levels
+        of -(rows - 1.5) log(1 - R^2), each level's own likelihood ratio, does not.
+        """
+        level, weights = component.level[self._first], self._information
+        summing = Component(level).matrix().T
+        rows, total = summing.sum(axis=1), summing @ weights + 1e-300
+        if (rows >= _FEWEST_ROWS).sum() < 2 or not self._nearly_symmetric:
+            return 1.0
+        scores = self._scores[:, 0]
+        squares, explained = summing @ (scores**2 / weights), (summing @ scores) ** 2 / total
+        if component.values is not None:  # A slope explains what the level's mean leaves.
+            values = component.values[self._first]
+            values = values - (summing @ (weights * values) / total)[level]
+            squares, rows = squares - explained, rows - 1
+            spread = summing @ (weights * values**2) + 1e-9 * total
+            explained = (summing @ (values * scores)) ** 2 / spread
+        kept = rows >= _FEWEST_ROWS - 1
+        if explained[kept].sum() <= _GROSS_SHARE * squares[kept].sum():
+            return 1.0
+        share = np.clip(explained[kept] / squares[kept].clip(1e-300), 0, 0.99)
+        # It is a chi-square for normal scores; the margin allows for skew and an uneven spread.
+        ratio = (1.5 - rows[kept]) @ np.log1p(-share)
+        return float(special.chdtrc(kept.sum(), ratio / _MARGIN))
+
+    def _replicated(self, component: Component) -> float:
+        """A third p-value, for intercepts of pairs or triples, which are too small for `_gross`.
+
+        It is an analysis of variance of a continuous response. Normal scores keep outliers from
+        deciding it, and the margin allows for a spread that differs between the levels.
+        """
+        family, level = self.model.family, component.level[self._first]
+        if component.values is not None or family.discrete or family.censored:
+            return 1.0
+        sizes = np.bincount(level + 1)[level + 1]
+        kept = (level >= 0) & (sizes > 1)
+        if not kept.any() or np.median(sizes[kept]) >= _FEWEST_ROWS:
+            return 1.0
+        residuals = pd.Series((self._scores[:, 0] / np.sqrt(self._information))[kept])
+        z = special.ndtri(residuals.rank() / (len(residuals) + 1))
+        levels = z.groupby(level[kept])
+        means, between, within = (
+            levels.transform("mean"),
+            levels.ngroups - 1,
+            len(z) - levels.ngroups,
+        )
+        if not between:
+            return 1.0
+        ratio = ((means - z.mean()) ** 2).sum() / (((z - means) ** 2).sum() + 1e-12)
+        return float(special.fdtrc(between, within, ratio * within / between / _MARGIN))
+
+    @cached_property
+    def _refitted(self) -> np.ndarray:
+        """Units by replicates of the scores, each at the mode for a simulated response."""
+        model, rng = self.model, np.random.default_rng([self._seed, 12])
+        scores = []
+        for _ in range(_REFITS):
+            effects = rng.standard_normal(len(model.effects))
+            eta = model.eta + model.grouped @ (effects - model.effects)
+            rows = model.simulated(eta, rng)
+            scores.append(replace(model, rows=rows, eta=eta, effects=effects).maximised().scores)
+        return self._pool @ np.column_stack(scores)
+
+    def recentred(self, component: Component, result: Result) -> Result:
+        """Correct a result for the curvature of the likelihood, by a parametric bootstrap.
+
+        One linear step misjudges what a group effect absorbs from a few binary rows or small
+        counts. The error is slight in each group, but adds up over thousands.
+        """
+        if self.model.family.normal or not len(self.model.effects):
+            return result
+        ratios = self._ratios(component, self._scores, self._squares)
+        slopes, scores = self._regression(ratios), self._refitted
+        null = self._ratios(component, scores, scores**2)
+        null -= self._nuisances(scores, scores**2) @ slopes
+        sd = (ratios[0] - self._nuisance[0] @ slopes) / result.z
+        z = float((result.z - null.mean() / sd) / np.sqrt(1 + 1 / _REFITS))
+        return result._replace(p_value=min(_upper_tail(z, result.skew), result.gross), z=z)
+
+    def variance(self, component: Component) -> float:
+        """A moment estimate: the statistic's excess, over what effects of variance 1 would add."""
+        rng, matrix = np.random.default_rng([self._seed, 13]), component.matrix()
+        effects = matrix @ rng.standard_normal((matrix.shape[1], _INJECTIONS))
+        added = self._pool @ self._residual(self.model.weights[:, None] * effects)
+        null = self._ratios(component, self._scores[:, 1:], self._squares[:, 1:]).mean()
+        summing, weights = self._summing(component)
+
+        def excess(scores: np.ndarray) -> float:
+            return ((summing @ scores) ** 2).sum(axis=0).mean() - null * (
+                weights @ scores**2
+            ).mean()
+
+        return max(excess(self._scores[:, :1]), 0.0) / max(excess(added), 1e-300)
+
+    def design_effect(self, component: Component, variance: float) -> float:
+        """The most that a component multiplies the variance of any combination of coefficients.
+
+        An estimate is a weighted sum of the scores. The component adds the covariances of the rows
+        that share a level; what it adds to each row's own variance is in the fitted noise already.
+        """
+        model, matrix = self.model, component.matrix()
+        step = model.solve(
+            np.zeros((len(model.eta), 1)), np.eye(model.dense.shape[1]), np.zeros((1, 1))
+        )
+        values, vectors = np.linalg.eigh(step[0])
+        influence = model.weights[:, None] * model.moved(step) @ (vectors / np.sqrt(abs(values)))
+        by_level = matrix.T @ influence
+        by_unit = self._pool @ (matrix.sum(axis=1)[:, None] * influence)
+        added = np.linalg.eigvalsh(by_level.T @ by_level - by_unit.T @ by_unit)
+        return float(1 + variance * added.max(initial=0.0))

@@ -1,0 +1,177 @@
+"""Quantile residuals: where each response falls in its predictive distribution."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.base.threads import single_threaded
+from bayesreg.data.rows import BLOCK_CELLS, Rows
+from bayesreg.inference import check_seed, exact
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.spec import Spec
+from bayesreg.posterior import penalised_fit
+from bayesreg.posterior.penalised_fit import PenalisedFit
+from bayesreg.posterior.prediction import normal_scores, predictive_of
+from bayesreg.posterior.prediction.closed_form import ClosedForm
+from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.scores import loo, refitting
+
+_MOST_OUTLIERS = 10
+_MOST_CELLS, _FEWEST_DRAWS = 20_000_000, 500
+
+
+def _keys(spec: Spec, frame: pd.DataFrame, training: bool, seed: int) -> np.ndarray:
+    """A random integer for each row, which no other row changes.
+
+    It is a hash of the row's values. Unless one of them has so many digits that it tells the rows
+    apart, the label is hashed too, so that equal rows do not all get one residual.
+    """
+    weights = spec.recipe.weights
+    frame = frame.drop(columns=[weights.column] if weights else [], errors="ignore")
+    numbers = frame[[name for name in spec.recipe.kinds if name in frame]].select_dtypes(float)
+    digits = np.ldexp(np.frexp(numbers.to_numpy())[0], 20), numbers.to_numpy() * 1e4
+    rounded = np.any([np.abs(d - np.round(d)) < 1e-7 for d in digits], axis=0).all(axis=1)
+    labels = pd.util.hash_array(np.array([str(label) for label in frame.index], dtype=object))
+    parts = pd.DataFrame({"row": pd.util.hash_pandas_object(frame, index=False).to_numpy()})
+    parts["label"] = labels * rounded
+    if training:
+        parts["repeat"] = parts.groupby(["row", "label"]).cumcount()
+    mixed = pd.util.hash_pandas_object(parts, index=False).to_numpy()
+    return pd.util.hash_array(mixed ^ np.random.SeedSequence(seed).generate_state(1, np.uint64))
+
+
+def _conjugate(posterior: Posterior, rows: Rows, at: np.ndarray) -> np.ndarray:
+    """A conjugate model leaves a row out in closed form, whichever method fitted it."""
+    z, beyond = ClosedForm(*exact.closed_form(posterior)).left_out_residuals(rows.take(at))
+    if posterior.spec.rows is not None and rows.counts.sum() > rows.x.shape[1] + 2:
+        quick = replace(posterior, method="exact", options={"draws": 10, "chains": 1, "seed": 0})
+        for k in np.flatnonzero(beyond)[:_MOST_OUTLIERS]:
+            held = 1.0 * (np.arange(len(rows)) == at[k])
+            rest = refitting.without(quick, held, "an outlier")[0]
+            z[k] = ClosedForm(*exact.closed_form(rest)).residuals(rows.take(at[k : k + 1]))[0]
+    return z
+
+
+def _influential(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The residuals of rows whose removal no weighting of the draws can imitate.
+
+    A normal approximation gives eta without the row. An outlier also moves the family's further
+    parameters, so the worst few are left out of the working model altogether.
+    """
+    model = PenalisedFit.of(posterior, rows, priors=True).maximised()
+    predictor = Predictor(posterior.spec, penalised_fit.thinned(posterior.flat, 1000))
+    family, count = predictor.family, len(predictor.theta)
+    # A weighted grid reaches further into the tails than draws would.
+    normal = np.random.default_rng(0).permutation(np.linspace(-8, 8, count))
+    log_weights = special.log_softmax(-(normal**2) / 2)
+
+    def variance(model: PenalisedFit, part: np.ndarray) -> np.ndarray:
+        marks = np.arange(len(rows))[:, None] == part
+        return model.moved(model.solve(1.0 * marks))[part, np.arange(len(part))]
+
+    def residuals(k: Any, mean: np.ndarray, variance: np.ndarray, values: Values) -> np.ndarray:
+        eta = mean[:, None] + np.sqrt(variance)[:, None] * normal
+        return normal_scores.of_mixture(
+            family, rows.take(at[k]), {**values, ETA: eta}, log_weights, keys[k]
+        )
+
+    z, size = np.empty(len(at)), max(1, BLOCK_CELLS // max(len(rows), count))
+    for k in np.split(np.arange(len(at)), range(size, len(at), size)):
+        block, inside = rows.take(at[k]), variance(model, at[k])
+        outside = inside / np.maximum(1 - inside * model.unit_weights[at[k]], 1e-9)
+        values = predictor.values(block)
+        pull = penalised_fit.scores(family, block.response[:, None], values).mean(axis=1)
+        # The mode's score has no Monte Carlo error, which a high leverage would magnify.
+        pull = np.where(outside > 10 * inside, (model.scores / rows.counts)[at[k]], pull)
+        z[k] = residuals(k, values[ETA].mean(axis=1) - outside * pull, outside, values)
+    worst = np.argsort(-np.abs(z))[: min(_MOST_OUTLIERS, (np.abs(z) > 3).sum())]
+    model = model.settled() if len(worst) else model
+    for k in worst[:, None]:
+        fewer = replace(rows, weights=rows.counts - (np.arange(len(rows)) == at[k]))
+        rest = replace(model, rows=fewer).settled()
+        scaled = predictor.values(rows.take(at[k]))
+        known = {name: scaled[name] for name in rows.known}
+        scaled = known | rest.carried(scaled, model.auxiliary)
+        z[k] = residuals(k, rest.eta[at[k]], variance(rest, at[k]), scaled)
+    return z
+
+
+def _fewer_draws(posterior: Posterior, rows: int) -> Posterior:
+    """On many rows the posterior is narrow, and a few hundred draws describe it."""
+    step = len(posterior.flat) // max(_MOST_CELLS // rows, _FEWEST_DRAWS)
+    if step < 2 or posterior.shape[1] < 10 * step:
+        return posterior
+    stats = {name: values[:, ::step] for name, values in posterior.stats.items()}
+    return replace(posterior, theta=posterior.theta[:, ::step], stats=stats)
+
+
+def _of_labels(posterior: Posterior, rows: Rows, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of two outcomes, the leave-one-out score of the observed one gives both tails."""
+    scored, share, event = (
+        loo.pointwise(posterior, rows),
+        normal_scores.shares(keys),
+        rows.response > 0,
+    )
+    own = scored.elpd + np.log(np.where(event, 1 - share, share))
+    other = np.log1p(-np.exp(own))
+    return normal_scores.from_tails(*np.where(event, [other, own], [own, other])), scored.failed
+
+
+def _by_weights(
+    posterior: Posterior, rows: Rows, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    predictor = Predictor(posterior.spec, posterior.flat)
+
+    def each(piece: Rows) -> np.ndarray:
+        parts = []
+        for part in loo.left_out(posterior, piece):
+            values, own = predictor.values(part.rows), keys[part.rows.index]
+            z = normal_scores.of_mixture(predictor.family, part.rows, values, part.log_weights, own)
+            parts.append([z, part.failed])
+        return np.hstack(parts)
+
+    z, failed = np.hstack(
+        loo.spread(posterior, each, replace(rows, index=pd.RangeIndex(len(rows))))
+    )
+    return z, failed > 0
+
+
+def _left_out(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    posterior, labelled = _fewer_draws(posterior, len(at)), posterior.spec.family.labelled
+    some = rows if np.array_equal(at, np.arange(len(rows))) else rows.take(at)
+    z, failed = (_of_labels if labelled else _by_weights)(posterior, some, keys)
+    if failed.any() and posterior.spec.rows is not None:
+        z[failed] = _influential(posterior, rows, at[failed], keys[failed])
+    return z
+
+
+@single_threaded
+def of_rows(
+    posterior: Posterior, frame: pd.DataFrame, rows: Rows, at: np.ndarray, training: bool, seed: int
+) -> np.ndarray:
+    """The residuals of the rows at some positions of a `RowSource.sample`."""
+
+    def keys() -> np.ndarray:
+        # The units of a weighted row each break their own tie.
+        unit = pd.Series(at).groupby(at).cumcount().to_numpy(np.uint64)
+        return pd.util.hash_array(_keys(posterior.spec, frame, training, seed)[at] + unit)
+
+    if not training or posterior.spec.recipe.survey:  # No weighting of its draws leaves a row out.
+        return predictive_of(posterior, seed).residuals(rows.take(at), keys)
+    if exact.obstacle(posterior.spec):
+        return _left_out(posterior, rows, at, keys())
+    return _conjugate(posterior, rows, at)
+
+
+def residuals(posterior: Posterior, data: Any, seed: int) -> pd.Series:
+    """See ``Fit.residuals``."""
+    seed, sample = check_seed(seed), posterior.spec.open(data).sample()
+    rows = sample.rows
+    z = of_rows(posterior, sample.frame, rows, np.arange(len(rows)), data is None, seed)
+    return pd.Series(z, rows.index, name="residual")

@@ -1,0 +1,125 @@
+"""The arguments of ``glm`` that give a changed model, as values and as Python text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import listing
+from bayesreg.diagnostics.misfit.changes import Plan
+from bayesreg.model import families
+from bayesreg.model.families import BaseFamily
+from bayesreg.model.families.custom import Family
+from bayesreg.model.priors import Prior
+from bayesreg.model.priors.prior import Value
+from bayesreg.model.recipe import PerRow
+from bayesreg.model.spec import Spec
+
+
+def _family(family: BaseFamily) -> str | BaseFamily:
+    own = isinstance(family, Family) or family.name not in families.REGISTRY
+    return family if own else family.name
+
+
+def _keywords(options: Mapping[str, Any]) -> list[str]:
+    return [f"{name}={_code(value)}" for name, value in options.items()]
+
+
+def _code(value: Any) -> str:
+    """Text that evaluates to ``value``. The user's own code can only be named."""
+    match value:
+        case Value():
+            name = [repr(value.name)] * isinstance(value, Prior)
+            return f"br.{type(value).__name__}({', '.join(name + _keywords(value.arguments))})"
+        case Family() if value._arguments is None:
+            options = {"dist": value._dist, "link": value.link, "priors": value._priors}
+            return f"br.Family({', '.join([repr(value.name), *_keywords(options)])})"
+        case BaseFamily():
+            return "family"
+        case Mapping():
+            pairs = (f"{k!r}: {k if callable(v) else _code(v)}" for k, v in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        case np.ndarray() | np.generic():
+            return _code(value.tolist())
+        case float() if value.is_integer() and abs(value) < 1e15:
+            return repr(int(value))
+        case float() if not np.isfinite(value):
+            return f"float('{value}')"
+    return repr(value)
+
+
+def text(formula: str, options: Mapping[str, Any], fitting: Mapping[str, Any]) -> str:
+    """The call that builds a model and fits it."""
+    arguments = ", ".join([repr(formula), "data", *_keywords(options)])
+    return f"br.glm({arguments}).fit({', '.join(_keywords(fitting))})"
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The user's model, whose table and options every changed model keeps."""
+
+    spec: Spec
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """As it was passed, with a column for each array; of a loaded fit, the rows in use."""
+        source = self.spec.source.sample()
+        return source.frame if source.original is None else source.original
+
+    @cached_property
+    def _arrays(self) -> dict[str, str]:
+        """The columns that came as arrays, each with a column of the user's that equals it."""
+        recipe, table = self.spec.recipe, self.table
+        added = [str(e.column) for e in (recipe.weights, recipe.known) if e and e.from_array]
+        added += [name for name in recipe.observation.columns if name.startswith("(")]
+        own = [(name, column) for name, column in table.items() if name not in added]
+        own = [(name, c) for name, c in own if name not in recipe.response_columns]
+        return {
+            name: next((str(other) for other, column in own if column.equals(table[name])), name)
+            for name in added
+            if name in table
+        }
+
+    def _per_row(self, value: PerRow | None) -> dict[str, Any]:
+        if value is None or (value.column is not None and value.column not in self.table):
+            return {}
+        return {value.role: self._named(value.column) or value.constant}
+
+    def _named(self, value: Any) -> Any:
+        return self._arrays.get(value, value)
+
+    def options(self, plan: Plan) -> dict[str, Any]:
+        """All but the priors."""
+        recipe, seen, family = self.spec.recipe, plan.observation, _family(plan.family)
+        coding, link = recipe.coding, plan.family.link
+        ends = (None if end in (-np.inf, np.inf) else end for end in (seen.low, seen.high))
+        options = {
+            "family": family,
+            "link": link if link != plan.family.links[0] else None,
+            **self._per_row(recipe.known),
+            **self._per_row(recipe.weights),
+            "event": coding.event
+            if coding and (coding.event, coding.other) != ("1", "0")
+            else None,
+            "levels": recipe.categories and recipe.categories.values.tolist(),
+            "censored": self._named(seen.censored),
+            "upper": self._named(seen.upper),
+            "truncated": tuple(map(self._named, ends)) if seen.truncated else None,
+            "missing": "drop" if self.spec.source.dropped else None,
+            "functions": dict(recipe.functions) or None,
+        }
+        return {name: value for name, value in options.items() if value is not None}
+
+    def needs(self) -> list[str]:
+        """What the calls assume, beyond ``br`` and the user's table as ``data``."""
+        recipe, notes = self.spec.recipe, []
+        if recipe.arrays or any(name == other for name, other in self._arrays.items()):
+            notes.append("The calls need your arrays as columns: set data to this table's .data.")
+        names = [*recipe.functions]
+        names += ["family"] * (_code(_family(self.spec.family.untruncated)) == "family")
+        return notes + [f"In the calls, your own code goes by {listing(names)}."] * bool(names)

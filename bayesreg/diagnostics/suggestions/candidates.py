@@ -1,0 +1,120 @@
+"""Build, fit and score one changed model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from bayesreg import inference
+from bayesreg.base.errors import BayesRegError, PerformanceWarning, collecting, listing
+from bayesreg.diagnostics import after_fit
+from bayesreg.diagnostics.misfit.changes import Change, Plan
+from bayesreg.diagnostics.suggestions import carrying
+from bayesreg.diagnostics.suggestions.calls import Origin
+from bayesreg.inference import exact
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import specify
+from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Fixed
+from bayesreg.posterior.scores import comparable, loo
+
+_SIZES = {"draws": 1000, "chains": 4}
+_PILOT: dict[str, Any] = {"draws": 10, "chains": 1, "tune": 100, "target_accept": 0.8}
+_MOST_STEPS = 250
+# Past these, a chain's scores are not worth reading. A lesser failure is only stated.
+_R_HAT, _ESS, _DIVERGENT = 1.05, 100, 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """The user's model after some ``changes``, with its scores and the ``call`` that fits it."""
+
+    changes: tuple[Change, ...]
+    posterior: Posterior
+    scores: loo.Pointwise
+    call: str = ""
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def made(self) -> frozenset[str]:
+        """The changes, and those they go beyond. A simpler part of it has a subset of these."""
+        return frozenset(what for c in self.changes for what in (c.what, *c.beyond))
+
+    @property
+    def indices(self) -> frozenset[str]:
+        """Those that its changes fill."""
+        return frozenset(index for change in self.changes for index in change.indices)
+
+    @property
+    def sound(self) -> bool:
+        """Whether its posterior was computed well enough to score it."""
+        checks, draws = self.posterior.diagnostics, len(self.posterior.flat)
+        if "divergences" not in checks.values:
+            return checks.pareto_k is None or checks.ok
+        values = checks.values
+        mixed = values["max_r_hat"] <= _R_HAT and values["min_ess_bulk"] >= _ESS
+        return mixed and values["divergences"] <= _DIVERGENT * draws
+
+
+def build(origin: Origin, plan: Plan) -> tuple[Spec, dict[str, Any], list[str]]:
+    """The model, its options for ``glm``, and a caution for priors that no longer apply.
+
+    It is refused unless its scores are of the same observations as the user's.
+    """
+    old, options, lost = origin.spec, origin.options(plan), list[str]()
+    spec = specify.build(str(plan.draft), origin.table, **options)
+    if old.priors:
+        priors, lost = carrying.carried(old, spec)
+        if priors:
+            options |= {"priors": priors}
+            spec = specify.build(str(plan.draft), origin.table, **options)
+    comparable.check({"fitted": old, "changed": spec}, {"fitted": old.rows, "changed": spec.rows})
+    caution = f"Your prior for {listing(lost)} does not apply here, so the default is used."
+    return spec, options, [caution] * bool(lost)
+
+
+def fitting(given: Posterior, spec: Spec, seed: int) -> dict[str, Any]:
+    """The user's method and options where they serve, with at least the default number of draws."""
+    method, checks = given.method, given.diagnostics
+    rough = checks.pareto_k is not None and (spec.hierarchical or not checks.ok)
+    unsuited = exact.obstacle(spec) if method == "exact" else rough
+    sizes = {name: max(given.options.get(name, 0), least) for name, least in _SIZES.items()}
+    options = ({} if unsuited else {"method": method} | given.options) | sizes | {"seed": seed}
+    defaults = _SIZES | {"method": "nuts", "seed": 0}
+    return {name: value for name, value in options.items() if value != defaults.get(name)}
+
+
+def require_tractable(spec: Spec, seed: int) -> None:
+    """Refuse a model that would take NUTS tens of times the usual steps.
+
+    Noise that has its own smooths or group effects can pinch the posterior so. A short chain tells.
+    """
+    if any(
+        not isinstance(term, Fixed) and term.parameter in spec.recipe.auxiliary
+        for term in spec.recipe.terms
+    ):
+        pilot = inference.run(spec, "nuts", seed=seed, **_PILOT)
+        if (steps := pilot.stats["n_steps"].mean()) > _MOST_STEPS:
+            raise BayesRegError(
+                f"It is too slow to sample: a short chain took {steps:.0f} steps a draw."
+            )
+
+
+def careful(posterior: Posterior, options: dict[str, Any]) -> dict[str, Any]:
+    """The options for a second try at a posterior that failed its checks."""
+    seed = {"seed": options["seed"]} if "seed" in options else {}
+    if posterior.method != "nuts":
+        return seed
+    return options | {"draws": 2 * posterior.shape[1], "tune": 1500, "target_accept": 0.99}
+
+
+def sample(spec: Spec, options: dict[str, Any]) -> tuple[Posterior, loo.Pointwise, list[str]]:
+    """The posterior, its scores, and the warnings that fitting and scoring it would give."""
+    with collecting() as caught:
+        options = {"method": "nuts", **options}
+        posterior = after_fit.announce(inference.run(spec, **options))
+    cautions = [str(each) for each in caught if not isinstance(each, PerformanceWarning)]
+    scores = loo.pointwise(posterior, posterior.spec.training)
+    if scores.failed.any():
+        cautions.append(f"{loo.high_k(posterior, scores.failed)}, so the gain may be too high.")
+    return posterior, scores, cautions

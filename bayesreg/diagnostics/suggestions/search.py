@@ -1,0 +1,185 @@
+"""Try each remedy alone, and then add to the best model for as long as that clearly helps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+
+from numpy.linalg import LinAlgError
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.diagnostics import misfit
+from bayesreg.diagnostics.misfit.changes import SHAPE, Change, Plan, Proposer
+from bayesreg.diagnostics.suggestions import calls, candidates
+from bayesreg.diagnostics.suggestions.calls import Origin
+from bayesreg.diagnostics.suggestions.candidates import Candidate
+from bayesreg.diagnostics.suggestions.gains import Gain
+from bayesreg.inference.posterior import Posterior
+from bayesreg.posterior.scores import loo
+
+
+@dataclass(eq=False)
+class Search:
+    """The models ``tried`` so far, and those ``refused`` as (formula, family, error)."""
+
+    given: Posterior
+    max_fits: int
+    seed: int
+    report: Callable[[int, str], None]
+    fits: int = 0
+    tried: list[Candidate] = field(default_factory=list)
+    refused: list[tuple[str, str, str]] = field(default_factory=list)
+    _seen: set[str] = field(default_factory=set)
+    _checked: dict[Posterior, Proposer] = field(default_factory=dict)
+
+    @cached_property
+    def origin(self) -> Origin:
+        """What every model keeps."""
+        return Origin(self.given.spec)
+
+    @cached_property
+    def base(self) -> Candidate:
+        """The user's fit."""
+        return Candidate((), self.given, loo.pointwise(self.given, self.given.spec.training))
+
+    def checked(self, posterior: Posterior) -> Proposer:
+        """The checks of a fit, made once."""
+        if posterior not in self._checked:
+            self.report(self.fits, "checking")
+            findings, adviser, notes = misfit.examine(posterior, None, None, self.seed)
+            self._checked[posterior] = Proposer(posterior.spec, findings, adviser, notes)
+        return self._checked[posterior]
+
+    def gain(self, new: Candidate, old: Candidate | None = None) -> Gain:
+        """Over ``old``, by default the user's fit."""
+        return Gain.of(new.scores, (old or self.base).scores, self.given.spec.training.counts)
+
+    def _clear(self, new: Candidate, old: Candidate) -> bool:
+        other = new.posterior.spec.family.name != old.posterior.spec.family.name
+        return self.gain(new, old).clear(len(self.tried), other_family=other)
+
+    def objections(self) -> dict[Candidate, str]:
+        """Why each model is left out of the table; nothing for those that are in it."""
+        found: dict[Candidate, str] = {}
+        for new in sorted(self.tried, key=lambda each: len(each.made)):
+            parts = (part for part in found if part.made < new.made and part.sound)
+            unbeaten = [
+                part
+                for part in parts
+                if not (self.gain(new, part).promising if found[part] else self._clear(new, part))
+            ]
+            if not new.sound:
+                found[new] = f"Its fit failed a check. {new.posterior.diagnostics.problems[0]}"
+            elif not self._clear(new, self.base):
+                unreliable = ", allowing for its unreliable rows" * bool(new.scores.failed.any())
+                found[new] = f"It is not clearly better than your model{unreliable}."
+            elif unbeaten:
+                simpler = " and ".join(change.what for change in unbeaten[-1].changes)
+                found[new] = f"It is not clearly better than the model with just {simpler}."
+            else:
+                found[new] = ""
+        kept = sorted((each for each in found if not found[each]), key=self._rank)
+        for new in kept[1:]:  # A gain that rests on a few rows is shown only if nothing beats it.
+            if not (new.made < kept[0].made or self.gain(new).clear(len(self.tried))):
+                found[new] = "Its gain is noisy or unreliable, and another model gains more."
+        return found
+
+    def _rank(self, candidate: Candidate) -> float:
+        return -self.gain(candidate).value
+
+    def best(self) -> list[Candidate]:
+        """The rows of the table."""
+        kept = (each for each, objection in self.objections().items() if not objection)
+        return sorted(kept, key=self._rank)
+
+    def ahead(self) -> list[Candidate]:
+        """The models that are left out although they seem to beat the first row, or the user's."""
+        first = next(iter(self.best()), self.base)
+        ahead = (each for each in self.tried if each.sound and self.gain(each, first).promising)
+        return sorted(ahead, key=self._rank)
+
+    def _hopeless(self, parent: Candidate, change: Change) -> bool:
+        """Whether it is a less usual form of one change, which did not help."""
+        usual = (c for c in self.tried if c.made == parent.made.union(change.beyond))
+        return any(each is not parent and not self.gain(each, parent).promising for each in usual)
+
+    def _try(self, parent: Candidate, *added: Change) -> None:
+        change, plan = added[-1], Plan.of(parent.posterior.spec)
+        if self.fits >= self.max_fits or self._hopeless(parent, change):
+            return
+        try:
+            plan = reduce(lambda plan, each: each.apply(plan), added, plan)
+            spec, options, lost = candidates.build(self.origin, plan)
+            if (key := calls.text(str(plan.draft), options, {})) in self._seen:
+                return
+            self._seen.add(key)
+            candidates.require_tractable(spec, self.seed)
+            fitting = candidates.fitting(self.given, spec, self.seed)
+            # A second family takes the place of the first.
+            kept = (each for each in parent.changes if SHAPE not in each.indices & change.indices)
+            changes = (*kept, *added)
+            for _ in range(min(2, self.max_fits - self.fits)):
+                self.report(self.fits, change.what)
+                self.fits += 1
+                posterior, scores, cautions = candidates.sample(spec, fitting)
+                call = calls.text(str(plan.draft), options, fitting)
+                new = Candidate(changes, posterior, scores, call, (*lost, *cautions))
+                if new.sound or not self.gain(new, parent).value > 0:
+                    break
+                fitting = candidates.careful(posterior, fitting)
+            self.tried.append(new)
+        except (BayesRegError, LinAlgError) as error:
+            self.refused.append((str(plan.draft), plan.family.name, str(error)))
+
+    def _helpful(self) -> list[Candidate]:
+        """The single changes that seem to help, the best first."""
+        single = (c for c in self.tried if len(c.changes) == 1 and c.sound)
+        return sorted((c for c in single if self.gain(c).promising), key=self._rank)
+
+    def _next(self, leader: Candidate, spent: set[str]) -> list[Change]:
+        """The next change to add, with its rivals: what the checks ask for, then what helped."""
+        changes = self.checked(leader.posterior).changes()
+        link = leader.posterior.spec.family.link
+        # What helped on another scale says nothing about this one.
+        helpful = (c for c in self._helpful() if c.posterior.spec.family.link == link)
+        taken = leader.indices.union(*(change.indices for change in changes))
+        if link == self.given.spec.family.link:
+            changes += [c.changes[0] for c in helpful if not c.indices & taken]
+        changes = [change for change in changes if change.what not in spent | leader.made]
+        if leader.indices == {SHAPE}:  # Another family would only give a model that was tried.
+            alone = {each.changes[0].what for each in self.tried if each.indices == {SHAPE}}
+            changes = [change for change in changes if change.what not in alone]
+        return [change for change in changes if change.indices & changes[0].indices]
+
+    def _prune(self, first: Candidate) -> None:
+        """Try it without each earlier change, which may have stood in for a later one."""
+        for k in range(len(first.changes) - 1):
+            rest = first.changes[:k] + first.changes[k + 1 :]
+            names = {change.what for change in rest}
+            if all(names != {change.what for change in each.changes} for each in self.tried):
+                self._try(self.base, *rest)
+
+    def run(self) -> None:
+        """Search until the fits or the remedies run out."""
+        changes = self.checked(self.given).changes()
+        if not changes:
+            return
+        # A third of the fits are kept for combinations, if there is anything to combine.
+        for change in changes:
+            if self.fits < self.max_fits - self.max_fits // 3 or not self._helpful():
+                self._try(self.base, change)
+        spent = set[str]()
+        while self.fits < self.max_fits:
+            # A gain may be unclear only because another misfit makes the scores noisy.
+            unclear = [each for each in self._helpful() if not self._clear(each, self.base)]
+            for leader in self.best()[:1] + self.ahead() + unclear:
+                if rivals := self._next(leader, spent):
+                    break
+            else:
+                break
+            for change in rivals:
+                spent.add(change.what)
+                self._try(leader, change)
+        for first in self.best()[:1]:
+            self._prune(first)

@@ -1,0 +1,69 @@
+"""The checks of Markov chains (Vehtari et al., 2021; Betancourt, 2016)."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayesreg.base.errors import listing
+from bayesreg.base.problems import FitChecks, Problem
+from bayesreg.numerics.convergence import arrays
+
+R_HAT = 1.01
+ESS = 400
+BFMI = 0.3
+
+
+def check(
+    mixed: dict[str, np.ndarray],
+    labels: tuple[str, ...],
+    stats: dict[str, np.ndarray],
+    target_accept: float,
+) -> FitChecks:
+    """Check R-hat and ESS, from `ess_rhat.of`, and divergences, tree depth and energy."""
+    names, total = np.array(labels), stats["diverging"].size
+    r_hat, ess = mixed["r_hat"], np.minimum(mixed["ess_bulk"], mixed["ess_tail"])
+    values = {
+        "max_r_hat": r_hat.max(),
+        "min_ess_bulk": mixed["ess_bulk"].min(),
+        "min_ess_tail": mixed["ess_tail"].min(),
+        "divergences": stats["diverging"].sum(),
+        "max_tree_depth_hits": stats["reached_max_treedepth"].sum(),
+        "min_bfmi": np.min(arrays().bfmi(stats["energy"])),
+    }
+    problems, longer = [], {"draws": 4 * stats["diverging"].shape[1]}
+    if (bad := ~(r_hat <= R_HAT)).any():
+        wording = (
+            "R-hat reaches {r_hat:.3f}, above {limit}, for {names}: the chains disagree, so they "
+            "are too short or the posterior has several modes. Raise draws= and tune=, and look at "
+            "fit.plot.trace()."
+        )
+        numbers = {"r_hat": r_hat.max(), "limit": R_HAT, "names": listing(names[bad], 5)}
+        problems.append(Problem("draws", wording, numbers, longer))
+    if (bad := ~(ess >= ESS)).any():
+        wording = (
+            "The effective sample size (ESS) falls to {ess:.0f}, below {limit}, for {names}: means "
+            "and intervals are imprecise. Raise draws=."
+        )
+        numbers = {"ess": ess.min(), "limit": ESS, "names": listing(names[bad], 5)}
+        problems.append(Problem("draws", wording, numbers, longer))
+    if count := values["divergences"]:
+        wording = (
+            "{count:,} of {total:,} draws were divergent: the sampler met curvature too sharp for "
+            "its step, and may have missed that region. Raise target_accept to "
+            "{target_accept:.4g}, or tighten the priors."
+        )
+        remedy = {"target_accept": 1 - (1 - target_accept) / 4}
+        problems.append(Problem("draws", wording, {"count": count, "total": total}, remedy))
+    if count := values["max_tree_depth_hits"]:
+        wording = (
+            "{count:,} of {total:,} draws hit the maximum tree depth: the posterior has a long, "
+            "narrow ridge. Remove redundant terms or tighten the priors."
+        )
+        problems.append(Problem("draws", wording, {"count": count, "total": total}))
+    if values["min_bfmi"] < BFMI:
+        wording = (
+            "The energy check fails (BFMI {bfmi:.2f}, below {limit}): the tails are too heavy for "
+            "the sampler to explore. Use priors with lighter tails."
+        )
+        problems.append(Problem("draws", wording, {"bfmi": values["min_bfmi"], "limit": BFMI}))
+    return FitChecks(tuple(problems), None, {key: float(value) for key, value in values.items()})

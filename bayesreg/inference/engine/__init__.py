@@ -1,1 +1,0 @@
-"""All that is compiled, or that uses another package's internals."""

@@ -1,0 +1,36 @@
+"""Rows with a predictor so far out that their curvature hides that of all the others."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayesreg.data.moments import Moments
+from bayesreg.data.rows import Rows
+from bayesreg.model.spec import Spec
+
+FAR = 30
+
+
+def inflation(spec: Spec) -> np.ndarray:
+    """By how much stray values raise each column's sd over that in the scales; 1 without any."""
+    moments, bulk = spec.moments, np.array(spec.scales.spreads)
+    whole = (moments.sd if spec.centred else moments.rms)[:-1]
+    return np.where((whole > 4 * bulk) & (bulk > 0), whole / np.where(bulk > 0, bulk, 1), 1.0)
+
+
+def distances(spec: Spec) -> tuple[Rows, np.ndarray] | None:
+    """The rows at hand, and how many sds of the bulk each stray column's values lie from it."""
+    wild = inflation(spec) > 1
+    if spec.linear_gaussian or not wild.any():
+        return None
+    rows = spec.source.sample_rows()
+    return rows, np.abs(rows.x - spec.scales.means) / np.where(wild, spec.scales.spreads, np.inf)
+
+
+def left_out(spec: Spec) -> Spec | None:
+    """The model on the other rows, if some are strays."""
+    if not (measured := distances(spec)):
+        return None
+    rows, away = measured
+    bulk = rows.take(away.max(axis=1) < FAR)
+    return spec.on_rows(bulk, Moments.of(bulk)) if len(bulk) else None

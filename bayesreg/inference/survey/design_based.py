@@ -1,0 +1,183 @@
+"""Turn a survey's pseudo-posterior into design-based draws (Williams and Savitsky, 2020).
+
+This is the one place where a fit's draws do not target the density of its PyMC model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesreg import inference
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
+from bayesreg.base.problems import Problem
+from bayesreg.base.threads import single_threaded
+from bayesreg.data.labels import label_of
+from bayesreg.data.survey import Sampled, unequal
+from bayesreg.inference.posterior import Posterior
+from bayesreg.inference.survey import weights as effective
+from bayesreg.inference.survey.sandwich import Adjustment, Sandwich
+from bayesreg.inference.survey.scores import layout_of
+from bayesreg.model import surveys
+from bayesreg.model.sources.base import InMemory
+from bayesreg.model.spec import Spec
+
+PREFIX = "The design-based spread"
+# Below these degrees of freedom, or units of equal weight, skew can break the intervals.
+_FEWEST_DEGREES, _FEWEST_EFFECTIVE = 10, 5
+# The leverage at which a coefficient rests on about one cluster.
+_ALONE = 0.6
+# Under these degrees of freedom, a positive parameter's interval spans orders of magnitude.
+_ONE_CLUSTER = 1.5
+_HALVINGS, _HELD_BACK = 8, 0.1
+_EFFICIENT = 0.3
+# Effective weights have settled when a fit would change their logs by less than this, on average.
+_SETTLED, _MOST_FITS = 0.15, 3
+
+
+def _of_units(spec: Spec, units: Sampled, leverage: np.ndarray) -> Iterator[str]:
+    """What the user should know of the sampled units."""
+    assert spec.recipe.survey is not None
+    what, counts = "clusters" if spec.recipe.survey.clusters else "rows", spec.training.counts
+    count, strata = int(units.occupied.sum()), len(units.sizes)
+    if len(lonely := units.strata[units.sizes == 1]):
+        yield (
+            f"{PREFIX} is a cautious guess, since a stratum with only one of the {what} cannot "
+            f"show how they vary: {listing(map(label_of, lonely), 5)}. Merge each with a similar "
+            f"stratum."
+        )
+    totals = counts if units.cluster is None else np.bincount(units.cluster, counts)
+    effective_count = totals.sum() ** 2 / (totals @ totals)
+    advice = (
+        f"so the intervals are wide, and hold only if the {what} vary in a roughly Gaussian way"
+    )
+    coefficients = spec.layout.indices("coef", "further")
+    if (degrees := units.degrees) < _FEWEST_DEGREES:
+        within = f" in {strata:,} strata, which leave {degrees:,} degrees of freedom" * (strata > 1)
+        yield f"{PREFIX} rests on few {what}, only {count:,}{within}, {advice}."
+    elif effective_count < _FEWEST_EFFECTIVE and (units.cluster is not None or unequal(counts)):
+        yield (
+            f"{PREFIX} rests on few {what}: the {count:,} are so unequal in weight that they count "
+            f"as {effective_count:.1f}, {advice}. Look at the heaviest."
+        )
+    elif units.cluster is not None and len(alone := coefficients[leverage[coefficients] > _ALONE]):
+        names = [spec.layout.labels[index] for index in alone[np.argsort(-leverage[alone])]]
+        yield (
+            f"{PREFIX} of {listing(names, 5)} rests on few clusters, about one for each, so it is "
+            f"borrowed from how the other rows vary. Merge rare levels, or leave out a term that "
+            f"one cluster decides."
+        )
+
+
+def _inside(spec: Spec, theta: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, float]:
+    """Move each draw, but less far if a prior would then rule it out; also the share of those."""
+    layout = layout_of(spec, theta)
+    u = layout.unbounded(theta)
+    result, left, shares = theta.copy(), np.arange(len(theta)), []
+    for halving in range(_HALVINGS):
+        moved = layout.bounded(u[left] + moves[left] / 2**halving)[0]
+        with np.errstate(all="ignore"):
+            possible = np.isfinite(spec.log_prior(moved)).all(axis=1)
+        result[left[possible]], left = moved[possible], left[~possible]
+        shares.append(len(left) / len(theta))
+        if not len(left):
+            break
+    return result, shares[0]
+
+
+def _weighted(spec: Spec, weights: np.ndarray) -> Spec:
+    """The model with each row's likelihood raised to another power."""
+    if np.array_equal(weights, spec.training.counts):
+        return spec
+    rows = replace(spec.training, weights=weights)
+    return replace(spec, source=InMemory(spec.source.reader, spec.table, encoded=rows))
+
+
+type _Fitter = Callable[[np.ndarray], tuple[Posterior, Sandwich]]
+
+
+def _with_fixed_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, Adjustment]:
+    """Fit, and again at a higher power while the mean design effect is far below 1.
+
+    Weights that average 1 can hide most of what an oversampled group shows, such as the cases of a
+    rare disease. The prior and the skew of so few cases would then move the answer.
+    """
+    power, most = 1.0, 1 / weights.min()
+    while True:
+        posterior, sandwich = run(power * weights)
+        found = sandwich.adjustment()
+        if found.effect >= _EFFICIENT or power >= _EFFICIENT * most:
+            return posterior, found
+        power = min(power / max(found.effect, 1 / most), most)
+
+
+def _with_learned_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, Adjustment]:
+    """Fit, and again while the residuals call for other effective weights."""
+    for _ in range(_MOST_FITS):
+        posterior, sandwich = run(weights)
+        revised = sandwich.effective_weights()
+        if np.average(np.abs(np.log(revised / weights)), weights=weights) < _SETTLED:
+            break
+        weights = revised
+    return posterior, sandwich.adjustment()
+
+
+@single_threaded
+def fit(
+    spec: Spec, method: str, announce: Callable[[Posterior], Posterior], **options: Any
+) -> Posterior:
+    """Fit the pseudo-posterior, give it the spread that the design implies, and warn."""
+    units, weights = surveys.units(spec), spec.training.counts
+
+    def run(powers: np.ndarray) -> tuple[Posterior, Sandwich]:
+        posterior = inference.run(_weighted(spec, powers), method, **options)
+        return posterior, Sandwich(posterior.spec, posterior.flat, units, weights)
+
+    try:
+        if spec.hierarchical:
+            posterior, found = _with_learned_scales(run, effective.initial(spec, units))
+        else:
+            posterior, found = _with_fixed_scales(run, weights)
+    except np.linalg.LinAlgError:
+        raise BayesRegError(
+            f"{PREFIX} cannot be found: it needs a posterior that is roughly Gaussian, and this "
+            f"one is flat or has several modes. Use a simpler model, firmer priors, or more draws."
+        ) from None
+    power = float(posterior.spec.training.counts.sum() / weights.sum())
+    flat, checks = posterior.flat, announce(posterior).diagnostics
+    theta, held = _inside(spec, flat, found.moves)
+    problems = list(_of_units(spec, units, found.leverage))
+    vague = [name for name, at in spec.layout.scalars.items() if found.degrees[at] < _ONE_CLUSTER]
+    if vague and not problems and units.cluster is not None:
+        problems.append(
+            f"{PREFIX} of {listing(vague)} rests on about one cluster, so its interval is very "
+            f"wide, and its mean and sd are unstable. Quote the median, and look at the heaviest "
+            f"clusters."
+        )
+    if held > _HELD_BACK:
+        problems.append(
+            f"{PREFIX} is rough, since it would take {held:.0%} of the draws past the bound of a "
+            f"prior, or cutpoints out of order. Use priors without bounds, or merge rare levels."
+        )
+    for problem in problems:
+        warn(problem, DataWarning)
+    head = slice(len(spec.layout.indices("coef")) or spec.layout.head)
+    with np.errstate(all="ignore"):
+        ratios = theta[:, head].var(axis=0) / flat[:, head].var(axis=0) / power
+    values = {"min_design_effect": float(ratios.min()), "max_design_effect": float(ratios.max())}
+    values["min_degrees_of_freedom"] = float(np.nanmin(found.degrees[: spec.layout.head]))
+    if not np.isclose(power, 1):
+        values["likelihood_power"] = power
+    return Posterior(
+        spec,
+        theta.reshape(posterior.theta.shape),
+        posterior.method,
+        posterior.options,
+        checks.adding(*(Problem.saying("design", text) for text in problems))._replace(
+            values=checks.values | values
+        ),
+        {name: values for name, values in posterior.stats.items() if name != "log_ratio"},
+    )

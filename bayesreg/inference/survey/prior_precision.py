@@ -1,0 +1,54 @@
+"""The precision of the prior near a posterior's draws, whatever kind of prior it is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayesreg.model.priors.block import PriorBlock
+from bayesreg.model.priors.group_effects import GroupEffectsPrior
+from bayesreg.model.priors.joint import Conjugate
+from bayesreg.model.priors.layout import Layout
+from bayesreg.model.priors.splines import SplinePrior
+from bayesreg.model.spec import Spec
+
+
+def _by_secants(
+    layout: Layout, block: PriorBlock, u: np.ndarray, indices: np.ndarray
+) -> np.ndarray:
+    """The root curvature of a prior over an sd to each side, which smooths any kink."""
+    steps, at = u.std(axis=0)[indices], np.isin(block.indices, indices)
+    points = np.tile(np.median(u, axis=0), (3, len(indices), 1))
+    points[:, np.arange(len(indices)), indices] += np.outer([-1, 0, 1], steps)
+    theta, slope, _ = layout.bounded(points.reshape(-1, u.shape[1]))
+    logs = block.log_prior(theta)[:, at] + np.log(slope[:, indices])
+    low, middle, high = np.diagonal(logs.reshape(3, len(indices), -1), axis1=1, axis2=2)
+    with np.errstate(all="ignore"):
+        bends = np.nan_to_num((2 * middle - low - high) / steps**2, posinf=0)
+    return np.sqrt(np.maximum(bends, 0))
+
+
+def root(spec: Spec, layout: Layout, u: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Rows whose products add up to the precision in some slots of the unbounded draws ``u``.
+
+    Learned scales are held at typical values.
+    """
+    theta, slope, _ = layout.bounded(np.median(u, axis=0))
+    parts, diagonal = [], np.zeros(len(theta))
+    for block in (block for block in spec.blocks if np.isin(block.indices, indices).any()):
+        rest = block.indices[:0]
+        if isinstance(block, GroupEffectsPrior):
+            factor = block.covariance_factor(u).mean(axis=0)
+            parts.append(np.zeros((len(block.levelled), len(theta))))
+            parts[-1][:, block.levelled] = np.kron(np.linalg.inv(factor), np.eye(len(block.dim[1])))
+        elif isinstance(block, SplinePrior):
+            diagonal[block.indices] = 1 / block.sds(theta)
+        elif (spread := block.spread(theta)) is not None:
+            diagonal[block.indices] = 1 / spread
+        elif gaussian := block.root_near(len(theta), theta):
+            rest = block.indices[-1:] if isinstance(block, Conjugate) else rest  # That is sigma.
+            parts.append(gaussian.matrix * slope / theta[rest].prod())
+        else:
+            rest = block.indices
+        if len(rest):
+            diagonal[rest] = _by_secants(layout, block, u, rest)
+    return np.vstack([*(part[:, indices] for part in parts), np.diag(diagonal[indices])])

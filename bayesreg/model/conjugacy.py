@@ -1,0 +1,78 @@
+"""A linear model with Gaussian or flat coefficient priors, given sigma, in closed form."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from bayesreg.model.priors.block import HALF_LOG_2PI, SqrtPrecision
+from bayesreg.model.spec import Spec
+
+
+class GeneralisedSVD(NamedTuple):
+    """A basis in which the data's and the prior's precision are both diagonal.
+
+    With coef = basis @ v, entry k of v has the precision ``data[k] / sigma^2 + prior[k]``.
+    ``rotation`` is the SVD's own factor of the basis, whose signs are set by rounding.
+    """
+
+    basis: np.ndarray
+    log_det: float
+    data: np.ndarray
+    prior: np.ndarray
+    data_pull: np.ndarray
+    prior_pull: np.ndarray
+    data_matrix: np.ndarray
+    prior_matrix: np.ndarray
+    rotation: np.ndarray
+
+    @classmethod
+    def of(cls, r: np.ndarray, root: SqrtPrecision, sigma: float) -> GeneralisedSVD:
+        """A generalised SVD of the R factor and the prior's root, balanced at ``sigma``."""
+        q, t = np.linalg.qr(np.vstack([r[:, :-1] / sigma, root.matrix]))
+        v = np.linalg.svd(q[: len(r)], full_matrices=False)[2].T
+        upper, lower = sigma * q[: len(r)] @ v, q[len(r) :] @ v
+        return cls(
+            linalg.solve_triangular(t, v),
+            -float(np.log(np.abs(np.diag(t))).sum()),
+            (upper**2).sum(axis=0),
+            (lower**2).sum(axis=0),
+            r[:, -1] @ upper,
+            root.target @ lower,
+            upper,
+            lower,
+            v,
+        )
+
+    def conditional(self, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Means and variances of v, for each sigma."""
+        weight = sigmas[:, None] ** -2.0
+        variances = 1 / (self.data * weight + self.prior)
+        return (self.data_pull * weight + self.prior_pull) * variances, variances
+
+    def evidence(
+        self, spec: Spec, root: SqrtPrecision, sigmas: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Log p(y | sigma) in two parts: its constant, and -2 times the rest."""
+        moments, (means, variances) = spec.moments, self.conditional(sigmas)
+        squares = ((means @ self.data_matrix.T - moments.r[:, -1]) ** 2).sum(axis=1) / sigmas**2
+        squares += ((means @ self.prior_matrix.T - root.target) ** 2).sum(axis=1)
+        count = moments.n + len(root.target) - len(self.data)
+        constant = root.log_det + self.log_det - moments.log_sigma - count * HALF_LOG_2PI
+        return constant - moments.n * np.log(sigmas) + np.log(variances).sum(axis=1) / 2, squares
+
+
+class Mixture(NamedTuple):
+    """A posterior: given node g, coef = basis @ v with independent v ~ (means, variances).
+
+    The nodes are values of sigma. With finite ``df`` there is one, and the marginals are Student-t.
+    """
+
+    basis: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+    sigmas: np.ndarray
+    log_weights: np.ndarray
+    df: float

@@ -1,0 +1,81 @@
+"""What the ordinal and the categorical share: y is a position among ``levels``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from bayesreg.base.errors import DataWarning, listing, warn
+from bayesreg.data.rows import Rows
+from bayesreg.model.families.base import ETA, BaseFamily, Table, Values
+
+
+@dataclass(frozen=True)
+class OfCategories(BaseFamily):
+    """Its `probabilities` stand where another family has a mean."""
+
+    levels: tuple[str, ...] = field(default=(), kw_only=True)
+
+    statistics = ("shares",)
+    discrete = categorical = concave = separates = True
+    mu_is_mean = False
+
+    def with_levels(self, levels: tuple[str, ...]) -> BaseFamily:
+        return replace(self, levels=levels)
+
+    @property
+    def dispersion(self) -> None:
+        return None
+
+    @property
+    def log_concave(self) -> bool:
+        return True
+
+    @property
+    def modelled(self) -> tuple[str, ...]:
+        return ()
+
+    def separable(self) -> None:
+        return None
+
+    def support(self, values: Values) -> tuple[float, float]:
+        return 0.0, len(self.levels) - 1.0
+
+    def check_table(self, table: Table, name: str) -> None:
+        def tally(rows: Rows) -> np.ndarray:
+            return np.bincount(rows.response.astype(int), minlength=len(self.levels))
+
+        if not (seen := tally(table.sample_rows())).all() and table.out_of_core:
+            seen = table.reduce("Counting the levels", tally, sum)
+        if not seen.all():
+            warn(
+                f"The response {name!r} is never {listing(np.array(self.levels)[seen == 0])} in "
+                f"these rows. It stays a level, with a small probability whose size rests on the "
+                f"priors. To leave it out, build the model with levels= that omits it.",
+                DataWarning,
+            )
+
+    def _weighed(self, weight: Any, values: Values) -> np.ndarray:
+        return np.asarray(sum(weight(k) * p for k, p in enumerate(self.probabilities(values))))
+
+    def cdf(self, y: Any, values: Values) -> np.ndarray:
+        return self._weighed(lambda k: k <= y, values)
+
+    def sf(self, y: Any, values: Values) -> np.ndarray:
+        return self._weighed(lambda k: k > y, values)
+
+    def expectation(self, values: Values) -> np.ndarray:
+        """The mean position, which only orders the rows in checks and plots."""
+        return self._weighed(float, values)
+
+    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray:
+        return np.asarray(sum(u > p for p in self.probabilities(values)[:-1].cumsum(axis=0)), float)
+
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        return self.quantile(rng.random(np.shape(values[ETA])), values)
+
+    def information(self, values: Values) -> np.ndarray:
+        p, slopes = self.probabilities(values), self.probability_slopes(values)[0]
+        return (slopes**2 / np.maximum(p, 1e-300)).sum(axis=0)

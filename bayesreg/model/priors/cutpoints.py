@@ -1,0 +1,277 @@
+"""The priors of an ordinal model's cutpoints."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.model.priors import distributions
+from bayesreg.model.priors.block import Tuned
+from bayesreg.model.priors.layout import Variable
+from bayesreg.model.priors.prior import Value, show
+from bayesreg.model.priors.resolver import Resolver
+from bayesreg.model.priors.scalar import UnivariatePrior
+
+_NODES = 4000
+# The cutpoints around a level without rows can be so close that they are reported as equal.
+_ROUNDING = 1e-16
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CutpointPrior(UnivariatePrior):
+    """Cutpoints that are independent under one distribution, given that they rise.
+
+    Its ``u`` is the cutpoint ``anchor`` at the predictors' ``means``, then the logs of the gaps.
+    With ``at_means`` the prior applies there too.
+    """
+
+    means: np.ndarray
+    at_means: bool
+    anchor: int = 0
+
+    @property
+    def coupled(self) -> np.ndarray:
+        return self.indices
+
+    @property
+    def _alike(self) -> bool:
+        return not any(np.ptp(values) for values in self.arguments.values())
+
+    @cached_property
+    def _rising(self) -> tuple[np.ndarray, np.ndarray]:
+        """A grid; and at each node the chance that the first k rise and end below it, by k."""
+        import pymc as pm
+
+        variable = getattr(pm, self.dist).dist(**self.arguments)
+        mode = distributions.interpreted()
+        draws = pm.draw(variable, draws=-(-_NODES // self.size), random_seed=0, mode=mode)
+        grid = np.sort(draws, axis=None)
+        below = np.exp(pm.logcdf(variable, grid[:, None]).eval(mode=mode))
+        chances = [np.ones(len(grid) + 2)]
+        for masses in np.diff(below, axis=0, prepend=0, append=1).T:
+            chances.append(
+                np.append(0, np.cumsum(masses * (chances[-1][1:] + chances[-1][:-1]) / 2))
+            )
+        if not chances[-1][-1] > 1e-100:
+            raise BayesRegError("The priors of 'cut' leave no room for a rising order; sort them.")
+        return np.concatenate([grid[:1], grid, grid[-1:]]), np.array(chances[1:])
+
+    @property
+    def _constant(self) -> float:
+        """Minus the log of the chance that independent cutpoints rise."""
+        if not self.proper:
+            return 0.0
+        return special.gammaln(self.size + 1) if self._alike else -np.log(self._rising[1][-1, -1])
+
+    def describe(self) -> list[tuple[str, str]]:
+        where = " at the predictors' means" if self.at_means and len(self.means) else ""
+        return [(label, f"{text}{where}, in rising order") for label, text in super().describe()]
+
+    def _draw(self, shift: Any, size: Any) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        if self._alike:
+            return shift + pt.sort(getattr(pm, self.dist).dist(**self.arguments, size=size))
+        (grid, chances), u, cuts = self._rising, pm.Uniform.dist(size=size), [np.inf]
+        for k in reversed(range(self.size)):
+            room = pt.interp(pt.minimum(cuts[0], grid[-1]), grid, chances[k])
+            cuts.insert(0, pt.interp(u[..., k] * room, chances[k], grid))
+        return shift + pt.stack(cuts[:-1], axis=-1)
+
+    def _logp(self, cuts: Any, shift: Any) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        density = pm.logp(getattr(pm, self.dist).dist(**self.arguments), cuts - shift)
+        rising = pt.all(cuts[1:] > cuts[:-1])
+        return pt.switch(rising, density + self._constant / self.size, -np.inf)
+
+    def plain(self, needed: Any) -> Any:
+        import pymc as pm
+
+        assert self.dim is not None
+        pm.modelcontext(None).add_coord(*self.dim)
+        shift = (self.means * needed).sum() if self.at_means and len(self.means) else 0.0
+        start = np.sort(self.arguments.get("mu", np.zeros(self.size)))
+        start = start + np.arange(self.size) - (self.size - 1) / 2
+        return pm.CustomDist(
+            self.name,
+            shift,
+            logp=self._logp,
+            **({"dist": self._draw} if self.proper else {}),
+            support_point=lambda rv, size, shift: shift + start,
+            default_transform=pm.distributions.transforms.ordered,
+            class_name=f"Rising{self.dist}",
+            dims=self.dim[0],
+        )
+
+    def _centred(self, theta: np.ndarray) -> np.ndarray:
+        return theta[:, self.indices] - (theta[:, self.needs] @ self.means)[:, None]
+
+    def _subject(self, theta: np.ndarray) -> np.ndarray:
+        return self._centred(theta) if self.at_means else theta[:, self.indices]
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        rising = (np.diff(theta[:, self.indices]) > 0).all(axis=1, keepdims=True)
+        return np.where(rising, super().log_prior(theta) + self._constant / self.size, -np.inf)
+
+    def anchored(self, level: float) -> CutpointPrior:
+        """With the cutpoint nearest the rows' mean ``level`` as the anchor, since they pin it down.
+
+        An outer one may have no rows beyond it, and all the others would follow its long tail.
+        """
+        return replace(self, anchor=int(np.clip(level + 1e-9, 0, self.size - 1)))
+
+    def data(self) -> dict[str, np.ndarray]:
+        constants = np.array([1.0 - self.at_means, self._constant])
+        below = 1.0 * (np.arange(self.size - 1) < self.anchor)
+        return super().data() | {"means": self.means, "constants": constants, "below": below}
+
+    @staticmethod
+    def _from_gaps(u: Any, gaps: Any, data: dict[str, Any]) -> Any:
+        """The cutpoints at the predictors' means."""
+        import pytensor.tensor as pt
+
+        return pt.cumsum(pt.concatenate([u[:1] - (data["below"] * gaps).sum(), gaps]))
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        import pytensor.tensor as pt
+
+        centred = self._from_gaps(u, pt.exp(u[1:]), data)
+        shift = (data["means"] * needed).sum()
+        value = centred + data["constants"][0] * shift
+        logp = distributions.symbolic_logp(self.dist, self._symbolic(data, needed), value)
+        return Tuned(centred + shift, logp.sum() + data["constants"][1], u[1:].sum())
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gaps = np.diff(theta[:, self.indices])
+            logs = np.log(np.where(gaps == 0, _ROUNDING, gaps))
+        return np.hstack([self._centred(theta)[:, [self.anchor]], logs])
+
+    def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return theta[self.indices]
+
+    def root(self, width: int) -> Any:
+        root = super().root(width)
+        if root is not None and self.at_means:
+            root.matrix[:, self.needs] = -np.outer(
+                root.matrix[:, self.indices].sum(axis=1), self.means
+            )
+        return root
+
+    def kinks(self) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CutpointSharePrior(CutpointPrior):
+    """The cutpoints cut Logistic(mu, sigma) into shares that are Dirichlet(a, ..., a).
+
+    Independent cutpoints count as one more row in every level, which spreads them apart, and the
+    slopes with them. This prior counts as ``a`` rows. With f the standard logistic density and
+    z = (cut - mu) / sigma, its log density is a constant plus
+
+        a sum(log f(z_k)) + (a - 1) sum(log(1 - exp(z_k - z_{k+1}))).
+
+    That is infinite where two cutpoints meet, so the MAP is a mode ``in_logs`` of the gaps.
+    """
+
+    in_logs: bool = False
+
+    def for_map(self) -> CutpointSharePrior:
+        return replace(self, in_logs=True)
+
+    def data(self) -> dict[str, np.ndarray]:
+        return super().data() | {"in_logs": np.array([float(self.in_logs)])}
+
+    @property
+    def _constant(self) -> float:
+        a, sigma, levels = self.arguments["a"][0], self.arguments["sigma"][0], self.size + 1
+        return special.gammaln(levels * a) - levels * special.gammaln(a) - self.size * np.log(sigma)
+
+    def describe(self) -> list[tuple[str, str]]:
+        a, mu, sigma = (show(self.arguments[name][0]) for name in ("a", "mu", "sigma"))
+        where = " at the predictors' means" if len(self.means) else ""
+        return [("cut", f"Dirichlet(a={a}) on the shares of Logistic(mu={mu}, s={sigma}){where}")]
+
+    def _draw(self, shift: Any, size: Any) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        a, mu, sigma = (self.arguments[name] for name in ("a", "mu", "sigma"))
+        # Dirichlet shares are gamma masses over their sum: one below each cutpoint, and one on top.
+        lower, top = (pm.Gamma.dist(a, 1, size=size) for _ in range(2))
+        masses = pt.concatenate([lower, top[..., :1]], axis=-1)
+        below, above = pt.cumsum(masses, axis=-1), pt.cumsum(masses[..., ::-1], axis=-1)[..., ::-1]
+        return shift + mu + sigma * (pt.log(below[..., :-1]) - pt.log(above[..., 1:]))
+
+    @staticmethod
+    def _terms(cuts: Any, gaps: Any, arguments: dict[str, Any]) -> tuple[Any, Any]:
+        """The two sums' terms, in PyTensor."""
+        import pytensor.tensor as pt
+
+        a, mu, sigma = (arguments[name][0] for name in ("a", "mu", "sigma"))
+        z = (cuts - mu) / sigma
+        return a * (z - 2 * pt.softplus(z)), (a - 1) * pt.log(-pt.expm1(-gaps / sigma))
+
+    def _logp(self, cuts: Any, shift: Any) -> Any:
+        import pytensor.tensor as pt
+
+        gaps = cuts[1:] - cuts[:-1]
+        places, spaces = self._terms(cuts - shift, pt.maximum(gaps, _ROUNDING), self.arguments)
+        density = pt.inc_subtensor(places[1:], spaces) + self._constant / self.size
+        return pt.switch(pt.all(gaps >= 0), density, -np.inf)
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        a, mu, sigma = (self.arguments[name][0] for name in ("a", "mu", "sigma"))
+        z, gaps = (self._centred(theta) - mu) / sigma, np.diff(theta[:, self.indices])
+        density = a * (z - 2 * np.logaddexp(0, z)) + self._constant / self.size
+        density[:, 1:] += (a - 1) * np.log(-np.expm1(-np.maximum(gaps, _ROUNDING) / sigma))
+        return np.where((gaps >= 0).all(axis=1, keepdims=True), density, -np.inf)
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        import pytensor.tensor as pt
+
+        gaps = pt.exp(u[1:])
+        centred = self._from_gaps(u, gaps, data)
+        places, spaces = self._terms(centred, gaps, data)
+        jacobian, moved = u[1:].sum(), data["in_logs"][0] * u[1:].sum()
+        log_prior = places.sum() + spaces.sum() + data["constants"][1] + moved
+        return Tuned(centred + (data["means"] * needed).sum(), log_prior, jacobian - moved)
+
+
+def add(resolver: Resolver, v: Variable, default: Value) -> None:
+    """Add the user's prior under the key ``"cut"``, or else ``default``."""
+    chosen, prior = v.name in resolver.chosen, resolver.prior_of(v.name, default)
+    learned = any(isinstance(value, Value) for value in prior.arguments.values())
+    shares = prior.name == "Dirichlet" and not chosen
+    if not shares and (learned or distributions.SUPPORTS.get(prior.name) != (None, None)):
+        raise BayesRegError(
+            f"The prior of 'cut' must cover the whole line and have fixed arguments, as "
+            f"Normal(mu=0, sigma=5) and Flat do; got {prior!r}."
+        )
+    resolver.defaults |= set() if chosen else set(v.indices.tolist())
+    means, count = np.array(resolver.scales.means), len(v.labels)
+    fields: dict[str, Any]
+    if shares:
+        arguments = {name: np.full(count, value) for name, value in prior.arguments.items()}
+        fields = {"dist": prior.name, "arguments": arguments}
+    else:
+        fields = resolver.fields(prior, v.name, list(range(count)), count)
+    block = (CutpointSharePrior if shares else CutpointPrior)(
+        name=v.name,
+        indices=v.indices,
+        labels=v.labels,
+        dim=v.dim,
+        means=means,
+        at_means=not chosen,
+        **fields,
+    )
+    resolver.blocks.append(replace(block, needs=np.arange(len(means))))

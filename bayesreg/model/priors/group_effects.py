@@ -1,0 +1,306 @@
+"""The effects of one group term, with their LKJ correlations."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.model.priors.block import FreeDraws, PriorBlock, Tuned, matvec, standard_normal
+
+
+def pairs(width: int) -> list[tuple[int, int]]:
+    """The order of a group term's correlations."""
+    return list(itertools.combinations(range(width), 2))
+
+
+def correlation_factor(values: np.ndarray, width: int) -> np.ndarray:
+    """Cholesky factors of the correlation matrices, from draws by `pairs`."""
+    factor = np.tile(np.eye(width), (len(values), 1, 1))
+    for at, (j, i) in enumerate(pairs(width)[: values.shape[1]]):
+        shared = (factor[:, i, :j] * factor[:, j, :j]).sum(axis=1)
+        room = factor[:, i, i]
+        factor[:, i, j] = np.clip((values[:, at] - shared) / factor[:, j, j], -room, room)
+        # Far from x = 0 a correlation can round to 1, where LAPACK would refuse the matrix.
+        factor[:, i, i] = np.sqrt(np.maximum(room**2 - factor[:, i, j] ** 2, 1e-16))
+    return factor
+
+
+def _guided(
+    cholesky: dict[tuple[int, int], Any], data: dict[str, Any], width: int
+) -> tuple[dict[tuple[int, int], Any], list[Any]]:
+    """R and c for every level, such that R' e - c is standard normal under the pilot.
+
+    A level's effects are L e with e ~ N(0, I), and the pilot likelihood has the precision P and
+    the pull h. So R R' = I + L' P L and R c = L' h. Matrices are dicts of their non-zero entries,
+    which may be arrays or PyTensor variables.
+    """
+    columns = [{k: f for (k, j), f in cholesky.items() if j == i} for i in range(width)]
+    root: dict[tuple[int, int], Any] = {}
+    centre: list[Any] = []
+    for j, column in enumerate(columns):
+        pressed = [
+            sum(data[f"precision{max(k, m)},{min(k, m)}"] * f for m, f in column.items())
+            for k in range(width)
+        ]
+        for i in range(j, width):
+            entry = sum(f * pressed[k] for k, f in columns[i].items())
+            entry = entry - sum(root[i, m] * root[j, m] for m in range(j))
+            root[i, j] = (1 + entry) ** 0.5 if i == j else entry / root[j, j]
+        pull = sum(f * data[f"pull{k}"] for k, f in column.items())
+        centre.append((pull - sum(root[j, m] * centre[m] for m in range(j))) / root[j, j])
+    return root, centre
+
+
+def _standard(root: dict[tuple[int, int], Any], centre: list[Any], z: list[Any]) -> dict[int, Any]:
+    """The e for which R' e - c is ``z``."""
+    standard: dict[int, Any] = {}
+    for i in reversed(range(len(z))):
+        later = sum(root[k, i] * e for k, e in standard.items())
+        standard[i] = (centre[i] + z[i] - later) / root[i, i]
+    return standard
+
+
+def _effects(cholesky: dict[tuple[int, int], Any], standard: dict[int, Any]) -> list[Any]:
+    rows = range(len(standard))
+    return [sum(f * standard[j] for (k, j), f in cholesky.items() if k == i) for i in rows]
+
+
+class Parts(NamedTuple):
+    """A group term's tuned graph; ``factor`` is its covariance's Cholesky factor, by entry."""
+
+    factor: dict[tuple[int, int], Any]
+    correlations: list[Any]
+    effects: list[Any]
+    log_prior: Any
+    log_jacobian: Any
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupEffectsPrior(PriorBlock):
+    """Slots: the correlations, then each effect's levels. ``needs`` are the sds.
+
+    ``u`` holds atanh of the canonical partial correlations, then the effects, whitened level by
+    level: ``block.conditional`` for a vector. A term that is nested in others is whitened given
+    their effects, so ``needs`` goes on with the slots of each such effect, level by level.
+    Last come the ``shared`` slots of its formula, such as any smooths', which are given too.
+    """
+
+    effects: tuple[str, ...]
+    variables: tuple[str, ...]
+    dim: tuple[str, tuple[str, ...]]
+    eta: float | None
+    parameter: str
+    key_of_correlations: str
+    shared: int = 0
+    hierarchical = True
+    target_accept = 0.9
+
+    @property
+    def _pairs(self) -> list[tuple[int, int]]:
+        return [] if self.eta is None else pairs(len(self.effects))
+
+    @property
+    def _own_sds(self) -> int:
+        """How many of the sds are among its own slots, before the correlations."""
+        return 0
+
+    @property
+    def sds(self) -> np.ndarray:
+        """The slots of the effects' sds."""
+        return self.needs[: len(self.effects)]
+
+    @property
+    def correlations(self) -> np.ndarray:
+        """The slots of the correlations, in the order of `pairs`."""
+        return self.indices[self._own_sds :][: len(self._pairs)]
+
+    @property
+    def first(self) -> int:
+        """The slot of the first effect's first level."""
+        return int(self.levelled[0])
+
+    @property
+    def levelled(self) -> np.ndarray:
+        """The slots of the effects."""
+        return self.indices[self._own_sds + len(self._pairs) :]
+
+    @property
+    def _outer(self) -> int:
+        given = len(self.needs) - len(self.effects) + self._own_sds
+        return (given - self.shared) // len(self.dim[1])
+
+    @property
+    def key(self) -> Hashable:
+        return "Effects", len(self.effects), self.eta is None, self._outer, bool(self.shared)
+
+    def local(self) -> np.ndarray:
+        return np.arange(self.size) >= self._own_sds + len(self._pairs)
+
+    def describe(self) -> list[tuple[str, str]]:
+        lines = [(self.key_of_correlations, f"LKJCorr(eta={self.eta:.4g})")] if self.eta else []
+        names = [f"{effect}|{self.name}" for effect in self.effects]
+        if self.eta:
+            return [*lines, (", ".join(names), "MvNormal(0, those sds and correlations) per level")]
+        return [(name, f"Normal(mu=0, sigma=sd({name})) per level") for name in names]
+
+    def free_variables(self) -> tuple[list[Any], Any]:
+        """Add the standard normal effects, and any factor of the correlations, to the model."""
+        import pymc as pm
+
+        pm.modelcontext(None).add_coord(*self.dim)
+        names = self.variables[len(self._pairs) :]
+        z = [pm.Normal(f"{name}_standard", dims=self.dim[0]) for name in names]
+        if self.eta is None:
+            return z, None
+        # PyMC's own transform, renamed: with an underscore in that name, PyMC misreads the
+        # variable's, and its compute_log_likelihood and compute_log_prior fail.
+        transform = pm.distributions.transforms.CholeskyCorrTransform(n=len(names))
+        transform.name = "choleskycorr"
+        name = f"{names[0]}_cholesky"
+        return z, pm.LKJCorr(name, n=len(names), eta=self.eta, default_transform=transform)
+
+    def plain(self, needed: Any) -> Any:
+        import pymc as pm
+
+        width, names = len(self.effects), self.variables[len(self._pairs) :]
+        (z, factor), variables = self.free_variables(), []
+        if self.eta is not None:
+            for name, (j, i) in zip(self.variables, self._pairs, strict=False):
+                variables.append(pm.Deterministic(name, (factor[i] * factor[j]).sum()))
+            z = [sum(factor[i, j] * z[j] for j in range(i + 1)) for i in range(width)]
+        for k, name in enumerate(names):
+            variables.append(pm.Deterministic(name, needed[k] * z[k], dims=self.dim[0]))
+        return tuple(variables)
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        width, count = len(self.effects), len(self._pairs)
+        names, effects = self.variables[count:], theta[:, self.levelled]
+        standard = np.linalg.solve(
+            self.covariance_factor(theta), effects.reshape(len(theta), width, -1)
+        )
+        free = [
+            FreeDraws(f"{name}_standard", standard[:, k], self.dim) for k, name in enumerate(names)
+        ]
+        if self.eta is not None:
+            factor = correlation_factor(theta[:, self.indices[:count]], width)
+            free.append(FreeDraws(f"{names[0]}_cholesky", factor))
+        return free
+
+    def data(self) -> dict[str, np.ndarray]:
+        width = len(self.effects)
+        names = [f"pull{i}" for i in range(width)]
+        names += [f"precision{i},{j}" for i in range(width) for j in range(i + 1)]
+        names += [f"coupling{i},{k}" for i in range(width) for k in range(self._outer)]
+        numbers = self._guide(*names, size=len(self.dim[1]))
+        if self.shared:
+            names = [f"overlap{i}" for i in range(width)]
+            numbers |= self._guide(*names, size=len(self.dim[1]) * self.shared)
+        if self.eta is not None:
+            # Under LKJ the partial correlations are independent Beta(a, a) on (-1, 1).
+            a = np.array([self.eta + (width - 2 - j) / 2 for j, _ in self._pairs])
+            numbers |= {"a": a, "constant": -special.betaln(a, a) - (2 * a - 1) * np.log(2)}
+        return numbers
+
+    def _net_of_outer(self, data: dict[str, Any], outer: Any) -> dict[str, Any]:
+        """The pilot, with each pull less what the ``outer`` terms' effects already explain."""
+        net, levels = dict(data), data["pull0"].shape[0]
+        for i, k in itertools.product(range(len(self.effects)), range(self._outer)):
+            used = data[f"coupling{i},{k}"] * outer[..., k * levels : (k + 1) * levels]
+            net[f"pull{i}"] = net[f"pull{i}"] - used
+        for i in range(len(self.effects)) if self.shared else ():
+            flat, smooths = data[f"overlap{i}"], outer[..., self._outer * levels :]
+            many = isinstance(outer, np.ndarray)
+            used = smooths @ flat.reshape(levels, -1).T if many else matvec(flat, smooths)
+            net[f"pull{i}"] = net[f"pull{i}"] - used
+        return net
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        import pytensor.tensor as pt
+
+        parts = self.parts(u, data, needed, needed[len(self.effects) :])
+        theta = pt.concatenate(parts.correlations + parts.effects)
+        return Tuned(theta, parts.log_prior, parts.log_jacobian)
+
+    def parts(self, u: Any, data: dict[str, Any], sds: Any, outer: Any) -> Parts:
+        """The pieces of `tuned`, given the ``sds`` and the rest of what it needs."""
+        import pytensor.tensor as pt
+
+        width, count = len(self.effects), len(self._pairs)
+        factor: list[list[Any]] = [[] for _ in range(width)]
+        log_rest: list[Any] = [0.0] * width  # Log of the length that row i has yet to place.
+        log_prior = log_jacobian = 0.0
+        correlations = []
+        if count:
+            partial = pt.tanh(u[:count])
+            log_slack = 2 * (np.log(2) - u[:count] - pt.softplus(-2 * u[:count]))
+            stretch: Any = 0.0
+            for at, (j, i) in enumerate(self._pairs):
+                factor[i].append(partial[at] * pt.exp(log_rest[i]))
+                shared = sum(factor[i][m] * factor[j][m] for m in range(j))
+                correlations.append((shared + factor[i][j] * pt.exp(log_rest[j]))[None])
+                stretch += log_rest[i] + log_rest[j]
+                log_rest[i] += log_slack[at] / 2
+            log_prior = ((data["a"] - 1) * log_slack + data["constant"]).sum() - stretch
+            log_jacobian = log_slack.sum() + stretch
+        levels = data["pull0"].shape[0]
+        for i in range(width):
+            own = sds[i] * pt.exp(log_rest[i]) if factor[i] else sds[i]
+            factor[i] = [sds[i] * f for f in factor[i]] + [own]
+        cholesky = {(i, i - k): f for i in range(width) for k, f in enumerate(factor[i][::-1])}
+        root, centre = _guided(cholesky, self._net_of_outer(data, outer), width)
+        z = [u[count + i * levels : count + (i + 1) * levels] for i in range(width)]
+        standard = _standard(root, centre, [u] if width == 1 else z)
+        for i in reversed(range(width)):
+            log_prior += standard_normal(standard[i]).sum() - levels * pt.log(cholesky[i, i])
+            log_jacobian += levels * pt.log(cholesky[i, i]) - pt.log(root[i, i]).sum()
+        return Parts(cholesky, correlations, _effects(cholesky, standard), log_prior, log_jacobian)
+
+    def covariance_factor(self, theta: np.ndarray) -> np.ndarray:
+        """Cholesky factor of one level's effects, for each draw."""
+        factor = correlation_factor(theta[:, self.correlations], len(self.effects))
+        return theta[:, self.sds, None] * factor
+
+    def given(
+        self, theta: np.ndarray, noise: np.ndarray, precision: Any, pull: Any, z: Any
+    ) -> list[np.ndarray]:
+        """Each effect as draws by levels, from standard normal ``z``, under a Gaussian likelihood.
+
+        That is exp((pull' b - b' precision b / 2) / noise^2), with the effects as the first axes.
+        """
+        width, factor = len(self.effects), self.covariance_factor(theta) / noise[:, None, None]
+        cholesky = {(i, j): factor[:, i, j, None] for i in range(width) for j in range(i + 1)}
+        data = {f"precision{i},{j}": precision[i, j] for i, j in cholesky}
+        data |= {f"pull{i}": pull[i] for i in range(width)}
+        scaled = [noise[:, None] * each for each in z]
+        return _effects(cholesky, _standard(*_guided(cholesky, data, width), scaled))
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        width, count, factor = len(self.effects), len(self._pairs), self.covariance_factor(theta)
+        effects = theta[:, self.indices[count:]].reshape(len(theta), width, -1)
+        sd = np.diagonal(factor, axis1=1, axis2=2)
+        levels = standard_normal(np.linalg.solve(factor, effects)) - np.log(sd)[:, :, None]
+        lkj = np.zeros((len(theta), count))
+        if self.eta is not None:
+            log_det = 2 * np.log(sd / theta[:, self.needs[:width]]).sum(axis=1, keepdims=True)
+            lkj += ((self.eta - 1) * log_det + self.data()["constant"].sum()) / count
+        return np.hstack([lkj, levels.reshape(len(theta), -1)])
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        width, factor = len(self.effects), self.covariance_factor(theta)
+        data = self._net_of_outer(self.data(), theta[:, self.needs[width:]])
+        parts = [
+            np.arctanh(factor[:, i, j] / np.linalg.norm(factor[:, i, j:], axis=1))[:, None]
+            for j, i in self._pairs
+        ]
+        effects = theta[:, self.indices[len(parts) :]].reshape(len(theta), width, -1)
+        standard = np.linalg.solve(factor, effects)
+        cholesky = {(i, j): factor[:, i, j, None] for i in range(width) for j in range(i + 1)}
+        root, centre = _guided(cholesky, data, width)
+        for i in range(width):
+            parts.append(sum(root[k, i] * standard[:, k] for k in range(i, width)) - centre[i])
+        return np.hstack(parts)

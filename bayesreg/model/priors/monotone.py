@@ -1,0 +1,97 @@
+"""The prior of a monotone effect: its whole change, and each step's share of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.model.priors.block import FreeDraws, PriorBlock, Tuned
+from bayesreg.model.priors.layout import Variable
+from bayesreg.model.priors.prior import Prior
+from bayesreg.model.priors.resolver import Resolver
+from bayesreg.model.priors.shrinkage import Simplex
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MonotonePrior(PriorBlock):
+    """The whole change times each share, which are its ``needs``. It has no ``u`` of its own.
+
+    ``unit`` is a change that moves the predictor by about its spread.
+    """
+
+    dim: str
+    unit: float
+    parameter: str
+    # The shares have no mode where the change is zero, so the model is fitted as a hierarchy is.
+    hierarchical = True
+    target_accept = 0.9
+
+    @property
+    def size(self) -> int:
+        return 0
+
+    def describe(self) -> list[tuple[str, str]]:
+        return []
+
+    def plain(self, needed: Any) -> Any:
+        import pymc as pm
+
+        return pm.Deterministic(self.name, needed[0] * needed[1:], dims=self.dim)
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        return []
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        return np.zeros((len(theta), len(self.indices)))
+
+    def data(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        return Tuned(needed[0] * needed[1:], 0.0, 0.0)
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        return theta[:, :0]
+
+    def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return theta[self.needs[0]] * theta[self.needs[1:]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shares(Simplex):
+    """Unlike a shrinkage prior's, these are few, and the data can pin them down."""
+
+    def local(self) -> np.ndarray:
+        return np.zeros(self.size, dtype=bool)
+
+    def describe(self) -> list[tuple[str, str]]:
+        return [(self.name, f"Dirichlet(a={self.concentration:.4g})")]
+
+
+def add(resolver: Resolver, variables: list[Variable], key: str, sd: float, parameter: str) -> None:
+    """By default the change is as free as a slope, and every division of it is equally likely.
+
+    ``key`` is that of the shares, and ``sd`` that of a score that rises evenly from 0 to 1.
+    """
+    (whole, shares, rises), unit = variables, resolver.scales.part(parameter).spread / sd
+    resolver.add_scalar(whole, Prior("Normal", mu=0, sigma=2.5 * unit), False)
+    prior = resolver.prior_of(key, Prior("Dirichlet", a=1))
+    a = prior.arguments.get("a")
+    plain = prior.name == "Dirichlet" and len(prior.arguments) == 1 and isinstance(a, np.ndarray)
+    if not plain or a.ndim or not a > 0:  # type: ignore[union-attr, operator]
+        raise BayesRegError(
+            f"The prior of {key} must be Dirichlet with one number above zero, as in "
+            f"br.Prior('Dirichlet', a=2); got {prior!r}."
+        )
+    assert shares.dim is not None
+    at: dict[str, Any] = {"name": shares.name, "indices": shares.indices, "labels": shares.labels}
+    resolver.blocks.append(Shares(**at, concentration=float(a), dim=shares.dim))  # type: ignore[arg-type]
+    resolver.guesses |= dict.fromkeys(shares.indices.tolist(), 1 / len(shares.labels))
+    at = {"name": rises.name, "indices": rises.indices, "labels": rises.labels}
+    needs = np.append(whole.indices, shares.indices)
+    resolver.blocks.append(
+        MonotonePrior(**at, needs=needs, dim=shares.dim[0], unit=unit, parameter=parameter)
+    )

@@ -1,0 +1,106 @@
+"""The prior of a smooth: a wide one for its straight part, and a learned sd for its wiggles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError
+from bayesreg.model.priors.block import FreeDraws, PriorBlock, standard_normal
+from bayesreg.model.priors.layout import Variable
+from bayesreg.model.priors.prior import Prior
+from bayesreg.model.priors.resolver import Resolver
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SplinePrior(PriorBlock):
+    """One curve's coefficients, normal around zero. ``needs`` is the slot of the learned sd.
+
+    The first ones have the sds ``straight`` instead, which the prior ``slope_key`` sets. The tuned
+    form serves all of a model's curves at once; see ``inference.curves``.
+    """
+
+    straight: np.ndarray
+    dim: tuple[str, tuple[str, ...]]
+    parameter: str
+    label: str
+    hierarchical = True
+    target_accept = 0.9
+
+    @property
+    def slope_key(self) -> str:
+        """The key of the straight part's prior."""
+        return f"slope({self.label})"
+
+    def sds(self, theta: np.ndarray) -> np.ndarray:
+        """The prior sd of each slot, for one theta or many."""
+        sds = np.repeat(theta[..., self.needs], self.size, axis=-1)
+        sds[..., : len(self.straight)] = self.straight
+        return sds
+
+    def describe(self) -> list[tuple[str, str]]:
+        spline_priors = self.label, f"Normal(mu=0, sigma=sd({self.label})) per wiggle"
+        slopes = [f"Normal(mu=0, sigma={sd:.4g}) per sd of x" for sd in self.straight[-1:]]
+        return [*((self.slope_key, text) for text in slopes), spline_priors]
+
+    def plain(self, needed: Any) -> Any:
+        import pymc as pm
+
+        pm.modelcontext(None).add_coord(*self.dim)
+        fixed = np.append(self.straight, np.zeros(self.size - len(self.straight)))
+        standard = pm.Normal(f"{self.name}_standard", dims=self.dim[0])
+        sds = fixed + (fixed == 0) * needed[0]
+        return pm.Deterministic(self.name, sds * standard, dims=self.dim[0])
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        standard = theta[:, self.indices] / self.sds(theta)
+        return [FreeDraws(f"{self.name}_standard", standard, self.dim)]
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        sds = self.sds(theta)
+        return standard_normal(theta[:, self.indices] / sds) - np.log(sds)
+
+
+def add(
+    resolver: Resolver,
+    sd: Variable,
+    basis: Variable,
+    names: Sequence[str],
+    unit: float,
+    widths: np.ndarray,
+    parameter: str,
+) -> None:
+    """``names`` are the curve's label, then broader ones. ``widths`` are of the straight columns.
+
+    The sd's root is exponential. That has mass near zero, which lets a straight effect be straight,
+    and a tail long enough for a sharp one, whose sd is many times the ``unit``.
+    """
+    for word in ("sd", "slope") if len(widths) else ("sd",):
+        for broader in names[1:]:
+            resolver.share(f"{word}({names[0]})", f"{word}({broader})")
+    resolver.add_scalar(sd, Prior("Weibull", alpha=0.5, beta=2.5 * unit), True)
+    resolver.guesses[sd.start] = unit
+    key, slope = f"slope({names[0]})", Prior("Normal", mu=0, sigma=2.5 * unit)
+    prior = resolver.prior_of(key, slope) if len(widths) else slope
+    mean, sigma = (prior.arguments.get(name, np.zeros(())) for name in ("mu", "sigma"))
+    plain = all(isinstance(value, np.ndarray) and not value.ndim for value in (mean, sigma))
+    if prior.name != "Normal" or not plain or mean != 0 or not sigma > 0:
+        raise BayesRegError(
+            f"The prior of {key} must be Normal with mu=0 and one number as sigma; got {prior!r}."
+        )
+    resolver.defaults.update(basis.indices[: len(widths)].tolist() if prior is slope else ())
+    assert basis.dim is not None
+    block = SplinePrior(
+        name=basis.name,
+        indices=basis.indices,
+        labels=basis.labels,
+        needs=sd.indices,
+        straight=float(sigma) * widths,
+        dim=basis.dim,
+        parameter=parameter,
+        label=names[0],
+    )
+    resolver.blocks.append(block)

@@ -1,0 +1,132 @@
+"""One-dimensional integrals of a positive function, on the log scale."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.model.priors import distributions
+from bayesreg.model.priors.scalar import UnivariatePrior
+from bayesreg.numerics.logs import logsumexp
+
+_MOST_PEAKS = 6
+
+
+class Peak(NamedTuple):
+    """A local maximum of a log integrand, and the distance at which that has fallen by 1/2."""
+
+    u: float
+    height: float
+    width: float
+
+
+def local_maxima(values: np.ndarray) -> np.ndarray:
+    """The positions of the local maxima of a sequence, its ends included."""
+    padded = np.concatenate([[-np.inf], values, [-np.inf]])
+    return np.flatnonzero((values > padded[:-2]) & (values >= padded[2:]))
+
+
+class SigmaIntegrand:
+    """The prior of sigma times a function of it, on sigma's unconstrained scale.
+
+    There the integrand is smooth and decays at both ends, so the trapezoid rule converges
+    geometrically.
+    """
+
+    def __init__(
+        self, prior: UnivariatePrior, function: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        self.prior, self.function = prior, function
+        self.ends = prior.bounds(np.zeros(0))
+
+    def sigma(self, u: np.ndarray) -> np.ndarray:
+        """Map the grid to sigma."""
+        return distributions.constrain(u, *self.ends)[0]
+
+    def __call__(self, u: np.ndarray) -> np.ndarray:
+        """The log integrand."""
+        with np.errstate(all="ignore"):
+            sigma, jacobian = distributions.constrain(u, *self.ends)
+            log_prior = distributions.log_density(self.prior.dist, self.prior.arguments, sigma)
+            heights = log_prior + jacobian + self.function(sigma)
+        return np.nan_to_num(heights, nan=-np.inf, neginf=-np.inf)
+
+    def _scan(self, near: float) -> tuple[np.ndarray, np.ndarray]:
+        grid = (np.log(near) if self.ends[1] is None else 0.0) + np.linspace(-35, 45, 801)
+        return grid, self(grid)
+
+    def _refined(self, grid: np.ndarray, values: np.ndarray) -> list[Peak]:
+        peaks = []
+        for at in sorted(local_maxima(values), key=lambda k: -values[k])[:_MOST_PEAKS]:
+            u, step = grid[at], grid[1] - grid[0]
+            near = values[max(at - 10, 0) : at + 11]
+            height, count = values[at], (near > values[at] - 0.5).sum()
+            for _ in range(7):
+                if count >= 8:
+                    break
+                fine = u + np.linspace(-5, 5, 101) * step
+                near, step = self(fine), step / 10
+                u, height, count = fine[near.argmax()], near.max(), (near > near.max() - 0.5).sum()
+            peaks.append(Peak(u, height, count * step / 2))
+        return sorted(peaks, key=lambda peak: -peak.height)
+
+    def peaks(self, near: float, depth: float) -> list[Peak]:
+        """Each local maximum within ``depth`` of the highest, which comes first."""
+        peaks = self._refined(*self._scan(near))
+        return [peak for peak in peaks if peak.height > peaks[0].height - depth]
+
+    def nodes(self, near: float, depth: float) -> np.ndarray:
+        """An even grid over all that lies within ``depth`` of the top, at half a peak's width."""
+        grid, values = self._scan(near)
+        peaks = self._refined(grid, values)
+        floor = peaks[0].height - depth
+        peaks = [peak for peak in peaks if peak.height > floor]
+        # A peak may be far narrower than the scan's step.
+        around = [peak.u + peak.width * np.linspace(-60, 60, 61) for peak in peaks]
+        u = np.concatenate([grid, *around])
+        order, heights = np.argsort(u), np.concatenate([values, *map(self, around)])
+        inside = np.flatnonzero(heights[order] > floor)
+        low, high = u[order][np.clip([inside[0] - 1, inside[-1] + 1], 0, len(u) - 1)]
+        step = min(min(peak.width for peak in peaks) / 2, 0.15)
+        return np.linspace(low, high, int(min((high - low) / step, 5000 * len(peaks) ** 2)) + 2)
+
+    def weights(self, u: np.ndarray) -> tuple[np.ndarray, float]:
+        """Normalised log weights of the nodes, and the log integral."""
+        log_weights = self(u) + np.log(u[1] - u[0])
+        total = float(logsumexp(log_weights))
+        return log_weights - total, total
+
+
+def bisect(
+    rises: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """For each entry, the point between ``low`` and ``high`` where ``rises`` turns false."""
+    for _ in range(70):
+        middle = (low + high) / 2
+        up = rises(middle)
+        low, high = np.where(up, middle, low), np.where(up, high, middle)
+    return (low + high) / 2
+
+
+def log_concave(
+    function: Callable[[np.ndarray], np.ndarray], peak: np.ndarray, reach: np.ndarray
+) -> np.ndarray:
+    """Log integrals of exp(``function``), one per row, each negligible ``reach`` from its peak.
+
+    The tanh-sinh rule on each side crowds its nodes at the peak and at the edge, where a sharp
+    likelihood under a wide prior changes quickly.
+    """
+    t = np.arange(-100, 101) / 32
+    inner = np.pi * np.sinh(t)
+    places = special.expit(inner)
+    log_steps = (
+        np.log(np.pi * np.cosh(t) / 32) + special.log_expit(inner) + special.log_expit(-inner)
+    )
+    floor, sides = function(peak) - 40, []
+    for sign in (-1, 1):
+        span = bisect(lambda d, s=sign: function(peak + s * d) > floor, 0 * reach, reach)  # type: ignore[misc]
+        sides.append(function(peak + sign * span * places) + log_steps + np.log(span))
+    return logsumexp(np.hstack(sides), axis=1)

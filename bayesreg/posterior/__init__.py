@@ -1,0 +1,1 @@
+"""What is asked of a posterior: estimates, predictions, effects and scores."""

@@ -1,0 +1,1 @@
+"""Estimates and simulation for censored responses."""

@@ -1,0 +1,127 @@
+"""When each uncensored row would have been censored, had its response been larger.
+
+An uncensored row shows only that its limit lay beyond its value. So that limit is drawn from the
+Kaplan-Meier curve of the limits (Davison and Hinkley, 1997, section 3.5). Where all rows share one
+limit, as in a tobit model, every row gets just that.
+
+The model lets the limits depend on the predictors, as when one arm or centre is followed for
+longer. So a tree first splits the rows wherever they do, and each leaf has its own curve.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.posterior.censoring.product_limit import events_and_risk_sets
+
+# A split needs this chi-square, which is rare by chance even after the search for the best one.
+_CLEAR = 16.0
+_LEAST_LEAF, _MOST_DEPTH, _PIECES = 20, 6, 8
+
+
+class _Watched(NamedTuple):
+    """Rows that were watched from ``entry`` to ``end``, where the ``censored`` met their limit."""
+
+    end: np.ndarray
+    censored: np.ndarray
+    entry: np.ndarray
+
+    def take(self, at: np.ndarray) -> _Watched:
+        return _Watched(self.end[at], self.censored[at], self.entry[at])
+
+    def residuals(self) -> np.ndarray:
+        """Martingale residuals of being censored: what happened, less what was expected."""
+        times, events, at_risk = events_and_risk_sets(*self)
+        hazard = np.append(0, np.cumsum(events / at_risk))
+        before, upto = (hazard[np.searchsorted(times, t, "right")] for t in (self.entry, self.end))
+        return self.censored - (upto - before)
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """A limit beyond each row's end, or inf for the mass that the curve never reaches."""
+        times, events, at_risk = events_and_risk_sets(*self)
+        # The curve is taken in logs, and kept above 0, since rows may enter after all others left.
+        hazard = np.append(0, -np.cumsum(np.log(np.maximum(1 - events / at_risk, 1e-12))))
+        reached = hazard[np.searchsorted(times, self.end, "right")]
+        reached = reached + rng.standard_exponential(len(reached))
+        return np.append(times, np.inf)[np.searchsorted(hazard[1:], reached, "right")]
+
+    def log_likelihood(self) -> float:
+        """How well a hazard that is constant in a few pieces of this time scale fits the limits."""
+        limits = self.end[self.censored]
+        edges, ties = np.unique(
+            np.quantile(limits, np.linspace(0, 1, _PIECES + 1)), return_counts=True
+        )
+        # A limit that many rows share gets a narrow piece to itself.
+        narrow = 1e-6 * np.ptp(np.append(self.end, self.entry))
+        edges = np.union1d(edges, np.append(edges[0], edges[ties > 1]) - narrow)
+        counts = np.diff(np.searchsorted(np.sort(limits), edges, "right"))
+        exposed = np.diff([(np.clip(edge, self.entry, self.end)).sum() for edge in edges])
+        return float(counts @ np.log(np.maximum(counts, 1) / np.maximum(exposed, 1e-300)))
+
+
+def _split(residuals: np.ndarray, columns: np.ndarray, levels: np.ndarray) -> np.ndarray | None:
+    """One side of the clearest split by a column or by a grouping's levels, if any is clear."""
+    count, variance = len(residuals), residuals.var()
+    if count < 2 * _LEAST_LEAF or variance < 1e-12:
+        return None
+    residuals, candidates = residuals - residuals.mean(), []
+    if columns.size:
+        strength = np.abs(residuals @ columns) / np.maximum(columns.std(axis=0), 1e-9)
+        candidates.append((columns[:, strength.argmax()], 0))
+    for codes in levels.T:
+        sizes = np.bincount(codes)
+        if (used := int(np.count_nonzero(sizes))) * _LEAST_LEAF <= count:
+            # Levels that are ordered by their own residuals differ this much by chance.
+            candidates.append((np.bincount(codes, residuals)[codes] / sizes[codes], used))
+    best, side, below = _CLEAR, None, np.arange(1, count)
+    for values, by_chance in candidates:
+        order = np.argsort(values, kind="stable")
+        squares = np.cumsum(residuals[order])[:-1] ** 2 / (variance * below * (1 - below / count))
+        squares *= (np.diff(values[order]) > 0) & (np.minimum(below, count - below) >= _LEAST_LEAF)
+        if squares.max() - by_chance > best:
+            best, side = squares.max() - by_chance, values <= values[order[squares.argmax()]]
+    return side
+
+
+def _leaves(watched: _Watched, columns: np.ndarray, levels: np.ndarray) -> Iterator[np.ndarray]:
+    """The positions of each set of rows whose limits are alike."""
+    pending = [(np.arange(len(columns)), 0)]
+    while pending:
+        at, depth = pending.pop()
+        side = _split(watched.take(at).residuals(), columns[at], levels[at])
+        if side is None or depth == _MOST_DEPTH:
+            yield at
+        else:
+            pending += [(at[side], depth + 1), (at[~side], depth + 1)]
+
+
+def draw_limits(
+    y: np.ndarray,
+    censored: np.ndarray,
+    entry: np.ndarray | None,
+    columns: np.ndarray,
+    levels: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Each row's limit: its own if it is ``censored``, and otherwise a draw beyond ``y``, or inf.
+
+    The limits may depend on rows-by-k ``columns``, and on the integer ``levels`` of k groupings.
+    """
+    if not censored.any():
+        return np.full(len(y), np.inf)
+    origin, watched = np.zeros(len(y)), _Watched(y, censored, np.full(len(y), -np.inf))
+    if entry is not None and np.ptp(start := np.maximum(entry, min(y.min(), 0.0))) > 0:
+        # Follow-up may end at some age, or some time after entry. Rounding keeps the ties of that.
+        digits = 10 - int(np.log10(np.abs(y).max() + np.ptp(start)))
+        since = _Watched((y - start).round(digits), censored, np.zeros(len(y)))
+        watched, columns = _Watched(y, censored, start), np.column_stack([columns, start])
+        if since.log_likelihood() > watched.log_likelihood():
+            origin, watched = start, since
+    columns = (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-300)
+    limits = np.empty(len(y))
+    for at in _leaves(watched, columns, levels):
+        limits[at] = origin[at] + watched.take(at).draw(rng)
+    return np.where(censored, y, limits)

@@ -1,0 +1,168 @@
+"""Censor simulated responses as the observed ones were, and say when each row was at risk."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import predictors
+from bayesreg.model.families import BaseFamily, inversion
+from bayesreg.model.families.censoring import Censored
+from bayesreg.posterior.censoring.follow_up import draw_limits
+
+
+class Record(NamedTuple):
+    """Responses as a table would hold them, with the ``least`` and the ``most`` that each is."""
+
+    y: np.ndarray
+    least: np.ndarray
+    most: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows) -> Record:
+        """What was observed."""
+        y = rows.response
+        return cls(y, rows.known.get(LEAST, y), rows.known.get(MOST, y))
+
+    def ends(self, family: BaseFamily) -> tuple[np.ndarray, np.ndarray]:
+        """The (first, last) for which each response has first < y <= last."""
+        first, last = family.ends(self.least, self.most)
+        return np.where(first == last, np.nextafter(first, -np.inf), first), last
+
+
+def truncation(family: BaseFamily, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The (entry, exit) for which each row is in the table only if entry < y <= exit."""
+    low, high = (
+        rows.known.get(k, np.full(len(rows), v)) for k, v in ((LOW, -np.inf), (HIGH, np.inf))
+    )
+    low = np.where(low > family.untruncated.support(rows.known)[0], low, -np.inf)
+    return family.ends(low, high)
+
+
+def _below_detection(y: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """The intervals, if all start at one value that only zeros lie below, beside exact values.
+
+    Such rows are left-censored, but for being known to be above zero.
+    """
+    between = (least < most) & np.isfinite(most - least)
+    starts, exact = np.unique(y[between]), y[(least == most) & (y != 0)]
+    return between & (len(starts) == 1 and len(exact) > 0 and starts[0] <= y[y != 0].min())
+
+
+class Scheme:
+    """How each of some unweighted rows would be recorded, whatever its response."""
+
+    def __init__(self, family: BaseFamily, rows: Rows, rng: np.random.Generator) -> None:
+        y, least, most = Record.of(rows)
+        right, left = np.isinf(most), np.isinf(least)
+        self.active, self.step = bool((least < most).any()), float(family.discrete)
+        self.bands: np.ndarray | None = None
+        self.floor = family.support(rows.known)[0]
+        if not self.active:
+            return
+        self.above, zeros = -np.inf, np.zeros(len(y), bool)
+        if not left.any() and (small := _below_detection(y, least, most)).any():
+            left, self.above, zeros = small, y[small][0], y < y[small][0]
+        if not len(closed := np.flatnonzero(~right & ~left)):  # Each row was looked at once.
+            self.low = self.high = y
+            self.start = self.width = np.zeros(len(y))
+            return
+        dense = [columns.values for columns in rows.terms if columns.level is None]
+        levels = np.array([group.codes for group in rows.groups], int).reshape(-1, len(y)).T
+        by, entry = (np.hstack(dense), levels), truncation(family, rows)[0]
+        self.high = draw_limits(y, right, entry, *by, rng)
+        # A true zero says nothing of its row's detection limit.
+        lowest = np.where(zeros, np.finfo(float).max, np.where(right, y, most))
+        self.low = -draw_limits(-lowest, left, None, *by, rng)
+        # A row that is open on one side is taken to have been watched as closely as some other.
+        like = np.where(right | left, rng.choice(closed, len(y)), np.arange(len(y)))
+        self.start, self.width = y, np.where(least < most, most - least + self.step, 0.0)[like]
+        starts, stops = np.unique([y[closed], most[closed]], axis=1)
+        # Bands, such as those of an income, are the same for all rows.
+        banded = (starts < stops + self.step).all() and (stops[:-1] <= starts[1:]).all()
+        self.bands = np.unique([starts, stops + self.step]) if banded and self.width.all() else None
+
+    def record(self, y: np.ndarray) -> Record:
+        """Censor replicates by rows."""
+        if not self.active:
+            return Record(y, y, y)
+        least = most = y
+        if (wide := self.width > 0).any():
+            width = np.where(wide, self.width, 1.0)
+            edge = self.start + width * np.floor((y - self.start) / width)
+            least, most = np.where(wide, edge, y), np.where(wide, edge + width - self.step, y)
+        if self.bands is not None:
+            at = np.searchsorted(self.bands, y, side="right")
+            inside, at = (at > 0) & (at < len(self.bands)), at.clip(1, len(self.bands) - 1)
+            least = np.where(inside, self.bands[at - 1], least)
+            most = np.where(inside, self.bands[at] - self.step, most)
+        right = y >= self.high
+        left = (y <= self.low) & (y >= self.above) & ~right
+        # An interval ends where a row would have been censored instead.
+        least = np.minimum(np.maximum(least, np.maximum(self.floor, self.low + self.step)), y)
+        most = np.minimum(most, self.high - self.step)
+        at_left = self.low if np.isinf(self.above) else self.above
+        recorded = np.where(right, self.high, np.where(left, at_left, least))
+        return Record(
+            recorded,
+            np.where(left, self.above, recorded),
+            np.where(right, np.inf, np.where(left, self.low, most)),
+        )
+
+
+def sorted_by_status(rows: Rows) -> bool:
+    """Whether censored rows lie together, far more than any serial correlation would put them."""
+    _, least, most = Record.of(rows)
+    for status in (np.isinf(most), np.isinf(least)):
+        expected = 2 * len(status) * status.var()
+        if np.diff(status).sum() < min(0.25 * expected, expected - 3 * np.sqrt(expected)):
+            return True
+    return False
+
+
+def positive_family(family: BaseFamily, rows: Rows) -> BaseFamily | None:
+    """The family of a hurdle's positive rows, unless censoring hides which rows those are."""
+    part, (_, least, most) = family.uncensored.positive, Record.of(rows)
+    if part is None or not family.censored:
+        return part
+    return None if ((least <= 0) & (most > 0)).any() else Censored.of(part)
+
+
+def in_logs(rows: Rows) -> Rows:
+    """The rows with a positive response and its ranges in logs; none may be an interval.
+
+    The logs are scaled by the geometric mean of the uncensored values. So the Jacobian is 1, and
+    the likelihoods on the two scales can be compared.
+    """
+    y, least, most = Record.of(rows)
+    logs, exact = np.log(y), least == most
+    logs = logs * np.exp(logs[exact if exact.any() else ...].mean())
+    logs += y.mean() - logs.mean()
+    if LEAST not in rows.known:
+        return replace(rows, y=logs)
+    ends = {LEAST: np.where(least < y, -np.inf, logs), MOST: np.where(most > y, np.inf, logs)}
+    return replace(rows, y=logs, known=rows.known | ends)
+
+
+def completed(posterior: Posterior, rows: Rows) -> tuple[Posterior, Rows]:
+    """One draw of the uncensored model, and the rows with each censored response drawn under it.
+
+    Only that draw is kept, since under a right model the completed rows follow it, and no other.
+    """
+    spec, theta, (y, least, most) = posterior.spec, posterior.theta[:1, -1:], Record.of(rows)
+    family, y, at = spec.family, y.copy(), least < most
+    if at.any():
+        values = predictors.values(spec.layout, rows.take(at), theta[0])
+        u = np.random.default_rng(0).random((at.sum(), 1))
+        # A range that starts at zero holds the atom there.
+        start = np.where((least > 0) | ~family.atoms(least), least, -np.inf)
+        ends = family.ends(start[at, None], most[at, None])
+        drawn = inversion.within(family, *ends, np.log1p(-u), np.log(u), values)
+        y[at] = np.clip(drawn[:, 0], least[at], most[at])
+    known = {name: v for name, v in rows.known.items() if name not in (LEAST, MOST)}
+    whole = replace(posterior, spec=replace(spec, family=family.uncensored), theta=theta, stats={})
+    return whole, replace(rows, y=y, known=known)

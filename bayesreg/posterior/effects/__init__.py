@@ -1,0 +1,1 @@
+"""Averages and effects on the scale of the response."""

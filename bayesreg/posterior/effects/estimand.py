@@ -1,0 +1,204 @@
+"""What an effect or an average is of: which rows, and what becomes of each group term."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.data.formulas.factors import labels_of
+from bayesreg.data.labels import parts_of, positions
+from bayesreg.model.recipe import Only
+from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Group
+from bayesreg.posterior.effects.population import Population
+
+POPULATION = "population"
+type Groups = Literal["population"] | bool | None
+
+
+class Estimand(NamedTuple):
+    """The group terms that an answer depends on, by their positions in the model.
+
+    Those that are ``kept`` have each row's own level, those that are ``integrated`` are averaged
+    over their fitted distribution, and the rest are ``zeroed``.
+    """
+
+    kept: dict[int, Group]
+    integrated: dict[int, Group]
+    zeroed: dict[int, Group]
+
+    def sentence(self, spec: Spec, what: str, people: Population, new: Collection[str]) -> str:
+        """The estimand in words. ``new`` names the terms that have levels new to the fit."""
+        if not people.training:
+            where = "the rows given"
+        elif spec.recipe.survey:
+            where = "the population that the survey sampled, allowing for the sampling of its rows"
+        elif self.integrated or not (self.kept or self.zeroed):
+            where = (
+                "the population that the rows were drawn from, with their predictors as observed"
+            )
+        else:
+            where = "the training rows"
+        clauses = [f"{what} in {where}"]
+        if people.share < 1:
+            clauses.append("allowing for the use of a random subsample of the rows")
+        if people.weighted_by:
+            clauses.append(f"weighted by {people.weighted_by}")
+        if self.integrated:
+            clauses.append(
+                f"averaged over the distribution of the {_names(self.integrated)} effects"
+            )
+        if self.kept:
+            clauses.append(f"with the effect of each row's own {_names(self.kept)}")
+        if new:
+            clauses.append(f"with a random effect for each new {' and '.join(new)}")
+        if self.zeroed:
+            clauses.append(f"with the {_names(self.zeroed)} effects at zero")
+        text = ", ".join(clauses) + "."
+        if outside := [name for name in people.by_names if name not in spec.recipe.kinds]:
+            text += f" The model does not use {listing(outside)}, which only picks the rows."
+        return text
+
+
+def _names(terms: dict[int, Group]) -> str:
+    *others, last = dict.fromkeys(term.name for term in terms.values())
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def subject(spec: Spec, parameter: str | None) -> str:
+    """What is averaged, in words."""
+    if parameter is not None:
+        return parameter
+    if spec.family.categorical:
+        return "each level's probability"
+    return "the probability" if spec.family.events or spec.family.labelled else "the mean response"
+
+
+def choice(groups: Any, data: Any) -> bool | str:
+    """Check ``groups=``, and give the default its meaning."""
+    if groups is None:
+        return POPULATION if data is None else True
+    if isinstance(groups, bool | np.bool_):
+        return bool(groups)
+    if not (isinstance(groups, str) and groups == POPULATION):
+        raise BayesRegError(
+            f"groups must be 'population' (average over the distribution of the group effects), "
+            f"True (each row's own levels) or False (group effects at zero); got {groups!r:.80}."
+        )
+    return POPULATION
+
+
+def _terms(spec: Spec, only: Only) -> dict[int, Group]:
+    return {
+        position: term
+        for position, term in enumerate(spec.recipe.terms)
+        if isinstance(term, Group) and (only is None or term.parameter in only)
+    }
+
+
+def predictor_columns(spec: Spec) -> set[str]:
+    """The columns that some term reads as a predictor."""
+    recipe = spec.recipe
+    return {
+        c for term in recipe.terms for f in term.factors for c in recipe.fitted.columns(f.source)
+    }
+
+
+def _grouping_only(spec: Spec) -> set[str]:
+    """The columns that label groups and are not predictors too."""
+    return {name for term in spec.recipe.groups for name in term.by} - predictor_columns(spec)
+
+
+def placeholders(spec: Spec, groups: bool | str, by: Any) -> dict[str, Any]:
+    """A value for each grouping column that a table may lack, as its levels will not be used."""
+    named = [
+        name for name in (by if isinstance(by, list | tuple) else [by]) if isinstance(name, str)
+    ]
+    unused = set() if groups is True else _grouping_only(spec) - set(named)
+    return {name: "any" if spec.recipe.kinds[name] else 0 for name in sorted(unused)}
+
+
+def _determines(finer: pd.DataFrame, coarser: pd.Series) -> bool:
+    """Whether rows that agree in ``finer`` agree in ``coarser``, which has several values."""
+    codes = np.column_stack([pd.factorize(column)[0] for _, column in finer.items()])
+    both = np.column_stack([codes, own := pd.factorize(coarser)[0]])
+    return bool(own.any()) and len(np.unique(both, axis=0)) == len(np.unique(codes, axis=0))
+
+
+def _named_by(spec: Spec, people: Population, columns: list[str]) -> set[str]:
+    """The grouping columns that ``by`` names, with those that they are nested in.
+
+    An array, or a column outside the model, names the column that splits the rows as it does.
+    """
+    frame, named = people.frame, set()
+    for name in columns:
+        for own in people.by:
+            outside = own.name not in spec.recipe.kinds or own.name not in people.by_names
+            if (own.name == name and not outside) or (
+                outside
+                and _determines(own.to_frame(), frame[name])
+                and _determines(frame[[name]], own)
+            ):
+                named.add(name)
+    if not named:
+        return named
+    table = frame if spec.rows is None else spec.table
+    return named | {name for name in columns if _determines(table[sorted(named)], table[name])}
+
+
+def of(
+    spec: Spec, groups: bool | str, only: Only, people: Population, at: Collection[str] = ()
+) -> Estimand:
+    """For the population, a term keeps its levels if ``by`` and ``at`` name all its columns."""
+    terms = _terms(spec, only)
+    if groups != POPULATION:
+        return Estimand(terms, {}, {}) if groups else Estimand({}, {}, terms)
+    columns = list(dict.fromkeys(name for term in terms.values() for name in term.by))
+    named = _named_by(spec, people, columns) | set(at)
+    kept = {k: term for k, term in terms.items() if set(term.by) <= named}
+    used = {name for term in kept.values() for name in term.by}
+    for name in (name for name in at if name in _grouping_only(spec) - used):
+        term = next(term for term in terms.values() if name in term.by)
+        raise BayesRegError(
+            f"at= sets {name!r}, which only labels the levels of {term.name} together with "
+            f"{listing(c for c in term.by if c not in named)}. Name those too, in at= or by=."
+        )
+    return Estimand(kept, {k: term for k, term in terms.items() if k not in kept}, {})
+
+
+def interacts(spec: Spec, estimand: Estimand, name: str) -> bool:
+    """Whether a kept term such as (1 | site:arm) lets the effect of ``name`` vary by group.
+
+    It does not if the other columns only number the units within ``name``, as in (1 | arm:plot):
+    they then have no other place in the model, or each of their labels goes with one value of it.
+    """
+    elsewhere = predictor_columns(spec).union(
+        *(term.by for term in spec.recipe.groups if name not in term.by)
+    )
+    for term in estimand.kept.values():
+        others = [k for k, column in enumerate(term.by) if column != name]
+        if 0 < len(others) < len(term.by) and all(term.by[k] in elsewhere for k in others):
+            units = {tuple(parts[k] for k in others) for parts in map(parts_of, term.levels)}
+            if len(units) < len(term.levels):
+                return True
+    return False
+
+
+def check_labels(estimand: Estimand, frame: pd.DataFrame, at: Collection[str] = ()) -> None:
+    """Refuse a table with several labels in a grouping column, of which the fit knows none."""
+    for term in estimand.kept.values():
+        levels = [parts_of(level) if len(term.by) > 1 else [level] for level in term.levels]
+        for name, known in zip(term.by, zip(*levels, strict=True), strict=True):
+            known = tuple(dict.fromkeys(known))
+            labels = [] if name in at else labels_of(frame[name])[1]
+            if len(labels) > 1 and (positions(labels, known) < 0).all():
+                raise BayesRegError(
+                    f"None of the labels of {name!r} is one that the fit has seen: data has "
+                    f"{listing(labels, 4)}, and the fit has {listing(known, 4)}. Spell them alike. "
+                    f"If they really are new groups, pass groups=True to draw an effect for each, "
+                    f"or groups='population' to average over all groups."
+                )

@@ -1,0 +1,346 @@
+"""Average marginal effects and contrasts, on the scale of the response."""
+
+from __future__ import annotations
+
+import ast
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base import limits
+from bayesreg.base.errors import (
+    BayesRegError,
+    EstimateWarning,
+    check_choice,
+    listing,
+    unknown,
+    warn,
+)
+from bayesreg.data import table
+from bayesreg.data.formulas import expression
+from bayesreg.data.formulas.factors import Factor
+from bayesreg.data.formulas.formula import Source
+from bayesreg.data.rows import Rows
+from bayesreg.inference import check_seed
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.column_values import ColumnValues, quartiles_of
+from bayesreg.model.recipe import Only
+from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Offset
+from bayesreg.posterior.effects import estimand, margins, population, slopes
+from bayesreg.posterior.effects.answers import Answers
+from bayesreg.posterior.effects.averages import Averager
+from bayesreg.posterior.effects.sampled_rows import SampledRows, sampling_of
+from bayesreg.posterior.prediction import heavy_tails
+from bayesreg.posterior.prediction.tables import Question
+from bayesreg.posterior.prediction.unseen_tail import caution
+
+# The rows that stand in for a column's training values, where those are not at hand.
+_SPAN = 129
+
+
+def _tree(spec: Spec, source: Source) -> expression.Expression:
+    return expression.parse(source.code, frozenset(spec.recipe.functions))
+
+
+def readers(spec: Spec, only: Only, offsets: bool = True) -> dict[str, list[Factor]]:
+    """The factors that read each column; a mere grouping column has none."""
+    uses: dict[str, list[Factor]] = {}
+    for term in sorted(spec.recipe.terms, key=lambda term: isinstance(term, Offset)):
+        wanted = (only is None or term.parameter in only) and (
+            offsets or not isinstance(term, Offset)
+        )
+        for factor in term.factors if wanted else ():
+            for column in _tree(spec, factor.source).columns:
+                uses.setdefault(column, []).append(factor)
+    return uses
+
+
+def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
+    """The levels of a column that is a factor as it stands, the baseline first."""
+    for factor in (factor for factor in factors if factor.levels is not None):
+        node = _tree(spec, factor.source).tree
+        while isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "I"):
+            node = node.args[0]
+        if isinstance(node, ast.Name) or ast.unparse(getattr(node, "func", node)) == "Q":
+            return sorted(factor.levels or (), key=lambda level: level != factor.baseline)
+    return None
+
+
+def _checked(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
+    """Check ``values=``."""
+    listed = population.listed(values, "values=")
+    if len(listed) < 2 or len(set(map(str, listed))) < len(listed):
+        raise BayesRegError(
+            f"values must list two or more different values of {name!r}, the baseline first; "
+            f"got {values!r}."
+        )
+    if labelled:
+        listed = [table.label_of(value) for value in listed]
+        if strange := [label for label in listed if levels and label not in levels]:
+            raise unknown(f"level of {name!r},", strange[0], levels or ())
+        return listed
+    if not all(map(population.is_finite, listed)):
+        raise BayesRegError(
+            f"{name!r} holds numbers, so values must be finite ones; got {values!r}."
+        )
+    return [float(value) for value in listed]
+
+
+class _Change(NamedTuple):
+    """How a column is changed: to each of some ``values``, along a ``slope``, or else by 1."""
+
+    name: str
+    sources: set[Source]
+    labels: list[str]
+    values: list[Any] | None = None
+    slope: Rows | None = None
+
+
+def _learned(averager: Averager, name: str, values: Any) -> ColumnValues:
+    """What the training rows taught of a column, or the rows at hand if a file lacks that."""
+    spec = averager.spec
+    if spec.recipe.values is not None:
+        return spec.recipe.values
+    frame = averager.frame if spec.rows is None else spec.table
+    if values is None and not spec.recipe.kinds[name] and frame[name].nunique() < 2:
+        raise BayesRegError(
+            f"{name!r} has one value in these rows, and this fit's file does not say which values "
+            f"it had in training. Pass values= with those to compare, or fit and save again."
+        )
+    return ColumnValues.learn(
+        frame, [name], [name], None if spec.rows is None else spec.rows.counts
+    )
+
+
+def _spanning(averager: Averager, name: str, learned: ColumnValues) -> pd.DataFrame:
+    """Rows in which a column of numbers runs over its range in training, if that is known."""
+    if averager.spec.rows is not None:
+        return averager.spec.table
+    if name not in learned.quartiles:
+        return averager.frame
+    x = np.interp(np.linspace(0, 1, _SPAN), [0, 0.25, 0.75, 1], learned.quartiles[name])
+    frame = averager.frame.iloc[np.arange(_SPAN) % len(averager.frame)].copy()
+    frame[name] = x
+    return frame
+
+
+def _change(
+    averager: Averager, name: str, factors: list[Factor], values: Any, ratio: bool
+) -> _Change:
+    spec, labelled = averager.spec, averager.spec.recipe.kinds[name]
+    levels, sources = _own_levels(spec, factors), {f.source for f in factors}
+    learned = _learned(averager, name, levels if values is None else values)
+    if labelled and levels is None:
+        levels = list(learned.labels[name])
+    if values is not None:
+        values = _checked(name, values, levels, labelled)
+    elif levels is not None:
+        values = levels if labelled else [float(level) for level in levels]
+    elif name in learned.pairs:
+        values = list(learned.pairs[name])
+        if values[1] - values[0] == 1:
+            return _Change(name, sources, [name], values)
+    else:
+        frame = _spanning(averager, name, learned)
+        x = frame[name].to_numpy(dtype=float)
+        smooth = not any(slopes.jumps(spec.recipe, factor, frame, name) for factor in factors)
+        if smooth and ratio:
+            return _Change(name, sources, [name])
+        if smooth and (slope := averager.design_slope(name, sources, x)) is not None:
+            return _Change(name, sources, [name], slope=slope)
+        least, low, high, most = learned.quartiles.get(name) or quartiles_of(x, None)
+        values = [low, high] if low < high else sorted({least, most})
+    if len(values) < 2:
+        raise BayesRegError(f"{name!r} has one value in these rows; pass values= to contrast.")
+    (first, *labels), sign = _labels(values), "/" if ratio else "-"
+    return _Change(name, sources, [f"{name}: {label} {sign} {first}" for label in labels], values)
+
+
+def _differences(
+    averager: Averager, sample: SampledRows | None, changes: list[_Change], at: np.ndarray
+) -> list[np.ndarray]:
+    """Of the rows at these positions of the population, for each label in turn."""
+    along = [change.slope for change in changes if change.slope is not None]
+    along = [one.take(at) if len(one) > 1 else one for one in along]
+    of_slopes = zip(averager.slopes(along), along, strict=True)
+    draws = []
+    for name, sources, _, values, _ in changes:
+        if values is None:
+            slope, change = next(of_slopes)
+            draws.append(sample.contrast(slope, sample.slopes(change)) if sample else slope)
+            continue
+        base, *others = averager.at(name, sources, values)
+        differences = [other - base for other in others]
+        if sample:
+            first, *rest = map(
+                sample.means, map(averager.setting(name, sources, values)[1], range(len(values)))
+            )
+            differences = [
+                sample.contrast(own, rows - first)
+                for own, rows in zip(differences, rest, strict=True)
+            ]
+        draws += differences
+    return draws
+
+
+def _pairs(
+    averager: Averager, sample: SampledRows | None, changes: list[_Change]
+) -> list[list[np.ndarray]]:
+    """The numerator and the denominator of each label's ratio."""
+
+    def mean(change: Rows | None = None) -> np.ndarray:
+        return sample.average(averager.mean(change), change) if sample else averager.mean(change)
+
+    pairs, usual = [], cache(mean)
+    for name, sources, _, values, _ in changes:
+        if values is not None:
+            means = averager.at(name, sources, values) + averager.untouched(sources)
+            if sample:
+                changed = averager.setting(name, sources, values)[1]
+                means = np.array([sample.average(own, changed(k)) for k, own in enumerate(means)])
+            pairs += [[other, means[0]] for other in means[1:]]
+            continue
+        try:
+            pairs.append([mean(averager.raising(name, sources)), usual()])
+        except BayesRegError as error:
+            raise BayesRegError(
+                f"A ratio compares {name} + 1 with {name}, where this model has no value. Pass "
+                f"values= with two that it covers. {error}"
+            ) from None
+    return pairs
+
+
+def _ratios(spec: Spec, pairs: np.ndarray, labels: list[str], on_mean: bool) -> np.ndarray:
+    """Divide ``pairs``, which run over groups, then labels, then the two of a pair."""
+    above, below = pairs[:, :, 0], pairs[:, :, 1]
+    unsure = (below.min(axis=-1) <= 0) & (below.max(axis=-1) >= 0)
+    if len(at := np.unique(np.nonzero(unsure)[1])):
+        warn(
+            f"The average that divides {listing([labels[k] for k in at], 5)} may be zero, so that "
+            f"ratio has no stable mean or sd. Use kind='difference'.",
+            EstimateWarning,
+        )
+    text, lookup = spec.recipe.response
+    if on_mean and not lookup and text.removeprefix("np.").startswith("log"):
+        warn(
+            f"These are ratios of averages of {text}, which change with the units. For ratios of "
+            f"the response itself, use family='lognormal' without the log.",
+            EstimateWarning,
+        )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return above / below
+
+
+def _labels(values: list[Any]) -> list[str]:
+    short = [v if isinstance(v, str) else f"{v:.6g}" for v in values]
+    if len(set(short)) < len(short):
+        short = [table.label_of(value) for value in values]
+    return [f"({text})" if text.startswith("-") else text for text in short]
+
+
+def _names(spec: Spec, name: Any, parameter: str | None, only: Only) -> list[str]:
+    """The columns that were asked for, or all."""
+    if parameter in spec.layout.scalars:
+        raise BayesRegError(
+            f"{parameter} is one number for all rows, so no column has an effect on it. Give it a "
+            f"formula, as in 'y ~ x; {parameter} ~ x'."
+        )
+    uses = readers(spec, only)
+    if name is None:
+        names = list(readers(spec, only, offsets=False))
+    else:
+        names = list(name) if isinstance(name, list | tuple) else [name]
+    for column in names:
+        if isinstance(column, str) and column in spec.recipe.kinds and column not in uses:
+            if others := [p for p in spec.recipe.designs if column in readers(spec, (p,))]:
+                raise BayesRegError(
+                    f"{column!r} is only in the formula of {others[0]}, so it has no effect on "
+                    f"{parameter or 'the mean'}. Use effects({column!r}, parameter={others[0]!r})."
+                )
+            raise BayesRegError(
+                f"{column!r} only labels groups, whose effects are in summary() and "
+                f"plot.group_effects(). effects() takes one of: {listing(uses) or 'none'}."
+            )
+        if not isinstance(column, str) or column not in uses:
+            raise unknown("predictor column", column, uses)
+    if not names:
+        raise BayesRegError("There is no predictor to give an effect for; see summary().")
+    return list(dict.fromkeys(names))
+
+
+def effects(
+    posterior: Posterior,
+    name: Any,
+    *,
+    data: Any = None,
+    values: Any = None,
+    parameter: str | None = None,
+    by: Any = None,
+    weights: Any = None,
+    kind: str = "difference",
+    groups: Any = None,
+    seed: int = 0,
+) -> Answers:
+    """The effects of one column, of several, or of all."""
+    spec, ratio = posterior.spec, kind == "ratio"
+    check_choice("kind", kind, ("difference", "ratio"))
+    only = Question("mean", parameter).needs(spec)
+    names, uses = _names(spec, name, parameter, only), readers(spec, only)
+    if values is not None and len(names) > 1:
+        raise BayesRegError(
+            "values= belongs to one column; name it, as in effects('x', values=...)."
+        )
+    chosen = estimand.choice(groups, data)
+    rows = population.completed(spec, data, estimand.placeholders(spec, chosen, by))
+    people = population.of(spec, rows, only, by, weights)
+    target = estimand.of(spec, chosen, only, people)
+    if groups is None and data is not None:
+        estimand.check_labels(target, people.frame)
+    whole = Averager(posterior, people, target, parameter, only, check_seed(seed))
+    if parameter is None:
+        caution(posterior, whole.rows, "effects on")
+    changes = [_change(whole, column, uses[column], values, ratio) for column in names]
+    labels = [label for change in changes for label in change.labels]
+    count = len(labels) * len(people.parts) * max(len(spec.family.levels), 1)
+    limits.check_table(len(posterior.flat), count, copies=4)
+    sampling = sampling_of(posterior, people, parameter)
+    parts = (
+        (part, SampledRows(posterior, part, sampling) if sampling else None)
+        for part in whole.parts()
+    )
+    if ratio:
+        draws = np.array([_pairs(*part, changes) for part in parts])
+    else:
+        placed = zip(parts, people.parts, strict=True)
+        draws = np.array([_differences(*part, changes, at) for part, at in placed])
+    grouped = [whole.predictor.present(whole.rows)]
+    labelling = {name for term in spec.recipe.groups for name in term.by}
+    for change in (one for one in changes if one.values and one.name in labelling):
+        # In (1 | site:arm), another arm is another level, so whole rows are encoded again.
+        setting = {change.name: change.values or []}
+        own = estimand.of(spec, chosen, only, people, setting)
+        if estimand.interacts(spec, own, change.name):
+            means, more, _ = margins.means_at(
+                posterior, people, own, setting, parameter, only, seed
+            )
+            for label, other in zip(change.labels, means[1:], strict=True):
+                pair = np.stack([other, means[0]], axis=1)
+                draws[:, labels.index(label)] = pair if ratio else other - means[0]
+            grouped += more
+            target = own
+    if ratio:
+        draws = _ratios(spec, draws, labels, parameter is None)
+    axes = [pd.Index(labels, name="effect"), people.groups]
+    new = population.new_levels(spec, grouped)
+    what = "The ratio of averages of" if ratio else "The average effect on"
+    return Answers.of(
+        posterior,
+        draws.swapaxes(0, 1),
+        axes,
+        new,
+        target.sentence(spec, f"{what} {estimand.subject(spec, parameter)}", people, new),
+        heavy_tails.possible(spec, parameter) and bool(target.integrated or new),
+    )

@@ -1,0 +1,105 @@
+"""Summaries of the draws, point estimates side by side, and how typical each point is."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import EstimateWarning, check_fraction, warn
+from bayesreg.inference.posterior import Posterior
+from bayesreg.numerics import convergence, ess_rhat
+from bayesreg.posterior import likelihoods, points
+
+
+def interval(values: np.ndarray, prob: float) -> dict[str, np.ndarray]:
+    """Mean, sd and equal-tailed interval over the first axis."""
+    tail = (1 - check_fraction("prob", prob)) / 2
+    lower, upper = np.quantile(values, [tail, 1 - tail], axis=0)
+    return {
+        "mean": values.mean(axis=0),
+        "sd": values.std(axis=0, ddof=1),
+        "lower": lower,
+        "upper": upper,
+    }
+
+
+def _index(posterior: Posterior) -> pd.Index:
+    return pd.Index(posterior.spec.layout.names, name="parameter")
+
+
+def draws(posterior: Posterior) -> pd.DataFrame:
+    """A row per draw and a column per parameter."""
+    return pd.DataFrame(posterior.flat[:, posterior.spec.layout.listed], columns=_index(posterior))
+
+
+def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
+    """Moments, interval and Monte Carlo precision of each parameter."""
+    listed = posterior.spec.layout.listed
+
+    def describe(at: np.ndarray) -> dict[str, np.ndarray]:
+        series = ess_rhat.series(posterior.theta, at)
+        columns = interval(series.reshape(len(at), -1).T, prob)
+        columns["mcse_mean"] = columns["sd"] / np.sqrt(ess_rhat.ess_mean(series))
+        return columns | ess_rhat.of_series(series)
+
+    check_fraction("prob", prob)
+    columns = ess_rhat.in_blocks(describe, listed)
+    if "diverging" not in posterior.stats:
+        columns["r_hat"] = np.full(len(listed), np.nan)
+    return pd.DataFrame(columns, index=_index(posterior))
+
+
+def _explain(table: pd.DataFrame, reasons: dict[str, str]) -> pd.DataFrame:
+    table.attrs["notes"] = {kind: reason for kind, reason in reasons.items() if reason}
+    for kind, reason in table.attrs["notes"].items():
+        message = f"The {kind.upper()} does not exist and is NaN: {reason}. Use the mean."
+        warn(message, EstimateWarning)
+    return table
+
+
+def point_estimates(posterior: Posterior) -> pd.DataFrame:
+    """MLE, MAP, mean, median and sd. ``attrs["notes"]`` holds the reason for any NaN."""
+    listed = posterior.spec.layout.listed
+    estimates = {kind: points.point(posterior, kind) for kind in ("mle", "map", "mean", "median")}
+    table = pd.DataFrame({k: p.theta[listed] for k, p in estimates.items()}, _index(posterior))
+    table["sd"] = posterior.flat[:, listed].std(axis=0, ddof=1)
+    return _explain(table, {kind: point.reason for kind, point in estimates.items()})
+
+
+def _verdict(above: float, gaussian: float, size: int) -> str:
+    # Under a Gaussian the draws' log density has the sd sqrt(D / 2).
+    margin = 0.5 * np.sqrt(size / 2) + 0.1 * gaussian
+    if np.isnan(above):
+        return "does not exist"
+    if above < min(0, gaussian - margin):
+        return "unlikely: less dense than the median draw"
+    if above > gaussian + margin:
+        return "atypical: a spike with little mass near it"
+    return "as for a Gaussian" if above > gaussian - margin else "less dense than for a Gaussian"
+
+
+def typicality(posterior: Posterior) -> pd.DataFrame:
+    """The log density of the MAP and of the mean, above that of the median draw."""
+    from scipy import stats
+
+    spec = posterior.spec
+    spec.refuse_survey("The typicality of a point", "Use point_estimates().")
+    estimates = {kind: points.point(posterior, kind) for kind in ("map", "mean")}
+    usable = [kind for kind, point in estimates.items() if not point.reason]
+    chosen = np.array([estimates[kind].theta for kind in usable])
+    # As reported, so with no Jacobian.
+    at_draws = likelihoods.at_draws(posterior) + spec.log_prior(posterior.flat).sum(axis=1)
+    at_points = likelihoods.total(spec, chosen) + spec.log_prior(chosen).sum(axis=1)
+    at_draws = at_draws.reshape(posterior.shape)
+    above = pd.Series(at_points - np.median(at_draws), usable).reindex(list(estimates))
+    size = sum(block.size for block in spec.blocks)
+    gaussian = float(stats.chi2.median(size) / 2)
+    table = pd.DataFrame(
+        {
+            "above_median": above,
+            "gaussian": gaussian,
+            "mcse": float(convergence.arrays().mcse(at_draws, method="median")),
+            "verdict": [_verdict(value, gaussian, size) for value in above],
+        }
+    )
+    return _explain(table.rename_axis("point"), {"map": estimates["map"].reason})

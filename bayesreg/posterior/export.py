@@ -1,0 +1,105 @@
+"""The heavy ArviZ groups, built on request."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesreg.base import limits
+from bayesreg.data.formulas.expression import repeated
+from bayesreg.data.rows import LEAST, Rows
+from bayesreg.data.survey import unequal
+from bayesreg.inference import check_seed
+from bayesreg.inference.options import check_room
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import fingerprint
+from bayesreg.model.spec import Spec
+from bayesreg.posterior.censoring.simulate_censoring import Scheme
+from bayesreg.posterior.flat import flatten
+from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.prediction.tables import simulate
+from bayesreg.storage import constant_data, trees
+
+
+def units(rows: Rows) -> Rows:
+    """Write weighted rows out as repeats, since ArviZ knows no weights. A survey's stand once."""
+    if rows.weights is None or unequal(rows.weights):
+        return rows
+    return replace(rows.take(repeated(np.arange(len(rows)), rows.weights)), weights=None)
+
+
+def replicates(
+    spec: Spec, theta: np.ndarray, shape: tuple[int, int], rows: Rows, seed: int
+) -> xr.Dataset:
+    """Simulated responses, one set per row of ``theta``."""
+    values = simulate(Predictor(spec, theta, seed), rows, "response")
+    if LEAST in rows.known:  # They stand beside the observed ones.
+        values = Scheme(spec.family, rows, np.random.default_rng([seed, 10])).record(values).y
+    whole = spec.family.discrete and bool((np.abs(values) < 2**62).all())
+    return trees.per_row(values.astype(np.int64) if whole else values, shape, rows.index)
+
+
+def prior_draws(spec: Spec, draws: int, seed: int) -> np.ndarray:
+    """Draws by theta from the prior."""
+    from bayesreg.model import plain
+
+    spec.require_proper("A draw from the prior")
+    check_room(spec, draws := limits.check_draws(draws))
+    return plain.draw_prior(spec, draws, fingerprint.prior_stream(spec, check_seed(seed)))
+
+
+def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> xr.DataTree:
+    """The groups prior and prior_predictive; for the training rows, observed_data too."""
+    rows = units(spec.rows_of(data, response=False))
+    limits.check_table(limits.check_draws(draws), len(rows))
+    theta = prior_draws(spec, draws, seed)
+    groups = {
+        "prior": trees.parameters(spec.layout, theta[None]),
+        "prior_predictive": replicates(spec, theta, (1, draws), rows, seed),
+    }
+    if data is None:
+        groups["observed_data"] = trees.observed(rows, spec.family.discrete)
+    return xr.DataTree.from_dict(groups)
+
+
+def to_arviz(
+    posterior: Posterior,
+    *,
+    flat: bool = False,
+    log_likelihood: bool = False,
+    log_prior: bool = False,
+    posterior_predictive: bool = False,
+    prior: bool = False,
+    seed: int = 0,
+) -> xr.DataTree:
+    """The fit's tree with the chosen groups added."""
+    spec, draws, groups = posterior.spec, posterior.flat, trees.groups(posterior)
+    seed = check_seed(seed)
+    if log_likelihood:
+        spec.refuse_survey("A log_likelihood group, which is for LOO,")
+    if log_likelihood or posterior_predictive or (prior and spec.rows is not None):
+        rows = units(spec.training)
+        groups["observed_data"] = trees.observed(rows, spec.family.discrete)
+        groups.pop("constant_data", None)
+        groups |= constant_data.of_rows(rows, groups["observed_data"])
+    elif spec.rows is not None:
+        groups |= constant_data.of_rows(spec.rows, groups["observed_data"])
+    if log_likelihood:
+        limits.check_table(len(draws), len(rows), copies=2)
+        predictor = Predictor(spec, draws)
+        values = np.hstack([predictor.logpdf(block).T for block in predictor.blocks(rows)])
+        groups["log_likelihood"] = trees.per_row(values, posterior.shape, rows.index)
+    if posterior_predictive:
+        groups["posterior_predictive"] = replicates(spec, draws, posterior.shape, rows, seed)
+    if log_prior:
+        values = spec.log_prior(draws).reshape(posterior.theta.shape)
+        groups["log_prior"] = trees.parameters(spec.layout, values)
+    if prior:
+        theta = prior_draws(spec, 1000, seed)
+        groups["prior"] = trees.parameters(spec.layout, theta[None])
+        if spec.rows is not None:
+            groups["prior_predictive"] = replicates(spec, theta, (1, len(theta)), rows, seed)
+    return xr.DataTree.from_dict(flatten(spec, groups) if flat else groups)

@@ -1,0 +1,122 @@
+"""The exact posterior of a conjugate linear model, which predicts and scores without draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import special
+
+from bayesreg.data.rows import Rows
+from bayesreg.model.conjugacy import Mixture
+from bayesreg.numerics.logs import logsumexp
+from bayesreg.posterior.prediction import normal_scores
+from bayesreg.posterior.prediction.from_draws import CorrectedDensity, LogDensity
+
+
+class ClosedForm(Mixture):
+    """The `Predictive` of a conjugate linear model."""
+
+    @property
+    def method(self) -> str:
+        """See `Predictive.method`."""
+        return "closed form" if len(self.sigmas) == 1 else "quadrature over sigma"
+
+    def _noise(self, rows: Rows) -> np.ndarray:
+        """The noise sd under each node, or that of each row if it is known."""
+        return rows.known["sigma"][:, None] if rows.known else self.sigmas
+
+    def components(self, rows: Rows, noise: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Location and scale of each row under each node."""
+        x = rows.x @ self.basis
+        location = x @ self.means.T + (0.0 if rows.offset is None else rows.offset[:, None])
+        variance = x**2 @ self.variances.T
+        if noise:
+            variance += self._noise(rows) ** 2
+        return location, np.sqrt(variance)
+
+    def _blocks(self, rows: Rows, noise: bool) -> Iterator[tuple[Rows, np.ndarray, np.ndarray]]:
+        for block in rows.blocks(len(self.sigmas) + len(self.basis)):
+            yield block, *self.components(block, noise)
+
+    def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
+        """See `Predictive.summarise`."""
+        kept, df = self.log_weights > -30, self.df
+        nodes = (self.means, self.variances, self.sigmas, self.log_weights)
+        heavy = ClosedForm._make([self.basis, *(values[kept] for values in nodes), df])
+        weights, parts = special.softmax(heavy.log_weights), []
+        inflation = 1.0 if np.isinf(df) else df / (df - 2) if df > 2 else np.inf
+        for _, location, scale in heavy._blocks(rows, kind == "response"):
+            mean = location @ weights
+            sd = np.sqrt((inflation * scale**2 + (location - mean[:, None]) ** 2) @ weights)
+            ends = [_quantile(location, scale, weights, df, (1 + s * prob) / 2) for s in (-1, 1)]
+            parts.append(np.column_stack([mean, sd, *ends]))
+        return np.vstack(parts)
+
+    def log_density(self, rows: Rows) -> LogDensity:
+        """See `Predictive.log_density`."""
+        from scipy import stats
+
+        parts = []
+        for block, location, scale in self._blocks(rows, True):
+            z = (block.response[:, None] - location) / scale
+            logpdf = stats.norm.logpdf(z) if np.isinf(self.df) else stats.t.logpdf(z, self.df)
+            parts.append(logsumexp(logpdf - np.log(scale) + self.log_weights, axis=1))
+        return LogDensity.exact(np.concatenate(parts))
+
+    def corrected_density(self, rows: Rows) -> CorrectedDensity:
+        """There is nothing to correct."""
+        elpd = self.log_density(rows).pointwise
+        return CorrectedDensity(elpd, np.full(len(rows), np.inf), np.zeros(1))
+
+    def residuals(self, rows: Rows, keys: Callable[[], np.ndarray] | None = None) -> np.ndarray:
+        """See `Predictive.residuals`. There are no ties to break."""
+        parts = [
+            _normal_scores((block.response[:, None] - location) / scale, self.log_weights, self.df)
+            for block, location, scale in self._blocks(rows, True)
+        ]
+        return np.concatenate(parts)
+
+    def left_out_residuals(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Those of training rows, and whether leaving each out moves sigma beyond the nodes."""
+        parts, beyond, df = [], [], self.df
+        for block, location, scale in self._blocks(rows, False):
+            noise = self._noise(block)
+            kept = np.maximum(1 - (scale / noise) ** 2, 1e-12)
+            t = (block.response[:, None] - location) / (noise * np.sqrt(kept))
+            log_weights = self.log_weights + t**2 / 2 + np.log(noise / np.sqrt(kept))
+            log_weights = special.log_softmax(log_weights, axis=1)
+            if np.isfinite(df):
+                t = t * np.sqrt((df - 1) / np.maximum(df - t**2, 1e-15 * df))
+            parts.append(_normal_scores(t, log_weights, df - 1))
+            beyond.append((log_weights[:, [0, -1]].max(axis=1) > -12) & (len(self.sigmas) > 1))
+        return np.concatenate(parts), np.concatenate(beyond)
+
+
+def _normal_scores(t: np.ndarray, log_weights: np.ndarray, df: float) -> np.ndarray:
+    """The residuals under a mixture of normals, or under one Student-t, from standard scores."""
+    if np.isinf(df):
+        tails = (logsumexp(special.log_ndtr(s * t) + log_weights, 1) for s in (1, -1))
+        return normal_scores.from_tails(*tails)
+    t = t[:, 0]
+    z = -special.ndtri(special.stdtr(df, -np.abs(t)))
+    return np.sign(t) * np.where(z < 37, z, np.sqrt((df - 0.5) * np.log1p(t**2 / df)))
+
+
+def _quantile(
+    location: np.ndarray, scale: np.ndarray, weights: np.ndarray, df: float, p: float
+) -> np.ndarray:
+    """Newton's method, kept inside a bracket, on each row's mixture."""
+    own = location + scale * (special.ndtri(p) if np.isinf(df) else special.stdtrit(df, p))
+    low, high, x = own.min(axis=1), own.max(axis=1), own @ weights
+    at = np.flatnonzero(high > low)
+    for _ in range(100):
+        z = (x[at, None] - location[at]) / scale[at]
+        miss = special.ndtr(z) @ weights - p
+        slope = (np.exp(-0.5 * z**2) / scale[at]) @ weights / np.sqrt(2 * np.pi)
+        low[at], high[at] = np.where(miss < 0, x[at], low[at]), np.where(miss > 0, x[at], high[at])
+        step = x[at] - miss / (slope + 1e-300)
+        x[at] = np.where((step >= low[at]) & (step <= high[at]), step, (low[at] + high[at]) / 2)
+        if not len(at := at[np.abs(miss) > 1e-8]):
+            break
+    return x

@@ -1,0 +1,1 @@
+"""Predictive scores, cross-validation, the evidence and the comparison of fits."""

@@ -1,0 +1,154 @@
+"""The log evidence by the best route that a fit allows, and the ELBO beside it."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import linalg, special
+
+from bayesreg import inference
+from bayesreg.base.errors import BayesRegError, EstimateWarning, warn
+from bayesreg.base.results import Elbo, Estimate
+from bayesreg.base.threads import single_threaded
+from bayesreg.inference import exact
+from bayesreg.inference.modes import masses
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.priors.block import standard_normal
+from bayesreg.numerics import convergence
+from bayesreg.numerics.logs import logsumexp
+from bayesreg.posterior import likelihoods
+
+_NOISY, _USELESS = 0.1, 0.5
+
+
+def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float]:
+    """Meng and Wong's optimal bridge, from log(p / q) at (chain, draw) draws and at q's draws."""
+    ess = min(float(convergence.arrays().ess(at_draws, method="bulk")), at_draws.size)
+    odds, value = np.log(ess / len(at_proposals)), float(np.median(at_draws))
+    for _ in range(1000):
+        proposed = special.log_expit(at_proposals - value + odds) - odds
+        drawn = special.log_expit(value - at_draws - odds)
+        means = [logsumexp(x) - np.log(x.size) for x in (proposed, drawn)]
+        value += (step := means[0] - means[1])
+        if abs(step) < 1e-9:
+            break
+    # The two averages are independent, so their relative errors add in squares.
+    first = np.exp(proposed - means[0]).std(ddof=1) / np.sqrt(len(proposed))
+    return value, float(np.hypot(first, convergence.mcse(np.exp(drawn - means[1]))))
+
+
+def _over_modes(modes: masses.Modes, seed: int) -> Estimate:
+    """Chains weigh separate modes wrongly, or see just one, so their draws are of no use here."""
+    value, error = modes.total(np.random.default_rng([seed, 2]))
+    if not error < _USELESS:
+        raise BayesRegError(
+            f"The evidence cannot be estimated: the posterior has several modes, and sampling "
+            f"around each leaves an error of {error:.2g}. Compare models by LOO."
+        )
+    if error > _NOISY:
+        warn(f"The log evidence is rough: its Monte Carlo error is {error:.2f}.", EstimateWarning)
+    return Estimate(value, error, "importance sampling around each of the posterior's modes")
+
+
+def bridge_sampling(posterior: Posterior) -> Estimate:
+    """Fit a Gaussian to the first half of each chain, and bridge to it from the second."""
+    from bayesreg.accelerate.density import Density
+    from bayesreg.accelerate.kernels import batches
+    from bayesreg.inference.modes import geometry
+
+    around = geometry.find(posterior.spec, Density.of(posterior.spec))
+    if around.modes and not around.modes.covered_by_one(posterior.flat):
+        return _over_modes(around.modes, posterior.seed)
+    density, whitening, (chains, draws) = around.density, around.whitening, posterior.shape
+    z = whitening.whiten(density.unconstrain(posterior.flat)).reshape(chains, draws, -1)
+    size = z.shape[-1]
+    early, late = z[:, : draws // 2].reshape(-1, size), z[:, draws // 2 :].reshape(-1, size)
+    mean, sd = early.mean(axis=0), early.std(axis=0)
+    # z is nearly uncorrelated already; with many coordinates, estimated correlations are noise.
+    factor = None
+    if len(early) > 40 * size:
+        factor = np.linalg.cholesky(np.atleast_2d(np.corrcoef(early.T)))
+
+    def log_ratio(e: np.ndarray) -> np.ndarray:
+        stretch = np.log(sd).sum() + whitening.log_det
+        stretch += 0 if factor is None else np.log(np.diag(factor)).sum()
+        u = whitening(mean + sd * (e if factor is None else e @ factor.T))
+        if batches.pay(posterior.spec):
+            prior = density.linearised()(u)
+            logp = prior.logp + batches.of_training(posterior.spec, prior.theta)
+        else:
+            logp = density(u).logp
+        return np.nan_to_num(
+            logp - standard_normal(e).sum(axis=1) + stretch, nan=-np.inf, neginf=-np.inf
+        )
+
+    e = (late - mean) / sd
+    e = e if factor is None else linalg.solve_triangular(factor, e.T, lower=True).T
+    proposals = np.random.default_rng([posterior.seed, 2]).standard_normal((2 * len(late), size))
+    at_draws, at_proposals = np.split(log_ratio(np.vstack([e, proposals])), [len(e)])
+    value, error = bridge(at_draws.reshape(chains, -1), at_proposals)
+    if not error < _USELESS:
+        raise BayesRegError(
+            f"The evidence cannot be estimated: the draws and the Gaussian fitted to them barely "
+            f"overlap (error {error:.2g}). Use far more draws, or compare models by LOO."
+        )
+    if error > _NOISY or not posterior.diagnostics.computed:
+        why = (
+            f"its Monte Carlo error is {error:.2f}"
+            if error > _NOISY
+            else "the chains failed a check"
+        )
+        warn(f"The log evidence is rough: {why}. Fit with more draws.", EstimateWarning)
+    return Estimate(float(value), error, "bridge sampling from NUTS draws")
+
+
+@single_threaded
+def log_evidence(posterior: Posterior) -> Estimate:
+    """Exact where possible; else by importance sampling if that passed its check; else a bridge."""
+    spec = posterior.spec
+    spec.refuse_survey("The evidence")
+    spec.require_proper("The evidence")
+    if spec.source.moments is not None and posterior.method != "exact" and not exact.obstacle(spec):
+        posterior = inference.run(spec, "exact", draws=10, chains=1)
+    if posterior.evidence is not None:
+        return posterior.evidence
+    if "diverging" in posterior.stats:
+        return bridge_sampling(posterior)
+    poor = f"the {posterior.method} approximation is too poor a proposal for importance sampling"
+    if spec.rows is None and not (spec.sufficient and spec.source.moments):
+        raise BayesRegError(f"The evidence is refused: {poor}. Fit with method='nuts'.")
+    bridged = bridge_sampling(inference.run(spec, "nuts", seed=posterior.seed))
+    return Estimate(
+        bridged.value, bridged.mcse, f"bridge sampling from a new NUTS run, since {poor}"
+    )
+
+
+def elbo(posterior: Posterior) -> Elbo:
+    """The ELBO with both its terms, and its gap to the evidence."""
+    posterior.spec.refuse_survey("The ELBO, like the evidence,")
+    posterior.spec.require_proper("The ELBO")
+    bound = posterior.bound
+    if posterior.method == "exact":
+        return _exact_elbo(posterior)
+    if bound is None:
+        raise BayesRegError(
+            f"The ELBO belongs to an approximation, and this fit used method={posterior.method!r}. "
+            f"Fit with method='vi' or 'laplace', or use log_evidence()."
+        )
+    try:
+        evidence = log_evidence(posterior)
+        gap, error = evidence.value - bound.value, float(np.hypot(evidence.mcse, bound.mcse))
+    except BayesRegError as refusal:
+        warn(f"The gap to the evidence is NaN. {refusal}", EstimateWarning)
+        gap = error = float("nan")
+    fit = bound.expected_log_likelihood
+    method = "average over fresh draws from the approximation"
+    return Elbo(
+        bound.value, bound.mcse, method, fit, fit - bound.value, gap, error, np.array(bound.history)
+    )
+
+
+def _exact_elbo(posterior: Posterior) -> Elbo:
+    """With q equal to the posterior the bound is tight; only its split needs the draws."""
+    value, fit = log_evidence(posterior).value, float(likelihoods.at_draws(posterior).mean())
+    method = "exact: q is the posterior"
+    return Elbo(value, 0.0, method, fit, fit - value, 0.0, 0.0, np.array([value]))

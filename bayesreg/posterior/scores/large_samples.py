@@ -1,0 +1,158 @@
+"""Bernstein-von Mises on the user's rows: how the posterior nears a Gaussian as they grow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from bayesreg import inference
+from bayesreg.base.errors import BayesRegError, ConvergenceWarning, check_count, warn
+from bayesreg.base.progress import progress_bar
+from bayesreg.inference import exact, importance
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model.priors.block import standard_normal
+from bayesreg.model.spec import Spec
+from bayesreg.numerics import convergence
+from bayesreg.posterior import likelihoods, points
+from bayesreg.posterior.scores import evidence, refitting
+
+MEASURES = (
+    "map_to_mle",
+    "mean_to_mle",
+    "sd_ratio",
+    "total_variation",
+    "mcse",
+    "laplace_shift",
+    "pareto_k",
+)
+_SIZES = 6
+
+
+def _sizes(spec: Spec, sizes: Any) -> list[int]:
+    total = int(spec.training.counts.sum())
+    if sizes is None:
+        least = min(max(10, 3 * len(spec.layout.labels)), total)
+        return np.unique(np.geomspace(least, total, _SIZES).round().astype(int)).tolist()
+    listed = [] if isinstance(sizes, str) or not isinstance(sizes, Iterable) else list(sizes)
+    if not listed:
+        raise BayesRegError(f"sizes must list numbers of rows, such as [20, 200]; got {sizes!r}.")
+    chosen = sorted({check_count("Each of sizes", size, 2) for size in listed})
+    if chosen[-1] > total:
+        raise BayesRegError(f"sizes goes up to {chosen[-1]:,}, but the model has {total:,} rows.")
+    return chosen
+
+
+def _against_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, float]:
+    """Compare with Normal(MLE, inverse information), the family's parameters `unbounded`."""
+    spec, draws = posterior.spec, posterior.flat
+    layout = spec.layout
+    # The information is taken along the posterior's own axes, where it is well conditioned.
+    centre, u = layout.unbounded(mle), layout.unbounded(draws)
+    axes = np.linalg.qr(u - u.mean(axis=0), mode="r").T / np.sqrt(len(u))
+    slope = layout.bounded(centre)[1]
+    root = np.linalg.cholesky(spec.curvature(mle, slope[:, None] * axes).information)
+    factor = linalg.solve_triangular(root, axes.T, lower=True).T
+
+    def log_ratio(z: np.ndarray) -> np.ndarray:
+        at = centre + z @ factor.T
+        with np.errstate(all="ignore"):
+            theta, stretch, _ = layout.bounded(at)
+            logp = likelihoods.total(spec, theta) + spec.log_prior(theta).sum(axis=1)
+            logp += np.log(stretch).sum(axis=1) - standard_normal(z).sum(axis=1)
+        return np.where(np.isfinite(logp), logp, -np.inf)
+
+    z = linalg.solve_triangular(axes, (u - centre).T, lower=True).T @ root
+    at_draws = log_ratio(z).reshape(posterior.shape)
+    at_gaussian = log_ratio(np.random.default_rng([posterior.seed, 6]).standard_normal(z.shape))
+    # TV = E_p[(1 - q / p)+]. The bridge normalises p, and works under an improper prior too.
+    excess, error = np.ones(posterior.shape), 0.0
+    if np.isfinite(at_gaussian).any():
+        constant, error = evidence.bridge(at_draws, at_gaussian)
+        excess = -np.expm1(np.minimum(constant - at_draws, 0))
+    ratios = u.std(axis=0, ddof=1) / np.linalg.norm(factor, axis=1)
+    carried = error * np.mean((1 - excess) * (excess > 0))
+    return {
+        "sd_ratio": ratios[np.abs(np.log(ratios)).argmax()],
+        "total_variation": excess.mean(),
+        "mcse": np.hypot(convergence.mcse(excess), carried),
+    }
+
+
+def _measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    """One row of the table; the reason for each NaN or failure goes to ``notes``."""
+    posterior = inference.run(spec, "nuts" if exact.obstacle(spec) else "exact", **options)
+    if problems := posterior.diagnostics.problems:
+        warn(
+            f"With {spec.moments.n:,.0f} rows, the NUTS run that the others are measured against "
+            f"failed a check: {problems[0]}",
+            ConvergenceWarning,
+        )
+    mean, sd = posterior.flat.mean(axis=0), posterior.flat.std(axis=0, ddof=1)
+    mle, mode = points.of_spec(spec, "mle"), points.of_spec(spec, "map")
+    notes += [f"no {n}, because {p.reason}" for n, p in (("MLE", mle), ("MAP", mode)) if p.reason]
+    measures: dict[str, Any] = {
+        "map_to_mle": np.max(np.abs(mode.theta - mle.theta) / sd),
+        "mean_to_mle": np.max(np.abs(mean - mle.theta) / sd),
+    }
+    logged = [
+        index for name, index in spec.layout.scalars.items() if spec.layout.ranges[name] == "log"
+    ]
+    if not mle.reason and (posterior.flat[:, logged] > 0).all():
+        try:
+            measures |= _against_gaussian(posterior, mle.theta)
+        except np.linalg.LinAlgError:
+            notes.append("the information at the MLE is singular")
+    elif not mle.reason:
+        notes.append("no Gaussian to compare with, as a parameter of the family is not positive")
+    try:
+        laplace = inference.run(spec, "laplace", **options)
+    except BayesRegError as refusal:
+        notes.append(str(refusal).rstrip("."))
+        return measures
+    shift = np.max(np.abs(laplace.flat.mean(axis=0) - mean) / sd)
+    ok = laplace.diagnostics.ok and shift <= importance.SHIFT
+    return measures | {"laplace_shift": shift, "pareto_k": laplace.diagnostics.pareto_k, "ok": ok}
+
+
+def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFrame:
+    """Measure nested random subsets, all under the priors of the whole model."""
+    spec.refuse_survey("asymptotics()", "Study the model without its design.")
+    if spec.hierarchical:
+        raise BayesRegError(
+            "asymptotics() does not apply to a hierarchy (group effects or a learned scale): it "
+            "has no joint mode, and so no Laplace approximation. Use method='nuts'."
+        )
+    chosen, options = _sizes(spec, sizes), {"seed": inference.check_seed(seed)}
+    hands = refitting.deal(spec.training.counts, np.diff(chosen, prepend=0).tolist(), seed)
+    counts, rows, notes = np.zeros(len(spec.training)), [], {}
+    with progress_bar("Growing the sample", sum(chosen), progress) as update:
+        for done, (size, hand) in enumerate(zip(chosen, hands, strict=True), 1):
+            counts, reasons = counts + hand, list[str]()
+            try:
+                rows.append(_measure(refitting.subset(spec, counts), options, reasons))
+            except BayesRegError as refusal:
+                rows.append({})
+                reasons.append(str(refusal).rstrip("."))
+            if reasons:
+                notes[size] = "; ".join(reasons)
+            update(sum(chosen[:done]))
+    table = pd.DataFrame(rows, pd.Index(chosen, name="size"), MEASURES, dtype=float)
+    table["laplace_ok"] = [bool(row.get("ok")) for row in rows]
+    table.attrs = {"notes": notes, "rows": int(spec.training.counts.sum())}
+    return table
+
+
+def verdict(table: pd.DataFrame) -> str:
+    """Say in words whether Laplace may be used."""
+    ok, largest, total = table["laplace_ok"], table.index[-1], table.attrs["rows"]
+    scope = f"all {total:,} rows" if largest == total else f"{largest:,} of the {total:,} rows"
+    if not ok.iloc[-1]:
+        more = "" if largest == total else ", or try larger sizes"
+        return f"Laplace is not adequate on {scope}. Use method='nuts'{more}."
+    since = ok.index[ok[::-1].cummin()[::-1]][0]
+    earlier = f", and at every size tried from {since:,} up" * bool(since < largest)
+    return f"Laplace is adequate on {scope}{earlier}."

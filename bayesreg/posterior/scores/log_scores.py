@@ -1,0 +1,181 @@
+"""Log predictive scores under the posterior, or with a point plugged in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, warn
+from bayesreg.base.results import Score
+from bayesreg.data.formulas.transforms import Spread
+from bayesreg.data.partitions import SAMPLE_ADVICE
+from bayesreg.data.rows import Rows
+from bayesreg.data.units import UNKNOWN, StandardError, Units
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import units
+from bayesreg.model.recipe import Recipe
+from bayesreg.model.sources.base import RowSource
+from bayesreg.numerics import convergence
+from bayesreg.posterior import points
+from bayesreg.posterior.prediction import predictive_of
+from bayesreg.posterior.prediction.from_draws import Draws, LogDensity
+
+USING = ("posterior", "map", "mean", "median", "mle")
+OPTIMISTIC = "Optimistic: these are the training rows. Use loo() or test_log_likelihood()."
+_NEW_GROUPS = 4000
+
+
+class _Totals(NamedTuple):
+    """The scores of some rows: their spread, their sum, and the sums in a `LogDensity`.
+
+    ``by_level`` is kept for a Dask table under a model with group terms.
+    """
+
+    spread: Spread
+    total: float
+    influence: np.ndarray
+    thin: int
+    by_level: pd.DataFrame | None
+
+
+def _series(values: Any = None, index: pd.Index | None = None) -> pd.Series:
+    return pd.Series(values, index, dtype=float, name="log_likelihood")
+
+
+def _score(
+    density: Callable[[Rows], LogDensity], grouped: Recipe | None, rows: Rows
+) -> tuple[pd.Series, _Totals]:
+    values, influence, thin = density(rows)
+    with np.errstate(invalid="ignore"):
+        by_level = units.totals_by_level(grouped, rows, values) if grouped else None
+        sums = Spread.of(values, rows.counts), rows.counts @ values
+    return _series(values, rows.index), _Totals(*sums, influence, thin, by_level)
+
+
+def _merge(parts: list[_Totals]) -> _Totals:
+    spreads, total, influence, thin, by_level = zip(*parts, strict=True)
+    return _Totals(
+        Spread.merge(spreads),
+        sum(total),
+        np.sum(np.broadcast_arrays(*influence), 0),
+        sum(thin),
+        None if by_level[0] is None else units.merge_totals(by_level),
+    )
+
+
+def _of_partitions(recipe: Recipe, totals: _Totals) -> tuple[Units, StandardError]:
+    """The units of a Dask table and the error of its total, from the sums of one pass."""
+    n = float(totals.spread.n)
+    if recipe.survey and recipe.survey.clusters:
+        return units.unlabelled_clusters(recipe, np.array([n])), UNKNOWN
+    if n < 2 or not np.isfinite(totals.total):
+        return Units(np.array([n])), UNKNOWN
+    if totals.by_level is not None:
+        found, values = units.from_totals(recipe, totals.by_level)
+        return found, found.error(values)
+    se = float(np.sqrt(n * totals.spread.squares / (n - 1)))
+    return Units(np.array([n])), StandardError(se, n - 1)
+
+
+def _caution(thin: int, count: int, origin: str) -> str:
+    """Warn of rows whose average rests on very few draws."""
+    if not thin:
+        return ""
+    note = (
+        f"{thin:,} of {count:,} rows lie so far out that one {origin} draw gives most of their "
+        f"density, so their scores are noisy and too low. Use more draws, and look at those rows "
+        f"in .pointwise."
+    )
+    warn(note, EstimateWarning)
+    return note
+
+
+def under(
+    density: Callable[[Rows], LogDensity],
+    source: RowSource,
+    method: str,
+    origin: str = "",
+    known: Units | None = None,
+) -> Score:
+    """Score any source in one pass.
+
+    ``origin`` says what the draws are of, if there are any. ``known`` are the units of rows in
+    memory, where the caller has them.
+    """
+    recipe = source.reader.recipe if source.out_of_core else source.sample().reader.recipe
+    each = partial(_score, density, recipe if source.out_of_core and recipe.groups else None)
+    pointwise, totals, count = source.map_reduce("Scoring the rows", each, _merge, _series)
+    n, total = float(totals.spread.n), float(totals.total)
+    if not n > 0:
+        raise BayesRegError("Every weight is zero, so there are no rows to score.")
+    if source.out_of_core:
+        found, error = _of_partitions(recipe, totals)
+    else:
+        found = known or units.units_of(recipe, source.sample())
+        error = found.error(pointwise.to_numpy())
+    return Score(
+        total=total,
+        mean=total / n,
+        se=error.se,
+        mcse=convergence.mcse(totals.influence),
+        pointwise=pointwise,
+        n=n,
+        method=method,
+        note=_caution(totals.thin, count, origin),
+        units=units.describe(recipe, found),
+        df=error.df,
+    )
+
+
+def plug_in(posterior: Posterior, using: str) -> np.ndarray:
+    """The point to plug in, as one row."""
+    point = points.point(posterior, using)
+    if point.reason:
+        raise BayesRegError(
+            f"using={using!r} is not possible: the {using.upper()} does not exist, because "
+            f"{point.reason}. Use using='posterior' or 'mean'."
+        )
+    return point.theta[None]
+
+
+def _at_point(point: Draws, repeated: Draws, rows: Rows) -> LogDensity:
+    if any(group.new for group in rows.groups):
+        # A new level's effect is still unknown, so it is averaged over.
+        return repeated.log_density(rows)
+    return LogDensity.exact(point.log_density(rows).pointwise)
+
+
+def of_source(
+    posterior: Posterior, source: RowSource, using: str = "posterior", known: Units | None = None
+) -> Score:
+    """Score rows under the posterior, or with a point plugged in."""
+    check_choice("value of using=", using, USING)
+    if using == "posterior":
+        predictive = predictive_of(posterior)
+        return under(predictive.log_density, source, predictive.method, "posterior", known)
+    spec, theta = posterior.spec, plug_in(posterior, using)[None]
+    repeats = np.broadcast_to(theta, (1, _NEW_GROUPS, theta.shape[-1]))
+    density = partial(_at_point, Draws(spec, theta), Draws(spec, repeats))
+    return under(density, source, f"plug-in at the {using}", "new-group", known)
+
+
+def score(posterior: Posterior, data: Any, using: str = "posterior", clusters: Any = None) -> Score:
+    """Score a table; None stands for the training rows."""
+    source, known = posterior.spec.open(data), None
+    if clusters is not None:
+        if source.out_of_core:
+            raise BayesRegError(
+                f"clusters= needs rows in memory, not a Dask table. Pass a sample: {SAMPLE_ADVICE}."
+            )
+        known = units.units_of(posterior.spec.recipe, source.sample(), clusters)
+    elif data is None and posterior.spec.recipe.survey:
+        known = units.of_training_rows(posterior.spec)
+    scored = of_source(posterior, source, using, known)
+    if data is None:
+        return replace(scored, note=f"{OPTIMISTIC} {scored.note}".strip())
+    return scored

@@ -1,0 +1,63 @@
+"""Each smooth's effective degrees of freedom, and draws of its curve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.accelerate.smooth_coordinates import Curves
+from bayesreg.base.errors import BayesRegError
+from bayesreg.base.threads import single_threaded
+from bayesreg.inference.posterior import Posterior
+from bayesreg.model import information
+from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Smooth
+from bayesreg.model.terms.smooth import Curve
+
+
+class Placed(NamedTuple):
+    """One curve of a ``term``, with its ``indices``."""
+
+    term: Smooth
+    curve: Curve
+    indices: np.ndarray
+
+    def draws(self, posterior: Posterior, x: np.ndarray) -> np.ndarray:
+        """Draws by rows of ``x``: what it adds to its predictor, for each unit of a numeric by."""
+        return posterior.flat[:, self.indices] @ self.term.columns_of(self.curve, x).T
+
+
+def curves(spec: Spec) -> Iterator[Placed]:
+    """Every curve and surface, in the order of the formula."""
+    for position, term in enumerate(spec.recipe.terms):
+        if isinstance(term, Smooth):
+            indices = spec.layout.places[position].start + np.arange(term.width)
+            yield from (Placed(term, curve, indices[curve.at]) for curve in term.curves)
+
+
+@single_threaded
+def degrees_of_freedom(posterior: Posterior) -> dict[str, float]:
+    """The trace of each curve's part of the hat matrix, with every sd at its posterior median."""
+    spec, theta = posterior.spec, posterior.flat.mean(axis=0)
+    scales = spec.layout.indices("family", "sd")
+    theta[scales] = np.median(posterior.flat[:, scales], axis=0)
+    block, each = Curves.of(spec), np.zeros(len(theta))
+    curvature = information.of(spec, theta, np.append(block.indices, block.beside))[0]
+    each[block.indices] = block.shrinkage(theta, curvature)
+    return {placed.curve.label: float(each[placed.indices].sum()) for placed in curves(spec)}
+
+
+def table(posterior: Posterior) -> pd.DataFrame:
+    """See ``Fit.smooths``."""
+    if not (every := list(curves(posterior.spec))):
+        raise BayesRegError("This model has no smooth. Add one to its formula, as in 'y ~ s(x)'.")
+    edf = degrees_of_freedom(posterior)
+    columns = {
+        "edf": list(edf.values()),
+        "max_edf": [len(placed.indices) for placed in every],
+        "k": [placed.term.k for placed in every],
+    }
+    return pd.DataFrame(columns, pd.Index(list(edf), name="term"))
