@@ -10,7 +10,7 @@ from bayesreg.api.fit import Fit
 from bayesreg.api.model import Model
 from bayesreg.base.errors import BayesRegError
 from bayesreg.model.families.custom import Family
-from bayesreg.model.learning import checked_functions
+from bayesreg.model.recipes.learning import checked_functions
 
 _MISMATCHES = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 

@@ -7,7 +7,7 @@ import re
 from bayesreg.base.errors import printable
 from bayesreg.data.rows import MU
 from bayesreg.model import surveys
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.spec import Spec
 
 _MOST_PRIORS = 40

@@ -18,7 +18,7 @@ from bayesreg.model.priors.layout import Layout, Place, Variable
 from bayesreg.model.priors.relative import Noise, NoiseScaledPrior
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scales import Scales
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.terms import Fixed
 
 _ORDER = {"coef": 0, "family": 1, "further": 1, "sd": 2, "cor": 3, "monotone": 4}

@@ -20,7 +20,7 @@ from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.layout import Layout
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.priors.splines import SplinePrior
-from bayesreg.model.recipe import BOUNDS, Only, Recipe
+from bayesreg.model.recipes.recipe import BOUNDS, Only, Recipe
 from bayesreg.model.resolve import Resolved, resolve
 from bayesreg.model.sources import open_table
 from bayesreg.model.sources.base import RowSource, StandIn

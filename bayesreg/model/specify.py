@@ -14,11 +14,12 @@ from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import is_dask
 from bayesreg.data.rows import MU
 from bayesreg.data.table import dates_as_text, select
-from bayesreg.model import dialects, exposures, families, identifiability, learning, surveys
+from bayesreg.model import dialects, exposures, families, identifiability, surveys
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors.keys import Chosen, normalise
 from bayesreg.model.priors.scales import Scales, scales_of, with_centring
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes import learning
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.sources import training
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.sources.partitioned import PartitionedTraining

@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data import limits
 from bayesreg.data.survey import Sampled
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.spec import Spec
 
 

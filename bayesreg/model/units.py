@@ -14,7 +14,7 @@ from bayesreg.data.rows import Columns, Rows
 from bayesreg.data.table import as_column
 from bayesreg.data.units import Grouping, SurveyDesign, Units
 from bayesreg.model import surveys
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group

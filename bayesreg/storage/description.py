@@ -20,7 +20,6 @@ from bayesreg.data.response_levels import Categories
 from bayesreg.data.rows import MU
 from bayesreg.data.survey import Survey
 from bayesreg.model import families, terms
-from bayesreg.model.column_values import ColumnValues
 from bayesreg.model.families.custom import Family
 from bayesreg.model.priors import as_prior
 from bayesreg.model.priors.centring import Centring
@@ -28,7 +27,8 @@ from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.relative import Window
 from bayesreg.model.priors.scales import Scales
-from bayesreg.model.recipe import PerRow, Recipe
+from bayesreg.model.recipes.column_values import ColumnValues
+from bayesreg.model.recipes.recipe import PerRow, Recipe
 from bayesreg.model.sources.base import NotSaved
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Fixed, Group, Offset, Term

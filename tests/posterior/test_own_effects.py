@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.base.results import Diagnostics
+from bayesreg.base.problems import FitChecks
 from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior.scores import loo
 
@@ -128,7 +128,7 @@ def test_the_noise_of_the_integral_does_not_lower_the_score(formula, family, y):
     model = br.glm(formula, {"y": [y, 1, 2], "id": [0, 1, 2]}, family=family)
     # All draws are equal, so leaving a row out changes nothing but its own effect.
     theta = np.ones((4, 1000, len(model._spec.layout.labels)))
-    posterior = Posterior(model._spec, theta, "nuts", {"seed": 0}, Diagnostics((), None, {}))
+    posterior = Posterior(model._spec, theta, "nuts", {"seed": 0}, FitChecks((), None, {}))
     effect = np.linspace(-10, 10, 4001)
     law = stats.poisson(np.exp(1 + effect)) if family == "poisson" else None
     density = law.pmf(y) if law else stats.norm.pdf(y, 1, np.exp(1 + effect))

@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import bayesreg as br
-from bayesreg.base.results import Diagnostics
+from bayesreg.base.problems import FitChecks
 from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior.prediction.group_integration import inverse_link_mean
 from bayesreg.posterior.prediction.predictor import Predictor
@@ -36,9 +36,7 @@ def at_made_up_draws(formula, data=None, sds=(0.2, 1.4), draws=DRAWS, **options)
     theta[:, layout.indices("sd")] = rng.uniform(*sds, (draws, len(layout.indices("sd"))))
     scalars = list(layout.scalars.values())
     theta[:, scalars] = np.sort(rng.uniform(0.3, 0.9, (draws, len(scalars))))
-    return br.Fit(
-        Posterior(spec, theta[None], "nuts", {"seed": 0}, Diagnostics((), None, {})), model
-    )
+    return br.Fit(Posterior(spec, theta[None], "nuts", {"seed": 0}, FitChecks((), None, {})), model)
 
 
 def by_hand(fit, data, kept=(), parameter=None, nodes=40):

@@ -21,7 +21,7 @@ from bayesreg.base import threads
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import links
 from bayesreg.model.families.base import Values
-from bayesreg.model.recipe import BOUNDS
+from bayesreg.model.recipes.recipe import BOUNDS
 from bayesreg.model.spec import Spec
 from bayesreg.numerics.order_statistics import neighbours
 

@@ -11,7 +11,7 @@ from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.limits import SMOOTH_K
 from bayesreg.data.rows import MU
 from bayesreg.diagnostics.misfit.variables import Variable
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.terms import Call, Fixed, Group, Smooth
 from bayesreg.model.terms.smooth_options import DEFAULT_K, FEWEST_VALUES
 

@@ -18,7 +18,7 @@ from bayesreg.diagnostics.misfit.mean import MOST_COLUMNS
 from bayesreg.diagnostics.misfit.sample import Sample
 from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.diagnostics.misfit.variance_test import Component
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 
 # A column with fewer levels is a predictor that was left out, unless the model groups by it.
 FEWEST_LEVELS, _FEWEST_GROUPS = 5, 3

@@ -19,7 +19,7 @@ from bayesreg.diagnostics.misfit.noise import standardised
 from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA, BaseFamily
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.posterior.censoring import simulate_censoring
 from bayesreg.posterior.penalised_fit import PenalisedFit
 

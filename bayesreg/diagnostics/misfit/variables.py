@@ -18,7 +18,7 @@ from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.rows import MU
 from bayesreg.data.table import is_labels
 from bayesreg.diagnostics.misfit.bases import Basis, Larger, Turning
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Monotone, Offset, Smooth
 

@@ -17,7 +17,7 @@ from bayesreg.model.families import BaseFamily
 from bayesreg.model.families.custom import Family
 from bayesreg.model.priors import Prior
 from bayesreg.model.priors.prior import Value
-from bayesreg.model.recipe import PerRow
+from bayesreg.model.recipes.recipe import PerRow
 from bayesreg.model.spec import Spec
 
 

@@ -1,8 +1,8 @@
 """A block: the prior of some parameters, in the forms that the methods need.
 
 All parameters, as reported, sit in one vector ``theta``. A block owns some ``indices`` of it and
-may depend on others, its ``needs``. It has a plain form, which is the definition, and a tuned form in
-unconstrained coordinates ``u`` with no data or shapes in its graph.
+may depend on others, its ``needs``. It has a plain form, which is the definition, and a tuned form
+in unconstrained coordinates ``u`` with no data or shapes in its graph.
 """
 
 from __future__ import annotations

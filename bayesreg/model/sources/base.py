@@ -27,8 +27,8 @@ type Escape = Callable[[BaseFamily, Rows], np.ndarray | None]
 class RowSource:
     """Rows, wherever they are. Functions passed to it may be sent to other processes.
 
-    ``rows`` are all of them if they are at hand, and ``moments`` summarise training rows. If a
-    pass is ``out_of_core``, an algorithm should make few. ``dropped`` counts rows left out in training.
+    ``rows`` are all of them if they are at hand, and ``moments`` summarise training rows. Rows that
+    are ``out_of_core`` allow few passes. ``dropped`` counts rows left out in training.
     """
 
     rows: Rows | None = None

@@ -13,7 +13,7 @@ import pandas as pd
 from bayesreg.base.errors import DataWarning, warn
 from bayesreg.data.foreign import merely_encoded
 from bayesreg.data.labels import sort
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 
 
 def _unordered(table: Any) -> dict[Any, list[Any]]:

@@ -22,10 +22,10 @@ from bayesreg.data.formulas.expression import Coded, Evaluator
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.transforms import Spread
 from bayesreg.data.partitions import Partitions
-from bayesreg.model import learning
 from bayesreg.model.families import BaseFamily
-from bayesreg.model.learning import Request
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes import learning
+from bayesreg.model.recipes.learning import Request
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.sources import transforms
 from bayesreg.model.sources.reader import usable
 from bayesreg.model.sources.transforms import StatefulCall

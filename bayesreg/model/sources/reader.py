@@ -13,7 +13,7 @@ from bayesreg.data.observation import Observation
 from bayesreg.data.rows import Rows
 from bayesreg.model import families
 from bayesreg.model.families import BaseFamily
-from bayesreg.model.recipe import Only, PerRow, Recipe
+from bayesreg.model.recipes.recipe import Only, PerRow, Recipe
 
 
 def usable(

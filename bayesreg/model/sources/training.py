@@ -15,10 +15,10 @@ from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import SAMPLE_ADVICE, Partitions, header, is_dask
 from bayesreg.data.subsets import Reservoir
-from bayesreg.model import column_values, learning
-from bayesreg.model.column_values import FewValues
 from bayesreg.model.families import BaseFamily
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes import column_values, learning
+from bayesreg.model.recipes.column_values import FewValues
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.sources import declared_categories, transforms
 from bayesreg.model.sources.design_pass import DesignPass
 from bayesreg.model.sources.partitioned import PartitionedTraining, Subsample

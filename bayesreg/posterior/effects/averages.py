@@ -21,7 +21,7 @@ from bayesreg.data.rows import MU, Columns, Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import predictors
 from bayesreg.model.families.base import Values
-from bayesreg.model.recipe import Only
+from bayesreg.model.recipes.recipe import Only
 from bayesreg.posterior.effects import slopes
 from bayesreg.posterior.effects.estimand import Estimand
 from bayesreg.posterior.effects.population import Population

@@ -11,7 +11,7 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.formulas.factors import labels_of
 from bayesreg.data.labels import parts_of, positions
-from bayesreg.model.recipe import Only
+from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
 from bayesreg.posterior.effects.population import Population

@@ -25,8 +25,8 @@ from bayesreg.data.formulas.formula import Source
 from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.column_values import ColumnValues, quartiles_of
-from bayesreg.model.recipe import Only
+from bayesreg.model.recipes.column_values import ColumnValues, quartiles_of
+from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Offset
 from bayesreg.posterior.effects import estimand, margins, population, slopes

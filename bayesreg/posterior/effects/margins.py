@@ -16,7 +16,7 @@ from bayesreg.data import table
 from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.recipe import Only
+from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.effects import domains, estimand, population
 from bayesreg.posterior.effects.answers import Answers

@@ -17,7 +17,7 @@ from bayesreg.data.labels import as_name
 from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.partitions import header, is_dask
 from bayesreg.data.rows import Rows
-from bayesreg.model.recipe import Only
+from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.sources.base import InMemory, RowSource
 from bayesreg.model.sources.partitioned import Subsample
 from bayesreg.model.spec import Spec

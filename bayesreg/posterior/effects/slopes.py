@@ -17,7 +17,7 @@ from bayesreg.data.rows import MU, Rows
 from bayesreg.model import predictors
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA, Values
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 
 _STEP, _SHRINKS = 1e-5, 10

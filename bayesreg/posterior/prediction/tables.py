@@ -14,7 +14,7 @@ from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.data.rows import MU, Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.recipe import BOUNDS, Only
+from bayesreg.model.recipes.recipe import BOUNDS, Only
 from bayesreg.model.sources.base import RowSource
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.prediction import predictive_of

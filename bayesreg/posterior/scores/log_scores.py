@@ -18,7 +18,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.data.units import UNKNOWN, StandardError, Units
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import units
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.sources.base import RowSource
 from bayesreg.numerics import convergence
 from bayesreg.posterior import points

@@ -21,9 +21,10 @@ from bayesreg.data.observation import Observation
 from bayesreg.data.response import binary_coding
 from bayesreg.data.response_levels import learn as learn_categories
 from bayesreg.data.survey import Survey
-from bayesreg.model import overlaps, terms
+from bayesreg.model import terms
 from bayesreg.model.families import BaseFamily
-from bayesreg.model.recipe import PerRow, Recipe
+from bayesreg.model.recipes import overlaps
+from bayesreg.model.recipes.recipe import PerRow, Recipe
 from bayesreg.model.terms.base import Training
 
 

@@ -14,8 +14,8 @@ from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.observation import Observation
 from bayesreg.data.rows import MU
-from bayesreg.model import censored_responses
-from bayesreg.model.recipe import Recipe
+from bayesreg.model.recipes import censored_responses
+from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.terms.group import levels_of
 
 

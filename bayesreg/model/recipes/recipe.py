@@ -22,7 +22,7 @@ from bayesreg.data.response import Coding
 from bayesreg.data.response_levels import Categories
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.survey import Survey, normalised
-from bayesreg.model.column_values import ColumnValues, few_values, has_slope
+from bayesreg.model.recipes.column_values import ColumnValues, few_values, has_slope
 from bayesreg.model.terms import Fixed, Group, Term
 from bayesreg.model.terms.base import one_column
 

@@ -1,0 +1,1 @@
+"""What a model learns from its training table, and replays on any other."""
