@@ -100,10 +100,14 @@ class Recipe:
     values: ColumnValues | None = None
     follow_up: float | None = None
 
+    def terms_of[T: Term](self, kind: type[T]) -> dict[int, T]:
+        """The terms of one kind, by their positions in ``terms``, for code that serves only it."""
+        return {k: term for k, term in enumerate(self.terms) if isinstance(term, kind)}
+
     @cached_property
     def designs(self) -> dict[str, Design]:
         """The fixed columns of each parameter that has a formula."""
-        return {term.parameter: term.design for term in self.terms if isinstance(term, Fixed)}
+        return {term.parameter: term.design for term in self.terms_of(Fixed).values()}
 
     @property
     def design(self) -> Design:
@@ -121,9 +125,14 @@ class Recipe:
         return self.survey.columns if self.survey else []
 
     @cached_property
+    def group_terms(self) -> dict[int, Group]:
+        """The group terms of all formulas, by their positions in ``terms``."""
+        return self.terms_of(Group)
+
+    @property
     def groups(self) -> tuple[Group, ...]:
         """The group terms of all formulas."""
-        return tuple(term for term in self.terms if isinstance(term, Group))
+        return tuple(self.group_terms.values())
 
     def _written(self, terms: Collection[Term]) -> Formula:
         parts: dict[str, Formula] = {}
@@ -177,7 +186,7 @@ class Recipe:
         return {
             position: term
             for position, term in enumerate(self.terms)
-            if (only is None or term.parameter in only) and (groups or not isinstance(term, Group))
+            if (only is None or term.parameter in only) and (groups or not term.grouped_by)
         }
 
     def _knows(self, only: Only) -> bool:

@@ -64,6 +64,26 @@ class Term:
         return prefix_of(self.parameter, self.category)
 
     @property
+    def grouped_by(self) -> tuple[str, ...]:
+        """The columns whose levels have effects of their own; none, except in a group term."""
+        return ()
+
+    @property
+    def predictors(self) -> tuple[Factor, ...]:
+        """The `factors` whose effects are estimated, which an offset's are not."""
+        return self.factors
+
+    @property
+    def multiplier(self) -> str:
+        """The numeric column that multiplies it, as z does in ``s(x, by=z)``; or else ""."""
+        return ""
+
+    @property
+    def penalised(self) -> bool:
+        """Whether it has coefficients that shrink to a learned scale."""
+        return any(variable.role in ("basis", "effect") for variable in self.variables())
+
+    @property
     def off_centre(self) -> float:
         """How many sds its columns lie from zero, where the intercept's prior does not follow."""
         return 0.0

@@ -136,6 +136,10 @@ class Group(Term):
         return as_name(":".join(self.by))
 
     @property
+    def grouped_by(self) -> tuple[str, ...]:
+        return self.by
+
+    @property
     def intercept_widening(self) -> float:
         return self.widening
 

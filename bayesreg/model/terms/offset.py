@@ -32,6 +32,10 @@ class Offset(Term):
     def factors(self) -> tuple[Factor, ...]:
         return tuple(Factor(Source(text, False), ("",)) for text in self.texts)
 
+    @property
+    def predictors(self) -> tuple[Factor, ...]:
+        return ()
+
     def written(self, formula: Formula) -> Formula:
         return replace(formula, offsets=self.texts)
 

@@ -203,6 +203,10 @@ class Smooth(Call):
         return tuple(by if by and s == by.source else Factor(s, ("",)) for s in self.call.sources)
 
     @property
+    def multiplier(self) -> str:
+        return self.factors[-1].source.text if self.state["unit"] else ""
+
+    @property
     def off_centre(self) -> float:
         mean, sd = self.state["unit"] or (0.0, 1.0)
         return float(abs(mean) / sd * (0 in self.curves[0].kept))
