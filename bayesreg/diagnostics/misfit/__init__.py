@@ -70,6 +70,7 @@ def _table(findings: list[Finding], notes: list[str], saturated: bool) -> pd.Dat
     )
     clusters = (printable(f.about) for f in findings if f.kind == "clusters")
     table.attrs = {
+        "failed": [{"kind": f.kind, "about": f.about} for f in failed],
         "findings": {printable(f.label): printable(f.words) for f in failed},
         "remedies": {printable(f.label): printable(f.remedy) for f in failed},
         "remarks": {printable(f.label): printable(text) for f in shown if (text := _remark(f))},
