@@ -1,13 +1,13 @@
-"""A block: the prior of some parameters, in the forms that the methods need.
+"""`PriorBlock`: the prior of some of a model's parameters.
 
-All parameters, as reported, sit in one vector ``theta``. A block owns some ``indices`` of it and
-may depend on others, its ``needs``. It has a plain form, which is the definition, and a tuned form
-in unconstrained coordinates ``u`` with no data or shapes in its graph.
+All parameters, as they are reported, sit in one vector ``theta``. A block gives the prior of some
+``indices`` of it, which may depend on the parameters at other indices, its ``needs``. Where an
+argument ``theta`` holds draws, its shape is (draws, parameters).
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,9 +52,42 @@ class Kinks(NamedTuple):
     right: np.ndarray
 
 
+class ExponentialScale(NamedTuple):
+    """A scale with an exponential prior, and ``draws`` of the quantity that has that prior.
+
+    ``reported_mean`` is the posterior mean of the parameter ``label`` as tables show it.
+    """
+
+    label: str
+    rate: float
+    draws: np.ndarray
+    reported_mean: float
+
+
+class Ridge(NamedTuple):
+    """Design ``columns``, with their coefficients' posterior ``means`` and normal prior ``sds``."""
+
+    columns: np.ndarray
+    means: np.ndarray
+    sds: np.ndarray
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PriorBlock:
-    """See the module. ``pilot`` tunes the coordinates, and never changes the density."""
+    """The prior of the parameters ``labels``, which are at ``indices`` of theta.
+
+    Its members are of three kinds, in this order:
+
+    - Required: `describe`, `plain`, `plain_draws` and `log_prior`. They define the prior, and are
+      enough to fit, score and check a model.
+    - Optional facts, from `proper` to `steeper`. Each default is safe: it claims nothing, so a
+      closed form or a check that needs the fact is skipped. Set ``hierarchical`` if the parameters
+      shrink towards a learned scale, since they then have no joint mode.
+    - The optional accelerated form, from `size` on: the same density in unconstrained coordinates
+      ``u``, as a graph without data or shapes that is compiled once for many models. It needs
+      `data`, `tuned` and `unconstrain` together. ``pilot`` holds a Gaussian estimate of the
+      likelihood, which adapts ``u`` to the posterior and never changes the density.
+    """
 
     name: str
     indices: np.ndarray
@@ -62,40 +95,23 @@ class PriorBlock:
     needs: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
     pilot: dict[str, np.ndarray] = field(default_factory=dict)
 
-    # Parameters that shrink towards a learned scale have no joint mode.
     hierarchical = False
     target_accept = 0.8
+    # Most of the parameters are shrunk to zero, each by a scale of its own.
+    sparse = False
 
-    @property
-    def size(self) -> int:
-        """The length of ``u``."""
-        return len(self.indices)
-
-    @property
-    def key(self) -> Hashable:
-        """Equal for blocks whose tuned graphs are the same."""
-        return type(self).__name__
-
-    @property
-    def proper(self) -> bool:
-        """Whether the prior integrates to 1."""
-        return True
-
-    @property
-    def coupled(self) -> np.ndarray:
-        """The slots that depend on more than one entry of ``u``, outside a hierarchy."""
-        return self.indices[:0]
-
-    def local(self) -> np.ndarray:
-        """Which of ``u`` are one of many, and close to standard normal."""
-        return np.zeros(self.size, dtype=bool)
+    # Required.
 
     def describe(self) -> list[tuple[str, str]]:
-        """(parameter, prior) lines for a printout."""
+        """The (parameter, prior) lines that a printed model shows."""
         raise NotImplementedError
 
     def plain(self, needed: Any) -> Any:
-        """Add variables to the current PyMC model; returns the slots' values."""
+        """Add the prior to the current PyMC model, and return the parameters as PyTensor values.
+
+        ``needed`` holds the values at ``needs``. The result is one vector or scalar, or a tuple
+        with an entry for each variable of the layout that the block covers.
+        """
         raise NotImplementedError
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
@@ -103,57 +119,182 @@ class PriorBlock:
         raise NotImplementedError
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        """Draws by slots; a joint prior is split into the conditionals of its slots."""
+        """The log density, as (draws, indices). A joint one is split into terms that sum to it."""
         raise NotImplementedError
 
+    # Optional facts.
+
+    @property
+    def proper(self) -> bool:
+        """Whether the prior integrates to 1."""
+        return True
+
+    @property
+    def log_concave(self) -> bool:
+        """Whether the prior is known to add no second mode to a log-concave likelihood."""
+        return False
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether each parameter is known to range over the whole real line."""
+        return False
+
+    def bounds(self, theta: np.ndarray) -> tuple[Any, Any]:
+        """The (lower, upper) ends of the support given ``theta``; None where none is known."""
+        return None, None
+
+    @property
+    def vanishes_at_zero(self) -> bool:
+        """Whether a scale's density is known to fall faster than any power towards zero."""
+        return False
+
+    def infinite_at_bound(self) -> str | None:
+        """The label of a parameter whose density is infinite at an end of its support, if any."""
+        return None
+
+    @property
+    def inverse_gamma(self) -> tuple[float, float] | None:
+        """The (shape, rate) of sigma^2, if this is the Normal-inverse-gamma prior."""
+        return None
+
+    def kinks(self) -> Kinks | None:
+        """The points at which the log density has no derivative, if there are any."""
+        return None
+
+    def root(self, width: int) -> SqrtPrecision | None:
+        """The prior as a `SqrtPrecision` with ``width`` columns, if it is Gaussian or flat."""
+        return None
+
+    def root_near(self, width: int, theta: np.ndarray | None = None) -> SqrtPrecision | None:
+        """`root`, also of a prior that is Gaussian only given the noise in ``theta``.
+
+        Without ``theta``, it is that of the quantities `as_stated`.
+        """
+        return self.root(width)
+
+    def spread(self, theta: np.ndarray) -> np.ndarray | None:
+        """The prior sd given ``theta`` of each of independent coefficients with a learned scale."""
+        return None
+
+    def gaussian_part(self, theta: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A square root of the prior's precision near a posterior, and the indices it leaves out.
+
+        The root is (rows, parameters). ``theta`` is a typical point of the posterior ``draws``.
+        """
+        if root := self.root_near(len(theta), theta):
+            return root.matrix, self.indices[:0]
+        return np.zeros((0, len(theta))), self.indices
+
+    def as_ridge(self, x: np.ndarray, draws: np.ndarray, priors: bool) -> Ridge | None:
+        """A curve with the columns ``x``, as a ridge penalty at the posterior ``draws``.
+
+        Without ``priors``, the size of the effect is unpenalised, and only its shape is held.
+        """
+        return None
+
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
-        """Draws of theta, with its own slots as the quantities whose prior is stated."""
+        """The draws, with this block's parameters changed to the quantities that have the prior."""
         return theta
 
     def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
         """`log_prior` less any Jacobian, where the prior is stated for other quantities."""
         return self.log_prior(theta)
 
-    def data(self) -> dict[str, np.ndarray]:
-        """The numbers that the tuned graph takes as inputs."""
-        raise NotImplementedError
+    @property
+    def top_level(self) -> np.ndarray:
+        """The indices whose priors have a fixed location and scale, and can be power-scaled."""
+        return self.indices[:0] if self.hierarchical else self.indices
 
-    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """The tuned graph; every argument is a PyTensor vector."""
-        raise NotImplementedError
+    def exponential_scales(
+        self, theta: np.ndarray, defaults: Collection[int]
+    ) -> list[ExponentialScale]:
+        """Its scales that have default exponential priors; ``defaults`` are indices of theta."""
+        return []
 
-    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        """Map draws by parameters to draws by ``u``: the inverse of `tuned`."""
-        raise NotImplementedError
+    def effect_sizes(self) -> list[tuple[str, int, float]]:
+        """The (prior key, index, default prior sd) of each parameter that is a curve's size."""
+        return []
+
+    def follow(self, directions: np.ndarray, head: int) -> np.ndarray:
+        """Extend moves of the first formula's coefficients so that this prior stays constant.
+
+        ``directions`` is (coefficients, moves), and ``head`` is `Layout.head`. A prior that applies
+        at the predictors' means moves its coefficients to offset the others.
+        """
+        return directions
 
     def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
-        """Move this block's part of a guess inside the support, by about ``step``."""
+        """Its part of the point ``theta``, moved inside the support by about ``step``."""
         return theta[self.indices]
+
+    def centre(self, theta: np.ndarray) -> np.ndarray:
+        """The centre of the prior given ``theta``; where it is unknown, theta's own values."""
+        return theta[self.indices]
+
+    def restarts(self, theta: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
+        """Starts near ``theta`` that may lead to another mode, with the indices to hold first."""
+        return []
+
+    def plain_from_median(self, needed: Any) -> Any:
+        """`plain`, but started at the median if PyMC's own start lies far out in a tail."""
+        return self.plain(needed)
 
     def for_map(self) -> PriorBlock:
         """The block whose log prior, without its Jacobian, the MAP maximises."""
         return self
 
-    def root(self, width: int) -> SqrtPrecision | None:
-        """The prior of coefficients as a `SqrtPrecision`, if it is Gaussian or flat."""
-        return None
+    def map_adjustment(self, values: Any) -> Any:
+        """The log density that the MAP maximises, less that of the free variables of `plain`.
 
-    def root_near(self, width: int, theta: np.ndarray | None = None) -> SqrtPrecision | None:
-        """`root`, also of a prior that is Gaussian only given the noise in ``theta``.
-
-        Without ``theta``, it is the narrowest that the prior can be.
+        ``values`` are the block's parameters, as a PyTensor vector. Neither density includes the
+        Jacobian of a sampler's transform.
         """
-        return self.root(width)
+        return 0.0
 
-    def kinks(self) -> Kinks | None:
-        """The prior's kinks, if it has any."""
-        return None
+    @property
+    def noise_scaled(self) -> np.ndarray:
+        """The indices whose prior widens as a power of the noise."""
+        return self.indices[:0]
 
-    def spread(self, theta: np.ndarray) -> np.ndarray | None:
-        """The prior sd at ``theta`` of coefficients whose scale is learned."""
-        return None
+    def steeper(self, times: float) -> PriorBlock:
+        """The same prior, with any such power of the noise multiplied by ``times``."""
+        return self
+
+    # The optional accelerated form.
+
+    @property
+    def size(self) -> int:
+        """The number of unconstrained coordinates ``u``."""
+        return len(self.indices)
+
+    @property
+    def key(self) -> Hashable:
+        """A cache key that is equal for blocks whose `tuned` graphs are the same."""
+        return type(self).__name__
+
+    @property
+    def coupled(self) -> np.ndarray:
+        """The indices of theta that depend on more than one entry of ``u``, outside a hierarchy."""
+        return self.indices[:0]
+
+    def local(self) -> np.ndarray:
+        """A mask of the entries of ``u`` that are one of many, and close to standard normal."""
+        return np.zeros(self.size, dtype=bool)
+
+    def data(self) -> dict[str, np.ndarray]:
+        """The vectors of numbers that the `tuned` graph takes as inputs, by name."""
+        raise NotImplementedError
+
+    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """The graph from ``u`` to the parameters and their density; all are PyTensor vectors."""
+        raise NotImplementedError
+
+    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """The inverse of `tuned`: draws of ``u`` from draws of theta."""
+        raise NotImplementedError
 
     def _guide(self, *names: str, size: int) -> dict[str, np.ndarray]:
+        """These entries of the ``pilot``, with ``size`` zeros for any that it lacks."""
         return {name: self.pilot.get(name, np.zeros(size)) for name in names}
 
 

@@ -8,14 +8,14 @@ tie, so the priors of the sds and correlations are put on those. Cov(b) = M^-1 C
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bayesreg.model.priors.block import FreeDraws, Tuned
+from bayesreg.model.priors.block import ExponentialScale, FreeDraws, Tuned
 from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs
 
 _WHERE = " at the predictors' means"
@@ -40,10 +40,6 @@ class CentredEffects(GroupEffectsPrior):
     matrix: np.ndarray
     moved: tuple[int, ...]
     rates: np.ndarray
-
-    @property
-    def _own_sds(self) -> int:
-        return len(self.moved)
 
     def _merged(self, own: Any, needed: Any) -> list[Any]:
         """One entry for each effect's sd."""
@@ -112,6 +108,12 @@ class CentredEffects(GroupEffectsPrior):
         values = np.hstack(_sds_and_correlations((self._back * sds)[None]))[0]
         indices = np.append(self.sds, self.correlations)
         return dict(zip(indices.tolist(), values.tolist(), strict=True))
+
+    def exponential_scales(
+        self, theta: np.ndarray, defaults: Collection[int]
+    ) -> list[ExponentialScale]:
+        at_means, reported = self.sds_at_means(theta).T, theta[:, self.sds[[*self.moved]]]
+        return list(map(ExponentialScale, self.labels, self.rates, at_means, reported.mean(axis=0)))
 
     def describe(self) -> list[tuple[str, str]]:
         (key, lkj), effects = self._centred.describe()

@@ -51,8 +51,7 @@ class CentredSlopes(UnivariatePrior):
         forward, sigma = own.toarray(), self.arguments["sigma"]
         mu = pt.as_tensor(self.arguments["mu"])
         assert self.dim is not None
-        if self.dim[0] not in pm.modelcontext(None).coords:
-            pm.modelcontext(None).add_coord(*self.dim)
+        pm.modelcontext(None).add_coord(*self.dim)
         return pm.CustomDist(
             self.name,
             mu - given @ needed if len(self.needs) else mu,
@@ -84,3 +83,9 @@ class CentredSlopes(UnivariatePrior):
         columns = np.append(self.indices, self.needs)[self.sources]
         root.matrix[self.targets, columns] = self.weights / self.arguments["sigma"][self.targets]
         return root
+
+    def follow(self, directions: np.ndarray, head: int) -> np.ndarray:
+        own, moved = self.indices < len(directions), directions.copy()
+        rows, at = self.root(head).matrix[own, : len(moved)], self.indices[own]
+        moved[at] -= np.linalg.solve(rows[:, at], rows @ moved)
+        return moved

@@ -155,9 +155,6 @@ class CutpointPrior(UnivariatePrior):
             logs = np.log(np.where(gaps == 0, _ROUNDING, gaps))
         return np.hstack([self._centred(theta)[:, [self.anchor]], logs])
 
-    def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
-        return theta[self.indices]
-
     def root(self, width: int) -> Any:
         root = super().root(width)
         if root is not None and self.at_means:
@@ -185,8 +182,15 @@ class CutpointSharePrior(CutpointPrior):
 
     in_logs: bool = False
 
+    # The only convex part of the log density counts as less than one row in each level.
+    log_concave = True
+
     def for_map(self) -> CutpointSharePrior:
         return replace(self, in_logs=True)
+
+    def map_adjustment(self, values: Any) -> Any:
+        """The log Jacobian from the logs of the distances between the cutpoints."""
+        return np.log(values[1:] - values[:-1]).sum()
 
     def data(self) -> dict[str, np.ndarray]:
         return super().data() | {"in_logs": np.array([float(self.in_logs)])}

@@ -99,15 +99,12 @@ class GroupEffectsPrior(PriorBlock):
     shared: int = 0
     hierarchical = True
     target_accept = 0.9
+    # The effects whose sds have their priors at the predictors' means; see `CentredEffects`.
+    moved = ()  # type: tuple[int, ...]
 
     @property
     def _pairs(self) -> list[tuple[int, int]]:
         return [] if self.eta is None else pairs(len(self.effects))
-
-    @property
-    def _own_sds(self) -> int:
-        """How many of the sds are among its own slots, before the correlations."""
-        return 0
 
     @property
     def sds(self) -> np.ndarray:
@@ -117,7 +114,7 @@ class GroupEffectsPrior(PriorBlock):
     @property
     def correlations(self) -> np.ndarray:
         """The slots of the correlations, in the order of `pairs`."""
-        return self.indices[self._own_sds :][: len(self._pairs)]
+        return self.indices[len(self.moved) :][: len(self._pairs)]
 
     @property
     def first(self) -> int:
@@ -127,11 +124,11 @@ class GroupEffectsPrior(PriorBlock):
     @property
     def levelled(self) -> np.ndarray:
         """The slots of the effects."""
-        return self.indices[self._own_sds + len(self._pairs) :]
+        return self.indices[len(self.moved) + len(self._pairs) :]
 
     @property
     def _outer(self) -> int:
-        given = len(self.needs) - len(self.effects) + self._own_sds
+        given = len(self.needs) - len(self.effects) + len(self.moved)
         return (given - self.shared) // len(self.dim[1])
 
     @property
@@ -139,7 +136,17 @@ class GroupEffectsPrior(PriorBlock):
         return "Effects", len(self.effects), self.eta is None, self._outer, bool(self.shared)
 
     def local(self) -> np.ndarray:
-        return np.arange(self.size) >= self._own_sds + len(self._pairs)
+        return np.arange(self.size) >= len(self.moved) + len(self._pairs)
+
+    @property
+    def top_level(self) -> np.ndarray:
+        return self.indices[: -len(self.levelled)]
+
+    def gaussian_part(self, theta: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inverse = np.linalg.inv(self.covariance_factor(draws).mean(axis=0))
+        rows = np.zeros((len(self.levelled), len(theta)))
+        rows[:, self.levelled] = np.kron(inverse, np.eye(len(self.dim[1])))
+        return rows, self.indices[:0]
 
     def describe(self) -> list[tuple[str, str]]:
         lines = [(self.key_of_correlations, f"LKJCorr(eta={self.eta:.4g})")] if self.eta else []

@@ -75,6 +75,8 @@ class Joint(PriorBlock):
     factor: np.ndarray
     dim: str
 
+    log_concave = True
+
     def describe(self) -> list[tuple[str, str]]:
         text = f"MvNormal(mu={show(self.mean)}, cov={show(self.factor @ self.factor.T)})"
         return [(", ".join(self.labels), text)]
@@ -82,9 +84,7 @@ class Joint(PriorBlock):
     def _variable(self, scale: Any) -> Any:
         import pymc as pm
 
-        model = pm.modelcontext(None)
-        if self.dim not in model.coords:
-            model.add_coord(self.dim, self.labels)
+        pm.modelcontext(None).add_coord(self.dim, self.labels)
         return pm.MvNormal(self.name, mu=self.mean, chol=scale * self.factor, dims=self.dim)
 
     def plain(self, needed: Any) -> Any:
@@ -131,6 +131,19 @@ class Conjugate(Joint):
 
     shape: float
     rate: float
+
+    vanishes_at_zero = True
+
+    @property
+    def inverse_gamma(self) -> tuple[float, float]:
+        return self.shape, self.rate
+
+    def map_adjustment(self, values: Any) -> Any:
+        """The log Jacobian from sigma to the free variable sigma^2."""
+        return np.log(2 * values[-1])
+
+    def gaussian_part(self, theta: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.root(len(theta)).matrix / theta[self.indices[-1]], self.indices[-1:]
 
     def describe(self) -> list[tuple[str, str]]:
         label, text = super().describe()[0]

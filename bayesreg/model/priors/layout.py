@@ -72,6 +72,8 @@ class Layout:
     formulas: dict[str, Variable]
     links: dict[str, str] = field(default_factory=dict)
     ranges: dict[str, str] = field(default_factory=dict)
+    # Whether every predictor is a sum of constant columns times coefficients.
+    additive: bool = True
 
     @classmethod
     def of_columns(cls, width: int) -> Layout:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.model.priors.block import FreeDraws, PriorBlock, Tuned
+from bayesreg.model.priors.block import FreeDraws, PriorBlock, Ridge, Tuned
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
@@ -25,6 +25,7 @@ class MonotonePrior(PriorBlock):
     dim: str
     unit: float
     parameter: str
+    label: str
     # The shares have no mode where the change is zero, so the model is fitted as a hierarchy is.
     hierarchical = True
     target_accept = 0.9
@@ -46,6 +47,24 @@ class MonotonePrior(PriorBlock):
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         return np.zeros((len(theta), len(self.indices)))
+
+    def effect_sizes(self) -> list[tuple[str, int, float]]:
+        return [(self.label, self.needs[0], 2.5 * self.unit)]
+
+    def as_ridge(self, x: np.ndarray, draws: np.ndarray, priors: bool) -> Ridge:
+        if priors:
+            steps = draws[:, self.indices]
+            return Ridge(x, steps.mean(axis=0), np.sqrt((steps**2).mean(axis=0)))
+        shape = x @ draws[:, self.needs[1:]].mean(axis=0)
+        return Ridge(shape[:, None], np.zeros(1), np.full(1, np.inf))
+
+    def restarts(self, theta: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
+        """The effect falling and rising, in equal steps: a U-shaped truth is half of each."""
+        whole, *shares = self.needs.tolist()
+        starts = np.array([theta, theta])
+        starts[:, whole] = np.array([-1, 1]) * max(abs(theta[whole]), 0.3 * self.unit)
+        starts[:, shares] = 1 / len(shares)
+        return [(start, [whole]) for start in starts]
 
     def data(self) -> dict[str, np.ndarray]:
         return {}
@@ -93,5 +112,12 @@ def add(resolver: Resolver, variables: list[Variable], key: str, sd: float, para
     at = {"name": rises.name, "indices": rises.indices, "labels": rises.labels}
     needs = np.append(whole.indices, shares.indices)
     resolver.blocks.append(
-        MonotonePrior(**at, needs=needs, dim=shares.dim[0], unit=unit, parameter=parameter)
+        MonotonePrior(
+            **at,
+            needs=needs,
+            dim=shares.dim[0],
+            unit=unit,
+            parameter=parameter,
+            label=whole.labels[0],
+        )
     )

@@ -8,13 +8,19 @@ noise takes that weight away.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.model.priors.block import FreeDraws, PriorBlock, SqrtPrecision, Tuned
+from bayesreg.model.priors.block import (
+    ExponentialScale,
+    FreeDraws,
+    PriorBlock,
+    SqrtPrecision,
+    Tuned,
+)
 from bayesreg.model.priors.scalar import UnivariatePrior
 
 
@@ -80,8 +86,27 @@ class NoiseScaledPrior(PriorBlock):
         )
 
     def steeper(self, times: float) -> NoiseScaledPrior:
-        """With a higher power of the noise."""
         return replace(self, window=self.window._replace(power=times * self.window.power))
+
+    @property
+    def noise_scaled(self) -> np.ndarray:
+        return self.indices
+
+    @property
+    def log_concave(self) -> bool:
+        # Given the noise, that is. No family that estimates its noise is log-concave.
+        return self.inner.log_concave
+
+    def exponential_scales(
+        self, theta: np.ndarray, defaults: Collection[int]
+    ) -> list[ExponentialScale]:
+        return [
+            scale._replace(rate=scale.rate / float(np.median(self.factor(theta))))
+            for scale in self.inner.exponential_scales(theta, defaults)
+        ]
+
+    def follow(self, directions: np.ndarray, head: int) -> np.ndarray:
+        return self.inner.follow(directions, head)
 
     @property
     def key(self) -> Hashable:
@@ -114,7 +139,9 @@ class NoiseScaledPrior(PriorBlock):
     def describe(self) -> list[tuple[str, str]]:
         name, (start, power, _), floor = self.noise.name, self.window, self.window.floor
         ratio = f"{name} / {start:.4g}" if self.noise.exponent > 0 else f"{1 / start:.4g} / {name}"
-        times = f"{floor:.3g} * " * (floor < 1) + f"hypot(1, {ratio})**{power:.3g} * "
+        times = f"hypot(1, {ratio})**{power:.3g} * "
+        if floor < 1:
+            times = f"{floor:.3g} * {times}"
         return [(label, times + text) for label, text in self.inner.describe()]
 
     def plain(self, needed: Any) -> Any:

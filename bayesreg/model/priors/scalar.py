@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import (
+    ExponentialScale,
     FreeDraws,
     Kinks,
     PriorBlock,
@@ -20,6 +22,19 @@ from bayesreg.model.priors.block import (
 from bayesreg.model.priors.prior import show
 
 _SCALES = ("sigma", "b", "beta", "s")
+# Log-concave whatever their arguments.
+_LOG_CONCAVE = frozenset(
+    "AsymmetricLaplace ExGaussian Exponential Flat Gumbel HalfFlat HalfNormal Laplace Logistic "  # noqa: SIM905
+    "Moyal Normal SkewNormal Triangular TruncatedNormal Uniform".split()
+)
+# The density is infinite at a bound if one of these arguments is below this limit.
+_SHAPES = {
+    "Gamma": (("alpha",), 1),
+    "Weibull": (("alpha",), 1),
+    "Beta": (("alpha", "nu", "beta"), 1),
+    "Kumaraswamy": (("a", "b"), 1),
+    "ChiSquared": (("nu",), 2),
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,6 +61,58 @@ class UnivariatePrior(PriorBlock):
         return self.dist not in distributions.IMPROPER
 
     @property
+    def log_concave(self) -> bool:
+        return self.dist in _LOG_CONCAVE and not self.learned
+
+    @property
+    def vanishes_at_zero(self) -> bool:
+        low = None if self.learned else self.bounds(np.zeros(0))[0]
+        return self.dist in ("InverseGamma", "LogNormal", "Wald") or bool(np.any(low))
+
+    def infinite_at_bound(self) -> str | None:
+        names, limit = _SHAPES.get(self.dist, ((), 0))
+        shapes = (self.arguments[name] for name in names if name in self.arguments)
+        return next((self.labels[shape.argmin()] for shape in shapes if shape.min() < limit), None)
+
+    @property
+    def top_level(self) -> np.ndarray:
+        # A prior that learns only the weight of its tails still has a fixed location and scale.
+        return self.indices if set(self.learned) <= {"nu"} else self.indices[:0]
+
+    def exponential_scales(
+        self, theta: np.ndarray, defaults: Collection[int]
+    ) -> list[ExponentialScale]:
+        if self.dist != "Exponential" or self.indices[0] not in defaults:
+            return []
+        draws = theta[:, self.indices[0]]
+        return [ExponentialScale(self.labels[0], self.arguments["lam"][0], draws, draws.mean())]
+
+    def centre(self, theta: np.ndarray) -> np.ndarray:
+        import pymc as pm
+        from pymc.distributions.distribution import support_point
+
+        if self.proper:
+            variable = getattr(pm, self.dist).dist(**self._at(theta), shape=self.size)
+            with suppress(NotImplementedError):
+                return np.array(support_point(variable).eval(mode=distributions.interpreted()))
+        return theta[self.indices]
+
+    def plain_from_median(self, needed: Any) -> Any:
+        import pymc as pm
+
+        if self.dist != "LogNormal":
+            return self.plain(needed)
+        # PyMC starts a LogNormal at its mean. An initval would keep it from copying the model.
+        return pm.CustomDist(
+            self.name,
+            *(self.arguments[name][0] for name in ("mu", "sigma")),
+            dist=lambda mu, sigma, size: pm.LogNormal.dist(mu, sigma, size=size),
+            support_point=lambda rv, size, mu, sigma: pm.math.exp(mu),
+            default_transform=pm.distributions.transforms.log,
+            class_name="LogNormal",
+        )
+
+    @property
     def key(self) -> Hashable:
         curve = [tuple(v) for v in self.arguments.values() if self._tabulated]
         names = (*sorted(self.arguments), "|", *self.learned)
@@ -57,7 +124,6 @@ class UnivariatePrior(PriorBlock):
 
     @property
     def unbounded(self) -> bool:
-        """Whether it covers the whole line."""
         return distributions.SUPPORTS[self.dist] == (None, None) and not self.within
 
     @property
@@ -66,7 +132,6 @@ class UnivariatePrior(PriorBlock):
         return next((name for name in self.learned if self.unbounded and name in _SCALES), None)
 
     def bounds(self, theta: np.ndarray) -> tuple[Any, Any]:
-        """The ends of the support at ``theta``."""
         return self.within or distributions.bounds(self.dist, self._at(theta))
 
     def _at(self, theta: np.ndarray) -> dict[str, Any]:
@@ -102,9 +167,7 @@ class UnivariatePrior(PriorBlock):
                 for k, v in self.arguments.items()
             }
             return getattr(pm, self.dist)(self.name, **(single | arguments))
-        model = pm.modelcontext(None)
-        if self.dim[0] not in model.coords:
-            model.add_coord(*self.dim)
+        pm.modelcontext(None).add_coord(*self.dim)
         return getattr(pm, self.dist)(self.name, **(self.arguments | arguments), dims=self.dim[0])
 
     def plain(self, needed: Any) -> Any:
@@ -227,3 +290,8 @@ class Intercept(UnivariatePrior):
         if root is not None and self.at_means:
             root.matrix[0, self.needs] = root.matrix[0, self.indices] * self.means
         return root
+
+    def follow(self, directions: np.ndarray, head: int) -> np.ndarray:
+        if not self.at_means or self.indices[0]:
+            return directions
+        return np.vstack([-np.append(1, self.means) @ directions, directions[1:]])

@@ -54,7 +54,7 @@ class ShrunkSlopes(PriorBlock):
     spreads: np.ndarray
     noise: float | None
     dim: str
-    hierarchical = True
+    hierarchical = sparse = True
 
     @property
     def target_accept(self) -> float:  # type: ignore[override]

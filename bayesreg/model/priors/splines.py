@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.model.priors.block import FreeDraws, PriorBlock, standard_normal
+from bayesreg.model.priors.block import FreeDraws, PriorBlock, Ridge, standard_normal
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
@@ -40,6 +40,17 @@ class SplinePrior(PriorBlock):
         sds = np.repeat(theta[..., self.needs], self.size, axis=-1)
         sds[..., : len(self.straight)] = self.straight
         return sds
+
+    spread = sds
+
+    def effect_sizes(self) -> list[tuple[str, int, float]]:
+        return [(self.slope_key, *pair) for pair in zip(self.indices, self.straight, strict=False)]
+
+    def as_ridge(self, x: np.ndarray, draws: np.ndarray, priors: bool) -> Ridge:
+        sds = np.median(self.sds(draws), axis=0)
+        if not priors:
+            sds[: len(self.straight)] = np.inf
+        return Ridge(x, draws[:, self.indices].mean(axis=0), sds)
 
     def describe(self) -> list[tuple[str, str]]:
         spline_priors = self.label, f"Normal(mu=0, sigma=sd({self.label})) per wiggle"
