@@ -146,6 +146,14 @@ def test_derivatives_equal_differences(variant):
         assert_allclose([third, first[k], *second[k]], slopes[: k + 3], rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.parametrize("name", ["poisson", "negativebinomial"])
+def test_the_information_in_a_count_is_the_variance_of_its_score(name):
+    family, counts = simulated.likelihood(name, "log"), np.arange(300.0)[:, None]
+    values = {ETA: np.log([0.1, 0.5, 2, 3, 4]), "alpha": 2.0}
+    squares = np.exp(family.logpdf(counts, values)) * family.score(counts, values) ** 2
+    assert_allclose(family.information(values), squares.sum(axis=0))
+
+
 @each_kind
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_compiled_loops_equal_numpy(variant, weights):

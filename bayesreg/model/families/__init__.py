@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.data.observation import Observation
 from bayesreg.data.response_levels import Categories
@@ -56,7 +58,13 @@ def get(family: str | BaseFamily, link: str | None = None, known: str | None = N
             return get(kind, link, known)
         family = kind(kind.links[0] if link is None else link, kind.requires)
     check_choice(f"link for the {family.name} family,", link or family.link, family.links)
-    return family if known in (None, family.known) else family.with_known(str(known))
+    if known in (None, family.known):
+        return family
+    if not (family.additive and any(p.name == known and p.in_units for p in family.auxiliary)):
+        raise BayesRegError(
+            f"{known}= is for the gaussian or studentt family, not for {family.name}; remove it."
+        )
+    return replace(family, known=known)
 
 
 def shaped(family: BaseFamily, categories: Categories | None, observed: Observation) -> BaseFamily:

@@ -9,8 +9,9 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.data.table import require
-from bayesreg.model.families import inversion, links, saddle, tails
-from bayesreg.model.families.base import ETA, SHAPE, BaseFamily, Values, Variation
+from bayesreg.model.families import domains, inversion, links, saddle, tails
+from bayesreg.model.families.base import ETA, SHAPE, Values, Variation
+from bayesreg.model.families.boundable import Boundable
 
 PRECISION = SHAPE._replace(name="phi", start=5.0)
 # Past this eta the log density is a straight line, and the smaller shape would underflow.
@@ -31,7 +32,7 @@ def symbolic_shapes(values: Values) -> dict[str, Any]:
     return {"alpha": phi * pt.sigmoid(eta), "beta": phi * pt.sigmoid(-eta)}
 
 
-class Beta(BaseFamily):
+class Beta(Boundable):
     """y ~ Beta with mean logistic(eta), and variance mu (1 - mu) / (1 + phi)."""
 
     name = "beta"
@@ -40,7 +41,7 @@ class Beta(BaseFamily):
     auxiliary = (PRECISION,)
     equation = "Beta(mean mu, precision phi)"
     statistics = ("mean", "sd", "median", "min", "max")
-    boundable = True
+    domain = domains.UNIT_INTERVAL
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
         centre, spread, noise = super().prior_scale(response)
@@ -60,9 +61,6 @@ class Beta(BaseFamily):
                 "br.logistic."
             )
         require((y > 0) & (y < 1), y, index, claim, hint)
-
-    def support(self, values: Values) -> tuple[float, float]:
-        return 0.0, 1.0
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -9,6 +9,7 @@ import numpy as np
 from bayesreg.model.families import beta, saddle
 from bayesreg.model.families.base import ETA, BaseFamily, Values
 from bayesreg.model.families.binomial import Binomial, log_choose
+from bayesreg.model.families.boundable import Boundable
 
 
 def _rising(x: Any, count: Any) -> Any:
@@ -54,11 +55,8 @@ class BetaBinomial(Binomial):
                 total = np.where(k < y, np.logaddexp(total, term), total)
         return total
 
-    def cdf(self, y: Any, values: Values) -> np.ndarray:
-        return np.exp(self.log_beyond(y, values, False))
-
-    def sf(self, y: Any, values: Values) -> np.ndarray:
-        return np.exp(self.log_beyond(y, values, True))
+    # The binomial's formulas do not hold.
+    cdf, sf = Boundable.cdf, Boundable.sf
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         trials = np.asarray(values["trials"], dtype=np.int64)

@@ -10,8 +10,9 @@ from scipy import special
 
 from bayesreg.base import limits
 from bayesreg.data.table import require
-from bayesreg.model.families import links, saddle, tails
-from bayesreg.model.families.base import ETA, BaseFamily, Values
+from bayesreg.model.families import domains, links, saddle, tails
+from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.families.boundable import Boundable
 
 
 def log_choose(trials: Any, y: Any) -> Any:
@@ -21,7 +22,7 @@ def log_choose(trials: Any, y: Any) -> Any:
     return entropy + saddle.peak(y) + saddle.peak(trials - y) - saddle.peak(trials)
 
 
-class Binomial(BaseFamily):
+class Binomial(Boundable):
     """y ~ Binomial(trials, p)."""
 
     name = "binomial"
@@ -30,7 +31,8 @@ class Binomial(BaseFamily):
     equation = "Binomial(trials, p)"
     statistics: tuple[str, ...] = ("mean", "sd", "zeros", "max")
     wider = "betabinomial"
-    discrete = events = concave = boundable = True
+    domain = domains.EVENTS
+    concave = True
     most_events = limits.INFORMATION
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
@@ -97,7 +99,8 @@ class Bernoulli(Binomial):
     # Any model with an intercept matches the overall rate; the fifths test its shape.
     statistics = ("mean", "mean_lowest_fifth", "mean_middle_fifth", "mean_highest_fifth")
     wider = ""
-    labelled, boundable = True, False
+    domain = domains.BINARY
+    boundable = False
 
     @property
     def regression(self) -> str:

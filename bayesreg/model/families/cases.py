@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from bayesreg.model.families import tracing
-from bayesreg.model.families.base import BaseFamily, Case, Links, Paths, Values
+from bayesreg.model.families.autodiff import Paths
+from bayesreg.model.families.base import BaseFamily, Values
+from bayesreg.model.families.derivatives import Case, Links
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class ByCases(BaseFamily):
         with np.errstate(divide="ignore", invalid="ignore"):
             return self._each(y, values, 1, lambda family, *own: [family.logpdf(*own)])[0]
 
-    def traced(self, y: Any, values: Values, wanted: Paths, scales: Links = ()) -> list[Any]:
+    def _exact_partials(self, y: Any, values: Values, wanted: Paths, scales: Links) -> list[Any]:
         if self.case is not None:
-            return super().traced(y, values, wanted, scales)
-        return self._each(y, values, len(wanted), lambda f, *own: f.traced(*own, wanted, scales))
+            return super()._exact_partials(y, values, wanted, scales)
+        return self._each(
+            y, values, len(wanted), lambda f, *own: f._exact_partials(*own, wanted, scales)
+        )

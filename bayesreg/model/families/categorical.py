@@ -11,7 +11,7 @@ import numpy as np
 from bayesreg.data.rows import MU
 from bayesreg.model.families import autodiff
 from bayesreg.model.families.base import ETA, Parameter, Values
-from bayesreg.model.families.of_levels import OfCategories
+from bayesreg.model.families.of_levels import OfLevels
 
 
 def _log_total(etas: list[Any]) -> Any:
@@ -20,7 +20,7 @@ def _log_total(etas: list[Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class Categorical(OfCategories):
+class Categorical(OfLevels):
     """P(y = k) is proportional to exp(eta_k), which is 1 for the first level.
 
     The second level's predictor is the first formula's, and the others are further parameters.

@@ -12,7 +12,10 @@ from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import censoring_mistakes, symbolic
-from bayesreg.model.families.base import SIDES, BaseFamily, Case, Table, Values, Variation
+from bayesreg.model.families.base import BaseFamily, Values, Variation
+from bayesreg.model.families.derivatives import Case
+from bayesreg.model.families.quantiles import SIDES
+from bayesreg.model.families.variation import Table
 from bayesreg.model.families.wrapper import Wrapper
 
 # The observed sd of a normal variable falls about as this power of the share left uncensored.

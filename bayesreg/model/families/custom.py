@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -12,13 +11,10 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, warn
 from bayesreg.data.table import require
-from bayesreg.model.families import autodiff, links, opaque, pymc_moments
+from bayesreg.model.families import autodiff, domains, links, opaque
 from bayesreg.model.families.base import ETA, BaseFamily, Parameter, Values
 from bayesreg.model.families.tracing import Node
 from bayesreg.model.families.translation import in_numpy, mixes_rows
-
-# A PyTensor function keeps its inputs inside itself, so chains must take turns.
-_LOCK = threading.RLock()
 
 
 class Family(BaseFamily):
@@ -55,7 +51,6 @@ class Family(BaseFamily):
     _arguments: Callable[..., Mapping[str, Any]] | None
     _priors: dict[str, Any]
     _logpdf: Callable[..., Any]
-    _law: pymc_moments.Law
     free_parameters = True
     smooth = False
     mu_is_mean = False
@@ -91,13 +86,8 @@ class Family(BaseFamily):
             _priors=priors,
         )
         try:
-            inputs = [pt.dvector(key) for key in (ETA, *priors)]
-            kind, keywords = self.distribution(dict(zip((ETA, *priors), inputs, strict=True)))
-            rv = kind.dist(**keywords)
-            if rv.type.shape != (None,) or rv.owner.op.ndim_supp:
-                raise TypeError("it is not one number for each row, set by that row's mu")
-            logp = pm.logp(rv, y := pt.dvector("y"))
-            vars(self).update(_law=pymc_moments.law_of(rv, inputs))
+            own = self._from_pymc.distribution
+            logp, inputs = pm.logp(own.rv, y := pt.dvector("y")), own.inputs
             try:
                 mixed = mixes_rows(logp, [y, *inputs])
                 vars(self).update(_logpdf=in_numpy(logp, [y, *inputs]))
@@ -113,8 +103,8 @@ class Family(BaseFamily):
                 f"The family {name!r} does not give a valid pm.{dist}: {error}. arguments must "
                 f"take {('mu', *priors)} and return that distribution's keyword arguments."
             ) from error
-        if self._law.discrete:
-            vars(self).update(discrete=True, statistics=("mean", "sd", "zeros", "max"))
+        if own.discrete:
+            vars(self).update(domain=domains.INTEGERS, statistics=("mean", "sd", "zeros", "max"))
         # PyMC's names for the tails of a Student-t, and for the shape of a negative binomial.
         limited = ("nu", "alpha") if self.discrete else ("nu",)
         vars(self).update(
@@ -155,13 +145,6 @@ class Family(BaseFamily):
         keywords = self._arguments(mu, **auxiliary) if self._arguments else {"mu": mu, **auxiliary}
         return getattr(pm, self._dist), dict(keywords)
 
-    def _each(self, work: Callable[..., Any], values: Values, *more: Any) -> Any:
-        """Broadcast, call ``work(cases, *more)`` on vectors, and shape what it returns."""
-        arrays = np.broadcast_arrays(*more, *(values[p] for p in (ETA, *self.parameters)))
-        flat = np.array(arrays, dtype=float).reshape(len(arrays), -1)
-        with _LOCK, np.errstate(all="ignore"):
-            return np.reshape(work(flat[len(more) :], *flat[: len(more)]), arrays[0].shape)
-
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         if self.discrete:
             claim = f"The {self.name} response {name!r} must be whole numbers"
@@ -184,20 +167,14 @@ class Family(BaseFamily):
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         return self._logpdf(y, *(values[name] for name in (ETA, *self.parameters)))
 
-    def cdf(self, y: Any, values: Values) -> np.ndarray:
-        return self._each(partial(self._law.tail, upper=False), values, y)
-
     def sf(self, y: Any, values: Values) -> np.ndarray:
-        return self._each(partial(self._law.tail, upper=True), values, y)
+        return self._from_pymc.tail(y, values, upper=True)
 
     def atoms(self, y: np.ndarray) -> np.ndarray:
-        return self._each(self._law.atoms, dict.fromkeys((ETA, *self.parameters), 0.5), y)
-
-    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        return self._each(partial(self._law.draw, rng=rng), values)
+        return self._from_pymc.atoms(y)
 
     def has_mean(self, values: Values) -> np.ndarray:
-        exists = self._each(partial(self._law.bounded, low=-np.inf, high=np.inf), values)
+        exists = self._from_pymc.has_mean(values)
         if not exists.all():
             warn(
                 f"In the family {self.name!r}, the tails of {self._dist} are too heavy for y to "
@@ -208,7 +185,7 @@ class Family(BaseFamily):
         return exists
 
     def expectation(self, values: Values) -> np.ndarray:
-        return np.where(self.has_mean(values), self._each(self._law.mean, values), np.nan)
+        return np.where(self.has_mean(values), self._from_pymc.mean(values), np.nan)
 
 
 def _own(prior: Any, spread: float) -> Any:

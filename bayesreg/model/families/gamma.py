@@ -9,11 +9,12 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.data.table import require
-from bayesreg.model.families import inversion, saddle, tails
-from bayesreg.model.families.base import ETA, SHAPE, BaseFamily, Values
+from bayesreg.model.families import domains, inversion, saddle, tails
+from bayesreg.model.families.base import ETA, SHAPE, Values
+from bayesreg.model.families.boundable import Boundable
 
 
-class Gamma(BaseFamily):
+class Gamma(Boundable):
     """y ~ Gamma with mean exp(eta) and shape alpha."""
 
     name = "gamma"
@@ -23,14 +24,11 @@ class Gamma(BaseFamily):
     equation = "Gamma(shape alpha, mean mu)"
     statistics = ("mean", "sd", "median", "min", "max")
     rival = "lognormal"
-    boundable = True
+    domain = domains.POSITIVE
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         claim = f"The gamma response {name!r} must be above zero"
         require(y > 0, y, index, claim, "For data with zeros, use family='hurdle_gamma'.")
-
-    def support(self, values: Values) -> tuple[float, float]:
-        return 0.0, np.inf
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families.base import ETA, SIGMA, BaseFamily, Values
+from bayesreg.model.families.base import ETA, SIGMA, Values
+from bayesreg.model.families.boundable import Boundable
 from bayesreg.model.families.saddle import HALF_LOG_2PI
 
 
@@ -27,7 +28,7 @@ def _standard_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.nda
     return pair.ravel()[:size].reshape(shape)
 
 
-class Gaussian(BaseFamily):
+class Gaussian(Boundable):
     """y ~ Normal(eta, sigma)."""
 
     name = "gaussian"
@@ -35,7 +36,7 @@ class Gaussian(BaseFamily):
     auxiliary = (SIGMA,)
     equation = "Normal(mu, sigma)"
     robust = "studentt"
-    normal = concave = boundable = True
+    normal = concave = True
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -22,7 +22,7 @@ def either(
 
 
 def within(family: Any, first: Any, last: Any, lower: Any, upper: Any, values: Any) -> np.ndarray:
-    """`BaseFamily.invert`, given that ``first`` < y <= ``last``."""
+    """`TailsAndQuantiles.invert`, given that ``first`` < y <= ``last``."""
     with np.errstate(all="ignore"):
         below, above = (
             np.logaddexp(

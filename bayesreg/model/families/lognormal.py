@@ -37,7 +37,7 @@ class LogNormal(AcceleratedTime):
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
         return self.mu({ETA: _OF_LOGS.invert(lower, upper, values)})
 
-    def excess(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
+    def tail_deviation(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
         sigma = values["sigma"]
         z = (np.log(y) - values[ETA]) / sigma
         below, above = (

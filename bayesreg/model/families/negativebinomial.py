@@ -130,3 +130,6 @@ class NegativeBinomial(Poisson):
     def moments(self, values: Values) -> tuple[Any, Any]:
         mu = self.mu(values)
         return mu, mu + mu**2 / values["alpha"]
+
+    def information(self, values: Values) -> np.ndarray:
+        return values["alpha"] * special.expit(values[ETA] - np.log(values["alpha"]))

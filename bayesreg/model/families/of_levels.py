@@ -9,17 +9,20 @@ import numpy as np
 
 from bayesreg.base.errors import DataWarning, listing, warn
 from bayesreg.data.rows import Rows
-from bayesreg.model.families.base import ETA, BaseFamily, Table, Values
+from bayesreg.model.families import domains
+from bayesreg.model.families.base import ETA, BaseFamily, Values
+from bayesreg.model.families.variation import Table
 
 
 @dataclass(frozen=True)
-class OfCategories(BaseFamily):
+class OfLevels(BaseFamily):
     """Its `probabilities` stand where another family has a mean."""
 
     levels: tuple[str, ...] = field(default=(), kw_only=True)
 
     statistics = ("shares",)
-    discrete = categorical = concave = separates = True
+    domain = domains.LEVELS
+    concave = separates = True
     mu_is_mean = False
 
     def with_levels(self, levels: tuple[str, ...]) -> BaseFamily:

@@ -11,10 +11,11 @@ import numpy as np
 from scipy import special
 
 from bayesreg.data.rows import Rows
-from bayesreg.model.families import links, tails
-from bayesreg.model.families.base import ETA, Case, Parameter, Values, Variation
+from bayesreg.model.families import domains, links, tails
+from bayesreg.model.families.base import ETA, Parameter, Values, Variation
 from bayesreg.model.families.cases import ByCases
-from bayesreg.model.families.of_levels import OfCategories
+from bayesreg.model.families.derivatives import Case
+from bayesreg.model.families.of_levels import OfLevels
 
 # The scale of the logistic distribution whose shares have the prior. It is about 1.5 times as wide
 # as the link's own, since predictors spread the cutpoints further than the noise alone does.
@@ -26,12 +27,12 @@ def _of_offset(rows: Rows) -> Rows:
 
 
 @dataclass(frozen=True)
-class Ordinal(ByCases, OfCategories):
+class Ordinal(ByCases, OfLevels):
     """P(y <= k) = F(cut_k - eta). A case is one category."""
 
     name = "ordinal"
     links = ("logit", "probit", "cloglog")
-    ordered = True
+    domain = domains.ORDERED_LEVELS
 
     @property
     def equation(self) -> str:  # type: ignore[override]

@@ -9,8 +9,10 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.base import limits
-from bayesreg.model.families import saddle, tails, tracing
-from bayesreg.model.families.base import ETA, BaseFamily, Values, require_counts
+from bayesreg.data.table import require
+from bayesreg.model.families import domains, saddle, tails, tracing
+from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.families.boundable import Boundable
 
 
 def draw_counts(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
@@ -25,7 +27,7 @@ def time_left(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
     return np.maximum(1 + np.log1p(rng.random(np.shape(rate)) * np.expm1(-rate)) / rate, 1e-300)
 
 
-class Poisson(BaseFamily):
+class Poisson(Boundable):
     """y ~ Poisson(exp(eta))."""
 
     name = "poisson"
@@ -33,14 +35,17 @@ class Poisson(BaseFamily):
     equation = "Poisson(mu)"
     statistics = ("mean", "sd", "zeros", "dispersion", "max")
     wider, inflated = "negativebinomial", "zeroinflated_poisson"
-    discrete = concave = boundable = True
+    domain = domains.COUNTS
+    concave = True
     most_events = limits.INFORMATION
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
-        require_counts(y, index, name, self.name)
-
-    def support(self, values: Values) -> tuple[float, float]:
-        return 0.0, np.inf
+        claim = f"The {self.name} response {name!r} must be a count (0, 1, 2, ...)"
+        hint = (
+            "For a rate, give the count with offset(log(exposure)); otherwise choose another "
+            "family."
+        )
+        require((y >= 0) & (y == np.floor(y)), y, index, claim, hint)
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
@@ -97,3 +102,6 @@ class Poisson(BaseFamily):
     def moments(self, values: Values) -> tuple[Any, Any]:
         mu = self.mu(values)
         return mu, mu
+
+    def information(self, values: Values) -> np.ndarray:
+        return np.exp(np.minimum(values[ETA], 700.0))

@@ -7,8 +7,9 @@ method takes ``cases``: a row for each input of the variable's graph, and a colu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from bayesreg.model.families.translation import SHAPES
 # Cases in one pass of a quadrature, whose nodes then stay in cache.
 _CASES = 2048
 _REJECTIONS = 8
+# A PyTensor function keeps its inputs inside itself, so chains must take turns.
+_LOCK = threading.RLock()
 # PyMC gives these a mean even where their tails are too heavy for one.
 _HAS_MEAN: dict[str, Callable[..., Any]] = {
     "t": lambda nu, *_: nu > 1,
@@ -76,7 +79,7 @@ def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
     return pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")
 
 
-class Law:
+class Distribution:
     """A distribution that PyMC defines directly."""
 
     def __init__(self, rv: Any, inputs: Sequence[Any]) -> None:
@@ -202,7 +205,7 @@ class Law:
 
     def mean(self, cases: np.ndarray) -> np.ndarray:
         """E[Y], which is NaN where it does not exist."""
-        if type(self) is Law and self._mean:
+        if type(self) is Distribution and self._mean:
             return np.where(self.has_mean(cases), self._mean(*cases)[0], np.nan)
         return self.part(cases, *np.broadcast_arrays(-np.inf, np.inf, cases[0])[:2])[1]
 
@@ -248,7 +251,7 @@ def _pooled(parts: Sequence[Part]) -> Part:
     return np.asarray(mass), np.divide(total, mass)
 
 
-class _Point(Law):
+class _Point(Distribution):
     def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
         (value,) = self._mean(*cases)
         return 1.0 * ((low < value) & (value <= high)), value
@@ -260,44 +263,44 @@ class _Point(Law):
         return self._mean(*cases)[0]
 
 
-class _Mixture(Law):
+class _Mixture(Distribution):
     """Zero-inflated and hurdle distributions are mixtures too."""
 
     def __init__(self, rv: Any, inputs: Sequence[Any]) -> None:
         super().__init__(rv, inputs)
         _, weights, *components = rv.owner.inputs
-        self._laws = [law_of(component, inputs) for component in components]
+        self._components = [decompose(component, inputs) for component in components]
         self._weights = self._function([weights[..., k] for k in range(len(components))])
 
     def bounded(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
-        return np.all([law.bounded(cases, low, high) for law in self._laws], axis=0)
+        return np.all([each.bounded(cases, low, high) for each in self._components], axis=0)
 
     def mean(self, cases: np.ndarray) -> np.ndarray:
-        pairs = zip(self._weights(*cases), self._laws, strict=True)
-        return _pooled([(weight, law.mean(cases)) for weight, law in pairs])[1]
+        pairs = zip(self._weights(*cases), self._components, strict=True)
+        return _pooled([(weight, each.mean(cases)) for weight, each in pairs])[1]
 
     def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
-        parts = (law.part(cases, low, high) for law in self._laws)
+        parts = (each.part(cases, low, high) for each in self._components)
         pairs = zip(self._weights(*cases), parts, strict=True)
         return _pooled([(weight * mass, mean) for weight, (mass, mean) in pairs])
 
     def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return np.any([law.atoms(cases, y) for law in self._laws], axis=0)
+        return np.any([each.atoms(cases, y) for each in self._components], axis=0)
 
     def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         draws: np.ndarray = np.asarray(rng.random(cases.shape[1]))
         chosen = (draws >= np.cumsum(self._weights(*cases), axis=0)[:-1]).sum(axis=0)
         for k in np.unique(chosen):
-            draws[chosen == k] = self._laws[k].draw(cases[:, chosen == k], rng)
+            draws[chosen == k] = self._components[k].draw(cases[:, chosen == k], rng)
         return draws
 
 
-class _Bounded(Law):
+class _Bounded(Distribution):
     """A ``base`` distribution, kept between two bounds."""
 
     def __init__(self, rv: Any, inputs: Sequence[Any], base: Any) -> None:
         super().__init__(rv, inputs)
-        self._base, self._bounds = law_of(base, inputs), self._function(rv.owner.inputs[-2:])
+        self._base, self._bounds = decompose(base, inputs), self._function(rv.owner.inputs[-2:])
         self.discrete = self._base.discrete
 
     def bounded(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
@@ -361,7 +364,7 @@ def _is_mixture(rv: Any) -> bool:
     return isinstance(rv.owner.op, pm.distributions.mixture._BaseMixtureRV)
 
 
-def law_of(rv: Any, inputs: Sequence[Any]) -> Law:
+def decompose(rv: Any, inputs: Sequence[Any]) -> Distribution:
     """Take apart a PyMC variable whose parameters come from the vectors ``inputs``."""
     import pymc as pm
 
@@ -376,4 +379,53 @@ def law_of(rv: Any, inputs: Sequence[Any]) -> Law:
         return _Point(rv, inputs)
     if _is_mixture(rv) and len(operands) > 3:
         return _Mixture(rv, inputs)
-    return Law(rv, inputs)
+    return Distribution(rv, inputs)
+
+
+class OnArrays:
+    """A family's PyMC distribution, evaluated at NumPy ``values`` that broadcast together.
+
+    ``define`` maps PyTensor vectors, keyed by ``names``, to the PyMC class and its arguments.
+    """
+
+    def __init__(self, define: Callable[..., Any], names: tuple[str, ...]) -> None:
+        import pytensor.tensor as pt
+
+        self.inputs = {name: pt.dvector(name) for name in names}
+        kind, arguments = define(self.inputs)
+        rv = kind.dist(**arguments)
+        if rv.type.shape != (None,) or rv.owner.op.ndim_supp:
+            raise TypeError("it is not one number for each row, set by that row's mu")
+        self.distribution = decompose(rv, list(self.inputs.values()))
+
+    def _elementwise(self, work: Callable[..., Any], values: Mapping[str, Any], *y: Any) -> Any:
+        """Call ``work(cases, *y)`` on flattened arrays, and give its result their common shape."""
+        arrays = np.broadcast_arrays(*y, *(values[name] for name in self.inputs))
+        flat = np.array(arrays, dtype=float).reshape(len(arrays), -1)
+        with _LOCK, np.errstate(all="ignore"):
+            return np.reshape(work(flat[len(y) :], *flat[: len(y)]), arrays[0].shape)
+
+    def tail(self, y: Any, values: Mapping[str, Any], upper: bool) -> np.ndarray:
+        """P(Y > y) if ``upper``, otherwise P(Y <= y)."""
+        return self._elementwise(partial(self.distribution.tail, upper=upper), values, y)
+
+    def atoms(self, y: np.ndarray) -> np.ndarray:
+        """A mask of the values of y that have a probability of their own, and not a density."""
+        return self._elementwise(self.distribution.atoms, dict.fromkeys(self.inputs, 0.5), y)
+
+    def draw(self, rng: np.random.Generator, values: Mapping[str, Any]) -> np.ndarray:
+        """One random value of y for each entry of ``values``."""
+        return self._elementwise(partial(self.distribution.draw, rng=rng), values)
+
+    def has_mean(self, values: Mapping[str, Any]) -> np.ndarray:
+        """A mask of the entries at which the tails are light enough for a mean."""
+        return self._elementwise(
+            partial(self.distribution.bounded, low=-np.inf, high=np.inf), values
+        )
+
+    def mean(self, values: Mapping[str, Any]) -> np.ndarray:
+        """E[Y], which is NaN where it does not exist."""
+        return self._elementwise(self.distribution.mean, values)
+
+
+on_arrays = lru_cache(maxsize=64)(OnArrays)

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 from bayesreg.model.families import tails
-from bayesreg.model.families.base import ETA, SIGMA, BaseFamily, Parameter, Values
+from bayesreg.model.families.base import ETA, SIGMA, Parameter, Values
+from bayesreg.model.families.boundable import Boundable
 from bayesreg.model.families.saddle import HALF_LOG_2PI, stirling
 
 # With a formula, log nu has the mean and the sd that it has under the scalar's prior.
@@ -23,14 +24,13 @@ _NU = Parameter(
 )
 
 
-class StudentT(BaseFamily):
+class StudentT(Boundable):
     """y ~ StudentT(nu, eta, sigma)."""
 
     name = "studentt"
     auxiliary = (SIGMA._replace(start=0.8), _NU)
     equation = "StudentT(nu, mu, sigma)"
     statistics = ("median", "iqr", "q05", "q95", "min", "max")
-    boundable = True
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

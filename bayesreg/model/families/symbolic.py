@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from bayesreg.data.rows import LEAST, MOST, Rows
-from bayesreg.model.families.base import SIDES, BaseFamily, Values
+from bayesreg.model.families.base import BaseFamily, Values
+from bayesreg.model.families.quantiles import SIDES
 
 # Each row's (first, last) of a range first < y <= last; an end that cuts nothing off is infinite.
 type Ranges = tuple[np.ndarray, np.ndarray]
@@ -29,7 +30,7 @@ def _ranges(family: BaseFamily, rows: Rows, least: Any, most: Any) -> Ranges:
 class _Observed:
     """Stands for a PyMC class. A row that is not ``exact`` is ``recorded`` as a range."""
 
-    base: BaseFamily
+    base: Any  # A `Boundable` family.
     kind: Any
     exact: np.ndarray
     recorded: Ranges

@@ -9,20 +9,21 @@ import pandas as pd
 
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import require
-from bayesreg.model.families.base import BaseFamily, Values, Variation
+from bayesreg.model.families import domains
+from bayesreg.model.families.base import Values, Variation
+from bayesreg.model.families.boundable import Boundable
 
 
 def _in_logs(rows: Rows) -> Rows:
     return replace(rows, y=np.log(rows.response))
 
 
-class AcceleratedTime(BaseFamily):
+class AcceleratedTime(Boundable):
     """A positive response, all of whose quantiles exp(eta) multiplies."""
 
     links = ("log",)
     statistics = ("mean", "median", "q05", "q95", "max")
-    accelerated = True
-    boundable = True
+    domain = domains.TIMES
     mu_is_mean = False
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
@@ -38,6 +39,3 @@ class AcceleratedTime(BaseFamily):
             "first time that can be; for true zeros, use family='hurdle_lognormal'."
         )
         require(y > 0, y, index, f"The {self.name} response {name!r} must be above zero", hint)
-
-    def support(self, values: Values) -> tuple[float, float]:
-        return 0.0, np.inf

@@ -12,7 +12,10 @@ from bayesreg.base.errors import DataWarning, EstimateWarning, warn
 from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import inversion, symbolic, tails
-from bayesreg.model.families.base import ETA, SIDES, BaseFamily, Case, Table, Values
+from bayesreg.model.families.base import ETA, BaseFamily, Values
+from bayesreg.model.families.derivatives import Case
+from bayesreg.model.families.quantiles import SIDES
+from bayesreg.model.families.variation import Table
 from bayesreg.model.families.wrapper import Wrapper
 
 _REJECTIONS = 8
@@ -154,7 +157,9 @@ class Truncated(Wrapper):
         with np.errstate(all="ignore"):
             total, (first, last) = self._log_total(values), self._ends(values)
             gained, lost = (
-                np.where(cuts, base.excess(end, values, total), 0.0) if np.any(cuts) else 0.0
+                np.where(cuts, base.tail_deviation(end, values, total), 0.0)
+                if np.any(cuts)
+                else 0.0
                 for end, cuts in ((first, low > least), (last, high < most))
             )
             mean = np.clip(base.expectation(values) * trials + gained - lost, low, high) / trials

@@ -56,7 +56,7 @@ class Weibull(AcceleratedTime):
             t = np.where(lower < -40, lower, np.log(hazard))
         return self.mu({ETA: values[ETA] + t / values["alpha"]})
 
-    def excess(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
+    def tail_deviation(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
         t, shape = _log_cumulative_hazard(y, values), 1 + 1 / values["alpha"]
         # The size-biased distribution has less mass below y.
         below = tails.log_gammainc(shape, t), self.log_tail(y, values, False)

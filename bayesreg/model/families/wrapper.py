@@ -9,21 +9,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesreg.model.families.base import BaseFamily, Case, Values, Variation
+from bayesreg.model.families.base import BaseFamily, Values, Variation
+from bayesreg.model.families.boundable import Boundable
 from bayesreg.model.families.cases import ByCases
+from bayesreg.model.families.derivatives import Case
 
 _INHERITED = (
-    *("name", "equation", "links", "auxiliary", "requires", "statistics", "discrete", "events"),
+    *("name", "equation", "links", "auxiliary", "requires", "statistics", "domain"),
     *("most_events", "smooth", "mu_is_mean", "boundable", "quick_tails", "wider", "robust"),
-    *("inflated", "rival", "accelerated", "hazard_power", "sharpening"),
+    *("inflated", "rival", "hazard_power", "sharpening"),
 )
 
 
 @dataclass(frozen=True)
-class Wrapper(ByCases):
+class Wrapper(ByCases, Boundable):
     """It is its ``base`` in all that it does not change."""
 
-    base: BaseFamily = field(kw_only=True)
+    base: Any = field(kw_only=True)  # A `Boundable` family.
 
     @classmethod
     def of(cls, base: BaseFamily, **own: Any) -> Self:

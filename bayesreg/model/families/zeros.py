@@ -13,10 +13,12 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.rows import LEAST, Rows
 from bayesreg.data.table import require
-from bayesreg.model.families import tails
-from bayesreg.model.families.base import ETA, BaseFamily, Case, Parameter, Table, Values, Variation
+from bayesreg.model.families import domains, tails
+from bayesreg.model.families.base import ETA, BaseFamily, Parameter, Values, Variation
+from bayesreg.model.families.derivatives import Case
 from bayesreg.model.families.links import log_expit, log_odds
 from bayesreg.model.families.truncation import Truncated
+from bayesreg.model.families.variation import Table
 from bayesreg.model.families.wrapper import Wrapper
 
 ZERO = Parameter("zero", lambda _: {"dist": "Beta", "alpha": 1, "beta": 1}, 0.3, "logit")
@@ -39,7 +41,7 @@ class _Zeros(Wrapper):
             "auxiliary": (zero, *base.auxiliary),
             "statistics": ("mean", "sd", "zeros", "q95", "max"),
             "mu_is_mean": False,
-            "accelerated": False,
+            "domain": domains.COUNTS if base.discrete else domains.POSITIVE,
             "inflated": "",
             **{
                 k: f"{self.prefix.lower()}_{v}"
@@ -132,11 +134,11 @@ class _Zeros(Wrapper):
         (mean, variance), weight = moments, np.exp(self._log_weight(values))
         return weight * mean, np.maximum(weight * (variance + (1 - weight) * mean**2), 0)
 
-    def excess(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
+    def tail_deviation(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
         gap = self.base.expectation(values) - self.expectation(values)
         log_unit = log_unit - self._log_weight(values)
         beyond = np.exp(self.base.log_beyond(y, values, True) - log_unit)
-        return self.base.excess(y, values, log_unit) + gap * beyond
+        return self.base.tail_deviation(y, values, log_unit) + gap * beyond
 
     def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
         above = self._log_weight(values) + self._log_positive(values)

@@ -1,0 +1,131 @@
+"""Derivatives of a family's log density: exact if its code can be traced, and numerical if not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
+from bayesreg.model.families import autodiff, differences, links
+from bayesreg.model.families.autodiff import Paths
+from bayesreg.model.families.core import ETA, CoreFamily, Values
+from bayesreg.model.families.tracing import Node
+
+# First derivatives in (eta, *parameters), and the second ones as a lower triangle.
+type Derivatives = tuple[list[Any], list[list[Any]]]
+# A family that has one formula for its log density, and a mask of the rows that it serves.
+type Case = tuple[Any, Any]
+# Auxiliary parameters, each with the link on whose scale it is given.
+type Links = tuple[tuple[str, str], ...]
+
+
+def unlinked(values: Values, scales: Links) -> dict[str, Any]:
+    """``values`` with the inverse link applied to each parameter that ``scales`` lists."""
+    parts = (links.parameter(name, link, values[name]) for name, link in scales)
+    return {**values, **{name: value for part in parts for name, value in part.items()}}
+
+
+class _LinkedLogDensity(NamedTuple):
+    """A family's log density, as a function of some parameters on the ``scales`` of their links."""
+
+    family: CoreFamily
+    scales: Links
+
+    def __call__(self, y: Any, values: Values) -> Any:
+        return self.family.logpdf(y, unlinked(values, self.scales))
+
+
+@lru_cache(maxsize=256)
+def traceable(family: Differentiable) -> bool:
+    """Whether the family's log density can be traced, as compiled loops and Taylor forms need.
+
+    It is tried on a few made-up rows: a zero, an exact value, and each kind of censored one.
+    """
+    y, least, most = np.array(
+        [[0, 1, 0.5, 0.5, 0.5], [0, 1, 0.5, -np.inf, 0.2], [0, 1, np.inf, 0.5, 0.5]]
+    )
+    variable, ones = Node(), np.ones_like(y)
+    known = {
+        LEAST: least,
+        MOST: most,
+        LOW: 0.1 * ones,
+        HIGH: 0.9 * ones,
+        str(family.known): 2 * ones,
+    }
+    values = known | dict.fromkeys((ETA, *family.parameters), variable)
+    try:
+        with np.errstate(all="ignore"):
+            for case, _ in family.cases(y, known):
+                autodiff.differentiate(case.logpdf(y, values), variable)
+    except Exception:  # Code that expects arrays may raise anything.
+        return False
+    return True
+
+
+class Differentiable(CoreFamily):
+    """Derivatives of `logpdf`. A family need write none of them."""
+
+    def cases(self, y: Any, values: Values) -> list[Case]:
+        """The rows, split into parts that each have one formula for the log density."""
+        return [(self, np.True_)]
+
+    def traced(self, y: Any, values: Values, wanted: Paths, scales: Links = ()) -> list[Any]:
+        """The ``wanted`` partial derivatives of `logpdf`, each in any shape that broadcasts.
+
+        The parameters that ``scales`` lists are given, and differentiated, on their link's scale.
+        """
+        method = self._exact_partials if traceable(self) else self._numerical_partials
+        return method(y, values, wanted, scales)
+
+    def _exact_partials(self, y: Any, values: Values, wanted: Paths, scales: Links) -> list[Any]:
+        """Partial derivatives of the log density, by automatic differentiation."""
+        inputs = [np.asarray(value, dtype=float) for value in (y, *values.values())]
+        return autodiff.partials(_LinkedLogDensity(self, scales), tuple(values), wanted, inputs)
+
+    def _numerical_partials(
+        self, y: Any, values: Values, wanted: Paths, scales: Links
+    ) -> list[Any]:
+        """Partial derivatives of the log density, by central differences within its range."""
+        predictors, values, room = dict(scales) | {ETA: self.link}, dict(values), {}
+        for name in dict.fromkeys(name for path in wanted for name in path):
+            # `links.log_odds` would read this copy of the parameter, which is not moved.
+            values.pop(f"link({name})", None)
+            link, value = predictors.get(name) or self.free[name].scale, values[name]
+            if link == "identity":
+                room[name] = np.inf
+            elif name in predictors:
+                room[name] = 1.0
+            else:
+                room[name] = np.abs(links.slopes(link, value)[0])
+        return differences.partials(_LinkedLogDensity(self, scales), y, values, wanted, room)
+
+    def partials(self, y: Any, values: Values, wanted: Sequence[Sequence[str]]) -> list[Any]:
+        """Derivatives of `logpdf` of any order: ``(ETA, ETA, ETA)`` asks for the third in eta."""
+        results = self.traced(y, values, tuple(map(tuple, wanted)))
+        shape = np.broadcast(y, values[ETA], *(values[name] for name in self.parameters)).shape
+        return [r if np.shape(r) == shape else r + np.zeros(shape) for r in results]
+
+    def derivatives(self, y: Any, values: Values) -> Derivatives:
+        """The gradient of `logpdf` in (eta, *parameters), and the lower triangle of its Hessian."""
+        names = (ETA, *self.parameters)
+        pairs = [(name, other) for k, name in enumerate(names) for other in names[: k + 1]]
+        results = iter(self.partials(y, values, [*zip(names), *pairs]))
+        first = [next(results) for _ in names]
+        return first, [[next(results) for _ in range(k + 1)] for k in range(len(names))]
+
+    def score(self, y: Any, values: Values) -> np.ndarray:
+        """The derivative of `logpdf` in eta."""
+        return self.partials(y, values, [(ETA,)])[0]
+
+    def information(self, values: Values) -> np.ndarray | None:
+        """The Fisher information about eta in each row; None if it has no closed form."""
+        if (moments := self.moments(values)) is None:
+            return None
+        # If the score is linear in y, the curvature at the mean is the mean curvature.
+        curvature = np.nan_to_num(-self.partials(moments[0], values, [(ETA, ETA)])[0])
+        score = self.score(moments[0] + np.sqrt(moments[1]), values)
+        linear = np.median(np.abs(score**2 - curvature) - 1e-3 * curvature) <= 1e-12
+        return curvature if linear else None

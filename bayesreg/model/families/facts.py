@@ -1,0 +1,105 @@
+"""What a family may declare about itself, so that fast paths and checks can rely on it."""
+
+from __future__ import annotations
+
+from bayesreg.model.families.core import CoreFamily
+
+
+class Facts(CoreFamily):
+    """Optional facts about a family, and those that follow from its domain, link and parameters."""
+
+    normal = False  # Gaussian with an identity link, so sufficient statistics exist
+    concave = False  # the log density is concave in eta
+    smooth = True  # the density and the mean have no kink or jump in any parameter
+    quick_tails = True  # the cost of a tail does not grow with y
+    separates = False  # predictors can separate its outcomes, though it has no `separable`
+    free_parameters = False  # the parameters' priors set their range; otherwise it is positive
+    hazard_power = ""  # the parameter a, if the hazard is proportional to exp(-a eta)
+    sharpening = 0  # the power of a `dispersion`, not a `noise`, that the information grows as
+    most_events = float("inf")  # the largest total of y that float64 can fit
+
+    # The default statistics of a posterior predictive check.
+    statistics = ("mean", "sd", "min", "max", "skewness")  # type: tuple[str, ...]
+    # The families that the checks advise: one that varies more, one with heavier tails, one with
+    # extra zeros, and one of another shape.
+    wider = robust = inflated = rival = ""
+
+    @property
+    def discrete(self) -> bool:
+        """Whether y is a whole number, which may stand for a label."""
+        return self.domain.kind not in ("number", "time")
+
+    @property
+    def accelerated(self) -> bool:
+        """Whether exp(eta) multiplies every quantile of y, as in an accelerated failure time."""
+        return self.domain.kind == "time"
+
+    @property
+    def events(self) -> bool:
+        """Whether y counts events among trials, so that the mean is their probability."""
+        return self.domain.kind in ("proportion", "binary")
+
+    @property
+    def labelled(self) -> bool:
+        """Whether y is one of two labels, coded as 0 and 1."""
+        return self.domain.kind == "binary"
+
+    @property
+    def categorical(self) -> bool:
+        """Whether y is a position among several levels, ordered or not."""
+        return self.domain.kind in ("level", "ordered level")
+
+    @property
+    def ordered(self) -> bool:
+        """Whether y is a position among levels that have an order."""
+        return self.domain.kind == "ordered level"
+
+    @property
+    def qualitative(self) -> bool:
+        """Whether y is a label, which has no sd or shape of its own."""
+        return self.labelled or self.categorical
+
+    @property
+    def additive(self) -> bool:
+        """Whether the link is the identity, so that eta is in the units of y."""
+        return self.link == "identity"
+
+    @property
+    def multiplicative(self) -> bool:
+        """Whether the link is the log, so that exp(a change in eta) is a ratio of mu."""
+        return self.link == "log"
+
+    @property
+    def odds(self) -> bool:
+        """Whether the link is the logit, so that exp(a change in eta) is an odds ratio."""
+        return self.link == "logit"
+
+    @property
+    def regression(self) -> str:
+        """What a regression with this family is called, such as "linear" or "poisson"."""
+        return self.name
+
+    @property
+    def modelled(self) -> tuple[str, ...]:
+        """The names of the auxiliary parameters to which a user can give a formula."""
+        return self.parameters
+
+    @property
+    def noise(self) -> str | None:
+        """The name of the estimated parameter that is a noise sd, if there is one."""
+        return "sigma" if "sigma" in self.free else None
+
+    @property
+    def known_noise(self) -> bool:
+        """Whether the user gave the noise sd of each row."""
+        return self.known != self.requires
+
+    @property
+    def dispersion(self) -> str | None:
+        """The name of the estimated parameter that sets how widely y varies, if there is one."""
+        return next(iter(self.free), None)
+
+    @property
+    def log_concave(self) -> bool:
+        """Whether the likelihood is log-concave in all that is estimated, and so has one mode."""
+        return self.concave and not self.free

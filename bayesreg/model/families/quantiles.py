@@ -1,0 +1,76 @@
+"""Tail probabilities on the log scale, and the quantiles that invert them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bayesreg.model.families import inversion, tails
+from bayesreg.model.families.core import ETA, Values
+from bayesreg.model.families.facts import Facts
+
+# Whether a range is closed below, and above.
+SIDES = ((False, False), (True, False), (False, True), (True, True))
+
+
+class TailsAndQuantiles(Facts):
+    """Log tails and quantiles. The defaults follow from the distribution function."""
+
+    boundable = False  # it is `Boundable`, so y can be censored or truncated
+
+    def ends(self, least: Any, most: Any) -> tuple[Any, Any]:
+        """The half-open range (first, last] that holds the same values of y as [least, most]."""
+        return (np.ceil(least) - 1, np.floor(most)) if self.discrete else (least, most)
+
+    def atoms(self, y: np.ndarray) -> np.ndarray:
+        """A mask of the values of y that have a probability of their own, and not a density."""
+        return np.full(len(y), self.discrete)
+
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """Log P(Y > y) if ``upper``, or else log P(Y <= y), for y inside the `support`."""
+        return np.log((self.sf if upper else self.cdf)(y, values))
+
+    def log_beyond(self, y: Any, values: Values, upper: bool) -> Any:
+        """Log P(Y > y) if ``upper``, or else log P(Y <= y), for any y. It cannot be traced."""
+        low, high = self.support(values)
+        y = np.floor(y) if self.discrete else y
+        under, over = np.isneginf(y) | (y < low), y >= high
+        outside, known = under | over, np.where(under == upper, 0.0, -np.inf)
+        if np.all(outside):
+            return known + np.zeros(np.shape(values[ETA]))
+        with np.errstate(all="ignore"):
+            if np.any(outside):
+                y = np.where(outside, np.clip(0.0, low, high), y)
+            tail = self.log_tail(y, values, upper)
+        return np.where(outside, known, np.minimum(tail, 0.0))
+
+    def log_mass(self, first: Any, last: Any, values: Values, sides: Any = None) -> Any:
+        """Log P(``first`` < Y <= ``last``).
+
+        It can be traced if ``sides``, a pair of booleans, says which ends lie inside the support;
+        the others are then taken as open.
+        """
+        tail = self.log_beyond if sides is None else self.log_tail
+        if sides is None:
+            sides = np.isfinite(first).any(), np.isfinite(last).any()
+        if not any(sides):
+            return 0.0
+        if not all(sides):
+            return tail(first, values, True) if sides[0] else tail(last, values, False)
+        below, above = ((tail(first, values, s), tail(last, values, s)) for s in (False, True))
+        with np.errstate(invalid="ignore"):
+            mass = tails.between(below, above)
+        return mass if tail == self.log_tail else np.where(np.isnan(mass), -np.inf, mass)
+
+    def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        """The quantile y at which log P(Y <= y) is ``lower`` and log P(Y > y) is ``upper``.
+
+        Both are given because only the smaller tail keeps its digits.
+        """
+        start = np.clip(self.mu(values) * values.get("trials", 1), *self.support(values))
+        return inversion.search(self, lower, upper, values, start)
+
+    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray | None:
+        """Quantiles of y at the probabilities ``u``, one for each draw; None if they are costly."""
+        return None
