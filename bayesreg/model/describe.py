@@ -14,6 +14,7 @@ _MOST_PRIORS = 40
 
 
 def _equation(recipe: Recipe, parameter: str, symbol: str, link: str) -> str:
+    """One predictor's equation in words, such as ``log(mu) = Intercept + x``."""
     terms = [
         text for term in recipe.terms if term.parameter == parameter for text in term.describe()
     ]
@@ -24,16 +25,14 @@ def _equation(recipe: Recipe, parameter: str, symbol: str, link: str) -> str:
 def facts(spec: Spec) -> list[tuple[str, str]]:
     """(label, text) lines about the model, apart from its priors."""
     recipe, family, moments = spec.recipe, spec.family, spec.source.moments
-    first = "p" if family.events else "eta" if family.categorical else "mu"
-    link = "identity" if family.categorical else family.link
     n = spec.scales.n if moments is None else moments.n
     used = f"{n:,.0f}" if moments is None else f"{moments.rows:,}"
-    repeated = recipe.weights and not recipe.weights.sampling
+    repeated = recipe.weights and not recipe.survey_weights
     used += f", standing for {n:,.0f} by their weights" if repeated and moments else ""
     used += f" ({spec.source.dropped:,} dropped)" if spec.source.dropped else ""
     lines = [
         ("equation", f"{recipe.response.text} ~ {family.equation}"),
-        ("", _equation(recipe, MU, first, link)),
+        ("", _equation(recipe, MU, *spec.response.equation_symbol())),
         *(("", _equation(recipe, p, p, spec.layout.links[p])) for p in recipe.auxiliary),
         ("rows", used),
         *surveys.describe(spec),
@@ -42,13 +41,7 @@ def facts(spec: Spec) -> list[tuple[str, str]]:
         source = "an array" if known.from_array else f"the column {known.column}"
         lines.append((f"known {known.role}", source if known.column else f"{known.constant:g}"))
     lines += recipe.observation.describe(spec.rows)
-    if family.categorical:
-        first, *rest = family.levels
-        each = f"{first} (whose eta is 0), {', '.join(rest)}"
-        lines.append(("levels", " < ".join(family.levels) if family.ordered else each))
-    if coding := recipe.coding:
-        against = "" if coding.other is None else f" (against {coding.other})"
-        lines.append(("event", f"{recipe.response.text} = {coding.event}{against}"))
+    lines += spec.response.coding_lines(recipe.response.text, recipe.coding)
     coded = (
         f for design in recipe.designs.values() for f in design.factors if f.baseline is not None
     )
@@ -70,7 +63,7 @@ def priors(spec: Spec) -> list[tuple[str, str]]:
 
 
 def card(spec: Spec) -> list[tuple[str, str]]:
-    """All lines of a model's printout."""
+    """All (label, text) lines of a model's printout: its facts, and then its priors."""
     lines = priors(spec)
     width = min(max(len(label) for label, _ in lines), 30)
     shown = [f"{label:<{width}} ~ {text}" for label, text in lines]

@@ -17,15 +17,15 @@ from bayesreg.model.spec import Spec
 
 def _seen(spec: Spec) -> np.ndarray:
     """Whether each level has a row. All count as seen if the rows are not at hand."""
-    count = len(spec.family.levels)
-    if spec.rows is None or not spec.family.cuts:
-        return np.ones(count, dtype=bool)
-    return np.bincount(spec.rows.response.astype(int), minlength=count) > 0
+    seen = np.ones(len(spec.family.levels), dtype=bool)
+    if spec.rows is not None:
+        seen[spec.response.empty_levels(spec.rows)] = False
+    return seen
 
 
 def left_out(spec: Spec) -> Spec | None:
-    """The likelihood without those levels, and with the same slopes; None if there are none."""
-    if not spec.family.cuts or (seen := _seen(spec)).all() or seen.sum() < 2:
+    """The model without its empty levels, and with the same slopes; None if it has none."""
+    if (seen := _seen(spec)).all() or seen.sum() < 2:
         return None
     rows = spec.training
     rows = replace(rows, y=(np.cumsum(seen) - 1.0)[rows.response.astype(int)])
@@ -34,7 +34,7 @@ def left_out(spec: Spec) -> Spec | None:
 
 
 def put_back(spec: Spec, theta: np.ndarray) -> np.ndarray:
-    """A maximum of `left_out` as one of ``spec``.
+    """The parameters of the whole model, from those of the model that `left_out` gave.
 
     The two cutpoints around an empty level meet. One beyond all the rows is unbounded, and NaN.
     """
@@ -50,7 +50,7 @@ def check(spec: Spec) -> None:
     if not any(block.name == "cut" and not block.proper for block in spec.blocks):
         return
     seen, levels = _seen(spec), spec.family.levels
-    if ends := [levels[k] for k in (0, -1) if spec.family.cuts and not seen[k]]:
+    if ends := [levels[k] for k in np.flatnonzero(~seen) if k in (0, len(seen) - 1)]:
         raise BayesRegError(
             f"The posterior is improper: no row has the level {listing(ends)}, so nothing bounds "
             f"its cutpoint under a flat prior. Use the default prior of 'cut', or leave that level "

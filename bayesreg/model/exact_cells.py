@@ -19,7 +19,10 @@ from bayesreg.model.spec import Spec
 
 
 class Cell(NamedTuple):
-    """Rows that ``term`` sets apart; ``tied`` if they are more than the mean needs to fit them."""
+    """Rows, labelled ``index``, that ``term`` gives a noise of their own by the ``indices``.
+
+    They are ``tied`` if there are more of them than the mean needs to fit them.
+    """
 
     term: str
     indices: np.ndarray
@@ -27,25 +30,25 @@ class Cell(NamedTuple):
     tied: bool
 
     def __str__(self) -> str:
+        rows = "rows" if len(self.index) > 1 else "row"
         return (
-            f"{self.term!r} gives the row{'s' * (len(self.index) > 1)} {listing(self.index, 5)} a "
+            f"{self.term!r} gives the {rows} {listing(self.index, 5)} a "
             f"separate spread, and the mean can leave no error there"
         )
 
 
-def _linked(spec: Spec) -> Rows | None:
-    """The training rows on the scale of the mean's predictor, if a formula sets their spread."""
-    family, rows = spec.family, spec.rows
-    if rows is None or family.discrete or family.dispersion not in spec.recipe.auxiliary:
+def _linked_rows(spec: Spec, parameter: str) -> Rows | None:
+    """The training rows with y on the scale of eta, if the noise ``parameter`` has a formula."""
+    if spec.rows is None or parameter not in spec.recipe.auxiliary:
         return None
-    return replace(rows, y=family.linked(rows.response))
+    return replace(spec.rows, y=spec.family.linked(spec.rows.response))
 
 
 def of_factors(spec: Spec) -> Iterator[Cell]:
-    """The exact cells of the factors and indicators in the formula of the spread."""
-    if (rows := _linked(spec)) is None:
+    """The levels of factors in the noise's formula whose rows the mean can fit exactly."""
+    parameter = spec.response.collapsible_parameter()
+    if (rows := _linked_rows(spec, parameter)) is None:
         return
-    parameter = str(spec.family.dispersion)
     x, mean, indices = rows.fixed(parameter).x, rows.fixed(), spec.layout.coefficients(parameter)
     for term, columns in spec.recipe.designs[parameter].terms.items():
         # Equal rows give equal sums, and unequal ones almost surely do not.
@@ -54,11 +57,13 @@ def of_factors(spec: Spec) -> Iterator[Cell]:
         for k in range(len(patterns)) if 1 < len(patterns) <= len(columns) + 1 else ():
             moments = Moments.of(part := mean.take(cell == k))
             tied = moments.n > moments.rank
-            if not moments.least_squares[1] and (tied or moments.n == 1 or _unopposed(spec, part)):
+            if not moments.least_squares[1] and (
+                tied or moments.n == 1 or _have_full_leverage(spec, part)
+            ):
                 yield Cell(term, indices[columns], part.index, tied)
 
 
-def _unopposed(spec: Spec, rows: Rows) -> bool:
+def _have_full_leverage(spec: Spec, rows: Rows) -> bool:
     """Whether the mean can pass through these rows without moving at any other: a leverage of 1."""
     r = spec.moments.r[:-1, :-1]
     whitened = np.linalg.lstsq((r / norms(r)).T, (rows.x / norms(r)).T)[0]
@@ -66,10 +71,12 @@ def _unopposed(spec: Spec, rows: Rows) -> bool:
 
 
 def _tied_levels(spec: Spec) -> Iterator[tuple[str, list[str]]]:
-    """Each grouping in the formula of the spread, with the levels whose responses are all equal."""
-    rows = _linked(spec)
-    for group, columns in zip(spec.recipe.groups, rows.groups if rows else (), strict=False):
-        if rows and group.parameter == spec.family.dispersion:
+    """Each grouping in the noise's formula, with the levels whose responses are all equal."""
+    parameter = spec.response.collapsible_parameter()
+    if (rows := _linked_rows(spec, parameter)) is None:
+        return
+    for group, columns in zip(spec.recipe.groups, rows.groups, strict=True):
+        if group.parameter == parameter:
             net = pd.Series(rows.response - (0 if rows.offset is None else rows.offset))
             equal = net.groupby(columns.codes).nunique().to_numpy() == 1
             if len(tied := np.flatnonzero(equal & (np.bincount(columns.codes, rows.counts) > 1))):
@@ -77,8 +84,8 @@ def _tied_levels(spec: Spec) -> Iterator[tuple[str, list[str]]]:
 
 
 def check(spec: Spec) -> None:
-    """Refuse a cell whose spread would collapse, and warn of one that the prior must settle."""
-    name, cells = spec.family.dispersion, list(of_factors(spec))
+    """Refuse a cell whose noise would collapse, and warn of one that the prior must settle."""
+    name, cells = spec.response.collapsible_parameter(), list(of_factors(spec))
     flat = {int(index) for block in spec.blocks if not block.proper for index in block.indices}
     remedy = f"Merge rare levels, or let the levels share information with {name} ~ (1 | g)"
     for cell in cells:

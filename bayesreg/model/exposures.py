@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.formulas.expression import Evaluator
-from bayesreg.data.formulas.formula import Source
 from bayesreg.data.moments import norms
+from bayesreg.data.observation import Observation
 from bayesreg.data.rows import MU, Rows
-from bayesreg.model.families import BaseFamily
+from bayesreg.model import responses
+from bayesreg.model.responses import Response
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.terms.base import one_column
 from bayesreg.model.terms.offset import Offset
@@ -29,12 +31,12 @@ _LOGGED = re.compile(r"(?<!cata|back)log(?!y|ic|ist|ins\b)|(?<![a-z])ln", re.IGN
 def check(sample: InMemory) -> None:
     """Refuse an offset that cannot be a log, and warn of one that the rows show not to be."""
     recipe, family = sample.reader.recipe, sample.reader.family
-    for term in (term for term in recipe.terms if isinstance(term, Offset)):
-        link = family.link if term.parameter == MU else _link_of(family, term.parameter)
-        if link not in ("log", "cloglog"):
+    links = {name: parameter.link for name, parameter in family.free.items()} | {MU: family.link}
+    for term in recipe.terms_of(Offset).values():
+        if (link := links.get(term.parameter)) not in ("log", "cloglog"):
             continue
         rows, evaluate = sample.rows, Evaluator(sample.frame, recipe.state, recipe.functions)
-        offsets = {text: one_column(Source(text, False), evaluate) for text in term.texts}
+        offsets = {f.source.text: one_column(f.source, evaluate) for f in term.factors}
         # One wrong offset makes the others look wrong, so only the widest such is named.
         for text, offset in sorted(offsets.items(), key=lambda item: -np.ptp(item[1])):
             remedy = f"Under a {link} link, write an exposure as offset(log({text}))."
@@ -46,11 +48,11 @@ def check(sample: InMemory) -> None:
             if _LOGGED.search(text) or offset.min() < 0:
                 continue
             # Only here is the mean of what was recorded proportional to the exposure.
-            plain = term.parameter == MU and link == "log" and not recipe.observation.censoring
+            plain = term.parameter == MU and link == "log" and recipe.observation == Observation()
             # A natural log is hardly ever a whole number, which a few rows are enough to show.
             doubtful = offset.max() >= 5 and not (offset % 1).any()
-            if not doubtful and plain and not family.truncated and rows.width <= _MOST_COLUMNS:
-                doubtful = _log_fits_better(family, rows, offset)
+            if not doubtful and plain and rows.width <= _MOST_COLUMNS:
+                doubtful = _log_fits_better(responses.of(family), rows, offset)
             if doubtful or np.ptp(offset) > _WIDEST:
                 warn(
                     f"offset({text}) multiplies a row's rate by exp({text}), but it does not look "
@@ -62,20 +64,16 @@ def check(sample: InMemory) -> None:
                 break
 
 
-def _link_of(family: BaseFamily, parameter: str) -> str | None:
-    return family.free[parameter].link if parameter in family.free else None
-
-
-def _log_fits_better(family: BaseFamily, rows: Rows, offset: np.ndarray) -> bool:
+def _log_fits_better(response: Response, rows: Rows, offset: np.ndarray) -> bool:
     """Whether the rows reject ``offset``, and are much nearer to its log.
 
     One regression holds both: log E[y] = X b + log(offset) + share (offset - log(offset)). The
     share is 1 if the formula is right, and 0 if it lacks the log.
     """
-    positive_only = family.positive is not None or not family.discrete
-    usable = np.flatnonzero((offset > 0) & ((rows.response > 0) | (not positive_only)))
+    y = response.proportional_part(rows.response)
+    usable = np.flatnonzero((offset > 0) & ~np.isnan(y))
     usable = usable[:: len(usable) // _SAMPLE + 1]
-    rows, offset = rows.take(usable), offset[usable]
+    rows, offset = replace(rows, y=y).take(usable), offset[usable]
     own = [
         c.values for c in rows.terms if c.parameter == MU and c.term is not None and c.level is None
     ]
@@ -86,37 +84,35 @@ def _log_fits_better(family: BaseFamily, rows: Rows, offset: np.ndarray) -> bool
     others = np.column_stack([np.ones(len(rows)), *own, *indicators])
     if len(rows) < 2 * others.shape[1] + 10:
         return False
-    # Past a hurdle, it is y - 1 that shrinks to zero with the exposure.
-    y = rows.response - (family.discrete and positive_only)
     excess = offset - np.log(offset)
-    share, influence = _slope(excess, others, y, rows.offset - excess, rows.counts, family.discrete)
+    share, influence = _first_slope(
+        response, np.column_stack([excess, others]), rows, rows.offset - excess
+    )
     # The rows of a group vary together, so their influences add up before they are squared.
     variances = [np.sum(influence**2 / rows.counts)]
     variances += [np.sum(np.bincount(codes, influence) ** 2) for codes in many]
     return bool(share < 1 / 3 and 1 - share > 5 * np.sqrt(max(variances)))
 
 
-def _slope(
-    x: np.ndarray, others: np.ndarray, y: np.ndarray, offset: Any, weights: np.ndarray, counts: bool
+def _first_slope(
+    response: Response, design: np.ndarray, rows: Rows, offset: Any
 ) -> tuple[float, np.ndarray]:
-    """The coefficient of ``x`` in a log-linear regression, and each row's influence on it.
+    """The first coefficient of a log-linear regression on ``design``, and each row's influence.
 
-    Counts are fitted by quasi-likelihood, and amounts by least squares on their logs. The squared
-    influences add up to the sandwich variance. The coefficient is NaN if the rows do not give one.
+    The squared influences add up to the sandwich variance. The coefficient is NaN if the rows do
+    not determine it.
     """
-    design = np.column_stack([x, others])
     design = design / (sizes := norms(design))
-    eta = np.log(y + 0.5) if counts else np.log(y)
-    for _ in range(25 if counts else 1):
-        mean = np.exp(eta) if counts else np.ones(len(y))
-        target = eta + (y - mean) / mean if counts else eta
-        weighted = design * (weights * mean)[:, None]
+    eta = np.log(rows.response + 0.5)
+    for _ in range(25):
+        target, weights = response.log_link_step(rows.response, eta)
+        weighted = design * (rows.counts * weights)[:, None]
         solve = np.linalg.pinv(weighted.T @ design, hermitian=True, rtol=1e-10) @ weighted.T
         coefficients = solve @ (target - offset)
         previous, eta = eta, np.clip(offset + design @ coefficients, -30, 300)
         if np.allclose(np.exp(eta), np.exp(previous), rtol=1e-4, atol=1e-4):
             break
-    # Where other columns hold x, as when the exposure is also a predictor, it has no slope.
+    # Where other columns span the first, as when the exposure is also a predictor, it has no slope.
     if abs(solve[0] @ design[:, 0] - 1) > 1e-6:
-        return np.nan, np.zeros(len(y))
+        return np.nan, np.zeros(len(rows))
     return coefficients[0] / sizes[0], solve[0] * (target - eta) / sizes[0]

@@ -14,12 +14,15 @@ from bayesreg.base import streams
 from bayesreg.data.moments import Moments, norms
 from bayesreg.model.spec import Spec
 
-# Whole numbers within this range repeat often; and this many rows tell two samples apart.
-_FEW_VALUES, _ROWS_READ = 20, 4096
+# This many rows tell two samples apart.
+_ROWS_READ = 4096
 
 
-def _of_rows(moments: Moments) -> list[np.ndarray]:
-    """Logs of sizes, and cosines. A sum that may cancel is divided by the size of its terms."""
+def _row_summaries(moments: Moments) -> list[np.ndarray]:
+    """Numbers that tell one training table from another: logs of sizes, and cosines.
+
+    A sum that may cancel is divided by the size of its terms, so rounding does not change it.
+    """
     rms, (squares, products) = moments.rms, moments.marks[moments.marks[:, 0] > 0].T
     # Less the first column, which centres the others if it is the intercept.
     centred = moments.r[1:] / (np.linalg.norm(moments.r[1:], axis=0) + 1e-5 * norms(moments.r))
@@ -38,8 +41,8 @@ def _of_rows(moments: Moments) -> list[np.ndarray]:
     ]
 
 
-def _of_tallies(spec: Spec) -> str:
-    """The order and the labels of the rows, for a model of one or two means of small counts.
+def _small_counts_text(spec: Spec) -> str:
+    """The first responses and row labels as text, for one or two means of small counts; else "".
 
     The two arms of a trial have the same size and the same number of events every so often.
     """
@@ -48,33 +51,40 @@ def _of_tallies(spec: Spec) -> str:
         return ""
     first = rows.take(slice(_ROWS_READ))
     indicators = ((first.x == moments.low[:-1]) | (first.x == moments.high[:-1])).all()
-    few = spec.family.discrete or moments.high[-1] - moments.low[-1] <= _FEW_VALUES
-    if not (indicators and few and (first.response % 1 == 0).all()):
+    counts = spec.response.small_counts(first.response, moments.high[-1] - moments.low[-1])
+    if not (indicators and counts):
         return ""
     labels = first.index.tolist() if pd.api.types.is_integer_dtype(first.index) else []
-    return repr((first.response.tolist(), labels))
+    return repr((counts, labels))
 
 
-def _of_model(spec: Spec) -> str:
-    """What the rows do not show. The default priors follow from these facts and the rows."""
+def _model_text(spec: Spec) -> str:
+    """The family, links, size and chosen priors as text, which tells one model from another.
+
+    The default priors follow from these facts and the rows.
+    """
     family, priors = spec.family, spec.priors
     # Not which design: clusters of one row each are no clusters, and must give the same draws.
     surveyed = None if spec.recipe.survey is None else "survey"
     chosen = sorted(map(repr, priors.items())) if isinstance(priors, dict) else priors
     links = [spec.layout.links[name] for name in spec.recipe.auxiliary]
-    name = "binomial" if family.labelled else family.name  # A label is a count of one trial.
+    name = spec.response.distribution_name()
     return repr((name, family.link, links, len(spec.layout.labels), surveyed, chosen))
 
 
 def stream(spec: Spec, seed: int) -> int:
-    """What the user's ``seed`` becomes for this model and these rows."""
+    """The seed of a fit's draws, derived from the user's ``seed``, the model and its rows."""
     with np.errstate(all="ignore"):
-        return streams.derived(seed, _of_model(spec) + _of_tallies(spec), *_of_rows(spec.moments))
+        return streams.derived(
+            seed, _model_text(spec) + _small_counts_text(spec), *_row_summaries(spec.moments)
+        )
 
 
 def prior_stream(spec: Spec, seed: int) -> int:
-    """The same for draws from the prior, which a fit saved without its rows can give too."""
+    """The seed of draws from the prior, which a fit saved without its rows can derive too."""
     scales = spec.scales
     with np.errstate(divide="ignore"):
         sizes = np.log([scales.n, scales.spread, *scales.spreads])
-    return streams.derived(seed, _of_model(spec), sizes, np.array([scales.centre / scales.spread]))
+    return streams.derived(
+        seed, _model_text(spec), sizes, np.array([scales.centre / scales.spread])
+    )

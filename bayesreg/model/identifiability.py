@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
-from bayesreg.data.moments import Moments, norms, null_space
+from bayesreg.data.moments import Moments, null_space
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model import empty_levels, exact_cells, likelihood
 from bayesreg.model.families import BaseFamily
@@ -17,62 +17,50 @@ from bayesreg.model.priors.joint import Conjugate
 from bayesreg.model.priors.layout import Layout
 from bayesreg.model.priors.relative import NoiseScaledPrior
 from bayesreg.model.priors.scalar import Intercept, UnivariatePrior
+from bayesreg.model.responses.encoding import Confounded, collinear_columns
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import newton
 
 _SAMPLE = 4000
 
 
-def _involved(null: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.abs(null).max(axis=0, initial=0) > 1e-6)
+def _confounded(spec: Spec) -> Confounded:
+    """The columns that are undetermined for this kind of response, though not collinear."""
+    if len(spec.moments.null):
+        return Confounded(np.zeros(0, dtype=np.int64), "")
+    return spec.response.confounded_columns(spec.moments, spec.rows)
 
 
 def undetermined(spec: Spec) -> list[int]:
-    """The coefficients of collinear columns."""
+    """The indices of the coefficients of collinear columns, in any formula."""
     parts = {MU: spec.moments} | spec.moments.auxiliary
-    indices = (spec.layout.coefficients(name)[_involved(m.null)] for name, m in parts.items())
-    return np.concatenate([*indices, _constant(spec), _past_the_hurdle(spec)]).tolist()
-
-
-def _past_the_hurdle(spec: Spec) -> np.ndarray:
-    """The columns that are collinear just in the positive rows, which alone speak of them."""
-    rows, found = spec.rows, np.zeros(0, dtype=np.int64)
-    if rows is None or not spec.family.untruncated.positive or len(spec.moments.null):
-        return found
-    positive = np.flatnonzero(rows.response > 0)
-    for at in (positive[:: len(positive) // _SAMPLE + 1], positive) if len(positive) else ():
-        if not len(found := _involved(Moments.of(rows.take(at).fixed()).null)):
-            break
-    return found
-
-
-def _constant(spec: Spec) -> np.ndarray:
-    """The columns that add up to a constant, which cutpoints supply already."""
-    moments = spec.moments
-    if not spec.family.cuts or not spec.layout.width or len(moments.null):
-        return np.zeros(0, dtype=np.int64)
-    x, ones = moments.r[:-1, :-1], moments.ones
-    weights = np.linalg.lstsq(x / norms(x), ones / np.sqrt(moments.n))[0]
-    return _involved(weights[None] * (ones @ ones > (1 - 1e-12) * moments.n))
+    indices = (spec.layout.coefficients(p)[collinear_columns(m.null)] for p, m in parts.items())
+    return np.concatenate([*indices, _confounded(spec).columns]).tolist()
 
 
 def collinearity(spec: Spec) -> str | None:
-    """Why the rows do not determine the coefficients, if they do not."""
-    moments, width = spec.moments, spec.layout.width
+    """Why the rows do not determine the coefficients, in words; None if they do."""
     if not (indices := undetermined(spec)):
         return None
-    if len(_constant(spec)):
-        names = listing(spec.layout.labels[k] for k in indices)
-        return f"the columns {names} are collinear with the cutpoints"
-    if len(hidden := _past_the_hurdle(spec)):
-        names = listing(spec.layout.labels[k] for k in hidden)
-        return f"the columns {names} are constant or collinear where the response is above zero"
-    if moments.rows < width:
-        return f"there are more columns ({width}) than rows ({moments.rows})"
-    return f"the columns {listing(spec.layout.labels[index] for index in indices)} are collinear"
+    (columns, reason), labels, width = _confounded(spec), spec.layout.labels, spec.layout.width
+    if len(columns):
+        return f"the columns {listing(labels[k] for k in columns)} {reason}"
+    if spec.moments.rows < width:
+        return f"there are more columns ({width}) than rows ({spec.moments.rows})"
+    return f"the columns {listing(labels[k] for k in indices)} are collinear"
 
 
-def escape(family: BaseFamily, rows: Rows, shrink: bool = True) -> np.ndarray | None:
+def _sample_then_all(rows: Rows) -> list[Rows]:
+    """A regular sample of the rows if they are many, and then all of them.
+
+    If part of the rows already pins the coefficients down, all of them do.
+    """
+    if len(rows) > 2 * _SAMPLE:
+        return [rows.take(slice(None, None, len(rows) // _SAMPLE)), rows]
+    return [rows]
+
+
+def separating_direction(family: BaseFamily, rows: Rows, shrink: bool = True) -> np.ndarray | None:
     """A direction of the coefficients in which the likelihood never falls, if there is one.
 
     Newton's steps shrink at a maximum, but keep their length along such a direction.
@@ -80,9 +68,7 @@ def escape(family: BaseFamily, rows: Rows, shrink: bool = True) -> np.ndarray | 
     if (concave := family.separable()) is None:
         return None
     rows, layout = rows.fixed(), Layout.of_columns(rows.x.shape[1])
-    # If part of the rows already pins the coefficients down, all of them do.
-    parts = [rows.take(slice(None, None, len(rows) // _SAMPLE))] if len(rows) > 2 * _SAMPLE else []
-    for part in [*parts, rows]:
+    for part in _sample_then_all(rows):
         moments = Moments.of(part)
         if len(moments.null) and part is not rows:
             continue
@@ -98,11 +84,11 @@ def escape(family: BaseFamily, rows: Rows, shrink: bool = True) -> np.ndarray | 
     if not shrink or reach.max() < 1000:
         return mode.step
     x = rows.x / np.where(reach > 100, reach, 1)[:, None]
-    return escape(family, rows.with_x(x), shrink=False)
+    return separating_direction(family, rows.with_x(x), shrink=False)
 
 
 def unsettled(spec: Spec, mode: newton.Mode) -> list[int]:
-    """The coefficients along which a likelihood that Newton's method has climbed stays level."""
+    """The coefficients that the likelihood does not pin down where Newton's method stopped."""
     layout, sizes = spec.layout, np.zeros(len(mode.point))
     for name in spec.recipe.designs:
         moments, unit = spec.moments.part(name), spec.scales.part(name).spread
@@ -118,13 +104,12 @@ def unsettled(spec: Spec, mode: newton.Mode) -> list[int]:
     return np.flatnonzero(loose).tolist()
 
 
-def _separating_any(spec: Spec) -> list[int]:
-    """`separating`, by a search of the whole likelihood, which a Dask table does not get."""
+def _separating_by_search(spec: Spec) -> list[int]:
+    """`separating`, found by maximising the whole likelihood. A Dask table is not searched."""
     if spec.rows is None or undetermined(spec) or spec.layout.penalised:
         return []
-    guess, rows = likelihood.first_guess(spec.family, spec.layout, spec.moments), spec.rows
-    parts = [rows.take(slice(None, None, len(rows) // _SAMPLE))] if len(rows) > 2 * _SAMPLE else []
-    for part in [*parts, rows]:
+    guess = likelihood.first_guess(spec.family, spec.layout, spec.moments)
+    for part in _sample_then_all(spec.rows):
         mode = likelihood.maximise(spec.on_rows(part).curvature, guess, spec.layout)
         if not (indices := unsettled(spec, mode)) and mode.definite:
             break
@@ -134,11 +119,11 @@ def _separating_any(spec: Spec) -> list[int]:
 def separating(spec: Spec) -> list[int]:
     """The coefficients that can grow without bound because they separate the outcomes."""
     if spec.family.separates:
-        return _separating_any(empty_levels.left_out(spec) or spec)
-    rows = spec.source.separation_rows(escape)
+        return _separating_by_search(empty_levels.left_out(spec) or spec)
+    rows = spec.source.separation_rows(separating_direction)
     if rows is None or len(spec.moments.null) or len(spec.layout.indices("effect")):
         return []
-    direction = escape(spec.family, rows)
+    direction = separating_direction(spec.family, rows)
     if direction is None:
         return []
     size = np.abs(direction) * spec.moments.rms[:-1]
@@ -146,18 +131,15 @@ def separating(spec: Spec) -> list[int]:
 
 
 def separation(spec: Spec, indices: list[int] | None = None) -> str | None:
-    """Why the likelihood has no maximum, if some ``indices`` are `separating`."""
+    """Why the likelihood has no maximum, in words, if some ``indices`` are `separating`."""
     indices = separating(spec) if indices is None else indices
     names = listing(spec.layout.labels[index] for index in indices)
-    reason = f"the outcomes are separated: {names} can predict some rows perfectly"
-    if spec.family.censored:
-        reason = f"nothing bounds {names}, as when every row of a level is censored"
-    elif spec.family.positive and max(indices, default=0) < spec.layout.width:
-        reason = f"the likelihood of the positive values keeps rising along {names}"
-    return reason if indices else None
+    if not indices:
+        return None
+    return spec.response.separation_reason(names, max(indices) < spec.layout.width)
 
 
-def vanishes_at_zero(spec: Spec) -> bool:
+def _sigma_kept_from_zero(spec: Spec) -> bool:
     """Whether sigma is known, or its prior falls faster than any power towards zero."""
     for block in spec.blocks:
         if isinstance(block, UnivariatePrior) and block.labels == (spec.family.noise,):
@@ -167,31 +149,24 @@ def vanishes_at_zero(spec: Spec) -> bool:
 
 
 def _in_logs(spec: Spec) -> Moments | None:
-    """The moments of the log of a positive response that has a spread, if its rows are at hand."""
-    family, rows = spec.family, spec.rows
-    if rows is None or family.discrete or not (family.multiplicative and family.noise):
-        return None
-    rows = rows.fixed().take(rows.response > 0)
-    return Moments.of(replace(rows, y=np.log(rows.response))) if len(rows) else None
+    """The moments of log(y), if the noise adds to that and the rows are at hand."""
+    return None if spec.rows is None else spec.response.log_scale_moments(spec.rows)
 
 
 def exact_in_logs(spec: Spec) -> bool:
-    """Whether the columns fit the log of such a response exactly."""
+    """Whether the noise adds to log(y), and the fixed columns fit that exactly."""
     return bool((moments := _in_logs(spec)) and not moments.least_squares[1])
 
 
 def fits_exactly(spec: Spec) -> bool:
     """Whether the density is unbounded at sigma = 0."""
-    if vanishes_at_zero(spec):
+    if _sigma_kept_from_zero(spec):
         return False
     return not spec.moments.least_squares[1] if spec.family.additive else exact_in_logs(spec)
 
 
-def _exact_within_levels(spec: Spec) -> str | None:
-    """A grouping whose intercepts, with the fixed columns, leave no noise and rows to spare."""
-    if spec.rows is None or not spec.family.additive or vanishes_at_zero(spec):
-        return None
-    rows = spec.rows
+def _exact_within_levels(spec: Spec, rows: Rows) -> str | None:
+    """A grouping whose intercepts, with the fixed columns, fit y exactly with rows to spare."""
     for group, columns in zip(spec.recipe.groups, rows.groups, strict=True):
         if not group.design.intercept or group.parameter != MU:
             continue
@@ -205,37 +180,48 @@ def _exact_within_levels(spec: Spec) -> str | None:
 
 
 def _exact_with_smooths(spec: Spec) -> bool:
-    """Whether those terms' columns, with the fixed ones, leave no noise and rows to spare."""
-    if not len(spec.layout.indices("basis")) or not spec.family.additive or vanishes_at_zero(spec):
+    """Whether the smooths' columns, with the fixed ones, fit y exactly with rows to spare."""
+    if not len(spec.layout.indices("basis")):
         return False
     moments = spec.widened[1]
     return not moments.least_squares[1] and moments.n > moments.rank
 
 
-def check(spec: Spec) -> None:
-    """Refuse an improper posterior, and give notice of collinear columns."""
+def _refuse_exact_fit(spec: Spec) -> None:
+    """Refuse a response that the terms fit with no error, so that sigma's posterior is improper."""
+    response = f"The response {spec.recipe.response.text!r}"
     if fits_exactly(spec) and (moments := _in_logs(spec) or spec.moments).n > moments.rank:
         what = "is fitted exactly by the predictors" if moments.sd[-1] else "is constant"
         raise BayesRegError(
-            f"The response {spec.recipe.response.text!r} {what}, so the posterior of sigma piles "
-            f"up at zero and is improper. Look for a predictor that copies the response, give the "
-            f"known noise with sigma=, or give sigma an InverseGamma prior."
+            f"{response} {what}, so the posterior of sigma piles up at zero and is improper. Look "
+            f"for a predictor that copies the response, give the known noise with sigma=, or give "
+            f"sigma an InverseGamma prior."
         )
+    if not spec.family.additive or _sigma_kept_from_zero(spec):
+        return
     if _exact_with_smooths(spec):
         raise BayesRegError(
-            f"The response {spec.recipe.response.text!r} is fitted exactly by the smooth or "
-            f"monotone terms, so the posterior of sigma is improper. Look for a predictor that it "
-            f"was calculated from, or give the known noise with sigma=."
+            f"{response} is fitted exactly by the smooth or monotone terms, so the posterior of "
+            f"sigma is improper. Look for a predictor that it was calculated from, or give the "
+            f"known noise with sigma=."
         )
-    if name := _exact_within_levels(spec):
+    if spec.rows is not None and (name := _exact_within_levels(spec, spec.rows)):
         raise BayesRegError(
-            f"The response {spec.recipe.response.text!r} is fitted exactly once each level of "
-            f"{name!r} has its own intercept, so the posterior of sigma is improper. If it was "
-            f"measured once per level, use one row per level and no group term. Otherwise give "
-            f"the known noise with sigma=, or give sigma an InverseGamma prior."
+            f"{response} is fitted exactly once each level of {name!r} has its own intercept, so "
+            f"the posterior of sigma is improper. If it was measured once per level, use one row "
+            f"per level and no group term. Otherwise give the known noise with sigma=, or give "
+            f"sigma an InverseGamma prior."
         )
+
+
+def check(spec: Spec) -> None:
+    """Refuse an improper posterior, and warn of collinear columns."""
+    _refuse_exact_fit(spec)
     empty_levels.check(spec)
-    _check_flat(spec)
+    if reason := next(_improper_under_flat_priors(spec), None):
+        raise BayesRegError(
+            f"The posterior is improper: {reason}. Use proper priors, such as the defaults."
+        )
     exact_cells.check(spec)
     if reason := collinearity(spec):
         warn(
@@ -245,43 +231,45 @@ def check(spec: Spec) -> None:
         )
 
 
-def _check_flat(spec: Spec) -> None:
-    moments, width = spec.moments, spec.layout.width
-    loose = [b for b in spec.blocks if isinstance(b, UnivariatePrior) and not b.proper]
-    flat = [(s, b.dist == "HalfFlat") for b in loose for s in b.indices if s < width]
-    improper = "The posterior is improper: {}. Use proper priors, such as the defaults."
-    for block in loose:
-        label = block.labels[0]
-        if label == spec.family.noise and moments.n - len(flat) < 2:
-            reason = f"{moments.n:g} rows are too few for flat priors on sigma and the coefficients"
-            raise BayesRegError(improper.format(reason))
-        for name, parameter in spec.family.free.items():
-            formula = spec.layout.coefficients(name) if name in spec.layout.links else np.zeros(0)
-            way = "falls" if parameter.link == "logit" else "grows"
-            if parameter.levels_off and (label == name or np.isin(block.indices, formula).any()):
-                raise BayesRegError(improper.format(f"the likelihood levels off as {name} {way}"))
-    unseen = loose and len(_constant(spec)) + len(_past_the_hurdle(spec))
-    auxiliary = [s for b in loose for s in b.indices if s >= width or unseen]
-    if spec.family.separates and loose:
-        separated = [s for s in separating(spec) if any(s in block.indices for block in loose)]
-        if names := listing(spec.layout.labels[index] for index in separated):
-            reason = f"the outcomes are separated, and {names} have flat priors"
-            raise BayesRegError(improper.format(reason))
-    if tangled := [spec.layout.labels[index] for index in undetermined(spec) if index in auxiliary]:
-        raise BayesRegError(
-            improper.format(f"{listing(tangled)} have flat priors and are collinear")
-        )
-    for group in spec.recipe.groups:
-        flat_sds = {b.labels[0] for b in loose} & {
-            f"sd({e}|{group.name})" for e in group.design.names
-        }
-        if flat_sds and len(group.levels) < 2 + bool(flat):
-            raise BayesRegError(improper.format(f"{group.name!r} has too few levels for a flat sd"))
-    if not flat:
+def _improper_under_flat_priors(spec: Spec) -> Iterator[str]:
+    """Each way, in words, in which a flat prior leaves the posterior improper."""
+    blocks = [b for b in spec.blocks if isinstance(b, UnivariatePrior) and not b.proper]
+    if not blocks:
         return
-    indices, one_sided = (np.array(part) for part in zip(*flat, strict=True))
+    layout, names = spec.layout, {block.labels[0] for block in blocks}
+    one_sided = {int(k): block.dist == "HalfFlat" for block in blocks for k in block.indices}
+    coefficients = {k: one for k, one in one_sided.items() if k < layout.width}
+    if spec.family.noise in names and spec.moments.n - len(coefficients) < 2:
+        yield f"{spec.moments.n:g} rows are too few for flat priors on sigma and the coefficients"
+    for name, parameter in spec.family.free.items():
+        formula = layout.coefficients(name) if name in layout.links else ()
+        if parameter.levels_off and (name in names or any(k in one_sided for k in formula)):
+            way = "falls" if parameter.link == "logit" else "grows"
+            yield f"the likelihood levels off as {name} {way}"
+    if spec.family.separates and (
+        separated := [layout.labels[k] for k in separating(spec) if k in one_sided]
+    ):
+        yield f"the outcomes are separated, and {listing(separated)} have flat priors"
+    # Otherwise the first formula's are judged last, with those that other priors hold in place.
+    judged = one_sided if len(_confounded(spec).columns) else one_sided.keys() - coefficients
+    if collinear := [layout.labels[k] for k in undetermined(spec) if k in judged]:
+        yield f"{listing(collinear)} have flat priors and are collinear"
+    for group in spec.recipe.groups:
+        sds = {f"sd({effect}|{group.name})" for effect in group.design.names}
+        if sds & names and len(group.levels) < 2 + bool(coefficients):
+            yield f"{group.name!r} has too few levels for a flat sd"
+    if coefficients:
+        indices, signed = map(np.array, zip(*coefficients.items(), strict=True))
+        yield from _unbounded_coefficients(spec, indices, signed)
+
+
+def _flat_directions(spec: Spec, indices: np.ndarray) -> np.ndarray:
+    """Coefficients by ``indices``: the direction in which each flat prior lets them all move.
+
+    A default prior holds a slope, and then the intercept, in place at the predictors' means.
+    """
+    width = spec.layout.width
     directions = np.eye(width)[:, indices]
-    # A default prior holds a slope, and then the intercept, in place at the predictors' means.
     for slopes in (b.inner if isinstance(b, NoiseScaledPrior) else b for b in spec.blocks):
         if isinstance(slopes, CentredSlopes) and slopes.indices[0] < width:
             root, own = slopes.root(spec.layout.head).matrix, slopes.indices < width
@@ -289,20 +277,30 @@ def _check_flat(spec: Spec) -> None:
             directions[at] = -np.linalg.solve(rows_of_own[:, at], rows_of_own[:, indices])
     if any(isinstance(each, Intercept) and each.at_means for each in spec.blocks):
         directions[0] = -np.array(spec.scales.means) @ directions
-    flats = [spec.recipe.design.names[index] for index in indices]
+    return directions
+
+
+def _unbounded_coefficients(
+    spec: Spec, indices: np.ndarray, one_sided: np.ndarray
+) -> Iterator[str]:
+    """Why the rows leave the first formula's flat coefficients unbounded, if they do.
+
+    Those are at ``indices``, and the ``one_sided`` among them cannot fall below zero.
+    """
+    moments, directions = spec.moments, _flat_directions(spec, indices)
+    names = [spec.recipe.design.names[index] for index in indices]
     columns = moments.r[:, :-1] @ directions
     columns[:, (moments.sd[indices] == 0) & (directions[0] != 0) & (indices > 0)] = 0
     for direction in null_space(columns):
-        if _allowed(direction, one_sided) or _allowed(-direction, one_sided):
-            tangled = [flats[k] for k in _involved(direction[None])]
-            reason = f"{listing(tangled)} have flat priors and are collinear"
-            raise BayesRegError(improper.format(reason))
-    if (rows := spec.source.separation_rows(escape)) is not None:
-        direction = escape(spec.family, rows.with_x(rows.x @ directions))
-        if direction is not None and _allowed(direction, one_sided):
-            reason = f"the outcomes are separated, and {listing(flats)} have flat priors"
-            raise BayesRegError(improper.format(reason))
+        if _stays_positive(direction, one_sided) or _stays_positive(-direction, one_sided):
+            collinear = [names[k] for k in collinear_columns(direction[None])]
+            yield f"{listing(collinear)} have flat priors and are collinear"
+    if (rows := spec.source.separation_rows(separating_direction)) is not None:
+        direction = separating_direction(spec.family, rows.with_x(rows.x @ directions))
+        if direction is not None and _stays_positive(direction, one_sided):
+            yield f"the outcomes are separated, and {listing(names)} have flat priors"
 
 
-def _allowed(direction: np.ndarray, one_sided: np.ndarray) -> bool:
+def _stays_positive(direction: np.ndarray, one_sided: np.ndarray) -> bool:
+    """Whether none of the ``one_sided`` coefficients falls along ``direction``."""
     return bool((direction[one_sided] > -1e-8 * np.abs(direction).max()).all())

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.rows import MU
+from bayesreg.model import responses
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors import as_prior, cutpoints
 from bayesreg.model.priors.block import PriorBlock, in_order
@@ -19,20 +20,22 @@ from bayesreg.model.priors.relative import Noise, NoiseScaledPrior
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.recipes.recipe import Recipe
+from bayesreg.model.responses import Response
 from bayesreg.model.terms import Fixed
 
 _ORDER = {"coef": 0, "family": 1, "further": 1, "sd": 2, "cor": 3, "monotone": 4}
 _ORDER |= {"basis": 5, "effect": 6}
 _MULTIPLY_COLUMNS = ("coef", "further", "basis", "effect")
 # More would make a lone slope's prior absurdly wide.
-_MOST_MADE_UP = 1.5
+_MOST_COMPENSATION = 1.5
 
 
 class Resolved(NamedTuple):
-    """Blocks in an order in which each follows what it needs, and a guess for each hyper.
+    """A model's parameters and their priors, as blocks that each follow what they need.
 
-    ``defaults`` are the slots whose priors the user did not choose, and ``coefficients`` are the
-    variables that multiply each term's columns.
+    ``guesses`` are starting values of the learned scales, by index. ``defaults`` are the indices
+    whose priors the user did not choose, and ``coefficients`` are the variables that multiply each
+    term's columns.
     """
 
     layout: Layout
@@ -42,35 +45,112 @@ class Resolved(NamedTuple):
     coefficients: list[list[Variable]]
 
 
-def _joined(variables: list[Variable]) -> tuple[Variable, ...]:
-    """With one ``coef`` for all categories, or none if it would be empty."""
-    labels = tuple(label for v in variables if v.role == "coef" for label in v.labels)
-    coef = variables[0]._replace(labels=labels, dim=("term", labels))
-    return *[coef] * bool(labels), *(v for v in variables if v.role != "coef")
+# The variables of each term by its position, and those of the family under `_FAMILY`.
+type Owned = dict[int, list[Variable]]
+_FAMILY = -1
 
 
-def _noise(resolver: Resolver, recipe: Recipe, owned: dict[int, list[Variable]]) -> Noise | None:
-    """Where the noise is, if priors follow it."""
-    if not (resolver.scales.window and resolver.family.noise_parameter):
+def _widen_intercept_priors(resolver: Resolver, recipe: Recipe) -> None:
+    """Widen each intercept's default prior, for terms that are off centre or have few levels."""
+    for term in recipe.terms:
+        resolver.slack[term.parameter] = math.hypot(resolver.slack[term.parameter], term.off_centre)
+    if resolver.scaled_by_sample:
+        first = (term for term in recipe.terms if term.parameter == MU)
+        resolver.slack[MU] *= max(term.intercept_widening for term in first)
+
+
+def _family_variables(response: Response, recipe: Recipe) -> list[Variable]:
+    """The family's parameters that have no formula: its scalars, and any vector of cutpoints."""
+    scalars = (name for name in response.scalar_parameters() if name not in recipe.designs)
+    variables = [Variable.of(name, "family") for name in scalars]
+    if between := response.cutpoint_labels():
+        variables.append(Variable.of("cut", "family", ("cutpoint", between)))
+    return variables
+
+
+def _assign_indices(resolver: Resolver, response: Response, recipe: Recipe) -> Owned:
+    """Give every variable of the family and the terms its place in theta, sorted by role."""
+    declared = [(_FAMILY, v.labels[0], v) for v in _family_variables(response, recipe)] + [
+        (k, term.parameter, v) for k, term in enumerate(recipe.terms) for v in term.variables()
+    ]
+
+    def rank(entry: tuple[int, str, Variable]) -> tuple[int, int]:
+        """The order of its role; among the family's parameters, the family's order."""
+        order = _ORDER[entry[2].role]
+        return order, resolver.family.parameters.index(entry[1]) if order == 1 else 0
+
+    owned: Owned = {k: [] for k in range(_FAMILY, len(recipe.terms))}
+    for k, _, variable in sorted(declared, key=rank):
+        owned[k].append(resolver.add(variable))
+    return owned
+
+
+def _find_noise(resolver: Resolver, fixed: dict[str, Variable], owned: Owned) -> Noise | None:
+    """Where the noise parameter is in theta, if the default priors scale with it."""
+    noise = resolver.family.noise_parameter if resolver.scales.window else None
+    if noise is None:
         return None
-    name, exponent = resolver.family.noise_parameter
-    for k, term in enumerate(recipe.terms):
-        if isinstance(term, Fixed) and term.parameter == name:
-            means = np.array(resolver.scales.part(name).means)
-            return Noise(name, exponent, owned[k][0].indices, means)
-    return Noise(name, exponent, next(v.indices for v in owned[-1] if v.labels == (name,)), None)
+    name, exponent = noise
+    if name in fixed:
+        return Noise(
+            name, exponent, fixed[name].indices, np.array(resolver.scales.part(name).means)
+        )
+    return Noise(name, exponent, next(v.indices for v in owned[_FAMILY] if v.name == name), None)
 
 
-def _making_up(
-    resolver: Resolver, owned: dict[int, list[Variable]], recipe: Recipe
-) -> list[PriorBlock]:
-    """The blocks. Those that follow the noise make up for the default priors that cannot."""
+def _add_priors(resolver: Resolver, response: Response, recipe: Recipe, owned: Owned) -> None:
+    """Add the prior blocks of the family's scalars, and then of each term and any cutpoints."""
+    scales, scalars = resolver.scales, response.scalar_parameters()
+    defaults = resolver.family.default_priors(scales.spread, scales.centre) | scales.family_priors
+    for v in owned[_FAMILY]:
+        if (name := v.labels[0]) in scalars and not resolver.conjugate:
+            resolver.add_scalar(v, as_prior(defaults[name], v.name), *scalars[name])
+    # Learned arguments get their indices as they turn up, so this order is part of the layout.
+    recipe.terms[0].add_priors(resolver, owned[0])
+    for v in owned[_FAMILY]:
+        if v.dim:  # Cutpoints are placed by the fixed columns, which are the first term.
+            cut = defaults["cut"] | {"sigma": defaults["cut"]["sigma"] * resolver.slack[MU]}
+            cutpoints.add(resolver, v, as_prior(cut, "cut"))
+    for k, term in enumerate(recipe.terms[1:], 1):
+        term.add_priors(resolver, owned[k])
+
+
+def _with_one_coef(variables: list[Variable]) -> tuple[Variable, ...]:
+    """The variables with every category's ``coef`` joined into one, which is left out if empty."""
+    labels = tuple(label for v in variables if v.role == "coef" for label in v.labels)
+    others = tuple(v for v in variables if v.role != "coef")
+    return (
+        (variables[0]._replace(labels=labels, dim=("term", labels)), *others) if labels else others
+    )
+
+
+def _layout(
+    resolver: Resolver, fixed: dict[str, Variable], coefficients: list[list[Variable]]
+) -> Layout:
+    """The layout of the resolver's variables; refuses two parameters of one name."""
+    places = {k: Place(vs[0].start, len(vs[0].labels)) for k, vs in enumerate(coefficients) if vs}
+    links = {name: part.link for name, part in resolver.scales.auxiliary.items()}
+    ranges = {name: parameter.scale for name, parameter in resolver.family.free.items()}
+    layout = Layout(_with_one_coef(resolver.variables), places, fixed, links, ranges)
+    if twice := [name for name, count in Counter(layout.labels).items() if count > 1]:
+        raise BayesRegError(
+            f"The model would have two parameters named {listing(twice, 3)}. Remove the "
+            f"repeated group term, or rename the column."
+        )
+    return layout
+
+
+def _compensated_blocks(resolver: Resolver, recipe: Recipe, owned: Owned) -> list[PriorBlock]:
+    """The prior blocks, with those that scale with the noise made steeper in it.
+
+    That makes up for the first formula's other default priors, which cannot scale with it.
+    """
     following = sum(block.size for block in resolver.blocks if isinstance(block, NoiseScaledPrior))
     if not following:
         return resolver.blocks
     own = (v for k, term in enumerate(recipe.terms) if term.parameter == MU for v in owned[k])
     every = len(resolver.defaults.intersection(index for v in own for index in v.indices.tolist()))
-    more = min(every / following, _MOST_MADE_UP)
+    more = min(every / following, _MOST_COMPENSATION)
     return [
         block.steeper(more) if isinstance(block, NoiseScaledPrior) else block
         for block in resolver.blocks
@@ -78,55 +158,17 @@ def _making_up(
 
 
 def resolve(chosen: Chosen, recipe: Recipe, family: BaseFamily, scales: Scales) -> Resolved:
-    """Give every parameter its slots and its prior."""
-    resolver = Resolver(chosen, family, scales)
-    for term in recipe.terms:
-        resolver.slack[term.parameter] = math.hypot(resolver.slack[term.parameter], term.off_centre)
-    if resolver.scaled_by_sample:
-        first = (term for term in recipe.terms if term.parameter == MU)
-        resolver.slack[MU] *= max(term.intercept_widening for term in first)
-    scalars = [
-        Variable.of(name, "family") for name in family.parameters if name not in scales.auxiliary
-    ]
-    if family.cuts:
-        between = tuple(name.removeprefix("cut[")[:-1] for name in family.cuts)
-        scalars = [Variable.of("cut", "family", ("cutpoint", between))]
-    declared = [(-1, v.labels[0], v) for v in scalars] + [
-        (k, term.parameter, v) for k, term in enumerate(recipe.terms) for v in term.variables()
-    ]
-
-    def rank(entry: tuple[int, str, Variable]) -> tuple[int, int]:
-        order = _ORDER[entry[2].role]
-        return order, family.parameters.index(entry[1]) if order == 1 else 0
-
-    owned: dict[int, list[Variable]] = {k: [] for k in range(-1, len(recipe.terms))}
-    for k, _, variable in sorted(declared, key=rank):
-        owned[k].append(resolver.add(variable))
-    resolver.noise = _noise(resolver, recipe, owned)
-    defaults = family.default_priors(scales.spread, scales.centre) | scales.family_priors
-    for v in () if resolver.conjugate or family.cuts else owned[-1]:
-        prior = as_prior(defaults[v.labels[0]], v.name)
-        resolver.add_scalar(v, prior, not family.free_parameters, own=family.free_parameters)
-    # Hypers get their slots as they turn up, so the order of the terms is part of the layout.
-    for k, term in enumerate(recipe.terms):
-        term.add_priors(resolver, owned[k])
-        if family.cuts and not k:  # They are placed by the fixed columns.
-            cut = defaults["cut"] | {"sigma": defaults["cut"]["sigma"] * resolver.slack[MU]}
-            cutpoints.add(resolver, owned[-1][0], as_prior(cut, "cut"))
+    """Give every parameter its place in theta, and the ``chosen`` prior or else its default."""
+    resolver, response = Resolver(chosen, family, scales), responses.of(family)
+    _widen_intercept_priors(resolver, recipe)
+    owned = _assign_indices(resolver, response, recipe)
+    fixed = {term.parameter: owned[k][0] for k, term in recipe.terms_of(Fixed).items()}
+    resolver.noise = _find_noise(resolver, fixed, owned)
+    _add_priors(resolver, response, recipe, owned)
     resolver.refuse_unused_keys()
-
-    multiplying = [[v for v in owned[k] if v.role in _MULTIPLY_COLUMNS] for k in sorted(owned)[1:]]
-    places = {k: Place(vs[0].start, len(vs[0].labels)) for k, vs in enumerate(multiplying) if vs}
-    links = {name: part.link for name, part in scales.auxiliary.items()}
-    fixed = (v for k, t in enumerate(recipe.terms) if isinstance(t, Fixed) for v in owned[k])
-    formulas = dict(zip(recipe.designs, fixed, strict=True))
-    ranges = {name: parameter.scale for name, parameter in family.free.items()}
-    layout = Layout(_joined(resolver.variables), places, formulas, links, ranges)
-    if twice := [name for name, count in Counter(layout.labels).items() if count > 1]:
-        raise BayesRegError(
-            f"The model would have two parameters named {listing(twice, 3)}. Remove the "
-            f"repeated group term, or rename the column."
-        )
-    blocks = tuple(in_order(_making_up(resolver, owned, recipe)))
-    defaults_used = frozenset(resolver.defaults)
-    return Resolved(layout, blocks, resolver.guesses, defaults_used, multiplying)
+    coefficients = [
+        [v for v in owned[k] if v.role in _MULTIPLY_COLUMNS] for k in range(len(recipe.terms))
+    ]
+    layout = _layout(resolver, fixed, coefficients)
+    blocks = tuple(in_order(_compensated_blocks(resolver, recipe, owned)))
+    return Resolved(layout, blocks, resolver.guesses, frozenset(resolver.defaults), coefficients)

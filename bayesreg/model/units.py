@@ -1,4 +1,13 @@
-"""The independent units of a model's rows: what its group terms and its survey design imply."""
+"""What a model's independent blocks of rows are. Nothing else decides it.
+
+They are its rows, with any repeats, unless something ties rows together:
+
+* the levels of a group term (`groupings`);
+* clusters that the user names for a score (`codes_of`);
+* a survey's clusters within its strata (`sampled_units`), with those that lost all their rows.
+
+`units_of` and `of_training_rows` give them as a `Units`, which has the standard error of a sum.
+"""
 
 from __future__ import annotations
 
@@ -11,27 +20,26 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.rows import Columns, Rows
+from bayesreg.data.survey import Sampled
 from bayesreg.data.table import as_column
 from bayesreg.data.units import Grouping, SurveyDesign, Units
-from bayesreg.model import surveys
 from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
 
 
-def _term(recipe: Recipe, columns: Columns) -> Group:
+def _group_term(recipe: Recipe, columns: Columns) -> Group:
+    """The group term that these columns belong to."""
     assert columns.term is not None
-    term = recipe.terms[columns.term]
-    assert isinstance(term, Group)
-    return term
+    return recipe.group_terms[columns.term]
 
 
 def groupings(recipe: Recipe, rows: Rows) -> tuple[Grouping, ...]:
-    """One for each factor that has a group term, in any formula."""
+    """Each row's level of every factor that has a group term, in any formula."""
     by_name = {}
     for columns in rows.groups:
-        term = _term(recipe, columns)
+        term = _group_term(recipe, columns)
         by_name[term.name] = Grouping(term.name, columns.codes, columns.codes < len(term.levels))
     return tuple(by_name.values())
 
@@ -43,7 +51,7 @@ def totals_by_level(recipe: Recipe, rows: Rows, values: np.ndarray) -> pd.DataFr
     """
     labels = {}
     for columns in rows.groups:
-        term = _term(recipe, columns)
+        term = _group_term(recipe, columns)
         labels[term.name] = np.array([*term.levels, *columns.new], dtype=object)[columns.codes]
     values = np.where(rows.counts > 0, values, 0.0)
     sums = rows.counts[:, None] * values[:, None] ** np.arange(3)
@@ -57,7 +65,10 @@ def merge_totals(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def from_totals(recipe: Recipe, totals: pd.DataFrame) -> tuple[Units, np.ndarray]:
-    """Units and values with these `totals_by_level`: two rows for each, one sd from its mean."""
+    """Stand-in units and values that have these `totals_by_level`, and so the same error.
+
+    Each combination of levels gets two rows, one sd on either side of its mean.
+    """
     totals = totals[totals[0] > 0]
     weights, first, second = totals.to_numpy().T
     mean = first / weights
@@ -88,16 +99,38 @@ def codes_of(sample: InMemory, labels: Any, option: str) -> np.ndarray:
     return codes
 
 
+def _times_sampled(recipe: Recipe, rows: Rows) -> np.ndarray:
+    """How often each row was sampled: its frequency weight, but once under a survey weight."""
+    return np.ones(len(rows)) if recipe.survey_weights else rows.counts
+
+
+def sampled_units(spec: Spec) -> Sampled:
+    """The clusters, or else the rows, that a survey sampled, within their strata."""
+    assert spec.recipe.survey is not None
+    return spec.recipe.survey.units(spec.table, _times_sampled(spec.recipe, spec.training))
+
+
+def with_emptied_units(recipe: Recipe, whole: pd.DataFrame, kept: pd.DataFrame) -> Recipe:
+    """The recipe, told how many of a survey's units in ``whole`` have no row among ``kept``."""
+    if recipe.survey is None:
+        return recipe
+    frequencies = recipe.weights.column if recipe.weights and not recipe.survey_weights else None
+    counted = frequencies if frequencies in whole else None
+    return replace(recipe, survey=recipe.survey.counting_emptied(whole, kept, counted))
+
+
 def _survey_design(recipe: Recipe, sample: InMemory, clusters: np.ndarray | None) -> SurveyDesign:
-    """Rows that lack the strata are taken as one stratum, which can only widen an error."""
+    """The sampling units and strata of any rows of a survey, given each row's cluster or None.
+
+    Rows that lack the strata are taken as one stratum, which can only widen an error.
+    """
     assert recipe.survey is not None
     rows, strata = sample.rows, recipe.survey.strata
     stratum = np.zeros(len(rows), dtype=np.int64)
     if strata is not None and sample.offers(strata):
         stratum = pd.factorize(sample.column(strata))[0]
     if clusters is None:
-        sampling = recipe.weights is not None and recipe.weights.sampling
-        repeats = np.ones(len(rows)) if sampling else rows.counts
+        repeats = _times_sampled(recipe, rows)
         # A row that was observed no times belongs to no unit; it adds nothing to the first.
         observed = repeats > 0
         unit = np.where(observed, np.cumsum(observed) - 1, 0)
@@ -120,7 +153,7 @@ def unlabelled_clusters(recipe: Recipe, weights: np.ndarray) -> Units:
 
 
 def units_of(recipe: Recipe, sample: InMemory, clusters: Any = None) -> Units:
-    """The units of training rows or of new ones. ``clusters`` is the user's option."""
+    """The independent units of training rows or new ones. ``clusters`` is the user's option."""
     rows, survey = sample.rows, recipe.survey
     found = Units(rows.counts, groupings(recipe, rows))
     if survey is None:
@@ -142,7 +175,7 @@ def of_training_rows(spec: Spec) -> Units:
     found = units_of(spec.recipe, spec.source.sample())
     if found.survey is None:
         return found
-    sampled = surveys.units(spec)
+    sampled = sampled_units(spec)
     (stratum, repeats), emptied = sampled.per_unit(), np.flatnonzero(sampled.emptied)
     design = found.survey._replace(
         unit=sampled.codes,
@@ -172,13 +205,13 @@ def common(each: Iterable[Units]) -> Units:
 
 
 def own_levels(spec: Spec) -> dict[int | None, np.ndarray]:
-    """For each group term by its position, the levels whose effects reach one training row."""
+    """For each group term by its position, which of its levels have just one training row."""
     rows, alone = spec.training, {}
     for columns in rows.groups:
         reached = rows.counts * columns.values.any(axis=1)
         if spec.recipe.survey:
             reached = 1.0 * (reached > 0)
-        levels = len(_term(spec.recipe, columns).levels)
+        levels = len(_group_term(spec.recipe, columns).levels)
         alone[columns.term] = np.bincount(columns.codes, reached, levels) == 1
     return alone
 
@@ -187,11 +220,12 @@ def as_new(recipe: Recipe, rows: Rows, chosen: dict[int | None, np.ndarray]) -> 
     """Training rows with the ``chosen`` levels of each term marked as ones the fit has not seen."""
 
     def marked(columns: Columns) -> Columns:
+        """One term's columns, with its chosen levels moved past the training levels."""
         if columns.level is None or columns.term not in chosen:
             return columns
         if not (own := chosen[columns.term][columns.level]).any():
             return columns
-        levels = _term(recipe, columns).levels
+        levels = _group_term(recipe, columns).levels
         return columns._replace(level=columns.level + len(levels) * own, new=levels)
 
     return replace(rows, terms=tuple(map(marked, rows.terms)))

@@ -2,41 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, check_choice, listing
 from bayesreg.data import limits
 from bayesreg.data.formulas import expression, formula
-from bayesreg.data.formulas.design import Design, Product
-from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
 from bayesreg.data.response_levels import Categories
 from bayesreg.data.rows import MU
 from bayesreg.data.survey import Survey
-from bayesreg.model import families, terms
+from bayesreg.model import families, responses, terms
 from bayesreg.model.families.custom import Family
 from bayesreg.model.priors import as_prior
-from bayesreg.model.priors.centring import Centring
 from bayesreg.model.priors.joint import NormalInverseGamma
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.relative import Window
 from bayesreg.model.priors.scales import Scales
+from bayesreg.model.recipes import learning
 from bayesreg.model.recipes.column_values import ColumnValues
 from bayesreg.model.recipes.recipe import PerRow, Recipe
 from bayesreg.model.sources.base import NotSaved
 from bayesreg.model.spec import Spec
-from bayesreg.model.terms import Fixed, Group, Offset, Term
+from bayesreg.model.terms import Term, records
+from bayesreg.model.terms.records import Record
 from bayesreg.storage import schema
 
 
 def _state_to_json(value: Any) -> Any:
-    """Transform state has integer keys and arrays, which JSON lacks."""
+    """What the transforms learned, as JSON, which lacks its integer keys and arrays."""
     if isinstance(value, dict):
         return {"items": [[key, _state_to_json(item)] for key, item in value.items()]}
     if isinstance(value, np.ndarray):
@@ -46,226 +46,146 @@ def _state_to_json(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _state(value: Any) -> Any:
+def _state_from_json(value: Any) -> Any:
+    """The inverse of `_state_to_json`."""
     if not isinstance(value, dict):
         return value
     if "array" in value:
         return np.array(value["array"])
-    return {key: _state(item) for key, item in value["items"]}
+    return {key: _state_from_json(item) for key, item in value["items"]}
 
 
-def _design_record(design: Design) -> schema.Design:
-    factors = tuple(
-        schema.Factor(
-            (f.source.text, f.source.lookup), f.suffixes, f.levels, f.baseline, f.contrast
-        )
-        for f in design.factors
-    )
-    return schema.Design(factors, tuple((p.term, p.parts) for p in design.products), design.names)
+def _to_record[R: schema.Record](record: type[R], value: Any) -> R | None:
+    """A ``record`` of the attributes of ``value`` that have its keys' names; None for None."""
+    return value and record(*(getattr(value, key) for key in record.__struct_fields__))
 
 
-def _design(saved: schema.Design) -> Design:
-    factors = tuple(
-        Factor(Source(*f.source), f.suffixes, f.levels, f.baseline, f.contrast)
-        for f in saved.factors
-    )
-    design = Design(factors, tuple(Product(*product) for product in saved.products), saved.names)
-    width = sum(map(design.width, design.products))
-    limits.enforce_design(1, width)
-    if width != len(design.names):
-        raise ValueError(f"the design has {width} columns but {len(design.names)} names")
-    return design
+def _from_record[T](kind: type[T], saved: Any) -> T | None:
+    """The inverse of `_to_record`, as an instance of ``kind``."""
+    return saved and kind(**msgspec.structs.asdict(saved))
 
 
-def _centring_record(centring: Centring | None) -> schema.Centring | None:
-    return None if centring is None else schema.Centring(centring.entries, centring.spreads)
-
-
-def _centring(saved: schema.Centring | None, width: int) -> Centring | None:
-    if saved is None:
-        return None
-    inside = all(0 <= i < width and 0 <= j < width and i != j for i, j, _ in saved.entries)
-    if len(saved.spreads) != width or not inside:
-        raise ValueError(f"the centring does not suit a design of {width} columns")
-    return Centring(saved.entries, saved.spreads)
-
-
-def _right_hand_side(spec: Spec, parameter: str) -> dict[str, Any]:
-    """The fields of a `schema.RightHandSide`."""
-    own, s = [t for t in spec.recipe.terms if t.parameter == parameter], spec.scales.part(parameter)
-    groups = [term for term in own if isinstance(term, Group)]
-    spreads = tuple(group.spreads for group in groups)
-    return {
-        "design": _design_record(spec.recipe.designs[parameter]),
-        "offsets": next((term.texts for term in own if isinstance(term, Offset)), ()),
-        "groups": tuple(
-            schema.Group(
-                g.by,
-                _design_record(g.design),
-                g.correlated,
-                g.levels,
-                _centring_record(g.centring),
-                g.widening,
-            )
-            for g in groups
-        ),
-        "scales": schema.Scales(
-            s.n,
-            s.spread,
-            s.centre,
-            s.noise,
-            s.means,
-            s.spreads,
-            spreads,
-            s.family_priors,
-            _centring_record(s.centring),
-            s.window,
-        ),
+def _right_hand_side(spec: Spec, parameter: str, calls: list[Record]) -> Record:
+    """The fields of one formula's `schema.RightHandSide`. Other terms are added to ``calls``."""
+    scales = spec.scales.part(parameter)
+    side: Record = {"offsets": (), "groups": []}
+    side["scales"] = {
+        "n": scales.n,
+        "spread": scales.spread,
+        "centre": scales.centre,
+        "noise": scales.noise,
+        "means": scales.means,
+        "spreads": scales.spreads,
+        "group_spreads": [],
+        "family_priors": scales.family_priors,
+        "centring": records.of_centring(scales.centring),
+        "window": scales.window,
     }
-
-
-def _terms(
-    saved: schema.RightHandSide, name: str, category: str | None, calls: Sequence[schema.Call]
-) -> list[Term]:
-    whose: dict[str, Any] = {"parameter": name, "category": category}
-    own: list[Term] = [Fixed(_design(saved.design), **whose)]
-    own += [Offset(saved.offsets, **whose)] if saved.offsets else []
-    for g, spreads in zip(saved.groups, saved.scales.group_spreads, strict=True):
-        priors = spreads, _centring(g.centring, len(spreads)), g.widening
-        own.append(Group(g.by, _design(g.design), g.correlated, g.levels, *priors, **whose))
-    for call in (call for call in calls if call.parameter == name):
-        check_choice("kind of term in this file,", call.name, terms.calls())
-        own.append(terms.calls()[call.name](Source(*call.source), call.state, **whose))
-    return own
-
-
-def _scales(s: schema.Scales, **more: Any) -> Scales:
-    more["centring"] = _centring(s.centring, len(s.spreads))
-    more["window"] = Window(*s.window) if s.window else None
-    return Scales(s.n, s.spread, s.centre, s.noise, s.means, s.spreads, s.family_priors, **more)
-
-
-def _per_row_record(p: PerRow | None) -> schema.PerRow | None:
-    return None if p is None else schema.PerRow(p.role, p.column, p.constant, p.from_array)
-
-
-def _per_row(p: schema.PerRow | None) -> PerRow | None:
-    return None if p is None else PerRow(p.role, p.column, p.constant, p.from_array)
-
-
-def _column_values(saved: schema.ColumnValues | None) -> ColumnValues | None:
-    if saved is None:
-        return None
-    return ColumnValues(dict(saved.pairs), dict(saved.quartiles), saved.labels)
+    for term in spec.recipe.terms:
+        if term.parameter == parameter:
+            term.save(side, calls)
+    return side
 
 
 def describe(spec: Spec) -> schema.Model:
-    """Everything but the rows."""
-    recipe, family, priors, coding = spec.recipe, spec.family, spec.priors, spec.recipe.coding
-    c, o, survey = recipe.categories, recipe.observation, recipe.survey
-    return schema.Model(
-        survey=schema.Survey(survey.clusters, survey.strata, survey.emptied) if survey else None,
-        categories=schema.Categories(c.levels, c.numbers) if c else None,
-        observation=None
-        if o == Observation()
-        else schema.Observation(o.censored, o.upper, o.low, o.high),
-        **_right_hand_side(spec, MU),
-        further=tuple(
-            schema.Further(
-                **_right_hand_side(spec, name),
-                parameter=name,
-                link=s.link,
-                width=s.width,
-                levels=s.levels,
-            )
-            for name, s in spec.scales.auxiliary.items()
-        ),
-        calls=tuple(
-            schema.Call(t.name, t.parameter, (t.source.text, t.source.lookup), t.state)
-            for t in recipe.terms
-            if isinstance(t, terms.Call)
-        ),
+    """The record of a model: everything but its rows."""
+    recipe, family, priors = spec.recipe, spec.family, spec.priors
+    calls: Any = []
+    first = _right_hand_side(spec, MU, calls)
+    auxiliary = tuple(
+        schema.Further(
+            **_right_hand_side(spec, name, calls),
+            parameter=name,
+            link=scales.link,
+            width=scales.width,
+            levels=scales.levels,
+        )
+        for name, scales in spec.scales.auxiliary.items()
+    )
+    observation = None if recipe.observation == Observation() else recipe.observation
+    model = schema.Model(
+        **first,
+        further=auxiliary,
+        calls=calls,
         formula=recipe.formula,
         arrays=recipe.arrays,
         functions=tuple(sorted(recipe.functions)),
-        response=(recipe.response.text, recipe.response.lookup),
+        response=recipe.response,
         response_columns=recipe.response_columns,
         columns=recipe.kinds,
         follow_up=recipe.follow_up,
-        values=schema.ColumnValues(**vars(recipe.values)) if recipe.values else None,
         state=_state_to_json(recipe.state),
-        coding=schema.Coding(coding.event, coding.other, coding.fold) if coding else None,
-        weights=_per_row_record(recipe.weights),
-        given=_per_row_record(recipe.known),
-        family=schema.Family(family.name, family.link, isinstance(family, Family), family.equation),
+        values=_to_record(schema.ColumnValues, recipe.values),
+        coding=_to_record(schema.Coding, recipe.coding),
+        categories=_to_record(schema.Categories, recipe.categories),
+        observation=_to_record(schema.Observation, observation),
+        survey=_to_record(schema.Survey, recipe.survey),
+        weights=_to_record(schema.PerRow, recipe.weights),
+        given=_to_record(schema.PerRow, recipe.known),
+        family=_family_record(family),
         priors=priors.to_dict()
         if isinstance(priors, NormalInverseGamma)
         else tuple((key, prior.to_dict()) for key, prior in priors.items()),
         dropped=spec.source.dropped,
     )
+    # This turns what the terms wrote into records too, which leave out their defaults.
+    return schema.decode(schema.encode(model), schema.Model)
 
 
-def _recipe(
-    saved: schema.Model,
-    functions: expression.Functions,
-    categories: Categories | None,
-    observation: Observation,
-    by_level: dict[str, str],
-) -> Recipe:
-    coding, sides = saved.coding, {MU: saved} | {side.parameter: side for side in saved.further}
-    survey = saved.survey
-    recipe = Recipe(
-        formula=saved.formula,
-        response=Source(*saved.response),
-        response_columns=saved.response_columns,
-        kinds=saved.columns,
-        follow_up=saved.follow_up,
-        values=_column_values(saved.values),
-        terms=tuple(
-            t
-            for name, side in sides.items()
-            for t in _terms(side, name, by_level.get(name), saved.calls)
-        ),
-        state=_state(saved.state),
-        coding=Coding(coding.event, coding.other, coding.fold) if coding else None,
-        weights=_per_row(saved.weights),
-        known=_per_row(saved.given),
-        arrays=saved.arrays,
-        functions=functions,
-        categories=categories,
-        observation=observation,
-        survey=Survey(survey.clusters, survey.strata, survey.emptied) if survey else None,
-    )
-    # A file is not trusted: all that it could have evaluated meets the allow-list first.
+def _restore_terms(saved: schema.Model, by_level: dict[str, str]) -> Iterator[Term]:
+    """The terms of every formula. ``by_level`` has the response's level that each is for."""
+    for call in saved.calls:
+        check_choice("kind of term in this file,", call.name, terms.calls())
+    for name, side in ({MU: saved} | {side.parameter: side for side in saved.further}).items():
+        calls = [call for call in saved.calls if call.parameter == name]
+        for kind in terms.REGISTRY:
+            yield from kind.restore(side, calls, parameter=name, category=by_level.get(name))
+
+
+def _restore_scales(saved: schema.Scales, **more: Any) -> Scales:
+    """One formula's summaries for the default priors, with ``more`` of their fields."""
+    more["centring"] = records.to_centring(saved.centring, len(saved.spreads))
+    more["window"] = Window(*saved.window) if saved.window else None
+    response = saved.n, saved.spread, saved.centre, saved.noise
+    return Scales(*response, saved.means, saved.spreads, saved.family_priors, **more)
+
+
+def _with_checked_formula(recipe: Recipe, may_differ: bool) -> Recipe:
+    """The recipe, once every expression in it has met the allow-list: a file is not trusted.
+
+    If its formula's text ``may_differ`` in meaning from the terms fitted, it is written anew.
+    """
     for source in (recipe.response, *(f.source for term in recipe.terms for f in term.factors)):
         if not source.lookup:
-            expression.parse(source.text, frozenset(functions))
+            expression.parse(source.text, frozenset(recipe.functions))
     if recipe.arrays:
         return recipe
-    roles = tuple(role.column for role in (recipe.weights, recipe.known) if role and role.column)
-    roles += (*observation.columns, *recipe.sampled_by)
-    columns = tuple(c for c in (*recipe.response_columns, *recipe.kinds) if c not in roles)
+    roles = [role.column for role in (recipe.weights, recipe.known) if role and role.column]
+    roles += [*recipe.observation.columns, *recipe.sampled_by]
+    columns = [c for c in (*recipe.response_columns, *recipe.kinds) if c not in roles]
     limits.enforce(len(recipe.formula), limits.FORMULA_LENGTH, "The formula's length", "Fit again.")
     today = None
     try:
-        today = formula.parse(
-            recipe.formula, columns, frozenset(functions), roles, tuple(terms.calls())
-        )
+        today = learning.parse(recipe.formula, columns, recipe.functions, roles)
     except expression.NotAllowed:
         raise
     except BayesRegError:
         pass  # The text is only a title, and may be one that an earlier release accepted.
-    if saved.formula_may_differ:
-        return replace(recipe, formula=formula.retitle(recipe.fitted, today))
-    return recipe
+    return replace(recipe, formula=formula.retitle(recipe.fitted, today)) if may_differ else recipe
 
 
-def _family(saved: schema.Family, known: str | None, own: Family | None) -> families.BaseFamily:
+def _family_record(family: families.BaseFamily) -> schema.Family:
+    """What identifies a family in a file."""
+    return schema.Family(family.name, family.link, isinstance(family, Family), family.equation)
+
+
+def _restore_family(
+    saved: schema.Family, known: str | None, own: Family | None
+) -> families.BaseFamily:
+    """The built-in family that a file names, or the user's ``own`` if it matches the file."""
     if not saved.custom:
         return families.get(saved.name, saved.link, known)
-    if not isinstance(own, Family) or saved != schema.Family(
-        own.name, own.link, True, own.equation
-    ):
+    if not isinstance(own, Family) or saved != _family_record(own):
         raise BayesRegError(
             f"This fit uses the custom family {saved.name!r}, {saved.equation} with a {saved.link} "
             f"link, and a file holds no code. Pass that br.Family as br.load(path, family=...)."
@@ -274,29 +194,44 @@ def _family(saved: schema.Family, known: str | None, own: Family | None) -> fami
 
 
 def restore(saved: schema.Model, functions: expression.Functions, family: Family | None) -> Spec:
-    """A `Spec` without rows."""
+    """The model that a record describes, without its rows."""
     if absent := [name for name in saved.functions if name not in functions]:
         raise BayesRegError(
             f"This fit's formula calls your own function {listing(absent)}, and a file holds no "
             f"code. Pass it as br.load(path, functions={{{absent[0]!r}: ...}})."
         )
-    c, o = saved.categories, saved.observation
-    categories = Categories(c.levels, c.numbers) if c else None
-    observation = Observation(o.censored, o.upper, o.low, o.high) if o else Observation()
-    likelihood = _family(saved.family, saved.given.role if saved.given else None, family)
-    if likelihood.categorical != bool(categories):
-        raise ValueError(f"the levels do not suit the family {likelihood.name!r}")
+    categories = _from_record(Categories, saved.categories)
+    observation = _from_record(Observation, saved.observation) or Observation()
+    likelihood = _restore_family(saved.family, saved.given.role if saved.given else None, family)
+    responses.of(likelihood).check_saved_categories(categories)
     likelihood = families.shaped(likelihood, categories, observation)
-    own = expression.OwnFunctions({name: functions[name] for name in saved.functions})
-    recipe = _recipe(saved, own, categories, observation, likelihood.by_level)
+    recipe = Recipe(
+        formula=saved.formula,
+        response=Source(*saved.response),
+        response_columns=saved.response_columns,
+        kinds=saved.columns,
+        follow_up=saved.follow_up,
+        values=_from_record(ColumnValues, saved.values),
+        terms=tuple(_restore_terms(saved, likelihood.by_level)),
+        state=_state_from_json(saved.state),
+        coding=_from_record(Coding, saved.coding),
+        weights=_from_record(PerRow, saved.weights),
+        known=_from_record(PerRow, saved.given),
+        arrays=saved.arrays,
+        functions=expression.OwnFunctions({name: functions[name] for name in saved.functions}),
+        categories=categories,
+        observation=observation,
+        survey=_from_record(Survey, saved.survey),
+    )
+    recipe = _with_checked_formula(recipe, saved.formula_may_differ)
     priors: Chosen
     if isinstance(saved.priors, dict):
         priors = NormalInverseGamma(**{k: v for k, v in saved.priors.items() if k != "dist"})
     else:
         priors = {key: as_prior(prior, key) for key, prior in saved.priors}
     auxiliary = {
-        f.parameter: _scales(f.scales, link=f.link, width=f.width, levels=f.levels)
+        f.parameter: _restore_scales(f.scales, link=f.link, width=f.width, levels=f.levels)
         for f in saved.further
     }
-    scales = _scales(saved.scales, auxiliary=auxiliary)
+    scales = _restore_scales(saved.scales, auxiliary=auxiliary)
     return Spec(recipe, likelihood, priors, scales, NotSaved(saved.dropped))

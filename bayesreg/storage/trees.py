@@ -18,11 +18,12 @@ SAMPLE = ("chain", "draw")
 
 
 def _sample_coords(shape: tuple[int, ...]) -> dict[str, Any]:
+    """The coordinates ``chain`` and ``draw`` of an array that starts with those axes."""
     return {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
 
 
 def parameters(layout: Layout, theta: np.ndarray) -> xr.Dataset:
-    """(chain, draw, slot) as one variable per entry of the layout."""
+    """Draws, as chains by draws by parameters, as one variable for each entry of the layout."""
     coords, variables = _sample_coords(theta.shape), {}
     for v in layout.variables:
         values = theta[..., v.start : v.start + len(v.labels)].copy()
@@ -54,11 +55,12 @@ def observed(rows: Rows, discrete: bool) -> xr.Dataset:
 
 
 def groups(posterior: Posterior) -> dict[str, xr.Dataset]:
-    """The light groups of a fit, as fresh copies."""
+    """Fresh copies of a fit's ArviZ groups that need no computing: draws, statistics and data."""
     spec = posterior.spec
     by_name = {"posterior": parameters(spec.layout, posterior.theta)}
     by_name["posterior"].attrs = {"inference_library": "bayesreg", "method": posterior.method}
-    by_name["posterior"].attrs |= {"spread": "design-based"} if spec.recipe.survey else {}
+    if spec.recipe.survey:
+        by_name["posterior"].attrs["spread"] = "design-based"
     if posterior.stats:
         stats = {name: (SAMPLE, values.copy()) for name, values in posterior.stats.items()}
         by_name["sample_stats"] = xr.Dataset(stats, _sample_coords(posterior.shape))
@@ -69,7 +71,7 @@ def groups(posterior: Posterior) -> dict[str, xr.Dataset]:
 
 
 def for_pymc(posterior: Posterior) -> xr.DataTree:
-    """The light groups, with every free variable of the plain model in ``posterior``.
+    """The `groups`, with every free variable of the plain model in ``posterior``.
 
     PyMC's functions read only a model's free variables from a trace. They draw a missing one from
     its prior, and compute ``coef`` and the group effects anew from that.

@@ -97,11 +97,11 @@ class ColumnValues:
         return cls({}, quartiles, labels).with_pairs(few_values(frame, names))
 
     def with_pairs(self, few: FewValues) -> ColumnValues:
-        """With the pairs that the whole training table has."""
+        """A copy whose ``pairs`` are the two-valued columns among ``few``."""
         return replace(self, pairs={name: own for name, own in few.items() if len(own) == 2})
 
     def for_refit(self, few: FewValues) -> ColumnValues:
-        """For other training rows: a pair stays one unless they bring a further value."""
+        """A copy for other training rows: a pair stays one unless they bring a third value."""
         kept = {k: pair for k, pair in self.pairs.items() if k in few and set(few[k]) <= set(pair)}
         return replace(self, pairs=kept)
 

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, listing, unknown
+from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data import foreign, limits, table
 from bayesreg.data.formulas import formula as formulas
 from bayesreg.data.formulas.expression import Evaluator, Functions, OwnFunctions
-from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.formulas.formula import Formula, Source, Terms
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.observation import Observation
-from bayesreg.data.response import binary_coding
-from bayesreg.data.response_levels import learn as learn_categories
+from bayesreg.data.response import Coding
+from bayesreg.data.response_levels import Categories
 from bayesreg.data.survey import Survey
-from bayesreg.model import terms
+from bayesreg.model import families, responses, terms
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.recipes import overlaps
-from bayesreg.model.recipes.recipe import PerRow, Recipe
+from bayesreg.model.recipes.recipe import PerRow, Recipe, uncoded_response, with_some_weight
+from bayesreg.model.responses import Response
+from bayesreg.model.responses.encoding import ResponseColumn
 from bayesreg.model.terms.base import Training
 
 
@@ -38,12 +40,13 @@ class Request(NamedTuple):
     functions: Functions
     arrays: bool
     observation: Observation
-    levels: Any
     survey: Survey | None
+    event: Any
+    levels: Any
 
     @property
     def columns(self) -> list[str]:
-        """Every column in use."""
+        """The names of all the table's columns that the model uses."""
         roles = [role.column for role in (self.weights, self.known) if role and role.column]
         roles += self.survey.columns if self.survey else []
         response = self.formula.columns(self.formula.response)
@@ -51,9 +54,30 @@ class Request(NamedTuple):
             dict.fromkeys([*response, *self.formula.predictors, *roles, *self.observation.columns])
         )
 
+    def repeats(self, frame: pd.DataFrame) -> np.ndarray | None:
+        """The frequency weight of each row, if the model has such weights.
+
+        Knots and centres only code the columns, so they need not follow a survey's weights.
+        """
+        return self.weights.read(frame) if self.weights and not self.weights.sampling else None
+
+    def totals(self, frame: pd.DataFrame) -> np.ndarray:
+        """The number of rows, counting repeats, and of trials. The larger is the sample size."""
+        repeats, known = self.repeats(frame), self.known
+        trials = known.read(frame).sum() if known and known.role == "trials" else 0
+        return np.array([len(frame) if repeats is None else repeats.sum(), trials])
+
 
 def _unused(name: str, frame: pd.DataFrame) -> str:
+    """``name``, with underscores added until no column of ``frame`` has it."""
     return _unused(f"{name}_", frame) if name in frame else name
+
+
+def _add_column(frame: pd.DataFrame, role: str, values: Any) -> str:
+    """Add the array that was passed as the option ``role`` to ``frame``; returns its name."""
+    name = _unused(f"({role})", frame)
+    frame[name] = table.as_column(values, role, frame).array
+    return name
 
 
 def _is_column(value: Any, frame: pd.DataFrame) -> bool:
@@ -65,7 +89,10 @@ def _is_column(value: Any, frame: pd.DataFrame) -> bool:
 
 
 def _per_row(role: str, value: Any, frame: pd.DataFrame) -> PerRow | None:
-    """Describe ``value``; an array is added to ``frame``, so that it follows dropped rows."""
+    """Where an option such as ``weights=`` gets each row's value: a column or a constant.
+
+    An array is added to ``frame``, so that it follows dropped rows.
+    """
     if value is None or isinstance(value, str):
         return None if value is None else PerRow(role, column=value)
     if isinstance(value, bool | np.bool_):
@@ -81,18 +108,44 @@ def _per_row(role: str, value: Any, frame: pd.DataFrame) -> PerRow | None:
         return PerRow(role, constant=float(column.iloc[0]))
     if _is_column(value, frame):  # Then other rows can bring their own, as with a name.
         return PerRow(role, column=value.name)
-    name = _unused(f"({role})", frame)
-    frame[name] = column.array
-    return PerRow(role, column=name, from_array=True)
+    return PerRow(role, column=_add_column(frame, role, column), from_array=True)
 
 
 def checked_functions(functions: Any) -> Functions:
-    """A copy of ``functions=``."""
+    """A copy of ``functions=``, which must map names to functions."""
     if not isinstance(functions, Mapping | None) or not all(
         isinstance(name, str) and callable(function) for name, function in (functions or {}).items()
     ):
         raise BayesRegError(f"functions= must map names to functions; got {functions!r}.")
     return OwnFunctions(functions or {})
+
+
+def _formula_of_arrays(
+    frame: pd.DataFrame, y: Any, predictors: Sequence[str], intercept: bool | None
+) -> Formula:
+    """The formula of ``(X, y)``, in which each column is a term. It adds y to ``frame``."""
+    name = getattr(y, "name", None)
+    name = _unused(name if name and isinstance(name, str) else "y", frame)
+    frame[name] = table.as_column(y, "y", frame).array
+    columns: Terms = tuple((Source(column, True),) for column in predictors)
+    names = [*map(spelt, predictors)]
+    if intercept is None or intercept:
+        columns = ((), *columns)
+    else:
+        names.insert(0, "0")
+    return Formula(f"{spelt(name)} ~ {' + '.join(names) or 1}", Source(name, True), columns)
+
+
+def _check_formula(formula: Formula, frame: pd.DataFrame) -> None:
+    """Refuse, or warn of, all that the formula's text and the table's header show to be wrong."""
+    # A slip in "y ~ . - name" would otherwise leave that column in the model.
+    for source in (source for part in formula.parts for source in part.removed):
+        if absent := [name for name in formula.columns(source) if name not in frame]:
+            raise unknown("column", absent[0], frame.columns)
+    limits.enforce_design(len(frame), len(formula.terms))
+    for call in (call for part in formula.parts for call in part.specials):
+        terms.calls()[call.name].check(call)
+    overlaps.check_formula(formula)
 
 
 def request(
@@ -106,24 +159,20 @@ def request(
     known: tuple[str, Any] | None = None,
     intercept: bool | None = None,
     functions: Functions | None = None,
+    event: Any = None,
     levels: Any = None,
     censored: Any = None,
     upper: Any = None,
     truncated: Any = None,
 ) -> Request:
-    """Read ``(formula, table)`` or ``(X, y)``. Nothing is evaluated yet."""
+    """Parse ``(formula, table)`` or ``(X, y)``, and the options. Nothing is evaluated yet."""
     functions, arrays = checked_functions(functions), not isinstance(first, str)
     if not isinstance(intercept, bool | np.bool_ | None):
         raise BayesRegError(f"intercept must be True or False; got {intercept!r}.")
     if second is None or (arrays and isinstance(second, str)):
         raise BayesRegError("Expected a formula and then a table, or the arrays X and y.")
     frame = table.as_frame(first if arrays else second).copy(deep=False)
-
-    def add(role: str, values: Any) -> str:
-        name = _unused(f"({role})", frame)
-        frame[name] = table.as_column(values, role, frame).array
-        return name
-
+    add = partial(_add_column, frame)
     observation = Observation.of(censored, upper, truncated, add)
     survey, role = Survey.of(survey_weights, clusters, strata, add), "weights"
     if survey_weights is not None:
@@ -138,58 +187,61 @@ def request(
     roles = numeric | set(survey.columns if survey else ())
     available = tuple(name for name in frame.columns if name not in roles)
     if arrays:
-        y = table.as_column(second, "y", frame)
-        name = getattr(second, "name", None)
-        name = _unused(name if name and isinstance(name, str) else "y", frame)
-        frame[name] = y.array
-        columns = tuple((Source(column, True),) for column in available)
-        origin = intercept is not None and not intercept
-        text = f"{spelt(name)} ~ " + " + ".join(["0"] * origin + [*map(spelt, available)] or "1")
-        formula = Formula(text, Source(name, True), columns if origin else ((), *columns))
+        formula = _formula_of_arrays(frame, second, available, intercept)
     elif intercept is not None:
         raise BayesRegError("intercept= is for array input. In a formula, write 'y ~ 0 + x'.")
     else:
-        own, others = frozenset(functions), tuple(sorted(roles))
-        formula = formulas.parse(first, available, own, others, tuple(terms.calls()))
-    # A slip in "y ~ . - name" would otherwise leave that column in the model.
-    for source in (source for part in formula.parts for source in part.removed):
-        if absent := [name for name in formula.columns(source) if name not in frame]:
-            raise unknown("column", absent[0], frame.columns)
-    limits.enforce_design(len(frame), len(formula.terms))
-    for call in (call for part in formula.parts for call in part.specials):
-        terms.calls()[call.name].check(call)
-    overlaps.check_formula(formula)
+        formula = parse(first, available, functions, sorted(roles))
+    _check_formula(formula, frame)
     overlaps.check_observation(formula, observation)
     labels = formula.label_columns | (roles - set(formula.predictors))
     frame = observation.prepare(table.dates_as_text(frame, labels - numeric))
     functions = OwnFunctions({name: functions[name] for name in formula.calls & set(functions)})
     per_row = _per_row(*known, frame) if known else None
     counts = _per_row(role, weights, frame)
-    return Request(formula, frame, counts, per_row, functions, arrays, observation, levels, survey)
+    return Request(
+        formula, frame, counts, per_row, functions, arrays, observation, survey, event, levels
+    )
+
+
+def parse(text: str, columns: Sequence[str], functions: Functions, roles: Sequence[str]) -> Formula:
+    """Parse a formula that may call the registered terms. Its dot stands for ``columns``.
+
+    ``roles`` are the table's other columns, such as the weights.
+    """
+    own = frozenset(functions)
+    return formulas.parse(text, tuple(columns), own, tuple(roles), tuple(terms.calls()))
 
 
 def usable(frame: pd.DataFrame, weights: PerRow | None, missing: str) -> pd.DataFrame:
-    """Deal with gaps, and leave out rows of weight zero, which count as absent."""
-    frame = complete_rows(frame, missing)
-    if weights and (weights.column is None or weights.column in frame):
-        kept = weights.read(frame) > 0
-        if not kept.any():
-            raise BayesRegError("Every weight is zero, so no rows are left.")
-        return frame if kept.all() else frame[kept]
+    """The training rows: missing values are refused or dropped, and weights of zero left out."""
+    frame = with_some_weight(complete_rows(frame, missing), weights)
+    if not len(frame):
+        raise BayesRegError("Every weight is zero, so no rows are left.")
     return frame
 
 
-def check_parameters(formula: Formula, family: BaseFamily) -> None:
-    """Refuse a further formula for anything but a parameter that the family estimates."""
-    for name in (part.parameter for part in formula.auxiliary):
-        if name == family.known:
-            raise BayesRegError(f"{name} has both a formula and known values, {name}=; keep one.")
-        if name not in family.modelled:
-            raise BayesRegError(
-                f"{name!r} has a formula, but is no parameter of the {family.name} family, which "
-                f"has {listing(family.modelled) or 'none'} besides the first formula's. A model "
-                f"has one response."
-            )
+def _learn_coding(
+    asked: Request, response: Response, evaluate: Evaluator
+) -> tuple[Categories | None, Coding | None]:
+    """How the response's labels become numbers: its levels, or its event, or neither."""
+    source = asked.formula.response
+    dtype = asked.frame[source.text].dtype if source.lookup else None
+    y = ResponseColumn(
+        source.text, uncoded_response(source, evaluate), dtype, asked.event, asked.levels
+    )
+    return response.learn_categories(y), response.learn_event(y)
+
+
+def _learn_terms(formula: Formula, training: Training) -> tuple[terms.Term, ...]:
+    """The terms of every linear predictor, each predictor's in the order of the registry."""
+    learned: tuple[terms.Term, ...] = ()
+    for part, category in training.response.predictor_formulas(formula):
+        for kind in terms.REGISTRY:
+            part = kind.prepare(part, training)
+        for kind in terms.REGISTRY:
+            learned += tuple(kind.learn(part, training._replace(category=category, before=learned)))
+    return learned
 
 
 def learn(
@@ -197,58 +249,30 @@ def learn(
     frame: pd.DataFrame,
     family: BaseFamily,
     *,
-    event: Any = None,
     state: dict[str, Any] | None = None,
-    units: float | None = None,
+    totals: np.ndarray | None = None,
 ) -> Recipe:
-    """Learn the recipe from a frame that has passed `usable`.
+    """Learn the response's coding and every term, from a frame that has passed `usable`.
 
-    ``state`` and ``units`` override what would be learned, where ``frame`` stands for more rows.
+    Where ``frame`` stands for more rows, ``state`` has what their transforms learned, and
+    ``totals`` has their `Request.totals`.
     """
-    formula = asked.formula
-    # Knots and centres only code the columns, so they need not follow a survey's weights.
-    repeated = asked.weights and not asked.weights.sampling
-    weights = asked.weights.read(frame) if asked.weights and repeated else None
-    if units is None:
-        units = len(frame) if weights is None else float(weights.sum())
-        if asked.known and asked.known.role == "trials":
-            units = max(units, float(asked.known.read(frame).sum()))
-    evaluate = Evaluator(frame, dict(state or {}), asked.functions, True, weights)
-    check_parameters(formula, family)
-    blank = Recipe(formula.text, formula.response, (), {}, (), evaluate.state)
-    response, categories = blank.labels(evaluate), None
-    if family.qualitative:
-        numbers = np.zeros(0) if table.is_labels(response) else response.to_numpy()
-        table.require_finite(numbers, frame.index, formula.response.text)
-    if family.categorical:
-        original = asked.frame[formula.response.text].dtype if formula.response.lookup else None
-        categories = learn_categories(response, asked.levels, family.ordered, original)
-        family = family.with_levels(categories.levels)
-    elif asked.levels is not None:
-        raise BayesRegError(
-            f"levels= is for family='ordinal' or 'categorical', not for {family.name}; remove it."
-        )
-    reserved = {"Intercept", *family.parameters, *["cut"] * family.ordered}
-    dtypes = asked.frame.dtypes.items()
-    ordered = [name for name, dtype in dtypes if foreign.is_ordered(dtype)]
-    training = Training(evaluate, units, reserved, cuts=family.ordered, ordered=ordered)
-    parts = [(replace(formula, parameter=p), x) for p, x in family.by_level.items()]
-    learned: list[terms.Term] = []
-    for part, category in parts or ((part, None) for part in formula.parts):
-        for kind in terms.REGISTRY:
-            part = kind.prepare(part, training)
-        for kind in terms.REGISTRY:
-            learned += kind.learn(part, training._replace(category=category, before=tuple(learned)))
-        if parts and part.parameter == parts[0][0].parameter:
-            width = sum(len(t.design.names) for t in learned if isinstance(t, terms.Fixed))
-            limits.enforce_levels(len(frame), width, len(family.levels))
+    formula, response = asked.formula, responses.of(family)
+    sample_size = float(max(asked.totals(frame) if totals is None else totals))
+    evaluate = Evaluator(frame, dict(state or {}), asked.functions, True, asked.repeats(frame))
+    for part in formula.auxiliary:
+        response.check_can_have_formula(part.parameter)
+    categories, coding = _learn_coding(asked, response, evaluate)
+    response = responses.of(families.shaped(family, categories, asked.observation))
+    ordered = [name for name, dtype in asked.frame.dtypes.items() if foreign.is_ordered(dtype)]
     recipe = Recipe(
         formula=formula.text,
         response=formula.response,
         response_columns=formula.columns(formula.response),
         kinds={name: table.is_labels(frame[name]) for name in formula.predictors},
-        terms=tuple(learned),
+        terms=_learn_terms(formula, Training(evaluate, sample_size, response, ordered)),
         state=evaluate.state,
+        coding=coding,
         weights=asked.weights,
         known=asked.known,
         arrays=asked.arrays,
@@ -257,9 +281,6 @@ def learn(
         observation=asked.observation,
         survey=asked.survey,
     )
-    if family.labelled:
-        recipe = replace(recipe, coding=binary_coding(response, event))
-    elif event is not None:
-        raise BayesRegError(f"event={event!r} is for a binary response; remove it.")
+    response.recording.check_censoring_column(formula, asked.observation.censored, evaluate)
     overlaps.check_rows(formula, recipe, evaluate)
     return recipe.with_values(frame)

@@ -13,14 +13,12 @@ from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.observation import Observation
-from bayesreg.data.rows import MU
-from bayesreg.model.recipes import censored_responses
 from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.terms.group import levels_of
 
 
 def check_formula(formula: Formula) -> None:
-    """All that the text alone shows."""
+    """Refuse or warn of terms that the formula's text repeats, loses or takes from the response."""
     for part in formula.auxiliary:
         if part.response.lookup and part.response.text in part.predictors:
             raise BayesRegError(
@@ -80,9 +78,7 @@ def check_observation(formula: Formula, observation: Observation) -> None:
 
 
 def check_rows(formula: Formula, recipe: Recipe, evaluate: Evaluator) -> None:
-    """What only the columns' values show."""
-    if formula.parameter == MU and recipe.observation.censored:
-        censored_responses.check(formula, recipe.observation.censored, evaluate)
+    """Warn of a ratio that is read as nesting, and of intercepts or groupings that occur twice."""
     for part in formula.auxiliary:
         check_rows(part, recipe, evaluate)
     groups = [group for group in recipe.groups if group.parameter == formula.parameter]

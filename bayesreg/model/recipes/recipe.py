@@ -30,6 +30,13 @@ from bayesreg.model.terms.base import one_column
 type Only = Collection[str] | None
 # Among them, it stands for what bounds the response: its truncation, and its trials.
 BOUNDS = "(bounds)"
+_MEANINGS = {
+    "sigma": "It is the known sd of the noise.",
+    "trials": "It counts trials.",
+    "survey_weights": "It is the number of people a row stands for.",
+    "weights": "A weight counts repeats of its row. For a survey's weights use survey_weights=, "
+    "and for unequal precision sigma=.",
+}
 
 
 @dataclass(frozen=True)
@@ -53,32 +60,45 @@ class PerRow:
         else:
             values = table.numbers(frame[self.column], f" to be used as {self.role}=")
         if self.role == "sigma":
-            ok, claim, hint = values > 0, "above zero", "It is the known sd of the noise."
+            ok, claim = values > 0, "above zero"
         elif self.sampling:
-            ok, claim, hint = (
-                values >= 0,
-                "0 or more",
-                "It is the number of people a row stands for.",
-            )
+            ok, claim = values >= 0, "0 or more"
         else:
             ok, claim = (values >= 0) & (values == np.floor(values)), "a whole number, 0 or more"
-            hint = (
-                "It counts trials."
-                if self.role == "trials"
-                else "A weight counts repeats of its row. For a survey's weights use "
-                "survey_weights=, and for unequal precision sigma=."
-            )
         named = "" if self.column is None or self.from_array else f" (column {self.column!r})"
         claim = f"{self.role}{named} must be finite and {claim}"
-        table.require(ok & np.isfinite(values), values, frame.index, claim, hint)
+        table.require(ok & np.isfinite(values), values, frame.index, claim, _MEANINGS[self.role])
         return normalised(values) if self.sampling else values
+
+
+def weights_in(frame: pd.DataFrame, weights: PerRow | None) -> np.ndarray | None:
+    """The weight of each row; None if the model has no weights, or the frame lacks their column."""
+    if weights and (weights.column is None or weights.column in frame):
+        return weights.read(frame)
+    return None
+
+
+def with_some_weight(frame: pd.DataFrame, weights: PerRow | None) -> pd.DataFrame:
+    """The rows whose weight is above zero. The others count as absent."""
+    values = weights_in(frame, weights)
+    return frame if values is None or values.all() else frame[values > 0]
+
+
+def uncoded_response(source: Source, evaluate: Evaluator) -> pd.Series:
+    """The values of the response's expression, with any labels not yet coded as numbers."""
+    value = factors.value_of(source, evaluate)
+    if isinstance(value, Coded) and value.contrast is None and value.levels is None:
+        value = value.values  # As in R's factor(y) ~ x.
+    if isinstance(value, pd.Series):
+        return value
+    return pd.Series(one_column(source, evaluate), evaluate.frame.index, name=source.text)
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """Turns a table into `Rows`. ``kinds`` says of each predictor column whether it has labels.
 
-    ``terms`` are those of the first formula, and then of each further one. ``values`` is None only
+    ``terms`` are those of the first formula, and then of each other one. ``values`` is None only
     for a fit whose file holds neither them nor the rows that they are learned from. So is
     ``follow_up``, the largest value on record of a censored response, in a model that has one.
     """
@@ -120,6 +140,11 @@ class Recipe:
         return [] if self.categories else list(self.designs)[1:]
 
     @property
+    def survey_weights(self) -> PerRow | None:
+        """The weights, if they say how many people a row stands for and not its repeats."""
+        return self.weights if self.weights and self.weights.sampling else None
+
+    @property
     def sampled_by(self) -> list[str]:
         """The columns of a survey's clusters and strata, which only training rows need."""
         return self.survey.columns if self.survey else []
@@ -134,7 +159,8 @@ class Recipe:
         """The group terms of all formulas."""
         return tuple(self.group_terms.values())
 
-    def _written(self, terms: Collection[Term]) -> Formula:
+    def _formula_of(self, terms: Collection[Term]) -> Formula:
+        """The formula that has just these terms."""
         parts: dict[str, Formula] = {}
         for term in terms:
             own = frozenset(self.functions)
@@ -148,11 +174,11 @@ class Recipe:
     @cached_property
     def fitted(self) -> Formula:
         """The formula as it was fitted, whatever its text would mean today."""
-        return self._written(self.terms)
+        return self._formula_of(self.terms)
 
     @cached_property
     def label_columns(self) -> frozenset[str]:
-        """See `Formula.label_columns`."""
+        """The columns that are read only as labels; see `Formula.label_columns`."""
         return self.fitted.label_columns
 
     def table(self, data: Any, *, response: bool) -> pd.DataFrame:
@@ -182,23 +208,32 @@ class Recipe:
                 frame[given.column] = table.as_column(weights, given.role, frame).array
         return frame
 
-    def _wanted(self, only: Only, groups: bool) -> dict[int, Term]:
+    def _terms_for(self, only: Only, groups: bool) -> dict[int, Term]:
+        """The terms of the parameters ``only``, by position; the group terms only if ``groups``."""
         return {
             position: term
             for position, term in enumerate(self.terms)
             if (only is None or term.parameter in only) and (groups or not term.grouped_by)
         }
 
-    def _knows(self, only: Only) -> bool:
-        """Whether the known quantity is to be read."""
-        return only is None or (BOUNDS in only and bool(self.known) and self.known.role == "trials")  # type: ignore[union-attr]
+    def _known_for(self, only: Only) -> PerRow | None:
+        """The known trials or sigma, if the parameters ``only`` need them."""
+        bounding = (
+            only is not None and BOUNDS in only and self.known and self.known.role == "trials"
+        )
+        return self.known if only is None or bounding else None
+
+    def _bounding(self, only: Only) -> Observation:
+        """The observation, if the parameters ``only`` need its bounds; or else one with none."""
+        return self.observation if only is None or BOUNDS in only else Observation()
 
     def reads(self, only: Only) -> list[str]:
-        """The columns that some parameters depend on."""
-        bounds = self.observation.bounds.values() if only is None or BOUNDS in only else ()
-        return [*self._written(self._wanted(only, True).values()).predictors, *bounds]
+        """The names of the table's columns that the parameters ``only`` depend on."""
+        bounds = self._bounding(only).bounds.values()
+        return [*self._formula_of(self._terms_for(only, True).values()).predictors, *bounds]
 
     def _weights_unknown(self, weights: PerRow) -> BayesRegError:
+        """The error for new rows whose weights are unknown, as training had them in an array."""
         remedy = (
             "Pass (X, y, weights)"
             if self.arrays
@@ -213,9 +248,9 @@ class Recipe:
         self, data: Any, *, response: bool, only: Only = None, groups: bool = True
     ) -> pd.DataFrame:
         """The columns that these rows need, checked against what training saw."""
-        frame, terms = self.table(data, response=response), self._wanted(only, groups).values()
+        frame, terms = self.table(data, response=response), self._terms_for(only, groups).values()
         names = list(
-            self.kinds if len(terms) == len(self.terms) else self._written(terms).predictors
+            self.kinds if len(terms) == len(self.terms) else self._formula_of(terms).predictors
         )
         if response:
             if absent := [name for name in self.response_columns if name not in frame]:
@@ -228,8 +263,7 @@ class Recipe:
                 raise self._weights_unknown(self.weights)
             names += self.observation.censoring
             frame = self.observation.prepare(frame)
-        if only is None or BOUNDS in only:
-            names += self.observation.bounds.values()
+        names += self._bounding(only).bounds.values()
         for name in (name for name in self.observation.columns if name in names):
             if name not in frame:
                 how = "score rows" if name in self.observation.censoring else "bound the response"
@@ -237,23 +271,26 @@ class Recipe:
                     f"The column {name!r} is missing, which the model needs to {how}, as in "
                     f"training. Add it to these rows."
                 )
-        if self._knows(only) and self.known and self.known.column:
-            if self.known.from_array and self.known.column not in frame:
+        if (known := self._known_for(only)) and known.column:
+            if known.from_array and known.column not in frame:
                 raise BayesRegError(
-                    f"{self.known.role}= was given as an array, so its value on new rows is not "
-                    f"known. Pass a table with the column {self.known.column!r}, or build the "
+                    f"{known.role}= was given as an array, so its value on new rows is not "
+                    f"known. Pass a table with the column {known.column!r}, or build the "
                     f"model with a column name."
                 )
-            names.append(self.known.column)
+            names.append(known.column)
         return table.select(table.dates_as_text(frame, self.label_columns), names)
 
     def encode(
         self, frame: pd.DataFrame, *, response: bool = True, only: Only = None, groups: bool = True
     ) -> Rows:
-        """Encode a complete frame from `select`."""
+        """Turn a complete frame from `select` into the terms' columns and the coded response.
+
+        ``only`` names the parameters whose terms are wanted; ``groups`` keeps the group terms.
+        """
         for name, column in frame.items():
             labels = table.is_labels(column)
-            if self.kinds.get(name, labels) != labels and not self._same_labels(column):
+            if self.kinds.get(name, labels) != labels and not self._labels_are_numbers(column):
                 if labels:
                     table.numbers(column, ", as it did in training")
                 raise BayesRegError(
@@ -261,36 +298,35 @@ class Recipe:
                     f"Pass its labels, as text or as a categorical."
                 )
         evaluate = Evaluator(frame, self.state, self.functions)
-        weights, known = (
-            self.weights if response else None,
-            self.known if self._knows(only) else None,
-        )
-        weighted = weights and (weights.column is None or weights.column in frame)
-        terms = tuple(term.encode(evaluate, k) for k, term in self._wanted(only, groups).items())
-        y, given = self._response(evaluate) if response else None, dict[str, np.ndarray]()
-        given |= {known.role: known.read(frame)} if known else {}
-        given |= self.observation.limits(frame) if only is None or BOUNDS in only else {}
-        given |= {} if y is None else self.observation.ranges(frame, y)
-        return Rows(
-            frame.index, terms, y, weights.read(frame) if weights and weighted else None, given
-        )
+        terms = tuple(term.encode(evaluate, k) for k, term in self._terms_for(only, groups).items())
+        y = self._coded_response(evaluate) if response else None
+        given = {known.role: known.read(frame)} if (known := self._known_for(only)) else {}
+        given |= self._bounding(only).limits(frame)
+        if y is None:
+            return Rows(frame.index, terms, known=given)
+        given |= self.observation.ranges(frame, y)
+        return Rows(frame.index, terms, y, weights_in(frame, self.weights), given)
 
     def encoder(
         self, sources: Collection[Source], only: Only
     ) -> tuple[Callable[[pd.DataFrame], Rows], list[str]]:
-        """An encoder of the columns that depend on ``sources``, and the names that it reads."""
-        wanted = self._wanted(only, True).items()
+        """A function that encodes just the design columns that depend on ``sources``.
+
+        With it come the names of the table's columns that it reads.
+        """
+        wanted = self._terms_for(only, True).items()
         parts = {k: part for k, term in wanted if (part := term.using(sources))}
 
         def encode(frame: pd.DataFrame) -> Rows:
+            """Those design columns, on the rows of ``frame``."""
             evaluate = Evaluator(frame, self.state, self.functions)
             each = (term.encode(evaluate, k)._replace(which=at) for k, (term, at) in parts.items())
             return Rows(frame.index, tuple(each))
 
-        return encode, list(self._written([term for term, _ in parts.values()]).predictors)
+        return encode, list(self._formula_of([term for term, _ in parts.values()]).predictors)
 
-    def _same_labels(self, column: pd.Series) -> bool:
-        """Whether numbers that only label levels have moved into a categorical, or out of one."""
+    def _labels_are_numbers(self, column: pd.Series) -> bool:
+        """Whether a column only labels levels by numbers, and so may be a categorical or not."""
         if (name := str(column.name)) not in self.label_columns:
             return False
         if table.is_labels(column):
@@ -302,30 +338,23 @@ class Recipe:
         coded = (f for t in self.terms for f in t.factors if name in self.fitted.columns(f.source))
         return from_numbers(next(coded).levels or ())
 
-    def labels(self, evaluate: Evaluator) -> pd.Series:
-        """The response before its labels are coded."""
-        value = factors.value_of(self.response, evaluate)
-        if isinstance(value, Coded) and value.contrast is None and value.levels is None:
-            value = value.values  # As in R's factor(y) ~ x.
-        if isinstance(value, pd.Series):
-            return value
-        return pd.Series(one_column(self.response, evaluate), name=self.response.text)
-
-    def _response(self, evaluate: Evaluator) -> np.ndarray:
+    def _coded_response(self, evaluate: Evaluator) -> np.ndarray:
+        """The response as the numbers that the family models."""
         if coding := self.coding or self.categories:
-            return coding.encode(self.labels(evaluate))
+            return coding.encode(uncoded_response(self.response, evaluate))
         return one_column(self.response, evaluate)
 
     def with_levels(self, frame: pd.DataFrame) -> Recipe:
         """The same recipe, with the group levels that occur in ``frame``."""
         terms = tuple(term.with_levels(frame) for term in self.terms)
         values = self.values and self.values.for_refit(few_values(frame, self.values.pairs))
-        return replace(self, terms=terms, values=values, follow_up=self._follow_up(frame))
+        return replace(self, terms=terms, values=values, follow_up=self._longest_follow_up(frame))
 
-    def _follow_up(self, frame: pd.DataFrame) -> float | None:
+    def _longest_follow_up(self, frame: pd.DataFrame) -> float | None:
+        """The largest value on record of a censored response; None if it is not censored."""
         if not self.observation.censoring or self.coding or self.categories:
             return None
-        largest = self._response(Evaluator(frame, self.state, self.functions)).max()
+        largest = self._coded_response(Evaluator(frame, self.state, self.functions)).max()
         return float(f"{largest:.4g}")  # Rounded, as it is saved even when the rows are not.
 
     def with_values(self, frame: pd.DataFrame) -> Recipe:
@@ -335,7 +364,6 @@ class Recipe:
         names = list(dict.fromkeys(name for own in columns.values() for name in own))
         functions = frozenset(self.functions)
         slopeless = {c for s, own in columns.items() if not has_slope(s, functions) for c in own}
-        weighted = self.weights and self.weights.column in frame and slopeless
-        counts = self.weights.read(frame) if self.weights and weighted else None
+        counts = weights_in(frame, self.weights) if slopeless else None
         values = ColumnValues.learn(frame, names, slopeless, counts)
-        return replace(self, values=values, follow_up=self._follow_up(frame))
+        return replace(self, values=values, follow_up=self._longest_follow_up(frame))

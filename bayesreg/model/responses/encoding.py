@@ -2,11 +2,215 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.data import limits, response_levels, table
+from bayesreg.data.formulas.design import Design
+from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.formula import Formula, Source, Terms
+from bayesreg.data.moments import Moments, norms
+from bayesreg.data.response import Coding, binary_coding
+from bayesreg.data.response_levels import Categories
+from bayesreg.data.rows import Rows
+from bayesreg.model.responses import censoring_column
 from bayesreg.model.responses.base import Kind
+
+# Whole numbers within a range of this width repeat often.
+_FEW_VALUES = 20
+# Rows that determine every coefficient are first sought among about this many.
+_SAMPLE = 4000
+
+# Learns the fixed columns of a formula from its terms, and the names that they may not take.
+type DesignLearner = Callable[[Terms, set[str]], Design]
+
+
+class ResponseColumn(NamedTuple):
+    """The training response before it is coded, with the options ``event=`` and ``levels=``.
+
+    ``dtype`` is the column's type in the user's table, or None if the formula calculates it.
+    """
+
+    text: str
+    values: pd.Series
+    dtype: Any
+    event: Any
+    levels: Any
+
+
+class ScalarRules(NamedTuple):
+    """Whether a parameter must be ``positive``, and whether the user wrote its default prior."""
+
+    positive: bool
+    users_prior: bool
+
+
+class Confounded(NamedTuple):
+    """The positions of design ``columns`` that are undetermined, and the ``reason`` in words."""
+
+    columns: np.ndarray
+    reason: str
+
+
+def collinear_columns(null: np.ndarray) -> np.ndarray:
+    """The positions of the columns that have a part in any of these null vectors, one to a row."""
+    return np.flatnonzero(np.abs(null).max(axis=0, initial=0) > 1e-6)
+
+
+def _require_finite(y: ResponseColumn) -> None:
+    """Refuse an infinite number among the labels of a response."""
+    if not table.is_labels(y.values):
+        table.require_finite(y.values.to_numpy(), y.values.index, y.text)
 
 
 class Number(Kind):
     """A real number."""
+
+    # What to say of a response of labels that has very many.
+    too_many_labels = ""
+
+    # Learning from the table.
+
+    def known_values(self, sigma: Any, trials: Any) -> tuple[str, Any] | None:
+        """The name and value of whichever of ``sigma=`` and ``trials=`` the family takes."""
+        family = self.family
+        if (family.requires == "trials") != (trials is not None):
+            hint = " For one outcome a row, as in R's binomial(), pass family='bernoulli'."
+            raise BayesRegError(
+                f"trials= goes with family='binomial' or 'betabinomial', and those need it; got "
+                f"family={family.name!r} {'without' if trials is None else 'with'} trials=."
+                f"{hint if family.name == 'binomial' else ''}"
+            )
+        return (family.known, trials if sigma is None else sigma) if family.known else None
+
+    def check_can_have_formula(self, name: str) -> None:
+        """Refuse a formula for anything but a parameter that the family estimates."""
+        family = self.family
+        if name == family.known:
+            raise BayesRegError(f"{name} has both a formula and known values, {name}=; keep one.")
+        if name not in family.modelled:
+            raise BayesRegError(
+                f"{name!r} has a formula, but is no parameter of the {family.name} family, which "
+                f"has {listing(family.modelled) or 'none'} besides the first formula's. A model "
+                f"has one response."
+            )
+
+    def learn_categories(self, y: ResponseColumn) -> Categories | None:
+        """The response's levels in order, or None for a kind that has none."""
+        if y.levels is not None:
+            raise BayesRegError(
+                f"levels= is for family='ordinal' or 'categorical', not for {self.family.name}; "
+                f"remove it."
+            )
+        return None
+
+    def learn_event(self, y: ResponseColumn) -> Coding | None:
+        """Which label counts as 1 and which as 0, or None for a kind that is not binary."""
+        if y.event is not None:
+            raise BayesRegError(f"event={y.event!r} is for a binary response; remove it.")
+        return None
+
+    def check_saved_categories(self, categories: Categories | None) -> None:
+        """Refuse a saved fit that has levels for a kind without them, or lacks them."""
+        if self.family.categorical != bool(categories):
+            raise ValueError(f"the levels do not suit the family {self.family.name!r}")
+
+    def label_sources(self, formula: Formula) -> tuple[Source, ...]:
+        """The expressions whose values are labels even if they are numbers: y, or none."""
+        return ()
+
+    def predictor_formulas(self, formula: Formula) -> list[tuple[Formula, str | None]]:
+        """The formula of each linear predictor, with the level of y that it is for, if any."""
+        return [(part, None) for part in formula.parts]
+
+    def learn_design(self, terms: Terms, learn: DesignLearner, n_rows: int) -> Design:
+        """The fixed columns of a formula with these ``terms``, named apart from the parameters."""
+        return learn(terms, {"Intercept", *self.family.parameters})
+
+    # The parameters that the family adds to those of the formulas.
+
+    def scalar_parameters(self) -> dict[str, ScalarRules]:
+        """The family's parameters that are single numbers unless they are given a formula."""
+        users = self.family.free_parameters
+        return dict.fromkeys(self.family.parameters, ScalarRules(not users, users))
+
+    def cutpoint_labels(self) -> tuple[str, ...]:
+        """The label of each cutpoint between ordered levels, such as ``Low|Medium``."""
+        return tuple(name.removeprefix("cut[")[:-1] for name in self.family.cuts)
+
+    # What the training rows determine.
+
+    def empty_levels(self, rows: Rows) -> np.ndarray:
+        """The positions of the ordered levels that no row has."""
+        return np.zeros(0, dtype=np.int64)
+
+    def confounded_columns(self, moments: Moments, rows: Rows | None) -> Confounded:
+        """The columns of a design of full rank whose coefficients are undetermined all the same.
+
+        In a hurdle model they are those that are collinear within the positive rows.
+        """
+        columns = np.zeros(0, dtype=np.int64)
+        if rows is not None and self.family.untruncated.positive:
+            above = np.flatnonzero(rows.response > 0)
+            for at in (above[:: len(above) // _SAMPLE + 1], above) if len(above) else ():
+                if not len(columns := collinear_columns(Moments.of(rows.take(at).fixed()).null)):
+                    break
+        return Confounded(columns, "are constant or collinear where the response is above zero")
+
+    def separation_reason(self, names: str, first_formula_only: bool) -> str:
+        """Why the likelihood keeps rising along the coefficients ``names``, in words."""
+        if self.family.censored:
+            return f"nothing bounds {names}, as when every row of a level is censored"
+        if self.family.positive and first_formula_only:
+            return f"the likelihood of the positive values keeps rising along {names}"
+        return f"the outcomes are separated: {names} can predict some rows perfectly"
+
+    def collapsible_parameter(self) -> str:
+        """The dispersion parameter, if exactly fitted rows can drive it to a pole; or else ""."""
+        return self.family.dispersion or ""
+
+    def log_scale_moments(self, rows: Rows) -> Moments | None:
+        """The moments of the fixed columns and log(y), for y > 0, if the noise adds to log(y)."""
+        if not (self.family.multiplicative and self.family.noise):
+            return None
+        rows = rows.fixed().take(rows.response > 0)
+        return Moments.of(replace(rows, y=np.log(rows.response))) if len(rows) else None
+
+    # A quick log-linear regression, which tests whether an offset is the log of an exposure.
+
+    def proportional_part(self, y: np.ndarray) -> np.ndarray:
+        """The part of each y whose mean is proportional to an exposure; NaN where there is none."""
+        return np.where(y > 0, y, np.nan)
+
+    def log_link_step(self, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The working response and weights of one step of reweighted least squares at ``eta``.
+
+        Amounts are fitted by least squares on their logs, and counts by Poisson quasi-likelihood.
+        """
+        return np.log(y), np.ones(len(y))
+
+    # Printing, and the seed of a model's random numbers.
+
+    def equation_symbol(self) -> tuple[str, str]:
+        """The symbol and the link on the left of the first formula's printed equation."""
+        return "mu", self.family.link
+
+    def coding_lines(self, name: str, coding: Coding | None) -> list[tuple[str, str]]:
+        """The (label, text) lines of a printout that say how the response ``name`` is coded."""
+        return []
+
+    def distribution_name(self) -> str:
+        """The name of y's distribution, which is the same however y was coded."""
+        return self.family.name
+
+    def small_counts(self, y: np.ndarray, span: float) -> list[float]:
+        """``y`` if it holds whole numbers that often repeat, given its range ``span``; else []."""
+        return y.tolist() if span <= _FEW_VALUES and (y % 1 == 0).all() else []
 
 
 class Time(Number):
@@ -16,26 +220,118 @@ class Time(Number):
 class Count(Number):
     """A whole number."""
 
+    def collapsible_parameter(self) -> str:
+        return ""
+
+    def log_scale_moments(self, rows: Rows) -> None:
+        return None
+
+    def proportional_part(self, y: np.ndarray) -> np.ndarray:
+        # Past a hurdle, it is y - 1 that shrinks to zero with the exposure.
+        return super().proportional_part(y) - 1 if self.family.positive else y
+
+    def log_link_step(self, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean = np.exp(eta)
+        return eta + (y - mean) / mean, mean
+
+    def small_counts(self, y: np.ndarray, span: float) -> list[float]:
+        return y.tolist()
+
 
 class Proportion(Count):
     """A count of events among known trials."""
+
+    def equation_symbol(self) -> tuple[str, str]:
+        return "p", self.family.link
 
 
 class Binary(Proportion):
     """One of two labels."""
 
+    too_many_labels = "a binary model needs two. Recode it or change the family"
+
+    def learn_event(self, y: ResponseColumn) -> Coding:
+        _require_finite(y)
+        return binary_coding(y.values, y.event)
+
+    def label_sources(self, formula: Formula) -> tuple[Source, ...]:
+        return (formula.response,)
+
+    def coding_lines(self, name: str, coding: Coding | None) -> list[tuple[str, str]]:
+        assert coding is not None
+        against = "" if coding.other is None else f" (against {coding.other})"
+        return [("event", f"{name} = {coding.event}{against}")]
+
+    def distribution_name(self) -> str:
+        return "binomial"  # A label is a count of one trial.
+
 
 class Level(Count):
-    """One of several labels."""
+    """One of several labels. Each but the first has its own copy of the formula."""
+
+    too_many_labels = "the family is for a few levels. Merge some, or change the family"
+
+    def learn_categories(self, y: ResponseColumn) -> Categories:
+        _require_finite(y)
+        return response_levels.learn(y.values, y.levels, self.family.ordered, y.dtype)
+
+    def label_sources(self, formula: Formula) -> tuple[Source, ...]:
+        return (formula.response,)
+
+    def predictor_formulas(self, formula: Formula) -> list[tuple[Formula, str | None]]:
+        by_level = self.family.by_level.items()
+        return [(replace(formula, parameter=name), level) for name, level in by_level]
+
+    def learn_design(self, terms: Terms, learn: DesignLearner, n_rows: int) -> Design:
+        design = super().learn_design(terms, learn, n_rows)
+        limits.enforce_levels(n_rows, len(design.names), len(self.family.levels))
+        return design
+
+    def equation_symbol(self) -> tuple[str, str]:
+        return "eta", "identity"
+
+    def coding_lines(self, name: str, coding: Coding | None) -> list[tuple[str, str]]:
+        first, *rest = self.family.levels
+        return [("levels", f"{first} (whose eta is 0), {', '.join(rest)}")]
 
 
 class OrderedLevel(Level):
-    """One of several labels that have an order."""
+    """One of several labels that have an order. Cutpoints take the place of the intercept."""
+
+    def predictor_formulas(self, formula: Formula) -> list[tuple[Formula, str | None]]:
+        return [(formula, None)]
+
+    def learn_design(self, terms: Terms, learn: DesignLearner, n_rows: int) -> Design:
+        reserved = {"Intercept", "cut", *self.family.parameters}
+        return learn(((), *filter(None, terms)), reserved).without_intercept()
+
+    def scalar_parameters(self) -> dict[str, ScalarRules]:
+        return {}
+
+    def empty_levels(self, rows: Rows) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.family.levels)), rows.response)
+
+    def confounded_columns(self, moments: Moments, rows: Rows | None) -> Confounded:
+        """The columns that add up to a constant, which the cutpoints supply already."""
+        x, ones, columns = moments.r[:-1, :-1], moments.ones, np.zeros(0, dtype=np.int64)
+        if len(x) and ones @ ones > (1 - 1e-12) * moments.n:
+            weights = np.linalg.lstsq(x / norms(x), ones / np.sqrt(moments.n))[0]
+            columns = collinear_columns(weights[None])
+        return Confounded(columns, "are collinear with the cutpoints")
+
+    def coding_lines(self, name: str, coding: Coding | None) -> list[tuple[str, str]]:
+        return [("levels", " < ".join(self.family.levels))]
 
 
 class Complete(Kind):
     """Every response was seen exactly."""
 
+    def check_censoring_column(self, formula: Formula, column: Any, evaluate: Evaluator) -> None:
+        """Refuse, or warn of, a ``column`` of censoring that may be the wrong way round."""
+
 
 class Censored(Complete):
     """Some responses are known only to lie in a range."""
+
+    def check_censoring_column(self, formula: Formula, column: Any, evaluate: Evaluator) -> None:
+        censoring_column.check(formula, column, evaluate)

@@ -14,7 +14,7 @@ from bayesreg.model.sources.reader import Reader
 
 
 def open_table(reader: Reader, data: Any) -> RowSource:
-    """Any table of new rows. A missing column is refused at once, and a gap is never dropped."""
+    """Any table of new rows. An absent column is refused at once, and no row is dropped."""
     if is_dask(data):
         return Partitioned(reader.of_columns(header(data)), data)
     return InMemory.open(reader, data)

@@ -21,7 +21,7 @@ from bayesreg.model.sources.reader import Reader
 
 _PIECE = 16_384
 # Gives a direction in which the likelihood of some rows never falls, if there is one.
-type Escape = Callable[[BaseFamily, Rows], np.ndarray | None]
+type DirectionFinder = Callable[[BaseFamily, Rows], np.ndarray | None]
 
 
 class RowSource:
@@ -77,7 +77,7 @@ class RowSource:
             raise self.refusal()
         return self.rows
 
-    def separation_rows(self, escape: Escape) -> Rows | None:
+    def separation_rows(self, find_direction: DirectionFinder) -> Rows | None:
         """Rows whose outcomes are separated just if all are; None if that is not known."""
         return self.rows
 
@@ -128,7 +128,7 @@ class InMemory(RowSource):
 
     @classmethod
     def open(cls, reader: Reader, data: Any) -> InMemory:
-        """Rows other than the training ones. Gaps are errors, never dropped."""
+        """Rows other than the training ones. A missing value is an error, never dropped."""
         table = reader.recipe.table(data, response=reader.response)
         return cls(reader, complete_rows(reader.select(table), "raise", new=True), table)
 
@@ -139,7 +139,7 @@ class InMemory(RowSource):
 
     @cached_property
     def moments(self) -> Moments:  # type: ignore[override]
-        """The summaries of the rows."""
+        """The means, sds and cross-products of the design and the response."""
         with np.errstate(over="ignore", invalid="ignore"):
             return Moments.of(self.rows)
 
@@ -159,6 +159,6 @@ class InMemory(RowSource):
         return whole[kept] if kept.sum() == len(frame) else frame
 
     def column(self, name: str) -> pd.Series:
-        """Any column, which must have no gaps on the rows in use."""
+        """Any column of the table, which must have no missing value on the rows in use."""
         table = self.frame if name in self.frame else self.table
         return complete_rows(select(table, [name]), "raise", new=True)[name]

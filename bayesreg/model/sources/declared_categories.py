@@ -23,15 +23,17 @@ def _unordered(table: Any) -> dict[Any, list[Any]]:
     return {name: list(kind.categories) for name, kind in plain.items()}
 
 
-def _unknown(categories: list[Any]) -> bool:
+def _are_unknown(categories: list[Any]) -> bool:
+    """Whether these categories are Dask's placeholder for ones that it has not read."""
     return categories in ([], ["__UNKNOWN_CATEGORIES__"])
 
 
-def _files(table: Any) -> list[Any]:
+def _parquet_reads(table: Any) -> list[Any]:
+    """The steps of a Dask table's expression that read Parquet files."""
     return [node for node in table.expr.walk() if type(node).__name__.startswith("ReadParquet")]
 
 
-def _origins(table: Any, name: Any) -> set[Any]:
+def _earlier_names(table: Any, name: Any) -> set[Any]:
     """The names that a column has had."""
     names = {name}
     for node in table.expr.walk():
@@ -47,16 +49,16 @@ def as_stored(table: Any) -> Any:
     if not (columns := _unordered(table)):
         return table
     changed = {}
-    for node in _files(table):
+    for node in _parquet_reads(table):
         about, read = node._dataset_info, _unordered(node)
         encoded = set(merely_encoded(about["schema"])) & set(read)
         for name, categories in columns.items():
             if name in (about.get("partition_names") or ()):
                 if categories == read.get(name) and isinstance(categories[0], str):
                     changed[name] = table[name].astype(object)
-            elif not (encoded and encoded & _origins(table, name)):
+            elif not (encoded and encoded & _earlier_names(table, name)):
                 continue
-            elif _unknown(categories):
+            elif _are_unknown(categories):
                 changed[name] = table[name].astype(object)
             else:  # Declared since. astype leaves a partition that has those labels in its order.
                 changed[name] = table[name].cat.set_categories(categories)
@@ -65,7 +67,7 @@ def as_stored(table: Any) -> Any:
 
 def note_unknown_origin(table: Any, recipe: Recipe, event: Any) -> None:
     """Warn where an order decides something, and the table no longer shows who chose it."""
-    doubtful = {name for name, categories in _unordered(table).items() if _unknown(categories)}
+    doubtful = {name for name, categories in _unordered(table).items() if _are_unknown(categories)}
     if not doubtful or not any(type(n).__name__ == "FromGraph" for n in table.expr.walk()):
         return
     decided = [

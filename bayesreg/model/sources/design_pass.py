@@ -22,10 +22,10 @@ from bayesreg.data.formulas.expression import Coded, Evaluator
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.transforms import Spread
 from bayesreg.data.partitions import Partitions
-from bayesreg.model.families import BaseFamily
 from bayesreg.model.recipes import learning
 from bayesreg.model.recipes.learning import Request
 from bayesreg.model.recipes.recipe import Recipe
+from bayesreg.model.responses import Response
 from bayesreg.model.sources import transforms
 from bayesreg.model.sources.reader import usable
 from bayesreg.model.sources.transforms import StatefulCall
@@ -35,15 +35,19 @@ _ORDINARY = 50
 
 
 def _has_labels(value: Any) -> bool:
+    """Whether an expression's value is a column of labels."""
     return isinstance(value, pd.Series) and table.is_labels(value)
 
 
 class DesignSummary(NamedTuple):
-    """What some partitions hold. ``units`` are the sums of the weights and of the trials."""
+    """What some partitions hold: their exemplary rows and their `Request.totals`.
+
+    ``spreads`` have the mean and sd of the argument of each transform that learns.
+    """
 
     exemplars: pd.DataFrame
     spreads: list[Spread]
-    units: np.ndarray
+    totals: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,57 +55,57 @@ class DesignPass:
     """The pass that learns a recipe. ``asked`` holds a frame without rows."""
 
     asked: Request
-    family: BaseFamily
-    event: Any
+    response: Response
     missing: str
     stateful: list[StatefulCall]
 
     @cached_property
-    def _quoted(self) -> list[str]:
+    def _quoted_labels(self) -> list[str]:
         """The labels that the formula spells out, as in ``I(city == 'Oslo')``."""
-        nodes = (node for tree in transforms.trees(self.asked.formula) for node in ast.walk(tree))
+        trees = transforms.trees(self.asked.formula).values()
+        nodes = (node for tree in trees for node in ast.walk(tree))
         return [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
 
     def _evaluator(self, frame: pd.DataFrame) -> Evaluator:
+        """An evaluator of expressions on ``frame`` that has learned no transform yet."""
         return Evaluator(frame, {}, self.asked.functions)
 
     def _argument(self, call: StatefulCall, frame: pd.DataFrame) -> np.ndarray:
+        """The values of a transform's first argument, such as x in ``scale(x)``."""
         value = self._evaluator(frame)(call.argument)
         if isinstance(value, pd.Series):
             value = table.numbers(value, " to be used in a calculation")
         return factors.numeric(value, call.argument, frame.index)[0][:, 0]
 
-    def _codes(self, source: Source, frame: pd.DataFrame) -> np.ndarray | None:
-        """Each row's level, if this source has levels."""
+    def _level_codes(self, source: Source, frame: pd.DataFrame) -> np.ndarray | None:
+        """Each row's level as an integer, if this expression has levels; refuses too many."""
         formula = self.asked.formula
-        binary = self.family.qualitative and source == formula.response
+        labelled = source in self.response.label_sources(formula)
         calls = expression.parse(source.code, formula.functions).calls
-        if not binary and "C" not in calls and not set(calls) <= {"I"}:
+        if not labelled and "C" not in calls and not set(calls) <= {"I"}:
             return None
         value = factors.value_of(source, self._evaluator(frame))
         if isinstance(value, Coded):
             value = value.values
-        elif not binary and not _has_labels(value):
+        elif not labelled and not _has_labels(value):
             return None
         elif not isinstance(value, pd.Series):
             value = factors.numeric(value, source.text, frame.index)[0][:, 0]
         codes, labels = pd.factorize(value, use_na_sentinel=False)
         if len(labels) <= limits.COLUMNS:
             return codes
-        if source == formula.response and not binary:
+        if source == formula.response and not labelled:
             return None  # Encoding it will say that it must hold numbers.
-        problem = "a binary model needs two. Recode it or change the family"
-        if self.family.categorical:
-            problem = "the family is for a few levels. Merge some, or change the family"
-        if not binary:
-            problem = "it looks like an ID, or like numbers stored as text. Drop or convert it"
+        problem = "it looks like an ID, or like numbers stored as text. Drop or convert it"
+        if labelled:
+            problem = self.response.too_many_labels
         raise BayesRegError(f"{source.text!r} has more than {limits.COLUMNS:,} labels; {problem}.")
 
     def _exemplars(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Rows that teach all that ``frame`` would, apart from means and sds."""
+        """A few rows that show every level, cell and extreme value that ``frame`` has."""
         formula = self.asked.formula
         sources = (formula.response, *formula.sources)
-        coded = {s: codes for s in sources if (codes := self._codes(s, frame)) is not None}
+        coded = {s: codes for s in sources if (codes := self._level_codes(s, frame)) is not None}
         cells = [[source] for source in coded]
         terms = (term for part in formula.parts for term in part.terms if len(term) > 1)
         cells += [[s for s in term if s in coded] for term in terms]
@@ -111,14 +115,14 @@ class DesignPass:
             keep.append(np.flatnonzero(~repeats))
             limits.enforce_design(1, len(keep[-1]))
         for name in frame.columns:
-            if self._quoted and table.is_labels(column := frame[name]):
-                keep.append(np.flatnonzero(column.isin(self._quoted) & ~column.duplicated()))
+            if self._quoted_labels and table.is_labels(column := frame[name]):
+                keep.append(np.flatnonzero(column.isin(self._quoted_labels) & ~column.duplicated()))
         for call in self.stateful:
             x = self._argument(call, frame)
             keep.append(np.array([x.argmin(), x.argmax()]))
         return subsets.take(frame, np.unique(np.concatenate(keep)))
 
-    def _check(self, frame: pd.DataFrame) -> None:
+    def _require_finite(self, frame: pd.DataFrame) -> None:
         """Refuse inf and NaN here, so that the message counts the rows of a partition."""
         formula = self.asked.formula
         for source in (formula.response, *formula.sources):
@@ -129,21 +133,23 @@ class DesignPass:
                 factors.numeric(value, source.text, frame.index)
 
     def _summarise(self, frame: pd.DataFrame, number: int) -> DesignSummary:
+        """The summary of one partition's usable rows."""
         asked = self.asked
-        self._check(frame)
+        self._require_finite(frame)
         weights = asked.weights.read(frame) if asked.weights else np.ones(len(frame))
-        trials = asked.known.read(frame).sum() if asked.known and self.family.events else 0
         spreads = [Spread.of(self._argument(x, frame), weights) for x in self.stateful]
-        return DesignSummary(self._exemplars(frame), spreads, np.array([weights.sum(), trials]))
+        return DesignSummary(self._exemplars(frame), spreads, asked.totals(frame))
 
     def _merge(self, parts: list[DesignSummary]) -> DesignSummary:
+        """The summary of several partitions, from theirs."""
         return DesignSummary(
             self._exemplars(subsets.concat([part.exemplars for part in parts])),
             [Spread.merge(same) for same in zip(*(part.spreads for part in parts), strict=True)],
-            np.sum([part.units for part in parts], axis=0),
+            np.sum([part.totals for part in parts], axis=0),
         )
 
     def _scan(self, partitions: Partitions, **options: Any) -> DesignSummary:
+        """Make one pass over the partitions, and return their merged summary."""
         asked = self.asked
         labels = asked.formula.label_columns
         keep = partial(usable, asked.columns, asked.weights, labels, asked.observation)
@@ -157,6 +163,7 @@ class DesignPass:
         )[0]
 
     def _learn(self, summary: DesignSummary) -> Recipe:
+        """The recipe from the exemplars, with the whole table's means and sds in its transforms."""
         evaluate = Evaluator(summary.exemplars, {}, self.asked.functions, learning=True)
         for call, spread in zip(self.stateful, summary.spreads, strict=True):
             if call.scaling:  # A spline learns only its ends here, and those rows are kept.
@@ -165,14 +172,13 @@ class DesignPass:
         return learning.learn(
             self.asked,
             summary.exemplars,
-            self.family,
-            event=self.event,
+            self.response.family,
             state=evaluate.state,
-            units=float(summary.units.max()),
+            totals=summary.totals,
         )
 
     def recipe(self, partitions: Partitions) -> Recipe:
-        """Learn from every partition, in one pass."""
+        """Learn the recipe from every partition, in one pass."""
         return self._learn(self._scan(partitions))
 
     def shortcut(self, partitions: Partitions) -> Recipe | None:

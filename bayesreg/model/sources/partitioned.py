@@ -19,16 +19,18 @@ from bayesreg.data.partitions import SAMPLE_ADVICE, Partitions, header, transfor
 from bayesreg.data.rows import Rows
 from bayesreg.data.subsets import Reservoir
 from bayesreg.model.sources import separation
-from bayesreg.model.sources.base import Escape, InMemory, RowSource
+from bayesreg.model.sources.base import DirectionFinder, InMemory, RowSource
 from bayesreg.model.sources.reader import Reader
 
 
-def _announce(size: int, total: int) -> None:
+def _warn_of_subsample(size: int, total: int) -> None:
+    """Warn that a result rests on ``size`` of a table's ``total`` rows, unless that is all."""
     if size < total:
         warn(f"This uses a random {size:,} of the Dask table's {total:,} rows.", DataWarning)
 
 
-def _quietly(function: Callable[..., Any], *arguments: Any) -> Any:
+def _ignoring_overflow(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call ``function`` on one core, with NumPy's floating-point warnings off."""
     # Newton's method may try a point at which the likelihood overflows; it then steps back.
     with np.errstate(all="ignore"):
         return threads.on_one_core(function, *arguments)
@@ -42,24 +44,28 @@ class Subsample(InMemory):
 
     @classmethod
     def of(cls, reader: Reader, frame: pd.DataFrame, total: int) -> Subsample:
-        """From the rows that were drawn out of ``total``."""
+        """The subsample of the rows in ``frame``, which were drawn out of ``total``."""
         rows = InMemory.open(reader, frame)
         return cls(reader, rows.frame, rows.original, share=len(frame) / total)
 
 
 @dataclass(frozen=True, eq=False)
 class Partitioned(RowSource):
-    """New rows in a Dask table. A gap anywhere is an error."""
+    """New rows in a Dask table. A missing value anywhere is an error."""
 
     reader: Reader
     table: Any
     out_of_core = True
 
-    def _kept(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
-        """What picks a partition's rows in use. It must not hold the table, as it is sent off."""
+    def _row_filter(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
+        """The function that picks a partition's rows in use.
+
+        It must not hold the table, as it is sent to the workers.
+        """
         return lambda part: part
 
     def _scan(self, label: str, each: Any, merge: Any, progress: bool | None) -> Any:
+        """One pass: ``each`` of every partition's usable rows, merged, and counts of the rows."""
         partitions = Partitions.of(self.table, self.reader.columns)
         return partitions.scan(label, self.reader.usable, each, merge, progress, new=True)
 
@@ -70,22 +76,30 @@ class Partitioned(RowSource):
         merge: Callable[[list[T]], T],
         progress: bool | None = None,
     ) -> tuple[T, GapCounts]:
+        """`reduce`, with counts of the rows that the pass met."""
         reader = self.reader
 
         def by_pieces(frame: pd.DataFrame, number: int) -> T:
+            """``each`` of one partition, encoded a piece at a time."""
             return merge([each(reader.encode(piece)) for piece in reader.pieces(frame)])
 
-        return self._scan(label, partial(_quietly, by_pieces), partial(_quietly, merge), progress)
+        return self._scan(
+            label,
+            partial(_ignoring_overflow, by_pieces),
+            partial(_ignoring_overflow, merge),
+            progress,
+        )
 
     def reduce[T](self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
-        """See `RowSource.reduce`."""
+        """One pass over the partitions: ``each`` of some rows at a time, merged in order."""
         return self._reduce(label, each, merge)[0]
 
     def map(self, each: Callable[[Rows], Any], empty: Callable[[], Any]) -> Any:
-        """See `RowSource.map`."""
-        reader, kept = self.reader, self._kept()
+        """A lazy Dask table of what ``each`` gives row by row; ``empty`` gives its header."""
+        reader, kept = self.reader, self._row_filter()
 
         def by_pieces(part: pd.DataFrame) -> Any:
+            """The table of one partition, encoded a piece at a time; None if it has no rows."""
             tables = [
                 each(InMemory.open(reader, piece).rows) for piece in reader.pieces(kept(part))
             ]
@@ -104,8 +118,9 @@ class Partitioned(RowSource):
         merged, counts = self._reduce(label, lambda rows: each(rows)[1], merge)
         return self.map(lambda rows: each(rows)[0], empty), merged, counts.complete
 
-    def _draw(self, columns: Sequence[str]) -> Subsample:
-        names, kept = list(dict.fromkeys([*self.reader.columns, *columns])), self._kept()
+    def _sample(self, columns: Sequence[str]) -> InMemory:
+        """A simple random sample of the rows, which includes these extra ``columns``."""
+        names, kept = list(dict.fromkeys([*self.reader.columns, *columns])), self._row_filter()
         prepare = self.reader.recipe.observation.prepare
         reservoir, counts = Partitions.of(self.table, names).scan(
             "Drawing a subsample",
@@ -115,25 +130,22 @@ class Partitioned(RowSource):
             Reservoir.merge,
             new=True,
         )
-        _announce(len(reservoir.frame), counts.rows)
+        _warn_of_subsample(len(reservoir.frame), counts.rows)
         return Subsample.of(self.reader, reservoir.frame, counts.rows)
 
     def sample(self, *columns: Any, option: str = "by") -> InMemory:
-        """See `RowSource.sample`."""
+        """A random subsample in memory, with the extra ``columns`` passed as ``option``."""
         names = [name for name in columns if name is not None]
         if odd := [type(name).__name__ for name in names if not isinstance(name, str)]:
             raise BayesRegError(f"With a Dask table, {option}= must name a column; got {odd[0]}.")
         return self._sample(names)
 
-    def _sample(self, columns: Sequence[str]) -> InMemory:
-        return self._draw(columns)
-
     def offers(self, column: str) -> bool:
-        """See `RowSource.offers`."""
+        """Whether the table has this column."""
         return column in header(self.table)
 
     def refusal(self) -> BayesRegError:
-        """See `RowSource.refusal`."""
+        """The error for work that needs every row in memory."""
         return BayesRegError(
             f"This needs every training row in memory, and they are in a Dask table. Score "
             f"held-out rows with test_log_likelihood, or fit a sample: {SAMPLE_ADVICE}."
@@ -154,7 +166,7 @@ class PartitionedTraining(Partitioned):
     progress: bool | None = None
     cache: dict[str, Any] = field(default_factory=dict)
 
-    def _kept(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    def _row_filter(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
         return self.reader.keep
 
     def _scan(self, label: str, each: Any, merge: Any, progress: bool | None) -> Any:
@@ -177,20 +189,22 @@ class PartitionedTraining(Partitioned):
         frame = self.subsample.frame
         if not set(columns) <= set(frame):
             return super()._sample(columns)
-        _announce(len(frame), self.moments.rows)
+        _warn_of_subsample(len(frame), self.moments.rows)
         return Subsample.of(self.reader, frame, self.moments.rows) if columns else self.subsample
 
     def sample_rows(self) -> Rows:
-        """See `RowSource.sample_rows`."""
+        """The rows of the subsample that training drew, with no warning."""
         return self.subsample.rows
 
-    def separation_rows(self, escape: Escape) -> Rows | None:
-        """A few rows that decide it, which are sought once."""
+    def separation_rows(self, find_direction: DirectionFinder) -> Rows | None:
+        """A few rows that are separated just if the table is. They are sought once."""
         if "separation" not in self.cache:
             scan = partial(self._scan, "Checking separation", progress=self.progress)
-            self.cache["separation"] = separation.search(self.subsample, self.moments, scan, escape)
+            self.cache["separation"] = separation.search(
+                self.subsample, self.moments, scan, find_direction
+            )
         return self.cache["separation"]
 
     def reporting(self, progress: bool | None) -> RowSource:
-        """See `RowSource.reporting`."""
+        """The same rows, whose passes show their progress or not."""
         return replace(self, progress=progress)

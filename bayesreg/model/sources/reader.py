@@ -13,7 +13,7 @@ from bayesreg.data.observation import Observation
 from bayesreg.data.rows import Rows
 from bayesreg.model import families
 from bayesreg.model.families import BaseFamily
-from bayesreg.model.recipes.recipe import Only, PerRow, Recipe
+from bayesreg.model.recipes.recipe import Only, PerRow, Recipe, with_some_weight
 
 
 def usable(
@@ -23,11 +23,9 @@ def usable(
     observation: Observation,
     part: pd.DataFrame,
 ) -> tuple[pd.DataFrame, GapCounts]:
-    """The rows of a partition that have no gap and some weight; see `gaps.complete`."""
+    """The rows of a partition that have no missing value and some weight, and counts of them."""
     frame, counts = missing_values.complete(observation.prepare(part), names, labels)
-    if len(frame) and weights and (weights.column is None or weights.column in frame):
-        kept = weights.read(frame) > 0
-        frame = frame if kept.all() else frame[kept]
+    frame = with_some_weight(frame, weights) if len(frame) else frame
     return frame, counts._replace(usable=len(frame))
 
 
@@ -47,11 +45,11 @@ class Reader:
 
     @classmethod
     def of(cls, recipe: Recipe, family: BaseFamily, columns: Sequence[str] = ()) -> Reader:
-        """With the family that the user named, shaped to the recipe's response."""
+        """The reader for a family as the user named it, given the recipe's levels and censoring."""
         return cls(recipe, families.shaped(family, recipe.categories, recipe.observation), columns)
 
     def select(self, table: pd.DataFrame) -> pd.DataFrame:
-        """See `Recipe.select`."""
+        """The columns of ``table`` that this reader needs; see `Recipe.select`."""
         return self.recipe.select(table, response=self.response, only=self.only, groups=self.groups)
 
     def of_columns(self, header: pd.DataFrame) -> Reader:
@@ -67,11 +65,11 @@ class Reader:
         return rows
 
     def pieces(self, frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
-        """Split rows so that no design is large."""
+        """Split the rows into pieces whose design matrices are small."""
         return subsets.pieces(frame, len(self.recipe.design.names))
 
     def usable(self, part: pd.DataFrame) -> tuple[pd.DataFrame, GapCounts]:
-        """See `usable`."""
+        """The rows of a partition that this model can use, and counts of them."""
         recipe = self.recipe
         return usable(self.columns, recipe.weights, recipe.label_columns, recipe.observation, part)
 

@@ -19,7 +19,7 @@ from bayesreg.data.moments import Moments, norms
 from bayesreg.data.rows import Rows
 from bayesreg.data.subsets import Reservoir
 from bayesreg.model.families import BaseFamily
-from bayesreg.model.sources.base import Escape, InMemory
+from bayesreg.model.sources.base import DirectionFinder, InMemory
 from bayesreg.model.sources.reader import Reader
 
 _ROUNDS = 6
@@ -33,20 +33,21 @@ def _margins(family: BaseFamily, direction: np.ndarray, rows: Rows) -> np.ndarra
     return np.minimum(np.where(y > 0, step, np.inf), np.where(y < most, -step, np.inf))
 
 
-def _unseen(directions: np.ndarray, rows: Rows) -> np.ndarray:
-    """Negative for a row that tells apart what the rows so far could not."""
+def _rank_gains(directions: np.ndarray, rows: Rows) -> np.ndarray:
+    """Minus how far each row reaches into ``directions``, which the rows so far do not span."""
     return -np.abs(rows.x @ directions.T).max(axis=1)
 
 
-def _lowest(
+def _lowest_rows(
     reader: Reader, key: Callable[[Rows], np.ndarray], frame: pd.DataFrame, number: int
 ) -> Reservoir:
+    """The rows of a partition with the lowest ``key``."""
     keys = [key(reader.encode(piece)) for piece in reader.pieces(frame)]
     return Reservoir.of(np.concatenate(keys), frame)
 
 
 def search(
-    sample: InMemory, whole: Moments, scan: Callable[..., Any], escape: Escape
+    sample: InMemory, whole: Moments, scan: Callable[..., Any], find_direction: DirectionFinder
 ) -> Rows | None:
     """Rows that are separated just if the table is; None if a few passes leave that open.
 
@@ -60,12 +61,12 @@ def search(
     for _ in range(_ROUNDS):
         moments, direction = Moments.of(rows), None
         if len(moments.null) > len(whole.null):
-            key = partial(_unseen, moments.null / norms(moments.r[:-1, :-1]))
-        elif (direction := escape(reader.family, rows)) is None:
+            key = partial(_rank_gains, moments.null / norms(moments.r[:-1, :-1]))
+        elif (direction := find_direction(reader.family, rows)) is None:
             return rows
         else:
             key = partial(_margins, reader.family, direction)
-        lowest, _ = scan(partial(_lowest, reader, key), Reservoir.merge)
+        lowest, _ = scan(partial(_lowest_rows, reader, key), Reservoir.merge)
         if direction is not None:
             # Newton's step is only nearly such a direction, so allow what the known rows show.
             allowed = min(key(rows).min(), 0) - _ROUNDING * np.abs(rows.x @ direction).max()

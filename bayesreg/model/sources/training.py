@@ -15,6 +15,7 @@ from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import SAMPLE_ADVICE, Partitions, header, is_dask
 from bayesreg.data.subsets import Reservoir
+from bayesreg.model import responses
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.recipes import column_values, learning
 from bayesreg.model.recipes.column_values import FewValues
@@ -34,6 +35,7 @@ class _Summary(NamedTuple):
 
 
 def _summarise(reader: Reader, frame: pd.DataFrame, number: int) -> _Summary:
+    """The moments, a random sample and the two-valued columns of one partition."""
     with np.errstate(over="ignore", invalid="ignore"):
         moments = Moments.merge(
             [Moments.of(reader.encode(piece)) for piece in reader.pieces(frame)]
@@ -43,13 +45,17 @@ def _summarise(reader: Reader, frame: pd.DataFrame, number: int) -> _Summary:
 
 
 def _merge(parts: list[_Summary]) -> _Summary:
+    """The summary of several partitions, from theirs."""
     moments, samples, few = zip(*parts, strict=True)
     with np.errstate(over="ignore", invalid="ignore"):
         return _Summary(Moments.merge(moments), Reservoir.merge(samples), column_values.merged(few))
 
 
 def _with_values(recipe: Recipe, sample: pd.DataFrame, few: FewValues, refit: bool) -> Recipe:
-    """A sample serves for a column's quartiles, but only all rows show that it has two values."""
+    """The recipe with the column values at which effects are compared.
+
+    A sample serves for a column's quartiles, but only all rows show that it has two values.
+    """
     learned = recipe.with_values(sample)
     if refit:
         return replace(learned, values=recipe.values and recipe.values.for_refit(few))
@@ -72,15 +78,14 @@ def _read(
     )
 
 
-def _refuse_groups() -> BayesRegError:
-    return BayesRegError(
-        f"Group terms such as (1 | g) cannot be fitted to a Dask table: they need NUTS on the "
-        f"rows, which is thousands of passes. Use a fixed factor, C(g), or fit a sample in "
-        f"memory: {SAMPLE_ADVICE}."
-    )
-
-
-def _refuse_calls(formula: Formula) -> None:
+def _refuse_penalised_terms(formula: Formula) -> None:
+    """Refuse group terms and calls such as ``s(x)``, which need the rows in memory."""
+    if formula.grouping:
+        raise BayesRegError(
+            f"Group terms such as (1 | g) cannot be fitted to a Dask table: they need NUTS on the "
+            f"rows, which is thousands of passes. Use a fixed factor, C(g), or fit a sample in "
+            f"memory: {SAMPLE_ADVICE}."
+        )
     for call in (call for part in formula.parts for call in part.specials):
         raise BayesRegError(
             f"{call} cannot be fitted to a Dask table: its basis is learned from a whole column, "
@@ -89,20 +94,10 @@ def _refuse_calls(formula: Formula) -> None:
         )
 
 
-def learn(
-    formula: Any,
-    table: Any,
-    family: BaseFamily,
-    *,
-    known: tuple[str, Any] | None,
-    event: Any,
-    missing: str,
-    **options: Any,
-) -> PartitionedTraining:
-    """Learn the design and summarise the rows, in at most two passes."""
-    check_choice("value of missing=", missing, ("raise", "drop"))
-    empty = header(table if isinstance(formula, str) else (formula, table))
-    per_row: list[tuple[str, Any]] = [("weights", options.get("weights")), known or ("", None)]
+def _refuse_arrays(options: dict[str, Any]) -> None:
+    """Refuse an option that gives each row's value as an array, and not by a column's name."""
+    per_row: list[tuple[str, Any]] = [("weights", options.get("weights"))]
+    per_row.append(options["known"] or ("", None))
     per_row += [(role, options.get(role)) for role in ("censored", "upper")]
     if isinstance(bounds := options.get("truncated"), tuple | list):
         per_row += [("truncated", bound) for bound in bounds]
@@ -112,12 +107,19 @@ def learn(
                 f"With a Dask table, {role}= must be a column name or a number; got "
                 f"{type(value).__name__}. Add it to the table with table.assign(...)."
             )
-    asked = learning.request(formula, empty, known=known, **options)
-    if asked.formula.grouping:
-        raise _refuse_groups()
-    _refuse_calls(asked.formula)
-    stateful = transforms.stateful_calls(asked.formula, family.qualitative)
-    design = DesignPass(asked, family, event, missing, stateful)
+
+
+def learn(
+    formula: Any, table: Any, family: BaseFamily, missing: str, **options: Any
+) -> PartitionedTraining:
+    """Learn the design and summarise the rows, in at most two passes."""
+    check_choice("value of missing=", missing, ("raise", "drop"))
+    empty = header(table if isinstance(formula, str) else (formula, table))
+    _refuse_arrays(options)
+    asked, response = learning.request(formula, empty, **options), responses.of(family)
+    _refuse_penalised_terms(asked.formula)
+    stateful = transforms.stateful_calls(asked.formula, response.label_sources(asked.formula))
+    design = DesignPass(asked, response, missing, stateful)
     partitions = Partitions(
         declared_categories.as_stored(Partitions.of(table, asked.columns).table)
     )
@@ -125,18 +127,16 @@ def learn(
         # If a later row does not fit this recipe, the full pass gives the right account of it.
         with suppress(BayesRegError):
             source = _read(table, partitions, Reader.of(recipe, family, asked.columns), missing)
-            declared_categories.note_unknown_origin(partitions.table, recipe, event)
+            declared_categories.note_unknown_origin(partitions.table, recipe, asked.event)
             return source
     reader = Reader.of(design.recipe(partitions), family, asked.columns)
-    declared_categories.note_unknown_origin(partitions.table, reader.recipe, event)
+    declared_categories.note_unknown_origin(partitions.table, reader.recipe, asked.event)
     return _read(table, partitions, reader, missing)
 
 
 def replay(reader: Reader, table: Any, missing: str) -> PartitionedTraining:
     """Summarise other training rows under a recipe that is already learned, in one pass."""
     check_choice("value of missing=", missing, ("raise", "drop"))
-    if reader.recipe.groups:
-        raise _refuse_groups()
-    _refuse_calls(reader.recipe.fitted)
+    _refuse_penalised_terms(reader.recipe.fitted)
     reader = reader.of_columns(header(table))
     return _read(table, Partitions.of(table, reader.columns), reader, missing, refit=True)

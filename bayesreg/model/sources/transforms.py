@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import expression
-from bayesreg.data.formulas.formula import Formula
+from bayesreg.data.formulas.formula import Formula, Source
 from bayesreg.data.formulas.transforms import SCALINGS
 
 
@@ -20,10 +20,10 @@ class StatefulCall(NamedTuple):
     scaling: bool
 
 
-def trees(formula: Formula) -> list[ast.expr]:
-    """Every expression of a formula, the response first."""
+def trees(formula: Formula) -> dict[Source, ast.expr]:
+    """The syntax tree of every expression in a formula, the response first."""
     sources = (formula.response, *formula.sources)
-    return [expression.parse(source.code, formula.functions).tree for source in sources]
+    return {source: expression.parse(source.code, formula.functions).tree for source in sources}
 
 
 def _calls(tree: ast.AST, own: frozenset[str], names: Sequence[str]) -> list[ast.Call]:
@@ -39,18 +39,24 @@ def _calls(tree: ast.AST, own: frozenset[str], names: Sequence[str]) -> list[ast
 
 
 def _refuse(node: ast.Call, why: str, remedy: str) -> BayesRegError:
+    """The error for a transform that cannot be learned partition by partition."""
     return BayesRegError(
         f"{ast.unparse(node)} cannot be learned from a Dask table, because {why}. {remedy}"
     )
 
 
-def stateful_calls(formula: Formula, labelled: bool) -> list[StatefulCall]:
-    """The calls that learn from the rows. One that needs a whole column at once is refused."""
+def stateful_calls(formula: Formula, label_sources: Collection[Source]) -> list[StatefulCall]:
+    """The calls that learn from the rows. One that needs a whole column at once is refused.
+
+    ``label_sources`` are read as labels, so no such call may be inside them.
+    """
     own, by_call = formula.functions, {}
-    for k, tree in enumerate(trees(formula)):
+    for source, tree in trees(formula).items():
         # These are evaluated in the very pass that learns the transforms.
         early = _calls(tree, own, ("C", *expression.STATEFUL))
-        inner = [node.args[0] for node in early if node.args] + [tree] * (labelled and not k)
+        inner = [node.args[0] for node in early if node.args]
+        if source in label_sources:
+            inner.append(tree)
         for node in (n for part in inner for n in _calls(part, own, expression.STATEFUL)):
             why = "a transform, a factor or a response of labels is made from its result"
             raise _refuse(node, why, "Compute that column in the table first.")

@@ -22,27 +22,27 @@ from bayesreg.data.formulas.formula import Formula, Source
 from bayesreg.data.rows import MU, Columns
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.resolver import Resolver
+from bayesreg.model.responses import Response
+from bayesreg.model.terms.records import Record
 
 
 class Training(NamedTuple):
-    """The rows to learn from. They stand for ``units`` observations.
+    """The rows that terms learn from, which stand for ``sample_size`` observations.
 
-    No coefficient may take one of the ``reserved`` names, which are the family's. A formula is
-    one ``category``'s, or shares its intercept among ``cuts``. The columns ``ordered`` came as
-    ordered categoricals, and the model's terms ``before`` these are learned already.
+    The columns ``ordered`` came as ordered categoricals. ``category`` is the level of the response
+    whose formula is being learned, if each has one, and the terms ``before`` are learned already.
     """
 
     evaluate: Evaluator
-    units: float
-    reserved: Collection[str]
-    category: str | None = None
-    cuts: bool = False
+    sample_size: float
+    response: Response
     ordered: Collection[str] = ()
+    category: str | None = None
     before: Sequence[Term] = ()
 
 
 def prefix_of(parameter: str, category: str | None = None) -> str:
-    """What the names of a formula's coefficients start with."""
+    """What the names of a formula's coefficients start with, such as ``sigma~``."""
     if category is not None:
         return f"{category}~"
     return "" if parameter == MU else f"{parameter}~"
@@ -84,13 +84,18 @@ class Term:
         return any(variable.role in ("basis", "effect") for variable in self.variables())
 
     @property
+    def spline_width(self) -> int:
+        """How many columns it adds to the model's spline bases, whose total is limited."""
+        return 0
+
+    @property
     def off_centre(self) -> float:
-        """How many sds its columns lie from zero, where the intercept's prior does not follow."""
+        """How many sds its columns' mean lies from zero; the intercept's prior widens by that."""
         return 0.0
 
     @property
     def intercept_widening(self) -> float:
-        """By how much the response's sd may understate how far it moves the intercept."""
+        """The factor by which the intercept's default prior widens to allow for this term."""
         return 1.0
 
     @classmethod
@@ -120,12 +125,19 @@ class Term:
         """Its columns on any rows; ``position`` is its own among the model's terms."""
         raise NotImplementedError
 
+    def straight_columns(self, evaluate: Evaluator) -> np.ndarray | None:
+        """Its unpenalised columns, which a smooth in the same formula must not repeat; or None."""
+        return None
+
     def using(self, sources: Collection[Source]) -> tuple[Term, np.ndarray | None] | None:
-        """The part of it that reads any of these, with `Columns.which`; None if there is none."""
+        """The term cut down to the columns that read any of ``sources``; None if none does.
+
+        With it come those columns' positions, or None if they are all of them.
+        """
         return (self, None) if any(factor.source in sources for factor in self.factors) else None
 
     def with_levels(self, frame: pd.DataFrame) -> Term:
-        """The term for other training rows."""
+        """The term with the group levels that occur in other training rows."""
         return self
 
     def variables(self) -> list[Variable]:
@@ -133,10 +145,26 @@ class Term:
         return []
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
-        """Declare the prior blocks of its `variables`, which now have their slots."""
+        """Declare the prior blocks of its `variables`, which now have their indices."""
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
         """What it adds to the predictor in the current PyMC model."""
+        raise NotImplementedError
+
+    def save(self, side: Record, calls: list[Record]) -> None:
+        """Write all that it learned into its formula's record, or append it to ``calls``.
+
+        ``side`` has the fixed keys of `schema.RightHandSide`. A new kind of term uses ``calls``,
+        whose ``state`` may hold any JSON.
+        """
+        raise NotImplementedError
+
+    @classmethod
+    def restore(cls, side: Any, calls: Sequence[Any], **predictor: Any) -> Sequence[Term]:
+        """The terms of this kind that `save` wrote for one formula.
+
+        ``predictor`` has their ``parameter`` and ``category``.
+        """
         raise NotImplementedError
 
 
@@ -157,7 +185,10 @@ def one_column(source: Source, evaluate: Evaluator) -> np.ndarray:
 
 
 def whole_data(name: str, values: np.ndarray) -> Any:
-    """Whole numbers as data. ``pm.Data`` would narrow them to 32 bits, or to 16 under float32."""
+    """Add a whole number for each row to the current PyMC model, as 64-bit data.
+
+    ``pm.Data`` would narrow them to 32 bits, or to 16 under float32.
+    """
     import pymc as pm
     import pytensor
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,13 +16,14 @@ from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.labels import as_name
 from bayesreg.data.rows import Columns
 from bayesreg.model.terms.base import Term, Training, one_column
+from bayesreg.model.terms.records import Record
 
 
 @dataclass(frozen=True)
 class Call(Term):
     """A basis of the numbers ``source``, whose coefficients shrink to a learned scale.
 
-    ``state`` is what `summarise` learned. A saved fit holds it as it is, so its keys are part of
+    ``state`` is what `learn_state` learned. A saved fit holds it as it is, so its keys are part of
     the file format.
     """
 
@@ -35,7 +37,7 @@ class Call(Term):
         raise NotImplementedError
 
     def basis(self, x: np.ndarray) -> np.ndarray:
-        """Rows by columns, each row from its own value alone."""
+        """The basis at the values ``x``: rows by columns, each row from its own value alone."""
         raise NotImplementedError
 
     @classmethod
@@ -51,18 +53,41 @@ class Call(Term):
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
-        whose: dict[str, Any] = {"parameter": formula.parameter, "category": training.category}
-        sources = (call.arguments[0] for call in cls.calls_in(formula))
-        return [cls(x, cls.summarise(one_column(x, training.evaluate)), **whose) for x in sources]
+        return [cls.of(call, training, formula.parameter) for call in cls.calls_in(formula)]
+
+    @classmethod
+    def of(cls, call: Special, training: Training, parameter: str) -> Self:
+        """The term of one call in the formula of ``parameter``, as if it were alone there."""
+        state = cls.learn_state(call, training)
+        return cls(call.arguments[0], state, parameter=parameter, category=training.category)
+
+    @classmethod
+    def learn_state(cls, call: Special, training: Training) -> dict[str, Any]:
+        """What to keep of the training rows; by default, `summarise` of the call's column."""
+        return cls.summarise(one_column(call.arguments[0], training.evaluate))
+
+    def save(self, side: Record, calls: list[Record]) -> None:
+        calls.append(
+            {
+                "name": self.name,
+                "parameter": self.parameter,
+                "source": self.source,
+                "state": self.state,
+            }
+        )
+
+    @classmethod
+    def restore(cls, side: Any, calls: Sequence[Any], **predictor: Any) -> list[Term]:
+        return [cls(Source(*c.source), c.state, **predictor) for c in calls if c.name == cls.name]
 
     @property
     def call(self) -> Special:
-        """As the parser would give it."""
+        """The call, such as ``s(x, k=5)``, as the parser would give it."""
         return Special(self.name, (self.source,))
 
     @property
     def label(self) -> str:
-        """What the names of its parameters are made from."""
+        """Its name in tables, such as ``s(x)``, from which its parameters' names are made."""
         return self.prefix + as_name(self.call.label)
 
     @property
@@ -85,8 +110,11 @@ class Call(Term):
         return pm.Data(f"{vector.name}_basis", columns.values) @ vector
 
 
-def without(formula: Formula, call: Special) -> Formula:
-    """Drop the plain terms that ``call`` holds too. One that is also crossed stays."""
+def without_plain_terms(formula: Formula, call: Special) -> Formula:
+    """The formula without x, if ``call`` holds the straight effect of x too; with a warning.
+
+    An x that is also in an interaction stays.
+    """
     for source in call.arguments:
         if [term for term in formula.terms if source in term] == [(source,)]:
             name = spelling(source)

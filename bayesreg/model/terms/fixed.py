@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,35 +13,52 @@ from bayesreg.data.formulas import design
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.formulas.formula import Formula, Source, Terms
 from bayesreg.data.rows import MU, Columns
 from bayesreg.model.priors.coefficients import Coefficients
 from bayesreg.model.priors.layout import Variable, named
 from bayesreg.model.priors.resolver import Resolver
+from bayesreg.model.terms import records
 from bayesreg.model.terms.base import Term, Training, prefix_of
+
+
+def _no_columns(formula: Formula) -> BayesRegError:
+    """The error for a formula that has neither an intercept nor a fixed column."""
+    what = "The model" if formula.parameter == MU else f"The formula of {formula.parameter}"
+    if formula.specials:
+        return BayesRegError(
+            f"{what} has no intercept, and {formula.specials[0]} gives only the changes "
+            f"around one. Remove the 0 or the - 1."
+        )
+    return BayesRegError(f"{what} has no intercept and no predictor; give it at least one.")
 
 
 @dataclass(frozen=True)
 class Fixed(Term):
-    """Every formula has exactly one, and it comes first."""
+    """The fixed-effect columns of a formula. Every formula has exactly one, which comes first."""
 
     design: Design
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
-        terms, name, category = formula.terms, formula.parameter, training.category
-        terms = ((), *filter(None, terms)) if training.cuts else terms
-        learned = design.learn(terms, training.evaluate, training.units, training.reserved)
-        if not learned.names:
-            what = "The model" if name == MU else f"The formula of {name}"
-            if formula.specials:
-                raise BayesRegError(
-                    f"{what} has no intercept, and {formula.specials[0]} gives only the changes "
-                    f"around one. Remove the 0 or the - 1."
-                )
-            raise BayesRegError(f"{what} has no intercept and no predictor; give it at least one.")
-        learned = learned.without_intercept() if training.cuts else learned
+        name, category, evaluate = formula.parameter, training.category, training.evaluate
+
+        def columns_of(terms: Terms, reserved: set[str]) -> Design:
+            """The design of these terms, which must have a column."""
+            learned = design.learn(terms, evaluate, training.sample_size, reserved)
+            if not learned.names:
+                raise _no_columns(formula)
+            return learned
+
+        learned = training.response.learn_design(formula.terms, columns_of, len(evaluate.frame))
         return [cls(learned.prefixed(prefix_of(name, category)), parameter=name, category=category)]
+
+    def save(self, side: records.Record, calls: list[records.Record]) -> None:
+        side["design"] = records.of_design(self.design)
+
+    @classmethod
+    def restore(cls, side: Any, calls: Sequence[Any], **predictor: Any) -> list[Term]:
+        return [cls(records.to_design(side.design), **predictor)]
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -55,6 +72,9 @@ class Fixed(Term):
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
         return Columns(self.parameter, position, self.design.matrix(evaluate))
+
+    def straight_columns(self, evaluate: Evaluator) -> np.ndarray:
+        return self.design.matrix(evaluate)
 
     def using(self, sources: Collection[Source]) -> tuple[Term, np.ndarray | None] | None:
         narrowed, which = self.design.using(sources)

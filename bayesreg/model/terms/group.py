@@ -26,6 +26,7 @@ from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs
 from bayesreg.model.priors.layout import Variable, safe
 from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
+from bayesreg.model.terms import records
 from bayesreg.model.terms.base import Term, Training, prefix_of, whole_data
 
 # A few levels often lie much closer together than their sd, and so understate it in the response's.
@@ -38,7 +39,7 @@ _FURTHEST = 1e6
 
 
 def levels_of(by: tuple[str, ...], frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
-    """The combinations of the columns ``by`` that occur, and each row's position among them."""
+    """Each row's position among the combinations of ``by`` that occur, and their labels."""
     coded = [factors.labels_of(frame[name]) for name in by]
     if len(by) == 1:
         return coded[0]
@@ -47,7 +48,8 @@ def levels_of(by: tuple[str, ...], frame: pd.DataFrame) -> tuple[np.ndarray, lis
     return codes, [joined(p[k] for p, k in zip(parts, cell, strict=True)) for cell in cells]
 
 
-def _moments(effects: Design, evaluate: Evaluator) -> Moments:
+def _column_moments(effects: Design, evaluate: Evaluator) -> Moments:
+    """The weighted means, sds and cross-products of the columns whose effects vary by level."""
     z = effects.matrix(evaluate)
     with np.errstate(over="ignore", invalid="ignore"):
         return Moments.of(Rows.of(evaluate.frame.index, z, np.zeros(len(z)), evaluate.weights))
@@ -56,7 +58,7 @@ def _moments(effects: Design, evaluate: Evaluator) -> Moments:
 def _centring(
     effects: Design, moments: Moments, spreads: np.ndarray, functions: Collection[str]
 ) -> Centring | None:
-    """The map to the effects at the predictors' means."""
+    """The linear map from a level's effects at x = 0 to those at the predictors' means."""
     columns = monomials.monomials(effects, functions)
     derivatives = monomials.derivatives(effects, columns)
     forward, back = centring.maps(derivatives, columns, moments, moments.mean.tolist())
@@ -71,7 +73,7 @@ def _centring(
     return Centring.of(forward, centred)
 
 
-def _note_far_origins(groups: Sequence[Group], moments: Sequence[Moments]) -> None:
+def _warn_of_far_origins(groups: Sequence[Group], moments: Sequence[Moments]) -> None:
     """Give notice of slopes that are independent of their intercepts at a far-off x = 0.
 
     That is what ``(age || g)`` means, here as in lme4, so no prior can undo it.
@@ -94,10 +96,11 @@ def _note_far_origins(groups: Sequence[Group], moments: Sequence[Moments]) -> No
 
 @dataclass(frozen=True)
 class Group(Term):
-    """The columns ``by`` label a row's level. ``spreads`` of the design scale the priors.
+    """Effects of the ``design``'s columns for each of the ``levels`` of the columns ``by``.
 
-    With a ``centring``, the default priors apply to the effects at the predictors' means. They are
-    ``widening`` times as wide where the training rows had few levels.
+    ``spreads`` are the sds of those columns, which scale the priors. With a ``centring``, the
+    default priors apply to the effects at the predictors' means. They are ``widening`` times as
+    wide where the training rows had few levels.
     """
 
     by: tuple[str, ...]
@@ -113,10 +116,10 @@ class Group(Term):
         groups, name, evaluate = [], formula.parameter, training.evaluate
         moments_of = []
         for terms, by, correlated in formula.groups:
-            effects = design.learn(terms, evaluate, training.units, {"Intercept"})
+            effects = design.learn(terms, evaluate, training.sample_size, {"Intercept"})
             what = f"The number of effects per level of {':'.join(by)!r}"
             limits.enforce(len(effects.names), limits.GROUP_COLUMNS, what, "Let fewer slopes vary.")
-            moments, category = _moments(effects, evaluate), training.category
+            moments, category = _column_moments(effects, evaluate), training.category
             moments_of.append(moments)
             spreads = np.where(moments.sd > 0, moments.sd, moments.rms)[:-1]
             own = effects.prefixed(prefix_of(name, category)), correlated and len(spreads) > 1
@@ -127,7 +130,29 @@ class Group(Term):
                 centred = _centring(effects, moments, spreads, evaluate.functions)
                 group = replace(group, centring=centred)
             groups.append(replace(group, widening=max(_FEW_LEVELS / len(group.levels), 1.0)))
-        _note_far_origins(groups, moments_of)
+        _warn_of_far_origins(groups, moments_of)
+        return groups
+
+    def save(self, side: records.Record, calls: list[records.Record]) -> None:
+        side["scales"]["group_spreads"].append(self.spreads)
+        side["groups"].append(
+            {
+                "by": self.by,
+                "design": records.of_design(self.design),
+                "correlated": self.correlated,
+                "levels": self.levels,
+                "centring": records.of_centring(self.centring),
+                "widening": self.widening,
+            }
+        )
+
+    @classmethod
+    def restore(cls, side: Any, calls: Sequence[Any], **predictor: Any) -> list[Group]:
+        groups = []
+        for saved, sds in zip(side.groups, side.scales.group_spreads, strict=True):
+            effects = records.to_design(saved.design), saved.correlated, saved.levels
+            priors = sds, records.to_centring(saved.centring, len(sds)), saved.widening
+            groups.append(cls(saved.by, *effects, *priors, **predictor))
         return groups
 
     @property
@@ -145,7 +170,7 @@ class Group(Term):
 
     @property
     def bar(self) -> str:
-        """As a formula writes it; one effect has nothing to correlate with."""
+        """``|`` or ``||``, as a formula writes it. A single effect takes ``|``."""
         return "|" if self.correlated or len(self.design.names) == 1 else "||"
 
     @property
@@ -184,11 +209,11 @@ class Group(Term):
         sds, owned = variables[: len(self.spreads)], variables[len(self.spreads) :]
         key = f"cor({self.prefix}{self.name})"
         if self.category is not None:
-            for label in [*(sd.labels[0] for sd in sds), *[key] * self.correlated]:
+            for label in [sd.labels[0] for sd in sds] + ([key] if self.correlated else []):
                 resolver.share(label, label.replace(f"({self.prefix}", "(", 1))
         centred = self._centring_in_use(resolver, sds, key)
         moved = sorted({i for i, _, _ in centred.entries}) if centred else []
-        rates = self._rates(resolver, centred)
+        rates = self._sd_prior_rates(resolver, centred)
         for k, sd in enumerate(sds):
             if k not in moved:
                 resolver.add_sd(sd, rates[k], resolver.follows_noise(self.parameter))
@@ -227,14 +252,17 @@ class Group(Term):
     def _centring_in_use(
         self, resolver: Resolver, sds: list[Variable], key: str
     ) -> Centring | None:
-        """None if the user gave a prior to something that depends on the origin: it is at x = 0."""
+        """The centring under which the default priors are stated.
+
+        None if the user gave a prior to something that depends on the origin: that is at x = 0.
+        """
         if self.centring is None:
             return None
         keys = {key, *(sds[i].labels[0] for i, _, _ in self.centring.entries)}
         return None if keys & set(resolver.chosen) else self.centring
 
-    def _rates(self, resolver: Resolver, centred: Centring | None) -> np.ndarray:
-        """Of the sds' exponential priors, at the means if they are ``centred``."""
+    def _sd_prior_rates(self, resolver: Resolver, centred: Centring | None) -> np.ndarray:
+        """The rate of each sd's default exponential prior, at the means if ``centred``."""
         unit = resolver.scales.part(self.parameter).spread
         if self.parameter == MU and resolver.scaled_by_sample:
             unit *= self.widening

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,13 @@ from bayesreg.data.rows import Columns
 from bayesreg.model.priors import monotone
 from bayesreg.model.priors.layout import Variable, safe
 from bayesreg.model.priors.resolver import Resolver
-from bayesreg.model.terms.base import Term, Training
-from bayesreg.model.terms.call import Call, without
+from bayesreg.model.terms.base import Training
+from bayesreg.model.terms.call import Call, without_plain_terms
+from bayesreg.model.terms.splines import mean_and_sd
 
 
 def _learn_levels(call: Special, training: Training) -> Factor:
-    """The levels in their order, which is never taken from the alphabet."""
+    """The column of a call of ``mo`` as a factor, in an order never taken from the alphabet."""
     (source,), evaluate, given = call.arguments, training.evaluate, dict(call.options).get("levels")
     value, name = factors.value_of(source, evaluate), spelling(source)
     value = value if isinstance(value, Coded) else Coded(value)
@@ -46,7 +48,7 @@ def _learn_levels(call: Special, training: Training) -> Factor:
             f"{call} needs 3 or more levels, and {name} has only {listing(seen)}. With two, any "
             f"effect is monotone; write {name} by itself."
         )
-    return factors.of_value(source, coded, evaluate, training.units)
+    return factors.of_value(source, coded, evaluate, training.sample_size)
 
 
 @dataclass(frozen=True)
@@ -70,22 +72,16 @@ class Monotone(Call):
     @classmethod
     def prepare(cls, formula: Formula, training: Training) -> Formula:
         for call in cls.calls_in(formula):
-            formula = without(formula, call)
+            formula = without_plain_terms(formula, call)
         return formula
 
     @classmethod
-    def learn(cls, formula: Formula, training: Training) -> list[Term]:
-        learned: list[Term] = []
-        for call in cls.calls_in(formula):
-            factor, counts = _learn_levels(call, training), training.evaluate.weights
-            levels = list(factor.levels or ())
-            score = factor.values(training.evaluate) / (len(levels) - 1)
-            mean = float(np.average(score, weights=counts))
-            sd = float(np.sqrt(np.average((score - mean) ** 2, weights=counts)))
-            state = {"levels": levels, "listed": bool(call.options), "mean": mean, "sd": sd}
-            whose = {"parameter": formula.parameter, "category": training.category}
-            learned.append(cls(factor.source, state, **whose))  # type: ignore[arg-type]
-        return learned
+    def learn_state(cls, call: Special, training: Training) -> dict[str, Any]:
+        factor, counts = _learn_levels(call, training), training.evaluate.weights
+        levels = list(factor.levels or ())
+        score = factor.values(training.evaluate) / (len(levels) - 1)
+        mean, sd = map(float, mean_and_sd(score, counts))
+        return {"levels": levels, "listed": bool(call.options), "mean": mean, "sd": sd}
 
     @cached_property
     def call(self) -> Special:
@@ -94,7 +90,7 @@ class Monotone(Call):
 
     @property
     def levels(self) -> tuple[str, ...]:
-        """From the first to the last."""
+        """The levels of its column, from the first to the last."""
         return tuple(self.state["levels"])
 
     @property
@@ -110,19 +106,20 @@ class Monotone(Call):
         passed = level[:, None] >= np.arange(1, len(self.levels))
         return Columns(self.parameter, position, passed.astype(float))
 
-    def _named(self, word: str) -> str:
+    def _name_of(self, word: str) -> str:
+        """The name of one of its variables, such as ``step(x)`` for the word ``step``."""
         return f"{self.prefix}{word}({as_name(spelling(self.source))})"
 
     def variables(self) -> list[Variable]:
         dim = safe(f"{self.label}_step"), tuple(map(as_name, self.levels[1:]))
         return [
             Variable.of(self.label, "monotone"),
-            Variable.of(self._named("step"), "monotone", dim),
-            Variable.of(self._named("rise"), "basis", dim),
+            Variable.of(self._name_of("step"), "monotone", dim),
+            Variable.of(self._name_of("rise"), "basis", dim),
         ]
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
-        key = self._named("step")
+        key = self._name_of("step")
         for own in (self.label, key) if self.category is not None else ():
             resolver.share(own, own.removeprefix(self.prefix))
         monotone.add(resolver, variables, key, self.state["sd"], self.parameter)

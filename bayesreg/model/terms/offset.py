@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,11 +14,12 @@ from bayesreg.data.formulas.formula import Formula, Source
 from bayesreg.data.rows import Columns
 from bayesreg.model.priors.layout import named
 from bayesreg.model.terms.base import Term, Training, one_column
+from bayesreg.model.terms.records import Record
 
 
 @dataclass(frozen=True)
 class Offset(Term):
-    """The sum of the expressions ``texts``."""
+    """The sum of the expressions ``texts``, added to the predictor as it is."""
 
     texts: tuple[str, ...]
 
@@ -27,6 +29,13 @@ class Offset(Term):
             training.evaluate(text)  # A transform in it learns here.
         offset = cls(formula.offsets, parameter=formula.parameter, category=training.category)
         return [offset] if formula.offsets else []
+
+    def save(self, side: Record, calls: list[Record]) -> None:
+        side["offsets"] = self.texts
+
+    @classmethod
+    def restore(cls, side: Any, calls: Sequence[Any], **predictor: Any) -> list[Term]:
+        return [cls(side.offsets, **predictor)] if side.offsets else []
 
     @property
     def factors(self) -> tuple[Factor, ...]:

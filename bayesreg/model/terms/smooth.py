@@ -25,9 +25,8 @@ from bayesreg.model.priors.layout import Variable, safe
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.terms import smooth_options
 from bayesreg.model.terms.base import Term, Training, one_column
-from bayesreg.model.terms.call import Call, without
-from bayesreg.model.terms.fixed import Fixed
-from bayesreg.model.terms.splines import Spline
+from bayesreg.model.terms.call import Call, without_plain_terms
+from bayesreg.model.terms.splines import Spline, mean_and_sd
 
 # A column whose part outside earlier ones is below this share of it is theirs already.
 _SPANNED = 1e-9
@@ -46,7 +45,8 @@ class Curve(NamedTuple):
     at: slice
 
 
-def _values(call: Special, evaluate: Evaluator) -> np.ndarray:
+def _predictor_values(call: Special, evaluate: Evaluator) -> np.ndarray:
+    """Rows by the one or two predictors of a call of ``s``; refuses one that holds labels."""
     for source in call.arguments:
         if evaluate.learning and factors.has_levels(source, evaluate):
             name = spelling(source)
@@ -60,9 +60,10 @@ def _values(call: Special, evaluate: Evaluator) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Smooth(Call):
-    """``state`` has the call, the `Spline`, and each `Curve`'s ``means`` and ``kept``.
+    """A penalised spline of one or two predictors.
 
-    A factor as ``by`` has ``levels``, each with a curve. A number has its mean and sd in ``unit``.
+    ``state`` has the call, the `Spline`, and each `Curve`'s ``means`` and ``kept``. A factor as
+    ``by`` has ``levels``, each with a curve. A number has its mean and sd in ``unit``.
     """
 
     name = "s"
@@ -76,7 +77,7 @@ class Smooth(Call):
         for call in cls.calls_in(formula):
             labelled = call.by is not None and factors.has_levels(call.by, training.evaluate)
             if (labelled or call.by is None) and "period" not in dict(call.options):
-                formula = without(formula, call)
+                formula = without_plain_terms(formula, call)
             if labelled and call.by is not None and not _has_intercepts(formula, call.by):
                 formula = replace(
                     formula, terms=tuple(sorted((*formula.terms, (call.by,)), key=len))
@@ -89,35 +90,34 @@ class Smooth(Call):
         for call in cls.calls_in(formula):
             before = [*training.before, *learned]
             term = cls.of(call, training._replace(before=before), formula.parameter)
-            learned.append(term._beside(before, formula, training.evaluate))
+            learned.append(term._without_collinear_columns(before, formula, training.evaluate))
         return learned
 
     @classmethod
-    def of(cls, call: Special, training: Training, parameter: str) -> Smooth:
-        """The smooth of one call, as if it were alone in its formula."""
+    def learn_state(cls, call: Special, training: Training) -> dict[str, Any]:
         evaluate = training.evaluate
-        x, counts = _values(call, evaluate), evaluate.weights
+        x, counts = _predictor_values(call, evaluate), evaluate.weights
         counts = np.ones(len(x)) if counts is None else counts
         period = smooth_options.period_of(call, x)
-        k, levels, unit = smooth_options.size(call, x, period, training.units), None, None
+        k, levels, unit = smooth_options.size(call, x, period, training.sample_size), None, None
         if call.by is not None and factors.has_levels(call.by, evaluate):
-            levels = factors.learn(call.by, evaluate, training.units).levels
+            levels = factors.learn(call.by, evaluate, training.sample_size).levels
         elif call.by is not None:
             z = one_column(call.by, evaluate)
             if not np.ptp(z):
                 raise BayesRegError(f"In {call}, {spelling(call.by)} is constant; remove by=.")
-            mean = np.average(z, weights=counts)
-            unit = [float(mean), float(np.sqrt(np.average((z - mean) ** 2, weights=counts)))]
-        width = len(levels or "-") * (k - 1)
-        earlier = sum(term.width for term in training.before if isinstance(term, Smooth))
+            unit = list(map(float, mean_and_sd(z, counts)))
+        count = len(levels) if levels else 1
+        width = count * (k - 1)
+        earlier = sum(term.spline_width for term in training.before)
         what, remedy = f"With {call}, the number of basis columns", "Lower k, or use fewer curves."
         limits.enforce(earlier + width, limits.SMOOTH_COLUMNS, what, remedy)
         limits.enforce_design(len(x), width)
         spline = Spline.learn(x, counts, k, period)
         # Each curve averages zero over all rows, as in mgcv. Over its own level's rows, the levels'
         # intercepts would be at different x, and their differences would hold the curves' rise.
-        means, count = np.average(spline(x), axis=0, weights=counts), len(levels or "-")
-        state = {
+        means = np.average(spline(x), axis=0, weights=counts)
+        return {
             "more": [list(source) for source in call.arguments[1:]],
             "by": call.by and list(call.by),
             "options": dict(call.options),
@@ -127,24 +127,25 @@ class Smooth(Call):
             "means": [means.tolist()] * count,
             "kept": [list(range(unit is None, spline.width + 1))] * count,
         }
-        return cls(call.arguments[0], state, parameter=parameter, category=training.category)
 
-    def _beside(self, terms: Sequence[Term], formula: Formula, evaluate: Evaluator) -> Smooth:
-        """Without the straight columns that other ``terms`` of the formula hold already."""
-        others = [
-            t for t in terms if t.parameter == self.parameter and isinstance(t, Fixed | Smooth)
-        ]
-        held = [
-            t.straight_columns(evaluate) if isinstance(t, Smooth) else t.encode(evaluate, 0).values
-            for t in others
-        ]
+    def _without_collinear_columns(
+        self, terms: Sequence[Term], formula: Formula, evaluate: Evaluator
+    ) -> Smooth:
+        """The smooth without the straight columns that other ``terms`` of its formula span."""
+        held, read = [], set[str]()
+        for term in terms:
+            if (
+                term.parameter == self.parameter
+                and (x := term.straight_columns(evaluate)) is not None
+            ):
+                held.append(x)
+                read.update(*(formula.columns(factor.source) for factor in term.factors))
         own = self.straight_columns(evaluate)
         r = r_factor(np.column_stack([np.ones(len(own)), *held, own]))
         r, first, spanned = r / norms(r), len(r) - own.shape[1], []
         for k in range(first, len(r)):
             rest = r[:, k] - r[:, :k] @ np.linalg.lstsq(r[:, :k], r[:, k], rcond=1e-12)[0]
             spanned.append(bool(r[:, k].any() and np.linalg.norm(rest) < _SPANNED))
-        read = {name for t in others for f in t.factors for name in formula.columns(f.source)}
         if any(spanned) and not any(read & {*formula.columns(s)} for s in self.call.sources):
             warn(
                 f"The straight part of {self.label} is collinear with other columns, so their "
@@ -178,7 +179,7 @@ class Smooth(Call):
 
     @cached_property
     def curves(self) -> tuple[Curve, ...]:
-        """One, or one for each level."""
+        """Its curves: one, or one for each level of a factor ``by``."""
         levels, curves, start = self.state["levels"] or [None], [], 0
         for level, means, kept in zip(levels, self.state["means"], self.state["kept"], strict=True):
             label = self.label if level is None else f"{self.label}[{as_name(level)}]"
@@ -198,6 +199,10 @@ class Smooth(Call):
         return int(self.curves[-1].at.stop)
 
     @property
+    def spline_width(self) -> int:
+        return self.width
+
+    @property
     def factors(self) -> tuple[Factor, ...]:
         by = self.by_levels
         return tuple(by if by and s == by.source else Factor(s, ("",)) for s in self.call.sources)
@@ -213,14 +218,15 @@ class Smooth(Call):
 
     def values(self, evaluate: Evaluator) -> np.ndarray:
         """Rows by the one or two predictors that it is smooth in."""
-        return _values(self.call, evaluate)
+        return _predictor_values(self.call, evaluate)
 
     def columns_of(self, curve: Curve, x: np.ndarray) -> np.ndarray:
         """One curve's columns at `values` ``x``, before any ``by`` multiplies them."""
         basis = self.spline(x) if len(curve.kept) > curve.straight else self.spline.line(x)
         return np.column_stack([np.ones(len(x)), basis])[:, curve.kept] - curve.means[curve.kept]
 
-    def _note_range(self, x: np.ndarray) -> None:
+    def _warn_outside_range(self, x: np.ndarray) -> None:
+        """Warn of rows at which the curve is extrapolated beyond the training range."""
         spline = self.spline
         beyond = ((x < spline.low) | (x > spline.high)).any(axis=1)
         if beyond.any() and not spline.period:
@@ -232,6 +238,7 @@ class Smooth(Call):
             )
 
     def _columns(self, evaluate: Evaluator, x: np.ndarray, curves: Sequence[Curve]) -> np.ndarray:
+        """The columns of ``curves`` side by side at the predictors ``x``, with ``by`` applied."""
         limits.enforce_design(len(x), width := curves[-1].at.stop)
         if self.by_levels is None:
             by, columns = self.call.by, self.columns_of(curves[0], x)
@@ -242,7 +249,6 @@ class Smooth(Call):
         return columns
 
     def straight_columns(self, evaluate: Evaluator) -> np.ndarray:
-        """The columns that the penalty leaves alone."""
         ends = pairwise(accumulate((curve.straight for curve in self.curves), initial=0))
         lines = [
             curve._replace(kept=curve.kept[: curve.straight], at=slice(*at))
@@ -251,7 +257,7 @@ class Smooth(Call):
         return self._columns(evaluate, self.values(evaluate), lines)
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
-        self._note_range(x := self.values(evaluate))
+        self._warn_outside_range(x := self.values(evaluate))
         return Columns(self.parameter, position, self._columns(evaluate, x, self.curves))
 
     def variables(self) -> list[Variable]:

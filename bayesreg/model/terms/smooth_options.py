@@ -22,7 +22,7 @@ _INSTEAD = {
 
 
 def check(call: Special) -> None:
-    """Refuse what the text alone shows to be wrong."""
+    """Refuse the arguments and options of a call of ``s`` that are wrong whatever the data."""
     options, count = dict(call.options), len(call.arguments)
     if count > 2 or len(set(call.sources)) < len(call.sources):
         raise BayesRegError(
@@ -50,7 +50,10 @@ def check(call: Special) -> None:
 
 
 def period_of(call: Special, x: np.ndarray) -> float | None:
-    """The period, which is never guessed: hours from 0 to 23 span 23, and repeat after 24."""
+    """The period of a cyclic smooth, or None for another.
+
+    It is never guessed: hours from 0 to 23 span 23, and repeat after 24.
+    """
     options = dict(call.options)
     if options.get("cyclic") and "period" not in options:
         values = np.unique(x)
@@ -65,25 +68,29 @@ def period_of(call: Special, x: np.ndarray) -> float | None:
     return float(options["period"]) if "period" in options else None
 
 
-def size(call: Special, x: np.ndarray, period: float | None, units: float) -> int:
-    """k, which by default is at most the distinct values, and two thirds of the ``units``."""
+def size(call: Special, x: np.ndarray, period: float | None, sample_size: float) -> int:
+    """The basis size k of a call of ``s``; refuses predictors with too few distinct values.
+
+    By default k is at most the number of distinct values, and two thirds of the sample size.
+    """
     options, dimensions = dict(call.options), x.shape[1]
     count, names = len(splines.distinct(x, period)), [*map(spelling, call.arguments)]
     for name, column in zip(names, x.T, strict=True):
         own = count if dimensions == 1 else len(splines.distinct(column[:, None]))
         if own < (3 if "k" in options or dimensions > 1 else FEWEST_VALUES):
             other = f"C({name}) for a factor, mo({name}) for rising or falling steps, or {name}"
+            values, within = "values" if own > 1 else "value", " in a period" if period else ""
             raise BayesRegError(
-                f"{name} has {own} distinct value{'s' * (own > 1)}{' in a period' * bool(period)}, "
+                f"{name} has {own} distinct {values}{within}, "
                 f"which is too few for {call}. Write {other if own > 2 else name} by itself"
-                f"{f', or pass it as by={name}' * (dimensions > 1)}."
+                f"{f', or pass it as by={name}' if dimensions > 1 else ''}."
             )
     if dimensions == 2 and (count < 4 or abs(np.corrcoef(x.T)[0, 1]) > 1 - 1e-12):
         raise BayesRegError(
             f"The values of {names[0]} and {names[1]} lie on a line or at three points, so they "
             f"span no surface for {call}. Write s({names[0]})."
         )
-    default = min(DEFAULT_K[dimensions], count, max(2 * units // 3, dimensions + 2))
+    default = min(DEFAULT_K[dimensions], count, max(2 * sample_size // 3, dimensions + 2))
     if (k := int(options.get("k", default))) > count:
         raise BayesRegError(
             f"{call} has too few distinct values for k={k}: there are {count}. Write "

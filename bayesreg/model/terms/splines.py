@@ -15,17 +15,25 @@ from scipy import linalg, special
 
 # The knots for each dimension, which stand for the distinct values.
 _KNOTS = 200
-# Values closer than this many sds are one value, and a wiggle below this share is rounding error.
+# Values closer than this many sds are one value, and a penalty below this share is rounding error.
 _RESOLUTION, _RESOLVED = 1e-8, 1e-14
 _BLOCK = 512
 
 
+def mean_and_sd(x: np.ndarray, counts: np.ndarray | None) -> tuple[Any, Any]:
+    """The mean and sd of each column of ``x``, whose rows are repeated ``counts`` times."""
+    mean = np.average(x, axis=0, weights=counts)
+    return mean, np.sqrt(np.average((x - mean) ** 2, axis=0, weights=counts))
+
+
 def _radial(points: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Points by knots: the thin-plate kernel, r^3 in one dimension and r^2 log(r^2) in two."""
     squares = sum((points[:, [k]] - knots[:, k]) ** 2 for k in range(knots.shape[1]))
     return np.power(squares, 1.5) if knots.shape[1] == 1 else special.xlogy(squares, squares)
 
 
 def _with_constant(points: np.ndarray) -> np.ndarray:
+    """``points`` with a column of ones in front."""
     return np.column_stack([np.ones(len(points)), points])
 
 
@@ -41,9 +49,9 @@ def distinct(x: np.ndarray, period: float | None = None) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Spline:
-    """Columns of x: first the `straight` ones, (x - ``centre``) / ``scale``, then the wiggles.
+    """A basis of x: first the `straight` ones, (x - ``centre``) / ``scale``, then curved ones.
 
-    The wiggles are [1, straight, radial functions at the ``knots``] @ ``weights``; with a
+    The curved ones are [1, straight, radial functions at the ``knots``] @ ``weights``; with a
     ``period`` they are cosines and sines times ``weights``. Their squares add up to 1 on average,
     so their coefficients' sd is that of the departure from a straight line.
     """
@@ -58,9 +66,8 @@ class Spline:
 
     @classmethod
     def learn(cls, x: np.ndarray, counts: Any, k: int, period: float | None = None) -> Spline:
-        """With up to ``k - 1`` columns, from rows by one or two predictors and their weights."""
-        centre = np.average(x, axis=0, weights=counts)
-        scale = np.sqrt(np.average((x - centre) ** 2, axis=0, weights=counts))
+        """A basis of up to ``k - 1`` columns, from rows by one or two predictors, weighted."""
+        centre, scale = mean_and_sd(x, counts)
         frame = centre, scale, x.min(axis=0), x.max(axis=0)
         if period is not None:
             sizes = np.arange(1, (k + 1) // 2) ** -2.0
@@ -70,7 +77,7 @@ class Spline:
         knots = (
             values[np.linspace(0, len(values) - 1, count).round().astype(int)] - centre
         ) / scale
-        return cls(*frame, knots, _thin_plate(knots, k))
+        return cls(*frame, knots, _thin_plate_weights(knots, k))
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Spline:
@@ -79,7 +86,7 @@ class Spline:
         return cls(**arrays, period=saved["period"])
 
     def to_dict(self) -> dict[str, Any]:
-        """As JSON."""
+        """Its fields as JSON."""
         return {field.name: np.array(getattr(self, field.name)).tolist() for field in fields(self)}
 
     @property
@@ -92,18 +99,19 @@ class Spline:
         """The number of columns."""
         return self.straight + self.weights.shape[-1]
 
-    def _wiggles(self, points: np.ndarray) -> np.ndarray:
+    def _penalised_columns(self, points: np.ndarray) -> np.ndarray:
+        """The curved columns at standardised ``points``, from the radial functions."""
         return np.hstack([_with_constant(points), _radial(points, self.knots)]) @ self.weights
 
     @cached_property
-    def _pieces(self) -> Any:
-        """A curve is a natural cubic spline, so a row need not visit every knot."""
+    def _cubic_spline(self) -> Any:
+        """The curved columns of one predictor as a natural cubic spline, which is quicker."""
         from scipy.interpolate import CubicSpline
 
-        return CubicSpline(self.knots[:, 0], self._wiggles(self.knots), bc_type="natural")
+        return CubicSpline(self.knots[:, 0], self._penalised_columns(self.knots), bc_type="natural")
 
     def line(self, x: np.ndarray) -> np.ndarray:
-        """The `straight` columns alone."""
+        """The `straight` columns alone: the standardised predictors."""
         return ((x - self.centre) / self.scale)[:, : self.straight]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -114,17 +122,18 @@ class Spline:
         points = self.line(x)
         if self.straight == 2:
             blocks = np.array_split(points, len(x) // _BLOCK + 1)
-            return np.hstack([points, np.vstack([*map(self._wiggles, blocks)])])
+            return np.hstack([points, np.vstack([*map(self._penalised_columns, blocks)])])
         inside = points[:, 0].clip(self.knots[0, 0], self.knots[-1, 0])
-        spline_priors, beyond = self._pieces(inside), inside != points[:, 0]
-        spline_priors[beyond] += (
-            self._pieces(inside[beyond], 1) * (points - inside[:, None])[beyond]
-        )
-        return np.hstack([points, spline_priors])
+        curved, beyond = self._cubic_spline(inside), inside != points[:, 0]
+        curved[beyond] += self._cubic_spline(inside[beyond], 1) * (points - inside[:, None])[beyond]
+        return np.hstack([points, curved])
 
 
-def _thin_plate(knots: np.ndarray, k: int) -> np.ndarray:
-    """`Spline.weights`, for wiggles that are orthogonal at the knots, the largest first."""
+def _thin_plate_weights(knots: np.ndarray, k: int) -> np.ndarray:
+    """`Spline.weights` of a thin-plate regression spline of rank ``k``.
+
+    The curved columns that they give are orthogonal at the knots, the largest first.
+    """
     radial, flat = _radial(knots, knots), _with_constant(knots)
     values, vectors = np.linalg.eigh(radial)
     kept = vectors[:, np.argsort(-np.abs(values))[:k]]

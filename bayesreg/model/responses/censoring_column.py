@@ -67,7 +67,10 @@ def _check_direction(formula: Formula, censored: str, evaluate: Evaluator) -> No
 
 
 def check(formula: Formula, censored: str, evaluate: Evaluator) -> None:
-    """``censored`` names a column of the evaluator's frame, which holds its labels."""
+    """Refuse a calculated response that reverses the censoring, and warn of a column of events.
+
+    ``censored`` names a column of the evaluator's frame, which holds its labels.
+    """
     if not formula.response.lookup:
         _check_direction(formula, censored, evaluate)
     # Where the limits are random, only its name can show that a column is the wrong way round.
