@@ -65,7 +65,6 @@ __all__ = [
     "split",
 ]
 
-cache.ensure_writable()
 
 # Each module is imported when one of its names is first used, which keeps `import bayesreg` quick.
 _HOMES = {
@@ -89,6 +88,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("bayesreg")
     for home, names in _HOMES.items():
         if name in names:
+            cache.ensure_writable()
             return getattr(importlib.import_module(f"bayesreg.{home}"), name)
     raise AttributeError(f"module 'bayesreg' has no attribute {name!r}")
 

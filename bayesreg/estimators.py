@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -28,7 +29,7 @@ __all__ = ["BayesianLinearRegression", "BayesianLogisticRegression", "log_likeli
 
 
 class _Regression(BaseEstimator):
-    """What both estimators share. ``_model`` builds the `Model`, and ``_coded`` its response."""
+    """What the two estimators share: fitting, the priors of constant columns, and scoring."""
 
     priors: Any
     fit_intercept: bool
@@ -38,19 +39,23 @@ class _Regression(BaseEstimator):
     options: Mapping[str, Any] | None
     random_state: Any
 
-    def _model(self, table: pd.DataFrame, y: np.ndarray, weights: Any) -> br.Model:
+    def _build_model(self, table: pd.DataFrame, y: np.ndarray, weights: Any) -> br.Model:
+        """Build the `Model` of these predictors, response and frequency weights."""
         raise NotImplementedError
 
-    def _coded(self, y: np.ndarray) -> np.ndarray:
+    def _encode_response(self, y: np.ndarray) -> np.ndarray:
+        """The response as the numbers that the model is fitted to."""
         return y
 
-    def _table(self, x: np.ndarray) -> pd.DataFrame:
+    def _named_table(self, x: np.ndarray) -> pd.DataFrame:
+        """An array of predictors as a DataFrame, with the feature names or else x0, x1, ..."""
         names = getattr(self, "feature_names_in_", [f"x{k}" for k in range(x.shape[1])])
         return pd.DataFrame(x, columns=list(names), copy=False)
 
-    def _new(self, x: Any) -> pd.DataFrame:
+    def _checked_new_rows(self, x: Any) -> pd.DataFrame:
+        """Check new predictors against those of the fit, and return them as a DataFrame."""
         check_is_fitted(self)
-        return self._table(validate_data(self, x, reset=False, dtype=np.float64))
+        return self._named_table(validate_data(self, x, reset=False, dtype=np.float64))
 
     def _priors(
         self, table: pd.DataFrame, weights: Any, scale: float, reserved: Collection[str] = ()
@@ -73,7 +78,8 @@ class _Regression(BaseEstimator):
                 priors[key] = br.Prior("Normal", mu=0, sigma=2.5 * scale / (size[name] or 1.0))
         return priors or None
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, sample_weight: Any) -> Self:
+    def _fit_posterior(self, x: np.ndarray, y: np.ndarray, sample_weight: Any) -> Self:
+        """Build and fit the model, and set ``fit_``, ``coef_`` and ``intercept_``."""
         weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)
         if weights is not None and not weights.ndim:
             weights = np.full(len(y), weights)
@@ -89,13 +95,13 @@ class _Regression(BaseEstimator):
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         options = {"draws": self.draws, "chains": self.chains, "seed": seed, "progress": False}
-        model = self._model(self._table(x), y, weights)
+        model = self._build_model(self._named_table(x), y, weights)
         self._weighted = weights is not None
         self.fit_ = model.fit(self.method, **options | dict(self.options or {}))
         # Read off predictions, which are free of Monte Carlo error under the exact method.
         size = np.abs(x).max(axis=0)
         size[size == 0] = 1
-        corners = self._table(np.vstack([np.zeros(len(size)), np.diag(size)]))
+        corners = self._named_table(np.vstack([np.zeros(len(size)), np.diag(size)]))
         link = self.fit_.predict(corners, kind="link")["mean"].to_numpy()
         link = link.reshape(len(corners), -1).T if model.levels else link
         self.intercept_: Any = link[:, 0] if model.levels else float(link[0])
@@ -111,11 +117,12 @@ class _Regression(BaseEstimator):
         """
         check_is_fitted(self)
         x, y = validate_data(self, X, y, reset=False, dtype=np.float64)
-        rows = self._table(x), self._coded(y)
+        rows = self._named_table(x), self._encode_response(y)
         # A weighted fit asks for the weights of new rows, and here each counts once.
         return self.fit_.test_log_likelihood((*rows, 1) if self._weighted else rows)
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class BayesianLinearRegression(RegressorMixin, _Regression):
     """Bayesian linear regression as a scikit-learn regressor.
 
@@ -130,7 +137,7 @@ class BayesianLinearRegression(RegressorMixin, _Regression):
         ``"exact"`` needs Gaussian or flat priors on the coefficients.
     draws, chains : int
     options : mapping, optional
-        Further options of `Model.fit`, such as ``{"target_accept": 0.99}``.
+        Other options of `Model.fit`, such as ``{"target_accept": 0.99}``.
     random_state : int, RandomState or None
 
     Attributes
@@ -148,28 +155,17 @@ class BayesianLinearRegression(RegressorMixin, _Regression):
     array([2.])
     """
 
-    def __init__(
-        self,
-        *,
-        priors: Any = None,
-        sigma: float | None = None,
-        fit_intercept: bool = True,
-        method: str = "exact",
-        draws: int = 1000,
-        chains: int = 4,
-        options: Mapping[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.priors = priors
-        self.sigma = sigma
-        self.fit_intercept = fit_intercept
-        self.method = method
-        self.draws = draws
-        self.chains = chains
-        self.options = options
-        self.random_state = random_state
+    priors: Any = None
+    sigma: float | None = None
+    fit_intercept: bool = True
+    method: str = "exact"
+    draws: int = 1000
+    chains: int = 4
+    options: Mapping[str, Any] | None = None
+    random_state: Any = 0
 
-    def _model(self, table: pd.DataFrame, y: np.ndarray, weights: Any) -> br.Model:
+    def _build_model(self, table: pd.DataFrame, y: np.ndarray, weights: Any) -> br.Model:
+        """Build the linear model. If the columns fit y exactly, keep sigma from 0 by a prior."""
         counts = None if weights is None else np.abs(weights)
         mean = np.average(y, weights=counts)
         scale = np.sqrt(np.average((y - mean) ** 2, weights=counts)) or abs(mean) or 1.0
@@ -196,17 +192,18 @@ class BayesianLinearRegression(RegressorMixin, _Regression):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Compute the posterior. ``sample_weight`` counts repeats of a row, in whole numbers."""
         x, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-        return self._fit(x, y.astype(float), sample_weight)
+        return self._fit_posterior(x, y.astype(float), sample_weight)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Give the predictive mean; with ``return_std`` also the sd of a new observation."""
-        table = self._new(X)
+        table = self._checked_new_rows(X)
         mean = table.to_numpy() @ self.coef_ + self.intercept_
         if not return_std:
             return mean
         return mean, self.fit_.predict(table, kind="response")["sd"].to_numpy(copy=True)
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class BayesianLogisticRegression(ClassifierMixin, _Regression):
     """Bayesian logistic regression as a scikit-learn classifier.
 
@@ -223,7 +220,7 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
         The Laplace approximation checks itself, and warns where NUTS is needed.
     draws, chains : int
     options : mapping, optional
-        Further options of `Model.fit`, such as ``{"resample": True}``.
+        Other options of `Model.fit`, such as ``{"resample": True}``.
     random_state : int, RandomState or None
 
     Attributes
@@ -236,38 +233,28 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
         Posterior means. Those of the first of several classes are zero.
     """
 
-    def __init__(
-        self,
-        *,
-        priors: Any = None,
-        link: str = "logit",
-        fit_intercept: bool = True,
-        method: str = "laplace",
-        draws: int = 1000,
-        chains: int = 4,
-        options: Mapping[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.priors = priors
-        self.link = link
-        self.fit_intercept = fit_intercept
-        self.method = method
-        self.draws = draws
-        self.chains = chains
-        self.options = options
-        self.random_state = random_state
+    priors: Any = None
+    link: str = "logit"
+    fit_intercept: bool = True
+    method: str = "laplace"
+    draws: int = 1000
+    chains: int = 4
+    options: Mapping[str, Any] | None = None
+    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = self.link == "logit"
         return tags
 
-    def _model(self, table: pd.DataFrame, y: np.ndarray, weights: Any) -> br.Model:
+    def _build_model(self, table: pd.DataFrame, y: np.ndarray, weights: Any) -> br.Model:
+        """Build a Bernoulli model, or a categorical one for more than two classes."""
         options = {"link": self.link, "weights": weights, "intercept": self.fit_intercept}
         family = "categorical" if len(self.classes_) > 2 else "bernoulli"
         return br.glm(table, y, family=family, priors=self._priors(table, weights, 1.0), **options)
 
-    def _coded(self, y: np.ndarray) -> np.ndarray:
+    def _encode_response(self, y: np.ndarray) -> np.ndarray:
+        """Each label's position in ``classes_``. An unknown label is an error."""
         if strange := set(y.tolist()) - set(self.classes_.tolist()):
             raise br.BayesRegError(
                 f"y has the label {strange.pop()!r}, but the classes are {self.classes_.tolist()}."
@@ -292,13 +279,13 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
         if len(classes) < 2:
             raise br.BayesRegError(f"y has one class, {classes.tolist()[0]!r}; expected two.")
         self.classes_ = classes
-        self._fit(x, self._coded(y), sample_weight)
+        self._fit_posterior(x, self._encode_response(y), sample_weight)
         self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give each class's probability, averaged over the posterior, as rows by ``classes_``."""
-        table = self._new(X)
+        table = self._checked_new_rows(X)
         p = self.fit_.predict(table, kind="response")["mean"].to_numpy()
         return (
             p.reshape(len(table), -1).copy()

@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.data.formulas import expression
+from bayesreg.data.formulas import syntax
 from bayesreg.model import families, terms
 
 ROOT = Path(__file__).parents[1]
@@ -119,9 +119,7 @@ def test_the_api_reference_is_current():
 
 def test_the_allowed_functions_are_stated():
     page = (ROOT / "docs" / "data.md").read_text()
-    assert [
-        name for name in expression._ROWWISE if "." not in name and f"`{name}`" not in page
-    ] == []
+    assert [name for name in syntax.ROWWISE if "." not in name and f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("module", ["base.limits", "data.limits", "storage.sizes", "cli.config"])

@@ -87,6 +87,8 @@ UNWRITABLE = """
 before = dict(os.environ)
 import bayesreg
 assert dict(os.environ) == before and "pytensor" not in sys.modules
+assert not [finder for finder in sys.meta_path if "bayesreg" in finder.__module__]
+bayesreg.linear
 import pytensor
 assert os.environ.get("PYTENSOR_FLAGS") == before.get("PYTENSOR_FLAGS")
 assert not [finder for finder in sys.meta_path if "bayesreg" in finder.__module__]
@@ -132,10 +134,16 @@ def test_a_cache_named_after_the_import_is_used(blocked, tmp_path):
     code = """
 import bayesreg
 os.environ["PYTENSOR_FLAGS"] = "base_compiledir=mine"
+bayesreg.linear
 import pytensor
 print(pytensor.config.base_compiledir.name)
 """
     assert run(code, tmp_path, HOME=blocked) == "mine"
+
+
+def test_a_writable_cache_leaves_pytensor_unimported(tmp_path):
+    code = "import bayesreg; bayesreg.linear, bayesreg.load; print('pytensor' in sys.modules)"
+    assert run(code, tmp_path, HOME=str(tmp_path)) == "False"
 
 
 def test_a_first_plot_leaves_a_notebook_showing_its_own_figures(tmp_path):

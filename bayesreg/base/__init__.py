@@ -1,1 +1,1 @@
-"""What every layer uses: errors, limits, results, progress, threads and Newton's method."""
+"""What every layer uses: errors, limits, results, progress, random streams and threads."""

@@ -16,6 +16,7 @@ class Card:
         raise NotImplementedError
 
     def _printable_card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The title and rows of `_card`, with control characters escaped."""
         title, rows = self._card()
         return printable(title), [(printable(label), printable(text)) for label, text in rows]
 
@@ -25,6 +26,7 @@ class Card:
         return "\n".join([title, *(f"  {k:<{width}}  {text}".rstrip() for k, text in rows)])
 
     def _repr_html_(self) -> str:
+        """The title and rows as an HTML table, for notebooks."""
         title, rows = self._printable_card()
         cell = 'style="text-align:left;white-space:pre-wrap"'
         body = "".join(

@@ -100,6 +100,7 @@ class _WhileSilenced:
     """Takes the place of a warning filter's pattern, and matches only in a silenced thread."""
 
     def match(self, module: str) -> bool:
+        """Whether the current thread is inside a `silencing_libraries` block."""
         return _LIBRARIES_SILENCED.get()
 
 
@@ -135,10 +136,25 @@ def unknown(what: str, name: Any, valid: Iterable[Any]) -> BayesRegError:
     )
 
 
+def check_known(what: str, names: Iterable[Any], valid: Collection[Any]) -> None:
+    """Raise the error of `unknown` for the first of ``names`` that is not among ``valid``."""
+    for name in names:
+        if name not in valid:
+            raise unknown(what, name, valid)
+
+
 def check_choice(what: str, value: Any, valid: Collection[Any]) -> None:
     """Require ``value`` to be one of ``valid``."""
     if not isinstance(value, str | None) or value not in valid:
         raise unknown(what, value, valid)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """Require True or False, as Python's or NumPy's boolean."""
+    # Both types are named bool, and NumPy is not imported with the package.
+    if type(value).__name__ != "bool":
+        raise BayesRegError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:

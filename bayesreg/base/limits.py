@@ -59,6 +59,6 @@ def check_memory(numbers: int, what: str, remedy: str) -> None:
 
 
 def check_table(draws: int, rows: int, copies: int = 1) -> None:
-    """Refuse an array of draws by rows that the memory cannot hold."""
+    """Refuse ``copies`` of an array of draws by rows if the memory cannot hold them."""
     remedy = "Use fewer draws or rows; predict() and the scores work through rows in blocks."
     check_memory(copies * draws * rows, f"{draws:,} draws of {rows:,} rows", remedy)

@@ -10,12 +10,13 @@ from bayesreg.base.errors import BayesRegError
 
 
 def _in_notebook() -> bool:
+    """Whether this process is the kernel of a Jupyter notebook."""
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def wanted(progress: bool | None) -> bool:
-    """Resolve ``progress=``: by default, show it where a person is watching."""
+    """Whether to show progress. ``progress=None`` means only in a terminal or a notebook."""
     if progress is None:
         return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
     if not isinstance(progress, bool):

@@ -12,7 +12,11 @@ from bayesreg.base.display import Card
 
 
 def total_and_se(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, float]:
-    """Return the sum over rows, its standard error across rows, and the number of units."""
+    """The weighted sum of ``values``, its standard error, and the sum of the weights.
+
+    Rows are independent, and the weights count repeats of a row. The error is sqrt(n) times the
+    sample sd, or NaN with fewer than two rows or a sum that is not finite.
+    """
     w = np.ones(len(values)) if weights is None else weights
     n, total = float(w.sum()), float(w @ values)
     if n < 2 or not np.isfinite(total):
@@ -60,12 +64,14 @@ class Score(Card):
     df: float = float("nan")
 
     @classmethod
-    def _of(cls, pointwise: pd.Series, weights: np.ndarray | None = None, **rest: Any) -> Self:
-        total, se, n = total_and_se(pointwise.to_numpy(), weights)
+    def _of(cls, pointwise: pd.Series, **rest: Any) -> Self:
+        """Build a score from the pointwise scores of independent, unweighted rows."""
+        total, se, n = total_and_se(pointwise.to_numpy(), None)
         rest |= {"units": f"{n:,.0f} rows", "df": n - 1}
         return cls(total=total, mean=total / n, se=se, pointwise=pointwise, n=n, **rest)
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The title and the labelled rows of the printed score."""
         degrees = "" if np.isnan(self.df) else f" ({self.df:,.0f} degrees of freedom)"
         rows = [
             ("total", f"{self.total:.2f} (se {self.se:.2f}, Monte Carlo error {self.mcse:.2g})"),
@@ -96,6 +102,7 @@ class Estimate(Card):
         return self.value
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The title and the labelled rows of the printed estimate."""
         value = f"{self.value:.4f} (Monte Carlo error {self.mcse:.2g})"
         return type(self).__name__, [("value", value), ("method", self.method)]
 
@@ -123,6 +130,7 @@ class Elbo(Estimate):
     history: np.ndarray
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The printed estimate, followed by the bound's two terms and its gap to the evidence."""
         return "ELBO", [
             *super()._card()[1],
             ("E_q[log p(y | w)]", f"{self.expected_log_likelihood:.4f}"),
@@ -162,7 +170,8 @@ class Diagnostics(Card):
         return next((form for key, form in forms.items() if key in self.values), "full")
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
-        rows = [("form", self.form)] * ("divergences" in self.values)
+        """The verdict as a title, over the measured values and the failed checks."""
+        rows = [("form", self.form)] if "divergences" in self.values else []
         rows += [(name, f"{value:,.5g}") for name, value in self.values.items()]
         title = "Diagnostics: " + ("all checks passed" if self.ok else "not all checks passed")
         return title, rows + [("problem", text) for text in self.problems]

@@ -16,7 +16,10 @@ _STEP = np.pi * 1e-6
 
 
 def derived(seed: int, text: str, *numbers: np.ndarray) -> int:
-    """A seed that changes with ``text`` and with ``numbers``, which are of order 1."""
+    """Hash a seed, a text and some arrays into a new seed, for an independent random stream.
+
+    The ``numbers`` should be of order 1. They are rounded first, so that machines agree.
+    """
     digest = hashlib.sha256(f"{seed}:{text}".encode())
     for values in numbers:
         steps = np.rint(np.nan_to_num(values, posinf=0, neginf=0).clip(-1e6, 1e6) / _STEP)
@@ -25,7 +28,10 @@ def derived(seed: int, text: str, *numbers: np.ndarray) -> int:
 
 
 def following(seed: int, draws: np.ndarray) -> int:
-    """The seed of what is simulated from ``draws``, which a saved fit has as well as a live one."""
+    """The seed for simulating from posterior ``draws``: a hash of ``seed`` and the first draws.
+
+    Different fits then get independent streams, and a saved fit gets the same one as the live fit.
+    """
     with np.errstate(divide="ignore", invalid="ignore"):
         # In steps of 0.3%: equal fits by different routes agree far more closely than that.
         return derived(seed, "", np.log(np.abs(draws[:8, :8])) / 1000)

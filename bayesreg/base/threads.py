@@ -22,7 +22,8 @@ def cores() -> int:
 
 
 @functools.cache
-def _controller() -> Any:
+def _thread_pools() -> Any:
+    """The threadpoolctl controller of the BLAS libraries that NumPy and SciPy use."""
     import scipy.linalg  # noqa: F401 - loads SciPy's own BLAS, so that the scan finds it.
     from threadpoolctl import ThreadpoolController
 
@@ -34,8 +35,9 @@ def single_threaded[**P, T](function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def limited(*args: P.args, **kwargs: P.kwargs) -> T:
+        """Call the wrapped function with BLAS limited to one thread."""
         with _LOCK:
-            _HOLDERS.append(None if _HOLDERS else _controller().limit(limits=1, user_api="blas"))
+            _HOLDERS.append(None if _HOLDERS else _thread_pools().limit(limits=1, user_api="blas"))
         try:
             return function(*args, **kwargs)
         finally:
@@ -47,20 +49,24 @@ def single_threaded[**P, T](function: Callable[P, T]) -> Callable[P, T]:
 
 
 def on_one_core[T](function: Callable[..., T], *arguments: Any) -> T:
-    """Call ``function`` where the other cores are busy, so that a `spread` within it is a loop."""
+    """Call ``function`` so that any parallel map inside it runs as a plain loop.
+
+    It is for callers that already keep every core busy.
+    """
     context = contextvars.copy_context()
     context.run(_BUSY.set, True)
     return context.run(function, *arguments)
 
 
 def spread[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T]:
-    """``function`` of each item, in order, with one thread for each core."""
+    """Map ``function`` over ``items`` in parallel threads, and return the results in order."""
     items = list(items)
     if len(items) < 2 or _BUSY.get():
         return [function(item) for item in items]
 
     @single_threaded
     def run() -> list[T]:
+        """Do the map on a pool of one thread for each core."""
         # A context holds NumPy's error state. On Ctrl-C, map cancels the items that wait.
         contexts = [contextvars.copy_context() for _ in items]
         with ThreadPoolExecutor(cores()) as pool:
@@ -70,7 +76,7 @@ def spread[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T]:
 
 
 def meanwhile[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
-    """Start a call in a thread of its own, which ends with it."""
+    """Start ``function(*arguments)`` in a background thread, and return its future."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(function, *arguments)
     pool.shutdown(wait=False)

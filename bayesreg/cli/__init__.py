@@ -46,14 +46,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         if debug:
             raise
         # Compiled code turns a Ctrl-C into errors of other types.
-        return _explain(KeyboardInterrupt() if pressed.is_set() else error)
+        return _report_error(KeyboardInterrupt() if pressed.is_set() else error)
     finally:
         if argv is None:
             # Python's own handler would print a traceback from the clean-up at exit.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _explain(error: BaseException) -> int:
+def _report_error(error: BaseException) -> int:
+    """Print a one-line message for an error, and return the exit status that goes with it."""
     if isinstance(error, KeyboardInterrupt):
         console.tell("bayesreg: interrupted")
         return INTERRUPTED

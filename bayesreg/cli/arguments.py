@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import bayesreg
 from bayesreg.base.errors import BayesRegError
 from bayesreg.cli import config, console
+from bayesreg.cli.sections import SECTIONS
 
 _DATA = (
     "a CSV, TSV, xlsx or Parquet file, a Parquet folder, or dataset:penguins, dataset:anes96 or "
@@ -26,11 +27,14 @@ _EXAMPLES = """examples:
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser whose errors are one line long, and suggest the nearest option."""
+
     def __init__(self, **options: Any) -> None:
         # An abbreviation would stop working when a later release adds an option.
         super().__init__(allow_abbrev=False, **options)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Parse the arguments, and refuse an unknown option or a surplus argument."""
         options, rest = super().parse_known_args(args, namespace)
         if rest and rest[0].startswith("--"):
             name = rest[0].partition("=")[0]
@@ -42,12 +46,15 @@ class _Parser(argparse.ArgumentParser):
         return options, rest
 
     def error(self, message: str) -> NoReturn:
+        """Print a usage error on one line, and exit with status 2."""
         stop = "" if message.endswith("?") else "."
         console.tell(f"bayesreg: error: {message}{stop} See `{self.prog} --help`.")
         raise SystemExit(2)
 
 
 class _Version(argparse.Action):
+    """The action of ``--version``, which looks the version up only when it is asked for."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         console.show(f"bayesreg {bayesreg.__version__}")
         parser.exit()
@@ -63,11 +70,13 @@ def number_or_text(text: str) -> int | float | str:
     return text
 
 
-def _bound(text: str) -> int | float | str | None:
+def _truncation_bound(text: str) -> int | float | str | None:
+    """Read one end of ``--truncated``: a number, a column name, or None for "none"."""
     return None if text == "none" else number_or_text(text)
 
 
 def _separator(text: str) -> str:
+    """Read ``--sep``, for which "tab" and a backslash with t both mean a tab."""
     return "\t" if text in (r"\t", "tab") else text
 
 
@@ -83,6 +92,7 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(name: str, module: str, words: str) -> argparse.ArgumentParser:
+        """Add a subcommand, which the ``execute`` function of ``module`` carries out."""
         sub = commands.add_parser(name, help=words, description=f"{words[0].upper()}{words[1:]}.")
         sub.set_defaults(command=name, module=module)
         sub.add_argument("--traceback", action="store_true", help="show where an error arose")
@@ -90,26 +100,28 @@ def parser() -> argparse.ArgumentParser:
 
     run = command("run", "run", "fit the models of a config; write a report, fits and metrics")
     run.add_argument("config", metavar="CONFIG", help="a TOML file")
-    _outputs(run, "the config")
+    _add_output_options(run, "the config")
     run.add_argument("--scheduler", metavar="ADDRESS", help="in place of the config's scheduler")
     run.add_argument("--check", action="store_true", help="build and print the models; fit none")
 
     fit = command("fit", "run", "do the same for one model, with no config")
     fit.add_argument("data", metavar="DATA", help=_DATA)
     fit.add_argument("formula", metavar="FORMULA", help='such as "y ~ x + (1 | g)"')
-    _outputs(fit, "the data")
+    _add_output_options(fit, "the data")
     fit.add_argument("--title", help="the heading of the report")
     fit.add_argument("--prob", type=float, help="the mass of the intervals (0.9)")
-    _flag(fit, "--no-include-data", "include_data", False, "leave the rows out of the saved fit")
-    _model(fit)
-    _method(fit)
-    _reading(fit)
+    _add_switch(
+        fit, "--no-include-data", "include_data", False, "leave the rows out of the saved fit"
+    )
+    _add_model_options(fit)
+    _add_method_options(fit)
+    _add_reading_options(fit)
 
     predict = command("predict", "predict", "predict the rows of a table from a saved fit, as CSV")
     predict.add_argument("fit", metavar="FIT", help="a saved fit, such as fit.nc")
     predict.add_argument("data", metavar="DATA", help=_DATA)
-    _prediction(predict)
-    _reading(predict)
+    _add_prediction_options(predict)
+    _add_reading_options(predict)
 
     summary = command("summary", "summary", "print a saved fit: model, estimates and checks")
     summary.add_argument("fit", metavar="FIT", help="a saved fit, such as fit.nc")
@@ -118,19 +130,24 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _flag(group: Any, name: str, key: str, value: bool, words: str) -> None:
+def _add_switch(group: Any, name: str, key: str, value: bool, words: str) -> None:
+    """Add an option without a value, which sets ``key`` to ``value``. Otherwise it is None."""
     group.add_argument(name, dest=key, action="store_const", const=value, help=words)
 
 
-def _outputs(sub: argparse.ArgumentParser, stem: str) -> None:
+def _add_output_options(sub: argparse.ArgumentParser, stem: str) -> None:
+    """Add the options that say what ``run`` and ``fit`` write, and where."""
     sub.add_argument("-o", "--out", metavar="DIR", help=f"by default out/NAME, named after {stem}")
-    _flag(sub, "--no-plots", "plots", False, "draw nothing, which is quicker")
-    _flag(sub, "--suggest", "suggest", True, "fit the remedies of failed checks, and rank them")
+    _add_switch(sub, "--no-plots", "plots", False, "draw nothing, which is quicker")
+    _add_switch(
+        sub, "--suggest", "suggest", True, "fit the remedies of failed checks, and rank them"
+    )
     sub.add_argument("--strict", action="store_true", help="exit with status 3 if a check fails")
     sub.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
-def _model(sub: argparse.ArgumentParser) -> None:
+def _add_model_options(sub: argparse.ArgumentParser) -> None:
+    """Add the options that define the model and its held-out rows."""
     add = sub.add_argument_group("the model").add_argument
     add("--family", help="linear (the default), logistic, or one of br.glm's, such as poisson")
     add("--link", help="for binary and ordinal data: logit (the default), probit or cloglog")
@@ -163,11 +180,11 @@ def _model(sub: argparse.ArgumentParser) -> None:
     add(
         "--truncated",
         nargs=2,
-        type=_bound,
+        type=_truncation_bound,
         metavar=("LOW", "HIGH"),
         help="numbers or columns; none for an open end",
     )
-    add("--missing", choices=("raise", "drop"), help="what to do about rows with gaps (raise)")
+    add("--missing", choices=("raise", "drop"), help="what to do about missing values (raise)")
     group = sub.add_argument_group("held-out rows (by default there are none)")
     add = group.add_mutually_exclusive_group().add_argument
     add("--test", metavar="FILE", help="a second table")
@@ -176,13 +193,17 @@ def _model(sub: argparse.ArgumentParser) -> None:
     )
 
 
-def _method(sub: argparse.ArgumentParser) -> None:
+def _add_method_options(sub: argparse.ArgumentParser) -> None:
+    """Add the options that choose and tune the method of inference."""
     group = sub.add_argument_group("the method")
     add = group.add_argument
     add("--method", choices=config.METHODS, help="nuts; on Dask, laplace unless linear")
     add("--draws", type=int, metavar="N", help="per chain (1000)")
     add("--chains", type=int, metavar="N", help="(4)")
     add("--seed", type=int, metavar="N", help="of the fit and of the split (0)")
+    _add_switch(
+        group, "--no-accelerate", "accelerate", False, "use the plain PyMC model, no short cuts"
+    )
     add("--tune", type=int, metavar="N", help="nuts: warm-up draws per chain")
     add("--target-accept", type=float, metavar="P", help="nuts: raise it to cure divergences")
     add("--cores", type=int, metavar="N", help="nuts: chains to run at once")
@@ -190,10 +211,11 @@ def _method(sub: argparse.ArgumentParser) -> None:
     add("--approximation", metavar="NAME", help="vi: fullrank (the default) or meanfield")
     add("--max-iterations", type=int, metavar="N", help="vi: of the optimiser")
     add("--check-draws", type=int, metavar="N", help="laplace: draws for the importance check")
-    _flag(group, "--resample", "resample", True, "laplace, vi: correct by importance weights")
+    _add_switch(group, "--resample", "resample", True, "laplace, vi: correct by importance weights")
 
 
-def _prediction(sub: argparse.ArgumentParser) -> None:
+def _add_prediction_options(sub: argparse.ArgumentParser) -> None:
+    """Add the options of ``bayesreg predict``."""
     add = sub.add_argument
     add("-o", "--out", metavar="FILE", help="a CSV or .parquet file; by default CSV on stdout")
     add(
@@ -213,11 +235,12 @@ def _prediction(sub: argparse.ArgumentParser) -> None:
         "--missing",
         choices=("raise", "blank"),
         default="raise",
-        help="blank leaves the predictions of rows with gaps empty",
+        help="blank leaves the predictions of incomplete rows empty",
     )
 
 
-def _reading(sub: argparse.ArgumentParser) -> None:
+def _add_reading_options(sub: argparse.ArgumentParser) -> None:
+    """Add the options that say how to read the data file."""
     group = sub.add_argument_group("reading DATA (found from the content unless given)")
     add = group.add_argument
     many: dict[str, Any] = {"nargs": "+", "action": "extend"}
@@ -228,8 +251,8 @@ def _reading(sub: argparse.ArgumentParser) -> None:
     add("--quote", metavar="CHAR", help="round quoted fields")
     add("--header", metavar="ROW", type=number_or_text, help="counted from 1, or `none`")
     add("--skip-rows", metavar="ROW", type=int, help="rows to leave out, counted from 1", **many)
-    _flag(group, "--pad-rows", "pad_rows", True, "fill rows that end early")
-    _flag(group, "--no-check-rows", "check_rows", False, "keep rows that look like totals")
+    _add_switch(group, "--pad-rows", "pad_rows", True, "fill rows that end early")
+    _add_switch(group, "--no-check-rows", "check_rows", False, "keep rows that look like totals")
     add("--decimal", metavar="CHAR", help="the decimal mark")
     add("--thousands", metavar="CHAR", help="the mark between groups of digits")
     add("--text", metavar="COLUMN", help="columns that are text", **many)
@@ -244,7 +267,8 @@ def _reading(sub: argparse.ArgumentParser) -> None:
     )
 
 
-def _options_set(options: argparse.Namespace, keys: Iterable[str]) -> dict[str, Any]:
+def _given_options(options: argparse.Namespace, keys: Iterable[str]) -> dict[str, Any]:
+    """Those of ``keys`` that were given on the command line, with their values."""
     return {key: value for key in keys if (value := getattr(options, key, None)) is not None}
 
 
@@ -252,33 +276,34 @@ def data_section(options: argparse.Namespace) -> dict[str, Any]:
     """The ``[data]`` table that DATA and the reading options stand for."""
     name = options.data.removeprefix("dataset:")
     where: dict[str, Any] = {"path" if name == options.data else "dataset": name}
-    return where | _options_set(options, config.SECTIONS["data"])
+    return where | _given_options(options, SECTIONS["data"])
 
 
 def as_config(options: argparse.Namespace) -> dict[str, Any]:
     """The config that the options of ``bayesreg fit`` stand for."""
     names = ("model", "fit", "output")
-    raw: dict[str, Any] = {name: _options_set(options, config.SECTIONS[name]) for name in names}
-    raw |= {"data": data_section(options)} | _options_set(options, ["title"])
+    raw: dict[str, Any] = {name: _given_options(options, SECTIONS[name]) for name in names}
+    raw |= {"data": data_section(options)} | _given_options(options, ["title"])
     if options.truncated:
         pairs = zip(options.truncated, (-math.inf, math.inf), strict=True)
         raw["model"]["truncated"] = [end if bound is None else bound for bound, end in pairs]
     if options.prior:
-        raw["model"]["priors"] = _priors(options.prior)
+        raw["model"]["priors"] = _parse_priors(options.prior)
     if options.test is not None:
         raw["test"] = {"path": options.test}
     elif options.test_size is not None:
-        raw["test"] = {"size": options.test_size} | _options_set(options, ["seed"])
+        raw["test"] = {"size": options.test_size} | _given_options(options, ["seed"])
     return raw
 
 
-def _priors(pairs: Sequence[Sequence[str]]) -> dict[str, Any]:
+def _parse_priors(pairs: Sequence[Sequence[str]]) -> dict[str, Any]:
+    """Turn the (name, text) pairs of ``--prior`` into the ``priors`` table of a config."""
     priors = {}
     for name, text in pairs:
         if name in priors:
             raise BayesRegError(f"--prior names {name!r} twice; remove one.")
         try:
-            priors[name] = _distribution(ast.parse(text.strip(), mode="eval").body)
+            priors[name] = _parse_distribution(ast.parse(text.strip(), mode="eval").body)
         except (SyntaxError, ValueError, TypeError, RecursionError):
             raise BayesRegError(
                 f"--prior {name} is {text!r}; expected a distribution with named numbers, such as "
@@ -287,7 +312,7 @@ def _priors(pairs: Sequence[Sequence[str]]) -> dict[str, Any]:
     return priors
 
 
-def _distribution(node: ast.expr) -> dict[str, Any]:
+def _parse_distribution(node: ast.expr) -> dict[str, Any]:
     """Read ``Name(key=value, ...)`` into a prior's mapping form. Nothing is evaluated."""
     if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name) or node.args:
         raise ValueError(node)
@@ -296,5 +321,7 @@ def _distribution(node: ast.expr) -> dict[str, Any]:
         if item.arg is None or item.arg in prior:
             raise ValueError(item)
         nested = isinstance(item.value, ast.Call)
-        prior[item.arg] = _distribution(item.value) if nested else ast.literal_eval(item.value)
+        prior[item.arg] = (
+            _parse_distribution(item.value) if nested else ast.literal_eval(item.value)
+        )
     return prior

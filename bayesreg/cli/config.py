@@ -19,12 +19,9 @@ from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.cli import sections
 
-__all__: list[str] = []
-
-SECTIONS = sections.SECTIONS
 READING = sections.Reading.__struct_fields__
 # The keys of [fit] that every method takes, and those that only some do.
-FIT = ("method", "draws", "chains", "seed")
+FIT = ("method", "draws", "chains", "seed", "accelerate")
 METHODS = {
     "nuts": ("tune", "target_accept", "cores", "sampler", "compress"),
     "exact": (),
@@ -56,7 +53,10 @@ class Source:
 
 @dataclass(frozen=True)
 class Job:
-    """One model: the keywords that build it and those that fit it."""
+    """One model of a config: the keywords that build it and those that fit it.
+
+    ``key`` is the name of its table in the config, for messages.
+    """
 
     key: str
     model: dict[str, Any]
@@ -85,7 +85,7 @@ def load(path: str | os.PathLike[str], *, scheduler: str | None = None) -> Confi
     file = Path(path).expanduser()
     try:
         # Windows editors put a byte-order mark first, which TOML does not allow.
-        raw = _read(file.read_text(encoding="utf-8-sig"))
+        raw = _parse_toml(file.read_text(encoding="utf-8-sig"))
         if scheduler is not None and isinstance(raw.get("data"), dict):
             raw["data"]["scheduler"] = scheduler
         return parse(raw, file.parent)
@@ -103,8 +103,8 @@ def load(path: str | os.PathLike[str], *, scheduler: str | None = None) -> Confi
     raise BayesRegError(f"{path} {reason}")
 
 
-def _read(text: str) -> dict[str, Any]:
-    """Parse TOML that is shallow enough for all that later walks it."""
+def _parse_toml(text: str) -> dict[str, Any]:
+    """Parse TOML text, and refuse tables or lists that are nested too deeply."""
     level: list[Any] = [None]
     if not _LONG_KEY.search(text):
         with suppress(RecursionError):
@@ -121,7 +121,10 @@ def _read(text: str) -> dict[str, Any]:
 
 
 def parse(raw: Mapping[str, Any], folder: Path) -> Config:
-    """Check the contents of a config."""
+    """Check the tables of a config, and return the run that they describe.
+
+    Relative paths start from ``folder``.
+    """
     sections.check(raw)
     training, held_out = raw.get("data", {}), raw.get("test")
     data, test, split = source(training, folder), None, None
@@ -147,7 +150,7 @@ def parse(raw: Mapping[str, Any], folder: Path) -> Config:
 
 
 def source(keys: Mapping[str, Any], folder: Path, where: str = "data") -> Source:
-    """Check the keys that say where a table is and how to read it."""
+    """Turn the keys of [data] or [test] into a `Source`, and refuse keys that conflict."""
     if ("path" in keys) == ("dataset" in keys):
         raise BayesRegError(
             '[data] needs either path, such as "table.csv", or dataset, such as "penguins".'
@@ -173,8 +176,7 @@ def source(keys: Mapping[str, Any], folder: Path, where: str = "data") -> Source
 
 
 def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
-    from bayesreg.model import families  # Not at the top, or `bayesreg --help` would load NumPy.
-
+    """One `Job` for each model of a config, by name, with the shared settings filled in."""
     jobs: dict[str, Job] = {}
     shared, named = raw.get("fit", {}), raw.get("models")
     family_name(raw.get("model", {}))  # First, so that a shared mistake is not blamed on one model.
@@ -195,28 +197,29 @@ def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
         model = raw.get("model", {}) | {key: own[key] for key in own if key != "fit"}
         if "formula" not in model:
             raise BayesRegError(f'{where}.formula is missing; expected one such as "y ~ x".')
-        family = families.get(family_name(model, where))
+        family = family_name(model, where)
         if "priors" in model:
             home = where if "priors" in own else "model"
-            model["priors"] = _priors(model["priors"], f"{home}.priors")
+            model["priors"] = _checked_priors(model["priors"], f"{home}.priors")
         # On Dask only a linear model can be sampled, since it needs few passes over the rows.
         linear = (
-            family.normal
+            family == "gaussian"
             and ";" not in model["formula"]
             and not {"censored", "truncated"} & {*model}
         )
         default = "laplace" if dask and not linear else "nuts"
-        jobs[name] = Job(where, model, _fit(shared, own.get("fit", {}), where, default))
+        jobs[name] = Job(where, model, _fit_options(shared, own.get("fit", {}), where, default))
     if named == {}:
         raise BayesRegError("[models] is empty; add one, such as [models.small], or remove it.")
     for key in shared:
         if not any(key in job.fit for job in jobs.values()):
-            raise _other_method("fit", key)
+            raise _wrong_method_error("fit", key)
     return jobs
 
 
 def family_name(model: Mapping[str, Any], where: str = "model") -> str:
     """A model's key in the registry. A config may also name ``br.linear`` or ``br.logistic``."""
+    # Not at the top, or `bayesreg --help` would load NumPy.
     from bayesreg.model.families import REGISTRY
     from bayesreg.model.families.peer_names import unknown_family
 
@@ -227,26 +230,32 @@ def family_name(model: Mapping[str, Any], where: str = "model") -> str:
     return aliases.get(name, name)
 
 
-def _fit(shared: dict[str, Any], own: dict[str, Any], where: str, default: str) -> dict[str, Any]:
-    """A model's own options, and those of the shared ones that its method takes."""
+def _fit_options(
+    shared: dict[str, Any], own: dict[str, Any], where: str, default: str
+) -> dict[str, Any]:
+    """The keywords of ``model.fit``: a model's own, and the shared ones that its method takes."""
     method = (shared | own).get("method", default)
     check_choice(f"{where}.fit.method" if "method" in own else "fit.method", method, METHODS)
     valid = FIT + METHODS[method]
     if strange := [key for key in own if key not in valid]:
-        raise _other_method(f"{where}.fit", strange[0])
+        raise _wrong_method_error(f"{where}.fit", strange[0])
     options = {key: value for key, value in shared.items() if key in valid} | own
     total = options.get("draws", 1000) * options.get("chains", 4)
     limits.check_draws(total, name="draws times chains")
     return options | {"method": method}
 
 
-def _other_method(where: str, key: str) -> BayesRegError:
+def _wrong_method_error(where: str, key: str) -> BayesRegError:
+    """The error for a key of [fit] that the chosen method does not take."""
     methods = " or ".join(f'"{name}"' for name, options in METHODS.items() if key in options)
     return BayesRegError(f"{where}.{key} needs the method {methods}; set that, or remove the key.")
 
 
-def _priors(table: dict[str, Any], where: str) -> dict[Any, Any]:
-    """TOML has no tuple keys, so an entry may list its ``parameters`` instead."""
+def _checked_priors(table: dict[str, Any], where: str) -> dict[Any, Any]:
+    """Check a config's table of priors, and return it as ``priors=`` takes it.
+
+    TOML has no tuple keys, so a joint prior lists its ``parameters``, which become its key.
+    """
     if isinstance(table.get("dist"), str):
         if table["dist"] != "NormalInverseGamma":
             raise BayesRegError(

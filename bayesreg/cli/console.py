@@ -17,7 +17,7 @@ from bayesreg.base.errors import BayesRegWarning, printable
 
 
 def _printable(text: str, stream: TextIO) -> str:
-    """A label must neither drive the terminal nor break a narrow encoding."""
+    """Escape the control characters in ``text``, and those that ``stream`` cannot encode."""
     encoding = stream.encoding or "utf-8"
     text = printable(text, keep="\n")
     return text.encode(encoding, "backslashreplace").decode(encoding)
@@ -48,6 +48,7 @@ def one_line_warnings() -> Iterator[None]:
     seen: set[str] = set()
 
     def display(message: Warning | str, *_: Any, **__: Any) -> None:
+        """Print a warning to stderr, unless the same one was printed before."""
         if str(message) not in seen:
             seen.add(str(message))
             tell(f"warning: {message}")
@@ -63,7 +64,10 @@ def one_line_warnings() -> Iterator[None]:
 
 @contextmanager
 def interruptible(pressed: threading.Event) -> Iterator[None]:
-    """Note a Ctrl-C, and repeat one that lands in a callback, where Python would drop it."""
+    """Set ``pressed`` on Ctrl-C within the block, and make sure that it interrupts the work.
+
+    Python drops a KeyboardInterrupt that is raised inside a callback, so such a one is sent again.
+    """
     if signal.getsignal(signal.SIGINT) is not signal.default_int_handler or (
         threading.current_thread() is not threading.main_thread()
     ):
@@ -72,10 +76,12 @@ def interruptible(pressed: threading.Event) -> Iterator[None]:
     hook = sys.unraisablehook
 
     def interrupt(*_: Any) -> None:
+        """Handle Ctrl-C: record it, and raise KeyboardInterrupt."""
         pressed.set()
         raise KeyboardInterrupt
 
     def dropped(event: Any) -> None:
+        """Handle an exception that Python could not raise; if it is Ctrl-C, send it again."""
         if event.exc_type is KeyboardInterrupt:
             timer = threading.Timer(0.05, _thread.interrupt_main)
             timer.daemon = True

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 
 def of_fit(fit: br.Fit, summary: pd.DataFrame) -> dict[str, Any]:
-    """What a fit holds already, so that nothing is computed."""
+    """A fit's model, method, diagnostics and summary table, as entries of metrics.json."""
     model, checks = fit.model, fit.diagnostics()
     return {
         "formula": model.formula,
@@ -33,7 +33,8 @@ def of_fit(fit: br.Fit, summary: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _value(value: Any) -> Any:
+def _scalars(value: Any) -> Any:
+    """A score, an estimate or a LOO result as a dict of its scalars. Other values pass as is."""
     if isinstance(value, br.Score | br.Estimate):
         bulky = ("pointwise", "history")
         return {f.name: getattr(value, f.name) for f in fields(value) if f.name not in bulky}
@@ -45,17 +46,20 @@ def _value(value: Any) -> Any:
 
 
 def _results(outcomes: dict[str, Outcome]) -> dict[str, Any]:
+    """Each outcome's value by name, with the reasons for those absent and any notes."""
     absent = {key: o.reason or "It does not apply." for key, o in outcomes.items() if not o}
     notes = {key: o.notes for key, o in outcomes.items() if o.notes}
-    values = {key: _value(o.value) for key, o in outcomes.items()}
+    values = {key: _scalars(o.value) for key, o in outcomes.items()}
     return values | {"not_available": absent, "notes": notes}
 
 
 def _verdict(answers: list[Answer]) -> dict[str, Any]:
+    """The grade, reply and details of each answer in the report's verdict, by its key."""
     return {a.key: {"grade": a.grade, "reply": a.reply, "details": a.details} for a in answers}
 
 
-def _model(chapter: Chapter, file: str) -> dict[str, Any]:
+def _of_model(chapter: Chapter, file: str) -> dict[str, Any]:
+    """The entry of metrics.json for one model, whose saved fit is named ``file``."""
     findings = chapter.findings
     outcomes = {
         "point_estimates": findings.points,
@@ -86,14 +90,14 @@ def _model(chapter: Chapter, file: str) -> dict[str, Any]:
 
 
 def of_run(report: Report, files: dict[str, str], plots: list[str]) -> dict[str, Any]:
-    """All models of a run, and their comparison."""
+    """The whole of metrics.json: every model of a run, their comparison and the verdict."""
     return {
         "format_version": FORMAT_VERSION,
         "title": report.title,
         "prob": report.chapters[0].findings.prob,
         "passed": all(chapter.passed for chapter in report.chapters),
         "verdict": _verdict(report.verdict),
-        "models": {c.name: _model(c, files[c.name]) for c in report.chapters},
+        "models": {c.name: _of_model(c, files[c.name]) for c in report.chapters},
         "comparison": _results(report.rankings) if report.comparison else None,
         "plots": plots,
         "versions": sections.versions(),

@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Iterator
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import bayesreg as br
-from bayesreg.base.errors import BayesRegError, listing, unknown
+from bayesreg.base.errors import BayesRegError, check_known, listing
 from bayesreg.cli import arguments, config, console, sources, writing
 
 _ADDED = ("mean", "sd", "lower", "upper")
@@ -21,21 +22,22 @@ _PARTS_AT_ONCE = 4
 def execute(options: argparse.Namespace) -> int:
     """Predict, and write to ``--out`` or to stdout."""
     source = config.source(arguments.data_section(options), Path())
-    out = None if options.out is None else _target(options.out, options.fit, source.path)
+    out = None if options.out is None else _output_path(options.out, options.fit, source.path)
     fit = sources.regression(options.fit)
     with sources.cluster(options.scheduler):
         table = sources.read(source)
         keep = list(dict.fromkeys(table.columns if options.keep is None else options.keep))
-        if absent := [name for name in keep if name not in table.columns]:
-            raise unknown("column in --keep,", absent[0], table.columns)
+        check_known("column in --keep,", keep, table.columns)
         if taken := [
-            options.prefix + name for name in _added(fit, options) if options.prefix + name in keep
+            options.prefix + name
+            for name in _added_columns(fit, options)
+            if options.prefix + name in keep
         ]:
             raise BayesRegError(
                 f"{source.name} already has the columns {listing(taken)}. Name the new ones "
                 f"apart, such as with --prefix predicted_, or use --keep."
             )
-        parts = _parts(fit, table, keep, options)
+        parts = _predicted_parts(fit, table, keep, options)
         if out is None:
             writing.csv(parts)
         else:
@@ -44,15 +46,16 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def _added(fit: br.Fit, options: argparse.Namespace) -> list[str]:
-    """The new columns: four, for each level of a response that has levels."""
+def _added_columns(fit: br.Fit, options: argparse.Namespace) -> list[str]:
+    """The names of the columns of predictions: four, or four for each level of the response."""
     levels = fit.model.levels
     if levels is None or (options.kind == "link" and fit.model.family == "ordinal"):
         return list(_ADDED)
     return [f"{name}[{level}]" for level in levels for name in _ADDED]
 
 
-def _target(name: str, *inputs: str | Path | None) -> Path:
+def _output_path(name: str, *inputs: str | Path | None) -> Path:
+    """The path for ``--out``. It must be a CSV or Parquet file that overwrites no input."""
     out = Path(os.path.expanduser(name))
     if out.exists() and not out.is_file():
         raise BayesRegError(f"--out must be a plain file, and {out} is not. Omit it for stdout.")
@@ -62,19 +65,23 @@ def _target(name: str, *inputs: str | Path | None) -> Path:
     return out
 
 
-def _parts(
+def _predicted_parts(
     fit: br.Fit, table: Any, keep: list[str], options: argparse.Namespace
 ) -> Iterator[pd.DataFrame]:
-    """The finished table in order, a few partitions at a time, so that memory stays bounded."""
+    """Yield the table with its predictions, in order.
+
+    A Dask table is computed a few partitions at a time, so that memory stays bounded.
+    """
     if isinstance(table, pd.DataFrame):
-        yield _beside(table, fit, keep, options)
+        yield _with_predictions(table, fit, keep, options)
         return
     import dask
 
-    shared, pieces, empty = dask.delayed(fit, traverse=False), table.to_delayed(), True
-    for start in range(0, len(pieces), _PARTS_AT_ONCE):
-        batch = pieces[start : start + _PARTS_AT_ONCE]
-        for part in dask.compute(*(dask.delayed(_part)(p, shared, keep, options) for p in batch)):
+    shared, empty = dask.delayed(fit, traverse=False), True
+    for batch in batched(table.to_delayed(), _PARTS_AT_ONCE):
+        for part in dask.compute(
+            *(dask.delayed(_predicted_partition)(p, shared, keep, options) for p in batch)
+        ):
             if part is not None:
                 empty = False
                 yield part
@@ -82,28 +89,33 @@ def _parts(
         raise BayesRegError("The table has no rows; expected at least one.")
 
 
-def _part(rows: pd.DataFrame, *rest: Any) -> pd.DataFrame | None:
-    return _beside(rows.reset_index(drop=True), *rest) if len(rows) else None
+def _predicted_partition(rows: pd.DataFrame, *rest: Any) -> pd.DataFrame | None:
+    """One Dask partition with its predictions, or None if it has no rows."""
+    return _with_predictions(rows.reset_index(drop=True), *rest) if len(rows) else None
 
 
-def _beside(
+def _with_predictions(
     rows: pd.DataFrame, fit: br.Fit, keep: list[str], options: argparse.Namespace
 ) -> pd.DataFrame:
+    """The columns ``keep`` of ``rows``, with the fit's predictions joined on the right.
+
+    A row with a missing predictor is an error, or with ``--missing blank`` gets empty predictions.
+    """
     unused = [] if options.groups else fit.model.groups
     needed = [name for name in fit.model.predictors if name not in unused]
-    gaps = rows[[name for name in needed if name in rows]].isna()
-    complete = ~gaps.any(axis=1)
+    absent = rows[[name for name in needed if name in rows]].isna()
+    complete = ~absent.any(axis=1)
     if options.missing == "raise" and not complete.all():
         raise BayesRegError(
-            f"Missing values in {listing(gaps.columns[gaps.any()])}, first at data rows "
+            f"Missing values in {listing(absent.columns[absent.any()])}, first at data rows "
             f"{listing(rows.index[~complete][:5])}. Fill them, or pass --missing blank."
         )
     if len(rows) and not complete.any() and set(needed) <= set(rows):
-        predictions = pd.DataFrame(columns=_added(fit, options), dtype=float)
+        predictions = pd.DataFrame(columns=_added_columns(fit, options), dtype=float)
     else:
         keys = ("kind", "parameter", "prob", "seed", "groups")
         predictions = fit.predict(rows[complete], **{key: getattr(options, key) for key in keys})
         if predictions.index.nlevels > 1:  # A row of the file stays one row.
             wide = predictions.to_numpy().reshape(complete.sum(), -1)
-            predictions = pd.DataFrame(wide, rows.index[complete], _added(fit, options))
+            predictions = pd.DataFrame(wide, rows.index[complete], _added_columns(fit, options))
     return rows[keep].join(predictions.add_prefix(options.prefix))

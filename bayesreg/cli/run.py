@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -22,17 +22,20 @@ FAILED_CHECK = 3
 
 
 def execute(options: argparse.Namespace) -> int:
-    """Build every model before fitting any, and write every file before printing."""
+    """Build, fit and check the models, write the files, and return the exit status.
+
+    Every model is built before any is fitted, and every file is written before anything is printed.
+    """
     run, stem = _config(options)
     out = Path("out", stem) if options.out is None else Path(os.path.expanduser(options.out))
-    say: Callable[[str], None] = (lambda text: None) if options.quiet else console.tell
+    say = (lambda text: None) if options.quiet else console.tell
     files = {name: "fit.nc" if name == config.ONLY_MODEL else f"fit-{name}.nc" for name in run.jobs}
     inputs = [getattr(options, "config", None), *(s.path for s in (run.data, run.test) if s)]
     for file in ("report.html", "metrics.json", *files.values()):
         writing.protect_inputs(out / file, inputs)
     with sources.cluster(run.scheduler):
-        say(f"Reading {run.data.name}{' with Dask' * run.data.dask}")
-        models, test = _build(run, *_tables(run))
+        say(f"Reading {run.data.name}{' with Dask' if run.data.dask else ''}")
+        models, test = _build_models(run, *_training_and_test_rows(run))
         if getattr(options, "check", False):
             console.show("\n\n".join(f"[{run.jobs[k].key}]\n{m}" for k, m in models.items()))
             return 0
@@ -41,7 +44,7 @@ def execute(options: argparse.Namespace) -> int:
         for name, job in run.jobs.items():
             label = name if len(models) > 1 else "the model"
             say(f"Fitting {label} by {job.fit['method']}")
-            with _blaming(job, run):
+            with _naming_the_model(job, run):
                 fit = models[name].fit(progress=progress, **job.fit)
                 fit.save(out / files[name], include_data=run.include_data)
                 say(f"Checking and scoring {label}")
@@ -54,9 +57,9 @@ def execute(options: argparse.Namespace) -> int:
     for file, content in contents.items():
         writing.protect_inputs(out / file, inputs)
         writing.file(content, out / file)
-    _print(report)
+    _print_report(report)
     written = {"Report": "report.html", "Metrics": "metrics.json"}
-    written |= {f"Fit{f' {name}' * (len(files) > 1)}": file for name, file in files.items()}
+    written |= {f"Fit {name}" if len(files) > 1 else "Fit": file for name, file in files.items()}
     written |= {"Plots": "*.png"} if pictures else {}
     console.show("\n".join(f"{label}: {out / file}" for label, file in written.items()))
     passed = all(chapter.passed for chapter in report.chapters)
@@ -64,7 +67,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _config(options: argparse.Namespace) -> tuple[Config, str]:
-    """The checked run, and a name for its folder."""
+    """The checked config that the options stand for, and the default name of its output folder."""
     if options.command == "fit":
         run = config.parse(arguments.as_config(options), Path())
         return run, Path(run.data.name).stem
@@ -73,7 +76,8 @@ def _config(options: argparse.Namespace) -> tuple[Config, str]:
     return replace(run, plots=plots, suggest=suggest), Path(options.config).stem
 
 
-def _tables(run: Config) -> tuple[Any, Any]:
+def _training_and_test_rows(run: Config) -> tuple[Any, Any]:
+    """Read the training table, and the test table or None."""
     table = sources.read(run.data)
     if run.split is not None:
         return sources.split(table, **run.split)
@@ -81,8 +85,8 @@ def _tables(run: Config) -> tuple[Any, Any]:
 
 
 @contextmanager
-def _blaming(job: Job, run: Config) -> Iterator[None]:
-    """Say which of several models an error is about."""
+def _naming_the_model(job: Job, run: Config) -> Iterator[None]:
+    """Put the model's name before any error in the block, if the run has several models."""
     try:
         yield
     except BayesRegError as error:
@@ -91,26 +95,32 @@ def _blaming(job: Job, run: Config) -> Iterator[None]:
         raise BayesRegError(f"[{job.key}] {error}") from error
 
 
-def _model(job: Job, train: Any) -> br.Model:
+def _build_model(job: Job, train: Any) -> br.Model:
+    """Build one job's model on the training rows."""
     keywords: dict[str, Any] = job.model | {"family": config.family_name(job.model)}
     return br.glm(data=train, **keywords)
 
 
-def _build(run: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], Any]:
-    """Build the models on the same rows, since only then can they be compared."""
+def _build_models(run: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], Any]:
+    """Return the models by name, and the test rows without those that they would drop.
+
+    All models are built on the same rows, since only then can they be compared.
+    """
     models = {}
     for name, job in run.jobs.items():
-        with _blaming(job, run):
-            models[name] = _model(job, train)
+        with _naming_the_model(job, run):
+            models[name] = _build_model(job, train)
     used = {name: model.columns for name, model in models.items()}
     dropping = [name for name, job in run.jobs.items() if job.model.get("missing") == "drop"]
-    # The upper end of an interval rightly has gaps in the other rows.
+    # The upper end of an interval is rightly missing in the other rows.
     ends = {job.model.get("upper") for job in run.jobs.values()}
-    gappy = list(dict.fromkeys(c for name in dropping for c in used[name] if c not in ends))
+    droppable = list(dict.fromkeys(c for name in dropping for c in used[name] if c not in ends))
     for name, job in run.jobs.items():
-        if sources.count_gaps(train, [column for column in gappy if column not in used[name]]):
-            with _blaming(job, run):
-                other = _model(job, train.dropna(subset=gappy))
+        if sources.count_incomplete(
+            train, [column for column in droppable if column not in used[name]]
+        ):
+            with _naming_the_model(job, run):
+                other = _build_model(job, train.dropna(subset=droppable))
             if other.n_rows != models[name].n_rows:
                 warn(
                     f"Model {name!r} also leaves out the rows that the other models drop, so that "
@@ -129,14 +139,15 @@ def _build(run: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], Any
     for column in (column for columns in used.values() for column in columns):
         if column not in test.columns and column not in optional:
             raise BayesRegError(f"In the test rows: {unknown('column', column, test.columns)}")
-    gappy = [column for column in gappy if column in test.columns]
-    if count := sources.count_gaps(test, gappy):
+    droppable = [column for column in droppable if column in test.columns]
+    if count := sources.count_incomplete(test, droppable):
         warn(f"Dropped {count:,} of the test rows, for their gaps.", DataWarning)
-        test = test.dropna(subset=gappy)
+        test = test.dropna(subset=droppable)
     return models, test
 
 
 def _provenance(run: Config) -> list[tuple[str, str]]:
+    """The (label, text) lines of the report that say where the rows came from."""
     lines = [("data", run.data.name)]
     if run.test is not None:
         lines.append(("test rows", run.test.name))
@@ -148,10 +159,11 @@ def _provenance(run: Config) -> list[tuple[str, str]]:
 
 
 def _pictures(report: document.Report) -> dict[str, bytes]:
-    """The plots of the page, by file name."""
-    several = report.comparison is not None
+    """The report's plots as PNG bytes, by file name."""
     parts = [("", report.comparison)] if report.comparison else []
-    parts += [(f"{c.name}." * several, s) for c in report.chapters for s in c.sections]
+    for chapter in report.chapters:
+        prefix = f"{chapter.name}." if report.comparison else ""
+        parts += [(prefix, section) for section in chapter.sections]
     return {
         f"{prefix}{block.name}.png": block.png
         for prefix, section in parts
@@ -160,7 +172,8 @@ def _pictures(report: document.Report) -> dict[str, bytes]:
     }
 
 
-def _print(report: document.Report) -> None:
+def _print_report(report: document.Report) -> None:
+    """Print the text of the report to stdout, ending with its verdict."""
     parts: list[Any] = []
     for chapter in report.chapters:
         heading = f"Model {chapter.name}" if report.comparison else report.title

@@ -11,9 +11,6 @@ from msgspec import Meta, inspect
 from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError, unknown
 
-# A key that is left out takes the default of the function that receives it.
-UNSET: Any = msgspec.UNSET
-
 type Count = Annotated[int, Meta(ge=1)]
 type Seed = Annotated[int, Meta(ge=0)]
 type Share = Annotated[float, Meta(gt=0, lt=1, description="a number between 0 and 1")]
@@ -28,139 +25,145 @@ type Rows = Annotated[list[Count], Meta(description="a list of row numbers")]
 type Spellings = Annotated[list[str | float], Meta(description="a list of spellings")] | dict
 
 
-class Section(msgspec.Struct, forbid_unknown_fields=True):
-    """One table of a config."""
+class Section(msgspec.Struct):
+    """One table of a config. `check` validates each key by itself, so any may be left out.
+
+    A key that is left out takes the default of the function that receives it.
+    """
 
 
 class Reading(Section):
     """The options of ``read_table``."""
 
-    columns: Names = UNSET
-    sheet: str = UNSET
-    encoding: str = UNSET
-    sep: str = UNSET
-    quote: str = UNSET
-    header: Count | Literal["auto", "none"] = UNSET
-    skip_rows: Rows = UNSET
-    pad_rows: bool = UNSET
-    check_rows: bool = UNSET
-    decimal: str = UNSET
-    thousands: str = UNSET
-    text: Names = UNSET
-    numbers: Names = UNSET
-    na_values: Spellings = UNSET
-    keep_values: Spellings = UNSET
+    columns: Names
+    sheet: str
+    encoding: str
+    sep: str
+    quote: str
+    header: Count | Literal["auto", "none"]
+    skip_rows: Rows
+    pad_rows: bool
+    check_rows: bool
+    decimal: str
+    thousands: str
+    text: Names
+    numbers: Names
+    na_values: Spellings
+    keep_values: Spellings
 
 
 class Data(Reading):
     """Where the table is."""
 
-    path: str = UNSET
-    dataset: str = UNSET
-    dask: bool = UNSET
-    scheduler: str = UNSET
+    path: str
+    dataset: str
+    dask: bool
+    scheduler: str
 
 
 class HeldOut(Reading):
     """The test rows: a random split, or a file."""
 
-    size: Share | Count = UNSET
-    seed: Seed = UNSET
-    path: str = UNSET
+    size: Share | Count
+    seed: Seed
+    path: str
 
 
 class Model(Section):
     """The options of ``glm``."""
 
-    formula: str = UNSET
-    family: str = UNSET
-    link: str = UNSET
-    priors: dict = UNSET
-    sigma: float | Column = UNSET
-    event: str | float | bool = UNSET
-    weights: Column = UNSET
-    survey_weights: Column = UNSET
-    clusters: Column = UNSET
-    strata: Column = UNSET
-    trials: Count | Column = UNSET
-    levels: Levels = UNSET
-    censored: Column = UNSET
-    upper: Column = UNSET
-    truncated: Bounds = UNSET
-    missing: Literal["raise", "drop"] = UNSET
+    formula: str
+    family: str
+    link: str
+    priors: dict
+    sigma: float | Column
+    event: str | float | bool
+    weights: Column
+    survey_weights: Column
+    clusters: Column
+    strata: Column
+    trials: Count | Column
+    levels: Levels
+    censored: Column
+    upper: Column
+    truncated: Bounds
+    missing: Literal["raise", "drop"]
 
 
 class Fit(Section):
     """The options of ``model.fit``, for any method."""
 
-    method: str = UNSET
-    draws: Annotated[int, Meta(ge=10)] = UNSET
-    chains: Count = UNSET
-    seed: Seed = UNSET
-    tune: Count = UNSET
-    target_accept: Share = UNSET
-    cores: Count = UNSET
-    sampler: Literal["pymc", "nutpie", "numpyro"] = UNSET
-    compress: bool = UNSET
-    resample: bool = UNSET
-    check_draws: Annotated[int, Meta(ge=100)] = UNSET
-    approximation: Literal["fullrank", "meanfield"] = UNSET
-    max_iterations: Count = UNSET
+    method: str
+    draws: Annotated[int, Meta(ge=10)]
+    chains: Count
+    seed: Seed
+    accelerate: bool
+    tune: Count
+    target_accept: Share
+    cores: Count
+    sampler: Literal["pymc", "nutpie", "numpyro"]
+    compress: bool
+    resample: bool
+    check_draws: Annotated[int, Meta(ge=100)]
+    approximation: Literal["fullrank", "meanfield"]
+    max_iterations: Count
 
 
 class NamedModel(Model):
     """An entry of ``[models]``, which may be fitted in its own way."""
 
-    fit: Fit = UNSET
+    fit: Fit
 
 
 class JointPrior(Section):
     """What a prior's entry may hold beside the distribution and its arguments."""
 
-    parameters: Annotated[Names, Meta(min_length=1)] = UNSET
+    parameters: Annotated[Names, Meta(min_length=1)]
 
 
 class Checks(Section):
     """The options of ``fit.ppc``."""
 
-    statistics: Names = UNSET
-    by: Column = UNSET
+    statistics: Names
+    by: Column
 
 
 class Output(Section):
     """What is written."""
 
-    prob: Share = UNSET
-    plots: bool = UNSET
-    include_data: bool = UNSET
-    suggest: bool = UNSET
+    prob: Share
+    plots: bool
+    include_data: bool
+    suggest: bool
 
 
 class TopLevel(Section):
     """A whole config."""
 
-    title: str = UNSET
-    models: dict = UNSET
-    data: Data = UNSET
-    test: HeldOut = UNSET
-    model: Model = UNSET
-    fit: Fit = UNSET
-    checks: Checks = UNSET
-    output: Output = UNSET
+    title: str
+    models: dict
+    data: Data
+    test: HeldOut
+    model: Model
+    fit: Fit
+    checks: Checks
+    output: Output
 
 
 def _types(section: type) -> dict[str, Any]:
-    info: Any = inspect.type_info(section)
-    return {field.name: field.type for field in info.fields}
+    """The annotated type of each key of a table."""
+    return {field.name: field.type for field in msgspec.structs.fields(section)}
 
 
+# The keys of each top-level table.
 SECTIONS = {
-    name: kind.cls.__struct_fields__
+    name: kind.__struct_fields__
     for name, kind in _types(TopLevel).items()
-    if isinstance(kind, inspect.StructType)
+    if issubclass(kind, Section)
 }
-_WORDS = {inspect.StrType: "text in quotes", inspect.BoolType: "true or false"}
-_WORDS |= {
+_WORDS = {
+    inspect.StrType: "text in quotes",
+    inspect.BoolType: "true or false",
     inspect.FloatType: "a number",
     inspect.DictType: "a table",
     inspect.StructType: "a table",
@@ -168,6 +171,7 @@ _WORDS |= {
 
 
 def _in_words(kind: inspect.Type) -> str:
+    """Describe a type for an error message, such as "a whole number of at least 1"."""
     match kind:
         case inspect.Metadata(extra_json_schema={"description": words}):
             return str(words)
@@ -180,14 +184,16 @@ def _in_words(kind: inspect.Type) -> str:
     return _WORDS[type(kind)]
 
 
-def _strange(where: str, key: str, valid: Mapping[str, Any]) -> BayesRegError:
+def _unknown_key_error(where: str, key: str, valid: Mapping[str, Any]) -> BayesRegError:
+    """The error for a key that its table lacks. It says where the key belongs, if anywhere."""
     homes = [f"[{section}]" for section, keys in SECTIONS.items() if key in keys]
     if where.startswith("models.") and key in SECTIONS["fit"]:
         homes = [f"[{where}.fit]"]
     if not homes and key not in TopLevel.__struct_fields__:
         return unknown(f"key in [{where}]," if where else "top-level key", key, valid)
     home = f"in {' or '.join(homes)}" if homes else "at the top level"
-    return BayesRegError(f"The key {where}{'.' * bool(where)}{key} is misplaced; put it {home}.")
+    name = f"{where}.{key}" if where else key
+    return BayesRegError(f"The key {name} is misplaced; put it {home}.")
 
 
 def check(table: Mapping[str, Any], section: type = TopLevel, where: str = "") -> None:
@@ -195,12 +201,14 @@ def check(table: Mapping[str, Any], section: type = TopLevel, where: str = "") -
     types = _types(section)
     for key, value in table.items():
         name = f"{where}.{key}" if where else key
-        if (kind := types.get(key)) is None:
-            raise _strange(where, key, types)
+        if key not in types:
+            raise _unknown_key_error(where, key, types)
+        kind = inspect.type_info(types[key])
         if isinstance(kind, inspect.StructType) and isinstance(value, dict):
             check(value, kind.cls, name)
+            continue
         try:
-            msgspec.convert({key: value}, section)
+            msgspec.convert(value, types[key])
         except msgspec.ValidationError:
             if isinstance(kind, inspect.LiteralType) and isinstance(value, str):
                 raise unknown(name, value, kind.values) from None

@@ -10,12 +10,13 @@ from typing import Any
 import pandas as pd
 
 import bayesreg as br
-from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.base.errors import BayesRegError, check_known
 from bayesreg.cli.config import Source
 from bayesreg.data.reading.parquet import open_with_dask
 
 
-def _dask(module: str) -> Any:
+def _import_dask(module: str) -> Any:
+    """Import a module of Dask, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -31,7 +32,7 @@ def cluster(address: str | None) -> Iterator[None]:
     if address is None:
         yield
         return
-    distributed = _dask("distributed")
+    distributed = _import_dask("distributed")
     try:
         client = distributed.Client(address, timeout=10)
     except (OSError, ValueError, TypeError) as error:
@@ -44,12 +45,12 @@ def cluster(address: str | None) -> Iterator[None]:
 
 
 def _numbered(table: pd.DataFrame) -> pd.DataFrame:
-    """Messages and reports name rows by their labels, which here count the data rows from 1."""
+    """The table with its rows labelled from 1, which is how messages and reports cite them."""
     return table.set_axis(pd.RangeIndex(1, len(table) + 1))
 
 
 def read(source: Source) -> Any:
-    """A pandas table, or a lazy Dask one."""
+    """Read a source into a pandas table, or open it as a lazy Dask table."""
     if source.path is None:
         return _numbered(br.datasets.load(str(source.dataset)))
     if not source.path.exists() and source.path.name in br.datasets.names():
@@ -59,7 +60,7 @@ def read(source: Source) -> Any:
         )
     if not source.dask:
         return _numbered(br.read_table(source.path, **source.options))
-    frames = _dask("dask.dataframe")
+    frames = _import_dask("dask.dataframe")
     try:
         table = open_with_dask(source.path, frames)
     except BayesRegError as error:
@@ -69,10 +70,8 @@ def read(source: Source) -> Any:
             f"Cannot read {source.path} with Dask: {error}. Expected a Parquet file or a folder "
             f"of them, at the same path on every worker."
         ) from None
-    names = list(table.columns)
-    wanted = source.options.get("columns")
-    if absent := [name for name in wanted or () if name not in names]:
-        raise unknown("column", absent[0], names)
+    wanted = source.options.get("columns", [])
+    check_known("column", wanted, table.columns)
     return table[wanted] if wanted else table
 
 
@@ -89,8 +88,8 @@ def split(table: Any, test_size: float, seed: int) -> tuple[Any, Any]:
     return train, test
 
 
-def count_gaps(table: Any, columns: list[str]) -> int:
-    """The number of rows with a gap in any of ``columns``."""
+def count_incomplete(table: Any, columns: list[str]) -> int:
+    """The number of rows with a missing value in any of ``columns``."""
     if not columns:
         return 0
     count = table[columns].isna().any(axis=1).sum()

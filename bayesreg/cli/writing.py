@@ -22,7 +22,8 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _HARMLESS = re.compile(r"[+-](\d+\.?\d*|\.\d+)?([eE][+-]?\d+)?")
 
 
-def _as_text(value: Any) -> Any:
+def _defused(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     risky = isinstance(value, str) and _FORMULA.match(value) and not _HARMLESS.fullmatch(value)
     return f"'{value}" if risky else value
 
@@ -36,9 +37,9 @@ def csv(parts: Iterable[pd.DataFrame], file: IO[bytes] | None = None) -> None:
         safe = part.copy(deep=False)
         for name in part.columns:
             if part[name].dtype.kind not in "biufmM":
-                safe[name] = part[name].astype(object).map(_as_text)
+                safe[name] = part[name].astype(object).map(_defused)
         # With CR LF as the line end, as RFC 4180 has it, a label that holds either is quoted.
-        text = safe.rename(columns=_as_text).to_csv(
+        text = safe.rename(columns=_defused).to_csv(
             index=False, header=not k, lineterminator="\r\n"
         )
         if file is None and sys.stdout.isatty():  # A file or a pipe gets the cells as they are.
@@ -66,7 +67,8 @@ def table(parts: Iterable[pd.DataFrame], path: Path) -> None:
                 writer.write_table(piece.cast(first.schema))
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
+    """Convert tables, NumPy scalars and containers to what `json` can write; NaN becomes None."""
     if isinstance(value, pd.DataFrame):
         if isinstance(value.index, pd.MultiIndex):
             value = {key: part.droplevel(0) for key, part in value.groupby(level=0, sort=False)}
@@ -77,16 +79,16 @@ def _plain(value: Any) -> Any:
     elif isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    gap = value is pd.NA or (isinstance(value, float) and not math.isfinite(value))
-    return None if gap else value
+        return [_json_value(item) for item in value]
+    missing = value is pd.NA or (isinstance(value, float) and not math.isfinite(value))
+    return None if missing else value
 
 
 def strict_json(value: Any) -> str:
-    """Tables become objects keyed by row; a number that is not finite becomes null."""
-    return json.dumps(_plain(value), indent=2, allow_nan=False)
+    """Write ``value`` as JSON. Tables become objects keyed by row; NaN and inf become null."""
+    return json.dumps(_json_value(value), indent=2, allow_nan=False)
 
 
 def protect_inputs(target: Path, inputs: Iterable[str | Path | None]) -> None:

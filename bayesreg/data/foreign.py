@@ -19,7 +19,7 @@ _BEYOND_ARROW = ("Int128", "UInt128", "Object")
 
 
 def merely_encoded(schema: Any) -> list[str]:
-    """The dictionary columns of a schema whose order Arrow, pandas and polars do not declare."""
+    """The names of a schema's dictionary-encoded columns that have no declared level order."""
     described = (schema.pandas_metadata or {}).get("columns", ())
     declared = {c.get("field_name") for c in described if c.get("pandas_type") == "categorical"}
     # Older versions of polars mark an Enum only in its field's metadata, and not as ordered.
@@ -34,12 +34,16 @@ def to_pandas(data: Any) -> pd.DataFrame:
     return _from_arrow(data) if hasattr(data.schema, "types") else _from_polars(data)
 
 
-def _rounded(column: pd.Series) -> bool:
-    """Pandas turns integers with gaps into floats, which would merge long identifiers."""
+def _may_have_lost_digits(column: pd.Series) -> bool:
+    """Whether a column of floats has values too large to hold every integer exactly.
+
+    pandas turns integers with missing values into floats, which would merge long identifiers.
+    """
     return column.dtype.kind == "f" and bool((column.abs() >= 2**53).any())
 
 
 def _from_polars(data: Any) -> pd.DataFrame:
+    """Convert a polars table to pandas. Types that Arrow lacks become Python objects."""
     kinds = {name: str(kind) for name, kind in data.schema.items()}
     exotic = [name for name, kind in kinds.items() if any(word in kind for word in _BEYOND_ARROW)]
     exotic = [name for name in exotic if not kinds[name].startswith("Enum")]
@@ -51,7 +55,7 @@ def _from_polars(data: Any) -> pd.DataFrame:
 
 
 def _decoded(table: Any) -> Any:
-    """The table with plain values where the codes have no declared order."""
+    """An Arrow table with plain values in place of dictionary codes that have no declared order."""
     import pyarrow as pa
 
     encoded = merely_encoded(table.schema)
@@ -64,7 +68,8 @@ def _decoded(table: Any) -> Any:
     return table
 
 
-def _column(values: Any) -> pd.Series:
+def _column_to_pandas(values: Any) -> pd.Series:
+    """Convert one Arrow column to a Series. It keeps its Arrow type if pandas has no other."""
     import pyarrow as pa
 
     try:
@@ -74,18 +79,19 @@ def _column(values: Any) -> pd.Series:
 
 
 def _from_arrow(data: Any) -> pd.DataFrame:
+    """Convert an Arrow table to pandas, keeping long integers exact and levels in order."""
     import pyarrow as pa
 
     table = _decoded(pa.table(data) if isinstance(data, pa.RecordBatch) else data)
     try:
         frame = table.to_pandas()
     except (pa.ArrowException, ValueError, OverflowError):
-        frame = pd.concat(map(_column, table.columns), axis=1, keys=table.column_names)
+        frame = pd.concat(map(_column_to_pandas, table.columns), axis=1, keys=table.column_names)
     names = list(frame.columns)
     for field, values in zip(table.schema, table.columns, strict=True):
         if names.count(field.name) != 1:
             continue
-        if str(field.type) in _LONG_INTEGERS and _rounded(frame[field.name]):
+        if str(field.type) in _LONG_INTEGERS and _may_have_lost_digits(frame[field.name]):
             frame[field.name] = np.array(values.to_pylist(), dtype=object)
         elif values.num_chunks > 1 and isinstance(frame[field.name].dtype, pd.CategoricalDtype):
             # Arrow joins the parts' categories in the order in which it meets them.

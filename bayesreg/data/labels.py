@@ -33,7 +33,7 @@ def as_name(text: str) -> str:
 
 
 def label_of(value: Any) -> str:
-    """Spell a level, so that 2, 2.0 and a nullable 2 are one label."""
+    """The text that names a level. The values 2, 2.0 and a nullable 2 all give "2"."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
@@ -41,7 +41,7 @@ def label_of(value: Any) -> str:
 
 
 def time_label(value: Any) -> str:
-    """Spell a date or a time, whichever type and time zone held it."""
+    """The text that names a date or a time, whichever type and time zone held it."""
     if not isinstance(value, dt.date):
         return str(pd.Timedelta(value) if isinstance(value, dt.timedelta) else value)
     moment = pd.Timestamp(value)
@@ -52,13 +52,18 @@ def time_label(value: Any) -> str:
 _small_dtype = lru_cache(maxsize=256)(pd.CategoricalDtype)
 
 
-def _coded(codes: np.ndarray, labels: list[str], ordered: bool) -> Any:
+def _from_codes(codes: np.ndarray, labels: list[str], ordered: bool) -> Any:
+    """A ``pandas.Categorical`` from integer codes and their labels."""
     make = _small_dtype if 0 < len(labels) <= 32 else pd.CategoricalDtype
     return pd.Categorical.from_codes(codes, dtype=make(tuple(labels), ordered))
 
 
 def categorical(codes: np.ndarray, values: Sequence[Any], name: str, declared: bool) -> Any:
-    """Label ``values[codes]``, in the ``declared`` order or else sorted. A code of -1 is a gap."""
+    """A ``pandas.Categorical`` of ``values[codes]`` as text. A code of -1 is a missing value.
+
+    It is ordered as given if the order was ``declared``, and otherwise sorted and unordered. Values
+    with the same label are merged, with a warning.
+    """
     labels = [label_of(value) for value in values]
     distinct = list(dict.fromkeys(labels))
     if len(distinct) < len(labels):
@@ -70,15 +75,15 @@ def categorical(codes: np.ndarray, values: Sequence[Any], name: str, declared: b
             DataWarning,
         )
     elif declared:
-        return _coded(codes.copy(), labels, True)
+        return _from_codes(codes.copy(), labels, True)
     distinct = distinct if declared else sorted(distinct)
     at = {label: k for k, label in enumerate(distinct)}
     recoded = np.array([*map(at.get, labels), -1])[codes]
-    return _coded(recoded, distinct, declared)
+    return _from_codes(recoded, distinct, declared)
 
 
 def number_like(labels: Iterable[str]) -> np.ndarray:
-    """Which labels read as numbers."""
+    """A mask of the labels that can be read as numbers."""
     return pd.to_numeric(pd.Series(list(labels), dtype=object), errors="coerce").notna().to_numpy()
 
 
@@ -115,13 +120,16 @@ def from_numbers(labels: Iterable[str]) -> bool:
 
 
 def sort(labels: Iterable[Any]) -> list[Any]:
-    """In the order that pandas gives the values that they spell."""
+    """Sort labels: by value if all of them read as numbers, and otherwise as text."""
     ordered = sorted(labels)
     return sorted(ordered, key=float) if number_like(ordered).all() else ordered
 
 
 def agreed_order(parts: Sequence[Sequence[Any]], declared: bool) -> list[Any]:
-    """Keep a ``declared`` order that all parts of a table agree with; otherwise sort."""
+    """One order for the levels of a column, given the levels in each part of the table.
+
+    A ``declared`` order is kept if all the parts agree with it. Otherwise the levels are sorted.
+    """
     longest = max(parts, key=len)
     position = {label: k for k, label in enumerate(longest)}
     places = [np.array([position.get(label, -1) for label in part]) for part in parts]
@@ -131,8 +139,8 @@ def agreed_order(parts: Sequence[Sequence[Any]], declared: bool) -> list[Any]:
     return sort(labels) if declared else sorted(labels)
 
 
-def _meaning(label: str) -> str:
-    """One spelling for a value that containers spell in several ways."""
+def _canonical(label: str) -> str:
+    """One spelling for a label that tables store in several ways: a date, a float32, a boolean."""
     with suppress(ValueError):
         if _MOMENT.fullmatch(label):
             return time_label(pd.Timestamp(label))
@@ -144,30 +152,37 @@ def _meaning(label: str) -> str:
 
 
 def joined(parts: Iterable[str]) -> str:
-    """The level of ``g:h`` with these labels."""
+    """The label of a level of ``g:h``: its parts joined by colons, which are escaped in them."""
     return ":".join(part.replace("\\", "\\\\").replace(":", "\\:") for part in parts)
 
 
 def parts_of(level: str) -> list[str]:
-    """The inverse of `joined`."""
+    """Split the label of a level of ``g:h`` into its parts; the inverse of `joined`."""
     parts = re.findall(r"((?:[^\\:]|\\.)*):", f"{level}:", re.DOTALL)
     return [re.sub(r"\\([\\:])", r"\1", part) for part in parts]
 
 
-def _key(level: str, compound: bool) -> tuple[str, ...]:
-    return tuple(map(_meaning, parts_of(level) if compound else [level]))
+def _canonical_parts(level: str, compound: bool) -> tuple[str, ...]:
+    """The canonical spelling of a label, or of each part of a ``compound`` one."""
+    return tuple(map(_canonical, parts_of(level) if compound else [level]))
 
 
 @lru_cache(maxsize=16)
-def _by_meaning(levels: tuple[str, ...], compound: bool) -> dict[tuple[str, ...], int]:
-    return {_key(level, compound): k for k, level in enumerate(levels)}
+def _canonical_positions(levels: tuple[str, ...], compound: bool) -> dict[tuple[str, ...], int]:
+    """Each level's position, keyed by its canonical spelling."""
+    return {_canonical_parts(level, compound): k for k, level in enumerate(levels)}
 
 
 def positions(labels: Sequence[str], levels: tuple[str, ...], compound: bool = False) -> np.ndarray:
-    """Where each label is among the levels, or -1. ``compound`` ones come from `joined`."""
+    """The position of each label among ``levels``, or -1 if it is not there.
+
+    A label also matches another spelling of the same value. ``compound`` ones come from `joined`.
+    """
     at = {level: k for k, level in enumerate(levels)}
     codes = np.array([at.get(label, -1) for label in labels], dtype=np.intp)
     if len(unseen := np.flatnonzero(codes < 0)):
-        respelt = _by_meaning(levels, compound)
-        codes[unseen] = [respelt.get(_key(labels[k], compound), -1) for k in unseen.tolist()]
+        respelt = _canonical_positions(levels, compound)
+        codes[unseen] = [
+            respelt.get(_canonical_parts(labels[k], compound), -1) for k in unseen.tolist()
+        ]
     return codes

@@ -24,7 +24,7 @@ REPEATED_ROWS = 50_000_000
 
 
 def enforce(size: float, limit: int, what: str, remedy: str) -> None:
-    """Refuse a ``size`` above ``limit``."""
+    """Raise an error if ``size`` is above ``limit``. ``what`` and ``remedy`` go in its message."""
     if size > limit:
         shown = f"{size:,.0f}" if size < 1e15 else "more than 1e15"
         raise BayesRegError(f"{what} comes to {shown}; the limit is {limit:,}. {remedy}")

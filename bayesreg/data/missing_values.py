@@ -13,9 +13,11 @@ from bayesreg.data import table
 
 
 class GapCounts(NamedTuple):
-    """The rows seen, those without gaps, and those of them that have some weight.
+    """A tally of the missing values in some rows.
 
-    ``gaps`` counts the missing values in each of ``names``, and ``first`` labels their first rows.
+    Of the ``rows`` seen, the ``complete`` ones have no missing value, and the ``usable`` ones also
+    have a positive weight. ``gaps`` counts the missing values in each column of ``names``, and
+    ``first`` holds the labels of the first incomplete rows.
     """
 
     names: Sequence[str]
@@ -32,13 +34,14 @@ class GapCounts(NamedTuple):
         labels = [label for part in first for label in part][:5]
         return cls(names[0], sum(rows), sum(complete), sum(usable), np.sum(gaps, axis=0), labels)
 
-    def _counts(self) -> str:
+    def _counts_in_words(self) -> str:
+        """List the columns that have missing values, each with its count, for a message."""
         pairs = zip(self.names, self.gaps, strict=True)
         return ", ".join(f"{name!r} ({count:,})" for name, count in pairs if count)
 
     def check(self, missing: str, *, new: bool) -> None:
-        """Refuse gaps, unless they may be dropped and some usable row is left."""
-        counts = self._counts()
+        """Raise for missing values if ``missing`` is "raise", or if no usable row is left."""
+        counts = self._counts_in_words()
         if counts and missing == "raise":
             remedy = "Fill or drop those rows first" if new else 'Fill them, or pass missing="drop"'
             raise BayesRegError(
@@ -52,23 +55,28 @@ class GapCounts(NamedTuple):
     def announce(self) -> None:
         """Say how many rows were dropped."""
         if gone := self.rows - self.complete:
-            counts = self._counts()
+            counts = self._counts_in_words()
             warn(f"Dropped {gone:,} of {self.rows:,} rows with gaps in {counts}.", DataWarning)
 
 
-def _drop(frame: pd.DataFrame, gaps: np.ndarray) -> tuple[pd.DataFrame, GapCounts]:
+def _drop_incomplete(frame: pd.DataFrame, gaps: np.ndarray) -> tuple[pd.DataFrame, GapCounts]:
+    """The rows with nothing marked in the mask ``gaps``, and the tally of missing values."""
     bad = gaps.any(axis=1)
     kept, first = frame[~bad], list(frame.index[bad][:5])
     return kept, GapCounts(list(frame), len(frame), len(kept), len(kept), gaps.sum(axis=0), first)
 
 
 def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd.DataFrame:
-    """Refuse a whole table with no rows or with gaps, or drop the rows that have gaps."""
+    """The complete rows of a table in memory.
+
+    A missing value is an error unless ``missing`` is "drop", which warns instead. So is an empty
+    table. ``new`` says that these are not training rows, which changes the advice.
+    """
     check_choice("value of missing=", missing, ("raise", "drop"))
     if not len(frame):
         raise BayesRegError("The table has no rows; expected at least one.")
     if (gaps := frame.isna().to_numpy()).any():
-        frame, counts = _drop(frame, gaps)
+        frame, counts = _drop_incomplete(frame, gaps)
         counts.check(missing, new=new)
         counts.announce()
     return frame
@@ -77,13 +85,16 @@ def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd
 def complete(
     part: pd.DataFrame, names: Sequence[str], labels: Collection[str]
 ) -> tuple[pd.DataFrame, GapCounts]:
-    """The rows that have no gap in ``names``. The columns ``labels`` may hold dates."""
+    """One partition's complete rows in the columns ``names``, and the tally of missing values.
+
+    The columns are converted as by `table.select`. Those in ``labels`` may hold dates.
+    """
     part = table.dates_as_text(part, labels)
     # Columns that are plain already are not copied: a partition is read once and never changed.
     others = table.select(part, [name for name in names if part[name].dtype != np.float64])
     columns = {name: (others if name in others else part)[name].array for name in names}
     frame = pd.DataFrame(columns, index=part.index, copy=False)
     if any(column.isna().any() for column in columns.values()):
-        return _drop(frame, frame.isna().to_numpy())
+        return _drop_incomplete(frame, frame.isna().to_numpy())
     count = len(frame)
     return frame, GapCounts(names, count, count, count, np.zeros(len(names), dtype=int), [])

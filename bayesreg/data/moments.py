@@ -1,4 +1,9 @@
-"""Small summaries of the rows, which merge across blocks and partitions."""
+"""Summaries of a design matrix and its response, which merge across blocks and partitions.
+
+The main one is the triangular R with R'R = [X, y]' W [X, y], from a QR factorisation. It gives the
+least-squares fit and the rank without the rows, and without squaring the condition number. The R of
+a union of blocks is the R of their stacked Rs, which is known as tall-skinny QR.
+"""
 
 from __future__ import annotations
 
@@ -37,15 +42,19 @@ def norms(matrix: np.ndarray) -> np.ndarray:
 
 
 def null_space(r: np.ndarray) -> np.ndarray:
-    """Combinations of unit-length columns that vanish, one per row of the result."""
+    """A basis of the null space of ``r``, one vector per row, with its columns scaled to norm 1."""
     if not r.size:
         return np.zeros((0, r.shape[1]))
     _, values, vectors = np.linalg.svd(r / norms(r))
     return vectors[int((values > RANK_TOLERANCE * max(1, values[0])).sum()) :]
 
 
-def _marks(rows: Rows) -> np.ndarray:
-    """The weighted sums of v^2 and v y, with a v for each known quantity and each later term."""
+def _fingerprint_sums(rows: Rows) -> np.ndarray:
+    """Sums that tell apart two tables with the same X and y, of shape (quantities, 2).
+
+    They are the weighted sums of v^2 and v y. There is a v for each known quantity, such as the
+    trials, and one mixing the columns of each term after the first.
+    """
     # One trial is what a row has anyway, so it leaves no mark.
     known = rows.known | {"trials": rows.trials - 1} if "trials" in rows.known else rows.known
     vectors = [np.where(np.isfinite(v), v, 0.0) for _, v in sorted(known.items())]
@@ -61,12 +70,13 @@ def _marks(rows: Rows) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Weighted summaries of [X, y], where y is net of any offset in ``r`` only.
+    """Weighted summaries of the columns of [X, y].
 
-    ``r`` is the R factor of [X, y - offset], each row scaled by sqrt(weight) / known sigma.
-    ``squares`` are sums of squared deviations, and ``exposure`` is the log of the weighted sum
-    of exp(offset). ``auxiliary`` summarises the columns of each further formula, with y = 0.
-    ``marks`` tell apart tables that differ only outside X and y; see `_marks`.
+    ``r`` is the R factor of [X, y - offset], each row scaled by sqrt(weight) / known sigma; the
+    other fields keep the offset in y. ``squares`` are sums of squared deviations, and ``exposure``
+    is the log of the weighted sum of exp(offset). ``auxiliary`` summarises the design of each
+    auxiliary parameter, with y = 0. ``marks`` tell apart tables that differ only outside X and y;
+    see `_fingerprint_sums`.
     """
 
     rows: int
@@ -87,12 +97,13 @@ class Moments:
         width = rows.x.shape[1] + 1
         size = max(4 * width, (1 << 16) // width)
         starts = range(0, len(rows), size)
-        merged = cls.merge([cls._block(rows.take(slice(at, at + size))) for at in starts])
+        merged = cls.merge([cls._of_block(rows.take(slice(at, at + size))) for at in starts])
         zero = replace(rows, y=np.zeros(len(rows)), known={})
         return replace(merged, auxiliary={p: cls.of(zero.fixed(p)) for p in rows.parameters[1:]})
 
     @classmethod
-    def _block(cls, rows: Rows) -> Moments:
+    def _of_block(cls, rows: Rows) -> Moments:
+        """Summarise one block of rows that is small enough to copy."""
         w, both = rows.counts, np.empty((len(rows), rows.x.shape[1] + 1), order="F")
         both[:, :-1], both[:, -1] = rows.x, rows.response
         mean = w @ both / w.sum()
@@ -105,7 +116,7 @@ class Moments:
         if "sigma" in rows.known or rows.weights is not None:
             both *= (np.sqrt(w) / sigma)[:, None]
         r, log_sigma = _unique_r(both), w @ np.log(sigma)
-        return cls(len(rows), w.sum(), *summary, r, log_sigma, exposure, _marks(rows))
+        return cls(len(rows), w.sum(), *summary, r, log_sigma, exposure, _fingerprint_sums(rows))
 
     @classmethod
     def merge(cls, parts: Sequence[Moments]) -> Moments:
@@ -129,28 +140,31 @@ class Moments:
         )
 
     def part(self, parameter: str) -> Moments:
-        """Those of one parameter's formula."""
+        """The summaries of the design of one parameter's formula, such as sigma's."""
         return self if parameter == MU else self.auxiliary[parameter]
 
     @property
     def sd(self) -> np.ndarray:
         """Standard deviations with n - 1; exactly 0 for a column constant up to rounding."""
-        spread = self.high - self.low > 1e-14 * np.maximum(np.abs(self.high), np.abs(self.low))
-        return np.where(spread, np.sqrt(self.squares / max(self.n - 1, 1)), 0.0)
+        varies = self.high - self.low > 1e-14 * np.maximum(np.abs(self.high), np.abs(self.low))
+        return np.where(varies, np.sqrt(self.squares / max(self.n - 1, 1)), 0.0)
 
     @property
     def rms(self) -> np.ndarray:
-        """Root mean squares."""
+        """The root mean square of each column of [X, y]."""
         return np.sqrt(self.squares / self.n + self.mean**2)
 
     @property
     def ones(self) -> np.ndarray:
-        """What the last column of ``r`` would be for y = 1; X'1 is known, so it takes no pass."""
+        """The vector Q'1, which is what the last column of ``r`` would be if y were all ones.
+
+        It solves R'v = X'1, and X'1 is known from the means, so it needs no pass over the rows.
+        """
         x = self.r[:-1, :-1]
         return np.linalg.lstsq((x / norms(x)).T, self.n * self.mean[:-1] / norms(x))[0]
 
     def net_of_offset(self, intercept: bool) -> tuple[float, float]:
-        """The mean and spread of y less its offset."""
+        """The mean and sd of y less its offset. Without an intercept, the sd is taken about 0."""
         r = self.r
         if intercept:
             return r[0, -1] / r[0, 0], np.linalg.norm(r[1:, -1]) / r[0, 0]
@@ -159,7 +173,7 @@ class Moments:
 
     @cached_property
     def null(self) -> np.ndarray:
-        """The combinations of design columns that the rows cannot tell apart."""
+        """The null space of the design, one vector per row. It is empty at full rank."""
         r = self.r[:-1, :-1]
         # An estimate of the condition number spares most designs the cubic cost of an SVD.
         if len(r) > 100 and linalg.lapack.dtrcon(r / norms(r))[0] > 1e3 * len(r) * RANK_TOLERANCE:

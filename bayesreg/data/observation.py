@@ -22,8 +22,11 @@ _EXPECTED = (
 )
 
 
-def _kinds(column: pd.Series) -> pd.Categorical:
-    """Any spelling of the censoring as `KINDS`. Booleans would not outlast ``table.select``."""
+def _censoring_kinds(column: pd.Series) -> pd.Categorical:
+    """Read a column of booleans or labels as a categorical of `KINDS`. Numbers are refused.
+
+    This comes before ``table.select``, which would turn booleans into numbers.
+    """
     codes, values = pd.factorize(column)
     values = list(values)
     numeric = column.dtype.kind in "iuf" and not len(column)
@@ -45,7 +48,11 @@ def _kinds(column: pd.Series) -> pd.Categorical:
 
 @dataclass(frozen=True)
 class Observation:
-    """The columns ``censored`` and ``upper``; and two bounds, each a number or a column."""
+    """How the response is censored and truncated.
+
+    ``censored`` names the column that marks censored rows, and ``upper`` that of the upper ends of
+    intervals. The truncation bounds ``low`` and ``high`` are each a number or a column.
+    """
 
     censored: str | None = None
     upper: str | None = None
@@ -66,11 +73,13 @@ class Observation:
             )
 
         def column(role: str, value: Any) -> Any:
+            """The column name for an argument. An array is added to the table as a column."""
             if value is not None and not isinstance(value, str) and not np.ndim(value):
                 raise BayesRegError(f"{role}= must name a column; got {value!r}.")
             return value if value is None or isinstance(value, str) else add(role, value)
 
         def bound(role: str, value: Any, default: float) -> float | str:
+            """A truncation bound as a number or a column name; ``default`` for None."""
             if isinstance(value, Real) and not isinstance(value, bool) and value == value:
                 return float(value)
             return default if value is None else column(role, value)
@@ -83,30 +92,33 @@ class Observation:
 
     @property
     def truncated(self) -> bool:
-        """Whether there is a bound."""
+        """Whether the response has a lower or an upper truncation bound."""
         return (self.low, self.high) != (-np.inf, np.inf)
 
     @property
     def censoring(self) -> list[str]:
-        """The columns that go with the response."""
+        """The columns that say how each response is censored."""
         return [name for name in (self.censored, self.upper) if name]
 
     @property
     def bounds(self) -> dict[str, str]:
-        """The columns that go with any row, by their keys in `Rows.known`."""
+        """The columns that hold each row's truncation bounds, by their keys in `Rows.known`."""
         return {k: v for k, v in ((LOW, self.low), (HIGH, self.high)) if isinstance(v, str)}
 
     @property
     def columns(self) -> list[str]:
-        """All of those."""
+        """Every column that describes censoring or truncation."""
         return [*self.censoring, *self.bounds.values()]
 
     def prepare(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Spell the censoring out, and fill the gaps that ``upper`` has outside intervals."""
+        """The table with its censoring column as `KINDS`, ready for the check of missing values.
+
+        ``upper`` is needed only in intervals, so its missing values in other rows become inf.
+        """
         if not isinstance(column := frame.get(self.censored), pd.Series):
             return frame
         frame = frame.copy(deep=False)
-        frame[self.censored] = kinds = _kinds(column)
+        frame[self.censored] = kinds = _censoring_kinds(column)
         if isinstance(frame.get(self.upper), pd.Series):
             upper = table.select(frame, [str(self.upper)])[self.upper]
             upper = upper if upper.notna().any() else pd.Series(np.nan, upper.index)
@@ -115,12 +127,15 @@ class Observation:
         return frame
 
     def limits(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
-        """Each row's own bounds."""
+        """Each row's truncation bounds, where columns hold them, keyed as in `Rows.known`."""
         role = " to be used in truncated="
         return {key: table.numbers(frame[name], role) for key, name in self.bounds.items()}
 
     def ranges(self, frame: pd.DataFrame, y: np.ndarray) -> dict[str, np.ndarray]:
-        """The least and the most that each response can be."""
+        """The interval in which each censored response lies, keyed as in `Rows.known`.
+
+        Both ends equal y in a row that is observed exactly. Without censoring the result is empty.
+        """
         if self.censored is None:
             return {}
         kinds = frame[self.censored].array
@@ -138,11 +153,19 @@ class Observation:
         return {LEAST: np.where(kinds == "left", -np.inf, y), MOST: most}
 
     def describe(self, rows: Rows | None) -> list[tuple[str, str]]:
-        """Its lines of a model's printout. The count shows a column that is the wrong way round."""
-        count = ""
-        if self.censored and rows is not None:
-            count = f"{(rows.known[LEAST] < rows.known[MOST]).sum():,} rows, "
-        upper = f", with intervals up to {self.upper}" * bool(self.upper)
-        low, high = (v if isinstance(v, str) else f"{v:g}" for v in (self.low, self.high))
-        lines = [("censored", f"{count}as marked by {self.censored}{upper}")] * bool(self.censored)
-        return lines + [("truncated", f"from {low} to {high}")] * self.truncated
+        """The (label, text) lines on censoring and truncation in a model's printout.
+
+        They count the censored rows, which reveals a column that is coded the wrong way round.
+        """
+        lines = []
+        if self.censored:
+            text = f"as marked by {self.censored}"
+            if rows is not None:
+                text = f"{(rows.known[LEAST] < rows.known[MOST]).sum():,} rows, {text}"
+            if self.upper:
+                text += f", with intervals up to {self.upper}"
+            lines.append(("censored", text))
+        if self.truncated:
+            low, high = (v if isinstance(v, str) else f"{v:g}" for v in (self.low, self.high))
+            lines.append(("truncated", f"from {low} to {high}"))
+        return lines

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,8 @@ def is_dask(data: Any) -> bool:
     return type(data).__module__.partition(".")[0] == "dask"
 
 
-def _dask(module: str = "dask") -> Any:
+def _import_dask(module: str = "dask") -> Any:
+    """Import a module of Dask, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -50,18 +52,18 @@ def _dask(module: str = "dask") -> Any:
 
 
 def header(table: Any) -> pd.DataFrame:
-    """The columns of a Dask DataFrame, with no rows."""
-    if not isinstance(table, _dask("dask.dataframe").DataFrame):
+    """An empty pandas table with the columns of a Dask DataFrame. Anything else is refused."""
+    if not isinstance(table, _import_dask("dask.dataframe").DataFrame):
         kind = "(X, y)" if isinstance(table, tuple) else f"a Dask {type(table).__name__}"
         raise BayesRegError(
             f"Expected one Dask DataFrame that holds every column, the response included; got "
             f"{kind}. Join the parts with X.assign(y=y), and use a formula such as 'y ~ .'."
         )
-    return as_frame(table._meta)
+    return as_frame(_import_dask("dask.dataframe.utils").make_meta(table))
 
 
 @contextmanager
-def _scratch() -> Iterator[None]:
+def _heap_reserve() -> Iterator[None]:
     """Hold a hole of 8 MB open in the heap, for NumPy's temporaries. No setting is changed.
 
     Dask starts its workers with MALLOC_TRIM_THRESHOLD_ set. glibc then maps each array above 128 KB
@@ -74,7 +76,10 @@ def _scratch() -> Iterator[None]:
 
 
 class _Refusal(NamedTuple):
-    """Bad input travels as a value, so that the first partition's error wins on any schedule."""
+    """An error in one partition, passed on as a value; ``others`` counts later ones.
+
+    Raising it instead would report whichever partition happened to finish first.
+    """
 
     message: str
     partition: int | None
@@ -98,6 +103,7 @@ class _Job:
 
     @cached_property
     def pickled(self) -> bytes:
+        """The job's functions and token as bytes, made once."""
         import cloudpickle
 
         return cloudpickle.dumps((self.each, self.merge, self.token))
@@ -107,6 +113,7 @@ class _Job:
 
 
 def _unpickled(pickled: bytes) -> _Job:
+    """Rebuild a `_Job` on a worker, keeping its bytes so that it is never pickled again."""
     job = _Job(*pickle.loads(pickled))
     vars(job)["pickled"] = pickled
     return job
@@ -114,9 +121,10 @@ def _unpickled(pickled: bytes) -> _Job:
 
 @single_threaded
 def _summarise(part: pd.DataFrame, job: _Job, partition_info: Any = None) -> Any:
+    """Apply the job to one partition. Gives None if it is empty, and a `_Refusal` for bad input."""
     number = partition_info["number"]
     try:
-        with _scratch():
+        with _heap_reserve():
             return job.each(as_frame(part), number) if len(part) else None
     except BayesRegError as error:
         return _Refusal(str(error), number)
@@ -124,6 +132,7 @@ def _summarise(part: pd.DataFrame, job: _Job, partition_info: Any = None) -> Any
 
 @single_threaded
 def _merge(job: _Job, *parts: Any) -> Any:
+    """Merge the summaries of several partitions, or pass on the first `_Refusal` among them."""
     filled = [part for part in parts if part is not None]
     if refusals := [part for part in filled if isinstance(part, _Refusal)]:
         return refusals[0]._replace(others=sum(1 + r.others for r in refusals) - 1)
@@ -136,7 +145,8 @@ def _merge(job: _Job, *parts: Any) -> Any:
 
 @single_threaded
 def _transform(part: pd.DataFrame, job: _Job, empty: Any) -> Any:
-    with _scratch():
+    """Apply the job to one partition, giving the table ``empty`` if there is no result."""
+    with _heap_reserve():
         table = job.each(as_frame(part)) if len(part) else None
     if table is None and empty.index.nlevels == 1:
         return empty.set_axis(part.index[:0])
@@ -144,12 +154,15 @@ def _transform(part: pd.DataFrame, job: _Job, empty: Any) -> Any:
 
 
 @contextmanager
-def _ticks(label: str, total: int, progress: bool | None) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each partition; a bar opens once the pass proves long."""
+def _delayed_progress_bar(
+    label: str, total: int, progress: bool | None
+) -> Iterator[Callable[[], None]]:
+    """Yield a function to call after each partition. A bar opens only if the pass is long."""
     start, done, update = time.monotonic(), 0, None
     with ExitStack() as stack:
 
         def tick() -> None:
+            """Count one finished partition, and open or update the bar."""
             nonlocal done, update
             done = min(done + 1, total)
             if update is None and time.monotonic() - start >= QUIET_SECONDS:
@@ -163,17 +176,18 @@ def _ticks(label: str, total: int, progress: bool | None) -> Iterator[Callable[[
 def _client() -> Any:
     """The distributed client that ``compute`` would use, if any."""
     distributed = sys.modules.get("distributed")
-    owner = getattr(_dask("dask.base").get_scheduler(), "__self__", None)
+    owner = getattr(_import_dask("dask.base").get_scheduler(), "__self__", None)
     return owner if distributed and isinstance(owner, distributed.Client) else None
 
 
-def _watch(root: Any, leaves: list[Any], tick: Callable[[], None]) -> Any:
+def _compute_with_progress(root: Any, leaves: list[Any], tick: Callable[[], None]) -> Any:
+    """Compute the Dask task ``root``, calling ``tick`` as each of ``leaves`` finishes."""
     if (client := _client()) is None:
         keys = {leaf.key for leaf in leaves}
         hooks = (None, None, None, lambda key, *_: tick() if key in keys else None, None)
         return root.compute(callbacks=[hooks], optimize_graph=False)
     result, *futures = client.compute([root, *leaves], optimize_graph=False)
-    finished = _dask("distributed").as_completed(futures)
+    finished = _import_dask("distributed").as_completed(futures)
     del futures  # A summary stays on its worker for as long as its future lives.
     for _ in finished:
         tick()
@@ -188,7 +202,7 @@ class Partitions:
 
     @classmethod
     def of(cls, table: Any, names: Iterable[str]) -> Partitions:
-        """Keep the columns ``names``."""
+        """Select the columns ``names`` of a Dask DataFrame. Each must occur exactly once."""
         columns, kept = list(header(table).columns), list(dict.fromkeys(names))
         for name in kept:
             if name not in columns:
@@ -198,10 +212,10 @@ class Partitions:
         # A model with no predictor still needs to know how many rows there are.
         return cls(table[[table.columns[k] for k in sorted(map(columns.index, kept)) or [0]]])
 
-    def _leaves(self, job: _Job) -> list[Any]:
-        """One task reads a partition and summarises it, so that it is never kept or moved."""
+    def _summary_tasks(self, job: _Job) -> list[Any]:
+        """One lazy task per partition, which reads and summarises it, so that it is never moved."""
         # Untuned, Dask keeps the partitions as they are, whichever columns are read.
-        with _dask().config.set({"optimization.tune.active": False}):
+        with _import_dask().config.set({"optimization.tune.active": False}):
             options = {"meta": pd.Series(dtype=object), "enforce_metadata": False}
             return self.table.map_partitions(_summarise, job=job, **options).to_delayed()
 
@@ -214,16 +228,19 @@ class Partitions:
         *,
         first_only: bool = False,
     ) -> T:
-        """One pass: ``each(partition, number)`` wherever there are rows, merged in their order."""
-        delayed, job = _dask().delayed, _Job(each, merge)
+        """Map and reduce in one pass over the table.
+
+        ``each(partition, number)`` summarises every partition that has rows, and ``merge`` combines
+        summaries in the order of the rows. ``first_only`` reads the first partition alone.
+        """
+        delayed, job = _import_dask().delayed, _Job(each, merge)
         shared = delayed(job, name=f"bayesreg-job-{job.token}", traverse=False)
-        level = leaves = self._leaves(job)[: 1 if first_only else None]
+        level = leaves = self._summary_tasks(job)[: 1 if first_only else None]
         while level is leaves or len(level) > 1:
-            starts = range(0, len(level), _FAN_IN)
-            level = [delayed(_merge)(shared, *level[at : at + _FAN_IN]) for at in starts]
+            level = [delayed(_merge)(shared, *batch) for batch in batched(level, _FAN_IN)]
         if wanted(progress):
-            with _ticks(label, len(leaves), progress) as tick:
-                merged = _watch(level[0], leaves, tick)
+            with _delayed_progress_bar(label, len(leaves), progress) as tick:
+                merged = _compute_with_progress(level[0], leaves, tick)
         else:
             merged = level[0].compute()
         if merged is None:
@@ -249,13 +266,18 @@ class Partitions:
         new: bool = False,
         first_only: bool = False,
     ) -> tuple[T, GapCounts]:
-        """`reduce` the ``usable`` rows. Gaps are judged at the end, so that all are counted."""
+        """`reduce` over the rows that ``usable`` keeps; also returns the tally of missing values.
+
+        Missing values are refused only after the pass, so that the error counts all of them.
+        """
 
         def counted(part: pd.DataFrame, number: int) -> tuple[list[T], GapCounts]:
+            """One partition's summary, in a list that may be empty, and its missing values."""
             frame, counts = usable(part)
             return [each(frame, number)] if len(frame) else [], counts
 
         def joined(parts: list[tuple[list[T], GapCounts]]) -> tuple[list[T], GapCounts]:
+            """Merge the summaries and the tallies of several partitions."""
             values = [value for some, _ in parts for value in some]
             return [merge(values)] if values else [], GapCounts.merge([c for _, c in parts])
 
@@ -270,6 +292,6 @@ def transform(table: Any, each: Callable[[pd.DataFrame], Any], empty: Any) -> An
     No columns are picked first. Dask merges the files of a narrow read into fewer partitions, and
     the result would then no longer line up with ``table``.
     """
-    meta = empty if empty.index.nlevels > 1 else empty.set_axis(table._meta.index)
+    meta = empty if empty.index.nlevels > 1 else empty.set_axis(header(table).index)
     lazy = table.map_partitions(_transform, job=_Job(each), empty=meta, meta=meta)
     return lazy.clear_divisions() if empty.index.nlevels > 1 else lazy

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
-from bayesreg.data.table import is_labels, label_of
+from bayesreg.data.labels import label_of
+from bayesreg.data.table import is_labels
 
 _PAIRS = (("0", "1"), ("1", "2"), ("no", "yes"), ("false", "true"))
 
 
 def _label(value: Any) -> str:
+    """The label of a value of a binary response; True and False become "1" and "0"."""
     return label_of(int(value) if isinstance(value, bool | np.bool_) else value)
 
 
@@ -32,25 +34,30 @@ class Coding:
     other: str | None
     fold: bool = False
 
-    def _key(self, label: str | None) -> str | None:
+    def _comparable(self, label: str | None) -> str | None:
+        """The form in which a label is compared. With ``fold``: lower case, and true is 1."""
         label = label.lower() if self.fold and label else label
         return {"true": "1", "false": "0"}.get(label or "", label) if self.fold else label
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        """Code a column from ``table.select``; a label not seen in training is an error."""
+        """A column from ``table.select`` as 0 and 1. A label not seen in training is an error."""
         codes, labels = _codes_and_labels(column)
-        value = {self._key(self.other): 0.0, self._key(self.event): 1.0}
-        if strange := [label for label in labels if self._key(label) not in value]:
+        value = {self._comparable(self.other): 0.0, self._comparable(self.event): 1.0}
+        if strange := [label for label in labels if self._comparable(label) not in value]:
             known = [label for label in (self.other, self.event) if label is not None]
             raise BayesRegError(
                 f"The response {column.name!r} has the labels {listing(strange)}, but the model "
                 f"was trained on {listing(known)}. Recode them."
             )
-        return np.array([value[self._key(label)] for label in labels])[codes]
+        return np.array([value[self._comparable(label)] for label in labels])[codes]
 
 
 def binary_coding(column: pd.Series, event: Any = None) -> Coding:
-    """Learn the coding of a column from ``table.select``, without guessing."""
+    """Decide which label of a binary column counts as 1.
+
+    It is ``event`` if that is given; otherwise the second of a usual pair such as no/yes, or of two
+    declared categories. Any other column is refused.
+    """
     labels = _codes_and_labels(column)[1]
     ordered = is_labels(column) and column.cat.ordered
     declared = ordered and 2 in (len(column.cat.categories), len(labels))

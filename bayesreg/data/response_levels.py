@@ -15,14 +15,18 @@ from bayesreg.data.labels import from_numbers, label_of, positions
 from bayesreg.data.table import is_labels
 
 
-def _seen(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+def _codes_and_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's position among the labels present, and those labels in order."""
     codes, values = pd.factorize(column, sort=True)
     return codes, [label_of(value) for value in values]
 
 
 @dataclass(frozen=True)
 class Categories:
-    """The ``levels`` in order. They spell the values of a response that held ``numbers``."""
+    """The levels of an ordinal or categorical response, in order, as text.
+
+    ``numbers`` says that the column held numbers, so that results can show them as such.
+    """
 
     levels: tuple[str, ...]
     numbers: bool
@@ -35,8 +39,8 @@ class Categories:
         return pd.to_numeric(np.array(self.levels, dtype=object))
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        """Code a column from ``table.select``; a level not seen in training is an error."""
-        codes, labels = _seen(column)
+        """Each row's position among the levels. A level not seen in training is an error."""
+        codes, labels = _codes_and_labels(column)
         if ((at := positions(labels, self.levels)) < 0).any():
             raise BayesRegError(
                 f"The response {column.name!r} has the level {listing(np.array(labels)[at < 0])}, "
@@ -46,8 +50,8 @@ class Categories:
         return at[codes].astype(float)
 
 
-def _given(levels: Any, name: str, seen: list[str]) -> list[str]:
-    """Check ``levels=``, and spell each as the table does."""
+def _checked_levels(levels: Any, name: str, seen: list[str]) -> list[str]:
+    """The labels of ``levels=``. They must be distinct, and include every level ``seen``."""
     if isinstance(levels, str | Set | Mapping) or not isinstance(levels, Iterable):
         raise BayesRegError(f"levels= must list the levels of {name!r} in order; got {levels!r}.")
     labels = [label_of(level) for level in levels]
@@ -88,7 +92,7 @@ def learn(column: pd.Series, levels: Any, ordered: bool, original: Any) -> Categ
 
     The order of an ``ordered`` response is never guessed.
     """
-    name, seen, labelled = str(column.name), _seen(column)[1], is_labels(column)
+    name, seen, labelled = str(column.name), _codes_and_labels(column)[1], is_labels(column)
     what, remedy = f"The number of levels of {name!r}", "Merge some, or use a family for numbers."
     limits.enforce(len(seen), limits.RESPONSE_LEVELS, what, remedy)
     declared = list(column.cat.categories) if labelled and column.cat.ordered else seen
@@ -96,7 +100,7 @@ def learn(column: pd.Series, levels: Any, ordered: bool, original: Any) -> Categ
     if isinstance(original, pd.CategoricalDtype):
         numbers = original.categories.dtype.kind in "iuf" and from_numbers(declared)
     if levels is not None:
-        declared = _given(levels, name, seen)
+        declared = _checked_levels(levels, name, seen)
     elif ordered and (
         not getattr(original, "ordered", False) if labelled else (column % 1 != 0).any()
     ):

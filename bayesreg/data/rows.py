@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from bayesreg.data import limits
 
 # Cells in one rows-by-draws block: small enough to stay in cache.
 BLOCK_CELLS = 1 << 17
@@ -42,7 +45,7 @@ class Columns(NamedTuple):
 
     @property
     def codes(self) -> np.ndarray:
-        """``level``, for code that has asked for a group term."""
+        """Each row's level in a group term. It is ``level``, which must not be None."""
         assert self.level is not None
         return self.level
 
@@ -62,7 +65,7 @@ class Rows:
 
     @classmethod
     def of(cls, index: pd.Index, x: np.ndarray, y: Any = None, weights: Any = None) -> Rows:
-        """Rows whose only term is the design matrix ``x``."""
+        """Build rows whose only term is the design matrix ``x``."""
         return cls(index, (Columns(MU, 0, x),), y, weights)
 
     def __len__(self) -> int:
@@ -81,7 +84,7 @@ class Rows:
 
     @property
     def cells(self) -> int:
-        """The rows times that `width`."""
+        """The number of rows times `width`, as a measure of the design's size."""
         return len(self) * self.width
 
     @property
@@ -102,7 +105,7 @@ class Rows:
 
     @property
     def response(self) -> np.ndarray:
-        """``y``, for code that has asked for it."""
+        """The response ``y``, which must not be None."""
         assert self.y is not None
         return self.y
 
@@ -117,16 +120,16 @@ class Rows:
         return self.known.get("trials", np.ones(len(self)))
 
     def fixed(self, parameter: str = MU) -> Rows:
-        """With only the fixed columns and the offset of one formula."""
+        """The same rows, with only the fixed columns and the offset of one parameter's formula."""
         first, *rest = (columns for columns in self.terms if columns.parameter == parameter)
         return replace(self, terms=(first, *(c for c in rest if c.term is None)))
 
     def with_x(self, x: np.ndarray) -> Rows:
-        """With another design matrix."""
+        """The same rows, with ``x`` as the design matrix of the first formula."""
         return replace(self, terms=(self.terms[0]._replace(values=x), *self.terms[1:]))
 
     def without_groups(self) -> Rows:
-        """With every group effect at zero."""
+        """The same rows without their group terms, so that every group effect is zero."""
         return replace(self, terms=tuple(c for c in self.terms if c.level is None))
 
     def take(self, at: Any) -> Rows:
@@ -137,9 +140,10 @@ class Rows:
 
     @classmethod
     def join(cls, parts: Sequence[Rows]) -> Rows:
-        """The rows of several parts of one model's training table."""
+        """Stack the rows of several parts of one model's training table."""
 
         def joined(arrays: Sequence[Any]) -> Any:
+            """Concatenate arrays, or give None where the parts have none."""
             return None if arrays[0] is None else np.concatenate(arrays)
 
         first = parts[0]
@@ -157,11 +161,20 @@ class Rows:
         """Split into even pieces of at most ``size`` rows, whatever the number of cores."""
         if len(self) <= size:
             return [self]
-        edges = np.linspace(0, len(self), 2 * -(-len(self) // (2 * size)) + 1).astype(int)
+        edges = np.linspace(0, len(self), 2 * math.ceil(len(self) / (2 * size)) + 1).astype(int)
         return [self.take(slice(*ends)) for ends in pairwise(edges)]
 
     def blocks(self, width: int) -> Iterator[Rows]:
-        """Split into blocks whose matrix with ``width`` columns is small."""
+        """Yield blocks of rows, each so small that a matrix of ``width`` columns fits in cache."""
         size = max(1, BLOCK_CELLS // max(width, 1))
         for start in range(0, len(self), size):
             yield self.take(slice(start, start + size)) if len(self) > size else self
+
+
+def repeated(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Repeat each row by its frequency weight."""
+    if weights is None:
+        return values
+    remedy = "This step writes the repeated rows out; use fewer, or precompute the column."
+    limits.enforce(weights.sum(), limits.REPEATED_ROWS, "The sum of the weights", remedy)
+    return np.repeat(values, weights.astype(np.int64), axis=0)

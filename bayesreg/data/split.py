@@ -52,10 +52,12 @@ def split(data: Any, *, test_size: float = 0.25, seed: int = 0) -> tuple[Any, An
 
 
 def _library(data: Any) -> str:
+    """The name of the package that defines the type of ``data``, such as "polars"."""
     return type(data).__module__.partition(".")[0]
 
 
 def _count_rows(data: Any) -> int:
+    """The number of rows in a table, an array or a tuple of them. Lazy tables are refused."""
     if isinstance(data, Mapping | tuple):
         members = data.values() if isinstance(data, Mapping) else data
         counts = [_count_rows(member) for member in members]
@@ -76,6 +78,7 @@ def _count_rows(data: Any) -> int:
 
 
 def _count_test_rows(test_size: Any, rows: int) -> int:
+    """The number of rows to hold out, given ``test_size`` as a share or a count."""
     if isinstance(test_size, Integral) and not isinstance(test_size, bool) and int(test_size) > 0:
         held = int(test_size)
     elif isinstance(test_size, Real) and 0 < float(test_size) < 1:
@@ -95,6 +98,7 @@ def _count_test_rows(test_size: Any, rows: int) -> int:
 
 
 def _take(data: Any, rows: np.ndarray) -> Any:
+    """The rows of ``data`` at the positions ``rows``, in a container of the same type."""
     if isinstance(data, Mapping):
         return {name: _take(column, rows) for name, column in data.items()}
     if isinstance(data, tuple):

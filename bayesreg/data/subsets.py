@@ -18,14 +18,14 @@ _PIECE_CELLS = 1 << 21
 
 
 def pieces(frame: pd.DataFrame, width: int) -> Iterator[pd.DataFrame]:
-    """Split rows so that no design of ``width`` columns is large."""
+    """Yield slices of a table, each so short that its design of ``width`` columns is small."""
     size = max(1, _PIECE_CELLS // width)
     for start in range(0, len(frame), size):
         yield frame.iloc[start : start + size]
 
 
 def take(frame: pd.DataFrame, at: np.ndarray) -> pd.DataFrame:
-    """Some rows, without the text labels that only the other rows use."""
+    """Copy the rows at the positions ``at``, and drop the unordered levels that they do not use."""
     taken = frame.iloc[at].copy()
     for name in taken.columns:
         if table.is_labels(taken[name]) and not taken[name].cat.ordered:
@@ -60,7 +60,7 @@ class Reservoir(NamedTuple):
 
     @classmethod
     def of(cls, keys: np.ndarray, frame: pd.DataFrame) -> Reservoir:
-        """Keep at most `SAMPLE_ROWS` rows."""
+        """Keep the `SAMPLE_ROWS` rows of ``frame`` that have the smallest ``keys``."""
         at = np.arange(len(keys))
         if len(keys) > SAMPLE_ROWS:
             at = np.sort(np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS])
@@ -68,11 +68,11 @@ class Reservoir(NamedTuple):
 
     @classmethod
     def at_random(cls, frame: pd.DataFrame, partition: int) -> Reservoir:
-        """One partition's share of a simple random sample."""
+        """Give one partition's rows random keys, so that merging gives a simple random sample."""
         return cls.of(np.random.default_rng([partition, 9]).random(len(frame)), frame)
 
     @classmethod
     def merge(cls, parts: Sequence[Reservoir]) -> Reservoir:
-        """The smallest keys of the union."""
+        """Combine several samples, keeping the rows with the smallest keys of all."""
         keys, frames = zip(*parts, strict=True)
         return cls.of(np.concatenate(keys), concat(frames))

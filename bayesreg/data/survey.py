@@ -17,11 +17,11 @@ _CAPPED = 0.02
 
 
 class Sampled(NamedTuple):
-    """What was sampled independently. ``cluster`` is each row's, or None if the rows were.
+    """A survey's primary sampling units and strata, for the rows of a fit.
 
-    ``stratum`` is each row's position among ``strata``. ``sizes`` counts the units that were
-    sampled in each, of which ``emptied`` have no row left in the fit. A row stands for ``repeats``
-    sampled ones.
+    ``cluster`` is each row's unit, or None if single rows were sampled. ``stratum`` is each row's
+    position among ``strata``. ``sizes`` counts the units that were sampled in each stratum, of
+    which ``emptied`` have no row left in the fit. A row stands for ``repeats`` sampled ones.
     """
 
     cluster: np.ndarray | None
@@ -38,7 +38,7 @@ class Sampled(NamedTuple):
 
     @property
     def degrees(self) -> int:
-        """The degrees of freedom of a variance between the units."""
+        """The design's degrees of freedom: units less strata, and at least one for each stratum."""
         return int(np.minimum(self.occupied, np.maximum(self.sizes - 1, 1)).sum())
 
     @property
@@ -47,7 +47,7 @@ class Sampled(NamedTuple):
         return np.arange(len(self.stratum)) if self.cluster is None else self.cluster
 
     def take(self, at: np.ndarray) -> Sampled:
-        """Some of the rows, in the same design."""
+        """Select some rows, keeping the strata and their sizes."""
         cluster = None if self.cluster is None else self.cluster[at]
         return self._replace(cluster=cluster, stratum=self.stratum[at], repeats=self.repeats[at])
 
@@ -77,11 +77,15 @@ class Survey:
     def of(
         cls, weights: Any, clusters: Any, strata: Any, add: Callable[[str, Any], str]
     ) -> Survey | None:
-        """None if no option is given. ``add`` makes a column of an array."""
+        """Read the survey arguments of ``glm``; None if there are none.
+
+        ``add(name, values)`` adds an array to the table as a column, and returns its name.
+        """
         if weights is None and clusters is None and strata is None:
             return None
 
         def column(role: str, value: Any) -> str | None:
+            """The column name for an argument. An array is added to the table as a column."""
             if value is None or isinstance(value, str):
                 return value
             named = isinstance(value, list | tuple) and len(value) < 4
@@ -96,11 +100,14 @@ class Survey:
 
     @property
     def columns(self) -> list[str]:
-        """Those in use."""
+        """The names of the columns of clusters and of strata, where the survey has them."""
         return [name for name in (self.clusters, self.strata) if name is not None]
 
-    def _rows_present(self, frame: pd.DataFrame, repeats: np.ndarray) -> Sampled:
-        """A cluster's label counts within its stratum, as surveys number them."""
+    def _units_present(self, frame: pd.DataFrame, repeats: np.ndarray) -> Sampled:
+        """The sampling units and strata of these rows, without the units that lost every row.
+
+        The same cluster label in two strata means two clusters, since surveys number them so.
+        """
         stratum, strata = np.zeros(len(frame), dtype=np.intp), pd.Index(["all"])
         if self.strata is not None:
             stratum, strata = pd.factorize(frame[self.strata], sort=True)
@@ -118,7 +125,7 @@ class Survey:
 
     def units(self, frame: pd.DataFrame, repeats: np.ndarray) -> Sampled:
         """The sampled units of the rows in ``frame``, each of which occurred ``repeats`` times."""
-        present = self._rows_present(frame, repeats)
+        present = self._units_present(frame, repeats)
         if not self.emptied:
             return present
         counts = dict(self.emptied)
@@ -128,17 +135,19 @@ class Survey:
     def counting_emptied(
         self, whole: pd.DataFrame, kept: pd.DataFrame, frequencies: str | None
     ) -> Survey:
-        """With ``emptied`` counted from the ``whole`` sample and the rows ``kept`` for the fit.
+        """The same survey, with a count in each stratum of the units that lost all their rows.
 
-        ``frequencies`` names a column of frequency weights, whose zeros were never sampled.
+        It compares the ``whole`` sample with the rows ``kept`` for the fit. ``frequencies`` names a
+        column of frequency weights, whose zeros were never sampled.
         """
 
         def sizes(frame: pd.DataFrame) -> dict[str, int]:
+            """The number of sampled units in each stratum of ``frame``, by the stratum's label."""
             repeats = np.ones(len(frame))
             if frequencies is not None:
                 repeats = np.nan_to_num(frame[frequencies].to_numpy(float), posinf=0)
             sampled = frame[self.columns].notna().all(axis=1).to_numpy() & (repeats > 0)
-            units = self._rows_present(frame[sampled], repeats[sampled])
+            units = self._units_present(frame[sampled], repeats[sampled])
             return dict(zip(map(label_of, units.strata), units.sizes.tolist(), strict=True))
 
         if len(whole) == len(kept):
@@ -149,7 +158,7 @@ class Survey:
 
 
 def normalised(weights: np.ndarray) -> np.ndarray:
-    """Scaled so that those above zero average 1, which keeps the sample's size."""
+    """Survey weights scaled so that the positive ones average 1, which keeps the sample size."""
     if not weights.any():
         return weights
     weights = weights / weights.max()
@@ -159,15 +168,18 @@ def normalised(weights: np.ndarray) -> np.ndarray:
 
 
 def unequal(counts: np.ndarray) -> bool:
-    """Whether these are unequal survey weights: any others are whole numbers."""
+    """Whether row weights are unequal survey weights, which alone are not whole numbers."""
     return bool((counts != np.floor(counts)).any())
 
 
 def subsampled(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Unequal survey weights as 0 or 1, for a subsample that looks like the population."""
+    """Turn unequal survey weights into 0 or 1, keeping rows in proportion to their weights.
+
+    The rows kept then look like a simple sample of the population. Other weights pass as is.
+    """
     if not unequal(counts):
         return counts
     falling = np.sort(counts)[::-1]
     lost = np.cumsum(falling) - falling * np.arange(1, len(falling) + 1)
     cap = falling[np.searchsorted(lost, _CAPPED * counts.sum(), side="right") - 1]
-    return 1.0 * (rng.random(len(counts)) * cap < counts)
+    return (rng.random(len(counts)) * cap < counts).astype(float)

@@ -56,6 +56,7 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def _array_frame(data: Any) -> pd.DataFrame:
+    """An array, a sparse matrix or a list of rows as a DataFrame with columns x0, x1, ..."""
     expected = "Expected a pandas, polars or Arrow table, or an array of rows by columns"
     if type(data).__module__.startswith("dask"):
         raise BayesRegError(
@@ -84,8 +85,8 @@ def _array_frame(data: Any) -> pd.DataFrame:
     return pd.DataFrame(array, columns=[f"x{k}" for k in range(array.shape[1])], copy=False)
 
 
-def _out_of_step(rows: pd.Index, values: pd.Index) -> bool:
-    """Whether two indexes of one length suggest that position is not how the rows match."""
+def _indexes_conflict(rows: pd.Index, values: pd.Index) -> bool:
+    """Whether two indexes of equal length suggest that rows should not be matched by position."""
     default = pd.RangeIndex(len(rows))
     if values.equals(rows) or rows.equals(default):  # Rows from an array have only positions.
         return False
@@ -108,7 +109,7 @@ def as_column(values: Any, name: str, frame: pd.DataFrame) -> pd.Series:
         raise BayesRegError(f"{name} must be one column; got {table.shape[1]} columns.")
     if len(table) != len(frame):
         raise BayesRegError(f"{name} has {len(table):,} values for {len(frame):,} rows.")
-    if indexed and _out_of_step(frame.index, table.index):
+    if indexed and _indexes_conflict(frame.index, table.index):
         raise BayesRegError(
             f"{name} has another index than the table, so their rows may not match. "
             f"Reindex it, or pass its .to_numpy() to match by position."
@@ -129,7 +130,7 @@ def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
         column = frame[name]
         if isinstance(column, pd.DataFrame):
             raise BayesRegError(f"The table has {column.shape[1]} columns named {name!r}.")
-        columns[name] = _plain(column, name)
+        columns[name] = _numbers_or_labels(column, name)
     index = frame.index.copy()
     if not columns or len(frame) > _FEW_ROWS:
         return pd.DataFrame(columns, index=index, copy=False)
@@ -146,7 +147,11 @@ def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return create_dataframe_from_blocks(blocks, index, pd.Index(list(columns), dtype=object))
 
 
-def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
+def _numbers_or_labels(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
+    """Convert a column to float64 or to a categorical of text, and refuse other types.
+
+    Integers too long for a float stay exact, as Python objects.
+    """
     dtype = column.dtype
     if isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype.num_fields:
         raise BayesRegError(f"Column {name!r} holds lists or other compound values.")
@@ -188,6 +193,7 @@ def _plain(column: pd.Series, name: str) -> np.ndarray | pd.Categorical:
 
 
 def _holds_times(column: pd.Series) -> bool:
+    """Whether a column holds dates, times or durations."""
     if isinstance(column.dtype, pd.ArrowDtype):
         kind = column.dtype.pyarrow_dtype
         kind = kind.value_type if getattr(kind, "ordered", None) is False else kind
@@ -198,7 +204,7 @@ def _holds_times(column: pd.Series) -> bool:
 
 
 def dates_as_text(frame: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
-    """Spell out the dates and times among ``names``, the columns that only label levels."""
+    """The table with any dates and times in the columns ``names`` turned into text labels."""
     for name in names:
         if isinstance(column := frame.get(name), pd.Series) and _holds_times(column):
             try:

@@ -50,7 +50,11 @@ class SurveyDesign(NamedTuple):
     description: str
 
     def error(self, weighted: np.ndarray) -> StandardError:
-        """Of the sum of ``weighted``, for units drawn with replacement within each stratum."""
+        """The design-based standard error of ``weighted.sum()``, with its degrees of freedom.
+
+        Units are taken as drawn with replacement within strata, so the variance is the sum over
+        strata of n / (n - 1) times the squared deviations of its n units' totals.
+        """
         totals = np.bincount(self.unit, weighted, len(self.repeats)) / self.repeats
         sizes = np.bincount(self.stratum, self.repeats)
         if sizes.sum() < 2:
@@ -91,7 +95,7 @@ class Units:
     missing: str = ""
 
     def take(self, at: Any) -> Units:
-        """Those of some rows, chosen by a mask or by positions, which may repeat."""
+        """The units of some rows, chosen by a mask or by positions, which may repeat."""
         groupings = tuple(
             Grouping(name, codes[at], None if seen is None else seen[at])
             for name, codes, seen in self.groupings
@@ -100,7 +104,10 @@ class Units:
         return replace(self, weights=self.weights[at], groupings=groupings, survey=survey)
 
     def given_seen_levels(self) -> Units:
-        """The units if the levels that the fit has seen are the only ones of interest."""
+        """The units when conditioning on the fitted group effects.
+
+        Rows of a level that the fit has seen then count as independent of each other.
+        """
         groupings = tuple(
             each
             if each.seen is None
@@ -143,22 +150,20 @@ class Units:
         variance, with the factor G / (G - 1). Crossed ones are added by inclusion and exclusion
         (Cameron, Gelbach and Miller, 2011), but to no less than any one of them gives.
         """
-        values, total = np.where(self.weights > 0, values, 0.0), self.weights.sum()
+        values = np.where(self.weights > 0, values, 0.0)
         if self.missing or not np.isfinite(values).all() or self._repeats().sum() < 2:
             return UNKNOWN
-        centred = values - self.weights @ values / total
-        if not (self.groupings or self.survey):
-            variance = self.weights @ centred**2 * total / (total - 1)
-            return StandardError(float(np.sqrt(variance)), float(total - 1))
-        by_rows = self._clustered(centred, np.full(len(values), ALONE))
+        centred = values - self.weights @ values / self.weights.sum()
+        by_rows = self._cluster_robust_variance(centred, np.full(len(values), ALONE))
         least = StandardError(float(np.sqrt(by_rows)), float(self._repeats().sum() - 1))
         if self.survey:
             least = self.survey.error(self.weights * centred)
         if not (groupings := self.outermost()):
             return least
-        each = [self._clustered(centred, grouping.codes) for grouping in groupings]
+        each = [self._cluster_robust_variance(centred, grouping.codes) for grouping in groupings]
         crossed = sum(
-            sign * self._clustered(centred, codes) for sign, codes in _overlaps(groupings)
+            sign * self._cluster_robust_variance(centred, codes)
+            for sign, codes in _overlaps(groupings)
         )
         if np.isnan(variance := np.max([*each, sum(each) + crossed])):
             return UNKNOWN
@@ -167,9 +172,8 @@ class Units:
             variance = max(variance, least.se**2)
         # A grouping that gives only a part of the variance costs fewer degrees of freedom.
         degrees = [
-            self._degrees(grouping.codes, own, by_rows) * (variance / own) ** 2
-            if len(groupings) > 1 and own > 0
-            else self._degrees(grouping.codes, own, by_rows)
+            self._satterthwaite_df(grouping.codes, own, by_rows)
+            * ((variance / own) ** 2 if len(groupings) > 1 and own > 0 else 1)
             for grouping, own in zip(groupings, each, strict=True)
         ]
         return StandardError(float(np.sqrt(variance)), float(min(least.df, *degrees)))
@@ -180,8 +184,8 @@ class Units:
             return self.weights
         return self.survey.repeats[self.survey.unit] * (self.weights > 0)
 
-    def _clustered(self, centred: np.ndarray, codes: np.ndarray) -> float:
-        """The one-way robust variance."""
+    def _cluster_robust_variance(self, centred: np.ndarray, codes: np.ndarray) -> float:
+        """The variance of the weighted sum of ``centred``, with rows clustered by ``codes``."""
         weighted, inside = self.weights * centred, codes > ALONE
         repeats = self._repeats()[~inside]
         totals = np.bincount(codes[inside], weighted[inside])
@@ -189,8 +193,12 @@ class Units:
         count = len(totals) + repeats.sum()
         return float(squares * count / (count - 1)) if count > 1 else np.nan
 
-    def _degrees(self, codes: np.ndarray, variance: float, by_rows: float) -> float:
-        """Satterthwaite's, for clusters of unequal size with one intraclass correlation."""
+    def _satterthwaite_df(self, codes: np.ndarray, variance: float, by_rows: float) -> float:
+        """Satterthwaite's degrees of freedom for a cluster-robust ``variance``.
+
+        The clusters may differ in size. Their one intraclass correlation is estimated from the
+        ratio of ``variance`` to ``by_rows``, the variance if rows were independent.
+        """
         inside, repeats = codes > ALONE, self._repeats()
         sizes, alone = np.bincount(codes[inside], repeats[inside]), repeats[~inside].sum()
         pairs = sizes * (sizes - 1)

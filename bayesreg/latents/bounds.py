@@ -1,5 +1,9 @@
 """The ELBO, the importance-weighted bound and the exact likelihood of rows, in NumPy.
 
+With the ratio r(z) = p(x, z) / q(z | x) and z drawn from q, the ELBO is E[log r] (Kingma and
+Welling, 2014), and the importance-weighted bound is E[log mean_s r(z_s)] (Burda, Grosse and
+Salakhutdinov, 2016). Both are at most log p(x).
+
 Every row uses the same random numbers, so its score does not depend on the other rows. Their
 errors are then correlated, so Monte Carlo errors come from independent repeats of the total.
 """
@@ -36,7 +40,7 @@ def normal_points(repeats: int, size: int, n_latent: int, seed: int) -> np.ndarr
 
 
 def noise_of(weights: Weights) -> dict[str, np.ndarray]:
-    """The family's parameters besides the linear predictor, in standard units."""
+    """The columns' noise sds in standard units, under the key "sigma"; empty for yes/no columns."""
     return {"sigma": np.exp(weights["log_sigma"])} if "log_sigma" in weights else {}
 
 
@@ -87,7 +91,7 @@ def linear_reconstruction(
     spec: Spec, weights: Weights, targets: np.ndarray, mean: np.ndarray, log_sd: np.ndarray
 ) -> np.ndarray:
     """E_q[log p(x | z)] in closed form, for the linear-Gaussian decoder."""
-    curvature = (_whitened(weights) ** 2).sum(axis=1)
+    curvature = (_loadings_over_noise(weights) ** 2).sum(axis=1)
     return log_density(spec, weights, targets, mean) - 0.5 * np.exp(2 * log_sd) @ curvature
 
 
@@ -123,7 +127,7 @@ def exact_log_likelihood(spec: Spec, weights: Weights, values: np.ndarray) -> np
     It is p(x | z) p(z) / p(z | x) at the posterior mean, which inverts no matrix of columns by
     columns and subtracts no large numbers.
     """
-    targets, whitened = spec.targets(values), _whitened(weights)
+    targets, whitened = spec.targets(values), _loadings_over_noise(weights)
     factor = linalg.cholesky(np.eye(spec.n_latent) + whitened @ whitened.T, lower=True)
     residual = (targets - weights["decoder_bias"]) * np.exp(-weights["log_sigma"])
     mean = residual @ linalg.cho_solve((factor, True), whitened).T
@@ -131,12 +135,13 @@ def exact_log_likelihood(spec: Spec, weights: Weights, values: np.ndarray) -> np
     return log_density(spec, weights, targets, mean) + prior_over_posterior
 
 
-def _whitened(weights: Weights) -> np.ndarray:
+def _loadings_over_noise(weights: Weights) -> np.ndarray:
+    """The decoder's linear loadings divided by each column's noise sd; (latents, columns)."""
     return weights["decoder_linear"] * np.exp(-weights["log_sigma"])
 
 
 def expected_values(spec: Spec, weights: Weights, values: np.ndarray, seed: int) -> np.ndarray:
-    """Return E_q[E[x | z]] in the user's units."""
+    """Reconstruct the rows: E[x | z] averaged over q(z | x), in the user's units."""
     mean, log_sd = network.encode(weights, spec.inputs(values))
     if spec.linear_gaussian:
         return spec.to_user(network.decode(weights, mean))

@@ -32,20 +32,23 @@ _MOST_GAP = 0.5  # nats per row and latent dimension: the cost of a mean that is
 def dimensions(
     spec: Spec, weights: Weights, values: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return a row of `DIMENSIONS` for each latent.
+    """Measure what each latent dimension contributes; an array of latents by `DIMENSIONS`.
 
-    ``gain`` is the ELBO per row that is lost by doing without the dimension.
+    ``kl`` is its part of the KL term, ``gain`` the ELBO per row that is lost without it,
+    ``chance_gain`` what fitting noise would gain, and ``reliability`` the share of its variance
+    that a row reveals.
     """
     chance = _chance_gain(len(values), len(spec.columns) - len(spec.constant))
     every_row, values = values, some_rows(values, 4096, rng)
     targets = spec.targets(values)
     mean, log_sd = network.encode(weights, spec.inputs(values))
     kl = bounds.kl_by_dimension(mean, log_sd).mean(axis=0)
-    spread = np.exp(log_sd) * rng.normal(size=(4096 // len(values), *mean.shape))
-    z = np.concatenate([mean + spread, mean - spread])
+    deviations = np.exp(log_sd) * rng.normal(size=(4096 // len(values), *mean.shape))
+    z = np.concatenate([mean + deviations, mean - deviations])
     slopes = bounds.linear_part(spec, weights)[1]
 
     def fit_without(dropped: np.ndarray) -> float:
+        """The log likelihood per row, up to a constant, with the ``dropped`` latents at zero."""
         # What a dimension explained becomes noise, so the rest of the model makes room for it.
         eta = network.decode(weights, z * (1 - dropped))
         if not spec.continuous:
@@ -59,13 +62,13 @@ def dimensions(
     without = np.array([fit_without(dropped) for dropped in np.eye(spec.n_latent)])
     gain = fit_without(np.zeros(spec.n_latent)) - without - kl
     if spec.linear_gaussian and spec.noise == "per_column":
-        gain = _after_refitting(gain, start.covariance_root(spec.inputs(every_row)), chance)
+        gain = _gains_after_refitting(gain, start.covariance_root(spec.inputs(every_row)), chance)
     known = mean.var(axis=0)
     reliability = known / (known + np.exp(2 * log_sd).mean(axis=0))
     return np.column_stack([kl, gain, np.full_like(kl, chance), reliability])
 
 
-def _after_refitting(gain: np.ndarray, root: np.ndarray, chance: float) -> np.ndarray:
+def _gains_after_refitting(gain: np.ndarray, root: np.ndarray, chance: float) -> np.ndarray:
     """Lower the weakest factors' gains to what is lost by fitting again without them.
 
     A spare factor tends to absorb one column's noise and so looks needed, until the others move.
@@ -92,7 +95,7 @@ def _chance_gain(n_rows: int, n_columns: int) -> float:
 
 
 def unused(table: np.ndarray) -> np.ndarray:
-    """Which rows of `dimensions` carry no information, or no more than noise would."""
+    """A mask of the latents in a table from `dimensions` that carry no more than noise would."""
     kl, gain, chance, _ = table.T
     return (kl < _LEAST_KL) | (gain < chance)
 
@@ -137,11 +140,13 @@ def diagnose(
             f"Try n_latent={left}." if left else "The columns may share nothing, or need more rows."
         )
         problems.append((text, EstimateWarning))
-    return problems + [(text, EstimateWarning) for text in _degenerate(spec, weights)], measured
+    return problems + [
+        (text, EstimateWarning) for text in _identification_warnings(spec, weights)
+    ], measured
 
 
-def _degenerate(spec: Spec, weights: Weights) -> Iterator[str]:
-    """Say where the data do not pin the decoder down."""
+def _identification_warnings(spec: Spec, weights: Weights) -> Iterator[str]:
+    """Yield a message for each way in which the data fail to determine the decoder."""
     names, width = np.array(spec.columns), len(spec.columns) - len(spec.constant)
     if len(exact := names[_noiseless(spec, weights)]):
         yield (
@@ -190,7 +195,7 @@ def _shortfall(spec: Spec, weights: Weights, values: np.ndarray) -> float:
 
 
 def _noiseless(spec: Spec, weights: Weights) -> np.ndarray:
-    """Which columns have a noise sd of their own that has collapsed."""
+    """A mask of the columns whose own noise sd has collapsed towards zero (Heywood cases)."""
     if spec.noise != "per_column":
         return np.zeros(len(spec.columns), dtype=bool)
     sigma = np.exp(weights["log_sigma"])

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, listing, unknown
+from bayesreg.base.errors import BayesRegError, check_known, listing
 from bayesreg.data import table
+from bayesreg.data.labels import label_of, number_like
 from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.response import Coding, binary_coding
 from bayesreg.latents.spec import Spec
@@ -18,15 +19,18 @@ from bayesreg.latents.storage import Rows
 
 
 def learn(data: Any, names: Any, event: Any, missing: str, **design: Any) -> tuple[Spec, Rows]:
-    """Check a training table. ``design`` holds the fields of `Spec` that the user chose."""
+    """Learn how to scale and code the columns of a training table; also return its rows.
+
+    ``design`` holds the fields of `Spec` that the user chose.
+    """
     frame = table.as_frame(data)
     headings = list(frame.columns)
-    frame = complete_rows(table.select(frame, _names(frame, names)), missing)
+    frame = complete_rows(table.select(frame, _chosen_columns(frame, names)), missing)
     continuous = design["family"] == "gaussian"
-    codings = () if continuous else _codings(frame, event)
-    values = _values(frame, codings)
+    codings = () if continuous else _binary_codings(frame, event)
+    values = _as_numbers(frame, codings)
     varies = (values != values[0]).any(axis=0)
-    _require_room(design["n_latent"], len(values), int(varies.sum()))
+    _require_enough_data(design["n_latent"], len(values), int(varies.sum()))
     # Dividing first keeps the squares of very large or very small numbers finite.
     size = np.where(values.any(axis=0), np.abs(values).max(axis=0), 1.0)
     sd = (values / size).std(axis=0) * size
@@ -47,12 +51,12 @@ def learn(data: Any, names: Any, event: Any, missing: str, **design: Any) -> tup
 
 
 def replay(spec: Spec, data: Any) -> Rows:
-    """Check new rows against the training table. Columns that it lacked are ignored."""
+    """Convert new rows to numbers as the training rows were. Other columns are ignored."""
     frame = table.as_frame(data)
     if not table.is_table(data):
-        _require_positions(spec, frame)
+        _require_training_layout(spec, frame)
     frame = complete_rows(table.select(frame, spec.columns), "raise", new=True)
-    return Rows(_values(frame, spec.codings), frame.index)
+    return Rows(_as_numbers(frame, spec.codings), frame.index)
 
 
 def as_table(spec: Spec, values: np.ndarray) -> pd.DataFrame:
@@ -61,13 +65,14 @@ def as_table(spec: Spec, values: np.ndarray) -> pd.DataFrame:
     for name, coding in zip(spec.columns, spec.codings, strict=False):
         labels: list[Any] = [coding.other, coding.event]
         # Labels such as "01" stay text, since as numbers they would be other labels.
-        if table.number_like(labels).all() and labels == [table.label_of(float(v)) for v in labels]:
+        if number_like(labels).all() and labels == [label_of(float(v)) for v in labels]:
             labels = list(pd.to_numeric(labels))
         frame[name] = np.array(labels)[frame[name].to_numpy(dtype=int)]
     return frame
 
 
-def _names(frame: pd.DataFrame, names: Any) -> list[str]:
+def _chosen_columns(frame: pd.DataFrame, names: Any) -> list[str]:
+    """The names of the columns to model: all, or those given. A position k means "xk"."""
     if names is None:
         return list(frame.columns)
     if isinstance(names, str) or not isinstance(names, Iterable):
@@ -75,11 +80,10 @@ def _names(frame: pd.DataFrame, names: Any) -> list[str]:
     return [f"x{name}" if isinstance(name, int | np.integer) else str(name) for name in names]
 
 
-def _codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
+def _binary_codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
+    """For each yes/no column, which of its labels counts as 1."""
     events = dict(event) if isinstance(event, Mapping) else dict.fromkeys(frame.columns, event)
-    for name in events:
-        if name not in frame.columns:
-            raise unknown("event= column", name, frame.columns)
+    check_known("event= column", events, frame.columns)
     codings = {
         name: binary_coding(frame[name], events.get(name))
         for name in frame.columns
@@ -88,7 +92,7 @@ def _codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
     others = list(codings.items())
     for name in [name for name in frame.columns if name not in codings]:
         # One label does not say which answer it is, or what the other is; its neighbours do.
-        label = table.label_of(frame[name].iloc[0])
+        label = label_of(frame[name].iloc[0])
         alike = {
             coding
             for other, coding in others
@@ -104,7 +108,8 @@ def _codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
     return tuple(codings[name] for name in frame.columns)
 
 
-def _values(frame: pd.DataFrame, codings: tuple[Coding, ...]) -> np.ndarray:
+def _as_numbers(frame: pd.DataFrame, codings: tuple[Coding, ...]) -> np.ndarray:
+    """The table as finite floats, rows by columns. With ``codings``, labels become 0 and 1."""
     values = np.empty(frame.shape)
     for k, name in enumerate(frame.columns):
         if codings:
@@ -115,8 +120,8 @@ def _values(frame: pd.DataFrame, codings: tuple[Coding, ...]) -> np.ndarray:
     return values
 
 
-def _require_positions(spec: Spec, frame: pd.DataFrame) -> None:
-    """An array has no names to check, so it must be laid out as the training array was."""
+def _require_training_layout(spec: Spec, frame: pd.DataFrame) -> None:
+    """Refuse an array of new rows unless the model was trained on an array of the same width."""
     if not spec.array_width:
         raise BayesRegError(
             f"Got an array, but the model was trained on named columns: {listing(spec.columns)}. "
@@ -129,7 +134,8 @@ def _require_positions(spec: Spec, frame: pd.DataFrame) -> None:
         )
 
 
-def _require_room(n_latent: int, n_rows: int, n_columns: int) -> None:
+def _require_enough_data(n_latent: int, n_rows: int, n_columns: int) -> None:
+    """Refuse a table with too few rows, or too few varying columns, for ``n_latent`` latents."""
     if n_rows < n_latent + 2:
         raise BayesRegError(
             f"n_latent={n_latent} needs at least {n_latent + 2} rows; got {n_rows}. "

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesreg.base import limits, streams
 from bayesreg.base.display import Card
-from bayesreg.base.errors import BayesRegError, check_count
+from bayesreg.base.errors import check_count, check_flag
 from bayesreg.base.results import Diagnostics
 from bayesreg.latents import bounds, checks, columns, generative, network, scores, storage
 from bayesreg.latents.plots import LatentPlots
@@ -45,17 +45,21 @@ class LatentFit(Card):
 
     @property
     def _spec(self) -> Spec:
+        """The model's columns and the sizes of its networks."""
         return self.model._spec
 
     @property
     def _weights(self) -> network.Weights:
+        """The trained weights of the encoder and the decoder, by name."""
         return self._learned.weights
 
     def _rows(self, data: Any) -> tuple[np.ndarray, pd.Index]:
+        """The values and the index of ``data``, or of the training rows if it is None."""
         rows = self.model._training_rows() if data is None else columns.replay(self._spec, data)
         return rows.values, rows.index.copy()
 
     def _score(self, scorer: Any, data: Any, draws: int, seed: int) -> Any:
+        """Check the options, and score ``data`` or the training rows by ``scorer``."""
         draws, widest = limits.check_draws(draws), network.widest(self._weights)
         limits.check_memory(draws * widest // 2, f"{draws:,} draws for each row", "Ask for fewer.")
         rows, seed = self._rows(data), check_count("seed", seed, 0)
@@ -82,7 +86,7 @@ class LatentFit(Card):
         table = pd.DataFrame(
             np.hstack([mean, np.exp(log_sd)]), index, names + [f"{name}_sd" for name in names]
         )
-        return table if _flag("sd", sd) else table[names]
+        return table if check_flag("sd", sd) else table[names]
 
     def test_elbo(self, test: Any, *, draws: int = 512, seed: int = 0) -> scores.ElboScore:
         """Score rows by the ELBO, E_q[log p(x | z)] - KL(q(z | x) || p(z)).
@@ -175,7 +179,9 @@ class LatentFit(Card):
         """
         spec = self._spec
         slopes = bounds.linear_part(spec, self._weights)[1]
-        units = spec.scale if not _flag("standardized", standardized) and spec.continuous else 1.0
+        units = (
+            spec.scale if not check_flag("standardized", standardized) and spec.continuous else 1.0
+        )
         return pd.DataFrame((slopes * units).T, pd.Index(spec.columns, name="column"), spec.latents)
 
     def summary(self) -> pd.DataFrame:
@@ -238,11 +244,12 @@ class LatentFit(Card):
             False leaves the training rows out. The loaded fit then works only on rows passed
             to it.
         """
-        rows = self.model._rows if _flag("include_data", include_data) else None
+        rows = self.model._rows if check_flag("include_data", include_data) else None
         tree, description = storage.pack(self._spec, rows, self._learned)
         container.write(path, tree, "latent", description)
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The model's printout, followed by how training went and any failed checks."""
         learned, history = self._learned, self.history()
         best = history.loc[history.get("validation_elbo", history["elbo"]).idxmax()]
         state = "converged after" if learned.converged else "not converged after"
@@ -257,9 +264,3 @@ class LatentFit(Card):
         problems = [("problem", text) for text in learned.problems] or [("checks", "all passed")]
         title, facts = self.model._card()
         return f"{title}, fitted", facts + rows + problems
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise BayesRegError(f"{name} must be True or False; got {value!r}.")
-    return bool(value)

@@ -72,7 +72,7 @@ def latent(
         Bernoulli only: the label counted as 1, for every column or by column name. Not needed
         for 0/1, booleans or no/yes.
     missing : {"raise", "drop"}
-        What to do about rows with gaps.
+        What to do about rows with missing values.
 
     Returns
     -------
@@ -93,7 +93,7 @@ def latent(
         raise BayesRegError(f'noise={noise!r} needs family="gaussian": Bernoulli has no noise sd.')
     if family == "gaussian" and event is not None:
         raise BayesRegError(f'event={event!r} needs family="bernoulli"; got family="gaussian".')
-    decoder = _widths("hidden", hidden)
+    decoder = _layer_widths("hidden", hidden)
     if encoder_hidden is None:
         encoder_hidden = decoder[::-1] or ((32,) if family == "bernoulli" else ())
     spec, rows = learn(
@@ -105,12 +105,13 @@ def latent(
         noise=noise,
         n_latent=check_count("n_latent", n_latent),
         hidden=decoder,
-        encoder_hidden=_widths("encoder_hidden", encoder_hidden),
+        encoder_hidden=_layer_widths("encoder_hidden", encoder_hidden),
     )
     return LatentModel(spec, rows)
 
 
-def _widths(name: str, value: Any) -> tuple[int, ...]:
+def _layer_widths(name: str, value: Any) -> tuple[int, ...]:
+    """Check the option ``name``, a width or a list of widths of hidden layers; give a tuple."""
     widths = [value] if isinstance(value, Integral) else value
     if isinstance(widths, str) or not isinstance(widths, Iterable):
         raise BayesRegError(f"{name} must list layer widths, such as (64,) or (); got {value!r}.")
@@ -119,7 +120,10 @@ def _widths(name: str, value: Any) -> tuple[int, ...]:
 
 
 def _require_memory(spec: Spec, batch_size: int) -> None:
-    """Training holds several copies of the weights, and of each layer's values for a batch."""
+    """Refuse a network whose training would not fit in memory.
+
+    Training holds several copies of the weights, and of each layer's values for a batch.
+    """
     weights = sum(math.prod(shape) for shape in spec.shapes().values())
     units = len(spec.columns) + sum(spec.hidden) + sum(spec.encoder_hidden)
     what = f"Training {weights:,} weights on batches of {batch_size:,} rows"
@@ -135,6 +139,7 @@ class LatentModel(Card):
     _rows: storage.Rows | None
 
     def _training_rows(self) -> storage.Rows:
+        """The training rows; an error if the fit was saved without them."""
         if self._rows is None:
             raise BayesRegError(
                 "This needs the training rows, but the fit was saved with include_data=False. "
@@ -180,7 +185,7 @@ class LatentModel(Card):
             "seed": check_count("seed", seed, 0),
             "max_steps": limits.check_size("max_steps", max_steps, 1, limits.STEPS),
             "batch_size": limits.check_size("batch_size", batch_size, 8, limits.STEPS),
-            "validation_rows": self._validation_rows(validation),
+            "validation_rows": self._count_validation_rows(validation),
             "init": init,
         }
         _require_memory(spec, options["batch_size"])
@@ -213,7 +218,8 @@ class LatentModel(Card):
         )
         return LatentFit(self, learned)
 
-    def _validation_rows(self, share: Any) -> int:
+    def _count_validation_rows(self, share: Any) -> int:
+        """The number of rows to hold out for early stopping, given their share or None."""
         spec = self._spec
         if share is None:
             share = 0.15 if spec.hidden else 0
@@ -230,6 +236,7 @@ class LatentModel(Card):
         return count
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The kind of model as a title, over its equations, rows and columns."""
         spec = self._spec
         eta = "b + W z + network(z)" if spec.hidden else "b + W z"
         if spec.continuous:
@@ -240,8 +247,11 @@ class LatentModel(Card):
             name, decoder = "Item-response model", f"x ~ Bernoulli(logit p = {eta})"
         rows = [
             ("latents", f"z ~ Normal(0, I), {spec.n_latent} per row"),
-            ("decoder", decoder + _layers(spec.hidden)),
-            ("encoder", "q(z | x) = Normal(mean(x), sd(x))" + _layers(spec.encoder_hidden)),
+            ("decoder", decoder + _layers_in_words(spec.hidden)),
+            (
+                "encoder",
+                "q(z | x) = Normal(mean(x), sd(x))" + _layers_in_words(spec.encoder_hidden),
+            ),
             ("rows", f"{spec.n_rows:,}"),
             ("columns", f"{len(spec.columns):,}: {listing(spec.columns, 6)}"),
         ]
@@ -263,7 +273,8 @@ class LatentModel(Card):
         return "Variational auto-encoder" if spec.hidden else name, rows
 
 
-def _layers(widths: tuple[int, ...]) -> str:
+def _layers_in_words(widths: tuple[int, ...]) -> str:
+    """The phrase that lists hidden layers in a printout; empty if there are none."""
     return f", hidden layers of {listing(widths)}" if widths else ""
 
 

@@ -1,4 +1,8 @@
-"""The reparameterised ELBO of a minibatch, and its gradient, as a PyTensor graph."""
+"""The reparameterised ELBO of a minibatch, and its gradient, as a PyTensor graph.
+
+For each row it is log p(x | mean + sd * noise) - KL(q(z | x) || N(0, I)), with standard normal
+noise and the KL in closed form (Kingma and Welling, 2014).
+"""
 
 from __future__ import annotations
 
@@ -78,6 +82,7 @@ def gradient(family: str, weights_of: Signature) -> Callable[..., list[np.ndarra
     lock = threading.Lock()
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
+        """Evaluate the gradient, in one thread at a time."""
         # A PyTensor function keeps its temporaries in itself, and threads share this one.
         with lock:
             return function(*arrays)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,7 @@ class ElboScore(Score):
     terms: pd.DataFrame
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The printed score, with its reconstruction and KL terms."""
         rows = super()._card()[1]
         rows[2:2] = [
             (label, f"{value:.2f} ({value / self.n:.4f} per row)")
@@ -59,6 +61,7 @@ class LikelihoodScore(Score):
     slack: float
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The printed score, whose title says whether it is exact or a bound."""
         rows = super()._card()[1]
         if self.exact:
             return "Log likelihood", rows
@@ -83,7 +86,7 @@ def elbo(
     spec: Spec, weights: Weights, values: np.ndarray, index: pd.Index, draws: int, seed: int
 ) -> ElboScore:
     """Score rows by the ELBO."""
-    points = bounds.normal_points(_REPEATS, -(-draws // _REPEATS), spec.n_latent, seed)
+    points = bounds.normal_points(_REPEATS, math.ceil(draws / _REPEATS), spec.n_latent, seed)
     with np.errstate(over="ignore", invalid="ignore"):
         reconstruction, kl = bounds.elbo_terms(spec, weights, values, points)
         pointwise, mcse = _over_repeats(reconstruction - kl, index)

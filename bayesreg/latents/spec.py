@@ -53,15 +53,15 @@ class Spec:
         return -float(np.log(self.scale).sum()) if self.continuous else 0.0
 
     def inputs(self, values: np.ndarray) -> np.ndarray:
-        """Rows as the encoder sees them."""
+        """The rows centred and scaled, as the encoder takes them."""
         return (values - self.centre) / self.scale
 
     def targets(self, values: np.ndarray) -> np.ndarray:
-        """Rows as the decoder's density sees them."""
+        """The rows as the decoder models them: standardised if Gaussian, otherwise 0 and 1."""
         return self.inputs(values) if self.continuous else values
 
     def to_user(self, targets: np.ndarray) -> np.ndarray:
-        """Undo `targets`."""
+        """Convert values from the decoder's scale to the user's units; the inverse of `targets`."""
         return targets * self.scale + self.centre if self.continuous else targets
 
     def shapes(self) -> network.Shapes:

@@ -1,4 +1,9 @@
-"""Starting weights: random ones, or the linear-Gaussian solution."""
+"""Starting weights: random ones, or the maximum-likelihood linear-Gaussian model.
+
+That model is x ~ N(b, W'W + diag(sigma^2)). Given sigma, the best W comes from the leading
+eigenvectors of the covariance of x / sigma. One shared sigma has a closed form (Tipping and Bishop,
+1999); one for each column is found numerically, as in factor analysis.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +37,7 @@ def column_noise(root: np.ndarray, n_latent: int, floor: float) -> tuple[np.ndar
     """
 
     def deviance(log_variance: np.ndarray) -> tuple[float, np.ndarray]:
+        """Minus twice the profile log likelihood per row, and its gradient in the log variances."""
         eigen, vectors = _spectrum(root * np.exp(-log_variance / 2))
         fitted = np.ones(len(eigen))
         fitted[:n_latent] = np.maximum(eigen[:n_latent], 1)

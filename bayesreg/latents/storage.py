@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -18,8 +19,7 @@ from bayesreg.latents.training import HISTORY
 from bayesreg.storage import schema
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
+class Rows(NamedTuple):
     """Checked rows as floats in the user's units, with the table's index."""
 
     values: np.ndarray
@@ -40,7 +40,7 @@ class Learned:
 
 
 def pack(spec: Spec, rows: Rows | None, learned: Learned) -> tuple[xr.DataTree, dict[str, Any]]:
-    """Return the tree and the description to write."""
+    """A latent fit as a netCDF tree of arrays and a JSON description, ready to be written."""
     weights = {
         name: ([f"{name}_dim{k}" for k in range(array.ndim)], array)
         for name, array in learned.weights.items()
@@ -48,8 +48,8 @@ def pack(spec: Spec, rows: Rows | None, learned: Learned) -> tuple[xr.DataTree, 
     groups = {
         "weights": xr.Dataset(weights),
         "columns": xr.Dataset({"centre": ("column", spec.centre), "scale": ("column", spec.scale)}),
-        "history": _columns(HISTORY, "round", learned.history),
-        "dimensions": _columns(DIMENSIONS, "latent", learned.dimensions),
+        "history": _table_group(HISTORY, "round", learned.history),
+        "dimensions": _table_group(DIMENSIONS, "latent", learned.dimensions),
     }
     if rows is not None:
         index = rows.index
@@ -58,25 +58,15 @@ def pack(spec: Spec, rows: Rows | None, learned: Learned) -> tuple[xr.DataTree, 
         groups["data"] = xr.Dataset(
             {"x": (("obs", "column"), rows.values), "index": ("obs", labels)}
         )
-    model = schema.LatentModel(
-        family=spec.family,
-        noise=spec.noise,
-        n_latent=spec.n_latent,
-        hidden=spec.hidden,
-        encoder_hidden=spec.encoder_hidden,
-        columns=spec.columns,
-        codings=tuple(schema.Coding(c.event, c.other, c.fold) for c in spec.codings),
-        constant=spec.constant,
-        n_rows=spec.n_rows,
-        array_width=spec.array_width,
-    )
+    model = msgspec.convert(spec, schema.LatentModel, from_attributes=True)
     saved = schema.Latent(
         model, learned.options, learned.converged, learned.problems, learned.measured
     )
     return xr.DataTree.from_dict(groups), schema.encode(saved)
 
 
-def _columns(names: tuple[str, ...], dim: str, table: np.ndarray) -> xr.Dataset:
+def _table_group(names: tuple[str, ...], dim: str, table: np.ndarray) -> xr.Dataset:
+    """A two-dimensional array as a netCDF group, with one named variable for each column."""
     return xr.Dataset({name: (dim, column) for name, column in zip(names, table.T, strict=True)})
 
 
@@ -92,29 +82,24 @@ def unpack(tree: xr.DataTree, description: dict[str, Any]) -> tuple[Spec, Rows |
 
 
 def _unpack(tree: xr.DataTree, saved: schema.Latent) -> tuple[Spec, Rows | None, Learned]:
+    """Rebuild the spec, the training rows if they were saved, and what was learned."""
+
     def array(path: str, shape: tuple[int, ...]) -> np.ndarray:
+        """Read one array of the file, which must be finite and have this shape."""
         values = np.array(tree[path].values, dtype=float)
         if values.shape != shape or not np.isfinite(values).all():
             raise ValueError(f"{path} should be finite with shape {shape}; it has {values.shape}")
         return values
 
     def table(group: str, names: tuple[str, ...]) -> np.ndarray:
+        """Read the named variables of a group as the columns of one array."""
         return np.column_stack([np.asarray(tree[f"{group}/{name}"].values) for name in names])
 
     model, width = saved.model, len(saved.model.columns)
+    fields = msgspec.structs.asdict(model)
+    fields["codings"] = tuple(Coding(c.event, c.other, c.fold) for c in model.codings)
     spec = Spec(
-        family=model.family,
-        noise=model.noise,
-        n_latent=model.n_latent,
-        hidden=model.hidden,
-        encoder_hidden=model.encoder_hidden,
-        columns=model.columns,
-        codings=tuple(Coding(c.event, c.other, c.fold) for c in model.codings),
-        constant=model.constant,
-        centre=array("columns/centre", (width,)),
-        scale=array("columns/scale", (width,)),
-        n_rows=model.n_rows,
-        array_width=model.array_width,
+        **fields, centre=array("columns/centre", (width,)), scale=array("columns/scale", (width,))
     )
     rows = None
     if "data" in tree.children:

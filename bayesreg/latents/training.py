@@ -1,4 +1,4 @@
-"""Maximise the ELBO by Adam on minibatches, and decide when to stop.
+"""Maximise the ELBO by Adam (Kingma and Ba, 2015) on minibatches, and decide when to stop.
 
 Training runs in rounds. A round's weights are the average of its steps, scored on fixed rows
 with fixed noise. When the score stalls the step shrinks; a stall at the smallest step ends it.
@@ -7,7 +7,7 @@ with fixed noise. When the score stalls the step shrinks; a stall at the smalles
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,7 @@ _TOLERANCE = 1e-3  # nats per row, over that many rounds
 _MONITORED_ROWS = 4096
 
 
-@dataclass(frozen=True, eq=False)
-class Trained:
+class Trained(NamedTuple):
     """The best weights seen, and how training went. ``history`` has the columns `HISTORY`."""
 
     weights: Weights
@@ -42,7 +41,7 @@ class _Monitor:
         self.noise = np.concatenate([half, -half])
 
     def terms(self, weights: Weights) -> tuple[float, float]:
-        """The mean reconstruction and KL terms."""
+        """The two terms of the ELBO per row: the expected log likelihood, and the KL."""
         spec, targets = self.spec, self.targets
         mean, log_sd = network.encode(weights, self.rows)
         kl = float(bounds.kl_by_dimension(mean, log_sd).sum(axis=1).mean())
@@ -59,7 +58,10 @@ def some_rows(values: np.ndarray, most: int, rng: np.random.Generator) -> np.nda
 
 
 def _batches(n_rows: int, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Row numbers, reshuffled on each pass. A small table repeats, for more draws per row."""
+    """Yield minibatches of row numbers for ever, reshuffled on each pass over the rows.
+
+    A table smaller than a batch is repeated within it, which gives more draws per row.
+    """
     queue = np.empty(0, dtype=int)
     while True:
         if (passes := -((len(queue) - size) // n_rows)) > 0:
@@ -82,22 +84,26 @@ class _Adam:
         self.reset()
 
     def reset(self) -> None:
-        """Drop the running moments."""
+        """Set Adam's running means of the gradient and of its square back to zero."""
         self.first, self.second, self.count = np.zeros(self.cuts[-1]), np.zeros(self.cuts[-1]), 0
 
-    def _views(self, flat: np.ndarray) -> Weights:
+    def _unflatten(self, flat: np.ndarray) -> Weights:
+        """Views of a flat vector as the named weight arrays."""
         parts = zip(self.shapes.items(), np.split(flat, self.cuts[:-1]), strict=True)
         return {name: part.reshape(shape) for (name, shape), part in parts}
 
-    def _units(self, weights: Weights) -> np.ndarray:
-        """How far each weight may move: a latent by its sd, a column by its noise sd."""
+    def _step_scales(self, weights: Weights) -> np.ndarray:
+        """A factor on the step size of each weight, as a flat vector.
+
+        A weight moves in units of the posterior sd of its latent, or of the noise sd of its column.
+        """
         spec, n_latent = self.spec, self.spec.n_latent
         sd = np.exp(network.encode(weights, self.rows[:512])[1].mean(axis=0))
         # A yes/no column that never varies has no finite optimum, so it stays where it starts.
         column = np.exp(np.minimum(weights["log_sigma"], 0)) if spec.continuous else 2 * self.varies
         outputs = {"encoder": np.append(np.minimum(sd, 1), np.ones(n_latent)), "decoder": column}
         flat = np.ones(self.cuts[-1])
-        units = self._views(flat)
+        units = self._unflatten(flat)
         for name, unit in units.items():
             part, _, role = name.partition("_")
             if role in ("linear", "bias", "output"):
@@ -113,25 +119,25 @@ class _Adam:
     def run(self, weights: Weights, steps: int, step_size: float) -> Weights:
         """Take some steps, and return the average of the weights over their second half."""
         flat = np.concatenate([weights[name].ravel() for name in self.shapes])
-        views, total = self._views(flat), np.zeros_like(flat)
-        stride = step_size * self._units(weights)
+        views, total = self._unflatten(flat), np.zeros_like(flat)
+        stride = step_size * self._step_scales(weights)
         for step in range(steps):
             at = next(self.batches)
             noise = self.rng.standard_normal((len(at), self.spec.n_latent))
             parts = self.gradient(self.rows[at], self.targets[at], noise, *views.values())
-            slope = np.concatenate([part.ravel() for part in parts])
+            gradient = np.concatenate([part.ravel() for part in parts])
             if self.spec.continuous and self.spec.noise == "shared":
                 # One sd in the user's units: its copies, last in the vector, move together.
-                slope[self.cuts[-2] :] = slope[self.cuts[-2] :].mean()
+                gradient[self.cuts[-2] :] = gradient[self.cuts[-2] :].mean()
             self.count += 1
-            self.first += max(0.1, 1 / self.count) * (slope - self.first)
-            self.second += max(0.01, 1 / self.count) * (slope**2 - self.second)
+            self.first += max(0.1, 1 / self.count) * (gradient - self.first)
+            self.second += max(0.01, 1 / self.count) * (gradient**2 - self.second)
             flat += stride * self.first / (np.sqrt(self.second) + 1e-8)
             if self.spec.noise == "per_column":
                 np.maximum(views["log_sigma"], np.log(NOISE_FLOOR), out=views["log_sigma"])
             if step >= steps // 2:
                 total += flat
-        return self._views(total / (steps - steps // 2))
+        return self._unflatten(total / (steps - steps // 2))
 
 
 def train(
@@ -156,6 +162,7 @@ def train(
     history: list[tuple[float, ...]] = []
 
     def record(weights: Weights, step: int, step_size: float) -> float:
+        """Add a round to the history, and return its ELBO: on the held-out rows if any."""
         reconstruction, kl = training.terms(weights)
         elbo = reconstruction - kl
         held_out_elbo = float(np.subtract(*validation.terms(weights))) if validation else np.nan

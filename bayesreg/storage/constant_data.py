@@ -11,7 +11,7 @@ _NAMES = {LEAST: "y_least", MOST: "y_most", LOW: "y_low", HIGH: "y_high"}
 
 
 def of_rows(rows: Rows, observed: xr.Dataset) -> dict[str, xr.Dataset]:
-    """The group, beside the ``observed`` responses; empty if there is nothing to put in it.
+    """ArviZ's group constant_data of weights, censoring and bounds; empty if the rows have none.
 
     ArviZ's survival curves read a status under the response's own name: 1 for an event and 0 for
     a right-censored row. No status can express other censoring, so then there is none.

@@ -29,6 +29,7 @@ _OPEN_FLAG = 20
 
 
 def _as_path(path: Any) -> Path:
+    """Check that ``path`` is a path, and expand a leading ~."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise BayesRegError(f"Expected a file's path, such as 'fit.nc'; got {path!r:.80}.")
     return Path(path).expanduser()
@@ -76,7 +77,10 @@ def _digest(tree: xr.DataTree, text: str) -> str:
 
 
 def _serialised(tree: xr.DataTree) -> bytes:
-    """HDF5 crashes the process when a write fails under it, so it only ever writes to memory."""
+    """The bytes of a tree as a netCDF file.
+
+    They are made in memory, since HDF5 crashes the process when a write to disk fails under it.
+    """
     content = io.BytesIO()
     # Not to_netcdf, which asks any Dask cluster for a lock, and cannot name one for a buffer.
     with H5NetCDFStore.open(content, mode="w", lock=False) as store:

@@ -12,7 +12,7 @@ from bayesreg.data.table import is_labels
 from bayesreg.storage.schema import Column, IndexLevel, Table
 
 
-def _zone(values: pd.DatetimeIndex) -> str | None:
+def _time_zone_name(values: pd.DatetimeIndex) -> str | None:
     """The name of the time zone; UTC for one whose name pandas could not read back."""
     if values.tz is None:
         return None
@@ -23,12 +23,14 @@ def _zone(values: pd.DatetimeIndex) -> str | None:
     return str(values.tz)
 
 
-def _level(values: pd.Index) -> tuple[np.ndarray, IndexLevel]:
+def _encode_index_level(values: pd.Index) -> tuple[np.ndarray, IndexLevel]:
     """One level of the index as numbers or text, with what is needed to restore it."""
     name = values.name if isinstance(values.name, int | None) else str(values.name)
     if isinstance(values, pd.DatetimeIndex):
         times = values if values.tz is None else values.tz_convert(None)
-        return times.to_numpy().view(np.int64), IndexLevel(name, values.unit, _zone(values))
+        return times.to_numpy().view(np.int64), IndexLevel(
+            name, values.unit, _time_zone_name(values)
+        )
     numeric = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iufb"
     plain = values if numeric else pd.Index(values.tolist(), tupleize_cols=False)
     if plain.dtype.kind in "iufb":
@@ -36,7 +38,8 @@ def _level(values: pd.Index) -> tuple[np.ndarray, IndexLevel]:
     return np.array([str(value) for value in values], dtype=object), IndexLevel(name)
 
 
-def _column(name: str, values: pd.Series) -> tuple[np.ndarray, Column]:
+def _encode_column(name: str, values: pd.Series) -> tuple[np.ndarray, Column]:
+    """One column as an array that netCDF can hold, with what is needed to restore it."""
     if is_labels(values):
         labels = values.cat
         return labels.codes.to_numpy(float), Column(name, tuple(labels.categories), labels.ordered)
@@ -46,9 +49,14 @@ def _column(name: str, values: pd.Series) -> tuple[np.ndarray, Column]:
 
 
 def to_group(frame: pd.DataFrame, means: np.ndarray) -> tuple[xr.Dataset, Table]:
-    """Variables are numbered, since a column's name may be any text."""
-    columns = [_column(name, frame[name]) for name in frame.columns]
-    levels = [_level(frame.index.get_level_values(k)) for k in range(frame.index.nlevels)]
+    """The training table as a netCDF group, and the record that describes its columns and index.
+
+    Variables are numbered, since a column's name may be any text.
+    """
+    columns = [_encode_column(name, frame[name]) for name in frame.columns]
+    levels = [
+        _encode_index_level(frame.index.get_level_values(k)) for k in range(frame.index.nlevels)
+    ]
     variables: dict[str, Any] = {
         f"column_{k}": ("row", values)
         for k, (values, _) in enumerate(columns)
@@ -63,7 +71,7 @@ def to_group(frame: pd.DataFrame, means: np.ndarray) -> tuple[xr.Dataset, Table]
 
 
 def from_group(group: Any, table: Table) -> pd.DataFrame:
-    """The inverse of `to_group`."""
+    """Rebuild the training table from its netCDF group; the inverse of `to_group`."""
     # Indexing the group itself would look through all its variables, for each of them.
     levels, columns, variables = [], {}, dict(group.variables)
     for k, level in enumerate(table.index):

@@ -15,6 +15,7 @@ _LABELS = ("names", "suffixes", "products", "levels", "baseline", "coding", "pri
 
 
 def _from_version_1(description: dict[str, Any]) -> None:
+    """Upgrade, in place, a description that was written in format 1."""
     _add_family_priors(description)
     # Its formula was read by other rules: post - pre ~ x was post ~ x. The design says what it was.
     description["model"]["formula_may_differ"] = True
@@ -22,7 +23,7 @@ def _from_version_1(description: dict[str, Any]) -> None:
 
 
 def _escape_labels(value: Any, inside: bool = False) -> Any:
-    """Version 1 kept control characters in levels, and so in the names of parameters."""
+    """Escape the control characters that format 1 kept in levels and in names of parameters."""
     if isinstance(value, dict):
         value.update({k: _escape_labels(v, inside or k in _LABELS) for k, v in value.items()})
     elif isinstance(value, list):
@@ -31,7 +32,7 @@ def _escape_labels(value: Any, inside: bool = False) -> Any:
 
 
 def _add_family_priors(description: dict[str, Any]) -> None:
-    """Version 1 did not store the default priors of the family's parameters."""
+    """Add the default priors of the family's parameters, which format 1 did not store."""
     family, scales = description["model"]["family"], description["model"]["scales"]
     sigma = {"dist": "Exponential", "lam": 1 / scales["spread"]}
     alpha = {"dist": "Exponential", "lam": 1}
@@ -45,7 +46,7 @@ def _add_family_priors(description: dict[str, Any]) -> None:
 
 
 def _add_problem_kinds(description: dict[str, Any]) -> None:
-    """Up to version 7 a problem was a sentence alone, whose opening words gave its kind."""
+    """Add the kind of each failed check, which up to format 7 only its opening words gave."""
     openings = {
         "The posterior has more than one mode": "modes",
         "The default prior": "prior",

@@ -21,6 +21,7 @@ from bayesreg.storage import container, description, frames, schema, trees
 
 
 def _mixture_group(mixture: Mixture) -> xr.Dataset:
+    """An exact posterior, which is a mixture over values of sigma, as a netCDF group."""
     return xr.Dataset(
         {
             "basis": (("term", "axis"), mixture.basis),
@@ -33,7 +34,8 @@ def _mixture_group(mixture: Mixture) -> xr.Dataset:
     )
 
 
-def _mixture(group: Any) -> Mixture:
+def _mixture_from_group(group: Any) -> Mixture:
+    """Rebuild an exact posterior from its netCDF group."""
     arrays = {name: values.values for name, values in group.data_vars.items()}
     return Mixture(
         basis=arrays["basis"],
@@ -45,8 +47,12 @@ def _mixture(group: Any) -> Mixture:
     )
 
 
-def _fingerprint(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
-    """The means and sizes of each formula's columns, each followed by those of its response."""
+def _design_fingerprint(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted mean and root mean square of each design column and of the response.
+
+    They show whether the saved rows still give the design that was fitted. Each formula's columns
+    are followed by its response, which is 0 for an auxiliary parameter.
+    """
     rows, parts = spec.training, []
     shares = rows.counts / rows.counts.sum()
     for parameter in rows.parameters:
@@ -57,10 +63,10 @@ def _fingerprint(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
 
 
 def save(posterior: Posterior, path: str | os.PathLike[str], include_data: bool) -> None:
-    """Write one netCDF file."""
+    """Write a posterior and its model to one netCDF file, with or without the training rows."""
     spec, groups, table = posterior.spec, trees.groups(posterior), None
     if include_data and spec.rows is not None:
-        groups["training_data"], table = frames.to_group(spec.table, _fingerprint(spec)[0])
+        groups["training_data"], table = frames.to_group(spec.table, _design_fingerprint(spec)[0])
     else:
         groups = {name: groups[name] for name in ("posterior", "sample_stats") if name in groups}
     if posterior.mixture:
@@ -112,7 +118,9 @@ def restore(tree: xr.DataTree, saved: schema.Regression, functions: Any, family:
         ),
         stats={str(name): values.values for name, values in stats.items()},
         evidence=Estimate(e.value, e.mcse, e.method) if e else None,
-        mixture=_mixture(tree["exact_posterior"]) if "exact_posterior" in tree.children else None,
+        mixture=_mixture_from_group(tree["exact_posterior"])
+        if "exact_posterior" in tree.children
+        else None,
         bound=Bound(b.value, b.mcse, b.expected_log_likelihood, b.history) if b else None,
         points={
             kind: Point(np.array(tree["point_estimates"][kind].values), reason)
@@ -123,7 +131,7 @@ def restore(tree: xr.DataTree, saved: schema.Regression, functions: Any, family:
 
 def check_design(spec: Spec, table: schema.Table) -> None:
     """Refuse functions that turn the saved rows into another design than the one fitted."""
-    (means, sizes), response = _fingerprint(spec), spec.recipe.response.text
+    (means, sizes), response = _design_fingerprint(spec), spec.recipe.response.text
     names = [name for d in spec.recipe.designs.values() for name in (*d.names, response)]
     moved = (np.abs(means - table.means) > 1e-8 * sizes) | ~np.isfinite(sizes)
     if moved.any():

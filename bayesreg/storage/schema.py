@@ -50,7 +50,7 @@ class Design(Record):
 
 
 class Centring(Record):
-    """The map to the centred coefficients, off its diagonal, and the centred columns' spreads."""
+    """The map to the centred coefficients, off its diagonal, and the sds of the centred columns."""
 
     entries: tuple[tuple[int, int, float], ...]
     spreads: Numbers
@@ -92,7 +92,7 @@ class RightHandSide(Record):
 
 
 class Further(RightHandSide):
-    """The formula of a further parameter, with the rest of what scales its priors."""
+    """The formula of an auxiliary parameter, such as sigma, and the scales of its priors."""
 
     parameter: str
     link: Annotated[str, msgspec.Meta(pattern="^(identity|log|logit)$")]
@@ -285,7 +285,8 @@ class Latent(Record):
     measured: dict[str, float]
 
 
-def _plain(value: Any) -> Any:
+def _as_built_in(value: Any) -> Any:
+    """Convert a NumPy value or a subclass of str to what JSON can hold, and refuse the rest."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, str):  # msgspec takes no subclass.
@@ -295,7 +296,7 @@ def _plain(value: Any) -> Any:
 
 def encode(record: Record) -> Mapping:
     """A record as plain values, validated so that no file is written that would not open."""
-    description = msgspec.to_builtins(record, enc_hook=_plain)
+    description = msgspec.to_builtins(record, enc_hook=_as_built_in)
     decode(description, type(record))
     return description
 

@@ -21,7 +21,8 @@ VARIABLES = 20_000
 _PER_STRING = 64
 
 
-def _refuse(name: str, what: str) -> BayesRegError:
+def _refusal(name: str, what: str) -> BayesRegError:
+    """The error for a file that does ``what``, which no saved fit does."""
     return BayesRegError(
         f"{name!r} {what}, which no saved fit does, so it is not read. It was damaged or edited; "
         f"restore a copy, or fit and save again."
@@ -29,24 +30,25 @@ def _refuse(name: str, what: str) -> BayesRegError:
 
 
 def _datasets(root: Any, name: str) -> Iterator[Any]:
+    """Yield every array of an HDF5 file, and refuse links and too many groups or variables."""
     import h5py
 
     groups, count = [root], 0
     for group in groups:
         if (count := count + len(group)) > VARIABLES:
-            raise _refuse(name, f"holds more than the limit of {VARIABLES:,} variables")
+            raise _refusal(name, f"holds more than the limit of {VARIABLES:,} variables")
         for key in group:
             if not isinstance(group.get(key, getlink=True), h5py.HardLink):
-                raise _refuse(name, f"links {key!r} to another place")
+                raise _refusal(name, f"links {key!r} to another place")
             if isinstance(member := group[key], h5py.Dataset):
                 yield member
             elif isinstance(member, h5py.Group):
                 groups.append(member)  # A cycle of links ends at the limit.
         if len(groups) > GROUPS:
-            raise _refuse(name, f"holds more than the limit of {GROUPS} groups")
+            raise _refusal(name, f"holds more than the limit of {GROUPS} groups")
 
 
-def _bytes(dataset: Any) -> int:
+def _bytes_to_read(dataset: Any) -> int:
     """The memory that reading one array takes. A chunk is unpacked whole."""
     cells = max(math.prod(max(n, 1) for n in s or ()) for s in (dataset.shape, dataset.chunks))
     if not dataset.dtype.hasobject:
@@ -56,7 +58,7 @@ def _bytes(dataset: Any) -> int:
 
 
 def check(file: Path, name: str) -> None:
-    """Look at the shapes and types of all variables, coordinates included."""
+    """Refuse a file whose arrays lie in another file, or need far more memory than its size."""
     import h5py
 
     size = file.stat().st_size
@@ -64,9 +66,9 @@ def check(file: Path, name: str) -> None:
     with h5py.File(file, "r") as root:
         for dataset in _datasets(root, name):
             if dataset.is_virtual or dataset.external:
-                raise _refuse(name, f"keeps {dataset.name!r} in another file")
-            if (declared := declared + _bytes(dataset)) > limit:
-                raise _refuse(
+                raise _refusal(name, f"keeps {dataset.name!r} in another file")
+            if (declared := declared + _bytes_to_read(dataset)) > limit:
+                raise _refusal(
                     name,
                     f"has {size:,} bytes but declares {declared:,} or more, with {dataset.name!r} "
                     f"of shape {dataset.shape}, past the limit of {limit:,}",

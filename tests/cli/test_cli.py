@@ -14,7 +14,7 @@ import pytest
 import simulated
 
 import bayesreg as br
-from bayesreg.cli import config, main
+from bayesreg.cli import main, sections
 from bayesreg.model import families
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
@@ -439,5 +439,5 @@ def test_the_configs_in_the_manual_build(cli):
     for text in blocks:
         assert "priors" in cli("run", configure(text), "--check").out
     assert not [
-        key for keys in config.SECTIONS.values() for key in keys if f"`{key}`" not in manual
+        key for keys in sections.SECTIONS.values() for key in keys if f"`{key}`" not in manual
     ]

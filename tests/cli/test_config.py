@@ -6,7 +6,7 @@ import pytest
 
 import bayesreg as br
 from bayesreg import inference
-from bayesreg.cli import config
+from bayesreg.cli import config, sections
 from bayesreg.model import families
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
@@ -23,6 +23,12 @@ def test_the_smallest_config_has_defaults():
     run = parse(BASE)
     assert (run.test, run.split, run.scheduler, run.prob) == (None, None, None, 0.9)
     assert run.jobs == {"fit": config.Job("model", {"formula": "y ~ x"}, {"method": "nuts"})}
+
+
+@pytest.mark.parametrize("method", config.METHODS)
+def test_every_method_may_go_without_accelerators(method):
+    run = parse(BASE + f'[fit]\nmethod = "{method}"\naccelerate = false')
+    assert run.jobs["fit"].fit == {"method": method, "accelerate": False}
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
@@ -43,6 +49,7 @@ def test_shipped_configs_load_and_hold_rows_out(path):
         (BASE + '[models.a]\nmethod = "vi"', r"put it in \[models.a.fit\]"),
         (BASE + '[fit]\ndraws = "100"', "fit.draws must be a whole number.*got '100'"),
         (BASE + "[fit]\nchains = true", "fit.chains must be a whole number.*got true"),
+        (BASE + '[fit]\naccelerate = "no"', "fit.accelerate must be true or false"),
         (BASE + "[output]\nprob = 90", "output.prob must be a number between 0 and 1"),
         (BASE + "[output]\nprob = nan", "output.prob must be a number between 0 and 1"),
         (BASE + '[fit]\nmethod = "laplce"', "fit.method 'laplce'. Did you mean 'laplace'"),
@@ -150,8 +157,8 @@ def test_keys_keep_up_with_the_library():
         return set(inspect.signature(function).parameters)
 
     assert set(config.READING) == keywords(br.read_table) - {"path"}
-    assert set(config.SECTIONS["model"]) == keywords(br.glm) - {"data", "intercept", "functions"}
-    assert set(config.SECTIONS["fit"]) == set(config.FIT).union(*config.METHODS.values())
+    assert set(sections.SECTIONS["model"]) == keywords(br.glm) - {"data", "intercept", "functions"}
+    assert set(sections.SECTIONS["fit"]) == set(config.FIT).union(*config.METHODS.values())
     assert set(config.METHODS) == set(inference.REGISTRY)
     for method, module in inference.REGISTRY.items():
         own = keywords(importlib.import_module(module).fit) - {"spec", "progress", *config.FIT}

@@ -7,6 +7,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import dateutil.tz
@@ -101,6 +102,17 @@ def test_every_method(method, tmp_path):
     assert repr(outcome(loaded.elbo)) == repr(outcome(fit.elbo))
     for model in (loaded.model, pickle.loads(pickle.dumps(fit.model)), copy.deepcopy(fit.model)):
         assert_array_equal(model.fit(method, **loaded.options).draws(), fit.draws())
+
+
+def test_a_function_that_cannot_be_pickled_can_be_copied():
+    lock = threading.Lock()
+
+    def twice(x):
+        with lock:
+            return 2 * x
+
+    fit = br.linear("y ~ twice(x)", DATA, functions={"twice": twice}).fit("exact", **FEW)
+    assert copy.deepcopy(fit).predict(DATA[:3]).equals(fit.predict(DATA[:3]))
 
 
 REGISTERED = {

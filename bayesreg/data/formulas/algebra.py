@@ -25,7 +25,7 @@ class Source(NamedTuple):
 
     @property
     def code(self) -> str:
-        """The factor as an expression."""
+        """The factor as Python source, in which a column's name is written ``Q('name')``."""
         return f"Q({self.text!r})" if self.lookup else self.text
 
 
@@ -60,12 +60,15 @@ class _Node:
         if not self.args:
             return f"({self.text})"
         symbol = {":": "*", "in": "*"}.get(self.symbol, self.symbol)
-        return f"({symbol * (len(self.args) == 1)}{symbol.join(map(str, self.args))})"
+        sign = symbol if len(self.args) == 1 else ""
+        return f"({sign}{symbol.join(map(str, self.args))})"
 
     def is_value(self, *texts: str) -> bool:
+        """Whether this is a literal that is spelt as one of ``texts``."""
         return self.symbol == "value" and self.text in texts
 
     def has_dot(self) -> bool:
+        """Whether a dot, which stands for all other columns, occurs anywhere in this subtree."""
         level: Sequence[_Node] = [self]
         while level and not any(node.symbol == "." for node in level):
             level = [arg for node in level for arg in node.args]
@@ -82,12 +85,16 @@ class _Node:
 
 
 @cache
-def _resolver() -> Any:
+def _operator_resolver() -> Any:
+    """The operators of formulaic, set up to parse a right-hand side as R does."""
     from formulaic.parser import DefaultOperatorResolver
 
     class Resolver(DefaultOperatorResolver):
+        """Resolves the operators of a formula's right-hand side."""
+
         @property
         def operators(self) -> list[Any]:
+            """The default operators without ~ and |, and with R's precedence for %in%."""
             operators = [copy.copy(op) for op in super().operators if op.symbol not in "~|"]
             for operator in operators:
                 if operator.symbol == "in":
@@ -98,7 +105,7 @@ def _resolver() -> Any:
 
 
 def _tokens(text: str) -> list[Any]:
-    """The tokens of formulaic; a comparison in brackets is one term, as in R."""
+    """Split a right-hand side into formulaic's tokens. A comparison in brackets is one token."""
     from formulaic.parser.algos.tokenize import tokenize
     from formulaic.parser.types import Token
 
@@ -123,10 +130,11 @@ def _tokens(text: str) -> list[Any]:
     return tokens
 
 
-def _tree(text: str) -> _Node:
+def _operator_tree(text: str) -> _Node:
+    """Parse a right-hand side into a tree of its operators, whose leaves are factors."""
     from formulaic.parser.algos.tokens_to_ast import tokens_to_ast
 
-    order = [tokens_to_ast(_tokens(text), _resolver())]
+    order = [tokens_to_ast(_tokens(text), _operator_resolver())]
     for node in order:
         order.extend(getattr(node, "args", ()))
     nodes: dict[int, _Node] = {}
@@ -139,7 +147,8 @@ def _tree(text: str) -> _Node:
     return nodes[id(order[0])]
 
 
-def _set(terms: Iterable[Iterable[Any]]) -> _Set:
+def _term_set(terms: Iterable[Iterable[Any]]) -> _Set:
+    """Collect terms without repeats, keyed by their sets of factors. Too many are refused."""
     distinct: _Set = {}
     for term in terms:
         factors = tuple(dict.fromkeys(term))
@@ -152,7 +161,8 @@ def _set(terms: Iterable[Iterable[Any]]) -> _Set:
     return distinct
 
 
-def _pairs(left: _Set, right: _Set) -> Iterator[tuple[Any, ...]]:
+def _interactions(left: _Set, right: _Set) -> Iterator[tuple[Any, ...]]:
+    """Every interaction of a term in ``left`` with a term in ``right``."""
     # Repeats cost time too, so the pairs are limited as well as the terms that they leave.
     what = "The formula's expansion"
     limits.enforce(len(left) * len(right), 100 * limits.TERMS, what, "Use fewer terms.")
@@ -160,15 +170,17 @@ def _pairs(left: _Set, right: _Set) -> Iterator[tuple[Any, ...]]:
 
 
 def _factors(terms: _Set) -> tuple[Any, ...]:
+    """The distinct factors of some terms, in order of first appearance."""
     return tuple(dict.fromkeys(factor for term in terms.values() for factor in term))
 
 
-def _shown(terms: Iterable[tuple[Any, ...]]) -> str:
+def _terms_in_words(terms: Iterable[tuple[Any, ...]]) -> str:
+    """The first five terms as text, such as "a, a:b", for a message."""
     return ", ".join(":".join(f.text for f in term) or "1" for term in list(terms)[:5])
 
 
-def _arithmetic(scope: _Node) -> str:
-    """How to write ``scope`` so that it is calculated."""
+def _as_arithmetic(scope: _Node) -> str:
+    """The text ``I(...)`` that would make the operators of ``scope`` act as arithmetic."""
     try:
         return f"I({dialect.respell(str(scope))})"
     except BayesRegError:
@@ -192,22 +204,26 @@ class Expander:
     def terms(self, text: str, dot: Sequence[Source] | None, intercept: bool) -> Terms:
         """The terms of ``text``, by degree. ``dot`` is what a dot stands for, if it may occur."""
         self._dot = dot
-        root = _tree(f"1 + {text}" if intercept else text)
-        terms = list(self._sum(root, None, intercept).values())
+        root = _operator_tree(f"1 + {text}" if intercept else text)
+        terms = list(self._expand_sum(root, None, intercept).values())
         for constant in (f for term in terms for f in term if isinstance(f, _Constant)):
             raise BayesRegError(
                 f"The constant {constant.text} cannot be part of a term, since outside a call the "
-                f"operators combine terms. For arithmetic, write {_arithmetic(constant.scope)}."
+                f"operators combine terms. For arithmetic, write {_as_arithmetic(constant.scope)}."
             )
         return tuple(sorted(terms, key=len))
 
-    def _lose(self, what: str, scope: _Node) -> None:
+    def _note_loss(self, what: str, scope: _Node) -> None:
+        """Record that an operator dropped or merged something, and how to write the arithmetic."""
         if len(self.losses) < 5:
-            spelling = _arithmetic(scope)
+            spelling = _as_arithmetic(scope)
             self.losses.setdefault(spelling, f"{what}; for arithmetic, write {spelling}.")
 
-    def _sum(self, node: _Node, power: _Node | None, outermost: bool = False) -> _Set:
-        """``power`` is the power that ``node`` lies within, which is then what to respell."""
+    def _expand_sum(self, node: _Node, power: _Node | None, outermost: bool = False) -> _Set:
+        """The terms of a sum: + adds terms, - removes them, and 0 and 1 set the intercept.
+
+        ``power`` is the enclosing power, if any, which is then what a message shows as arithmetic.
+        """
         total: _Set = {}
         added: set[frozenset[Any]] = set()
         before, dotted, origin = None, False, False
@@ -217,7 +233,9 @@ class Expander:
             if part.is_value("0", "1"):
                 keep = (part.text == "1") == (sign == "+")
                 if not outermost and not (keep and at == 0 and power is None):
-                    self._lose(f"{part.text} in brackets is not a number to add or take", scope)
+                    self._note_loss(
+                        f"{part.text} in brackets is not a number to add or take", scope
+                    )
                 elif keep and origin:
                     self.losses["1"] = "The intercept is removed, and then added again."
                 origin = not keep
@@ -230,7 +248,9 @@ class Expander:
             if sign == "+":
                 if (key := frozenset(terms)) in added and terms:
                     twice = power or _Node("+", [part, part])
-                    self._lose(f"{_shown(terms.values())} is added twice but counts once", twice)
+                    self._note_loss(
+                        f"{_terms_in_words(terms.values())} is added twice but counts once", twice
+                    )
                 added.add(key)
                 dotted = dotted or part.has_dot()
                 total |= {key: term for key, term in terms.items() if key not in total}
@@ -245,63 +265,68 @@ class Expander:
             ]
             added.clear()
             if idle:
-                self._lose(f"A minus removes terms, and {_shown(idle)} is not there", scope)
+                self._note_loss(
+                    f"A minus removes terms, and {_terms_in_words(idle)} is not there", scope
+                )
         return total
 
     def _expand(self, node: _Node, scope: _Node, power: _Node | None) -> _Set:
+        """The set of terms that a node stands for. ``scope`` is the part that messages quote."""
         if node.symbol in ("+", "-"):
-            return self._sum(node, power)
+            return self._expand_sum(node, power)
         if node.symbol == "**":
-            return self._power(node, power or node)
+            return self._expand_power(node, power or node)
         if node.args:
-            return self._cross(node, power)
+            return self._expand_interaction(node, power)
         if node.symbol == ".":
             if self._dot is None:
                 raise BayesRegError("A dot cannot stand in a group term; name the columns.")
-            return _set((source,) for source in self._dot)
+            return _term_set((source,) for source in self._dot)
         if node.is_value("0", "1"):
-            self._lose(f"{node.text} is not a number to calculate with here", scope)
-            return _set([()] * int(node.text))
+            self._note_loss(f"{node.text} is not a number to calculate with here", scope)
+            return _term_set([()] if node.text == "1" else [])
         if node.symbol == "value":
-            return _set([(_Constant(node.text, scope),)])
+            return _term_set([(_Constant(node.text, scope),)])
         source = self.source(node.text, node.symbol == "name")
         self.named[source] = None
-        return _set([(source,)])
+        return _term_set([(source,)])
 
-    def _cross(self, node: _Node, power: _Node | None) -> _Set:
+    def _expand_interaction(self, node: _Node, power: _Node | None) -> _Set:
+        """The terms of ``a:b``, ``a * b``, ``a / b`` or ``a %in% b``."""
         scope = power or node
         left, right = (self._expand(arg, scope, power) for arg in node.args)
         first, second = _factors(left), _factors(right)
         if (shared := set(first) & set(second)) and not node.has_dot():
-            names = _shown((factor,) for factor in first if factor in shared)
-            self._lose(f"{names} crossed with itself stays as it is", scope)
+            names = _terms_in_words((factor,) for factor in first if factor in shared)
+            self._note_loss(f"{names} crossed with itself stays as it is", scope)
         if node.symbol == ":":
-            return _set(_pairs(left, right))
+            return _term_set(_interactions(left, right))
         if frozenset() in left or frozenset() in right:
-            self._lose("1 is not a number to calculate with here", scope)
+            self._note_loss("1 is not a number to calculate with here", scope)
         if node.symbol == "*":
-            return _set(chain(left.values(), right.values(), _pairs(left, right)))
+            return _term_set(chain(left.values(), right.values(), _interactions(left, right)))
         if node.symbol == "/":
             if first and second and not shared and len(self.ratios) < 5:
-                self.ratios.append(Nesting(first, second, _arithmetic(scope)))
-            return _set([*left.values(), *(first + term for term in right.values())])
+                self.ratios.append(Nesting(first, second, _as_arithmetic(scope)))
+            return _term_set([*left.values(), *(first + term for term in right.values())])
         # R orders the factors of a nested term as the formula first names them.
         order = {source: k for k, source in enumerate(self.named)}
-        return _set(sorted(t + second, key=lambda f: order.get(f, -1)) for t in left.values())
+        return _term_set(sorted(t + second, key=lambda f: order.get(f, -1)) for t in left.values())
 
-    def _power(self, node: _Node, scope: _Node) -> _Set:
+    def _expand_power(self, node: _Node, scope: _Node) -> _Set:
+        """The terms of ``(a + b + ...)**k``: all interactions of up to k of them."""
         base, exponent = node.args
         whole = exponent.symbol == "value" and exponent.text.isdecimal()
         order = int(exponent.text[:9]) if whole else 0
         if order < 1 or (order > 1 and base.symbol in ("name", "python", "value")):
             raise BayesRegError(
                 f"Outside a call, a power crosses terms with each other, as in (a + b + c)**2. "
-                f"For arithmetic, write {_arithmetic(scope).replace(' ** ', '**')}."
+                f"For arithmetic, write {_as_arithmetic(scope).replace(' ** ', '**')}."
             )
         limits.enforce(order, limits.NESTING, "An interaction's order", "Lower it.")
         product = terms = self._expand(base, scope, scope)
         for _ in range(order - 1):
-            product = _set(_pairs(product, terms))
+            product = _term_set(_interactions(product, terms))
         if order > 1 and len(product) == len(terms) and not base.has_dot():
-            self._lose("A power crosses terms, and here that adds none", scope)
+            self._note_loss("A power crosses terms, and here that adds none", scope)
         return product

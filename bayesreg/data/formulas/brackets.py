@@ -6,12 +6,15 @@ import re
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data import limits
-from bayesreg.data.formulas import expression
+from bayesreg.data.formulas import syntax
 
 
 def split(text: str, marks: str) -> list[tuple[str, str]]:
-    """Split at ``marks`` outside brackets and quotes; gives (the mark before, the piece)."""
-    masked = expression.QUOTED.sub(lambda m: "_" * len(m[0]), text)
+    """Split ``text`` at any of the characters ``marks`` that lie outside brackets and quotes.
+
+    Each piece comes as (the mark before it, its text).
+    """
+    masked = syntax.QUOTED.sub(lambda m: "_" * len(m[0]), text)
     pieces, depth, start, mark = [], 0, 0, ""
     for at, char in enumerate(masked):
         depth += (char in "([{") - (char in ")]}")
@@ -28,7 +31,7 @@ def split(text: str, marks: str) -> list[tuple[str, str]]:
 
 
 def inside(piece: str, name: str = "") -> str | None:
-    """The text within ``name(...)``, if that is the whole piece."""
+    """The text between the brackets if ``piece`` is exactly ``name(...)``; otherwise None."""
     call = re.fullmatch(rf"\s*{name}\s*\((.*)\)\s*", piece, re.DOTALL)
     try:
         return call[1] if call and split(call[1], "") else None

@@ -16,16 +16,19 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
-from bayesreg.data.formulas import expression, factors, transforms
+from bayesreg.data.formulas import factors, syntax, transforms
+from bayesreg.data.formulas.algebra import Source, Terms
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Source, Terms
 from bayesreg.data.labels import as_name
 from bayesreg.data.table import require_finite
 
 
 class Product(NamedTuple):
-    """Columns that are a product of factors, each (position, reduced coding), of one term."""
+    """A block of design columns of one ``term``: all products of its factors' columns.
+
+    Each of ``parts`` is a factor's position, and whether it is coded without its baseline level.
+    """
 
     term: str
     parts: tuple[tuple[int, bool], ...]
@@ -58,21 +61,22 @@ class Design:
 
     @property
     def terms(self) -> dict[str, list[int]]:
-        """The columns of each term."""
+        """The positions of each term's columns, by the term's name."""
         columns: dict[str, list[int]] = {}
-        column = itertools.count()
-        for product in self.products:
-            columns.setdefault(product.term, []).extend(
-                itertools.islice(column, self.width(product))
-            )
+        for product, ends in zip(
+            self.products, itertools.pairwise(self._column_starts), strict=True
+        ):
+            columns.setdefault(product.term, []).extend(range(*ends))
         return columns
 
     @cached_property
-    def _edges(self) -> np.ndarray:
-        return np.cumsum([0, *map(self.width, self.products)])
+    def _column_starts(self) -> list[int]:
+        """The first column of each product, followed by the total number of columns."""
+        return list(itertools.accumulate(map(self.width, self.products), initial=0))
 
     @cached_property
     def _products_of(self) -> dict[Source, list[int]]:
+        """For each factor, the positions of the products that it is part of."""
         found: dict[Source, list[int]] = {}
         for j, product in enumerate(self.products):
             for k, _ in product.parts:
@@ -80,9 +84,13 @@ class Design:
         return found
 
     def using(self, wanted: Collection[Source]) -> tuple[Design, np.ndarray]:
-        """The design of just the products with one of these factors, and where its columns are."""
+        """The part of the design that involves a ``wanted`` factor, and its columns' positions."""
         chosen = sorted({j for source in wanted for j in self._products_of.get(source, ())})
-        at = [column for j in chosen for column in range(self._edges[j], self._edges[j + 1])]
+        at = [
+            column
+            for j in chosen
+            for column in range(self._column_starts[j], self._column_starts[j + 1])
+        ]
         used = sorted({k for j in chosen for k, _ in self.products[j].parts})
         products = tuple(
             p._replace(parts=tuple((used.index(k), reduced) for k, reduced in p.parts))
@@ -94,11 +102,11 @@ class Design:
         return design, np.array(at, dtype=np.int64)
 
     def without_intercept(self) -> Design:
-        """The other columns, coded as they are beside an intercept."""
+        """The design without its first column, the intercept. The other columns do not change."""
         return Design(self.factors, self.products[1:], self.names[1:])
 
     def unprefixed(self, prefix: str) -> Design:
-        """The inverse of `prefixed`."""
+        """The same design, with ``prefix`` removed from the name of each column and term."""
         products = tuple(p._replace(term=p.term.removeprefix(prefix)) for p in self.products)
         return Design(self.factors, products, tuple(n.removeprefix(prefix) for n in self.names))
 
@@ -108,7 +116,7 @@ class Design:
         return Design(self.factors, products, tuple(prefix + name for name in self.names))
 
     def matrix(self, evaluate: Evaluator) -> np.ndarray:
-        """The design matrix, stored column by column."""
+        """Evaluate the design matrix, of shape (rows, columns) and in Fortran order."""
         n = len(evaluate.frame)
         limits.enforce_design(n, len(self.names))
         values = [factor.values(evaluate) for factor in self.factors]
@@ -129,8 +137,11 @@ class Design:
 type _Codings = tuple[tuple[tuple[tuple[int, bool], ...], ...], ...]
 
 
-def _products(terms: list[tuple[int, ...]], learned: list[Factor]) -> _Codings:
-    """For each term, the products of codings that keep the design at full rank."""
+def _full_rank_codings(terms: list[tuple[int, ...]], learned: list[Factor]) -> _Codings:
+    """For each term, choose which factors drop their baseline, so that the design has full rank.
+
+    A term may need several products. Each is a tuple of (factor's position, whether it is reduced).
+    """
     labelled = [factor.levels is not None for factor in learned]
     if not any(len(term) > 1 and any(labelled[k] for k in term) for term in terms):
         # Without an intercept, the first factor takes its place and keeps all its levels.
@@ -141,12 +152,12 @@ def _products(terms: list[tuple[int, ...]], learned: list[Factor]) -> _Codings:
         # Every factor with levels doubles the codings that formulaic has to weigh.
         what, crossed = "The number of factors in one interaction", sum(labelled[k] for k in term)
         limits.enforce(crossed, limits.CROSSED_FACTORS, what, "Combine some into one column.")
-    return _ask_formulaic(tuple(terms), tuple(labelled))
+    return _formulaic_codings(tuple(terms), tuple(labelled))
 
 
 @lru_cache(maxsize=64)
-def _ask_formulaic(terms: tuple[tuple[int, ...], ...], labelled: tuple[bool, ...]) -> _Codings:
-    """The codings that formulaic chooses on a stand-in table."""
+def _formulaic_codings(terms: tuple[tuple[int, ...], ...], labelled: tuple[bool, ...]) -> _Codings:
+    """The full-rank codings that formulaic chooses for these terms, on a tiny stand-in table."""
     from formulaic import Formula
 
     levels = pd.Categorical(["a", "b"])
@@ -162,7 +173,8 @@ def _ask_formulaic(terms: tuple[tuple[int, ...], ...], labelled: tuple[bool, ...
     )
 
 
-def _note_empty_cells(term: list[Factor], evaluate: Evaluator) -> None:
+def _warn_of_empty_cells(term: list[Factor], evaluate: Evaluator) -> None:
+    """Warn if some combination of the levels of an interaction's factors has no rows."""
     crossed = [factor for factor in term if factor.levels is not None]
     if len(crossed) < 2:
         return
@@ -182,18 +194,18 @@ def _note_empty_cells(term: list[Factor], evaluate: Evaluator) -> None:
         )
 
 
-def _spanned(terms: Terms, evaluate: Evaluator) -> set[str]:
-    """The splines whose columns add up to something that another term holds already.
+def _splines_with_redundant_constant(terms: Terms, evaluate: Evaluator) -> set[str]:
+    """The calls of those splines whose columns add up to something that another term holds.
 
     Like a factor's columns, those of ``cr(x)`` add up to 1, and those of ``z:cr(x)`` to ``z``.
     """
     sources = dict.fromkeys(source for term in terms for source in term)
     own, splines = frozenset(evaluate.functions), {}
     for source in (source for source in sources if not source.lookup):
-        node = expression.parse(source.text, own).tree
-        while isinstance(node, ast.Call) and expression.dotted(node.func) == "I" and node.args:
+        node = syntax.parse(source.text, own).tree
+        while isinstance(node, ast.Call) and syntax.dotted(node.func) == "I" and node.args:
             node = node.args[0]
-        name = expression.dotted(node.func) if isinstance(node, ast.Call) else ""
+        name = syntax.dotted(node.func) if isinstance(node, ast.Call) else ""
         if name not in own and name in ("cr", "cs", "cc", "ns", "bs"):
             splines[source] = ast.unparse(node)
     if not splines:
@@ -210,24 +222,30 @@ def _spanned(terms: Terms, evaluate: Evaluator) -> set[str]:
 
 
 def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[str]) -> Design:
-    """Learn a design. A column named like a ``reserved`` parameter is written in back-quotes."""
+    """Learn the design of ``terms`` from the training rows: levels, codings and column names.
+
+    The rows stand for ``units`` observations. A column that is named like a ``reserved`` parameter
+    is written in back-quotes.
+    """
     sources = list(dict.fromkeys(source for term in terms for source in term))
     limits.enforce_design(len(evaluate.frame), len(terms))
     learned: list[Factor] = []
     least = 0
-    evaluate = replace(evaluate, spanned=_spanned(terms, evaluate))
+    evaluate = replace(evaluate, spanned=_splines_with_redundant_constant(terms, evaluate))
     for source in sources:
         learned.append(factors.learn(source, evaluate, units))
         least += len(learned[-1].suffixes) - 1
         limits.enforce_design(len(evaluate.frame), least)
     position = {source: k for k, source in enumerate(sources)}
     indexed = [tuple(position[source] for source in term) for term in terms]
-    codings = _products(indexed, learned)
+    codings = _full_rank_codings(indexed, learned)
 
     def build(quote: Collection[str]) -> Design:
+        """Name the terms and columns, with the table's columns in ``quote`` back-quoted."""
         shown = [f"`{s.text}`" if s.lookup and s.text in quote else s.text for s in sources]
 
         def spell(k: int, alone: bool) -> str:
+            """The name of factor k, back-quoted if on its own it would read as another name."""
             # In priors=, a star stands for every slope.
             clash = alone and (sources[k].text in reserved or sources[k].text == "*")
             return as_name(f"`{sources[k].text}`" if clash else shown[k])
@@ -254,5 +272,5 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
     if twice := [name for name, count in Counter(design.names).items() if count > 1]:
         raise BayesRegError(f"Two design columns would be named {listing(twice)}; rename one.")
     for term in indexed:
-        _note_empty_cells([learned[k] for k in term], evaluate)
+        _warn_of_empty_cells([learned[k] for k in term], evaluate)
     return design

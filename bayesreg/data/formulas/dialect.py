@@ -1,4 +1,4 @@
-"""Respell an expression from R in the Python that `expression` reads, or say how to.
+"""Respell an expression from R in the Python that syntax.py reads, or say how to.
 
 Only the respelt text is kept, so a saved fit never depends on these rules.
 """
@@ -12,7 +12,7 @@ from functools import reduce
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data import limits
-from bayesreg.data.formulas.expression import QUOTED, dotted
+from bayesreg.data.formulas.syntax import QUOTED, dotted
 
 # Python's words have the precedence of R's symbols: they bind more loosely than a comparison.
 _SYMBOLS = {"^": "**", "!": " not ", "&": " and ", "&&": " and ", "|": " or ", "||": " or "}
@@ -58,22 +58,28 @@ _NEAREST = {
 }
 
 
-def _call(name: str, *args: ast.expr, **options: ast.expr) -> ast.Call:
+def _call_node(name: str, *args: ast.expr, **options: ast.expr) -> ast.Call:
+    """The syntax tree of the call ``name(*args, **options)``."""
     return ast.Call(ast.Name(name), list(args), [ast.keyword(k, v) for k, v in options.items()])
 
 
-def _joined(parts: list[ast.expr], operator: ast.operator) -> ast.expr:
+def _chained(parts: list[ast.expr], operator: ast.operator) -> ast.expr:
+    """The syntax tree of ``parts`` joined from left to right by one binary operator."""
     limits.enforce(len(parts), limits.EXPRESSION_DEPTH, "A term's nesting", "Precompute a column.")
     return reduce(lambda a, b: ast.BinOp(a, operator, b), parts)
 
 
-def _instead(node: ast.Call, spelling: str) -> BayesRegError:
+def _write_instead_error(node: ast.Call, spelling: str) -> BayesRegError:
+    """The error that refuses a call and says to write ``spelling`` in its place."""
     typed = re.sub(r"^as_", "as.", ast.unparse(node))
     return BayesRegError(f"{typed} is not allowed in a formula. Write {spelling}.")
 
 
 class _Respeller(ast.NodeTransformer):
-    """``specials`` maps each node that stands for a ``%op%`` to that operator."""
+    """Rewrites the syntax tree of an expression from R's idiom into ours.
+
+    ``specials`` maps each node that stands for a ``%op%`` to that operator.
+    """
 
     def __init__(
         self, columns: Collection[str], own: Collection[str], specials: dict[ast.AST, type]
@@ -81,6 +87,7 @@ class _Respeller(ast.NodeTransformer):
         self.columns, self.own, self.specials = columns, own, specials
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
+        """Translate R's TRUE, FALSE and pi, unless a column has that name."""
         if node.id in self.columns:
             return node
         if node.id in ("TRUE", "FALSE"):
@@ -88,31 +95,44 @@ class _Respeller(ast.NodeTransformer):
         return ast.Attribute(ast.Name("np"), "pi") if node.id == "pi" else node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
-        return ast.keyword(node.arg, self._operand(node.value))
+        """Translate the value of a named argument, which may be R's T or F."""
+        return ast.keyword(node.arg, self._visit_with_short_booleans(node.value))
 
-    def _operand(self, node: ast.expr) -> ast.expr:
-        """T and F are R's only where a truth value is likelier than a misspelt column."""
+    def _visit_with_short_booleans(self, node: ast.expr) -> ast.expr:
+        """Translate a node in a place where a bare T or F means true or false.
+
+        Elsewhere such a name is more likely a misspelt column.
+        """
         if (short := dotted(node)) in ("T", "F") and short not in self.columns:
             return ast.Constant(short == "T")
         return self.visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        """Turn ``and`` and ``or`` into the row-wise ``&`` and ``|``."""
         operator = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
-        return _joined([self.visit(value) for value in node.values], operator)
+        return _chained([self.visit(value) for value in node.values], operator)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        """Turn ``not`` into the row-wise ``~``."""
         sign = ast.Invert() if isinstance(node.op, ast.Not) else node.op
         return ast.UnaryOp(sign, self.visit(node.operand))
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        sides = [self.visit(node.left), *map(self._right, node.ops, node.comparators)]
-        tests = [self._test(sides[k], op, sides[k + 1]) for k, op in enumerate(node.ops)]
-        return _joined(tests, ast.BitAnd())
+        """Turn a chain such as ``a < b < c`` into single comparisons joined by ``&``."""
+        sides = [self.visit(node.left), *map(self._visit_right_side, node.ops, node.comparators)]
+        tests = [self._comparison(sides[k], op, sides[k + 1]) for k, op in enumerate(node.ops)]
+        return _chained(tests, ast.BitAnd())
 
-    def _right(self, operator: ast.cmpop, node: ast.expr) -> ast.expr:
-        return self._operand(node) if isinstance(operator, ast.Eq | ast.NotEq) else self.visit(node)
+    def _visit_right_side(self, operator: ast.cmpop, node: ast.expr) -> ast.expr:
+        """Translate the right side of a comparison. After == or !=, it may be R's T or F."""
+        return (
+            self._visit_with_short_booleans(node)
+            if isinstance(operator, ast.Eq | ast.NotEq)
+            else self.visit(node)
+        )
 
-    def _test(self, a: ast.expr, operator: ast.cmpop, b: ast.expr) -> ast.expr:
+    def _comparison(self, a: ast.expr, operator: ast.cmpop, b: ast.expr) -> ast.expr:
+        """The tree of one comparison. ``a %in% c(...)`` becomes equalities joined by ``|``."""
         if not isinstance(operator, ast.In):
             return ast.Compare(a, [operator], [b])
         choices = getattr(b, "elts", None) or [b]
@@ -121,9 +141,10 @@ class _Respeller(ast.NodeTransformer):
                 f"Inside a term, %in% takes a list of values, as in "
                 f"I({ast.unparse(a)} %in% c('a', 'b')); got {ast.unparse(b)}."
             )
-        return _joined([ast.Compare(a, [ast.Eq()], [c]) for c in choices], ast.BitOr())
+        return _chained([ast.Compare(a, [ast.Eq()], [c]) for c in choices], ast.BitOr())
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        """Translate R's ``%%``, ``%/%`` and ``%in%``, keeping R's precedence."""
         if node not in self.specials:
             return self.generic_visit(node)
         operator, left, right = self.specials[node](), node.left, self.visit(node.right)
@@ -131,8 +152,9 @@ class _Respeller(ast.NodeTransformer):
         operand = self.visit(left)
 
         def apply(a: ast.expr) -> ast.expr:
+            """The tree of this operator with ``a`` as its left operand."""
             if isinstance(operator, ast.In):
-                return self._test(a, operator, right)
+                return self._comparison(a, operator, right)
             return ast.BinOp(a, operator, right)
 
         # R reads a * b %% c as a * (b %% c).
@@ -140,13 +162,16 @@ class _Respeller(ast.NodeTransformer):
             return ast.BinOp(operand.left, operand.op, apply(operand.right))
         return apply(operand)
 
-    def _ours(self, name: str, node: ast.Call) -> str:
-        """The built-in ``name``, even if the user has a function of that name."""
+    def _built_in(self, name: str, node: ast.Call) -> str:
+        """A name that calls the built-in ``name``, even if the user has a function so named."""
         if name in self.own and name in ("C", "I", "Treatment", "float"):
-            raise _instead(node, f"it another way: it needs {name}, which functions= replaces")
+            raise _write_instead_error(
+                node, f"it another way: it needs {name}, which functions= replaces"
+            )
         return f"np.{name}" if name in self.own else name
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        """Translate a call of an R function, or raise an error that says what to write."""
         name = dotted(node.func)
         node.args = [self.visit(arg) for arg in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
@@ -159,13 +184,15 @@ class _Respeller(ast.NodeTransformer):
         if name == "C" and len(node.args) > 1:
             node.args[1] = self._contrast(node.args[1], node)
         if name == "C" and node.args and any(k.arg == "base" for k in node.keywords):
-            raise _instead(node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0])))
+            raise _write_instead_error(
+                node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0]))
+            )
         args, named = list(node.args), {k.arg: k.value for k in node.keywords}
         for key in _NAMED_ARGUMENTS.get(name, ())[len(args) :]:
             if key not in named:
                 break
             args.append(named.pop(key))
-        if not named and (respelt := self._plain(name, args, node)):
+        if not named and (respelt := self._direct_translation(name, args, node)):
             return respelt
         if name in _NEAREST and args:
             texts = [ast.unparse(arg) for arg in args if not isinstance(arg, ast.Constant)] or ["x"]
@@ -176,65 +203,77 @@ class _Respeller(ast.NodeTransformer):
             )
         if name == "round" and len(args) == 2:
             x, digits = map(ast.unparse, args)
-            raise _instead(node, f"I(floor(({x}) * 10**{digits} + 0.5) / 10**{digits})")
+            raise _write_instead_error(node, f"I(floor(({x}) * 10**{digits} + 0.5) / 10**{digits})")
         if name in _INSTEAD and args:
             while isinstance(args[0], ast.Call) and dotted(args[0].func) == "C" and args[0].args:
                 args[0] = args[0].args[0]
             texts = [ast.unparse(arg) for arg in args]
-            raise _instead(node, _INSTEAD[name].format(x=texts[0], crossed=":".join(texts)))
+            raise _write_instead_error(
+                node, _INSTEAD[name].format(x=texts[0], crossed=":".join(texts))
+            )
         return node
 
     def _contrast(self, contrast: ast.expr, node: ast.Call) -> ast.expr:
-        """R names a contrast by one word, or passes it the number of levels first."""
+        """Translate R's ways to name a contrast in ``C``, such as ``sum`` or ``contr.sum(3)``."""
         match contrast:
             case ast.Name(word) if word in _CODINGS and word not in self.columns:
                 return ast.Attribute(ast.Name("contr"), word)
             case ast.Call(ast.Attribute(_, "sum" | "poly") as kind, [ast.Constant(int())], []):
                 return kind
             case ast.Call(ast.Attribute(_, "treatment"), args, named) if len([*args, *named]) > 1:
-                raise _instead(node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0])))
+                raise _write_instead_error(
+                    node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0]))
+                )
         return contrast
 
-    def _plain(self, name: str, args: list[ast.expr], node: ast.Call) -> ast.expr | None:
-        """Our form of a call whose meaning is plain."""
+    def _direct_translation(
+        self, name: str, args: list[ast.expr], node: ast.Call
+    ) -> ast.expr | None:
+        """Our equivalent of an R call such as ``factor(x)``; None if there is none."""
         match name, args:
             case "factor" | "as_factor", [x]:
-                return _call(self._ours("C", node), x)
+                return _call_node(self._built_in("C", node), x)
             case "factor", [x, ast.List() as levels]:
-                return _call(self._ours("C", node), x, levels=levels)
+                return _call_node(self._built_in("C", node), x, levels=levels)
             case "relevel", [x, ast.Constant(str()) as baseline]:
                 # Only text, since R takes a number for a position.
-                contrast = _call(self._ours("Treatment", node), baseline)
+                contrast = _call_node(self._built_in("Treatment", node), baseline)
                 if isinstance(x, ast.Call) and dotted(x.func) == "C" and len(x.args) == 1:
                     return ast.Call(x.func, [*x.args, contrast], x.keywords)
-                return _call(self._ours("C", node), x, contrast)
+                return _call_node(self._built_in("C", node), x, contrast)
             case "ifelse" | "if_else" | "where" | "np.where", [test, *branches] if any(
                 isinstance(getattr(branch, "value", None), str) for branch in branches
             ):
-                raise _instead(node, f"C({ast.unparse(test)}) for a factor, or give numbers")
+                raise _write_instead_error(
+                    node, f"C({ast.unparse(test)}) for a factor, or give numbers"
+                )
             case "as_integer" | "int", [ast.Compare() as test]:
-                return _call(self._ours("I", node), test)
+                return _call_node(self._built_in("I", node), test)
             case "pmin" | "pmax", [_, _, _, *_]:
                 limits.enforce(len(args), limits.NESTING, f"The length of {name}", "Use fewer.")
-                return reduce(lambda a, b: _call(self._ours(_SAME[name], node), a, b), args)
+                return reduce(
+                    lambda a, b: _call_node(self._built_in(_SAME[name], node), a, b), args
+                )
             case "log" | "np.log", [x, base]:
                 x_text, base_text = ast.unparse(x), ast.unparse(base)
                 ratio = f"I(log({x_text}) / log({base_text}))"
                 spelling = f"log{base_text}({x_text})" if base_text in ("2", "10") else ratio
-                raise _instead(node, f"{spelling}, since log takes 1 argument")
+                raise _write_instead_error(node, f"{spelling}, since log takes 1 argument")
             case _ if name in _SAME:
-                return _call(self._ours(_SAME[name], node), *args)
+                return _call_node(self._built_in(_SAME[name], node), *args)
         return None
 
 
 def _depth(tree: ast.AST) -> int:
+    """The number of levels of a syntax tree below its root, found without recursion."""
     level, depth = [tree], 0
     while level := [c for n in level for c in ast.iter_child_nodes(n) if c._fields]:
         depth += 1
     return depth
 
 
-def _written_out(match: re.Match[str]) -> str:
+def _range_as_list(match: re.Match[str]) -> str:
+    """Replace a matched R range such as ``1:3`` by the list ``[1, 2, 3]``."""
     if match[1] is None:
         return match[0]
     first, last = int(match[2]), int(match[3])
@@ -243,11 +282,16 @@ def _written_out(match: re.Match[str]) -> str:
     return f"{match[1]} {list(range(first, last + step, step))}"
 
 
-def _read(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
-    """Parse with R's symbols, each ``%op%`` standing as ``@``, which no term may use."""
+def _parse_r(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
+    """Parse an expression that may use R's symbols.
+
+    Returns Python's tree, in which each ``%op%`` stands as ``@``, and the true operator of each
+    such node.
+    """
     operators = []
 
     def swap(match: re.Match[str]) -> str:
+        """Python's spelling of one matched R symbol."""
         if match[0] in "@#":
             raise SyntaxError
         if match[0] in _SPECIALS:
@@ -255,7 +299,7 @@ def _read(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
             return "@"
         return {**_SYMBOLS, "as.": "as_", "is.": "is_"}.get(match[0], match[0])
 
-    plain = _RANGE.sub(_written_out, _WHOLE.sub(lambda match: match[1] or match[0], text))
+    plain = _RANGE.sub(_range_as_list, _WHOLE.sub(lambda match: match[1] or match[0], text))
     limits.enforce(len(plain), limits.FORMULA_LENGTH, "A term's length", "Shorten it.")
     try:
         tree = ast.parse(f"({_TOKEN.sub(swap, plain)})", mode="eval").body
@@ -277,8 +321,11 @@ def _read(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
 
 
 def respell(text: str, columns: Collection[str] = (), own: Collection[str] = ()) -> str:
-    """The one spelling of an expression. ``columns`` and ``own`` functions beat R's names."""
-    tree, specials = _read(text)
+    """Translate an expression that may use R's idiom into canonical Python text.
+
+    The names of ``columns`` and of the user's ``own`` functions are never taken for R's.
+    """
+    tree, specials = _parse_r(text)
     try:
         return ast.unparse(_Respeller(columns, own, specials).visit(tree))
     except RecursionError:
@@ -287,7 +334,7 @@ def respell(text: str, columns: Collection[str] = (), own: Collection[str] = ())
 
 def refuse_bare_or(left: str) -> None:
     """Refuse a response such as ``y | w``, whose bar means something else in every package."""
-    match _read(left)[0]:
+    match _parse_r(left)[0]:
         case ast.BoolOp(ast.Or(), [*_, last]) if not isinstance(last, ast.Compare):
             raise BayesRegError(
                 f"The response {left.strip()[:200]} is not allowed. A model has one response, and "

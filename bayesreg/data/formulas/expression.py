@@ -1,117 +1,56 @@
-"""Check and evaluate one factor of a formula, such as ``log(x + 1)``.
+"""Evaluate one factor of a formula, such as ``log(x + 1)``, on the rows of a table.
 
-Nothing is passed to ``eval``. The text is parsed, every node is checked against an allow-list,
-and a small interpreter walks the tree. Only the stateful transforms see a whole column, and only
-while learning, so a row's value never depends on other rows.
+Nothing is passed to ``eval``: a small interpreter walks the tree that syntax.py has checked. Only
+the stateful transforms see a whole column, and only while learning, so a row's value never depends
+on other rows.
 """
 
 from __future__ import annotations
 
 import ast
-import operator
 import pickle
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, listing, unknown
-from bayesreg.data import limits
+from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data.formulas import transforms
-from bayesreg.data.formulas.transforms import STATEFUL
-from bayesreg.data.table import is_labels, label_of, numbers, require_finite
+from bayesreg.data.formulas.syntax import (
+    CONTRASTS,
+    OPERATORS,
+    ROWWISE,
+)
+from bayesreg.data.formulas.syntax import Expression as Expression
+from bayesreg.data.formulas.syntax import NotAllowed as NotAllowed
+from bayesreg.data.formulas.syntax import dotted as dotted
+from bayesreg.data.formulas.syntax import parse as parse
+from bayesreg.data.formulas.transforms import STATEFUL as STATEFUL
+from bayesreg.data.labels import label_of
+from bayesreg.data.rows import repeated as repeated
+from bayesreg.data.table import is_labels, numbers, require_finite
 
 type Functions = Mapping[str, Callable[..., Any]]
-
-_UNARY_NAMES = "abs arctan ceil cos exp exp2 expm1 floor log log10 log1p log2 sign sin sqrt square"
-_ROWWISE: dict[str, tuple[Any, int]] = {
-    **{name: (getattr(np, name), 1) for name in [*_UNARY_NAMES.split(), "tan", "tanh"]},
-    **{name: (getattr(np, name), 2) for name in ("maximum", "minimum", "power")},
-    **{name: (getattr(np, name), 3) for name in ("clip", "where")},
-}
-_ROWWISE |= {f"np.{name}": entry for name, entry in _ROWWISE.items()}
-_ROWWISE["float"] = (np.positive, 1)
-_CONTRASTS = {f"contr.{name}": name for name in ("treatment", "sum", "helmert", "diff", "poly")}
-_CONTRASTS |= {name.title(): name for name in _CONTRASTS.values()} | {"contr.SAS": "SAS"}
-# Functions of a whole column, and what to do instead.
-_WHOLE_COLUMN = {
-    **dict.fromkeys(
-        ("mean", "average", "nanmean", "std", "sd", "var"),
-        "Use center(x) or scale(x), which remember the training data.",
-    ),
-    **dict.fromkeys(
-        ("median", "sum", "len", "quantile", "percentile", "min", "max"),
-        "Write its value into the formula as a number; center(x) and scale(x) do so for the mean "
-        "and sd. To compare two columns row by row, use minimum(a, b) or maximum(a, b).",
-    ),
-    **dict.fromkeys(
-        ("lag", "lead", "shift", "diff", "cumsum"),
-        "A formula has no spelling for it. Put the rows in time order, and add it as a column, as "
-        "in data.assign(previous=data['x'].shift()); in a panel, shift data.groupby('id')['x'].",
-    ),
-    **dict.fromkeys(("rank", "sort"), "A formula has no spelling for it. Add it as a column."),
-}
-_OPERATORS: dict[type, Any] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.BitAnd: np.logical_and,
-    ast.BitOr: np.logical_or,
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-    ast.Invert: np.logical_not,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-}
-QUOTED = re.compile(r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
-
-
-class NotAllowed(BayesRegError):
-    """A term holds something that is off the allow-list."""
 
 
 class OwnFunctions(dict[str, Callable[..., Any]]):
     """The user's functions by name. They survive pickle even if they are lambdas."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not self:
-            return OwnFunctions, ()
         import cloudpickle
 
-        return _unpickled, (cloudpickle.dumps(dict(self)),)
-
-    def __deepcopy__(self, memo: Any) -> OwnFunctions:
-        return OwnFunctions(self)
+        try:
+            return _unpickled, (cloudpickle.dumps(dict(self)),)
+        except (pickle.PicklingError, TypeError):
+            # A function that holds a lock or a connection cannot be pickled, but copies share it.
+            return OwnFunctions, (dict(self),)
 
 
 def _unpickled(functions: bytes) -> OwnFunctions:
+    """Rebuild `OwnFunctions` from the bytes that cloudpickle made of them."""
     return OwnFunctions(pickle.loads(functions))
-
-
-@dataclass(frozen=True)
-class Expression:
-    """A checked expression: its tree, the columns it reads and the functions it calls.
-
-    It is a ``plain_factor`` if it is ``C(column, ...)``, which only takes the values as labels.
-    """
-
-    text: str
-    tree: ast.expr
-    columns: tuple[str, ...]
-    calls: tuple[str, ...]
-    plain_factor: bool = False
 
 
 @dataclass(frozen=True)
@@ -121,93 +60,6 @@ class Coded:
     values: Any
     contrast: Any = None
     levels: list[Any] | None = None
-
-
-def dotted(node: ast.expr) -> str:
-    """A name such as ``np.log``; "(...)" for any other node."""
-    if isinstance(node, ast.Attribute):
-        return f"{dotted(node.value)}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else "(...)"
-
-
-@lru_cache(maxsize=2048)
-def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
-    """Parse and check ``text`` without evaluating any of it. ``extra`` are the user's functions."""
-    limits.enforce(len(text), limits.FORMULA_LENGTH, "A term's length", "Shorten it.")
-    # Q("name") is the one spelling of a column that Python's parser leaves untouched.
-    source = QUOTED.sub(lambda m: f"Q({m[0][1:-1]!r})" if m[0][0] == "`" else m[0], text)
-    try:
-        tree = ast.parse(source.strip(), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise BayesRegError(f"The term {text[:200]!r} is not a valid expression.") from None
-    columns: list[str] = []
-    calls: list[str] = []
-
-    def refuse(what: str) -> NotAllowed:
-        if remedy := _WHOLE_COLUMN.get(what.rpartition(".")[2]):
-            return NotAllowed(
-                f"{what} in {text!r} is not allowed: it uses a whole column, so new rows would get "
-                f"other values. {remedy}"
-            )
-        if what == "offset":
-            return NotAllowed(
-                f"offset in {text!r} is not allowed here. An offset is a term of its own, as in "
-                f"y ~ x + offset(log(days)), outside any bracket, interaction or group term."
-            )
-        valid = [name for name in _ROWWISE if "." not in name] + [*STATEFUL, "C", "I", *extra]
-        return NotAllowed(
-            f"{what!r} in the term {text!r} is not allowed in a formula. Terms may use columns, "
-            f"numbers, arithmetic, comparisons and the functions {listing(sorted(valid), 60)}. "
-            f"From Python, pass your own with functions={{'name': f}}."
-        )
-
-    def visit(node: ast.expr, depth: int) -> None:
-        limits.enforce(depth, limits.EXPRESSION_DEPTH, "A term's nesting", "Precompute a column.")
-        children: list[ast.expr] = []
-        match node:
-            case ast.Name(id=name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
-                columns.append(name)
-            case ast.Constant(value=int() | float() | str() | None):
-                pass
-            case ast.Attribute() if dotted(node) == "np.pi":
-                pass
-            case ast.BinOp(a, op, b) if type(op) in _OPERATORS:
-                children = [a, b]
-            case ast.Compare(a, [test], [b]) if type(test) in _OPERATORS:
-                children = [a, b]
-            case ast.UnaryOp(sign, a) if type(sign) in _OPERATORS:
-                children = [a]
-            case ast.List(items) | ast.Tuple(items):
-                children = items
-            case ast.Call(function, args, keywords):
-                name = dotted(function)
-                if name not in (*_ROWWISE, *STATEFUL, *_CONTRASTS, "C", "I", *extra):
-                    raise refuse(name)
-                if any(k.arg is None or k.arg.startswith("_") for k in keywords):
-                    raise refuse(ast.unparse(node))
-                calls.append(name)
-                children = [*args, *(k.value for k in keywords)]
-                if name == "C":
-                    children[1:] = [c for c in children[1:] if dotted(c) not in _CONTRASTS]
-            case ast.Attribute():
-                raise refuse(dotted(node))
-            case _:
-                raise refuse(ast.unparse(node)[:80])
-        for child in children:
-            visit(child, depth + 1)
-
-    try:
-        visit(tree, 1)
-    except RecursionError:
-        raise BayesRegError(f"The term {text[:200]!r} is nested too deeply; simplify it.") from None
-    if not columns:
-        raise BayesRegError(f"The term {text!r} uses no column; expected at least one.")
-    match tree:
-        case ast.Call(ast.Name("C"), [ast.Name() | ast.Call(ast.Name("Q")), *_]):
-            plain_factor = "C" not in extra and len(columns) == 1
-        case _:
-            plain_factor = False
-    return Expression(text, tree, tuple(dict.fromkeys(columns)), tuple(calls), plain_factor)
 
 
 def constant(node: ast.expr) -> Any:
@@ -267,6 +119,7 @@ class Evaluator:
             raise BayesRegError(f"The term {text!r} could not be evaluated: {error}") from error
 
     def _number(self, node: ast.expr) -> Any:
+        """Evaluate a node as an array of floats. Labels and lists are errors."""
         value = self._value(node)
         if isinstance(value, pd.Series):
             return numbers(value, " to be used in a calculation")
@@ -276,6 +129,7 @@ class Evaluator:
         return np.asarray(value, dtype=float)
 
     def _value(self, node: ast.expr) -> Any:
+        """Evaluate any node of a checked tree on the rows."""
         match node:
             case ast.Name(id=name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
                 return self.frame[name]
@@ -284,33 +138,38 @@ class Evaluator:
             case ast.Attribute():
                 return np.pi
             case ast.List(items) | ast.Tuple(items):
-                return [self._literal(item) for item in items]
+                return [self._option_value(item) for item in items]
             case ast.UnaryOp(sign, a):
-                return _apply(_OPERATORS[type(sign)], self._number(a))
-            case ast.Compare(a, [ast.Eq() | ast.NotEq() as same], [ast.Constant(str(label))]):
-                return self._matches(self._value(a), label) == isinstance(same, ast.Eq)
-            case ast.Compare(ast.Constant(str(label)), [ast.Eq() | ast.NotEq() as same], [a]):
-                return self._matches(self._value(a), label) == isinstance(same, ast.Eq)
-            case ast.Compare(a, [ast.Eq() | ast.NotEq() as same], [b]) if self._labels(a, b):
-                first, second = (np.asarray(self._value(side)) for side in (a, b))
-                return (first == second) == isinstance(same, ast.Eq)
-            case ast.Compare(
-                a, [ast.Eq() | ast.NotEq() as same], [ast.Constant(int() | float() as level)]
-            ) if self._labels(a):
-                return self._matches(self._value(a), label_of(level)) == isinstance(same, ast.Eq)
+                return _apply(OPERATORS[type(sign)], self._number(a))
+            case ast.Compare(a, [ast.Eq() | ast.NotEq() as test], [b]) if (
+                equal := self._equal_labels(a, b)
+            ) is not None:
+                return equal == isinstance(test, ast.Eq)
             case ast.BinOp(a, op, b):
-                return _apply(_OPERATORS[type(op)], self._number(a), self._number(b))
+                return _apply(OPERATORS[type(op)], self._number(a), self._number(b))
             case ast.Compare(a, [test], [b]):
-                return _apply(_OPERATORS[type(test)], self._number(a), self._number(b))
+                return _apply(OPERATORS[type(test)], self._number(a), self._number(b))
         assert isinstance(node, ast.Call)
         return self._call(node)
 
-    def _labels(self, *nodes: ast.expr) -> bool:
-        """Whether each node is a column of labels."""
+    def _equal_labels(self, left: ast.expr, right: ast.expr) -> np.ndarray | None:
+        """The rows on which two sides have the same label; None if the sides are numbers."""
+        match left, right:
+            case (column, ast.Constant(str(label))) | (ast.Constant(str(label)), column):
+                return self._has_label(self._value(column), label)
+            case _ if self._are_label_columns(left, right):
+                return np.asarray(self._value(left)) == np.asarray(self._value(right))
+            case _, ast.Constant(int() | float() as level) if self._are_label_columns(left):
+                return self._has_label(self._value(left), label_of(level))
+        return None
+
+    def _are_label_columns(self, *nodes: ast.expr) -> bool:
+        """Whether every node is the bare name of a column of labels."""
         bare = all(dotted(getattr(n, "func", n)) == "Q" or isinstance(n, ast.Name) for n in nodes)
         return bare and all(is_labels(self._value(node)) for node in nodes)
 
-    def _matches(self, column: Any, label: str) -> np.ndarray:
+    def _has_label(self, column: Any, label: str) -> np.ndarray:
+        """A mask of the rows on which ``column`` equals ``label``."""
         if not (isinstance(column, pd.Series) and is_labels(column)):
             raise TypeError(f"numbers cannot be compared with the text {label!r}.")
         label = label_of(label)
@@ -318,31 +177,34 @@ class Evaluator:
             raise unknown(f"level of {column.name!r},", label, column.cat.categories)
         return (column == label).to_numpy()
 
-    def _literal(self, node: ast.expr) -> Any:
+    def _option_value(self, node: ast.expr) -> Any:
+        """Evaluate an option of a call, which must be a constant or a contrast."""
         from formulaic.transforms import ContrastsRegistry
 
         name = dotted(node.func if isinstance(node, ast.Call) else node)
-        if name not in _CONTRASTS:
+        if name not in CONTRASTS:
             value = self._value(node)
             if isinstance(value, pd.Series | np.ndarray) and np.ndim(value):
                 raise TypeError(f"the option {ast.unparse(node)} must be a constant.")
             return value
         args, options = self._options(node, 0) if isinstance(node, ast.Call) else ([], {})
-        if _CONTRASTS[name] in ("treatment", "SAS"):
+        if CONTRASTS[name] in ("treatment", "SAS"):
             bases = [label_of(base) for base in (*args, *options.values())]
             args, options = bases, {}
-        return getattr(ContrastsRegistry, _CONTRASTS[name])(*args, **options)
+        return getattr(ContrastsRegistry, CONTRASTS[name])(*args, **options)
 
     def _options(self, node: ast.Call, skip: int) -> tuple[list[Any], dict[str, Any]]:
-        named = {str(k.arg): self._literal(k.value) for k in node.keywords}
-        return [self._literal(arg) for arg in node.args[skip:]], named
+        """The values of a call's positional options after the first ``skip``, and named ones."""
+        named = {str(k.arg): self._option_value(k.value) for k in node.keywords}
+        return [self._option_value(arg) for arg in node.args[skip:]], named
 
     def _call(self, node: ast.Call) -> Any:
+        """Evaluate a call of the user's function, a transform, ``C``, ``I`` or a NumPy one."""
         name = dotted(node.func)
         if name in self.functions:
-            return self._own(name, node)
+            return self._call_user_function(name, node)
         if name in STATEFUL:
-            return self._stateful(name, node)
+            return self._call_transform(name, node)
         if name == "C":
             args, options = self._options(node, 1)
             if "contrasts" in options:
@@ -353,14 +215,15 @@ class Evaluator:
             if not isinstance(coded.levels, list | None):
                 raise TypeError("levels must be a list, such as ['low', 'high'].")
             return coded
-        function, count = _ROWWISE.get(name, (None, 1))
-        if len(node.args) != count or node.keywords or name in _CONTRASTS:
+        function, count = ROWWISE.get(name, (None, 1))
+        if len(node.args) != count or node.keywords or name in CONTRASTS:
             raise TypeError(f"{name} takes {count} argument(s), by position.")
         if function is None:
             return self._value(node.args[0])
         return _apply(function, *map(self._number, node.args))
 
-    def _stateful(self, name: str, node: ast.Call) -> Any:
+    def _call_transform(self, name: str, node: ast.Call) -> Any:
+        """Apply a transform such as ``scale`` or ``bs``. In training, first learn its state."""
         x, key = self._number(node.args[0]), ast.unparse(node)
         if x.shape != (len(self.frame),):
             raise TypeError(f"{name} takes one column.")
@@ -373,8 +236,11 @@ class Evaluator:
             self.state[key] = call.learn(x, self.weights, key in self.spanned)
         return call.apply(x, self.state[key], new=not self.learning)
 
-    def _own(self, name: str, node: ast.Call) -> np.ndarray:
+    def _call_user_function(self, name: str, node: ast.Call) -> np.ndarray:
+        """Call one of the user's functions. In training, check that it works row by row."""
+
         def plain(arg: ast.expr) -> Any:
+            """Evaluate one argument, with a column as a NumPy array."""
             value = self._value(arg)
             return np.asarray(value) if isinstance(value, pd.Series) else value
 
@@ -382,7 +248,10 @@ class Evaluator:
         options = {str(k.arg): plain(k.value) for k in node.keywords}
 
         def on(rows: slice) -> np.ndarray:
+            """The function's result on a slice of the rows."""
+
             def cut(value: Any) -> Any:
+                """Copy the slice of an array argument; a constant stays as it is."""
                 return value[rows].copy() if isinstance(value, np.ndarray) and value.ndim else value
 
             keywords = {key: cut(value) for key, value in options.items()}
@@ -398,12 +267,3 @@ class Evaluator:
                     f"its result changes with the other rows. Use center(x) or scale(x) instead."
                 )
         return whole
-
-
-def repeated(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Repeat each row by its frequency weight."""
-    if weights is None:
-        return values
-    remedy = "This step writes the repeated rows out; use fewer, or precompute the column."
-    limits.enforce(weights.sum(), limits.REPEATED_ROWS, "The sum of the weights", remedy)
-    return np.repeat(values, weights.astype(np.int64), axis=0)

@@ -12,9 +12,9 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
-from bayesreg.data.formulas import expression
+from bayesreg.data.formulas import syntax
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.expression import Coded, Evaluator
-from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.labels import are_bands, label_of, number_like, positions
 from bayesreg.data.table import is_labels, require_finite, require_squarable
@@ -38,13 +38,13 @@ class Factor:
     contrast: tuple[tuple[float, ...], ...] | None = None
 
     def names(self, reduced: bool) -> list[str]:
-        """The suffix of each column."""
+        """The suffix of each column's name, with or without the ``reduced`` coding of levels."""
         if self.levels is None or reduced:
             return list(self.suffixes)
         return [f"[{level}]" for level in self.levels]
 
     def values(self, evaluate: Evaluator) -> np.ndarray:
-        """Rows by columns for a numeric factor; otherwise each row's level, as a position."""
+        """Evaluate the factor: numbers as rows by columns, or each row's index in ``levels``."""
         value = value_of(self.source, evaluate)
         if self.levels is None:
             return numeric(value, self.source.text, evaluate.frame.index)[0]
@@ -59,7 +59,7 @@ class Factor:
         return position[codes]
 
     def columns(self, values: np.ndarray, reduced: bool) -> np.ndarray:
-        """Expand the result of `values` to design columns."""
+        """Expand the result of `values` to design columns: numbers, indicators or contrasts."""
         if self.levels is None:
             return values
         if reduced and self.contrast is not None:
@@ -69,7 +69,7 @@ class Factor:
 
 
 def value_of(source: Source, evaluate: Evaluator) -> Any:
-    """Evaluate one factor."""
+    """Evaluate one factor on the rows. In training, refuse numbers too extreme to square."""
     value = evaluate.frame[source.text] if source.lookup else evaluate(source.text)
     if evaluate.learning and getattr(value, "dtype", None) == np.float64:
         require_squarable(np.asarray(value), source.text)
@@ -80,14 +80,14 @@ def has_levels(source: Source, evaluate: Evaluator) -> bool:
     """Whether a factor has levels, found without learning any transform."""
     if source.lookup:
         return is_labels(evaluate.frame[source.text])
-    parsed = expression.parse(source.text, frozenset(evaluate.functions))
+    parsed = syntax.parse(source.text, frozenset(evaluate.functions))
     if set(parsed.calls) <= {"I"}:
         return isinstance(value := evaluate(source.text), pd.Series) and is_labels(value)
     return "C" in parsed.calls and "C" not in evaluate.functions
 
 
 def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
-    """The labels present, in their order, and each row's position among them."""
+    """Each row's position among the labels that occur, and those labels in order."""
     if isinstance(values, pd.Series) and is_labels(values):
         codes, levels = values.array.codes, values.array.categories.tolist()
         if codes.min(initial=0) == 0:
@@ -100,7 +100,7 @@ def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
 
 
 def numeric(value: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Turn an evaluated expression into finite columns and their suffixes."""
+    """An evaluated expression as a finite array of rows by columns, and each column's suffix."""
     try:
         if isinstance(value, dict):
             keys = [key for key in value if not str(key).startswith("__")]
@@ -115,8 +115,8 @@ def numeric(value: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[s
     return values, tuple(suffixes)
 
 
-def _check_bare(name: str, labels: list[str], units: float, declared: bool) -> None:
-    """Refuse text that was hardly meant as a factor; ``C(name)`` overrules this."""
+def _refuse_unlikely_factor(name: str, labels: list[str], units: float, declared: bool) -> None:
+    """Refuse a text column that looks like numbers, dates or IDs. ``C(name)`` overrules this."""
     insist = f"If it really is a factor, write C({spelt(name)})."
     formatted = [_FORMATTED.fullmatch(label) is not None for label in labels]
     dates = [_DATE.fullmatch(label) is not None for label in labels]
@@ -151,7 +151,7 @@ def learn(source: Source, evaluate: Evaluator, units: float) -> Factor:
 
 
 def of_value(source: Source, value: Any, evaluate: Evaluator, units: float) -> Factor:
-    """`learn`, from what the source evaluates to."""
+    """Learn a factor from its ``value`` on the training rows: its columns, or levels and coding."""
     name = source.text
     if not isinstance(value, Coded) and not (isinstance(value, pd.Series) and is_labels(value)):
         return Factor(source, numeric(value, name, evaluate.frame.index)[1])
@@ -165,7 +165,7 @@ def of_value(source: Source, value: Any, evaluate: Evaluator, units: float) -> F
         if outside := sorted(set(levels) - set(declared)):
             raise BayesRegError(f"{name} leaves out the levels {listing(outside)}; list them all.")
     if not isinstance(value, Coded):
-        _check_bare(name, levels, units, ordered)
+        _refuse_unlikely_factor(name, levels, units, ordered)
     present = set(levels)
     if empty := [level for level in declared if level not in present]:
         warn(f"{name!r} has no rows at the level {listing(empty)}, which is dropped.", DataWarning)
@@ -182,6 +182,7 @@ def of_value(source: Source, value: Any, evaluate: Evaluator, units: float) -> F
 
 
 def _with_contrast(source: Source, levels: list[str], contrast: Any) -> Factor:
+    """The `Factor` whose ``levels`` are coded by one of formulaic's contrasts."""
     if not hasattr(contrast, "base"):
         what = f"The number of levels in the contrast of {source.text}"
         limits.enforce(len(levels), limits.BASIS_COLUMNS, what, "Use the default coding.")

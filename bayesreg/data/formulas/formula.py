@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import limits
-from bayesreg.data.formulas import dialect, expression, specials
+from bayesreg.data.formulas import dialect, specials, syntax
 from bayesreg.data.formulas.algebra import Expander, Nesting, Source, Terms
 from bayesreg.data.formulas.brackets import inside, split
 from bayesreg.data.formulas.names import StandIns, spelt
@@ -22,7 +22,7 @@ __all__ = ["Formula", "GroupSyntax", "Source", "Terms", "parse", "retitle", "spe
 
 
 class GroupSyntax(NamedTuple):
-    """One ``(terms | columns)``."""
+    """A parsed group term ``(terms | by)``. With ``||`` its effects are not ``correlated``."""
 
     terms: Terms
     by: tuple[str, ...]
@@ -65,7 +65,7 @@ class Formula:
         """The columns that one factor reads."""
         if source.lookup:
             return (source.text,)
-        return expression.parse(source.text, self.functions).columns
+        return syntax.parse(source.text, self.functions).columns
 
     @property
     def sources(self) -> tuple[Source, ...]:
@@ -79,7 +79,7 @@ class Formula:
     def calls(self) -> set[str]:
         """Every function that the formula calls."""
         texts = [source.text for source in (self.response, *self.sources) if not source.lookup]
-        return {name for text in texts for name in expression.parse(text, self.functions).calls}
+        return {name for text in texts for name in syntax.parse(text, self.functions).calls}
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -92,14 +92,15 @@ class Formula:
         """The columns whose values only name a level: of a group term, or as ``C(column)``."""
         labels, others = set(self.grouping), set(self.columns(self.response))
         for source in self.sources:
-            if not source.lookup and expression.parse(source.text, self.functions).plain_factor:
+            if not source.lookup and syntax.parse(source.text, self.functions).plain_factor:
                 labels.update(self.columns(source))
             else:
                 others.update(self.columns(source))
         return frozenset(labels - others)
 
 
-def _unreadable(text: str, error: Exception) -> BayesRegError:
+def _syntax_error(text: str, error: Exception) -> BayesRegError:
+    """The error for a right-hand side that formulaic cannot parse, with a likely remedy."""
     reason = "".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()[:1])[:200]
     advice = "Write a column with spaces or symbols in back-quotes, and a group term as + (1 | g)."
     if isinstance(error, RecursionError):
@@ -123,7 +124,7 @@ def _unreadable(text: str, error: Exception) -> BayesRegError:
 
 
 class _Reader:
-    """Reads one formula, whose awkward names are hidden."""
+    """Parses one formula, in which `StandIns` have replaced the awkward column names."""
 
     def __init__(
         self, names: StandIns, columns: Collection[str], own: frozenset[str], kinds: Collection[str]
@@ -132,21 +133,23 @@ class _Reader:
         self.expander = Expander(self.source)
 
     def source(self, text: str, lookup: bool) -> Source:
+        """The factor for a column's name, if ``lookup``, or else for an expression."""
         if lookup:
             return Source(self.names.name(text), True)
         return Source(self.names.show(dialect.respell(text, self.columns, self.own)), False)
 
     def terms(self, text: str, dot: Sequence[str] | None = None, intercept: bool = True) -> Terms:
+        """Expand a sum of terms. ``dot`` lists the columns that a dot stands for."""
         try:
             columns = None if dot is None else [Source(name, True) for name in dot]
             return self.expander.terms(text, columns, intercept)
         except BayesRegError:
             raise
         except Exception as error:  # On odd text, formulaic raises many types.
-            raise _unreadable(text, error) from None
+            raise _syntax_error(text, error) from None
 
     def response(self, left: str) -> Source | None:
-        """The left side is one expression, in which every operator is arithmetic."""
+        """Parse the left side, where every operator is arithmetic; None if it is not one value."""
         while inner := inside(left):
             left = inner
         if re.fullmatch(r"[\w.]+", left := left.strip()):
@@ -161,10 +164,11 @@ class _Reader:
         """The column that labels the levels. Any column does, so ``C(g)`` is ``g``."""
         if source.lookup:
             return source.text
-        code = expression.parse(source.text, self.own)
+        code = syntax.parse(source.text, self.own)
         return code.columns[0] if code.plain_factor and code.calls == ("C",) else None
 
     def groups(self, parts: list[tuple[str, str]], piece: str) -> list[GroupSyntax]:
+        """Parse a group term that is split at its bars. ``(1 | g/h)`` gives several."""
         if any(len(split(part, "<>=!&")) > 1 for _, part in parts):
             raise BayesRegError(
                 f"{piece.strip()!r} looks like a group term, but holds a test. For a logical or, "
@@ -186,20 +190,22 @@ class _Reader:
         )
 
     def special(self, piece: str) -> Special | None:
+        """Parse ``piece`` if it is a special term such as ``s(x)``; otherwise give None."""
         for name in self.kinds:
             if name not in self.own and (inner := inside(piece, name)) is not None:
                 return specials.read(name, [part for _, part in split(inner, ",")], self.source)
         return None
 
     def formula(self, text: str, available: Sequence[str]) -> Formula:
+        """Parse the whole text: the main formula, and one after each semicolon."""
         first, *rest = (piece for _, piece in split(self.names.hide(text), ";"))
         sides = [piece for _, piece in split(first, "~")]
         response = self.response(sides[0]) if len(sides) == 2 and sides[1].strip() else None
         if response is None:
+            hint = " Put a semicolon before a further formula: 'y ~ x; sigma ~ z'."
             raise BayesRegError(
                 f"Expected a formula such as 'y ~ x + z', with one response; got {text[:200]!r}."
-                + " Put a semicolon before a further formula: 'y ~ x; sigma ~ z'."
-                * (len(sides) > 2)
+                + (hint if len(sides) > 2 else "")
             )
         blank = Formula(text, response, (), functions=self.own)
         formula = self.right_side(blank, sides[1], available)
@@ -217,6 +223,7 @@ class _Reader:
         return formula
 
     def right_side(self, blank: Formula, text: str, available: Sequence[str]) -> Formula:
+        """Fill in ``blank`` with the terms, offsets and group terms of a right-hand side."""
         self.expander = Expander(self.source)
         fixed, offsets, groups, calls, losses = "", [], [], [], self.expander.losses
         for mark, piece in split(text, "+-"):
@@ -281,45 +288,54 @@ def parse(
         raise type(error)(names.show(str(error))) from None
 
 
-def _factor(source: Source) -> str:
+def _factor_text(source: Source) -> str:
+    """A factor as a formula writes it. An expression that is not one call goes in braces."""
     if source.lookup:
         return spelt(source.text)
     call = re.fullmatch(r"[\w.]+(\(.*\))", source.text, re.DOTALL)
     return source.text if call and inside(call[1]) is not None else f"{{{source.text}}}"
 
 
-def _sum(terms: Terms) -> list[str]:
-    named = [":".join(map(_factor, term)) for term in terms if term]
+def _term_texts(terms: Terms) -> list[str]:
+    """The terms as a formula writes them, starting with "0" if there is no intercept."""
+    named = [":".join(map(_factor_text, term)) for term in terms if term]
     return ["0", *named] if () not in terms else named or ["1"]
 
 
 def spell(formula: Formula) -> str:
-    """A formula written out term by term."""
-    parts = _sum(formula.terms) + [*map(str, formula.specials)]
+    """The text of a parsed formula, with its operators expanded into single terms."""
+    parts = _term_texts(formula.terms) + [*map(str, formula.specials)]
     for text, count in Counter(formula.offsets).items():
         parts.append(f"offset({text})" if count == 1 else f"offset({count} * ({text}))")
     for terms, by, correlated in formula.groups:
         bar = "|" if correlated or terms == ((),) else "||"
-        parts.append(f"({' + '.join(_sum(terms))} {bar} {':'.join(map(spelt, by))})")
-    return "; ".join([f"{_left(formula)} ~ {' + '.join(parts)}", *map(spell, formula.auxiliary)])
+        parts.append(f"({' + '.join(_term_texts(terms))} {bar} {':'.join(map(spelt, by))})")
+    return "; ".join(
+        [f"{_left_side_text(formula)} ~ {' + '.join(parts)}", *map(spell, formula.auxiliary)]
+    )
 
 
-def _left(formula: Formula) -> str:
+def _left_side_text(formula: Formula) -> str:
+    """The text to the left of a formula's ~: the response, or an auxiliary parameter."""
     if formula.parameter != MU:
         return formula.parameter
     return spelt(formula.response.text) if formula.response.lookup else formula.response.text
 
 
-def _right(formula: Formula) -> tuple[object, ...]:
-    """What two spellings of one right side have in common."""
+def _right_side_signature(formula: Formula) -> tuple[object, ...]:
+    """A value that is equal for two right-hand sides with the same terms in any order."""
     groups = [(set(map(frozenset, group.terms)), group.by) for group in formula.groups]
     return set(map(frozenset, formula.terms)), len(formula.offsets), groups
 
 
 def retitle(fitted: Formula, today: Formula | None) -> str:
-    """The text of a saved formula, respelt where ``today`` it would mean another model."""
-    if today is None or _right(today) != _right(fitted):
+    """The text to show for a saved formula.
+
+    It is the saved text, unless parsing that gives ``today``, another model than the ``fitted``
+    one. Then the side that differs is written out afresh.
+    """
+    if today is None or _right_side_signature(today) != _right_side_signature(fitted):
         return spell(fitted)
     if today.response == fitted.response:
         return fitted.text
-    return f"{_left(fitted)} ~{split(fitted.text, '~')[1][1]}"
+    return f"{_left_side_text(fitted)} ~{split(fitted.text, '~')[1][1]}"

@@ -12,7 +12,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from bayesreg.data.formulas.expression import QUOTED
+from bayesreg.data.formulas.syntax import QUOTED
 
 _PACKAGES = ("base::", "brms::", "dplyr::", "mgcv::", "splines::", "stats::", "survival::")
 _WORD = re.compile(rf"{QUOTED.pattern}|{'|'.join(_PACKAGES)}|(?:[\w.]|[^\x00-\x7f\s])+")
@@ -21,18 +21,18 @@ _KEYWORDS = ("class", "from", "pass", "return", "yield")
 
 
 def spelt(name: str) -> str:
-    """A column's name as it is written in a formula."""
+    """A column's name as a formula writes it: in back-quotes unless it is a plain identifier."""
     stable = unicodedata.normalize("NFKC", name) == name
     return name if name.isidentifier() and stable and not keyword.iskeyword(name) else f"`{name}`"
 
 
 def quoted(name: str) -> str:
-    """`spelt`, even if back-quotes cannot hold the name."""
+    """As `spelt`, but a name that itself holds a back-quote is written ``Q('name')``."""
     return f"Q({name!r})" if "`" in name else spelt(name)
 
 
 class StandIns:
-    """The swaps for one formula, whose table has the ``columns``."""
+    """Plain identifiers that stand in for the awkward column names of one formula."""
 
     def __init__(self, text: str, columns: Collection[str]) -> None:
         self._columns, self._prefix = set(columns), "_q"
@@ -50,9 +50,10 @@ class StandIns:
         return stand_in
 
     def hide(self, text: str) -> str:
-        """Swap the names in a formula."""
+        """Replace each awkward column name in a formula by its stand-in."""
 
         def swap(match: re.Match[str]) -> str:
+            """The replacement of one matched word, string or back-quoted name."""
             word = match[0]
             if word[0] == "`":
                 return self.of(word[1:-1])
@@ -68,9 +69,9 @@ class StandIns:
         return _WORD.sub(swap, text)
 
     def name(self, stand_in: str) -> str:
-        """The inverse of `of`."""
+        """The column's name for a stand-in. Any other word is returned as it is."""
         return self._names.get(stand_in, stand_in)
 
     def show(self, text: str) -> str:
-        """The inverse of `hide`, for an expression or a message."""
+        """Put the column names back in place of the stand-ins, in an expression or a message."""
         return re.sub(rf"{self._prefix}\d+_", lambda match: spelt(self.name(match[0])), text)

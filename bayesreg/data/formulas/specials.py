@@ -21,7 +21,7 @@ def spelling(source: Source) -> str:
 
 
 class Special(NamedTuple):
-    """``name`` is that of a kind of term. Its ``options`` are constants, sorted by name."""
+    """A parsed term such as ``s(x, by=g, k=20)``. Its ``options`` are constants, sorted by name."""
 
     name: str
     arguments: tuple[Source, ...]
@@ -30,7 +30,7 @@ class Special(NamedTuple):
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        """All that it reads from the table."""
+        """The factors that the term reads from the table: its arguments, and any ``by``."""
         return self.arguments if self.by is None else (*self.arguments, self.by)
 
     @property
@@ -50,7 +50,8 @@ class Special(NamedTuple):
         return f"{self.name}({', '.join([*map(spelling, self.arguments), *by, *options])})"
 
 
-def _constant(key: str, text: str, call: str) -> Any:
+def _option_value(key: str, text: str, call: str) -> Any:
+    """Evaluate the text of the option ``key``, which must be a constant."""
     node = ast.parse(dialect.respell(f"option(value={text})"), mode="eval").body
     assert isinstance(node, ast.Call)
     if (value := expression.constant(node.keywords[0].value)) is None:
@@ -62,10 +63,11 @@ def _constant(key: str, text: str, call: str) -> Any:
 
 
 def read(name: str, pieces: Sequence[str], source: Callable[[str, bool], Source]) -> Special:
-    """The call of ``name`` whose arguments, split at the commas, are ``pieces``."""
+    """Parse a call of ``name`` into a `Special`, given its arguments split at the commas."""
     call, arguments, named = f"{name}({','.join(pieces)[:200]})", [], dict[str, str]()
 
     def column(text: str) -> Source:
+        """The factor for one argument, which is a column's name or an expression."""
         return source(text.strip(), text.strip().isidentifier())
 
     for piece in filter(str.strip, pieces):
@@ -81,5 +83,5 @@ def read(name: str, pieces: Sequence[str], source: Callable[[str, bool], Source]
             f"s(x, k=10)."
         )
     by = column(named.pop("by")) if "by" in named else None
-    options = {key: _constant(key, text, call) for key, text in named.items()}
+    options = {key: _option_value(key, text, call) for key, text in named.items()}
     return Special(name, tuple(map(column, arguments)), by).with_options(**options)

@@ -49,19 +49,19 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, x: np.ndarray, weights: np.ndarray) -> Spread:
-        """Summarise some rows."""
+        """The weighted count, mean and sum of squared deviations of ``x``."""
         mean = weights @ x / weights.sum()
         return cls(weights.sum(), mean, weights @ (x - mean) ** 2)
 
     @classmethod
     def merge(cls, parts: Sequence[Spread]) -> Spread:
-        """Summarise the union."""
+        """Combine the summaries of several sets of rows into that of their union."""
         n, means, squares = np.array(parts).T
         between = cls.of(means, n)
         return between._replace(squares=between.squares + squares.sum())
 
     def correct(self, state: dict[str, Any]) -> None:
-        """Replace what a scaling learned from a few rows by what all rows would teach it."""
+        """Set the learned centre and scale in a scaling's ``state`` to those of this summary."""
         # formulaic stores a number that the formula gave as an array, and a learned one bare.
         if isinstance(state["center"], np.floating):
             state["center"] = np.float64(self.mean)
@@ -83,8 +83,12 @@ def _inner_quantiles(x: np.ndarray, weights: np.ndarray | None, count: int) -> l
     return (below + fraction * (above - below)).tolist()
 
 
-def _recurrence(x: np.ndarray, weights: np.ndarray, degree: int) -> dict[str, Any]:
-    """The three-term recurrence of the polynomials that are orthogonal under ``weights``."""
+def _polynomial_recurrence(x: np.ndarray, weights: np.ndarray, degree: int) -> dict[str, Any]:
+    """The coefficients of the polynomials in ``x`` that are orthogonal under ``weights``.
+
+    They follow p[k+1] = (x - alpha[k]) p[k] - (norms2[k] / norms2[k-1]) p[k-1], where norms2[k] is
+    the weighted sum of p[k]^2. The result is the state of formulaic's ``poly``.
+    """
     alpha, norms = {}, {0: weights.sum()}
     previous, current = np.zeros(len(x)), np.ones(len(x))
     for k in range(degree):
@@ -122,27 +126,31 @@ class Call(NamedTuple):
         return cls(name, text, options)
 
     def _run(self, x: np.ndarray, state: dict[str, Any], **changes: Any) -> Any:
+        """Call formulaic's transform on ``x``, which fills in whatever ``state`` lacks."""
         from formulaic.transforms import TRANSFORMS
 
         transform = TRANSFORMS["cr" if self.name == "ns" else self.name]
         return transform(x, **(self.options | changes), _state=state)
 
     def learn(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> dict[str, Any]:
-        """The state for these rows. A spline whose constant is ``spanned`` leaves it out."""
+        """Learn the transform's state, such as a mean or knots, from the training column ``x``.
+
+        A spline whose constant is ``spanned`` by other terms leaves that constant out.
+        """
         state: dict[str, Any] = {}
         if self.name not in ("bs", "center", "poly"):
             require_squarable(x, self.text)
         if self.name == "bs":
-            state = self._b_spline(x, weights, spanned)
+            state = self._learn_b_spline(x, weights, spanned)
         elif self.name in ("cr", "cs", "cc", "ns"):
-            state = self._cubic(x, weights, spanned)
+            state = self._learn_cubic_spline(x, weights, spanned)
         else:
             self._run(x, state)
             if weights is not None and self.name in SCALINGS:
                 Spread.of(x, weights).correct(state)
             elif weights is not None and state:
-                state = _recurrence(x, weights, len(state["alpha"]))
-        self._require_variety(x, state)
+                state = _polynomial_recurrence(x, weights, len(state["alpha"]))
+        self._require_distinct_values(x, state)
         if not all(0 < norm < np.inf for norm in state.get("norms2", {}).values()):
             raise BayesRegError(
                 f"The powers in {self.text} are too large or too small for float64. Lower the "
@@ -150,18 +158,22 @@ class Call(NamedTuple):
             )
         return state
 
-    def _inside(self, x: np.ndarray) -> np.ndarray:
+    def _within_bounds(self, x: np.ndarray) -> np.ndarray:
+        """A mask of the values between the spline's stated lower and upper bounds."""
         low, high = (self.options.get(bound) for bound in _BOUNDS)
         return (x >= (-np.inf if low is None else low)) & (x <= (np.inf if high is None else high))
 
-    def _b_spline(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> dict[str, Any]:
+    def _learn_b_spline(
+        self, x: np.ndarray, weights: np.ndarray | None, spanned: bool
+    ) -> dict[str, Any]:
+        """The state of ``bs``. Unless given, its knots are weighted quantiles of ``x``."""
         degree = self.options.get("degree", 3)
         remedy = "Keep the cubic default, and raise df= for more detail."
         limits.enforce(degree, limits.SPLINE_DEGREE, f"The degree of {self.text}", remedy)
         state: dict[str, Any] = {}
         self._run(x, state)
         if weights is not None and self.options.get("df"):
-            used = self._inside(x) | (self.options.get("extrapolation") == "extend")
+            used = self._within_bounds(x) | (self.options.get("extrapolation") == "extend")
             inner = slice(degree + 1, -degree - 1)
             count = len(state["knots"][inner])
             state["knots"][inner] = _inner_quantiles(x[used], weights[used], count)
@@ -169,11 +181,14 @@ class Call(NamedTuple):
             state["without_first"] = True
         return state
 
-    def _cubic(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> dict[str, Any]:
+    def _learn_cubic_spline(
+        self, x: np.ndarray, weights: np.ndarray | None, spanned: bool
+    ) -> dict[str, Any]:
+        """The state of ``cr``, ``cs``, ``cc`` or ``ns``: knots, and any identifying constraint."""
         df, changes, state = self.options.get("df"), dict[str, Any](), dict[str, Any]()
         if self.name == "ns" and self.options.get("knots") is None:
             # R places the knots by the rows, where cr goes by the distinct values.
-            used = self._inside(x)
+            used = self._within_bounds(x)
             counts = None if weights is None else weights[used]
             knots = _inner_quantiles(x[used], counts, (df or 1) - 1)
             if len({*knots, x.min(), x.max()}) < len(knots) + 2:
@@ -197,8 +212,8 @@ class Call(NamedTuple):
             state["constraints"] = np.array([[weights @ c / weights.sum() for c in free.values()]])
         return state
 
-    def _require_variety(self, x: np.ndarray, state: dict[str, Any]) -> None:
-        """Refuse a transform that would scale rounding error up into a column."""
+    def _require_distinct_values(self, x: np.ndarray, state: dict[str, Any]) -> None:
+        """Refuse a column with too few distinct values for the transform."""
         if state.get("scale") is not None or "knots" in state or "alpha" in state:
             needed = len(state.get("alpha", "-")) + 1
             if (distinct := len(pd.unique(x))) < needed:
@@ -209,10 +224,13 @@ class Call(NamedTuple):
                 )
 
     def apply(self, x: np.ndarray, state: dict[str, Any], *, new: bool) -> Any:
-        """An array, or a dict of columns, for these rows; ``new`` ones may lie out of range."""
+        """Transform ``x`` by the learned ``state``, into an array or a dict of columns.
+
+        ``new`` rows may lie outside the training range.
+        """
         changes = {}
         if self.name == "bs" and new and "extrapolation" not in self.options:
-            changes = self._past_the_range(x, state)
+            changes = self._extrapolation_options(x, state)
         basis = self._run(x, copy.deepcopy(state), **changes)
         labels = getattr(getattr(basis, "__formulaic_metadata__", None), "column_names", None)
         basis = getattr(basis, "__wrapped__", basis)
@@ -220,8 +238,11 @@ class Call(NamedTuple):
             del basis[0]
         return dict(zip(labels, basis.T, strict=True)) if labels and np.ndim(basis) == 2 else basis
 
-    def _past_the_range(self, x: np.ndarray, state: dict[str, Any]) -> dict[str, str]:
-        """Held-out rows often lie just past a spline's ends, where formulaic would refuse all."""
+    def _extrapolation_options(self, x: np.ndarray, state: dict[str, Any]) -> dict[str, str]:
+        """The options that extend a B-spline, with a warning, if ``x`` leaves its training range.
+
+        Held-out rows often lie just past a spline's ends, where formulaic would refuse them all.
+        """
         low, high = state["lower_bound"], state["upper_bound"]
         if not (count := ((x < low) | (x > high)).sum()):
             return {}

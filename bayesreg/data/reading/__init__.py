@@ -131,17 +131,17 @@ def read_table(
 
 
 def _read_path(path: str | os.PathLike[str], options: Options) -> pd.DataFrame:
-    """Read a file or a Parquet folder."""
+    """Detect the format of a file or a folder from its content, and read it as a table."""
     file = Path(os.path.expanduser(path))
     try:
-        if file.is_dir() or _starts(file) == b"PAR1":
+        if file.is_dir() or _first_bytes(file) == b"PAR1":
             options.refuse(vars(options).keys() - {"columns"}, "Parquet")
             return read_parquet(file, options)
-        content = _unpacked(file.read_bytes())
+        content = _decompressed(file.read_bytes())
     except OSError as error:
         hint = "Download it first" if "://" in str(path) else "Check the path"
         raise BayesRegError(f"{error.strerror or error}. {hint}.") from None
-    _refuse_foreign(content, file.suffix.lower())
+    _refuse_other_formats(content, file.suffix.lower())
     if content.startswith(b"PK\x03\x04"):
         options.refuse(("encoding", "sep", "quote", "pad_rows"), "a workbook")
         grid = read_workbook(content, options)
@@ -155,14 +155,16 @@ def _read_path(path: str | os.PathLike[str], options: Options) -> pd.DataFrame:
     return frame
 
 
-def _starts(file: Path) -> bytes:
+def _first_bytes(file: Path) -> bytes:
+    """The first four bytes of a file, which show its format. A pipe or a device is refused."""
     if file.exists() and not file.is_file():
         raise BayesRegError("It is a pipe or a device; expected a file. Save the data first.")
     with file.open("rb") as stream:
         return stream.read(4)
 
 
-def _unpacked(content: bytes) -> bytes:
+def _decompressed(content: bytes) -> bytes:
+    """The content, decompressed if it is gzip, bzip2 or xz."""
     for magic, unpack in _COMPRESSED.items():
         if re.match(magic, content):
             try:
@@ -172,7 +174,8 @@ def _unpacked(content: bytes) -> bytes:
     return content
 
 
-def _refuse_foreign(content: bytes, suffix: str) -> None:
+def _refuse_other_formats(content: bytes, suffix: str) -> None:
+    """Refuse a file that is empty, of a format that we do not read, or not what its name says."""
     if not content:
         raise BayesRegError("The file is empty; expected column names and rows.")
     for magic, kind in _FOREIGN.items():

@@ -17,7 +17,7 @@ from bayesreg.data.labels import are_bands
 from bayesreg.data.reading.grid import Grid
 from bayesreg.data.reading.options import Options, spellings_for
 from bayesreg.data.reading.spellings import SHEET_ERRORS, Kind, group_marks, matches
-from bayesreg.data.reading.words import as_dates, is_gap_among_labels
+from bayesreg.data.reading.words import as_dates, means_missing
 
 _READS_WITH = {".": Kind.POINT_NUMBER, ",": Kind.COMMA_NUMBER}
 _EITHER = Kind.POINT_NUMBER | Kind.COMMA_NUMBER
@@ -27,12 +27,15 @@ _OTHER = {".": ",", ",": "."}
 
 @dataclass(frozen=True)
 class _Column:
+    """One column of text ``cells``, with each cell's `Kind` and its row number in the file."""
+
     name: str
     cells: pa.ChunkedArray
     kinds: np.ndarray
     rows: np.ndarray
 
     def has(self, kind: Kind) -> np.ndarray:
+        """A mask of the cells that have any of the facts in ``kind``."""
         return (self.kinds & kind.value) != 0
 
     def is_all(self, kind: Kind) -> bool:
@@ -41,16 +44,18 @@ class _Column:
 
     @cached_property
     def values(self) -> pa.ChunkedArray:
-        """The cells, with nulls for all that may be a gap."""
+        """The cells, with nulls for all that may be missing values."""
         absent = self.has(Kind.ABSENT)
         return pc.if_else(absent, None, self.cells) if absent.any() else self.cells
 
     @cached_property
-    def gap_words(self) -> list[str]:
-        gaps = self.has(Kind.GAP)
-        return self.cells.filter(gaps).unique().to_pylist() if gaps.any() else []
+    def missing_words(self) -> list[str]:
+        """The distinct spellings of a missing value, such as "NA", that occur in the column."""
+        marked = self.has(Kind.MAYBE_MISSING)
+        return self.cells.filter(marked).unique().to_pylist() if marked.any() else []
 
     def example(self, where: np.ndarray) -> str:
+        """Quote the first cell of the mask ``where`` with its column and row, for a message."""
         first = int(where.argmax())
         return f"{self.cells[first].as_py()!r} (column {self.name!r}, row {self.rows[first]})"
 
@@ -64,7 +69,7 @@ def typed_frame(table: Grid, options: Options) -> pd.DataFrame:
     ]
     candidates = [column for column in columns if not _must_stay_text(column, options)]
     mark = options.decimal or _decimal_mark(candidates, table.sep)
-    typed, gaps_in_numbers = {}, set()
+    typed, missing_in_numbers = {}, set()
     with ThreadPoolExecutor(cores()) as pool:
         converted = pool.map(lambda column: _as_numbers(column, mark, options), candidates)
     for column, numbers in zip(candidates, converted, strict=True):
@@ -72,9 +77,9 @@ def typed_frame(table: Grid, options: Options) -> pd.DataFrame:
             _report_words(column, mark, options)
         elif numbers is not None:
             typed[column.name] = numbers
-            gaps_in_numbers.update(column.gap_words)
+            missing_in_numbers.update(column.missing_words)
     for column in columns:
-        if errors := [word for word in column.gap_words if word.lower() in SHEET_ERRORS]:
+        if errors := [word for word in column.missing_words if word.lower() in SHEET_ERRORS]:
             warn(
                 f"Read the spreadsheet errors {listing(errors)} as missing, first "
                 f"{column.example(pc.equal(column.cells, errors[0]).to_numpy())}. Correct them, "
@@ -82,23 +87,24 @@ def typed_frame(table: Grid, options: Options) -> pd.DataFrame:
                 DataWarning,
             )
         if column.name not in typed:
-            typed[column.name] = _as_other(column, gaps_in_numbers, options)
+            typed[column.name] = _as_booleans_dates_or_text(column, missing_in_numbers, options)
     return pd.DataFrame({column.name: typed[column.name] for column in columns}, copy=False)
 
 
 def _must_stay_text(column: _Column, options: Options) -> bool:
+    """Whether a column is text although it could pass for numbers, such as IDs like 007."""
     if column.name in options.numbers + options.text:
         return column.name in options.text
     if column.is_all(Kind.ABSENT):
         # With no number in sight, "None" on every row is a label.
-        return any(word.lower() in ("none", "nil") for word in column.gap_words)
+        return any(word.lower() in ("none", "nil") for word in column.missing_words)
     # Leading zeros mark identifiers, and 01 and 1 may be different ones.
     padded = column.has(Kind.LEADING_ZERO).any()
     return bool(padded and matches(column.values.drop_null(), "[0-9]+").all())
 
 
 def _decimal_mark(columns: list[_Column], sep: str | None) -> str:
-    """Let the numbers that read only one way decide for those that read both ways."""
+    """The file's decimal mark, "." or ",", as shown by numbers that can be read only one way."""
     proof: dict[str, str] = {}
     unsure: dict[str, str] = {}
     for column in (column for column in columns if column.is_all(_EITHER)):
@@ -130,7 +136,7 @@ def _decimal_mark(columns: list[_Column], sep: str | None) -> str:
 
 
 def _as_numbers(column: _Column, mark: str, options: Options) -> pd.Series | None:
-    """Convert exactly. Give None for words, and for whole numbers too long for 64 bits."""
+    """Convert a column to integers or floats; None if it has words, or integers beyond 64 bits."""
     if not column.is_all(_READS_WITH[mark]):
         return None
     cells, whole = column.values, column.is_all(Kind.INTEGER)
@@ -159,7 +165,7 @@ def _as_numbers(column: _Column, mark: str, options: Options) -> pd.Series | Non
 
 
 def _report_words(column: _Column, mark: str, options: Options) -> None:
-    """Say why a column that seems meant for numbers is text."""
+    """Warn that a column of mostly numbers is read as text; raise if it must be numbers."""
     words = ~column.has(_READS_WITH[mark] | Kind.ABSENT)
     required = column.name in options.numbers
     are_labels = 2 * column.has(Kind.AMOUNT).sum() < (~column.has(Kind.ABSENT)).sum()
@@ -182,7 +188,10 @@ def _report_words(column: _Column, mark: str, options: Options) -> None:
     )
 
 
-def _as_other(column: _Column, gaps_in_numbers: set[str], options: Options) -> pd.Series:
+def _as_booleans_dates_or_text(
+    column: _Column, missing_in_numbers: set[str], options: Options
+) -> pd.Series:
+    """Convert a column that is not numbers to booleans, dates or text with missing values."""
     values = pd.Series(column.values, dtype="str")
     if not column.is_all(Kind.ABSENT):
         if column.name not in options.text:
@@ -195,8 +204,8 @@ def _as_other(column: _Column, gaps_in_numbers: set[str], options: Options) -> p
             return values
     labels = [
         word
-        for word in column.gap_words
-        if not is_gap_among_labels(word, column.name, values, gaps_in_numbers)
+        for word in column.missing_words
+        if not means_missing(word, column.name, values, missing_in_numbers)
     ]
     if not labels:
         return values

@@ -12,7 +12,7 @@ from bayesreg.base.errors import BayesRegError, DataWarning, warn
 def decode(content: bytes, encoding: str | None = None) -> str:
     """Decode as asked, or as whichever of the UTF encodings and Windows-1252 fits."""
     try:
-        text = content.decode(encoding) if encoding else _detected(content)
+        text = content.decode(encoding) if encoding else _decode_by_detection(content)
     except LookupError:
         raise BayesRegError(
             f"Unknown encoding {encoding!r}; expected a codec name such as 'utf-8' or 'cp1252'."
@@ -23,7 +23,8 @@ def decode(content: bytes, encoding: str | None = None) -> str:
     return text.removeprefix("\ufeff").removesuffix("\x1a")
 
 
-def _detected(content: bytes) -> str:
+def _decode_by_detection(content: bytes) -> str:
+    """Decode as UTF-8, UTF-16 or UTF-32 if one fits, or else as Windows-1252 with a warning."""
     # The library ranks encodings by how much a sample looks like prose, which a table does not.
     # With a sample of one character and no threshold, it takes the first that decodes every byte.
     match = from_bytes(

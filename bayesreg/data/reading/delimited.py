@@ -50,17 +50,17 @@ def read_delimited(content: bytes, options: Options) -> Grid:
     if aligned := sep.startswith(separators.SPACES):
         text, sep = separators.without_alignment(text, sep, quote)
     try:
-        grid = _split(text.encode(), sep, quote, options)
+        grid = _split_into_cells(text.encode(), sep, quote, options)
     except _QuoteError:
         # The csv module allows spaces before a quoted field but not after one.
         text = re.sub(rf"(?<={re.escape(quote)}) +(?={re.escape(sep)}|\n|\Z)", "", text)
-        grid = _split(text.encode(), sep, quote, options)
+        grid = _split_into_cells(text.encode(), sep, quote, options)
     quoted = all(map(_is_quoted_as_by_r, sample))
     return replace(grid, sep=separators.SPACES if aligned else sep, quoted=quoted)
 
 
 def _is_quoted_as_by_r(line: str) -> bool:
-    """R quotes a row's name and its labels, whereas others quote its numbers as well."""
+    """Whether a line starts with a quoted field but has no quoted number, as R writes rows."""
     all_quoted = re.fullmatch(r'"[^"]*"(."[^"]*")*', line)
     return line[0] == '"' and not (all_quoted and re.search(f'."{NUMBER}"', line))
 
@@ -69,8 +69,12 @@ class _QuoteError(BayesRegError):
     """The quotation marks do not pair up."""
 
 
-def _split(content: bytes, sep: str, quote: str, options: Options) -> Grid:
-    """The csv module takes the head, where titles are, and all that Arrow cannot."""
+def _split_into_cells(content: bytes, sep: str, quote: str, options: Options) -> Grid:
+    """Split delimited text into a grid.
+
+    The csv module reads the first rows, where titles may be. Arrow, which is faster, reads the rest
+    if they are regular.
+    """
     stream = io.BytesIO(content)
     records = _records(map(bytes.decode, stream), sep, quote, options)
     head = dict(islice(records, _HEAD))
@@ -83,7 +87,10 @@ def _split(content: bytes, sep: str, quote: str, options: Options) -> Grid:
 
 
 def _regular_rows(content: bytes, start: int, width: int, sep: str, quote: str) -> pa.Table | None:
-    """Parse by Arrow, if every line is one whole row. Arrow would overlook a stray quote."""
+    """Parse the content from byte ``start`` with Arrow; None unless each line is one whole row.
+
+    Quotes are checked first, since Arrow would overlook a stray one.
+    """
     if sep == " " or (quote and content.find(quote.encode(), start) >= 0):
         s, q = re.escape(sep), re.escape(quote)
         field = f"[^{s}{q}\n]{'+' if sep == ' ' else '*'}"
@@ -108,6 +115,7 @@ def _regular_rows(content: bytes, start: int, width: int, sep: str, quote: str) 
 def _records(
     lines: Iterable[str], sep: str, quote: str, options: Options
 ) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number and the fields of each row. Unbalanced quotes are an error."""
     reader, start = separators.csv_reader(lines, sep, quote, strict=True), 1
     try:
         for row in reader:

@@ -36,7 +36,7 @@ class Grid:
     def of(
         cls, records: Mapping[int, list[str]], thousands: str | None, rest: pa.Table | None = None
     ) -> Grid:
-        """Collect rows by their numbers, and then the ``rest``, whose rows follow one a line."""
+        """Build a grid from ``records``, keyed by row number, and the ``rest`` that follow them."""
         rows, widths = np.array(list(records)), np.array([len(row) for row in records.values()])
         if not widths.any():
             raise BayesRegError("Every row is empty; expected column names and rows.")
@@ -51,7 +51,9 @@ class Grid:
 
         # Columns of numbers have millions of spellings but few shapes, so only those are judged.
         with ThreadPoolExecutor(cores()) as pool:
-            coded = pa.chunked_array(pool.map(_shapes, chain(*columns))).unify_dictionaries()
+            coded = pa.chunked_array(
+                pool.map(_digit_patterns, chain(*columns))
+            ).unify_dictionaries()
         shapes = pc.utf8_trim(coded.chunk(0).dictionary, _PADDING)
         shape_kinds = classify(shapes, thousands)
         kinds = np.concatenate([shape_kinds.take(c.indices.to_numpy()) for c in coded.chunks])
@@ -70,7 +72,7 @@ class Grid:
         return replace(self, cells=cells, kinds=kinds, rows=rows, widths=widths)
 
     def has(self, kind: Kind) -> np.ndarray:
-        """Which cells have any of the facts in ``kind``."""
+        """A mask, rows by columns, of the cells that have any of the facts in ``kind``."""
         return (self.kinds & kind.value) != 0
 
     def numeric(self) -> np.ndarray:
@@ -88,8 +90,11 @@ class Grid:
         return f"{self.rows[index]} ({text if len(text) <= 60 else text[:57] + '...'!r})"
 
 
-def _shapes(cells: pa.Array) -> pa.DictionaryArray:
-    """Write as 0 every digit that follows a digit, so that 27.15 and 21.19 are alike."""
+def _digit_patterns(cells: pa.Array) -> pa.DictionaryArray:
+    """Dictionary-encode cells by their pattern of digits, so that 27.15 and 21.19 are alike.
+
+    Every digit that follows a digit is written as 0.
+    """
     nulls, offsets, content = cells.buffers()
     text = np.frombuffer(content, np.uint8)
     digits = text - ord("0")

@@ -20,7 +20,7 @@ _SAMPLE = 200
 
 
 def find_table(grid: Grid, options: Options) -> Grid:
-    """Name the columns, leaving out titles, and the rows and columns with nothing in them."""
+    """The table within a grid: its columns named, and titles and empty rows and columns removed."""
     empty = grid.has(Kind.BLANK).all(axis=1)
     if empty.all():
         raise BayesRegError("Every row is empty; expected column names and rows.")
@@ -44,7 +44,7 @@ def find_table(grid: Grid, options: Options) -> Grid:
         header.insert(0, "")
     if grid.sep is not None:
         _check_widths(body, header, grid.rows[top], options)
-    names = _names(body, header, grid.rows[top], options)
+    names = _column_names(body, header, grid.rows[top], options)
     if len(names) == 1 and not options.skip_rows and (skips := np.diff(body.rows) > 1).any():
         warn(
             f"Left out empty rows, first row {body.rows[skips.argmax()] + 1}. In a table of one "
@@ -56,15 +56,19 @@ def find_table(grid: Grid, options: Options) -> Grid:
     for name, column, kind in zip(names.values(), cells.columns, kinds.T, strict=True):
         if labels := spellings_for(name, options.keep_values):
             kept = column.to_pandas().isin(labels)
-            kind[kept] = kind[kept] & (~Kind.GAP).value | Kind.KEPT.value
-        if gaps := spellings_for(name, options.na_values):
-            kind[column.to_pandas().isin(gaps)] = Kind.MISSING
+            kind[kept] = kind[kept] & (~Kind.MAYBE_MISSING).value | Kind.KEPT.value
+        if codes := spellings_for(name, options.na_values):
+            kind[column.to_pandas().isin(codes)] = Kind.MISSING
     table = replace(body, cells=cells, kinds=kinds)
     return without_stray_rows(table, grid.rows[top], options) if options.check_rows else table
 
 
 def _find_header(grid: Grid) -> int:
-    """Take the first row that is as full as the data, then look for evidence against it."""
+    """The position of the row of column names.
+
+    It is the first row that is as full as the data, unless there is evidence against that. A
+    doubtful choice warns, and a row that looks like data is an error.
+    """
     filled, numbers = ~grid.has(Kind.BLANK), grid.has(Kind.NUMBER).sum(axis=1)
     if grid.quoted and set(grid.widths[1:] - grid.widths[0]) == {1} and numbers[1]:
         return 0  # R's header, one field short, which would pass for a title
@@ -154,7 +158,9 @@ def _check_widths(body: Grid, header: list[str], header_row: int, options: Optio
     )
 
 
-def _names(body: Grid, header: list[str], header_row: int, options: Options) -> dict[int, str]:
+def _column_names(
+    body: Grid, header: list[str], header_row: int, options: Options
+) -> dict[int, str]:
     """Map the position of every column that has a name or a value to its name."""
     names: dict[int, str] = {}
     for k, (name, filled) in enumerate(zip(header, ~body.has(Kind.BLANK).T, strict=False)):

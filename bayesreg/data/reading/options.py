@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from bayesreg.base.errors import BayesRegError, check_choice, check_count, unknown
+from bayesreg.base.errors import BayesRegError, check_choice, check_count, check_flag, unknown
 
 # Column name, or None for every column, to spellings.
 Spellings = Mapping[str | None, tuple[str, ...]]
@@ -38,8 +38,8 @@ class Options:
     def checked(cls, **arguments: Any) -> Options:
         """Build from the caller's arguments, refusing those that make no sense."""
         for name, value in arguments.items():
-            if name in ("pad_rows", "check_rows") and not isinstance(value, bool):
-                raise BayesRegError(f"{name} must be True or False; got {value!r}.")
+            if name in ("pad_rows", "check_rows"):
+                check_flag(name, value)
             if name in ("sheet", "encoding", "sep", "quote") and not isinstance(value, str | None):
                 raise BayesRegError(f"{name} must be text; got {value!r}.")
             if value is None:
@@ -51,7 +51,7 @@ class Options:
                 lists = {str(key): value[key] for key in value} if by_column else {None: value}
                 arguments[name] = {key: _strings(name, words) for key, words in lists.items()}
             elif name == "skip_rows":
-                rows = (check_count("Each of skip_rows", row) for row in _several(value))
+                rows = (check_count("Each of skip_rows", row) for row in _as_list(value))
                 arguments[name] = frozenset(rows)
             elif name == "header" and not (isinstance(value, str) and value == "auto"):
                 arguments[name] = check_count("header, a row number counted from 1,", value)
@@ -63,7 +63,7 @@ class Options:
         return cls(**arguments)
 
     def left_out(self, last: int) -> set[int]:
-        """The rows skipped or above the header, in a file whose last row is ``last``."""
+        """The numbers of the rows skipped or above the header, in a file of ``last`` rows."""
         if beyond := [row for row in self.skip_rows if row > last]:
             raise BayesRegError(f"skip_rows has row {min(beyond)}, which is past the end.")
         first = self.header if isinstance(self.header, int) else 1
@@ -88,18 +88,21 @@ def spellings_for(column: str, spellings: Spellings | None) -> list[str]:
     return [word for key in (None, column) for word in (spellings or {}).get(key, ())]
 
 
-def _several(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
+    """The items of an iterable as a list; a single value or a string becomes a list of one."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def _strings(name: str, value: Any) -> tuple[str, ...]:
-    items = _several(value)
+    """The value of the option ``name`` as distinct, trimmed strings. Numbers become text."""
+    items = _as_list(value)
     if any(isinstance(item, bool) or not isinstance(item, str | Real) for item in items):
         raise BayesRegError(f"{name} must be a list of strings; got {value!r}.")
     return tuple(dict.fromkeys(unicodedata.normalize("NFC", str(item).strip()) for item in items))
 
 
 def _check_marks(arguments: dict[str, Any]) -> None:
+    """Check sep, quote, decimal and thousands, and infer the decimal mark from thousands."""
     sep, quote = arguments["sep"], arguments["quote"]
     if sep is not None and (len(sep) != 1 or sep in "\r\n" or sep == (quote or '"')):
         raise BayesRegError(f"sep must be one character, such as ';' or '\\t'; got {sep!r}.")

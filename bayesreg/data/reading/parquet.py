@@ -25,15 +25,15 @@ def _natural_order(file: str) -> list[Any]:
     return [int(piece) if k % 2 else piece for k, piece in enumerate(pieces)]
 
 
-def _key_type(values: set[str]) -> pa.DataType:
-    """Whole numbers, unless two values such as 01 and 1 would then be one."""
+def _partition_key_type(values: set[str]) -> pa.DataType:
+    """The Arrow type of a ``key=value`` folder's values: integers if none are merged, else text."""
     values = values - {_NULL_KEY}
     numbers = {int(value) for value in values if re.fullmatch(r"-?[0-9]{1,10}", value)}
     whole = len(numbers) == len(values) and all(abs(number) < 2**31 for number in numbers)
     return pa.int32() if whole else pa.string()
 
 
-def _parts(path: Path) -> tuple[list[str], pa.Schema, pa.Schema]:
+def _files_and_schemas(path: Path) -> tuple[list[str], pa.Schema, pa.Schema]:
     """The files in order, the columns that they store, and those that only folders' names hold.
 
     A ``key=value`` folder counts only below ``path``. A column that the files store beats it.
@@ -58,15 +58,21 @@ def _parts(path: Path) -> tuple[list[str], pa.Schema, pa.Schema]:
             key, equals, value = folder.partition("=")
             if equals and unquote(key) not in stored.names:
                 keys.setdefault(unquote(key), set()).add(value)
-    return files, stored, pa.schema({key: _key_type(values) for key, values in keys.items()})
+    return (
+        files,
+        stored,
+        pa.schema({key: _partition_key_type(values) for key, values in keys.items()}),
+    )
 
 
 def _not_parquet(path: Path, error: Exception) -> BayesRegError:
+    """The error for a file or a folder that Arrow cannot read as Parquet."""
     expected = "a folder of Parquet parts of one table" if path.is_dir() else "whole Parquet"
     return BayesRegError(f"It is not {expected}. Arrow says: {error}")
 
 
 def _data_columns(table: Any) -> list[Any]:
+    """The names of a table's columns, without a stored index that had no name."""
     return [name for name in table.columns if not _UNNAMED_INDEX.fullmatch(str(name))]
 
 
@@ -76,7 +82,7 @@ def read_parquet(path: Path, options: Options) -> pd.DataFrame:
 
     path = path.absolute()
     try:
-        files, stored, keys = _parts(path)
+        files, stored, keys = _files_and_schemas(path)
         schema = pa.unify_schemas([stored, keys])
         options.check_names(schema.names)
         source = dataset.dataset(
@@ -99,7 +105,7 @@ def open_with_dask(path: Path, dask_dataframe: Any) -> Any:
     """The table that `read_parquet` gives, as a lazy one of the module ``dask.dataframe``."""
     path = path.absolute()
     try:
-        files, _, keys = _parts(path)
+        files, _, keys = _files_and_schemas(path)
     except pa.ArrowException as error:
         raise _not_parquet(path, error) from error
     partitioning = {"schema": keys, "flavor": "hive"} if len(keys) else None

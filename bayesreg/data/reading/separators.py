@@ -56,7 +56,7 @@ def find_separator(lines: list[str], quote: str) -> str:
         return ";"  # one column, whose commas are decimal marks
     if spaces := _aligning_spaces(lines, quote):
         return spaces
-    scores = {sep: _score(lines, sep, quote) for sep in _SEPARATORS}
+    scores = {sep: _separator_score(lines, sep, quote) for sep in _SEPARATORS}
     best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
     if any(scores[best]) and scores[best] == scores[second]:
         raise BayesRegError(
@@ -66,7 +66,8 @@ def find_separator(lines: list[str], quote: str) -> str:
     return best
 
 
-def _rows(lines: list[str], sep: str, quote: str) -> list[list[str]]:
+def _split_lines(lines: list[str], sep: str, quote: str) -> list[list[str]]:
+    """Split lines into fields at ``sep``; no rows if the csv module fails on them."""
     try:
         return list(csv_reader(lines, sep, quote, strict=False))
     except csv.Error:
@@ -74,18 +75,18 @@ def _rows(lines: list[str], sep: str, quote: str) -> list[list[str]]:
 
 
 def _even_rows(rows: list[list[str]]) -> list[list[str]]:
-    """The rows of the commonest length above one."""
+    """The rows that have the most common number of fields, counting only those with several."""
     width = mode([len(row) for row in rows if len(row) > 1] or [-1])
     return [row for row in rows if len(row) == width]
 
 
-def _score(lines: list[str], sep: str, quote: str) -> tuple[float, float]:
+def _separator_score(lines: list[str], sep: str, quote: str) -> tuple[float, float]:
     """The share of rows that ``sep`` splits evenly, plus the share of cells that are numbers.
 
     The first score leaves out the numbers of any row in which a word still holds a separator: the
     5 of ``x;a;0,5``, split at the comma, is only half a number. The second, for ties, counts all.
     """
-    rows = _rows(lines, sep, quote)
+    rows = _split_lines(lines, sep, quote)
     if not (even := _even_rows(rows)):
         return 0.0, 0.0
     cells, shape = pa.array([cell.strip() for row in even for cell in row]), (len(even), -1)
@@ -96,7 +97,7 @@ def _score(lines: list[str], sep: str, quote: str) -> tuple[float, float]:
 
 
 def _table_rows(rows: list[list[str]]) -> list[list[str]]:
-    """The even rows, after a header that is one field short, as above R's row names."""
+    """The rows of the usual length, after any header that is one field short, as R writes it."""
     if not (even := _even_rows(rows)):
         return []
     above = rows[: rows.index(even[0])][-1:]
@@ -107,7 +108,7 @@ def _aligning_spaces(lines: list[str], quote: str) -> str | None:
     """`SPACES` or `WIDE_SPACES`, if they split more lines evenly than any separator does."""
     if quote:  # A comma or a space in a quoted label divides nothing.
         lines = [re.sub(_quoted_field(quote), "label", line) for line in lines]
-    to_beat = max(len(_table_rows(_rows(lines, sep, quote))) for sep in _SEPARATORS)
+    to_beat = max(len(_table_rows(_split_lines(lines, sep, quote))) for sep in _SEPARATORS)
     if to_beat == len(lines):
         return None
     single, wide = (

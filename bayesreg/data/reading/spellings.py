@@ -1,4 +1,4 @@
-"""What a cell's spelling says by itself: whether it is a number, a gap or a word."""
+"""What a cell's spelling says by itself: whether it is a number, a missing value or a word."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Kind(IntFlag):
     """Facts about a cell. One with none of `NOT_WORD` is a word."""
 
     BLANK = auto()
-    GAP = auto()  # missing among numbers; perhaps a label among labels
+    MAYBE_MISSING = auto()  # missing among numbers; perhaps a label among labels
     AMOUNT = auto()
     NUMBER = auto()  # in any convention
     POINT_NUMBER = auto()  # with a decimal point, and the thousands mark asked for
@@ -36,7 +36,7 @@ class Kind(IntFlag):
     STORED = auto()  # a worksheet stores it as a number
     MISSING = auto()  # listed in na_values
     KEPT = auto()  # listed in keep_values
-    ABSENT = BLANK | GAP | MISSING
+    ABSENT = BLANK | MAYBE_MISSING | MISSING
     NOT_WORD = NUMBER | ABSENT | KEPT
 
 
@@ -47,7 +47,7 @@ def group_marks(decimal: str, thousands: str | None) -> str:
     return _GROUP_MARKS.get(thousands, thousands)
 
 
-def _number(decimal: str, thousands: str | None = None) -> str:
+def _number_pattern(decimal: str, thousands: str | None = None) -> str:
     """Build a regular expression, for Python and Arrow alike, for numbers in one convention."""
     whole = ["[0-9]+"]
     if marks := group_marks(decimal, thousands):
@@ -58,7 +58,7 @@ def _number(decimal: str, thousands: str | None = None) -> str:
     return f"(?:[-+\u2212]?(?:{digits}(?:[eE][-+]?[0-9]+)?|[iI]nf(?:inity)?|INF))"
 
 
-NUMBER = f"(?:{_number('.')}|{_number(',')})"
+NUMBER = f"(?:{_number_pattern('.')}|{_number_pattern(',')})"
 # A number, perhaps with its unit, as a bound, or negative as accountants write it.
 _AMOUNT = (
     rf"(?:-?[$€£¥₹] ?|[<>] ?)?{NUMBER}|\({NUMBER}\)"
@@ -67,7 +67,7 @@ _AMOUNT = (
 
 
 def matches(cells: pa.Array, regex: str) -> np.ndarray:
-    """Which cells match as a whole."""
+    """A mask of the cells whose whole text matches ``regex``."""
     matched = pc.match_substring_regex(cells, f"^(?:{regex})$")
     return matched.fill_null(False).to_numpy(zero_copy_only=False)
 
@@ -76,11 +76,12 @@ def classify(cells: pa.Array, thousands: str | None) -> np.ndarray:
     """Give each cell its `Kind`. Of a run of digits, only the length and the first may count."""
     patterns = {
         Kind.BLANK: "",
-        Kind.GAP: "(?i)" + "|".join(map(re.escape, NEVER_LABELS + _MAYBE_LABELS + DASHES)),
+        Kind.MAYBE_MISSING: "(?i)"
+        + "|".join(map(re.escape, NEVER_LABELS + _MAYBE_LABELS + DASHES)),
         Kind.AMOUNT: _AMOUNT,
         Kind.NUMBER: NUMBER,
-        Kind.POINT_NUMBER: _number(".", thousands),
-        Kind.COMMA_NUMBER: _number(",", thousands),
+        Kind.POINT_NUMBER: _number_pattern(".", thousands),
+        Kind.COMMA_NUMBER: _number_pattern(",", thousands),
         Kind.INTEGER: "-?[0-9]+",
         Kind.LEADING_ZERO: "0[0-9]+",
         Kind.HAS_POINT: r".*\..*",
@@ -92,4 +93,4 @@ def classify(cells: pa.Array, thousands: str | None) -> np.ndarray:
     kinds = np.zeros(len(cells), np.uint16)
     for kind, pattern in patterns.items():
         kinds[matches(cells, pattern)] |= kind.value
-    return np.where(kinds & Kind.GAP.value, np.uint16(Kind.GAP), kinds)
+    return np.where(kinds & Kind.MAYBE_MISSING.value, np.uint16(Kind.MAYBE_MISSING), kinds)

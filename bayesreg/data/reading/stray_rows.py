@@ -38,27 +38,27 @@ def without_stray_rows(table: Grid, header_row: int, options: Options) -> Grid:
     if len(names) > 1 and numeric.any():
         # A total's label is the first thing in its row.
         rows = np.flatnonzero((totals := table.has(Kind.TOTAL)).any(axis=1))
-        _refuse(table, rows[totals[rows, filled[rows].argmax(axis=1)]], "a total")
+        _refuse_rows(table, rows[totals[rows, filled[rows].argmax(axis=1)]], "a total")
 
     repeats = np.flatnonzero(pc.equal(table.cells[0], names[0]).to_numpy())
     for name, column in zip(names, table.cells.columns, strict=True):
         if len(repeats):
             repeats = repeats[pc.equal(column, name).to_numpy()[repeats]]
-    _refuse(table, repeats, "the header again")
+    _refuse_rows(table, repeats, "the header again")
 
     # One word in one column is a stray value, unless it stands where a header would.
     wordy = np.flatnonzero(~table.has(Kind.NUMBER)[:, numeric].any(axis=1) & numeric.any())
     counts = words[wordy][:, numeric].sum(axis=1)
     suspect = (counts > 1) | ((counts == 1) & ((wordy == 0) | after_break[wordy]))
     advice = " For column names, pass the row's number as header=; for gaps, na_values=."
-    _refuse(table, wordy[suspect], "units, a note or a second header", advice)
+    _refuse_rows(table, wordy[suspect], "units, a note or a second header", advice)
 
     lone = filled[:, 0] & ~filled[:, 1:].any(axis=1)
     tail = np.arange(len(table) - int(np.argmin(lone[::-1])), len(table))
     if len(tail) and words[tail[0], 0]:
         worded = re.fullmatch(_NOTE, table.row(tail[0])[0])
         if worded or after_break[tail[0]] or numeric[0]:
-            _refuse(table, tail, "a footnote")
+            _refuse_rows(table, tail, "a footnote")
     return table
 
 
@@ -68,7 +68,7 @@ def _starts_with_units(table: Grid, numeric: np.ndarray) -> bool:
     # Otherwise the row may just as well be a stray value, or the true header.
     if len(names) == 1 or cells == names or any(re.fullmatch(NUMBER, name) for name in names):
         return False
-    units = np.isin(cells, DASHES) & first.has(Kind.GAP)[0]
+    units = np.isin(cells, DASHES) & first.has(Kind.MAYBE_MISSING)[0]
     for k in np.flatnonzero(~first.has(Kind.NOT_WORD)).tolist():
         # A word that comes again further down, such as "refused", is a value.
         if re.fullmatch(_UNIT, cells[k]) and pc.index(table.cells[k][1:], cells[k]).as_py() < 0:
@@ -76,7 +76,8 @@ def _starts_with_units(table: Grid, numeric: np.ndarray) -> bool:
     return bool((units | first.has(Kind.BLANK)[0]).all() and (units & numeric).any())
 
 
-def _refuse(table: Grid, rows: np.ndarray, what: str, advice: str = "") -> None:
+def _refuse_rows(table: Grid, rows: np.ndarray, what: str, advice: str = "") -> None:
+    """If there are any ``rows``, raise an error that says they look like ``what``."""
     if len(rows):
         more = f" (and {len(rows) - 20:,} more)" if len(rows) > 20 else ""
         raise BayesRegError(
@@ -87,7 +88,7 @@ def _refuse(table: Grid, rows: np.ndarray, what: str, advice: str = "") -> None:
 
 
 def check_last_row(frame: pd.DataFrame, row: int) -> None:
-    """Look at the numbers: a last row that sums the others is a total, whatever its label."""
+    """Refuse a last row that holds the sums, or the labelled means, of the rows above it."""
     last = frame.iloc[-1]
     columns = [column.to_numpy(float) for _, column in frame.select_dtypes("number").items()]
     pairs = [(x[:-1][~np.isnan(x[:-1])], x[-1]) for x in columns if np.isfinite(x[-1])]

@@ -1,4 +1,4 @@
-"""Read a column that is not numbers: its dates, and the gaps among its labels."""
+"""Read a column that is not numbers: its dates, and the missing values among its labels."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ def as_dates(name: str, values: pd.Series) -> pd.Series | None:
     present = values.dropna()
 
     def all_match(pattern: str) -> bool:
+        """Whether every value that is present matches the regular expression."""
         return bool(re.fullmatch(pattern, present.iloc[0]) and present.str.fullmatch(pattern).all())
 
     if all_match(_ISO):
@@ -57,6 +58,7 @@ def as_dates(name: str, values: pd.Series) -> pd.Series | None:
 
 
 def _parse_iso(values: pd.Series) -> pd.Series | None:
+    """Parse ISO 8601 dates and times. Give None if one does not fit."""
     try:
         return pd.to_datetime(values, format="ISO8601")
     except ValueError:
@@ -75,8 +77,12 @@ def _parse(values: pd.Series, date_format: str) -> pd.Series | None:
     return None
 
 
-def is_gap_among_labels(word: str, name: str, values: pd.Series, gaps_in_numbers: set[str]) -> bool:
-    """Whether a word that is a gap among numbers is also one beside these other ``values``."""
+def means_missing(word: str, name: str, values: pd.Series, missing_in_numbers: set[str]) -> bool:
+    """Whether a word such as "NA" or "-" is a missing value in a column of labels.
+
+    It depends on the other ``values``, and on which words mark missing values in the file's columns
+    of numbers. A doubtful case warns or raises.
+    """
     if word.lower() in NEVER_LABELS or word in _NEVER_LABELS_AS_SPELT:
         return True
     labels = pd.Series(values.dropna().unique())
@@ -92,8 +98,8 @@ def is_gap_among_labels(word: str, name: str, values: pd.Series, gaps_in_numbers
         )
     if word in ("-", "–", "--") and labels.str.fullmatch(r"\++").any():
         return False
-    if word in gaps_in_numbers or word == "NA":
-        if word.lower() == "none" or word not in gaps_in_numbers:
+    if word in missing_in_numbers or word == "NA":
+        if word.lower() == "none" or word not in missing_in_numbers:
             warn(f"Read {word!r} in column {name!r} as missing. {settle}", DataWarning)
         return True
     if word.lower() not in ("none", "nil") and word not in ("Na", "Nan", "Nat"):

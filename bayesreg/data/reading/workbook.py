@@ -38,27 +38,31 @@ def read_workbook(content: bytes, options: Options) -> Grid:
 
 
 def _read_sheet(content: bytes, options: Options) -> _Cells:
+    """The values of the chosen worksheet, or of the only one with a table, by (row, column)."""
     from openpyxl import load_workbook
 
     book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if options.sheet is None:
-        visible = {name: _cells(s) for name, s in sheets.items() if s.sheet_state == "visible"}
+        visible = {
+            name: _sheet_cells(s) for name, s in sheets.items() if s.sheet_state == "visible"
+        }
         name = _only_table(visible)
         cells = visible[name]
     elif options.sheet in sheets:
-        name, cells = options.sheet, _cells(sheets[options.sheet])
+        name, cells = options.sheet, _sheet_cells(sheets[options.sheet])
     else:
         raise unknown("sheet", options.sheet, sheets)
     values = {place: value for place, value in cells.items() if value is not None}
     box = len({row for row, _ in values}) * len({column for _, column in values})
     if len(values) < len(cells) or len(values) < box:
-        # Only a second, slower pass shows whether a gap is a formula or part of a merged cell.
-        _explain_gaps(cells, values, load_workbook(io.BytesIO(content))[name], options)
+        # Only a second, slower pass shows whether an empty cell is a formula or is merged.
+        _resolve_empty_cells(cells, values, load_workbook(io.BytesIO(content))[name], options)
     return values
 
 
-def _cells(sheet: Any) -> _Cells:
+def _sheet_cells(sheet: Any) -> _Cells:
+    """The stored value of every cell of a worksheet, by (row, column)."""
     sheet.reset_dimensions()  # some programs declare a wrong size
     return {
         # A formula that gave empty text has the type "str"; one never calculated has not.
@@ -70,7 +74,7 @@ def _cells(sheet: Any) -> _Cells:
 
 
 def _only_table(sheets: dict[str, _Cells]) -> str:
-    """Pass over empty sheets, and over notes: one column of text."""
+    """The name of the one sheet that holds a table, passing over empty sheets and notes."""
     used, tables = [], []
     for name, cells in sheets.items():
         values = {place: value for place, value in cells.items() if value not in (None, "")}
@@ -89,7 +93,8 @@ def _only_table(sheets: dict[str, _Cells]) -> str:
     return candidates[0]
 
 
-def _explain_gaps(cells: _Cells, values: _Cells, sheet: Any, options: Options) -> None:
+def _resolve_empty_cells(cells: _Cells, values: _Cells, sheet: Any, options: Options) -> None:
+    """Refuse formulas that were never calculated, and copy merged cells down into ``values``."""
     left_out = options.left_out(max((row for row, _ in cells), default=0))
     for row, column in sorted(cells.keys() - values.keys()):
         cell = sheet.cell(row, column)
@@ -108,10 +113,12 @@ def _explain_gaps(cells: _Cells, values: _Cells, sheet: Any, options: Options) -
 
 
 def _is_number(value: Any) -> bool:
+    """Whether a cell's value is a number, and not a boolean."""
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _spell(value: Any) -> str:
+def _cell_text(value: Any) -> str:
+    """A cell's value as text, with whole numbers and dates as a CSV file would have them."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
@@ -124,10 +131,11 @@ def _spell(value: Any) -> str:
 
 
 def _as_grid(cells: _Cells, options: Options) -> Grid:
+    """Turn a worksheet's values into a grid of text, marking those that were stored as numbers."""
     rows, columns = {row for row, _ in cells}, sorted({column for _, column in cells})
     rows -= options.left_out(max(rows, default=0))
     values = {row: [cells.get((row, column), "") for column in columns] for row in sorted(rows)}
-    grid = Grid.of({row: list(map(_spell, values[row])) for row in values}, options.thousands)
+    grid = Grid.of({row: list(map(_cell_text, values[row])) for row in values}, options.thousands)
     # A stored number is spelt with a point, whatever the mark of those typed in as text.
     stored = np.array([list(map(_is_number, row)) for row in values.values()])
     grid.kinds[stored] |= (Kind.STORED | Kind.POINT_NUMBER | Kind.COMMA_NUMBER).value
