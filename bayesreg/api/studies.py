@@ -30,29 +30,31 @@ class _Study(pd.DataFrame):
         """The conclusion in words."""
         return self.attrs["verdict"]
 
-    def _lines(self) -> list[str]:
+    def _footnotes(self) -> list[str]:
+        """The lines that are printed below the table: the verdict, and any notes."""
         notes = self.attrs.get("notes", {})
         return [self.verdict, *(f"With {size:,} rows: {text}." for size, text in notes.items())]
 
     def __repr__(self) -> str:
-        return "\n".join([self.to_string(float_format="{:.3f}".format), *self._lines()])
+        return "\n".join([self.to_string(float_format="{:.3f}".format), *self._footnotes()])
 
     def _repr_html_(self) -> str:
-        lines = "".join(f"<p>{escape(line)}</p>" for line in self._lines())
+        """The table and its footnotes, for a notebook."""
+        lines = "".join(f"<p>{escape(line)}</p>" for line in self._footnotes())
         return f"<div>{self.to_html(float_format='{:.3f}'.format)}{lines}</div>"
 
 
 class Comparison(_Study):
     """The DataFrame from `compare`, with a ``verdict`` in words and a ``plot()``."""
 
-    def _lines(self) -> list[str]:
+    def _footnotes(self) -> list[str]:
         lines = []
         if "units" in self.attrs:
             lines.append(f"Independent units of se and dse: {self.attrs['units']}.")
         if "mcse" not in self:
             errors = (f"{name!r} {value:.2g}" for name, value in self.attrs["mcse"].items())
             lines.append(f"Monte Carlo errors of elpd: {', '.join(errors)}.")
-        return [*lines, *super()._lines()]
+        return [*lines, *super()._footnotes()]
 
     def plot(self) -> Figure:
         """Plot each model's difference from the best, with its error."""
@@ -71,13 +73,18 @@ class Asymptotics(_Study):
         return studies.asymptotics(self)
 
 
-def _with_verdict[T: _Study](kind: type[T], table: pd.DataFrame, **attrs: Any) -> T:
+def _as_study[T: _Study](kind: type[T], table: pd.DataFrame, **attrs: Any) -> T:
+    """``table`` as a study of this ``kind``, with more ``attrs``."""
     study = kind(table)
     study.attrs = table.attrs | attrs
     return study
 
 
 def _posteriors(fits: Any, least: int, takes: str) -> dict[Any, Posterior]:
+    """The posterior of each of at least ``least`` named ``fits``, or an error.
+
+    ``takes`` opens its message, as in "compare takes two".
+    """
     if not isinstance(fits, Mapping) or len(fits) < least:
         got = f"{len(fits)} of them" if isinstance(fits, Mapping) else f"a {type(fits).__name__}"
         raise BayesRegError(
@@ -164,7 +171,7 @@ def compare(
         raise BayesRegError("by='test' needs the held-out rows; pass them as data=.")
     else:
         table = comparison.by_test(posteriors, data, clusters)
-    return _with_verdict(Comparison, table, by=by)
+    return _as_study(Comparison, table, by=by)
 
 
 def forest(
@@ -258,5 +265,5 @@ def asymptotics(
     if not isinstance(model, Model):
         hint = " Pass fit.model." if isinstance(model, Fit) else ""
         raise BayesRegError(f"asymptotics takes a Model; got a {type(model).__name__}.{hint}")
-    table = large_samples.study(model._spec, sizes, seed, wanted(progress))
-    return _with_verdict(Asymptotics, table, verdict=large_samples.verdict(table))
+    table = large_samples.study(model._spec, sizes, {"seed": seed}, wanted(progress))
+    return _as_study(Asymptotics, table, verdict=large_samples.verdict(table))

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayesreg.diagnostics import sensitivity
+from bayesreg.diagnostics import calibration, influence, sensitivity
 from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior.scores import kfold, loo, metrics, r_squared
 
@@ -33,10 +33,11 @@ class Workflow:
 
         Returns
         -------
-        arviz_stats.utils.ELPDDataLOO
+        arviz_stats.ELPDDataLOO
             With ``elpd``, ``se``, ``p``, the Monte Carlo error ``mcse`` of ``elpd``, and for one
             unit of each row ``elpd_i`` and ``pareto_k``. ``units`` says what ``se`` takes as
-            independent, and ``df`` is its degrees of freedom.
+            independent, and ``df`` is its degrees of freedom. ``arviz.compare`` knows no weights:
+            for weighted rows, pass it the result's ``as_repeats()``.
         """
         return loo.loo(self._posterior, refit, progress)
 
@@ -61,10 +62,10 @@ class Workflow:
 
         Returns
         -------
-        arviz_stats.utils.ELPDDataLOOKFold
+        arviz_stats.ELPDDataLOOKFold
             With ``elpd``, ``se``, ``p`` and ``elpd_i``, whose coordinate ``fold`` is there unless
             a weighted row was split. ``mcse`` is the Monte Carlo error of ``elpd`` on these folds.
-            ``units`` and ``df`` are as in `loo`.
+            ``units``, ``df`` and ``as_repeats()`` are as in `loo`.
         """
         return kfold.kfold(self._posterior, k, groups, seed, progress)
 
@@ -147,7 +148,7 @@ class Workflow:
         pandas.Series
             Under the index of the training table.
         """
-        return sensitivity.loo_pit(self._posterior, seed)
+        return calibration.loo_pit(self._posterior, seed)
 
     def influence(self, *, n: int | None = 10) -> pd.DataFrame:
         """List the ``n`` training rows that move the posterior most; None lists all.
@@ -163,4 +164,4 @@ class Workflow:
             and that ``shift`` in posterior sds. Where k is too high, ``reliable`` is False and the
             row's influence is understated.
         """
-        return sensitivity.influence(self._posterior, n)
+        return influence.influence(self._posterior, n)

@@ -4,83 +4,73 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.base import threads
-from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
+from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.formulas.expression import repeated
 from bayesreg.data.rows import BLOCK_CELLS, Rows
 from bayesreg.data.survey import unequal
 from bayesreg.data.table import as_column
-from bayesreg.diagnostics.statistics import (
-    BY_FITTED,
-    STATISTICS,
-    Replicates,
-    Statistic,
-    fifth,
-    share,
-)
+from bayesreg.diagnostics.statistics import STATISTICS, CheckedRows, Replicates, Statistic
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.families import BaseFamily
-from bayesreg.posterior.censoring.simulate_censoring import Record, Scheme
+from bayesreg.model.families.base import ETA
+from bayesreg.model.responses import Response
+from bayesreg.model.responses.records import Record
+from bayesreg.posterior.censoring.simulate_censoring import Scheme
 from bayesreg.posterior.prediction.predictor import Predictor
 
-_KNOWN: dict[str, Statistic | int] = {**STATISTICS, **BY_FITTED}
 # Draws that share one reading of the design.
 _TOGETHER = 40
 
 
-def _own(name: str, function: Callable[[np.ndarray], Any]) -> Statistic:
-    def statistic(replicates: Replicates) -> np.ndarray:
-        values = [function(row.copy()) for row in replicates.y]
-        if np.ndim(values[0]) or np.asarray(values[0]).dtype.kind not in "biuf":
-            raise BayesRegError(
-                f"The statistic {name!r} must return one number; got {values[0]!r}."
-            )
-        return np.array(values, dtype=float)
-
-    return statistic
+def _apply_function(name: str, function: Callable[..., Any], replicates: Replicates) -> np.ndarray:
+    """A user's ``function`` of each replicate, or an error if it does not return one number."""
+    values = [function(row.copy()) for row in replicates.y]
+    if np.ndim(values[0]) or np.asarray(values[0]).dtype.kind not in "biuf":
+        raise BayesRegError(f"The statistic {name!r} must return one number; got {values[0]!r}.")
+    return np.array(values, dtype=float)
 
 
-def _chosen(statistics: Any, family: BaseFamily) -> dict[str, Statistic | int]:
-    statistics = family.statistics if statistics is None else statistics
+def _chosen_statistics(statistics: Any, response: Response) -> tuple[dict[str, Statistic], bool]:
+    """The statistics that the user's option asks for, by label; and whether all are built in."""
+    statistics = response.default_ppc_statistics() if statistics is None else statistics
     if isinstance(statistics, str) or not hasattr(statistics, "__iter__"):
         statistics = [statistics]
     pairs = (
         statistics.items() if isinstance(statistics, Mapping) else ((None, s) for s in statistics)
     )
-    by_name: dict[str, Statistic | int] = {}
+    known, built_in = STATISTICS | response.recording.ppc_statistics(), True
+    chosen: dict[str, Statistic] = {}
     for name, item in pairs:
         name = name or (item if isinstance(item, str) else getattr(item, "__name__", "statistic"))
-        name = f"{name}_{len(by_name)}" if name in by_name else name
-        if family.categorical and isinstance(item, str) and item == "shares":
-            by_name |= {f"share: {level}": share(k) for k, level in enumerate(family.levels)}
-            continue
-        if family.by_level and not callable(item):
-            raise BayesRegError(
-                f"The statistic {item!r} has no meaning for unordered categories. Use 'shares', "
-                f"with by= for a column, or a function of each row's position among the levels."
-            )
-        if not callable(item):
-            check_choice("statistic", item, [*_KNOWN, *["shares"] * family.categorical])
-        by_name[name] = _own(name, item) if callable(item) else _KNOWN[item]
-    if not by_name:
+        name = f"{name}_{len(chosen)}" if name in chosen else name
+        if callable(item):
+            chosen[name], built_in = partial(_apply_function, name, item), False
+        else:
+            chosen |= response.ppc_statistics(item, name, known)
+    if not chosen:
         raise BayesRegError("statistics is empty; give names or functions, or leave it out.")
-    return by_name
+    return chosen, built_in
 
 
-def _of_replicates(
+def _measure_replicates(
     posterior: Posterior, rows: Rows, seed: int, measure: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """``measure`` of the responses that each draw simulates, which it gets as draws by rows."""
+    """Simulate the responses under each draw, and return ``measure`` of them, with draws last.
+
+    ``measure`` gets a few replicates at a time, as draws by rows.
+    """
     step = max(1, BLOCK_CELLS // len(rows))
     size = step * -(-min(_TOGETHER, max(1, 64 * BLOCK_CELLS // len(rows))) // step)
 
     def each(start: int) -> np.ndarray:
+        """Simulate and measure under one batch of draws, from ``start`` on."""
         predictor = Predictor(posterior.spec, posterior.flat[start : start + size], seed + start)
         rng = np.random.Generator(np.random.SFC64([seed, 1, start]))
         values = {
@@ -96,7 +86,7 @@ def _of_replicates(
     return np.hstack(threads.spread(each, range(0, len(posterior.flat), size)))
 
 
-def _by_weight(at: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _repeat_by_weight(at: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Positions repeated in proportion to survey weights. The copies share their replicates."""
     ends = np.cumsum(weights / (weights.sum() or 1.0)) * np.clip(20 * len(at), 0, len(at) + 4000)
     return at.repeat(np.diff(np.round(ends), prepend=0).astype(np.intp)) if weights.any() else at
@@ -105,9 +95,9 @@ def _by_weight(at: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def ppc(
     posterior: Posterior, statistics: Any, data: Any, by: Any, prob: float, seed: int
 ) -> pd.DataFrame:
-    """Observed value, replicated interval and upper tail probability of each statistic."""
+    """Tabulate each statistic's observed value against its replicates. See `Fit.ppc`."""
     spec, tail = posterior.spec, (1 - check_fraction("prob", prob)) / 2
-    chosen = _chosen(statistics, spec.family)
+    chosen, built_in = _chosen_statistics(statistics, spec.response)
     sample = spec.open(data).sample(by)
     rows = sample.rows
     surveyed = unequal(rows.counts)
@@ -120,35 +110,28 @@ def ppc(
         labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels.tolist()]
         parts = {label: np.flatnonzero(codes == k) for k, label in enumerate(labels)}
     if surveyed:
-        parts = {label: _by_weight(at[part], rows.counts[part]) for label, part in parts.items()}
+        parts = {
+            label: _repeat_by_weight(at[part], rows.counts[part]) for label, part in parts.items()
+        }
     rows = rows if rows.weights is None else replace(rows.take(at), weights=None)
-    fitted = Predictor(spec, posterior.flat.mean(axis=0, keepdims=True)).link(rows)[:, 0]
+    fitted = Predictor(spec, posterior.flat.mean(axis=0, keepdims=True)).values(rows)[ETA][:, 0]
     # Ties are broken at random, since a table is often sorted by its outcome.
     luck = np.random.default_rng([check_seed(seed), 4]).random(len(rows))
-
-    def within(part: Any) -> list[Statistic]:
-        ranked = np.lexsort((luck[part], fitted[part]))
-        return [fifth(s, ranked) if isinstance(s, int) else s for s in chosen.values()]
-
-    measures = [(part, within(part)) for part in parts.values()]
-
+    subsets = [CheckedRows.of(p, np.lexsort((luck[p], fitted[p]))) for p in parts.values()]
     scheme = Scheme(spec.family, rows, np.random.default_rng([seed, 10]))
 
     def of_record(record: Record) -> np.ndarray:
-        y, open_ended = record.y, np.isinf(record.most - record.least) if scheme.active else None
+        """Each statistic of each subset of rows, with a column for each replicate."""
         with np.errstate(all="ignore"):
-            each = (
-                (Replicates(y[:, part], None if open_ended is None else open_ended[:, part]), own)
-                for part, own in measures
-            )
-            return np.array([statistic(shared) for shared, own in each for statistic in own])
+            each = (Replicates(record, subset) for subset in subsets)
+            return np.array([statistic(own) for own in each for statistic in chosen.values()])
 
     observed = of_record(Record._make(v[None] for v in Record.of(rows)))
     simulate = posterior, rows, check_seed(seed), lambda y: of_record(scheme.record(y))
-    if all(name.startswith("share: ") or own in _KNOWN.values() for name, own in chosen.items()):
-        values = _of_replicates(*simulate)
+    if built_in:
+        values = _measure_replicates(*simulate)
     else:  # A user's function may not bear being called from two threads.
-        values = threads.on_one_core(_of_replicates, *simulate)
+        values = threads.on_one_core(_measure_replicates, *simulate)
     # Ties count half, or a discrete statistic that the model reproduces would look extreme.
     tied = np.isclose(values, observed, rtol=1e-12, atol=0)
     p_value = ((values > observed) & ~tied).mean(axis=1) + tied.mean(axis=1) / 2

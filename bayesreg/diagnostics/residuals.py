@@ -1,4 +1,8 @@
-"""Quantile residuals: where each response falls in its predictive distribution."""
+"""Quantile residuals: the normal score of each response in its predictive distribution.
+
+The residual is Phi^-1(F_i(y_i)), with ties broken at random, so it is standard normal under a right
+model (Dunn and Smyth, 1996). For a training row, F_i is the distribution given the other rows.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +30,8 @@ _MOST_OUTLIERS = 10
 _MOST_CELLS, _FEWEST_DRAWS = 20_000_000, 500
 
 
-def _keys(spec: Spec, frame: pd.DataFrame, training: bool, seed: int) -> np.ndarray:
-    """A random integer for each row, which no other row changes.
+def _row_keys(spec: Spec, frame: pd.DataFrame, training: bool, seed: int) -> np.ndarray:
+    """A random integer for each row, to break its ties with; no other row changes it.
 
     It is a hash of the row's values. Unless one of them has so many digits that it tells the rows
     apart, the label is hashed too, so that equal rows do not all get one residual.
@@ -46,11 +50,13 @@ def _keys(spec: Spec, frame: pd.DataFrame, training: bool, seed: int) -> np.ndar
     return pd.util.hash_array(mixed ^ np.random.SeedSequence(seed).generate_state(1, np.uint64))
 
 
-def _conjugate(posterior: Posterior, rows: Rows, at: np.ndarray) -> np.ndarray:
-    """A conjugate model leaves a row out in closed form, whichever method fitted it."""
+def _loo_in_closed_form(posterior: Posterior, rows: Rows, at: np.ndarray) -> np.ndarray:
+    """The leave-one-out residuals of the rows ``at`` of a conjugate model, by any method."""
     z, beyond = ClosedForm(*exact.closed_form(posterior)).left_out_residuals(rows.take(at))
     if posterior.spec.rows is not None and rows.counts.sum() > rows.x.shape[1] + 2:
-        quick = replace(posterior, method="exact", options={"draws": 10, "chains": 1, "seed": 0})
+        # Only the refit's closed form is read, so it needs few draws and no sampler's options.
+        shared = {name: value for name, value in posterior.options.items() if name == "accelerate"}
+        quick = replace(posterior, method="exact", options=shared | {"draws": 10, "chains": 1})
         for k in np.flatnonzero(beyond)[:_MOST_OUTLIERS]:
             held = 1.0 * (np.arange(len(rows)) == at[k])
             rest = refitting.without(quick, held, "an outlier")[0]
@@ -58,11 +64,13 @@ def _conjugate(posterior: Posterior, rows: Rows, at: np.ndarray) -> np.ndarray:
     return z
 
 
-def _influential(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """The residuals of rows whose removal no weighting of the draws can imitate.
+def _loo_of_influential_rows(
+    posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray
+) -> np.ndarray:
+    """The leave-one-out residuals of rows whose removal no weighting of the draws can imitate.
 
-    A normal approximation gives eta without the row. An outlier also moves the family's further
-    parameters, so the worst few are left out of the working model altogether.
+    A normal approximation gives the linear predictor without the row. An outlier also moves the
+    family's auxiliary parameters, so the worst few are left out of a penalised fit altogether.
     """
     model = PenalisedFit.of(posterior, rows, priors=True).maximised()
     predictor = Predictor(posterior.spec, penalised_fit.thinned(posterior.flat, 1000))
@@ -72,10 +80,12 @@ def _influential(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndar
     log_weights = special.log_softmax(-(normal**2) / 2)
 
     def variance(model: PenalisedFit, part: np.ndarray) -> np.ndarray:
+        """The variance of the linear predictor of the rows ``part``, under a penalised fit."""
         marks = np.arange(len(rows))[:, None] == part
         return model.moved(model.solve(1.0 * marks))[part, np.arange(len(part))]
 
     def residuals(k: Any, mean: np.ndarray, variance: np.ndarray, values: Values) -> np.ndarray:
+        """The residuals of the rows ``at[k]``, if their linear predictors are normal."""
         eta = mean[:, None] + np.sqrt(variance)[:, None] * normal
         return normal_scores.of_mixture(
             family, rows.take(at[k]), {**values, ETA: eta}, log_weights, keys[k]
@@ -86,10 +96,10 @@ def _influential(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndar
         block, inside = rows.take(at[k]), variance(model, at[k])
         outside = inside / np.maximum(1 - inside * model.unit_weights[at[k]], 1e-9)
         values = predictor.values(block)
-        pull = penalised_fit.scores(family, block.response[:, None], values).mean(axis=1)
+        gradient = penalised_fit.scores(family, block.response[:, None], values).mean(axis=1)
         # The mode's score has no Monte Carlo error, which a high leverage would magnify.
-        pull = np.where(outside > 10 * inside, (model.scores / rows.counts)[at[k]], pull)
-        z[k] = residuals(k, values[ETA].mean(axis=1) - outside * pull, outside, values)
+        gradient = np.where(outside > 10 * inside, (model.scores / rows.counts)[at[k]], gradient)
+        z[k] = residuals(k, values[ETA].mean(axis=1) - outside * gradient, outside, values)
     worst = np.argsort(-np.abs(z))[: min(_MOST_OUTLIERS, (np.abs(z) > 3).sum())]
     model = model.settled() if len(worst) else model
     for k in worst[:, None]:
@@ -103,7 +113,7 @@ def _influential(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndar
 
 
 def _fewer_draws(posterior: Posterior, rows: int) -> Posterior:
-    """On many rows the posterior is narrow, and a few hundred draws describe it."""
+    """Thin the draws for work on many ``rows``, whose posterior a few hundred draws describe."""
     step = len(posterior.flat) // max(_MOST_CELLS // rows, _FEWEST_DRAWS)
     if step < 2 or posterior.shape[1] < 10 * step:
         return posterior
@@ -111,24 +121,31 @@ def _fewer_draws(posterior: Posterior, rows: int) -> Posterior:
     return replace(posterior, theta=posterior.theta[:, ::step], stats=stats)
 
 
-def _of_labels(posterior: Posterior, rows: Rows, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of two outcomes, the leave-one-out score of the observed one gives both tails."""
-    scored, share, event = (
-        loo.pointwise(posterior, rows),
-        normal_scores.shares(keys),
-        rows.response > 0,
-    )
+def _loo_from_log_score(
+    posterior: Posterior, rows: Rows, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The leave-one-out residuals of a response of two outcomes, and a mask of where PSIS failed.
+
+    The leave-one-out probability of the observed outcome gives both tails.
+    """
+    scored = loo.pointwise(posterior, rows)
+    share, event = normal_scores.shares(keys), rows.response > 0
     own = scored.elpd + np.log(np.where(event, 1 - share, share))
     other = np.log1p(-np.exp(own))
     return normal_scores.from_tails(*np.where(event, [other, own], [own, other])), scored.failed
 
 
-def _by_weights(
+def _loo_from_distribution(
     posterior: Posterior, rows: Rows, keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    """The leave-one-out residuals of any response, and a mask of where PSIS failed.
+
+    Each draw's distribution function is averaged with the weights that leave the row out.
+    """
     predictor = Predictor(posterior.spec, posterior.flat)
 
     def each(piece: Rows) -> np.ndarray:
+        """The residuals of some rows, and whether their weights failed, as (2, rows)."""
         parts = []
         for part in loo.left_out(posterior, piece):
             values, own = predictor.values(part.rows), keys[part.rows.index]
@@ -137,17 +154,23 @@ def _by_weights(
         return np.hstack(parts)
 
     z, failed = np.hstack(
-        loo.spread(posterior, each, replace(rows, index=pd.RangeIndex(len(rows))))
+        loo.map_pieces(posterior, each, replace(rows, index=pd.RangeIndex(len(rows))))
     )
     return z, failed > 0
 
 
-def _left_out(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    posterior, labelled = _fewer_draws(posterior, len(at)), posterior.spec.family.labelled
+def _loo_by_importance_sampling(
+    posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray
+) -> np.ndarray:
+    """The leave-one-out residuals of the rows ``at``: by PSIS, and approximately where it fails."""
+    method = posterior.spec.response.loo_residual_method(
+        _loo_from_distribution, _loo_from_log_score
+    )
+    posterior = _fewer_draws(posterior, len(at))
     some = rows if np.array_equal(at, np.arange(len(rows))) else rows.take(at)
-    z, failed = (_of_labels if labelled else _by_weights)(posterior, some, keys)
+    z, failed = method(posterior, some, keys)
     if failed.any() and posterior.spec.rows is not None:
-        z[failed] = _influential(posterior, rows, at[failed], keys[failed])
+        z[failed] = _loo_of_influential_rows(posterior, rows, at[failed], keys[failed])
     return z
 
 
@@ -155,22 +178,26 @@ def _left_out(posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray
 def of_rows(
     posterior: Posterior, frame: pd.DataFrame, rows: Rows, at: np.ndarray, training: bool, seed: int
 ) -> np.ndarray:
-    """The residuals of the rows at some positions of a `RowSource.sample`."""
+    """The quantile residuals of the rows at the positions ``at``, which may repeat.
+
+    ``rows`` are the encoded ``frame``. A ``training`` row is left out of its own prediction.
+    """
 
     def keys() -> np.ndarray:
+        """A random integer for each position, to break its ties with."""
         # The units of a weighted row each break their own tie.
         unit = pd.Series(at).groupby(at).cumcount().to_numpy(np.uint64)
-        return pd.util.hash_array(_keys(posterior.spec, frame, training, seed)[at] + unit)
+        return pd.util.hash_array(_row_keys(posterior.spec, frame, training, seed)[at] + unit)
 
     if not training or posterior.spec.recipe.survey:  # No weighting of its draws leaves a row out.
         return predictive_of(posterior, seed).residuals(rows.take(at), keys)
     if exact.obstacle(posterior.spec):
-        return _left_out(posterior, rows, at, keys())
-    return _conjugate(posterior, rows, at)
+        return _loo_by_importance_sampling(posterior, rows, at, keys())
+    return _loo_in_closed_form(posterior, rows, at)
 
 
 def residuals(posterior: Posterior, data: Any, seed: int) -> pd.Series:
-    """See ``Fit.residuals``."""
+    """The quantile residual of each row of ``data``, or of each training row."""
     seed, sample = check_seed(seed), posterior.spec.open(data).sample()
     rows = sample.rows
     z = of_rows(posterior, sample.frame, rows, np.arange(len(rows)), data is None, seed)

@@ -1,4 +1,9 @@
-"""How far a fit rests on its priors or on single rows, and whether it is calibrated."""
+"""Power-scaling sensitivity: how far each parameter rests on the priors, and on the likelihood.
+
+The prior or the likelihood is raised to a power near 1 by weighting the draws. The sensitivity is
+the distance that a parameter's distribution moves, per unit of the log power (Kallioinen, Paananen,
+Buerkner and Vehtari, 2024).
+"""
 
 from __future__ import annotations
 
@@ -7,31 +12,24 @@ import functools
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import (
-    ApproximationWarning,
-    BayesRegError,
-    check_count,
-    check_fraction,
-    warn,
-)
-from bayesreg.data.rows import Rows
-from bayesreg.inference import check_seed, importance
+from bayesreg.base.errors import BayesRegError, check_fraction
+from bayesreg.diagnostics.calibration import pit as pit
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import convergence
 from bayesreg.posterior import likelihoods
-from bayesreg.posterior.censoring.simulate_censoring import Record
-from bayesreg.posterior.prediction.predictor import Predictor
-from bayesreg.posterior.scores import loo
 
 _POWERS = (0.99, 1.01)
 _FEWEST_DRAWS = 100
 CONFLICT, STRONG, FINE = "prior-data conflict", "strong prior, weak likelihood", "ok"
 
 
-def _power_scaled(draws: np.ndarray, component: np.ndarray) -> np.ndarray:
-    """ArviZ's sensitivity of (parameter, chain, draw) to the power of one log density."""
+def _sensitivity_to_power(draws: np.ndarray, component: np.ndarray) -> np.ndarray:
+    """Each parameter's sensitivity to a power of one density, as ArviZ measures it.
+
+    ``draws`` is (parameter, chain, draw), and ``component`` the log density as (chain, draw).
+    """
     if np.ptp(component) < 1e-9:
         return np.zeros(len(draws))  # No power changes a flat prior.
     arrays, centred = convergence.arrays(), component - component.mean()
@@ -43,7 +41,10 @@ def _power_scaled(draws: np.ndarray, component: np.ndarray) -> np.ndarray:
 
 
 def _top_level(spec: Spec) -> np.ndarray:
-    """The slots whose priors to scale. Scaling a lower level would change what its scales mean."""
+    """The indices of the parameters whose priors are at the top of the hierarchy.
+
+    Only those are scaled, since scaling a lower level would change what its scales mean.
+    """
     fixed = [
         block.indices
         for block in spec.blocks
@@ -51,7 +52,7 @@ def _top_level(spec: Spec) -> np.ndarray:
         if not block.hierarchical
         or (isinstance(block, UnivariatePrior) and set(block.learned) == {"nu"})
     ]
-    # A group term's own slots before its effects are its correlations, and any sds at the means.
+    # Before a group term's effects come its correlations, and any sds at the means.
     top = np.concatenate([*fixed, *(b.indices[: -len(b.levelled)] for b in spec.group_priors)])
     return np.setdiff1d(top, spec.layout.indices("local"))
 
@@ -77,82 +78,10 @@ def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
     draws = at_means[:, shown].T.reshape(len(shown), *posterior.shape)
     table = pd.DataFrame(
         {
-            "prior": _power_scaled(draws, prior.reshape(posterior.shape)),
-            "likelihood": _power_scaled(draws, total.reshape(posterior.shape)),
+            "prior": _sensitivity_to_power(draws, prior.reshape(posterior.shape)),
+            "likelihood": _sensitivity_to_power(draws, total.reshape(posterior.shape)),
         },
         index=pd.Index([layout.labels[index] for index in shown], name="parameter"),
     )
     moved = np.where(table["likelihood"] >= threshold, CONFLICT, STRONG)
     return table.assign(diagnosis=np.where(table["prior"] >= threshold, moved, FINE))
-
-
-def pit(posterior: Posterior, rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's randomised PIT without that row, and whether its weights failed."""
-    predictor, rng = Predictor(posterior.spec, posterior.flat), np.random.default_rng([seed, 5])
-    values, failures = [], []
-    for part in loo.left_out(posterior, rows):
-        replicates = predictor.simulate(part.rows, "response", rng)
-        weights, (y, least, most) = np.exp(part.log_weights), Record.of(part.rows)
-        sides = (
-            replicates < least[:, None],
-            (replicates >= least[:, None]) & (replicates <= most[:, None]),
-        )
-        below, tied = ((weights * side).sum(axis=1) for side in sides)
-        # Ties are broken at random, and the observation counts as one more draw, as in a rank:
-        # a value of exactly 0 or 1 would fail a test of uniformity all by itself.
-        own = (weights**2).sum(axis=1)
-        values.append((below + rng.random(len(y)) * (tied + own)) / (1 + own))
-        failures.append(part.failed)
-    return np.concatenate(values), np.concatenate(failures)
-
-
-def loo_pit(posterior: Posterior, seed: int) -> pd.Series:
-    """Where each response falls in its leave-one-out predictive distribution."""
-    rows = posterior.spec.training
-    values, failed = pit(posterior, rows, check_seed(seed))
-    if failed.any():
-        warn(
-            f"{loo.high_k(posterior, failed)}, so their LOO-PIT values are unreliable and probably "
-            f"too near 0.5. Look at them with influence().",
-            ApproximationWarning,
-        )
-    return pd.Series(values, rows.index, name="loo_pit")
-
-
-def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
-    """The most influential rows, and what leaving each out would change."""
-    spec, rows = posterior.spec, posterior.spec.training
-    count = len(rows) if n is None else check_count("n", n)
-    scored = loo.pointwise(posterior, rows)
-    # Below its limit k is mostly Monte Carlo noise, while p_loo still tells the rows apart.
-    at = np.lexsort((scored.elpd - scored.fitted, -np.where(scored.failed, scored.k, 0)))[:count]
-    indices = spec.layout.overall
-    theta, full = posterior.flat[:, indices], np.exp(importance.smooth(posterior.log_ratio)[0])
-    standard = (theta - full @ theta) / (theta.std(axis=0) + 1e-300)
-    categories = spec.recipe.categories
-
-    def shown(y: np.ndarray) -> np.ndarray:
-        return categories.values[y.astype(int)] if categories else y
-
-    predictor, moves, expected = Predictor(spec, posterior.flat), [], []
-    for part in loo.left_out(posterior, rows.take(at)):
-        weights = np.exp(part.log_weights)
-        if categories:
-            mean = (weights * predictor.quantity(predictor.values(part.rows))).sum(axis=-1)
-        else:
-            mean = (weights * predictor.forecast(part.rows)).sum(axis=-1)
-        expected.append(mean.argmax(axis=0) if categories else mean * part.rows.trials)
-        moves.append(-weights @ standard)
-    shifts = np.vstack(moves)
-    most = np.abs(shifts).argmax(axis=1)
-    columns = {
-        "pareto_k": scored.k[at],
-        "p_loo": (scored.fitted - scored.elpd)[at],
-        "elpd_loo": scored.elpd[at],
-        "observed": shown(rows.response[at]),
-        "expected": shown(np.concatenate(expected)),
-        "parameter": [spec.layout.labels[index] for index in indices[most]],
-        "shift": shifts[np.arange(len(at)), most],
-        "reliable": ~scored.failed[at],
-    }
-    return pd.DataFrame(columns, index=rows.index[at])

@@ -4,33 +4,69 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesreg.model.responses.records import Record
+
+
+class CheckedRows(NamedTuple):
+    """The rows that are checked together, as an index ``at`` into all rows.
+
+    ``fifths`` holds the positions among those of the lowest, the middle and the highest fifth, in
+    order of their fitted mean.
+    """
+
+    at: Any
+    fifths: list[np.ndarray]
+
+    @classmethod
+    def of(cls, at: Any, ranked: np.ndarray) -> CheckedRows:
+        """From ``ranked``, the positions that sort the rows at ``at`` by their fitted mean."""
+        size = -(-len(ranked) // 5)
+        starts = (len(ranked) - size) * np.arange(3) // 2
+        return cls(at, [np.sort(ranked[start : start + size]) for start in starts])
+
 
 class Replicates:
-    """Responses ``y`` as replicates by rows, with the moments that several statistics share."""
+    """The responses ``y`` of some rows, as replicates by rows, with moments that statistics share.
 
-    def __init__(self, y: np.ndarray, censored: np.ndarray | None = None) -> None:
-        self.y, self.mean, self.censored = y, y.mean(axis=1), censored
+    The observed responses are passed as one replicate.
+    """
+
+    def __init__(self, record: Record, rows: CheckedRows) -> None:
+        self.record, self.rows, self.y = record, rows, record.y[:, rows.at]
+        self.mean = self.y.mean(axis=1)
 
     @cached_property
     def _deviations(self) -> tuple[np.ndarray, np.ndarray]:
+        """The deviations from each replicate's mean, and the sum of their squares."""
         centred = self.y - self.mean[:, None]
         return centred, np.vecdot(centred, centred)
 
     def variance(self) -> np.ndarray:
-        """With n - 1 in the denominator."""
+        """The variance of each replicate, with n - 1 in the denominator."""
         return self._deviations[1] / np.float64(self.y.shape[1] - 1)
 
     def skewness(self) -> np.ndarray:
-        """The third central moment, over the second to the power 1.5."""
+        """Each replicate's third central moment, over its second to the power 1.5."""
         centred, squares = self._deviations
         return np.vecdot(centred * centred, centred) * self.y.shape[1] ** 0.5 / squares**1.5
 
 
 type Statistic = Callable[[Replicates], np.ndarray]
 
+
+def _mean_of_fifth(which: int) -> Statistic:
+    """The statistic that is the mean over one of the `CheckedRows.fifths`."""
+    return lambda r: r.y.take(r.rows.fifths[which], axis=1).mean(axis=1)
+
+
+BY_FITTED = {
+    f"mean_{name}_fifth": _mean_of_fifth(k)
+    for k, name in enumerate(("lowest", "middle", "highest"))
+}
 STATISTICS: dict[str, Statistic] = {
     "mean": lambda r: r.mean,
     "sd": lambda r: np.sqrt(r.variance()),
@@ -42,21 +78,6 @@ STATISTICS: dict[str, Statistic] = {
     "iqr": lambda r: np.diff(np.quantile(r.y, [0.25, 0.75], axis=1), axis=0)[0],
     "skewness": Replicates.skewness,
     "zeros": lambda r: (r.y == 0).mean(axis=1),
-    "censored": lambda r: 0 * r.mean if r.censored is None else r.censored.mean(axis=1),
     "dispersion": lambda r: r.variance() / np.maximum(r.mean, 1e-300),
+    **BY_FITTED,
 }
-# The mean over a fifth of the rows, in order of their fitted mean.
-BY_FITTED = {"mean_lowest_fifth": 0, "mean_middle_fifth": 2, "mean_highest_fifth": 4}
-
-
-def share(position: int) -> Statistic:
-    """The share of one level of a response of categories."""
-    return lambda r: (r.y == position).mean(axis=1)
-
-
-def fifth(which: int, ranked: np.ndarray) -> Statistic:
-    """The mean over one fifth of the positions ``ranked``."""
-    size = -(-len(ranked) // 5)
-    start = (len(ranked) - size) * which // 4
-    at = np.sort(ranked[start : start + size])
-    return lambda r: r.y.take(at, axis=1).mean(axis=1)

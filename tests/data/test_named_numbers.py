@@ -1,13 +1,10 @@
 """Numbers that once differed from their names: sensitivity, VI's spread, new groups, counts."""
 
-import copy
-import pickle
 import subprocess
 import sys
 import warnings
 from pathlib import Path
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pytensor
@@ -59,26 +56,6 @@ def test_a_mean_field_fit_that_passes_has_the_right_sds(rho, resample):
         assert ratio < 0.9 or fit.diagnostics().ok or resample
         if not resample and rho > 0.5:  # Each of the two sds has an error of 1.1%.
             assert fit.diagnostics().values["worst_sd_ratio"] == pytest.approx(ratio, rel=0.06)
-
-
-@pytest.mark.parametrize("score", [lambda fit: fit.loo(), lambda fit: fit.kfold(4)])
-def test_arviz_compares_weighted_rows_as_repeats(score):
-    data = simulated.table(n=60)
-    repeats = data.loc[data.index.repeat(data.w)].reset_index(drop=True)
-    formulas = ("y ~ x", "y ~ x + z")
-    ours = {f: score(br.linear(f, data, weights="w").fit("exact")) for f in formulas}
-    plain = {f: score(br.linear(f, repeats).fit("exact")) for f in formulas}
-    columns = ["elpd", "elpd_diff", "dse", "weight"]
-    found, wanted = (az.compare(results, round_to="none")[columns] for results in (ours, plain))
-    pd.testing.assert_frame_equal(found, wanted, atol=1e-4)
-    result = pickle.loads(pickle.dumps(ours["y ~ x"]))
-    assert result.elpd_i.values @ data.w == pytest.approx(result.elpd)
-
-
-def test_weights_too_large_for_arviz_are_refused():
-    data = simulated.table(n=20).assign(w=10**6)
-    with pytest.raises(br.BayesRegError, match="Use br.compare"):
-        copy.deepcopy(br.linear("y ~ x", data, weights="w").fit("exact").loo())
 
 
 @pytest.mark.parametrize(

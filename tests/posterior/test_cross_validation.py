@@ -1,6 +1,8 @@
 """LOO, refits and k-fold against closed forms, ArviZ and quadrature."""
 
+import copy
 import json
+import pickle
 
 import arviz as az
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 import pytest
 import simulated
 import statsmodels.api as sm
+import xarray as xr
 from conftest import REFERENCE
 from scipy import special, stats
 
@@ -67,6 +70,42 @@ def test_loo_matches_arviz(linear_fit):
     )
     np.testing.assert_allclose([ours.elpd, ours.se, ours.p], [theirs.elpd, theirs.se, theirs.p])
     np.testing.assert_allclose(ours.pareto_k, theirs.pareto_k, atol=1e-6)
+
+
+SCORES = [lambda fit: fit.loo(), lambda fit: fit.kfold(4)]
+
+
+@pytest.mark.parametrize("score", SCORES)
+def test_arviz_compares_weighted_rows_as_repeats(score):
+    data = simulated.table(n=60)
+    repeats = data.loc[data.index.repeat(data.w)].reset_index(drop=True)
+    formulas = ("y ~ x", "y ~ x + z")
+    ours = {f: score(br.linear(f, data, weights="w").fit("exact")) for f in formulas}
+    plain = {f: score(br.linear(f, repeats).fit("exact")) for f in formulas}
+    written_out = {f: result.as_repeats() for f, result in ours.items()}
+    columns = ["elpd", "elpd_diff", "dse", "weight"]
+    found, wanted = (az.compare(each, round_to="none")[columns] for each in (written_out, plain))
+    pd.testing.assert_frame_equal(found, wanted, atol=1e-4)
+    for result in (pickle.loads(pickle.dumps(ours["y ~ x"])), copy.deepcopy(ours["y ~ x"])):
+        assert result.elpd_i.values @ data.w == pytest.approx(result.elpd)
+    xr.testing.assert_identical(plain["y ~ x"].as_repeats().elpd_i, plain["y ~ x"].elpd_i)
+
+
+@pytest.mark.parametrize("score", SCORES)
+def test_arviz_never_counts_a_weighted_row_once(score):
+    data = simulated.table(n=60)
+    fits = [br.linear("y ~ x", data, weights=weights).fit("exact") for weights in ("w", None)]
+    weighted, plain = map(score, fits)
+    for other in (weighted, plain, fits[1].to_arviz(log_likelihood=True)):
+        with pytest.raises(br.BayesRegError, match=r"Use br.compare, or .*as_repeats"):
+            az.compare({"a": other, "b": weighted})
+    assert f"Independent units of the SE: {data.w.sum()} rows" in repr(weighted)
+
+
+def test_weights_too_large_for_arviz_are_refused():
+    data = simulated.table(n=20).assign(w=10**6)
+    with pytest.raises(br.BayesRegError, match="Use br.compare"):
+        br.linear("y ~ x", data, weights="w").fit("exact").loo().as_repeats()
 
 
 def test_changing_a_result_does_not_change_the_next(linear_fit):

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import bayesreg as br
+from bayesreg.numerics.concordance import concordance_and_influence
 from bayesreg.posterior import points
-from bayesreg.posterior.censoring.concordance import concordance_and_influence
 from bayesreg.posterior.censoring.follow_up import draw_limits
 from bayesreg.posterior.censoring.product_limit import kaplan_meier, turnbull
 from bayesreg.posterior.censoring.simulate_censoring import Scheme

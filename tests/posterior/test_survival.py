@@ -8,7 +8,7 @@ from scipy import stats
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import bayesreg as br
-from bayesreg.posterior.censoring.concordance import concordance_and_influence
+from bayesreg.numerics.concordance import concordance_and_influence
 from bayesreg.posterior.censoring.product_limit import kaplan_meier, turnbull
 
 

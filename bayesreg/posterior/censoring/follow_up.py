@@ -18,19 +18,20 @@ import numpy as np
 from bayesreg.posterior.censoring.product_limit import events_and_risk_sets
 
 # A split needs this chi-square, which is rare by chance even after the search for the best one.
-_CLEAR = 16.0
+_LEAST_CHI_SQUARE = 16.0
 _LEAST_LEAF, _MOST_DEPTH, _PIECES = 20, 6, 8
 
 
-class _Watched(NamedTuple):
-    """Rows that were watched from ``entry`` to ``end``, where the ``censored`` met their limit."""
+class _FollowUp(NamedTuple):
+    """Rows that were followed from ``entry`` to ``end``, where the ``censored`` met their limit."""
 
     end: np.ndarray
     censored: np.ndarray
     entry: np.ndarray
 
-    def take(self, at: np.ndarray) -> _Watched:
-        return _Watched(self.end[at], self.censored[at], self.entry[at])
+    def take(self, at: np.ndarray) -> _FollowUp:
+        """The follow-up of the rows at some positions."""
+        return _FollowUp(self.end[at], self.censored[at], self.entry[at])
 
     def residuals(self) -> np.ndarray:
         """Martingale residuals of being censored: what happened, less what was expected."""
@@ -40,7 +41,7 @@ class _Watched(NamedTuple):
         return self.censored - (upto - before)
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """A limit beyond each row's end, or inf for the mass that the curve never reaches."""
+        """Draw each row's censoring limit beyond its end; inf where the curve never reaches it."""
         times, events, at_risk = events_and_risk_sets(*self)
         # The curve is taken in logs, and kept above 0, since rows may enter after all others left.
         hazard = np.append(0, -np.cumsum(np.log(np.maximum(1 - events / at_risk, 1e-12))))
@@ -49,7 +50,7 @@ class _Watched(NamedTuple):
         return np.append(times, np.inf)[np.searchsorted(hazard[1:], reached, "right")]
 
     def log_likelihood(self) -> float:
-        """How well a hazard that is constant in a few pieces of this time scale fits the limits."""
+        """The log-likelihood of the censoring limits under a piecewise constant hazard."""
         limits = self.end[self.censored]
         edges, ties = np.unique(
             np.quantile(limits, np.linspace(0, 1, _PIECES + 1)), return_counts=True
@@ -62,8 +63,13 @@ class _Watched(NamedTuple):
         return float(counts @ np.log(np.maximum(counts, 1) / np.maximum(exposed, 1e-300)))
 
 
-def _split(residuals: np.ndarray, columns: np.ndarray, levels: np.ndarray) -> np.ndarray | None:
-    """One side of the clearest split by a column or by a grouping's levels, if any is clear."""
+def _best_split(
+    residuals: np.ndarray, columns: np.ndarray, levels: np.ndarray
+) -> np.ndarray | None:
+    """A mask of one side of the best split of the ``residuals``, or None if none is clear.
+
+    A split is at a value of one of the ``columns``, or between the ``levels`` of one grouping.
+    """
     count, variance = len(residuals), residuals.var()
     if count < 2 * _LEAST_LEAF or variance < 1e-12:
         return None
@@ -76,7 +82,7 @@ def _split(residuals: np.ndarray, columns: np.ndarray, levels: np.ndarray) -> np
         if (used := int(np.count_nonzero(sizes))) * _LEAST_LEAF <= count:
             # Levels that are ordered by their own residuals differ this much by chance.
             candidates.append((np.bincount(codes, residuals)[codes] / sizes[codes], used))
-    best, side, below = _CLEAR, None, np.arange(1, count)
+    best, side, below = _LEAST_CHI_SQUARE, None, np.arange(1, count)
     for values, by_chance in candidates:
         order = np.argsort(values, kind="stable")
         squares = np.cumsum(residuals[order])[:-1] ** 2 / (variance * below * (1 - below / count))
@@ -86,12 +92,14 @@ def _split(residuals: np.ndarray, columns: np.ndarray, levels: np.ndarray) -> np
     return side
 
 
-def _leaves(watched: _Watched, columns: np.ndarray, levels: np.ndarray) -> Iterator[np.ndarray]:
-    """The positions of each set of rows whose limits are alike."""
+def _tree_leaves(
+    follow_up: _FollowUp, columns: np.ndarray, levels: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Grow a tree of rows whose censoring limits are alike, and yield the rows of each leaf."""
     pending = [(np.arange(len(columns)), 0)]
     while pending:
         at, depth = pending.pop()
-        side = _split(watched.take(at).residuals(), columns[at], levels[at])
+        side = _best_split(follow_up.take(at).residuals(), columns[at], levels[at])
         if side is None or depth == _MOST_DEPTH:
             yield at
         else:
@@ -106,22 +114,22 @@ def draw_limits(
     levels: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Each row's limit: its own if it is ``censored``, and otherwise a draw beyond ``y``, or inf.
+    """Each row's censoring limit: its own if it is ``censored``, or a draw beyond ``y``, or inf.
 
     The limits may depend on rows-by-k ``columns``, and on the integer ``levels`` of k groupings.
     """
     if not censored.any():
         return np.full(len(y), np.inf)
-    origin, watched = np.zeros(len(y)), _Watched(y, censored, np.full(len(y), -np.inf))
+    origin, follow_up = np.zeros(len(y)), _FollowUp(y, censored, np.full(len(y), -np.inf))
     if entry is not None and np.ptp(start := np.maximum(entry, min(y.min(), 0.0))) > 0:
         # Follow-up may end at some age, or some time after entry. Rounding keeps the ties of that.
         digits = 10 - int(np.log10(np.abs(y).max() + np.ptp(start)))
-        since = _Watched((y - start).round(digits), censored, np.zeros(len(y)))
-        watched, columns = _Watched(y, censored, start), np.column_stack([columns, start])
-        if since.log_likelihood() > watched.log_likelihood():
-            origin, watched = start, since
+        since = _FollowUp((y - start).round(digits), censored, np.zeros(len(y)))
+        follow_up, columns = _FollowUp(y, censored, start), np.column_stack([columns, start])
+        if since.log_likelihood() > follow_up.log_likelihood():
+            origin, follow_up = start, since
     columns = (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-300)
     limits = np.empty(len(y))
-    for at in _leaves(watched, columns, levels):
-        limits[at] = origin[at] + watched.take(at).draw(rng)
+    for at in _tree_leaves(follow_up, columns, levels):
+        limits[at] = origin[at] + follow_up.take(at).draw(rng)
     return np.where(censored, y, limits)

@@ -1,4 +1,9 @@
-"""Survival curves that assume no model: Kaplan and Meier's, and Turnbull's for any censoring."""
+"""Survival curves that assume no model.
+
+For right-censored rows it is the product over event times of 1 - events / rows at risk (Kaplan and
+Meier, 1958). For any censoring and truncation it is the nonparametric maximum-likelihood estimate
+of Turnbull (1976).
+"""
 
 from __future__ import annotations
 
@@ -10,13 +15,13 @@ _STEPS, _TOLERANCE = 500, 1e-5
 
 
 class Curve(NamedTuple):
-    """P(y > t) falls to ``survival`` at each of the rising ``times``."""
+    """A survival curve as a step function: P(y > t) falls to ``survival`` at each of ``times``."""
 
     times: np.ndarray
     survival: np.ndarray
 
     def at(self, t: np.ndarray) -> np.ndarray:
-        """Its height at any times."""
+        """P(y > t) at any times ``t``."""
         return np.append(1.0, self.survival)[np.searchsorted(self.times, t, side="right")]
 
 
@@ -39,7 +44,7 @@ def events_and_risk_sets(
 
 
 def kaplan_meier(y: np.ndarray, event: np.ndarray, entry: np.ndarray | None = None) -> Curve:
-    """The product-limit curve, over the risk sets of `events_and_risk_sets`."""
+    """The Kaplan-Meier curve of times ``y``, of which those without an ``event`` are censored."""
     times, events, at_risk = events_and_risk_sets(y, event, entry)
     return Curve(times, np.cumprod(1 - events / at_risk))
 
@@ -51,15 +56,18 @@ class _Ranges:
         ends = np.searchsorted(times, [first, last], side="right")
         (self.start, self.stop), self.counts = np.unique(ends, axis=1, return_counts=True)
 
-    def slopes(self, below: np.ndarray) -> np.ndarray:
-        """The slope of the ranges' summed log probabilities in the mass at each time."""
+    def gradient(self, below: np.ndarray) -> np.ndarray:
+        """The gradient of the ranges' summed log probabilities in the mass at each time.
+
+        ``below`` is the cumulative mass, starting with 0.
+        """
         share = self.counts / np.maximum(below[self.stop] - below[self.start], 1e-12)
         opened, closed = (np.bincount(end, share, len(below)) for end in (self.start, self.stop))
         return np.cumsum(opened - closed)[:-1].clip(0)
 
 
 def turnbull(first: np.ndarray, last: np.ndarray, low: Any = -np.inf, high: Any = np.inf) -> Curve:
-    """The likeliest curve for ``first`` < y <= ``last``, in rows seen only if low < y <= high.
+    """Turnbull's curve for ``first`` < y <= ``last``, of rows seen only if low < y <= high.
 
     It iterates the self-consistency equations. The mass of a range is put at its upper end.
     """
@@ -74,7 +82,7 @@ def turnbull(first: np.ndarray, last: np.ndarray, low: Any = -np.inf, high: Any 
     mass = np.full(len(times), 1 / len(times))
     below = np.append(0, np.cumsum(mass))
     for _ in range(_STEPS):
-        mass *= recorded.slopes(below) / np.maximum(kept.slopes(below), 1e-6)
+        mass *= recorded.gradient(below) / np.maximum(kept.gradient(below), 1e-6)
         mass /= mass.sum()
         before, below = below, np.append(0, np.cumsum(mass))
         if np.abs(below - before).max() < _TOLERANCE:

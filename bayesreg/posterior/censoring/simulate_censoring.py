@@ -1,52 +1,24 @@
-"""Censor simulated responses as the observed ones were, and say when each row was at risk."""
+"""Censor simulated responses as the observed ones were, and impute the censored ones."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
+from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import predictors
+from bayesreg.model import predictors, responses
 from bayesreg.model.families import BaseFamily, inversion
-from bayesreg.model.families.censoring import Censored
+from bayesreg.model.responses.records import Record, truncation
 from bayesreg.posterior.censoring.follow_up import draw_limits
 
 
-class Record(NamedTuple):
-    """Responses as a table would hold them, with the ``least`` and the ``most`` that each is."""
-
-    y: np.ndarray
-    least: np.ndarray
-    most: np.ndarray
-
-    @classmethod
-    def of(cls, rows: Rows) -> Record:
-        """What was observed."""
-        y = rows.response
-        return cls(y, rows.known.get(LEAST, y), rows.known.get(MOST, y))
-
-    def ends(self, family: BaseFamily) -> tuple[np.ndarray, np.ndarray]:
-        """The (first, last) for which each response has first < y <= last."""
-        first, last = family.ends(self.least, self.most)
-        return np.where(first == last, np.nextafter(first, -np.inf), first), last
-
-
-def truncation(family: BaseFamily, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """The (entry, exit) for which each row is in the table only if entry < y <= exit."""
-    low, high = (
-        rows.known.get(k, np.full(len(rows), v)) for k, v in ((LOW, -np.inf), (HIGH, np.inf))
-    )
-    low = np.where(low > family.untruncated.support(rows.known)[0], low, -np.inf)
-    return family.ends(low, high)
-
-
 def _below_detection(y: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
-    """The intervals, if all start at one value that only zeros lie below, beside exact values.
+    """A mask of the interval-censored rows that are really below a detection limit.
 
-    Such rows are left-censored, but for being known to be above zero.
+    Those are intervals that all start at one value which only zeros lie below, in a table with some
+    exact values. Such rows are left-censored, but for being known to be above zero.
     """
     between = (least < most) & np.isfinite(most - least)
     starts, exact = np.unique(y[between]), y[(least == most) & (y != 0)]
@@ -54,7 +26,13 @@ def _below_detection(y: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.n
 
 
 class Scheme:
-    """How each of some unweighted rows would be recorded, whatever its response."""
+    """The censoring scheme of some unweighted rows: how each would be recorded, whatever its y.
+
+    A row is left-censored from ``above`` up to its limit ``low``, and right-censored from its limit
+    ``high``; limits that the table does not show are drawn. Between them, it may be rounded to an
+    interval of its own ``width``, or to one of the shared ``bands``. ``active`` is False if no row
+    is censored, and ``step`` is 1 for counts.
+    """
 
     def __init__(self, family: BaseFamily, rows: Rows, rng: np.random.Generator) -> None:
         y, least, most = Record.of(rows)
@@ -87,7 +65,7 @@ class Scheme:
         self.bands = np.unique([starts, stops + self.step]) if banded and self.width.all() else None
 
     def record(self, y: np.ndarray) -> Record:
-        """Censor replicates by rows."""
+        """Censor simulated responses, given as replicates by rows, as the observed ones were."""
         if not self.active:
             return Record(y, y, y)
         least = most = y
@@ -126,10 +104,7 @@ def sorted_by_status(rows: Rows) -> bool:
 
 def positive_family(family: BaseFamily, rows: Rows) -> BaseFamily | None:
     """The family of a hurdle's positive rows, unless censoring hides which rows those are."""
-    part, (_, least, most) = family.uncensored.positive, Record.of(rows)
-    if part is None or not family.censored:
-        return part
-    return None if ((least <= 0) & (most > 0)).any() else Censored.of(part)
+    return responses.of(family).recording.family_of_positives(rows)
 
 
 def in_logs(rows: Rows) -> Rows:
@@ -149,9 +124,10 @@ def in_logs(rows: Rows) -> Rows:
 
 
 def completed(posterior: Posterior, rows: Rows) -> tuple[Posterior, Rows]:
-    """One draw of the uncensored model, and the rows with each censored response drawn under it.
+    """Impute the censored responses under one draw; returns an uncensored posterior, and the rows.
 
-    Only that draw is kept, since under a right model the completed rows follow it, and no other.
+    That posterior has only this draw, since under a right model the completed rows follow it, and
+    no other.
     """
     spec, theta, (y, least, most) = posterior.spec, posterior.theta[:1, -1:], Record.of(rows)
     family, y, at = spec.family, y.copy(), least < most

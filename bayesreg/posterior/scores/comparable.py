@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, DataWarning, EstimateWarning, listing, warn
+from bayesreg.base.errors import BayesRegError, DataWarning, EstimateWarning, warn
 from bayesreg.data.rows import Rows
 from bayesreg.model.spec import Spec
-from bayesreg.posterior.censoring.simulate_censoring import Record
 
 _SAME_ROWS = (
     "Scores can be compared only on the same rows, in the same order and with the same weights. "
@@ -22,9 +21,11 @@ _SAME_RESPONSE = (
     "Densities of different quantities, such as y and log(y), cannot be compared. Give every model "
     "the same response; for a positive one, try family='gamma' in place of a logarithm."
 )
+_OTHER_EVENT = "count different labels as 1. Give both the same event=."
 
 
 def _same_index(a: Spec, b: Spec) -> bool:
+    """Whether the training rows of two models have the same labels, in the same order."""
     first, second = a.table, b.table
     if first.index.equals(second.index):
         return True
@@ -34,55 +35,47 @@ def _same_index(a: Spec, b: Spec) -> bool:
     return unlabelled and all(np.array_equal(first[c], second[c]) for c in shared)
 
 
-def _outcomes(spec: Spec, rows: Rows) -> np.ndarray:
-    """The responses, whatever the order in which a model lists their levels."""
-    categories = spec.recipe.categories
-    return categories.values[rows.response.astype(int)] if categories else rows.response
+def _check_same_expression(names: str, a: Spec, b: Spec) -> None:
+    """Refuse two models whose formulas have different left sides, such as y and log(y)."""
+    one, other = a.recipe.response.text, b.recipe.response.text
+    if one != other:
+        raise BayesRegError(
+            f"{names} have different responses, {one!r} and {other!r}. {_SAME_RESPONSE}"
+        )
 
 
-def _check_pair(names: str, a: Spec, b: Spec, first: Rows, second: Rows) -> None:
-    texts = a.recipe.response.text, b.recipe.response.text
+def _check_same_rows(names: str, a: Spec, b: Spec, first: Rows, second: Rows) -> None:
+    """Refuse two models whose rows differ in number, responses, weights or labels."""
     if len(first) != len(second):
         raise BayesRegError(f"{names} have {len(first):,} and {len(second):,} rows. {_SAME_ROWS}")
-    one, other = _outcomes(a, first), _outcomes(b, second)
-    if one.dtype == object or other.dtype == object:
-        differ = not np.array_equal(one, other) and not np.array_equal(
-            first.response, second.response
-        )
+    one = a.response.as_in_table(first.response, a.recipe)
+    other = b.response.as_in_table(second.response, b.recipe)
+    if object in (one.dtype, other.dtype):
+        differ = not (np.array_equal(one, other) or np.array_equal(first.response, second.response))
     else:
         differ = np.abs(one - other).max() > 1e-9 * (np.ptp(one) or np.abs(one).max())
     if differ:
-        if texts[0] != texts[1]:
-            raise BayesRegError(
-                f"{names} have different responses, {texts[0]!r} and {texts[1]!r}. {_SAME_RESPONSE}"
-            )
+        _check_same_expression(names, a, b)
         if a.recipe.coding and np.array_equal(first.response, 1 - second.response):
-            raise BayesRegError(f"{names} count different labels as 1. Give both the same event=.")
+            raise BayesRegError(f"{names} {_OTHER_EVENT}")
         raise BayesRegError(
-            f"{names} have different values of the response {texts[0]!r}, so their rows differ, or "
-            f"it was rescaled. {_SAME_ROWS}"
+            f"{names} have different values of the response {a.recipe.response.text!r}, so their "
+            f"rows differ, or it was rescaled. {_SAME_ROWS}"
         )
-    _, *ranges = zip(Record.of(first), Record.of(second), strict=True)
-    if any(
-        not np.array_equal(
-            *(v - rows.response for v, rows in zip(pair, (first, second), strict=True))
-        )
-        for pair in ranges
-    ):
-        raise BayesRegError(
-            f"{names} censor their rows differently, so one sets a probability against a "
-            f"density. Give both the same censored= and upper=."
-        )
+    a.response.recording.check_same_ranges(first, second, names)
     if not np.array_equal(first.counts, second.counts):
         raise BayesRegError(f"{names} weight their rows differently. {_SAME_ROWS}")
-    if first is a.rows and not _same_index(a, b):
-        raise BayesRegError(f"{names} were fitted to rows with different labels. {_SAME_ROWS}")
     if first is a.rows:
-        _check_ties(names, a, b)
+        if not _same_index(a, b):
+            raise BayesRegError(f"{names} were fitted to rows with different labels. {_SAME_ROWS}")
+        _check_same_predictors(names, a, b)
 
 
-def _check_ties(names: str, a: Spec, b: Spec) -> None:
-    """Where responses tie, as sorted labels do, other rows can give the same column of them."""
+def _check_same_predictors(names: str, a: Spec, b: Spec) -> None:
+    """Refuse, or warn, if the other columns show that two models were fitted to different rows.
+
+    Where responses tie, as sorted labels do, other rows can give the same column of them.
+    """
     y = a.training.response
     if (distinct := len(np.unique(y))) == len(y):
         return
@@ -112,23 +105,16 @@ def _check_ties(names: str, a: Spec, b: Spec) -> None:
 
 
 def _check_summaries(names: str, a: Spec, b: Spec) -> None:
-    """Check what can be checked where the rows are not at hand."""
-    texts = a.recipe.response.text, b.recipe.response.text
-    if texts[0] != texts[1]:
-        raise BayesRegError(
-            f"{names} have different responses, {texts[0]!r} and {texts[1]!r}. {_SAME_RESPONSE}"
-        )
+    """Refuse two models whose responses differ in their summaries, where rows are not at hand."""
+    _check_same_expression(names, a, b)
     if a.recipe.coding and b.recipe.coding and a.recipe.coding.event == b.recipe.coding.other:
-        raise BayesRegError(f"{names} count different labels as 1. Give both the same event=.")
+        raise BayesRegError(f"{names} {_OTHER_EVENT}")
     if a.scales.n != b.scales.n:
         raise BayesRegError(
             f"{names} have {a.scales.n:,.0f} and {b.scales.n:,.0f} rows, counted by their "
             f"weights. {_SAME_ROWS}"
         )
-    if a.family.censored != b.family.censored:
-        raise BayesRegError(
-            f"Only one of {names[0].lower()}{names[1:]} is censored. Give both the same censored=."
-        )
+    a.response.recording.check_same_recording(b.response.recording, names)
     first, second = a.source.moments, b.source.moments
     if first is None or second is None:
         warn(
@@ -137,29 +123,21 @@ def _check_summaries(names: str, a: Spec, b: Spec) -> None:
             DataWarning,
         )
         return
-    if a.family.levels != b.family.levels and set(a.family.levels) == set(b.family.levels):
-        return  # The summaries are of positions among the levels.
-    statistics = [[m.mean[-1], m.sd[-1], m.low[-1], m.high[-1]] for m in (first, second)]
-    if not np.allclose(statistics[0], statistics[1], rtol=1e-12, atol=1e-7 * first.sd[-1]):
+    summaries = np.transpose(
+        [[m.mean[-1], m.sd[-1], m.low[-1], m.high[-1]] for m in (first, second)]
+    )
+    one, other = a.response.comparable_summaries(b.response, summaries).T
+    if not np.allclose(one, other, rtol=1e-12, atol=1e-7 * first.sd[-1]):
         raise BayesRegError(
             f"{names} differ in the mean, sd or range of the response. {_SAME_ROWS}"
         )
 
 
-def _check_trials(names: str, a: Spec, b: Spec, first: Rows | None, second: Rows | None) -> None:
-    """A count of events means nothing without its trials. A label is one trial."""
-    if not (a.family.events and b.family.events):
-        return
-    advice = "Events out of other trials are other observations; give both the same trials=."
-    if first is not None and second is not None:
-        if np.any(first.trials != second.trials):
-            raise BayesRegError(f"{names} have different numbers of trials. {advice}")
-    elif a.recipe.known != b.recipe.known:
-        warn(f"{names} take their trials from different places. {advice}", DataWarning)
-
-
 def _check_bounds(names: str, a: Spec, b: Spec) -> None:
-    """A bound for each row, such as a late entry, is information that the other model lacks."""
+    """Warn if two models truncate their rows at different columns.
+
+    A bound for each row, such as a late entry, is information that the other model lacks.
+    """
     if a.recipe.observation.bounds != b.recipe.observation.bounds:
         warn(
             f"{names} truncate their rows at different columns, so one is told more about each "
@@ -168,30 +146,11 @@ def _check_bounds(names: str, a: Spec, b: Spec) -> None:
         )
 
 
-def _check_measure(names: str, a: Spec, b: Spec, rows: Rows | None) -> None:
-    """A density depends on the units of y, and a probability does not."""
-    mixed = f"{names} set a probability against a density ({a.family.name}, {b.family.name})"
-    if a.family.discrete != b.family.discrete:
-        if a.family.qualitative or b.family.qualitative:
-            kind = "binary models" if a.family.labelled or b.family.labelled else "models of labels"
-            raise BayesRegError(f"{mixed}. Compare {kind} with each other.")
-        warn(
-            f"{mixed}. That is fair only if the density barely changes from one count to the "
-            f"next, as for large counts. Otherwise compare the CRPS from metrics().",
-            EstimateWarning,
-        )
-    elif rows is not None:
-        y, least, most = Record.of(rows)
-        if (odd := (a.family.atoms(y) != b.family.atoms(y)) & (least == most)).any():
-            raise BayesRegError(
-                f"{mixed} on the {odd.sum():,} rows where the response is "
-                f"{listing(np.unique(y[odd]), 3)}, so the units of y would pick the winner. Give "
-                f"both the same hurdle or censoring, or compare the CRPS from metrics()."
-            )
-
-
 def check(specs: Mapping[Any, Spec], rows: Mapping[Any, Rows | None]) -> None:
-    """Refuse, or warn of, scores that are not of the same thing. None is rows not at hand."""
+    """Refuse, or warn of, a comparison of models whose scores are not of the same observations.
+
+    ``rows`` has the rows that each model scores, or None where they are not at hand.
+    """
     base = next((name for name in specs if rows[name] is not None), next(iter(specs)))
     for one, other in itertools.combinations(specs, 2):
         a, b, first, second = specs[one], specs[other], rows[one], rows[other]
@@ -200,9 +159,10 @@ def check(specs: Mapping[Any, Spec], rows: Mapping[Any, Rows | None]) -> None:
             if first is None or second is None:
                 _check_summaries(names, a, b)
             else:
-                _check_pair(names, a, b, first, second)
-            _check_measure(names, a, b, rows[base])
+                _check_same_rows(names, a, b, first, second)
+            a.response.check_same_measure(b.response, names, rows[base])
             _check_bounds(names, a, b)
-    for one, other in itertools.combinations(specs, 2):  # The first model may have no trials.
-        names = f"The models {one!r} and {other!r}"
-        _check_trials(names, specs[one], specs[other], rows[one], rows[other])
+    for one, other in itertools.combinations(specs, 2):  # The base model may have no trials.
+        a, b, names = specs[one], specs[other], f"The models {one!r} and {other!r}"
+        same_source = a.recipe.known == b.recipe.known
+        a.response.check_same_trials(b.response, names, rows[one], rows[other], same_source)

@@ -1,4 +1,8 @@
-"""Bernstein-von Mises on the user's rows: how the posterior nears a Gaussian as they grow."""
+"""The Bernstein-von Mises theorem on the user's rows: how the posterior nears a Gaussian.
+
+On nested subsets, the posterior p is compared with q = Normal(MLE, inverse information). Their
+total variation distance is E_p[max(1 - q / p, 0)], with p normalised by bridge sampling.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,7 @@ from bayesreg.base.errors import BayesRegError, ConvergenceWarning, check_count,
 from bayesreg.base.progress import progress_bar
 from bayesreg.inference import exact, importance
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model import units
 from bayesreg.model.priors.block import standard_normal
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import convergence
@@ -32,8 +37,8 @@ MEASURES = (
 _SIZES = 6
 
 
-def _sizes(spec: Spec, sizes: Any) -> list[int]:
-    total = int(spec.training.counts.sum())
+def _sample_sizes(spec: Spec, total: int, sizes: Any) -> list[int]:
+    """The rising sizes of the subsets: the user's, checked, or six up to the ``total`` rows."""
     if sizes is None:
         least = min(max(10, 3 * len(spec.layout.labels)), total)
         return np.unique(np.geomspace(least, total, _SIZES).round().astype(int)).tolist()
@@ -46,8 +51,12 @@ def _sizes(spec: Spec, sizes: Any) -> list[int]:
     return chosen
 
 
-def _against_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, float]:
-    """Compare with Normal(MLE, inverse information), the family's parameters `unbounded`."""
+def _distance_from_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, float]:
+    """How far the posterior is from Normal(MLE, inverse information).
+
+    Returns the ratio of sds that is furthest from 1, and the total variation distance with its
+    Monte Carlo error. The family's parameters are compared on their unbounded scales.
+    """
     spec, draws = posterior.spec, posterior.flat
     layout = spec.layout
     # The information is taken along the posterior's own axes, where it is well conditioned.
@@ -58,6 +67,7 @@ def _against_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, float]
     factor = linalg.solve_triangular(root, axes.T, lower=True).T
 
     def log_ratio(z: np.ndarray) -> np.ndarray:
+        """The unnormalised log posterior less the log Gaussian, at standardised points ``z``."""
         at = centre + z @ factor.T
         with np.errstate(all="ignore"):
             theta, stretch, _ = layout.bounded(at)
@@ -82,8 +92,11 @@ def _against_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, float]
     }
 
 
-def _measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str, Any]:
-    """One row of the table; the reason for each NaN or failure goes to ``notes``."""
+def _fit_and_measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    """Fit one subset, and return its row of the table: its distances from the large-sample limit.
+
+    The reason for each NaN or failure is appended to ``notes``.
+    """
     posterior = inference.run(spec, "nuts" if exact.obstacle(spec) else "exact", **options)
     if problems := posterior.diagnostics.problems:
         warn(
@@ -103,7 +116,7 @@ def _measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str,
     ]
     if not mle.reason and (posterior.flat[:, logged] > 0).all():
         try:
-            measures |= _against_gaussian(posterior, mle.theta)
+            measures |= _distance_from_gaussian(posterior, mle.theta)
         except np.linalg.LinAlgError:
             notes.append("the information at the MLE is singular")
     elif not mle.reason:
@@ -118,22 +131,26 @@ def _measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str,
     return measures | {"laplace_shift": shift, "pareto_k": laplace.diagnostics.pareto_k, "ok": ok}
 
 
-def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFrame:
-    """Measure nested random subsets, all under the priors of the whole model."""
+def study(spec: Spec, sizes: Any, options: dict[str, Any], progress: bool | None) -> pd.DataFrame:
+    """Tabulate the distance from the large-sample limit on nested random subsets of the rows.
+
+    All keep the priors of the whole model. ``options`` go to every fit, and hold the ``seed``.
+    """
     spec.refuse_survey("asymptotics()", "Study the model without its design.")
     if spec.hierarchical:
         raise BayesRegError(
             "asymptotics() does not apply to a hierarchy (group effects or a learned scale): it "
             "has no joint mode, and so no Laplace approximation. Use method='nuts'."
         )
-    chosen, options = _sizes(spec, sizes), {"seed": inference.check_seed(seed)}
-    hands = refitting.deal(spec.training.counts, np.diff(chosen, prepend=0).tolist(), seed)
+    total, independent = int(spec.training.counts.sum()), units.of_training_rows(spec)
+    chosen, seed = _sample_sizes(spec, total, sizes), inference.check_seed(options["seed"])
+    additions = refitting.random_split(independent, np.diff(chosen, prepend=0).tolist(), seed)
     counts, rows, notes = np.zeros(len(spec.training)), [], {}
     with progress_bar("Growing the sample", sum(chosen), progress) as update:
-        for done, (size, hand) in enumerate(zip(chosen, hands, strict=True), 1):
-            counts, reasons = counts + hand, list[str]()
+        for done, (size, added) in enumerate(zip(chosen, additions, strict=True), 1):
+            counts, reasons = counts + added, list[str]()
             try:
-                rows.append(_measure(refitting.subset(spec, counts), options, reasons))
+                rows.append(_fit_and_measure(refitting.subset(spec, counts), options, reasons))
             except BayesRegError as refusal:
                 rows.append({})
                 reasons.append(str(refusal).rstrip("."))
@@ -142,17 +159,17 @@ def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFr
             update(sum(chosen[:done]))
     table = pd.DataFrame(rows, pd.Index(chosen, name="size"), MEASURES, dtype=float)
     table["laplace_ok"] = [bool(row.get("ok")) for row in rows]
-    table.attrs = {"notes": notes, "rows": int(spec.training.counts.sum())}
+    table.attrs = {"notes": notes, "rows": total}
     return table
 
 
 def verdict(table: pd.DataFrame) -> str:
-    """Say in words whether Laplace may be used."""
+    """Say in a sentence, from the table of `study`, whether Laplace may be used."""
     ok, largest, total = table["laplace_ok"], table.index[-1], table.attrs["rows"]
     scope = f"all {total:,} rows" if largest == total else f"{largest:,} of the {total:,} rows"
     if not ok.iloc[-1]:
         more = "" if largest == total else ", or try larger sizes"
         return f"Laplace is not adequate on {scope}. Use method='nuts'{more}."
     since = ok.index[ok[::-1].cummin()[::-1]][0]
-    earlier = f", and at every size tried from {since:,} up" * bool(since < largest)
+    earlier = f", and at every size tried from {since:,} up" if since < largest else ""
     return f"Laplace is adequate on {scope}{earlier}."

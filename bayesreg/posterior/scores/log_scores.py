@@ -15,7 +15,7 @@ from bayesreg.base.results import Score
 from bayesreg.data.formulas.transforms import Spread
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.data.rows import Rows
-from bayesreg.data.units import UNKNOWN, StandardError, Units
+from bayesreg.data.units import Units
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import units
 from bayesreg.model.recipes.recipe import Recipe
@@ -31,12 +31,13 @@ _NEW_GROUPS = 4000
 
 
 class _Totals(NamedTuple):
-    """The scores of some rows: their spread, their sum, and the sums in a `LogDensity`.
+    """What is added up over some rows' log scores: their moments, and their weighted ``total``.
 
-    ``by_level`` is kept for a Dask table under a model with group terms.
+    ``influence`` and ``thin`` are as in `LogDensity`. ``by_level`` has sums for each level of the
+    group terms, and is kept only for a Dask table.
     """
 
-    spread: Spread
+    moments: Spread
     total: float
     influence: np.ndarray
     thin: int
@@ -44,12 +45,14 @@ class _Totals(NamedTuple):
 
 
 def _series(values: Any = None, index: pd.Index | None = None) -> pd.Series:
+    """The log scores of rows, under their labels; without arguments, an empty series."""
     return pd.Series(values, index, dtype=float, name="log_likelihood")
 
 
-def _score(
+def _score_rows(
     density: Callable[[Rows], LogDensity], grouped: Recipe | None, rows: Rows
 ) -> tuple[pd.Series, _Totals]:
+    """Each row's log ``density``, and their totals; by level too, given a ``grouped`` recipe."""
     values, influence, thin = density(rows)
     with np.errstate(invalid="ignore"):
         by_level = units.totals_by_level(grouped, rows, values) if grouped else None
@@ -57,10 +60,11 @@ def _score(
     return _series(values, rows.index), _Totals(*sums, influence, thin, by_level)
 
 
-def _merge(parts: list[_Totals]) -> _Totals:
-    spreads, total, influence, thin, by_level = zip(*parts, strict=True)
+def _merge_totals(parts: list[_Totals]) -> _Totals:
+    """The totals of all rows, from those of their parts."""
+    moments, total, influence, thin, by_level = zip(*parts, strict=True)
     return _Totals(
-        Spread.merge(spreads),
+        Spread.merge(moments),
         sum(total),
         np.sum(np.broadcast_arrays(*influence), 0),
         sum(thin),
@@ -68,22 +72,20 @@ def _merge(parts: list[_Totals]) -> _Totals:
     )
 
 
-def _of_partitions(recipe: Recipe, totals: _Totals) -> tuple[Units, StandardError]:
-    """The units of a Dask table and the error of its total, from the sums of one pass."""
-    n = float(totals.spread.n)
+def _units_of_totals(recipe: Recipe, totals: _Totals) -> tuple[Units, np.ndarray]:
+    """Units and stand-in scores that give a Dask table's standard error, from one pass's sums."""
+    n = totals.moments.n
+    # Two scores, one sd either side of their mean, have the variance of all the rows.
+    weights, scores = np.full(2, n / 2), np.sqrt(totals.moments.squares / n) * np.array([-1, 1])
     if recipe.survey and recipe.survey.clusters:
-        return units.unlabelled_clusters(recipe, np.array([n])), UNKNOWN
-    if n < 2 or not np.isfinite(totals.total):
-        return Units(np.array([n])), UNKNOWN
-    if totals.by_level is not None:
-        found, values = units.from_totals(recipe, totals.by_level)
-        return found, found.error(values)
-    se = float(np.sqrt(n * totals.spread.squares / (n - 1)))
-    return Units(np.array([n])), StandardError(se, n - 1)
+        return units.unlabelled_clusters(recipe, weights), scores
+    if totals.by_level is not None and n >= 2 and np.isfinite(totals.total):
+        return units.from_totals(recipe, totals.by_level)
+    return Units(weights), scores
 
 
-def _caution(thin: int, count: int, origin: str) -> str:
-    """Warn of rows whose average rests on very few draws."""
+def _warn_of_thin_rows(thin: int, count: int, origin: str) -> str:
+    """Warn of the ``thin`` rows, whose density rests on very few draws; returns the text."""
     if not thin:
         return ""
     note = (
@@ -102,22 +104,22 @@ def under(
     origin: str = "",
     known: Units | None = None,
 ) -> Score:
-    """Score any source in one pass.
+    """Add up a log ``density`` over the rows of any source, in one pass, with standard errors.
 
-    ``origin`` says what the draws are of, if there are any. ``known`` are the units of rows in
-    memory, where the caller has them.
+    ``method`` describes the density, and ``origin`` says what its draws are of, if there are any.
+    ``known`` are the independent units of rows in memory, where the caller has them.
     """
     recipe = source.reader.recipe if source.out_of_core else source.sample().reader.recipe
-    each = partial(_score, density, recipe if source.out_of_core and recipe.groups else None)
-    pointwise, totals, count = source.map_reduce("Scoring the rows", each, _merge, _series)
-    n, total = float(totals.spread.n), float(totals.total)
+    each = partial(_score_rows, density, recipe if source.out_of_core and recipe.groups else None)
+    pointwise, totals, count = source.map_reduce("Scoring the rows", each, _merge_totals, _series)
+    n, total = float(totals.moments.n), float(totals.total)
     if not n > 0:
         raise BayesRegError("Every weight is zero, so there are no rows to score.")
     if source.out_of_core:
-        found, error = _of_partitions(recipe, totals)
+        independent, scores = _units_of_totals(recipe, totals)
     else:
-        found = known or units.units_of(recipe, source.sample())
-        error = found.error(pointwise.to_numpy())
+        independent, scores = known or units.units_of(recipe, source.sample()), pointwise.to_numpy()
+    error = independent.error(scores)
     return Score(
         total=total,
         mean=total / n,
@@ -126,14 +128,14 @@ def under(
         pointwise=pointwise,
         n=n,
         method=method,
-        note=_caution(totals.thin, count, origin),
-        units=units.describe(recipe, found),
+        note=_warn_of_thin_rows(totals.thin, count, origin),
+        units=units.describe(recipe, independent),
         df=error.df,
     )
 
 
-def plug_in(posterior: Posterior, using: str) -> np.ndarray:
-    """The point to plug in, as one row."""
+def _plug_in_point(posterior: Posterior, using: str) -> np.ndarray:
+    """The point estimate that ``using`` names, as (1, parameters), or an error if there is none."""
     point = points.point(posterior, using)
     if point.reason:
         raise BayesRegError(
@@ -143,7 +145,11 @@ def plug_in(posterior: Posterior, using: str) -> np.ndarray:
     return point.theta[None]
 
 
-def _at_point(point: Draws, repeated: Draws, rows: Rows) -> LogDensity:
+def _plug_in_density(point: Draws, repeated: Draws, rows: Rows) -> LogDensity:
+    """The log density of rows at one ``point`` of the parameters.
+
+    ``repeated`` holds that point many times, to average over the effects of new levels.
+    """
     if any(group.new for group in rows.groups):
         # A new level's effect is still unknown, so it is averaged over.
         return repeated.log_density(rows)
@@ -158,14 +164,14 @@ def of_source(
     if using == "posterior":
         predictive = predictive_of(posterior)
         return under(predictive.log_density, source, predictive.method, "posterior", known)
-    spec, theta = posterior.spec, plug_in(posterior, using)[None]
+    spec, theta = posterior.spec, _plug_in_point(posterior, using)[None]
     repeats = np.broadcast_to(theta, (1, _NEW_GROUPS, theta.shape[-1]))
-    density = partial(_at_point, Draws(spec, theta), Draws(spec, repeats))
+    density = partial(_plug_in_density, Draws(spec, theta), Draws(spec, repeats))
     return under(density, source, f"plug-in at the {using}", "new-group", known)
 
 
 def score(posterior: Posterior, data: Any, using: str = "posterior", clusters: Any = None) -> Score:
-    """Score a table; None stands for the training rows."""
+    """The log score of a table, or with None of the training rows, as `Fit` returns it."""
     source, known = posterior.spec.open(data), None
     if clusters is not None:
         if source.out_of_core:

@@ -1,4 +1,9 @@
-"""PSIS leave-one-out cross-validation, a block of rows at a time, and refits where it fails."""
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (PSIS), with refits.
+
+A row's score is log sum_s w_is p(y_i | theta_s). The weights w_is are the ratios
+1 / p(y_i | theta_s), with their tail smoothed, and normalised. The tail's shape, Pareto k, says
+whether the estimate is reliable (Vehtari, Gelman and Gabry, 2017).
+"""
 
 from __future__ import annotations
 
@@ -10,7 +15,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bayesreg.accelerate.taylor.hermite import HermiteApproximation
 from bayesreg.base.errors import (
     ApproximationWarning,
     BayesRegError,
@@ -28,7 +32,7 @@ from bayesreg.model import units
 from bayesreg.model.families.base import ETA, shifted, typical
 from bayesreg.numerics import ess_rhat, psis
 from bayesreg.posterior import monte_carlo
-from bayesreg.posterior.prediction import from_draws, predictive_of
+from bayesreg.posterior.prediction import from_draws
 from bayesreg.posterior.prediction.predictor import Predictor
 from bayesreg.posterior.scores import evidence, refitting
 
@@ -42,7 +46,7 @@ _EFFICIENCY: WeakKeyDictionary[Posterior, float] = WeakKeyDictionary()
 
 
 def relative_efficiency(posterior: Posterior) -> float:
-    """Mean ESS over the parameters as a share of the draws, as ArviZ defines it."""
+    """The mean effective sample size over the parameters, as a share of the number of draws."""
     if posterior not in _EFFICIENCY:
         sizes = ess_rhat.in_blocks(
             lambda at: {"ess": ess_rhat.ess_mean(ess_rhat.series(posterior.theta, at))},
@@ -53,10 +57,11 @@ def relative_efficiency(posterior: Posterior) -> float:
 
 
 class Pointwise(NamedTuple):
-    """For one unit of each row: elpd, Pareto k, in-sample log density, and whether PSIS failed.
+    """The leave-one-out scores of some rows; that of a weighted row is of one of its repeats.
 
-    ``mcse`` is the error of the total, and ``influence`` each draw's share in that of the rows
-    where PSIS did not fail.
+    For each row it has the ``elpd``, the Pareto ``k``, the in-sample log density ``fitted``, and
+    whether PSIS ``failed``. ``mcse`` is the Monte Carlo error of the total, and ``influence`` each
+    draw's share in that error, over the rows where PSIS did not fail.
     """
 
     elpd: np.ndarray
@@ -65,6 +70,11 @@ class Pointwise(NamedTuple):
     failed: np.ndarray
     influence: np.ndarray
     mcse: float
+
+    @property
+    def p_loo(self) -> np.ndarray:
+        """Each row's share of the effective number of parameters: what it gains by being fitted."""
+        return self.fitted - self.elpd
 
 
 class LeftOut(NamedTuple):
@@ -84,7 +94,7 @@ _CACHE: WeakKeyDictionary[Posterior, Pointwise] = WeakKeyDictionary()
 
 
 def _leverage(predictor: Predictor, rows: Rows) -> np.ndarray:
-    """The posterior variance of each row's linear predictor, times the row's own information.
+    """Each row's leverage: the posterior variance of its linear predictor times its information.
 
     In a Gaussian model this is the true Pareto k. It is near 1 for a row that alone determines a
     coefficient, whose estimated k is noisy enough to pass now and then.
@@ -100,10 +110,11 @@ def _leverage(predictor: Predictor, rows: Rows) -> np.ndarray:
 
 
 def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
-    """Weight the draws as if one unit of each training row had not been seen.
+    """Yield, for blocks of training rows, the PSIS weights that leave each row out.
 
-    No weights can make the draws forget an effect that the row has to itself, as a study does in a
-    meta-analysis. Without the row it would be that of a new level, so it is integrated out.
+    Of a weighted row, one repeat is left out. No weights can make the draws forget an effect that
+    the row has to itself, as a study does in a meta-analysis. Without the row it would be that of a
+    new level, so it is integrated out.
     """
     spec = posterior.spec
     spec.refuse_survey(_NAME)
@@ -125,14 +136,18 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
         yield LeftOut(block, density, log_weights, k, failed)
 
 
-def spread[T](posterior: Posterior, each: Callable[[Rows], T], rows: Rows) -> list[T]:
-    """`Predictor.spread`, for work that calls `left_out`."""
+def map_pieces[T](posterior: Posterior, each: Callable[[Rows], T], rows: Rows) -> list[T]:
+    """Apply ``each``, which may call `left_out`, to pieces of the rows on all cores, in order."""
     relative_efficiency(posterior)  # Once, and not in each thread.
     return Predictor(posterior.spec, posterior.flat).spread(each, rows)
 
 
-def _smoothed(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """The first four of `Pointwise`; and the influence of the sound rows, and of the others."""
+def _psis_scores(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Score rows by PSIS: (elpd, k, in-sample log density, failed), as an array of (4, rows).
+
+    The second array, of (2, draws), has each draw's share in the Monte Carlo error of the total:
+    over the rows where PSIS worked, and over the others.
+    """
     full, parts = importance.smooth(posterior.log_ratio)[0], []
     shares, before = np.zeros((2, len(full))), np.exp(full)
     for part in left_out(posterior, rows):
@@ -149,26 +164,33 @@ def _smoothed(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]
     return np.hstack(parts), shares
 
 
-def _narrow(posterior: Posterior) -> HermiteApproximation | None:
-    """An approximation's own ratios make the weights uneven, so that every row is smoothed."""
+def _shortcuts(posterior: Posterior) -> Any:
+    """The large-sample short cuts that LOO may use, or None.
+
+    An uncorrected approximation has none: its own ratios make the weights so uneven that every row
+    must be smoothed.
+    """
     return None if "log_ratio" in posterior.stats else posterior.shortcuts
 
 
 def mostly_unsmoothed(posterior: Posterior) -> bool:
     """Whether few training rows have so much leverage that they need smoothing."""
-    if posterior.spec.rows is None or not (narrow := _narrow(posterior)):
+    if posterior.spec.rows is None or not (shortcuts := _shortcuts(posterior)):
         return False
     rows = posterior.spec.training
-    return bool(narrow.left_out(rows.take(slice(None, None, -(-len(rows) // 500))))[3].mean() < 0.1)
+    return bool(
+        shortcuts.left_out(rows.take(slice(None, None, -(-len(rows) // 500))))[3].mean() < 0.1
+    )
 
 
-def _pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
+def _compute_pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
+    """Leave each row out in turn: by a short cut where that is accurate, and else by PSIS."""
     table, rest = np.zeros((4, len(rows))), np.ones(len(rows), dtype=bool)
     shares = np.zeros((2, len(posterior.flat)))
-    if narrow := _narrow(posterior):
-        table[0], table[2], shares[0], rest = narrow.left_out(rows)
+    if shortcuts := _shortcuts(posterior):
+        table[0], table[2], shares[0], rest = shortcuts.left_out(rows)
     if rest.any():
-        parts = spread(posterior, partial(_smoothed, posterior), rows.take(rest))
+        parts = map_pieces(posterior, partial(_psis_scores, posterior), rows.take(rest))
         table[:, rest] = np.hstack([part[0] for part in parts])
         shares += sum(part[1] for part in parts)
     mcse = monte_carlo.error(shares.sum(axis=0), posterior.shape)
@@ -176,16 +198,17 @@ def _pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
 
 
 def pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
-    """Leave each row out in turn; for the training rows, this is computed once."""
+    """The leave-one-out scores of training rows. Those of all the rows are computed once."""
     posterior.spec.refuse_survey(_NAME)
     if rows is not posterior.spec.rows:
-        return _pointwise(posterior, rows)
+        return _compute_pointwise(posterior, rows)
     if posterior not in _CACHE:
-        _CACHE[posterior] = _pointwise(posterior, rows)
+        _CACHE[posterior] = _compute_pointwise(posterior, rows)
     return copy.deepcopy(_CACHE[posterior])
 
 
-def _evidence(posterior: Posterior) -> Estimate | None:
+def _evidence_or_none(posterior: Posterior) -> Estimate | None:
+    """The log marginal likelihood, without warnings; None where it cannot be estimated."""
     with collecting(EstimateWarning):  # The caller weighs the error itself.
         try:
             return evidence.log_evidence(posterior)
@@ -196,22 +219,28 @@ def _evidence(posterior: Posterior) -> Estimate | None:
 def refitted(
     posterior: Posterior, scored: Pointwise, progress: bool | None, prefix: str = ""
 ) -> tuple[Pointwise, bool]:
-    """Refit where PSIS failed, and say whether doubt remains. ``prefix`` opens each warning."""
-    rows, diagnostics = posterior.spec.training, refitting.RefitDiagnostics(posterior.spec)
+    """Replace the scores on which PSIS failed by those of refits without each row.
+
+    Returns the scores, and whether doubt remains. ``prefix`` opens each warning.
+    """
+    rows, refits = posterior.spec.training, refitting.Refits(posterior)
     elpd, positions, noisy = scored.elpd.copy(), np.flatnonzero(scored.failed), []
-    whole = cache(lambda: _evidence(posterior))
+    whole = cache(lambda: _evidence_or_none(posterior))
     influence, shared, own = scored.influence.copy(), 0.0, 0.0
     with progress_bar(
         "Refitting", len(positions), wanted(progress) and bool(len(positions))
     ) as bar:
         for done, at in enumerate(positions, 1):
             what = f"row {listing([rows.index[at]])}"
-            refit, tested = refitting.without(posterior, 1.0 * (np.arange(len(rows)) == at), what)
-            diagnostics.note(what, refit)
-            (elpd[at],), (effective,), moved = predictive_of(refit).corrected_density(tested)
+            refit, density = refits.score(1.0 * (np.arange(len(rows)) == at), what)
+            (elpd[at],), (effective,), moved = density
             # A row that moves the posterior far is out of reach of the refit's draws too. Then
             # p(y_i | the rest) = p(y) / p(the rest), whose error does not grow with the distance.
-            if effective < _ENOUGH_DRAWS and (full := whole()) and (rest := _evidence(refit)):
+            if (
+                effective < _ENOUGH_DRAWS
+                and (full := whole())
+                and (rest := _evidence_or_none(refit))
+            ):
                 variance = full.mcse**2 + rest.mcse**2
                 if variance * effective < 1:
                     elpd[at], effective = full.value - rest.value, 1 / max(variance, 1e-300)
@@ -228,7 +257,7 @@ def refitted(
             f"proper priors.",
             EstimateWarning,
         )
-    doubtful = diagnostics.announce(prefix) or bool(noisy)
+    doubtful = refits.announce(prefix) or bool(noisy)
     # A score that is still noisy keeps its k, so that no table counts it as good.
     failed = np.isin(np.arange(len(rows)), noisy)
     k = np.where(scored.failed & ~failed, 0.0, scored.k)
@@ -237,7 +266,7 @@ def refitted(
 
 
 def high_k(posterior: Posterior, failed: np.ndarray) -> str:
-    """The opening of a warning about the training rows where PSIS failed."""
+    """The opening of a warning that counts and names the rows whose Pareto k is too high."""
     limit, index = importance.k_threshold(len(posterior.flat)), posterior.spec.training.index
     return (
         f"Pareto k is above {limit:.2f} for {failed.sum():,} of {len(failed):,} rows (first: "
@@ -246,18 +275,15 @@ def high_k(posterior: Posterior, failed: np.ndarray) -> str:
 
 
 def check_refit(refit: Any) -> bool:
-    """Require True or False."""
+    """Return the user's ``refit=`` as a bool, or an error if it is not True or False."""
     if not isinstance(refit, bool | np.bool_):
         raise BayesRegError(f"refit must be True or False; got {refit!r}.")
     return bool(refit)
 
 
 def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False) -> Any:
-    """ArviZ's result on the training rows, with a warning if some Pareto k stays too high."""
-    import xarray as xr
-
-    from bayesreg.posterior.scores.elpd import Loo, Repeats
-    from bayesreg.storage.trees import obs_labels
+    """ArviZ's LOO result for the training rows, with a warning if some Pareto k stays too high."""
+    from bayesreg.posterior.scores.elpd import Loo
 
     posterior.spec.refuse_survey(_NAME)
     rows, refit, progress = posterior.spec.training, check_refit(refit), wanted(progress)
@@ -271,30 +297,20 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
             f"These rows are influential or fit badly. Use loo(refit=True) or kfold().",
             ApproximationWarning,
         )
-
-    def labelled(values: np.ndarray) -> xr.DataArray:
-        return xr.DataArray(values, {"obs": obs_labels(rows.index)}, "obs", name="y")
-
-    spec = posterior.spec
-    found = units.of_training_rows(spec)
-    se, df = found.error(scored.elpd)
-    repeats = Repeats(np.arange(len(rows)), rows.counts.copy(), scored.elpd)
-    return Loo(
+    independent = units.of_training_rows(posterior.spec)
+    return Loo.of(
+        posterior,
+        independent,
+        np.arange(len(rows)),
+        scored.elpd,
+        {},
         mcse=scored.mcse,
-        units=units.describe(spec.recipe, found),
-        df=df,
-        _repeats=None if rows.weights is None else repeats,
-        elpd=float(rows.counts @ scored.elpd),
-        se=se,
-        p=float(rows.counts @ (scored.fitted - scored.elpd)),
-        n_samples=len(posterior.flat),
-        n_data_points=int(rows.counts.sum()),
-        scale="log",
+        p=float(independent.weights @ scored.p_loo),
         warning=bool(doubtful),
         good_k=importance.k_threshold(len(posterior.flat)),
-        elpd_i=labelled(scored.elpd),
-        pareto_k=labelled(scored.k),
-        p_loo_i=labelled(scored.fitted - scored.elpd),
-        influence_pareto_k=labelled(first.k),
+        elpd_i=scored.elpd,
+        pareto_k=scored.k,
+        p_loo_i=scored.p_loo,
+        influence_pareto_k=first.k,
         approx_posterior="log_ratio" in posterior.stats,
     )

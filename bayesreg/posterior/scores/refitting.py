@@ -16,25 +16,32 @@ from bayesreg.base.errors import (
     collecting,
     warn,
 )
+from bayesreg.base.problems import FitChecks
 from bayesreg.data.rows import Rows
+from bayesreg.data.units import Units
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import identifiability
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.sources.reader import Reader
 from bayesreg.model.spec import Spec
+from bayesreg.posterior.prediction import predictive_of
+from bayesreg.posterior.prediction.from_draws import CorrectedDensity
 
 _WRITTEN_OUT, _MOST_UNITS = 10**6, 10**9
 
 
-def deal(counts: np.ndarray, sizes: Iterable[int], seed: int) -> Iterator[np.ndarray]:
-    """Deal the rows' units at random into hands of ``sizes``; yields each hand's units per row."""
-    rng, left = np.random.default_rng(seed), counts.astype(np.int64)
+def random_split(units: Units, sizes: Iterable[int], seed: int) -> Iterator[np.ndarray]:
+    """Split rows at random into disjoint parts of ``sizes``; a row of weight w is w repeats.
+
+    For each part it yields the number of each row's repeats that the part holds.
+    """
+    rng, left = np.random.default_rng(seed), units.weights.astype(np.int64)
     if left.sum() <= max(_WRITTEN_OUT, len(left)):
-        # Written out, so that weights and repeated rows give the very same hands.
-        deck = rng.permutation(np.repeat(np.arange(len(left)), left))
+        # Written out, so that weights and repeated rows give the very same parts.
+        shuffled = rng.permutation(np.repeat(np.arange(len(left)), left))
         for size in sizes:
-            hand, deck = deck[:size], deck[size:]
-            yield np.bincount(hand, minlength=len(left)).astype(float)
+            part, shuffled = shuffled[:size], shuffled[size:]
+            yield np.bincount(part, minlength=len(left)).astype(float)
         return
     if left.sum() >= _MOST_UNITS:
         raise BayesRegError(
@@ -42,13 +49,13 @@ def deal(counts: np.ndarray, sizes: Iterable[int], seed: int) -> Iterator[np.nda
             f"at random. Hold out rows yourself and use test_log_likelihood()."
         )
     for size in sizes:
-        hand = rng.multivariate_hypergeometric(left, size)
-        left -= hand
-        yield hand.astype(float)
+        part = rng.multivariate_hypergeometric(left, size)
+        left -= part
+        yield part.astype(float)
 
 
 def subset(spec: Spec, counts: np.ndarray) -> Spec:
-    """The model on ``counts`` units of each row, with priors, factors and transforms frozen."""
+    """The model on ``counts`` repeats of each row, with priors, factors and transforms frozen."""
     kept = counts > 0
     frame = spec.table[kept]
     recipe = spec.recipe.with_levels(frame)
@@ -63,7 +70,10 @@ def subset(spec: Spec, counts: np.ndarray) -> Spec:
 
 
 def without(posterior: Posterior, held: np.ndarray, what: str) -> tuple[Posterior, Rows]:
-    """Fit again without ``held`` units of each row; also gives those units, encoded alike."""
+    """Fit again without ``held`` repeats of each row, by the fit's own method and options.
+
+    Returns the refit, and the held-out rows encoded for it. ``what`` names them in an error.
+    """
     spec = posterior.spec
     left = spec.training.counts - held
     if not left.any():
@@ -75,26 +85,26 @@ def without(posterior: Posterior, held: np.ndarray, what: str) -> tuple[Posterio
     return other, replace(other.spec.recipe.encode(spec.table[held > 0]), weights=held[held > 0])
 
 
-class RefitDiagnostics:
-    """Collects what went wrong in many refits, to warn of each kind once."""
+class Refits:
+    """Refits a posterior without some rows, many times, and warns of each kind of trouble once."""
 
-    def __init__(self, spec: Spec) -> None:
-        self._rank, self._count = spec.moments.rank, 0
-        self._failed: list[tuple[str, Posterior]] = []
-        self._failures = 0
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior, self._count = posterior, 0
+        self._failed: list[tuple[str, FitChecks]] = []
         self._undetermined: list[str] = []
 
-    def note(self, what: str, refit: Posterior) -> None:
-        """Look at the fit made without ``what``."""
+    def score(self, held: np.ndarray, what: str) -> tuple[Posterior, CorrectedDensity]:
+        """Refit `without` some rows, and return the refit with its log densities of those rows."""
+        refit, rows = without(self._posterior, held, what)
         self._count += 1
         if refit.diagnostics.problems:
-            self._failures += 1
-            self._failed = self._failed or [(what, refit)]
-        if refit.spec.moments.rank < self._rank:
+            self._failed.append((what, refit.diagnostics))
+        if refit.spec.moments.rank < self._posterior.spec.moments.rank:
             self._undetermined.append(f"without {what}, {identifiability.collinearity(refit.spec)}")
+        return refit, predictive_of(refit).corrected_density(rows)
 
-    def announce(self, prefix: str = "") -> bool:
-        """Warn, and say whether a refit failed a check."""
+    def announce(self, prefix: str) -> bool:
+        """Warn of what went wrong, after ``prefix``, and return whether a refit failed a check."""
         if self._undetermined:
             warn(
                 f"{prefix}In {len(self._undetermined):,} of {self._count:,} refits the rows do not "
@@ -103,11 +113,11 @@ class RefitDiagnostics:
                 f"depend on it. Merge rare levels, or use a group term (1 | g).",
                 DataWarning,
             )
-        for what, refit in self._failed:
-            checks = refit.diagnostics
+        if self._failed:
+            what, checks = self._failed[0]
             warn(
-                f"{prefix}{self._failures:,} of {self._count:,} refits failed a check, so their "
-                f"scores are in doubt. Without {what}: {checks.problems[0]}",
+                f"{prefix}{len(self._failed):,} of {self._count:,} refits failed a check, so "
+                f"their scores are in doubt. Without {what}: {checks.problems[0]}",
                 ConvergenceWarning if checks.pareto_k is None else ApproximationWarning,
             )
-        return bool(self._failures)
+        return bool(self._failed)
