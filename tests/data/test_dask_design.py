@@ -44,7 +44,7 @@ def assert_same(streamed, held):
     np.testing.assert_allclose(a.recipe.encode(rows).x, b.rows.x, rtol=1e-10, atol=1e-12)
     np.testing.assert_allclose(a.scales.means, b.scales.means, atol=1e-12)
     np.testing.assert_allclose(a.scales.spreads, b.scales.spreads, rtol=1e-10)
-    np.testing.assert_allclose(a.summary.r.T @ a.summary.r, b.summary.r.T @ b.summary.r, atol=1e-8)
+    np.testing.assert_allclose(a.moments.r.T @ a.moments.r, b.moments.r.T @ b.moments.r, atol=1e-8)
 
 
 @pytest.mark.parametrize(

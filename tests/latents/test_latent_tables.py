@@ -33,7 +33,7 @@ def test_every_coding_gives_the_same_fit(no, yes, event):
         return brief_fit(latent(table, family="bernoulli", event=event))
 
     words, other = fit_with("no", "yes", None), fit_with(no, yes, event)
-    pd.testing.assert_frame_equal(other.moments(), words.summary())
+    pd.testing.assert_frame_equal(other.summary(), words.summary())
     assert (other.sample(20) == words.sample(20).map({"no": no, "yes": yes}.get)).all(axis=None)
     pd.testing.assert_frame_equal(other.encode(other.sample(20)), words.encode(words.sample(20)))
 
