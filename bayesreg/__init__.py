@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from bayesreg.base import cache
 from bayesreg.errors import (
     ApproximationWarning,
     BayesRegError,
@@ -88,7 +87,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("bayesreg")
     for home, names in _HOMES.items():
         if name in names:
-            cache.ensure_writable()
             return getattr(importlib.import_module(f"bayesreg.{home}"), name)
     raise AttributeError(f"module 'bayesreg' has no attribute {name!r}")
 

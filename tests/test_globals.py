@@ -1,6 +1,7 @@
 """Importing and fitting leave the environment, and other packages' settings, as they were."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -144,6 +145,13 @@ print(pytensor.config.base_compiledir.name)
 def test_a_writable_cache_leaves_pytensor_unimported(tmp_path):
     code = "import bayesreg; bayesreg.linear, bayesreg.load; print('pytensor' in sys.modules)"
     assert run(code, tmp_path, HOME=str(tmp_path)) == "False"
+
+
+def test_an_unpickled_model_needs_no_writable_cache(blocked, tmp_path):
+    model = br.linear("age ~ educ", br.datasets.load("anes96"))
+    (tmp_path / "model").write_bytes(pickle.dumps(model))
+    code = "import pickle; print('y' in pickle.load(open('model', 'rb')).to_pymc())"
+    assert run(code, tmp_path, HOME=blocked) == "True"
 
 
 def test_a_first_plot_leaves_a_notebook_showing_its_own_figures(tmp_path):
