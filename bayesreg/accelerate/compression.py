@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from bayesreg.accelerate.taylor.polynomial import Polynomial
 from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.rows import MU, Rows
-from bayesreg.inference.modes.geometry import Geometry
 from bayesreg.model import predictors
 from bayesreg.model.spec import Spec
+from bayesreg.numerics.whitening import Whitening
 
 # The tensor has the cube of this many entries, and takes as long to build as 3,000 gradients.
 MOST_COEFFICIENTS = 200
@@ -36,9 +35,9 @@ _ENDS = (0.05, 0.95)
 
 
 class Form(NamedTuple):
-    """A geometry whose likelihood is the cubic's, but for some rows that are kept exact."""
+    """A `TunedDensity` whose likelihood is the cubic's, but for some rows that are kept exact."""
 
-    geometry: Geometry
+    density: Any
     exact_rows: int
 
 
@@ -56,16 +55,22 @@ def size(spec: Spec) -> int:
     return sum(len(predictors.indices(spec.layout, rows, name)) for name in names)
 
 
-def pays(spec: Spec) -> bool:
-    """Whether a cubic's gradient, at size^3 / 2 products, is far cheaper than the rows'."""
-    empty = not spec.layout.width and not spec.spline_priors
-    if spec.summarised or empty or (count := size(spec)) > MOST_COEFFICIENTS:
-        return False
+def obstacle(spec: Spec) -> str | None:
+    """Why a cubic's gradient, at size^3 / 2 products, is not far cheaper than the rows'."""
+    if spec.summarised:
+        return "sufficient statistics are exact and cheaper"
+    if not spec.layout.width and not spec.spline_priors:
+        return "no coefficients"
+    if (count := size(spec)) > MOST_COEFFICIENTS:
+        return f"more than {MOST_COEFFICIENTS} coefficients"
     if spec.needs_passes:
-        return True
-    rows, cells = spec.moments.rows, sum(c.values.size for c in spec.training.terms)
-    few = len(spec.family.parameters) <= _MOST_PARAMETERS
-    return few and rows >= _FEWEST_ROWS and cells >= max(_FEWEST_CELLS, count**3 / 2)
+        return None
+    if len(spec.family.parameters) > _MOST_PARAMETERS:
+        return f"more than {_MOST_PARAMETERS} predictors"
+    cells = sum(columns.values.size for columns in spec.training.terms)
+    if spec.moments.rows < _FEWEST_ROWS or cells < max(_FEWEST_CELLS, count**3 / 2):
+        return "so few rows cost less to read"
+    return None
 
 
 def _summarise(axes: WhiteningBasis, most: int, rows: Rows) -> _Summary:
@@ -83,12 +88,12 @@ def _merge(most: int, parts: list[_Summary]) -> _Summary:
     return _Summary(polynomial, Rows.join([part.worst for part in parts]).take(at), misses[at])
 
 
-def forms(spec: Spec, around: Geometry) -> Iterator[Form]:
+def forms(spec: Spec, density: Any, whitening: Whitening) -> Iterator[Form]:
     """Expand at the mode in one pass; each form keeps more rows exact than the one before."""
-    count, total, density = size(spec), spec.moments.rows, around.density
+    count, total = size(spec), spec.moments.rows
     names = (MU, *spec.family.parameters)
     z = np.random.default_rng(0).standard_normal((10 * count + 100, density.size))
-    theta = density.theta(np.vstack([around.whitening.centre, around.whitening(z)]))
+    theta = density.theta(np.vstack([whitening.centre, whitening(z)]))
     # On disk there is no full pass to fall back on, so a small table may be kept whole.
     most = min(total // (1 if spec.needs_passes else 4), _MOST_EXACT_CELLS // count)
     try:
@@ -110,7 +115,7 @@ def forms(spec: Spec, around: Geometry) -> Iterator[Form]:
             rest = whole.polynomial.less(expansion.expand(axes, exact)[0]).symmetric()
         if all(np.isfinite(part).all() for part in rest) and _concave(rest):
             kernel = packing.cubic(axes, rest, packing.over_rows(spec.family, spec.layout, exact))
-            yield Form(replace(around, density=density.with_kernel(kernel)), kept)
+            yield Form(density.with_kernel(kernel), kept)
 
 
 def _concave(polynomial: Polynomial) -> bool:
@@ -131,7 +136,7 @@ class Check:
     def _log_ratios(self, form: Form, count: int) -> np.ndarray:
         if len(more := self.chosen[len(self.true) : count]):
             self.true = np.append(self.true, batches.of_training(self.spec, more))
-        kernel = form.geometry.density.kernel
+        kernel = form.density.kernel
         return self.true - [kernel(theta)[0] for theta in self.chosen[: len(self.true)]]
 
     def measure(self, form: Form) -> dict[str, float]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,11 +13,15 @@ import numpy as np
 from numba import types
 
 from bayesreg.accelerate import pilot, tuned
+from bayesreg.accelerate.given_sigma import GivenSigma
 from bayesreg.accelerate.kernels import calls, native, packing
 from bayesreg.base import cache, numba_cache, threads
 from bayesreg.base.errors import PerformanceWarning, warn
 from bayesreg.base.progress import progress_bar
+from bayesreg.model.conjugacy import GeneralisedSVD
+from bayesreg.model.density import Density, Values
 from bayesreg.model.priors.block import PriorBlock
+from bayesreg.model.priors.relative import NoiseScaledPrior
 from bayesreg.model.spec import Spec
 from bayesreg.numerics.whitening import Whitening
 
@@ -68,19 +72,8 @@ def program(blocks: Sequence[PriorBlock], progress: bool | None = False) -> Prog
         return _PROGRAMS[key]
 
 
-class Values(NamedTuple):
-    """The tuned model at each of several points."""
-
-    logp: np.ndarray
-    likelihood: np.ndarray
-    prior: np.ndarray
-    jacobian: np.ndarray
-    gradient: np.ndarray
-    theta: np.ndarray
-
-
 @dataclass(frozen=True, eq=False)
-class Density:
+class TunedDensity(Density):
     """Log prior + log Jacobian + the ``kernel``'s log-likelihood, as a function of ``u``.
 
     ``factors`` multiply the first two, so that either can be left out. With ``heavy``, batches
@@ -94,8 +87,10 @@ class Density:
     heavy: bool = False
     packed: tuned.Inputs | None = None
 
+    follows_data = True
+
     @classmethod
-    def of(cls, spec: Spec, progress: bool | None = False, *, rows: bool = True) -> Density:
+    def of(cls, spec: Spec, progress: bool | None = False, *, rows: bool = True) -> TunedDensity:
         """The posterior of ``spec``; without ``rows``, or if a pass is costly, its prior alone."""
         blocks = tuple(pilot.arranged(spec))
         compiled = program(blocks, progress)
@@ -104,19 +99,21 @@ class Density:
         heavy = not spec.summarised and spec.training.cells > 20_000
         return cls(blocks, compiled, tuned.kernel(spec), heavy=heavy)
 
-    def with_blocks(self, blocks: Sequence[PriorBlock]) -> Density:
+    def with_blocks(self, blocks: Sequence[PriorBlock]) -> TunedDensity:
         """The same density in other coordinates."""
         return replace(self, blocks=tuple(blocks), program=program(blocks), packed=None)
 
-    def with_kernel(self, kernel: packing.Kernel) -> Density:
+    def with_kernel(self, kernel: packing.Kernel) -> TunedDensity:
         """The same prior with another likelihood, which is a quick one."""
         return replace(self, kernel=kernel, heavy=False, packed=self.inputs)
 
-    def linearised(self, gradient: Any = (), factors: tuple[float, float] | None = None) -> Density:
-        """Swap the likelihood for one with a fixed ``gradient`` in theta."""
+    def linearised(
+        self, gradient: Any = (), factors: tuple[float, float] | None = None
+    ) -> TunedDensity:
+        """See `Density`."""
         kernel = packing.linear(np.array(gradient, dtype=float))
         factors = factors or self.factors
-        return Density(self.blocks, self.program, kernel, factors, packed=self.inputs)
+        return TunedDensity(self.blocks, self.program, kernel, factors, packed=self.inputs)
 
     @cached_property
     def inputs(self) -> tuned.Inputs:
@@ -130,11 +127,6 @@ class Density:
     def order(self) -> np.ndarray:
         """The slot of each entry of the program's theta."""
         return np.concatenate([block.indices for block in self.blocks])
-
-    @property
-    def size(self) -> int:
-        """The length of ``u``."""
-        return sum(block.size for block in self.blocks)
 
     def env(self, whitening: Whitening | None = None) -> packing.Record:
         """The record for ``calls``."""
@@ -189,3 +181,61 @@ class Density:
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """The inverse of `theta`."""
         return np.hstack([block.unconstrain(np.atleast_2d(theta)) for block in self.blocks])
+
+    def for_map(self) -> TunedDensity:
+        """See `Density`."""
+        blocks = [block.for_map() for block in self.blocks]
+        return self.with_blocks(blocks).linearised(factors=(1, 0))
+
+    def guided(self, spec: Spec, theta: np.ndarray) -> TunedDensity:
+        """See `Density`."""
+        return self.with_blocks(pilot.guided(spec, theta))
+
+    def given_sigma(self, spec: Spec, sigma: float) -> TunedDensity:
+        """See `Density`."""
+        root, width = spec.root(), spec.layout.width
+        assert root is not None
+        gsvd = GeneralisedSVD.of(spec.moments.r, root, sigma)
+        own, needs = np.arange(width), np.array([width])
+        block = GivenSigma(name="coef", indices=own, needs=needs, labels=(), gsvd=gsvd, prior=root)
+        return self.with_blocks([spec.blocks[0], block])
+
+    @cached_property
+    def _noise_scaled(self) -> list[NoiseScaledPrior]:
+        """The blocks whose priors widen with the noise."""
+        return [block for block in self.blocks if isinstance(block, NoiseScaledPrior)]
+
+    @cached_property
+    def _scaled_indices(self) -> list[int]:
+        """Their indices in theta."""
+        return [index for block in self._noise_scaled for index in block.indices.tolist()]
+
+    def bounded(self, u: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+        """See `Density`."""
+        stretched = jacobian[self.order, np.arange(len(u))] != 1
+        return stretched & ~np.isin(self.order, self._scaled_indices)
+
+    def jacobian(self, u: np.ndarray) -> np.ndarray:
+        """See `Density`. Most parameters depend on one entry alone, and share one gradient."""
+        coupled = {0, *(int(index) for block in self.blocks for index in block.coupled)}
+        slope, indices = np.zeros((len(u), len(u))), np.arange(len(u))
+        alone = ~np.isin(indices, [*coupled, *self._scaled_indices])
+        slope[self.order, indices] = self.linearised(alone, (0, 0))(u).gradient[0]
+        for index in coupled:
+            slope[index] = self.linearised(indices == index, (0, 0))(u).gradient[0]
+        # A pass of the graph for each of these slopes would take longer than the likelihood does.
+        for block in self._noise_scaled:
+            own, by_noise = block.derivatives(self.theta(u)[0])
+            slope[block.indices] = by_noise @ slope[block.noise.indices]
+            slope[block.indices, np.argsort(self.order)[block.indices]] = own
+        return slope
+
+    def sample_natively(
+        self, whitening: Whitening, start: Callable[[int], np.ndarray], run: Callable[..., Any]
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
+        """See `Density`."""
+        from bayesreg.accelerate import nutpie_bridge
+
+        if self.program.address is None:
+            return None
+        return nutpie_bridge.sample(self.env(whitening), self.size, start, run)

@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.random import SFC64, Generator
 
-from bayesreg.accelerate.density import Density, program
+from bayesreg.accelerate.density import TunedDensity, program
 from bayesreg.accelerate.kernels import marginal
 from bayesreg.base import threads
 from bayesreg.data.rows import BLOCK_CELLS
-from bayesreg.inference.modes import hierarchy
-from bayesreg.inference.modes.geometry import Geometry
 from bayesreg.model import grouped_statistics, predictors
 from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs
 from bayesreg.model.spec import Spec
@@ -32,13 +30,18 @@ def _sigma(spec: Spec, theta: np.ndarray) -> Any:
     return theta[..., spec.layout.width] if spec.family.noise else np.ones(theta.shape[:-1])
 
 
-def applies(spec: Spec, around: Geometry) -> bool:
-    """Whether there are many levels, whose effects at the mode do not dwarf the noise."""
-    if not spec.linear_gaussian or not any(
-        len(b.dim[1]) >= FEWEST_LEVELS for b in spec.group_priors
-    ):
-        return False
-    rows, theta = spec.training, around.density.theta(around.whitening.centre)[0]
+def obstacle(spec: Spec) -> str | None:
+    """Why no group term can be integrated out with any gain."""
+    if not (spec.linear_gaussian and spec.group_priors):
+        return "it is not a linear model with group terms"
+    if all(len(block.dim[1]) < FEWEST_LEVELS for block in spec.group_priors):
+        return f"no group term has {FEWEST_LEVELS} levels"
+    return None
+
+
+def keeps_its_digits(spec: Spec, theta: np.ndarray) -> bool:
+    """Whether the group effects at ``theta`` do not dwarf the noise."""
+    rows = spec.training
     weights = rows.counts / (rows.known.get("sigma", 1.0) * _sigma(spec, theta)) ** 2
     terms = zip(spec.group_priors, rows.groups, strict=True)
     squares = sum(weights @ term.values**2 @ theta[block.sds] ** 2 for block, term in terms)
@@ -46,13 +49,13 @@ def applies(spec: Spec, around: Geometry) -> bool:
 
 
 class Integrated:
-    """The ``geometry`` of all but the finest term's effects, from that of all parameters.
+    """The ``density`` of all but the finest term's effects, from that of all parameters.
 
     One level with no rows stands in for them. It keeps the correlations, and the compiled prior.
     """
 
-    def __init__(self, spec: Spec, joint: Geometry) -> None:
-        *blocks, last = joint.density.blocks
+    def __init__(self, spec: Spec, joint: Any, whitening: Whitening) -> None:
+        *blocks, last = joint.blocks
         terms = {
             b.first: (b, c) for b, c in zip(spec.group_priors, spec.training.groups, strict=True)
         }
@@ -82,12 +85,11 @@ class Integrated:
             sds=reduced.sds,
             cors=cors,
         )
-        density = Density(tuple(blocks), program(blocks), kernel)
-        basin = hierarchy.whitened(density, _first(joint.whitening, density.size, size))
-        self.geometry = Geometry(density, basin.whitening, np.zeros((1, density.size)))
+        self.density = TunedDensity(tuple(blocks), program(blocks), kernel)
+        self.rough = _first(whitening, self.density.size, size)
 
     def complete(self, draws: np.ndarray, seed: int) -> np.ndarray:
-        """All of theta, from the ``geometry``'s as (chain, draw, slot)."""
+        """All of theta, from the ``density``'s as (chain, draw, slot)."""
         spec, (r, _, roots, dense, crossings) = self.spec, self.levels
         flat, (count, size, _) = draws.reshape(-1, draws.shape[-1]), roots.shape
         theta, step = np.empty((len(flat), len(spec.layout.labels))), BLOCK_CELLS // count + 1

@@ -17,6 +17,7 @@ from bayesreg.model.priors.block import PriorBlock, in_order
 from bayesreg.model.priors.cutpoints import CutpointPrior
 from bayesreg.model.priors.group_effects import GroupEffectsPrior
 from bayesreg.model.priors.relative import NoiseScaledPrior
+from bayesreg.model.priors.splines import SplinePrior
 from bayesreg.model.spec import Spec
 
 # Fewer levels than the first number always count as few, and more than the second never do.
@@ -194,3 +195,11 @@ def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
             own = blocks[k].indices
             blocks[k] = replace(blocks[k], pilot={"precision": precision[own], "pull": pull[own]})
     return blocks
+
+
+def obstacle(spec: Spec) -> str | None:
+    """Why the priors have no tuned form, if one of them has only its plain one."""
+    for block in spec.blocks:
+        if type(block).tuned is PriorBlock.tuned and not isinstance(block, SplinePrior):
+            return f"the prior of {block.name!r} has only its PyMC and NumPy forms"
+    return None

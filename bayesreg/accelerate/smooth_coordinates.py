@@ -16,7 +16,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from bayesreg.data.rows import MU
 from bayesreg.model.priors.block import PriorBlock, Tuned, standard_normal
@@ -167,15 +166,6 @@ class Curves(PriorBlock):
         pull = data["pull"] - moved @ data["given"].reshape(size, len(self.beside)).T
         pull -= turned @ data["coupling"].reshape(size, size).T
         return (turned - sharpness * variance * pull) / np.sqrt(variance)
-
-    def shrinkage(self, theta: np.ndarray, information: np.ndarray) -> np.ndarray:
-        """Each slot's effective degrees of freedom: the share of its prior variance removed."""
-        scales = np.append(self.sds(theta), np.diag(information)[self.size :].clip(1e-300) ** -0.5)
-        prior = np.append(np.ones(self.size), np.full(len(self.beside), 1e-10))
-        precision = information * np.outer(scales, scales) + np.diag(prior)
-        size = np.sqrt(np.diag(precision))
-        variances = np.diag(linalg.pinvh(precision / np.outer(size, size))) / size**2
-        return 1 - variances[: self.size]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from bayesreg.api.fit import Fit
@@ -60,6 +61,8 @@ def load(
         container.verify(path, tree)
         if saved.table is not None:
             regression.check_design(posterior.spec, saved.table)
+        if not posterior.options.get("accelerate", True):
+            posterior = replace(posterior, spec=replace(posterior.spec, accelerated=False))
         return Fit(posterior, Model(posterior.spec))
     except BayesRegError:
         raise

@@ -15,6 +15,7 @@ from bayesreg.base.display import Card
 from bayesreg.base.errors import BayesRegError
 from bayesreg.base.results import Score
 from bayesreg.diagnostics import after_fit
+from bayesreg.inference.plan import Plan
 from bayesreg.inference.survey import design_based
 from bayesreg.model import describe, specify
 from bayesreg.model.families.custom import Family
@@ -140,6 +141,27 @@ class Model(Card):
 
         return plain.build(self._spec)
 
+    def plan(self, method: str = "nuts", *, accelerate: bool = True, **options: Any) -> Plan:
+        """Say which accelerators a fit will use, and why not the rest.
+
+        Parameters
+        ----------
+        method, accelerate, **options
+            As in `fit`.
+
+        Returns
+        -------
+        Plan
+            Print it, or read its ``accelerators`` and ``declined``.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> br.linear("age ~ educ", br.datasets.load("anes96")).plan().accelerators
+        ['compiled density', 'sufficient statistics']
+        """
+        return inference.planned(self._spec, method, accelerate, options)[1]
+
     def fit(
         self,
         method: str = "nuts",
@@ -148,6 +170,7 @@ class Model(Card):
         chains: int = 4,
         seed: int = 0,
         progress: bool | None = None,
+        accelerate: bool = True,
         **options: Any,
     ) -> Fit:
         """Compute the posterior, check it, and warn of any failed check.
@@ -161,6 +184,9 @@ class Model(Card):
             Equal seeds give equal results.
         progress : bool, optional
             By default a bar is shown in terminals and notebooks.
+        accelerate : bool
+            False fits `to_pymc` as it stands, and uses no accelerator in anything that is asked of
+            the fit. The answer is the same, and takes longer; see `plan`.
         **options
             For ``"nuts"``: ``tune``, ``target_accept``, ``cores``, and ``sampler`` (``"pymc"``,
             ``"nutpie"`` or ``"numpyro"``) to run ``pm.sample`` on the plain model. With
@@ -176,8 +202,10 @@ class Model(Card):
         Fit
         """
         options |= {"draws": draws, "chains": chains, "seed": seed, "progress": progress}
+        options["accelerate"] = accelerate
         if self.design_based:
-            return Fit(design_based.fit(self._spec, method, after_fit.announce, **options), self)
+            spec = inference.planned(self._spec, method, accelerate, {})[0]
+            return Fit(design_based.fit(spec, method, after_fit.announce, **options), self)
         posterior = after_fit.announce(inference.run(self._spec, method, **options))
         return Fit(posterior, Model(posterior.spec))
 

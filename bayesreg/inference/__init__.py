@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +17,8 @@ from bayesreg.base.errors import (
 )
 from bayesreg.base.progress import wanted
 from bayesreg.base.threads import single_threaded
-from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.inference.options import check_precision, check_seed, sizes
+from bayesreg.inference.plan import Route
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import fingerprint
 from bayesreg.model.spec import Spec
@@ -31,21 +32,27 @@ REGISTRY = {
 }
 
 
-def _require_few_passes(spec: Spec, method: str) -> None:
-    """Only a linear model can be fitted from the summaries of a Dask table by every method."""
-    if spec.hierarchical:
-        raise BayesRegError(
-            f"A {spec.family.name} model whose prior has a learned scale needs NUTS, which would "
-            f"take thousands of passes over a Dask table. Use fixed prior scales with "
-            f"method='laplace', or fit a sample in memory: {SAMPLE_ADVICE}."
-        )
-    if method not in ("laplace", "nuts"):
-        kind = "censored " * spec.family.censored + "truncated " * spec.family.truncated
-        why = "would take thousands of passes over" if method != "exact" else "cannot summarise"
-        raise BayesRegError(
-            f"For a {kind}{spec.family.name} model, method={method!r} {why} a Dask table. Use "
-            f"method='nuts' or 'laplace', which take a few passes and are checked on every row."
-        )
+def planned(
+    spec: Spec, method: str, accelerate: Any, options: dict[str, Any]
+) -> tuple[Spec, Route]:
+    """Check a method and the names of its options; give the model as it is run, and its route."""
+    check_choice("method", method, REGISTRY)
+    valid = [name for name in inspect.signature(_fit_of(method)).parameters if name != "spec"]
+    if strange := [name for name in options if name not in valid]:
+        raise unknown(f"option for method={method!r},", strange[0], [*valid, "accelerate"])
+    sampler, compress = options.get("sampler"), options.get("compress", True)
+    check_choice("sampler", sampler, (None, "pymc", "nutpie", "numpyro"))
+    for name, value in (("accelerate", accelerate), ("compress", compress)):
+        if not isinstance(value, bool | np.bool_):
+            raise BayesRegError(f"{name} must be True or False; got {value!r}.")
+    if accelerate != spec.accelerated:
+        spec = replace(spec, accelerated=bool(accelerate))
+    return spec, Route(spec, method, sampler, compress)
+
+
+def _fit_of(method: str) -> Callable[..., Posterior]:
+    """The function that fits by a method, imported now."""
+    return importlib.import_module(REGISTRY[method]).fit
 
 
 @single_threaded
@@ -59,18 +66,20 @@ def run(
     progress: bool | None = False,
     **options: Any,
 ) -> Posterior:
-    """Fit by ``method``. Failed checks are in the result; `announce` warns of them."""
-    check_choice("method", method, REGISTRY)
-    fit = importlib.import_module(REGISTRY[method]).fit
-    valid = [name for name in inspect.signature(fit).parameters if name != "spec"]
-    if strange := [name for name in options if name not in valid]:
-        raise unknown(f"option for method={method!r},", strange[0], valid)
+    """Fit by ``method``. Failed checks are in the result, and no warning is given of them.
+
+    By default a model is accelerated if the fit that it came from was.
+    """
+    accelerate = options.pop("accelerate", spec.accelerated)
+    spec, route = planned(spec, method, accelerate, options)
     options = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
     options |= sizes(spec, draws, chains, options) | {"seed": check_seed(seed)}
     check_precision(spec, method)
     progress = wanted(progress)
+    route.require_few_passes()
     if spec.needs_passes:
-        _require_few_passes(spec, method)
         spec = replace(spec, source=spec.source.reporting(progress))
     own = options | {"seed": fingerprint.stream(spec, options["seed"])}
-    return replace(fit(spec, progress=progress, **own), options=options)
+    if not accelerate:
+        options["accelerate"] = False
+    return replace(_fit_of(method)(spec, progress=progress, **own), options=options)

@@ -2,24 +2,48 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bayesreg.base.errors import listing
 from bayesreg.base.problems import FitChecks, Problem
+from bayesreg.numerics import ess_rhat
 from bayesreg.numerics.convergence import arrays
 
 R_HAT = 1.01
 ESS = 400
 BFMI = 0.3
+# nutpie's names of the sampler statistics, and the ones that ArviZ looks for.
+STATS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "depth": "tree_depth",
+    "maxdepth_reached": "reached_max_treedepth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+    "logp": "lp",
+}
 
 
-def check(
-    mixed: dict[str, np.ndarray],
-    labels: tuple[str, ...],
-    stats: dict[str, np.ndarray],
-    target_accept: float,
-) -> FitChecks:
-    """Check R-hat and ESS, from `ess_rhat.of`, and divergences, tree depth and energy."""
+class Chains(NamedTuple):
+    """Draws as (chain, draw, index), with the sampler's statistics and the checks of their form."""
+
+    theta: np.ndarray
+    stats: dict[str, np.ndarray]
+    target_accept: float
+    measured: dict[str, float]
+    ess_rhat: dict[str, np.ndarray]
+
+    def mixed(self) -> Chains:
+        """The same, with each parameter's ESS and R-hat worked out."""
+        return self._replace(ess_rhat=ess_rhat.of(self.theta))
+
+
+def check(chains: Chains, labels: tuple[str, ...]) -> FitChecks:
+    """Check R-hat, ESS, divergences, tree depth and energy."""
+    _, stats, target_accept, measured, mixed = chains
     names, total = np.array(labels), stats["diverging"].size
     r_hat, ess = mixed["r_hat"], np.minimum(mixed["ess_bulk"], mixed["ess_tail"])
     values = {
@@ -66,4 +90,5 @@ def check(
             "the sampler to explore. Use priors with lighter tails."
         )
         problems.append(Problem("draws", wording, {"bfmi": values["min_bfmi"], "limit": BFMI}))
-    return FitChecks(tuple(problems), None, {key: float(value) for key, value in values.items()})
+    numbers = {key: float(value) for key, value in values.items()}
+    return FitChecks(tuple(problems), None, numbers | measured)

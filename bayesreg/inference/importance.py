@@ -18,7 +18,7 @@ from bayesreg.numerics.logs import logsumexp
 from bayesreg.numerics.psis import heavy_tailed, k_threshold, smooth
 
 if TYPE_CHECKING:
-    from bayesreg.accelerate.density import Density
+    from bayesreg.model.density import Density
     from bayesreg.numerics.whitening import Whitening
 
 SHIFT = 0.2
@@ -66,9 +66,9 @@ def draw(
     rng: np.random.Generator,
     likelihood: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Sample:
-    """Draw from q. ``likelihood`` scores draws of theta where ``density`` holds only the prior."""
+    """Draw from q. ``likelihood`` scores draws of theta in place of the density's own."""
     z = rng.standard_normal((count, density.size))
-    target = density(q(z))
+    target = (density.linearised() if likelihood else density)(q(z))
     extra = 0.0 if likelihood is None else likelihood(target.theta)
     log_q = standard_normal(z).sum(axis=1) - q.log_det
     log_ratio = np.nan_to_num(target.logp + extra - log_q, nan=-np.inf, neginf=-np.inf)

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from bayesreg.accelerate.density import Density
-from bayesreg.accelerate.kernels import batches
 from bayesreg.base.errors import BayesRegError, check_count, listing
 from bayesreg.base.problems import Problem
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.inference import importance
 from bayesreg.inference.modes import geometry, search, suspects
+from bayesreg.inference.plan import Route
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import identifiability
+from bayesreg.model.density import Density
 from bayesreg.model.spec import Spec
 from bayesreg.numerics.whitening import Whitening
 
@@ -60,13 +59,14 @@ def _in_few_passes(
     spec: Spec, shape: tuple[int, int], seed: int, progress: bool | None, resample: bool, count: int
 ) -> Posterior:
     """Newton passes, then one pass that weighs the first ``count`` draws."""
-    density, rng = Density.of(spec, progress), np.random.default_rng(seed)
+    route = Route(spec)
+    density, rng = route.density(progress), np.random.default_rng(seed)
     try:
         q, others = gaussian(spec, density, _STREAM_TOLERANCE)
     except _NoApproximation as refusal:
         raise BayesRegError(f"{refusal} {_ON_A_SAMPLE}") from None
     kept = importance.draw(density, q, shape[0] * shape[1], np.random.default_rng(seed))
-    sample = importance.draw(density, q, count, rng, partial(batches.of_training, spec))
+    sample = importance.draw(density, q, count, rng, route.batch_scorer())
     posterior = importance.to_posterior(
         spec, sample, "laplace", shape=shape, resample=resample, rng=rng, problems=others, kept=kept
     )
@@ -96,14 +96,10 @@ def fit(
         count = STREAM_CHECK_DRAWS
     if spec.needs_passes:
         return _in_few_passes(spec, (chains, draws), seed, progress, resample, count)
-    density, count = Density.of(spec, progress), max(count, draws * chains)
+    route = Route(spec)
+    density, count = route.density(progress), max(count, draws * chains)
     q, problems = gaussian(spec, density)
-    if batches.pay(spec):
-        sample = importance.draw(
-            density.linearised(), q, count, rng, partial(batches.of_training, spec)
-        )
-    else:
-        sample = importance.draw(density, q, count, rng)
+    sample = importance.draw(density, q, count, rng, route.batch_scorer())
     return importance.to_posterior(
         spec,
         sample,

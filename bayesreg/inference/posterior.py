@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.accelerate.taylor.hermite import HermiteApproximation
 from bayesreg.base.problems import FitChecks
 from bayesreg.base.results import Estimate
+from bayesreg.inference.plan import Route
 from bayesreg.model.conjugacy import Mixture
 from bayesreg.model.spec import Spec
 
@@ -76,6 +76,6 @@ class Posterior:
         return self.stats.get("log_ratio", np.zeros(self.shape)).ravel()
 
     @cached_property
-    def shortcuts(self) -> HermiteApproximation | None:
+    def shortcuts(self) -> Any:
         """The short cuts of a fit to many rows, if it has them."""
-        return HermiteApproximation.of(self.spec, self.flat)
+        return Route(self.spec).shortcuts(self.flat)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.accelerate.density import Density
 from bayesreg.base.errors import BayesRegError, check_choice, check_count
 from bayesreg.base.problems import Problem
 from bayesreg.base.progress import progress_bar
 from bayesreg.inference import importance
 from bayesreg.inference.modes import geometry
+from bayesreg.inference.plan import Route
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model.density import Density
 from bayesreg.model.priors.block import HALF_LOG_2PI
 from bayesreg.model.spec import Spec
 from bayesreg.numerics.whitening import Whitening
@@ -82,7 +83,7 @@ def _independent(spec: Spec, density: Density, whitening: Whitening) -> Whitenin
         means = np.zeros(size)
         means[: spec.layout.width] = spec.scales.means
         slope = density.linearised(means, (0, 0))(whitening.centre).gradient[0]
-        own, dense, axes = int(np.argmin(density.order)), np.arange(size), np.eye(size)
+        own, dense, axes = int(np.argmin(density.indices)), np.arange(size), np.eye(size)
         axes[:, own] = -slope / slope[own]
         axes[own, own] = 1
     unit = Whitening(whitening.centre, np.full(size, float(not len(dense))), dense, axes)
@@ -118,7 +119,7 @@ def fit(
             f"A full-rank Gaussian over {size:,} parameters is too large; the limit is "
             f"{FULL_RANK_LIMIT:,}. Use approximation='meanfield', or method='nuts'."
         )
-    start = geometry.find(spec, Density.of(spec, progress), given_sigma=False)
+    start = geometry.find(spec, Route(spec).density(progress), given_sigma=False)
     density, whitening, e = start.density, start.whitening, base_draws(size, rng)
     if not spec.hierarchical:
         whitening = Whitening.cholesky(whitening.centre, whitening.along(np.eye(size)).T)

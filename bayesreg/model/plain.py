@@ -15,7 +15,6 @@ from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.layout import Variable
-from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms.base import whole_data
 
@@ -32,36 +31,17 @@ def _gather(pieces: list[tuple[np.ndarray, Any]], indices: np.ndarray) -> Any:
     return joined if order == list(range(len(position))) else joined[np.array(order)]
 
 
-def _starts_far_out(spec: Spec, block: UnivariatePrior) -> bool:
-    """PyMC starts a wide LogNormal at its mean, where a tail of the likelihood can underflow."""
-    family = spec.family
-    steep = family.censored or family.truncated or family.accelerated
-    return steep and block.dist == "LogNormal" and block.indices[0] in spec.resolved.defaults
-
-
-def _from_median(block: UnivariatePrior) -> Any:
-    """The same prior, with another start. An initval would keep PyMC from copying the model."""
-    return pm.CustomDist(
-        block.name,
-        *(block.arguments[name][0] for name in ("mu", "sigma")),
-        dist=lambda mu, sigma, size: pm.LogNormal.dist(mu, sigma, size=size),
-        support_point=lambda rv, size, mu, sigma: pt.exp(mu),
-        default_transform=pm.distributions.transforms.log,
-        class_name="LogNormal",
-    )
-
-
 def add_priors(spec: Spec) -> None:
     """Add every parameter to the current model, under the name that ``idata`` gives it."""
     model = pm.modelcontext(None)
     vectors = [v for v in spec.layout.variables if v.role in ("coef", "further")]
     model.add_coords(dict(v.dim for v in vectors if v.dim))
     pieces: list[tuple[np.ndarray, Any]] = []
+    steep = spec.family.censored or spec.family.truncated or spec.family.accelerated
     for block in spec.blocks:
-        if isinstance(block, UnivariatePrior) and _starts_far_out(spec, block):
-            values = _from_median(block)
-        else:
-            values = block.plain(_gather(pieces, block.needs))
+        # PyMC starts a wide LogNormal at its mean, where a tail of the likelihood can underflow.
+        far_out = steep and block.indices[0] in spec.resolved.defaults
+        values = (block.plain_from_median if far_out else block.plain)(_gather(pieces, block.needs))
         if isinstance(values, tuple):
             owned = [v.indices for v in spec.layout.variables if v.start in block.indices]
             pieces += zip(owned, values, strict=True)

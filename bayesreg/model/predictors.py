@@ -6,7 +6,7 @@ draws.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -104,11 +104,21 @@ def unlinked(layout: Layout, parameter: str, predictor: np.ndarray) -> dict[str,
 
 
 def values(
-    layout: Layout, rows: Rows, theta: np.ndarray, new: NewLevel | None = None
+    layout: Layout,
+    rows: Rows,
+    theta: np.ndarray,
+    new: NewLevel | None = None,
+    shifts: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Every parameter that ``rows`` were encoded for, and what is known of them."""
+    """Every parameter that ``rows`` were encoded for, and what is known of them.
+
+    ``shifts`` are added to the linear predictors of the parameters that they name.
+    """
     known = {name: v[:, None] if theta.ndim > 1 else v for name, v in rows.known.items()}
     parameters = {name: theta[..., index] for name, index in layout.scalars.items()}
     for name in rows.parameters:
-        parameters |= unlinked(layout, name, linear_predictor(layout, rows, theta, name, new))
+        predictor = linear_predictor(layout, rows, theta, name, new)
+        if shifts and name in shifts:
+            predictor = predictor + shifts[name]
+        parameters |= unlinked(layout, name, predictor)
     return known | parameters

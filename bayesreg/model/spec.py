@@ -36,13 +36,14 @@ def _add(parts: list[likelihood.Curvature]) -> likelihood.Curvature:
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """``source`` holds the training rows, wherever they are."""
+    """``source`` holds the training rows. Unless ``accelerated``, its plan has no accelerator."""
 
     recipe: Recipe
     family: BaseFamily
     priors: Chosen
     scales: Scales
     source: RowSource
+    accelerated: bool = True
 
     @cached_property
     def resolved(self) -> Resolved:

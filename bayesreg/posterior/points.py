@@ -10,10 +10,10 @@ from scipy import linalg
 from bayesreg.base.errors import listing
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.moments import r_factor
-from bayesreg.inference.modes import leverage, starts
+from bayesreg.inference.modes import leverage, search, starts
+from bayesreg.inference.plan import Route
 from bayesreg.inference.posterior import Point, Posterior
 from bayesreg.model import empty_levels, exact_cells, identifiability, likelihood
-from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import newton
 
@@ -25,37 +25,19 @@ def _missing(spec: Spec, reason: str) -> Point:
     return Point(np.full(len(spec.layout.labels), np.nan), reason)
 
 
-def _unbounded(spec: Spec) -> str | None:
-    """A coefficient whose prior density is infinite at a bound, where the likelihood is not 0."""
-    for block in spec.blocks:
-        if isinstance(block, UnivariatePrior) and block.indices[0] in spec.layout.indices(
-            "coef", "further"
-        ):
-            shapes = {"Gamma": 1, "Weibull": 1, "Beta": 2, "Kumaraswamy": 2, "ChiSquared": 1}
-            names = [n for n in ("alpha", "a", "nu", "beta", "b") if n in block.arguments]
-            limit = 2 if block.dist == "ChiSquared" else 1
-            for name in names[: shapes.get(block.dist, 0)]:
-                if (block.arguments[name] < limit).any():
-                    return block.labels[int(block.arguments[name].argmin())]
-    return None
-
-
 def _map(spec: Spec, near: likelihood.Guess | None) -> Point:
     if spec.hierarchical:
         return _missing(spec, _NO_MODE)
     if identifiability.fits_exactly(spec):
         reason = "the columns fit y exactly, so the density is unbounded at sigma = 0"
         return _missing(spec, reason)
-    if name := _unbounded(spec):
+    coefficients = spec.layout.indices("coef", "further")
+    own = (block for block in spec.blocks if block.indices[0] in coefficients)
+    if name := next(filter(None, (block.infinite_at_bound() for block in own)), None):
         return _missing(
             spec, f"the prior density of {name!r} is unbounded at the edge of its range"
         )
-    from bayesreg.accelerate.density import Density
-    from bayesreg.inference.modes import search
-
-    density = Density.of(spec, rows=False)
-    density = density.with_blocks([block.for_map() for block in density.blocks])
-    density = density.linearised(factors=(1, 0))
+    density = Route(spec).density(rows=False).for_map()
     mode, kinks = search.find(spec, density, 1e-8 if near else 1e-14, near)[0], search.kinks(spec)
     if not mode.converged:
         return _missing(spec, "Newton's method found no maximum of the posterior density")

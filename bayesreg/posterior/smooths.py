@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
-from bayesreg.accelerate.smooth_coordinates import Curves
 from bayesreg.base.errors import BayesRegError
 from bayesreg.base.threads import single_threaded
 from bayesreg.inference.posterior import Posterior
@@ -44,9 +44,17 @@ def degrees_of_freedom(posterior: Posterior) -> dict[str, float]:
     spec, theta = posterior.spec, posterior.flat.mean(axis=0)
     scales = spec.layout.indices("family", "sd")
     theta[scales] = np.median(posterior.flat[:, scales], axis=0)
-    block, each = Curves.of(spec), np.zeros(len(theta))
-    curvature = information.of(spec, theta, np.append(block.indices, block.beside))[0]
-    each[block.indices] = block.shrinkage(theta, curvature)
+    # A coefficient's degrees of freedom are the share of its prior variance that the rows remove.
+    splines, each = spec.spline_priors, np.zeros(len(theta))
+    own = np.concatenate([block.indices for block in splines])
+    beside = np.setdiff1d(spec.layout.indices("coef", "further", "basis"), own)
+    curvature = information.of(spec, theta, np.append(own, beside))[0]
+    wide = np.diag(curvature)[len(own) :].clip(1e-300) ** -0.5
+    sds = np.concatenate([*(block.sds(theta) for block in splines), wide])
+    prior = np.append(np.ones(len(own)), np.full(len(beside), 1e-10))
+    precision = curvature * np.outer(sds, sds) + np.diag(prior)
+    size = np.sqrt(np.diag(precision))
+    each[own] = 1 - (np.diag(linalg.pinvh(precision / np.outer(size, size))) / size**2)[: len(own)]
     return {placed.curve.label: float(each[placed.indices].sum()) for placed in curves(spec)}
 
 

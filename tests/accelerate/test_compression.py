@@ -9,7 +9,7 @@ from dask_tables import count_passes, cut
 
 import bayesreg as br
 from bayesreg.accelerate import compression
-from bayesreg.accelerate.density import Density
+from bayesreg.accelerate.density import TunedDensity
 from bayesreg.inference.modes import geometry
 
 FORMULA = "y ~ x + z + offset(o)"
@@ -43,8 +43,8 @@ HARD = {
 
 
 def first_form(spec):
-    around = geometry.find(spec, Density.of(spec))
-    return around, next(compression.forms(spec, around))
+    around = geometry.find(spec, TunedDensity.of(spec))
+    return around, next(compression.forms(spec, around.density, around.whitening))
 
 
 @WEAK_DATA
@@ -80,7 +80,7 @@ def test_every_family_has_an_expansion_whose_error_is_of_fourth_order(family, li
     z = np.random.default_rng(0).standard_normal((20, around.density.size))
     cubic, true = (
         [each(around.whitening(scale * z)) for scale in (0, 1, 2)]
-        for each in (form.geometry.density, around.density)
+        for each in (form.density, around.density)
     )
     none, near, far = (np.abs(a.logp - b.logp).sum() for a, b in zip(cubic, true, strict=True))
     assert none < 1e-6
@@ -90,7 +90,7 @@ def test_every_family_has_an_expansion_whose_error_is_of_fourth_order(family, li
 @pytest.mark.parametrize("scale", [1, 30, 1000])
 def test_the_far_tails_fall_and_their_gradient_is_right(scale):
     around, form = first_form(br.logistic("y ~ .", binary(intercept=-3.0))._spec)
-    density, z = form.geometry.density, np.random.default_rng(0).standard_normal((200, 5))
+    density, z = form.density, np.random.default_rng(0).standard_normal((200, 5))
     at = density(around.whitening(scale * z))
     fall = density(around.whitening.centre).logp - at.logp
     assert (fall > 0.05 * scale**2 * (z**2).sum(axis=1)).all()
@@ -105,9 +105,9 @@ def test_the_stated_error_bounds_what_importance_weights_would_change():
     model = br.logistic("y ~ .", binary(intercept=-3.0))
     fit, (around, _) = model.fit(), first_form(model._spec)
     values, draws = fit.diagnostics().values, fit.draws().to_numpy()
-    forms = compression.forms(model._spec, around)
+    forms = compression.forms(model._spec, around.density, around.whitening)
     form = next(form for form in forms if form.exact_rows == values["exact_rows"])
-    w = np.array([around.density.kernel(t)[0] - form.geometry.density.kernel(t)[0] for t in draws])
+    w = np.array([around.density.kernel(t)[0] - form.density.kernel(t)[0] for t in draws])
     shift = np.average(draws, axis=0, weights=np.exp(w)) - draws.mean(axis=0)
     assert 0 < np.abs(shift / fit.summary()["mcse_mean"]).max() < values["compression_error"]
 
@@ -116,7 +116,7 @@ def test_the_stated_error_bounds_what_importance_weights_would_change():
 def test_a_form_that_fails_its_check_is_not_used():
     # With a dozen events the posterior is too skewed, whichever quarter of the rows is kept.
     model = br.logistic("y ~ .", HARD["a dozen events"][0])
-    assert compression.pays(model._spec)
+    assert "cubic form" in model.plan().accelerators
     pd.testing.assert_frame_equal(model.fit().draws(), model.fit(compress=False).draws())
 
 

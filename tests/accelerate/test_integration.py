@@ -8,8 +8,8 @@ from scipy import linalg, stats
 
 import bayesreg as br
 from bayesreg.accelerate import marginalised_groups
-from bayesreg.accelerate.density import Density
-from bayesreg.inference.modes import geometry
+from bayesreg.accelerate.density import TunedDensity
+from bayesreg.inference.modes import geometry, hierarchy
 
 CASES = {
     "intercepts": ("y ~ x + (1 | g)", {}),
@@ -45,11 +45,12 @@ class Dense:
     def __init__(self, case, table):
         formula, options = (CASES | SLOW)[case]
         self.spec = spec = br.linear(formula, table, **options)._spec
-        self.form = marginalised_groups.Integrated(spec, geometry.find(spec, Density.of(spec)))
+        around = geometry.find(spec, TunedDensity.of(spec))
+        self.form = marginalised_groups.Integrated(spec, around.density, around.whitening)
         rows = spec.training
         self.rows = rows.take(np.repeat(np.arange(len(rows)), rows.counts.astype(int)))
-        density = self.form.geometry.density
-        self.point = density.theta(self.form.geometry.whitening(np.full(density.size, 0.7)))[0]
+        density, whitening, _ = hierarchy.whitened(self.form.density, self.form.rough)
+        self.point = density.theta(whitening(np.full(density.size, 0.7)))[0]
 
     def parts(self, point):
         """The residual without the term, its columns, and its and the noise's covariances."""
@@ -82,7 +83,7 @@ def dense(request, table):
 
 
 def test_the_likelihood_is_that_of_one_multivariate_normal(dense):
-    value, gradient = dense.form.geometry.density.kernel(dense.point)
+    value, gradient = dense.form.density.kernel(dense.point)
     assert value == pytest.approx(dense.log_likelihood(dense.point), abs=1e-8)
     steps = 1e-6 * np.eye(len(dense.point))
     ends = [[dense.log_likelihood(dense.point + s * step) for step in steps] for s in (1, -1)]
@@ -115,7 +116,9 @@ def test_the_posterior_is_that_of_sampling_the_effects(case, table):
 def test_effects_that_dwarf_the_noise_are_sampled(table):
     data = table.assign(y=table.y + 1e6 * np.random.default_rng(1).normal(size=70)[table.g])
     spec = br.linear("y ~ x + (1 | g)", data)._spec
-    assert not marginalised_groups.applies(spec, geometry.find(spec, Density.of(spec)))
+    around = geometry.find(spec, TunedDensity.of(spec))
+    theta = around.density.theta(around.whitening.centre)[0]
+    assert not marginalised_groups.keeps_its_digits(spec, theta)
 
 
 @pytest.mark.slow

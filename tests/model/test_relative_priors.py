@@ -11,9 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import bayesreg as br
-from bayesreg.accelerate.density import Density
+from bayesreg.accelerate.density import TunedDensity
 from bayesreg.diagnostics import default_priors
-from bayesreg.inference.modes import search
 
 NOISE = {"weibull": stats.gumbel_l(scale=0.6), "lognormal": stats.norm(scale=0.6)}
 TRUTH = {"x0": 0.3, "x1": -0.2, "alpha": 1 / 0.6, "sigma": 0.6}
@@ -188,10 +187,10 @@ def test_a_saved_fit_keeps_them(tmp_path):
 
 @pytest.mark.parametrize("formula", ["y ~ 0 + x0 + x1", "y ~ x0 * x1; alpha ~ x1"])
 def test_the_search_for_modes_has_the_right_jacobian(formula):
-    density = Density.of(model_of(times(6), formula=formula)._spec)
+    density = TunedDensity.of(model_of(times(6), formula=formula)._spec)
     u, steps = np.random.default_rng(0).normal(0, 0.3, density.size), 1e-6 * np.eye(density.size)
     by_differences = (density.theta(u + steps) - density.theta(u - steps)).T / 2e-6
-    assert_allclose(search.jacobian(density, u), by_differences, rtol=1e-6, atol=1e-7)
+    assert_allclose(density.jacobian(u), by_differences, rtol=1e-6, atol=1e-7)
 
 
 def test_a_noise_that_the_rows_leave_open_is_not_blamed_on_the_slopes_priors():

@@ -35,6 +35,15 @@ _SMOOTHING = 10
 _BLOCK, _SINGLE_CELLS = 6500, 1 << 18
 
 
+def obstacle(spec: Spec) -> str | None:
+    """Why a model has no short cuts, if it has none."""
+    if spec.scales.n < FEWEST_ROWS:
+        return f"fewer than {FEWEST_ROWS:,} rows"
+    if spec.recipe.groups:
+        return "group effects stay uncertain however many rows there are"
+    return None if spec.family.smooth else "the family has a kink"
+
+
 class HermiteApproximation:
     """The draws of a fit without group terms. It holds no rows, so it can be sent to a worker."""
 
@@ -44,9 +53,8 @@ class HermiteApproximation:
 
     @classmethod
     def of(cls, spec: Spec, draws: np.ndarray) -> HermiteApproximation | None:
-        """None for a fit that has no short cuts."""
-        many = spec.scales.n >= FEWEST_ROWS and len(draws) >= _FEWEST_DRAWS
-        return cls(spec, draws) if many and spec.family.smooth and not spec.recipe.groups else None
+        """None if the draws are too few to gain anything."""
+        return cls(spec, draws) if len(draws) >= _FEWEST_DRAWS else None
 
     @threads.single_threaded
     def _cubature(self, rows: Rows, names: Sequence[str], third: bool = True) -> Cubature | None:

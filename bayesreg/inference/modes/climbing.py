@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesreg.accelerate.density import Density
 from bayesreg.inference.modes.masses import Basin
+from bayesreg.model.density import Density
 from bayesreg.numerics.whitening import Whitening, inverse_root
 
 

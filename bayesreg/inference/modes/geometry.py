@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.accelerate.density import Density
-from bayesreg.accelerate.given_sigma import GivenSigma
 from bayesreg.inference.modes import hierarchy, masses, search, starts, suspects
 from bayesreg.inference.modes.climbing import at_mode
 from bayesreg.inference.modes.masses import Basin, Modes
 from bayesreg.model import identifiability
-from bayesreg.model.conjugacy import GeneralisedSVD
+from bayesreg.model.density import Density
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import newton
 from bayesreg.numerics.whitening import Whitening, inverse_root
@@ -21,8 +19,7 @@ from bayesreg.numerics.whitening import Whitening, inverse_root
 _PASSABLE = 3.5
 
 
-@dataclass(frozen=True, eq=False)
-class Geometry:
+class Geometry(NamedTuple):
     """A density with its whitening. Chains begin at ``starts``; ``modes`` is None for just one."""
 
     density: Density
@@ -30,16 +27,17 @@ class Geometry:
     starts: np.ndarray
     modes: Modes | None = None
 
-
-def _around(basin: Basin, modes: Modes | None = None) -> Geometry:
-    return Geometry(basin.density, basin.whitening, np.zeros((1, basin.density.size)), modes)
+    @classmethod
+    def at(cls, basin: Basin, modes: Modes | None = None) -> Geometry:
+        """The geometry whose chains begin at one mode."""
+        return cls(basin.density, basin.whitening, np.zeros((1, basin.density.size)), modes)
 
 
 def _heaviest(basins: list[Basin], complete: bool = True) -> Geometry:
     modes = masses.weigh(basins, complete=complete) if len(basins) > 1 else None
     if modes is None:
-        return _around(basins[0])
-    return _around(modes.basins[0], modes if len(modes.basins) > 1 else None)
+        return Geometry.at(basins[0])
+    return Geometry.at(modes.basins[0], modes if len(modes.basins) > 1 else None)
 
 
 def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
@@ -47,8 +45,12 @@ def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
     if spec.hierarchical:
         return _heaviest(hierarchy.find(spec, density))
     guess = starts.first_guess(spec)
-    if given_sigma and spec.moments.n < 3 * spec.layout.width + 10 and starts.conjugate(spec):
-        return _heaviest(_given_sigma(spec, density, guess.theta[-1]))
+    # With few rows the coefficients' sds follow sigma, so they are whitened given it.
+    few = given_sigma and spec.moments.n < 3 * spec.layout.width + 10 and starts.conjugate(spec)
+    if few and (whitened := density.given_sigma(spec, guess.theta[-1])):
+        centres = whitened.unconstrain(np.array(starts.over_sigma(spec, marginal=True)))
+        unit = np.eye(whitened.size)
+        return _heaviest([at_mode(whitened, Whitening.full(centre, unit)) for centre in centres])
     if not identifiability.fits_exactly(spec):
         modes = search.find(spec, density, 1e-3)
         suspects.refuse_pole(spec, density.theta(modes[0].point)[0])
@@ -59,19 +61,7 @@ def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
             )
     elif starts.conjugate(spec):
         guess = starts.guess_at(spec, starts.over_sigma(spec, marginal=True)[0], guess)
-    return _around(Basin(density, Whitening.full(*search.start(density, guess)), np.nan))
-
-
-def _given_sigma(spec: Spec, density: Density, near: float) -> list[Basin]:
-    """With few rows the coefficients' spread follows sigma, so they are whitened given it."""
-    root, width = spec.root(), spec.layout.width
-    assert root is not None
-    gsvd = GeneralisedSVD.of(spec.moments.r, root, near)
-    indices, needs = np.arange(width), np.array([width])
-    block = GivenSigma(name="coef", indices=indices, needs=needs, labels=(), gsvd=gsvd, prior=root)
-    density = density.with_blocks([spec.blocks[0], block])
-    centres = density.unconstrain(np.array(starts.over_sigma(spec, marginal=True)))
-    return [at_mode(density, Whitening.full(centre, np.eye(width + 1))) for centre in centres]
+    return Geometry.at(Basin(density, Whitening.full(*search.start(density, guess)), np.nan))
 
 
 def _basin(spec: Spec, density: Density, mode: newton.Mode) -> Basin:

@@ -7,28 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesreg.accelerate import pilot
-from bayesreg.accelerate.density import Density
 from bayesreg.data.rows import MU, Columns
 from bayesreg.inference.modes import starts
 from bayesreg.inference.modes.climbing import at_mode, climb
 from bayesreg.inference.modes.masses import Basin
 from bayesreg.model import likelihood
+from bayesreg.model.density import Density
 from bayesreg.model.priors.group_effects import GroupEffectsPrior
 from bayesreg.model.priors.monotone import MonotonePrior
-from bayesreg.model.priors.scalar import UnivariatePrior
-from bayesreg.model.priors.shrinkage import ShrunkSlopes
 from bayesreg.model.spec import Spec
 from bayesreg.numerics.whitening import Whitening
 
 _DENSE = 150  # Up to here a full matrix costs less per gradient than it saves.
 _LEAP = 3.0  # From a scale to a small or a large one, in logs.
 _CONFLICT = 2.0  # The fall in a log prior from which its centre is worth a start.
-
-
-def _slots(density: Density) -> np.ndarray:
-    """The slot of theta that each entry of ``u`` stands for."""
-    return np.concatenate([block.indices[: block.size] for block in density.blocks])
 
 
 def _local(density: Density) -> np.ndarray:
@@ -45,18 +37,12 @@ def _conditional_sds(spec: Spec, guess: likelihood.Guess) -> np.ndarray:
     return sd
 
 
-def _unbounded(spec: Spec, index: int) -> bool:
-    """Whether a scalar's prior covers the whole line, so that its ``u`` has its units."""
-    block = next(block for block in spec.blocks if index in block.indices)
-    return isinstance(block, UnivariatePrior) and block.unbounded
-
-
 def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
     """Axes of about the right length, around the origin."""
     theta, scalars, indices, local = (
         guess.theta,
         spec.layout.indices("family"),
-        _slots(density),
+        density.indices,
         _local(density),
     )
     scales, sd = np.where(local, 1.0, 0.3), _conditional_sds(spec, guess)
@@ -67,14 +53,16 @@ def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
             pair = np.array([theta, theta])
             pair[1, block.indices] += 1e-3 * np.resize(sd, len(theta))[block.indices]
             with np.errstate(all="ignore"):
-                change = 1e3 * np.ptp(block.unconstrain(pair), axis=0)
+                change = 1e3 * np.ptp(density.unconstrain(pair), axis=0)[own]
             # Cutpoints that all move alike keep their gaps.
             bounded = np.minimum(np.maximum(change, spec.moments.n**-0.5 * (block.size > 1)), 0.3)
             scales[own] = np.where(np.isin(block.indices, scalars), bounded, change)
         elif block.indices[0] < len(sd) and block.indices[0] not in scalars:
             scales[np.isin(indices, block.indices)] = 1.0
+    # The ``u`` of a monotone term's whole change has its units, unless its prior has a bound.
+    whole_line = {index for block in spec.blocks if block.unbounded for index in block.indices}
     for block in spec.blocks:
-        if isinstance(block, MonotonePrior) and _unbounded(spec, block.needs[0]):
+        if isinstance(block, MonotonePrior) and block.needs[0] in whole_line:
             scales[indices == block.needs[0]] = block.unit / np.sqrt(spec.moments.n)
     dense = np.flatnonzero(~local)
     columns = np.zeros((len(dense), len(scales)))
@@ -99,15 +87,15 @@ def _ascend(
     """Climb and guide in turns, at first with some slots ``held``; None at a known mode."""
     theta, rough = guess.theta, _rough(spec, density, guess)
     if len(held):
-        density = density.with_blocks(pilot.guided(spec, theta))
-        free = ~np.isin(_slots(density)[rough.dense], held)
+        density = density.guided(spec, theta)
+        free = ~np.isin(density.indices[rough.dense], held)
         axes = replace(rough, columns=rough.columns * free[:, None])
         axes = replace(axes, centre=density.unconstrain(theta)[0])
         theta = density.theta(climb(density, axes, 25))[0]
     for iterations in (30, 30, 60):
         if not np.isfinite(theta).all():
             return None
-        density = density.with_blocks(pilot.guided(spec, theta))
+        density = density.guided(spec, theta)
         rough = replace(rough, centre=density.unconstrain(theta)[0])
         basin = at_mode(density, rough, iterations, couple=not _sparse(density))
         theta, rough = basin.theta, basin.whitening
@@ -117,7 +105,7 @@ def _ascend(
 
 
 def _sparse(density: Density) -> bool:
-    return any(isinstance(block, ShrunkSlopes) for block in density.blocks)
+    return any(block.sparse for block in density.blocks)
 
 
 def _in_full(basin: Basin) -> Basin:
@@ -136,7 +124,7 @@ def _rescaled(
     spec: Spec, first: Basin, guess: np.ndarray
 ) -> Iterator[tuple[np.ndarray, list[int]]]:
     """The learned scales small and large, together and each alone, and the noise likewise."""
-    indices, width = _slots(first.density), spec.layout.width
+    indices, width = first.density.indices, spec.layout.width
     scales = spec.layout.indices("sd", "hyper").tolist()
     # A learned scale is large once it lets the coefficients be what least squares gives.
     up = _LEAP
@@ -152,17 +140,6 @@ def _rescaled(
         theta = first.density.theta(first.whitening.centre + up * np.isin(indices, scales))[0]
         size = spec.layout.head
         yield np.append(guess[:size], theta[size:]), scales
-
-
-def _reversed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
-    """Each monotone effect both ways: a U-shaped truth is half a fall and half a rise."""
-    for block in (block for block in spec.blocks if isinstance(block, MonotonePrior)):
-        whole, *shares = block.needs.tolist()
-        for sign in (-1, 1):
-            start = theta.copy()
-            start[whole] = sign * max(abs(theta[whole]), 0.3 * block.unit)
-            start[shares] = 1 / len(shares)
-            yield start, [whole]
 
 
 def _groups_of_mean(spec: Spec) -> list[tuple[GroupEffectsPrior, Columns]]:
@@ -219,7 +196,11 @@ def find(spec: Spec, density: Density) -> list[Basin]:
     assert first is not None
     basins, theta = [first], first.theta
     with np.errstate(all="ignore"):
-        others = [*_absorbed(spec, theta), *_resistant(spec, theta), *_reversed(spec, theta)]
+        others = [
+            *_absorbed(spec, theta),
+            *_resistant(spec, theta),
+            *(start for block in spec.blocks for start in block.restarts(theta)),
+        ]
         for start, held in (*others, *_rescaled(spec, first, guess.theta)):
             try:
                 basin = _ascend(spec, density, starts.guess_at(spec, start, guess), held, basins)

@@ -16,7 +16,7 @@ from bayesreg.model.spec import Spec
 from bayesreg.numerics.logs import logsumexp
 
 if TYPE_CHECKING:
-    from bayesreg.accelerate.density import Density
+    from bayesreg.model.density import Density
     from bayesreg.numerics.whitening import Whitening
 
 WARNED = 0.01

@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from bayesreg.accelerate.density import Density
 from bayesreg.inference.modes import leverage, starts
 from bayesreg.inference.modes.starts import Start, first_guess
 from bayesreg.model import likelihood
+from bayesreg.model.density import Density
 from bayesreg.model.priors.block import Kinks
-from bayesreg.model.priors.relative import NoiseScaledPrior
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import newton
 
@@ -25,32 +24,6 @@ _MANY_ROWS = 20_000
 _ROUNDS = 20
 # A column with fewer nonzero values than this in a sample is not trusted there.
 _RARE = 200
-
-
-def _stretched(density: Density) -> list[int]:
-    """The slots whose priors follow the noise."""
-    return [
-        index
-        for b in density.blocks
-        if isinstance(b, NoiseScaledPrior)
-        for index in b.indices.tolist()
-    ]
-
-
-def jacobian(density: Density, u: np.ndarray) -> np.ndarray:
-    """The derivative of theta in ``u``. Most slots depend on one entry alone."""
-    coupled = {0, *(int(index) for block in density.blocks for index in block.coupled)}
-    slope, indices = np.zeros((len(u), len(u))), np.arange(len(u))
-    alone = ~np.isin(indices, [*coupled, *_stretched(density)])
-    slope[density.order, indices] = density.linearised(alone, (0, 0))(u).gradient[0]
-    for index in coupled:
-        slope[index] = density.linearised(indices == index, (0, 0))(u).gradient[0]
-    # A pass of the graph for each of these slopes would take longer than the likelihood does.
-    for block in (block for block in density.blocks if isinstance(block, NoiseScaledPrior)):
-        own, by_noise = block.derivatives(density.theta(u)[0])
-        slope[block.indices] = by_noise @ slope[block.noise.indices]
-        slope[block.indices, np.argsort(density.order)[block.indices]] = own
-    return slope
 
 
 def kinks(spec: Spec) -> Kinks | None:
@@ -69,7 +42,7 @@ def objective(
     bends = kinks(spec)
 
     def local(u: np.ndarray, basis: np.ndarray) -> newton.Local:
-        theta, slope = density.theta(u)[0], jacobian(density, u)
+        theta, slope = density.theta(u)[0], density.jacobian(u)
         along = slope @ basis
         data = (curvature or spec.curvature)(theta, along)
         steps = _STEP * basis.T
@@ -93,11 +66,10 @@ def objective(
 def start(density: Density, guess: likelihood.Guess) -> tuple[np.ndarray, np.ndarray]:
     """Carry a guess over to ``u``."""
     u = density.unconstrain(guess.theta)[0]
-    slope = jacobian(density, u)
+    slope = density.jacobian(u)
     basis = np.linalg.solve(slope, guess.basis)
     # Next to a bound, a step of one sd in theta would be a huge one in u.
-    bounded = slope[density.order, np.arange(len(u))] != 1
-    bounded &= ~np.isin(density.order, _stretched(density))
+    bounded = density.bounded(u, slope)
     basis[bounded] /= np.maximum(1, np.linalg.norm(basis[bounded], axis=1))[:, None]
     return u, basis
 
@@ -136,7 +108,7 @@ def warm_start(spec: Spec, density: Density) -> likelihood.Guess:
     if not (mode.converged and mode.definite):
         return guess
     shrink = np.sqrt(rows.counts.sum() / moments.n)
-    basis = jacobian(density, mode.point) @ mode.basis * shrink
+    basis = density.jacobian(mode.point) @ mode.basis * shrink
     return likelihood.Guess(density.theta(mode.point)[0], basis)
 
 
@@ -170,7 +142,7 @@ class _Search:
             return
         # Noise that has shrunk to the rounding of a few rows marks a pole, not a mode.
         width, theta = self.spec.layout.width, self.theta(mode)
-        sd = np.linalg.norm((jacobian(self.density, mode.point) @ mode.basis)[:width], axis=1)
+        sd = np.linalg.norm((self.density.jacobian(mode.point) @ mode.basis)[:width], axis=1)
         if not self.modes or (sd > 1e-12 * np.abs(theta[:width])).all():
             self.modes.append(mode)
             self._inverses.append(np.linalg.pinv(mode.basis, rtol=0))
@@ -216,7 +188,7 @@ class _Search:
             if any(best is mode for mode in visited):
                 break
             visited.append(best)
-            basis = jacobian(self.density, best.point) @ best.basis
+            basis = self.density.jacobian(best.point) @ best.basis
             self.run(starts.neighbours(spec, self.theta(best), basis))
 
 

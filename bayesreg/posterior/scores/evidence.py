@@ -10,7 +10,8 @@ from bayesreg.base.errors import BayesRegError, EstimateWarning, warn
 from bayesreg.base.results import Elbo, Estimate
 from bayesreg.base.threads import single_threaded
 from bayesreg.inference import exact
-from bayesreg.inference.modes import masses
+from bayesreg.inference.modes import geometry, masses
+from bayesreg.inference.plan import Route
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.priors.block import standard_normal
 from bayesreg.numerics import convergence
@@ -51,11 +52,8 @@ def _over_modes(modes: masses.Modes, seed: int) -> Estimate:
 
 def bridge_sampling(posterior: Posterior) -> Estimate:
     """Fit a Gaussian to the first half of each chain, and bridge to it from the second."""
-    from bayesreg.accelerate.density import Density
-    from bayesreg.accelerate.kernels import batches
-    from bayesreg.inference.modes import geometry
-
-    around = geometry.find(posterior.spec, Density.of(posterior.spec))
+    route = Route(posterior.spec)
+    around = geometry.find(posterior.spec, route.density())
     if around.modes and not around.modes.covered_by_one(posterior.flat):
         return _over_modes(around.modes, posterior.seed)
     density, whitening, (chains, draws) = around.density, around.whitening, posterior.shape
@@ -72,9 +70,9 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
         stretch = np.log(sd).sum() + whitening.log_det
         stretch += 0 if factor is None else np.log(np.diag(factor)).sum()
         u = whitening(mean + sd * (e if factor is None else e @ factor.T))
-        if batches.pay(posterior.spec):
+        if scorer := route.batch_scorer():
             prior = density.linearised()(u)
-            logp = prior.logp + batches.of_training(posterior.spec, prior.theta)
+            logp = prior.logp + scorer(prior.theta)
         else:
             logp = density(u).logp
         return np.nan_to_num(

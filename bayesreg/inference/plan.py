@@ -1,0 +1,265 @@
+"""Which accelerators a model gets, before and after the fit, and why it does not get the rest.
+
+This is the only module that imports `bayesreg.accelerate`, and only once an accelerator is wanted.
+Each question has an answer on the general path too, so no caller needs to know which one it is on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesreg.base import cache
+from bayesreg.base.display import Card
+from bayesreg.base.errors import BayesRegError
+from bayesreg.base.progress import progress_bar
+from bayesreg.data.partitions import SAMPLE_ADVICE
+from bayesreg.inference.chains import Chains
+from bayesreg.inference.modes import hierarchy
+from bayesreg.inference.modes.geometry import Geometry
+from bayesreg.model import likelihood
+from bayesreg.model.density import Density
+from bayesreg.model.families import derivatives
+from bayesreg.model.spec import Spec
+
+if TYPE_CHECKING:
+    from bayesreg.accelerate.taylor.hermite import HermiteApproximation
+
+type Scorer = Callable[[np.ndarray], np.ndarray]
+# Runs NUTS in a geometry, each of whose gradients reads this many cells of the design.
+type Sampler = Callable[[Geometry, int], Chains]
+
+_SWITCHED_OFF = "accelerate=False"
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Card):
+    """The accelerators that a fit will use, and why not the rest; from ``model.plan()``.
+
+    None of them changes the posterior. Without any, a fit runs ``model.to_pymc()`` as it stands.
+    """
+
+    _spec: Spec
+    _method: str = "nuts"
+    _sampler: str | None = None
+    _compress: bool = True
+
+    # Each `_against_...` gives the reason why an accelerator is not used, or None if it is.
+
+    def _against_any(self) -> str | None:
+        spec = self._spec
+        if not spec.accelerated:
+            return _SWITCHED_OFF
+        if not spec.layout.additive:
+            return "a predictor is not constant columns times coefficients"
+        if not derivatives.traceable(spec.family):
+            return f"the density of the {spec.family.name} family cannot be traced"
+        return None
+
+    def _against_kernels(self) -> str | None:
+        if reason := self._against_any():
+            return reason
+        from bayesreg.accelerate import pilot
+
+        return pilot.obstacle(self._spec)
+
+    def _against_compiled_density(self) -> str | None:
+        if self._method == "exact":
+            return "method='exact' needs no density"
+        if self._sampler:
+            return f"sampler={self._sampler!r} runs the plain model"
+        return self._against_kernels()
+
+    def _against_sufficient_statistics(self) -> str | None:
+        if not self._spec.summarised:
+            return self._against_any() or "it is not a linear model without group terms"
+        return self._against_any()
+
+    def _against_shorter_forms(self) -> str | None:
+        if self._method != "nuts":
+            return f"it serves NUTS, and not method={self._method!r}"
+        return self._against_compiled_density() or (None if self._compress else "compress=False")
+
+    def _against_marginalised_groups(self) -> str | None:
+        if reason := self._against_shorter_forms():
+            return reason
+        from bayesreg.accelerate import marginalised_groups
+
+        return marginalised_groups.obstacle(self._spec)
+
+    def _against_cubic(self) -> str | None:
+        if reason := self._against_shorter_forms():
+            return reason
+        from bayesreg.accelerate import compression
+
+        return compression.obstacle(self._spec)
+
+    def _against_shortcuts(self) -> str | None:
+        if not self._spec.accelerated:
+            return _SWITCHED_OFF
+        from bayesreg.accelerate.taylor import hermite
+
+        # The size is asked first, since a small saved fit should predict with no further import.
+        return hermite.obstacle(self._spec) or self._against_any()
+
+    @property
+    def declined(self) -> dict[str, str | None]:
+        """Each accelerator by name, with the reason why it is not used, or None if it is."""
+        return {
+            "compiled density": self._against_compiled_density(),
+            "sufficient statistics": self._against_sufficient_statistics(),
+            "marginalised groups": self._against_marginalised_groups(),
+            "cubic form": self._against_cubic(),
+            "short cuts after the fit": self._against_shortcuts(),
+        }
+
+    @property
+    def accelerators(self) -> list[str]:
+        """The names of those that are used. A fit still drops one that fails its own check."""
+        return [name for name, reason in self.declined.items() if reason is None]
+
+    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        declined = self.declined
+        general = self._method != "exact" and declined["compiled density"]
+        path = ", on to_pymc() as it stands" if general else ""
+        rows = [(name, f"no: {reason}" if reason else "yes") for name, reason in declined.items()]
+        return f"Plan for method={self._method!r}{path}", rows
+
+
+class Route(Plan):
+    """A plan as it is carried out: each step by an accelerator, or else on the general path."""
+
+    def require_few_passes(self) -> None:
+        """Refuse a fit of a Dask table that would take a pass over it for every gradient."""
+        spec, method = self._spec, self._method
+        if spec.source.out_of_core and (reason := self._against_any()):
+            raise too_many_passes(f"With {reason}, a fit", "Fit a sample in memory")
+        if not spec.needs_passes:
+            return
+        if spec.hierarchical:
+            raise BayesRegError(
+                f"A {spec.family.name} model whose prior has a learned scale needs NUTS, which "
+                f"would take thousands of passes over a Dask table. Use fixed prior scales with "
+                f"method='laplace', or fit a sample in memory: {SAMPLE_ADVICE}."
+            )
+        if method not in ("laplace", "nuts"):
+            why = "would take thousands of passes over" if method != "exact" else "cannot summarise"
+            raise BayesRegError(
+                f"Unless a model is linear, with no censored or truncated response, "
+                f"method={method!r} {why} a Dask table. Use method='nuts' or 'laplace', which take "
+                f"a few passes and are checked on every row."
+            )
+        if method == "nuts" and (reason := self._against_cubic()):
+            raise too_many_passes(f"With {reason}, NUTS")
+
+    def compiling(self) -> AbstractContextManager[None]:
+        """A context in which PyTensor compiles. It treats damaged cache files as missing."""
+        if not self._spec.accelerated:
+            return nullcontext()
+        from bayesreg.base import numba_cache
+
+        return numba_cache.checked()
+
+    def density(self, progress: bool | None = False, *, rows: bool = True) -> Density:
+        """The log posterior. Without ``rows``, or for a Dask table, it may be the prior alone."""
+        if not self._against_kernels():
+            from bayesreg.accelerate.density import TunedDensity
+
+            return TunedDensity.of(self._spec, progress, rows=rows)
+        from bayesreg.inference.plain_density import PlainDensity
+
+        cache.announce()
+        with progress_bar("Compiling the PyMC model", None, progress), self.compiling():
+            return PlainDensity.of(self._spec)
+
+    def batch_scorer(self) -> Scorer | None:
+        """The log-likelihood of many draws in one pass, where that beats the `density`."""
+        if self._against_kernels():
+            return None
+        from bayesreg.accelerate.kernels import batches
+
+        return partial(batches.of_training, self._spec) if batches.pay(self._spec) else None
+
+    def log_likelihood(self, theta: np.ndarray) -> np.ndarray | None:
+        """That of all training rows under each draw, if there is a quicker way than row by row."""
+        spec = self._spec
+        if not self._against_sufficient_statistics():
+            indices, moments = spec.widened
+            used = [*indices, *spec.layout.indices("family")]
+            return likelihood.gaussian_values(moments, theta[:, used])
+        # Past this many rows times draws, the compiled loop repays the time that it takes to load.
+        if len(spec.training) * len(theta) > 50_000_000 and not self._against_any():
+            from bayesreg.accelerate.kernels import batches
+
+            return batches.of_training(spec, theta)
+        return None
+
+    def gradient_cells(self) -> int:
+        """How many numbers a gradient of the whole likelihood reads."""
+        if self._against_sufficient_statistics():
+            return self._spec.training.cells
+        return len(self._spec.widened[0]) ** 2
+
+    def sample_shorter_form(self, around: Geometry, run: Sampler, seed: int) -> Chains | None:
+        """The chains of a form that does not read the rows, if one applies and passes its check."""
+        if around.modes and around.modes.contested:
+            return None
+        attempts = self._with_groups_marginalised(around, run, seed), self._with_cubic(around, run)
+        return next((chains for attempt in attempts for chains in attempt), None)
+
+    def _with_groups_marginalised(
+        self, around: Geometry, run: Sampler, seed: int
+    ) -> Iterator[Chains]:
+        """Sample with the finest group term integrated out, then draw its effects exactly."""
+        if self._against_marginalised_groups():
+            return
+        from bayesreg.accelerate import marginalised_groups
+
+        theta = around.density.theta(around.whitening.centre)[0]
+        if marginalised_groups.keeps_its_digits(self._spec, theta):
+            form = marginalised_groups.Integrated(self._spec, around.density, around.whitening)
+            chains = run(
+                Geometry.at(hierarchy.whitened(form.density, form.rough)), form.density.size
+            )
+            measured = {"integrated_effects": float(len(form.block.levelled))}
+            yield chains._replace(
+                theta=form.complete(chains.theta, seed), measured=measured
+            ).mixed()
+
+    def _with_cubic(self, around: Geometry, run: Sampler) -> Iterator[Chains]:
+        """Sample cubic expansions with ever more rows kept exact, until one passes its check."""
+        if self._against_cubic():
+            return
+        from bayesreg.accelerate import compression
+
+        spec, check = self._spec, None
+        for form in compression.forms(spec, around.density, around.whitening):
+            # The draws of a form that failed show, without sampling, whether the next may pass.
+            if check is None or check.measure(form)["compression_error"] < compression.ALLOWED:
+                geometry = around._replace(density=form.density)
+                chains = run(geometry, form.exact_rows * spec.layout.width).mixed()
+                check = compression.Check(spec, chains.theta, chains.ess_rhat)
+                if (measured := check.measure(form))["compression_error"] < compression.ALLOWED:
+                    yield chains._replace(measured=measured)
+
+    def shortcuts(self, draws: np.ndarray) -> HermiteApproximation | None:
+        """What predicts and scores many rows from a few values each, if this fit has that."""
+        if self._against_shortcuts():
+            return None
+        from bayesreg.accelerate.taylor.hermite import HermiteApproximation
+
+        return HermiteApproximation.of(self._spec, draws)
+
+
+def too_many_passes(
+    subject: str, remedy: str = "Use method='laplace', or fit a sample in memory"
+) -> BayesRegError:
+    """The error for a fit that would read a Dask table once for every gradient."""
+    return BayesRegError(
+        f"{subject} would take thousands of passes over the Dask table. {remedy}: {SAMPLE_ADVICE}."
+    )
