@@ -23,6 +23,7 @@ _MOST_NAMES = 64
 
 
 def _figure(n_panels: int, size: tuple[float, float], **options: Any) -> tuple[Figure, list[Axes]]:
+    """A figure that pyplot tracks, with a row of ``n_panels`` panels."""
     import matplotlib.pyplot as plt
 
     figure, axes = plt.subplots(
@@ -45,6 +46,7 @@ class LatentPlots:
         self._fit = fit
 
     def _names(self) -> dict[str, str]:
+        """The axis label of each latent, which says if the fit does not use it."""
         used = self._fit.dimensions()["used"]
         return {str(name): f"{name}" if ok else f"{name} (unused)" for name, ok in used.items()}
 
@@ -119,6 +121,7 @@ class LatentPlots:
         return figure
 
     def _colors(self, data: Any, color: Any, scores: pd.DataFrame) -> pd.Series | None:
+        """The value by which to colour each row, from a column's name or an array; None without."""
         if color is None:
             return None
         if not isinstance(color, str):
@@ -162,6 +165,7 @@ class LatentPlots:
 def _scatter(
     figure: Figure, ax: Axes, across: np.ndarray, up: np.ndarray, colors: pd.Series | None
 ) -> None:
+    """Draw a dot for each row, with a legend for a few ``colors`` or a colour bar for numbers."""
     style: dict[str, Any] = {"s": 14, "linewidths": 0, "rasterized": len(across) > 5000}
     if colors is None:
         ax.scatter(across, up, **style)

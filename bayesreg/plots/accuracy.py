@@ -10,8 +10,7 @@ from scipy import special
 
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import Rows
-from bayesreg.diagnostics import sensitivity
-from bayesreg.inference import check_seed
+from bayesreg.diagnostics import calibration
 from bayesreg.inference.posterior import Posterior
 from bayesreg.numerics import psis
 from bayesreg.plots import canvas, selection
@@ -27,7 +26,7 @@ _PIT_ROWS, _K_ROWS, _NAMED_ROWS = 2000, 5000, 5
 
 
 def elbo(posterior: Posterior, prob: float) -> Figure:
-    """The optimiser's history, the final ELBO and the evidence that bounds it."""
+    """Plot the optimiser's history, the final ELBO and the log evidence that bounds it."""
     z = special.ndtri((1 + check_fraction("prob", prob)) / 2)
     bound = evidence.elbo(posterior)
     figure, (ax,) = canvas.blank()
@@ -39,14 +38,16 @@ def elbo(posterior: Posterior, prob: float) -> Figure:
         ax.plot(bound.history, label="history", **style)
     entries[f"ELBO {bound.value:.3f}"] = style = {"color": "C1", "marker": "o"}
     ax.errorbar(last, bound.value, z * bound.mcse, capsize=4, label="ELBO", zorder=3, **style)
-    gap = "The evidence could not be estimated."
+    reading = "The evidence could not be estimated."
     if np.isfinite(bound.gap):
         value = bound.value + bound.gap
         error = z * np.sqrt(max(bound.gap_mcse**2 - bound.mcse**2, 0))
         entries[f"log evidence {value:.3f}"] = style = {"color": "black", "linestyle": "--"}
         ax.axhline(value, linewidth=1, label="evidence", **style)
         ax.axhspan(value - error, value + error, color="black", alpha=0.1, linewidth=0)
-        gap = f"The gap, {bound.gap:.3f} ± {z * bound.gap_mcse:.3f} nats, is KL(q || posterior)."
+        reading = (
+            f"The gap, {bound.gap:.3f} ± {z * bound.gap_mcse:.3f} nats, is KL(q || posterior)."
+        )
     ax.use_sticky_edges = False
     ax.margins(y=0.1)
     if np.ptp(ax.dataLim.intervaly) < 1e-6:
@@ -54,19 +55,21 @@ def elbo(posterior: Posterior, prob: float) -> Figure:
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.set(xlabel="iteration", ylabel="nats")
-    canvas.key(figure, entries)
-    single = f"The method {posterior.method!r} gave one value and no history." * (not last)
-    return canvas.finish(figure, gap, f"Intervals are {percent(prob)} Monte Carlo errors.", single)
+    canvas.legend(figure, entries)
+    single = f"The method {posterior.method!r} gave one value and no history." if not last else ""
+    return canvas.finish(
+        figure, reading, f"Intervals are {percent(prob)} Monte Carlo errors.", single
+    )
 
 
 def loo_pit(posterior: Posterior, seed: int) -> Figure:
-    """The ECDF of the leave-one-out PIT values, less the uniform one."""
+    """Plot the ECDF of the leave-one-out PIT values, less the uniform one."""
     import xarray as xr
 
-    rows, note = selection.units(posterior.spec.training, _PIT_ROWS, check_seed(seed))
+    rows, note = selection.sample_rows(posterior.spec.training, _PIT_ROWS, seed)
     if len(rows) < 3:
         raise BayesRegError(f"LOO-PIT needs at least 3 rows to test; the model has {len(rows)}.")
-    values, failures = sensitivity.pit(posterior, rows, seed)
+    values, failures = calibration.pit(posterior, rows, seed)
     failed = int(failures.sum())
     figure, (ax,) = canvas.through_arviz(
         "plot_ecdf_pit",
@@ -76,7 +79,7 @@ def loo_pit(posterior: Posterior, seed: int) -> Figure:
         envelope_prob=0.99,
         visuals={"title": False},
     )
-    name = plain(posterior.spec.recipe.response.text)
+    name = canvas.response_label(posterior.spec)
     ax.set(xlabel=f"LOO-PIT of {name}", ylabel="ECDF less the uniform one")
     # ArviZ's limits cut off a bad misfit, and leave no room for its p-value.
     reach = max(1.3 * np.abs(ax.dataLim.intervaly).max(), ax.get_ylim()[1])
@@ -86,31 +89,33 @@ def loo_pit(posterior: Posterior, seed: int) -> Figure:
     reading = (
         "A calibrated model stays near zero; p tests that, and orange dots mark where it fails."
     )
-    weak = "Binary labels make this a weak check; prefer calibration()."
     unsure = f"Pareto k is too high for {failed:,} rows, whose values are unreliable."
-    notes = weak * posterior.spec.family.labelled, unsure * bool(failed), note
+    notes = posterior.spec.response.pit_caption, unsure if failed else "", note
     return canvas.finish(figure, reading, *notes)
 
 
-def _suspects(posterior: Posterior, rows: Rows) -> tuple[Rows, str]:
-    """The rows to smooth. A row's weights can fail only if its log-likelihood varies widely."""
+def _most_variable_rows(posterior: Posterior, rows: Rows) -> tuple[Rows, str]:
+    """The rows whose log-likelihood varies most over the draws, and a note if some are left out.
+
+    Only such rows can have a high Pareto k, so a long table's others need no smoothing.
+    """
     if len(rows) <= _K_ROWS:
         return rows, ""
     predictor = Predictor(posterior.spec, thinned(posterior.flat, 200))
-    spread = np.concatenate([predictor.logpdf(b).std(axis=1) for b in predictor.blocks(rows)])
+    sd = np.concatenate([predictor.logpdf(b).std(axis=1) for b in predictor.blocks(rows)])
     note = (
         f"These are the {_K_ROWS:,} of {len(rows):,} rows whose log-likelihood varies most; "
         f"loo() has them all."
     )
-    # NaN sorts last, so a row of infinite spread is kept.
-    return rows.take(np.sort(np.argsort(spread, kind="stable")[-_K_ROWS:])), note
+    # NaN sorts last, so a row of infinite sd is kept.
+    return rows.take(np.sort(np.argsort(sd, kind="stable")[-_K_ROWS:])), note
 
 
 def pareto_k(posterior: Posterior) -> Figure:
-    """Each training row's Pareto k, with the largest named by the user's index."""
+    """Plot each training row's Pareto k, with the largest named by the user's index."""
     import xarray as xr
 
-    rows, screened = _suspects(posterior, posterior.spec.training)
+    rows, screened = _most_variable_rows(posterior, posterior.spec.training)
     pointwise, limit = loo.pointwise(posterior, rows), psis.k_threshold(len(posterior.flat))
     infinite = ~np.isfinite(pointwise.k)
     k = np.where(infinite, 0.5 + pointwise.k[~infinite].max(initial=1), pointwise.k)
@@ -126,5 +131,5 @@ def pareto_k(posterior: Posterior) -> Figure:
         f"LOO is unreliable for {pointwise.failed.sum():,} of {len(k):,} rows (limit {limit:.2f}). "
         f"The rows with the largest k carry their index labels."
     )
-    top = "An infinite k is drawn at the top." * bool(infinite.any())
+    top = "An infinite k is drawn at the top." if infinite.any() else ""
     return canvas.finish(figure, note, top, screened)

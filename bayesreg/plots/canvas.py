@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import textwrap
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.base.errors import silencing_libraries
+from bayesreg.base.errors import check_fraction, silencing_libraries
 from bayesreg.numerics import convergence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from bayesreg.model.spec import Spec
 
 type Style = dict[str, Any]
 
@@ -27,7 +29,7 @@ SETTINGS_LOCK = threading.RLock()
 
 
 def plain(text: Any, most: int = 60) -> str:
-    """Keep a user's text from being read as mathtext, or from crowding out the plot."""
+    """Escape a user's text so that it is not read as mathtext, and shorten it to ``most``."""
     text = " ".join(str(text).splitlines())
     if len(text) > most:
         text = f"{text[: most // 2]}\N{HORIZONTAL ELLIPSIS}{text[1 - most // 2 :]}"
@@ -35,7 +37,7 @@ def plain(text: Any, most: int = 60) -> str:
 
 
 def folded(text: str, room: int) -> str:
-    """`plain` on at most two lines of this length; a longer text keeps its start and its end."""
+    """Escape a user's text, and wrap it on at most two lines, keeping its start and its end."""
     lines = textwrap.wrap(text, room, break_on_hyphens=False)
     if len(lines) > 2:
         lines = [lines[0], f"\N{HORIZONTAL ELLIPSIS}{text[1 - room :]}"]
@@ -43,8 +45,21 @@ def folded(text: str, room: int) -> str:
 
 
 def percent(prob: float) -> str:
-    """Spell 0.9 as 90%."""
+    """Write a probability as a percentage: 0.9 as 90%."""
     return f"{100 * prob:g}%"
+
+
+def response_label(spec: Spec, template: str = "{y}") -> str:
+    """Fill the response's name, its event and the link into a label from ``spec.response``."""
+    name, coding = spec.recipe.response.text, spec.recipe.coding
+    outcome = plain(name, 40) + (f" = {plain(coding.event, 25)}" if coding else "")
+    return template.format(y=plain(name), outcome=outcome, link=spec.family.link)
+
+
+def central_band(draws: Any, prob: float) -> np.ndarray:
+    """The lower and upper ends of the equal-tailed interval of mass ``prob``, over axis 0."""
+    tail = (1 - check_fraction("prob", prob)) / 2
+    return np.quantile(draws, [tail, 1 - tail], axis=0)
 
 
 @contextmanager
@@ -69,26 +84,42 @@ def _detached() -> Iterator[None]:
 
 
 def blank(
-    size: tuple[float, float] = SIZE, rows: int = 1, columns: int = 1, shared: bool = False
+    size: tuple[float, float] = SIZE, count: int = 1, columns: int = 1, shared: bool = False
 ) -> tuple[Figure, list[Axes]]:
-    """An empty figure and its panels, which may have ``shared`` axes."""
+    """An empty figure with ``count`` panels in ``columns``, which may have ``shared`` axes."""
     import matplotlib.pyplot as plt
 
     with _detached():
         figure, axes = plt.subplots(
-            rows, columns, figsize=size, squeeze=False, sharex=shared, sharey=shared
+            -(-count // columns), columns, figsize=size, squeeze=False, sharex=shared, sharey=shared
         )
-    return figure, list(axes.flat)
+    for ax in axes.flat[count:]:
+        ax.remove()
+    return figure, list(axes.flat[:count])
+
+
+def name_levels(ax: Axes, levels: Sequence[str], room: float = 70) -> None:
+    """Label the positions 0, 1, 2, ... of the x axis, upright if they exceed ``room`` letters."""
+    names = [plain(level, 24) for level in levels]
+    crowded = len(names) * max(map(len, names)) > room
+    ax.set_xticks(range(len(names)), names, rotation=90 if crowded else 0)
+    ax.set_xlim(-0.5, len(names) - 0.5)
+
+
+def hide_y_axis(ax: Axes) -> None:
+    """Remove the vertical axis of a density, whose heights mean little."""
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)
 
 
 def through_arviz(
     name: str, data: Any, size: tuple[float, float] = SIZE, **options: Any
 ) -> tuple[Figure, list[Axes]]:
-    """Call one of ArviZ's plots, whatever backend and limits its settings name."""
+    """Call the ArviZ plot ``name``, whatever ArviZ's settings; return its figure and panels."""
     import arviz_base
     import arviz_plots
 
-    layout = {"figsize": size, "figsize_units": "inches"} | options.pop("figure_kwargs", {})
+    layout = {"figsize": size, "figsize_units": "inches"}
     settings = {"plot.max_subplots": None, "data.sample_dims": ("chain", "draw")}
     # Its advice is about which of its plots to call, and that choice is not the user's.
     with _detached(), arviz_base.rc_context(settings), silencing_libraries():
@@ -104,7 +135,7 @@ def density(values: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray,
         return convergence.arrays().kde(values, **options)
 
 
-def key(figure: Figure, entries: dict[str, Style], title: str | None = None) -> None:
+def legend(figure: Figure, entries: dict[str, Style], title: str | None = None) -> None:
     """Put a legend above the panels. A style with ``alpha`` is a band, and any other a line."""
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
@@ -117,6 +148,11 @@ def key(figure: Figure, entries: dict[str, Style], title: str | None = None) -> 
     columns = max(1, int(15 * figure.get_figwidth() / widest))
     style = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "ncols": columns}
     figure.legend(handles, list(entries), title=title, loc="outside upper center", **style)
+
+
+def simulation_legend(figure: Figure, entries: dict[str, Style], prob: float, band: Style) -> None:
+    """A `legend` whose last entry is the ``band`` that holds ``prob`` of the simulations."""
+    legend(figure, entries | {f"{percent(prob)} of simulations": band})
 
 
 def finish(figure: Figure, *notes: str) -> Figure:

@@ -88,7 +88,7 @@ class Plots(ModelPlots):
 
     def forest(self, parameters: Names = None, *, prob: float = 0.9) -> Figure:
         """Plot posterior means and intervals on one axis; at most 60 parameters."""
-        return marginals.forest(self._posterior, parameters, prob)
+        return forests.parameters(self._posterior, parameters, prob)
 
     def effects(
         self,
@@ -137,7 +137,7 @@ class Plots(ModelPlots):
             One grouping factor, as in the formula; by default all.
         prob : float
         """
-        return marginals.group_effects(self._posterior, group, prob)
+        return forests.group_effects(self._posterior, group, prob)
 
     def meta_analysis(
         self, *, labels: Any = None, prob: float = 0.9, exp: bool = False, sort: bool = False

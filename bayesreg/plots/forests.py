@@ -1,21 +1,27 @@
-"""Coefficients or effects of one fit or of several, side by side."""
+"""Forest plots of parameters, effects and group effects, of one fit or of several."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.base.errors import BayesRegError, check_fraction, listing, unknown
+from bayesreg.base.errors import (
+    BayesRegError,
+    check_choice,
+    check_fraction,
+    check_known,
+    listing,
+    unknown,
+)
 from bayesreg.data.table import label_of
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
-from bayesreg.plots import canvas, forest_layout, selection
+from bayesreg.plots import canvas, intervals, selection
 from bayesreg.plots.canvas import Style, percent, plain
-from bayesreg.plots.predictive import event
+from bayesreg.plots.intervals import Cell, Series, mean_and_interval
 from bayesreg.posterior.effects import marginal_effects as analysis
 from bayesreg.posterior.prediction.tables import Question
 
@@ -28,50 +34,65 @@ type Table = dict[tuple[str, ...], np.ndarray]
 type Fits = Mapping[Any, Posterior]
 
 _ROWS, _INTERVALS, _MARKERS = 60, 150, "osD^vP<X>p"
+_NAMED_LEVELS, _GROUP_PANELS = 50, 6
 
 
-def _listed(names: Any) -> list[str] | None:
+def _check_arguments(fits: Fits, names: Any, prob: float) -> list[str]:
+    """Refuse too many fits, or bad ``names`` or ``prob``; return the distinct names, if any."""
+    if len(fits) > len(_MARKERS):
+        raise BayesRegError(
+            f"There are {len(fits)} fits, and at most {len(_MARKERS)} can be told apart. Plot a "
+            f"few at a time."
+        )
+    check_fraction("prob", prob)
     if names is None:
-        return None
-    names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        return []
+    names = selection.as_list(names)
     if not names or not all(isinstance(name, str) for name in names):
         raise BayesRegError(f"names must be a name or a list of them, or None; got {names!r:.80}.")
     return list(dict.fromkeys(names))
 
 
-def _who(labels: Iterable[Any]) -> str:
+def _joined(labels: Iterable[Any]) -> str:
+    """Escape some labels, and join them with commas."""
     return ", ".join(plain(label, 30) for label in labels)
 
 
-def _scales(scales: dict[Any, str]) -> tuple[str, str]:
-    """The name of the axis, and a caution if the fits have no scale in common."""
-    if len(kinds := dict.fromkeys(scales.values())) == 1:
-        return next(iter(kinds)), ""
-    parts = (f"{kind} for {_who(k for k in scales if scales[k] == kind)}" for kind in kinds)
-    return (
-        "different scales",
-        f"The scales differ, so sizes cannot be compared: {'; '.join(parts)}.",
+def _fits_sharing(texts: dict[Any, str]) -> dict[str, str]:
+    """Turn each fit's text into each distinct text, with the joined labels of its fits."""
+    return {text: _joined(k for k in texts if texts[k] == text) for text in texts.values()}
+
+
+def _common_scale(scales: dict[Any, str]) -> tuple[str, str]:
+    """From each fit's scale, the label of the axis, and a caution if the scales differ."""
+    if len(shared := _fits_sharing(scales)) == 1:
+        return next(iter(shared)), ""
+    parts = "; ".join(f"{scale} for {labels}" for scale, labels in shared.items())
+    return "different scales", f"The scales differ, so sizes cannot be compared: {parts}."
+
+
+def _coefficient_scale(spec: Spec) -> str:
+    """The label of the scale that a model's coefficients are on."""
+    # A level's own braces must not be taken for the template's.
+    template = spec.response.coefficient_label(
+        lambda level: plain(level, 24).replace("{", "{{").replace("}", "}}")
     )
+    return canvas.response_label(spec, template)
 
 
-def _linear_scale(spec: Spec) -> str:
-    family, response = spec.family, event(spec)
-    if family.ordered:
-        return f"{family.link} of higher {response}, up to {plain(family.levels[-1], 24)}"
-    if family.categorical:
-        return f"log odds against {response} = {plain(family.levels[0], 24)}"
-    return response if family.additive else f"{response} ({family.link} link)"
+def _effect_scale(spec: Spec, parameter: str | None) -> str:
+    """The label of the scale of effects on the mean, or on an auxiliary ``parameter``."""
+    if parameter is None:
+        return canvas.response_label(spec, spec.response.mean_label)
+    outcome = canvas.response_label(spec, "{outcome}")
+    return f"{plain(parameter)} of {outcome} ({plain(spec.family.name)})"
 
 
-def _mean_scale(spec: Spec, parameter: str | None) -> str:
-    family, response = spec.family, event(spec)
-    if parameter is not None:
-        return f"{plain(parameter)} of {response} ({plain(family.name)})"
-    return f"P({response})" if family.events or family.qualitative else f"mean {response}"
+def _coding_caution(fits: Fits, shown: Iterable[str]) -> str:
+    """A caution if the fits give one of the ``shown`` names different meanings, or else nothing.
 
-
-def _codings(fits: Fits, shown: Iterable[str]) -> str:
-    """A caution where one name has several meanings, as ``scale(x)`` has on other rows."""
+    That happens when a factor has another baseline, or ``scale(x)`` was learned from other rows.
+    """
     meanings: dict[str, set[str]] = {}
     for recipe in (posterior.spec.recipe for posterior in fits.values()):
         factors = (f for term in recipe.terms for f in term.factors if f.levels is not None)
@@ -81,162 +102,202 @@ def _codings(fits: Fits, shown: Iterable[str]) -> str:
             meanings.setdefault(name, set()).add(text)
     parts = [f":{label}".replace("~", ":") for label in shown]
     mixed = [k for k, own in meanings.items() if len(own) > 1 and any(f":{k}" in p for p in parts)]
+    if not mixed:
+        return ""
     return (
-        f"The fits code {_who(mixed[:5])}{' and more' * (len(mixed) > 5)} differently, with "
-        f"another baseline or from other rows, so those coefficients cannot be compared."
-    ) * bool(mixed)
+        f"The fits code {_joined(mixed[:5])}{' and more' if len(mixed) > 5 else ''} differently, "
+        f"with another baseline or from other rows, so those coefficients cannot be compared."
+    )
 
 
-def _draw(
+def _side_by_side(
     tables: dict[Any, Table], order: list[str], ratios: bool, axis: str, *notes: str
 ) -> Figure:
-    """A fit labelled None needs no legend."""
+    """Plot each fit's table of intervals in a colour of its own, with the numbers beside them.
+
+    Rows whose keys start with a name in ``order`` come first. A fit labelled None has no legend.
+    """
     keys = list(dict.fromkeys(key for table in tables.values() for key in table))
-    place = {name: k for k, name in enumerate(dict.fromkeys([*order, *(key[0] for key in keys)]))}
-    keys.sort(key=lambda key: place[key[0]])
+    order = [*order, *(key[0] for key in keys)]
+    keys.sort(key=lambda key: order.index(key[0]))
     total, count = len(keys), len(tables)
     keys = keys[: min(_ROWS, _INTERVALS // count)]
-    texts: dict[tuple[Any, tuple[str, ...]], str] = {}
-    for key in keys:
-        own = {label: table[key] for label, table in tables.items() if key in table}
-        numbers = forest_layout.spelt(np.array(list(own.values())), ratios)
-        texts |= {(label, key): text for label, text in zip(own, numbers, strict=True)}
-    edge, names = (
-        max(map(len, texts.values())) + 2,
-        [canvas.folded(", ".join(key[1:]), 50) for key in keys],
-    )
-    height = 0.12 + 0.16 * max(count, 1 + any("\n" in name for name in names))
-    figure, ax = forest_layout.blank(names, range(len(keys)), len(keys) * height, edge)
-    entries: dict[Any, Style] = {}
-    for k, (label, table) in enumerate(tables.items()):
-        entries[label] = {"color": f"C{k}", "marker": _MARKERS[k], "markersize": 4.5}
+    # A row's numbers have the same decimals in every fit.
+    texts = [
+        iter(intervals.as_text(np.array([t[key] for t in tables.values() if key in t]), ratios))
+        for key in keys
+    ]
+    series, cells = [], []
+    for k, table in enumerate(tables.values()):
         rows = np.flatnonzero([key in table for key in keys])
-        mean, lower, upper = np.reshape([table[keys[row]] for row in rows], (-1, 3)).T
-        depths = rows + (k - (count - 1) / 2) / (count + 0.75)
-        ax.hlines(depths, lower, upper, f"C{k}", linewidth=1.8, label="interval")
-        ax.plot(mean, depths, linestyle="", label="mean", **entries[label])
-        for row, depth in zip(rows, depths, strict=True):
-            forest_layout.write(
-                ax, texts[label, keys[row]], depth, edge, color=f"C{k}" if count > 1 else None
-            )
-    for middle in range(0, len(keys) * (count > 1), 2):
+        shift = (k - (count - 1) / 2) / (count + 0.75)
+        ends = np.reshape([table[keys[row]] for row in rows], (-1, 3))
+        style: Style = {"color": f"C{k}", "marker": _MARKERS[k], "markersize": 4.5}
+        series.append(Series(ends, rows + shift, style))
+        colour = {"color": f"C{k}"} if count > 1 else {}
+        cells += [Cell(next(texts[row]), row + shift, colour) for row in rows]
+    names = [canvas.folded(", ".join(key[1:]), 50) for key in keys]
+    height = len(keys) * (0.12 + 0.16 * max(count, 1 + any("\n" in name for name in names)))
+    figure, ax = intervals.forest(names, range(len(keys)), series, [cells], height, ratios)
+    for middle in range(0, len(keys), 2) if count > 1 else ():
         ax.axhspan(middle - 0.5, middle + 0.5, color="0.5", alpha=0.08, linewidth=0, zorder=0)
-    signed = ratios and any(table[key].min() <= 0 for table in tables.values() for key in table)
-    forest_layout.reference(ax, ratios, log=ratios and not signed)
     if list(tables) != [None]:
         labels = [plain(label, 40) for label in tables]
         if len(set(labels)) < count:
             labels = [f"{k}: {label}" for k, label in enumerate(labels, 1)]
-        canvas.key(figure, dict(zip(labels, entries.values(), strict=True)))
+        canvas.legend(figure, {label: own.style for label, own in zip(labels, series, strict=True)})
     absent = [label for label, table in tables.items() if not table.keys() & keys]
+    signed = ratios and ax.get_xscale() != "log"
     ax.set_xlabel(axis)
     return canvas.finish(
         figure,
         *notes,
-        "Some ratios reach below zero, so the axis is not logarithmic." * signed,
-        f"None of these rows is in {_who(absent)}." * bool(absent),
-        f"Showing {len(keys)} of {total:,} rows; name others to see them." * (total > len(keys)),
+        "Some ratios reach below zero, so the axis is not logarithmic." if signed else "",
+        f"None of these rows is in {_joined(absent)}." if absent else "",
+        f"Showing {len(keys)} of {total:,} rows; name others to see them."
+        if total > len(keys)
+        else "",
     )
 
 
-def _check_count(fits: Fits) -> None:
-    if len(fits) > len(_MARKERS):
-        raise BayesRegError(
-            f"There are {len(fits)} fits, and at most {len(_MARKERS)} can be told apart. Plot a "
-            f"few at a time."
-        )
+def _parameter_table(posterior: Posterior, asked_as: dict[int, str], prob: float) -> Table:
+    """The mean and interval of each parameter whose position is in ``asked_as``.
+
+    A row's key is the name by which it was asked for, and then its own.
+    """
+    keys = [(name, posterior.spec.layout.labels[index]) for index, name in asked_as.items()]
+    return dict(zip(keys, mean_and_interval(posterior.flat[:, list(asked_as)], prob), strict=True))
+
+
+def parameters(posterior: Posterior, names: Any, prob: float) -> Figure:
+    """Plot the means and intervals of one fit's parameters."""
+    chosen = selection.parameters(posterior.spec, names, _ROWS)
+    table = _parameter_table(posterior, dict.fromkeys(chosen.indices, ""), prob)
+    reading = f"Posterior means with {percent(prob)} intervals."
+    return _side_by_side({None: table}, [], False, "", reading, chosen.note)
 
 
 def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
-    """By default the coefficients of every formula."""
-    _check_count(fits)
-    names, prob = _listed(names), check_fraction("prob", prob)
+    """Plot the named parameters of several fits; by default the coefficients of every formula."""
+    names = _check_arguments(fits, names, prob)
     tables: dict[Any, Table] = {}
-    found, others = set(), False
+    found, auxiliary = set(), False
     for label, posterior in fits.items():
-        spec, layout = posterior.spec, posterior.spec.layout
-        indices = {} if names else {s: layout.labels[s] for s in layout.indices("coef", "further")}
-        for name in names or ():
-            with suppress(BayesRegError):  # Another fit may have it.
-                chosen = selection.parameters(spec, name, len(layout.labels)).indices
-                indices = indices | {index: indices.get(index, name) for index in chosen}
+        layout, known = posterior.spec.layout, selection.positions_by_name(posterior.spec)
+        asked_as = {} if names else {s: layout.labels[s] for s in layout.indices("coef", "further")}
+        for name in names:
+            for index in known.get(name, ()):  # Another fit may have it.
+                asked_as.setdefault(index, name)
                 found.add(name)
-        keys = [(name, layout.labels[index]) for index, name in indices.items()]
-        tables[label] = dict(
-            zip(keys, forest_layout.ends(posterior.flat[:, list(indices)], prob), strict=True)
-        )
-        others |= bool(np.isin(list(indices), layout.indices("further", "family")).any())
-    if missing := [name for name in names or () if name not in found]:
+        tables[label] = _parameter_table(posterior, asked_as, prob)
+        auxiliary |= not asked_as.keys().isdisjoint(layout.indices("further", "family"))
+    if missing := [name for name in names if name not in found]:
         valid = dict.fromkeys(name for each in fits.values() for name in each.spec.layout.names)
         raise unknown("parameter", missing[0], valid)
     if not any(tables.values()):
         raise BayesRegError("These fits have no coefficients. Name parameters, as in names='cut'.")
-    axis, caution = _scales({k: _linear_scale(fits[k].spec) for k in fits if tables[k]})
-    return _draw(
+    axis, caution = _common_scale({k: _coefficient_scale(fits[k].spec) for k in fits if tables[k]})
+    own_scales = "The family's further parameters, and their coefficients, have their own scales."
+    return _side_by_side(
         tables,
-        names or [],
+        names,
         False,
         f"coefficient: {axis}",
         f"Posterior means with {percent(prob)} intervals.",
         caution,
-        "The family's further parameters, and their coefficients, have their own scales." * others,
-        _codings(fits, {key[1] for table in tables.values() for key in table}),
+        own_scales if auxiliary else "",
+        _coding_caution(fits, {key[1] for table in tables.values() for key in table}),
     )
 
 
-def _estimands(sentences: dict[Any, str]) -> list[str]:
-    """Each different estimand once, with the fits that it is of if there are several."""
-    kinds = dict.fromkeys(sentences.values())
-    if len(kinds) == 1:
-        return [plain(kind, 400) for kind in kinds]
-    return [f"{_who(k for k in sentences if sentences[k] == s)}: {plain(s, 400)}" for s in kinds]
+def _estimand_notes(sentences: dict[Any, str]) -> list[str]:
+    """Each fit's estimand, said once, and with the fits that it is of if they differ."""
+    shared = _fits_sharing(sentences)
+    return [(f"{fits}: " if len(shared) > 1 else "") + plain(s, 400) for s, fits in shared.items()]
 
 
 def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Figure:
-    """The rows of ``Fit.effects``, which takes the ``options``."""
-    _check_count(fits)
-    names, prob = _listed(names), check_fraction("prob", prob)
+    """Plot the rows of each fit's ``Fit.effects``, which takes the ``options``."""
+    names = _check_arguments(fits, names, prob)
     parameter, ratios = options.get("parameter"), options.get("kind") == "ratio"
     columns = {
         label: analysis.readers(each.spec, Question("mean", parameter).needs(each.spec))
         for label, each in fits.items()
     }
     anywhere = set[str]().union(*columns.values())
-    if len(fits) > 1 and (missing := [name for name in names or () if name not in anywhere]):
-        raise unknown("predictor column", missing[0], sorted(anywhere))
+    if len(fits) > 1:
+        check_known("predictor column", names, sorted(anywhere))
     tables: dict[Any, Table] = {label: {} for label in fits}
     new: dict[str, None] = {}
     estimands, medians = dict[Any, str](), False
     for label, posterior in fits.items():
         # A lone fit is asked for everything, so that it gives its own reason for a refusal.
-        own = (
-            names if names is None or len(fits) == 1 else [n for n in names if n in columns[label]]
-        )
-        if own == [] or (own is None and anywhere and not columns[label]):
+        own = [name for name in names if len(fits) == 1 or name in columns[label]]
+        if not own and (names or (anywhere and not columns[label])):
             continue
-        answers = analysis.effects(posterior, own, **options)
+        answers = analysis.effects(posterior, own or None, **options)
         index, new = answers.index.to_frame(), new | dict.fromkeys(answers.new_levels)
         table, estimands[label] = answers.table(prob), answers.estimand
         medians |= "medians" in table.attrs
         summaries = table[["mean", "lower", "upper"]].to_numpy()
         rows = zip(index.itertuples(index=False), summaries, strict=True)
-        inner = [*index.columns[1:]]
-        if posterior.spec.family.categorical:
-            inner[-1] = posterior.spec.recipe.response.text
+        spec = posterior.spec
+        inner = spec.response.effect_index_names([*index.columns[1:]], spec.recipe.response.text)
         for (effect, *rest), ends in rows:
             parts = (f"{k} = {label_of(v)}" for k, v in zip(inner, rest, strict=True))
             tables[label][effect, effect, *parts] = ends
-    axis, caution = _scales({k: _mean_scale(fits[k].spec, parameter) for k in fits if tables[k]})
+    axis, caution = _common_scale(
+        {k: _effect_scale(fits[k].spec, parameter) for k in fits if tables[k]}
+    )
     unit = "x + 1 against x" if ratios else "per unit"
-    return _draw(
+    return _side_by_side(
         tables,
         [],
         ratios,
         f"{'ratio' if ratios else 'effect'}: {axis}",
         f"Average effects: posterior means with {percent(prob)} intervals. A number's is {unit}, "
         f"unless its values are named.",
-        *_estimands(estimands),
-        "Where few groups leave a row no stable mean, its dot is the median." * medians,
+        *_estimand_notes(estimands),
+        "Where few groups leave a row no stable mean, its dot is the median." if medians else "",
         caution,
-        f"Some levels of {plain(listing(new))} are new to a fit." * bool(new),
+        f"Some levels of {plain(listing(new))} are new to a fit." if new else "",
     )
+
+
+def group_effects(posterior: Posterior, group: str | None, prob: float) -> Figure:
+    """Plot each level's effect in order of size, with a panel for each effect that varies."""
+    spec = posterior.spec
+    if not spec.recipe.groups:
+        raise BayesRegError(
+            "This model has no group effects. Add a term such as (1 | g), or use forest()."
+        )
+    if group is not None:
+        check_choice("group", group, dict.fromkeys(term.name for term in spec.recipe.groups))
+    every = [
+        (term, block.first + k * len(term.levels), f"{name}|{term.name}")
+        for block, term in zip(spec.group_priors, spec.recipe.groups, strict=True)
+        for k, name in enumerate(term.design.names)
+        if group in (None, term.name)
+    ]
+    shown = every[:_GROUP_PANELS]
+    columns = len(shown) if len(shown) <= 3 else (len(shown) + 1) // 2
+    lines = max(len(t.levels) if len(t.levels) <= _NAMED_LEVELS else 20 for t, _, _ in shown)
+    size = (max(canvas.WIDTH, 3.5 * columns), -(-len(shown) // columns) * (1.3 + 0.17 * lines))
+    figure, axes = canvas.blank(size, len(shown), columns)
+    orders: dict[str, np.ndarray] = {}
+    for ax, (term, start, name) in zip(axes, shown, strict=True):
+        count, side = len(term.levels), plain(term.name)
+        ends = mean_and_interval(posterior.flat[:, start : start + count], prob)
+        order = np.argsort(ends[:, 0], kind="stable")
+        if count <= _NAMED_LEVELS:  # The panels of one group then share an order.
+            order = orders.setdefault(term.name, order)
+            names, style = [plain(term.levels[k], 30) for k in order], {}
+        else:
+            names, style = [], {"linewidth": 0.4, "markersize": 1, "markeredgecolor": "black"}
+            side = f"{count:,} levels of {side}, in order"
+        intervals.draw(ax, names, range(count), [Series(ends[order], range(count), style)])
+        ax.invert_yaxis()  # The largest is at the top.
+        ax.set(xlabel=plain(name), ylabel=side)
+    note = f"Departures from the overall coefficient: means with {percent(prob)} intervals."
+    cut = f"Showing {len(shown)} of {len(every)} effects; choose others with group= or forest()."
+    return canvas.finish(figure, note, cut if len(every) > len(shown) else "")

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.base.errors import BayesRegError, check_fraction
+from bayesreg.base.errors import BayesRegError, check_flag, check_fraction
 from bayesreg.data.table import as_column, label_of
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
-from bayesreg.plots import canvas, forest_layout
+from bayesreg.plots import canvas, intervals
 from bayesreg.plots.canvas import Style, percent, plain
-from bayesreg.plots.slices import spell
+from bayesreg.plots.intervals import Cell, Series, mean_and_interval
+from bayesreg.plots.slices import short_text
 from bayesreg.posterior import meta
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _STUDIES, _LARGEST_LOG = 100, 50
@@ -29,16 +30,19 @@ _STYLES: dict[str, Style] = {
 
 
 class Line(NamedTuple):
-    """One line of the plot: a study's ``row``, the ``ends`` of a summary, or just a heading."""
+    """One line of the plot: a "heading", a "study", a "pooled" effect or a "new study".
+
+    ``ends`` are its (estimate, lower, upper), and a study has its ``row`` in the table.
+    """
 
     name: str
-    kind: str = ""
-    ends: np.ndarray | None = None
+    kind: str = "heading"
+    ends: Any = (np.nan,) * 3
     row: int = -1
 
 
-def _labels(spec: Spec, found: meta.Meta, labels: Any) -> list[str]:
-    """By default the innermost group's levels, or without one the table's index."""
+def _study_names(spec: Spec, found: meta.Meta, labels: Any) -> list[str]:
+    """Each study's escaped name: from ``labels``, the innermost group or the table's index."""
     sample = spec.source.sample()
     if isinstance(labels, str):
         labels = sample.column(labels)
@@ -50,109 +54,109 @@ def _labels(spec: Spec, found: meta.Meta, labels: Any) -> list[str]:
 
 
 def _lines(found: meta.Meta, labels: list[str], prob: float, sort: bool) -> list[Line]:
+    """The lines from the top down: each subgroup's heading, heaviest studies and summaries."""
     kept, lines = np.argsort(-found.weights, kind="stable")[:_STUDIES], []
     for pool in found.pools:
         if pool.moderators:
-            parts = (f"{plain(name, 20)} = {spell(v)}" for name, v in pool.moderators.items())
+            parts = (f"{plain(name, 20)} = {short_text(v)}" for name, v in pool.moderators.items())
             lines.append(Line(", ".join(parts)))
         rows = np.intersect1d(pool.rows, kept)
         rows = rows[np.argsort(found.own[rows, 0], kind="stable")] if sort else rows
         lines += [Line(labels[row], "study", found.own[row], row) for row in rows]
-        lines.append(Line("Pooled effect", "pooled", forest_layout.ends(pool.pooled, prob)))
+        lines.append(Line("Pooled effect", "pooled", mean_and_interval(pool.pooled, prob)))
         if pool.new is not None:
             lines.append(Line("Prediction interval", "new study", pool.new))
     return lines
 
 
-def _intervals(ax: Axes, ends: np.ndarray, at: np.ndarray, kind: str, sizes: Any) -> None:
-    colour, marker, width = (_STYLES[kind][key] for key in ("color", "marker", "linewidth"))
-    ax.hlines(at, ends[:, 1], ends[:, 2], colour, linewidth=width, label=f"{kind} interval")
-    # A square of almost no weight would leave its estimate unmarked.
-    ax.plot(ends[:, 0], at, "|", color=colour, markersize=4)
-    ax.scatter(ends[:, 0], at, sizes, colour, marker=marker, linewidths=0, zorder=3, label=kind)
-
-
-def _notes(spec: Spec, found: meta.Meta, prob: float, exp: bool) -> list[str]:
+def _caption(spec: Spec, found: meta.Meta, prob: float, exp: bool) -> list[str]:
+    """The sentences of the caption: how to read the plot, and the sd between studies, tau."""
     taus = []
     for level in found.levels[::-1]:
-        mean, lower, upper = forest_layout.ends(level.tau, prob)
-        name = f" between levels of {plain(level.term.name, 30)}" * (len(found.levels) > 1)
+        mean, lower, upper = mean_and_interval(level.tau, prob)
+        name = f" between levels of {plain(level.term.name, 30)}" if len(found.levels) > 1 else ""
         taus.append(f"tau = {mean:.3g} [{lower:.3g}, {upper:.3g}]{name}")
-    spread = (
-        f"The sd of true effects{', on the log scale,' * exp} is {' and '.join(taus)}. The "
-        f"prediction interval is for a new study's true effect."
+    heterogeneity = (
+        f"The sd of true effects{', on the log scale,' if exp else ''} is {' and '.join(taus)}. "
+        f"The prediction interval is for a new study's true effect."
     )
     count = len(found.own)
     return [
-        f"Estimates and {'exp of ' * exp}posterior means, with {percent(prob)} intervals; a "
-        f"study's own is normal, from its standard error. A square's area is its weight, a share "
-        f"of the precision.",
-        spread if taus else "The model has no tau: pooled studies share one common effect.",
-        "Heavy tails give an outlying study less weight." * (not spec.family.normal),
-        f"Showing the {_STUDIES} heaviest of {count:,} rows; all are pooled." * (count > _STUDIES),
+        f"Estimates and {'exp of ' if exp else ''}posterior means, with {percent(prob)} intervals; "
+        f"a study's own is normal, from its standard error. A square's area is its weight, a "
+        f"share of the precision.",
+        heterogeneity if taus else "The model has no tau: pooled studies share one common effect.",
+        spec.response.study_weight_caption(),
+        f"Showing the {_STUDIES} heaviest of {count:,} rows; all are pooled."
+        if count > _STUDIES
+        else "",
     ]
 
 
 def meta_analysis(posterior: Posterior, labels: Any, prob: float, exp: bool, sort: bool) -> Figure:
-    """Each study's own and shrunken estimates, the pooled effect and a new study's."""
+    """Plot each study's own and shrunken estimates, the pooled effect and a new study's."""
     spec, prob = posterior.spec, check_fraction("prob", prob)
-    for name, value in (("exp", exp), ("sort", sort)):
-        if not isinstance(value, bool):
-            raise BayesRegError(f"{name} must be True or False; got {value!r}.")
+    check_flag("exp", exp)
+    check_flag("sort", sort)
     found, response = meta.analyse(posterior, prob), plain(spec.recipe.response.text, 40)
     if exp and (largest := np.abs(found.own).max()) > _LARGEST_LOG:
         raise BayesRegError(
             f"exp=True is for log ratios, and the intervals of {spec.recipe.response.text!r} reach "
             f"{largest:.3g} from zero. Leave it out."
         )
-    lines, scale = (
-        _lines(found, _labels(spec, found, labels), prob, sort),
-        np.exp if exp else np.asarray,
+    lines = _lines(found, _study_names(spec, found, labels), prob, sort)
+    names, kinds, own, rows = map(np.array, zip(*lines, strict=True))
+    headings, studies, pooled, new = (
+        kinds == kind for kind in ("heading", "study", "pooled", "new study")
     )
-    depths = np.cumsum([1 + 0.5 * (line.kind in ("", "pooled")) for line in lines])
-    numbered = [k for k, line in enumerate(lines) if line.kind]
-    studies = [k for k, line in enumerate(lines) if line.kind == "study"]
-    rows, pair = [lines[k].row for k in studies], bool(found.levels)
-    ends = scale(
-        np.array(
-            [*(lines[k].ends for k in numbered), *forest_layout.ends(found.true[:, rows], prob)]
-        )
-    )
-    texts, shrunken = forest_layout.spelt(ends, exp), ends[len(numbered) :]
-    columns = {"Estimate": dict(zip(numbered, texts, strict=False))}
-    for k in (k for k in numbered if lines[k].kind == "new study"):
-        columns["Estimate"][k] = columns["Estimate"][k].partition(" ")[2]
-    columns["Weight"] = {k: f"{found.weights[lines[k].row]:.1%}" for k in studies}
-    if pair:
-        columns["Shrunken"] = dict(zip(studies, texts[len(numbered) :], strict=True))
-    edges = np.cumsum([max(map(len, [key, *own.values()])) + 3 for key, own in columns.items()])
+    depths, rows = np.cumsum(1 + 0.5 * (headings | pooled)), rows[studies]
+    shrunken = mean_and_interval(found.true[:, rows], prob)
+    if exp:
+        own, shrunken = np.exp(own), np.exp(shrunken)
 
-    height = (0.3 if pair else 0.25) * depths[-1]
-    figure, ax = forest_layout.blank([line.name for line in lines], depths, height, edges[-1])
-    sizes = 110 * found.weights[rows] / found.weights.max()
-    _intervals(ax, scale(found.own[rows]), depths[studies] - 0.14 * pair, "study", sizes)
-    if pair:
-        _intervals(ax, shrunken, depths[studies] + 0.24, "shrunken", 14)
-    for line, depth, tick in zip(lines, depths, ax.get_yticklabels(), strict=True):
-        if line.kind in ("", "pooled"):
-            tick.set_fontweight("bold")
-        if line.ends is None or line.kind == "study":
-            continue
-        mean, low, high = scale(line.ends)
-        if line.kind == "pooled":
-            corners = depth + np.array([0, -0.4, 0, 0.4])
-            ax.fill([low, mean, high, mean], corners, color="C3", linewidth=0, label="pooled")
-            if len(found.pools) == 1:
-                ax.axvline(mean, color="C3", linewidth=0.8, linestyle=":", zorder=0)
-        else:
-            ax.hlines(depth, low, high, label="prediction interval", **_STYLES[line.kind])
-    for (title, own), edge in zip(columns.items(), edges, strict=True):
-        forest_layout.write(ax, title, depths[0] - 1, edge, weight="bold")
-        for k, text in own.items():
-            forest_layout.write(
-                ax, text, depths[k], edge, color="C0" if title == "Shrunken" else None
-            )
-    forest_layout.reference(ax, exp, log=exp)
+    texts = intervals.as_text(np.vstack([own[~headings], shrunken]), exp)
+    # A new study has an interval, and no estimate.
+    estimates = [
+        text[text.index("[") :] if bare else text
+        for text, bare in zip(texts, new[~headings], strict=False)
+    ]
+
+    def column(title: str, texts: list[str], lines: np.ndarray, **style: Any) -> list[Cell]:
+        """A bold title, over a text on each of the lines that the mask selects."""
+        cells = (Cell(*cell, style) for cell in zip(texts, depths[lines], strict=True))
+        return [Cell(title, depths[0] - 1, {"weight": "bold"}), *cells]
+
+    weights = found.weights[rows]
+    columns = [
+        column("Estimate", estimates, ~headings),
+        column("Weight", [f"{weight:.1%}" for weight in weights], studies),
+    ]
+    at = depths[studies] - (0.14 if found.levels else 0)
+    # The tick marks an estimate whose square has almost no weight.
+    tick = _STYLES["study"] | {"marker": "|", "markersize": 4}
+    series = [
+        Series(own[studies], at, tick, "study interval"),
+        Series(own[pooled], depths[pooled], {"color": "C3", "linewidth": 0, "marker": ""}),
+        Series(own[new], depths[new], _STYLES["new study"] | {"marker": ""}, "prediction interval"),
+    ]
+    if found.levels:
+        columns.append(column("Shrunken", texts[-len(rows) :], studies, color="C0"))
+        series.append(
+            Series(shrunken, at + 0.38, _STYLES["shrunken"], "shrunken interval", "shrunken")
+        )
+    height = (0.3 if found.levels else 0.25) * depths[-1]
+    figure, ax = intervals.forest(names.tolist(), depths, series, columns, height, exp)
+
+    sizes = 110 * weights / found.weights.max()
+    ax.scatter(own[studies, 0], at, sizes, "0.15", marker="s", lw=0, zorder=3, label="study")
+    for (mean, low, high), depth in zip(own[pooled], depths[pooled], strict=True):
+        corners = depth + np.array([0, -0.4, 0, 0.4])
+        ax.fill([low, mean, high, mean], corners, color="C3", linewidth=0, label="pooled")
+        if len(found.pools) == 1:
+            ax.axvline(mean, color="C3", linewidth=0.8, linestyle=":", zorder=0)
+    for label in compress(ax.get_yticklabels(), headings | pooled):
+        label.set_fontweight("bold")
     ax.set_xlabel(f"exp({response})" if exp else response)
-    canvas.key(figure, {k: v for k, v in _STYLES.items() if pair or k in ("study", "pooled")})
-    return canvas.finish(figure, *_notes(spec, found, prob, exp))
+    shown = _STYLES if found.levels else ("study", "pooled")
+    canvas.legend(figure, {kind: _STYLES[kind] for kind in shown})
+    return canvas.finish(figure, *_caption(spec, found, prob, exp))

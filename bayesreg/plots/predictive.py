@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,11 +12,10 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.base.limits import CURVES, check_size
 from bayesreg.data.rows import Rows
-from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, level_probabilities, selection, survival
-from bayesreg.plots.canvas import Style, percent, plain
+from bayesreg.plots.canvas import Style, central_band, percent, response_label
 from bayesreg.posterior.censoring.simulate_censoring import Scheme
 from bayesreg.posterior.penalised_fit import thinned
 from bayesreg.posterior.prediction.predictor import Predictor
@@ -30,13 +31,8 @@ _DOTS: Style = {"color": "black", "marker": ".", "linestyle": ""}
 _BAND: Style = {"color": "C0", "alpha": 0.25}
 
 
-def event(spec: Spec) -> str:
-    """The outcome whose probability a binary model gives, ready to draw."""
-    name, coding = plain(spec.recipe.response.text, 40), spec.recipe.coding
-    return f"{name} = {plain(coding.event, 25)}" if coding else name
-
-
-def _tree(replicated: np.ndarray, observed: np.ndarray | None = None) -> xr.DataTree:
+def _as_datatree(replicated: np.ndarray, observed: np.ndarray | None = None) -> xr.DataTree:
+    """Simulated (draws, rows) and observed (rows,) responses, in the groups that ArviZ reads."""
     import xarray as xr
 
     coords = {"chain": [0], "draw": np.arange(len(replicated))}
@@ -47,43 +43,44 @@ def _tree(replicated: np.ndarray, observed: np.ndarray | None = None) -> xr.Data
     return xr.DataTree.from_dict(groups)
 
 
+def _as_recorded(
+    spec: Spec, rows: Rows, simulated: np.ndarray, seed: int
+) -> tuple[np.ndarray, str]:
+    """Record simulated responses (draws, rows) as the observed ones were; say if that matters."""
+    scheme = Scheme(spec.family, rows, np.random.default_rng([seed, 10]))
+    note = " The simulations are censored alike." if scheme.active else ""
+    return scheme.record(simulated).y, note
+
+
 def _replicates(posterior: Posterior, data: Any, seed: int) -> tuple[Rows, np.ndarray, str]:
-    everything = posterior.spec.rows_of(data, response=True)
-    rows, note = selection.units(everything, _ROWS, check_seed(seed))
-    predictor = Predictor(posterior.spec, thinned(posterior.flat, _REPLICATES), seed)
-    shown = selection.source(posterior.spec, data, everything)
-    scheme = Scheme(posterior.spec.family, rows, np.random.default_rng([seed, 10]))
-    alike = " The simulations are censored alike." * scheme.active
-    return rows, scheme.record(simulate(predictor, rows, "response")).y, f"{shown} {note}{alike}"
-
-
-def _ends(values: np.ndarray, prob: float) -> np.ndarray:
-    return np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    """Sample rows, and simulate their responses (draws, rows); return both, and their caption."""
+    spec = posterior.spec
+    everything = spec.rows_of(data, response=True)
+    rows, note = selection.sample_rows(everything, _ROWS, seed)
+    simulated = selection.simulate_draws(posterior, rows, "response", _REPLICATES, seed)
+    recorded, alike = _as_recorded(spec, rows, simulated, seed)
+    return rows, recorded, f"{selection.describe_rows(spec, data, everything)} {note}{alike}"
 
 
 def ppc(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure:
-    """The check that suits the family."""
-    family, prob = posterior.spec.family, check_fraction("prob", prob)
-    if family.labelled:
-        return _event_rates(posterior, data, prob, seed)
-    if family.categorical:
-        return level_probabilities.shares(posterior, None, data, prob, seed)
-    if family.censored and not family.discrete:
-        return survival.survival(posterior, None, data, prob, seed)
-    return (rootogram if family.discrete else _densities)(posterior, data, prob, seed)
+    """Plot the posterior predictive check that the model's kind of response asks for."""
+    plots: dict[str, Callable[..., Figure]] = {
+        "densities": _densities,
+        "event_rates": _event_rates,
+        "rootogram": rootogram,
+        "shares": partial(level_probabilities.shares, by=None),
+        "survival": partial(survival.survival, by=None),
+    }
+    plot = plots[posterior.spec.response.ppc_plot()]
+    return plot(posterior, data=data, prob=check_fraction("prob", prob), seed=seed)
 
 
 def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure:
+    """Plot the density of the observed response, over the densities of simulated data sets."""
     rows, replicated, note = _replicates(posterior, data, seed)
-    y, name, zeros = rows.response, plain(posterior.spec.recipe.response.text), ""
-    if posterior.spec.family.untruncated.positive:  # A density cannot show the zeros.
-        low, high = _ends((replicated == 0).mean(axis=1), prob)
-        zeros = (
-            f"Zeros are left out: they are {(y == 0).mean():.1%} of the rows, and {low:.1%} to "
-            f"{high:.1%} in {percent(prob)} of the simulations."
-        )
-        with np.errstate(divide="ignore"):
-            y, replicated, name = np.log10(y[y > 0]), np.log10(replicated), f"log10({name})"
+    y, replicated, label, bounded, left_out = posterior.spec.response.density_view(
+        rows.response, replicated, prob
+    )
     if len(y) < 3 or not np.ptp(y):
         raise BayesRegError(
             f"A density needs at least 3 rows whose responses differ; got {len(y)} rows with "
@@ -97,9 +94,7 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     view = np.clip(low, y.min() - span, y.min()), np.clip(high, y.max(), y.max() + span)
     replicated = np.clip(replicated, y.min() - 3 * span, y.max() + 3 * span)
     # ArviZ reflects a density at the extremes, which lifts a thin tail. Only a bound calls for it.
-    bounded = y.min() >= 0 and replicated.min() >= 0 and y.min() < 0.05 * span and not zeros
-    bounded = bounded or posterior.spec.family.truncated
-    kde = {"bound_correction": bool(bounded), "extend": not bounded, "extend_fct": 1.0}
+    kde = {"bound_correction": bounded, "extend": not bounded, "extend_fct": 1.0}
     *observed, bandwidth = canvas.density(y, **kde)
     pairs = zip(*(thinned(v, _REPLICATES // 2) for v in (replicated, shown)), strict=True)
     varied = [v[own] for v, own in pairs if own.sum() > 2 and np.ptp(v[own])]
@@ -109,39 +104,36 @@ def _densities(posterior: Posterior, data: Any, prob: float, seed: int) -> Figur
     for curve in densities[:: -(-len(densities) // _CURVES) or 1]:
         ax.plot(*curve, color="C0", linewidth=0.6, alpha=0.3)
     ax.plot(*observed, **_OBSERVED)
-    ax.set_yticks([])
-    ax.spines["left"].set_visible(False)
+    canvas.hide_y_axis(ax)
     heights = [np.interp(grid, x, h, left=h[0] * bounded, right=0) for x, h in densities]
     if heights:
-        ax.fill_between(grid, *_ends(np.array(heights), prob), lw=0, label="interval", **_BAND)
-    ax.set(xlabel=name, xlim=view, ylim=(0, None))
+        ax.fill_between(grid, *central_band(heights, prob), lw=0, label="interval", **_BAND)
+    ax.set(xlabel=response_label(posterior.spec, label), xlim=view, ylim=(0, None))
     entries: dict[str, Style] = {"observed": _OBSERVED, "simulated": {"color": "C0", "lw": 0.6}}
-    canvas.key(figure, entries | {f"{percent(prob)} of simulations": _BAND})
-    return canvas.finish(figure, "Density of the response on", note, zeros)
+    canvas.simulation_legend(figure, entries, prob, _BAND)
+    return canvas.finish(figure, "Density of the response on", note, left_out)
 
 
 def _event_rates(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure:
+    """Plot the observed and simulated shares of events, in bins of predicted probability."""
     rows, replicated, note = _replicates(posterior, data, seed)
-    theta = thinned(posterior.flat, _REPLICATES)
-    fitted = simulate(Predictor(posterior.spec, theta, seed), rows, "mean").mean(axis=0).round(12)
-    # Cutting at values keeps rows with equal predictions together, whatever their order.
-    cuts = np.linspace(0, 1, int(np.clip(len(rows) // 20, 2, 10)) + 1)[1:-1]
-    distinct = np.unique(fitted)
-    bins = np.digitize(fitted, distinct if len(distinct) <= 10 else np.quantile(fitted, cuts))
+    fitted = selection.simulate_draws(posterior, rows, "mean", _REPLICATES, seed)
+    fitted = fitted.mean(axis=0).round(12)
+    bins = selection.quantile_bins(fitted, 20)
     members = [bins == k for k in np.unique(bins)]
     x = [fitted[m].mean() for m in members]
     rates = np.column_stack([replicated[:, m].mean(axis=1) for m in members])
     figure, (ax,) = canvas.blank()
-    ax.vlines(x, *_ends(rates, prob), linewidth=7, label="interval", **_BAND)
+    ax.vlines(x, *central_band(rates, prob), linewidth=7, label="interval", **_BAND)
     ax.plot(x, [rows.response[m].mean() for m in members], label="observed", **_DOTS)
-    name = event(posterior.spec)
+    name = response_label(posterior.spec, "{outcome}")
     ax.set(xlabel=f"predicted P({name})", ylabel=f"share with {name}")
-    canvas.key(figure, {"observed": _DOTS, f"{percent(prob)} of simulations": _BAND})
+    canvas.simulation_legend(figure, {"observed": _DOTS}, prob, _BAND)
     return canvas.finish(figure, "Rows are binned by their predicted probability.", note)
 
 
 def _count_edges(y: np.ndarray, replicated: np.ndarray) -> np.ndarray:
-    """The first count of each bar. Zero keeps a bar of its own, since excess zeros matter."""
+    """The first count in each bar of a rootogram. Zero keeps its own bar, to show any excess."""
     low = int(min(y.min(), np.quantile(replicated, 0.001)))
     high = int(max(np.quantile(y, 0.99), min(np.quantile(replicated, 0.999), 2 * y.max() + 5)))
     high = int(y.max()) if high < y.max() <= low + _BARS else high
@@ -152,19 +144,16 @@ def _count_edges(y: np.ndarray, replicated: np.ndarray) -> np.ndarray:
 
 
 def rootogram(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure:
-    """How often each count occurs, observed and simulated, on a square-root scale."""
+    """Plot how often each count occurs, observed and simulated, on a square-root scale."""
     spec, prob = posterior.spec, check_fraction("prob", prob)
-    if not spec.family.discrete or spec.family.qualitative:
-        raise BayesRegError(
-            f"A rootogram is for counts, and the family is {spec.family.name!r}. Use plot.ppc()."
-        )
+    spec.response.require_plot("rootogram")
     rows, replicated, note = _replicates(posterior, data, seed)
     edges = _count_edges(rows.response, replicated)
     bars, observed = (np.digitize(v, edges[1:]) for v in (replicated, rows.response))
     hidden = {"title": False, "observed_markers": False}
     figure, (ax,) = canvas.through_arviz(
         "plot_ppc_rootogram",
-        _tree(bars, observed),
+        _as_datatree(bars, observed),
         ci_prob=prob,
         point_estimate="mean",
         visuals=hidden | {"credible_interval": {"width": 6}, "predictive_markers": {"marker": "_"}},
@@ -174,93 +163,74 @@ def rootogram(posterior: Posterior, data: Any, prob: float, seed: int) -> Figure
     ax.plot(frequency, label="observed", clip_on=False, zorder=5, **_DOTS)
     stops = edges[1:] - 1
     labels = [f"{a}" if a == b else f"{a}–{b}" for a, b in zip(edges, stops, strict=False)]
-    labels.append(
-        f"{edges[-1]}" + "+" * int(max(replicated.max(), rows.response.max()) > edges[-1])
-    )
+    beyond = max(replicated.max(), rows.response.max()) > edges[-1]
+    labels.append(f"{edges[-1]}+" if beyond else f"{edges[-1]}")
     if min(replicated.min(), rows.response.min()) < edges[0]:
         labels[0] = f"≤{stops[0] if len(stops) else edges[0]}"
     room = max(2, 70 // (max(map(len, labels)) + 2))
     ticks = np.arange(0, len(edges), -(-len(edges) // room))
     ax.set_xticks(ticks, [labels[k] for k in ticks])
-    ax.set(xlabel=plain(spec.recipe.response.text), ylabel="rows (square-root scale)")
+    ax.set(xlabel=response_label(spec), ylabel="rows (square-root scale)")
     ax.set(xlim=(-0.7, len(edges) - 0.3), ylim=(0, 1.1 * ax.dataLim.y1))
     ax.grid(False)
     entries = {"observed": _DOTS, "expected": {"color": "C0"}}
-    canvas.key(figure, entries | {f"{percent(prob)} of simulations": _BAND})
+    canvas.simulation_legend(figure, entries, prob, _BAND)
     # Thinned ticks may skip the last label.
-    pooled = f"The last bar pools {labels[-1]}." * labels[-1].endswith("+")
+    pooled = f"The last bar pools {edges[-1]}+." if beyond else ""
     return canvas.finish(figure, "How often each count occurs in", note, pooled)
 
 
 def calibration(posterior: Posterior, test: Any, prob: float, seed: int) -> Figure:
-    """The isotonic regression of the labels on the predicted probabilities."""
+    """Plot the isotonic regression of the observed events on their predicted probabilities."""
     spec, prob = posterior.spec, check_fraction("prob", prob)
-    if not spec.family.events or spec.family.censored:
-        raise BayesRegError(
-            f"Calibration is for binary and binomial models without censoring, and the family is "
-            f"{spec.family.name!r}. Use plot.loo_pit() or plot.ppc()."
-        )
-    everything, seed = spec.rows_of(test, response=True), check_seed(seed)
+    spec.response.require_plot("calibration")
+    everything = spec.rows_of(test, response=True)
     # Each trial of a binomial row is one binary outcome.
     trials = everything.trials
-    counts, thinned_by = selection.whole(everything.counts, seed)
-    at, place, note = selection.positions(counts * trials, _ROWS // 2, seed)
+    counts, thinned_by = selection.whole_counts(everything.counts, seed)
+    at, place, note = selection.sample_observations(counts * trials, _ROWS // 2, seed)
     note = f"{thinned_by} {note}".strip()
     rng = np.random.default_rng([seed, 4])
     # ArviZ breaks ties by position, which misleads on a table that is sorted by its labels.
     order = rng.permutation(len(at))
     at, place = at[order], place[order]
     labels = place % trials[at] < everything.response[at]
-    theta = thinned(posterior.flat, 2 * _REPLICATES)
-    p = simulate(Predictor(spec, theta, seed), replace(everything.take(at), weights=None), "mean")
+    rows = replace(everything.take(at), weights=None)
+    p = selection.simulate_draws(posterior, rows, "mean", 2 * _REPLICATES, seed)
     # ArviZ predicts by the mean of the simulated labels. Evenly spaced uniforms steady that mean.
     even = np.broadcast_to((np.arange(len(p))[:, None] + 0.5) / len(p), p.shape)
-    tree = _tree((rng.permuted(even, axis=0) < p).astype(np.int8), labels.astype(np.int8))
+    tree = _as_datatree((rng.permuted(even, axis=0) < p).astype(np.int8), labels.astype(np.int8))
     visuals = {"lines": _OBSERVED, "title": False}
     figure, (ax,) = canvas.through_arviz(
         "plot_ppc_pava", tree, (5.5, 4.8), ci_prob=prob, visuals=visuals
     )
-    name = event(spec)
+    name = response_label(spec, "{outcome}")
     ax.set(xlabel=f"predicted P({name})", ylabel="observed share (isotonic fit)")
-    canvas.key(figure, {"observed": _OBSERVED, f"{percent(prob)} band if calibrated": _BAND})
-    caution = "That is optimistic: pass held-out rows." * (test is None)
+    canvas.legend(figure, {"observed": _OBSERVED, f"{percent(prob)} band if calibrated": _BAND})
+    caution = "That is optimistic: pass held-out rows." if test is None else ""
     return canvas.finish(
-        figure, "Calibration on", selection.source(spec, test, everything), caution, note
+        figure, "Calibration on", selection.describe_rows(spec, test, everything), caution, note
     )
 
 
 def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
-    """Data sets simulated from the prior, beside the observed one on the training rows."""
+    """Plot the ECDFs of data sets simulated from the prior, and that of any observed response."""
     from bayesreg.posterior import export
 
     everything = spec.rows_of(data, response=False)
-    rows, note = selection.units(everything, _ROWS // 5, check_seed(seed))
+    rows, note = selection.sample_rows(everything, _ROWS // 5, seed)
     theta = export.prior_draws(spec, check_size("draws", draws, 1, CURVES), seed)
-    predictor, observed = Predictor(spec, theta, seed), rows.y
-    if spec.family.labelled:
-        values, observed = simulate(predictor, rows, "mean"), None
-        name = f"P({event(spec)})"
-    else:
-        values, name = simulate(predictor, rows, "response"), plain(spec.recipe.response.text)
-    if observed is not None and spec.family.censored:
-        values = Scheme(spec.family, rows, np.random.default_rng([seed, 10])).record(values).y
-    if logged := spec.family.multiplicative and values.min() >= 0:
-        # Under a vague prior these span many orders of magnitude.
-        zeros = spec.family.atoms(np.zeros(1))[0] or (observed is not None and not observed.all())
-        shift = 1 if zeros else np.finfo(float).tiny
-        values = np.log10(np.nan_to_num(values) + shift)
-        if observed is not None:
-            observed = np.log10(observed + shift)
-        name = f"log10(1 + {name})" if zeros else f"log10({name})"
-    low, high = (0, 1) if spec.family.labelled else np.quantile(values, [0.005, 0.995])
-    if observed is not None:
-        reach = 6 if logged else np.inf
-        low = np.clip(low, observed.min() - reach, observed.min())
-        high = np.clip(high, observed.max(), observed.max() + reach)
+
+    def draw(kind: str) -> np.ndarray:
+        """Each row's "mean" or "response" under each draw, recorded as any observed one was."""
+        values = simulate(Predictor(spec, theta, seed), rows, kind)
+        return values if rows.y is None else _as_recorded(spec, rows, values, seed)[0]
+
+    values, observed, label, (low, high), ticks = spec.response.prior_view(draw, rows.y)
     margin = 0.03 * (high - low) or 1.0
     figure, (ax,) = canvas.through_arviz(
         "plot_ppc_dist",
-        _tree(np.clip(values, low - 2 * margin, high + 2 * margin), observed),
+        _as_datatree(np.clip(values, low - 2 * margin, high + 2 * margin), observed),
         kind="ecdf",
         num_samples=len(values),
         visuals={
@@ -270,10 +240,11 @@ def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> Figure:
             "observed_dist": False if observed is None else {},
         },
     )
+    name = response_label(spec, label)
     ax.set(xlabel=name, ylabel="share of rows at or below", xlim=(low - margin, high + margin))
-    if spec.family.categorical:
-        level_probabilities.name_levels(ax, spec.family.levels)
+    if ticks:
+        canvas.name_levels(ax, ticks)
     entries = {f"{len(values):,} draws from the prior": {"color": "C0", "linewidth": 0.8}}
-    canvas.key(figure, entries | ({} if observed is None else {"observed": _OBSERVED}))
-    notes = selection.subsampled(spec, data, everything), note
+    canvas.legend(figure, entries | ({} if observed is None else {"observed": _OBSERVED}))
+    notes = selection.dask_note(spec, data, everything), note
     return canvas.finish(figure, "Each line is the distribution over the rows in one draw.", *notes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -9,28 +10,41 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.data import survey
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.table import as_column, label_of
+from bayesreg.inference import check_seed
+from bayesreg.inference.posterior import Posterior
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms.base import prefix_of
 from bayesreg.plots.canvas import plain
+from bayesreg.posterior.penalised_fit import thinned
+from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.prediction.tables import simulate
 
 _FEW_VALUES, _MOST_GROUPS = 6, 10
 
 
 class Chosen(NamedTuple):
-    """Positions in theta, their names ready to draw, and a note of what was left out."""
+    """The chosen parameters: their positions in a draw, their names, and a note of any left out."""
 
     indices: np.ndarray
     names: list[str]
     note: str
 
 
-def _keys(spec: Spec) -> dict[str, list[int]]:
-    """Every name that ``parameters=`` takes: a term, a vector of effects, or one parameter."""
+def as_list(names: Any) -> list[Any]:
+    """One name, or any collection of them, as a list."""
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def positions_by_name(spec: Spec) -> dict[str, list[int]]:
+    """Map every name that ``parameters=`` takes to the positions in a draw that it stands for.
+
+    A name is that of a term, of a vector such as one group effect, or of one parameter.
+    """
     layout = spec.layout
     keys = {
         term: layout.coefficients(parameter)[columns].tolist()
@@ -52,7 +66,7 @@ def _keys(spec: Spec) -> dict[str, list[int]]:
 
 
 def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
-    """The named parameters, or by default all but the group effects; at most ``most``."""
+    """Choose at most ``most`` parameters: those ``wanted``, or all but the group effects."""
     layout = spec.layout
     if wanted is None:
         # Scales are few and are where trouble shows first, so coefficients give way to them.
@@ -61,35 +75,35 @@ def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
         total, room = len(coef) + len(rest), max(most - len(rest), most // 2)
         indices = np.concatenate([coef[:room], rest])[:most]
     else:
-        keys = _keys(spec)
-        many = hasattr(wanted, "__iter__") and not isinstance(wanted, str)
+        keys = positions_by_name(spec)
         named: list[int] = []
-        for name in wanted if many else [wanted]:
-            if not isinstance(name, str) or name not in keys:
-                raise unknown("parameter", name, keys)
+        for name in as_list(wanted):
+            check_choice("parameter", name, keys)
             named += keys[name]
         if not named:
             raise BayesRegError("parameters is empty; give names, or leave it out.")
         total, indices = len(set(named)), np.array(list(dict.fromkeys(named))[:most])
     note = f"Showing {len(indices)} of {total:,} parameters; choose others with parameters=."
     return Chosen(
-        indices, [plain(layout.labels[s]) for s in indices], note * (total > len(indices))
+        indices, [layout.labels[s] for s in indices], note if total > len(indices) else ""
     )
 
 
-def whole(counts: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
-    """Whole numbers in place of any survey weights, and a note."""
-    kept = survey.subsampled(counts, np.random.default_rng([seed, 11]))
+def whole_counts(counts: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
+    """Turn any survey weights into whole counts of rows, at random; return those and a note."""
+    kept = survey.subsampled(counts, np.random.default_rng([check_seed(seed), 11]))
     note = f"{kept.sum():,.0f} rows are drawn by their survey weights, to look like the population."
-    return kept, note * (kept is not counts)
+    return kept, "" if kept is counts else note
 
 
-def positions(counts: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.ndarray, str]:
-    """Sample from rows that stand for ``counts`` units each, without writing the repeats out.
+def sample_observations(
+    counts: np.ndarray, most: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, str]:
+    """Sample at most ``most`` observations from rows that stand for ``counts`` of them each.
 
-    Returns each unit's row, its place among that row's units, and a note.
+    Returns each observation's row, its place among that row's observations, and a note.
     """
-    counts, thinned = whole(counts, seed)
+    counts, weighted = whole_counts(counts, seed)
     ends = np.cumsum(counts.astype(np.int64))
     total = int(ends[-1])
     if not total:
@@ -100,26 +114,34 @@ def positions(counts: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.
         unit = np.sort(np.random.default_rng([seed, 3]).choice(total, most, replace=False))
         note = f"A random {most:,} of {total:,} observations are shown."
     at = np.searchsorted(ends, unit, side="right")
-    return at, unit - (ends[at] - counts[at]), f"{thinned} {note}".strip()
+    return at, unit - (ends[at] - counts[at]), f"{weighted} {note}".strip()
 
 
-def subsampled(spec: Spec, data: Any, rows: Rows) -> str:
-    """A note for rows that were drawn from a Dask table; a picture outlives its warning."""
+def dask_note(spec: Spec, data: Any, rows: Rows) -> str:
+    """A sentence for the caption if ``rows`` were drawn from a Dask table, or else nothing."""
     if data is None:
         total = spec.moments.rows if spec.source.out_of_core else len(rows)
-        return f"The rows are a random sample of the Dask table's {total:,}." * (len(rows) < total)
-    return "The rows are drawn from a Dask table." * spec.open(data, response=False).out_of_core
+        return (
+            f"The rows are a random sample of the Dask table's {total:,}."
+            if len(rows) < total
+            else ""
+        )
+    return (
+        "The rows are drawn from a Dask table."
+        if spec.open(data, response=False).out_of_core
+        else ""
+    )
 
 
-def source(spec: Spec, data: Any, rows: Rows) -> str:
-    """Which rows a plot shows, for its caption."""
+def describe_rows(spec: Spec, data: Any, rows: Rows) -> str:
+    """Describe the rows that a plot shows, for its caption, as in "150 training rows."."""
     unit = "rows" if rows.weights is None or survey.unequal(rows.counts) else "observations"
     count = f"{rows.counts.sum():,.0f} {'training' if data is None else 'held-out'} {unit}."
-    return f"{count} {subsampled(spec, data, rows)}".strip()
+    return f"{count} {dask_note(spec, data, rows)}".strip()
 
 
-def groups(sample: InMemory, by: Any) -> tuple[np.ndarray, list[str]]:
-    """Each row's group, and their names ready to draw. A number is cut into thirds."""
+def _groups(sample: InMemory, by: Any) -> tuple[np.ndarray, list[str]]:
+    """Each row's group under ``by``, and the groups' escaped names. A number is cut in thirds."""
     if by is None:
         return np.zeros(len(sample.frame), dtype=int), [""]
     column = sample.column(by) if isinstance(by, str) else as_column(by, "by", sample.frame)
@@ -131,7 +153,9 @@ def groups(sample: InMemory, by: Any) -> tuple[np.ndarray, list[str]]:
         thirds = 3 * (np.cumsum(counts) - counts / 2) // len(codes)
         codes = np.unique(thirds, return_inverse=True)[1][codes]
         ends = column.groupby(codes).agg(["min", "max"]).to_numpy()
-        return codes, [f"{low:.4g}" + f" to {high:.4g}" * int(high > low) for low, high in ends]
+        return codes, [
+            f"{low:.4g}" + (f" to {high:.4g}" if high > low else "") for low, high in ends
+        ]
     if len(values) > _MOST_GROUPS:
         raise BayesRegError(
             f"by= has {len(values):,} levels, and at most {_MOST_GROUPS} can be told apart. Pass "
@@ -140,16 +164,32 @@ def groups(sample: InMemory, by: Any) -> tuple[np.ndarray, list[str]]:
     return codes, [plain(label_of(value), 24) for value in values]
 
 
-def units(rows: Rows, most: int, seed: int) -> tuple[Rows, str]:
-    """At most ``most`` unweighted rows, and a note if that is a sample."""
-    at, _, note = positions(rows.counts, most, seed)
+def sample_rows(rows: Rows, most: int, seed: int) -> tuple[Rows, str]:
+    """Sample at most ``most`` rows by their weights; return them unweighted, with a note."""
+    at, _, note = sample_observations(rows.counts, most, seed)
     return replace(rows.take(at), weights=None), note
 
 
-def grouped_units(
+def sample_grouped_rows(
     sample: InMemory, by: Any, most: int, seed: int
 ) -> tuple[Rows, np.ndarray, list[str], str]:
-    """`units`, with the group of each and the names from `groups`."""
-    at, _, note = positions(sample.rows.counts, most, seed)
-    codes, names = groups(sample, by)
+    """Sample as `sample_rows` does; return the rows, their groups, the groups' names and a note."""
+    at, _, note = sample_observations(sample.rows.counts, most, seed)
+    codes, names = _groups(sample, by)
     return replace(sample.rows.take(at), weights=None), codes[at], names, note
+
+
+def simulate_draws(posterior: Posterior, rows: Rows, kind: str, most: int, seed: int) -> np.ndarray:
+    """Simulate each row's "mean" or "response" under at most ``most`` draws: (draws, rows)."""
+    return simulate(Predictor(posterior.spec, thinned(posterior.flat, most), seed), rows, kind)
+
+
+def quantile_bins(x: np.ndarray, per_bin: int, fewest: int = 2, most: int = 10) -> np.ndarray:
+    """Each value's bin, with about ``per_bin`` values in a bin; up to 10 values are their own bins.
+
+    Equal values stay together, whatever their order.
+    """
+    if len(np.unique(x)) <= _MOST_GROUPS:
+        return x
+    cuts = np.linspace(0, 1, np.clip(len(x) // per_bin, fewest, most) + 1)[1:-1]
+    return np.digitize(x, np.quantile(x, cuts))

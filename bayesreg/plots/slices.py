@@ -12,7 +12,6 @@ from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.table import is_labels, label_of
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
-from bayesreg.model.terms import Group
 from bayesreg.plots.canvas import plain
 
 _COLOURS, _PANELS, _LISTED = 10, 36, 6
@@ -27,10 +26,10 @@ class Slice(NamedTuple):
     values: dict[str, Any]
 
 
-class Plan(NamedTuple):
-    """The slices, with the value of ``by`` on each line and what names each panel.
+class Slices(NamedTuple):
+    """Every slice of one plot, with the value of ``by`` on each line and what names each panel.
 
-    Group terms of the ``varied`` columns keep their effects.
+    Group terms of the ``varied`` columns keep their effects. ``notes`` are for the caption.
     """
 
     slices: list[Slice]
@@ -42,9 +41,9 @@ class Plan(NamedTuple):
 
 
 def has_levels(spec: Spec, column: pd.Series) -> bool:
-    """Whether only the observed values make sense, as for a number under ``C()``."""
+    """Whether only a column's observed values make sense, as for a number under ``C()``."""
     recipe = spec.recipe
-    ungrouped = (term for term in recipe.terms if not isinstance(term, Group))
+    ungrouped = (term for term in recipe.terms if not term.grouped_by)
     terms = tuple((f.source,) for term in ungrouped for f in term.factors if f.levels is not None)
     coded = Formula("", recipe.response, terms, (), (), frozenset(recipe.functions)).predictors
     grouping = any(column.name in group.by for group in recipe.groups)
@@ -52,30 +51,37 @@ def has_levels(spec: Spec, column: pd.Series) -> bool:
 
 
 def _quantile(column: pd.Series, counts: np.ndarray, share: Any) -> Any:
+    """The observed values at the quantiles ``share`` of a column whose rows have ``counts``."""
     weights = counts if np.ptp(counts) else None  # With weights, NumPy sorts the whole column.
     return np.quantile(column.to_numpy(), share, method="inverted_cdf", weights=weights)[()]
 
 
-def _typical(spec: Spec, column: pd.Series, counts: np.ndarray) -> Any:
+def _typical_value(spec: Spec, column: pd.Series, counts: np.ndarray) -> Any:
+    """A column's weighted median, or its commonest value if it has levels."""
     if not has_levels(spec, column):
         return _quantile(column, counts, 0.5)
     codes, values = pd.factorize(column, sort=True)
     return values[np.bincount(codes, counts).argmax()]
 
 
-def spelt(value: Any) -> str:
-    """A predictor's value as text."""
+def value_text(value: Any) -> str:
+    """A predictor's value as text, with at most six digits unless it is whole."""
     whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
     return f"{value:.6g}" if isinstance(value, float) and not whole else label_of(value)
 
 
-def spell(value: Any) -> str:
-    """The same, ready to draw."""
-    return plain(spelt(value), 24)
+def short_text(value: Any) -> str:
+    """A predictor's value as short, escaped text that is ready to draw."""
+    return plain(value_text(value), 24)
 
 
-def _levels(spec: Spec, column: pd.Series, counts: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-    """The values of a column that get a curve, and first the one that each row belongs to."""
+def _curve_values(
+    spec: Spec, column: pd.Series, counts: np.ndarray
+) -> tuple[np.ndarray, list[Any]]:
+    """Choose the values of a column that get a curve; return each row's choice, and the values.
+
+    A number with more than five values gets its 10th, 50th and 90th percentiles.
+    """
     codes, values = pd.factorize(column, sort=True)
     if not has_levels(spec, column) and len(values) > 5:
         chosen = np.unique(_quantile(column, counts, [0.1, 0.5, 0.9]))
@@ -83,8 +89,8 @@ def _levels(spec: Spec, column: pd.Series, counts: np.ndarray) -> tuple[np.ndarr
     return codes, list(values)
 
 
-def check(spec: Spec, x: str, by: str | None, panels: str | None) -> tuple[str, ...]:
-    """Check the names, and give the columns that ``panels`` stands for."""
+def panel_columns(spec: Spec, x: str, by: str | None, panels: str | None) -> tuple[str, ...]:
+    """Refuse unknown names of columns, and return the columns that ``panels`` stands for."""
     recipe = spec.recipe
     check_choice("predictor", x, recipe.kinds)
     others = [name for name in recipe.kinds if name != x]
@@ -99,28 +105,35 @@ def check(spec: Spec, x: str, by: str | None, panels: str | None) -> tuple[str, 
     return choices[panels]
 
 
-def _notes(spec: Spec, held: dict[str, Any], own: list[str], varied: set[str]) -> list[str]:
+def _held_notes(spec: Spec, held: dict[str, Any], own: list[str], varied: set[str]) -> list[str]:
+    """Say which columns are ``held`` at one value, and which take each curve's ``own`` value."""
     hidden = [group for group in spec.recipe.groups if not set(group.by) <= varied]
     unused = {name for group in hidden for name in group.by}
 
     def some(parts: list[str]) -> str:
-        more = f" and {len(parts) - _LISTED:,} more" * (len(parts) > _LISTED)
+        """Join the first few parts, and count the rest."""
+        more = f" and {len(parts) - _LISTED:,} more" if len(parts) > _LISTED else ""
         return ", ".join(parts[:_LISTED]) + more
 
-    parts = [f"{plain(k, 30)} = {spell(v)}" for k, v in held.items() if k not in unused]
+    parts = [f"{plain(k, 30)} = {short_text(v)}" for k, v in held.items() if k not in unused]
     return [
-        f"Each curve is at its own rows' {some([plain(name, 30) for name in own])}." * bool(own),
-        f"Held at their median or commonest value: {some(parts)}." * bool(parts),
+        f"Each curve is at its own rows' {some([plain(name, 30) for name in own])}." if own else "",
+        f"Held at their median or commonest value: {some(parts)}." if parts else "",
     ]
 
 
-def plan(spec: Spec, sample: InMemory, x: str, by: str | None, panels: tuple[str, ...]) -> Plan:
-    """A slice for each combination of ``by`` and the columns ``panels`` that has rows."""
+def cut(
+    spec: Spec, sample: InMemory, x: str, by: str | None, panels: tuple[str, ...], coloured: bool
+) -> Slices:
+    """Cut a slice for each combination of ``by`` and the columns ``panels`` that has rows.
+
+    The values of ``by`` get panels, and not colours, if they are too many or ``coloured`` is off.
+    """
     recipe, frame, counts = spec.recipe, sample.frame, sample.rows.counts
     named = dict.fromkeys([*panels, *([] if by is None else [by])])
-    levels = {name: _levels(spec, frame[name], counts) for name in named}
+    levels = {name: _curve_values(spec, frame[name], counts) for name in named}
     if by is not None and (count := len(levels[by][1])) > _COLOURS:
-        if panels and not spec.family.categorical:
+        if panels and coloured:
             raise BayesRegError(
                 f"by={by!r} has {count:,} levels, and at most {_COLOURS} colours can be told "
                 f"apart. Use panels={by!r}, or pass data= with the rows of a few."
@@ -133,14 +146,15 @@ def plan(spec: Spec, sample: InMemory, x: str, by: str | None, panels: tuple[str
     cell = pd.DataFrame(codes).groupby(list(range(codes.shape[1]))).ngroup().to_numpy()
     first = np.unique(cell, return_index=True)[1]
 
-    # A subject has one sex and one site: at any other, its curve would not be its own.
     def follows(column: pd.Series) -> bool:
+        """Whether a column is constant within each slice, as a subject's sex is."""
         each = pd.factorize(column)[0]
         return bool((each == each[first][cell]).all())
 
+    # At any other sex or site, a subject's curve would not be its own.
     own = [name for name in others if panels and follows(frame[name])]
-    held = {name: _typical(spec, frame[name], counts) for name in others if name not in own}
-    if spec.family.categorical:  # The colours are those of the response's levels.
+    held = {name: _typical_value(spec, frame[name], counts) for name in others if name not in own}
+    if not coloured:
         panels, by = tuple(named), None
     places: dict[tuple[Any, ...], int] = {}
     slices = []
@@ -153,12 +167,16 @@ def plan(spec: Spec, sample: InMemory, x: str, by: str | None, panels: tuple[str
                 Slice(panel, 0 if by is None else levels[by][0][row], cell == k, held | at)
             )
     varied = {x, *named, *own}
-    cut = (
+    left_out = (
         f"Showing the first {_PANELS} of {len(places):,} panels; for others, pass their rows as "
         f"data=."
     )
     titles = [dict(zip(panels, key, strict=True)) for key in list(places)[:_PANELS]]
     binned = [plain(n, 30) for n in panels if len(levels[n][1]) < frame[n].nunique()]
     near = f"Panels are at percentiles of {' and '.join(binned)}, over the nearest rows."
-    notes = [near * bool(binned), *_notes(spec, held, own, varied), cut * (len(places) > _PANELS)]
-    return Plan(slices, by, [None] if by is None else levels[by][1], titles, varied, notes)
+    notes = [
+        near if binned else "",
+        *_held_notes(spec, held, own, varied),
+        left_out if len(places) > _PANELS else "",
+    ]
+    return Slices(slices, by, [None] if by is None else levels[by][1], titles, varied, notes)

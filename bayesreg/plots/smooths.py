@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.base.errors import BayesRegError, check_fraction, unknown
+from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
 from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.terms import Monotone, Smooth, Term
-from bayesreg.plots import canvas, level_probabilities
-from bayesreg.plots.canvas import percent, plain
+from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Monotone, Term
+from bayesreg.plots import canvas, selection
+from bayesreg.plots.canvas import central_band, percent, plain
 from bayesreg.posterior import smooths as analysis
 from bayesreg.posterior.penalised_fit import thinned
 from bayesreg.posterior.smooths import Placed
@@ -29,18 +29,16 @@ _NEAR = 0.1
 
 
 class _Panel(NamedTuple):
+    """One panel: its title, its term, and the function that draws it, with its arguments."""
+
     label: str
-    term: Term
-    whole: str
-    draw: Callable[[Axes, float], None]
+    term: Any
+    draw: Callable[..., None]
+    arguments: tuple[Any, ...]
 
 
-def _ends(draws: np.ndarray, prob: float) -> np.ndarray:
-    return np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
-
-
-def _seen(posterior: Posterior, placed: Placed) -> np.ndarray:
-    """The training rows' values that a curve rests on; none if they were not saved."""
+def _training_values(posterior: Posterior, placed: Placed) -> np.ndarray:
+    """The training values of a smooth's columns, (rows, columns); empty if they were not saved."""
     spec, term = posterior.spec, placed.term
     if spec.rows is None:
         return np.zeros((0, len(term.call.arguments)))
@@ -53,8 +51,9 @@ def _seen(posterior: Posterior, placed: Placed) -> np.ndarray:
     ]
 
 
-def _curve(posterior: Posterior, placed: Placed, ax: Axes, prob: float) -> None:
-    spline, seen = placed.term.spline, _seen(posterior, placed)[:, 0]
+def _draw_curve(posterior: Posterior, placed: Placed, ax: Axes, prob: float) -> None:
+    """Draw a smooth of one column: its mean, its pointwise band and a rug of the data."""
+    spline, seen = placed.term.spline, _training_values(posterior, placed)[:, 0]
     low, high = spline.low[0], spline.high[0]
     if spline.period:
         low = low if high - low <= spline.period else 0.0
@@ -63,7 +62,9 @@ def _curve(posterior: Posterior, placed: Placed, ax: Axes, prob: float) -> None:
         low, high = seen.min(), seen.max()
     grid = np.linspace(low, high, max(_GRID, 5 * spline.width))
     draws = placed.draws(posterior, grid[:, None])
-    ax.fill_between(grid, *_ends(draws, prob), color="C0", alpha=0.3, linewidth=0, label="band")
+    ax.fill_between(
+        grid, *central_band(draws, prob), color="C0", alpha=0.3, linewidth=0, label="band"
+    )
     ax.plot(grid, draws.mean(axis=0), color="C0", label="mean")
     marks = thinned(np.sort(seen), _MARKS)
     style: canvas.Style = {"color": "0.2", "alpha": 0.5, "mew": 0.6, "label": "rug"}
@@ -71,10 +72,11 @@ def _curve(posterior: Posterior, placed: Placed, ax: Axes, prob: float) -> None:
     ax.set_xlabel(plain(placed.term.source.text, 40))
 
 
-def _surface(posterior: Posterior, placed: Placed, ax: Axes, prob: float) -> None:
+def _draw_surface(posterior: Posterior, placed: Placed, ax: Axes, prob: float) -> None:
+    """Draw the posterior mean of a smooth of two columns as contours, near the data."""
     from scipy.spatial import KDTree
 
-    term, seen = placed.term, _seen(posterior, placed)
+    term, seen = placed.term, _training_values(posterior, placed)
     low, high = term.spline.low, term.spline.high
     mesh = np.meshgrid(*np.linspace(low, high, _MESH).T)
     grid = np.column_stack([side.ravel() for side in mesh])
@@ -91,68 +93,57 @@ def _surface(posterior: Posterior, placed: Placed, ax: Axes, prob: float) -> Non
     ax.set_ylabel(plain(term.call.arguments[1].text, 30))
 
 
-def _steps(posterior: Posterior, term: Monotone, start: int, ax: Axes, prob: float) -> None:
+def _draw_steps(posterior: Posterior, term: Monotone, start: int, ax: Axes, prob: float) -> None:
+    """Draw a monotone effect at each level; its steps begin at position ``start`` of a draw."""
     count = len(term.levels)
     draws = np.pad(posterior.flat[:, start : start + count - 1].cumsum(axis=1), ((0, 0), (1, 0)))
-    ax.vlines(range(count), *_ends(draws, prob), color="C0", alpha=0.3, linewidth=6, label="band")
+    ax.vlines(
+        range(count), *central_band(draws, prob), color="C0", alpha=0.3, linewidth=6, label="band"
+    )
     ax.plot(range(count), draws.mean(axis=0), "o-", color="C0", ms=4, label="mean")
-    level_probabilities.name_levels(ax, term.levels, 30)
+    canvas.name_levels(ax, term.levels, 30)
     ax.set_xlabel(plain(term.source.text, 40))
 
 
-def _panels(posterior: Posterior, wanted: Any) -> list[_Panel]:
-    spec, panels = posterior.spec, list[_Panel]()
+def _panels(spec: Spec, wanted: Any) -> list[_Panel]:
+    """A panel for each of the ``wanted`` curves and terms, or for every smooth and monotone one."""
+    panels = []
     for placed in analysis.curves(spec):
-        draw = _surface if len(placed.term.call.arguments) == 2 else _curve
         term = placed.term
-        panels.append(
-            _Panel(placed.curve.label, term, term.label, partial(draw, posterior, placed))
-        )
-    for position, own in enumerate(spec.recipe.terms):
-        if isinstance(own, Monotone):
-            steps = partial(_steps, posterior, own, spec.layout.places[position].start)
-            panels.append(_Panel(own.label, own, own.label, steps))
+        draw = _draw_surface if len(term.call.arguments) == 2 else _draw_curve
+        panels.append(_Panel(placed.curve.label, term, draw, (placed,)))
+    for position, own in spec.recipe.terms_of(Monotone).items():
+        start = spec.layout.places[position].start
+        panels.append(_Panel(own.label, own, _draw_steps, (own, start)))
     if not panels:
         raise BayesRegError("This model has no s(x) or mo(x) to plot. Use plot.predictions(x).")
     if wanted is None:
         return panels
-    names = (
-        list(wanted) if hasattr(wanted, "__iter__") and not isinstance(wanted, str) else [wanted]
-    )
-    valid = dict.fromkeys(name for panel in panels for name in (panel.whole, panel.label))
-    if not names:
+    if not (names := selection.as_list(wanted)):
         raise BayesRegError("terms is empty; give names, or leave it out.")
-    for name in (name for name in names if not isinstance(name, str) or name not in valid):
-        raise unknown("smooth", name, valid)
-    return [panel for panel in panels if panel.label in names or panel.whole in names]
+    valid = dict.fromkeys(name for panel in panels for name in (panel.term.label, panel.label))
+    for name in names:
+        check_choice("smooth", name, valid)
+    return [panel for panel in panels if panel.label in names or panel.term.label in names]
 
 
-def _slope_of(panel: _Panel) -> str:
-    """The numeric by, if there is one."""
-    term = panel.term
-    return term.factors[-1].source.text if isinstance(term, Smooth) and term.state["unit"] else ""
-
-
-def _scale(posterior: Posterior, term: Term) -> str:
-    """The predictor that a term adds to."""
-    spec, family = posterior.spec, posterior.spec.family
+def _predictor_label(spec: Spec, term: Term) -> str:
+    """Name the linear predictor that a term adds to, as in "log sigma"."""
     if term.category is not None:
         return f"log odds of {plain(term.category, 20)}"
-    if term.parameter != MU:
-        name, link = term.parameter, spec.layout.links[term.parameter]
-    else:
-        name, link = plain(spec.recipe.response.text, 24), family.link
+    link = {**spec.layout.links, MU: spec.family.link}[term.parameter]
+    name = plain(spec.recipe.response.text, 24) if term.parameter == MU else term.parameter
     return name if link == "identity" else f"{link} {name}"
 
 
 def smooths(posterior: Posterior, terms: Any, prob: float) -> Figure:
-    """See ``Plots.smooths``."""
-    prob, every = check_fraction("prob", prob), _panels(posterior, terms)
+    """Plot what each smooth and monotone term adds to its linear predictor, a panel for each."""
+    prob, every = check_fraction("prob", prob), _panels(posterior.spec, terms)
     panels, spec = every[:_MOST_PANELS], posterior.spec
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
     size = (canvas.WIDTH + 2 * (columns == 3), 4.0 if len(panels) == 1 else 0.3 + 2.6 * rows)
-    figure, axes = canvas.blank(size, rows, columns)
+    figure, axes = canvas.blank(size, len(panels), columns)
     figure.set_layout_engine("constrained")  # A colour bar is placed as it is made.
     edf = (
         analysis.degrees_of_freedom(posterior)
@@ -161,26 +152,30 @@ def smooths(posterior: Posterior, terms: Any, prob: float) -> Figure:
     )
     first: dict[str, Axes] = {}
     for panel, ax in zip(panels, axes, strict=False):
-        panel.draw(ax, prob)
+        panel.draw(posterior, *panel.arguments, ax, prob)
         count = f", edf {edf[panel.label]:.1f}" if panel.label in edf else ""
         ax.set_title(plain(panel.label, 90 // columns - 4) + count)
-        if not ax.get_ylabel():
-            what = f"slope of {plain(by, 16)} on" if (by := _slope_of(panel)) else "effect on"
-            ax.set_ylabel(f"{what} {_scale(posterior, panel.term)}")
+        if panel.draw is not _draw_surface:
+            what = f"slope of {plain(by, 16)} on" if (by := panel.term.multiplier) else "effect on"
+            ax.set_ylabel(f"{what} {_predictor_label(spec, panel.term)}")
             ax.axhline(0, color="0.75", linewidth=0.6, zorder=0)
-            if first.setdefault(panel.whole, ax) is not ax:  # A factor's levels are to be compared.
-                ax.sharey(first[panel.whole])
+            # A factor's levels are to be compared.
+            if (sibling := first.setdefault(panel.term.label, ax)) is not ax:
+                ax.sharey(sibling)
                 ax.autoscale(axis="y")
-    for ax in axes[len(panels) :]:
-        ax.remove()
-    kinds = {getattr(panel.draw, "func", None) for panel in panels}
-    slopes = ", but for a slope," * any(map(_slope_of, panels))
+    kinds = {panel.draw for panel in panels}
+    slopes = ", but for a slope," if any(panel.term.multiplier for panel in panels) else ""
     notes = [
-        f"Posterior means, with {percent(prob)} pointwise intervals." * (kinds != {_surface}),
-        f"Each smooth{slopes} averages zero over the training rows." * (kinds != {_steps}),
-        "A surface shows its posterior mean, near the data." * (_surface in kinds),
-        "A monotone effect starts from its first level." * (_steps in kinds),
+        f"Posterior means, with {percent(prob)} pointwise intervals."
+        if kinds != {_draw_surface}
+        else "",
+        f"Each smooth{slopes} averages zero over the training rows."
+        if kinds != {_draw_steps}
+        else "",
+        "A surface shows its posterior mean, near the data." if _draw_surface in kinds else "",
+        "A monotone effect starts from its first level." if _draw_steps in kinds else "",
         f"Showing {len(panels)} of {len(every):,}; choose with terms=."
-        * (len(every) > len(panels)),
+        if len(every) > len(panels)
+        else "",
     ]
     return canvas.finish(figure, *notes)

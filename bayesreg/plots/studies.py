@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.inference import importance
-from bayesreg.plots import canvas
+from bayesreg.plots import canvas, intervals
 from bayesreg.plots.canvas import plain
+from bayesreg.plots.intervals import Series
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,20 +18,17 @@ if TYPE_CHECKING:
 _SCORES = {"loo": "leave-one-out", "kfold": "cross-validated", "test": "test"}
 
 
-def _sentence(text: str) -> str:
-    return plain(text, len(text))
-
-
-def _short(count: int) -> str:
+def _abbreviated(count: int) -> str:
+    """Abbreviate a number of rows for a tick, as in 1.5k or 2M."""
     unit, suffix = (10**6, "M") if count >= 10**6 else (1000, "k")
     return (
-        str(count) if count < 1000 else f"{round(count / unit, 1 * (count < 10 * unit)):g}{suffix}"
+        str(count) if count < 1000 else f"{round(count / unit, int(count < 10 * unit)):g}{suffix}"
     )
 
 
 def comparison(table: pd.DataFrame) -> Figure:
-    """Each model's difference from the best, beside its stacking weight or its probability."""
-    by, at = table.attrs["by"], np.arange(len(table))
+    """Plot each model's difference from the best, beside its stacking weight or probability."""
+    by, verdict, at = table.attrs["by"], table.attrs["verdict"], np.arange(len(table))
     if by == "evidence":
         values, label = table["log_bayes_factor"], "log Bayes factor against the best"
         errors = np.hypot(table["mcse"], table["mcse"][values.idxmax()]) * (values < 0)
@@ -39,27 +37,31 @@ def comparison(table: pd.DataFrame) -> Figure:
         values, errors = table["elpd_diff"], table["dse"]
         label = f"{_SCORES[by]} log score less the best"
         share, name, bars = "weight", "stacking weight", "paired standard errors"
-    figure, axes = canvas.blank((canvas.WIDTH, 1.4 + 0.35 * len(table)), 1, 1 + (share in table))
-    ax = axes[0]
-    ax.axvline(0, color="0.6", linewidth=1, linestyle="--")
-    ax.hlines(at, values - 2 * errors, values + 2 * errors, color="C0", linewidth=1)
-    ax.hlines(at, values - errors, values + errors, color="C0", linewidth=3)
-    ax.plot(values, at, "o", color="C0", markerfacecolor="white", label="difference")
-    ax.set_yticks(at, [plain(model, 32) for model in table.index])
-    ax.set(xlabel=label, ylim=(len(table) - 0.5, -0.5))
+    panels = 2 if share in table else 1
+    figure, axes = canvas.blank((canvas.WIDTH, 1.4 + 0.35 * len(table)), panels, panels)
+    ax, centres = axes[0], values.to_numpy()[:, None]
+    # A model that has no error still has its estimate.
+    reach = np.column_stack([0 * at, -errors, errors])
+    hollow = {"linewidth": 3, "markersize": 6, "markerfacecolor": "white"}
+    series = [
+        Series(centres + 2 * reach, at, {"linewidth": 1, "marker": ""}),
+        Series(centres + reach, at, hollow, dot_label="difference"),
+    ]
+    intervals.draw(ax, [plain(model, 32) for model in table.index], at, series)
+    ax.set_xlabel(label)
     if share in table:
         side = axes[1]
         ax.get_gridspec().set_width_ratios([3, 1])  # type: ignore[union-attr]
         drawn = side.barh(at, table[share], 0.5, color="C1")
         side.bar_label(drawn, fmt="{:.2f}", padding=3, fontsize="small")
         side.set(xlabel=name, xlim=(0, 1.3), xticks=[0, 0.5, 1], ylim=ax.get_ylim(), yticks=[])
-    reading = f"Bars reach one and two {bars}." * bool(errors.any())
-    return canvas.finish(figure, _sentence(table.attrs["verdict"]), reading)
+    reading = f"Bars reach one and two {bars}." if errors.any() else ""
+    return canvas.finish(figure, plain(verdict, len(verdict)), reading)
 
 
 def asymptotics(table: pd.DataFrame) -> Figure:
-    """The distances to the MLE and to its Gaussian, and the error of Laplace, against the rows."""
-    figure, (points, shape, laplace) = canvas.blank((canvas.WIDTH + 2, 3.3), 1, 3)
+    """Plot the distances to the MLE and its Gaussian, and Laplace's error, against the rows."""
+    figure, (points, shape, laplace) = canvas.blank((canvas.WIDTH + 2, 3.3), 3, 3)
     size, ok, shift = table.index.to_numpy(), table["laplace_ok"], table["laplace_shift"]
     entries: dict[str, dict[str, Any]] = {
         "MAP": {"color": "C0", "marker": "s", "markersize": 4},
@@ -82,10 +84,12 @@ def asymptotics(table: pd.DataFrame) -> Figure:
     for ax in (points, shape, laplace):
         ax.set(xscale="log", xlabel="rows", xlim=(size.min() / 1.3, size.max() * 1.3))
         ax.set_ylim(0, 1.1 * max(ax.get_ylim()[1], 0.1))
-        ax.set_xticks(ticks, [_short(n) for n in ticks])
+        ax.set_xticks(ticks, [_abbreviated(n) for n in ticks])
         ax.minorticks_off()
-    canvas.key(figure, entries)
+    canvas.legend(figure, entries)
     reading = "Adequate means below the dashed line, and passing the fit's own importance checks."
-    gaps = ", ".join(f"{n:,}" for n in table.attrs["notes"])
-    missing = f"Some values do not exist at {gaps} rows; the table's notes say why." * bool(gaps)
+    sizes = ", ".join(f"{n:,}" for n in table.attrs["notes"])
+    missing = (
+        f"Some values do not exist at {sizes} rows; the table's notes say why." if sizes else ""
+    )
     return canvas.finish(figure, table.attrs["verdict"], reading, missing)

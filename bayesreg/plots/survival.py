@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.base.errors import BayesRegError, check_fraction
+from bayesreg.base.errors import check_fraction
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.families import BaseFamily
@@ -14,9 +14,6 @@ from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.posterior.censoring.product_limit import Curve, kaplan_meier, turnbull
 from bayesreg.posterior.censoring.simulate_censoring import Record, Scheme, truncation
-from bayesreg.posterior.penalised_fit import thinned
-from bayesreg.posterior.prediction.predictor import Predictor
-from bayesreg.posterior.prediction.tables import simulate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,7 +23,11 @@ _ROWS, _REPLICATES, _GRID, _TICKS = 5000, 200, 200, 300
 type Bounds = tuple[np.ndarray, np.ndarray]
 
 
-def _curve(family: BaseFamily, record: Record, bounds: Bounds, right_only: bool) -> Curve:
+def _survival_curve(family: BaseFamily, record: Record, bounds: Bounds, right_only: bool) -> Curve:
+    """Estimate the survival curve of responses that are truncated to ``bounds``.
+
+    It is Kaplan and Meier's if all censoring is on the right, and otherwise Turnbull's.
+    """
     if right_only:
         # A count that is at least y is known to have outlasted only y - 1.
         exact = record.least == record.most
@@ -35,19 +36,15 @@ def _curve(family: BaseFamily, record: Record, bounds: Bounds, right_only: bool)
 
 
 def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -> Figure:
-    """A curve and a band for each group of rows."""
+    """Plot each group's survival curve, in the band of the curves of simulated data."""
     spec, family = posterior.spec, posterior.spec.family
     prob, seed = check_fraction("prob", prob), check_seed(seed)
-    if family.qualitative:
-        raise BayesRegError(
-            f"A survival curve is of a response of numbers, and the {family.name} family has "
-            f"labels. Use plot.ppc()."
-        )
+    spec.response.require_plot("survival")
     sample = spec.open(data).sample(by)
-    rows, groups, names, sampled = selection.grouped_units(sample, by, _ROWS, seed)
+    rows, groups, names, sampled = selection.sample_grouped_rows(sample, by, _ROWS, seed)
     observed, (entry, latest) = Record.of(rows), truncation(family, rows)
-    predictor = Predictor(spec, thinned(posterior.flat, _REPLICATES), seed)
-    replicates, rng = simulate(predictor, rows, "response"), np.random.default_rng([seed, 10])
+    replicates = selection.simulate_draws(posterior, rows, "response", _REPLICATES, seed)
+    rng = np.random.default_rng([seed, 10])
     right_only = bool(((observed.least == observed.most) | np.isinf(observed.most)).all())
     right_only = right_only and len(np.unique(latest)) == 1
     figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
@@ -62,15 +59,16 @@ def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -
         grid = np.union1d(grid, np.unique(record.y)) if len(np.unique(record.y)) < _GRID else grid
         others = Scheme(family, rows.take(own), rng).record(replicates[:, own])
         heights = [
-            _curve(family, Record(*r), bounds, right_only).at(grid)
+            _survival_curve(family, Record(*r), bounds, right_only).at(grid)
             for r in zip(*others, strict=True)
         ]
-        low, middle, high = np.quantile(heights, [(1 - prob) / 2, 0.5, (1 + prob) / 2], axis=0)
+        low, high = canvas.central_band(heights, prob)
         ax.fill_between(
             grid, low, high, step="post", color=colour, alpha=0.2, lw=0, label="interval"
         )
+        middle = np.median(heights, axis=0)
         ax.step(grid, middle, "--", where="post", color=colour, linewidth=1, label="simulated")
-        curve = _curve(family, record, bounds, right_only)
+        curve = _survival_curve(family, record, bounds, right_only)
         if (curve.at(entry[own]) < 1e-9).any():
             emptied = "A curve ends at 0 early, since all its rows at risk then had the event."
         steps = np.concatenate([[start], curve.times[curve.times <= last], [last]])
@@ -80,21 +78,19 @@ def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -
             ax.plot(ticks, curve.at(ticks), "|", color=colour, markersize=6, label="censored")
     name = plain(spec.recipe.response.text, 40)
     ax.set(xlabel=name, ylabel=f"share with {name} above this", ylim=(0, 1.02))
-    entries: dict[str, Style] = {label: {"color": f"C{k}"} for k, label in enumerate(names)}
     if by is None:
-        band: Style = {"color": "C0", "alpha": 0.2}
-        entries = {
-            "observed": {"color": "black"},
-            "simulated": {"color": "C0", "ls": "--", "lw": 1},
-        }
-        entries[f"{percent(prob)} of simulations"] = band
-    canvas.key(figure, entries, plain(by) if isinstance(by, str) else None)
+        dashes: Style = {"color": "C0", "ls": "--", "lw": 1}
+        entries = {"observed": {"color": "black"}, "simulated": dashes}
+        canvas.simulation_legend(figure, entries, prob, {"color": "C0", "alpha": 0.2})
+    else:
+        entries = {label: {"color": f"C{k}"} for k, label in enumerate(names)}
+        canvas.legend(figure, entries, plain(by) if isinstance(by, str) else None)
     return canvas.finish(
         figure,
         f"{'Kaplan-Meier' if right_only else 'Turnbull'} curves of",
-        selection.source(spec, data, sample.rows),
-        f"Dashes and bands are the median and {percent(prob)} of the curves of simulated data",
-        "that are censored alike. Ticks mark right-censored rows." if family.censored else "sets.",
+        selection.describe_rows(spec, data, sample.rows),
+        f"Dashes and bands are the median and {percent(prob)} of the curves of",
+        spec.response.recording.simulated_curves_caption,
         emptied,
         sampled,
     )

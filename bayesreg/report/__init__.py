@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bayesreg.base.errors import BayesRegError
+from bayesreg.base.errors import BayesRegError, check_flag
 
 if TYPE_CHECKING:
     from bayesreg import Fit
@@ -52,8 +52,7 @@ def write(
         raise BayesRegError(f"A report needs a Fit, from model.fit(); got {type(fit).__name__}.")
     if not isinstance(title, str | None):
         raise BayesRegError(f"title must be text; got {title!r}.")
-    if not isinstance(suggest, bool):
-        raise BayesRegError(f"suggest must be True or False; got {suggest!r}.")
+    check_flag("suggest", suggest)
     if not isinstance(path, str | os.PathLike):
         raise BayesRegError(f"path must name a file, such as 'report.html'; got {path!r}.")
     target = Path(path).expanduser()

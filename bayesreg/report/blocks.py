@@ -14,12 +14,14 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from bayesreg.plots.canvas import percent as percent
+
 MOST_ROWS = 60
 ABSENT = "–"
 
 
 def number(value: Any, scale: float | None = None) -> str:
-    """Show four digits, or as many as reach the third digit of ``scale``, such as an sd."""
+    """Format a value with four digits, or down to the third digit of ``scale``, such as an sd."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, Integral):
@@ -34,11 +36,6 @@ def number(value: Any, scale: float | None = None) -> str:
     if scale is not None and 0 < 100 * scale < abs(x):
         return f"{x:.{min(17, 3 + math.floor(math.log10(abs(x)) - math.log10(scale)))}g}"
     return f"{x:,.0f}" if 1e3 <= abs(x) < 1e12 else f"{x:z.4g}"
-
-
-def percent(prob: float) -> str:
-    """Spell the mass of an interval."""
-    return f"{100 * prob:.6g}%"
 
 
 def wrap(text: str, indent: str = "  ", first: str | None = None) -> str:
@@ -63,7 +60,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Labelled lines."""
+    """Lines of a label and a text, under a caption."""
 
     kind: ClassVar[str] = "pairs"
     caption: str
@@ -72,7 +69,7 @@ class Pairs:
     def __str__(self) -> str:
         width = min(max(len(label) for label, _ in self.lines), 32)
         lines = [wrap(text, " " * (width + 4), f"  {k:<{width}}  ") for k, text in self.lines]
-        return "\n".join([f"  {self.caption}"] * bool(self.caption) + lines)
+        return "\n".join(([f"  {self.caption}"] if self.caption else []) + lines)
 
 
 @dataclass(frozen=True)
@@ -110,6 +107,7 @@ class Table:
         shown, places = frame.iloc[at], digits or {}
 
         def cell(row: dict[Any, Any], column: Any) -> str:
+            """The text of one value, rounded to its column's digits or to its row's scale."""
             if column in places and pd.notna(row[column]):
                 return f"{row[column]:z,.{places[column]}f}"
             return number(row[column], row[by] if by else None)
@@ -132,7 +130,7 @@ class Table:
             cells = zip(row, widths, self.wordy, strict=True)
             line = "  ".join(c.ljust(w) if left else c.rjust(w) for c, w, left in cells)
             lines.append(f"  {'!' if marked else ' '} {line}".rstrip())
-        return "\n".join(lines + [f"    and {self.hidden:,} more rows"] * bool(self.hidden))
+        return "\n".join(lines + ([f"    and {self.hidden:,} more rows"] if self.hidden else []))
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import listing
+from bayesreg.model.spec import Spec
 from bayesreg.plots import forests
-from bayesreg.report import naming, pictures, problems
+from bayesreg.report import naming, pictures
 from bayesreg.report.blocks import ABSENT, Block, Pairs, Section, Table, Text, number
 from bayesreg.report.findings import Findings, Outcome, attempt
 from bayesreg.report.verdict import Answer
@@ -40,7 +41,7 @@ def _one_model(findings: Mapping[str, Findings]) -> bool:
 
 
 def rank(findings: Mapping[str, Findings], compare: Callable[..., pd.DataFrame]) -> Rankings:
-    """Compare by each score that every fit has."""
+    """Rank the fits by test score, leave-one-out score and evidence, or say why one is lacking."""
     fits, rankings = {name: one.fit for name, one in findings.items()}, {}
     for by, field in (("test", "test_score"), ("loo", "loo"), ("evidence", "evidence")):
         if by != "test" and _one_model(findings):
@@ -54,6 +55,7 @@ def rank(findings: Mapping[str, Findings], compare: Callable[..., pd.DataFrame])
 
 
 def _agreement(findings: Mapping[str, Findings]) -> Answer:
+    """Answer whether several fits of one model have the means and sds of the most exact one."""
     order = {"exact": 0, "nuts": 1}
     base = min(findings, key=lambda name: order.get(findings[name].fit.method, 2))
     reference, lines, close = findings[base].summary, [], True
@@ -71,6 +73,7 @@ def _agreement(findings: Mapping[str, Findings]) -> Answer:
 
 
 def _best(rankings: Rankings, doubtful: list[str]) -> Answer:
+    """Answer which model predicts best, with a caution if some fits' draws are ``doubtful``."""
     usable = {by: outcome for by, outcome in rankings.items() if outcome}
     if not usable:
         reasons = list(dict.fromkeys(outcome.reason for outcome in rankings.values()))
@@ -83,12 +86,12 @@ def _best(rankings: Rankings, doubtful: list[str]) -> Answer:
 
 
 def _leading(answer: Answer) -> Sequence[str]:
-    """The details for the opening; of a misfit, only the likeliest cause."""
+    """The details of an answer that the opening repeats; of a misfit, only the likeliest cause."""
     return answer.details[: answer.grade == "bad"] if answer.key == "fits" else answer.details
 
 
-def _gathered(key: str, verdicts: Mapping[str, list[Answer]], fine: str) -> Answer:
-    """One answer for all models, which lists those that are not fine."""
+def _merged_answer(key: str, verdicts: Mapping[str, list[Answer]], fine: str) -> Answer:
+    """Merge each model's answer to the question ``key``; ``fine`` is the reply if all are good."""
     own = {name: next(a for a in answers if a.key == key) for name, answers in verdicts.items()}
     grade = max((answer.grade for answer in own.values()), key=_GRADES.index)
     lines = [
@@ -107,17 +110,22 @@ def _gathered(key: str, verdicts: Mapping[str, list[Answer]], fine: str) -> Answ
 def answers(
     verdicts: Mapping[str, list[Answer]], findings: Mapping[str, Findings], rankings: Rankings
 ) -> list[Answer]:
-    """The verdict on all fits together."""
-    doubtful = [name for name, one in findings.items() if not problems.of(one.fit).computed]
+    """The verdict on all fits together: convergence, fit, which is best, and what to do."""
+    doubtful = [
+        name for name, one in findings.items() if not one.fit._posterior.diagnostics.computed
+    ]
     return [
-        _gathered("converged", verdicts, "Yes, for every model."),
-        _gathered("fits", verdicts, "Yes for every model, as far as checked."),
+        _merged_answer("converged", verdicts, "Yes, for every model."),
+        _merged_answer("fits", verdicts, "Yes for every model, as far as checked."),
         _agreement(findings) if _one_model(findings) else _best(rankings, doubtful),
-        _gathered("next", verdicts, "Nothing. These checks found no reason to change a model."),
+        _merged_answer(
+            "next", verdicts, "Nothing. These checks found no reason to change a model."
+        ),
     ]
 
 
 def _side_by_side(findings: Mapping[str, Findings]) -> Table:
+    """A table of each parameter's posterior mean ± sd, with a column for each fit."""
     columns = {
         name: {
             parameter: f"{number(row['mean'], row['sd'])} ± {number(row['sd'], row['sd'])}"
@@ -130,8 +138,16 @@ def _side_by_side(findings: Mapping[str, Findings]) -> Table:
     return Table.of("Posterior mean ± sd", frame, wordy=False)
 
 
+def _slopes(spec: Spec) -> list[str]:
+    """The first formula's coefficients but its intercept, or the other formulas' if it has none."""
+    layout = spec.layout
+    if len(layout.indices("coef")):
+        return [name for name in spec.recipe.design.names if name != "Intercept"]
+    return [layout.labels[index] for index in layout.indices("further")]
+
+
 def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Section:
-    """The fits, their rankings and their estimates side by side."""
+    """The section that compares the fits: their rankings, and their estimates side by side."""
     fits = [one.fit for one in findings.values()]
     rows = [(fit.model.formula, fit.model.family, naming.method(fit)) for fit in fits]
     frame = pd.DataFrame(rows, list(findings), ["formula", "family", "method"]).rename_axis("model")
@@ -159,7 +175,7 @@ def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -
         blocks.append(pictures.draw("comparison", caption, rankings[first].value.plot))
     if plots:
         posteriors = {name: one.fit._posterior for name, one in findings.items()}
-        names = [n for fit in fits for n in fit.model._spec.recipe.design.names if n != "Intercept"]
+        names = [name for fit in fits for name in _slopes(fit.model._spec)]
         caption, prob = "The slopes of each model.", next(iter(findings.values())).prob
         if names:
             plot = forests.coefficients

@@ -17,6 +17,7 @@ from bayesreg.report.verdict import Answer
 
 @cache
 def _template() -> Any:
+    """The Jinja template of the page, which escapes all that it is given."""
     import jinja2
 
     return jinja2.Environment(
@@ -80,7 +81,7 @@ def assemble(
     closing = sections.closing({name: f.fit for name, f in findings.items()}, provenance)
     if len(chapters) == 1:
         (only,) = chapters
-        subtitle = [only.title] * bool(title) + [naming.origin(only.findings.fit)]
+        subtitle = ([only.title] if title else []) + [naming.origin(only.findings.fit)]
         return Report(title or only.title, subtitle, only.verdict, chapters, None, {}, closing)
     assert compare is not None
     rankings = comparison.rank(findings, compare)
@@ -88,5 +89,5 @@ def assemble(
     heading = f"A comparison of {len(chapters)} Bayesian regressions"
     section = comparison.section(findings, rankings, plots)
     return Report(
-        title or heading, [heading] * bool(title), answers, chapters, section, rankings, closing
+        title or heading, [heading] if title else [], answers, chapters, section, rankings, closing
     )

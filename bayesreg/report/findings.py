@@ -11,8 +11,8 @@ import pandas as pd
 
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, collecting, listing
+from bayesreg.model.spec import Spec
 from bayesreg.posterior.scores import loo
-from bayesreg.report import problems
 
 if TYPE_CHECKING:
     from bayesreg import Fit
@@ -26,6 +26,13 @@ MOST_EVIDENCE_PARAMETERS = 300
 NO_TEST = "No held-out rows were given."
 _FULL_PASS = "It takes a slow pass over the Dask table; call fit.log_likelihood() if you need it."
 POINTS = ("map", "mean", "mle")
+# The methods of a fit that give ratios, with their captions.
+RATIOS = {
+    "odds_ratios": "Odds ratios",
+    "rate_ratios": "Rate ratios",
+    "time_ratios": "Time ratios",
+    "hazard_ratios": "Hazard ratios",
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,10 @@ class Outcome:
 
 
 def attempt(call: Callable[..., Any], *args: Any, **options: Any) -> Outcome:
-    """Call an analysis that may not apply. Anything but a refusal is still an error."""
+    """Call an analysis, and keep its result or its refusal, with the warnings that it raised.
+
+    Only a `BayesRegError` counts as a refusal; any other exception is raised.
+    """
     with collecting() as cautions:
         try:
             value, reason = call(*args, **options), ""
@@ -50,11 +60,10 @@ def attempt(call: Callable[..., Any], *args: Any, **options: Any) -> Outcome:
     return Outcome(value, reason, tuple(dict.fromkeys(map(str, cautions))))
 
 
-def _required(outcome: Outcome, what: str) -> Outcome:
-    """A refusal of what the caller passed is a mistake to report, not a part to leave out."""
+def _require(outcome: Outcome, what: str) -> None:
+    """Raise an analysis's refusal, after ``what``: the caller's own input is at fault."""
     if not outcome:
         raise BayesRegError(f"{what}: {outcome.reason}")
-    return outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +105,16 @@ class Findings:
     suggestions: Outcome
 
     @property
+    def spec(self) -> Spec:
+        """The specification of the fitted model."""
+        return self.fit._posterior.spec
+
+    @property
+    def missing_points(self) -> dict[str, str]:
+        """Why the "map" or the "mle" does not exist, for each that does not."""
+        return self.points.value.attrs.get("notes", {}) if self.points else {}
+
+    @property
     def is_effect(self) -> np.ndarray:
         """Which rows of ``summary`` are the effects of single groups."""
         return self.summary.index.isin(self.fit.model.group_effects)
@@ -104,14 +123,15 @@ class Findings:
 def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     """The effects of the first predictors in one table; ``notes`` names those left out."""
     spec, most = fit.model._spec, MOST_EFFECTS
-    if fit.model.in_memory and not fit._posterior.shortcuts:
-        most = min(most, MOST_EFFECT_CELLS // (fit.model.n_rows or 1))
-    if fit.model.in_memory and (levels := len(spec.family.levels)):
-        most = min(most, MOST_EFFECT_CELLS // ((fit.model.n_rows or 1) * levels))
+    # The predictions that an effect takes in each row; a short cut needs none for a single mean.
+    cells = len(fit.model.levels or ()) or int(not fit._posterior.shortcuts)
+    if fit.model.in_memory and cells:
+        most = min(most, MOST_EFFECT_CELLS // ((fit.model.n_rows or 1) * cells))
     reads = {part.parameter: part.predictors for part in spec.recipe.fitted.parts}
     wanted = {None: spec.of_mean or ()} | {name: (name,) for name in spec.recipe.auxiliary}
 
     def effect(names: list[str], parameter: str | None) -> pd.DataFrame:
+        """The effects of these columns on the mean, or on an auxiliary ``parameter``."""
         table = fit.effects(names, prob=prob, parameter=parameter)
         return table.rename(lambda label: f"{label}, on {parameter}") if parameter else table
 
@@ -135,7 +155,8 @@ def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
 
 
 def _evidence(fit: Fit) -> Outcome:
-    if fit.method != "nuts" and not problems.of(fit).computed:
+    """The log evidence, or the reason why it would take too long for a report."""
+    if fit.method != "nuts" and not fit._posterior.diagnostics.computed:
         reason = "The approximation failed its check, so the evidence would take a NUTS run"
     elif (
         fit.method == "nuts"
@@ -163,9 +184,11 @@ def gather(
     model, summary, asked = fit.model, fit.summary(prob=prob), dict(checks or {})
 
     def held_out(call: Callable[..., Any], **options: Any) -> Outcome:
+        """Attempt an analysis of the test rows, if there are any."""
         return Outcome(reason=NO_TEST) if test is None else attempt(call, test, **options)
 
     def row_by_row(call: Callable[..., Any], quick: bool = False, **options: Any) -> Outcome:
+        """Attempt an analysis that leaves out each row, unless so many rows make that slow."""
         if quick or model.n_rows is None or model.n_rows <= MOST_LOO_ROWS or not model.in_memory:
             return attempt(call, **options)
         return Outcome(
@@ -175,17 +198,18 @@ def gather(
 
     test_score = held_out(fit.test_log_likelihood)
     if test is not None:
-        _required(test_score, "The test rows cannot be scored")
+        _require(test_score, "The test rows cannot be scored")
     training_checks = attempt(fit.ppc, prob=prob, **asked)
     if asked:
-        _required(training_checks, "The predictive checks cannot be made as asked")
+        _require(training_checks, "The predictive checks cannot be made as asked")
     predictors = [name for name in model.predictors if name not in model.groups]
     on_dask = model.n_rows is not None and not model.in_memory
     # The ELBO's gap needs the evidence, and would compute it after all.
-    bounded = fit.method in ("laplace", "vi") and problems.of(fit).computed
-    family, unsmoothed = model._spec.family, loo.mostly_unsmoothed(fit._posterior)
-    # In a model of times they are the time ratios.
-    rates = family.multiplicative and not family.accelerated
+    bounded = fit.method in ("laplace", "vi") and fit._posterior.diagnostics.computed
+    unsmoothed = loo.mostly_unsmoothed(fit._posterior)
+    optional = dict.fromkeys(("r2", *RATIOS), Outcome())
+    for name in model._spec.response.report_tables():
+        optional[name] = attempt(getattr(fit, name), prob=prob)
     return Findings(
         fit=fit,
         test=test,
@@ -196,10 +220,6 @@ def gather(
         typicality=attempt(fit.typicality),
         smooths=attempt(fit.smooths) if model._spec.spline_priors else Outcome(),
         effects=_effects(fit, predictors, prob),
-        odds_ratios=attempt(fit.odds_ratios, prob=prob) if family.odds else Outcome(),
-        rate_ratios=attempt(fit.rate_ratios, prob=prob) if rates else Outcome(),
-        time_ratios=attempt(fit.time_ratios, prob=prob) if family.accelerated else Outcome(),
-        hazard_ratios=attempt(fit.hazard_ratios, prob=prob) if family.hazard_power else Outcome(),
         training_misfit=attempt(fit.checks),
         test_misfit=held_out(fit.checks),
         asked=bool(asked),
@@ -209,11 +229,11 @@ def gather(
         test_score=test_score,
         plug_ins={point: held_out(fit.test_log_likelihood, using=point) for point in POINTS},
         metrics=held_out(fit.metrics, prob=prob),
-        r2=Outcome() if family.categorical else attempt(fit.r2, prob=prob),
         loo=row_by_row(fit.loo, unsmoothed),
         evidence=_evidence(fit),
         elbo=attempt(fit.elbo) if bounded else Outcome(),
         sensitivity=row_by_row(fit.sensitivity),
         influence=row_by_row(fit.influence, unsmoothed, n=5),
         suggestions=attempt(fit.suggest, progress=progress) if suggest else Outcome(),
+        **optional,
     )

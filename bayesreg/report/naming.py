@@ -21,25 +21,25 @@ def title(model: Model) -> str:
 
 
 def method(fit: Fit) -> str:
-    """The method, as it reads in a sentence."""
+    """The fit's method as it reads in a sentence, such as "the Laplace approximation"."""
     return _METHODS.get(fit.method, fit.method)
 
 
 def draws(fit: Fit) -> int:
-    """The number of draws in all."""
+    """The number of posterior draws, over all chains."""
     return int(fit.options["draws"] * fit.options["chains"])
 
 
 def call(fit: Fit) -> str:
-    """The call that repeats the fit."""
+    """The call of ``model.fit`` that repeats the fit, as text."""
     options = "".join(f", {key}={value!r}" for key, value in fit.options.items())
     return f"model.fit({fit.method!r}{options})"
 
 
 def origin(fit: Fit) -> str:
-    """One line on the rows and the method."""
+    """One line that says how many rows were fitted, by which method and with how many draws."""
     count = fit.model.n_rows
-    rows = "" if count is None else f" to {count:,} row{'s' * (count != 1)}"
-    saved = " The fit was saved without its rows." * (count is None)
-    saved += " It is a survey, and the spread is design-based." * fit.model.design_based
+    rows = "" if count is None else f" to {count:,} row{'s' if count != 1 else ''}"
+    saved = " The fit was saved without its rows." if count is None else ""
+    saved += " It is a survey, and the spread is design-based." if fit.model.design_based else ""
     return f"Fitted{rows} by {method(fit)}, with {draws(fit):,} draws.{saved}"

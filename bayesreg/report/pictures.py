@@ -25,6 +25,7 @@ MOST_CURVES = 2
 
 
 def _png(pixels: np.ndarray) -> bytes:
+    """Encode an array of RGBA pixels as a PNG file."""
     from matplotlib import image
 
     image.imsave(
@@ -34,12 +35,13 @@ def _png(pixels: np.ndarray) -> bytes:
 
 
 def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **options: Any) -> Block:
-    """A picture, or the reason why there is none."""
+    """Call ``plot`` and render its figure as a picture, or say why it refused."""
     from matplotlib import rc_context
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     @threads.single_threaded
     def render() -> Picture:
+        """Draw the figure, and start to encode its pixels in the background."""
         figure = plot(*args, **options)
         figure.set(dpi=_DPI, facecolor="white")
         for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
@@ -60,28 +62,30 @@ def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **opt
     return replace(outcome.value, caption=" ".join([caption, *outcome.notes]))
 
 
-def _file(plot: str, k: int, column: str) -> str:
+def _file_name(plot: str, k: int, column: str) -> str:
+    """A file name, safe on any system, for the ``k``th plot of a kind along a column."""
     return f"{plot}-{k}-{re.sub(r'[^A-Za-z0-9_]+', '_', column)[:40]}"
 
 
-def _main(findings: Findings) -> list[str]:
-    """A few parameters for plots with a panel each: the first ones, and the scales."""
+def _panel_parameters(findings: Findings) -> list[str]:
+    """The few parameters that get a panel each: the first ones, and the scales at the end."""
     names = list(findings.summary.index[~findings.is_effect])
     return names if len(names) <= MOST_PANELS else [*names[: MOST_PANELS - 2], *names[-2:]]
 
 
-def _some(findings: Findings) -> str:
-    shown, total = len(_main(findings)), len(findings.summary)
-    return f" {shown} of the {total:,} parameters are shown." * (shown < total)
+def _shown_note(findings: Findings) -> str:
+    """A sentence that says how many parameters have a panel, if not all do."""
+    shown, total = len(_panel_parameters(findings)), len(findings.summary)
+    return f" {shown} of the {total:,} parameters are shown." if shown < total else ""
 
 
 def effects(findings: Findings) -> list[Block]:
-    """Curves along the first predictors."""
+    """Pictures of the predictions along the first predictors."""
     model, plot, prob, blocks = findings.fit.model, findings.fit.plot, findings.prob, []
     rows, words = (findings.test, "held-out") if model.n_rows is None else (None, "training")
     if model.n_rows is not None or rows is not None:
         for k, name in enumerate(findings.predictors[:MOST_CURVES], 1):
-            file = _file("predictions", k, name)
+            file = _file_name("predictions", k, name)
             caption = f"Predictions along {name}, over the {words} rows."
             if len(model.predictors) > 1:
                 caption += " The other predictors are held fixed, so it need not follow every row."
@@ -90,12 +94,12 @@ def effects(findings: Findings) -> list[Block]:
 
 
 def estimates(findings: Findings) -> list[Block]:
-    """Intervals, smooths and group effects."""
+    """Pictures of the parameters' intervals, and of any smooths and group effects."""
     model, plot, prob = findings.fit.model, findings.fit.plot, findings.prob
     # The intercept is often on another scale, and would squeeze the rest into dots.
     names = [name for name in findings.summary.index[~findings.is_effect] if name != "Intercept"]
     blocks = [draw("forest", "Means and intervals.", plot.forest, names or None, prob=prob)]
-    if len(model._spec.layout.indices("basis")):
+    if len(findings.spec.layout.indices("basis")):
         caption = "What each smooth or monotone term adds to its predictor."
         blocks.append(draw("smooths", caption, plot.smooths, prob=prob))
     if model.groups:
@@ -105,14 +109,14 @@ def estimates(findings: Findings) -> list[Block]:
 
 
 def points(findings: Findings) -> list[Block]:
-    """The point estimates on the marginals."""
-    caption = f"The point estimates on each marginal posterior.{_some(findings)}"
+    """A picture of the point estimates on the marginal posteriors."""
+    caption = f"The point estimates on each marginal posterior.{_shown_note(findings)}"
     plot = findings.fit.plot.point_estimates
-    return [draw("point-estimates", caption, plot, _main(findings), prob=findings.prob)]
+    return [draw("point-estimates", caption, plot, _panel_parameters(findings), prob=findings.prob)]
 
 
 def _residuals(findings: Findings) -> list[Block]:
-    """Against the fitted mean, and along the columns that failed checks name."""
+    """Pictures of the residuals against the fitted mean, and along columns that fail a check."""
     training = bool(findings.training_misfit)
     outcome, rows = (
         (findings.training_misfit, None) if training else (findings.test_misfit, findings.test)
@@ -122,17 +126,16 @@ def _residuals(findings: Findings) -> list[Block]:
     plot, words = findings.fit.plot.residuals, "training" if training else "held-out"
     caption = f"The residuals of the {words} rows against the fitted mean."
     blocks = [draw("residuals", caption, plot, data=rows)]
-    failed = outcome.value.index[~outcome.value["ok"]]
-    named = (label.partition(": ")[2] for label in failed if label.startswith(("bend", "spread")))
+    named = (f["about"] for f in outcome.value.attrs["failed"] if f["kind"] in ("bend", "spread"))
     names = [name for name in dict.fromkeys(named) if name in findings.fit.model.predictors]
     for k, name in enumerate(names[:MOST_CURVES], 1):
         caption = f"The residuals along {name}, where a check failed."
-        blocks.append(draw(_file("residuals", k, name), caption, plot, name, data=rows))
+        blocks.append(draw(_file_name("residuals", k, name), caption, plot, name, data=rows))
     return blocks
 
 
 def checks(findings: Findings) -> list[Block]:
-    """The residuals, then data against simulations for each set of rows that has them."""
+    """Pictures of the residuals, then of the data against simulations from the fit."""
     plot, blocks = findings.fit.plot, _residuals(findings)
     sets = [
         (findings.training_checks, None, "training"),
@@ -142,29 +145,27 @@ def checks(findings: Findings) -> list[Block]:
     for rows, words in usable:
         caption = f"The {words} rows against data simulated from the fit."
         blocks.append(draw(f"ppc-{words}", caption, plot.ppc, rows, prob=findings.prob))
-    family = findings.fit.model._spec.family
-    split = plot.shares if family.categorical else plot.survival if family.censored else None
-    for k, name in enumerate(findings.predictors[:MOST_CURVES] if usable and split else (), 1):
-        assert split is not None
-        rows, words = usable[0]
-        caption, file = (
-            f"The {words} rows against simulated data, by {name}.",
-            _file("ppc", k, name),
-        )
-        blocks.append(draw(file, caption, split, name, data=rows, prob=findings.prob))
-    if usable and family.labelled:
-        rows, words = usable[-1]
-        caption = f"Calibration on the {words} rows: the curve should follow the diagonal."
-        blocks.append(draw("calibration", caption, plot.calibration, rows, prob=findings.prob))
+    if not usable:
+        return blocks
+    response, (rows, words) = findings.spec.response, usable[0]
+    for method in response.plots_by_predictor():
+        for k, name in enumerate(findings.predictors[:MOST_CURVES], 1):
+            caption = f"The {words} rows against simulated data, by {name}."
+            file, split = _file_name("ppc", k, name), getattr(plot, method)
+            blocks.append(draw(file, caption, split, name, data=rows, prob=findings.prob))
+    rows, words = usable[-1]
+    for method, template in response.closing_plots:
+        caption = template.format(rows=words)
+        blocks.append(draw(method, caption, getattr(plot, method), rows, prob=findings.prob))
     return blocks
 
 
 def diagnostics(findings: Findings) -> list[Block]:
-    """The chains or the optimiser's path, and influential rows if there are any."""
+    """Pictures of the chains or the ELBO's history, and of any influential rows."""
     plot, blocks = findings.fit.plot, []
     if findings.fit.method == "nuts":
-        caption = f"The chains should overlap, with no drift.{_some(findings)}"
-        blocks.append(draw("trace", caption, plot.trace, _main(findings)))
+        caption = f"The chains should overlap, with no drift.{_shown_note(findings)}"
+        blocks.append(draw("trace", caption, plot.trace, _panel_parameters(findings)))
     if findings.fit.method == "vi" and findings.elbo:
         caption = "The ELBO should level off just below the evidence."
         blocks.append(draw("elbo", caption, plot.elbo, prob=findings.prob))

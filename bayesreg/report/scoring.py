@@ -21,7 +21,7 @@ _METRICS = {
 
 
 def _remarks(outcomes: dict[str, Outcome]) -> list[Block]:
-    """Cautions, then why results are missing; each sentence is said once."""
+    """The warnings of some named analyses, then why any are missing; each is said once."""
     notes = dict.fromkeys(note for outcome in outcomes.values() for note in outcome.notes)
     absent: dict[str, list[str]] = {}
     for name, outcome in outcomes.items():
@@ -32,17 +32,20 @@ def _remarks(outcomes: dict[str, Outcome]) -> list[Block]:
 
 
 def _log_scores(findings: Findings) -> list[Block]:
+    """The table of test, leave-one-out and training log scores, with its remarks."""
     outcomes = {"test log-likelihood": findings.test_score}
     if findings.test_score:
         # A point that does not exist was explained under "MAP against mean".
-        missing = findings.points.value.attrs.get("notes", {}) if findings.points else {}
+        missing = findings.missing_points
         plug_ins = {k: outcome for k, outcome in findings.plug_ins.items() if k not in missing}
         outcomes |= {f"test, at the {_POINTS[k]} alone": one for k, one in plug_ins.items()}
     outcomes["leave-one-out"] = findings.loo
     outcomes["training rows (optimistic)"] = findings.training_score
     rows = {}
-    for name, score in ((name, one.value) for name, one in outcomes.items() if one):
-        if name == "leave-one-out":
+    for name, outcome in outcomes.items():
+        if (score := outcome.value) is None:
+            continue
+        if outcome is findings.loo:
             n = score.n_data_points
             rows[name] = [score.elpd, score.se, score.elpd / n, n, score.mcse]
         else:
@@ -57,6 +60,7 @@ def _log_scores(findings: Findings) -> list[Block]:
 
 
 def _accuracy(findings: Findings) -> list[Block]:
+    """The table of errors on the held-out rows, such as the RMSE, with its remarks."""
     if not findings.metrics:
         return [] if findings.test is None else _remarks({"accuracy": findings.metrics})
     values = findings.metrics.value
@@ -67,6 +71,7 @@ def _accuracy(findings: Findings) -> list[Block]:
 
 
 def _whole_model(findings: Findings) -> list[Block]:
+    """R², the effective number of parameters, the log evidence and the ELBO, with remarks."""
     lines = []
     if findings.r2:
         r2 = findings.r2.value
@@ -78,14 +83,14 @@ def _whole_model(findings: Findings) -> list[Block]:
     for name, outcome in estimates.items():
         if outcome:
             one = outcome.value
-            error = f"MC error {number(float(f'{one.mcse:.2g}'))}; " * bool(one.mcse)
+            error = f"MC error {number(float(f'{one.mcse:.2g}'))}; " if one.mcse else ""
             lines.append((name, f"{one.value:,.2f} ({error}{one.method})"))
     outcomes = {"Bayesian R²": findings.r2} | estimates
     return [*([Pairs("The model as a whole", lines)] if lines else []), *_remarks(outcomes)]
 
 
 def section(findings: Findings) -> Section:
-    """Log scores, accuracy, R² and evidence."""
+    """The section on scores: log scores, accuracy on held-out rows, R² and the evidence."""
     guide = (
         "The test log-likelihood sums, over held-out rows, the log of each row's probability "
         "averaged over the posterior. Higher is better, but only between models scored on the "

@@ -14,7 +14,7 @@ import pandas as pd
 from bayesreg.diagnostics.statistics import BY_FITTED
 from bayesreg.report import misfit, naming, pictures, scoring
 from bayesreg.report.blocks import MOST_ROWS, Block, Pairs, Section, Table, Text, number, percent
-from bayesreg.report.findings import Findings, Outcome
+from bayesreg.report.findings import RATIOS, Findings, Outcome
 
 if TYPE_CHECKING:
     from bayesreg import Fit
@@ -40,7 +40,7 @@ _MEASURES = {
 
 
 def model(fit: Fit) -> Section:
-    """The equation, the rows and the priors as really used."""
+    """The section on the model: its equation, its rows and the priors as really used."""
     priors = list(fit.model.priors.items())
     if (hidden := len(priors) - MOST_ROWS) > 0:
         priors[MOST_ROWS - 10 : -10] = [("...", f"{hidden:,} more, in model.priors")]
@@ -49,7 +49,7 @@ def model(fit: Fit) -> Section:
 
 
 def bounds(prob: float) -> dict[str, str]:
-    """Headings for the ends of an interval."""
+    """Column headings for the ends of an interval of mass ``prob``, such as "5%" and "95%"."""
     return {"lower": percent((1 - prob) / 2), "upper": percent((1 + prob) / 2)}
 
 
@@ -64,10 +64,12 @@ def summary_table(
     return Table.of(caption, shown, names=names, by="sd", digits=digits, most=most)
 
 
-def _shown(outcome: Outcome, name: str, show: Callable[[Any], Block]) -> list[Block]:
-    """A result with its cautions, or the reason why there is none."""
+def _result_blocks(outcome: Outcome, name: str, show: Callable[[Any], Block]) -> list[Block]:
+    """An analysis's result as ``show`` formats it, with its warnings, or why there is none."""
     if not outcome:
-        return [Text(f"{name}: not available. {outcome.reason}", "absent")] * bool(outcome.reason)
+        return (
+            [Text(f"{name}: not available. {outcome.reason}", "absent")] if outcome.reason else []
+        )
     return [show(outcome.value), *(Text(note, "caution") for note in outcome.notes)]
 
 
@@ -91,8 +93,8 @@ def suggestions(findings: Findings) -> Section:
     return Section("suggestions", "What to try", "", [Text(outcome.value.verdict), *blocks])
 
 
-def _meaning(findings: Findings) -> str:
-    """What an interval means."""
+def _interval_meaning(findings: Findings) -> str:
+    """A sentence on what the intervals mean, which differs for a survey."""
     share = percent(findings.prob)
     if findings.fit.model.design_based:
         return f"The intervals are design-based: {share} of such surveys would hold the truth."
@@ -100,43 +102,39 @@ def _meaning(findings: Findings) -> str:
 
 
 def effects(findings: Findings) -> Section:
-    """What the predictors mean for the response, in its own units."""
-    model, prob, blocks = findings.fit.model, findings.prob, list[Block]()
-    spec = model._spec
-    subject = "each level's probability" if model.levels else spec.recipe.response.text
-    subject += f" = {coding.event}" if (coding := spec.recipe.coding) else ""
-    subject = f"the probability of {subject}" if spec.family.events else subject
-    outcomes = {
-        f"Average effects on {subject}": findings.effects,
-        "Odds ratios": findings.odds_ratios,
-        "Rate ratios": findings.rate_ratios,
-        "Time ratios": findings.time_ratios,
-        "Hazard ratios": findings.hazard_ratios,
-    }
+    """The section on what the predictors do to the response: average effects, and ratios."""
+    spec, prob, blocks = findings.spec, findings.prob, list[Block]()
+    event = f" = {coding.event}" if (coding := spec.recipe.coding) else ""
+    heading = spec.response.effects_heading.format(outcome=spec.recipe.response.text + event)
+    outcomes = {heading: findings.effects}
+    outcomes |= {caption: getattr(findings, name) for name, caption in RATIOS.items()}
     for caption, outcome in outcomes.items():
-        shown = _shown(outcome, caption, partial(Table.of, caption, names=bounds(prob), by="sd"))
+        shown = _result_blocks(
+            outcome, caption, partial(Table.of, caption, names=bounds(prob), by="sd")
+        )
         if outcome and "estimand" in outcome.value.attrs:
             shown.insert(1, Text(outcome.value.attrs["estimand"]))
         blocks += shown
     guide = (
         f"An average effect is the change in the expected response per unit of a predictor, or "
-        f"between two levels; it is an association, and need not be a cause. {_meaning(findings)}"
+        f"between two levels; it is an association, and need not be a cause. "
+        f"{_interval_meaning(findings)}"
     )
     hidden = " A smooth's average effect can hide a rise and a fall, so look at its curve."
-    return Section("effects", "Effects", guide + hidden * bool(findings.smooths), blocks)
+    return Section("effects", "Effects", guide + hidden if findings.smooths else guide, blocks)
 
 
 def estimates(findings: Findings) -> Section:
-    """The parameters."""
+    """The section with tables of the parameters, the group effects and the smooths."""
     summary, effect, prob = findings.summary, findings.is_effect, findings.prob
     blocks: list[Block] = [summary_table(summary[~effect], prob)]
     if effect.any():
         blocks.append(summary_table(summary[effect], prob, "Group effects", most=30))
     names, digits = {"max_edf": "at most"}, {"edf": 1, "max_edf": 0, "k": 0}
     wiggliness = partial(Table.of, "Smooths", names=names, digits=digits)
-    blocks += _shown(findings.smooths, "Smooths", wiggliness)
+    blocks += _result_blocks(findings.smooths, "Smooths", wiggliness)
     edf = " A smooth's edf counts its effective degrees of freedom, and is 1 for a straight line."
-    guide = _meaning(findings) + edf * bool(findings.smooths)
+    guide = _interval_meaning(findings) + (edf if findings.smooths else "")
     return Section("estimates", "Estimates", guide, blocks)
 
 
@@ -148,19 +146,20 @@ def points(findings: Findings) -> Section:
         names = {"mle": "MLE", "map": "MAP"}
         shown = table.dropna(axis="columns", how="all")
         blocks.append(Table.of("Point estimates", shown, names=names, by="sd"))
-        for kind, reason in findings.points.value.attrs.get("notes", {}).items():
+        for kind, reason in findings.missing_points.items():
             blocks.append(Text(f"The {kind.upper()} does not exist: {reason}.", "absent"))
     else:
         blocks.append(Text(f"Point estimates: not available. {findings.points.reason}", "absent"))
 
     def show(table: pd.DataFrame) -> Table:
+        """Format the table of ``fit.typicality``."""
         shown = table[table["above_median"].notna()].rename(index={"map": "MAP"})
         names = {"above_median": "here", "gaussian": "if Gaussian", "mcse": "MC error"}
         caption = "Log density above that of the median draw"
         return Table.of(caption, shown, names=names, digits=dict.fromkeys(names, 2))
 
     # Its only warning is that the MAP does not exist, which has been said.
-    blocks += _shown(replace(findings.typicality, notes=()), "Typicality", show)
+    blocks += _result_blocks(replace(findings.typicality, notes=()), "Typicality", show)
     guide = (
         "The MAP is the peak of the posterior and the mean is its balance point; the MLE ignores "
         "the priors. Where they differ by much of an sd, no single point tells the story."
@@ -169,24 +168,25 @@ def points(findings: Findings) -> Section:
 
 
 def _misfit(outcome: Outcome, rows: str) -> list[Block]:
-    """A table of ``fit.checks``, then its advice, remarks and notes."""
+    """Show a table of ``fit.checks`` on the named ``rows``, with its advice and remarks."""
 
     def show(table: pd.DataFrame) -> Table:
+        """Format the size and p-value of each check, marking those that fail."""
         shown, names = table[["statistic", "p_value"]], {"statistic": "size", "p_value": "p"}
         digits = {"statistic": 2, "p_value": 4}
         return Table.of(f"{rows} rows", shown, names=names, digits=digits, marked=~table["ok"])
 
-    blocks = _shown(outcome, f"{rows} rows", show)
+    blocks = _result_blocks(outcome, f"{rows} rows", show)
     if outcome:
         table = outcome.value
         lines = [*table["advice"][~table["ok"]].items(), *table.attrs["remarks"].items()]
-        blocks[1:1] = [Pairs("", lines[:MOST_ROWS])] * bool(lines)
+        blocks[1:1] = [Pairs("", lines[:MOST_ROWS])] if lines else []
         blocks += [Text(note, "absent") for note in table.attrs["notes"]]
     return blocks
 
 
-def _simulations(findings: Findings, table: pd.DataFrame, rows: str) -> Table:
-    """A table of ``fit.ppc``."""
+def _ppc_table(findings: Findings, table: pd.DataFrame, rows: str) -> Table:
+    """Format a table of ``fit.ppc`` on the named ``rows``, marking any statistic that fails."""
     names, marked = bounds(findings.prob) | {"p_value": "p"}, misfit.failed(findings, table)
     words = {name: name.replace("_", " ") for name in BY_FITTED}
     shown = table.rename(index=words, level="statistic")
@@ -208,18 +208,18 @@ def checks(findings: Findings) -> Section:
         f"the observed one. {judged}"
     )
     outcomes = {"Training": findings.training_checks, "Held-out": findings.test_checks}
-    tables = [_simulations(findings, one.value, rows) for rows, one in outcomes.items() if one]
+    tables = [_ppc_table(findings, one.value, rows) for rows, one in outcomes.items() if one]
     blocks += [Text(simulated), *tables] if tables else []
     guide = (
         "A check fails, and is marked !, if its misfit is both beyond chance and large enough to "
         "matter. The likeliest cause comes first. The size of a bias, a bend or an "
         "interaction is in noise sds, and that of a spread or a dispersion is a ratio."
     )
-    return Section("checks", "Predictive checks", guide * bool(misfit.count(findings)), blocks)
+    return Section("checks", "Predictive checks", guide if misfit.count(findings) else "", blocks)
 
 
 def computation(fit: Fit) -> list[Block]:
-    """The checks that were made when fitting."""
+    """The method, what its checks measured when fitting, and the problems that they found."""
     checked = fit.diagnostics()
     lines = [
         ("method", naming.method(fit)),
@@ -232,11 +232,13 @@ def computation(fit: Fit) -> list[Block]:
 
 
 def _sensitivity(table: pd.DataFrame) -> Table:
+    """Format the table of ``fit.sensitivity``, marking parameters that the priors move."""
     digits, marked = {"prior": 3, "likelihood": 3}, table["diagnosis"] != "ok"
     return Table.of("Sensitivity to the priors", table, digits=digits, marked=marked, most=20)
 
 
 def _influence(table: pd.DataFrame) -> Table:
+    """Format the table of ``fit.influence``, marking rows whose estimate is unreliable."""
     shown = table[["pareto_k", "observed", "expected", "parameter", "shift"]]
     return Table.of(
         "The most influential rows",
@@ -248,16 +250,16 @@ def _influence(table: pd.DataFrame) -> Table:
 
 
 def diagnostics(findings: Findings) -> Section:
-    """The computation, the pull of the priors, and the pull of single rows."""
+    """The section on the computation, and on how far priors and single rows move the fit."""
     blocks = computation(findings.fit)
-    blocks += _shown(findings.sensitivity, "Sensitivity to the priors", _sensitivity)
-    blocks += _shown(findings.influence, "The most influential rows", _influence)
+    blocks += _result_blocks(findings.sensitivity, "Sensitivity to the priors", _sensitivity)
+    blocks += _result_blocks(findings.influence, "The most influential rows", _influence)
     guide = (
         "Sensitivity is how far an estimate moves when the priors, or the likelihood, count a "
         "little more or less. A row's shift is how far it moves a parameter, in sds. Lines marked "
         "! deserve a look."
     )
-    guide *= bool(findings.sensitivity or findings.influence)
+    guide = guide if findings.sensitivity or findings.influence else ""
     return Section("diagnostics", "Diagnostics", guide, blocks)
 
 
@@ -265,6 +267,7 @@ def of(findings: Findings, plots: bool) -> list[Section]:
     """All sections on one fit, in order."""
 
     def illustrated(section: Section, draw: Callable[[Findings], list[Block]]) -> Section:
+        """The section with its pictures at the end, if the report has pictures."""
         return replace(section, blocks=[*section.blocks, *draw(findings)]) if plots else section
 
     asked = findings.suggestions or findings.suggestions.reason
@@ -286,7 +289,7 @@ def versions() -> dict[str, str]:
 
 
 def closing(fits: Mapping[str, Fit], provenance: Sequence[tuple[str, str]]) -> Section:
-    """What it takes to repeat the work."""
+    """The last section: the data's source, the calls and the versions that repeat the work."""
     calls = [(name if len(fits) > 1 else "fit", naming.call(fit)) for name, fit in fits.items()]
     installed = ", ".join(f"{name} {version}" for name, version in versions().items())
     lines = [*provenance, *calls, ("report written with", installed)]

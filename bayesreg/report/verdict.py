@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bayesreg.base.errors import listing
-from bayesreg.report import misfit, naming, problems
+from bayesreg.base.problems import Kind
+from bayesreg.report import misfit, naming
 from bayesreg.report.blocks import number, percent, wrap
 from bayesreg.report.findings import Findings
 
@@ -40,15 +41,20 @@ class Answer:
         return "\n".join([wrap(f"{self.question} {self.reply}"), *lines])
 
 
+def _problems(findings: Findings, *kinds: Kind) -> list[str]:
+    """The sentences of the fit's problems of these kinds."""
+    return [str(problem) for problem in findings.fit._posterior.diagnostics.of_kind(*kinds)]
+
+
 def converged(findings: Findings) -> Answer:
-    """Whether the draws can be taken for the posterior."""
-    fit, checks, wrong = findings.fit, findings.fit.diagnostics(), problems.of(findings.fit)
-    if wrong.draws:
+    """Answer whether the draws can be taken for the posterior."""
+    fit, modes = findings.fit, _problems(findings, "modes")
+    if draws := _problems(findings, "draws"):
         reply = "No. The numbers below may be wrong, whatever the quality of the model."
-        return Answer("converged", "bad", reply, wrong.draws + wrong.modes)
-    if wrong.modes:
+        return Answer("converged", "bad", reply, draws + modes)
+    if modes:
         reply = "Not to one answer. The model and the data allow several, however long it runs."
-        return Answer("converged", "bad", reply, wrong.modes)
+        return Answer("converged", "bad", reply, modes)
     if fit.method == "exact":
         what = "pseudo-posterior" if fit.model.design_based else "posterior"
         return Answer("converged", "good", f"Yes. The {what} is exact, with nothing to converge.")
@@ -58,16 +64,18 @@ def converged(findings: Findings) -> Answer:
         return Answer("converged", "good", f"Yes. {who} agree.")
     reply = f"Yes. The draws from {naming.method(fit)} passed their check against the posterior."
     harmless = "Pareto k is high, but harmless here, since the weights are nearly equal."
-    return Answer("converged", "good", reply, [harmless] * ((checks.pareto_k or 0) > 0.7))
+    return Answer(
+        "converged", "good", reply, [harmless] if (fit.diagnostics().pareto_k or 0) > 0.7 else []
+    )
 
 
 def _accuracy(findings: Findings) -> list[str]:
-    """How much the model explains, and how well it predicts."""
+    """Sentences on how much the model explains, and on how well it predicts held-out rows."""
     lines = []
-    # An R2 that rests on the unseen tail of a censored time is no headline.
-    if findings.r2 and not (findings.r2.notes and findings.fit.model._spec.family.censored):
-        share, of = float(findings.r2.value["mean"]), findings.r2.value.attrs["of"]
-        lines.append(f"The model explains about {share:.0%} of {of} (Bayesian R²).")
+    if r2 := findings.r2:
+        share, of = r2.value["mean"], r2.value.attrs["of"]
+        sentence = f"The model explains about {share:.0%} of {of} (Bayesian R²)."
+        lines += findings.spec.response.recording.r2_headline(sentence, r2.notes)
     if findings.metrics:
         values = findings.metrics.value
         if "coverage" in values:
@@ -82,13 +90,13 @@ def _accuracy(findings: Findings) -> list[str]:
             )
         else:
             auc = values.get("auc", math.nan)
-            auc = f", with an AUC of {auc:.2f}" * (not math.isnan(auc))
+            auc = f", with an AUC of {auc:.2f}" if not math.isnan(auc) else ""
             lines.append(f"It labels {values['accuracy']:.0%} of the held-out rows rightly{auc}.")
     return lines
 
 
 def _unjudged(findings: Findings) -> tuple[str, str] | None:
-    """Why passing the checks means little, and how to check the fit instead."""
+    """Why passing the checks means little, and how to check instead; None if it means enough."""
     if not misfit.count(findings):
         return "Not checked.", "on held-out rows, passed as test="
     if naming.draws(findings.fit) < misfit.LEAST_DRAWS:
@@ -112,12 +120,14 @@ def fits(findings: Findings) -> Answer:
         extra += [f"{rows} rows: {note}" for note in outcome.notes]
     if bad:
         lines = [one.words for one in bad[:_MOST_LISTED]]
-        lines += [f"{len(bad) - _MOST_LISTED} more are marked below."] * (len(bad) > _MOST_LISTED)
+        lines += (
+            [f"{len(bad) - _MOST_LISTED} more are marked below."] if len(bad) > _MOST_LISTED else []
+        )
         reply = f"Not in every respect. {len(bad)} of the {total} checks failed."
         return Answer("fits", "bad", reply, [*lines, *misfit.limits(findings), *extra])
     if unjudged := _unjudged(findings):
         reason = findings.training_misfit.reason
-        return Answer("fits", "unknown", unjudged[0], [reason] * (not total) + extra)
+        return Answer("fits", "unknown", unjudged[0], ([reason] if not total else []) + extra)
     lines = [f"None of the {total} checks failed."]
     if slight := misfit.slight(findings):
         lines.append(f"There is a real misfit in {listing(slight, 5)}, but too small to matter.")
@@ -130,21 +140,17 @@ def fits(findings: Findings) -> Answer:
 
 
 def _about_priors(findings: Findings) -> list[str]:
-    """Signs that the priors, not the data, decide part of the answer."""
-    signs, spec = [], findings.fit.model._spec
-    reason = findings.points.value.attrs.get("notes", {}).get("mle") if findings.points else None
-    # A Student-t that is as good as normal has no best nu, which does no harm.
-    if reason and not spec.layout.penalised and not reason.endswith("runs to its limit"):
-        signs.append(f"The data alone do not settle every parameter: {reason}.")
+    """Advice to check the priors, if there are signs that they decide part of the answer."""
+    signs, spec = [], findings.spec
+    if (reason := findings.missing_points.get("mle")) and not spec.layout.penalised:
+        sentence = f"The data alone do not settle every parameter: {reason}."
+        signs += spec.response.missing_mle_caution(sentence, findings.points.value["mle"].isna())
     if findings.sensitivity:
         table = findings.sensitivity.value
-        # Data seldom pin down a shape such as nu. If its default prior matters, the fit says so.
         chosen = spec.priors if isinstance(spec.priors, dict) else spec.family.parameters
-        shapes = [name for name in spec.layout.scalars if name not in chosen]
-        # The noise is excused only along with a shape: Student's sigma moves whenever nu does.
-        if shapes != [spec.family.noise] and not spec.family.free_parameters:
-            table = table.drop(index=shapes)
-        # Nor a smooth's sd, which can move far while its curve stays put.
+        defaults = [name for name in spec.layout.scalars if name not in chosen]
+        table = table.drop(index=spec.response.unquestioned_priors(defaults))
+        # A smooth's sd can move far while its curve stays put.
         table = table.drop(index=[spec.layout.labels[index] for index in spec.default_smoothness])
         if len(names := table.index[table["diagnosis"] != "ok"]):
             moved = listing(names, _MOST_LISTED)
@@ -153,20 +159,18 @@ def _about_priors(findings: Findings) -> list[str]:
 
 
 def _about_rows(findings: Findings) -> list[str]:
-    """Signs that single rows decide a score."""
+    """Advice if single rows decide the leave-one-out score, and any warnings of the test score."""
     lines = []
     if findings.loo and findings.loo.value.warning:
         lines.append(
             "Look at the most influential rows, under Diagnostics. Single rows move this fit so "
             "much that its leave-one-out score is unreliable."
         )
-    if findings.test_score and findings.test_score.notes:
-        lines += findings.test_score.notes
-    return lines
+    return [*lines, *findings.test_score.notes]
 
 
 def _about_suggestions(findings: Findings) -> list[str]:
-    """The best of the models that were tried."""
+    """A sentence on the best model that ``fit.suggest`` found, if it found one."""
     if not findings.suggestions or (table := findings.suggestions.value).empty:
         return []
     best = table.iloc[0]
@@ -177,25 +181,26 @@ def _about_suggestions(findings: Findings) -> list[str]:
 
 
 def of(findings: Findings) -> list[Answer]:
-    """The three answers for one fit."""
-    first, second, wrong = converged(findings), fits(findings), problems.of(findings.fit)
-    if wrong.draws:
+    """Answer the three questions for one fit: whether it converged, whether it fits, what to do."""
+    first, second = converged(findings), fits(findings)
+    priors = _problems(findings, "prior", "undetermined")
+    if _problems(findings, "draws"):
         # Misfit and influence are measured on the draws, so they must wait for good ones.
         doubt = "This rests on draws that failed their checks."
         second = Answer("fits", "unknown", f"Not known yet. {doubt}", second.details)
         reply = "Do not use these estimates yet. Fit again, with the remedy given above."
-        return [first, second, Answer("next", "bad", reply, wrong.priors)]
+        return [first, second, Answer("next", "bad", reply, priors)]
     # The priors come first, since one that is too tight also causes misfit.
     steps = [
-        *(wrong.priors or _about_priors(findings)),
-        *wrong.design,
+        *(priors or _about_priors(findings)),
+        *_problems(findings, "design"),
         *_about_suggestions(findings),
         *misfit.remedies(findings),
         *_about_rows(findings),
     ]
-    if wrong.modes:
+    if _problems(findings, "modes"):
         last = Answer("next", "bad", "Settle which mode to believe, as advised above.", steps)
-    elif wrong.priors:
+    elif priors:
         reply = "Do not use these estimates yet. A default prior, not the data, is setting them."
         last = Answer("next", "bad", reply, steps)
     elif second.grade == "bad":
@@ -206,6 +211,6 @@ def of(findings: Findings) -> list[Answer]:
         last = Answer("next", "caution", "Look into the following before relying on it.", steps)
     else:
         tip = "It has not been scored out of sample; pass held-out rows for that."
-        tips = [tip] * (findings.test is None and not findings.loo)
+        tips = [tip] if findings.test is None and not findings.loo else []
         last = Answer("next", "good", "Nothing. These checks found no reason to change it.", tips)
     return [first, second, last]

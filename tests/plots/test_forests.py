@@ -157,6 +157,13 @@ def test_users_text_stays_text_and_long_names_stay_apart(data):
         assert len(ticks(figure.axes[0])) == len(figure.legends[0].get_texts()) == 2
 
 
+def test_braces_in_a_level_stay_text():
+    table = simulated.table("ordinal")
+    table["y"] = [f"{{{k:g}}}" for k in table.y]
+    fit = br.glm("y ~ x", table, family="categorical").fit("laplace", draws=50)
+    assert br.forest({"a": fit}).axes[0].get_xlabel() == "coefficient: log odds against y = {0}"
+
+
 def test_a_wide_model_says_what_it_leaves_out():
     fit = br.linear(*simulated.sparse(200, 0)).fit("exact", draws=50)
     assert "Showing 50 of 101 rows" in caption(br.forest(dict.fromkeys("abc", fit)))

@@ -47,7 +47,8 @@ def ends(ax, label):
 
 
 def centres(ax, label):
-    return np.asarray(drawn(ax, label)[0].get_offsets())[:, 0]
+    (marks,) = drawn(ax, label)
+    return marks.get_xdata() if label == "shrunken" else np.asarray(marks.get_offsets())[:, 0]
 
 
 def diamonds(ax):

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import bayesreg as br
-from bayesreg.diagnostics import sensitivity
+from bayesreg.diagnostics import calibration
 from bayesreg.model import families
 
 PARAMETER_PLOTS = ["trace", "rank", "forest", "pair", "prior_posterior", "point_estimates"]
@@ -287,7 +287,7 @@ def test_loo_pit_matches_the_closed_form(data):
     x, y = posterior.spec.training.x, data.y[:30].to_numpy()
     hat = x @ np.linalg.pinv(x)
     expected = stats.norm.cdf((y - hat @ y) / np.sqrt(1 - np.diag(hat)))
-    found, _ = sensitivity.pit(posterior, posterior.spec.training, 0)
+    found, _ = calibration.pit(posterior, posterior.spec.training, 0)
     np.testing.assert_allclose(found, expected, atol=4 * 0.5 / np.sqrt(2000))
 
 

@@ -1,7 +1,9 @@
 import base64
 import re
+import string
 from dataclasses import replace
 from html.parser import HTMLParser
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -11,9 +13,12 @@ from scipy import special
 
 import bayesreg as br
 from bayesreg import report
+from bayesreg.base import problems
+from bayesreg.base.problems import Problem
 from bayesreg.model import families
-from bayesreg.report import document, findings
+from bayesreg.report import document, findings, pictures
 from bayesreg.report.blocks import Table, number
+from bayesreg.report.verdict import of as verdict_of
 
 ORDER = [
     "verdict",
@@ -71,6 +76,24 @@ def assembled(fit, test=None, plots=False):
     """Drawing takes most of a report's time, so most tests go without."""
     found = document.assemble({"fit": findings.gather(fit, test)}, plots=plots)
     return Page(found.html()), {answer.key: answer for answer in found.verdict}
+
+
+def with_problems(fit, found):
+    checks = fit._posterior.diagnostics._replace(problems=tuple(found))
+    return replace(fit, _posterior=replace(fit._posterior, diagnostics=checks))
+
+
+def random_text(rng):
+    return "".join(rng.choice(list(string.ascii_letters + " "), 60))
+
+
+def verdicts(found):
+    """The grades and replies of a report on one fit, and of a report that has it twice."""
+    pages = (
+        document.assemble(dict.fromkeys(names, found), plots=False, compare=br.compare)
+        for names in ("a", "ab")
+    )
+    return [(a.key, a.grade, a.reply, len(a.details)) for page in pages for a in page.verdict]
 
 
 @pytest.fixture(scope="module")
@@ -181,6 +204,15 @@ def test_a_missing_bend_is_found_and_its_cure_passes(table):
     assert verdict["fits"].grade == "good"
 
 
+def test_residuals_are_drawn_along_a_failed_column_whatever_the_check_is_called(table, monkeypatch):
+    data = table.assign(y=table.y + table.x**2 / 3)
+    found = findings.gather(br.linear("y ~ x + z", data).fit("exact", draws=250), None)
+    checks, rng = found.training_misfit.value, np.random.default_rng(0)
+    checks.index = [random_text(rng) for _ in checks.index]
+    monkeypatch.setattr(pictures, "draw", lambda name, *args, **options: name)
+    assert pictures.checks(found) == ["residuals", "residuals-1-x", "ppc-training"]
+
+
 def test_a_misfit_of_the_test_rows_alone_is_told_apart(fit, table):
     _, verdict = assembled(fit, table[150:].assign(y=table.y + 1))
     assert verdict["fits"].grade == "bad"
@@ -195,21 +227,64 @@ def test_a_table_sorted_by_its_response_is_no_misfit(table):
 
 
 @pytest.mark.parametrize(
-    ("problem", "grades", "words"),
+    ("kind", "problem", "grades", "words"),
     [
-        ("The default prior of 'x' sets it.", ["good", "good", "bad"], "A default prior"),
-        ("The posterior has more than one mode: two.", ["bad", "good", "bad"], "which mode"),
+        ("prior", "The default prior of 'x' sets it.", ["good", "good", "bad"], "A default prior"),
+        (
+            "modes",
+            "The posterior has more than one mode: two.",
+            ["bad", "good", "bad"],
+            "which mode",
+        ),
     ],
     ids=["prior", "modes"],
 )
-def test_a_problem_is_not_blamed_on_the_sampler(fit, monkeypatch, problem, grades, words):
-    found = replace(fit.diagnostics(), problems=(problem,))
-    monkeypatch.setattr(br.Fit, "diagnostics", lambda _: found)
-    page, verdict = assembled(fit)
+def test_a_problem_is_not_blamed_on_the_sampler(fit, kind, problem, grades, words):
+    page, verdict = assembled(with_problems(fit, [Problem.saying(kind, problem)]))
     assert [answer.grade for answer in verdict.values()] == grades
     assert problem in page.text["verdict"]
     assert words in verdict["next"].reply
     assert not re.search("Fit again|failed their checks", page.text["verdict"])
+
+
+@pytest.mark.filterwarnings("ignore::bayesreg.errors.BayesRegWarning")
+@pytest.mark.parametrize(
+    "case", ["short chains", "few clusters", *get_args(problems.Kind.__value__)]
+)
+def test_no_verdict_depends_on_the_wording_of_a_problem(fit, table, case):
+    if case == "short chains":
+        fit = fit.model.fit("nuts", draws=20)
+    elif case == "few clusters":
+        fit = br.linear("y ~ x + z", table, clusters="g").fit("exact", draws=250)
+    else:
+        fit = with_problems(fit, [Problem.saying(case, "Something is wrong.")])
+    rng, own = np.random.default_rng(0), fit._posterior.diagnostics.problems
+    reworded = with_problems(fit, [replace(one, wording=random_text(rng)) for one in own])
+    before, after = (findings.gather(each, None) for each in (fit, reworded))
+    assert own
+    assert verdicts(after) == verdicts(before)
+    said = [line for answer in verdict_of(after) for line in answer.details]
+    assert set(reworded.diagnostics().problems) <= set(said)
+
+
+@pytest.mark.filterwarnings("ignore::bayesreg.errors.BayesRegWarning")
+@pytest.mark.parametrize(
+    ("family", "response", "concern"),
+    [
+        ("studentt", lambda t: t.x + np.sin(np.arange(len(t))), False),  # Only nu has no MLE.
+        ("bernoulli", lambda t: t.x > 2, True),
+        ("ordinal", lambda t: pd.Categorical(t.w, [1, 2, 3, 4], ordered=True), True),
+    ],
+)
+def test_a_missing_mle_is_judged_without_reading_its_reason(table, family, response, concern):
+    fit = br.glm("y ~ x", table.assign(y=response), family=family).fit("laplace", draws=100)
+    found, reason = (
+        findings.gather(with_problems(fit, []), None),
+        random_text(np.random.default_rng(0)),
+    )
+    assert "mle" in found.missing_points
+    found.missing_points["mle"] = reason
+    assert (reason in " ".join(verdict_of(found)[-1].details)) == concern
 
 
 @pytest.mark.parametrize("priors", [None, {"nu": br.Prior("Gamma", alpha=2, beta=0.1)}])

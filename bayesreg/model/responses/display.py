@@ -1,41 +1,294 @@
-"""How each kind of response is shown in plots and reports."""
+"""How each kind of response is shown in plots and reports.
+
+Nothing here draws. A kind names the plots and tables that suit it, and gives their labels, scales
+and captions. In a label, ``{y}`` stands for the response's name, and ``{outcome}`` for that name
+with the label that counts as an event, if there is one, as in ``vote = 1``.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bayesreg.base.errors import BayesRegError
 from bayesreg.model.responses.base import Kind
+
+_PLOT_REFUSALS = {
+    "rootogram": "A rootogram is for counts, and the family is {!r}. Use plot.ppc().",
+    "shares": "Shares are for the ordinal and categorical families, not for {}. Use plot.ppc().",
+    "survival": (
+        "A survival curve is of a response of numbers, and the {} family has labels. Use "
+        "plot.ppc()."
+    ),
+    "calibration": (
+        "Calibration is for binary and binomial models without censoring, and the family is {!r}. "
+        "Use plot.loo_pit() or plot.ppc()."
+    ),
+}
+_MOST_DISTINCT_COLOURS = 10
+
+
+class DensityView(NamedTuple):
+    """Observed (rows,) and simulated (draws, rows) responses, on the scale of a density plot.
+
+    A simulated value of -inf is left out. ``bounded`` densities end abruptly at their extremes.
+    """
+
+    observed: np.ndarray
+    simulated: np.ndarray
+    label: str
+    bounded: bool
+    note: str = ""
+
+
+class PriorView(NamedTuple):
+    """Values simulated from the prior (draws, rows), and any observed ones, on a plot's scale.
+
+    ``limits`` are those of the axis, and ``ticks`` are names for the values 0, 1, 2 and so on.
+    """
+
+    simulated: np.ndarray
+    observed: np.ndarray | None
+    label: str
+    limits: tuple[float, float]
+    ticks: tuple[str, ...] = ()
 
 
 class Number(Kind):
     """A real number."""
 
+    # Of the plots that only some kinds have, those that this kind has.
+    special_plots: tuple[str, ...] = ("survival",)
+    # Plots that close a report's checks, each with its caption.
+    closing_plots: tuple[tuple[str, str], ...] = ()
+    # How predictions are drawn over the data: as "values", "events" or "levels".
+    curve_style = "values"
+    mean_label = "mean {outcome}"
+    fitted_label = "fitted mean"
+    effects_heading = "Average effects on {outcome}"
+    # Sentences for the captions of the residual plot and of the LOO-PIT plot.
+    residual_caption = pit_caption = ""
+
+    if TYPE_CHECKING:
+
+        @property
+        def recording(self) -> Complete:
+            """How the responses were recorded."""
+
+    def require_plot(self, plot: str) -> None:
+        """Refuse a plot that does not suit this kind of response, or the way it was recorded."""
+        if plot not in self.special_plots or plot in self.recording.unsuited_plots:
+            raise BayesRegError(_PLOT_REFUSALS[plot].format(self.family.name))
+
+    def ppc_plot(self) -> str:
+        """The name of the plot that best sets simulated responses against the observed ones."""
+        return self.recording.distribution_plot
+
+    def plots_by_predictor(self) -> tuple[str, ...]:
+        """The names of the predictive checks that a report repeats, split by each predictor."""
+        return self.recording.grouped_plots
+
+    def report_tables(self) -> set[str]:
+        """Of the methods of a fit that only some models have, those that a report calls."""
+        ratios = {"odds_ratios": self.family.odds, "rate_ratios": self.family.multiplicative}
+        return {"r2", *(name for name, applies in ratios.items() if applies)}
+
+    def coefficient_label(self, escape: Callable[[str], str]) -> str:
+        """The label of the linear predictor's scale; ``escape`` makes a level safe to put in it."""
+        return "{outcome}" if self.family.additive else "{outcome} ({link} link)"
+
+    def effect_index_names(self, names: list[Any], y: str) -> list[Any]:
+        """What a plot calls the index levels of a table of effects on the response ``y``."""
+        return names
+
+    def level_colours(self, gradient: Callable[[np.ndarray], Any]) -> list[Any]:
+        """A colour for each level; ``gradient`` gives colours from dark, at 0, to light, at 1."""
+        count = len(self.family.levels)
+        if self.family.ordered or count > _MOST_DISTINCT_COLOURS:
+            return list(gradient(np.linspace(0, 0.9, count)))
+        return [f"C{k}" for k in range(count)]
+
+    def fitted_positions(self, means: np.ndarray) -> np.ndarray:
+        """One number for each row's fitted mean, against which to plot its residual."""
+        return means
+
+    def fitted_scale(self, positions: np.ndarray) -> str:
+        """The scale of an axis of fitted means: "log" for widely ranging ones under a log link."""
+        wide = self.family.multiplicative and 0 < 20 * positions.min() < positions.max()
+        return "log" if wide else "linear"
+
+    def density_view(self, y: np.ndarray, simulated: np.ndarray, prob: float) -> DensityView:
+        """Put responses on the scale of a density plot, which for a hurdle is the log of y > 0.
+
+        A density cannot show the zeros, so the note gives their observed share, and the central
+        interval of mass ``prob`` of their simulated share.
+        """
+        truncated = self.family.truncated
+        if not self.family.untruncated.positive:
+            from_zero = 0 <= y.min() < 0.05 * np.ptp(y) and simulated.min() >= 0
+            return DensityView(y, simulated, "{y}", bool(from_zero or truncated))
+        low, high = np.quantile((simulated == 0).mean(axis=1), [(1 - prob) / 2, (1 + prob) / 2])
+        note = (
+            f"Zeros are left out: they are {(y == 0).mean():.1%} of the rows, and {low:.1%} to "
+            f"{high:.1%} in {100 * prob:g}% of the simulations."
+        )
+        with np.errstate(divide="ignore"):
+            logs = np.log10(y[y > 0]), np.log10(simulated)
+        return DensityView(*logs, "log10({y})", truncated, note)
+
+    def prior_view(self, simulate: Callable[[str], np.ndarray], y: np.ndarray | None) -> PriorView:
+        """Simulate what a prior predictive plot shows, and choose its scale and limits.
+
+        ``simulate`` takes "mean" or "response", and returns (draws, rows). ``y`` is observed.
+        """
+        values, label, reach = simulate("response"), "{y}", np.inf
+        if self.family.multiplicative and values.min() >= 0:
+            # Under a vague prior these span many orders of magnitude.
+            zeros = self.family.atoms(np.zeros(1))[0] or (y is not None and not y.all())
+            shift, label = (1, "log10(1 + {y})") if zeros else (np.finfo(float).tiny, "log10({y})")
+            values, reach = np.log10(np.nan_to_num(values) + shift), 6
+            y = None if y is None else np.log10(y + shift)
+        low, high = np.quantile(values, [0.005, 0.995])
+        if y is not None:
+            low = np.clip(low, y.min() - reach, y.min())
+            high = np.clip(high, y.max(), y.max() + reach)
+        return PriorView(values, y, label, (low, high), self.family.levels)
+
+    def study_weight_caption(self) -> str:
+        """What the forest plot of a meta-analysis adds about the weights of the studies."""
+        return "" if self.family.normal else "Heavy tails give an outlying study less weight."
+
+    def missing_mle_caution(self, sentence: str, missing: np.ndarray) -> list[str]:
+        """The ``sentence`` on why the MLE is ``missing`` for some parameters, if that is a concern.
+
+        It is none if only an auxiliary parameter lacks one, as nu does when the noise is normal.
+        """
+        return [sentence] if missing.all() else []
+
+    def unquestioned_priors(self, defaults: list[str]) -> list[str]:
+        """Of the auxiliary parameters with default priors, those whose sensitivity is no concern.
+
+        Data seldom pin down a shape such as nu, and the fit warns if its default prior matters. The
+        noise is excused only along with a shape: Student's sigma moves whenever nu does.
+        """
+        return [] if defaults == [self.family.noise] or self.family.free_parameters else defaults
+
 
 class Time(Number):
     """A positive number that is modelled on the log scale, such as a lifetime."""
+
+    def report_tables(self) -> set[str]:
+        return {"r2", "time_ratios", *(["hazard_ratios"] if self.family.hazard_power else [])}
 
 
 class Count(Number):
     """A whole number."""
 
+    special_plots: tuple[str, ...] = ("survival", "rootogram")
+    residual_caption = "Ties are broken at random."
+
+    def ppc_plot(self) -> str:
+        return "rootogram"
+
 
 class Proportion(Count):
     """A count of events among known trials."""
+
+    special_plots: tuple[str, ...] = ("survival", "rootogram", "calibration")
+    mean_label = "P({outcome})"
+    fitted_label = "fitted probability"
+    effects_heading = "Average effects on the probability of {outcome}"
 
 
 class Binary(Proportion):
     """One of two labels."""
 
+    special_plots: tuple[str, ...] = ("calibration",)
+    closing_plots: tuple[tuple[str, str], ...] = (
+        ("calibration", "Calibration on the {rows} rows: the curve should follow the diagonal."),
+    )
+    curve_style = "events"
+    fitted_label = "fitted P({outcome})"
+    pit_caption = "Binary labels make this a weak check; prefer calibration()."
+
+    def ppc_plot(self) -> str:
+        return "event_rates"
+
+    def prior_view(self, simulate: Callable[[str], np.ndarray], y: np.ndarray | None) -> PriorView:
+        """Simulate each row's probability, which says more of a prior than its label does."""
+        return PriorView(simulate("mean"), None, self.mean_label, (0, 1))
+
 
 class Level(Count):
     """One of several labels."""
+
+    special_plots: tuple[str, ...] = ("shares",)
+    curve_style = "levels"
+    mean_label = "P({outcome})"
+    fitted_label = "fitted mean position among the levels"
+    effects_heading = "Average effects on each level's probability"
+
+    def ppc_plot(self) -> str:
+        return "shares"
+
+    def plots_by_predictor(self) -> tuple[str, ...]:
+        return ("shares",)
+
+    def report_tables(self) -> set[str]:
+        return super().report_tables() - {"r2"}
+
+    def coefficient_label(self, escape: Callable[[str], str]) -> str:
+        return "log odds against {outcome} = " + escape(self.family.levels[0])
+
+    def effect_index_names(self, names: list[Any], y: str) -> list[Any]:
+        """Name the last index level, which holds the response's levels, after the response."""
+        return [*names[:-1], y]
+
+    def fitted_positions(self, means: np.ndarray) -> np.ndarray:
+        """Each row's expected position among the levels, from probabilities (rows, levels)."""
+        return means @ np.arange(1, means.shape[1] + 1)
+
+    def missing_mle_caution(self, sentence: str, missing: np.ndarray) -> list[str]:
+        """Always caution: a cutpoint has no MLE if no row lies beyond it."""
+        return [sentence]
 
 
 class OrderedLevel(Level):
     """One of several labels that have an order."""
 
+    def coefficient_label(self, escape: Callable[[str], str]) -> str:
+        return "{link} of higher {outcome}, up to " + escape(self.family.levels[-1])
+
 
 class Complete(Kind):
     """Every response was seen exactly."""
 
+    # The plot that shows a continuous response's distribution.
+    distribution_plot = "densities"
+    # Checks that a report splits by predictor, and plots that this recording rules out.
+    grouped_plots: tuple[str, ...] = ()
+    unsuited_plots: tuple[str, ...] = ()
+    residual_caption = ""
+    simulated_curves_caption = "simulated data sets."
+
+    def r2_headline(self, sentence: str, cautions: Sequence[str]) -> list[str]:
+        """The ``sentence`` on R2 for a report's verdict, or nothing if ``cautions`` rule it out."""
+        return [sentence]
+
 
 class Censored(Complete):
     """Some responses are known only to lie in a range."""
+
+    distribution_plot = "survival"
+    grouped_plots: tuple[str, ...] = ("survival",)
+    unsuited_plots: tuple[str, ...] = ("calibration",)
+    residual_caption = "A censored row's is drawn within its range."
+    simulated_curves_caption = (
+        "simulated data that are censored alike. Ticks mark right-censored rows."
+    )
+
+    def r2_headline(self, sentence: str, cautions: Sequence[str]) -> list[str]:
+        # An R2 that rests on the unseen tail of a censored time is no headline.
+        return [] if cautions else [sentence]

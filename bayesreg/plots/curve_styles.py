@@ -1,0 +1,174 @@
+"""How a curve of predictions is drawn over its data: as values, as events, or level by level.
+
+A response names its style, in ``spec.response.curve_style``.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.rows import Rows
+from bayesreg.model.spec import Spec
+from bayesreg.plots import canvas, selection
+from bayesreg.plots.canvas import Style, percent, plain
+from bayesreg.plots.slices import Slices, short_text
+from bayesreg.posterior.censoring.simulate_censoring import Record
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_IN_BIN = 40
+
+
+class Curve(NamedTuple):
+    """One curve of predictions, with the data under it.
+
+    At each of ``x``, ``mean`` and ``new`` hold the (mean, sd, lower, upper) of the mean and of a
+    new observation; a response of levels has those four for each level in turn. A curve that is
+    ``apart`` is drawn as separate bars. The rows at the positions ``dots`` are drawn at ``dot_x``.
+    """
+
+    x: Any
+    mean: np.ndarray
+    new: np.ndarray | None
+    apart: bool
+    colour: Any
+    dots: np.ndarray
+    dot_x: np.ndarray
+
+
+def per_trial(y: np.ndarray, rows: Rows) -> np.ndarray:
+    """Counts of events as shares of their trials, which is the scale of the mean."""
+    return y / np.where(rows.trials > 0, rows.trials, np.nan)
+
+
+def _draw_bands(ax: Axes, curve: Curve) -> None:
+    """Draw the mean, over its interval and over any interval of a new observation."""
+    for label, summary, alpha in (("observation", curve.new, 0.13), ("mean", curve.mean, 0.35)):
+        if summary is None:
+            continue
+        style: Style = {"color": curve.colour, "label": f"{label} interval"}
+        if curve.apart:
+            ax.vlines(curve.x, *summary.T[2:4], linewidth=9, alpha=1.8 * alpha, **style)
+        else:
+            ax.fill_between(curve.x, *summary.T[2:4], linewidth=0, alpha=alpha, **style)
+    marks: Style = {"marker": "_", "ms": 14, "mew": 2, "linestyle": ""} if curve.apart else {}
+    ax.plot(curve.x, curve.mean[:, 0], color=curve.colour, label="mean", **marks)
+
+
+@dataclass(frozen=True)
+class Values:
+    """Draws a response of numbers: the mean and a new observation, over a dot for each row."""
+
+    spec: Spec
+    rows: Rows
+    rng: np.random.Generator
+
+    # Whether colours are free to show the values of ``by``.
+    coloured = True
+    new_level_note = "; a new observation is from a new level."
+    reading = "The mean with its {} interval, and in a lighter shade a new observation's."
+
+    def jittered(self, x: np.ndarray, step: float) -> np.ndarray:
+        """Where to draw the dots of a predictor with few values, which are ``step`` apart."""
+        return x
+
+    def heights(self, dots: np.ndarray) -> np.ndarray:
+        """The heights at which to draw the rows at these positions."""
+        return per_trial(self.rows.response, self.rows)[dots]
+
+    def draw(self, ax: Axes, curve: Curve, size: float, **style: Any) -> None:
+        """Draw one curve, and its rows as dots of this ``size`` and ``style``."""
+        _draw_bands(ax, curve)
+        x, y = curve.dot_x, self.heights(curve.dots)
+        exact = np.equal(*Record.of(self.rows)[1:])[curve.dots]
+        ax.scatter(x[exact], y[exact], size, linewidths=0, label="data", **style)
+        if not exact.all():
+            ax.scatter(x[~exact], y[~exact], 2 * size, marker="+", linewidths=0.7, **style)
+
+    def y_label(self) -> str:
+        """The label of the vertical axis: the response, as a share of any trials."""
+        template = "{y} / trials" if "trials" in self.rows.known else "{y}"
+        return canvas.response_label(self.spec, template)
+
+    def explain(self, figure: Figure, plan: Slices, prob: float) -> str:
+        """Give the finished panels any legend that they need, and return how to read them."""
+        if plan.by is not None:
+            used = sorted({each.line for each in plan.slices})
+            entries = {short_text(plan.lines[k]): {"color": f"C{k}"} for k in used}
+            canvas.legend(figure, entries, plain(plan.by))
+        censored = np.not_equal(*Record.of(self.rows)[1:])
+        reading = self.reading.format(percent(prob))
+        if any(censored[each.rows].any() for each in plan.slices):
+            reading += " Crosses are censored rows, at their limits."
+        return reading
+
+
+class Events(Values):
+    """Draws a binary response: the event's probability, over jittered dots at 0 and 1."""
+
+    new_level_note = "."
+    reading = "The mean with its {} interval; the data are jittered."
+
+    def jittered(self, x: np.ndarray, step: float) -> np.ndarray:
+        """Move each dot sideways at random, since all lie at one of two heights."""
+        return x + self.rng.uniform(-0.2, 0.2, len(x)) * step
+
+    def heights(self, dots: np.ndarray) -> np.ndarray:
+        """Each row's 0 or 1, moved a little at random."""
+        return self.rows.response[dots] + self.rng.uniform(-0.03, 0.03, len(dots))
+
+    def draw(self, ax: Axes, curve: Curve, size: float, **style: Any) -> None:
+        """Draw one curve and its rows, without the interval of a new label."""
+        super().draw(ax, curve._replace(new=None), size, **style)
+
+    def y_label(self) -> str:
+        """The label of the vertical axis, such as "P(vote = 1)"."""
+        return canvas.response_label(self.spec, self.spec.response.mean_label)
+
+
+class Levels(Values):
+    """Draws a response of levels: each one's probability in a colour, with its observed shares."""
+
+    coloured = False
+    new_level_note = "."
+
+    def colours(self) -> list[Any]:
+        """A colour for each level of the response."""
+        from matplotlib import colormaps
+
+        return self.spec.response.level_colours(colormaps["viridis"])
+
+    def draw(self, ax: Axes, curve: Curve, size: float, **style: Any) -> None:
+        """Draw each level's probability, and its observed share at each value or in bins."""
+        x, y, colours = curve.dot_x, self.rows.response[curve.dots], self.colours()
+        bins = x if curve.apart else selection.quantile_bins(x, _IN_BIN)
+        for k, colour in enumerate(colours):
+            shift = (k - (len(colours) - 1) / 2) * 0.7 / len(colours) if curve.apart else 0
+            own = curve.mean[:, 4 * k :]
+            _draw_bands(ax, curve._replace(x=curve.x + shift, mean=own, new=None, colour=colour))
+            seen = pd.DataFrame({"x": x, "share": y == k}).groupby(bins).mean()
+            marks: Style = {"color": colour, "ms": 4, "mec": "white", "mew": 0.5}
+            ax.plot(seen.x + shift, seen.share, "o", label="data", **marks)
+
+    def y_label(self) -> str:
+        """The label of the vertical axis, which serves all the levels."""
+        return "probability"
+
+    def explain(self, figure: Figure, plan: Slices, prob: float) -> str:
+        """Add a legend of the levels, start the axis at zero, and return how to read the plot."""
+        pairs = zip(self.spec.family.levels, self.colours(), strict=True)
+        entries = {plain(level, 24): {"color": colour} for level, colour in pairs}
+        canvas.legend(figure, entries, canvas.response_label(self.spec))
+        figure.axes[0].set_ylim(0, min(1.08 * max(ax.dataLim.y1 for ax in figure.axes), 1.02))
+        return (
+            f"Each level's probability with its {percent(prob)} interval; dots are observed shares."
+        )
+
+
+STYLES = {"values": Values, "events": Events, "levels": Levels}
