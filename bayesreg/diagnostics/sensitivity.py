@@ -15,7 +15,6 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.diagnostics.calibration import pit as pit
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import convergence
 from bayesreg.posterior import likelihoods
@@ -45,15 +44,7 @@ def _top_level(spec: Spec) -> np.ndarray:
 
     Only those are scaled, since scaling a lower level would change what its scales mean.
     """
-    fixed = [
-        block.indices
-        for block in spec.blocks
-        # A prior that learns only the weight of its tails still has the user's place and width.
-        if not block.hierarchical
-        or (isinstance(block, UnivariatePrior) and set(block.learned) == {"nu"})
-    ]
-    # Before a group term's effects come its correlations, and any sds at the means.
-    top = np.concatenate([*fixed, *(b.indices[: -len(b.levelled)] for b in spec.group_priors)])
+    top = np.concatenate([block.top_level for block in spec.blocks])
     return np.setdiff1d(top, spec.layout.indices("local"))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from bayesreg.base.errors import ApproximationWarning, BayesRegError, warn
+from bayesreg.base.errors import ApproximationWarning, BayesRegError, check_flag, warn
 from bayesreg.data.rows import Rows
 from bayesreg.data.units import Units
 from bayesreg.inference.posterior import Posterior
@@ -162,7 +162,10 @@ def _table_of_scores(
 
 def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.DataFrame:
     """Rank fits by their leave-one-out log scores."""
-    independent, refit = kfold.training_units(_training_specs(posteriors)), loo.check_refit(refit)
+    independent, refit = (
+        kfold.training_units(_training_specs(posteriors)),
+        check_flag("refit", refit),
+    )
 
     def compute(name: Any, posterior: Posterior) -> loo.Pointwise:
         """One model's leave-one-out scores: refitted where PSIS failed, or with a warning."""

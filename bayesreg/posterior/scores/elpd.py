@@ -52,7 +52,7 @@ class _CrossValidation(ELPDData):
     ) -> Self:
         """Add up held-out ``scores``, which are of the training rows at ``row``, over their units.
 
-        Each array among the other ``fields`` gets the rows' labels, and any further ``coords``.
+        Each array among the other ``fields`` gets the rows' labels, and any other ``coords``.
         """
         spec, (se, df) = posterior.spec, units.error(scores)
         coords = {"obs": obs_labels(spec.training.index), **coords}

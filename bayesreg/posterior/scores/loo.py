@@ -19,6 +19,7 @@ from bayesreg.base.errors import (
     ApproximationWarning,
     BayesRegError,
     EstimateWarning,
+    check_flag,
     collecting,
     listing,
     warn,
@@ -274,19 +275,12 @@ def high_k(posterior: Posterior, failed: np.ndarray) -> str:
     )
 
 
-def check_refit(refit: Any) -> bool:
-    """Return the user's ``refit=`` as a bool, or an error if it is not True or False."""
-    if not isinstance(refit, bool | np.bool_):
-        raise BayesRegError(f"refit must be True or False; got {refit!r}.")
-    return bool(refit)
-
-
 def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False) -> Any:
     """ArviZ's LOO result for the training rows, with a warning if some Pareto k stays too high."""
     from bayesreg.posterior.scores.elpd import Loo
 
     posterior.spec.refuse_survey(_NAME)
-    rows, refit, progress = posterior.spec.training, check_refit(refit), wanted(progress)
+    rows, refit, progress = posterior.spec.training, check_flag("refit", refit), wanted(progress)
     first = pointwise(posterior, rows)
     scored, doubtful = (
         refitted(posterior, first, progress) if refit else (first, first.failed.any())

@@ -86,14 +86,22 @@ def _is_meta_analysis(spec: Spec) -> bool:
     return known is not None and known.role == "sigma" and known.column is not None
 
 
+def _lacks_predictors(posterior: Posterior, rows: Rows) -> bool:
+    """Whether nothing but group effects and an offset makes the rows' linear predictors differ."""
+    spec = posterior.spec
+    if rows.width > spec.recipe.design.intercept:
+        return False
+    # A first formula without columns may still vary, through the parameters of other formulas.
+    eta = predictors.values(spec.layout, rows.without_groups(), posterior.flat[0])[ETA]
+    return np.ptp(eta - (0.0 if rows.offset is None else rows.offset)) <= 1e-9 * np.abs(eta).max()
+
+
 def _checked_rows(posterior: Posterior, rows: Rows, held_out: bool) -> Rows:
     """The rows that count, or an error if R2 has no meaning for them."""
     spec, family = posterior.spec, posterior.spec.family
     rows = rows.take(metrics.with_weight(rows))
     spec.response.require_r2()
-    of_mean = (c for c in rows.without_groups().terms if c.parameter not in family.parameters)
-    width = sum(columns.values.shape[1] for columns in of_mean if columns.term is not None)
-    if _is_meta_analysis(spec) and width <= spec.recipe.design.intercept:
+    if _is_meta_analysis(spec) and _lacks_predictors(posterior, rows):
         raise BayesRegError(
             "A meta-analysis without moderators explains nothing, so it has no R2. The sd of its "
             "group term says how much the studies differ."
