@@ -12,11 +12,7 @@ from bayesreg.data.moments import Moments, null_space
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model import empty_levels, exact_cells, likelihood
 from bayesreg.model.families import BaseFamily
-from bayesreg.model.priors.centred_slopes import CentredSlopes
-from bayesreg.model.priors.joint import Conjugate
 from bayesreg.model.priors.layout import Layout
-from bayesreg.model.priors.relative import NoiseScaledPrior
-from bayesreg.model.priors.scalar import Intercept, UnivariatePrior
 from bayesreg.model.responses.encoding import Confounded, collinear_columns
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import newton
@@ -106,20 +102,23 @@ def unsettled(spec: Spec, mode: newton.Mode) -> list[int]:
 
 def _separating_by_search(spec: Spec) -> list[int]:
     """`separating`, found by maximising the whole likelihood. A Dask table is not searched."""
+    spec = empty_levels.left_out(spec) or spec
     if spec.rows is None or undetermined(spec) or spec.layout.penalised:
         return []
-    guess = likelihood.first_guess(spec.family, spec.layout, spec.moments)
-    for part in _sample_then_all(spec.rows):
-        mode = likelihood.maximise(spec.on_rows(part).curvature, guess, spec.layout)
-        if not (indices := unsettled(spec, mode)) and mode.definite:
-            break
-    return indices
+
+    def maximise(rows: Rows) -> tuple[list[int], bool]:
+        """The coefficients that these rows leave `unsettled`, and whether it is a true maximum."""
+        guess = likelihood.first_guess(spec.family, spec.layout, spec.moments)
+        mode = likelihood.maximise(spec.on_rows(rows).curvature, guess, spec.layout)
+        return unsettled(spec, mode), mode.definite
+
+    return spec.response.search_for_separation(_sample_then_all(spec.rows), maximise)
 
 
 def separating(spec: Spec) -> list[int]:
     """The coefficients that can grow without bound because they separate the outcomes."""
-    if spec.family.separates:
-        return _separating_by_search(empty_levels.left_out(spec) or spec)
+    if indices := _separating_by_search(spec):
+        return indices
     rows = spec.source.separation_rows(separating_direction)
     if rows is None or len(spec.moments.null) or len(spec.layout.indices("effect")):
         return []
@@ -140,29 +139,31 @@ def separation(spec: Spec, indices: list[int] | None = None) -> str | None:
 
 
 def _sigma_kept_from_zero(spec: Spec) -> bool:
-    """Whether sigma is known, or its prior falls faster than any power towards zero."""
-    for block in spec.blocks:
-        if isinstance(block, UnivariatePrior) and block.labels == (spec.family.noise,):
-            low = None if block.learned else block.bounds(np.zeros(0))[0]
-            return block.dist in ("InverseGamma", "LogNormal", "Wald") or bool(np.any(low))
-    return not spec.family.noise or isinstance(spec.blocks[0], Conjugate)
+    """Whether sigma is one number, whose prior falls faster than any power towards zero."""
+    sigma = spec.layout.scalars.get(str(spec.family.noise))
+    return any(sigma in block.indices and block.vanishes_at_zero for block in spec.blocks)
 
 
-def _in_logs(spec: Spec) -> Moments | None:
-    """The moments of log(y), if the noise adds to that and the rows are at hand."""
-    return None if spec.rows is None else spec.response.log_scale_moments(spec.rows)
+def _noise_scale_moments(spec: Spec) -> Moments | None:
+    """The moments of y or log(y), to whichever the noise adds, if its sd could fall to zero."""
+    if _sigma_kept_from_zero(spec):
+        return None
+    return spec.response.noise_scale_moments(spec.moments, spec.rows)
+
+
+def _no_residual(moments: Moments | None) -> bool:
+    """Whether there are moments, and least squares on them leaves no error."""
+    return moments is not None and not moments.least_squares[1]
 
 
 def exact_in_logs(spec: Spec) -> bool:
     """Whether the noise adds to log(y), and the fixed columns fit that exactly."""
-    return bool((moments := _in_logs(spec)) and not moments.least_squares[1])
+    return _no_residual(spec.response.log_scale_moments(spec.rows))
 
 
 def fits_exactly(spec: Spec) -> bool:
-    """Whether the density is unbounded at sigma = 0."""
-    if _sigma_kept_from_zero(spec):
-        return False
-    return not spec.moments.least_squares[1] if spec.family.additive else exact_in_logs(spec)
+    """Whether the fixed columns fit y so well that the density is unbounded at sigma = 0."""
+    return _no_residual(_noise_scale_moments(spec))
 
 
 def _exact_within_levels(spec: Spec, rows: Rows) -> str | None:
@@ -190,14 +191,15 @@ def _exact_with_smooths(spec: Spec) -> bool:
 def _refuse_exact_fit(spec: Spec) -> None:
     """Refuse a response that the terms fit with no error, so that sigma's posterior is improper."""
     response = f"The response {spec.recipe.response.text!r}"
-    if fits_exactly(spec) and (moments := _in_logs(spec) or spec.moments).n > moments.rank:
+    moments = _noise_scale_moments(spec)
+    if moments and _no_residual(moments) and moments.n > moments.rank:
         what = "is fitted exactly by the predictors" if moments.sd[-1] else "is constant"
         raise BayesRegError(
             f"{response} {what}, so the posterior of sigma piles up at zero and is improper. Look "
             f"for a predictor that copies the response, give the known noise with sigma=, or give "
             f"sigma an InverseGamma prior."
         )
-    if not spec.family.additive or _sigma_kept_from_zero(spec):
+    if moments is not spec.moments:  # The other terms are tried on y alone, and not on its log.
         return
     if _exact_with_smooths(spec):
         raise BayesRegError(
@@ -233,22 +235,23 @@ def check(spec: Spec) -> None:
 
 def _improper_under_flat_priors(spec: Spec) -> Iterator[str]:
     """Each way, in words, in which a flat prior leaves the posterior improper."""
-    blocks = [b for b in spec.blocks if isinstance(b, UnivariatePrior) and not b.proper]
+    blocks = [block for block in spec.blocks if not block.proper]
     if not blocks:
         return
     layout, names = spec.layout, {block.labels[0] for block in blocks}
-    one_sided = {int(k): block.dist == "HalfFlat" for block in blocks for k in block.indices}
+    one_sided = {
+        int(k): block.bounds(np.zeros(0))[0] is not None for block in blocks for k in block.indices
+    }
     coefficients = {k: one for k, one in one_sided.items() if k < layout.width}
-    if spec.family.noise in names and spec.moments.n - len(coefficients) < 2:
+    sigma = layout.scalars.get(str(spec.family.noise))
+    if sigma in one_sided and spec.moments.n - len(coefficients) < 2:
         yield f"{spec.moments.n:g} rows are too few for flat priors on sigma and the coefficients"
     for name, parameter in spec.family.free.items():
         formula = layout.coefficients(name) if name in layout.links else ()
         if parameter.levels_off and (name in names or any(k in one_sided for k in formula)):
             way = "falls" if parameter.link == "logit" else "grows"
             yield f"the likelihood levels off as {name} {way}"
-    if spec.family.separates and (
-        separated := [layout.labels[k] for k in separating(spec) if k in one_sided]
-    ):
+    if separated := [layout.labels[k] for k in _separating_by_search(spec) if k in one_sided]:
         yield f"the outcomes are separated, and {listing(separated)} have flat priors"
     # Otherwise the first formula's are judged last, with those that other priors hold in place.
     judged = one_sided if len(_confounded(spec).columns) else one_sided.keys() - coefficients
@@ -263,23 +266,6 @@ def _improper_under_flat_priors(spec: Spec) -> Iterator[str]:
         yield from _unbounded_coefficients(spec, indices, signed)
 
 
-def _flat_directions(spec: Spec, indices: np.ndarray) -> np.ndarray:
-    """Coefficients by ``indices``: the direction in which each flat prior lets them all move.
-
-    A default prior holds a slope, and then the intercept, in place at the predictors' means.
-    """
-    width = spec.layout.width
-    directions = np.eye(width)[:, indices]
-    for slopes in (b.inner if isinstance(b, NoiseScaledPrior) else b for b in spec.blocks):
-        if isinstance(slopes, CentredSlopes) and slopes.indices[0] < width:
-            root, own = slopes.root(spec.layout.head).matrix, slopes.indices < width
-            rows_of_own, at = root[own], slopes.indices[own]
-            directions[at] = -np.linalg.solve(rows_of_own[:, at], rows_of_own[:, indices])
-    if any(isinstance(each, Intercept) and each.at_means for each in spec.blocks):
-        directions[0] = -np.array(spec.scales.means) @ directions
-    return directions
-
-
 def _unbounded_coefficients(
     spec: Spec, indices: np.ndarray, one_sided: np.ndarray
 ) -> Iterator[str]:
@@ -287,7 +273,9 @@ def _unbounded_coefficients(
 
     Those are at ``indices``, and the ``one_sided`` among them cannot fall below zero.
     """
-    moments, directions = spec.moments, _flat_directions(spec, indices)
+    moments, directions = spec.moments, np.eye(spec.layout.width)[:, indices]
+    for block in spec.blocks:  # A default prior holds its coefficients at the predictors' means.
+        directions = block.follow(directions, spec.layout.head)
     names = [spec.recipe.design.names[index] for index in indices]
     columns = moments.r[:, :-1] @ directions
     columns[:, (moments.sd[indices] == 0) & (directions[0] != 0) & (indices > 0)] = 0

@@ -16,7 +16,7 @@ from bayesreg.model.priors import as_prior, cutpoints
 from bayesreg.model.priors.block import PriorBlock, in_order
 from bayesreg.model.priors.keys import Chosen
 from bayesreg.model.priors.layout import Layout, Place, Variable
-from bayesreg.model.priors.relative import Noise, NoiseScaledPrior
+from bayesreg.model.priors.relative import Noise
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scales import Scales
 from bayesreg.model.recipes.recipe import Recipe
@@ -145,16 +145,13 @@ def _compensated_blocks(resolver: Resolver, recipe: Recipe, owned: Owned) -> lis
 
     That makes up for the first formula's other default priors, which cannot scale with it.
     """
-    following = sum(block.size for block in resolver.blocks if isinstance(block, NoiseScaledPrior))
+    following = sum(len(block.noise_scaled) for block in resolver.blocks)
     if not following:
         return resolver.blocks
     own = (v for k, term in enumerate(recipe.terms) if term.parameter == MU for v in owned[k])
     every = len(resolver.defaults.intersection(index for v in own for index in v.indices.tolist()))
     more = min(every / following, _MOST_COMPENSATION)
-    return [
-        block.steeper(more) if isinstance(block, NoiseScaledPrior) else block
-        for block in resolver.blocks
-    ]
+    return [block.steeper(more) for block in resolver.blocks]
 
 
 def resolve(chosen: Chosen, recipe: Recipe, family: BaseFamily, scales: Scales) -> Resolved:

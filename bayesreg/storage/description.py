@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -55,13 +56,8 @@ def _state_from_json(value: Any) -> Any:
     return {key: _state_from_json(item) for key, item in value["items"]}
 
 
-def _to_record[R: schema.Record](record: type[R], value: Any) -> R | None:
-    """A ``record`` of the attributes of ``value`` that have its keys' names; None for None."""
-    return value and record(*(getattr(value, key) for key in record.__struct_fields__))
-
-
 def _from_record[T](kind: type[T], saved: Any) -> T | None:
-    """The inverse of `_to_record`, as an instance of ``kind``."""
+    """An instance of ``kind`` whose fields are a record's keys; None for None."""
     return saved and kind(**msgspec.structs.asdict(saved))
 
 
@@ -78,7 +74,7 @@ def _right_hand_side(spec: Spec, parameter: str, calls: list[Record]) -> Record:
         "spreads": scales.spreads,
         "group_spreads": [],
         "family_priors": scales.family_priors,
-        "centring": records.of_centring(scales.centring),
+        "centring": scales.centring,
         "window": scales.window,
     }
     for term in spec.recipe.terms:
@@ -90,7 +86,7 @@ def _right_hand_side(spec: Spec, parameter: str, calls: list[Record]) -> Record:
 def describe(spec: Spec) -> schema.Model:
     """The record of a model: everything but its rows."""
     recipe, family, priors = spec.recipe, spec.family, spec.priors
-    calls: Any = []
+    calls: list[Record] = []
     first = _right_hand_side(spec, MU, calls)
     auxiliary = tuple(
         schema.Further(
@@ -103,43 +99,45 @@ def describe(spec: Spec) -> schema.Model:
         for name, scales in spec.scales.auxiliary.items()
     )
     observation = None if recipe.observation == Observation() else recipe.observation
-    model = schema.Model(
+    model: Record = {
         **first,
-        further=auxiliary,
-        calls=calls,
-        formula=recipe.formula,
-        arrays=recipe.arrays,
-        functions=tuple(sorted(recipe.functions)),
-        response=recipe.response,
-        response_columns=recipe.response_columns,
-        columns=recipe.kinds,
-        follow_up=recipe.follow_up,
-        state=_state_to_json(recipe.state),
-        values=_to_record(schema.ColumnValues, recipe.values),
-        coding=_to_record(schema.Coding, recipe.coding),
-        categories=_to_record(schema.Categories, recipe.categories),
-        observation=_to_record(schema.Observation, observation),
-        survey=_to_record(schema.Survey, recipe.survey),
-        weights=_to_record(schema.PerRow, recipe.weights),
-        given=_to_record(schema.PerRow, recipe.known),
-        family=_family_record(family),
-        priors=priors.to_dict()
+        "further": auxiliary,
+        "calls": calls,
+        "formula": recipe.formula,
+        "arrays": recipe.arrays,
+        "functions": tuple(sorted(recipe.functions)),
+        "response": recipe.response,
+        "response_columns": recipe.response_columns,
+        "columns": recipe.kinds,
+        "follow_up": recipe.follow_up,
+        "state": _state_to_json(recipe.state),
+        "values": recipe.values,
+        "coding": recipe.coding,
+        "categories": recipe.categories,
+        "observation": observation,
+        "survey": recipe.survey,
+        "weights": recipe.weights,
+        "given": recipe.known,
+        "family": _family_record(family),
+        "priors": priors.to_dict()
         if isinstance(priors, NormalInverseGamma)
         else tuple((key, prior.to_dict()) for key, prior in priors.items()),
-        dropped=spec.source.dropped,
-    )
-    # This turns what the terms wrote into records too, which leave out their defaults.
-    return schema.decode(schema.encode(model), schema.Model)
+        "dropped": spec.source.dropped,
+    }
+    # This turns plain data and dataclasses into records, which leave out their defaults.
+    return schema.decode(schema.encode(schema.Model(**model)), schema.Model)
 
 
 def _restore_terms(saved: schema.Model, by_level: dict[str, str]) -> Iterator[Term]:
     """The terms of every formula. ``by_level`` has the response's level that each is for."""
-    for call in saved.calls:
-        check_choice("kind of term in this file,", call.name, terms.calls())
     for name, side in ({MU: saved} | {side.parameter: side for side in saved.further}).items():
-        calls = [call for call in saved.calls if call.parameter == name]
+        calls = defaultdict(list)
+        for call in (call for call in saved.calls if call.parameter == name):
+            calls[call.name].append(call)
         for kind in terms.REGISTRY:
             yield from kind.restore(side, calls, parameter=name, category=by_level.get(name))
+        for unclaimed in calls:
+            check_choice("kind of term in this file,", unclaimed, terms.calls())
 
 
 def _restore_scales(saved: schema.Scales, **more: Any) -> Scales:

@@ -162,6 +162,21 @@ class Number(Kind):
                     break
         return Confounded(columns, "are constant or collinear where the response is above zero")
 
+    def search_for_separation(
+        self, subsets: list[Rows], maximise: Callable[[Rows], tuple[list[int], bool]]
+    ) -> list[int]:
+        """The coefficients that stay unbounded as the likelihood is maximised on growing subsets.
+
+        ``maximise`` gives those of one subset, and whether it found a strict maximum. Only levels,
+        hurdles and censoring need this search; `separable` gives other families a quicker test.
+        """
+        unbounded: list[int] = []
+        for rows in subsets if self.family.separates else ():
+            unbounded, strict = maximise(rows)
+            if strict and not unbounded:
+                break
+        return unbounded
+
     def separation_reason(self, names: str, first_formula_only: bool) -> str:
         """Why the likelihood keeps rising along the coefficients ``names``, in words."""
         if self.family.censored:
@@ -174,9 +189,15 @@ class Number(Kind):
         """The dispersion parameter, if exactly fitted rows can drive it to a pole; or else ""."""
         return self.family.dispersion or ""
 
-    def log_scale_moments(self, rows: Rows) -> Moments | None:
+    def noise_scale_moments(self, moments: Moments, rows: Rows | None) -> Moments | None:
+        """``moments`` if a noise of unknown sd adds to y; or else any `log_scale_moments`."""
+        return (
+            moments if self.family.additive and self.family.noise else self.log_scale_moments(rows)
+        )
+
+    def log_scale_moments(self, rows: Rows | None) -> Moments | None:
         """The moments of the fixed columns and log(y), for y > 0, if the noise adds to log(y)."""
-        if not (self.family.multiplicative and self.family.noise):
+        if rows is None or not (self.family.multiplicative and self.family.noise):
             return None
         rows = rows.fixed().take(rows.response > 0)
         return Moments.of(replace(rows, y=np.log(rows.response))) if len(rows) else None
@@ -223,7 +244,7 @@ class Count(Number):
     def collapsible_parameter(self) -> str:
         return ""
 
-    def log_scale_moments(self, rows: Rows) -> None:
+    def log_scale_moments(self, rows: Rows | None) -> None:
         return None
 
     def proportional_part(self, y: np.ndarray) -> np.ndarray:

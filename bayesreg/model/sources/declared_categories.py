@@ -18,7 +18,7 @@ from bayesreg.model.recipes.recipe import Recipe
 
 def _unordered(table: Any) -> dict[Any, list[Any]]:
     """The categories that Dask expects of each unordered categorical."""
-    kinds = table._meta.dtypes.items()
+    kinds = table.dtypes.items()
     plain = {n: k for n, k in kinds if isinstance(k, pd.CategoricalDtype) and not k.ordered}
     return {name: list(kind.categories) for name, kind in plain.items()}
 

@@ -167,15 +167,17 @@ class PartitionedTraining(Partitioned):
     cache: dict[str, Any] = field(default_factory=dict)
 
     def _row_filter(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
+        """The function that leaves out the rows that training dropped."""
         return self.reader.keep
 
     def _scan(self, label: str, each: Any, merge: Any, progress: bool | None) -> Any:
+        """One pass over the training rows, without those that were dropped."""
         return self.partitions.scan(
             label, self.reader.usable, each, merge, progress, missing="drop"
         )
 
     def _reduce(self, label: str, each: Any, merge: Any, progress: bool | None = None) -> Any:
-        """Also refuses a table that has changed since the model was built."""
+        """One pass, which refuses a table that has changed since the model was built."""
         merged, counts = super()._reduce(label, each, merge, self.progress)
         if counts.usable != self.moments.rows:
             raise BayesRegError(
@@ -186,6 +188,7 @@ class PartitionedTraining(Partitioned):
         return merged, counts
 
     def _sample(self, columns: Sequence[str]) -> InMemory:
+        """The subsample from training if it has these ``columns``, or else a new one."""
         frame = self.subsample.frame
         if not set(columns) <= set(frame):
             return super()._sample(columns)

@@ -155,15 +155,16 @@ class Term:
         """Write all that it learned into its formula's record, or append it to ``calls``.
 
         ``side`` has the fixed keys of `schema.RightHandSide`. A new kind of term uses ``calls``,
-        whose ``state`` may hold any JSON.
+        which have those of `schema.Call`, whose ``state`` may hold any JSON.
         """
         raise NotImplementedError
 
     @classmethod
-    def restore(cls, side: Any, calls: Sequence[Any], **predictor: Any) -> Sequence[Term]:
+    def restore(cls, side: Any, calls: dict[str, Any], **predictor: Any) -> Sequence[Term]:
         """The terms of this kind that `save` wrote for one formula.
 
-        ``predictor`` has their ``parameter`` and ``category``.
+        It removes its own entry from ``calls``, which lists that formula's records by name.
+        ``predictor`` has the terms' ``parameter`` and ``category``.
         """
         raise NotImplementedError
 

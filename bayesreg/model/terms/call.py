@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -77,8 +76,8 @@ class Call(Term):
         )
 
     @classmethod
-    def restore(cls, side: Any, calls: Sequence[Any], **predictor: Any) -> list[Term]:
-        return [cls(Source(*c.source), c.state, **predictor) for c in calls if c.name == cls.name]
+    def restore(cls, side: Any, calls: dict[str, Any], **predictor: Any) -> list[Term]:
+        return [cls(Source(*c.source), c.state, **predictor) for c in calls.pop(cls.name, ())]
 
     @property
     def call(self) -> Special:

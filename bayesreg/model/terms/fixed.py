@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,10 +54,10 @@ class Fixed(Term):
         return [cls(learned.prefixed(prefix_of(name, category)), parameter=name, category=category)]
 
     def save(self, side: records.Record, calls: list[records.Record]) -> None:
-        side["design"] = records.of_design(self.design)
+        side["design"] = self.design
 
     @classmethod
-    def restore(cls, side: Any, calls: Sequence[Any], **predictor: Any) -> list[Term]:
+    def restore(cls, side: Any, calls: dict[str, Any], **predictor: Any) -> list[Term]:
         return [cls(records.to_design(side.design), **predictor)]
 
     @property

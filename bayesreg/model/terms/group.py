@@ -138,16 +138,16 @@ class Group(Term):
         side["groups"].append(
             {
                 "by": self.by,
-                "design": records.of_design(self.design),
+                "design": self.design,
                 "correlated": self.correlated,
                 "levels": self.levels,
-                "centring": records.of_centring(self.centring),
+                "centring": self.centring,
                 "widening": self.widening,
             }
         )
 
     @classmethod
-    def restore(cls, side: Any, calls: Sequence[Any], **predictor: Any) -> list[Group]:
+    def restore(cls, side: Any, calls: dict[str, Any], **predictor: Any) -> list[Group]:
         groups = []
         for saved, sds in zip(side.groups, side.scales.group_spreads, strict=True):
             effects = records.to_design(saved.design), saved.correlated, saved.levels

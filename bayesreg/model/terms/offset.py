@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,7 +33,7 @@ class Offset(Term):
         side["offsets"] = self.texts
 
     @classmethod
-    def restore(cls, side: Any, calls: Sequence[Any], **predictor: Any) -> list[Term]:
+    def restore(cls, side: Any, calls: dict[str, Any], **predictor: Any) -> list[Term]:
         return [cls(side.offsets, **predictor)] if side.offsets else []
 
     @property

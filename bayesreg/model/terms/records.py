@@ -1,7 +1,8 @@
-"""Designs and centrings as the plain data of a saved fit, and back.
+"""What terms share when they are saved and restored.
 
-The keys are part of the file format: storage/schema.py lists and validates them. What is read back
-has them as attributes.
+A term writes plain data, and dataclasses of such. storage/schema.py lists the file's keys and
+refuses any other, so a dataclass cannot change the format unnoticed. What is read back has the keys
+as attributes.
 """
 
 from __future__ import annotations
@@ -17,24 +18,8 @@ from bayesreg.model.priors.centring import Centring
 type Record = dict[str, Any]
 
 
-def of_design(design: Design) -> Record:
-    """The record of a design: its factors, their products and the columns' names."""
-    factors = [
-        {
-            "source": f.source,
-            "suffixes": f.suffixes,
-            "levels": f.levels,
-            "baseline": f.baseline,
-            "contrast": f.contrast,
-        }
-        for f in design.factors
-    ]
-    products = [(product.term, product.parts) for product in design.products]
-    return {"factors": factors, "products": products, "names": design.names}
-
-
 def to_design(saved: Any) -> Design:
-    """The inverse of `of_design`. It refuses a design that is too wide, or lacks names."""
+    """The design that a file holds. It refuses one that is too wide, or lacks names."""
     factors = tuple(
         Factor(Source(*f.source), f.suffixes, f.levels, f.baseline, f.contrast)
         for f in saved.factors
@@ -47,13 +32,8 @@ def to_design(saved: Any) -> Design:
     return design
 
 
-def of_centring(centring: Centring | None) -> Record | None:
-    """The record of a map to the coefficients at the predictors' means, if there is one."""
-    return {"entries": centring.entries, "spreads": centring.spreads} if centring else None
-
-
 def to_centring(saved: Any, width: int) -> Centring | None:
-    """The inverse of `of_centring`, for a design of ``width`` columns."""
+    """The centring that a file holds, if any, checked against a design of ``width`` columns."""
     if saved is None:
         return None
     inside = all(0 <= i < width and 0 <= j < width and i != j for i, j, _ in saved.entries)
