@@ -1,4 +1,9 @@
-"""Let NUTS sample a cubic expansion of the likelihood, and then measure its error on every row."""
+"""Let NUTS sample a cubic Taylor expansion of the log-likelihood, and measure its error.
+
+Around the mode, in whitened coordinates z, the sum over rows is replaced by l + g'z + z'Hz / 2 +
+T(z, z, z) / 6, whose gradient costs the same for any number of rows. The rows that it fits worst
+are kept exact. Afterwards the true log-likelihood at some of the draws bounds the error.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +47,7 @@ class Form(NamedTuple):
 
 
 class _Summary(NamedTuple):
-    """The expansion of some rows, and those that it ``misses`` most, the worst first."""
+    """The cubic expansion of some rows; and the ``worst`` of them, by the error in each."""
 
     polynomial: Polynomial
     worst: Rows
@@ -50,7 +55,7 @@ class _Summary(NamedTuple):
 
 
 def size(spec: Spec) -> int:
-    """The number of parameters in the likelihood."""
+    """The number of parameters that enter the likelihood."""
     rows, names = spec.source.sample_rows(), (MU, *spec.family.parameters)
     return sum(len(predictors.indices(spec.layout, rows, name)) for name in names)
 
@@ -65,7 +70,7 @@ def obstacle(spec: Spec) -> str | None:
         return f"more than {MOST_COEFFICIENTS} coefficients"
     if spec.needs_passes:
         return None
-    if len(spec.family.parameters) > _MOST_PARAMETERS:
+    if len(spec.layout.formulas) + len(spec.layout.scalars) > 1 + _MOST_PARAMETERS:
         return f"more than {_MOST_PARAMETERS} predictors"
     cells = sum(columns.values.size for columns in spec.training.terms)
     if spec.moments.rows < _FEWEST_ROWS or cells < max(_FEWEST_CELLS, count**3 / 2):
@@ -74,6 +79,7 @@ def obstacle(spec: Spec) -> str | None:
 
 
 def _summarise(axes: WhiteningBasis, most: int, rows: Rows) -> _Summary:
+    """Expand the log-likelihood of these rows, and keep up to ``most`` that it fits worst."""
     polynomial, misses = expansion.expand(axes, rows)
     # A piece seldom needs more than this; its other rows stay in the polynomial.
     count = min(most, max(len(rows) // 4, int((misses > _MISS).sum()), 1))
@@ -82,6 +88,7 @@ def _summarise(axes: WhiteningBasis, most: int, rows: Rows) -> _Summary:
 
 
 def _merge(most: int, parts: list[_Summary]) -> _Summary:
+    """Add up the expansions of several sets of rows, and keep the ``most`` worst rows of all."""
     misses = np.concatenate([part.misses for part in parts])
     at = np.argsort(-misses, kind="stable")[:most]
     polynomial = Polynomial.sum([part.polynomial for part in parts])
@@ -89,7 +96,7 @@ def _merge(most: int, parts: list[_Summary]) -> _Summary:
 
 
 def forms(spec: Spec, density: Any, whitening: Whitening) -> Iterator[Form]:
-    """Expand at the mode in one pass; each form keeps more rows exact than the one before."""
+    """Yield densities with a cubic likelihood, each with more rows kept exact than the last."""
     count, total = size(spec), spec.moments.rows
     names = (MU, *spec.family.parameters)
     z = np.random.default_rng(0).standard_normal((10 * count + 100, density.size))
@@ -119,11 +126,12 @@ def forms(spec: Spec, density: Any, whitening: Whitening) -> Iterator[Form]:
 
 
 def _concave(polynomial: Polynomial) -> bool:
+    """Whether the polynomial's Hessian at 0 is negative semi-definite."""
     return bool(np.linalg.eigvalsh(polynomial.second)[-1] < 1e-11)
 
 
 class Check:
-    """The true log-likelihood at an evenly spaced part of the draws, worked out as needed."""
+    """Measures the error of a cubic form, from the true log-likelihood at some of the draws."""
 
     def __init__(self, spec: Spec, theta: np.ndarray, mixed: dict[str, np.ndarray]) -> None:
         self.spec, self.draws = spec, theta.reshape(-1, theta.shape[-1])
@@ -134,6 +142,7 @@ class Check:
         self.root_ess = np.sqrt(np.nan_to_num(sizes, nan=len(self.draws)))
 
     def _log_ratios(self, form: Form, count: int) -> np.ndarray:
+        """The true log-likelihood less the cubic form's, at the first ``count`` chosen draws."""
         if len(more := self.chosen[len(self.true) : count]):
             self.true = np.append(self.true, batches.of_training(self.spec, more))
         kernel = form.density.kernel
@@ -162,7 +171,10 @@ class Check:
         return values | {"checked_draws": float(len(w)), "exact_rows": float(form.exact_rows)}
 
     def _implied(self, w: np.ndarray) -> float:
-        """The largest error itself, plus two of its standard errors."""
+        """The largest shift that reweighting by the log ratios ``w`` gives a mean or a quantile.
+
+        It is in units of the Monte Carlo error, and includes two of its own standard errors.
+        """
         low, high = np.quantile(self.draws, _ENDS, axis=0)
         errors = []
         for statistic in (lambda x: x, lambda x: x <= low, lambda x: x <= high):

@@ -1,4 +1,4 @@
-"""The tuned model, compiled once per kind of prior, and evaluated at many points."""
+"""The accelerated `Density`: the tuned model, compiled once for each combination of priors."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ class Program(NamedTuple):
 
 
 def _address(function: Any) -> int | None:
+    """The address of a PyTensor function's machine code; None, with a warning, if hidden."""
     try:
         jitted = function.vm.jit_fn
         # It takes *args, and Numba passes a tuple's items as it passes separate arguments.
@@ -74,10 +75,9 @@ def program(blocks: Sequence[PriorBlock], progress: bool | None = False) -> Prog
 
 @dataclass(frozen=True, eq=False)
 class TunedDensity(Density):
-    """Log prior + log Jacobian + the ``kernel``'s log-likelihood, as a function of ``u``.
+    """The `Density` of the tuned model, whose log-likelihood is a compiled ``kernel``.
 
-    ``factors`` multiply the first two, so that either can be left out. With ``heavy``, batches
-    are spread over the cores.
+    With ``heavy``, batches of points are spread over the cores.
     """
 
     blocks: tuple[PriorBlock, ...]
@@ -100,11 +100,11 @@ class TunedDensity(Density):
         return cls(blocks, compiled, tuned.kernel(spec), heavy=heavy)
 
     def with_blocks(self, blocks: Sequence[PriorBlock]) -> TunedDensity:
-        """The same density in other coordinates."""
+        """The same posterior, in the coordinates of other prior blocks."""
         return replace(self, blocks=tuple(blocks), program=program(blocks), packed=None)
 
     def with_kernel(self, kernel: packing.Kernel) -> TunedDensity:
-        """The same prior with another likelihood, which is a quick one."""
+        """The same prior with another compiled likelihood, which is cheap to evaluate."""
         return replace(self, kernel=kernel, heavy=False, packed=self.inputs)
 
     def linearised(
@@ -117,7 +117,7 @@ class TunedDensity(Density):
 
     @cached_property
     def inputs(self) -> tuned.Inputs:
-        """The program's inputs after ``u``."""
+        """The arrays that the compiled function takes after ``u``."""
         packed = self.packed or tuned.inputs(self.blocks, self.kernel.table)
         numbers = packed.numbers.copy()
         numbers[:2] = self.factors
@@ -125,11 +125,11 @@ class TunedDensity(Density):
 
     @cached_property
     def order(self) -> np.ndarray:
-        """The slot of each entry of the program's theta."""
+        """The index in theta of each entry of the compiled function's output."""
         return np.concatenate([block.indices for block in self.blocks])
 
     def env(self, whitening: Whitening | None = None) -> packing.Record:
-        """The record for ``calls``."""
+        """The C record of addresses and sizes that the entry points in ``kernels.calls`` read."""
         arrays = self.inputs._asdict()
         for name in ("centre", "diagonal", "dense", "columns"):
             arrays[name] = getattr(whitening, name) if whitening else np.zeros(0)
@@ -152,14 +152,17 @@ class TunedDensity(Density):
         )
 
     def _through_python(self, points: np.ndarray, out: np.ndarray) -> None:
+        """Fill each row of ``out`` by calling the compiled function from Python."""
         with _LOCK:
             out[:] = [self.program.function(u, *self.inputs)[0] for u in points]
 
     @cached_property
     def _many(self) -> tuple[Any, packing.Record]:
+        """The C function that evaluates many points in one call, and the record that it reads."""
         return _MANY(native.compiled(calls.many, calls.MANY).address), self.env()
 
     def _native(self, points: np.ndarray, out: np.ndarray) -> None:
+        """Fill each row of ``out`` by calling the compiled function from C, without the GIL."""
         function, env = self._many
 
         def run(start: int, count: int = 16) -> None:

@@ -26,10 +26,6 @@ FEWEST_LEVELS = 50
 _MOST_SQUARES = 1e9
 
 
-def _sigma(spec: Spec, theta: np.ndarray) -> Any:
-    return theta[..., spec.layout.width] if spec.family.noise else np.ones(theta.shape[:-1])
-
-
 def obstacle(spec: Spec) -> str | None:
     """Why no group term can be integrated out with any gain."""
     if not (spec.linear_gaussian and spec.group_priors):
@@ -42,16 +38,17 @@ def obstacle(spec: Spec) -> str | None:
 def keeps_its_digits(spec: Spec, theta: np.ndarray) -> bool:
     """Whether the group effects at ``theta`` do not dwarf the noise."""
     rows = spec.training
-    weights = rows.counts / (rows.known.get("sigma", 1.0) * _sigma(spec, theta)) ** 2
+    weights = rows.counts / (rows.known.get("sigma", 1.0) * spec.sigma(theta)) ** 2
     terms = zip(spec.group_priors, rows.groups, strict=True)
     squares = sum(weights @ term.values**2 @ theta[block.sds] ** 2 for block, term in terms)
     return bool(squares < _MOST_SQUARES)
 
 
 class Integrated:
-    """The ``density`` of all but the finest term's effects, from that of all parameters.
+    """The ``density`` of a linear model with its finest group term's effects integrated out.
 
-    One level with no rows stands in for them. It keeps the correlations, and the compiled prior.
+    ``rough`` is a first whitening of it. One level with no rows stands in for the effects, which
+    keeps the correlations and lets the compiled prior be reused.
     """
 
     def __init__(self, spec: Spec, joint: Any, whitening: Whitening) -> None:
@@ -79,7 +76,7 @@ class Integrated:
         kernel = marginal.kernel(
             self.levels,
             spec.moments,
-            sigma=spec.layout.width if spec.family.noise else -1,
+            sigma=spec.layout.scalars.get("sigma", -1),
             indices=place(self.dense),
             others=place(self.others),
             sds=reduced.sds,
@@ -89,7 +86,7 @@ class Integrated:
         self.rough = _first(whitening, self.density.size, size)
 
     def complete(self, draws: np.ndarray, seed: int) -> np.ndarray:
-        """All of theta, from the ``density``'s as (chain, draw, slot)."""
+        """Add exact draws of the integrated effects to (chain, draw, index) draws of the rest."""
         spec, (r, _, roots, dense, crossings) = self.spec, self.levels
         flat, (count, size, _) = draws.reshape(-1, draws.shape[-1]), roots.shape
         theta, step = np.empty((len(flat), len(spec.layout.labels))), BLOCK_CELLS // count + 1
@@ -103,7 +100,7 @@ class Integrated:
                 a -= own[:, self.others] @ crossings.T
             pull = np.einsum("sjg,gjk->ksg", a.reshape(len(own), size, count), roots)
             z = rng.standard_normal(pull.shape)
-            effects = self.block.given(own, _sigma(spec, own), precision, pull, z)
+            effects = self.block.given(own, spec.sigma(own), precision, pull, z)
             own[:, first : first + size * count] = np.hstack(effects)
 
         threads.spread(fill, range(0, len(flat), step))
@@ -111,7 +108,7 @@ class Integrated:
 
 
 def _first(whole: Whitening, size: int, idle: int) -> Whitening:
-    """Rough axes for the first ``size`` coordinates, of which the last few are standard normal."""
+    """A whitening of the first ``size`` coordinates, with the last ``idle`` standard normal."""
     centre = np.append(whole.centre[: size - idle], np.zeros(idle))
     dense = whole.dense[whole.dense < size - idle]
     columns = np.zeros((len(dense), size))

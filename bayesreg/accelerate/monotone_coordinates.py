@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.data.rows import MU
 from bayesreg.model import predictors
 from bayesreg.model.priors.block import PriorBlock, Tuned
 from bayesreg.model.priors.cutpoints import CutpointPrior
@@ -36,7 +35,7 @@ class Rebased(PriorBlock):
     def of(
         cls, inner: PriorBlock, indices: np.ndarray, weights: np.ndarray, scaled: bool
     ) -> Rebased:
-        """With the sum over ``indices``."""
+        """Wrap ``inner``, with the sum of ``weights`` times the parameters at ``indices``."""
         own: dict[str, Any] = {"name": inner.name, "indices": inner.indices, "labels": inner.labels}
         needs = np.append(inner.needs, indices)
         return cls(**own, needs=needs, inner=inner, weights=weights, scaled=scaled)
@@ -69,7 +68,7 @@ class Rebased(PriorBlock):
 
 
 def rebased(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
-    """``blocks``, in an order in which each still follows what it needs."""
+    """The prior blocks, with each monotone term's change and its intercept in `Rebased` form."""
     if not (every := [block for block in blocks if isinstance(block, MonotonePrior)]):
         return list(blocks)
     rows, rest, later = spec.training, list(blocks), list[PriorBlock]()
@@ -91,10 +90,14 @@ def rebased(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
             if isinstance(whole, UnivariatePrior) and whole.unbounded:
                 whole = Rebased.of(whole, block.needs[1:], trend, True)
             later += [whole, take(block.indices[0])]
-        cuts = name == MU and spec.family.cuts
-        first = spec.layout.indices("family") if cuts else spec.layout.coefficients(name)
-        level = next(block for block in rest if first[0] in block.indices)
-        if isinstance(level, Intercept | CutpointPrior):
+        # The level is the formula's intercept, or cutpoints, which are subtracted from it.
+        first = spec.layout.coefficients(name)[:1]
+        for level in [
+            b
+            for b in rest
+            if isinstance(b, CutpointPrior) or (isinstance(b, Intercept) and b.indices[0] in first)
+        ]:
+            sign = -1 if isinstance(level, CutpointPrior) else 1
             rises, weights = np.concatenate([b.indices for b in own]), np.concatenate(means)
-            later.append(Rebased.of(take(first[0]), rises, -weights if cuts else weights, False))
+            later.append(Rebased.of(take(level.indices[0]), rises, sign * weights, False))
     return rest + later

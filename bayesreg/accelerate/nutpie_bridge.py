@@ -27,6 +27,7 @@ class _ByAddress:
     model: Any
 
     def _make_sampler(self, settings: Any, init_mean: Any, cores: int, *rest: Any) -> Any:
+        """Make nutpie's sampler, as ``nutpie.sample`` asks a compiled model to."""
         return nutpie._lib.PySampler.from_pymc(settings, cores, self.model, *rest)
 
 

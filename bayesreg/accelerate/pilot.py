@@ -1,4 +1,9 @@
-"""Gaussian stand-ins for the likelihood, which tune the coordinates of hierarchical blocks."""
+"""Gaussian approximations of the likelihood, called pilots, which set a hierarchy's coordinates.
+
+With a pilot of precision P and gradient h at zero, an effect b ~ N(0, s^2) is sampled as (b - m) /
+v, where v^2 = 1 / (P + s^-2) and m = v^2 h. That is the non-centred form where the data are weak,
+and the centred one where they are strong (Papaspiliopoulos et al., 2007).
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,6 @@ import numpy as np
 
 from bayesreg.accelerate import monotone_coordinates, smooth_coordinates
 from bayesreg.data.moments import norms
-from bayesreg.data.rows import MU
 from bayesreg.model import information, predictors
 from bayesreg.model.priors.block import PriorBlock, in_order
 from bayesreg.model.priors.cutpoints import CutpointPrior
@@ -36,7 +40,7 @@ class _Term(NamedTuple):
 
 
 def _terms(spec: Spec) -> list[_Term]:
-    """The group terms from coarse to fine; ``outer`` maps a term's levels to an earlier one's."""
+    """The group terms from coarse to fine, each with the earlier terms that it is nested in."""
     members = sorted(
         zip(spec.group_priors, spec.training.groups, strict=True), key=lambda x: len(x[0].dim[1])
     )
@@ -69,7 +73,10 @@ def _terms(spec: Spec) -> list[_Term]:
 
 
 def _anchored(spec: Spec, block: NoiseScaledPrior) -> NoiseScaledPrior:
-    """Without an intercept, the slopes also hold the level, which does not follow the noise."""
+    """A noise-scaled prior whose coordinates start from the slopes that give the mean of y.
+
+    Without an intercept the slopes also hold that level, which does not follow the noise.
+    """
     if spec.recipe.design.intercept or block.indices[0] >= spec.layout.width:
         return block
     x = spec.moments.r[:-1, :-1]
@@ -79,6 +86,7 @@ def _anchored(spec: Spec, block: NoiseScaledPrior) -> NoiseScaledPrior:
 
 
 def _ungrouped(spec: Spec) -> list[PriorBlock]:
+    """The prior blocks other than group effects, in their tuned forms and in a valid order."""
     blocks = [block for block in spec.blocks if not isinstance(block, GroupEffectsPrior)]
     if (moments := spec.source.moments) is not None:
         blocks = [
@@ -89,13 +97,13 @@ def _ungrouped(spec: Spec) -> list[PriorBlock]:
 
 
 def arranged(spec: Spec) -> list[PriorBlock]:
-    """The blocks, with each group term after those that it is nested in, and needing them."""
+    """The tuned prior blocks, with each group term after those that it is nested in."""
     others = _ungrouped(spec)
     return [*others, *(term.block for term in _terms(spec))] if spec.recipe.groups else others
 
 
 def _shared_columns(spec: Spec, terms: list[_Term], parameter: str) -> np.ndarray:
-    """The columns of the slots that any of a formula's group terms has ``shared``.
+    """The columns of the indices that any of a formula's group terms has ``shared``.
 
     Each term's own are the last of them. All terms need all, to be integrated out of one another.
     """
@@ -108,9 +116,10 @@ def _shared_columns(spec: Spec, terms: list[_Term], parameter: str) -> np.ndarra
 
 
 def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
-    """The likelihood of each level's effects, given outer terms, with inner ones integrated out.
+    """The prior block of each group term, with a pilot likelihood for each level's effects.
 
-    After its gradient come its overlaps with the ``shared`` columns, which are given too.
+    That is given the terms that it is nested in and the ``shared`` coefficients, with the terms
+    nested in it integrated out.
     """
     terms, working, sums = _terms(spec), information.working(spec, theta), []
     for term in terms:
@@ -146,15 +155,15 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
 def _for_coefficients(
     spec: Spec, theta: np.ndarray, spreads: np.ndarray, parameter: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The likelihood of each coefficient with the others integrated out: precision and pull.
+    """The pilot precision and gradient at zero of each coefficient, the others integrated out.
 
     A later category borrows the first one's Gaussian priors, which is near enough for a pilot.
     """
-    width, root = spec.layout.width, spec.root(partial=True)
+    root = spec.root(partial=True)
     assert root is not None
     coef = theta[spec.layout.coefficients(parameter)]
     if spec.sufficient:
-        r = spec.moments.r / (theta[width] if spec.family.noise else 1.0)
+        r = spec.moments.r / spec.sigma(theta)
         precision, pull = r[:, :-1].T @ r[:, :-1], r[:, -1] @ r[:, :-1]
     else:
         (slope, bend), x = information.working(spec, theta)[parameter], spec.training.x
@@ -188,7 +197,8 @@ def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
         precision, pull = np.hstack(
             [
                 _for_coefficients(spec, theta, spreads[spec.layout.coefficients(name)], name)
-                for name in spec.family.by_level or [MU]
+                for name, variable in spec.layout.formulas.items()
+                if variable.role == "coef"
             ]
         )
         for k in shrunk:

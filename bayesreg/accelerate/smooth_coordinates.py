@@ -31,11 +31,13 @@ _FEW_ROWS, _CAREFUL = 1_000, 0.98
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curves(PriorBlock):
-    """The tuned form of all `SplinePrior`. ``needs`` are each slot's sd, `beside` and then `noise`.
+    """The coefficients of all smooths as one prior block, in the coordinates of this module.
 
-    A slot's prior sd is ``fixed`` unless that is 0. The ``parts`` are the slices that are rotated.
-    The log of the dispersion is the ``means`` times the `noise`, or its log if that is one number
-    and so is ``logged``. Each slot's pilot grows as the dispersion to its one of the ``powers``.
+    ``needs`` holds the index of each coefficient's sd, then `beside`, then `noise`. A coefficient's
+    prior sd is ``fixed`` unless that is 0. Each of the ``parts`` is rotated by itself.
+
+    The log dispersion is ``means @ theta[noise]``, with theta in logs if ``logged``. The pilot
+    precision of coefficient k is proportional to the dispersion to the power ``powers[k]``.
     """
 
     fixed: np.ndarray
@@ -48,7 +50,7 @@ class Curves(PriorBlock):
 
     @classmethod
     def of(cls, spec: Spec) -> Curves:
-        """Last come the straight parts, and before them the smooths that were written first."""
+        """Merge a model's spline priors: the last smooth first, and the straight parts last."""
         blocks = spec.spline_priors[::-1]
         parts = [(b, slice(len(b.straight), None), 0.0) for b in blocks]
         parts += [(b, slice(k, k + 1), sd) for b in blocks for k, sd in enumerate(b.straight)]
@@ -85,28 +87,32 @@ class Curves(PriorBlock):
 
     @property
     def beside(self) -> np.ndarray:
-        """The slots of the fixed coefficients, and of any monotone effects."""
+        """The indices of the fixed coefficients, and of any monotone effects."""
         return self.needs[self.size : -len(self.means)]
 
     @property
     def noise(self) -> np.ndarray:
-        """The slots that set the dispersion."""
+        """The indices that set the dispersion."""
         return self.needs[-len(self.means) :]
 
     def _level(self, theta: np.ndarray) -> np.ndarray:
+        """The log of the dispersion at the predictors' means, for one theta or many."""
         values = theta[..., self.noise]
         return (np.log(values) if self.logged else values) @ self.means[:, None]
 
     def local(self) -> np.ndarray:
-        """All of them."""
+        """Every coordinate is one of many, and near standard normal."""
         return np.ones(self.size, dtype=bool)
 
     def sds(self, theta: np.ndarray) -> np.ndarray:
-        """The prior sd of each slot."""
+        """The prior sd of each index."""
         return np.where(self.fixed > 0, self.fixed, theta[..., self.needs[: self.size]])
 
     def guided(self, theta: np.ndarray, information: np.ndarray, gradient: np.ndarray) -> Curves:
-        """With the pilot of a log-likelihood at ``theta``, over the slots and then `beside`."""
+        """The block with its pilot, from a log-likelihood's information and gradient at ``theta``.
+
+        Both are over its own coefficients and then those of `beside`.
+        """
         size, sds = self.size, self.sds(theta)
         pull = gradient[:size] + information[:size, :size] @ theta[self.indices]
         table = np.column_stack([information[:size], pull])
@@ -130,7 +136,7 @@ class Curves(PriorBlock):
         return replace(self, pilot=pilot)
 
     def data(self) -> dict[str, np.ndarray]:
-        """Matrices are stored row by row."""
+        """The pilot's arrays, as inputs of the compiled graph; matrices are stored row by row."""
         size, beside = self.size, len(self.beside)
         sizes = {"precision": size, "pull": size, "coupling": size**2, "given": size * beside}
         blank = {"turn": np.eye(size).ravel()} | {k: np.zeros(n) for k, n in sizes.items()}
@@ -139,7 +145,7 @@ class Curves(PriorBlock):
         return blank | own | {"logged": np.full(len(self.means), float(self.logged))} | self.pilot
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """See the module."""
+        """Map whitened ``u`` to the coefficients, with their log prior and the log Jacobian."""
         import pytensor.tensor as pt
 
         from bayesreg.accelerate.kernels.triangles import product, substitution
@@ -170,14 +176,14 @@ class Curves(PriorBlock):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sds(UnivariatePrior):
-    """The curves' sds under their default prior, in logs that are squeezed below a ``knee``.
+    """The smooths' sds under their default prior, in coordinates with a short lower tail.
 
-    Where an sd is too small for the data to notice, its log has the prior's long tail. A parabola
-    from there on makes that tail Gaussian.
+    Where an sd is too small for the data to notice, its log has the prior's long tail. Below that
+    point, the ``knee``, log sd = u - 0.4 (u - knee)^2, which makes the tail Gaussian in u.
     """
 
     def guided(self, curves: Curves) -> Sds:
-        """With each knee where the data begin to outweigh the prior of the curve's first wiggle."""
+        """The block with each knee at the sd where the data begin to outweigh the prior."""
         owners, precision = (
             curves.needs[: curves.size],
             curves.pilot["precision"] * (curves.fixed == 0),
@@ -186,11 +192,11 @@ class Sds(UnivariatePrior):
         return replace(self, pilot={"knee": -np.log(most + self.arguments["beta"] ** -2) / 2})
 
     def data(self) -> dict[str, np.ndarray]:
-        """With the knees."""
+        """The prior's arguments and the knees, as inputs of the compiled graph."""
         return super().data() | {"knee": self.pilot.get("knee", np.log(self.arguments["beta"]))}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """See the class."""
+        """Map ``u`` to the sds, with their log prior and the log Jacobian."""
         import pytensor.tensor as pt
 
         below = pt.minimum(u - data["knee"], 0)
@@ -206,7 +212,10 @@ class Sds(UnivariatePrior):
 
 
 def merged(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
-    """With one block for all curves and one for their sds, so that one graph serves any number."""
+    """The prior blocks, with all smooths merged into one and all their sds into another.
+
+    One compiled graph then serves any number of smooths.
+    """
     if not spec.spline_priors:
         return list(blocks)
     indices = spec.default_smoothness

@@ -38,7 +38,7 @@ def kernel(spec: Spec) -> packing.Kernel:
 
 
 def inputs(blocks: Sequence[PriorBlock], table: np.ndarray) -> Inputs:
-    """Pack the blocks' numbers."""
+    """Pack the prior blocks' numbers and indices, and the likelihood's record, as flat arrays."""
     order = np.concatenate([block.indices for block in blocks])
     position = np.argsort(order)
     numbers = [np.ones(2), *(values for block in blocks for values in block.data().values())]
@@ -53,7 +53,7 @@ def inputs(blocks: Sequence[PriorBlock], table: np.ndarray) -> Inputs:
 
 
 def build(blocks: Sequence[PriorBlock], data: Inputs) -> pm.Model:
-    """Emit the model."""
+    """The PyMC model of these prior blocks and a compiled likelihood, over one vector ``u``."""
     names = [list(block.data()) for block in blocks]
     counts = [len(blocks), 1 + sum(map(len, names)), 1 + len(blocks)]
     ends = np.cumsum([0, *counts]).tolist()
@@ -84,10 +84,12 @@ def build(blocks: Sequence[PriorBlock], data: Inputs) -> pm.Model:
 
 
 def _split(vector: Any, sizes: Any, count: int) -> list[Any]:
+    """Split a PyTensor vector into ``count`` parts of these sizes."""
     return [vector] if count == 1 else pt.split(vector, sizes, n_splits=count)
 
 
 def _join(vectors: list[Any]) -> Any:
+    """Concatenate PyTensor vectors."""
     return vectors[0] if len(vectors) == 1 else pt.concatenate(vectors)
 
 

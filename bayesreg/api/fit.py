@@ -40,6 +40,7 @@ class Fit(Card, Questions, Workflow, Criticism):
     _model: Model
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The title, and the lines about the method and its checks, that a printed fit shows."""
         posterior, problems = self._posterior, self.diagnostics().problems
         lines = [("method", f"{self.method}, {len(posterior.flat):,} draws, seed {posterior.seed}")]
         lines += surveys.describe(posterior.spec)
@@ -47,6 +48,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         return describe.title(posterior.spec), lines
 
     def _head(self) -> tuple[pd.DataFrame, str]:
+        """The summary of the first parameters that a printed fit shows, and its footnote."""
         draws = self.draws()
         shown = draws.iloc[:, :_SHOWN]
         table = pd.DataFrame(estimates.interval(shown.to_numpy(), 0.9), shown.columns)
@@ -58,6 +60,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         return f"{Card.__repr__(self)}\n{table.to_string(float_format='{:.4g}'.format)}\n({note})"
 
     def _repr_html_(self) -> str:
+        """The fit as a notebook shows it."""
         table, note = self._head()
         return f"{Card._repr_html_(self)}{table.to_html(float_format='{:.4g}'.format)}<p>{note}</p>"
 

@@ -38,6 +38,7 @@ class Model(Card):
     _spec: Spec
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The title, equation and priors that a printed model shows."""
         return describe.title(self._spec), describe.card(self._spec)
 
     @property

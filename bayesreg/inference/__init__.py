@@ -10,11 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.base.errors import (
-    BayesRegError,
-    check_choice,
-    unknown,
-)
+from bayesreg.base.errors import check_choice, check_flag, check_known
 from bayesreg.base.progress import wanted
 from bayesreg.base.threads import single_threaded
 from bayesreg.inference.options import check_precision, check_seed, sizes
@@ -38,13 +34,11 @@ def planned(
     """Check a method and the names of its options; give the model as it is run, and its route."""
     check_choice("method", method, REGISTRY)
     valid = [name for name in inspect.signature(_fit_of(method)).parameters if name != "spec"]
-    if strange := [name for name in options if name not in valid]:
-        raise unknown(f"option for method={method!r},", strange[0], [*valid, "accelerate"])
+    check_known(f"option for method={method!r},", options, [*valid, "accelerate"])
     sampler, compress = options.get("sampler"), options.get("compress", True)
     check_choice("sampler", sampler, (None, "pymc", "nutpie", "numpyro"))
-    for name, value in (("accelerate", accelerate), ("compress", compress)):
-        if not isinstance(value, bool | np.bool_):
-            raise BayesRegError(f"{name} must be True or False; got {value!r}.")
+    check_flag("accelerate", accelerate)
+    check_flag("compress", compress)
     if accelerate != spec.accelerated:
         spec = replace(spec, accelerated=bool(accelerate))
     return spec, Route(spec, method, sampler, compress)

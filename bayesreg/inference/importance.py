@@ -1,4 +1,8 @@
-"""Check, and on request correct, a Gaussian approximation by importance sampling."""
+"""Check, and on request correct, a Gaussian approximation q by importance sampling.
+
+The weights p(y, u) / q(u) are Pareto-smoothed, and their shape k and ESS judge q (Yao et al.,
+2018). Their mean estimates the evidence, and the mean of their logs is the ELBO.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bayesreg.base.errors import BayesRegError
+from bayesreg.base.errors import check_flag
 from bayesreg.base.problems import FitChecks, Problem
 from bayesreg.base.results import Estimate
 from bayesreg.inference.posterior import Bound, Posterior
@@ -80,8 +84,7 @@ def draw(
 
 def needed(draws: int, resample: bool) -> int:
     """How many draws from q to weigh, for a fit of ``draws`` in all."""
-    if not isinstance(resample, bool):
-        raise BayesRegError(f"resample must be True or False; got {resample!r}.")
+    check_flag("resample", resample)
     return max(CHECK_DRAWS, draws) * (3 if resample else 1)
 
 
@@ -105,6 +108,7 @@ def _sd_ratios(sample: Sample, weights: np.ndarray, name: str, resample: bool) -
 def _check(
     sample: Sample, labels: Sequence[str], name: str, resample: bool
 ) -> tuple[np.ndarray, FitChecks]:
+    """The draws' normalised importance weights, and the checks of the approximation from them."""
     log_weights, k = smooth(sample.log_ratio)
     weights, count = np.exp(log_weights), len(log_weights)
     ess, limit = 1 / (weights @ weights), k_threshold(count)
@@ -160,7 +164,10 @@ def to_posterior(
     problems: Sequence[Problem] = (),
     kept: Sample | None = None,
 ) -> Posterior:
-    """Make the fit. Its draws are the first of ``sample``, or ``kept``, which were not weighed."""
+    """Make a `Posterior`, with its checks, ELBO and evidence, from weighed draws of q.
+
+    Its draws are the first of ``sample``, a resample of them, or ``kept``, which were not weighed.
+    """
     name = {"laplace": "Laplace", "vi": "variational"}[method]
     weights, weighed = _check(sample, spec.layout.labels, name, resample)
     count, ratio = shape[0] * shape[1], sample.log_ratio

@@ -1,4 +1,8 @@
-"""The Gaussian at the mode of the unconstrained density, Jacobian included."""
+"""Laplace's approximation: the Gaussian at the mode of the unconstrained density.
+
+q(u) = N(m, H^-1), where m maximises the log posterior with its Jacobian, and H is minus its Hessian
+there (Tierney and Kadane, 1986).
+"""
 
 from __future__ import annotations
 
@@ -26,6 +30,8 @@ _ON_A_SAMPLE = f"For a Dask table, that means a sample in memory: {SAMPLE_ADVICE
 
 
 class _NoApproximation(BayesRegError):
+    """The posterior has no smooth mode to put a Gaussian at."""
+
     pass
 
 
@@ -39,7 +45,7 @@ def refuse(reason: str) -> BayesRegError:
 def gaussian(
     spec: Spec, density: Density, tolerance: float = 1e-14
 ) -> tuple[Whitening, list[Problem]]:
-    """The approximation, and any problem seen on the way."""
+    """The Gaussian at the heaviest mode, as a whitening; and a problem if another has mass."""
     if identifiability.fits_exactly(spec) and spec.moments.n > 1:
         raise refuse("the columns fit y exactly, so the density grows without bound as sigma falls")
     modes = search.find(spec, density, tolerance)
@@ -58,7 +64,7 @@ def gaussian(
 def _in_few_passes(
     spec: Spec, shape: tuple[int, int], seed: int, progress: bool | None, resample: bool, count: int
 ) -> Posterior:
-    """Newton passes, then one pass that weighs the first ``count`` draws."""
+    """Fit a Dask table: a pass for each Newton step, and one that weighs ``count`` draws."""
     route = Route(spec)
     density, rng = route.density(progress), np.random.default_rng(seed)
     try:
@@ -85,7 +91,7 @@ def fit(
     resample: bool = False,
     check_draws: int | None = None,
 ) -> Posterior:
-    """Approximate, draw and check."""
+    """Draw from Laplace's approximation, and check it by importance sampling."""
     if spec.hierarchical:
         kinds = "group effects, a smooth or monotone term, or a learned scale"
         raise refuse(f"a hierarchy ({kinds}) has no useful joint mode")

@@ -37,7 +37,7 @@ def fit(
     sampler: str | None = None,
     compress: bool = True,
 ) -> Posterior:
-    """Sample, and check the chains."""
+    """Draw from the posterior by NUTS, from its heaviest mode, and check the chains."""
     options: dict[str, Any] = {
         "draws": draws,
         "chains": chains,

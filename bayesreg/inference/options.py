@@ -56,7 +56,12 @@ def check_precision(spec: Spec, method: str) -> None:
             f"family is {spec.family.most_events:.0e}, past which float64 cannot hold the fit. "
             f"Model amounts this large with family='gamma', or their log or share with linear()."
         )
-    if spec.linear_gaussian and spec.family.known and not spec.hierarchical and method != "exact":
+    if (
+        spec.linear_gaussian
+        and not spec.layout.scalars
+        and not spec.hierarchical
+        and method != "exact"
+    ):
         residual = moments.least_squares[1]
         if residual > limits.INFORMATION**0.5:
             raise BayesRegError(

@@ -49,9 +49,8 @@ class Plan(Card):
     _sampler: str | None = None
     _compress: bool = True
 
-    # Each `_against_...` gives the reason why an accelerator is not used, or None if it is.
-
     def _against_any(self) -> str | None:
+        """Why no accelerator can serve this model; None if some may."""
         spec = self._spec
         if not spec.accelerated:
             return _SWITCHED_OFF
@@ -62,6 +61,7 @@ class Plan(Card):
         return None
 
     def _against_kernels(self) -> str | None:
+        """Why the priors and the likelihood have no compiled forms; None if they have."""
         if reason := self._against_any():
             return reason
         from bayesreg.accelerate import pilot
@@ -69,6 +69,7 @@ class Plan(Card):
         return pilot.obstacle(self._spec)
 
     def _against_compiled_density(self) -> str | None:
+        """Why this method will not use the tuned, compiled density; None if it will."""
         if self._method == "exact":
             return "method='exact' needs no density"
         if self._sampler:
@@ -76,16 +77,19 @@ class Plan(Card):
         return self._against_kernels()
 
     def _against_sufficient_statistics(self) -> str | None:
+        """Why the rows cannot be replaced by the R factor of [X y]; None if they can."""
         if not self._spec.summarised:
             return self._against_any() or "it is not a linear model without group terms"
         return self._against_any()
 
     def _against_shorter_forms(self) -> str | None:
+        """Why NUTS must read every row for each gradient; None if it need not."""
         if self._method != "nuts":
             return f"it serves NUTS, and not method={self._method!r}"
         return self._against_compiled_density() or (None if self._compress else "compress=False")
 
     def _against_marginalised_groups(self) -> str | None:
+        """Why no group term will be integrated out; None if one will."""
         if reason := self._against_shorter_forms():
             return reason
         from bayesreg.accelerate import marginalised_groups
@@ -93,6 +97,7 @@ class Plan(Card):
         return marginalised_groups.obstacle(self._spec)
 
     def _against_cubic(self) -> str | None:
+        """Why no cubic expansion of the likelihood will be tried; None if one will."""
         if reason := self._against_shorter_forms():
             return reason
         from bayesreg.accelerate import compression
@@ -100,6 +105,7 @@ class Plan(Card):
         return compression.obstacle(self._spec)
 
     def _against_shortcuts(self) -> str | None:
+        """Why predictions and scores will use every draw for every row; None if they need not."""
         if not self._spec.accelerated:
             return _SWITCHED_OFF
         from bayesreg.accelerate.taylor import hermite
@@ -124,6 +130,7 @@ class Plan(Card):
         return [name for name, reason in self.declined.items() if reason is None]
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
+        """The title, and a line for each accelerator."""
         declined = self.declined
         general = self._method != "exact" and declined["compiled density"]
         path = ", on to_pymc() as it stands" if general else ""

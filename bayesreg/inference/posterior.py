@@ -33,7 +33,7 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """Draws of theta as (chain, draw, slot), with what their method knows.
+    """Draws of theta as (chain, draw, index), with what their method knows.
 
     ``stats`` holds (chain, draw) arrays. An uncorrected approximation has ``log_ratio`` there:
     log posterior, up to a constant, less the log density that the draw came from. ``options`` are
@@ -57,7 +57,7 @@ class Posterior:
 
     @property
     def flat(self) -> np.ndarray:
-        """Draws by slots."""
+        """Draws by indices."""
         return self.theta.reshape(-1, self.theta.shape[-1])
 
     @property

@@ -1,4 +1,8 @@
-"""Gaussian variational inference on a fixed-sample objective, with a deterministic optimiser."""
+"""Gaussian variational inference on a fixed-sample objective, with a deterministic optimiser.
+
+It maximises ELBO = E_q[log p(y, u)] + entropy(q) over Gaussians q. The expectation is over one
+fixed set of standard normal draws, so L-BFGS applies (Giordano, Ingram and Broderick, 2024).
+"""
 
 from __future__ import annotations
 
@@ -44,6 +48,7 @@ class _GaussianFamily:
     below: tuple[np.ndarray, ...] | None
 
     def split(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From the optimiser's vector: the mean of q, the log diagonal of L, and L itself."""
         size = len(self.mean.centre)
         factor = np.exp(x[size : 2 * size])
         if self.below is not None:
@@ -52,7 +57,7 @@ class _GaussianFamily:
         return self.mean(x[:size]), x[size : 2 * size], factor
 
     def elbo(self, x: np.ndarray, density: Density, e: np.ndarray) -> tuple[float, np.ndarray]:
-        """The objective, less a constant, and its gradient."""
+        """The ELBO at the optimiser's vector ``x``, less a constant, and its gradient."""
         centre, logs, factor = self.split(x)
         noise = self.noise.along(e * factor if self.below is None else e @ factor.T)
         target = density(centre + noise)
@@ -66,6 +71,7 @@ class _GaussianFamily:
         return float(target.logp.mean() + logs.sum()), np.concatenate(parts)
 
     def gaussian(self, x: np.ndarray) -> Whitening:
+        """The approximation q that the optimiser's vector stands for, as a whitening."""
         centre, _, factor = self.split(x)
         noise = self.noise
         if self.below is not None:
@@ -124,23 +130,23 @@ def fit(
     if not spec.hierarchical:
         whitening = Whitening.cholesky(whitening.centre, whitening.along(np.eye(size)).T)
     if approximation == "fullrank":
-        family = _GaussianFamily(whitening, whitening, np.tril_indices(size, -1))
+        gaussians = _GaussianFamily(whitening, whitening, np.tril_indices(size, -1))
     else:
-        family = _GaussianFamily(whitening, _independent(spec, density, whitening), None)
-    x = np.zeros(2 * size + (0 if family.below is None else len(family.below[0])))
-    constant, history = family.noise.log_det + size * (HALF_LOG_2PI + 0.5), []
+        gaussians = _GaussianFamily(whitening, _independent(spec, density, whitening), None)
+    x = np.zeros(2 * size + (0 if gaussians.below is None else len(gaussians.below[0])))
+    constant, history = gaussians.noise.log_det + size * (HALF_LOG_2PI + 0.5), []
 
     with np.errstate(all="ignore"), progress_bar("Optimising the ELBO", None, progress) as update:
-        first = family.elbo(x, density, e)[0]
+        first = gaussians.elbo(x, density, e)[0]
         for _ in range(20):
             # A mode's curvature can promise a far wider spread than the tails allow.
             narrower = x - (np.arange(len(x)) // size == 1) * np.log(2)
-            if (value := family.elbo(narrower, density, e)[0]) <= first:
+            if (value := gaussians.elbo(narrower, density, e)[0]) <= first:
                 break
             x, first = narrower, value
 
         def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = family.elbo(x, density, e)
+            value, gradient = gaussians.elbo(x, density, e)
             if np.isfinite(value + gradient.sum()) and value > first - 1e6:
                 return first - value, -gradient
             return 1e6, np.zeros_like(x)
@@ -160,7 +166,7 @@ def fit(
         )
         numbers = {"steps": best.nit, "gradient": np.abs(best.jac).max(), "limit": _ENOUGH}
         problems.append(Problem("draws", wording, numbers, {"method": "nuts"}))
-    sample = importance.draw(density, family.gaussian(best.x), count, rng)
+    sample = importance.draw(density, gaussians.gaussian(best.x), count, rng)
     if start.modes:
         problems += start.modes.problems(spec, sample.theta)
     return importance.to_posterior(

@@ -48,7 +48,7 @@ def linked_derivatives(
 def row_curvature(
     family: BaseFamily, layout: Layout, rows: Rows, theta: np.ndarray, basis: np.ndarray
 ) -> Curvature:
-    """Exact curvature at the `Layout.head` of theta, along ``basis``."""
+    """The log-likelihood of rows, its gradient, and its exact information along ``basis``."""
     size, names = basis.shape[1], (MU, *family.parameters)
     indices = [
         [layout.scalars[n]] if n in layout.scalars else layout.coefficients(n) for n in names
@@ -88,7 +88,7 @@ def gaussian_values(moments: Moments, theta: np.ndarray) -> np.ndarray:
 
 
 def gaussian_curvature(moments: Moments, theta: np.ndarray, basis: np.ndarray) -> Curvature:
-    """`row_curvature` for a linear model."""
+    """`row_curvature` for a linear model, from the R factor of [X y] alone."""
     width, n = len(moments.r) - 1, moments.n
     sigma = theta[width] if len(theta) > width else 1.0
     x = moments.r[:, :-1] / sigma

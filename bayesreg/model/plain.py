@@ -20,7 +20,7 @@ from bayesreg.model.terms.base import whole_data
 
 
 def _gather(pieces: list[tuple[np.ndarray, Any]], indices: np.ndarray) -> Any:
-    """The values of ``indices``, from (slots, value) pieces."""
+    """The PyTensor vector of theta at ``indices``, from (indices, value) pieces."""
     used = [(own, value) for own, value in pieces if np.isin(own, indices).any()]
     if not used:
         return None
@@ -74,7 +74,7 @@ def _part(spec: Spec, part: Variable) -> Any:
 
 
 def _values(spec: Spec, rows: Rows) -> dict[str, Any]:
-    """What the family receives, in the current model."""
+    """The family's parameters as PyTensor variables, from the current model's variables."""
     model, sums = pm.modelcontext(None), dict[str, Any]()
     for term, columns, own in zip(
         spec.recipe.terms, rows.terms, spec.resolved.coefficients, strict=True
@@ -97,7 +97,7 @@ def _values(spec: Spec, rows: Rows) -> dict[str, Any]:
 
 
 def build(spec: Spec) -> pm.Model:
-    """Emit the model."""
+    """The plain PyMC model of the training rows: priors, predictors and the observed ``y``."""
     rows, family = spec.training, spec.family
     with pm.Model(model=None, coords={"obs": obs_labels(rows.index)}) as model:
         add_priors(spec)

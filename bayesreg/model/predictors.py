@@ -1,6 +1,6 @@
 """From the terms' columns and theta to what a family receives.
 
-``theta`` is one vector, which gives a value for each row, or draws by slots, which gives rows by
+``theta`` is one vector, which gives a value for each row, or draws by indices, which gives rows by
 draws.
 """
 
@@ -42,6 +42,7 @@ def part(
 
 
 def _added(layout: Layout, columns: Columns, theta: np.ndarray, new: NewLevel | None) -> np.ndarray:
+    """What one term adds to its predictor, as rows by draws."""
     if columns.term is None:
         return columns.values
     (start, count), level, z = layout.places[columns.term], columns.level, columns.values
@@ -72,11 +73,12 @@ def indices(layout: Layout, rows: Rows, parameter: str) -> np.ndarray:
 
 
 def _weighed(rows: Rows, parameter: str) -> list[Any]:
+    """The terms of a parameter's formula that have coefficients, so all but offsets."""
     return [c for c in rows.terms if c.parameter == parameter and c.term is not None]
 
 
 def dense(layout: Layout, rows: Rows, parameter: str = MU) -> tuple[np.ndarray, np.ndarray]:
-    """The slots of a parameter's terms that have no levels, and their columns side by side."""
+    """The indices of a parameter's terms that have no levels, and their columns side by side."""
     rows = rows.without_groups()
     columns = [term.values for term in _weighed(rows, parameter)]
     return indices(layout, rows, parameter), np.hstack(columns) if columns[1:] else columns[0]

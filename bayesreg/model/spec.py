@@ -31,6 +31,7 @@ _COMPARE = "Judge a term by its interval, or score held-out clusters with test_l
 
 
 def _add(parts: list[likelihood.Curvature]) -> likelihood.Curvature:
+    """The sum of the curvatures of several sets of rows."""
     return likelihood.Curvature._make(sum(same) for same in zip(*parts, strict=True))
 
 
@@ -47,7 +48,7 @@ class Spec:
 
     @cached_property
     def resolved(self) -> Resolved:
-        """The parameters and their priors."""
+        """The parameters' layout and their prior blocks, worked out once."""
         return resolve(self.priors, self.recipe, self.family, self.scales)
 
     @property
@@ -62,7 +63,7 @@ class Spec:
 
     @property
     def blocks(self) -> tuple[PriorBlock, ...]:
-        """The priors."""
+        """The prior blocks, each after those that it depends on."""
         return self.resolved.blocks
 
     @property
@@ -72,17 +73,17 @@ class Spec:
 
     @cached_property
     def group_priors(self) -> list[GroupEffectsPrior]:
-        """The block of each group term."""
+        """The prior block of each group term."""
         return [block for block in self.blocks if isinstance(block, GroupEffectsPrior)]
 
     @cached_property
     def spline_priors(self) -> list[SplinePrior]:
-        """The block of each curve or surface."""
+        """The prior block of each smooth curve or surface."""
         return [block for block in self.blocks if isinstance(block, SplinePrior)]
 
     @property
     def default_smoothness(self) -> frozenset[int]:
-        """The slots of the curves' sds that have the default prior."""
+        """The indices of the curves' sds that have the default prior."""
         return self.resolved.defaults & {int(block.needs[0]) for block in self.spline_priors}
 
     @property
@@ -102,7 +103,7 @@ class Spec:
 
     @cached_property
     def widened(self) -> tuple[np.ndarray, Moments]:
-        """The slots and the moments of the first formula's columns, with those of its smooths."""
+        """The indices and the moments of the first formula's columns, with those of its smooths."""
         if not any(term.parameter == MU for term in self.recipe.terms if isinstance(term, Call)):
             return np.arange(self.layout.width), self.moments
         indices, x = predictors.dense(self.layout, self.training)
@@ -151,7 +152,7 @@ class Spec:
     def open(
         self, data: Any, *, response: bool = True, only: Only = None, groups: bool = True
     ) -> RowSource:
-        """Any table that a user passes; None stands for the training rows."""
+        """A user's table as a source of encoded rows; None gives the training rows."""
         if data is None:
             return self.source
         source = open_table(Reader(self.recipe, self.family, (), response, only, groups), data)
@@ -183,6 +184,11 @@ class Spec:
     def on_rows(self, rows: Rows, moments: Moments | None = None) -> Spec:
         """The model on ``rows``, which stand for all unless they have their own ``moments``."""
         return replace(self, source=StandIn(rows, moments or self.moments))
+
+    def sigma(self, theta: np.ndarray) -> np.ndarray:
+        """A linear model's noise sd under one theta or many; 1 if each row's is known."""
+        at = self.layout.scalars.get("sigma")
+        return np.ones(theta.shape[:-1]) if at is None else theta[..., at]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         """The log prior of each parameter as reported, with no Jacobian: draws by theta."""
@@ -228,7 +234,7 @@ class Spec:
         return SqrtPrecision(root.matrix[own, :width], root.target[own], np.nan)
 
     def curvature(self, theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
-        """The exact curvature of a likelihood without group terms."""
+        """The log-likelihood at ``theta``, its gradient, and its information along ``basis``."""
         if self.linear_gaussian:
             return likelihood.gaussian_curvature(self.moments, theta, basis)
         each = partial(likelihood.row_curvature, self.family, self.layout, theta=theta, basis=basis)

@@ -1,4 +1,4 @@
-"""The checks of Markov chains, through ArviZ."""
+"""ArviZ's statistics of Markov chains, on plain arrays."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""ESS and R-hat of thousands of parameters at once.
+"""ESS and R-hat of thousands of parameters at once (Vehtari et al., 2021).
 
 They equal ArviZ's, which takes one parameter at a time, and would take longer than the sampling.
-The tail ESS is at the 5% and 95% quantiles: ``prob=(0.05, 0.95)``, which is not ArviZ's default.
+The tail ESS is at the 5% and 95% quantiles: ``prob=(0.05, 0.95)``, not ArviZ's default.
 """
 
 from __future__ import annotations
@@ -23,17 +23,18 @@ _LAGS = 24
 
 
 def series(theta: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """Some slots of (chain, draw, slot), as (slot, chain, draw)."""
+    """The parameters ``at`` of (chain, draw, index), rearranged as (index, chain, draw)."""
     return np.ascontiguousarray(np.moveaxis(theta[..., at], -1, 0))
 
 
 def in_blocks(function: Callable[[np.ndarray], Columns], indices: np.ndarray) -> Columns:
-    """The columns that ``function`` gives for a few slots at a time."""
+    """Apply ``function`` to a few indices at a time, on all cores, and join its columns."""
     parts = threads.spread(function, np.split(indices, range(_BLOCK, len(indices), _BLOCK)))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _split(values: np.ndarray) -> np.ndarray:
+    """Split each chain into its two halves, dropping the middle draw of an odd length."""
     half = values.shape[-1] // 2
     if 2 * half < values.shape[-1]:
         values = np.delete(values, half, axis=-1)
@@ -48,7 +49,7 @@ def _variances(centred: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _ess(values: np.ndarray) -> np.ndarray:
-    """Geyer's initial monotone sequence, for each (chain, draw) series."""
+    """The effective sample size of each (chain, draw) series, by Geyer's monotone sequence."""
     size, count = values[0].size, values.shape[-1]
     means = values.mean(axis=-1, keepdims=True)
     centred = values - means
@@ -78,6 +79,7 @@ def _ess(values: np.ndarray) -> np.ndarray:
 
 
 def _r_hat(values: np.ndarray) -> np.ndarray:
+    """The potential scale reduction of each (chain, draw) series."""
     means = values.mean(axis=-1, keepdims=True)
     within, pooled = _variances(values - means, means)
     return np.sqrt(pooled / within)
@@ -105,14 +107,14 @@ def _ranked(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def ess_mean(values: np.ndarray) -> np.ndarray:
-    """The ESS of the mean, from (slot, chain, draw)."""
+    """The ESS of the mean, from (index, chain, draw)."""
     centred = values - values.mean(axis=(1, 2), keepdims=True)
     with np.errstate(all="ignore"):
         return _ess(_split(centred / (np.abs(centred).max(axis=(1, 2), keepdims=True) + 1e-300)))
 
 
 def of_series(values: np.ndarray) -> Columns:
-    """Bulk and tail ESS and rank R-hat, from (slot, chain, draw)."""
+    """Bulk and tail ESS and rank R-hat, from (index, chain, draw)."""
     split = _split(values)
     flat = split.reshape(len(split), -1)
     with np.errstate(all="ignore"):
@@ -131,5 +133,5 @@ def of_series(values: np.ndarray) -> Columns:
 
 
 def of(theta: np.ndarray) -> Columns:
-    """`of_series` for every slot of (chain, draw, slot)."""
+    """Bulk ESS, tail ESS and R-hat of every parameter of (chain, draw, index)."""
     return in_blocks(lambda at: of_series(series(theta, at)), np.arange(theta.shape[-1]))

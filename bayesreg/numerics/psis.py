@@ -16,7 +16,7 @@ from bayesreg.numerics.logs import logsumexp
 
 PARETO_K = 0.7
 _CONSTANT = 1e-3
-# ArviZ calls SciPy's logsumexp; see `base.logs`.
+# ArviZ calls SciPy's logsumexp; see `logs`.
 _ONE_AT_A_TIME = threading.Lock()
 
 

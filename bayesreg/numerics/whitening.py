@@ -18,7 +18,7 @@ class Whitening:
 
     @classmethod
     def full(cls, centre: np.ndarray, basis: np.ndarray) -> Whitening:
-        """U = centre + basis @ z."""
+        """The dense whitening u = centre + basis @ z."""
         size = len(centre)
         return cls(centre, np.zeros(size), np.arange(size), np.ascontiguousarray(basis.T))
 
@@ -29,7 +29,7 @@ class Whitening:
         return cls.full(centre, r.T * np.sign(np.diag(r)))
 
     def along(self, z: np.ndarray) -> np.ndarray:
-        """The linear part of the map."""
+        """Map a step in z to the step in u: the linear part of the map."""
         return self.diagonal * z + z[..., self.dense] @ self.columns
 
     def __call__(self, z: np.ndarray) -> np.ndarray:

@@ -22,10 +22,12 @@ _NO_MODE = "a hierarchy has no useful joint mode: its density is unbounded as a 
 
 
 def _missing(spec: Spec, reason: str) -> Point:
+    """An estimate that does not exist: all NaN, with the reason."""
     return Point(np.full(len(spec.layout.labels), np.nan), reason)
 
 
 def _map(spec: Spec, near: likelihood.Guess | None) -> Point:
+    """The posterior mode, with no Jacobian, or the reason why there is none."""
     if spec.hierarchical:
         return _missing(spec, _NO_MODE)
     if identifiability.fits_exactly(spec):
@@ -85,6 +87,7 @@ def _likeliest(spec: Spec, guess: likelihood.Guess) -> newton.Mode:
 
 
 def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
+    """The maximum-likelihood estimate, or the reason why there is none."""
     if spec.layout.penalised:
         what = (
             "group effects" if len(spec.layout.indices("effect")) else "smooth and monotone terms"
@@ -146,7 +149,7 @@ def of_spec(spec: Spec, kind: str, near: likelihood.Guess | None = None) -> Poin
 
 
 def point(posterior: Posterior, kind: str) -> Point:
-    """The ``"map"``, ``"mle"``, ``"mean"`` or ``"median"``."""
+    """One point estimate of theta: the ``"map"``, ``"mle"``, ``"mean"`` or ``"median"``."""
     if kind in ("mean", "median"):
         return Point(getattr(np, kind)(posterior.flat, axis=0))
     spec, flat, near = posterior.spec, posterior.flat, None

@@ -19,7 +19,7 @@ from bayesreg.model.terms.smooth import Curve
 
 
 class Placed(NamedTuple):
-    """One curve of a ``term``, with its ``indices``."""
+    """One curve of a smooth ``term``, with the ``indices`` of its coefficients in theta."""
 
     term: Smooth
     curve: Curve
@@ -59,7 +59,7 @@ def degrees_of_freedom(posterior: Posterior) -> dict[str, float]:
 
 
 def table(posterior: Posterior) -> pd.DataFrame:
-    """See ``Fit.smooths``."""
+    """A row for each curve, with its effective degrees of freedom, their maximum, and k."""
     if not (every := list(curves(posterior.spec))):
         raise BayesRegError("This model has no smooth. Add one to its formula, as in 'y ~ s(x)'.")
     edf = degrees_of_freedom(posterior)

@@ -25,10 +25,10 @@ from bayesreg.model.families.base import ETA
 
 
 class Rule(NamedTuple):
-    """``nodes`` are parameters by points. Values there give, as matrices, two sets of terms.
+    """A Gauss-Hermite grid, with the matrices that turn values on it into a series.
 
-    One has the coefficients of 1 and of the products ``paths``. The other has the higher terms,
-    each scaled to a root mean square of 1.
+    ``nodes`` are parameters by points. ``values @ powers`` are the coefficients of 1 and of the
+    monomials ``paths``; ``values @ rest`` are the higher terms, each with a root mean square of 1.
     """
 
     nodes: np.ndarray
@@ -39,7 +39,7 @@ class Rule(NamedTuple):
 
 @cache
 def rule(count: int, degree: int) -> Rule:
-    """For ``count`` parameters, whose moments are known up to ``degree``."""
+    """The `Rule` for ``count`` parameters, whose moments are known up to ``degree``."""
     size = degree + 3
     nodes, weights = hermite_e.hermegauss(size)
     factorials = np.array([math.factorial(n) for n in range(size)], dtype=float)
@@ -118,7 +118,7 @@ class Grid:
 
     @cached_property
     def values(self) -> dict[str, Any]:
-        """`at` the nodes."""
+        """What the family receives at the nodes of the grid, as rows by nodes."""
         return self.at(self.rule.nodes)
 
     @cached_property

@@ -1,8 +1,9 @@
-"""Short cuts for a posterior that many rows have made narrow.
+"""Predictions and scores of many rows from a few function values each, in place of every draw.
 
-Each gives its results with the ``rest``: the rows whose error it cannot show to be under
-`TOLERANCE`, which need the full computation. For a result by row, that depends on the fit and
-the row alone.
+With many rows the posterior of each row's predictor is narrow, so a smooth function of it is
+averaged by a short Hermite series; see `cubature`. Each result comes with the ``rest``: the rows
+whose error is not shown to be under `TOLERANCE`, which need the full computation. Whether a row is
+among them depends on the fit and that row alone.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ def obstacle(spec: Spec) -> str | None:
 
 
 class HermiteApproximation:
-    """The draws of a fit without group terms. It holds no rows, so it can be sent to a worker."""
+    """The short cuts of one fit. It holds draws but no rows, so it can be sent to a worker."""
 
     def __init__(self, spec: Spec, draws: np.ndarray) -> None:
         self.family, self.layout, self.draws = spec.family, spec.layout, draws
@@ -58,6 +59,7 @@ class HermiteApproximation:
 
     @threads.single_threaded
     def _cubature(self, rows: Rows, names: Sequence[str], third: bool = True) -> Cubature | None:
+        """The cached `Cubature` of these parameters; None if they are too many or degenerate."""
         names = [name for name in names if name != BOUNDS]
         if (
             not rows.x.size
@@ -79,7 +81,7 @@ class HermiteApproximation:
         return cubature if cubature and cubature.inflation else None
 
     def serves(self, rows: Rows, names: Sequence[str]) -> bool:
-        """Whether there are `totals` of these parameters."""
+        """Whether `totals` can be computed for functions of these parameters."""
         return self._cubature(rows, names) is not None
 
     def _over(
@@ -88,7 +90,7 @@ class HermiteApproximation:
         rows: Rows,
         each: Callable[[Rows], tuple[Any, Sequence[Polynomial]]],
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Join the tables that ``each`` gives, and add up its polynomials at every draw."""
+        """Run ``each`` on blocks of rows; join its tables, and sum its polynomials by draw."""
 
         def merge(parts: list[Any]) -> tuple[np.ndarray, list[Polynomial]]:
             tables, sums = zip(*parts, strict=True)
@@ -165,7 +167,10 @@ class HermiteApproximation:
         return pointwise, influence, rest > 0
 
     def left_out(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """`log_density` without each row and with it, by unsmoothed importance weights."""
+        """Each row's LOO score and its in-sample score, each draw's influence, and the rest.
+
+        The importance weights are not smoothed, which in a narrow posterior changes nothing.
+        """
         if not (cubature := self._cubature(rows, (MU, *self.family.parameters))):
             none = np.zeros(len(rows))
             return none, none, np.zeros(len(self.draws)), np.ones(len(rows), dtype=bool)
@@ -206,7 +211,10 @@ class HermiteApproximation:
 
 
 def _order_statistics(grid: Grid, places: np.ndarray, higher: bool) -> list[np.ndarray]:
-    """The moments of each row's standardised predictor, and its `neighbours` at two ranks."""
+    """For each row, four moments of its standardised predictor and its order statistics.
+
+    Those are the values of the two ranks ``places`` among the draws, and the next larger values.
+    """
     z, count = grid.cubature.singles, len(grid.sds[0])
     low, high = places.tolist()
     # Less a shift, the bits of floats put both tails last, so that one selection finds the two.

@@ -1,4 +1,4 @@
-"""Cubics in the coordinates of `Axes`, as sums over rows of cubics in each row's predictors."""
+"""Cubics in the coordinates of a `WhiteningBasis`, as sums of cubics in each row's predictors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ type Path = tuple[int, ...]
 
 
 def paths(count: int, degree: int) -> list[Path]:
-    """All of ``count`` parameters, from degree 1 up to ``degree``."""
+    """Every sorted choice, with repeats, of 1 to ``degree`` out of ``count`` parameters."""
     degrees = range(1, degree + 1)
     return [path for n in degrees for path in combinations_with_replacement(range(count), n)]
 
@@ -29,16 +29,16 @@ class Polynomial(NamedTuple):
 
     @classmethod
     def constant(cls, size: int, value: float = 0.0) -> Polynomial:
-        """One to `add` to."""
+        """The constant polynomial in ``size`` variables."""
         return cls(value, *(np.zeros((size,) * order) for order in (1, 2, 3)))
 
     @classmethod
     def sum(cls, parts: Sequence[Polynomial]) -> Polynomial:
-        """Of the rows of all ``parts``."""
+        """The sum of several polynomials."""
         return cls._make(sum(same) for same in zip(*parts, strict=True))
 
     def less(self, other: Polynomial) -> Polynomial:
-        """Without the rows of ``other``."""
+        """The difference of two polynomials."""
         return Polynomial._make(map(operator.sub, self, other))
 
     def add(
@@ -61,7 +61,7 @@ class Polynomial(NamedTuple):
                     self.third[at][j, k:, m:] += size * ((b[k:] * own) @ c[m:].T)
 
     def symmetric(self) -> Polynomial:
-        """With every entry filled in."""
+        """The same cubic, with its second and third derivatives filled in by symmetry."""
         size = len(self.gradient)
         second = np.triu(self.second) + np.triu(self.second, 1).T
         j, k, m = np.ogrid[:size, :size, :size]

@@ -39,7 +39,7 @@ class WhiteningBasis:
         draws: np.ndarray,
         theta: np.ndarray | None = None,
     ) -> WhiteningBasis:
-        """For the parameters ``names``, around ``theta`` or else the mean of the ``draws``.
+        """Whiten the parameters ``names`` by their ``draws``, around ``theta`` or else the mean.
 
         Of the ``rows``, only their terms matter.
         """
@@ -61,18 +61,18 @@ class WhiteningBasis:
 
     @cached_property
     def parts(self) -> list[slice]:
-        """Each parameter's coordinates."""
+        """The slice of z that belongs to each parameter."""
         edges = np.cumsum([0, *map(len, self.positions.values())]).tolist()
         return [slice(*ends) for ends in pairwise(edges)]
 
     @cached_property
     def indices(self) -> np.ndarray:
-        """The slot of theta behind each coordinate."""
+        """The index of theta behind each coordinate."""
         return np.concatenate(list(self.positions.values()))
 
     @cached_property
     def logged(self) -> np.ndarray:
-        """Which of them are taken in logs."""
+        """Which coordinates stand for the log of a positive parameter."""
         positive = [index for p, index in self.layout.scalars.items() if self.links[p] == "log"]
         return np.isin(self.indices, positive)
 
@@ -84,7 +84,7 @@ class WhiteningBasis:
 
     @cached_property
     def centre(self) -> np.ndarray:
-        """Where z is 0."""
+        """The linked values of the parameters at z = 0."""
         return self.linked(self.theta)
 
     @cached_property

@@ -55,7 +55,10 @@ def at_mode(density: Density, rough: Whitening, iterations: int = 60, couple: bo
 
 
 def _solve(apply: Callable[[np.ndarray], np.ndarray], targets: np.ndarray) -> np.ndarray:
-    """Conjugate gradients for each row of ``targets`` at once, which keeps the calls few."""
+    """Solve A x = each row of ``targets`` by conjugate gradients; ``apply`` multiplies by A.
+
+    All rows advance together, which keeps the calls few.
+    """
     solution, residual, direction = np.zeros_like(targets), targets.copy(), targets.copy()
     squares = first = (residual**2).sum(axis=1, keepdims=True)
     for _ in range(40):

@@ -34,6 +34,7 @@ class Geometry(NamedTuple):
 
 
 def _heaviest(basins: list[Basin], complete: bool = True) -> Geometry:
+    """The geometry at whichever of these modes holds the most mass."""
     modes = masses.weigh(basins, complete=complete) if len(basins) > 1 else None
     if modes is None:
         return Geometry.at(basins[0])
@@ -41,7 +42,10 @@ def _heaviest(basins: list[Basin], complete: bool = True) -> Geometry:
 
 
 def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
-    """Whiten by the curvature at the heaviest mode; without one, by a least-squares guess."""
+    """Search for the posterior's modes, and whiten by the curvature at the heaviest.
+
+    Without any mode, a least-squares guess gives the whitening.
+    """
     if spec.hierarchical:
         return _heaviest(hierarchy.find(spec, density))
     guess = starts.first_guess(spec)
@@ -65,7 +69,7 @@ def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
 
 
 def _basin(spec: Spec, density: Density, mode: newton.Mode) -> Basin:
-    """The mode, with each kinked prior counted as a Gaussian of its own variance."""
+    """A mode from Newton's method with its whitening; a kinked prior counts as a Gaussian."""
     basis = mode.basis
     if search.kinks(spec) is not None:
         local = search.objective(spec, density)(mode.point, basis)
@@ -85,7 +89,7 @@ def weigh(spec: Spec, density: Density, modes: list[newton.Mode]) -> Modes | Non
 
 
 def spanning(geometry: Geometry) -> Geometry:
-    """Cover the second mode too, if it has mass and chains can cross to it."""
+    """A whitening that covers the second mode too, if that has mass and chains can reach it."""
     if not (geometry.modes and geometry.modes.contested):
         return geometry
     first, second = geometry.modes.basins[:2]

@@ -24,6 +24,7 @@ _CONFLICT = 2.0  # The fall in a log prior from which its centre is worth a star
 
 
 def _local(density: Density) -> np.ndarray:
+    """Which entries of ``u`` are one of many, such as a group's effect, and near N(0, 1)."""
     return np.concatenate([block.local() for block in density.blocks])
 
 
@@ -38,7 +39,7 @@ def _conditional_sds(spec: Spec, guess: likelihood.Guess) -> np.ndarray:
 
 
 def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
-    """Axes of about the right length, around the origin."""
+    """A diagonal whitening around the origin, with axes of about one posterior sd."""
     theta, scalars, indices, local = (
         guess.theta,
         spec.layout.indices("family"),
@@ -84,7 +85,10 @@ def _ascend(
     held: Sequence[int] = (),
     known: Sequence[Basin] = (),
 ) -> Basin | None:
-    """Climb and guide in turns, at first with some slots ``held``; None at a known mode."""
+    """Climb from a guess to a mode, refitting the coordinates on the way; None at a known mode.
+
+    At first the parameters ``held`` stay where they are.
+    """
     theta, rough = guess.theta, _rough(spec, density, guess)
     if len(held):
         density = density.guided(spec, theta)
@@ -105,10 +109,12 @@ def _ascend(
 
 
 def _sparse(density: Density) -> bool:
+    """Whether a shrinkage prior holds most coefficients at zero."""
     return any(block.sparse for block in density.blocks)
 
 
 def _in_full(basin: Basin) -> Basin:
+    """The mode whitened by its full Hessian, if the coordinates are few enough for that."""
     density, rough = basin.density, basin.whitening
     if density.size > _DENSE or _sparse(density):
         return basin
@@ -123,7 +129,7 @@ def whitened(density: Density, rough: Whitening) -> Basin:
 def _rescaled(
     spec: Spec, first: Basin, guess: np.ndarray
 ) -> Iterator[tuple[np.ndarray, list[int]]]:
-    """The learned scales small and large, together and each alone, and the noise likewise."""
+    """Starts with the learned scales small or large, and the indices to hold at first."""
     indices, width = first.density.indices, spec.layout.width
     scales = spec.layout.indices("sd", "hyper").tolist()
     # A learned scale is large once it lets the coefficients be what least squares gives.
@@ -143,12 +149,16 @@ def _rescaled(
 
 
 def _groups_of_mean(spec: Spec) -> list[tuple[GroupEffectsPrior, Columns]]:
+    """The prior and the columns of each group term in the first formula."""
     pairs = zip(spec.group_priors, spec.training.groups if spec.group_priors else (), strict=True)
     return [(block, columns) for block, columns in pairs if block.parameter == MU]
 
 
 def _absorbed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
-    """Coefficients that conflict with their priors, at the centres; the noise or a group pays."""
+    """Starts with coefficients that conflict with their priors moved to those priors' centres.
+
+    The noise, or a group term, then takes up what they explained.
+    """
     width, centre = spec.layout.width, starts.prior_centre(spec, theta)
     fall = (spec.log_prior(centre[None]) - spec.log_prior(theta[None]))[0, :width]
     moved = np.flatnonzero(fall > _CONFLICT)
@@ -176,7 +186,7 @@ def _absorbed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[
 
 
 def _resistant(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
-    """High-breakdown fits of all rows, and within the levels of the finest group term."""
+    """Starts at outlier-resistant fits: of all rows, and within the finest group's levels."""
     fits = starts.resistant(spec, theta)[:2]
     if fits and (groups := _groups_of_mean(spec)):
         level = max((member.codes for _, member in groups), key=np.max)

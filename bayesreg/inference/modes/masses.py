@@ -37,7 +37,7 @@ class Basin(NamedTuple):
 
     @property
     def log_mass(self) -> float:
-        """Laplace's estimate."""
+        """Laplace's estimate of the log of the unnormalised mass around the mode."""
         return self.height + self.whitening.log_det + self.density.size * HALF_LOG_2PI
 
     @property
@@ -47,6 +47,7 @@ class Basin(NamedTuple):
 
     @property
     def _df(self) -> float:
+        """The degrees of freedom of the Student-t proposal around the mode."""
         # As heavy-tailed as the dimension allows: a mode may be a Cauchy prior's own peak.
         return max(1, self.density.size / 2 - 1)
 
@@ -135,7 +136,7 @@ class Modes:
         return float(logsumexp(log_masses)), error
 
     def problems(self, spec: Spec, draws: np.ndarray | None = None) -> list[Problem]:
-        """The warning due for a fit with ``draws``; without them it sits at the heaviest."""
+        """A problem if a second mode has mass, or ``draws`` are stuck in one; otherwise none."""
         held = np.eye(len(self.shares))[0] if draws is None else self.occupancy(draws)
         if self.shares[0] > 1 - WARNED and held[0] > 0.9:
             return []
@@ -147,11 +148,13 @@ class Modes:
 
 
 def _around(basin: Basin, radius: float) -> np.ndarray:
+    """200 draws of theta from the Gaussian at a mode, with its sds times ``radius``."""
     z = np.random.default_rng(0).normal(0, radius, (200, basin.density.size))
     return basin.density.theta(basin.whitening(z))
 
 
 def _shown(spec: Spec) -> np.ndarray:
+    """The indices of the parameters by which a message may tell modes apart."""
     return spec.layout.indices("coef", "family", "further", "sd", "monotone", "hyper")
 
 
@@ -163,6 +166,7 @@ def _overlap(spec: Spec, *basins: Basin) -> bool:
 
 
 def _agree(shares: np.ndarray, held: np.ndarray) -> bool:
+    """Whether the draws' share at the first mode is near its mass: within 1 in log odds."""
     return bool(abs(special.logit(np.clip(held[0], 1e-6, 1 - 1e-6)) - special.logit(shares[0])) < 1)
 
 

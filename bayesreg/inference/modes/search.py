@@ -27,7 +27,7 @@ _RARE = 200
 
 
 def kinks(spec: Spec) -> Kinks | None:
-    """The kinks of all priors."""
+    """The points at which any prior's log density has no derivative; None if there are none."""
     each = [kink for block in spec.blocks if (kink := block.kinks())]
     return Kinks(*map(np.concatenate, zip(*each, strict=True))) if each else None
 
@@ -35,9 +35,10 @@ def kinks(spec: Spec) -> Kinks | None:
 def objective(
     spec: Spec, density: Density, curvature: Callable[..., likelihood.Curvature] | None = None
 ) -> Callable[[np.ndarray, np.ndarray], newton.Local]:
-    """The log density, with or without the Jacobian as ``density.factors`` say.
+    """The log density with its gradient and curvature, as Newton's method calls it.
 
-    ``curvature`` takes the place of the likelihood's own.
+    The Jacobian is included as ``density.factors`` say. ``curvature`` takes the place of the
+    likelihood's own.
     """
     bends = kinks(spec)
 
@@ -64,7 +65,7 @@ def objective(
 
 
 def start(density: Density, guess: likelihood.Guess) -> tuple[np.ndarray, np.ndarray]:
-    """Carry a guess over to ``u``."""
+    """A guess at theta and its root covariance, mapped to the coordinates ``u``."""
     u = density.unconstrain(guess.theta)[0]
     slope = density.jacobian(u)
     basis = np.linalg.solve(slope, guess.basis)
@@ -113,6 +114,7 @@ def warm_start(spec: Spec, density: Density) -> likelihood.Guess:
 
 
 def _log_mass(mode: newton.Mode) -> float:
+    """Laplace's estimate of the log mass around a mode, up to a constant."""
     return mode.value + float(np.linalg.slogdet(mode.basis)[1])
 
 
@@ -128,6 +130,7 @@ class _Search:
             self._keep(mode)
 
     def _distances(self, u: np.ndarray) -> list[float]:
+        """How many posterior sds ``u`` lies from each known mode."""
         pairs = zip(self._inverses, self.modes, strict=True)
         return [float(np.linalg.norm(inverse @ (u - mode.point))) for inverse, mode in pairs]
 
@@ -136,6 +139,7 @@ class _Search:
         return min(self._distances(u), default=np.inf) < 0.25
 
     def _keep(self, mode: newton.Mode) -> None:
+        """Record a mode, unless it is unconverged, known already, a saddle or a pole."""
         if not mode.converged or self._known(mode.point):
             return
         if self.modes and not (mode.definite or mode.on_kink.any()):
@@ -232,4 +236,5 @@ def find(
 
 
 def _apart(sigma: float, other: float) -> bool:
+    """Whether two values of sigma differ by more than about 10%."""
     return not 0.9 < sigma / other < 1.1

@@ -22,7 +22,10 @@ _NOISY, _USELESS = 0.1, 0.5
 
 
 def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float]:
-    """Meng and Wong's optimal bridge, from log(p / q) at (chain, draw) draws and at q's draws."""
+    """The log evidence and its error, by Meng and Wong's (1996) optimal bridge sampling.
+
+    The arguments are log(p / q) at the posterior's (chain, draw) draws, and at draws from q.
+    """
     ess = min(float(convergence.arrays().ess(at_draws, method="bulk")), at_draws.size)
     odds, value = np.log(ess / len(at_proposals)), float(np.median(at_draws))
     for _ in range(1000):
@@ -38,7 +41,10 @@ def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float
 
 
 def _over_modes(modes: masses.Modes, seed: int) -> Estimate:
-    """Chains weigh separate modes wrongly, or see just one, so their draws are of no use here."""
+    """The log evidence by importance sampling around each of several modes.
+
+    Chains weigh separate modes wrongly, or see just one, so their draws are of no use here.
+    """
     value, error = modes.total(np.random.default_rng([seed, 2]))
     if not error < _USELESS:
         raise BayesRegError(
@@ -101,7 +107,7 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
 
 @single_threaded
 def log_evidence(posterior: Posterior) -> Estimate:
-    """Exact where possible; else by importance sampling if that passed its check; else a bridge."""
+    """Estimate log p(y): exactly, by importance sampling that passed its check, or by a bridge."""
     spec = posterior.spec
     spec.refuse_survey("The evidence")
     spec.require_proper("The evidence")
