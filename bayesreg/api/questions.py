@@ -166,9 +166,8 @@ class Questions:
         ['Biscoe', 'Dream', 'Torgersen']
         """
         prob = check_fraction("prob", prob)
-        rows = {"by": by, "weights": weights, "at": at, "groups": groups}
-        answers = margins.averages(self._posterior, data, parameter=parameter, seed=seed, **rows)
-        return answers.table(prob)
+        rows = {"data": data, "by": by, "weights": weights, "groups": groups, "seed": seed}
+        return margins.averages(self._posterior, at, parameter, **rows).table(prob)
 
     def average_draws(
         self,
@@ -182,9 +181,8 @@ class Questions:
         seed: int = 0,
     ) -> pd.DataFrame:
         """Give the draws behind `average`: a row per draw, and a column per row of its table."""
-        rows = {"by": by, "weights": weights, "at": at, "groups": groups}
-        answers = margins.averages(self._posterior, data, parameter=parameter, seed=seed, **rows)
-        return answers.draws()
+        rows = {"data": data, "by": by, "weights": weights, "groups": groups, "seed": seed}
+        return margins.averages(self._posterior, at, parameter, **rows).draws()
 
     def rate_ratios(self, *, prob: float = 0.9) -> pd.DataFrame:
         """Summarise exp(slope) where it is a ratio of means, as in a Poisson or gamma model.

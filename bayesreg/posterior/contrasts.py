@@ -38,11 +38,15 @@ class Probability(float):
 
 
 def _is_number(value: Any) -> bool:
+    """Whether a value is a real number, and neither a bool nor NaN."""
     return isinstance(value, Real) and not isinstance(value, bool) and value == value
 
 
 def _parse(text: str, names: list[str]) -> np.ndarray:
-    """The weight of each name, and then a constant. The text is parsed, and never run."""
+    """Read a contrast such as ``x - 2 * z`` as the weight of each name, and then a constant.
+
+    The text is parsed, and never run.
+    """
     # Names such as species[T.Gentoo] are not Python, so stand-ins replace them, longest first.
     spellings = {f"`{n}`": k for k, n in enumerate(names) if n in text}
     spellings |= {n: k for k, n in enumerate(names) if n in text}
@@ -56,6 +60,7 @@ def _parse(text: str, names: list[str]) -> np.ndarray:
         raise BayesRegError(f"{unknown('parameter', strange[0].strip(), names)} {_FORM}")
 
     def linear(node: ast.expr) -> np.ndarray:
+        """The weights and the constant of a node of the syntax tree; SyntaxError if not linear."""
         weights = np.zeros(len(names) + 1)
         match node:
             case ast.Name(name):

@@ -23,13 +23,16 @@ def interval(values: np.ndarray, prob: float) -> dict[str, np.ndarray]:
     }
 
 
-def _index(posterior: Posterior) -> pd.Index:
+def _parameter_index(posterior: Posterior) -> pd.Index:
+    """The names of the parameters that tables show, as an index."""
     return pd.Index(posterior.spec.layout.names, name="parameter")
 
 
 def draws(posterior: Posterior) -> pd.DataFrame:
-    """A row per draw and a column per parameter."""
-    return pd.DataFrame(posterior.flat[:, posterior.spec.layout.listed], columns=_index(posterior))
+    """The posterior draws as a table, with a row for each draw and a column for each parameter."""
+    return pd.DataFrame(
+        posterior.flat[:, posterior.spec.layout.listed], columns=_parameter_index(posterior)
+    )
 
 
 def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
@@ -37,6 +40,7 @@ def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
     listed = posterior.spec.layout.listed
 
     def describe(at: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns of the summary, for the parameters at these positions."""
         series = ess_rhat.series(posterior.theta, at)
         columns = interval(series.reshape(len(at), -1).T, prob)
         columns["mcse_mean"] = columns["sd"] / np.sqrt(ess_rhat.ess_mean(series))
@@ -46,10 +50,11 @@ def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
     columns = ess_rhat.in_blocks(describe, listed)
     if "diverging" not in posterior.stats:
         columns["r_hat"] = np.full(len(listed), np.nan)
-    return pd.DataFrame(columns, index=_index(posterior))
+    return pd.DataFrame(columns, index=_parameter_index(posterior))
 
 
-def _explain(table: pd.DataFrame, reasons: dict[str, str]) -> pd.DataFrame:
+def _with_notes(table: pd.DataFrame, reasons: dict[str, str]) -> pd.DataFrame:
+    """``table``, with a note and a warning for each point estimate that does not exist."""
     table.attrs["notes"] = {kind: reason for kind, reason in reasons.items() if reason}
     for kind, reason in table.attrs["notes"].items():
         message = f"The {kind.upper()} does not exist and is NaN: {reason}. Use the mean."
@@ -61,12 +66,18 @@ def point_estimates(posterior: Posterior) -> pd.DataFrame:
     """MLE, MAP, mean, median and sd. ``attrs["notes"]`` holds the reason for any NaN."""
     listed = posterior.spec.layout.listed
     estimates = {kind: points.point(posterior, kind) for kind in ("mle", "map", "mean", "median")}
-    table = pd.DataFrame({k: p.theta[listed] for k, p in estimates.items()}, _index(posterior))
+    table = pd.DataFrame(
+        {k: p.theta[listed] for k, p in estimates.items()}, _parameter_index(posterior)
+    )
     table["sd"] = posterior.flat[:, listed].std(axis=0, ddof=1)
-    return _explain(table, {kind: point.reason for kind, point in estimates.items()})
+    return _with_notes(table, {kind: point.reason for kind, point in estimates.items()})
 
 
-def _verdict(above: float, gaussian: float, size: int) -> str:
+def _typicality_in_words(above: float, gaussian: float, size: int) -> str:
+    """Say how a point's log density ``above`` the median draw's compares with a Gaussian's mode.
+
+    ``gaussian`` is that mode's excess in ``size`` dimensions.
+    """
     # Under a Gaussian the draws' log density has the sd sqrt(D / 2).
     margin = 0.5 * np.sqrt(size / 2) + 0.1 * gaussian
     if np.isnan(above):
@@ -99,7 +110,7 @@ def typicality(posterior: Posterior) -> pd.DataFrame:
             "above_median": above,
             "gaussian": gaussian,
             "mcse": float(convergence.arrays().mcse(at_draws, method="median")),
-            "verdict": [_verdict(value, gaussian, size) for value in above],
+            "verdict": [_typicality_in_words(value, gaussian, size) for value in above],
         }
     )
-    return _explain(table.rename_axis("point"), {"map": estimates["map"].reason})
+    return _with_notes(table.rename_axis("point"), {"map": estimates["map"].reason})

@@ -34,16 +34,15 @@ def units(rows: Rows) -> Rows:
 def replicates(
     spec: Spec, theta: np.ndarray, shape: tuple[int, int], rows: Rows, seed: int
 ) -> xr.Dataset:
-    """Simulated responses, one set per row of ``theta``."""
+    """A dataset of simulated responses, a set for each draw in ``theta``, censored like y."""
     values = simulate(Predictor(spec, theta, seed), rows, "response")
     if LEAST in rows.known:  # They stand beside the observed ones.
         values = Scheme(spec.family, rows, np.random.default_rng([seed, 10])).record(values).y
-    whole = spec.family.discrete and bool((np.abs(values) < 2**62).all())
-    return trees.per_row(values.astype(np.int64) if whole else values, shape, rows.index)
+    return trees.per_row(spec.response.stored_responses(values), shape, rows.index)
 
 
 def prior_draws(spec: Spec, draws: int, seed: int) -> np.ndarray:
-    """Draws by theta from the prior."""
+    """Draws from the prior, as draws by parameters."""
     from bayesreg.model import plain
 
     spec.require_proper("A draw from the prior")

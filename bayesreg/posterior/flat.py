@@ -20,7 +20,7 @@ _TAKEN = frozenset(
 _OF_RESPONSE = ("observed_data", "log_likelihood", "posterior_predictive", "prior_predictive")
 
 
-def _names(labels: Sequence[str]) -> list[str]:
+def _variable_names(labels: Sequence[str]) -> list[str]:
     """A distinct variable name for each label. One that can stay as it is always does."""
     wanted = [label.replace("/", " over ") for label in labels]
     names, used, needed = list(wanted), set(_TAKEN), set(wanted)
@@ -38,25 +38,26 @@ def _names(labels: Sequence[str]) -> list[str]:
     return names
 
 
-def _response(spec: Spec, group: xr.Dataset, name: str) -> xr.Dataset:
-    """Numbered categories and 0/1 get their values back; other labels are listed by code."""
-    y, categories, coding = group["y"], spec.recipe.categories, spec.recipe.coding
-    if categories and categories.numbers:
-        y = y.copy(data=categories.values[y.to_numpy()])
-    elif coding and (coding.event, coding.other) == ("0", "1"):
-        y = y.copy(data=1 - y.to_numpy())
-    elif levels := categories.levels if categories else coding and (coding.other, coding.event):
-        y = y.assign_attrs(levels=json.dumps(levels, ensure_ascii=False))
+def _named_response(spec: Spec, group: xr.Dataset, name: str) -> xr.Dataset:
+    """A group's ``y`` as the variable ``name``, with the user's values or a list of labels."""
+    values, levels = spec.response.exported_responses(group["y"].to_numpy(), spec.recipe)
+    y = group["y"].copy(data=values)
+    if levels:
+        y.attrs["levels"] = json.dumps(levels, ensure_ascii=False)
     return y.to_dataset(name=name)
 
 
 def flatten(spec: Spec, groups: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
-    """The same ``groups``, renamed. What tables leave out moves to a group of its own."""
+    """ArviZ ``groups`` with a variable for each parameter, and the response under its own name.
+
+    Parameters that tables leave out, such as a smooth's coefficients, get a group of their own.
+    """
     layout, flat = spec.layout, dict(groups)
-    names = _names(layout.labels)
+    names = _variable_names(layout.labels)
     unlisted = np.setdiff1d(np.arange(len(names)), layout.listed)
 
     def split(group: xr.Dataset, indices: Iterable[int]) -> xr.Dataset:
+        """A dataset with one variable for each of the parameters at these positions."""
         theta = np.moveaxis(trees.theta_of(layout, group), -1, 0).copy()
         variables = {names[index]: (trees.SAMPLE, theta[index]) for index in indices}
         return xr.Dataset(variables, {dim: group[dim] for dim in trees.SAMPLE}, group.attrs)
@@ -68,11 +69,11 @@ def flatten(spec: Spec, groups: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
     if "log_prior" in groups:  # Its sum must stay the whole prior.
         flat["log_prior"] = split(groups["log_prior"], range(len(names)))
     if keys := [key for key in _OF_RESPONSE if key in groups]:
-        (name,) = _names([spec.recipe.response.text])
+        (name,) = _variable_names([spec.recipe.response.text])
         for key in keys:
             own = groups[key]
             flat[key] = (
-                own.rename(y=name) if key == "log_likelihood" else _response(spec, own, name)
+                own.rename(y=name) if key == "log_likelihood" else _named_response(spec, own, name)
             )
         if "y" in groups.get("constant_data", ()):  # ArviZ finds the status by the response's name.
             own = groups["constant_data"]

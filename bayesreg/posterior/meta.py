@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import special
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.rows import MU, Rows
@@ -15,7 +15,8 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.model.families.base import ETA
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
-from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.prediction.closed_form import mixture_quantile
+from bayesreg.posterior.prediction.predictor import Predictor, interval_ends
 
 _SUBGROUPS = 6
 _INSTEAD = "Use plot.group_effects() or plot.predictions(x)."
@@ -52,16 +53,8 @@ class Meta(NamedTuple):
 
 
 def _checked_rows(spec: Spec) -> Rows:
-    family = spec.family
-    if not family.known_noise:
-        raise BayesRegError(
-            "A meta-analysis needs each study's standard error, and this model has no sigma=. Fit "
-            "br.linear('effect ~ 1 + (1 | study)', data, sigma='se'), or use plot.group_effects()."
-        )
-    if family.censored or family.truncated:
-        raise BayesRegError(
-            f"A censored or truncated estimate has no interval of its own to draw. {_INSTEAD}"
-        )
+    """The training rows; an error unless each is one study's estimate with a known error."""
+    spec.response.check_meta_analysis(_INSTEAD)
     spec.refuse_survey("A meta-analysis plot", "Use a group term for studies that are alike.")
     if (spec.training.counts != 1).any():
         raise BayesRegError(
@@ -71,8 +64,8 @@ def _checked_rows(spec: Spec) -> Rows:
     return spec.training
 
 
-def _levels(posterior: Posterior, rows: Rows) -> list[Level]:
-    """The first formula's group terms, each nested in the next."""
+def _nested_levels(posterior: Posterior, rows: Rows) -> list[Level]:
+    """The mean's group terms, finest first; an error unless they are nested intercepts."""
     spec, levels = posterior.spec, []
     for term, columns, block in zip(
         spec.recipe.groups, rows.groups, spec.group_priors, strict=True
@@ -96,7 +89,7 @@ def _levels(posterior: Posterior, rows: Rows) -> list[Level]:
 
 
 def _subgroups(spec: Spec) -> list[tuple[dict[str, object], np.ndarray]]:
-    """Each combination of the moderators, and its rows."""
+    """The moderators' values in each subgroup of the studies, and the positions of its rows."""
     table = spec.recipe.select(spec.table, response=False, only=(MU,), groups=False)
     if not (names := list(table)):
         return [({}, np.arange(len(spec.table)))]
@@ -110,7 +103,7 @@ def _subgroups(spec: Spec) -> list[tuple[dict[str, object], np.ndarray]]:
     return [(dict(zip(names, key, strict=True)), own.index.to_numpy()) for key, own in groups]
 
 
-def _weights(precision: np.ndarray, levels: list[Level]) -> np.ndarray:
+def _study_weights(precision: np.ndarray, levels: list[Level]) -> np.ndarray:
     """Each row's share of the inverse covariance's sum, averaged over the draws.
 
     With a row for each study that is 1 / (se^2 + tau^2). Rows of one level share its tau.
@@ -123,32 +116,25 @@ def _weights(precision: np.ndarray, levels: list[Level]) -> np.ndarray:
 
 
 def _new_study(mu: np.ndarray, tau: np.ndarray, prob: float) -> np.ndarray:
-    """The mean and interval of the mixture of Normal(mu, tau), which adds no noise of its own."""
-
-    def quantile(share: float) -> float:
-        each = mu + tau * special.ndtri(share)
-        low, high = each.min(), each.max()
-        return optimize.brentq(
-            lambda q: special.ndtr((q - mu) / tau).mean() - share, low, high, xtol=1e-9 * mu.std()
-        )
-
-    return np.array([mu.mean(), quantile((1 - prob) / 2), quantile((1 + prob) / 2)])
+    """The mean and interval of a new study's true effect: the mixture of Normal(mu, tau) draws."""
+    mixture = mu[None], tau[None], np.full(len(mu), 1 / len(mu)), np.inf
+    return np.hstack([mu.mean(), *(mixture_quantile(*mixture, p) for p in interval_ends(prob))])
 
 
 def analyse(posterior: Posterior, prob: float) -> Meta:
-    """For a fit with known noise, nested group intercepts or none, and a few subgroups."""
+    """All that a forest plot shows, for a fit with known errors and any nested group intercepts."""
     spec = posterior.spec
     rows = _checked_rows(spec)
-    levels, subgroups = _levels(posterior, rows), _subgroups(spec)
+    levels, subgroups = _nested_levels(posterior, rows), _subgroups(spec)
     predictor, y = Predictor(spec, posterior.flat), rows.response[:, None]
     values = predictor.values(rows)
     # This is 1 / se^2 for Gaussian noise, and less for an outlier under heavy tails.
     precision = spec.family.score(y, values) / (y - values[ETA])
-    reach = special.ndtri((1 + prob) / 2) * rows.known[str(spec.family.known)]
+    reach = special.ndtri((1 + prob) / 2) * rows.known["sigma"]
     tau, pools = np.sqrt(sum(level.tau**2 for level in levels)), []
     for moderators, at in subgroups:
         (mu,) = predictor.link(rows.take(at[:1]).without_groups())
         new = _new_study(mu, tau, prob) if levels else None
         pools.append(Pool(moderators, at, mu, new))
     own = y + np.outer(reach, [0, -1, 1])
-    return Meta(own, values[ETA].T, _weights(precision, levels), pools, levels)
+    return Meta(own, values[ETA].T, _study_weights(precision, levels), pools, levels)

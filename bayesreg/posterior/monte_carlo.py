@@ -11,7 +11,7 @@ from bayesreg.numerics import convergence, ess_rhat
 
 
 def error(values: np.ndarray, shape: tuple[int, int], method: str = "mean", **more: Any) -> float:
-    """Of the mean, sd or a quantile of one value per draw; ``shape`` is (chains, draws)."""
+    """The Monte Carlo error of the mean, sd or quantile of draws; ``shape`` is (chains, draws)."""
     if not np.isfinite(values).all():
         return float("nan")
     # ArviZ takes tiny values for constants, and the squares of huge ones overflow.
@@ -23,11 +23,15 @@ def error(values: np.ndarray, shape: tuple[int, int], method: str = "mean", **mo
 
 
 def of_means(table: pd.DataFrame, draws: np.ndarray, shape: tuple[int, int]) -> pd.DataFrame:
-    """Give ``table`` the error of each row's mean, from draws by rows."""
+    """``table``, with the Monte Carlo error of each row's mean in ``attrs["mcse"]``.
+
+    ``draws`` has a column for each row of the table, and ``shape`` is (chains, draws).
+    """
     theta, finite = draws.reshape(*shape, -1), np.isfinite(draws).all(axis=0)
     errors = np.full(len(finite), np.nan)
 
     def of_block(at: np.ndarray) -> dict[str, np.ndarray]:
+        """The Monte Carlo errors of the means of the columns at these positions."""
         series = ess_rhat.series(theta, at)
         # The squares of huge values would overflow.
         size = np.ptp(series, axis=(1, 2))
@@ -41,7 +45,7 @@ def of_means(table: pd.DataFrame, draws: np.ndarray, shape: tuple[int, int]) -> 
 
 
 def of_interval(values: np.ndarray, shape: tuple[int, int], prob: float) -> dict[str, float]:
-    """The error of each entry of `estimates.interval`."""
+    """The Monte Carlo errors of the mean, sd and interval ends that `estimates.interval` gives."""
     return {
         "mean": error(values, shape),
         "sd": error(values, shape, "sd"),

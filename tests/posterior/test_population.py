@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 import bayesreg as br
 from bayesreg.base.problems import FitChecks
 from bayesreg.inference.posterior import Posterior
-from bayesreg.posterior.prediction.group_integration import inverse_link_mean
+from bayesreg.model.families.normal_integrals import inverse_link_mean
 from bayesreg.posterior.prediction.predictor import Predictor
 
 DRAWS = 6

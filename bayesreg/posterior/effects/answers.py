@@ -7,11 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior import monte_carlo
 from bayesreg.posterior.estimates import interval
 from bayesreg.posterior.prediction import heavy_tails
-from bayesreg.posterior.prediction.tables import Question, crossed
 
 
 class Answers(NamedTuple):
@@ -28,27 +26,8 @@ class Answers(NamedTuple):
     estimand: str
     unbounded: bool
 
-    @classmethod
-    def of(
-        cls,
-        posterior: Posterior,
-        values: np.ndarray,
-        axes: list[pd.Index | None],
-        new_levels: dict[str, list[str]],
-        estimand: str,
-        unbounded: bool,
-    ) -> Answers:
-        """``values`` run over those ``axes`` that exist, over any categories, and over draws."""
-        first, *rest = (
-            a for a in (*axes, Question("mean").categories(posterior.spec)) if a is not None
-        )
-        for axis in rest:
-            first = crossed(first, axis)
-        draws = values.reshape(len(first), -1).T
-        return cls(draws, first, posterior.shape, new_levels, estimand, unbounded)
-
     def draws(self) -> pd.DataFrame:
-        """A row per draw."""
+        """The draws as a table, with a row for each draw and a column for each answer."""
         draws = pd.DataFrame(self.values, columns=self.index)
         draws.attrs["estimand"] = self.estimand
         return draws
@@ -60,10 +39,10 @@ class Answers(NamedTuple):
         table.attrs["estimand"] = self.estimand
         table.attrs |= {"new_levels": self.new_levels} if self.new_levels else {}
         table = monte_carlo.of_means(table, self.values, self.shape)
-        return self._steadied(table) if self.unbounded else table
+        return self._with_robust_rows(table) if self.unbounded else table
 
-    def _steadied(self, table: pd.DataFrame) -> pd.DataFrame:
-        """With robust summaries in the rows whose mean is decided by a few draws."""
+    def _with_robust_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """``table``, with a median and a robust sd in the rows whose mean a few draws decide."""
         centres, unstable = heavy_tails.centre(self.values.T)
         if not unstable.any():
             return table

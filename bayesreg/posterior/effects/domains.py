@@ -18,16 +18,17 @@ _MOST_GROUPS, _FEWEST_ROWS = 50, 10
 _ERRORS = 3
 
 
-def caution(spec: Spec, people: Population, draws: np.ndarray) -> None:
-    """``draws`` are those of the mean response, for each group of ``people``."""
-    family = spec.family
+def warn_of_missed_groups(spec: Spec, people: Population, draws: np.ndarray) -> None:
+    """Warn if a group's weighted mean response is over three errors from the model's average.
+
+    ``draws`` are those of the model's average, for each group of ``people``.
+    """
     if not (spec.recipe.survey and people.training) or people.groups is None:
         return
-    if family.categorical or family.censored:
+    if (y := spec.response.observed_means(rows := spec.training)) is None:
         return
-    rows, design = spec.training, units.of_training_rows(spec).survey
+    y, design = y[people.positions], units.of_training_rows(spec).survey
     assert design is not None
-    y = (rows.response / np.maximum(rows.trials, 1))[people.positions]
     variance = np.cov(y, aweights=people.weights, ddof=0)
     missed = []
     for k in np.argsort([-len(at) for at in people.parts], kind="stable")[:_MOST_GROUPS]:

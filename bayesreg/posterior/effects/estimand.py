@@ -50,36 +50,28 @@ class Estimand(NamedTuple):
             clauses.append(f"weighted by {people.weighted_by}")
         if self.integrated:
             clauses.append(
-                f"averaged over the distribution of the {_names(self.integrated)} effects"
+                f"averaged over the distribution of the {_factor_names(self.integrated)} effects"
             )
         if self.kept:
-            clauses.append(f"with the effect of each row's own {_names(self.kept)}")
+            clauses.append(f"with the effect of each row's own {_factor_names(self.kept)}")
         if new:
             clauses.append(f"with a random effect for each new {' and '.join(new)}")
         if self.zeroed:
-            clauses.append(f"with the {_names(self.zeroed)} effects at zero")
+            clauses.append(f"with the {_factor_names(self.zeroed)} effects at zero")
         text = ", ".join(clauses) + "."
         if outside := [name for name in people.by_names if name not in spec.recipe.kinds]:
             text += f" The model does not use {listing(outside)}, which only picks the rows."
         return text
 
 
-def _names(terms: dict[int, Group]) -> str:
+def _factor_names(terms: dict[int, Group]) -> str:
+    """The grouping factors of these terms in words, as in 'a, b and c'."""
     *others, last = dict.fromkeys(term.name for term in terms.values())
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def subject(spec: Spec, parameter: str | None) -> str:
-    """What is averaged, in words."""
-    if parameter is not None:
-        return parameter
-    if spec.family.categorical:
-        return "each level's probability"
-    return "the probability" if spec.family.events or spec.family.labelled else "the mean response"
-
-
 def choice(groups: Any, data: Any) -> bool | str:
-    """Check ``groups=``, and give the default its meaning."""
+    """Check ``groups=``. Its default is "population", or True if there is ``data``."""
     if groups is None:
         return POPULATION if data is None else True
     if isinstance(groups, bool | np.bool_):
@@ -90,14 +82,6 @@ def choice(groups: Any, data: Any) -> bool | str:
             f"True (each row's own levels) or False (group effects at zero); got {groups!r:.80}."
         )
     return POPULATION
-
-
-def _terms(spec: Spec, only: Only) -> dict[int, Group]:
-    return {
-        position: term
-        for position, term in enumerate(spec.recipe.terms)
-        if isinstance(term, Group) and (only is None or term.parameter in only)
-    }
 
 
 def predictor_columns(spec: Spec) -> set[str]:
@@ -153,8 +137,12 @@ def _named_by(spec: Spec, people: Population, columns: list[str]) -> set[str]:
 def of(
     spec: Spec, groups: bool | str, only: Only, people: Population, at: Collection[str] = ()
 ) -> Estimand:
-    """For the population, a term keeps its levels if ``by`` and ``at`` name all its columns."""
-    terms = _terms(spec, only)
+    """Decide which group terms keep their levels, which are integrated and which are zeroed.
+
+    For the population, a term keeps its levels if ``by`` and ``at`` name all its columns.
+    """
+    everything = spec.recipe.group_terms.items()
+    terms = {k: term for k, term in everything if only is None or term.parameter in only}
     if groups != POPULATION:
         return Estimand(terms, {}, {}) if groups else Estimand({}, {}, terms)
     columns = list(dict.fromkeys(name for term in terms.values() for name in term.by))
@@ -170,7 +158,7 @@ def of(
     return Estimand(kept, {k: term for k, term in terms.items() if k not in kept}, {})
 
 
-def interacts(spec: Spec, estimand: Estimand, name: str) -> bool:
+def varies_by_group(spec: Spec, estimand: Estimand, name: str) -> bool:
     """Whether a kept term such as (1 | site:arm) lets the effect of ``name`` vary by group.
 
     It does not if the other columns only number the units within ``name``, as in (1 | arm:plot):

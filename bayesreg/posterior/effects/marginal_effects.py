@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.base import limits
 from bayesreg.base.errors import (
     BayesRegError,
     EstimateWarning,
@@ -23,17 +22,16 @@ from bayesreg.data.formulas import expression
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Source
 from bayesreg.data.rows import Rows
-from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipes.column_values import ColumnValues, quartiles_of
 from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
-from bayesreg.model.terms import Offset
 from bayesreg.posterior.effects import estimand, margins, population, slopes
 from bayesreg.posterior.effects.answers import Answers
 from bayesreg.posterior.effects.averages import Averager
-from bayesreg.posterior.effects.sampled_rows import SampledRows, sampling_of
-from bayesreg.posterior.prediction import heavy_tails
+from bayesreg.posterior.effects.query import Query
+from bayesreg.posterior.effects.sampled_rows import SampledRows
+from bayesreg.posterior.effects.slopes import Slope
 from bayesreg.posterior.prediction.tables import Question
 from bayesreg.posterior.prediction.unseen_tail import caution
 
@@ -41,19 +39,21 @@ from bayesreg.posterior.prediction.unseen_tail import caution
 _SPAN = 129
 
 
-def _tree(spec: Spec, source: Source) -> expression.Expression:
+def _parsed(spec: Spec, source: Source) -> expression.Expression:
+    """The syntax tree of one expression in the formula, and the columns that it reads."""
     return expression.parse(source.code, frozenset(spec.recipe.functions))
 
 
 def readers(spec: Spec, only: Only, offsets: bool = True) -> dict[str, list[Factor]]:
-    """The factors that read each column; a mere grouping column has none."""
+    """For each column, the expressions that read it in the formulas of the parameters ``only``.
+
+    A column that only labels groups has none. Those of offsets come last, if they are wanted.
+    """
     uses: dict[str, list[Factor]] = {}
-    for term in sorted(spec.recipe.terms, key=lambda term: isinstance(term, Offset)):
-        wanted = (only is None or term.parameter in only) and (
-            offsets or not isinstance(term, Offset)
-        )
-        for factor in term.factors if wanted else ():
-            for column in _tree(spec, factor.source).columns:
+    terms = [term for term in spec.recipe.terms if only is None or term.parameter in only]
+    for term in sorted(terms, key=lambda term: not term.predictors):
+        for factor in term.factors if offsets else term.predictors:
+            for column in _parsed(spec, factor.source).columns:
                 uses.setdefault(column, []).append(factor)
     return uses
 
@@ -61,7 +61,7 @@ def readers(spec: Spec, only: Only, offsets: bool = True) -> dict[str, list[Fact
 def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
     """The levels of a column that is a factor as it stands, the baseline first."""
     for factor in (factor for factor in factors if factor.levels is not None):
-        node = _tree(spec, factor.source).tree
+        node = _parsed(spec, factor.source).tree
         while isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "I"):
             node = node.args[0]
         if isinstance(node, ast.Name) or ast.unparse(getattr(node, "func", node)) == "Q":
@@ -69,8 +69,8 @@ def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
     return None
 
 
-def _checked(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
-    """Check ``values=``."""
+def _checked_values(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
+    """Check ``values=``; give labels if the column is ``labelled``, and otherwise floats."""
     listed = population.listed(values, "values=")
     if len(listed) < 2 or len(set(map(str, listed))) < len(listed):
         raise BayesRegError(
@@ -96,10 +96,10 @@ class _Change(NamedTuple):
     sources: set[Source]
     labels: list[str]
     values: list[Any] | None = None
-    slope: Rows | None = None
+    slope: Slope | None = None
 
 
-def _learned(averager: Averager, name: str, values: Any) -> ColumnValues:
+def _training_values(averager: Averager, name: str, values: Any) -> ColumnValues:
     """What the training rows taught of a column, or the rows at hand if a file lacks that."""
     spec = averager.spec
     if spec.recipe.values is not None:
@@ -115,7 +115,7 @@ def _learned(averager: Averager, name: str, values: Any) -> ColumnValues:
     )
 
 
-def _spanning(averager: Averager, name: str, learned: ColumnValues) -> pd.DataFrame:
+def _rows_over_range(averager: Averager, name: str, learned: ColumnValues) -> pd.DataFrame:
     """Rows in which a column of numbers runs over its range in training, if that is known."""
     if averager.spec.rows is not None:
         return averager.spec.table
@@ -127,16 +127,17 @@ def _spanning(averager: Averager, name: str, learned: ColumnValues) -> pd.DataFr
     return frame
 
 
-def _change(
+def _plan_change(
     averager: Averager, name: str, factors: list[Factor], values: Any, ratio: bool
 ) -> _Change:
+    """Decide what a column's effect compares: given values, levels, a slope, or two quartiles."""
     spec, labelled = averager.spec, averager.spec.recipe.kinds[name]
     levels, sources = _own_levels(spec, factors), {f.source for f in factors}
-    learned = _learned(averager, name, levels if values is None else values)
+    learned = _training_values(averager, name, levels if values is None else values)
     if labelled and levels is None:
         levels = list(learned.labels[name])
     if values is not None:
-        values = _checked(name, values, levels, labelled)
+        values = _checked_values(name, values, levels, labelled)
     elif levels is not None:
         values = levels if labelled else [float(level) for level in levels]
     elif name in learned.pairs:
@@ -144,67 +145,63 @@ def _change(
         if values[1] - values[0] == 1:
             return _Change(name, sources, [name], values)
     else:
-        frame = _spanning(averager, name, learned)
+        frame = _rows_over_range(averager, name, learned)
         x = frame[name].to_numpy(dtype=float)
         smooth = not any(slopes.jumps(spec.recipe, factor, frame, name) for factor in factors)
         if smooth and ratio:
             return _Change(name, sources, [name])
-        if smooth and (slope := averager.design_slope(name, sources, x)) is not None:
+        if smooth and (slope := averager.slope_in(name, sources, x)) is not None:
             return _Change(name, sources, [name], slope=slope)
         least, low, high, most = learned.quartiles.get(name) or quartiles_of(x, None)
         values = [low, high] if low < high else sorted({least, most})
     if len(values) < 2:
         raise BayesRegError(f"{name!r} has one value in these rows; pass values= to contrast.")
-    (first, *labels), sign = _labels(values), "/" if ratio else "-"
+    (first, *labels), sign = _value_labels(values), "/" if ratio else "-"
     return _Change(name, sources, [f"{name}: {label} {sign} {first}" for label in labels], values)
 
 
 def _differences(
     averager: Averager, sample: SampledRows | None, changes: list[_Change], at: np.ndarray
 ) -> list[np.ndarray]:
-    """Of the rows at these positions of the population, for each label in turn."""
-    along = [change.slope for change in changes if change.slope is not None]
-    along = [one.take(at) if len(one) > 1 else one for one in along]
-    of_slopes = zip(averager.slopes(along), along, strict=True)
+    """Draws of each label's average slope or difference, in the population's rows ``at``."""
+    along = [change.slope.take(at) for change in changes if change.slope]
+    of_slopes = zip(averager.average_slopes(along), along, strict=True)
     draws = []
     for name, sources, _, values, _ in changes:
         if values is None:
-            slope, change = next(of_slopes)
-            draws.append(sample.contrast(slope, sample.slopes(change)) if sample else slope)
+            average, slope = next(of_slopes)
+            draws.append(sample.slope(average, slope) if sample else average)
             continue
-        base, *others = averager.at(name, sources, values)
+        base, *others = averager.means_at(name, sources, values)
         differences = [other - base for other in others]
         if sample:
-            first, *rest = map(
-                sample.means, map(averager.setting(name, sources, values)[1], range(len(values)))
-            )
-            differences = [
-                sample.contrast(own, rows - first)
-                for own, rows in zip(differences, rest, strict=True)
-            ]
+            first, *rest = (sample.means(averager.rows_with(name, value)) for value in values)
+            pairs = zip(differences, rest, strict=True)
+            differences = [sample.added(own, means - first) for own, means in pairs]
         draws += differences
     return draws
 
 
-def _pairs(
+def _ratio_terms(
     averager: Averager, sample: SampledRows | None, changes: list[_Change]
 ) -> list[list[np.ndarray]]:
-    """The numerator and the denominator of each label's ratio."""
+    """Draws of the numerator and of the denominator of each label's ratio."""
 
-    def mean(change: Rows | None = None) -> np.ndarray:
-        return sample.average(averager.mean(change), change) if sample else averager.mean(change)
+    def mean(rows: Rows) -> np.ndarray:
+        """Draws of the average over these rows, with any error of sampling them."""
+        return sample.average(averager.mean(rows), rows) if sample else averager.mean(rows)
 
-    pairs, usual = [], cache(mean)
+    pairs, usual = [], cache(lambda: mean(averager.rows))
     for name, sources, _, values, _ in changes:
         if values is not None:
-            means = averager.at(name, sources, values) + averager.untouched(sources)
+            base, *others = averager.means_at(name, sources, values) + averager.left_out(sources)
             if sample:
-                changed = averager.setting(name, sources, values)[1]
-                means = np.array([sample.average(own, changed(k)) for k, own in enumerate(means)])
-            pairs += [[other, means[0]] for other in means[1:]]
+                rows = (averager.rows_with(name, value) for value in values)
+                base, *others = map(sample.average, [base, *others], rows)
+            pairs += [[other, base] for other in others]
             continue
         try:
-            pairs.append([mean(averager.raising(name, sources)), usual()])
+            pairs.append([mean(averager.rows_with(name, averager.frame[name] + 1)), usual()])
         except BayesRegError as error:
             raise BayesRegError(
                 f"A ratio compares {name} + 1 with {name}, where this model has no value. Pass "
@@ -214,7 +211,10 @@ def _pairs(
 
 
 def _ratios(spec: Spec, pairs: np.ndarray, labels: list[str], on_mean: bool) -> np.ndarray:
-    """Divide ``pairs``, which run over groups, then labels, then the two of a pair."""
+    """Divide numerators by denominators, and warn where such a ratio misleads.
+
+    ``pairs`` runs over groups, then labels, then the two of a pair.
+    """
     above, below = pairs[:, :, 0], pairs[:, :, 1]
     unsure = (below.min(axis=-1) <= 0) & (below.max(axis=-1) >= 0)
     if len(at := np.unique(np.nonzero(unsure)[1])):
@@ -234,15 +234,16 @@ def _ratios(spec: Spec, pairs: np.ndarray, labels: list[str], on_mean: bool) -> 
         return above / below
 
 
-def _labels(values: list[Any]) -> list[str]:
+def _value_labels(values: list[Any]) -> list[str]:
+    """Short, distinct texts for the values that are compared, with negative ones in brackets."""
     short = [v if isinstance(v, str) else f"{v:.6g}" for v in values]
     if len(set(short)) < len(short):
         short = [table.label_of(value) for value in values]
     return [f"({text})" if text.startswith("-") else text for text in short]
 
 
-def _names(spec: Spec, name: Any, parameter: str | None, only: Only) -> list[str]:
-    """The columns that were asked for, or all."""
+def _columns_asked(spec: Spec, name: Any, parameter: str | None, only: Only) -> list[str]:
+    """The columns whose effects were asked for, or all; an error for any that has none."""
     if parameter in spec.layout.scalars:
         raise BayesRegError(
             f"{parameter} is one number for all rows, so no column has an effect on it. Give it a "
@@ -275,72 +276,48 @@ def effects(
     posterior: Posterior,
     name: Any,
     *,
-    data: Any = None,
     values: Any = None,
     parameter: str | None = None,
-    by: Any = None,
-    weights: Any = None,
     kind: str = "difference",
-    groups: Any = None,
-    seed: int = 0,
+    **options: Any,
 ) -> Answers:
-    """The effects of one column, of several, or of all."""
+    """The draws of ``Fit.effects``; the other ``options`` are those of `Query.of`."""
     spec, ratio = posterior.spec, kind == "ratio"
     check_choice("kind", kind, ("difference", "ratio"))
     only = Question("mean", parameter).needs(spec)
-    names, uses = _names(spec, name, parameter, only), readers(spec, only)
+    names, uses = _columns_asked(spec, name, parameter, only), readers(spec, only)
     if values is not None and len(names) > 1:
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."
         )
-    chosen = estimand.choice(groups, data)
-    rows = population.completed(spec, data, estimand.placeholders(spec, chosen, by))
-    people = population.of(spec, rows, only, by, weights)
-    target = estimand.of(spec, chosen, only, people)
-    if groups is None and data is not None:
-        estimand.check_labels(target, people.frame)
-    whole = Averager(posterior, people, target, parameter, only, check_seed(seed))
+    query = Query.of(posterior, parameter, {}, **options)
+    whole = query.averager()
     if parameter is None:
         caution(posterior, whole.rows, "effects on")
-    changes = [_change(whole, column, uses[column], values, ratio) for column in names]
+    changes = [_plan_change(whole, column, uses[column], values, ratio) for column in names]
     labels = [label for change in changes for label in change.labels]
-    count = len(labels) * len(people.parts) * max(len(spec.family.levels), 1)
-    limits.check_table(len(posterior.flat), count, copies=4)
-    sampling = sampling_of(posterior, people, parameter)
-    parts = (
-        (part, SampledRows(posterior, part, sampling) if sampling else None)
-        for part in whole.parts()
-    )
+    query.check_size(len(labels), copies=4)
+    sampling = query.sampling()
+    parts = ((part, SampledRows(part, sampling) if sampling else None) for part in whole.parts())
     if ratio:
-        draws = np.array([_pairs(*part, changes) for part in parts])
+        draws = np.array([_ratio_terms(*part, changes) for part in parts])
     else:
-        placed = zip(parts, people.parts, strict=True)
+        placed = zip(parts, query.people.parts, strict=True)
         draws = np.array([_differences(*part, changes, at) for part, at in placed])
     grouped = [whole.predictor.present(whole.rows)]
     labelling = {name for term in spec.recipe.groups for name in term.by}
     for change in (one for one in changes if one.values and one.name in labelling):
         # In (1 | site:arm), another arm is another level, so whole rows are encoded again.
         setting = {change.name: change.values or []}
-        own = estimand.of(spec, chosen, only, people, setting)
-        if estimand.interacts(spec, own, change.name):
-            means, more, _ = margins.means_at(
-                posterior, people, own, setting, parameter, only, seed
-            )
+        own = estimand.of(spec, query.groups, only, query.people, setting)
+        if estimand.varies_by_group(spec, own, change.name):
+            query = query._replace(estimand=own)
+            means, more, _ = margins.means_at(query, setting)
             for label, other in zip(change.labels, means[1:], strict=True):
                 pair = np.stack([other, means[0]], axis=1)
                 draws[:, labels.index(label)] = pair if ratio else other - means[0]
             grouped += more
-            target = own
     if ratio:
         draws = _ratios(spec, draws, labels, parameter is None)
-    axes = [pd.Index(labels, name="effect"), people.groups]
-    new = population.new_levels(spec, grouped)
     what = "The ratio of averages of" if ratio else "The average effect on"
-    return Answers.of(
-        posterior,
-        draws.swapaxes(0, 1),
-        axes,
-        new,
-        target.sentence(spec, f"{what} {estimand.subject(spec, parameter)}", people, new),
-        heavy_tails.possible(spec, parameter) and bool(target.integrated or new),
-    )
+    return query.answers(draws.swapaxes(0, 1), pd.Index(labels, name="effect"), what, grouped)

@@ -10,27 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data import table
 from bayesreg.data.rows import Rows
-from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
-from bayesreg.posterior.effects import domains, estimand, population
+from bayesreg.posterior.effects import domains, population
 from bayesreg.posterior.effects.answers import Answers
-from bayesreg.posterior.effects.averages import Averager
-from bayesreg.posterior.effects.estimand import Estimand
-from bayesreg.posterior.effects.population import Population
-from bayesreg.posterior.effects.sampled_rows import SampledRows, Sampling, sampling_of
-from bayesreg.posterior.prediction import heavy_tails
+from bayesreg.posterior.effects.query import Query
+from bayesreg.posterior.effects.sampled_rows import SampledRows
 from bayesreg.posterior.prediction.tables import Question
 from bayesreg.posterior.prediction.unseen_tail import caution
 
 
-def _settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
-    """Check ``at=``."""
+def _checked_settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
+    """Check ``at=``, and list the values that it gives each column."""
     if not isinstance(at, Mapping | None):
         raise BayesRegError(
             f"at must map columns to values, as in {{'x': [0, 1]}}; got {at!r:.80}."
@@ -54,80 +49,50 @@ def _settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
     return settings
 
 
-def _mean(posterior: Posterior, averager: Averager, sampling: Sampling | None) -> np.ndarray:
-    draws = averager.mean()
-    return SampledRows(posterior, averager, sampling).average(draws) if sampling else draws
-
-
 def means_at(
-    posterior: Posterior,
-    people: Population,
-    target: Estimand,
-    settings: Mapping[str, list[Any]],
-    parameter: str | None,
-    only: Only,
-    seed: int,
+    query: Query, settings: Mapping[str, list[Any]]
 ) -> tuple[np.ndarray, list[Rows], Rows]:
     """Draws of the average for each combination of ``settings``, and each group of rows.
 
     With them come the terms that name any new levels, and the rows at the last setting.
     """
-    spec, means, grouped = posterior.spec, [], []
-    sampling = sampling_of(posterior, people, parameter)
+    spec, people, means, grouped = query.posterior.spec, query.people, [], []
+    sampling = query.sampling()
     for values in product(*settings.values()):
-        changed = population.with_columns(
-            spec, people.frame, dict(zip(settings, values, strict=True))
+        frame = people.frame
+        if settings:
+            frame = population.with_columns(spec, frame, dict(zip(settings, values, strict=True)))
+            frame = spec.recipe.select(frame, response=False, only=query.only)
+        whole = query._replace(people=people._replace(frame=frame)).averager()
+        means.append(
+            [
+                SampledRows(part, sampling).average(part.mean(part.rows), part.rows)
+                if sampling
+                else part.mean(part.rows)
+                for part in whole.parts()
+            ]
         )
-        frame = spec.recipe.select(changed, response=False, only=only) if settings else changed
-        whole = Averager(posterior, people._replace(frame=frame), target, parameter, only, seed)
-        means.append([_mean(posterior, part, sampling) for part in whole.parts()])
         grouped.append(whole.predictor.present(whole.rows.take(slice(0))))
     return np.array(means), grouped, whole.rows
 
 
-def averages(
-    posterior: Posterior,
-    data: Any,
-    *,
-    by: Any,
-    weights: Any,
-    at: Any,
-    parameter: str | None,
-    groups: Any,
-    seed: int,
-) -> Answers:
-    """See ``Fit.average``."""
-    spec, seed = posterior.spec, check_seed(seed)
-    only, chosen = Question("mean", parameter).needs(spec), estimand.choice(groups, data)
-    settings = _settings(spec, at, only)
-    # The table need not have a column that is set.
-    spare = estimand.placeholders(spec, chosen, by) | {k: v[0] for k, v in settings.items()}
-    people = population.of(spec, population.completed(spec, data, spare), only, by, weights)
-    target = estimand.of(spec, chosen, only, people, settings)
-    if groups is None and data is not None:
-        estimand.check_labels(target, people.frame, settings)
-    count = prod(map(len, settings.values())) * len(people.parts) * max(len(spec.family.levels), 1)
-    limits.check_table(len(posterior.flat), count, copies=3)
-    means, grouped, rows = means_at(posterior, people, target, settings, parameter, only, seed)
+def averages(posterior: Posterior, at: Any, parameter: str | None, **options: Any) -> Answers:
+    """The draws of ``Fit.average``; the ``options`` are those of `Query.of`."""
+    spec = posterior.spec
+    settings = _checked_settings(spec, at, Question("mean", parameter).needs(spec))
+    query = Query.of(posterior, parameter, settings, **options)
+    query.check_size(prod(map(len, settings.values())), copies=3)
+    means, grouped, rows = means_at(query, settings)
     if parameter is None:
         caution(posterior, rows, "averages of")
-        if not settings and not target.zeroed:
-            domains.caution(spec, people, means[0])
-    index = None
+        if not settings and not query.estimand.zeroed:
+            domains.warn_of_missed_groups(spec, query.people, means[0])
+    index, groups = None, query.people.groups
     if settings:
-        taken = [] if people.groups is None else people.groups.names
+        taken = [] if groups is None else groups.names
         names = [f"at {name}" if name in taken else name for name in settings]
         index = pd.MultiIndex.from_product(list(settings.values()), names=names)
         index = index if len(settings) > 1 else index.get_level_values(0)
-    elif people.groups is None:
+    elif groups is None:
         index = pd.Index(["all"], name="rows")
-    new = population.new_levels(spec, grouped)
-    what = f"The average of {estimand.subject(spec, parameter)}"
-    return Answers.of(
-        posterior,
-        means,
-        [index, people.groups],
-        new,
-        target.sentence(spec, what, people, new),
-        heavy_tails.possible(spec, parameter) and bool(target.integrated or new),
-    )
+    return query.answers(means, index, "The average of", grouped)

@@ -24,11 +24,12 @@ from bayesreg.model.spec import Spec
 
 
 class Population(NamedTuple):
-    """The rows that have some weight. ``parts`` has the positions of each of the ``groups``.
+    """The rows to average over, which are those with some weight.
 
-    ``by`` has the columns that form those groups, and ``by_names`` those given by name.
-    ``positions`` are those of the rows among all that were read, which are the ``training`` rows or
-    others. Of a large Dask table, only a random ``share`` is read.
+    ``parts`` has the positions of each of the ``groups``. ``by`` has the columns that form those
+    groups, and ``by_names`` those given by name. ``positions`` are those of the rows among all that
+    were read, which are the ``training`` rows or others. Of a large Dask table, only a random
+    ``share`` is read.
     """
 
     frame: pd.DataFrame
@@ -44,7 +45,7 @@ class Population(NamedTuple):
 
 
 def _column(sample: InMemory, value: Any, option: str) -> pd.Series:
-    """A column as the user wrote it, from its name or its values, with no gaps."""
+    """A column as the user wrote it, from its name or its values, with none missing."""
     rows = sample.table
     if not isinstance(value, str):
         column = table.as_column(value, option, rows).rename(getattr(value, "name", None) or option)
@@ -63,7 +64,8 @@ def _column(sample: InMemory, value: Any, option: str) -> pd.Series:
     return column
 
 
-def _weights(sample: InMemory, weights: Any) -> np.ndarray:
+def _checked_weights(sample: InMemory, weights: Any) -> np.ndarray:
+    """One weight for each row, from a name, an array or a number; the largest is scaled to 1."""
     if isinstance(weights, Real) and not isinstance(weights, bool):
         weights = np.full(len(sample.frame), weights)
     elif np.isscalar(weights) and not isinstance(weights, str):
@@ -76,7 +78,7 @@ def _weights(sample: InMemory, weights: Any) -> np.ndarray:
     return values / (values.max() or 1.0)  # So that no sum overflows.
 
 
-def _called(weights: Any) -> str:
+def _weights_in_words(weights: Any) -> str:
     """What a sentence calls the weights that the user passed; nothing if rows count alike."""
     if isinstance(weights, str):
         return as_name(weights)
@@ -103,6 +105,7 @@ def listed(values: Any, option: str) -> list[Any]:
     """One value or several that a column is to be set to, as a list of plain scalars."""
 
     def scalar(value: Any) -> Any:
+        """A 0-d array as its one value; an error for a number beyond float64."""
         value = np.asarray(value)[()] if getattr(value, "shape", None) == () else value
         if isinstance(value, int | Fraction) and abs(int(value)) > sys.float_info.max:
             raise BayesRegError(f"{option} has a number too large for float64; rescale the column.")
@@ -136,8 +139,8 @@ def completed(spec: Spec, data: Any, values: Mapping[str, Any]) -> Any:
     return with_columns(spec, data, {k: v for k, v in values.items() if k not in have})
 
 
-def _groups(columns: list[pd.Series]) -> tuple[np.ndarray, pd.Index]:
-    """The combinations that occur, in order, and each row's position among them."""
+def _group_codes(columns: list[pd.Series]) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the combinations of ``columns`` that occur; and those, sorted."""
     try:
         coded = [pd.factorize(column, sort=True) for column in columns]
     except TypeError:
@@ -145,19 +148,20 @@ def _groups(columns: list[pd.Series]) -> tuple[np.ndarray, pd.Index]:
     # A fit keeps its columns as floats, and an unordered index is easier to select from.
     levels = [pd.Index(np.asarray(own) if own.dtype == "category" else own) for _, own in coded]
     levels = [
-        own.astype(np.int64) if own.dtype.kind == "f" and _whole(own) else own for own in levels
+        own.astype(np.int64) if own.dtype.kind == "f" and _all_whole(own) else own for own in levels
     ]
     cells, codes = np.unique(np.column_stack([c for c, _ in coded]), axis=0, return_inverse=True)
     index = pd.MultiIndex(levels, cells.T, names=[column.name for column in columns])
     return codes, index if len(columns) > 1 else index.get_level_values(0)
 
 
-def _whole(values: pd.Index) -> bool:
+def _all_whole(values: pd.Index) -> bool:
+    """Whether all these floats are whole numbers that an integer type can hold exactly."""
     return bool(((np.abs(values) < 2**53) & (values == np.floor(values))).all())
 
 
 def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -> Population:
-    """Read ``data``, or the training rows; no response is needed."""
+    """The rows of ``data``, or the training rows, with their weights and their groups ``by``."""
     source = spec.open(data, response=False, only=only)
     if data is None and spec.recipe.groups and source.moments is None:
         raise BayesRegError(
@@ -171,11 +175,13 @@ def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -
             f"by must name a column, or list different ones; got {by!r:.80}. Pass a label for each "
             f"row as an array."
         )
-    weighed = _default_weights(spec, source) if weights is None else {_called(weights): weights}
+    weighed = (
+        _default_weights(spec, source) if weights is None else {_weights_in_words(weights): weights}
+    )
     sample = source.sample(*names, *(w for w in weighed.values() if not isinstance(w, Real)))
     counts = np.ones(len(sample.frame))
     for each in weighed.values():
-        counts = counts * _weights(sample, each)
+        counts = counts * _checked_weights(sample, each)
     if not (kept := counts > 0).any():
         raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
     columns = [_column(sample, name, "by") for name in names]
@@ -193,7 +199,7 @@ def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -
     )
     if not names:
         return everyone
-    codes, groups = _groups(columns)
+    codes, groups = _group_codes(columns)
     if not (sizes := np.bincount(codes[kept], minlength=len(groups))).all():
         raise BayesRegError(
             f"The weights sum to zero where {', '.join(map(str, groups.names))} is "

@@ -13,7 +13,7 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.posterior import monte_carlo
 from bayesreg.posterior.estimates import interval
-from bayesreg.posterior.prediction.group_integration import is_proportional, moves_mean
+from bayesreg.posterior.prediction.predictor import inner_parameters, mean_function
 
 
 def _baselines(spec: Spec) -> np.ndarray:
@@ -43,10 +43,13 @@ def _exponentials(
 ) -> pd.DataFrame:
     """Summarise exp(``power`` times each ``wanted`` slope), which is a ratio of ``what``."""
     spec, indices = posterior.spec, posterior.spec.layout.indices("coef")
-    names, baselines = (
-        np.array(spec.layout.labels)[indices],
-        np.resize(_baselines(spec), len(indices)),
-    )
+    if inner_parameters(spec):
+        raise BayesRegError(
+            f"A nonlinear formula has no slopes whose exponentials are ratios of {what}. Use "
+            f"effects(), which takes kind='ratio'."
+        )
+    names = np.array(spec.layout.labels)[indices]
+    baselines = np.resize(_baselines(spec), len(indices))
     if baselines.any() and baselines.all() and not spec.recipe.design.intercept:
         raise BayesRegError(
             f"The coefficients {listing(names, 5)} take the place of an intercept, so their "
@@ -65,32 +68,17 @@ def _exponentials(
 
 
 def odds(posterior: Posterior, prob: float) -> pd.DataFrame:
-    """Of a logit model."""
-    family = posterior.spec.family
-    if not family.odds:
-        raise BayesRegError(
-            f"Odds ratios need the logit link, and this {family.name} model has the {family.link} "
-            f"link. Use effects() for changes on the scale of the response."
-        )
+    """The table of odds ratios, exp(slope), of a model with the logit link."""
+    posterior.spec.response.check_odds_ratios()
     return _exponentials(posterior, prob, "odds")
 
 
 def rates(posterior: Posterior, prob: float) -> pd.DataFrame:
-    """Of a model whose mean is proportional to exp(eta)."""
-    family, recipe = posterior.spec.family, posterior.spec.recipe
+    """The table of rate ratios, exp(slope), of a model whose mean is proportional to exp(eta)."""
+    recipe, mean = posterior.spec.recipe, mean_function(posterior.spec, posterior.flat)
     other = "Use effects(kind='ratio'), which compares the means themselves."
-    if not family.multiplicative:
-        raise BayesRegError(
-            f"Rate ratios need the log link, and this {family.name} model has the {family.link} "
-            f"link. {other}"
-        )
-    centre = np.median(posterior.flat, axis=0)
-    if not is_proportional(posterior.spec, centre):
-        raise BayesRegError(
-            f"The mean of this {'truncated ' * family.truncated}{family.name} model is not "
-            f"proportional to exp(eta), so exp(slope) is no ratio of means. {other}"
-        )
-    moving = [p for p in recipe.auxiliary if moves_mean(posterior.spec, centre, p)]
+    posterior.spec.response.check_rate_ratios(mean, other)
+    moving = mean.auxiliary
     shared, design = set(recipe.reads(moving) if moving else ()), recipe.design
     reads = [set(recipe.fitted.columns(factor.source)) for factor in design.factors]
     both = [any(reads[k] & shared for k, _ in product.parts) for product in design.products]
@@ -109,13 +97,9 @@ def rates(posterior: Posterior, prob: float) -> pd.DataFrame:
 
 
 def times(posterior: Posterior, prob: float) -> pd.DataFrame:
-    """Of an accelerated failure time model."""
+    """The table of time ratios, exp(slope), of an accelerated failure time model."""
     spec = posterior.spec
-    if not spec.family.accelerated:
-        raise BayesRegError(
-            f"Time ratios are for the weibull and lognormal families, not for {spec.family.name}. "
-            f"Use effects() for changes on the scale of the response."
-        )
+    spec.response.check_time_ratios()
     if auxiliary := spec.recipe.auxiliary:
         warn(
             f"{auxiliary[0]} has a formula, so these are ratios of mu alone, and a column in both "
@@ -126,15 +110,7 @@ def times(posterior: Posterior, prob: float) -> pd.DataFrame:
 
 
 def hazards(posterior: Posterior, prob: float) -> pd.DataFrame:
-    """Of a model whose hazards are proportional."""
-    spec, name = posterior.spec, posterior.spec.family.hazard_power
-    if name not in spec.layout.scalars:
-        why = f"{name} has a formula" if name else f"the family is {spec.family.name}"
-        other = "time_ratios() or survival()" if spec.family.accelerated else "effects()"
-        raise BayesRegError(
-            f"Hazard ratios need proportional hazards, as in a weibull model with one shape, and "
-            f"here {why}. Use {other}."
-        )
-    return _exponentials(
-        posterior, prob, "hazards", -posterior.flat[:, [spec.layout.scalars[name]]]
-    )
+    """The table of hazard ratios of a model whose hazards are proportional."""
+    spec = posterior.spec
+    exponent = spec.response.hazard_exponent(mean_function(spec, posterior.flat).scalars)
+    return _exponentials(posterior, prob, "hazards", exponent[:, None])

@@ -1,4 +1,9 @@
-"""The exact posterior of a conjugate linear model, which predicts and scores without draws."""
+"""The exact predictive distribution of a conjugate linear model, which needs no draws.
+
+Given sigma, a row's response is Normal(x m, x V x' + sigma^2), for the coefficients' posterior mean
+m and covariance V. Over sigma it is a Student-t under the conjugate prior, and otherwise a mixture
+of those normals at the nodes of a quadrature rule.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +32,7 @@ class ClosedForm(Mixture):
         return rows.known["sigma"][:, None] if rows.known else self.sigmas
 
     def components(self, rows: Rows, noise: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Location and scale of each row under each node."""
+        """Rows by nodes: the location and scale of the mean, or with ``noise`` of a new y."""
         x = rows.x @ self.basis
         location = x @ self.means.T + (0.0 if rows.offset is None else rows.offset[:, None])
         variance = x**2 @ self.variances.T
@@ -36,6 +41,7 @@ class ClosedForm(Mixture):
         return location, np.sqrt(variance)
 
     def _blocks(self, rows: Rows, noise: bool) -> Iterator[tuple[Rows, np.ndarray, np.ndarray]]:
+        """Each small block of the rows, with its `components`."""
         for block in rows.blocks(len(self.sigmas) + len(self.basis)):
             yield block, *self.components(block, noise)
 
@@ -49,7 +55,9 @@ class ClosedForm(Mixture):
         for _, location, scale in heavy._blocks(rows, kind == "response"):
             mean = location @ weights
             sd = np.sqrt((inflation * scale**2 + (location - mean[:, None]) ** 2) @ weights)
-            ends = [_quantile(location, scale, weights, df, (1 + s * prob) / 2) for s in (-1, 1)]
+            ends = [
+                mixture_quantile(location, scale, weights, df, (1 + s * prob) / 2) for s in (-1, 1)
+            ]
             parts.append(np.column_stack([mean, sd, *ends]))
         return np.vstack(parts)
 
@@ -65,20 +73,25 @@ class ClosedForm(Mixture):
         return LogDensity.exact(np.concatenate(parts))
 
     def corrected_density(self, rows: Rows) -> CorrectedDensity:
-        """There is nothing to correct."""
+        """See `Predictive.corrected_density`. An exact posterior has nothing to correct."""
         elpd = self.log_density(rows).pointwise
         return CorrectedDensity(elpd, np.full(len(rows), np.inf), np.zeros(1))
 
     def residuals(self, rows: Rows, keys: Callable[[], np.ndarray] | None = None) -> np.ndarray:
         """See `Predictive.residuals`. There are no ties to break."""
         parts = [
-            _normal_scores((block.response[:, None] - location) / scale, self.log_weights, self.df)
+            _mixture_residuals(
+                (block.response[:, None] - location) / scale, self.log_weights, self.df
+            )
             for block, location, scale in self._blocks(rows, True)
         ]
         return np.concatenate(parts)
 
     def left_out_residuals(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Those of training rows, and whether leaving each out moves sigma beyond the nodes."""
+        """Leave-one-out quantile residuals of training rows, and a mask of the unreliable ones.
+
+        Those are the rows without which sigma would move beyond the nodes.
+        """
         parts, beyond, df = [], [], self.df
         for block, location, scale in self._blocks(rows, False):
             noise = self._noise(block)
@@ -88,12 +101,12 @@ class ClosedForm(Mixture):
             log_weights = special.log_softmax(log_weights, axis=1)
             if np.isfinite(df):
                 t = t * np.sqrt((df - 1) / np.maximum(df - t**2, 1e-15 * df))
-            parts.append(_normal_scores(t, log_weights, df - 1))
+            parts.append(_mixture_residuals(t, log_weights, df - 1))
             beyond.append((log_weights[:, [0, -1]].max(axis=1) > -12) & (len(self.sigmas) > 1))
         return np.concatenate(parts), np.concatenate(beyond)
 
 
-def _normal_scores(t: np.ndarray, log_weights: np.ndarray, df: float) -> np.ndarray:
+def _mixture_residuals(t: np.ndarray, log_weights: np.ndarray, df: float) -> np.ndarray:
     """The residuals under a mixture of normals, or under one Student-t, from standard scores."""
     if np.isinf(df):
         tails = (logsumexp(special.log_ndtr(s * t) + log_weights, 1) for s in (1, -1))
@@ -103,10 +116,14 @@ def _normal_scores(t: np.ndarray, log_weights: np.ndarray, df: float) -> np.ndar
     return np.sign(t) * np.where(z < 37, z, np.sqrt((df - 0.5) * np.log1p(t**2 / df)))
 
 
-def _quantile(
+def mixture_quantile(
     location: np.ndarray, scale: np.ndarray, weights: np.ndarray, df: float, p: float
 ) -> np.ndarray:
-    """Newton's method, kept inside a bracket, on each row's mixture."""
+    """Each row's ``p`` quantile of a mixture of normals, or of one Student-t if ``df`` is finite.
+
+    ``location`` and ``scale`` are rows by components. It takes Newton steps inside a bracket,
+    which is about twice as quick as SciPy's ``find_root``, and most of what `predict` costs.
+    """
     own = location + scale * (special.ndtri(p) if np.isinf(df) else special.stdtrit(df, p))
     low, high, x = own.min(axis=1), own.max(axis=1), own @ weights
     at = np.flatnonzero(high > low)

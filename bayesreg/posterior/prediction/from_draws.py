@@ -1,4 +1,4 @@
-"""What a posterior says of rows, and how its draws say it. `closed_form` is the other way."""
+"""The interface of a predictive distribution, and its form as an average over posterior draws."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bayesreg.accelerate.taylor.hermite import HermiteApproximation
 from bayesreg.data.rows import Rows
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import psis
 from bayesreg.numerics.logs import logsumexp
 from bayesreg.posterior.prediction import normal_scores
 from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.prediction.shortcuts import Shortcuts, rows_where
 
 
 class LogDensity(NamedTuple):
@@ -73,7 +73,7 @@ def influence(counts: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.n
 
 
 class Draws:
-    """The `Predictive` of (chain, draw, slot) draws; see `Posterior.predictive`."""
+    """The `Predictive` that averages over ``theta``, which is chains by draws by parameters."""
 
     def __init__(
         self,
@@ -82,25 +82,27 @@ class Draws:
         seed: int = 0,
         parameter: str | None = None,
         log_ratio: np.ndarray | float = 0.0,
-        narrow: HermiteApproximation | None = None,
+        shortcuts: Shortcuts | None = None,
     ) -> None:
         flat = theta.reshape(-1, theta.shape[-1])
         self._predictor, self._shape = Predictor(spec, flat, seed), theta.shape[:2]
         self._parameter, self._log_ratio = parameter, log_ratio + np.zeros(len(flat))
-        self._narrow = narrow
+        self._shortcuts = shortcuts
         self.method = f"average over {len(flat):,} posterior draws"
 
     def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
         """See `Predictive.summarise`."""
-        if not self._narrow or kind not in ("mean", "link") or self._predictor.family.categorical:
-            return self._predictor.summarise(rows, kind, prob, self._parameter)
-        summary, rest = self._narrow.summarise(rows, kind, prob, self._parameter)
+        predictor = self._predictor
+        shortcuts = predictor.response.shortcuts_to_means(self._shortcuts)
+        if not shortcuts or kind not in ("mean", "link"):
+            return predictor.summarise(rows, kind, prob, self._parameter)
+        summary, rest = shortcuts.summarise(rows, kind, prob, self._parameter)
         if rest.any():
-            part = rows if rest.all() else rows.take(rest)
-            summary[rest] = self._predictor.summarise(part, kind, prob, self._parameter)
+            summary[rest] = predictor.summarise(rows_where(rows, rest), kind, prob, self._parameter)
         return summary
 
     def _log_density(self, rows: Rows) -> LogDensity:
+        """`log_density` from every draw, with no short cut, and with a flat ``influence``."""
         predictor, count = self._predictor, len(self._predictor.theta)
         parts, shares, thin = [], np.zeros(count), 0
         for block in predictor.blocks(rows):
@@ -118,12 +120,10 @@ class Draws:
         """See `Predictive.log_density`."""
         pointwise, rest = np.empty(len(rows)), np.ones(len(rows), dtype=bool)
         shares, thin = np.zeros(len(self._log_ratio)), 0
-        if self._narrow:
-            pointwise, shares, rest = self._narrow.log_density(rows)
+        if self._shortcuts:
+            pointwise, shares, rest = self._shortcuts.log_density(rows)
         if rest.any():
-            parts = self._predictor.spread(
-                self._log_density, rows if rest.all() else rows.take(rest)
-            )
+            parts = self._predictor.spread(self._log_density, rows_where(rows, rest))
             pointwise[rest] = np.concatenate([part.pointwise for part in parts])
             shares = shares + sum(part.influence for part in parts)
             thin = sum(part.thin for part in parts)

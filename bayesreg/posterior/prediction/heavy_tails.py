@@ -16,6 +16,7 @@ from scipy import special
 from bayesreg.base.errors import EstimateWarning, listing, warn
 from bayesreg.data.rows import MU
 from bayesreg.model.spec import Spec
+from bayesreg.posterior.prediction.predictor import inner_parameters
 
 # The mass within one sd of a normal distribution's mean.
 ONE_SD = float(special.ndtr(1) - special.ndtr(-1))
@@ -24,10 +25,13 @@ _MOVED = 0.3
 
 
 def possible(spec: Spec, parameter: str | None) -> bool:
-    """Whether the quantity grows exponentially with a group's effect."""
-    if parameter in (None, MU):
-        return spec.family.multiplicative
-    return spec.layout.links.get(str(parameter)) == "log"
+    """Whether a parameter, or the mean, may grow faster than in proportion to a group's effect.
+
+    It does under a log link, and may under a nonlinear formula that no link bounds.
+    """
+    if parameter not in (None, MU):
+        return spec.layout.links.get(parameter) == "log"
+    return spec.family.link in (("log", "identity") if inner_parameters(spec) else ("log",))
 
 
 def centre(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,7 +51,7 @@ def robust_sd(draws: np.ndarray) -> np.ndarray:
 
 
 def announce(labels: Iterable[Any]) -> None:
-    """Say which rows of a table have the robust summaries."""
+    """Warn that these rows of a table give a median and a robust sd, for a mean and an sd."""
     warn(
         f"With so few groups, the sd of their effects may be very large, and a mean over new "
         f"groups has no stable posterior mean or sd. In the rows {listing(labels, 5)}, 'mean' is "

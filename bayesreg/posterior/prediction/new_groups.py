@@ -1,7 +1,8 @@
-"""Integrate over the effect of a group that a fit has not seen.
+"""The density of a response in a group that the fit has not seen.
 
-Under one draw, the new effects of a row add Normal(0, sd) to a predictor, whatever the
-number of terms, so each formula adds one dimension to the integral. ``sd`` is rows by draws.
+Within one draw, the new effects of a row add Normal(0, sd) to a predictor, so the density is the
+integral of p(y | eta + sd e) N(e) over e. It is found by importance sampling on stratified nodes,
+most of them around the peak of the integrand. ``sd`` is rows by draws.
 """
 
 from __future__ import annotations
@@ -14,32 +15,27 @@ from scipy import special
 from bayesreg.data.rows import Rows
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.families.base import ETA, Values, shifted, typical
+from bayesreg.model.families.mean_function import log_density_over_effect
 from bayesreg.model.priors.block import standard_normal
 
 # Nodes for each draw: around the integrand's peak, and from the effect's own distribution.
 _NEAR, _WIDE = 8, 3
-_ZOOMS, _HERMITE, _FURTHER = 12, 24, 8
+_ZOOMS, _AUXILIARY = 12, 8
 
 
-def expectation(family: BaseFamily, values: Values, sd: np.ndarray) -> np.ndarray:
-    """The mean of y in a group about which nothing is known."""
-    nodes, weights = special.roots_hermitenorm(_HERMITE)
-    pairs = zip(nodes, weights / weights.sum(), strict=True)
-    return np.asarray(sum(w * family.expectation(shifted(values, sd * e)) for e, w in pairs))
-
-
-def further_nodes(draws: int, seed: int, parameter: int) -> np.ndarray:
-    """Standard normal nodes by draws, evenly spread, for the new effects of a further formula."""
+def auxiliary_nodes(draws: int, seed: int, parameter: int) -> np.ndarray:
+    """Stratified standard normal values, as nodes by draws, for one auxiliary formula's effects."""
     rng = np.random.default_rng([seed, 9, parameter])
     shift = (rng.permutation(draws) + 0.5) / draws
-    strata = rng.permuted(np.tile(np.arange(_FURTHER)[:, None], draws), axis=0)
-    return special.ndtri((strata + shift) / _FURTHER)
+    strata = rng.permuted(np.tile(np.arange(_AUXILIARY)[:, None], draws), axis=0)
+    return special.ndtri((strata + shift) / _AUXILIARY)
 
 
 def _peak(logp: Callable[[np.ndarray], np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
     """Where logp(e) + log N(e) is highest in each row, and the curvature that logp adds there."""
 
     def height(e: np.ndarray) -> np.ndarray:
+        """The log of the integrand, up to a constant."""
         return np.nan_to_num(logp(e) - e**2 / 2, nan=-np.inf, neginf=-np.inf)
 
     grid, rows = np.tile(np.sinh(np.linspace(-7, 7, 71)), (count, 1)), np.arange(count)
@@ -50,8 +46,8 @@ def _peak(logp: Callable[[np.ndarray], np.ndarray], count: int) -> tuple[np.ndar
     drops = height(peak) - (height(peak - steps) + height(peak + steps)) / 2
     # The widest step at which the integrand is still high; a kink has no curvature of its own.
     at = (drops < 1.5).argmax(axis=1)
-    bend = np.nan_to_num(2 * drops[rows, at] / steps[at] ** 2, posinf=0)
-    return peak, np.maximum(bend - 1, 0)[:, None]
+    curvature = np.nan_to_num(2 * drops[rows, at] / steps[at] ** 2, posinf=0)
+    return peak, np.maximum(curvature - 1, 0)[:, None]
 
 
 def logpdf(family: BaseFamily, rows: Rows, values: Values, sd: np.ndarray, seed: int) -> np.ndarray:
@@ -61,17 +57,16 @@ def logpdf(family: BaseFamily, rows: Rows, values: Values, sd: np.ndarray, seed:
     draw to draw, so their error all but cancels in an average, and counts in its Monte Carlo error.
     """
     y, eta = rows.response[:, None], values[ETA]
-    if family.normal and (moments := family.moments(values)):
-        total = np.sqrt(moments[1] + sd**2)
-        return standard_normal((y - eta) / total) - np.log(total)
+    if (exact := log_density_over_effect(family, y, values, sd)) is not None:
+        return exact
     centre = eta.mean(axis=1, keepdims=True)
     usual = typical({name: v for name, v in values.items() if name != ETA}) | {ETA: centre}
     reach = np.sqrt(((eta - centre) ** 2 + sd**2).mean(axis=1, keepdims=True))
-    peak, bend = _peak(lambda e: family.logpdf(y, shifted(usual, reach * e)), len(y))
+    peak, curvature = _peak(lambda e: family.logpdf(y, shifted(usual, reach * e)), len(y))
     # Each draw's integrand, were the likelihood the Gaussian that has that peak and curvature.
     ratio = sd / reach
-    width = (1 + bend * ratio**2) ** -0.5
-    middle = ratio * width**2 * (peak + bend * (peak - (eta - centre) / reach))
+    width = (1 + curvature * ratio**2) ** -0.5
+    middle = ratio * width**2 * (peak + curvature * (peak - (eta - centre) / reach))
 
     count = eta.shape[1]
     shift = (np.random.default_rng([seed, 7]).permutation(count) + 0.5) / count

@@ -4,32 +4,49 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from bayesreg.base import streams, threads
 from bayesreg.data.rows import BLOCK_CELLS, MU, Columns, Rows
 from bayesreg.model import predictors
-from bayesreg.model.families import links
+from bayesreg.model.families import links, normal_integrals
 from bayesreg.model.families.base import ETA, Values, take
+from bayesreg.model.families.mean_function import MeanFunction
+from bayesreg.model.families.normal_integrals import ByPredictor, Shares
+from bayesreg.model.responses.summaries import describe
 from bayesreg.model.spec import Spec
-from bayesreg.model.terms import Group
 from bayesreg.numerics.logs import logsumexp
-from bayesreg.numerics.order_statistics import neighbours
 from bayesreg.posterior.prediction import new_groups
 
 _LOG_HALF = np.log(0.5)
 KINDS = ("link", "mean", "median", "response")
 
 
+def inner_parameters(spec: Spec) -> list[str]:
+    """The parameters that a nonlinear formula makes mu from: they are none of the family's."""
+    return sorted(spec.layout.links.keys() - spec.family.parameters)
+
+
+def parameters_behind(spec: Spec, parameter: str | None) -> tuple[str, ...]:
+    """The parameters whose terms must be encoded to find a ``parameter``, or by default E[y]."""
+    if parameter in spec.layout.links:
+        return (parameter,)
+    return (*((None if parameter else spec.of_mean) or (MU,)), *inner_parameters(spec))
+
+
+def mean_function(spec: Spec, theta: np.ndarray) -> MeanFunction:
+    """A model's E[y] under these draws, as a function of its linear predictors."""
+    scalars = {name: theta[:, index] for name, index in spec.layout.scalars.items()}
+    return MeanFunction(spec.family, {MU: spec.family.link, **spec.layout.links}, scalars)
+
+
 class Predictor:
-    """Maps rows to (rows, draws) arrays, for draws by theta.
+    """Maps rows to arrays of rows by draws, for ``theta`` as draws by parameters.
 
     A new level of a group term gets a draw of a new group, fixed by its label and ``seed``; in
     summaries all new levels share one. A density integrates over that group's effect instead.
@@ -38,14 +55,17 @@ class Predictor:
     def __init__(self, spec: Spec, theta: np.ndarray, seed: int = 0) -> None:
         # The spec itself is not kept, so that this can go to a worker without the training rows.
         self.theta, self.seed = theta, seed
-        self.family, self.layout, self._effects = spec.family, spec.layout, spec.group_priors
-        self._groups = [k for k, term in enumerate(spec.recipe.terms) if isinstance(term, Group)]
+        self.family, self.response, self.layout = spec.family, spec.response, spec.layout
+        self.mean_function = mean_function(spec, theta)
+        self.behind_mean, self._behind_mu = (parameters_behind(spec, name) for name in (None, MU))
+        self._groups: list[Any] = list(spec.recipe.group_terms)
+        self._group_priors = spec.group_priors
         self._factors: dict[int, np.ndarray] = {}
         self._alike = False
 
     @property
     def alike(self) -> Self:
-        """One that gives all new levels of a term the same effects, at evenly spread quantiles."""
+        """A copy that gives all new levels of a term the same effects, at even quantiles."""
         other = copy.copy(self)
         other._alike = True
         return other
@@ -55,36 +75,45 @@ class Predictor:
         """The seed of simulated values, which must be independent of another fit's."""
         return streams.following(self.seed, self.theta)
 
+    # Passes over the rows.
+
     def blocks(self, rows: Rows) -> Iterator[Rows]:
-        """Split ``rows`` so that no result is large."""
+        """Split ``rows`` so that no array of rows by draws is large."""
         return rows.blocks(len(self.theta))
 
-    def spread[T](self, each: Callable[[Rows], T], rows: Rows) -> list[T]:
-        """``each`` of some pieces of the rows, in order, on all cores."""
+    def spread[T](self, function: Callable[[Rows], T], rows: Rows) -> list[T]:
+        """Apply a function to pieces of the rows on all cores, and list the results in order."""
         size = max(4 * BLOCK_CELLS // len(self.theta), len(rows) // 64, 1)
-        return threads.spread(each, rows.pieces(size))
+        return threads.spread(function, rows.pieces(size))
 
-    def total(self, rows: Rows, each: Callable[[Rows], np.ndarray]) -> np.ndarray:
-        """The sum of ``each`` of the blocks."""
-        return np.sum(self.spread(lambda piece: sum(map(each, self.blocks(piece))), rows), axis=0)
+    def total(self, rows: Rows, function: Callable[[Rows], np.ndarray]) -> np.ndarray:
+        """Apply a function to each block of the rows, and add up the results."""
+        return np.sum(self.spread(lambda p: sum(map(function, self.blocks(p))), rows), axis=0)
 
-    def _factor(self, columns: Columns) -> tuple[int, np.ndarray]:
-        """A group term's position among its kind, and the root covariance of a level's effects."""
-        assert columns.term is not None
+    def stacked(self, function: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
+        """Apply a function to each block of the rows, and stack the tables that it gives."""
+        return np.vstack(self.spread(lambda p: np.vstack([*map(function, self.blocks(p))]), rows))
+
+    # Linear predictors.
+
+    def _covariance_factor(self, columns: Columns) -> np.ndarray:
+        """Draws of the Cholesky factor of the covariance of one level's effects in a group term."""
         if (k := self._groups.index(columns.term)) not in self._factors:
-            self._factors[k] = self._effects[k].covariance_factor(self.theta)
-        return k, self._factors[k]
+            self._factors[k] = self._group_priors[k].covariance_factor(self.theta)
+        return self._factors[k]
 
     def _new_level(self, columns: Columns, label: str) -> np.ndarray:
-        k, factor = self._factor(columns)
+        """Simulated effects, as draws by columns, of a level that the fit has not seen."""
+        k, factor = self._groups.index(columns.term), self._covariance_factor(columns)
         if self._alike:
             even = special.ndtri((np.arange(len(factor)) + 0.5) / len(factor))
             rng = np.random.default_rng([self.seed, 11, k])
             normal = rng.permuted(np.tile(even[:, None], factor.shape[1]), axis=0)
-            return (factor @ normal[..., None])[..., 0]
-        digest = hashlib.sha256(f"{k}:{label}".encode()).digest()
-        rng = np.random.default_rng([self.stream, int.from_bytes(digest[:8])])
-        return (factor @ rng.standard_normal((*factor.shape[:2], 1)))[..., 0]
+        else:
+            digest = hashlib.sha256(f"{k}:{label}".encode()).digest()
+            rng = np.random.default_rng([self.stream, int.from_bytes(digest[:8])])
+            normal = rng.standard_normal(factor.shape[:2])
+        return (factor @ normal[..., None])[..., 0]
 
     def link(self, rows: Rows, parameter: str = MU) -> np.ndarray:
         """The linear predictor of a parameter that has a formula."""
@@ -93,216 +122,183 @@ class Predictor:
         )
 
     def part(self, rows: Rows, parameter: str) -> np.ndarray:
-        """What some of a model's columns add to a predictor."""
+        """What some of an additive model's columns add to a parameter's linear predictor."""
         return predictors.part(self.layout, rows, self.theta, parameter, self._new_level)
 
-    def weighted_part(self, counts: np.ndarray, gain: np.ndarray, columns: Columns) -> np.ndarray:
-        """The sum over rows of ``counts * gain`` times what ``columns`` add to their predictor."""
-        if columns.which is None or columns.term is None:
-            return counts @ (
-                gain * self.part(Rows(pd.RangeIndex(0), (columns,)), columns.parameter)
-            )
-        own = self.theta[:, self.layout.places[columns.term].start + columns.which]
-        return ((columns.values.T * counts) @ gain * own.T).sum(axis=-2)
+    def values(self, rows: Rows, shifts: ByPredictor | None = None) -> dict[str, np.ndarray]:
+        """The parameters that the family receives, with any ``shifts`` added to predictors."""
+        return predictors.values(self.layout, rows, self.theta, self._new_level, shifts)
 
-    def values(self, rows: Rows) -> dict[str, np.ndarray]:
-        """What the family receives."""
-        return predictors.values(self.layout, rows, self.theta, self._new_level)
+    def fitted_values(self, rows: Rows, shifts: ByPredictor | None = None) -> Values:
+        """`values`, with the effects of new levels at zero."""
+        return predictors.values(self.layout, rows, self.theta, shifts=shifts)
 
-    def _unseen(self, rows: Rows, parameter: str) -> tuple[np.ndarray, np.ndarray]:
-        """Which rows a new level's effects reach, and the sd that those add to the predictor."""
-        reached = [
-            (c, c.values * (c.codes >= self.layout.places[c.term].levels)[:, None])
-            for c in rows.groups
-            if c.parameter == parameter and c.new and c.term is not None
-        ]
-        at = np.any([np.zeros(len(rows)), *(z.any(axis=1) for _, z in reached)], axis=0)
-        variance = np.zeros((at.sum(), len(self.theta)))
-        for columns, z in reached:
-            variance += sum((z[at] @ column) ** 2 for column in self._factor(columns)[1].T)
-        return at, np.sqrt(variance)
+    # Integrals over group effects.
+
+    def effect_sds(self, terms: Iterable[Columns]) -> ByPredictor:
+        """The sd that unknown effects of these group terms add to each predictor, rows by draws."""
+        variances: dict[str, Any] = {}
+        for columns in terms:
+            added = sum((columns.values @ own) ** 2 for own in self._covariance_factor(columns).T)
+            variances[columns.parameter] = variances.get(columns.parameter, 0) + added
+        return {name: np.sqrt(variance) for name, variance in variances.items()}
+
+    def _unseen(self, columns: Any) -> np.ndarray:
+        """A mask of the rows whose level of a group term the fit has not seen."""
+        return columns.codes >= self.layout.places[columns.term].levels
 
     def is_new(self, rows: Rows) -> np.ndarray:
-        """Which rows have a level that the fit has not seen."""
-        new = (c.codes >= self.layout.places[c.term or 0].levels for c in rows.groups if c.new)
-        return np.any([np.zeros(len(rows)), *new], axis=0)
+        """A mask of the rows that have any level that the fit has not seen."""
+        return np.any([np.zeros(len(rows)), *map(self._unseen, rows.groups)], axis=0)
 
-    def new_spreads(self, rows: Rows) -> dict[str, np.ndarray]:
-        """The sd that the effects of new levels add to each predictor, as rows by draws."""
-        spreads = {}
-        for name in dict.fromkeys(columns.parameter for columns in rows.groups if columns.new):
-            at, sd = self._unseen(rows, name)
-            spreads[name] = np.zeros((len(rows), len(self.theta)))
-            spreads[name][at] = sd
-        return spreads
+    def new_effects(self, rows: Rows, names: Collection[str]) -> tuple[np.ndarray, ByPredictor]:
+        """A mask of the rows whose new levels reach the named predictors; and `effect_sds`."""
+        terms = [
+            columns._replace(values=columns.values * self._unseen(columns)[:, None])
+            for columns in rows.groups
+            if columns.parameter in names
+        ]
+        at = np.any([np.zeros(len(rows)), *(c.values.any(axis=1) for c in terms)], axis=0)
+        return at, self.effect_sds(c.take(at) for c in terms if at.any())
 
-    def _over_further(self, rows: Rows) -> tuple[np.ndarray, Iterator[Values]]:
-        """The rows with a new level in a further formula, and values at nodes of its effect."""
-        auxiliary = rows.parameters[1:]
-        at = np.any([np.zeros(len(rows)), *(self._unseen(rows, p)[0] for p in auxiliary)], axis=0)
+    def quantity_over_effects(
+        self,
+        values: Values,
+        shifted: Callable[[ByPredictor], Values],
+        sds: ByPredictor,
+        parameter: str | None,
+        shares: Shares = None,
+    ) -> np.ndarray:
+        """A `quantity`, averaged over normal effects that add these ``sds`` to some predictors.
 
-        def moved(part: Rows, k: int, name: str) -> Iterator[Values]:
-            own, sd = self._unseen(part, name)
-            for node in new_groups.further_nodes(len(self.theta), self.seed, k):
-                predictor = predictors.linear_predictor(self.layout, part, self.theta, name)
-                predictor[own] += sd * node
-                yield predictors.unlinked(self.layout, name, predictor)
+        ``shifted`` gives the ``values`` again with shifts in those predictors, which serves any
+        model. An additive one needs only the ``values``, and often has a closed form.
+        """
+        with np.errstate(over="ignore"):
+            if self.layout.additive:
+                mean = self.mean_function
+                return self.response.mean_over_effects(mean, values, sds, parameter, shares)
+            return normal_integrals.expectation(
+                lambda shifts: Predictor.quantity(self, shifted(shifts), parameter), sds, shares
+            )
 
-        def each() -> Iterator[Values]:
-            values = predictors.values(self.layout, part := rows.take(at), self.theta)
-            for changes in zip(*(moved(part, *pair) for pair in enumerate(auxiliary)), strict=True):
-                yield ChainMap(*changes, values)
+    def _auxiliary_shifts(
+        self, rows: Rows, names: Collection[str]
+    ) -> tuple[np.ndarray, Iterator[ByPredictor]]:
+        """A mask of the rows with new levels in the named formulas besides mu's; and shifts.
 
-        return at, each()
-
-    def _logpdf(self, rows: Rows, values: Values) -> np.ndarray:
-        density, (at, sd) = (
-            self.family.logpdf(rows.response[:, None], values),
-            self._unseen(rows, MU),
+        Those are a few stratified values of the new effects, to be averaged over.
+        """
+        auxiliary = [name for name in rows.parameters if name != MU]
+        at, sds = self.new_effects(rows, set(auxiliary).intersection(names))
+        nodes = (
+            new_groups.auxiliary_nodes(len(self.theta), self.seed, auxiliary.index(name))
+            for name in sds
         )
-        if len(sd):
+        return at, (normal_integrals.shifts_at(sds, point) for point in zip(*nodes, strict=True))
+
+    def _logpdf(self, rows: Rows, shifts: ByPredictor | None = None) -> np.ndarray:
+        """`logpdf`, integrated over the new effects in the formula of mu alone."""
+        values, (at, sds) = self.fitted_values(rows, shifts), self.new_effects(rows, [MU])
+        density = self.family.logpdf(rows.response[:, None], values)
+        if sds:
             density[at] = new_groups.logpdf(
-                self.family, rows.take(at), take(values, at), sd, self.seed
+                self.family, rows.take(at), take(values, at), sds[MU], self.seed
             )
         return density
 
     def logpdf(self, rows: Rows) -> np.ndarray:
-        """The log-likelihood of one unit of each row."""
+        """The log-likelihood of one unit of each row, integrated over the effects of new levels."""
         with np.errstate(all="ignore"):
-            density = self._logpdf(rows, predictors.values(self.layout, rows, self.theta))
-            at, nodes = self._over_further(rows)
-            if at.any():
-                each = [self._logpdf(rows.take(at), values) for values in nodes]
+            density, (at, nodes) = self._logpdf(rows), self._auxiliary_shifts(rows, rows.parameters)
+            if each := [self._logpdf(rows.take(at), shifts) for shifts in nodes]:
                 density[at] = logsumexp(each, axis=0) - np.log(len(each))
         return density
 
-    def _forecast(self, rows: Rows, values: Values) -> np.ndarray:
-        mean, (at, sd) = self.family.expectation(values), self._unseen(rows, MU)
-        if len(sd):
-            mean[at] = new_groups.expectation(self.family, take(values, at), sd)
-        return mean
+    def over_new_levels(
+        self, rows: Rows, names: Collection[str], parameter: str | None, shifts: ByPredictor
+    ) -> np.ndarray:
+        """A `quantity` after some ``shifts``, averaged over the named formulas' new effects."""
+        values, (at, sds) = self.fitted_values(rows, shifts), self.new_effects(rows, names)
+        quantity = self.quantity(values, parameter)
+        if sds:
+            new, own = rows.take(at), take(shifts, at)
+            quantity[..., at, :] = self.quantity_over_effects(
+                take(values, at),
+                lambda more: self.fitted_values(new, {**own, **more}),
+                sds,
+                parameter,
+            )
+        return quantity
 
     def forecast(self, rows: Rows) -> np.ndarray:
-        """E[y] given only what each draw knows, so averaged over the effects of a new level."""
-        mean = self._forecast(rows, predictors.values(self.layout, rows, self.theta))
-        at, nodes = self._over_further(rows)
-        if at.any() and not self.family.mu_is_mean:
-            mean[at] = np.mean([self._forecast(rows.take(at), values) for values in nodes], axis=0)
+        """E[y] given only what each draw knows, so averaged over the effects of new levels."""
+        at, nodes = self._auxiliary_shifts(rows, {*self.behind_mean} - {*self._behind_mu})
+        mean = self.over_new_levels(rows, self._behind_mu, None, {})
+        if each := [self.over_new_levels(rows.take(at), self._behind_mu, None, s) for s in nodes]:
+            mean[at] = np.mean(each, axis=0)
         return mean
 
-    def quantity(self, values: Values, parameter: str | None = None) -> np.ndarray:
-        """A parameter on its own scale; by default E[y], which for a binomial is of one trial.
+    # Predictions.
 
-        For a response of categories it is their probabilities, along a first axis.
-        """
+    def quantity(self, values: Values, parameter: str | None = None) -> np.ndarray:
+        """A parameter on its own scale, or by default the response's ``predicted_mean``."""
         if parameter is None:
-            family = self.family
-            return (
-                family.probabilities(values) if family.categorical else family.expectation(values)
-            )
+            return self.response.predicted_mean(values)
         return self.family.mu(values) if parameter == MU else values[parameter]
 
-    def expected(self, rows: Rows, kind: str, parameter: str | None) -> np.ndarray:
-        """Draws of a linear predictor, of a `quantity`, or of the median."""
+    def simulate(self, rows: Rows, kind: str, rng: Any, parameter: str | None = None) -> np.ndarray:
+        """Draws of one of the `KINDS`. Only a new response needs the generator ``rng``."""
         if parameter in self.layout.scalars:
-            draws = self.theta[:, self.layout.scalars[parameter]]
             link = self.family.free[parameter].link if kind == "link" else None
-            return np.tile(links.forward(link or "identity", draws), (len(rows), 1))
-        if kind == "link" and self.family.by_level:
-            etas = [self.link(rows, name) for name in self.family.by_level]
-            return np.array([np.zeros_like(etas[0]), *etas])
+            draws = links.forward(link or "identity", self.mean_function.scalars[parameter])
+            return np.tile(draws, (len(rows), 1))
         if kind == "link":
-            return self.link(rows, parameter or MU)
+            names = [parameter] if parameter else self.response.link_parameters
+            return self.response.predicted_link([self.link(rows, name) for name in names])
+        values = self.values(rows)
         if kind == "median":
-            return self.family.invert(_LOG_HALF, _LOG_HALF, self.values(rows))
-        return self.quantity(self.values(rows), parameter)
-
-    def simulate(
-        self, rows: Rows, kind: str, rng: np.random.Generator, parameter: str | None = None
-    ) -> np.ndarray:
-        """Draws of a linear predictor, of a `quantity`, or of a new observation."""
+            return self.family.invert(_LOG_HALF, _LOG_HALF, values)
         if kind == "response":
-            return self.family.simulate(rng, self.values(rows))
-        return self.expected(rows, kind, parameter)
+            return self.family.simulate(rng, values)
+        return self.quantity(values, parameter)
 
     def summarise(
         self, rows: Rows, kind: str, prob: float, parameter: str | None = None
     ) -> np.ndarray:
-        """Mean, sd and interval, for each category in turn if there are any.
+        """Rows by 4: mean, sd and interval. A row's several answers stand side by side.
 
         Each row's result depends on that row alone.
         """
-        levels, alike = _levels(prob), self.alike
+        probs, alike = interval_ends(prob), self.alike
 
-        def each(block: Rows) -> np.ndarray:
+        def of_block(block: Rows) -> np.ndarray:
             if kind == "response":
-                return self._response(alike.values(block), levels)
-            draws = alike.expected(block, kind, parameter)
-            if draws.ndim > 2:
-                return np.hstack([_describe(own, levels, False) for own in draws])
-            return _describe(draws, levels, kind == "median" and self.family.discrete)
+                values = alike.values(block)
+                return self.response.describe_new_response(values, self.replicates, probs)
+            draws = alike.simulate(block, kind, None, parameter)
+            if kind == "median":
+                return self.response.describe_outcomes(draws, probs)
+            return np.hstack([describe(own, probs) for own in np.array(draws, copy=None, ndmin=3)])
 
-        return self.stacked(each, rows)
-
-    def stacked(self, each: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
-        """The tables that ``each`` of the blocks gives, one below the other."""
-        return np.vstack(self.spread(lambda p: np.vstack([*map(each, self.blocks(p))]), rows))
-
-    def describe_each(
-        self, rows: Rows, quantities: Callable[[Values], Iterable[np.ndarray]], prob: float
-    ) -> np.ndarray:
-        """`summarise` several ``quantities``, side by side."""
-
-        def each(block: Rows) -> np.ndarray:
-            return np.hstack(
-                [_describe(q, _levels(prob), False) for q in quantities(self.alike.values(block))]
-            )
-
-        return self.stacked(each, rows)
+        return self.stacked(of_block, rows)
 
     @cached_property
-    def _probabilities(self) -> np.ndarray:
-        """Evenly spaced and shared by all rows, which adds far less noise than random ones."""
+    def _uniforms(self) -> np.ndarray:
+        """A probability for each draw, evenly spaced, which adds less noise than random ones."""
         count = len(self.theta)
         return (np.random.default_rng(self.seed).permutation(count) + 0.5) / count
 
     def replicates(self, values: Values) -> np.ndarray:
-        """New responses, from random numbers that all rows share."""
-        y = self.family.quantile(self._probabilities, values)
+        """New responses as rows by draws, from random numbers that all rows share."""
+        y = self.family.quantile(self._uniforms, values)
         if y is None:
             y = np.empty_like(values[ETA])
             for k in range(len(y)):
                 y[k] = self.family.simulate(np.random.default_rng(self.seed), take(values, k))
         return y
 
-    def _response(self, values: Values, levels: np.ndarray) -> np.ndarray:
-        family = self.family
-        if family.qualitative:  # Of the indicator of each outcome.
-            chances = self.quantity(values).mean(axis=-1).reshape(-1, len(values[ETA]), 1)
-            return np.hstack(
-                [np.hstack([p, np.sqrt(p * (1 - p)), levels > 1 - p]) for p in chances]
-            )
-        summary = _describe(self.replicates(values), levels, family.discrete)
-        if moments := family.moments(values):
-            mean, variance = moments
-            summary[:, 0] = mean.mean(axis=1)
-            summary[:, 1] = np.sqrt(mean.var(axis=1) + np.mean(variance, axis=-1))
-        elif family.truncated:
-            summary[:, 0] = (family.expectation(values) * values.get("trials", 1)).mean(axis=1)
-        else:
-            summary[~family.has_mean(values).all(axis=1), :2] = np.nan
-        return summary
 
-
-def _levels(prob: float) -> np.ndarray:
-    return np.array([(1 - prob) / 2, (1 + prob) / 2])
-
-
-def _describe(values: np.ndarray, levels: np.ndarray, discrete: bool) -> np.ndarray:
-    """It reorders ``values``."""
-    count, mean = values.shape[1], values.mean(axis=1)
-    centred = values - mean[:, None]
-    sd = np.sqrt(np.vecdot(centred, centred) / (count - 1))
-    at, part = (np.ceil(levels * count) - 1, 0) if discrete else np.divmod(levels * (count - 1), 1)
-    low, high = neighbours(np.ascontiguousarray(values), at.astype(int))
-    return np.column_stack([mean, sd, low if discrete else low + part * (high - low)])
+def interval_ends(prob: float) -> np.ndarray:
+    """The two probabilities whose quantiles bound the central interval of this mass."""
+    return np.array([1 - prob, 1 + prob]) / 2

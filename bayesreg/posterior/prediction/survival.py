@@ -13,11 +13,13 @@ from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.model.responses.summaries import describe
+from bayesreg.posterior.prediction.predictor import Predictor, interval_ends
 from bayesreg.posterior.prediction.tables import Question, by_row_and, no_rows
 
 
-def _checked(times: Any) -> pd.Index:
+def _checked_times(times: Any) -> pd.Index:
+    """The user's ``times`` as an index; an error unless they are different numbers."""
     try:
         values = np.array(times, ndmin=1)
     except ValueError:
@@ -37,28 +39,27 @@ def _checked(times: Any) -> pd.Index:
     return pd.Index(values, name="time")
 
 
-def _of_rows(
+def _survival_table(
     predictor: Predictor, question: Question, times: pd.Index, prob: float, rows: Rows
 ) -> pd.DataFrame:
+    """The mean, sd and interval of P(y > t), for each of these rows at each time."""
     limits.check_memory(8 * len(rows) * len(times), f"{len(times):,} times", "Ask for fewer.")
 
-    def each(values: Any) -> Any:
-        return (np.exp(predictor.family.log_beyond(np.float64(t), values, True)) for t in times)
+    def of_block(block: Rows) -> np.ndarray:
+        values = predictor.alike.values(block)
+        logs = (predictor.family.log_beyond(np.float64(t), values, True) for t in times)
+        return np.hstack([describe(np.exp(own), interval_ends(prob)) for own in logs])
 
-    return by_row_and(times, rows, predictor.describe_each(question.terms_of(rows), each, prob))
+    return by_row_and(times, rows, predictor.stacked(of_block, question.terms_of(rows)))
 
 
 def survival(
     posterior: Posterior, new: Any, times: Any, prob: float, seed: int, groups: bool
 ) -> pd.DataFrame:
-    """P(y > t) for each row and time."""
+    """The table of ``Fit.survival``: P(y > t) for each row and time."""
     spec, question = posterior.spec, Question("median", None, groups)
-    if spec.family.qualitative:
-        raise BayesRegError(
-            f"survival() is P(y > t) for a response of numbers, and the {spec.family.name} family "
-            f"has labels. Use predict() for the probability of each."
-        )
-    source, times = question.open(spec, new), _checked(times)
+    spec.response.check_survival()
+    source, times = question.open(spec, new), _checked_times(times)
     predictor = Predictor(spec, posterior.flat, check_seed(seed))
-    each = partial(_of_rows, predictor, question, times, check_fraction("prob", prob))
+    each = partial(_survival_table, predictor, question, times, check_fraction("prob", prob))
     return source.map(each, partial(no_rows, times))
