@@ -265,5 +265,5 @@ def asymptotics(
     if not isinstance(model, Model):
         hint = " Pass fit.model." if isinstance(model, Fit) else ""
         raise BayesRegError(f"asymptotics takes a Model; got a {type(model).__name__}.{hint}")
-    table = large_samples.study(model._spec, sizes, {"seed": seed}, wanted(progress))
+    table = large_samples.study(model._spec, sizes, seed, wanted(progress))
     return _as_study(Asymptotics, table, verdict=large_samples.verdict(table))

@@ -55,8 +55,8 @@ def _loo_in_closed_form(posterior: Posterior, rows: Rows, at: np.ndarray) -> np.
     z, beyond = ClosedForm(*exact.closed_form(posterior)).left_out_residuals(rows.take(at))
     if posterior.spec.rows is not None and rows.counts.sum() > rows.x.shape[1] + 2:
         # Only the refit's closed form is read, so it needs few draws and no sampler's options.
-        shared = {name: value for name, value in posterior.options.items() if name == "accelerate"}
-        quick = replace(posterior, method="exact", options=shared | {"draws": 10, "chains": 1})
+        # The spec says whether it may be accelerated.
+        quick = replace(posterior, method="exact", options={"draws": 10, "chains": 1})
         for k in np.flatnonzero(beyond)[:_MOST_OUTLIERS]:
             held = 1.0 * (np.arange(len(rows)) == at[k])
             rest = refitting.without(quick, held, "an outlier")[0]

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_fraction
-from bayesreg.diagnostics.calibration import pit as pit
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import convergence

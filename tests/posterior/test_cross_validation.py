@@ -15,6 +15,7 @@ from conftest import REFERENCE
 from scipy import special, stats
 
 import bayesreg as br
+from bayesreg import inference
 
 WIDE = {"Intercept": br.Prior("Normal", mu=0, sigma=10), "*": br.Prior("Normal", mu=0, sigma=10)}
 
@@ -260,6 +261,29 @@ def test_kfold_is_a_refit_and_a_test_score(family):
     assert found.elpd_i.values[held] @ data.w[held] == pytest.approx(
         score.total, abs=6 * score.mcse
     )
+
+
+def test_refits_of_an_unaccelerated_fit_are_unaccelerated(planted, monkeypatch):
+    fit, run, refits = (
+        known_noise("y ~ x", planted).fit("exact", accelerate=False),
+        inference.run,
+        [],
+    )
+
+    def recorded(*arguments, **options):
+        refits.append(run(*arguments, **options))
+        return refits[-1]
+
+    monkeypatch.setattr(inference, "run", recorded)
+    for refit in (
+        lambda: fit.kfold(40),
+        lambda: fit.loo(refit=True),
+        lambda: br.asymptotics(fit.model, sizes=[30]),
+    ):
+        refits.clear()
+        refit()
+        assert refits
+        assert all(each.options["accelerate"] is False for each in refits)
 
 
 def test_failed_refits_warn_once():

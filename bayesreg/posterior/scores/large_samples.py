@@ -92,12 +92,12 @@ def _distance_from_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, 
     }
 
 
-def _fit_and_measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+def _fit_and_measure(spec: Spec, seed: int, notes: list[str]) -> dict[str, Any]:
     """Fit one subset, and return its row of the table: its distances from the large-sample limit.
 
     The reason for each NaN or failure is appended to ``notes``.
     """
-    posterior = inference.run(spec, "nuts" if exact.obstacle(spec) else "exact", **options)
+    posterior = inference.run(spec, "nuts" if exact.obstacle(spec) else "exact", seed=seed)
     if problems := posterior.diagnostics.problems:
         warn(
             f"With {spec.moments.n:,.0f} rows, the NUTS run that the others are measured against "
@@ -122,7 +122,7 @@ def _fit_and_measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> d
     elif not mle.reason:
         notes.append("no Gaussian to compare with, as a parameter of the family is not positive")
     try:
-        laplace = inference.run(spec, "laplace", **options)
+        laplace = inference.run(spec, "laplace", seed=seed)
     except BayesRegError as refusal:
         notes.append(str(refusal).rstrip("."))
         return measures
@@ -131,10 +131,10 @@ def _fit_and_measure(spec: Spec, options: dict[str, Any], notes: list[str]) -> d
     return measures | {"laplace_shift": shift, "pareto_k": laplace.diagnostics.pareto_k, "ok": ok}
 
 
-def study(spec: Spec, sizes: Any, options: dict[str, Any], progress: bool | None) -> pd.DataFrame:
+def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFrame:
     """Tabulate the distance from the large-sample limit on nested random subsets of the rows.
 
-    All keep the priors of the whole model. ``options`` go to every fit, and hold the ``seed``.
+    All keep the priors of the whole model, and are accelerated only if it is.
     """
     spec.refuse_survey("asymptotics()", "Study the model without its design.")
     if spec.hierarchical:
@@ -143,14 +143,14 @@ def study(spec: Spec, sizes: Any, options: dict[str, Any], progress: bool | None
             "has no joint mode, and so no Laplace approximation. Use method='nuts'."
         )
     total, independent = int(spec.training.counts.sum()), units.of_training_rows(spec)
-    chosen, seed = _sample_sizes(spec, total, sizes), inference.check_seed(options["seed"])
+    chosen, seed = _sample_sizes(spec, total, sizes), inference.check_seed(seed)
     additions = refitting.random_split(independent, np.diff(chosen, prepend=0).tolist(), seed)
     counts, rows, notes = np.zeros(len(spec.training)), [], {}
     with progress_bar("Growing the sample", sum(chosen), progress) as update:
         for done, (size, added) in enumerate(zip(chosen, additions, strict=True), 1):
             counts, reasons = counts + added, list[str]()
             try:
-                rows.append(_fit_and_measure(refitting.subset(spec, counts), options, reasons))
+                rows.append(_fit_and_measure(refitting.subset(spec, counts), seed, reasons))
             except BayesRegError as refusal:
                 rows.append({})
                 reasons.append(str(refusal).rstrip("."))
