@@ -18,10 +18,14 @@ from bayesreg.model.dialects.rewrite import Rewrite
 
 
 def advising[F: Callable[..., Any]](build: F) -> F:
-    """Where ``build(formula, table, **arguments)`` refuses a peer's spelling, give ours."""
+    """A decorator for ``build(formula, table, **arguments)``, to advise on a peer's spelling.
+
+    If ``build`` refuses a call written as for R, brms or Bambi, the error says what to write here.
+    """
 
     @wraps(build)
     def wrapper(first: Any, second: Any, **arguments: Any) -> Any:
+        """Build the model, and replace a refusal by the advice, if there is any."""
         try:
             return build(first, second, **arguments)
         except BayesRegError:
@@ -33,6 +37,7 @@ def advising[F: Callable[..., Any]](build: F) -> F:
 
 
 def _advice(formula: str, table: Any, arguments: Mapping[str, Any]) -> str | None:
+    """The message that respells a refused call in our syntax; None if it has no peer's spelling."""
     if len(formula) > limits.FORMULA_LENGTH:
         return None
     try:

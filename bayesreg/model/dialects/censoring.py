@@ -5,6 +5,7 @@ from __future__ import annotations
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.table import is_labels
 from bayesreg.model.dialects.rewrite import PeerCall, Rewrite
+from bayesreg.model.families import peer_names
 
 _BRMS_CODES = {-1: "left", 0: "none", 1: "right", 2: "interval"}
 _SURV_CODES = {0: "right", 1: "none", 2: "left", 3: "interval"}
@@ -14,12 +15,12 @@ def _mark(rewrite: Rewrite, code: str, source: str) -> None:
     """Pass as ``censored=`` a new column, calculated by ``code`` from the expression ``source``."""
     rewrite.options["censored"] = repr(rewrite.add_column("censored", code, source))
     # A comparison would turn an unknown status into a known one.
-    if gaps := [name for name in rewrite.columns(source) if rewrite.frame[name].hasnans]:
-        rewrite.steps.append(f".dropna(subset={gaps})")
+    if incomplete := [name for name in rewrite.columns(source) if rewrite.frame[name].hasnans]:
+        rewrite.steps.append(f".dropna(subset={incomplete})")
 
 
 def surv(rewrite: Rewrite, call: PeerCall) -> None:
-    """``Surv(time, event)``, ``Surv(start, stop, event)``, and its other types."""
+    """Respell R's ``Surv(time, event)``, or another type of it, as censored= and truncated=."""
     given = call.bind("time", "time2", "event", "type")
     kind = rewrite.constant(given.pop("type", "'right'"))
     if "event" not in given and "time2" in given and kind != "interval2":
@@ -40,15 +41,14 @@ def surv(rewrite: Rewrite, call: PeerCall) -> None:
         rewrite.options["upper"] = rewrite.argument(given["time2"], "upper")
     else:
         raise call.refusal("A model has one kind of event.")
-    if rewrite.family.normal:
-        rewrite.notes.append(
-            "That is the Gaussian model; for survreg's default, use br.glm with family='weibull'. "
-            "There is no Cox model."
-        )
+    rewrite.notes += peer_names.survreg_notes(rewrite.family)
 
 
 def _status(rewrite: Rewrite, call: PeerCall, event: str, left: bool) -> None:
-    """To ``Surv``, 0 is a censored row and 1 an event, unless the values are 1 and 2."""
+    """Respell the ``event`` column of ``Surv`` as censored=.
+
+    There, 0 is a censored row and 1 an event, unless the values are 1 and 2.
+    """
     values = rewrite.values(event)
     seen = set(values.unique())
     if is_labels(values) or not (seen <= {0, 1} or seen <= {1, 2}):
@@ -62,7 +62,7 @@ def _status(rewrite: Rewrite, call: PeerCall, event: str, left: bool) -> None:
 
 
 def _open_intervals(rewrite: Rewrite, low: str, high: str) -> None:
-    """Two ends, of which a missing or infinite one is open."""
+    """Respell ``Surv(low, high, type='interval2')``, in which a missing or infinite end is open."""
     a, b = rewrite.code(low), rewrite.code(high)
     cases = f"[~np.isfinite({a}), ~np.isfinite({b}), {a} < {b}]"
     kinds = f"np.select({cases}, ['left', 'right', 'interval'], 'none')"
@@ -72,7 +72,10 @@ def _open_intervals(rewrite: Rewrite, low: str, high: str) -> None:
 
 
 def cens(rewrite: Rewrite, kind: str, upper: str | None) -> None:
-    """A column of our own labels, or of brms' codes for them; and an interval's other end."""
+    """Respell brms' ``cens(kind, upper)`` as censored= and upper=.
+
+    ``kind`` is a column of our own labels, or of brms' codes for them.
+    """
     values = rewrite.values(kind)
     numeric = kind.isidentifier() and rewrite.frame[rewrite.names.name(kind)].dtype.kind in "iuf"
     if kind.isidentifier() and not numeric:
@@ -87,7 +90,7 @@ def cens(rewrite: Rewrite, kind: str, upper: str | None) -> None:
 
 
 def trunc(rewrite: Rewrite, bounds: dict[str, str]) -> None:
-    """The bounds ``lb`` and ``ub``, which are inclusive, as ours are."""
+    """Respell brms' ``trunc(lb, ub)`` as truncated=. Its bounds are inclusive, as ours are."""
     low, high = (
         "None" if text.lstrip("-") in ("Inf", "None") else rewrite.argument(text, name)
         for text, name in ((bounds.get("lb", "None"), "low"), (bounds.get("ub", "None"), "high"))

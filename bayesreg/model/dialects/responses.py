@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import dataclass
 from numbers import Real
+from typing import ClassVar
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import brackets
 from bayesreg.data.table import is_labels
 from bayesreg.model.dialects import censoring
 from bayesreg.model.dialects.rewrite import PeerCall, Rewrite
+from bayesreg.model.families import peer_names
 
 _FACTORS = ("factor", "as.factor", "ordered", "as.ordered", "C")
 _ABSENT = {
@@ -23,7 +26,7 @@ _ABSENT = {
 
 
 def translate(rewrite: Rewrite) -> None:
-    """Move all that describes the response into arguments."""
+    """Respell a peer's response: leave a column in the formula, and move the rest to arguments."""
     sides = [side.strip() for _, side in brackets.split(rewrite.response, "|")]
     additions = [rewrite.call_in(piece) for _, piece in brackets.split(sides[-1], "+")]
     if len(sides) == 2 and all(additions):
@@ -34,7 +37,7 @@ def translate(rewrite: Rewrite) -> None:
                 rewrite.response += f" | {addition.text}"
     elif not _respell_call(rewrite):
         with suppress(BayesRegError):  # A response that cannot be evaluated is no share.
-            _respell_share(rewrite)
+            spellings_for(rewrite).share()
 
 
 def _respell_call(rewrite: Rewrite) -> bool:
@@ -53,26 +56,13 @@ def _respell_call(rewrite: Rewrite) -> bool:
         case "weighted", [response, weights]:
             rewrite.response = response
             _weights(rewrite, call, weights)
-        case "cbind" | "c" | "counts", [_, _, *_] if rewrite.family.categorical:
-            _long_form(rewrite, call)
-        case "cbind", [events, failures]:
-            rewrite.response = events
-            *rest, (mark, last) = brackets.split(failures, "+-")
-            whole = mark == "-" and last.replace(" ", "") == events.replace(" ", "")
-            _trials(rewrite, "".join(m + p for m, p in rest) if whole else f"{events} + {failures}")
-            if not rewrite.family.events:
-                rewrite.notes.append("For two responses, fit a model to each.")
         case "p" | "prop" | "proportion", [events, trials]:
             rewrite.response = events
             _trials(rewrite, trials)
-        case "cbind" | "mvbind" | "c", [_, _, *_]:
-            raise call.refusal(
-                "A model has one response. If these count the choices among some levels, pass "
-                "family='categorical' for the next step. Otherwise fit a model to each, which "
-                "leaves out their correlation."
-            )
-        case name, [_, *_] if name in _FACTORS and rewrite.family.qualitative:
-            _factor(rewrite, call)
+        case name, [_, *_] if name in _FACTORS:
+            return spellings_for(rewrite).factor(call)
+        case "cbind" | "mvbind" | "c" | "counts", [_, _, *_]:
+            return spellings_for(rewrite).columns(call)
         case _:
             return False
     rewrite.foreign.append(call.text)
@@ -87,8 +77,7 @@ def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
         case "trunc", _:
             censoring.trunc(rewrite, call.bind("lb", "ub"))
         case "trials", [trials]:
-            if not rewrite.family.categorical:  # There, the counts add up to the trials.
-                _trials(rewrite, trials)
+            spellings_for(rewrite).trials(trials)
         case "weights", [weights, *_]:
             _weights(rewrite, call, weights)
         case "se", [errors, *residual]:
@@ -102,8 +91,7 @@ def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
             )
         case "rate", [exposure]:
             rewrite.right += f" + offset(log({exposure}))"
-            if rewrite.family.name == "negativebinomial":  # brms scales its shape as well.
-                rewrite.auxiliary.append(f"alpha ~ offset(log({exposure}))")
+            rewrite.auxiliary += peer_names.rate_formulas(rewrite.family, exposure)
         case "subset", [condition]:
             rewrite.steps.append(f".loc[{rewrite.code(condition)} == 1]")
         case name, _ if name in _ABSENT:
@@ -115,12 +103,13 @@ def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
 
 
 def _trials(rewrite: Rewrite, trials: str) -> None:
+    """Pass the expression ``trials`` as trials=, and switch to a family that takes them."""
     rewrite.options["trials"] = rewrite.argument(trials.strip(), "n")
-    if rewrite.family.requires != "trials":
-        rewrite.new_family = "binomial"
+    rewrite.new_family = peer_names.family_with_trials(rewrite.family)
 
 
 def _weights(rewrite: Rewrite, call: PeerCall, weights: str) -> None:
+    """Respell a peer's weights as weights=, and refuse any that do not count repeats of a row."""
     values = rewrite.values(weights)
     if call.named.get("scale") in ("TRUE", "T") or is_labels(values) or (values % 1 != 0).any():
         raise call.refusal(
@@ -132,7 +121,7 @@ def _weights(rewrite: Rewrite, call: PeerCall, weights: str) -> None:
 
 
 def _known_noise(rewrite: Rewrite, errors: str, residual: bool) -> None:
-    """Known standard errors. Noise beyond them is an effect of each row."""
+    """Respell known standard errors as sigma=. Any ``residual`` noise becomes a row's effect."""
     rewrite.options["sigma"] = rewrite.argument(errors, "se")
     if residual:
         row = rewrite.add_column("row", "range(len(data))")
@@ -141,7 +130,7 @@ def _known_noise(rewrite: Rewrite, errors: str, residual: bool) -> None:
 
 
 def _long_form(rewrite: Rewrite, call: PeerCall) -> None:
-    """Multinomial counts are so many repeats of a categorical row."""
+    """Respell columns of multinomial counts as one row for each level, weighted by its count."""
     if not all(map(str.isidentifier, call.positional)):
         raise call.refusal("Give each level a row, with its count as weights=.")
     levels = [rewrite.columns(text)[0] for text in call.positional]
@@ -153,12 +142,12 @@ def _long_form(rewrite: Rewrite, call: PeerCall) -> None:
     rewrite.notes.append("That is the long form: a row for each level, weighted by its count.")
 
 
-def _factor(rewrite: Rewrite, call: PeerCall) -> None:
-    """``factor(y, levels=...)``. With two levels, R takes the second for the event."""
+def _factor(rewrite: Rewrite, call: PeerCall, binary: bool) -> bool:
+    """Respell ``factor(y, levels=...)`` as levels=, or if ``binary`` as event= its second one."""
     given = call.bind("x", "contrast", "levels") if call.name == "C" else call.bind("x", "levels")
     rewrite.response = given["x"]
     levels = rewrite.constant(given["levels"]) if "levels" in given else None
-    if isinstance(levels, list) and rewrite.family.categorical:
+    if isinstance(levels, list) and not binary:
         rewrite.options["levels"] = str(levels)
     elif isinstance(levels, list) and len(levels) == 2:
         rewrite.options["event"] = repr(levels[1])
@@ -167,13 +156,15 @@ def _factor(rewrite: Rewrite, call: PeerCall) -> None:
             f"Write {given['x']} alone. List its levels with levels=[...] in an ordinal or "
             f"categorical model, or name the one that counts as 1 with event= in a binary one."
         )
+    rewrite.foreign.append(call.text)
+    return True
 
 
 def _respell_share(rewrite: Rewrite) -> None:
-    """A binomial response given as a share of ``trials=``, or of ``weights=`` as R takes it."""
+    """Respell a share of ``trials=``, or of ``weights=`` as R takes it, as a count of events."""
     role = "weights" if rewrite.arguments.get("trials") is None else "trials"
     total, share = rewrite.arguments.get(role), rewrite.response
-    if not rewrite.family.events or not isinstance(total, str | Real):
+    if not isinstance(total, str | Real):
         return
     values = rewrite.values(share)
     if is_labels(values) or not values.between(0, 1).all() or not (values % 1).any():
@@ -191,3 +182,100 @@ def _respell_share(rewrite: Rewrite) -> None:
     if role == "weights":
         rewrite.replaced.append(role)
         rewrite.notes.append("trials= takes the place of weights=.")
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """The peers' spellings whose meaning depends on the kind of response, as read for a number."""
+
+    rewrite: Rewrite
+    _two_columns_notes: ClassVar = ["For two responses, fit a model to each."]
+
+    def columns(self, call: PeerCall) -> bool:
+        """Respell a response of several columns, such as ``cbind(a, b)``; say whether it was."""
+        if call.name == "counts":
+            return False
+        if call.name != "cbind" or len(call.positional) > 2:
+            raise call.refusal(
+                "A model has one response. If these count the choices among some levels, pass "
+                "family='categorical' for the next step. Otherwise fit a model to each, which "
+                "leaves out their correlation."
+            )
+        events, failures = call.positional
+        self.rewrite.response = events
+        *rest, (mark, last) = brackets.split(failures, "+-")
+        whole = mark == "-" and last.replace(" ", "") == events.replace(" ", "")
+        self.trials("".join(m + p for m, p in rest) if whole else f"{events} + {failures}")
+        self.rewrite.notes += self._two_columns_notes
+        self.rewrite.foreign.append(call.text)
+        return True
+
+    def trials(self, trials: str) -> None:
+        """Respell the expression for the number of trials as ``trials=``."""
+        _trials(self.rewrite, trials)
+
+    def factor(self, call: PeerCall) -> bool:
+        """Respell ``factor(y)`` if the response is a label; say whether it was respelt."""
+        return False
+
+    def share(self) -> None:
+        """Respell a share of the trials as a count of events, if the family models those."""
+
+    def category_specific(self, call: PeerCall) -> None:
+        """Refuse ``cs(x)`` where it means brms' effect that differs between cutpoints."""
+
+
+class _OfProportions(Spellings):
+    """The spellings for a count of events among trials."""
+
+    _two_columns_notes: ClassVar = []
+
+    def share(self) -> None:
+        _respell_share(self.rewrite)
+
+
+class _OfBinary(_OfProportions):
+    """The spellings for a response with two labels."""
+
+    def factor(self, call: PeerCall) -> bool:
+        return _factor(self.rewrite, call, binary=True)
+
+
+class _OfLevels(Spellings):
+    """The spellings for a response with several labels."""
+
+    def columns(self, call: PeerCall) -> bool:
+        if call.name == "mvbind":
+            return super().columns(call)
+        _long_form(self.rewrite, call)
+        self.rewrite.foreign.append(call.text)
+        return True
+
+    def trials(self, trials: str) -> None:
+        """Drop the trials: the counts of the levels add up to them."""
+
+    def factor(self, call: PeerCall) -> bool:
+        return _factor(self.rewrite, call, binary=False)
+
+
+class _OfOrderedLevels(_OfLevels):
+    """The spellings for a response whose labels have an order."""
+
+    def category_specific(self, call: PeerCall) -> None:
+        raise call.refusal(
+            "An ordinal model has the same effect at every cutpoint. family='categorical' "
+            "gives each level its own, and ignores their order."
+        )
+
+
+_BY_KIND = {
+    "proportion": _OfProportions,
+    "binary": _OfBinary,
+    "level": _OfLevels,
+    "ordered level": _OfOrderedLevels,
+}
+
+
+def spellings_for(rewrite: Rewrite) -> Spellings:
+    """The `Spellings` for the kind of response that the call's family models."""
+    return _BY_KIND.get(rewrite.family.domain.kind, Spellings)(rewrite)

@@ -17,7 +17,7 @@ from bayesreg.data.formulas import brackets, dialect, expression
 from bayesreg.data.formulas.names import StandIns
 from bayesreg.data.partitions import header, is_dask
 from bayesreg.model import families
-from bayesreg.model.families import BaseFamily
+from bayesreg.model.families import BaseFamily, peer_names
 
 _KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)(.*)", re.DOTALL)
 # The arguments that a whole call in the advice spells out, or replaces.
@@ -34,7 +34,7 @@ class PeerCall(NamedTuple):
 
     @classmethod
     def read(cls, text: str) -> PeerCall | None:
-        """None unless the whole of ``text`` is one call."""
+        """Parse ``text`` as a call; None unless the whole of it is one call."""
         name = re.match(r"\s*([\w.]+)", text)
         inner = name and brackets.inside(text[name.end() :])
         if not name or inner is None:
@@ -64,17 +64,21 @@ class _AsPandas(ast.NodeTransformer):
         self.names = names
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
+        """A name becomes ``data["name"]``."""
         return ast.Subscript(ast.Name("data"), ast.Constant(self.names.name(node.id)))
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        """A dotted name is no column, and stays as it is."""
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        """A negation, ``~x``, becomes ``x == 0``."""
         if isinstance(node.op, ast.Invert):  # On whole numbers, pandas' ~ would flip the bits.
             return ast.Compare(self.visit(node.operand), [ast.Eq()], [ast.Constant(0)])
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        """``I(x)`` and ``float(x)`` become x, and any other function becomes NumPy's."""
         name, arguments = expression.dotted(node.func), [self.visit(arg) for arg in node.args]
         if name in ("I", "float") and arguments:
             return arguments[0]
@@ -108,7 +112,7 @@ class Rewrite:
 
     @classmethod
     def of(cls, formula: str, table: Any, arguments: Mapping[str, Any]) -> Rewrite:
-        """Take a call apart."""
+        """Split a call's formula into its response, its right side and its auxiliary formulas."""
         frame = header(table) if is_dask(table) else tables.as_frame(table)
         names = StandIns(formula, frame.columns)
         first, *auxiliary = (piece.strip() for _, piece in brackets.split(names.hide(formula), ";"))
@@ -124,6 +128,7 @@ class Rewrite:
         return None if call and isinstance(own, Mapping) and call.name in own else call
 
     def _respelt(self, text: str) -> str:
+        """An expression with R's operators and constants written as Python's."""
         return dialect.respell(text, self.frame.columns)
 
     def columns(self, text: str) -> list[str]:
@@ -134,7 +139,7 @@ class Rewrite:
         return list(names)
 
     def values(self, text: str) -> pd.Series:
-        """An expression's values without the gaps; of a Dask table, in its first partition."""
+        """An expression's values in the complete rows; of a Dask table, in its first partition."""
         frame = self.table.partitions[0].compute() if is_dask(self.table) else self.frame
         rows = tables.select(frame, self.columns(text)).dropna()
         values = expression.Evaluator(rows, {})(self.names.show(self._respelt(text)))
@@ -209,14 +214,14 @@ class Rewrite:
         return f"Another package's spelling is not allowed here: {what}. Write {remedy}.{explained}"
 
     def _whole_call(self, formula: str, options: list[str]) -> str:
+        """The code of a complete call of bayesreg, with any changes to the table and the family."""
         columns = ", ".join(f"{name}={code}" for name, code in self.assigned.items())
         table = "".join(["data", f".assign({columns})" if columns else "", *self.steps])
-        family = self.new_family or self.family.name
+        family = families.get(self.new_family or self.family).name
         function = {"gaussian": "linear", "binomial": "logistic"}.get(family, "glm")
         first = [f"family={family!r}"] if function == "glm" else []
         if not self.new_family and not isinstance(self.arguments["family"], str):
             function, first = "glm", ["family=family"]
-        if self.family.link != self.family.links[0]:
-            first.append(f"link={self.family.link!r}")
+        first += peer_names.link_arguments(self.family)
         last = ["missing='drop'"] if self.arguments.get("missing") == "drop" else []
         return f"br.{function}({', '.join([formula, table, *first, *options, *last])})"

@@ -6,11 +6,10 @@ import re
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import brackets
+from bayesreg.model.dialects import responses
 from bayesreg.model.dialects.rewrite import PeerCall, Rewrite
+from bayesreg.model.families import peer_names
 
-# The peers' names of further parameters that have the same link as ours.
-_PARAMETERS = {"zi": "zero", "hu": "zero", "ziformula": "zero", "shape": "alpha"}
-_PARAMETERS |= {"theta": "alpha", "kappa": "phi"}
 _CORRELATED = "Group effects and residuals have no covariance in time or space."
 _MEASURED = "Predictors are taken as known: none is imputed, and none has an error of its own."
 _ABSENT = {
@@ -24,7 +23,7 @@ _ABSENT = {
 
 
 def translate(rewrite: Rewrite) -> None:
-    """Respell the terms, and the names of further parameters."""
+    """Respell the terms, and the names of auxiliary parameters."""
     _respell_second_part(rewrite)
     kept = ""
     for mark, piece in brackets.split(rewrite.right, "+-"):
@@ -33,8 +32,7 @@ def translate(rewrite: Rewrite) -> None:
     rewrite.right = kept.strip() or "1"
     for k, formula in enumerate(rewrite.auxiliary):
         name, tilde, right = (part.strip() for part in formula.partition("~"))
-        ours = _PARAMETERS.get(name, "zero" if name == "psi" else None)
-        if tilde and ours in rewrite.family.modelled and name not in rewrite.family.modelled:
+        if tilde and (ours := peer_names.our_parameter(rewrite.family, name)):
             rewrite.auxiliary[k] = f"{ours} ~ {right}"
             rewrite.foreign.append(f"{name} ~")
             if name == "psi":
@@ -42,23 +40,21 @@ def translate(rewrite: Rewrite) -> None:
 
 
 def _respell_second_part(rewrite: Rewrite) -> None:
-    """In ``y ~ x | z``, z is a formula for the zeros in pscl, and for the precision in betareg."""
+    """Respell ``y ~ x | z``, where z models the zeros (pscl) or the precision (betareg)."""
     parts = [part.strip() for _, part in brackets.split(rewrite.right, "|")]
-    parameter = next((p for p in ("zero", "phi") if p in rewrite.family.modelled), None)
+    parameter, notes = peer_names.second_part(rewrite.family)
     # In x + 1 | g, the brackets of a group term were forgotten.
     if len(parts) != 2 or not all(parts) or not parameter or re.search(r"\+\s*1$", parts[0]):
         return
     rewrite.right = parts[0]
-    rewrite.auxiliary.append("" if parts[1] == "1" else f"{parameter} ~ {parts[1]}")
     rewrite.foreign.append(" | ".join(parts))
-    if rewrite.family.positive and parts[1] != "1":
-        rewrite.notes.append(
-            "zero is the chance of a zero, so its coefficients are the negatives of pscl's."
-        )
+    if parts[1] != "1":
+        rewrite.auxiliary.append(f"{parameter} ~ {parts[1]}")
+        rewrite.notes += notes
 
 
 def _respell_term(rewrite: Rewrite, term: str) -> str | None:
-    """Our spelling of one term; None if it has become an argument or a further formula."""
+    """Our spelling of one term; None if it has become an argument or an auxiliary formula."""
     sides = brackets.split(brackets.inside(term) or "", "|")
     if len(sides) > 1:
         return _respell_group(rewrite, term, [side.strip() for _, side in sides])
@@ -78,11 +74,9 @@ def _respell_term(rewrite: Rewrite, term: str) -> str | None:
             raise call.refusal(
                 "Group effects are freely correlated, with |, or not at all, with ||."
             )
-        case "cs", [_] if rewrite.family.ordered and not call.named:
-            raise call.refusal(
-                "An ordinal model has the same effect at every cutpoint. family='categorical' "
-                "gives each level its own, and ignores their order."
-            )
+        case "cs", [_] if not call.named:
+            responses.spellings_for(rewrite).category_specific(call)
+            return term
         case name, _ if (name := name.partition(".")[0]) in _ABSENT:
             raise call.refusal(_ABSENT[name])
         case _:
@@ -92,7 +86,7 @@ def _respell_term(rewrite: Rewrite, term: str) -> str | None:
 
 
 def _strata(rewrite: Rewrite, call: PeerCall) -> None:
-    """In survreg, each stratum has its own scale, and no intercept of its own."""
+    """Respell survreg's ``strata(g)`` as a formula that gives each stratum its own scale."""
     shape = {"weibull": "alpha", "lognormal": "sigma", "gaussian": "sigma", "studentt": "sigma"}
     if (parameter := shape.get(rewrite.family.name)) is None:
         raise call.refusal(
@@ -111,7 +105,7 @@ def _strata(rewrite: Rewrite, call: PeerCall) -> None:
 
 
 def _respell_group(rewrite: Rewrite, term: str, sides: list[str]) -> str:
-    """A group term, whose grouping may be brms' ``gr(g, ...)``."""
+    """Our spelling of a group term, whose grouping may be brms' ``gr(g, ...)``."""
     if len(sides) == 3 and all(sides):
         raise BayesRegError(
             f"The group term {term} has no counterpart here: effects in different terms are not "

@@ -49,7 +49,7 @@ REGISTRY: dict[str, type[BaseFamily] | BaseFamily] = {
 
 
 def get(family: str | BaseFamily, link: str | None = None, known: str | None = None) -> BaseFamily:
-    """Look up a family; ``known`` names a parameter whose values the user supplies."""
+    """The family with this name and link. ``known`` names a parameter that the user supplies."""
     if not isinstance(family, BaseFamily):
         if not isinstance(family, str) or family not in REGISTRY:
             raise unknown_family(family, REGISTRY)
@@ -68,7 +68,7 @@ def get(family: str | BaseFamily, link: str | None = None, known: str | None = N
 
 
 def shaped(family: BaseFamily, categories: Categories | None, observed: Observation) -> BaseFamily:
-    """A family from `get`, with the response's levels, truncation and censoring."""
+    """``family`` with the response's levels, wrapped in its truncation and its censoring."""
     if categories:
         family = family.with_levels(categories.levels)
     if (observed.truncated or observed.censored) and not family.boundable:

@@ -1,7 +1,8 @@
-"""Derivatives of traced code, to any order.
+"""Automatic differentiation, to any order, of NumPy code that `tracing` has recorded.
 
-They are carried forward, so `where` selects among derivatives as it does among values, and a NaN in
-the branch not taken goes nowhere. At a tie, the first argument counts as the greater.
+It is forward mode: each node's derivative is the sum, over its arguments, of a rule in `RULES`
+applied to that argument's derivative. So `where` selects among derivatives as it does among values,
+and a NaN in the branch not taken goes nowhere. At a tie, the first argument counts as the greater.
 """
 
 from __future__ import annotations
@@ -27,17 +28,24 @@ _ZERO = np.float64(0)
 
 
 def _trigamma(x: Any) -> Any:
-    """SciPy's is no ufunc. Ten steps up, its asymptotic series is exact to rounding."""
+    """The trigamma function, in arithmetic that can be traced, which SciPy's cannot.
+
+    After ten steps of its recurrence, the asymptotic series is exact to rounding.
+    """
     r, series = 1 / (x + 10), 0.0
     for bernoulli in (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
         series = (series + bernoulli) * r**2
     return sum(1 / (x + k) ** 2 for k in range(10)) + r * (1 + r / 2 + series)
 
 
-def in_shape(function: Callable[..., Any], k: int) -> Rule:
-    """The slope of a distribution function in a shape, which has no closed form; good to 1e-10."""
+def shape_derivative(function: Callable[..., Any], k: int) -> Rule:
+    """A `Rule` for a distribution function's derivative in a shape, its argument ``k``.
+
+    There is no closed form, so it takes five-point central differences, which are good to 1e-10.
+    """
 
     def rule(d: Any, *args: Any) -> Any:
+        """The change in the function when its shape changes by ``d``."""
         step = np.exp(np.floor(np.log(args[k] / np.sqrt(1 + args[k])))) / 500
         at = [function(*args[:k], args[k] + j * step, *args[k + 1 :]) for j in (-2, -1, 1, 2)]
         return d * (8 * (at[2] - at[1]) - (at[3] - at[0])) / (12 * step)
@@ -46,10 +54,12 @@ def in_shape(function: Callable[..., Any], k: int) -> Rule:
 
 
 def _gamma_density(d: Any, a: Any, x: Any) -> Any:
+    """``d`` times the Gamma(a, 1) density at x: the `Rule` of ``gammainc`` in x."""
     return d * np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
 
 
 def _beta_density(d: Any, a: Any, b: Any, x: Any) -> Any:
+    """``d`` times the Beta(a, b) density at x: the `Rule` of ``betainc`` in x."""
     return d * np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
 
 
@@ -125,9 +135,16 @@ RULES: dict[Any, list[Rule | None]] = {
     special.i1e: [
         lambda d, x: d * np.where(x == 0, 0.5, special.i0e(x) - special.i1e(x) / x * (1 + abs(x)))
     ],
-    special.gammainc: [in_shape(special.gammainc, 0), _gamma_density],
-    special.gammaincc: [in_shape(special.gammaincc, 0), lambda d, a, x: _gamma_density(-d, a, x)],
-    special.betainc: [in_shape(special.betainc, 0), in_shape(special.betainc, 1), _beta_density],
+    special.gammainc: [shape_derivative(special.gammainc, 0), _gamma_density],
+    special.gammaincc: [
+        shape_derivative(special.gammaincc, 0),
+        lambda d, a, x: _gamma_density(-d, a, x),
+    ],
+    special.betainc: [
+        shape_derivative(special.betainc, 0),
+        shape_derivative(special.betainc, 1),
+        _beta_density,
+    ],
 }
 # How many of their first arguments these pass an infinity on from.
 _AFFINE = {np.add: 2, np.subtract: 2, np.multiply: 2, np.divide: 1, np.negative: 1}
@@ -136,11 +153,17 @@ _STEPS = (*tracing.TESTS, np.sign, np.floor, np.ceil, np.trunc, np.rint, np.floo
 
 
 def primitive(*rules: Rule | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Give a function its own `Rule` for each argument, where the chain rule would lose digits."""
+    """A decorator that makes a function one step of a trace, with a `Rule` for each argument.
+
+    It serves code that cannot be traced, or through which the chain rule would lose digits.
+    """
 
     def decorate(body: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap ``body``, and register its rules in `RULES`."""
+
         @functools.wraps(body)
         def function(*args: Any) -> Any:
+            """Record one node if any argument is traced; otherwise compute the value."""
             traced = any(isinstance(a, Node) for a in args)
             return tracing.apply(function, *args) if traced else body(*args)
 
@@ -151,12 +174,12 @@ def primitive(*rules: Rule | None) -> Callable[[Callable[..., Any]], Callable[..
 
 
 @primitive()
-def held(x: Any) -> Any:
-    """``x``, as a constant: for a shift that cancels, and only prevents overflow."""
+def stop_gradient(x: Any) -> Any:
+    """``x``, with a derivative of zero: for a shift that cancels, and only prevents overflow."""
     return x
 
 
-def _change(node: Node, k: int, d: Any) -> Any:
+def _chain_rule(node: Node, k: int, d: Any) -> Any:
     """The change in a node that the change ``d`` in its argument ``k`` makes."""
     if node.op not in RULES or (rule := RULES[node.op][k]) is None:
         raise tracing.unsupported(f"{node.op.__name__} (as argument {k + 1})")
@@ -169,21 +192,24 @@ def _change(node: Node, k: int, d: Any) -> Any:
 
 def differentiate(output: Any, variable: Node) -> Any:
     """The derivative of ``output`` in ``variable``: a node, data or a number."""
-    slopes: dict[int, Any] = {id(variable): np.float64(1)}
+    derivatives: dict[int, Any] = {id(variable): np.float64(1)}
     infinite = set[int]()
     with np.errstate(all="ignore"):
         for node in tracing.nodes([output]):
-            moving = [(k, slopes[id(a)]) for k, a in enumerate(node.args) if id(a) in slopes]
+            moving = [
+                (k, derivatives[id(a)]) for k, a in enumerate(node.args) if id(a) in derivatives
+            ]
             # A bound at infinity stays there, however it is shifted or scaled.
             operands = node.args[: _AFFINE.get(node.op, 0)]
             if any(id(a) in infinite or (isinstance(a, float) and np.isinf(a)) for a in operands):
                 infinite.add(id(node))
-            elif moving and node.op not in (*_STEPS, held):
-                slopes[id(node)] = sum((_change(node, k, d) for k, d in moving), _ZERO)
-    return slopes.get(id(output), _ZERO)
+            elif moving and node.op not in (*_STEPS, stop_gradient):
+                derivatives[id(node)] = sum((_chain_rule(node, k, d) for k, d in moving), _ZERO)
+    return derivatives.get(id(output), _ZERO)
 
 
-def _paths(output: Any, variables: dict[str, Any], wanted: Paths) -> list[Any]:
+def _derivative_graphs(output: Any, variables: dict[str, Any], wanted: Paths) -> list[Any]:
+    """The graph of each ``wanted`` partial derivative of ``output``, sharing the lower orders."""
     graphs = {(): output}  # type: dict[tuple[str, ...], Any]
     for path in sorted({names[: k + 1] for names in wanted for k in range(len(names))}):
         graphs[path] = differentiate(graphs[path[:-1]], variables[path[-1]])
@@ -191,21 +217,24 @@ def _paths(output: Any, variables: dict[str, Any], wanted: Paths) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=512)
-def _for_any_data(logpdf: Any, names: tuple[str, ...], wanted: Paths) -> Any:
-    """With the data traced too, one graph serves every call. None if they cannot be."""
+def _trace_with_data(logpdf: Any, names: tuple[str, ...], wanted: Paths) -> Any:
+    """Graphs of the ``wanted`` derivatives of ``logpdf``, and their inputs: y and the ``names``.
+
+    As the data are traced too, one graph serves every call. None if the code needs them as arrays.
+    """
     y, values = Node(), {name: Node() for name in names}
     try:
-        return _paths(logpdf(y, values), values, wanted), [y, *values.values()]
+        return _derivative_graphs(logpdf(y, values), values, wanted), [y, *values.values()]
     except (BayesRegError, AttributeError, TypeError):
         return None
 
 
 def partials(logpdf: Any, names: tuple[str, ...], wanted: Paths, inputs: list[Any]) -> list[Any]:
     """The ``wanted`` derivatives of ``logpdf(y, values)``; ``inputs`` are y and the ``names``."""
-    if traced := _for_any_data(logpdf, names, wanted):
+    if traced := _trace_with_data(logpdf, names, wanted):
         graphs, arguments = traced
         return tracing.evaluate(graphs, arguments, inputs)
     values = dict(zip(names, inputs[1:], strict=True))
     variables = {name: Node() for path in wanted for name in path}
-    graphs = _paths(logpdf(inputs[0], values | variables), variables, wanted)
+    graphs = _derivative_graphs(logpdf(inputs[0], values | variables), variables, wanted)
     return tracing.evaluate(graphs, [*variables.values()], [values[name] for name in variables])

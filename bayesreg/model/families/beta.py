@@ -19,7 +19,7 @@ REACH = 100.0
 
 
 def shapes(values: Values) -> tuple[Any, Any]:
-    """The two shapes, which add up to phi."""
+    """The beta distribution's two shapes: mu phi, and (1 - mu) phi."""
     eta, phi = np.clip(values[ETA], -REACH, REACH), values["phi"]
     return phi * special.expit(eta), phi * special.expit(-eta)
 
@@ -90,7 +90,7 @@ class Beta(Boundable):
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
         inverses = special.betaincinv, special.betainccinv
-        return inversion.either(lower, upper, *inverses, *shapes(values))
+        return inversion.from_smaller_tail(lower, upper, *inverses, *shapes(values))
 
     def stein_kernel(self, y: Any, values: Values) -> Any:
         return y * (1 - y) / values["phi"]

@@ -12,7 +12,7 @@ from bayesreg.model.families.binomial import Binomial, log_choose
 from bayesreg.model.families.boundable import Boundable
 
 
-def _rising(x: Any, count: Any) -> Any:
+def _log_rising_factorial(x: Any, count: Any) -> Any:
     """log(Gamma(x + count) / Gamma(x)) + count, whose two logs would cancel at a large x."""
     rest = saddle.stirling(x + count) - saddle.stirling(x)
     return (x - 0.5) * np.log1p(count / x) + count * np.log(x + count) + rest
@@ -39,15 +39,15 @@ class BetaBinomial(Binomial):
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         (a, b), trials, eta = beta.shapes(values), values["trials"], values[ETA]
         beyond = np.where(eta < 0, y > 0, y < trials) * np.maximum(np.abs(eta) - beta.REACH, 0.0)
-        own = _rising(a, y) + _rising(b, trials - y) - beyond
-        return own - _rising(values["phi"], trials) + log_choose(trials, y)
+        own = _log_rising_factorial(a, y) + _log_rising_factorial(b, trials - y) - beyond
+        return own - _log_rising_factorial(values["phi"], trials) + log_choose(trials, y)
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
-        """Summed term by term, which no derivative can follow."""
+        """The log of a tail, summed term by term: slow for a large y, and not traceable."""
         (a, b), trials = beta.shapes(values), values["trials"]
         if upper:
             a, b, y = b, a, trials - y - 1
-        term = _rising(b, trials) - _rising(values["phi"], trials)
+        term = _log_rising_factorial(b, trials) - _log_rising_factorial(values["phi"], trials)
         total = term + 0 * y
         with np.errstate(divide="ignore", invalid="ignore"):
             for k in range(int(np.max(y, initial=0))):

@@ -16,7 +16,7 @@ from bayesreg.model.families.boundable import Boundable
 
 
 def log_choose(trials: Any, y: Any) -> Any:
-    """The log of the binomial coefficient, whose three log factorials would cancel."""
+    """The log of the binomial coefficient, in a form that keeps its digits at large counts."""
     few, many = np.minimum(y, trials - y), np.maximum(np.maximum(y, trials - y), 1.0)
     entropy = special.xlog1py(few, many / np.maximum(few, 1.0)) + many * np.log1p(few / many)
     return entropy + saddle.peak(y) + saddle.peak(trials - y) - saddle.peak(trials)
@@ -50,6 +50,7 @@ class Binomial(Boundable):
         return 0.0, self.ceiling(values)
 
     def _probability(self, eta: Any) -> dict[str, Any]:
+        """PyMC's argument for the chance of an event: ``logit_p`` or ``p``, by the link."""
         if self.link == "logit":
             return {"logit_p": eta}
         return {"p": links.symbolic_inverse(self.link, eta)}

@@ -20,12 +20,15 @@ from bayesreg.model.families.derivatives import Case, Links
 
 @dataclass(frozen=True)
 class ByCases(BaseFamily):
-    """With a ``case``, it is the family of those rows alone, whose density can be traced."""
+    """A family with a formula for each of a few kinds of row, such as zeros and the rest.
+
+    With ``case`` set, it is the family of that kind of row alone, whose density can be traced.
+    """
 
     case: Any = field(default=None, kw_only=True)
 
     def split(self, y: Any, values: Values) -> list[Case]:
-        """Each case that could occur, and its rows."""
+        """For each kind of row that could occur: its family, and a mask of those rows."""
         raise NotImplementedError
 
     def of_case(self, y: Any, values: Values) -> Any:
@@ -35,10 +38,10 @@ class ByCases(BaseFamily):
     def cases(self, y: Any, values: Values) -> list[Case]:
         return [(family, rows) for family, rows in self.split(y, values) if np.any(rows)]
 
-    def _each(
+    def _by_case(
         self, y: Any, values: Values, count: int, work: Callable[..., Sequence[Any]]
     ) -> list[np.ndarray]:
-        """The ``count`` results of ``work(family, y, values)``, pieced together."""
+        """Call ``work(family, y, values)`` on each case's rows, and join its ``count`` results."""
         shape = np.broadcast_shapes(np.shape(y), *map(np.shape, values.values()))
         results = [np.zeros(shape) for _ in range(count)]
         cases = self.cases(y, values)
@@ -62,11 +65,11 @@ class ByCases(BaseFamily):
         if self.case is not None:
             return self.of_case(y, values)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self._each(y, values, 1, lambda family, *own: [family.logpdf(*own)])[0]
+            return self._by_case(y, values, 1, lambda family, *own: [family.logpdf(*own)])[0]
 
     def _exact_partials(self, y: Any, values: Values, wanted: Paths, scales: Links) -> list[Any]:
         if self.case is not None:
             return super()._exact_partials(y, values, wanted, scales)
-        return self._each(
+        return self._by_case(
             y, values, len(wanted), lambda f, *own: f._exact_partials(*own, wanted, scales)
         )

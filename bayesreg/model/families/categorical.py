@@ -14,8 +14,9 @@ from bayesreg.model.families.base import ETA, Parameter, Values
 from bayesreg.model.families.of_levels import OfLevels
 
 
-def _log_total(etas: list[Any]) -> Any:
-    top = autodiff.held(reduce(np.maximum, etas))
+def _log_sum_exp(etas: list[Any]) -> Any:
+    """log(sum(exp(eta))) over a list of predictors, without overflow; it can be traced."""
+    top = autodiff.stop_gradient(reduce(np.maximum, etas))
     return top + np.log(sum(np.exp(eta - top) for eta in etas))
 
 
@@ -23,7 +24,7 @@ def _log_total(etas: list[Any]) -> Any:
 class Categorical(OfLevels):
     """P(y = k) is proportional to exp(eta_k), which is 1 for the first level.
 
-    The second level's predictor is the first formula's, and the others are further parameters.
+    The second level's predictor is the first formula's, and the others are auxiliary parameters.
     """
 
     name = "categorical"
@@ -48,7 +49,7 @@ class Categorical(OfLevels):
         return 0
 
     def etas(self, values: Values) -> list[Any]:
-        """Each level's predictor."""
+        """Each level's linear predictor, starting with the first level's zero."""
         return [0.0, values[ETA], *(values[name] for name in self.parameters)]
 
     def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
@@ -62,7 +63,7 @@ class Categorical(OfLevels):
         etas = self.etas(values)
         return sum(
             np.where(y == k, 1.0, 0.0) * eta for k, eta in enumerate(etas) if k
-        ) - _log_total(etas)
+        ) - _log_sum_exp(etas)
 
     def probabilities(self, values: Values) -> np.ndarray:
         p = np.array(np.broadcast_arrays(*self.etas(values)))
@@ -79,6 +80,6 @@ class Categorical(OfLevels):
     def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
         etas = self.etas(values)
         return {
-            name: (float(k), etas[k] - _log_total(etas[:k] + etas[k + 1 :]))
+            name: (float(k), etas[k] - _log_sum_exp(etas[:k] + etas[k + 1 :]))
             for k, name in enumerate(self.by_level, 1)
         }

@@ -24,27 +24,40 @@ _SHRINKING = 0.75
 # origin has a measured sd, which rare events shrink far more. Under late entry a wider prior would
 # only let the estimates slide along the ridge where the hazard's shape trades against its scale.
 _WIDEST_IN_LOGS, _WIDEST_OF_TIMES = 4.0, 16.0
+# The methods that describe the response before it was censored, and so are the base's own.
+_UNCENSORED = (
+    "check_known",
+    "log_tail",
+    "invert",
+    "quantile",
+    "simulate",
+    "expectation",
+    "moments",
+)
 
 
-def _tally(rows: Rows) -> np.ndarray:
-    """The weight of the rows that are open above, open below, and closed."""
+def _count_by_side(rows: Rows) -> np.ndarray:
+    """The weighted counts of right-censored rows, of left-censored ones, and of all others."""
     right, left = np.isinf(rows.known[MOST]), np.isinf(rows.known[LEAST])
     return np.array([right, left, ~right & ~left]) @ rows.counts
 
 
 class Censored(Wrapper):
-    """It scores a row by the mass between the known `LEAST` and `MOST`, unless they are equal.
+    """A family that scores a censored row by the probability of the range that it lies in.
 
-    All else describes the uncensored response. A case says which of the two ends cut anything off.
+    The known values `LEAST` and `MOST` give each row's range, and are equal in a row that was seen
+    exactly. All but the density describes the uncensored response. A case says which of the two
+    ends cut anything off.
     """
 
-    def changes(self) -> dict[str, Any]:
+    def overrides(self) -> dict[str, Any]:
         names = tuple(name for name in self.base.statistics if name != "skewness")
         return {
             "statistics": ("censored", *names),
             "censored": True,
             "truncated": self.base.truncated,
             "separates": True,
+            **{name: getattr(self.base, name) for name in _UNCENSORED},
         }
 
     @property
@@ -62,20 +75,24 @@ class Censored(Wrapper):
         exact = least == most
         own = {s: ~exact & ((least > low) == s[0]) & ((most < high) == s[1]) for s in SIDES}
         plain = [(family, exact & rows) for family, rows in self.base.cases(y, values)]
-        return plain + self.crossed(own, y, values)
+        return plain + self.crossed_cases(own, y, values)
 
     def of_case(self, y: Any, values: Values) -> Any:
         return self.base.log_mass(*self.ends(values[LEAST], values[MOST]), values, self.case)
 
-    def _off_the_edge(self, rows: Rows) -> Rows:
-        """An interval may start at zero or just above, whose log says nothing of its scale."""
+    def _move_off_zero(self, rows: Rows) -> Rows:
+        """The rows, with y at half the upper end wherever an interval starts at or near zero.
+
+        The log of such a start would say nothing of the scale of y.
+        """
         y, most = rows.response, rows.known[MOST]
         edge = (y <= np.maximum(self.support(rows.known)[0], most / 1000)) & np.isfinite(most)
         return replace(rows, y=np.where(edge, most / 2, y))
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
-        right, left, closed = response.table.reduce("Counting censored rows", _tally, sum)
-        response = response.after(self._off_the_edge) if self.multiplicative else response
+        """The base's prior scale, with the sd widened because censoring hides some variation."""
+        right, left, closed = response.table.reduce("Counting censored rows", _count_by_side, sum)
+        response = response.after(self._move_off_zero) if self.multiplicative else response
         centre, spread, noise = self.base.prior_scale(response)
         share = max(closed + 2 * min(left, right), 1) / (right + left + closed)
         wider = min(share, 1.0) ** -_SHRINKING
@@ -83,9 +100,6 @@ class Censored(Wrapper):
             from_origin = self.accelerated and not self.truncated
             wider = min(wider, _WIDEST_OF_TIMES if from_origin else _WIDEST_IN_LOGS)
         return centre, spread * wider, noise
-
-    def check_known(self, known: Values, index: pd.Index) -> None:
-        self.base.check_known(known, index)
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         (low, high), least, most = self.support(known), known[LEAST], known[MOST]
@@ -97,10 +111,11 @@ class Censored(Wrapper):
         require(~empty, y, index, claim, "Correct the bounds, or the direction of the censoring.")
 
     def check_table(self, table: Table, name: str) -> None:
+        """Raise if every row is censored on one side, or if the censoring seems mislabelled."""
         self.base.check_table(table, name)
-        right, left, closed = _tally(rows := table.sample_rows())
+        right, left, closed = _count_by_side(rows := table.sample_rows())
         if not closed and table.out_of_core:
-            right, left, closed = table.reduce("Counting censored rows", _tally, sum)
+            right, left, closed = table.reduce("Counting censored rows", _count_by_side, sum)
         if not closed and not (right and left):
             side, way = ("right", "large") if right else ("left", "small")
             raise BayesRegError(
@@ -118,21 +133,3 @@ class Censored(Wrapper):
 
     def observation(self, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
         return symbolic.observation(self, values, rows)
-
-    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
-        return self.base.log_tail(y, values, upper)
-
-    def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
-        return self.base.invert(lower, upper, values)
-
-    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        return self.base.simulate(rng, values)
-
-    def expectation(self, values: Values) -> np.ndarray:
-        return self.base.expectation(values)
-
-    def moments(self, values: Values) -> tuple[Any, Any] | None:
-        return self.base.moments(values)
-
-    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray | None:
-        return self.base.quantile(u, values)

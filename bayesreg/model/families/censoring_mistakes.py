@@ -1,4 +1,4 @@
-"""Tables whose censoring cannot mean what it says. Each would give a wrong fit in silence."""
+"""Checks for a mislabelled censoring column, which would otherwise give a wrong fit in silence."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ _FINER = 0.15
 
 
 def _events_at_the_end(y: np.ndarray, exact: np.ndarray, counts: np.ndarray) -> float:
-    """The number of uncensored rows at the largest y, if that is how follow-up ends; or else 0.
+    """The number of uncensored rows at the largest y, if they form a suspicious heap; or else 0.
 
-    Where follow-up ends for many rows at once, it is the censored rows that heap there.
+    Where follow-up ends for many rows at once, it is the censored rows that should heap there.
     """
     place = np.unique(-y, return_inverse=True)[1]
     seen, hidden = (np.bincount(place, counts * kind) for kind in (exact, ~exact))
@@ -54,7 +54,7 @@ def _check_swapped(family: BaseFamily, rows: Rows, name: str) -> None:
 
 
 def _check_side(rows: Rows, name: str) -> None:
-    """Refuse True for rows at a floor, as in a tobit model: True means right-censored."""
+    """Raise if the right-censored rows are just those at the least y: a floor is left-censoring."""
     y, right = rows.response, np.isinf(rows.known[MOST])
     count = rows.counts @ right
     if count >= max(_FEWEST, _LEAST_SHARE * rows.counts.sum()) and (right == (y == y.min())).all():
@@ -67,7 +67,7 @@ def _check_side(rows: Rows, name: str) -> None:
 
 
 def _check_zeros(family: BaseFamily, rows: Rows, name: str) -> None:
-    """Refuse ranges that hold zero, where the table records its zeros apart from them."""
+    """Raise if censored ranges include zero, though the table records its zeros separately."""
     y, least, most = rows.response, rows.known[LEAST], rows.known[MOST]
     exact, low = least == most, (least <= 0) & (most > 0) & np.isfinite(most)
     if not (low.any() and (most == 0).any()):

@@ -33,7 +33,7 @@ class Family(BaseFamily):
         effects use the distribution's own E[y].
     link : {"identity", "log", "logit", "probit", "cloglog"}
     priors : mapping, optional
-        The default prior of each further parameter. Its support is the parameter's range.
+        The default prior of each auxiliary parameter. Its support is the parameter's range.
 
     Examples
     --------
@@ -78,7 +78,7 @@ class Family(BaseFamily):
             name=name,
             links=(link,),
             auxiliary=tuple(
-                Parameter(key, partial(_own, p), link=None) for key, p in priors.items()
+                Parameter(key, partial(_fixed_prior, p), link=None) for key, p in priors.items()
             ),
             equation=f"{dist}({', '.join(['mu', *priors])})",
             _dist=dist,
@@ -121,11 +121,12 @@ class Family(BaseFamily):
         return f"Family({self.name!r}, dist={self._dist!r}, link={self.link!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the arguments that built the family, and not its PyTensor graphs."""
         # PyMC brings cloudpickle, which, unlike pickle, can carry a lambda.
         import cloudpickle
 
         options = {"dist": self._dist, "arguments": self._arguments, "link": self.link}
-        return _rebuild, (self.name, cloudpickle.dumps(options | {"priors": self._priors}))
+        return _unpickle, (self.name, cloudpickle.dumps(options | {"priors": self._priors}))
 
     def start(self, residual_sd: float) -> list[float]:
         return [residual_sd if self.additive else 1.0] * len(self.parameters)
@@ -146,6 +147,7 @@ class Family(BaseFamily):
         return getattr(pm, self._dist), dict(keywords)
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        """Raise for a y that has no density under any of a spread of trial parameter values."""
         if self.discrete:
             claim = f"The {self.name} response {name!r} must be whole numbers"
             require(y == np.floor(y), y, index, claim, "Choose a continuous family otherwise.")
@@ -188,11 +190,13 @@ class Family(BaseFamily):
         return np.where(self.has_mean(values), self._from_pymc.mean(values), np.nan)
 
 
-def _own(prior: Any, spread: float) -> Any:
+def _fixed_prior(prior: Any, spread: float) -> Any:
+    """The user's ``prior``, whatever the response's sd: the `Parameter.prior` of a `Family`."""
     return prior
 
 
-def _rebuild(name: str, options: bytes) -> Family:
+def _unpickle(name: str, options: bytes) -> Family:
+    """Build a `Family` again from its name and its pickled keyword arguments."""
     import cloudpickle
 
     return Family(name, **cloudpickle.loads(options))

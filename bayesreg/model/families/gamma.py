@@ -48,22 +48,13 @@ class Gamma(Boundable):
         norm = 0.5 * np.log(alpha / (2 * np.pi)) - saddle.stirling(alpha)
         return norm - alpha * saddle.excess(np.log(y) - values[ETA]) - np.log(y)
 
-    def _scaled(self, y: Any, values: Values) -> np.ndarray:
-        return values["alpha"] * y * self.mu({ETA: -values[ETA]})
-
-    def cdf(self, y: Any, values: Values) -> np.ndarray:
-        return special.gammainc(values["alpha"], self._scaled(y, values))
-
-    def sf(self, y: Any, values: Values) -> np.ndarray:
-        return special.gammaincc(values["alpha"], self._scaled(y, values))
-
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         alpha, function = values["alpha"], tails.log_gammaincc if upper else tails.log_gammainc
         return function(alpha, np.log(alpha) + np.log(y) - values[ETA])
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
         inverses, alpha = (special.gammaincinv, special.gammainccinv), values["alpha"]
-        return self.mu(values) * inversion.either(lower, upper, *inverses, alpha) / alpha
+        return self.mu(values) * inversion.from_smaller_tail(lower, upper, *inverses, alpha) / alpha
 
     def stein_kernel(self, y: Any, values: Values) -> Any:
         return y * self.mu(values) / values["alpha"]

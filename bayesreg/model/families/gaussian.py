@@ -14,7 +14,10 @@ from bayesreg.model.families.saddle import HALF_LOG_2PI
 
 
 def _standard_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Box and Muller's method, to 7 digits and 6.7 sds: float32 takes half of NumPy's time."""
+    """Standard normal draws in float32, by the Box-Muller method, in half of NumPy's time.
+
+    They have 7 digits, and reach 6.7 sds.
+    """
     size = math.prod(shape)
     bits = rng.bit_generator.random_raw(-(-size // 2)).view(np.uint32).reshape(2, -1)
     first, angle = pair = bits.astype(np.float32)

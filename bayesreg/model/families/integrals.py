@@ -1,7 +1,8 @@
 """The mass and the mean of a distribution between two bounds, for vectors of distributions.
 
 Each function gives P(low < Y <= high) and E[Y | low < Y <= high]. Every entry is worked out from
-its own parameters alone.
+its own parameters alone. The quadrature is a double-exponential rule (Takahasi and Mori, 1974) with
+fixed nodes, since SciPy's adaptive ``tanhsinh`` takes ten times as long.
 """
 
 from __future__ import annotations
@@ -12,7 +13,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-type Part = tuple[np.ndarray, np.ndarray]
+from bayesreg.model.families import tails
+
+type MassAndMean = tuple[np.ndarray, np.ndarray]
 
 # Distances exp(sinh(x)) from a centre, in scales: the trapezoid rule then suits any kind of tail.
 _X = np.linspace(-3.6, 3.6, 61)[:, None]
@@ -21,35 +24,38 @@ _SHARE = _REACH * np.cosh(_X) * (_X[1] - _X[0])
 _TERMS = 32
 
 
-def _between(dist: Any, low: Any, high: Any) -> np.ndarray:
-    """The mass, from whichever tail keeps its digits."""
+def _mass_between(dist: Any, low: Any, high: Any) -> np.ndarray:
+    """P(low < Y <= high) under a SciPy distribution, from whichever tail keeps its digits."""
     below = dist.cdf(low)
     if (below < 0.5).all():
         return dist.cdf(high) - below
     return np.where(below < 0.5, dist.cdf(high) - below, dist.sf(low) - dist.sf(high))
 
 
-def _normal(low: np.ndarray, high: np.ndarray, mu: np.ndarray, sigma: np.ndarray) -> Part:
-    a, b = (low - mu) / sigma, (high - mu) / sigma
-    sign = np.where(a > 0, -1.0, 1.0)
-    a, b = np.minimum(sign * a, sign * b), np.maximum(sign * a, sign * b)
-    top = special.log_ndtr(b)
-    log_mass = top + np.log(-np.expm1(special.log_ndtr(a) - top))
-    shift = (np.exp(-(a**2) / 2 - log_mass) - np.exp(-(b**2) / 2 - log_mass)) / np.sqrt(2 * np.pi)
-    return np.exp(log_mass), mu + sign * sigma * shift
+def _truncated_normal(
+    low: np.ndarray, high: np.ndarray, mu: np.ndarray, sigma: np.ndarray
+) -> MassAndMean:
+    """The mass of Normal(mu, sigma) between two bounds, and its mean there."""
+    z = (np.array([low, high]) - mu) / sigma
+    log_mass = tails.between(special.log_ndtr(z), special.log_ndtr(-z))
+    at_low, at_high = np.exp(-(z**2) / 2 - log_mass) / np.sqrt(2 * np.pi)
+    return np.exp(log_mass), mu + sigma * (at_low - at_high)
 
 
-def closed_form(name: str, low: np.ndarray, high: np.ndarray, *params: np.ndarray) -> Part | None:
-    """For the PyTensor distribution ``name`` with its parameters; NaN where the mass underflows.
+def closed_form(
+    name: str, low: np.ndarray, high: np.ndarray, *params: np.ndarray
+) -> MassAndMean | None:
+    """The mass and the mean between two bounds, by formula; None if ``name`` has no formula.
 
-    y p(y) / E[Y] is often a known distribution too, and the partial mean is then a ratio of masses.
+    ``name`` and ``params`` are those of a PyTensor distribution. y p(y) / E[Y] is often a known
+    distribution too, and the mean is then a ratio of masses. It is NaN where the mass underflows.
     """
     from scipy import stats
 
     a, b = params[0], params[-1]
     match name:
         case "normal":
-            return _normal(low, high, a, b)
+            return _truncated_normal(low, high, a, b)
         case "lognormal":
             plain, biased = stats.lognorm(b, scale=np.exp(a)), stats.lognorm(b, 0, np.exp(a + b**2))
             mean = np.exp(a + b**2 / 2)
@@ -66,16 +72,17 @@ def closed_form(name: str, low: np.ndarray, high: np.ndarray, *params: np.ndarra
             plain, biased, mean = stats.nbinom(a, b), stats.nbinom(a + 1, b, loc=1), a * (1 - b) / b
         case _:
             return None
-    mass = _between(plain, low, high)
-    return mass, np.where(mass > 1e-290, mean * _between(biased, low, high) / mass, np.nan)
+    mass = _mass_between(plain, low, high)
+    return mass, np.where(mass > 1e-290, mean * _mass_between(biased, low, high) / mass, np.nan)
 
 
 def by_quadrature(
-    at: Callable[[np.ndarray], Part], centre: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> Part:
-    """For a continuous Y = g(T), with the bounds and the ``centre`` of the bulk given for T.
+    at: Callable[[np.ndarray], MassAndMean], centre: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> MassAndMean:
+    """The mass and the mean of a continuous Y = g(T) between two bounds, by quadrature over T.
 
-    ``at`` maps nodes by entries of T to T's log density and to Y.
+    The bounds and ``centre``, a typical value, are given for T. ``at`` maps values of T, as nodes
+    by entries, to T's log density and to Y.
     """
     start, height = np.clip(centre, low, high), np.exp(at(centre[None])[0][0])
     # The density's height gives the width of the bulk, and its slope that of a cut-off tail.
@@ -100,8 +107,11 @@ def by_summing(
     centre: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
-) -> Part:
-    """For whole numbers, outwards from the ``centre``. ``logpmf`` takes values and positions."""
+) -> MassAndMean:
+    """The mass and the mean of an integer Y between two bounds, summed outwards from ``centre``.
+
+    ``logpmf`` takes values of Y, and the indices of the entries that they are for.
+    """
     first, last = np.floor(low) + 1, np.floor(high)
     start = np.clip(np.round(centre), first, last)
     peak = logpmf(start[None], np.arange(len(start)))[0]

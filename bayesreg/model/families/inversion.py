@@ -1,4 +1,7 @@
-"""Quantiles, from the logs of both tail probabilities, of which the smaller has the digits."""
+"""Quantiles, from the logs of both tail probabilities, of which the smaller has the digits.
+
+``lower`` is log P(Y <= y) and ``upper`` is log P(Y > y), at the quantile y that is wanted.
+"""
 
 from __future__ import annotations
 
@@ -10,19 +13,22 @@ import numpy as np
 _MOST_STEPS = 2200  # Enough to double across all floats, and then to halve back.
 
 
-def either(
+def from_smaller_tail(
     lower: Any, upper: Any, below: Callable[..., Any], above: Callable[..., Any], *shapes: Any
 ) -> Any:
-    """SciPy's inverse of the smaller tail, called as ``below(*shapes, p)`` or ``above``."""
-    lower, upper, *spread = np.broadcast_arrays(lower, upper, *shapes)
+    """Quantiles from SciPy's inverse of whichever tail is the smaller.
+
+    ``below(*shapes, p)`` inverts the distribution function, and ``above`` the survival function.
+    """
+    lower, upper, *arrays = np.broadcast_arrays(lower, upper, *shapes)
     y, low = np.empty(lower.shape), lower < upper
     for function, at, log_p in ((below, low, lower), (above, ~low, upper)):
-        y[at] = function(*(s[at] for s in spread), np.exp(np.maximum(log_p[at], -700.0)))
+        y[at] = function(*(s[at] for s in arrays), np.exp(np.maximum(log_p[at], -700.0)))
     return y
 
 
 def within(family: Any, first: Any, last: Any, lower: Any, upper: Any, values: Any) -> np.ndarray:
-    """`TailsAndQuantiles.invert`, given that ``first`` < y <= ``last``."""
+    """Quantiles of a family's distribution, truncated to ``first`` < y <= ``last``."""
     with np.errstate(all="ignore"):
         below, above = (
             np.logaddexp(
@@ -37,10 +43,15 @@ def within(family: Any, first: Any, last: Any, lower: Any, upper: Any, values: A
 def search(
     family: Any, lower: Any, upper: Any, values: Mapping[str, Any], start: Any
 ) -> np.ndarray:
-    """The least y with this mass at or below it, by doubling steps from ``start`` and halving."""
+    """Quantiles of any family, by doubling steps from ``start`` and then by bisection.
+
+    Each is the least y with P(Y <= y) >= exp(``lower``). For counts, this takes a third of the time
+    of SciPy's ``bracket_root`` and ``find_root``.
+    """
     shape = np.broadcast_shapes(*map(np.shape, (lower, upper, start, *values.values())))
 
     def flat(array: Any) -> np.ndarray:
+        """``array`` as a vector of floats, with one entry for each quantile."""
         return np.broadcast_to(array, shape).astype(float).ravel()
 
     cells, lower, upper = {name: flat(v) for name, v in values.items()}, flat(lower), flat(upper)
@@ -53,8 +64,10 @@ def search(
                 tail = family.log_beyond(y[own], {k: v[own] for k, v in cells.items()}, side)
                 reached = tail <= upper[own] if side else tail >= lower[own]
                 high[own[reached]], low[own[~reached]] = y[own[reached]], y[own[~reached]]
-        gap, size = high[at] - low[at], np.minimum(np.abs(low[at]), np.abs(high[at]))
-        at = at[(gap > np.maximum(1e-13 * size, 1 if family.discrete else 1e-300)) & (size < 1e300)]
+        width, size = high[at] - low[at], np.minimum(np.abs(low[at]), np.abs(high[at]))
+        at = at[
+            (width > np.maximum(1e-13 * size, 1 if family.discrete else 1e-300)) & (size < 1e300)
+        ]
         if not len(at):
             break
         middle = np.where(np.isinf(low[at]), high[at] - step[at], (low[at] + high[at]) / 2)

@@ -13,7 +13,7 @@ from bayesreg.model.families.tracing import Node
 
 
 def inverse(link: str, eta: np.ndarray) -> np.ndarray:
-    """Map the linear predictor to the mean."""
+    """The inverse link: it maps the linear predictor to mu."""
     with np.errstate(over="ignore"):
         if link == "cloglog":
             return -np.expm1(-np.exp(eta))
@@ -24,7 +24,7 @@ def inverse(link: str, eta: np.ndarray) -> np.ndarray:
 
 
 def symbolic_inverse(link: str, eta: Any) -> Any:
-    """The same map on a PyTensor variable."""
+    """The inverse link of a PyTensor variable."""
     import pytensor.tensor as pt
 
     if link == "cloglog":
@@ -44,7 +44,7 @@ NAMES = (*_INVERSES, "cloglog")
 
 
 def forward(link: str, value: Any) -> np.ndarray:
-    """The inverse of `inverse`."""
+    """The link function: it maps mu to the linear predictor."""
     if link == "cloglog":
         return np.log(-np.log1p(-value))
     links = {"identity": np.asarray, "log": np.log, "logit": special.logit, "probit": special.ndtri}
@@ -52,7 +52,7 @@ def forward(link: str, value: Any) -> np.ndarray:
 
 
 def parameter(name: str, link: str, predictor: Any) -> dict[str, Any]:
-    """What a family receives of a further parameter, from its predictor."""
+    """The entries of a family's ``values`` for an auxiliary parameter, from its predictor."""
     value = inverse(link, predictor)
     if link != "logit" or isinstance(value, Node):
         return {name: value}
@@ -61,14 +61,14 @@ def parameter(name: str, link: str, predictor: Any) -> dict[str, Any]:
 
 
 def log_odds(values: Mapping[str, Any], name: str) -> Any:
-    """The logit of a share, with all its digits."""
+    """The logit of the probability ``values[name]``, read from its predictor if that is there."""
     if isinstance(values[name], Node) or f"link({name})" not in values:
         return special.logit(values[name])
     return values[f"link({name})"]
 
 
 def slope(link: str, eta: np.ndarray) -> np.ndarray:
-    """The derivative of `inverse`, which keeps its digits in both tails."""
+    """The derivative of the inverse link at eta, which keeps its digits in both tails."""
     with np.errstate(over="ignore"):
         if link == "logit":
             odds = np.exp(-np.abs(eta))
@@ -81,7 +81,7 @@ def slope(link: str, eta: np.ndarray) -> np.ndarray:
 
 
 def slopes(link: str, value: Any) -> tuple[Any, Any]:
-    """The first two derivatives of a further parameter in its predictor, from its value."""
+    """The first and second derivatives of the inverse link, where it equals ``value``."""
     if link == "logit":
         return value * (1 - value), value * (1 - value) * (1 - 2 * value)
     return (value, value) if link == "log" else (1.0, 0.0)
@@ -89,7 +89,7 @@ def slopes(link: str, value: Any) -> tuple[Any, Any]:
 
 @primitive(*RULES[special.log_expit])
 def log_expit(x: Any) -> Any:
-    """As SciPy's, from functions that vectorise."""
+    """The log of the logistic function, as in SciPy but quicker on arrays."""
     return np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x)))
 
 

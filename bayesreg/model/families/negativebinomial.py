@@ -1,4 +1,8 @@
-"""Overdispersed counts, with variance mu + mu^2 / alpha."""
+"""Overdispersed counts, with variance mu + mu^2 / alpha.
+
+With p = mu / (mu + alpha), the log probability is its value at mu = y less half the deviance. In
+that form no large terms cancel; see `saddle`.
+"""
 
 from __future__ import annotations
 
@@ -17,55 +21,63 @@ from bayesreg.model.families.poisson import Poisson, draw_counts, time_left
 _REACH = 300.0
 
 
-def _log_ratio(gap: Any, smaller: Any) -> np.ndarray:
-    """log(a / b), from a - b and the smaller of the two."""
-    return np.copysign(np.log1p(np.abs(gap) / smaller), gap)
+def _log_ratio(difference: Any, smaller: Any) -> np.ndarray:
+    """log(a / b), from a - b and the smaller of the two, with all its digits when a is near b."""
+    return np.copysign(np.log1p(np.abs(difference) / smaller), difference)
 
 
-def _mean(eta: Any) -> Any:
+def _clipped_mean(eta: Any) -> Any:
+    """The mean exp(eta), with eta clipped so that ratios of means cannot overflow."""
     return np.exp(np.clip(eta, -_REACH, _REACH))
 
 
 @primitive(
     None,
-    lambda d, y, eta, alpha: -d * _mean(eta) / (_mean(eta) + alpha),
-    lambda d, y, eta, alpha: -d * np.expm1(_shortfall(y, eta, alpha)) / (y + alpha),
+    lambda d, y, eta, alpha: -d * _clipped_mean(eta) / (_clipped_mean(eta) + alpha),
+    lambda d, y, eta, alpha: -d * np.expm1(_log_failure_ratio(y, eta, alpha)) / (y + alpha),
 )
-def _shortfall(y: Any, eta: Any, alpha: Any) -> Any:
+def _log_failure_ratio(y: Any, eta: Any, alpha: Any) -> Any:
     """log((y + alpha) / (mu + alpha)): the log of 1 - p, over its value at mu = y."""
-    mu = _mean(eta)
+    mu = _clipped_mean(eta)
     return _log_ratio(y - mu, np.minimum(y, mu) + alpha) - np.maximum(eta - _REACH, 0.0)
 
 
 @primitive(
     None,
-    lambda d, y, eta, alpha: -d * alpha * np.expm1(np.minimum(_shortfall(y, eta, alpha), 700.0)),
-    lambda d, y, eta, alpha: d * saddle.excess(_shortfall(y, eta, alpha)),
+    lambda d, y, eta, alpha: (
+        -d * alpha * np.expm1(np.minimum(_log_failure_ratio(y, eta, alpha), 700.0))
+    ),
+    lambda d, y, eta, alpha: d * saddle.excess(_log_failure_ratio(y, eta, alpha)),
 )
-def _deviance(y: Any, eta: Any, alpha: Any) -> Any:
-    """How far the log probability lies below its peak. Its two terms cancel in every slope."""
-    shortfall = _shortfall(y, eta, alpha)
+def _half_deviance(y: Any, eta: Any, alpha: Any) -> Any:
+    """Half the deviance: the log probability of y at mu = y, less that at mu = exp(eta)."""
+    failure_ratio = _log_failure_ratio(y, eta, alpha)
     # The log of p at mu = y, over p. At large counts the quick way's terms would cancel.
     if np.all(y <= 256):
-        return y * (np.log(np.maximum(y, 1.0)) - eta - shortfall) - alpha * shortfall
-    mu = _mean(eta)
-    gap = (y - mu) * (alpha / (np.maximum(y, mu) + alpha))
-    odds = _log_ratio(gap, np.where(y > 0, np.minimum(y, mu), 1.0)) - np.minimum(eta + _REACH, 0.0)
-    return y * odds - alpha * shortfall
+        return y * (np.log(np.maximum(y, 1.0)) - eta - failure_ratio) - alpha * failure_ratio
+    mu = _clipped_mean(eta)
+    difference = (y - mu) * (alpha / (np.maximum(y, mu) + alpha))
+    odds = _log_ratio(difference, np.where(y > 0, np.minimum(y, mu), 1.0)) - np.minimum(
+        eta + _REACH, 0.0
+    )
+    return y * odds - alpha * failure_ratio
 
 
-def _peak(y: Any, alpha: Any) -> np.ndarray:
-    """The log probability of y at mu = y."""
+def _saturated_logpmf(y: Any, alpha: Any) -> np.ndarray:
+    """The log probability of the count y when the mean equals y."""
     if isinstance(alpha, np.ndarray) and alpha.ndim == 1 and np.shape(y)[1:] == (1,):
         # Rows by draws, where many rows share a count.
         counts, at = np.unique(y[:, 0], return_inverse=True)
-        return _peak(counts[:, None], alpha[None])[at]
+        return _saturated_logpmf(counts[:, None], alpha[None])[at]
     widening = saddle.stirling(y + alpha) - saddle.stirling(alpha) - 0.5 * np.log1p(y / alpha)
     return saddle.peak(y) + widening
 
 
 def _tail(y: Any, eta: Any, alpha: Any, upper: bool) -> np.ndarray:
-    """A tail, from whichever of p and 1 - p is small and so has all its digits."""
+    """P(Y > y) if ``upper``, or else P(Y <= y), by the incomplete beta function.
+
+    It works from whichever of p and 1 - p is small, and so keeps its digits even at a huge alpha.
+    """
     y, logit, alpha = np.broadcast_arrays(y, eta - np.log(alpha), alpha)
     low, share = logit < 0, special.expit(-np.abs(logit))
     a, b = np.where(low, y + 1, alpha), np.where(low, alpha, y + 1)
@@ -95,7 +107,9 @@ class NegativeBinomial(Poisson):
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         if tracing.equals(y, 0):  # As in zero-inflation, where it is most of the work.
             return values["alpha"] * links.log_expit(np.log(values["alpha"]) - values[ETA])
-        return _peak(y, values["alpha"]) - _deviance(y, values[ETA], values["alpha"])
+        return _saturated_logpmf(y, values["alpha"]) - _half_deviance(
+            y, values[ETA], values["alpha"]
+        )
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
         return _tail(y, values[ETA], values["alpha"], upper=False)

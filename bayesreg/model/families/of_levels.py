@@ -16,7 +16,7 @@ from bayesreg.model.families.variation import Table
 
 @dataclass(frozen=True)
 class OfLevels(BaseFamily):
-    """Its `probabilities` stand where another family has a mean."""
+    """A family whose y is one of several ``levels``. It has `probabilities` for a mean."""
 
     levels: tuple[str, ...] = field(default=(), kw_only=True)
 
@@ -47,11 +47,14 @@ class OfLevels(BaseFamily):
         return 0.0, len(self.levels) - 1.0
 
     def check_table(self, table: Table, name: str) -> None:
-        def tally(rows: Rows) -> np.ndarray:
+        """Warn if some level occurs in no training row."""
+
+        def count_levels(rows: Rows) -> np.ndarray:
+            """The number of rows at each level."""
             return np.bincount(rows.response.astype(int), minlength=len(self.levels))
 
-        if not (seen := tally(table.sample_rows())).all() and table.out_of_core:
-            seen = table.reduce("Counting the levels", tally, sum)
+        if not (seen := count_levels(table.sample_rows())).all() and table.out_of_core:
+            seen = table.reduce("Counting the levels", count_levels, sum)
         if not seen.all():
             warn(
                 f"The response {name!r} is never {listing(np.array(self.levels)[seen == 0])} in "
@@ -60,18 +63,19 @@ class OfLevels(BaseFamily):
                 DataWarning,
             )
 
-    def _weighed(self, weight: Any, values: Values) -> np.ndarray:
+    def _expected(self, weight: Any, values: Values) -> np.ndarray:
+        """E[weight(Y)], where Y is the level's position."""
         return np.asarray(sum(weight(k) * p for k, p in enumerate(self.probabilities(values))))
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
-        return self._weighed(lambda k: k <= y, values)
+        return self._expected(lambda k: k <= y, values)
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
-        return self._weighed(lambda k: k > y, values)
+        return self._expected(lambda k: k > y, values)
 
     def expectation(self, values: Values) -> np.ndarray:
         """The mean position, which only orders the rows in checks and plots."""
-        return self._weighed(float, values)
+        return self._expected(float, values)
 
     def quantile(self, u: np.ndarray, values: Values) -> np.ndarray:
         return np.asarray(sum(u > p for p in self.probabilities(values)[:-1].cumsum(axis=0)), float)

@@ -5,41 +5,55 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
 
 from bayesreg.model.families import autodiff, pymc_moments
 
+# A PyTensor function keeps its inputs inside itself, so threads must take turns.
+_LOCK = threading.RLock()
+
 
 def _on_arrays(output: Any, inputs: Sequence[Any]) -> Callable[..., np.ndarray]:
+    """The vector ``output`` as a function of arrays that broadcast. Its first call compiles it."""
     import pytensor
 
-    from bayesreg.base import numba_cache
-
-    lock = threading.Lock()
     compiled = cache(partial(pytensor.function, inputs, [output], on_unused_input="ignore"))
 
     def pytensor_graph(*args: Any) -> np.ndarray:
+        """The graph's value at these arrays, in their common shape."""
         arrays = np.array(np.broadcast_arrays(*args), dtype=float)
-        # A PyTensor function keeps its inputs inside itself.
-        with lock, numba_cache.checked():
-            return np.reshape(compiled()(*arrays.reshape(len(args), -1))[0], arrays.shape[1:])
+        vectors = arrays.reshape(len(args), -1)
+        with _LOCK:
+            try:
+                (result,) = compiled()(*vectors)
+            except (EOFError, UnpicklingError):  # A crash has cut a file of Numba's cache short.
+                compiled.cache_clear()
+                with pytensor.config.change_flags(numba__cache=False):
+                    (result,) = compiled()(*vectors)
+            return np.reshape(result, arrays.shape[1:])
 
     return pytensor_graph
 
 
 def _by_differences(function: Callable[..., Any], k: int, d: Any, *args: Any) -> Any:
+    """The change in ``function`` when argument ``k`` changes by ``d``, by central differences."""
     step = 1e-5 * np.maximum(abs(args[k]), 1e-3)
     above, below = (function(*args[:k], args[k] + s, *args[k + 1 :]) for s in (step, -step))
     return d * (above - below) / (2 * step)
 
 
 def as_primitive(logp: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
-    """The vector ``logp`` as a function of y and the other ``inputs``, with PyTensor's slopes."""
+    """PyTensor's ``logp`` as a NumPy function of y and the other ``inputs``, for use in a trace.
+
+    Its first derivatives are PyTensor's, and the higher ones are differences of those.
+    """
     import pytensor.tensor as pt
 
     def rule(slope: Any) -> autodiff.Rule:
+        """The rule of differentiation that multiplies by ``slope``, a PyTensor derivative."""
         function = autodiff.primitive()(_on_arrays(slope, inputs))
         autodiff.RULES[function] += [
             partial(_by_differences, function, k) for k in range(len(inputs))
@@ -52,7 +66,7 @@ def as_primitive(logp: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
 
 
 def mixes_rows(function: Callable[..., Any], count: int) -> bool:
-    """Whether some rows get another density together than alone; ``count`` inputs follow y."""
+    """Whether a row's density depends on the other rows, in a trial; ``count`` inputs follow y."""
     probes = np.array([[0, 0.5, 1, 1, 2], *[[0.9, 0.2, 0.7, 0.4, 0.3]] * count])
     with np.errstate(all="ignore"):
         return not np.allclose(function(*probes), [function(*p) for p in probes.T], equal_nan=True)

@@ -22,13 +22,17 @@ from bayesreg.model.families.of_levels import OfLevels
 _WIDTHS = {"logit": 1.5, "probit": 0.9, "cloglog": 1.1}
 
 
-def _of_offset(rows: Rows) -> Rows:
+def _offset_as_response(rows: Rows) -> Rows:
+    """The rows with their offset in place of y, so that its mean can be taken."""
     return replace(rows, y=rows.offset)
 
 
 @dataclass(frozen=True)
 class Ordinal(ByCases, OfLevels):
-    """P(y <= k) = F(cut_k - eta). A case is one category."""
+    """The cumulative model, P(y <= k) = F(cut_k - eta), where F is the inverse link.
+
+    Each case is the rows of one level.
+    """
 
     name = "ordinal"
     links = ("logit", "probit", "cloglog")
@@ -52,7 +56,7 @@ class Ordinal(ByCases, OfLevels):
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
         if response.table.sample_rows().offset is None:
             return 0.0, 1.0, 2.0
-        return response.after(_of_offset).summary().mean[-1], 1.0, 2.0
+        return response.after(_offset_as_response).summary().mean[-1], 1.0, 2.0
 
     def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
         # As in rmsb's blrm: all levels together count as fewer than three rows.
@@ -60,6 +64,7 @@ class Ordinal(ByCases, OfLevels):
         return {"cut": {"dist": "Dirichlet", "a": a, "mu": centre, "sigma": width}}
 
     def moved(self, auxiliary: Values, shift: np.ndarray) -> dict[str, Any]:
+        """The cutpoints, stretched about their mean by the factor exp(``shift``)."""
         middle = sum(auxiliary.values()) / len(auxiliary)
         return {name: middle + (cut - middle) * np.exp(shift[0]) for name, cut in auxiliary.items()}
 
@@ -102,11 +107,12 @@ class Ordinal(ByCases, OfLevels):
             self.link, step, True
         )
 
-    def _ends(self, values: Values) -> np.ndarray:
+    def _cuts_less_eta(self, values: Values) -> np.ndarray:
+        """cut_k - eta for each cutpoint, along a new first axis."""
         return np.array([values[name] - values[ETA] for name in self.cuts])
 
     def probabilities(self, values: Values) -> np.ndarray:
-        x = self._ends(values)
+        x = self._cuts_less_eta(values)
         below = links.inverse(self.link, x)
         with np.errstate(over="ignore"):
             above = np.exp(-np.exp(x)) if self.link == "cloglog" else links.inverse(self.link, -x)
@@ -114,7 +120,11 @@ class Ordinal(ByCases, OfLevels):
         return np.concatenate([below[:1], middle, above[-1:]])
 
     def probability_slopes(self, values: Values) -> list[np.ndarray]:
-        return [-np.diff(links.slope(self.link, self._ends(values)), axis=0, prepend=0, append=0)]
+        return [
+            -np.diff(
+                links.slope(self.link, self._cuts_less_eta(values)), axis=0, prepend=0, append=0
+            )
+        ]
 
     def quantile(self, u: np.ndarray, values: Values) -> np.ndarray:
         latent = values[ETA] + links.forward(self.link, u)

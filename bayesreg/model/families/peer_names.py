@@ -1,4 +1,4 @@
-"""What R, brms, glmmTMB, pscl, survival and Bambi call each family."""
+"""What R, brms, glmmTMB, pscl, survival and Bambi call each family and its parameters."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.model.families.base import BaseFamily
 
 _LONG_FORM = "Counts of each level need the long form: a row for each, with weights=."
 # Our arguments for the same model, what to know of them, and the peers' names for it.
@@ -74,10 +75,13 @@ _ABSENT = {
         "asymmetric_laplace quantile frechet gen_extreme_value shifted_lognormal discrete_weibull"
     ),
 }
+# The peers' names of auxiliary parameters, and ours. Each has our link, but psi is 1 - zero.
+_PARAMETERS = {"zi": "zero", "hu": "zero", "ziformula": "zero", "psi": "zero"}
+_PARAMETERS |= {"shape": "alpha", "theta": "alpha", "kappa": "phi"}
 
 
-def _plain(name: str) -> str:
-    """Without the case and punctuation in which spellings differ."""
+def _normalised(name: str) -> str:
+    """A name in lower case and without punctuation, in which spellings differ."""
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
@@ -85,13 +89,57 @@ def unknown_family(name: Any, ours: Collection[str], what: str = "family") -> Ba
     """The error for a name that is not among ``ours``, with ours for the same model if any."""
     advice: dict[str, str] = {}
     for arguments, note, names in _SAME:
-        advice |= dict.fromkeys(map(_plain, names.split()), f"Pass {arguments}. {note}".strip())
+        advice |= dict.fromkeys(
+            map(_normalised, names.split()), f"Pass {arguments}. {note}".strip()
+        )
     for nearest, names in _ABSENT.items():
-        advice |= dict.fromkeys(map(_plain, names.split()), f"There is no such family: {nearest}.")
-    advice |= {_plain(own): f"Did you mean {own!r}? Pass family={own!r}." for own in ours}
-    if known := advice.get(_plain(str(name))):
+        advice |= dict.fromkeys(
+            map(_normalised, names.split()), f"There is no such family: {nearest}."
+        )
+    advice |= {_normalised(own): f"Did you mean {own!r}? Pass family={own!r}." for own in ours}
+    if known := advice.get(_normalised(str(name))):
         return BayesRegError(f"Unknown {what} {name!r}. {known}")
     # Names that are merely alike, such as two zero-inflated families, are no slip of the fingers.
-    close = difflib.get_close_matches(_plain(str(name)), list(advice), n=1, cutoff=0.85)
-    slip = f" {advice[close[0]]}" if close and close[0] in map(_plain, ours) else ""
+    close = difflib.get_close_matches(_normalised(str(name)), list(advice), n=1, cutoff=0.85)
+    slip = f" {advice[close[0]]}" if close and close[0] in map(_normalised, ours) else ""
     return BayesRegError(f"Unknown {what} {name!r}.{slip} Expected one of: {listing(ours, 40)}.")
+
+
+def our_parameter(family: BaseFamily, name: str) -> str | None:
+    """Our name for the family's parameter that a peer calls ``name``; None if there is none."""
+    ours = _PARAMETERS.get(name)
+    return ours if ours in family.modelled and name not in family.modelled else None
+
+
+def second_part(family: BaseFamily) -> tuple[str | None, list[str]]:
+    """The parameter, if any, that z models in ``y ~ x | z``, and notes on its coefficients.
+
+    It is the chance of a zero in pscl, and the precision in betareg.
+    """
+    parameter = next((name for name in ("zero", "phi") if name in family.modelled), None)
+    note = "zero is the chance of a zero, so its coefficients are the negatives of pscl's."
+    return parameter, [note] if family.positive else []
+
+
+def survreg_notes(family: BaseFamily) -> list[str]:
+    """What to tell a user who wrote ``Surv()`` with this family."""
+    note = (
+        "That is the Gaussian model; for survreg's default, use br.glm with family='weibull'. "
+        "There is no Cox model."
+    )
+    return [note] if family.normal else []
+
+
+def rate_formulas(family: BaseFamily, exposure: str) -> list[str]:
+    """The auxiliary formulas that brms' ``rate()`` implies; it scales the shape of a count."""
+    return [f"alpha ~ offset(log({exposure}))"] if family.name == "negativebinomial" else []
+
+
+def family_with_trials(family: BaseFamily) -> str | None:
+    """The name of the family to use instead if the response has trials; None if this one serves."""
+    return None if family.requires == "trials" else "binomial"
+
+
+def link_arguments(family: BaseFamily) -> list[str]:
+    """The code of the ``link=`` argument that this family needs; none for its default link."""
+    return [] if family.link == family.links[0] else [f"link={family.link!r}"]

@@ -22,7 +22,7 @@ def draw_counts(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
 
 
 def time_left(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
-    """What remains of a unit of time after the first event, given that there is one."""
+    """Draws of the time left after a Poisson process's first event, given one in a unit of time."""
     rate = np.maximum(rate, 1e-100)
     return np.maximum(1 + np.log1p(rng.random(np.shape(rate)) * np.expm1(-rate)) / rate, 1e-300)
 
@@ -70,12 +70,6 @@ class Poisson(Boundable):
         t = values[ETA] - np.log(np.maximum(y, 1.0))
         return saddle.peak(y) - np.where(y > 0, y * saddle.excess(t), np.exp(np.minimum(t, 700.0)))
 
-    def cdf(self, y: Any, values: Values) -> np.ndarray:
-        return np.where(y < 0, 0.0, special.gammaincc(y + 1, self.mu(values)))
-
-    def sf(self, y: Any, values: Values) -> np.ndarray:
-        return np.where(y < 0, 1.0, special.gammainc(y + 1, self.mu(values)))
-
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         if not tracing.equals(y, 0):
             return self._log_tail(y, values, upper)
@@ -87,6 +81,7 @@ class Poisson(Boundable):
         return tails.log1mexp(zero) + np.minimum(eta + 100.0, 0.0)
 
     def _log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """`log_tail` by the general formula, with no short cut at y = 0."""
         return (tails.log_gammainc if upper else tails.log_gammaincc)(y + 1, values[ETA])
 
     def stein_kernel(self, y: Any, values: Values) -> Any:

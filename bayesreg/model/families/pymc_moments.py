@@ -1,21 +1,22 @@
-"""The mean and the draws of any univariate PyMC variable.
+"""Means, tail probabilities and draws of any univariate PyMC distribution, in NumPy.
 
-PyMC has no mean for a censored, truncated or hurdle variable, and its draws of a truncated one
-fail far out in a tail. So a variable is taken apart here into the plain ones that it wraps. Every
-method takes ``cases``: a row for each input of the variable's graph, and a column for each case.
+PyMC has no mean for a censored, truncated or hurdle variable, and its draws of a truncated one fail
+far out in a tail. So a variable is taken apart here into the plain ones that it wraps. The methods
+of `Distribution` take ``cases``: a matrix with a row for each input of the variable's graph, and a
+column for each set of their values.
 """
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from bayesreg.model.families import integrals
-from bayesreg.model.families.integrals import Part
+from bayesreg.model.families.integrals import MassAndMean
 from bayesreg.model.families.translation import SHAPES
 
 # Cases in one pass of a quadrature, whose nodes then stay in cache.
@@ -32,40 +33,43 @@ _HAS_MEAN: dict[str, Callable[..., Any]] = {
 _FAR = (1e30, 1e60)
 
 
-def _conditions(value: Any) -> list[Any]:
-    """The arrays of which ``value`` says that all entries are true."""
+def _checked_conditions(value: Any) -> list[Any]:
+    """The arrays that one of PyMC's checks of a parameter requires to be true in every entry."""
     from pytensor.tensor.basic import MakeVector, ScalarFromTensor, as_tensor_variable
     from pytensor.tensor.math import All
 
     node = value.owner
     if node and isinstance(node.op, All | MakeVector | ScalarFromTensor):
-        return [condition for part in node.inputs for condition in _conditions(part)]
+        return [condition for part in node.inputs for condition in _checked_conditions(part)]
     return [as_tensor_variable(value)]
 
 
 def guarded(outputs: Any) -> Any:
-    """The same log densities, which are -inf where PyMC would raise for a parameter's value."""
+    """PyMC's log densities, rewritten to be -inf where PyMC would raise for a parameter's value."""
     import pytensor.tensor as pt
     from pymc.logprob.utils import CheckParameterValue
     from pytensor.graph.rewriting.basic import in2out, node_rewriter
     from pytensor.graph.rewriting.utils import rewrite_graph
 
     @node_rewriter([CheckParameterValue])
-    def invalid(_: Any, node: Any) -> list[Any]:
+    def to_minus_infinity(_: Any, node: Any) -> list[Any]:
+        """Replace one check of parameters by a switch to -inf in just the cases that fail it."""
         # PyMC's own rewrite would let one invalid case spoil all those evaluated with it.
         value, *checks = node.inputs
-        for part in (part for check in checks for part in _conditions(check)):
+        for part in (part for check in checks for part in _checked_conditions(check)):
             # A mixture's fixed weights are a vector too, but not one of cases.
             per_case = part.type.shape[:1] in ((None,), value.type.shape)
             each = int(value.type.broadcastable == (False,) and per_case)
             value = pt.switch(part.all(axis=tuple(range(each, part.ndim))), value, -np.inf)
         return [value.astype(node.outputs[0].dtype)]
 
-    return rewrite_graph(outputs, include=SHAPES, custom_rewrite=in2out(invalid), clone=True)
+    return rewrite_graph(
+        outputs, include=SHAPES, custom_rewrite=in2out(to_minus_infinity), clone=True
+    )
 
 
 def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-    """A function that runs a graph through NumPy, with no compilation."""
+    """A function that evaluates a PyTensor graph through NumPy, with no compilation."""
     import pytensor
     from pytensor.compile.builders import OpFromGraph
     from pytensor.compile.rewriting import inline_ofg_node
@@ -80,14 +84,18 @@ def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
 
 
 class Distribution:
-    """A distribution that PyMC defines directly."""
+    """The mean, tails and draws of a PyMC variable ``rv`` that depends on the vectors ``inputs``.
+
+    It uses PyMC's formulas where there are some, and integrates or sums the density where not.
+    """
 
     def __init__(self, rv: Any, inputs: Sequence[Any]) -> None:
         self.rv, self.inputs, self.name = rv, inputs, rv.owner.op.name
         self.discrete: bool = np.dtype(rv.dtype).kind in "biu"
         self._tails: dict[bool, Any] = {}
 
-    def _function(self, outputs: Sequence[Any], *first: Any) -> Any:
+    def _evaluator(self, outputs: Sequence[Any], *first: Any) -> Any:
+        """A NumPy function of (*first, *inputs) that gives ``outputs``, each for every case."""
         import pytensor.tensor as pt
 
         outputs = guarded(
@@ -97,40 +105,42 @@ class Distribution:
 
     @cached_property
     def _parameters(self) -> Any:
-        return self._function(self.rv.owner.op.dist_params(self.rv.owner))
+        """A function from the inputs to the parameters of PyMC's distribution."""
+        return self._evaluator(self.rv.owner.op.dist_params(self.rv.owner))
 
     @cached_property
-    def _mean(self) -> Any:
-        """PyMC's formula; None if it has none."""
+    def _mean_formula(self) -> Any:
+        """A function from the inputs to the mean, by PyMC's formula; None if it has none."""
         import pytensor.tensor as pt
         from pymc.distributions.moments.means import mean
         from pymc.exceptions import UndefinedMomentException
 
         if self.name == "categorical":
             p = self.rv.owner.inputs[-1]
-            return self._function([(p * pt.arange(p.shape[-1])).sum(axis=-1)])
+            return self._evaluator([(p * pt.arange(p.shape[-1])).sum(axis=-1)])
         try:
-            return self._function([mean(self.rv)])
+            return self._evaluator([mean(self.rv)])
         except UndefinedMomentException:
-            return self._function([np.nan])
+            return self._evaluator([np.nan])
         except NotImplementedError:
             return None
 
-    def _tail(self, upper: bool) -> Any:
-        """PyMC's formula for the log of a tail; None if it has none."""
+    def _log_tail_formula(self, upper: bool) -> Any:
+        """A function of y and the inputs for the log of a tail; None if PyMC has no formula."""
         import pymc as pm
         import pytensor.tensor as pt
 
         if upper not in self._tails:
             formula, y = pm.logccdf if upper else pm.logcdf, pt.dvector()
             try:
-                self._tails[upper] = self._function([formula(self.rv, y, warn_rvs=False)], y)
+                self._tails[upper] = self._evaluator([formula(self.rv, y, warn_rvs=False)], y)
             except (NotImplementedError, TypeError):  # Some take one value at a time.
                 self._tails[upper] = None
         return self._tails[upper]
 
     @cached_property
-    def _draw(self) -> Any:
+    def _sampler(self) -> Any:
+        """How many random generators a draw needs, and a function of those and the inputs."""
         import pytensor.tensor as pt
         from pymc.distributions.shape_utils import change_dist_size
         from pytensor.graph import graph_inputs, graph_replace
@@ -142,16 +152,20 @@ class Distribution:
         return len(streams), interpret([*streams.values(), *self.inputs], [rv])
 
     @cached_property
-    def _unbounded(self) -> tuple[Any, Any]:
-        """On PyMC's unconstrained scale: the density at nodes, and a typical value with bounds."""
+    def _unconstrained(self) -> tuple[Any, Any]:
+        """Two functions for integrating over t, PyMC's transform of y to the whole real line.
+
+        The first gives the log density of t, and y, at given t. The second gives t at a typical
+        value and at two given bounds.
+        """
         import pymc as pm
         import pytensor.tensor as pt
         from pymc.distributions.distribution import support_point
-        from pymc.distributions.transforms import _default_transform
 
         rv, nodes, bounds = self.rv, pt.dmatrix(), [pt.dvector(), pt.dvector()]
         y, log_slope, marks = nodes, 0.0, [support_point(rv), *bounds]
-        change = None if self.discrete else _default_transform(rv.owner.op, rv)
+        model = pm.Model(model=None)
+        change = model.rvs_to_transforms[model.register_rv(rv, "y")]
         if type(rv.owner.op).__name__ == "LogitNormal":  # PyMC gives it none.
             change = pm.distributions.transforms.logodds
         if self.name == "vonmises":  # PyMC's goes round the circle for ever.
@@ -161,11 +175,12 @@ class Distribution:
             log_slope = change.log_jac_det(nodes, *rv.owner.inputs)
             ends = [change.backward(pt.as_tensor(t), *rv.owner.inputs) for t in (-np.inf, np.inf)]
             marks = [change.forward(pt.clip(m, *ends), *rv.owner.inputs) for m in marks]
-        density = self._function([pm.logp(rv, y, warn_rvs=False) + log_slope, y], nodes)
-        return density, self._function(marks, *bounds)
+        density = self._evaluator([pm.logp(rv, y, warn_rvs=False) + log_slope, y], nodes)
+        return density, self._evaluator(marks, *bounds)
 
-    def _numerically(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
-        density, marks = self._unbounded
+    def _integrate(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
+        """P(low < Y <= high), and E[Y] given that, by quadrature or by summing."""
+        density, marks = self._unconstrained
         ends = marks(low, high, *cases)
         if self.discrete:
             return integrals.by_summing(lambda y, at: density(y, *cases[:, at])[0], *ends)
@@ -173,11 +188,12 @@ class Distribution:
 
     @cached_property
     def _log_density(self) -> Any:
+        """A function of y and the inputs that gives the log density."""
         import pymc as pm
         import pytensor.tensor as pt
 
         y = pt.dvector()
-        return self._function([pm.logp(self.rv, y, warn_rvs=False)], y)
+        return self._evaluator([pm.logp(self.rv, y, warn_rvs=False)], y)
 
     def _is_heavy(self, cases: np.ndarray, side: int) -> np.ndarray:
         """Whether the left (-1) or right (+1) tail falls no faster than 1 / y^2, so has no mean."""
@@ -191,12 +207,12 @@ class Distribution:
         if self.name in _HAS_MEAN:
             return _HAS_MEAN[self.name](*self._parameters(*cases))
         # A mixture's formula averages the means of its parts, be they ones that do not exist.
-        if self._mean and not _is_mixture(self.rv):
-            return ~np.isnan(self._mean(*cases)[0])
+        if self._mean_formula and not isinstance(self.rv.owner.op, _mixture_ops()):
+            return ~np.isnan(self._mean_formula(*cases)[0])
         return ~(np.isnan(cases[0]) | self._is_heavy(cases, -1) | self._is_heavy(cases, 1))
 
-    def bounded(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
-        """Whether there is a mean between these bounds."""
+    def has_mean_between(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
+        """Whether Y has a finite mean in each case, given that it lies between these bounds."""
         exists = self.has_mean(cases)
         if exists.all() or not (np.isfinite(low) | np.isfinite(high)).any():
             return exists
@@ -205,11 +221,11 @@ class Distribution:
 
     def mean(self, cases: np.ndarray) -> np.ndarray:
         """E[Y], which is NaN where it does not exist."""
-        if type(self) is Distribution and self._mean:
-            return np.where(self.has_mean(cases), self._mean(*cases)[0], np.nan)
-        return self.part(cases, *np.broadcast_arrays(-np.inf, np.inf, cases[0])[:2])[1]
+        if type(self) is Distribution and self._mean_formula:
+            return np.where(self.has_mean(cases), self._mean_formula(*cases)[0], np.nan)
+        return self.mass_and_mean(cases, *np.broadcast_arrays(-np.inf, np.inf, cases[0])[:2])[1]
 
-    def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+    def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
         """P(low < Y <= high), and E[Y] given that."""
         known = None
         if self.name != "categorical" and hasattr(self.rv.owner.op, "dist_params"):
@@ -218,69 +234,74 @@ class Distribution:
         left = np.flatnonzero(np.isnan(mean) & (low < high))
         for start in range(0, len(left), _CASES):
             at = left[start : start + _CASES]
-            mass[at], mean[at] = self._numerically(cases[:, at], low[at], high[at])
+            mass[at], mean[at] = self._integrate(cases[:, at], low[at], high[at])
         if not known:
-            mean = np.where(self.bounded(cases, low, high), mean, np.nan)
+            mean = np.where(self.has_mean_between(cases, low, high), mean, np.nan)
         return np.where(low < high, mass, 0.0), mean
 
     def tail(self, cases: np.ndarray, y: np.ndarray, upper: bool) -> np.ndarray:
         """P(Y > y) if ``upper``, otherwise P(Y <= y)."""
         y, far = np.floor(y) if self.discrete else y, np.full(len(y), np.inf)
-        if formula := self._tail(upper):
+        if formula := self._log_tail_formula(upper):
             return np.minimum(np.exp(formula(y, *cases)[0]), 1)
         # The smaller side is the one that a quadrature gets right.
-        below, above = self.part(cases, -far, y)[0], self.part(cases, y, far)[0]
+        below, above = self.mass_and_mean(cases, -far, y)[0], self.mass_and_mean(cases, y, far)[0]
         wanted, other = (above, below) if upper else (below, above)
         return np.where(wanted < other, wanted, 1 - other)
 
     def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Which values have a probability of their own, and no density."""
+        """A mask of the values of y that have a probability of their own, and not a density."""
         return np.full(len(y), self.discrete)
 
     def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """One value for each case."""
-        count, function = self._draw
+        """One random value for each case."""
+        count, function = self._sampler
         # PyTensor copies a generator instead of advancing it.
         streams = [np.random.default_rng(rng.integers(2**63)) for _ in range(count)]
         return np.asarray(function(*streams, *cases)[0], dtype=float)
 
 
-def _pooled(parts: Sequence[Part]) -> Part:
+def _pooled(parts: Sequence[MassAndMean]) -> MassAndMean:
+    """The total mass and the overall mean of several parts, from the mass and mean of each."""
     mass = sum(mass for mass, _ in parts)
     total = sum(np.where(mass > 0, mass * mean, 0.0) for mass, mean in parts)
     return np.asarray(mass), np.divide(total, mass)
 
 
-class _Point(Distribution):
-    def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
-        (value,) = self._mean(*cases)
+class _PointMass(Distribution):
+    """A distribution with all its mass at one value."""
+
+    def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
+        (value,) = self._mean_formula(*cases)
         return 1.0 * ((low < value) & (value <= high)), value
 
     def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return y == self._mean(*cases)[0]
+        return y == self._mean_formula(*cases)[0]
 
     def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self._mean(*cases)[0]
+        return self._mean_formula(*cases)[0]
 
 
 class _Mixture(Distribution):
-    """Zero-inflated and hurdle distributions are mixtures too."""
+    """A weighted mixture of distributions, as zero-inflated and hurdle ones are too."""
 
     def __init__(self, rv: Any, inputs: Sequence[Any]) -> None:
         super().__init__(rv, inputs)
         _, weights, *components = rv.owner.inputs
         self._components = [decompose(component, inputs) for component in components]
-        self._weights = self._function([weights[..., k] for k in range(len(components))])
+        self._weights = self._evaluator([weights[..., k] for k in range(len(components))])
 
-    def bounded(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
-        return np.all([each.bounded(cases, low, high) for each in self._components], axis=0)
+    def has_mean_between(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
+        return np.all(
+            [each.has_mean_between(cases, low, high) for each in self._components], axis=0
+        )
 
     def mean(self, cases: np.ndarray) -> np.ndarray:
         pairs = zip(self._weights(*cases), self._components, strict=True)
         return _pooled([(weight, each.mean(cases)) for weight, each in pairs])[1]
 
-    def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
-        parts = (each.part(cases, low, high) for each in self._components)
+    def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
+        parts = (each.mass_and_mean(cases, low, high) for each in self._components)
         pairs = zip(self._weights(*cases), parts, strict=True)
         return _pooled([(weight * mass, mean) for weight, (mass, mean) in pairs])
 
@@ -300,18 +321,20 @@ class _Bounded(Distribution):
 
     def __init__(self, rv: Any, inputs: Sequence[Any], base: Any) -> None:
         super().__init__(rv, inputs)
-        self._base, self._bounds = decompose(base, inputs), self._function(rv.owner.inputs[-2:])
+        self._base, self._bounds = decompose(base, inputs), self._evaluator(rv.owner.inputs[-2:])
         self.discrete = self._base.discrete
 
-    def bounded(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
+    def has_mean_between(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
         lower, upper = self._bounds(*cases)
-        return self._base.bounded(cases, np.maximum(low, lower), np.minimum(high, upper))
+        return self._base.has_mean_between(cases, np.maximum(low, lower), np.minimum(high, upper))
 
 
 class _Censored(_Bounded):
-    def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+    """A distribution whose values beyond a bound are recorded as that bound."""
+
+    def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
         lower, upper = self._bounds(*cases)
-        parts = [self._base.part(cases, np.maximum(low, lower), np.minimum(high, upper))]
+        parts = [self._base.mass_and_mean(cases, np.maximum(low, lower), np.minimum(high, upper))]
         for bound, above in ((lower, False), (upper, True)):
             if (inside := np.isfinite(bound) & (low < bound) & (bound <= high)).any():
                 parts.append((np.where(inside, self._base.tail(cases, bound, above), 0), bound))
@@ -325,19 +348,25 @@ class _Censored(_Bounded):
 
 
 class _Truncated(_Bounded):
-    def part(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> Part:
+    """A distribution, given that its value lies between two bounds."""
+
+    def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
         lower, upper = self._bounds(*cases)
         lower = np.ceil(lower) - 1 if self.discrete else lower
-        whole, mean = self._base.part(cases, lower, upper)
+        whole, mean = self._base.mass_and_mean(cases, lower, upper)
         if ((low <= lower) & (upper <= high)).all():
             return np.ones_like(whole), mean
-        mass, mean = self._base.part(cases, np.maximum(low, lower), np.minimum(high, upper))
+        mass, mean = self._base.mass_and_mean(
+            cases, np.maximum(low, lower), np.minimum(high, upper)
+        )
         return mass / whole, mean
 
     def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._base.atoms(cases, y)
 
     def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        from scipy.optimize import elementwise
+
         if self.name == "truncated_normal":
             return super().draw(cases, rng)
         lower, upper = self._bounds(*cases)
@@ -347,25 +376,27 @@ class _Truncated(_Bounded):
             if not len(at := at[(draws[at] < lower[at]) | (draws[at] > upper[at])]):
                 return draws
         # Little mass lies between the bounds, so the distribution function is inverted instead.
-        target = rng.random(len(at))
-        low, high = np.arcsinh(np.clip([lower[at] - self.discrete, upper[at]], -1e15, 1e15))
-        for _ in range(56):
-            middle = (low + high) / 2
-            short = self.tail(cases[:, at], np.sinh(middle), False) < target
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
-        values = np.round(np.sinh(high)) if self.discrete else np.sinh(high)
-        draws[at] = np.clip(values, lower[at], upper[at])
+        root = elementwise.find_root(
+            lambda t, u, k: np.fmin(self.tail(cases[:, k.astype(int)], np.sinh(t), False), 1) - u,
+            tuple(np.arcsinh(np.clip([lower[at] - 1, upper[at] + 1], -1e15, 1e15))),
+            args=(rng.random(len(at)), at),
+            tolerances={"xatol": 1e-15},
+        )
+        y = np.sinh(np.where(root.success, root.x, root.bracket[1]))
+        draws[at] = np.clip(np.round(y) if self.discrete else y, lower[at], upper[at])
         return draws
 
 
-def _is_mixture(rv: Any) -> bool:
+@cache
+def _mixture_ops() -> tuple[type, type]:
+    """The classes of the PyTensor ops behind PyMC's mixtures, and behind its hurdles."""
     import pymc as pm
 
-    return isinstance(rv.owner.op, pm.distributions.mixture._BaseMixtureRV)
+    return pm.Mixture.rv_type, type(pm.HurdleGamma.dist(psi=0.5, alpha=1, beta=1).owner.op)
 
 
 def decompose(rv: Any, inputs: Sequence[Any]) -> Distribution:
-    """Take apart a PyMC variable whose parameters come from the vectors ``inputs``."""
+    """The `Distribution` of a PyMC variable, with its mixing, censoring or truncation unwrapped."""
     import pymc as pm
 
     op, operands = rv.owner.op, rv.owner.inputs
@@ -376,8 +407,8 @@ def decompose(rv: Any, inputs: Sequence[Any]) -> Distribution:
     if isinstance(op, pm.TruncatedNormal.rv_type):
         return _Truncated(rv, inputs, pm.Normal.dist(*operands[-4:-2]))
     if isinstance(op, pm.DiracDelta.rv_type):
-        return _Point(rv, inputs)
-    if _is_mixture(rv) and len(operands) > 3:
+        return _PointMass(rv, inputs)
+    if isinstance(op, _mixture_ops()) and len(operands) > 3:
         return _Mixture(rv, inputs)
     return Distribution(rv, inputs)
 
@@ -420,7 +451,7 @@ class OnArrays:
     def has_mean(self, values: Mapping[str, Any]) -> np.ndarray:
         """A mask of the entries at which the tails are light enough for a mean."""
         return self._elementwise(
-            partial(self.distribution.bounded, low=-np.inf, high=np.inf), values
+            partial(self.distribution.has_mean_between, low=-np.inf, high=np.inf), values
         )
 
     def mean(self, values: Mapping[str, Any]) -> np.ndarray:

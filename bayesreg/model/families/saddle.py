@@ -1,7 +1,8 @@
 """Pieces of log densities that keep their digits at any count or shape.
 
-A density written as its value at the peak less a deviance has no large terms that cancel, as
-y log(mu) and log(y!) do.
+A density written as its value at the peak less a deviance has no large terms that cancel, as y
+log(mu) and log(y!) do. This is the saddle-point form of Loader (2000), "Fast and accurate
+computation of binomial probabilities".
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ _TAYLOR = np.array([1 / math.factorial(k) for k in range(2, 8)])
 
 
 def stirling(x: Any) -> Any:
-    """What Stirling's formula leaves of log Gamma(x)."""
+    """The error of Stirling's formula: log Gamma(x) - ((x - 1/2) log x - x + log(2 pi) / 2)."""
     # A small x takes ten steps up. Their product x (x + 1) ... (x + 9) is formed from both ends.
     near = np.minimum(x, 10.0)
     ends, far = near * (near + 9), near + 10
@@ -35,7 +36,7 @@ def stirling(x: Any) -> Any:
 
 @primitive(lambda d, t: d * np.expm1(np.minimum(t, 700.0)))
 def excess(t: Any) -> np.ndarray:
-    """exp(t) - 1 - t, with t capped where exp overflows."""
+    """exp(t) - 1 - t, with all its digits near t = 0, and with t capped where exp overflows."""
     t = np.minimum(t, 700.0, out=np.empty(np.shape(t)))
     result, near = np.asarray(np.expm1(t) - t), np.abs(t) < 0.01
     result[near] = t[near] ** 2 * polyval(t[near], _TAYLOR)

@@ -44,12 +44,6 @@ class StudentT(Boundable):
         norm = ratio - HALF_LOG_2PI - np.log(sigma)
         return norm - (nu + 1) / 2 * np.log1p(((y - values[ETA]) / sigma) ** 2 / nu)
 
-    def cdf(self, y: Any, values: Values) -> np.ndarray:
-        return special.stdtr(values["nu"], (y - values[ETA]) / values["sigma"])
-
-    def sf(self, y: Any, values: Values) -> np.ndarray:
-        return special.stdtr(values["nu"], (values[ETA] - y) / values["sigma"])
-
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         z = (y - values[ETA]) / values["sigma"]
         return tails.log_stdtr(values["nu"], -z if upper else z)

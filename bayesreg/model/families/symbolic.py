@@ -21,14 +21,19 @@ type Ranges = tuple[np.ndarray, np.ndarray]
 
 
 def _ranges(family: BaseFamily, rows: Rows, least: Any, most: Any) -> Ranges:
+    """Each row's [least, most] as a range (first, last], infinite where it cuts nothing off."""
     (low, high), ones = family.support(rows.known), np.ones(len(rows))
     first, last = family.ends(least * ones, most * ones)
     return np.where(least > low, first, -np.inf), np.where(most < high, last, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
-class _Observed:
-    """Stands for a PyMC class. A row that is not ``exact`` is ``recorded`` as a range."""
+class _BoundedDistribution:
+    """A censored or truncated version of the PyMC class ``kind``, called as such a class is.
+
+    A row that is not ``exact`` is scored by the probability of its ``recorded`` range. Every row is
+    conditioned on lying in the range that truncation ``kept``.
+    """
 
     base: Any  # A `Boundable` family.
     kind: Any
@@ -36,10 +41,14 @@ class _Observed:
     recorded: Ranges
     kept: Ranges
 
-    def _masses(
+    def _log_masses(
         self, of: Callable[..., Any], ranges: Ranges, among: Any
     ) -> Iterator[tuple[Any, Any]]:
-        """Each kind of range has its own term, or an unused one could spoil the gradient."""
+        """For each kind of range: the rows ``among`` those given that have it, and its log mass.
+
+        Each kind has its own PyTensor term, or an unused one could spoil the gradient. ``of(rows)``
+        gives the distribution's arguments in those rows.
+        """
         import pytensor.tensor as pt
 
         for sides in SIDES[1:]:
@@ -48,6 +57,7 @@ class _Observed:
                 continue
 
             def tail(end: int, upper: bool, rows: np.ndarray = rows) -> Any:
+                """The log of a tail at the first (0) or the last (1) end of these rows' ranges."""
                 return self.base.symbolic_tail(self.kind, of(rows), ranges[end][rows], upper)
 
             if not all(sides):
@@ -57,11 +67,13 @@ class _Observed:
             larger = pt.switch(low, tail(1, False), tail(0, True))
             yield rows, larger + pt.log1mexp(pt.switch(low, tail(0, False), tail(1, True)) - larger)
 
-    def _options(self, names: list[str]) -> dict[str, Any]:
+    def _custom_dist_options(self, names: list[str]) -> dict[str, Any]:
+        """The keywords of ``pm.CustomDist``, for a distribution with arguments of these names."""
         import pymc as pm
         import pytensor.tensor as pt
 
         def dist(*values: Any) -> Any:
+            """The PyMC variable from which to draw: truncated, but not censored."""
             whole = self.kind.dist(**dict(zip([*names, "size"], values, strict=True)))
             ends = self.kept[0] + self.base.discrete, self.kept[1]
             lower, upper = (end if np.isfinite(end).any() else None for end in ends)
@@ -70,16 +82,19 @@ class _Observed:
             return pm.Truncated.dist(whole, lower, upper, size=values[-1])
 
         def logp(y: Any, *values: Any) -> Any:
+            """Each row's log density or censored log mass, less the log mass that is kept."""
+
             def of(rows: np.ndarray) -> dict[str, Any]:
+                """The distribution's arguments in these rows."""
                 own = (v.ravel()[0] if all(v.broadcastable) else v[rows] for v in values)
                 return dict(zip(names, own, strict=True))
 
             total = pt.zeros(len(self.exact))
             if len(rows := np.flatnonzero(self.exact)):
                 total = total[rows].set(pm.logp(self.kind.dist(**of(rows)), y[rows]))
-            for rows, mass in self._masses(of, self.recorded, ~self.exact):
+            for rows, mass in self._log_masses(of, self.recorded, ~self.exact):
                 total = total[rows].set(mass)
-            for rows, mass in self._masses(of, self.kept, True):
+            for rows, mass in self._log_masses(of, self.kept, True):
                 total = total[rows].inc(-mass)
             return total
 
@@ -88,22 +103,25 @@ class _Observed:
         return options | ({} if truncated and "psi" in names else {"dist": dist})
 
     def __call__(self, name: str, *, observed: Any, dims: str, **arguments: Any) -> Any:
+        """Add the observed variable to the current PyMC model."""
         import pymc as pm
 
-        options = self._options(list(arguments)) | {"observed": observed, "dims": dims}
+        options = self._custom_dist_options(list(arguments)) | {"observed": observed, "dims": dims}
         return pm.CustomDist(name, *arguments.values(), **options)
 
     def dist(self, **arguments: Any) -> Any:
         import pymc as pm
 
-        options = self._options(list(arguments))
+        options = self._custom_dist_options(list(arguments))
         return pm.CustomDist.dist(*arguments.values(), size=len(self.exact), **options)
 
 
 def observation(family: BaseFamily, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
-    """`BaseFamily.observation` of a family that wraps either, or both."""
+    """A stand-in for a PyMC class, and its arguments, to score censored or truncated ``rows``."""
     base, y, (low, high) = family.untruncated, rows.response, family.support(rows.known)
     least, most = rows.known.get(LEAST, y), rows.known.get(MOST, y)
     recorded = _ranges(base, rows, np.maximum(least, low), np.minimum(most, high))
     kind, arguments = base.distribution(values)
-    return _Observed(base, kind, least == most, recorded, _ranges(base, rows, low, high)), arguments
+    return _BoundedDistribution(
+        base, kind, least == most, recorded, _ranges(base, rows, low, high)
+    ), arguments

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families.autodiff import in_shape, primitive
+from bayesreg.model.families.autodiff import primitive, shape_derivative
 from bayesreg.model.families.links import log_expit
 
 _TINY, _TERMS, _LOG_HALF = 1e-280, 6, float(np.log(0.5))
@@ -26,21 +26,21 @@ def log1mexp(x: Any) -> Any:
 
 
 def between(below: tuple[Any, Any], above: tuple[Any, Any]) -> Any:
-    """The log mass between two points, from the log mass ``below`` and ``above`` each."""
+    """The log mass between two points, from the log mass ``below`` and ``above`` each of them."""
     low = below[0] < _LOG_HALF
     larger, smaller = np.where(low, below[1], above[0]), np.where(low, below[0], above[1])
     return larger + log1mexp(smaller - larger)
 
 
-def _log(p: Any, far: Callable[[], Any]) -> Any:
-    """log(p), or ``far()`` where p underflows."""
+def _log_or_asymptote(p: Any, far: Callable[[], Any]) -> Any:
+    """log(p); where p underflows, ``far()``, which must give that log another way."""
     if isinstance(p, np.ndarray) and not (p < _TINY).any():
         return np.log(p)
     with np.errstate(all="ignore"):
         return np.where(p < _TINY, far(), np.log(p))
 
 
-def _fraction(a: Any, odd: Callable[[int], Any], even: Callable[[int], Any]) -> Any:
+def _continued_fraction(a: Any, odd: Callable[[int], Any], even: Callable[[int], Any]) -> Any:
     """The denominator in the continued fraction of a lower tail (DLMF 8.9.1 and 8.17.22)."""
     value: Any = 1.0
     for m in range(_TERMS, 0, -1):
@@ -50,24 +50,24 @@ def _fraction(a: Any, odd: Callable[[int], Any], even: Callable[[int], Any]) -> 
 
 
 def log_gamma_density(a: Any, t: Any) -> Any:
-    """Of the log of a gamma variable."""
+    """The log density at t of the log of a Gamma(a, 1) variable."""
     return a * t - np.exp(np.minimum(t, 700.0)) - special.gammaln(a)
 
 
 @primitive(
-    lambda d, a, t: in_shape(log_gammainc, 0)(d, a, t),
+    lambda d, a, t: shape_derivative(log_gammainc, 0)(d, a, t),
     lambda d, a, t: d * np.exp(log_gamma_density(a, t) - log_gammainc(a, t)),
 )
 def log_gammainc(a: Any, t: Any) -> Any:
     """The log of the lower regularised incomplete gamma function at exp(t)."""
     x = np.exp(np.minimum(t, 700.0))
-    return _log(
+    return _log_or_asymptote(
         special.gammainc(a, x),
-        lambda: log_gamma_density(a, t) - np.log(_fraction(a, lambda m: x, lambda m: x)),
+        lambda: log_gamma_density(a, t) - np.log(_continued_fraction(a, lambda m: x, lambda m: x)),
     )
 
 
-def _hazard(a: Any, x: Any) -> Any:
+def _gamma_hazard(a: Any, x: Any) -> Any:
     """The hazard of the log of a gamma variable far out, by Legendre's continued fraction."""
     value = x + 2 * _TERMS + 1 - a
     for m in range(_TERMS, 0, -1):
@@ -75,34 +75,38 @@ def _hazard(a: Any, x: Any) -> Any:
     return value
 
 
-def _upper_slope(d: Any, a: Any, t: Any) -> Any:
+def _log_gammaincc_derivative(d: Any, a: Any, t: Any) -> Any:
+    """``d`` times the derivative of `log_gammaincc` in t, which is minus a hazard."""
     log_tail, x = log_gammaincc(a, t), np.exp(np.minimum(t, 700.0))
     # Far out, the density and the tail are huge logs whose difference has no digits.
     near = np.exp(log_gamma_density(a, t) - log_tail)
-    return -d * np.where(log_tail < np.log(_TINY), _hazard(a, x), near)
+    return -d * np.where(log_tail < np.log(_TINY), _gamma_hazard(a, x), near)
 
 
-@primitive(lambda d, a, t: in_shape(log_gammaincc, 0)(d, a, t), _upper_slope)
+@primitive(lambda d, a, t: shape_derivative(log_gammaincc, 0)(d, a, t), _log_gammaincc_derivative)
 def log_gammaincc(a: Any, t: Any) -> Any:
-    """The log of the upper one."""
+    """The log of the upper regularised incomplete gamma function at exp(t)."""
     x = np.exp(np.minimum(t, 700.0))
-    return _log(special.gammaincc(a, x), lambda: log_gamma_density(a, t) - np.log(_hazard(a, x)))
+    return _log_or_asymptote(
+        special.gammaincc(a, x), lambda: log_gamma_density(a, t) - np.log(_gamma_hazard(a, x))
+    )
 
 
 def log_beta_density(a: Any, b: Any, t: Any) -> Any:
-    """Of the logit of a beta variable."""
+    """The log density at t of the logit of a Beta(a, b) variable."""
     return a * log_expit(t) + b * log_expit(-t) - special.betaln(a, b)
 
 
-def _far_beta(a: Any, b: Any, t: Any) -> Any:
+def _log_betainc_far_out(a: Any, b: Any, t: Any) -> Any:
+    """`log_betainc` far in the lower tail, by a continued fraction."""
     x = special.expit(t)
-    fraction = _fraction(a, lambda m: (a + b + m) * x, lambda m: (b - m) * x)
+    fraction = _continued_fraction(a, lambda m: (a + b + m) * x, lambda m: (b - m) * x)
     return log_beta_density(a, b, t) - np.log(fraction)
 
 
 @primitive(
-    lambda d, a, b, t: in_shape(log_betainc, 0)(d, a, b, t),
-    lambda d, a, b, t: in_shape(log_betainc, 1)(d, a, b, t),
+    lambda d, a, b, t: shape_derivative(log_betainc, 0)(d, a, b, t),
+    lambda d, a, b, t: shape_derivative(log_betainc, 1)(d, a, b, t),
     lambda d, a, b, t: d * np.exp(log_beta_density(a, b, t) - log_betainc(a, b, t)),
 )
 def log_betainc(a: Any, b: Any, t: Any) -> Any:
@@ -111,20 +115,22 @@ def log_betainc(a: Any, b: Any, t: Any) -> Any:
     a, b, t = np.where(high, b, a), np.where(high, a, b), np.where(high, -t, t)
     # With a tiny shape the mass is far from small even where expit(t) underflows.
     p = np.where(t < -700, 0.0, special.betainc(a, b, special.expit(t)))
-    near = _log(p, lambda: _far_beta(a, b, t))
+    near = _log_or_asymptote(p, lambda: _log_betainc_far_out(a, b, t))
     return np.where(high, log1mexp(near), near)
 
 
-def _t_slope(d: Any, nu: Any, z: Any) -> Any:
+def _log_stdtr_derivative(d: Any, nu: Any, z: Any) -> Any:
+    """``d`` times the derivative of `log_stdtr` in z."""
     kernel = -(nu + 1) / 2 * np.log1p(z * z / nu) - 0.5 * np.log(nu)
     return d * np.exp(kernel - special.betaln(nu / 2, 0.5) - log_stdtr(nu, z))
 
 
-@primitive(lambda d, nu, z: in_shape(log_stdtr, 0)(d, nu, z), _t_slope)
+@primitive(lambda d, nu, z: shape_derivative(log_stdtr, 0)(d, nu, z), _log_stdtr_derivative)
 def log_stdtr(nu: Any, z: Any) -> Any:
-    """The log of Student's distribution function."""
+    """The log of Student's t distribution function at z, with nu degrees of freedom."""
 
     def far() -> Any:
-        return _LOG_HALF + _far_beta(nu / 2, 0.5, np.log(nu) - 2 * np.log(np.abs(z)))
+        """The same log far in the lower tail, from the incomplete beta function."""
+        return _LOG_HALF + _log_betainc_far_out(nu / 2, 0.5, np.log(nu) - 2 * np.log(np.abs(z)))
 
-    return _log(special.stdtr(nu, z), far)
+    return _log_or_asymptote(special.stdtr(nu, z), far)

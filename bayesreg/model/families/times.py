@@ -15,6 +15,7 @@ from bayesreg.model.families.boundable import Boundable
 
 
 def _in_logs(rows: Rows) -> Rows:
+    """The rows with log(y) in place of y."""
     return replace(rows, y=np.log(rows.response))
 
 
@@ -27,6 +28,7 @@ class AcceleratedTime(Boundable):
     mu_is_mean = False
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+        """The mean of log y, and its sd both as the sd of eta and as the noise."""
         logs = response.after(_in_logs).summary()
         centre, net = logs.net_of_offset(True)
         spread = max((logs.sd if response.centred else logs.rms)[-1], net)

@@ -28,18 +28,24 @@ _NODES: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 
 
 class Node(np.lib.mixins.NDArrayOperatorsMixin):
-    """``op(*args)``, where an argument is a node, a number or data. Without an op, a variable."""
+    """A stand-in for an array, which records the NumPy operations that are applied to it.
+
+    It means ``op(*args)``, where an argument is a node, a number or data. Without an op, it is an
+    input variable.
+    """
 
     def __init__(self, op: Any = None, args: Sequence[Any] = ()) -> None:
         self.op, self.args, self.serial = op, tuple(args), next(_SERIAL)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        """Record an elementwise NumPy or SciPy function as a new node."""
         # In ``x += y``, x is bound to the result.
         if method != "__call__" or any(k != "out" or v[0] is not self for k, v in options.items()):
             raise unsupported(f"{ufunc.__name__}.{method} with the options {list(options)}")
         return apply(_LOGICAL.get(ufunc, ufunc), *args)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        """Record ``np.where`` or ``np.clip``, and refuse any other array function."""
         if function not in (np.where, np.clip) or len(args) != 3:
             raise unsupported(function.__name__)
         if function is np.clip:
@@ -54,7 +60,7 @@ class Node(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def unsupported(what: str) -> BayesRegError:
-    """The error for an operation that cannot be followed."""
+    """The error for an operation that tracing cannot record or differentiate."""
     return BayesRegError(
         f"A family's log density applies {what} to a parameter, which bayesreg cannot "
         f"differentiate and compile. Use arithmetic, where, and common elementwise functions."
@@ -62,7 +68,7 @@ def unsupported(what: str) -> BayesRegError:
 
 
 def equals(value: Any, number: float) -> bool:
-    """Whether ``value`` is just this number."""
+    """Whether ``value`` is a scalar equal to ``number``, and not an array or a node."""
     return isinstance(value, float) and value == number
 
 
@@ -71,8 +77,8 @@ def made_by(value: Any, op: Any) -> bool:
     return isinstance(value, Node) and value.op is op
 
 
-def _simpler(op: Any, a: Any, b: Any = None, c: Any = None) -> Any:
-    """A shorter form of ``op(a, b, c)``, or None. Most terms of a derivative vanish here."""
+def _simplified(op: Any, a: Any, b: Any = None, c: Any = None) -> Any:
+    """``op(a, b, c)`` simplified by an identity such as x * 1 = x; None if none applies."""
     if op in (np.add, np.multiply) and isinstance(a, float):
         a, b = b, a
     if op in (np.add, np.subtract) and equals(b, 0):
@@ -93,12 +99,12 @@ def _simpler(op: Any, a: Any, b: Any = None, c: Any = None) -> Any:
 
 
 def apply(op: Callable[..., Any], *operands: Any) -> Any:
-    """The node for ``op``, of whose operands at least one is a node."""
+    """Record ``op(*operands)``, simplified, and reusing an equal node if there is one."""
     args = [a if isinstance(a, Node) or np.ndim(a) else np.float64(a) for a in operands]
     if op is not np.where and op not in TESTS:
         # In arithmetic a test is 0 or 1, as it is in compiled code.
         args = [np.where(a, 1.0, 0.0) if getattr(a, "op", None) in TESTS else a for a in args]
-    if (simpler := _simpler(op, *args[:3])) is not None:
+    if (simpler := _simplified(op, *args[:3])) is not None:
         return simpler
     key = (op, *(a if isinstance(a, float) else (id(a),) for a in args))
     return _NODES.setdefault(key, Node(op, args))
@@ -120,7 +126,7 @@ def depends(output: Any, variables: Sequence[Node]) -> bool:
 
 
 def evaluate(outputs: Sequence[Any], variables: Sequence[Node], values: Sequence[Any]) -> list[Any]:
-    """``outputs`` at these values of the variables, which may be nodes in their turn."""
+    """Compute the graphs ``outputs`` at these values of the variables, which may be nodes too."""
     results = {id(variable): value for variable, value in zip(variables, values, strict=True)}
     steps = [node for node in nodes(outputs) if node.op]
     last_use = {id(a): node for node in [*steps, Node(None, outputs)] for a in node.args}
@@ -135,7 +141,7 @@ def evaluate(outputs: Sequence[Any], variables: Sequence[Node], values: Sequence
 
 
 def summands(total: Any) -> list[Any]:
-    """The terms of a sum, with their signs."""
+    """A traced sum, split into a list of its terms with their signs."""
     if made_by(total, np.add):
         return summands(total.args[0]) + summands(total.args[1])
     if made_by(total, np.subtract):

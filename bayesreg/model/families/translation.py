@@ -37,8 +37,8 @@ _MOVES = ("DimShuffle", "Shape", "Reshape", "SpecifyShape", "Subtensor", "Advanc
 SHAPES = ("ShapeOpt", "local_shape_to_shape_i", "local_track_shape_i", "useless")
 
 
-def _function(op: Any, dtype: str) -> Callable[..., Any]:
-    """The NumPy counterpart of a scalar op."""
+def _numpy_function(op: Any, dtype: str) -> Callable[..., Any]:
+    """The NumPy or SciPy function that does what one of PyTensor's scalar ops does."""
     if (name := type(op).__name__) == "Cast":
         return {"b": lambda x: x != 0, "f": lambda x: x}.get(np.dtype(dtype).kind, np.trunc)
     if name in _FUNCTIONS:
@@ -49,8 +49,8 @@ def _function(op: Any, dtype: str) -> Callable[..., Any]:
     return getattr(special if module else np, name)
 
 
-def _entries(value: Any) -> np.ndarray:
-    """``value`` as an array, which NumPy may not make of a node."""
+def _as_array(value: Any) -> np.ndarray:
+    """``value`` as an array; a traced node becomes the one entry of an array of objects."""
     if isinstance(value, Node):
         value, node = np.empty((), dtype=object), value
         value[()] = node
@@ -61,6 +61,7 @@ def _gather(array: np.ndarray, indices: Sequence[np.ndarray]) -> Any:
     """``array[*indices]`` for indices that hold nodes, as when y picks a category's chance."""
 
     def pick(part: Any, *index: Any) -> Any:
+        """The entry of ``part`` at a traced index, as a sum of ``where`` over all its entries."""
         if not index:
             return part
         options = (pick(option, *index[1:]) for option in part)
@@ -70,7 +71,7 @@ def _gather(array: np.ndarray, indices: Sequence[np.ndarray]) -> Any:
 
 
 def _perform(step: Any, args: list[Any]) -> list[Any]:
-    """The outputs of one step of a graph."""
+    """The outputs of one step of a PyTensor graph, from arguments that may hold traced nodes."""
     from pytensor.compile.builders import OpFromGraph
     from pytensor.tensor.basic import Alloc, Join, MakeVector
     from pytensor.tensor.elemwise import CAReduce, Elemwise
@@ -80,12 +81,12 @@ def _perform(step: Any, args: list[Any]) -> list[Any]:
     if isinstance(op, OpFromGraph):
         return _run(op.inner_outputs, op.inner_inputs, args)
     if any(traced) and isinstance(op, Elemwise | CAReduce):
-        function = _function(op.scalar_op, step.outputs[0].dtype)
+        function = _numpy_function(op.scalar_op, step.outputs[0].dtype)
         each = np.frompyfunc(function, len(args) + isinstance(op, CAReduce), 1)
         if isinstance(op, Elemwise):
             return [each(*args)]
         for axis in sorted(range(args[0].ndim) if op.axis is None else op.axis, reverse=True):
-            args[0] = _entries(each.reduce(args[0], axis))
+            args[0] = _as_array(each.reduce(args[0], axis))
         return args
     if isinstance(op, AdvancedSubtensor) and any(traced[1:]) and len(args) == args[0].ndim + 1:
         return [_gather(args[0], args[1:])]
@@ -103,22 +104,29 @@ def _perform(step: Any, args: list[Any]) -> list[Any]:
 
 
 def _run(outputs: Sequence[Any], inputs: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """Evaluate a PyTensor graph step by step, on ``values`` that may hold traced nodes."""
     from pytensor.graph.traversal import toposort
 
     known = dict(zip(inputs, values, strict=True))
 
     def value(variable: Any) -> np.ndarray:
+        """The array that a variable of the graph stands for."""
         if variable not in known:  # A constant, or the user's shared data.
             return np.asarray(variable.data if hasattr(variable, "data") else variable.get_value())
-        return _entries(known[variable])
+        return _as_array(known[variable])
 
     for step in toposort(outputs, blockers=inputs):
         known.update(zip(step.outputs, _perform(step, [*map(value, step.inputs)]), strict=True))
     return [value(output) for output in outputs]
 
 
-def _graph(output: Any, inputs: Sequence[Any], rows: list[list[Node]], checks: str) -> Any:
-    """The first row's ``output``, with PyMC's checks of parameters rewritten by ``checks``."""
+def _trace_first_row(
+    output: Any, inputs: Sequence[Any], rows: list[list[Node]], checks: str
+) -> Any:
+    """The traced graph of the first entry of ``output``, given a node for each input in each row.
+
+    ``checks`` names the PyTensor rewrite that deals with PyMC's checks of parameters.
+    """
     from pytensor.graph import rewrite_graph
 
     # PyMC's formulas count on stabilisation for their digits.
@@ -133,7 +141,9 @@ def _graph(output: Any, inputs: Sequence[Any], rows: list[list[Node]], checks: s
 def mixes_rows(output: Any, inputs: Sequence[Any]) -> bool:
     """Whether one row's ``output`` depends on the ``inputs`` of another."""
     rows = [[Node() for _ in inputs] for _ in range(2)]
-    return tracing.depends(_graph(output, inputs, rows, "local_remove_check_parameter"), rows[1])
+    return tracing.depends(
+        _trace_first_row(output, inputs, rows, "local_remove_check_parameter"), rows[1]
+    )
 
 
 def in_numpy(output: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -142,9 +152,10 @@ def in_numpy(output: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
     It is -inf for each case where PyMC would raise for a parameter's value.
     """
     own = [Node() for _ in inputs]
-    graph = _graph(output, inputs, [own], "local_check_parameter_to_ninf_switch")
+    graph = _trace_first_row(output, inputs, [own], "local_check_parameter_to_ninf_switch")
 
     def function(*args: Any) -> Any:
+        """Evaluate the graph on arrays, or record it on traced nodes."""
         floats = [a if isinstance(a, Node) else np.asarray(a, dtype=float) for a in args]
         (result,) = tracing.evaluate([graph], own, floats)
         if any(isinstance(a, Node) for a in args):

@@ -34,7 +34,7 @@ class Truncated(Wrapper):
     low: float | None = field(default=-np.inf, kw_only=True)
     high: float | None = field(default=np.inf, kw_only=True)
 
-    def changes(self) -> dict[str, Any]:
+    def overrides(self) -> dict[str, Any]:
         return {"mu_is_mean": False, "truncated": True, "inflated": ""}
 
     @property
@@ -42,11 +42,12 @@ class Truncated(Wrapper):
         return self.base
 
     def _bounds(self, values: Values) -> tuple[Any, Any]:
+        """The lower and the upper bound: each a number, or every row's own."""
         low = values[LOW] if self.low is None else self.low
         return low, values[HIGH] if self.high is None else self.high
 
     def _ends(self, values: Values) -> tuple[Any, Any]:
-        """The rows are those with first < y <= last."""
+        """The bounds as a half-open range: the rows that are kept have first < y <= last."""
         return self.base.ends(*self._bounds(values))
 
     def support(self, values: Values) -> tuple[Any, Any]:
@@ -58,13 +59,16 @@ class Truncated(Wrapper):
     def split(self, y: Any, values: Values) -> list[Case]:
         (low, high), (least, most) = self.support(values), self.base.support(values)
         own = {sides: ((low > least) == sides[0]) & ((high < most) == sides[1]) for sides in SIDES}
-        return self.crossed(own, y, values)
+        return self.crossed_cases(own, y, values)
 
-    def _log_total(self, values: Values) -> Any:
+    def _log_mass_kept(self, values: Values) -> Any:
+        """The log probability, under the base, that y lies within the bounds."""
         return self.base.log_mass(*self._ends(values), values, self.case)
 
     def of_case(self, y: Any, values: Values) -> Any:
-        return self.base.logpdf(y, values) - np.maximum(self._log_total(values), _LEAST_LOG_TOTAL)
+        return self.base.logpdf(y, values) - np.maximum(
+            self._log_mass_kept(values), _LEAST_LOG_TOTAL
+        )
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         density = super().logpdf(y, values)
@@ -77,7 +81,7 @@ class Truncated(Wrapper):
         first, last = self._ends(values)
         ends = (y, last) if upper else (first, y)
         sides = self.case and ((True, self.case[1]) if upper else (self.case[0], True))
-        total = self._log_total(values)
+        total = self._log_mass_kept(values)
         total = np.maximum(total, _LEAST_LOG_TOTAL) if upper else total
         return self.base.log_mass(*ends, values, sides) - total
 
@@ -101,6 +105,7 @@ class Truncated(Wrapper):
         require((y >= low) & (y <= high), y, index, claim, hint)
 
     def check_table(self, table: Table, name: str) -> None:
+        """Warn if many rows lie exactly at a bound, which suggests censoring."""
         self.base.check_table(table, name)
         rows = table.sample_rows()
         y, exact = rows.response, rows.known.get(LEAST, 0.0) == rows.known.get(MOST, 0.0)
@@ -131,6 +136,7 @@ class Truncated(Wrapper):
         return np.clip(y, *self.support(values))
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Draws by rejection, and by inverting the distribution function where that fails."""
         if (self.low, self.high) == (1, np.inf):
             direct = self.base.simulate_positive(rng, values)
             if direct is not None:
@@ -155,7 +161,7 @@ class Truncated(Wrapper):
         base, trials = self.base, np.maximum(values.get("trials", 1.0), 1.0)
         (low, high), (least, most) = self.support(values), base.support(values)
         with np.errstate(all="ignore"):
-            total, (first, last) = self._log_total(values), self._ends(values)
+            total, (first, last) = self._log_mass_kept(values), self._ends(values)
             gained, lost = (
                 np.where(cuts, base.tail_deviation(end, values, total), 0.0)
                 if np.any(cuts)

@@ -15,17 +15,25 @@ type Change = Callable[[Rows], Rows]
 
 
 class Table(Protocol):
-    """The training rows, wherever they are."""
+    """The training rows, in memory or on Dask."""
 
     @property
-    def moments(self) -> Moments: ...
+    def moments(self) -> Moments:
+        """The means, sds and ranges of the columns, of which the response is the last."""
+
     @property
-    def out_of_core(self) -> bool: ...
-    def sample_rows(self) -> Rows: ...
-    def reduce(self, label: str, each: Any, merge: Any) -> Any: ...
+    def out_of_core(self) -> bool:
+        """Whether the rows are on Dask, so that `sample_rows` may be only some of them."""
+
+    def sample_rows(self) -> Rows:
+        """The rows, or a sample of them that fits in memory."""
+
+    def reduce(self, label: str, each: Any, merge: Any) -> Any:
+        """``merge`` of the results of ``each`` on every block of rows; ``label`` names the pass."""
 
 
 def _summarise(changes: tuple[Change, ...], rows: Rows) -> Moments | None:
+    """The moments of one block's response after the ``changes``; None if no row is left."""
     rows = rows.fixed().with_x(np.ones((len(rows), 1)))
     for change in changes:
         rows = change(rows)
@@ -33,6 +41,7 @@ def _summarise(changes: tuple[Change, ...], rows: Rows) -> Moments | None:
 
 
 def _merge(parts: list[Moments | None]) -> Moments | None:
+    """The moments of all blocks together; None if all are empty."""
     some = [part for part in parts if part is not None]
     return Moments.merge(some) if some else None
 
@@ -50,11 +59,11 @@ class Variation(NamedTuple):
     changes: tuple[Change, ...] = ()
 
     def after(self, change: Change) -> Variation:
-        """With the rows changed, as by taking logs or leaving out the zeros."""
+        """The same, with one more change to the rows, such as taking logs or dropping zeros."""
         return self._replace(changes=(*self.changes, change))
 
     def summary(self) -> Moments:
-        """Of all rows; after any change it takes a pass, and has only a constant beside y."""
+        """The moments of all rows. After a change, that takes a pass and keeps no predictors."""
         if not self.changes:
             return self.table.moments
         return self.table.reduce("Scaling the priors", partial(_summarise, self.changes), _merge)

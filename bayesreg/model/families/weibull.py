@@ -18,6 +18,7 @@ _SHAPE = Parameter(
 
 
 def _log_cumulative_hazard(y: Any, values: Values) -> Any:
+    """The log of the cumulative hazard at y: alpha (log y - eta)."""
     return values["alpha"] * (np.log(y) - values[ETA])
 
 

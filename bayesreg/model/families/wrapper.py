@@ -23,19 +23,23 @@ _INHERITED = (
 
 @dataclass(frozen=True)
 class Wrapper(ByCases, Boundable):
-    """It is its ``base`` in all that it does not change."""
+    """A family that changes another, its ``base``, by censoring, truncation or extra zeros."""
 
     base: Any = field(kw_only=True)  # A `Boundable` family.
 
     @classmethod
     def of(cls, base: BaseFamily, **own: Any) -> Self:
-        """Wrap ``base``."""
+        """The wrapped version of ``base``; ``own`` are the wrapper's other fields."""
         return cls(base.link, base.known, base=base, **own)
 
     def __post_init__(self) -> None:
-        vars(self).update({name: getattr(self.base, name) for name in _INHERITED} | self.changes())
+        """Copy the base's descriptive attributes, and apply the `overrides`."""
+        vars(self).update(
+            {name: getattr(self.base, name) for name in _INHERITED} | self.overrides()
+        )
 
     def __getstate__(self) -> dict[str, Any]:
+        """Only the fields: what it copies from the base holds lambdas, which cannot be pickled."""
         # What it inherits holds lambdas, which pickle cannot carry.
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
@@ -43,12 +47,12 @@ class Wrapper(ByCases, Boundable):
         vars(self).update(state)
         self.__post_init__()
 
-    def changes(self) -> dict[str, Any]:
-        """The attributes in which it differs from its base."""
+    def overrides(self) -> dict[str, Any]:
+        """The attributes in which it differs from its base, with their values."""
         raise NotImplementedError
 
-    def crossed(self, own: Mapping[Any, Any], y: Any, values: Values) -> list[Case]:
-        """The rows of each of its ``own`` cases, within each case of the base."""
+    def crossed_cases(self, own: Mapping[Any, Any], y: Any, values: Values) -> list[Case]:
+        """Each pairing of one of its ``own`` cases with one of the base's, and the rows in both."""
         return [
             (replace(self, base=base, case=case), rows & within)
             for base, within in self.base.cases(y, values)

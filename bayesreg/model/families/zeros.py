@@ -24,16 +24,21 @@ from bayesreg.model.families.wrapper import Wrapper
 ZERO = Parameter("zero", lambda _: {"dist": "Beta", "alpha": 1, "beta": 1}, 0.3, "logit")
 
 
-def _positive(rows: Rows) -> Rows:
+def _positive_rows(rows: Rows) -> Rows:
+    """The rows whose response is above zero."""
     return rows.take(rows.response > 0)
 
 
 class _Zeros(Wrapper):
-    """``prefix`` starts its name, and that of its PyMC class."""
+    """A family with a probability ``zero`` of its own for y = 0: zero-inflated, or a hurdle.
+
+    ``prefix`` starts its name, and that of its PyMC class.
+    """
 
     prefix = ""
 
-    def _changes(self, zero: Parameter) -> dict[str, Any]:
+    def _overrides_with(self, zero: Parameter) -> dict[str, Any]:
+        """The attributes in which it differs from its base, given its parameter ``zero``."""
         base = self.base
         return {
             "name": f"{self.prefix.lower()}_{base.name}",
@@ -51,13 +56,15 @@ class _Zeros(Wrapper):
         }
 
     def _log_weight(self, values: Values) -> Any:
+        """The log of the factor that multiplies the base's density at a positive y."""
         raise NotImplementedError
 
     def _log_zero(self, values: Values) -> Any:
+        """Log P(y = 0)."""
         raise NotImplementedError
 
     def split(self, y: Any, values: Values) -> list[Case]:
-        return self.crossed({"zero": y == 0, "positive": y != 0}, y, values)
+        return self.crossed_cases({"zero": y == 0, "positive": y != 0}, y, values)
 
     def of_case(self, y: Any, values: Values) -> Any:
         if self.case == "zero":
@@ -65,9 +72,10 @@ class _Zeros(Wrapper):
         return self._log_weight(values) + self.base.logpdf(y, values)
 
     def prior_scale(self, response: Variation) -> tuple[float, float, float]:
-        return self.base.prior_scale(response.after(_positive))
+        return self.base.prior_scale(response.after(_positive_rows))
 
     def check_table(self, table: Table, name: str) -> None:
+        """Raise if the response is zero in every row, and warn if it is zero in none."""
         if not table.moments.high[-1]:
             raise BayesRegError(
                 f"The response {name!r} is zero in every row, so nothing is known of its positive "
@@ -135,10 +143,10 @@ class _Zeros(Wrapper):
         return weight * mean, np.maximum(weight * (variance + (1 - weight) * mean**2), 0)
 
     def tail_deviation(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
-        gap = self.base.expectation(values) - self.expectation(values)
+        difference = self.base.expectation(values) - self.expectation(values)
         log_unit = log_unit - self._log_weight(values)
         beyond = np.exp(self.base.log_beyond(y, values, True) - log_unit)
-        return self.base.tail_deviation(y, values, log_unit) + gap * beyond
+        return self.base.tail_deviation(y, values, log_unit) + difference * beyond
 
     def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
         above = self._log_weight(values) + self._log_positive(values)
@@ -150,8 +158,8 @@ class ZeroInflated(_Zeros):
 
     prefix = "ZeroInflated"
 
-    def changes(self) -> dict[str, Any]:
-        return self._changes(ZERO._replace(levels_off=True))
+    def overrides(self) -> dict[str, Any]:
+        return self._overrides_with(ZERO._replace(levels_off=True))
 
     def _log_weight(self, values: Values) -> Any:
         return log_expit(-log_odds(values, "zero"))
@@ -170,8 +178,8 @@ class Hurdle(_Zeros):
 
     prefix = "Hurdle"
 
-    def changes(self) -> dict[str, Any]:
-        return self._changes(ZERO) | {"separates": True}
+    def overrides(self) -> dict[str, Any]:
+        return self._overrides_with(ZERO) | {"separates": True}
 
     def _log_weight(self, values: Values) -> Any:
         return log_expit(-log_odds(values, "zero")) - self._log_positive(values)
