@@ -202,7 +202,7 @@ def test_every_method_agrees_and_the_whole_product_works(variant, tmp_path):
         other = model.fit(method, resample=True)
         # nu has a long right tail, which a Gaussian rightly reports that it may not cover.
         assert other.diagnostics().ok or variant.name == "studentt"
-        ours = other.moments()
+        ours = other.summary()
         error = np.hypot(ours["mcse_mean"], summary["mcse_mean"])
         assert (np.abs(ours["mean"] - summary["mean"]) < 4.5 * error).all()
         own = other.log_evidence()
