@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.base.errors import BayesRegError, check_flag, check_known
 from bayesreg.data import foreign, limits, table
 from bayesreg.data.formulas import formula as formulas
 from bayesreg.data.formulas.expression import Evaluator, Functions, OwnFunctions
@@ -140,8 +140,7 @@ def _check_formula(formula: Formula, frame: pd.DataFrame) -> None:
     """Refuse, or warn of, all that the formula's text and the table's header show to be wrong."""
     # A slip in "y ~ . - name" would otherwise leave that column in the model.
     for source in (source for part in formula.parts for source in part.removed):
-        if absent := [name for name in formula.columns(source) if name not in frame]:
-            raise unknown("column", absent[0], frame.columns)
+        check_known("column", formula.columns(source), frame.columns)
     limits.enforce_design(len(frame), len(formula.terms))
     for call in (call for part in formula.parts for call in part.specials):
         terms.calls()[call.name].check(call)
@@ -167,8 +166,8 @@ def request(
 ) -> Request:
     """Parse ``(formula, table)`` or ``(X, y)``, and the options. Nothing is evaluated yet."""
     functions, arrays = checked_functions(functions), not isinstance(first, str)
-    if not isinstance(intercept, bool | np.bool_ | None):
-        raise BayesRegError(f"intercept must be True or False; got {intercept!r}.")
+    if intercept is not None:
+        check_flag("intercept", intercept)
     if second is None or (arrays and isinstance(second, str)):
         raise BayesRegError("Expected a formula and then a table, or the arrays X and y.")
     frame = table.as_frame(first if arrays else second).copy(deep=False)
