@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,17 +19,11 @@ from bayesreg.data.formulas.design import Design
 from bayesreg.data.moments import norms
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.priors.centred_effects import CentredEffects
-from bayesreg.model.priors.joint import NormalInverseGamma
-from bayesreg.model.priors.monotone import MonotonePrior
-from bayesreg.model.priors.relative import NoiseScaledPrior
-from bayesreg.model.priors.scalar import UnivariatePrior
-from bayesreg.model.priors.splines import SplinePrior
+from bayesreg.model.families.prior_scales import formula_owner
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms.base import prefix_of
 from bayesreg.posterior.prediction.predictor import Predictor
 
-PREFIX = "The default prior"
 # A prior sets a coefficient if it moves it by this many of the data's standard errors,
 _MOVED = 0.45
 # or leaves its sd at this share of one.
@@ -42,6 +38,11 @@ _OFF_CENTRE = 5
 _PLATEAU = 5.0
 
 
+def _finding(wording: str, priors: dict[str, Any] | None = None, **numbers: Any) -> Problem:
+    """A problem with a default prior; adding ``priors`` to the model's own would answer it."""
+    return Problem("prior", wording, numbers, {"priors": priors} if priors else {})
+
+
 def _in_prior_units(posterior: Posterior, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Draws of these coefficients, and of what their default priors make standard normal.
 
@@ -52,12 +53,13 @@ def _in_prior_units(posterior: Posterior, indices: np.ndarray) -> tuple[np.ndarr
     coef, standard = theta.copy(), [np.zeros((len(theta), 0))]
     for block in spec.blocks:
         own = np.array([index in defaults for index in block.indices.tolist()])
-        stated, draws = block, theta
-        if own.any() and isinstance(block, NoiseScaledPrior):
-            stated, draws = block.inner, block.as_stated(theta)
+        if own.any():
+            draws = block.as_stated(theta)
             coef[:, block.indices] = draws[:, block.indices]
-        if own.any() and (root := stated.root(spec.layout.head)):
-            standard.append(draws[:, indices] @ root.matrix[own][:, indices].T - root.target[own])
+            if root := block.root_near(spec.layout.head):
+                standard.append(
+                    draws[:, indices] @ root.matrix[own][:, indices].T - root.target[own]
+                )
     return coef[:, indices], np.hstack(standard)
 
 
@@ -70,7 +72,7 @@ def influence(
     """
     spec = posterior.spec
     own = np.concatenate([spec.layout.coefficients(each) for each in parameters])
-    indices = np.append(own, spec.layout.indices("family")) if spec.family.cuts else own
+    indices = np.array([*own, *spec.layout.cutpoints], dtype=int)
     coef, standard = _in_prior_units(posterior, indices)
     count, width = standard.shape
     if not width:
@@ -85,11 +87,11 @@ def influence(
     # Directions that collinear columns leave to the prior have their own notice.
     covariances[:, : sum(len(spec.moments.part(each).null) for each in parameters)] = 0
     se = np.sqrt(1 + covariances**2 @ (share / variances / (1 - share)))
-    gaps = standard.mean(axis=0) @ axes
-    return (np.abs(covariances @ (gaps / (1 - share))) / se)[: len(own)], 1 / se[: len(own)]
+    offsets = standard.mean(axis=0) @ axes
+    return (np.abs(covariances @ (offsets / (1 - share))) / se)[: len(own)], 1 / se[: len(own)]
 
 
-def _dominant_row(spec: Spec, parameter: str, indices: list[int]) -> str | None:
+def _dominant_row(spec: Spec, parameter: str, indices: list[int]) -> Problem | None:
     """A row that alone makes most of a column's sd, and so narrows its prior."""
     names = spec.recipe.designs[parameter].names
     for index in indices if spec.rows is not None else ():
@@ -100,20 +102,22 @@ def _dominant_row(spec: Spec, parameter: str, indices: list[int]) -> str | None:
         share = (rows.counts * squares)[alike].sum() / (rows.counts @ squares + 1e-300)
         varied = len(np.unique(rows.x[:, index])) > 2
         if varied and share > 0.8 and rows.counts[alike].sum() < 0.05 * spec.moments.n:
-            return (
-                f"That prior is scaled by the sd of {names[index]!r}, most of which "
-                f"comes from far-out values such as {rows.x[far, index]:.4g} in row "
-                f"{listing(rows.index[[far]])}. Check that row, or transform the column."
+            return _finding(
+                "That prior is scaled by the sd of {column!r}, most of which comes from far-out "
+                "values such as {value:.4g} in row {row}. Check that row, or transform the column.",
+                column=names[index],
+                value=rows.x[far, index],
+                row=listing(rows.index[[far]]),
             )
     return None
 
 
-def _nearly_collinear(spec: Spec, parameter: str, indices: list[int]) -> str | None:
+def _nearly_collinear(spec: Spec, parameter: str, indices: list[int]) -> Problem | None:
     """Advice where other columns nearly reproduce one of these."""
     r, design = spec.moments.part(parameter).r[:-1, :-1], spec.recipe.designs[parameter]
     slopes = [index for index in indices if index or not design.intercept]
     centred = r[design.intercept :, design.intercept :]
-    if spec.family.cuts:
+    if spec.layout.cutpoints:
         ones = spec.moments.ones / np.sqrt(spec.moments.n)
         centred = np.vstack(
             [r - np.outer(ones, ones @ r), np.sqrt(abs(1 - ones @ ones)) * (ones @ r)]
@@ -122,44 +126,47 @@ def _nearly_collinear(spec: Spec, parameter: str, indices: list[int]) -> str | N
     inflation = (inverse**2).sum(axis=1)[[index - design.intercept for index in slopes]]
     if inflation.max(initial=0) < 10:
         return None
-    at_means = spec.scales.part(MU if spec.family.by_level else parameter).centring is not None
-    return (None if at_means else _centring(design, indices)) or (
+    at_means = spec.scales.part(formula_owner(spec.family, parameter)).centring is not None
+    return (None if at_means else _advise_centring(design, indices)) or _finding(
         "Other columns nearly reproduce these: remove one, or combine them. If they are powers or "
         "products that were worked out beforehand, write them in the formula instead."
     )
 
 
-def _centring(design: Design, indices: list[int]) -> str | None:
+def _advise_centring(design: Design, indices: list[int]) -> Problem | None:
     """Advice on a plain predictor that a term at ``indices`` multiplies or transforms."""
     columns = [f.source.text for f in design.factors if f.levels is None and f.source.lookup]
     for (term, own), sources in zip(design.terms.items(), design.sources, strict=True):
         for name in columns if set(own) & set(indices) else ():
             x = name if name.isidentifier() else "x"
             if len(sources) > 1 and name in [source.text for source in sources]:
-                return (
-                    f"A product with an uncentred predictor is nearly collinear with its other "
-                    f"part. Write center({x}) for {x}."
+                return _finding(
+                    "A product with an uncentred predictor is nearly collinear with its other "
+                    "part. Write center({x}) for {x}.",
+                    x=x,
                 )
             if name in term and "**" in term:
-                return (
-                    f"The powers of an uncentred predictor are nearly collinear. Write "
-                    f"poly({x}, 2) for {x} + I({x}**2), or take the powers of center({x})."
+                return _finding(
+                    "The powers of an uncentred predictor are nearly collinear. Write "
+                    "poly({x}, 2) for {x} + I({x}**2), or take the powers of center({x}).",
+                    x=x,
                 )
     return None
 
 
-def _formulas(posterior: Posterior, excused: Collection[int]) -> Iterator[str]:
-    spec, names = posterior.spec, list(posterior.spec.recipe.designs)
+def _fixed_coefficients(posterior: Posterior, excused: Collection[int]) -> Iterator[Problem]:
+    spec = posterior.spec
     # Every level is measured from the baseline, so the priors of all of them hold it in place.
-    for together in [names] if spec.family.by_level else [[name] for name in names]:
+    for _, names in itertools.groupby(spec.recipe.designs, partial(formula_owner, spec.family)):
+        together = list(names)
         moved, narrowed = (np.split(each, len(together)) for each in influence(posterior, together))
         for own in zip(together, moved, narrowed, strict=True):
-            yield from _coefficients(spec, *own, excused)
+            yield from _set_by_prior(spec, *own, excused)
 
 
-def _coefficients(
+def _set_by_prior(
     spec: Spec, parameter: str, moved: np.ndarray, narrowed: np.ndarray, excused: Collection[int]
-) -> Iterator[str]:
+) -> Iterator[Problem]:
     at, design = spec.layout.coefficients(parameter), spec.recipe.designs[parameter]
     # Data seldom pin down a shape such as nu, with or without a formula; a flat prior is improper.
     shape = parameter != MU and spec.family.free[parameter].levels_off
@@ -171,30 +178,37 @@ def _coefficients(
         and at[k] not in excused
     ]
     # The intercept at zero follows the slopes.
-    indices = [k for k in held if k or not design.intercept] or held * (not shape)
+    indices = [k for k in held if k or not design.intercept] or ([] if shape else held)
     if not indices:
         return
-    effects = [
-        f"moves {'an' if len(indices) > 1 else 'the'} estimate by {moved[indices].max():.1f} se"
-    ]
-    effects = effects * bool(moved[indices].max() > _MOVED)
-    if (least := narrowed[indices].min()) < _NARROWED:
-        effects.append(f"narrows {'an' if len(indices) > 1 else 'its'} sd to {least:.2f} se")
+    most, least, several = moved[indices].max(), narrowed[indices].min(), len(indices) > 1
+    effects = []
+    if most > _MOVED:
+        effects.append(f"moves {'an' if several else 'the'} estimate by {{moved:.1f}} se")
+    if least < _NARROWED:
+        effects.append(f"narrows {'an' if several else 'its'} sd to {{narrowed:.2f}} se")
     how = " and ".join(effects) if least > 0.45 else "outweighs the data there"
     names = [design.names[k] for k in sorted(indices)]
-    causes = (cause(spec, parameter, indices) for cause in (_nearly_collinear, _dominant_row))
-    cause = " ".join(filter(None, causes))
-    star = "*" if spec.family.by_level else f"{prefix_of(parameter)}*"
+    suspects = (cause(spec, parameter, indices) for cause in (_nearly_collinear, _dominant_row))
+    causes = list(filter(None, suspects))
+    why = " ".join(cause.wording for cause in causes)
+    star = f"{prefix_of(formula_owner(spec.family, parameter))}*"
     key = names[0] if indices == [0] and design.intercept else star
-    flat = f", or leave it to the data with priors={{{key!r}: br.Prior('Flat')}}"
-    yield (
-        f"{PREFIX} is setting the answer for {listing(names, 8)}: it {how}. "
-        f"{cause or 'The rows say little there, or ask for a larger effect than it expects.'} "
-        f"State priors that you believe{f' under the key {key!r}' if shape else flat}."
+    flat = ", or leave it to the data with priors={{{key!r}: br.Prior('Flat')}}"
+    yield _finding(
+        f"The default prior is setting the answer for {{names}}: it {how}. "
+        f"{why or 'The rows say little there, or ask for a larger effect than it expects.'} "
+        f"State priors that you believe{' under the key {key!r}' if shape else flat}.",
+        None if shape else {key: {"dist": "Flat"}},
+        names=listing(names, 8),
+        key=key,
+        moved=most,
+        narrowed=least,
+        **{name: value for cause in causes for name, value in cause.numbers.items()},
     )
 
 
-def _plateaus(posterior: Posterior) -> Iterator[str]:
+def _vanishing_zeros(posterior: Posterior) -> Iterator[Problem]:
     """Where a share of extra zeros can vanish at little cost, a slope has a tail with no end."""
     spec, centre = posterior.spec, np.median(posterior.flat, axis=0)
     zero = spec.family.free.get("zero") if "zero" in spec.layout.links else None
@@ -208,62 +222,60 @@ def _plateaus(posterior: Posterior) -> Iterator[str]:
     peak, *far = predictor.total(spec.training, lambda rows: rows.counts @ predictor.logpdf(rows))
     level = (index for index, value in zip(indices, far, strict=True) if value > peak - _PLATEAU)
     if names := listing(spec.layout.labels[index] for index in level):
-        yield (
-            f"{PREFIX} is setting the lower end of {names}: the rows fit nearly as well with no "
-            f"extra zeros there. Read that interval as an upper bound, or use a hurdle family."
+        yield _finding(
+            "The default prior is setting the lower end of {names}: the rows fit nearly as well "
+            "with no extra zeros there. Read that interval as an upper bound, or use a hurdle "
+            "family.",
+            names=names,
         )
 
 
-def _exponential_scales(posterior: Posterior) -> Iterator[tuple[str, float, np.ndarray, float]]:
-    """Each scale with a default exponential prior: name, rate, draws, and its mean as reported."""
-    spec, flat = posterior.spec, posterior.flat
-    for block in spec.blocks:
-        if isinstance(block, CentredEffects):
-            centred, reported = block.sds_at_means(flat).T, flat[:, block.sds[[*block.moved]]]
-            yield from zip(block.labels, block.rates, centred, reported.mean(axis=0), strict=False)
-        default = block.indices[0] in spec.resolved.defaults
-        inner = block.inner if isinstance(block, NoiseScaledPrior) else block
-        if default and isinstance(inner, UnivariatePrior) and inner.dist == "Exponential":
-            draws, rate = flat[:, block.indices[0]], inner.arguments["lam"][0]
-            if isinstance(block, NoiseScaledPrior):
-                rate = rate / np.median(block.factor(flat))
-            yield block.labels[0], rate, draws, draws.mean()
+def _scales(posterior: Posterior) -> Iterator[Problem]:
+    """A problem for each scale, such as a group sd, that its default exponential prior holds down.
 
-
-def _scales(posterior: Posterior) -> Iterator[str]:
-    """An exponential prior moves a mean down by its rate times the variance."""
-    for name, rate, draws, reported in _exponential_scales(posterior):
+    Such a prior lowers the posterior mean by about its rate times the posterior variance.
+    """
+    spec = posterior.spec
+    each = (b.exponential_scales(posterior.flat, spec.resolved.defaults) for b in spec.blocks)
+    for name, rate, draws, reported in itertools.chain(*each):
         if rate * draws.mean() > _FAR and rate * draws.std() > _HELD:
-            yield (
-                f"{PREFIX} is holding {name!r} down: it expects about {1 / rate:.3g}, and the "
-                f"data ask for more than {draws.mean():.3g}. State a wider prior, such as "
-                f"priors={{{name!r}: br.Prior('HalfNormal', sigma={5 * reported:.2g})}}."
+            yield _finding(
+                "The default prior is holding {name!r} down: it expects about {expected:.3g}, and "
+                "the data ask for more than {mean:.3g}. State a wider prior, such as "
+                "priors={{{name!r}: br.Prior('HalfNormal', sigma={wider:.2g})}}.",
+                {name: {"dist": "HalfNormal", "sigma": 5 * reported}},
+                name=name,
+                expected=1 / rate,
+                mean=draws.mean(),
+                wider=5 * reported,
             )
 
 
-def _straight_parts(posterior: Posterior) -> Iterator[str]:
-    """The same division, one at a time, for a smooth's slope and a monotone term's whole change."""
-    spec, priors = posterior.spec, list[tuple[str, int, float]]()
-    for block in spec.blocks:
-        if isinstance(block, SplinePrior):
-            priors += zip(itertools.repeat(block.slope_key), block.indices.tolist(), block.straight)
-        elif isinstance(block, MonotonePrior):
-            priors.append((spec.layout.labels[block.needs[0]], block.needs[0], 2.5 * block.unit))
-    held: dict[str, float] = {}
+def _curve_sizes(posterior: Posterior) -> Iterator[Problem]:
+    """A problem if a default prior holds back a smooth's slope or a monotone term's whole change.
+
+    Each prior is divided out of its own parameter's marginal posterior.
+    """
+    spec, held = posterior.spec, dict[str, float]()
+    priors = (prior for block in spec.blocks for prior in block.effect_sizes())
     for key, index, sd in (prior for prior in priors if prior[1] in spec.resolved.defaults):
         draws = posterior.flat[:, index] / sd
         share = min(draws.var(), _RESOLVED)
         if abs(draws.mean()) * np.sqrt(share / (1 - share)) > _MOVED and abs(draws.mean()) > 1:
             held[key] = 5 * sd * abs(draws.mean())
     for key, wider in list(held.items())[:1]:
-        yield (
-            f"{PREFIX} is holding {listing(held, 5)} back: the data ask for a larger effect than "
-            f"it expects. State a wider prior, such as "
-            f"priors={{{key!r}: br.Prior('Normal', mu=0, sigma={wider:.2g})}}."
+        yield _finding(
+            "The default prior is holding {names} back: the data ask for a larger effect than "
+            "it expects. State a wider prior, such as "
+            "priors={{{key!r}: br.Prior('Normal', mu=0, sigma={wider:.2g})}}.",
+            {name: {"dist": "Normal", "mu": 0, "sigma": sd} for name, sd in held.items()},
+            names=listing(held, 5),
+            key=key,
+            wider=wider,
         )
 
 
-def _varying_slopes(spec: Spec) -> Iterator[str]:
+def _varying_slopes(spec: Spec) -> Iterator[Problem]:
     """Far from zero, slopes can vary only with intercepts that vary hugely and follow them.
 
     The defaults allow for that, unless a prior of the user's has put those of the term at x = 0.
@@ -271,7 +283,7 @@ def _varying_slopes(spec: Spec) -> Iterator[str]:
     rows = spec.rows
     terms = zip(spec.recipe.groups, spec.group_priors, rows.groups if rows else (), strict=False)
     for group, block, member in terms:
-        if isinstance(block, CentredEffects) or not (group.correlated and group.design.intercept):
+        if block.moved or not (group.correlated and group.design.intercept):
             continue
         keys = (f"sd({group.design.names[0]}|{group.name})", block.key_of_correlations)
         shared = [
@@ -284,24 +296,25 @@ def _varying_slopes(spec: Spec) -> Iterator[str]:
         mean = np.average(member.values, axis=0, weights=rows.counts)
         sd = np.sqrt(np.average((member.values - mean) ** 2, axis=0, weights=rows.counts))
         for k in np.flatnonzero(np.abs(mean) > _OFF_CENTRE * sd)[1:]:
-            name = group.design.names[k].removeprefix(group.prefix)
-            yield (
-                f"{PREFIX} of {label!r} keeps the slopes of {name!r} from varying: in this model "
-                f"it applies at {name} = 0, which is {abs(mean[k]) / (sd[k] or np.inf):.0f} sds "
-                f"from the data. Write center({name}) in the group term."
+            yield _finding(
+                "The default prior of {label!r} keeps the slopes of {name!r} from varying: in this "
+                "model it applies at {name} = 0, which is {sds:.0f} sds from the data. Write "
+                "center({name}) in the group term.",
+                label=label,
+                name=group.design.names[k].removeprefix(group.prefix),
+                sds=abs(mean[k]) / (sd[k] or np.inf),
             )
 
 
 def problems(posterior: Posterior, excused: Collection[int] = ()) -> list[Problem]:
     """What the default priors are setting, apart from the coefficients ``excused``."""
     spec = posterior.spec
-    if isinstance(spec.priors, NormalInverseGamma):
+    if spec.blocks[0].inverse_gamma:
         return []
-    sentences = (
-        *_formulas(posterior, excused),
-        *_plateaus(posterior),
+    return [
+        *_fixed_coefficients(posterior, excused),
+        *_vanishing_zeros(posterior),
         *_scales(posterior),
-        *_straight_parts(posterior),
+        *_curve_sizes(posterior),
         *_varying_slopes(spec),
-    )
-    return [Problem.saying("prior", sentence) for sentence in sentences]
+    ]

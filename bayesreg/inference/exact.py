@@ -13,10 +13,8 @@ from bayesreg.base.problems import FitChecks, Problem
 from bayesreg.base.results import Estimate
 from bayesreg.inference.modes import masses
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import likelihood
-from bayesreg.model.conjugacy import GeneralisedSVD, Mixture
-from bayesreg.model.priors.joint import Conjugate
-from bayesreg.model.priors.scalar import UnivariatePrior
+from bayesreg.model.conjugacy import Mixture, diagonalised, sigma_prior
+from bayesreg.model.families import likelihood_shape
 from bayesreg.model.sigma_quadrature import SigmaIntegrand, local_maxima
 from bayesreg.model.spec import Spec
 
@@ -24,10 +22,8 @@ from bayesreg.model.spec import Spec
 def obstacle(spec: Spec) -> str | None:
     """Why the model is not conjugate, if it is not."""
     width = spec.layout.width
-    if spec.family.censored or spec.family.truncated:
-        return f"the response is {'censored' if spec.family.censored else 'truncated'}"
-    if not spec.family.normal:
-        return f"the {spec.family.name} likelihood is not Gaussian"
+    if reason := likelihood_shape.not_gaussian(spec.family):
+        return reason
     if spec.recipe.auxiliary:
         return f"{spec.recipe.auxiliary[0]} has a formula"
     if spec.hierarchical:
@@ -36,6 +32,8 @@ def obstacle(spec: Spec) -> str | None:
         x for b in spec.blocks if b.indices[0] < width and not b.root(width) for x in b.labels
     ]:
         return f"the prior of {listing(odd, 5)} is neither Normal, MvNormal nor Flat"
+    if spec.layout.scalars and not (sigma_prior(spec) or spec.blocks[0].inverse_gamma):
+        return "the prior of sigma depends on other parameters"
     return None
 
 
@@ -47,39 +45,36 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
             f"method='exact' needs a conjugate linear model, but {reason}. Use method={others}."
         )
     rng, count = np.random.default_rng(seed), draws * chains
-    root, first = spec.root(), spec.blocks[0]
+    gsvd, near = diagonalised(spec)
     problems: tuple[Problem, ...] = ()
-    assert root is not None
-    if isinstance(first, Conjugate) or not spec.family.parameters:
-        gsvd, one = GeneralisedSVD.of(spec.moments.r, root, 1.0), np.ones(1)
-        (constant,), (squares,) = gsvd.evidence(spec, root, one)
+    if (prior := sigma_prior(spec)) is None:
+        one = np.ones(1)
+        (constant,), (squares,) = gsvd.evidence(spec.moments, one)
         means, variances = gsvd.conditional(one)
         mixture = Mixture(gsvd.basis, means, variances, one, np.zeros(1), np.inf)
         evidence, method, sigmas = constant - squares / 2, "closed form", np.ones(count)
-        if isinstance(first, Conjugate):
-            shape, rate = first.shape + spec.moments.n / 2, first.rate + squares / 2
-            evidence = constant + first.shape * np.log(first.rate) - shape * np.log(rate)
-            evidence += special.gammaln(shape) - special.gammaln(first.shape)
+        if inverse_gamma := spec.blocks[0].inverse_gamma:
+            prior_shape, prior_rate = inverse_gamma
+            shape, rate = prior_shape + spec.moments.n / 2, prior_rate + squares / 2
+            evidence = constant + prior_shape * np.log(prior_rate) - shape * np.log(rate)
+            evidence += special.gammaln(shape) - special.gammaln(prior_shape)
             sigmas = np.sqrt(rate / rng.standard_gamma(shape, count))
             scaled = {"variances": variances * rate / shape, "sigmas": one * np.sqrt(rate / shape)}
             mixture = mixture._replace(df=2 * shape, **scaled)
         variances = variances * sigmas[:, None] ** 2
     else:
-        assert isinstance(first, UnivariatePrior)
-        near = likelihood.first_guess(spec.family, spec.layout, spec.moments).theta[-1]
-        gsvd = GeneralisedSVD.of(spec.moments.r, root, near)
 
         def marginal(sigmas: np.ndarray) -> np.ndarray:
-            constant, squares = gsvd.evidence(spec, root, sigmas)
+            constant, squares = gsvd.evidence(spec.moments, sigmas)
             return constant - squares / 2
 
-        integrand, method = SigmaIntegrand(first, marginal), "quadrature over sigma"
+        integrand, method = SigmaIntegrand(prior, marginal), "quadrature over sigma"
         # The nodes reach far into the tails, where an outlying test row would pull sigma.
         u = integrand.nodes(near, 300)
         log_weights, evidence = integrand.weights(u)
         nodes = integrand.sigma(u)
         mixture = Mixture(gsvd.basis, *gsvd.conditional(nodes), nodes, log_weights, np.inf)
-        sigmas = _draw(integrand, u, log_weights, rng.random(count))
+        sigmas = _draw_sigma(integrand, u, log_weights, rng.random(count))
         means, variances = gsvd.conditional(sigmas)
         problems = _several_modes(spec, mixture)
     # The rotation cancels that in the basis, so the draws do not depend on the SVD's signs.
@@ -119,16 +114,16 @@ def _several_modes(spec: Spec, mixture: Mixture) -> tuple[Problem, ...]:
         return ()
     order = np.argsort(-shares)
     tops = [parts[k][heights[parts[k]].argmax()] for k in order]
-    coef, sd = (
+    coef, variances = (
         mixture.means[tops] @ mixture.basis.T,
         mixture.variances[tops[0]] @ mixture.basis.T**2,
     )
     theta = np.column_stack([coef, mixture.sigmas[tops]])
-    spread = np.append(np.sqrt(sd), theta[0, -1] / np.sqrt(2 * spec.moments.n))
-    return (masses.in_words(spec, theta, spread, shares[order], shares[order]),)
+    sds = np.append(np.sqrt(variances), theta[0, -1] / np.sqrt(2 * spec.moments.n))
+    return (masses.in_words(spec, theta, sds, shares[order], shares[order]),)
 
 
-def _draw(
+def _draw_sigma(
     integrand: SigmaIntegrand, u: np.ndarray, log_weights: np.ndarray, p: np.ndarray
 ) -> np.ndarray:
     """Invert the distribution function on a fine grid."""

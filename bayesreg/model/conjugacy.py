@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from bayesreg.model.priors.block import HALF_LOG_2PI, SqrtPrecision
+from bayesreg.data.moments import Moments
+from bayesreg.model import likelihood
+from bayesreg.model.priors.block import HALF_LOG_2PI, PriorBlock, SqrtPrecision
 from bayesreg.model.spec import Spec
 
 
@@ -22,11 +24,12 @@ class GeneralisedSVD(NamedTuple):
     log_det: float
     data: np.ndarray
     prior: np.ndarray
-    data_pull: np.ndarray
-    prior_pull: np.ndarray
+    data_gradient: np.ndarray
+    prior_gradient: np.ndarray
     data_matrix: np.ndarray
     prior_matrix: np.ndarray
     rotation: np.ndarray
+    root: SqrtPrecision
 
     @classmethod
     def of(cls, r: np.ndarray, root: SqrtPrecision, sigma: float) -> GeneralisedSVD:
@@ -44,24 +47,38 @@ class GeneralisedSVD(NamedTuple):
             upper,
             lower,
             v,
+            root,
         )
 
     def conditional(self, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Means and variances of v, for each sigma."""
         weight = sigmas[:, None] ** -2.0
         variances = 1 / (self.data * weight + self.prior)
-        return (self.data_pull * weight + self.prior_pull) * variances, variances
+        return (self.data_gradient * weight + self.prior_gradient) * variances, variances
 
-    def evidence(
-        self, spec: Spec, root: SqrtPrecision, sigmas: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def evidence(self, moments: Moments, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Log p(y | sigma) in two parts: its constant, and -2 times the rest."""
-        moments, (means, variances) = spec.moments, self.conditional(sigmas)
+        root, (means, variances) = self.root, self.conditional(sigmas)
         squares = ((means @ self.data_matrix.T - moments.r[:, -1]) ** 2).sum(axis=1) / sigmas**2
         squares += ((means @ self.prior_matrix.T - root.target) ** 2).sum(axis=1)
         count = moments.n + len(root.target) - len(self.data)
         constant = root.log_det + self.log_det - moments.log_sigma - count * HALF_LOG_2PI
         return constant - moments.n * np.log(sigmas) + np.log(variances).sum(axis=1) / 2, squares
+
+
+def sigma_prior(spec: Spec) -> PriorBlock | None:
+    """A linear model's prior of sigma, if sigma is estimated and its prior stands on its own."""
+    own = (b for b in spec.blocks if b.indices.tolist() == [spec.layout.width] and not len(b.needs))
+    return next(own, None)
+
+
+def diagonalised(spec: Spec) -> tuple[GeneralisedSVD, float]:
+    """The `GeneralisedSVD` of a linear model with Gaussian or flat priors, and a guess of sigma."""
+    root, near = spec.root(), 1.0
+    assert root is not None
+    if sigma_prior(spec):
+        near = likelihood.first_guess(spec.family, spec.layout, spec.moments).theta[-1]
+    return GeneralisedSVD.of(spec.moments.r, root, near), near
 
 
 class Mixture(NamedTuple):

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from bayesreg.model.priors import distributions
-from bayesreg.model.priors.scalar import UnivariatePrior
+from bayesreg.model.priors.block import PriorBlock
 from bayesreg.numerics.logs import logsumexp
 
 _MOST_PEAKS = 6
@@ -36,11 +35,10 @@ class SigmaIntegrand:
     geometrically.
     """
 
-    def __init__(
-        self, prior: UnivariatePrior, function: Callable[[np.ndarray], np.ndarray]
-    ) -> None:
+    def __init__(self, prior: PriorBlock, function: Callable[[np.ndarray], np.ndarray]) -> None:
         self.prior, self.function = prior, function
-        self.ends = prior.bounds(np.zeros(0))
+        low, high = prior.bounds(np.zeros(0))
+        self.ends = 0.0 if low is None else low, high
 
     def sigma(self, u: np.ndarray) -> np.ndarray:
         """Map the grid to sigma."""
@@ -50,8 +48,9 @@ class SigmaIntegrand:
         """The log integrand."""
         with np.errstate(all="ignore"):
             sigma, jacobian = distributions.constrain(u, *self.ends)
-            log_prior = distributions.log_density(self.prior.dist, self.prior.arguments, sigma)
-            heights = log_prior + jacobian + self.function(sigma)
+            # The prior reads only sigma's own column of theta.
+            theta = np.broadcast_to(sigma[:, None], (len(u), self.prior.indices[0] + 1))
+            heights = self.prior.log_prior(theta)[:, 0] + jacobian + self.function(sigma)
         return np.nan_to_num(heights, nan=-np.inf, neginf=-np.inf)
 
     def _scan(self, near: float) -> tuple[np.ndarray, np.ndarray]:
@@ -98,35 +97,3 @@ class SigmaIntegrand:
         log_weights = self(u) + np.log(u[1] - u[0])
         total = float(logsumexp(log_weights))
         return log_weights - total, total
-
-
-def bisect(
-    rises: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray
-) -> np.ndarray:
-    """For each entry, the point between ``low`` and ``high`` where ``rises`` turns false."""
-    for _ in range(70):
-        middle = (low + high) / 2
-        up = rises(middle)
-        low, high = np.where(up, middle, low), np.where(up, high, middle)
-    return (low + high) / 2
-
-
-def log_concave(
-    function: Callable[[np.ndarray], np.ndarray], peak: np.ndarray, reach: np.ndarray
-) -> np.ndarray:
-    """Log integrals of exp(``function``), one per row, each negligible ``reach`` from its peak.
-
-    The tanh-sinh rule on each side crowds its nodes at the peak and at the edge, where a sharp
-    likelihood under a wide prior changes quickly.
-    """
-    t = np.arange(-100, 101) / 32
-    inner = np.pi * np.sinh(t)
-    places = special.expit(inner)
-    log_steps = (
-        np.log(np.pi * np.cosh(t) / 32) + special.log_expit(inner) + special.log_expit(-inner)
-    )
-    floor, sides = function(peak) - 40, []
-    for sign in (-1, 1):
-        span = bisect(lambda d, s=sign: function(peak + s * d) > floor, 0 * reach, reach)  # type: ignore[misc]
-        sides.append(function(peak + sign * span * places) + log_steps + np.log(span))
-    return logsumexp(np.hstack(sides), axis=1)

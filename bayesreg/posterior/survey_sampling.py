@@ -19,8 +19,9 @@ from bayesreg.base.threads import single_threaded
 from bayesreg.data.survey import Sampled
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.survey import degrees, scores
-from bayesreg.inference.survey.noise import Noise, ratio
-from bayesreg.model import surveys
+from bayesreg.inference.survey.noise import Noise, ratio_or
+from bayesreg.model.families import sandwich_parts
+from bayesreg.model.units import sampled_units
 
 # Beyond this many, units share multipliers, with random signs.
 _MULTIPLIERS = 1024
@@ -40,7 +41,7 @@ class _Totals:
         stratum, repeats = units.per_unit()
         self._repeats = repeats
         self._stratum = np.concatenate([stratum, np.arange(len(units.sizes))])
-        factor = units.sizes / np.maximum(units.sizes - 1, 1)
+        factor = scores.bessel_factor(units.sizes)
         self._scale = np.sqrt(np.concatenate([repeats, units.emptied]) * factor[self._stratum])
         self._per_unit = (units.sizes > 1) / units.sizes
 
@@ -71,10 +72,6 @@ def _multipliers(count: int, draws: int, seed: list[int]) -> tuple[sparse.csr_ar
     return signs, normal - normal.mean(axis=1, keepdims=True)
 
 
-def _with_sd(draws: np.ndarray, sd: float) -> np.ndarray:
-    return ratio(sd * draws, draws.std())
-
-
 class RowSampling:
     """The sampling noise of averages over one survey fit's training rows."""
 
@@ -82,7 +79,7 @@ class RowSampling:
     def __init__(self, posterior: Posterior) -> None:
         spec, theta = posterior.spec, posterior.flat
         layout, weights = scores.layout_of(spec, theta), spec.training.counts
-        self._units = units = surveys.units(spec)
+        self._units = units = sampled_units(spec)
         self._totals = _Totals(units)
         self._columns = columns = scores.Columns(spec, layout, u := layout.unbounded(theta))
         rows = scores.Gradients.of(spec, layout, columns, theta)
@@ -91,8 +88,7 @@ class RowSampling:
         # roots of their covariance and of the gradient's therefore have the same axes.
         z = columns.centred(u)
         precision = scores.positive_part(columns.gram(rows.information, weights) + columns.prior)
-        if not spec.family.smooth:
-            precision = np.linalg.pinv(z.T @ z / len(z), hermitian=True)
+        precision = sandwich_parts.posterior_precision(spec.family, precision, z)
         inverse = scores.inverse_root(precision)
         whitened = z @ precision @ inverse
         self._standard = whitened @ scores.inverse_root(whitened.T @ whitened / len(z))
@@ -102,7 +98,7 @@ class RowSampling:
         # multipliers with `_standard`. `_remainder` gives the root of what that leaves of them.
         self._loadings = inverse @ scaling
         explained = scaling @ by_units @ scaling
-        self._remainder = scores.mapped(
+        self._remainder = scores.matrix_function(
             explained, lambda v: 1 / (1 + np.sqrt(np.maximum(1 - v, 0)))
         )
         # Fits of other rows must not share multipliers, and a loaded fit has only its draws.
@@ -122,9 +118,9 @@ class RowSampling:
         """The totals times multipliers that are independent of theta."""
         signs, normal = self._of_rows if by_rows else self._of_units
         size = float(np.linalg.norm(totals))
-        shares = (ratio(totals, np.array(size)) @ signs).astype(np.float32)
+        shares = (ratio_or(totals, np.array(size)) @ signs).astype(np.float32)
         draws = (shares @ normal).astype(float)
-        return _with_sd(draws - draws.mean(), size)
+        return ratio_or(size * (draws - draws.mean()), draws.std())
 
     def _draws(self, deviations: np.ndarray) -> np.ndarray:
         """Draws of the error of a sum, from what each training row adds to it."""
@@ -193,13 +189,13 @@ class RowSampling:
         mean = draws.mean(axis=-1, keepdims=True)
         with np.errstate(all="ignore"):
             if np.isinf(bounds[1]):
-                moved = draws * np.exp(ratio(noise, mean))
-                return moved * ratio(mean, moved.mean(axis=-1, keepdims=True))
-            logits = special.logit(np.clip(draws, 0, 1)) + ratio(noise, mean * (1 - mean))
+                moved = draws * np.exp(ratio_or(noise, mean))
+                return moved * ratio_or(mean, moved.mean(axis=-1, keepdims=True))
+            logits = special.logit(np.clip(draws, 0, 1)) + ratio_or(noise, mean * (1 - mean))
             for _ in range(3):  # Newton's method, for the shift that restores the mean.
                 moved = special.expit(logits)
                 slope = (moved * (1 - moved)).mean(axis=-1, keepdims=True)
-                logits += np.clip(ratio(mean - moved.mean(axis=-1, keepdims=True), slope), -1, 1)
+                logits += np.clip(ratio_or(mean - moved.mean(axis=-1, keepdims=True), slope), -1, 1)
         return special.expit(logits)
 
 

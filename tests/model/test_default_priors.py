@@ -201,7 +201,7 @@ def test_a_varying_slope_far_from_zero_is_found_in_silence(years):
 def test_a_default_that_your_own_prior_leaves_at_zero_is_named(years):
     own = {"sd(Intercept|g)": br.Prior("HalfNormal", sigma=1000)}
     spec = br.linear("fanned ~ year + (year | g)", years, priors=own)._spec
-    (text,) = default_priors._varying_slopes(spec)
+    (text,) = map(str, default_priors._varying_slopes(spec))
     assert "'cor(g)'" in text
     assert "center(year)" in text
 

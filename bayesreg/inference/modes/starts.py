@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from bayesreg.data.rows import MU, Rows
-from bayesreg.inference.modes import leverage as strays
+from bayesreg.inference.modes import leverage
 from bayesreg.model import likelihood, predictors
-from bayesreg.model.conjugacy import GeneralisedSVD
-from bayesreg.model.families.base import ETA, shifted
-from bayesreg.model.priors import distributions
-from bayesreg.model.priors.block import PriorBlock
-from bayesreg.model.priors.cutpoints import CutpointSharePrior
-from bayesreg.model.priors.joint import Conjugate, Joint
-from bayesreg.model.priors.relative import NoiseScaledPrior
-from bayesreg.model.priors.scalar import UnivariatePrior
+from bayesreg.model.conjugacy import diagonalised, sigma_prior
+from bayesreg.model.families import likelihood_shape
+from bayesreg.model.families.base import Values
 from bayesreg.model.sigma_quadrature import SigmaIntegrand, local_maxima
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import high_breakdown
 
-# Log-concave whatever their arguments.
-_CONCAVE = frozenset(
-    "AsymmetricLaplace ExGaussian Exponential Flat Gumbel HalfFlat HalfNormal Laplace Logistic "  # noqa: SIM905
-    "Moyal Normal SkewNormal Triangular TruncatedNormal Uniform".split()
-)
 _RESISTANT_ROWS, _MOST_NEIGHBOURS = 1500, 6
 
 
@@ -60,47 +50,33 @@ def _inside(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> np.ndarray:
 def guess_at(spec: Spec, theta: np.ndarray, rough: likelihood.Guess) -> likelihood.Guess:
     """``theta`` moved inside the support, with the root covariance of ``rough`` to suit it."""
     width, basis = spec.layout.width, rough.basis.copy()
-    basis[:width] *= strays.inflation(spec)[:, None]
+    basis[:width] *= leverage.inflation(spec)[:, None]
     for index in spec.layout.scalars.values():
         basis[index, index] = (abs(theta[index]) or 1) / np.sqrt(spec.moments.n + 1)
     return likelihood.Guess(_inside(spec, theta.copy(), basis), basis)
 
 
-def _concave(block: PriorBlock) -> bool:
-    if isinstance(
-        block, CutpointSharePrior
-    ):  # Its only convex part counts as less than a row a level.
-        return True
-    if isinstance(block, NoiseScaledPrior):  # Given the noise, which leaves no family log-concave.
-        return _concave(block.inner)
-    if isinstance(block, UnivariatePrior):
-        return block.dist in _CONCAVE and not block.learned
-    return isinstance(block, Joint)
-
-
 def unimodal(spec: Spec) -> bool:
     """Whether the posterior is known to have one mode: it is log-concave, or conjugate."""
-    if isinstance(spec.blocks[0], Conjugate) and not spec.hierarchical:
+    if spec.blocks[0].inverse_gamma and not spec.hierarchical:
         return True
-    return spec.family.log_concave and all(map(_concave, spec.blocks))
+    factors: list[Any] = [spec.family, *spec.blocks]
+    return all(factor.log_concave for factor in factors)
 
 
 def conjugate(spec: Spec) -> bool:
     """Whether the coefficients are Gaussian given sigma, so that modes differ in sigma."""
-    linear = spec.sufficient and bool(spec.family.parameters) and not spec.hierarchical
-    return linear and isinstance(spec.blocks[0], UnivariatePrior) and spec.root() is not None
+    linear = spec.sufficient and not spec.hierarchical
+    return linear and bool(sigma_prior(spec) and spec.root())
 
 
 def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> list[np.ndarray]:
     """Every mode of a `conjugate` model, or of its marginal in sigma, from a scan of sigma."""
-    root, prior = spec.root(), spec.blocks[0]
-    assert root is not None
-    assert isinstance(prior, UnivariatePrior)
-    near = likelihood.first_guess(spec.family, spec.layout, spec.moments).theta[-1]
-    gsvd = GeneralisedSVD.of(spec.moments.r, root, near)
+    (gsvd, near), prior = diagonalised(spec), sigma_prior(spec)
+    assert prior is not None
 
     def height(sigmas: np.ndarray) -> np.ndarray:
-        constant, squares = gsvd.evidence(spec, root, sigmas)
+        constant, squares = gsvd.evidence(spec.moments, sigmas)
         volume = 0.0 if marginal else np.log(gsvd.conditional(sigmas)[1]).sum(axis=1) / 2
         return constant - squares / 2 - volume - (1 - jacobian) * np.log(sigmas)
 
@@ -111,32 +87,16 @@ def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> 
     return list(np.column_stack([gsvd.conditional(sigmas)[0] @ gsvd.basis.T, sigmas]))
 
 
-def _centre(block: UnivariatePrior, theta: np.ndarray) -> np.ndarray:
-    import pymc as pm
-    from pymc.distributions.distribution import support_point
-
-    learned = dict(zip(block.learned, theta[block.needs], strict=False))
-    variable = getattr(pm, block.dist).dist(**block.arguments | learned, shape=block.size)
-    try:
-        return np.array(support_point(variable).eval(mode=distributions.interpreted()))
-    except NotImplementedError:
-        return theta[block.indices]
-
-
 def prior_centre(spec: Spec, theta: np.ndarray) -> np.ndarray:
     """``theta`` with each coefficient at the centre of its prior, if it has a fixed one."""
     theta, width, root = theta.copy(), spec.layout.width, spec.root(partial=True)
     assert root is not None
     for block in spec.blocks:
-        if (
-            isinstance(block, UnivariatePrior)
-            and block.indices[0] < width
-            and not block.root(spec.layout.head)
-        ):
-            theta[block.indices] = _centre(block, theta) if block.proper else theta[block.indices]
+        if block.indices[0] < width and not block.root(spec.layout.head):
+            theta[block.indices] = block.centre(theta)
     unit = np.where(np.array(spec.scales.spreads) > 0, spec.scales.spreads, 1.0)
-    gap = root.target - root.matrix @ theta[:width]
-    theta[:width] += np.linalg.lstsq(root.matrix / unit, gap)[0] / unit
+    misfit = root.target - root.matrix @ theta[:width]
+    theta[:width] += np.linalg.lstsq(root.matrix / unit, misfit)[0] / unit
     return theta
 
 
@@ -190,19 +150,18 @@ def _working_response(spec: Spec, rows: Rows) -> np.ndarray:
     return y if rows.offset is None else y - rows.offset
 
 
-def _redescends(spec: Spec, rows: Rows, theta: np.ndarray) -> bool:
-    """Whether a row's pull fades with its distance, which lets a fit treat it as an outlier."""
-    rows = rows.take(slice(None, None, -(-len(rows) // 100)))
-    values = predictors.values(spec.layout, rows.without_groups(), theta[None])
-    y = rows.response[:, None]
-    unit = np.abs(y - values[ETA]).mean() if spec.family.additive else 1.0
-    values = shifted(values, unit * np.array([-30, -5, -1, 0, 1, 5, 30]))
-    with np.errstate(all="ignore"):
-        bend = spec.family.derivatives(y, values)[1][0][0]
-    return bool((np.nan_to_num(bend, posinf=0) * unit**2 > 1e-6).any())
+def _redescends(spec: Spec, rows: Callable[[], Rows], theta: np.ndarray) -> bool:
+    """Whether a fit near ``theta`` can treat a row as an outlier, judged on 100 of the ``rows``."""
+
+    def sample() -> tuple[np.ndarray, Values]:
+        every = rows()
+        some = every.take(slice(None, None, -(-len(every) // 100))).without_groups()
+        return some.response[:, None], predictors.values(spec.layout, some, theta[None])
+
+    return likelihood_shape.redescends(spec.family, sample)
 
 
-def _by_level(values: np.ndarray, level: np.ndarray) -> np.ndarray:
+def _level_medians(values: np.ndarray, level: np.ndarray) -> np.ndarray:
     """Each row's ``values`` replaced by the median of its level."""
     import pandas as pd
 
@@ -214,20 +173,20 @@ def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) ->
 
     With the ``level`` of each training row, the slopes are fitted within levels.
     """
-    if spec.family.log_concave or spec.family.normal:
+    if not _redescends(spec, lambda: thinned(spec, 100), theta):
         return []
     if level is not None:
-        rows, width = spec.training, spec.layout.width
-        x, y = rows.x - _by_level(rows.x, level), _working_response(spec, rows)
+        rows = spec.training
+        x, y = rows.x - _level_medians(rows.x, level), _working_response(spec, rows)
         x[:, 0] = 1 if spec.recipe.design.intercept else x[:, 0]
-        inner = Rows.of(rows.index, x, y - _by_level(y, level), rows.weights)
+        inner = Rows.of(rows.index, x, y - _level_medians(y, level), rows.weights)
         rows = thinned(spec.on_rows(inner), _RESISTANT_ROWS)
         y = rows.response
     else:
         rows = thinned(spec, _RESISTANT_ROWS)
         y = _working_response(spec, rows)
     width = spec.layout.width
-    if len(rows) <= width or not _redescends(spec, thinned(spec, 100), theta):
+    if len(rows) <= width:
         return []
     # Standardised by the bulk of the rows, and as a change from ``theta``.
     change = np.eye(width)
@@ -255,21 +214,21 @@ def with_effects(spec: Spec, theta: np.ndarray) -> np.ndarray:
         spec.recipe.groups, rows.groups, spec.group_priors, strict=True
     ):
         if group.design.intercept and group.parameter == MU:
-            effects = _by_level(residual, columns.codes)
+            effects = _level_medians(residual, columns.codes)
             theta[block.first + columns.codes], residual = effects, residual - effects
     return theta
 
 
-def _swaps(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[np.ndarray]:
+def _outlier_swaps(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[np.ndarray]:
     """Follow an outlier that few other rows oppose; release a row that the fit leans on."""
     rows, width = spec.training, spec.layout.width
     eta = rows.x @ theta[:width]
     first, second = spec.family.derivatives(rows.y, predictors.values(spec.layout, rows, theta))
-    along, bend = rows.x @ basis[:width], -second[0][0]
-    variance, sharpest = (along**2).sum(axis=1), np.nanmax(bend)
-    leverage = np.clip(rows.counts * bend * variance, 0, 0.999)
-    released = -rows.counts * variance * first[0] / (1 - leverage)
-    shift = np.where(bend < sharpest / 10, _working_response(spec, rows) - eta, released)
+    along, curvature = rows.x @ basis[:width], -second[0][0]
+    variance, sharpest = (along**2).sum(axis=1), np.nanmax(curvature)
+    hat = np.clip(rows.counts * curvature * variance, 0, 0.999)
+    released = -rows.counts * variance * first[0] / (1 - hat)
+    shift = np.where(curvature < sharpest / 10, _working_response(spec, rows) - eta, released)
     sway = rows.counts * variance * sharpest * (shift**2 * sharpest > 4)
     for row in np.argsort(-sway)[:_MOST_NEIGHBOURS]:
         if sway[row] > 0.2:
@@ -278,7 +237,7 @@ def _swaps(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[np.ndar
             yield moved
 
 
-def _flips(
+def _prior_data_flips(
     spec: Spec, theta: np.ndarray, basis: np.ndarray, indices: list[int]
 ) -> list[np.ndarray]:
     """Move one coefficient between its prior's centre and the data, where a second peak shows."""
@@ -286,13 +245,15 @@ def _flips(
     directions = covariance / covariance[indices, np.arange(len(indices))]
     directions[width:] = 0
     data, centre = spec.curvature(theta, directions), prior_centre(spec, theta)
-    slopes, bends, peaks = data.gradient @ directions, np.diag(data.information), []
+    slopes, curvatures, peaks = data.gradient @ directions, np.diag(data.information), []
     for k, index in enumerate(indices):
-        if not bends[k] > 0:
+        if not curvatures[k] > 0:
             continue
-        steps = np.linspace(centre[index] - theta[index], slopes[k] / bends[k], 25)
+        steps = np.linspace(centre[index] - theta[index], slopes[k] / curvatures[k], 25)
         points = theta + steps[:, None] * directions[:, k]
-        heights = spec.log_prior(points).sum(axis=1) + steps * (slopes[k] - bends[k] * steps / 2)
+        heights = spec.log_prior(points).sum(axis=1) + steps * (
+            slopes[k] - curvatures[k] * steps / 2
+        )
         own = np.abs(steps).argmin()
         peaks += [
             (heights[j] - heights[own], points[j])
@@ -306,9 +267,9 @@ def _flips(
 def neighbours(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[Start]:
     """Starts that differ from a mode, of covariance ``basis basis'``, in one row or coefficient."""
     width = spec.layout.width
-    heavy = [int(s) for b in spec.blocks if not _concave(b) for s in b.indices if s < width]
+    heavy = [int(s) for b in spec.blocks if not b.log_concave for s in b.indices if s < width]
     with np.errstate(all="ignore"):
-        points = _flips(spec, theta, basis, heavy) if heavy else []
-        if not spec.sufficient and _redescends(spec, spec.training, theta):
-            points += _swaps(spec, theta, basis)
+        points = _prior_data_flips(spec, theta, basis, heavy) if heavy else []
+        if not spec.sufficient and _redescends(spec, lambda: spec.training, theta):
+            points += _outlier_swaps(spec, theta, basis)
     return (Start(point, None) for point in points)

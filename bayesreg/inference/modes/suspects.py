@@ -2,37 +2,46 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.base.problems import Problem
 from bayesreg.inference.modes import leverage
 from bayesreg.model import predictors
+from bayesreg.model.families import likelihood_shape
 from bayesreg.model.spec import Spec
 
 
-def _stray(spec: Spec) -> str | None:
+def _outlying_predictor(spec: Spec) -> Problem | None:
     if not (measured := leverage.distances(spec)) or measured[1].max() < leverage.FAR:
         return None
     rows, away = measured
     row, index = np.unravel_index(away.argmax(), away.shape)
-    return (
-        f"row {listing(rows.index[[row]])}, where {spec.layout.labels[index]!r} is "
-        f"{rows.x[row, index]:.4g}, {away.max():.2g} sds from the bulk of its values. Check that "
-        f"row, or transform the column."
+    return Problem(
+        "draws",
+        "row {row}, where {name!r} is {value:.4g}, {sds:.2g} sds from the bulk of its values. "
+        "Check that row, or transform the column.",
+        {
+            "row": listing(rows.index[[row]]),
+            "name": spec.layout.labels[index],
+            "value": rows.x[row, index],
+            "sds": away.max(),
+        },
     )
 
 
-def collapse(spec: Spec, theta: np.ndarray, below: float) -> str | None:
+def collapse(spec: Spec, theta: np.ndarray, below: float) -> Problem | None:
     """Describe a point among ``theta`` whose sigma is ``below`` that share of the spread of y.
 
     With heavy tails, a fit can pass exactly through tied rows and call the rest outliers.
     """
-    rows, n, family, layout = spec.rows, spec.moments.n, spec.family, spec.layout
-    tails = [name for name, parameter in family.free.items() if parameter.levels_off]
-    if rows is None or not (family.additive and tails and family.noise in layout.scalars):
+    rows, n, layout = spec.rows, spec.moments.n, spec.layout
+    scale = likelihood_shape.collapsible_scale(spec.family)
+    if rows is None or scale not in layout.scalars:
         return None
-    width, at = layout.width, layout.scalars[str(family.noise)]
+    width, at = layout.width, layout.scalars[scale]
     point = theta[theta[:, at].argmin()]
     if not point[at] < below * spec.scales.spread:
         return None
@@ -42,11 +51,15 @@ def collapse(spec: Spec, theta: np.ndarray, below: float) -> str | None:
         return None
     # Sigma is held off zero once nu exceeds the odds of a row being fitted exactly.
     least = max(3, np.ceil(2 * exact / (n - exact)))
-    return (
-        f"that {exact:,.0f} of {n:,.0f} rows can be fitted exactly, as happens with ties or a "
-        f"ceiling, so sigma collapses to zero and the rest count as outliers. Use another family, "
-        f"or bound the tails with "
-        f"priors={{'nu': br.Prior('TruncatedNormal', mu=10, sigma=20, lower={least:.0f})}}."
+    bounded = {"dist": "TruncatedNormal", "mu": 10, "sigma": 20, "lower": least}
+    return Problem(
+        "draws",
+        "that {exact:,.0f} of {n:,.0f} rows can be fitted exactly, as happens with ties or a "
+        "ceiling, so sigma collapses to zero and the rest count as outliers. Use another family, "
+        "or bound the tails with "
+        "priors={{'nu': br.Prior('TruncatedNormal', mu=10, sigma=20, lower={least:.0f})}}.",
+        {"exact": exact, "n": n, "least": least},
+        {"priors": {"nu": bounded}},
     )
 
 
@@ -58,6 +71,6 @@ def refuse_pole(spec: Spec, theta: np.ndarray) -> None:
 
 def causes(spec: Spec, draws: np.ndarray) -> list[Problem]:
     """One sentence, with a remedy, for each suspect."""
-    suspects = _stray(spec), collapse(spec, draws, 1e-4)
-    wording = "A likely cause of the failed checks is {cause}"
-    return [Problem("draws", wording, {"cause": cause}) for cause in suspects if cause]
+    suspects = _outlying_predictor(spec), collapse(spec, draws, 1e-4)
+    opening = "A likely cause of the failed checks is "
+    return [replace(cause, wording=opening + cause.wording) for cause in suspects if cause]

@@ -13,13 +13,21 @@ import numpy as np
 from scipy import special
 
 from bayesreg.data.survey import Sampled
-from bayesreg.inference.survey.noise import Noise, ratio
-from bayesreg.inference.survey.scores import CELLS, Columns, dense, mapped, row_blocks, variances_of
-from bayesreg.model import grouped_statistics
+from bayesreg.inference.survey.noise import Noise, ratio_or
+from bayesreg.inference.survey.scores import (
+    CELLS,
+    Columns,
+    bessel_factor,
+    dense,
+    group_sums,
+    matrix_function,
+    row_blocks,
+    variances_of,
+)
 
 _MOST_PREDICTIONS = 48
 _NEGLIGIBLE = 0.003
-_STRAYS, _LEAST_KEPT = 2, 0.3
+_OUTLIERS, _LEAST_KEPT = 2, 0.3
 # Past this leverage a residual says too little to be scaled up any further.
 MOST_LEVERAGE = 0.75
 
@@ -39,11 +47,8 @@ def unit_variances(
     rows = noise.dispersion * weights**2 * noise.information / units.repeats
     if units.cluster is None:
         return rows[:, None] * loadings**2
-    shifts = (
-        grouped_statistics.spread_out((weights * noise.information)[:, None], units.cluster).T
-        @ loadings
-    )
-    within = grouped_statistics.spread_out(rows[:, None], units.cluster).T @ loadings**2
+    shifts = group_sums(weights * noise.information, units.cluster) @ loadings
+    within = group_sums(rows, units.cluster) @ loadings**2
     return within + noise.cluster_variance * shifts**2
 
 
@@ -61,10 +66,10 @@ def satterthwaite(
     those that are left.
     """
     stratum, repeats = units.per_unit()
-    lost = (units.sizes / np.maximum(units.sizes - 1, 1))[stratum] / repeats
+    lost = bessel_factor(units.sizes)[stratum] / repeats
     curvatures = np.maximum(curvatures, 0)
     totals = variances.sum(axis=0) * curvatures.sum(axis=0)
-    degrees = ratio(totals, lost @ (variances * curvatures), units.degrees)
+    degrees = ratio_or(totals, lost @ (variances * curvatures), units.degrees)
     return np.clip(degrees * (1 - leverage), 1, units.degrees)
 
 
@@ -72,7 +77,7 @@ def _expected(
     columns: Columns, noises: list[Noise], weights: np.ndarray, units: Sampled, steps: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """Some of the ``steps`` at a time, with each unit's variance and curvature along them."""
-    adder = grouped_statistics.spread_out(weights[:, None], units.codes).T
+    adder = group_sums(weights, units.codes)
     for at in row_blocks(steps.shape[1], len(weights) * len(noises)):
         pairs = list(zip(noises, columns.moves(steps[:, at]), strict=True))
         variances: Any = sum(unit_variances(own, weights, units, moves) for own, moves in pairs)
@@ -93,18 +98,18 @@ def of_clusters(
 
 
 def _winsorised(curvatures: np.ndarray, repeats: np.ndarray) -> np.ndarray:
-    """Rows by estimates: factors that bring the `_STRAYS` largest curvatures down to the next.
+    """Rows by estimates: factors that bring the `_OUTLIERS` largest curvatures down to the next.
 
-    They are 1 if those rows hold nearly all of the curvature, and so are no strays.
+    They are 1 if those rows hold nearly all of the curvature, and so are no outliers.
     """
-    each, count = curvatures / repeats[:, None], min(_STRAYS + 1, len(repeats))
+    each, count = curvatures / repeats[:, None], min(_OUTLIERS + 1, len(repeats))
     top = np.argpartition(-each, count - 1, axis=0)[:count]
     top = np.take_along_axis(top, np.argsort(-np.take_along_axis(each, top, 0), axis=0), 0)
-    rank = (np.cumsum(repeats[top], axis=0) <= _STRAYS).sum(axis=0, keepdims=True)
+    rank = (np.cumsum(repeats[top], axis=0) <= _OUTLIERS).sum(axis=0, keepdims=True)
     cap = np.take_along_axis(each, np.take_along_axis(top, rank.clip(max=count - 1), 0), 0)
-    factors = np.minimum(ratio(cap, each, 1.0), 1)
-    strays = (factors * curvatures).sum(axis=0) > _LEAST_KEPT * curvatures.sum(axis=0)
-    return np.where(strays, factors, 1.0)
+    factors = np.minimum(ratio_or(cap, each, 1.0), 1)
+    outlying = (factors * curvatures).sum(axis=0) > _LEAST_KEPT * curvatures.sum(axis=0)
+    return np.where(outlying, factors, 1.0)
 
 
 def of_rows(
@@ -118,7 +123,7 @@ def of_rows(
     """As `of_clusters`, with the share of each estimate's variance that its residuals lack.
 
     The rows that inform an estimate most are `_winsorised`. So a subgroup of few rows has few
-    degrees of freedom, while a stray value of a predictor among many rows leaves the standard
+    degrees of freedom, while an outlying value of a predictor among many rows leaves the standard
     error near the one that survey software reports.
     """
     leverage: Any = sum(
@@ -133,7 +138,9 @@ def of_rows(
         kept = _winsorised(curvatures, units.repeats)
         variances, curvatures = kept * variances, kept * curvatures
         absorbed = curvatures * kept * leverage[:, None]
-        lacking[at] = np.minimum(ratio(absorbed.sum(axis=0), curvatures.sum(axis=0)), MOST_LEVERAGE)
+        lacking[at] = np.minimum(
+            ratio_or(absorbed.sum(axis=0), curvatures.sum(axis=0)), MOST_LEVERAGE
+        )
         degrees[at] = satterthwaite(variances, curvatures, units, lacking[at])
     return degrees, lacking
 
@@ -143,10 +150,10 @@ def typical_predictions(x: Any, weights: np.ndarray, units: Sampled, covariance:
 
     The units are picked in proportion to their leverage, so that a small subgroup has its share.
     """
-    sums = grouped_statistics.spread_out(weights[:, None], units.codes).T @ x
+    sums = group_sums(weights, units.codes) @ x
     total = np.bincount(units.codes, weights)
-    leverage = ratio(variances_of(sums, covariance), total)
-    order = np.argsort(ratio(leverage, total), kind="stable")
+    leverage = ratio_or(variances_of(sums, covariance), total)
+    order = np.argsort(ratio_or(leverage, total), kind="stable")
     count = int(np.clip(CELLS // len(weights), 4, _MOST_PREDICTIONS))
     marks = (np.arange(count) + 0.5) / count * leverage.sum()
     picked = order[np.searchsorted(np.cumsum(leverage[order]), marks).clip(max=len(order) - 1)]
@@ -162,10 +169,10 @@ def widened(
     This is the ridge fit to them that departs least from one common factor: ``slack`` is each
     direction's ridge. No variance shrinks.
     """
-    root = mapped(covariance, np.sqrt)
+    root = matrix_function(covariance, np.sqrt)
     axes = root @ directions
-    axes = ratio(axes, np.linalg.norm(axes, axis=0))
+    axes = ratio_or(axes, np.linalg.norm(axes, axis=0))
     common, kernel = factors.min(), (axes.T @ axes) ** 2
     loads = np.linalg.solve(kernel + np.diag(slack * factors**2), factors - common)
     growth = common * np.eye(len(root)) + (axes * loads) @ axes.T
-    return root @ mapped(growth, lambda values: np.maximum(values, 1)) @ root
+    return root @ matrix_function(growth, lambda values: np.maximum(values, 1)) @ root

@@ -21,11 +21,10 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.survey import weights as effective
 from bayesreg.inference.survey.sandwich import Adjustment, Sandwich
 from bayesreg.inference.survey.scores import layout_of
-from bayesreg.model import surveys
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
+from bayesreg.model.units import sampled_units
 
-PREFIX = "The design-based spread"
 # Below these degrees of freedom, or units of equal weight, skew can break the intervals.
 _FEWEST_DEGREES, _FEWEST_EFFECTIVE = 10, 5
 # The leverage at which a coefficient rests on about one cluster.
@@ -38,41 +37,52 @@ _EFFICIENT = 0.3
 _SETTLED, _MOST_FITS = 0.15, 3
 
 
-def _of_units(spec: Spec, units: Sampled, leverage: np.ndarray) -> Iterator[str]:
-    """What the user should know of the sampled units."""
+def _doubt(wording: str, **numbers: Any) -> Problem:
+    """A problem with the design-based spread; ``wording`` is a template for the ``numbers``."""
+    return Problem("design", wording, numbers)
+
+
+def _few_units(spec: Spec, units: Sampled, leverage: np.ndarray) -> Iterator[Problem]:
+    """Problems of too few sampled units: in a stratum, in all, or behind one coefficient."""
     assert spec.recipe.survey is not None
     what, counts = "clusters" if spec.recipe.survey.clusters else "rows", spec.training.counts
     count, strata = int(units.occupied.sum()), len(units.sizes)
     if len(lonely := units.strata[units.sizes == 1]):
-        yield (
-            f"{PREFIX} is a cautious guess, since a stratum with only one of the {what} cannot "
-            f"show how they vary: {listing(map(label_of, lonely), 5)}. Merge each with a similar "
-            f"stratum."
+        yield _doubt(
+            "The design-based spread is a cautious guess, since a stratum with only one of the "
+            "{what} cannot show how they vary: {strata}. Merge each with a similar stratum.",
+            what=what,
+            strata=listing(map(label_of, lonely), 5),
         )
     totals = counts if units.cluster is None else np.bincount(units.cluster, counts)
     effective_count = totals.sum() ** 2 / (totals @ totals)
+    few = "The design-based spread rests on few {what}"
     advice = (
-        f"so the intervals are wide, and hold only if the {what} vary in a roughly Gaussian way"
+        ", so the intervals are wide, and hold only if the {what} vary in a roughly Gaussian way."
     )
     coefficients = spec.layout.indices("coef", "further")
-    if (degrees := units.degrees) < _FEWEST_DEGREES:
-        within = f" in {strata:,} strata, which leave {degrees:,} degrees of freedom" * (strata > 1)
-        yield f"{PREFIX} rests on few {what}, only {count:,}{within}, {advice}."
+    if units.degrees < _FEWEST_DEGREES:
+        few += ", only {count:,}"
+        if strata > 1:
+            few += " in {strata:,} strata, which leave {degrees:,} degrees of freedom"
+        yield _doubt(few + advice, what=what, count=count, strata=strata, degrees=units.degrees)
     elif effective_count < _FEWEST_EFFECTIVE and (units.cluster is not None or unequal(counts)):
-        yield (
-            f"{PREFIX} rests on few {what}: the {count:,} are so unequal in weight that they count "
-            f"as {effective_count:.1f}, {advice}. Look at the heaviest."
-        )
+        few += ": the {count:,} are so unequal in weight that they count as {effective:.1f}"
+        wording = f"{few}{advice} Look at the heaviest."
+        yield _doubt(wording, what=what, count=count, effective=effective_count)
     elif units.cluster is not None and len(alone := coefficients[leverage[coefficients] > _ALONE]):
         names = [spec.layout.labels[index] for index in alone[np.argsort(-leverage[alone])]]
-        yield (
-            f"{PREFIX} of {listing(names, 5)} rests on few clusters, about one for each, so it is "
-            f"borrowed from how the other rows vary. Merge rare levels, or leave out a term that "
-            f"one cluster decides."
+        yield _doubt(
+            "The design-based spread of {names} rests on few clusters, about one for each, so it "
+            "is borrowed from how the other rows vary. Merge rare levels, or leave out a term that "
+            "one cluster decides.",
+            names=listing(names, 5),
         )
 
 
-def _inside(spec: Spec, theta: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, float]:
+def _moved_within_support(
+    spec: Spec, theta: np.ndarray, moves: np.ndarray
+) -> tuple[np.ndarray, float]:
     """Move each draw, but less far if a prior would then rule it out; also the share of those."""
     layout = layout_of(spec, theta)
     u = layout.unbounded(theta)
@@ -130,7 +140,7 @@ def fit(
     spec: Spec, method: str, announce: Callable[[Posterior], Posterior], **options: Any
 ) -> Posterior:
     """Fit the pseudo-posterior, give it the spread that the design implies, and warn."""
-    units, weights = surveys.units(spec), spec.training.counts
+    units, weights = sampled_units(spec), spec.training.counts
 
     def run(powers: np.ndarray) -> tuple[Posterior, Sandwich]:
         posterior = inference.run(_weighted(spec, powers), method, **options)
@@ -143,27 +153,36 @@ def fit(
             posterior, found = _with_fixed_scales(run, weights)
     except np.linalg.LinAlgError:
         raise BayesRegError(
-            f"{PREFIX} cannot be found: it needs a posterior that is roughly Gaussian, and this "
-            f"one is flat or has several modes. Use a simpler model, firmer priors, or more draws."
+            "The design-based spread cannot be found: it needs a posterior that is roughly "
+            "Gaussian, and this one is flat or has several modes. Use a simpler model, firmer "
+            "priors, or more draws."
         ) from None
     power = float(posterior.spec.training.counts.sum() / weights.sum())
     flat, checks = posterior.flat, announce(posterior).diagnostics
-    theta, held = _inside(spec, flat, found.moves)
-    problems = list(_of_units(spec, units, found.leverage))
+    theta, held = _moved_within_support(spec, flat, found.moves)
+    problems = list(_few_units(spec, units, found.leverage))
     vague = [name for name, at in spec.layout.scalars.items() if found.degrees[at] < _ONE_CLUSTER]
     if vague and not problems and units.cluster is not None:
         problems.append(
-            f"{PREFIX} of {listing(vague)} rests on about one cluster, so its interval is very "
-            f"wide, and its mean and sd are unstable. Quote the median, and look at the heaviest "
-            f"clusters."
+            _doubt(
+                "The design-based spread of {names} rests on about one cluster, so its interval is "
+                "very wide, and its mean and sd are unstable. Quote the median, and look at the "
+                "heaviest clusters.",
+                names=listing(vague),
+            )
         )
     if held > _HELD_BACK:
         problems.append(
-            f"{PREFIX} is rough, since it would take {held:.0%} of the draws past the bound of a "
-            f"prior, or cutpoints out of order. Use priors without bounds, or merge rare levels."
+            _doubt(
+                "The design-based spread is rough, since it would take {share:.0%} of the draws "
+                "past the bound of a prior, or cutpoints out of order. Use priors without bounds, "
+                "or merge rare levels.",
+                share=held,
+            )
         )
     for problem in problems:
-        warn(problem, DataWarning)
+        warn(str(problem), DataWarning)
+
     head = slice(len(spec.layout.indices("coef")) or spec.layout.head)
     with np.errstate(all="ignore"):
         ratios = theta[:, head].var(axis=0) / flat[:, head].var(axis=0) / power
@@ -176,8 +195,6 @@ def fit(
         theta.reshape(posterior.theta.shape),
         posterior.method,
         posterior.options,
-        checks.adding(*(Problem.saying("design", text) for text in problems))._replace(
-            values=checks.values | values
-        ),
+        checks.adding(*problems)._replace(values=checks.values | values),
         {name: values for name, values in posterior.stats.items() if name != "log_ratio"},
     )

@@ -17,9 +17,9 @@ from scipy import special
 from bayesreg.data.rows import Columns as TermColumns
 from bayesreg.data.survey import Sampled
 from bayesreg.inference.survey.degrees import student_factor
-from bayesreg.inference.survey.noise import Noise, crossed, ratio
-from bayesreg.inference.survey.scores import Columns, positive_part
-from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs
+from bayesreg.inference.survey.noise import Noise, cross_codes, ratio_or
+from bayesreg.inference.survey.scores import Columns, bessel_factor, positive_part
+from bayesreg.model.priors.group_effects import GroupEffectsPrior, sds_and_correlations
 from bayesreg.model.spec import Spec
 
 # The pooled working model counts as this many degrees of freedom of a level's own residuals.
@@ -45,11 +45,11 @@ class Term(NamedTuple):
 
     def trust(self, units: Sampled, weights: np.ndarray) -> np.ndarray:
         """For each level, how far its own residuals count beside the pooled working model."""
-        cell, level = crossed(self.rows.codes, units.codes)
+        cell, level = cross_codes(self.rows.codes, units.codes)
         repeats = units.per_unit()[1][units.codes]
         sizes = np.bincount(cell, weights * self.noise.information)
         squares = sizes * np.bincount(cell, weights * self.noise.information / repeats)
-        degrees = ratio(np.bincount(level, sizes) ** 2, np.bincount(level, squares), 1.0) - 1
+        degrees = ratio_or(np.bincount(level, sizes) ** 2, np.bincount(level, squares), 1.0) - 1
         return np.maximum(degrees, 0) / (degrees + _POOLED_DEGREES)
 
 
@@ -79,30 +79,30 @@ def within_levels(columns: Columns, curvature: np.ndarray) -> np.ndarray:
     return basis
 
 
-def shared_by_clusters(terms: list[Term], units: Sampled, pulls: np.ndarray) -> np.ndarray:
-    """What levels that share a cluster add to the covariance of the sum of ``pulls``.
+def shared_by_clusters(terms: list[Term], units: Sampled, gradients: np.ndarray) -> np.ndarray:
+    """What levels that share a cluster add to the covariance of the sum of ``gradients``.
 
-    ``pulls`` is z by fixed parameters. The prior takes levels to be independent, which those in
+    ``gradients`` is z by fixed parameters. The prior takes levels to be independent, which those in
     one cluster, such as the households of a village, are not.
     """
-    nothing = np.zeros((pulls.shape[1],) * 2)
+    nothing = np.zeros((gradients.shape[1],) * 2)
     if units.cluster is None:
         return nothing
-    totals, squares = np.zeros((units.cluster.max() + 1, pulls.shape[1])), nothing
+    totals, squares = np.zeros((units.cluster.max() + 1, gradients.shape[1])), nothing
     for term in terms:
-        cluster = crossed(units.cluster, term.rows.codes)[1]
+        cluster = cross_codes(units.cluster, term.rows.codes)[1]
         if len(cluster) > len(term.weights):
             continue  # Its levels span clusters.
         if len(term.weights) == len(totals):
             return nothing  # This term is the clusters, so the model allows for them.
         cluster[term.rows.codes] = units.cluster
-        own = pulls[term.at].sum(axis=0)
+        own = gradients[term.at].sum(axis=0)
         np.add.at(totals, cluster, own)
         squares = squares + own.T @ own
     stratum, sizes = units.per_unit()[0], units.sizes
     sums = np.zeros((len(sizes), len(nothing)))
     np.add.at(sums, stratum, totals)
-    factors = sizes / np.maximum(sizes - 1, 1)
+    factors = bessel_factor(sizes)
     between = totals.T * factors[stratum] @ totals - sums.T * (factors * (sizes > 1) / sizes) @ sums
     return positive_part(student_factor(units.degrees) * between - squares)
 
@@ -145,12 +145,9 @@ def _with_sds(
     block, theta = term.block, theta.copy()
     factor = forward @ block.covariance_factor(theta)
     factor[:, k] *= (sds / np.linalg.norm(factor[:, k], axis=1))[:, None]
-    reported = np.linalg.inv(forward) @ factor
-    theta[:, block.sds] = lengths = np.linalg.norm(reported, axis=2)
-    for index, (i, j) in zip(block.correlations, pairs(len(forward)), strict=False):
-        theta[:, index] = np.vecdot(reported[:, i], reported[:, j]) / (
-            lengths[:, i] * lengths[:, j]
-        )
+    lengths, correlations = sds_and_correlations(np.linalg.inv(forward) @ factor)
+    theta[:, block.sds] = lengths
+    theta[:, block.correlations] = correlations[:, : len(block.correlations)]
     return theta, len(forward) * np.log(np.linalg.norm(factor, axis=2) / lengths).sum(axis=1)
 
 
@@ -166,7 +163,7 @@ def with_design_based_sds(
 
     Each level gives a Gaussian estimate of its effect. The posterior of the sd is worked out twice
     from those: with the noise that the fit assumed, and with the true noise and the levels'
-    weights. The draws are mapped from the first to the second, so they stay put if the design
+    weights. The draws are matrix_function from the first to the second, so they stay put if the design
     changes nothing. ``effects`` is the mean of z given typical sds, ``precision`` is H + P, and
     ``excess`` is J - H.
     """
@@ -200,7 +197,6 @@ def with_design_based_sds(
         each = [_restricted_likelihood(grid, estimates, true * f, weights) for f in factors]
         scores = np.interp(np.log(draws), np.log(grid), _normal_scores(prior + before))
         after = _normal_scores(prior + special.logsumexp(each, axis=0))
-        theta = _with_sds(term, theta, forward, k, np.exp(np.interp(scores, after, np.log(grid))))[
-            0
-        ]
+        sds = np.exp(np.interp(scores, after, np.log(grid)))
+        theta = _with_sds(term, theta, forward, k, sds)[0]
     return theta

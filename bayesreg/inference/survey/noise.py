@@ -21,12 +21,12 @@ from bayesreg.model.spec import Spec
 _NEAR = 0.15
 
 
-def ratio(above: np.ndarray, below: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
+def ratio_or(above: np.ndarray, below: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
     """``above / below``, or ``otherwise`` where ``below`` is not positive."""
     return np.where(below > 0, above / np.where(below > 0, below, 1), otherwise)
 
 
-def crossed(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def cross_codes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's cell among the combinations of two codes, and each cell's ``first`` code."""
     _, at, cell = np.unique(first * (second.max() + 1) + second, True, True)
     return cell, first[at]
@@ -56,7 +56,7 @@ class Noise(NamedTuple):
         groupings = groupings or [np.zeros(len(scores), dtype=np.intp)]
         cell = max(groupings, key=np.max)
         if units.cluster is not None:
-            cell = crossed(cell, units.cluster)[0]
+            cell = cross_codes(cell, units.cluster)[0]
         rows = cls(information, _dispersion(scores, information, weights, units.repeats, cell))
         if units.cluster is None:
             return rows
@@ -71,16 +71,16 @@ class Noise(NamedTuple):
         It is DerSimonian and Laird's moment estimate. A cluster's precision is tempered by the mean
         information, since an observed information near zero does not make a score certain.
         """
-        cell, level = crossed(level, units.codes)
+        cell, level = cross_codes(level, units.codes)
         totals, size = (np.bincount(cell, weights * own) for own in (scores, self.information))
         squared = weights**2 / units.repeats
         within = np.bincount(cell, squared * self.information)
         typical = np.bincount(cell, squared) * np.average(self.information, weights=weights)
-        precision = ratio(np.ones(len(size)), within + typical / 2)
+        precision = ratio_or(np.ones(len(size)), within + typical / 2)
         curvature = np.bincount(level, precision * size**2)
-        shifts = ratio(np.bincount(level, precision * size * totals), curvature)
+        shifts = ratio_or(np.bincount(level, precision * size * totals), curvature)
         squares = precision @ (totals - size * shifts[level]) ** 2
-        left = precision * (1 - ratio(precision * size**2, curvature[level]))
+        left = precision * (1 - ratio_or(precision * size**2, curvature[level]))
         degrees = int(np.count_nonzero(size) - np.count_nonzero(curvature))
         if degrees < 1 or (slope := left @ size**2) <= 0:
             return 0.0, 0
@@ -93,10 +93,10 @@ class Noise(NamedTuple):
         curvature = weights * self.information * column**2
         variance = self.dispersion * np.bincount(level, weights * curvature / units.repeats)
         if self.cluster_variance:
-            cell, level_of_cell = crossed(level, units.codes)
+            cell, level_of_cell = cross_codes(level, units.codes)
             shifts = np.bincount(cell, weights * self.information * column)
             variance += self.cluster_variance * np.bincount(level_of_cell, shifts**2)
-        return ratio(variance, np.bincount(level, curvature), 1.0)
+        return ratio_or(variance, np.bincount(level, curvature), 1.0)
 
 
 def _dispersion(
@@ -108,7 +108,7 @@ def _dispersion(
 ) -> float:
     """The scores' variance within cells over their information; 1 unless it clearly is not."""
     curvature, variance = weights * information, weights**2 * information / repeats
-    share = ratio(curvature, np.bincount(cell, curvature)[cell])
+    share = ratio_or(curvature, np.bincount(cell, curvature)[cell])
     squares = (weights * scores - share * np.bincount(cell, weights * scores)[cell]) ** 2 / repeats
     expected = variance * (1 - 2 * share / repeats)
     expected += share**2 * np.bincount(cell, variance)[cell] / repeats

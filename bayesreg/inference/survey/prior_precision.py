@@ -5,10 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from bayesreg.model.priors.block import PriorBlock
-from bayesreg.model.priors.group_effects import GroupEffectsPrior
-from bayesreg.model.priors.joint import Conjugate
 from bayesreg.model.priors.layout import Layout
-from bayesreg.model.priors.splines import SplinePrior
 from bayesreg.model.spec import Spec
 
 
@@ -23,8 +20,8 @@ def _by_secants(
     logs = block.log_prior(theta)[:, at] + np.log(slope[:, indices])
     low, middle, high = np.diagonal(logs.reshape(3, len(indices), -1), axis1=1, axis2=2)
     with np.errstate(all="ignore"):
-        bends = np.nan_to_num((2 * middle - low - high) / steps**2, posinf=0)
-    return np.sqrt(np.maximum(bends, 0))
+        curvatures = np.nan_to_num((2 * middle - low - high) / steps**2, posinf=0)
+    return np.sqrt(np.maximum(curvatures, 0))
 
 
 def root(spec: Spec, layout: Layout, u: np.ndarray, indices: np.ndarray) -> np.ndarray:
@@ -35,20 +32,11 @@ def root(spec: Spec, layout: Layout, u: np.ndarray, indices: np.ndarray) -> np.n
     theta, slope, _ = layout.bounded(np.median(u, axis=0))
     parts, diagonal = [], np.zeros(len(theta))
     for block in (block for block in spec.blocks if np.isin(block.indices, indices).any()):
-        rest = block.indices[:0]
-        if isinstance(block, GroupEffectsPrior):
-            factor = block.covariance_factor(u).mean(axis=0)
-            parts.append(np.zeros((len(block.levelled), len(theta))))
-            parts[-1][:, block.levelled] = np.kron(np.linalg.inv(factor), np.eye(len(block.dim[1])))
-        elif isinstance(block, SplinePrior):
-            diagonal[block.indices] = 1 / block.sds(theta)
-        elif (spread := block.spread(theta)) is not None:
-            diagonal[block.indices] = 1 / spread
-        elif gaussian := block.root_near(len(theta), theta):
-            rest = block.indices[-1:] if isinstance(block, Conjugate) else rest  # That is sigma.
-            parts.append(gaussian.matrix * slope / theta[rest].prod())
-        else:
-            rest = block.indices
+        if (sds := block.spread(theta)) is not None:
+            diagonal[block.indices] = 1 / sds
+            continue
+        rows, rest = block.gaussian_part(theta, u)
+        parts.append(rows * slope)
         if len(rest):
             diagonal[rest] = _by_secants(layout, block, u, rest)
     return np.vstack([*(part[:, indices] for part in parts), np.diag(diagonal[indices])])

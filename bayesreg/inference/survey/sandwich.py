@@ -11,7 +11,6 @@ back to the survey's own weights, by Newton's method, so that slopes are still t
 from __future__ import annotations
 
 import copy
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +19,10 @@ from scipy import linalg
 from bayesreg.data.survey import Sampled
 from bayesreg.inference.survey import degrees, groups, noise, prior_precision, scores
 from bayesreg.inference.survey import weights as effective
-from bayesreg.inference.survey.scores import mapped, positive_part
+from bayesreg.inference.survey.scores import matrix_function, positive_part
+from bayesreg.model.families import sandwich_parts
 from bayesreg.model.spec import Spec
 
-# Draws whose variance is this many times that from the curvature are not Gaussian.
-_EXCESS = 1.3
-_DRAWS_PER_PARAMETER = 50
 # The ridges of `degrees.widened`: coefficients get their degrees of freedom almost exactly.
 _COEFFICIENT_SLACK, _PREDICTION_SLACK = 0.005, 0.2
 _STEP = 1e-3
@@ -68,17 +65,6 @@ class _Equations(NamedTuple):
     prior_noise: np.ndarray
 
 
-def _factor(precision: np.ndarray, z: np.ndarray, smooth: bool) -> np.ndarray:
-    """The Cholesky factor of H + P. Derivatives miss a kink, and the draws ``z`` then give it."""
-    with suppress(np.linalg.LinAlgError):
-        factor = np.linalg.cholesky(precision)
-        if smooth or np.linalg.svdvals(z @ factor).min() ** 2 > len(z) / _EXCESS:
-            return factor
-    if len(z) < _DRAWS_PER_PARAMETER * len(precision):
-        raise np.linalg.LinAlgError
-    return np.linalg.cholesky(np.linalg.inv(z.T @ z / len(z)))
-
-
 def _stretch(e: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The symmetric root of ``target``, less the identity, for the whitened draws ``e``.
 
@@ -86,9 +72,16 @@ def _stretch(e: np.ndarray, target: np.ndarray) -> np.ndarray:
     only bound a parameter, as for a level with no events, its draws are wider than the curvature
     says. That spread is the prior's, so it grows little, and is all but never taken away.
     """
-    most = _EXCESS * (1 + np.sqrt(2 * len(target) / len(e))) ** 2  # Beyond Monte Carlo error.
-    part = mapped(e.T @ e / len(e), lambda variance: np.sqrt(most / np.maximum(variance, most)))
-    change, less = mapped(target, lambda size: np.sqrt(size) - 1), np.linalg.matrix_power(part, 4)
+    most = (
+        sandwich_parts.EXCESS * (1 + np.sqrt(2 * len(target) / len(e))) ** 2
+    )  # Beyond Monte Carlo error.
+    part = matrix_function(
+        e.T @ e / len(e), lambda variance: np.sqrt(most / np.maximum(variance, most))
+    )
+    change, less = (
+        matrix_function(target, lambda size: np.sqrt(size) - 1),
+        np.linalg.matrix_power(part, 4),
+    )
     wider = positive_part(change)
     return part @ wider @ part + less @ (change - wider) @ less
 
@@ -111,7 +104,9 @@ class Sandwich:
         curvature = columns.gram(self.rows.information, self.fitted)
         if not np.isfinite(curvature).all():
             raise np.linalg.LinAlgError
-        self.factor = _factor(curvature + columns.prior, self.z, spec.family.smooth)
+        self.factor = sandwich_parts.precision_factor(
+            spec.family, curvature + columns.prior, self.z
+        )
         self.curvature = self.factor @ self.factor.T - columns.prior
         self.noises, self.excess = self._working_model()
         self.shift = np.zeros(len(curvature))
@@ -168,11 +163,11 @@ class Sandwich:
         """
         spec, layout, columns = self.spec, self.layout, self.columns
         change = np.zeros_like(self.rows.scores)
-        if spec.family.categorical or not spec.family.smooth or len(change) == 1:
+        if not (names := sandwich_parts.dispersions(spec.family)):
             return columns.gradient(change)
         first, centre = columns.parts[0], layout.bounded(self.u.mean(axis=0))[0]
         variances = self.weights * scores.variances_of(columns.each[0], excess[first, first])
-        for k, name in list(enumerate(columns.names))[1:]:
+        for k, name in enumerate(names, 1):
             above, below = (
                 scores.derivatives(spec, layout, centre, (name, step))[1][0][0]
                 for step in (_STEP, -_STEP)
@@ -187,31 +182,31 @@ class Sandwich:
         The gradient of a shape, such as Student's nu, is ruled by rare rows. A sample that lacks
         them misses the truth and has too small a J at once.
         """
-        family, columns, meat = self.spec.family, self.columns, meat.copy()
-        if family.normal or family.categorical:
-            return meat
+        columns, meat = self.columns, meat.copy()
+        shapes = sandwich_parts.shapes(self.spec.family, cutpoints=False)
         for name, part, own in zip(columns.names, columns.parts, self.noises, strict=True):
-            if name in self.layout.scalars:
+            if name in shapes and name in self.layout.scalars:
                 at = np.count_nonzero(~columns.is_effect[: part.start])
                 independent = self.weights**2 / self.units.repeats @ own.information
                 meat[at, at] = max(meat[at, at], independent / columns.r[part, part].item() ** 2)
         return meat
 
-    def _bends(self) -> scores.Triangle:
+    def _row_curvatures(self) -> scores.Triangle:
         """Each row's weighted curvature, from which the units' leverage is found.
 
         A shape's observed information follows the responses. Clusters whose responses differ would
         then seem to decide it alone, so every row gets the mean.
         """
         family, weights = self.spec.family, self.weights
-        bends = [[weights * entry for entry in row] for row in self.rows.information]
-        if not family.smooth:
-            bends[0][0] = weights * self.noises[0].information
-        shape = [name in self.layout.scalars and not family.normal for name in self.columns.names]
-        for k, j in zip(*np.tril_indices(len(bends)), strict=True):
+        curvatures = [[weights * entry for entry in row] for row in self.rows.information]
+        working = weights * self.noises[0].information
+        curvatures[0][0] = sandwich_parts.eta_information(family, curvatures[0][0], working)
+        shapes = self.layout.scalars.keys() & sandwich_parts.shapes(family)
+        shape = [name in shapes for name in self.columns.names]
+        for k, j in zip(*np.tril_indices(len(curvatures)), strict=True):
             if shape[k] or shape[j]:
-                bends[k][j] = weights * bends[k][j].sum() / weights.sum()
-        return bends
+                curvatures[k][j] = weights * curvatures[k][j].sum() / weights.sum()
+        return curvatures
 
     def _of_fixed(self, basis: np.ndarray, curvature: np.ndarray) -> _Fixed:
         """``basis`` is from `groups.within_levels`, and ``curvature`` is H for ``self.weights``."""
@@ -225,29 +220,33 @@ class Sandwich:
         else:
             seen = self._corrected(self.weights, covariance)
         seen = root.T @ self._with_floors(basis.T @ seen @ basis) @ root
-        leverage = steps.T @ scores.absorbed(columns, units, self._bends(), covariance) @ steps
+        leverage = (
+            steps.T
+            @ scores.absorbed_variance(columns, units, self._row_curvatures(), covariance)
+            @ steps
+        )
         # Residuals show nothing of what one unit alone decides, such as a level seen only there.
         # The working model fills in the square of the leverage, which is what CR2 leaves out.
-        hidden = mapped(leverage, lambda own: np.sqrt(own * np.minimum(own, 1)))
+        hidden = matrix_function(leverage, lambda own: np.sqrt(own * np.minimum(own, 1)))
         excess = self.excess
         if not fixed.all():
             excess = noise.excess(columns, self.rows, self.noises, self.weights, units)
         total = seen + hidden @ positive_part(np.eye(len(root)) + steps.T @ excess @ steps) @ hidden
         forms, slack = self._probes(covariance)
         probes = root.T @ forms.T
-        probes = noise.ratio(probes, np.linalg.norm(probes, axis=0))
+        probes = noise.ratio_or(probes, np.linalg.norm(probes, axis=0))
 
         def along(matrix: np.ndarray) -> np.ndarray:
             return (probes * (matrix @ probes)).sum(axis=0)
 
         assumed = steps.T @ curvature @ steps
         parts = columns, self.noises, self.weights, units, steps @ probes
-        from_residuals = noise.ratio(along(seen), along(total))
+        from_residuals = noise.ratio_or(along(seen), along(total))
         if units.cluster is None:
             count, lacking = degrees.of_rows(*parts, covariance)
             factors = np.maximum(from_residuals * degrees.student_factor(count) / (1 - lacking), 1)
         else:
-            count = degrees.of_clusters(*parts, noise.ratio(along(leverage), along(assumed)))
+            count = degrees.of_clusters(*parts, noise.ratio_or(along(leverage), along(assumed)))
             factors = 1 + from_residuals * (degrees.student_factor(count) - 1)
         back, own = np.linalg.inv(root), slice(len(root))
         return _Fixed(
@@ -282,7 +281,7 @@ class Sandwich:
         """Also gives the draws with design-based group sds.
 
         The equations of the group effects are the fit's own. That of a fixed parameter is its
-        gradient within the levels, under the survey's weights, plus the pull of the priors, in
+        gradient within the levels, under the survey's weights, plus the gradient of the priors, in
         which each level counts by its weight.
         """
         spec, columns, units, theta = self.spec, self.columns, self.units, self.theta
@@ -298,8 +297,8 @@ class Sandwich:
         prior[np.ix_(effects, effects)] = root.T @ root
 
         # The fit's own equations hold at the draws' mean, so only the changes to them are left.
-        pull, fitted_pull = -prior @ means, -columns.prior @ means
-        fitted_gradient = columns.gradient(self.fitted * self.rows.scores) + fitted_pull
+        prior_gradient, fitted_prior_gradient = -prior @ means, -columns.prior @ means
+        fitted_gradient = columns.gradient(self.fitted * self.rows.scores) + fitted_prior_gradient
         # Outside a response of categories, what ties two predictors is mostly the residuals' noise.
         tied = columns.same_predictor | spec.family.categorical
         at = self
@@ -312,10 +311,13 @@ class Sandwich:
             jacobian += mixing @ prior
             moved = -prior @ at.shift
             residual = (
-                columns.gradient(self.fitted * at.rows.scores) + pull + moved - fitted_gradient
+                columns.gradient(self.fitted * at.rows.scores)
+                + prior_gradient
+                + moved
+                - fitted_gradient
             )
             change = columns.gradient(self.weights * at.rows.scores) - fitted_gradient
-            change += np.where(effects, level_weights * (pull + moved), moved)
+            change += np.where(effects, level_weights * (prior_gradient + moved), moved)
             residual[fixed] = (basis * tied[:, fixed]).T @ change
             step = np.linalg.solve(jacobian * tied, residual)
             if not remaining or np.abs(step @ self.factor).max() < _NEAR:
@@ -324,8 +326,11 @@ class Sandwich:
 
         found = at._of_fixed(basis, curvature)
         residual[fixed] += found.bias
-        meat, pulls = np.zeros((size, size)), basis * (level_weights * (pull + moved))[:, None]
-        shared = groups.shared_by_clusters(terms, units, pulls)
+        meat, prior_gradients = (
+            np.zeros((size, size)),
+            basis * (level_weights * (prior_gradient + moved))[:, None],
+        )
+        shared = groups.shared_by_clusters(terms, units, prior_gradients)
         meat[np.ix_(fixed, fixed)] = found.covariance + shared
         meat[np.ix_(effects, effects)] = at._of_effects(terms)
         solution = at.shift + np.linalg.solve(jacobian * tied, residual)

@@ -18,7 +18,7 @@ from bayesreg.data.rows import MU
 from bayesreg.data.survey import Sampled
 from bayesreg.inference.survey import prior_precision
 from bayesreg.model import grouped_statistics, predictors
-from bayesreg.model.families import links
+from bayesreg.model.families import links, sandwich_parts
 from bayesreg.model.families.base import Derivatives
 from bayesreg.model.likelihood import linked_derivatives
 from bayesreg.model.priors.layout import Layout
@@ -63,7 +63,7 @@ def dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
-def mapped(matrix: np.ndarray, function: Any) -> np.ndarray:
+def matrix_function(matrix: np.ndarray, function: Any) -> np.ndarray:
     """A function of a symmetric matrix, whose eigenvalues below zero are first set to zero."""
     values, axes = np.linalg.eigh(matrix)
     return axes * function(np.maximum(values, 0)) @ axes.T
@@ -71,7 +71,7 @@ def mapped(matrix: np.ndarray, function: Any) -> np.ndarray:
 
 def positive_part(matrix: np.ndarray) -> np.ndarray:
     """The nearest positive semi-definite matrix."""
-    return mapped(matrix, lambda values: values)
+    return matrix_function(matrix, lambda values: values)
 
 
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
@@ -81,7 +81,17 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
         kept = values > 1e-10 * values.max(initial=0)
         return kept / np.sqrt(np.where(kept, values, 1))
 
-    return mapped(matrix, invert)
+    return matrix_function(matrix, invert)
+
+
+def group_sums(weights: np.ndarray, codes: np.ndarray) -> sparse.csc_array:
+    """The sparse (groups, rows) matrix that takes weighted sums of the rows with each code."""
+    return grouped_statistics.spread_out(weights[:, None], codes).T
+
+
+def bessel_factor(sizes: np.ndarray) -> np.ndarray:
+    """The factor n / (n - 1) for strata of n units each, which is 1 for a stratum of one."""
+    return sizes / np.maximum(sizes - 1, 1)
 
 
 def row_blocks(count: int, width: int) -> Iterator[slice]:
@@ -168,8 +178,7 @@ class Columns:
 
     def totals(self, codes: np.ndarray, scores: np.ndarray) -> Any:
         """Sets of rows by z: the gradient that each set adds up to."""
-        sets = (grouped_statistics.spread_out(own[:, None], codes).T for own in scores)
-        totals = [adder @ x for adder, x in zip(sets, self.each, strict=True)]
+        totals = [group_sums(own, codes) @ x for own, x in zip(scores, self.each, strict=True)]
         return (
             sparse.hstack(totals, format="csr") if sparse.issparse(totals[0]) else np.hstack(totals)
         )
@@ -193,7 +202,7 @@ def variances_of(x: Any, covariance: np.ndarray) -> np.ndarray:
 def between_units(columns: Columns, units: Sampled, scores: np.ndarray) -> np.ndarray:
     """J: the covariance of the gradient, from how its units' totals vary within their strata."""
     sizes = units.sizes[units.stratum]
-    scores = scores * np.sqrt(sizes / np.maximum(sizes - 1, 1))
+    scores = scores * np.sqrt(bessel_factor(sizes))
     if units.cluster is None:
         products = [[own * other for other in scores[: k + 1]] for k, own in enumerate(scores)]
         total = columns.gram(products, 1 / units.repeats)
@@ -218,7 +227,7 @@ class Gradients(NamedTuple):
     def of(cls, spec: Spec, layout: Layout, columns: Columns, theta: np.ndarray) -> Gradients:
         """From some of the draws. Raises LinAlgError if a derivative is not finite."""
         rows, count = spec.training, len(columns.each)
-        wanted = _passes(len(rows) * count, _MOST_DRAWS if spec.family.smooth else 4 * _MOST_DRAWS)
+        wanted = _passes(len(rows) * count, sandwich_parts.draws_to_average(spec.family))
         thinned = slice(None, None, max(len(theta) // wanted, 1))
         draws, scores = len(theta[thinned]), np.zeros((count, len(rows)))
         information = [[np.zeros(len(rows)) for _ in range(k + 1)] for k in range(count)]
@@ -230,7 +239,7 @@ class Gradients(NamedTuple):
         # The mean of these draws is not that of all, which would show in every unit's score.
         offset = columns.centred(layout.unbounded(theta))[thinned].mean(axis=0)
         with np.errstate(all="ignore"):
-            scores += times(information, columns.moves(offset))
+            scores += row_products(information, columns.moves(offset))
         if not np.isfinite(scores).all():
             raise np.linalg.LinAlgError
         return cls(scores, information)
@@ -241,7 +250,7 @@ def _passes(cells: int, most: int) -> int:
     return int(np.clip(CELLS // cells, _FEWEST_PASSES, most))
 
 
-def absorbed(
+def absorbed_variance(
     columns: Columns, units: Sampled, curvature: Triangle, covariance: np.ndarray
 ) -> np.ndarray:
     """The part of J that the fit takes out of the residuals: the sum of H_unit C H_unit.
@@ -253,11 +262,13 @@ def absorbed(
     count = min(count, _MOST_DRAWS) if columns.is_effect.any() else count
     if len(steps) > count:
         steps = steps @ np.random.default_rng(0).choice([-1, 1], (len(steps), count)) / count**0.5
-    each = (between_units(columns, units, times(curvature, columns.moves(s))) for s in steps.T)
+    each = (
+        between_units(columns, units, row_products(curvature, columns.moves(s))) for s in steps.T
+    )
     return sum(each, np.zeros_like(covariance))
 
 
-def times(triangle: Triangle, moves: Any) -> np.ndarray:
+def row_products(triangle: Triangle, moves: Any) -> np.ndarray:
     """Each row's symmetric matrix times its ``moves``."""
     count = range(len(triangle))
     return np.array([sum(triangle[max(k, j)][min(k, j)] * moves[j] for j in count) for k in count])
@@ -275,10 +286,10 @@ def corrected_for_leverage(
     stratum, repeats = units.per_unit()
     totals = columns.totals(codes, scores / repeats[codes])
     means = columns.totals(units.stratum, scores) * ((units.sizes > 1) / units.sizes)[:, None]
-    mean_pulls = means @ covariance
+    mean_steps = means @ covariance
     moves = np.empty_like(scores)
     for at in row_blocks(len(codes), len(covariance)):
         present, position = np.unique(codes[at], return_inverse=True)
-        pulls = totals[present] @ covariance - mean_pulls[stratum[present]]
-        moves[:, at] = columns.own_moves(at, pulls[position])
-    return scores + weights * times(rows.information, moves) / 2
+        steps = totals[present] @ covariance - mean_steps[stratum[present]]
+        moves[:, at] = columns.own_moves(at, steps[position])
+    return scores + weights * row_products(rows.information, moves) / 2

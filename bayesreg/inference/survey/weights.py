@@ -14,7 +14,6 @@ from scipy import linalg
 from bayesreg.data.survey import Sampled
 from bayesreg.inference.survey.noise import Noise
 from bayesreg.inference.survey.scores import Columns
-from bayesreg.model.priors.group_effects import GroupEffectsPrior
 from bayesreg.model.spec import Spec
 
 _ROUNDS = 4
@@ -51,9 +50,7 @@ def _of_shrunken_terms(
 
     It is the true noise in their estimates over the assumed noise, in the prior's metric.
     """
-    learned = (
-        b.indices for b in spec.blocks if b.hierarchical and not isinstance(b, GroupEffectsPrior)
-    )
+    learned = (b.indices for b in spec.blocks if b.hierarchical and b not in spec.group_priors)
     every = [columns.positions(indices[np.isin(indices, columns.indices)]) for indices in learned]
     if not (every := [at for at in every if len(at)]):
         return []

@@ -311,15 +311,15 @@ def in_order(blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
     return ordered
 
 
-def conditional(mean: Any, sd: Any, precision: Any, pull: Any) -> tuple[Any, Any]:
-    """Centre and width, in prior sds, of Normal(mean, sd) times exp(pull b - precision b^2 / 2).
+def conditional(mean: Any, sd: Any, precision: Any, gradient: Any) -> tuple[Any, Any]:
+    """Centre and width, in prior sds, of Normal(mean, sd) times exp(g b - precision b^2 / 2).
 
     With a pilot estimate of the likelihood as the second factor, ``b = mean + sd * (centre +
     width * u)`` leaves ``u`` near standard normal at every ``sd``. That is the non-centred form
     where data are weak and the centred one where they are strong, chosen for each ``b``.
     """
     ratio = 1 + precision * sd**2
-    return (pull - precision * mean) * sd / ratio, ratio**-0.5
+    return (gradient - precision * mean) * sd / ratio, ratio**-0.5
 
 
 def standard_normal(e: Any) -> Any:

@@ -16,16 +16,9 @@ from typing import Any
 import numpy as np
 
 from bayesreg.model.priors.block import ExponentialScale, FreeDraws, Tuned
-from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs
+from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs, sds_and_correlations
 
 _WHERE = " at the predictors' means"
-
-
-def _sds_and_correlations(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of the covariance ``factor @ factor.T``, for each draw."""
-    sds = np.linalg.norm(factor, axis=2)
-    unit, (first, second) = factor / sds[..., None], np.transpose(pairs(factor.shape[1]))
-    return sds, (unit[:, first] * unit[:, second]).sum(axis=2)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,7 +87,7 @@ class CentredEffects(GroupEffectsPrior):
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
         """A copy of ``theta`` with the sds, correlations and effects at the means."""
         mapped, factor = theta.copy(), self.matrix @ self.covariance_factor(theta)
-        mapped[:, self.sds], mapped[:, self.correlations] = _sds_and_correlations(factor)
+        mapped[:, self.sds], mapped[:, self.correlations] = sds_and_correlations(factor)
         effects = theta[:, self.levelled].reshape(len(theta), len(self.effects), -1)
         mapped[:, self.levelled] = (self.matrix @ effects).reshape(len(theta), -1)
         return mapped
@@ -105,7 +98,7 @@ class CentredEffects(GroupEffectsPrior):
 
     def uncorrelated_at_means(self, sds: np.ndarray) -> dict[int, float]:
         """The reported sds and correlations, by slot, of independent effects with these sds."""
-        values = np.hstack(_sds_and_correlations((self._back * sds)[None]))[0]
+        values = np.hstack(sds_and_correlations((self._back * sds)[None]))[0]
         indices = np.append(self.sds, self.correlations)
         return dict(zip(indices.tolist(), values.tolist(), strict=True))
 

@@ -11,6 +11,7 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.rows import MU
+from bayesreg.model.families import likelihood_shape
 from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import PriorBlock
 from bayesreg.model.priors.centred_slopes import CentredSlopes
@@ -78,7 +79,7 @@ class Coefficients:
             }
         return shared
 
-    def _each(self, values: Any) -> np.ndarray:
+    def _per_coefficient(self, values: Any) -> np.ndarray:
         """One value for each column of the design, as one for each coefficient."""
         return np.resize(np.array(values, dtype=float), len(self.names))
 
@@ -177,7 +178,8 @@ class Coefficients:
 
     def _add_conjugate(self, prior: NormalInverseGamma) -> None:
         family, names = self.resolver.family, self.design.names
-        if not (family.normal and family.noise) or self.resolver.scales.auxiliary:
+        others = [v.name for v in self.resolver.variables if v.role in ("family", "further")]
+        if likelihood_shape.not_gaussian(family) or others != ["sigma"]:
             raise BayesRegError(
                 "NormalInverseGamma is for a linear model with unknown noise of one size. Use "
                 "{(names): br.Prior('MvNormal', mu=m, cov=S)} for the coefficients alone."
@@ -196,8 +198,8 @@ class Coefficients:
             )
         )
 
-    def _spreads(self, columns: list[int], why: str) -> np.ndarray:
-        sds = self._each(self.scales.spreads)[columns]
+    def _column_sds(self, columns: list[int], why: str) -> np.ndarray:
+        sds = self._per_coefficient(self.scales.spreads)[columns]
         if flat := [self.names[k] for k, sd in zip(columns, sds, strict=True) if not sd]:
             raise BayesRegError(
                 f"The predictor {listing(flat)} is constant, so {why} cannot be scaled to it. "
@@ -218,12 +220,12 @@ class Coefficients:
         terms = design.terms
         for own in (terms[term] for term in crossed):
             sd[own] = np.where(sd[own] > 0, sd[own], sd[own].max() or 0.5)
-        sd = self._each(sd)
-        self._spreads([k for k in columns if not sd[k]], "the default prior")
+        sd = self._per_coefficient(sd)
+        self._column_sds([k for k in columns if not sd[k]], "the default prior")
         levels = np.array(scales.levels or np.zeros(len(design.names)))
         if scales.levels and scales.centring:
             levels = scales.centring.matrix @ levels
-        mean = self._each(levels)[columns]
+        mean = self._per_coefficient(levels)[columns]
         return Prior("Normal", mu=mean, sigma=2.5 * scales.spread / sd[columns])
 
     def _block_name(self, columns: list[int], kind: str) -> tuple[str, str]:
@@ -254,9 +256,8 @@ class Coefficients:
             if isinstance(hyper.prior, Prior):
                 resolver.blocks.append(resolver.scalar(v, hyper.prior))
             else:
-                fields: dict[str, Any] = {"concentration": hyper.prior, "dim": each}
                 resolver.blocks.append(
-                    Simplex(name=v.name, indices=v.indices, labels=v.labels, **fields)
+                    Simplex(**v.block_fields, concentration=hyper.prior, dim=each)
                 )
         # The slopes of the mean shrink on the scale of the noise, where that is one number.
         noise = resolver.family.noise if self.parameter == MU else None
@@ -267,7 +268,7 @@ class Coefficients:
                 needs=np.array(needs + sigma),
                 prior=prior,
                 per_slope=tuple(hyper.per_slope for hyper in hypers),
-                spreads=self._spreads(columns, prior.name),
+                spreads=self._column_sds(columns, prior.name),
                 noise=None if sigma else scales.noise,
                 dim=dim,
                 **at,

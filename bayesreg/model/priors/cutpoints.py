@@ -26,8 +26,8 @@ _ROUNDING = 1e-16
 class CutpointPrior(UnivariatePrior):
     """Cutpoints that are independent under one distribution, given that they rise.
 
-    Its ``u`` is the cutpoint ``anchor`` at the predictors' ``means``, then the logs of the gaps.
-    With ``at_means`` the prior applies there too.
+    Its ``u`` is the cutpoint ``anchor`` at the predictors' ``means``, then the logs of the
+    distances between them. With ``at_means`` the prior applies there too.
     """
 
     means: np.ndarray
@@ -134,16 +134,16 @@ class CutpointPrior(UnivariatePrior):
         return super().data() | {"means": self.means, "constants": constants, "below": below}
 
     @staticmethod
-    def _from_gaps(u: Any, gaps: Any, data: dict[str, Any]) -> Any:
+    def _from_widths(u: Any, widths: Any, data: dict[str, Any]) -> Any:
         """The cutpoints at the predictors' means."""
         import pytensor.tensor as pt
 
-        return pt.cumsum(pt.concatenate([u[:1] - (data["below"] * gaps).sum(), gaps]))
+        return pt.cumsum(pt.concatenate([u[:1] - (data["below"] * widths).sum(), widths]))
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
         import pytensor.tensor as pt
 
-        centred = self._from_gaps(u, pt.exp(u[1:]), data)
+        centred = self._from_widths(u, pt.exp(u[1:]), data)
         shift = (data["means"] * needed).sum()
         value = centred + data["constants"][0] * shift
         logp = distributions.symbolic_logp(self.dist, self._symbolic(data, needed), value)
@@ -151,8 +151,8 @@ class CutpointPrior(UnivariatePrior):
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore", invalid="ignore"):
-            gaps = np.diff(theta[:, self.indices])
-            logs = np.log(np.where(gaps == 0, _ROUNDING, gaps))
+            widths = np.diff(theta[:, self.indices])
+            logs = np.log(np.where(widths == 0, _ROUNDING, widths))
         return np.hstack([self._centred(theta)[:, [self.anchor]], logs])
 
     def root(self, width: int) -> Any:
@@ -177,7 +177,7 @@ class CutpointSharePrior(CutpointPrior):
 
         a sum(log f(z_k)) + (a - 1) sum(log(1 - exp(z_k - z_{k+1}))).
 
-    That is infinite where two cutpoints meet, so the MAP is a mode ``in_logs`` of the gaps.
+    That is infinite where two cutpoints meet, so the MAP is a mode ``in_logs`` of their distances.
     """
 
     in_logs: bool = False
@@ -217,35 +217,35 @@ class CutpointSharePrior(CutpointPrior):
         return shift + mu + sigma * (pt.log(below[..., :-1]) - pt.log(above[..., 1:]))
 
     @staticmethod
-    def _terms(cuts: Any, gaps: Any, arguments: dict[str, Any]) -> tuple[Any, Any]:
+    def _terms(cuts: Any, widths: Any, arguments: dict[str, Any]) -> tuple[Any, Any]:
         """The two sums' terms, in PyTensor."""
         import pytensor.tensor as pt
 
         a, mu, sigma = (arguments[name][0] for name in ("a", "mu", "sigma"))
         z = (cuts - mu) / sigma
-        return a * (z - 2 * pt.softplus(z)), (a - 1) * pt.log(-pt.expm1(-gaps / sigma))
+        return a * (z - 2 * pt.softplus(z)), (a - 1) * pt.log(-pt.expm1(-widths / sigma))
 
     def _logp(self, cuts: Any, shift: Any) -> Any:
         import pytensor.tensor as pt
 
-        gaps = cuts[1:] - cuts[:-1]
-        places, spaces = self._terms(cuts - shift, pt.maximum(gaps, _ROUNDING), self.arguments)
+        widths = cuts[1:] - cuts[:-1]
+        places, spaces = self._terms(cuts - shift, pt.maximum(widths, _ROUNDING), self.arguments)
         density = pt.inc_subtensor(places[1:], spaces) + self._constant / self.size
-        return pt.switch(pt.all(gaps >= 0), density, -np.inf)
+        return pt.switch(pt.all(widths >= 0), density, -np.inf)
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         a, mu, sigma = (self.arguments[name][0] for name in ("a", "mu", "sigma"))
-        z, gaps = (self._centred(theta) - mu) / sigma, np.diff(theta[:, self.indices])
+        z, widths = (self._centred(theta) - mu) / sigma, np.diff(theta[:, self.indices])
         density = a * (z - 2 * np.logaddexp(0, z)) + self._constant / self.size
-        density[:, 1:] += (a - 1) * np.log(-np.expm1(-np.maximum(gaps, _ROUNDING) / sigma))
-        return np.where((gaps >= 0).all(axis=1, keepdims=True), density, -np.inf)
+        density[:, 1:] += (a - 1) * np.log(-np.expm1(-np.maximum(widths, _ROUNDING) / sigma))
+        return np.where((widths >= 0).all(axis=1, keepdims=True), density, -np.inf)
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
         import pytensor.tensor as pt
 
-        gaps = pt.exp(u[1:])
-        centred = self._from_gaps(u, gaps, data)
-        places, spaces = self._terms(centred, gaps, data)
+        widths = pt.exp(u[1:])
+        centred = self._from_widths(u, widths, data)
+        places, spaces = self._terms(centred, widths, data)
         jacobian, moved = u[1:].sum(), data["in_logs"][0] * u[1:].sum()
         log_prior = places.sum() + spaces.sum() + data["constants"][1] + moved
         return Tuned(centred + (data["means"] * needed).sum(), log_prior, jacobian - moved)
@@ -261,6 +261,11 @@ def add(resolver: Resolver, v: Variable, default: Value) -> None:
             f"The prior of 'cut' must cover the whole line and have fixed arguments, as "
             f"Normal(mu=0, sigma=5) and Flat do; got {prior!r}."
         )
+    resolver.misplaced |= {
+        key: f"{key!r} has no prior of its own: an ordinal model has cutpoints for an "
+        f"intercept. Use the key 'cut', whose arguments may have a value for each."
+        for key in ("Intercept", *v.labels)
+    }
     resolver.defaults |= set() if chosen else set(v.indices.tolist())
     means, count = np.array(resolver.scales.means), len(v.labels)
     fields: dict[str, Any]
@@ -270,9 +275,7 @@ def add(resolver: Resolver, v: Variable, default: Value) -> None:
     else:
         fields = resolver.fields(prior, v.name, list(range(count)), count)
     block = (CutpointSharePrior if shares else CutpointPrior)(
-        name=v.name,
-        indices=v.indices,
-        labels=v.labels,
+        **v.block_fields,
         dim=v.dim,
         means=means,
         at_means=not chosen,

@@ -30,7 +30,19 @@ def correlation_factor(values: np.ndarray, width: int) -> np.ndarray:
     return factor
 
 
-def _guided(
+def sds_and_correlations(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sds, and the correlations in the order of `pairs`, of each ``factor @ factor.T``."""
+    sds = np.linalg.norm(factor, axis=2)
+    unit, (first, second) = factor / sds[..., None], np.triu_indices(factor.shape[1], 1)
+    return sds, (unit[:, first] * unit[:, second]).sum(axis=2)
+
+
+def _entries(factor: np.ndarray) -> dict[tuple[int, int], Any]:
+    """Draws of a lower triangular matrix, as a dict from (row, column) to a column of draws."""
+    return {(i, j): factor[:, i, j, None] for i in range(factor.shape[1]) for j in range(i + 1)}
+
+
+def _whitening(
     cholesky: dict[tuple[int, int], Any], data: dict[str, Any], width: int
 ) -> tuple[dict[tuple[int, int], Any], list[Any]]:
     """R and c for every level, such that R' e - c is standard normal under the pilot.
@@ -43,20 +55,20 @@ def _guided(
     root: dict[tuple[int, int], Any] = {}
     centre: list[Any] = []
     for j, column in enumerate(columns):
-        pressed = [
+        product = [
             sum(data[f"precision{max(k, m)},{min(k, m)}"] * f for m, f in column.items())
             for k in range(width)
         ]
         for i in range(j, width):
-            entry = sum(f * pressed[k] for k, f in columns[i].items())
+            entry = sum(f * product[k] for k, f in columns[i].items())
             entry = entry - sum(root[i, m] * root[j, m] for m in range(j))
             root[i, j] = (1 + entry) ** 0.5 if i == j else entry / root[j, j]
-        pull = sum(f * data[f"pull{k}"] for k, f in column.items())
-        centre.append((pull - sum(root[j, m] * centre[m] for m in range(j))) / root[j, j])
+        linear = sum(f * data[f"pull{k}"] for k, f in column.items())
+        centre.append((linear - sum(root[j, m] * centre[m] for m in range(j))) / root[j, j])
     return root, centre
 
 
-def _standard(root: dict[tuple[int, int], Any], centre: list[Any], z: list[Any]) -> dict[int, Any]:
+def _unwhiten(root: dict[tuple[int, int], Any], centre: list[Any], z: list[Any]) -> dict[int, Any]:
     """The e for which R' e - c is ``z``."""
     standard: dict[int, Any] = {}
     for i in reversed(range(len(z))):
@@ -65,7 +77,7 @@ def _standard(root: dict[tuple[int, int], Any], centre: list[Any], z: list[Any])
     return standard
 
 
-def _effects(cholesky: dict[tuple[int, int], Any], standard: dict[int, Any]) -> list[Any]:
+def _times_factor(cholesky: dict[tuple[int, int], Any], standard: dict[int, Any]) -> list[Any]:
     rows = range(len(standard))
     return [sum(f * standard[j] for (k, j), f in cholesky.items() if k == i) for i in rows]
 
@@ -186,10 +198,7 @@ class GroupEffectsPrior(PriorBlock):
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
         width, count = len(self.effects), len(self._pairs)
-        names, effects = self.variables[count:], theta[:, self.levelled]
-        standard = np.linalg.solve(
-            self.covariance_factor(theta), effects.reshape(len(theta), width, -1)
-        )
+        names, standard = self.variables[count:], self._standardised(theta)[1]
         free = [
             FreeDraws(f"{name}_standard", standard[:, k], self.dim) for k, name in enumerate(names)
         ]
@@ -259,55 +268,59 @@ class GroupEffectsPrior(PriorBlock):
             own = sds[i] * pt.exp(log_rest[i]) if factor[i] else sds[i]
             factor[i] = [sds[i] * f for f in factor[i]] + [own]
         cholesky = {(i, i - k): f for i in range(width) for k, f in enumerate(factor[i][::-1])}
-        root, centre = _guided(cholesky, self._net_of_outer(data, outer), width)
+        root, centre = _whitening(cholesky, self._net_of_outer(data, outer), width)
         z = [u[count + i * levels : count + (i + 1) * levels] for i in range(width)]
-        standard = _standard(root, centre, [u] if width == 1 else z)
+        standard = _unwhiten(root, centre, [u] if width == 1 else z)
         for i in reversed(range(width)):
             log_prior += standard_normal(standard[i]).sum() - levels * pt.log(cholesky[i, i])
             log_jacobian += levels * pt.log(cholesky[i, i]) - pt.log(root[i, i]).sum()
-        return Parts(cholesky, correlations, _effects(cholesky, standard), log_prior, log_jacobian)
+        return Parts(
+            cholesky, correlations, _times_factor(cholesky, standard), log_prior, log_jacobian
+        )
 
     def covariance_factor(self, theta: np.ndarray) -> np.ndarray:
         """Cholesky factor of one level's effects, for each draw."""
         factor = correlation_factor(theta[:, self.correlations], len(self.effects))
         return theta[:, self.sds, None] * factor
 
+    def _standardised(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `covariance_factor` L, and L^-1 times the effects, as (draws, effects, levels)."""
+        factor = self.covariance_factor(theta)
+        effects = theta[:, self.levelled].reshape(*factor.shape[:2], -1)
+        return factor, np.linalg.solve(factor, effects)
+
     def given(
-        self, theta: np.ndarray, noise: np.ndarray, precision: Any, pull: Any, z: Any
+        self, theta: np.ndarray, noise: np.ndarray, precision: Any, gradient: Any, z: Any
     ) -> list[np.ndarray]:
         """Each effect as draws by levels, from standard normal ``z``, under a Gaussian likelihood.
 
         That is exp((pull' b - b' precision b / 2) / noise^2), with the effects as the first axes.
         """
         width, factor = len(self.effects), self.covariance_factor(theta) / noise[:, None, None]
-        cholesky = {(i, j): factor[:, i, j, None] for i in range(width) for j in range(i + 1)}
+        cholesky = _entries(factor)
         data = {f"precision{i},{j}": precision[i, j] for i, j in cholesky}
-        data |= {f"pull{i}": pull[i] for i in range(width)}
+        data |= {f"pull{i}": gradient[i] for i in range(width)}
         scaled = [noise[:, None] * each for each in z]
-        return _effects(cholesky, _standard(*_guided(cholesky, data, width), scaled))
+        return _times_factor(cholesky, _unwhiten(*_whitening(cholesky, data, width), scaled))
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        width, count, factor = len(self.effects), len(self._pairs), self.covariance_factor(theta)
-        effects = theta[:, self.indices[count:]].reshape(len(theta), width, -1)
+        count, (factor, standard) = len(self._pairs), self._standardised(theta)
         sd = np.diagonal(factor, axis1=1, axis2=2)
-        levels = standard_normal(np.linalg.solve(factor, effects)) - np.log(sd)[:, :, None]
+        levels = standard_normal(standard) - np.log(sd)[:, :, None]
         lkj = np.zeros((len(theta), count))
         if self.eta is not None:
-            log_det = 2 * np.log(sd / theta[:, self.needs[:width]]).sum(axis=1, keepdims=True)
+            log_det = 2 * np.log(sd / theta[:, self.sds]).sum(axis=1, keepdims=True)
             lkj += ((self.eta - 1) * log_det + self.data()["constant"].sum()) / count
         return np.hstack([lkj, levels.reshape(len(theta), -1)])
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        width, factor = len(self.effects), self.covariance_factor(theta)
+        width, (factor, standard) = len(self.effects), self._standardised(theta)
         data = self._net_of_outer(self.data(), theta[:, self.needs[width:]])
         parts = [
             np.arctanh(factor[:, i, j] / np.linalg.norm(factor[:, i, j:], axis=1))[:, None]
             for j, i in self._pairs
         ]
-        effects = theta[:, self.indices[len(parts) :]].reshape(len(theta), width, -1)
-        standard = np.linalg.solve(factor, effects)
-        cholesky = {(i, j): factor[:, i, j, None] for i in range(width) for j in range(i + 1)}
-        root, centre = _guided(cholesky, data, width)
+        root, centre = _whitening(_entries(factor), data, width)
         for i in range(width):
             parts.append(sum(root[k, i] * standard[:, k] for k in range(i, width)) - centre[i])
         return np.hstack(parts)

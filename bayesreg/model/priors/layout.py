@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,11 @@ class Variable(NamedTuple):
     def indices(self) -> np.ndarray:
         """Its positions in ``theta``."""
         return np.arange(self.start, self.start + len(self.labels))
+
+    @property
+    def block_fields(self) -> dict[str, Any]:
+        """The name, indices and labels of a `PriorBlock` that covers just this variable."""
+        return {"name": self.name, "indices": self.indices, "labels": self.labels}
 
 
 class Place(NamedTuple):
@@ -115,6 +120,11 @@ class Layout:
         """The position of each of the family's parameters that has no formula."""
         return {self.labels[index]: index for index in self.indices("family").tolist()}
 
+    @cached_property
+    def cutpoints(self) -> list[int]:
+        """The positions of an ordinal model's cutpoints; empty for any other model."""
+        return [k for v in self.variables if v.dim and v.role == "family" for k in v.indices]
+
     def unbounded(self, theta: np.ndarray) -> np.ndarray:
         """One or many theta, with each scalar on the scale of its range."""
         u = theta.copy()
@@ -124,11 +134,11 @@ class Layout:
 
     def bounded(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The inverse of `unbounded`, and its first two derivatives slot by slot."""
-        theta, slope, bend = u.copy(), np.ones_like(u), np.zeros_like(u)
+        theta, slope, second = u.copy(), np.ones_like(u), np.zeros_like(u)
         for name, index in self.scalars.items():
             theta[..., index] = value = links.inverse(self.ranges[name], u[..., index])
-            slope[..., index], bend[..., index] = links.slopes(self.ranges[name], value)
-        return theta, slope, bend
+            slope[..., index], second[..., index] = links.slopes(self.ranges[name], value)
+        return theta, slope, second
 
     @cached_property
     def overall(self) -> np.ndarray:

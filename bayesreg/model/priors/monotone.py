@@ -95,7 +95,7 @@ def add(resolver: Resolver, variables: list[Variable], key: str, sd: float, para
 
     ``key`` is that of the shares, and ``sd`` that of a score that rises evenly from 0 to 1.
     """
-    (whole, shares, rises), unit = variables, resolver.scales.part(parameter).spread / sd
+    (whole, shares, steps), unit = variables, resolver.scales.part(parameter).spread / sd
     resolver.add_scalar(whole, Prior("Normal", mu=0, sigma=2.5 * unit), False)
     prior = resolver.prior_of(key, Prior("Dirichlet", a=1))
     a = prior.arguments.get("a")
@@ -106,14 +106,12 @@ def add(resolver: Resolver, variables: list[Variable], key: str, sd: float, para
             f"br.Prior('Dirichlet', a=2); got {prior!r}."
         )
     assert shares.dim is not None
-    at: dict[str, Any] = {"name": shares.name, "indices": shares.indices, "labels": shares.labels}
-    resolver.blocks.append(Shares(**at, concentration=float(a), dim=shares.dim))  # type: ignore[arg-type]
+    resolver.blocks.append(Shares(**shares.block_fields, concentration=float(a), dim=shares.dim))  # type: ignore[arg-type]
     resolver.guesses |= dict.fromkeys(shares.indices.tolist(), 1 / len(shares.labels))
-    at = {"name": rises.name, "indices": rises.indices, "labels": rises.labels}
     needs = np.append(whole.indices, shares.indices)
     resolver.blocks.append(
         MonotonePrior(
-            **at,
+            **steps.block_fields,
             needs=needs,
             dim=shares.dim[0],
             unit=unit,

@@ -50,7 +50,9 @@ def show(value: Any) -> str:
     if np.ndim(value) == 0:
         return f"{float(value):.4g}"
     items = [show(item) for item in np.asarray(value)[:6]]
-    return "[" + ", ".join(items + ["..."] * (np.shape(value)[0] > 6)) + "]"
+    if np.shape(value)[0] > 6:
+        items.append("...")
+    return f"[{', '.join(items)}]"
 
 
 class Value:

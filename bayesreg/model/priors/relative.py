@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesreg.model.families.prior_scales import Window as Window
 from bayesreg.model.priors.block import (
     ExponentialScale,
     FreeDraws,
@@ -22,26 +23,6 @@ from bayesreg.model.priors.block import (
     Tuned,
 )
 from bayesreg.model.priors.scalar import UnivariatePrior
-
-
-class Window(NamedTuple):
-    """Once the noise exceeds the ``spread``, a width grows as this ``power`` of it.
-
-    Censoring has ``widened`` it already, by this factor.
-    """
-
-    spread: float
-    power: float
-    widened: float = 1.0
-
-    @property
-    def floor(self) -> float:
-        """The factor at no noise.
-
-        So that no prior is widened twice, the factor is 1 at twice the ``spread``, unless that
-        would take back more than censoring gave.
-        """
-        return max(5 ** (-self.power / 2), 1 / self.widened)
 
 
 class Noise(NamedTuple):

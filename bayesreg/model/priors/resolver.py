@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data.rows import MU
-from bayesreg.model.families import BaseFamily
+from bayesreg.model.families import BaseFamily, prior_scales
 from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import PriorBlock
 from bayesreg.model.priors.joint import NormalInverseGamma
@@ -39,12 +39,18 @@ class Resolver:
         self.slack: dict[str, float] = defaultdict(lambda: 1.0)
         self.noise: Noise | None = None
         self.keys: dict[Key, None] = {"*": None}
+        # For keys that a user may well try in vain, the error that says which to use.
+        self.misplaced: dict[Key, str] = {
+            name: f"{name} has a formula, so its priors are those of its coefficients, on the "
+            f"{part.link} scale. Use the keys '{name}~Intercept' and '{name}~*'."
+            for name, part in scales.auxiliary.items()
+        }
         self._taken = Counter(["coef", "term", "y", "X", "obs"])
 
     @property
     def scaled_by_sample(self) -> bool:
         """Whether the first formula's priors follow the response's sd, and not a link's unit."""
-        return bool(self.family.additive or self.family.noise or self.family.accelerated)
+        return prior_scales.scaled_by_sample(self.family)
 
     def add(self, variable: Variable) -> Variable:
         """Give a variable the next slots."""
@@ -71,17 +77,8 @@ class Resolver:
         """Refuse a key of ``priors=`` that names no parameter."""
         valid = [key for key in self.keys if isinstance(key, str)]
         for key in (key for key in self.chosen if key not in self.keys):
-            if key in self.scales.auxiliary:
-                raise BayesRegError(
-                    f"{key} has a formula, so its priors are those of its coefficients, on the "
-                    f"{self.scales.auxiliary[str(key)].link} scale. Use the keys '{key}~Intercept' "
-                    f"and '{key}~*'."
-                )
-            if self.family.cuts and key in ("Intercept", *self.family.cuts):
-                raise BayesRegError(
-                    f"{key!r} has no prior of its own: an ordinal model has cutpoints for an "
-                    f"intercept. Use the key 'cut', whose arguments may have a value for each."
-                )
+            if key in self.misplaced:
+                raise BayesRegError(self.misplaced[key])
             if strange := [name for name in names_in(key) if name not in valid]:
                 raise unknown("prior key", strange[0], valid)
             raise BayesRegError(f"The prior key {key!r} must name coefficients of one formula.")
@@ -114,10 +111,7 @@ class Resolver:
     def scalar(self, v: Variable, prior: Value) -> UnivariatePrior:
         """The block in which each slot of ``v`` has ``prior``."""
         fields = self.fields(prior, v.labels[0], list(range(len(v.labels))), len(v.labels))
-        many = v.dim is not None
-        return UnivariatePrior(
-            name=v.name, indices=v.indices, labels=v.labels, dim=v.dim, many=many, **fields
-        )
+        return UnivariatePrior(**v.block_fields, dim=v.dim, many=bool(v.dim), **fields)
 
     def add_scalar(self, v: Variable, default: Value, positive: bool, own: bool = False) -> None:
         """Add the user's prior of a scalar, or else ``default``, which may be their ``own``."""
@@ -126,7 +120,7 @@ class Resolver:
         prior = self.prior_of(label, default)
         self.blocks.append(self.scalar(v, prior))
         low = distributions.bounds(prior.name, prior.arguments)[0]
-        if label in self.family.free and self.family.free[label].link == "logit":
+        if (parameter := self.family.free.get(label)) and parameter.link == "logit":
             self._require_share(label, prior)
         if positive and (low is None or (not isinstance(low, Prior) and np.any(low < 0))):
             raise BayesRegError(

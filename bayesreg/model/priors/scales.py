@@ -11,20 +11,20 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas.design import Design, Product
 from bayesreg.data.moments import Moments, norms
+from bayesreg.data.robust_scales import column_scales
 from bayesreg.data.rows import MU, Rows
-from bayesreg.model.families import BaseFamily, links
-from bayesreg.model.families.base import Parameter, Variation
+from bayesreg.model.families import BaseFamily, links, prior_scales
+from bayesreg.model.families.base import Parameter
+from bayesreg.model.families.prior_scales import Window
+from bayesreg.model.families.prior_scales import typical_noise as typical_noise
 from bayesreg.model.families.variation import Table
 from bayesreg.model.priors import (
     as_prior,
     centring,
     distributions,
-    hidden_information,
     monomials,
-    robust_scales,
 )
 from bayesreg.model.priors.centring import Centring
-from bayesreg.model.priors.relative import Window
 
 _LINKS = {(None, None): "identity", (0.0, None): "log", (0.0, 1.0): "logit"}
 
@@ -63,41 +63,20 @@ class Scales:
 def scales_of(table: Table, family: BaseFamily, intercepts: Mapping[str, bool]) -> Scales:
     """Derive the scales from the training rows."""
     moments, rows = table.moments, table.sample_rows()
-    # A Gaussian likelihood follows a stray value as far as the sd does. Others can let it go.
-    centred = intercepts[MU] or bool(family.cuts)
-    means, spreads = _columns(moments, centred, None if family.normal else rows)
-    net = (means[-1], 0.0) if rows.offset is None else moments.net_of_offset(intercepts[MU])
-    response = Variation(table, centred, spreads[-1], net)
-    centre, spread, noise = map(float, family.prior_scale(response))
-    if family.known_noise:  # Studies may agree by chance, and more closely than their errors.
-        spread = max(spread, noise)
+    spread, centre, noise, means, sds, window = prior_scales.of_first_formula(
+        family, table, intercepts
+    )
     defaults = {
         name: as_prior(p, name).to_dict()
         for name, p in family.default_priors(spread, centre).items()
     }
     auxiliary = {
-        name: _of_further(part, family.free[name], spread, intercepts[name], rows.fixed(name))
+        name: _of_auxiliary(part, family.free[name], spread, intercepts[name], rows.fixed(name))
         for name, part in moments.auxiliary.items()
     }
-    window = _window(table, family, intercepts, max(spread / noise, 1.0))
-    if family.noise in auxiliary and family.additive:
-        noise = typical_noise(moments) or noise
-    scales = Scales(
-        float(moments.n), spread, centre, noise, means[:-1], spreads[:-1], defaults, auxiliary
+    return Scales(
+        float(moments.n), spread, centre, noise, means, sds, defaults, auxiliary, window=window
     )
-    return replace(scales, window=window)
-
-
-def _window(
-    table: Table, family: BaseFamily, intercepts: Mapping[str, bool], widened: float
-) -> Window | None:
-    if not (family.noise_parameter and (window := hidden_information.window_of(table, family))):
-        return None
-    (name, exponent), window = family.noise_parameter, window._replace(widened=widened)
-    if own := table.moments.auxiliary.get(name):  # Its coefficients leave out its offset.
-        shift = np.exp(exponent * own.net_of_offset(intercepts[name])[0])
-        return window._replace(spread=float(window.spread * shift))
-    return window
 
 
 def with_centring(
@@ -110,7 +89,7 @@ def with_centring(
     """``scales``, with each formula's `Centring`. ``functions`` are the names of the user's own."""
     centred = {}
     for name, design in designs.items():
-        if name == MU or name not in family.by_level:  # The levels share the first one's.
+        if prior_scales.formula_owner(family, name) == name:
             own = _centring(scales.part(name), table, name, design, functions, bool(family.cuts))
             centred[name] = replace(scales.part(name), centring=own)
     first = centred.pop(MU)
@@ -130,50 +109,40 @@ def _centring(
         return None
     if not (derivatives := monomials.derivatives(design, columns)):
         return None
-    strays = not np.array_equal(scales.means, moments.mean[:-1])
+    outliers = not np.array_equal(scales.means, moments.mean[:-1])
     rows = table.sample_rows().fixed(name)
     if cuts:
         rows = rows.with_x(np.column_stack([np.ones(len(rows)), rows.x]))
         moments = Moments.of(rows)
     forward, back = centring.maps(derivatives, columns, moments, means)
     centred = centring.centred_spreads(back, moments, spreads, intercept)
-    if strays and len(changed := centring.changed_columns(back, intercept)):
+    if outliers and len(changed := centring.changed_columns(back, intercept)):
         rows = rows.with_x(rows.x @ back[:, changed])
-        centred[changed] = _columns(Moments.of(rows), intercept, rows)[1][:-1]
+        centred[changed] = column_scales(Moments.of(rows), intercept, rows)[1][:-1]
     if cuts:
         return Centring.of(forward[1:, 1:], centred[1:])
     return Centring.of(forward, centred, skip=[0] if intercept else [])
 
 
-def typical_noise(moments: Moments) -> float:
-    """The residual sd of least squares; 0 where it fits exactly."""
-    spare = moments.n - moments.rank
-    return float(moments.least_squares[1] / np.sqrt(spare)) if spare > 0 else 0.0
-
-
-def _columns(
-    moments: Moments, intercept: bool, rows: Rows | None
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The means and spreads of [X, y]; with ``rows``, those of their bulk."""
-    means, spreads = moments.mean.copy(), moments.sd if intercept else moments.rms
-    for k, (mean, sd) in (
-        {} if rows is None else robust_scales.without_strays(moments, rows)
-    ).items():
-        means[k], spreads[k] = mean, sd if intercept else np.hypot(mean, sd)
-    return tuple(means.tolist()), tuple(spreads.tolist())
-
-
-def _of_further(
+def _of_auxiliary(
     moments: Moments, parameter: Parameter, unit: float, intercept: bool, rows: Rows
 ) -> Scales:
     """``unit`` is the response's spread. A change of any column's units changes no prediction."""
     each = parameter if parameter.link else _from_prior(parameter, unit)
-    means, spreads = _columns(moments, intercept, rows)
+    means, spreads = column_scales(moments, intercept, rows)
     centre = float(each.centre + each.in_units * np.log(unit))
     # The last column of r is minus the offset, so these columns give the centre on average.
     x, target = moments.r[:-1, :-1], centre * moments.ones + moments.r[:-1, -1]
-    scales = Scales(float(moments.n), each.spread, centre, 1.0, means[:-1], spreads[:-1])
-    scales = replace(scales, link=str(each.link), width=each.width)
+    scales = Scales(
+        float(moments.n),
+        each.spread,
+        centre,
+        1.0,
+        means[:-1],
+        spreads[:-1],
+        link=str(each.link),
+        width=each.width,
+    )
     if intercept:
         return replace(scales, centre=centre + float(moments.net_of_offset(True)[0]))
     return replace(

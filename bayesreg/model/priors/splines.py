@@ -53,9 +53,9 @@ class SplinePrior(PriorBlock):
         return Ridge(x, draws[:, self.indices].mean(axis=0), sds)
 
     def describe(self) -> list[tuple[str, str]]:
-        spline_priors = self.label, f"Normal(mu=0, sigma=sd({self.label})) per wiggle"
+        curved = self.label, f"Normal(mu=0, sigma=sd({self.label})) per wiggle"
         slopes = [f"Normal(mu=0, sigma={sd:.4g}) per sd of x" for sd in self.straight[-1:]]
-        return [*((self.slope_key, text) for text in slopes), spline_priors]
+        return [*((self.slope_key, text) for text in slopes), curved]
 
     def plain(self, needed: Any) -> Any:
         import pymc as pm
@@ -105,9 +105,7 @@ def add(
     resolver.defaults.update(basis.indices[: len(widths)].tolist() if prior is slope else ())
     assert basis.dim is not None
     block = SplinePrior(
-        name=basis.name,
-        indices=basis.indices,
-        labels=basis.labels,
+        **basis.block_fields,
         needs=sd.indices,
         straight=float(sigma) * widths,
         dim=basis.dim,

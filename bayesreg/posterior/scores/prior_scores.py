@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import integrate
+from scipy.optimize import elementwise
 
 from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError
 from bayesreg.base.results import Score
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.data.rows import Rows
+from bayesreg.inference import exact
+from bayesreg.inference.modes import starts
 from bayesreg.model import sigma_quadrature
-from bayesreg.model.families.base import ETA
-from bayesreg.model.priors.block import standard_normal
-from bayesreg.model.priors.joint import Conjugate
-from bayesreg.model.priors.scalar import UnivariatePrior
+from bayesreg.model.conjugacy import sigma_prior
+from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.priors.block import PriorBlock, standard_normal
 from bayesreg.model.spec import Spec
 from bayesreg.numerics.logs import logsumexp
 from bayesreg.posterior.prediction.closed_form import ClosedForm
@@ -24,7 +28,7 @@ from bayesreg.posterior.prediction.from_draws import Draws, LogDensity
 from bayesreg.posterior.scores import log_scores
 
 
-def _over_sigma(prior: UnivariatePrior, unit: ClosedForm, near: float, rows: Rows) -> LogDensity:
+def _over_sigma(prior: PriorBlock, unit: ClosedForm, near: float, rows: Rows) -> LogDensity:
     """Integrate over sigma, on a grid that covers its prior far into the tail."""
     integrand = sigma_quadrature.SigmaIntegrand(prior, np.zeros_like)
     u = integrand.nodes(near, 600)
@@ -46,27 +50,40 @@ def _over_sigma(prior: UnivariatePrior, unit: ClosedForm, near: float, rows: Row
 
 
 def _over_link(spec: Spec, unit: ClosedForm, rows: Rows) -> np.ndarray:
-    """Integrate over the linear predictor, which is Gaussian under the prior."""
-    mean, sd = unit.components(rows, False)
-    y, family = rows.response[:, None], spec.family
-    known = {name: values[:, None] for name, values in rows.known.items()}
+    """Each row's log density, integrated over its linear predictor, which has a Gaussian prior.
 
-    def integrand(z: np.ndarray) -> np.ndarray:
-        return family.logpdf(y, known | {ETA: mean + sd * z}) + standard_normal(z)
+    The integrand, in prior sds z, is log-concave. Each side of its peak is integrated out to where
+    it is negligible. The tanh-sinh rule crowds its nodes at those ends, where a sharp likelihood
+    under a wide prior changes quickly.
+    """
+    (mean, sd), family = (part[:, 0] for part in unit.components(rows, False)), spec.family
 
-    def rises(z: np.ndarray) -> np.ndarray:
-        return sd * family.score(y, known | {ETA: mean + sd * z}) > z
+    def at(z: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, Values]:
+        row = row.astype(int)
+        known = {name: values[row] for name, values in rows.known.items()}
+        return rows.response[row], known | {ETA: mean[row] + sd[row] * z}
 
+    def integrand(z: np.ndarray, row: np.ndarray) -> np.ndarray:
+        return family.logpdf(*at(z, row)) + standard_normal(z)
+
+    def root(function: Callable[..., np.ndarray], ends: tuple[Any, Any]) -> np.ndarray:
+        # The root finder needs finite values, which far tails do not give.
+        def bounded(z: np.ndarray, row: np.ndarray) -> np.ndarray:
+            return np.arctan(np.nan_to_num(function(z, row.astype(int)), nan=-1))
+
+        return elementwise.find_root(bounded, ends, args=(every,)).x
+
+    every = np.arange(len(rows))
     with np.errstate(all="ignore"):
-        far = np.full_like(mean, 1e6)
+        peak = root(lambda z, row: sd[row] * family.score(*at(z, row)) - z, (-1e6, 1e6))
         # The prior alone makes the integrand fall by 40 within 9 sds of its peak.
-        return sigma_quadrature.log_concave(
-            integrand, sigma_quadrature.bisect(rises, -far, far), 0 * far + 10
+        floor, reach = integrand(peak, every) - 40, np.array([[-10], [10]])
+        edges = root(lambda z, row: integrand(z, row) - floor[row], (peak, peak + reach))
+        ends = np.minimum(peak, edges), np.maximum(peak, edges)
+        sides = integrate.tanhsinh(
+            integrand, *ends, args=(every,), log=True, minlevel=4, maxlevel=4
         )
-
-
-def _over_eta_alone(spec: Spec) -> bool:
-    return spec.family.log_concave and not spec.family.parameters
+    return np.logaddexp(*sides.integral)
 
 
 def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
@@ -77,9 +94,10 @@ def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
             f"test_log_likelihood: {SAMPLE_ADVICE}."
         )
     spec.require_proper("The log-likelihood under the prior")
-    rows, root, first = source.all_rows(), spec.root(), spec.blocks[0]
+    rows, root = source.all_rows(), spec.root()
     draws = limits.check_draws(draws, 10)
-    if root is None or spec.hierarchical or not (spec.linear_gaussian or _over_eta_alone(spec)):
+    log_concave_in_eta = len(spec.layout.labels) == spec.layout.width and starts.unimodal(spec)
+    if root is None or (exact.obstacle(spec) and not log_concave_in_eta):
         from bayesreg.posterior.export import prior_draws
 
         density = Draws(spec, prior_draws(spec, draws, seed)[None]).log_density
@@ -92,13 +110,11 @@ def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
         values = np.concatenate([_over_link(spec, unit, block) for block in rows.blocks(400)])
         method = "quadrature over the linear predictor"
         return log_scores.under(lambda _: LogDensity.exact(values), source, method)
-    if isinstance(first, Conjugate):
-        variance = first.rate / first.shape
-        unit = unit._replace(
-            variances=ones * variance, sigmas=np.sqrt([variance]), df=2 * first.shape
-        )
-    elif spec.family.parameters:
-        assert isinstance(first, UnivariatePrior)
-        integral = partial(_over_sigma, first, unit, spec.scales.spread)
+    if inverse_gamma := spec.blocks[0].inverse_gamma:
+        shape, rate = inverse_gamma
+        variance = rate / shape
+        unit = unit._replace(variances=ones * variance, sigmas=np.sqrt([variance]), df=2 * shape)
+    elif prior := sigma_prior(spec):
+        integral = partial(_over_sigma, prior, unit, spec.scales.spread)
         return log_scores.under(integral, source, "quadrature over sigma")
     return log_scores.under(unit.log_density, source, unit.method)

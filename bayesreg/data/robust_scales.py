@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from bayesreg.data.moments import Moments
@@ -27,18 +29,30 @@ def _summary(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, flo
     return mean, np.sqrt(kept @ (values - mean) ** 2 / max(kept.sum() - 1, 1)), reach
 
 
-def without_strays(moments: Moments, rows: Rows) -> dict[int, tuple[float, float]]:
+def _without_outliers(moments: Moments, rows: Rows) -> Iterator[tuple[int, float, float]]:
     """The (mean, sd) of the bulk of each column with strays. ``rows`` may be a sample of all."""
-    span, sd, bulk = moments.high - moments.low, moments.sd, {}
+    span, sd = moments.high - moments.low, moments.sd
     if not rows.x.size:
-        return {}
+        return
     glance = rows.x[:: -(-len(rows) // _GLANCE)]
     usual = np.quantile(np.abs(glance - np.median(glance, axis=0)), 0.7, axis=0)
     two_valued = ((glance == moments.low[:-1]) | (glance == moments.high[:-1])).all(axis=0)
     # A glance at a few rows spares most columns the sort.
     suspect = (span[:-1] > _STRAY / 4 * usual) & ~two_valued if rows.weights is None else sd[:-1]
     for k in np.flatnonzero(suspect):
-        mean, spread, reach = _summary(rows.x[:, k], rows.counts)
-        if span[k] > reach and sd[k] > _INFLATED * spread > 0:
-            bulk[int(k)] = float(mean), float(spread)
-    return bulk
+        mean, robust_sd, reach = _summary(rows.x[:, k], rows.counts)
+        if span[k] > reach and sd[k] > _INFLATED * robust_sd > 0:
+            yield int(k), mean, robust_sd
+
+
+def column_scales(
+    moments: Moments, intercept: bool, rows: Rows | None
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The mean and the scale of each column of [X, y]; with ``rows``, less the outliers in those.
+
+    The scale is the sd beside an ``intercept``, and otherwise the root mean square.
+    """
+    means, scales = moments.mean.copy(), moments.sd if intercept else moments.rms
+    for k, mean, sd in () if rows is None else _without_outliers(moments, rows):
+        means[k], scales[k] = mean, sd if intercept else np.hypot(mean, sd)
+    return tuple(means.tolist()), tuple(scales.tolist())

@@ -17,11 +17,9 @@ import pandas as pd
 from scipy import optimize, special
 
 from bayesreg.data.rows import LEAST, MOST, Rows
-from bayesreg.model.families import BaseFamily
-from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.families.base import ETA, BaseFamily, Values
 from bayesreg.model.families.variation import Table
 from bayesreg.model.families.wrapper import Wrapper
-from bayesreg.model.priors.relative import Window
 
 _ENDS = ["y", "least", "most", "low", "high"]
 _MOST_ROWS = 1000
@@ -60,7 +58,7 @@ def _ranges(family: BaseFamily, rows: Rows) -> pd.DataFrame:
     return _thinned([table.assign(weight=rows.counts)[telling]])
 
 
-class _Law(NamedTuple):
+class _Distribution(NamedTuple):
     """The ``family``, with neither bounds nor a hurdle, at one ``eta`` and ``log_noise``."""
 
     family: BaseFamily
@@ -74,8 +72,8 @@ class _Law(NamedTuple):
         others = {each.name: each.start for each in self.family.auxiliary}
         return others | {ETA: np.array(self.eta), name: np.exp(exponent * self.log_noise)}
 
-    def moved(self, eta: float = 0.0, log_noise: float = 0.0) -> _Law:
-        return _Law(self.family, self.eta + eta, self.log_noise + log_noise)
+    def moved(self, eta: float = 0.0, log_noise: float = 0.0) -> _Distribution:
+        return _Distribution(self.family, self.eta + eta, self.log_noise + log_noise)
 
     def log_likelihood(self, table: dict[str, np.ndarray]) -> np.ndarray:
         family, values, exact = self.family, self.values, table["least"] == table["most"]
@@ -111,21 +109,21 @@ class _Law(NamedTuple):
         return np.where(mass > 0, [square - eta**2, product - eta * noise], 0.0)
 
 
-def _power(law: _Law, table: dict[str, np.ndarray], unit: float) -> float:
+def _power(model: _Distribution, table: dict[str, np.ndarray], unit: float) -> float:
     """A row's information is what its bounds allow, less what its censoring takes away.
 
     At another eta the censored rows would be more or fewer, so they are reweighted.
     """
     step, weight, drifts = 0.05 * unit, table["weight"], []
-    for other in (law.moved(-step), law.moved(step)):
-        ratio = np.exp(other.log_likelihood(table) - law.log_likelihood(table))
+    for other in (model.moved(-step), model.moved(step)):
+        ratio = np.exp(other.log_likelihood(table) - model.log_likelihood(table))
         lost = other.covariances(table["least"], table["most"], unit) * ratio
         own, shared = (other.covariances(table["low"], table["high"], unit) - lost) @ weight
         drifts.append(-shared / own)
     return float((drifts[1] - drifts[0]) / (2 * step))
 
 
-def window_of(rows: Table, family: BaseFamily) -> Window | None:
+def noise_growth(rows: Table, family: BaseFamily) -> tuple[float, float] | None:
     """How the default priors should follow the noise; None if the rows hide next to nothing."""
     if family.free_parameters or not (family.censored or family.truncated):
         return None
@@ -140,28 +138,30 @@ def window_of(rows: Table, family: BaseFamily) -> Window | None:
     table = {name: column.to_numpy() for name, column in ranges.items()}
     on_link, weight = table["y"] if base.additive else np.log(table["y"]), table["weight"]
     centre = np.average(on_link, weights=weight)
-    spread = np.sqrt(np.average((on_link - centre) ** 2, weights=weight))
+    sd = np.sqrt(np.average((on_link - centre) ** 2, weights=weight))
     # The noise that gives eta this sd: a gamma's 1 / alpha is a variance.
     order = 2 / (base.sharpening or 2)
-    start = _Law(base, centre, order * np.log(spread))
+    start = _Distribution(base, centre, order * np.log(sd))
 
     def loss(u: np.ndarray) -> float:
-        law = start.moved(spread * u[0] * np.exp(u[1]), order * u[1])
+        model = start.moved(sd * u[0] * np.exp(u[1]), order * u[1])
         # The penalty settles the noise where the rows cannot, as with a single event.
-        return float(np.nan_to_num(u[1] ** 2 / 2 - law.log_likelihood(table) @ weight, nan=np.inf))
+        return float(
+            np.nan_to_num(u[1] ** 2 / 2 - model.log_likelihood(table) @ weight, nan=np.inf)
+        )
 
-    # Without the predictors, truncated rows often look like the far tail of an endless spread.
+    # Without the predictors, truncated rows often look like the far tail of an endlessly wide one.
     cut = (ranges[["low", "high"]] != np.array(base.support({}))).any(axis=None)
     bounds = [(None, None), (None, np.log(_MOST_GROWTH) if cut else None)]
     options = {"initial_simplex": [[0, 0], [0.5, 0], [0, 0.5]], "xatol": 1e-3, "fatol": np.inf}
     with np.errstate(all="ignore"):
         best = optimize.minimize(loss, [0, 0], method="Nelder-Mead", bounds=bounds, options=options)
         shift, growth = best.x
-        unit = spread * np.exp(growth)
-        law = start.moved(unit * shift, order * growth)
-        power = min(_power(law, table, unit), _MOST_POWER)
+        unit = sd * np.exp(growth)
+        model = start.moved(unit * shift, order * growth)
+        power = min(_power(model, table, unit), _MOST_POWER)
     if not power > _LEAST_POWER:
         return None
     # The factor levels off below half this noise, where the predictors explain enough to pin the
     # slopes down. At this noise itself it then grows at 0.8 of its power.
-    return Window(float(np.exp(law.log_noise)) / 2, power / 0.8)
+    return float(np.exp(model.log_noise)) / 2, power / 0.8
