@@ -1,4 +1,4 @@
-"""Means and sds of columns that a few stray values would otherwise dominate."""
+"""Means and sds of columns that a few outlying values would otherwise dominate."""
 
 from __future__ import annotations
 
@@ -9,28 +9,31 @@ import numpy as np
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import Rows
 
-# A stray lies this many times further from the median than four in five of the other values.
-_STRAY = 50
-# Strays are left out only where they raise a column's sd by this factor.
+# An outlier lies this many times further from the median than four in five of the other values.
+_OUTLYING = 50
+# Outliers are left out only where they raise a column's sd by this factor.
 _INFLATED = 5
 _GLANCE = 1000
 
 
 def _summary(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
-    """The mean and sd without strays, and how far from the median those begin."""
+    """The weighted mean and sd without outliers, and the distance from the median to those."""
     away = np.abs(values - np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
     # A column may be zero in most rows, as in an interaction.
     varied = weights * (away > 0)
     if not varied.any():
         return values[0], 0.0, np.inf
-    reach = _STRAY * np.quantile(away, 0.8, weights=varied, method="inverted_cdf")
+    reach = _OUTLYING * np.quantile(away, 0.8, weights=varied, method="inverted_cdf")
     kept = weights * (away <= reach)
     mean = kept @ values / kept.sum()
     return mean, np.sqrt(kept @ (values - mean) ** 2 / max(kept.sum() - 1, 1)), reach
 
 
 def _without_outliers(moments: Moments, rows: Rows) -> Iterator[tuple[int, float, float]]:
-    """The (mean, sd) of the bulk of each column with strays. ``rows`` may be a sample of all."""
+    """The (position, mean, sd) without outliers of each column whose sd they inflate.
+
+    ``rows`` may be a sample of those that gave the ``moments``.
+    """
     span, sd = moments.high - moments.low, moments.sd
     if not rows.x.size:
         return
@@ -38,7 +41,7 @@ def _without_outliers(moments: Moments, rows: Rows) -> Iterator[tuple[int, float
     usual = np.quantile(np.abs(glance - np.median(glance, axis=0)), 0.7, axis=0)
     two_valued = ((glance == moments.low[:-1]) | (glance == moments.high[:-1])).all(axis=0)
     # A glance at a few rows spares most columns the sort.
-    suspect = (span[:-1] > _STRAY / 4 * usual) & ~two_valued if rows.weights is None else sd[:-1]
+    suspect = (span[:-1] > _OUTLYING / 4 * usual) & ~two_valued if rows.weights is None else sd[:-1]
     for k in np.flatnonzero(suspect):
         mean, robust_sd, reach = _summary(rows.x[:, k], rows.counts)
         if span[k] > reach and sd[k] > _INFLATED * robust_sd > 0:

@@ -20,7 +20,10 @@ from bayesreg.model import identifiability
 
 @single_threaded
 def announce(posterior: Posterior) -> Posterior:
-    """Warn of each failed check, of separated outcomes, and of what the default priors set."""
+    """Warn of failed checks, separation and dominant default priors after a fit.
+
+    Returns the posterior, with any further problems added to its diagnostics.
+    """
     spec, checks = posterior.spec, posterior.diagnostics
     if checks.problems:
         checks = checks.adding(*suspects.causes(spec, posterior.flat))

@@ -44,7 +44,7 @@ def _finding(wording: str, priors: dict[str, Any] | None = None, **numbers: Any)
 
 
 def _in_prior_units(posterior: Posterior, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Draws of these coefficients, and of what their default priors make standard normal.
+    """Draws of these coefficients, and the same draws standardised by their default priors.
 
     A slope whose prior widens with the noise is taken over that factor, where it is Gaussian.
     """
@@ -92,7 +92,7 @@ def influence(
 
 
 def _dominant_row(spec: Spec, parameter: str, indices: list[int]) -> Problem | None:
-    """A row that alone makes most of a column's sd, and so narrows its prior."""
+    """Advice on a row that makes most of one of these columns' sd, and so narrows its prior."""
     names = spec.recipe.designs[parameter].names
     for index in indices if spec.rows is not None else ():
         rows, means = spec.training.fixed(parameter), spec.scales.part(parameter).means
@@ -113,7 +113,7 @@ def _dominant_row(spec: Spec, parameter: str, indices: list[int]) -> Problem | N
 
 
 def _nearly_collinear(spec: Spec, parameter: str, indices: list[int]) -> Problem | None:
-    """Advice where other columns nearly reproduce one of these."""
+    """Advice if one of these columns has a variance inflation factor of 10 or more."""
     r, design = spec.moments.part(parameter).r[:-1, :-1], spec.recipe.designs[parameter]
     slopes = [index for index in indices if index or not design.intercept]
     centred = r[design.intercept :, design.intercept :]
@@ -134,7 +134,7 @@ def _nearly_collinear(spec: Spec, parameter: str, indices: list[int]) -> Problem
 
 
 def _advise_centring(design: Design, indices: list[int]) -> Problem | None:
-    """Advice on a plain predictor that a term at ``indices`` multiplies or transforms."""
+    """Advice to centre a predictor, if one of these columns is a product or power of it."""
     columns = [f.source.text for f in design.factors if f.levels is None and f.source.lookup]
     for (term, own), sources in zip(design.terms.items(), design.sources, strict=True):
         for name in columns if set(own) & set(indices) else ():
@@ -155,6 +155,7 @@ def _advise_centring(design: Design, indices: list[int]) -> Problem | None:
 
 
 def _fixed_coefficients(posterior: Posterior, excused: Collection[int]) -> Iterator[Problem]:
+    """A problem for each formula in which a default prior sets some fixed coefficient."""
     spec = posterior.spec
     # Every level is measured from the baseline, so the priors of all of them hold it in place.
     for _, names in itertools.groupby(spec.recipe.designs, partial(formula_owner, spec.family)):
@@ -167,6 +168,10 @@ def _fixed_coefficients(posterior: Posterior, excused: Collection[int]) -> Itera
 def _set_by_prior(
     spec: Spec, parameter: str, moved: np.ndarray, narrowed: np.ndarray, excused: Collection[int]
 ) -> Iterator[Problem]:
+    """The problem, if any, that names one formula's coefficients that default priors set.
+
+    ``moved`` and ``narrowed`` are from `influence`. The indices ``excused`` are not reported.
+    """
     at, design = spec.layout.coefficients(parameter), spec.recipe.designs[parameter]
     # Data seldom pin down a shape such as nu, with or without a formula; a flat prior is improper.
     shape = parameter != MU and spec.family.free[parameter].levels_off
@@ -209,7 +214,10 @@ def _set_by_prior(
 
 
 def _vanishing_zeros(posterior: Posterior) -> Iterator[Problem]:
-    """Where a share of extra zeros can vanish at little cost, a slope has a tail with no end."""
+    """A problem if the prior sets the lower end of a slope of the zero-inflation formula.
+
+    Where the share of extra zeros can vanish at little cost, the likelihood levels off.
+    """
     spec, centre = posterior.spec, np.median(posterior.flat, axis=0)
     zero = spec.family.free.get("zero") if "zero" in spec.layout.links else None
     if zero is None or not zero.levels_off or spec.rows is None:
@@ -276,9 +284,10 @@ def _curve_sizes(posterior: Posterior) -> Iterator[Problem]:
 
 
 def _varying_slopes(spec: Spec) -> Iterator[Problem]:
-    """Far from zero, slopes can vary only with intercepts that vary hugely and follow them.
+    """A problem for each varying slope that a default prior at a far-off x = 0 holds still.
 
-    The defaults allow for that, unless a prior of the user's has put those of the term at x = 0.
+    Far from zero, slopes can vary only with intercepts that vary hugely and follow them. The
+    defaults allow for that, unless a prior of the user's has put those of the term at x = 0.
     """
     rows = spec.rows
     terms = zip(spec.recipe.groups, spec.group_priors, rows.groups if rows else (), strict=False)
@@ -307,7 +316,7 @@ def _varying_slopes(spec: Spec) -> Iterator[Problem]:
 
 
 def problems(posterior: Posterior, excused: Collection[int] = ()) -> list[Problem]:
-    """What the default priors are setting, apart from the coefficients ``excused``."""
+    """Each way in which a default prior sets the answer, but for the indices ``excused``."""
     spec = posterior.spec
     if spec.blocks[0].inverse_gamma:
         return []

@@ -1,4 +1,8 @@
-"""Independent draws from a linear model's posterior, with no compilation."""
+"""Independent draws from a linear model's posterior, with no compilation.
+
+Given sigma, the coefficients are Gaussian. Sigma is known, or inverse-gamma in its square under the
+conjugate prior, or else has a marginal posterior that is integrated on a grid.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from bayesreg.model.spec import Spec
 
 
 def obstacle(spec: Spec) -> str | None:
-    """Why the model is not conjugate, if it is not."""
+    """Why the model has no exact posterior, as a clause for a message; None if it has one."""
     width = spec.layout.width
     if reason := likelihood_shape.not_gaussian(spec.family):
         return reason
@@ -38,7 +42,7 @@ def obstacle(spec: Spec) -> str | None:
 
 
 def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None) -> Posterior:
-    """Draw sigma from its marginal, then the coefficients given it."""
+    """Draw sigma from its marginal posterior, then the coefficients given it."""
     if reason := obstacle(spec):
         others = "'nuts' or 'vi'" if spec.hierarchical else "'nuts', 'laplace' or 'vi'"
         raise BayesRegError(
@@ -65,6 +69,7 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
     else:
 
         def marginal(sigmas: np.ndarray) -> np.ndarray:
+            """The log marginal likelihood at each sigma, with the coefficients integrated out."""
             constant, squares = gsvd.evidence(spec.moments, sigmas)
             return constant - squares / 2
 
@@ -99,7 +104,10 @@ def closed_form(posterior: Posterior) -> Mixture:
 
 
 def _several_modes(spec: Spec, mixture: Mixture) -> tuple[Problem, ...]:
-    """The draws are right in any case, but their mean and interval hide a second mode."""
+    """A problem if sigma's marginal posterior has a second mode with real mass.
+
+    The draws are right in any case, but their mean and interval hide that mode.
+    """
     heights = mixture.log_weights
     peaks = [k for k in local_maxima(heights) if heights[k] > heights.max() - 20]
     cuts = [a + heights[a:b].argmin() for a, b in pairwise(peaks)]
@@ -126,7 +134,10 @@ def _several_modes(spec: Spec, mixture: Mixture) -> tuple[Problem, ...]:
 def _draw_sigma(
     integrand: SigmaIntegrand, u: np.ndarray, log_weights: np.ndarray, p: np.ndarray
 ) -> np.ndarray:
-    """Invert the distribution function on a fine grid."""
+    """The quantiles of sigma's posterior at the probabilities ``p``, from a fine grid.
+
+    The grid covers those of the nodes ``u`` whose ``log_weights`` are not negligible.
+    """
     used = np.flatnonzero(log_weights > -30)
     edges = np.linspace(
         u[max(used[0] - 1, 0)], u[min(used[-1] + 1, len(u) - 1)], max(4097, 4 * len(u))

@@ -1,4 +1,8 @@
-"""A linear model with Gaussian or flat coefficient priors, given sigma, in closed form."""
+"""A linear model with Gaussian or flat coefficient priors, given sigma, in closed form.
+
+The posterior precision is X'X / sigma^2 + P. One change of basis makes both terms diagonal, so the
+posterior and the marginal likelihood at each further sigma need no new factorisation.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +37,7 @@ class GeneralisedSVD(NamedTuple):
 
     @classmethod
     def of(cls, r: np.ndarray, root: SqrtPrecision, sigma: float) -> GeneralisedSVD:
-        """A generalised SVD of the R factor and the prior's root, balanced at ``sigma``."""
+        """Decompose the R factor of [X, y] and the prior's ``root``, best scaled near ``sigma``."""
         q, t = np.linalg.qr(np.vstack([r[:, :-1] / sigma, root.matrix]))
         v = np.linalg.svd(q[: len(r)], full_matrices=False)[2].T
         upper, lower = sigma * q[: len(r)] @ v, q[len(r) :] @ v
@@ -51,13 +55,16 @@ class GeneralisedSVD(NamedTuple):
         )
 
     def conditional(self, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Means and variances of v, for each sigma."""
+        """The posterior means and variances of v given each sigma, as (sigmas, coefficients)."""
         weight = sigmas[:, None] ** -2.0
         variances = 1 / (self.data * weight + self.prior)
         return (self.data_gradient * weight + self.prior_gradient) * variances, variances
 
     def evidence(self, moments: Moments, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Log p(y | sigma) in two parts: its constant, and -2 times the rest."""
+        """The log marginal likelihood at each sigma, as the (c, s) of c - s / 2.
+
+        s is the penalised sum of squares at the posterior mean.
+        """
         root, (means, variances) = self.root, self.conditional(sigmas)
         squares = ((means @ self.data_matrix.T - moments.r[:, -1]) ** 2).sum(axis=1) / sigmas**2
         squares += ((means @ self.prior_matrix.T - root.target) ** 2).sum(axis=1)
@@ -82,9 +89,10 @@ def diagonalised(spec: Spec) -> tuple[GeneralisedSVD, float]:
 
 
 class Mixture(NamedTuple):
-    """A posterior: given node g, coef = basis @ v with independent v ~ (means, variances).
+    """A linear model's posterior, as a mixture of Gaussians over a grid of ``sigmas``.
 
-    The nodes are values of sigma. With finite ``df`` there is one, and the marginals are Student-t.
+    At each node, coef = basis @ v with independent v of these ``means`` and ``variances``. With
+    finite ``df`` there is one node, and the marginals are Student-t.
     """
 
     basis: np.ndarray

@@ -1,4 +1,4 @@
-"""One-dimensional integrals of a positive function, on the log scale."""
+"""The integral over sigma of its prior times a likelihood, by the trapezoid rule in logs."""
 
 from __future__ import annotations
 
@@ -41,11 +41,11 @@ class SigmaIntegrand:
         self.ends = 0.0 if low is None else low, high
 
     def sigma(self, u: np.ndarray) -> np.ndarray:
-        """Map the grid to sigma."""
+        """Map points ``u`` of the real line to sigma, within its prior's support."""
         return distributions.constrain(u, *self.ends)[0]
 
     def __call__(self, u: np.ndarray) -> np.ndarray:
-        """The log integrand."""
+        """The log of the prior, the Jacobian and the function, at each unconstrained ``u``."""
         with np.errstate(all="ignore"):
             sigma, jacobian = distributions.constrain(u, *self.ends)
             # The prior reads only sigma's own column of theta.
@@ -54,10 +54,12 @@ class SigmaIntegrand:
         return np.nan_to_num(heights, nan=-np.inf, neginf=-np.inf)
 
     def _scan(self, near: float) -> tuple[np.ndarray, np.ndarray]:
+        """A coarse, wide grid of u around the sigma ``near``, and the log integrand on it."""
         grid = (np.log(near) if self.ends[1] is None else 0.0) + np.linspace(-35, 45, 801)
         return grid, self(grid)
 
     def _refined(self, grid: np.ndarray, values: np.ndarray) -> list[Peak]:
+        """The highest peaks of a scan, each located on finer grids until its width is resolved."""
         peaks = []
         for at in sorted(local_maxima(values), key=lambda k: -values[k])[:_MOST_PEAKS]:
             u, step = grid[at], grid[1] - grid[0]
@@ -73,12 +75,15 @@ class SigmaIntegrand:
         return sorted(peaks, key=lambda peak: -peak.height)
 
     def peaks(self, near: float, depth: float) -> list[Peak]:
-        """Each local maximum within ``depth`` of the highest, which comes first."""
+        """The local maxima within ``depth`` of the highest, in order; ``near`` is a rough sigma."""
         peaks = self._refined(*self._scan(near))
         return [peak for peak in peaks if peak.height > peaks[0].height - depth]
 
     def nodes(self, near: float, depth: float) -> np.ndarray:
-        """An even grid over all that lies within ``depth`` of the top, at half a peak's width."""
+        """Evenly spaced nodes in u, wherever the log integrand is within ``depth`` of its top.
+
+        The step is half the narrowest peak's width, and ``near`` is a rough sigma.
+        """
         grid, values = self._scan(near)
         peaks = self._refined(grid, values)
         floor = peaks[0].height - depth

@@ -49,14 +49,14 @@ class _Totals:
         return len(self._stratum)
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        """From a value for each row."""
+        """The centred and scaled total of each unit, from a value for each row."""
         sums = np.bincount(self.units.codes, values, len(self))
         means = np.bincount(self._stratum, sums) * self._per_unit
         sums[: len(self._repeats)] /= self._repeats
         return self._scale * (sums - means[self._stratum])
 
     def transposed(self, totals: np.ndarray) -> np.ndarray:
-        """The transpose of the linear map `of`."""
+        """The transpose of the linear map `of`: from a value for each unit to one for each row."""
         scaled = self._scale * totals
         means = np.bincount(self._stratum, scaled) * self._per_unit
         own = scaled[: len(self._repeats)] / self._repeats
@@ -64,7 +64,10 @@ class _Totals:
 
 
 def _multipliers(count: int, draws: int, seed: list[int]) -> tuple[sparse.csr_array, np.ndarray]:
-    """Standard normal units by draws, as a sparse factor and a dense one. Their means are zero."""
+    """Standard normal multipliers, as (units, draws), in a sparse factor and a dense one.
+
+    Each unit's have the mean zero.
+    """
     rng, size = np.random.default_rng(seed), min(count, _MULTIPLIERS)
     shared = rng.permutation(count) % size
     signs = sparse.csr_array((rng.choice([-1.0, 1.0], count), shared, np.arange(count + 1)))
@@ -108,14 +111,16 @@ class RowSampling:
 
     @cached_property
     def _of_units(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """The `_multipliers` of the sampled units."""
         return _multipliers(len(self._totals), len(self._standard), [self._seed, 0])
 
     @cached_property
     def _of_rows(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """The `_multipliers` of the single rows."""
         return _multipliers(len(self._units.stratum), len(self._standard), [self._seed, 1])
 
     def _independent(self, totals: np.ndarray, by_rows: bool = False) -> np.ndarray:
-        """The totals times multipliers that are independent of theta."""
+        """Draws of the sum of ``totals`` times multipliers that are independent of theta."""
         signs, normal = self._of_rows if by_rows else self._of_units
         size = float(np.linalg.norm(totals))
         shares = (ratio_or(totals, np.array(size)) @ signs).astype(np.float32)
@@ -123,7 +128,7 @@ class RowSampling:
         return ratio_or(size * (draws - draws.mean()), draws.std())
 
     def _draws(self, deviations: np.ndarray) -> np.ndarray:
-        """Draws of the error of a sum, from what each training row adds to it."""
+        """Draws of a sum's sampling error, correlated with theta, from rows' ``deviations``."""
         totals, columns = self._totals.of(deviations), self._columns
         shared = columns.gradient(self._scores * self._totals.transposed(totals)) @ self._loadings
         moves = columns.moves(self._loadings @ (self._remainder @ shared))
@@ -131,7 +136,11 @@ class RowSampling:
         return self._standard @ shared + self._independent(rest)
 
     def _of_one(self, shares: np.ndarray, deviations: np.ndarray) -> np.ndarray:
-        """For one average: ``shares`` are the training rows' weights in it, and add up to 1."""
+        """Draws of one average's sampling error, widened for leverage and few degrees of freedom.
+
+        ``shares`` are the rows' weights in it, which add up to 1, and ``deviations`` are from the
+        average.
+        """
         units = self._units
         stratum, repeats = units.per_unit()
         of_units = np.bincount(units.codes, shares) / repeats
@@ -200,7 +209,7 @@ class RowSampling:
 
 
 def of(posterior: Posterior) -> RowSampling | None:
-    """None unless this is a survey's fit. It needs the training rows."""
+    """The cached `RowSampling` of a survey's fit, which needs its rows; None for any other fit."""
     if posterior.spec.recipe.survey is None:
         return None
     if posterior not in _KNOWN:

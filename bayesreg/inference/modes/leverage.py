@@ -12,14 +12,17 @@ FAR = 30
 
 
 def inflation(spec: Spec) -> np.ndarray:
-    """By how much stray values raise each column's sd over that in the scales; 1 without any."""
+    """The factor by which outliers raise each column's sd over its robust sd; 1 without any."""
     moments, bulk = spec.moments, np.array(spec.scales.spreads)
     whole = (moments.sd if spec.centred else moments.rms)[:-1]
     return np.where((whole > 4 * bulk) & (bulk > 0), whole / np.where(bulk > 0, bulk, 1), 1.0)
 
 
 def distances(spec: Spec) -> tuple[Rows, np.ndarray] | None:
-    """The rows at hand, and how many sds of the bulk each stray column's values lie from it."""
+    """The rows at hand, and their distances in robust sds, in each column that has outliers.
+
+    None if there is no such column, or the model is linear and Gaussian.
+    """
     wild = inflation(spec) > 1
     if spec.linear_gaussian or not wild.any():
         return None
@@ -28,7 +31,7 @@ def distances(spec: Spec) -> tuple[Rows, np.ndarray] | None:
 
 
 def left_out(spec: Spec) -> Spec | None:
-    """The model on the other rows, if some are strays."""
+    """The model without the rows that have a far outlying predictor; None if there are none."""
     if not (measured := distances(spec)):
         return None
     rows, away = measured

@@ -29,7 +29,7 @@ class Start(NamedTuple):
 
 
 def first_guess(spec: Spec) -> likelihood.Guess:
-    """A point inside the support for every parameter, with a root covariance for the first ones."""
+    """A rough theta inside the support, with a root covariance of its `Layout.head`."""
     root = spec.root(partial=True)
     assert root is not None
     guess = likelihood.first_guess(spec.family, spec.layout, spec.moments, root[:2])
@@ -40,6 +40,7 @@ def first_guess(spec: Spec) -> likelihood.Guess:
 
 
 def _inside(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Move ``theta``, in place, inside every prior's support, by about one sd under ``basis``."""
     step = np.abs(theta) / 2 + 1e-300
     step[: len(basis)] = np.linalg.norm(basis, axis=1)
     for block in spec.blocks:
@@ -48,7 +49,7 @@ def _inside(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 
 def guess_at(spec: Spec, theta: np.ndarray, rough: likelihood.Guess) -> likelihood.Guess:
-    """``theta`` moved inside the support, with the root covariance of ``rough`` to suit it."""
+    """A guess at ``theta``, moved inside the support, with a covariance adapted from ``rough``."""
     width, basis = spec.layout.width, rough.basis.copy()
     basis[:width] *= leverage.inflation(spec)[:, None]
     for index in spec.layout.scalars.values():
@@ -71,11 +72,16 @@ def conjugate(spec: Spec) -> bool:
 
 
 def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> list[np.ndarray]:
-    """Every mode of a `conjugate` model, or of its marginal in sigma, from a scan of sigma."""
+    """Every mode of a `conjugate` model as a theta, the highest first, from a scan of sigma.
+
+    With ``marginal``, they are the modes of sigma's marginal posterior. ``jacobian`` is 1 for modes
+    in log sigma, and 0 for modes in sigma.
+    """
     (gsvd, near), prior = diagonalised(spec), sigma_prior(spec)
     assert prior is not None
 
     def height(sigmas: np.ndarray) -> np.ndarray:
+        """The log-likelihood of each sigma, with the coefficients maximised or integrated out."""
         constant, squares = gsvd.evidence(spec.moments, sigmas)
         volume = 0.0 if marginal else np.log(gsvd.conditional(sigmas)[1]).sum(axis=1) / 2
         return constant - squares / 2 - volume - (1 - jacobian) * np.log(sigmas)
@@ -101,11 +107,15 @@ def prior_centre(spec: Spec, theta: np.ndarray) -> np.ndarray:
 
 
 def scales(spec: Spec, theta: np.ndarray, far: np.ndarray) -> Iterator[Start]:
-    """Each family parameter small and large, and on the way to ``far``, at the prior's centre."""
+    """Starts with each scalar of the family ten times smaller and larger, and nearer ``far``.
+
+    ``far`` is a fit with the coefficients at their priors' centres.
+    """
     layout = spec.layout
     indices = [index for name, index in layout.scalars.items() if layout.ranges[name] != "identity"]
 
     def moved(indices: list[int], steps: Any) -> Start:
+        """A start with ``steps`` added to these parameters' logs, or logits."""
         other = theta.copy()
         for index, step in zip(indices, steps, strict=True):
             odds = layout.ranges[layout.labels[index]] == "logit"
@@ -123,7 +133,10 @@ def scales(spec: Spec, theta: np.ndarray, far: np.ndarray) -> Iterator[Start]:
 
 
 def tilts(spec: Spec, theta: np.ndarray) -> Iterator[Start]:
-    """Each further formula tilted both ways, so that the mean follows one part of the rows."""
+    """Starts with each slope of an auxiliary formula, such as sigma's, steep in either direction.
+
+    The mean then follows one part of the rows.
+    """
     for name, scales in spec.scales.auxiliary.items():
         indices, intercept = spec.layout.coefficients(name), spec.recipe.designs[name].intercept
         for k in [k for k, sd in enumerate(scales.spreads) if sd][:_MOST_NEIGHBOURS]:
@@ -135,7 +148,7 @@ def tilts(spec: Spec, theta: np.ndarray) -> Iterator[Start]:
 
 
 def thinned(spec: Spec, size: int) -> Rows:
-    """At most ``size`` rows, spread evenly over the response, that stand for all by weight."""
+    """At most ``size`` rows, at even quantiles of the response, weighted to stand for all."""
     rows = spec.source.sample_rows()
     order = np.argsort(rows.response, kind="stable")
     reach = np.cumsum(rows.counts[order])
@@ -154,6 +167,7 @@ def _redescends(spec: Spec, rows: Callable[[], Rows], theta: np.ndarray) -> bool
     """Whether a fit near ``theta`` can treat a row as an outlier, judged on 100 of the ``rows``."""
 
     def sample() -> tuple[np.ndarray, Values]:
+        """The responses of those rows, and the family's values there."""
         every = rows()
         some = every.take(slice(None, None, -(-len(every) // 100))).without_groups()
         return some.response[:, None], predictors.values(spec.layout, some, theta[None])
@@ -162,14 +176,14 @@ def _redescends(spec: Spec, rows: Callable[[], Rows], theta: np.ndarray) -> bool
 
 
 def _level_medians(values: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """Each row's ``values`` replaced by the median of its level."""
+    """``values``, with each row replaced by the median of the rows in its ``level``."""
     import pandas as pd
 
     return pd.DataFrame(values).groupby(level).transform("median").to_numpy().reshape(values.shape)
 
 
 def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) -> list[np.ndarray]:
-    """``theta`` at high-breakdown fits; none where no row can become an outlier.
+    """Copies of ``theta`` at high-breakdown regression fits; none if no row can be an outlier.
 
     With the ``level`` of each training row, the slopes are fitted within levels.
     """
@@ -220,7 +234,10 @@ def with_effects(spec: Spec, theta: np.ndarray) -> np.ndarray:
 
 
 def _outlier_swaps(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[np.ndarray]:
-    """Follow an outlier that few other rows oppose; release a row that the fit leans on."""
+    """Starts near a mode that each change whether one influential row counts as an outlier.
+
+    A start follows an outlier that few other rows oppose, or releases a row that the fit leans on.
+    """
     rows, width = spec.training, spec.layout.width
     eta = rows.x @ theta[:width]
     first, second = spec.family.derivatives(rows.y, predictors.values(spec.layout, rows, theta))
@@ -240,7 +257,11 @@ def _outlier_swaps(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator
 def _prior_data_flips(
     spec: Spec, theta: np.ndarray, basis: np.ndarray, indices: list[int]
 ) -> list[np.ndarray]:
-    """Move one coefficient between its prior's centre and the data, where a second peak shows."""
+    """Starts that move one coefficient to a second peak between its prior and the data.
+
+    ``indices`` are the coefficients with heavy-tailed priors. The mode ``theta`` has the covariance
+    ``basis @ basis.T``.
+    """
     covariance, width = basis @ basis[indices].T, spec.layout.width
     directions = covariance / covariance[indices, np.arange(len(indices))]
     directions[width:] = 0

@@ -15,6 +15,7 @@ from bayesreg.model.spec import Spec
 
 
 def _outlying_predictor(spec: Spec) -> Problem | None:
+    """A clause that names the row with the most extreme predictor, if one is far out."""
     if not (measured := leverage.distances(spec)) or measured[1].max() < leverage.FAR:
         return None
     rows, away = measured
@@ -33,9 +34,10 @@ def _outlying_predictor(spec: Spec) -> Problem | None:
 
 
 def collapse(spec: Spec, theta: np.ndarray, below: float) -> Problem | None:
-    """Describe a point among ``theta`` whose sigma is ``below`` that share of the spread of y.
+    """A clause on rows that are fitted exactly, if sigma has collapsed in a draw of ``theta``.
 
-    With heavy tails, a fit can pass exactly through tied rows and call the rest outliers.
+    It has if it is ``below`` that share of the response's scale. With heavy tails, a fit can pass
+    exactly through tied rows and call the rest outliers.
     """
     rows, n, layout = spec.rows, spec.moments.n, spec.layout
     scale = likelihood_shape.collapsible_scale(spec.family)
@@ -64,13 +66,13 @@ def collapse(spec: Spec, theta: np.ndarray, below: float) -> Problem | None:
 
 
 def refuse_pole(spec: Spec, theta: np.ndarray) -> None:
-    """Refuse a posterior whose search ended where sigma is mere rounding error."""
+    """Raise that the posterior is improper, if sigma is mere rounding error at ``theta``."""
     if reason := collapse(spec, theta[None], 1e-11):
         raise BayesRegError(f"The posterior is improper. The cause is {reason}")
 
 
 def causes(spec: Spec, draws: np.ndarray) -> list[Problem]:
-    """One sentence, with a remedy, for each suspect."""
+    """Likely causes in the data of a fit's failed checks: an outlying predictor, or tied rows."""
     suspects = _outlying_predictor(spec), collapse(spec, draws, 1e-4)
     opening = "A likely cause of the failed checks is "
     return [replace(cause, wording=opening + cause.wording) for cause in suspects if cause]

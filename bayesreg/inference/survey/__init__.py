@@ -1,1 +1,1 @@
-"""The parts of a survey's design-based spread, which `design_based` puts together."""
+"""The design-based covariance of a survey's fit; `design_based` puts the parts together."""

@@ -40,7 +40,7 @@ def student_factor(degrees: Any) -> Any:
 def unit_variances(
     noise: Noise, weights: np.ndarray, units: Sampled, loadings: np.ndarray
 ) -> np.ndarray:
-    """Units by estimates: what each unit is expected to add to the variance of each estimate.
+    """What each sampled unit is expected to add to each estimate's variance: (units, estimates).
 
     ``loadings`` is rows by estimates: how much a row's weighted score moves each.
     """
@@ -55,7 +55,7 @@ def unit_variances(
 def satterthwaite(
     variances: np.ndarray, curvatures: np.ndarray, units: Sampled, leverage: Any
 ) -> np.ndarray:
-    """The degrees of freedom of each estimate. The first two arguments are units by estimates.
+    """Each estimate's degrees of freedom. The first two arguments are (units, estimates).
 
     With a_c a unit's share of the variance, Satterthwaite's value is 1 / sum(a_c^2). Here it is
     1 / sum(a_c h_c), with h_c the unit's share of the curvature. The two agree if the weights are
@@ -76,7 +76,10 @@ def satterthwaite(
 def _expected(
     columns: Columns, noises: list[Noise], weights: np.ndarray, units: Sampled, steps: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Some of the ``steps`` at a time, with each unit's variance and curvature along them."""
+    """For batches of estimates: their slice, and each unit's expected variance and curvature.
+
+    Each column of ``steps`` defines an estimate, as a direction in z.
+    """
     adder = group_sums(weights, units.codes)
     for at in row_blocks(steps.shape[1], len(weights) * len(noises)):
         pairs = list(zip(noises, columns.moves(steps[:, at]), strict=True))
@@ -92,13 +95,16 @@ def of_clusters(
     steps: np.ndarray,
     leverage: np.ndarray,
 ) -> np.ndarray:
-    """The degrees of freedom of estimates whose errors are the gradient times each of ``steps``."""
+    """Each estimate's degrees of freedom in a sample of clusters.
+
+    An estimate's error is the gradient times one column of ``steps``.
+    """
     parts = _expected(columns, noises, weights, units, steps)
     return np.concatenate([satterthwaite(v, c, units, leverage[at]) for at, v, c in parts])
 
 
 def _winsorised(curvatures: np.ndarray, repeats: np.ndarray) -> np.ndarray:
-    """Rows by estimates: factors that bring the `_OUTLIERS` largest curvatures down to the next.
+    """Factors, as (rows, estimates), that cap the two largest curvatures at the third.
 
     They are 1 if those rows hold nearly all of the curvature, and so are no outliers.
     """
@@ -120,7 +126,7 @@ def of_rows(
     steps: np.ndarray,
     covariance: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `of_clusters`, with the share of each estimate's variance that its residuals lack.
+    """Each estimate's degrees of freedom without clusters, and the share of variance fitted away.
 
     The rows that inform an estimate most are `_winsorised`. So a subgroup of few rows has few
     degrees of freedom, while an outlying value of a predictor among many rows leaves the standard
@@ -146,7 +152,7 @@ def of_rows(
 
 
 def typical_predictions(x: Any, weights: np.ndarray, units: Sampled, covariance: np.ndarray) -> Any:
-    """Mean rows of the design matrix ``x``: of all rows first, and then of some units.
+    """Some typical rows of the design ``x``: the weighted sum of all, then those of some units.
 
     The units are picked in proportion to their leverage, so that a small subgroup has its share.
     """

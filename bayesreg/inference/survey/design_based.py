@@ -83,7 +83,10 @@ def _few_units(spec: Spec, units: Sampled, leverage: np.ndarray) -> Iterator[Pro
 def _moved_within_support(
     spec: Spec, theta: np.ndarray, moves: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """Move each draw, but less far if a prior would then rule it out; also the share of those."""
+    """The draws plus ``moves``, each halved until the priors allow it; and the share cut short.
+
+    The moves are on the unbounded scale.
+    """
     layout = layout_of(spec, theta)
     u = layout.unbounded(theta)
     result, left, shares = theta.copy(), np.arange(len(theta)), []
@@ -99,7 +102,7 @@ def _moved_within_support(
 
 
 def _weighted(spec: Spec, weights: np.ndarray) -> Spec:
-    """The model with each row's likelihood raised to another power."""
+    """The same model, with these ``weights`` as the powers of its rows' likelihoods."""
     if np.array_equal(weights, spec.training.counts):
         return spec
     rows = replace(spec.training, weights=weights)
@@ -110,7 +113,7 @@ type _Fitter = Callable[[np.ndarray], tuple[Posterior, Sandwich]]
 
 
 def _with_fixed_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, Adjustment]:
-    """Fit, and again at a higher power while the mean design effect is far below 1.
+    """Fit a survey with no hierarchy, with the weights raised while the design effect is tiny.
 
     Weights that average 1 can hide most of what an oversampled group shows, such as the cases of a
     rare disease. The prior and the skew of so few cases would then move the answer.
@@ -125,7 +128,7 @@ def _with_fixed_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, Ad
 
 
 def _with_learned_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, Adjustment]:
-    """Fit, and again while the residuals call for other effective weights."""
+    """Fit a survey's hierarchical model up to three times, until its effective weights settle."""
     for _ in range(_MOST_FITS):
         posterior, sandwich = run(weights)
         revised = sandwich.effective_weights()
@@ -139,10 +142,11 @@ def _with_learned_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, 
 def fit(
     spec: Spec, method: str, announce: Callable[[Posterior], Posterior], **options: Any
 ) -> Posterior:
-    """Fit the pseudo-posterior, give it the spread that the design implies, and warn."""
+    """Fit the weighted pseudo-posterior, give its draws the design-based covariance, and warn."""
     units, weights = sampled_units(spec), spec.training.counts
 
     def run(powers: np.ndarray) -> tuple[Posterior, Sandwich]:
+        """Fit with these powers on the rows' likelihoods, and set up the sandwich at that fit."""
         posterior = inference.run(_weighted(spec, powers), method, **options)
         return posterior, Sandwich(posterior.spec, posterior.flat, units, weights)
 

@@ -28,7 +28,7 @@ _GRID, _NOISE_NODES = 400, 9
 
 
 class Term(NamedTuple):
-    """A group term. ``at`` has the positions in z of its effects, as effects by levels.
+    """A group term in a survey; ``at`` has its effects' positions in z, as (effects, levels).
 
     ``weights`` are those of the levels, and average 1.
     """
@@ -40,11 +40,11 @@ class Term(NamedTuple):
     noise: Noise
 
     def blocks_of(self, matrix: np.ndarray) -> np.ndarray:
-        """Levels by effects by effects: each level's own part of a matrix over z."""
+        """Each level's diagonal block of a matrix over z, as (levels, effects, effects)."""
         return matrix[self.at.T[:, :, None], self.at.T[:, None, :]]
 
     def trust(self, units: Sampled, weights: np.ndarray) -> np.ndarray:
-        """For each level, how far its own residuals count beside the pooled working model."""
+        """The weight, from 0 to 1, of each level's own residuals against the pooled noise model."""
         cell, level = cross_codes(self.rows.codes, units.codes)
         repeats = units.per_unit()[1][units.codes]
         sizes = np.bincount(cell, weights * self.noise.information)
@@ -56,7 +56,7 @@ class Term(NamedTuple):
 def terms_of(
     spec: Spec, columns: Columns, noises: list[Noise], units: Sampled, weights: np.ndarray
 ) -> Iterator[Term]:
-    """Each group term, under the survey's own ``weights``."""
+    """A `Term` for each group term, whose levels are weighted by their mean survey ``weights``."""
     for block, rows in zip(spec.group_priors, spec.training.groups, strict=True):
         at = columns.positions(block.levelled).reshape(len(block.effects), -1)
         means = np.bincount(rows.codes, weights) / np.bincount(rows.codes, units.repeats)
@@ -65,9 +65,10 @@ def terms_of(
 
 
 def within_levels(columns: Columns, curvature: np.ndarray) -> np.ndarray:
-    """A column for each fixed parameter: a step in it, and in the group effects that offset it.
+    """Directions in z that move one fixed parameter, and offset it by the group effects.
 
-    What is left of a fixed column is its contrasts within the levels.
+    Returns (z, fixed parameters). What is left of a fixed column is its contrasts within the
+    levels.
     """
     effects, basis = columns.is_effect, np.eye(len(curvature))[:, ~columns.is_effect]
     if effects.any():
@@ -110,7 +111,10 @@ def shared_by_clusters(terms: list[Term], units: Sampled, gradients: np.ndarray)
 def _restricted_likelihood(
     sds: np.ndarray, estimates: np.ndarray, noise: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """The log-likelihood of each of ``sds``, given noisy effects with an unknown mean."""
+    """The weighted REML log-likelihood of each group sd in ``sds``.
+
+    The ``estimates`` of the levels' effects have the variances ``noise``, and an unknown mean.
+    """
     variances = sds[:, None] ** 2 + noise
     precision = weights / variances
     total = precision.sum(axis=1)
@@ -119,10 +123,11 @@ def _restricted_likelihood(
 
 
 def _normal_scores(log_density: np.ndarray) -> np.ndarray:
-    """The standard normal quantile of each point of a grid, with its digits in both tails."""
+    """The normal score of each grid point under a log density, accurate in both tails."""
     log_density = log_density - special.logsumexp(log_density)
 
     def tail(logs: np.ndarray) -> np.ndarray:
+        """The log mass before each point, with half of its own."""
         before = np.concatenate([[-np.inf], np.logaddexp.accumulate(logs)[:-1]])
         return np.minimum(np.logaddexp(before, logs - np.log(2)), 0)
 
@@ -131,7 +136,10 @@ def _normal_scores(log_density: np.ndarray) -> np.ndarray:
 
 
 def _decorrelating(term: Term, information: np.ndarray) -> np.ndarray:
-    """The map from a level's effects to those of centred columns, where they are correlated."""
+    """The matrix that takes a level's effects to those of centred columns.
+
+    It is the identity unless the effects are correlated and include an intercept.
+    """
     forward, values = np.eye(len(term.at)), term.rows.values
     if len(term.block.correlations) and (values[:, 0] == 1).all():
         forward[0] = information @ values / information.sum()
@@ -141,7 +149,7 @@ def _decorrelating(term: Term, information: np.ndarray) -> np.ndarray:
 def _with_sds(
     term: Term, theta: np.ndarray, forward: np.ndarray, k: int, sds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The draws with other ``sds`` of the centred effect ``k``, and centring's log Jacobian."""
+    """The draws with the sd of centred effect k set to ``sds``, and centring's log Jacobian."""
     block, theta = term.block, theta.copy()
     factor = forward @ block.covariance_factor(theta)
     factor[:, k] *= (sds / np.linalg.norm(factor[:, k], axis=1))[:, None]
@@ -163,7 +171,7 @@ def with_design_based_sds(
 
     Each level gives a Gaussian estimate of its effect. The posterior of the sd is worked out twice
     from those: with the noise that the fit assumed, and with the true noise and the levels'
-    weights. The draws are matrix_function from the first to the second, so they stay put if the design
+    weights. The draws are mapped from the first to the second, so they stay put if the design
     changes nothing. ``effects`` is the mean of z given typical sds, ``precision`` is H + P, and
     ``excess`` is J - H.
     """

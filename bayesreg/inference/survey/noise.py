@@ -33,7 +33,7 @@ def cross_codes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 class Noise(NamedTuple):
-    """The working model of one predictor. ``information`` is each row's, unweighted.
+    """A working model of the variance of the scores for one linear predictor.
 
     ``cluster_variance`` is that of the clusters' shifts, and rests on ``degrees`` of freedom.
     """
@@ -52,7 +52,11 @@ class Noise(NamedTuple):
         units: Sampled,
         groupings: Sequence[np.ndarray] = (),
     ) -> Noise:
-        """By moments. Only contrasts within the levels of the ``groupings`` count as noise."""
+        """Estimate the dispersion and the variance between clusters from the rows' ``scores``.
+
+        It is a method of moments. Only contrasts within the levels of the ``groupings`` count as
+        noise.
+        """
         groupings = groupings or [np.zeros(len(scores), dtype=np.intp)]
         cell = max(groupings, key=np.max)
         if units.cluster is not None:
@@ -89,7 +93,7 @@ class Noise(NamedTuple):
     def design_effects(
         self, weights: np.ndarray, units: Sampled, level: np.ndarray, column: np.ndarray
     ) -> np.ndarray:
-        """For each level: the variance of its score along a column, over its weighted curvature."""
+        """Each level's design effect: the variance of its score for a column over the curvature."""
         curvature = weights * self.information * column**2
         variance = self.dispersion * np.bincount(level, weights * curvature / units.repeats)
         if self.cluster_variance:
@@ -106,7 +110,7 @@ def _dispersion(
     repeats: np.ndarray,
     cell: np.ndarray,
 ) -> float:
-    """The scores' variance within cells over their information; 1 unless it clearly is not."""
+    """The scores' variance within cells, over their information; 1 unless it clearly differs."""
     curvature, variance = weights * information, weights**2 * information / repeats
     share = ratio_or(curvature, np.bincount(cell, curvature)[cell])
     squares = (weights * scores - share * np.bincount(cell, weights * scores)[cell]) ** 2 / repeats
@@ -122,7 +126,7 @@ def _dispersion(
 def of_predictors(
     spec: Spec, columns: Columns, rows: Gradients, weights: np.ndarray, units: Sampled
 ) -> list[Noise]:
-    """The working model of each predictor."""
+    """Estimate a `Noise` model for the predictor of each of the family's parameters."""
     noises = []
     for k, (name, scores) in enumerate(zip(columns.names, rows.scores, strict=True)):
         # An observed information may be negative on some rows, and is zero beside a kink.
@@ -140,7 +144,7 @@ def of_predictors(
 def excess(
     columns: Columns, rows: Gradients, noises: list[Noise], weights: np.ndarray, units: Sampled
 ) -> np.ndarray:
-    """The working model's covariance of the gradient, less the curvature H."""
+    """J - H in z: the gradient's covariance under the working models, less the curvature."""
     triangle = [list(row) for row in rows.information]
     for k, own in enumerate(noises):
         triangle[k][k] = own.information

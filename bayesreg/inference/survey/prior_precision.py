@@ -12,7 +12,11 @@ from bayesreg.model.spec import Spec
 def _by_secants(
     layout: Layout, block: PriorBlock, u: np.ndarray, indices: np.ndarray
 ) -> np.ndarray:
-    """The root curvature of a prior over an sd to each side, which smooths any kink."""
+    """The square root of minus a log prior's second derivative at each of ``indices``.
+
+    It is a central difference over one posterior sd of the unbounded draws ``u``, which smooths any
+    kink.
+    """
     steps, at = u.std(axis=0)[indices], np.isin(block.indices, indices)
     points = np.tile(np.median(u, axis=0), (3, len(indices), 1))
     points[:, np.arange(len(indices)), indices] += np.outer([-1, 0, 1], steps)
@@ -25,9 +29,9 @@ def _by_secants(
 
 
 def root(spec: Spec, layout: Layout, u: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """Rows whose products add up to the precision in some slots of the unbounded draws ``u``.
+    """A matrix R for which R'R is the prior's precision at ``indices`` of the unbounded draws.
 
-    Learned scales are held at typical values.
+    Learned scales are held at typical values of the draws ``u``.
     """
     theta, slope, _ = layout.bounded(np.median(u, axis=0))
     parts, diagonal = [], np.zeros(len(theta))

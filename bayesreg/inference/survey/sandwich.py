@@ -31,10 +31,10 @@ _NEAR, _NEWTON_STEPS = 2.0, 10
 
 
 class Adjustment(NamedTuple):
-    """What to add to each draw, on the unbounded scale, and the mean design ``effect``.
+    """The ``moves`` to add to each draw, on the unbounded scale, and the mean design ``effect``.
 
-    A slot's ``leverage`` is about one over the number of units that inform it. ``degrees`` has
-    the degrees of freedom of the slots that are not group effects, and NaN elsewhere.
+    A parameter's ``leverage`` is about one over the number of units that inform it. ``degrees`` has
+    the degrees of freedom of the parameters that are not group effects, and NaN elsewhere.
     """
 
     moves: np.ndarray
@@ -44,7 +44,7 @@ class Adjustment(NamedTuple):
 
 
 class _Fixed(NamedTuple):
-    """Of the parameters that are not group effects: J, and what their gradient lacks."""
+    """The gradient's covariance J and bias, for the parameters that are not group effects."""
 
     covariance: np.ndarray
     bias: np.ndarray
@@ -66,11 +66,12 @@ class _Equations(NamedTuple):
 
 
 def _stretch(e: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The symmetric root of ``target``, less the identity, for the whitened draws ``e``.
+    """The matrix A for which e + e @ A gives the whitened draws ``e`` the covariance ``target``.
 
-    That root mixes the parameters least, and is the same however they are coded. Where the data
-    only bound a parameter, as for a level with no events, its draws are wider than the curvature
-    says. That spread is the prior's, so it grows little, and is all but never taken away.
+    A + I is the symmetric root, which mixes the parameters least, and is the same however they are
+    coded. Where the data only bound a parameter, as for a level with no events, its draws are wider
+    than the curvature says. That width is the prior's, so it grows little, and is all but never
+    taken away.
     """
     most = (
         sandwich_parts.EXCESS * (1 + np.sqrt(2 * len(target) / len(e))) ** 2
@@ -87,7 +88,7 @@ def _stretch(e: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 class Sandwich:
-    """The parts of the adjustment for the draws ``theta`` of ``spec``.
+    """Computes the design-based adjustment of the pseudo-posterior draws ``theta``.
 
     ``weights`` are the survey's own, of which those in ``spec`` are a rescaling. Raises LinAlgError
     where the posterior has no usable curvature.
@@ -112,11 +113,12 @@ class Sandwich:
         self.shift = np.zeros(len(curvature))
 
     def _working_model(self) -> tuple[list[noise.Noise], np.ndarray]:
+        """Each predictor's noise model at the fitted weights, and the J - H that they imply."""
         noises = noise.of_predictors(self.spec, self.columns, self.rows, self.fitted, self.units)
         return noises, noise.excess(self.columns, self.rows, noises, self.fitted, self.units)
 
     def _shifted(self, step: np.ndarray) -> Sandwich:
-        """With the derivatives taken again, after a step of all draws in z."""
+        """A copy whose scores and curvature are taken after moving all draws by ``step`` in z."""
         columns, other, u = self.columns, copy.copy(self), self.u.copy()
         other.shift = self.shift + step
         u[:, columns.indices] += linalg.solve_triangular(columns.r, other.shift)
@@ -127,18 +129,22 @@ class Sandwich:
         return other
 
     def effective_weights(self) -> np.ndarray:
-        """The weights under which the learned scales would see the true noise."""
+        """Row weights for a refit, rescaled so that learned sds see the design's true noise."""
         parts = self.columns, self.noises, self.curvature, self.excess
         return effective.revised(self.spec, self.units, *parts)
 
     def _corrected(self, weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-        """J, with each unit's gradient corrected for its leverage."""
+        """The gradient's covariance J, with each unit's total corrected for its leverage (CR2)."""
         columns, units = self.columns, self.units
         corrected = scores.corrected_for_leverage(columns, units, self.rows, weights, covariance)
         return scores.between_units(columns, units, corrected)
 
     def _probes(self, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The fixed parameters, then some predictions, as linear forms in z; and their ridges."""
+        """The linear combinations of the fixed parameters whose degrees of freedom are matched.
+
+        They are the parameters themselves, then some typical predictions, as rows over z. Also
+        returns the ridge of each, for `degrees.widened`.
+        """
         columns, fixed = self.columns, ~self.columns.is_effect
         parameters = linalg.solve_triangular(columns.r, np.eye(len(fixed)))[fixed]
         first, curvature = columns.parts[0], self.weights * self.noises[0].information
@@ -156,7 +162,7 @@ class Sandwich:
         return np.vstack([parameters, predictions])[:, fixed], slack
 
     def _bias(self, excess: np.ndarray) -> np.ndarray:
-        """What the gradient of sigma and its like lacks, if the mean has ``excess`` variance.
+        """What to add to the gradient of sigma and its like, for the mean's ``excess`` variance.
 
         A fitted mean absorbs some of the noise, and the posterior allows only for the part that
         its own spread implies.
@@ -177,7 +183,7 @@ class Sandwich:
         return columns.gradient(change)
 
     def _with_floors(self, meat: np.ndarray) -> np.ndarray:
-        """J of the fixed parameters, with no shape parameter's below that of independent rows.
+        """``meat``, with each shape parameter's variance raised to that under independent rows.
 
         The gradient of a shape, such as Student's nu, is ruled by rare rows. A sample that lacks
         them misses the truth and has too small a J at once.
@@ -209,7 +215,10 @@ class Sandwich:
         return curvatures
 
     def _of_fixed(self, basis: np.ndarray, curvature: np.ndarray) -> _Fixed:
-        """``basis`` is from `groups.within_levels`, and ``curvature`` is H for ``self.weights``."""
+        """The small-sample corrected J of the fixed parameters, with their degrees of freedom.
+
+        ``basis`` is from `groups.within_levels`, and ``curvature`` is H for ``self.weights``.
+        """
         columns, units, fixed = self.columns, self.units, ~self.columns.is_effect
         covariance = np.linalg.inv(curvature + columns.prior)
         # From here on the coordinates are those in which H + P of these parameters is the identity.
@@ -237,6 +246,7 @@ class Sandwich:
         probes = noise.ratio_or(probes, np.linalg.norm(probes, axis=0))
 
         def along(matrix: np.ndarray) -> np.ndarray:
+            """The quadratic form of ``matrix`` in each probe."""
             return (probes * (matrix @ probes)).sum(axis=0)
 
         assumed = steps.T @ curvature @ steps
@@ -278,11 +288,12 @@ class Sandwich:
         return means
 
     def _equations_with_groups(self) -> tuple[_Equations, _Fixed, np.ndarray]:
-        """Also gives the draws with design-based group sds.
+        """The design's estimating equations for a model with group terms, solved by Newton.
 
-        The equations of the group effects are the fit's own. That of a fixed parameter is its
-        gradient within the levels, under the survey's weights, plus the gradient of the priors, in
-        which each level counts by its weight.
+        Also returns the fixed parameters' J, and the draws with design-based group sds. The
+        equations of the group effects are the fit's own. That of a fixed parameter is its gradient
+        within the levels, under the survey's weights, plus the gradient of the priors, in which
+        each level counts by its weight.
         """
         spec, columns, units, theta = self.spec, self.columns, self.units, self.theta
         effects, fixed, size = columns.is_effect, ~columns.is_effect, len(self.factor)

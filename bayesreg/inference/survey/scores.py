@@ -34,7 +34,10 @@ _DENSE_WORK = 1 << 24
 
 
 def layout_of(spec: Spec, theta: np.ndarray) -> Layout:
-    """A parameter of the user's own family may take either sign, and is then moved as it is."""
+    """The model's layout, with no link for a scalar whose draws are not all positive.
+
+    A parameter of the user's own family may take either sign.
+    """
     layout = spec.layout
     signed = {k: "identity" for k, index in layout.scalars.items() if theta[:, index].min() <= 0}
     return replace(layout, ranges=layout.ranges | signed)
@@ -43,9 +46,10 @@ def layout_of(spec: Spec, theta: np.ndarray) -> Layout:
 def derivatives(
     spec: Spec, layout: Layout, theta: np.ndarray, nudge: tuple[str, float] | None = None
 ) -> Derivatives:
-    """Of each row's log-likelihood, in every predictor, and in every scalar on its unbounded scale.
+    """The first and second derivatives of each row's log-likelihood, at one ``theta``.
 
-    ``nudge`` names a further parameter, and a step to add to its predictor first.
+    They are in every linear predictor, and in every scalar on its unbounded scale. ``nudge`` names
+    an auxiliary parameter, and a step to add to its predictor first.
     """
     rows = spec.training
     linked = replace(layout, links=layout.links | {k: layout.ranges[k] for k in layout.scalars})
@@ -64,7 +68,7 @@ def dense(matrix: Any) -> np.ndarray:
 
 
 def matrix_function(matrix: np.ndarray, function: Any) -> np.ndarray:
-    """A function of a symmetric matrix, whose eigenvalues below zero are first set to zero."""
+    """Apply ``function`` to a symmetric matrix's eigenvalues, with negative ones set to zero."""
     values, axes = np.linalg.eigh(matrix)
     return axes * function(np.maximum(values, 0)) @ axes.T
 
@@ -78,6 +82,7 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
     """The symmetric inverse square root, which is zero wherever the matrix is."""
 
     def invert(values: np.ndarray) -> np.ndarray:
+        """One over the root of each eigenvalue, or zero for a negligible one."""
         kept = values > 1e-10 * values.max(initial=0)
         return kept / np.sqrt(np.where(kept, values, 1))
 
@@ -95,7 +100,7 @@ def bessel_factor(sizes: np.ndarray) -> np.ndarray:
 
 
 def row_blocks(count: int, width: int) -> Iterator[slice]:
-    """Split ``count`` rows so that a block with ``width`` columns is small."""
+    """Slices that split ``count`` rows, so that ``width`` columns of each take little memory."""
     size = max(CELLS // (4 * max(width, 1)), 1)
     return (slice(start, start + size) for start in range(0, count, size))
 
@@ -103,7 +108,7 @@ def row_blocks(count: int, width: int) -> Iterator[slice]:
 class Columns:
     """The design matrix of each predictor, in coordinates z that rounding does not harm.
 
-    ``z = r @ u[slots]``, where u is theta on its unbounded scale. Group effects are their own
+    ``z = r @ u[indices]``, where u is theta on its unbounded scale. Group effects are their own
     coordinates, and ``is_effect`` marks them. ``prior`` is the prior's precision in z.
     """
 
@@ -133,7 +138,7 @@ class Columns:
 
     @staticmethod
     def _of(spec: Spec, name: str) -> tuple[np.ndarray, Any, list[Any]]:
-        """A parameter's slots, with its plain columns and those of its group terms."""
+        """A family parameter's indices in theta, its dense columns, and its groups' columns."""
         rows, layout = spec.training, spec.layout
         if name in layout.scalars:
             return np.array([layout.scalars[name]]), np.ones((len(rows), 1)), []
@@ -146,7 +151,7 @@ class Columns:
 
     @property
     def same_predictor(self) -> np.ndarray:
-        """Whether each pair of coordinates belongs to one predictor."""
+        """A boolean matrix over z: whether two coordinates belong to the same linear predictor."""
         owner = np.repeat(np.arange(len(self.each)), [x.shape[1] for x in self.each])
         return owner[:, None] == owner
 
@@ -156,12 +161,15 @@ class Columns:
         return (own - own.mean(axis=0)) @ self.r.T
 
     def positions(self, indices: np.ndarray) -> np.ndarray:
-        """Where some slots of theta are in z."""
+        """Where some indices of theta are in z."""
         order = np.argsort(self.indices)
         return order[np.searchsorted(self.indices, indices, sorter=order)]
 
     def gram(self, triangle: Triangle, weights: Any = 1.0) -> np.ndarray:
-        """The sum over rows of outer products, each times its entries and its weight."""
+        """X' W X in z: the sum over rows of their columns' outer products, times ``weights``.
+
+        ``triangle`` has each row's multiplier for each pair of predictors, such as its information.
+        """
         lower = [
             [
                 dense((x * (weights * entry)[:, None]).T @ other)
@@ -173,18 +181,18 @@ class Columns:
         return np.block([[lower[k][j] if j <= k else lower[j][k].T for j in count] for k in count])
 
     def gradient(self, scores: np.ndarray) -> np.ndarray:
-        """The gradient in z that all rows add up to."""
+        """The gradient in z, summed over all rows, from the ``scores`` as (predictors, rows)."""
         return np.concatenate([own @ x for own, x in zip(scores, self.each, strict=True)])
 
     def totals(self, codes: np.ndarray, scores: np.ndarray) -> Any:
-        """Sets of rows by z: the gradient that each set adds up to."""
+        """The gradient in z, summed over the rows with each of the ``codes``: (codes, z)."""
         totals = [group_sums(own, codes) @ x for own, x in zip(scores, self.each, strict=True)]
         return (
             sparse.hstack(totals, format="csr") if sparse.issparse(totals[0]) else np.hstack(totals)
         )
 
     def moves(self, steps: np.ndarray) -> list[np.ndarray]:
-        """For each predictor, rows by steps: how far it moves along each column of ``steps``."""
+        """The change in each predictor, as (rows, steps), for each column of ``steps`` in z."""
         return [x @ steps[part] for x, part in zip(self.each, self.parts, strict=True)]
 
     def own_moves(self, at: slice, steps: np.ndarray) -> np.ndarray:
@@ -200,7 +208,7 @@ def variances_of(x: Any, covariance: np.ndarray) -> np.ndarray:
 
 
 def between_units(columns: Columns, units: Sampled, scores: np.ndarray) -> np.ndarray:
-    """J: the covariance of the gradient, from how its units' totals vary within their strata."""
+    """The gradient's covariance J, from how the sampled units' totals vary within strata."""
     sizes = units.sizes[units.stratum]
     scores = scores * np.sqrt(bessel_factor(sizes))
     if units.cluster is None:
@@ -225,7 +233,10 @@ class Gradients(NamedTuple):
 
     @classmethod
     def of(cls, spec: Spec, layout: Layout, columns: Columns, theta: np.ndarray) -> Gradients:
-        """From some of the draws. Raises LinAlgError if a derivative is not finite."""
+        """Average the rows' derivatives over some of the draws ``theta``.
+
+        Raises LinAlgError if a derivative is not finite.
+        """
         rows, count = spec.training, len(columns.each)
         wanted = _passes(len(rows) * count, sandwich_parts.draws_to_average(spec.family))
         thinned = slice(None, None, max(len(theta) // wanted, 1))
@@ -246,7 +257,7 @@ class Gradients(NamedTuple):
 
 
 def _passes(cells: int, most: int) -> int:
-    """How many passes over an array of this size are affordable."""
+    """How many passes over so many ``cells`` are affordable, from 16 up to ``most``."""
     return int(np.clip(CELLS // cells, _FEWEST_PASSES, most))
 
 
@@ -269,7 +280,7 @@ def absorbed_variance(
 
 
 def row_products(triangle: Triangle, moves: Any) -> np.ndarray:
-    """Each row's symmetric matrix times its ``moves``."""
+    """Multiply each row's symmetric matrix, given as a lower triangle, by its vector ``moves``."""
     count = range(len(triangle))
     return np.array([sum(triangle[max(k, j)][min(k, j)] * moves[j] for j in count) for k in count])
 
@@ -277,7 +288,7 @@ def row_products(triangle: Triangle, moves: Any) -> np.ndarray:
 def corrected_for_leverage(
     columns: Columns, units: Sampled, rows: Gradients, weights: np.ndarray, covariance: np.ndarray
 ) -> np.ndarray:
-    """The weighted scores, with half of each unit's own pull on the fit undone.
+    """The weighted scores, with half of each unit's own influence on the fit undone.
 
     That is the CR2 correction of Bell and McCaffrey (2002), to first order in the leverage.
     ``covariance`` is the inverse of H + P.

@@ -24,6 +24,7 @@ def _by_levels(spec: Spec, units: Sampled, noises: dict[str, Noise]) -> np.ndarr
     weights, terms = spec.training.counts, sorted(spec.training.groups, key=lambda t: t.codes.max())
 
     def effects(weights: np.ndarray, k: int) -> np.ndarray:
+        """The design effect of each level of the k-th group term, under ``weights``."""
         term = terms[k]
         found = noises[term.parameter].design_effects(weights, units, term.codes, term.values[:, 0])
         return np.where(found > 0, found, 1.0)
@@ -35,7 +36,7 @@ def _by_levels(spec: Spec, units: Sampled, noises: dict[str, Noise]) -> np.ndarr
 
 
 def initial(spec: Spec, units: Sampled) -> np.ndarray:
-    """Before any fit: as if all rows were independent and equally informative."""
+    """The rescaled weights for a first fit, as if all rows were independent and alike."""
     weights = spec.training.counts
     if not spec.training.groups:
         return weights * weights.sum() / (weights @ (weights / units.repeats))
@@ -71,7 +72,10 @@ def revised(
     curvature: np.ndarray,
     excess: np.ndarray,
 ) -> np.ndarray:
-    """After a fit under the weights of ``spec``. ``excess`` is the working model's J less H."""
+    """The rescaled weights for a refit, from the noise seen under the weights of ``spec``.
+
+    ``curvature`` is H, and ``excess`` is the working model's J - H.
+    """
     weights, effects = spec.training.counts, _of_shrunken_terms(spec, columns, curvature, excess)
     if spec.training.groups:
         new = _by_levels(spec, units, dict(zip(columns.names, noises, strict=True)))

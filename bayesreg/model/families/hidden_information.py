@@ -32,7 +32,10 @@ _MOST_GROWTH = 2.0
 
 
 def _thinned(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    """Evenly spaced rows of each kind stand for the rest, so that rare events are all kept."""
+    """Join tables of rows, and cut the exact and each kind of censored ones to 1,000 each.
+
+    The rows kept are evenly spaced in y and reweighted, so that rare events are all kept.
+    """
     table, kept = pd.concat(parts), []
     for _, kind in table.groupby([table.least < table.most, np.isinf(table.most)]):
         if len(kind) > _MOST_ROWS:
@@ -45,7 +48,7 @@ def _thinned(parts: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _ranges(family: BaseFamily, rows: Rows) -> pd.DataFrame:
-    """Where each response is, and where it could have been, less any offset."""
+    """A table of each response's censoring interval and truncation bounds, net of any offset."""
     (low, high), y = family.support(rows.known), rows.response
     least, most = np.maximum(rows.known.get(LEAST, y), low), rows.known.get(MOST, y)
     most = np.minimum(most, high)
@@ -59,7 +62,7 @@ def _ranges(family: BaseFamily, rows: Rows) -> pd.DataFrame:
 
 
 class _Distribution(NamedTuple):
-    """The ``family``, with neither bounds nor a hurdle, at one ``eta`` and ``log_noise``."""
+    """A response's distribution before any bounds or hurdle, at one ``eta`` and ``log_noise``."""
 
     family: BaseFamily
     eta: float
@@ -67,15 +70,18 @@ class _Distribution(NamedTuple):
 
     @property
     def values(self) -> Values:
+        """The family's parameter values; those besides the noise are at their starting values."""
         assert self.family.noise_parameter is not None
         name, exponent = self.family.noise_parameter
         others = {each.name: each.start for each in self.family.auxiliary}
         return others | {ETA: np.array(self.eta), name: np.exp(exponent * self.log_noise)}
 
     def moved(self, eta: float = 0.0, log_noise: float = 0.0) -> _Distribution:
+        """The same family, with these steps added to eta and to the log noise."""
         return _Distribution(self.family, self.eta + eta, self.log_noise + log_noise)
 
     def log_likelihood(self, table: dict[str, np.ndarray]) -> np.ndarray:
+        """The log-likelihood of each row of a `_ranges` table, with censoring and truncation."""
         family, values, exact = self.family, self.values, table["least"] == table["most"]
         own = np.empty(len(exact))
         own[exact] = family.logpdf(table["y"][exact], values)
@@ -83,7 +89,11 @@ class _Distribution(NamedTuple):
         return own - family.log_mass(table["low"], table["high"], values)
 
     def covariances(self, first: np.ndarray, last: np.ndarray, unit: float) -> np.ndarray:
-        """Of the score for eta with itself and with that for the noise, within each range."""
+        """The variance of the score for eta, and its covariance with that for the log noise.
+
+        Both are given that y lies between ``first`` and ``last``, as (2, ranges). ``unit`` is the
+        scale of eta.
+        """
         family, values, step = self.family, self.values, 1e-5
         middles = (_EDGES[1:] + _EDGES[:-1]) / 2
         y = family.invert(special.log_expit(middles), special.log_expit(-middles), values)
@@ -110,9 +120,10 @@ class _Distribution(NamedTuple):
 
 
 def _power(model: _Distribution, table: dict[str, np.ndarray], unit: float) -> float:
-    """A row's information is what its bounds allow, less what its censoring takes away.
+    """The power of the noise that the slopes grow as: da / d eta in the module's notation.
 
-    At another eta the censored rows would be more or fewer, so they are reweighted.
+    A row's information is what its bounds allow, less what its censoring takes away. At another eta
+    the censored rows would be more or fewer, so they are reweighted.
     """
     step, weight, drifts = 0.05 * unit, table["weight"], []
     for other in (model.moved(-step), model.moved(step)):
@@ -124,7 +135,10 @@ def _power(model: _Distribution, table: dict[str, np.ndarray], unit: float) -> f
 
 
 def noise_growth(rows: Table, family: BaseFamily) -> tuple[float, float] | None:
-    """How the default priors should follow the noise; None if the rows hide next to nothing."""
+    """The noise above which default priors should widen, and the power of it to widen by.
+
+    None if censoring and truncation hide next to nothing.
+    """
     if family.free_parameters or not (family.censored or family.truncated):
         return None
     base = family
@@ -144,6 +158,7 @@ def noise_growth(rows: Table, family: BaseFamily) -> tuple[float, float] | None:
     start = _Distribution(base, centre, order * np.log(sd))
 
     def loss(u: np.ndarray) -> float:
+        """The penalised negative log-likelihood of a standardised intercept and log noise."""
         model = start.moved(sd * u[0] * np.exp(u[1]), order * u[1])
         # The penalty settles the noise where the rows cannot, as with a single event.
         return float(

@@ -19,7 +19,7 @@ REGISTRY: dict[str, type[Value]] = {
 
 
 def as_prior(value: Any, key: Any) -> Value:
-    """Accept a prior or its mapping form."""
+    """A prior from ``value``, which is one already or a mapping; errors name the ``key``."""
     if isinstance(value, Value):
         return value
     if not isinstance(value, Mapping) or not isinstance(value.get("dist"), str):

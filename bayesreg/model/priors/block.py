@@ -17,7 +17,7 @@ HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 
 
 class Tuned(NamedTuple):
-    """A block's slots, their log prior as reported, and the log Jacobian from ``u``."""
+    """A block's parameters, their log prior, and the log Jacobian from ``u``, in PyTensor."""
 
     theta: Any
     log_prior: Any
@@ -36,7 +36,10 @@ class FreeDraws(NamedTuple):
 
 
 class SqrtPrecision(NamedTuple):
-    """A Gaussian prior written as ``matrix @ coef ~ Normal(target, I)``."""
+    """A Gaussian prior written as ``matrix @ coef ~ Normal(target, I)``.
+
+    ``log_det`` is the log determinant of ``matrix``. A flat prior has no rows.
+    """
 
     matrix: np.ndarray
     target: np.ndarray
@@ -44,7 +47,7 @@ class SqrtPrecision(NamedTuple):
 
 
 class Kinks(NamedTuple):
-    """Where the log prior bends sharply, and how fast it falls to the left and to the right."""
+    """The points ``at`` which a log prior has a corner, and its rates of fall to either side."""
 
     indices: np.ndarray
     at: np.ndarray
@@ -299,7 +302,7 @@ class PriorBlock:
 
 
 def in_order(blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
-    """The blocks, with any that precedes what it needs put off until just after that."""
+    """The blocks, reordered so that each comes after those whose parameters it needs."""
     ordered, waiting = list[PriorBlock](), list[PriorBlock]()
     absent = {index for block in blocks for index in block.indices.tolist()}
     for block in blocks:
@@ -312,11 +315,12 @@ def in_order(blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
 
 
 def conditional(mean: Any, sd: Any, precision: Any, gradient: Any) -> tuple[Any, Any]:
-    """Centre and width, in prior sds, of Normal(mean, sd) times exp(g b - precision b^2 / 2).
+    """The mean and sd of (b - mean) / sd, for a normal prior and a Gaussian likelihood of b.
 
-    With a pilot estimate of the likelihood as the second factor, ``b = mean + sd * (centre +
-    width * u)`` leaves ``u`` near standard normal at every ``sd``. That is the non-centred form
-    where data are weak and the centred one where they are strong, chosen for each ``b``.
+    The prior is Normal(mean, sd), and the log-likelihood gradient * b - precision * b^2 / 2. With a
+    pilot estimate of that, ``b = mean + sd * (centre + width * u)`` leaves ``u`` near standard
+    normal at every ``sd``. That is the non-centred form where data are weak and the centred one
+    where they are strong, chosen for each b.
     """
     ratio = 1 + precision * sd**2
     return (gradient - precision * mean) * sd / ratio, ratio**-0.5

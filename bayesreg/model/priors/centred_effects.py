@@ -23,11 +23,12 @@ _WHERE = " at the predictors' means"
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CentredEffects(GroupEffectsPrior):
-    """``matrix`` is M. The effects that it has ``moved`` have exponential sds with the ``rates``.
+    """Group effects whose sds and correlations have their priors at the predictors' means.
 
-    Those sds are the first slots, and the first ``variables``. The sds of the other effects are the
-    same at any origin, so they have priors of their own, and are the first ``needs``. ``u`` is the
-    logs of the moved sds at the means, and then that of `GroupEffectsPrior` at the means.
+    ``matrix`` is M. The effects that it has ``moved`` have exponential sds with the ``rates``.
+    Those sds are the first ``indices``, and the first ``variables``. The sds of the other effects
+    are the same at any origin, so they have priors of their own, and are the first ``needs``. ``u``
+    is the logs of the moved sds at the means, and then that of `GroupEffectsPrior` at the means.
     """
 
     matrix: np.ndarray
@@ -35,7 +36,7 @@ class CentredEffects(GroupEffectsPrior):
     rates: np.ndarray
 
     def _merged(self, own: Any, needed: Any) -> list[Any]:
-        """One entry for each effect's sd."""
+        """One item for each effect, in order: from ``own`` if it is moved, else from ``needed``."""
         kept = (k for k in range(len(self.effects)) if k not in self.moved)
         merged = {k: own[at] for at, k in enumerate(self.moved)}
         merged |= {k: needed[at] for at, k in enumerate(kept)}
@@ -47,13 +48,13 @@ class CentredEffects(GroupEffectsPrior):
 
     @cached_property
     def _back(self) -> np.ndarray:
-        """M^-1, as a finite series, which keeps its zeros."""
+        """M^-1, which maps effects at the means to those at zero; a series keeps its zeros."""
         step = np.eye(len(self.matrix)) - self.matrix
         return np.sum([np.linalg.matrix_power(step, n) for n in range(len(step))], axis=0)
 
     @property
     def _links(self) -> list[tuple[int, int]]:
-        """The entries of M^-1 that may be other than those of the identity."""
+        """The (row, column) of each off-diagonal entry of M^-1 that may be non-zero."""
         return [(i, j) for i in self.moved for j in range(len(self.effects)) if j != i]
 
     @property
@@ -62,7 +63,7 @@ class CentredEffects(GroupEffectsPrior):
 
     @cached_property
     def _centred(self) -> GroupEffectsPrior:
-        """The block that the effects at the means follow, in the same slots."""
+        """The ordinary group prior that the effects at the means follow, at the same indices."""
         count = len(self.moved)
         same = {field.name: getattr(self, field.name) for field in fields(GroupEffectsPrior)}
         same |= {name: same[name][count:] for name in ("indices", "labels", "variables")}
@@ -71,7 +72,7 @@ class CentredEffects(GroupEffectsPrior):
         return GroupEffectsPrior(**same)
 
     def _centred_pilot(self) -> dict[str, np.ndarray]:
-        """The pilot likelihood of b as one of c, for which b = M^-1 c."""
+        """The pilot's Gaussian likelihood of the effects, rewritten for those at the means."""
         width, back, pilot = len(self.effects), self._back, dict[str, np.ndarray]()
         if not self.pilot:
             return pilot
@@ -93,11 +94,11 @@ class CentredEffects(GroupEffectsPrior):
         return mapped
 
     def sds_at_means(self, theta: np.ndarray) -> np.ndarray:
-        """Draws by the moved effects."""
+        """The sd of each moved effect at the predictors' means, as (draws, moved effects)."""
         return np.linalg.norm(self.matrix[[*self.moved]] @ self.covariance_factor(theta), axis=2)
 
     def uncorrelated_at_means(self, sds: np.ndarray) -> dict[int, float]:
-        """The reported sds and correlations, by slot, of independent effects with these sds."""
+        """The sds and correlations at zero, by index, of effects independent at the means."""
         values = np.hstack(sds_and_correlations((self._back * sds)[None]))[0]
         indices = np.append(self.sds, self.correlations)
         return dict(zip(indices.tolist(), values.tolist(), strict=True))
@@ -130,6 +131,7 @@ class CentredEffects(GroupEffectsPrior):
             at_zero[i] = at_zero[i] + weights[at] * effects[j]
 
         def covariance(i: int, j: int) -> Any:
+            """The covariance of effects i and j at zero."""
             return sum(a * b for a, b in zip(shifted[i], shifted[j], strict=True))
 
         sds = [covariance(i, i) ** 0.5 for i in range(width)]

@@ -30,7 +30,7 @@ class CentredSlopes(UnivariatePrior):
 
     @cached_property
     def _map(self) -> sparse.csr_array:
-        """From the slots and the needs to the centred slopes."""
+        """The matrix that takes its own slopes, then the needed ones, to the centred slopes."""
         shape = self.size, self.size + len(self.needs)
         added = sparse.csr_array((self.weights, (self.targets, self.sources)), shape=shape)
         return sparse.eye_array(*shape, format="csr") + added

@@ -20,10 +20,11 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Centring:
-    """Centred coefficient i is coefficient i plus weight times coefficient j, over the ``entries``.
+    """The linear map from a formula's coefficients to those it would have if centred.
 
-    Each entry is (i, j, weight), and column j is of a higher degree than column i. So the map has
-    the determinant 1. ``spreads`` are those of the centred columns.
+    For each of the ``entries`` (i, j, weight), centred coefficient i gains weight times coefficient
+    j. Column j is of a higher degree than column i, so the map has the determinant 1. ``spreads``
+    are the sds of the centred columns.
     """
 
     entries: tuple[tuple[int, int, float], ...]
@@ -36,7 +37,7 @@ class Centring:
         spreads: Sequence[float] | np.ndarray,
         skip: Collection[int] = (),
     ) -> Centring | None:
-        """From the map as a matrix, less its rows ``skip``; None if that changes nothing."""
+        """Build it from the map's matrix, leaving out the rows ``skip``; None for the identity."""
         cells = matrix.tocoo()
         every = zip(cells.row.tolist(), cells.col.tolist(), cells.data.tolist(), strict=True)
         entries = sorted((i, j, w) for i, j, w in every if i != j and w and i not in skip)
@@ -54,7 +55,10 @@ class Centring:
 def _origin(
     derivative: Derivative, columns: list[Monomial], moments: Moments, means: Sequence[float]
 ) -> float:
-    """A predictor's mean, or its least-squares counterpart if it only occurs in products."""
+    """The value at which to centre the predictor that has this ``derivative``.
+
+    That is its mean, or the least-squares counterpart of that if it only occurs in products.
+    """
     lowest = min(columns[k].degree for k in derivative)
     own = [k for k in derivative if columns[k].degree == lowest]
     if lowest == 1 and not columns[own[0]].cell:
@@ -73,7 +77,7 @@ def _origin(
 def maps(
     derivatives: list[Derivative], columns: list[Monomial], moments: Moments, means: Sequence[float]
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """M and its inverse T. The centred coefficients are M @ coef, and their columns are X @ T.
+    """The centring map M and its inverse T: coefficients M @ coef go with the columns X @ T.
 
     By Taylor's theorem M = exp(N), where N is the sum of each predictor's mean times the derivative
     in it. The series ends at the highest degree.
@@ -94,9 +98,9 @@ def maps(
 def centred_spreads(
     back: sparse.csr_array, moments: Moments, spreads: Sequence[float], intercept: bool
 ) -> np.ndarray:
-    """``spreads``, with those of the columns X @ ``back`` that differ from X's own.
+    """The scale of each centred column X @ ``back``, given the scales of X's own.
 
-    They are sds beside an ``intercept``, and otherwise root mean squares.
+    A scale is an sd beside an ``intercept``, and otherwise a root mean square.
     """
     r, changed = moments.r[:-1, :-1], changed_columns(back, intercept)
     if intercept:

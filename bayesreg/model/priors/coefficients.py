@@ -27,9 +27,10 @@ from bayesreg.model.priors.shrinkage import Shrinkage, ShrunkSlopes, Simplex
 
 @dataclass(frozen=True)
 class Coefficients:
-    """Column k of ``design`` has the slot ``start + k``.
+    """Gives each fixed coefficient of one formula the user's prior, or else the default.
 
-    With ``levels``, the design has no prefix yet, and each level has a copy of it in turn.
+    The coefficient of column k of ``design`` is at ``start + k`` in theta. With the ``levels`` of a
+    categorical response, the design has no prefix yet, and each level has a copy of it in turn.
     """
 
     resolver: Resolver
@@ -40,28 +41,31 @@ class Coefficients:
 
     @property
     def scales(self) -> Scales:
-        """Those of this formula."""
+        """The data summaries that scale this formula's default priors."""
         return self.resolver.scales.part(self.parameter)
 
     @property
     def star(self) -> str:
-        """The key for all its slopes."""
+        """The key of ``priors=`` that stands for all this formula's slopes."""
         return "*" if self.parameter == MU else f"{self.parameter}~*"
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """Of all the coefficients."""
+        """The names of all the coefficients, level by level."""
         own = self.design.names
         return tuple(f"{level}~{name}" for level in self.levels for name in own) or own
 
     @cached_property
     def intercepts(self) -> list[int]:
-        """Their positions among the `names`."""
+        """The positions of the intercepts among the `names`."""
         return [*range(0, len(self.names), len(self.design.names))] if self.design.intercept else []
 
     @cached_property
     def keys(self) -> dict[str, tuple[int, list[int]]]:
-        """The columns that each name stands for, after its rank: the narrower key wins."""
+        """For each valid key of ``priors=``: its rank, and the columns that it stands for.
+
+        A narrower key has a higher rank, and wins a column over a broader one.
+        """
         design, width = self.design, len(self.design.names)
         keys = {term: (2, own) for term, own in design.terms.items()}
         keys |= {name: (3, [k]) for k, name in enumerate(design.names)}
@@ -80,10 +84,11 @@ class Coefficients:
         return shared
 
     def _per_coefficient(self, values: Any) -> np.ndarray:
-        """One value for each column of the design, as one for each coefficient."""
+        """Repeat one value for each column of the design, for each level of the response."""
         return np.resize(np.array(values, dtype=float), len(self.names))
 
     def _at(self, columns: list[int]) -> dict[str, Any]:
+        """The ``indices`` and ``labels`` of a prior block that covers these columns."""
         labels = tuple(self.names[k] for k in columns)
         return {"indices": self.start + np.array(columns), "labels": labels}
 
@@ -143,7 +148,10 @@ class Coefficients:
         return None
 
     def _centring_of(self, columns: list[int]) -> dict[str, Any]:
-        """The fields of `CentredSlopes` for those of ``columns`` that have default priors."""
+        """The fields of a `CentredSlopes` that puts these columns' default priors at the means.
+
+        Empty if centring changes none of them.
+        """
         if (centring := self.scales.centring) is None:
             return {}
         place = {k: at for at, k in enumerate(columns)}
@@ -165,6 +173,7 @@ class Coefficients:
         }
 
     def _add_intercept(self, k: int, chosen: dict[str, Any]) -> None:
+        """Add the prior of the intercept in column k: the ``chosen`` fields, or the default."""
         resolver, scales, name = self.resolver, self.scales, self.names[k]
         resolver.defaults.update(() if chosen else [self.start + k])
         width = (scales.width or 2.5 * scales.spread) * resolver.slack[self.parameter]
@@ -177,6 +186,7 @@ class Coefficients:
         resolver.blocks.append(Intercept(name=safe(name), **self._at([k]), **fields))
 
     def _add_conjugate(self, prior: NormalInverseGamma) -> None:
+        """Add one Normal-inverse-gamma block for the coefficients and sigma, or refuse it."""
         family, names = self.resolver.family, self.design.names
         others = [v.name for v in self.resolver.variables if v.role in ("family", "further")]
         if likelihood_shape.not_gaussian(family) or others != ["sigma"]:
@@ -199,6 +209,7 @@ class Coefficients:
         )
 
     def _column_sds(self, columns: list[int], why: str) -> np.ndarray:
+        """The sds of these columns. A constant one is refused; ``why`` names what needs its sd."""
         sds = self._per_coefficient(self.scales.spreads)[columns]
         if flat := [self.names[k] for k, sd in zip(columns, sds, strict=True) if not sd]:
             raise BayesRegError(
@@ -209,6 +220,7 @@ class Coefficients:
         return sds
 
     def _default_slopes(self, columns: list[int]) -> Prior:
+        """The default prior of these slopes: normal, with sd 2.5 times eta's scale over x's sd."""
         # The columns of an interaction's empty cell have no spread, but belong in the model.
         design, scales = self.design, self.scales
         sd = np.array((scales.centring or scales).spreads)
@@ -239,6 +251,7 @@ class Coefficients:
         return name, f"{name}_term"
 
     def _add_shrunk(self, prior: Shrinkage, key: Key, columns: list[int]) -> None:
+        """Add a shrinkage prior on these slopes, with its hyperparameters and their priors."""
         if set(self.intercepts) & set(columns):
             raise BayesRegError(
                 f"{prior.name} is for slopes, not the Intercept. Use the key {self.star!r}."

@@ -15,7 +15,7 @@ from bayesreg.model.priors.block import Tuned
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.prior import Value, show
 from bayesreg.model.priors.resolver import Resolver
-from bayesreg.model.priors.scalar import UnivariatePrior
+from bayesreg.model.priors.scalar import ConstantPrior
 
 _NODES = 4000
 # The cutpoints around a level without rows can be so close that they are reported as equal.
@@ -23,28 +23,28 @@ _ROUNDING = 1e-16
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CutpointPrior(UnivariatePrior):
+class CutpointPrior(ConstantPrior):
     """Cutpoints that are independent under one distribution, given that they rise.
 
     Its ``u`` is the cutpoint ``anchor`` at the predictors' ``means``, then the logs of the
     distances between them. With ``at_means`` the prior applies there too.
     """
 
-    means: np.ndarray
-    at_means: bool
     anchor: int = 0
 
-    @property
-    def coupled(self) -> np.ndarray:
-        return self.indices
+    _sign = -1
 
     @property
     def _alike(self) -> bool:
+        """Whether every cutpoint's distribution has the same arguments."""
         return not any(np.ptp(values) for values in self.arguments.values())
 
     @cached_property
     def _rising(self) -> tuple[np.ndarray, np.ndarray]:
-        """A grid; and at each node the chance that the first k rise and end below it, by k."""
+        """A grid, and the chance that the first k cutpoints are in order and below each node.
+
+        The chances are (cutpoints, nodes), for cutpoints that are drawn independently.
+        """
         import pymc as pm
 
         variable = getattr(pm, self.dist).dist(**self.arguments)
@@ -63,16 +63,18 @@ class CutpointPrior(UnivariatePrior):
 
     @property
     def _constant(self) -> float:
-        """Minus the log of the chance that independent cutpoints rise."""
+        """The log normalising constant: minus the log chance that independent draws rise."""
         if not self.proper:
             return 0.0
         return special.gammaln(self.size + 1) if self._alike else -np.log(self._rising[1][-1, -1])
 
     def describe(self) -> list[tuple[str, str]]:
-        where = " at the predictors' means" if self.at_means and len(self.means) else ""
-        return [(label, f"{text}{where}, in rising order") for label, text in super().describe()]
+        return [
+            (label, f"{text}{self._where}, in rising order") for label, text in super().describe()
+        ]
 
     def _draw(self, shift: Any, size: Any) -> Any:
+        """Random ordered cutpoints from the prior, plus ``shift``, as a PyTensor graph."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -85,6 +87,7 @@ class CutpointPrior(UnivariatePrior):
         return shift + pt.stack(cuts[:-1], axis=-1)
 
     def _logp(self, cuts: Any, shift: Any) -> Any:
+        """Each cutpoint's term of the log density, in PyTensor, for a prior moved by ``shift``."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -111,18 +114,12 @@ class CutpointPrior(UnivariatePrior):
             dims=self.dim[0],
         )
 
-    def _centred(self, theta: np.ndarray) -> np.ndarray:
-        return theta[:, self.indices] - (theta[:, self.needs] @ self.means)[:, None]
-
-    def _subject(self, theta: np.ndarray) -> np.ndarray:
-        return self._centred(theta) if self.at_means else theta[:, self.indices]
-
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         rising = (np.diff(theta[:, self.indices]) > 0).all(axis=1, keepdims=True)
         return np.where(rising, super().log_prior(theta) + self._constant / self.size, -np.inf)
 
     def anchored(self, level: float) -> CutpointPrior:
-        """With the cutpoint nearest the rows' mean ``level`` as the anchor, since they pin it down.
+        """A copy whose anchor is the cutpoint nearest the mean ``level``, which the rows pin down.
 
         An outer one may have no rows beyond it, and all the others would follow its long tail.
         """
@@ -135,7 +132,7 @@ class CutpointPrior(UnivariatePrior):
 
     @staticmethod
     def _from_widths(u: Any, widths: Any, data: dict[str, Any]) -> Any:
-        """The cutpoints at the predictors' means."""
+        """The cutpoints at the means, from the anchor ``u[0]`` and the distances between them."""
         import pytensor.tensor as pt
 
         return pt.cumsum(pt.concatenate([u[:1] - (data["below"] * widths).sum(), widths]))
@@ -155,13 +152,8 @@ class CutpointPrior(UnivariatePrior):
             logs = np.log(np.where(widths == 0, _ROUNDING, widths))
         return np.hstack([self._centred(theta)[:, [self.anchor]], logs])
 
-    def root(self, width: int) -> Any:
-        root = super().root(width)
-        if root is not None and self.at_means:
-            root.matrix[:, self.needs] = -np.outer(
-                root.matrix[:, self.indices].sum(axis=1), self.means
-            )
-        return root
+    def bounds(self, theta: np.ndarray) -> tuple[None, None]:
+        return None, None
 
     def kinks(self) -> None:
         return None
@@ -197,13 +189,14 @@ class CutpointSharePrior(CutpointPrior):
 
     @property
     def _constant(self) -> float:
+        """The log normalising constant of the density in the class's docstring."""
         a, sigma, levels = self.arguments["a"][0], self.arguments["sigma"][0], self.size + 1
         return special.gammaln(levels * a) - levels * special.gammaln(a) - self.size * np.log(sigma)
 
     def describe(self) -> list[tuple[str, str]]:
         a, mu, sigma = (show(self.arguments[name][0]) for name in ("a", "mu", "sigma"))
-        where = " at the predictors' means" if len(self.means) else ""
-        return [("cut", f"Dirichlet(a={a}) on the shares of Logistic(mu={mu}, s={sigma}){where}")]
+        text = f"Dirichlet(a={a}) on the shares of Logistic(mu={mu}, s={sigma})"
+        return [("cut", text + self._where)]
 
     def _draw(self, shift: Any, size: Any) -> Any:
         import pymc as pm
@@ -218,7 +211,7 @@ class CutpointSharePrior(CutpointPrior):
 
     @staticmethod
     def _terms(cuts: Any, widths: Any, arguments: dict[str, Any]) -> tuple[Any, Any]:
-        """The two sums' terms, in PyTensor."""
+        """The terms of the two sums in the class's log density, as PyTensor vectors."""
         import pytensor.tensor as pt
 
         a, mu, sigma = (arguments[name][0] for name in ("a", "mu", "sigma"))
@@ -252,7 +245,7 @@ class CutpointSharePrior(CutpointPrior):
 
 
 def add(resolver: Resolver, v: Variable, default: Value) -> None:
-    """Add the user's prior under the key ``"cut"``, or else ``default``."""
+    """Add the cutpoints' prior to ``resolver``: the user's under the key "cut", or ``default``."""
     chosen, prior = v.name in resolver.chosen, resolver.prior_of(v.name, default)
     learned = any(isinstance(value, Value) for value in prior.arguments.values())
     shares = prior.name == "Dirichlet" and not chosen

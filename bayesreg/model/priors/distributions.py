@@ -39,7 +39,7 @@ _LOCK = threading.Lock()
 
 
 def bounds(name: str, arguments: Mapping[str, Any]) -> tuple[Any, Any]:
-    """The ends of the support, as numbers or as whatever the arguments hold."""
+    """The (lower, upper) ends of a distribution's support; None for an infinite one."""
     if name in TABULATED:
         return arguments["x_points"][0], arguments["x_points"][-1]
     defaults = (None, None) if name == "TruncatedNormal" else (0.0, 1.0)
@@ -51,7 +51,10 @@ def bounds(name: str, arguments: Mapping[str, Any]) -> tuple[Any, Any]:
 
 
 def valid_range(name: str, arguments: Mapping[str, Any], learned: str) -> tuple[Any, Any] | None:
-    """Where the argument ``learned`` is valid, if the fixed ones cut its own prior's support."""
+    """The range left to a ``learned`` bound or mode by the other arguments, such as ``upper``.
+
+    None unless that is narrower than the support of the learned argument's own prior.
+    """
     order, inner = ("lower", "c", "upper"), arguments[learned]
     if SUPPORTS[name] != ("lower", "upper") or learned not in order:
         return None
@@ -67,7 +70,10 @@ def valid_range(name: str, arguments: Mapping[str, Any], learned: str) -> tuple[
 
 
 def constrain(u: Any, low: Any, high: Any, xp: Any = np) -> tuple[Any, Any]:
-    """Map the real line onto the support; gives the value and the log Jacobian."""
+    """Map the real line onto (low, high), and return the value and the log Jacobian.
+
+    An end that is None is infinite. ``xp`` is NumPy or ``pytensor.tensor``.
+    """
     if low is None and high is None:
         return u, xp.zeros_like(u)
     if low is None or high is None:
@@ -78,7 +84,7 @@ def constrain(u: Any, low: Any, high: Any, xp: Any = np) -> tuple[Any, Any]:
 
 
 def unconstrain(value: np.ndarray, low: Any, high: Any) -> np.ndarray:
-    """The inverse of `constrain`."""
+    """Map values in (low, high) onto the real line, by a log or a logit; `constrain` undoes it."""
     if low is None and high is None:
         return value
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -88,7 +94,10 @@ def unconstrain(value: np.ndarray, low: Any, high: Any) -> np.ndarray:
 
 
 def symbolic_logp(name: str, arguments: Mapping[str, Any], value: Any, guard: bool = False) -> Any:
-    """PyMC's own log density; with ``guard``, -inf where it would refuse the arguments."""
+    """A PyMC distribution's log density at ``value``, as a PyTensor graph.
+
+    With ``guard``, invalid arguments give -inf and not an error.
+    """
     import pymc as pm
     from pytensor.graph import Variable, graph_replace
 
@@ -110,6 +119,7 @@ def interpreted() -> Any:
 
 @lru_cache(maxsize=256)
 def _density(name: str, free: tuple[str, ...], fixed: tuple[tuple[str, Any], ...]) -> Any:
+    """A cached NumPy function for a log density, of the value and the ``free`` arguments."""
     import pytensor
     import pytensor.tensor as pt
 

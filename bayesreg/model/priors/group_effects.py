@@ -14,12 +14,12 @@ from bayesreg.model.priors.block import FreeDraws, PriorBlock, Tuned, matvec, st
 
 
 def pairs(width: int) -> list[tuple[int, int]]:
-    """The order of a group term's correlations."""
+    """The pairs (i, j), i < j, of ``width`` effects, in the order of their correlations."""
     return list(itertools.combinations(range(width), 2))
 
 
 def correlation_factor(values: np.ndarray, width: int) -> np.ndarray:
-    """Cholesky factors of the correlation matrices, from draws by `pairs`."""
+    """Cholesky factors of correlation matrices, from their entries as (draws, `pairs`)."""
     factor = np.tile(np.eye(width), (len(values), 1, 1))
     for at, (j, i) in enumerate(pairs(width)[: values.shape[1]]):
         shared = (factor[:, i, :j] * factor[:, j, :j]).sum(axis=1)
@@ -45,11 +45,12 @@ def _entries(factor: np.ndarray) -> dict[tuple[int, int], Any]:
 def _whitening(
     cholesky: dict[tuple[int, int], Any], data: dict[str, Any], width: int
 ) -> tuple[dict[tuple[int, int], Any], list[Any]]:
-    """R and c for every level, such that R' e - c is standard normal under the pilot.
+    """The map that makes each level's effects standard normal, under prior and pilot likelihood.
 
-    A level's effects are L e with e ~ N(0, I), and the pilot likelihood has the precision P and
-    the pull h. So R R' = I + L' P L and R c = L' h. Matrices are dicts of their non-zero entries,
-    which may be arrays or PyTensor variables.
+    A level's effects are L e with e ~ N(0, I), and the pilot log-likelihood has the precision P and
+    the gradient h at zero. Returns R and c with R R' = I + L' P L and R c = L' h, so that R' e - c
+    is standard normal. Matrices are dicts of their non-zero entries, which may be arrays or
+    PyTensor variables.
     """
     columns = [{k: f for (k, j), f in cholesky.items() if j == i} for i in range(width)]
     root: dict[tuple[int, int], Any] = {}
@@ -69,7 +70,7 @@ def _whitening(
 
 
 def _unwhiten(root: dict[tuple[int, int], Any], centre: list[Any], z: list[Any]) -> dict[int, Any]:
-    """The e for which R' e - c is ``z``."""
+    """Solve R' e - c = z for e by back-substitution, with R and c from `_whitening`."""
     standard: dict[int, Any] = {}
     for i in reversed(range(len(z))):
         later = sum(root[k, i] * e for k, e in standard.items())
@@ -78,6 +79,7 @@ def _unwhiten(root: dict[tuple[int, int], Any], centre: list[Any], z: list[Any])
 
 
 def _times_factor(cholesky: dict[tuple[int, int], Any], standard: dict[int, Any]) -> list[Any]:
+    """The effects L e, from the entries of the Cholesky factor L and the standardised e."""
     rows = range(len(standard))
     return [sum(f * standard[j] for (k, j), f in cholesky.items() if k == i) for i in rows]
 
@@ -94,12 +96,14 @@ class Parts(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GroupEffectsPrior(PriorBlock):
-    """Slots: the correlations, then each effect's levels. ``needs`` are the sds.
+    """Each level's effects are multivariate normal, with LKJ(``eta``) correlations or none.
+
+    ``indices`` are the correlations, then each effect's levels. ``needs`` are the sds.
 
     ``u`` holds atanh of the canonical partial correlations, then the effects, whitened level by
-    level: ``block.conditional`` for a vector. A term that is nested in others is whitened given
-    their effects, so ``needs`` goes on with the slots of each such effect, level by level.
-    Last come the ``shared`` slots of its formula, such as any smooths', which are given too.
+    level. A term that is nested in others is whitened given their effects, so ``needs`` goes on
+    with each such effect, level by level. Last come the ``shared`` coefficients of its formula,
+    such as any smooths', which are given too.
     """
 
     effects: tuple[str, ...]
@@ -116,30 +120,32 @@ class GroupEffectsPrior(PriorBlock):
 
     @property
     def _pairs(self) -> list[tuple[int, int]]:
+        """The pairs of effects that have a correlation; none if they are independent."""
         return [] if self.eta is None else pairs(len(self.effects))
 
     @property
     def sds(self) -> np.ndarray:
-        """The slots of the effects' sds."""
+        """The indices of the effects' sds."""
         return self.needs[: len(self.effects)]
 
     @property
     def correlations(self) -> np.ndarray:
-        """The slots of the correlations, in the order of `pairs`."""
+        """The indices of the correlations, in the order of `pairs`."""
         return self.indices[len(self.moved) :][: len(self._pairs)]
 
     @property
     def first(self) -> int:
-        """The slot of the first effect's first level."""
+        """The index of the first effect's first level."""
         return int(self.levelled[0])
 
     @property
     def levelled(self) -> np.ndarray:
-        """The slots of the effects."""
+        """The indices of the effects themselves: all levels of the first, then of the next."""
         return self.indices[len(self.moved) + len(self._pairs) :]
 
     @property
     def _outer(self) -> int:
+        """The number of effects of other group terms within whose levels this term is nested."""
         given = len(self.needs) - len(self.effects) + len(self.moved)
         return (given - self.shared) // len(self.dim[1])
 
@@ -223,7 +229,7 @@ class GroupEffectsPrior(PriorBlock):
         return numbers
 
     def _net_of_outer(self, data: dict[str, Any], outer: Any) -> dict[str, Any]:
-        """The pilot, with each pull less what the ``outer`` terms' effects already explain."""
+        """The pilot, with each gradient less what the ``outer`` terms' effects already explain."""
         net, levels = dict(data), data["pull0"].shape[0]
         for i, k in itertools.product(range(len(self.effects)), range(self._outer)):
             used = data[f"coupling{i},{k}"] * outer[..., k * levels : (k + 1) * levels]
@@ -243,7 +249,10 @@ class GroupEffectsPrior(PriorBlock):
         return Tuned(theta, parts.log_prior, parts.log_jacobian)
 
     def parts(self, u: Any, data: dict[str, Any], sds: Any, outer: Any) -> Parts:
-        """The pieces of `tuned`, given the ``sds`` and the rest of what it needs."""
+        """Build the correlations, effects and log density from ``u``, as PyTensor graphs.
+
+        ``sds`` are the effects' sds, and ``outer`` the rest of what the block needs.
+        """
         import pytensor.tensor as pt
 
         width, count = len(self.effects), len(self._pairs)
@@ -279,7 +288,7 @@ class GroupEffectsPrior(PriorBlock):
         )
 
     def covariance_factor(self, theta: np.ndarray) -> np.ndarray:
-        """Cholesky factor of one level's effects, for each draw."""
+        """The Cholesky factor of the covariance of a level's effects: (draws, effects, effects)."""
         factor = correlation_factor(theta[:, self.correlations], len(self.effects))
         return theta[:, self.sds, None] * factor
 
@@ -292,9 +301,10 @@ class GroupEffectsPrior(PriorBlock):
     def given(
         self, theta: np.ndarray, noise: np.ndarray, precision: Any, gradient: Any, z: Any
     ) -> list[np.ndarray]:
-        """Each effect as draws by levels, from standard normal ``z``, under a Gaussian likelihood.
+        """Draw the effects from their conditional posterior, given the sds and correlations.
 
-        That is exp((pull' b - b' precision b / 2) / noise^2), with the effects as the first axes.
+        The likelihood is exp((gradient' b - b' precision b / 2) / noise^2), with the effects as the
+        first axes. ``z`` is standard normal noise. Returns a (draws, levels) array for each effect.
         """
         width, factor = len(self.effects), self.covariance_factor(theta) / noise[:, None, None]
         cholesky = _entries(factor)

@@ -69,7 +69,7 @@ def mean_and_factor(prior: Value, labels: tuple[str, ...]) -> tuple[np.ndarray, 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Joint(PriorBlock):
-    """Coefficients ~ N(mean, factor factor')."""
+    """A multivariate normal prior on coefficients, with the covariance ``factor @ factor.T``."""
 
     mean: np.ndarray
     factor: np.ndarray
@@ -82,6 +82,7 @@ class Joint(PriorBlock):
         return [(", ".join(self.labels), text)]
 
     def _variable(self, scale: Any) -> Any:
+        """Add the MvNormal to the current PyMC model, with its sds multiplied by ``scale``."""
         import pymc as pm
 
         pm.modelcontext(None).add_coord(self.dim, self.labels)
@@ -95,9 +96,11 @@ class Joint(PriorBlock):
         return [FreeDraws(self.name, coefficients, (self.dim, self.labels))]
 
     def _inverse(self) -> np.ndarray:
+        """The inverse of the covariance's Cholesky factor."""
         return linalg.solve_triangular(self.factor, np.eye(len(self.mean)), lower=True)
 
     def _conditionals(self, coef: np.ndarray, scale: Any) -> np.ndarray:
+        """Each coefficient's log density given the earlier ones, with the sds times ``scale``."""
         e = (coef - self.mean) @ self._inverse().T / scale
         return standard_normal(e) - np.log(np.diag(self.factor) * scale)
 
@@ -108,6 +111,7 @@ class Joint(PriorBlock):
         return {"mean": self.mean, "inverse": self._inverse().ravel(), "sd": np.diag(self.factor)}
 
     def _logp(self, coef: Any, data: dict[str, Any], scale: Any) -> Any:
+        """The joint log density in PyTensor, with the sds multiplied by ``scale``."""
         import pytensor.tensor as pt
 
         e = matvec(data["inverse"], coef - data["mean"]) / scale
@@ -127,7 +131,10 @@ class Joint(PriorBlock):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conjugate(Joint):
-    """The coefficients and then sigma, under `NormalInverseGamma`. `root` is for sigma = 1."""
+    """The `NormalInverseGamma` prior of the coefficients and then sigma.
+
+    `root` gives the coefficients' prior at sigma = 1.
+    """
 
     shape: float
     rate: float

@@ -15,7 +15,7 @@ type Chosen = dict[Key, Value] | NormalInverseGamma
 
 
 def normalise(priors: Any) -> Chosen:
-    """Read and check ``priors=``, apart from its keys."""
+    """Turn the user's ``priors=`` into checked prior objects. Its keys are checked later."""
     if isinstance(priors, Mapping) and isinstance(priors.get("dist"), str):
         priors = as_prior(priors, "the model")
     if isinstance(priors, NormalInverseGamma):
@@ -36,7 +36,7 @@ def normalise(priors: Any) -> Chosen:
 
 
 def names_in(key: Key) -> tuple[str, ...]:
-    """The names that a key lists."""
+    """A key of ``priors=``, which is a name or a tuple of names, as a tuple."""
     return key if isinstance(key, tuple) else (key,)
 
 
@@ -47,10 +47,11 @@ def assign(
     intercepts: Collection[int],
     star: str,
 ) -> tuple[dict[Key, dict[int, int]], list[Key]]:
-    """For each key, the columns that it wins, and their positions under the key.
+    """Decide which key of ``priors=`` governs each coefficient: the narrowest that names it.
 
-    ``keys`` have each name's rank and columns. Also gives the chosen keys that are made of them.
-    The slopes that no key names fall under ``star``.
+    ``keys`` has each valid name's rank and columns. Slopes that no key names fall under ``star``.
+    Returns, for each key, {column: its position under that key}; and the ``chosen`` keys that
+    belong to this formula.
     """
     own = [key for key in chosen if all(name in keys for name in names_in(key))]
     best: dict[int, dict[int, tuple[Key, int]]] = {}

@@ -15,7 +15,7 @@ type Dim = tuple[str, tuple[str, ...]]
 
 
 class Variable(NamedTuple):
-    """One variable of the posterior group; a scalar has no ``dim``."""
+    """A named scalar or vector of the posterior, which begins at ``start`` in theta."""
 
     name: str
     start: int
@@ -27,7 +27,7 @@ class Variable(NamedTuple):
     def of(
         cls, name: str, role: str, dim: Dim | None = None, labels: tuple[str, ...] = ()
     ) -> Variable:
-        """A variable that has no slots yet."""
+        """A variable that has no position in theta yet; its labels default to name[level]."""
         labels = labels or ((name,) if dim is None else tuple(f"{name}[{x}]" for x in dim[1]))
         return cls(safe(name), -1, labels, role, dim)
 
@@ -43,7 +43,7 @@ class Variable(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A term's coefficient of column k at level j is at ``start + k * levels + j``."""
+    """Where a term's coefficients are: column k at level j is at ``start + k * levels + j``."""
 
     start: int
     levels: int = 1
@@ -61,15 +61,16 @@ def named(parameter: str, word: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The variables, in the order of their roles.
+    """The order of the parameters in the vector theta, which follows their roles.
 
-    First is ``coef``. Each further parameter follows, as a scalar (``family``) or as its formula's
-    coefficients (``further``). Then come ``sd``, ``cor``, ``monotone``, ``basis``, ``effect``, and
-    ``hyper`` with ``local``. A smooth's ``basis`` coefficients, and local scales, one per slope,
-    are in ``idata`` but not in tables. ``places`` are by the position
-    of a term, and ``links`` are those of the further formulas. ``formulas`` has the fixed
-    coefficients of each, which for a categorical response are all parts of ``coef``. A search
-    moves each scalar on the scale that ``ranges`` names.
+    First is ``coef``. Each auxiliary parameter follows, as a scalar (role ``family``) or as its
+    formula's coefficients (``further``). Then come ``sd``, ``cor``, ``monotone``, ``basis``,
+    ``effect``, and ``hyper`` with ``local``. A smooth's ``basis`` coefficients, and local scales,
+    one per slope, are in ``idata`` but not in tables.
+
+    ``places`` are by the position of a term, and ``links`` are those of the auxiliary formulas.
+    ``formulas`` has the fixed coefficients of each, which for a categorical response are all parts
+    of ``coef``. ``ranges`` names the link that takes each scalar to the real line.
     """
 
     variables: tuple[Variable, ...]
@@ -82,13 +83,13 @@ class Layout:
 
     @classmethod
     def of_columns(cls, width: int) -> Layout:
-        """For a design matrix alone."""
+        """The layout of ``width`` unnamed coefficients, and nothing else."""
         coef = Variable("coef", 0, ("",) * width, "coef")
         return cls((coef,), {0: Place(0)}, {MU: coef})
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        """The name of every slot."""
+        """The name of every entry of theta."""
         return tuple(label for variable in self.variables for label in variable.labels)
 
     @property
@@ -98,12 +99,12 @@ class Layout:
 
     @cached_property
     def head(self) -> int:
-        """The number of slots that a likelihood without a hierarchy has; they come first."""
+        """The number of fixed coefficients and family parameters, which come first in theta."""
         return len(self.indices("coef", "family", "further"))
 
     @property
     def penalised(self) -> bool:
-        """Whether the likelihood has slots beyond the `head`: group effects, or a smooth's."""
+        """Whether the model has group effects or a smooth's coefficients."""
         return bool(len(self.indices("basis", "effect")))
 
     def indices(self, *roles: str) -> np.ndarray:
@@ -126,14 +127,14 @@ class Layout:
         return [k for v in self.variables if v.dim and v.role == "family" for k in v.indices]
 
     def unbounded(self, theta: np.ndarray) -> np.ndarray:
-        """One or many theta, with each scalar on the scale of its range."""
+        """Theta, with each scalar family parameter mapped to the real line by its link."""
         u = theta.copy()
         for name, index in self.scalars.items():
             u[..., index] = links.forward(self.ranges[name], theta[..., index])
         return u
 
     def bounded(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The inverse of `unbounded`, and its first two derivatives slot by slot."""
+        """The inverse of `unbounded`, with its elementwise first and second derivatives."""
         theta, slope, second = u.copy(), np.ones_like(u), np.zeros_like(u)
         for name, index in self.scalars.items():
             theta[..., index] = value = links.inverse(self.ranges[name], u[..., index])
@@ -142,7 +143,7 @@ class Layout:
 
     @cached_property
     def overall(self) -> np.ndarray:
-        """The positions of the parameters that are not one of many."""
+        """The positions of all but the group effects, basis coefficients and local scales."""
         return self.indices("coef", "family", "further", "sd", "cor", "monotone", "hyper")
 
     @cached_property

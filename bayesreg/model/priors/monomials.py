@@ -43,7 +43,10 @@ class Monomial(NamedTuple):
 
 
 def _of_expression(node: ast.expr, own: Collection[str]) -> tuple[float, Counter[Hashable]]:
-    """An expression as a multiple and each predictor's power; ``own`` are the user's functions."""
+    """Parse an expression into a constant multiple and the power of each predictor in it.
+
+    ``own`` are the names of the user's functions, which are not looked into.
+    """
     if isinstance(number := expression.constant(node), int | float) and 0 < abs(number) < np.inf:
         return float(number), Counter()
     name = expression.dotted(node.func) if isinstance(node, ast.Call) else ""
@@ -71,7 +74,7 @@ def _of_expression(node: ast.expr, own: Collection[str]) -> tuple[float, Counter
 
 
 def _of_factor(factor: Factor, own: Collection[str]) -> list[tuple[float, Counter[Hashable]]]:
-    """The same for each column of a numeric factor, or of a reduced coding."""
+    """The constant multiple and the predictors' powers in each column of one factor."""
     source, count = factor.source, len(factor.suffixes)
     if factor.levels is None and source.lookup:
         return [(1.0, Counter([source.text]))]
@@ -90,7 +93,10 @@ def _of_factor(factor: Factor, own: Collection[str]) -> list[tuple[float, Counte
 
 
 def monomials(design: Design, own: Collection[str]) -> list[Monomial]:
-    """Each column of ``design``. A factor that any term codes with all its levels makes cells."""
+    """Write each column of ``design`` as a `Monomial`; ``own`` names the user's functions.
+
+    A factor that any term codes with all its levels makes cells.
+    """
     parts = {part for product in design.products for part in product.parts}
     whole = {k for k, reduced in parts if design.factors[k].levels is not None and not reduced}
     pieces = {k: _of_factor(f, own) for k, f in enumerate(design.factors) if k not in whole}
@@ -110,7 +116,7 @@ def monomials(design: Design, own: Collection[str]) -> list[Monomial]:
 
 
 def _in_dummies(design: Design, cell: Cell) -> dict[Hashable, float]:
-    """A cell's column as a weighted sum of products of dummies, none for a factor's first level."""
+    """A cell's column as {product of dummies: weight}; a factor's first level has no dummy."""
     weights: dict[Hashable, float] = {(): 1.0}
     for k, reduced, j in cell:
         factor = design.factors[k]
@@ -148,7 +154,7 @@ def _combinations(
 
 
 def derivatives(design: Design, columns: list[Monomial]) -> list[Derivative]:
-    """One for each predictor whose origin does not matter to the model.
+    """The columns' derivatives in each predictor whose origin does not matter to the model.
 
     That is so if the derivative of every column is a sum of columns: ``x * z`` is the same model
     wherever x and z have their zeros, and ``x:z`` alone is not.

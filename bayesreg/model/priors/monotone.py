@@ -17,9 +17,10 @@ from bayesreg.model.priors.shrinkage import Simplex
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MonotonePrior(PriorBlock):
-    """The whole change times each share, which are its ``needs``. It has no ``u`` of its own.
+    """A monotone effect's steps: the whole change times each share, which are its ``needs``.
 
-    ``unit`` is a change that moves the predictor by about its spread.
+    It adds no density and has no ``u`` of its own. ``label`` names the whole change, and ``unit``
+    is a change that moves the linear predictor by about its scale.
     """
 
     dim: str
@@ -81,7 +82,10 @@ class MonotonePrior(PriorBlock):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shares(Simplex):
-    """Unlike a shrinkage prior's, these are few, and the data can pin them down."""
+    """The Dirichlet prior on each step's share of a monotone effect.
+
+    Unlike a shrinkage prior's shares, these are few, and the data can pin them down.
+    """
 
     def local(self) -> np.ndarray:
         return np.zeros(self.size, dtype=bool)
@@ -91,9 +95,10 @@ class Shares(Simplex):
 
 
 def add(resolver: Resolver, variables: list[Variable], key: str, sd: float, parameter: str) -> None:
-    """By default the change is as free as a slope, and every division of it is equally likely.
+    """Add the priors of a monotone effect's whole change, shares and steps to ``resolver``.
 
-    ``key`` is that of the shares, and ``sd`` that of a score that rises evenly from 0 to 1.
+    By default the change is as free as a slope, and every division of it is equally likely. ``key``
+    is that of the shares' prior, and ``sd`` that of a score that rises evenly from 0 to 1.
     """
     (whole, shares, steps), unit = variables, resolver.scales.part(parameter).spread / sd
     resolver.add_scalar(whole, Prior("Normal", mu=0, sigma=2.5 * unit), False)

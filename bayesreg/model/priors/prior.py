@@ -16,7 +16,7 @@ JOINT = ("MvNormal", "LKJCorr", "Dirichlet")
 
 
 def array_of(value: Any, what: str) -> np.ndarray:
-    """A read-only copy of finite numbers."""
+    """``value`` as a read-only float array; an error that names ``what`` unless it is finite."""
     try:
         array = np.array(value, dtype=float)
     except (TypeError, ValueError):
@@ -44,7 +44,7 @@ def cholesky_of(matrix: np.ndarray, what: str) -> np.ndarray:
 
 
 def show(value: Any) -> str:
-    """Print an argument briefly."""
+    """A prior's argument as text: numbers to four digits, and arrays cut to six entries."""
     if not isinstance(value, np.ndarray | float | int | np.number):
         return repr(value)
     if np.ndim(value) == 0:
@@ -62,6 +62,7 @@ class Value:
     _arguments: dict[str, Any]
 
     def _freeze(self, name: str, arguments: dict[str, Any]) -> None:
+        """Set the name and the arguments, once, past the guard against assignment."""
         vars(self).update(_name=name, _arguments=arguments)
 
     @property
@@ -131,7 +132,7 @@ class Prior(Value):
         self._freeze(name, checked)
 
     def _check(self) -> None:
-        """Have PyMC judge the arguments, at both ends of the range of any learned one."""
+        """Raise unless PyMC accepts the arguments, near both ends of any learned one's range."""
         import pymc as pm
 
         valid = inspect.signature(getattr(pm, self._name).dist).parameters.values()
@@ -158,6 +159,7 @@ class Prior(Value):
             ) from None
 
     def _probes(self) -> np.ndarray:
+        """A low and a high value in the support, at which to test a prior that uses this one."""
         fixed = {
             k: v._probes()[0] if isinstance(v, Prior) else v for k, v in self._arguments.items()
         }
@@ -169,5 +171,6 @@ class Prior(Value):
 
 
 def _open_end(key: str, value: Any) -> bool:
+    """Whether the argument ``lower`` or ``upper`` is None or infinite, and so is no bound."""
     infinite = {"lower": -np.inf, "upper": np.inf}
     return key in infinite and (value is None or bool(np.all(value == infinite[key])))

@@ -26,10 +26,10 @@ from bayesreg.model.priors.scalar import UnivariatePrior
 
 
 class Noise(NamedTuple):
-    """The noise is the family's parameter ``name`` to the power ``exponent``, which is 1 or -1.
+    """Where the noise is: the family's parameter ``name`` to the ``exponent``, 1 or -1.
 
-    The parameter is in the ``indices``. If it has a formula, they are its coefficients, and it is
-    taken at the ``means`` of their columns.
+    The parameter is at ``indices`` of theta. If it has a formula, those are its coefficients, and
+    it is taken at the ``means`` of their columns.
     """
 
     name: str
@@ -40,10 +40,11 @@ class Noise(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NoiseScaledPrior(PriorBlock):
-    """The slots over a factor, which grows with the ``noise``, have the prior ``inner``.
+    """The prior ``inner``, widened by a factor that grows with the ``noise``.
 
     ``u`` is that of ``inner``, measured from the ``anchor``. ``over_factor`` says whether the
-    density is of the slots over the factor, as in the plain model, or of the slots as reported.
+    density is of the parameters over the factor, as in the plain model, or of the parameters as
+    reported.
     """
 
     inner: UnivariatePrior
@@ -54,7 +55,7 @@ class NoiseScaledPrior(PriorBlock):
 
     @classmethod
     def of(cls, inner: UnivariatePrior, noise: Noise, window: Window) -> NoiseScaledPrior:
-        """Wrap a prior that is centred on zero, or starts there."""
+        """Widen ``inner``, which is centred on zero or bounded there, with the ``noise``."""
         return cls(
             name=inner.name,
             indices=inner.indices,
@@ -94,17 +95,23 @@ class NoiseScaledPrior(PriorBlock):
         return "Relative", self.noise.means is None, self.inner.key
 
     def _log_factor(self, values: Any, data: dict[str, Any], maths: Any) -> Any:
-        """From the values of the noise's slots, on their last axis, in NumPy or PyTensor."""
+        """The log of the widening factor, from the noise's parameters on the last axis.
+
+        ``maths`` is NumPy or ``pytensor.tensor``.
+        """
         logs = maths.log(values) if self.noise.means is None else values
         relative = (logs * data["exponents"]).sum(axis=-1) - data["log_spread"][0]
         return data["power"][0] / 2 * maths.logaddexp(2 * relative, 0.0) + data["log_floor"][0]
 
     def factor(self, theta: np.ndarray) -> np.ndarray:
-        """For one theta or many, with an axis for the slots."""
+        """The factor by which the prior is widened at each theta, with a last axis of length 1."""
         return np.exp(self._log_factor(theta[..., self.noise.indices], self.data(), np))[..., None]
 
     def derivatives(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        """Of unbounded slots at one theta: each in its own ``u``, and all in the noise's slots."""
+        """The derivatives of unbounded parameters in their own ``u``, and in the noise's theta.
+
+        At one ``theta``, the first is one number for all, and the second (own, noise) parameters.
+        """
         (noise, power), factor = (self.noise, self.window.power), self.factor(theta)[0]
         in_logs = 1 / theta[noise.indices] if noise.means is None else noise.means
         growth = (

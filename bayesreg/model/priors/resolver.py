@@ -23,8 +23,10 @@ from bayesreg.model.priors.scales import Scales
 
 
 class Resolver:
-    """``chosen`` are the user's priors. Each of the ``keys`` that they may use is noted as read.
+    """Gathers a model's variables and prior blocks, while its family and terms declare them.
 
+    ``chosen`` are the user's priors, and ``keys`` those keys that have turned out to be valid.
+    ``defaults`` are the indices of theta with default priors, and ``guesses`` are starting values.
     A formula's ``slack`` widens its intercept's default prior, to allow for uncentred terms.
     """
 
@@ -53,17 +55,17 @@ class Resolver:
         return prior_scales.scaled_by_sample(self.family)
 
     def add(self, variable: Variable) -> Variable:
-        """Give a variable the next slots."""
+        """Give a variable the next free positions in theta, and return it."""
         self.variables.append(variable._replace(start=sum(len(v.labels) for v in self.variables)))
         return self.variables[-1]
 
     def unique(self, name: str) -> str:
-        """``name``, numbered if it is taken."""
+        """Reserve ``name``, with a number appended if it is taken, and return it."""
         self._taken[name] += 1
         return name if self._taken[name] == 1 else f"{name}_{self._taken[name]}"
 
     def prior_of(self, key: str, default: Value) -> Value:
-        """The user's prior under ``key``, if there is one."""
+        """The user's prior under ``key``, or else ``default``. Notes the key as valid."""
         self.keys[key] = None
         return self.chosen.get(key, default)
 
@@ -84,7 +86,10 @@ class Resolver:
             raise BayesRegError(f"The prior key {key!r} must name coefficients of one formula.")
 
     def fields(self, prior: Value, key: Key, at: list[int], count: int) -> dict[str, Any]:
-        """The fields of a `UnivariatePrior`; each learned argument gets its own block."""
+        """The fields of a `UnivariatePrior` for the positions ``at`` of a key's ``count``.
+
+        Each argument that is itself a prior becomes a new parameter, with a block of its own.
+        """
         if prior.name not in distributions.SUPPORTS:
             raise BayesRegError(f"{prior!r} cannot be the prior of {key!r}; use a univariate one.")
         arguments, learned, needs = {}, {}, []
@@ -109,12 +114,15 @@ class Resolver:
         return {"dist": prior.name, "arguments": arguments, "learned": learned, "needs": needed}
 
     def scalar(self, v: Variable, prior: Value) -> UnivariatePrior:
-        """The block in which each slot of ``v`` has ``prior``."""
+        """The block in which each entry of ``v`` has ``prior``, independently."""
         fields = self.fields(prior, v.labels[0], list(range(len(v.labels))), len(v.labels))
         return UnivariatePrior(**v.block_fields, dim=v.dim, many=bool(v.dim), **fields)
 
     def add_scalar(self, v: Variable, default: Value, positive: bool, own: bool = False) -> None:
-        """Add the user's prior of a scalar, or else ``default``, which may be their ``own``."""
+        """Add the user's prior of a scalar, or else ``default``, and check its support.
+
+        With ``own``, the default comes from the user's own family, and counts as their choice.
+        """
         label = v.labels[0]
         self.defaults |= set() if own or label in self.chosen else {v.start}
         prior = self.prior_of(label, default)
@@ -130,6 +138,7 @@ class Resolver:
 
     @staticmethod
     def _require_share(label: str, prior: Value) -> None:
+        """Refuse a prior of a probability that reaches outside 0 to 1."""
         ends = distributions.bounds(prior.name, prior.arguments)
         if not all(isinstance(end, Prior) or (end is not None and 0 <= end <= 1) for end in ends):
             raise BayesRegError(
@@ -138,11 +147,11 @@ class Resolver:
             )
 
     def follows_noise(self, parameter: str) -> bool:
-        """Whether the default priors of this formula's slopes and group sds do."""
+        """Whether this formula's default priors of slopes and group sds widen with the noise."""
         return parameter == MU and self.scales.window is not None
 
     def relative(self, block: UnivariatePrior) -> PriorBlock:
-        """``block``, widened with the noise."""
+        """``block`` as a prior whose width grows with the noise."""
         assert self.noise is not None
         assert self.scales.window is not None
         return NoiseScaledPrior.of(block, self.noise, self.scales.window)
@@ -155,7 +164,7 @@ class Resolver:
         self.guesses[v.start] = 0.5 / rate
 
     def add_normal(self, v: Variable, sd: Variable) -> None:
-        """Let each slot of ``v`` be normal around zero, with the learned ``sd``."""
+        """Let each entry of ``v`` be normal around zero, with the learned ``sd``."""
         block = self.scalar(v, Prior("Normal", mu=0, sigma=1))
         zeros, learned = {"mu": block.arguments["mu"]}, {"sigma": sd.labels[0]}
         self.blocks.append(replace(block, arguments=zeros, learned=learned, needs=sd.indices))

@@ -39,10 +39,11 @@ _SHAPES = {
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UnivariatePrior(PriorBlock):
-    """Each slot follows ``dist``. ``learned`` names the arguments that ``needs`` supplies.
+    """Independent parameters that each follow the PyMC distribution ``dist``.
 
-    A learned argument is sampled ``within`` the range where the prior that uses it is valid. The
-    density is zero elsewhere, and a sampler would diverge at that wall.
+    ``learned`` names the arguments that ``needs`` supplies, and ``many`` marks a vector that is
+    printed as one line. A learned argument is sampled ``within`` the range where the prior that
+    uses it is valid. The density is zero elsewhere, and a sampler would diverge at that wall.
     """
 
     dist: str
@@ -120,25 +121,28 @@ class UnivariatePrior(PriorBlock):
 
     @property
     def _tabulated(self) -> bool:
+        """Whether the arguments describe a density curve, and not one value for each parameter."""
         return self.dist in distributions.TABULATED
 
     @property
     def unbounded(self) -> bool:
-        return distributions.SUPPORTS[self.dist] == (None, None) and not self.within
+        return distributions.SUPPORTS.get(self.dist) == (None, None) and not self.within
 
     @property
     def _scale(self) -> str | None:
-        """The learned scale of a distribution on the whole line."""
+        """The name of the scale argument, if that is learned and the support is the whole line."""
         return next((name for name in self.learned if self.unbounded and name in _SCALES), None)
 
     def bounds(self, theta: np.ndarray) -> tuple[Any, Any]:
         return self.within or distributions.bounds(self.dist, self._at(theta))
 
     def _at(self, theta: np.ndarray) -> dict[str, Any]:
+        """The distribution's arguments, with the learned ones taken from ``theta``."""
         indices = zip(self.learned, self.needs, strict=False)
         return self.arguments | {name: theta[..., index, None] for name, index in indices}
 
     def _conditional(self, arguments: dict[str, Any], guide: dict[str, Any]) -> tuple[Any, Any]:
+        """Each parameter's approximate posterior mean and sd, given the scale and the pilot."""
         mean, sd = arguments.get("mu", arguments.get("alpha", 0.0)), arguments[str(self._scale)]
         centre, width = conditional(mean, sd, guide["precision"], guide["pull"])
         return mean + sd * centre, sd * width
@@ -147,6 +151,7 @@ class UnivariatePrior(PriorBlock):
         return np.full(self.size, self.many)
 
     def _text(self, k: int) -> str:
+        """The prior of the k-th parameter as text, such as ``Normal(mu=0, sigma=1)``."""
         values = {n: show(v if self._tabulated else v[k]) for n, v in self.arguments.items()}
         return f"{self.dist}({', '.join(f'{n}={v}' for n, v in (values | self.learned).items())})"
 
@@ -156,6 +161,7 @@ class UnivariatePrior(PriorBlock):
         return [(label, self._text(k)) for k, label in enumerate(self.labels)]
 
     def _variable(self, arguments: dict[str, Any]) -> Any:
+        """Add the variable to the current PyMC model, with these ``arguments`` over its own."""
         import pymc as pm
 
         if self.dist == "LogitNormal":
@@ -179,6 +185,7 @@ class UnivariatePrior(PriorBlock):
         ]
 
     def _subject(self, theta: np.ndarray) -> np.ndarray:
+        """Draws of the quantities that follow ``dist``, which subclasses take at the means."""
         return theta[:, self.indices]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
@@ -192,6 +199,7 @@ class UnivariatePrior(PriorBlock):
         return {} if self._tabulated else dict(sorted(self.arguments.items())) | guide
 
     def _symbolic(self, data: dict[str, Any], needed: Any) -> dict[str, Any]:
+        """The arguments in PyTensor: fixed ones from ``data``, and learned ones from ``needed``."""
         fixed = self.arguments if self._tabulated else {name: data[name] for name in self.arguments}
         return fixed | {name: needed[k] for k, name in enumerate(self.learned)}
 
@@ -248,30 +256,54 @@ class UnivariatePrior(PriorBlock):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Intercept(UnivariatePrior):
-    """An unbounded intercept. Its ``u`` is the intercept at the predictors' ``means``.
+class ConstantPrior(UnivariatePrior):
+    """The prior of a formula's constants: its intercept, or its cutpoints.
 
-    With ``at_means`` the prior applies there too, which is the default.
+    ``needs`` are the slopes, whose columns have the ``means``. With ``at_means``, which is the
+    default, the prior is of the constants' values at those means, and not at zero.
     """
 
     means: np.ndarray
     at_means: bool
 
+    # The slopes' term is added to an intercept, and subtracted from a cutpoint.
+    _sign = 1
+
     @property
     def coupled(self) -> np.ndarray:
         return self.indices
 
+    @property
+    def _where(self) -> str:
+        """The words that say where the prior applies; empty if that is at zero."""
+        return " at the predictors' means" if self.at_means and len(self.means) else ""
+
+    def _centred(self, theta: np.ndarray) -> np.ndarray:
+        """Draws of the constants that the formula would have with its columns centred."""
+        return theta[:, self.indices] + self._sign * (theta[:, self.needs] @ self.means)[:, None]
+
+    def _subject(self, theta: np.ndarray) -> np.ndarray:
+        return self._centred(theta) if self.at_means else theta[:, self.indices]
+
+    def root(self, width: int) -> SqrtPrecision | None:
+        root = super().root(width)
+        if root is not None and self.at_means:
+            own = root.matrix[:, self.indices].sum(axis=1)
+            root.matrix[:, self.needs] = self._sign * np.outer(own, self.means)
+        return root
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Intercept(ConstantPrior):
+    """The prior of an unbounded intercept, whose ``u`` is its value at the columns' means."""
+
     def describe(self) -> list[tuple[str, str]]:
-        where = " at the predictors' means" if self.at_means and len(self.means) else ""
-        return [(self.labels[0], self._text(0) + where)]
+        return [(self.labels[0], self._text(0) + self._where)]
 
     def plain(self, needed: Any) -> Any:
         if not (self.at_means and len(self.means)):
             return self._variable({})
         return self._variable({"mu": self.arguments["mu"][0] - (self.means * needed).sum()})
-
-    def _subject(self, theta: np.ndarray) -> np.ndarray:
-        return self.unconstrain(theta) if self.at_means else theta[:, self.indices]
 
     def data(self) -> dict[str, np.ndarray]:
         return super().data() | {"means": self.means, "at_zero": np.array([1.0 - self.at_means])}
@@ -283,13 +315,7 @@ class Intercept(UnivariatePrior):
         return Tuned(u - shift, logp.sum(), 0.0)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        return theta[:, self.indices] + (theta[:, self.needs] @ self.means)[:, None]
-
-    def root(self, width: int) -> SqrtPrecision | None:
-        root = super().root(width)
-        if root is not None and self.at_means:
-            root.matrix[0, self.needs] = root.matrix[0, self.indices] * self.means
-        return root
+        return self._centred(theta)
 
     def follow(self, directions: np.ndarray, head: int) -> np.ndarray:
         if not self.at_means or self.indices[0]:

@@ -31,7 +31,7 @@ _LINKS = {(None, None): "identity", (0.0, None): "log", (0.0, 1.0): "logit"}
 
 @dataclass(frozen=True)
 class Scales:
-    """A predictor's ``spread`` and ``centre``, and its columns' ``means`` and ``spreads``.
+    """The ``spread`` and ``centre`` of a linear predictor, and its columns' means and sds.
 
     ``noise`` stands in for sigma in shrinkage priors where sigma is not one number.
     ``family_priors`` are the family's defaults in mapping form, kept so that a saved fit outlives
@@ -56,12 +56,12 @@ class Scales:
     window: Window | None = None
 
     def part(self, parameter: str) -> Scales:
-        """Those of one parameter's formula."""
+        """The scales of the formula of one parameter of the family."""
         return self if parameter == MU else self.auxiliary[parameter]
 
 
 def scales_of(table: Table, family: BaseFamily, intercepts: Mapping[str, bool]) -> Scales:
-    """Derive the scales from the training rows."""
+    """The `Scales` of every formula and the family's default priors, from the training rows."""
     moments, rows = table.moments, table.sample_rows()
     spread, centre, noise, means, sds, window = prior_scales.of_first_formula(
         family, table, intercepts
@@ -86,7 +86,10 @@ def with_centring(
     designs: Mapping[str, Design],
     functions: Collection[str],
 ) -> Scales:
-    """``scales``, with each formula's `Centring`. ``functions`` are the names of the user's own."""
+    """``scales``, with each formula's `Centring` filled in.
+
+    ``functions`` are the names of the user's own.
+    """
     centred = {}
     for name, design in designs.items():
         if prior_scales.formula_owner(family, name) == name:
@@ -99,7 +102,11 @@ def with_centring(
 def _centring(
     scales: Scales, table: Table, name: str, design: Design, own: Collection[str], cuts: bool
 ) -> Centring | None:
-    """One formula's. The intercept's prior is at the means already, so its row is left out."""
+    """The map to one formula's coefficients under centred predictors; None if it is trivial.
+
+    The intercept's prior is at the means already, so its row is left out. ``own`` names the user's
+    functions, and ``cuts`` says that cutpoints stand in for the intercept.
+    """
     means, spreads, moments = scales.means, scales.spreads, table.moments.part(name)
     if cuts:  # They hold the constant, which is given a column here.
         design = replace(design, products=(Product("Intercept", ()), *design.products))
@@ -127,7 +134,10 @@ def _centring(
 def _of_auxiliary(
     moments: Moments, parameter: Parameter, unit: float, intercept: bool, rows: Rows
 ) -> Scales:
-    """``unit`` is the response's spread. A change of any column's units changes no prediction."""
+    """The `Scales` of the formula of an auxiliary parameter, such as sigma.
+
+    ``unit`` is the response's scale. A change of any column's units changes no prediction.
+    """
     each = parameter if parameter.link else _from_prior(parameter, unit)
     means, spreads = column_scales(moments, intercept, rows)
     centre = float(each.centre + each.in_units * np.log(unit))
@@ -151,7 +161,7 @@ def _of_auxiliary(
 
 
 def _from_prior(parameter: Parameter, unit: float) -> Parameter:
-    """The link that suits a scalar's prior, and that prior's place and width under the link."""
+    """``parameter``, with the link that suits its prior, and the prior's centre and sd there."""
     import pymc as pm
 
     name, prior = parameter.name, as_prior(parameter.prior(unit), parameter.name)

@@ -15,7 +15,10 @@ from bayesreg.model.priors.prior import Prior, Value, array_of
 
 
 class Hyper(NamedTuple):
-    """A learned quantity: one, or one per slope. A float ``prior`` is a Dirichlet concentration."""
+    """A shrinkage prior's hyperparameter: one in all, or one for each slope.
+
+    A number as the ``prior`` is the concentration of a Dirichlet.
+    """
 
     name: str
     prior: Prior | float
@@ -29,6 +32,7 @@ class Shrinkage(Value):
     _target_accept = 0.95
 
     def _positive(self, **arguments: Any) -> None:
+        """Check that each argument is one positive number, and store them all."""
         arrays = {k: array_of(v, f"{k} of {type(self).__name__}") for k, v in arguments.items()}
         for key, value in arrays.items():
             if value.ndim or value <= 0:
@@ -36,7 +40,7 @@ class Shrinkage(Value):
         self._freeze(type(self).__name__, {key: float(value) for key, value in arrays.items()})
 
     def _hypers(self, slopes: int, n: float, scale: float) -> list[Hyper]:
-        """The learned quantities, for ``n`` rows whose response has the spread ``scale``."""
+        """The hyperparameters for these ``slopes``, ``n`` rows and a response of this ``scale``."""
         raise NotImplementedError
 
     @staticmethod
@@ -47,7 +51,11 @@ class Shrinkage(Value):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ShrunkSlopes(PriorBlock):
-    """The slopes. ``needs`` holds the hypers in order, then sigma unless ``noise`` is fixed."""
+    """Normal slopes, whose sds the shrinkage ``prior`` computes from its hyperparameters.
+
+    ``needs`` holds those in order, then sigma unless ``noise`` is fixed. ``spreads`` are the sds of
+    the columns.
+    """
 
     prior: Shrinkage
     per_slope: tuple[bool, ...]
@@ -72,6 +80,7 @@ class ShrunkSlopes(PriorBlock):
         return [(", ".join(shown), f"{self.prior!r} on standardised columns")]
 
     def _sd(self, needed: Any, data: dict[str, Any], size: Any) -> Any:
+        """The prior sd of each of the ``size`` slopes, from the ``needed`` hyperparameters."""
         hypers, at = [], 0
         for many in self.per_slope:
             hypers.append(needed[at : at + size] if many else needed[at])
@@ -117,7 +126,10 @@ class ShrunkSlopes(PriorBlock):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Simplex(PriorBlock):
-    """Shares ~ Dirichlet. ``u`` is their logs, in an orthonormal basis of zero-sum vectors."""
+    """A symmetric Dirichlet prior on shares that sum to 1.
+
+    ``u`` is their logs, in an orthonormal basis of zero-sum vectors.
+    """
 
     concentration: float
     dim: tuple[str, tuple[str, ...]]

@@ -17,10 +17,10 @@ from bayesreg.model.priors.resolver import Resolver
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SplinePrior(PriorBlock):
-    """One curve's coefficients, normal around zero. ``needs`` is the slot of the learned sd.
+    """One curve's coefficients, normal around zero. ``needs`` is the index of the learned sd.
 
-    The first ones have the sds ``straight`` instead, which the prior ``slope_key`` sets. The tuned
-    form serves all of a model's curves at once; see ``inference.curves``.
+    The first ones have the sds ``straight`` instead, which the prior ``slope_key`` sets. It has no
+    accelerated form of its own: ``accelerate.smooth_coordinates`` serves all curves at once.
     """
 
     straight: np.ndarray
@@ -36,7 +36,7 @@ class SplinePrior(PriorBlock):
         return f"slope({self.label})"
 
     def sds(self, theta: np.ndarray) -> np.ndarray:
-        """The prior sd of each slot, for one theta or many."""
+        """The prior sd of each coefficient, for one theta or many."""
         sds = np.repeat(theta[..., self.needs], self.size, axis=-1)
         sds[..., : len(self.straight)] = self.straight
         return sds
@@ -84,10 +84,11 @@ def add(
     widths: np.ndarray,
     parameter: str,
 ) -> None:
-    """``names`` are the curve's label, then broader ones. ``widths`` are of the straight columns.
+    """Add the priors of one smooth's sd and basis coefficients to ``resolver``.
 
-    The sd's root is exponential. That has mass near zero, which lets a straight effect be straight,
-    and a tail long enough for a sharp one, whose sd is many times the ``unit``.
+    ``names`` are the curve's label, then broader ones. ``widths`` are of the straight columns. The
+    sd's root is exponential. That has mass near zero, which lets a straight effect be straight, and
+    a tail long enough for a sharp one, whose sd is many times the ``unit``.
     """
     for word in ("sd", "slope") if len(widths) else ("sd",):
         for broader in names[1:]:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import integrate
+from scipy import special
 from scipy.optimize import elementwise
 
 from bayesreg.base import limits
@@ -27,9 +27,17 @@ from bayesreg.posterior.prediction.closed_form import ClosedForm
 from bayesreg.posterior.prediction.from_draws import Draws, LogDensity
 from bayesreg.posterior.scores import log_scores
 
+# A fixed tanh-sinh rule on (0, 1). SciPy's adaptive one takes twice as long here.
+_STEPS = np.arange(-100, 101) / 32
+_NODES = special.expit(np.pi * np.sinh(_STEPS))
+_LOG_WEIGHTS = np.log(np.pi * np.cosh(_STEPS) / 32 * _NODES * _NODES[::-1])
+
 
 def _over_sigma(prior: PriorBlock, unit: ClosedForm, near: float, rows: Rows) -> LogDensity:
-    """Integrate over sigma, on a grid that covers its prior far into the tail."""
+    """Each row's log density under a linear model's prior, with sigma integrated on a grid.
+
+    ``unit`` is the coefficients' Gaussian prior, and ``near`` a rough sigma.
+    """
     integrand = sigma_quadrature.SigmaIntegrand(prior, np.zeros_like)
     u = integrand.nodes(near, 600)
     parts = []
@@ -59,19 +67,24 @@ def _over_link(spec: Spec, unit: ClosedForm, rows: Rows) -> np.ndarray:
     (mean, sd), family = (part[:, 0] for part in unit.components(rows, False)), spec.family
 
     def at(z: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, Values]:
+        """The responses and the family's values of these rows, at z prior sds of eta."""
         row = row.astype(int)
         known = {name: values[row] for name, values in rows.known.items()}
         return rows.response[row], known | {ETA: mean[row] + sd[row] * z}
 
     def integrand(z: np.ndarray, row: np.ndarray) -> np.ndarray:
+        """The log-likelihood plus the log prior of z."""
         return family.logpdf(*at(z, row)) + standard_normal(z)
 
     def root(function: Callable[..., np.ndarray], ends: tuple[Any, Any]) -> np.ndarray:
+        """For every row, the z between the ``ends`` at which ``function`` is zero."""
+
         # The root finder needs finite values, which far tails do not give.
         def bounded(z: np.ndarray, row: np.ndarray) -> np.ndarray:
+            """``function``, squeezed to finite values for the root finder."""
             return np.arctan(np.nan_to_num(function(z, row.astype(int)), nan=-1))
 
-        return elementwise.find_root(bounded, ends, args=(every,)).x
+        return elementwise.find_root(bounded, ends, args=(every,), tolerances={"fatol": 1e-9}).x
 
     every = np.arange(len(rows))
     with np.errstate(all="ignore"):
@@ -79,15 +92,16 @@ def _over_link(spec: Spec, unit: ClosedForm, rows: Rows) -> np.ndarray:
         # The prior alone makes the integrand fall by 40 within 9 sds of its peak.
         floor, reach = integrand(peak, every) - 40, np.array([[-10], [10]])
         edges = root(lambda z, row: integrand(z, row) - floor[row], (peak, peak + reach))
-        ends = np.minimum(peak, edges), np.maximum(peak, edges)
-        sides = integrate.tanhsinh(
-            integrand, *ends, args=(every,), log=True, minlevel=4, maxlevel=4
-        )
-    return np.logaddexp(*sides.integral)
+        spans = (edges - peak)[..., None]
+        terms = integrand(peak[:, None] + spans * _NODES, every[:, None]) + np.log(np.abs(spans))
+    return logsumexp(np.hstack(terms + _LOG_WEIGHTS), axis=1)
 
 
 def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
-    """Sum over rows of log E_prior[p(y_m | x_m, w)]."""
+    """The log prior predictive density of each row of ``data``, summed in a `Score`.
+
+    That is log E_prior[p(y given x and theta)], by a closed form, quadrature or prior ``draws``.
+    """
     if (source := spec.open(data)).out_of_core:
         raise BayesRegError(
             f"Scores under the prior need rows in memory, not a Dask table. Pass a sample to "
