@@ -136,7 +136,7 @@ def test_arrays_labels_and_the_order_of_rows_change_nothing(data):
         br.linear(data[["x", "z"]], data.y, **arrays).fit("exact", draws=5000),
         br.linear(surveys.FORMULA, data, **DESIGN).with_data(data).fit("exact", draws=5000),
     ):
-        np.testing.assert_allclose(other.moments()[["mean", "sd"]], expected, rtol=1e-6)
+        np.testing.assert_allclose(other.summary()[["mean", "sd"]], expected, rtol=1e-6)
 
 
 def test_a_far_origin_changes_no_slope(data):
