@@ -63,6 +63,14 @@ def configure(text):
     return "run.toml"
 
 
+@pytest.mark.parametrize("how", ["config", "flag"])
+def test_accelerators_can_be_switched_off(cli, how):
+    text = DATA + '[model]\nformula = "y ~ x"\n' + EXACT.replace("]", "]\naccelerate = false", 1)
+    flagged = ("fit", "data.csv", "y ~ x", *QUICK, "--no-accelerate")
+    cli(*(flagged if how == "flag" else ("run", configure(text))), "--out", "o")
+    assert br.load("o/fit.nc").options["accelerate"] is False
+
+
 @pytest.mark.parametrize("how", ["config", "run flag", "fit flag"])
 def test_suggestions_can_be_asked_for(cli, data, how):
     data.assign(y=data.y + data.x * data.z).to_csv("data.csv", index=False)
