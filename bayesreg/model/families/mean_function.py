@@ -147,6 +147,7 @@ class MeanFunction:
         draws = sds[name].shape[-1]
 
         def integral(at: np.ndarray, nodes: np.ndarray, weights: np.ndarray) -> Any:
+            """One rule's value for the draws ``at``, with the other sds integrated at each node."""
             own = {k: v[..., at] if np.shape(v)[-1:] == (draws,) else v for k, v in values.items()}
             sd, rest = sds[name][:, at], {other: sds[other][:, at] for other in others}
             return sum(

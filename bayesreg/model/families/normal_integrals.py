@@ -71,6 +71,7 @@ def inverse_link_mean(link: str, eta: np.ndarray, sd: np.ndarray) -> np.ndarray:
     """E[inverse link(eta + sd e)] for a standard normal e, as rows by draws."""
 
     def of_logit(at: np.ndarray, nodes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """One rule's value for the draws ``at``, under the logit link."""
         # Opposite nodes pair up, so that no node costs an exponential for each row:
         # expit(eta + a) + expit(eta - a) = 1 + sinh(eta) / (cosh(eta) + cosh(a)).
         odds, own = np.exp(np.clip(eta.take(at, axis=-1), -700, 700)), sd.take(at, axis=-1)
@@ -82,6 +83,7 @@ def inverse_link_mean(link: str, eta: np.ndarray, sd: np.ndarray) -> np.ndarray:
         return np.clip(0.5 + (2 * odds - cosh) * total, 0, 1)
 
     def of_cloglog(at: np.ndarray, nodes: np.ndarray, weights: np.ndarray) -> Any:
+        """One rule's value for the draws ``at``, under the complementary log-log link."""
         centre, own = eta[..., at], sd[..., at]
         pairs = zip(nodes, weights, strict=True)
         return sum(weight * links.inverse(link, centre + own * node) for node, weight in pairs)

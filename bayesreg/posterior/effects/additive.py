@@ -32,6 +32,7 @@ def _without_zero_columns(rows: Rows) -> Rows:
     """``rows`` without the fixed columns that are zero throughout, as most of a factor's are."""
 
     def trim(columns: Columns) -> Columns:
+        """One term's columns, without the fixed ones that are all zero."""
         if columns.which is None:
             return columns
         used = columns.values.any(axis=0)
@@ -78,6 +79,7 @@ class AdditiveAverager(Averager):
         predictor, mean, moving = self.predictor, self.predictor.mean_function, own.parameters
 
         def of_block(block: Rows) -> np.ndarray:
+            """Changes by draws: one block's share of each average."""
             at, sums = block.index.to_numpy(), []
             values: Values = predictor.values(block)
             rest = {p: predictor.link(block, p) - predictor.part(own.take(at), p) for p in moving}
@@ -156,6 +158,7 @@ class AdditiveAverager(Averager):
             return super().row_slopes(predictor, slope)
 
         def of_block(block: Rows) -> Any:
+            """The derivatives of one block's rows, summed over the predictors."""
             change: Any = slope.take(block.index.to_numpy()).columns
             derivatives = predictor.derivatives(block, predictor.values(block))
             pairs = zip(block.parameters, derivatives, strict=True)
@@ -226,4 +229,5 @@ class LinearAverager(AdditiveAverager):
         return self.mean(self.rows) - self.mean(encode(self.frame[names]))
 
     def _by_chain_rule(self, changes: list[Rows]) -> Iterator[np.ndarray]:
+        """Draws of each change's average, as the mean's derivative in its predictor is 1."""
         return map(self.mean, changes)

@@ -119,6 +119,7 @@ class Averager:
         """The weighted sums of ``functions`` over the rows, at every draw; 0 for no rows."""
 
         def of_block(block: Rows) -> np.ndarray:
+            """Functions by draws: their weighted sums over one block."""
             results = functions(block, self.predictor.values(block))
             return np.array([block.counts @ result for result in results])
 
@@ -147,7 +148,7 @@ class Averager:
         return 0.0
 
     def slope_in(self, name: str, sources: Collection[Source], known: np.ndarray) -> Slope | None:
-        """How to differentiate in a column whose ``known`` values are these; None if we cannot."""
+        """The `Slope` in a column whose ``known`` values are these; None if it has none."""
         theta = self.predictor.theta
         few = self.predictor_of(theta[:: len(theta) // _STEP_DRAWS + 1])
 
@@ -165,6 +166,7 @@ class Averager:
         width = np.diff(slope.ends, axis=0).T
 
         def of_block(block: Rows) -> np.ndarray:
+            """The difference quotients of one block's rows."""
             at = block.index.to_numpy()
             # Both sides go together, so that an integral over groups takes one rule for the two.
             both = predictor.values(Rows.join([side.take(at) for side in sides]))

@@ -273,6 +273,7 @@ class Predictor:
         probs, alike = interval_ends(prob), self.alike
 
         def of_block(block: Rows) -> np.ndarray:
+            """The summaries of one block of the rows."""
             if kind == "response":
                 values = alike.values(block)
                 return self.response.describe_new_response(values, self.replicates, probs)

@@ -46,6 +46,7 @@ def _survival_table(
     limits.check_memory(8 * len(rows) * len(times), f"{len(times):,} times", "Ask for fewer.")
 
     def of_block(block: Rows) -> np.ndarray:
+        """The summaries of a block of rows, with the times side by side."""
         values = predictor.alike.values(block)
         logs = (predictor.family.log_beyond(np.float64(t), values, True) for t in times)
         return np.hstack([describe(np.exp(own), interval_ends(prob)) for own in logs])
