@@ -7,8 +7,6 @@ from bayesreg.data import limits
 from bayesreg.model.spec import Spec
 from bayesreg.model.units import sampled_units
 
-units = sampled_units
-
 
 def check(spec: Spec) -> None:
     """Refuse a survey's model for which no design-based covariance can be estimated."""
