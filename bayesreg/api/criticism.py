@@ -1,4 +1,4 @@
-"""The part of `Fit` that looks for misfit, and tries to mend it."""
+"""The part of `Fit` that looks for misfit, and tries its remedies."""
 
 from __future__ import annotations
 
@@ -66,7 +66,8 @@ class Criticism:
             ``advice`` says what to try unless the check is ``ok``. ``attrs["remarks"]`` says why
             a check with a small p-value passes, and ``attrs["notes"]`` what was left out.
             Clustering has a row only where it is found; ``attrs["clusters"]`` lists all that
-            was sought.
+            was sought. ``attrs["failed"]`` gives the ``kind`` of each failed row, and the column
+            that it is ``about``.
 
         Examples
         --------

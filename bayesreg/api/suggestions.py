@@ -31,6 +31,7 @@ class Suggestions(pd.DataFrame):
 
     @classmethod
     def _of(cls, table: pd.DataFrame, fits: Mapping[int, Fit], data: pd.DataFrame) -> Suggestions:
+        """Wrap a table, with the fit of each row and the data that its calls read."""
         made = cls(table)
         made.attrs, made._fits, made._table = table.attrs, dict(fits), data
         return made
@@ -69,6 +70,7 @@ class Suggestions(pd.DataFrame):
         return "\n\n".join([*map("\n   ".join, self._entries()), printable(self.verdict)])
 
     def _repr_html_(self) -> str | None:
+        """The suggestions and the verdict as HTML, for a notebook."""
         if list(self.columns) != _COLUMNS:
             return super()._repr_html_()
         entry = '<p><strong>{}</strong><br>{}</p><pre style="white-space:pre-wrap">{}</pre>'

@@ -19,10 +19,11 @@ from bayesreg.data.rows import Columns, Rows
 
 
 class Levels(NamedTuple):
-    """v is ``r @ [-coef, 1]``, then the other effects negated. ``gram`` is [Q, Z]'[Q, Z].
+    """Sufficient statistics of a linear model, by the levels of one group term.
 
-    ``roots`` is levels by effects by effects. a is ``dense`` and ``crossings`` side by side, times
-    v; their rows run over the effects, and within each over the levels.
+    v is ``r @ [-coef, 1]``, then the other effects negated. ``gram`` is [Q, Z]'[Q, Z]. ``roots`` is
+    levels by effects by effects. a is ``dense`` and ``crossings`` side by side, times v; their rows
+    run over the effects, and within each over the levels.
     """
 
     r: np.ndarray
@@ -33,15 +34,15 @@ class Levels(NamedTuple):
 
 
 def spread_out(values: np.ndarray, level: np.ndarray) -> sparse.csr_array:
-    """Rows by effects and levels, from each row's values at its own level."""
+    """A group term's sparse design, rows by (effects x levels), from rows' values and levels."""
     (n, width), count = values.shape, level.max() + 1
     places = level[:, None] + count * np.arange(width)
     parts = values.ravel(), places.ravel(), np.arange(n + 1) * width
     return sparse.csr_array(parts, shape=(n, width * count))
 
 
-def _factor(z: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The QR factorisation on every level at once, by Gram and Schmidt's method done twice."""
+def _qr_by_level(z: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The QR factorisation of every level's rows, by Gram and Schmidt's method done twice."""
     total, width = partial(np.bincount, level), z.shape[1]
     q, roots = np.array(z.T), np.zeros((level.max() + 1, width, width))
     for k, column in enumerate(q):
@@ -56,13 +57,13 @@ def _factor(z: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def summarise(rows: Rows, x: np.ndarray, own: Columns, others: list[Columns]) -> Levels:
-    """For the term ``own`` beside the columns ``x``, with the ``others``' effects in that order."""
+    """The statistics that integrate out the group term ``own``, beside ``x`` and the ``others``."""
     scale = (np.sqrt(rows.counts) / rows.known.get("sigma", 1.0))[:, None]
     y = rows.response if rows.offset is None else rows.response - rows.offset
     basis, r = linalg.qr(np.column_stack([x, y]) * scale, mode="economic")
     parts = [spread_out(term.values * scale, term.codes) for term in others]
     z = sparse.hstack([sparse.csr_array((len(rows), 0)), *parts], format="csr")
-    q, roots = _factor(own.values * scale, own.codes)
+    q, roots = _qr_by_level(own.values * scale, own.codes)
     project, shared = spread_out(q, own.codes).T, sparse.csr_array(z.T @ basis)
     gram = sparse.block_array([[sparse.eye_array(len(r)), shared.T], [shared, z.T @ z]])
     return Levels(r, gram.tocsr(), roots, project @ basis, (project @ z).tocsr())

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from bayesreg.data.rows import MU
 from bayesreg.model import grouped_statistics, predictors
+from bayesreg.model.families import fisher
 from bayesreg.model.likelihood import linked_derivatives
 from bayesreg.model.spec import Spec
+from bayesreg.numerics.elimination import eliminate
 
 type RowDerivatives = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def working(spec: Spec, theta: np.ndarray) -> RowDerivatives:
-    """Each row's gradient and curvature in each parameter's predictor."""
+    """Each row's gradient and curvature in each parameter's linear predictor, by parameter."""
     rows, layout = spec.training, spec.layout
     values = predictors.values(layout, rows, theta)
     first, second = linked_derivatives(spec.family, layout, rows.response, values)
@@ -40,28 +41,26 @@ def _group_columns(spec: Spec, theta: np.ndarray, name: str) -> tuple[list[spars
 def _of_formula(
     spec: Spec, theta: np.ndarray, name: str, rows: RowDerivatives
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The slots of one formula's plain columns, with their information and gradient."""
-    (slope, bend), (indices, x) = rows[name], predictors.dense(spec.layout, spec.training, name)
-    if name == MU and spec.family.cuts:  # They move as an intercept would.
-        x = x - bend @ x / bend.sum()
-    weighted = x * bend[:, None]
-    information, gradient = x.T @ weighted, slope @ x
-    columns, values = _group_columns(spec, theta, name)
-    if columns:
-        z = sparse.hstack(columns, format="csr")
-        among = (z.T @ (z * bend[:, None]) + sparse.eye_array(z.shape[1])).tocsc()
-        cross = z.T @ weighted
-        carried = splu(among, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}).solve(cross)
-        information -= cross.T @ carried
-        gradient -= (z.T @ slope - np.concatenate(values)) @ carried
-    return indices, information, gradient
+    """The indices of one formula's dense columns, with their information and gradient.
+
+    The formula's group effects are integrated out.
+    """
+    (score, weights), (indices, x) = rows[name], predictors.dense(spec.layout, spec.training, name)
+    if name == MU:
+        x = fisher.net_of_cutpoints(spec.family, x, weights)
+    columns, effects = _group_columns(spec, theta, name)
+    z = sparse.hstack(columns, format="csr") if columns else np.zeros((len(x), 0))
+    system = eliminate(x, z, weights)
+    of_effects = z.T @ score - np.concatenate([[], *effects])
+    return indices, system.information, score @ x - of_effects @ system.absorbed
 
 
 def of(spec: Spec, theta: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Minus the Hessian and the gradient in the slots ``wanted``, one formula at a time."""
+    """Minus the Hessian, and the gradient, of the log-likelihood in the parameters ``wanted``."""
     if spec.summarised:
         indices, moments = spec.widened
-        r = moments.r / (theta[spec.layout.width] if spec.family.noise else 1.0)
+        # The only scalar is sigma, and there is none if the noise is known.
+        r = moments.r / theta[spec.layout.indices("family")].prod()
         x = r[:, :-1]
         parts = [(indices, x.T @ x, (r[:, -1] - x @ theta[indices]) @ x)]
     else:

@@ -1,13 +1,18 @@
-"""Newton's method in coordinates that it whitens as it goes.
+"""Newton's method: one iteration, `climb`, and its use on a dense objective, `maximise`.
 
-The curvature is always taken in the current basis, where it is close to the identity, so columns
-of any scale or correlation lose no more accuracy than they would in a QR factorisation.
+At a point with gradient g and curvature H (minus the Hessian), the step is H^-1 g. Its squared
+length in posterior sds is the Newton decrement g' H^-1 g, which is twice the predicted gain. The
+step is shortened until it meets Armijo's condition.
+
+`maximise` takes the curvature in a basis that it whitens as it goes, where it is close to the
+identity. So columns of any scale or correlation lose no more accuracy than they would in a QR
+factorisation.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -45,7 +50,58 @@ class Mode(NamedTuple):
     on_kink: np.ndarray
 
 
+class Step[P](NamedTuple):
+    """Newton's step from a point where the objective has this ``value``.
+
+    ``decrement`` is its squared length in posterior sds. ``take`` goes a share of the way. It gives
+    the new point, its value, and its squared gradient in those sds (infinite if that is no guide).
+    """
+
+    value: float
+    decrement: float
+    take: Callable[[float], tuple[P, float, float]]
+
+
+def climb[P](
+    point: P,
+    propose: Callable[[P], Step[P] | None],
+    tolerance: float,
+    iterations: int,
+    collapse: float = np.inf,
+) -> tuple[P, Step[P] | None, Literal["converged", "stalled", "stopped"]]:
+    """Take the steps that ``propose`` gives, with a line search; a point may be of any type.
+
+    Returns the last point, its step unless the climb was stopped, and why it ended:
+
+    - "converged": the decrement is below ``tolerance``, and below ``collapse`` times the last one;
+    - "stalled": no share of the step gains anything;
+    - "stopped": the ``iterations`` ran out, or ``propose`` gave None.
+    """
+    previous = np.inf
+    for _ in range(iterations):
+        if (step := propose(point)) is None:
+            break
+        value, decrement, take = step
+        if decrement < tolerance and (decrement < 1e-12 or decrement < collapse * previous):
+            return point, step, "converged"
+        rounding = 1e-12 * (1 + abs(value))
+        for length in 0.25 ** np.arange(3 if decrement < 1e-6 else 40):
+            trial, reached, gradient = take(length)
+            if reached > value + 1e-4 * length * decrement - rounding:
+                break
+            # With huge counts the value is noisy, while the gradient still guides.
+            if decrement < 1 and gradient < decrement / 16:
+                break
+        else:
+            return point, step, "stalled"
+        point, previous = trial, decrement
+        # Nor is there more to find once the steps themselves are rounding noise.
+        tolerance *= 100 if decrement < 1e-8 else 1
+    return point, None, "stopped"
+
+
 def _finite(local: Local) -> bool:
+    """Whether the value and all of its derivatives are finite."""
     return bool(np.isfinite(local.value + local.gradient.sum() + local.curvature.sum()))
 
 
@@ -85,39 +141,39 @@ def maximise(
 
     The climb stays in the span of ``basis``, and ends unconverged at a point to ``abandon``.
     """
-    previous = np.inf
+    mode = Mode(point, basis, -np.inf, False, False, np.zeros_like(point), np.zeros(0, bool))
+
+    def propose(state: tuple[np.ndarray, Local]) -> Step[tuple[np.ndarray, Local]] | None:
+        """Whiten the basis at a point, record that point as the mode so far, and give its step."""
+        nonlocal mode
+        point, local = state
+        if not _finite(local) or (abandon and abandon(point)):
+            return None
+        values, vectors = np.linalg.eigh((local.curvature + local.curvature.T) / 2)
+        floor, sizes = 1e-10 * max(values[-1], 1e-2), np.abs(values)
+        root = vectors / np.sqrt(np.maximum(sizes, floor))
+        move, on_kink = _step(local, root)
+        step = mode.basis @ (root @ move)
+        whitened = mode.basis @ (vectors / np.sqrt(np.where(sizes > floor, sizes, 1)))
+        mode = Mode(point, whitened, local.value, False, values[0] > floor, step, on_kink)
+
+        def take(length: float) -> tuple[tuple[np.ndarray, Local], float, float]:
+            """Evaluate the objective at a share of the step; see `Step`."""
+            trial = objective(moved := point + length * step, whitened)
+            if not _finite(trial):
+                return state, -np.inf, np.inf
+            gradient = trial.gradient @ trial.gradient if local.nonsmooth is None else np.inf
+            return (moved, trial), trial.value, gradient
+
+        return Step(local.value, move @ move, take)
+
     with np.errstate(all="ignore"):
-        local = objective(point, basis)
-        mode = Mode(point, basis, -np.inf, False, False, np.zeros_like(point), np.zeros(0, bool))
-        for _ in range(iterations):
-            if not _finite(local) or (abandon and abandon(point)):
-                break
-            values, vectors = np.linalg.eigh((local.curvature + local.curvature.T) / 2)
-            floor = 1e-10 * max(values[-1], 1e-2)
-            root = vectors / np.sqrt(np.maximum(np.abs(values), floor))
-            move, on_kink = _step(local, root)
-            step, gain = basis @ (root @ move), move @ move
-            basis = basis @ (vectors / np.sqrt(np.where(np.abs(values) > floor, np.abs(values), 1)))
-            mode = Mode(point, basis, local.value, False, values[0] > floor, step, on_kink)
-            # Near a mode the gain collapses. If it only dwindles, one far-out row is hiding the
-            # others' curvature.
-            if gain < tolerance and (gain < 1e-12 or gain < 0.2 * previous):
-                return mode._replace(
-                    point=point + step, value=local.value + gain / 2, converged=True
-                )
-            rounding = 1e-12 * (1 + abs(local.value))
-            for length in 0.25 ** np.arange(3 if gain < 1e-6 else 40):
-                trial = objective(point + length * step, basis)
-                if _finite(trial) and trial.value > local.value + 1e-4 * length * gain - rounding:
-                    break
-                # With huge counts the value is noisy, while the gradient still guides.
-                steep = trial.gradient @ trial.gradient if _finite(trial) else np.inf
-                if gain < 1 and steep < gain / 16 and local.nonsmooth is None:
-                    break
-            else:
-                # Rounding in the objective hides any further gain.
-                return mode._replace(converged=gain < 1e-4)
-            point, local, previous = point + length * step, trial, gain
-            # Nor is there more to find once the steps themselves are rounding noise.
-            tolerance *= 100 if gain < 1e-8 else 1
-    return mode
+        # Near a mode the decrement collapses. If it only dwindles, one far-out row is hiding the
+        # others' curvature.
+        _, last, end = climb((point, objective(point, basis)), propose, tolerance, iterations, 0.2)
+    if last is None:
+        return mode
+    if end == "stalled":  # Rounding in the objective hides any further gain.
+        return mode._replace(converged=last.decrement < 1e-4)
+    value = last.value + last.decrement / 2
+    return mode._replace(point=mode.point + mode.step, value=value, converged=True)

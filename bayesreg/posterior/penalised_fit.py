@@ -1,95 +1,37 @@
-"""A working copy of a fit: its mode on some rows, which a few Newton steps can move.
+"""A fit's penalised likelihood on some rows, whose mode a few steps of Fisher scoring can find.
 
-It answers "what if" without sampling again: with another column, or without one row. The scales
-of the group effects and the smooths stay where the posterior has them.
+It answers "what if" without sampling again: with another column, or without one row. It maximises
+
+    sum of log p(y | eta) - |prior_residual|^2 / 2 - |effects|^2 / 2,
+
+where the scales of the group effects and the smooths stay where the posterior has them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize, sparse
-from scipy.sparse.linalg import splu
 
 from bayesreg.data.rows import LEAST, MOST, MU, Rows
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import families, predictors
-from bayesreg.model.families import links
+from bayesreg.model import families, predictors, responses
+from bayesreg.model.families import fisher, links
 from bayesreg.model.families.base import ETA, BaseFamily, Values
-from bayesreg.model.priors.monotone import MonotonePrior
-from bayesreg.model.priors.splines import SplinePrior
+from bayesreg.model.families.fisher import information, scores
+from bayesreg.numerics import newton
+from bayesreg.numerics.elimination import Elimination, eliminate
+from bayesreg.numerics.orthonormal import orthonormal, whitening
+from bayesreg.numerics.thinning import thinned
 from bayesreg.posterior.censoring.simulate_censoring import Scheme, completed
 
 # Keeps the curvature invertible where outcomes are separated.
 _RIDGE = 1e-11
-
-
-def thinned(theta: np.ndarray, most: int) -> np.ndarray:
-    """At most ``most`` of the draws, evenly spaced."""
-    return theta[np.linspace(0, len(theta) - 1, min(most, len(theta))).astype(int)]
-
-
-def scores(family: BaseFamily, y: Any, values: Values) -> np.ndarray:
-    """The slope of each log density in eta."""
-    with np.errstate(all="ignore"):
-        return np.nan_to_num(family.score(y, values), posinf=0, neginf=0)
-
-
-def _observed_information(family: BaseFamily, values: Values) -> np.ndarray:
-    """Minus the curvature in eta of what was recorded of each row of a censored response."""
-    least, most = values[LEAST], values[MOST]
-    with np.errstate(all="ignore"):
-        bend = -family.partials(np.where(np.isinf(least), most, least), values, [(ETA, ETA)])[0]
-    bend = np.nan_to_num(bend[:, 0], posinf=0, neginf=0)
-    # Heavy tails and mixtures bend the other way in some rows; the others make up for those.
-    upward = bend.clip(0)
-    return (upward * max(bend.sum() / (upward.sum() + 1e-300), 0.2)).clip(1e-300)
-
-
-def information(family: BaseFamily, values: Values) -> np.ndarray:
-    """The variance of each row's score; ``values`` have one draw.
-
-    Under censoring that depends on limits that the table does not hold, so the observed
-    information stands in. It is right in a sum over rows, but varies with each row's outcome.
-    """
-    if family.censored:
-        return _observed_information(family, values)
-
-    def simulated(eta: np.ndarray, count: int) -> np.ndarray:
-        cells = {**values, ETA: np.repeat(eta[:, None], count, axis=1)}
-        y = family.simulate(np.random.default_rng(0), cells)
-        # A trial fit can explain a zero as an extra one, and send its row's mean to overflow.
-        return np.nan_to_num((scores(family, y, cells) ** 2).mean(axis=1), posinf=0) + 1e-300
-
-    with np.errstate(all="ignore"):
-        if (exact := family.information(values)) is not None:
-            return exact[:, 0].clip(1e-300)
-        eta = values[ETA][:, 0]
-        if sum(np.ndim(value) == 2 for value in values.values()) > 1:
-            return simulated(eta, 60)
-        grid = np.unique(np.quantile(eta, np.linspace(0, 1, 17)))
-        return np.exp(np.interp(eta, grid, np.log(simulated(grid, 600))))
-
-
-def orthonormal(columns: np.ndarray, floor: float = 1e-9) -> np.ndarray:
-    """T such that ``columns @ T`` is an orthonormal basis of their span, however ill-scaled."""
-    norms = np.linalg.norm(columns, axis=0) + 1e-300
-    if not len(norms):
-        return np.zeros((0, 0))
-    _, values, turn = np.linalg.svd(np.linalg.qr(columns / norms, mode="r"), full_matrices=False)
-    kept = values > floor
-    return turn[kept].T / values[kept] / norms[:, None]
-
-
-def whitening(gram: np.ndarray, floor: float = 1e-11) -> np.ndarray:
-    """As `orthonormal`, but from the cross-products: quicker, for columns of one scale."""
-    values, turn = np.linalg.eigh(gram)
-    kept = values > floor * values.max(initial=1e-280)
-    return turn[:, kept] / np.sqrt(values[kept])
+# Fisher scoring ends with a step whose squared length, in posterior sds, is below this.
+_TOLERANCE = 2e-3
 
 
 def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tuple[Any, np.ndarray]:
@@ -102,11 +44,8 @@ def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tup
         factor = block.covariance_factor(thinned(posterior.flat, 200))
         # A root of the mean covariance, which may be too nearly singular to be factorised itself.
         root = np.linalg.qr(factor.mT.reshape(-1, z.shape[1]), mode="r").T / np.sqrt(len(factor))
-        (used, place), count, width = (
-            np.unique(level, return_inverse=True),
-            len(block.dim[1]),
-            z.shape[1],
-        )
+        used, place = np.unique(level, return_inverse=True)
+        count, width = len(block.dim[1]), z.shape[1]
         means = posterior.flat[:, first : first + width * count].mean(axis=0).reshape(width, count)
         known = means[:, np.minimum(used, count - 1)] * (used < count)
         starts.append(np.linalg.solve(root, known).T.ravel())
@@ -120,34 +59,43 @@ def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tup
     return sparse.hstack(parts, format="csr"), np.concatenate(starts)
 
 
-def _smooth_columns(
+def _dense_design(
     posterior: Posterior, rows: Rows, priors: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """The first formula's curves and monotone terms: columns, means and prior sds.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The derivatives of eta in the first formula's coefficients and smooths, and their prior.
 
-    Without ``priors``, a curve's straight part is free, and so is the size of a monotone effect,
-    which keeps its shape.
+    Returns the columns x, rows by coefficients, and the (root, residual) for which a step d from
+    the posterior mean has the log prior -|residual + root @ d|^2 / 2. Without ``priors``, only what
+    shrinks to a learned scale is penalised, and there is an intercept. This is the only place where
+    a `PenalisedFit` of the first formula takes its dense columns from the model.
     """
-    spec, draws = posterior.spec, thinned(posterior.flat, 1000)
+    spec, x = posterior.spec, rows.x
+    width = spec.layout.width
+    draws = posterior.flat[:, :width]
+    coef = draws.mean(axis=0)
+    shrunk = [k for block in spec.blocks if block.hierarchical for k in block.indices if k < width]
+    root = np.zeros((len(shrunk), width))
+    root[np.arange(len(shrunk)), shrunk] = (draws[:, shrunk] ** 2).mean(axis=0) ** -0.5
+    residual = root @ coef
+    if priors and (normal := spec.root(partial=True)):
+        root = np.vstack([root, normal.matrix])
+        residual = np.append(residual, normal.matrix @ coef - normal.target)
+    elif not priors and not spec.recipe.design.intercept:
+        x, root = np.column_stack([x, np.ones(len(x))]), np.pad(root, ((0, 0), (0, 1)))
     if not len(spec.layout.indices("basis")):
-        return
-    indices, x = predictors.dense(spec.layout, rows)
+        return x, root, residual
+    (indices, every), draws = predictors.dense(spec.layout, rows), thinned(posterior.flat, 1000)
     for block in spec.blocks:
-        if not (own := np.isin(indices, block.indices)).any():
-            continue
-        means = draws[:, block.indices].mean(axis=0)
-        if isinstance(block, SplinePrior):
-            sds = np.median(block.sds(draws), axis=0)
-            sds[: 0 if priors else len(block.straight)] = np.inf
-            yield x[:, own], means, sds
-        elif isinstance(block, MonotonePrior) and priors:
-            yield x[:, own], means, np.sqrt((draws[:, block.indices] ** 2).mean(axis=0))
-        elif isinstance(block, MonotonePrior):
-            shape = x[:, own] @ draws[:, block.needs[1:]].mean(axis=0)
-            yield shape[:, None], np.zeros(1), np.full(1, np.inf)
+        own = np.isin(indices, block.indices)
+        if own.any() and (ridge := block.as_ridge(every[:, own], draws, priors)):
+            columns, means, sds = ridge
+            penalised = np.isfinite(sds)
+            root = linalg.block_diag(root, np.diag(1 / sds)[penalised])
+            x, residual = np.hstack([x, columns]), np.append(residual, (means / sds)[penalised])
+    return x, root, residual
 
 
-def _at_middle(posterior: Posterior, rows: Rows) -> Values:
+def _central_values(posterior: Posterior, rows: Rows) -> Values:
     """The family's values at the posterior mean, with each scalar at its median."""
     layout = posterior.spec.layout
     middle, scalars = posterior.flat.mean(axis=0), layout.indices("family")
@@ -159,9 +107,16 @@ def _at_middle(posterior: Posterior, rows: Rows) -> Values:
 class PenalisedFit:
     """A penalised likelihood at one point, whose linear predictor is ``eta``.
 
-    A step d along ``dense`` turns the log prior into -|gap + root @ d|^2 / 2. The ``effects`` along
-    the sparse columns ``grouped`` are standard normal. Each of the ``auxiliary`` parameters is one
-    number, or a column if it has a formula.
+    Attributes
+    ----------
+    auxiliary : dict
+        The family's other parameters. Each is one number, or a column if it has a formula.
+    dense : ndarray
+        The columns of the coefficients and smooths, as rows by columns.
+    prior_root, prior_residual : ndarray
+        A step d along ``dense`` makes the log prior -|prior_residual + prior_root @ d|^2 / 2.
+    grouped : sparse array
+        The columns of the group ``effects``, scaled so that those are standard normal.
     """
 
     family: BaseFamily
@@ -169,8 +124,8 @@ class PenalisedFit:
     eta: np.ndarray
     auxiliary: dict[str, Any]
     dense: np.ndarray
-    root: np.ndarray
-    gap: np.ndarray
+    prior_root: np.ndarray
+    prior_residual: np.ndarray
     grouped: Any
     effects: np.ndarray
 
@@ -178,42 +133,23 @@ class PenalisedFit:
     def of(
         cls, posterior: Posterior, rows: Rows, *, priors: bool, family: BaseFamily | None = None
     ) -> PenalisedFit:
-        """Start at the posterior mean, under the fit's ``family`` or a part of it.
+        """The fit at the posterior mean, on ``rows``, under the model's family or a part of it.
 
-        Without ``priors``, a coefficient is free unless it shrinks to a learned scale, and there
-        is an intercept: then only the formula's shape can be wrong.
+        Without ``priors``, a coefficient is free unless it shrinks to a learned scale, and there is
+        an intercept: then only the formula's shape can be wrong.
         """
-        spec = posterior.spec
-        width, family = spec.layout.width, family or spec.family
-        draws = posterior.flat[:, :width]
-        coef, (grouped, effects) = draws.mean(axis=0), _group_columns(posterior, rows)
-        values = _at_middle(posterior, rows)
+        family, values = family or posterior.spec.family, _central_values(posterior, rows)
         eta, auxiliary = values[ETA][:, 0], {name: values[name] for name in family.parameters}
-        shrunk = [
-            s for block in spec.blocks if block.hierarchical for s in block.indices if s < width
-        ]
-        root = np.zeros((len(shrunk), width))
-        root[np.arange(len(shrunk)), shrunk] = (draws[:, shrunk] ** 2).mean(axis=0) ** -0.5
-        gap, x = root @ coef, rows.x
-        if priors and (normal := spec.root(partial=True)):
-            root = np.vstack([root, normal.matrix])
-            gap = np.append(gap, normal.matrix @ coef - normal.target)
-        elif not priors and not spec.recipe.design.intercept:
-            x, root = np.column_stack([x, np.ones(len(x))]), np.pad(root, ((0, 0), (0, 1)))
-        for columns, means, sds in _smooth_columns(posterior, rows, priors):
-            held = np.isfinite(sds)
-            own = np.pad(np.diag(1 / sds)[held], ((0, 0), (x.shape[1], 0)))
-            root = np.vstack([np.pad(root, ((0, 0), (0, len(sds)))), own])
-            x, gap = np.hstack([x, columns]), np.append(gap, (means / sds)[held])
+        x, root, residual = _dense_design(posterior, rows, priors)
         weight = np.sqrt(information(family, values).mean())
-        basis = orthonormal(np.vstack([weight * x, root]))
-        return cls(family, rows, eta, auxiliary, x @ basis, root @ basis, gap, grouped, effects)
+        basis, groups = orthonormal(np.vstack([weight * x, root])), _group_columns(posterior, rows)
+        return cls(family, rows, eta, auxiliary, x @ basis, root @ basis, residual, *groups)
 
     @staticmethod
     def events(posterior: Posterior, rows: Rows) -> list[str]:
-        """The parameters that have an `of_event`."""
+        """The parameters that set the chance of one outcome, such as a zero or a level."""
         family = posterior.spec.family.uncensored
-        return list(family.events_of(_at_middle(posterior, rows.take(slice(1)))))
+        return list(family.events_of(_central_values(posterior, rows.take(slice(1)))))
 
     @classmethod
     def of_event(cls, posterior: Posterior, rows: Rows, parameter: str) -> PenalisedFit:
@@ -221,9 +157,9 @@ class PenalisedFit:
 
         It starts at the fit's own logits, so all else that they depend on is as an offset.
         """
-        if posterior.spec.family.censored:
+        if LEAST in rows.known:
             posterior, rows = completed(posterior, rows)
-        value, logits = posterior.spec.family.events_of(_at_middle(posterior, rows))[parameter]
+        value, logits = posterior.spec.family.events_of(_central_values(posterior, rows))[parameter]
         x = np.ones((len(rows), 1))
         if parameter in rows.parameters:
             x = np.hstack([x, rows.fixed(parameter).x])
@@ -235,20 +171,25 @@ class PenalisedFit:
             family, events, eta, {}, dense, *nothing, *_group_columns(posterior, rows, parameter)
         )
 
+    @cached_property
+    def response(self) -> responses.Response:
+        """The kind of response that its family models."""
+        return responses.of(self.family)
+
     def values(self, eta: np.ndarray | None = None, auxiliary: Values | None = None) -> Values:
-        """What the family receives, as rows by draws; by default, at this point."""
+        """The family's arguments, as rows by draws; by default, at this point."""
         known = {name: v[:, None] for name, v in self.rows.known.items()}
         eta = self.eta[:, None] if eta is None else eta
         return {**known, **(auxiliary or self.auxiliary), ETA: eta}
 
     @cached_property
     def unit_weights(self) -> np.ndarray:
-        """The information in one unit of each row."""
+        """The Fisher information about eta in one observation of each row."""
         return information(self.family, self.values())
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """The information in each row."""
+        """The Fisher information about eta in each row, times its frequency weight."""
         return self.rows.counts * self.unit_weights
 
     @cached_property
@@ -260,7 +201,7 @@ class PenalisedFit:
     @cached_property
     def penalty(self) -> float:
         """Minus twice the log prior."""
-        return float(self.gap @ self.gap + self.effects @ self.effects)
+        return float(self.prior_residual @ self.prior_residual + self.effects @ self.effects)
 
     @cached_property
     def value(self) -> float:
@@ -269,8 +210,8 @@ class PenalisedFit:
 
     @property
     def spare(self) -> int:
-        """The rows that are left once the free coefficients are fitted."""
-        return len(self.eta) - max(self.dense.shape[1] - len(self.gap), 0)
+        """The residual degrees of freedom: the rows, less the unpenalised coefficients."""
+        return len(self.eta) - max(self.dense.shape[1] - len(self.prior_residual), 0)
 
     @property
     def fixed(self) -> np.ndarray:
@@ -279,6 +220,7 @@ class PenalisedFit:
         return self.eta - self.grouped @ self.effects - (0 if offset is None else offset)
 
     def _log_likelihood(self, values: Values) -> float:
+        """The rows' total log-likelihood, averaged over the draws; -inf if it is not finite."""
         rows = self.rows
         with np.errstate(all="ignore"):
             density = self.family.logpdf(rows.response[:, None], values)
@@ -286,72 +228,84 @@ class PenalisedFit:
         return float(total) if np.isfinite(total) else -np.inf
 
     @cached_property
-    def _factors(self) -> tuple[Any, np.ndarray, np.ndarray, Any]:
-        """The curvature, factorised by eliminating the group effects first."""
-        weighted, size = self.dense * self.weights[:, None], len(self.effects)
-        inner: Any = np.asarray
-        if size:
-            among = self.grouped.T @ (self.grouped * self.weights[:, None]) + sparse.eye_array(size)
-            inner = splu(among.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}).solve
-        cross = self.grouped.T @ weighted
-        carried, own = inner(cross), self.dense.T @ weighted + self.root.T @ self.root
-        ridge = _RIDGE * (np.diag(own) + np.diag(own).sum() / max(100 * len(own), 1))
-        return inner, cross, carried, linalg.cho_factor(own - cross.T @ carried + np.diag(ridge))
+    def _factors(self) -> tuple[Elimination, Any]:
+        """The effects' elimination, and the Cholesky factor of the coefficients' precision."""
+        system, prior = (
+            eliminate(self.dense, self.grouped, self.weights),
+            self.prior_root.T @ self.prior_root,
+        )
+        diagonal = np.diag(system.gram + prior)
+        ridge = _RIDGE * (diagonal + diagonal.sum() / max(100 * len(diagonal), 1))
+        return system, linalg.cho_factor(system.information + prior + np.diag(ridge))
 
     def solve(self, values: np.ndarray, dense: Any = 0.0, grouped: Any = 0.0) -> tuple[Any, Any]:
-        """The step that answers a pull of ``values`` on the rows, and others on its parts."""
-        inner, cross, carried, factor = self._factors
-        effects = inner(self.grouped.T @ values + grouped)
-        pull = self.dense.T @ values + dense - cross.T @ effects
-        coef = linalg.cho_solve(factor, pull, check_finite=False)
-        return coef, effects - carried @ coef
+        """Multiply a gradient by the inverse curvature: the step of (coefficients, effects).
+
+        The gradient is the sum of ``values`` in each row's eta, ``dense`` in the coefficients and
+        ``grouped`` in the effects. Each may have a last axis, for several gradients at once.
+        """
+        system, factor = self._factors
+        effects = system.solve_effects(self.grouped.T @ values + grouped)
+        gradient = self.dense.T @ values + dense - system.cross.T @ effects
+        coef = linalg.cho_solve(factor, gradient, check_finite=False)
+        return coef, effects - system.absorbed @ coef
 
     def moved(self, step: tuple[Any, Any]) -> np.ndarray:
-        """What a step adds to eta."""
+        """The change of eta from a step of (coefficients, effects)."""
         return self.dense @ step[0] + self.grouped @ step[1]
 
-    def newton(self, slopes: np.ndarray) -> tuple[Any, Any]:
-        """The step towards the mode, given the rows' scores."""
-        return self.solve(slopes, -self.root.T @ self.gap, -self.effects)
+    def _towards_mode(self, scores: np.ndarray) -> tuple[Any, Any]:
+        """Newton's step of (coefficients, effects), given the rows' ``scores``."""
+        return self.solve(scores, -self.prior_root.T @ self.prior_residual, -self.effects)
+
+    def gradient_along(self, step: tuple[Any, Any], change: np.ndarray) -> Any:
+        """The derivative of `value` along a ``step`` that adds ``change`` to eta."""
+        return (
+            self.scores @ change
+            - self.prior_residual @ self.prior_root @ step[0]
+            - self.effects @ step[1]
+        )
+
+    def _scoring_step(self) -> newton.Step[PenalisedFit]:
+        """The step of Fisher scoring from this point."""
+        coef, effects = step = self._towards_mode(self.scores)
+        change = self.moved(step)
+
+        def take(length: float) -> tuple[PenalisedFit, float, float]:
+            """The fit at a share of the step; see `newton.Step`."""
+            trial = replace(
+                self,
+                eta=self.eta + length * change,
+                prior_residual=self.prior_residual + length * self.prior_root @ coef,
+                effects=self.effects + length * effects,
+            )
+            return trial, trial.value, np.inf
+
+        return newton.Step(self.value, self.gradient_along(step, change), take)
 
     def maximised(self) -> PenalisedFit:
-        """The mode at the present ``auxiliary``, by Fisher scoring."""
-        model = self
-        for _ in range(1 if self.family.normal else 25):
-            coef, effects = step = model.newton(model.scores)
-            change = model.moved(step)
-            for size in 0.5 ** np.arange(20):
-                trial = replace(
-                    model,
-                    eta=model.eta + size * change,
-                    gap=model.gap + size * model.root @ coef,
-                    effects=model.effects + size * effects,
-                )
-                if trial.value >= model.value - 1e-9:
-                    break
-            else:
-                break
-            model, gain = trial, trial.value - model.value
-            if not gain > 1e-3:
-                break
+        """The mode at the present ``auxiliary`` parameters, by Fisher scoring."""
+        steps = fisher.scoring_steps(self.family)
+        model, last, end = newton.climb(self, PenalisedFit._scoring_step, _TOLERANCE, steps)
+        if last and end == "converged" and (final := last.take(1.0)[0]).value >= model.value - 1e-9:
+            return final
         return model
 
     def projected(self, columns: np.ndarray, weights: Any = 1.0) -> np.ndarray:
         """The part of ``columns`` that ``dense`` accounts for, by weighted least squares."""
         weighted = self.dense.T * weights
-        turn = whitening(weighted @ self.dense)
-        return self.dense @ (turn @ (turn.T @ (weighted @ columns)))
+        basis = whitening(weighted @ self.dense)
+        return self.dense @ (basis @ (basis.T @ (weighted @ columns)))
 
     def extended(self, columns: np.ndarray) -> PenalisedFit:
-        """The mode with more columns, whose coefficients are free."""
+        """The fit at its mode with more ``columns``, whose coefficients are unpenalised."""
         columns = columns @ whitening(columns.T @ columns)
-        if not len(self.gap):
+        if not len(self.prior_residual):
             columns = columns - self.projected(columns)
-            values, turn = np.linalg.eigh(columns.T @ columns)
-            columns = columns @ (turn[:, values > 1e-11] / np.sqrt(values[values > 1e-11]))
+            columns = columns @ whitening(columns.T @ columns, relative=False)
         dense = np.column_stack([self.dense, columns / np.sqrt(self.weights.mean())])
-        root = np.pad(self.root, ((0, 0), (0, columns.shape[1])))
-        return replace(self, dense=dense, root=root).maximised()
+        root = np.pad(self.prior_root, ((0, 0), (0, columns.shape[1])))
+        return replace(self, dense=dense, prior_root=root).maximised()
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Rows by ``count`` draws of eta, in opposite pairs, from a normal approximation.
@@ -360,29 +314,27 @@ class PenalisedFit:
         """
 
         def normal(size: int) -> np.ndarray:
+            """Standard normal draws, as ``size`` by half of the count."""
             return rng.standard_normal((size, count // 2))
 
-        pulls = self.root.T @ normal(len(self.gap)), normal(len(self.effects))
+        of_priors = self.prior_root.T @ normal(len(self.prior_residual)), normal(len(self.effects))
         noise = self.moved(
-            self.solve(np.sqrt(self.weights)[:, None] * normal(len(self.eta)), *pulls)
+            self.solve(np.sqrt(self.weights)[:, None] * normal(len(self.eta)), *of_priors)
         )
-        family, unit = self.family, 1.0
-        if family.additive and not family.censored:
+        if np.isinf(unit := fisher.quadratic_range(self.family, self.values())):
             return self.eta[:, None] + np.hstack([noise, -noise])
-        if family.censored and not family.discrete:  # One noise sd, on the scale of eta.
-            unit = information(family.untruncated, self.values()).mean() ** -0.5
         # Where outcomes are separated, or all censored, the approximation is far too wide.
         noise /= np.maximum(np.sqrt((noise**2).mean(axis=1, keepdims=True)) / (1.5 * unit), 1)
         eta, rows = self.eta[:, None] + np.hstack([noise, -noise]), self.rows
         # A skewed likelihood has its mean away from its mode.
-        slopes = scores(family, rows.response[:, None], self.values(eta))
-        shift = self.moved(self.newton(rows.counts * slopes.mean(axis=1)))
+        slopes = scores(self.family, rows.response[:, None], self.values(eta))
+        shift = self.moved(self._towards_mode(rows.counts * slopes.mean(axis=1)))
         return eta + shift.clip(-unit, unit)[:, None]
 
     def simulated(self, eta: np.ndarray, rng: np.random.Generator) -> Rows:
         """The rows with responses drawn at one ``eta``, and censored as the observed ones were."""
         rows, y = self.rows, self.family.simulate(rng, self.values(eta[:, None]))[:, 0]
-        if not self.family.censored:
+        if LEAST not in rows.known:
             return replace(rows, y=y)
         record = Scheme(self.family, rows, rng).record(y)
         return replace(
@@ -390,19 +342,15 @@ class PenalisedFit:
         )
 
     def settled(self) -> PenalisedFit:
-        """The mode, with the family's further parameters fitted too."""
+        """The fit at its mode in the family's auxiliary parameters too, by alternating steps."""
         model = self.maximised()
         for _ in range(5 * bool(self.family.shifts)):
             eta = model.draws(2 if len(self.eta) > 2000 else 6, np.random.default_rng(0))
             shift = model._best_shift(eta)
-            model = replace(model, auxiliary=model.shifted(shift)).maximised()
+            model = replace(model, auxiliary=model.family.moved(model.auxiliary, shift)).maximised()
             if np.abs(shift).max() < 0.15:
                 break
         return model
-
-    def shifted(self, shift: np.ndarray) -> dict[str, Any]:
-        """``auxiliary``, after `BaseFamily.moved`."""
-        return self.family.moved(self.auxiliary, shift)
 
     def carried(self, draws: Values, origin: Values) -> dict[str, Any]:
         """Move ``draws`` of the further parameters as far as this model's lie from ``origin``."""
@@ -412,20 +360,24 @@ class PenalisedFit:
             if link == "log":  # A user's parameter may be negative.
                 moved[name] = draws[name] * np.mean(own / origin[name])
             else:
-                gap = np.mean(links.forward(link, own) - links.forward(link, origin[name]))
-                moved[name] = links.inverse(link, links.forward(link, draws[name]) + gap)
+                distance = np.mean(links.forward(link, own) - links.forward(link, origin[name]))
+                moved[name] = links.inverse(link, links.forward(link, draws[name]) + distance)
         return moved
 
     def _best_shift(self, eta: np.ndarray) -> np.ndarray:
+        """The most likely shifts of the auxiliary parameters, given these draws of eta."""
+
         def loss(shift: np.ndarray) -> float:
+            """Minus the log-likelihood after these shifts, lightly penalised."""
             # The penalty stops a parameter, such as nu, whose best value is infinite.
-            return shift @ shift / 4 - self._log_likelihood(self.values(eta, self.shifted(shift)))
+            values = self.values(eta, self.family.moved(self.auxiliary, shift))
+            return shift @ shift / 4 - self._log_likelihood(values)
 
         return minimum(loss, self.family.shifts)[0]
 
 
 def minimum(loss: Any, size: int) -> tuple[np.ndarray, float]:
-    """Minimise a negative log-likelihood of a few shifts from zero; it may be infinite."""
+    """Minimise a ``loss`` of ``size`` shifts by Nelder-Mead. Gives the shifts and the loss."""
     simplex = np.vstack([np.zeros(size), -0.2 * np.eye(size)])
     options = {"initial_simplex": simplex, "xatol": 0.02, "fatol": 0.02}
     with np.errstate(all="ignore"):

@@ -33,12 +33,16 @@ _WORDS = {
 
 
 class Failure(NamedTuple):
-    """One failed check: its ``rows`` are "training" or "held-out"."""
+    """One failed check of the "training" or "held-out" ``rows``, and what to try.
+
+    A remedy that ``blames_rows`` doubts the held-out rows, and not the model.
+    """
 
     rows: str
     label: str
     words: str
     remedy: str
+    blames_rows: bool = False
 
 
 def tables(findings: Findings) -> dict[str, pd.DataFrame]:
@@ -54,6 +58,7 @@ def _asked(findings: Findings) -> dict[str, pd.DataFrame]:
 
 
 def _statistics(findings: Findings) -> int:
+    """The number of predictive checks that the user asked for and that have a p-value."""
     return int(sum(table["p_value"].notna().sum() for table in _asked(findings).values()))
 
 
@@ -75,6 +80,7 @@ def failed(findings: Findings, table: pd.DataFrame) -> np.ndarray:
 
 
 def _describe(rows: str, key: Any, check: pd.Series, by: Any, prob: float) -> Failure:
+    """A failed predictive check as a `Failure`, with its sentence and a general remedy."""
     statistic, where = (key[1], f" with {by} = {key[0]}") if isinstance(key, tuple) else (key, "")
     words = (
         f"In the {rows} rows{where}, the {_WORDS.get(statistic, statistic)} is "
@@ -87,13 +93,12 @@ def _describe(rows: str, key: Any, check: pd.Series, by: Any, prob: float) -> Fa
 
 def failures(findings: Findings) -> list[Failure]:
     """Every failed check, the likeliest cause first."""
-    own = [
-        Failure(rows, label, "In the held-out rows: " * (rows != "training") + words, remedy)
-        for rows, table in tables(findings).items()
-        for (label, words), remedy in zip(
-            table.attrs["findings"].items(), table.attrs["remedies"].values(), strict=True
-        )
-    ]
+    own = []
+    for rows, table in tables(findings).items():
+        start, attrs = "" if rows == "training" else "In the held-out rows: ", table.attrs
+        for label, check in zip(table.index, attrs["failed"], strict=False):
+            words, remedy = start + attrs["findings"][label], attrs["remedies"][label]
+            own.append(Failure(rows, label, words, remedy, check["blames_rows"]))
     return own + [
         _describe(rows, key, check, table.index.names[0], findings.prob)
         for rows, table in _asked(findings).items()
@@ -108,7 +113,7 @@ def remedies(findings: Findings) -> list[str]:
         return [
             "Only the held-out rows misfit. Look for outliers among them, and check that they come "
             "from the same population.",
-            *dict.fromkeys(one.remedy for one in bad if "same population" not in one.remedy),
+            *dict.fromkeys(one.remedy for one in bad if not one.blames_rows),
         ]
     # The held-out rows are fewer, so their advice would only be a rougher version of the same.
     said = {one.label for one in bad if one.rows == "training"}
@@ -120,22 +125,25 @@ def saturated(findings: Findings) -> bool:
     return bool(findings.training_misfit) and findings.training_misfit.value.attrs["saturated"]
 
 
+def _gathered(findings: Findings, key: str) -> list[str]:
+    """The entries of ``attrs[key]`` in the tables of both sets of rows, each once."""
+    return list(dict.fromkeys(x for table in tables(findings).values() for x in table.attrs[key]))
+
+
 def clusters(findings: Findings) -> list[str]:
     """The columns, and pairs of them, by which clustering was sought."""
-    every = (name for table in tables(findings).values() for name in table.attrs["clusters"])
-    return list(dict.fromkeys(every))
+    return _gathered(findings, "clusters")
 
 
 def limits(findings: Findings) -> list[str]:
     """What the checks could not look at."""
     lines = []
     for table in tables(findings).values():
-        remark = table.attrs["remarks"].get("serial", "")
-        lines += [*table.attrs["notes"], *[remark] * remark.startswith("The rows are sorted")]
+        lines += table.attrs["notes"]
+        lines += [table.attrs["remarks"][label] for label in table.attrs["blind"]]
     return list(dict.fromkeys(lines))
 
 
 def slight(findings: Findings) -> list[str]:
     """The checks that see a real misfit, which is too small to fail them."""
-    remarks = (item for t in tables(findings).values() for item in t.attrs["remarks"].items())
-    return list(dict.fromkeys(label for label, remark in remarks if remark.startswith("Real")))
+    return _gathered(findings, "slight")

@@ -12,7 +12,8 @@ import bayesreg as br
 from bayesreg.diagnostics.misfit import score_tests
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA
-from bayesreg.posterior.penalised_fit import PenalisedFit, information
+from bayesreg.model.families.fisher import information
+from bayesreg.posterior.penalised_fit import PenalisedFit
 
 
 def test_right_models_with_few_events_pass():

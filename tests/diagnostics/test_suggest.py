@@ -1,6 +1,7 @@
 """`Fit.suggest` finds planted remedies, scores them fairly, and writes calls that run."""
 
 import copy
+import dataclasses
 import json
 import pickle
 import warnings
@@ -269,7 +270,7 @@ def test_a_model_that_would_take_minutes_is_refused():
     noise = "sigma ~ C(Diet) + s(Time) + (1 | Chick)"
     model = br.linear(f"weight ~ C(Diet):Time + s(Time) + (1 | Chick); {noise}", data)
     with pytest.raises(br.BayesRegError, match="too slow"):
-        candidates.require_tractable(model._spec, 0)
+        candidates.require_tractable(model._spec, {"seed": 0})
 
 
 @pytest.mark.parametrize(
@@ -284,6 +285,17 @@ def test_an_approximation_serves_only_where_it_can(method, options, used):
     table = fit.suggest(max_fits=2)
     methods = {"s(x)" in each.model.formula: each.method for each in table.fits.values()}
     assert methods == {True: "nuts", False: used}
+
+
+@pytest.mark.parametrize("method", ["exact", "laplace"])
+def test_refits_stay_on_the_general_path(crossed, method):
+    given = br.linear(PLAIN, crossed).fit("exact")._posterior
+    given = dataclasses.replace(given, method=method, options={"accelerate": False})
+    smooth = br.linear("y ~ s(x) + z", crossed)._spec
+    for spec in (given.spec, smooth):
+        options = candidates.fitting(given, spec, 0)
+        assert options["accelerate"] is False
+        assert candidates.careful(given, options)["accelerate"] is False
 
 
 def test_rows_weights_names_and_priors_are_kept(crossed):

@@ -14,7 +14,7 @@ from bayesreg.data.formulas.expression import Evaluator
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.model.terms import Monotone, Smooth, splines
 from bayesreg.model.terms.base import one_column
-from bayesreg.posterior.penalised_fit import whitening
+from bayesreg.numerics.orthonormal import whitening
 
 _GROWTH = (2, 4)
 # No check builds more columns than this, or more cells.
@@ -22,19 +22,20 @@ _MOST_COLUMNS, _MOST_CELLS = 2 * limits.SMOOTH_COLUMNS, 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Larger:
-    """A smooth, with larger values of k, on the rows of ``evaluate``."""
+class LargerSmooth:
+    """A smooth term, with the larger bases (values of k) to test it against on the rows checked."""
 
     term: Smooth
     evaluate: Evaluator
 
     @cached_property
     def _x(self) -> np.ndarray:
+        """The smooth's arguments, as rows by arguments."""
         return self.term.values(self.evaluate)
 
     @property
     def covers(self) -> bool:
-        """Whether, with a large k, it follows any bend in its columns."""
+        """Whether, with a large enough k, the smooth could follow any curve in its columns."""
         spline = self.term.spline
         wraps = spline.period is not None and spline.high[0] - spline.low[0] > spline.period
         own = frozenset(self.evaluate.functions)
@@ -43,10 +44,11 @@ class Larger:
 
     @property
     def words(self) -> str:
-        """What its failure means."""
+        """The sentence that says that its k is too small."""
         return f"{self.term.label} cannot follow the response, since k={self.term.k} is too small"
 
-    def _crossed(self, basis: np.ndarray) -> np.ndarray:
+    def _times_by(self, basis: np.ndarray) -> np.ndarray:
+        """A constant and the ``basis``, times the smooth's ``by=`` variable or its levels."""
         term, basis = self.term, np.column_stack([np.ones(len(basis)), basis])
         if term.by_levels is not None:
             level = term.by_levels.values(self.evaluate)
@@ -55,7 +57,8 @@ class Larger:
         return basis if by is None else basis * one_column(by, self.evaluate)[:, None]
 
     @cached_property
-    def _larger(self) -> dict[int, np.ndarray]:
+    def _larger_bases(self) -> dict[int, np.ndarray]:
+        """The spline bases with two and four times the k, by their k, as far as the rows allow."""
         term, x = self.term, self._x
         room = min(_MOST_COLUMNS, _MOST_CELLS // len(x)) // len(term.curves)
         most = min(len(splines.distinct(x, term.spline.period)), limits.SMOOTH_K, room, len(x) // 3)
@@ -69,23 +72,23 @@ class Larger:
         """The columns that each larger basis adds, with its share of the false alarms."""
         own = np.column_stack([np.ones(len(self._x)), self.term.spline(self._x)])
         own = np.linalg.qr(own)[0]
-        for basis in self._larger.values():
+        for basis in self._larger_bases.values():
             basis = basis / np.linalg.norm(basis, axis=0)
             basis = basis @ whitening(basis.T @ basis)
             rest = basis - own @ (own.T @ basis)
             values, turn = np.linalg.eigh(rest.T @ rest)
             if (new := values > 0.5).any():
-                yield 1 / len(self._larger), self._crossed(rest @ turn[:, new])
+                yield 1 / len(self._larger_bases), self._times_by(rest @ turn[:, new])
 
     def curves(self) -> Iterator[tuple[np.ndarray, Special | str]]:
-        """The terms that could replace it, the simplest first."""
-        for k, basis in self._larger.items():
-            yield self._crossed(basis / basis.std(axis=0)), self.term.call.with_options(k=k)
+        """The columns and the formula term of each larger smooth, the simplest first."""
+        for k, basis in self._larger_bases.items():
+            yield self._times_by(basis / basis.std(axis=0)), self.term.call.with_options(k=k)
 
 
 @dataclass(frozen=True, eq=False)
-class Turning:
-    """A monotone term, with each level free."""
+class FreeLevels:
+    """A monotone term, to be tested against an effect for each level that may rise and fall."""
 
     term: Monotone
     evaluate: Evaluator
@@ -93,17 +96,17 @@ class Turning:
 
     @property
     def words(self) -> str:
-        """What its failure means."""
+        """The sentence that says that the effect is not monotone."""
         return f"The response both rises and falls, which {self.term.label} cannot follow"
 
     def bases(self) -> Iterator[tuple[float, np.ndarray]]:
-        """As in `Larger`."""
+        """The columns that let each level move freely, with all of the false alarms."""
         yield 1.0, self.term.encode(self.evaluate, 0).values
 
     def curves(self) -> Iterator[tuple[np.ndarray, Special | str]]:
-        """As in `Larger`."""
+        """Those columns, and the factor that would replace the monotone term."""
         code = spelling(self.term.source)
         yield next(self.bases())[1], code if code.startswith("C(") else f"C({code})"
 
 
-type Basis = Larger | Turning
+type Basis = LargerSmooth | FreeLevels

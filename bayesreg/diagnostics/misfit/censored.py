@@ -6,7 +6,9 @@ distribution. So the one with the most evidence leads, and the other kinds follo
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +31,7 @@ type Scores = dict[str, np.ndarray]
 
 
 class _Tested(NamedTuple):
-    """A finding with its ``evidence``; for a spread, also its direction and relative sds."""
+    """A finding with the chi-square ``evidence`` that ranks it, and a spread's relative sds."""
 
     finding: Finding
     evidence: float
@@ -37,8 +39,8 @@ class _Tested(NamedTuple):
     scale: np.ndarray | None = None
 
 
-def _columns_of(model: PenalisedFit, parameter: str) -> np.ndarray:
-    """A constant, and the columns of a further parameter's formula, without its group terms."""
+def _columns_of(model: PenalisedFit, parameter: str | None) -> np.ndarray:
+    """A constant, and the columns of an auxiliary parameter's formula, without its group terms."""
     own = (c for c in model.rows.terms if c.parameter == parameter)
     dense = (c.values for c in own if c.term is not None and c.level is None)
     columns = np.column_stack([np.zeros((len(model.eta), 0)), *dense])
@@ -46,21 +48,24 @@ def _columns_of(model: PenalisedFit, parameter: str) -> np.ndarray:
 
 
 def _constant(tests: ScoreTests, score: str) -> Direction:
+    """The departure named ``score``, by the same amount in every row."""
     return Direction(score, np.ones((len(tests.model.eta), 1)))
 
 
-def _dispersion(tests: ScoreTests, observed: Scores) -> _Tested | None:
-    """Whether the family can vary as the response does; or, if a continuous one fits its own
-    dispersion, whether a prior or other rows have misplaced that.
-    """  # noqa: D205
+def _dispersion(
+    tests: ScoreTests, _: list[Direction], observed: Scores, *, estimated: bool = False
+) -> _Tested | None:
+    """Test whether the response varies as much as the family says.
+
+    If the dispersion is ``estimated``, that asks whether a prior or other rows have misplaced it.
+    """
     model, auxiliary = tests.model, tests.noise.auxiliary
     fitted = tests.whitened([Direction(ETA, model.dense)])
-    own = model.family.dispersion and not model.family.discrete
-    scores = tests.observed(auxiliary) if own else observed
+    scores = tests.observed(auxiliary) if estimated else observed
     test = tests.test(_constant(tests, WIDTH), fitted, scores, confirm=False)
     if test is None:
         return None
-    if own and test.p_value < _PROMISING:
+    if estimated and test.p_value < _PROMISING:
         # With few events eta moves far with the dispersion, which only a refit can follow.
         loss = model.value - replace(model, auxiliary=typical(auxiliary)).maximised().value
         test = test._replace(statistic=float(np.clip(2 * loss, 0, test.statistic)))
@@ -71,27 +76,30 @@ def _dispersion(tests: ScoreTests, observed: Scores) -> _Tested | None:
 
 
 def _zeros(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:
+    """Score test of the share of zeros among censored counts; None if it cannot be tested."""
     model = tests.model
-    if not model.family.discrete or "zero" in model.family.parameters:
-        return None
     if (test := tests.test(_constant(tests, ZEROS), fitted, observed)) is None:
         return None
-    gap = test.excess / len(model.eta)
+    surplus = test.excess / len(model.eta)
     expected = np.exp(model.family.log_beyond(np.zeros(()), model.values(), False)).mean()
-    manifold = not 1 / 3 < (expected + gap) / (expected + 1e-300) < 3
-    large = abs(gap) >= (counts.FEW_ZEROS if manifold else counts.ZEROS)
-    words = counts.zeros_words(max(expected + gap, 0.0), expected)
-    return _Tested(Finding("zeros", "", gap, test.p_value, large, words), test.statistic)
+    manifold = not 1 / 3 < (expected + surplus) / (expected + 1e-300) < 3
+    large = abs(surplus) >= (counts.FEW_ZEROS if manifold else counts.ZEROS)
+    words = counts.zeros_words(max(expected + surplus, 0.0), expected)
+    return _Tested(Finding("zeros", "", surplus, test.p_value, large, words), test.statistic)
 
 
 def _skew(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:
+    """Score test of the skewness of censored residuals; None if it cannot be tested."""
     if (test := tests.test(_constant(tests, SKEW), fitted, observed, robust=True)) is None:
         return None
     return _Tested(shape.skew_finding(6 * float(test.estimate[0]), test.p_value), test.statistic)
 
 
 def _tails(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:
-    """The bounded score would overlook a few gross outliers, which have a test of their own."""
+    """Score test of the kurtosis of censored residuals; None if it cannot be tested.
+
+    The bounded score would overlook a few gross outliers, so the largest residual is tested too.
+    """
     if (test := tests.test(_constant(tests, TAILS), fitted, observed)) is None:
         return None
     z = replace(tests.noise, auxiliary=tests.model.auxiliary).z
@@ -107,6 +115,7 @@ def _tails(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tes
 def _spread(
     tests: ScoreTests, fitted: list[Direction], observed: Scores, x: Variable
 ) -> _Tested | None:
+    """Score test of whether the noise's sd changes along ``x``; None if it cannot be tested."""
     tried = []
     for share, columns in spread.bases(x):
         direction = Direction(WIDTH, columns)
@@ -130,11 +139,11 @@ def _spread(
 def _spreads(
     tests: ScoreTests, fitted: list[Direction], observed: Scores, variables: list[Variable]
 ) -> dict[Variable, _Tested]:
-    """The worst change of spread first, with each other variable judged after it."""
+    """Test the noise's sd along each variable; allow for the worst, and test the rest again."""
     model, done, among = tests.model, dict[Variable, _Tested](), 0
     few = (x for x in variables if x.levels is None or x.distinct <= _MOST_LEVELS)
     wanted = list(few)[-_MOST_VARIABLES:]
-    fitted = [*fitted, Direction(WIDTH, _columns_of(model, model.family.dispersion or ""))]
+    fitted = [*fitted, Direction(WIDTH, _columns_of(model, model.family.dispersion))]
     while True:
         known = tests.whitened(fitted)
         rest = {x: t for x in wanted if x not in done and (t := _spread(tests, known, observed, x))}
@@ -148,10 +157,20 @@ def _spreads(
         fitted += filter(None, [rest[worst].direction])
 
 
-def check(
-    noise: Noise, variables: list[Variable]
-) -> tuple[list[Finding], list[tuple[Variable, np.ndarray]]]:
-    """The findings with the likeliest cause first, and the relative sds of each failed spread."""
+_CHECKS: dict[str, Callable[[ScoreTests, list[Direction], Scores], _Tested | None]] = {
+    "dispersion": _dispersion,
+    "estimated dispersion": partial(_dispersion, estimated=True),
+    "zeros": _zeros,
+    "skew": _skew,
+    "tails": _tails,
+}
+
+
+def check(noise: Noise, variables: list[Variable]) -> tuple[list[Finding], spread.Scales]:
+    """Check the noise of a censored response.
+
+    Gives the findings with the likeliest cause first, and the relative sds of each failed spread.
+    """
     model = noise.model
     if len(model.eta) < _FEWEST_ROWS:
         return [], []
@@ -163,10 +182,7 @@ def check(
     auxiliary = {k: noise.auxiliary[k] if k in grouped else v for k, v in model.auxiliary.items()}
     observed, known = tests.observed(auxiliary), tests.whitened(fitted)
     spreads = _spreads(tests, fitted, observed, variables)
-    others = [
-        _dispersion(tests, observed),
-        *(f(tests, known, observed) for f in (_zeros, _skew, _tails)),
-    ]
+    others = (_CHECKS[name](tests, known, observed) for name in model.response.censored_checks())
     every = [*spreads.values(), *filter(None, others)]
     failed = [tested for tested in every if tested.finding.failed]
     if not failed:

@@ -15,7 +15,7 @@ from bayesreg.posterior.penalised_fit import PenalisedFit
 
 
 def design_effect(spec: Spec, drawn: Sample, model: PenalisedFit) -> float:
-    """How many times clusters raise the variance of a sum of residuals, along the worst column."""
+    """How many times a survey's clusters raise the variance of a coefficient's score, at most."""
     survey = spec.recipe.survey
     if survey is None or survey.clusters not in drawn.table:
         return 1.0

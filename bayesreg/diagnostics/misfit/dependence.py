@@ -10,7 +10,12 @@ import numpy as np
 from scipy import sparse, special
 
 from bayesreg.data.rows import MU
-from bayesreg.diagnostics.misfit.finding import NARROW, Finding
+from bayesreg.diagnostics.misfit.finding import (
+    NARROW,
+    Finding,
+    following,
+    worst_of_each,
+)
 from bayesreg.diagnostics.misfit.groupings import FEWEST_LEVELS, Grouping, Groupings, Label
 from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.diagnostics.misfit.variance_test import Component, Result, VarianceTest
@@ -27,7 +32,7 @@ _GONE = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Dependence:
-    """The ``findings``, the missing ``terms`` with the sd of each, and ``notes``."""
+    """The result of a search for group terms: findings, missing terms with sds, and notes."""
 
     findings: list[Finding] = field(default_factory=list)
     terms: dict[Grouping, float] = field(default_factory=dict)
@@ -35,7 +40,7 @@ class Dependence:
 
 
 def _with_term(model: PenalisedFit, component: Component, sd: float) -> PenalisedFit:
-    """The mode with one more group term."""
+    """Refit the model with one more group term, whose effects have this ``sd``."""
     columns = sd * component.matrix()
     grouped = sparse.hstack([sparse.csr_array(model.grouped), columns], format="csr")
     effects = np.append(model.effects, np.zeros(columns.shape[1]))
@@ -43,13 +48,13 @@ def _with_term(model: PenalisedFit, component: Component, sd: float) -> Penalise
 
 
 def with_terms(model: PenalisedFit, terms: dict[Grouping, float]) -> PenalisedFit:
-    """The mode with these group terms."""
+    """Refit the model with these group terms, each with its sd."""
     for grouping, sd in terms.items():
         model = _with_term(model, grouping.component, sd)
     return model
 
 
-def _trend(label: Label) -> np.ndarray | None:
+def _as_predictor(label: Label) -> np.ndarray | None:
     """The columns that a label would have as a predictor, if it can be read as one."""
     known = label.level >= 0
     if label.count < FEWEST_LEVELS:
@@ -61,7 +66,10 @@ def _trend(label: Label) -> np.ndarray | None:
 
 
 class _Search:
-    """One run over the candidates. ``excused`` names a misfit that would account for a grouping."""
+    """The state of a forward search for missing group terms.
+
+    ``excused`` names another misfit that would account for a grouping, if any.
+    """
 
     def __init__(
         self,
@@ -81,6 +89,7 @@ class _Search:
         self._sizes = Counter(each.pool for each in groupings.candidates)
 
     def tester(self, model: PenalisedFit) -> VarianceTest:
+        """The variance-component test at ``model``, allowing for the group terms that it has."""
         fitted = [
             Component(columns.codes, values - values.mean() * bool(np.ptp(values)))
             for columns in self.groupings.sample.rows.groups
@@ -91,22 +100,22 @@ class _Search:
         return VarianceTest(model, self.groupings.unit, fitted, self.seed)
 
     def finding(self, grouping: Grouping, result: Result) -> Finding:
-        """Without its size, which is measured only if it is significant."""
+        """A test's result as a finding, without the size, which `measured` adds."""
         among = self._sizes[grouping.pool] * self._pools[grouping.kind]
         listed = grouping.pool == "groups"
         return Finding(
             grouping.kind, grouping.about, 1.0, result.p_value, False, among=among, listed=listed
         )
 
-    def sized(
+    def measured(
         self, grouping: Grouping, result: Result, test: VarianceTest
     ) -> tuple[Finding, float]:
-        """With the factor by which the intervals are too narrow; and the term's sd."""
+        """A finding with how many times too narrow the intervals are; and the term's sd."""
         variance = test.variance(grouping.component)
         effect = test.design_effect(grouping.component, variance * self.groupings.growth(grouping))
         factor, by = float(np.sqrt(effect)), " and ".join(grouping.by)
         if grouping.varying:
-            by = grouping.about.removeprefix(f"{grouping.varying}:")
+            by = grouping.groups
             words = f"The effect of {grouping.varying} varies between the levels of {by}"
         else:
             words = f"Rows with the same {by} are alike"
@@ -123,10 +132,10 @@ class _Search:
                 f"no groups, add it as a predictor instead."
             )
         large = factor >= NARROW or share >= _LARGE_SHARE
-        finding = replace(
-            self.finding(grouping, result), statistic=factor, large=large, words=words
+        finding = self.finding(grouping, result)
+        return replace(finding, statistic=factor, large=large, words=words, listed=True), float(
+            np.sqrt(variance)
         )
-        return replace(finding, listed=True), float(np.sqrt(variance))
 
     def beyond_predictors(
         self, grouping: Grouping, result: Result, model: PenalisedFit
@@ -136,7 +145,9 @@ class _Search:
         A column of ages or ratings that the model leaves out also sorts the residuals into alike
         levels, though the rows are independent. Its levels lie on a curve, and an id's do not.
         """
-        trends = [trend for label in grouping.outside if (trend := _trend(label)) is not None]
+        trends = [
+            trend for label in grouping.outside if (trend := _as_predictor(label)) is not None
+        ]
         if not trends:
             return result
         columns = np.hstack(trends)
@@ -158,7 +169,7 @@ class _Search:
         return result
 
     def round(self, model: PenalisedFit, wanted: list[Grouping]) -> dict[Grouping, Finding]:
-        """Test them all. The clearest that holds up and matters joins ``terms``."""
+        """Test each grouping once. The clearest that holds up and matters joins ``terms``."""
         test = self.tester(model)
         results = {each: one for each in wanted if (one := test.test(each.component))}
         found, chosen = dict[Grouping, Finding](), len(self.terms) >= _MOST_TERMS
@@ -178,7 +189,7 @@ class _Search:
                 continue
             found[each] = self.finding(each, result)
             if confirm and found[each].significant:
-                finding, sd = self.sized(each, result, test)
+                finding, sd = self.measured(each, result, test)
                 found[each] = replace(finding, follows=self.excused(each))
                 if found[each].failed and not chosen:
                     self.terms[each], chosen = sd, True
@@ -197,7 +208,7 @@ def search(
     only: Callable[[Grouping], bool] = lambda _: True,
     excused: Callable[[Grouping], str] = lambda _: "",
 ) -> Dependence:
-    """Test the candidates, or ``only`` some, against a ``model`` of ``parameter`` at its mode.
+    """Find the group terms that a ``model`` of ``parameter`` lacks, trying all or ``only`` some.
 
     The false alarms are shared with other models, if this is one of several ``tries``.
     """
@@ -215,9 +226,8 @@ def search(
         failed.append(found[term])
         wanted = [each for each in found if each is not term]
         model = _with_term(model, term.component, run.terms[term])
-    rest = [found[each] for each in wanted if each in found]
-    if failed:  # Past the limit on terms, the advice has nothing to say of a finding.
-        rest = [replace(f, follows=f.follows or failed[0].label) for f in rest]
+    # Past the limit on terms, the advice has nothing to say of a finding.
+    rest = following((found[each] for each in wanted if each in found), failed)
     notes = [
         f"The residuals follow a trend in {name!r}, which was therefore taken for a predictor "
         f"that the model leaves out, and not for a label of groups."
@@ -227,12 +237,9 @@ def search(
 
 
 def in_any(models: list[PenalisedFit], groupings: Groupings, seed: int) -> Dependence:
-    """Search the models of categories that share a formula, and keep each check's worst."""
+    """Search each category's model for group terms, and keep each check's worst result."""
     searches = [search(model, groupings, seed, tries=len(models)) for model in models]
-    every = (finding for each in searches for finding in each.findings)
-    worst: dict[str, Finding] = {}
-    for finding in sorted(every, key=lambda f: (not f.failed, f.p_value)):
-        worst.setdefault(finding.label, finding)
+    worst = worst_of_each(finding for each in searches for finding in each.findings)
     terms = {term: sd for each in searches for term, sd in each.terms.items()}
     notes = dict.fromkeys(note for each in searches for note in each.notes)
-    return Dependence(list(worst.values()), terms, list(notes))
+    return Dependence(worst, terms, list(notes))

@@ -9,25 +9,20 @@ from bayesreg.diagnostics.misfit import shape
 from bayesreg.diagnostics.misfit.finding import Finding
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
-# A count whose variance is this large is nearly normal, so Pearson's chi-square holds.
-_LEAST_INFORMATION = 3.0
 
-
-def _of_totals(model: PenalisedFit) -> bool:
+def _are_large_counts(model: PenalisedFit) -> bool:
     """Whether the rows are large counts, whose variance follows from their mean."""
-    family = model.family
-    plain = family.discrete and not (family.parameters or family.censored or family.categorical)
-    return plain and bool(np.median(model.weights) >= _LEAST_INFORMATION)
+    return bool(np.median(model.weights) >= model.response.pearson_threshold())
 
 
 def saturated(model: PenalisedFit) -> bool:
     """Whether each row is a large count with a coefficient of its own, so nothing can misfit."""
-    return model.spare <= 0 and _of_totals(model)
+    return model.spare <= 0 and _are_large_counts(model)
 
 
 def check(model: PenalisedFit) -> list[Finding]:
     """Pearson's test of the fit of a few large counts."""
-    if model.spare <= 0 or not _of_totals(model) or model.penalty:
+    if model.spare <= 0 or not _are_large_counts(model) or model.penalty:
         return []
     model = model.maximised()
     # The floor keeps one event in a row that expects almost none from deciding the test.
@@ -38,7 +33,7 @@ def check(model: PenalisedFit) -> list[Finding]:
 
 
 def note(model: PenalisedFit) -> str:
-    """What could not be checked."""
+    """A sentence on which checks were left out for want of rows."""
     if saturated(model):
         return (
             "The model has a coefficient for each row, so it reproduces the table. It assumes only "

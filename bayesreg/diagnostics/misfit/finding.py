@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 # The chance that a kind objects to a right model. A kind's checks share it equally.
 FALSE_ALARMS = {
@@ -19,6 +20,9 @@ FALSE_ALARMS = {
     "tails": 0.002,
     "serial": 0.003,
 }
+# The kinds that concern the mean, missing group terms, and the size and shape of the noise.
+OF_MEAN, OF_GROUPS = {"bend", "interaction"}, {"clusters", "slope"}
+OF_SHAPE = {"spread", "skew", "tails"}
 # A check needs this many rows beyond the coefficients.
 FEWEST_SPARE = 8
 # A misfit matters if it makes an interval this many times too narrow, or moves an estimate by this
@@ -28,11 +32,24 @@ NARROW, MOVED = 1.1, 0.5
 
 @dataclass(frozen=True)
 class Finding:
-    """One check, of a ``kind`` and perhaps ``about`` a column; it is one ``among`` its kind.
+    """The result of one check. Verdicts read its kind and numbers, and never its words.
 
-    The ``statistic`` is the misfit's size, ``large`` says whether that matters, and ``words`` tell
-    it. A misfit that ``follows`` from another is no objection of its own. A ``note`` says what
-    limits the check. One that is not ``listed`` has no row in the table.
+    Attributes
+    ----------
+    kind, about : str
+        A key of `FALSE_ALARMS`, and the column or term that was checked, if any.
+    statistic, large : float, bool
+        The size of the misfit, and whether a misfit of that size matters.
+    words : str
+        The misfit in a sentence.
+    among : int
+        The number of checks that share its kind's false alarms.
+    follows : str
+        The label of another check whose misfit explains this one, which is then no objection.
+    note, blind : str, bool
+        What limits the check, and whether the order of the rows hid what it looks for.
+    listed : bool
+        Whether it has a row in the table even if it passes.
     """
 
     kind: str
@@ -41,11 +58,16 @@ class Finding:
     p_value: float
     large: bool
     words: str = ""
-    remedy: str = ""
     among: int = 1
     follows: str = ""
     note: str = ""
+    blind: bool = False
     listed: bool = True
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What tells it from the other checks: its kind, and what it is about."""
+        return self.kind, self.about
 
     @property
     def label(self) -> str:
@@ -55,10 +77,24 @@ class Finding:
 
     @property
     def significant(self) -> bool:
-        """Whether chance is no explanation."""
+        """Whether its p-value is below its share of the false alarms."""
         return bool(self.p_value < FALSE_ALARMS[self.kind] / self.among)
 
     @property
     def failed(self) -> bool:
-        """Whether it objects to the model."""
+        """Whether the misfit is significant, large enough to matter, and has no other cause."""
         return self.significant and bool(self.large) and not self.follows
+
+
+def following(findings: Iterable[Finding], causes: Iterable[Finding]) -> list[Finding]:
+    """The ``findings``, put down to the first failed one of ``causes`` unless they have a cause."""
+    cause = next((finding.label for finding in causes if finding.failed), "")
+    return [replace(finding, follows=finding.follows or cause) for finding in findings]
+
+
+def worst_of_each(findings: Iterable[Finding]) -> list[Finding]:
+    """Of each check that was made several times, the result that objects most; the worst first."""
+    worst: dict[tuple[str, str], Finding] = {}
+    for finding in sorted(findings, key=lambda f: (not f.failed, f.p_value)):
+        worst.setdefault(finding.key, finding)
+    return list(worst.values())

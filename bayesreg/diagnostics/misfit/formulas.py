@@ -29,18 +29,20 @@ def terms_of(design: Design) -> Terms:
     return tuple(tuple(terms[term]) for term in design.terms)
 
 
-def _sum(terms: Terms, implied: bool) -> list[str]:
+def _term_texts(terms: Terms, implied: bool) -> list[str]:
+    """The texts that go between a formula's plus signs, led by 0, or by 1 unless ``implied``."""
     first = ["0"] if () not in terms else [] if implied and len(terms) > 1 else ["1"]
     return first + [":".join(term) for term in terms if term]
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A formula in parts. Each of ``groups`` is its terms, its bar and its columns.
+    """A model's formula in parts, which can be edited and written as text.
 
-    ``typed`` is the right side as the user wrote it, followed by each change. A dot can make it
-    far shorter than the terms. ``others`` are the terms that stay as they are written, and
-    ``calls`` are smooths and their like.
+    Each of ``groups`` is a group term's terms, its bar and its columns. ``typed`` is the right side
+    as the user wrote it, followed by each change. A dot can make it far shorter than the terms.
+    ``others`` are the terms that stay as they are written, and ``calls`` are smooths and their
+    like.
     """
 
     response: str
@@ -54,7 +56,7 @@ class Draft:
 
     @classmethod
     def of(cls, recipe: Recipe, parameter: str = MU) -> Draft:
-        """The formula that was fitted."""
+        """The formula of a fitted model, or that of one of its auxiliary parameters."""
         design, own = (
             recipe.designs[parameter],
             [t for t in recipe.terms if t.parameter == parameter],
@@ -80,43 +82,59 @@ class Draft:
         )
 
     def part(self, parameter: str) -> Draft:
-        """The formula of a further parameter, which is an intercept if it has none."""
+        """The formula of an auxiliary parameter, which is an intercept if it has none."""
         blank = Draft(parameter, ((),), (), frozenset())
         return next((part for part in self.auxiliary if part.response == parameter), blank)
 
     def with_part(self, part: Draft) -> Draft:
-        """With this formula for a further parameter."""
+        """With this formula for an auxiliary parameter."""
         others = (other for other in self.auxiliary if other.response != part.response)
         return replace(self, auxiliary=(*others, part))
 
     def only(self, *parameters: str) -> Draft:
-        """With the further formulas of these parameters alone, as another family needs."""
+        """With the auxiliary formulas of these parameters alone, as another family needs."""
         return replace(self, auxiliary=tuple(p for p in self.auxiliary if p.response in parameters))
 
+    def in_logs(self) -> Draft:
+        """The same formula for the log of the response."""
+        return replace(self, response=f"log({self.response})")
+
+    @property
+    def through_origin(self) -> bool:
+        """Whether it has neither an intercept nor a factor whose levels stand in for one."""
+        return () not in self.terms and not self.labelled
+
     def __str__(self) -> str:
+        """The formula as text, followed by those of the auxiliary parameters."""
         alone = self.calls and self.terms == ((),)
-        parts = [*([] if alone else _sum(self.terms, True)), *map(str, self.calls), *self.others]
+        parts = [
+            *([] if alone else _term_texts(self.terms, True)),
+            *map(str, self.calls),
+            *self.others,
+        ]
         parts += [
-            f"({' + '.join(_sum(terms, False))} {bar} {by})" for terms, bar, by in self.groups
+            f"({' + '.join(_term_texts(terms, False))} {bar} {by})"
+            for terms, bar, by in self.groups
         ]
         right = " + ".join(parts)
         if self.typed and len(right) > max(_LONGEST, len(self.typed)):
             right = self.typed
         return "; ".join([f"{self.response} ~ {right}", *map(str, self.auxiliary)])
 
-    def _with(self, terms: Terms) -> Draft:
+    def _with_terms(self, terms: Terms) -> Draft:
+        """The formula with these fixed ``terms`` in place of its own."""
         gone = "".join(f" - {':'.join(term)}" for term in self.terms if term not in terms)
         new = "".join(f" + {':'.join(term) or 1}" for term in terms if term not in self.terms)
         return replace(self, terms=terms, typed=self.typed and self.typed + gone + new)
 
     def plus(self, *factors: str) -> Draft:
-        """With one more term; with no factors, that is the intercept."""
+        """The formula with one more term, the product of ``factors``; with none, the intercept."""
         if set(factors) in map(set, self.terms):
             return self
-        return self._with((*self.terms, factors))
+        return self._with_terms((*self.terms, factors))
 
     def replaced(self, call: Special, new: Special | str) -> Draft:
-        """With another term in place of a call."""
+        """The formula with another term in place of a smooth or a monotone term."""
         if isinstance(new, str):
             rest = tuple(each for each in self.calls if each != call)
             return replace(self.plus(new), calls=rest, typed=None)
@@ -127,18 +145,21 @@ class Draft:
         label = f"{Smooth.name}({variable.code})"
         return next((call for call in self.calls if call.label == label), None)
 
-    def looser(self, variable: Variable) -> Draft:
-        """With a curve in a variable, or twice the k for one that is there."""
+    def more_flexible(self, variable: Variable) -> Draft:
+        """The formula with a smooth of a variable, or twice the k for one that is there."""
         if call := self.smooth_of(variable):
             k = min(2 * dict(call.options).get("k", DEFAULT_K[1]), variable.distinct, SMOOTH_K)
             return self.replaced(call, call.with_options(k=int(k)))
-        straight = self._with(tuple(term for term in self.terms if term != (variable.code,)))
+        straight = self._with_terms(tuple(term for term in self.terms if term != (variable.code,)))
         if variable.distinct < FEWEST_VALUES:
             return straight.plus(f"C({variable.code})")
         return straight.curved(variable, variable.spline(4)[1])
 
     def _smoothed(self, old: set[str], call: Special) -> Draft:
-        """With ``call`` for the factors ``old``, by each factor that they are crossed with."""
+        """The formula with the smooth ``call`` in place of the factors ``old``.
+
+        Where they were crossed with a categorical factor, it is a smooth by that factor.
+        """
         if any(each.label == call.label for each in self.calls):  # A trend beside a cycle.
             call = call._replace(arguments=(Source(f"I({call.arguments[0].text})", False),))
         terms, by = [], dict[str, None]()
@@ -151,7 +172,7 @@ class Draft:
         calls = [call._replace(by=Source(factor, False)) for factor in by] or [call]
         # A smooth is centred, so it cannot stand in for an intercept.
         level = any(set(term) <= self.labelled for term in terms)
-        draft = self._with(tuple(terms if level else [(), *terms]))
+        draft = self._with_terms(tuple(terms if level else [(), *terms]))
         typed = draft.typed and " + ".join([draft.typed, *map(str, calls)])
         return replace(draft, calls=(*self.calls, *calls), typed=typed)
 
@@ -166,10 +187,10 @@ class Draft:
             else term
             for term in self.terms
         )
-        return self._with(tuple(dict.fromkeys((*terms, (curve,)))))
+        return self._with_terms(tuple(dict.fromkeys((*terms, (curve,)))))
 
     def grouped(self, by: str | tuple[str, ...], added: Terms = ((),)) -> Draft:
-        """With these terms, by default an intercept, for each level of a column or of several."""
+        """The formula with the term ``(added | by)``, merged with any for the same groups."""
         by = ":".join(map(spelt, (by,) if isinstance(by, str) else by))
         for k, (terms, bar, columns) in enumerate(self.groups):
             if columns == by:
@@ -177,5 +198,5 @@ class Draft:
                 changed = ((*terms, *new), bar, by)
                 groups = (*self.groups[:k], changed, *self.groups[k + 1 :])
                 return replace(self, groups=groups, typed=None)
-        typed = self.typed and f"{self.typed} + ({' + '.join(_sum(added, False))} | {by})"
+        typed = self.typed and f"{self.typed} + ({' + '.join(_term_texts(added, False))} | {by})"
         return replace(self, groups=(*self.groups, (added, "|", by)), typed=typed)

@@ -30,7 +30,7 @@ _MOST_COLUMNS, _MOST_PAIRS, _MOST_SLOPES = 500, 100, 200
 
 @dataclass(frozen=True, eq=False)
 class Label:
-    """Each row's ``level`` of the columns ``by``, or -1 at a gap, and its ``numbers`` if any."""
+    """Columns ``by`` as labels: each row's ``level`` (-1 if missing), and any ``numbers``."""
 
     by: tuple[str, ...]
     level: np.ndarray
@@ -47,7 +47,7 @@ class Label:
         return self.count >= (FEWEST_LEVELS if self.numbers is None else _MOST_RATINGS + 1)
 
     def crossed(self, other: Label) -> Label:
-        """The combinations of the two that occur."""
+        """The labels of the combinations of two labels that occur."""
         cells = self.level.astype(np.int64) * other.count + other.level
         known = (self.level >= 0) & (other.level >= 0)
         level = np.full(len(cells), -1, np.int32)
@@ -74,8 +74,13 @@ class Grouping:
 
     @property
     def kind(self) -> str:
-        """Its kind of check."""
+        """Its kind of check: "slope" if an effect would vary, and otherwise "clusters"."""
         return "slope" if self.varying else "clusters"
+
+    @property
+    def groups(self) -> str:
+        """The groups' name as the table shows it, without the effect that would vary."""
+        return self.about.removeprefix(f"{self.varying}:") if self.varying else self.about
 
     def added_to(self, draft: Draft) -> Draft:
         """``draft`` with this term."""
@@ -86,7 +91,7 @@ class Grouping:
 
 @dataclass(frozen=True, eq=False)
 class Groupings:
-    """The ``candidates`` for one formula, and ``notes`` on what they leave out.
+    """The group terms to test for one formula, as ``candidates``, and ``notes`` on those left out.
 
     Rows with the same ``unit`` are one observation. ``strata`` are columns for a survey's strata,
     whose differences the design allows for.
@@ -99,7 +104,7 @@ class Groupings:
     strata: np.ndarray | None = None
 
     def growth(self, grouping: Grouping) -> float:
-        """How many times more fellows a row has in its level in the whole table than here."""
+        """How many times larger the groups are in the whole table than in the sample checked."""
         source, at = self.sample.source, self.sample.at
         if len(at) >= source.rows.counts.sum():
             return 1.0
@@ -108,6 +113,7 @@ class Groupings:
         level = level.fillna(-1).to_numpy(int) + 1
 
         def fellows(sizes: np.ndarray) -> float:
+            """The mean number of other rows in a row's group; ``sizes[0]`` are in no group."""
             return max(float(sizes[1:] @ (sizes[1:] - 1) / sizes.sum()), 1e-9)
 
         whole = fellows(np.bincount(level, source.rows.counts))
@@ -122,8 +128,8 @@ def with_index(table: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index(new).reset_index(drop=True) if new else table.reset_index(drop=True)
 
 
-def _label(name: str, column: pd.Series) -> Label | None:
-    """A column as levels, unless it holds fractions or lists."""
+def _as_label(name: str, column: pd.Series) -> Label | None:
+    """A column as group labels; None if it holds fractions or lists, or has only one level."""
     numbers = None
     if pd.api.types.is_any_real_numeric_dtype(column):
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
@@ -164,10 +170,10 @@ def _details_the_outcome(label: Label, sample: Sample) -> bool:
         if any(((a > 0.95) & (b < 0.05)).any() for a, b in (shares, shares[::-1])):
             return True
     few = label.count <= _MOST_DETAILS and len(np.unique(rows.response)) < label.count
-    return few and _within(label.level, rows.response)
+    return few and _nested(label.level, rows.response)
 
 
-def _within(inner: np.ndarray, outer: np.ndarray) -> bool:
+def _nested(inner: np.ndarray, outer: np.ndarray) -> bool:
     """Whether each level of ``inner`` has one value of ``outer``."""
     seen = np.zeros(inner.max() + 2, outer.dtype)
     seen[inner] = outer
@@ -195,7 +201,7 @@ class _Table:
         barred |= {each.column for each in given if each and each.column}
         grouping = {name for group in recipe.groups for name in group.by}
         names = [name for name in table if name not in barred or name in grouping]
-        found = (_label(name, table[name]) for name in names)
+        found = (_as_label(name, table[name]) for name in names)
         self.labels = {each.by[0]: each for each in found if each}
         self.used = set(recipe.kinds)
         self.outside = [
@@ -231,7 +237,7 @@ class _Slope(NamedTuple):
 
 
 def _slopes(recipe: Recipe, predictors: list[Variable]) -> list[_Slope]:
-    """Each predictor's effect, then that of each product of two that the formula has."""
+    """The effects that could vary by group: of each predictor, then of each product of two."""
     slopes = []
     for x in (x for x in predictors if x.role == "fixed"):
         spellings = {frozenset([text]) for text in (x.code, *map(spelling, x.sources))}
@@ -248,7 +254,7 @@ def _slopes(recipe: Recipe, predictors: list[Variable]) -> list[_Slope]:
 
 
 class _Collector:
-    """Builds the candidates, except those that repeat a term or could not be told from noise."""
+    """Builds the group terms to test, but none that repeats a term or looks just like noise."""
 
     def __init__(self, table: _Table, unit: np.ndarray, parameter: str) -> None:
         self.table, self.parameter, self.seen = table, parameter, set(table.intercepts)
@@ -256,19 +262,22 @@ class _Collector:
         self.notes = list[str]()
 
     def repeated(self, label: Label) -> int:
-        """The number of levels with two units or more."""
+        """The number of a label's levels that hold two observations or more."""
         return int((np.bincount(label.level[self.first] + 1)[1:] > 1).sum())
 
     def _outside(self, *labels: Label) -> tuple[Label, ...]:
+        """Those of the labels whose columns the model does not use."""
         return tuple(each for each in labels if each.by[0] not in self.table.used)
 
     def _new(self, label: Label, fewest: int) -> bool:
+        """Whether a label has ``fewest`` repeated levels, and groups the rows in a new way."""
         if self.repeated(label) < fewest or (key := label.level.tobytes()) in self.seen:
             return False
         self.seen.add(key)
         return True
 
     def clusters(self, pool: str, *parts: Label) -> Grouping | None:
+        """The intercepts by one label or by two crossed, if they are worth testing."""
         label = parts[0] if len(parts) == 1 else parts[0].crossed(parts[1])
         if not self._new(label, FEWEST_LEVELS):
             return None
@@ -277,8 +286,9 @@ class _Collector:
         return Grouping(label.by, component, pool, about, outside, parameter=self.parameter)
 
     def slope(self, pool: str, slope: _Slope, label: Label) -> Grouping | None:
+        """The term in which a ``slope`` varies by ``label``, if it is worth testing."""
         present = slope.spellings & self.table.varied.get(label.by, set())
-        if present or _within(label.level, slope.values) or self.repeated(label) < _FEWEST_GROUPS:
+        if present or _nested(label.level, slope.values) or self.repeated(label) < _FEWEST_GROUPS:
             return None
         about, outside = f"{slope.name}:{':'.join(label.by)}", self._outside(label)
         component = Component(label.level, slope.values)
@@ -299,16 +309,20 @@ class _Collector:
         return grouping
 
     def capped(self, each: Iterable[Grouping | None], most: int, what: str) -> list[Grouping]:
+        """At most ``most`` of the groupings, with a note if there were more."""
         found = list(islice(filter(None, each), most + 1))
         if len(found) > most:
             self.notes.append(f"Only the first {most} {what} were checked.")
         return found[:most]
 
 
-def _of_survey(
+def _survey_units(
     recipe: Recipe, sample: Sample, table: _Table, unit: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The sampled units, and columns for the strata."""
+    """Each row's sampled unit, and indicator columns for the strata if they are needed.
+
+    It drops from ``table.outside`` the columns that cannot show a fault in the design.
+    """
     assert recipe.survey is not None
     survey = recipe.survey
     if any(name not in sample.table or sample.table[name].isna().any() for name in survey.columns):
@@ -321,7 +335,7 @@ def _of_survey(
     table.outside = [
         each
         for each in table.outside
-        if _within(unit, each.level) and not _within(design.stratum, each.level)
+        if _nested(unit, each.level) and not _nested(design.stratum, each.level)
     ]
     if not table.outside or len(design.strata) == 1:
         return unit, None
@@ -332,7 +346,7 @@ def _of_survey(
 
 
 def _pairs(table: _Table, factors: list[Label]) -> Iterator[tuple[Label, Label]]:
-    """Labels that may count only within another, as classes do within schools."""
+    """The pairs of labels whose combinations may be clusters, as classes within schools are."""
     outside = sorted(table.outside, key=lambda each: (each.numbers is not None, -each.count))
     yield from combinations(table.groups.values(), 2)
     yield from product(table.groups.values(), outside)
@@ -344,13 +358,13 @@ def _pairs(table: _Table, factors: list[Label]) -> Iterator[tuple[Label, Label]]
 def of(
     recipe: Recipe, sample: Sample, predictors: list[Variable], parameter: str = MU
 ) -> Groupings:
-    """The candidates for the formula of ``parameter``. Slopes are sought only in the first."""
+    """The group terms that the formula of ``parameter`` may lack; slopes only for the mean."""
     table, strata = _Table(recipe, sample, parameter), None
     # The repeats of a row are one observation, unless the table counts each outcome apart.
     unit = np.unique(sample.at, return_inverse=True)[1]
     unit = np.arange(len(unit)) if tabulated(recipe, sample) else unit
     if recipe.survey:
-        unit, strata = _of_survey(recipe, sample, table, unit)
+        unit, strata = _survey_units(recipe, sample, table, unit)
     collect, groups = _Collector(table, unit, parameter), list(table.groups.values())
     fixed = [x for x in predictors if x.role == "fixed" and x.name in table.labels]
     factors = [table.labels[x.name] for x in fixed if x.levels is not None]

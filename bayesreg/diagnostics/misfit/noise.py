@@ -1,4 +1,4 @@
-"""Residuals from several draws of the mended model: what the checks of the noise read."""
+"""Residuals from several draws of the corrected model: what the checks of the noise read."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from bayesreg.model.families import fisher
 from bayesreg.model.families.base import Values
 from bayesreg.posterior.penalised_fit import PenalisedFit
 from bayesreg.posterior.prediction import normal_scores
@@ -15,10 +16,11 @@ from bayesreg.posterior.prediction import normal_scores
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """``eta`` is rows by draws, and the ``auxiliary`` parameters have the same draws.
+    """A few draws of a model's parameters, and the residuals that they give.
 
-    Under a right model the residuals from one draw are independent, so a statistic's textbook
-    distribution holds. Its mean over the draws varies less than that.
+    ``eta`` is rows by draws, and the ``auxiliary`` parameters have the same draws. Under a right
+    model the residuals from one draw are independent, so a statistic's textbook distribution holds.
+    Its mean over the draws varies less than that.
     """
 
     model: PenalisedFit
@@ -29,7 +31,7 @@ class Noise:
 
     @property
     def values(self) -> Values:
-        """What the family receives."""
+        """The family's arguments under each draw."""
         return self.model.values(self.eta, self.auxiliary)
 
     @cached_property
@@ -38,8 +40,19 @@ class Noise:
         y = self.model.rows.response[:, None]
         return normal_scores.of_cells(self.model.family, y, self.values, self.rng).clip(-1e6, 1e6)
 
+    @property
+    def scores(self) -> np.ndarray:
+        """The derivative of each row's log-likelihood in eta, as rows by draws."""
+        return fisher.scores(self.model.family, self.model.rows.response[:, None], self.values)
+
+    @property
+    def pearson(self) -> np.ndarray:
+        """Pearson residuals, as rows by draws, shrunk where a row holds little information."""
+        weights = self.model.weights
+        return self.scores / np.sqrt(weights + weights.mean())[:, None]
+
     def p_value(self, statistics: np.ndarray) -> float:
-        """Two-sided, from a standard normal statistic for each draw.
+        """A two-sided p-value, from a standard normal statistic for each draw.
 
         The training rows have pulled the draws their way. On other rows, what the draws disagree
         about is a further error.
@@ -53,7 +66,7 @@ def standardised(z: np.ndarray) -> np.ndarray:
     return (z - z.mean(axis=0)) / (z.std(axis=0) + 1e-300)
 
 
-def tamed(z: np.ndarray) -> np.ndarray:
+def winsorised(z: np.ndarray) -> np.ndarray:
     """Each column about its median, with outliers moved in to about 3 sds of the bulk."""
     z = z - np.median(z, axis=0)
     limit = 2 * np.quantile(np.abs(z), 0.87, axis=0)

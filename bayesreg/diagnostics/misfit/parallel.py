@@ -12,18 +12,18 @@ from bayesreg.diagnostics.misfit.finding import Finding
 from bayesreg.diagnostics.misfit.noise import Noise
 from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.model.families import links
-from bayesreg.model.families.base import ETA, take
-from bayesreg.posterior.penalised_fit import whitening
+from bayesreg.model.families.base import ETA
+from bayesreg.numerics.orthonormal import scaled_whitening, whitening
 
-# The typical gap between a cutpoint's own effect and the shared one, in logits, that matters.
+# A cutpoint's own effect matters if it typically differs by this many logits from the shared one.
 LARGE = 0.1
 # Scores of rarer outcomes are far from normal, so such levels are merged with a neighbour.
 _FEWEST, _MOST_CUTS, _MOST_COLUMNS = 10, 6, 12
 _IN_LOGITS = {"logit": 1.0, "probit": 1.7, "cloglog": 1.4}
 
 
-def _kept(y: np.ndarray, count: int) -> np.ndarray:
-    """The cutpoints that leave enough rows in every level."""
+def _testable_cutpoints(y: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the cutpoints that leave enough rows in every level."""
     kept, last, least = list[int](), 0, max(_FEWEST, len(y) // (3 * _MOST_CUTS))
     for k, below in enumerate(np.cumsum(np.bincount(y, minlength=count + 1))[:-1]):
         if min(below - last, len(y) - below) >= least:
@@ -32,7 +32,10 @@ def _kept(y: np.ndarray, count: int) -> np.ndarray:
 
 
 def _columns(x: Variable) -> np.ndarray:
-    """Ranks keep a far-out value from deciding, and a small level is left with the largest."""
+    """The columns that stand for a predictor: its ranks, or indicators of its larger levels.
+
+    Ranks keep a far-out value from deciding, and a small level is left with the largest.
+    """
     if x.levels is None:
         return x.polynomials(1)
     counts = np.bincount(x.values)
@@ -62,19 +65,19 @@ class _Scores:
         blocks = [[(a[0].T * w) @ b[0] for w in row] for row in weights.transpose(1, 2, 0)]
         return np.block(blocks)
 
-    def pull(self, a: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        """The score along them."""
+    def gradient(self, a: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """The total score along a set of directions, which is columns times patterns of cuts."""
         return ((self.score @ a[1]).T @ a[0]).ravel()
 
 
 def check(noise: Noise, predictors: list[Variable]) -> list[Finding]:
-    """One finding for each predictor of the fixed part."""
+    """Test proportional odds for each predictor of the fixed part, the clearest misfit first."""
     model, family = noise.model, noise.model.family
     y = model.rows.response.astype(int)
-    if len(kept := _kept(y, len(family.cuts))) < 2:
+    if len(kept := _testable_cutpoints(y, len(family.cuts))) < 2:
         return []
     tested = {x: c for x in predictors if x.role == "fixed" and (c := _columns(x)).shape[1]}
-    count, values = len(kept), take(noise.values, slice(None))
+    count, values = len(kept), noise.values
     ends = np.array([values[family.cuts[k]] - values[ETA] for k in kept]).transpose(2, 1, 0)
     # Without group effects, one draw is as good as another once what was fitted is projected out.
     ends = ends if len(model.effects) else ends.mean(axis=0, keepdims=True)
@@ -87,25 +90,26 @@ def check(noise: Noise, predictors: list[Variable]) -> list[Finding]:
         columns = columns @ whitening(columns.T @ columns / len(y))
         fitted = [(np.ones((len(y), 1)), np.eye(count)), (np.hstack([model.dense, columns]), same)]
         own = columns, apart
-        turn = np.block([[at.gram(a, b) for b in fitted] for a in fitted])
-        size = np.sqrt(np.diag(turn)) + 1e-300
-        turn = whitening(turn / np.outer(size, size), 1e-9) / size[:, None]
+        turn = scaled_whitening(np.block([[at.gram(a, b) for b in fitted] for a in fitted]))
         shared = np.hstack([at.gram(own, b) for b in fitted]) @ turn
-        pulls = [
-            d.pull(own) - shared @ (np.concatenate([*map(d.pull, fitted)]) @ turn) for d in draws
+        gradients = [
+            d.gradient(own) - shared @ (np.concatenate([*map(d.gradient, fitted)]) @ turn)
+            for d in draws
         ]
         root = whitening(at.gram(own, own) - shared @ shared.T, 1e-9)
-        z = np.mean(pulls, axis=0) @ root
+        z = np.mean(gradients, axis=0) @ root
         if not (df := len(z)):
             continue
-        gaps = np.linalg.norm(root @ z) * np.sqrt(max(1 - df / (z @ z + 1e-300), 0))
+        difference = np.linalg.norm(root @ z) * np.sqrt(max(1 - df / (z @ z + 1e-300), 0))
         words = (
             f"The effect of {x.name} is not the same at every cutpoint: it typically differs from "
-            f"the shared one by {gaps:.2f} on the {family.link} scale."
+            f"the shared one by {difference:.2f} on the {family.link} scale."
         )
-        large = gaps * _IN_LOGITS[family.link] >= LARGE
+        large = difference * _IN_LOGITS[family.link] >= LARGE
         p_value = float(special.chdtrc(df, z @ z))
         findings.append(
-            Finding("proportional odds", x.name, gaps, p_value, large, words, among=len(tested))
+            Finding(
+                "proportional odds", x.name, difference, p_value, large, words, among=len(tested)
+            )
         )
     return sorted(findings, key=lambda finding: finding.p_value)

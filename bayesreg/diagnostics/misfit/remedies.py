@@ -1,68 +1,142 @@
-"""What to try for each failed check. A change of scale or link is tried before it is advised."""
+"""The remedy for each failed check: what `Fit.checks` advises, and what `Fit.suggest` fits.
+
+Both come from one `Remedy`. A change of scale or link is tried before it is advised. The choice
+among families is made in ``model/families/alternatives.py``.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import NamedTuple
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesreg.base.errors import listing
 from bayesreg.data.observation import Observation
-from bayesreg.diagnostics.misfit import mean, rivals, series, shape
+from bayesreg.diagnostics.misfit import changes, mean, series, shape
 from bayesreg.diagnostics.misfit.battery import Battery, Outcome
-from bayesreg.diagnostics.misfit.finding import Finding
+from bayesreg.diagnostics.misfit.changes import Change, Plan
+from bayesreg.diagnostics.misfit.finding import OF_MEAN, OF_SHAPE, Finding
 from bayesreg.diagnostics.misfit.formulas import Draft
 from bayesreg.diagnostics.misfit.noise import standardised
+from bayesreg.diagnostics.misfit.spread import Scales
 from bayesreg.diagnostics.misfit.variables import Variable
-from bayesreg.model import families
-from bayesreg.model.families.base import ETA, BaseFamily
-from bayesreg.model.recipes.recipe import Recipe
+from bayesreg.model.families import BaseFamily, alternatives
+from bayesreg.model.families.alternatives import Advice, NoiseAdviser
+from bayesreg.model.spec import Spec
 from bayesreg.posterior.censoring import simulate_censoring
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
-# A factor with more levels gets a group term; a spread this straight in a column needs no spline.
+# A factor with more levels gets a group term; an sd this straight in a column needs no spline.
 _MOST_LEVELS, _STRAIGHT = 10, 0.95
+# With this share of the rows on one value, a density gains without limit by narrowing onto it.
+_TIED = 0.25
+# A check that passes with a p-value below this still names a rival to try.
+_HINT = 0.01
+# The log of a predictor this skewed is a rival of its smooth.
+_SKEWED = 1.0
+# Another family, link or scale must raise the log-likelihood by this much.
+_CLEAR_GAIN = 2
 
 
-class Alternative(NamedTuple):
-    """Another scale or link that fits better, and the kinds of check that it fails."""
+class Remedy(NamedTuple):
+    """What to do about one failed check.
+
+    Attributes
+    ----------
+    words : str
+        The advice, which leads up to the ``formula`` and ``link`` of the model that it advises.
+    changes : sequence of Change
+        The edits that `Fit.suggest` fits: those advised, each alone, and their rivals.
+    blames_rows : bool
+        Whether the advice is to doubt the held-out rows, and not the model.
+    """
+
+    words: str
+    formula: Draft | None = None
+    link: str = ""
+    changes: Sequence[Change] = ()
+    blames_rows: bool = False
+
+    def __str__(self) -> str:
+        """The advice. A formula or an option comes last, so that it can be copied."""
+        if not self.formula:
+            return self.words
+        return f"{self.words} {self.formula}" + (f' with link="{self.link}"' if self.link else "")
+
+
+class OtherScale(NamedTuple):
+    """The log of the response or another link, and the kinds of check that it still fails."""
 
     draft: Draft
     link: str
     failed: set[str]
 
-    @property
-    def option(self) -> str:
-        """The words that follow its formula."""
-        return f' with link="{self.link}"' * bool(self.link)
+
+def _following_sd(part: Draft, x: Variable, scale: np.ndarray) -> Draft:
+    """The noise's formula ``part``, with a term in ``x`` that can follow the sds ``scale``."""
+    if x.levels is not None:
+        pooled = x.role == "group" or len(x.levels) > _MOST_LEVELS
+        return part.grouped(x.name) if pooled else part.plus(x.code)
+    codes = [x.code, f"log({x.code})"] if x.values.min() > 0 else [x.code]
+    if not any((code,) in part.terms for code in codes) and not part.smooth_of(x):
+        for code, values in zip(codes, (x.values, np.log(x.values.clip(1e-300))), strict=False):
+            if abs(np.corrcoef(values, np.log(scale))[0, 1]) > _STRAIGHT:
+                return part.plus(code)
+    return part.more_flexible(x)
 
 
 @dataclass(frozen=True, eq=False)
 class Adviser:
-    """The remedies for one ``outcome`` of the model ``base``, which may be part of ``family``.
+    """The results of checking one fit, and their remedies.
 
-    ``zeros`` are the columns that the share of zeros should follow, and whether in a straight line.
-    ``order`` names the column of times, if the user named one.
+    Attributes
+    ----------
+    base : PenalisedFit
+        The model at its mode on the rows checked, which the ``battery`` gave this ``outcome``.
+    findings : list of Finding
+        Every check, led by the likeliest cause.
+    untested : list of str
+        Notes on what the checks left out.
+    zeros : dict
+        The columns that the share of zeros should follow, and whether in a straight line.
+    order : str, optional
+        The column of times, if the user named one.
     """
 
-    recipe: Recipe
-    family: BaseFamily
+    spec: Spec
     battery: Battery
     base: PenalisedFit
     outcome: Outcome
-    zeros: dict[Variable, bool] = field(default_factory=dict)
-    order: str | None = None
+    findings: list[Finding]
+    untested: list[str]
+    zeros: dict[Variable, bool]
+    order: str | None
+
+    @property
+    def failed(self) -> list[Finding]:
+        """The findings that object to the model."""
+        return [finding for finding in self.findings if finding.failed]
+
+    def _failed_of(self, kind: str) -> tuple[Finding, ...]:
+        """The failed checks of one kind."""
+        return tuple(finding for finding in self.failed if finding.kind == kind)
+
+    def _hint(self, kind: str) -> Finding | None:
+        """The clearest large misfit of a kind that has a small p-value, though it may pass."""
+        hints = (f for f in self.findings if f.kind == kind and f.large and f.p_value < _HINT)
+        return min(hints, key=lambda finding: finding.p_value, default=None)
 
     @cached_property
-    def draft(self) -> Draft:
-        """The formula with the mean mended, and with the group terms that it lacks."""
-        return self.with_zeros(self.outcome.rewritten(Draft.of(self.recipe)))
+    def _corrected(self) -> Draft:
+        """The formula with every curve, interaction, group term and term for zeros it lacks."""
+        return self._with_zeros(self.outcome.rewritten(Draft.of(self.spec.recipe)))
 
-    def with_zeros(self, draft: Draft) -> Draft:
-        """``draft`` with the terms that the share of zeros lacks."""
+    def _with_zeros(self, draft: Draft) -> Draft:
+        """``draft`` with the terms that the formula for the share of zeros lacks."""
         for x, straight in self.zeros.items():
             part = draft.part("zero")
             if x.levels is not None and len(x.levels) > _MOST_LEVELS:
@@ -70,282 +144,341 @@ class Adviser:
             elif straight and not part.smooth_of(x):
                 part = part.plus(x.code)
             else:
-                part = part.looser(x)
+                part = part.more_flexible(x)
             draft = draft.with_part(part)
         return draft
 
-    def _others(self) -> Iterator[tuple[PenalisedFit, Draft, str]]:
-        base, draft = self.base, Draft.of(self.recipe)
-        family, y = base.family, base.rows.response
-        for other in family.with_other_links() if self.outcome.search.mends else ():
-            grid = {ETA: np.linspace(-8, 8, 321)}
-            # Only a multiple of eta stays within the model's columns.
-            stretch = np.divide(*(np.gradient(each.mu(grid))[160] for each in (family, other)))
-            eta = base.eta + (stretch - 1) * base.fixed
-            auxiliary = {k: v * stretch if family.cuts else v for k, v in base.auxiliary.items()}
-            yield replace(base, family=other, eta=eta, auxiliary=auxiliary), draft, other.link
-        plain = not family.known and base.rows.offset is None and family.mu_is_mean
-        plain = plain and not self.recipe.observation.upper
-        if plain and family.additive and self.recipe.response.lookup and y.min() > 0:
-            rows = simulate_censoring.in_logs(base.rows)
-            yield replace(base, rows=rows), replace(draft, response=f"log({draft.response})"), ""
+    @cached_property
+    def _noise(self) -> NoiseAdviser:
+        """What chooses among families, given all that the checks have learned."""
+        spec, sample, y = self.spec, self.battery.sample, self.base.rows.response
+        model = self.outcome.search.model
+        # Ties are counted by row, since a large weight is no sign of a coarse response.
+        once = np.unique(sample.at, return_index=True)[1]
+
+        def heavy_in_logs() -> bool:
+            """Whether the residuals of log(y) have a large excess kurtosis."""
+            z = standardised(np.log(y)[:, None] - self.outcome.noise.eta)
+            return (z**4).mean() - 3 > shape.HEAVY
+
+        def gain(family: BaseFamily, auxiliary: dict[str, Any]) -> float:
+            """How far the log-likelihood of another family is beyond a clear win."""
+            other = replace(model, family=family, auxiliary=auxiliary)
+            return other.settled().value - model.settled().value - _CLEAR_GAIN
+
+        return NoiseAdviser(
+            family=spec.family,
+            checked=self.base.family,
+            y=y,
+            smallest=(y if spec.rows is None else spec.rows.response).min(),
+            ties=bool(np.unique_counts(y[once]).counts.max() > max(_TIED * len(once), 2)),
+            held_out=sample.held_out,
+            offset=self.base.rows.offset is not None,
+            bounded=spec.recipe.observation != Observation(),
+            plain_response=spec.recipe.response.lookup,
+            row_column="row_number" if "row" in sample.table else "row",
+            log_scale_fits=lambda: bool(self._other_scale),
+            heavy_in_logs=heavy_in_logs,
+            gain=gain,
+            auxiliary=model.auxiliary,
+        )
+
+    def _rescaled(self) -> Iterator[tuple[PenalisedFit, Draft, str]]:
+        """The model under each other link, and for log(y): its start, formula and link."""
+        base, draft = self.base, Draft.of(self.spec.recipe)
+        if self.outcome.search.corrections:
+            for family, stretch, auxiliary in alternatives.other_links(base.family, base.auxiliary):
+                # Only a multiple of eta stays within the model's columns.
+                eta = base.eta + (stretch - 1) * base.fixed
+                yield replace(base, family=family, eta=eta, auxiliary=auxiliary), draft, family.link
+        if self._noise.takes_logs and not self.spec.recipe.observation.upper:
+            yield replace(base, rows=simulate_censoring.in_logs(base.rows)), draft.in_logs(), ""
 
     @cached_property
-    def alternative(self) -> Alternative | None:
-        """The log of the response or another link, if that is better than mending this model."""
-        best, winner = self.outcome.score + 2, None
-        for model, draft, link in self._others():
+    def _other_scale(self) -> OtherScale | None:
+        """The log of the response or another link, if that beats a correction of this model."""
+        best, winner = self.outcome.score + _CLEAR_GAIN, None
+        for model, draft, link in self._rescaled():
             model = model.settled()
-            # Another link must mend the mean by itself, which a glance at the likelihood tells.
-            if link and model.value < self.base.value + 2:
+            # Another link must correct the mean by itself, which a glance at the likelihood tells.
+            if link and model.value < self.base.value + _CLEAR_GAIN:
                 continue
             outcome = self.battery.run(model, mean.suspects(model, self.battery.variables)[0], True)
-            simpler = len(outcome.search.mends) < len(self.outcome.search.mends)
+            corrections = outcome.search.corrections
+            simpler = len(corrections) < len(self.outcome.search.corrections)
             if outcome.score > best and (simpler or not link):
-                formula = outcome.rewritten(draft)
-                vague = any(mend.suspect.vague for mend in outcome.search.mends)
-                failed = outcome.failed - ({"interaction"} if vague else {"bend", "interaction"})
-                best, winner = outcome.score, Alternative(formula, link, failed)
+                vague = any(each.suspect.vague for each in corrections)
+                failed = outcome.failed - ({"interaction"} if vague else OF_MEAN)
+                best, winner = outcome.score, OtherScale(outcome.rewritten(draft), link, failed)
         return winner
 
-    def guesses(self) -> list[mean.Correction]:
+    def _best_formula(self) -> tuple[Draft, str]:
+        """The corrected formula and its link; on another scale only if that cures a misfit."""
+        curable = self.outcome.failed & (OF_MEAN | OF_SHAPE)
+        if curable and (other := self._other_scale) and curable - other.failed:
+            return other.draft, other.link
+        return self._corrected, ""
+
+    def _guesses(self) -> list[mean.Correction]:
         """Products and squares of the strongest predictors, for a bend that names no column."""
         fixed = [v for v in self.battery.variables if v.role == "fixed"]
         eta = self.base.fixed - self.base.fixed.mean()
         strong = sorted(fixed, key=lambda v: -np.abs(eta @ v.columns).max())[:3]
-        suspects = [mean.Candidate((a, b)) for k, a in enumerate(strong) for b in strong[k + 1 :]]
-        return [mean.Correction(suspect, eta) for suspect in suspects] + [
-            mean.Correction(mean.Candidate((v,)), eta, f"poly({v.code}, 2)")
+        return [mean.Correction(mean.Suspect(pair), eta) for pair in combinations(strong, 2)] + [
+            mean.Correction(mean.Suspect((v,)), eta, f"poly({v.code}, 2)")
             for v in strong
             if v.levels is None and v.width < 2 and not v.bases
         ]
 
-    def _mean(self, finding: Finding) -> str:
-        mends = {(m.suspect.kind, m.suspect.about): m for m in self.outcome.search.mends}
-        mend = mends.get((finding.kind, finding.about))
-        if mend is None:
-            return f"Mend the others first, and check again: {self.draft}"
-        if not mend.suspect.vague:
-            return f"Try {self.draft}"
-        chosen = {m.suspect.parts: m for m in [*self.guesses(), *self.outcome.search.mends]}
-        draft = mean.rewritten(Draft.of(self.recipe), list(chosen.values()))
-        for term in self.outcome.dependence.terms:
-            draft = term.added_to(draft)
-        return f"Transform the response, or let the strongest predictors bend and interact: {draft}"
+    def _mean_changes(self, finding: Finding) -> Iterator[Change]:
+        """The strongest corrections of the mean alone, then all at once, then their rivals."""
+        failed = {f.key: f for f in (*self.failed, finding)}
+        found = {
+            c.suspect.key: c for c in self.outcome.search.corrections if c.suspect.key in failed
+        }
+        named = [key for key, each in found.items() if not each.suspect.vague]
+        # Only the two strongest are tried alone, which leaves some fits for the noise.
+        for keys in filter(None, (named[:1], named[1:2], named)):
+            change = changes.of_corrections([found[key] for key in keys], None)
+            singles = tuple(changes.of_corrections([found[key]], key).key for key in keys)
+            findings = tuple(failed[key] for key in keys)
+            yield replace(change, parts=frozenset(keys), beyond=singles, findings=findings)
+        for key in named[:1]:
+            x, *more = found[key].suspect.parts
+            plain = not more and x.width == 1 and not x.bases and "(" not in x.code
+            if plain and x.values.min() > 0 and (x.standard**3).mean() > _SKEWED:
+                change = changes.of_corrections([found[key]._replace(curve=f"log({x.code})")], key)
+                yield replace(change, findings=(failed[key],))
+        if self._noise.rescalable and (other := self._other_scale):
+            if other.link:
+                yield changes.of_link(other.link)
+            else:
+                yield from map(changes.of_family, self._noise.multiplicative())
+        if found and not named and (guesses := self._guesses()):
+            yield changes.of_corrections(guesses, finding.key)
 
-    def along(self, part: Draft, x: Variable, scale: np.ndarray) -> Draft:
-        """``part`` with the terms that follow a spread of this ``scale`` along ``x``."""
-        if x.role == "fitted":
-            return reduce(lambda draft, term: draft.plus(*term), self.draft.terms, part)
-        if x.levels is not None:
-            pooled = x.role == "group" or len(x.levels) > _MOST_LEVELS
-            return part.grouped(x.name) if pooled else part.plus(x.code)
-        codes = [x.code, f"log({x.code})"] if x.values.min() > 0 else [x.code]
-        if not any((code,) in part.terms for code in codes) and not part.smooth_of(x):
-            for code, values in zip(codes, (x.values, np.log(x.values.clip(1e-300))), strict=False):
-                if abs(np.corrcoef(values, np.log(scale))[0, 1]) > _STRAIGHT:
-                    return part.plus(code)
-        return part.looser(x)
+    def _for_mean(self, finding: Finding) -> Remedy:
+        """The remedy for a bend or an interaction."""
+        corrections, formula = self.outcome.search.corrections, self._corrected
+        suspect = next((c.suspect for c in corrections if c.suspect.key == finding.key), None)
+        words = "Try" if suspect else "Mend the others first, and check again:"
+        if suspect and suspect.vague:
+            words = "Transform the response, or let the strongest predictors bend and interact:"
+            chosen = {each.suspect.parts: each for each in [*self._guesses(), *corrections]}
+            formula = self.outcome.rewritten(Draft.of(self.spec.recipe), list(chosen.values()))
+        return Remedy(words, formula, changes=list(self._mean_changes(finding)))
 
-    def _spread(self, finding: Finding) -> str:
-        family = self.base.family
-        if family.known_noise:
-            return "Check the sds given as sigma=; they are further off in some rows than others."
-        if family.dispersion is None:
-            wider = f" {self._wider()}" * family.discrete
-            return f"This family has no parameter for the spread, so it cannot follow that.{wider}"
-        part = self.draft.part(family.dispersion)
-        for x, scale in self.outcome.scales:
-            part = self.along(part, x, scale)
-        return f"Let {family.dispersion} vary too. Try {self.draft.with_part(part)}"
+    def _with_varying_sd(
+        self, draft: Draft, parameter: str, scales: Scales, *, whole_mean: bool = False
+    ) -> Draft:
+        """``draft`` with a formula for the noise's ``parameter`` that follows these ``scales``.
 
-    def _wider(self) -> str:
-        """How to let the response vary more."""
-        if wider := self.family.wider:
-            return f'Try family="{wider}".'
-        name = "row" if "row" not in self.battery.sample.table else "row_number"
-        return (
-            f"Look for a missing predictor, or number the rows in a column {name!r} and give each "
-            f"its own effect: {self.draft.grouped(name)}"
-        )
+        To follow the fitted mean, it gets each predictor, or every term of the ``whole_mean``.
+        """
+        part = draft.part(parameter)
+        for x, scale in scales:
+            if x.role != "fitted":
+                part = _following_sd(part, x, scale)
+            elif whole_mean:
+                part = reduce(lambda part, term: part.plus(*term), draft.terms, part)
+            else:
+                for v in (v for v in self.battery.variables if v.role in ("fixed", "offset")):
+                    if v.levels is not None:
+                        part = _following_sd(part, v, scale)
+                    elif not part.smooth_of(v):
+                        part = part.plus(v.code)
+        return draft.with_part(part)
 
-    def _dispersion(self, finding: Finding) -> str:
-        family = self.base.family
-        if family.parameters and not family.discrete:
-            if self.battery.sample.held_out:
-                return "Check that these rows come from the same population as the training rows."
-            return (
-                f"Check that the prior of {' and '.join(family.parameters)} is not too tight, and "
-                f"look for outliers in fit.residuals()."
-            )
-        if finding.statistic > 1:
-            check = "Check the sds given as sigma=. " * family.known_noise
-            return check + self._wider()
-        if family.known_noise:
-            return "The sds given as sigma= are too large. Check them, or leave sigma= out."
-        bounded = ' If they have a maximum, try family="binomial" with trials=.' * (
-            not family.known
-        )
-        return (
-            f"The intervals are wider than they need be.{bounded} For counts far from zero, try "
-            f'family="gaussian".'
-        )
+    def _varying_sd(self, scales: Scales) -> Change:
+        """The change that lets the noise's size follow these ``scales``."""
 
-    def _zeros(self, finding: Finding) -> str:
-        family = self.family
-        if finding.about:
-            return f"Try {self.draft}"
-        if finding.statistic < 0 and self.base.rows.response.min() > 0:
-            return "If a zero cannot occur, try truncated=(1, None)"
-        if not family.inflated:
-            return "Model whether the count is zero apart from its size, with br.logistic."
-        if family.wider and "dispersion" in self.outcome.failed:
-            family = families.get(family.wider)
-        # A hurdle allows for too few zeros as well.
-        name = family.inflated if finding.statistic > 0 else f"hurdle_{family.name}"
-        return f'Try family="{name}".'
+        def apply(plan: Plan) -> Plan:
+            """The plan with a formula for its family's dispersion."""
+            parameter = alternatives.dispersion_of(plan.family)
+            return plan._replace(draft=self._with_varying_sd(plan.draft, parameter, scales))
 
-    def _parallel(self, finding: Finding) -> str:
-        return 'Give each level its own slopes, and compare the fits. Try family="categorical".'
+        names = [x.name for x, _ in scales]
+        what = f"a spread that follows {' and '.join(names)}"
+        return changes.of_plan(("spread", *names), what, "spread", apply)
 
-    @cached_property
-    def _rival(self) -> str | None:
-        """Another family for positive values, if one fits better."""
-        own = self.base.family.name
-        if own not in rivals.POWERS:  # Censoring hides which rows of a hurdle are positive.
-            return self.family.rival
-        hurdle = self.family.name.removesuffix(own)
-        names = [n for n in rivals.POWERS if n != own and hurdle + n in families.REGISTRY]
-        name = rivals.better(self.outcome.search.model, names)
-        return name and hurdle + name
+    def _named_changes(self, names: Sequence[str]) -> Iterator[Change]:
+        """The changes that an `Advice` names."""
+        for name in names:
+            if name == "varying":
+                change = self._varying_sd(self.outcome.scales)
+                yield replace(change, findings=self._failed_of("spread"))
+            elif name == "hinted spread":
+                if (hint := self._hint("spread")) and not hint.failed:
+                    hinted = (x for x in self.battery.variables if x.name == hint.about)
+                    yield from (self._varying_sd([(x, np.exp(x.standard))]) for x in hinted)
+            elif name == "skew-normal":
+                yield changes.skew_normal(self.spec)
+            else:
+                yield changes.EXTENSIONS.get(name) or changes.of_family(name)
 
-    def _shape(self, finding: Finding) -> str:
-        family, positive = self.base.family, self.base.rows.response.min() > 0
-        right = any(
-            f.kind == "skew" and f.failed and f.statistic > 0 for f in self.outcome.findings
-        )
-        if finding.kind == "tails" and finding.statistic < 0:
-            return "Look for a missing factor that splits the rows, or for bounds on the response."
-        if family.discrete:
-            return f"Check the rows with the largest fit.residuals(). {self._wider()}"
-        bounded = self.recipe.observation != Observation() or self.family.positive
-        if self.family.rival and (bounded or not family.mu_is_mean):
-            if not self._rival:
-                return (
-                    "No other family for positive values fits clearly better. Look for a missing "
-                    "predictor, and check the rows with the largest fit.residuals()."
+    def _carried_out(self, advice: Advice) -> Remedy:
+        """The remedy that an `Advice` on the noise describes, with its formula and its changes."""
+        draft, formula = self._corrected, None
+        match advice.shown:
+            case "varying":
+                parameter, scales = (
+                    alternatives.dispersion_of(self.base.family),
+                    self.outcome.scales,
                 )
-            return f'Look for a missing predictor, or try family="{self._rival}".'
-        if family.multiplicative and family.mu_is_mean and self.recipe.response.lookup:
-            logged = replace(self.draft.only(), response=f"log({self.draft.response})")
-            if right or finding.kind == "tails":
-                z = standardised(np.log(self.base.rows.response)[:, None] - self.outcome.noise.eta)
-                name = "studentt" if (z**4).mean() - 3 > shape.HEAVY else "gaussian"
-                return f'Try family="{name}" for {logged}'
-            return f'Try family="gaussian" for {self.draft.only()}'
-        if finding.kind == "tails" and family.robust:
-            other = f'family="{family.robust}"'
-            return f"Check the rows with the largest fit.residuals(), and try {other}."
-        if finding.kind == "tails":
-            return "Check the rows with the largest fit.residuals() for errors."
-        skewed = (
-            'family=br.Family("skewed", dist="SkewNormal", priors={"sigma": br.Prior("HalfNormal", '
-            f"sigma={3 * self.base.rows.response.std():.2g}), "
-            '"alpha": br.Prior("Normal", mu=0, sigma=5)})'
-        )
-        if not family.additive or family.known or bounded:
-            return "Try another family, or look for a missing predictor."
-        gamma = 'family="gamma", or ' * bool(right and positive)
-        return f"Look for a missing predictor or a bound on the response, or try {gamma}{skewed}"
+                formula = self._with_varying_sd(draft, parameter, scales, whole_mean=True)
+            case "row effects":
+                formula = draft.grouped(self._noise.row_column)
+            case "log response":
+                formula = draft.only().in_logs()
+            case "mean only":
+                formula = draft.only()
+        tried = [] if self._noise.spiked else list(self._named_changes(advice.tried))
+        return Remedy(advice.words, formula, "", tried, advice.blames_rows)
 
-    def _scaled(self) -> tuple[Draft, str]:
-        """The formula and its option; on another scale only if that cures another misfit."""
-        curable = self.outcome.failed & {"bend", "interaction", "spread", "skew", "tails"}
-        if curable and (other := self.alternative) and curable - other.failed:
-            return other.draft, other.option
-        return self.draft, ""
+    def _for_dispersion(self, finding: Finding) -> Remedy:
+        """The remedy for a wrong variance. Those for a hint of wrong zeros are tried too."""
+        remedy = self._carried_out(self._noise.dispersion(finding.statistic))
+        if (hint := self._hint("zeros")) and not hint.about:
+            more = (replace(each, findings=(hint,)) for each in self._for_zeros(hint).changes)
+            return remedy._replace(changes=[*remedy.changes, *more])
+        return remedy
 
-    def _dependence(self, finding: Finding) -> str:
+    def _for_zeros(self, finding: Finding) -> Remedy:
+        """The remedy for a wrong share of zeros, overall or along a column."""
+        if not finding.about:
+            overdispersed = "dispersion" in self.outcome.failed
+            return self._carried_out(self._noise.zeros(finding.statistic, overdispersed))
+        names = [x.name for x in self.zeros]
+        what = f"a share of zeros that follows {' and '.join(names)}"
+        change = changes.of_formula(("zero", *names), what, "zero", self._with_zeros)
+        change = replace(change, findings=self._failed_of("zeros"))
+        return Remedy("Try", self._corrected, changes=[change])
+
+    def _for_groups(self, finding: Finding) -> Remedy:
+        """The remedy for ignored clusters, or for a slope that varies between groups."""
         term = next(t for t in self.outcome.dependence.terms if t.about == finding.about)
-        source, (draft, option) = self.battery.sample.source, self._scaled()
-        if self.recipe.survey and finding.kind == "clusters":
-            return (
+        if self.spec.recipe.survey and finding.kind == "clusters":
+            return Remedy(
                 f'If those were sampled together, say so in the design. Try clusters="{term.by[0]}"'
             )
-        cautions = []
-        if (
-            not term.varying
-            and len(term.by) == len(term.outside) == 1
-            and term.outside[0].count <= _MOST_LEVELS
-        ):
-            cautions.append(f"If {term.about} is a predictor and labels no groups, add it as one.")
+        words, tried = [], []
+        single = not term.varying and len(term.by) == len(term.outside) == 1
+        if single and term.outside[0].count <= _MOST_LEVELS:
+            words.append(f"If {term.about} is a predictor and labels no groups, add it as one.")
         if any(label.level.min() < 0 for label in term.outside):
-            cautions.append(f"Fill the gaps in {listing(term.by)} first.")
+            words.append(f"Fill the gaps in {listing(term.by)} first.")
         if any("`" in name for name in term.by):
-            cautions.append("A group term needs a name without back-quotes, so rename it.")
-        if any(x.streamed for x in self.battery.variables):
-            cautions.append("A group term needs the table in memory.")
-        indexed = any(name not in source.table for name in term.by)
-        first = "First set data = data.reset_index() and try" if indexed else "Try"
-        return " ".join([*cautions, f"{first} {term.added_to(draft)}{option}"])
+            words.append("A group term needs a name without back-quotes, so rename it.")
+        if self.spec.source.out_of_core and self.battery.variables:
+            words.append("A group term needs the table in memory.")
+        if all(name in self.battery.sample.table for name in term.by):
+            effect = f"an effect of {term.varying}" if term.varying else "an effect"
+            what = f"{effect} for each level of {term.groups}"
+            tried.append(changes.of_formula(finding.key, what, finding.key, term.added_to))
+        words.append("Try" if tried else "First set data = data.reset_index() and try")
+        draft, link = self._best_formula()
+        return Remedy(" ".join(words), term.added_to(draft), link, tried)
 
-    def _serial(self, finding: Finding) -> str:
+    def _for_serial(self) -> Remedy:
+        """The advice for serial correlation, which no change of the model answers."""
         assert self.outcome.serial is not None
-        draft, option = self._scaled()
+        (draft, link), model = self._best_formula(), self.outcome.search.model
         if self.outcome.dependence.terms:
-            return f"Add the group term first, and check again: {draft}{option}"
-        model = self.outcome.search.model
-        return series.advice(self.outcome.serial, model, self.battery, draft, option, self.order)
+            return Remedy("Add the group term first, and check again:", draft, link)
+        advice = series.advice(self.outcome.serial, model, self.battery, draft, self.order)
+        return Remedy(*advice, link)
 
-    def _bias(self, finding: Finding) -> str:
-        if () not in self.draft.terms and not self.draft.labelled:
-            return f"Check the priors, and try an intercept: {self.draft.plus()}"
-        if self.battery.sample.held_out:
-            return "Check that these rows come from the same population as the training rows."
-        return "A prior is holding the coefficients back; see fit.sensitivity(), and widen it."
+    def _for_bias(self) -> Remedy:
+        """The remedy for coefficients that do not suit the rows."""
+        if self._corrected.through_origin:
+            words = "Check the priors, and try an intercept:"
+            remedy = Remedy(words, self._corrected.plus())
+        elif self.battery.sample.held_out:
+            remedy = self._carried_out(alternatives.OTHER_POPULATION)
+        else:
+            words = "A prior is holding the coefficients back; see fit.sensitivity(), and widen it."
+            remedy = Remedy(words)
+        if Draft.of(self.spec.recipe).through_origin:
+            return remedy._replace(changes=[changes.INTERCEPT])
+        return remedy
 
-    def other_family(self) -> str:
-        """A family for a response that was taken for continuous, and is not."""
-        family, rows = self.base.family, self.base.rows
-        y, plain = rows.response, not family.known and rows.offset is None
-        if not plain or not family.additive or y.min() != 0 or (y != np.floor(y)).any():
-            return ""
-        if y.max() == 1:
-            return 'The response is 0 or 1. Try family="bernoulli".'
-        # A rating from 0 to 10 is whole numbers too, but has no long right tail.
-        skewed = ((y - y.mean()) ** 3).mean() > 0.5 * y.std() ** 3
-        return 'The response looks like a count. Try family="negativebinomial".' * bool(skewed)
+    def _for_kind(self, finding: Finding) -> Remedy:
+        """The remedy for a finding, on the model's present scale."""
+        match finding.kind:
+            case "bend" | "interaction":
+                return self._for_mean(finding)
+            case "clusters" | "slope":
+                return self._for_groups(finding)
+            case "spread":
+                return self._carried_out(self._noise.spread())
+            case "skew" | "tails":
+                right = any(
+                    f.failed and f.statistic > 0 for f in self.outcome.findings if f.kind == "skew"
+                )
+                advice = self._noise.shape(finding.kind == "skew", finding.statistic, right)
+                return self._carried_out(advice)
+            case "dispersion":
+                return self._for_dispersion(finding)
+            case "zeros":
+                return self._for_zeros(finding)
+            case "proportional odds":
+                words = "Give each level its own slopes, and compare the fits."
+                return self._carried_out(
+                    Advice(f'{words} Try family="categorical".', ["categorical"])
+                )
+            case "serial":
+                return self._for_serial()
+        return self._for_bias()
 
-    def caveat(self, finding: Finding) -> str:
-        """Where the strongest misfit of the mean is the work of one row, say which."""
-        mends, rows = self.outcome.search.mends, self.base.rows
-        if (
-            mends
-            and not self.family.by_level
-            and finding.label == self.outcome.search.findings[0].label
-        ):
-            unit = mean.lone_row(self.base, mends[0], self.battery.sample.at)
+    def _caveat(self, finding: Finding) -> str:
+        """Where the strongest misfit of the mean is the work of one row, a sentence naming it."""
+        search = self.outcome.search
+        if search.corrections and not search.by_level and finding.key == search.findings[0].key:
+            unit = mean.lone_row(self.base, search.corrections[0], self.battery.sample.at)
             if unit is not None:
-                return f"That rests on row {listing(rows.index[[unit]])} alone, so check it first. "
+                row = listing(self.base.rows.index[[unit]])
+                return f"That rests on row {row} alone, so check it first. "
         return ""
 
-    def remedy(self, finding: Finding) -> str:
-        """What to try. A formula or an option comes last, so that it can be copied."""
-        of_noise, other = finding.kind in ("spread", "skew", "tails"), None
-        if of_noise and (family := self.other_family()):
-            return family
-        if of_noise or finding.kind in ("bend", "interaction"):
-            other = self.alternative
-        if other and finding.kind not in other.failed:
-            advice = f"Try {other.draft}{other.option}"
-        else:
-            kinds = {"bend": "mean", "interaction": "mean", "skew": "shape", "tails": "shape"}
-            kinds |= {
-                "proportional odds": "parallel",
-                "clusters": "dependence",
-                "slope": "dependence",
-            }
-            advice = getattr(self, f"_{kinds.get(finding.kind, finding.kind)}")(finding)
-        if self.recipe.arrays and ("~" in advice or "data[" in advice):
-            advice = f"A formula needs the arrays as a table, with these column names. {advice}"
-        return self.caveat(finding) + advice
+    def remedy(self, finding: Finding) -> Remedy:
+        """What to do about a failed check. Each of its changes lists the findings behind it."""
+        caveat = self._caveat(finding)
+        finding = replace(finding, words=f"{finding.words} {caveat}".strip())
+        remedy = self._for_kind(finding)
+        tried = [replace(each, findings=each.findings or (finding,)) for each in remedy.changes]
+        if finding.kind in OF_SHAPE and (words := self._noise.discrete_family()):
+            remedy = Remedy(words)
+        elif finding.kind in OF_MEAN | OF_SHAPE:
+            other = self._other_scale
+            if other and finding.kind not in other.failed:
+                remedy = Remedy("Try", other.draft, other.link)
+        if remedy.formula and self.spec.recipe.arrays:
+            caveat += "A formula needs the arrays as a table, with these column names. "
+        return remedy._replace(words=caveat + remedy.words, changes=tried)
+
+    @cached_property
+    def _changes(self) -> dict[Hashable, Change]:
+        """The first change with each key, among the remedies of all failed checks."""
+        first: dict[Hashable, Change] = {}
+        for finding in self.failed:
+            for change in self.remedy(finding).changes:
+                first.setdefault(change.key, change)
+        return first
+
+    def changes(self) -> list[Change]:
+        """Each remedy's changes once, those for the likeliest cause first."""
+        return list(self._changes.values())
+
+    @property
+    def note(self) -> str:
+        """Why `Fit.suggest` could fit no remedy for the noise, if so."""
+        if not any(finding.kind in OF_SHAPE for finding in self.failed):
+            return ""
+        if advice := self._noise.discrete_family():
+            return f"{advice} Its probabilities cannot be scored against this model's densities."
+        if not self._noise.spiked:
+            return ""
+        return (
+            "Many rows share one value of the response, which any density can exploit, so no other "
+            "noise was tried. Consider censored=, or an ordinal or a hurdle family."
+        )

@@ -23,12 +23,13 @@ _RUN = 4
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """``rows`` are the units at the positions ``at`` of the table, and ``frame`` their columns.
+    """The rows that are checked, with their weights written out as repeats.
 
+    ``rows`` are the units at the positions ``at`` of the table, and ``frame`` their columns.
     ``table`` has every column that is known of those units, and ``time`` ranks them by ``order=``.
-    ``responses`` are the columns of numbers on the formula's left. A ``shuffled`` sample has lost
-    the table's order, and units are neighbours only within one ``run``. ``source`` holds the rows
-    that the units were drawn from.
+    ``responses`` are the columns of numbers on the formula's left. ``why_unordered`` says why the
+    table's order is no guide, if so. Units are neighbours only within one ``run``. ``source`` holds
+    the rows that the units were drawn from.
     """
 
     rows: Rows
@@ -39,13 +40,12 @@ class Sample:
     responses: list[np.ndarray]
     time: np.ndarray | None
     held_out: bool
-    shuffled: bool
+    why_unordered: str
     note: str
     source: InMemory
-    why_shuffled: str = "A sample of a Dask table has no order"
 
     def where(self, kept: np.ndarray) -> Sample:
-        """Some of the units."""
+        """The sample with only the units that are ``kept``."""
         time = None if self.time is None else self.time[kept]
         tables = {"frame": self.frame[kept], "table": self.table[kept], "time": time}
         responses = [values[kept] for values in self.responses]
@@ -56,7 +56,7 @@ class Sample:
 
 
 def column(table: pd.DataFrame, values: Any, option: str) -> pd.Series:
-    """A complete column, by its name or as an array."""
+    """The column that an ``option`` names or gives as an array; an error if a value is missing."""
     if not isinstance(values, str):
         if np.ndim(values) == 0:
             raise BayesRegError(f"{option}= must name a column, or be an array; got {values!r}.")
@@ -77,6 +77,7 @@ def column(table: pd.DataFrame, values: Any, option: str) -> pd.Series:
 
 
 def _ranks(times: pd.Series) -> np.ndarray:
+    """The rank of each time, from numbers, dates, ISO text or an ordered categorical."""
     ordered = isinstance(times.dtype, pd.CategoricalDtype) and times.cat.ordered
     if not ordered and pd.api.types.infer_dtype(times) in ("string", "categorical", "mixed"):
         text = times.astype(str)
@@ -91,8 +92,8 @@ def _ranks(times: pd.Series) -> np.ndarray:
     return pd.factorize(times, sort=True)[0]
 
 
-def _size(rows: Rows) -> int:
-    """Fewer rows of a wide model, but enough to hold some thousands of a rare event."""
+def _sample_size(rows: Rows) -> int:
+    """How many rows to check: fewer of a wide model, but enough to hold many of a rare event."""
     zeros = np.average(rows.response == 0, weights=rows.counts)
     rare = min(zeros, 1 - zeros) if np.isin(rows.response, (0, 1)).all() else 1 - zeros
     if LEAST in rows.known:  # A row that is open on one side tells little.
@@ -105,8 +106,8 @@ def _size(rows: Rows) -> int:
 def _positions(
     rows: Rows, time: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The units' positions in the table, and the run that each was sampled in."""
-    counts, most = survey.subsampled(rows.counts, rng), _size(rows)
+    """Sample the units. Gives their positions in the table, and the run of neighbours of each."""
+    counts, most = survey.subsampled(rows.counts, rng), _sample_size(rows)
     if counts.sum() <= most or counts.max() > 1:
         taken = counts if counts.sum() <= most else rng.multinomial(most, counts / counts.sum())
         at = np.repeat(np.arange(len(rows)), taken.astype(np.int64))
@@ -128,7 +129,7 @@ def _positions(
 
 
 def draw(spec: Spec, data: Any, order: Any, rng: np.random.Generator) -> Sample:
-    """The training rows, or the held-out ``data``."""
+    """Draw the sample to check, from the training rows or from the held-out ``data``."""
     source = spec.open(data)
     sample = source.sample(order, option="order")
     frame, rows, table = sample.frame, sample.rows, sample.table
@@ -137,7 +138,8 @@ def draw(spec: Spec, data: Any, order: Any, rng: np.random.Generator) -> Sample:
     time = None if order is None else _ranks(column(table, order, "order"))
     at, run = _positions(rows, time, rng)
     note = f"The checks use a random {len(at):,} of the {total:,.0f} observations."
-    note += " They are drawn by their survey weights." * survey.unequal(rows.counts)
+    if survey.unequal(rows.counts):
+        note += " They are drawn by their survey weights."
     responses = list(
         frame[list(spec.recipe.response_columns)].select_dtypes(float).to_numpy()[at].T
     )
@@ -152,7 +154,7 @@ def draw(spec: Spec, data: Any, order: Any, rng: np.random.Generator) -> Sample:
         responses,
         None if time is None else time[at],
         data is not None,
-        source.rows is None,
-        note * int(len(at) < total),
+        "A sample of a Dask table has no order" if source.rows is None else "",
+        note if len(at) < total else "",
         sample,
     )

@@ -19,10 +19,11 @@ from scipy import special
 
 from bayesreg.data.rows import LEAST, MOST
 from bayesreg.diagnostics.misfit.noise import Noise
-from bayesreg.model.families import BaseFamily, links
+from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA, Values
+from bayesreg.numerics.orthonormal import scaled_whitening, whitening
 from bayesreg.posterior.censoring.simulate_censoring import Record, Scheme
-from bayesreg.posterior.penalised_fit import whitening
+from bayesreg.posterior.penalised_fit import PenalisedFit
 
 # The departures. To first order, g is the change of the log sd, a sixth of the skewness, and a
 # 24th of the excess kurtosis. The last is a change of the share of zeros.
@@ -56,7 +57,7 @@ class ScoreTest(NamedTuple):
 
     @property
     def p_value(self) -> float:
-        """Its upper tail."""
+        """The upper tail of the chi-square distribution at the statistic."""
         return float(special.chdtrc(self.df, self.statistic))
 
 
@@ -69,7 +70,7 @@ def _tabulated(degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _mean_between(degree: int, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """The mean of the polynomial between two values of the distribution function."""
+    """The mean of a Hermite polynomial of the normal score, between two values of the cdf."""
     u, h, integral = _tabulated(degree)
     mean, wide = np.interp(upper, u, h), upper - lower > 1e-9
     lower, upper = lower[wide], upper[wide]
@@ -77,12 +78,14 @@ def _mean_between(degree: int, lower: np.ndarray, upper: np.ndarray) -> np.ndarr
     return mean
 
 
-def _departure_scores(family: BaseFamily, values: Values) -> dict[str, np.ndarray]:
+def _departure_scores(model: PenalisedFit, values: Values) -> dict[str, np.ndarray]:
     """Each departure's score, in the shape of eta, for the ranges in ``values``."""
+    family = model.family
     whole, (low, high) = family.untruncated, family.support(values)
     floor = whole.support(values)[0]
 
     def probabilities(least: np.ndarray, most: np.ndarray) -> list[np.ndarray]:
+        """The cdf at both ends of each range from ``least`` to ``most``."""
         first, last = whole.ends(least, most)
         # A range that starts at the floor holds any atom there, such as a hurdle's zeros.
         ends = np.where(least <= floor, -np.inf, first), np.asarray(last)
@@ -94,7 +97,7 @@ def _departure_scores(family: BaseFamily, values: Values) -> dict[str, np.ndarra
         name: _mean_between(degree, *recorded) - _mean_between(degree, *kept)
         for name, degree in _DEGREES.items()
     }
-    if family.discrete:
+    if "zeros" in model.response.censored_checks():
         zero = np.exp(whole.log_beyond(np.zeros(()), values, False))
         scores[ZEROS] = (least <= 0) * zero / recorded[1] - (low <= 0) * zero / kept[1]
     return scores
@@ -112,7 +115,7 @@ def _signed_root(total: float, cells: np.ndarray) -> float:
 
 
 class ScoreTests:
-    """Tests of departures from a working model of censored rows, at its mode."""
+    """Score tests of departures from the family, for a model of censored rows at its mode."""
 
     def __init__(self, noise: Noise) -> None:
         self.noise, self.model = noise, noise.model
@@ -122,27 +125,30 @@ class ScoreTests:
         drawn = model.family.simulate(noise.rng, values)
         record = Scheme(model.family, rows, noise.rng).record(drawn.T)
         self.simulated = self._scores(Record._make(part.T for part in record), values)
-        own = Record._make(part[:, None] for part in Record.of(rows))
-        self._at_mode = self._scores(own, model.values())
+        self._record = Record._make(part[:, None] for part in Record.of(rows))
+        self._at_mode = self._scores(self._record, model.values())
         self._covariances: dict[frozenset[str], np.ndarray] = {}
 
     def _scores(self, record: Record, values: Values) -> dict[str, np.ndarray]:
+        """Each row's score in eta, in each auxiliary parameter and in each departure, by name."""
         family, values = self.model.family, {**values, LEAST: record.least, MOST: record.most}
         names = (ETA, *family.parameters)
         with np.errstate(all="ignore"):
             slopes = family.partials(record.y, values, [(name,) for name in names])
-            scores = dict(zip(names, slopes, strict=True)) | _departure_scores(family, values)
+            scores = dict(zip(names, slopes, strict=True)) | _departure_scores(self.model, values)
             for name, parameter in family.free.items():
                 scores[name] = scores[name] * links.slopes(parameter.scale, values[name])[0]
         return {name: np.nan_to_num(s, posinf=0, neginf=0) for name, s in scores.items()}
 
     def observed(self, auxiliary: Values) -> dict[str, np.ndarray]:
         """The rows' own scores, as rows by draws of eta, under these ``auxiliary`` parameters."""
-        record = Record._make(part[:, None] for part in Record.of(self.model.rows))
-        return self._scores(record, self.model.values(self.noise.eta, auxiliary))
+        return self._scores(self._record, self.model.values(self.noise.eta, auxiliary))
 
     def _covariance(self, first: Sequence[Direction], second: Sequence[Direction]) -> np.ndarray:
+        """The simulated covariance between the total scores along two lists of directions."""
+
         def block(a: Direction, b: Direction) -> np.ndarray:
+            """That covariance for one pair of directions."""
             if (pair := frozenset((a.score, b.score))) not in self._covariances:
                 products = self.simulated[a.score] * self.simulated[b.score]
                 self._covariances[pair] = products.mean(axis=1)
@@ -155,9 +161,7 @@ class ScoreTests:
 
         Combination j is the sum of each returned direction's score times its column j.
         """
-        covariance = self._covariance(directions, directions)
-        sds = np.sqrt(np.diag(covariance)) + 1e-150
-        turn = whitening(covariance / np.outer(sds, sds), 1e-9) / sds[:, None]
+        turn = scaled_whitening(self._covariance(directions, directions))
         edges = np.cumsum([each.columns.shape[1] for each in directions])[:-1]
         parts: dict[str, np.ndarray] = {}
         for each, own in zip(directions, np.split(turn, edges), strict=True):
@@ -181,8 +185,8 @@ class ScoreTests:
         """
         (unit,) = self.whitened([direction])
         overlap = np.sum([self._covariance([each], [unit]) for each in fitted], axis=0)
-        left, turn = np.linalg.eigh(np.eye(unit.columns.shape[1]) - overlap.T @ overlap)
-        turn = turn[:, left > _LEAST_LEFT] / np.sqrt(left[left > _LEAST_LEFT])
+        left = np.eye(unit.columns.shape[1]) - overlap.T @ overlap
+        turn = whitening(left, _LEAST_LEFT, relative=False)
         if not (df := turn.shape[1]):
             return None
         own = Direction(unit.score, unit.columns @ turn)
@@ -192,6 +196,7 @@ class ScoreTests:
         size = float(np.linalg.norm(total)) + 1e-300
 
         def terms(scores: dict[str, np.ndarray]) -> np.ndarray:
+            """Each row's contribution to the test statistic, given the rows' ``scores``."""
             each = [(p.columns @ total / size)[:, None] * scores[p.score] for p in parts]
             return np.sum(each, axis=0)
 

@@ -13,10 +13,9 @@ from scipy import special
 
 from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
 from bayesreg.diagnostics.misfit.finding import NARROW, Finding
-from bayesreg.diagnostics.misfit.noise import Noise, standardised, tamed
+from bayesreg.diagnostics.misfit.noise import standardised
 from bayesreg.diagnostics.misfit.sample import Sample
 from bayesreg.diagnostics.misfit.variables import Variable
-from bayesreg.posterior import penalised_fit
 
 LARGE = 0.1
 _FEWEST_PAIRS, _MOST_COLUMNS, _MOST_LAGS = 8, 100, 500
@@ -35,7 +34,7 @@ TABULATED = "The rows are counts of each outcome, so they have no order to check
 
 
 class Serial(NamedTuple):
-    """The finding, on the units in ``sequence``, whose steps ``inside`` join neighbours.
+    """The check of serial correlation in a ``sequence`` of units, at the steps ``inside`` a series.
 
     ``residuals`` are theirs, standardised, as units by draws. In a panel, ``within`` is the column
     that tells the series apart.
@@ -72,7 +71,7 @@ class Serial(NamedTuple):
         return float(np.sqrt(max(1 + 2 * (own * pairs) @ share, 0.0)))
 
     def explains(self, level: np.ndarray) -> bool:
-        """Whether these levels are only stretches of a series, which does not notice their ends."""
+        """Whether these groups are only stretches of the series, with no jump between them."""
         if not self.finding.failed or self.finding.statistic < 0 or self.within:
             return False
         level, e = level[self.sequence] + 1, self.residuals.mean(axis=1)
@@ -98,7 +97,7 @@ class Serial(NamedTuple):
 
 
 def _fades(e: np.ndarray, level: np.ndarray) -> bool:
-    """Whether the likeness of standardised ``e`` fades with distance, and not at the levels' ends.
+    """Whether an AR(1) process fits standardised residuals better than clusters by ``level`` do.
 
     It compares two Gaussian likelihoods, each with independent noise and at its best variance:
     Whittle's for an AR(1) process, and that of an effect for each level.
@@ -111,6 +110,7 @@ def _fades(e: np.ndarray, level: np.ndarray) -> bool:
     power, cosines = np.abs(np.fft.fft(e)) ** 2 / size, np.cos(2 * np.pi * np.fft.fftfreq(size))
 
     def series(rho: float) -> float:
+        """Whittle's deviance of an AR(1) process plus noise, at its best variance."""
         spectra = 1 + ratios * (1 - rho**2) / (1 - 2 * rho * cosines + rho**2)
         return (size * np.log((power / spectra).mean(axis=1)) + np.log(spectra).sum(axis=1)).min()
 
@@ -118,7 +118,8 @@ def _fades(e: np.ndarray, level: np.ndarray) -> bool:
     return bool(min(map(series, (0.3, 0.5, 0.7, 0.8, 0.9, 0.95))) + 2 < clusters.min())
 
 
-def _codes(table: pd.DataFrame, at: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+def _column_codes(table: pd.DataFrame, at: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    """The name and integer codes, at the rows ``at``, of each of a table's first columns."""
     for name, values in islice(table.items(), _MOST_COLUMNS):
         try:
             yield name, pd.factorize(values)[0][at]
@@ -127,16 +128,17 @@ def _codes(table: pd.DataFrame, at: np.ndarray) -> Iterator[tuple[Any, np.ndarra
 
 
 def _drifts(x: np.ndarray, steps: np.ndarray) -> bool:
-    """Whether ``x`` turns round less often, along these steps, than independent values would."""
+    """Whether ``x`` has a trend along these steps, by the turning-point test."""
     sign = np.sign(np.diff(x)) * steps
     turns = (pairs := sign[1:] * sign[:-1])[pairs != 0] < 0
     return bool(2 / 3 * len(turns) - turns.sum() > 3 * np.sqrt(8 / 45 * len(turns)))
 
 
 def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) -> np.ndarray | None:
-    """Which steps were put in order of the response: all, or those within the runs of a column.
+    """Which steps between rows were sorted by the response: all, or those within a column's runs.
 
-    A series that grows is in that order too, but then some predictor drifts along with it.
+    Gives None if the rows were not sorted. A series that grows is in that order too, but then some
+    predictor drifts along with it.
     """
     rows = sample.rows.take(at)
     divisors = [known for name, known in rows.known.items() if name not in _BOUNDS]
@@ -146,7 +148,7 @@ def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) ->
     same, whole = {v: np.diff(v.values[at]) == 0 for v in predictors}, np.ones(len(at) - 1, bool)
     runs = [whole, np.all([whole, *same.values()], axis=0)]
     runs += [np.all([whole, *(same[v] for v in predictors if v.levels is not None)], axis=0)]
-    runs += [np.diff(codes) == 0 for _, codes in _codes(sample.table, at)]
+    runs += [np.diff(codes) == 0 for _, codes in _column_codes(sample.table, at)]
     runs = sorted((inside for inside in runs if inside.mean() > 0.25), key=np.sum, reverse=True)
     for inside, form in product(runs, forms):
         step = np.sign(np.diff(form)) * inside
@@ -161,10 +163,10 @@ def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) ->
     return None
 
 
-def _chains(
+def _orderings(
     sample: Sample, units: np.ndarray, predictors: list[Variable], rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray, str | None]]:
-    """Each sequence of units to try, which of its steps join neighbours, and a panel's column."""
+    """Each order of the units to try, which of its steps join neighbours, and a panel's column."""
     if sample.time is None:
         yield units, np.ones(len(units) - 1, bool), None
         return
@@ -191,6 +193,7 @@ def _correlation(z: np.ndarray, chain: np.ndarray, inside: np.ndarray) -> tuple[
 
 
 def _finding(p_value: float, rho: float, where: str) -> Finding:
+    """The finding of a lag-one correlation ``rho`` between rows that are neighbours ``where``."""
     words = f"The residuals of rows that are neighbours {where} have a correlation of {rho:.2f}."
     return Finding("serial", "", rho, min(p_value, 1.0), abs(rho) >= LARGE, words)
 
@@ -206,22 +209,22 @@ def _sorted_by_weight(sample: Sample, at: np.ndarray) -> bool:
 
 
 def check(
-    noise: Noise, z: np.ndarray, sample: Sample, predictors: list[Variable], tabulated: bool
+    z: np.ndarray,
+    sample: Sample,
+    predictors: list[Variable],
+    tabulated: bool,
+    rng: np.random.Generator,
 ) -> Serial | None:
-    """The lag-one correlation of ``z``; for a discrete or censored response, of the scores."""
+    """Test the lag-one correlation of the residuals ``z``, rows by draws; None without an order.
+
+    The rows of a ``tabulated`` sample are counts of each outcome, and always pass.
+    """
     # The repeats of a weighted row are not its neighbours.
     units = np.flatnonzero(np.diff(sample.at, prepend=-1))
-    if len(units) <= _FEWEST_PAIRS or (sample.shuffled and sample.time is None):
+    if len(units) <= _FEWEST_PAIRS or (sample.why_unordered and sample.time is None):
         return None
-    model, rows = noise.model, sample.rows
-    if model.family.censored:
-        z = penalised_fit.scores(model.family, rows.response[:, None], noise.values)
-    elif model.family.discrete:
-        z = penalised_fit.scores(model.family, rows.response[:, None], noise.values)
-        z = z / np.sqrt(model.weights + model.weights.mean())[:, None]
-    z = z if model.family.discrete or model.family.censored else tamed(z)
     z, tried = (z - z[units].mean(axis=0)) / (z[units].std(axis=0) + 1e-300), []
-    for chain, inside, within in _chains(sample, units, predictors, noise.rng):
+    for chain, inside, within in _orderings(sample, units, predictors, rng):
         if (adjacent := inside & (np.diff(sample.run[chain]) == 0)).sum() >= _FEWEST_PAIRS:
             tried.append((*_correlation(z, chain, adjacent), chain, inside, within))
     p_value, rho, chain, inside, within = min(tried, key=lambda one: one[0])
@@ -234,11 +237,11 @@ def check(
         if (steps := _sorted_steps(sample, chain, predictors)) is not None:
             # Shuffling undoes the sort, and leaves what the rows of one run have in common.
             run = np.append(0, np.cumsum(~steps))
-            chain = chain[np.lexsort((noise.rng.random(len(chain)), run))]
+            chain = chain[np.lexsort((rng.random(len(chain)), run))]
             left = (1.0, 0.0) if steps.all() else _correlation(z, chain, inside)
-            finding = replace(_finding(*left, where), note=SORTED)
+            finding = replace(_finding(*left, where), note=SORTED, blind=True)
         elif _sorted_by_weight(sample, chain):
-            finding = replace(_finding(1.0, 0.0, where), note=BY_WEIGHT)
+            finding = replace(_finding(1.0, 0.0, where), note=BY_WEIGHT, blind=True)
     serial = Serial(finding, chain, inside, z[chain], within)
     if not finding.significant or finding.statistic < 0:
         return serial

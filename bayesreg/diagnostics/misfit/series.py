@@ -16,7 +16,8 @@ from bayesreg.diagnostics.misfit.finding import NARROW
 from bayesreg.diagnostics.misfit.formulas import Draft
 from bayesreg.diagnostics.misfit.serial import Serial
 from bayesreg.diagnostics.misfit.variables import Variable
-from bayesreg.posterior.penalised_fit import PenalisedFit, orthonormal
+from bayesreg.numerics.orthonormal import orthonormal
+from bayesreg.posterior.penalised_fit import PenalisedFit
 
 _SPLINES = (9, 19)
 # A smooth of time that can mimic this share of a predictor's variance would take over its effect.
@@ -45,7 +46,7 @@ def _smooth_size(serial: Serial, model: PenalisedFit, predictors: list[Variable]
     return None
 
 
-def _step(serial: Serial, model: PenalisedFit, total: int) -> int | None:
+def _thinning_step(serial: Serial, model: PenalisedFit, total: int) -> int | None:
     """The least k for which every k-th row is nearly independent, if enough rows are then left."""
     size = len(serial.sequence)
     most = min(_MOST_STEP, total // max(_FEWEST_KEPT, 3 * model.dense.shape[1]))
@@ -60,8 +61,8 @@ def _step(serial: Serial, model: PenalisedFit, total: int) -> int | None:
     return None
 
 
-def _by_predictor(serial: Serial, predictors: list[Variable]) -> str:
-    """How far off the slopes' intervals are, which depends on how slowly each predictor changes."""
+def _slopes_sentence(serial: Serial, predictors: list[Variable]) -> str:
+    """A sentence on how many times too narrow serial correlation makes each slope's interval."""
     if serial.finding.statistic < 0:
         return ""
     single = [x for x in predictors if x.role == "fixed" and (not x.levels or x.distinct == 2)]
@@ -75,16 +76,15 @@ def _by_predictor(serial: Serial, predictors: list[Variable]) -> str:
 
 
 def advice(
-    serial: Serial,
-    model: PenalisedFit,
-    battery: Battery,
-    draft: Draft,
-    option: str,
-    order: str | None,
-) -> str:
-    """For a ``model`` whose formula is ``draft``. ``order`` names the column of times, if any."""
+    serial: Serial, model: PenalisedFit, battery: Battery, draft: Draft, order: str | None
+) -> tuple[str, Draft | None]:
+    """What to do about serial correlation in a ``model`` whose formula is ``draft``.
+
+    Returns the words, and the formula that they lead up to, if any. ``order`` names the column of
+    times, if the user named one.
+    """
     sample = battery.sample
-    start = _by_predictor(serial, battery.variables)
+    start = _slopes_sentence(serial, battery.variables)
     alike = serial.finding.statistic > 0
     if sample.time is None and alike:
         start += "If the rows come in batches, add a column that labels those, and check again. "
@@ -97,7 +97,7 @@ def advice(
     # Times that were passed as an array, or that many rows of one series share, give no recipe.
     tied = sample.time is not None and len(np.unique(sample.time)) < len(serial.sequence)
     if (sample.time is not None and order is None) or (tied and not serial.within):
-        return f"{start}{none}, {last}."
+        return f"{start}{none}, {last}.", None
     keys = [name for name in (serial.within, order) if name]
     data = f"data.sort_values({keys!r})" if keys else "data"
     if not serial.within and (k := _smooth_size(serial, model, battery.variables)):
@@ -105,12 +105,11 @@ def advice(
         draft = replace(draft, others=(*draft.others, f"s({name}, k={k})"), typed=None)
         return (
             f"{start}A smooth of time follows this drift: set data = "
-            f"{data}.assign({name}=range(len(data))) and try {draft}{option}"
-        )
-    if step := _step(serial, model, len(sample.source.frame)):
+            f"{data}.assign({name}=range(len(data))) and try"
+        ), draft
+    if step := _thinning_step(serial, model, len(sample.source.frame)):
         return (
             f"{start}{none}, but rows that are {step} apart are nearly independent. For intervals "
-            f"that hold, at the cost of the other rows, set data = {data}.iloc[::{step}] and try "
-            f"{draft}{option}"
-        )
-    return f"{start}{none}, {last}."
+            f"that hold, at the cost of the other rows, set data = {data}.iloc[::{step}] and try"
+        ), draft
+    return f"{start}{none}, {last}.", None

@@ -7,7 +7,7 @@ from scipy import special
 
 from bayesreg.base.errors import listing
 from bayesreg.diagnostics.misfit.finding import Finding
-from bayesreg.diagnostics.misfit.noise import Noise, standardised, tamed
+from bayesreg.diagnostics.misfit.noise import Noise, standardised, winsorised
 
 # An excess kurtosis of 1 is that of a Student-t with 10 degrees of freedom.
 HEAVY, LIGHT, SKEWED, WIDE = 1.0, -0.6, 0.4, 1.2
@@ -24,12 +24,12 @@ def tails_finding(noise: Noise, z: np.ndarray, kurtosis: float, p_value: float) 
     if kurtosis > 0:
         far = np.argsort(-np.abs(middle))[: max((np.abs(middle) > _OUTLYING).sum(), 1)]
         rows = noise.model.rows.index[far].unique()
-        words += f" Farthest out: row{'s' * (len(rows) > 1)} {listing(rows, 3)}."
+        words += f" Farthest out: {'rows' if len(rows) > 1 else 'row'} {listing(rows, 3)}."
     return Finding("tails", "", kurtosis, p_value, not LIGHT < kurtosis < HEAVY, words)
 
 
 def skew_finding(skewness: float, p_value: float) -> Finding:
-    """The finding of a ``skewness``."""
+    """The finding, with its sentence, of residuals that have this ``skewness``."""
     words = (
         f"The residuals are skewed to the {'right' if skewness > 0 else 'left'}: their skewness is "
         f"{skewness:.2f}, where 0 is expected."
@@ -38,6 +38,7 @@ def skew_finding(skewness: float, p_value: float) -> Finding:
 
 
 def _tails(noise: Noise, z: np.ndarray) -> Finding:
+    """Test the kurtosis of standardised residuals ``z``, as rows by draws."""
     from scipy import stats
 
     p_value = noise.p_value(stats.kurtosistest(z).statistic)
@@ -45,18 +46,19 @@ def _tails(noise: Noise, z: np.ndarray) -> Finding:
 
 
 def _skew(noise: Noise, z: np.ndarray) -> Finding:
+    """Test the skewness of standardised residuals ``z``, which must show without outliers too."""
     from scipy import stats
 
     skewness, p_value = float((z**3).mean()), noise.p_value(stats.skewtest(z).statistic)
     # Heavy tails alone make the skewness stray far from 0, so the bulk must lean too.
-    bulk = standardised(tamed(z))
+    bulk = standardised(winsorised(z))
     lean = bulk**3 - 3 * bulk
     robust = np.sqrt(len(z)) * lean.mean(axis=0) / (lean.std(axis=0) + 1e-300)
     return skew_finding(skewness, max(p_value, noise.p_value(robust)))
 
 
 def tails_and_skew(noise: Noise, z: np.ndarray) -> list[Finding]:
-    """Compare ``z``, whose spread has been evened out, with a normal distribution."""
+    """Test the skewness and kurtosis of residuals ``z``, whose sd has been evened out."""
     if len(z) < _FEWEST_ROWS or not z.std(axis=0).min() > 0:
         return []
     z = standardised(z)
@@ -64,12 +66,12 @@ def tails_and_skew(noise: Noise, z: np.ndarray) -> list[Finding]:
 
 
 def dispersion_words(ratio: float) -> str:
-    """The size of a wrong dispersion."""
+    """A sentence that says that the variance is ``ratio`` times the model's."""
     return f"The response's variance about its mean is {ratio:.3g} times what the model allows."
 
 
-def width(noise: Noise) -> Finding:
-    """Whether a continuous response varies as much as the model says."""
+def variance(noise: Noise) -> Finding:
+    """Test whether the quantile residuals of a continuous response have variance 1."""
     squares, count = (noise.z**2).mean(axis=0), len(noise.z)
     # Heavy tails make the variance noisy, and have a check of their own.
     slack = max((standardised(noise.z) ** 4).mean() - 1, 2) / 2

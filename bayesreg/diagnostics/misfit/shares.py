@@ -11,7 +11,12 @@ import numpy as np
 from bayesreg.data.rows import Rows
 from bayesreg.diagnostics.misfit import directions, mean
 from bayesreg.diagnostics.misfit.directions import Trial
-from bayesreg.diagnostics.misfit.finding import FEWEST_SPARE, Finding
+from bayesreg.diagnostics.misfit.finding import (
+    FEWEST_SPARE,
+    OF_MEAN,
+    Finding,
+    worst_of_each,
+)
 from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior.penalised_fit import PenalisedFit
@@ -19,18 +24,19 @@ from bayesreg.posterior.penalised_fit import PenalisedFit
 _MOST_LEVELS, _MOST_VARIABLES = 60, 200
 
 
-def _views(posterior: Posterior, rows: Rows) -> Iterator[PenalisedFit]:
+def _event_models(posterior: Posterior, rows: Rows) -> Iterator[PenalisedFit]:
+    """The logistic regression of each outcome, such as a zero or a level, if the rows suffice."""
     for parameter in PenalisedFit.events(posterior, rows):
         if (model := PenalisedFit.of_event(posterior, rows, parameter)).spare >= FEWEST_SPARE:
             yield model.maximised()
 
 
-def _along(model: PenalisedFit, x: Variable) -> tuple[Trial, bool] | None:
-    """The test, and whether a straight line or a factor's levels are all that is missing."""
+def _test_along(model: PenalisedFit, x: Variable) -> tuple[Trial, bool] | None:
+    """Test whether the log odds miss an effect of ``x``; and say if a straight line would do."""
     if x.levels is not None:
         trial = directions.trial(model, x.columns) if x.distinct <= _MOST_LEVELS else None
         return trial and (trial, True)
-    bend = mean.Candidate((x,)).test(model, None)
+    bend = mean.Suspect((x,)).test(model, None)
     if not (line := directions.trial(model, x.columns)):
         return bend and (bend, False)
     straight = not bend or bend.gain < line.gain + 4
@@ -41,17 +47,20 @@ def _along(model: PenalisedFit, x: Variable) -> tuple[Trial, bool] | None:
 def zeros(
     posterior: Posterior, rows: Rows, predictors: list[Variable]
 ) -> tuple[list[Finding], dict[Variable, bool]]:
-    """Whether the share of zeros follows each column; and the columns that its formula lacks."""
-    model, lacking = next(_views(posterior, rows), None), dict[Variable, bool]()
+    """Test whether the share of zeros follows each column.
+
+    Also gives the columns that its formula lacks, and whether a straight line in each would do.
+    """
+    model, lacking = next(_event_models(posterior, rows), None), dict[Variable, bool]()
     if model is None or not np.ptp(model.rows.response):
         return [], lacking
     wanted = [x for x in predictors[-_MOST_VARIABLES:] if x.role != "group"]
     done, among = list[Finding](), 0
     while True:
-        tests = {x: test for x in wanted if x not in lacking and (test := _along(model, x))}
+        tests = {x: test for x in wanted if x not in lacking and (test := _test_along(model, x))}
         among, rest = among or len(tests), {}
         for x, (trial, _) in tests.items():
-            missed = mean.missed_by(trial, model.family)
+            missed = model.response.describe_misfit(trial.size, trial.on_link)
             words = f"The model misses how the share of zeros varies with {x.name}: {missed}."
             rest[x] = Finding(
                 "zeros", x.name, trial.size, trial.p_value, trial.large, words, among=among
@@ -68,15 +77,19 @@ def zeros(
 
 
 def blame(zeros: list[Finding], counts: list[Finding]) -> tuple[list[Finding], list[Finding]]:
-    """Misplaced zeros distort the counts, and a wrong mean the zeros. The clearer misfit leads."""
+    """Decide between misplaced zeros and a wrong mean, which mimic each other: the clearer leads.
+
+    Gives both lists of findings, with those of the loser marked as following from it.
+    """
 
     def after(findings: list[Finding], cause: Finding) -> list[Finding]:
+        """The findings, put down to ``cause``, except those that it cannot explain."""
         own = ("bias", "serial")
         return [
             f if f.kind in own else replace(f, follows=f.follows or cause.label) for f in findings
         ]
 
-    means = (f for f in counts if f.kind in ("bend", "interaction"))
+    means = (f for f in counts if f.kind in OF_MEAN)
     lead = min((f for f in (*zeros, *means) if f.failed), key=lambda f: f.p_value)
     return (zeros, after(counts, lead)) if lead.kind == "zeros" else (after(zeros, lead), counts)
 
@@ -84,20 +97,23 @@ def blame(zeros: list[Finding], counts: list[Finding]) -> tuple[list[Finding], l
 def categories(
     posterior: Posterior, rows: Rows, predictors: list[Variable]
 ) -> tuple[list[Finding], list[mean.Correction], str]:
-    """Bends and interactions in any level's predictor, with the mends of the shared formula."""
+    """Search each level's log odds for curves and interactions.
+
+    Gives each check's worst finding, the corrections of the shared formula, and a note of any
+    limits.
+    """
     searches, note = [], ""
-    for model in _views(posterior, rows):
+    for model in _event_models(posterior, rows):
         suspects, note = mean.suspects(model, predictors)
         searches.append(mean.search(model, [s for s in suspects if not s.vague]))
-    worst: dict[str, Finding] = {}
     every = [finding for search in searches for finding in search.findings]
-    tries = Counter(finding.label for finding in every)
-    for finding in sorted(every, key=lambda finding: (not finding.failed, finding.p_value)):
-        corrected = min(finding.p_value * tries[finding.label], 1.0)
-        worst.setdefault(finding.label, replace(finding, p_value=corrected))
-    mends = {}
-    for mend in sorted((m for s in searches for m in s.mends), key=lambda m: m.columns.shape[1]):
-        label = f"{mend.suspect.kind}: {mend.suspect.about}"
-        if label in worst and worst[label].failed:
-            mends[label] = mend
-    return list(worst.values()), list(mends.values()), note
+    tries = Counter(finding.key for finding in every)
+    worst = [replace(f, p_value=min(f.p_value * tries[f.key], 1.0)) for f in worst_of_each(every)]
+    failed = {finding.key for finding in worst if finding.failed}
+    found = sorted((m for s in searches for m in s.corrections), key=lambda m: m.columns.shape[1])
+    widest = {
+        correction.suspect.key: correction
+        for correction in found
+        if correction.suspect.key in failed
+    }
+    return worst, list(widest.values()), note

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 
 from bayesreg.diagnostics.misfit.finding import Finding
-from bayesreg.diagnostics.misfit.noise import tamed
+from bayesreg.diagnostics.misfit.noise import winsorised
 from bayesreg.diagnostics.misfit.variables import Variable
-from bayesreg.posterior.penalised_fit import orthonormal
+from bayesreg.numerics.orthonormal import orthonormal
 
 # The sd of the log of the noise sd: two equal groups then differ by a factor of 1.22.
 LARGE = 0.1
@@ -20,16 +20,19 @@ _FAR_OFF = 1.2
 _FEWEST_ROWS, _FEWEST_IN_LEVEL, _MOST_STEPS, _MOST_VARIABLES = 20, 5, 4, 200
 _HANDICAP = 0.7
 
+# Each variable along which the noise changes, with the relative sd that it gives each row.
+type Scales = list[tuple[Variable, np.ndarray]]
+
 
 class Spread(NamedTuple):
     """The findings, and ``z`` with the failed ones evened out by dividing by each of ``scales``."""
 
     findings: list[Finding]
     z: np.ndarray
-    scales: list[tuple[Variable, np.ndarray]]
+    scales: Scales
 
 
-def _cells(x: Variable) -> np.ndarray:
+def _merged_levels(x: Variable) -> np.ndarray:
     """Each row's level, with the small levels joined to the largest."""
     counts = np.bincount(x.values)
     merged = np.where(counts >= _FEWEST_IN_LEVEL, np.arange(len(counts)), counts.argmax())
@@ -37,20 +40,21 @@ def _cells(x: Variable) -> np.ndarray:
 
 
 def _basis(x: Variable, degree: int) -> np.ndarray:
+    """Centred, orthonormal polynomials in the ranks of ``x``, up to this degree."""
     columns = x.polynomials(degree)
     columns = columns - columns.mean(axis=0)
     return columns @ orthonormal(columns)
 
 
 def _degree(x: Variable) -> int:
-    """The most wiggles that the spread is searched for: well past those of a smooth."""
+    """The highest degree of polynomial in ``x`` to try for the noise's sd: past any smooth's."""
     return max(3, min(3 * x.detail, len(x.values) // 10, 60))
 
 
 def bases(x: Variable) -> list[tuple[float, np.ndarray]]:
     """The sets of columns along which the spread may change, each with its share of the alarms."""
     if x.levels is not None:
-        cells = _cells(x)
+        cells = _merged_levels(x)
         return [(1.0, 1.0 * (cells[:, None] == np.unique(cells)[1:]))] if cells.any() else []
     simple = [(0.6, _basis(x, 1)), (0.4, _basis(x, 3))]
     if (degree := _degree(x)) <= 3:
@@ -60,14 +64,17 @@ def bases(x: Variable) -> list[tuple[float, np.ndarray]]:
 
 
 def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
-    """The p-value, the chi-square beyond chance, and the sd of the log spread that it implies."""
+    """Test whether the absolute residuals ``size``, rows by draws, change along ``x``.
+
+    Gives the p-value, the chi-square beyond chance, and the sd of the log noise sd that it implies.
+    """
     if x.levels is not None:
         size = size ** (2 / 3)  # Nearly normal, so that a small level is judged rightly.
     mean, variance = size.mean(axis=1) - size.mean(), size.var(axis=0).mean() + 1e-300
     if x.levels is None:
         tests = [(share, ((mean @ basis) ** 2).sum(), basis.shape[1]) for share, basis in bases(x)]
     else:
-        counts = np.bincount(cells := _cells(x))
+        counts = np.bincount(cells := _merged_levels(x))
         if len(counts) < 2:
             return None
         tests = [(1.0, (np.bincount(cells, mean) ** 2 / counts).sum(), len(counts) - 1)]
@@ -77,11 +84,11 @@ def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
     return min(float(p_value), 1.0), gain, relative * (1 if x.levels is None else 1.5)
 
 
-def _scale(x: Variable, size: np.ndarray) -> np.ndarray:
-    """The mean of ``size`` along a variable, relative to its overall mean."""
+def _relative_sds(x: Variable, size: np.ndarray) -> np.ndarray:
+    """The fitted mean of the absolute residuals ``size`` along ``x``, over their overall mean."""
     size = size.mean(axis=1) / (size.mean() + 1e-300) + 1e-6
     if x.levels is not None:
-        cells = _cells(x)
+        cells = _merged_levels(x)
         return ((np.bincount(cells, size) + 0.1) / (np.bincount(cells) + 0.1))[cells]
     # Fisher scoring of a gamma regression, whose weights are constant.
     basis, log = _basis(x, 3), np.zeros(len(size))
@@ -97,7 +104,7 @@ def _scale(x: Variable, size: np.ndarray) -> np.ndarray:
 
 
 def far_off(x: Variable, scale: np.ndarray) -> bool:
-    """Whether the spread is so far off in a level or a stretch of ``x`` that its intervals are."""
+    """Whether the relative sd ``scale`` is 1.2 times off in some level or stretch of ``x``."""
     logs = np.log(scale / scale.mean())
     ends = logs if x.levels is not None else np.quantile(logs, [0.05, 0.95])
     return bool(np.abs(ends).max() >= np.log(_FAR_OFF))
@@ -120,13 +127,16 @@ def describe(x: Variable, scale: np.ndarray) -> tuple[float, str]:
 
 
 def search(z: np.ndarray, variables: list[Variable]) -> Spread:
-    """Even out the worst change of spread, and judge the other variables after that."""
+    """Test whether the sd of residuals ``z`` changes along each variable.
+
+    The worst change is divided out, and the other variables are judged after that.
+    """
     wanted = [x for x in variables[-_MOST_VARIABLES:] if len(z) >= _FEWEST_ROWS]
     done: dict[Variable, Finding] = {}
-    scales: list[tuple[Variable, np.ndarray]] = []
+    scales: Scales = []
     among = 0
     while True:
-        size = np.abs(tamed(z))
+        size = np.abs(winsorised(z))
         tests = {x: test for x in wanted if x not in done and (test := _test(x, size))}
         among = among or len(tests)
         rest = {
@@ -135,7 +145,7 @@ def search(z: np.ndarray, variables: list[Variable]) -> Spread:
         }
         for x, finding in rest.items():
             if finding.significant and not finding.large:
-                rest[x] = replace(finding, large=far_off(x, _scale(x, size)))
+                rest[x] = replace(finding, large=far_off(x, _relative_sds(x, size)))
         failed = [x for x, finding in rest.items() if finding.failed]
         worst = max(
             failed if len(done) < _MOST_STEPS else [],
@@ -144,7 +154,7 @@ def search(z: np.ndarray, variables: list[Variable]) -> Spread:
         )
         for x in list(rest) if worst is None else [worst]:
             # Where the spread grows steeply, taming the outliers would understate it.
-            scale = _scale(x, size if worst is None else np.abs(z - np.median(z, axis=0)))
+            scale = _relative_sds(x, size if worst is None else np.abs(z - np.median(z, axis=0)))
             ratio, words = describe(x, scale)
             done[x] = replace(rest[x], statistic=ratio, words=words)
         if worst is None:

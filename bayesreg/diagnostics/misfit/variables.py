@@ -17,7 +17,7 @@ from bayesreg.data.formulas.names import quoted
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.rows import MU
 from bayesreg.data.table import is_labels
-from bayesreg.diagnostics.misfit.bases import Basis, Larger, Turning
+from bayesreg.diagnostics.misfit.bases import Basis, FreeLevels, LargerSmooth
 from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Monotone, Offset, Smooth
@@ -32,9 +32,9 @@ class Variable:
 
     A factor has ``levels``, and its ``values`` are positions among them. ``sources`` are the
     factors of the formula that hold this column alone, in ``width`` columns, and that a spline
-    would replace. Its ``role`` is "fixed", "offset", "group", "fitted", or "further" if only a
-    further formula reads it. ``bases`` are the first formula's smooth or monotone terms in it, and
-    ``detail`` is the largest k of a further formula's. A Dask table's column is ``streamed``.
+    would replace. Its ``role`` is "fixed", "offset", "group", "fitted", or "auxiliary" if only a
+    auxiliary formula reads it. ``bases`` are the first formula's smooth or monotone terms in it;
+    ``detail`` is the largest k of an auxiliary formula's. A Dask table's column is ``streamed``.
     """
 
     name: str
@@ -50,6 +50,7 @@ class Variable:
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct values, each row's position among them, and their counts."""
         return np.unique(self.values, return_inverse=True, return_counts=True)
 
     @property
@@ -63,7 +64,7 @@ class Variable:
         return (self.values - self.values.mean()) / (self.values.std() or 1.0)
 
     def polynomials(self, degree: int) -> np.ndarray:
-        """Smooth functions of the rank, from a straight line up; no row has much leverage."""
+        """Legendre polynomials of the ranks, from degree 1 up, so that no row has much leverage."""
         _, place, counts = self._sorted
         ranks = (2 * counts.cumsum() - counts) / counts.sum() - 1
         return np.polynomial.legendre.legvander(ranks, min(degree, len(counts) - 1))[place, 1:]
@@ -85,17 +86,21 @@ class Variable:
 
     @property
     def columns(self) -> np.ndarray:
-        """Its main effect."""
+        """The columns of its main effect: the standardised values, or indicators of the levels."""
         if self.levels is None:
             return self.standard[:, None]
         return 1.0 * (self._sorted[1][:, None] == np.arange(1, self.distinct))
 
 
 def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
+    """A column of the table as a `Variable`: as a factor, or on the scale that the formula uses."""
+
     def parsed(text: str) -> expression.Expression:
+        """The parsed form of a piece of the formula."""
         return expression.parse(text, frozenset(recipe.functions))
 
     def reads(source: Source) -> tuple[str, ...]:
+        """The columns that a factor of the formula reads."""
         return (source.text,) if source.lookup else parsed(source.text).columns
 
     column, code = evaluate.frame[name], quoted(name)
@@ -104,11 +109,11 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
     own = [f for source, f in used.items() if len(reads(source)) == 1]
     offsets = [text for text in recipe.fitted.offsets if name in parsed(text).columns]
     grouping = any(name in group.by for group in recipe.fitted.groups)
-    role = "fixed" if used else "offset" if offsets else "group" if grouping else "further"
+    role = "fixed" if used else "offset" if offsets else "group" if grouping else "auxiliary"
     codes, labels = np.zeros(0), list[str]()
     few = (
         role == "group"
-        or (role == "further" and name in recipe.label_columns)
+        or (role == "auxiliary" and name in recipe.label_columns)
         or is_labels(column)
         or column.nunique() <= 2
     )
@@ -139,11 +144,13 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
 
 
 def of(spec: Spec, frame: pd.DataFrame) -> list[Variable]:
-    """Each column on the formula's right that varies in ``frame``."""
+    """A `Variable` for each column on the formula's right that varies in ``frame``."""
     recipe, bases, details = spec.recipe, defaultdict[str, list[Basis]](list), dict[str, int]()
     evaluate = Evaluator(frame, recipe.state, recipe.functions)
     for term in (term for term in recipe.terms if isinstance(term, Smooth | Monotone)):
-        basis = Larger(term, evaluate) if isinstance(term, Smooth) else Turning(term, evaluate)
+        basis = (
+            LargerSmooth(term, evaluate) if isinstance(term, Smooth) else FreeLevels(term, evaluate)
+        )
         for name in {name for x in term.call.arguments for name in recipe.fitted.columns(x)}:
             if term.parameter == MU:
                 bases[name].append(basis)

@@ -12,7 +12,7 @@ smooths and the group effects by one linear step, and so allows for all that the
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,17 +36,17 @@ class Component:
     values: np.ndarray | None = None
 
     def matrix(self) -> sparse.csr_array:
-        """Rows by levels."""
+        """The term's sparse design matrix, as rows by levels."""
         values = (self.level >= 0) * (1.0 if self.values is None else self.values)
         parts = values, self.level.clip(0), np.arange(len(values) + 1)
         return sparse.csr_array(parts, shape=(len(values), self.level.max() + 1))
 
 
 class Result(NamedTuple):
-    """``z`` is the statistic in null sds, and ``total`` its numerator.
+    """The result of a variance-component test: ``z`` is T in null sds, and ``total`` its numerator.
 
-    ``levels`` is the number of equal levels that would give such a null distribution. ``gross``
-    is the lesser p-value of `VarianceTest._gross` and `VarianceTest._replicated`.
+    ``levels`` is the number of equal levels that would give such a null distribution. ``gross`` is
+    the lesser p-value of `VarianceTest._likelihood_ratio_p` and `VarianceTest._rank_anova_p`.
     """
 
     p_value: float
@@ -58,13 +58,13 @@ class Result(NamedTuple):
 
 
 def _upper_tail(z: float, skew: float) -> float:
-    """Of the shifted gamma distribution with mean 0, sd 1 and this skewness."""
+    """P(X > z) for the shifted gamma distribution with mean 0, sd 1 and this skewness."""
     shape = 4 / skew**2
     return float(special.gammaincc(shape, max(shape + z * np.sqrt(shape), 0.0)))
 
 
 def _skewness(sums: np.ndarray) -> float:
-    """Of the squared length of a normal vector, of which the columns of ``sums`` are draws.
+    """The skewness of the squared length of a normal vector, from draws in the columns of ``sums``.
 
     It is 8 tr(A^3) / (2 tr(A^2))^1.5 for the covariance A. Products of different draws estimate
     those traces without bias, even if the draws are fewer than the dimensions.
@@ -90,9 +90,7 @@ class VarianceTest:
         self.model, self._unit, self._seed = model, unit, seed
         self._first = np.unique(unit, return_index=True)[1]
         self._pool = Component(unit).matrix().T.tocsr()
-        # A censored row's observed information depends on its outcome, which a weight must not.
-        known = np.ones(len(unit)) if model.family.censored else model.weights
-        self._information = self._pool @ known
+        self._information = self._pool @ model.response.recording.cluster_weights(model.weights)
         self._fitted = [
             each for each in fitted if (each.level == each.level[self._first][unit]).all()
         ]
@@ -105,13 +103,14 @@ class VarianceTest:
         return scores - model.weights[:, None] * model.moved(model.solve(scores, *priors))
 
     def _replicates(self) -> np.ndarray:
-        """Rows by replicates of the scores at the mode, under the model."""
+        """Wild-bootstrap replicates of the scores at the mode, as rows by replicates."""
         model, rng = self.model, np.random.default_rng([self._seed, 11])
         size, weights = len(model.eta), model.weights[:, None]
         count = _REPLICATES if size <= _MANY_ROWS else _FEWER_REPLICATES
 
         def priors(count: int) -> tuple[np.ndarray, np.ndarray]:
-            dense = model.root.T @ rng.standard_normal((len(model.gap), count))
+            """Draws of the priors' gradients, in the coefficients and in the group effects."""
+            dense = model.prior_root.T @ rng.standard_normal((len(model.prior_residual), count))
             return dense, rng.standard_normal((len(model.effects), count))
 
         # Scores at the mode are too small by what was fitted; at a posterior draw they are not.
@@ -124,7 +123,7 @@ class VarianceTest:
         return self._residual(flipped, *priors(count))
 
     def _summing(self, component: Component) -> tuple[sparse.csc_array, np.ndarray]:
-        """Levels by units, and each unit's weight in the denominator.
+        """The matrix that sums weighted scores by level, and each unit's weight in T's denominator.
 
         A level's sum is divided by 1 + v I, for its information I. That is the best weight if the
         term's variance is v, and keeps a few large levels from deciding the test alone.
@@ -136,55 +135,61 @@ class VarianceTest:
         return Component(level, values).matrix().T, values**2
 
     def _ratios(self, component: Component, scores: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        """The statistic T of a component, for each column of ``scores``."""
         summing, weights = self._summing(component)
         return ((summing @ scores) ** 2).sum(axis=0) / (weights @ squares + 1e-300)
 
-    def _nuisances(self, scores: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    def _fitted_ratios(self, scores: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        """A constant, and T of each of the model's components, for each column of ``scores``."""
         ratios = (self._ratios(each, scores, squares) for each in self._fitted)
         return np.column_stack([np.ones(scores.shape[1]), *ratios])
 
     @cached_property
-    def _nuisance(self) -> np.ndarray:
-        return self._nuisances(self._scores, self._squares)
+    def _own_ratios(self) -> np.ndarray:
+        """`_fitted_ratios` of the observed scores, and then of each replicate."""
+        return self._fitted_ratios(self._scores, self._squares)
 
     def _regression(self, ratios: np.ndarray) -> np.ndarray:
-        """On the fitted components' statistics, since estimating their variances fixes those."""
-        return np.linalg.lstsq(self._nuisance[1:], ratios[1:], rcond=1e-8)[0]
+        """The slopes of the replicates of T on those of the model's own components.
+
+        Estimating those components' variances fixes their statistics, so T is judged given them.
+        """
+        return np.linalg.lstsq(self._own_ratios[1:], ratios[1:], rcond=1e-8)[0]
 
     def test(self, component: Component) -> Result | None:
-        """None if the model already absorbs the component, so that there is nothing to test."""
+        """Test whether a component has any variance; None if the model already absorbs it."""
         summing, weights = self._summing(component)
         sums = summing @ self._scores
         totals = (sums**2).sum(axis=0)
         ratios = totals / (weights @ self._squares + 1e-300)
-        excess = ratios - self._nuisance @ self._regression(ratios)
-        sd = excess[1:].std(ddof=min(self._nuisance.shape[1], len(excess) // 2))
+        excess = ratios - self._own_ratios @ self._regression(ratios)
+        sd = excess[1:].std(ddof=min(self._own_ratios.shape[1], len(excess) // 2))
         if not (ratios[1:].mean() > 1e-6 and sd > 1e-6 * ratios[1:].mean()):
             return None
         z, skew = float(excess[0] / sd), np.sqrt(8 / len(sums))
         if z > 1:  # Below that, the p-value hardly depends on it.
             skew = np.clip(_skewness(sums[:, 1:]), skew, _MOST_SKEW)
         p_value = _upper_tail(z, skew)
-        gross = 1.0
+        gross, response = 1.0, self.model.response
         if p_value < _PROMISING:
-            gross = min(self._gross(component), self._replicated(component))
+            tests = {"likelihood ratio": self._likelihood_ratio_p, "ranks": self._rank_anova_p}
+            names = response.recording.cluster_tests(response, self.model.weights)
+            gross = min((tests[name](component) for name in names), default=1.0)
         return Result(min(p_value, gross), z, skew, float(totals[0]), 8 / skew**2, gross)
 
     @cached_property
     def _nearly_symmetric(self) -> bool:
-        """Whether the scores are, under the family; those of rare events are far from it."""
-        model, family = self.model, self.model.family
-        if family.censored or (family.discrete and np.median(model.weights) < 2):
-            return False
+        """Whether scores that are simulated from the model have little skewness."""
+        model = self.model
         rows = model.simulated(model.eta, np.random.default_rng([self._seed, 14]))
         scores = replace(model, rows=rows).scores / np.sqrt(model.weights)
         return bool(abs((scores**3).mean()) <= 1.5 * (scores**2).mean() ** 1.5)
 
-    def _gross(self, component: Component) -> float:
-        """A second p-value, for a term that accounts for much of the scores in small levels.
+    def _likelihood_ratio_p(self, component: Component) -> float:
+        """A likelihood-ratio p-value, for a term that explains much of the scores in small levels.
 
-        Such a term inflates the denominator of T too, so that T levels off. The sum over levels
-        of -(rows - 1.5) log(1 - R^2), each level's own likelihood ratio, does not.
+        Such a term inflates the denominator of T too, so that T levels off. The sum over levels of
+        -(rows - 1.5) log(1 - R^2), each level's own likelihood ratio, does not.
         """
         level, weights = component.level[self._first], self._information
         summing = Component(level).matrix().T
@@ -207,14 +212,14 @@ class VarianceTest:
         ratio = (1.5 - rows[kept]) @ np.log1p(-share)
         return float(special.chdtrc(kept.sum(), ratio / _MARGIN))
 
-    def _replicated(self, component: Component) -> float:
-        """A third p-value, for intercepts of pairs or triples, which are too small for `_gross`.
+    def _rank_anova_p(self, component: Component) -> float:
+        """A p-value for intercepts of pairs or triples, too small for the likelihood ratio.
 
         It is an analysis of variance of a continuous response. Normal scores keep outliers from
         deciding it, and the margin allows for a spread that differs between the levels.
         """
-        family, level = self.model.family, component.level[self._first]
-        if component.values is not None or family.discrete or family.censored:
+        level = component.level[self._first]
+        if component.values is not None:
             return 1.0
         sizes = np.bincount(level + 1)[level + 1]
         kept = (level >= 0) & (sizes > 1)
@@ -223,11 +228,8 @@ class VarianceTest:
         residuals = pd.Series((self._scores[:, 0] / np.sqrt(self._information))[kept])
         z = special.ndtri(residuals.rank() / (len(residuals) + 1))
         levels = z.groupby(level[kept])
-        means, between, within = (
-            levels.transform("mean"),
-            levels.ngroups - 1,
-            len(z) - levels.ngroups,
-        )
+        means, between = levels.transform("mean"), levels.ngroups - 1
+        within = len(z) - levels.ngroups
         if not between:
             return 1.0
         ratio = ((means - z.mean()) ** 2).sum() / (((z - means) ** 2).sum() + 1e-12)
@@ -251,18 +253,23 @@ class VarianceTest:
         One linear step misjudges what a group effect absorbs from a few binary rows or small
         counts. The error is slight in each group, but adds up over thousands.
         """
-        if self.model.family.normal or not len(self.model.effects):
+        if not len(self.model.effects):
             return result
+        bootstrap = partial(self._bootstrapped, component, result)
+        return self.model.response.check_by_refitting(result, bootstrap)
+
+    def _bootstrapped(self, component: Component, result: Result) -> Result:
+        """The ``result``, with its null mean taken from refits to simulated responses."""
         ratios = self._ratios(component, self._scores, self._squares)
         slopes, scores = self._regression(ratios), self._refitted
         null = self._ratios(component, scores, scores**2)
-        null -= self._nuisances(scores, scores**2) @ slopes
-        sd = (ratios[0] - self._nuisance[0] @ slopes) / result.z
+        null -= self._fitted_ratios(scores, scores**2) @ slopes
+        sd = (ratios[0] - self._own_ratios[0] @ slopes) / result.z
         z = float((result.z - null.mean() / sd) / np.sqrt(1 + 1 / _REFITS))
         return result._replace(p_value=min(_upper_tail(z, result.skew), result.gross), z=z)
 
     def variance(self, component: Component) -> float:
-        """A moment estimate: the statistic's excess, over what effects of variance 1 would add."""
+        """A component's variance, by moments: T's excess, over what a variance of 1 would add."""
         rng, matrix = np.random.default_rng([self._seed, 13]), component.matrix()
         effects = matrix @ rng.standard_normal((matrix.shape[1], _INJECTIONS))
         added = self._pool @ self._residual(self.model.weights[:, None] * effects)
@@ -270,6 +277,7 @@ class VarianceTest:
         summing, weights = self._summing(component)
 
         def excess(scores: np.ndarray) -> float:
+            """The numerator of T for these scores, beyond what independent rows would give."""
             return ((summing @ scores) ** 2).sum(axis=0).mean() - null * (
                 weights @ scores**2
             ).mean()

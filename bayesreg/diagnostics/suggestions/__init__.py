@@ -11,6 +11,7 @@ from bayesreg.base.errors import BayesRegError, check_count, collecting, listing
 from bayesreg.base.progress import progress_bar
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.partitions import SAMPLE_ADVICE
+from bayesreg.diagnostics.misfit.finding import OF_GROUPS
 from bayesreg.diagnostics.suggestions.candidates import Candidate
 from bayesreg.diagnostics.suggestions.search import Search
 from bayesreg.inference import check_seed
@@ -24,6 +25,7 @@ _CHOSEN = (
 
 
 def _reason(search: Search, candidate: Candidate) -> str:
+    """Why a model was suggested: the findings behind each change, the change, and any cautions."""
     sentences = []
     for change in candidate.changes:
         sentences += [*(finding.words for finding in change.findings), f"Remedy: {change.what}."]
@@ -33,10 +35,12 @@ def _reason(search: Search, candidate: Candidate) -> str:
 
 
 def _failed(search: Search, posterior: Posterior) -> list[str]:
+    """The labels of the checks that a fit fails."""
     return [finding.label for finding in search.checked(posterior).failed]
 
 
 def _verdict(search: Search, best: list[Candidate]) -> str:
+    """The conclusion of a search in words: what gained, what still fails, and what is in doubt."""
     given, tried = search.given, len(search.tried)
     if not (failed := _failed(search, given)):
         untested = search.checked(given).untested
@@ -47,7 +51,7 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
             f"{len(best)} of the {tried} tried predicted clearly better than your model. The first "
             f"gains {gain.value:.1f} nats (se {gain.se:.1f}), and "
             + (f"still fails {listing(left)}." if left else "passes every check that was made."),
-            "Read the cautions in its reason." * bool(best[0].cautions),
+            "Read the cautions in its reason." if best[0].cautions else "",
             _CHOSEN,
             *search.origin.needs(),
         ]
@@ -66,7 +70,7 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
             f"{gain.se:.1f}), but its lead may be noise; see attrs['tried']."
         )
     final = search.checked(best[0].posterior if best else given)
-    if any(finding.kind in ("clusters", "slope") for finding in final.failed):
+    if any(finding.kind in OF_GROUPS for finding in final.failed):
         sentences.append(
             "Add the group term that checks() advises even if it predicts no better: without it, "
             "the intervals are too narrow."
@@ -88,11 +92,9 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
 
 
 def _record(search: Search) -> list[dict[str, Any]]:
-    """Every model that was tried, in plain values."""
-    objections, keys = (
-        search.objections(),
-        ("formula", "family", "elpd_diff", "se", "left_out", "call"),
-    )
+    """A plain dict for each model that was tried or refused, with why it was left out."""
+    objections = search.objections()
+    keys = "formula", "family", "elpd_diff", "se", "left_out", "call"
     rows: list[tuple[Any, ...]] = []
     for each in search.tried:
         spec, gain = each.posterior.spec, search.gain(each)
@@ -106,7 +108,7 @@ def _record(search: Search) -> list[dict[str, Any]]:
 def suggest(
     posterior: Posterior, max_fits: int, seed: int, progress: bool | None
 ) -> tuple[pd.DataFrame, list[Posterior], pd.DataFrame]:
-    """See ``Fit.suggest``. Gives the table, each row's posterior, and the calls' ``data``."""
+    """Fit the remedies of failed checks. Gives the table, each row's posterior, and the data."""
     max_fits, seed, spec = check_count("max_fits", max_fits), check_seed(seed), posterior.spec
     spec.refuse_survey("suggest()", "It ranks models by LOO; follow the advice of checks().")
     if spec.rows is None:

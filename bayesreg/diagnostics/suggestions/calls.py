@@ -12,8 +12,8 @@ import pandas as pd
 
 from bayesreg.base.errors import listing
 from bayesreg.diagnostics.misfit.changes import Plan
-from bayesreg.model import families
 from bayesreg.model.families import BaseFamily
+from bayesreg.model.families.alternatives import glm_arguments
 from bayesreg.model.families.custom import Family
 from bayesreg.model.priors import Prior
 from bayesreg.model.priors.prior import Value
@@ -21,12 +21,14 @@ from bayesreg.model.recipes.recipe import PerRow
 from bayesreg.model.spec import Spec
 
 
-def _family(family: BaseFamily) -> str | BaseFamily:
-    own = isinstance(family, Family) or family.name not in families.REGISTRY
-    return family if own else family.name
+def _is_own_code(value: Any) -> bool:
+    """Whether a value is a family that holds the user's code, and so cannot be written as text."""
+    written = isinstance(value, Family) and value._arguments is None
+    return isinstance(value, BaseFamily) and not written
 
 
 def _keywords(options: Mapping[str, Any]) -> list[str]:
+    """Each option as the Python text ``name=value``."""
     return [f"{name}={_code(value)}" for name, value in options.items()]
 
 
@@ -34,13 +36,13 @@ def _code(value: Any) -> str:
     """Text that evaluates to ``value``. The user's own code can only be named."""
     match value:
         case Value():
-            name = [repr(value.name)] * isinstance(value, Prior)
+            name = [repr(value.name)] if isinstance(value, Prior) else []
             return f"br.{type(value).__name__}({', '.join(name + _keywords(value.arguments))})"
-        case Family() if value._arguments is None:
+        case _ if _is_own_code(value):
+            return "family"
+        case Family():
             options = {"dist": value._dist, "link": value.link, "priors": value._priors}
             return f"br.Family({', '.join([repr(value.name), *_keywords(options)])})"
-        case BaseFamily():
-            return "family"
         case Mapping():
             pairs = (f"{k!r}: {k if callable(v) else _code(v)}" for k, v in value.items())
             return f"{{{', '.join(pairs)}}}"
@@ -54,7 +56,7 @@ def _code(value: Any) -> str:
 
 
 def text(formula: str, options: Mapping[str, Any], fitting: Mapping[str, Any]) -> str:
-    """The call that builds a model and fits it."""
+    """The Python text of the call that builds a model and fits it."""
     arguments = ", ".join([repr(formula), "data", *_keywords(options)])
     return f"br.glm({arguments}).fit({', '.join(_keywords(fitting))})"
 
@@ -67,7 +69,7 @@ class Origin:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """As it was passed, with a column for each array; of a loaded fit, the rows in use."""
+        """The user's table, with a column for each array; of a loaded fit, the rows in use."""
         source = self.spec.source.sample()
         return source.frame if source.original is None else source.original
 
@@ -86,21 +88,21 @@ class Origin:
         }
 
     def _per_row(self, value: PerRow | None) -> dict[str, Any]:
+        """The option of `glm` that gives these weights, trials or sds, if the table has them."""
         if value is None or (value.column is not None and value.column not in self.table):
             return {}
         return {value.role: self._named(value.column) or value.constant}
 
     def _named(self, value: Any) -> Any:
+        """The name of the user's column that equals one passed as an array; or ``value`` itself."""
         return self._arrays.get(value, value)
 
     def options(self, plan: Plan) -> dict[str, Any]:
-        """All but the priors."""
-        recipe, seen, family = self.spec.recipe, plan.observation, _family(plan.family)
-        coding, link = recipe.coding, plan.family.link
+        """The options of `glm` that build a changed model, except for the priors."""
+        recipe, seen, coding = self.spec.recipe, plan.observation, self.spec.recipe.coding
         ends = (None if end in (-np.inf, np.inf) else end for end in (seen.low, seen.high))
         options = {
-            "family": family,
-            "link": link if link != plan.family.links[0] else None,
+            **glm_arguments(plan.family),
             **self._per_row(recipe.known),
             **self._per_row(recipe.weights),
             "event": coding.event
@@ -116,10 +118,13 @@ class Origin:
         return {name: value for name, value in options.items() if value is not None}
 
     def needs(self) -> list[str]:
-        """What the calls assume, beyond ``br`` and the user's table as ``data``."""
+        """Sentences on what the calls assume, beyond ``br`` and the user's table as ``data``."""
         recipe, notes = self.spec.recipe, []
         if recipe.arrays or any(name == other for name, other in self._arrays.items()):
             notes.append("The calls need your arrays as columns: set data to this table's .data.")
         names = [*recipe.functions]
-        names += ["family"] * (_code(_family(self.spec.family.untruncated)) == "family")
-        return notes + [f"In the calls, your own code goes by {listing(names)}."] * bool(names)
+        if _is_own_code(glm_arguments(self.spec.family.untruncated)["family"]):
+            names.append("family")
+        if names:
+            notes.append(f"In the calls, your own code goes by {listing(names)}.")
+        return notes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,14 +37,14 @@ class Candidate:
     cautions: tuple[str, ...] = ()
 
     @property
-    def made(self) -> frozenset[str]:
-        """The changes, and those they go beyond. A simpler part of it has a subset of these."""
-        return frozenset(what for c in self.changes for what in (c.what, *c.beyond))
+    def made(self) -> frozenset[Hashable]:
+        """The keys of its changes and of those they go beyond; a simpler model has a subset."""
+        return frozenset(key for c in self.changes for key in (c.key, *c.beyond))
 
     @property
-    def indices(self) -> frozenset[str]:
-        """Those that its changes fill."""
-        return frozenset(index for change in self.changes for index in change.indices)
+    def parts(self) -> frozenset[Hashable]:
+        """The parts of the model that its changes alter."""
+        return frozenset(part for change in self.changes for part in change.parts)
 
     @property
     def sound(self) -> bool:
@@ -57,7 +58,7 @@ class Candidate:
 
 
 def build(origin: Origin, plan: Plan) -> tuple[Spec, dict[str, Any], list[str]]:
-    """The model, its options for ``glm``, and a caution for priors that no longer apply.
+    """Build a changed model. Also gives its options for `glm`, and a caution for any lost priors.
 
     It is refused unless its scores are of the same observations as the user's.
     """
@@ -70,21 +71,27 @@ def build(origin: Origin, plan: Plan) -> tuple[Spec, dict[str, Any], list[str]]:
             spec = specify.build(str(plan.draft), origin.table, **options)
     comparable.check({"fitted": old, "changed": spec}, {"fitted": old.rows, "changed": spec.rows})
     caution = f"Your prior for {listing(lost)} does not apply here, so the default is used."
-    return spec, options, [caution] * bool(lost)
+    return spec, options, [caution] if lost else []
+
+
+def _on_same_path(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a fit's ``options`` that hold under any method: its seed, and ``accelerate``."""
+    return {name: options[name] for name in ("accelerate", "seed") if name in options}
 
 
 def fitting(given: Posterior, spec: Spec, seed: int) -> dict[str, Any]:
-    """The user's method and options where they serve, with at least the default number of draws."""
+    """The options of ``fit`` for a changed model: the user's if they serve, with enough draws."""
     method, checks = given.method, given.diagnostics
     rough = checks.pareto_k is not None and (spec.hierarchical or not checks.ok)
     unsuited = exact.obstacle(spec) if method == "exact" else rough
     sizes = {name: max(given.options.get(name, 0), least) for name, least in _SIZES.items()}
-    options = ({} if unsuited else {"method": method} | given.options) | sizes | {"seed": seed}
-    defaults = _SIZES | {"method": "nuts", "seed": 0}
+    kept = _on_same_path(given.options) if unsuited else {"method": method} | given.options
+    options = kept | sizes | {"seed": seed}
+    defaults = _SIZES | {"method": "nuts", "seed": 0, "accelerate": True}
     return {name: value for name, value in options.items() if value != defaults.get(name)}
 
 
-def require_tractable(spec: Spec, seed: int) -> None:
+def require_tractable(spec: Spec, options: Mapping[str, Any]) -> None:
     """Refuse a model that would take NUTS tens of times the usual steps.
 
     Noise that has its own smooths or group effects can pinch the posterior so. A short chain tells.
@@ -93,7 +100,7 @@ def require_tractable(spec: Spec, seed: int) -> None:
         not isinstance(term, Fixed) and term.parameter in spec.recipe.auxiliary
         for term in spec.recipe.terms
     ):
-        pilot = inference.run(spec, "nuts", seed=seed, **_PILOT)
+        pilot = inference.run(spec, "nuts", **_PILOT | _on_same_path(options))
         if (steps := pilot.stats["n_steps"].mean()) > _MOST_STEPS:
             raise BayesRegError(
                 f"It is too slow to sample: a short chain took {steps:.0f} steps a draw."
@@ -102,14 +109,13 @@ def require_tractable(spec: Spec, seed: int) -> None:
 
 def careful(posterior: Posterior, options: dict[str, Any]) -> dict[str, Any]:
     """The options for a second try at a posterior that failed its checks."""
-    seed = {"seed": options["seed"]} if "seed" in options else {}
     if posterior.method != "nuts":
-        return seed
+        return _on_same_path(options)
     return options | {"draws": 2 * posterior.shape[1], "tune": 1500, "target_accept": 0.99}
 
 
 def sample(spec: Spec, options: dict[str, Any]) -> tuple[Posterior, loo.Pointwise, list[str]]:
-    """The posterior, its scores, and the warnings that fitting and scoring it would give."""
+    """Fit a model. Gives the posterior, its LOO scores, and the warnings that those would raise."""
     with collecting() as caught:
         options = {"method": "nuts", **options}
         posterior = after_fit.announce(inference.run(spec, **options))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.model.families import alternatives
 from bayesreg.model.priors import NormalInverseGamma
 from bayesreg.model.priors.coefficients import Coefficients
 from bayesreg.model.priors.keys import Chosen, Key, assign, names_in
@@ -17,8 +17,8 @@ from bayesreg.model.resolve import resolve
 from bayesreg.model.spec import Spec
 
 
-def _spelt_out(old: Spec, new: Spec, key: Key, prior: Value) -> Key:
-    """A prior with a value for each slope stays with the slopes that it was written for."""
+def _explicit_key(old: Spec, new: Spec, key: Key, prior: Value) -> Key:
+    """A prior's key in the new model. A star with a value for each slope becomes their names."""
     if not any(np.size(value) > 1 for value in prior.arguments.values()):
         return key
     for parameter, design in old.recipe.designs.items():
@@ -30,23 +30,21 @@ def _spelt_out(old: Spec, new: Spec, key: Key, prior: Value) -> Key:
     return key
 
 
-def _moved(old: Spec, new: Spec, name: str) -> bool:
-    """Whether a name that both models may have stands for something else in the new one."""
-    was, now = old.family, new.family
-    if (was.link, was.ordered) != (now.link, now.ordered):
+def _changed_meaning(old: Spec, new: Spec, name: str) -> bool:
+    """Whether the name of a parameter stands for something else in the new model."""
+    if not alternatives.same_meaning(old.family, new.family, name):
         return True
     if name in ("Intercept", "cut"):  # It is at x = 0, but beside a smooth at the average x.
         columns = zip(old.recipe.design.names, old.scales.means, old.scales.spreads, strict=False)
         return any(c not in new.recipe.design.names and abs(m) > sd for c, m, sd in columns)
-    # The shapes of two families for positive numbers have only their name in common.
-    unrelated = was.name != now.name and not (was.discrete or was.additive)
-    return unrelated and bool(re.match(rf"(\w+\()?{was.dispersion}($|~)", name))
+    return False
 
 
 def carried(old: Spec, new: Spec) -> tuple[Chosen, list[str]]:
     """The priors of ``old`` that apply to ``new``, and the names of the others."""
 
     def applies(priors: Chosen) -> bool:
+        """Whether the new model accepts these priors."""
         with suppress(BayesRegError):
             resolve(priors, new.recipe, new.family, new.scales)
             return True
@@ -57,8 +55,8 @@ def carried(old: Spec, new: Spec) -> tuple[Chosen, list[str]]:
         return (old.priors, []) if same and applies(old.priors) else ({}, [old.priors.name])
     kept, lost = dict[Key, Value](), list[str]()
     for key, prior in old.priors.items():
-        more = kept | {_spelt_out(old, new, key, prior): prior}
-        if not any(_moved(old, new, name) for name in names_in(key)) and applies(more):
+        more = kept | {_explicit_key(old, new, key, prior): prior}
+        if not any(_changed_meaning(old, new, name) for name in names_in(key)) and applies(more):
             kept = more
         else:
             lost += names_in(key)

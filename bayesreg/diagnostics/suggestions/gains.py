@@ -31,7 +31,7 @@ class Gain(NamedTuple):
 
     @classmethod
     def of(cls, new: Pointwise, old: Pointwise, counts: np.ndarray) -> Gain:
-        """Of ``new`` over ``old``."""
+        """The gain in LOO score of ``new`` over ``old``, on rows that have these ``counts``."""
         each = new.elpd - old.elpd
         value, se, units = total_and_se(each, counts)
         downside = np.sqrt(2 * counts @ np.minimum(each - value / units, 0) ** 2)
@@ -42,16 +42,17 @@ class Gain(NamedTuple):
         return cls(value, se, float(mcse), float(downside), float(doubt))
 
     def _beyond(self, error: float, floor: float, tried: int) -> bool:
+        """Whether the gain exceeds ``floor``, and enough errors for the best of so many tries."""
         errors = max(2.0, -special.ndtri(_CHANCE / tried))
         return bool(self.value - self.doubt > max(floor, errors * np.hypot(error, self.mcse)))
 
     @property
     def promising(self) -> bool:
-        """Whether it is large enough to matter, were it real."""
+        """Whether the gain is large enough to matter, were it real."""
         return bool(self.value - self.doubt > SMALL_DIFFERENCE)
 
     def clear(self, tried: int, *, other_family: bool = False) -> bool:
-        """Whether it is beyond noise, as the best of so many tries.
+        """Whether the gain is beyond noise, allowing for the number of models ``tried``.
 
         A family that explains k outliers gains about sqrt(k) standard errors, however much it
         gains. So there the ``downside`` may serve as the error. The gain must then also be a

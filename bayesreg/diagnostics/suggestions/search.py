@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 
@@ -10,18 +10,22 @@ from numpy.linalg import LinAlgError
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.diagnostics import misfit
-from bayesreg.diagnostics.misfit.changes import SHAPE, Change, Plan, Proposer
+from bayesreg.diagnostics.misfit.changes import SHAPE, Change, Plan
 from bayesreg.diagnostics.suggestions import calls, candidates
 from bayesreg.diagnostics.suggestions.calls import Origin
 from bayesreg.diagnostics.suggestions.candidates import Candidate
 from bayesreg.diagnostics.suggestions.gains import Gain
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model.families.alternatives import same_scale
 from bayesreg.posterior.scores import loo
 
 
 @dataclass(eq=False)
 class Search:
-    """The models ``tried`` so far, and those ``refused`` as (formula, family, error)."""
+    """A greedy search over changes to the ``given`` fit, scored by LOO.
+
+    It holds the models ``tried`` so far, and those ``refused`` as (formula, family, error).
+    """
 
     given: Posterior
     max_fits: int
@@ -31,31 +35,31 @@ class Search:
     tried: list[Candidate] = field(default_factory=list)
     refused: list[tuple[str, str, str]] = field(default_factory=list)
     _seen: set[str] = field(default_factory=set)
-    _checked: dict[Posterior, Proposer] = field(default_factory=dict)
+    _checked: dict[Posterior, misfit.Adviser] = field(default_factory=dict)
 
     @cached_property
     def origin(self) -> Origin:
-        """What every model keeps."""
+        """The user's table and options, which every changed model keeps."""
         return Origin(self.given.spec)
 
     @cached_property
     def base(self) -> Candidate:
-        """The user's fit."""
+        """The user's own fit, as a candidate with no changes."""
         return Candidate((), self.given, loo.pointwise(self.given, self.given.spec.training))
 
-    def checked(self, posterior: Posterior) -> Proposer:
+    def checked(self, posterior: Posterior) -> misfit.Adviser:
         """The checks of a fit, made once."""
         if posterior not in self._checked:
             self.report(self.fits, "checking")
-            findings, adviser, notes = misfit.examine(posterior, None, None, self.seed)
-            self._checked[posterior] = Proposer(posterior.spec, findings, adviser, notes)
+            self._checked[posterior] = misfit.examine(posterior, None, None, self.seed)
         return self._checked[posterior]
 
     def gain(self, new: Candidate, old: Candidate | None = None) -> Gain:
-        """Over ``old``, by default the user's fit."""
+        """The gain in LOO score of ``new`` over ``old``, by default the user's fit."""
         return Gain.of(new.scores, (old or self.base).scores, self.given.spec.training.counts)
 
-    def _clear(self, new: Candidate, old: Candidate) -> bool:
+    def _clearly_better(self, new: Candidate, old: Candidate) -> bool:
+        """Whether ``new`` predicts better than ``old`` beyond noise."""
         other = new.posterior.spec.family.name != old.posterior.spec.family.name
         return self.gain(new, old).clear(len(self.tried), other_family=other)
 
@@ -67,12 +71,16 @@ class Search:
             unbeaten = [
                 part
                 for part in parts
-                if not (self.gain(new, part).promising if found[part] else self._clear(new, part))
+                if not (
+                    self.gain(new, part).promising
+                    if found[part]
+                    else self._clearly_better(new, part)
+                )
             ]
             if not new.sound:
                 found[new] = f"Its fit failed a check. {new.posterior.diagnostics.problems[0]}"
-            elif not self._clear(new, self.base):
-                unreliable = ", allowing for its unreliable rows" * bool(new.scores.failed.any())
+            elif not self._clearly_better(new, self.base):
+                unreliable = ", allowing for its unreliable rows" if new.scores.failed.any() else ""
                 found[new] = f"It is not clearly better than your model{unreliable}."
             elif unbeaten:
                 simpler = " and ".join(change.what for change in unbeaten[-1].changes)
@@ -86,10 +94,11 @@ class Search:
         return found
 
     def _rank(self, candidate: Candidate) -> float:
+        """A sort key that puts the largest gain first."""
         return -self.gain(candidate).value
 
     def best(self) -> list[Candidate]:
-        """The rows of the table."""
+        """The models that clearly beat the user's and their own simpler parts, the best first."""
         kept = (each for each, objection in self.objections().items() if not objection)
         return sorted(kept, key=self._rank)
 
@@ -100,11 +109,12 @@ class Search:
         return sorted(ahead, key=self._rank)
 
     def _hopeless(self, parent: Candidate, change: Change) -> bool:
-        """Whether it is a less usual form of one change, which did not help."""
+        """Whether a change is a less usual form of another, which did not help this ``parent``."""
         usual = (c for c in self.tried if c.made == parent.made.union(change.beyond))
         return any(each is not parent and not self.gain(each, parent).promising for each in usual)
 
     def _try(self, parent: Candidate, *added: Change) -> None:
+        """Fit and score ``parent`` with more changes, and record it as tried or as refused."""
         change, plan = added[-1], Plan.of(parent.posterior.spec)
         if self.fits >= self.max_fits or self._hopeless(parent, change):
             return
@@ -114,10 +124,10 @@ class Search:
             if (key := calls.text(str(plan.draft), options, {})) in self._seen:
                 return
             self._seen.add(key)
-            candidates.require_tractable(spec, self.seed)
             fitting = candidates.fitting(self.given, spec, self.seed)
+            candidates.require_tractable(spec, fitting)
             # A second family takes the place of the first.
-            kept = (each for each in parent.changes if SHAPE not in each.indices & change.indices)
+            kept = (each for each in parent.changes if SHAPE not in each.parts & change.parts)
             changes = (*kept, *added)
             for _ in range(min(2, self.max_fits - self.fits)):
                 self.report(self.fits, change.what)
@@ -137,27 +147,27 @@ class Search:
         single = (c for c in self.tried if len(c.changes) == 1 and c.sound)
         return sorted((c for c in single if self.gain(c).promising), key=self._rank)
 
-    def _next(self, leader: Candidate, spent: set[str]) -> list[Change]:
+    def _next(self, leader: Candidate, spent: set[Hashable]) -> list[Change]:
         """The next change to add, with its rivals: what the checks ask for, then what helped."""
         changes = self.checked(leader.posterior).changes()
-        link = leader.posterior.spec.family.link
+        family = leader.posterior.spec.family
         # What helped on another scale says nothing about this one.
-        helpful = (c for c in self._helpful() if c.posterior.spec.family.link == link)
-        taken = leader.indices.union(*(change.indices for change in changes))
-        if link == self.given.spec.family.link:
-            changes += [c.changes[0] for c in helpful if not c.indices & taken]
-        changes = [change for change in changes if change.what not in spent | leader.made]
-        if leader.indices == {SHAPE}:  # Another family would only give a model that was tried.
-            alone = {each.changes[0].what for each in self.tried if each.indices == {SHAPE}}
-            changes = [change for change in changes if change.what not in alone]
-        return [change for change in changes if change.indices & changes[0].indices]
+        helpful = (c for c in self._helpful() if same_scale(c.posterior.spec.family, family))
+        taken = leader.parts.union(*(change.parts for change in changes))
+        if same_scale(self.given.spec.family, family):
+            changes += [c.changes[0] for c in helpful if not c.parts & taken]
+        changes = [change for change in changes if change.key not in spent | leader.made]
+        if leader.parts == {SHAPE}:  # Another family would only give a model that was tried.
+            alone = {each.changes[0].key for each in self.tried if each.parts == {SHAPE}}
+            changes = [change for change in changes if change.key not in alone]
+        return [change for change in changes if change.parts & changes[0].parts]
 
     def _prune(self, first: Candidate) -> None:
-        """Try it without each earlier change, which may have stood in for a later one."""
+        """Try a model without each earlier change, which may have stood in for a later one."""
         for k in range(len(first.changes) - 1):
             rest = first.changes[:k] + first.changes[k + 1 :]
-            names = {change.what for change in rest}
-            if all(names != {change.what for change in each.changes} for each in self.tried):
+            names = {change.key for change in rest}
+            if all(names != {change.key for change in each.changes} for each in self.tried):
                 self._try(self.base, *rest)
 
     def run(self) -> None:
@@ -169,17 +179,19 @@ class Search:
         for change in changes:
             if self.fits < self.max_fits - self.max_fits // 3 or not self._helpful():
                 self._try(self.base, change)
-        spent = set[str]()
+        spent = set[Hashable]()
         while self.fits < self.max_fits:
             # A gain may be unclear only because another misfit makes the scores noisy.
-            unclear = [each for each in self._helpful() if not self._clear(each, self.base)]
+            unclear = [
+                each for each in self._helpful() if not self._clearly_better(each, self.base)
+            ]
             for leader in self.best()[:1] + self.ahead() + unclear:
                 if rivals := self._next(leader, spent):
                     break
             else:
                 break
             for change in rivals:
-                spent.add(change.what)
+                spent.add(change.key)
                 self._try(leader, change)
         for first in self.best()[:1]:
             self._prune(first)
