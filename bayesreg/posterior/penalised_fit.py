@@ -353,7 +353,7 @@ class PenalisedFit:
         return model
 
     def carried(self, draws: Values, origin: Values) -> dict[str, Any]:
-        """Move ``draws`` of the further parameters as far as this model's lie from ``origin``."""
+        """Move ``draws`` of the auxiliary parameters as far as this model's lie from ``origin``."""
         moved = {}
         for name, own in self.auxiliary.items():
             link = self.family.free[name].scale

@@ -153,7 +153,7 @@ def test_a_stand_in_is_dropped_once_the_cause_is_mended():
     data, noise = misfits.table(seed=3), np.random.default_rng(0).normal(size=300)
     data["y"] = 0.4 * data.x**2 + np.exp(0.4 * data.z) * noise
     search = Search(br.linear(PLAIN, data).fit()._posterior, 12, 0, lambda *_: None)
-    changes = search.checked(search.given).changes()
+    changes = search.checked(search.given).changes
     bend, spread, tails = (
         next(c for c in changes if w in c.what) for w in ("s(x)", "spread", "student")
     )
@@ -190,7 +190,7 @@ def test_a_misfit_of_one_row_is_said_to_be_so():
     data = misfits.table()
     data.loc[7, "x"] = 25
     search = Search(br.linear(PLAIN, data).fit("exact")._posterior, 1, 0, lambda *_: None)
-    first = search.checked(search.given).changes()[0]
+    first = search.checked(search.given).changes[0]
     assert "rests on row 7 alone" in first.findings[0].words
 
 

@@ -73,7 +73,7 @@ def test_the_same_checks_fail_and_call_for_the_same_models(variant, planted):
     assert plain.attrs["failed"] == scrambled.attrs["failed"]
 
     def models():
-        changes = misfit.examine(fit._posterior, None, None, 0).changes()
+        changes = misfit.examine(fit._posterior, None, None, 0).changes
         return [change.apply(Plan.of(fit.model._spec)) for change in changes]
 
     plain, scrambled = both_ways(models)

@@ -71,8 +71,7 @@ def _dispersion(
         test = test._replace(statistic=float(np.clip(2 * loss, 0, test.statistic)))
     change = 2 * float(test.estimate[0])
     ratio = 1 + change if change > 0 else float(np.exp(change))
-    large, words = not 1 / shape.WIDE < ratio < shape.WIDE, shape.dispersion_words(ratio)
-    return _Tested(Finding("dispersion", "", ratio, test.p_value, large, words), test.statistic)
+    return _Tested(shape.dispersion_finding(ratio, test.p_value), test.statistic)
 
 
 def _zeros(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:
@@ -80,12 +79,9 @@ def _zeros(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tes
     model = tests.model
     if (test := tests.test(_constant(tests, ZEROS), fitted, observed)) is None:
         return None
-    surplus = test.excess / len(model.eta)
     expected = np.exp(model.family.log_beyond(np.zeros(()), model.values(), False)).mean()
-    manifold = not 1 / 3 < (expected + surplus) / (expected + 1e-300) < 3
-    large = abs(surplus) >= (counts.FEW_ZEROS if manifold else counts.ZEROS)
-    words = counts.zeros_words(max(expected + surplus, 0.0), expected)
-    return _Tested(Finding("zeros", "", surplus, test.p_value, large, words), test.statistic)
+    seen = expected + test.excess / len(model.eta)
+    return _Tested(counts.zeros_finding(seen, expected, test.p_value), test.statistic)
 
 
 def _skew(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:

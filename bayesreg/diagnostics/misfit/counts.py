@@ -19,7 +19,7 @@ from bayesreg.model.families.base import Values, take, typical
 from bayesreg.posterior import penalised_fit
 
 # The share of the rows by which the zeros must be off; less will do if they are several times off.
-ZEROS, FEW_ZEROS = 0.02, 0.005
+_ZEROS, _FEW_ZEROS = 0.02, 0.005
 _SIMULATED_CELLS, _FITTED_CELLS = 100_000, 20_000
 
 
@@ -50,9 +50,7 @@ def _dispersion(noise: Noise) -> Finding | None:
     upper = special.ndtri(stats.pearson3.sf(standard, skew).clip(1e-300, 1 - 1e-16))
     normal = np.where(standard > 0, -upper, np.maximum(-upper, standard))
     ratio = max(float(1 + observed.mean() / (w / (w + 1)).sum()), 0.0)
-    large = not 1 / shape.WIDE < ratio < shape.WIDE
-    words = shape.dispersion_words(ratio)
-    return Finding("dispersion", "", ratio, noise.p_value(normal), large, words)
+    return shape.dispersion_finding(ratio, noise.p_value(normal))
 
 
 def _likelihood_cells(noise: Noise) -> tuple[np.ndarray, Values]:
@@ -87,9 +85,12 @@ def _max_log_likelihood(y: np.ndarray, density: ShiftedDensity, zeros: int) -> f
     return -penalised_fit.minimum(loss, size + abs(zeros))[1]
 
 
-def zeros_words(seen: float, expected: float) -> str:
-    """A sentence that sets the share of zeros ``seen`` against the share ``expected``."""
-    return f"{seen:.1%} of the responses are zero, where the model expects {expected:.1%}."
+def zeros_finding(seen: float, expected: float, p_value: float) -> Finding:
+    """The finding, with its sentence, of a share of zeros ``seen`` where another is expected."""
+    manifold = max(seen, expected) > 3 * min(seen, expected)
+    large = abs(seen - expected) >= (_FEW_ZEROS if manifold else _ZEROS)
+    words = f"{max(seen, 0):.1%} of the responses are zero, where the model expects {expected:.1%}."
+    return Finding("zeros", "", seen - expected, p_value, large, words)
 
 
 def _zeros(noise: Noise) -> Finding | None:
@@ -102,18 +103,15 @@ def _zeros(noise: Noise) -> Finding | None:
     variance = np.nan_to_num(chance * (1 - chance)).sum(axis=0)
     if rows.response.min() < 0 or not expected.any():
         return None
-    surplus = (seen - expected.mean()) / len(rows)
-    manifold = max(seen, expected.mean()) > 3 * min(seen, expected.mean())
-    large = abs(surplus) >= (FEW_ZEROS if manifold else ZEROS)
     # This understates the evidence, since the fit has already leant towards the zeros.
     p_value = noise.p_value((seen - expected) / np.sqrt(variance + 1))
-    if large:
-        y, values = _likelihood_cells(noise)
-        own = shifted_density(noise.model.family, values)
-        gain = _max_log_likelihood(y, own, int(np.sign(surplus))) - _max_log_likelihood(y, own, 0)
-        p_value = float(special.chdtrc(1, 2 * max(gain, 0)))
-    words = zeros_words(seen / len(rows), expected.mean() / len(rows))
-    return Finding("zeros", "", surplus, p_value, large, words)
+    finding = zeros_finding(seen / len(rows), expected.mean() / len(rows), p_value)
+    if not finding.large:
+        return finding
+    (y, values), side = _likelihood_cells(noise), int(np.sign(finding.statistic))
+    own = shifted_density(noise.model.family, values)
+    gain = _max_log_likelihood(y, own, side) - _max_log_likelihood(y, own, 0)
+    return replace(finding, p_value=float(special.chdtrc(1, 2 * max(gain, 0))))
 
 
 def check(noise: Noise) -> list[Finding]:

@@ -1,4 +1,4 @@
-"""Whether some further columns would improve the mean, and by how much."""
+"""Whether some new columns would improve the mean, and by how much."""
 
 from __future__ import annotations
 

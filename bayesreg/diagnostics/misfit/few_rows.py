@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -28,8 +30,7 @@ def check(model: PenalisedFit) -> list[Finding]:
     # The floor keeps one event in a row that expects almost none from deciding the test.
     statistic = float((model.scores**2 / model.weights.clip(0.5)).sum())
     ratio, p_value = statistic / model.spare, float(special.chdtrc(model.spare, statistic))
-    words = shape.dispersion_words(ratio)
-    return [Finding("dispersion", "", ratio, p_value, ratio >= shape.WIDE, words)]
+    return [replace(shape.dispersion_finding(ratio, p_value), large=ratio >= shape.WIDE)]
 
 
 def note(model: PenalisedFit) -> str:

@@ -63,15 +63,16 @@ class Draft:
         )
         groups = tuple(
             (terms_of(g.design), g.bar, ":".join(map(spelt, g.by)))
-            for g in own
-            if isinstance(g, Group)
+            for g in recipe.groups
+            if g.parameter == parameter
         )
         rest = (term for term in own if not isinstance(term, Fixed | Group | Call))
         others = tuple(text for term in rest for text in term.describe())
-        calls = tuple(term.call for term in own if isinstance(term, Call))
+        calls = tuple(t.call for t in recipe.terms_of(Call).values() if t.parameter == parameter)
         labelled = frozenset(spelling(f.source) for f in design.factors if f.levels)
         # Cutpoints stand in for an intercept, and a formula is written as if it had one.
-        terms = (*[()] * (bool(recipe.categories) and own[0].category is None), *terms_of(design))
+        cutpoints = recipe.categories and own[0].category is None
+        terms = ((), *terms_of(design)) if cutpoints else terms_of(design)
         draft = cls(parameter, terms, groups, labelled, None, others, calls=calls)
         if parameter != MU:
             return draft

@@ -166,7 +166,7 @@ def _details_the_outcome(label: Label, sample: Sample) -> bool:
         outcomes.append(np.isfinite(rows.known[MOST] - rows.known[LEAST]))
     for happened in (each for each in outcomes if 0 < each.sum() < len(each)):
         shares = [np.bincount(level, side) / side.sum() for side in (happened, ~happened)]
-        # The rows without the outcome have one level to themselves, often a gap.
+        # The rows without the outcome have one level to themselves, often a missing value.
         if any(((a > 0.95) & (b < 0.05)).any() for a, b in (shares, shares[::-1])):
             return True
     few = label.count <= _MOST_DETAILS and len(np.unique(rows.response)) < label.count

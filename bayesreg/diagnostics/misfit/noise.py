@@ -54,11 +54,11 @@ class Noise:
     def p_value(self, statistics: np.ndarray) -> float:
         """A two-sided p-value, from a standard normal statistic for each draw.
 
-        The training rows have pulled the draws their way. On other rows, what the draws disagree
-        about is a further error.
+        The training rows have drawn the posterior their way. On other rows, what the draws disagree
+        about is one more source of error.
         """
-        spread = np.sqrt(1 + 2 * self.held_out * statistics.var())
-        return float(np.nan_to_num(2 * special.ndtr(-abs(statistics.mean()) / spread), nan=1.0))
+        sd = np.sqrt(1 + 2 * self.held_out * statistics.var())
+        return float(np.nan_to_num(2 * special.ndtr(-abs(statistics.mean()) / sd), nan=1.0))
 
 
 def standardised(z: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ import numpy as np
 
 from bayesreg.base.errors import listing
 from bayesreg.data.observation import Observation
-from bayesreg.diagnostics.misfit import changes, mean, series, shape
+from bayesreg.diagnostics.misfit import changes as edits
+from bayesreg.diagnostics.misfit import mean, series, shape
 from bayesreg.diagnostics.misfit.battery import Battery, Outcome
 from bayesreg.diagnostics.misfit.changes import Change, Plan
 from bayesreg.diagnostics.misfit.finding import OF_MEAN, OF_SHAPE, Finding
@@ -239,23 +240,23 @@ class Adviser:
         named = [key for key, each in found.items() if not each.suspect.vague]
         # Only the two strongest are tried alone, which leaves some fits for the noise.
         for keys in filter(None, (named[:1], named[1:2], named)):
-            change = changes.of_corrections([found[key] for key in keys], None)
-            singles = tuple(changes.of_corrections([found[key]], key).key for key in keys)
+            change = edits.of_corrections([found[key] for key in keys], None)
+            singles = tuple(edits.of_corrections([found[key]], key).key for key in keys)
             findings = tuple(failed[key] for key in keys)
             yield replace(change, parts=frozenset(keys), beyond=singles, findings=findings)
         for key in named[:1]:
             x, *more = found[key].suspect.parts
             plain = not more and x.width == 1 and not x.bases and "(" not in x.code
             if plain and x.values.min() > 0 and (x.standard**3).mean() > _SKEWED:
-                change = changes.of_corrections([found[key]._replace(curve=f"log({x.code})")], key)
+                change = edits.of_corrections([found[key]._replace(curve=f"log({x.code})")], key)
                 yield replace(change, findings=(failed[key],))
         if self._noise.rescalable and (other := self._other_scale):
             if other.link:
-                yield changes.of_link(other.link)
+                yield edits.of_link(other.link)
             else:
-                yield from map(changes.of_family, self._noise.multiplicative())
+                yield from map(edits.of_family, self._noise.multiplicative())
         if found and not named and (guesses := self._guesses()):
-            yield changes.of_corrections(guesses, finding.key)
+            yield edits.of_corrections(guesses, finding.key)
 
     def _for_mean(self, finding: Finding) -> Remedy:
         """The remedy for a bend or an interaction."""
@@ -299,7 +300,7 @@ class Adviser:
 
         names = [x.name for x, _ in scales]
         what = f"a spread that follows {' and '.join(names)}"
-        return changes.of_plan(("spread", *names), what, "spread", apply)
+        return edits.of_plan(("spread", *names), what, "spread", apply)
 
     def _named_changes(self, names: Sequence[str]) -> Iterator[Change]:
         """The changes that an `Advice` names."""
@@ -312,9 +313,9 @@ class Adviser:
                     hinted = (x for x in self.battery.variables if x.name == hint.about)
                     yield from (self._varying_sd([(x, np.exp(x.standard))]) for x in hinted)
             elif name == "skew-normal":
-                yield changes.skew_normal(self.spec)
+                yield edits.skew_normal(self.spec)
             else:
-                yield changes.EXTENSIONS.get(name) or changes.of_family(name)
+                yield edits.EXTENSIONS.get(name) or edits.of_family(name)
 
     def _carried_out(self, advice: Advice) -> Remedy:
         """The remedy that an `Advice` on the noise describes, with its formula and its changes."""
@@ -350,7 +351,7 @@ class Adviser:
             return self._carried_out(self._noise.zeros(finding.statistic, overdispersed))
         names = [x.name for x in self.zeros]
         what = f"a share of zeros that follows {' and '.join(names)}"
-        change = changes.of_formula(("zero", *names), what, "zero", self._with_zeros)
+        change = edits.of_formula(("zero", *names), what, "zero", self._with_zeros)
         change = replace(change, findings=self._failed_of("zeros"))
         return Remedy("Try", self._corrected, changes=[change])
 
@@ -374,7 +375,7 @@ class Adviser:
         if all(name in self.battery.sample.table for name in term.by):
             effect = f"an effect of {term.varying}" if term.varying else "an effect"
             what = f"{effect} for each level of {term.groups}"
-            tried.append(changes.of_formula(finding.key, what, finding.key, term.added_to))
+            tried.append(edits.of_formula(finding.key, what, finding.key, term.added_to))
         words.append("Try" if tried else "First set data = data.reset_index() and try")
         draft, link = self._best_formula()
         return Remedy(" ".join(words), term.added_to(draft), link, tried)
@@ -399,7 +400,7 @@ class Adviser:
             words = "A prior is holding the coefficients back; see fit.sensitivity(), and widen it."
             remedy = Remedy(words)
         if Draft.of(self.spec.recipe).through_origin:
-            return remedy._replace(changes=[changes.INTERCEPT])
+            return remedy._replace(changes=[edits.INTERCEPT])
         return remedy
 
     def _for_kind(self, finding: Finding) -> Remedy:
@@ -457,17 +458,13 @@ class Adviser:
         return remedy._replace(words=caveat + remedy.words, changes=tried)
 
     @cached_property
-    def _changes(self) -> dict[Hashable, Change]:
-        """The first change with each key, among the remedies of all failed checks."""
+    def changes(self) -> list[Change]:
+        """Each change of every failed check's remedy once, those for the likeliest cause first."""
         first: dict[Hashable, Change] = {}
         for finding in self.failed:
             for change in self.remedy(finding).changes:
                 first.setdefault(change.key, change)
-        return first
-
-    def changes(self) -> list[Change]:
-        """Each remedy's changes once, those for the likeliest cause first."""
-        return list(self._changes.values())
+        return list(first.values())
 
     @property
     def note(self) -> str:

@@ -68,10 +68,10 @@ def column(table: pd.DataFrame, values: Any, option: str) -> pd.Series:
         raise BayesRegError(
             f"The table has {series.shape[1]} columns named {values!r}; rename one."
         )
-    if (gaps := series.isna().to_numpy()).any():
+    if (missing := series.isna().to_numpy()).any():
         raise BayesRegError(
-            f"The column in {option}= has {gaps.sum():,} gaps, first at rows "
-            f"{listing(table.index[gaps][:5])}. Fill them, or fit without those rows."
+            f"The column in {option}= has {missing.sum():,} gaps, first at rows "
+            f"{listing(table.index[missing][:5])}. Fill them, or fit without those rows."
         )
     return series
 

@@ -15,7 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import integrate, special
 
 from bayesreg.data.rows import LEAST, MOST
 from bayesreg.diagnostics.misfit.noise import Noise
@@ -66,7 +66,7 @@ def _tabulated(degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Probabilities u, the bounded Hermite polynomial at their normal scores, and its integral."""
     z = np.concatenate([[-np.inf], np.linspace(-_BOUND, _BOUND, 701), [np.inf]])
     u, h = special.ndtr(z), special.eval_hermitenorm(degree, z.clip(-_BOUND, _BOUND))
-    return u, h, np.append(0, np.cumsum(np.diff(u) * (h[1:] + h[:-1]) / 2))
+    return u, h, integrate.cumulative_trapezoid(h, u, initial=0)
 
 
 def _mean_between(degree: int, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
@@ -200,7 +200,7 @@ class ScoreTests:
             each = [(p.columns @ total / size)[:, None] * scores[p.score] for p in parts]
             return np.sum(each, axis=0)
 
-        # On held-out rows, what the draws disagree about is a further error.
+        # On held-out rows, what the draws disagree about is one more error.
         root = size / np.sqrt(1 + 2 * self.noise.held_out * (total / size @ totals).var())
         if special.chdtrc(df, root**2) < _PROMISING:
             if confirm:

@@ -134,6 +134,11 @@ def _drifts(x: np.ndarray, steps: np.ndarray) -> bool:
     return bool(2 / 3 * len(turns) - turns.sum() > 3 * np.sqrt(8 / 45 * len(turns)))
 
 
+def _directions(steps: np.ndarray) -> list[Any]:
+    """The numbers of steps that go up and that go down, the smaller first."""
+    return sorted([(steps > 0).sum(), (steps < 0).sum()])
+
+
 def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) -> np.ndarray | None:
     """Which steps between rows were sorted by the response: all, or those within a column's runs.
 
@@ -151,8 +156,7 @@ def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) ->
     runs += [np.diff(codes) == 0 for _, codes in _column_codes(sample.table, at)]
     runs = sorted((inside for inside in runs if inside.mean() > 0.25), key=np.sum, reverse=True)
     for inside, form in product(runs, forms):
-        step = np.sign(np.diff(form)) * inside
-        strays, most = sorted([(step > 0).sum(), (step < 0).sum()])
+        strays, most = _directions(step := np.sign(np.diff(form)) * inside)
         # Runs in which the response hardly changes are clusters, and prove no sorting.
         if most < max((np.diff(inside, prepend=False) & inside).sum() / 2, 1):
             continue
@@ -201,8 +205,7 @@ def _finding(p_value: float, rho: float, where: str) -> Finding:
 def _sorted_by_weight(sample: Sample, at: np.ndarray) -> bool:
     """Whether the rows are in order of their weights or trials, which may follow the outcome."""
     for sizes in (sample.source.rows.counts[sample.at[at]], sample.rows.trials[at]):
-        step = np.sign(np.diff(sizes))
-        strays, most = sorted([(step > 0).sum(), (step < 0).sum()])
+        strays, most = _directions(np.diff(sizes))
         if most and strays <= _STRAYS * most:
             return True
     return False

@@ -65,9 +65,10 @@ def tails_and_skew(noise: Noise, z: np.ndarray) -> list[Finding]:
     return [_skew(noise, z), _tails(noise, z)]
 
 
-def dispersion_words(ratio: float) -> str:
-    """A sentence that says that the variance is ``ratio`` times the model's."""
-    return f"The response's variance about its mean is {ratio:.3g} times what the model allows."
+def dispersion_finding(ratio: float, p_value: float) -> Finding:
+    """The finding, with its sentence, of a variance that is ``ratio`` times the model's."""
+    words = f"The response's variance about its mean is {ratio:.3g} times what the model allows."
+    return Finding("dispersion", "", ratio, p_value, not 1 / WIDE < ratio < WIDE, words)
 
 
 def variance(noise: Noise) -> Finding:
@@ -78,6 +79,4 @@ def variance(noise: Noise) -> Finding:
     size = count / slack
     lower, upper = special.chdtr(size, size * squares), special.chdtrc(size, size * squares)
     normal = np.where(lower < upper, 1, -1) * special.ndtri(np.minimum(lower, upper).clip(1e-300))
-    ratio = float(squares.mean())
-    large = not 1 / WIDE < ratio < WIDE
-    return Finding("dispersion", "", ratio, noise.p_value(normal), large, dispersion_words(ratio))
+    return dispersion_finding(float(squares.mean()), noise.p_value(normal))

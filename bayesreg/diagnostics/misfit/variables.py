@@ -20,7 +20,7 @@ from bayesreg.data.table import is_labels
 from bayesreg.diagnostics.misfit.bases import Basis, FreeLevels, LargerSmooth
 from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.spec import Spec
-from bayesreg.model.terms import Monotone, Offset, Smooth
+from bayesreg.model.terms import Monotone, Smooth
 
 FITTED = "fitted mean"
 _LINEAR = {"center", "scale", "standardize"}
@@ -104,8 +104,8 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
         return (source.text,) if source.lookup else parsed(source.text).columns
 
     column, code = evaluate.frame[name], quoted(name)
-    terms = [t for t in recipe.terms if t.parameter == MU and not isinstance(t, Offset)]
-    used = {f.source: f for term in terms for f in term.factors if name in reads(f.source)}
+    terms = [t for t in recipe.terms if t.parameter == MU]
+    used = {f.source: f for term in terms for f in term.predictors if name in reads(f.source)}
     own = [f for source, f in used.items() if len(reads(source)) == 1]
     offsets = [text for text in recipe.fitted.offsets if name in parsed(text).columns]
     grouping = any(name in group.by for group in recipe.fitted.groups)
@@ -147,15 +147,16 @@ def of(spec: Spec, frame: pd.DataFrame) -> list[Variable]:
     """A `Variable` for each column on the formula's right that varies in ``frame``."""
     recipe, bases, details = spec.recipe, defaultdict[str, list[Basis]](list), dict[str, int]()
     evaluate = Evaluator(frame, recipe.state, recipe.functions)
-    for term in (term for term in recipe.terms if isinstance(term, Smooth | Monotone)):
-        basis = (
-            LargerSmooth(term, evaluate) if isinstance(term, Smooth) else FreeLevels(term, evaluate)
-        )
+    smooths = recipe.terms_of(Smooth)
+    every: dict[int, Basis] = {k: LargerSmooth(term, evaluate) for k, term in smooths.items()}
+    every |= {k: FreeLevels(term, evaluate) for k, term in recipe.terms_of(Monotone).items()}
+    for k, basis in sorted(every.items()):
+        term = basis.term
         for name in {name for x in term.call.arguments for name in recipe.fitted.columns(x)}:
             if term.parameter == MU:
                 bases[name].append(basis)
-            elif isinstance(term, Smooth):
-                details[name] = max(details.get(name, 0), term.k)
+            elif k in smooths:
+                details[name] = max(details.get(name, 0), smooths[k].k)
     candidates = (
         replace(
             _of_column(name, recipe, evaluate),

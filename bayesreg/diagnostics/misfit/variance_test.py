@@ -1,4 +1,4 @@
-"""The score test of a variance component: whether a further group term would have any variance.
+"""The score test of a variance component: whether one more group term would have any variance.
 
 With u the rows' scores and z the term's column, the statistic is the ratio
 
@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from bayesreg.model.grouped_statistics import spread_out
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
 _REPLICATES, _FEWER_REPLICATES, _MANY_ROWS = 200, 100, 20_000
@@ -38,15 +39,14 @@ class Component:
     def matrix(self) -> sparse.csr_array:
         """The term's sparse design matrix, as rows by levels."""
         values = (self.level >= 0) * (1.0 if self.values is None else self.values)
-        parts = values, self.level.clip(0), np.arange(len(values) + 1)
-        return sparse.csr_array(parts, shape=(len(values), self.level.max() + 1))
+        return spread_out(values[:, None], self.level.clip(0))
 
 
 class Result(NamedTuple):
     """The result of a variance-component test: ``z`` is T in null sds, and ``total`` its numerator.
 
     ``levels`` is the number of equal levels that would give such a null distribution. ``gross`` is
-    the lesser p-value of `VarianceTest._likelihood_ratio_p` and `VarianceTest._rank_anova_p`.
+    the lesser p-value of the tests for small levels.
     """
 
     p_value: float
@@ -202,8 +202,8 @@ class VarianceTest:
             values = component.values[self._first]
             values = values - (summing @ (weights * values) / total)[level]
             squares, rows = squares - explained, rows - 1
-            spread = summing @ (weights * values**2) + 1e-9 * total
-            explained = (summing @ (values * scores)) ** 2 / spread
+            variation = summing @ (weights * values**2) + 1e-9 * total
+            explained = (summing @ (values * scores)) ** 2 / variation
         kept = rows >= _FEWEST_ROWS - 1
         if explained[kept].sum() <= _GROSS_SHARE * squares[kept].sum():
             return 1.0

@@ -16,7 +16,6 @@ from bayesreg.inference import exact
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import specify
 from bayesreg.model.spec import Spec
-from bayesreg.model.terms import Fixed
 from bayesreg.posterior.scores import comparable, loo
 
 _SIZES = {"draws": 1000, "chains": 4}
@@ -96,10 +95,7 @@ def require_tractable(spec: Spec, options: Mapping[str, Any]) -> None:
 
     Noise that has its own smooths or group effects can pinch the posterior so. A short chain tells.
     """
-    if any(
-        not isinstance(term, Fixed) and term.parameter in spec.recipe.auxiliary
-        for term in spec.recipe.terms
-    ):
+    if any(t.penalised and t.parameter in spec.recipe.auxiliary for t in spec.recipe.terms):
         pilot = inference.run(spec, "nuts", **_PILOT | _on_same_path(options))
         if (steps := pilot.stats["n_steps"].mean()) > _MOST_STEPS:
             raise BayesRegError(

@@ -149,13 +149,13 @@ class Search:
 
     def _next(self, leader: Candidate, spent: set[Hashable]) -> list[Change]:
         """The next change to add, with its rivals: what the checks ask for, then what helped."""
-        changes = self.checked(leader.posterior).changes()
+        changes = self.checked(leader.posterior).changes
         family = leader.posterior.spec.family
         # What helped on another scale says nothing about this one.
         helpful = (c for c in self._helpful() if same_scale(c.posterior.spec.family, family))
         taken = leader.parts.union(*(change.parts for change in changes))
         if same_scale(self.given.spec.family, family):
-            changes += [c.changes[0] for c in helpful if not c.parts & taken]
+            changes = changes + [c.changes[0] for c in helpful if not c.parts & taken]
         changes = [change for change in changes if change.key not in spent | leader.made]
         if leader.parts == {SHAPE}:  # Another family would only give a model that was tried.
             alone = {each.changes[0].key for each in self.tried if each.parts == {SHAPE}}
@@ -172,7 +172,7 @@ class Search:
 
     def run(self) -> None:
         """Search until the fits or the remedies run out."""
-        changes = self.checked(self.given).changes()
+        changes = self.checked(self.given).changes
         if not changes:
             return
         # A third of the fits are kept for combinations, if there is anything to combine.
