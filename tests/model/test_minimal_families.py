@@ -142,3 +142,23 @@ def test_the_maximum_likelihood_estimate_equals_scipys():
     y = stats.gumbel_r(5000, 300).rvs(200, random_state=0)
     model = br.glm("y ~ 1", pd.DataFrame({"y": y}), family=Gumbel("identity"))
     assert_allclose(points.of_spec(model._spec, "mle").theta, stats.gumbel_r.fit(y), rtol=1e-7)
+
+
+def test_a_fit_predicts_scores_checks_and_reloads(tmp_path, monkeypatch):
+    monkeypatch.setitem(families.REGISTRY, "gumbel", Gumbel)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    data = pd.DataFrame({"x": x, "y": rng.gumbel(1 + 0.5 * x, 0.7)})
+    fit = br.glm("y ~ x", data, family="gumbel").fit("laplace", resample=True, draws=100)
+    table, new = fit.summary(), pd.DataFrame({"x": [0.0]})
+    assert (np.abs(table["mean"] - [1, 0.5, 0.7]) < 4 * table["sd"]).all()
+    posterior = stats.gumbel_r(fit.draws()["Intercept"], fit.draws()["sigma"])
+    assert_allclose(fit.predict(new)["mean"], posterior.mean().mean(), rtol=1e-6)
+    assert_allclose(fit.predict(new, kind="median")["mean"], posterior.median().mean(), rtol=1e-6)
+    assert_allclose(fit.effects("x")["mean"], table.loc["x", "mean"], rtol=1e-4)
+    assert fit.loo().elpd < fit.log_likelihood().total
+    assert fit.ppc().p_value.between(0.001, 0.999).all()
+    assert np.isfinite(fit.residuals()).all()
+    assert len(fit.checks())
+    fit.save(tmp_path / "fit.nc")
+    assert br.load(tmp_path / "fit.nc").predict(new).equals(fit.predict(new))

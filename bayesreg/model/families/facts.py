@@ -55,11 +55,6 @@ class Facts(CoreFamily):
         return self.domain.kind == "ordered level"
 
     @property
-    def qualitative(self) -> bool:
-        """Whether y is a label, which has no sd or shape of its own."""
-        return self.labelled or self.categorical
-
-    @property
     def additive(self) -> bool:
         """Whether the link is the identity, so that eta is in the units of y."""
         return self.link == "identity"
