@@ -12,7 +12,7 @@ help:
 	@echo "make demo           fit the examples in configs/ and write their reports to out/"
 	@echo "make test           run the tests (ARGS goes to pytest)"
 	@echo "make test-slow      run the long studies"
-	@echo "make lint           check style, types and the direction of imports"
+	@echo "make lint           check style, types, imports and the structure"
 	@echo "make notebooks      run the notebooks again, in place"
 	@echo "make bench          run the benchmarks (ARGS goes to them)"
 	@echo "make check-install  run the README's example from a wheel and from a git install"
@@ -32,6 +32,7 @@ lint: setup
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+	"$(BIN)/python" scripts/structure.py
 
 demo: setup
 	@set -e; for config in configs/*.toml; do \

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from bayesreg import datasets
     from bayesreg.api.fit import Fit
     from bayesreg.api.loading import load
-    from bayesreg.api.model import Model, glm, linear, logistic
+    from bayesreg.api.model import Model, glm, linear, logistic, nonlinear
     from bayesreg.api.studies import asymptotics, compare, forest
     from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
     from bayesreg.data.reading import read_table
@@ -60,6 +60,7 @@ __all__ = [
     "linear",
     "load",
     "logistic",
+    "nonlinear",
     "read_table",
     "split",
 ]
@@ -73,7 +74,7 @@ _HOMES = {
     "api.fit": ("Fit",),
     "api.loading": ("load",),
     "latents": ("LatentFit", "LatentModel", "latent"),
-    "api.model": ("Model", "glm", "linear", "logistic"),
+    "api.model": ("Model", "glm", "linear", "logistic", "nonlinear"),
     "model.priors": ("R2D2", "Horseshoe", "NormalInverseGamma", "Prior"),
     "base.results": ("Diagnostics", "Elbo", "Estimate", "Score"),
     "api.studies": ("asymptotics", "compare", "forest"),

@@ -21,3 +21,15 @@ def test_only_front_doors_import_the_package_itself(imports):
     # Its names load lazily, so a circle through them would not show in the graph.
     users = {module.split(".")[1] for module, used in imports.items() if "bayesreg" in used}
     assert users <= {"__main__", "cli", "estimators"}
+
+
+def test_no_two_sub_packages_import_each_other(imports):
+    def package(module):
+        is_package = any(other.startswith(f"{module}.") for other in imports)
+        return module if is_package else module.rpartition(".")[0]
+
+    home = {module: package(module) for module in imports}
+    pairs = {(home[module], home[other]) for module, used in imports.items() for other in used}
+    pairs = {(a, b) for a, b in pairs if a != b and "bayesreg" not in (a, b)}
+    assert ("bayesreg.inference", "bayesreg.inference.modes") in pairs
+    assert not [(a, b) for a, b in pairs if (b, a) in pairs]

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from bayesreg.accelerate import pilot, tuned
+from bayesreg.accelerate import pilot, pymc_likelihood, tuned
 from bayesreg.accelerate.given_sigma import GivenSigma
-from bayesreg.accelerate.kernels import calls, native, packing
-from bayesreg.base import cache, numba_cache, threads
+from bayesreg.accelerate.kernels import calls, native, numba_cache, packing
+from bayesreg.base import cache, threads
 from bayesreg.base.errors import PerformanceWarning, warn
 from bayesreg.base.progress import progress_bar
 from bayesreg.model.conjugacy import GeneralisedSVD
@@ -86,16 +86,25 @@ class TunedDensity(Density):
     factors: tuple[float, float] = (1.0, 1.0)
     heavy: bool = False
     packed: tuned.Inputs | None = None
+    in_python: bool = False
 
     follows_data = True
 
     @classmethod
-    def of(cls, spec: Spec, progress: bool | None = False, *, rows: bool = True) -> TunedDensity:
-        """The posterior of ``spec``; without ``rows``, or if a pass is costly, its prior alone."""
+    def of(
+        cls, spec: Spec, progress: bool | None = False, *, rows: bool = True, loops: bool = True
+    ) -> TunedDensity:
+        """The posterior of ``spec``; without ``rows``, or for a Dask table, its prior alone.
+
+        Without compiled ``loops`` over the rows, the likelihood is the plain model's.
+        """
         blocks = tuple(pilot.arranged(spec))
         compiled = program(blocks, progress)
         if not rows or spec.needs_passes:
             return cls(blocks, compiled, packing.linear(np.zeros(0)))
+        if not loops:
+            with progress_bar("Compiling the likelihood", None, progress):
+                return cls(blocks, compiled, pymc_likelihood.kernel(spec), in_python=True)
         heavy = not spec.summarised and spec.training.cells > 20_000
         return cls(blocks, compiled, tuned.kernel(spec), heavy=heavy)
 
@@ -173,13 +182,15 @@ class TunedDensity(Density):
             run(0, len(points))
             return
         # Short calls also let Ctrl-C through.
-        threads.spread(run, range(0, len(points), 16))
+        threads.parallel_map(run, range(0, len(points), 16))
 
     def theta(self, points: np.ndarray) -> np.ndarray:
         """The parameters as reported, at each row of ``points``."""
         prior, points = self.linearised(), np.atleast_2d(points)
         starts = range(0, len(points), 500)
-        return np.vstack(threads.spread(lambda at: prior(points[at : at + 500]).theta, starts))
+        return np.vstack(
+            threads.parallel_map(lambda at: prior(points[at : at + 500]).theta, starts)
+        )
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """The inverse of `theta`."""

@@ -26,7 +26,7 @@ class GivenSigma(PriorBlock):
 
     def data(self) -> dict[str, np.ndarray]:
         """The decomposition, and the prior with a row of zeros so that it is never empty."""
-        names = ("basis", "data", "prior", "data_pull", "prior_pull")
+        names = ("basis", "data", "prior", "data_gradient", "prior_gradient")
         constant = self.prior.log_det - len(self.prior.target) * HALF_LOG_2PI
         return {name: getattr(self.gsvd, name).ravel() for name in names} | {
             "matrix": np.append(self.gsvd.prior_matrix, np.zeros(self.size)),
@@ -40,7 +40,9 @@ class GivenSigma(PriorBlock):
 
         weight, constants = needed[0] ** -2, data["constants"]
         variance = 1 / (data["data"] * weight + data["prior"])
-        v = (data["data_pull"] * weight + data["prior_pull"]) * variance + pt.sqrt(variance) * u
+        v = (data["data_gradient"] * weight + data["prior_gradient"]) * variance + pt.sqrt(
+            variance
+        ) * u
         squares = ((matvec(data["matrix"], v) - data["target"]) ** 2).sum()
         stretch = constants[1] + pt.log(variance).sum() / 2
         return Tuned(matvec(data["basis"], v), constants[0] - squares / 2, stretch)

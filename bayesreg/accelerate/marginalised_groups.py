@@ -63,8 +63,10 @@ class Integrated:
         self.levels = grouped_statistics.summarise(
             spec.training, x, own, [term for _, term in terms.values()]
         )
-        self.others = np.concatenate([block.indices[:0], *(b.levelled for b, _ in terms.values())])
-        self.kept = np.setdiff1d(np.arange(len(spec.layout.labels)), block.levelled[size:])
+        self.others = np.concatenate(
+            [block.indices[:0], *(b.effect_indices for b, _ in terms.values())]
+        )
+        self.kept = np.setdiff1d(np.arange(len(spec.layout.labels)), block.effect_indices[size:])
         indices = block.indices[np.isin(block.indices, self.kept)]
         blocks.append(replace(block, indices=indices, dim=(block.dim[0], ("",))))
         place = self.kept.searchsorted
@@ -103,7 +105,7 @@ class Integrated:
             effects = self.block.given(own, spec.sigma(own), precision, pull, z)
             own[:, first : first + size * count] = np.hstack(effects)
 
-        threads.spread(fill, range(0, len(flat), step))
+        threads.parallel_map(fill, range(0, len(flat), step))
         return theta.reshape(*draws.shape[:2], -1)
 
 

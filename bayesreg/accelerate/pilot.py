@@ -121,7 +121,7 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
     That is given the terms that it is nested in and the ``shared`` coefficients, with the terms
     nested in it integrated out.
     """
-    terms, working, sums = _terms(spec), information.working(spec, theta), []
+    terms, working, sums = _terms(spec), information.row_derivatives(spec, theta), []
     for term in terms:
         slope, bend = working[term.block.parameter]
         by_level = partial(np.bincount, term.level, minlength=len(term.indices))
@@ -166,7 +166,7 @@ def _for_coefficients(
         r = spec.moments.r / spec.sigma(theta)
         precision, pull = r[:, :-1].T @ r[:, :-1], r[:, -1] @ r[:, :-1]
     else:
-        (slope, bend), x = information.working(spec, theta)[parameter], spec.training.x
+        (slope, bend), x = information.row_derivatives(spec, theta)[parameter], spec.training.x
         x = x - bend @ x / bend.sum() if spec.family.cuts else x
         precision = (x.T * bend) @ x
         pull = slope @ x + precision @ coef
@@ -188,12 +188,12 @@ def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
         blocks += _for_effects(spec, theta)
     width = len(spec.layout.indices("coef"))
     shrunk = [
-        k for k, b in enumerate(blocks) if b.indices[0] < width and b.spread(theta) is not None
+        k for k, b in enumerate(blocks) if b.indices[0] < width and b.learned_sds(theta) is not None
     ]
     if shrunk:
         spreads = np.full(width, np.inf)
         for k in shrunk:
-            spreads[blocks[k].indices] = blocks[k].spread(theta)
+            spreads[blocks[k].indices] = blocks[k].learned_sds(theta)
         precision, pull = np.hstack(
             [
                 _for_coefficients(spec, theta, spreads[spec.layout.coefficients(name)], name)

@@ -59,7 +59,7 @@ class Model(Card):
     @property
     def link(self) -> str:
         """The name of the link function."""
-        return self._spec.family.link
+        return self._spec.link
 
     @property
     def levels(self) -> list[Any] | None:
@@ -159,7 +159,7 @@ class Model(Card):
         --------
         >>> import bayesreg as br
         >>> br.linear("age ~ educ", br.datasets.load("anes96")).plan().accelerators
-        ['compiled density', 'sufficient statistics']
+        ['tuned coordinates', 'compiled likelihood', 'sufficient statistics']
         """
         return inference.planned(self._spec, method, accelerate, options)[1]
 
@@ -480,3 +480,77 @@ def logistic(
         intercept=intercept,
         functions=functions,
     )
+
+
+def nonlinear(
+    formula: str,
+    data: Any = None,
+    *,
+    family: str | Family = "gaussian",
+    link: str | None = None,
+    links: Mapping[str, str] | None = None,
+    priors: Any = None,
+    start: Mapping[str, float] | None = None,
+    sigma: Any = None,
+    event: Any = None,
+    weights: Any = None,
+    survey_weights: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    trials: Any = None,
+    levels: Sequence[Any] | None = None,
+    censored: Any = None,
+    upper: Any = None,
+    truncated: Sequence[Any] | None = None,
+    missing: str = "raise",
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> Model:
+    """Build a nonlinear regression, such as a dose-response, growth or decay curve.
+
+    Parameters
+    ----------
+    formula : str
+        As in ``"rate ~ Vm * conc / (K + conc); Vm ~ state + (1 | lab); K ~ 1"``. The first formula
+        is arithmetic, and gives mu. Each name in it is a column, or a parameter with an ordinary
+        formula of its own.
+    data : table
+        A pandas, polars or Arrow table.
+    family : str or Family
+        Any family of `glm` but ``categorical``.
+    link : str, optional
+        The curve is mu under this link. By default it is mu itself, whatever the family.
+    links : mapping, optional
+        A parameter's link, as in ``{"K": "log"}``: ``identity`` (the default), ``log`` or
+        ``logit``. Its coefficients are on that scale.
+    priors : mapping, optional
+        Keys are coefficients, such as ``"K~Intercept"``. The defaults are wide, and centred on the
+        least-squares curve.
+    start : mapping, optional
+        A rough value of some parameters, on their own scales. Many other starts are tried anyway;
+        this one chooses among optima that fit equally well, such as a curve and its mirror image.
+    sigma, event, weights, survey_weights, clusters, strata, trials, levels
+        As in `glm`.
+    censored, upper, truncated, missing, functions
+        As in `glm`. Your own functions may be applied to columns, but not to parameters.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    BayesRegError
+        For an unknown name, a parameter that is never used, or a curve that is not finite at any
+        starting value.
+
+    Examples
+    --------
+    >>> import bayesreg as br
+    >>> data = br.datasets.load("penguins").dropna()
+    >>> br.nonlinear("body_mass_g ~ a * flipper_length_mm ** b; a ~ 1; b ~ 1", data).parameters
+    ['a~Intercept', 'b~Intercept', 'sigma']
+    """
+    arguments = dict(locals())
+    from bayesreg.model import nonlinear as builder
+
+    return Model(builder.build(**arguments))

@@ -85,7 +85,7 @@ def collecting(
     """Yield a list that receives this block's warnings of ``category``, which are not issued.
 
     Ignore the list to drop them. The block covers its own thread, and those that it starts with
-    `threads.spread`.
+    `threads.parallel_map`.
 
     ``warnings.catch_warnings`` cannot do this job: it swaps the filters of the whole process, so
     concurrent calls take each other's warnings and restore the wrong filters.

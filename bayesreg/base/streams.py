@@ -15,7 +15,7 @@ import numpy as np
 _STEP = np.pi * 1e-6
 
 
-def derived(seed: int, text: str, *numbers: np.ndarray) -> int:
+def derive_seed(seed: int, text: str, *numbers: np.ndarray) -> int:
     """Hash a seed, a text and some arrays into a new seed, for an independent random stream.
 
     The ``numbers`` should be of order 1. They are rounded first, so that machines agree.
@@ -27,11 +27,11 @@ def derived(seed: int, text: str, *numbers: np.ndarray) -> int:
     return int.from_bytes(digest.digest()[:8]) >> 1
 
 
-def following(seed: int, draws: np.ndarray) -> int:
+def simulation_seed(seed: int, draws: np.ndarray) -> int:
     """The seed for simulating from posterior ``draws``: a hash of ``seed`` and the first draws.
 
     Different fits then get independent streams, and a saved fit gets the same one as the live fit.
     """
     with np.errstate(divide="ignore", invalid="ignore"):
         # In steps of 0.3%: equal fits by different routes agree far more closely than that.
-        return derived(seed, "", np.log(np.abs(draws[:8, :8])) / 1000)
+        return derive_seed(seed, "", np.log(np.abs(draws[:8, :8])) / 1000)

@@ -58,7 +58,7 @@ def on_one_core[T](function: Callable[..., T], *arguments: Any) -> T:
     return context.run(function, *arguments)
 
 
-def spread[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T]:
+def parallel_map[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T]:
     """Map ``function`` over ``items`` in parallel threads, and return the results in order."""
     items = list(items)
     if len(items) < 2 or _BUSY.get():
@@ -75,7 +75,7 @@ def spread[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T]:
     return run()
 
 
-def meanwhile[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
+def in_background[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
     """Start ``function(*arguments)`` in a background thread, and return its future."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(function, *arguments)

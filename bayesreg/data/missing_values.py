@@ -12,11 +12,11 @@ from bayesreg.base.errors import BayesRegError, DataWarning, check_choice, listi
 from bayesreg.data import table
 
 
-class GapCounts(NamedTuple):
+class MissingCounts(NamedTuple):
     """A tally of the missing values in some rows.
 
     Of the ``rows`` seen, the ``complete`` ones have no missing value, and the ``usable`` ones also
-    have a positive weight. ``gaps`` counts the missing values in each column of ``names``, and
+    have a positive weight. ``absent`` counts the missing values in each column of ``names``, and
     ``first`` holds the labels of the first incomplete rows.
     """
 
@@ -24,19 +24,19 @@ class GapCounts(NamedTuple):
     rows: int
     complete: int
     usable: int
-    gaps: np.ndarray
+    absent: np.ndarray
     first: list[Any]
 
     @classmethod
-    def merge(cls, parts: Sequence[GapCounts]) -> GapCounts:
+    def merge(cls, parts: Sequence[MissingCounts]) -> MissingCounts:
         """Add up counts, which come in the order of the rows."""
-        names, rows, complete, usable, gaps, first = zip(*parts, strict=True)
+        names, rows, complete, usable, absent, first = zip(*parts, strict=True)
         labels = [label for part in first for label in part][:5]
-        return cls(names[0], sum(rows), sum(complete), sum(usable), np.sum(gaps, axis=0), labels)
+        return cls(names[0], sum(rows), sum(complete), sum(usable), np.sum(absent, axis=0), labels)
 
     def _counts_in_words(self) -> str:
         """List the columns that have missing values, each with its count, for a message."""
-        pairs = zip(self.names, self.gaps, strict=True)
+        pairs = zip(self.names, self.absent, strict=True)
         return ", ".join(f"{name!r} ({count:,})" for name, count in pairs if count)
 
     def check(self, missing: str, *, new: bool) -> None:
@@ -59,11 +59,13 @@ class GapCounts(NamedTuple):
             warn(f"Dropped {gone:,} of {self.rows:,} rows with gaps in {counts}.", DataWarning)
 
 
-def _drop_incomplete(frame: pd.DataFrame, gaps: np.ndarray) -> tuple[pd.DataFrame, GapCounts]:
-    """The rows with nothing marked in the mask ``gaps``, and the tally of missing values."""
-    bad = gaps.any(axis=1)
+def _drop_incomplete(frame: pd.DataFrame, absent: np.ndarray) -> tuple[pd.DataFrame, MissingCounts]:
+    """The rows with nothing marked in the mask ``absent``, and the tally of missing values."""
+    bad = absent.any(axis=1)
     kept, first = frame[~bad], list(frame.index[bad][:5])
-    return kept, GapCounts(list(frame), len(frame), len(kept), len(kept), gaps.sum(axis=0), first)
+    return kept, MissingCounts(
+        list(frame), len(frame), len(kept), len(kept), absent.sum(axis=0), first
+    )
 
 
 def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd.DataFrame:
@@ -75,8 +77,8 @@ def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd
     check_choice("value of missing=", missing, ("raise", "drop"))
     if not len(frame):
         raise BayesRegError("The table has no rows; expected at least one.")
-    if (gaps := frame.isna().to_numpy()).any():
-        frame, counts = _drop_incomplete(frame, gaps)
+    if (absent := frame.isna().to_numpy()).any():
+        frame, counts = _drop_incomplete(frame, absent)
         counts.check(missing, new=new)
         counts.announce()
     return frame
@@ -84,7 +86,7 @@ def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd
 
 def complete(
     part: pd.DataFrame, names: Sequence[str], labels: Collection[str]
-) -> tuple[pd.DataFrame, GapCounts]:
+) -> tuple[pd.DataFrame, MissingCounts]:
     """One partition's complete rows in the columns ``names``, and the tally of missing values.
 
     The columns are converted as by `table.select`. Those in ``labels`` may hold dates.
@@ -97,4 +99,4 @@ def complete(
     if any(column.isna().any() for column in columns.values()):
         return _drop_incomplete(frame, frame.isna().to_numpy())
     count = len(frame)
-    return frame, GapCounts(names, count, count, count, np.zeros(len(names), dtype=int), [])
+    return frame, MissingCounts(names, count, count, count, np.zeros(len(names), dtype=int), [])

@@ -24,7 +24,7 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.base.progress import progress_bar, wanted
 from bayesreg.base.threads import single_threaded
-from bayesreg.data.missing_values import GapCounts
+from bayesreg.data.missing_values import MissingCounts
 from bayesreg.data.table import as_frame
 
 SAMPLE_ADVICE = "table.sample(frac=0.01, random_state=0).compute()"
@@ -257,7 +257,7 @@ class Partitions:
     def scan[T](
         self,
         label: str,
-        usable: Callable[[pd.DataFrame], tuple[pd.DataFrame, GapCounts]],
+        usable: Callable[[pd.DataFrame], tuple[pd.DataFrame, MissingCounts]],
         each: Callable[[pd.DataFrame, int], T],
         merge: Callable[[list[T]], T],
         progress: bool | None = None,
@@ -265,21 +265,21 @@ class Partitions:
         missing: str = "raise",
         new: bool = False,
         first_only: bool = False,
-    ) -> tuple[T, GapCounts]:
+    ) -> tuple[T, MissingCounts]:
         """`reduce` over the rows that ``usable`` keeps; also returns the tally of missing values.
 
         Missing values are refused only after the pass, so that the error counts all of them.
         """
 
-        def counted(part: pd.DataFrame, number: int) -> tuple[list[T], GapCounts]:
+        def counted(part: pd.DataFrame, number: int) -> tuple[list[T], MissingCounts]:
             """One partition's summary, in a list that may be empty, and its missing values."""
             frame, counts = usable(part)
             return [each(frame, number)] if len(frame) else [], counts
 
-        def joined(parts: list[tuple[list[T], GapCounts]]) -> tuple[list[T], GapCounts]:
+        def joined(parts: list[tuple[list[T], MissingCounts]]) -> tuple[list[T], MissingCounts]:
             """Merge the summaries and the tallies of several partitions."""
             values = [value for some, _ in parts for value in some]
-            return [merge(values)] if values else [], GapCounts.merge([c for _, c in parts])
+            return [merge(values)] if values else [], MissingCounts.merge([c for _, c in parts])
 
         merged, counts = self.reduce(label, counted, joined, progress, first_only=first_only)
         counts.check(missing, new=new)

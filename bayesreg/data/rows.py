@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -29,6 +29,9 @@ class Columns(NamedTuple):
     a ``level``, each row uses the coefficients of its own level. Positions past the training
     levels point into ``new``, the levels not seen in training. ``which`` says which of the term's
     columns these are, if they are not all.
+
+    A term that is not linear has a ``function`` instead of coefficients. It maps ``values`` and the
+    model's inner parameters, each as rows by draws, to what the term adds to its predictor.
     """
 
     parameter: str
@@ -37,11 +40,17 @@ class Columns(NamedTuple):
     level: np.ndarray | None = None
     new: tuple[str, ...] = ()
     which: np.ndarray | None = None
+    function: Callable[[np.ndarray, dict[str, np.ndarray]], np.ndarray] | None = None
 
     def take(self, at: Any) -> Columns:
         """Select rows."""
         level = None if self.level is None else self.level[at]
-        return Columns(self.parameter, self.term, self.values[at], level, self.new, self.which)
+        return self._replace(values=self.values[at], level=level)
+
+    @property
+    def has_coefficients(self) -> bool:
+        """Whether the term is its ``values`` times coefficients: not an offset or a function."""
+        return self.term is not None and self.function is None
 
     @property
     def codes(self) -> np.ndarray:
@@ -79,7 +88,7 @@ class Rows:
     @property
     def width(self) -> int:
         """The number of the first formula's columns, with those of its smooths."""
-        own = (c for c in self.terms if c.term is not None and c.level is None)
+        own = (c for c in self.terms if c.has_coefficients and c.level is None)
         return sum(c.values.shape[1] for c in own if c.parameter == self.terms[0].parameter)
 
     @property

@@ -16,7 +16,7 @@ from bayesreg.data.labels import label_of
 _CAPPED = 0.02
 
 
-class Sampled(NamedTuple):
+class SampledUnits(NamedTuple):
     """A survey's primary sampling units and strata, for the rows of a fit.
 
     ``cluster`` is each row's unit, or None if single rows were sampled. ``stratum`` is each row's
@@ -46,7 +46,7 @@ class Sampled(NamedTuple):
         """The position of each row's unit."""
         return np.arange(len(self.stratum)) if self.cluster is None else self.cluster
 
-    def take(self, at: np.ndarray) -> Sampled:
+    def take(self, at: np.ndarray) -> SampledUnits:
         """Select some rows, keeping the strata and their sizes."""
         cluster = None if self.cluster is None else self.cluster[at]
         return self._replace(cluster=cluster, stratum=self.stratum[at], repeats=self.repeats[at])
@@ -103,7 +103,7 @@ class Survey:
         """The names of the columns of clusters and of strata, where the survey has them."""
         return [name for name in (self.clusters, self.strata) if name is not None]
 
-    def _units_present(self, frame: pd.DataFrame, repeats: np.ndarray) -> Sampled:
+    def _units_present(self, frame: pd.DataFrame, repeats: np.ndarray) -> SampledUnits:
         """The sampling units and strata of these rows, without the units that lost every row.
 
         The same cluster label in two strata means two clusters, since surveys number them so.
@@ -112,7 +112,7 @@ class Survey:
         if self.strata is not None:
             stratum, strata = pd.factorize(frame[self.strata], sort=True)
         sizes = np.bincount(stratum, repeats).astype(int)
-        rows = Sampled(None, stratum, strata, sizes, repeats, np.zeros_like(sizes))
+        rows = SampledUnits(None, stratum, strata, sizes, repeats, np.zeros_like(sizes))
         if self.clusters is None:
             return rows
         own = pd.factorize(frame[self.clusters], sort=True)[0]
@@ -123,7 +123,7 @@ class Survey:
             return rows
         return rows._replace(cluster=cluster, sizes=np.bincount(stratum[first]))
 
-    def units(self, frame: pd.DataFrame, repeats: np.ndarray) -> Sampled:
+    def units(self, frame: pd.DataFrame, repeats: np.ndarray) -> SampledUnits:
         """The sampled units of the rows in ``frame``, each of which occurred ``repeats`` times."""
         present = self._units_present(frame, repeats)
         if not self.emptied:

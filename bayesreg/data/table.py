@@ -16,7 +16,6 @@ from pandas.api.internals import create_dataframe_from_blocks
 from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import foreign, limits
 from bayesreg.data.labels import categorical, number_like, time_label
-from bayesreg.data.labels import label_of as label_of
 
 _FEW_ROWS = 100
 _TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")

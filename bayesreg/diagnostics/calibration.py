@@ -14,7 +14,7 @@ from bayesreg.base.errors import ApproximationWarning, warn
 from bayesreg.data.rows import Rows
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.responses.records import Record
+from bayesreg.model.responses.records import RecordedResponses
 from bayesreg.posterior.prediction.predictor import Predictor
 from bayesreg.posterior.scores import loo
 
@@ -25,7 +25,7 @@ def pit(posterior: Posterior, rows: Rows, seed: int) -> tuple[np.ndarray, np.nda
     values, failures = [], []
     for part in loo.left_out(posterior, rows):
         replicates = predictor.simulate(part.rows, "response", rng)
-        weights, (y, least, most) = np.exp(part.log_weights), Record.of(part.rows)
+        weights, (y, least, most) = np.exp(part.log_weights), RecordedResponses.of(part.rows)
         below = np.vecdot(weights, replicates < least[:, None])
         tied = np.vecdot(weights, replicates <= most[:, None]) - below
         # Ties are broken at random, and the observation counts as one more draw, as in a rank:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from bayesreg.data.formulas.design import Design
 from bayesreg.data.moments import norms
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model import identifiability
 from bayesreg.model.families.prior_scales import formula_owner
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms.base import prefix_of
@@ -36,6 +36,8 @@ _FAR, _HELD = 3.0, 0.75
 _OFF_CENTRE = 5
 # A plateau this near the peak of the log-likelihood holds a few percent of the posterior.
 _PLATEAU = 5.0
+# The share of draws, a prior sd or more from their median, that shows an unbounded likelihood.
+_STRAYED = 0.025
 
 
 def _finding(wording: str, priors: dict[str, Any] | None = None, **numbers: Any) -> Problem:
@@ -158,9 +160,13 @@ def _fixed_coefficients(posterior: Posterior, excused: Collection[int]) -> Itera
     """A problem for each formula in which a default prior sets some fixed coefficient."""
     spec = posterior.spec
     # Every level is measured from the baseline, so the priors of all of them hold it in place.
-    for _, names in itertools.groupby(spec.recipe.designs, partial(formula_owner, spec.family)):
-        together = list(names)
-        moved, narrowed = (np.split(each, len(together)) for each in influence(posterior, together))
+    # A curve's parameters trade off against each other in the same way.
+    owners = {name: formula_owner(spec.family, name) for name in spec.recipe.designs}
+    owners |= dict.fromkeys(spec.layout.inner, MU)
+    for owner in dict.fromkeys(owners.values()):
+        together = [name for name in owners if owners[name] == owner]
+        ends = np.cumsum([len(spec.layout.coefficients(name)) for name in together])[:-1]
+        moved, narrowed = (np.split(each, ends) for each in influence(posterior, together))
         for own in zip(together, moved, narrowed, strict=True):
             yield from _set_by_prior(spec, *own, excused)
 
@@ -174,7 +180,7 @@ def _set_by_prior(
     """
     at, design = spec.layout.coefficients(parameter), spec.recipe.designs[parameter]
     # Data seldom pin down a shape such as nu, with or without a formula; a flat prior is improper.
-    shape = parameter != MU and spec.family.free[parameter].levels_off
+    shape = any(each.levels_off for each in spec.family.auxiliary if each.name == parameter)
     held = [
         k
         for k in np.argsort(-np.maximum(moved / _MOVED, _NARROWED / narrowed)).tolist()
@@ -315,13 +321,41 @@ def _varying_slopes(spec: Spec) -> Iterator[Problem]:
             )
 
 
+def undetermined(posterior: Posterior) -> dict[int, Problem]:
+    """The inner coefficients that their default priors bound and the data do not, by index.
+
+    Those priors are dozens of standard errors wide, so draws that stray by one of their sds show a
+    likelihood that levels off, as for the asymptote of a curve that is still rising.
+    """
+    spec, flat = posterior.spec, posterior.flat
+    inner = np.arange(spec.layout.width, spec.layout.mu_width)
+    found = identifiability.not_told_apart(spec).tolist()
+    found = found if spec.resolved.defaults.issuperset(found) else []
+    for index in spec.resolved.defaults.intersection(inner.tolist()):
+        block = next(block for block in spec.blocks if index in block.indices)
+        if root := block.root(spec.layout.head):
+            standard = flat[:, : spec.layout.head] @ root.matrix[block.indices == index][0]
+            if (np.abs(standard - np.median(standard)) > 1).mean() > _STRAYED:
+                found.append(index)
+    wording = (
+        "The data do not determine {names}: the curve fits about as well over a range that only "
+        "the default prior bounds, so do not quote those estimates. Rewrite the curve with fewer "
+        "parameters, put a number in place of one, collect rows where they matter, or state priors "
+        "that you believe."
+    )
+    names = listing(spec.layout.labels[index] for index in sorted(set(found)))
+    return dict.fromkeys(found, Problem("undetermined", wording, {"names": names}))
+
+
 def problems(posterior: Posterior, excused: Collection[int] = ()) -> list[Problem]:
     """Each way in which a default prior sets the answer, but for the indices ``excused``."""
     spec = posterior.spec
     if spec.blocks[0].inverse_gamma:
         return []
+    loose = undetermined(posterior)
     return [
-        *_fixed_coefficients(posterior, excused),
+        *list(loose.values())[:1],
+        *_fixed_coefficients(posterior, {*excused, *loose}),
         *_vanishing_zeros(posterior),
         *_scales(posterior),
         *_curve_sizes(posterior),

@@ -12,8 +12,7 @@ import pandas as pd
 
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, check_fraction
-from bayesreg.data.formulas.expression import repeated
-from bayesreg.data.rows import BLOCK_CELLS, Rows
+from bayesreg.data.rows import BLOCK_CELLS, Rows, repeated
 from bayesreg.data.survey import unequal
 from bayesreg.data.table import as_column
 from bayesreg.diagnostics.statistics import STATISTICS, CheckedRows, Replicates, Statistic
@@ -21,8 +20,8 @@ from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.families.base import ETA
 from bayesreg.model.responses import Response
-from bayesreg.model.responses.records import Record
-from bayesreg.posterior.censoring.simulate_censoring import Scheme
+from bayesreg.model.responses.records import RecordedResponses
+from bayesreg.posterior.censoring.simulate_censoring import CensoringScheme
 from bayesreg.posterior.prediction.predictor import Predictor
 
 # Draws that share one reading of the design.
@@ -83,7 +82,7 @@ def _measure_replicates(
         )
         return np.hstack([measure(predictor.family.simulate(rng, part)) for part in some])
 
-    return np.hstack(threads.spread(each, range(0, len(posterior.flat), size)))
+    return np.hstack(threads.parallel_map(each, range(0, len(posterior.flat), size)))
 
 
 def _repeat_by_weight(at: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -118,15 +117,15 @@ def ppc(
     # Ties are broken at random, since a table is often sorted by its outcome.
     luck = np.random.default_rng([check_seed(seed), 4]).random(len(rows))
     subsets = [CheckedRows.of(p, np.lexsort((luck[p], fitted[p]))) for p in parts.values()]
-    scheme = Scheme(spec.family, rows, np.random.default_rng([seed, 10]))
+    scheme = CensoringScheme(spec.family, rows, np.random.default_rng([seed, 10]))
 
-    def of_record(record: Record) -> np.ndarray:
+    def of_record(record: RecordedResponses) -> np.ndarray:
         """Each statistic of each subset of rows, with a column for each replicate."""
         with np.errstate(all="ignore"):
             each = (Replicates(record, subset) for subset in subsets)
             return np.array([statistic(own) for own in each for statistic in chosen.values()])
 
-    observed = of_record(Record._make(v[None] for v in Record.of(rows)))
+    observed = of_record(RecordedResponses._make(v[None] for v in RecordedResponses.of(rows)))
     simulate = posterior, rows, check_seed(seed), lambda y: of_record(scheme.record(y))
     if built_in:
         values = _measure_replicates(*simulate)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.model.responses.records import Record
+from bayesreg.model.responses.records import RecordedResponses
 
 
 class CheckedRows(NamedTuple):
@@ -35,7 +35,7 @@ class Replicates:
     The observed responses are passed as one replicate.
     """
 
-    def __init__(self, record: Record, rows: CheckedRows) -> None:
+    def __init__(self, record: RecordedResponses, rows: CheckedRows) -> None:
         self.record, self.rows, self.y = record, rows, record.y[:, rows.at]
         self.mean = self.y.mean(axis=1)
 

@@ -78,12 +78,10 @@ def sample(
     density: Density, whitening: Whitening, progress: bool | None, start: Start, **options: Any
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Whitened draws as (chain, draw, coordinate), and the statistics under ArviZ's names."""
+    options |= {"cores": 1} if density.in_python else {}
     run = partial(_run, progress=progress, options=options)
     if not (result := density.sample_natively(whitening, start, run)):
-        # Threads would only wait for each other's turn in Python.
-        tree = run(
-            _through_python(density, whitening, start), False, options=options | {"cores": 1}
-        )
+        tree = run(_through_python(density, whitening, start), False)
         result = tree["posterior"]["z"].values, tree["sample_stats"]
     z, stats = result
     # Raw chains begin with their warm-up.

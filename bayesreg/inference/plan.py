@@ -49,8 +49,8 @@ class Plan(Card):
     _sampler: str | None = None
     _compress: bool = True
 
-    def _against_any(self) -> str | None:
-        """Why no accelerator can serve this model; None if some may."""
+    def _against_tracing(self) -> str | None:
+        """Why the likelihood cannot be traced and then compiled or expanded; None if it can."""
         spec = self._spec
         if not spec.accelerated:
             return _SWITCHED_OFF
@@ -60,33 +60,39 @@ class Plan(Card):
             return f"the density of the {spec.family.name} family cannot be traced"
         return None
 
-    def _against_kernels(self) -> str | None:
-        """Why the priors and the likelihood have no compiled forms; None if they have."""
-        if reason := self._against_any():
-            return reason
+    def _against_tuned_priors(self) -> str | None:
+        """Why the priors have no forms in coordinates that suit a sampler; None if they have."""
+        if not self._spec.accelerated:
+            return _SWITCHED_OFF
         from bayesreg.accelerate import pilot
 
         return pilot.obstacle(self._spec)
 
-    def _against_compiled_density(self) -> str | None:
-        """Why this method will not use the tuned, compiled density; None if it will."""
+    def _against_kernels(self) -> str | None:
+        """Why the density cannot use compiled loops over the rows; None if it can."""
+        return self._against_tracing() or self._against_tuned_priors()
+
+    def _against_own_density(self) -> str | None:
+        """Why this method will draw without a `Density`; None if it will use one."""
         if self._method == "exact":
             return "method='exact' needs no density"
-        if self._sampler:
-            return f"sampler={self._sampler!r} runs the plain model"
-        return self._against_kernels()
+        return self._sampler and f"sampler={self._sampler!r} runs the plain model"
+
+    def _against_compiled_likelihood(self) -> str | None:
+        """Why this method will not use compiled loops over the rows; None if it will."""
+        return self._against_own_density() or self._against_kernels()
 
     def _against_sufficient_statistics(self) -> str | None:
         """Why the rows cannot be replaced by the R factor of [X y]; None if they can."""
         if not self._spec.summarised:
-            return self._against_any() or "it is not a linear model without group terms"
-        return self._against_any()
+            return self._against_tracing() or "it is not a linear model without group terms"
+        return self._against_tracing()
 
     def _against_shorter_forms(self) -> str | None:
         """Why NUTS must read every row for each gradient; None if it need not."""
         if self._method != "nuts":
             return f"it serves NUTS, and not method={self._method!r}"
-        return self._against_compiled_density() or (None if self._compress else "compress=False")
+        return self._against_compiled_likelihood() or (None if self._compress else "compress=False")
 
     def _against_marginalised_groups(self) -> str | None:
         """Why no group term will be integrated out; None if one will."""
@@ -111,13 +117,14 @@ class Plan(Card):
         from bayesreg.accelerate.taylor import hermite
 
         # The size is asked first, since a small saved fit should predict with no further import.
-        return hermite.obstacle(self._spec) or self._against_any()
+        return hermite.obstacle(self._spec) or self._against_tracing()
 
     @property
     def declined(self) -> dict[str, str | None]:
         """Each accelerator by name, with the reason why it is not used, or None if it is."""
         return {
-            "compiled density": self._against_compiled_density(),
+            "tuned coordinates": self._against_own_density() or self._against_tuned_priors(),
+            "compiled likelihood": self._against_compiled_likelihood(),
             "sufficient statistics": self._against_sufficient_statistics(),
             "marginalised groups": self._against_marginalised_groups(),
             "cubic form": self._against_cubic(),
@@ -132,7 +139,7 @@ class Plan(Card):
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
         """The title, and a line for each accelerator."""
         declined = self.declined
-        general = self._method != "exact" and declined["compiled density"]
+        general = self._method != "exact" and declined["tuned coordinates"]
         path = ", on to_pymc() as it stands" if general else ""
         rows = [(name, f"no: {reason}" if reason else "yes") for name, reason in declined.items()]
         return f"Plan for method={self._method!r}{path}", rows
@@ -144,7 +151,7 @@ class Route(Plan):
     def require_few_passes(self) -> None:
         """Refuse a fit of a Dask table that would take a pass over it for every gradient."""
         spec, method = self._spec, self._method
-        if spec.source.out_of_core and (reason := self._against_any()):
+        if spec.source.out_of_core and (reason := self._against_tracing()):
             raise too_many_passes(f"With {reason}, a fit", "Fit a sample in memory")
         if not spec.needs_passes:
             return
@@ -168,16 +175,18 @@ class Route(Plan):
         """A context in which PyTensor compiles. It treats damaged cache files as missing."""
         if not self._spec.accelerated:
             return nullcontext()
-        from bayesreg.base import numba_cache
+        from bayesreg.accelerate.kernels import numba_cache
 
         return numba_cache.checked()
 
     def density(self, progress: bool | None = False, *, rows: bool = True) -> Density:
         """The log posterior. Without ``rows``, or for a Dask table, it may be the prior alone."""
-        if not self._against_kernels():
+        if not self._against_tuned_priors():
             from bayesreg.accelerate.density import TunedDensity
 
-            return TunedDensity.of(self._spec, progress, rows=rows)
+            return TunedDensity.of(
+                self._spec, progress, rows=rows, loops=not self._against_tracing()
+            )
         from bayesreg.inference.plain_density import PlainDensity
 
         cache.announce()
@@ -200,7 +209,7 @@ class Route(Plan):
             used = [*indices, *spec.layout.indices("family")]
             return likelihood.gaussian_values(moments, theta[:, used])
         # Past this many rows times draws, the compiled loop repays the time that it takes to load.
-        if len(spec.training) * len(theta) > 50_000_000 and not self._against_any():
+        if len(spec.training) * len(theta) > 50_000_000 and not self._against_tracing():
             from bayesreg.accelerate.kernels import batches
 
             return batches.of_training(spec, theta)
@@ -233,7 +242,7 @@ class Route(Plan):
             chains = run(
                 Geometry.at(hierarchy.whitened(form.density, form.rough)), form.density.size
             )
-            measured = {"integrated_effects": float(len(form.block.levelled))}
+            measured = {"integrated_effects": float(len(form.block.effect_indices))}
             yield chains._replace(
                 theta=form.complete(chains.theta, seed), measured=measured
             ).mixed()

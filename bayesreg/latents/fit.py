@@ -150,7 +150,7 @@ class LatentFit(Card):
     def sample(self, n: int, *, seed: int = 0) -> pd.DataFrame:
         """Simulate ``n`` new rows, noise included, in the training table's units and labels."""
         learned = np.concatenate([w.ravel()[:2] for _, w in sorted(self._weights.items())])
-        own = streams.following(check_count("seed", seed, 0), np.resize(learned, (8, 8)))
+        own = streams.simulation_seed(check_count("seed", seed, 0), np.resize(learned, (8, 8)))
         spec, rng = self._spec, np.random.default_rng(own)
         n, widest = limits.check_draws(n, name="n"), network.widest(self._weights)
         limits.check_memory(3 * n * widest, f"{n:,} simulated rows", "Ask for fewer.")

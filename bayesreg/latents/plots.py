@@ -10,6 +10,7 @@ from scipy import special
 
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction, printable
 from bayesreg.data import table
+from bayesreg.data.labels import label_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -177,7 +178,7 @@ def _scatter(
             ax.scatter(across[codes == k], up[codes == k], c=f"C{k}", marker="o^"[k // 10], **style)
             for k in range(len(levels))
         ]
-        labels = [_plain(table.label_of(level)) for level in levels]
+        labels = [_plain(label_of(level)) for level in levels]
         figure.legend(handles, labels, title=title, loc="outside right upper", frameon=False)
     else:
         figure.colorbar(ax.scatter(across, up, c=colors.to_numpy(), **style), ax=ax, label=title)

@@ -28,8 +28,8 @@ class GeneralisedSVD(NamedTuple):
     log_det: float
     data: np.ndarray
     prior: np.ndarray
-    data_pull: np.ndarray
-    prior_pull: np.ndarray
+    data_gradient: np.ndarray
+    prior_gradient: np.ndarray
     data_matrix: np.ndarray
     prior_matrix: np.ndarray
     rotation: np.ndarray
@@ -58,7 +58,7 @@ class GeneralisedSVD(NamedTuple):
         """The posterior means and variances of v given each sigma, as (sigmas, coefficients)."""
         weight = sigmas[:, None] ** -2.0
         variances = 1 / (self.data * weight + self.prior)
-        return (self.data_pull * weight + self.prior_pull) * variances, variances
+        return (self.data_gradient * weight + self.prior_gradient) * variances, variances
 
     def evidence(self, moments: Moments, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log marginal likelihood at each sigma, as the (c, s) of c - s / 2.

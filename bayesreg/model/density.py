@@ -38,6 +38,8 @@ class Density:
     factors: tuple[float, float]
     # Whether a hierarchy's coordinates follow the data, so that its posterior is near Gaussian.
     follows_data = False
+    # Whether each evaluation runs Python, so that threads would only wait for their turns.
+    in_python = True
 
     def __call__(self, points: np.ndarray) -> Values:
         """Evaluate at each row of ``points``."""

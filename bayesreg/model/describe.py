@@ -30,9 +30,10 @@ def facts(spec: Spec) -> list[tuple[str, str]]:
     repeated = recipe.weights and not recipe.survey_weights
     used += f", standing for {n:,.0f} by their weights" if repeated and moments else ""
     used += f" ({spec.source.dropped:,} dropped)" if spec.source.dropped else ""
+    symbol, link = spec.response.equation_symbol()
     lines = [
         ("equation", f"{recipe.response.text} ~ {family.equation}"),
-        ("", _equation(recipe, MU, *spec.response.equation_symbol())),
+        ("", _equation(recipe, MU, symbol, link if spec.link == family.link else spec.link)),
         *(("", _equation(recipe, p, p, spec.layout.links[p])) for p in recipe.auxiliary),
         ("rows", used),
         *surveys.describe(spec),
@@ -77,4 +78,5 @@ def title(spec: Spec) -> str:
     """One line that names the model."""
     family, formula = spec.family, printable(re.sub(r"\s*[\t\r\n]\s*", " ", spec.recipe.formula))
     formula = formula if len(formula) < 200 else formula[:197] + "..."
-    return f"Bayesian {family.regression} regression: {formula}"
+    kind = family.regression if spec.layout.additive else f"nonlinear {family.name}"
+    return f"Bayesian {kind} regression: {formula}"

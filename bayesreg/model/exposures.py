@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.moments import norms
 from bayesreg.data.observation import Observation
 from bayesreg.data.rows import MU, Rows

@@ -75,7 +75,7 @@ def _model_text(spec: Spec) -> str:
 def stream(spec: Spec, seed: int) -> int:
     """The seed of a fit's draws, derived from the user's ``seed``, the model and its rows."""
     with np.errstate(all="ignore"):
-        return streams.derived(
+        return streams.derive_seed(
             seed, _model_text(spec) + _small_counts_text(spec), *_row_summaries(spec.moments)
         )
 
@@ -85,6 +85,6 @@ def prior_stream(spec: Spec, seed: int) -> int:
     scales = spec.scales
     with np.errstate(divide="ignore"):
         sizes = np.log([scales.n, scales.spread, *scales.spreads])
-    return streams.derived(
+    return streams.derive_seed(
         seed, _model_text(spec), sizes, np.array([scales.centre / scales.spread])
     )

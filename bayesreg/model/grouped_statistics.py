@@ -18,7 +18,7 @@ from bayesreg.data.moments import RANK_TOLERANCE
 from bayesreg.data.rows import Columns, Rows
 
 
-class Levels(NamedTuple):
+class LevelStatistics(NamedTuple):
     """Sufficient statistics of a linear model, by the levels of one group term.
 
     v is ``r @ [-coef, 1]``, then the other effects negated. ``gram`` is [Q, Z]'[Q, Z]. ``roots`` is
@@ -33,7 +33,7 @@ class Levels(NamedTuple):
     crossings: sparse.csr_array
 
 
-def spread_out(values: np.ndarray, level: np.ndarray) -> sparse.csr_array:
+def group_design(values: np.ndarray, level: np.ndarray) -> sparse.csr_array:
     """A group term's sparse design, rows by (effects x levels), from rows' values and levels."""
     (n, width), count = values.shape, level.max() + 1
     places = level[:, None] + count * np.arange(width)
@@ -56,14 +56,14 @@ def _qr_by_level(z: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return q.T, roots
 
 
-def summarise(rows: Rows, x: np.ndarray, own: Columns, others: list[Columns]) -> Levels:
+def summarise(rows: Rows, x: np.ndarray, own: Columns, others: list[Columns]) -> LevelStatistics:
     """The statistics that integrate out the group term ``own``, beside ``x`` and the ``others``."""
     scale = (np.sqrt(rows.counts) / rows.known.get("sigma", 1.0))[:, None]
     y = rows.response if rows.offset is None else rows.response - rows.offset
     basis, r = linalg.qr(np.column_stack([x, y]) * scale, mode="economic")
-    parts = [spread_out(term.values * scale, term.codes) for term in others]
+    parts = [group_design(term.values * scale, term.codes) for term in others]
     z = sparse.hstack([sparse.csr_array((len(rows), 0)), *parts], format="csr")
     q, roots = _qr_by_level(own.values * scale, own.codes)
-    project, shared = spread_out(q, own.codes).T, sparse.csr_array(z.T @ basis)
+    project, shared = group_design(q, own.codes).T, sparse.csr_array(z.T @ basis)
     gram = sparse.block_array([[sparse.eye_array(len(r)), shared.T], [shared, z.T @ z]])
-    return Levels(r, gram.tocsr(), roots, project @ basis, (project @ z).tocsr())
+    return LevelStatistics(r, gram.tocsr(), roots, project @ basis, (project @ z).tocsr())

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
-from bayesreg.data.moments import Moments, null_space
+from bayesreg.data.moments import Moments, norms, null_space, r_factor
 from bayesreg.data.rows import MU, Rows
-from bayesreg.model import empty_levels, exact_cells, likelihood
+from bayesreg.model import empty_levels, exact_cells, likelihood, predictors
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors.layout import Layout
 from bayesreg.model.responses.encoding import Confounded, collinear_columns
@@ -27,11 +27,33 @@ def _confounded(spec: Spec) -> Confounded:
     return spec.response.confounded_columns(spec.moments, spec.rows)
 
 
+def _tangent_rows(spec: Spec) -> Rows | None:
+    """The fixed columns of a model that is not additive, linearised at its best start."""
+    starts = [start for term in spec.recipe.terms for start in term.starts]
+    if not starts or spec.rows is None:
+        return None
+    layout, theta = spec.layout, np.zeros(len(spec.layout.labels))
+    for name, coefficients in starts[0].items():
+        theta[layout.coefficients(name)] = coefficients
+    rows = predictors.tangent(layout, spec.rows, theta)
+    x = predictors.dense(layout, rows, below=layout.mu_width)[1]
+    return rows.fixed().with_x(np.nan_to_num(x))
+
+
+def not_told_apart(spec: Spec) -> np.ndarray:
+    """The inner coefficients whose effects on the curve cancel, or vanish, at its best start."""
+    if not (rows := _tangent_rows(spec)):
+        return np.zeros(0, dtype=np.int64)
+    _, values, axes = np.linalg.svd(r_factor(rows.x / norms(rows.x)))
+    # Central differences leave an error of about 1e-10 in each column.
+    return np.flatnonzero(np.abs(axes[values < 1e-6]).max(axis=0, initial=0) > 1e-3)
+
+
 def undetermined(spec: Spec) -> list[int]:
     """The indices of the coefficients of collinear columns, in any formula."""
     parts = {MU: spec.moments} | spec.moments.auxiliary
     indices = (spec.layout.coefficients(p)[collinear_columns(m.null)] for p, m in parts.items())
-    return np.concatenate([*indices, _confounded(spec).columns]).tolist()
+    return np.concatenate([*indices, _confounded(spec).columns, not_told_apart(spec)]).tolist()
 
 
 def collinearity(spec: Spec) -> str | None:
@@ -41,6 +63,8 @@ def collinearity(spec: Spec) -> str | None:
     (columns, reason), labels, width = _confounded(spec), spec.layout.labels, spec.layout.width
     if len(columns):
         return f"the columns {listing(labels[k] for k in columns)} {reason}"
+    if len(cancelling := not_told_apart(spec)):
+        return f"the curve stays the same along a ridge in {listing(labels[k] for k in cancelling)}"
     if spec.moments.rows < width:
         return f"there are more columns ({width}) than rows ({spec.moments.rows})"
     return f"the columns {listing(labels[k] for k in indices)} are collinear"
@@ -117,6 +141,8 @@ def _separating_by_search(spec: Spec) -> list[int]:
 
 def separating(spec: Spec) -> list[int]:
     """The coefficients that can grow without bound because they separate the outcomes."""
+    if not spec.layout.additive:
+        return []
     if indices := _separating_by_search(spec):
         return indices
     rows = spec.source.separation_rows(separating_direction)
@@ -148,6 +174,8 @@ def _noise_scale_moments(spec: Spec) -> Moments | None:
     """The moments of y or log(y), to whichever the noise adds, if its sd could fall to zero."""
     if _sigma_kept_from_zero(spec):
         return None
+    if rows := _tangent_rows(spec):
+        return spec.response.noise_scale_moments(Moments.of(rows), rows)
     return spec.response.noise_scale_moments(spec.moments, spec.rows)
 
 

@@ -15,15 +15,17 @@ from bayesreg.numerics.elimination import eliminate
 type RowDerivatives = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
-def working(spec: Spec, theta: np.ndarray) -> RowDerivatives:
+def row_derivatives(spec: Spec, theta: np.ndarray) -> RowDerivatives:
     """Each row's gradient and curvature in each parameter's linear predictor, by parameter."""
     rows, layout = spec.training, spec.layout
     values = predictors.values(layout, rows, theta)
     first, second = linked_derivatives(spec.family, layout, rows.response, values)
-    return {
+    own = {
         name: (rows.counts * first[k], rows.counts * np.maximum(-second[k][k], 0))
         for k, name in enumerate((MU, *spec.family.parameters))
     }
+    (gradient, curvature), slopes = own[MU], predictors.inner_slopes(layout, rows, theta)
+    return own | {name: (gradient * s, curvature * s**2) for name, s in slopes.items()}
 
 
 def _group_columns(spec: Spec, theta: np.ndarray, name: str) -> tuple[list[sparse.csr_array], list]:
@@ -32,8 +34,8 @@ def _group_columns(spec: Spec, theta: np.ndarray, name: str) -> tuple[list[spars
     for block, term in zip(spec.group_priors, spec.training.groups, strict=True):
         if block.parameter == name:
             root = block.covariance_factor(theta[None])[0]
-            effects = theta[block.levelled].reshape(len(root), -1)
-            columns.append(grouped_statistics.spread_out(term.values @ root, term.codes))
+            effects = theta[block.effect_indices].reshape(len(root), -1)
+            columns.append(grouped_statistics.group_design(term.values @ root, term.codes))
             values.append(np.linalg.solve(root, effects).ravel())
     return columns, values
 
@@ -64,7 +66,10 @@ def of(spec: Spec, theta: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, n
         x = r[:, :-1]
         parts = [(indices, x.T @ x, (r[:, -1] - x @ theta[indices]) @ x)]
     else:
-        rows, names = working(spec, theta), dict.fromkeys(b.parameter for b in spec.spline_priors)
+        rows, names = (
+            row_derivatives(spec, theta),
+            dict.fromkeys(b.parameter for b in spec.spline_priors),
+        )
         parts = [_of_formula(spec, theta, name, rows) for name in names]
     information, gradient = np.zeros((len(wanted),) * 2), np.zeros(len(wanted))
     for indices, own, slopes in parts:

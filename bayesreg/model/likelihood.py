@@ -13,13 +13,15 @@ from bayesreg.data.rows import MU, Rows
 from bayesreg.model import predictors
 from bayesreg.model.families import BaseFamily, links
 from bayesreg.model.families.base import Derivatives, Values
+from bayesreg.model.families.prior_scales import typical_noise
 from bayesreg.model.priors.block import HALF_LOG_2PI
 from bayesreg.model.priors.layout import Layout
-from bayesreg.model.priors.scales import typical_noise
 from bayesreg.numerics import newton
 
 # A Gaussian prior as rows (matrix, target) of unit variance.
 type Prior = tuple[np.ndarray, np.ndarray] | None
+# Of a difference of gradients, in posterior sds.
+_STEP = 1e-3
 
 
 class Curvature(NamedTuple):
@@ -48,18 +50,37 @@ def linked_derivatives(
 def row_curvature(
     family: BaseFamily, layout: Layout, rows: Rows, theta: np.ndarray, basis: np.ndarray
 ) -> Curvature:
-    """The log-likelihood of rows, its gradient, and its exact information along ``basis``."""
+    """The log-likelihood of rows, its gradient, and its information along ``basis``.
+
+    That is exact in an additive model. Otherwise it is from central differences of the gradient.
+    """
+
+    def at(point: np.ndarray, basis: np.ndarray) -> Curvature:
+        tangent = predictors.tangent(layout, rows, point)
+        return _additive_curvature(family, layout, tangent, point, basis)
+
+    here = at(theta, basis)
+    if layout.additive:
+        return here
+    steps, none = _STEP * basis.T, basis[:, :0]
+    change = [at(theta - step, none).gradient - at(theta + step, none).gradient for step in steps]
+    information = change @ basis / (2 * _STEP)
+    return here._replace(information=(information + information.T) / 2)
+
+
+def _additive_curvature(
+    family: BaseFamily, layout: Layout, rows: Rows, theta: np.ndarray, basis: np.ndarray
+) -> Curvature:
+    """`row_curvature` where every predictor is constant columns times coefficients."""
     size, names = basis.shape[1], (MU, *family.parameters)
-    indices = [
-        [layout.scalars[n]] if n in layout.scalars else layout.coefficients(n) for n in names
-    ]
+    indices = [predictors.indices(layout, rows, name) for name in names]
     value, gradient, hessian = 0.0, np.zeros(len(theta)), np.zeros((size, size))
     for block in rows.blocks(4 * size):
         values, w = predictors.values(layout, block, theta), block.counts
         value += w @ family.logpdf(block.y, values)
         first, second = linked_derivatives(family, layout, block.response, values)
         # A scalar's design is a column of ones, and its slope along the basis one row for all.
-        xs = [None if name in layout.scalars else block.fixed(name).x for name in names]
+        xs = [None if p in layout.scalars else predictors.dense(layout, block, p)[1] for p in names]
         along = [
             basis[at] if x is None else x @ basis[at] for x, at in zip(xs, indices, strict=True)
         ]
@@ -134,8 +155,14 @@ def first_guess(family: BaseFamily, layout: Layout, moments: Moments, prior: Pri
         target = family.level(moments) * moments.ones
     # A known noise has scaled the rows of r already.
     parts = [_least_squares(moments, target, 1.0 if family.known else 1 / noise, prior)]
+    for name, inner in layout.inner.items():
+        own = moments.auxiliary[name]
+        parts.append(
+            _least_squares(own, inner.centre * own.ones + own.r[:-1, -1], 1 / inner.spread)
+        )
     for name, start in zip(family.parameters, family.start(noise), strict=True):
-        if own := moments.auxiliary.get(name):
+        if name in moments.auxiliary:
+            own = moments.auxiliary[name]
             level = np.log(start) if layout.links[name] == "log" else 0.0
             parts.append(_least_squares(own, level * own.ones + own.r[:-1, -1], 1.0))
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -76,12 +77,12 @@ def _part(spec: Spec, part: Variable) -> Any:
 def _values(spec: Spec, rows: Rows) -> dict[str, Any]:
     """The family's parameters as PyTensor variables, from the current model's variables."""
     model, sums = pm.modelcontext(None), dict[str, Any]()
-    for term, columns, own in zip(
-        spec.recipe.terms, rows.terms, spec.resolved.coefficients, strict=True
-    ):
-        added = term.symbolic(
-            columns, [_part(spec, variable) for variable in own if variable.labels]
-        )
+    terms = zip(spec.recipe.terms, rows.terms, spec.resolved.coefficients, strict=True)
+    # A term that reads inner parameters comes after the terms that make them.
+    for term, columns, own in sorted(terms, key=lambda each: bool(each[0].inner)):
+        inputs = [_part(spec, variable) for variable in own if variable.labels]
+        inputs += [links.symbolic_inverse(spec.layout.links[p], sums[p]) for p in term.inner]
+        added = term.symbolic(columns, inputs)
         sums[term.parameter] = sums[term.parameter] + added if term.parameter in sums else added
     values = {ETA: sums[MU]}
     for v in (v for v in spec.layout.variables if v.role == "family"):
@@ -96,11 +97,11 @@ def _values(spec: Spec, rows: Rows) -> dict[str, Any]:
     return values
 
 
-def build(spec: Spec) -> pm.Model:
+def build(spec: Spec, add_parameters: Callable[[Spec], None] = add_priors) -> pm.Model:
     """The plain PyMC model of the training rows: priors, predictors and the observed ``y``."""
     rows, family = spec.training, spec.family
     with pm.Model(model=None, coords={"obs": obs_labels(rows.index)}) as model:
-        add_priors(spec)
+        add_parameters(spec)
         dist, arguments = family.observation(_values(spec, rows), rows)
         observed = rows.response.astype(np.int64 if family.discrete else float)
         dist("y", **arguments, observed=_unnarrowed(observed), dims="obs")

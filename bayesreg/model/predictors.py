@@ -22,16 +22,69 @@ type NewLevel = Callable[[Columns, str], np.ndarray]
 
 
 def linear_predictor(
-    layout: Layout, rows: Rows, theta: np.ndarray, parameter: str = MU, new: NewLevel | None = None
+    layout: Layout,
+    rows: Rows,
+    theta: np.ndarray,
+    parameter: str = MU,
+    new: NewLevel | None = None,
+    shifts: Mapping[str, Any] | None = None,
 ) -> np.ndarray:
-    """The sum of a parameter's terms. Without ``new``, the effects of new levels are zero."""
+    """The sum of a parameter's terms. Without ``new``, the effects of new levels are zero.
+
+    ``shifts`` are added to the predictors that they name, before any term reads those.
+    """
     if theta.ndim == 1:
-        return linear_predictor(layout, rows, theta[None], parameter, new)[:, 0]
+        shifts = {name: np.reshape(shift, (-1, 1)) for name, shift in (shifts or {}).items()}
+        return linear_predictor(layout, rows, theta[None], parameter, new, shifts)[:, 0]
     first, *rest = (columns for columns in rows.terms if columns.parameter == parameter)
     total = _added(layout, first, theta, new)
     for columns in rest:
-        total += _added(layout, columns, theta, new)
-    return total
+        if columns.function:
+            inner = {p: linear_predictor(layout, rows, theta, p, new, shifts) for p in layout.inner}
+            total = total + _function_value(layout, columns, inner)
+        else:
+            total += _added(layout, columns, theta, new)
+    return total + shifts[parameter] if shifts and parameter in shifts else total
+
+
+def _function_value(layout: Layout, columns: Columns, inner: dict[str, np.ndarray]) -> np.ndarray:
+    """What a term that is not linear adds, given the linear predictor of each inner parameter."""
+    assert columns.function is not None
+    values = {name: links.inverse(layout.links[name], each) for name, each in inner.items()}
+    return columns.function(columns.values, values)
+
+
+def inner_slopes(layout: Layout, rows: Rows, theta: np.ndarray) -> dict[str, np.ndarray]:
+    """Each row's derivative of eta in each inner parameter's predictor, by central differences."""
+    inner = {name: linear_predictor(layout, rows, theta[None], name) for name in layout.inner}
+    slopes = {}
+    for name, predictor in inner.items():
+        step = 1e-6 * (np.abs(predictor).max() or 1.0)
+        moved = inner | {name: predictor + np.array([step, -step])}
+        ends: Any = sum(_function_value(layout, c, moved) for c in rows.terms if c.function)
+        slopes[name] = (ends[:, 0] - ends[:, 1]) / (2 * step)
+    return slopes
+
+
+def tangent(layout: Layout, rows: Rows, theta: np.ndarray) -> Rows:
+    """The rows of the additive model that has the same predictors and gradients at one theta.
+
+    Each inner parameter's terms join the first formula, times the derivative of eta in that
+    parameter's predictor, and an offset makes up the rest. So whatever is worked out from constant
+    columns serves any model, to first order.
+    """
+    if layout.additive:
+        return rows
+    terms = [c for c in rows.terms if not c.function and c.parameter not in layout.inner]
+    for name, slope in inner_slopes(layout, rows, theta).items():
+        terms += [
+            c._replace(parameter=MU, values=c.values * slope[:, None]) for c in _weighed(rows, name)
+        ]
+    terms = [c for c in terms if c.term is not None or c.parameter != MU]
+    rest = linear_predictor(layout, rows, theta)
+    rest -= linear_predictor(layout, replace(rows, terms=tuple(terms)), theta)
+    terms.append(Columns(MU, None, rest[:, None]))
+    return replace(rows, terms=tuple(sorted(terms, key=lambda c: c.parameter != MU)))
 
 
 def part(
@@ -73,14 +126,21 @@ def indices(layout: Layout, rows: Rows, parameter: str) -> np.ndarray:
 
 
 def _weighed(rows: Rows, parameter: str) -> list[Any]:
-    """The terms of a parameter's formula that have coefficients, so all but offsets."""
-    return [c for c in rows.terms if c.parameter == parameter and c.term is not None]
+    """The terms of a parameter's formula that have coefficients."""
+    return [c for c in rows.terms if c.parameter == parameter and c.has_coefficients]
 
 
-def dense(layout: Layout, rows: Rows, parameter: str = MU) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of a parameter's terms that have no levels, and their columns side by side."""
-    rows = rows.without_groups()
-    columns = [term.values for term in _weighed(rows, parameter)]
+def dense(
+    layout: Layout, rows: Rows, parameter: str = MU, below: float = np.inf
+) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of a parameter's terms that have no levels, and their columns side by side.
+
+    Only the terms whose indices are ``below`` that number are taken.
+    """
+    starts = {k: place.start for k, place in layout.places.items()}
+    own = (c for c in _weighed(rows, parameter) if c.level is None and starts[c.term] < below)
+    rows = replace(rows, terms=tuple(own))
+    columns = [term.values for term in rows.terms]
     return indices(layout, rows, parameter), np.hstack(columns) if columns[1:] else columns[0]
 
 
@@ -119,8 +179,6 @@ def values(
     known = {name: v[:, None] if theta.ndim > 1 else v for name, v in rows.known.items()}
     parameters = {name: theta[..., index] for name, index in layout.scalars.items()}
     for name in rows.parameters:
-        predictor = linear_predictor(layout, rows, theta, name, new)
-        if shifts and name in shifts:
-            predictor = predictor + shifts[name]
+        predictor = linear_predictor(layout, rows, theta, name, new, shifts)
         parameters |= unlinked(layout, name, predictor)
     return known | parameters

@@ -75,9 +75,11 @@ def _assign_indices(resolver: Resolver, response: Response, recipe: Recipe) -> O
     ]
 
     def rank(entry: tuple[int, str, Variable]) -> tuple[int, int]:
-        """The order of its role; among the family's parameters, the family's order."""
+        """The order of its role; inner parameters come before the family's, each in order."""
         order = _ORDER[entry[2].role]
-        return order, resolver.family.parameters.index(entry[1]) if order == 1 else 0
+        return order, [*recipe.inner, *resolver.family.parameters].index(
+            entry[1]
+        ) if order == 1 else 0
 
     owned: Owned = {k: [] for k in range(_FAMILY, len(recipe.terms))}
     for k, _, variable in sorted(declared, key=rank):
@@ -125,13 +127,16 @@ def _with_one_coef(variables: list[Variable]) -> tuple[Variable, ...]:
 
 
 def _layout(
-    resolver: Resolver, fixed: dict[str, Variable], coefficients: list[list[Variable]]
+    resolver: Resolver,
+    recipe: Recipe,
+    fixed: dict[str, Variable],
+    coefficients: list[list[Variable]],
 ) -> Layout:
     """The layout of the resolver's variables; refuses two parameters of one name."""
     places = {k: Place(vs[0].start, len(vs[0].labels)) for k, vs in enumerate(coefficients) if vs}
     links = {name: part.link for name, part in resolver.scales.auxiliary.items()}
     ranges = {name: parameter.scale for name, parameter in resolver.family.free.items()}
-    layout = Layout(_with_one_coef(resolver.variables), places, fixed, links, ranges)
+    layout = Layout(_with_one_coef(resolver.variables), places, fixed, links, ranges, recipe.inner)
     if twice := [name for name, count in Counter(layout.labels).items() if count > 1]:
         raise BayesRegError(
             f"The model would have two parameters named {listing(twice, 3)}. Remove the "
@@ -166,6 +171,6 @@ def resolve(chosen: Chosen, recipe: Recipe, family: BaseFamily, scales: Scales) 
     coefficients = [
         [v for v in owned[k] if v.role in _MULTIPLY_COLUMNS] for k in range(len(recipe.terms))
     ]
-    layout = _layout(resolver, fixed, coefficients)
+    layout = _layout(resolver, recipe, fixed, coefficients)
     blocks = tuple(in_order(_compensated_blocks(resolver, recipe, owned)))
     return Resolved(layout, blocks, resolver.guesses, frozenset(resolver.defaults), coefficients)

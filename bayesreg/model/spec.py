@@ -67,6 +67,11 @@ class Spec:
         return self.resolved.blocks
 
     @property
+    def link(self) -> str:
+        """The link of mu as the user wrote the model, which a term may change from the family's."""
+        return next(filter(None, (term.link for term in self.recipe.terms)), self.family.link)
+
+    @property
     def hierarchical(self) -> bool:
         """Whether some parameters shrink towards a learned scale."""
         return any(block.hierarchical for block in self.blocks)
@@ -215,7 +220,7 @@ class Spec:
 
     def root(self, *, partial: bool = False) -> SqrtPrecision | None:
         """The coefficients' Gaussian prior; with ``partial``, its Gaussian part, roughly."""
-        width = self.layout.width
+        width = self.layout.mu_width
         own = (block for block in self.blocks if block.indices[0] < width)
         roots = [self._within(block, width, partial) for block in own]
         gaussian = [SqrtPrecision(np.zeros((0, width)), np.zeros(0), 0.0), *filter(None, roots)]

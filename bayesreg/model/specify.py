@@ -46,11 +46,13 @@ def _learn_scales(source: TrainingRows) -> Scales:
     """The summaries of the training rows from which the default priors follow."""
     recipe, family = source.reader.recipe, source.reader.family
     intercepts = {name: design.intercept for name, design in recipe.designs.items()}
-    scales = scales_of(source, family, intercepts)
+    # A term that is not linear holds the level of its predictor, as an intercept does.
+    intercepts |= {term.parameter: True for term in recipe.terms if term.inner}
+    scales = scales_of(source, family, intercepts, family.free | recipe.inner)
     return with_centring(scales, source, family, recipe.designs, recipe.functions)
 
 
-def _checked_spec(source: TrainingRows, priors: Chosen, scales: Scales | None = None) -> Spec:
+def checked_spec(source: TrainingRows, priors: Chosen, scales: Scales | None = None) -> Spec:
     """The model on these rows, once they and its posterior pass every check before a fit.
 
     ``scales`` are those of an earlier model, whose default priors then stay as they were.
@@ -66,7 +68,7 @@ def _checked_spec(source: TrainingRows, priors: Chosen, scales: Scales | None = 
     return spec
 
 
-def _learn_in_memory(
+def learn_in_memory(
     first: Any, second: Any, family: BaseFamily, missing: str, **options: Any
 ) -> InMemory:
     """The training rows of a table in memory, with the recipe that is learned from them."""
@@ -110,11 +112,11 @@ def build(
     family = families.get(family, link, None if sigma is None else "sigma")
     known, chosen = responses.of(family).known_values(sigma, trials), normalise(priors)
     if not is_dask((first, second)):
-        source = _learn_in_memory(first, second, family, missing, known=known, **options)
-        return _checked_spec(source, chosen)
+        source = learn_in_memory(first, second, family, missing, known=known, **options)
+        return checked_spec(source, chosen)
     if any(options.get(name) is not None for name in ("survey_weights", "clusters", "strata")):
         raise BayesRegError(_SURVEY_ON_DASK)
-    return _checked_spec(
+    return checked_spec(
         training.learn(first, second, family, missing, known=known, **options), chosen
     )
 
@@ -123,11 +125,11 @@ def build(
 def with_data(spec: Spec, data: Any, missing: str = "raise") -> Spec:
     """The same design and priors on other rows; only the levels of group terms are relearned."""
     if not is_dask(data):
-        return _checked_spec(_replay_in_memory(spec, data, missing), spec.priors, spec.scales)
+        return checked_spec(_replay_in_memory(spec, data, missing), spec.priors, spec.scales)
     if spec.recipe.survey:
         raise BayesRegError(_SURVEY_ON_DASK)
     source = training.replay(Reader(spec.recipe, spec.family), data, missing)
-    return _checked_spec(source, spec.priors, spec.scales)
+    return checked_spec(source, spec.priors, spec.scales)
 
 
 def with_saved_rows(spec: Spec, frame: pd.DataFrame) -> Spec:

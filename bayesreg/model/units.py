@@ -20,7 +20,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.rows import Columns, Rows
-from bayesreg.data.survey import Sampled
+from bayesreg.data.survey import SampledUnits
 from bayesreg.data.table import as_column
 from bayesreg.data.units import Grouping, SurveyDesign, Units
 from bayesreg.model.recipes.recipe import Recipe
@@ -104,7 +104,7 @@ def _times_sampled(recipe: Recipe, rows: Rows) -> np.ndarray:
     return np.ones(len(rows)) if recipe.survey_weights else rows.counts
 
 
-def sampled_units(spec: Spec) -> Sampled:
+def sampled_units(spec: Spec) -> SampledUnits:
     """The clusters, or else the rows, that a survey sampled, within their strata."""
     assert spec.recipe.survey is not None
     return spec.recipe.survey.units(spec.table, _times_sampled(spec.recipe, spec.training))

@@ -29,7 +29,7 @@ def series(theta: np.ndarray, at: np.ndarray) -> np.ndarray:
 
 def in_blocks(function: Callable[[np.ndarray], Columns], indices: np.ndarray) -> Columns:
     """Apply ``function`` to a few indices at a time, on all cores, and join its columns."""
-    parts = threads.spread(function, np.split(indices, range(_BLOCK, len(indices), _BLOCK)))
+    parts = threads.parallel_map(function, np.split(indices, range(_BLOCK, len(indices), _BLOCK)))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -16,7 +16,7 @@ from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.slices import Slices, short_text
-from bayesreg.posterior.censoring.simulate_censoring import Record
+from bayesreg.posterior.censoring.simulate_censoring import RecordedResponses
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -86,7 +86,7 @@ class Values:
         """Draw one curve, and its rows as dots of this ``size`` and ``style``."""
         _draw_bands(ax, curve)
         x, y = curve.dot_x, self.heights(curve.dots)
-        exact = np.equal(*Record.of(self.rows)[1:])[curve.dots]
+        exact = np.equal(*RecordedResponses.of(self.rows)[1:])[curve.dots]
         ax.scatter(x[exact], y[exact], size, linewidths=0, label="data", **style)
         if not exact.all():
             ax.scatter(x[~exact], y[~exact], 2 * size, marker="+", linewidths=0.7, **style)
@@ -102,7 +102,7 @@ class Values:
             used = sorted({each.line for each in plan.slices})
             entries = {short_text(plan.lines[k]): {"color": f"C{k}"} for k in used}
             canvas.legend(figure, entries, plain(plan.by))
-        censored = np.not_equal(*Record.of(self.rows)[1:])
+        censored = np.not_equal(*RecordedResponses.of(self.rows)[1:])
         reading = self.reading.format(percent(prob))
         if any(censored[each.rows].any() for each in plan.slices):
             reading += " Crosses are censored rows, at their limits."

@@ -58,7 +58,7 @@ class _Predictions:
         draws = self._predictor.quantity(self._predictor.values(rows))
         with np.errstate(over="ignore", invalid="ignore"):
             summary = interval(draws.T, prob)
-        if heavy_tails.possible(self._spec, None) and heavy_tails.centre(draws)[1].any():
+        if heavy_tails.may_be_heavy(self._spec, None) and heavy_tails.stable_centre(draws)[1].any():
             summary["mean"], self._medians = np.median(draws, axis=-1), True
         return np.stack(list(summary.values()), axis=-1).reshape(len(rows), -1)
 

@@ -16,7 +16,7 @@ from bayesreg.base.errors import (
     listing,
     unknown,
 )
-from bayesreg.data.table import label_of
+from bayesreg.data.labels import label_of
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, intervals, selection

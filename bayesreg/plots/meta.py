@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, check_flag, check_fraction
-from bayesreg.data.table import as_column, label_of
+from bayesreg.data.labels import label_of
+from bayesreg.data.table import as_column
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, intervals

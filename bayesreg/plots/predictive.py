@@ -16,7 +16,7 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, level_probabilities, selection, survival
 from bayesreg.plots.canvas import Style, central_band, percent, response_label
-from bayesreg.posterior.censoring.simulate_censoring import Scheme
+from bayesreg.posterior.censoring.simulate_censoring import CensoringScheme
 from bayesreg.posterior.penalised_fit import thinned
 from bayesreg.posterior.prediction.predictor import Predictor
 from bayesreg.posterior.prediction.tables import simulate
@@ -47,7 +47,7 @@ def _as_recorded(
     spec: Spec, rows: Rows, simulated: np.ndarray, seed: int
 ) -> tuple[np.ndarray, str]:
     """Record simulated responses (draws, rows) as the observed ones were; say if that matters."""
-    scheme = Scheme(spec.family, rows, np.random.default_rng([seed, 10]))
+    scheme = CensoringScheme(spec.family, rows, np.random.default_rng([seed, 10]))
     note = " The simulations are censored alike." if scheme.active else ""
     return scheme.record(simulated).y, note
 

@@ -12,8 +12,9 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.data import survey
+from bayesreg.data.labels import label_of
 from bayesreg.data.rows import MU, Rows
-from bayesreg.data.table import as_column, label_of
+from bayesreg.data.table import as_column
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.sources.base import InMemory

@@ -9,7 +9,8 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.data.formulas.formula import Formula
-from bayesreg.data.table import is_labels, label_of
+from bayesreg.data.labels import label_of
+from bayesreg.data.table import is_labels
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 from bayesreg.plots.canvas import plain

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec

@@ -13,7 +13,11 @@ from bayesreg.model.families import BaseFamily
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.posterior.censoring.product_limit import Curve, kaplan_meier, turnbull
-from bayesreg.posterior.censoring.simulate_censoring import Record, Scheme, truncation
+from bayesreg.posterior.censoring.simulate_censoring import (
+    CensoringScheme,
+    RecordedResponses,
+    truncation,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,7 +27,9 @@ _ROWS, _REPLICATES, _GRID, _TICKS = 5000, 200, 200, 300
 type Bounds = tuple[np.ndarray, np.ndarray]
 
 
-def _survival_curve(family: BaseFamily, record: Record, bounds: Bounds, right_only: bool) -> Curve:
+def _survival_curve(
+    family: BaseFamily, record: RecordedResponses, bounds: Bounds, right_only: bool
+) -> Curve:
     """Estimate the survival curve of responses that are truncated to ``bounds``.
 
     It is Kaplan and Meier's if all censoring is on the right, and otherwise Turnbull's.
@@ -42,7 +48,7 @@ def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -
     spec.response.require_plot("survival")
     sample = spec.open(data).sample(by)
     rows, groups, names, sampled = selection.sample_grouped_rows(sample, by, _ROWS, seed)
-    observed, (entry, latest) = Record.of(rows), truncation(family, rows)
+    observed, (entry, latest) = RecordedResponses.of(rows), truncation(family, rows)
     replicates = selection.simulate_draws(posterior, rows, "response", _REPLICATES, seed)
     rng = np.random.default_rng([seed, 10])
     right_only = bool(((observed.least == observed.most) | np.isinf(observed.most)).all())
@@ -53,13 +59,16 @@ def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -
     emptied = ""
     for k in np.unique(groups):
         own, colour = groups == k, f"C{k}"
-        record, bounds = Record._make(v[own] for v in observed), (entry[own], latest[own])
+        record, bounds = (
+            RecordedResponses._make(v[own] for v in observed),
+            (entry[own], latest[own]),
+        )
         last = np.where(np.isinf(record.most), record.y, record.most).max()
         grid = np.linspace(start, last, _GRID)
         grid = np.union1d(grid, np.unique(record.y)) if len(np.unique(record.y)) < _GRID else grid
-        others = Scheme(family, rows.take(own), rng).record(replicates[:, own])
+        others = CensoringScheme(family, rows.take(own), rng).record(replicates[:, own])
         heights = [
-            _survival_curve(family, Record(*r), bounds, right_only).at(grid)
+            _survival_curve(family, RecordedResponses(*r), bounds, right_only).at(grid)
             for r in zip(*others, strict=True)
         ]
         low, high = canvas.central_band(heights, prob)

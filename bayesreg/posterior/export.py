@@ -9,22 +9,21 @@ import numpy as np
 import xarray as xr
 
 from bayesreg.base import limits
-from bayesreg.data.formulas.expression import repeated
-from bayesreg.data.rows import LEAST, Rows
+from bayesreg.data.rows import LEAST, Rows, repeated
 from bayesreg.data.survey import unequal
 from bayesreg.inference import check_seed
 from bayesreg.inference.options import check_room
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import fingerprint
 from bayesreg.model.spec import Spec
-from bayesreg.posterior.censoring.simulate_censoring import Scheme
+from bayesreg.posterior.censoring.simulate_censoring import CensoringScheme
 from bayesreg.posterior.flat import flatten
 from bayesreg.posterior.prediction.predictor import Predictor
 from bayesreg.posterior.prediction.tables import simulate
 from bayesreg.storage import constant_data, trees
 
 
-def units(rows: Rows) -> Rows:
+def rows_as_repeats(rows: Rows) -> Rows:
     """Write weighted rows out as repeats, since ArviZ knows no weights. A survey's stand once."""
     if rows.weights is None or unequal(rows.weights):
         return rows
@@ -37,7 +36,9 @@ def replicates(
     """A dataset of simulated responses, a set for each draw in ``theta``, censored like y."""
     values = simulate(Predictor(spec, theta, seed), rows, "response")
     if LEAST in rows.known:  # They stand beside the observed ones.
-        values = Scheme(spec.family, rows, np.random.default_rng([seed, 10])).record(values).y
+        values = (
+            CensoringScheme(spec.family, rows, np.random.default_rng([seed, 10])).record(values).y
+        )
     return trees.per_row(spec.response.stored_responses(values), shape, rows.index)
 
 
@@ -52,7 +53,7 @@ def prior_draws(spec: Spec, draws: int, seed: int) -> np.ndarray:
 
 def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> xr.DataTree:
     """The groups prior and prior_predictive; for the training rows, observed_data too."""
-    rows = units(spec.rows_of(data, response=False))
+    rows = rows_as_repeats(spec.rows_of(data, response=False))
     limits.check_table(limits.check_draws(draws), len(rows))
     theta = prior_draws(spec, draws, seed)
     groups = {
@@ -80,7 +81,7 @@ def to_arviz(
     if log_likelihood:
         spec.refuse_survey("A log_likelihood group, which is for LOO,")
     if log_likelihood or posterior_predictive or (prior and spec.rows is not None):
-        rows = units(spec.training)
+        rows = rows_as_repeats(spec.training)
         groups["observed_data"] = trees.observed(rows, spec.family.discrete)
         groups.pop("constant_data", None)
         groups |= constant_data.of_rows(rows, groups["observed_data"])

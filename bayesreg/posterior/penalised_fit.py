@@ -26,7 +26,7 @@ from bayesreg.numerics import newton
 from bayesreg.numerics.elimination import Elimination, eliminate
 from bayesreg.numerics.orthonormal import orthonormal, whitening
 from bayesreg.numerics.thinning import thinned
-from bayesreg.posterior.censoring.simulate_censoring import Scheme, completed
+from bayesreg.posterior.censoring.simulate_censoring import CensoringScheme, impute_censored
 
 # Keeps the curvature invertible where outcomes are separated.
 _RIDGE = 1e-11
@@ -37,9 +37,9 @@ _TOLERANCE = 2e-3
 def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tuple[Any, np.ndarray]:
     """A parameter's group effects as sparse columns with a unit prior, and their means."""
     parts, starts = [], []
-    for block, columns in zip(posterior.spec.group_priors, rows.groups, strict=True):
-        if block.parameter != parameter:
-            continue
+    blocks = dict(zip(posterior.spec.recipe.group_terms, posterior.spec.group_priors, strict=True))
+    for columns in (columns for columns in rows.groups if columns.parameter == parameter):
+        block = blocks[columns.term or 0]
         first, level, z = block.first, columns.codes, columns.values
         factor = block.covariance_factor(thinned(posterior.flat, 200))
         # A root of the mean covariance, which may be too nearly singular to be factorised itself.
@@ -69,8 +69,8 @@ def _dense_design(
     shrinks to a learned scale is penalised, and there is an intercept. This is the only place where
     a `PenalisedFit` of the first formula takes its dense columns from the model.
     """
-    spec, x = posterior.spec, rows.x
-    width = spec.layout.width
+    spec, width = posterior.spec, posterior.spec.layout.mu_width
+    x = predictors.dense(spec.layout, rows, below=width)[1]
     draws = posterior.flat[:, :width]
     coef = draws.mean(axis=0)
     shrunk = [k for block in spec.blocks if block.hierarchical for k in block.indices if k < width]
@@ -80,7 +80,7 @@ def _dense_design(
     if priors and (normal := spec.root(partial=True)):
         root = np.vstack([root, normal.matrix])
         residual = np.append(residual, normal.matrix @ coef - normal.target)
-    elif not priors and not spec.recipe.design.intercept:
+    elif not priors and spec.layout.additive and not spec.recipe.design.intercept:
         x, root = np.column_stack([x, np.ones(len(x))]), np.pad(root, ((0, 0), (0, 1)))
     if not len(spec.layout.indices("basis")):
         return x, root, residual
@@ -140,9 +140,13 @@ class PenalisedFit:
         """
         family, values = family or posterior.spec.family, _central_values(posterior, rows)
         eta, auxiliary = values[ETA][:, 0], {name: values[name] for name in family.parameters}
-        x, root, residual = _dense_design(posterior, rows, priors)
+        linear = predictors.tangent(posterior.spec.layout, rows, posterior.flat.mean(axis=0))
+        x, root, residual = _dense_design(posterior, linear, priors)
         weight = np.sqrt(information(family, values).mean())
-        basis, groups = orthonormal(np.vstack([weight * x, root])), _group_columns(posterior, rows)
+        basis, groups = (
+            orthonormal(np.vstack([weight * x, root])),
+            _group_columns(posterior, linear),
+        )
         return cls(family, rows, eta, auxiliary, x @ basis, root @ basis, residual, *groups)
 
     @staticmethod
@@ -158,7 +162,7 @@ class PenalisedFit:
         It starts at the fit's own logits, so all else that they depend on is as an offset.
         """
         if LEAST in rows.known:
-            posterior, rows = completed(posterior, rows)
+            posterior, rows = impute_censored(posterior, rows)
         value, logits = posterior.spec.family.events_of(_central_values(posterior, rows))[parameter]
         x = np.ones((len(rows), 1))
         if parameter in rows.parameters:
@@ -336,7 +340,7 @@ class PenalisedFit:
         rows, y = self.rows, self.family.simulate(rng, self.values(eta[:, None]))[:, 0]
         if LEAST not in rows.known:
             return replace(rows, y=y)
-        record = Scheme(self.family, rows, rng).record(y)
+        record = CensoringScheme(self.family, rows, rng).record(y)
         return replace(
             rows, y=record.y, known=rows.known | {LEAST: record.least, MOST: record.most}
         )

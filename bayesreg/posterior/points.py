@@ -68,7 +68,7 @@ def _likeliest(spec: Spec, guess: likelihood.Guess) -> newton.Mode:
     """The highest maximum of the likelihood that is reached from ``guess`` or a resistant fit."""
     layout = spec.layout
     modes = [likelihood.maximise(spec.curvature, guess, layout)]
-    fits = starts.resistant(spec, guess.theta)
+    fits = (starts.resistant if layout.additive else starts.of_terms)(spec, guess.theta)
     # The MAP has been through a wider search, and it is a start that saves passes.
     if (
         (fits or leverage.left_out(spec))

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse, special
 
 from bayesreg.base.threads import single_threaded
-from bayesreg.data.survey import Sampled
+from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.survey import degrees, scores
 from bayesreg.inference.survey.noise import Noise, ratio_or
@@ -36,7 +36,7 @@ class _Totals:
     After the units that have rows comes one entry for each stratum, for all its emptied units.
     """
 
-    def __init__(self, units: Sampled) -> None:
+    def __init__(self, units: SampledUnits) -> None:
         self.units = units
         stratum, repeats = units.per_unit()
         self._repeats = repeats

@@ -53,7 +53,7 @@ def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **opt
         with SETTINGS_LOCK, rc_context({"text.hinting": "no_hinting"}):
             canvas.draw()
         width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
-        encoding = threads.meanwhile(_png, np.array(canvas.buffer_rgba()))
+        encoding = threads.in_background(_png, np.array(canvas.buffer_rgba()))
         return Picture(name, caption, encoding, width, height)
 
     outcome = attempt(render)

@@ -12,8 +12,8 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError, check_choice, listing
 from bayesreg.data import limits
-from bayesreg.data.formulas import expression, formula
-from bayesreg.data.formulas.formula import Source
+from bayesreg.data.formulas import evaluation, formula, syntax
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
 from bayesreg.data.response_levels import Categories
@@ -89,7 +89,7 @@ def describe(spec: Spec) -> schema.Model:
     calls: list[Record] = []
     first = _right_hand_side(spec, MU, calls)
     auxiliary = tuple(
-        schema.Further(
+        schema.AuxiliaryFormula(
             **_right_hand_side(spec, name, calls),
             parameter=name,
             link=scales.link,
@@ -155,7 +155,7 @@ def _with_checked_formula(recipe: Recipe, may_differ: bool) -> Recipe:
     """
     for source in (recipe.response, *(f.source for term in recipe.terms for f in term.factors)):
         if not source.lookup:
-            expression.parse(source.text, frozenset(recipe.functions))
+            syntax.parse(source.text, frozenset(recipe.functions))
     if recipe.arrays:
         return recipe
     roles = [role.column for role in (recipe.weights, recipe.known) if role and role.column]
@@ -165,7 +165,7 @@ def _with_checked_formula(recipe: Recipe, may_differ: bool) -> Recipe:
     today = None
     try:
         today = learning.parse(recipe.formula, columns, recipe.functions, roles)
-    except expression.NotAllowed:
+    except syntax.NotAllowed:
         raise
     except BayesRegError:
         pass  # The text is only a title, and may be one that an earlier release accepted.
@@ -191,7 +191,7 @@ def _restore_family(
     return own
 
 
-def restore(saved: schema.Model, functions: expression.Functions, family: Family | None) -> Spec:
+def restore(saved: schema.Model, functions: evaluation.Functions, family: Family | None) -> Spec:
     """The model that a record describes, without its rows."""
     if absent := [name for name in saved.functions if name not in functions]:
         raise BayesRegError(
@@ -216,7 +216,7 @@ def restore(saved: schema.Model, functions: expression.Functions, family: Family
         weights=_from_record(PerRow, saved.weights),
         known=_from_record(PerRow, saved.given),
         arrays=saved.arrays,
-        functions=expression.OwnFunctions({name: functions[name] for name in saved.functions}),
+        functions=evaluation.OwnFunctions({name: functions[name] for name in saved.functions}),
         categories=categories,
         observation=observation,
         survey=_from_record(Survey, saved.survey),

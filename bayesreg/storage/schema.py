@@ -91,7 +91,7 @@ class RightHandSide(Record):
     scales: Scales
 
 
-class Further(RightHandSide):
+class AuxiliaryFormula(RightHandSide):
     """The formula of an auxiliary parameter, such as sigma, and the scales of its priors."""
 
     parameter: str
@@ -187,7 +187,7 @@ class Model(RightHandSide):
     priors: Mapping | tuple[tuple[str | Names, Mapping], ...]
     dropped: int
     formula_may_differ: bool = False
-    further: tuple[Further, ...] = ()
+    further: tuple[AuxiliaryFormula, ...] = ()
     calls: tuple[Call, ...] = ()
     categories: Categories | None = None
     observation: Observation | None = None

@@ -65,7 +65,7 @@ class Dense:
                 own, factor = z, block.covariance_factor(theta[None])[0]
                 prior = np.kron(factor @ factor.T, np.eye(len(block.dim[1])))
             else:
-                residual -= z @ theta[block.levelled]
+                residual -= z @ theta[block.effect_indices]
         sigma = rows.known.get("sigma", np.full(len(rows), theta[rows.x.shape[1]]))
         return residual, own, prior, np.diag(sigma**2)
 
@@ -96,7 +96,9 @@ def test_the_effects_are_drawn_from_their_conditional_distribution(dense):
     mean = np.linalg.solve(precision, z.T @ np.linalg.solve(noise, residual))
     count, size = 20_000, len(mean)
     theta = dense.form.complete(np.tile(dense.point, (1, count, 1)), seed=0)[0]
-    white = (theta[:, dense.form.block.levelled] - mean) @ linalg.cholesky(precision, lower=True)
+    white = (theta[:, dense.form.block.effect_indices] - mean) @ linalg.cholesky(
+        precision, lower=True
+    )
     assert np.abs(white.mean(axis=0)).max() < 5 / np.sqrt(count)
     errors = (white.T @ white / count - np.eye(size)) / np.sqrt((1 + np.eye(size)) / count)
     assert np.abs(errors).max() < 5.5

@@ -145,7 +145,8 @@ def test_the_plan_says_what_is_used_and_why_not_the_rest():
     data = simulated.table("bernoulli", n=12_000).assign(id=np.arange(12_000) % 60)
     model = br.logistic("y ~ x + z", data)
     assert model.plan().accelerators == [
-        "compiled density",
+        "tuned coordinates",
+        "compiled likelihood",
         "cubic form",
         "short cuts after the fit",
     ]
@@ -155,7 +156,7 @@ def test_the_plan_says_what_is_used_and_why_not_the_rest():
     with without_accelerators():
         text = str(model.plan(accelerate=False))
     assert "to_pymc()" in text
-    assert text.count("no: accelerate=False") == 5
+    assert text.count("no: accelerate=False") == 6
 
 
 @pytest.mark.parametrize("value", ["no", 0, None])

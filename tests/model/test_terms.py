@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import bayesreg as br
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Source
 from bayesreg.data.rows import Columns
 from bayesreg.model import terms
 from bayesreg.model.terms.base import one_column

@@ -13,7 +13,7 @@ from bayesreg.numerics.concordance import concordance_and_influence
 from bayesreg.posterior import points
 from bayesreg.posterior.censoring.follow_up import draw_limits
 from bayesreg.posterior.censoring.product_limit import kaplan_meier, turnbull
-from bayesreg.posterior.censoring.simulate_censoring import Scheme
+from bayesreg.posterior.censoring.simulate_censoring import CensoringScheme
 
 LATE = {"family": "weibull", "censored": "open", "truncated": ("entry", None)}
 # summary(survfit(Surv(start, stop, event) ~ 1, heart), times = c(5, 30, 100, 365, 1000))$surv
@@ -126,7 +126,7 @@ def test_a_detection_limit_beside_true_zeros_is_replicated():
     y = np.array([0, 0, 1e-6, 1e-6, 0.5, 2, 3])
     data = pd.DataFrame({"y": y, "c": np.where(y == 1e-6, "interval", "none"), "up": 0.1})
     spec = br.glm("y ~ 1", data, family="hurdle_gamma", censored="c", upper="up")._spec
-    scheme = Scheme(spec.family, spec.rows, np.random.default_rng(0))
+    scheme = CensoringScheme(spec.family, spec.rows, np.random.default_rng(0))
     _, least, most = scheme.record(np.array([0.05, 4, 0, 0.7, 0.02, 0, 1]))
     assert_allclose([least, most], [[1e-6, 4, 0, 0.7, 1e-6, 0, 1], [0.1, 4, 0, 0.7, 0.1, 0, 1]])
 

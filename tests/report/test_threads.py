@@ -43,7 +43,9 @@ def test_overlapping_analyses_keep_their_own_cautions():
 
 def test_a_block_takes_its_category_also_from_the_threads_that_it_starts():
     with collecting() as outer, collecting(br.DataWarning) as inner:
-        threads.spread(lambda kind: warn(kind.__name__, kind), [br.DataWarning, br.PriorWarning])
+        threads.parallel_map(
+            lambda kind: warn(kind.__name__, kind), [br.DataWarning, br.PriorWarning]
+        )
     assert [*map(str, inner)] == ["DataWarning"]
     assert [*map(str, outer)] == ["PriorWarning"]
 

@@ -30,7 +30,7 @@ _DRAWS = 128  # Their linear predictors on one block take 128 KB.
 
 
 def _over_draws(table: Any, theta_: Any, totals_: Any, draws: int, size: int) -> None:
-    """As ``loops.rows``, whose table this reads, but for many draws and with no gradient."""
+    """Add each draw's log-likelihood of the rows to ``totals``, with no gradient."""
     theta, totals = carray(theta_, (draws, size)), carray(totals_, draws)
     data = carray(pointer(table.data), (table.blocks, table.columns * SIZE), np.float64)
     terms = carray(pointer(table.terms), table.term_count, TERM)
@@ -72,7 +72,7 @@ def log_likelihood(family: BaseFamily, layout: Layout, rows: Rows, theta: np.nda
 
 
 def pay(spec: Spec) -> bool:
-    """Whether `of_training` is quicker than the sampler's kernel at one draw after another."""
+    """Whether scoring many draws in one pass over the rows beats one pass for each draw."""
     return spec.needs_passes or (not spec.summarised and spec.training.x.size > _BATCHED)
 
 

@@ -16,7 +16,7 @@ SIZE = 128
 
 
 def bernoulli_logit(eta: Any, data: Any, scalars: Any, slopes: Any) -> float:
-    """Bernoulli rows of weight 1, with one log for the block."""
+    """The logistic log-likelihood of one block of rows; ``eta`` is left holding its gradient."""
     total, odds = 0.0, carray(eta, 2 * SIZE)[SIZE:]
     # Two short loops outrun one long one.
     for i in range(SIZE):
@@ -44,7 +44,7 @@ def bernoulli_logit(eta: Any, data: Any, scalars: Any, slopes: Any) -> float:
 
 
 def bernoulli_logit_value(eta: Any, data: Any, scalars: Any, slopes: Any) -> float:
-    """The same without its gradient, which saves a division for each row."""
+    """The logistic log-likelihood of one block of rows, without its gradient."""
     total, product = 0.0, 1.0
     for i in range(SIZE):
         total += ((2.0 * data[SIZE + i] - 1.0) * eta[i] - abs(eta[i])) * data[i]

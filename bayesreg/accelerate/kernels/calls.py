@@ -32,6 +32,8 @@ EXPAND = types.int64(types.uint64, types.uint64, DOUBLES, DOUBLES, from_dtype(EN
 
 @intrinsic
 def _call(context: Any, address: Any, arguments: Any) -> Any:
+    """Call the Numba function at an address; gives whether it succeeded, and its outputs."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.call_conv.get_function_type(RESULT, ARGUMENTS)
         function = builder.inttoptr(args[0], kind.as_pointer())
@@ -46,6 +48,7 @@ def _call(context: Any, address: Any, arguments: Any) -> Any:
 
 @inlined
 def _evaluate(env: Any, u: Any) -> Any:
+    """Call the compiled model at ``u``, with the data that ``env`` points to."""
     numbers = carray(pointer(env.numbers), env.numbers_size, np.float64)
     indices = carray(pointer(env.indices), env.indices_size, np.int64)
     sizes = carray(pointer(env.sizes), env.sizes_size, np.int64)
@@ -54,7 +57,7 @@ def _evaluate(env: Any, u: Any) -> Any:
 
 
 def many(env: Any, points_: Any, out_: Any, count: int) -> None:
-    """Evaluate at each row of ``points``; a failed row is NaN."""
+    """Fill each row of ``out`` with the model's outputs at that row of ``points``, or NaN."""
     points, out = carray(points_, (count, env.size)), carray(out_, (count, env.width))
     for row in range(count):
         ok, outputs = _evaluate(env, points[row])
@@ -97,7 +100,7 @@ def logp(dim: int, z_: Any, slope_: Any, value: Any, env: Any) -> int:
 
 
 def expand(dim: int, count: int, z: Any, out: Any, env: Any) -> int:
-    """Store a draw as it is."""
+    """Copy a draw to nutpie's output unchanged; nutpie needs such a function."""
     for k in range(dim):
         out[k] = z[k]
     return 0

@@ -59,7 +59,9 @@ _CODE: dict[Any, str] = {
     np.minimum: "select(({0} > {1}) | ({1} != {1}), {1}, {0})",
     np.maximum: "select(({0} < {1}) | ({1} != {1}), {1}, {0})",
     **{op: f"select({test}, 1.0, 0.0)" for op, test in _TESTS.items()},
-    **{op: op.__name__ + "({})" for op in (np.exp, np.expm1, np.log, np.log1p, saddle.excess)},
+    **{
+        op: op.__name__ + "({})" for op in (np.exp, np.expm1, np.log, np.log1p, saddle.expm1_less_x)
+    },
     **fractions.CODE,
 }
 _NAMES = vars(elementary) | {"accumulate": native.accumulate, "inf": np.inf, "nan": np.nan}
@@ -67,7 +69,7 @@ _NAMES |= {"beta_terms": fractions.beta_terms, "gamma_terms": fractions.gamma_te
 
 
 class Loop(NamedTuple):
-    """A compiled loop, the columns that it reads after the weights, and its scalars' slots."""
+    """A compiled loop over a block: its data columns, and the indices of the scalars it reads."""
 
     address: int
     data: list[np.ndarray]
@@ -76,16 +78,17 @@ class Loop(NamedTuple):
 
 
 def _odds(x: Any) -> Any:
+    """exp(-|x|): the odds of the less likely outcome, for a logit x."""
     return np.exp(-np.abs(x))
 
 
 def _other_form(op: Any) -> Any:
-    """For an op that has no code: its other form, or its body."""
+    """An equivalent expression for a traced operation that has no generated code, if any."""
     return None if op in _CODE else _FORMS.get(op, getattr(op, "__wrapped__", None))
 
 
 def _lowered(outputs: list[Any], form_of: Callable[[Any], Any] = _other_form) -> list[Any]:
-    """The same values, with each op replaced that has another form."""
+    """Traced expressions with the same values, in only the operations that can be compiled."""
     new: dict[int, Any] = {}
     for node in (node for node in tracing.nodes(outputs) if node.op):
         args, form = [new.get(id(a), a) for a in node.args], form_of(node.op)
@@ -124,7 +127,7 @@ def _code(op: Any) -> str:
 
 
 def source(logp: Any, etas: list[Node], scalars: list[Node], slopes: bool) -> tuple[str, list[Any]]:
-    """The body of the loop that sums ``logp``, and the columns of data that it reads."""
+    """Generate the Python source of a loop that sums ``logp``; also the data columns it reads."""
     (logp,) = _lowered([logp], fractions.FORMS.get)
     wanted = [autodiff.differentiate(logp, v) for v in etas + scalars] if slopes else []
     value, *changes = outputs = _lowered([logp, *wanted])
@@ -158,7 +161,7 @@ def source(logp: Any, etas: list[Node], scalars: list[Node], slopes: bool) -> tu
 
 @cache
 def function(body: str) -> Any:
-    """The Python function with this body. The disk cache knows it by its name, a digest."""
+    """Define a Python function with this body, named by its digest for Numba's disk cache."""
     name, made = "loop_" + hashlib.sha256(body.encode()).hexdigest()[:24], dict[str, Any]()
     text = f"def {name}(eta, data, scalars, slopes):\n    {body}"
     exec(compile(text, __file__, "exec"), _NAMES, made)
@@ -168,7 +171,11 @@ def function(body: str) -> Any:
 def loops(
     family: BaseFamily, layout: Layout, rows: Rows, slopes: bool
 ) -> tuple[Loop, Loop | None, float]:
-    """The loops for the log density's terms with a predictor and with only scalars; the rest."""
+    """Compile a family's log density over rows, split into three parts.
+
+    They are a loop for the terms that involve a predictor, a loop for those with only scalar
+    parameters, and the sum of the constant terms.
+    """
     etas: list[Any] = [Node() for _ in rows.parameters]
     scalars = [Node() for _ in layout.scalars]
     values = rows.known | dict(zip(layout.scalars, scalars, strict=True))

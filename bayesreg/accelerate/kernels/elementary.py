@@ -51,8 +51,8 @@ def expm1(x: float) -> float:
 
 
 @inlined
-def excess(x: float) -> float:
-    """`saddle.excess`."""
+def expm1_less_x(x: float) -> float:
+    """exp(x) - 1 - x, with all its digits near 0."""
     x = select(x > 700.0, 700.0, x)
     power, r = _reduced(x)
     return select(power == 1.0, _series(r), exp(x) - 1.0 - x)
@@ -76,7 +76,7 @@ def _log(y: float, less_one: float) -> float:
 
 @inlined
 def log(x: float) -> float:
-    """log(x)."""
+    """The natural log, to a relative 1e-14."""
     return _log(x, x - 1.0)
 
 

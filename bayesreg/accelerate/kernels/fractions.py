@@ -23,7 +23,10 @@ _MOST_TERMS, _TOLERANCE = 1_000_000, 1e-14
 
 @inlined
 def beta_terms(a: float, b: float, x: float) -> tuple[float, float, float]:
-    """The log of the ratio below the mean (DLMF 8.17.22), and its slopes in a and b."""
+    """The incomplete beta function's continued fraction (DLMF 8.17.22), for x below the mean.
+
+    Gives the log of x^a (1 - x)^b / (B(a, b) I_x(a, b)), and its derivatives in a and b.
+    """
     ratio, by_a, by_b = a, 1 / a, 0.0
     c, c_a, c_b, d, d_a, d_b = 1.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for n in range(1, _MOST_TERMS):
@@ -49,7 +52,10 @@ def beta_terms(a: float, b: float, x: float) -> tuple[float, float, float]:
 
 @inlined
 def gamma_terms(a: float, x: float, high: float) -> tuple[float, float]:
-    """The log ratio for the upper tail if ``high``, or else the lower; and its slope in a."""
+    """The log of x^a exp(-x) / Gamma(a) over a gamma tail probability, and its derivative in a.
+
+    The tail is the upper one if ``high``, and otherwise the lower.
+    """
     if not high:
         term, total, own, slope = 1.0, 1.0, 0.0, 0.0
         for n in range(1, _MOST_TERMS):
@@ -73,15 +79,17 @@ def gamma_terms(a: float, x: float, high: float) -> tuple[float, float]:
 
 
 def entry(terms: Any, k: Any) -> Any:
-    """The op that picks one of the results above."""
+    """A traced operation that takes entry ``k`` of what `beta_terms` or `gamma_terms` returns."""
     return tracing.apply(entry, terms, k)
 
 
 def _of_beta(k: int, a: Any, b: Any, t: Any) -> Any:
+    """Entry ``k`` of `beta_terms` at x = expit(t), as a traced operation."""
     return entry(tracing.apply(beta_terms, a, b, special.expit(t)), k)
 
 
 def _of_gamma(k: int, a: Any, t: Any, high: Any) -> Any:
+    """Entry ``k`` of `gamma_terms` at x = exp(t), as a traced operation."""
     return entry(tracing.apply(gamma_terms, a, np.exp(t), high), k)
 
 
@@ -91,6 +99,7 @@ def _of_gamma(k: int, a: Any, t: Any, high: Any) -> Any:
     lambda d, a, b, t: d * (a - (a + b) * special.expit(t) - np.exp(_of_beta(0, a, b, t))),
 )
 def _beta_ratio(a: Any, b: Any, t: Any) -> Any:
+    """The log of the beta density over its lower tail, at the logit ``t``; differentiable."""
     return _of_beta(0, a, b, t)
 
 
@@ -100,10 +109,12 @@ def _beta_ratio(a: Any, b: Any, t: Any) -> Any:
     None,
 )
 def _gamma_ratio(a: Any, t: Any, high: Any) -> Any:
+    """The log of the gamma density over one of its tails, at the log ``t``; differentiable."""
     return _of_gamma(0, a, t, high)
 
 
 def _log_betainc(a: Any, b: Any, t: Any) -> Any:
+    """The log of the beta distribution function at expit(t)."""
     high = t > np.log((a + 1) / (b + 1))
     ratio = _beta_ratio(np.where(high, b, a), np.where(high, a, b), np.where(high, -t, t))
     near = tails.log_beta_density(a, b, t) - ratio
@@ -111,6 +122,7 @@ def _log_betainc(a: Any, b: Any, t: Any) -> Any:
 
 
 def _log_gamma_tail(a: Any, t: Any, upper: bool) -> Any:
+    """The log of the upper or the lower tail probability of Gamma(a, 1) at exp(t)."""
     t = np.minimum(t, 700.0)
     high = np.exp(t) > a + 3
     near = tails.log_gamma_density(a, t) - _gamma_ratio(a, t, high)
@@ -119,6 +131,7 @@ def _log_gamma_tail(a: Any, t: Any, upper: bool) -> Any:
 
 
 def _log_stdtr(nu: Any, z: Any) -> Any:
+    """The log of the distribution function of Student's t with ``nu`` degrees of freedom."""
     # At z = 0 the logit is infinite, and the slope would be lost.
     size = np.abs(z) + 1e-100
     near = _log_betainc(nu / 2, 0.5, np.log(nu) - 2 * np.log(size)) - np.log(2)

@@ -14,7 +14,7 @@ from bayesreg.accelerate.kernels import loops, native, packing
 
 
 class FusedLikelihood(Op):
-    """(theta in block order, the slot of each, a kernel's table) -> (value, gradient).
+    """(theta in block order, the index of each, a kernel's table) -> (value, gradient).
 
     The kernel is an input, so one compiled graph serves every family and every table.
     """
@@ -44,5 +44,6 @@ class FusedLikelihood(Op):
 
 @register_funcify_and_cache_key(FusedLikelihood)
 def _funcify(op: Any, node: Any, **kwargs: Any) -> tuple[Any, str]:
+    """Give PyTensor's Numba backend the code of `FusedLikelihood`, and its cache key."""
     native.require_compiler()
     return numba_njit(loops.fused), f"fused_{native.DIGEST}"

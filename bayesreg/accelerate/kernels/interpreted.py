@@ -15,13 +15,17 @@ _C_BLOCK = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 4)
 
 
 def _at(address: int, *shape: int) -> np.ndarray:
+    """A writable NumPy view of the doubles at a memory address."""
     return np.frombuffer((ctypes.c_double * int(np.prod(shape))).from_address(address)).reshape(
         shape
     )
 
 
 def loop(logp: Any, etas: list[Node], scalars: list[Node]) -> tuple[int, list[np.ndarray], Any]:
-    """The address of a loop with the contract in ``derived``, its data, and what keeps it alive."""
+    """A C callback that evaluates ``logp`` and its gradient on a block of rows, in NumPy.
+
+    Gives its address, the data columns that it reads, and the object that keeps it alive.
+    """
     outputs = [logp, *(autodiff.differentiate(logp, variable) for variable in etas + scalars)]
     operands = (a for node in [*tracing.nodes(outputs), Node(None, outputs)] for a in node.args)
     data = list({id(a): a for a in operands if isinstance(a, np.ndarray) and a.ndim}.values())

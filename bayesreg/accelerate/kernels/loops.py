@@ -89,7 +89,7 @@ def _fetch(address: int, lines: int) -> int:
 
 @inlined_sums
 def predict(term: Any, block: int, theta: Any, predictors: Any) -> None:
-    """Add a term to its predictor, on one block."""
+    """Add a term's columns times its coefficients to its predictor, on one block of rows."""
     width, eta = term.width, predictors[term.predictor]
     x = carray(pointer(term.values), (block + 1, width, SIZE), np.float64)[block]
     fours = width - width % 4 if term.kind == DENSE else 0
@@ -112,7 +112,7 @@ def predict(term: Any, block: int, theta: Any, predictors: Any) -> None:
 
 @inlined_sums
 def _pull(term: Any, block: int, slopes: Any, gradient: Any) -> None:
-    """Carry the slopes in a predictor back to a term's coefficients."""
+    """Add to ``gradient`` a term's columns times the derivatives in its predictor, on one block."""
     width, eta = term.width, slopes[term.predictor]
     x = carray(pointer(term.values), (block + 1, width, SIZE), np.float64)[block]
     fours = width - width % 4 if term.kind == DENSE else 0
@@ -143,7 +143,7 @@ def _pull(term: Any, block: int, slopes: Any, gradient: Any) -> None:
 
 
 def rows(table: Any, theta_: Any, gradient_: Any) -> float:
-    """Any family: each block of the matrix is read once, then reused from the nearest cache."""
+    """The log-likelihood of any family and its gradient in theta, summed over blocks of rows."""
     theta, gradient = carray(theta_, table.size), carray(gradient_, table.size)
     data = carray(pointer(table.data), (table.blocks, table.columns * SIZE), np.float64)
     terms = carray(pointer(table.terms), table.term_count, TERM)
@@ -174,6 +174,7 @@ def rows(table: Any, theta_: Any, gradient_: Any) -> float:
 
 @inlined_sums
 def _times(matrix: Any, vector: Any, out: Any) -> None:
+    """Write ``matrix @ vector`` to ``out``."""
     for j in range(len(out)):
         row, total = matrix[j], out.dtype.type(0)
         for k in range(len(vector)):
@@ -182,7 +183,10 @@ def _times(matrix: Any, vector: Any, out: Any) -> None:
 
 
 def cubic(table: Any, theta_: Any, gradient_: Any) -> float:
-    """A cubic, whose last term never undoes more than half of the quadratic one."""
+    """A cubic approximation of the log-likelihood and its gradient, plus any exact rows.
+
+    The cubic term is damped so that it never undoes more than half of the quadratic one.
+    """
     theta, gradient, count = carray(theta_, table.size), carray(gradient_, table.size), table.count
     indices, logged = (
         carray(pointer(table.indices), count, np.int64),
@@ -232,7 +236,7 @@ def cubic(table: Any, theta_: Any, gradient_: Any) -> float:
 
 
 def fused(theta: np.ndarray, order: np.ndarray, table: np.ndarray) -> Any:
-    """The op's body: put ``theta`` in the layout's order, and call the table's function."""
+    """Call a compiled log-likelihood at ``theta``, given in block order; gives value, gradient."""
     size = len(theta)
     work, gradient = np.zeros(2 * size), np.empty(size)
     for k in range(size):

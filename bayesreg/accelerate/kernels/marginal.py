@@ -1,4 +1,4 @@
-"""A linear model's likelihood with one group term integrated out, from its `Levels`."""
+"""A linear model's likelihood with one group term integrated out, from its `LevelStatistics`."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from scipy import sparse
 from bayesreg.accelerate.kernels import packing
 from bayesreg.accelerate.kernels.native import inlined, inlined_sums, pointer, record
 from bayesreg.data.moments import Moments, r_factor
-from bayesreg.model.grouped_statistics import Levels
+from bayesreg.model.grouped_statistics import LevelStatistics
 from bayesreg.model.priors.block import HALF_LOG_2PI
 
 SPARSE = record("rows starts places values")
 # Levels with equal ``roots`` form a class. It has ``counts`` levels, and ``members`` entries of a
-# for each of the ``effects``. ``others`` are the slots of the other terms' effects. ``sds`` and
+# for each of the ``effects``. ``others`` are the indices of the other terms' effects. ``sds`` and
 # ``cors`` are those of the term's covariance, and -1 stands for a parameter that is not there.
 # ``matrices`` are the Gram matrix, the crossings, and the crossings transposed. The columns of
 # ``r`` have the ``indices``.
@@ -77,6 +77,7 @@ def _invert(matrix: Any, size: int) -> float:
 
 @inlined_sums
 def _dot(a: Any, i: int, b: Any, j: int, count: int) -> float:
+    """The inner product of ``count`` entries of ``a`` from ``i`` and of ``b`` from ``j``."""
     total = 0.0
     for k in range(np.uint64(count)):
         total += a[np.uint64(i) + k] * b[np.uint64(j) + k]
@@ -85,6 +86,7 @@ def _dot(a: Any, i: int, b: Any, j: int, count: int) -> float:
 
 @inlined
 def _add(out: Any, i: int, factor: float, a: Any, j: int, count: int) -> None:
+    """Add ``factor`` times ``count`` entries of ``a`` from ``j`` to ``out`` from ``i``."""
     for k in range(np.uint64(count)):
         out[np.uint64(i) + k] += factor * a[np.uint64(j) + k]
 
@@ -120,7 +122,7 @@ def _over_classes(table: Any, a: Any, solved: Any, work: Any, precision: float) 
 
 
 def marginal(table: Any, theta: Any, gradient: Any) -> float:
-    """The kernel; see ``loops``."""
+    """The log-likelihood and its gradient, with one group term's effects integrated out."""
     width, rank, size, count = table.width, table.rank, table.effects, table.other_count
     r = carray(pointer(table.r), (rank, width + 1), np.float64)
     others = carray(pointer(table.others), count, np.int64)
@@ -174,6 +176,7 @@ def marginal(table: Any, theta: Any, gradient: Any) -> float:
 
 
 def _padded(matrix: sparse.csr_array) -> packing.Record:
+    """A sparse matrix as a C record, with each row's entries padded to a multiple of four."""
     lengths = np.diff(matrix.indptr)
     starts = np.append(0, np.cumsum(-(-lengths // 4))).astype(np.uint32)
     at = np.arange(matrix.nnz) + np.repeat(4 * starts[:-1] - matrix.indptr[:-1], lengths)
@@ -182,8 +185,11 @@ def _padded(matrix: sparse.csr_array) -> packing.Record:
     return packing.Record.of(SPARSE, rows=len(lengths), starts=starts, places=places, values=values)
 
 
-def kernel(levels: Levels, moments: Moments, **indices: Any) -> packing.Kernel:
-    """``indices`` are the fields ``indices``, ``sigma``, ``others``, ``sds`` and ``cors``."""
+def kernel(levels: LevelStatistics, moments: Moments, **indices: Any) -> packing.Kernel:
+    """Pack a linear model's summaries by level into the compiled `marginal` likelihood.
+
+    ``indices`` are the record's fields ``indices``, ``sigma``, ``others``, ``sds`` and ``cors``.
+    """
     (count, size, _), rank, crossed = levels.roots.shape, len(levels.r), levels.crossings.shape[1]
     roots, which, counts = np.unique(levels.roots, return_inverse=True, return_counts=True, axis=0)
     classes = np.split(np.argsort(which, kind="stable"), np.cumsum(counts)[:-1])

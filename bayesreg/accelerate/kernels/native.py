@@ -17,7 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from bayesreg.base import numba_cache
+from bayesreg.accelerate.kernels import numba_cache
 from bayesreg.base.errors import BayesRegError
 
 DOUBLES = types.CPointer(types.float64)
@@ -33,6 +33,7 @@ inlined_sums = numba.njit(forceinline=True, **_ANY_ORDER)
 
 
 def _digest() -> str:
+    """A hash of this package's source files, which invalidates Numba's cache when they change."""
     files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
     sources = (file.read_bytes() for file in files if file.name.endswith((".py", ".pyc")))
     return hashlib.sha256(b"\0".join(sources)).hexdigest()[:16]
@@ -53,6 +54,7 @@ def require_compiler() -> None:
 
 @cache
 def _compiled(original: Callable[..., Any], signature: Any, as_written: bool) -> Any:
+    """Compile a function to a C function, with the disk cache if that can be written."""
     # Numba stamps only the defining file, but names its cache after the function.
     function = FunctionType(original.__code__, original.__globals__)
     function.__qualname__ = f"{original.__qualname__}_{DIGEST}"

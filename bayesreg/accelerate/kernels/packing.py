@@ -26,7 +26,7 @@ _C_KERNEL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """A filled `native.record`, as words; ``owned`` keeps alive all that it points to."""
+    """A C struct as an array of 64-bit words; ``owned`` keeps alive all that it points to."""
 
     table: np.ndarray
     owned: Any
@@ -40,7 +40,7 @@ class Record:
 
 
 class Kernel(Record):
-    """A log-likelihood, as the table of one of ``loops``."""
+    """A compiled log-likelihood with its data: a record whose first word is its C function."""
 
     def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """The log-likelihood and its gradient."""
@@ -51,11 +51,12 @@ class Kernel(Record):
 
 @cache
 def _address(function: Any, kind: np.dtype) -> int:
+    """Compile one of the log-likelihoods in ``loops``, and give its address."""
     return int(compiled(function, numba.float64(numba.from_dtype(kind), DOUBLES, DOUBLES)).address)
 
 
 def kernel_of(function: Any, kind: np.dtype, **fields: Any) -> Kernel:
-    """Compile a loop, and fill its table."""
+    """Compile a log-likelihood, and bind it to a record of this ``kind`` with these fields."""
     return Kernel.of(kind, function=_address(function, kind), **fields)
 
 
@@ -65,7 +66,7 @@ def linear(gradient: np.ndarray) -> Kernel:
 
 
 def sufficient(indices: np.ndarray, moments: Moments, sigma: int) -> Kernel:
-    """The linear model's likelihood, from its summary; see ``loops.SUFFICIENT``."""
+    """The linear model's compiled likelihood, from the R factor of [X y]."""
     r, constant = np.ascontiguousarray(moments.r), -moments.n * HALF_LOG_2PI - moments.log_sigma
     fields = {"width": len(r) - 1, "r": r, "n": moments.n, "constant": constant}
     return kernel_of(loops.sufficient, loops.SUFFICIENT, indices=indices, sigma=sigma, **fields)
@@ -107,6 +108,7 @@ def _tile(values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
 
 
 def _term(layout: Layout, columns: Columns, predictor: int) -> Record:
+    """The C record of one term: its columns in blocks, and where its coefficients are in theta."""
     fields = {"predictor": predictor, "width": columns.values.shape[1], "start": 0, "indices": 0}
     kind = loops.OFFSET
     if columns.term is not None:
@@ -119,7 +121,7 @@ def _term(layout: Layout, columns: Columns, predictor: int) -> Record:
 
 
 def _pool(loop: derived.Loop, weights: np.ndarray) -> tuple[derived.Loop, np.ndarray]:
-    """The same sum, over only the rows whose data differ."""
+    """The loop on only its distinct rows of data, and the summed weight of each."""
     data = np.array([np.zeros(len(weights)), *loop.data])
     order = np.lexsort(data)
     starts = np.flatnonzero(np.append(True, np.diff(data[:, order]).any(axis=0)))
@@ -130,6 +132,7 @@ def _pool(loop: derived.Loop, weights: np.ndarray) -> tuple[derived.Loop, np.nda
 def _over_blocks(
     layout: Layout, loop: derived.Loop, weights: np.ndarray, rest: Kernel | None, **fields: Any
 ) -> Kernel:
+    """The likelihood that runs ``loop`` on each block of weighted rows, and adds ``rest``."""
     data = _tile(np.column_stack([weights, *loop.data]))
     data[-1, 0, len(weights) - (len(data) - 1) * blocks.SIZE :] = 0
     scalars = np.array(loop.indices, dtype=np.int64)
@@ -141,8 +144,8 @@ def _over_blocks(
 
 
 def by_hand(family: BaseFamily, rows: Rows, slopes: bool) -> derived.Loop | None:
-    """The loop from ``blocks`` that serves these rows, if one does."""
-    if type(family) is not Bernoulli or family.link != "logit" or rows.weights is not None:
+    """The hand-written loop that serves this family and these rows, if there is one."""
+    if family != Bernoulli("logit") or rows.weights is not None:
         return None
     function = blocks.bernoulli_logit if slopes else blocks.bernoulli_logit_value
     return derived.Loop(compiled(function, BLOCK).address, [rows.response])
@@ -168,13 +171,13 @@ def of_case(
 
 
 def cases(family: BaseFamily, rows: Rows) -> list[tuple[BaseFamily, Rows]]:
-    """`BaseFamily.cases`, each with its rows."""
+    """Split rows by the form of their density, such as censored or not; each with its family."""
     each = family.cases(rows.response, rows.known)
     return [(case, rows if len(each) == 1 else rows.take(own)) for case, own in each]
 
 
 def over_rows(family: BaseFamily, layout: Layout, rows: Rows) -> Kernel:
-    """The likelihood of ``rows``, and its gradient."""
+    """The compiled log-likelihood of ``rows``, with its gradient."""
     kernel = None
     for case, own in cases(family, rows):
         kernel = of_case(case, layout, own, True, kernel)
@@ -183,7 +186,7 @@ def over_rows(family: BaseFamily, layout: Layout, rows: Rows) -> Kernel:
 
 
 def cubic(axes: WhiteningBasis, polynomial: Polynomial, exact: Kernel | None) -> Kernel:
-    """A guarded `Polynomial`, plus the likelihood of the rows that are kept ``exact``."""
+    """The compiled likelihood that is a cubic polynomial, plus that of the ``exact`` rows."""
     count = len(polynomial.gradient)
     j, k = np.tril_indices(count)
     # Padded to whole vector registers. The cubic term is so small that float32 holds it.

@@ -21,6 +21,7 @@ class Pieces(Split):
 
 @register_funcify_and_cache_key(Pieces)
 def _funcify(op: Any, node: Any, **kwargs: Any) -> tuple[Any, str]:
+    """Generate Numba code that splits a vector by plain slices, and its cache key."""
     count = op.len_splits
     source = "\n    ".join(
         [
@@ -36,6 +37,7 @@ def _funcify(op: Any, node: Any, **kwargs: Any) -> tuple[Any, str]:
 
 @node_rewriter([Split])
 def _swap(graph: Any, node: Any) -> list[Any] | None:
+    """The graph rewrite that replaces a `Split` of a vector by `Pieces`."""
     if isinstance(node.op, Pieces) or node.inputs[0].ndim != 1:
         return None
     return list(Pieces(node.op.len_splits, 0).make_node(*node.inputs).outputs)

@@ -17,6 +17,7 @@ from bayesreg.accelerate.kernels import native
 
 
 def _product(flat: np.ndarray, x: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """M x, for a matrix stored row by row in ``flat``, with as many rows as ``like``."""
     out, width = np.empty(len(like)), len(x)
     for i in range(len(like)):
         row, total = flat[i * width : (i + 1) * width], 0.0
@@ -27,6 +28,7 @@ def _product(flat: np.ndarray, x: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def _product_back(flat: np.ndarray, x: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """M' x, for a matrix stored row by row in ``flat``, with as many columns as ``like``."""
     out, width = np.zeros(len(like)), len(like)
     for i in range(len(x)):
         row, own = flat[i * width : (i + 1) * width], x[i]
@@ -36,6 +38,7 @@ def _product_back(flat: np.ndarray, x: np.ndarray, like: np.ndarray) -> np.ndarr
 
 
 def _substitution(flat: np.ndarray, scales: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Solve x + scales * (M x) = target by forward substitution; M is strictly lower."""
     size = len(target)
     out = np.empty(size)
     for i in range(size):
@@ -47,6 +50,7 @@ def _substitution(flat: np.ndarray, scales: np.ndarray, target: np.ndarray) -> n
 
 
 def _substitution_back(flat: np.ndarray, scales: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Solve the transpose of the system of `_substitution`, for its gradient."""
     size, out = len(target), target.copy()
     for i in range(size - 1, 0, -1):
         row, own = flat[i * size : (i + 1) * size], scales[i] * out[i]
@@ -59,7 +63,7 @@ _LOOPS = {f.__name__: f for f in (_product, _product_back, _substitution, _subst
 
 
 class _Loop(Op):
-    """One of the loops above, by name."""
+    """A PyTensor op that runs one of the matrix loops above, chosen by name."""
 
     __props__ = ("loop",)
 
@@ -67,18 +71,23 @@ class _Loop(Op):
         self.loop = loop
 
     def make_node(self, *vectors: Any) -> Any:
+        """Declare three vectors as inputs and one as the output."""
         return Apply(self, [pt.as_tensor(vector) for vector in vectors], [pt.dvector()])
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
+        """Evaluate outside Numba."""
         outputs[0][0] = _LOOPS[self.loop](*inputs)
 
     def infer_shape(self, *arguments: Any) -> list[Any]:
+        """The result is as long as the third input."""
         return [arguments[-1][2]]
 
     def connection_pattern(self, node: Any) -> list[list[bool]]:
+        """Which inputs have a gradient: never the matrix, and a product's third input never."""
         return [[False], [True], [self.loop == "_substitution"]]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        """The gradients in the inputs, through the transposed loop."""
         (flat, second, _), back, none = inputs, _Loop(f"{self.loop}_back"), DisconnectedType()
         if self.loop == "_product":
             return [none(), back(flat, cotangents[0], second), none()]
@@ -94,4 +103,5 @@ substitution = _Loop("_substitution")
 
 @register_funcify_and_cache_key(_Loop)
 def _funcify(op: Any, node: Any, **kwargs: Any) -> tuple[Any, str]:
+    """Give PyTensor's Numba backend the code of a matrix loop, and its cache key."""
     return numba_njit(_LOOPS[op.loop], fastmath=True), f"{op.loop}_{native.DIGEST}"

@@ -24,7 +24,7 @@ def expand(axes: WhiteningBasis, rows: Rows) -> tuple[Polynomial, np.ndarray]:
 
     values = dict(zip(names, axes.predictors(rows), strict=True)) | rows.known
     wanted = tuple(tuple(names[k] for k in path) for path in every)
-    derivatives = axes.family.traced(rows.response, values, wanted, scales)
+    derivatives = axes.family.linked_partials(rows.response, values, wanted, scales)
     slopes = {path: rows.counts * each for path, each in zip(every, derivatives, strict=True)}
     here, misses = rows.counts * logpdf(rows.response, values), np.zeros(len(rows))
     polynomial = Polynomial.constant(size, float(here.sum()))

@@ -100,7 +100,9 @@ class HermiteApproximation:
             return merge([reduce(lambda a, b: merge([a, b]), map(each, piece.pieces(_BLOCK)))])
 
         with np.errstate(all="ignore"):
-            table, sums = merge(threads.spread(of_piece, rows.pieces(max(_BLOCK, len(rows) // 16))))
+            table, sums = merge(
+                threads.parallel_map(of_piece, rows.pieces(max(_BLOCK, len(rows) // 16)))
+            )
         return table, [polynomial.at(cubature.z) for polynomial in sums]
 
     @threads.single_threaded
@@ -142,7 +144,7 @@ class HermiteApproximation:
             return np.column_stack([mean, sd, low + part * (high - low), ~sound])
 
         with np.errstate(all="ignore"):
-            table = np.vstack(threads.spread(each, rows.pieces(_BLOCK)))
+            table = np.vstack(threads.parallel_map(each, rows.pieces(_BLOCK)))
         return table[:, :4], table[:, 4] > 0
 
     def _densities(self, grid: Grid, rows: Rows) -> tuple[np.ndarray, np.ndarray]:

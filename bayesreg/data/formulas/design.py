@@ -18,7 +18,7 @@ from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
 from bayesreg.data.formulas import factors, syntax, transforms
 from bayesreg.data.formulas.algebra import Source, Terms
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.labels import as_name
 from bayesreg.data.table import require_finite

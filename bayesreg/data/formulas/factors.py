@@ -14,7 +14,7 @@ from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
 from bayesreg.data.formulas import syntax
 from bayesreg.data.formulas.algebra import Source
-from bayesreg.data.formulas.expression import Coded, Evaluator
+from bayesreg.data.formulas.evaluation import Coded, Evaluator
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.labels import are_bands, label_of, number_like, positions
 from bayesreg.data.table import is_labels, require_finite, require_squarable

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import limits
@@ -17,8 +17,6 @@ from bayesreg.data.formulas.brackets import inside, split
 from bayesreg.data.formulas.names import StandIns, spelt
 from bayesreg.data.formulas.specials import Special
 from bayesreg.data.rows import MU
-
-__all__ = ["Formula", "GroupSyntax", "Source", "Terms", "parse", "retitle", "spell"]
 
 
 class GroupSyntax(NamedTuple):
@@ -50,6 +48,8 @@ class Formula:
     specials: tuple[Special, ...] = ()
     parameter: str = MU
     auxiliary: tuple[Formula, ...] = ()
+    # Terms that a builder has made itself, and that give the predictor its level.
+    given: tuple[Any, ...] = ()
 
     @property
     def parts(self) -> tuple[Formula, ...]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.formulas import dialect, expression
+from bayesreg.data.formulas import dialect, evaluation
 from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.names import quoted
 
@@ -54,7 +54,7 @@ def _option_value(key: str, text: str, call: str) -> Any:
     """Evaluate the text of the option ``key``, which must be a constant."""
     node = ast.parse(dialect.respell(f"option(value={text})"), mode="eval").body
     assert isinstance(node, ast.Call)
-    if (value := expression.constant(node.keywords[0].value)) is None:
+    if (value := evaluation.constant(node.keywords[0].value)) is None:
         raise BayesRegError(
             f"In {call}, {key}= must be written out as a constant; got {text.strip()[:200]!r}. "
             f"A formula does not see your variables, so put the value in with an f-string."

@@ -40,7 +40,7 @@ def adds_up_to_one(call: str) -> bool:
     return not call.startswith("ns(") and "constraints='center'" not in call
 
 
-class Spread(NamedTuple):
+class ColumnSummary(NamedTuple):
     """The weighted count, mean and sum of squared deviations of one column."""
 
     n: float
@@ -48,13 +48,13 @@ class Spread(NamedTuple):
     squares: float
 
     @classmethod
-    def of(cls, x: np.ndarray, weights: np.ndarray) -> Spread:
+    def of(cls, x: np.ndarray, weights: np.ndarray) -> ColumnSummary:
         """The weighted count, mean and sum of squared deviations of ``x``."""
         mean = weights @ x / weights.sum()
         return cls(weights.sum(), mean, weights @ (x - mean) ** 2)
 
     @classmethod
-    def merge(cls, parts: Sequence[Spread]) -> Spread:
+    def merge(cls, parts: Sequence[ColumnSummary]) -> ColumnSummary:
         """Combine the summaries of several sets of rows into that of their union."""
         n, means, squares = np.array(parts).T
         between = cls.of(means, n)
@@ -147,7 +147,7 @@ class Call(NamedTuple):
         else:
             self._run(x, state)
             if weights is not None and self.name in SCALINGS:
-                Spread.of(x, weights).correct(state)
+                ColumnSummary.of(x, weights).correct(state)
             elif weights is not None and state:
                 state = _polynomial_recurrence(x, weights, len(state["alpha"]))
         self._require_distinct_values(x, state)

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from bayesreg.data import limits
-from bayesreg.data.formulas import expression
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas import syntax
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.model.terms import Monotone, Smooth, splines
 from bayesreg.model.terms.base import one_column
@@ -39,7 +39,7 @@ class LargerSmooth:
         spline = self.term.spline
         wraps = spline.period is not None and spline.high[0] - spline.low[0] > spline.period
         own = frozenset(self.evaluate.functions)
-        mixed = any(expression.parse(x.code, own).columns[1:] for x in self.term.call.arguments)
+        mixed = any(syntax.parse(x.code, own).columns[1:] for x in self.term.call.arguments)
         return not (wraps or mixed or self.term.state["unit"])
 
     @property

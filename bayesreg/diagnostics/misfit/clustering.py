@@ -24,7 +24,7 @@ def design_effect(spec: Spec, drawn: Sample, model: PenalisedFit) -> float:
     if (cluster := survey.units(labels, model.rows.counts).cluster) is None:
         return 1.0
     terms = model.scores[:, None] * np.column_stack([np.ones(len(cluster)), model.dense])
-    totals = grouped_statistics.spread_out(np.ones((len(cluster), 1)), cluster).T @ terms
+    totals = grouped_statistics.group_design(np.ones((len(cluster), 1)), cluster).T @ terms
     return float(np.max((totals**2).sum(axis=0) / ((terms**2).sum(axis=0) + 1e-300), initial=1.0))
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.design import Design
-from bayesreg.data.formulas.formula import Source
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.limits import SMOOTH_K
@@ -103,7 +103,7 @@ class Draft:
     @property
     def through_origin(self) -> bool:
         """Whether it has neither an intercept nor a factor whose levels stand in for one."""
-        return () not in self.terms and not self.labelled
+        return bool(self.terms) and () not in self.terms and not self.labelled
 
     def __str__(self) -> str:
         """The formula as text, followed by those of the auxiliary parameters."""

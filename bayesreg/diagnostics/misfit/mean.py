@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.base import threads
-from bayesreg.data.formulas.formula import Source
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.diagnostics.misfit import directions, variables
 from bayesreg.diagnostics.misfit.bases import Basis
@@ -241,7 +241,7 @@ def _test_each(
 
     if len(model.effects) or model.dense.size < _THREADED_CELLS:
         return [*map(test, suspects)]
-    return threads.spread(test, suspects)
+    return threads.parallel_map(test, suspects)
 
 
 def search(base: PenalisedFit, wanted: list[Suspect], inflation: Inflation | None = None) -> Search:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg.base.errors import listing
+from bayesreg.data.formulas.names import spelt
 from bayesreg.data.observation import Observation
 from bayesreg.diagnostics.misfit import changes as edits
 from bayesreg.diagnostics.misfit import mean, series, shape
@@ -431,6 +432,26 @@ class Adviser:
                 return self._for_serial()
         return self._for_bias()
 
+    def _for_curve(self, finding: Finding) -> Remedy:
+        """The advice for a model with inner parameters, whose first formula takes no more terms."""
+        inner, noise = listing(self.spec.layout.inner), self.base.family.dispersion
+        by = [term.by for term in self.outcome.dependence.terms if term.about == finding.about]
+        if by:
+            return Remedy(
+                f"Add (1 | {':'.join(map(spelt, by[0]))}) to the formulas of some of {inner}."
+            )
+        if finding.kind == "spread" and noise:
+            return Remedy(
+                f"Give the noise a formula, as in '; {noise} ~ x'. Where it grows with a positive "
+                f'mean, try family="gamma" or family="lognormal".'
+            )
+        if finding.kind in ("bend", "interaction", "serial"):
+            return Remedy(
+                f"Try a curve of another shape, or add predictors to the formulas of {inner}."
+            )
+        remedy = self._for_kind(finding)
+        return Remedy("Try another family, and compare the fits.") if remedy.formula else remedy
+
     def _caveat(self, finding: Finding) -> str:
         """Where the strongest misfit of the mean is the work of one row, a sentence naming it."""
         search = self.outcome.search
@@ -445,6 +466,9 @@ class Adviser:
         """What to do about a failed check. Each of its changes lists the findings behind it."""
         caveat = self._caveat(finding)
         finding = replace(finding, words=f"{finding.words} {caveat}".strip())
+        if not self.spec.layout.additive:
+            advice = self._for_curve(finding)
+            return advice._replace(words=caveat + advice.words, changes=())
         remedy = self._for_kind(finding)
         tried = [replace(each, findings=each.findings or (finding,)) for each in remedy.changes]
         if finding.kind in OF_SHAPE and (words := self._noise.discrete_family()):

@@ -22,7 +22,7 @@ from bayesreg.diagnostics.misfit.noise import Noise
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA, Values
 from bayesreg.numerics.orthonormal import scaled_whitening, whitening
-from bayesreg.posterior.censoring.simulate_censoring import Record, Scheme
+from bayesreg.posterior.censoring.simulate_censoring import CensoringScheme, RecordedResponses
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
 # The departures. To first order, g is the change of the log sd, a sixth of the skewness, and a
@@ -123,13 +123,13 @@ class ScoreTests:
         count = max(_SIMULATED_CELLS // len(rows), _FEWEST_REPLICATES)
         values = model.values(np.repeat(model.eta[:, None], count, axis=1))
         drawn = model.family.simulate(noise.rng, values)
-        record = Scheme(model.family, rows, noise.rng).record(drawn.T)
-        self.simulated = self._scores(Record._make(part.T for part in record), values)
-        self._record = Record._make(part[:, None] for part in Record.of(rows))
+        record = CensoringScheme(model.family, rows, noise.rng).record(drawn.T)
+        self.simulated = self._scores(RecordedResponses._make(part.T for part in record), values)
+        self._record = RecordedResponses._make(part[:, None] for part in RecordedResponses.of(rows))
         self._at_mode = self._scores(self._record, model.values())
         self._covariances: dict[frozenset[str], np.ndarray] = {}
 
-    def _scores(self, record: Record, values: Values) -> dict[str, np.ndarray]:
+    def _scores(self, record: RecordedResponses, values: Values) -> dict[str, np.ndarray]:
         """Each row's score in eta, in each auxiliary parameter and in each departure, by name."""
         family, values = self.model.family, {**values, LEAST: record.least, MOST: record.most}
         names = (ETA, *family.parameters)

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import interpolate
 
-from bayesreg.data.formulas import expression, factors
-from bayesreg.data.formulas.expression import Evaluator
-from bayesreg.data.formulas.formula import Source
+from bayesreg.data.formulas import factors, syntax
+from bayesreg.data.formulas.algebra import Source
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.names import quoted
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.rows import MU
@@ -95,9 +95,9 @@ class Variable:
 def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
     """A column of the table as a `Variable`: as a factor, or on the scale that the formula uses."""
 
-    def parsed(text: str) -> expression.Expression:
+    def parsed(text: str) -> syntax.Expression:
         """The parsed form of a piece of the formula."""
-        return expression.parse(text, frozenset(recipe.functions))
+        return syntax.parse(text, frozenset(recipe.functions))
 
     def reads(source: Source) -> tuple[str, ...]:
         """The columns that a factor of the formula reads."""

@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from bayesreg.model.grouped_statistics import spread_out
+from bayesreg.model.grouped_statistics import group_design
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
 _REPLICATES, _FEWER_REPLICATES, _MANY_ROWS = 200, 100, 20_000
@@ -39,7 +39,7 @@ class Component:
     def matrix(self) -> sparse.csr_array:
         """The term's sparse design matrix, as rows by levels."""
         values = (self.level >= 0) * (1.0 if self.values is None else self.values)
-        return spread_out(values[:, None], self.level.clip(0))
+        return group_design(values[:, None], self.level.clip(0))
 
 
 class Result(NamedTuple):

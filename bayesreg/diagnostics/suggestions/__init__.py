@@ -111,6 +111,11 @@ def suggest(
     """Fit the remedies of failed checks. Gives the table, each row's posterior, and the data."""
     max_fits, seed, spec = check_count("max_fits", max_fits), check_seed(seed), posterior.spec
     spec.refuse_survey("suggest()", "It ranks models by LOO; follow the advice of checks().")
+    if not spec.layout.additive:
+        raise BayesRegError(
+            "suggest() cannot edit a nonlinear formula. Follow the advice of checks(), and compare "
+            "the fits with br.compare."
+        )
     if spec.rows is None:
         remedy = "Fit the model again, or load a file that was saved with its rows."
         if spec.source.out_of_core:

@@ -135,7 +135,7 @@ def _rescaled(
     # A learned scale is large once it lets the coefficients be what least squares gives.
     up = _LEAP
     for block in spec.blocks:
-        if block.indices[0] < width and (spread := block.spread(first.theta)) is not None:
+        if block.indices[0] < width and (spread := block.learned_sds(first.theta)) is not None:
             up = max(up, float(np.log(np.max(np.abs(guess[block.indices]) / spread) + 1e-300)))
     moves = [(scales, -_LEAP), (scales, up)]
     moves += [([index], -_LEAP) for index in scales if 1 < len(scales) <= 4]
@@ -206,11 +206,10 @@ def find(spec: Spec, density: Density) -> list[Basin]:
     assert first is not None
     basins, theta = [first], first.theta
     with np.errstate(all="ignore"):
-        others = [
-            *_absorbed(spec, theta),
-            *_resistant(spec, theta),
-            *(start for block in spec.blocks for start in block.restarts(theta)),
-        ]
+        others = [(start, list[int]()) for start in starts.of_terms(spec, guess.theta)[1:]]
+        if spec.layout.additive:
+            others += [*_absorbed(spec, theta), *_resistant(spec, theta)]
+        others += [start for block in spec.blocks for start in block.restarts(theta)]
         for start, held in (*others, *_rescaled(spec, first, guess.theta)):
             try:
                 basin = _ascend(spec, density, starts.guess_at(spec, start, guess), held, basins)

@@ -179,6 +179,8 @@ class _Search:
         """Try every kind of start, then the neighbours of the best mode while that changes."""
         spec = self.spec
         theta = self.theta(self.modes[0]) if self.modes else self.rough.theta
+        if not spec.layout.additive:  # The other kinds of start read constant columns.
+            return self.run(Start(point, None) for point in starts.of_terms(spec, theta))
         far = self.settle(Start(starts.prior_centre(spec, theta), "family"))
         self.climb(*far)
         self.run(starts.scales(spec, theta, self.density.theta(far[0])[0]))

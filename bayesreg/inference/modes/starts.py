@@ -36,7 +36,18 @@ def first_guess(spec: Spec) -> likelihood.Guess:
     theta = np.zeros(len(spec.layout.labels))
     theta[: len(guess.theta)] = guess.theta
     theta[list(spec.resolved.guesses)] = list(spec.resolved.guesses.values())
+    theta = next(iter(of_terms(spec, theta)), theta)
     return likelihood.Guess(_inside(spec, theta, guess.basis), guess.basis)
+
+
+def of_terms(spec: Spec, theta: np.ndarray) -> list[np.ndarray]:
+    """``theta`` at each start that a term which is not linear knows of, the best first."""
+    points = []
+    for start in (start for term in spec.recipe.terms for start in term.starts):
+        points.append(theta.copy())
+        for name, coefficients in start.items():
+            points[-1][spec.layout.coefficients(name)] = coefficients
+    return points
 
 
 def _inside(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -62,7 +73,7 @@ def unimodal(spec: Spec) -> bool:
     if spec.blocks[0].inverse_gamma and not spec.hierarchical:
         return True
     factors: list[Any] = [spec.family, *spec.blocks]
-    return all(factor.log_concave for factor in factors)
+    return spec.layout.additive and all(factor.log_concave for factor in factors)
 
 
 def conjugate(spec: Spec) -> bool:

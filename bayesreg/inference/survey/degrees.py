@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg.data.survey import Sampled
+from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey.noise import Noise, ratio_or
 from bayesreg.inference.survey.scores import (
     CELLS,
@@ -38,7 +38,7 @@ def student_factor(degrees: Any) -> Any:
 
 
 def unit_variances(
-    noise: Noise, weights: np.ndarray, units: Sampled, loadings: np.ndarray
+    noise: Noise, weights: np.ndarray, units: SampledUnits, loadings: np.ndarray
 ) -> np.ndarray:
     """What each sampled unit is expected to add to each estimate's variance: (units, estimates).
 
@@ -53,7 +53,7 @@ def unit_variances(
 
 
 def satterthwaite(
-    variances: np.ndarray, curvatures: np.ndarray, units: Sampled, leverage: Any
+    variances: np.ndarray, curvatures: np.ndarray, units: SampledUnits, leverage: Any
 ) -> np.ndarray:
     """Each estimate's degrees of freedom. The first two arguments are (units, estimates).
 
@@ -74,7 +74,11 @@ def satterthwaite(
 
 
 def _expected(
-    columns: Columns, noises: list[Noise], weights: np.ndarray, units: Sampled, steps: np.ndarray
+    columns: Columns,
+    noises: list[Noise],
+    weights: np.ndarray,
+    units: SampledUnits,
+    steps: np.ndarray,
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """For batches of estimates: their slice, and each unit's expected variance and curvature.
 
@@ -91,7 +95,7 @@ def of_clusters(
     columns: Columns,
     noises: list[Noise],
     weights: np.ndarray,
-    units: Sampled,
+    units: SampledUnits,
     steps: np.ndarray,
     leverage: np.ndarray,
 ) -> np.ndarray:
@@ -122,7 +126,7 @@ def of_rows(
     columns: Columns,
     noises: list[Noise],
     weights: np.ndarray,
-    units: Sampled,
+    units: SampledUnits,
     steps: np.ndarray,
     covariance: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -151,7 +155,9 @@ def of_rows(
     return degrees, lacking
 
 
-def typical_predictions(x: Any, weights: np.ndarray, units: Sampled, covariance: np.ndarray) -> Any:
+def typical_predictions(
+    x: Any, weights: np.ndarray, units: SampledUnits, covariance: np.ndarray
+) -> Any:
     """Some typical rows of the design ``x``: the weighted sum of all, then those of some units.
 
     The units are picked in proportion to their leverage, so that a small subgroup has its share.

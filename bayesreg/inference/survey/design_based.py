@@ -16,7 +16,7 @@ from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.base.problems import Problem
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.labels import label_of
-from bayesreg.data.survey import Sampled, unequal
+from bayesreg.data.survey import SampledUnits, unequal
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.survey import weights as effective
 from bayesreg.inference.survey.sandwich import Adjustment, Sandwich
@@ -42,7 +42,7 @@ def _doubt(wording: str, **numbers: Any) -> Problem:
     return Problem("design", wording, numbers)
 
 
-def _few_units(spec: Spec, units: Sampled, leverage: np.ndarray) -> Iterator[Problem]:
+def _few_units(spec: Spec, units: SampledUnits, leverage: np.ndarray) -> Iterator[Problem]:
     """Problems of too few sampled units: in a stratum, in all, or behind one coefficient."""
     assert spec.recipe.survey is not None
     what, counts = "clusters" if spec.recipe.survey.clusters else "rows", spec.training.counts

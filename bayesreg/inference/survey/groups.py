@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.data.rows import Columns as TermColumns
-from bayesreg.data.survey import Sampled
+from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey.degrees import student_factor
 from bayesreg.inference.survey.noise import Noise, cross_codes, ratio_or
 from bayesreg.inference.survey.scores import Columns, bessel_factor, positive_part
@@ -43,7 +43,7 @@ class Term(NamedTuple):
         """Each level's diagonal block of a matrix over z, as (levels, effects, effects)."""
         return matrix[self.at.T[:, :, None], self.at.T[:, None, :]]
 
-    def trust(self, units: Sampled, weights: np.ndarray) -> np.ndarray:
+    def trust(self, units: SampledUnits, weights: np.ndarray) -> np.ndarray:
         """The weight, from 0 to 1, of each level's own residuals against the pooled noise model."""
         cell, level = cross_codes(self.rows.codes, units.codes)
         repeats = units.per_unit()[1][units.codes]
@@ -54,11 +54,11 @@ class Term(NamedTuple):
 
 
 def terms_of(
-    spec: Spec, columns: Columns, noises: list[Noise], units: Sampled, weights: np.ndarray
+    spec: Spec, columns: Columns, noises: list[Noise], units: SampledUnits, weights: np.ndarray
 ) -> Iterator[Term]:
     """A `Term` for each group term, whose levels are weighted by their mean survey ``weights``."""
     for block, rows in zip(spec.group_priors, spec.training.groups, strict=True):
-        at = columns.positions(block.levelled).reshape(len(block.effects), -1)
+        at = columns.positions(block.effect_indices).reshape(len(block.effects), -1)
         means = np.bincount(rows.codes, weights) / np.bincount(rows.codes, units.repeats)
         noise = noises[columns.names.index(block.parameter)]
         yield Term(block, rows, at, means / means.mean(), noise)
@@ -80,7 +80,7 @@ def within_levels(columns: Columns, curvature: np.ndarray) -> np.ndarray:
     return basis
 
 
-def shared_by_clusters(terms: list[Term], units: Sampled, gradients: np.ndarray) -> np.ndarray:
+def shared_by_clusters(terms: list[Term], units: SampledUnits, gradients: np.ndarray) -> np.ndarray:
     """What levels that share a cluster add to the covariance of the sum of ``gradients``.
 
     ``gradients`` is z by fixed parameters. The prior takes levels to be independent, which those in

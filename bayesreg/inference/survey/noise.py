@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.data.survey import Sampled
+from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey.scores import Columns, Gradients, dense
 from bayesreg.model.spec import Spec
 
@@ -49,7 +49,7 @@ class Noise(NamedTuple):
         scores: np.ndarray,
         information: np.ndarray,
         weights: np.ndarray,
-        units: Sampled,
+        units: SampledUnits,
         groupings: Sequence[np.ndarray] = (),
     ) -> Noise:
         """Estimate the dispersion and the variance between clusters from the rows' ``scores``.
@@ -68,7 +68,7 @@ class Noise(NamedTuple):
         return rows._replace(cluster_variance=variance, degrees=degrees)
 
     def _between(
-        self, scores: np.ndarray, weights: np.ndarray, units: Sampled, level: np.ndarray
+        self, scores: np.ndarray, weights: np.ndarray, units: SampledUnits, level: np.ndarray
     ) -> tuple[float, int]:
         """The variance between the clusters of a level, and its degrees of freedom.
 
@@ -91,7 +91,7 @@ class Noise(NamedTuple):
         return max(float((squares - self.dispersion * left @ within) / slope), 0.0), degrees
 
     def design_effects(
-        self, weights: np.ndarray, units: Sampled, level: np.ndarray, column: np.ndarray
+        self, weights: np.ndarray, units: SampledUnits, level: np.ndarray, column: np.ndarray
     ) -> np.ndarray:
         """Each level's design effect: the variance of its score for a column over the curvature."""
         curvature = weights * self.information * column**2
@@ -124,7 +124,7 @@ def _dispersion(
 
 
 def of_predictors(
-    spec: Spec, columns: Columns, rows: Gradients, weights: np.ndarray, units: Sampled
+    spec: Spec, columns: Columns, rows: Gradients, weights: np.ndarray, units: SampledUnits
 ) -> list[Noise]:
     """Estimate a `Noise` model for the predictor of each of the family's parameters."""
     noises = []
@@ -142,7 +142,7 @@ def of_predictors(
 
 
 def excess(
-    columns: Columns, rows: Gradients, noises: list[Noise], weights: np.ndarray, units: Sampled
+    columns: Columns, rows: Gradients, noises: list[Noise], weights: np.ndarray, units: SampledUnits
 ) -> np.ndarray:
     """J - H in z: the gradient's covariance under the working models, less the curvature."""
     triangle = [list(row) for row in rows.information]

@@ -36,7 +36,7 @@ def root(spec: Spec, layout: Layout, u: np.ndarray, indices: np.ndarray) -> np.n
     theta, slope, _ = layout.bounded(np.median(u, axis=0))
     parts, diagonal = [], np.zeros(len(theta))
     for block in (block for block in spec.blocks if np.isin(block.indices, indices).any()):
-        if (sds := block.spread(theta)) is not None:
+        if (sds := block.learned_sds(theta)) is not None:
             diagonal[block.indices] = 1 / sds
             continue
         rows, rest = block.gaussian_part(theta, u)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from bayesreg.data.survey import Sampled
+from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey import degrees, groups, noise, prior_precision, scores
 from bayesreg.inference.survey import weights as effective
 from bayesreg.inference.survey.scores import matrix_function, positive_part
@@ -94,7 +94,9 @@ class Sandwich:
     where the posterior has no usable curvature.
     """
 
-    def __init__(self, spec: Spec, theta: np.ndarray, units: Sampled, weights: np.ndarray) -> None:
+    def __init__(
+        self, spec: Spec, theta: np.ndarray, units: SampledUnits, weights: np.ndarray
+    ) -> None:
         self.spec, self.theta, self.units = spec, theta, units
         self.layout, self.fitted = scores.layout_of(spec, theta), spec.training.counts
         self.weights = weights * self.fitted.sum() / weights.sum()

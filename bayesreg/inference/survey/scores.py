@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 
 from bayesreg.data.moments import r_factor
 from bayesreg.data.rows import MU
-from bayesreg.data.survey import Sampled
+from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey import prior_precision
 from bayesreg.model import grouped_statistics, predictors
 from bayesreg.model.families import links, sandwich_parts
@@ -91,7 +91,7 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
 
 def group_sums(weights: np.ndarray, codes: np.ndarray) -> sparse.csc_array:
     """The sparse (groups, rows) matrix that takes weighted sums of the rows with each code."""
-    return grouped_statistics.spread_out(weights[:, None], codes).T
+    return grouped_statistics.group_design(weights[:, None], codes).T
 
 
 def bessel_factor(sizes: np.ndarray) -> np.ndarray:
@@ -146,8 +146,8 @@ class Columns:
         pairs = [
             p for p in zip(spec.group_priors, rows.groups, strict=True) if p[0].parameter == name
         ]
-        effects = [grouped_statistics.spread_out(term.values, term.codes) for _, term in pairs]
-        return np.concatenate([indices, *(block.levelled for block, _ in pairs)]), x, effects
+        effects = [grouped_statistics.group_design(term.values, term.codes) for _, term in pairs]
+        return np.concatenate([indices, *(block.effect_indices for block, _ in pairs)]), x, effects
 
     @property
     def same_predictor(self) -> np.ndarray:
@@ -207,7 +207,7 @@ def variances_of(x: Any, covariance: np.ndarray) -> np.ndarray:
     return np.concatenate([(block * (block @ covariance)).sum(axis=1) for block in blocks])
 
 
-def between_units(columns: Columns, units: Sampled, scores: np.ndarray) -> np.ndarray:
+def between_units(columns: Columns, units: SampledUnits, scores: np.ndarray) -> np.ndarray:
     """The gradient's covariance J, from how the sampled units' totals vary within strata."""
     sizes = units.sizes[units.stratum]
     scores = scores * np.sqrt(bessel_factor(sizes))
@@ -262,7 +262,7 @@ def _passes(cells: int, most: int) -> int:
 
 
 def absorbed_variance(
-    columns: Columns, units: Sampled, curvature: Triangle, covariance: np.ndarray
+    columns: Columns, units: SampledUnits, curvature: Triangle, covariance: np.ndarray
 ) -> np.ndarray:
     """The part of J that the fit takes out of the residuals: the sum of H_unit C H_unit.
 
@@ -286,7 +286,11 @@ def row_products(triangle: Triangle, moves: Any) -> np.ndarray:
 
 
 def corrected_for_leverage(
-    columns: Columns, units: Sampled, rows: Gradients, weights: np.ndarray, covariance: np.ndarray
+    columns: Columns,
+    units: SampledUnits,
+    rows: Gradients,
+    weights: np.ndarray,
+    covariance: np.ndarray,
 ) -> np.ndarray:
     """The weighted scores, with half of each unit's own influence on the fit undone.
 

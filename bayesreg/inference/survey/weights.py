@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import linalg
 
-from bayesreg.data.survey import Sampled
+from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey.noise import Noise
 from bayesreg.inference.survey.scores import Columns
 from bayesreg.model.spec import Spec
@@ -19,7 +19,7 @@ from bayesreg.model.spec import Spec
 _ROUNDS = 4
 
 
-def _by_levels(spec: Spec, units: Sampled, noises: dict[str, Noise]) -> np.ndarray:
+def _by_levels(spec: Spec, units: SampledUnits, noises: dict[str, Noise]) -> np.ndarray:
     """The training weights, divided by each level's design effect, for each term in turn."""
     weights, terms = spec.training.counts, sorted(spec.training.groups, key=lambda t: t.codes.max())
 
@@ -35,7 +35,7 @@ def _by_levels(spec: Spec, units: Sampled, noises: dict[str, Noise]) -> np.ndarr
     return weights / max(effects(weights, k).mean() for k in range(len(terms)))
 
 
-def initial(spec: Spec, units: Sampled) -> np.ndarray:
+def initial(spec: Spec, units: SampledUnits) -> np.ndarray:
     """The rescaled weights for a first fit, as if all rows were independent and alike."""
     weights = spec.training.counts
     if not spec.training.groups:
@@ -66,7 +66,7 @@ def _of_shrunken_terms(
 
 def revised(
     spec: Spec,
-    units: Sampled,
+    units: SampledUnits,
     columns: Columns,
     noises: list[Noise],
     curvature: np.ndarray,

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, unknown
 from bayesreg.data import table as tables
-from bayesreg.data.formulas import brackets, dialect, expression
+from bayesreg.data.formulas import brackets, dialect, evaluation, syntax
 from bayesreg.data.formulas.names import StandIns
 from bayesreg.data.partitions import header, is_dask
 from bayesreg.model import families
@@ -79,7 +79,7 @@ class _AsPandas(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         """``I(x)`` and ``float(x)`` become x, and any other function becomes NumPy's."""
-        name, arguments = expression.dotted(node.func), [self.visit(arg) for arg in node.args]
+        name, arguments = syntax.dotted(node.func), [self.visit(arg) for arg in node.args]
         if name in ("I", "float") and arguments:
             return arguments[0]
         return ast.Call(ast.Attribute(ast.Name("np"), name.removeprefix("np.")), arguments, [])
@@ -133,7 +133,7 @@ class Rewrite:
 
     def columns(self, text: str) -> list[str]:
         """The columns that an expression reads."""
-        names = expression.parse(self.names.show(self._respelt(text))).columns
+        names = syntax.parse(self.names.show(self._respelt(text))).columns
         if absent := [name for name in names if name not in self.frame]:
             raise unknown("column", absent[0], self.frame.columns)
         return list(names)
@@ -142,7 +142,7 @@ class Rewrite:
         """An expression's values in the complete rows; of a Dask table, in its first partition."""
         frame = self.table.partitions[0].compute() if is_dask(self.table) else self.frame
         rows = tables.select(frame, self.columns(text)).dropna()
-        values = expression.Evaluator(rows, {})(self.names.show(self._respelt(text)))
+        values = evaluation.Evaluator(rows, {})(self.names.show(self._respelt(text)))
         if np.shape(values) != (len(rows),):
             raise BayesRegError(f"{text} must give one number for each row.")
         return pd.Series(values)
@@ -151,7 +151,7 @@ class Rewrite:
         """The value of an argument such as ``TRUE`` or ``c(1, 2)``; None if it reads a column."""
         node = ast.parse(self._respelt(f"option(value={text})"), mode="eval").body
         assert isinstance(node, ast.Call)
-        return expression.constant(node.keywords[0].value)
+        return evaluation.constant(node.keywords[0].value)
 
     def code(self, text: str) -> str:
         """An expression as pandas code, in brackets unless it is a column."""

@@ -72,7 +72,9 @@ class Differentiable(CoreFamily):
         """The rows, split into parts that each have one formula for the log density."""
         return [(self, np.True_)]
 
-    def traced(self, y: Any, values: Values, wanted: Paths, scales: Links = ()) -> list[Any]:
+    def linked_partials(
+        self, y: Any, values: Values, wanted: Paths, scales: Links = ()
+    ) -> list[Any]:
         """The ``wanted`` partial derivatives of `logpdf`, each in any shape that broadcasts.
 
         The parameters that ``scales`` lists are given, and differentiated, on their link's scale.
@@ -104,7 +106,7 @@ class Differentiable(CoreFamily):
 
     def partials(self, y: Any, values: Values, wanted: Sequence[Sequence[str]]) -> list[Any]:
         """Derivatives of `logpdf` of any order: ``(ETA, ETA, ETA)`` asks for the third in eta."""
-        results = self.traced(y, values, tuple(map(tuple, wanted)))
+        results = self.linked_partials(y, values, tuple(map(tuple, wanted)))
         shape = np.broadcast(y, values[ETA], *(values[name] for name in self.parameters)).shape
         return [r if np.shape(r) == shape else r + np.zeros(shape) for r in results]
 

@@ -46,7 +46,7 @@ class Gamma(Boundable):
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         alpha = values["alpha"]
         norm = 0.5 * np.log(alpha / (2 * np.pi)) - saddle.stirling(alpha)
-        return norm - alpha * saddle.excess(np.log(y) - values[ETA]) - np.log(y)
+        return norm - alpha * saddle.expm1_less_x(np.log(y) - values[ETA]) - np.log(y)
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         alpha, function = values["alpha"], tails.log_gammaincc if upper else tails.log_gammainc

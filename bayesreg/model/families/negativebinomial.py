@@ -47,7 +47,7 @@ def _log_failure_ratio(y: Any, eta: Any, alpha: Any) -> Any:
     lambda d, y, eta, alpha: (
         -d * alpha * np.expm1(np.minimum(_log_failure_ratio(y, eta, alpha), 700.0))
     ),
-    lambda d, y, eta, alpha: d * saddle.excess(_log_failure_ratio(y, eta, alpha)),
+    lambda d, y, eta, alpha: d * saddle.expm1_less_x(_log_failure_ratio(y, eta, alpha)),
 )
 def _half_deviance(y: Any, eta: Any, alpha: Any) -> Any:
     """Half the deviance: the log probability of y at mu = y, less that at mu = exp(eta)."""

@@ -68,7 +68,9 @@ class Poisson(Boundable):
             # Too small for one row's terms to cancel, and three times as quick in NumPy.
             return y * values[ETA] - self.mu(values) - special.gammaln(y + 1)
         t = values[ETA] - np.log(np.maximum(y, 1.0))
-        return saddle.peak(y) - np.where(y > 0, y * saddle.excess(t), np.exp(np.minimum(t, 700.0)))
+        return saddle.peak(y) - np.where(
+            y > 0, y * saddle.expm1_less_x(t), np.exp(np.minimum(t, 700.0))
+        )
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         if not tracing.equals(y, 0):

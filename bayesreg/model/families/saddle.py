@@ -35,7 +35,7 @@ def stirling(x: Any) -> Any:
 
 
 @primitive(lambda d, t: d * np.expm1(np.minimum(t, 700.0)))
-def excess(t: Any) -> np.ndarray:
+def expm1_less_x(t: Any) -> np.ndarray:
     """exp(t) - 1 - t, with all its digits near t = 0, and with t capped where exp overflows."""
     t = np.minimum(t, 700.0, out=np.empty(np.shape(t)))
     result, near = np.asarray(np.expm1(t) - t), np.abs(t) < 0.01

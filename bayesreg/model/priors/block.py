@@ -175,7 +175,7 @@ class PriorBlock:
         """
         return self.root(width)
 
-    def spread(self, theta: np.ndarray) -> np.ndarray | None:
+    def learned_sds(self, theta: np.ndarray) -> np.ndarray | None:
         """The prior sd given ``theta`` of each of independent coefficients with a learned scale."""
         return None
 

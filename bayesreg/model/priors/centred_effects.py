@@ -89,8 +89,8 @@ class CentredEffects(GroupEffectsPrior):
         """A copy of ``theta`` with the sds, correlations and effects at the means."""
         mapped, factor = theta.copy(), self.matrix @ self.covariance_factor(theta)
         mapped[:, self.sds], mapped[:, self.correlations] = sds_and_correlations(factor)
-        effects = theta[:, self.levelled].reshape(len(theta), len(self.effects), -1)
-        mapped[:, self.levelled] = (self.matrix @ effects).reshape(len(theta), -1)
+        effects = theta[:, self.effect_indices].reshape(len(theta), len(self.effects), -1)
+        mapped[:, self.effect_indices] = (self.matrix @ effects).reshape(len(theta), -1)
         return mapped
 
     def sds_at_means(self, theta: np.ndarray) -> np.ndarray:

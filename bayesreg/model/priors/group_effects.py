@@ -136,10 +136,10 @@ class GroupEffectsPrior(PriorBlock):
     @property
     def first(self) -> int:
         """The index of the first effect's first level."""
-        return int(self.levelled[0])
+        return int(self.effect_indices[0])
 
     @property
-    def levelled(self) -> np.ndarray:
+    def effect_indices(self) -> np.ndarray:
         """The indices of the effects themselves: all levels of the first, then of the next."""
         return self.indices[len(self.moved) + len(self._pairs) :]
 
@@ -158,12 +158,12 @@ class GroupEffectsPrior(PriorBlock):
 
     @property
     def top_level(self) -> np.ndarray:
-        return self.indices[: -len(self.levelled)]
+        return self.indices[: -len(self.effect_indices)]
 
     def gaussian_part(self, theta: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inverse = np.linalg.inv(self.covariance_factor(draws).mean(axis=0))
-        rows = np.zeros((len(self.levelled), len(theta)))
-        rows[:, self.levelled] = np.kron(inverse, np.eye(len(self.dim[1])))
+        rows = np.zeros((len(self.effect_indices), len(theta)))
+        rows[:, self.effect_indices] = np.kron(inverse, np.eye(len(self.dim[1])))
         return rows, self.indices[:0]
 
     def describe(self) -> list[tuple[str, str]]:
@@ -295,7 +295,7 @@ class GroupEffectsPrior(PriorBlock):
     def _standardised(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `covariance_factor` L, and L^-1 times the effects, as (draws, effects, levels)."""
         factor = self.covariance_factor(theta)
-        effects = theta[:, self.levelled].reshape(*factor.shape[:2], -1)
+        effects = theta[:, self.effect_indices].reshape(*factor.shape[:2], -1)
         return factor, np.linalg.solve(factor, effects)
 
     def given(

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesreg.data.rows import MU
 from bayesreg.model.families import links
+from bayesreg.model.families.base import Parameter
 
 type Dim = tuple[str, tuple[str, ...]]
 
@@ -70,7 +71,8 @@ class Layout:
 
     ``places`` are by the position of a term, and ``links`` are those of the auxiliary formulas.
     ``formulas`` has the fixed coefficients of each, which for a categorical response are all parts
-    of ``coef``. ``ranges`` names the link that takes each scalar to the real line.
+    of ``coef``. ``ranges`` names the link that takes each scalar to the real line. The ``inner``
+    parameters are those that a term of the first formula is a function of; they follow ``coef``.
     """
 
     variables: tuple[Variable, ...]
@@ -79,7 +81,12 @@ class Layout:
     links: dict[str, str] = field(default_factory=dict)
     ranges: dict[str, str] = field(default_factory=dict)
     # Whether every predictor is a sum of constant columns times coefficients.
-    additive: bool = True
+    inner: dict[str, Parameter] = field(default_factory=dict)
+
+    @property
+    def additive(self) -> bool:
+        """Whether every predictor is a sum of constant columns times coefficients."""
+        return not self.inner
 
     @classmethod
     def of_columns(cls, width: int) -> Layout:
@@ -96,6 +103,11 @@ class Layout:
     def width(self) -> int:
         """The number of the first formula's coefficients."""
         return len(self.formulas[MU].labels)
+
+    @property
+    def mu_width(self) -> int:
+        """The number of fixed coefficients that mu depends on, which come first."""
+        return self.width + sum(len(self.formulas[name].labels) for name in self.inner)
 
     @cached_property
     def head(self) -> int:

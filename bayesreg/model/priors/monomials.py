@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.data.formulas import expression
+from bayesreg.data.formulas import evaluation, syntax
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.factors import Factor
 
@@ -47,9 +47,9 @@ def _of_expression(node: ast.expr, own: Collection[str]) -> tuple[float, Counter
 
     ``own`` are the names of the user's functions, which are not looked into.
     """
-    if isinstance(number := expression.constant(node), int | float) and 0 < abs(number) < np.inf:
+    if isinstance(number := evaluation.constant(node), int | float) and 0 < abs(number) < np.inf:
         return float(number), Counter()
-    name = expression.dotted(node.func) if isinstance(node, ast.Call) else ""
+    name = syntax.dotted(node.func) if isinstance(node, ast.Call) else ""
     name = "" if name in own else name.removeprefix("np.")
     exponent: Any = None
     match node:
@@ -58,9 +58,9 @@ def _of_expression(node: ast.expr, own: Collection[str]) -> tuple[float, Counter
         case ast.Call(args=[base]) if name in ("I", "square"):
             exponent = 1 if name == "I" else 2
         case ast.Call(args=[base, power]) if name == "power":
-            exponent = expression.constant(power)
+            exponent = evaluation.constant(power)
         case ast.BinOp(base, ast.Pow(), power):
-            exponent = expression.constant(power)
+            exponent = evaluation.constant(power)
         case ast.BinOp(left, ast.Mult() | ast.Div() as operator, right):
             (a, first), (b, second) = _of_expression(left, own), _of_expression(right, own)
             if isinstance(operator, ast.Mult):
@@ -79,10 +79,10 @@ def _of_factor(factor: Factor, own: Collection[str]) -> list[tuple[float, Counte
     if factor.levels is None and source.lookup:
         return [(1.0, Counter([source.text]))]
     if factor.levels is None:
-        tree = expression.parse(source.text, frozenset(own)).tree
-        if isinstance(tree, ast.Call) and expression.dotted(tree.func) == "poly":
+        tree = syntax.parse(source.text, frozenset(own)).tree
+        if isinstance(tree, ast.Call) and syntax.dotted(tree.func) == "poly":
             raw = [*tree.args[2:], *(k.value for k in tree.keywords if k.arg == "raw")]
-            if raw and expression.constant(raw[0]) and "poly" not in own:
+            if raw and evaluation.constant(raw[0]) and "poly" not in own:
                 powers = (
                     ast.BinOp(tree.args[0], ast.Pow(), ast.Constant(n + 1)) for n in range(count)
                 )

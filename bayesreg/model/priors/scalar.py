@@ -230,7 +230,7 @@ class UnivariatePrior(PriorBlock):
         value = value if low is None else np.maximum(value, low + margin)
         return value if high is None else np.minimum(value, high - margin)
 
-    def spread(self, theta: np.ndarray) -> np.ndarray | None:
+    def learned_sds(self, theta: np.ndarray) -> np.ndarray | None:
         return np.broadcast_to(self._at(theta)[self._scale], self.size) if self._scale else None
 
     def root(self, width: int) -> SqrtPrecision | None:

@@ -60,7 +60,12 @@ class Scales:
         return self if parameter == MU else self.auxiliary[parameter]
 
 
-def scales_of(table: Table, family: BaseFamily, intercepts: Mapping[str, bool]) -> Scales:
+def scales_of(
+    table: Table,
+    family: BaseFamily,
+    intercepts: Mapping[str, bool],
+    parameters: Mapping[str, Parameter],
+) -> Scales:
     """The `Scales` of every formula and the family's default priors, from the training rows."""
     moments, rows = table.moments, table.sample_rows()
     spread, centre, noise, means, sds, window = prior_scales.of_first_formula(
@@ -71,7 +76,7 @@ def scales_of(table: Table, family: BaseFamily, intercepts: Mapping[str, bool]) 
         for name, p in family.default_priors(spread, centre).items()
     }
     auxiliary = {
-        name: _of_auxiliary(part, family.free[name], spread, intercepts[name], rows.fixed(name))
+        name: _of_auxiliary(part, parameters[name], spread, intercepts[name], rows.fixed(name))
         for name, part in moments.auxiliary.items()
     }
     return Scales(

@@ -95,11 +95,11 @@ class ShrunkSlopes(PriorBlock):
         return z * self._sd(needed, self.data(), self.size)
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        standard = theta[:, self.indices] / self.spread(theta)
+        standard = theta[:, self.indices] / self.learned_sds(theta)
         return [FreeDraws(f"{self.name}_standard", standard, (self.dim, self.labels))]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        sd = self.spread(theta)
+        sd = self.learned_sds(theta)
         return standard_normal(theta[:, self.indices] / sd) - np.log(sd)
 
     def data(self) -> dict[str, np.ndarray]:
@@ -114,12 +114,12 @@ class ShrunkSlopes(PriorBlock):
         e = centre + width * u
         return Tuned(sd * e, (standard_normal(e) - pt.log(sd)).sum(), pt.log(sd * width).sum())
 
-    def spread(self, theta: np.ndarray) -> np.ndarray:
+    def learned_sds(self, theta: np.ndarray) -> np.ndarray:
         data = self.data() | {"spreads": 1.0}
         return self._sd(theta[..., self.needs].T, data, self.size).T / self.spreads
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        data, sd = self.data(), self.spread(theta)
+        data, sd = self.data(), self.learned_sds(theta)
         centre, width = conditional(0.0, sd, data["precision"], data["pull"])
         return (theta[:, self.indices] / sd - centre) / width
 

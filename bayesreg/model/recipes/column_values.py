@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data import table
-from bayesreg.data.formulas import expression
-from bayesreg.data.formulas.formula import Source
+from bayesreg.data.formulas import syntax
+from bayesreg.data.formulas.algebra import Source
 
 # A third value nearly always shows in these first rows, which spares a pass over the rest.
 _FIRST_ROWS = 64
@@ -30,7 +30,7 @@ def has_slope(source: Source, functions: frozenset[str]) -> bool:
     """Whether its text alone shows that an expression has a finite slope and no jump."""
     if source.lookup:
         return True
-    for node in ast.walk(expression.parse(source.code, functions).tree):
+    for node in ast.walk(syntax.parse(source.code, functions).tree):
         match node:
             case ast.Call(func):
                 name = ast.unparse(func)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,8 +13,9 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, check_flag, check_known
 from bayesreg.data import foreign, limits, table
 from bayesreg.data.formulas import formula as formulas
-from bayesreg.data.formulas.expression import Evaluator, Functions, OwnFunctions
-from bayesreg.data.formulas.formula import Formula, Source, Terms
+from bayesreg.data.formulas.algebra import Source, Terms
+from bayesreg.data.formulas.evaluation import Evaluator, Functions, OwnFunctions
+from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.observation import Observation
@@ -147,6 +148,15 @@ def _check_formula(formula: Formula, frame: pd.DataFrame) -> None:
     overlaps.check_formula(formula)
 
 
+def parse(text: str, columns: Sequence[str], functions: Functions, roles: Sequence[str]) -> Formula:
+    """Parse a formula that may call the registered terms. Its dot stands for ``columns``.
+
+    ``roles`` are the table's other columns, such as the weights.
+    """
+    own = frozenset(functions)
+    return formulas.parse(text, tuple(columns), own, tuple(roles), tuple(terms.calls()))
+
+
 def request(
     first: Any,
     second: Any,
@@ -163,6 +173,7 @@ def request(
     censored: Any = None,
     upper: Any = None,
     truncated: Any = None,
+    parse: Callable[..., Formula] = parse,
 ) -> Request:
     """Parse ``(formula, table)`` or ``(X, y)``, and the options. Nothing is evaluated yet."""
     functions, arrays = checked_functions(functions), not isinstance(first, str)
@@ -201,15 +212,6 @@ def request(
     return Request(
         formula, frame, counts, per_row, functions, arrays, observation, survey, event, levels
     )
-
-
-def parse(text: str, columns: Sequence[str], functions: Functions, roles: Sequence[str]) -> Formula:
-    """Parse a formula that may call the registered terms. Its dot stands for ``columns``.
-
-    ``roles`` are the table's other columns, such as the weights.
-    """
-    own = frozenset(functions)
-    return formulas.parse(text, tuple(columns), own, tuple(roles), tuple(terms.calls()))
 
 
 def usable(frame: pd.DataFrame, weights: PerRow | None, missing: str) -> pd.DataFrame:
@@ -260,7 +262,8 @@ def learn(
     sample_size = float(max(asked.totals(frame) if totals is None else totals))
     evaluate = Evaluator(frame, dict(state or {}), asked.functions, True, asked.repeats(frame))
     for part in formula.auxiliary:
-        response.check_can_have_formula(part.parameter)
+        if not any(part.parameter in term.inner for term in formula.given):
+            response.check_can_have_formula(part.parameter)
     categories, coding = _learn_coding(asked, response, evaluate)
     response = responses.of(families.shaped(family, categories, asked.observation))
     ordered = [name for name, dtype in asked.frame.dtypes.items() if foreign.is_ordered(dtype)]

@@ -7,9 +7,9 @@ import itertools
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
-from bayesreg.data.formulas import expression
 from bayesreg.data.formulas import formula as formulas
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas import syntax
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.observation import Observation
@@ -100,7 +100,7 @@ def check_rows(formula: Formula, recipe: Recipe, evaluate: Evaluator) -> None:
         formula.columns(f.source): f.source.text
         for f in designs[0].factors
         if f.levels and f.source in alone
-        if f.source.lookup or expression.parse(f.source.text, formula.functions).plain_factor
+        if f.source.lookup or syntax.parse(f.source.text, formula.functions).plain_factor
     }
     for group in groups:
         if group.design.intercept and group.by in fixed:

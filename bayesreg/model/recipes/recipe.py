@@ -13,15 +13,17 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import table
 from bayesreg.data.formulas import factors
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.design import Design
-from bayesreg.data.formulas.expression import Coded, Evaluator, Functions
-from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.formulas.evaluation import Coded, Evaluator, Functions
+from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.labels import from_numbers, parts_of
 from bayesreg.data.observation import Observation
 from bayesreg.data.response import Coding
 from bayesreg.data.response_levels import Categories
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.survey import Survey, normalised
+from bayesreg.model.families.base import Parameter
 from bayesreg.model.recipes.column_values import ColumnValues, few_values, has_slope
 from bayesreg.model.terms import Fixed, Group, Term
 from bayesreg.model.terms.base import one_column
@@ -129,6 +131,11 @@ class Recipe:
         """The fixed columns of each parameter that has a formula."""
         return {term.parameter: term.design for term in self.terms_of(Fixed).values()}
 
+    @cached_property
+    def inner(self) -> dict[str, Parameter]:
+        """The parameters that have formulas but are not the family's, as a curve's are."""
+        return {name: each for term in self.terms for name, each in term.inner.items()}
+
     @property
     def design(self) -> Design:
         """The fixed columns of the first formula."""
@@ -210,6 +217,8 @@ class Recipe:
 
     def _terms_for(self, only: Only, groups: bool) -> dict[int, Term]:
         """The terms of the parameters ``only``, by position; the group terms only if ``groups``."""
+        if only is not None and MU in only:
+            only = (*only, *self.inner)
         return {
             position: term
             for position, term in enumerate(self.terms)

@@ -72,12 +72,17 @@ class OrderedLevel(
     """One of several labels that have an order."""
 
 
+_KINDS: dict[str, type[Response]] = {
+    "number": Response,
+    "time": Time,
+    "count": Count,
+    "proportion": Proportion,
+    "binary": Binary,
+    "level": Level,
+    "ordered level": OrderedLevel,
+}
+
+
 def of(family: BaseFamily) -> Response:
     """The kind of response that a family models."""
-    if family.categorical:
-        return (OrderedLevel if family.ordered else Level)(family)
-    if family.events:
-        return (Binary if family.labelled else Proportion)(family)
-    if family.discrete:
-        return Count(family)
-    return (Time if family.accelerated else Response)(family)
+    return _KINDS[family.domain.kind](family)

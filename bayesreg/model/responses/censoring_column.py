@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
-from bayesreg.data.formulas import expression
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas import syntax
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.formula import Formula
 
 # The calculation is tried on this many rows, at this many values of each column.
@@ -40,7 +40,7 @@ def _start_of_duration(formula: Formula, frame: pd.DataFrame, censored: np.ndarr
 
     Not if the censored rows alone share one ``start``, which is then the column that has a limit.
     """
-    for node in ast.walk(expression.parse(formula.response.code, formula.functions).tree):
+    for node in ast.walk(syntax.parse(formula.response.code, formula.functions).tree):
         match node:
             case ast.BinOp(ast.Name(stop), ast.Sub(), ast.Name(start)) if stop != start:
                 starts = frame[start]

@@ -11,9 +11,10 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import limits, response_levels, table
+from bayesreg.data.formulas.algebra import Source, Terms
 from bayesreg.data.formulas.design import Design
-from bayesreg.data.formulas.expression import Evaluator
-from bayesreg.data.formulas.formula import Formula, Source, Terms
+from bayesreg.data.formulas.evaluation import Evaluator
+from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.moments import Moments, norms
 from bayesreg.data.response import Coding, binary_coding
 from bayesreg.data.response_levels import Categories

@@ -10,7 +10,7 @@ from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
 from bayesreg.model.families.base import BaseFamily
 
 
-class Record(NamedTuple):
+class RecordedResponses(NamedTuple):
     """Responses ``y`` as a table would hold them, each between its ``least`` and its ``most``.
 
     The three are equal for a response that was seen exactly. The last axis is that of the rows.
@@ -21,7 +21,7 @@ class Record(NamedTuple):
     most: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows) -> Record:
+    def of(cls, rows: Rows) -> RecordedResponses:
         """The observed responses of some rows."""
         y = rows.response
         return cls(y, rows.known.get(LEAST, y), rows.known.get(MOST, y))

@@ -25,7 +25,7 @@ from bayesreg.data.units import StandardError, Units
 from bayesreg.model.families import censoring
 from bayesreg.model.families.base import BaseFamily, Values
 from bayesreg.model.responses.base import Kind
-from bayesreg.model.responses.records import Record, truncation
+from bayesreg.model.responses.records import RecordedResponses, truncation
 from bayesreg.numerics.concordance import concordance_and_influence
 from bayesreg.numerics.logs import logsumexp
 from bayesreg.numerics.metrics import Metric, auc, weighted_mean
@@ -141,7 +141,7 @@ class Number(Kind):
             discrete[0].object_to_density(claim)
         elif rows is not None:
             y = rows.response
-            if (odd := (one.atoms(y) != two.atoms(y)) & ~Record.of(rows).censored).any():
+            if (odd := (one.atoms(y) != two.atoms(y)) & ~RecordedResponses.of(rows).censored).any():
                 raise BayesRegError(
                     f"{claim} on the {odd.sum():,} rows where the response is "
                     f"{listing(np.unique(y[odd]), 3)}, so the units of y would pick the winner. "
@@ -362,7 +362,9 @@ class Complete(Kind):
 
     def check_same_ranges(self, mine: Rows, theirs: Rows, models: str) -> None:
         """Refuse a comparison in which two models censor the same rows differently."""
-        ranges = (np.subtract(Record.of(rows)[1:], rows.response) for rows in (mine, theirs))
+        ranges = (
+            np.subtract(RecordedResponses.of(rows)[1:], rows.response) for rows in (mine, theirs)
+        )
         if not np.array_equal(*ranges):
             raise BayesRegError(
                 f"{models} censor their rows differently, so one sets a probability against a "
@@ -384,7 +386,7 @@ class Censored(Complete):
         means = map(family.untruncated.expectation, predictions.parameter_draws(_CONCORDANCE_DRAWS))
         # Equal rows must tie, whatever order their sums were taken in.
         mantissa, exponent = np.frexp(np.concatenate([np.median(block, axis=1) for block in means]))
-        predicted, record = np.ldexp(mantissa.round(12), exponent), Record.of(rows)
+        predicted, record = np.ldexp(mantissa.round(12), exponent), RecordedResponses.of(rows)
         entry = truncation(family, rows)[0]
         metric = concordance_and_influence(predicted, *record.ends(family), rows.counts, entry)
         if np.isnan(metric.value):
@@ -393,14 +395,14 @@ class Censored(Complete):
         return {"concordance": metric} | of_numbers
 
     def require_residuals(self, rows: Rows) -> None:
-        if Record.of(rows).censored.any():
+        if RecordedResponses.of(rows).censored.any():
             raise BayesRegError(
                 "This R2 needs each row's residual, which a censored row lacks. Use metrics(test) "
                 "for the concordance, or test_log_likelihood(test)."
             )
 
     def family_of_positives(self, rows: Rows) -> BaseFamily | None:
-        positive, (_, least, most) = self.family.uncensored.positive, Record.of(rows)
+        positive, (_, least, most) = self.family.uncensored.positive, RecordedResponses.of(rows)
         if positive is None or ((least <= 0) & (most > 0)).any():
             return None
         return censoring.Censored.of(positive)

@@ -39,7 +39,7 @@ class RowSource:
 
     def reduce[T](self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
         """One pass: ``each`` of some rows at a time, merged in their order."""
-        parts = threads.spread(each, self.all_rows().pieces(_PIECE))
+        parts = threads.parallel_map(each, self.all_rows().pieces(_PIECE))
         return merge(parts) if len(parts) > 1 else parts[0]
 
     def map(self, each: Callable[[Rows], Any], empty: Callable[[], Any]) -> Any:

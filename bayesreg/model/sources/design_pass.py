@@ -17,10 +17,10 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data import limits, subsets, table
-from bayesreg.data.formulas import expression, factors
-from bayesreg.data.formulas.expression import Coded, Evaluator
-from bayesreg.data.formulas.formula import Source
-from bayesreg.data.formulas.transforms import Spread
+from bayesreg.data.formulas import factors, syntax
+from bayesreg.data.formulas.algebra import Source
+from bayesreg.data.formulas.evaluation import Coded, Evaluator
+from bayesreg.data.formulas.transforms import STATEFUL, ColumnSummary
 from bayesreg.data.partitions import Partitions
 from bayesreg.model.recipes import learning
 from bayesreg.model.recipes.learning import Request
@@ -46,7 +46,7 @@ class DesignSummary(NamedTuple):
     """
 
     exemplars: pd.DataFrame
-    spreads: list[Spread]
+    spreads: list[ColumnSummary]
     totals: np.ndarray
 
 
@@ -81,7 +81,7 @@ class DesignPass:
         """Each row's level as an integer, if this expression has levels; refuses too many."""
         formula = self.asked.formula
         labelled = source in self.response.label_sources(formula)
-        calls = expression.parse(source.code, formula.functions).calls
+        calls = syntax.parse(source.code, formula.functions).calls
         if not labelled and "C" not in calls and not set(calls) <= {"I"}:
             return None
         value = factors.value_of(source, self._evaluator(frame))
@@ -126,7 +126,7 @@ class DesignPass:
         """Refuse inf and NaN here, so that the message counts the rows of a partition."""
         formula = self.asked.formula
         for source in (formula.response, *formula.sources):
-            if set(expression.parse(source.code, formula.functions).calls) & {*expression.STATEFUL}:
+            if set(syntax.parse(source.code, formula.functions).calls) & {*STATEFUL}:
                 continue
             value = factors.value_of(source, self._evaluator(frame))
             if not isinstance(value, Coded) and not _has_labels(value):
@@ -137,14 +137,17 @@ class DesignPass:
         asked = self.asked
         self._require_finite(frame)
         weights = asked.weights.read(frame) if asked.weights else np.ones(len(frame))
-        spreads = [Spread.of(self._argument(x, frame), weights) for x in self.stateful]
+        spreads = [ColumnSummary.of(self._argument(x, frame), weights) for x in self.stateful]
         return DesignSummary(self._exemplars(frame), spreads, asked.totals(frame))
 
     def _merge(self, parts: list[DesignSummary]) -> DesignSummary:
         """The summary of several partitions, from theirs."""
         return DesignSummary(
             self._exemplars(subsets.concat([part.exemplars for part in parts])),
-            [Spread.merge(same) for same in zip(*(part.spreads for part in parts), strict=True)],
+            [
+                ColumnSummary.merge(same)
+                for same in zip(*(part.spreads for part in parts), strict=True)
+            ],
             np.sum([part.totals for part in parts], axis=0),
         )
 

@@ -13,7 +13,7 @@ import pandas as pd
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data import missing_values
-from bayesreg.data.missing_values import GapCounts
+from bayesreg.data.missing_values import MissingCounts
 from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import SAMPLE_ADVICE, Partitions, header, transform
 from bayesreg.data.rows import Rows
@@ -75,7 +75,7 @@ class Partitioned(RowSource):
         each: Callable[[Rows], T],
         merge: Callable[[list[T]], T],
         progress: bool | None = None,
-    ) -> tuple[T, GapCounts]:
+    ) -> tuple[T, MissingCounts]:
         """`reduce`, with counts of the rows that the pass met."""
         reader = self.reader
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from bayesreg.data import missing_values, subsets
-from bayesreg.data.missing_values import GapCounts
+from bayesreg.data.missing_values import MissingCounts
 from bayesreg.data.observation import Observation
 from bayesreg.data.rows import Rows
 from bayesreg.model import families
@@ -22,7 +22,7 @@ def usable(
     labels: Collection[str],
     observation: Observation,
     part: pd.DataFrame,
-) -> tuple[pd.DataFrame, GapCounts]:
+) -> tuple[pd.DataFrame, MissingCounts]:
     """The rows of a partition that have no missing value and some weight, and counts of them."""
     frame, counts = missing_values.complete(observation.prepare(part), names, labels)
     frame = with_some_weight(frame, weights) if len(frame) else frame
@@ -68,7 +68,7 @@ class Reader:
         """Split the rows into pieces whose design matrices are small."""
         return subsets.pieces(frame, len(self.recipe.design.names))
 
-    def usable(self, part: pd.DataFrame) -> tuple[pd.DataFrame, GapCounts]:
+    def usable(self, part: pd.DataFrame) -> tuple[pd.DataFrame, MissingCounts]:
         """The rows of a partition that this model can use, and counts of them."""
         recipe = self.recipe
         return usable(self.columns, recipe.weights, recipe.label_columns, recipe.observation, part)

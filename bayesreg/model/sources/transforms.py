@@ -7,9 +7,10 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.formulas import expression
-from bayesreg.data.formulas.formula import Formula, Source
-from bayesreg.data.formulas.transforms import SCALINGS
+from bayesreg.data.formulas import syntax
+from bayesreg.data.formulas.algebra import Source
+from bayesreg.data.formulas.formula import Formula
+from bayesreg.data.formulas.transforms import SCALINGS, STATEFUL
 
 
 class StatefulCall(NamedTuple):
@@ -23,7 +24,7 @@ class StatefulCall(NamedTuple):
 def trees(formula: Formula) -> dict[Source, ast.expr]:
     """The syntax tree of every expression in a formula, the response first."""
     sources = (formula.response, *formula.sources)
-    return {source: expression.parse(source.code, formula.functions).tree for source in sources}
+    return {source: syntax.parse(source.code, formula.functions).tree for source in sources}
 
 
 def _calls(tree: ast.AST, own: frozenset[str], names: Sequence[str]) -> list[ast.Call]:
@@ -53,14 +54,14 @@ def stateful_calls(formula: Formula, label_sources: Collection[Source]) -> list[
     own, by_call = formula.functions, {}
     for source, tree in trees(formula).items():
         # These are evaluated in the very pass that learns the transforms.
-        early = _calls(tree, own, ("C", *expression.STATEFUL))
+        early = _calls(tree, own, ("C", *STATEFUL))
         inner = [node.args[0] for node in early if node.args]
         if source in label_sources:
             inner.append(tree)
-        for node in (n for part in inner for n in _calls(part, own, expression.STATEFUL)):
+        for node in (n for part in inner for n in _calls(part, own, STATEFUL)):
             why = "a transform, a factor or a response of labels is made from its result"
             raise _refuse(node, why, "Compute that column in the table first.")
-        for node in _calls(tree, own, expression.STATEFUL):
+        for node in _calls(tree, own, STATEFUL):
             name, keywords = ast.unparse(node.func), {keyword.arg for keyword in node.keywords}
             if not node.args:
                 raise BayesRegError(f"{ast.unparse(node)} needs a column as its first argument.")

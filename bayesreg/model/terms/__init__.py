@@ -7,11 +7,13 @@ from bayesreg.model.terms.call import Call
 from bayesreg.model.terms.fixed import Fixed
 from bayesreg.model.terms.group import Group
 from bayesreg.model.terms.monotone import Monotone
+from bayesreg.model.terms.nonlinear import Nonlinear
 from bayesreg.model.terms.offset import Offset
 from bayesreg.model.terms.smooth import Smooth
 
 REGISTRY: list[type[Term]] = [
     Fixed,
+    Nonlinear,
     Offset,
     Group,
     Smooth,

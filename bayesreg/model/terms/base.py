@@ -1,7 +1,8 @@
 """What every term provides.
 
-A term turns rows into `Columns`, whose products with its coefficients are added to one predictor.
-That is all that NumPy, the compiled likelihood and the checks need to know of it.
+A term adds to one predictor. It turns rows into `Columns`, which are its NumPy form, and `symbolic`
+is its PyTensor form. Most terms are their columns times coefficients, which the accelerators need.
+Any other gives its columns a ``function`` of `inner` parameters, which have formulas of their own.
 """
 
 from __future__ import annotations
@@ -16,10 +17,12 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data import table
 from bayesreg.data.formulas import factors
-from bayesreg.data.formulas.expression import Coded, Evaluator
+from bayesreg.data.formulas.algebra import Source
+from bayesreg.data.formulas.evaluation import Coded, Evaluator
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.rows import MU, Columns
+from bayesreg.model.families.base import Parameter
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.responses import Response
@@ -98,6 +101,21 @@ class Term:
         """The factor by which the intercept's default prior widens to allow for this term."""
         return 1.0
 
+    @property
+    def inner(self) -> dict[str, Parameter]:
+        """The parameters that it is a function of, each with its link and its priors' scales."""
+        return {}
+
+    @property
+    def link(self) -> str | None:
+        """The link under which it gives mu, if that is not the family's."""
+        return None
+
+    @property
+    def starts(self) -> list[dict[str, list[float]]]:
+        """Where a search for modes should begin: each inner parameter's fixed coefficients."""
+        return []
+
     @classmethod
     def prepare(cls, formula: Formula, training: Training) -> Formula:
         """``formula`` with the other terms that this kind needs, and without those it replaces."""
@@ -148,7 +166,10 @@ class Term:
         """Declare the prior blocks of its `variables`, which now have their indices."""
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
-        """What it adds to the predictor in the current PyMC model."""
+        """What it adds to the predictor in the current PyMC model.
+
+        ``coefficients`` are its variables that multiply its columns, then its `inner` parameters.
+        """
         raise NotImplementedError
 
     def save(self, side: Record, calls: list[Record]) -> None:

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.algebra import Source
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.labels import as_name
 from bayesreg.data.rows import Columns

@@ -10,10 +10,11 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import design
+from bayesreg.data.formulas.algebra import Source, Terms
 from bayesreg.data.formulas.design import Design
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Formula, Source, Terms
+from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.rows import MU, Columns
 from bayesreg.model.priors.coefficients import Coefficients
 from bayesreg.model.priors.layout import Variable, named
@@ -46,7 +47,7 @@ class Fixed(Term):
         def columns_of(terms: Terms, reserved: set[str]) -> Design:
             """The design of these terms, which must have a column."""
             learned = design.learn(terms, evaluate, training.sample_size, reserved)
-            if not learned.names:
+            if not (learned.names or formula.given):
                 raise _no_columns(formula)
             return learned
 

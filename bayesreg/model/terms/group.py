@@ -13,7 +13,7 @@ from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
 from bayesreg.data.formulas import design, factors
 from bayesreg.data.formulas.design import Design
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Formula, GroupSyntax
 from bayesreg.data.labels import as_name, joined, positions

@@ -11,7 +11,7 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data import limits
 from bayesreg.data.formulas import factors
-from bayesreg.data.formulas.expression import Coded, Evaluator
+from bayesreg.data.formulas.evaluation import Coded, Evaluator
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.specials import Special, spelling

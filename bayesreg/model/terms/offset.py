@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.algebra import Source
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.rows import Columns
 from bayesreg.model.priors.layout import named
 from bayesreg.model.terms.base import Term, Training, one_column

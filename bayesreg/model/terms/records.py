@@ -10,9 +10,9 @@ from __future__ import annotations
 from typing import Any
 
 from bayesreg.data import limits
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.design import Design, Product
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Source
 from bayesreg.model.priors.centring import Centring
 
 type Record = dict[str, Any]

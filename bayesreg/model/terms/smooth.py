@@ -13,9 +13,10 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data import limits
 from bayesreg.data.formulas import factors
-from bayesreg.data.formulas.expression import Evaluator
+from bayesreg.data.formulas.algebra import Source
+from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Formula, Source
+from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.labels import as_name
 from bayesreg.data.moments import norms, r_factor

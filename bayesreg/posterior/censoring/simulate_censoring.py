@@ -10,7 +10,7 @@ from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import predictors, responses
 from bayesreg.model.families import BaseFamily, inversion
-from bayesreg.model.responses.records import Record, truncation
+from bayesreg.model.responses.records import RecordedResponses, truncation
 from bayesreg.posterior.censoring.follow_up import draw_limits
 
 
@@ -25,7 +25,7 @@ def _below_detection(y: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.n
     return between & (len(starts) == 1 and len(exact) > 0 and starts[0] <= y[y != 0].min())
 
 
-class Scheme:
+class CensoringScheme:
     """The censoring scheme of some unweighted rows: how each would be recorded, whatever its y.
 
     A row is left-censored from ``above`` up to its limit ``low``, and right-censored from its limit
@@ -35,7 +35,7 @@ class Scheme:
     """
 
     def __init__(self, family: BaseFamily, rows: Rows, rng: np.random.Generator) -> None:
-        y, least, most = Record.of(rows)
+        y, least, most = RecordedResponses.of(rows)
         right, left = np.isinf(most), np.isinf(least)
         self.active, self.step = bool((least < most).any()), float(family.discrete)
         self.bands: np.ndarray | None = None
@@ -64,10 +64,10 @@ class Scheme:
         banded = (starts < stops + self.step).all() and (stops[:-1] <= starts[1:]).all()
         self.bands = np.unique([starts, stops + self.step]) if banded and self.width.all() else None
 
-    def record(self, y: np.ndarray) -> Record:
+    def record(self, y: np.ndarray) -> RecordedResponses:
         """Censor simulated responses, given as replicates by rows, as the observed ones were."""
         if not self.active:
-            return Record(y, y, y)
+            return RecordedResponses(y, y, y)
         least = most = y
         if (wide := self.width > 0).any():
             width = np.where(wide, self.width, 1.0)
@@ -85,7 +85,7 @@ class Scheme:
         most = np.minimum(most, self.high - self.step)
         at_left = self.low if np.isinf(self.above) else self.above
         recorded = np.where(right, self.high, np.where(left, at_left, least))
-        return Record(
+        return RecordedResponses(
             recorded,
             np.where(left, self.above, recorded),
             np.where(right, np.inf, np.where(left, self.low, most)),
@@ -94,7 +94,7 @@ class Scheme:
 
 def sorted_by_status(rows: Rows) -> bool:
     """Whether censored rows lie together, far more than any serial correlation would put them."""
-    _, least, most = Record.of(rows)
+    _, least, most = RecordedResponses.of(rows)
     for status in (np.isinf(most), np.isinf(least)):
         expected = 2 * len(status) * status.var()
         if np.diff(status).sum() < min(0.25 * expected, expected - 3 * np.sqrt(expected)):
@@ -113,7 +113,7 @@ def in_logs(rows: Rows) -> Rows:
     The logs are scaled by the geometric mean of the uncensored values. So the Jacobian is 1, and
     the likelihoods on the two scales can be compared.
     """
-    y, least, most = Record.of(rows)
+    y, least, most = RecordedResponses.of(rows)
     logs, exact = np.log(y), least == most
     logs = logs * np.exp(logs[exact if exact.any() else ...].mean())
     logs += y.mean() - logs.mean()
@@ -123,13 +123,17 @@ def in_logs(rows: Rows) -> Rows:
     return replace(rows, y=logs, known=rows.known | ends)
 
 
-def completed(posterior: Posterior, rows: Rows) -> tuple[Posterior, Rows]:
+def impute_censored(posterior: Posterior, rows: Rows) -> tuple[Posterior, Rows]:
     """Impute the censored responses under one draw; returns an uncensored posterior, and the rows.
 
     That posterior has only this draw, since under a right model the completed rows follow it, and
     no other.
     """
-    spec, theta, (y, least, most) = posterior.spec, posterior.theta[:1, -1:], Record.of(rows)
+    spec, theta, (y, least, most) = (
+        posterior.spec,
+        posterior.theta[:1, -1:],
+        RecordedResponses.of(rows),
+    )
     family, y, at = spec.family, y.copy(), least < most
     if at.any():
         values = predictors.values(spec.layout, rows.take(at), theta[0])

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base import threads
-from bayesreg.data.formulas.formula import Source
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.rows import MU, Columns, Rows
 from bayesreg.model.families.base import Values
 from bayesreg.posterior.effects.averages import Averager, with_value

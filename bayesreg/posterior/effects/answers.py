@@ -43,7 +43,7 @@ class Answers(NamedTuple):
 
     def _with_robust_rows(self, table: pd.DataFrame) -> pd.DataFrame:
         """``table``, with a median and a robust sd in the rows whose mean a few draws decide."""
-        centres, unstable = heavy_tails.centre(self.values.T)
+        centres, unstable = heavy_tails.stable_centre(self.values.T)
         if not unstable.any():
             return table
         draws, labels = self.values.T[unstable], list(self.index[unstable])

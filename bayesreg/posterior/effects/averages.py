@@ -15,7 +15,7 @@ import pandas as pd
 
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.formulas.formula import Source
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.families.base import Values

@@ -17,10 +17,10 @@ from bayesreg.base.errors import (
     unknown,
     warn,
 )
-from bayesreg.data import table
-from bayesreg.data.formulas import expression
+from bayesreg.data.formulas import syntax
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.formulas.formula import Source
+from bayesreg.data.labels import label_of
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipes.column_values import ColumnValues, quartiles_of
@@ -33,15 +33,15 @@ from bayesreg.posterior.effects.query import Query
 from bayesreg.posterior.effects.sampled_rows import SampledRows
 from bayesreg.posterior.effects.slopes import Slope
 from bayesreg.posterior.prediction.tables import Question
-from bayesreg.posterior.prediction.unseen_tail import caution
+from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
 
 # The rows that stand in for a column's training values, where those are not at hand.
 _SPAN = 129
 
 
-def _parsed(spec: Spec, source: Source) -> expression.Expression:
+def _parsed(spec: Spec, source: Source) -> syntax.Expression:
     """The syntax tree of one expression in the formula, and the columns that it reads."""
-    return expression.parse(source.code, frozenset(spec.recipe.functions))
+    return syntax.parse(source.code, frozenset(spec.recipe.functions))
 
 
 def readers(spec: Spec, only: Only, offsets: bool = True) -> dict[str, list[Factor]]:
@@ -78,7 +78,7 @@ def _checked_values(name: str, values: Any, levels: list[str] | None, labelled: 
             f"got {values!r}."
         )
     if labelled:
-        listed = [table.label_of(value) for value in listed]
+        listed = [label_of(value) for value in listed]
         if strange := [label for label in listed if levels and label not in levels]:
             raise unknown(f"level of {name!r},", strange[0], levels or ())
         return listed
@@ -238,7 +238,7 @@ def _value_labels(values: list[Any]) -> list[str]:
     """Short, distinct texts for the values that are compared, with negative ones in brackets."""
     short = [v if isinstance(v, str) else f"{v:.6g}" for v in values]
     if len(set(short)) < len(short):
-        short = [table.label_of(value) for value in values]
+        short = [label_of(value) for value in values]
     return [f"({text})" if text.startswith("-") else text for text in short]
 
 
@@ -293,7 +293,7 @@ def effects(
     query = Query.of(posterior, parameter, {}, **options)
     whole = query.averager()
     if parameter is None:
-        caution(posterior, whole.rows, "effects on")
+        warn_of_unseen_tail(posterior, whole.rows, "effects on")
     changes = [_plan_change(whole, column, uses[column], values, ratio) for column in names]
     labels = [label for change in changes for label in change.labels]
     query.check_size(len(labels), copies=4)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, unknown
-from bayesreg.data import table
+from bayesreg.data.labels import label_of
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipes.recipe import Only
@@ -21,7 +21,7 @@ from bayesreg.posterior.effects.answers import Answers
 from bayesreg.posterior.effects.query import Query
 from bayesreg.posterior.effects.sampled_rows import SampledRows
 from bayesreg.posterior.prediction.tables import Question
-from bayesreg.posterior.prediction.unseen_tail import caution
+from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
 
 
 def _checked_settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
@@ -43,7 +43,7 @@ def _checked_settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
             if not (population.is_finite(value) if numeric else label):
                 kind = "finite numbers" if numeric else "labels"
                 raise BayesRegError(f"at= must set {name!r} to {kind}; got {value!r:.80}.")
-        if not listed or len(set(map(table.label_of, listed))) < len(listed):
+        if not listed or len(set(map(label_of, listed))) < len(listed):
             raise BayesRegError(f"at= needs different values for {name!r}; got {values!r:.80}.")
         settings[name] = listed
     return settings
@@ -84,7 +84,7 @@ def averages(posterior: Posterior, at: Any, parameter: str | None, **options: An
     query.check_size(prod(map(len, settings.values())), copies=3)
     means, grouped, rows = means_at(query, settings)
     if parameter is None:
-        caution(posterior, rows, "averages of")
+        warn_of_unseen_tail(posterior, rows, "averages of")
         if not settings and not query.estimand.zeroed:
             domains.warn_of_missed_groups(spec, query.people, means[0])
     index, groups = None, query.people.groups

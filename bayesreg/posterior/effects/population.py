@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, unknown, warn
 from bayesreg.data import table
-from bayesreg.data.labels import as_name
+from bayesreg.data.labels import as_name, label_of
 from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.partitions import header, is_dask
 from bayesreg.data.rows import Rows
@@ -126,7 +126,7 @@ def with_columns(spec: Spec, frame: Any, values: Mapping[str, Any]) -> Any:
     frame = frame.copy(deep=False)
     for name, value in values.items():
         spelt = spec.recipe.kinds.get(name) and isinstance(value, Real | np.bool_)
-        frame[name] = table.label_of(value) if spelt else value
+        frame[name] = label_of(value) if spelt else value
     return frame
 
 

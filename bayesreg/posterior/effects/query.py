@@ -107,5 +107,6 @@ class Query(NamedTuple):
             self.posterior.shape,
             new,
             self.estimand.sentence(spec, f"{what} {subject}", self.people, new),
-            heavy_tails.possible(spec, self.parameter) and bool(self.estimand.integrated or new),
+            heavy_tails.may_be_heavy(spec, self.parameter)
+            and bool(self.estimand.integrated or new),
         )

@@ -33,7 +33,7 @@ class SubsampleNoise:
     """
 
     def __init__(self, posterior: Posterior, share: float) -> None:
-        rng = np.random.default_rng([streams.following(0, posterior.flat), 12])
+        rng = np.random.default_rng([streams.simulation_seed(0, posterior.flat), 12])
         self._signs = rng.choice([-1.0, 1.0], SAMPLE_ROWS)
         normal = rng.standard_normal((_MULTIPLIERS, len(posterior.flat)))
         self._normal = np.sqrt(1 - share) * (normal - normal.mean(axis=1, keepdims=True))

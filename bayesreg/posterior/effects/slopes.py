@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.formulas import expression
+from bayesreg.data.formulas import evaluation, syntax
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.rows import Rows
 from bayesreg.model.recipes.recipe import Recipe
@@ -29,7 +29,7 @@ def jumps(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) -> boo
     """Whether the factor can jump as the column ``name`` moves over its range in ``frame``."""
     if factor.levels is not None:
         return True
-    parsed = expression.parse(factor.source.code, frozenset(recipe.functions))
+    parsed = syntax.parse(factor.source.code, frozenset(recipe.functions))
     for node in ast.walk(parsed.tree):
         called = ast.unparse(node.func).removeprefix("np.") if isinstance(node, ast.Call) else ""
         if isinstance(node, _JUMPING_NODES) or called in _JUMPING_CALLS:
@@ -62,7 +62,7 @@ def _finds_jump(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) 
     for _ in range(_ZOOMS):
         grid = np.linspace(low, high, _PIECES + 1, axis=1)
         probes[name] = grid.ravel()
-        values = factor.values(expression.Evaluator(probes, recipe.state, recipe.functions))
+        values = factor.values(evaluation.Evaluator(probes, recipe.state, recipe.functions))
         sizes.append(np.ptp(values, axis=0))
         steps = np.diff(values.reshape(*grid.shape, -1), axis=1) / (sizes[0] + 1e-300)
         odd = np.abs(steps - np.median(steps, axis=1, keepdims=True)).max(axis=2)

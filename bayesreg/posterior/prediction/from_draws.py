@@ -123,7 +123,7 @@ class Draws:
         if self._shortcuts:
             pointwise, shares, rest = self._shortcuts.log_density(rows)
         if rest.any():
-            parts = self._predictor.spread(self._log_density, rows_where(rows, rest))
+            parts = self._predictor.map_pieces(self._log_density, rows_where(rows, rest))
             pointwise[rest] = np.concatenate([part.pointwise for part in parts])
             shares = shares + sum(part.influence for part in parts)
             thin = sum(part.thin for part in parts)

@@ -24,7 +24,7 @@ ONE_SD = float(special.ndtr(1) - special.ndtr(-1))
 _MOVED = 0.3
 
 
-def possible(spec: Spec, parameter: str | None) -> bool:
+def may_be_heavy(spec: Spec, parameter: str | None) -> bool:
     """Whether a parameter, or the mean, may grow faster than in proportion to a group's effect.
 
     It does under a log link, and may under a nonlinear formula that no link bounds.
@@ -34,7 +34,7 @@ def possible(spec: Spec, parameter: str | None) -> bool:
     return spec.family.link in (("log", "identity") if inner_parameters(spec) else ("log",))
 
 
-def centre(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def stable_centre(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Over the last axis: the mean, or the median where the mean is unstable; and where that is."""
     with np.errstate(all="ignore"):
         shares = [0.005, (1 - ONE_SD) / 2, 0.5, (1 + ONE_SD) / 2, 0.995]

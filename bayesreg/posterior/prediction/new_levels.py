@@ -26,7 +26,7 @@ def correct_means(
             else:
                 names = block.parameters if parameter else predictor.behind_mean
                 draws = predictor.over_new_levels(block, names, parameter, {})
-        return np.column_stack(heavy_tails.centre(draws))
+        return np.column_stack(heavy_tails.stable_centre(draws))
 
     if not len(at := np.flatnonzero(predictor.is_new(rows))):
         return

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.base import streams, threads
+from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.rows import BLOCK_CELLS, MU, Columns, Rows
 from bayesreg.model import predictors
 from bayesreg.model.families import links, normal_integrals
@@ -61,7 +62,7 @@ class Predictor:
         self._groups: list[Any] = list(spec.recipe.group_terms)
         self._group_priors = spec.group_priors
         self._factors: dict[int, np.ndarray] = {}
-        self._alike = False
+        self._alike, self._link = False, spec.link
 
     @property
     def alike(self) -> Self:
@@ -73,7 +74,7 @@ class Predictor:
     @cached_property
     def stream(self) -> int:
         """The seed of simulated values, which must be independent of another fit's."""
-        return streams.following(self.seed, self.theta)
+        return streams.simulation_seed(self.seed, self.theta)
 
     # Passes over the rows.
 
@@ -81,18 +82,20 @@ class Predictor:
         """Split ``rows`` so that no array of rows by draws is large."""
         return rows.blocks(len(self.theta))
 
-    def spread[T](self, function: Callable[[Rows], T], rows: Rows) -> list[T]:
+    def map_pieces[T](self, function: Callable[[Rows], T], rows: Rows) -> list[T]:
         """Apply a function to pieces of the rows on all cores, and list the results in order."""
         size = max(4 * BLOCK_CELLS // len(self.theta), len(rows) // 64, 1)
-        return threads.spread(function, rows.pieces(size))
+        return threads.parallel_map(function, rows.pieces(size))
 
     def total(self, rows: Rows, function: Callable[[Rows], np.ndarray]) -> np.ndarray:
         """Apply a function to each block of the rows, and add up the results."""
-        return np.sum(self.spread(lambda p: sum(map(function, self.blocks(p))), rows), axis=0)
+        return np.sum(self.map_pieces(lambda p: sum(map(function, self.blocks(p))), rows), axis=0)
 
     def stacked(self, function: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
         """Apply a function to each block of the rows, and stack the tables that it gives."""
-        return np.vstack(self.spread(lambda p: np.vstack([*map(function, self.blocks(p))]), rows))
+        return np.vstack(
+            self.map_pieces(lambda p: np.vstack([*map(function, self.blocks(p))]), rows)
+        )
 
     # Linear predictors.
 
@@ -117,6 +120,8 @@ class Predictor:
 
     def link(self, rows: Rows, parameter: str = MU) -> np.ndarray:
         """The linear predictor of a parameter that has a formula."""
+        if parameter == MU and self._link != self.family.link:
+            return links.forward(self._link, self.family.mu(self.values(rows)))
         return predictors.linear_predictor(
             self.layout, rows, self.theta, parameter, self._new_level
         )
@@ -127,11 +132,25 @@ class Predictor:
 
     def values(self, rows: Rows, shifts: ByPredictor | None = None) -> dict[str, np.ndarray]:
         """The parameters that the family receives, with any ``shifts`` added to predictors."""
-        return predictors.values(self.layout, rows, self.theta, self._new_level, shifts)
+        return self._defined(
+            rows, predictors.values(self.layout, rows, self.theta, self._new_level, shifts)
+        )
 
     def fitted_values(self, rows: Rows, shifts: ByPredictor | None = None) -> Values:
         """`values`, with the effects of new levels at zero."""
-        return predictors.values(self.layout, rows, self.theta, shifts=shifts)
+        return self._defined(rows, predictors.values(self.layout, rows, self.theta, shifts=shifts))
+
+    def _defined(self, rows: Rows, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """``values``, unless a curve has none that the family allows under some draw."""
+        if self.layout.additive or np.isfinite(values.get(ETA, 0)).all():
+            return values
+        undefined = ~np.isfinite(values[ETA])
+        raise BayesRegError(
+            f"The curve is not finite, or is outside the range of mu that the {self.family.name} "
+            f"family allows, in the rows {listing(rows.index[undefined.any(axis=1)], 5)} under "
+            f"{undefined.any(axis=0).mean():.1%} of the draws. Keep its parameters in range, as "
+            f"with links={{{next(iter(self.layout.inner))!r}: 'log'}}, or leave those rows out."
+        )
 
     # Integrals over group effects.
 

@@ -27,7 +27,7 @@ from bayesreg.posterior.prediction.predictor import (
     inner_parameters,
     parameters_behind,
 )
-from bayesreg.posterior.prediction.unseen_tail import caution
+from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -125,11 +125,11 @@ def predict(
     spec, (kind, parameter, _) = posterior.spec, question
     source, prob = question.open(spec, new), check_fraction("prob", prob)
     predictive, for_new_levels = predictive_of(posterior, check_seed(seed), parameter), None
-    if spec.recipe.groups and kind != "link" and heavy_tails.possible(spec, parameter):
+    if spec.recipe.groups and kind != "link" and heavy_tails.may_be_heavy(spec, parameter):
         for_new_levels = Predictor(spec, posterior.flat, seed)
     inner = spec.response.answer_axis(spec.recipe, kind)
     if kind in ("mean", "response") and parameter is None:
-        caution(posterior, source.rows, "predictions of", "kind='median'")
+        warn_of_unseen_tail(posterior, source.rows, "predictions of", "kind='median'")
     table = partial(_prediction_table, predictive, for_new_levels, question, inner, prob)
     return source.map(table, partial(no_rows, inner))
 
@@ -162,7 +162,7 @@ def predict_draws(posterior: Posterior, new: Any, question: Question, seed: int)
         )
     rows = question.terms_of(source.all_rows())
     if question.kind == "mean" and question.parameter is None:
-        caution(posterior, rows, "predictions of", "kind='median'")
+        warn_of_unseen_tail(posterior, rows, "predictions of", "kind='median'")
     values = simulate(Predictor(spec, posterior.flat, check_seed(seed)), rows, *question[:2])
     if question.kind == "response":
         values = spec.response.labelled_responses(values, spec.recipe)

@@ -12,7 +12,7 @@ from bayesreg.posterior.prediction.predictor import Predictor
 _ROWS = 2000
 
 
-def caution(
+def warn_of_unseen_tail(
     posterior: Posterior, asked: Rows | None, what: str, instead: str = "time_ratios()"
 ) -> None:
     """Warn if much of the response lies beyond every training row's follow-up.

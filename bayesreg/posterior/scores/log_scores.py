@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, warn
 from bayesreg.base.results import Score
-from bayesreg.data.formulas.transforms import Spread
+from bayesreg.data.formulas.transforms import ColumnSummary
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.data.rows import Rows
 from bayesreg.data.units import Units
@@ -37,7 +37,7 @@ class _Totals(NamedTuple):
     group terms, and is kept only for a Dask table.
     """
 
-    moments: Spread
+    moments: ColumnSummary
     total: float
     influence: np.ndarray
     thin: int
@@ -56,7 +56,7 @@ def _score_rows(
     values, influence, thin = density(rows)
     with np.errstate(invalid="ignore"):
         by_level = units.totals_by_level(grouped, rows, values) if grouped else None
-        sums = Spread.of(values, rows.counts), rows.counts @ values
+        sums = ColumnSummary.of(values, rows.counts), rows.counts @ values
     return _series(values, rows.index), _Totals(*sums, influence, thin, by_level)
 
 
@@ -64,7 +64,7 @@ def _merge_totals(parts: list[_Totals]) -> _Totals:
     """The totals of all rows, from those of their parts."""
     moments, total, influence, thin, by_level = zip(*parts, strict=True)
     return _Totals(
-        Spread.merge(moments),
+        ColumnSummary.merge(moments),
         sum(total),
         np.sum(np.broadcast_arrays(*influence), 0),
         sum(thin),
@@ -97,7 +97,7 @@ def _warn_of_thin_rows(thin: int, count: int, origin: str) -> str:
     return note
 
 
-def under(
+def total_log_score(
     density: Callable[[Rows], LogDensity],
     source: RowSource,
     method: str,
@@ -163,11 +163,13 @@ def of_source(
     check_choice("value of using=", using, USING)
     if using == "posterior":
         predictive = predictive_of(posterior)
-        return under(predictive.log_density, source, predictive.method, "posterior", known)
+        return total_log_score(
+            predictive.log_density, source, predictive.method, "posterior", known
+        )
     spec, theta = posterior.spec, _plug_in_point(posterior, using)[None]
     repeats = np.broadcast_to(theta, (1, _NEW_GROUPS, theta.shape[-1]))
     density = partial(_plug_in_density, Draws(spec, theta), Draws(spec, repeats))
-    return under(density, source, f"plug-in at the {using}", "new-group", known)
+    return total_log_score(density, source, f"plug-in at the {using}", "new-group", known)
 
 
 def score(posterior: Posterior, data: Any, using: str = "posterior", clusters: Any = None) -> Score:

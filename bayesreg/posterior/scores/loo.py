@@ -140,7 +140,7 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
 def map_pieces[T](posterior: Posterior, each: Callable[[Rows], T], rows: Rows) -> list[T]:
     """Apply ``each``, which may call `left_out`, to pieces of the rows on all cores, in order."""
     relative_efficiency(posterior)  # Once, and not in each thread.
-    return Predictor(posterior.spec, posterior.flat).spread(each, rows)
+    return Predictor(posterior.spec, posterior.flat).map_pieces(each, rows)
 
 
 def _psis_scores(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:

@@ -115,7 +115,9 @@ def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
         from bayesreg.posterior.export import prior_draws
 
         density = Draws(spec, prior_draws(spec, draws, seed)[None]).log_density
-        return log_scores.under(density, source, f"average over {draws:,} prior draws", "prior")
+        return log_scores.total_log_score(
+            density, source, f"average over {draws:,} prior draws", "prior"
+        )
     ones = np.ones((1, len(root.target)))
     unit = ClosedForm(
         np.linalg.inv(root.matrix), root.target[None], ones, np.ones(1), np.zeros(1), np.inf
@@ -123,12 +125,12 @@ def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
     if not spec.linear_gaussian:
         values = np.concatenate([_over_link(spec, unit, block) for block in rows.blocks(400)])
         method = "quadrature over the linear predictor"
-        return log_scores.under(lambda _: LogDensity.exact(values), source, method)
+        return log_scores.total_log_score(lambda _: LogDensity.exact(values), source, method)
     if inverse_gamma := spec.blocks[0].inverse_gamma:
         shape, rate = inverse_gamma
         variance = rate / shape
         unit = unit._replace(variances=ones * variance, sigmas=np.sqrt([variance]), df=2 * shape)
     elif prior := sigma_prior(spec):
         integral = partial(_over_sigma, prior, unit, spec.scales.spread)
-        return log_scores.under(integral, source, "quadrature over sigma")
-    return log_scores.under(unit.log_density, source, unit.method)
+        return log_scores.total_log_score(integral, source, "quadrature over sigma")
+    return log_scores.total_log_score(unit.log_density, source, unit.method)

@@ -218,7 +218,7 @@ def _subsample_errors(posterior: Posterior, rows: Rows, held_out: bool) -> np.nd
     few = _with_few_draws(posterior, _JACKKNIFE_DRAWS)
     batch = np.arange(len(rows)) % _BATCHES
     each = [_r2_draws(few, rows.take(batch != k), held_out).mean() for k in range(_BATCHES)]
-    rng = np.random.default_rng([streams.following(0, posterior.flat), 12])
+    rng = np.random.default_rng([streams.simulation_seed(0, posterior.flat), 12])
     return rng.normal(0, np.std(each) * np.sqrt(_BATCHES - 1), len(posterior.flat))
 
 
@@ -230,7 +230,9 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     rows = _checked_rows(posterior, sample.rows, held_out)
     draws = _r2_draws(posterior, rows, held_out)
     if not held_out:
-        unseen_tail.caution(posterior, rows, "its R2, its variance and", "metrics(test)")
+        unseen_tail.warn_of_unseen_tail(
+            posterior, rows, "its R2, its variance and", "metrics(test)"
+        )
         draws = _with_survey_noise(posterior, rows, draws)
     if source.out_of_core and len(sample.frame) >= SAMPLE_ROWS:
         draws = np.clip(draws + _subsample_errors(posterior, rows, held_out), 0, 1)

@@ -22,14 +22,11 @@ from bayesreg.data.formulas.syntax import (
     CONTRASTS,
     OPERATORS,
     ROWWISE,
+    dotted,
+    parse,
 )
-from bayesreg.data.formulas.syntax import Expression as Expression
-from bayesreg.data.formulas.syntax import NotAllowed as NotAllowed
-from bayesreg.data.formulas.syntax import dotted as dotted
-from bayesreg.data.formulas.syntax import parse as parse
-from bayesreg.data.formulas.transforms import STATEFUL as STATEFUL
+from bayesreg.data.formulas.transforms import STATEFUL
 from bayesreg.data.labels import label_of
-from bayesreg.data.rows import repeated as repeated
 from bayesreg.data.table import is_labels, numbers, require_finite
 
 type Functions = Mapping[str, Callable[..., Any]]
