@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
     from bayesreg.data.reading import read_table
     from bayesreg.data.split import split
+    from bayesreg.inference.plan import Plan
     from bayesreg.latents import LatentFit, LatentModel, latent
     from bayesreg.model.families.custom import Family
     from bayesreg.model.priors import R2D2, Horseshoe, NormalInverseGamma, Prior
@@ -48,6 +49,7 @@ __all__ = [
     "Model",
     "NormalInverseGamma",
     "PerformanceWarning",
+    "Plan",
     "Prior",
     "PriorWarning",
     "Score",
@@ -71,6 +73,7 @@ _HOMES = {
     "data.reading": ("read_table",),
     "data.split": ("split",),
     "model.families.custom": ("Family",),
+    "inference.plan": ("Plan",),
     "api.fit": ("Fit",),
     "api.loading": ("load",),
     "latents": ("LatentFit", "LatentModel", "latent"),

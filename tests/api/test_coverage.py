@@ -25,6 +25,7 @@ def test_every_family_and_every_pair_has_a_design():
         ("censoring", "heavy_censoring"),
         ("trials", "late_entry"),
         ("trials", "heavy_censoring"),
+        *((name, "curve") for name in FEATURES["curve"].excludes),
     }
 
 

@@ -3,15 +3,19 @@
 import sys
 import warnings
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pytest
 import simulated
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import bayesreg as br
 from bayesreg.model import families
+from bayesreg.model.priors import coefficients
+from bayesreg.model.priors.block import FreeDraws, PriorBlock
 
 P = br.Prior
 CENSORED = {"censored": "c", "upper": "up"}
@@ -72,8 +76,8 @@ def use_in_every_way(fit, data, folder):
     return loaded
 
 
-def assert_same_evidence(fit, other):
-    ours, theirs = fit, other.log_evidence()
+def assert_same_evidence(ours, other):
+    theirs = other.log_evidence()
     assert abs(ours.value - theirs.value) < 5 * np.hypot(ours.mcse, theirs.mcse) + 1e-6
 
 
@@ -169,3 +173,38 @@ def test_a_dask_table_is_refused():
     table = pytest.importorskip("dask.dataframe").from_pandas(simulated.table(), npartitions=2)
     with warnings.catch_warnings(action="ignore"), pytest.raises(br.BayesRegError, match="Dask"):
         br.linear("y ~ x", table).fit(accelerate=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PlainLogistic(PriorBlock):
+    """Independent standard logistic priors, with only their PyMC and NumPy forms."""
+
+    def describe(self):
+        return [(label, "Logistic(mu=0, s=1)") for label in self.labels]
+
+    def plain(self, needed):
+        import pymc as pm
+
+        return pm.Logistic(self.name, mu=0, s=1, shape=self.size)
+
+    def plain_draws(self, theta):
+        return [FreeDraws(self.name, theta[:, self.indices])]
+
+    def log_prior(self, theta):
+        return stats.logistic.logpdf(theta[:, self.indices])
+
+
+def test_a_prior_with_only_its_plain_forms_is_fitted_by_default(monkeypatch):
+    data, priors = simulated.table(n=30), {"*": P("Logistic", mu=0, s=1)}
+    expected = br.linear("y ~ x + z", data, priors=priors).fit()
+    monkeypatch.setattr(
+        coefficients,
+        "UnivariatePrior",
+        lambda name, indices, labels, **_: PlainLogistic(name=name, indices=indices, labels=labels),
+    )
+    model = br.linear("y ~ x + z", data, priors=priors)
+    assert "only its PyMC and NumPy forms" in model.plan().declined["tuned coordinates"]
+    fit = model.fit(seed=1)
+    simulated.assert_same_posterior(fit, expected)
+    assert_allclose(fit.point_estimates()["map"], expected.point_estimates()["map"], rtol=1e-5)
+    assert_same_evidence(fit.log_evidence(), expected)

@@ -18,6 +18,11 @@ _EVERYDAY = (
     ("poisson", "slopes"),
     ("weibull", "intercepts", "censoring"),
     ("weibull", "late_entry", "censoring"),
+    ("gaussian", "intercepts", "survey", "curve"),
+    ("gaussian", "intercepts", "curve"),
+    ("gaussian", "further_formula", "curve"),
+    ("poisson", "weights", "curve"),
+    ("weibull", "censoring", "curve"),
 )
 
 

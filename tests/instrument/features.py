@@ -219,6 +219,21 @@ def survey(truth):
     truth.options |= {"survey_weights": "w", "clusters": "town", "strata": "region"}
 
 
+_WITH_A_CURVE = ("intercepts", "further_formula", "censoring", "weights", "survey")
+
+
+# Each of its designs compiles a likelihood, so it meets only the features most used with it.
+@feature(
+    suits=lambda response: response in map(RESPONSES.get, ("gaussian", "poisson", "weibull")),
+    excludes=tuple(name for name in FEATURES if name not in _WITH_A_CURVE),
+)
+def curve(truth):
+    """A decay towards the level that the other terms give, as a nonlinear formula."""
+    truth.columns.append(("w", lambda rng, d: rng.uniform(0, 8, len(d))))
+    truth.curve["rise * exp(-rate * w)"] = lambda d: 2.5 * np.exp(-0.6 * d.w.to_numpy())
+    truth.inner = {"rise": 2.5 * truth.response.size, "rate": 0.6}
+
+
 def completed(family, features):
     """With all that these features need, or None if they cannot meet in this family."""
     names = {*features, *(need for name in features for need in FEATURES[name].needs)}

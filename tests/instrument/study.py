@@ -2,13 +2,14 @@
 
 import warnings
 import zlib
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 import bayesreg as br
+from bayesreg.model.families import get
 from instrument.designs import designs
 from instrument.features import compose
 
@@ -75,9 +76,9 @@ def run(design, replicate, **fit_options):
     # A fit that warned counts like any other: a warning does not excuse a wrong interval.
     with warnings.catch_warnings(action="ignore"):
         try:
-            fit = br.glm(truth.formula, table, family=design.family, **truth.options).fit(
-                seed=replicate, **fit_options
-            )
+            build = partial(br.nonlinear, link=get(design.family).link) if truth.curve else br.glm
+            model = build(truth.formula, table, family=design.family, **truth.options)
+            fit = model.fit(seed=replicate, **fit_options)
         except br.BayesRegError as error:
             return record | {"refused": str(error)}
         checks = fit.checks()

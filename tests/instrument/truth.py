@@ -41,6 +41,9 @@ class Truth:
     centred: dict = field(default_factory=dict)
     uncentred: dict = field(default_factory=dict)
     offsets: dict = field(default_factory=dict)
+    # A nonlinear part of eta, and its parameters. The other terms then make the parameter "level".
+    curve: dict = field(default_factory=dict)
+    inner: dict = field(default_factory=dict)
     groups: list = field(default_factory=list)
     # Further parameter -> its slope in the standardised x, on the scale of its link.
     auxiliary: dict = field(default_factory=dict)
@@ -70,7 +73,11 @@ class Truth:
     def formula(self):
         groups = [f"({'x' if len(g.cov) > 1 else 1} | {g.name})" for g in self.groups]
         terms = [*self.linear, *self.centred, *self.uncentred, *self.offsets, *groups]
-        return "; ".join(["y ~ " + " + ".join(terms), *(f"{name} ~ x" for name in self.auxiliary)])
+        parts = ["y ~ " + " + ".join(terms)]
+        if self.curve:
+            parts = [" + ".join(["y ~ level", *self.curve]), "level ~ " + " + ".join(terms)]
+            parts += [f"{name} ~ 1" for name in self.inner]
+        return "; ".join([*parts, *(f"{name} ~ x" for name in self.auxiliary)])
 
     def predictors(self, rng, rows):
         table = pd.DataFrame(index=range(rows))
@@ -99,7 +106,10 @@ class Truth:
 
     def eta(self, d, effects):
         """Rows by linear predictors, with the group terms that ``effects`` has."""
-        own = self._sum(self.linear | self.centred | self.uncentred, d) + self.response.intercept
+        own = (
+            self._sum(self.linear | self.centred | self.uncentred | self.curve, d)
+            + self.response.intercept
+        )
         eta = np.outer(own, self.response.slopes)
         eta += sum((term(d)[:, None] for term in self.offsets.values()), 0.0)
         for g in (g for g in self.groups if g.name in effects):
@@ -166,9 +176,10 @@ class Truth:
         own = np.linalg.lstsq(columns, self._sum(self.linear, d))[0]
         repeats = d[self.options["weights"]] if "weights" in self.options else None
         own[0] += self.response.intercept + np.average(self._sum(self.centred, d), weights=repeats)
-        found, several = {}, len(self.response.slopes) > 1
+        found = {f"{name}~Intercept": value for name, value in self.inner.items()}
+        several = len(self.response.slopes) > 1
         for level, factor in enumerate(self.response.slopes, 1):
-            prefix = f"{level}~" if several else ""
+            prefix = f"{level}~" if several else "level~" if self.curve else ""
             found |= {prefix + k: factor * v for k, v in zip(columns, own, strict=True)}
             for name, value in self.known.items():
                 found[prefix + name] = factor * self.response.size * value

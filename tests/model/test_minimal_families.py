@@ -7,6 +7,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import simulated
+import simulated
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -162,3 +163,20 @@ def test_a_fit_predicts_scores_checks_and_reloads(tmp_path, monkeypatch):
     assert len(fit.checks())
     fit.save(tmp_path / "fit.nc")
     assert br.load(tmp_path / "fit.nc").predict(new).equals(fit.predict(new))
+
+
+def test_nuts_runs_its_pymc_form_on_either_path():
+    y = stats.gumbel_r(5, 3).rvs(60, random_state=0)
+    model = br.glm("y ~ 1", pd.DataFrame({"y": y}), family=Gumbel("identity"))
+    assert model.plan().accelerators == ["tuned coordinates"]
+    spec = model._spec
+
+    def log_density(location, sigma):
+        priors = spec.log_prior(np.column_stack([location.ravel(), sigma.ravel()])).sum(axis=1)
+        likelihood = stats.gumbel_r.logpdf(y, location[..., None], sigma[..., None]).sum(axis=-1)
+        return likelihood + priors.reshape(sigma.shape)
+
+    axes = np.linspace(2, 8, 121), np.linspace(1, 6, 101)
+    _, means, sds = simulated.grid_posterior(log_density, *axes)
+    for accelerate in (True, False):
+        simulated.assert_moments(model.fit(accelerate=accelerate), means, sds)
