@@ -7,7 +7,6 @@ import pandas as pd
 import pymc as pm
 import pytest
 import simulated
-import simulated
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
