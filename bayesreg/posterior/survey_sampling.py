@@ -90,7 +90,9 @@ class RowSampling:
         # Draws relate to the gradient by (H + P)^-1. Where H + P is the identity, the symmetric
         # roots of their covariance and of the gradient's therefore have the same axes.
         z = columns.centred(u)
-        precision = scores.positive_part(columns.gram(rows.information, weights) + columns.prior)
+        precision = scores.positive_part(
+            scores.curvature(spec, columns, rows, weights) + columns.prior
+        )
         precision = sandwich_parts.posterior_precision(spec.family, precision, z)
         inverse = scores.inverse_root(precision)
         whitened = z @ precision @ inverse

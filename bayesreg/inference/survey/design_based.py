@@ -143,6 +143,12 @@ def fit(
     spec: Spec, method: str, announce: Callable[[Posterior], Posterior], **options: Any
 ) -> Posterior:
     """Fit the weighted pseudo-posterior, give its draws the design-based covariance, and warn."""
+    if spec.group_priors and not spec.layout.additive:
+        raise BayesRegError(
+            "A nonlinear formula cannot have group terms in a survey (survey_weights=, clusters= "
+            "or strata=), since the design-based spread takes group effects to enter linearly. "
+            "Remove the group terms and pass their column as clusters=, or leave out the design."
+        )
     units, weights = sampled_units(spec), spec.training.counts
 
     def run(powers: np.ndarray) -> tuple[Posterior, Sandwich]:
@@ -187,7 +193,7 @@ def fit(
     for problem in problems:
         warn(str(problem), DataWarning)
 
-    head = slice(len(spec.layout.indices("coef")) or spec.layout.head)
+    head = slice(len(spec.layout.indices("coef")) or spec.layout.mu_width or spec.layout.head)
     with np.errstate(all="ignore"):
         ratios = theta[:, head].var(axis=0) / flat[:, head].var(axis=0) / power
     values = {"min_design_effect": float(ratios.min()), "max_design_effect": float(ratios.max())}

@@ -19,13 +19,12 @@ from scipy import linalg
 from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey import degrees, groups, noise, prior_precision, scores
 from bayesreg.inference.survey import weights as effective
-from bayesreg.inference.survey.scores import matrix_function, positive_part
+from bayesreg.inference.survey.scores import STEP, matrix_function, positive_part
 from bayesreg.model.families import sandwich_parts
 from bayesreg.model.spec import Spec
 
 # The ridges of `degrees.widened`: coefficients get their degrees of freedom almost exactly.
 _COEFFICIENT_SLACK, _PREDICTION_SLACK = 0.005, 0.2
-_STEP = 1e-3
 # A Newton step of fewer posterior sds than this is taken as the last.
 _NEAR, _NEWTON_STEPS = 2.0, 10
 
@@ -104,7 +103,7 @@ class Sandwich:
         self.columns = columns = scores.Columns(spec, self.layout, self.u)
         self.z = columns.centred(self.u)
         self.rows = scores.Gradients.of(spec, self.layout, columns, theta)
-        curvature = columns.gram(self.rows.information, self.fitted)
+        curvature = scores.curvature(spec, columns, self.rows, self.fitted)
         if not np.isfinite(curvature).all():
             raise np.linalg.LinAlgError
         self.factor = sandwich_parts.precision_factor(
@@ -173,14 +172,14 @@ class Sandwich:
         change = np.zeros_like(self.rows.scores)
         if not (names := sandwich_parts.dispersions(spec.family)):
             return columns.gradient(change)
-        first, centre = columns.parts[0], layout.bounded(self.u.mean(axis=0))[0]
+        first = columns.parts[0]
         variances = self.weights * scores.variances_of(columns.each[0], excess[first, first])
         for k, name in enumerate(names, 1):
             above, below = (
-                scores.derivatives(spec, layout, centre, (name, step))[1][0][0]
-                for step in (_STEP, -_STEP)
+                scores.derivatives(spec, layout, columns.centre, (name, step))[1][0][0]
+                for step in (STEP, -STEP)
             )
-            slope = (above - below) / (2 * _STEP)
+            slope = (above - below) / (2 * STEP)
             change[k] = variances * np.where(np.isfinite(slope), slope, 0) / 2
         return columns.gradient(change)
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from bayesreg.data.moments import r_factor
-from bayesreg.data.rows import MU
+from bayesreg.data.rows import MU, Rows
 from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey import prior_precision
 from bayesreg.model import grouped_statistics, predictors
@@ -31,6 +31,8 @@ _FEWEST_PASSES, _MOST_DRAWS, _MOST_DIRECTIONS = 16, 64, 256
 CELLS = 1 << 23
 # Below this many products in a Gram matrix, sparse columns cost more than they save.
 _DENSE_WORK = 1 << 24
+# The step of a central difference, in a predictor or in z.
+STEP = 1e-3
 
 
 def layout_of(spec: Spec, theta: np.ndarray) -> Layout:
@@ -109,12 +111,14 @@ class Columns:
     """The design matrix of each predictor, in coordinates z that rounding does not harm.
 
     ``z = r @ u[indices]``, where u is theta on its unbounded scale. Group effects are their own
-    coordinates, and ``is_effect`` marks them. ``prior`` is the prior's precision in z.
+    coordinates, and ``is_effect`` marks them. ``prior`` is the prior's precision in z. A
+    nonlinear formula's columns are its gradients at the ``centre``, which is the draws' mean.
     """
 
     def __init__(self, spec: Spec, layout: Layout, u: np.ndarray) -> None:
-        rows, self.names = spec.training, (MU, *spec.family.parameters)
-        own = [self._of(spec, name) for name in self.names]
+        self.names, self.centre = (MU, *spec.family.parameters), layout.bounded(u.mean(axis=0))[0]
+        rows = predictors.tangent(layout, spec.training, self.centre)
+        own = [self._of(spec, rows, name) for name in self.names]
         self.indices = np.concatenate([indices for indices, _, _ in own])
         self.is_effect = np.isin(self.indices, layout.indices("effect"))
         root = prior_precision.root(spec, layout, u, self.indices)
@@ -137,9 +141,9 @@ class Columns:
         self.prior = root.T @ root
 
     @staticmethod
-    def _of(spec: Spec, name: str) -> tuple[np.ndarray, Any, list[Any]]:
+    def _of(spec: Spec, rows: Rows, name: str) -> tuple[np.ndarray, Any, list[Any]]:
         """A family parameter's indices in theta, its dense columns, and its groups' columns."""
-        rows, layout = spec.training, spec.layout
+        layout = spec.layout
         if name in layout.scalars:
             return np.array([layout.scalars[name]]), np.ones((len(rows), 1)), []
         indices, x = predictors.dense(layout, rows, name)
@@ -254,6 +258,29 @@ class Gradients(NamedTuple):
         if not np.isfinite(scores).all():
             raise np.linalg.LinAlgError
         return cls(scores, information)
+
+
+def curvature(spec: Spec, columns: Columns, rows: Gradients, weights: np.ndarray) -> np.ndarray:
+    """H: minus the Hessian of the weighted log-likelihood, in z.
+
+    A nonlinear formula adds its own second derivatives times the scores. That term vanishes only if
+    the curve has the population's shape, which a design-based spread does not assume.
+    """
+    total, layout, first = columns.gram(rows.information, weights), spec.layout, columns.parts[0]
+    if layout.additive:
+        return total
+    axes = np.linalg.inv(columns.r[first, first])
+
+    def gradient(step: np.ndarray) -> np.ndarray:
+        """The gradient of the same scores, with the columns taken a ``step`` from the centre."""
+        theta = columns.centre.copy()
+        theta[columns.indices[first]] += step
+        x = predictors.dense(layout, predictors.tangent(layout, spec.training, theta))[1]
+        return weights * rows.scores[0] @ x
+
+    change = [gradient(-step) - gradient(step) for step in STEP * axes.T] @ axes / (2 * STEP)
+    total[first, first] += (change + change.T) / 2
+    return total
 
 
 def _passes(cells: int, most: int) -> int:
