@@ -28,6 +28,42 @@ _LARGEST = "Check the rows with the largest fit.residuals()"
 type ShiftedDensity = tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], int]
 
 
+class Relatives(NamedTuple):
+    """The names of the families to advise in place of one; each is empty if there is none.
+
+    The ``wider`` one varies more, the ``robust`` one has heavier tails, the ``inflated`` one has
+    extra zeros, and the ``rival`` has another shape.
+    """
+
+    wider: str = ""
+    robust: str = ""
+    inflated: str = ""
+    rival: str = ""
+
+
+_RELATIVES = {
+    "gaussian": Relatives(robust="studentt"),
+    "binomial": Relatives(wider="betabinomial"),
+    "poisson": Relatives(wider="negativebinomial", inflated="zeroinflated_poisson"),
+    "negativebinomial": Relatives(inflated="zeroinflated_negativebinomial"),
+    "zeroinflated_poisson": Relatives(wider="zeroinflated_negativebinomial"),
+    "hurdle_poisson": Relatives(wider="hurdle_negativebinomial"),
+    "gamma": Relatives(rival="lognormal"),
+    "lognormal": Relatives(rival="gamma"),
+    "weibull": Relatives(rival="lognormal"),
+    "hurdle_gamma": Relatives(rival="hurdle_lognormal"),
+    "hurdle_lognormal": Relatives(rival="hurdle_gamma"),
+}
+
+
+def relatives(family: BaseFamily) -> Relatives:
+    """The families to advise in place of this one. A user's own has none, whatever its name."""
+    if family.free_parameters or family.name not in _RELATIVES:
+        return Relatives()
+    found = _RELATIVES[family.name]
+    return found._replace(inflated="") if family.truncated else found
+
+
 def like(family: BaseFamily, name: str, link: str | None = None) -> BaseFamily:
     """The family ``name``, with the link of ``family`` if it has that, and any known noise sd."""
     link = link or (family.link if family.link in families.get(name).links else None)
