@@ -13,6 +13,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.model import families
 from bayesreg.model.families import autodiff, tracing
 from bayesreg.model.families.base import ETA, BaseFamily
+from bayesreg.model.families.derivatives import traceable
 from bayesreg.model.priors.layout import Layout
 
 # Every rule of a NumPy or SciPy function.
@@ -102,8 +103,10 @@ def test_anything_may_be_done_to_the_data():
     ],
 )
 def test_what_cannot_be_derived_is_named(function, message):
+    family, x = family_of(function), tracing.Node()
     with pytest.raises(br.BayesRegError, match=message):
-        family_of(function).score(np.ones(2), {ETA: np.ones(2)})
+        autodiff.differentiate(family.logpdf(np.ones(2), {ETA: x}), x)
+    assert not traceable(family)
 
 
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])

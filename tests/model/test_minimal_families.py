@@ -112,7 +112,7 @@ def test_numerical_derivatives_of_a_censored_family_with_extra_zeros():
     values = known | {ETA: np.full(4, 0.5), "zero": special.expit(logit), "link(zero)": logit}
     assert_same_derivatives(ours, exact, y, values)
     linked, wanted = known | {ETA: values[ETA], "zero": logit}, (("zero",), ("zero", ETA))
-    got, true = (f.traced(y, linked, wanted, (("zero", "logit"),)) for f in (ours, exact))
+    got, true = (f.linked_partials(y, linked, wanted, (("zero", "logit"),)) for f in (ours, exact))
     assert_allclose(got, true, atol=1e-8)
 
 
