@@ -53,7 +53,12 @@ def response_label(spec: Spec, template: str = "{y}") -> str:
     """Fill the response's name, its event and the link into a label from ``spec.response``."""
     name, coding = spec.recipe.response.text, spec.recipe.coding
     outcome = plain(name, 40) + (f" = {plain(coding.event, 25)}" if coding else "")
-    return template.format(y=plain(name), outcome=outcome, link=spec.family.link)
+    return template.format(y=plain(name), outcome=outcome, link=spec.link)
+
+
+def linked(name: str, link: str) -> str:
+    """Name a quantity on the scale of its link, as in "log sigma"."""
+    return name if link == "identity" else f"{link} {name}"
 
 
 def central_band(draws: Any, prob: float) -> np.ndarray:
@@ -115,7 +120,10 @@ def hide_y_axis(ax: Axes) -> None:
 def through_arviz(
     name: str, data: Any, size: tuple[float, float] = SIZE, **options: Any
 ) -> tuple[Figure, list[Axes]]:
-    """Call the ArviZ plot ``name``, whatever ArviZ's settings; return its figure and panels."""
+    """Call the ArviZ plot ``name``, whatever ArviZ's settings; return its figure and panels.
+
+    ``data`` is what the plot takes, or a dict of each group's arrays, to be made a DataTree.
+    """
     import arviz_base
     import arviz_plots
 
@@ -124,6 +132,8 @@ def through_arviz(
     # Its advice is about which of its plots to call, and that choice is not the user's.
     with _detached(), arviz_base.rc_context(settings), silencing_libraries():
         plot = getattr(arviz_plots, name)
+        if isinstance(data, dict):
+            data = arviz_base.from_dict(data, index_origin=0)
         collection = plot(data, backend="matplotlib", figure_kwargs=layout, **options)
     figure = collection.viz["figure"].item()
     return figure, [ax for ax in figure.axes if ax.axison]

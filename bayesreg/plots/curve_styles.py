@@ -5,7 +5,6 @@ A response names its style, in ``spec.response.curve_style``.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -61,22 +60,20 @@ def _draw_bands(ax: Axes, curve: Curve) -> None:
     ax.plot(curve.x, curve.mean[:, 0], color=curve.colour, label="mean", **marks)
 
 
-@dataclass(frozen=True)
 class Values:
     """Draws a response of numbers: the mean and a new observation, over a dot for each row."""
 
-    spec: Spec
-    rows: Rows
-    rng: np.random.Generator
-
     # Whether colours are free to show the values of ``by``.
     coloured = True
-    new_level_note = "; a new observation is from a new level."
+    # Whether the interval of a new observation is drawn.
+    predictive = True
+    # How far dots move sideways at random, as a share of the step between a predictor's few values.
+    jitter = 0.0
     reading = "The mean with its {} interval, and in a lighter shade a new observation's."
 
-    def jittered(self, x: np.ndarray, step: float) -> np.ndarray:
-        """Where to draw the dots of a predictor with few values, which are ``step`` apart."""
-        return x
+    def __init__(self, spec: Spec, rows: Rows, rng: np.random.Generator) -> None:
+        self.spec, self.rows, self.rng = spec, rows, rng
+        self.censored = np.not_equal(*RecordedResponses.of(rows)[1:])
 
     def heights(self, dots: np.ndarray) -> np.ndarray:
         """The heights at which to draw the rows at these positions."""
@@ -86,10 +83,10 @@ class Values:
         """Draw one curve, and its rows as dots of this ``size`` and ``style``."""
         _draw_bands(ax, curve)
         x, y = curve.dot_x, self.heights(curve.dots)
-        exact = np.equal(*RecordedResponses.of(self.rows)[1:])[curve.dots]
-        ax.scatter(x[exact], y[exact], size, linewidths=0, label="data", **style)
-        if not exact.all():
-            ax.scatter(x[~exact], y[~exact], 2 * size, marker="+", linewidths=0.7, **style)
+        censored = self.censored[curve.dots]
+        ax.scatter(x[~censored], y[~censored], size, linewidths=0, label="data", **style)
+        if censored.any():
+            ax.scatter(x[censored], y[censored], 2 * size, marker="+", linewidths=0.7, **style)
 
     def y_label(self) -> str:
         """The label of the vertical axis: the response, as a share of any trials."""
@@ -102,9 +99,8 @@ class Values:
             used = sorted({each.line for each in plan.slices})
             entries = {short_text(plan.lines[k]): {"color": f"C{k}"} for k in used}
             canvas.legend(figure, entries, plain(plan.by))
-        censored = np.not_equal(*RecordedResponses.of(self.rows)[1:])
         reading = self.reading.format(percent(prob))
-        if any(censored[each.rows].any() for each in plan.slices):
+        if any(self.censored[each.rows].any() for each in plan.slices):
             reading += " Crosses are censored rows, at their limits."
         return reading
 
@@ -112,20 +108,13 @@ class Values:
 class Events(Values):
     """Draws a binary response: the event's probability, over jittered dots at 0 and 1."""
 
-    new_level_note = "."
+    predictive = False
+    jitter = 0.2
     reading = "The mean with its {} interval; the data are jittered."
-
-    def jittered(self, x: np.ndarray, step: float) -> np.ndarray:
-        """Move each dot sideways at random, since all lie at one of two heights."""
-        return x + self.rng.uniform(-0.2, 0.2, len(x)) * step
 
     def heights(self, dots: np.ndarray) -> np.ndarray:
         """Each row's 0 or 1, moved a little at random."""
         return self.rows.response[dots] + self.rng.uniform(-0.03, 0.03, len(dots))
-
-    def draw(self, ax: Axes, curve: Curve, size: float, **style: Any) -> None:
-        """Draw one curve and its rows, without the interval of a new label."""
-        super().draw(ax, curve._replace(new=None), size, **style)
 
     def y_label(self) -> str:
         """The label of the vertical axis, such as "P(vote = 1)"."""
@@ -135,8 +124,7 @@ class Events(Values):
 class Levels(Values):
     """Draws a response of levels: each one's probability in a colour, with its observed shares."""
 
-    coloured = False
-    new_level_note = "."
+    coloured = predictive = False
 
     def colours(self) -> list[Any]:
         """A colour for each level of the response."""
@@ -151,7 +139,7 @@ class Levels(Values):
         for k, colour in enumerate(colours):
             shift = (k - (len(colours) - 1) / 2) * 0.7 / len(colours) if curve.apart else 0
             own = curve.mean[:, 4 * k :]
-            _draw_bands(ax, curve._replace(x=curve.x + shift, mean=own, new=None, colour=colour))
+            _draw_bands(ax, curve._replace(x=curve.x + shift, mean=own, colour=colour))
             seen = pd.DataFrame({"x": x, "share": y == k}).groupby(bins).mean()
             marks: Style = {"color": colour, "ms": 4, "mec": "white", "mew": 0.5}
             ax.plot(seen.x + shift, seen.share, "o", label="data", **marks)

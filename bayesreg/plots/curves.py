@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, selection, slices
+from bayesreg.plots.base import FitPlots
 from bayesreg.plots.canvas import plain
 from bayesreg.plots.curve_styles import STYLES, Curve, per_trial
 from bayesreg.plots.slices import Slices, value_text
@@ -39,14 +40,11 @@ class _Predictions:
     """
 
     def __init__(
-        self, posterior: Posterior, rows: Rows, varied: set[str], population: bool, seed: int
+        self, posterior: Posterior, rows: Rows, hidden: dict[int, Any], population: bool, seed: int
     ) -> None:
-        self._spec = spec = posterior.spec
-        self._hidden = {
-            k: term for k, term in spec.recipe.group_terms.items() if not set(term.by) <= varied
-        }
+        self._spec, self._hidden = posterior.spec, hidden
         self._predictive, self._medians = predictive_of(posterior, seed), False
-        self._predictor = PopulationPredictor(spec, posterior.flat, seed, None, self._hidden).alike
+        self._predictor = PopulationPredictor(self._spec, posterior.flat, seed, None, hidden).alike
         self._diverging = population and self._predictor.diverging(rows)
         self._population = population and not self._diverging
 
@@ -76,8 +74,8 @@ class _Predictions:
         observation = self._predictive.summarise(replace(rows, terms=tuple(new)), "response", prob)
         return mean, per_trial(observation.T, rows).T
 
-    def note(self, ending: str) -> str:
-        """Say how the curves treat the hidden group terms; ``ending`` closes the first sentence."""
+    def note(self, predictive: bool) -> str:
+        """Say how the mean, and any ``predictive`` interval, treat the hidden group terms."""
         if not self._hidden:
             return ""
         names = ", ".join(dict.fromkeys(plain(term.name) for term in self._hidden.values()))
@@ -85,7 +83,7 @@ class _Predictions:
             note = f"The mean is of the population, averaged over the effects of {names}"
         else:
             note = f"The mean is for a typical group, with the effects of {names} at zero"
-        note += ending
+        note += "; a new observation is from a new level." if predictive else "."
         if self._diverging:
             note += f" The population has no finite mean, as {self._diverging} varies by group."
         if self._medians:
@@ -127,8 +125,7 @@ def _label_axes(axes: list[Axes], across: int, x: str, y: str) -> None:
 
 def _panel_note(spec: Spec, plan: Slices, rows: Rows) -> str:
     """Say what each panel shows, and name any of their groups that the fit has not seen."""
-    terms = spec.recipe.group_terms.items()
-    shown = [rows.terms[k] for k, term in terms if set(term.by) <= plan.varied]
+    shown = [rows.terms[k] for k in spec.recipe.group_terms if k not in plan.hidden]
     if not plan.panels[0]:
         return ""
     note = f"A panel for each {' and '.join(plain(name, 30) for name in plan.panels[0])}"
@@ -138,79 +135,116 @@ def _panel_note(spec: Spec, plan: Slices, rows: Rows) -> str:
     return note + unseen if new else note
 
 
-def predictions(
-    posterior: Posterior,
-    x: str,
-    by: str | None,
-    panels: str | None,
-    data: Any,
-    groups: Any,
-    prob: float,
-    seed: int,
-) -> Figure:
-    """Plot the mean and new observations along ``x``, with the other predictors held fixed."""
-    spec = posterior.spec
-    prob, seed = check_fraction("prob", prob), check_seed(seed)
-    columns = slices.panel_columns(spec, x, by, panels)
-    if (groups := estimand.choice(groups, None)) is True:
-        raise BayesRegError(
-            "A curve has no level of its own, so groups must be 'population' or False; got True. "
-            "For each level's own curve, name its column in panels= or by=."
-        )
-    sample = spec.open(data).sample()
-    frame, rows, rng = sample.frame, sample.rows, np.random.default_rng([seed, 6])
-    painter = STYLES[spec.response.curve_style](spec, rows, rng)
-    plan = slices.cut(spec, sample, x, by, columns, painter.coloured)
-    predicted = _Predictions(posterior, rows, plan.varied, bool(groups), seed)
-    shown = np.any([each.rows for each in plan.slices], axis=0)
-    at, _, sampled = selection.sample_observations(rows.counts * shown, _DOTS, seed)
-    codes, levels = pd.factorize(frame[x], sort=True)
-    stepped, few = slices.has_levels(spec, frame[x]), len(levels) <= _LEVELS
-    apart = is_labels(frame[x]) or (stepped and few) or len(levels) <= 2
+class CurvePlots(FitPlots):
+    """The plot of predictions along a predictor."""
 
-    figure, axes, side = _panels(plan)
-    lines = len(plan.lines)
-    width = 0.7 / lines if painter.coloured else 0.0
-    size, alpha = (10, 0.55) if len(at) < 1000 else (5, 0.3)
-    for panel, k, mine, values in plan.slices:
-        dots = at[mine[at]]
-        if apart:
-            present, shift = np.unique(codes[mine]), (k - (lines - 1) / 2) * width
-            present, dots = present[present < _LEVELS], dots[codes[dots] < _LEVELS]
-            along, place = levels[present], present + shift
-            across = codes[dots] + shift + rng.uniform(-0.35, 0.35, len(dots)) * width
-        else:
-            seen = np.unique(frame[x].to_numpy()[mine])
-            along = thinned(seen, _GRID) if stepped else np.linspace(seen[0], seen[-1], _GRID)
-            place, across = along, frame[x].to_numpy()[dots]
-            if few:
-                across = painter.jittered(across, np.diff(levels).min())
-        if not len(along):
-            continue
-        grid = pd.DataFrame(values | {x: np.asarray(along)})
-        grid = grid.astype({name: frame[name].dtype for name in grid})
-        mean, new = predicted.summaries(grid, prob)
-        painter.draw(
-            axes[panel],
-            Curve(place, mean, new, apart or np.ptp(place) == 0, f"C{k}", dots, across),
-            size,
-            c="0.25" if plan.by is None else f"C{k}",
-            alpha=alpha,
-            zorder=0.5 if len(dots) > _FEW or len(axes) == 1 else 3,
+    def predictions(
+        self,
+        x: str,
+        *,
+        by: str | None = None,
+        panels: str | None = None,
+        data: Any = None,
+        groups: Literal["population", False] = "population",
+        prob: float = 0.9,
+        seed: int = 0,
+    ) -> Figure:
+        """Plot the mean and new observations along one predictor, over the data.
+
+        The other predictors are held at their median or commonest value, as the caption says.
+
+        Parameters
+        ----------
+        x : str
+            A column that the formula uses, numeric or a factor.
+        by : str, optional
+            Another, with a line for each of up to 10 levels, or beyond that a panel. A number with
+            more than 5 values gets lines at its 10th, 50th and 90th percentiles.
+        panels : str, optional
+            A predictor, a grouping column, or a nested group such as ``"a:b"``. Each of its first
+            36 levels gets a panel with its own curve, group effects included, over its own rows.
+        data : table or (X, y), optional
+            The rows to draw and to take those values from; by default the training rows.
+        groups : {"population", False}
+            For the group terms that ``x``, ``by`` and ``panels`` do not name: average the mean over
+            the distribution of their effects, or set those to zero, as for a typical group.
+        prob : float
+        seed : int
+        """
+        spec = self._spec
+        prob, seed = check_fraction("prob", prob), check_seed(seed)
+        columns = slices.panel_columns(spec, x, by, panels)
+        if (choice := estimand.choice(groups, None)) is True:
+            raise BayesRegError(
+                "A curve has no level of its own, so groups must be 'population' or False; got "
+                "True. For each level's own curve, name its column in panels= or by=."
+            )
+        sample = spec.open(data).sample()
+        frame, rows, rng = sample.frame, sample.rows, np.random.default_rng([seed, 6])
+        painter = STYLES[spec.response.curve_style](spec, rows, rng)
+        plan = slices.cut(spec, sample, x, by, columns, painter.coloured)
+        predicted = _Predictions(self._posterior, rows, plan.hidden, bool(choice), seed)
+        shown = np.any([each.rows for each in plan.slices], axis=0)
+        at, _, sampled = selection.sample_observations(rows.counts * shown, _DOTS, seed)
+        codes, levels = pd.factorize(frame[x], sort=True)
+        stepped, few = slices.has_levels(spec, frame[x]), len(levels) <= _LEVELS
+        apart = is_labels(frame[x]) or (stepped and few) or len(levels) <= 2
+
+        figure, axes, side = _panels(plan)
+        lines = len(plan.lines)
+        width = 0.7 / lines if painter.coloured else 0.0
+        size, alpha = (10, 0.55) if len(at) < 1000 else (5, 0.3)
+        for panel, k, mine, values in plan.slices:
+            dots = at[mine[at]]
+            if apart:
+                present, shift = np.unique(codes[mine]), (k - (lines - 1) / 2) * width
+                present, dots = present[present < _LEVELS], dots[codes[dots] < _LEVELS]
+                along, place = levels[present], present + shift
+                across = codes[dots] + shift + rng.uniform(-0.35, 0.35, len(dots)) * width
+            else:
+                seen = np.unique(frame[x].to_numpy()[mine])
+                along = thinned(seen, _GRID) if stepped else np.linspace(seen[0], seen[-1], _GRID)
+                if not spec.layout.additive:
+                    # Doses often span decades, and an even grid would step over the curve's rise.
+                    along = np.union1d(along, thinned(seen, _GRID))
+                place, across = along, frame[x].to_numpy()[dots]
+                if few:
+                    moves = rng.uniform(-painter.jitter, painter.jitter, len(dots))
+                    across = across + moves * np.diff(levels).min()
+            if not len(along):
+                continue
+            grid = pd.DataFrame(values | {x: np.asarray(along)})
+            grid = grid.astype({name: frame[name].dtype for name in grid})
+            mean, new = predicted.summaries(grid, prob)
+            painter.draw(
+                axes[panel],
+                Curve(
+                    place,
+                    mean,
+                    new if painter.predictive else None,
+                    apart or np.ptp(place) == 0,
+                    f"C{k}",
+                    dots,
+                    across,
+                ),
+                size,
+                c="0.25" if plan.by is None else f"C{k}",
+                alpha=alpha,
+                zorder=0.5 if len(dots) > _FEW or len(axes) == 1 else 3,
+            )
+        for ax in axes:
+            if apart:
+                canvas.name_levels(ax, [*map(value_text, levels[:_LEVELS])], 70 / side)
+            elif not np.any(np.asarray(levels) % 1):
+                ax.locator_params(axis="x", integer=True)
+        _label_axes(axes, side, plain(x), painter.y_label())
+        return canvas.finish(
+            figure,
+            painter.explain(figure, plan, prob),
+            _panel_note(spec, plan, rows),
+            *plan.notes,
+            predicted.note(painter.predictive),
+            f"Showing the first {_LEVELS} of {len(levels):,} levels." if apart and not few else "",
+            selection.dask_note(spec, data, rows),
+            sampled,
         )
-    for ax in axes:
-        if apart:
-            canvas.name_levels(ax, [*map(value_text, levels[:_LEVELS])], 70 / side)
-        elif not np.any(np.asarray(levels) % 1):
-            ax.locator_params(axis="x", integer=True)
-    _label_axes(axes, side, plain(x), painter.y_label())
-    return canvas.finish(
-        figure,
-        painter.explain(figure, plan, prob),
-        _panel_note(spec, plan, rows),
-        *plan.notes,
-        predicted.note(painter.new_level_note),
-        f"Showing the first {_LEVELS} of {len(levels):,} levels." if apart and not few else "",
-        selection.dask_note(spec, data, rows),
-        sampled,
-    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,9 +20,11 @@ from bayesreg.data.labels import label_of
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, intervals, selection
+from bayesreg.plots.base import FitPlots, Names
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.intervals import Cell, Series, mean_and_interval
 from bayesreg.posterior.effects import marginal_effects as analysis
+from bayesreg.posterior.effects.estimand import Groups
 from bayesreg.posterior.prediction.tables import Question
 
 if TYPE_CHECKING:
@@ -73,11 +75,22 @@ def _common_scale(scales: dict[Any, str]) -> tuple[str, str]:
 
 def _coefficient_scale(spec: Spec) -> str:
     """The label of the scale that a model's coefficients are on."""
+    if spec.layout.inner:
+        return _joined(canvas.linked(name, spec.layout.links[name]) for name in spec.layout.inner)
     # A level's own braces must not be taken for the template's.
     template = spec.response.coefficient_label(
         lambda level: plain(level, 24).replace("{", "{{").replace("}", "}}")
     )
     return canvas.response_label(spec, template)
+
+
+def link_note(spec: Spec) -> str:
+    """A sentence that names each parameter of a nonlinear curve whose formula has a link."""
+    return " ".join(
+        f"The coefficients of {name} are on the {each.link} scale."
+        for name, each in spec.layout.inner.items()
+        if each.link != "identity"
+    )
 
 
 def _effect_scale(spec: Spec, parameter: str | None) -> str:
@@ -169,14 +182,6 @@ def _parameter_table(posterior: Posterior, asked_as: dict[int, str], prob: float
     return dict(zip(keys, mean_and_interval(posterior.flat[:, list(asked_as)], prob), strict=True))
 
 
-def parameters(posterior: Posterior, names: Any, prob: float) -> Figure:
-    """Plot the means and intervals of one fit's parameters."""
-    chosen = selection.parameters(posterior.spec, names, _ROWS)
-    table = _parameter_table(posterior, dict.fromkeys(chosen.indices, ""), prob)
-    reading = f"Posterior means with {percent(prob)} intervals."
-    return _side_by_side({None: table}, [], False, "", reading, chosen.note)
-
-
 def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
     """Plot the named parameters of several fits; by default the coefficients of every formula."""
     names = _check_arguments(fits, names, prob)
@@ -190,7 +195,8 @@ def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
                 asked_as.setdefault(index, name)
                 found.add(name)
         tables[label] = _parameter_table(posterior, asked_as, prob)
-        auxiliary |= not asked_as.keys().isdisjoint(layout.indices("further", "family"))
+        of_family = layout.indices("further", "family")
+        auxiliary |= any(index >= layout.mu_width and index in of_family for index in asked_as)
     if missing := [name for name in names if name not in found]:
         valid = dict.fromkeys(name for each in fits.values() for name in each.spec.layout.names)
         raise unknown("parameter", missing[0], valid)
@@ -208,12 +214,6 @@ def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
         own_scales if auxiliary else "",
         _coding_caution(fits, {key[1] for table in tables.values() for key in table}),
     )
-
-
-def _estimand_notes(sentences: dict[Any, str]) -> list[str]:
-    """Each fit's estimand, said once, and with the fits that it is of if they differ."""
-    shared = _fits_sharing(sentences)
-    return [(f"{fits}: " if len(shared) > 1 else "") + plain(s, 400) for s, fits in shared.items()]
 
 
 def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Figure:
@@ -250,6 +250,7 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
         {k: _effect_scale(fits[k].spec, parameter) for k in fits if tables[k]}
     )
     unit = "x + 1 against x" if ratios else "per unit"
+    shared = _fits_sharing(estimands)
     return _side_by_side(
         tables,
         [],
@@ -257,47 +258,89 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
         f"{'ratio' if ratios else 'effect'}: {axis}",
         f"Average effects: posterior means with {percent(prob)} intervals. A number's is {unit}, "
         f"unless its values are named.",
-        *_estimand_notes(estimands),
+        *((f"{own}: " if len(shared) > 1 else "") + plain(s, 400) for s, own in shared.items()),
         "Where few groups leave a row no stable mean, its dot is the median." if medians else "",
         caution,
         f"Some levels of {plain(listing(new))} are new to a fit." if new else "",
     )
 
 
-def group_effects(posterior: Posterior, group: str | None, prob: float) -> Figure:
-    """Plot each level's effect in order of size, with a panel for each effect that varies."""
-    spec = posterior.spec
-    if not spec.recipe.groups:
-        raise BayesRegError(
-            "This model has no group effects. Add a term such as (1 | g), or use forest()."
+class ForestPlots(FitPlots):
+    """The forest plots of one fit."""
+
+    def forest(self, parameters: Names = None, *, prob: float = 0.9) -> Figure:
+        """Plot posterior means and intervals on one axis; at most 60 parameters."""
+        chosen = selection.parameters(self._spec, parameters, _ROWS)
+        table = _parameter_table(self._posterior, dict.fromkeys(chosen.indices, ""), prob)
+        reading = f"Posterior means with {percent(prob)} intervals."
+        return _side_by_side(
+            {None: table}, [], False, "", reading, plain(link_note(self._spec), 300), chosen.note
         )
-    if group is not None:
-        check_choice("group", group, dict.fromkeys(term.name for term in spec.recipe.groups))
-    every = [
-        (term, block.first + k * len(term.levels), f"{name}|{term.name}")
-        for block, term in zip(spec.group_priors, spec.recipe.groups, strict=True)
-        for k, name in enumerate(term.design.names)
-        if group in (None, term.name)
-    ]
-    shown = every[:_GROUP_PANELS]
-    columns = len(shown) if len(shown) <= 3 else (len(shown) + 1) // 2
-    lines = max(len(t.levels) if len(t.levels) <= _NAMED_LEVELS else 20 for t, _, _ in shown)
-    size = (max(canvas.WIDTH, 3.5 * columns), -(-len(shown) // columns) * (1.3 + 0.17 * lines))
-    figure, axes = canvas.blank(size, len(shown), columns)
-    orders: dict[str, np.ndarray] = {}
-    for ax, (term, start, name) in zip(axes, shown, strict=True):
-        count, side = len(term.levels), plain(term.name)
-        ends = mean_and_interval(posterior.flat[:, start : start + count], prob)
-        order = np.argsort(ends[:, 0], kind="stable")
-        if count <= _NAMED_LEVELS:  # The panels of one group then share an order.
-            order = orders.setdefault(term.name, order)
-            names, style = [plain(term.levels[k], 30) for k in order], {}
-        else:
-            names, style = [], {"linewidth": 0.4, "markersize": 1, "markeredgecolor": "black"}
-            side = f"{count:,} levels of {side}, in order"
-        intervals.draw(ax, names, range(count), [Series(ends[order], range(count), style)])
-        ax.invert_yaxis()  # The largest is at the top.
-        ax.set(xlabel=plain(name), ylabel=side)
-    note = f"Departures from the overall coefficient: means with {percent(prob)} intervals."
-    cut = f"Showing {len(shown)} of {len(every)} effects; choose others with group= or forest()."
-    return canvas.finish(figure, note, cut if len(every) > len(shown) else "")
+
+    def group_effects(self, group: str | None = None, *, prob: float = 0.9) -> Figure:
+        """Plot every level's effect in order of size; up to 50 levels are named.
+
+        Parameters
+        ----------
+        group : str, optional
+            One grouping factor, as in the formula; by default all.
+        prob : float
+        """
+        spec = self._spec
+        if not spec.recipe.groups:
+            raise BayesRegError(
+                "This model has no group effects. Add a term such as (1 | g), or use forest()."
+            )
+        if group is not None:
+            check_choice("group", group, dict.fromkeys(term.name for term in spec.recipe.groups))
+        every = [
+            (term, block.first + k * len(term.levels), f"{name}|{term.name}")
+            for block, term in zip(spec.group_priors, spec.recipe.groups, strict=True)
+            for k, name in enumerate(term.design.names)
+            if group in (None, term.name)
+        ]
+        shown = every[:_GROUP_PANELS]
+        columns = len(shown) if len(shown) <= 3 else (len(shown) + 1) // 2
+        lines = max(len(t.levels) if len(t.levels) <= _NAMED_LEVELS else 20 for t, _, _ in shown)
+        size = (max(canvas.WIDTH, 3.5 * columns), -(-len(shown) // columns) * (1.3 + 0.17 * lines))
+        figure, axes = canvas.blank(size, len(shown), columns)
+        orders: dict[str, np.ndarray] = {}
+        for ax, (term, start, name) in zip(axes, shown, strict=True):
+            count, side = len(term.levels), plain(term.name)
+            ends = mean_and_interval(self._posterior.flat[:, start : start + count], prob)
+            order = np.argsort(ends[:, 0], kind="stable")
+            if count <= _NAMED_LEVELS:  # The panels of one group then share an order.
+                order = orders.setdefault(term.name, order)
+                names, style = [plain(term.levels[k], 30) for k in order], {}
+            else:
+                names, style = [], {"linewidth": 0.4, "markersize": 1, "markeredgecolor": "black"}
+                side = f"{count:,} levels of {side}, in order"
+            intervals.draw(ax, names, range(count), [Series(ends[order], range(count), style)])
+            ax.invert_yaxis()  # The largest is at the top.
+            ax.set(xlabel=plain(name), ylabel=side)
+        note = f"Departures from the overall coefficient: means with {percent(prob)} intervals."
+        cut = (
+            f"Showing {len(shown)} of {len(every)} effects; choose others with group= or forest()."
+        )
+        return canvas.finish(
+            figure, note, plain(link_note(spec), 300), cut if len(every) > len(shown) else ""
+        )
+
+    def effects(
+        self,
+        name: Names = None,
+        *,
+        prob: float = 0.9,
+        data: Any = None,
+        values: Sequence[Any] | None = None,
+        parameter: str | None = None,
+        by: Any = None,
+        weights: Any = None,
+        kind: str = "difference",
+        groups: Groups = None,
+        seed: int = 0,
+    ) -> Figure:
+        """Plot up to 60 rows of ``fit.effects``, with its arguments; ratios get a log axis."""
+        options = {"data": data, "values": values, "parameter": parameter, "by": by}
+        options |= {"weights": weights, "kind": kind, "groups": groups, "seed": seed}
+        return effects({None: self._posterior}, name, prob, options)

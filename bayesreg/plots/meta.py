@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,9 +11,9 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError, check_flag, check_fraction
 from bayesreg.data.labels import label_of
 from bayesreg.data.table import as_column
-from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, intervals
+from bayesreg.plots.base import FitPlots
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.intervals import Cell, Series, mean_and_interval
 from bayesreg.plots.slices import short_text
@@ -70,94 +71,116 @@ def _lines(found: meta.Meta, labels: list[str], prob: float, sort: bool) -> list
     return lines
 
 
-def _caption(spec: Spec, found: meta.Meta, prob: float, exp: bool) -> list[str]:
+def _caption(spec: Spec, found: meta.Meta, prob: float, exp: bool) -> Iterator[str]:
     """The sentences of the caption: how to read the plot, and the sd between studies, tau."""
+    yield (
+        f"Estimates and {'exp of ' if exp else ''}posterior means, with {percent(prob)} intervals; "
+        f"a study's own is normal, from its standard error. A square's area is its weight, a "
+        f"share of the precision."
+    )
     taus = []
     for level in found.levels[::-1]:
         mean, lower, upper = mean_and_interval(level.tau, prob)
         name = f" between levels of {plain(level.term.name, 30)}" if len(found.levels) > 1 else ""
         taus.append(f"tau = {mean:.3g} [{lower:.3g}, {upper:.3g}]{name}")
-    heterogeneity = (
+    yield (
         f"The sd of true effects{', on the log scale,' if exp else ''} is {' and '.join(taus)}. "
         f"The prediction interval is for a new study's true effect."
+        if taus
+        else "The model has no tau: pooled studies share one common effect."
     )
-    count = len(found.own)
-    return [
-        f"Estimates and {'exp of ' if exp else ''}posterior means, with {percent(prob)} intervals; "
-        f"a study's own is normal, from its standard error. A square's area is its weight, a "
-        f"share of the precision.",
-        heterogeneity if taus else "The model has no tau: pooled studies share one common effect.",
-        spec.response.study_weight_caption(),
-        f"Showing the {_STUDIES} heaviest of {count:,} rows; all are pooled."
-        if count > _STUDIES
-        else "",
-    ]
+    yield spec.response.study_weight_caption()
+    if len(found.own) > _STUDIES:
+        yield f"Showing the {_STUDIES} heaviest of {len(found.own):,} rows; all are pooled."
 
 
-def meta_analysis(posterior: Posterior, labels: Any, prob: float, exp: bool, sort: bool) -> Figure:
-    """Plot each study's own and shrunken estimates, the pooled effect and a new study's."""
-    spec, prob = posterior.spec, check_fraction("prob", prob)
-    check_flag("exp", exp)
-    check_flag("sort", sort)
-    found, response = meta.analyse(posterior, prob), plain(spec.recipe.response.text, 40)
-    if exp and (largest := np.abs(found.own).max()) > _LARGEST_LOG:
-        raise BayesRegError(
-            f"exp=True is for log ratios, and the intervals of {spec.recipe.response.text!r} reach "
-            f"{largest:.3g} from zero. Leave it out."
+class MetaAnalysisPlots(FitPlots):
+    """The plot of a model with a known standard error for each row."""
+
+    def meta_analysis(
+        self, *, labels: Any = None, prob: float = 0.9, exp: bool = False, sort: bool = False
+    ) -> Figure:
+        """Plot each study, the pooled effect and the prediction interval of a model with sigma=.
+
+        The model has an intercept for each study, nested ones, or none for a common effect.
+        Moderators with up to 6 combinations of values give a pooled effect for each.
+
+        Parameters
+        ----------
+        labels : str or array, optional
+            A column, which need not be in the model. By default the group's levels, or without a
+            group term the table's index.
+        prob : float
+            The mass of every interval; journals usually print 0.95.
+        exp : bool
+            Show log ratios as ratios, on a log axis.
+        sort : bool
+            Order the studies by their estimates, and not as in the table.
+        """
+        spec, prob = self._spec, check_fraction("prob", prob)
+        check_flag("exp", exp)
+        check_flag("sort", sort)
+        found, response = meta.analyse(self._posterior, prob), plain(spec.recipe.response.text, 40)
+        if exp and (largest := np.abs(found.own).max()) > _LARGEST_LOG:
+            raise BayesRegError(
+                f"exp=True is for log ratios, and the intervals of {spec.recipe.response.text!r} "
+                f"reach {largest:.3g} from zero. Leave it out."
+            )
+        lines = _lines(found, _study_names(spec, found, labels), prob, sort)
+        names, kinds, own, rows = map(np.array, zip(*lines, strict=True))
+        headings, studies, pooled, new = (
+            kinds == kind for kind in ("heading", "study", "pooled", "new study")
         )
-    lines = _lines(found, _study_names(spec, found, labels), prob, sort)
-    names, kinds, own, rows = map(np.array, zip(*lines, strict=True))
-    headings, studies, pooled, new = (
-        kinds == kind for kind in ("heading", "study", "pooled", "new study")
-    )
-    depths, rows = np.cumsum(1 + 0.5 * (headings | pooled)), rows[studies]
-    shrunken = mean_and_interval(found.true[:, rows], prob)
-    if exp:
-        own, shrunken = np.exp(own), np.exp(shrunken)
+        depths, rows = np.cumsum(1 + 0.5 * (headings | pooled)), rows[studies]
+        shrunken = mean_and_interval(found.true[:, rows], prob)
+        if exp:
+            own, shrunken = np.exp(own), np.exp(shrunken)
 
-    texts = intervals.as_text(np.vstack([own[~headings], shrunken]), exp)
-    # A new study has an interval, and no estimate.
-    estimates = [
-        text[text.index("[") :] if bare else text
-        for text, bare in zip(texts, new[~headings], strict=False)
-    ]
+        texts = intervals.as_text(np.vstack([own[~headings], shrunken]), exp)
+        # A new study has an interval, and no estimate.
+        estimates = [
+            text[text.index("[") :] if bare else text
+            for text, bare in zip(texts, new[~headings], strict=False)
+        ]
 
-    def column(title: str, texts: list[str], lines: np.ndarray, **style: Any) -> list[Cell]:
-        """A bold title, over a text on each of the lines that the mask selects."""
-        cells = (Cell(*cell, style) for cell in zip(texts, depths[lines], strict=True))
-        return [Cell(title, depths[0] - 1, {"weight": "bold"}), *cells]
+        def column(title: str, texts: list[str], lines: np.ndarray, **style: Any) -> list[Cell]:
+            """A bold title, over a text on each of the lines that the mask selects."""
+            cells = (Cell(*cell, style) for cell in zip(texts, depths[lines], strict=True))
+            return [Cell(title, depths[0] - 1, {"weight": "bold"}), *cells]
 
-    weights = found.weights[rows]
-    columns = [
-        column("Estimate", estimates, ~headings),
-        column("Weight", [f"{weight:.1%}" for weight in weights], studies),
-    ]
-    at = depths[studies] - (0.14 if found.levels else 0)
-    # The tick marks an estimate whose square has almost no weight.
-    tick = _STYLES["study"] | {"marker": "|", "markersize": 4}
-    series = [
-        Series(own[studies], at, tick, "study interval"),
-        Series(own[pooled], depths[pooled], {"color": "C3", "linewidth": 0, "marker": ""}),
-        Series(own[new], depths[new], _STYLES["new study"] | {"marker": ""}, "prediction interval"),
-    ]
-    if found.levels:
-        columns.append(column("Shrunken", texts[-len(rows) :], studies, color="C0"))
-        series.append(
-            Series(shrunken, at + 0.38, _STYLES["shrunken"], "shrunken interval", "shrunken")
-        )
-    height = (0.3 if found.levels else 0.25) * depths[-1]
-    figure, ax = intervals.forest(names.tolist(), depths, series, columns, height, exp)
+        weights = found.weights[rows]
+        columns = [
+            column("Estimate", estimates, ~headings),
+            column("Weight", [f"{weight:.1%}" for weight in weights], studies),
+        ]
+        at = depths[studies] - (0.14 if found.levels else 0)
+        # The tick marks an estimate whose square has almost no weight.
+        tick = _STYLES["study"] | {"marker": "|", "markersize": 4}
+        series = [
+            Series(own[studies], at, tick, "study interval"),
+            Series(own[pooled], depths[pooled], {"color": "C3", "linewidth": 0, "marker": ""}),
+            Series(
+                own[new], depths[new], _STYLES["new study"] | {"marker": ""}, "prediction interval"
+            ),
+        ]
+        if found.levels:
+            columns.append(column("Shrunken", texts[-len(rows) :], studies, color="C0"))
+            series.append(
+                Series(shrunken, at + 0.38, _STYLES["shrunken"], "shrunken interval", "shrunken")
+            )
+        height = (0.3 if found.levels else 0.25) * depths[-1]
+        figure, ax = intervals.forest(names.tolist(), depths, series, columns, height, exp)
 
-    sizes = 110 * weights / found.weights.max()
-    ax.scatter(own[studies, 0], at, sizes, "0.15", marker="s", lw=0, zorder=3, label="study")
-    for (mean, low, high), depth in zip(own[pooled], depths[pooled], strict=True):
-        corners = depth + np.array([0, -0.4, 0, 0.4])
-        ax.fill([low, mean, high, mean], corners, color="C3", linewidth=0, label="pooled")
-        if len(found.pools) == 1:
-            ax.axvline(mean, color="C3", linewidth=0.8, linestyle=":", zorder=0)
-    for label in compress(ax.get_yticklabels(), headings | pooled):
-        label.set_fontweight("bold")
-    ax.set_xlabel(f"exp({response})" if exp else response)
-    shown = _STYLES if found.levels else ("study", "pooled")
-    canvas.legend(figure, {kind: _STYLES[kind] for kind in shown})
-    return canvas.finish(figure, *_caption(spec, found, prob, exp))
+        sizes = 110 * weights / found.weights.max()
+        ax.scatter(own[studies, 0], at, sizes, "0.15", marker="s", lw=0, zorder=3, label="study")
+        for (mean, low, high), depth in zip(own[pooled], depths[pooled], strict=True):
+            corners = depth + np.array([0, -0.4, 0, 0.4])
+            ax.fill([low, mean, high, mean], corners, color="C3", linewidth=0, label="pooled")
+            if len(found.pools) == 1:
+                ax.axvline(mean, color="C3", linewidth=0.8, linestyle=":", zorder=0)
+        for label in compress(ax.get_yticklabels(), headings | pooled):
+            label.set_fontweight("bold")
+        ax.set_xlabel(f"exp({response})" if exp else response)
+        shown = _STYLES if found.levels else ("study", "pooled")
+        canvas.legend(figure, {kind: _STYLES[kind] for kind in shown})
+        return canvas.finish(figure, *_caption(spec, found, prob, exp))

@@ -12,9 +12,8 @@ from bayesreg.data.formulas.factors import labels_of
 from bayesreg.data.table import select
 from bayesreg.diagnostics import residuals as quantiles
 from bayesreg.diagnostics.misfit import sample
-from bayesreg.inference import check_seed
-from bayesreg.inference.posterior import Posterior
 from bayesreg.plots import canvas, selection
+from bayesreg.plots.base import FitPlots
 from bayesreg.plots.canvas import Style, plain
 
 if TYPE_CHECKING:
@@ -61,48 +60,59 @@ def _place_on_axis(ax: Axes, values: pd.Series) -> tuple[np.ndarray, bool]:
     return codes.astype(float), True
 
 
-def residuals(posterior: Posterior, x: Any, data: Any, seed: int) -> Figure:
-    """Plot the quantile residuals against the fitted mean or a column, with their mean and sd."""
-    spec, seed, training = posterior.spec, check_seed(seed), data is None
-    shown = spec.open(data).sample(x, option="x")
-    frame, rows = shown.frame, shown.rows
-    at, _, sampled = selection.sample_observations(rows.counts, _ROWS, seed)
-    figure, (ax,) = canvas.blank()
-    apart = ""
-    if x is None:
-        # A group's effect has seen the row, so with it a right model would show a slope.
-        means = selection.simulate_draws(
-            posterior, rows.take(at).without_groups(), "mean", _DRAWS, seed
+class ResidualPlots(FitPlots):
+    """The plot of a fit's residuals."""
+
+    def residuals(self, x: Any = None, *, data: Any = None, seed: int = 0) -> Figure:
+        """Plot the quantile residuals of ``fit.residuals``, with their running mean and sd.
+
+        Parameters
+        ----------
+        x : str or array, optional
+            A column of numbers, labels or dates, which need not be in the model. By default the
+            fitted mean, without group effects.
+        data : table or (X, y), optional
+            Held-out rows; by default the training rows. At most 3,000 are sampled.
+        seed : int
+        """
+        spec, training = self._spec, data is None
+        shown = spec.open(data).sample(x, option="x")
+        rows = shown.rows
+        at, _, sampled = selection.sample_observations(rows.counts, _ROWS, seed)
+        figure, (ax,) = canvas.blank()
+        apart = ""
+        if x is None:
+            # A group's effect has seen the row, so with it a right model would show a slope.
+            means = self._simulate(rows.take(at).without_groups(), "mean", _DRAWS, seed)
+            place = spec.response.fitted_positions(means.mean(axis=0))
+            place, levels = np.array([float(f"{value:.12g}") for value in place]), False
+            name = canvas.response_label(spec, spec.response.fitted_label)
+            apart = "The fitted values leave out the group effects." if rows.groups else ""
+            ax.set_xscale(spec.response.fitted_scale(place))
+        else:
+            values = sample.column(shown.table, x, "x")
+            place, levels = _place_on_axis(ax, values.iloc[at])
+            name = plain(x if isinstance(x, str) else getattr(x, "name", None) or "x")
+        z = quantiles.of_rows(self._posterior, shown.frame, rows, at, training, seed)
+        jitter = np.random.default_rng([seed, 9]).uniform(-0.25, 0.25, len(z)) * levels
+        for level in (-1, 0, 1):
+            ax.axhline(level, color="black", linewidth=0.7, linestyle=":" if level else "-")
+        alpha = float(np.clip(12 / np.sqrt(len(z)), 0.2, 0.8))
+        ax.plot(place + jitter, z, label="residuals", alpha=alpha, markeredgewidth=0, **_DOTS)
+        _draw_mean_and_sd(ax, place, z, levels)
+        if np.abs(z).max() > 12:  # One outlier must not flatten all the rest.
+            ax.set_yscale("symlog", linthresh=4, linscale=3)
+            ticks = [tick for tick in _WIDE_TICKS if min(z.min(), -4) <= tick <= max(z.max(), 4)]
+            ax.set_yticks(ticks, map(str, ticks))
+        ax.set(xlabel=name, ylabel="quantile residual")
+        canvas.legend(figure, {"residuals": _DOTS, "their mean": _MEAN, "mean ± sd": _SD})
+        return canvas.finish(
+            figure,
+            "Under a right model the mean stays near 0, and mean ± sd near the dotted lines.",
+            selection.describe_rows(spec, data, rows),
+            "Each is left out of its own prediction." if training else "",
+            spec.response.residual_caption,
+            spec.response.recording.residual_caption,
+            apart,
+            sampled,
         )
-        place = spec.response.fitted_positions(means.mean(axis=0))
-        place, levels = np.array([float(f"{value:.12g}") for value in place]), False
-        name = canvas.response_label(spec, spec.response.fitted_label)
-        apart = "The fitted values leave out the group effects." if rows.groups else ""
-        ax.set_xscale(spec.response.fitted_scale(place))
-    else:
-        values = sample.column(shown.table, x, "x")
-        place, levels = _place_on_axis(ax, values.iloc[at])
-        name = plain(x if isinstance(x, str) else getattr(x, "name", None) or "x")
-    z = quantiles.of_rows(posterior, frame, rows, at, training, seed)
-    jitter = np.random.default_rng([seed, 9]).uniform(-0.25, 0.25, len(z)) * levels
-    for level in (-1, 0, 1):
-        ax.axhline(level, color="black", linewidth=0.7, linestyle=":" if level else "-")
-    alpha = float(np.clip(12 / np.sqrt(len(z)), 0.2, 0.8))
-    ax.plot(place + jitter, z, label="residuals", alpha=alpha, markeredgewidth=0, **_DOTS)
-    _draw_mean_and_sd(ax, place, z, levels)
-    if np.abs(z).max() > 12:  # One outlier must not flatten all the rest.
-        ax.set_yscale("symlog", linthresh=4, linscale=3)
-        ticks = [tick for tick in _WIDE_TICKS if min(z.min(), -4) <= tick <= max(z.max(), 4)]
-        ax.set_yticks(ticks, map(str, ticks))
-    ax.set(xlabel=name, ylabel="quantile residual")
-    canvas.legend(figure, {"residuals": _DOTS, "their mean": _MEAN, "mean ± sd": _SD})
-    return canvas.finish(
-        figure,
-        "Under a right model the mean stays near 0, and mean ± sd near the dotted lines.",
-        selection.describe_rows(spec, data, rows),
-        "Each is left out of its own prediction." if training else "",
-        spec.response.residual_caption,
-        spec.response.recording.residual_caption,
-        apart,
-        sampled,
-    )

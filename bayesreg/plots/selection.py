@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -16,16 +16,13 @@ from bayesreg.data.labels import label_of
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.table import as_column
 from bayesreg.inference import check_seed
-from bayesreg.inference.posterior import Posterior
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms.base import prefix_of
 from bayesreg.plots.canvas import plain
-from bayesreg.posterior.penalised_fit import thinned
-from bayesreg.posterior.prediction.predictor import Predictor
-from bayesreg.posterior.prediction.tables import simulate
+from bayesreg.posterior.censoring.simulate_censoring import CensoringScheme
 
-_FEW_VALUES, _MOST_GROUPS = 6, 10
+_FEW_VALUES, _MOST_GROUPS, _PANELS = 6, 10, 40
 
 
 class Chosen(NamedTuple):
@@ -39,6 +36,15 @@ class Chosen(NamedTuple):
 def as_list(names: Any) -> list[Any]:
     """One name, or any collection of them, as a list."""
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def known_names(option: str, what: str, names: Any, valid: Collection[str]) -> list[str]:
+    """The ``names`` given as ``option``, of which there must be some, each a valid ``what``."""
+    if not (names := as_list(names)):
+        raise BayesRegError(f"{option} is empty; give names, or leave it out.")
+    for name in names:
+        check_choice(what, name, valid)
+    return names
 
 
 def positions_by_name(spec: Spec) -> dict[str, list[int]]:
@@ -66,7 +72,7 @@ def positions_by_name(spec: Spec) -> dict[str, list[int]]:
     return bare | keys
 
 
-def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
+def parameters(spec: Spec, wanted: Any, most: int = _PANELS) -> Chosen:
     """Choose at most ``most`` parameters: those ``wanted``, or all but the group effects."""
     layout = spec.layout
     if wanted is None:
@@ -77,13 +83,9 @@ def parameters(spec: Spec, wanted: Any, most: int) -> Chosen:
         indices = np.concatenate([coef[:room], rest])[:most]
     else:
         keys = positions_by_name(spec)
-        named: list[int] = []
-        for name in as_list(wanted):
-            check_choice("parameter", name, keys)
-            named += keys[name]
-        if not named:
-            raise BayesRegError("parameters is empty; give names, or leave it out.")
-        total, indices = len(set(named)), np.array(list(dict.fromkeys(named))[:most])
+        names = known_names("parameters", "parameter", wanted, keys)
+        named = list(dict.fromkeys(index for name in names for index in keys[name]))
+        total, indices = len(named), np.array(named[:most])
     note = f"Showing {len(indices)} of {total:,} parameters; choose others with parameters=."
     return Chosen(
         indices, [layout.labels[s] for s in indices], note if total > len(indices) else ""
@@ -120,18 +122,12 @@ def sample_observations(
 
 def dask_note(spec: Spec, data: Any, rows: Rows) -> str:
     """A sentence for the caption if ``rows`` were drawn from a Dask table, or else nothing."""
-    if data is None:
-        total = spec.moments.rows if spec.source.out_of_core else len(rows)
-        return (
-            f"The rows are a random sample of the Dask table's {total:,}."
-            if len(rows) < total
-            else ""
-        )
-    return (
-        "The rows are drawn from a Dask table."
-        if spec.open(data, response=False).out_of_core
-        else ""
-    )
+    if not spec.open(data, response=False).out_of_core:
+        return ""
+    if data is not None:
+        return "The rows are drawn from a Dask table."
+    note = f"The rows are a random sample of the Dask table's {spec.moments.rows:,}."
+    return note if len(rows) < spec.moments.rows else ""
 
 
 def describe_rows(spec: Spec, data: Any, rows: Rows) -> str:
@@ -141,7 +137,7 @@ def describe_rows(spec: Spec, data: Any, rows: Rows) -> str:
     return f"{count} {dask_note(spec, data, rows)}".strip()
 
 
-def _groups(sample: InMemory, by: Any) -> tuple[np.ndarray, list[str]]:
+def groups(sample: InMemory, by: Any) -> tuple[np.ndarray, list[str]]:
     """Each row's group under ``by``, and the groups' escaped names. A number is cut in thirds."""
     if by is None:
         return np.zeros(len(sample.frame), dtype=int), [""]
@@ -171,18 +167,11 @@ def sample_rows(rows: Rows, most: int, seed: int) -> tuple[Rows, str]:
     return replace(rows.take(at), weights=None), note
 
 
-def sample_grouped_rows(
-    sample: InMemory, by: Any, most: int, seed: int
-) -> tuple[Rows, np.ndarray, list[str], str]:
-    """Sample as `sample_rows` does; return the rows, their groups, the groups' names and a note."""
-    at, _, note = sample_observations(sample.rows.counts, most, seed)
-    codes, names = _groups(sample, by)
-    return replace(sample.rows.take(at), weights=None), codes[at], names, note
-
-
-def simulate_draws(posterior: Posterior, rows: Rows, kind: str, most: int, seed: int) -> np.ndarray:
-    """Simulate each row's "mean" or "response" under at most ``most`` draws: (draws, rows)."""
-    return simulate(Predictor(posterior.spec, thinned(posterior.flat, most), seed), rows, kind)
+def as_recorded(spec: Spec, rows: Rows, simulated: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
+    """Record simulated responses (draws, rows) as the observed ones were; say if that matters."""
+    scheme = CensoringScheme(spec.family, rows, np.random.default_rng([seed, 10]))
+    note = " The simulations are censored alike." if scheme.active else ""
+    return scheme.record(simulated).y, note
 
 
 def quantile_bins(x: np.ndarray, per_bin: int, fewest: int = 2, most: int = 10) -> np.ndarray:

@@ -30,14 +30,15 @@ class Slice(NamedTuple):
 class Slices(NamedTuple):
     """Every slice of one plot, with the value of ``by`` on each line and what names each panel.
 
-    Group terms of the ``varied`` columns keep their effects. ``notes`` are for the caption.
+    The ``hidden`` group terms, by position, are those whose columns the plot does not show.
+    ``notes`` are for the caption.
     """
 
     slices: list[Slice]
     by: str | None
     lines: list[Any]
     panels: list[dict[str, Any]]
-    varied: set[str]
+    hidden: dict[int, Any]
     notes: list[str]
 
 
@@ -106,21 +107,10 @@ def panel_columns(spec: Spec, x: str, by: str | None, panels: str | None) -> tup
     return choices[panels]
 
 
-def _held_notes(spec: Spec, held: dict[str, Any], own: list[str], varied: set[str]) -> list[str]:
-    """Say which columns are ``held`` at one value, and which take each curve's ``own`` value."""
-    hidden = [group for group in spec.recipe.groups if not set(group.by) <= varied]
-    unused = {name for group in hidden for name in group.by}
-
-    def some(parts: list[str]) -> str:
-        """Join the first few parts, and count the rest."""
-        more = f" and {len(parts) - _LISTED:,} more" if len(parts) > _LISTED else ""
-        return ", ".join(parts[:_LISTED]) + more
-
-    parts = [f"{plain(k, 30)} = {short_text(v)}" for k, v in held.items() if k not in unused]
-    return [
-        f"Each curve is at its own rows' {some([plain(name, 30) for name in own])}." if own else "",
-        f"Held at their median or commonest value: {some(parts)}." if parts else "",
-    ]
+def _first_few(parts: list[str]) -> str:
+    """Join the first few parts, and count the rest."""
+    more = f" and {len(parts) - _LISTED:,} more" if len(parts) > _LISTED else ""
+    return ", ".join(parts[:_LISTED]) + more
 
 
 def cut(
@@ -168,6 +158,10 @@ def cut(
                 Slice(panel, 0 if by is None else levels[by][0][row], cell == k, held | at)
             )
     varied = {x, *named, *own}
+    hidden = {k: term for k, term in recipe.group_terms.items() if not set(term.by) <= varied}
+    unused = {name for term in hidden.values() for name in term.by}
+    fixed = [f"{plain(k, 30)} = {short_text(v)}" for k, v in held.items() if k not in unused]
+    followed = _first_few([plain(name, 30) for name in own])
     left_out = (
         f"Showing the first {_PANELS} of {len(places):,} panels; for others, pass their rows as "
         f"data=."
@@ -177,7 +171,8 @@ def cut(
     near = f"Panels are at percentiles of {' and '.join(binned)}, over the nearest rows."
     notes = [
         near if binned else "",
-        *_held_notes(spec, held, own, varied),
+        f"Each curve is at its own rows' {followed}." if own else "",
+        f"Held at their median or commonest value: {_first_few(fixed)}." if fixed else "",
         left_out if len(places) > _PANELS else "",
     ]
-    return Slices(slices, by, [None] if by is None else levels[by][1], titles, varied, notes)
+    return Slices(slices, by, [None] if by is None else levels[by][1], titles, hidden, notes)

@@ -80,7 +80,7 @@ def asymptotics(table: pd.DataFrame) -> Figure:
     for name, chosen in (("Laplace adequate", ok), ("not adequate", ~ok)):
         laplace.plot(size[chosen], shift[chosen], label=name, **entries[name])
     laplace.set(title="Error of Laplace's mean", ylabel="posterior sds, worst parameter")
-    ticks = size[:: -max(1, -(-len(size) // 6))]
+    ticks = size[:: -len(size) // 6]  # At most six, counted back from the largest.
     for ax in (points, shape, laplace):
         ax.set(xscale="log", xlabel="rows", xlim=(size.min() / 1.3, size.max() * 1.3))
         ax.set_ylim(0, 1.1 * max(ax.get_ylim()[1], 0.1))

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.base.errors import check_fraction
-from bayesreg.inference import check_seed
-from bayesreg.inference.posterior import Posterior
 from bayesreg.model.families import BaseFamily
-from bayesreg.plots import canvas, selection
+from bayesreg.plots import canvas
+from bayesreg.plots.base import OBSERVED, FitPlots
 from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.posterior.censoring.product_limit import Curve, kaplan_meier, turnbull
 from bayesreg.posterior.censoring.simulate_censoring import (
@@ -41,65 +39,80 @@ def _survival_curve(
     return turnbull(*record.ends(family), *bounds)
 
 
-def survival(posterior: Posterior, by: Any, data: Any, prob: float, seed: int) -> Figure:
-    """Plot each group's survival curve, in the band of the curves of simulated data."""
-    spec, family = posterior.spec, posterior.spec.family
-    prob, seed = check_fraction("prob", prob), check_seed(seed)
-    spec.response.require_plot("survival")
-    sample = spec.open(data).sample(by)
-    rows, groups, names, sampled = selection.sample_grouped_rows(sample, by, _ROWS, seed)
-    observed, (entry, latest) = RecordedResponses.of(rows), truncation(family, rows)
-    replicates = selection.simulate_draws(posterior, rows, "response", _REPLICATES, seed)
-    rng = np.random.default_rng([seed, 10])
-    right_only = bool(((observed.least == observed.most) | np.isinf(observed.most)).all())
-    right_only = right_only and len(np.unique(latest)) == 1
-    figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
-    ends = np.append(observed.y, observed.most[np.isfinite(observed.most)])
-    start = 0.0 if 0 <= ends.min() < 0.25 * ends.max() else ends.min() - 0.02 * np.ptp(ends)
-    emptied = ""
-    for k in np.unique(groups):
-        own, colour = groups == k, f"C{k}"
-        record, bounds = (
-            RecordedResponses._make(v[own] for v in observed),
-            (entry[own], latest[own]),
+class SurvivalPlots(FitPlots):
+    """The predictive check of a censored response."""
+
+    def survival(
+        self, by: Any = None, *, data: Any = None, prob: float = 0.9, seed: int = 0
+    ) -> Figure:
+        """Plot Kaplan-Meier curves against those of data simulated from the fit and censored alike.
+
+        With left or interval censoring the curves are Turnbull's. At most 5,000 rows are sampled.
+
+        Parameters
+        ----------
+        by : str or array, optional
+            A column with a curve for each level, as for `shares`.
+        data, prob, seed
+            As for `ppc`.
+        """
+        family, response = self._spec.family, self._spec.response
+        response.require_plot("survival")
+        rows, replicates, groups, names, description, sampled = self._replicate(
+            data, by, prob, seed, _ROWS, _REPLICATES
         )
-        last = np.where(np.isinf(record.most), record.y, record.most).max()
-        grid = np.linspace(start, last, _GRID)
-        grid = np.union1d(grid, np.unique(record.y)) if len(np.unique(record.y)) < _GRID else grid
-        others = CensoringScheme(family, rows.take(own), rng).record(replicates[:, own])
-        heights = [
-            _survival_curve(family, RecordedResponses(*r), bounds, right_only).at(grid)
-            for r in zip(*others, strict=True)
-        ]
-        low, high = canvas.central_band(heights, prob)
-        ax.fill_between(
-            grid, low, high, step="post", color=colour, alpha=0.2, lw=0, label="interval"
+        observed, (entry, latest) = RecordedResponses.of(rows), truncation(family, rows)
+        rng = np.random.default_rng([seed, 10])
+        right_only = bool(((observed.least == observed.most) | np.isinf(observed.most)).all())
+        right_only = right_only and len(np.unique(latest)) == 1
+        figure, (ax,) = canvas.blank((canvas.WIDTH, 4.4))
+        ends = np.append(observed.y, observed.most[np.isfinite(observed.most)])
+        start = 0.0 if 0 <= ends.min() < 0.25 * ends.max() else ends.min() - 0.02 * np.ptp(ends)
+        emptied = ""
+        for k in np.unique(groups):
+            own, colour = groups == k, f"C{k}"
+            record, bounds = (
+                RecordedResponses._make(v[own] for v in observed),
+                (entry[own], latest[own]),
+            )
+            last = np.where(np.isinf(record.most), record.y, record.most).max()
+            grid = np.linspace(start, last, _GRID)
+            if len(np.unique(record.y)) < _GRID:
+                grid = np.union1d(grid, record.y)
+            others = CensoringScheme(family, rows.take(own), rng).record(replicates[:, own])
+            heights = [
+                _survival_curve(family, RecordedResponses(*r), bounds, right_only).at(grid)
+                for r in zip(*others, strict=True)
+            ]
+            low, high = canvas.central_band(heights, prob)
+            ax.fill_between(
+                grid, low, high, step="post", color=colour, alpha=0.2, lw=0, label="interval"
+            )
+            middle = np.median(heights, axis=0)
+            ax.step(grid, middle, "--", where="post", color=colour, linewidth=1, label="simulated")
+            curve = _survival_curve(family, record, bounds, right_only)
+            if (curve.at(entry[own]) < 1e-9).any():
+                emptied = "A curve ends at 0 early, since all its rows at risk then had the event."
+            steps = np.concatenate([[start], curve.times[curve.times <= last], [last]])
+            colour = "black" if by is None else colour
+            ax.step(steps, curve.at(steps), where="post", color=colour, label="observed")
+            if len(ticks := np.unique(record.y[np.isinf(record.most)])) <= _TICKS:
+                ax.plot(ticks, curve.at(ticks), "|", color=colour, markersize=6, label="censored")
+        name = plain(self._spec.recipe.response.text, 40)
+        ax.set(xlabel=name, ylabel=f"share with {name} above this", ylim=(0, 1.02))
+        if by is None:
+            dashes: Style = {"color": "C0", "ls": "--", "lw": 1}
+            entries = {"observed": OBSERVED, "simulated": dashes}
+            canvas.simulation_legend(figure, entries, prob, {"color": "C0", "alpha": 0.2})
+        else:
+            entries = {label: {"color": f"C{k}"} for k, label in enumerate(names)}
+            canvas.legend(figure, entries, plain(by) if isinstance(by, str) else None)
+        return canvas.finish(
+            figure,
+            f"{'Kaplan-Meier' if right_only else 'Turnbull'} curves of",
+            description,
+            f"Dashes and bands are the median and {percent(prob)} of the curves of",
+            response.recording.simulated_curves_caption,
+            emptied,
+            sampled,
         )
-        middle = np.median(heights, axis=0)
-        ax.step(grid, middle, "--", where="post", color=colour, linewidth=1, label="simulated")
-        curve = _survival_curve(family, record, bounds, right_only)
-        if (curve.at(entry[own]) < 1e-9).any():
-            emptied = "A curve ends at 0 early, since all its rows at risk then had the event."
-        steps = np.concatenate([[start], curve.times[curve.times <= last], [last]])
-        colour = "black" if by is None else colour
-        ax.step(steps, curve.at(steps), where="post", color=colour, label="observed")
-        if len(ticks := np.unique(record.y[np.isinf(record.most)])) <= _TICKS:
-            ax.plot(ticks, curve.at(ticks), "|", color=colour, markersize=6, label="censored")
-    name = plain(spec.recipe.response.text, 40)
-    ax.set(xlabel=name, ylabel=f"share with {name} above this", ylim=(0, 1.02))
-    if by is None:
-        dashes: Style = {"color": "C0", "ls": "--", "lw": 1}
-        entries = {"observed": {"color": "black"}, "simulated": dashes}
-        canvas.simulation_legend(figure, entries, prob, {"color": "C0", "alpha": 0.2})
-    else:
-        entries = {label: {"color": f"C{k}"} for k, label in enumerate(names)}
-        canvas.legend(figure, entries, plain(by) if isinstance(by, str) else None)
-    return canvas.finish(
-        figure,
-        f"{'Kaplan-Meier' if right_only else 'Turnbull'} curves of",
-        selection.describe_rows(spec, data, sample.rows),
-        f"Dashes and bands are the median and {percent(prob)} of the curves of",
-        spec.response.recording.simulated_curves_caption,
-        emptied,
-        sampled,
-    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -156,6 +156,11 @@ class Picture:
 
 
 type Block = Text | Pairs | Table | Picture
+
+
+def cautions(notes: Iterable[str]) -> list[Text]:
+    """A paragraph of caution for each warning."""
+    return [Text(note, "caution") for note in notes]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from bayesreg.base.errors import listing
 from bayesreg.model.spec import Spec
 from bayesreg.plots import forests
 from bayesreg.report import naming, pictures
-from bayesreg.report.blocks import ABSENT, Block, Pairs, Section, Table, Text, number
+from bayesreg.report.blocks import ABSENT, Block, Pairs, Section, Table, Text, cautions, number
 from bayesreg.report.findings import Findings, Outcome, attempt
 from bayesreg.report.verdict import Answer
 
@@ -85,26 +85,20 @@ def _best(rankings: Rankings, doubtful: list[str]) -> Answer:
     return Answer("best", "caution" if notes else "unknown", first, [*rest, *notes])
 
 
-def _leading(answer: Answer) -> Sequence[str]:
-    """The details of an answer that the opening repeats; of a misfit, only the likeliest cause."""
-    return answer.details[: answer.grade == "bad"] if answer.key == "fits" else answer.details
-
-
 def _merged_answer(key: str, verdicts: Mapping[str, list[Answer]], fine: str) -> Answer:
     """Merge each model's answer to the question ``key``; ``fine`` is the reply if all are good."""
-    own = {name: next(a for a in answers if a.key == key) for name, answers in verdicts.items()}
-    grade = max((answer.grade for answer in own.values()), key=_GRADES.index)
-    lines = [
-        " ".join([f"{name}: {answer.reply}", *_leading(answer)])
-        for name, answer in own.items()
-        if answer.grade != "good"
-    ]
-    if not lines:
-        return Answer(key, grade, fine)
-    good = len(own) - len(lines)
+    grade, lines = "good", []
+    for name, answers in verdicts.items():
+        answer = next(each for each in answers if each.key == key)
+        grade, details = max(grade, answer.grade, key=_GRADES.index), answer.details
+        if key == "fits":  # Of a misfit, the opening repeats only the likeliest cause.
+            details = details[:1] if answer.grade == "bad" else ()
+        if answer.grade != "good":
+            lines.append(" ".join([f"{name}: {answer.reply}", *details]))
+    reply = f"Not for all. {len(verdicts) - len(lines)} of the {len(verdicts)} models passed."
     if key == "next":
-        return Answer(key, grade, "That depends on the model.", lines)
-    return Answer(key, grade, f"Not for all. {good} of the {len(own)} models passed.", lines)
+        reply = "That depends on the model."
+    return Answer(key, grade, reply if lines else fine, lines)
 
 
 def answers(
@@ -129,12 +123,11 @@ def _side_by_side(findings: Mapping[str, Findings]) -> Table:
     columns = {
         name: {
             parameter: f"{number(row['mean'], row['sd'])} ± {number(row['sd'], row['sd'])}"
-            for parameter, row in one.summary[~one.is_effect].iterrows()
+            for parameter, row in one.overall.iterrows()
         }
         for name, one in findings.items()
     }
-    names = list(dict.fromkeys(parameter for cells in columns.values() for parameter in cells))
-    frame = pd.DataFrame(columns, pd.Index(names, name="parameter")).fillna(ABSENT)
+    frame = pd.DataFrame(columns).rename_axis("parameter").fillna(ABSENT)
     return Table.of("Posterior mean ± sd", frame, wordy=False)
 
 
@@ -146,43 +139,45 @@ def _slopes(spec: Spec) -> list[str]:
     return [layout.labels[index] for index in layout.indices("further")]
 
 
-def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Section:
-    """The section that compares the fits: their rankings, and their estimates side by side."""
+def _blocks(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Iterator[Block]:
+    """What the models are, their rankings, their estimates side by side, and any pictures."""
     fits = [one.fit for one in findings.values()]
     rows = [(fit.model.formula, fit.model.family, naming.method(fit)) for fit in fits]
     frame = pd.DataFrame(rows, list(findings), ["formula", "family", "method"]).rename_axis("model")
     alike = frame.nunique() == 1
-    blocks: list[Block] = []
     if alike.any():
-        blocks.append(Pairs("In common", [(str(k), v) for k, v in frame.iloc[0][alike].items()]))
+        yield Pairs("In common", [(str(k), v) for k, v in frame.iloc[0][alike].items()])
     if not alike.all():
-        blocks.append(Table.of("The models", frame.loc[:, ~alike]))
+        yield Table.of("The models", frame.loc[:, ~alike])
     for by, outcome in rankings.items():
-        if not outcome:
-            if not _one_model(findings):
-                blocks.append(Text(f"No ranking by {_BY[by]}. {outcome.reason}", "absent"))
-            continue
-        table = outcome.value.drop(columns="method", errors="ignore")
-        digits = dict.fromkeys(table.select_dtypes(np.floating), 2)
-        blocks.append(Table.of(f"By {_BY[by]}", table, names=_HEADINGS, digits=digits))
-        if units := outcome.value.attrs.get("units"):
-            blocks.append(Text(f"Independent units of the standard errors: {units}."))
-        blocks += [Text(note, "caution") for note in outcome.notes]
-    blocks.append(_side_by_side(findings))
+        if outcome:
+            table = outcome.value.drop(columns="method", errors="ignore")
+            digits = dict.fromkeys(table.select_dtypes(np.floating), 2)
+            yield Table.of(f"By {_BY[by]}", table, names=_HEADINGS, digits=digits)
+            if units := outcome.value.attrs.get("units"):
+                yield Text(f"Independent units of the standard errors: {units}.")
+            yield from cautions(outcome.notes)
+        elif not _one_model(findings):
+            yield Text(f"No ranking by {_BY[by]}. {outcome.reason}", "absent")
+    yield _side_by_side(findings)
+    if not plots:
+        return
     first = next((by for by, outcome in rankings.items() if outcome), None)
-    if plots and first and not _one_model(findings):
-        caption = f"The models by {_BY[first]}."
-        blocks.append(pictures.draw("comparison", caption, rankings[first].value.plot))
-    if plots:
+    if first and not _one_model(findings):
+        yield pictures.draw(
+            "comparison", f"The models by {_BY[first]}.", rankings[first].value.plot
+        )
+    if names := [name for one in findings.values() for name in _slopes(one.spec)]:
         posteriors = {name: one.fit._posterior for name, one in findings.items()}
-        names = [name for fit in fits for name in _slopes(fit.model._spec)]
         caption, prob = "The slopes of each model.", next(iter(findings.values())).prob
-        if names:
-            plot = forests.coefficients
-            blocks.append(pictures.draw("forest", caption, plot, posteriors, names, prob))
+        yield pictures.draw("forest", caption, forests.coefficients, posteriors, names, prob)
+
+
+def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Section:
+    """The section that compares the fits."""
     guide = (
         "Higher scores are better. A difference is clear only if it is above about 4 and twice its "
         "standard error, or more with few groups. The evidence also depends on how wide the "
         "priors are."
     )
-    return Section("comparison", "Comparison", guide, blocks)
+    return Section("comparison", "Comparison", guide, list(_blocks(findings, rankings, plots)))

@@ -75,10 +75,10 @@ def assemble(
     Several fits need ``compare``, which is ``bayesreg.compare``: the api lies above this package.
     """
     chapters = [
-        Chapter(name, naming.title(f.fit.model), f, verdict.of(f), sections.of(f, plots))
+        Chapter(name, naming.title(f.fit.model), f, verdict.of(f), list(sections.of(f, plots)))
         for name, f in findings.items()
     ]
-    closing = sections.closing({name: f.fit for name, f in findings.items()}, provenance)
+    closing = sections.closing(findings, provenance)
     if len(chapters) == 1:
         (only,) = chapters
         subtitle = ([only.title] if title else []) + [naming.origin(only.findings.fit)]

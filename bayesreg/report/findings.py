@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from bayesreg.base import threads
@@ -25,7 +25,7 @@ MOST_EFFECT_CELLS = 500_000
 MOST_EVIDENCE_PARAMETERS = 300
 NO_TEST = "No held-out rows were given."
 _FULL_PASS = "It takes a slow pass over the Dask table; call fit.log_likelihood() if you need it."
-POINTS = ("map", "mean", "mle")
+POINTS = {"map": "MAP", "mean": "mean", "mle": "MLE"}
 # The methods of a fit that give ratios, with their captions.
 RATIOS = {
     "odds_ratios": "Odds ratios",
@@ -58,12 +58,6 @@ def attempt(call: Callable[..., Any], *args: Any, **options: Any) -> Outcome:
         except BayesRegError as refusal:
             value, reason = None, str(refusal)
     return Outcome(value, reason, tuple(dict.fromkeys(map(str, cautions))))
-
-
-def _require(outcome: Outcome, what: str) -> None:
-    """Raise an analysis's refusal, after ``what``: the caller's own input is at fault."""
-    if not outcome:
-        raise BayesRegError(f"{what}: {outcome.reason}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +108,10 @@ class Findings:
         """Why the "map" or the "mle" does not exist, for each that does not."""
         return self.points.value.attrs.get("notes", {}) if self.points else {}
 
-    @property
-    def is_effect(self) -> np.ndarray:
-        """Which rows of ``summary`` are the effects of single groups."""
-        return self.summary.index.isin(self.fit.model.group_effects)
+    @cached_property
+    def overall(self) -> pd.DataFrame:
+        """The rows of ``summary`` that are not the effects of single groups."""
+        return self.summary.drop(self.fit.model.group_effects)
 
 
 def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
@@ -128,7 +122,8 @@ def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     if fit.model.in_memory and cells:
         most = min(most, MOST_EFFECT_CELLS // ((fit.model.n_rows or 1) * cells))
     reads = {part.parameter: part.predictors for part in spec.recipe.fitted.parts}
-    wanted = {None: spec.of_mean or ()} | {name: (name,) for name in spec.recipe.auxiliary}
+    of_mean = (*(spec.of_mean or ()), *spec.layout.inner)
+    wanted = {None: of_mean} | {name: (name,) for name in spec.recipe.auxiliary}
 
     def effect(names: list[str], parameter: str | None) -> pd.DataFrame:
         """The effects of these columns on the mean, or on an auxiliary ``parameter``."""
@@ -181,7 +176,7 @@ def gather(
     progress: bool | None = None,
 ) -> Findings:
     """Analyse a fit. ``checks`` are keywords of ``fit.ppc``, and ``progress`` is of ``suggest``."""
-    model, summary, asked = fit.model, fit.summary(prob=prob), dict(checks or {})
+    model, summary, asked = fit.model, fit.summary(prob=prob), checks or {}
 
     def held_out(call: Callable[..., Any], **options: Any) -> Outcome:
         """Attempt an analysis of the test rows, if there are any."""
@@ -197,11 +192,14 @@ def gather(
         )
 
     test_score = held_out(fit.test_log_likelihood)
-    if test is not None:
-        _require(test_score, "The test rows cannot be scored")
+    # If either of these is refused, the caller's own input is at fault.
+    if test is not None and not test_score:
+        raise BayesRegError(f"The test rows cannot be scored: {test_score.reason}")
     training_checks = attempt(fit.ppc, prob=prob, **asked)
-    if asked:
-        _require(training_checks, "The predictive checks cannot be made as asked")
+    if asked and not training_checks:
+        raise BayesRegError(
+            f"The predictive checks cannot be made as asked: {training_checks.reason}"
+        )
     predictors = [name for name in model.predictors if name not in model.groups]
     on_dask = model.n_rows is not None and not model.in_memory
     # The ELBO's gap needs the evidence, and would compute it after all.

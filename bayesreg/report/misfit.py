@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -51,15 +51,16 @@ def tables(findings: Findings) -> dict[str, pd.DataFrame]:
     return {rows: outcome.value for rows, outcome in both.items() if outcome}
 
 
-def _asked(findings: Findings) -> dict[str, pd.DataFrame]:
-    """The tables of ``fit.ppc``, which count only if the user chose their statistics."""
+def simulations(findings: Findings) -> dict[str, pd.DataFrame]:
+    """The tables of ``fit.ppc`` that could be made, by the rows that they used."""
     both = {"training": findings.training_checks, "held-out": findings.test_checks}
-    return {rows: outcome.value for rows, outcome in both.items() if outcome and findings.asked}
+    return {rows: outcome.value for rows, outcome in both.items() if outcome}
 
 
 def _statistics(findings: Findings) -> int:
     """The number of predictive checks that the user asked for and that have a p-value."""
-    return int(sum(table["p_value"].notna().sum() for table in _asked(findings).values()))
+    asked = simulations(findings).values() if findings.asked else ()
+    return sum(table["p_value"].count() for table in asked)
 
 
 def count(findings: Findings) -> int:
@@ -73,37 +74,36 @@ def limit(findings: Findings) -> float:
 
 
 def failed(findings: Findings, table: pd.DataFrame) -> np.ndarray:
-    """Which rows of a table of ``fit.ppc`` fail."""
+    """Which rows of a table of ``fit.ppc`` fail; none does unless the user chose them."""
     p = table["p_value"].to_numpy()
     judged = findings.asked and naming.draws(findings.fit) >= LEAST_DRAWS
     return (np.minimum(p, 1 - p) < limit(findings)) & judged
 
 
-def _describe(rows: str, key: Any, check: pd.Series, by: Any, prob: float) -> Failure:
-    """A failed predictive check as a `Failure`, with its sentence and a general remedy."""
-    statistic, where = (key[1], f" with {by} = {key[0]}") if isinstance(key, tuple) else (key, "")
-    words = (
-        f"In the {rows} rows{where}, the {_WORDS.get(statistic, statistic)} is "
-        f"{number(check['observed'])}; {percent(prob)} of the simulations give "
-        f"{number(check['lower'])} to {number(check['upper'])}."
-    )
-    remedy = f"Let the model differ by {by}, with a term, an interaction or a group term."
-    return Failure(rows, statistic, words, remedy if where else "Try another family or predictor.")
-
-
 def failures(findings: Findings) -> list[Failure]:
     """Every failed check, the likeliest cause first."""
-    own = []
+    found = []
     for rows, table in tables(findings).items():
         start, attrs = "" if rows == "training" else "In the held-out rows: ", table.attrs
         for label, check in zip(table.index, attrs["failed"], strict=False):
             words, remedy = start + attrs["findings"][label], attrs["remedies"][label]
-            own.append(Failure(rows, label, words, remedy, check["blames_rows"]))
-    return own + [
-        _describe(rows, key, check, table.index.names[0], findings.prob)
-        for rows, table in _asked(findings).items()
-        for key, check in table[failed(findings, table)].iterrows()
-    ]
+            found.append(Failure(rows, label, words, remedy, check["blames_rows"]))
+    for rows, table in simulations(findings).items():
+        for key, check in table[failed(findings, table)].iterrows():
+            statistic, where, remedy = str(key), "", "Try another family or predictor."
+            if isinstance(key, tuple):
+                by = table.index.names[0]
+                statistic, where = key[1], f" with {by} = {key[0]}"
+                remedy = (
+                    f"Let the model differ by {by}, with a term, an interaction or a group term."
+                )
+            words = (
+                f"In the {rows} rows{where}, the {_WORDS.get(statistic, statistic)} is "
+                f"{number(check['observed'])}; {percent(findings.prob)} of the simulations give "
+                f"{number(check['lower'])} to {number(check['upper'])}."
+            )
+            found.append(Failure(rows, statistic, words, remedy))
+    return found
 
 
 def remedies(findings: Findings) -> list[str]:
@@ -120,19 +120,9 @@ def remedies(findings: Findings) -> list[str]:
     return list(dict.fromkeys(f.remedy for f in bad if f.rows == "training" or f.label not in said))
 
 
-def saturated(findings: Findings) -> bool:
-    """Whether the model reproduces a table of large counts, which leaves nothing to check."""
-    return bool(findings.training_misfit) and findings.training_misfit.value.attrs["saturated"]
-
-
-def _gathered(findings: Findings, key: str) -> list[str]:
+def gathered(findings: Findings, key: str) -> list[str]:
     """The entries of ``attrs[key]`` in the tables of both sets of rows, each once."""
     return list(dict.fromkeys(x for table in tables(findings).values() for x in table.attrs[key]))
-
-
-def clusters(findings: Findings) -> list[str]:
-    """The columns, and pairs of them, by which clustering was sought."""
-    return _gathered(findings, "clusters")
 
 
 def limits(findings: Findings) -> list[str]:
@@ -146,4 +136,4 @@ def limits(findings: Findings) -> list[str]:
 
 def slight(findings: Findings) -> list[str]:
     """The checks that see a real misfit, which is too small to fail them."""
-    return _gathered(findings, "slight")
+    return gathered(findings, "slight")

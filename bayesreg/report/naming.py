@@ -30,12 +30,6 @@ def draws(fit: Fit) -> int:
     return int(fit.options["draws"] * fit.options["chains"])
 
 
-def call(fit: Fit) -> str:
-    """The call of ``model.fit`` that repeats the fit, as text."""
-    options = "".join(f", {key}={value!r}" for key, value in fit.options.items())
-    return f"model.fit({fit.method!r}{options})"
-
-
 def origin(fit: Fit) -> str:
     """One line that says how many rows were fitted, by which method and with how many draws."""
     count = fit.model.n_rows

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesreg.base import threads
 from bayesreg.plots.canvas import SETTINGS_LOCK
+from bayesreg.report import misfit
 from bayesreg.report.blocks import Block, Picture, Text
 from bayesreg.report.findings import Findings, attempt
 
@@ -34,141 +35,126 @@ def _png(pixels: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
-def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **options: Any) -> Block:
-    """Call ``plot`` and render its figure as a picture, or say why it refused."""
+@threads.single_threaded
+def _render(plot: Callable[[], Figure]) -> tuple[Future[bytes], int, int]:
+    """Draw a figure; return its PNG, which is encoded in the background, and its CSS size."""
     from matplotlib import rc_context
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-    @threads.single_threaded
-    def render() -> Picture:
-        """Draw the figure, and start to encode its pixels in the background."""
-        figure = plot(*args, **options)
-        figure.set(dpi=_DPI, facecolor="white")
-        for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+    figure = plot()
+    figure.set(dpi=_DPI, facecolor="white")
+    for ax in figure.axes:
+        for axis in ax.xaxis, ax.yaxis:
             if not axis.get_label_text():  # Or its ticks are measured thrice more to place it.
                 axis.set_label_coords(0.5, 0.5)
-        # savefig would draw it twice, and wait for the compression.
-        canvas = FigureCanvasAgg(figure)
-        # At this resolution hinting only takes time.
-        with SETTINGS_LOCK, rc_context({"text.hinting": "no_hinting"}):
-            canvas.draw()
-        width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
-        encoding = threads.in_background(_png, np.array(canvas.buffer_rgba()))
-        return Picture(name, caption, encoding, width, height)
-
-    outcome = attempt(render)
-    if not outcome:
-        return Text(f"A plot is left out ({name}). {outcome.reason}", "absent")
-    return replace(outcome.value, caption=" ".join([caption, *outcome.notes]))
+    # savefig would draw it twice, and wait for the compression.
+    canvas = FigureCanvasAgg(figure)
+    # At this resolution hinting only takes time.
+    with SETTINGS_LOCK, rc_context({"text.hinting": "no_hinting"}):
+        canvas.draw()
+    width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
+    return threads.in_background(_png, np.array(canvas.buffer_rgba())), width, height
 
 
-def _file_name(plot: str, k: int, column: str) -> str:
-    """A file name, safe on any system, for the ``k``th plot of a kind along a column."""
-    return f"{plot}-{k}-{re.sub(r'[^A-Za-z0-9_]+', '_', column)[:40]}"
+def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **options: Any) -> Block:
+    """Call ``plot`` and render its figure as a picture, or say why it refused."""
+    if outcome := attempt(_render, lambda: plot(*args, **options)):
+        return Picture(name, " ".join([caption, *outcome.notes]), *outcome.value)
+    return Text(f"A plot is left out ({name}). {outcome.reason}", "absent")
 
 
-def _panel_parameters(findings: Findings) -> list[str]:
-    """The few parameters that get a panel each: the first ones, and the scales at the end."""
-    names = list(findings.summary.index[~findings.is_effect])
-    return names if len(names) <= MOST_PANELS else [*names[: MOST_PANELS - 2], *names[-2:]]
+def _along(
+    kind: str, caption: str, plot: Any, columns: list[str], **options: Any
+) -> Iterator[Block]:
+    """A picture along each of the first ``columns``, whose name fills the ``caption``."""
+    for k, column in enumerate(columns[:MOST_CURVES], 1):
+        # This file name is safe on any system.
+        file = f"{kind}-{k}-{re.sub(r'[^A-Za-z0-9_]+', '_', column)[:40]}"
+        yield draw(file, caption.format(column), plot, column, **options)
 
 
-def _shown_note(findings: Findings) -> str:
-    """A sentence that says how many parameters have a panel, if not all do."""
-    shown, total = len(_panel_parameters(findings)), len(findings.summary)
-    return f" {shown} of the {total:,} parameters are shown." if shown < total else ""
+def _by_parameter(findings: Findings, file: str, caption: str, plot: Any, **options: Any) -> Block:
+    """A picture with a panel for each of the first parameters, and for the scales at the end."""
+    names, total = list(findings.overall.index), len(findings.summary)
+    if len(names) > MOST_PANELS:
+        del names[MOST_PANELS - 2 : -2]
+    if len(names) < total:
+        caption += f" {len(names)} of the {total:,} parameters are shown."
+    return draw(file, caption, plot, names, **options)
 
 
-def effects(findings: Findings) -> list[Block]:
+def effects(findings: Findings) -> Iterator[Block]:
     """Pictures of the predictions along the first predictors."""
-    model, plot, prob, blocks = findings.fit.model, findings.fit.plot, findings.prob, []
+    model, plot = findings.fit.model, findings.fit.plot.predictions
     rows, words = (findings.test, "held-out") if model.n_rows is None else (None, "training")
+    caption = f"Predictions along {{}}, over the {words} rows."
+    if len(model.predictors) > 1:
+        caption += " The other predictors are held fixed, so it need not follow every row."
     if model.n_rows is not None or rows is not None:
-        for k, name in enumerate(findings.predictors[:MOST_CURVES], 1):
-            file = _file_name("predictions", k, name)
-            caption = f"Predictions along {name}, over the {words} rows."
-            if len(model.predictors) > 1:
-                caption += " The other predictors are held fixed, so it need not follow every row."
-            blocks.append(draw(file, caption, plot.predictions, name, data=rows, prob=prob))
-    return blocks
+        yield from _along(
+            "predictions", caption, plot, findings.predictors, data=rows, prob=findings.prob
+        )
 
 
-def estimates(findings: Findings) -> list[Block]:
+def estimates(findings: Findings) -> Iterator[Block]:
     """Pictures of the parameters' intervals, and of any smooths and group effects."""
-    model, plot, prob = findings.fit.model, findings.fit.plot, findings.prob
+    plot, prob = findings.fit.plot, findings.prob
     # The intercept is often on another scale, and would squeeze the rest into dots.
-    names = [name for name in findings.summary.index[~findings.is_effect] if name != "Intercept"]
-    blocks = [draw("forest", "Means and intervals.", plot.forest, names or None, prob=prob)]
+    names = [name for name in findings.overall.index if name != "Intercept"]
+    yield draw("forest", "Means and intervals.", plot.forest, names or None, prob=prob)
     if len(findings.spec.layout.indices("basis")):
         caption = "What each smooth or monotone term adds to its predictor."
-        blocks.append(draw("smooths", caption, plot.smooths, prob=prob))
-    if model.groups:
+        yield draw("smooths", caption, plot.smooths, prob=prob)
+    if findings.fit.model.groups:
         caption = "The effect of each group, in order of size."
-        blocks.append(draw("group-effects", caption, plot.group_effects, prob=prob))
-    return blocks
+        yield draw("group-effects", caption, plot.group_effects, prob=prob)
 
 
-def points(findings: Findings) -> list[Block]:
+def points(findings: Findings) -> Iterator[Block]:
     """A picture of the point estimates on the marginal posteriors."""
-    caption = f"The point estimates on each marginal posterior.{_shown_note(findings)}"
+    caption = "The point estimates on each marginal posterior."
     plot = findings.fit.plot.point_estimates
-    return [draw("point-estimates", caption, plot, _panel_parameters(findings), prob=findings.prob)]
+    yield _by_parameter(findings, "point-estimates", caption, plot, prob=findings.prob)
 
 
-def _residuals(findings: Findings) -> list[Block]:
-    """Pictures of the residuals against the fitted mean, and along columns that fail a check."""
-    training = bool(findings.training_misfit)
-    outcome, rows = (
-        (findings.training_misfit, None) if training else (findings.test_misfit, findings.test)
-    )
-    if not outcome:
-        return []
-    plot, words = findings.fit.plot.residuals, "training" if training else "held-out"
-    caption = f"The residuals of the {words} rows against the fitted mean."
-    blocks = [draw("residuals", caption, plot, data=rows)]
-    named = (f["about"] for f in outcome.value.attrs["failed"] if f["kind"] in ("bend", "spread"))
-    names = [name for name in dict.fromkeys(named) if name in findings.fit.model.predictors]
-    for k, name in enumerate(names[:MOST_CURVES], 1):
-        caption = f"The residuals along {name}, where a check failed."
-        blocks.append(draw(_file_name("residuals", k, name), caption, plot, name, data=rows))
-    return blocks
-
-
-def checks(findings: Findings) -> list[Block]:
+def checks(findings: Findings) -> Iterator[Block]:
     """Pictures of the residuals, then of the data against simulations from the fit."""
-    plot, blocks = findings.fit.plot, _residuals(findings)
-    sets = [
-        (findings.training_checks, None, "training"),
-        (findings.test_checks, findings.test, "held-out"),
-    ]
-    usable = [(rows, words) for outcome, rows, words in sets if outcome]
-    for rows, words in usable:
-        caption = f"The {words} rows against data simulated from the fit."
-        blocks.append(draw(f"ppc-{words}", caption, plot.ppc, rows, prob=findings.prob))
-    if not usable:
-        return blocks
-    response, (rows, words) = findings.spec.response, usable[0]
+    plot, response, prob = findings.fit.plot, findings.spec.response, findings.prob
+    data = {"training": None, "held-out": findings.test}
+    if tables := misfit.tables(findings):
+        rows = next(iter(tables))
+        caption = f"The residuals of the {rows} rows against the fitted mean."
+        yield draw("residuals", caption, plot.residuals, data=data[rows])
+        failed = (
+            f["about"] for f in tables[rows].attrs["failed"] if f["kind"] in ("bend", "spread")
+        )
+        names = [name for name in dict.fromkeys(failed) if name in findings.fit.model.predictors]
+        caption = "The residuals along {}, where a check failed."
+        yield from _along("residuals", caption, plot.residuals, names, data=data[rows])
+    if not (simulated := list(misfit.simulations(findings))):
+        return
+    for rows in simulated:
+        caption = f"The {rows} rows against data simulated from the fit."
+        yield draw(f"ppc-{rows}", caption, plot.ppc, data[rows], prob=prob)
+    first, last = simulated[0], simulated[-1]
     for method in response.plots_by_predictor():
-        for k, name in enumerate(findings.predictors[:MOST_CURVES], 1):
-            caption = f"The {words} rows against simulated data, by {name}."
-            file, split = _file_name("ppc", k, name), getattr(plot, method)
-            blocks.append(draw(file, caption, split, name, data=rows, prob=findings.prob))
-    rows, words = usable[-1]
-    for method, template in response.closing_plots:
-        caption = template.format(rows=words)
-        blocks.append(draw(method, caption, getattr(plot, method), rows, prob=findings.prob))
-    return blocks
+        caption = f"The {first} rows against simulated data, by {{}}."
+        yield from _along(
+            "ppc", caption, getattr(plot, method), findings.predictors, data=data[first], prob=prob
+        )
+    for method, caption in response.closing_plots:
+        yield draw(method, caption.format(rows=last), getattr(plot, method), data[last], prob=prob)
 
 
-def diagnostics(findings: Findings) -> list[Block]:
+def diagnostics(findings: Findings) -> Iterator[Block]:
     """Pictures of the chains or the ELBO's history, and of any influential rows."""
-    plot, blocks = findings.fit.plot, []
+    plot = findings.fit.plot
     if findings.fit.method == "nuts":
-        caption = f"The chains should overlap, with no drift.{_shown_note(findings)}"
-        blocks.append(draw("trace", caption, plot.trace, _panel_parameters(findings)))
+        yield _by_parameter(
+            findings, "trace", "The chains should overlap, with no drift.", plot.trace
+        )
     if findings.fit.method == "vi" and findings.elbo:
         caption = "The ELBO should level off just below the evidence."
-        blocks.append(draw("elbo", caption, plot.elbo, prob=findings.prob))
+        yield draw("elbo", caption, plot.elbo, prob=findings.prob)
     if findings.loo and findings.loo.value.warning:
-        blocks.append(draw("pareto-k", "The influence of each training row.", plot.pareto_k))
-    return blocks
+        yield draw("pareto-k", "The influence of each training row.", plot.pareto_k)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import pandas as pd
 
-from bayesreg.report.blocks import Block, Pairs, Section, Table, Text, number, percent
-from bayesreg.report.findings import Findings, Outcome
+from bayesreg.report.blocks import Block, Pairs, Section, Table, Text, cautions, number, percent
+from bayesreg.report.findings import POINTS, Findings, Outcome
 
-_POINTS = {"map": "MAP", "mean": "mean", "mle": "MLE"}
 _METRICS = {
     "rmse": "root mean squared error",
     "mae": "mean absolute error",
@@ -20,25 +21,24 @@ _METRICS = {
 }
 
 
-def _remarks(outcomes: dict[str, Outcome]) -> list[Block]:
+def _remarks(outcomes: dict[str, Outcome]) -> Iterator[Block]:
     """The warnings of some named analyses, then why any are missing; each is said once."""
-    notes = dict.fromkeys(note for outcome in outcomes.values() for note in outcome.notes)
+    yield from cautions(dict.fromkeys(note for one in outcomes.values() for note in one.notes))
     absent: dict[str, list[str]] = {}
     for name, outcome in outcomes.items():
         if outcome.reason:
             absent.setdefault(outcome.reason, []).append(name)
-    lines = [f"Not available: {'; '.join(names)}. {reason}" for reason, names in absent.items()]
-    return [*(Text(note, "caution") for note in notes), *(Text(x, "absent") for x in lines)]
+    for reason, names in absent.items():
+        yield Text(f"Not available: {'; '.join(names)}. {reason}", "absent")
 
 
-def _log_scores(findings: Findings) -> list[Block]:
+def _log_scores(findings: Findings) -> Iterator[Block]:
     """The table of test, leave-one-out and training log scores, with its remarks."""
     outcomes = {"test log-likelihood": findings.test_score}
-    if findings.test_score:
+    for point, name in POINTS.items():
         # A point that does not exist was explained under "MAP against mean".
-        missing = findings.missing_points
-        plug_ins = {k: outcome for k, outcome in findings.plug_ins.items() if k not in missing}
-        outcomes |= {f"test, at the {_POINTS[k]} alone": one for k, one in plug_ins.items()}
+        if findings.test_score and point not in findings.missing_points:
+            outcomes[f"test, at the {name} alone"] = findings.plug_ins[point]
     outcomes["leave-one-out"] = findings.loo
     outcomes["training rows (optimistic)"] = findings.training_score
     rows = {}
@@ -52,25 +52,26 @@ def _log_scores(findings: Findings) -> list[Block]:
             rows[name] = [score.total, score.se, score.mean, score.n, score.mcse]
     digits = {"total": 2, "se": 2, "per row": 4, "rows": 0, "MC error": 3}
     frame = pd.DataFrame(list(rows.values()), list(rows), list(digits), dtype=float)
-    table = [Table.of("Log predictive scores", frame, digits=digits)] if rows else []
+    if rows:
+        yield Table.of("Log predictive scores", frame, digits=digits)
     scored = {"held-out": findings.test_score, "training": findings.training_score}
-    units = [f"{one.value.units} ({name})" for name, one in scored.items() if one]
-    said = [Text(f"Independent units of the standard errors: {', '.join(units)}.")] if units else []
-    return [*table, *said, *_remarks(outcomes)]
+    if units := ", ".join(f"{one.value.units} ({name})" for name, one in scored.items() if one):
+        yield Text(f"Independent units of the standard errors: {units}.")
+    yield from _remarks(outcomes)
 
 
-def _accuracy(findings: Findings) -> list[Block]:
+def _accuracy(findings: Findings) -> Iterator[Block]:
     """The table of errors on the held-out rows, such as the RMSE, with its remarks."""
-    if not findings.metrics:
-        return [] if findings.test is None else _remarks({"accuracy": findings.metrics})
-    values = findings.metrics.value
-    frame = pd.DataFrame({"value": values, "se": pd.Series(values.attrs["se"])})
-    names = _METRICS | {"coverage": f"coverage of the {percent(findings.prob)} interval"}
-    table = Table.of("Accuracy on the held-out rows", frame.rename(index=names), by="se")
-    return [table, *_remarks({"accuracy": findings.metrics})]
+    if findings.metrics:
+        values = findings.metrics.value
+        frame = pd.DataFrame({"value": values, "se": pd.Series(values.attrs["se"])})
+        names = _METRICS | {"coverage": f"coverage of the {percent(findings.prob)} interval"}
+        yield Table.of("Accuracy on the held-out rows", frame.rename(index=names), by="se")
+    if findings.test is not None:
+        yield from _remarks({"accuracy": findings.metrics})
 
 
-def _whole_model(findings: Findings) -> list[Block]:
+def _whole_model(findings: Findings) -> Iterator[Block]:
     """R², the effective number of parameters, the log evidence and the ELBO, with remarks."""
     lines = []
     if findings.r2:
@@ -85,8 +86,9 @@ def _whole_model(findings: Findings) -> list[Block]:
             one = outcome.value
             error = f"MC error {number(float(f'{one.mcse:.2g}'))}; " if one.mcse else ""
             lines.append((name, f"{one.value:,.2f} ({error}{one.method})"))
-    outcomes = {"Bayesian R²": findings.r2} | estimates
-    return [*([Pairs("The model as a whole", lines)] if lines else []), *_remarks(outcomes)]
+    if lines:
+        yield Pairs("The model as a whole", lines)
+    yield from _remarks({"Bayesian R²": findings.r2} | estimates)
 
 
 def section(findings: Findings) -> Section:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bayesreg.base.errors import listing
@@ -69,30 +68,27 @@ def converged(findings: Findings) -> Answer:
     )
 
 
-def _accuracy(findings: Findings) -> list[str]:
+def _accuracy(findings: Findings) -> Iterator[str]:
     """Sentences on how much the model explains, and on how well it predicts held-out rows."""
-    lines = []
     if r2 := findings.r2:
         share, of = r2.value["mean"], r2.value.attrs["of"]
         sentence = f"The model explains about {share:.0%} of {of} (Bayesian R²)."
-        lines += findings.spec.response.recording.r2_headline(sentence, r2.notes)
-    if findings.metrics:
-        values = findings.metrics.value
-        if "coverage" in values:
-            lines.append(
-                f"Its predictions miss the held-out rows by {number(values['mae'])} on average, "
-                f"and its {percent(findings.prob)} intervals hold {values['coverage']:.0%} of them."
-            )
-        elif "concordance" in values:
-            lines.append(
-                f"Of the pairs of held-out rows whose order is known, it puts "
-                f"{values['concordance']:.0%} in that order."
-            )
-        else:
-            auc = values.get("auc", math.nan)
-            auc = f", with an AUC of {auc:.2f}" if not math.isnan(auc) else ""
-            lines.append(f"It labels {values['accuracy']:.0%} of the held-out rows rightly{auc}.")
-    return lines
+        yield from findings.spec.response.recording.r2_headline(sentence, r2.notes)
+    if (values := findings.metrics.value) is None:
+        return
+    if "coverage" in values:
+        yield (
+            f"Its predictions miss the held-out rows by {number(values['mae'])} on average, "
+            f"and its {percent(findings.prob)} intervals hold {values['coverage']:.0%} of them."
+        )
+    elif "concordance" in values:
+        yield (
+            f"Of the pairs of held-out rows whose order is known, it puts "
+            f"{values['concordance']:.0%} in that order."
+        )
+    else:
+        auc = f", with an AUC of {values['auc']:.2f}" if "auc" in values.dropna() else ""
+        yield f"It labels {values['accuracy']:.0%} of the held-out rows rightly{auc}."
 
 
 def _unjudged(findings: Findings) -> tuple[str, str] | None:
@@ -104,39 +100,39 @@ def _unjudged(findings: Findings) -> tuple[str, str] | None:
             f"Not judged: the checks need at least {misfit.LEAST_DRAWS} draws.",
             "with more draws",
         )
-    few = all(len(table) < 2 for table in misfit.tables(findings).values())
-    if few and not misfit.saturated(findings):
+    tables = misfit.tables(findings)
+    # A model that reproduces a table of large counts leaves nothing to check.
+    saturated = "training" in tables and tables["training"].attrs["saturated"]
+    if all(len(table) < 2 for table in tables.values()) and not saturated:
         return "Not judged: there are too few rows to see a misfit.", "on more rows"
     return None
 
 
 def fits(findings: Findings) -> Answer:
     """Whether the checks of ``fit.checks``, and any that the user asked for, found a misfit."""
-    total, bad, extra = misfit.count(findings), misfit.failures(findings), _accuracy(findings)
-    for rows, outcome in (
-        ("Training", findings.training_misfit),
-        ("Held-out", findings.test_misfit),
-    ):
-        extra += [f"{rows} rows: {note}" for note in outcome.notes]
+    total, bad = misfit.count(findings), misfit.failures(findings)
+    extra = [
+        *_accuracy(findings),
+        *(f"Training rows: {note}" for note in findings.training_misfit.notes),
+        *(f"Held-out rows: {note}" for note in findings.test_misfit.notes),
+    ]
     if bad:
         lines = [one.words for one in bad[:_MOST_LISTED]]
-        lines += (
-            [f"{len(bad) - _MOST_LISTED} more are marked below."] if len(bad) > _MOST_LISTED else []
-        )
+        if more := len(bad) - len(lines):
+            lines.append(f"{more} more are marked below.")
         reply = f"Not in every respect. {len(bad)} of the {total} checks failed."
         return Answer("fits", "bad", reply, [*lines, *misfit.limits(findings), *extra])
     if unjudged := _unjudged(findings):
-        reason = findings.training_misfit.reason
-        return Answer("fits", "unknown", unjudged[0], ([reason] if not total else []) + extra)
+        details = extra if total else [findings.training_misfit.reason, *extra]
+        return Answer("fits", "unknown", unjudged[0], details)
     lines = [f"None of the {total} checks failed."]
     if slight := misfit.slight(findings):
         lines.append(f"There is a real misfit in {listing(slight, 5)}, but too small to matter.")
-    if clusters := misfit.clusters(findings):
+    if clusters := misfit.gathered(findings, "clusters"):
         lines.append(f"Clustering was sought by {listing(clusters, _MOST_LISTED)}.")
-    lines += misfit.limits(findings)
     rows = " and ".join(misfit.tables(findings))
     reply = f"Yes, as far as checked. The {rows} rows show no misfit that matters."
-    return Answer("fits", "good", reply, [*lines, *extra])
+    return Answer("fits", "good", reply, [*lines, *misfit.limits(findings), *extra])
 
 
 def _about_priors(findings: Findings) -> list[str]:
@@ -158,26 +154,22 @@ def _about_priors(findings: Findings) -> list[str]:
     return [" ".join(["Check that you believe the priors.", *signs])] if signs else []
 
 
-def _about_rows(findings: Findings) -> list[str]:
-    """Advice if single rows decide the leave-one-out score, and any warnings of the test score."""
-    lines = []
+def _steps(findings: Findings) -> Iterator[str]:
+    """Advice on the survey's design, better models, the misfit and single rows."""
+    yield from _problems(findings, "design")
+    if findings.suggestions and not findings.suggestions.value.empty:
+        best = findings.suggestions.value.iloc[0]
+        yield (
+            f"Of the remedies that were fitted, the best is {best.formula} with the {best.family} "
+            f"family, which gains {best.elpd_diff:,.1f} nats (se {best.se:,.1f}). See What to try."
+        )
+    yield from misfit.remedies(findings)
     if findings.loo and findings.loo.value.warning:
-        lines.append(
+        yield (
             "Look at the most influential rows, under Diagnostics. Single rows move this fit so "
             "much that its leave-one-out score is unreliable."
         )
-    return [*lines, *findings.test_score.notes]
-
-
-def _about_suggestions(findings: Findings) -> list[str]:
-    """A sentence on the best model that ``fit.suggest`` found, if it found one."""
-    if not findings.suggestions or (table := findings.suggestions.value).empty:
-        return []
-    best = table.iloc[0]
-    return [
-        f"Of the remedies that were fitted, the best is {best.formula} with the {best.family} "
-        f"family, which gains {best.elpd_diff:,.1f} nats (se {best.se:,.1f}). See What to try."
-    ]
+    yield from findings.test_score.notes
 
 
 def of(findings: Findings) -> list[Answer]:
@@ -186,31 +178,24 @@ def of(findings: Findings) -> list[Answer]:
     priors = _problems(findings, "prior", "undetermined")
     if _problems(findings, "draws"):
         # Misfit and influence are measured on the draws, so they must wait for good ones.
-        doubt = "This rests on draws that failed their checks."
-        second = Answer("fits", "unknown", f"Not known yet. {doubt}", second.details)
+        reply = "Not known yet. This rests on draws that failed their checks."
+        second = Answer("fits", "unknown", reply, second.details)
         reply = "Do not use these estimates yet. Fit again, with the remedy given above."
         return [first, second, Answer("next", "bad", reply, priors)]
     # The priors come first, since one that is too tight also causes misfit.
-    steps = [
-        *(priors or _about_priors(findings)),
-        *_problems(findings, "design"),
-        *_about_suggestions(findings),
-        *misfit.remedies(findings),
-        *_about_rows(findings),
-    ]
+    steps, grade = [*(priors or _about_priors(findings)), *_steps(findings)], "bad"
     if _problems(findings, "modes"):
-        last = Answer("next", "bad", "Settle which mode to believe, as advised above.", steps)
+        reply = "Settle which mode to believe, as advised above."
     elif priors:
         reply = "Do not use these estimates yet. A default prior, not the data, is setting them."
-        last = Answer("next", "bad", reply, steps)
     elif second.grade == "bad":
-        last = Answer("next", "bad", "Improve the model before relying on it.", steps)
+        reply = "Improve the model before relying on it."
     elif unjudged := _unjudged(findings):
-        last = Answer("next", "caution", f"Check the fit {unjudged[1]}.", steps)
+        grade, reply = "caution", f"Check the fit {unjudged[1]}."
     elif steps:
-        last = Answer("next", "caution", "Look into the following before relying on it.", steps)
+        grade, reply = "caution", "Look into the following before relying on it."
     else:
-        tip = "It has not been scored out of sample; pass held-out rows for that."
-        tips = [tip] if findings.test is None and not findings.loo else []
-        last = Answer("next", "good", "Nothing. These checks found no reason to change it.", tips)
-    return [first, second, last]
+        grade, reply = "good", "Nothing. These checks found no reason to change it."
+        if findings.test is None and not findings.loo:
+            steps = ["It has not been scored out of sample; pass held-out rows for that."]
+    return [first, second, Answer("next", grade, reply, steps)]
