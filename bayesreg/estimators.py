@@ -80,15 +80,17 @@ class _Regression(BaseEstimator):
 
     def _fit_posterior(self, x: np.ndarray, y: np.ndarray, sample_weight: Any) -> Self:
         """Build and fit the model, and set ``fit_``, ``coef_`` and ``intercept_``."""
-        weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)
-        if weights is not None and not weights.ndim:
-            weights = np.full(len(y), weights)
-        if weights is not None and weights.shape != y.shape:
-            raise br.BayesRegError(
-                f"sample_weight has the shape {weights.shape}; expected {y.shape}, one per row."
-            )
-        if weights is not None and not weights.any():
-            raise br.BayesRegError("Every sample weight is zero, so no rows are left.")
+        weights = None
+        if sample_weight is not None:
+            weights = np.asarray(sample_weight, dtype=float)
+            if not weights.ndim:
+                weights = np.full(len(y), weights)
+            if weights.shape != y.shape:
+                raise br.BayesRegError(
+                    f"sample_weight has the shape {weights.shape}; expected {y.shape}, one per row."
+                )
+            if not weights.any():
+                raise br.BayesRegError("Every sample weight is zero, so no rows are left.")
         if not isinstance(self.options, Mapping | None):
             raise br.BayesRegError(f"options must be a mapping or None; got {self.options!r}.")
         seed = self.random_state
@@ -274,7 +276,9 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
         if len(classes) > 2 and np.shape(sample_weight) == y.shape and np.any(sample_weight):
             # A row of weight zero counts as absent, and so may a class.
             used = np.asarray(sample_weight) != 0
-            x, y, sample_weight = x[used], y[used], np.asarray(sample_weight)[used]
+            x = x[used]
+            y = y[used]
+            sample_weight = np.asarray(sample_weight)[used]
             classes = np.unique(y)
         if len(classes) < 2:
             raise br.BayesRegError(f"y has one class, {classes.tolist()[0]!r}; expected two.")

@@ -26,7 +26,7 @@ def _configured_folder() -> str:
     if named := re.findall(r"base_compiledir=([^,]+)", os.environ.get(_FLAGS, "")):
         return str(named[-1].strip("\"' "))
     files = os.environ.get("PYTENSORRC", "~/.pytensorrc").split(os.pathsep)
-    if files := [path for path in map(os.path.expanduser, files) if os.path.isfile(path)]:
+    if files := list(filter(os.path.isfile, map(os.path.expanduser, files))):
         settings = configparser.ConfigParser(os.environ, interpolation=None, strict=False)
         settings.read(files)
         if folder := settings.get("global", "base_compiledir", fallback=""):

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from html import escape
 
 from bayesreg.base.errors import printable
+
+# A title, and (label, text) rows.
+type Facts = tuple[str, list[tuple[str, str]]]
 
 
 class Card:
     """Gives ``repr`` and a notebook display to any class that defines ``_card``."""
 
-    def _card(self) -> tuple[str, Sequence[tuple[str, str]]]:
+    def _card(self) -> Facts:
         """Return a title and (label, text) rows."""
         raise NotImplementedError
 
-    def _printable_card(self) -> tuple[str, list[tuple[str, str]]]:
+    def _printable_card(self) -> Facts:
         """The title and rows of `_card`, with control characters escaped."""
         title, rows = self._card()
         return printable(title), [(printable(label), printable(text)) for label, text in rows]

@@ -124,14 +124,14 @@ def silencing_libraries() -> Iterator[None]:
 def listing(items: Iterable[Any], most: int = 12) -> str:
     """Quote the first few items for a message."""
     values = [item.item() if hasattr(item, "item") else item for item in items]
-    shown = ", ".join(repr(item) for item in values[:most])
+    shown = ", ".join(map(repr, values[:most]))
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 
 def unknown(what: str, name: Any, valid: Iterable[Any]) -> BayesRegError:
     """Build the error for a name that is not among the valid ones."""
     choices = list(valid)
-    close = difflib.get_close_matches(str(name), [str(c) for c in choices], n=1)
+    close = difflib.get_close_matches(str(name), map(str, choices), n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return BayesRegError(
         f"Unknown {what} {name!r}.{hint} Expected one of: {listing(choices, 40) or 'none'}."

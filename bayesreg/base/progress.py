@@ -45,15 +45,12 @@ def progress_bar(
         force_jupyter=False,
         force_terminal=notebook or None,
     )
-    columns = (
+    with parts.Progress(
         parts.TextColumn("{task.description}", markup=False),
         parts.BarColumn(bar_width=30),
         parts.TaskProgressColumn(),
         parts.TimeElapsedColumn(),
         parts.TextColumn("{task.fields[note]}", markup=False),
-    )
-    with parts.Progress(
-        *columns,
         console=console,
         transient=console.is_terminal and not notebook,
         redirect_stdout=False,

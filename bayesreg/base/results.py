@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.display import Card
+from bayesreg.base.display import Card, Facts
 
 
 def total_and_se(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, float]:
@@ -18,7 +17,8 @@ def total_and_se(values: np.ndarray, weights: np.ndarray | None) -> tuple[float,
     sample sd, or NaN with fewer than two rows or a sum that is not finite.
     """
     w = np.ones(len(values)) if weights is None else weights
-    n, total = float(w.sum()), float(w @ values)
+    n = float(w.sum())
+    total = float(w @ values)
     if n < 2 or not np.isfinite(total):
         return total, float("nan"), n
     return total, float(np.sqrt(n * (w @ (values - total / n) ** 2) / (n - 1))), n
@@ -63,14 +63,7 @@ class Score(Card):
     units: str = "rows"
     df: float = float("nan")
 
-    @classmethod
-    def _of(cls, pointwise: pd.Series, **rest: Any) -> Self:
-        """Build a score from the pointwise scores of independent, unweighted rows."""
-        total, se, n = total_and_se(pointwise.to_numpy(), None)
-        rest |= {"units": f"{n:,.0f} rows", "df": n - 1}
-        return cls(total=total, mean=total / n, se=se, pointwise=pointwise, n=n, **rest)
-
-    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+    def _card(self) -> Facts:
         """The title and the labelled rows of the printed score."""
         degrees = "" if np.isnan(self.df) else f" ({self.df:,.0f} degrees of freedom)"
         rows = [
@@ -101,7 +94,7 @@ class Estimate(Card):
     def __float__(self) -> float:
         return self.value
 
-    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+    def _card(self) -> Facts:
         """The title and the labelled rows of the printed estimate."""
         value = f"{self.value:.4f} (Monte Carlo error {self.mcse:.2g})"
         return type(self).__name__, [("value", value), ("method", self.method)]
@@ -129,7 +122,7 @@ class Elbo(Estimate):
     gap_mcse: float
     history: np.ndarray
 
-    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+    def _card(self) -> Facts:
         """The printed estimate, followed by the bound's two terms and its gap to the evidence."""
         return "ELBO", [
             *super()._card()[1],
@@ -169,7 +162,7 @@ class Diagnostics(Card):
         forms = {"compression_error": "cubic", "integrated_effects": "integrated"}
         return next((form for key, form in forms.items() if key in self.values), "full")
 
-    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+    def _card(self) -> Facts:
         """The verdict as a title, over the measured values and the failed checks."""
         rows = [("form", self.form)] if "divergences" in self.values else []
         rows += [(name, f"{value:,.5g}") for name, value in self.values.items()]

@@ -62,15 +62,15 @@ def parallel_map[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T
     """Map ``function`` over ``items`` in parallel threads, and return the results in order."""
     items = list(items)
     if len(items) < 2 or _BUSY.get():
-        return [function(item) for item in items]
+        return list(map(function, items))
 
     @single_threaded
     def run() -> list[T]:
         """Do the map on a pool of one thread for each core."""
         # A context holds NumPy's error state. On Ctrl-C, map cancels the items that wait.
-        contexts = [contextvars.copy_context() for _ in items]
+        context = contextvars.copy_context()
         with ThreadPoolExecutor(cores()) as pool:
-            return list(pool.map(lambda c, x: c.run(on_one_core, function, x), contexts, items))
+            return list(pool.map(lambda x: context.copy().run(on_one_core, function, x), items))
 
     return run()
 

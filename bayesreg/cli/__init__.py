@@ -30,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     int
         The exit status.
     """
-    pressed, debug = threading.Event(), False
+    pressed = threading.Event()
+    debug = False
     try:
         with console.interruptible(pressed), console.one_line_warnings():
             try:

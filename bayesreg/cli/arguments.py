@@ -6,12 +6,14 @@ import argparse
 import ast
 import difflib
 import math
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import bayesreg
 from bayesreg.base.errors import BayesRegError
 from bayesreg.cli import config, console
+from bayesreg.cli.config import Keys
 from bayesreg.cli.sections import SECTIONS
 
 _DATA = (
@@ -26,12 +28,8 @@ _EXAMPLES = """examples:
 """
 
 
-class _Parser(argparse.ArgumentParser):
+class _Parser(ArgumentParser):
     """An argument parser whose errors are one line long, and suggest the nearest option."""
-
-    def __init__(self, **options: Any) -> None:
-        # An abbreviation would stop working when a later release adds an option.
-        super().__init__(allow_abbrev=False, **options)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Parse the arguments, and refuse an unknown option or a surplus argument."""
@@ -55,7 +53,7 @@ class _Parser(argparse.ArgumentParser):
 class _Version(argparse.Action):
     """The action of ``--version``, which looks the version up only when it is asked for."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
         console.show(f"bayesreg {bayesreg.__version__}")
         parser.exit()
 
@@ -70,19 +68,16 @@ def number_or_text(text: str) -> int | float | str:
     return text
 
 
-def _truncation_bound(text: str) -> int | float | str | None:
-    """Read one end of ``--truncated``: a number, a column name, or None for "none"."""
-    return None if text == "none" else number_or_text(text)
-
-
 def _separator(text: str) -> str:
     """Read ``--sep``, for which "tab" and a backslash with t both mean a tab."""
     return "\t" if text in (r"\t", "tab") else text
 
 
-def parser() -> argparse.ArgumentParser:
+def parser() -> ArgumentParser:
     """Build the parser of the whole command line."""
+    # An abbreviation would stop working when a later release adds an option.
     top = _Parser(
+        allow_abbrev=False,
         prog="bayesreg",
         description="Bayesian regression, from a table to a checked posterior and a report.",
         epilog=_EXAMPLES,
@@ -91,9 +86,10 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(name: str, module: str, words: str) -> argparse.ArgumentParser:
+    def command(name: str, module: str, words: str) -> ArgumentParser:
         """Add a subcommand, which the ``execute`` function of ``module`` carries out."""
-        sub = commands.add_parser(name, help=words, description=f"{words[0].upper()}{words[1:]}.")
+        description = f"{words[0].upper()}{words[1:]}."
+        sub = commands.add_parser(name, help=words, description=description, allow_abbrev=False)
         sub.set_defaults(command=name, module=module)
         sub.add_argument("--traceback", action="store_true", help="show where an error arose")
         return sub
@@ -135,7 +131,7 @@ def _add_switch(group: Any, name: str, key: str, value: bool, words: str) -> Non
     group.add_argument(name, dest=key, action="store_const", const=value, help=words)
 
 
-def _add_output_options(sub: argparse.ArgumentParser, stem: str) -> None:
+def _add_output_options(sub: ArgumentParser, stem: str) -> None:
     """Add the options that say what ``run`` and ``fit`` write, and where."""
     sub.add_argument("-o", "--out", metavar="DIR", help=f"by default out/NAME, named after {stem}")
     _add_switch(sub, "--no-plots", "plots", False, "draw nothing, which is quicker")
@@ -146,7 +142,7 @@ def _add_output_options(sub: argparse.ArgumentParser, stem: str) -> None:
     sub.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
-def _add_model_options(sub: argparse.ArgumentParser) -> None:
+def _add_model_options(sub: ArgumentParser) -> None:
     """Add the options that define the model and its held-out rows."""
     add = sub.add_argument_group("the model").add_argument
     add("--family", help="linear (the default), logistic, or one of br.glm's, such as poisson")
@@ -180,7 +176,7 @@ def _add_model_options(sub: argparse.ArgumentParser) -> None:
     add(
         "--truncated",
         nargs=2,
-        type=_truncation_bound,
+        type=number_or_text,
         metavar=("LOW", "HIGH"),
         help="numbers or columns; none for an open end",
     )
@@ -193,7 +189,7 @@ def _add_model_options(sub: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_method_options(sub: argparse.ArgumentParser) -> None:
+def _add_method_options(sub: ArgumentParser) -> None:
     """Add the options that choose and tune the method of inference."""
     group = sub.add_argument_group("the method")
     add = group.add_argument
@@ -214,7 +210,7 @@ def _add_method_options(sub: argparse.ArgumentParser) -> None:
     _add_switch(group, "--resample", "resample", True, "laplace, vi: correct by importance weights")
 
 
-def _add_prediction_options(sub: argparse.ArgumentParser) -> None:
+def _add_prediction_options(sub: ArgumentParser) -> None:
     """Add the options of ``bayesreg predict``."""
     add = sub.add_argument
     add("-o", "--out", metavar="FILE", help="a CSV or .parquet file; by default CSV on stdout")
@@ -239,11 +235,11 @@ def _add_prediction_options(sub: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_reading_options(sub: argparse.ArgumentParser) -> None:
+def _add_reading_options(sub: ArgumentParser) -> None:
     """Add the options that say how to read the data file."""
     group = sub.add_argument_group("reading DATA (found from the content unless given)")
     add = group.add_argument
-    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    many: Keys = {"nargs": "+", "action": "extend"}
     add("--columns", metavar="COLUMN", help="read only these", **many)
     add("--sheet", metavar="NAME", help="the worksheet")
     add("--encoding", metavar="CODEC", help="such as cp1250")
@@ -267,26 +263,26 @@ def _add_reading_options(sub: argparse.ArgumentParser) -> None:
     )
 
 
-def _given_options(options: argparse.Namespace, keys: Iterable[str]) -> dict[str, Any]:
+def _given_options(options: Namespace, keys: Iterable[str]) -> Keys:
     """Those of ``keys`` that were given on the command line, with their values."""
     return {key: value for key in keys if (value := getattr(options, key, None)) is not None}
 
 
-def data_section(options: argparse.Namespace) -> dict[str, Any]:
+def data_section(options: Namespace) -> Keys:
     """The ``[data]`` table that DATA and the reading options stand for."""
     name = options.data.removeprefix("dataset:")
-    where: dict[str, Any] = {"path" if name == options.data else "dataset": name}
+    where: Keys = {"path" if name == options.data else "dataset": name}
     return where | _given_options(options, SECTIONS["data"])
 
 
-def as_config(options: argparse.Namespace) -> dict[str, Any]:
+def as_config(options: Namespace) -> Keys:
     """The config that the options of ``bayesreg fit`` stand for."""
     names = ("model", "fit", "output")
-    raw: dict[str, Any] = {name: _given_options(options, SECTIONS[name]) for name in names}
+    raw: Keys = {name: _given_options(options, SECTIONS[name]) for name in names}
     raw |= {"data": data_section(options)} | _given_options(options, ["title"])
     if options.truncated:
         pairs = zip(options.truncated, (-math.inf, math.inf), strict=True)
-        raw["model"]["truncated"] = [end if bound is None else bound for bound, end in pairs]
+        raw["model"]["truncated"] = [end if bound == "none" else bound for bound, end in pairs]
     if options.prior:
         raw["model"]["priors"] = _parse_priors(options.prior)
     if options.test is not None:
@@ -296,7 +292,7 @@ def as_config(options: argparse.Namespace) -> dict[str, Any]:
     return raw
 
 
-def _parse_priors(pairs: Sequence[Sequence[str]]) -> dict[str, Any]:
+def _parse_priors(pairs: Sequence[Sequence[str]]) -> Keys:
     """Turn the (name, text) pairs of ``--prior`` into the ``priors`` table of a config."""
     priors = {}
     for name, text in pairs:
@@ -312,11 +308,11 @@ def _parse_priors(pairs: Sequence[Sequence[str]]) -> dict[str, Any]:
     return priors
 
 
-def _parse_distribution(node: ast.expr) -> dict[str, Any]:
+def _parse_distribution(node: ast.expr) -> Keys:
     """Read ``Name(key=value, ...)`` into a prior's mapping form. Nothing is evaluated."""
     if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name) or node.args:
         raise ValueError(node)
-    prior: dict[str, Any] = {"dist": node.func.id}
+    prior: Keys = {"dist": node.func.id}
     for item in node.keywords:
         if item.arg is None or item.arg in prior:
             raise ValueError(item)

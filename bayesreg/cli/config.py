@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import re
 import tomllib
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +17,8 @@ from typing import Any
 from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.cli import sections
+
+type Keys = dict[str, Any]  # One table of a config.
 
 READING = sections.Reading.__struct_fields__
 # The keys of [fit] that every method takes, and those that only some do.
@@ -28,8 +29,8 @@ METHODS = {
     "laplace": ("resample", "check_draws"),
     "vi": ("approximation", "resample", "max_iterations"),
 }
-# These describe one file's layout, so a test file does not inherit them.
-_OWN_LAYOUT = ("sheet", "skip_rows")
+# A test file does not inherit the keys that describe one file's layout.
+_INHERITED = [key for key in READING if key not in ("sheet", "skip_rows")]
 ONLY_MODEL = "fit"
 NESTING = 30
 # tomllib takes quadratic time over the parts of a dotted key, so that is refused unparsed.
@@ -42,7 +43,7 @@ class Source:
 
     path: Path | None = None
     dataset: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Keys = field(default_factory=dict)
     dask: bool = False
 
     @property
@@ -59,8 +60,8 @@ class Job:
     """
 
     key: str
-    model: dict[str, Any]
-    fit: dict[str, Any]
+    model: Keys
+    fit: Keys
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,9 @@ class Config:
     data: Source
     scheduler: str | None
     test: Source | None
-    split: dict[str, Any] | None
+    split: Keys | None
     jobs: dict[str, Job]
-    checks: dict[str, Any]
+    checks: Keys
     prob: float = 0.9
     plots: bool = True
     include_data: bool = True
@@ -103,7 +104,7 @@ def load(path: str | os.PathLike[str], *, scheduler: str | None = None) -> Confi
     raise BayesRegError(f"{path} {reason}")
 
 
-def _parse_toml(text: str) -> dict[str, Any]:
+def _parse_toml(text: str) -> Keys:
     """Parse TOML text, and refuse tables or lists that are nested too deeply."""
     level: list[Any] = [None]
     if not _LONG_KEY.search(text):
@@ -120,48 +121,62 @@ def _parse_toml(text: str) -> dict[str, Any]:
     return raw
 
 
-def parse(raw: Mapping[str, Any], folder: Path) -> Config:
+def _allow_only(allowed: list[str], keys: Keys, where: str, reason: str) -> None:
+    """Refuse the first key of the table ``where`` that is not ``allowed``, for this ``reason``."""
+    for key in keys:
+        if key not in allowed:
+            raise BayesRegError(f"{where}.{key} {reason}.")
+
+
+def parse(raw: Keys, folder: Path) -> Config:
     """Check the tables of a config, and return the run that they describe.
 
     Relative paths start from ``folder``.
     """
     sections.check(raw)
-    training, held_out = raw.get("data", {}), raw.get("test")
-    data, test, split = source(training, folder), None, None
+    training = raw.get("data", {})
+    held_out = raw.get("test")
+    data = source(training, folder)
+    test = None
+    split = None
     if held_out is not None:
         if ("size" in held_out) == ("path" in held_out):
             raise BayesRegError("[test] needs either size, such as 0.25, or path, but not both.")
         allowed = ["size", "seed"] if "size" in held_out else ["path", *READING]
-        if idle := [key for key in held_out if key not in allowed]:
-            raise BayesRegError(
-                f"test.{idle[0]} has no effect beside test.{allowed[0]}; remove it."
-            )
+        _allow_only(allowed, held_out, "test", f"has no effect beside test.{allowed[0]}; remove it")
         if "size" in held_out:
             split = {"test_size": held_out["size"], "seed": held_out.get("seed", 0)}
         else:
             alike = data.path is not None and data.path.suffix == Path(held_out["path"]).suffix
-            shared = [key for key in READING if alike and key not in _OWN_LAYOUT]
-            inherited = {key: training[key] for key in shared if key in training}
-            inherited |= {} if data.dask else {"dask": False}
+            inherited = {key: training[key] for key in _INHERITED if alike and key in training}
+            if not data.dask:
+                inherited["dask"] = False
             test = source(inherited | held_out, folder, "test")
-    jobs, checks = _jobs(raw, data.dask), dict(raw.get("checks", {}))
-    scheduler, output = training.get("scheduler"), raw.get("output", {})
-    return Config(raw.get("title"), data, scheduler, test, split, jobs, checks, **output)
+    return Config(
+        raw.get("title"),
+        data,
+        training.get("scheduler"),
+        test,
+        split,
+        _jobs(raw, data.dask),
+        raw.get("checks", {}),
+        **raw.get("output", {}),
+    )
 
 
-def source(keys: Mapping[str, Any], folder: Path, where: str = "data") -> Source:
+def source(keys: Keys, folder: Path, where: str = "data") -> Source:
     """Turn the keys of [data] or [test] into a `Source`, and refuse keys that conflict."""
     if ("path" in keys) == ("dataset" in keys):
         raise BayesRegError(
             '[data] needs either path, such as "table.csv", or dataset, such as "penguins".'
         )
     if "dataset" in keys:
-        if idle := [key for key in keys if key != "dataset"]:
-            raise BayesRegError(f"{where}.{idle[0]} does not apply to a bundled data set.")
+        _allow_only(["dataset"], keys, where, "does not apply to a bundled data set")
         return Source(dataset=keys["dataset"])
-    if not keys["path"] or "\0" in keys["path"] or "://" in keys["path"]:
-        raise BayesRegError(f"{where}.path must be a local file or folder; got {keys['path']!r}.")
-    path = (folder / os.path.expanduser(keys["path"])).absolute()
+    name = keys["path"]
+    if not name or "\0" in name or "://" in name:
+        raise BayesRegError(f"{where}.path must be a local file or folder; got {name!r}.")
+    path = (folder / os.path.expanduser(name)).absolute()
     options = {key: value for key, value in keys.items() if key in READING}
     if options.get("header") == "none":
         options["header"] = None
@@ -170,15 +185,16 @@ def source(keys: Mapping[str, Any], folder: Path, where: str = "data") -> Source
     dask = keys.get("dask", "scheduler" in keys or os.path.isdir(path))
     if "scheduler" in keys and not dask:
         raise BayesRegError(f"{where}.scheduler needs Dask, but {where}.dask is false; remove one.")
-    if dask and (idle := [key for key in options if key != "columns"]):
-        raise BayesRegError(f"{where}.{idle[0]} does not apply to Parquet, which Dask reads here.")
+    if dask:
+        _allow_only(["columns"], options, where, "does not apply to Parquet, which Dask reads here")
     return Source(path, None, options, dask)
 
 
-def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
+def _jobs(raw: Keys, dask: bool) -> dict[str, Job]:
     """One `Job` for each model of a config, by name, with the shared settings filled in."""
     jobs: dict[str, Job] = {}
-    shared, named = raw.get("fit", {}), raw.get("models")
+    shared = raw.get("fit", {})
+    named = raw.get("models")
     family_name(raw.get("model", {}))  # First, so that a shared mistake is not blamed on one model.
     for name, own in (named or {ONLY_MODEL: {}}).items():
         where = f"models.{name}" if named else "model"
@@ -194,7 +210,8 @@ def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
                 f"from the others in more than case, because it names files."
             )
         sections.check(own, sections.NamedModel, where)
-        model = raw.get("model", {}) | {key: own[key] for key in own if key != "fit"}
+        model = raw.get("model", {}) | own
+        own_fit = model.pop("fit", {})
         if "formula" not in model:
             raise BayesRegError(f'{where}.formula is missing; expected one such as "y ~ x".')
         family = family_name(model, where)
@@ -208,7 +225,7 @@ def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
             and not {"censored", "truncated"} & {*model}
         )
         default = "laplace" if dask and not linear else "nuts"
-        jobs[name] = Job(where, model, _fit_options(shared, own.get("fit", {}), where, default))
+        jobs[name] = Job(where, model, _fit_options(shared, own_fit, where, default))
     if named == {}:
         raise BayesRegError("[models] is empty; add one, such as [models.small], or remove it.")
     for key in shared:
@@ -217,7 +234,7 @@ def _jobs(raw: Mapping[str, Any], dask: bool) -> dict[str, Job]:
     return jobs
 
 
-def family_name(model: Mapping[str, Any], where: str = "model") -> str:
+def family_name(model: Keys, where: str = "model") -> str:
     """A model's key in the registry. A config may also name ``br.linear`` or ``br.logistic``."""
     # Not at the top, or `bayesreg --help` would load NumPy.
     from bayesreg.model.families import REGISTRY
@@ -230,15 +247,14 @@ def family_name(model: Mapping[str, Any], where: str = "model") -> str:
     return aliases.get(name, name)
 
 
-def _fit_options(
-    shared: dict[str, Any], own: dict[str, Any], where: str, default: str
-) -> dict[str, Any]:
+def _fit_options(shared: Keys, own: Keys, where: str, default: str) -> Keys:
     """The keywords of ``model.fit``: a model's own, and the shared ones that its method takes."""
     method = (shared | own).get("method", default)
     check_choice(f"{where}.fit.method" if "method" in own else "fit.method", method, METHODS)
     valid = FIT + METHODS[method]
-    if strange := [key for key in own if key not in valid]:
-        raise _wrong_method_error(f"{where}.fit", strange[0])
+    for key in own:
+        if key not in valid:
+            raise _wrong_method_error(f"{where}.fit", key)
     options = {key: value for key, value in shared.items() if key in valid} | own
     total = options.get("draws", 1000) * options.get("chains", 4)
     limits.check_draws(total, name="draws times chains")
@@ -251,7 +267,7 @@ def _wrong_method_error(where: str, key: str) -> BayesRegError:
     return BayesRegError(f"{where}.{key} needs the method {methods}; set that, or remove the key.")
 
 
-def _checked_priors(table: dict[str, Any], where: str) -> dict[Any, Any]:
+def _checked_priors(table: Keys, where: str) -> dict[Any, Any]:
     """Check a config's table of priors, and return it as ``priors=`` takes it.
 
     TOML has no tuple keys, so a joint prior lists its ``parameters``, which become its key.
@@ -271,10 +287,12 @@ def _checked_priors(table: dict[str, Any], where: str) -> dict[Any, Any]:
                 f'{where}."{label}" must be a table with the key dist, such as {{ dist = "Normal", '
                 f"mu = 0, sigma = 1 }}; got {prior!r}. Put quotes round a name that has a dot."
             )
-        if (names := prior.get("parameters")) is not None:
+        key: Any = label
+        prior = dict(prior)
+        if (names := prior.pop("parameters", None)) is not None:
             sections.check({"parameters": names}, sections.JointPrior, f'{where}."{label}"')
-        key = label if names is None else tuple(names)
+            key = tuple(names)
         if key in priors:
             raise BayesRegError(f"{where} has two priors for {names}; remove one.")
-        priors[key] = {name: value for name, value in prior.items() if name != "parameters"}
+        priors[key] = prior
     return priors

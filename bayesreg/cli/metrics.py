@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
 from typing import Any
 
 import pandas as pd
@@ -13,12 +12,15 @@ from bayesreg.report.document import Chapter, Report
 from bayesreg.report.findings import Outcome
 from bayesreg.report.verdict import Answer
 
+type Entries = dict[str, Any]  # An object of metrics.json.
+
 FORMAT_VERSION = 1
 
 
-def of_fit(fit: br.Fit, summary: pd.DataFrame) -> dict[str, Any]:
+def of_fit(fit: br.Fit, summary: pd.DataFrame) -> Entries:
     """A fit's model, method, diagnostics and summary table, as entries of metrics.json."""
-    model, checks = fit.model, fit.diagnostics()
+    model = fit.model
+    checks = fit.diagnostics()
     return {
         "formula": model.formula,
         "family": model.family,
@@ -37,7 +39,7 @@ def _scalars(value: Any) -> Any:
     """A score, an estimate or a LOO result as a dict of its scalars. Other values pass as is."""
     if isinstance(value, br.Score | br.Estimate):
         bulky = ("pointwise", "history")
-        return {f.name: getattr(value, f.name) for f in fields(value) if f.name not in bulky}
+        return {name: field for name, field in vars(value).items() if name not in bulky}
     if not isinstance(value, pd.DataFrame) and hasattr(value, "elpd"):
         k = float(value.pareto_k.max())
         names = ("elpd", "se", "mcse", "p", "units", "df")
@@ -45,7 +47,7 @@ def _scalars(value: Any) -> Any:
     return value
 
 
-def _results(outcomes: dict[str, Outcome]) -> dict[str, Any]:
+def _results(outcomes: dict[str, Outcome]) -> Entries:
     """Each outcome's value by name, with the reasons for those absent and any notes."""
     absent = {key: o.reason or "It does not apply." for key, o in outcomes.items() if not o}
     notes = {key: o.notes for key, o in outcomes.items() if o.notes}
@@ -53,12 +55,12 @@ def _results(outcomes: dict[str, Outcome]) -> dict[str, Any]:
     return values | {"not_available": absent, "notes": notes}
 
 
-def _verdict(answers: list[Answer]) -> dict[str, Any]:
+def _verdict(answers: list[Answer]) -> Entries:
     """The grade, reply and details of each answer in the report's verdict, by its key."""
     return {a.key: {"grade": a.grade, "reply": a.reply, "details": a.details} for a in answers}
 
 
-def _of_model(chapter: Chapter, file: str) -> dict[str, Any]:
+def _of_model(chapter: Chapter, file: str) -> Entries:
     """The entry of metrics.json for one model, whose saved fit is named ``file``."""
     findings = chapter.findings
     outcomes = {
@@ -89,7 +91,7 @@ def _of_model(chapter: Chapter, file: str) -> dict[str, Any]:
     return head | of_fit(findings.fit, findings.summary) | _results(outcomes)
 
 
-def of_run(report: Report, files: dict[str, str], plots: list[str]) -> dict[str, Any]:
+def of_run(report: Report, files: dict[str, str], plots: list[str]) -> Entries:
     """The whole of metrics.json: every model of a run, their comparison and the verdict."""
     return {
         "format_version": FORMAT_VERSION,

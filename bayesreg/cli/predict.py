@@ -28,16 +28,13 @@ def execute(options: argparse.Namespace) -> int:
         table = sources.read(source)
         keep = list(dict.fromkeys(table.columns if options.keep is None else options.keep))
         check_known("column in --keep,", keep, table.columns)
-        if taken := [
-            options.prefix + name
-            for name in _added_columns(fit, options)
-            if options.prefix + name in keep
-        ]:
+        added = [options.prefix + name for name in _added_columns(fit, options)]
+        if taken := [name for name in added if name in keep]:
             raise BayesRegError(
                 f"{source.name} already has the columns {listing(taken)}. Name the new ones "
                 f"apart, such as with --prefix predicted_, or use --keep."
             )
-        parts = _predicted_parts(fit, table, keep, options)
+        parts = _predicted_parts(table, fit, keep, options)
         if out is None:
             writing.csv(parts)
         else:
@@ -65,22 +62,21 @@ def _output_path(name: str, *inputs: str | Path | None) -> Path:
     return out
 
 
-def _predicted_parts(
-    fit: br.Fit, table: Any, keep: list[str], options: argparse.Namespace
-) -> Iterator[pd.DataFrame]:
-    """Yield the table with its predictions, in order.
+def _predicted_parts(table: Any, fit: br.Fit, *rest: Any) -> Iterator[pd.DataFrame]:
+    """Yield the table with its predictions, in order. ``rest`` goes to `_with_predictions`.
 
     A Dask table is computed a few partitions at a time, so that memory stays bounded.
     """
     if isinstance(table, pd.DataFrame):
-        yield _with_predictions(table, fit, keep, options)
+        yield _with_predictions(table, fit, *rest)
         return
     import dask
 
-    shared, empty = dask.delayed(fit, traverse=False), True
+    shared = dask.delayed(fit, traverse=False)
+    empty = True
     for batch in batched(table.to_delayed(), _PARTS_AT_ONCE):
         for part in dask.compute(
-            *(dask.delayed(_predicted_partition)(p, shared, keep, options) for p in batch)
+            *(dask.delayed(_predicted_partition)(p, shared, *rest) for p in batch)
         ):
             if part is not None:
                 empty = False

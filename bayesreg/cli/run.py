@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from bayesreg.cli.config import Config, Job
 from bayesreg.report import document
 from bayesreg.report.blocks import Picture
 from bayesreg.report.findings import gather
+from bayesreg.storage.container import replacing
 
 FAILED_CHECK = 3
 
@@ -35,12 +37,13 @@ def execute(options: argparse.Namespace) -> int:
         writing.protect_inputs(out / file, inputs)
     with sources.cluster(run.scheduler):
         say(f"Reading {run.data.name}{' with Dask' if run.data.dask else ''}")
-        models, test = _build_models(run, *_training_and_test_rows(run))
+        models, test = _build_models(run)
         if getattr(options, "check", False):
             console.show("\n\n".join(f"[{run.jobs[k].key}]\n{m}" for k, m in models.items()))
             return 0
         writing.folder(out)
-        findings, progress = {}, False if options.quiet else None
+        findings = {}
+        progress = False if options.quiet else None
         for name, job in run.jobs.items():
             label = name if len(models) > 1 else "the model"
             say(f"Fitting {label} by {job.fit['method']}")
@@ -56,11 +59,13 @@ def execute(options: argparse.Namespace) -> int:
     contents = {"report.html": report.html(), "metrics.json": f"{text}\n".encode()} | pictures
     for file, content in contents.items():
         writing.protect_inputs(out / file, inputs)
-        writing.file(content, out / file)
+        with replacing(out / file) as scratch:
+            scratch.write_bytes(content)
     _print_report(report)
     written = {"Report": "report.html", "Metrics": "metrics.json"}
     written |= {f"Fit {name}" if len(files) > 1 else "Fit": file for name, file in files.items()}
-    written |= {"Plots": "*.png"} if pictures else {}
+    if pictures:
+        written["Plots"] = "*.png"
     console.show("\n".join(f"{label}: {out / file}" for label, file in written.items()))
     passed = all(chapter.passed for chapter in report.chapters)
     return FAILED_CHECK if options.strict and not passed else 0
@@ -72,16 +77,9 @@ def _config(options: argparse.Namespace) -> tuple[Config, str]:
         run = config.parse(arguments.as_config(options), Path())
         return run, Path(run.data.name).stem
     run = config.load(options.config, scheduler=options.scheduler)
-    plots, suggest = run.plots and options.plots is None, run.suggest or bool(options.suggest)
+    plots = run.plots and options.plots is None
+    suggest = run.suggest or bool(options.suggest)
     return replace(run, plots=plots, suggest=suggest), Path(options.config).stem
-
-
-def _training_and_test_rows(run: Config) -> tuple[Any, Any]:
-    """Read the training table, and the test table or None."""
-    table = sources.read(run.data)
-    if run.split is not None:
-        return sources.split(table, **run.split)
-    return table, None if run.test is None else sources.read(run.test)
 
 
 @contextmanager
@@ -95,21 +93,23 @@ def _naming_the_model(job: Job, run: Config) -> Iterator[None]:
         raise BayesRegError(f"[{job.key}] {error}") from error
 
 
-def _build_model(job: Job, train: Any) -> br.Model:
+def _build_model(job: Job, run: Config, train: Any) -> br.Model:
     """Build one job's model on the training rows."""
-    keywords: dict[str, Any] = job.model | {"family": config.family_name(job.model)}
-    return br.glm(data=train, **keywords)
+    keywords: config.Keys = job.model | {"family": config.family_name(job.model)}
+    with _naming_the_model(job, run):
+        return br.glm(data=train, **keywords)
 
 
-def _build_models(run: Config, train: Any, test: Any) -> tuple[dict[str, br.Model], Any]:
-    """Return the models by name, and the test rows without those that they would drop.
+def _build_models(run: Config) -> tuple[dict[str, br.Model], Any]:
+    """Read the tables; return the models by name, and the test rows that they do not drop.
 
     All models are built on the same rows, since only then can they be compared.
     """
-    models = {}
-    for name, job in run.jobs.items():
-        with _naming_the_model(job, run):
-            models[name] = _build_model(job, train)
+    train = sources.read(run.data)
+    test = None if run.test is None else sources.read(run.test)
+    if run.split is not None:
+        train, test = sources.split(train, **run.split)
+    models = {name: _build_model(job, run, train) for name, job in run.jobs.items()}
     used = {name: model.columns for name, model in models.items()}
     dropping = [name for name, job in run.jobs.items() if job.model.get("missing") == "drop"]
     # The upper end of an interval is rightly missing in the other rows.
@@ -119,8 +119,7 @@ def _build_models(run: Config, train: Any, test: Any) -> tuple[dict[str, br.Mode
         if sources.count_incomplete(
             train, [column for column in droppable if column not in used[name]]
         ):
-            with _naming_the_model(job, run):
-                other = _build_model(job, train.dropna(subset=droppable))
+            other = _build_model(job, run, train.dropna(subset=droppable))
             if other.n_rows != models[name].n_rows:
                 warn(
                     f"Model {name!r} also leaves out the rows that the other models drop, so that "
@@ -136,7 +135,7 @@ def _build_models(run: Config, train: Any, test: Any) -> tuple[dict[str, br.Mode
     keys = ("weights", "survey_weights", "clusters", "strata")
     optional = {job.model.get(key) for job in run.jobs.values() for key in keys}
     optional -= {column for model in models.values() for column in model.predictors}
-    for column in (column for columns in used.values() for column in columns):
+    for column in chain(*used.values()):
         if column not in test.columns and column not in optional:
             raise BayesRegError(f"In the test rows: {unknown('column', column, test.columns)}")
     droppable = [column for column in droppable if column in test.columns]
@@ -152,7 +151,8 @@ def _provenance(run: Config) -> list[tuple[str, str]]:
     if run.test is not None:
         lines.append(("test rows", run.test.name))
     elif run.split is not None:
-        size, seed = run.split["test_size"], run.split["seed"]
+        size = run.split["test_size"]
+        seed = run.split["seed"]
         amount = f"{size:,} rows" if size >= 1 else f"{100 * size:g}% of the rows"
         lines.append(("test rows", f"{amount}, drawn at random with seed {seed}"))
     return lines
@@ -177,8 +177,8 @@ def _print_report(report: document.Report) -> None:
     parts: list[Any] = []
     for chapter in report.chapters:
         heading = f"Model {chapter.name}" if report.comparison else report.title
-        parts += [f"{heading}\n{'=' * min(len(heading), 100)}"]
-        parts += chapter.sections
-    parts += [report.comparison] if report.comparison else []
-    parts += ["\n".join(["Verdict", *map(str, report.verdict)]), ""]
-    console.show("\n\n".join(map(str, parts)).removesuffix("\n"))
+        parts += [f"{heading}\n{'=' * min(len(heading), 100)}", *chapter.sections]
+    if report.comparison:
+        parts.append(report.comparison)
+    parts.append("\n".join(["Verdict", *map(str, report.verdict), ""]))
+    console.show("\n\n".join(map(str, parts)))

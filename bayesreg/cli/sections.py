@@ -184,15 +184,14 @@ def _in_words(kind: inspect.Type) -> str:
     return _WORDS[type(kind)]
 
 
-def _unknown_key_error(where: str, key: str, valid: Mapping[str, Any]) -> BayesRegError:
-    """The error for a key that its table lacks. It says where the key belongs, if anywhere."""
+def _unknown_key_error(where: str, key: str, name: str, valid: Mapping[str, Any]) -> BayesRegError:
+    """The error for a key, ``name`` in full, that its table lacks. It says where it belongs."""
     homes = [f"[{section}]" for section, keys in SECTIONS.items() if key in keys]
     if where.startswith("models.") and key in SECTIONS["fit"]:
         homes = [f"[{where}.fit]"]
     if not homes and key not in TopLevel.__struct_fields__:
         return unknown(f"key in [{where}]," if where else "top-level key", key, valid)
     home = f"in {' or '.join(homes)}" if homes else "at the top level"
-    name = f"{where}.{key}" if where else key
     return BayesRegError(f"The key {name} is misplaced; put it {home}.")
 
 
@@ -202,7 +201,7 @@ def check(table: Mapping[str, Any], section: type = TopLevel, where: str = "") -
     for key, value in table.items():
         name = f"{where}.{key}" if where else key
         if key not in types:
-            raise _unknown_key_error(where, key, types)
+            raise _unknown_key_error(where, key, name, types)
         kind = inspect.type_info(types[key])
         if isinstance(kind, inspect.StructType) and isinstance(value, dict):
             check(value, kind.cls, name)

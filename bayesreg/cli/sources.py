@@ -51,23 +51,23 @@ def _numbered(table: pd.DataFrame) -> pd.DataFrame:
 
 def read(source: Source) -> Any:
     """Read a source into a pandas table, or open it as a lazy Dask table."""
-    if source.path is None:
+    if (path := source.path) is None:
         return _numbered(br.datasets.load(str(source.dataset)))
-    if not source.path.exists() and source.path.name in br.datasets.names():
+    if not path.exists() and path.name in br.datasets.names():
         raise BayesRegError(
-            f"There is no file {source.path}. For the bundled table write dataset:{source.name}, "
+            f"There is no file {path}. For the bundled table write dataset:{source.name}, "
             f'or dataset = "{source.name}" in a config.'
         )
     if not source.dask:
-        return _numbered(br.read_table(source.path, **source.options))
+        return _numbered(br.read_table(path, **source.options))
     frames = _import_dask("dask.dataframe")
     try:
-        table = open_with_dask(source.path, frames)
+        table = open_with_dask(path, frames)
     except BayesRegError as error:
-        raise BayesRegError(f"Cannot read {source.path}: {error}") from None
+        raise BayesRegError(f"Cannot read {path}: {error}") from None
     except (OSError, ValueError) as error:
         raise BayesRegError(
-            f"Cannot read {source.path} with Dask: {error}. Expected a Parquet file or a folder "
+            f"Cannot read {path} with Dask: {error}. Expected a Parquet file or a folder "
             f"of them, at the same path on every worker."
         ) from None
     wanted = source.options.get("columns", [])
@@ -84,8 +84,7 @@ def split(table: Any, test_size: float, seed: int) -> tuple[Any, Any]:
             f"On Dask the test size must be a share, such as 0.25; got {test_size}. Or give the "
             f"test rows in a file of their own."
         )
-    train, test = table.random_split([1 - test_size, test_size], random_state=seed)
-    return train, test
+    return table.random_split([1 - test_size, test_size], random_state=seed)
 
 
 def count_incomplete(table: Any, columns: list[str]) -> int:

@@ -35,9 +35,9 @@ def csv(parts: Iterable[pd.DataFrame], file: IO[bytes] | None = None) -> None:
     """
     for k, part in enumerate(parts):
         safe = part.copy(deep=False)
-        for name in part.columns:
-            if part[name].dtype.kind not in "biufmM":
-                safe[name] = part[name].astype(object).map(_defused)
+        for name, column in part.items():
+            if column.dtype.kind not in "biufmM":
+                safe[name] = column.astype(object).map(_defused)
         # With CR LF as the line end, as RFC 4180 has it, a label that holds either is quoted.
         text = safe.rename(columns=_defused).to_csv(
             index=False, header=not k, lineterminator="\r\n"
@@ -81,7 +81,7 @@ def _json_value(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_json_value(item) for item in value]
+        return list(map(_json_value, value))
     missing = value is pd.NA or (isinstance(value, float) and not math.isfinite(value))
     return None if missing else value
 
@@ -100,12 +100,6 @@ def protect_inputs(target: Path, inputs: Iterable[str | Path | None]) -> None:
             )
         if source.exists() and target.exists() and target.samefile(source):
             raise BayesRegError(f"Writing {target} would overwrite an input. Choose another --out.")
-
-
-def file(content: bytes, path: Path) -> None:
-    """Write a file whole or not at all."""
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
 
 
 def folder(path: Path) -> None:

@@ -15,7 +15,7 @@ from bayesreg.data.labels import agreed_order
 
 _LONG_INTEGERS = ("int64", "uint64")
 # What Arrow, and so pandas, has no type for. As Python's objects, they work if they are used.
-_BEYOND_ARROW = ("Int128", "UInt128", "Object")
+_BEYOND_ARROW = ("Int128", "Object")
 
 
 def merely_encoded(schema: Any) -> list[str]:
@@ -23,9 +23,13 @@ def merely_encoded(schema: Any) -> list[str]:
     described = (schema.pandas_metadata or {}).get("columns", ())
     declared = {c.get("field_name") for c in described if c.get("pandas_type") == "categorical"}
     # Older versions of polars mark an Enum only in its field's metadata, and not as ordered.
-    declared |= {field.name for field in schema if b"_PL_ENUM_VALUES" in (field.metadata or ())}
-    unordered = [field.name for field in schema if getattr(field.type, "ordered", None) is False]
-    return [name for name in unordered if name not in declared]
+    return [
+        field.name
+        for field in schema
+        if getattr(field.type, "ordered", None) is False
+        and field.name not in declared
+        and b"_PL_ENUM_VALUES" not in (field.metadata or ())
+    ]
 
 
 def to_pandas(data: Any) -> pd.DataFrame:
@@ -34,19 +38,14 @@ def to_pandas(data: Any) -> pd.DataFrame:
     return _from_arrow(data) if hasattr(data.schema, "types") else _from_polars(data)
 
 
-def _may_have_lost_digits(column: pd.Series) -> bool:
-    """Whether a column of floats has values too large to hold every integer exactly.
-
-    pandas turns integers with missing values into floats, which would merge long identifiers.
-    """
-    return column.dtype.kind == "f" and bool((column.abs() >= 2**53).any())
-
-
 def _from_polars(data: Any) -> pd.DataFrame:
     """Convert a polars table to pandas. Types that Arrow lacks become Python objects."""
     kinds = {name: str(kind) for name, kind in data.schema.items()}
-    exotic = [name for name, kind in kinds.items() if any(word in kind for word in _BEYOND_ARROW)]
-    exotic = [name for name in exotic if not kinds[name].startswith("Enum")]
+    exotic = [
+        name
+        for name, kind in kinds.items()
+        if any(word in kind for word in _BEYOND_ARROW) and not kind.startswith("Enum")
+    ]
     columns = (
         dict(_from_arrow(data.drop(exotic).to_arrow()).items()) if len(exotic) < len(kinds) else {}
     )
@@ -88,15 +87,18 @@ def _from_arrow(data: Any) -> pd.DataFrame:
     except (pa.ArrowException, ValueError, OverflowError):
         frame = pd.concat(map(_column_to_pandas, table.columns), axis=1, keys=table.column_names)
     names = list(frame.columns)
-    for field, values in zip(table.schema, table.columns, strict=True):
-        if names.count(field.name) != 1:
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        if names.count(name) != 1:
             continue
-        if str(field.type) in _LONG_INTEGERS and _may_have_lost_digits(frame[field.name]):
-            frame[field.name] = np.array(values.to_pylist(), dtype=object)
-        elif values.num_chunks > 1 and isinstance(frame[field.name].dtype, pd.CategoricalDtype):
+        dtype = frame[name].dtype
+        # pandas turns integers with missing values into floats, which would merge long identifiers.
+        as_floats = str(values.type) in _LONG_INTEGERS and dtype.kind == "f"
+        if as_floats and (frame[name].abs() >= 2**53).any():
+            frame[name] = np.array(values.to_pylist(), dtype=object)
+        elif values.num_chunks > 1 and isinstance(dtype, pd.CategoricalDtype):
             # Arrow joins the parts' categories in the order in which it meets them.
             parts = [chunk.dictionary.to_pandas().tolist() for chunk in values.chunks]
-            frame[field.name] = frame[field.name].cat.set_categories(agreed_order(parts, True))
+            frame[name] = frame[name].cat.set_categories(agreed_order(parts, True))
     return frame
 
 

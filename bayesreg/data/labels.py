@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import compress, filterfalse
 from typing import Any
 
 import numpy as np
@@ -52,12 +53,6 @@ def time_label(value: Any) -> str:
 _small_dtype = lru_cache(maxsize=256)(pd.CategoricalDtype)
 
 
-def _from_codes(codes: np.ndarray, labels: list[str], ordered: bool) -> Any:
-    """A ``pandas.Categorical`` from integer codes and their labels."""
-    make = _small_dtype if 0 < len(labels) <= 32 else pd.CategoricalDtype
-    return pd.Categorical.from_codes(codes, dtype=make(tuple(labels), ordered))
-
-
 def categorical(codes: np.ndarray, values: Sequence[Any], name: str, declared: bool) -> Any:
     """A ``pandas.Categorical`` of ``values[codes]`` as text. A code of -1 is a missing value.
 
@@ -70,16 +65,15 @@ def categorical(codes: np.ndarray, values: Sequence[Any], name: str, declared: b
         repeats = pd.Index(labels).duplicated(keep=False)
         warn(
             f"Column {name!r} holds values that differ only in their type, and count as one level: "
-            f"{listing(v for v, twice in zip(values, repeats, strict=True) if twice)}. Convert it "
-            f"to one type, or rename those that should stay apart.",
+            f"{listing(compress(values, repeats))}. Convert it to one type, "
+            f"or rename those that should stay apart.",
             DataWarning,
         )
-    elif declared:
-        return _from_codes(codes.copy(), labels, True)
     distinct = distinct if declared else sorted(distinct)
     at = {label: k for k, label in enumerate(distinct)}
     recoded = np.array([*map(at.get, labels), -1])[codes]
-    return _from_codes(recoded, distinct, declared)
+    make = _small_dtype if 0 < len(distinct) <= 32 else pd.CategoricalDtype
+    return pd.Categorical.from_codes(recoded, dtype=make(tuple(distinct), declared))
 
 
 def number_like(labels: Iterable[str]) -> np.ndarray:
@@ -95,12 +89,13 @@ def are_bands(labels: Collection[str]) -> bool:
     if len(labels) > _MOST_BANDS:
         return False
     numbers = [float(label) for label in labels if label.isdecimal()]
-    for label in (label for label in labels if not label.isdecimal()):
+    for label in filterfalse(str.isdecimal, labels):
         matches = (re.fullmatch(pattern, label.strip(), re.IGNORECASE) for pattern in _BANDS)
         if (band := next(filter(None, matches), None)) is None:
             return False
         ends = {name: float(end) for name, end in band.groupdict().items()}
-        low, high = ends.get("low", -np.inf), ends.get("high", np.inf)
+        low = ends.get("low", -np.inf)
+        high = ends.get("high", np.inf)
         # Beside 3, the band 3+ means more than 3, so an open band may touch a number.
         touching = len(ends) == 2 and (low in numbers or high in numbers)
         if low >= high or touching or any(low < number < high for number in numbers):
@@ -135,7 +130,7 @@ def agreed_order(parts: Sequence[Sequence[Any]], declared: bool) -> list[Any]:
     places = [np.array([position.get(label, -1) for label in part]) for part in parts]
     if declared and all((at >= 0).all() and (np.diff(at) > 0).all() for at in places):
         return list(longest)
-    labels = {label for part in parts for label in part}
+    labels = set().union(*parts)
     return sort(labels) if declared else sorted(labels)
 
 

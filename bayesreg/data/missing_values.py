@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class MissingCounts(NamedTuple):
     def merge(cls, parts: Sequence[MissingCounts]) -> MissingCounts:
         """Add up counts, which come in the order of the rows."""
         names, rows, complete, usable, absent, first = zip(*parts, strict=True)
-        labels = [label for part in first for label in part][:5]
+        labels = list(chain(*first))[:5]
         return cls(names[0], sum(rows), sum(complete), sum(usable), np.sum(absent, axis=0), labels)
 
     def _counts_in_words(self) -> str:
@@ -59,13 +60,17 @@ class MissingCounts(NamedTuple):
             warn(f"Dropped {gone:,} of {self.rows:,} rows with gaps in {counts}.", DataWarning)
 
 
-def _drop_incomplete(frame: pd.DataFrame, absent: np.ndarray) -> tuple[pd.DataFrame, MissingCounts]:
-    """The rows with nothing marked in the mask ``absent``, and the tally of missing values."""
+type Tallied = tuple[pd.DataFrame, MissingCounts]  # The rows kept, and the tally of them all.
+
+
+def _drop_incomplete(frame: pd.DataFrame) -> Tallied:
+    """The rows that have no missing value, and the tally of the others."""
+    absent = frame.isna().to_numpy(bool)
     bad = absent.any(axis=1)
-    kept, first = frame[~bad], list(frame.index[bad][:5])
-    return kept, MissingCounts(
-        list(frame), len(frame), len(kept), len(kept), absent.sum(axis=0), first
-    )
+    kept = frame[~bad] if bad.any() else frame
+    by_column = absent[bad].sum(axis=0)
+    first = list(frame.index[bad][:5])
+    return kept, MissingCounts(list(frame), len(frame), len(kept), len(kept), by_column, first)
 
 
 def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd.DataFrame:
@@ -77,16 +82,14 @@ def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd
     check_choice("value of missing=", missing, ("raise", "drop"))
     if not len(frame):
         raise BayesRegError("The table has no rows; expected at least one.")
-    if (absent := frame.isna().to_numpy()).any():
-        frame, counts = _drop_incomplete(frame, absent)
+    if frame.isna().to_numpy().any():
+        frame, counts = _drop_incomplete(frame)
         counts.check(missing, new=new)
         counts.announce()
     return frame
 
 
-def complete(
-    part: pd.DataFrame, names: Sequence[str], labels: Collection[str]
-) -> tuple[pd.DataFrame, MissingCounts]:
+def complete(part: pd.DataFrame, names: Sequence[str], labels: Collection[str]) -> Tallied:
     """One partition's complete rows in the columns ``names``, and the tally of missing values.
 
     The columns are converted as by `table.select`. Those in ``labels`` may hold dates.
@@ -95,8 +98,4 @@ def complete(
     # Columns that are plain already are not copied: a partition is read once and never changed.
     others = table.select(part, [name for name in names if part[name].dtype != np.float64])
     columns = {name: (others if name in others else part)[name].array for name in names}
-    frame = pd.DataFrame(columns, index=part.index, copy=False)
-    if any(column.isna().any() for column in columns.values()):
-        return _drop_incomplete(frame, frame.isna().to_numpy())
-    count = len(frame)
-    return frame, MissingCounts(names, count, count, count, np.zeros(len(names), dtype=int), [])
+    return _drop_incomplete(pd.DataFrame(columns, index=part.index, copy=False))

@@ -104,18 +104,21 @@ class Moments:
     @classmethod
     def _of_block(cls, rows: Rows) -> Moments:
         """Summarise one block of rows that is small enough to copy."""
-        w, both = rows.counts, np.empty((len(rows), rows.x.shape[1] + 1), order="F")
-        both[:, :-1], both[:, -1] = rows.x, rows.response
+        w = rows.counts
+        both = np.empty((len(rows), rows.x.shape[1] + 1), order="F")
+        both[:, :-1] = rows.x
+        both[:, -1] = rows.response
         mean = w @ both / w.sum()
         summary = (mean, w @ (both - mean) ** 2, both.min(axis=0), both.max(axis=0))
         exposure = np.log(w.sum())
-        if rows.offset is not None:
-            both[:, -1] -= rows.offset
-            exposure = rows.offset.max() + np.log(w @ np.exp(rows.offset - rows.offset.max()))
+        if (offset := rows.offset) is not None:
+            both[:, -1] -= offset
+            exposure = offset.max() + np.log(w @ np.exp(offset - offset.max()))
         sigma = rows.known.get("sigma", np.ones(len(rows)))
         if "sigma" in rows.known or rows.weights is not None:
             both *= (np.sqrt(w) / sigma)[:, None]
-        r, log_sigma = _unique_r(both), w @ np.log(sigma)
+        r = _unique_r(both)
+        log_sigma = w @ np.log(sigma)
         return cls(len(rows), w.sum(), *summary, r, log_sigma, exposure, _fingerprint_sums(rows))
 
     @classmethod
@@ -123,13 +126,14 @@ class Moments:
         """Summarise the union of several sets of rows."""
         if len(parts) == 1:
             return parts[0]
-        n, means = np.array([p.n for p in parts]), np.array([p.mean for p in parts])
+        n = np.array([p.n for p in parts])
+        means = np.array([p.mean for p in parts])
         mean = n @ means / n.sum()
         return cls(
             sum(p.rows for p in parts),
             float(n.sum()),
             mean,
-            np.sum([p.squares for p in parts], axis=0) + n @ (means - mean) ** 2,
+            sum(p.squares for p in parts) + n @ (means - mean) ** 2,
             np.min([p.low for p in parts], axis=0),
             np.max([p.high for p in parts], axis=0),
             _unique_r(np.vstack([p.r for p in parts])),
@@ -146,7 +150,7 @@ class Moments:
     @property
     def sd(self) -> np.ndarray:
         """Standard deviations with n - 1; exactly 0 for a column constant up to rounding."""
-        varies = self.high - self.low > 1e-14 * np.maximum(np.abs(self.high), np.abs(self.low))
+        varies = self.high - self.low > 1e-14 * np.maximum(self.high, -self.low)
         return np.where(varies, np.sqrt(self.squares / max(self.n - 1, 1)), 0.0)
 
     @property
@@ -188,11 +192,13 @@ class Moments:
     @cached_property
     def least_squares(self) -> tuple[np.ndarray, float]:
         """Least-squares coefficients and the norm of the residuals, 0 for an exact fit."""
-        x, y = self.r[:, :-1], self.r[:, -1]
+        x = self.r[:, :-1]
+        y = self.r[:, -1]
         if len(self.null):
             coef = np.linalg.lstsq(x / norms(x), y, rcond=RANK_TOLERANCE)[0] / norms(x)
             residual = float(np.linalg.norm(y - x @ coef))
         else:
-            coef, residual = linalg.solve_triangular(x[:-1], y[:-1]), abs(y[-1])
+            coef = linalg.solve_triangular(x[:-1], y[:-1])
+            residual = abs(y[-1])
         rounding = 1e-14 * (np.linalg.norm(y) + np.abs(coef) @ np.linalg.norm(x, axis=0))
         return coef, residual if residual > rounding else 0.0

@@ -34,7 +34,8 @@ def _censoring_kinds(column: pd.Series) -> pd.Categorical:
         where = f" in {column.name!r}"
         remedy = f"data.assign(censored=data[{column.name!r}] == 0)"
         if column.name == "(censored)":  # An array, which is no column of the user's table.
-            where, remedy = "", "censored=(status == 0), for your array status"
+            where = ""
+            remedy = "censored=(status == 0), for your array status"
         raise BayesRegError(
             f"censored= got numbers{where}, and packages disagree on whether 1 marks an "
             f"event or a censored row. {_EXPECTED} If 1 marks an event, write "
@@ -74,18 +75,21 @@ class Observation:
 
         def column(role: str, value: Any) -> Any:
             """The column name for an argument. An array is added to the table as a column."""
-            if value is not None and not isinstance(value, str) and not np.ndim(value):
+            if isinstance(value, str | None):
+                return value
+            if not np.ndim(value):
                 raise BayesRegError(f"{role}= must name a column; got {value!r}.")
-            return value if value is None or isinstance(value, str) else add(role, value)
+            return add(role, value)
 
-        def bound(role: str, value: Any, default: float) -> float | str:
+        def bound(value: Any, default: float) -> float | str:
             """A truncation bound as a number or a column name; ``default`` for None."""
             if isinstance(value, Real) and not isinstance(value, bool) and value == value:
                 return float(value)
-            return default if value is None else column(role, value)
+            return default if value is None else column("truncated", value)
 
         low, high = truncated or (None, None)
-        low, high = bound("truncated", low, -np.inf), bound("truncated", high, np.inf)
+        low = bound(low, -np.inf)
+        high = bound(high, np.inf)
         if isinstance(low, float) and isinstance(high, float) and low >= high:
             raise BayesRegError(f"truncated=({low:g}, {high:g}) leaves no range; put low first.")
         return cls(column("censored", censored), column("upper", upper), low, high)
@@ -139,7 +143,8 @@ class Observation:
         if self.censored is None:
             return {}
         kinds = frame[self.censored].array
-        most, between = np.where(kinds == "right", np.inf, y), np.asarray(kinds == "interval")
+        most = np.where(kinds == "right", np.inf, y)
+        between = np.asarray(kinds == "interval")
         if between.any():
             if self.upper is None:
                 raise BayesRegError(

@@ -15,29 +15,32 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import batched
+from itertools import batched, chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.base.errors import BayesRegError
 from bayesreg.base.progress import progress_bar, wanted
 from bayesreg.base.threads import single_threaded
-from bayesreg.data.missing_values import MissingCounts
-from bayesreg.data.table import as_frame
+from bayesreg.data.missing_values import MissingCounts, Tallied
+from bayesreg.data.table import as_frame, column_named, library
 
 SAMPLE_ADVICE = "table.sample(frac=0.01, random_state=0).compute()"
 QUIET_SECONDS = 1.0  # A shorter pass shows no bar.
 _FAN_IN = 8
-_BRICK, _BRICKS = 100_000, 80
+_BRICK = 100_000
+_BRICKS = 80
+# The summary of some partitions, in a list that is empty if no row was usable, and their tally.
+type _Summary = tuple[list[Any], MissingCounts]
 
 
 def is_dask(data: Any) -> bool:
     """Whether ``data``, or a part of ``(X, y)``, is a Dask collection. Nothing is imported."""
     if isinstance(data, tuple) and len(data) == 2:
         return any(map(is_dask, data))
-    return type(data).__module__.partition(".")[0] == "dask"
+    return library(data) == "dask"
 
 
 def _import_dask(module: str = "dask") -> Any:
@@ -153,26 +156,6 @@ def _transform(part: pd.DataFrame, job: _Job, empty: Any) -> Any:
     return empty if table is None else table
 
 
-@contextmanager
-def _delayed_progress_bar(
-    label: str, total: int, progress: bool | None
-) -> Iterator[Callable[[], None]]:
-    """Yield a function to call after each partition. A bar opens only if the pass is long."""
-    start, done, update = time.monotonic(), 0, None
-    with ExitStack() as stack:
-
-        def tick() -> None:
-            """Count one finished partition, and open or update the bar."""
-            nonlocal done, update
-            done = min(done + 1, total)
-            if update is None and time.monotonic() - start >= QUIET_SECONDS:
-                update = stack.enter_context(progress_bar(label, total, progress))
-            if update is not None:
-                update(done, f"{done:,} of {total:,} partitions")
-
-        yield tick
-
-
 def _client() -> Any:
     """The distributed client that ``compute`` would use, if any."""
     distributed = sys.modules.get("distributed")
@@ -180,18 +163,33 @@ def _client() -> Any:
     return owner if distributed and isinstance(owner, distributed.Client) else None
 
 
-def _compute_with_progress(root: Any, leaves: list[Any], tick: Callable[[], None]) -> Any:
-    """Compute the Dask task ``root``, calling ``tick`` as each of ``leaves`` finishes."""
-    if (client := _client()) is None:
-        keys = {leaf.key for leaf in leaves}
-        hooks = (None, None, None, lambda key, *_: tick() if key in keys else None, None)
-        return root.compute(callbacks=[hooks], optimize_graph=False)
-    result, *futures = client.compute([root, *leaves], optimize_graph=False)
-    finished = _import_dask("distributed").as_completed(futures)
-    del futures  # A summary stays on its worker for as long as its future lives.
-    for _ in finished:
-        tick()
-    return result.result()
+def _compute_with_progress(root: Any, leaves: list[Any], label: str) -> Any:
+    """Compute the Dask task ``root``. If that takes long, a bar counts the finished ``leaves``."""
+    start = time.monotonic()
+    done = 0
+    update = None
+    stack = ExitStack()
+
+    def tick() -> None:
+        """Count one finished partition, and open or update the bar."""
+        nonlocal done, update
+        done = min(done + 1, len(leaves))
+        if update is None and time.monotonic() - start >= QUIET_SECONDS:
+            update = stack.enter_context(progress_bar(label, len(leaves), True))
+        if update is not None:
+            update(done, f"{done:,} of {len(leaves):,} partitions")
+
+    with stack:
+        if (client := _client()) is None:
+            keys = {leaf.key for leaf in leaves}
+            hooks = (None, None, None, lambda key, *_: tick() if key in keys else None, None)
+            return root.compute(callbacks=[hooks], optimize_graph=False)
+        result, *futures = client.compute([root, *leaves], optimize_graph=False)
+        finished = _import_dask("distributed").as_completed(futures)
+        del futures  # A summary stays on its worker for as long as its future lives.
+        for _ in finished:
+            tick()
+        return result.result()
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,14 +201,11 @@ class Partitions:
     @classmethod
     def of(cls, table: Any, names: Iterable[str]) -> Partitions:
         """Select the columns ``names`` of a Dask DataFrame. Each must occur exactly once."""
-        columns, kept = list(header(table).columns), list(dict.fromkeys(names))
-        for name in kept:
-            if name not in columns:
-                raise unknown("column", name, columns)
-            if (count := columns.count(name)) > 1:
-                raise BayesRegError(f"The table has {count} columns named {name!r}.")
+        empty = header(table)
+        kept = {column_named(empty, name).name for name in names}
+        at = [k for k, name in enumerate(empty) if name in kept]
         # A model with no predictor still needs to know how many rows there are.
-        return cls(table[[table.columns[k] for k in sorted(map(columns.index, kept)) or [0]]])
+        return cls(table[list(table.columns[at or [0]])])
 
     def _summary_tasks(self, job: _Job) -> list[Any]:
         """One lazy task per partition, which reads and summarises it, so that it is never moved."""
@@ -219,45 +214,10 @@ class Partitions:
             options = {"meta": pd.Series(dtype=object), "enforce_metadata": False}
             return self.table.map_partitions(_summarise, job=job, **options).to_delayed()
 
-    def reduce[T](
-        self,
-        label: str,
-        each: Callable[[pd.DataFrame, int], T | None],
-        merge: Callable[[list[T]], T],
-        progress: bool | None = None,
-        *,
-        first_only: bool = False,
-    ) -> T:
-        """Map and reduce in one pass over the table.
-
-        ``each(partition, number)`` summarises every partition that has rows, and ``merge`` combines
-        summaries in the order of the rows. ``first_only`` reads the first partition alone.
-        """
-        delayed, job = _import_dask().delayed, _Job(each, merge)
-        shared = delayed(job, name=f"bayesreg-job-{job.token}", traverse=False)
-        level = leaves = self._summary_tasks(job)[: 1 if first_only else None]
-        while level is leaves or len(level) > 1:
-            level = [delayed(_merge)(shared, *batch) for batch in batched(level, _FAN_IN)]
-        if wanted(progress):
-            with _delayed_progress_bar(label, len(leaves), progress) as tick:
-                merged = _compute_with_progress(level[0], leaves, tick)
-        else:
-            merged = level[0].compute()
-        if merged is None:
-            raise BayesRegError("The table has no rows; expected at least one.")
-        if not isinstance(merged, _Refusal):
-            return merged
-        if merged.partition is None or len(leaves) == 1:
-            raise BayesRegError(merged.message)
-        others = f"; {merged.others:,} more had errors too" if merged.others else ""
-        raise BayesRegError(
-            f"{merged.message} (This is from partition {merged.partition}{others}.)"
-        )
-
     def scan[T](
         self,
         label: str,
-        usable: Callable[[pd.DataFrame], tuple[pd.DataFrame, MissingCounts]],
+        usable: Callable[[pd.DataFrame], Tallied],
         each: Callable[[pd.DataFrame, int], T],
         merge: Callable[[list[T]], T],
         progress: bool | None = None,
@@ -266,24 +226,43 @@ class Partitions:
         new: bool = False,
         first_only: bool = False,
     ) -> tuple[T, MissingCounts]:
-        """`reduce` over the rows that ``usable`` keeps; also returns the tally of missing values.
+        """Map and reduce in one pass over the table; also returns the tally of missing values.
 
-        Missing values are refused only after the pass, so that the error counts all of them.
+        ``each(rows, number)`` summarises what ``usable`` keeps of a partition, if anything, and
+        ``merge`` combines summaries in the order of the rows. ``first_only`` reads the first
+        partition alone. Missing values are refused after the pass, so that the error counts all.
         """
 
-        def counted(part: pd.DataFrame, number: int) -> tuple[list[T], MissingCounts]:
-            """One partition's summary, in a list that may be empty, and its missing values."""
+        def counted(part: pd.DataFrame, number: int) -> _Summary:
+            """Summarise one partition."""
             frame, counts = usable(part)
             return [each(frame, number)] if len(frame) else [], counts
 
-        def joined(parts: list[tuple[list[T], MissingCounts]]) -> tuple[list[T], MissingCounts]:
+        def joined(parts: list[_Summary]) -> _Summary:
             """Merge the summaries and the tallies of several partitions."""
-            values = [value for some, _ in parts for value in some]
-            return [merge(values)] if values else [], MissingCounts.merge([c for _, c in parts])
+            some, counts = zip(*parts, strict=True)
+            values = list(chain(*some))
+            return values and [merge(values)], MissingCounts.merge(counts)
 
-        merged, counts = self.reduce(label, counted, joined, progress, first_only=first_only)
+        delayed = _import_dask().delayed
+        job = _Job(counted, joined)
+        shared = delayed(job, name=f"bayesreg-job-{job.token}", traverse=False)
+        level = leaves = self._summary_tasks(job)[: 1 if first_only else None]
+        while level is leaves or len(level) > 1:
+            level = [delayed(_merge)(shared, *batch) for batch in batched(level, _FAN_IN)]
+        (root,) = level
+        merged = _compute_with_progress(root, leaves, label) if wanted(progress) else root.compute()
+        if merged is None:
+            raise BayesRegError("The table has no rows; expected at least one.")
+        if isinstance(merged, _Refusal):
+            message, partition, others = merged
+            if partition is not None and len(leaves) > 1:
+                more = f"; {others:,} more had errors too" if others else ""
+                message += f" (This is from partition {partition}{more}.)"
+            raise BayesRegError(message)
+        values, counts = merged
         counts.check(missing, new=new)
-        return merged[0], counts
+        return values[0], counts
 
 
 def transform(table: Any, each: Callable[[pd.DataFrame], Any], empty: Any) -> Any:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.labels import label_of
-from bayesreg.data.table import is_labels
+from bayesreg.data.table import declared_levels
 
 _PAIRS = (("0", "1"), ("1", "2"), ("no", "yes"), ("false", "true"))
 
@@ -23,7 +23,7 @@ def _label(value: Any) -> str:
 def _codes_and_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each row's position among the labels present, and those labels in order."""
     codes, values = pd.factorize(column, sort=True)
-    return codes, [_label(value) for value in values]
+    return codes, list(map(_label, values))
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ class Coding:
 
     def _comparable(self, label: str | None) -> str | None:
         """The form in which a label is compared. With ``fold``: lower case, and true is 1."""
-        label = label.lower() if self.fold and label else label
-        return {"true": "1", "false": "0"}.get(label or "", label) if self.fold else label
+        if not (self.fold and label):
+            return label
+        return {"true": "1", "false": "0"}.get(label.lower(), label.lower())
 
     def encode(self, column: pd.Series) -> np.ndarray:
         """A column from ``table.select`` as 0 and 1. A label not seen in training is an error."""
@@ -59,10 +60,9 @@ def binary_coding(column: pd.Series, event: Any = None) -> Coding:
     declared categories. Any other column is refused.
     """
     labels = _codes_and_labels(column)[1]
-    ordered = is_labels(column) and column.cat.ordered
-    declared = ordered and 2 in (len(column.cat.categories), len(labels))
-    if declared and len(labels) < 2:
-        labels = list(column.cat.categories)
+    declared = declared_levels(column)
+    if len(declared) == 2:
+        labels = declared
     folded = {label.lower(): label for label in reversed(labels)}
     pair = next((p for p in _PAIRS if set(folded) <= set(p)), None)
     seen = f"The response {column.name!r} has the labels {listing(labels)}"
@@ -74,7 +74,7 @@ def binary_coding(column: pd.Series, event: Any = None) -> Coding:
         # For yes and no, the words decide, whatever order the categories were declared in.
         if pair:
             return Coding(chosen, other, fold=True)
-        if declared:
+        if declared and len(labels) == 2:
             return Coding(labels[1], labels[0])
         raise BayesRegError(f"{seen}. Say which counts as 1, such as event={labels[-1]!r}.")
     spellings = [_label(event), label_of(event)]

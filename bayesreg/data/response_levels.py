@@ -12,13 +12,7 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
 from bayesreg.data.labels import from_numbers, label_of, positions
-from bayesreg.data.table import is_labels
-
-
-def _codes_and_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among the labels present, and those labels in order."""
-    codes, values = pd.factorize(column, sort=True)
-    return codes, [label_of(value) for value in values]
+from bayesreg.data.table import declared_levels, is_labels, labels_of
 
 
 @dataclass(frozen=True)
@@ -34,13 +28,12 @@ class Categories:
     @property
     def values(self) -> np.ndarray:
         """The levels as the user knows them."""
-        if not self.numbers:
-            return np.array(self.levels, dtype=object)
-        return pd.to_numeric(np.array(self.levels, dtype=object))
+        levels = np.array(self.levels, dtype=object)
+        return pd.to_numeric(levels) if self.numbers else levels
 
     def encode(self, column: pd.Series) -> np.ndarray:
         """Each row's position among the levels. A level not seen in training is an error."""
-        codes, labels = _codes_and_labels(column)
+        codes, labels = labels_of(column)
         if ((at := positions(labels, self.levels)) < 0).any():
             raise BayesRegError(
                 f"The response {column.name!r} has the level {listing(np.array(labels)[at < 0])}, "
@@ -54,7 +47,7 @@ def _checked_levels(levels: Any, name: str, seen: list[str]) -> list[str]:
     """The labels of ``levels=``. They must be distinct, and include every level ``seen``."""
     if isinstance(levels, str | Set | Mapping) or not isinstance(levels, Iterable):
         raise BayesRegError(f"levels= must list the levels of {name!r} in order; got {levels!r}.")
-    labels = [label_of(level) for level in levels]
+    labels = list(map(label_of, levels))
     at = positions(labels, tuple(seen))
     labels = [seen[k] if k >= 0 else label for k, label in zip(at, labels, strict=True)]
     if twice := [label for k, label in enumerate(labels) if label in labels[:k]]:
@@ -77,7 +70,7 @@ def _with_holes_filled(name: str, seen: list[str], values: np.ndarray) -> list[s
         return seen
     holes = steps.sum() - len(steps)
     if holes <= len(seen) and len(seen) + holes <= limits.RESPONSE_LEVELS and steps.min() == 1:
-        return [label_of(value) for value in range(int(values[0]), int(values[-1]) + 1)]
+        return list(map(str, range(int(values[0]), int(values[-1]) + 1)))
     warn(
         f"The values of the ordinal response {name!r} are unevenly spaced: {listing(seen)}. They "
         f"are taken as its only levels, in that order. Pass levels=[...] to confirm that, or to "
@@ -92,10 +85,13 @@ def learn(column: pd.Series, levels: Any, ordered: bool, original: Any) -> Categ
 
     The order of an ``ordered`` response is never guessed.
     """
-    name, seen, labelled = str(column.name), _codes_and_labels(column)[1], is_labels(column)
-    what, remedy = f"The number of levels of {name!r}", "Merge some, or use a family for numbers."
+    name = str(column.name)
+    seen = labels_of(column)[1]
+    labelled = is_labels(column)
+    what = f"The number of levels of {name!r}"
+    remedy = "Merge some, or use a family for numbers."
     limits.enforce(len(seen), limits.RESPONSE_LEVELS, what, remedy)
-    declared = list(column.cat.categories) if labelled and column.cat.ordered else seen
+    declared = declared_levels(column) or seen
     numbers = not labelled
     if isinstance(original, pd.CategoricalDtype):
         numbers = original.categories.dtype.kind in "iuf" and from_numbers(declared)

@@ -34,7 +34,8 @@ def _without_outliers(moments: Moments, rows: Rows) -> Iterator[tuple[int, float
 
     ``rows`` may be a sample of those that gave the ``moments``.
     """
-    span, sd = moments.high - moments.low, moments.sd
+    span = moments.high - moments.low
+    sd = moments.sd
     if not rows.x.size:
         return
     glance = rows.x[:: -(-len(rows) // _GLANCE)]
@@ -55,7 +56,9 @@ def column_scales(
 
     The scale is the sd beside an ``intercept``, and otherwise the root mean square.
     """
-    means, scales = moments.mean.copy(), moments.sd if intercept else moments.rms
+    means = moments.mean.copy()
+    scales = moments.sd if intercept else moments.rms
     for k, mean, sd in () if rows is None else _without_outliers(moments, rows):
-        means[k], scales[k] = mean, sd if intercept else np.hypot(mean, sd)
+        means[k] = mean
+        scales[k] = sd if intercept else np.hypot(mean, sd)
     return tuple(means.tolist()), tuple(scales.tolist())

@@ -163,7 +163,8 @@ class Rows:
             for same in zip(*(part.terms for part in parts), strict=True)
         )
         known = {name: joined([part.known[name] for part in parts]) for name in first.known}
-        y, weights = joined([p.y for p in parts]), joined([p.weights for p in parts])
+        y = joined([p.y for p in parts])
+        weights = joined([p.weights for p in parts])
         return cls(first.index.append([p.index for p in parts[1:]]), terms, y, weights, known)
 
     def pieces(self, size: int) -> list[Rows]:

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_count
+from bayesreg.data.table import library
 
 __all__ = ["split"]
-
-_EXPECTED = "Expected a pandas, polars or Arrow table, a mapping of columns, or an array"
 
 
 def split(data: Any, *, test_size: float = 0.25, seed: int = 0) -> tuple[Any, Any]:
@@ -51,30 +50,28 @@ def split(data: Any, *, test_size: float = 0.25, seed: int = 0) -> tuple[Any, An
     return _take(data, np.sort(order[held:])), _take(data, np.sort(order[:held]))
 
 
-def _library(data: Any) -> str:
-    """The name of the package that defines the type of ``data``, such as "polars"."""
-    return type(data).__module__.partition(".")[0]
-
-
 def _count_rows(data: Any) -> int:
     """The number of rows in a table, an array or a tuple of them. Lazy tables are refused."""
     if isinstance(data, Mapping | tuple):
         members = data.values() if isinstance(data, Mapping) else data
-        counts = [_count_rows(member) for member in members]
+        counts = list(map(_count_rows, members))
         if len(set(counts)) > 1:
             raise BayesRegError(f"The parts to split must be equally long; got {counts} rows.")
         return counts[0] if counts else 0
-    if _library(data) == "polars" and hasattr(data, "collect"):
+    if library(data) == "polars" and hasattr(data, "collect"):
         # A lazy query need not give its rows in the same order twice.
         raise BayesRegError("A polars LazyFrame has no fixed rows to split. Call .collect() first.")
-    if _library(data) == "dask":
+    if library(data) == "dask":
         raise BayesRegError("A Dask table is not in memory. Split it with its .random_split().")
     known = isinstance(data, pd.DataFrame | pd.Series | pd.Index | pd.Categorical | list)
     array = isinstance(data, np.ndarray) and data.ndim > 0
-    if known or array or (_library(data) in ("polars", "pyarrow") and hasattr(data, "__len__")):
+    if known or array or (library(data) in ("polars", "pyarrow") and hasattr(data, "__len__")):
         return len(data)
     hint = " Read a file with br.read_table(path)." if isinstance(data, str) else ""
-    raise BayesRegError(f"{_EXPECTED}; got {type(data).__name__}.{hint}")
+    raise BayesRegError(
+        f"Expected a pandas, polars or Arrow table, a mapping of columns, or an array; "
+        f"got {type(data).__name__}.{hint}"
+    )
 
 
 def _count_test_rows(test_size: Any, rows: int) -> int:
@@ -105,6 +102,6 @@ def _take(data: Any, rows: np.ndarray) -> Any:
         return tuple(_take(member, rows) for member in data)
     if isinstance(data, list):
         return [data[row] for row in rows]
-    if isinstance(data, pd.DataFrame | pd.Series) or _library(data) == "pyarrow":
+    if isinstance(data, pd.DataFrame | pd.Series) or library(data) == "pyarrow":
         return data.take(rows)
     return data[rows]

@@ -27,9 +27,9 @@ def pieces(frame: pd.DataFrame, width: int) -> Iterator[pd.DataFrame]:
 def take(frame: pd.DataFrame, at: np.ndarray) -> pd.DataFrame:
     """Copy the rows at the positions ``at``, and drop the unordered levels that they do not use."""
     taken = frame.iloc[at].copy()
-    for name in taken.columns:
-        if table.is_labels(taken[name]) and not taken[name].cat.ordered:
-            taken[name] = taken[name].cat.remove_unused_categories()
+    for name, column in taken.select_dtypes("category").items():
+        if not column.cat.ordered:
+            taken[name] = column.cat.remove_unused_categories()
     return taken
 
 

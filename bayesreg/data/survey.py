@@ -86,7 +86,7 @@ class Survey:
 
         def column(role: str, value: Any) -> str | None:
             """The column name for an argument. An array is added to the table as a column."""
-            if value is None or isinstance(value, str):
+            if isinstance(value, str | None):
                 return value
             named = isinstance(value, list | tuple) and len(value) < 4
             if np.isscalar(value) or (named and all(isinstance(v, str) for v in value)):
@@ -108,7 +108,8 @@ class Survey:
 
         The same cluster label in two strata means two clusters, since surveys number them so.
         """
-        stratum, strata = np.zeros(len(frame), dtype=np.intp), pd.Index(["all"])
+        stratum = np.zeros(len(frame), dtype=np.intp)
+        strata = pd.Index(["all"])
         if self.strata is not None:
             stratum, strata = pd.factorize(frame[self.strata], sort=True)
         sizes = np.bincount(stratum, repeats).astype(int)
@@ -126,8 +127,6 @@ class Survey:
     def units(self, frame: pd.DataFrame, repeats: np.ndarray) -> SampledUnits:
         """The sampled units of the rows in ``frame``, each of which occurred ``repeats`` times."""
         present = self._units_present(frame, repeats)
-        if not self.emptied:
-            return present
         counts = dict(self.emptied)
         emptied = np.array([counts.get(label_of(label), 0) for label in present.strata])
         return present._replace(sizes=present.sizes + emptied, emptied=emptied)

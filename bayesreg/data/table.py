@@ -15,16 +15,20 @@ from pandas.api.internals import create_dataframe_from_blocks
 
 from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import foreign, limits
-from bayesreg.data.labels import categorical, number_like, time_label
+from bayesreg.data.labels import categorical, label_of, number_like, time_label
 
 _FEW_ROWS = 100
 _TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
 
 
+def library(data: Any) -> str:
+    """The name of the package that defines the type of ``data``, such as "polars"."""
+    return type(data).__module__.partition(".")[0]
+
+
 def is_table(data: Any) -> bool:
     """Whether ``data`` has named columns, as opposed to being an array."""
-    library = type(data).__module__.partition(".")[0]
-    is_arrow = library in ("polars", "pyarrow") and hasattr(type(data), "schema")
+    is_arrow = library(data) in ("polars", "pyarrow") and hasattr(type(data), "schema")
     return is_arrow or isinstance(data, pd.DataFrame | Mapping)
 
 
@@ -44,7 +48,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     elif is_table(data):
         frame = foreign.to_pandas(data)
     elif isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
-        frame = pd.DataFrame([dict(row) for row in data])
+        frame = pd.DataFrame(map(dict, data))
     else:
         frame = _array_frame(data)
     if not all(isinstance(name, str) for name in frame.columns.tolist()):
@@ -95,9 +99,9 @@ def _indexes_conflict(rows: pd.Index, values: pd.Index) -> bool:
 def as_column(values: Any, name: str, frame: pd.DataFrame) -> pd.Series:
     """Line up an array, by position, with the rows of ``frame``."""
     indexed = isinstance(values, pd.Series | pd.DataFrame)
-    if type(values).__module__.startswith("polars") and hasattr(values, "to_frame"):
+    if library(values) == "polars" and hasattr(values, "to_frame"):
         values = values.to_frame()
-    elif type(values).__module__.startswith("pyarrow") and hasattr(values, "type"):
+    elif library(values) == "pyarrow" and hasattr(values, "type"):
         import pyarrow
 
         values = pyarrow.table({name: values})
@@ -117,19 +121,23 @@ def as_column(values: Any, name: str, frame: pd.DataFrame) -> pd.Series:
     return column.set_axis(frame.index)
 
 
+def column_named(frame: pd.DataFrame, name: str) -> pd.Series:
+    """The column ``name`` of a table, which must have exactly one such."""
+    if name not in frame.columns:
+        raise unknown("column", name, frame.columns)
+    if isinstance(column := frame[name], pd.DataFrame):
+        raise BayesRegError(f"The table has {column.shape[1]} columns named {name!r}.")
+    return column
+
+
 def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     """Copy the named columns, each as float64, a categorical, or objects for long integers.
 
     An unordered categorical came from plain text; an ordered one had declared categories.
     """
-    columns = {}
-    for name in dict.fromkeys(names):
-        if name not in frame.columns:
-            raise unknown("column", name, frame.columns)
-        column = frame[name]
-        if isinstance(column, pd.DataFrame):
-            raise BayesRegError(f"The table has {column.shape[1]} columns named {name!r}.")
-        columns[name] = _numbers_or_labels(column, name)
+    columns = {
+        name: _numbers_or_labels(column_named(frame, name), name) for name in dict.fromkeys(names)
+    }
     index = frame.index.copy()
     if not columns or len(frame) > _FEW_ROWS:
         return pd.DataFrame(columns, index=index, copy=False)
@@ -151,14 +159,15 @@ def _numbers_or_labels(column: pd.Series, name: str) -> np.ndarray | pd.Categori
 
     Integers too long for a float stay exact, as Python objects.
     """
-    dtype = column.dtype
-    if isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype.num_fields:
-        raise BayesRegError(f"Column {name!r} holds lists or other compound values.")
-    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+    compound = f"Column {name!r} holds lists or other compound values."
+    if isinstance(column.dtype, pd.ArrowDtype):
         import pyarrow
 
-        column = foreign.to_pandas(pyarrow.table({name: pyarrow.array(column)}))[name]
-        dtype = column.dtype
+        if column.dtype.pyarrow_dtype.num_fields:
+            raise BayesRegError(compound)
+        if hasattr(column.dtype.pyarrow_dtype, "index_type"):
+            column = foreign.to_pandas(pyarrow.table({name: pyarrow.array(column)}))[name]
+    dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return categorical(column.array.codes, list(dtype.categories), name, declared=True)
     if types.is_complex_dtype(dtype):
@@ -183,11 +192,11 @@ def _numbers_or_labels(column: pd.Series, name: str) -> np.ndarray | pd.Categori
         codes, levels = pd.factorize(column.array)
         levels = levels.tolist()
     except (TypeError, NotImplementedError):
-        raise BayesRegError(f"Column {name!r} holds lists or other compound values.") from None
+        raise BayesRegError(compound) from None
     if all(isinstance(value, Real | Decimal | np.bool_) for value in levels):
         if all(isinstance(v, Integral) for v in levels) and any(abs(v) > 2**53 for v in levels):
             return np.array([*map(int, levels), np.nan], dtype=object)[codes]
-        return np.append(np.array([float(value) for value in levels]), np.nan)[codes]
+        return np.array([*map(float, levels), np.nan])[codes]
     return categorical(codes, levels, name, declared=False)
 
 
@@ -218,9 +227,28 @@ def dates_as_text(frame: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
     return frame
 
 
-def is_labels(column: pd.Series) -> bool:
-    """Whether a column from `select` holds labels rather than numbers."""
-    return isinstance(column.dtype, pd.CategoricalDtype)
+def is_labels(value: Any) -> bool:
+    """Whether ``value`` is a column from `select` that holds labels rather than numbers."""
+    return isinstance(value, pd.Series) and isinstance(value.dtype, pd.CategoricalDtype)
+
+
+def declared_levels(value: Any) -> list[str]:
+    """The levels that someone declared for a column from `select`, in order; otherwise none."""
+    return list(value.cat.categories) if is_labels(value) and value.cat.ordered else []
+
+
+def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
+    """Each row's position among the labels that occur, and those labels in order."""
+    if is_labels(values):
+        codes = values.array.codes
+        levels = values.array.categories.tolist()
+        if codes.min(initial=0) == 0:
+            present = np.bincount(codes, minlength=len(levels)) > 0
+            return (present.cumsum() - 1)[codes], list(compress(levels, present))
+    codes, levels = pd.factorize(values, sort=True)
+    if (codes < 0).any():
+        raise BayesRegError("A factor's expression gives NaN on some rows; expected a label.")
+    return codes, list(map(label_of, levels))
 
 
 def numbers(column: pd.Series, role: str = "") -> np.ndarray:
@@ -258,12 +286,15 @@ def require_finite(values: np.ndarray, index: pd.Index, term: str) -> None:
 
 def require_squarable(values: np.ndarray, term: str) -> None:
     """Refuse numbers whose variance float64 cannot hold. Those not finite are another error."""
-    if not values.size or not np.isfinite([low := values.min(), high := values.max()]).all():
+    if not values.size:
         return
+    low = values.min()
+    high = values.max()
+    extreme = max(low, high, key=abs)
     with np.errstate(over="ignore"):
-        too_large = max(-low, high) > 1e140 and not np.isfinite(np.square(values).sum())
-    if too_large or (max(-low, high) < 1e-150 and low < high):
+        too_large = 1e140 < abs(extreme) < np.inf and np.isinf(np.square(values).sum())
+    if too_large or (abs(extreme) < 1e-150 and low < high):
         raise BayesRegError(
             f"{term!r} has values too {'large' if too_large else 'small'} to square in float64, "
-            f"such as {max(low, high, key=abs):.3g}; rescale it."
+            f"such as {extreme:.3g}; rescale it."
         )

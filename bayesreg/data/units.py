@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -60,16 +61,17 @@ class SurveyDesign(NamedTuple):
         if sizes.sum() < 2:
             return UNKNOWN
         # A stratum's only unit is measured from the overall mean, which is zero.
-        means = np.where(sizes > 1, np.bincount(self.stratum, totals * self.repeats), 0)
-        means = means / np.maximum(sizes, 1)
-        factor = np.where(sizes > 1, sizes / np.maximum(sizes - 1, 1), 1)[self.stratum]
+        several = sizes > 1
+        means = np.bincount(self.stratum, totals * self.repeats) / np.where(several, sizes, np.inf)
+        factor = np.where(several, sizes / np.maximum(sizes - 1, 1), 1)[self.stratum]
         variance = (factor * self.repeats) @ (totals - means[self.stratum]) ** 2
-        return StandardError(float(np.sqrt(variance)), float(sizes.sum() - (sizes > 1).sum()))
+        return StandardError(float(np.sqrt(variance)), float(sizes.sum() - several.sum()))
 
 
 def _intersection(codes: Sequence[np.ndarray]) -> np.ndarray:
     """The clusters of rows that are together in every one of ``codes``, numbered from 0."""
-    cells, inside = np.zeros(len(codes[0]), dtype=np.int64), np.min(codes, axis=0) > ALONE
+    cells = np.zeros(len(codes[0]), dtype=np.int64)
+    inside = np.min(codes, axis=0) > ALONE
     for each in codes:
         cells[inside] = pd.factorize(cells[inside] * (each.max() + 1) + each[inside])[0]
     return np.where(inside, cells, ALONE)
@@ -121,11 +123,12 @@ class Units:
         kept: list[Grouping] = []
         for each in self.groupings:
             codes = _intersection([np.where(self.weights > 0, each.codes, ALONE)])
-            sizes = np.bincount(codes[codes > ALONE], self._repeats()[codes > ALONE])
+            inside = codes > ALONE
+            sizes = np.bincount(codes[inside], self._repeats[inside])
             if not len(sizes) or (sizes.max() <= 1 and each.seen is not None):
                 continue
             # Rows that are all of one known level are taken to be asked about that level.
-            if len(sizes) == 1 and each.seen is not None and each.seen[codes > ALONE].all():
+            if len(sizes) == 1 and each.seen is not None and each.seen[inside].all():
                 continue
             if not any(_within(codes, other.codes) for other in kept):
                 kept = [other for other in kept if not _within(other.codes, codes)]
@@ -138,7 +141,8 @@ class Units:
             return f"unknown, since the rows lack {printable(self.missing)}"
         parts = [self.survey.description] if self.survey else []
         for name, codes, _ in self.outermost():
-            count, alone = codes.max() + 1, self._repeats()[codes == ALONE].sum()
+            count = codes.max() + 1
+            alone = self._repeats[codes == ALONE].sum()
             text = f"{count:,} level{'s' if count > 1 else ''} of {printable(name)}"
             parts.append(f"{text} and {alone:,.0f} other rows" if alone else text)
         return ", crossed with ".join(parts) or f"{self.weights.sum():,.0f} rows"
@@ -151,19 +155,21 @@ class Units:
         (Cameron, Gelbach and Miller, 2011), but to no less than any one of them gives.
         """
         values = np.where(self.weights > 0, values, 0.0)
-        if self.missing or not np.isfinite(values).all() or self._repeats().sum() < 2:
+        if self.missing or not np.isfinite(values).all() or self._repeats.sum() < 2:
             return UNKNOWN
         centred = values - self.weights @ values / self.weights.sum()
         by_rows = self._cluster_robust_variance(centred, np.full(len(values), ALONE))
-        least = StandardError(float(np.sqrt(by_rows)), float(self._repeats().sum() - 1))
+        least = StandardError(float(np.sqrt(by_rows)), float(self._repeats.sum() - 1))
         if self.survey:
             least = self.survey.error(self.weights * centred)
         if not (groupings := self.outermost()):
             return least
-        each = [self._cluster_robust_variance(centred, grouping.codes) for grouping in groupings]
+        clusterings = [grouping.codes for grouping in groupings]
+        each = [self._cluster_robust_variance(centred, codes) for codes in clusterings]
         crossed = sum(
-            sign * self._cluster_robust_variance(centred, codes)
-            for sign, codes in _overlaps(groupings)
+            (-1) ** (size + 1) * self._cluster_robust_variance(centred, _intersection(some))
+            for size in range(2, len(clusterings) + 1)
+            for some in combinations(clusterings, size)
         )
         if np.isnan(variance := np.max([*each, sum(each) + crossed])):
             return UNKNOWN
@@ -172,12 +178,13 @@ class Units:
             variance = max(variance, least.se**2)
         # A grouping that gives only a part of the variance costs fewer degrees of freedom.
         degrees = [
-            self._satterthwaite_df(grouping.codes, own, by_rows)
+            self._satterthwaite_df(codes, own, by_rows)
             * ((variance / own) ** 2 if len(groupings) > 1 and own > 0 else 1)
-            for grouping, own in zip(groupings, each, strict=True)
+            for codes, own in zip(clusterings, each, strict=True)
         ]
         return StandardError(float(np.sqrt(variance)), float(min(least.df, *degrees)))
 
+    @cached_property
     def _repeats(self) -> np.ndarray:
         """The number of observed rows that each row stands for."""
         if self.survey is None:
@@ -186,8 +193,9 @@ class Units:
 
     def _cluster_robust_variance(self, centred: np.ndarray, codes: np.ndarray) -> float:
         """The variance of the weighted sum of ``centred``, with rows clustered by ``codes``."""
-        weighted, inside = self.weights * centred, codes > ALONE
-        repeats = self._repeats()[~inside]
+        weighted = self.weights * centred
+        inside = codes > ALONE
+        repeats = self._repeats[~inside]
         totals = np.bincount(codes[inside], weighted[inside])
         squares = totals @ totals + (weighted[~inside] ** 2 / np.where(repeats, repeats, 1)).sum()
         count = len(totals) + repeats.sum()
@@ -199,18 +207,13 @@ class Units:
         The clusters may differ in size. Their one intraclass correlation is estimated from the
         ratio of ``variance`` to ``by_rows``, the variance if rows were independent.
         """
-        inside, repeats = codes > ALONE, self._repeats()
-        sizes, alone = np.bincount(codes[inside], repeats[inside]), repeats[~inside].sum()
+        inside = codes > ALONE
+        repeats = self._repeats
+        sizes = np.bincount(codes[inside], repeats[inside])
+        alone = repeats[~inside].sum()
         pairs = sizes * (sizes - 1)
         correlation = 0.0
         if by_rows > 0 and pairs.any():
             correlation = np.clip((variance / by_rows - 1) * repeats.sum() / pairs.sum(), 0, 1)
         shares = sizes + correlation * pairs
         return max((shares.sum() + alone) ** 2 / (shares @ shares + alone) - 1, 1.0)
-
-
-def _overlaps(groupings: Sequence[Grouping]) -> Iterator[tuple[int, np.ndarray]]:
-    """The intersections of two or more groupings, with their signs in inclusion and exclusion."""
-    for size in range(2, len(groupings) + 1):
-        for some in combinations(groupings, size):
-            yield (-1) ** (size + 1), _intersection([each.codes for each in some])

@@ -30,7 +30,17 @@ def learn(data: Any, names: Any, event: Any, missing: str, **design: Any) -> tup
     codings = () if continuous else _binary_codings(frame, event)
     values = _as_numbers(frame, codings)
     varies = (values != values[0]).any(axis=0)
-    _require_enough_data(design["n_latent"], len(values), int(varies.sum()))
+    n_latent = design["n_latent"]
+    if len(values) < n_latent + 2:
+        raise BayesRegError(
+            f"n_latent={n_latent} needs at least {n_latent + 2} rows; got {len(values)}. "
+            f"Use fewer latents or more rows."
+        )
+    if varies.sum() <= n_latent:
+        raise BayesRegError(
+            f"n_latent={n_latent} needs at least {n_latent + 1} columns that vary; got "
+            f"{varies.sum()}. Use fewer latents or more columns."
+        )
     # Dividing first keeps the squares of very large or very small numbers finite.
     size = np.where(values.any(axis=0), np.abs(values).max(axis=0), 1.0)
     sd = (values / size).std(axis=0) * size
@@ -54,7 +64,17 @@ def replay(spec: Spec, data: Any) -> Rows:
     """Convert new rows to numbers as the training rows were. Other columns are ignored."""
     frame = table.as_frame(data)
     if not table.is_table(data):
-        _require_training_layout(spec, frame)
+        if not spec.array_width:
+            raise BayesRegError(
+                f"Got an array, but the model was trained on named columns: "
+                f"{listing(spec.columns)}. Pass a table with those names; for one row, "
+                f"table.iloc[[i]]."
+            )
+        if frame.shape[1] != spec.array_width:
+            raise BayesRegError(
+                f"Got an array with {frame.shape[1]:,} columns; expected {spec.array_width:,}, as "
+                f"in training. Pass one row as X[[i]], with shape (1, {spec.array_width})."
+            )
     frame = complete_rows(table.select(frame, spec.columns), "raise", new=True)
     return Rows(_as_numbers(frame, spec.codings), frame.index)
 
@@ -82,20 +102,20 @@ def _chosen_columns(frame: pd.DataFrame, names: Any) -> list[str]:
 
 def _binary_codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
     """For each yes/no column, which of its labels counts as 1."""
-    events = dict(event) if isinstance(event, Mapping) else dict.fromkeys(frame.columns, event)
+    events = dict(event) if isinstance(event, Mapping) else dict.fromkeys(frame, event)
     check_known("event= column", events, frame.columns)
-    codings = {
-        name: binary_coding(frame[name], events.get(name))
-        for name in frame.columns
-        if frame[name].nunique() > 1
+    varying = {
+        name: binary_coding(column, events.get(name))
+        for name, column in frame.items()
+        if column.nunique() > 1
     }
-    others = list(codings.items())
-    for name in [name for name in frame.columns if name not in codings]:
-        # One label does not say which answer it is, or what the other is; its neighbours do.
+
+    def of_constant(name: str) -> Coding:
+        """One label does not say which answer it is, or what the other is; its neighbours do."""
         label = label_of(frame[name].iloc[0])
         alike = {
             coding
-            for other, coding in others
+            for other, coding in varying.items()
             if label in (coding.event, coding.other) and events.get(other) == events.get(name)
         }
         coding = alike.pop() if len(alike) == 1 else binary_coding(frame[name], events.get(name))
@@ -104,8 +124,9 @@ def _binary_codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
                 f"Column {name!r} has only the label {label!r}; expected two. Leave it out with "
                 f"columns=, or make it a categorical that declares both."
             )
-        codings[name] = coding
-    return tuple(codings[name] for name in frame.columns)
+        return coding
+
+    return tuple(varying.get(name) or of_constant(name) for name in frame)
 
 
 def _as_numbers(frame: pd.DataFrame, codings: tuple[Coding, ...]) -> np.ndarray:
@@ -118,34 +139,6 @@ def _as_numbers(frame: pd.DataFrame, codings: tuple[Coding, ...]) -> np.ndarray:
             values[:, k] = table.numbers(frame[name], " (or be left out, with columns=)")
             table.require_finite(values[:, k], frame.index, name)
     return values
-
-
-def _require_training_layout(spec: Spec, frame: pd.DataFrame) -> None:
-    """Refuse an array of new rows unless the model was trained on an array of the same width."""
-    if not spec.array_width:
-        raise BayesRegError(
-            f"Got an array, but the model was trained on named columns: {listing(spec.columns)}. "
-            f"Pass a table with those names; for one row, table.iloc[[i]]."
-        )
-    if frame.shape[1] != spec.array_width:
-        raise BayesRegError(
-            f"Got an array with {frame.shape[1]:,} columns; expected {spec.array_width:,}, as in "
-            f"training. Pass one row as X[[i]], with shape (1, {spec.array_width})."
-        )
-
-
-def _require_enough_data(n_latent: int, n_rows: int, n_columns: int) -> None:
-    """Refuse a table with too few rows, or too few varying columns, for ``n_latent`` latents."""
-    if n_rows < n_latent + 2:
-        raise BayesRegError(
-            f"n_latent={n_latent} needs at least {n_latent + 2} rows; got {n_rows}. "
-            f"Use fewer latents or more rows."
-        )
-    if n_columns <= n_latent:
-        raise BayesRegError(
-            f"n_latent={n_latent} needs at least {n_latent + 1} columns that vary; got "
-            f"{n_columns}. Use fewer latents or more columns."
-        )
 
 
 def _require_noise(spec: Spec, values: np.ndarray) -> None:

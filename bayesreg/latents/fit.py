@@ -10,16 +10,14 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base import limits, streams
-from bayesreg.base.display import Card
+from bayesreg.base.display import Card, Facts
 from bayesreg.base.errors import check_count, check_flag
 from bayesreg.base.results import Diagnostics
-from bayesreg.latents import bounds, checks, columns, generative, network, scores, storage
+from bayesreg.latents import checks, columns, objective, scores, storage
+from bayesreg.latents.autoencoder import Autoencoder
 from bayesreg.latents.plots import LatentPlots
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.training import HISTORY
-from bayesreg.model import families
-from bayesreg.model.families.base import ETA
-from bayesreg.storage import container
 
 if TYPE_CHECKING:
     from bayesreg.latents.model import LatentModel
@@ -49,9 +47,9 @@ class LatentFit(Card):
         return self.model._spec
 
     @property
-    def _weights(self) -> network.Weights:
-        """The trained weights of the encoder and the decoder, by name."""
-        return self._learned.weights
+    def _net(self) -> Autoencoder:
+        """The trained encoder and decoder."""
+        return Autoencoder(self._spec, self._learned.weights)
 
     def _rows(self, data: Any) -> tuple[np.ndarray, pd.Index]:
         """The values and the index of ``data``, or of the training rows if it is None."""
@@ -60,10 +58,12 @@ class LatentFit(Card):
 
     def _score(self, scorer: Any, data: Any, draws: int, seed: int) -> Any:
         """Check the options, and score ``data`` or the training rows by ``scorer``."""
-        draws, widest = limits.check_draws(draws), network.widest(self._weights)
-        limits.check_memory(draws * widest // 2, f"{draws:,} draws for each row", "Ask for fewer.")
-        rows, seed = self._rows(data), check_count("seed", seed, 0)
-        score = scorer(self._spec, self._weights, *rows, draws, seed)
+        draws = limits.check_draws(draws)
+        limits.check_memory(
+            draws * self._net.widest // 2, f"{draws:,} draws for each row", "Ask for fewer."
+        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            score = scorer(self._net, *self._rows(data), draws, check_count("seed", seed, 0))
         return replace(score, note=_OPTIMISTIC) if data is None else score
 
     def encode(self, data: Any = None, *, sd: bool = True) -> pd.DataFrame:
@@ -81,7 +81,7 @@ class LatentFit(Card):
             Means ``z1, z2, ...``, then ``z1_sd, z2_sd, ...``, under the index of ``data``.
         """
         values, index = self._rows(data)
-        mean, log_sd = network.encode(self._weights, self._spec.inputs(values))
+        mean, log_sd = self._net.encode(values)
         names = self._spec.latents
         table = pd.DataFrame(
             np.hstack([mean, np.exp(log_sd)]), index, names + [f"{name}_sd" for name in names]
@@ -143,22 +143,20 @@ class LatentFit(Card):
         Gaussian columns are in the user's units; Bernoulli columns give the event's probability.
         """
         values, index = self._rows(data)
-        seed = check_count("seed", seed, 0)
-        expected = bounds.expected_values(self._spec, self._weights, values, seed)
+        expected = self._net.reconstruct(values, check_count("seed", seed, 0))
         return pd.DataFrame(expected, index, list(self._spec.columns))
 
     def sample(self, n: int, *, seed: int = 0) -> pd.DataFrame:
         """Simulate ``n`` new rows, noise included, in the training table's units and labels."""
-        learned = np.concatenate([w.ravel()[:2] for _, w in sorted(self._weights.items())])
+        net = self._net
+        spec = self._spec
+        learned = np.concatenate([w.ravel()[:2] for _, w in sorted(net.weights.items())])
         own = streams.simulation_seed(check_count("seed", seed, 0), np.resize(learned, (8, 8)))
-        spec, rng = self._spec, np.random.default_rng(own)
-        n, widest = limits.check_draws(n, name="n"), network.widest(self._weights)
-        limits.check_memory(3 * n * widest, f"{n:,} simulated rows", "Ask for fewer.")
+        rng = np.random.default_rng(own)
+        n = limits.check_draws(n, name="n")
+        limits.check_memory(3 * n * net.widest, f"{n:,} simulated rows", "Ask for fewer.")
         z = rng.standard_normal((n, spec.n_latent))
-        eta = network.decode(self._weights, z)
-        drawn = families.get(spec.family).simulate(
-            rng, {ETA: eta, **bounds.noise_of(self._weights)}
-        )
+        drawn = spec.likelihood.simulate(rng, net.parameters(z))
         return columns.as_table(spec, spec.to_user(drawn))
 
     def loadings(self, *, standardized: bool = False) -> pd.DataFrame:
@@ -178,7 +176,7 @@ class LatentFit(Card):
             A row per column of the data, a column per latent.
         """
         spec = self._spec
-        slopes = bounds.linear_part(spec, self._weights)[1]
+        slopes = self._net.linear_part()[1]
         units = (
             spec.scale if not check_flag("standardized", standardized) and spec.continuous else 1.0
         )
@@ -186,10 +184,11 @@ class LatentFit(Card):
 
     def summary(self) -> pd.DataFrame:
         """Return each column's ``intercept``, its `loadings` and, if Gaussian, its ``sigma``."""
-        spec, table = self._spec, self.loadings()
-        table.insert(0, "intercept", spec.to_user(bounds.linear_part(spec, self._weights)[0]))
-        for name, value in bounds.noise_of(self._weights).items():
-            table[name] = value * spec.scale
+        spec = self._spec
+        table = self.loadings()
+        table.insert(0, "intercept", spec.to_user(self._net.linear_part()[0]))
+        if spec.continuous:
+            table["sigma"] = self._net.sigma * spec.scale
         return table
 
     def dimensions(self) -> pd.DataFrame:
@@ -227,7 +226,7 @@ class LatentFit(Card):
         Its one free variable is ``z``, with dims (obs, latent); ``x`` is observed. ``pm.sample``
         on it draws from the posterior that `encode` approximates.
         """
-        return generative.to_pymc(self._spec, self._weights, self._rows(data)[0])
+        return objective.to_pymc(self._net, self._rows(data)[0])
 
     @property
     def plot(self) -> LatentPlots:
@@ -245,12 +244,12 @@ class LatentFit(Card):
             to it.
         """
         rows = self.model._rows if check_flag("include_data", include_data) else None
-        tree, description = storage.pack(self._spec, rows, self._learned)
-        container.write(path, tree, "latent", description)
+        storage.write(path, self._spec, rows, self._learned)
 
-    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+    def _card(self) -> Facts:
         """The model's printout, followed by how training went and any failed checks."""
-        learned, history = self._learned, self.history()
+        learned = self._learned
+        history = self.history()
         best = history.loc[history.get("validation_elbo", history["elbo"]).idxmax()]
         state = "converged after" if learned.converged else "not converged after"
         kept = f"step {best.name:,}" if best.name else "the start"

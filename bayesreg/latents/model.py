@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.base import limits
-from bayesreg.base.display import Card
+from bayesreg.base.display import Card, Facts
 from bayesreg.base.errors import (
     BayesRegError,
     ConvergenceWarning,
@@ -26,7 +26,6 @@ from bayesreg.latents import checks, storage
 from bayesreg.latents.columns import learn
 from bayesreg.latents.fit import LatentFit
 from bayesreg.latents.spec import Spec
-from bayesreg.latents.start import starting_weights
 from bayesreg.latents.training import train
 
 if TYPE_CHECKING:
@@ -119,18 +118,6 @@ def _layer_widths(name: str, value: Any) -> tuple[int, ...]:
     return tuple(limits.check_size(what, width, 1, limits.UNITS) for width in widths)
 
 
-def _require_memory(spec: Spec, batch_size: int) -> None:
-    """Refuse a network whose training would not fit in memory.
-
-    Training holds several copies of the weights, and of each layer's values for a batch.
-    """
-    weights = sum(math.prod(shape) for shape in spec.shapes().values())
-    units = len(spec.columns) + sum(spec.hidden) + sum(spec.encoder_hidden)
-    what = f"Training {weights:,} weights on batches of {batch_size:,} rows"
-    remedy = "Use narrower layers or a smaller batch_size."
-    limits.check_memory(8 * weights + 3 * batch_size * units, what, remedy)
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class LatentModel(Card):
     """A latent-variable model and its training rows. Build one with `latent`."""
@@ -179,7 +166,8 @@ class LatentModel(Card):
         -------
         LatentFit
         """
-        spec, values = self._spec, self._training_rows().values
+        spec = self._spec
+        values = self._training_rows().values
         check_choice("value of init=", init, ("pca", "random"))
         options: dict[str, Any] = {
             "seed": check_count("seed", seed, 0),
@@ -188,31 +176,31 @@ class LatentModel(Card):
             "validation_rows": self._count_validation_rows(validation),
             "init": init,
         }
-        _require_memory(spec, options["batch_size"])
+        # Training holds several copies of the weights, and of each layer's values for a batch.
+        weights = sum(map(math.prod, spec.shapes().values()))
+        units = len(spec.columns) + sum(spec.hidden + spec.encoder_hidden)
+        limits.check_memory(
+            8 * weights + 3 * options["batch_size"] * units,
+            f"Training {weights:,} weights on batches of {batch_size:,} rows",
+            "Use narrower layers or a smaller batch_size.",
+        )
         rng = np.random.default_rng(options["seed"])
         held_out, values = np.split(rng.permutation(values), [options["validation_rows"]])
         with progress_bar("Training", None, progress) as update:
-            trained = train(
-                spec,
-                starting_weights(spec, values, init, rng),
-                values,
-                held_out,
-                solved=spec.linear_gaussian and init == "pca",
-                max_steps=options["max_steps"],
-                batch_size=options["batch_size"],
-                rng=rng,
-                update=update,
-            )
-            dimensions = checks.dimensions(spec, trained.weights, values, rng)
-            problems, measured = checks.diagnose(spec, trained, values, dimensions, rng)
-        for text, category in problems:
-            warn(text, category)
+            net, history, settled = train(spec, values, held_out, options, rng, update)
+            dimensions = checks.dimensions(net, values, rng)
+            measured = {"steps": float(history[-1, 0])} | checks.measure(net, values, rng)
+        idle = checks.unused(dimensions)
+        measured["used_dimensions"] = float((~idle).sum())
+        failures = list(checks.failures(net, settled, measured, idle))
+        for failure in failures:
+            warn(str(failure), type(failure))
         learned = storage.Learned(
-            weights=trained.weights,
-            history=trained.history,
+            weights=net.weights,
+            history=history,
             dimensions=dimensions,
-            converged=all(category is not ConvergenceWarning for _, category in problems),
-            problems=tuple(text for text, _ in problems),
+            converged=ConvergenceWarning not in map(type, failures),
+            problems=tuple(map(str, failures)),
             measured=measured,
             options=options,
         )
@@ -235,16 +223,19 @@ class LatentModel(Card):
             )
         return count
 
-    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+    def _card(self) -> Facts:
         """The kind of model as a title, over its equations, rows and columns."""
         spec = self._spec
         eta = "b + W z + network(z)" if spec.hidden else "b + W z"
-        if spec.continuous:
-            sigma = "sigma" if spec.noise == "shared" else "sigma[column]"
-            name = "Probabilistic PCA" if spec.noise == "shared" else "Factor analysis"
-            decoder = f"x ~ Normal({eta}, {sigma})"
+        if not spec.continuous:
+            name = "Item-response model"
+            decoder = f"x ~ Bernoulli(logit p = {eta})"
+        elif spec.shares_sigma:
+            name = "Probabilistic PCA"
+            decoder = f"x ~ Normal({eta}, sigma)"
         else:
-            name, decoder = "Item-response model", f"x ~ Bernoulli(logit p = {eta})"
+            name = "Factor analysis"
+            decoder = f"x ~ Normal({eta}, sigma[column])"
         rows = [
             ("latents", f"z ~ Normal(0, I), {spec.n_latent} per row"),
             ("decoder", decoder + _layers_in_words(spec.hidden)),
@@ -263,10 +254,11 @@ class LatentModel(Card):
             rows.append(("event", f"{event!r} in {where}"))
         if spec.constant:
             rows.append(("constant", f"{listing(spec.constant, 6)}: these say nothing about z"))
-        if spec.continuous and spec.noise == "shared" and spec.scale.max() > 10 * spec.scale.min():
+        ratio = spec.scale.max() / spec.scale.min()
+        if spec.shares_sigma and ratio > 10:
             widest = spec.columns[spec.scale.argmax()]
             note = (
-                f"The columns' sds differ {spec.scale.max() / spec.scale.min():,.0f}-fold, so "
+                f"The columns' sds differ {ratio:,.0f}-fold, so "
                 f'the widest ({widest!r}) dominate. noise="per_column" ignores units.'
             )
             rows.append(("note", note))
@@ -279,6 +271,12 @@ def _layers_in_words(widths: tuple[int, ...]) -> str:
 
 
 def restore(tree: xr.DataTree, description: dict[str, Any]) -> LatentFit:
-    """Rebuild a `LatentFit` from the parts of a saved file. `bayesreg.load` calls this."""
-    spec, rows, learned = storage.unpack(tree, description)
+    """Rebuild a `LatentFit` from the parts of a saved file, which must agree with each other."""
+    try:
+        spec, rows, learned = storage.unpack(tree, description)
+    except (KeyError, TypeError, ValueError) as error:
+        raise BayesRegError(
+            f"The file does not hold a complete latent fit ({type(error).__name__}: {error}). "
+            f"Expected one written by fit.save(path); restore a copy, or fit and save again."
+        ) from error
     return LatentFit(LatentModel(spec, rows), learned)

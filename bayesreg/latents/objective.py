@@ -1,7 +1,7 @@
-"""The reparameterised ELBO of a minibatch, and its gradient, as a PyTensor graph.
+"""The model in PyTensor: the ELBO of a minibatch, its gradient, and the fitted PyMC model.
 
-For each row it is log p(x | mean + sd * noise) - KL(q(z | x) || N(0, I)), with standard normal
-noise and the KL in closed form (Kingma and Welling, 2014).
+A row's ELBO is log p(x | mean + sd * noise) - KL(q(z | x) || N(0, I)), with standard
+normal noise and the KL in closed form (Kingma and Welling, 2014).
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.latents import network
+from bayesreg.latents.autoencoder import Autoencoder
 from bayesreg.latents.spec import Spec
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA
@@ -38,7 +39,8 @@ def graph(family: str, weights_of: Signature) -> tuple[list[Any], Any]:
         name: pt.tensor(name, dtype="float64", shape=(None,) * rank) for name, rank in weights_of
     }
     encoded = network.forward(weights, "encoder", rows, pt.tanh)
-    mean, log_sd = encoded[:, : noise.shape[1]], encoded[:, noise.shape[1] :]
+    mean = encoded[:, : noise.shape[1]]
+    log_sd = encoded[:, noise.shape[1] :]
     sd = pt.exp(log_sd)
     eta = network.forward(weights, "decoder", mean + sd * noise, pt.tanh)
     auxiliary = {"sigma": pt.exp(weights["log_sigma"])} if "log_sigma" in weights else {}
@@ -88,3 +90,20 @@ def gradient(family: str, weights_of: Signature) -> Callable[..., list[np.ndarra
             return function(*arrays)
 
     return call
+
+
+def to_pymc(net: Autoencoder, values: np.ndarray) -> Any:
+    """Build z ~ N(0, I), x ~ p(x | z), with the decoder fixed and x in the user's units."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    spec = net.spec
+    coords = {"obs": np.arange(len(values)), "latent": spec.latents, "column": spec.columns}
+    weights = {name: pt.constant(array.copy(), name=name) for name, array in net.weights.items()}
+    noise = {"sigma": net.sigma * spec.scale} if spec.continuous else {}
+    with pm.Model(coords=coords) as model:
+        z = pm.Normal("z", mu=0, sigma=1, dims=("obs", "latent"))
+        eta = spec.to_user(network.forward(weights, "decoder", z, pt.tanh))
+        distribution, arguments = spec.likelihood.distribution({ETA: eta, **noise})
+        distribution("x", **arguments, observed=values.copy(), dims=("obs", "column"))
+    return model

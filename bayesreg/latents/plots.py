@@ -49,7 +49,7 @@ class LatentPlots:
     def _names(self) -> dict[str, str]:
         """The axis label of each latent, which says if the fit does not use it."""
         used = self._fit.dimensions()["used"]
-        return {str(name): f"{name}" if ok else f"{name} (unused)" for name, ok in used.items()}
+        return {name: name if ok else f"{name} (unused)" for name, ok in used.items()}
 
     def history(self) -> Figure:
         """Plot the ELBO and its two terms against the training step."""
@@ -95,7 +95,8 @@ class LatentPlots:
         prob : float
             The intervals' probability. At most 300 rows, evenly spread, get intervals.
         """
-        names, scores = self._names(), self._fit.encode(data)
+        names = self._names()
+        scores = self._fit.encode(data)
         width = special.ndtri(0.5 + check_fraction("prob", prob) / 2)
         check_choice("latent", x, names)
         y = next((name for name in names if name != x), None) if y is None else y
@@ -128,7 +129,8 @@ class LatentPlots:
         if not isinstance(color, str):
             column = table.as_column(color, "color", scores)
             name = color.name if isinstance(getattr(color, "name", None), str) else ""
-            frame, color = column.to_frame(name), name
+            frame = column.to_frame(name)
+            color = name
         elif data is None:
             raise BayesRegError(
                 f"color={color!r} names a column, so pass the table that holds it: "
@@ -146,7 +148,8 @@ class LatentPlots:
 
     def loadings(self, *, standardized: bool = True) -> Figure:
         """Plot `LatentFit.loadings` as bars, a panel for each latent."""
-        loadings, names = self._fit.loadings(standardized=standardized), self._names()
+        loadings = self._fit.loadings(standardized=standardized)
+        names = self._names()
         ticks = np.arange(0, len(loadings), -(-len(loadings) // _MOST_NAMES))
         size = (min(2 + 2.2 * len(names), 16), 1.5 + 0.19 * len(ticks))
         figure, axes = _figure(len(names), size, sharex=True, sharey=True)
@@ -155,7 +158,7 @@ class LatentPlots:
             ax.barh(np.arange(len(values)), values, color=np.where(values < 0, "C1", "C0"))
             ax.axvline(0, color="0.3", linewidth=0.8)
             ax.set_title(title)
-        axes[0].set_yticks(ticks, [_plain(name) for name in loadings.index[ticks]])
+        axes[0].set_yticks(ticks, loadings.index[ticks].map(_plain))
         axes[0].set_ylim(len(loadings) - 0.4, -0.6)
         units = "column sds" if standardized else "the column's units"
         units = units if self._fit._spec.continuous else "logits"

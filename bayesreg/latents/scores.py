@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesreg.base.display import Facts
 from bayesreg.base.errors import ApproximationWarning, BayesRegError, listing, warn
-from bayesreg.base.results import Score
-from bayesreg.latents import bounds
-from bayesreg.latents.network import Weights
-from bayesreg.latents.spec import Spec
+from bayesreg.base.results import Score, total_and_se
+from bayesreg.latents.autoencoder import Autoencoder, log_mean_exp, normal_points
 
 _REPEATS = 8
 _MOST_SLACK = 0.5  # nats per row
@@ -34,7 +34,7 @@ class ElboScore(Score):
     kl: float
     terms: pd.DataFrame
 
-    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+    def _card(self) -> Facts:
         """The printed score, with its reconstruction and KL terms."""
         rows = super()._card()[1]
         rows[2:2] = [
@@ -60,7 +60,7 @@ class LikelihoodScore(Score):
     exact: bool
     slack: float
 
-    def _card(self) -> tuple[str, list[tuple[str, str]]]:
+    def _card(self) -> Facts:
         """The printed score, whose title says whether it is exact or a bound."""
         rows = super()._card()[1]
         if self.exact:
@@ -69,7 +69,9 @@ class LikelihoodScore(Score):
         return "Lower bound on the log likelihood", rows
 
 
-def _over_repeats(repeats: np.ndarray, index: pd.Index) -> tuple[pd.Series, float]:
+def _averaged[S: Score](
+    kind: type[S], name: str, repeats: np.ndarray, index: pd.Index, **rest: Any
+) -> S:
     """Average the repeats of each row's score, and find the Monte Carlo error of the total."""
     pointwise = repeats.mean(axis=0)
     if not np.isfinite(pointwise).all():
@@ -79,50 +81,45 @@ def _over_repeats(repeats: np.ndarray, index: pd.Index) -> tuple[pd.Series, floa
         )
     totals = repeats.sum(axis=1)
     mcse = float(totals.std(ddof=1) / np.sqrt(len(totals))) if len(totals) > 1 else 0.0
-    return pd.Series(pointwise, index=index), mcse
+    total, se, n = total_and_se(pointwise, None)
+    rest |= {"units": f"{n:,.0f} rows", "df": n - 1}
+    return kind(total, total / n, se, mcse, pd.Series(pointwise, index, name=name), n, **rest)
 
 
-def elbo(
-    spec: Spec, weights: Weights, values: np.ndarray, index: pd.Index, draws: int, seed: int
-) -> ElboScore:
+def elbo(net: Autoencoder, values: np.ndarray, index: pd.Index, draws: int, seed: int) -> ElboScore:
     """Score rows by the ELBO."""
-    points = bounds.normal_points(_REPEATS, math.ceil(draws / _REPEATS), spec.n_latent, seed)
-    with np.errstate(over="ignore", invalid="ignore"):
-        reconstruction, kl = bounds.elbo_terms(spec, weights, values, points)
-        pointwise, mcse = _over_repeats(reconstruction - kl, index)
+    points = normal_points(_REPEATS, math.ceil(draws / _REPEATS), net.spec.n_latent, seed)
+    reconstruction, kl = net.elbo_terms(values, points)
     terms = pd.DataFrame({"reconstruction": reconstruction.mean(axis=0), "kl": kl}, index=index)
     sampled = f"analytic KL, reconstruction from {points[..., 0].size:,} quasi-random draws"
-    return ElboScore._of(
-        pointwise.rename("elbo"),
-        mcse=mcse,
-        method="closed form" if spec.linear_gaussian else sampled,
-        reconstruction=float(terms["reconstruction"].sum()),
-        kl=float(kl.sum()),
-        terms=terms,
+    method = "closed form" if net.spec.linear_gaussian else sampled
+    totals = terms.sum().to_dict()
+    return _averaged(
+        ElboScore, "elbo", reconstruction - kl, index, method=method, terms=terms, **totals
     )
 
 
 def log_likelihood(
-    spec: Spec, weights: Weights, values: np.ndarray, index: pd.Index, draws: int, seed: int
+    net: Autoencoder, values: np.ndarray, index: pd.Index, draws: int, seed: int
 ) -> LikelihoodScore:
     """Score rows by log p(x), or by the importance-weighted bound with ``draws`` samples."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if spec.linear_gaussian:
-            repeats = bounds.exact_log_likelihood(spec, weights, values)[None]
-            method = "exact: the closed form of the linear-Gaussian decoder"
-        else:
-            # Few samples make a noisy bound, so it is repeated more often.
-            count = max(_REPEATS, 512 // draws)
-            points = bounds.normal_points(count, draws, spec.n_latent, seed)
-            repeats = bounds.importance_bounds(spec, weights, values, points)
-            method = f"importance-weighted lower bound, {draws:,} samples, mean of {count} repeats"
-        pointwise, mcse = _over_repeats(repeats, index)
-    slack = float((bounds.log_mean_exp(repeats) - pointwise.to_numpy()).mean())
+    if exact := net.spec.linear_gaussian:
+        points = np.empty(0)
+        method = "exact: the closed form of the linear-Gaussian decoder"
+    else:
+        # Few samples make a noisy bound, so it is repeated more often.
+        count = max(_REPEATS, 512 // draws)
+        points = normal_points(count, draws, net.spec.n_latent, seed)
+        method = f"importance-weighted lower bound, {draws:,} samples, mean of {count} repeats"
+    repeats = net.log_likelihood(values, points)
+    slack = float(log_mean_exp(repeats - repeats.mean(axis=0)).mean())
+    score = _averaged(
+        LikelihoodScore, "log_likelihood", repeats, index, method=method, exact=exact, slack=slack
+    )
     if slack > _MOST_SLACK:
         warn(
             f"The importance-weighted bound is loose: pooling its repeats raises it by "
             f"{slack:.2g} per row. Raise draws above {draws:,} before comparing models by it.",
             ApproximationWarning,
         )
-    pointwise, exact = pointwise.rename("log_likelihood"), spec.linear_gaussian
-    return LikelihoodScore._of(pointwise, mcse=mcse, method=method, exact=exact, slack=slack)
+    return score

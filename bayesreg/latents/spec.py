@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesreg.data.response import Coding
 from bayesreg.latents import network
+from bayesreg.model import families
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +34,19 @@ class Spec:
     array_width: int
 
     @property
+    def likelihood(self) -> families.BaseFamily:
+        """The family of p(x | z)."""
+        return families.get(self.family)
+
+    @property
     def continuous(self) -> bool:
         """Whether the columns are measurements, with units and a noise sd."""
         return self.family == "gaussian"
+
+    @property
+    def shares_sigma(self) -> bool:
+        """Whether the columns have one noise sd, in the user's units."""
+        return self.continuous and self.noise == "shared"
 
     @property
     def linear_gaussian(self) -> bool:

@@ -22,15 +22,9 @@ def covariance_root(rows: np.ndarray) -> np.ndarray:
     return np.linalg.qr(rows - rows.mean(axis=0), mode="r") / np.sqrt(len(rows))
 
 
-def shared_noise(spec: Spec, root: np.ndarray) -> np.ndarray:
-    """The maximum-likelihood noise sd of probabilistic PCA, in each column's standard units."""
-    relative = spec.scale / spec.scale.max()
-    rest = _spectrum(root * relative)[0][spec.n_latent :]
-    sigma = np.sqrt(rest.sum() / (root.shape[1] - spec.n_latent))
-    return max(sigma, 1e-9 * relative.min()) / relative
-
-
-def column_noise(root: np.ndarray, n_latent: int, floor: float) -> tuple[np.ndarray, float]:
+def column_noise(
+    root: np.ndarray, n_latent: int, floor: float = NOISE_FLOOR
+) -> tuple[np.ndarray, float]:
     """Return the noise sds of factor analysis, and its log likelihood per row up to a constant.
 
     The loadings are profiled out.
@@ -65,17 +59,22 @@ def _spectrum(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values**2, vectors[:, np.argsort(order)]
 
 
-def linear_solution(spec: Spec, rows: np.ndarray) -> Weights:
-    """The best linear-Gaussian model of standardised rows, with its exact encoder.
+def linear_solution(spec: Spec, values: np.ndarray) -> Weights:
+    """The best linear-Gaussian model of some rows, with its exact encoder.
 
     Its axes are those along which the posterior is uncorrelated, so a diagonal q loses nothing.
     """
+    rows = spec.inputs(values)
     root = covariance_root(rows)
     if not spec.continuous:
         # Rough, since it only points the way: 70% of each column's variance is called noise.
         sigma = np.sqrt(0.7 * np.maximum(rows.var(axis=0), 0.05))
-    elif spec.noise == "shared":
-        sigma = shared_noise(spec, root)
+    elif spec.shares_sigma:
+        # Probabilistic PCA: in the user's units, the variance is the mean of the other eigenvalues.
+        relative = spec.scale / spec.scale.max()
+        rest = _spectrum(root * relative)[0][spec.n_latent :]
+        shared = np.sqrt(rest.sum() / (root.shape[1] - spec.n_latent))
+        sigma = max(shared, 1e-9 * relative.min()) / relative
     else:
         # Hidden layers learn little from a start that already explains some column completely.
         sigma = column_noise(root, spec.n_latent, 0.3 if spec.hidden else NOISE_FLOOR)[0]
@@ -107,11 +106,11 @@ def starting_weights(
         # Nothing would train these weights, and a new value there must not move z at random.
         weights["encoder_layer0"][~varies] = 0
     if init == "pca":
-        solution = linear_solution(spec, spec.inputs(values))
+        solution = linear_solution(spec, values)
         weights |= {name: array for name, array in solution.items() if name in weights}
     else:
         weights["decoder_linear"] = 0.1 * rng.normal(size=weights["decoder_linear"].shape)
-        if spec.continuous and spec.noise == "shared":
+        if spec.shares_sigma:
             weights["log_sigma"] = np.log(spec.scale.max() / spec.scale)
     if not spec.continuous:
         # Half a count each way keeps the logit of a column with one value finite.

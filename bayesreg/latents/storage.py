@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesreg.base.errors import BayesRegError
 from bayesreg.data.response import Coding
 from bayesreg.latents.checks import DIMENSIONS
 from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.training import HISTORY
-from bayesreg.storage import schema
+from bayesreg.storage import container, schema
 
 
 class Rows(NamedTuple):
@@ -39,8 +38,8 @@ class Learned:
     options: dict[str, Any]
 
 
-def pack(spec: Spec, rows: Rows | None, learned: Learned) -> tuple[xr.DataTree, dict[str, Any]]:
-    """A latent fit as a netCDF tree of arrays and a JSON description, ready to be written."""
+def write(path: container.FilePath, spec: Spec, rows: Rows | None, learned: Learned) -> None:
+    """Write a latent fit as a netCDF tree of arrays with a JSON description."""
     weights = {
         name: ([f"{name}_dim{k}" for k in range(array.ndim)], array)
         for name, array in learned.weights.items()
@@ -62,7 +61,7 @@ def pack(spec: Spec, rows: Rows | None, learned: Learned) -> tuple[xr.DataTree, 
     saved = schema.Latent(
         model, learned.options, learned.converged, learned.problems, learned.measured
     )
-    return xr.DataTree.from_dict(groups), schema.encode(saved)
+    container.write(path, xr.DataTree.from_dict(groups), "latent", schema.encode(saved))
 
 
 def _table_group(names: tuple[str, ...], dim: str, table: np.ndarray) -> xr.Dataset:
@@ -70,19 +69,8 @@ def _table_group(names: tuple[str, ...], dim: str, table: np.ndarray) -> xr.Data
     return xr.Dataset({name: (dim, column) for name, column in zip(names, table.T, strict=True)})
 
 
-def unpack(tree: xr.DataTree, description: dict[str, Any]) -> tuple[Spec, Rows | None, Learned]:
-    """Undo `pack`, refusing a file whose parts do not agree."""
-    try:
-        return _unpack(tree, schema.decode(description, schema.Latent))
-    except (KeyError, TypeError, ValueError) as error:
-        raise BayesRegError(
-            f"The file does not hold a complete latent fit ({type(error).__name__}: {error}). "
-            f"Expected one written by fit.save(path); restore a copy, or fit and save again."
-        ) from error
-
-
-def _unpack(tree: xr.DataTree, saved: schema.Latent) -> tuple[Spec, Rows | None, Learned]:
-    """Rebuild the spec, the training rows if they were saved, and what was learned."""
+def unpack(tree: xr.DataTree, description: schema.Mapping) -> tuple[Spec, Rows | None, Learned]:
+    """Undo `write`: the spec, the training rows if they were saved, and what was learned."""
 
     def array(path: str, shape: tuple[int, ...]) -> np.ndarray:
         """Read one array of the file, which must be finite and have this shape."""
@@ -93,11 +81,12 @@ def _unpack(tree: xr.DataTree, saved: schema.Latent) -> tuple[Spec, Rows | None,
 
     def table(group: str, names: tuple[str, ...]) -> np.ndarray:
         """Read the named variables of a group as the columns of one array."""
-        return np.column_stack([np.asarray(tree[f"{group}/{name}"].values) for name in names])
+        return np.column_stack([np.asarray(tree[group][name]) for name in names])
 
-    model, width = saved.model, len(saved.model.columns)
-    fields = msgspec.structs.asdict(model)
-    fields["codings"] = tuple(Coding(c.event, c.other, c.fold) for c in model.codings)
+    saved = schema.decode(description, schema.Latent)
+    fields = msgspec.to_builtins(saved.model)
+    fields["codings"] = tuple(Coding(**coding) for coding in fields["codings"])
+    width = len(saved.model.columns)
     spec = Spec(
         **fields, centre=array("columns/centre", (width,)), scale=array("columns/scale", (width,))
     )

@@ -7,14 +7,15 @@ with fixed noise. When the score stalls the step shrinks; a stall at the smalles
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from bayesreg.latents import bounds, network, objective
+from bayesreg.latents import objective
+from bayesreg.latents.autoencoder import Autoencoder, kl_by_dimension
 from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
-from bayesreg.latents.start import NOISE_FLOOR
+from bayesreg.latents.start import NOISE_FLOOR, starting_weights
 
 HISTORY = ("step", "elbo", "reconstruction", "kl", "validation_elbo", "step_size")
 _STEP_SIZES = (0.06, 0.02, 0.005)
@@ -23,33 +24,13 @@ _TOLERANCE = 1e-3  # nats per row, over that many rounds
 _MONITORED_ROWS = 4096
 
 
-class Trained(NamedTuple):
-    """The best weights seen, and how training went. ``history`` has the columns `HISTORY`."""
-
-    weights: Weights
-    history: np.ndarray
-    converged: bool
-
-
-class _Monitor:
-    """Scores weights on the same rows and noise each time, so that differences are not luck."""
-
-    def __init__(self, spec: Spec, values: np.ndarray, rng: np.random.Generator) -> None:
-        values = some_rows(values, _MONITORED_ROWS, rng)
-        self.spec, self.rows, self.targets = spec, spec.inputs(values), spec.targets(values)
-        half = rng.normal(size=(max(1, 2048 // len(values)), len(values), spec.n_latent))
-        self.noise = np.concatenate([half, -half])
-
-    def terms(self, weights: Weights) -> tuple[float, float]:
-        """The two terms of the ELBO per row: the expected log likelihood, and the KL."""
-        spec, targets = self.spec, self.targets
-        mean, log_sd = network.encode(weights, self.rows)
-        kl = float(bounds.kl_by_dimension(mean, log_sd).sum(axis=1).mean())
-        if spec.linear_gaussian:
-            per_row = bounds.linear_reconstruction(spec, weights, targets, mean, log_sd)
-        else:
-            per_row = bounds.log_ratios(spec, weights, targets, mean, log_sd, self.noise) + kl
-        return float(per_row.mean()), kl
+def _monitored(
+    values: np.ndarray, n_latent: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fixed rows and noise on which to score every round, so that differences are not luck."""
+    values = some_rows(values, _MONITORED_ROWS, rng)
+    half = rng.normal(size=(1, max(1, 2048 // len(values)), len(values), n_latent))
+    return values, np.hstack([half, -half])
 
 
 def some_rows(values: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
@@ -74,34 +55,37 @@ class _Adam:
     """Adam on one flat vector, with each weight's step in the units that matter for it."""
 
     def __init__(self, spec: Spec, values: np.ndarray, size: int, rng: np.random.Generator) -> None:
-        self.spec, self.rng, self.shapes = spec, rng, spec.shapes()
+        self.rng = rng
+        self.shapes = spec.shapes()
         self.rows = spec.inputs(values)
         self.targets = self.rows if spec.continuous else values
+        self.glimpse = values[:512]
         self.varies = np.ptp(values, axis=0) > 0
         self.batches = _batches(len(values), size, rng)
         self.gradient = objective.gradient(spec.family, objective.signature(spec))
-        self.cuts = np.cumsum([np.prod(shape) for shape in self.shapes.values()])
+        self.cuts = np.cumsum(list(map(np.prod, self.shapes.values())))
         self.reset()
 
     def reset(self) -> None:
         """Set Adam's running means of the gradient and of its square back to zero."""
-        self.first, self.second, self.count = np.zeros(self.cuts[-1]), np.zeros(self.cuts[-1]), 0
+        self.first, self.second = np.zeros((2, self.cuts[-1]))
+        self.count = 0
 
     def _unflatten(self, flat: np.ndarray) -> Weights:
         """Views of a flat vector as the named weight arrays."""
         parts = zip(self.shapes.items(), np.split(flat, self.cuts[:-1]), strict=True)
         return {name: part.reshape(shape) for (name, shape), part in parts}
 
-    def _step_scales(self, weights: Weights) -> np.ndarray:
+    def _step_scales(self, net: Autoencoder) -> np.ndarray:
         """A factor on the step size of each weight, as a flat vector.
 
         A weight moves in units of the posterior sd of its latent, or of the noise sd of its column.
         """
-        spec, n_latent = self.spec, self.spec.n_latent
-        sd = np.exp(network.encode(weights, self.rows[:512])[1].mean(axis=0))
+        spec = net.spec
+        sd = np.exp(net.encode(self.glimpse)[1].mean(axis=0))
         # A yes/no column that never varies has no finite optimum, so it stays where it starts.
-        column = np.exp(np.minimum(weights["log_sigma"], 0)) if spec.continuous else 2 * self.varies
-        outputs = {"encoder": np.append(np.minimum(sd, 1), np.ones(n_latent)), "decoder": column}
+        column = np.minimum(net.sigma, 1) if spec.continuous else 2 * self.varies
+        outputs = {"encoder": np.append(np.minimum(sd, 1), np.ones_like(sd)), "decoder": column}
         flat = np.ones(self.cuts[-1])
         units = self._unflatten(flat)
         for name, unit in units.items():
@@ -113,91 +97,95 @@ class _Adam:
             unit /= np.sqrt(len(unit)) if unit.ndim == 2 else 2
         if spec.continuous:
             # Measurements are unbounded, and a log sd that is linear in them would overflow.
-            units["encoder_linear"][:, n_latent:] = 0
+            units["encoder_linear"][:, spec.n_latent :] = 0
         return flat
 
-    def run(self, weights: Weights, steps: int, step_size: float) -> Weights:
+    def run(self, net: Autoencoder, steps: int, step_size: float) -> Autoencoder:
         """Take some steps, and return the average of the weights over their second half."""
-        flat = np.concatenate([weights[name].ravel() for name in self.shapes])
-        views, total = self._unflatten(flat), np.zeros_like(flat)
-        stride = step_size * self._step_scales(weights)
+        spec = net.spec
+        flat = np.concatenate([net.weights[name].ravel() for name in self.shapes])
+        views = self._unflatten(flat)
+        total = np.zeros_like(flat)
+        stride = step_size * self._step_scales(net)
         for step in range(steps):
             at = next(self.batches)
-            noise = self.rng.standard_normal((len(at), self.spec.n_latent))
+            noise = self.rng.standard_normal((len(at), spec.n_latent))
             parts = self.gradient(self.rows[at], self.targets[at], noise, *views.values())
             gradient = np.concatenate([part.ravel() for part in parts])
-            if self.spec.continuous and self.spec.noise == "shared":
+            if spec.shares_sigma:
                 # One sd in the user's units: its copies, last in the vector, move together.
-                gradient[self.cuts[-2] :] = gradient[self.cuts[-2] :].mean()
+                copies = gradient[self.cuts[-2] :]
+                copies[:] = copies.mean()
             self.count += 1
             self.first += max(0.1, 1 / self.count) * (gradient - self.first)
             self.second += max(0.01, 1 / self.count) * (gradient**2 - self.second)
             flat += stride * self.first / (np.sqrt(self.second) + 1e-8)
-            if self.spec.noise == "per_column":
+            if spec.noise == "per_column":
                 np.maximum(views["log_sigma"], np.log(NOISE_FLOOR), out=views["log_sigma"])
             if step >= steps // 2:
                 total += flat
-        return self._unflatten(total / (steps - steps // 2))
+        return Autoencoder(spec, self._unflatten(total / (steps - steps // 2)))
 
 
 def train(
     spec: Spec,
-    weights: Weights,
     values: np.ndarray,
     held_out: np.ndarray,
-    *,
-    solved: bool,
-    max_steps: int,
-    batch_size: int,
+    options: dict[str, Any],
     rng: np.random.Generator,
     update: Callable[..., None],
-) -> Trained:
-    """Train from ``weights`` on ``values``; ``held_out`` rows, if any, decide when to stop.
+) -> tuple[Autoencoder, np.ndarray, bool]:
+    """Train on ``values``, with the ``options`` of the fit; any ``held_out`` rows say when to stop.
 
-    A start that is already ``solved`` gets only the smallest steps.
+    Returns the best networks seen, a history with the columns `HISTORY`, and whether the ELBO
+    settled.
     """
-    adam, training = _Adam(spec, values, batch_size, rng), _Monitor(spec, values, rng)
-    validation = _Monitor(spec, held_out, rng) if len(held_out) else None
-    round_steps = int(np.clip(max(len(values), 12_800) // batch_size, 100, 500))
-    history: list[tuple[float, ...]] = []
+    best = Autoencoder(spec, starting_weights(spec, values, options["init"], rng))
+    adam = _Adam(spec, values, options["batch_size"], rng)
+    training = _monitored(values, spec.n_latent, rng)
+    validation = _monitored(held_out, spec.n_latent, rng) if len(held_out) else None
+    round_steps = int(np.clip(max(len(values), 12_800) // options["batch_size"], 100, 500))
+    history = []
 
-    def record(weights: Weights, step: int, step_size: float) -> float:
+    def record(net: Autoencoder, step: int, step_size: float) -> float:
         """Add a round to the history, and return its ELBO: on the held-out rows if any."""
-        reconstruction, kl = training.terms(weights)
+        reconstruction, kl = map(np.mean, net.elbo_terms(*training))
         elbo = reconstruction - kl
-        held_out_elbo = float(np.subtract(*validation.terms(weights))) if validation else np.nan
+        held_out_elbo = np.subtract(*net.elbo_terms(*validation)).mean() if validation else np.nan
         history.append((step, elbo, reconstruction, kl, held_out_elbo, step_size))
         update(step, f"step {step:,}, ELBO {elbo:.3f} per row")
         return held_out_elbo if validation else elbo
 
-    best, best_score = weights, record(weights, 0, np.nan)
-    step, converged = 0, True
+    best_score = record(best, 0, np.nan)
+    step = 0
+    # A start that is the solution already gets only the smallest steps.
+    solved = spec.linear_gaussian and options["init"] == "pca"
     for step_size in _STEP_SIZES[-1:] if solved else _STEP_SIZES:
-        weights, mark, stalled = best, best_score, 0
+        net = best
+        mark = best_score
+        stalled = 0
         adam.reset()
-        while stalled < _PATIENCE and step < max_steps:
-            steps = min(round_steps, max_steps - step)
+        while stalled < _PATIENCE and (steps := min(round_steps, options["max_steps"] - step)):
             step += steps
             # A round that overflows scores NaN, which counts as no gain.
             with np.errstate(all="ignore"):
-                weights = network.match_prior(adam.run(weights, steps, step_size), training.rows)
-                score = record(weights, step, step_size)
+                net = adam.run(net, steps, step_size).match_prior(training[0])
+                score = record(net, step, step_size)
             if score > best_score:
-                best, best_score = weights, score
+                best = net
+                best_score = score
             if score > mark + _TOLERANCE:
-                mark, stalled = score, 0
+                mark = score
+                stalled = 0
             elif steps == round_steps:
                 stalled += 1
-        converged = stalled == _PATIENCE
-    best = _order_and_orient(spec, network.match_prior(best, adam.rows), adam.rows)
-    return Trained(best, np.array(history), converged)
+    best = _order_and_orient(best.match_prior(values), values)
+    return best, np.array(history), stalled == _PATIENCE
 
 
-def _order_and_orient(spec: Spec, weights: Weights, rows: np.ndarray) -> Weights:
+def _order_and_orient(net: Autoencoder, values: np.ndarray) -> Autoencoder:
     """Put the most informative dimension first, and make each one's largest loading positive."""
-    kl = bounds.kl_by_dimension(*network.encode(weights, rows)).mean(axis=0)
-    slopes = bounds.linear_part(spec, weights)[1]
-    largest = slopes[np.arange(len(kl)), np.abs(slopes).argmax(axis=1)]
+    kl = kl_by_dimension(*net.encode(values)).mean(axis=0)
+    largest = np.array([max(slopes, key=abs) for slopes in net.linear_part()[1]])
     order = np.argsort(-kl, kind="stable")
-    weights = network.relabel(weights, order, np.zeros(len(kl)), np.where(largest < 0, -1.0, 1.0))
-    return {name: np.ascontiguousarray(array) for name, array in weights.items()}
+    return net.relabel(order, np.zeros_like(kl), np.where(largest < 0, -1.0, 1.0))

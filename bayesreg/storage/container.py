@@ -21,7 +21,9 @@ from xarray.backends import H5NetCDFStore
 from bayesreg.base import checksums
 from bayesreg.base.errors import BayesRegError
 from bayesreg.storage import global_heaps, sizes
-from bayesreg.storage.schema import FORMAT_VERSION
+from bayesreg.storage.schema import FORMAT_VERSION, Mapping
+
+type FilePath = str | os.PathLike[str]
 
 _KEY = "bayesreg"
 # The position of the "file consistency flags" in an HDF5 superblock of version 0, which we write.
@@ -36,7 +38,7 @@ def _as_path(path: Any) -> Path:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: FilePath) -> Iterator[Path]:
     """Yield a scratch path that takes the place of ``path`` only if the block succeeds."""
     target = _as_path(path).resolve()
     if target.exists() and not target.is_file():
@@ -66,9 +68,8 @@ def _digest(tree: xr.DataTree, text: str) -> str:
     """Checksum the description and every array of numbers or text, since HDF5 does not."""
     digest = hashlib.sha256(text.encode())
     for node in sorted(tree.subtree, key=lambda node: node.path):
-        variables = node.to_dataset(inherit=False).variables
-        for name in sorted(variables, key=str):
-            values = variables[name].values.ravel()
+        for _, variable in sorted(node.to_dataset(inherit=False).variables.items()):
+            values = variable.values.ravel()
             if values.dtype.kind in "OUT":
                 digest.update(json.dumps(values.tolist()).encode())
             elif values.dtype.kind in "fiub":
@@ -90,9 +91,7 @@ def _serialised(tree: xr.DataTree) -> bytes:
     return content.getvalue()
 
 
-def write(
-    path: str | os.PathLike[str], tree: xr.DataTree, kind: str, description: dict[str, Any]
-) -> None:
+def write(path: FilePath, tree: xr.DataTree, kind: str, description: Mapping) -> None:
     """Write ``tree`` atomically, with ``description`` as JSON in its root attributes."""
     header = {"format_version": FORMAT_VERSION, "kind": kind, "written_by": version("bayesreg")}
     text = json.dumps(header | description)
@@ -121,9 +120,10 @@ def _check_bytes(file: Path) -> None:
             raise OSError("the heap that holds its text is broken")
 
 
-def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
+def read(path: FilePath) -> tuple[xr.DataTree, Mapping]:
     """Read a whole file into memory; returns the tree and its description."""
-    file, name = _as_path(path), os.fspath(path)
+    file = _as_path(path)
+    name = os.fspath(path)
     if not file.is_file():
         raise BayesRegError(f"There is no file {name!r}; expected one written by fit.save(path).")
     try:
@@ -154,7 +154,7 @@ def read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
     return tree, description
 
 
-def verify(path: str | os.PathLike[str], tree: xr.DataTree) -> None:
+def verify(path: FilePath, tree: xr.DataTree) -> None:
     """Refuse a tree from `read` whose numbers or description changed after it was written."""
     if tree.attrs.get(f"{_KEY}_sha256") != _digest(tree, tree.attrs[_KEY]):
         raise BayesRegError(

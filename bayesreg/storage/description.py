@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from bayesreg.base.errors import BayesRegError, check_choice, listing
+from bayesreg.base.errors import BayesRegError, check_known, listing
 from bayesreg.data import limits
 from bayesreg.data.formulas import evaluation, formula, syntax
 from bayesreg.data.formulas.algebra import Source
@@ -35,6 +35,19 @@ from bayesreg.model.terms import Term, records
 from bayesreg.model.terms.records import Record
 from bayesreg.storage import schema
 
+# The keys of `schema.Scales` that are fields of `Scales` too.
+_SCALES = (
+    "n",
+    "spread",
+    "centre",
+    "noise",
+    "means",
+    "spreads",
+    "family_priors",
+    "centring",
+    "window",
+)
+
 
 def _state_to_json(value: Any) -> Any:
     """What the transforms learned, as JSON, which lacks its integer keys and arrays."""
@@ -43,7 +56,7 @@ def _state_to_json(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return {"array": value.tolist()}
     if isinstance(value, list | tuple):
-        return [_state_to_json(item) for item in value]
+        return list(map(_state_to_json, value))
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -56,7 +69,7 @@ def _state_from_json(value: Any) -> Any:
     return {key: _state_from_json(item) for key, item in value["items"]}
 
 
-def _from_record[T](kind: type[T], saved: Any) -> T | None:
+def from_record[T](kind: type[T], saved: Any) -> T | None:
     """An instance of ``kind`` whose fields are a record's keys; None for None."""
     return saved and kind(**msgspec.structs.asdict(saved))
 
@@ -65,18 +78,7 @@ def _right_hand_side(spec: Spec, parameter: str, calls: list[Record]) -> Record:
     """The fields of one formula's `schema.RightHandSide`. Other terms are added to ``calls``."""
     scales = spec.scales.part(parameter)
     side: Record = {"offsets": (), "groups": []}
-    side["scales"] = {
-        "n": scales.n,
-        "spread": scales.spread,
-        "centre": scales.centre,
-        "noise": scales.noise,
-        "means": scales.means,
-        "spreads": scales.spreads,
-        "group_spreads": [],
-        "family_priors": scales.family_priors,
-        "centring": scales.centring,
-        "window": scales.window,
-    }
+    side["scales"] = {key: getattr(scales, key) for key in _SCALES} | {"group_spreads": []}
     for term in spec.recipe.terms:
         if term.parameter == parameter:
             term.save(side, calls)
@@ -85,7 +87,9 @@ def _right_hand_side(spec: Spec, parameter: str, calls: list[Record]) -> Record:
 
 def describe(spec: Spec) -> schema.Model:
     """The record of a model: everything but its rows."""
-    recipe, family, priors = spec.recipe, spec.family, spec.priors
+    recipe = spec.recipe
+    family = spec.family
+    priors = spec.priors
     calls: list[Record] = []
     first = _right_hand_side(spec, MU, calls)
     auxiliary = tuple(
@@ -98,7 +102,6 @@ def describe(spec: Spec) -> schema.Model:
         )
         for name, scales in spec.scales.auxiliary.items()
     )
-    observation = None if recipe.observation == Observation() else recipe.observation
     model: Record = {
         **first,
         "further": auxiliary,
@@ -114,7 +117,7 @@ def describe(spec: Spec) -> schema.Model:
         "values": recipe.values,
         "coding": recipe.coding,
         "categories": recipe.categories,
-        "observation": observation,
+        "observation": None if recipe.observation == Observation() else recipe.observation,
         "survey": recipe.survey,
         "weights": recipe.weights,
         "given": recipe.known,
@@ -132,20 +135,19 @@ def _restore_terms(saved: schema.Model, by_level: dict[str, str]) -> Iterator[Te
     """The terms of every formula. ``by_level`` has the response's level that each is for."""
     for name, side in ({MU: saved} | {side.parameter: side for side in saved.further}).items():
         calls = defaultdict(list)
-        for call in (call for call in saved.calls if call.parameter == name):
-            calls[call.name].append(call)
+        for call in saved.calls:
+            if call.parameter == name:
+                calls[call.name].append(call)
         for kind in terms.REGISTRY:
             yield from kind.restore(side, calls, parameter=name, category=by_level.get(name))
-        for unclaimed in calls:
-            check_choice("kind of term in this file,", unclaimed, terms.calls())
+        check_known("kind of term in this file,", calls, terms.calls())
 
 
 def _restore_scales(saved: schema.Scales, **more: Any) -> Scales:
     """One formula's summaries for the default priors, with ``more`` of their fields."""
     more["centring"] = records.to_centring(saved.centring, len(saved.spreads))
     more["window"] = Window(*saved.window) if saved.window else None
-    response = saved.n, saved.spread, saved.centre, saved.noise
-    return Scales(*response, saved.means, saved.spreads, saved.family_priors, **more)
+    return Scales(**{key: getattr(saved, key) for key in _SCALES} | more)
 
 
 def _with_checked_formula(recipe: Recipe, may_differ: bool) -> Recipe:
@@ -198,8 +200,8 @@ def restore(saved: schema.Model, functions: evaluation.Functions, family: Family
             f"This fit's formula calls your own function {listing(absent)}, and a file holds no "
             f"code. Pass it as br.load(path, functions={{{absent[0]!r}: ...}})."
         )
-    categories = _from_record(Categories, saved.categories)
-    observation = _from_record(Observation, saved.observation) or Observation()
+    categories = from_record(Categories, saved.categories)
+    observation = from_record(Observation, saved.observation) or Observation()
     likelihood = _restore_family(saved.family, saved.given.role if saved.given else None, family)
     responses.of(likelihood).check_saved_categories(categories)
     likelihood = families.shaped(likelihood, categories, observation)
@@ -209,17 +211,17 @@ def restore(saved: schema.Model, functions: evaluation.Functions, family: Family
         response_columns=saved.response_columns,
         kinds=saved.columns,
         follow_up=saved.follow_up,
-        values=_from_record(ColumnValues, saved.values),
+        values=from_record(ColumnValues, saved.values),
         terms=tuple(_restore_terms(saved, likelihood.by_level)),
         state=_state_from_json(saved.state),
-        coding=_from_record(Coding, saved.coding),
-        weights=_from_record(PerRow, saved.weights),
-        known=_from_record(PerRow, saved.given),
+        coding=from_record(Coding, saved.coding),
+        weights=from_record(PerRow, saved.weights),
+        known=from_record(PerRow, saved.given),
         arrays=saved.arrays,
         functions=evaluation.OwnFunctions({name: functions[name] for name in saved.functions}),
         categories=categories,
         observation=observation,
-        survey=_from_record(Survey, saved.survey),
+        survey=from_record(Survey, saved.survey),
     )
     recipe = _with_checked_formula(recipe, saved.formula_may_differ)
     priors: Chosen

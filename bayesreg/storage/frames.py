@@ -12,25 +12,18 @@ from bayesreg.data.table import is_labels
 from bayesreg.storage.schema import Column, IndexLevel, Table
 
 
-def _time_zone_name(values: pd.DatetimeIndex) -> str | None:
-    """The name of the time zone; UTC for one whose name pandas could not read back."""
-    if values.tz is None:
-        return None
-    try:
-        values[:1].tz_convert(str(values.tz))
-    except (LookupError, ValueError):
-        return "UTC"
-    return str(values.tz)
-
-
 def _encode_index_level(values: pd.Index) -> tuple[np.ndarray, IndexLevel]:
     """One level of the index as numbers or text, with what is needed to restore it."""
     name = values.name if isinstance(values.name, int | None) else str(values.name)
     if isinstance(values, pd.DatetimeIndex):
-        times = values if values.tz is None else values.tz_convert(None)
-        return times.to_numpy().view(np.int64), IndexLevel(
-            name, values.unit, _time_zone_name(values)
-        )
+        zone = None
+        if values.tz is not None:
+            zone = str(values.tz)
+            try:
+                values[:1].tz_convert(zone)
+            except (LookupError, ValueError):
+                zone = "UTC"  # pandas could not read its name back.
+        return values.asi8, IndexLevel(name, values.unit, zone)
     numeric = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iufb"
     plain = values if numeric else pd.Index(values.tolist(), tupleize_cols=False)
     if plain.dtype.kind in "iufb":
@@ -53,27 +46,33 @@ def to_group(frame: pd.DataFrame, means: np.ndarray) -> tuple[xr.Dataset, Table]
 
     Variables are numbered, since a column's name may be any text.
     """
-    columns = [_encode_column(name, frame[name]) for name in frame.columns]
-    levels = [
-        _encode_index_level(frame.index.get_level_values(k)) for k in range(frame.index.nlevels)
-    ]
-    variables: dict[str, Any] = {
-        f"column_{k}": ("row", values)
-        for k, (values, _) in enumerate(columns)
-        if values.dtype != float
-    }
+    variables: dict[str, Any] = {}
+    columns = []
+    levels = []
+    floats = []
+    for k, name in enumerate(frame):
+        values, column = _encode_column(name, frame[name])
+        columns.append(column)
+        if values.dtype == float:
+            floats.append(values)
+        else:
+            variables[f"column_{k}"] = "row", values
     # Each variable takes milliseconds to write and to read, whatever its size.
-    if floats := [values for values, _ in columns if values.dtype == float]:
+    if floats:
         variables["floats"] = ("column", "row"), np.array(floats)
-    variables |= {f"index_{k}": ("row", values) for k, (values, _) in enumerate(levels)}
-    table = Table(tuple(c for _, c in columns), tuple(level for _, level in levels), tuple(means))
-    return xr.Dataset(variables), table
+    for k in range(frame.index.nlevels):
+        values, level = _encode_index_level(frame.index.get_level_values(k))
+        levels.append(level)
+        variables[f"index_{k}"] = "row", values
+    return xr.Dataset(variables), Table(tuple(columns), tuple(levels), tuple(means))
 
 
 def from_group(group: Any, table: Table) -> pd.DataFrame:
     """Rebuild the training table from its netCDF group; the inverse of `to_group`."""
     # Indexing the group itself would look through all its variables, for each of them.
-    levels, columns, variables = [], {}, dict(group.variables)
+    levels = []
+    columns = {}
+    variables = dict(group.variables)
     for k, level in enumerate(table.index):
         values = variables[f"index_{k}"].values
         index = pd.Index(

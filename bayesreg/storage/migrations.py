@@ -5,16 +5,15 @@ Each step spells out its own constants: they record what a release did, and neve
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from bayesreg.data.labels import as_name
-from bayesreg.storage import schema
+from bayesreg.storage.schema import Mapping, Regression, decode
 
 _LABELS = ("names", "suffixes", "products", "levels", "baseline", "coding", "priors")
 
 
-def _from_version_1(description: dict[str, Any]) -> None:
+def _from_version_1(description: Mapping) -> None:
     """Upgrade, in place, a description that was written in format 1."""
     _add_family_priors(description)
     # Its formula was read by other rules: post - pre ~ x was post ~ x. The design says what it was.
@@ -31,9 +30,10 @@ def _escape_labels(value: Any, inside: bool = False) -> Any:
     return as_name(value) if inside and isinstance(value, str) else value
 
 
-def _add_family_priors(description: dict[str, Any]) -> None:
+def _add_family_priors(description: Mapping) -> None:
     """Add the default priors of the family's parameters, which format 1 did not store."""
-    family, scales = description["model"]["family"], description["model"]["scales"]
+    family = description["model"]["family"]
+    scales = description["model"]["scales"]
     sigma = {"dist": "Exponential", "lam": 1 / scales["spread"]}
     alpha = {"dist": "Exponential", "lam": 1}
     defaults = {
@@ -45,7 +45,7 @@ def _add_family_priors(description: dict[str, Any]) -> None:
     scales["family_priors"] = {} if family["custom"] else defaults.get(family["name"], {})
 
 
-def _add_problem_kinds(description: dict[str, Any]) -> None:
+def _add_problem_kinds(description: Mapping) -> None:
     """Add the kind of each failed check, which up to format 7 only its opening words gave."""
     openings = {
         "The posterior has more than one mode": "modes",
@@ -59,12 +59,12 @@ def _add_problem_kinds(description: dict[str, Any]) -> None:
     ]
 
 
-_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1, 7: _add_problem_kinds}
+_STEPS = {1: _from_version_1, 7: _add_problem_kinds}
 
 
-def upgrade(description: dict[str, Any]) -> schema.Regression:
+def upgrade(description: Mapping) -> Regression:
     """Bring the description of a regression fit to today's format, in place, and validate it."""
     for version, step in _STEPS.items():
         if int(description["format_version"]) <= version:
             step(description)
-    return schema.decode(description, schema.Regression)
+    return decode(description, Regression)

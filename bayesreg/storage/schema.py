@@ -22,7 +22,7 @@ _HEADER = ("format_version", "kind", "written_by")
 type Positive = Annotated[float, msgspec.Meta(gt=0)]
 type Names = tuple[str, ...]
 type Numbers = tuple[float, ...]
-type Mapping = dict[str, Any]
+type Mapping = dict[str, Any]  # A JSON object.
 type Source = tuple[str, bool]  # An expression, or if True a column's name.
 type Product = tuple[str, tuple[tuple[int, bool], ...]]  # A term; (factor, reduced coding), ...
 

@@ -33,7 +33,8 @@ def _datasets(root: Any, name: str) -> Iterator[Any]:
     """Yield every array of an HDF5 file, and refuse links and too many groups or variables."""
     import h5py
 
-    groups, count = [root], 0
+    groups = [root]
+    count = 0
     for group in groups:
         if (count := count + len(group)) > VARIABLES:
             raise _refusal(name, f"holds more than the limit of {VARIABLES:,} variables")
@@ -62,7 +63,8 @@ def check(file: Path, name: str) -> None:
     import h5py
 
     size = file.stat().st_size
-    limit, declared = max(ALWAYS_ALLOWED, EXPANSION * size), 0
+    limit = max(ALWAYS_ALLOWED, EXPANSION * size)
+    declared = 0
     with h5py.File(file, "r") as root:
         for dataset in _datasets(root, name):
             if dataset.is_virtual or dataset.external:

@@ -24,12 +24,16 @@ def _sample_coords(shape: tuple[int, ...]) -> dict[str, Any]:
 
 def parameters(layout: Layout, theta: np.ndarray) -> xr.Dataset:
     """Draws, as chains by draws by parameters, as one variable for each entry of the layout."""
-    coords, variables = _sample_coords(theta.shape), {}
+    coords = _sample_coords(theta.shape)
+    variables: dict[str, Any] = {}
     for v in layout.variables:
         values = theta[..., v.start : v.start + len(v.labels)].copy()
-        variables[v.name] = ((*SAMPLE, v.dim[0]), values) if v.dim else (SAMPLE, values[..., 0])
         if v.dim:
-            coords[v.dim[0]] = list(v.dim[1])
+            dim, labels = v.dim
+            variables[v.name] = (*SAMPLE, dim), values
+            coords[dim] = list(labels)
+        else:
+            variables[v.name] = SAMPLE, values[..., 0]
     return xr.Dataset(variables, coords)
 
 
@@ -44,7 +48,8 @@ def per_row(
 ) -> xr.Dataset:
     """Draws by rows, and perhaps by ``levels``, as the variable ``y``."""
     coords = _sample_coords(shape) | {"obs": obs_labels(index)}
-    coords |= {"category": levels.tolist()} if values.ndim > 2 else {}
+    if values.ndim > 2:
+        coords["category"] = levels.tolist()
     return xr.Dataset({"y": (tuple(coords), values.reshape(*shape, *values.shape[1:]))}, coords)
 
 
@@ -57,10 +62,11 @@ def observed(rows: Rows, discrete: bool) -> xr.Dataset:
 def groups(posterior: Posterior) -> dict[str, xr.Dataset]:
     """Fresh copies of a fit's ArviZ groups that need no computing: draws, statistics and data."""
     spec = posterior.spec
-    by_name = {"posterior": parameters(spec.layout, posterior.theta)}
-    by_name["posterior"].attrs = {"inference_library": "bayesreg", "method": posterior.method}
+    draws = parameters(spec.layout, posterior.theta)
+    draws.attrs = {"inference_library": "bayesreg", "method": posterior.method}
     if spec.recipe.survey:
-        by_name["posterior"].attrs["spread"] = "design-based"
+        draws.attrs["spread"] = "design-based"
+    by_name = {"posterior": draws}
     if posterior.stats:
         stats = {name: (SAMPLE, values.copy()) for name, values in posterior.stats.items()}
         by_name["sample_stats"] = xr.Dataset(stats, _sample_coords(posterior.shape))
@@ -76,7 +82,9 @@ def for_pymc(posterior: Posterior) -> xr.DataTree:
     PyMC's functions read only a model's free variables from a trace. They draw a missing one from
     its prior, and compute ``coef`` and the group effects anew from that.
     """
-    by_name, coords, variables = groups(posterior), {}, {}
+    by_name = groups(posterior)
+    coords = {}
+    variables = {}
     for block in posterior.spec.blocks:
         for name, values, dim in block.plain_draws(posterior.flat):
             if name in by_name["posterior"]:

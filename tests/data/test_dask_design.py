@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import partial
 
 import dask
 import dask.dataframe as dd
@@ -14,7 +15,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.base.errors import BayesRegError, DataWarning
-from bayesreg.data import partitions, subsets
+from bayesreg.data import missing_values, partitions, subsets
 
 FLAT = dict.fromkeys(["Intercept", "*"], br.Prior("Flat"))
 
@@ -244,10 +245,15 @@ def test_the_subsample_is_fair_to_sorted_and_uneven_partitions(monkeypatch):
 
 def test_a_long_pass_shows_its_progress(data, monkeypatch, capsys):
     table = partitions.Partitions.of(cut(data, (100, 200)), ["x"])
-    assert table.reduce("Counting", lambda part, _: len(part), sum, True) == 300
+
+    def count(progress):
+        usable = partial(missing_values.complete, names=["x"], labels=())
+        return table.scan("Counting", usable, lambda part, _: len(part), sum, progress)[0]
+
+    assert count(True) == 300
     monkeypatch.setattr(partitions, "QUIET_SECONDS", 0)
     capsys.readouterr()
-    table.reduce("Counting", lambda part, _: len(part), sum, False)
+    count(False)
     assert not capsys.readouterr().err
-    table.reduce("Counting", lambda part, _: len(part), sum, True)
+    count(True)
     assert "3 of 3 partitions" in capsys.readouterr().err

@@ -49,8 +49,8 @@ def fit():
 
 def spoiled(fit, shift, widen):
     """The same decoder under a worse encoder, whose bounds are loose enough to tell apart."""
-    bias = fit._weights["encoder_bias"] + [shift, np.log(widen)]
-    weights = fit._weights | {"encoder_bias": bias}
+    bias = fit._net.weights["encoder_bias"] + [shift, np.log(widen)]
+    weights = fit._net.weights | {"encoder_bias": bias}
     return replace(fit, _learned=replace(fit._learned, weights=weights))
 
 

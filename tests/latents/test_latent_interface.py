@@ -17,7 +17,8 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.base.errors import BayesRegError, ConvergenceWarning
-from bayesreg.latents import bounds, latent, network, objective, restore
+from bayesreg.latents import latent, objective, restore
+from bayesreg.latents.autoencoder import Autoencoder, kl_by_dimension
 from bayesreg.storage import container
 
 VERSION_1 = Path(__file__).parents[1] / "files" / "latent_v1.nc"
@@ -48,15 +49,15 @@ def ppca():
 
 def test_pytensor_and_numpy_agree_on_the_elbo_and_its_gradient(fit):
     spec, values, rng = fit._spec, fit.model._rows.values[:7], np.random.default_rng(0)
-    weights = {n: fit._weights[n] + 0.1 * rng.normal(size=s) for n, s in spec.shapes().items()}
+    weights = {n: fit._net.weights[n] + 0.1 * rng.normal(size=s) for n, s in spec.shapes().items()}
     noise = rng.normal(size=(7, 2))
 
-    mean, log_sd = network.encode(weights, spec.inputs(values))
+    mean, log_sd = Autoencoder(spec, weights).encode(values)
 
     def reconstruction(weights):
-        mean, log_sd = network.encode(weights, spec.inputs(values))
+        mean, log_sd = Autoencoder(spec, weights).encode(values)
         z = mean + np.exp(log_sd) * noise
-        fits = bounds.log_density(spec, weights, spec.targets(values), z) - spec.log_jacobian
+        fits = Autoencoder(spec, weights).log_density(values, z) - spec.log_jacobian
         return fits.sum(), z
 
     def path(weights):
@@ -67,7 +68,7 @@ def test_pytensor_and_numpy_agree_on_the_elbo_and_its_gradient(fit):
     arguments = (spec.inputs(values), spec.targets(values), noise, *weights.values())
     inputs, symbolic = objective.graph(spec.family, objective.signature(spec))
     value = pytensor.function(inputs, symbolic, mode="FAST_COMPILE")(*arguments)
-    kl = bounds.kl_by_dimension(mean, log_sd).sum()
+    kl = kl_by_dimension(mean, log_sd).sum()
     assert value == pytest.approx(reconstruction(weights)[0] - kl, rel=1e-7)
     slopes = objective.gradient(spec.family, objective.signature(spec))(*arguments)
     for (name, array), slope in zip(weights.items(), slopes, strict=True):
@@ -79,7 +80,7 @@ def test_pytensor_and_numpy_agree_on_the_elbo_and_its_gradient(fit):
 def test_the_gradient_is_finite_at_huge_logits():
     fit = brief_fit(latent(table_for("items"), family="bernoulli"))
     spec, values = fit._spec, fit.model._rows.values
-    weights = {name: fit._weights[name] for name in spec.shapes()}
+    weights = {name: fit._net.weights[name] for name in spec.shapes()}
     weights["decoder_bias"] = np.array([900.0, -900, 0, 0, 0])
     gradient = objective.gradient(spec.family, objective.signature(spec))
     slopes = gradient(spec.inputs(values), values, np.zeros((120, 2)), *weights.values())
@@ -92,27 +93,24 @@ def test_to_pymc_is_the_generative_density_in_user_units(fit, new):
     assert [variable.name for variable in model.free_RVs] == ["z"]
     assert model.named_vars_to_dims == {"z": ("obs", "latent"), "x": ("obs", "column")}
     z = np.random.default_rng(0).normal(size=(12, 2))
-    spec, values = fit._spec, fit._rows(new)[0]
-    expected = bounds.log_density(spec, fit._weights, spec.targets(values), z).sum()
+    expected = fit._net.log_density(fit._rows(new)[0], z).sum()
     found = model.compile_logp(mode="FAST_COMPILE")({"z": z})
     assert found == pytest.approx(expected + stats.norm.logpdf(z).sum(), rel=1e-7)
 
 
 def test_relabelling_the_latents_keeps_the_decoder(fit):
     order, shift, scale = np.array([1, 0]), np.array([0.3, -1]), np.array([2, -0.5])
-    moved = network.relabel(fit._weights, order, shift, scale)
-    rows = fit._spec.inputs(fit.model._rows.values)
-    (mean, log_sd), (new_mean, new_log_sd) = (
-        network.encode(w, rows) for w in (fit._weights, moved)
-    )
+    moved = fit._net.relabel(order, shift, scale)
+    rows = fit.model._rows.values
+    (mean, log_sd), (new_mean, new_log_sd) = (net.encode(rows) for net in (fit._net, moved))
     np.testing.assert_allclose(new_mean, ((mean - shift) / scale)[:, order])
     np.testing.assert_allclose(np.exp(new_log_sd), (np.exp(log_sd) / abs(scale))[:, order])
-    np.testing.assert_allclose(network.decode(moved, new_mean), network.decode(fit._weights, mean))
+    np.testing.assert_allclose(moved.decode(new_mean), fit._net.decode(mean))
 
 
 def test_loadings_are_the_decoders_mean_slopes(fit):
     z = np.random.default_rng(0).normal(size=(20_000, 1, 2))
-    up, down = (network.decode(fit._weights, z + step * np.eye(2)) for step in (1e-5, -1e-5))
+    up, down = (fit._net.decode(z + step * np.eye(2)) for step in (1e-5, -1e-5))
     slopes = (up - down) / 2e-5
     error = abs(fit.loadings(standardized=True).to_numpy().T - slopes.mean(axis=0))
     assert (error <= 5 * stats.sem(slopes) + 1e-8).all()

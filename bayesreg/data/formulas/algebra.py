@@ -30,7 +30,8 @@ class Source(NamedTuple):
 
 
 type Terms = tuple[tuple[Source, ...], ...]  # The empty term is the intercept.
-type _Set = dict[frozenset[Any], tuple[Any, ...]]
+type _Term = tuple[Any, ...]  # Its factors are each a `Source` or a `_Constant`.
+type _Set = dict[frozenset[Any], _Term]
 
 
 class Nesting(NamedTuple):
@@ -46,14 +47,17 @@ class _Constant(NamedTuple):
 
     text: str
     scope: _Node
-    kind: str = "constant"
 
 
 class _Node:
     """An operator with its arguments, or a leaf, whose ``symbol`` is its kind of token."""
 
     def __init__(self, symbol: str, args: Sequence[_Node] = (), text: str = "") -> None:
-        self.symbol, self.args, self.text = symbol, args, text
+        self.symbol = symbol
+        self.args = args
+        self.text = text
+        # Whether a dot, which stands for all other columns, occurs anywhere in this subtree.
+        self.has_dot: bool = symbol == "." or any(arg.has_dot for arg in args)
 
     def __str__(self) -> str:
         """As arithmetic, with brackets around every step."""
@@ -67,16 +71,10 @@ class _Node:
         """Whether this is a literal that is spelt as one of ``texts``."""
         return self.symbol == "value" and self.text in texts
 
-    def has_dot(self) -> bool:
-        """Whether a dot, which stands for all other columns, occurs anywhere in this subtree."""
-        level: Sequence[_Node] = [self]
-        while level and not any(node.symbol == "." for node in level):
-            level = [arg for node in level for arg in node.args]
-        return bool(level)
-
     def summands(self) -> list[tuple[str, _Node]]:
         """A sum's (sign, part) from left to right, without recursion, since sums can be long."""
-        later, node = [], self
+        later = []
+        node = self
         while node.symbol in ("+", "-") and len(node.args) == 2:
             later.append((node.symbol, node.args[1]))
             node = node.args[0]
@@ -161,7 +159,7 @@ def _term_set(terms: Iterable[Iterable[Any]]) -> _Set:
     return distinct
 
 
-def _interactions(left: _Set, right: _Set) -> Iterator[tuple[Any, ...]]:
+def _interactions(left: _Set, right: _Set) -> Iterator[_Term]:
     """Every interaction of a term in ``left`` with a term in ``right``."""
     # Repeats cost time too, so the pairs are limited as well as the terms that they leave.
     what = "The formula's expansion"
@@ -169,12 +167,12 @@ def _interactions(left: _Set, right: _Set) -> Iterator[tuple[Any, ...]]:
     return (a + b for a in left.values() for b in right.values())
 
 
-def _factors(terms: _Set) -> tuple[Any, ...]:
+def _factors(terms: _Set) -> _Term:
     """The distinct factors of some terms, in order of first appearance."""
-    return tuple(dict.fromkeys(factor for term in terms.values() for factor in term))
+    return tuple(dict.fromkeys(chain(*terms.values())))
 
 
-def _terms_in_words(terms: Iterable[tuple[Any, ...]]) -> str:
+def _terms_in_words(terms: Iterable[_Term]) -> str:
     """The first five terms as text, such as "a, a:b", for a message."""
     return ", ".join(":".join(f.text for f in term) or "1" for term in list(terms)[:5])
 
@@ -205,12 +203,14 @@ class Expander:
         """The terms of ``text``, by degree. ``dot`` is what a dot stands for, if it may occur."""
         self._dot = dot
         root = _operator_tree(f"1 + {text}" if intercept else text)
-        terms = list(self._expand_sum(root, None, intercept).values())
-        for constant in (f for term in terms for f in term if isinstance(f, _Constant)):
-            raise BayesRegError(
-                f"The constant {constant.text} cannot be part of a term, since outside a call the "
-                f"operators combine terms. For arithmetic, write {_as_arithmetic(constant.scope)}."
-            )
+        terms = self._expand_sum(root, None, intercept).values()
+        for factor in chain(*terms):
+            if isinstance(factor, _Constant):
+                raise BayesRegError(
+                    f"The constant {factor.text} cannot be part of a term, since outside a call "
+                    f"the operators combine terms. For arithmetic, write "
+                    f"{_as_arithmetic(factor.scope)}."
+                )
         return tuple(sorted(terms, key=len))
 
     def _note_loss(self, what: str, scope: _Node) -> None:
@@ -226,7 +226,9 @@ class Expander:
         """
         total: _Set = {}
         added: set[frozenset[Any]] = set()
-        before, dotted, origin = None, False, False
+        before = None
+        dotted = False
+        origin = False
         for at, (sign, part) in enumerate(node.summands()):
             pair = _Node(sign, [before, part] if before else [part])
             scope = power or (pair if outermost else node)
@@ -244,7 +246,8 @@ class Expander:
                 else:
                     total.pop(frozenset(), None)
                 continue
-            terms, before = self._expand(part, scope, power), part
+            terms = self._expand(part, scope, power)
+            before = part
             if sign == "+":
                 if (key := frozenset(terms)) in added and terms:
                     twice = power or _Node("+", [part, part])
@@ -252,7 +255,7 @@ class Expander:
                         f"{_terms_in_words(terms.values())} is added twice but counts once", twice
                     )
                 added.add(key)
-                dotted = dotted or part.has_dot()
+                dotted = dotted or part.has_dot
                 total |= {key: term for key, term in terms.items() if key not in total}
                 limits.enforce(len(total) - 1, limits.TERMS, "The formula's expansion", "Use less.")
                 continue
@@ -295,8 +298,9 @@ class Expander:
         """The terms of ``a:b``, ``a * b``, ``a / b`` or ``a %in% b``."""
         scope = power or node
         left, right = (self._expand(arg, scope, power) for arg in node.args)
-        first, second = _factors(left), _factors(right)
-        if (shared := set(first) & set(second)) and not node.has_dot():
+        first = _factors(left)
+        second = _factors(right)
+        if (shared := set(first) & set(second)) and not node.has_dot:
             names = _terms_in_words((factor,) for factor in first if factor in shared)
             self._note_loss(f"{names} crossed with itself stays as it is", scope)
         if node.symbol == ":":
@@ -327,6 +331,6 @@ class Expander:
         product = terms = self._expand(base, scope, scope)
         for _ in range(order - 1):
             product = _term_set(_interactions(product, terms))
-        if order > 1 and len(product) == len(terms) and not base.has_dot():
+        if order > 1 and len(product) == len(terms) and not base.has_dot:
             self._note_loss("A power crosses terms, and here that adds none", scope)
         return product

@@ -18,13 +18,13 @@ def split(text: str, marks: str) -> list[tuple[str, str]]:
     pieces, depth, start, mark = [], 0, 0, ""
     for at, char in enumerate(masked):
         depth += (char in "([{") - (char in ")]}")
-        if depth > limits.NESTING:
-            limits.enforce(depth, limits.NESTING, "The formula's nesting", "Simplify it.")
+        limits.enforce(depth, limits.NESTING, "The formula's nesting", "Simplify it.")
         if depth < 0:
             break
         if depth == 0 and char in marks:
             pieces.append((mark, text[start:at]))
-            start, mark = at + 1, char
+            start = at + 1
+            mark = char
     if depth:
         raise BayesRegError(f"The brackets in {text[:200]!r} do not match.")
     return [*pieces, (mark, text[start:])]

@@ -6,9 +6,10 @@ import ast
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import accumulate, chain, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -23,15 +24,15 @@ from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.labels import as_name
 from bayesreg.data.table import require_finite
 
+# For each factor of a product: its position, and whether it is coded without its baseline level.
+type _Parts = tuple[tuple[int, bool], ...]
+
 
 class Product(NamedTuple):
-    """A block of design columns of one ``term``: all products of its factors' columns.
-
-    Each of ``parts`` is a factor's position, and whether it is coded without its baseline level.
-    """
+    """A block of design columns of one ``term``: all products of its factors' columns."""
 
     term: str
-    parts: tuple[tuple[int, bool], ...]
+    parts: _Parts
 
 
 @dataclass(frozen=True)
@@ -63,16 +64,15 @@ class Design:
     def terms(self) -> dict[str, list[int]]:
         """The positions of each term's columns, by the term's name."""
         columns: dict[str, list[int]] = {}
-        for product, ends in zip(
-            self.products, itertools.pairwise(self._column_starts), strict=True
-        ):
-            columns.setdefault(product.term, []).extend(range(*ends))
+        for product, at in zip(self.products, self._columns, strict=True):
+            columns.setdefault(product.term, []).extend(at)
         return columns
 
     @cached_property
-    def _column_starts(self) -> list[int]:
-        """The first column of each product, followed by the total number of columns."""
-        return list(itertools.accumulate(map(self.width, self.products), initial=0))
+    def _columns(self) -> list[range]:
+        """The positions of each product's columns."""
+        starts = accumulate(map(self.width, self.products), initial=0)
+        return list(starmap(range, pairwise(starts)))
 
     @cached_property
     def _products_of(self) -> dict[Source, list[int]]:
@@ -86,15 +86,12 @@ class Design:
     def using(self, wanted: Collection[Source]) -> tuple[Design, np.ndarray]:
         """The part of the design that involves a ``wanted`` factor, and its columns' positions."""
         chosen = sorted({j for source in wanted for j in self._products_of.get(source, ())})
-        at = [
-            column
-            for j in chosen
-            for column in range(self._column_starts[j], self._column_starts[j + 1])
-        ]
-        used = sorted({k for j in chosen for k, _ in self.products[j].parts})
+        at = [column for j in chosen for column in self._columns[j]]
+        touched = [self.products[j] for j in chosen]
+        used = sorted({k for _, parts in touched for k, _ in parts})
         products = tuple(
-            p._replace(parts=tuple((used.index(k), reduced) for k, reduced in p.parts))
-            for p in (self.products[j] for j in chosen)
+            Product(term, tuple((used.index(k), reduced) for k, reduced in parts))
+            for term, parts in touched
         )
         design = Design(
             tuple(self.factors[k] for k in used), products, tuple(self.names[k] for k in at)
@@ -105,23 +102,26 @@ class Design:
         """The design without its first column, the intercept. The other columns do not change."""
         return Design(self.factors, self.products[1:], self.names[1:])
 
+    def _renamed(self, rename: Callable[[str], str]) -> Design:
+        """The same design, with each column and term renamed."""
+        products = tuple(Product(rename(term), parts) for term, parts in self.products)
+        return Design(self.factors, products, tuple(map(rename, self.names)))
+
     def unprefixed(self, prefix: str) -> Design:
         """The same design, with ``prefix`` removed from the name of each column and term."""
-        products = tuple(p._replace(term=p.term.removeprefix(prefix)) for p in self.products)
-        return Design(self.factors, products, tuple(n.removeprefix(prefix) for n in self.names))
+        return self._renamed(lambda name: name.removeprefix(prefix))
 
     def prefixed(self, prefix: str) -> Design:
         """The same design, with ``prefix`` before the name of each column and term."""
-        products = tuple(p._replace(term=prefix + p.term) for p in self.products)
-        return Design(self.factors, products, tuple(prefix + name for name in self.names))
+        return self._renamed(lambda name: prefix + name)
 
     def matrix(self, evaluate: Evaluator) -> np.ndarray:
         """Evaluate the design matrix, of shape (rows, columns) and in Fortran order."""
         n = len(evaluate.frame)
         limits.enforce_design(n, len(self.names))
         values = [factor.values(evaluate) for factor in self.factors]
-        matrix, start = np.empty((n, len(self.names)), order="F"), 0
-        for product in self.products:
+        matrix = np.empty((n, len(self.names)), order="F")
+        for product, at in zip(self.products, self._columns, strict=True):
             parts = [self.factors[k].columns(values[k], reduced) for k, reduced in product.parts]
             block = parts[0] if parts else np.ones((n, 1))
             for part in parts[1:]:
@@ -129,12 +129,11 @@ class Design:
                 with np.errstate(over="ignore"):
                     block = (part[:, :, None] * block[:, None, :]).reshape(n, -1)
                 require_finite(block, evaluate.frame.index, product.term)
-            matrix[:, start : start + block.shape[1]] = block
-            start += block.shape[1]
+            matrix[:, at.start : at.stop] = block
         return matrix
 
 
-type _Codings = tuple[tuple[tuple[tuple[int, bool], ...], ...], ...]
+type _Codings = list[list[_Parts]]
 
 
 def _full_rank_codings(terms: list[tuple[int, ...]], learned: list[Factor]) -> _Codings:
@@ -146,11 +145,12 @@ def _full_rank_codings(terms: list[tuple[int, ...]], learned: list[Factor]) -> _
     if not any(len(term) > 1 and any(labelled[k] for k in term) for term in terms):
         # Without an intercept, the first factor takes its place and keeps all its levels.
         first = next((t for t in terms if not t or labelled[t[0]]), ())
-        return tuple((tuple((k, labelled[k] and t != first) for k in t),) for t in terms)
+        return [[tuple((k, labelled[k] and t != first) for k in t)] for t in terms]
     for term in terms:
         limits.enforce_design(1, math.prod(len(learned[k].levels or "-") for k in term))
         # Every factor with levels doubles the codings that formulaic has to weigh.
-        what, crossed = "The number of factors in one interaction", sum(labelled[k] for k in term)
+        what = "The number of factors in one interaction"
+        crossed = sum(labelled[k] for k in term)
         limits.enforce(crossed, limits.CROSSED_FACTORS, what, "Combine some into one column.")
     return _formulaic_codings(tuple(terms), tuple(labelled))
 
@@ -164,13 +164,13 @@ def _formulaic_codings(terms: tuple[tuple[int, ...], ...], labelled: tuple[bool,
     table = {f"f{k}": levels if factor else [0.0, 1.0] for k, factor in enumerate(labelled)}
     formula = Formula([":".join(f"f{k}" for k in term) or "1" for term in terms], _ordering="none")
     spec = formula.get_model_matrix(pd.DataFrame(table), context={}, output="numpy").model_spec
-    return tuple(
-        tuple(
+    return [
+        [
             tuple((int(part.factor.expr[1:]), part.reduced) for part in scoped.factors)
             for scoped in entry.scoped_terms
-        )
+        ]
         for entry in spec.structure
-    )
+    ]
 
 
 def _warn_of_empty_cells(term: list[Factor], evaluate: Evaluator) -> None:
@@ -178,13 +178,13 @@ def _warn_of_empty_cells(term: list[Factor], evaluate: Evaluator) -> None:
     crossed = [factor for factor in term if factor.levels is not None]
     if len(crossed) < 2:
         return
-    counts = np.zeros([len(factor.levels or ()) for factor in crossed], dtype=bool)
-    counts[tuple(factor.values(evaluate) for factor in crossed)] = True
+    filled = np.zeros([len(factor.levels or ()) for factor in crossed], dtype=bool)
+    filled[tuple(factor.values(evaluate) for factor in crossed)] = True
     cells = [
         ", ".join(
             f"{f.source.text}={(f.levels or ())[k]}" for f, k in zip(crossed, at, strict=True)
         )
-        for at in np.argwhere(~counts)
+        for at in np.argwhere(~filled)
     ]
     if cells:
         warn(
@@ -199,8 +199,9 @@ def _splines_with_redundant_constant(terms: Terms, evaluate: Evaluator) -> set[s
 
     Like a factor's columns, those of ``cr(x)`` add up to 1, and those of ``z:cr(x)`` to ``z``.
     """
-    sources = dict.fromkeys(source for term in terms for source in term)
-    own, splines = frozenset(evaluate.functions), {}
+    sources = dict.fromkeys(chain(*terms))
+    own = frozenset(evaluate.functions)
+    splines = {}
     for source in (source for source in sources if not source.lookup):
         node = syntax.parse(source.text, own).tree
         while isinstance(node, ast.Call) and syntax.dotted(node.func) == "I" and node.args:
@@ -227,7 +228,7 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
     The rows stand for ``units`` observations. A column that is named like a ``reserved`` parameter
     is written in back-quotes.
     """
-    sources = list(dict.fromkeys(source for term in terms for source in term))
+    sources = list(dict.fromkeys(chain(*terms)))
     limits.enforce_design(len(evaluate.frame), len(terms))
     learned: list[Factor] = []
     least = 0
@@ -242,13 +243,13 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
 
     def build(quote: Collection[str]) -> Design:
         """Name the terms and columns, with the table's columns in ``quote`` back-quoted."""
-        shown = [f"`{s.text}`" if s.lookup and s.text in quote else s.text for s in sources]
 
         def spell(k: int, alone: bool) -> str:
             """The name of factor k, back-quoted if on its own it would read as another name."""
+            text, lookup = sources[k]
             # In priors=, a star stands for every slope.
-            clash = alone and (sources[k].text in reserved or sources[k].text == "*")
-            return as_name(f"`{sources[k].text}`" if clash else shown[k])
+            clash = alone and text in (*reserved, "*")
+            return as_name(f"`{text}`" if clash or (lookup and text in quote) else text)
 
         products = tuple(
             Product(":".join(spell(k, len(term) == 1) for k in term) or "Intercept", parts)
@@ -264,7 +265,7 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
                 for k, reduced in reversed(product.parts)
             ]
             names += [":".join(c[::-1]) or "Intercept" for c in itertools.product(*pieces)]
-        return Design(design.factors, products, tuple(names))
+        return replace(design, names=tuple(names))
 
     design = build(())
     if len(set(design.names)) < len(design.names):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import reduce
 
 from bayesreg.base.errors import BayesRegError
@@ -15,7 +16,16 @@ from bayesreg.data import limits
 from bayesreg.data.formulas.syntax import QUOTED, dotted
 
 # Python's words have the precedence of R's symbols: they bind more loosely than a comparison.
-_SYMBOLS = {"^": "**", "!": " not ", "&": " and ", "&&": " and ", "|": " or ", "||": " or "}
+_SYMBOLS = {
+    "^": "**",
+    "!": " not ",
+    "&": " and ",
+    "&&": " and ",
+    "|": " or ",
+    "||": " or ",
+    "as.": "as_",
+    "is.": "is_",
+}
 _SPECIALS = {"%%": ast.Mod, "%/%": ast.FloorDiv, "%in%": ast.In}
 _TOKEN = re.compile(rf"{QUOTED.pattern}|%(?:/|in)?%|!=|&&?|\|\|?|[!^@#]|\b(?:as|is)\.(?=\w+\()")
 # R's 2L, and its 1:3 where no other operator competes for the ends.
@@ -58,11 +68,6 @@ _NEAREST = {
 }
 
 
-def _call_node(name: str, *args: ast.expr, **options: ast.expr) -> ast.Call:
-    """The syntax tree of the call ``name(*args, **options)``."""
-    return ast.Call(ast.Name(name), list(args), [ast.keyword(k, v) for k, v in options.items()])
-
-
 def _chained(parts: list[ast.expr], operator: ast.operator) -> ast.expr:
     """The syntax tree of ``parts`` joined from left to right by one binary operator."""
     limits.enforce(len(parts), limits.EXPRESSION_DEPTH, "A term's nesting", "Precompute a column.")
@@ -75,16 +80,16 @@ def _write_instead_error(node: ast.Call, spelling: str) -> BayesRegError:
     return BayesRegError(f"{typed} is not allowed in a formula. Write {spelling}.")
 
 
+@dataclass
 class _Respeller(ast.NodeTransformer):
     """Rewrites the syntax tree of an expression from R's idiom into ours.
 
     ``specials`` maps each node that stands for a ``%op%`` to that operator.
     """
 
-    def __init__(
-        self, columns: Collection[str], own: Collection[str], specials: dict[ast.AST, type]
-    ) -> None:
-        self.columns, self.own, self.specials = columns, own, specials
+    columns: Collection[str]
+    own: Collection[str]
+    specials: dict[ast.AST, type]
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         """Translate R's TRUE, FALSE and pi, unless a column has that name."""
@@ -110,7 +115,7 @@ class _Respeller(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         """Turn ``and`` and ``or`` into the row-wise ``&`` and ``|``."""
         operator = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
-        return _chained([self.visit(value) for value in node.values], operator)
+        return _chained(list(map(self.visit, node.values)), operator)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         """Turn ``not`` into the row-wise ``~``."""
@@ -119,17 +124,14 @@ class _Respeller(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         """Turn a chain such as ``a < b < c`` into single comparisons joined by ``&``."""
-        sides = [self.visit(node.left), *map(self._visit_right_side, node.ops, node.comparators)]
-        tests = [self._comparison(sides[k], op, sides[k + 1]) for k, op in enumerate(node.ops)]
+        left = self.visit(node.left)
+        tests = []
+        for operator, side in zip(node.ops, node.comparators, strict=True):
+            equality = isinstance(operator, ast.Eq | ast.NotEq)
+            right = self._visit_with_short_booleans(side) if equality else self.visit(side)
+            tests.append(self._comparison(left, operator, right))
+            left = right
         return _chained(tests, ast.BitAnd())
-
-    def _visit_right_side(self, operator: ast.cmpop, node: ast.expr) -> ast.expr:
-        """Translate the right side of a comparison. After == or !=, it may be R's T or F."""
-        return (
-            self._visit_with_short_booleans(node)
-            if isinstance(operator, ast.Eq | ast.NotEq)
-            else self.visit(node)
-        )
 
     def _comparison(self, a: ast.expr, operator: ast.cmpop, b: ast.expr) -> ast.expr:
         """The tree of one comparison. ``a %in% c(...)`` becomes equalities joined by ``|``."""
@@ -147,7 +149,9 @@ class _Respeller(ast.NodeTransformer):
         """Translate R's ``%%``, ``%/%`` and ``%in%``, keeping R's precedence."""
         if node not in self.specials:
             return self.generic_visit(node)
-        operator, left, right = self.specials[node](), node.left, self.visit(node.right)
+        operator = self.specials[node]()
+        left = node.left
+        right = self.visit(node.right)
         unbracketed = (left.lineno, left.col_offset) == (node.lineno, node.col_offset)
         operand = self.visit(left)
 
@@ -162,32 +166,30 @@ class _Respeller(ast.NodeTransformer):
             return ast.BinOp(operand.left, operand.op, apply(operand.right))
         return apply(operand)
 
-    def _built_in(self, name: str, node: ast.Call) -> str:
-        """A name that calls the built-in ``name``, even if the user has a function so named."""
+    def _built_in(self, node: ast.Call, name: str, *args: ast.expr) -> ast.Call:
+        """A call of the built-in ``name`` for ``node``, even if a user's function is so named."""
         if name in self.own and name in ("C", "I", "Treatment", "float"):
             raise _write_instead_error(
                 node, f"it another way: it needs {name}, which functions= replaces"
             )
-        return f"np.{name}" if name in self.own else name
+        return ast.Call(ast.Name(f"np.{name}" if name in self.own else name), list(args), [])
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         """Translate a call of an R function, or raise an error that says what to write."""
         name = dotted(node.func)
-        node.args = [self.visit(arg) for arg in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        node.args = list(map(self.visit, node.args))
+        node.keywords = list(map(self.visit, node.keywords))
         if name in self.own:
             return node
-        for keyword in node.keywords if name == "bs" else ():
-            keyword.arg = "include_intercept" if keyword.arg == "intercept" else keyword.arg
+        for keyword in node.keywords:
+            if name == "bs" and keyword.arg == "intercept":
+                keyword.arg = "include_intercept"
         if name == "c" and not node.keywords:
             return ast.List([item for arg in node.args for item in getattr(arg, "elts", [arg])])
-        if name == "C" and len(node.args) > 1:
-            node.args[1] = self._contrast(node.args[1], node)
-        if name == "C" and node.args and any(k.arg == "base" for k in node.keywords):
-            raise _write_instead_error(
-                node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0]))
-            )
-        args, named = list(node.args), {k.arg: k.value for k in node.keywords}
+        if name == "C" and node.args:
+            self._translate_contrast(node)
+        args = list(node.args)
+        named = {k.arg: k.value for k in node.keywords}
         for key in _NAMED_ARGUMENTS.get(name, ())[len(args) :]:
             if key not in named:
                 break
@@ -207,24 +209,29 @@ class _Respeller(ast.NodeTransformer):
         if name in _INSTEAD and args:
             while isinstance(args[0], ast.Call) and dotted(args[0].func) == "C" and args[0].args:
                 args[0] = args[0].args[0]
-            texts = [ast.unparse(arg) for arg in args]
+            texts = list(map(ast.unparse, args))
             raise _write_instead_error(
                 node, _INSTEAD[name].format(x=texts[0], crossed=":".join(texts))
             )
         return node
 
-    def _contrast(self, contrast: ast.expr, node: ast.Call) -> ast.expr:
-        """Translate R's ways to name a contrast in ``C``, such as ``sum`` or ``contr.sum(3)``."""
-        match contrast:
-            case ast.Name(word) if word in _CODINGS and word not in self.columns:
-                return ast.Attribute(ast.Name("contr"), word)
-            case ast.Call(ast.Attribute(_, "sum" | "poly") as kind, [ast.Constant(int())], []):
-                return kind
-            case ast.Call(ast.Attribute(_, "treatment"), args, named) if len([*args, *named]) > 1:
-                raise _write_instead_error(
-                    node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0]))
-                )
-        return contrast
+    def _translate_contrast(self, node: ast.Call) -> None:
+        """In a call of ``C``, translate R's names of contrasts: ``sum`` or ``contr.sum(3)``."""
+        by_position = any(keyword.arg == "base" for keyword in node.keywords)
+        match node.args[1:]:
+            case [ast.Name(word), *_] if word in _CODINGS and word not in self.columns:
+                node.args[1] = ast.Attribute(ast.Name("contr"), word)
+            case [
+                ast.Call(ast.Attribute(_, "sum" | "poly") as kind, [ast.Constant(int())], []),
+                *_,
+            ]:
+                node.args[1] = kind
+            case [ast.Call(ast.Attribute(_, "treatment"), args, named), *_]:
+                by_position |= len(args) + len(named) > 1
+        if by_position:
+            raise _write_instead_error(
+                node, _INSTEAD["relevel"].format(x=ast.unparse(node.args[0]))
+            )
 
     def _direct_translation(
         self, name: str, args: list[ast.expr], node: ast.Call
@@ -232,15 +239,17 @@ class _Respeller(ast.NodeTransformer):
         """Our equivalent of an R call such as ``factor(x)``; None if there is none."""
         match name, args:
             case "factor" | "as_factor", [x]:
-                return _call_node(self._built_in("C", node), x)
+                return self._built_in(node, "C", x)
             case "factor", [x, ast.List() as levels]:
-                return _call_node(self._built_in("C", node), x, levels=levels)
+                call = self._built_in(node, "C", x)
+                call.keywords = [ast.keyword("levels", levels)]
+                return call
             case "relevel", [x, ast.Constant(str()) as baseline]:
                 # Only text, since R takes a number for a position.
-                contrast = _call_node(self._built_in("Treatment", node), baseline)
+                contrast = self._built_in(node, "Treatment", baseline)
                 if isinstance(x, ast.Call) and dotted(x.func) == "C" and len(x.args) == 1:
                     return ast.Call(x.func, [*x.args, contrast], x.keywords)
-                return _call_node(self._built_in("C", node), x, contrast)
+                return self._built_in(node, "C", x, contrast)
             case "ifelse" | "if_else" | "where" | "np.where", [test, *branches] if any(
                 isinstance(getattr(branch, "value", None), str) for branch in branches
             ):
@@ -248,25 +257,25 @@ class _Respeller(ast.NodeTransformer):
                     node, f"C({ast.unparse(test)}) for a factor, or give numbers"
                 )
             case "as_integer" | "int", [ast.Compare() as test]:
-                return _call_node(self._built_in("I", node), test)
+                return self._built_in(node, "I", test)
             case "pmin" | "pmax", [_, _, _, *_]:
                 limits.enforce(len(args), limits.NESTING, f"The length of {name}", "Use fewer.")
-                return reduce(
-                    lambda a, b: _call_node(self._built_in(_SAME[name], node), a, b), args
-                )
+                return reduce(lambda a, b: self._built_in(node, _SAME[name], a, b), args)
             case "log" | "np.log", [x, base]:
-                x_text, base_text = ast.unparse(x), ast.unparse(base)
+                x_text = ast.unparse(x)
+                base_text = ast.unparse(base)
                 ratio = f"I(log({x_text}) / log({base_text}))"
                 spelling = f"log{base_text}({x_text})" if base_text in ("2", "10") else ratio
                 raise _write_instead_error(node, f"{spelling}, since log takes 1 argument")
             case _ if name in _SAME:
-                return _call_node(self._built_in(_SAME[name], node), *args)
+                return self._built_in(node, _SAME[name], *args)
         return None
 
 
 def _depth(tree: ast.AST) -> int:
     """The number of levels of a syntax tree below its root, found without recursion."""
-    level, depth = [tree], 0
+    level = [tree]
+    depth = 0
     while level := [c for n in level for c in ast.iter_child_nodes(n) if c._fields]:
         depth += 1
     return depth
@@ -276,8 +285,10 @@ def _range_as_list(match: re.Match[str]) -> str:
     """Replace a matched R range such as ``1:3`` by the list ``[1, 2, 3]``."""
     if match[1] is None:
         return match[0]
-    first, last = int(match[2]), int(match[3])
-    what, step = f"The length of {first}:{last}", 1 if last >= first else -1
+    first = int(match[2])
+    last = int(match[3])
+    what = f"The length of {first}:{last}"
+    step = 1 if last >= first else -1
     limits.enforce(abs(last - first) + 1, limits.BASIS_COLUMNS, what, "Compare with its ends.")
     return f"{match[1]} {list(range(first, last + step, step))}"
 
@@ -292,12 +303,13 @@ def _parse_r(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
 
     def swap(match: re.Match[str]) -> str:
         """Python's spelling of one matched R symbol."""
-        if match[0] in "@#":
+        symbol = match[0]
+        if symbol in "@#":
             raise SyntaxError
-        if match[0] in _SPECIALS:
-            operators.append(_SPECIALS[match[0]])
+        if symbol in _SPECIALS:
+            operators.append(_SPECIALS[symbol])
             return "@"
-        return {**_SYMBOLS, "as.": "as_", "is.": "is_"}.get(match[0], match[0])
+        return _SYMBOLS.get(symbol, symbol)
 
     plain = _RANGE.sub(_range_as_list, _WHOLE.sub(lambda match: match[1] or match[0], text))
     limits.enforce(len(plain), limits.FORMULA_LENGTH, "A term's length", "Shorten it.")
@@ -312,10 +324,10 @@ def _parse_r(text: str) -> tuple[ast.expr, dict[ast.AST, type]]:
         raise BayesRegError(
             f"The term {text.strip()[:200]!r} cannot be read as an expression. {hint}"
         ) from None
-    depth = _depth(tree)
-    limits.enforce(depth, limits.EXPRESSION_DEPTH, "A term's nesting", "Precompute a column.")
-    operations = (node for node in ast.walk(tree) if isinstance(node, ast.BinOp))
-    nodes = [node for node in operations if isinstance(node.op, ast.MatMult)]
+    limits.enforce(
+        _depth(tree), limits.EXPRESSION_DEPTH, "A term's nesting", "Precompute a column."
+    )
+    nodes = [n for n in ast.walk(tree) if isinstance(n, ast.BinOp) and type(n.op) is ast.MatMult]
     nodes.sort(key=lambda node: (node.right.lineno, node.right.col_offset))
     return tree, dict(zip(nodes, operators, strict=True))
 

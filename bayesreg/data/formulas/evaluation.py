@@ -61,11 +61,10 @@ class Coded:
 
 def constant(node: ast.expr) -> Any:
     """The value of an option such as ``2 * np.pi``; None if it needs more than arithmetic."""
-    names = (n.id for n in ast.walk(node) if isinstance(n, ast.Name))
-    if set(names) - {"np"} or any(isinstance(n, ast.Call) for n in ast.walk(node)):
-        return None
-    if any(isinstance(n, ast.Attribute) and dotted(n) != "np.pi" for n in ast.walk(node)):
-        return None
+    for part in ast.walk(node):
+        named = isinstance(part, ast.Name | ast.Attribute | ast.Call)
+        if named and dotted(part) not in ("np", "np.pi"):
+            return None
     try:
         with np.errstate(all="ignore"):
             value = Evaluator(pd.DataFrame(), {})._value(node)
@@ -135,17 +134,15 @@ class Evaluator:
             case ast.Attribute():
                 return np.pi
             case ast.List(items) | ast.Tuple(items):
-                return [self._option_value(item) for item in items]
+                return list(map(self._option_value, items))
             case ast.UnaryOp(sign, a):
                 return _apply(OPERATORS[type(sign)], self._number(a))
             case ast.Compare(a, [ast.Eq() | ast.NotEq() as test], [b]) if (
                 equal := self._equal_labels(a, b)
             ) is not None:
                 return equal == isinstance(test, ast.Eq)
-            case ast.BinOp(a, op, b):
+            case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]):
                 return _apply(OPERATORS[type(op)], self._number(a), self._number(b))
-            case ast.Compare(a, [test], [b]):
-                return _apply(OPERATORS[type(test)], self._number(a), self._number(b))
         assert isinstance(node, ast.Call)
         return self._call(node)
 
@@ -167,7 +164,7 @@ class Evaluator:
 
     def _has_label(self, column: Any, label: str) -> np.ndarray:
         """A mask of the rows on which ``column`` equals ``label``."""
-        if not (isinstance(column, pd.Series) and is_labels(column)):
+        if not is_labels(column):
             raise TypeError(f"numbers cannot be compared with the text {label!r}.")
         label = label_of(label)
         if self.learning and label not in column.cat.categories:
@@ -178,7 +175,7 @@ class Evaluator:
         """Evaluate an option of a call, which must be a constant or a contrast."""
         from formulaic.transforms import ContrastsRegistry
 
-        name = dotted(node.func if isinstance(node, ast.Call) else node)
+        name = dotted(getattr(node, "func", node))
         if name not in CONTRASTS:
             value = self._value(node)
             if isinstance(value, pd.Series | np.ndarray) and np.ndim(value):
@@ -186,14 +183,14 @@ class Evaluator:
             return value
         args, options = self._options(node, 0) if isinstance(node, ast.Call) else ([], {})
         if CONTRASTS[name] in ("treatment", "SAS"):
-            bases = [label_of(base) for base in (*args, *options.values())]
-            args, options = bases, {}
+            args = [label_of(base) for base in (*args, *options.values())]
+            options = {}
         return getattr(ContrastsRegistry, CONTRASTS[name])(*args, **options)
 
     def _options(self, node: ast.Call, skip: int) -> tuple[list[Any], dict[str, Any]]:
         """The values of a call's positional options after the first ``skip``, and named ones."""
         named = {str(k.arg): self._option_value(k.value) for k in node.keywords}
-        return [self._option_value(arg) for arg in node.args[skip:]], named
+        return list(map(self._option_value, node.args[skip:])), named
 
     def _call(self, node: ast.Call) -> Any:
         """Evaluate a call of the user's function, a transform, ``C``, ``I`` or a NumPy one."""
@@ -221,7 +218,8 @@ class Evaluator:
 
     def _call_transform(self, name: str, node: ast.Call) -> Any:
         """Apply a transform such as ``scale`` or ``bs``. In training, first learn its state."""
-        x, key = self._number(node.args[0]), ast.unparse(node)
+        x = self._number(node.args[0])
+        key = ast.unparse(node)
         if x.shape != (len(self.frame),):
             raise TypeError(f"{name} takes one column.")
         # Left to the transform, one bad row would spoil them all.
@@ -235,26 +233,22 @@ class Evaluator:
 
     def _call_user_function(self, name: str, node: ast.Call) -> np.ndarray:
         """Call one of the user's functions. In training, check that it works row by row."""
-
-        def plain(arg: ast.expr) -> Any:
-            """Evaluate one argument, with a column as a NumPy array."""
-            value = self._value(arg)
-            return np.asarray(value) if isinstance(value, pd.Series) else value
-
-        args = [plain(arg) for arg in node.args]
-        options = {str(k.arg): plain(k.value) for k in node.keywords}
+        args = list(map(self._value, node.args))
+        options = {str(k.arg): self._value(k.value) for k in node.keywords}
 
         def on(rows: slice) -> np.ndarray:
             """The function's result on a slice of the rows."""
 
             def cut(value: Any) -> Any:
-                """Copy the slice of an array argument; a constant stays as it is."""
-                return value[rows].copy() if isinstance(value, np.ndarray) and value.ndim else value
+                """Copy the slice of a column as a NumPy array; a constant stays as it is."""
+                column = isinstance(value, pd.Series | np.ndarray) and value.ndim
+                return np.asarray(value)[rows].copy() if column else value
 
             keywords = {key: cut(value) for key, value in options.items()}
             return np.asarray(self.functions[name](*map(cut, args), **keywords), dtype=float)
 
-        whole, n = on(slice(None)), len(self.frame)
+        whole = on(slice(None))
+        n = len(self.frame)
         for part in (slice(1), slice(n - 1, n), slice(n // 2, n)) if self.learning else ():
             if whole.shape[:1] != (n,) or not np.allclose(
                 on(part), whole[part], rtol=1e-9, atol=0, equal_nan=True

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,13 @@ from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.evaluation import Coded, Evaluator
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.labels import are_bands, label_of, number_like, positions
-from bayesreg.data.table import is_labels, require_finite, require_squarable
+from bayesreg.data.table import (
+    declared_levels,
+    is_labels,
+    labels_of,
+    require_finite,
+    require_squarable,
+)
 
 _DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?|\d\d?[-/.]\d\d?[-/.]\d{4}( .*)?")
 _FORMATTED = re.compile(r"[-+]?[$€£]? ?[-+]?\d[\d.,' ]*[%$€£]?")
@@ -51,7 +57,7 @@ class Factor:
         codes, labels = labels_of(value.values if isinstance(value, Coded) else value)
         position = positions(labels, self.levels)
         if (position < 0).any():
-            unseen = [label for label, at in zip(labels, position, strict=True) if at < 0]
+            unseen = compress(labels, position < 0)
             raise BayesRegError(
                 f"{self.source.text!r} has the level {listing(unseen)}, which the model was not "
                 f"trained on; it knows {listing(self.levels)}. Drop or recode those rows."
@@ -82,21 +88,8 @@ def has_levels(source: Source, evaluate: Evaluator) -> bool:
         return is_labels(evaluate.frame[source.text])
     parsed = syntax.parse(source.text, frozenset(evaluate.functions))
     if set(parsed.calls) <= {"I"}:
-        return isinstance(value := evaluate(source.text), pd.Series) and is_labels(value)
+        return is_labels(evaluate(source.text))
     return "C" in parsed.calls and "C" not in evaluate.functions
-
-
-def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among the labels that occur, and those labels in order."""
-    if isinstance(values, pd.Series) and is_labels(values):
-        codes, levels = values.array.codes, values.array.categories.tolist()
-        if codes.min(initial=0) == 0:
-            present = np.bincount(codes, minlength=len(levels)) > 0
-            return (present.cumsum() - 1)[codes], list(itertools.compress(levels, present))
-    codes, levels = pd.factorize(values, sort=True)
-    if (codes < 0).any():
-        raise BayesRegError("A factor's expression gives NaN on some rows; expected a label.")
-    return codes, [label_of(value) for value in levels]
 
 
 def numeric(value: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -104,7 +97,8 @@ def numeric(value: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[s
     try:
         if isinstance(value, dict):
             keys = [key for key in value if not str(key).startswith("__")]
-            values, suffixes = np.column_stack([value[k] for k in keys]), [f"[{k}]" for k in keys]
+            values = np.column_stack([value[k] for k in keys])
+            suffixes = [f"[{k}]" for k in keys]
         else:
             values = np.asarray(value, dtype=float)
             suffixes = [""] if values.ndim == 1 else [f"[{k}]" for k in range(values.shape[1])]
@@ -118,24 +112,27 @@ def numeric(value: Any, text: str, index: pd.Index) -> tuple[np.ndarray, tuple[s
 def _refuse_unlikely_factor(name: str, labels: list[str], units: float, declared: bool) -> None:
     """Refuse a text column that looks like numbers, dates or IDs. ``C(name)`` overrules this."""
     insist = f"If it really is a factor, write C({spelt(name)})."
-    formatted = [_FORMATTED.fullmatch(label) is not None for label in labels]
-    dates = [_DATE.fullmatch(label) is not None for label in labels]
-    numeric_labels = (number_like(labels) | formatted) & ~np.array(dates)
-    count, words = numeric_labels.sum(), np.array(labels, dtype=object)[~numeric_labels]
-    if not declared and len(words) and count >= max(2, len(words)) and not are_bands(labels):
+    dates = list(filter(_DATE.fullmatch, labels))
+    words = [
+        label
+        for label, number in zip(labels, number_like(labels), strict=True)
+        if _DATE.fullmatch(label) or not (number or _FORMATTED.fullmatch(label))
+    ]
+    count = len(labels) - len(words)
+    if not declared and words and count >= max(2, len(words)) and not are_bands(labels):
         raise BayesRegError(
             f"Column {name!r} holds numbers, but also the text {listing(words, 5)}. Correct those "
             f"values or mark them as missing, then convert it with pandas.to_numeric. {insist}"
         )
     fractional = any("." in label or "," in label for label in labels)
-    if not declared and not len(words) and (count > 20 or fractional):
+    if not declared and not words and (count > 20 or fractional):
         raise BayesRegError(
             f"Column {name!r} holds numbers stored as text, such as {listing(labels, 3)}. "
             f"Convert it with pandas.to_numeric. {insist}"
         )
-    if not declared and 2 * sum(dates) > len(labels):
+    if not declared and 2 * len(dates) > len(labels):
         raise BayesRegError(
-            f"Column {name!r} holds dates as text, such as {labels[dates.index(True)]!r}. "
+            f"Column {name!r} holds dates as text, such as {dates[0]!r}. "
             f"Convert it, for instance to days since a start date. {insist}"
         )
     if len(labels) >= 10 and len(labels) > 0.9 * units:
@@ -153,23 +150,21 @@ def learn(source: Source, evaluate: Evaluator, units: float) -> Factor:
 def of_value(source: Source, value: Any, evaluate: Evaluator, units: float) -> Factor:
     """Learn a factor from its ``value`` on the training rows: its columns, or levels and coding."""
     name = source.text
-    if not isinstance(value, Coded) and not (isinstance(value, pd.Series) and is_labels(value)):
+    if not isinstance(value, Coded) and not is_labels(value):
         return Factor(source, numeric(value, name, evaluate.frame.index)[1])
     coded = value if isinstance(value, Coded) else Coded(value)
     levels = labels_of(coded.values)[1]
-    column = coded.values
-    ordered = isinstance(column, pd.Series) and is_labels(column) and bool(column.cat.ordered)
-    declared = list(column.cat.categories) if ordered else levels
+    declared = declared_levels(coded.values)
+    if not isinstance(value, Coded):
+        _refuse_unlikely_factor(name, levels, units, bool(declared))
     if coded.levels is not None:
-        declared = list(dict.fromkeys(label_of(level) for level in coded.levels))
+        declared = list(dict.fromkeys(map(label_of, coded.levels)))
         if outside := sorted(set(levels) - set(declared)):
             raise BayesRegError(f"{name} leaves out the levels {listing(outside)}; list them all.")
-    if not isinstance(value, Coded):
-        _refuse_unlikely_factor(name, levels, units, ordered)
     present = set(levels)
     if empty := [level for level in declared if level not in present]:
         warn(f"{name!r} has no rows at the level {listing(empty)}, which is dropped.", DataWarning)
-    levels = [level for level in declared if level in present]
+    levels = [level for level in declared or levels if level in present]
     if len(levels) < 2:
         raise BayesRegError(
             f"{name!r} is constant: its only level is {levels[0]!r}. Remove it from the formula."
@@ -183,7 +178,7 @@ def of_value(source: Source, value: Any, evaluate: Evaluator, units: float) -> F
 
 def _with_contrast(source: Source, levels: list[str], contrast: Any) -> Factor:
     """The `Factor` whose ``levels`` are coded by one of formulaic's contrasts."""
-    if not hasattr(contrast, "base"):
+    if not (has_baseline := hasattr(contrast, "base")):
         what = f"The number of levels in the contrast of {source.text}"
         limits.enforce(len(levels), limits.BASIS_COLUMNS, what, "Use the default coding.")
     try:
@@ -195,7 +190,7 @@ def _with_contrast(source: Source, levels: list[str], contrast: Any) -> Factor:
         ) from None
     suffixes = tuple(pattern.format(name="", field=field) for field in matrix.columns)
     coding = np.asarray(matrix, dtype=float)
-    if hasattr(contrast, "base"):
+    if has_baseline:
         baseline = levels[int(np.argmin(coding.sum(axis=1)))]
         for kind, in_r in (("treatment", levels[0]), ("SAS", levels[-1])):
             if f"contr.{kind}({len(levels)})" in source.text and baseline != in_r:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from bayesreg.base.errors import BayesRegError, listing
@@ -70,10 +71,13 @@ class Formula:
     @property
     def sources(self) -> tuple[Source, ...]:
         """Every factor and offset on a right-hand side."""
-        terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
-        sources = [s for term in terms for s in term] + [Source(o, False) for o in self.offsets]
-        sources += [source for special in self.specials for source in special.sources]
-        return tuple(dict.fromkeys(sources + [s for part in self.auxiliary for s in part.sources]))
+        sources = list(chain(*self.terms))
+        for group in self.groups:
+            sources += chain(*group.terms)
+        sources += [Source(offset, False) for offset in self.offsets]
+        for part in self.specials + self.auxiliary:
+            sources += part.sources
+        return tuple(dict.fromkeys(sources))
 
     @property
     def calls(self) -> set[str]:
@@ -90,7 +94,8 @@ class Formula:
     @property
     def label_columns(self) -> frozenset[str]:
         """The columns whose values only name a level: of a group term, or as ``C(column)``."""
-        labels, others = set(self.grouping), set(self.columns(self.response))
+        labels = set(self.grouping)
+        others = set(self.columns(self.response))
         for source in self.sources:
             if not source.lookup and syntax.parse(source.text, self.functions).plain_factor:
                 labels.update(self.columns(source))
@@ -104,7 +109,8 @@ def _syntax_error(text: str, error: Exception) -> BayesRegError:
     reason = "".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()[:1])[:200]
     advice = "Write a column with spaces or symbols in back-quotes, and a group term as + (1 | g)."
     if isinstance(error, RecursionError):
-        reason, advice = "it is nested too deeply.", "Simplify it."
+        reason = "it is nested too deeply."
+        advice = "Simplify it."
     elif len(split(text, "|")) > 1:
         return BayesRegError(
             f"Put each group term in brackets, as + (1 | g); got {text.strip()[:200]!r}. A "
@@ -114,8 +120,9 @@ def _syntax_error(text: str, error: Exception) -> BayesRegError:
     elif dollar := re.search(r"\w\$(\w+)", text):
         advice = f"Name the column alone, as {dollar[1]}."
     for _, piece in split(text.replace("%in%", ":"), "+"):
-        if len(split(inside(piece) or piece, "<>=!&%")) > 1 or re.search(r"[*/^] *-", piece):
-            advice = f"For a calculation, write I({(inside(piece) or piece).strip()[:200]})."
+        bare = inside(piece) or piece
+        if len(split(bare, "<>=!&%")) > 1 or re.search(r"[*/^] *-", piece):
+            advice = f"For a calculation, write I({bare.strip()[:200]})."
     if "%*%" in text:
         advice = "For a product of columns, write I(a * b)."
     return BayesRegError(
@@ -126,17 +133,18 @@ def _syntax_error(text: str, error: Exception) -> BayesRegError:
 class _Reader:
     """Parses one formula, in which `StandIns` have replaced the awkward column names."""
 
-    def __init__(
-        self, names: StandIns, columns: Collection[str], own: frozenset[str], kinds: Collection[str]
-    ) -> None:
-        self.names, self.columns, self.own, self.kinds = names, set(columns), own, kinds
-        self.expander = Expander(self.source)
+    expander: Expander  # That of the right-hand side being read.
+
+    def __init__(self, names: StandIns, own: frozenset[str], kinds: Collection[str]) -> None:
+        self.names = names
+        self.own = own
+        self.kinds = kinds
 
     def source(self, text: str, lookup: bool) -> Source:
         """The factor for a column's name, if ``lookup``, or else for an expression."""
         if lookup:
             return Source(self.names.name(text), True)
-        return Source(self.names.show(dialect.respell(text, self.columns, self.own)), False)
+        return Source(self.names.show(dialect.respell(text, self.names.columns, self.own)), False)
 
     def terms(self, text: str, dot: Sequence[str] | None = None, intercept: bool = True) -> Terms:
         """Expand a sum of terms. ``dot`` lists the columns that a dot stands for."""
@@ -179,7 +187,7 @@ class _Reader:
             ratios = len(self.expander.ratios)
             factors = self.terms(parts[-1][1], intercept=False)
             del self.expander.ratios[ratios:]  # Grouping columns nest, even if they are numbers.
-            groupings = [[self._grouping(source) for source in term] for term in factors]
+            groupings = [list(map(self._grouping, term)) for term in factors]
             terms = self.terms(parts[0][1])
             if terms and groupings and all(by and None not in by for by in groupings):
                 columns = [tuple(dict.fromkeys(map(str, by))) for by in groupings]
@@ -228,7 +236,8 @@ class _Reader:
         fixed, offsets, groups, calls, losses = "", [], [], [], self.expander.losses
         for mark, piece in split(text, "+-"):
             parts = split(inside(piece) or "", "|")
-            offset, special = inside(piece, "offset"), self.special(piece)
+            offset = inside(piece, "offset")
+            special = self.special(piece)
             if len(parts) == 1 and offset is None and not special:
                 fixed += mark + piece
             elif mark == "-":
@@ -249,17 +258,14 @@ class _Reader:
         formula = replace(blank, offsets=tuple(offsets), specials=tuple(dict.fromkeys(calls)))
         outcome = formula.columns(formula.response)
         # A varying slope keeps its fixed part, so the dot still covers its column.
-        taken = {*outcome, *formula.predictors, *(name for group in groups for name in group.by)}
+        grouping = [name for group in groups for name in group.by]
+        taken = {*outcome, *formula.predictors, *grouping}
         terms = self.terms(fixed.strip() or "1", [name for name in available if name not in taken])
         formula = replace(formula, terms=terms, groups=tuple(groups))
         if formula.response in formula.sources:
             raise BayesRegError(f"The response {listing(outcome)} is also a predictor; remove it.")
         formula.predictors  # noqa: B018 - reading it checks every factor against the allow-list.
-        used = {
-            formula.response,
-            *formula.sources,
-            *(Source(c, True) for g in groups for c in g.by),
-        }
+        used = {formula.response, *formula.sources, *(Source(name, True) for name in grouping)}
         return replace(
             formula,
             removed=tuple(source for source in self.expander.named if source not in used),
@@ -281,9 +287,9 @@ def parse(
     A dot may stand for the columns ``available``, but not for the ``others``.
     """
     limits.enforce(len(text), limits.FORMULA_LENGTH, "The formula's length", "Pass arrays instead.")
-    names = StandIns(text, (*available, *others))
+    names = StandIns(text, available + others)
     try:
-        return _Reader(names, (*available, *others), functions, kinds).formula(text, available)
+        return _Reader(names, functions, kinds).formula(text, available)
     except BayesRegError as error:
         raise type(error)(names.show(str(error))) from None
 

@@ -35,7 +35,8 @@ class StandIns:
     """Plain identifiers that stand in for the awkward column names of one formula."""
 
     def __init__(self, text: str, columns: Collection[str]) -> None:
-        self._columns, self._prefix = set(columns), "_q"
+        self.columns = set(columns)
+        self._prefix = "_q"
         while self._prefix in text:
             self._prefix += "q"
         self._stand_ins: dict[str, str] = {}
@@ -61,7 +62,7 @@ class StandIns:
                 return re.sub(r"(?<!\\)[][(){}`]", lambda c: f"\\x{ord(c[0]):x}", word)
             if word in _PACKAGES:
                 return ""
-            dotted = "." in word and word[0].isalpha() and word in self._columns
+            dotted = "." in word and word[0].isalpha() and word in self.columns
             if dotted or word in _KEYWORDS or not word.isascii():
                 return self.of(word)
             return word

@@ -64,7 +64,9 @@ def _option_value(key: str, text: str, call: str) -> Any:
 
 def read(name: str, pieces: Sequence[str], source: Callable[[str, bool], Source]) -> Special:
     """Parse a call of ``name`` into a `Special`, given its arguments split at the commas."""
-    call, arguments, named = f"{name}({','.join(pieces)[:200]})", [], dict[str, str]()
+    call = f"{name}({','.join(pieces)[:200]})"
+    arguments = []
+    named = dict[str, str]()
 
     def column(text: str) -> Source:
         """The factor for one argument, which is a column's name or an expression."""

@@ -84,14 +84,13 @@ class Expression:
     It is a ``plain_factor`` if it is ``C(column, ...)``, which only takes the values as labels.
     """
 
-    text: str
     tree: ast.expr
     columns: tuple[str, ...]
     calls: tuple[str, ...]
-    plain_factor: bool = False
+    plain_factor: bool
 
 
-def dotted(node: ast.expr) -> str:
+def dotted(node: ast.AST) -> str:
     """The text of a name such as ``x`` or ``np.log``; "(...)" for any other node."""
     if isinstance(node, ast.Attribute):
         return f"{dotted(node.value)}.{node.attr}"
@@ -141,9 +140,7 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
                 pass
             case ast.Attribute() if dotted(node) == "np.pi":
                 pass
-            case ast.BinOp(a, op, b) if type(op) in OPERATORS:
-                children = [a, b]
-            case ast.Compare(a, [test], [b]) if type(test) in OPERATORS:
+            case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in OPERATORS:
                 children = [a, b]
             case ast.UnaryOp(sign, a) if type(sign) in OPERATORS:
                 children = [a]
@@ -177,4 +174,4 @@ def parse(text: str, extra: frozenset[str] = frozenset()) -> Expression:
             plain_factor = "C" not in extra and len(columns) == 1
         case _:
             plain_factor = False
-    return Expression(text, tree, tuple(dict.fromkeys(columns)), tuple(calls), plain_factor)
+    return Expression(tree, tuple(dict.fromkeys(columns)), tuple(calls), plain_factor)

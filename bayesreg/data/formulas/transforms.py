@@ -17,6 +17,8 @@ from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
 from bayesreg.data.table import require_squarable
 
+type State = dict[str, Any]  # What a call has learned, under formulaic's keys.
+
 _BOUNDS = ("lower_bound", "upper_bound")
 _CUBIC = ("df", "knots", *_BOUNDS, "constraints", "cyclic", "extrapolation")
 # The arguments after the column, in formulaic's order.
@@ -60,7 +62,7 @@ class ColumnSummary(NamedTuple):
         between = cls.of(means, n)
         return between._replace(squares=between.squares + squares.sum())
 
-    def correct(self, state: dict[str, Any]) -> None:
+    def correct(self, state: State) -> None:
         """Set the learned centre and scale in a scaling's ``state`` to those of this summary."""
         # formulaic stores a number that the formula gave as an array, and a learned one bare.
         if isinstance(state["center"], np.floating):
@@ -83,14 +85,16 @@ def _inner_quantiles(x: np.ndarray, weights: np.ndarray | None, count: int) -> l
     return (below + fraction * (above - below)).tolist()
 
 
-def _polynomial_recurrence(x: np.ndarray, weights: np.ndarray, degree: int) -> dict[str, Any]:
+def _polynomial_recurrence(x: np.ndarray, weights: np.ndarray, degree: int) -> State:
     """The coefficients of the polynomials in ``x`` that are orthogonal under ``weights``.
 
     They follow p[k+1] = (x - alpha[k]) p[k] - (norms2[k] / norms2[k-1]) p[k-1], where norms2[k] is
     the weighted sum of p[k]^2. The result is the state of formulaic's ``poly``.
     """
-    alpha, norms = {}, {0: weights.sum()}
-    previous, current = np.zeros(len(x)), np.ones(len(x))
+    alpha = {}
+    norms = {0: weights.sum()}
+    previous = np.zeros(len(x))
+    current = np.ones(len(x))
     for k in range(degree):
         alpha[k] = (weights * x) @ current**2 / norms[k]
         beta = norms[k] / norms[k - 1] if k else 0.0
@@ -125,19 +129,19 @@ class Call(NamedTuple):
                 limits.enforce_design(rows, int(size))
         return cls(name, text, options)
 
-    def _run(self, x: np.ndarray, state: dict[str, Any], **changes: Any) -> Any:
+    def _run(self, x: np.ndarray, state: State, **changes: Any) -> Any:
         """Call formulaic's transform on ``x``, which fills in whatever ``state`` lacks."""
         from formulaic.transforms import TRANSFORMS
 
         transform = TRANSFORMS["cr" if self.name == "ns" else self.name]
         return transform(x, **(self.options | changes), _state=state)
 
-    def learn(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> dict[str, Any]:
+    def learn(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> State:
         """Learn the transform's state, such as a mean or knots, from the training column ``x``.
 
         A spline whose constant is ``spanned`` by other terms leaves that constant out.
         """
-        state: dict[str, Any] = {}
+        state: State = {}
         if self.name not in ("bs", "center", "poly"):
             require_squarable(x, self.text)
         if self.name == "bs":
@@ -160,17 +164,15 @@ class Call(NamedTuple):
 
     def _within_bounds(self, x: np.ndarray) -> np.ndarray:
         """A mask of the values between the spline's stated lower and upper bounds."""
-        low, high = (self.options.get(bound) for bound in _BOUNDS)
+        low, high = map(self.options.get, _BOUNDS)
         return (x >= (-np.inf if low is None else low)) & (x <= (np.inf if high is None else high))
 
-    def _learn_b_spline(
-        self, x: np.ndarray, weights: np.ndarray | None, spanned: bool
-    ) -> dict[str, Any]:
+    def _learn_b_spline(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> State:
         """The state of ``bs``. Unless given, its knots are weighted quantiles of ``x``."""
         degree = self.options.get("degree", 3)
         remedy = "Keep the cubic default, and raise df= for more detail."
         limits.enforce(degree, limits.SPLINE_DEGREE, f"The degree of {self.text}", remedy)
-        state: dict[str, Any] = {}
+        state: State = {}
         self._run(x, state)
         if weights is not None and self.options.get("df"):
             used = self._within_bounds(x) | (self.options.get("extrapolation") == "extend")
@@ -183,9 +185,10 @@ class Call(NamedTuple):
 
     def _learn_cubic_spline(
         self, x: np.ndarray, weights: np.ndarray | None, spanned: bool
-    ) -> dict[str, Any]:
+    ) -> State:
         """The state of ``cr``, ``cs``, ``cc`` or ``ns``: knots, and any identifying constraint."""
-        df, changes, state = self.options.get("df"), dict[str, Any](), dict[str, Any]()
+        df = self.options.get("df")
+        changes: dict[str, Any] = {}
         if self.name == "ns" and self.options.get("knots") is None:
             # R places the knots by the rows, where cr goes by the distinct values.
             used = self._within_bounds(x)
@@ -200,6 +203,7 @@ class Call(NamedTuple):
         implied = (spanned or self.name == "ns") and "constraints" not in self.options
         if implied and spanned and df is not None:
             changes["constraints"] = "center"
+        state: State = {}
         self._run(x, state, **changes)
         if implied and state["constraints"] is None:
             # Zero at the first knot takes no pass over the rows, so it suits a Dask table too.
@@ -212,7 +216,7 @@ class Call(NamedTuple):
             state["constraints"] = np.array([[weights @ c / weights.sum() for c in free.values()]])
         return state
 
-    def _require_distinct_values(self, x: np.ndarray, state: dict[str, Any]) -> None:
+    def _require_distinct_values(self, x: np.ndarray, state: State) -> None:
         """Refuse a column with too few distinct values for the transform."""
         if state.get("scale") is not None or "knots" in state or "alpha" in state:
             needed = len(state.get("alpha", "-")) + 1
@@ -223,33 +227,28 @@ class Call(NamedTuple):
                     f"Remove the term, or lower its degree."
                 )
 
-    def apply(self, x: np.ndarray, state: dict[str, Any], *, new: bool) -> Any:
+    def apply(self, x: np.ndarray, state: State, *, new: bool) -> Any:
         """Transform ``x`` by the learned ``state``, into an array or a dict of columns.
 
         ``new`` rows may lie outside the training range.
         """
         changes = {}
         if self.name == "bs" and new and "extrapolation" not in self.options:
-            changes = self._extrapolation_options(x, state)
+            # Held-out rows often lie just past the ends, where formulaic would refuse them all.
+            low = state["lower_bound"]
+            high = state["upper_bound"]
+            if count := ((x < low) | (x > high)).sum():
+                changes["extrapolation"] = "extend"
+                warn(
+                    f"{count:,} of {len(x):,} rows lie outside the training range of {self.text}, "
+                    f"{low:.6g} to {high:.6g}. Its end pieces are extended, which is unreliable "
+                    f"far out. To choose, add extrapolation='extend', 'clip' or 'raise' to the "
+                    f"call.",
+                    DataWarning,
+                )
         basis = self._run(x, copy.deepcopy(state), **changes)
         labels = getattr(getattr(basis, "__formulaic_metadata__", None), "column_names", None)
         basis = getattr(basis, "__wrapped__", basis)
         if state.get("without_first"):
             del basis[0]
         return dict(zip(labels, basis.T, strict=True)) if labels and np.ndim(basis) == 2 else basis
-
-    def _extrapolation_options(self, x: np.ndarray, state: dict[str, Any]) -> dict[str, str]:
-        """The options that extend a B-spline, with a warning, if ``x`` leaves its training range.
-
-        Held-out rows often lie just past a spline's ends, where formulaic would refuse them all.
-        """
-        low, high = state["lower_bound"], state["upper_bound"]
-        if not (count := ((x < low) | (x > high)).sum()):
-            return {}
-        warn(
-            f"{count:,} of {len(x):,} rows lie outside the training range of {self.text}, "
-            f"{low:.6g} to {high:.6g}. Its end pieces are extended, which is unreliable far out. "
-            f"To choose, add extrapolation='extend', 'clip' or 'raise' to the call.",
-            DataWarning,
-        )
-        return {"extrapolation": "extend"}

@@ -134,7 +134,7 @@ def _read_path(path: str | os.PathLike[str], options: Options) -> pd.DataFrame:
     """Detect the format of a file or a folder from its content, and read it as a table."""
     file = Path(os.path.expanduser(path))
     try:
-        if file.is_dir() or _first_bytes(file) == b"PAR1":
+        if file.is_dir() or _is_parquet(file):
             options.refuse(vars(options).keys() - {"columns"}, "Parquet")
             return read_parquet(file, options)
         content = _decompressed(file.read_bytes())
@@ -155,12 +155,12 @@ def _read_path(path: str | os.PathLike[str], options: Options) -> pd.DataFrame:
     return frame
 
 
-def _first_bytes(file: Path) -> bytes:
-    """The first four bytes of a file, which show its format. A pipe or a device is refused."""
+def _is_parquet(file: Path) -> bool:
+    """Whether a file starts as Parquet does. A pipe or a device is refused."""
     if file.exists() and not file.is_file():
         raise BayesRegError("It is a pipe or a device; expected a file. Save the data first.")
     with file.open("rb") as stream:
-        return stream.read(4)
+        return stream.read(4) == b"PAR1"
 
 
 def _decompressed(content: bytes) -> bytes:

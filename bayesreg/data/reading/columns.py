@@ -62,14 +62,15 @@ class _Column:
 
 def typed_frame(table: Grid, options: Options) -> pd.DataFrame:
     """Convert every wanted column to numbers, booleans, dates or labels."""
-    positions = {name: k for k, name in enumerate(table.cells.column_names)}
+    kinds = dict(zip(table.cells.column_names, table.kinds.T, strict=True))
     columns = [
-        _Column(name, table.cells[positions[name]], table.kinds[:, positions[name]], table.rows)
-        for name in options.columns or positions
+        _Column(name, table.cells[name], kinds[name], table.rows)
+        for name in options.columns or kinds
     ]
     candidates = [column for column in columns if not _must_stay_text(column, options)]
     mark = options.decimal or _decimal_mark(candidates, table.sep)
-    typed, missing_in_numbers = {}, set()
+    typed = {}
+    missing_in_numbers = set()
     with ThreadPoolExecutor(cores()) as pool:
         converted = pool.map(lambda column: _as_numbers(column, mark, options), candidates)
     for column, numbers in zip(candidates, converted, strict=True):
@@ -139,7 +140,8 @@ def _as_numbers(column: _Column, mark: str, options: Options) -> pd.Series | Non
     """Convert a column to integers or floats; None if it has words, or integers beyond 64 bits."""
     if not column.is_all(_READS_WITH[mark]):
         return None
-    cells, whole = column.values, column.is_all(Kind.INTEGER)
+    cells = column.values
+    whole = column.is_all(Kind.INTEGER)
     if grouped := column.has(Kind.HAS_OTHER | _HAS[_OTHER[mark]]).any():
         for sign in group_marks(mark, options.thousands) + "+":
             cells = pc.replace_substring(cells, sign, "")
@@ -148,11 +150,11 @@ def _as_numbers(column: _Column, mark: str, options: Options) -> pd.Series | Non
         cells = pc.replace_substring(cells, ",", ".")
     if grouped:
         cells = pc.if_else(column.has(Kind.STORED), column.values, cells)
-        whole = bool(matches(cells.drop_null(), "-?[0-9]+").all())
     # -999 in na_values also covers -999.0 and -999,00.
     if codes := spellings_for(column.name, options.na_values):
         coded = np.isin(cells.cast(pa.float64()), pd.to_numeric(codes, errors="coerce"))
         cells = pc.if_else(coded, None, cells)
+    if grouped or codes:
         whole = bool(matches(cells.drop_null(), "-?[0-9]+").all())
     try:
         numbers = cells.cast(pa.int64() if whole else pa.float64())
@@ -169,9 +171,11 @@ def _report_words(column: _Column, mark: str, options: Options) -> None:
     words = ~column.has(_READS_WITH[mark] | Kind.ABSENT)
     required = column.name in options.numbers
     are_labels = 2 * column.has(Kind.AMOUNT).sum() < (~column.has(Kind.ABSENT)).sum()
-    if not required and (are_labels or column.has(Kind.KEPT)[words].all()):
-        return
-    if not required and are_bands(column.values.drop_null().unique().to_pylist()):
+    if not required and (
+        are_labels
+        or column.has(Kind.KEPT)[words].all()
+        or are_bands(column.values.drop_null().unique().to_pylist())
+    ):
         return
     cause = (
         f"{column.example(words)} is not a plain number with the decimal mark {mark!r}"

@@ -30,10 +30,12 @@ def read_delimited(content: bytes, options: Options) -> Grid:
     # Accents are joined to their letters, so that labels which look alike are alike.
     text = unicodedata.normalize("NFC", decode(content, options.encoding))
     text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
-    sep, quote = options.sep, '"' if options.quote is None else options.quote
+    sep = options.sep
+    quote = '"' if options.quote is None else options.quote
     if hint := re.match(r'"?sep=([^\n"])"?[,;]*\n', text, re.IGNORECASE):
         # Excel's hint. An empty line takes its place, so that row numbers stay true.
-        sep, text = sep or hint[1], text[hint.end() - 1 :]
+        sep = sep or hint[1]
+        text = text[hint.end() - 1 :]
     if options.skip_rows or isinstance(options.header, int):
         # Likewise for the lines ruled out, whose quotes and commas then do no harm.
         left_out = options.left_out(text.count("\n") + 1)
@@ -92,7 +94,8 @@ def _regular_rows(content: bytes, start: int, width: int, sep: str, quote: str) 
     Quotes are checked first, since Arrow would overlook a stray one.
     """
     if sep == " " or (quote and content.find(quote.encode(), start) >= 0):
-        s, q = re.escape(sep), re.escape(quote)
+        s = re.escape(sep)
+        q = re.escape(quote)
         field = f"[^{s}{q}\n]{'+' if sep == ' ' else '*'}"
         field = f"(?:{field}|{q}(?:[^{q}\n]|{q}{q})*{q})" if quote else field
         lines = f"(?:(?:{field}(?:{s}{field})*)?(?:\n|$))*"
@@ -116,7 +119,8 @@ def _records(
     lines: Iterable[str], sep: str, quote: str, options: Options
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number and the fields of each row. Unbalanced quotes are an error."""
-    reader, start = separators.csv_reader(lines, sep, quote, strict=True), 1
+    reader = separators.csv_reader(lines, sep, quote, strict=True)
+    start = 1
     try:
         for row in reader:
             # Two stray quotation marks make valid CSV that swallows the rows between them.

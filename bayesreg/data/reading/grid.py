@@ -37,7 +37,8 @@ class Grid:
         cls, records: Mapping[int, list[str]], thousands: str | None, rest: pa.Table | None = None
     ) -> Grid:
         """Build a grid from ``records``, keyed by row number, and the ``rest`` that follow them."""
-        rows, widths = np.array(list(records)), np.array([len(row) for row in records.values()])
+        rows = np.array(list(records))
+        widths = np.array([len(row) for row in records.values()])
         if not widths.any():
             raise BayesRegError("Every row is empty; expected column names and rows.")
         rest = pa.table({}) if rest is None else rest
@@ -54,11 +55,12 @@ class Grid:
             coded = pa.chunked_array(
                 pool.map(_digit_patterns, chain(*columns))
             ).unify_dictionaries()
-        shapes = pc.utf8_trim(coded.chunk(0).dictionary, _PADDING)
+        padded = coded.chunk(0).dictionary
+        shapes = pc.utf8_trim(padded, _PADDING)
         shape_kinds = classify(shapes, thousands)
         kinds = np.concatenate([shape_kinds.take(c.indices.to_numpy()) for c in coded.chunks])
         columns = list(map(pa.chunked_array, columns))
-        if not shapes.equals(coded.chunk(0).dictionary):
+        if not shapes.equals(padded):
             columns = [pc.utf8_trim(column, _PADDING) for column in columns]
         cells = pa.table(columns, names=[""] * len(columns))
         return cls(cells, kinds.reshape(len(columns), -1).T, rows, widths)
@@ -68,7 +70,9 @@ class Grid:
 
     def __getitem__(self, which: slice | np.ndarray) -> Grid:
         cells = self.cells[which] if isinstance(which, slice) else self.cells.filter(which)
-        kinds, rows, widths = self.kinds[which], self.rows[which], self.widths[which]
+        kinds = self.kinds[which]
+        rows = self.rows[which]
+        widths = self.widths[which]
         return replace(self, cells=cells, kinds=kinds, rows=rows, widths=widths)
 
     def has(self, kind: Kind) -> np.ndarray:

@@ -34,17 +34,19 @@ def find_table(grid: Grid, options: Options) -> Grid:
     header = [re.sub(r"\s*\n\s*", " ", cell) for cell in grid.row(top)[: grid.widths[top]]]
     body = grid[top + 1 :]
     if options.header is None:
-        header, body = [""] * len(header), grid
+        header = [""] * len(header)
+        body = grid
     if not len(body):
         raise BayesRegError(
             f"There are no rows of data below row {grid.cite(top)}. If that row is data, pass "
             f"header=None."
         )
+    header_row = grid.rows[top]
     if options.header is not None and _has_row_names(body, len(header), options):
         header.insert(0, "")
     if grid.sep is not None:
-        _check_widths(body, header, grid.rows[top], options)
-    names = _column_names(body, header, grid.rows[top], options)
+        _check_widths(body, header, header_row, options)
+    names = _column_names(body, header, header_row, options)
     if len(names) == 1 and not options.skip_rows and (skips := np.diff(body.rows) > 1).any():
         warn(
             f"Left out empty rows, first row {body.rows[skips.argmax()] + 1}. In a table of one "
@@ -60,7 +62,7 @@ def find_table(grid: Grid, options: Options) -> Grid:
         if codes := spellings_for(name, options.na_values):
             kind[column.to_pandas().isin(codes)] = Kind.MISSING
     table = replace(body, cells=cells, kinds=kinds)
-    return without_stray_rows(table, grid.rows[top], options) if options.check_rows else table
+    return without_stray_rows(table, header_row, options) if options.check_rows else table
 
 
 def _find_header(grid: Grid) -> int:
@@ -69,7 +71,8 @@ def _find_header(grid: Grid) -> int:
     It is the first row that is as full as the data, unless there is evidence against that. A
     doubtful choice warns, and a row that looks like data is an error.
     """
-    filled, numbers = ~grid.has(Kind.BLANK), grid.has(Kind.NUMBER).sum(axis=1)
+    filled = ~grid.has(Kind.BLANK)
+    numbers = grid.has(Kind.NUMBER).sum(axis=1)
     if grid.quoted and set(grid.widths[1:] - grid.widths[0]) == {1} and numbers[1]:
         return 0  # R's header, one field short, which would pass for a title
     counts = filled.sum(axis=1)

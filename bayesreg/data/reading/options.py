@@ -103,12 +103,14 @@ def _strings(name: str, value: Any) -> tuple[str, ...]:
 
 def _check_marks(arguments: dict[str, Any]) -> None:
     """Check sep, quote, decimal and thousands, and infer the decimal mark from thousands."""
-    sep, quote = arguments["sep"], arguments["quote"]
+    sep = arguments["sep"]
+    quote = arguments["quote"]
     if sep is not None and (len(sep) != 1 or sep in "\r\n" or sep == (quote or '"')):
         raise BayesRegError(f"sep must be one character, such as ';' or '\\t'; got {sep!r}.")
     if quote is not None and (len(quote) > 1 or quote.isspace() or quote in (",", ";", "|")):
         raise BayesRegError(f"quote must be a quotation mark, or '' for none; got {quote!r}.")
-    decimal, thousands = arguments["decimal"], arguments["thousands"]
+    decimal = arguments["decimal"]
+    thousands = arguments["thousands"]
     check_choice("value of decimal=", decimal, (".", ",", None))
     check_choice("value of thousands=", thousands, (",", ".", " ", "'", "", None))
     if decimal and decimal == thousands:

@@ -14,11 +14,14 @@ from bayesreg.base.errors import BayesRegError
 from bayesreg.data.reading.spellings import NUMBER, matches
 
 # Any run of spaces and tabs; and only a run of two or more, so that a label may hold a space.
-SPACES, WIDE_SPACES = " ", "  "
+SPACES = " "
+WIDE_SPACES = "  "
 _SEPARATORS = ",;\t|"
 # Web pages pad with no-break spaces, but a single one may stand between thousands.
 _BLANKS = " \t\xa0"
 _RUNS = {SPACES: f"[{_BLANKS}]{{2,}}|[ \t]", WIDE_SPACES: f"[{_BLANKS}]{{2,}}|\t"}
+type _Rows = list[list[str]]  # The fields of each line.
+
 _is_number = re.compile(NUMBER).fullmatch
 _has_separator = re.compile(f"[{_SEPARATORS}]").search
 
@@ -66,7 +69,7 @@ def find_separator(lines: list[str], quote: str) -> str:
     return best
 
 
-def _split_lines(lines: list[str], sep: str, quote: str) -> list[list[str]]:
+def _split_lines(lines: list[str], sep: str, quote: str) -> _Rows:
     """Split lines into fields at ``sep``; no rows if the csv module fails on them."""
     try:
         return list(csv_reader(lines, sep, quote, strict=False))
@@ -74,7 +77,7 @@ def _split_lines(lines: list[str], sep: str, quote: str) -> list[list[str]]:
         return []
 
 
-def _even_rows(rows: list[list[str]]) -> list[list[str]]:
+def _even_rows(rows: _Rows) -> _Rows:
     """The rows that have the most common number of fields, counting only those with several."""
     width = mode([len(row) for row in rows if len(row) > 1] or [-1])
     return [row for row in rows if len(row) == width]
@@ -89,14 +92,16 @@ def _separator_score(lines: list[str], sep: str, quote: str) -> tuple[float, flo
     rows = _split_lines(lines, sep, quote)
     if not (even := _even_rows(rows)):
         return 0.0, 0.0
-    cells, shape = pa.array([cell.strip() for row in even for cell in row]), (len(even), -1)
+    cells = pa.array([cell.strip() for row in even for cell in row])
+    shape = (len(even), -1)
     numbers = matches(cells, NUMBER).reshape(shape)
     unsplit = matches(cells, f".*[{_SEPARATORS}].*").reshape(shape) & ~numbers
-    whole, size = numbers[~unsplit.any(axis=1)], len(rows) * len(even[0])
+    whole = numbers[~unsplit.any(axis=1)]
+    size = len(rows) * len(even[0])
     return (numbers.size + whole.sum()) / size, (numbers.size + numbers.sum()) / size
 
 
-def _table_rows(rows: list[list[str]]) -> list[list[str]]:
+def _table_rows(rows: _Rows) -> _Rows:
     """The rows of the usual length, after any header that is one field short, as R writes it."""
     if not (even := _even_rows(rows)):
         return []

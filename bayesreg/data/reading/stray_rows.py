@@ -32,7 +32,8 @@ def without_stray_rows(table: Grid, header_row: int, options: Options) -> Grid:
             DataWarning,
         )
         table = table[1:]
-    filled, words = ~table.has(Kind.BLANK), ~table.has(Kind.NOT_WORD)
+    filled = ~table.has(Kind.BLANK)
+    words = ~table.has(Kind.NOT_WORD)
     after_break = np.append(False, np.diff(table.rows) > 1)
 
     if len(names) > 1 and numeric.any():
@@ -64,15 +65,18 @@ def without_stray_rows(table: Grid, header_row: int, options: Options) -> Grid:
 
 def _starts_with_units(table: Grid, numeric: np.ndarray) -> bool:
     """Whether the first row holds no label and no measurement, but units or dashes for them."""
-    cells, names, first = table.row(0), table.cells.column_names, table[:1]
+    cells = table.row(0)
+    names = table.cells.column_names
+    first = table[:1]
     # Otherwise the row may just as well be a stray value, or the true header.
     if len(names) == 1 or cells == names or any(re.fullmatch(NUMBER, name) for name in names):
         return False
     units = np.isin(cells, DASHES) & first.has(Kind.MAYBE_MISSING)[0]
     for k in np.flatnonzero(~first.has(Kind.NOT_WORD)).tolist():
         # A word that comes again further down, such as "refused", is a value.
-        if re.fullmatch(_UNIT, cells[k]) and pc.index(table.cells[k][1:], cells[k]).as_py() < 0:
-            units[k] = numeric[k] or cells[k][0] + cells[k][-1] in ("()", "[]")
+        word = cells[k]
+        if re.fullmatch(_UNIT, word) and pc.index(table.cells[k][1:], word).as_py() < 0:
+            units[k] = numeric[k] or word[0] + word[-1] in ("()", "[]")
     return bool((units | first.has(Kind.BLANK)[0]).all() and (units & numeric).any())
 
 

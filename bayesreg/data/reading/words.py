@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 
 import pandas as pd
 
@@ -38,16 +39,17 @@ def as_dates(name: str, values: pd.Series) -> pd.Series | None:
         return bool(re.fullmatch(pattern, present.iloc[0]) and present.str.fullmatch(pattern).all())
 
     if all_match(_ISO):
-        readings = [_parse_iso(values)]
+        with suppress(ValueError):
+            return pd.to_datetime(values, format="ISO8601")
     elif shape := next((shape for shape in _SHAPES if all_match(shape + _TIME)), None):
         plain = values.str.replace(r", (\d+:)", r" \1", regex=True)
         plain = plain.str.replace(r"(\d)([AaPp][Mm])$", r"\1 \2", regex=True)
         readings = [_parse(plain, date_format) for date_format in _SHAPES[shape]]
+        valid = [dates for dates in readings if dates is not None]
+        if valid and valid[0].equals(valid[-1]):
+            return valid[0]
     else:
         return None
-    valid = [dates for dates in readings if dates is not None]
-    if valid and valid[0].equals(valid[-1]):
-        return valid[0]
     warn(
         f"Column {name!r} was read as text: it looks like dates, such as {present.iloc[0]!r}, but "
         f"they have no single reading. Pass text=[{name!r}], and convert it with "
@@ -57,17 +59,10 @@ def as_dates(name: str, values: pd.Series) -> pd.Series | None:
     return values
 
 
-def _parse_iso(values: pd.Series) -> pd.Series | None:
-    """Parse ISO 8601 dates and times. Give None if one does not fit."""
-    try:
-        return pd.to_datetime(values, format="ISO8601")
-    except ValueError:
-        return None
-
-
 def _parse(values: pd.Series, date_format: str) -> pd.Series | None:
     """Read each value as this date and any time of day. Give None if one does not fit."""
-    unread, parts = values.dropna(), []
+    unread = values.dropna()
+    parts = []
     for time_format in _TIME_FORMATS:
         dates = pd.to_datetime(unread, format=date_format + time_format, errors="coerce")
         if dates.notna().any():

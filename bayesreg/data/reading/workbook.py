@@ -50,7 +50,8 @@ def _read_sheet(content: bytes, options: Options) -> _Cells:
         name = _only_table(visible)
         cells = visible[name]
     elif options.sheet in sheets:
-        name, cells = options.sheet, _sheet_cells(sheets[options.sheet])
+        name = options.sheet
+        cells = _sheet_cells(sheets[options.sheet])
     else:
         raise unknown("sheet", options.sheet, sheets)
     values = {place: value for place, value in cells.items() if value is not None}
@@ -75,12 +76,13 @@ def _sheet_cells(sheet: Any) -> _Cells:
 
 def _only_table(sheets: dict[str, _Cells]) -> str:
     """The name of the one sheet that holds a table, passing over empty sheets and notes."""
-    used, tables = [], []
+    used = []
+    tables = []
     for name, cells in sheets.items():
-        values = {place: value for place, value in cells.items() if value not in (None, "")}
-        if values:
+        columns = {column for (_, column), value in cells.items() if value not in (None, "")}
+        if columns:
             used.append(name)
-        if len({column for _, column in values}) > 1 or any(map(_is_number, values.values())):
+        if len(columns) > 1 or any(map(_is_number, cells.values())):
             tables.append(name)
     candidates = tables or used
     if not candidates:
@@ -132,7 +134,8 @@ def _cell_text(value: Any) -> str:
 
 def _as_grid(cells: _Cells, options: Options) -> Grid:
     """Turn a worksheet's values into a grid of text, marking those that were stored as numbers."""
-    rows, columns = {row for row, _ in cells}, sorted({column for _, column in cells})
+    rows = {row for row, _ in cells}
+    columns = sorted({column for _, column in cells})
     rows -= options.left_out(max(rows, default=0))
     values = {row: [cells.get((row, column), "") for column in columns] for row in sorted(rows)}
     grid = Grid.of({row: list(map(_cell_text, values[row])) for row in values}, options.thousands)
