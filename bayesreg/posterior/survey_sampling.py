@@ -9,7 +9,7 @@ of theta, and the second sum is the units' deviations times those multipliers.
 
 from __future__ import annotations
 
-from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -37,20 +37,15 @@ class _Totals:
     """
 
     def __init__(self, units: SampledUnits) -> None:
-        self.units = units
-        stratum, repeats = units.per_unit()
-        self._repeats = repeats
-        self._stratum = np.concatenate([stratum, np.arange(len(units.sizes))])
+        self.units, (stratum, self._repeats) = units, units.per_unit()
+        self._stratum = np.append(stratum, np.arange(len(units.sizes)))
         factor = scores.bessel_factor(units.sizes)
-        self._scale = np.sqrt(np.concatenate([repeats, units.emptied]) * factor[self._stratum])
+        self._scale = np.sqrt(np.append(self._repeats, units.emptied) * factor[self._stratum])
         self._per_unit = (units.sizes > 1) / units.sizes
-
-    def __len__(self) -> int:
-        return len(self._stratum)
 
     def of(self, values: np.ndarray) -> np.ndarray:
         """The centred and scaled total of each unit, from a value for each row."""
-        sums = np.bincount(self.units.codes, values, len(self))
+        sums = np.bincount(self.units.codes, values, len(self._stratum))
         means = np.bincount(self._stratum, sums) * self._per_unit
         sums[: len(self._repeats)] /= self._repeats
         return self._scale * (sums - means[self._stratum])
@@ -63,42 +58,25 @@ class _Totals:
         return own[self.units.codes] - means[self.units.stratum]
 
 
-def _multipliers(count: int, draws: int, seed: list[int]) -> tuple[sparse.csr_array, np.ndarray]:
-    """Standard normal multipliers, as (units, draws), in a sparse factor and a dense one.
-
-    Each unit's have the mean zero.
-    """
-    rng, size = np.random.default_rng(seed), min(count, _MULTIPLIERS)
-    shared = rng.permutation(count) % size
-    signs = sparse.csr_array((rng.choice([-1.0, 1.0], count), shared, np.arange(count + 1)))
-    normal = rng.standard_normal((size, draws), dtype=np.float32)
-    return signs, normal - normal.mean(axis=1, keepdims=True)
-
-
 class RowSampling:
     """The sampling noise of averages over one survey fit's training rows."""
 
     @single_threaded
     def __init__(self, posterior: Posterior) -> None:
         spec, theta = posterior.spec, posterior.flat
-        layout, weights = scores.layout_of(spec, theta), spec.training.counts
-        self._units = units = sampled_units(spec)
-        self._totals = _Totals(units)
-        self._columns = columns = scores.Columns(spec, layout, u := layout.unbounded(theta))
-        rows = scores.Gradients.of(spec, layout, columns, theta)
-        self._scores = weights * rows.scores
+        self._fit = fit = scores.Linearisation(
+            spec, theta, sampled_units(spec), spec.training.counts
+        )
+        self._totals, self._scores = _Totals(fit.units), fit.weights * fit.scores
         # Draws relate to the gradient by (H + P)^-1. Where H + P is the identity, the symmetric
         # roots of their covariance and of the gradient's therefore have the same axes.
-        z = columns.centred(u)
-        precision = scores.positive_part(
-            scores.curvature(spec, columns, rows, weights) + columns.prior
-        )
-        precision = sandwich_parts.posterior_precision(spec.family, precision, z)
+        precision = scores.positive_part(fit.fitted_curvature() + fit.prior)
+        precision = sandwich_parts.posterior_precision(spec.family, precision, fit.z)
         inverse = scores.inverse_root(precision)
-        whitened = z @ precision @ inverse
-        self._standard = whitened @ scores.inverse_root(whitened.T @ whitened / len(z))
-        by_units = inverse @ scores.between_units(columns, units, self._scores) @ inverse
-        scaling = scores.inverse_root(by_units + inverse @ columns.prior @ inverse)
+        whitened = fit.z @ precision @ inverse
+        self._standard = whitened @ scores.inverse_root(whitened.T @ whitened / len(theta))
+        by_units = inverse @ fit.between_units(self._scores) @ inverse
+        scaling = scores.inverse_root(by_units + inverse @ fit.prior @ inverse)
         # With S the units' totals of the gradient, S @ _loadings is the covariance of their
         # multipliers with `_standard`. `_remainder` gives the root of what that leaves of them.
         self._loadings = inverse @ scaling
@@ -110,20 +88,22 @@ class RowSampling:
         self._seed = int(
             np.random.SeedSequence(theta[0].copy().view(np.uint32)).generate_state(1)[0]
         )
-
-    @cached_property
-    def _of_units(self) -> tuple[sparse.csr_array, np.ndarray]:
-        """The `_multipliers` of the sampled units."""
-        return _multipliers(len(self._totals), len(self._standard), [self._seed, 0])
-
-    @cached_property
-    def _of_rows(self) -> tuple[sparse.csr_array, np.ndarray]:
-        """The `_multipliers` of the single rows."""
-        return _multipliers(len(self._units.stratum), len(self._standard), [self._seed, 1])
+        self._multipliers: dict[bool, Any] = {}
 
     def _independent(self, totals: np.ndarray, by_rows: bool = False) -> np.ndarray:
-        """Draws of the sum of ``totals`` times multipliers that are independent of theta."""
-        signs, normal = self._of_rows if by_rows else self._of_units
+        """Draws of the sum of ``totals`` times multipliers that are independent of theta.
+
+        The units' multipliers, or those ``by_rows``, are drawn once. They are standard normal with
+        the mean zero, and are kept as (units, draws) in a sparse factor and a dense one.
+        """
+        if by_rows not in self._multipliers:
+            rng, count = np.random.default_rng([self._seed, int(by_rows)]), len(totals)
+            distinct = min(count, _MULTIPLIERS)
+            shared = rng.permutation(count) % distinct
+            signs = sparse.csr_array((rng.choice([-1.0, 1.0], count), shared, np.arange(count + 1)))
+            normal = rng.standard_normal((distinct, len(self._standard)), dtype=np.float32)
+            self._multipliers[by_rows] = signs, normal - normal.mean(axis=1, keepdims=True)
+        signs, normal = self._multipliers[by_rows]
         size = float(np.linalg.norm(totals))
         shares = (ratio_or(totals, np.array(size)) @ signs).astype(np.float32)
         draws = (shares @ normal).astype(float)
@@ -131,9 +111,9 @@ class RowSampling:
 
     def _draws(self, deviations: np.ndarray) -> np.ndarray:
         """Draws of a sum's sampling error, correlated with theta, from rows' ``deviations``."""
-        totals, columns = self._totals.of(deviations), self._columns
-        shared = columns.gradient(self._scores * self._totals.transposed(totals)) @ self._loadings
-        moves = columns.moves(self._loadings @ (self._remainder @ shared))
+        totals, fit = self._totals.of(deviations), self._fit
+        shared = fit.gradient(self._scores * self._totals.transposed(totals)) @ self._loadings
+        moves = fit.moves(self._loadings @ (self._remainder @ shared))
         rest = totals - self._totals.of((self._scores * moves).sum(axis=0))
         return self._standard @ shared + self._independent(rest)
 
@@ -143,7 +123,7 @@ class RowSampling:
         ``shares`` are the rows' weights in it, which add up to 1, and ``deviations`` are from the
         average.
         """
-        units = self._units
+        units = self._fit.units
         stratum, repeats = units.per_unit()
         of_units = np.bincount(units.codes, shares) / repeats
         if np.count_nonzero(of_units) == 1 and units.cluster is not None:
@@ -164,24 +144,6 @@ class RowSampling:
         return draws * np.sqrt(degrees.student_factor(count))
 
     @single_threaded
-    def noise(self, at: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """What to add to the draws of weighted averages over the training rows ``at``.
-
-        ``values`` is (..., len(at)), with each row's own value of what is averaged. The result is
-        (..., draws) and has the mean zero. Every call uses the same multipliers, so a contrast
-        between two results has the right spread.
-        """
-        count = len(self._units.stratum)
-        shares = np.bincount(at, weights / weights.sum(), count)
-        result = np.zeros((*values.shape[:-1], len(self._standard)))
-        for index in np.ndindex(values.shape[:-1]):
-            own = values[index]
-            if np.isfinite(own).all() and np.ptp(own) > _ROUNDING * np.abs(own).max():
-                centred = own - shares[at] @ own
-                size = np.abs(centred).max()
-                result[index] = size * self._of_one(shares, np.bincount(at, centred / size, count))
-        return result
-
     def added(
         self,
         draws: np.ndarray,
@@ -190,11 +152,21 @@ class RowSampling:
         values: np.ndarray,
         bounds: tuple[float, float] | None = None,
     ) -> np.ndarray:
-        """``draws`` with their `noise`, kept within ``bounds`` of (0, 1) or (0, inf).
+        """``draws`` of weighted averages over the training rows ``at``, plus sampling noise.
 
-        Bounded draws move on the logit or the log scale, so as to keep their mean.
+        ``values`` is (..., len(at)), with each row's own value of what is averaged, and ``draws``
+        is (..., draws). Every call uses the same multipliers, so a contrast between two results
+        has the right spread. Draws with ``bounds`` of (0, 1) or (0, inf) move on the logit or the
+        log scale. All keep their mean.
         """
-        noise = self.noise(at, weights, values)
+        count, noise = len(self._fit.weights), np.zeros((*values.shape[:-1], len(self._standard)))
+        shares = np.bincount(at, weights / weights.sum(), count)
+        for index in np.ndindex(values.shape[:-1]):
+            own = values[index]
+            if np.isfinite(own).all() and np.ptp(own) > _ROUNDING * np.abs(own).max():
+                centred = own - shares[at] @ own
+                size = np.abs(centred).max()
+                noise[index] = size * self._of_one(shares, np.bincount(at, centred / size, count))
         if bounds is None or not noise.any():
             return draws + noise
         mean = draws.mean(axis=-1, keepdims=True)

@@ -11,6 +11,7 @@ from bayesreg.diagnostics import default_priors
 from bayesreg.inference import exact
 from bayesreg.inference.modes import starts
 from bayesreg.inference.survey import prior_precision
+from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import PriorBlock
 from bayesreg.posterior.scores import prior_scores
 
@@ -86,3 +87,15 @@ def test_the_remedy_for_a_dominant_default_prior_is_an_argument_of_the_builder()
     assert str(problem).endswith("priors={'*': br.Prior('Flat')}.")
     answered = br.linear(formula, table, **problem.remedy)._spec
     assert not default_priors.problems(exact.fit(answered, **DRAWS))
+
+
+def test_the_plain_model_draws_cutpoints_that_have_priors_of_their_own():
+    import pymc as pm
+
+    means, data = [-1.0, 0.5], {"y": [1, 2, 3, 3]}
+    priors = {"cut": br.Prior("Normal", mu=means, sigma=1.5)}
+    model = br.glm("y ~ 1", data, family="ordinal", priors=priors).to_pymc()
+    cuts = pm.draw(model["cut"], 1000, random_seed=0, mode=distributions.interpreted())
+    free = np.random.default_rng(0).normal(means, 1.5, (100_000, 2))
+    rising = free[free[:, 0] < free[:, 1]]
+    assert (abs(cuts.mean(axis=0) - rising.mean(axis=0)) < 4 * rising.std(axis=0) / 1000**0.5).all()

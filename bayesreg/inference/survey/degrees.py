@@ -16,7 +16,7 @@ from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey.noise import Noise, ratio_or
 from bayesreg.inference.survey.scores import (
     CELLS,
-    Columns,
+    Linearisation,
     bessel_factor,
     dense,
     group_sums,
@@ -74,37 +74,26 @@ def satterthwaite(
 
 
 def _expected(
-    columns: Columns,
-    noises: list[Noise],
-    weights: np.ndarray,
-    units: SampledUnits,
-    steps: np.ndarray,
+    fit: Linearisation, steps: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """For batches of estimates: their slice, and each unit's expected variance and curvature.
 
     Each column of ``steps`` defines an estimate, as a direction in z.
     """
-    adder = group_sums(weights, units.codes)
-    for at in row_blocks(steps.shape[1], len(weights) * len(noises)):
-        pairs = list(zip(noises, columns.moves(steps[:, at]), strict=True))
-        variances: Any = sum(unit_variances(own, weights, units, moves) for own, moves in pairs)
+    adder = group_sums(fit.weights, fit.units.codes)
+    for at in row_blocks(steps.shape[1], fit.scores.size):
+        pairs = list(zip(fit.noises, fit.moves(steps[:, at]), strict=True))
+        variances: Any = sum(unit_variances(own, fit.weights, fit.units, m) for own, m in pairs)
         yield at, variances, adder @ sum(own.information[:, None] * m**2 for own, m in pairs)
 
 
-def of_clusters(
-    columns: Columns,
-    noises: list[Noise],
-    weights: np.ndarray,
-    units: SampledUnits,
-    steps: np.ndarray,
-    leverage: np.ndarray,
-) -> np.ndarray:
+def of_clusters(fit: Linearisation, steps: np.ndarray, leverage: np.ndarray) -> np.ndarray:
     """Each estimate's degrees of freedom in a sample of clusters.
 
     An estimate's error is the gradient times one column of ``steps``.
     """
-    parts = _expected(columns, noises, weights, units, steps)
-    return np.concatenate([satterthwaite(v, c, units, leverage[at]) for at, v, c in parts])
+    parts = _expected(fit, steps)
+    return np.concatenate([satterthwaite(v, c, fit.units, leverage[at]) for at, v, c in parts])
 
 
 def _winsorised(curvatures: np.ndarray, repeats: np.ndarray) -> np.ndarray:
@@ -112,23 +101,16 @@ def _winsorised(curvatures: np.ndarray, repeats: np.ndarray) -> np.ndarray:
 
     They are 1 if those rows hold nearly all of the curvature, and so are no outliers.
     """
-    each, count = curvatures / repeats[:, None], min(_OUTLIERS + 1, len(repeats))
-    top = np.argpartition(-each, count - 1, axis=0)[:count]
-    top = np.take_along_axis(top, np.argsort(-np.take_along_axis(each, top, 0), axis=0), 0)
-    rank = (np.cumsum(repeats[top], axis=0) <= _OUTLIERS).sum(axis=0, keepdims=True)
-    cap = np.take_along_axis(each, np.take_along_axis(top, rank.clip(max=count - 1), 0), 0)
-    factors = np.minimum(ratio_or(cap, each, 1.0), 1)
+    each = curvatures / repeats[:, None]
+    written_out = np.repeat(each, repeats.clip(max=_OUTLIERS + 1).astype(int), axis=0)
+    rank = max(len(written_out) - _OUTLIERS - 1, 0)
+    factors = np.minimum(ratio_or(np.partition(written_out, rank, axis=0)[rank], each, 1.0), 1)
     outlying = (factors * curvatures).sum(axis=0) > _LEAST_KEPT * curvatures.sum(axis=0)
     return np.where(outlying, factors, 1.0)
 
 
 def of_rows(
-    columns: Columns,
-    noises: list[Noise],
-    weights: np.ndarray,
-    units: SampledUnits,
-    steps: np.ndarray,
-    covariance: np.ndarray,
+    fit: Linearisation, steps: np.ndarray, covariance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each estimate's degrees of freedom without clusters, and the share of variance fitted away.
 
@@ -136,21 +118,19 @@ def of_rows(
     degrees of freedom, while an outlying value of a predictor among many rows leaves the standard
     error near the one that survey software reports.
     """
+    units = fit.units
     leverage: Any = sum(
-        weights / units.repeats * own.information * variances_of(x, covariance[part, part])
-        for own, x, part in zip(noises, columns.each, columns.parts, strict=True)
+        fit.weights / units.repeats * own.information * variances_of(x, covariance[part, part])
+        for own, x, part in zip(fit.noises, fit.designs, fit.parts, strict=True)
     )
+    degrees, lacking = np.zeros((2, steps.shape[1]))
     if (most := leverage.max()) < _NEGLIGIBLE:  # No row has a larger share of any estimate.
-        count = steps.shape[1]
-        return np.full(count, min(1 / most, units.degrees)), np.zeros(count)
-    degrees, lacking = np.empty((2, steps.shape[1]))
-    for at, variances, curvatures in _expected(columns, noises, weights, units, steps):
+        return degrees + min(1 / most, units.degrees), lacking
+    for at, variances, curvatures in _expected(fit, steps):
         kept = _winsorised(curvatures, units.repeats)
         variances, curvatures = kept * variances, kept * curvatures
-        absorbed = curvatures * kept * leverage[:, None]
-        lacking[at] = np.minimum(
-            ratio_or(absorbed.sum(axis=0), curvatures.sum(axis=0)), MOST_LEVERAGE
-        )
+        absorbed = leverage @ (curvatures * kept)
+        lacking[at] = np.minimum(ratio_or(absorbed, curvatures.sum(axis=0)), MOST_LEVERAGE)
         degrees[at] = satterthwaite(variances, curvatures, units, lacking[at])
     return degrees, lacking
 

@@ -20,7 +20,6 @@ from bayesreg.data.survey import SampledUnits, unequal
 from bayesreg.inference.posterior import Posterior
 from bayesreg.inference.survey import weights as effective
 from bayesreg.inference.survey.sandwich import Adjustment, Sandwich
-from bayesreg.inference.survey.scores import layout_of
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 from bayesreg.model.units import sampled_units
@@ -31,7 +30,7 @@ _FEWEST_DEGREES, _FEWEST_EFFECTIVE = 10, 5
 _ALONE = 0.6
 # Under these degrees of freedom, a positive parameter's interval spans orders of magnitude.
 _ONE_CLUSTER = 1.5
-_HALVINGS, _HELD_BACK = 8, 0.1
+_HELD_BACK = 0.1
 _EFFICIENT = 0.3
 # Effective weights have settled when a fit would change their logs by less than this, on average.
 _SETTLED, _MOST_FITS = 0.15, 3
@@ -80,27 +79,6 @@ def _few_units(spec: Spec, units: SampledUnits, leverage: np.ndarray) -> Iterato
         )
 
 
-def _moved_within_support(
-    spec: Spec, theta: np.ndarray, moves: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """The draws plus ``moves``, each halved until the priors allow it; and the share cut short.
-
-    The moves are on the unbounded scale.
-    """
-    layout = layout_of(spec, theta)
-    u = layout.unbounded(theta)
-    result, left, shares = theta.copy(), np.arange(len(theta)), []
-    for halving in range(_HALVINGS):
-        moved = layout.bounded(u[left] + moves[left] / 2**halving)[0]
-        with np.errstate(all="ignore"):
-            possible = np.isfinite(spec.log_prior(moved)).all(axis=1)
-        result[left[possible]], left = moved[possible], left[~possible]
-        shares.append(len(left) / len(theta))
-        if not len(left):
-            break
-    return result, shares[0]
-
-
 def _weighted(spec: Spec, weights: np.ndarray) -> Spec:
     """The same model, with these ``weights`` as the powers of its rows' likelihoods."""
     if np.array_equal(weights, spec.training.counts):
@@ -131,7 +109,7 @@ def _with_learned_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, 
     """Fit a survey's hierarchical model up to three times, until its effective weights settle."""
     for _ in range(_MOST_FITS):
         posterior, sandwich = run(weights)
-        revised = sandwich.effective_weights()
+        revised = effective.revised(sandwich)
         if np.average(np.abs(np.log(revised / weights)), weights=weights) < _SETTLED:
             break
         weights = revised
@@ -168,8 +146,7 @@ def fit(
             "priors, or more draws."
         ) from None
     power = float(posterior.spec.training.counts.sum() / weights.sum())
-    flat, checks = posterior.flat, announce(posterior).diagnostics
-    theta, held = _moved_within_support(spec, flat, found.moves)
+    checks = announce(posterior).diagnostics
     problems = list(_few_units(spec, units, found.leverage))
     vague = [name for name, at in spec.layout.scalars.items() if found.degrees[at] < _ONE_CLUSTER]
     if vague and not problems and units.cluster is not None:
@@ -181,13 +158,13 @@ def fit(
                 names=listing(vague),
             )
         )
-    if held > _HELD_BACK:
+    if found.held > _HELD_BACK:
         problems.append(
             _doubt(
                 "The design-based spread is rough, since it would take {share:.0%} of the draws "
                 "past the bound of a prior, or cutpoints out of order. Use priors without bounds, "
                 "or merge rare levels.",
-                share=held,
+                share=found.held,
             )
         )
     for problem in problems:
@@ -195,14 +172,14 @@ def fit(
 
     head = slice(len(spec.layout.indices("coef")) or spec.layout.mu_width or spec.layout.head)
     with np.errstate(all="ignore"):
-        ratios = theta[:, head].var(axis=0) / flat[:, head].var(axis=0) / power
+        ratios = (found.theta.var(axis=0) / posterior.flat.var(axis=0))[head] / power
     values = {"min_design_effect": float(ratios.min()), "max_design_effect": float(ratios.max())}
     values["min_degrees_of_freedom"] = float(np.nanmin(found.degrees[: spec.layout.head]))
     if not np.isclose(power, 1):
         values["likelihood_power"] = power
     return Posterior(
         spec,
-        theta.reshape(posterior.theta.shape),
+        found.theta.reshape(posterior.theta.shape),
         posterior.method,
         posterior.options,
         checks.adding(*problems)._replace(values=checks.values | values),

@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.data.rows import Columns as TermColumns
+from bayesreg.data.rows import Columns
 from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey.degrees import student_factor
 from bayesreg.inference.survey.noise import Noise, cross_codes, ratio_or
-from bayesreg.inference.survey.scores import Columns, bessel_factor, positive_part
+from bayesreg.inference.survey.scores import Linearisation, bessel_factor, group_sums, positive_part
 from bayesreg.model.priors.group_effects import GroupEffectsPrior, sds_and_correlations
 from bayesreg.model.spec import Spec
 
@@ -34,7 +34,7 @@ class Term(NamedTuple):
     """
 
     block: GroupEffectsPrior
-    rows: TermColumns
+    rows: Columns
     at: np.ndarray
     weights: np.ndarray
     noise: Noise
@@ -53,30 +53,26 @@ class Term(NamedTuple):
         return np.maximum(degrees, 0) / (degrees + _POOLED_DEGREES)
 
 
-def terms_of(
-    spec: Spec, columns: Columns, noises: list[Noise], units: SampledUnits, weights: np.ndarray
-) -> Iterator[Term]:
-    """A `Term` for each group term, whose levels are weighted by their mean survey ``weights``."""
-    for block, rows in zip(spec.group_priors, spec.training.groups, strict=True):
-        at = columns.positions(block.effect_indices).reshape(len(block.effects), -1)
-        means = np.bincount(rows.codes, weights) / np.bincount(rows.codes, units.repeats)
-        noise = noises[columns.names.index(block.parameter)]
+def terms_of(fit: Linearisation) -> Iterator[Term]:
+    """A `Term` for each group term, whose levels are weighted by their mean survey weights."""
+    for block, rows in zip(fit.spec.group_priors, fit.spec.training.groups, strict=True):
+        at = fit.positions(block.effect_indices).reshape(len(block.effects), -1)
+        means = np.bincount(rows.codes, fit.weights) / np.bincount(rows.codes, fit.units.repeats)
+        noise = fit.noises[fit.names.index(block.parameter)]
         yield Term(block, rows, at, means / means.mean(), noise)
 
 
-def within_levels(columns: Columns, curvature: np.ndarray) -> np.ndarray:
+def within_levels(fit: Linearisation, curvature: np.ndarray) -> np.ndarray:
     """Directions in z that move one fixed parameter, and offset it by the group effects.
 
     Returns (z, fixed parameters). What is left of a fixed column is its contrasts within the
     levels.
     """
-    effects, basis = columns.is_effect, np.eye(len(curvature))[:, ~columns.is_effect]
-    if effects.any():
-        own = np.ix_(effects, effects)
-        # Crossed terms can stand in for each other, and a trace of their priors decides which does.
-        ridge = 1e-6 * min(np.trace(curvature[own]) / np.trace(columns.prior[own]), 1.0)
-        regular = curvature[own] + ridge * columns.prior[own]
-        basis[effects] = -np.linalg.solve(regular, curvature[np.ix_(effects, ~effects)])
+    effects, own = fit.is_effect, np.ix_(fit.is_effect, fit.is_effect)
+    # Crossed terms can stand in for each other, and a trace of their priors decides which does.
+    ridge = 1e-6 * min(np.trace(curvature[own]) / np.trace(fit.prior[own]), 1.0)
+    regular, basis = curvature[own] + ridge * fit.prior[own], np.eye(len(effects))[:, ~effects]
+    basis[effects] = -np.linalg.solve(regular, curvature[np.ix_(effects, ~effects)])
     return basis
 
 
@@ -101,10 +97,9 @@ def shared_by_clusters(terms: list[Term], units: SampledUnits, gradients: np.nda
         np.add.at(totals, cluster, own)
         squares = squares + own.T @ own
     stratum, sizes = units.per_unit()[0], units.sizes
-    sums = np.zeros((len(sizes), len(nothing)))
-    np.add.at(sums, stratum, totals)
-    factors = bessel_factor(sizes)
-    between = totals.T * factors[stratum] @ totals - sums.T * (factors * (sizes > 1) / sizes) @ sums
+    totals *= np.sqrt(bessel_factor(sizes))[stratum, None]
+    sums = group_sums(((sizes > 1) / np.sqrt(sizes))[stratum], stratum) @ totals
+    between = totals.T @ totals - sums.T @ sums
     return positive_part(student_factor(units.degrees) * between - squares)
 
 

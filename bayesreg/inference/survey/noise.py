@@ -14,8 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.data.survey import SampledUnits
-from bayesreg.inference.survey.scores import Columns, Gradients, dense
-from bayesreg.model.spec import Spec
 
 # A dispersion this near 1 is the model's own: residuals of fitted levels are off by as much.
 _NEAR = 0.15
@@ -121,40 +119,3 @@ def _dispersion(
     found = squares.sum() / expected.sum()
     error = np.sqrt(((squares - found * expected) ** 2 / repeats).sum()) / expected.sum()
     return float(found) if abs(found - 1) > max(2 * error, _NEAR) else 1.0
-
-
-def of_predictors(
-    spec: Spec, columns: Columns, rows: Gradients, weights: np.ndarray, units: SampledUnits
-) -> list[Noise]:
-    """Estimate a `Noise` model for the predictor of each of the family's parameters."""
-    noises = []
-    for k, (name, scores) in enumerate(zip(columns.names, rows.scores, strict=True)):
-        # An observed information may be negative on some rows, and is zero beside a kink.
-        observed = rows.information[k][k]
-        positive = np.maximum(observed, 0)
-        if (total := weights @ observed) > 0:
-            information = positive * total / (weights @ positive)
-        else:
-            information = np.full(len(scores), np.average(scores**2, weights=weights))
-        groupings = [term.codes for term in spec.training.groups if term.parameter == name]
-        noises.append(Noise.estimate(scores, information, weights, units, groupings))
-    return noises
-
-
-def excess(
-    columns: Columns, rows: Gradients, noises: list[Noise], weights: np.ndarray, units: SampledUnits
-) -> np.ndarray:
-    """J - H in z: the gradient's covariance under the working models, less the curvature."""
-    triangle = [list(row) for row in rows.information]
-    for k, own in enumerate(noises):
-        triangle[k][k] = own.information
-        for j in range(k + 1):
-            dispersion = np.sqrt(own.dispersion * noises[j].dispersion)
-            triangle[k][j] = triangle[k][j] * (dispersion * weights / units.repeats - 1)
-    total = columns.gram(triangle, weights)
-    if units.cluster is not None:
-        shifts = [np.sqrt(own.cluster_variance) * weights * own.information for own in noises]
-        sums = columns.totals(units.cluster, np.array(shifts))
-        for part in columns.parts:
-            total[part, part] += dense(sums[:, part].T @ sums[:, part])
-    return total

@@ -17,9 +17,15 @@ import numpy as np
 from scipy import linalg
 
 from bayesreg.data.survey import SampledUnits
-from bayesreg.inference.survey import degrees, groups, noise, prior_precision, scores
-from bayesreg.inference.survey import weights as effective
-from bayesreg.inference.survey.scores import STEP, matrix_function, positive_part
+from bayesreg.inference.survey import degrees, groups, prior_precision
+from bayesreg.inference.survey.noise import ratio_or
+from bayesreg.inference.survey.scores import (
+    STEP,
+    Linearisation,
+    matrix_function,
+    positive_part,
+    variances_of,
+)
 from bayesreg.model.families import sandwich_parts
 from bayesreg.model.spec import Spec
 
@@ -27,16 +33,19 @@ from bayesreg.model.spec import Spec
 _COEFFICIENT_SLACK, _PREDICTION_SLACK = 0.005, 0.2
 # A Newton step of fewer posterior sds than this is taken as the last.
 _NEAR, _NEWTON_STEPS = 2.0, 10
+_HALVINGS = 8
 
 
 class Adjustment(NamedTuple):
-    """The ``moves`` to add to each draw, on the unbounded scale, and the mean design ``effect``.
+    """The design-based draws ``theta``, and the mean design ``effect``.
 
-    A parameter's ``leverage`` is about one over the number of units that inform it. ``degrees`` has
-    the degrees of freedom of the parameters that are not group effects, and NaN elsewhere.
+    ``held`` is the share of draws whose move was cut short by the bound of a prior. A parameter's
+    ``leverage`` is about one over the number of units that inform it. ``degrees`` has the degrees
+    of freedom of the parameters that are not group effects, and NaN elsewhere.
     """
 
-    moves: np.ndarray
+    theta: np.ndarray
+    held: float
     effect: float
     leverage: np.ndarray
     degrees: np.ndarray
@@ -72,73 +81,45 @@ def _stretch(e: np.ndarray, target: np.ndarray) -> np.ndarray:
     than the curvature says. That width is the prior's, so it grows little, and is all but never
     taken away.
     """
-    most = (
-        sandwich_parts.EXCESS * (1 + np.sqrt(2 * len(target) / len(e))) ** 2
-    )  # Beyond Monte Carlo error.
+    # The largest variance of the whitened draws that Monte Carlo error can explain.
+    most = sandwich_parts.EXCESS * (1 + np.sqrt(2 * len(target) / len(e))) ** 2
     part = matrix_function(
         e.T @ e / len(e), lambda variance: np.sqrt(most / np.maximum(variance, most))
     )
-    change, less = (
-        matrix_function(target, lambda size: np.sqrt(size) - 1),
-        np.linalg.matrix_power(part, 4),
-    )
+    change = matrix_function(target, lambda size: np.sqrt(size) - 1)
+    less = np.linalg.matrix_power(part, 4)
     wider = positive_part(change)
     return part @ wider @ part + less @ (change - wider) @ less
 
 
-class Sandwich:
+class Sandwich(Linearisation):
     """Computes the design-based adjustment of the pseudo-posterior draws ``theta``.
 
-    ``weights`` are the survey's own, of which those in ``spec`` are a rescaling. Raises LinAlgError
-    where the posterior has no usable curvature.
+    ``curvature`` is H under the fitted weights, and ``excess`` the working models' J - H. H + P has
+    the Cholesky ``factor``, and the inverse ``covariance``. Raises LinAlgError where the posterior
+    has no usable curvature.
     """
 
     def __init__(
         self, spec: Spec, theta: np.ndarray, units: SampledUnits, weights: np.ndarray
     ) -> None:
-        self.spec, self.theta, self.units = spec, theta, units
-        self.layout, self.fitted = scores.layout_of(spec, theta), spec.training.counts
-        self.weights = weights * self.fitted.sum() / weights.sum()
-        self.u = self.layout.unbounded(theta)
-        self.columns = columns = scores.Columns(spec, self.layout, self.u)
-        self.z = columns.centred(self.u)
-        self.rows = scores.Gradients.of(spec, self.layout, columns, theta)
-        curvature = scores.curvature(spec, columns, self.rows, self.fitted)
-        if not np.isfinite(curvature).all():
+        super().__init__(spec, theta, units, weights)
+        self.theta, precision = theta, self.fitted_curvature() + self.prior
+        if not np.isfinite(precision).all():
             raise np.linalg.LinAlgError
-        self.factor = sandwich_parts.precision_factor(
-            spec.family, curvature + columns.prior, self.z
-        )
-        self.curvature = self.factor @ self.factor.T - columns.prior
-        self.noises, self.excess = self._working_model()
-        self.shift = np.zeros(len(curvature))
+        self.factor = sandwich_parts.precision_factor(spec.family, precision, self.z)
+        self.covariance = linalg.cho_solve((self.factor, True), np.eye(len(precision)))
+        self.curvature = self.factor @ self.factor.T - self.prior
+        self.excess = self.expected_excess(self.fitted)
 
-    def _working_model(self) -> tuple[list[noise.Noise], np.ndarray]:
-        """Each predictor's noise model at the fitted weights, and the J - H that they imply."""
-        noises = noise.of_predictors(self.spec, self.columns, self.rows, self.fitted, self.units)
-        return noises, noise.excess(self.columns, self.rows, noises, self.fitted, self.units)
-
-    def _shifted(self, step: np.ndarray) -> Sandwich:
-        """A copy whose scores and curvature are taken after moving all draws by ``step`` in z."""
-        columns, other, u = self.columns, copy.copy(self), self.u.copy()
-        other.shift = self.shift + step
-        u[:, columns.indices] += linalg.solve_triangular(columns.r, other.shift)
-        other.rows = scores.Gradients.of(self.spec, self.layout, columns, self.layout.bounded(u)[0])
-        before, after = (columns.gram(one.rows.information, self.fitted) for one in (self, other))
-        other.curvature = self.curvature + after - before
-        other.noises, other.excess = other._working_model()
+    def _shifted(self, shift: np.ndarray) -> Sandwich:
+        """A copy whose scores and curvature are taken after moving all draws by ``shift`` in z."""
+        other, u = copy.copy(self), self.u.copy()
+        u[:, self.indices] += linalg.solve_triangular(self.r, shift)
+        other._average_derivatives(self.layout.bounded(u)[0])
+        change = self.gram(other.information - self.information, self.fitted)
+        other.curvature, other.excess = self.curvature + change, other.expected_excess(self.fitted)
         return other
-
-    def effective_weights(self) -> np.ndarray:
-        """Row weights for a refit, rescaled so that learned sds see the design's true noise."""
-        parts = self.columns, self.noises, self.curvature, self.excess
-        return effective.revised(self.spec, self.units, *parts)
-
-    def _corrected(self, weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-        """The gradient's covariance J, with each unit's total corrected for its leverage (CR2)."""
-        columns, units = self.columns, self.units
-        corrected = scores.corrected_for_leverage(columns, units, self.rows, weights, covariance)
-        return scores.between_units(columns, units, corrected)
 
     def _probes(self, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The linear combinations of the fixed parameters whose degrees of freedom are matched.
@@ -146,18 +127,17 @@ class Sandwich:
         They are the parameters themselves, then some typical predictions, as rows over z. Also
         returns the ridge of each, for `degrees.widened`.
         """
-        columns, fixed = self.columns, ~self.columns.is_effect
-        parameters = linalg.solve_triangular(columns.r, np.eye(len(fixed)))[fixed]
-        first, curvature = columns.parts[0], self.weights * self.noises[0].information
-        own = fixed[first]
+        fixed = ~self.is_effect
+        parameters = linalg.solve_triangular(self.r, np.eye(len(fixed)))[fixed]
+        own = np.flatnonzero(fixed[self.parts[0]])
         means = degrees.typical_predictions(
-            columns.each[0][:, own],
-            curvature,
+            self.designs[0][:, own],
+            self.weights * self.noises[0].information,
             self.units,
-            covariance[first, first][np.ix_(own, own)],
+            covariance[np.ix_(own, own)],
         )
         predictions = np.zeros((len(means), len(fixed)))
-        predictions[:, np.flatnonzero(own)] = means
+        predictions[:, own] = means
         slack = np.full(len(parameters) + len(means), _PREDICTION_SLACK)
         slack[: len(parameters) + 1] = _COEFFICIENT_SLACK
         return np.vstack([parameters, predictions])[:, fixed], slack
@@ -168,20 +148,12 @@ class Sandwich:
         A fitted mean absorbs some of the noise, and the posterior allows only for the part that
         its own spread implies.
         """
-        spec, layout, columns = self.spec, self.layout, self.columns
-        change = np.zeros_like(self.rows.scores)
-        if not (names := sandwich_parts.dispersions(spec.family)):
-            return columns.gradient(change)
-        first = columns.parts[0]
-        variances = self.weights * scores.variances_of(columns.each[0], excess[first, first])
-        for k, name in enumerate(names, 1):
-            above, below = (
-                scores.derivatives(spec, layout, columns.centre, (name, step))[1][0][0]
-                for step in (STEP, -STEP)
-            )
-            slope = (above - below) / (2 * STEP)
-            change[k] = variances * np.where(np.isfinite(slope), slope, 0) / 2
-        return columns.gradient(change)
+        slopes, first = np.zeros_like(self.scores), self.parts[0]
+        for k, name in enumerate(sandwich_parts.dispersions(self.spec.family), 1):
+            above, below = (self.derivatives(self.centre, name, s)[1][0][0] for s in (STEP, -STEP))
+            slopes[k] = (above - below) / (2 * STEP)
+        variances = self.weights * variances_of(self.designs[0], excess[first, first])
+        return self.gradient(variances * np.where(np.isfinite(slopes), slopes, 0) / 2)
 
     def _with_floors(self, meat: np.ndarray) -> np.ndarray:
         """``meat``, with each shape parameter's variance raised to that under independent rows.
@@ -189,185 +161,172 @@ class Sandwich:
         The gradient of a shape, such as Student's nu, is ruled by rare rows. A sample that lacks
         them misses the truth and has too small a J at once.
         """
-        columns, meat = self.columns, meat.copy()
-        shapes = sandwich_parts.shapes(self.spec.family, cutpoints=False)
-        for name, part, own in zip(columns.names, columns.parts, self.noises, strict=True):
+        meat, shapes = meat.copy(), sandwich_parts.shapes(self.spec.family, cutpoints=False)
+        for name, part, own in zip(self.names, self.parts, self.noises, strict=True):
             if name in shapes and name in self.layout.scalars:
-                at = np.count_nonzero(~columns.is_effect[: part.start])
+                at = np.count_nonzero(~self.is_effect[: part.start])
                 independent = self.weights**2 / self.units.repeats @ own.information
-                meat[at, at] = max(meat[at, at], independent / columns.r[part, part].item() ** 2)
+                meat[at, at] = max(meat[at, at], independent / self.r[part, part].item() ** 2)
         return meat
 
-    def _row_curvatures(self) -> scores.Triangle:
+    def _row_curvatures(self) -> np.ndarray:
         """Each row's weighted curvature, from which the units' leverage is found.
 
         A shape's observed information follows the responses. Clusters whose responses differ would
         then seem to decide it alone, so every row gets the mean.
         """
-        family, weights = self.spec.family, self.weights
-        curvatures = [[weights * entry for entry in row] for row in self.rows.information]
-        working = weights * self.noises[0].information
-        curvatures[0][0] = sandwich_parts.eta_information(family, curvatures[0][0], working)
-        shapes = self.layout.scalars.keys() & sandwich_parts.shapes(family)
-        shape = [name in shapes for name in self.columns.names]
-        for k, j in zip(*np.tril_indices(len(curvatures)), strict=True):
-            if shape[k] or shape[j]:
-                curvatures[k][j] = weights * curvatures[k][j].sum() / weights.sum()
-        return curvatures
+        family, each = self.spec.family, self.information.copy()
+        each[0, 0] = sandwich_parts.eta_information(family, each[0, 0], self.noises[0].information)
+        shape = np.isin(self.names, [*self.layout.scalars.keys() & sandwich_parts.shapes(family)])
+        pooled = shape[:, None] | shape
+        each[pooled] = (each[pooled] @ self.weights)[:, None] / self.weights.sum()
+        return self.weights * each
 
     def _of_fixed(self, basis: np.ndarray, curvature: np.ndarray) -> _Fixed:
         """The small-sample corrected J of the fixed parameters, with their degrees of freedom.
 
         ``basis`` is from `groups.within_levels`, and ``curvature`` is H for ``self.weights``.
         """
-        columns, units, fixed = self.columns, self.units, ~self.columns.is_effect
-        covariance = np.linalg.inv(curvature + columns.prior)
+        covariance, fixed = np.linalg.inv(curvature + self.prior), ~self.is_effect
         # From here on the coordinates are those in which H + P of these parameters is the identity.
         root = np.linalg.cholesky(covariance[np.ix_(fixed, fixed)])
         steps = basis @ root
-        if units.cluster is None:  # Rows are corrected for their leverage estimate by estimate.
-            seen = scores.between_units(columns, units, self.weights * self.rows.scores)
+        if self.units.cluster is None:  # Rows are corrected for leverage estimate by estimate.
+            seen = self.between_units(self.weights * self.scores)
         else:
-            seen = self._corrected(self.weights, covariance)
+            seen = self.corrected_between_units(self.weights, covariance)
         seen = root.T @ self._with_floors(basis.T @ seen @ basis) @ root
-        leverage = (
-            steps.T
-            @ scores.absorbed_variance(columns, units, self._row_curvatures(), covariance)
-            @ steps
-        )
+        leverage = steps.T @ self.absorbed_variance(self._row_curvatures(), covariance) @ steps
         # Residuals show nothing of what one unit alone decides, such as a level seen only there.
         # The working model fills in the square of the leverage, which is what CR2 leaves out.
         hidden = matrix_function(leverage, lambda own: np.sqrt(own * np.minimum(own, 1)))
-        excess = self.excess
-        if not fixed.all():
-            excess = noise.excess(columns, self.rows, self.noises, self.weights, units)
-        total = seen + hidden @ positive_part(np.eye(len(root)) + steps.T @ excess @ steps) @ hidden
+        excess = steps.T @ self.expected_excess(self.weights) @ steps
+        total = seen + hidden @ positive_part(np.eye(len(root)) + excess) @ hidden
         forms, slack = self._probes(covariance)
         probes = root.T @ forms.T
-        probes = noise.ratio_or(probes, np.linalg.norm(probes, axis=0))
+        probes = ratio_or(probes, np.linalg.norm(probes, axis=0))
 
         def along(matrix: np.ndarray) -> np.ndarray:
             """The quadratic form of ``matrix`` in each probe."""
-            return (probes * (matrix @ probes)).sum(axis=0)
+            return variances_of(probes.T, matrix)
 
         assumed = steps.T @ curvature @ steps
-        parts = columns, self.noises, self.weights, units, steps @ probes
-        from_residuals = noise.ratio_or(along(seen), along(total))
-        if units.cluster is None:
-            count, lacking = degrees.of_rows(*parts, covariance)
+        from_residuals = ratio_or(along(seen), along(total))
+        if self.units.cluster is None:
+            count, lacking = degrees.of_rows(self, steps @ probes, covariance)
             factors = np.maximum(from_residuals * degrees.student_factor(count) / (1 - lacking), 1)
         else:
-            count = degrees.of_clusters(*parts, noise.ratio_or(along(leverage), along(assumed)))
+            shares = ratio_or(along(leverage), along(assumed))
+            count = degrees.of_clusters(self, steps @ probes, shares)
             factors = 1 + from_residuals * (degrees.student_factor(count) - 1)
-        back, own = np.linalg.inv(root), slice(len(root))
+        back = np.linalg.inv(root)
         return _Fixed(
             back.T @ degrees.widened(total, probes, factors, slack) @ back,
             basis.T @ self._bias(steps @ (total - assumed) @ steps.T),
-            along(leverage)[own],
-            count[own],
+            along(leverage)[: len(root)],
+            count[: len(root)],
         )
 
     def _of_effects(self, terms: list[groups.Term]) -> np.ndarray:
-        """J of the group effects: each level's own, shrunk towards the working model's."""
-        effects, trust = self.columns.is_effect, np.zeros(len(self.factor))
+        """J over z for the group effects: each level's own, shrunk towards the working model's."""
+        trust = np.zeros(len(self.factor))
         for term in terms:
             trust[term.at] = term.trust(self.units, self.fitted)
-        covariance = linalg.cho_solve((self.factor, True), np.eye(len(trust)))
-        own, pooled = np.sqrt(trust), np.sqrt(1 - trust)
-        blend = np.outer(own, own) * self._corrected(self.fitted, covariance)
+        own, pooled = np.sqrt(trust), np.sqrt(self.is_effect - trust)
+        blend = np.outer(own, own) * self.corrected_between_units(self.fitted, self.covariance)
         blend += np.outer(pooled, pooled) * (self.curvature + self.excess)
-        return degrees.student_factor(self.units.degrees) * blend[np.ix_(effects, effects)]
+        return degrees.student_factor(self.units.degrees) * blend
 
     def _typical_effects(self, terms: list[groups.Term]) -> np.ndarray:
         """The mean of each group effect given typical sds, as a vector over z."""
-        columns, means = self.columns, np.zeros(len(self.factor))
-        means[columns.is_effect] = self.u[:, columns.indices[columns.is_effect]].mean(axis=0)
-        gradient = columns.gradient(self.fitted * self.rows.scores) - columns.prior @ means
+        means = self.is_effect * self.centre[self.indices]
+        gradient = self.gradient(self.fitted * self.scores) - self.prior @ means
         for term in terms:
-            precision = term.blocks_of(self.curvature) + term.blocks_of(columns.prior)
+            precision = term.blocks_of(self.curvature + self.prior)
             means[term.at] += np.linalg.solve(precision, gradient[term.at].T[..., None])[..., 0].T
         return means
 
     def _equations_with_groups(self) -> tuple[_Equations, _Fixed, np.ndarray]:
         """The design's estimating equations for a model with group terms, solved by Newton.
 
-        Also returns the fixed parameters' J, and the draws with design-based group sds. The
+        Also returns the fixed parameters' J, and the draws of u with design-based group sds. The
         equations of the group effects are the fit's own. That of a fixed parameter is its gradient
         within the levels, under the survey's weights, plus the gradient of the priors, in which
         each level counts by its weight.
         """
-        spec, columns, units, theta = self.spec, self.columns, self.units, self.theta
-        effects, fixed, size = columns.is_effect, ~columns.is_effect, len(self.factor)
-        terms = list(groups.terms_of(spec, columns, self.noises, units, self.weights))
-        means, level_weights = self._typical_effects(terms), np.zeros(size)
+        effects, fixed, theta = self.is_effect, ~self.is_effect, self.theta
+        terms = list(groups.terms_of(self))
+        means, (level_weights, shift) = self._typical_effects(terms), np.zeros((2, len(fixed)))
         for term in terms:
-            parts = means, self.curvature + columns.prior, self.excess
-            theta = groups.with_design_based_sds(spec, term, theta, *parts)
+            theta = groups.with_design_based_sds(
+                self.spec, term, theta, means, self.curvature + self.prior, self.excess
+            )
             level_weights[term.at] = term.weights
-        prior, u = columns.prior.copy(), self.layout.unbounded(theta)
-        root = prior_precision.root(spec, self.layout, u, columns.indices[effects])
+        prior, u = self.prior.copy(), self.layout.unbounded(theta)
+        root = prior_precision.root(self.spec, self.layout, u, self.indices[effects])
         prior[np.ix_(effects, effects)] = root.T @ root
 
         # The fit's own equations hold at the draws' mean, so only the changes to them are left.
-        prior_gradient, fitted_prior_gradient = -prior @ means, -columns.prior @ means
-        fitted_gradient = columns.gradient(self.fitted * self.rows.scores) + fitted_prior_gradient
+        fitted_gradient = self.gradient(self.fitted * self.scores) - self.prior @ means
         # Outside a response of categories, what ties two predictors is mostly the residuals' noise.
-        tied = columns.same_predictor | spec.family.categorical
+        tied = self.same_predictor | self.spec.family.categorical
         at = self
         for remaining in reversed(range(_NEWTON_STEPS)):
-            basis = groups.within_levels(columns, at.curvature)
-            curvature = at.curvature + columns.gram(at.rows.information, self.weights - self.fitted)
-            jacobian, mixing = at.curvature.copy(), np.eye(size)
+            basis = groups.within_levels(self, at.curvature)
+            curvature = at.curvature + self.gram(at.information, self.weights - self.fitted)
+            jacobian, mixing = at.curvature.copy(), np.eye(len(fixed))
             jacobian[fixed] = basis.T @ curvature
             mixing[fixed] += basis.T * level_weights
             jacobian += mixing @ prior
-            moved = -prior @ at.shift
-            residual = (
-                columns.gradient(self.fitted * at.rows.scores)
-                + prior_gradient
-                + moved
-                - fitted_gradient
-            )
-            change = columns.gradient(self.weights * at.rows.scores) - fitted_gradient
-            change += np.where(effects, level_weights * (prior_gradient + moved), moved)
+            prior_gradient = -prior @ (means + shift)
+            residual = self.gradient(self.fitted * at.scores) + prior_gradient - fitted_gradient
+            change = self.gradient(self.weights * at.scores) - fitted_gradient
+            change += np.where(effects, level_weights * prior_gradient, -prior @ shift)
             residual[fixed] = (basis * tied[:, fixed]).T @ change
             step = np.linalg.solve(jacobian * tied, residual)
             if not remaining or np.abs(step @ self.factor).max() < _NEAR:
                 break
-            at = at._shifted(step)
+            shift += step
+            at = self._shifted(shift)
 
-        found = at._of_fixed(basis, curvature)
+        found, meat = at._of_fixed(basis, curvature), at._of_effects(terms)
         residual[fixed] += found.bias
-        meat, prior_gradients = (
-            np.zeros((size, size)),
-            basis * (level_weights * (prior_gradient + moved))[:, None],
-        )
-        shared = groups.shared_by_clusters(terms, units, prior_gradients)
+        gradients = basis * (level_weights * prior_gradient)[:, None]
+        shared = groups.shared_by_clusters(terms, self.units, gradients)
         meat[np.ix_(fixed, fixed)] = found.covariance + shared
-        meat[np.ix_(effects, effects)] = at._of_effects(terms)
-        solution = at.shift + np.linalg.solve(jacobian * tied, residual)
-        return _Equations(solution, jacobian, meat, mixing @ prior @ mixing.T), found, theta
+        solution = shift + np.linalg.solve(jacobian * tied, residual)
+        return _Equations(solution, jacobian, meat, mixing @ prior @ mixing.T), found, u
+
+    def _moved_within_support(self, moves: np.ndarray) -> tuple[np.ndarray, float]:
+        """The draws plus ``moves`` in u, each halved until priors allow it; and the share cut."""
+        theta, left, shares = self.theta.copy(), np.arange(len(moves)), []
+        for halving in range(_HALVINGS):
+            moved = self.layout.bounded(self.u[left] + moves[left] / 2**halving)[0]
+            with np.errstate(all="ignore"):
+                possible = np.isfinite(self.spec.log_prior(moved)).all(axis=1)
+            theta[left[possible]], left = moved[possible], left[~possible]
+            shares.append(len(left) / len(theta))
+            if not len(left):
+                break
+        return theta, shares[0]
 
     def adjustment(self) -> Adjustment:
         """Solve the design's estimating equations, and give the draws the solution's covariance."""
-        columns, size = self.columns, len(self.factor)
-        if columns.is_effect.any():
-            equations, found, theta = self._equations_with_groups()
+        size = len(self.factor)
+        if self.is_effect.any():
+            equations, found, u = self._equations_with_groups()
         else:
-            found, theta = self._of_fixed(np.eye(size), self.curvature), self.theta
-            precision = self.curvature + columns.prior
-            solution = np.linalg.solve(precision, found.bias)
-            equations = _Equations(solution, precision, found.covariance, columns.prior)
+            found, u = self._of_fixed(np.eye(size), self.curvature), self.u
+            solution, precision = self.covariance @ found.bias, self.curvature + self.prior
+            equations = _Equations(solution, precision, found.covariance, self.prior)
         influence = self.factor.T @ np.linalg.inv(equations.jacobian)
         of_data = influence @ equations.data_noise @ influence.T
         of_prior = influence @ equations.prior_noise @ influence.T
-        whitened = self.z @ self.factor
+        whitened, moves = self.z @ self.factor, u - self.u
         steps = whitened @ _stretch(whitened, of_data + of_prior) + equations.solution @ self.factor
-        back = linalg.solve_triangular(self.factor.T @ columns.r, np.eye(size))
-        moves = self.layout.unbounded(theta) - self.u
-        moves[:, columns.indices] = steps @ back.T
-        leverage, count = np.zeros(self.u.shape[1]), np.full(self.u.shape[1], np.nan)
-        fixed = columns.indices[~columns.is_effect]
+        moves[:, self.indices] = linalg.solve_triangular(self.factor.T @ self.r, steps.T).T
+        leverage, count = np.zeros(len(self.centre)), np.full(len(self.centre), np.nan)
+        fixed = self.indices[~self.is_effect]
         leverage[fixed], count[fixed] = found.leverage, found.degrees
         effect = np.trace(of_data) / max(size - np.trace(of_prior), 1e-9)
-        return Adjustment(moves, effect, leverage, count)
+        return Adjustment(*self._moved_within_support(moves), effect, leverage, count)

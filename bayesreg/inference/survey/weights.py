@@ -13,7 +13,7 @@ from scipy import linalg
 
 from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey.noise import Noise
-from bayesreg.inference.survey.scores import Columns
+from bayesreg.inference.survey.sandwich import Sandwich
 from bayesreg.model.spec import Spec
 
 _ROUNDS = 4
@@ -44,43 +44,27 @@ def initial(spec: Spec, units: SampledUnits) -> np.ndarray:
     return _by_levels(spec, units, dict.fromkeys(spec.training.parameters, alike))
 
 
-def _of_shrunken_terms(
-    spec: Spec, columns: Columns, curvature: np.ndarray, excess: np.ndarray
-) -> list[float]:
+def _of_shrunken_terms(fit: Sandwich) -> list[float]:
     """The design effect of each smooth and each set of coefficients with a learned scale.
 
     It is the true noise in their estimates over the assumed noise, in the prior's metric.
     """
-    learned = (b.indices for b in spec.blocks if b.hierarchical and b not in spec.group_priors)
-    every = [columns.positions(indices[np.isin(indices, columns.indices)]) for indices in learned]
-    if not (every := [at for at in every if len(at)]):
-        return []
-    influence = linalg.solve_triangular(columns.r, np.linalg.inv(curvature + columns.prior))
-    effects = []
-    for at in every:
-        own = influence[at] * np.sqrt(columns.prior_diagonal[at, None])
-        if (assumed := np.sum(own @ curvature * own)) > 0:
-            effects.append(float(1 + np.sum(own @ excess * own) / assumed))
+    learned = (b for b in fit.spec.blocks if b.hierarchical and b not in fit.spec.group_priors)
+    influence, effects = linalg.solve_triangular(fit.r, fit.covariance), []
+    for at in (fit.positions(block.indices) for block in learned):
+        own = influence[at] * np.sqrt(fit.prior_diagonal[at, None])
+        if (assumed := np.sum(own @ fit.curvature * own)) > 0:
+            effects.append(float(1 + np.sum(own @ fit.excess * own) / assumed))
     return effects
 
 
-def revised(
-    spec: Spec,
-    units: SampledUnits,
-    columns: Columns,
-    noises: list[Noise],
-    curvature: np.ndarray,
-    excess: np.ndarray,
-) -> np.ndarray:
-    """The rescaled weights for a refit, from the noise seen under the weights of ``spec``.
-
-    ``curvature`` is H, and ``excess`` is the working model's J - H.
-    """
-    weights, effects = spec.training.counts, _of_shrunken_terms(spec, columns, curvature, excess)
-    if spec.training.groups:
-        new = _by_levels(spec, units, dict(zip(columns.names, noises, strict=True)))
+def revised(fit: Sandwich) -> np.ndarray:
+    """The rescaled weights for a refit, under which learned sds see the noise that ``fit`` saw."""
+    weights, effects = fit.fitted, _of_shrunken_terms(fit)
+    if fit.spec.training.groups:
+        new = _by_levels(fit.spec, fit.units, dict(zip(fit.names, fit.noises, strict=True)))
         weights = new / max([1.0, *(effect * new.sum() / weights.sum() for effect in effects)])
     elif max(effects, default=0) > 0:
         weights = weights / max(effects)
     # The lightest row may count as one observation, but no more.
-    return weights / max((weights / units.repeats).min(), 1.0)
+    return weights / max((weights / fit.units.repeats).min(), 1.0)

@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# The name of a vector's dimension, and its labels.
+type Dim = tuple[str, tuple[str, ...]]
+
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 
 
@@ -25,14 +28,11 @@ class Tuned(NamedTuple):
 
 
 class FreeDraws(NamedTuple):
-    """Draws of one free variable of the plain model; the draws are the first axis of ``values``.
-
-    A vector's ``dim`` is its dimension's name and labels.
-    """
+    """Draws of one free variable of the plain model; the draws are the first axis of ``values``."""
 
     name: str
     values: np.ndarray
-    dim: tuple[str, tuple[str, ...]] | None = None
+    dim: Dim | None = None
 
 
 class SqrtPrecision(NamedTuple):
@@ -168,11 +168,8 @@ class PriorBlock:
         """The prior as a `SqrtPrecision` with ``width`` columns, if it is Gaussian or flat."""
         return None
 
-    def root_near(self, width: int, theta: np.ndarray | None = None) -> SqrtPrecision | None:
-        """`root`, also of a prior that is Gaussian only given the noise in ``theta``.
-
-        Without ``theta``, it is that of the quantities `as_stated`.
-        """
+    def root_near(self, width: int) -> SqrtPrecision | None:
+        """`root`, or for a prior that follows the noise, that of the quantities `as_stated`."""
         return self.root(width)
 
     def learned_sds(self, theta: np.ndarray) -> np.ndarray | None:
@@ -184,7 +181,7 @@ class PriorBlock:
 
         The root is (rows, parameters). ``theta`` is a typical point of the posterior ``draws``.
         """
-        if root := self.root_near(len(theta), theta):
+        if root := self.root(len(theta)):
             return root.matrix, self.indices[:0]
         return np.zeros((0, len(theta))), self.indices
 
@@ -299,6 +296,40 @@ class PriorBlock:
     def _guide(self, *names: str, size: int) -> dict[str, np.ndarray]:
         """These entries of the ``pilot``, with ``size`` zeros for any that it lacks."""
         return {name: self.pilot.get(name, np.zeros(size)) for name in names}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScaledNormalPrior(PriorBlock):
+    """Coefficients that are independent and normal around zero, with sds that are learned."""
+
+    dim: Dim
+    hierarchical = True
+
+    def sds(self, theta: np.ndarray) -> np.ndarray:
+        """The prior sd of each coefficient, for one theta or many."""
+        raise NotImplementedError
+
+    def _standard_variable(self) -> Any:
+        """Add the coefficients over their sds to the current PyMC model."""
+        import pymc as pm
+
+        return pm.Normal(f"{self.name}_standard", dims=declare(self.dim))
+
+    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        standard = theta[:, self.indices] / self.sds(theta)
+        return [FreeDraws(f"{self.name}_standard", standard, self.dim)]
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        sds = self.sds(theta)
+        return standard_normal(theta[:, self.indices] / sds) - np.log(sds)
+
+
+def declare(dim: Any) -> str:
+    """Add a `Dim` to the current PyMC model's coordinates, and return its name."""
+    import pymc as pm
+
+    pm.modelcontext(None).add_coord(*dim)
+    return dim[0]
 
 
 def in_order(blocks: Sequence[PriorBlock]) -> list[PriorBlock]:

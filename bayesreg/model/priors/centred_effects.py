@@ -7,7 +7,7 @@ tie, so the priors of the sds and correlations are put on those. Cov(b) = M^-1 C
 
 from __future__ import annotations
 
-import itertools
+from bisect import bisect
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -37,14 +37,19 @@ class CentredEffects(GroupEffectsPrior):
 
     def _merged(self, own: Any, needed: Any) -> list[Any]:
         """One item for each effect, in order: from ``own`` if it is moved, else from ``needed``."""
-        kept = (k for k in range(len(self.effects)) if k not in self.moved)
-        merged = {k: own[at] for at, k in enumerate(self.moved)}
-        merged |= {k: needed[at] for at, k in enumerate(kept)}
-        return [merged[k] for k in range(len(self.effects))]
+        return [
+            own[self.moved.index(k)] if k in self.moved else needed[k - bisect(self.moved, k)]
+            for k in range(len(self.effects))
+        ]
 
     @property
     def sds(self) -> np.ndarray:
         return np.array(self._merged(self.indices, self.needs))
+
+    @property
+    def _moved_sds(self) -> np.ndarray:
+        """The indices of the moved effects' sds."""
+        return self.indices[: len(self.moved)]
 
     @cached_property
     def _back(self) -> np.ndarray:
@@ -73,17 +78,14 @@ class CentredEffects(GroupEffectsPrior):
 
     def _centred_pilot(self) -> dict[str, np.ndarray]:
         """The pilot's Gaussian likelihood of the effects, rewritten for those at the means."""
-        width, back, pilot = len(self.effects), self._back, dict[str, np.ndarray]()
-        if not self.pilot:
-            return pilot
+        pilot, effects = dict(self.pilot), range(len(self.effects))
         names = ["pull{}", "overlap{}", *(f"coupling{{}},{k}" for k in range(self._outer))]
-        for name in names:
-            turned = back.T @ np.array([self.pilot[name.format(i)] for i in range(width)])
-            pilot |= {name.format(i): row for i, row in enumerate(turned)}
-        cells = list(itertools.product(range(width), repeat=2))
-        precision = np.array([self.pilot[f"precision{i},{j}"] for i, j in cells])
-        turned = np.kron(back, back).T @ precision
-        return pilot | {f"precision{i},{j}": row for (i, j), row in zip(cells, turned, strict=True)}
+        # The precision is a matrix over the effects, so its columns are mapped, and then its rows.
+        names += [f"precision{{}},{k}" for k in effects] + [f"precision{k},{{}}" for k in effects]
+        for name in names if pilot else ():
+            keys = [name.format(k) for k in effects]
+            pilot |= zip(keys, self._back.T @ [pilot[key] for key in keys], strict=True)
+        return pilot
 
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
         """A copy of ``theta`` with the sds, correlations and effects at the means."""
@@ -92,10 +94,6 @@ class CentredEffects(GroupEffectsPrior):
         effects = theta[:, self.effect_indices].reshape(len(theta), len(self.effects), -1)
         mapped[:, self.effect_indices] = (self.matrix @ effects).reshape(len(theta), -1)
         return mapped
-
-    def sds_at_means(self, theta: np.ndarray) -> np.ndarray:
-        """The sd of each moved effect at the predictors' means, as (draws, moved effects)."""
-        return np.linalg.norm(self.matrix[[*self.moved]] @ self.covariance_factor(theta), axis=2)
 
     def uncorrelated_at_means(self, sds: np.ndarray) -> dict[int, float]:
         """The sds and correlations at zero, by index, of effects independent at the means."""
@@ -106,7 +104,7 @@ class CentredEffects(GroupEffectsPrior):
     def exponential_scales(
         self, theta: np.ndarray, defaults: Collection[int]
     ) -> list[ExponentialScale]:
-        at_means, reported = self.sds_at_means(theta).T, theta[:, self.sds[[*self.moved]]]
+        at_means, reported = self.as_stated(theta)[:, self._moved_sds].T, theta[:, self._moved_sds]
         return list(map(ExponentialScale, self.labels, self.rates, at_means, reported.mean(axis=0)))
 
     def describe(self) -> list[tuple[str, str]]:
@@ -118,7 +116,7 @@ class CentredEffects(GroupEffectsPrior):
     def _reported(
         self, factor: dict[tuple[int, int], Any], effects: list[Any], weights: Any
     ) -> tuple[list[Any], list[Any], list[Any]]:
-        """The sds, correlations and effects at zero, in PyTensor.
+        """The moved sds, the correlations and the effects at zero, in PyTensor.
 
         They come from the Cholesky ``factor`` and the ``effects`` at the means, and the ``weights``
         of the `_links`.
@@ -135,28 +133,23 @@ class CentredEffects(GroupEffectsPrior):
             return sum(a * b for a, b in zip(shifted[i], shifted[j], strict=True))
 
         sds = [covariance(i, i) ** 0.5 for i in range(width)]
-        return sds, [covariance(i, j) / (sds[i] * sds[j]) for j, i in pairs(width)], at_zero
+        correlations = [covariance(i, j) / (sds[i] * sds[j]) for j, i in pairs(width)]
+        return [sds[k] for k in self.moved], correlations, at_zero
 
     def plain(self, needed: Any) -> Any:
         import pymc as pm
 
-        width, count = len(self.effects), len(self.moved)
         own = zip(self.variables, self.rates, strict=False)
         sds = self._merged([pm.Exponential(f"{name}_at_means", lam) for name, lam in own], needed)
-        z, lkj = self._centred.free_variables()
-        factor = {(i, j): sds[i] * lkj[i, j] for i in range(width) for j in range(i + 1)}
-        effects = [sum(factor[i, j] * z[j] for j in range(i + 1)) for i in range(width)]
+        units, lkj = self._centred.free_variables()
+        factor = {(i, j): sd * lkj[i, j] for i, sd in enumerate(sds) for j in range(i + 1)}
+        effects = [sd * z for sd, z in zip(sds, units, strict=True)]
         sds, correlations, effects = self._reported(factor, effects, self.data()["back"])
-        values = [*(sds[k] for k in self.moved), *correlations, *effects]
-        dims = [None] * (count + len(correlations)) + [self.dim[0]] * width
-        return tuple(
-            pm.Deterministic(name, value, dims=dim)
-            for name, value, dim in zip(self.variables, values, dims, strict=True)
-        )
+        return self._deterministics(sds + correlations, effects)
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
         centred = self.as_stated(theta)
-        own = zip(self.variables[: len(self.moved)], self.indices, strict=False)
+        own = zip(self.variables, self._moved_sds, strict=False)
         sds = [FreeDraws(f"{name}_at_means", centred[:, index]) for name, index in own]
         return sds + self._centred.plain_draws(centred)
 
@@ -172,7 +165,7 @@ class CentredEffects(GroupEffectsPrior):
         sds = self._merged(own, needed)
         parts = self._centred.parts(u[count:], data, sds, needed[width - count :])
         sds, correlations, effects = self._reported(parts.factor, parts.effects, data["back"])
-        moved = pt.stack([sds[k] for k in self.moved])
+        moved = pt.stack(sds)
         stretch = width * (pt.log(moved) - u[:count]).sum()  # See log_prior.
         log_prior = parts.log_prior + (pt.log(data["rates"]) - data["rates"] * own).sum() + stretch
         theta = pt.concatenate([moved, pt.stack(correlations), *effects])
@@ -180,18 +173,17 @@ class CentredEffects(GroupEffectsPrior):
 
     def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
         centred = self.as_stated(theta)
-        sds = centred[:, self.indices[: len(self.moved)]]
-        return np.hstack([np.log(self.rates) - self.rates * sds, self._centred.log_prior(centred)])
+        sds = np.log(self.rates) - self.rates * centred[:, self._moved_sds]
+        return np.hstack([sds, self._centred.log_prior(centred)])
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         # From w sds and their correlations to a covariance, the Jacobian is prod(2 sd^w). M has the
         # determinant 1, so only the ratio of those products is left.
-        densities, count = self.log_prior_as_stated(theta), len(self.moved)
-        ratios = theta[:, self.indices[:count]] / self.sds_at_means(theta)
-        densities[:, :count] += len(self.effects) * np.log(ratios)
+        densities = self.log_prior_as_stated(theta)
+        ratios = theta[:, self._moved_sds] / self.as_stated(theta)[:, self._moved_sds]
+        densities[:, : len(self.moved)] += len(self.effects) * np.log(ratios)
         return densities
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         centred = self.as_stated(theta)
-        sds = centred[:, self.indices[: len(self.moved)]]
-        return np.hstack([np.log(sds), self._centred.unconstrain(centred)])
+        return np.hstack([np.log(centred[:, self._moved_sds]), self._centred.unconstrain(centred)])

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spsolve
 
-from bayesreg.model.priors.block import SqrtPrecision, Tuned, standard_normal
+from bayesreg.model.priors.block import SqrtPrecision, Tuned, declare, standard_normal
 from bayesreg.model.priors.scalar import UnivariatePrior
 
 
@@ -35,23 +34,16 @@ class CentredSlopes(UnivariatePrior):
         added = sparse.csr_array((self.weights, (self.targets, self.sources)), shape=shape)
         return sparse.eye_array(*shape, format="csr") + added
 
-    def describe(self) -> list[tuple[str, str]]:
-        moved = set(self.targets.tolist())
-        return [
-            (label, f"{text} at the predictors' means" if k in moved else text)
-            for k, (label, text) in enumerate(super().describe())
-        ]
+    def _text(self, k: int) -> str:
+        return super()._text(k) + (" at the predictors' means" if k in self.targets else "")
 
     def plain(self, needed: Any) -> Any:
         import pymc as pm
         import pytensor.tensor as pt
 
-        own, given = self._map[:, : self.size], self._map[:, self.size :].toarray()
-        back = spsolve(own.tocsc(), np.eye(self.size)).reshape(self.size, self.size)
-        forward, sigma = own.toarray(), self.arguments["sigma"]
-        mu = pt.as_tensor(self.arguments["mu"])
-        assert self.dim is not None
-        pm.modelcontext(None).add_coord(*self.dim)
+        forward, given = np.hsplit(self._map.toarray(), [self.size])
+        back = np.linalg.inv(forward)
+        mu, sigma = pt.as_tensor(self.arguments["mu"]), self.arguments["sigma"]
         return pm.CustomDist(
             self.name,
             mu - given @ needed if len(self.needs) else mu,
@@ -59,7 +51,7 @@ class CentredSlopes(UnivariatePrior):
             dist=lambda mu, size: pm.Normal.dist(mu, sigma, size=size) @ back.T,
             support_point=lambda rv, size, mu: back @ mu,
             class_name="NormalAtTheMeans",
-            dims=self.dim[0],
+            dims=declare(self.dim),
         )
 
     def _subject(self, theta: np.ndarray) -> np.ndarray:

@@ -12,13 +12,12 @@ from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.rows import MU
 from bayesreg.model.families import likelihood_shape
-from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import PriorBlock
 from bayesreg.model.priors.centred_slopes import CentredSlopes
 from bayesreg.model.priors.joint import Conjugate, Joint, NormalInverseGamma, mean_and_factor
 from bayesreg.model.priors.keys import Key, assign, names_in
 from bayesreg.model.priors.layout import Variable, named, safe
-from bayesreg.model.priors.prior import Prior
+from bayesreg.model.priors.prior import Prior, is_fixed_on_line
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scalar import Intercept, UnivariatePrior
 from bayesreg.model.priors.scales import Scales
@@ -87,11 +86,6 @@ class Coefficients:
         """Repeat one value for each column of the design, for each level of the response."""
         return np.resize(np.array(values, dtype=float), len(self.names))
 
-    def _at(self, columns: list[int]) -> dict[str, Any]:
-        """The ``indices`` and ``labels`` of a prior block that covers these columns."""
-        labels = tuple(self.names[k] for k in columns)
-        return {"indices": self.start + np.array(columns), "labels": labels}
-
     def add(self) -> None:
         """Add the blocks of the slopes, merged where alike, and last those of the intercepts."""
         resolver, chosen = self.resolver, self.resolver.chosen
@@ -108,25 +102,21 @@ class Coefficients:
             columns = sorted(won, key=won.__getitem__)
             prior = chosen[key] if key in chosen else self._default_slopes(columns)
             resolver.defaults.update(() if key in chosen else (self.start + k for k in columns))
+            count = len(self.keys[key][1]) if key in self.keys else len(columns)
             if isinstance(prior, Shrinkage):
                 self._add_shrunk(prior, key, columns)
-                continue
-            if prior.name == "MvNormal":
-                (name, dim), at = self._block_name(columns, "joint"), self._at(columns)
+            elif prior.name == "MvNormal":
+                at = self._block_fields(columns, "joint")
                 mean, factor = mean_and_factor(prior, at["labels"])
-                resolver.blocks.append(Joint(name=name, mean=mean, factor=factor, dim=dim, **at))
-                continue
-            count = len(self.keys[key][1]) if key in self.keys else len(columns)
-            unbounded = distributions.SUPPORTS.get(prior.name) == (None, None)
-            fixed = not any(isinstance(value, Prior) for value in prior.arguments.values())
-            if unbounded and fixed and set(columns) <= set(self.intercepts):
-                last |= {k: resolver.fields(prior, key, [won[k]], count) for k in columns}
-                continue
-            fields = resolver.fields(prior, key, [won[k] for k in columns], count)
-            alone = fields["learned"] or prior.name in distributions.TABULATED
-            alone = alone or (relative and key not in chosen)
-            kind = (key,) if alone else (prior.name, *fields["arguments"], None)
-            merged.setdefault(kind, []).append((columns, fields))
+                resolver.blocks.append(Joint(mean=mean, factor=factor, **at))
+            elif is_fixed_on_line(prior) and set(columns) <= set(self.intercepts):
+                last |= {k: resolver.fields(prior, key, count, [won[k]]) for k in columns}
+            else:
+                fields = resolver.fields(prior, key, count, [won[k] for k in columns])
+                alone = fields["learned"] or fields["curve"]
+                alone = alone or (relative and key not in chosen)
+                kind = (key,) if alone else (prior.name, *fields["arguments"], None)
+                merged.setdefault(kind, []).append((columns, fields))
         centred: list[PriorBlock] = []
         for parts in merged.values():
             columns, fields = [k for part, _ in parts for k in part], parts[0][1]
@@ -134,8 +124,7 @@ class Coefficients:
                 name: np.concatenate([part["arguments"][name] for _, part in parts])
                 for name in fields["arguments"]
             }
-            (name, dim), at = self._block_name(columns, fields["dist"].lower()), self._at(columns)
-            fields |= {"name": name, "dim": (dim, at["labels"]), **at}
+            fields |= self._block_fields(columns, fields["dist"].lower())
             entries = self._centring_of(columns)
             block = CentredSlopes(**fields | entries) if entries else UnivariatePrior(**fields)
             follows = relative and block.indices[0] in resolver.defaults
@@ -178,12 +167,13 @@ class Coefficients:
         resolver.defaults.update(() if chosen else [self.start + k])
         width = (scales.width or 2.5 * scales.spread) * resolver.slack[self.parameter]
         default = Prior("Normal", mu=scales.centre, sigma=width)
-        fields: dict[str, Any] = (chosen or resolver.fields(default, name, [0], 1)) | {
+        fields: dict[str, Any] = (chosen or resolver.fields(default, name, 1)) | {
+            "indices": np.array([self.start + k]),
             "needs": self.start + k + np.arange(1, len(self.design.names)),
             "means": np.array(scales.means[1:]),
             "at_means": not chosen,
         }
-        resolver.blocks.append(Intercept(name=safe(name), **self._at([k]), **fields))
+        resolver.blocks.append(Intercept(name=safe(name), labels=(name,), **fields))
 
     def _add_conjugate(self, prior: NormalInverseGamma) -> None:
         """Add one Normal-inverse-gamma block for the coefficients and sigma, or refuse it."""
@@ -202,7 +192,7 @@ class Coefficients:
                 labels=names,
                 mean=mean,
                 factor=factor,
-                dim="term",
+                dim=("term", names),
                 shape=float(prior.arguments["shape"]),
                 rate=float(prior.arguments["rate"]),
             )
@@ -240,15 +230,18 @@ class Coefficients:
         mean = self._per_coefficient(levels)[columns]
         return Prior("Normal", mu=mean, sigma=2.5 * scales.spread / sd[columns])
 
-    def _block_name(self, columns: list[int], kind: str) -> tuple[str, str]:
-        """Names for a block's variable and its dim in the plain model."""
-        own, width = self.parameter, len(self.names)
-        if columns == list(range(width)) and kind != "shrunk":
-            return named(own, "coef"), named(own, "term")
-        if self.intercepts and columns == [k for k in range(width) if k not in self.intercepts]:
-            return named(own, "slopes"), named(own, "slope")
-        name = self.resolver.unique(named(own, f"coef_{kind}"))
-        return name, f"{name}_term"
+    def _block_fields(self, columns: list[int], kind: str) -> dict[str, Any]:
+        """The ``name``, ``indices``, ``labels`` and ``dim`` of a block of these columns."""
+        own, every = self.parameter, [*range(len(self.names))]
+        if columns == every and kind != "shrunk":
+            name, dim = named(own, "coef"), named(own, "term")
+        elif self.intercepts and columns == [k for k in every if k not in self.intercepts]:
+            name, dim = named(own, "slopes"), named(own, "slope")
+        else:
+            name = self.resolver.unique(named(own, f"coef_{kind}"))
+            dim = f"{name}_term"
+        indices, labels = self.start + np.array(columns), tuple(self.names[k] for k in columns)
+        return {"name": name, "indices": indices, "labels": labels, "dim": (dim, labels)}
 
     def _add_shrunk(self, prior: Shrinkage, key: Key, columns: list[int]) -> None:
         """Add a shrinkage prior on these slopes, with its hyperparameters and their priors."""
@@ -256,34 +249,31 @@ class Coefficients:
             raise BayesRegError(
                 f"{prior.name} is for slopes, not the Intercept. Use the key {self.star!r}."
             )
-        resolver, scales, at = self.resolver, self.scales, self._at(columns)
-        name, dim = self._block_name(columns, "shrunk")
+        resolver, scales, at = self.resolver, self.scales, self._block_fields(columns, "shrunk")
         hypers = prior._hypers(len(columns), scales.n, scales.spread)
         needs: list[int] = []
         for hyper in hypers:
-            label, each = f"{hyper.name}({','.join(names_in(key))})", (dim, at["labels"])
-            local = Variable.of(label, "local", each)
-            v = resolver.add(local if hyper.per_slope else Variable.of(label, "hyper"))
+            label = f"{hyper.name}({','.join(names_in(key))})"
+            role, dim = ("local", at["dim"]) if hyper.per_slope else ("hyper", None)
+            v = resolver.add(Variable.of(label, role, dim))
             resolver.guesses |= dict.fromkeys(v.indices.tolist(), hyper.start)
             needs += v.indices.tolist()
             if isinstance(hyper.prior, Prior):
                 resolver.blocks.append(resolver.scalar(v, hyper.prior))
             else:
                 resolver.blocks.append(
-                    Simplex(**v.block_fields, concentration=hyper.prior, dim=each)
+                    Simplex(**v.block_fields, concentration=hyper.prior, dim=at["dim"], many=True)
                 )
         # The slopes of the mean shrink on the scale of the noise, where that is one number.
         noise = resolver.family.noise if self.parameter == MU else None
         sigma = [v.start for v in resolver.variables if v.role == "family" and v.name == noise]
         resolver.blocks.append(
             ShrunkSlopes(
-                name=name,
                 needs=np.array(needs + sigma),
                 prior=prior,
                 per_slope=tuple(hyper.per_slope for hyper in hypers),
                 spreads=self._column_sds(columns, prior.name),
                 noise=None if sigma else scales.noise,
-                dim=dim,
                 **at,
             )
         )

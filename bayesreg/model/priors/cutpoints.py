@@ -11,9 +11,9 @@ from scipy import special
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.model.priors import distributions
-from bayesreg.model.priors.block import Tuned
+from bayesreg.model.priors.block import Tuned, declare
 from bayesreg.model.priors.layout import Variable
-from bayesreg.model.priors.prior import Value, show
+from bayesreg.model.priors.prior import Value, is_fixed_on_line, show
 from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.priors.scalar import ConstantPrior
 
@@ -80,7 +80,8 @@ class CutpointPrior(ConstantPrior):
 
         if self._alike:
             return shift + pt.sort(getattr(pm, self.dist).dist(**self.arguments, size=size))
-        (grid, chances), u, cuts = self._rising, pm.Uniform.dist(size=size), [np.inf]
+        (grid, chances), cuts = self._rising, [np.inf]
+        u = pm.Uniform.dist(np.zeros(self.size), 1, size=size)  # PyMC also passes no size.
         for k in reversed(range(self.size)):
             room = pt.interp(pt.minimum(cuts[0], grid[-1]), grid, chances[k])
             cuts.insert(0, pt.interp(u[..., k] * room, chances[k], grid))
@@ -98,8 +99,7 @@ class CutpointPrior(ConstantPrior):
     def plain(self, needed: Any) -> Any:
         import pymc as pm
 
-        assert self.dim is not None
-        pm.modelcontext(None).add_coord(*self.dim)
+        _ = self._constant  # Caches `_rising`, whose draws PyMC forbids inside a CustomDist.
         shift = (self.means * needed).sum() if self.at_means and len(self.means) else 0.0
         start = np.sort(self.arguments.get("mu", np.zeros(self.size)))
         start = start + np.arange(self.size) - (self.size - 1) / 2
@@ -111,7 +111,7 @@ class CutpointPrior(ConstantPrior):
             support_point=lambda rv, size, shift: shift + start,
             default_transform=pm.distributions.transforms.ordered,
             class_name=f"Rising{self.dist}",
-            dims=self.dim[0],
+            dims=declare(self.dim),
         )
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
@@ -210,27 +210,28 @@ class CutpointSharePrior(CutpointPrior):
         return shift + mu + sigma * (pt.log(below[..., :-1]) - pt.log(above[..., 1:]))
 
     @staticmethod
-    def _terms(cuts: Any, widths: Any, arguments: dict[str, Any]) -> tuple[Any, Any]:
-        """The terms of the two sums in the class's log density, as PyTensor vectors."""
-        import pytensor.tensor as pt
-
+    def _terms(cuts: Any, widths: Any, arguments: dict[str, Any], xp: Any) -> tuple[Any, Any]:
+        """The terms of the two sums in the class's log density; ``xp`` is NumPy or PyTensor."""
+        softplus = special.softplus if xp is np else xp.softplus
         a, mu, sigma = (arguments[name][0] for name in ("a", "mu", "sigma"))
         z = (cuts - mu) / sigma
-        return a * (z - 2 * pt.softplus(z)), (a - 1) * pt.log(-pt.expm1(-widths / sigma))
+        return a * (z - 2 * softplus(z)), (a - 1) * xp.log(-xp.expm1(-widths / sigma))
 
     def _logp(self, cuts: Any, shift: Any) -> Any:
         import pytensor.tensor as pt
 
         widths = cuts[1:] - cuts[:-1]
-        places, spaces = self._terms(cuts - shift, pt.maximum(widths, _ROUNDING), self.arguments)
+        places, spaces = self._terms(
+            cuts - shift, pt.maximum(widths, _ROUNDING), self.arguments, pt
+        )
         density = pt.inc_subtensor(places[1:], spaces) + self._constant / self.size
         return pt.switch(pt.all(widths >= 0), density, -np.inf)
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        a, mu, sigma = (self.arguments[name][0] for name in ("a", "mu", "sigma"))
-        z, widths = (self._centred(theta) - mu) / sigma, np.diff(theta[:, self.indices])
-        density = a * (z - 2 * np.logaddexp(0, z)) + self._constant / self.size
-        density[:, 1:] += (a - 1) * np.log(-np.expm1(-np.maximum(widths, _ROUNDING) / sigma))
+        cuts, widths = self._centred(theta), np.diff(theta[:, self.indices])
+        density, spaces = self._terms(cuts, np.maximum(widths, _ROUNDING), self.arguments, np)
+        density[:, 1:] += spaces
+        density += self._constant / self.size
         return np.where((widths >= 0).all(axis=1, keepdims=True), density, -np.inf)
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
@@ -238,7 +239,7 @@ class CutpointSharePrior(CutpointPrior):
 
         widths = pt.exp(u[1:])
         centred = self._from_widths(u, widths, data)
-        places, spaces = self._terms(centred, widths, data)
+        places, spaces = self._terms(centred, widths, data, pt)
         jacobian, moved = u[1:].sum(), data["in_logs"][0] * u[1:].sum()
         log_prior = places.sum() + spaces.sum() + data["constants"][1] + moved
         return Tuned(centred + (data["means"] * needed).sum(), log_prior, jacobian - moved)
@@ -247,9 +248,8 @@ class CutpointSharePrior(CutpointPrior):
 def add(resolver: Resolver, v: Variable, default: Value) -> None:
     """Add the cutpoints' prior to ``resolver``: the user's under the key "cut", or ``default``."""
     chosen, prior = v.name in resolver.chosen, resolver.prior_of(v.name, default)
-    learned = any(isinstance(value, Value) for value in prior.arguments.values())
     shares = prior.name == "Dirichlet" and not chosen
-    if not shares and (learned or distributions.SUPPORTS.get(prior.name) != (None, None)):
+    if not shares and not is_fixed_on_line(prior):
         raise BayesRegError(
             f"The prior of 'cut' must cover the whole line and have fixed arguments, as "
             f"Normal(mu=0, sigma=5) and Flat do; got {prior!r}."
@@ -259,19 +259,14 @@ def add(resolver: Resolver, v: Variable, default: Value) -> None:
         f"intercept. Use the key 'cut', whose arguments may have a value for each."
         for key in ("Intercept", *v.labels)
     }
-    resolver.defaults |= set() if chosen else set(v.indices.tolist())
+    resolver.defaults.update(() if chosen else v.indices.tolist())
     means, count = np.array(resolver.scales.means), len(v.labels)
     fields: dict[str, Any]
     if shares:
         arguments = {name: np.full(count, value) for name, value in prior.arguments.items()}
         fields = {"dist": prior.name, "arguments": arguments}
     else:
-        fields = resolver.fields(prior, v.name, list(range(count)), count)
-    block = (CutpointSharePrior if shares else CutpointPrior)(
-        **v.block_fields,
-        dim=v.dim,
-        means=means,
-        at_means=not chosen,
-        **fields,
-    )
-    resolver.blocks.append(replace(block, needs=np.arange(len(means))))
+        fields = resolver.fields(prior, v.name, count)
+    fields |= {"needs": np.arange(len(means)), "means": means, "at_means": not chosen}
+    kind = CutpointSharePrior if shares else CutpointPrior
+    resolver.blocks.append(kind(**v.block_fields, dim=v.dim, **fields))

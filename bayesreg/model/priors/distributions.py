@@ -131,7 +131,7 @@ def _density(name: str, free: tuple[str, ...], fixed: tuple[tuple[str, Any], ...
 
 
 def log_density(name: str, arguments: Mapping[str, Any], value: np.ndarray) -> np.ndarray:
-    """Evaluate PyMC's log density on a vector. Invalid arguments raise."""
+    """Evaluate PyMC's log density on an array. Invalid arguments raise."""
     if name == "Exponential" and set(arguments) == {"lam"} and np.all(arguments["lam"] > 0):
         # The default prior of sigma, so that an exact fit need not import PyMC.
         return np.log(arguments["lam"]) - arguments["lam"] * value
@@ -139,4 +139,6 @@ def log_density(name: str, arguments: Mapping[str, Any], value: np.ndarray) -> n
     free = () if fixed else tuple(sorted(arguments))
     arrays = np.broadcast_arrays(value, *(arguments[key] for key in free))
     with _LOCK, np.errstate(all="ignore"):
-        return _density(name, free, fixed)(*(np.array(a, dtype=float) for a in arrays))
+        return _density(name, free, fixed)(*(a.astype(float).ravel() for a in arrays)).reshape(
+            arrays[0].shape
+        )

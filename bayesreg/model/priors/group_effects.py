@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.model.priors.block import FreeDraws, PriorBlock, Tuned, matvec, standard_normal
+from bayesreg.model.priors.block import (
+    Dim,
+    FreeDraws,
+    PriorBlock,
+    Tuned,
+    declare,
+    matvec,
+    standard_normal,
+)
 
 
 def pairs(width: int) -> list[tuple[int, int]]:
@@ -108,7 +116,7 @@ class GroupEffectsPrior(PriorBlock):
 
     effects: tuple[str, ...]
     variables: tuple[str, ...]
-    dim: tuple[str, tuple[str, ...]]
+    dim: Dim
     eta: float | None
     parameter: str
     key_of_correlations: str
@@ -167,19 +175,23 @@ class GroupEffectsPrior(PriorBlock):
         return rows, self.indices[:0]
 
     def describe(self) -> list[tuple[str, str]]:
-        lines = [(self.key_of_correlations, f"LKJCorr(eta={self.eta:.4g})")] if self.eta else []
         names = [f"{effect}|{self.name}" for effect in self.effects]
         if self.eta:
-            return [*lines, (", ".join(names), "MvNormal(0, those sds and correlations) per level")]
+            return [
+                (self.key_of_correlations, f"LKJCorr(eta={self.eta:.4g})"),
+                (", ".join(names), "MvNormal(0, those sds and correlations) per level"),
+            ]
         return [(name, f"Normal(mu=0, sigma=sd({name})) per level") for name in names]
 
     def free_variables(self) -> tuple[list[Any], Any]:
-        """Add the standard normal effects, and any factor of the correlations, to the model."""
+        """Add the free variables to the current PyMC model.
+
+        Returns the effects over their sds, and the Cholesky factor of any correlations.
+        """
         import pymc as pm
 
-        pm.modelcontext(None).add_coord(*self.dim)
         names = self.variables[len(self._pairs) :]
-        z = [pm.Normal(f"{name}_standard", dims=self.dim[0]) for name in names]
+        z = [pm.Normal(f"{name}_standard", dims=declare(self.dim)) for name in names]
         if self.eta is None:
             return z, None
         # PyMC's own transform, renamed: with an underscore in that name, PyMC misreads the
@@ -187,29 +199,29 @@ class GroupEffectsPrior(PriorBlock):
         transform = pm.distributions.transforms.CholeskyCorrTransform(n=len(names))
         transform.name = "choleskycorr"
         name = f"{names[0]}_cholesky"
-        return z, pm.LKJCorr(name, n=len(names), eta=self.eta, default_transform=transform)
+        factor = pm.LKJCorr(name, n=len(names), eta=self.eta, default_transform=transform)
+        return [sum(factor[i, j] * z[j] for j in range(i + 1)) for i in range(len(z))], factor
 
-    def plain(self, needed: Any) -> Any:
+    def _deterministics(self, scalars: list[Any], effects: list[Any]) -> tuple[Any, ...]:
+        """Record the block's ``variables`` in the current PyMC model: ``scalars``, then effects."""
         import pymc as pm
 
-        width, names = len(self.effects), self.variables[len(self._pairs) :]
-        (z, factor), variables = self.free_variables(), []
-        if self.eta is not None:
-            for name, (j, i) in zip(self.variables, self._pairs, strict=False):
-                variables.append(pm.Deterministic(name, (factor[i] * factor[j]).sum()))
-            z = [sum(factor[i, j] * z[j] for j in range(i + 1)) for i in range(width)]
-        for k, name in enumerate(names):
-            variables.append(pm.Deterministic(name, needed[k] * z[k], dims=self.dim[0]))
-        return tuple(variables)
+        dims = [None] * len(scalars) + [self.dim[0]] * len(effects)
+        each = zip(self.variables, scalars + effects, dims, strict=True)
+        return tuple(pm.Deterministic(name, value, dims=dim) for name, value, dim in each)
+
+    def plain(self, needed: Any) -> Any:
+        units, factor = self.free_variables()
+        correlations = [(factor[i] * factor[j]).sum() for j, i in self._pairs]
+        return self._deterministics(correlations, [needed[k] * z for k, z in enumerate(units)])
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        width, count = len(self.effects), len(self._pairs)
-        names, standard = self.variables[count:], self._standardised(theta)[1]
+        names, standard = self.variables[len(self._pairs) :], self._standardised(theta)[1]
         free = [
             FreeDraws(f"{name}_standard", standard[:, k], self.dim) for k, name in enumerate(names)
         ]
         if self.eta is not None:
-            factor = correlation_factor(theta[:, self.indices[:count]], width)
+            factor = correlation_factor(theta[:, self.correlations], len(names))
             free.append(FreeDraws(f"{names[0]}_cholesky", factor))
         return free
 

@@ -10,10 +10,12 @@ from scipy import linalg, special
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.model.priors.block import (
+    Dim,
     FreeDraws,
     PriorBlock,
     SqrtPrecision,
     Tuned,
+    declare,
     matvec,
     standard_normal,
 )
@@ -73,7 +75,7 @@ class Joint(PriorBlock):
 
     mean: np.ndarray
     factor: np.ndarray
-    dim: str
+    dim: Dim
 
     log_concave = True
 
@@ -85,15 +87,16 @@ class Joint(PriorBlock):
         """Add the MvNormal to the current PyMC model, with its sds multiplied by ``scale``."""
         import pymc as pm
 
-        pm.modelcontext(None).add_coord(self.dim, self.labels)
-        return pm.MvNormal(self.name, mu=self.mean, chol=scale * self.factor, dims=self.dim)
+        return pm.MvNormal(
+            self.name, mu=self.mean, chol=scale * self.factor, dims=declare(self.dim)
+        )
 
     def plain(self, needed: Any) -> Any:
         return self._variable(1.0)
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
         coefficients = theta[:, self.indices[: len(self.mean)]]
-        return [FreeDraws(self.name, coefficients, (self.dim, self.labels))]
+        return [FreeDraws(self.name, coefficients, self.dim)]
 
     def _inverse(self) -> np.ndarray:
         """The inverse of the covariance's Cholesky factor."""

@@ -11,8 +11,7 @@ import numpy as np
 from bayesreg.data.rows import MU
 from bayesreg.model.families import links
 from bayesreg.model.families.base import Parameter
-
-type Dim = tuple[str, tuple[str, ...]]
+from bayesreg.model.priors.block import Dim
 
 
 class Variable(NamedTuple):
@@ -80,7 +79,6 @@ class Layout:
     formulas: dict[str, Variable]
     links: dict[str, str] = field(default_factory=dict)
     ranges: dict[str, str] = field(default_factory=dict)
-    # Whether every predictor is a sum of constant columns times coefficients.
     inner: dict[str, Parameter] = field(default_factory=dict)
 
     @property

@@ -80,20 +80,6 @@ class MonotonePrior(PriorBlock):
         return theta[self.needs[0]] * theta[self.needs[1:]]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Shares(Simplex):
-    """The Dirichlet prior on each step's share of a monotone effect.
-
-    Unlike a shrinkage prior's shares, these are few, and the data can pin them down.
-    """
-
-    def local(self) -> np.ndarray:
-        return np.zeros(self.size, dtype=bool)
-
-    def describe(self) -> list[tuple[str, str]]:
-        return [(self.name, f"Dirichlet(a={self.concentration:.4g})")]
-
-
 def add(resolver: Resolver, variables: list[Variable], key: str, sd: float, parameter: str) -> None:
     """Add the priors of a monotone effect's whole change, shares and steps to ``resolver``.
 
@@ -111,7 +97,7 @@ def add(resolver: Resolver, variables: list[Variable], key: str, sd: float, para
             f"br.Prior('Dirichlet', a=2); got {prior!r}."
         )
     assert shares.dim is not None
-    resolver.blocks.append(Shares(**shares.block_fields, concentration=float(a), dim=shares.dim))  # type: ignore[arg-type]
+    resolver.blocks.append(Simplex(**shares.block_fields, concentration=float(a), dim=shares.dim))  # type: ignore[arg-type]
     resolver.guesses |= dict.fromkeys(shares.indices.tolist(), 1 / len(shares.labels))
     needs = np.append(whole.indices, shares.indices)
     resolver.blocks.append(

@@ -170,6 +170,12 @@ class Prior(Value):
         return distributions.constrain(np.array([-5.0, 5.0]), *ends)[0]
 
 
+def is_fixed_on_line(prior: Value) -> bool:
+    """Whether a prior is univariate, covers the whole real line, and learns no argument."""
+    learned = any(isinstance(value, Value) for value in prior.arguments.values())
+    return not learned and distributions.SUPPORTS.get(prior.name) == (None, None)
+
+
 def _open_end(key: str, value: Any) -> bool:
     """Whether the argument ``lower`` or ``upper`` is None or infinite, and so is no bound."""
     infinite = {"lower": -np.inf, "upper": np.inf}

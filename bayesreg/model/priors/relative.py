@@ -53,20 +53,6 @@ class NoiseScaledPrior(PriorBlock):
     anchor: np.ndarray
     over_factor: bool = False
 
-    @classmethod
-    def of(cls, inner: UnivariatePrior, noise: Noise, window: Window) -> NoiseScaledPrior:
-        """Widen ``inner``, which is centred on zero or bounded there, with the ``noise``."""
-        return cls(
-            name=inner.name,
-            indices=inner.indices,
-            labels=inner.labels,
-            needs=np.append(inner.needs, noise.indices),
-            inner=replace(inner, name=f"{inner.name}_relative"),
-            noise=noise,
-            window=window,
-            anchor=np.zeros(inner.size),
-        )
-
     def steeper(self, times: float) -> NoiseScaledPrior:
         return replace(self, window=self.window._replace(power=times * self.window.power))
 
@@ -112,7 +98,7 @@ class NoiseScaledPrior(PriorBlock):
 
         At one ``theta``, the first is one number for all, and the second (own, noise) parameters.
         """
-        (noise, power), factor = (self.noise, self.window.power), self.factor(theta)[0]
+        noise, power, factor = self.noise, self.window.power, self.factor(theta)[0]
         in_logs = 1 / theta[noise.indices] if noise.means is None else noise.means
         growth = (
             power * (1 - (factor / self.window.floor) ** (-2 / power)) * noise.exponent * in_logs
@@ -183,10 +169,9 @@ class NoiseScaledPrior(PriorBlock):
     def for_map(self) -> NoiseScaledPrior:
         return replace(self, over_factor=True)
 
-    def root_near(self, width: int, theta: np.ndarray | None = None) -> SqrtPrecision | None:
-        if (root := self.inner.root(width)) is None or theta is None:
-            return root
-        factor = self.factor(theta)[0]
-        return SqrtPrecision(
-            root.matrix / factor, root.target, root.log_det - self.size * np.log(factor)
-        )
+    def root_near(self, width: int) -> SqrtPrecision | None:
+        return self.inner.root(width)
+
+    def gaussian_part(self, theta: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, rest = self.inner.gaussian_part(theta, draws)
+        return rows / self.factor(theta), rest

@@ -85,14 +85,14 @@ class Resolver:
                 raise unknown("prior key", strange[0], valid)
             raise BayesRegError(f"The prior key {key!r} must name coefficients of one formula.")
 
-    def fields(self, prior: Value, key: Key, at: list[int], count: int) -> dict[str, Any]:
+    def fields(self, prior: Value, key: Key, count: int, at: Any = slice(None)) -> dict[str, Any]:
         """The fields of a `UnivariatePrior` for the positions ``at`` of a key's ``count``.
 
         Each argument that is itself a prior becomes a new parameter, with a block of its own.
         """
         if prior.name not in distributions.SUPPORTS:
             raise BayesRegError(f"{prior!r} cannot be the prior of {key!r}; use a univariate one.")
-        arguments, learned, needs = {}, {}, []
+        arguments, curve, learned, needs = {}, {}, {}, []
         for name, value in sorted(prior.arguments.items()):
             if isinstance(value, Prior):
                 variable = self.add(Variable.of(f"{name}({','.join(names_in(key))})", "hyper"))
@@ -102,7 +102,7 @@ class Resolver:
                 learned[name] = variable.labels[0]
                 needs.append(variable.start)
             elif prior.name in distributions.TABULATED:
-                arguments[name] = value
+                curve[name] = value
             elif value.shape in ((), (1,), (count,)):
                 arguments[name] = np.broadcast_to(value, count)[at]
             else:
@@ -111,11 +111,17 @@ class Resolver:
                     f" or one for each of its {count} parameters."
                 )
         needed = np.array(needs, dtype=np.int64)
-        return {"dist": prior.name, "arguments": arguments, "learned": learned, "needs": needed}
+        return {
+            "dist": prior.name,
+            "arguments": arguments,
+            "curve": curve,
+            "learned": learned,
+            "needs": needed,
+        }
 
     def scalar(self, v: Variable, prior: Value) -> UnivariatePrior:
         """The block in which each entry of ``v`` has ``prior``, independently."""
-        fields = self.fields(prior, v.labels[0], list(range(len(v.labels))), len(v.labels))
+        fields = self.fields(prior, v.labels[0], len(v.labels))
         return UnivariatePrior(**v.block_fields, dim=v.dim, many=bool(v.dim), **fields)
 
     def add_scalar(self, v: Variable, default: Value, positive: bool, own: bool = False) -> None:
@@ -127,23 +133,18 @@ class Resolver:
         self.defaults |= set() if own or label in self.chosen else {v.start}
         prior = self.prior_of(label, default)
         self.blocks.append(self.scalar(v, prior))
-        low = distributions.bounds(prior.name, prior.arguments)[0]
-        if (parameter := self.family.free.get(label)) and parameter.link == "logit":
-            self._require_share(label, prior)
+        low, high = distributions.bounds(prior.name, prior.arguments)
+        is_share = label in self.family.free and self.family.free[label].link == "logit"
+        fixed = (end for end in (low, high) if not isinstance(end, Prior))
+        if is_share and any(end is None or not 0 <= end <= 1 for end in fixed):
+            raise BayesRegError(
+                f"{label} is a probability, but its prior {prior!r} goes outside 0 to 1. Use a "
+                f"Beta. For a prior on its logit, add '; {label} ~ 1' and use '{label}~Intercept'."
+            )
         if positive and (low is None or (not isinstance(low, Prior) and np.any(low < 0))):
             raise BayesRegError(
                 f"{label} is positive, but its prior {prior!r} allows negative values. Use one "
                 f"such as HalfNormal, HalfFlat, Exponential, or TruncatedNormal with lower=0."
-            )
-
-    @staticmethod
-    def _require_share(label: str, prior: Value) -> None:
-        """Refuse a prior of a probability that reaches outside 0 to 1."""
-        ends = distributions.bounds(prior.name, prior.arguments)
-        if not all(isinstance(end, Prior) or (end is not None and 0 <= end <= 1) for end in ends):
-            raise BayesRegError(
-                f"{label} is a probability, but its prior {prior!r} goes outside 0 to 1. Use a "
-                f"Beta. For a prior on its logit, add '; {label} ~ 1' and use '{label}~Intercept'."
             )
 
     def follows_noise(self, parameter: str) -> bool:
@@ -151,20 +152,24 @@ class Resolver:
         return parameter == MU and self.scales.window is not None
 
     def relative(self, block: UnivariatePrior) -> PriorBlock:
-        """``block`` as a prior whose width grows with the noise."""
+        """``block``, which is centred on zero or bounded there, with a width that follows noise."""
         assert self.noise is not None
         assert self.scales.window is not None
-        return NoiseScaledPrior.of(block, self.noise, self.scales.window)
+        return NoiseScaledPrior(
+            name=block.name,
+            indices=block.indices,
+            labels=block.labels,
+            needs=np.append(block.needs, self.noise.indices),
+            inner=replace(block, name=f"{block.name}_relative"),
+            noise=self.noise,
+            window=self.scales.window,
+            anchor=np.zeros(block.size),
+        )
 
     def add_sd(self, v: Variable, rate: float, follows_noise: bool = False) -> None:
         """Add the prior of a learned sd, which by default is exponential."""
-        self.add_scalar(v, Prior("Exponential", lam=rate), True)
+        default = Prior("Exponential", lam=rate)
+        self.add_scalar(v, default, True)
         if follows_noise and v.start in self.defaults:
-            self.blocks[-1] = self.relative(self.scalar(v, Prior("Exponential", lam=rate)))
+            self.blocks[-1] = self.relative(self.scalar(v, default))
         self.guesses[v.start] = 0.5 / rate
-
-    def add_normal(self, v: Variable, sd: Variable) -> None:
-        """Let each entry of ``v`` be normal around zero, with the learned ``sd``."""
-        block = self.scalar(v, Prior("Normal", mu=0, sigma=1))
-        zeros, learned = {"mu": block.arguments["mu"]}, {"sigma": sd.labels[0]}
-        self.blocks.append(replace(block, arguments=zeros, learned=learned, needs=sd.indices))

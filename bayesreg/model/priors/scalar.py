@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import (
+    Dim,
     ExponentialScale,
     FreeDraws,
     Kinks,
@@ -18,6 +19,7 @@ from bayesreg.model.priors.block import (
     SqrtPrecision,
     Tuned,
     conditional,
+    declare,
 )
 from bayesreg.model.priors.prior import show
 
@@ -41,6 +43,7 @@ _SHAPES = {
 class UnivariatePrior(PriorBlock):
     """Independent parameters that each follow the PyMC distribution ``dist``.
 
+    ``arguments`` have a value for each parameter; those of a tabulated density are its ``curve``.
     ``learned`` names the arguments that ``needs`` supplies, and ``many`` marks a vector that is
     printed as one line. A learned argument is sampled ``within`` the range where the prior that
     uses it is valid. The density is zero elsewhere, and a sampler would diverge at that wall.
@@ -48,8 +51,9 @@ class UnivariatePrior(PriorBlock):
 
     dist: str
     arguments: dict[str, np.ndarray]
+    curve: dict[str, np.ndarray] = field(default_factory=dict)
     learned: dict[str, str] = field(default_factory=dict)
-    dim: tuple[str, tuple[str, ...]] | None = None
+    dim: Dim | None = None
     many: bool = False
     within: tuple[Any, Any] | None = None
 
@@ -115,14 +119,8 @@ class UnivariatePrior(PriorBlock):
 
     @property
     def key(self) -> Hashable:
-        curve = [tuple(v) for v in self.arguments.values() if self._tabulated]
-        names = (*sorted(self.arguments), "|", *self.learned)
-        return type(self).__name__, self.dist, *names, *curve, self.within
-
-    @property
-    def _tabulated(self) -> bool:
-        """Whether the arguments describe a density curve, and not one value for each parameter."""
-        return self.dist in distributions.TABULATED
+        names = (*sorted(self.arguments | self.curve), "|", *self.learned)
+        return type(self).__name__, self.dist, *names, *map(tuple, self.curve.values()), self.within
 
     @property
     def unbounded(self) -> bool:
@@ -139,7 +137,9 @@ class UnivariatePrior(PriorBlock):
     def _at(self, theta: np.ndarray) -> dict[str, Any]:
         """The distribution's arguments, with the learned ones taken from ``theta``."""
         indices = zip(self.learned, self.needs, strict=False)
-        return self.arguments | {name: theta[..., index, None] for name, index in indices}
+        return (
+            self.arguments | self.curve | {name: theta[..., index, None] for name, index in indices}
+        )
 
     def _conditional(self, arguments: dict[str, Any], guide: dict[str, Any]) -> tuple[Any, Any]:
         """Each parameter's approximate posterior mean and sd, given the scale and the pilot."""
@@ -152,8 +152,9 @@ class UnivariatePrior(PriorBlock):
 
     def _text(self, k: int) -> str:
         """The prior of the k-th parameter as text, such as ``Normal(mu=0, sigma=1)``."""
-        values = {n: show(v if self._tabulated else v[k]) for n, v in self.arguments.items()}
-        return f"{self.dist}({', '.join(f'{n}={v}' for n, v in (values | self.learned).items())})"
+        values = {n: v[k] for n, v in self.arguments.items()} | self.curve
+        texts = {n: show(v) for n, v in values.items()} | self.learned
+        return f"{self.dist}({', '.join(f'{n}={v}' for n, v in texts.items())})"
 
     def describe(self) -> list[tuple[str, str]]:
         if self.many:
@@ -168,13 +169,10 @@ class UnivariatePrior(PriorBlock):
             # PyMC gives it no transform, so samplers would step outside (0, 1).
             arguments = arguments | {"default_transform": pm.distributions.transforms.logodds}
         if self.dim is None:
-            single = {
-                k: v if self._tabulated or not np.ndim(v) else v[0]
-                for k, v in self.arguments.items()
-            }
-            return getattr(pm, self.dist)(self.name, **(single | arguments))
-        pm.modelcontext(None).add_coord(*self.dim)
-        return getattr(pm, self.dist)(self.name, **(self.arguments | arguments), dims=self.dim[0])
+            own = {name: np.ravel(values)[0] for name, values in self.arguments.items()}
+        else:
+            own = self.arguments | {"dims": declare(self.dim)}
+        return getattr(pm, self.dist)(self.name, **(own | self.curve | arguments))
 
     def plain(self, needed: Any) -> Any:
         return self._variable({name: needed[k] for k, name in enumerate(self.learned)})
@@ -189,18 +187,15 @@ class UnivariatePrior(PriorBlock):
         return theta[:, self.indices]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        value, arguments = self._subject(theta), self._at(theta)
-        if not self._tabulated:
-            arguments = {k: np.broadcast_to(v, value.shape).ravel() for k, v in arguments.items()}
-        return distributions.log_density(self.dist, arguments, value.ravel()).reshape(value.shape)
+        return distributions.log_density(self.dist, self._at(theta), self._subject(theta))
 
     def data(self) -> dict[str, np.ndarray]:
         guide = self._guide("precision", "pull", size=self.size) if self._scale else {}
-        return {} if self._tabulated else dict(sorted(self.arguments.items())) | guide
+        return dict(sorted(self.arguments.items())) | guide
 
     def _symbolic(self, data: dict[str, Any], needed: Any) -> dict[str, Any]:
         """The arguments in PyTensor: fixed ones from ``data``, and learned ones from ``needed``."""
-        fixed = self.arguments if self._tabulated else {name: data[name] for name in self.arguments}
+        fixed = self.curve | {name: data[name] for name in self.arguments}
         return fixed | {name: needed[k] for k, name in enumerate(self.learned)}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
@@ -238,11 +233,10 @@ class UnivariatePrior(PriorBlock):
             return SqrtPrecision(np.zeros((0, width)), np.zeros(0), 0.0)
         if self.dist != "Normal" or self.learned:
             return None
-        ones = np.ones(self.size)
-        sd = self.arguments.get("sigma", self.arguments.get("tau", ones) ** -0.5)
+        sd = self.arguments.get("sigma", self.arguments.get("tau", np.ones(self.size)) ** -0.5)
         matrix = np.zeros((self.size, width))
         matrix[np.arange(self.size), self.indices] = 1 / sd
-        return SqrtPrecision(matrix, self.arguments.get("mu", 0 * ones) / sd, -np.log(sd).sum())
+        return SqrtPrecision(matrix, self.arguments.get("mu", 0) / sd, -np.log(sd).sum())
 
     def kinks(self) -> Kinks | None:
         if self.learned or self.dist not in ("Laplace", "AsymmetricLaplace"):

@@ -146,9 +146,14 @@ def _of_auxiliary(
     each = parameter if parameter.link else _from_prior(parameter, unit)
     means, spreads = column_scales(moments, intercept, rows)
     centre = float(each.centre + each.in_units * np.log(unit))
-    # The last column of r is minus the offset, so these columns give the centre on average.
-    x, target = moments.r[:-1, :-1], centre * moments.ones + moments.r[:-1, -1]
-    scales = Scales(
+    levels = np.zeros(0)
+    if intercept:
+        centre += float(moments.net_of_offset(True)[0])
+    else:
+        # The last column of r is minus the offset, so these columns give the centre on average.
+        x, target = moments.r[:-1, :-1], centre * moments.ones + moments.r[:-1, -1]
+        levels = np.linalg.lstsq(x / norms(x), target)[0] / norms(x)
+    return Scales(
         float(moments.n),
         each.spread,
         centre,
@@ -157,11 +162,7 @@ def _of_auxiliary(
         spreads[:-1],
         link=str(each.link),
         width=each.width,
-    )
-    if intercept:
-        return replace(scales, centre=centre + float(moments.net_of_offset(True)[0]))
-    return replace(
-        scales, levels=tuple((np.linalg.lstsq(x / norms(x), target)[0] / norms(x)).tolist())
+        levels=tuple(levels.tolist()),
     )
 
 

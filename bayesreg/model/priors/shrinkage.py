@@ -10,7 +10,16 @@ import numpy as np
 from scipy import special
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.model.priors.block import FreeDraws, PriorBlock, Tuned, conditional, standard_normal
+from bayesreg.model.priors.block import (
+    Dim,
+    FreeDraws,
+    PriorBlock,
+    ScaledNormalPrior,
+    Tuned,
+    conditional,
+    declare,
+    standard_normal,
+)
 from bayesreg.model.priors.prior import Prior, Value, array_of
 
 
@@ -50,7 +59,7 @@ class Shrinkage(Value):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ShrunkSlopes(PriorBlock):
+class ShrunkSlopes(ScaledNormalPrior):
     """Normal slopes, whose sds the shrinkage ``prior`` computes from its hyperparameters.
 
     ``needs`` holds those in order, then sigma unless ``noise`` is fixed. ``spreads`` are the sds of
@@ -61,8 +70,7 @@ class ShrunkSlopes(PriorBlock):
     per_slope: tuple[bool, ...]
     spreads: np.ndarray
     noise: float | None
-    dim: str
-    hierarchical = sparse = True
+    sparse = True
 
     @property
     def target_accept(self) -> float:  # type: ignore[override]
@@ -89,18 +97,7 @@ class ShrunkSlopes(PriorBlock):
         return self.prior._scale(noise, *hypers) / data["spreads"]
 
     def plain(self, needed: Any) -> Any:
-        import pymc as pm
-
-        z = pm.Normal(f"{self.name}_standard", dims=self.dim)
-        return z * self._sd(needed, self.data(), self.size)
-
-    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        standard = theta[:, self.indices] / self.learned_sds(theta)
-        return [FreeDraws(f"{self.name}_standard", standard, (self.dim, self.labels))]
-
-    def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        sd = self.learned_sds(theta)
-        return standard_normal(theta[:, self.indices] / sd) - np.log(sd)
+        return self._standard_variable() * self._sd(needed, self.data(), self.size)
 
     def data(self) -> dict[str, np.ndarray]:
         fixed = {"spreads": self.spreads, "noise": np.array([self.noise or 1.0])}
@@ -114,12 +111,14 @@ class ShrunkSlopes(PriorBlock):
         e = centre + width * u
         return Tuned(sd * e, (standard_normal(e) - pt.log(sd)).sum(), pt.log(sd * width).sum())
 
-    def learned_sds(self, theta: np.ndarray) -> np.ndarray:
+    def sds(self, theta: np.ndarray) -> np.ndarray:
         data = self.data() | {"spreads": 1.0}
         return self._sd(theta[..., self.needs].T, data, self.size).T / self.spreads
 
+    learned_sds = sds
+
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        data, sd = self.data(), self.learned_sds(theta)
+        data, sd = self.data(), self.sds(theta)
         centre, width = conditional(0.0, sd, data["precision"], data["pull"])
         return (theta[:, self.indices] / sd - centre) / width
 
@@ -128,28 +127,30 @@ class ShrunkSlopes(PriorBlock):
 class Simplex(PriorBlock):
     """A symmetric Dirichlet prior on shares that sum to 1.
 
-    ``u`` is their logs, in an orthonormal basis of zero-sum vectors.
+    ``u`` is their logs, in an orthonormal basis of zero-sum vectors. A shrinkage prior has
+    ``many`` shares, one for each slope. A monotone effect has few, which the data can pin down.
     """
 
     concentration: float
-    dim: tuple[str, tuple[str, ...]]
+    dim: Dim
+    many: bool = False
 
     @property
     def size(self) -> int:
         return len(self.indices) - 1
 
     def local(self) -> np.ndarray:
-        return np.ones(self.size, dtype=bool)
+        return np.full(self.size, self.many)
 
     def describe(self) -> list[tuple[str, str]]:
-        return [(self.name, f"Dirichlet({self.concentration:.4g}) over the slopes")]
+        text = "Dirichlet({:.4g}) over the slopes" if self.many else "Dirichlet(a={:.4g})"
+        return [(self.name, text.format(self.concentration))]
 
     def plain(self, needed: Any) -> Any:
         import pymc as pm
 
-        pm.modelcontext(None).add_coord(*self.dim)
         a = np.full(len(self.indices), self.concentration)
-        return pm.Dirichlet(self.name, a=a, dims=self.dim[0])
+        return pm.Dirichlet(self.name, a=a, dims=declare(self.dim))
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
         return [FreeDraws(self.name, theta[:, self.indices], self.dim)]

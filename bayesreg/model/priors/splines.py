@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.model.priors.block import FreeDraws, PriorBlock, Ridge, standard_normal
+from bayesreg.model.priors.block import Ridge, ScaledNormalPrior
 from bayesreg.model.priors.layout import Variable
 from bayesreg.model.priors.prior import Prior
 from bayesreg.model.priors.resolver import Resolver
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SplinePrior(PriorBlock):
+class SplinePrior(ScaledNormalPrior):
     """One curve's coefficients, normal around zero. ``needs`` is the index of the learned sd.
 
     The first ones have the sds ``straight`` instead, which the prior ``slope_key`` sets. It has no
@@ -24,10 +24,8 @@ class SplinePrior(PriorBlock):
     """
 
     straight: np.ndarray
-    dim: tuple[str, tuple[str, ...]]
     parameter: str
     label: str
-    hierarchical = True
     target_accept = 0.9
 
     @property
@@ -36,12 +34,9 @@ class SplinePrior(PriorBlock):
         return f"slope({self.label})"
 
     def sds(self, theta: np.ndarray) -> np.ndarray:
-        """The prior sd of each coefficient, for one theta or many."""
         sds = np.repeat(theta[..., self.needs], self.size, axis=-1)
         sds[..., : len(self.straight)] = self.straight
         return sds
-
-    spread = sds
 
     def effect_sizes(self) -> list[tuple[str, int, float]]:
         return [(self.slope_key, *pair) for pair in zip(self.indices, self.straight, strict=False)]
@@ -60,19 +55,9 @@ class SplinePrior(PriorBlock):
     def plain(self, needed: Any) -> Any:
         import pymc as pm
 
-        pm.modelcontext(None).add_coord(*self.dim)
         fixed = np.append(self.straight, np.zeros(self.size - len(self.straight)))
-        standard = pm.Normal(f"{self.name}_standard", dims=self.dim[0])
         sds = fixed + (fixed == 0) * needed[0]
-        return pm.Deterministic(self.name, sds * standard, dims=self.dim[0])
-
-    def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        standard = theta[:, self.indices] / self.sds(theta)
-        return [FreeDraws(f"{self.name}_standard", standard, self.dim)]
-
-    def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        sds = self.sds(theta)
-        return standard_normal(theta[:, self.indices] / sds) - np.log(sds)
+        return pm.Deterministic(self.name, sds * self._standard_variable(), dims=self.dim[0])
 
 
 def add(

@@ -86,19 +86,20 @@ class ColumnValues:
         names: Collection[str],
         slopeless: Collection[str],
         counts: np.ndarray | None,
+        few: FewValues | None = None,
     ) -> ColumnValues:
-        """Read the columns ``names`` of training rows that have the weights ``counts``."""
+        """Read the columns ``names`` of training rows that have the weights ``counts``.
+
+        If those rows are a sample, ``few`` has the `few_values` of the whole table.
+        """
         quartiles, labels = {}, {}
         for name in (name for name in names if name in slopeless):
             if table.is_labels(column := frame[name]):
                 labels[name] = tuple(column.cat.remove_unused_categories().cat.categories)
             else:
                 quartiles[name] = quartiles_of(column.to_numpy(dtype=float), counts)
-        return cls({}, quartiles, labels).with_pairs(few_values(frame, names))
-
-    def with_pairs(self, few: FewValues) -> ColumnValues:
-        """A copy whose ``pairs`` are the two-valued columns among ``few``."""
-        return replace(self, pairs={name: own for name, own in few.items() if len(own) == 2})
+        few = few_values(frame, names) if few is None else few
+        return cls({name: own for name, own in few.items() if len(own) == 2}, quartiles, labels)
 
     def for_refit(self, few: FewValues) -> ColumnValues:
         """A copy for other training rows: a pair stays one unless they bring a third value."""

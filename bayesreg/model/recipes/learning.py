@@ -19,14 +19,11 @@ from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.names import spelt
 from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.observation import Observation
-from bayesreg.data.response import Coding
-from bayesreg.data.response_levels import Categories
 from bayesreg.data.survey import Survey
 from bayesreg.model import families, responses, terms
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.recipes import overlaps
 from bayesreg.model.recipes.recipe import PerRow, Recipe, uncoded_response, with_some_weight
-from bayesreg.model.responses import Response
 from bayesreg.model.responses.encoding import ResponseColumn
 from bayesreg.model.terms.base import Training
 
@@ -81,14 +78,6 @@ def _add_column(frame: pd.DataFrame, role: str, values: Any) -> str:
     return name
 
 
-def _is_column(value: Any, frame: pd.DataFrame) -> bool:
-    """Whether ``value`` is a column of the table under its own name, as ``data.w`` is."""
-    name = getattr(value, "name", None)
-    if not isinstance(name, str) or name not in frame:
-        return False
-    return table.as_column(value, name, frame).equals(frame[name])
-
-
 def _per_row(role: str, value: Any, frame: pd.DataFrame) -> PerRow | None:
     """Where an option such as ``weights=`` gets each row's value: a column or a constant.
 
@@ -107,8 +96,10 @@ def _per_row(role: str, value: Any, frame: pd.DataFrame) -> PerRow | None:
         and isinstance(column.iloc[0], Real)
     ):
         return PerRow(role, constant=float(column.iloc[0]))
-    if _is_column(value, frame):  # Then other rows can bring their own, as with a name.
-        return PerRow(role, column=value.name)
+    # A column under its own name, as data.w is. Then other rows can bring their own.
+    name = getattr(value, "name", None)
+    if isinstance(name, str) and name in frame and column.equals(frame[name]):
+        return PerRow(role, column=name)
     return PerRow(role, column=_add_column(frame, role, column), from_array=True)
 
 
@@ -222,18 +213,6 @@ def usable(frame: pd.DataFrame, weights: PerRow | None, missing: str) -> pd.Data
     return frame
 
 
-def _learn_coding(
-    asked: Request, response: Response, evaluate: Evaluator
-) -> tuple[Categories | None, Coding | None]:
-    """How the response's labels become numbers: its levels, or its event, or neither."""
-    source = asked.formula.response
-    dtype = asked.frame[source.text].dtype if source.lookup else None
-    y = ResponseColumn(
-        source.text, uncoded_response(source, evaluate), dtype, asked.event, asked.levels
-    )
-    return response.learn_categories(y), response.learn_event(y)
-
-
 def _learn_terms(formula: Formula, training: Training) -> tuple[terms.Term, ...]:
     """The terms of every linear predictor, each predictor's in the order of the registry."""
     learned: tuple[terms.Term, ...] = ()
@@ -264,13 +243,17 @@ def learn(
     for part in formula.auxiliary:
         if not any(part.parameter in term.inner for term in formula.given):
             response.check_can_have_formula(part.parameter)
-    categories, coding = _learn_coding(asked, response, evaluate)
+    source = formula.response
+    dtype = asked.frame[source.text].dtype if source.lookup else None
+    uncoded = uncoded_response(source, evaluate)
+    y = ResponseColumn(source.text, uncoded, dtype, asked.event, asked.levels)
+    categories, coding = response.learn_categories(y), response.learn_event(y)
     response = responses.of(families.shaped(family, categories, asked.observation))
     ordered = [name for name, dtype in asked.frame.dtypes.items() if foreign.is_ordered(dtype)]
     recipe = Recipe(
         formula=formula.text,
-        response=formula.response,
-        response_columns=formula.columns(formula.response),
+        response=source,
+        response_columns=formula.columns(source),
         kinds={name: table.is_labels(frame[name]) for name in formula.predictors},
         terms=_learn_terms(formula, Training(evaluate, sample_size, response, ordered)),
         state=evaluate.state,

@@ -24,7 +24,7 @@ from bayesreg.data.response_levels import Categories
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.survey import Survey, normalised
 from bayesreg.model.families.base import Parameter
-from bayesreg.model.recipes.column_values import ColumnValues, few_values, has_slope
+from bayesreg.model.recipes.column_values import ColumnValues, FewValues, few_values, has_slope
 from bayesreg.model.terms import Fixed, Group, Term
 from bayesreg.model.terms.base import one_column
 
@@ -227,10 +227,8 @@ class Recipe:
 
     def _known_for(self, only: Only) -> PerRow | None:
         """The known trials or sigma, if the parameters ``only`` need them."""
-        bounding = (
-            only is not None and BOUNDS in only and self.known and self.known.role == "trials"
-        )
-        return self.known if only is None or bounding else None
+        bounding = self.known and self.known.role == "trials"
+        return self.known if only is None or (bounding and BOUNDS in only) else None
 
     def _bounding(self, only: Only) -> Observation:
         """The observation, if the parameters ``only`` need its bounds; or else one with none."""
@@ -240,18 +238,6 @@ class Recipe:
         """The names of the table's columns that the parameters ``only`` depend on."""
         bounds = self._bounding(only).bounds.values()
         return [*self._formula_of(self._terms_for(only, True).values()).predictors, *bounds]
-
-    def _weights_unknown(self, weights: PerRow) -> BayesRegError:
-        """The error for new rows whose weights are unknown, as training had them in an array."""
-        remedy = (
-            "Pass (X, y, weights)"
-            if self.arrays
-            else f"Build the model with a column's name, or add the column {weights.column!r}"
-        )
-        return BayesRegError(
-            f"{weights.role}= was given as an array, so the weights of these rows are not known. "
-            f"{remedy}; weights of 1 count all rows alike."
-        )
 
     def select(
         self, data: Any, *, response: bool, only: Only = None, groups: bool = True
@@ -266,10 +252,17 @@ class Recipe:
                 hint = "Pass (X, y)." if self.arrays else f"The columns are {listing(frame)}."
                 raise BayesRegError(f"The response column {listing(absent)} is missing. {hint}")
             names += self.response_columns
-            if self.weights and self.weights.column in frame:
-                names.append(str(self.weights.column))
-            elif self.weights and self.weights.from_array:
-                raise self._weights_unknown(self.weights)
+            if (weights := self.weights) and weights.column in frame:
+                names.append(str(weights.column))
+            elif weights and weights.from_array:
+                remedy = (
+                    f"Build the model with a column's name, or add the column {weights.column!r}"
+                )
+                raise BayesRegError(
+                    f"{weights.role}= was given as an array, so the weights of these rows are not "
+                    f"known. {'Pass (X, y, weights)' if self.arrays else remedy}; weights of 1 "
+                    f"count all rows alike."
+                )
             names += self.observation.censoring
             frame = self.observation.prepare(frame)
         names += self._bounding(only).bounds.values()
@@ -353,10 +346,14 @@ class Recipe:
             return coding.encode(uncoded_response(self.response, evaluate))
         return one_column(self.response, evaluate)
 
-    def with_levels(self, frame: pd.DataFrame) -> Recipe:
-        """The same recipe, with the group levels that occur in ``frame``."""
+    def with_levels(self, frame: pd.DataFrame, few: FewValues | None = None) -> Recipe:
+        """The recipe for other training rows, with the group levels that occur in ``frame``.
+
+        If that is a sample of them, ``few`` has the `few_values` of all.
+        """
         terms = tuple(term.with_levels(frame) for term in self.terms)
-        values = self.values and self.values.for_refit(few_values(frame, self.values.pairs))
+        if values := self.values:
+            values = values.for_refit(few_values(frame, values.pairs) if few is None else few)
         return replace(self, terms=terms, values=values, follow_up=self._longest_follow_up(frame))
 
     def _longest_follow_up(self, frame: pd.DataFrame) -> float | None:
@@ -366,13 +363,17 @@ class Recipe:
         largest = self._coded_response(Evaluator(frame, self.state, self.functions)).max()
         return float(f"{largest:.4g}")  # Rounded, as it is saved even when the rows are not.
 
-    def with_values(self, frame: pd.DataFrame) -> Recipe:
-        """The same recipe, with the ``values`` and ``follow_up`` that these training rows teach."""
+    def with_values(self, frame: pd.DataFrame, few: FewValues | None = None) -> Recipe:
+        """The same recipe, with the ``values`` and ``follow_up`` that these training rows teach.
+
+        A sample serves for a column's quartiles, but only all rows show that it has two values. So
+        for a sample, ``few`` has the `few_values` of all.
+        """
         sources = [factor.source for term in self.terms for factor in term.factors]
         columns = {source: self.fitted.columns(source) for source in sources}
         names = list(dict.fromkeys(name for own in columns.values() for name in own))
         functions = frozenset(self.functions)
         slopeless = {c for s, own in columns.items() if not has_slope(s, functions) for c in own}
         counts = weights_in(frame, self.weights) if slopeless else None
-        values = ColumnValues.learn(frame, names, slopeless, counts)
+        values = ColumnValues.learn(frame, names, slopeless, counts, few)
         return replace(self, values=values, follow_up=self._longest_follow_up(frame))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -127,7 +127,7 @@ class InMemory(RowSource):
     encoded: Rows | None = None
 
     @classmethod
-    def open(cls, reader: Reader, data: Any) -> InMemory:
+    def open(cls, reader: Reader, data: Any) -> Self:
         """Rows other than the training ones. A missing value is an error, never dropped."""
         table = reader.recipe.table(data, response=reader.response)
         return cls(reader, complete_rows(reader.select(table), "raise", new=True), table)

@@ -28,18 +28,16 @@ def _are_unknown(categories: list[Any]) -> bool:
     return categories in ([], ["__UNKNOWN_CATEGORIES__"])
 
 
-def _parquet_reads(table: Any) -> list[Any]:
-    """The steps of a Dask table's expression that read Parquet files."""
-    return [node for node in table.expr.walk() if type(node).__name__.startswith("ReadParquet")]
+def _steps(table: Any, kind: str) -> list[Any]:
+    """The steps of a Dask table's expression whose class's name starts with ``kind``."""
+    return [node for node in table.expr.walk() if type(node).__name__.startswith(kind)]
 
 
 def _earlier_names(table: Any, name: Any) -> set[Any]:
     """The names that a column has had."""
     names = {name}
-    for node in table.expr.walk():
-        if type(node).__name__ == "RenameFrame" and isinstance(
-            new := node.operand("columns"), dict
-        ):
+    for node in _steps(table, "RenameFrame"):
+        if isinstance(new := node.operand("columns"), dict):
             names |= {old for old in new if new[old] in names}
     return names
 
@@ -49,7 +47,7 @@ def as_stored(table: Any) -> Any:
     if not (columns := _unordered(table)):
         return table
     changed = {}
-    for node in _parquet_reads(table):
+    for node in _steps(table, "ReadParquet"):
         about, read = node._dataset_info, _unordered(node)
         encoded = set(merely_encoded(about["schema"])) & set(read)
         for name, categories in columns.items():
@@ -68,7 +66,7 @@ def as_stored(table: Any) -> Any:
 def note_unknown_origin(table: Any, recipe: Recipe, event: Any) -> None:
     """Warn where an order decides something, and the table no longer shows who chose it."""
     doubtful = {name for name, categories in _unordered(table).items() if _are_unknown(categories)}
-    if not doubtful or not any(type(n).__name__ == "FromGraph" for n in table.expr.walk()):
+    if not doubtful or not _steps(table, "FromGraph"):
         return
     decided = [
         f"the baseline {factor.baseline!r} of {factor.source.text!r}"

@@ -70,6 +70,13 @@ class DesignPass:
         """An evaluator of expressions on ``frame`` that has learned no transform yet."""
         return Evaluator(frame, {}, self.asked.functions)
 
+    @cached_property
+    def _calls(self) -> dict[Source, set[str]]:
+        """Every expression of the formula, the response first, with the functions that it calls."""
+        formula = self.asked.formula
+        sources = (formula.response, *formula.sources)
+        return {s: set(syntax.parse(s.code, formula.functions).calls) for s in sources}
+
     def _argument(self, call: StatefulCall, frame: pd.DataFrame) -> np.ndarray:
         """The values of a transform's first argument, such as x in ``scale(x)``."""
         value = self._evaluator(frame)(call.argument)
@@ -81,8 +88,7 @@ class DesignPass:
         """Each row's level as an integer, if this expression has levels; refuses too many."""
         formula = self.asked.formula
         labelled = source in self.response.label_sources(formula)
-        calls = syntax.parse(source.code, formula.functions).calls
-        if not labelled and "C" not in calls and not set(calls) <= {"I"}:
+        if not labelled and "C" not in self._calls[source] and self._calls[source] - {"I"}:
             return None
         value = factors.value_of(source, self._evaluator(frame))
         if isinstance(value, Coded):
@@ -103,11 +109,11 @@ class DesignPass:
 
     def _exemplars(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A few rows that show every level, cell and extreme value that ``frame`` has."""
-        formula = self.asked.formula
-        sources = (formula.response, *formula.sources)
-        coded = {s: codes for s in sources if (codes := self._level_codes(s, frame)) is not None}
+        coded = {
+            s: codes for s in self._calls if (codes := self._level_codes(s, frame)) is not None
+        }
         cells = [[source] for source in coded]
-        terms = (term for part in formula.parts for term in part.terms if len(term) > 1)
+        terms = (term for part in self.asked.formula.parts for term in part.terms if len(term) > 1)
         cells += [[s for s in term if s in coded] for term in terms]
         keep = [np.linspace(0, len(frame) - 1, _ORDINARY).astype(int)]
         for crossed in filter(None, cells):
@@ -124,10 +130,7 @@ class DesignPass:
 
     def _require_finite(self, frame: pd.DataFrame) -> None:
         """Refuse inf and NaN here, so that the message counts the rows of a partition."""
-        formula = self.asked.formula
-        for source in (formula.response, *formula.sources):
-            if set(syntax.parse(source.code, formula.functions).calls) & {*STATEFUL}:
-                continue
+        for source in (s for s, calls in self._calls.items() if calls.isdisjoint(STATEFUL)):
             value = factors.value_of(source, self._evaluator(frame))
             if not isinstance(value, Coded) and not _has_labels(value):
                 factors.numeric(value, source.text, frame.index)
@@ -151,7 +154,7 @@ class DesignPass:
             np.sum([part.totals for part in parts], axis=0),
         )
 
-    def _scan(self, partitions: Partitions, **options: Any) -> DesignSummary:
+    def scan(self, partitions: Partitions, **options: Any) -> DesignSummary:
         """Make one pass over the partitions, and return their merged summary."""
         asked = self.asked
         labels = asked.formula.label_columns
@@ -165,7 +168,7 @@ class DesignPass:
             **options,
         )[0]
 
-    def _learn(self, summary: DesignSummary) -> Recipe:
+    def recipe(self, summary: DesignSummary) -> Recipe:
         """The recipe from the exemplars, with the whole table's means and sds in its transforms."""
         evaluate = Evaluator(summary.exemplars, {}, self.asked.functions, learning=True)
         for call, spread in zip(self.stateful, summary.spreads, strict=True):
@@ -180,10 +183,6 @@ class DesignPass:
             totals=summary.totals,
         )
 
-    def recipe(self, partitions: Partitions) -> Recipe:
-        """Learn the recipe from every partition, in one pass."""
-        return self._learn(self._scan(partitions))
-
     def shortcut(self, partitions: Partitions) -> Recipe | None:
         """The recipe from the first partition, where no later row could change it."""
         asked, formula = self.asked, self.asked.formula
@@ -191,10 +190,10 @@ class DesignPass:
         if self.stateful or asked.functions or "C" in formula.calls or not numbers:
             return None
         try:
-            summary = self._scan(partitions, progress=False, first_only=True)
+            summary = self.scan(partitions, progress=False, first_only=True)
             if any(table.is_labels(summary.exemplars[name]) for name in formula.predictors):
                 return None
-            recipe = self._learn(summary)
+            recipe = self.recipe(summary)
         except BayesRegError:
             return None  # Only the whole table can say what is wrong, if anything is.
         if recipe.coding and np.ptp(recipe.encode(summary.exemplars).response) == 0:

@@ -45,8 +45,7 @@ class Subsample(InMemory):
     @classmethod
     def of(cls, reader: Reader, frame: pd.DataFrame, total: int) -> Subsample:
         """The subsample of the rows in ``frame``, which were drawn out of ``total``."""
-        rows = InMemory.open(reader, frame)
-        return cls(reader, rows.frame, rows.original, share=len(frame) / total)
+        return replace(cls.open(reader, frame), share=len(frame) / total)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +54,7 @@ class Partitioned(RowSource):
 
     reader: Reader
     table: Any
+    progress: bool | None = None
     out_of_core = True
 
     def _row_filter(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
@@ -64,17 +64,13 @@ class Partitioned(RowSource):
         """
         return lambda part: part
 
-    def _scan(self, label: str, each: Any, merge: Any, progress: bool | None) -> Any:
+    def _scan(self, label: str, each: Any, merge: Any) -> Any:
         """One pass: ``each`` of every partition's usable rows, merged, and counts of the rows."""
         partitions = Partitions.of(self.table, self.reader.columns)
-        return partitions.scan(label, self.reader.usable, each, merge, progress, new=True)
+        return partitions.scan(label, self.reader.usable, each, merge, self.progress, new=True)
 
     def _reduce[T](
-        self,
-        label: str,
-        each: Callable[[Rows], T],
-        merge: Callable[[list[T]], T],
-        progress: bool | None = None,
+        self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]
     ) -> tuple[T, MissingCounts]:
         """`reduce`, with counts of the rows that the pass met."""
         reader = self.reader
@@ -84,10 +80,7 @@ class Partitioned(RowSource):
             return merge([each(reader.encode(piece)) for piece in reader.pieces(frame)])
 
         return self._scan(
-            label,
-            partial(_ignoring_overflow, by_pieces),
-            partial(_ignoring_overflow, merge),
-            progress,
+            label, partial(_ignoring_overflow, by_pieces), partial(_ignoring_overflow, merge)
         )
 
     def reduce[T](self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
@@ -163,22 +156,21 @@ class PartitionedTraining(Partitioned):
     moments: Moments
     subsample: InMemory
     dropped: int
-    progress: bool | None = None
     cache: dict[str, Any] = field(default_factory=dict)
 
     def _row_filter(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
         """The function that leaves out the rows that training dropped."""
         return self.reader.keep
 
-    def _scan(self, label: str, each: Any, merge: Any, progress: bool | None) -> Any:
+    def _scan(self, label: str, each: Any, merge: Any) -> Any:
         """One pass over the training rows, without those that were dropped."""
         return self.partitions.scan(
-            label, self.reader.usable, each, merge, progress, missing="drop"
+            label, self.reader.usable, each, merge, self.progress, missing="drop"
         )
 
-    def _reduce(self, label: str, each: Any, merge: Any, progress: bool | None = None) -> Any:
+    def _reduce(self, label: str, each: Any, merge: Any) -> Any:
         """One pass, which refuses a table that has changed since the model was built."""
-        merged, counts = super()._reduce(label, each, merge, self.progress)
+        merged, counts = super()._reduce(label, each, merge)
         if counts.usable != self.moments.rows:
             raise BayesRegError(
                 f"The table had {self.moments.rows:,} usable rows when the model was built, and "
@@ -202,7 +194,7 @@ class PartitionedTraining(Partitioned):
     def separation_rows(self, find_direction: DirectionFinder) -> Rows | None:
         """A few rows that are separated just if the table is. They are sought once."""
         if "separation" not in self.cache:
-            scan = partial(self._scan, "Checking separation", progress=self.progress)
+            scan = partial(self._scan, "Checking separation")
             self.cache["separation"] = separation.search(
                 self.subsample, self.moments, scan, find_direction
             )

@@ -20,7 +20,6 @@ from bayesreg.data.rows import Rows
 from bayesreg.data.subsets import Reservoir
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.sources.base import DirectionFinder, InMemory
-from bayesreg.model.sources.reader import Reader
 
 _ROUNDS = 6
 _ROUNDING = 1e-6
@@ -29,21 +28,13 @@ _ROUNDING = 1e-6
 def _margins(family: BaseFamily, direction: np.ndarray, rows: Rows) -> np.ndarray:
     """Negative for a row whose likelihood falls in the end along ``direction``."""
     step, y = rows.x @ direction, rows.response
-    most = family.ceiling(rows.known)
+    most = family.support(rows.known)[1]
     return np.minimum(np.where(y > 0, step, np.inf), np.where(y < most, -step, np.inf))
 
 
 def _rank_gains(directions: np.ndarray, rows: Rows) -> np.ndarray:
     """Minus how far each row reaches into ``directions``, which the rows so far do not span."""
     return -np.abs(rows.x @ directions.T).max(axis=1)
-
-
-def _lowest_rows(
-    reader: Reader, key: Callable[[Rows], np.ndarray], frame: pd.DataFrame, number: int
-) -> Reservoir:
-    """The rows of a partition with the lowest ``key``."""
-    keys = [key(reader.encode(piece)) for piece in reader.pieces(frame)]
-    return Reservoir.of(np.concatenate(keys), frame)
 
 
 def search(
@@ -58,6 +49,14 @@ def search(
         return None
     if len(rows) == whole.rows:
         return rows
+
+    def lowest_rows(
+        key: Callable[[Rows], np.ndarray], part: pd.DataFrame, number: int
+    ) -> Reservoir:
+        """The rows of a partition with the lowest ``key``."""
+        keys = [key(reader.encode(piece)) for piece in reader.pieces(part)]
+        return Reservoir.of(np.concatenate(keys), part)
+
     for _ in range(_ROUNDS):
         moments, direction = Moments.of(rows), None
         if len(moments.null) > len(whole.null):
@@ -66,7 +65,7 @@ def search(
             return rows
         else:
             key = partial(_margins, reader.family, direction)
-        lowest, _ = scan(partial(_lowest_rows, reader, key), Reservoir.merge)
+        lowest, _ = scan(partial(lowest_rows, key), Reservoir.merge)
         if direction is not None:
             # Newton's step is only nearly such a direction, so allow what the known rows show.
             allowed = min(key(rows).min(), 0) - _ROUNDING * np.abs(rows.x @ direction).max()

@@ -19,7 +19,6 @@ from bayesreg.model import responses
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.recipes import column_values, learning
 from bayesreg.model.recipes.column_values import FewValues
-from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.sources import declared_categories, transforms
 from bayesreg.model.sources.design_pass import DesignPass
 from bayesreg.model.sources.partitioned import PartitionedTraining, Subsample
@@ -51,17 +50,6 @@ def _merge(parts: list[_Summary]) -> _Summary:
         return _Summary(Moments.merge(moments), Reservoir.merge(samples), column_values.merged(few))
 
 
-def _with_values(recipe: Recipe, sample: pd.DataFrame, few: FewValues, refit: bool) -> Recipe:
-    """The recipe with the column values at which effects are compared.
-
-    A sample serves for a column's quartiles, but only all rows show that it has two values.
-    """
-    learned = recipe.with_values(sample)
-    if refit:
-        return replace(learned, values=recipe.values and recipe.values.for_refit(few))
-    return replace(learned, values=learned.values and learned.values.with_pairs(few))
-
-
 def _read(
     table: Any, partitions: Partitions, reader: Reader, missing: str, refit: bool = False
 ) -> PartitionedTraining:
@@ -70,7 +58,8 @@ def _read(
         "Summarising the rows", reader.usable, partial(_summarise, reader), _merge, missing=missing
     )
     counts.announce()
-    reader = replace(reader, recipe=_with_values(reader.recipe, sample.frame, few, refit))
+    update = reader.recipe.with_levels if refit else reader.recipe.with_values
+    reader = replace(reader, recipe=update(sample.frame, few))
     subsample = Subsample(reader, sample.frame, share=len(sample.frame) / moments.rows)
     dropped = counts.rows - moments.rows
     return PartitionedTraining(
@@ -96,9 +85,9 @@ def _refuse_penalised_terms(formula: Formula) -> None:
 
 def _refuse_arrays(options: dict[str, Any]) -> None:
     """Refuse an option that gives each row's value as an array, and not by a column's name."""
-    per_row: list[tuple[str, Any]] = [("weights", options.get("weights"))]
-    per_row.append(options["known"] or ("", None))
-    per_row += [(role, options.get(role)) for role in ("censored", "upper")]
+    per_row: list[tuple[str, Any]]
+    per_row = [(role, options.get(role)) for role in ("weights", "censored", "upper")]
+    per_row.insert(1, options["known"] or ("", None))
     if isinstance(bounds := options.get("truncated"), tuple | list):
         per_row += [("truncated", bound) for bound in bounds]
     for role, value in per_row:
@@ -129,9 +118,9 @@ def learn(
             source = _read(table, partitions, Reader.of(recipe, family, asked.columns), missing)
             declared_categories.note_unknown_origin(partitions.table, recipe, asked.event)
             return source
-    reader = Reader.of(design.recipe(partitions), family, asked.columns)
-    declared_categories.note_unknown_origin(partitions.table, reader.recipe, asked.event)
-    return _read(table, partitions, reader, missing)
+    recipe = design.recipe(design.scan(partitions))
+    declared_categories.note_unknown_origin(partitions.table, recipe, asked.event)
+    return _read(table, partitions, Reader.of(recipe, family, asked.columns), missing)
 
 
 def replay(reader: Reader, table: Any, missing: str) -> PartitionedTraining:

@@ -62,9 +62,10 @@ def stateful_calls(formula: Formula, label_sources: Collection[Source]) -> list[
             why = "a transform, a factor or a response of labels is made from its result"
             raise _refuse(node, why, "Compute that column in the table first.")
         for node in _calls(tree, own, STATEFUL):
-            name, keywords = ast.unparse(node.func), {keyword.arg for keyword in node.keywords}
+            call, name = ast.unparse(node), ast.unparse(node.func)
+            keywords = {keyword.arg for keyword in node.keywords}
             if not node.args:
-                raise BayesRegError(f"{ast.unparse(node)} needs a column as its first argument.")
+                raise BayesRegError(f"{call} needs a column as its first argument.")
             if name == "poly":
                 remedy = "Write poly(scale(x), 2, raw=True), or x + I(x**2)."
                 raise _refuse(node, "each orthogonal power would take a pass of its own", remedy)
@@ -74,6 +75,5 @@ def stateful_calls(formula: Formula, label_sources: Collection[Source]) -> list[
             if "constraints" in keywords:
                 remedy = "Use bs(x, knots=[...]), which needs no constraint."
                 raise _refuse(node, "its constraint is computed from a whole column", remedy)
-            call = ast.unparse(node)
             by_call[call] = StatefulCall(call, ast.unparse(node.args[0]), name in SCALINGS)
     return list(by_call.values())
