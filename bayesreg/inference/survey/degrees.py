@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey.noise import Noise, ratio_or
@@ -26,6 +26,8 @@ from bayesreg.inference.survey.scores import (
 )
 
 _MOST_PREDICTIONS = 48
+# The ridges of `widened`: coefficients get their degrees of freedom almost exactly.
+_COEFFICIENT_SLACK, _PREDICTION_SLACK = 0.005, 0.2
 _NEGLIGIBLE = 0.003
 _OUTLIERS, _LEAST_KEPT = 2, 0.3
 # Past this leverage a residual says too little to be scaled up any further.
@@ -135,21 +137,27 @@ def of_rows(
     return degrees, lacking
 
 
-def typical_predictions(
-    x: Any, weights: np.ndarray, units: SampledUnits, covariance: np.ndarray
-) -> Any:
-    """Some typical rows of the design ``x``: the weighted sum of all, then those of some units.
+def probes(fit: Linearisation, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The combinations of the fixed parameters whose degrees of freedom are matched, as rows.
 
-    The units are picked in proportion to their leverage, so that a small subgroup has its share.
+    They are the parameters themselves, the mean prediction, and the predictions of some units. The
+    units are picked in proportion to their leverage, so that a small subgroup has its share. Also
+    returns the ridge of each, for `widened`.
     """
-    sums = group_sums(weights, units.codes) @ x
-    total = np.bincount(units.codes, weights)
-    leverage = ratio_or(variances_of(sums, covariance), total)
+    fixed, weights = ~fit.is_effect, fit.weights * fit.noises[0].information
+    own = np.flatnonzero(fixed[fit.parts[0]])
+    x, total = fit.designs[0][:, own], np.bincount(fit.units.codes, weights)
+    sums = group_sums(weights, fit.units.codes) @ x
+    leverage = ratio_or(variances_of(sums, covariance[np.ix_(own, own)]), total)
     order = np.argsort(ratio_or(leverage, total), kind="stable")
     count = int(np.clip(CELLS // len(weights), 4, _MOST_PREDICTIONS))
     marks = (np.arange(count) + 0.5) / count * leverage.sum()
     picked = order[np.searchsorted(np.cumsum(leverage[order]), marks).clip(max=len(order) - 1)]
-    return np.vstack([weights @ x, dense(sums[picked])])
+    parameters = linalg.solve_triangular(fit.r, np.eye(len(fixed)))[np.ix_(fixed, fixed)]
+    # The first predictor's coefficients come first, and the other columns are zero.
+    predictions = np.vstack([weights @ x, dense(sums[picked])]) @ np.eye(len(own), len(parameters))
+    slack = np.repeat([_COEFFICIENT_SLACK, _PREDICTION_SLACK], [len(parameters) + 1, count])
+    return np.vstack([parameters, predictions]), slack
 
 
 def widened(

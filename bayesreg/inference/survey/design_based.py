@@ -41,8 +41,8 @@ def _doubt(wording: str, **numbers: Any) -> Problem:
     return Problem("design", wording, numbers)
 
 
-def _few_units(spec: Spec, units: SampledUnits, leverage: np.ndarray) -> Iterator[Problem]:
-    """Problems of too few sampled units: in a stratum, in all, or behind one coefficient."""
+def _doubts(spec: Spec, units: SampledUnits, found: Adjustment) -> Iterator[Problem]:
+    """Problems of too few units (in a stratum, in all, or behind one parameter), or of bounds."""
     assert spec.recipe.survey is not None
     what, counts = "clusters" if spec.recipe.survey.clusters else "rows", spec.training.counts
     count, strata = int(units.occupied.sum()), len(units.sizes)
@@ -59,7 +59,8 @@ def _few_units(spec: Spec, units: SampledUnits, leverage: np.ndarray) -> Iterato
     advice = (
         ", so the intervals are wide, and hold only if the {what} vary in a roughly Gaussian way."
     )
-    coefficients = spec.layout.indices("coef", "further")
+    coefficients, leverage = spec.layout.indices("coef", "further"), found.leverage
+    vague = [name for name, at in spec.layout.scalars.items() if found.degrees[at] < _ONE_CLUSTER]
     if units.degrees < _FEWEST_DEGREES:
         few += ", only {count:,}"
         if strata > 1:
@@ -76,6 +77,20 @@ def _few_units(spec: Spec, units: SampledUnits, leverage: np.ndarray) -> Iterato
             "is borrowed from how the other rows vary. Merge rare levels, or leave out a term that "
             "one cluster decides.",
             names=listing(names, 5),
+        )
+    elif units.cluster is not None and vague and not len(lonely):
+        yield _doubt(
+            "The design-based spread of {names} rests on about one cluster, so its interval is "
+            "very wide, and its mean and sd are unstable. Quote the median, and look at the "
+            "heaviest clusters.",
+            names=listing(vague),
+        )
+    if found.held > _HELD_BACK:
+        yield _doubt(
+            "The design-based spread is rough, since it would take {share:.0%} of the draws past "
+            "the bound of a prior, or cutpoints out of order. Use priors without bounds, or merge "
+            "rare levels.",
+            share=found.held,
         )
 
 
@@ -147,34 +162,18 @@ def fit(
         ) from None
     power = float(posterior.spec.training.counts.sum() / weights.sum())
     checks = announce(posterior).diagnostics
-    problems = list(_few_units(spec, units, found.leverage))
-    vague = [name for name, at in spec.layout.scalars.items() if found.degrees[at] < _ONE_CLUSTER]
-    if vague and not problems and units.cluster is not None:
-        problems.append(
-            _doubt(
-                "The design-based spread of {names} rests on about one cluster, so its interval is "
-                "very wide, and its mean and sd are unstable. Quote the median, and look at the "
-                "heaviest clusters.",
-                names=listing(vague),
-            )
-        )
-    if found.held > _HELD_BACK:
-        problems.append(
-            _doubt(
-                "The design-based spread is rough, since it would take {share:.0%} of the draws "
-                "past the bound of a prior, or cutpoints out of order. Use priors without bounds, "
-                "or merge rare levels.",
-                share=found.held,
-            )
-        )
+    problems = list(_doubts(spec, units, found))
     for problem in problems:
         warn(str(problem), DataWarning)
 
     head = slice(len(spec.layout.indices("coef")) or spec.layout.mu_width or spec.layout.head)
     with np.errstate(all="ignore"):
         ratios = (found.theta.var(axis=0) / posterior.flat.var(axis=0))[head] / power
-    values = {"min_design_effect": float(ratios.min()), "max_design_effect": float(ratios.max())}
-    values["min_degrees_of_freedom"] = float(np.nanmin(found.degrees[: spec.layout.head]))
+    values = {
+        "min_design_effect": float(ratios.min()),
+        "max_design_effect": float(ratios.max()),
+        "min_degrees_of_freedom": float(np.nanmin(found.degrees[: spec.layout.head])),
+    }
     if not np.isclose(power, 1):
         values["likelihood_power"] = power
     return Posterior(

@@ -9,7 +9,7 @@ and Skrondal (2006).
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -76,26 +76,25 @@ def within_levels(fit: Linearisation, curvature: np.ndarray) -> np.ndarray:
     return basis
 
 
-def shared_by_clusters(terms: list[Term], units: SampledUnits, gradients: np.ndarray) -> np.ndarray:
+def shared_by_clusters(terms: list[Term], units: SampledUnits, gradients: np.ndarray) -> Any:
     """What levels that share a cluster add to the covariance of the sum of ``gradients``.
 
     ``gradients`` is z by fixed parameters. The prior takes levels to be independent, which those in
     one cluster, such as the households of a village, are not.
     """
-    nothing = np.zeros((gradients.shape[1],) * 2)
     if units.cluster is None:
-        return nothing
-    totals, squares = np.zeros((units.cluster.max() + 1, gradients.shape[1])), nothing
+        return 0.0
+    totals, squares = np.zeros((units.cluster.max() + 1, gradients.shape[1])), 0.0
     for term in terms:
         cluster = cross_codes(units.cluster, term.rows.codes)[1]
         if len(cluster) > len(term.weights):
             continue  # Its levels span clusters.
         if len(term.weights) == len(totals):
-            return nothing  # This term is the clusters, so the model allows for them.
+            return 0.0  # This term is the clusters, so the model allows for them.
         cluster[term.rows.codes] = units.cluster
         own = gradients[term.at].sum(axis=0)
         np.add.at(totals, cluster, own)
-        squares = squares + own.T @ own
+        squares += own.T @ own
     stratum, sizes = units.per_unit()[0], units.sizes
     totals *= np.sqrt(bessel_factor(sizes))[stratum, None]
     sums = group_sums(((sizes > 1) / np.sqrt(sizes))[stratum], stratum) @ totals
@@ -123,7 +122,7 @@ def _normal_scores(log_density: np.ndarray) -> np.ndarray:
 
     def tail(logs: np.ndarray) -> np.ndarray:
         """The log mass before each point, with half of its own."""
-        before = np.concatenate([[-np.inf], np.logaddexp.accumulate(logs)[:-1]])
+        before = np.append(-np.inf, np.logaddexp.accumulate(logs)[:-1])
         return np.minimum(np.logaddexp(before, logs - np.log(2)), 0)
 
     below, above = tail(log_density), tail(log_density[::-1])[::-1]

@@ -29,8 +29,6 @@ from bayesreg.inference.survey.scores import (
 from bayesreg.model.families import sandwich_parts
 from bayesreg.model.spec import Spec
 
-# The ridges of `degrees.widened`: coefficients get their degrees of freedom almost exactly.
-_COEFFICIENT_SLACK, _PREDICTION_SLACK = 0.005, 0.2
 # A Newton step of fewer posterior sds than this is taken as the last.
 _NEAR, _NEWTON_STEPS = 2.0, 10
 _HALVINGS = 8
@@ -40,8 +38,8 @@ class Adjustment(NamedTuple):
     """The design-based draws ``theta``, and the mean design ``effect``.
 
     ``held`` is the share of draws whose move was cut short by the bound of a prior. A parameter's
-    ``leverage`` is about one over the number of units that inform it. ``degrees`` has the degrees
-    of freedom of the parameters that are not group effects, and NaN elsewhere.
+    ``leverage`` is about one over the number of units that inform it. It and its ``degrees`` of
+    freedom are NaN for group effects and learned scales.
     """
 
     theta: np.ndarray
@@ -121,27 +119,6 @@ class Sandwich(Linearisation):
         other.curvature, other.excess = self.curvature + change, other.expected_excess(self.fitted)
         return other
 
-    def _probes(self, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The linear combinations of the fixed parameters whose degrees of freedom are matched.
-
-        They are the parameters themselves, then some typical predictions, as rows over z. Also
-        returns the ridge of each, for `degrees.widened`.
-        """
-        fixed = ~self.is_effect
-        parameters = linalg.solve_triangular(self.r, np.eye(len(fixed)))[fixed]
-        own = np.flatnonzero(fixed[self.parts[0]])
-        means = degrees.typical_predictions(
-            self.designs[0][:, own],
-            self.weights * self.noises[0].information,
-            self.units,
-            covariance[np.ix_(own, own)],
-        )
-        predictions = np.zeros((len(means), len(fixed)))
-        predictions[:, own] = means
-        slack = np.full(len(parameters) + len(means), _PREDICTION_SLACK)
-        slack[: len(parameters) + 1] = _COEFFICIENT_SLACK
-        return np.vstack([parameters, predictions])[:, fixed], slack
-
     def _bias(self, excess: np.ndarray) -> np.ndarray:
         """What to add to the gradient of sigma and its like, for the mean's ``excess`` variance.
 
@@ -202,7 +179,7 @@ class Sandwich(Linearisation):
         hidden = matrix_function(leverage, lambda own: np.sqrt(own * np.minimum(own, 1)))
         excess = steps.T @ self.expected_excess(self.weights) @ steps
         total = seen + hidden @ positive_part(np.eye(len(root)) + excess) @ hidden
-        forms, slack = self._probes(covariance)
+        forms, slack = degrees.probes(self, covariance)
         probes = root.T @ forms.T
         probes = ratio_or(probes, np.linalg.norm(probes, axis=0))
 
@@ -325,7 +302,7 @@ class Sandwich(Linearisation):
         whitened, moves = self.z @ self.factor, u - self.u
         steps = whitened @ _stretch(whitened, of_data + of_prior) + equations.solution @ self.factor
         moves[:, self.indices] = linalg.solve_triangular(self.factor.T @ self.r, steps.T).T
-        leverage, count = np.zeros(len(self.centre)), np.full(len(self.centre), np.nan)
+        leverage, count = np.full((2, len(self.centre)), np.nan)
         fixed = self.indices[~self.is_effect]
         leverage[fixed], count[fixed] = found.leverage, found.degrees
         effect = np.trace(of_data) / max(size - np.trace(of_prior), 1e-9)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import linalg
 
+from bayesreg.data.rows import Columns
 from bayesreg.data.survey import SampledUnits
 from bayesreg.inference.survey.noise import Noise
 from bayesreg.inference.survey.sandwich import Sandwich
@@ -23,16 +24,15 @@ def _by_levels(spec: Spec, units: SampledUnits, noises: dict[str, Noise]) -> np.
     """The training weights, divided by each level's design effect, for each term in turn."""
     weights, terms = spec.training.counts, sorted(spec.training.groups, key=lambda t: t.codes.max())
 
-    def effects(weights: np.ndarray, k: int) -> np.ndarray:
-        """The design effect of each level of the k-th group term, under ``weights``."""
-        term = terms[k]
+    def effects(weights: np.ndarray, term: Columns) -> np.ndarray:
+        """The design effect of each level of a group term, under ``weights``."""
         found = noises[term.parameter].design_effects(weights, units, term.codes, term.values[:, 0])
         return np.where(found > 0, found, 1.0)
 
-    for k in [*range(len(terms))] * (_ROUNDS if terms[1:] else 1):
-        weights = weights / effects(weights, k)[terms[k].codes]
+    for term in terms * (_ROUNDS if terms[1:] else 1):
+        weights = weights / effects(weights, term)[term.codes]
     # Terms may disagree. The weights then suit the noisiest, so that no variation is invented.
-    return weights / max(effects(weights, k).mean() for k in range(len(terms)))
+    return weights / max(effects(weights, term).mean() for term in terms)
 
 
 def initial(spec: Spec, units: SampledUnits) -> np.ndarray:

@@ -134,9 +134,13 @@ class Resolver:
         prior = self.prior_of(label, default)
         self.blocks.append(self.scalar(v, prior))
         low, high = distributions.bounds(prior.name, prior.arguments)
-        is_share = label in self.family.free and self.family.free[label].link == "logit"
         fixed = (end for end in (low, high) if not isinstance(end, Prior))
-        if is_share and any(end is None or not 0 <= end <= 1 for end in fixed):
+        outside = (end is None or not 0 <= end <= 1 for end in fixed)
+        if (
+            (parameter := self.family.free.get(label))
+            and parameter.link == "logit"
+            and any(outside)
+        ):
             raise BayesRegError(
                 f"{label} is a probability, but its prior {prior!r} goes outside 0 to 1. Use a "
                 f"Beta. For a prior on its logit, add '; {label} ~ 1' and use '{label}~Intercept'."

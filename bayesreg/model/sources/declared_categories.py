@@ -18,9 +18,11 @@ from bayesreg.model.recipes.recipe import Recipe
 
 def _unordered(table: Any) -> dict[Any, list[Any]]:
     """The categories that Dask expects of each unordered categorical."""
-    kinds = table.dtypes.items()
-    plain = {n: k for n, k in kinds if isinstance(k, pd.CategoricalDtype) and not k.ordered}
-    return {name: list(kind.categories) for name, kind in plain.items()}
+    return {
+        name: list(kind.categories)
+        for name, kind in table.dtypes.items()
+        if isinstance(kind, pd.CategoricalDtype) and not kind.ordered
+    }
 
 
 def _are_unknown(categories: list[Any]) -> bool:

@@ -8,6 +8,7 @@ codings, notices and refusals are its own.
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from bayesreg.data import limits, subsets, table
 from bayesreg.data.formulas import factors, syntax
 from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.evaluation import Coded, Evaluator
-from bayesreg.data.formulas.transforms import STATEFUL, ColumnSummary
+from bayesreg.data.formulas.transforms import SCALINGS, STATEFUL, ColumnSummary
 from bayesreg.data.partitions import Partitions
 from bayesreg.model.recipes import learning
 from bayesreg.model.recipes.learning import Request
@@ -28,7 +29,6 @@ from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.responses import Response
 from bayesreg.model.sources import transforms
 from bayesreg.model.sources.reader import usable
-from bayesreg.model.sources.transforms import StatefulCall
 
 # Ordinary rows, on which the learner can see whether a user's function is row-wise.
 _ORDINARY = 50
@@ -57,38 +57,37 @@ class DesignPass:
     asked: Request
     response: Response
     missing: str
-    stateful: list[StatefulCall]
+    stateful: dict[str, ast.Call]
+
+    @cached_property
+    def _parsed(self) -> dict[Source, syntax.Expression]:
+        """Every expression of the formula, the response first, with its tree and its calls."""
+        return transforms.parsed(self.asked.formula)
 
     @cached_property
     def _quoted_labels(self) -> list[str]:
         """The labels that the formula spells out, as in ``I(city == 'Oslo')``."""
-        trees = transforms.trees(self.asked.formula).values()
-        nodes = (node for tree in trees for node in ast.walk(tree))
+        nodes = (node for each in self._parsed.values() for node in ast.walk(each.tree))
         return [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
 
     def _evaluator(self, frame: pd.DataFrame) -> Evaluator:
         """An evaluator of expressions on ``frame`` that has learned no transform yet."""
         return Evaluator(frame, {}, self.asked.functions)
 
-    @cached_property
-    def _calls(self) -> dict[Source, set[str]]:
-        """Every expression of the formula, the response first, with the functions that it calls."""
-        formula = self.asked.formula
-        sources = (formula.response, *formula.sources)
-        return {s: set(syntax.parse(s.code, formula.functions).calls) for s in sources}
-
-    def _argument(self, call: StatefulCall, frame: pd.DataFrame) -> np.ndarray:
-        """The values of a transform's first argument, such as x in ``scale(x)``."""
-        value = self._evaluator(frame)(call.argument)
-        if isinstance(value, pd.Series):
-            value = table.numbers(value, " to be used in a calculation")
-        return factors.numeric(value, call.argument, frame.index)[0][:, 0]
+    def _arguments(self, frame: pd.DataFrame) -> Iterator[np.ndarray]:
+        """The values of the first argument of each transform that learns, as x in ``scale(x)``."""
+        for text in (ast.unparse(call.args[0]) for call in self.stateful.values()):
+            value = self._evaluator(frame)(text)
+            if isinstance(value, pd.Series):
+                value = table.numbers(value, " to be used in a calculation")
+            yield factors.numeric(value, text, frame.index)[0][:, 0]
 
     def _level_codes(self, source: Source, frame: pd.DataFrame) -> np.ndarray | None:
         """Each row's level as an integer, if this expression has levels; refuses too many."""
         formula = self.asked.formula
         labelled = source in self.response.label_sources(formula)
-        if not labelled and "C" not in self._calls[source] and self._calls[source] - {"I"}:
+        calls = set(self._parsed[source].calls)
+        if not labelled and "C" not in calls and calls - {"I"}:
             return None
         value = factors.value_of(source, self._evaluator(frame))
         if isinstance(value, Coded):
@@ -110,7 +109,7 @@ class DesignPass:
     def _exemplars(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A few rows that show every level, cell and extreme value that ``frame`` has."""
         coded = {
-            s: codes for s in self._calls if (codes := self._level_codes(s, frame)) is not None
+            s: codes for s in self._parsed if (codes := self._level_codes(s, frame)) is not None
         }
         cells = [[source] for source in coded]
         terms = (term for part in self.asked.formula.parts for term in part.terms if len(term) > 1)
@@ -123,14 +122,12 @@ class DesignPass:
         for name in frame.columns:
             if self._quoted_labels and table.is_labels(column := frame[name]):
                 keep.append(np.flatnonzero(column.isin(self._quoted_labels) & ~column.duplicated()))
-        for call in self.stateful:
-            x = self._argument(call, frame)
-            keep.append(np.array([x.argmin(), x.argmax()]))
+        keep += [np.array([x.argmin(), x.argmax()]) for x in self._arguments(frame)]
         return subsets.take(frame, np.unique(np.concatenate(keep)))
 
     def _require_finite(self, frame: pd.DataFrame) -> None:
         """Refuse inf and NaN here, so that the message counts the rows of a partition."""
-        for source in (s for s, calls in self._calls.items() if calls.isdisjoint(STATEFUL)):
+        for source in (s for s, each in self._parsed.items() if not set(each.calls) & {*STATEFUL}):
             value = factors.value_of(source, self._evaluator(frame))
             if not isinstance(value, Coded) and not _has_labels(value):
                 factors.numeric(value, source.text, frame.index)
@@ -140,7 +137,7 @@ class DesignPass:
         asked = self.asked
         self._require_finite(frame)
         weights = asked.weights.read(frame) if asked.weights else np.ones(len(frame))
-        spreads = [ColumnSummary.of(self._argument(x, frame), weights) for x in self.stateful]
+        spreads = [ColumnSummary.of(x, weights) for x in self._arguments(frame)]
         return DesignSummary(self._exemplars(frame), spreads, asked.totals(frame))
 
     def _merge(self, parts: list[DesignSummary]) -> DesignSummary:
@@ -171,10 +168,11 @@ class DesignPass:
     def recipe(self, summary: DesignSummary) -> Recipe:
         """The recipe from the exemplars, with the whole table's means and sds in its transforms."""
         evaluate = Evaluator(summary.exemplars, {}, self.asked.functions, learning=True)
-        for call, spread in zip(self.stateful, summary.spreads, strict=True):
-            if call.scaling:  # A spline learns only its ends here, and those rows are kept.
-                evaluate(call.text)
-                spread.correct(evaluate.state[call.text])
+        for (text, call), column in zip(self.stateful.items(), summary.spreads, strict=True):
+            # A spline learns only its ends here, and those rows are kept.
+            if ast.unparse(call.func) in SCALINGS:
+                evaluate(text)
+                column.correct(evaluate.state[text])
         return learning.learn(
             self.asked,
             summary.exemplars,

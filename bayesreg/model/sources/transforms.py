@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import syntax
@@ -13,18 +12,10 @@ from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.transforms import SCALINGS, STATEFUL
 
 
-class StatefulCall(NamedTuple):
-    """A call that learns from its first argument. ``text`` is its key in a recipe's state."""
-
-    text: str
-    argument: str
-    scaling: bool
-
-
-def trees(formula: Formula) -> dict[Source, ast.expr]:
-    """The syntax tree of every expression in a formula, the response first."""
+def parsed(formula: Formula) -> dict[Source, syntax.Expression]:
+    """The tree and the calls of every expression in a formula, the response first."""
     sources = (formula.response, *formula.sources)
-    return {source: syntax.parse(source.code, formula.functions).tree for source in sources}
+    return {source: syntax.parse(source.code, formula.functions) for source in sources}
 
 
 def _calls(tree: ast.AST, own: frozenset[str], names: Sequence[str]) -> list[ast.Call]:
@@ -46,13 +37,15 @@ def _refuse(node: ast.Call, why: str, remedy: str) -> BayesRegError:
     )
 
 
-def stateful_calls(formula: Formula, label_sources: Collection[Source]) -> list[StatefulCall]:
-    """The calls that learn from the rows. One that needs a whole column at once is refused.
+def stateful_calls(formula: Formula, label_sources: Collection[Source]) -> dict[str, ast.Call]:
+    """The calls that learn from their first argument, by their keys in a recipe's state.
 
+    One that needs a whole column at once is refused.
     ``label_sources`` are read as labels, so no such call may be inside them.
     """
     own, by_call = formula.functions, {}
-    for source, tree in trees(formula).items():
+    for source, expression in parsed(formula).items():
+        tree = expression.tree
         # These are evaluated in the very pass that learns the transforms.
         early = _calls(tree, own, ("C", *STATEFUL))
         inner = [node.args[0] for node in early if node.args]
@@ -75,5 +68,5 @@ def stateful_calls(formula: Formula, label_sources: Collection[Source]) -> list[
             if "constraints" in keywords:
                 remedy = "Use bs(x, knots=[...]), which needs no constraint."
                 raise _refuse(node, "its constraint is computed from a whole column", remedy)
-            by_call[call] = StatefulCall(call, ast.unparse(node.args[0]), name in SCALINGS)
-    return list(by_call.values())
+            by_call[call] = node
+    return by_call
