@@ -15,11 +15,12 @@ from scipy import integrate, special
 import bayesreg as br
 from bayesreg.accelerate.kernels import packing
 from bayesreg.model import families, predictors
+from bayesreg.model.families.boundable import is_boundable
 from bayesreg.model.families.base import ETA
 from bayesreg.model.priors.distributions import interpreted
 from bayesreg.posterior import likelihoods
 
-NAMES = [name for name in families.REGISTRY if families.get(name).boundable]
+NAMES = [name for name in families.REGISTRY if is_boundable(families.get(name))]
 WAYS = ("censored", "truncated", "both")
 FORMULA = "y ~ x + z + offset(o)"
 CENSORED = {"censored": "c", "upper": "up"}

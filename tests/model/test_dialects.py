@@ -254,6 +254,7 @@ def test_the_tables_of_names_agree_with_the_registry():
     """A family that is added must leave the list of those that we lack."""
     absent = {name for names in peer_names._ABSENT.values() for name in names.split()}
     assert not absent & set(REGISTRY)
-    for arguments, _, _ in peer_names._SAME:
+    for advice in peer_names._SAME:
+        arguments = advice.partition(".")[0]
         call = ast.parse(f"glm({arguments})", mode="eval").body
         assert call.keywords[0].value.value in REGISTRY

@@ -13,6 +13,7 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg.data.rows import LEAST, MOST
 from bayesreg.model import families
+from bayesreg.model.families.boundable import is_boundable
 from bayesreg.model.families import domains
 from bayesreg.model.families.base import ETA, SIGMA, BaseFamily
 from bayesreg.model.families.censoring import Censored
@@ -68,7 +69,7 @@ def assert_same_derivatives(ours, exact, y, values):
 def test_every_built_in_family_can_be_traced(name, link):
     family = simulated.likelihood(name, link)
     assert traceable(family)
-    if family.boundable:
+    if is_boundable(family):
         assert traceable(Censored.of(Truncated.of(family, low=None, high=None)))
 
 

@@ -41,7 +41,7 @@ def _advice(formula: str, table: Any, arguments: Mapping[str, Any]) -> str | Non
     if len(formula) > limits.FORMULA_LENGTH:
         return None
     try:
-        rewrite = Rewrite.of(formula, table, arguments)
+        rewrite = Rewrite(formula, table, arguments)
     except BayesRegError:  # A call that cannot be taken apart keeps the error that it has.
         return None
     try:

@@ -38,7 +38,7 @@ def surv(rewrite: Rewrite, call: PeerCall) -> None:
         _open_intervals(rewrite, given["time"], given["time2"])
     elif kind == "interval" and "time2" in given:
         _mark(rewrite, f"{rewrite.code(given['event'])}.map({_SURV_CODES})", given["event"])
-        rewrite.options["upper"] = rewrite.argument(given["time2"], "upper")
+        rewrite.pass_as("upper", given["time2"], "upper")
     else:
         raise call.refusal("A model has one kind of event.")
     rewrite.notes += peer_names.survreg_notes(rewrite.family)
@@ -68,7 +68,7 @@ def _open_intervals(rewrite: Rewrite, low: str, high: str) -> None:
     kinds = f"np.select({cases}, ['left', 'right', 'interval'], 'none')"
     rewrite.response = rewrite.add_column("time", f"{a}.where(np.isfinite({a}), {b})", low)
     rewrite.options["censored"] = repr(rewrite.add_column("censored", kinds))
-    rewrite.options["upper"] = rewrite.argument(high, "upper")
+    rewrite.pass_as("upper", high, "upper")
 
 
 def cens(rewrite: Rewrite, kind: str, upper: str | None) -> None:
@@ -79,13 +79,13 @@ def cens(rewrite: Rewrite, kind: str, upper: str | None) -> None:
     values = rewrite.values(kind)
     numeric = kind.isidentifier() and rewrite.frame[rewrite.names.name(kind)].dtype.kind in "iuf"
     if kind.isidentifier() and not numeric:
-        rewrite.options["censored"] = rewrite.argument(kind, "censored")
+        rewrite.pass_as("censored", kind, "censored")
     elif set(values.unique()) <= {0, 1}:
         _mark(rewrite, f"{rewrite.code(kind)} == 1", kind)
     else:
         _mark(rewrite, f"{rewrite.code(kind)}.map({_BRMS_CODES})", kind)
     if upper:
-        rewrite.options["upper"] = rewrite.argument(upper, "upper")
+        rewrite.pass_as("upper", upper, "upper")
     rewrite.notes.append("Censored rows keep their side: True and 'right' mean at least y.")
 
 

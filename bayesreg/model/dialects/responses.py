@@ -11,7 +11,7 @@ from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import brackets
 from bayesreg.data.table import is_labels
 from bayesreg.model.dialects import censoring
-from bayesreg.model.dialects.rewrite import PeerCall, Rewrite
+from bayesreg.model.dialects.rewrite import PeerCall, Rewrite, pieces
 from bayesreg.model.families import peer_names
 
 _FACTORS = ("factor", "as.factor", "ordered", "as.ordered", "C")
@@ -27,8 +27,8 @@ _ABSENT = {
 
 def translate(rewrite: Rewrite) -> None:
     """Respell a peer's response: leave a column in the formula, and move the rest to arguments."""
-    sides = [side.strip() for _, side in brackets.split(rewrite.response, "|")]
-    additions = [rewrite.call_in(piece) for _, piece in brackets.split(sides[-1], "+")]
+    sides = pieces(rewrite.response, "|")
+    additions = [rewrite.call_in(piece) for piece in pieces(sides[-1], "+")]
     if len(sides) == 2 and all(additions):
         rewrite.response = sides[0]
         _respell_call(rewrite)
@@ -44,6 +44,7 @@ def _respell_call(rewrite: Rewrite) -> bool:
     """Respell a response that is one call; say whether it was one that we know."""
     if (call := rewrite.call_in(rewrite.response)) is None:
         return False
+    known = True
     match call.name, call.positional:
         case "Surv", _:
             censoring.surv(rewrite, call)
@@ -58,15 +59,16 @@ def _respell_call(rewrite: Rewrite) -> bool:
             _weights(rewrite, call, weights)
         case "p" | "prop" | "proportion", [events, trials]:
             rewrite.response = events
-            _trials(rewrite, trials)
+            Spellings(rewrite).trials(trials)
         case name, [_, *_] if name in _FACTORS:
-            return spellings_for(rewrite).factor(call)
+            known = spellings_for(rewrite).factor(call)
         case "cbind" | "mvbind" | "c" | "counts", [_, _, *_]:
-            return spellings_for(rewrite).columns(call)
+            known = spellings_for(rewrite).columns(call)
         case _:
-            return False
-    rewrite.foreign.append(call.text)
-    return True
+            known = False
+    if known:
+        rewrite.foreign.append(call.text)
+    return known
 
 
 def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
@@ -102,12 +104,6 @@ def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
     return True
 
 
-def _trials(rewrite: Rewrite, trials: str) -> None:
-    """Pass the expression ``trials`` as trials=, and switch to a family that takes them."""
-    rewrite.options["trials"] = rewrite.argument(trials.strip(), "n")
-    rewrite.new_family = peer_names.family_with_trials(rewrite.family)
-
-
 def _weights(rewrite: Rewrite, call: PeerCall, weights: str) -> None:
     """Respell a peer's weights as weights=, and refuse any that do not count repeats of a row."""
     values = rewrite.values(weights)
@@ -117,29 +113,16 @@ def _weights(rewrite: Rewrite, call: PeerCall, weights: str) -> None:
             f"survey_weights=, and precisions in the formula '; sigma ~ offset(-log({weights}) / "
             f"2)'."
         )
-    rewrite.options["weights"] = rewrite.argument(weights, "count")
+    rewrite.pass_as("weights", weights, "count")
 
 
 def _known_noise(rewrite: Rewrite, errors: str, residual: bool) -> None:
     """Respell known standard errors as sigma=. Any ``residual`` noise becomes a row's effect."""
-    rewrite.options["sigma"] = rewrite.argument(errors, "se")
+    rewrite.pass_as("sigma", errors, "se")
     if residual:
         row = rewrite.add_column("row", "range(len(data))")
         rewrite.right += f" + (1 | {row})"
         rewrite.notes.append(f"The residual sd is then sd(Intercept|{row}).")
-
-
-def _long_form(rewrite: Rewrite, call: PeerCall) -> None:
-    """Respell columns of multinomial counts as one row for each level, weighted by its count."""
-    if not all(map(str.isidentifier, call.positional)):
-        raise call.refusal("Give each level a row, with its count as weights=.")
-    levels = [rewrite.columns(text)[0] for text in call.positional]
-    rewrite.response, count = rewrite.unused("level"), rewrite.unused("count")
-    rewrite.steps.append(
-        f".melt(data.columns.drop({levels}), var_name={rewrite.response!r}, value_name={count!r})"
-    )
-    rewrite.options |= {"levels": str(levels), "weights": repr(count)}
-    rewrite.notes.append("That is the long form: a row for each level, weighted by its count.")
 
 
 def _factor(rewrite: Rewrite, call: PeerCall, binary: bool) -> bool:
@@ -156,32 +139,7 @@ def _factor(rewrite: Rewrite, call: PeerCall, binary: bool) -> bool:
             f"Write {given['x']} alone. List its levels with levels=[...] in an ordinal or "
             f"categorical model, or name the one that counts as 1 with event= in a binary one."
         )
-    rewrite.foreign.append(call.text)
     return True
-
-
-def _respell_share(rewrite: Rewrite) -> None:
-    """Respell a share of ``trials=``, or of ``weights=`` as R takes it, as a count of events."""
-    role = "weights" if rewrite.arguments.get("trials") is None else "trials"
-    total, share = rewrite.arguments.get(role), rewrite.response
-    if not isinstance(total, str | Real):
-        return
-    values = rewrite.values(share)
-    if is_labels(values) or not values.between(0, 1).all() or not (values % 1).any():
-        return
-    trials = rewrite.names.of(total) if isinstance(total, str) else str(total)
-    ratio = [piece.strip() for _, piece in brackets.split(share, "/")]
-    if len(ratio) == 2 and ratio[0].isidentifier() and ratio[1] == trials:
-        rewrite.response = ratio[0]
-    else:
-        events = f"{rewrite.code(f'({share}) * {trials}')}.round()"
-        rewrite.response = rewrite.add_column("events", events, share)
-    _trials(rewrite, trials)
-    rewrite.foreign.append(f"a share as the response, with {role}=")
-    rewrite.notes.append("The response is the count of events.")
-    if role == "weights":
-        rewrite.replaced.append(role)
-        rewrite.notes.append("trials= takes the place of weights=.")
 
 
 @dataclass(frozen=True)
@@ -207,12 +165,12 @@ class Spellings:
         whole = mark == "-" and last.replace(" ", "") == events.replace(" ", "")
         self.trials("".join(m + p for m, p in rest) if whole else f"{events} + {failures}")
         self.rewrite.notes += self._two_columns_notes
-        self.rewrite.foreign.append(call.text)
         return True
 
     def trials(self, trials: str) -> None:
-        """Respell the expression for the number of trials as ``trials=``."""
-        _trials(self.rewrite, trials)
+        """Pass the expression ``trials`` as trials=, and switch to a family that takes them."""
+        self.rewrite.pass_as("trials", trials.strip(), "n")
+        self.rewrite.new_family = peer_names.family_with_trials(self.rewrite.family)
 
     def factor(self, call: PeerCall) -> bool:
         """Respell ``factor(y)`` if the response is a label; say whether it was respelt."""
@@ -231,7 +189,28 @@ class _OfProportions(Spellings):
     _two_columns_notes: ClassVar = []
 
     def share(self) -> None:
-        _respell_share(self.rewrite)
+        """Respell a share of ``trials=``, or of R's ``weights=``, as a count of events."""
+        rewrite = self.rewrite
+        role = "weights" if rewrite.arguments.get("trials") is None else "trials"
+        total, share = rewrite.arguments.get(role), rewrite.response
+        if not isinstance(total, str | Real):
+            return
+        values = rewrite.values(share)
+        if is_labels(values) or not values.between(0, 1).all() or not (values % 1).any():
+            return
+        trials = rewrite.names.of(total) if isinstance(total, str) else str(total)
+        ratio = pieces(share, "/")
+        if len(ratio) == 2 and ratio[0].isidentifier() and ratio[1] == trials:
+            rewrite.response = ratio[0]
+        else:
+            events = f"{rewrite.code(f'({share}) * {trials}')}.round()"
+            rewrite.response = rewrite.add_column("events", events, share)
+        self.trials(trials)
+        rewrite.foreign.append(f"a share as the response, with {role}=")
+        rewrite.notes.append("The response is the count of events.")
+        if role == "weights":
+            rewrite.replaced.append(role)
+            rewrite.notes.append("trials= takes the place of weights=.")
 
 
 class _OfBinary(_OfProportions):
@@ -245,10 +224,20 @@ class _OfLevels(Spellings):
     """The spellings for a response with several labels."""
 
     def columns(self, call: PeerCall) -> bool:
+        """Respell columns of multinomial counts as a row for each level, weighted by its count."""
+        rewrite = self.rewrite
         if call.name == "mvbind":
             return super().columns(call)
-        _long_form(self.rewrite, call)
-        self.rewrite.foreign.append(call.text)
+        if not all(map(str.isidentifier, call.positional)):
+            raise call.refusal("Give each level a row, with its count as weights=.")
+        levels = [rewrite.columns(text)[0] for text in call.positional]
+        rewrite.response, count = rewrite.unused("level"), rewrite.unused("count")
+        rewrite.steps.append(
+            f".melt(data.columns.drop({levels}), var_name={rewrite.response!r}, "
+            f"value_name={count!r})"
+        )
+        rewrite.options |= {"levels": str(levels), "weights": repr(count)}
+        rewrite.notes.append("That is the long form: a row for each level, weighted by its count.")
         return True
 
     def trials(self, trials: str) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +16,16 @@ from bayesreg.data.formulas import brackets, dialect, evaluation, syntax
 from bayesreg.data.formulas.names import StandIns
 from bayesreg.data.partitions import header, is_dask
 from bayesreg.model import families
-from bayesreg.model.families import BaseFamily, peer_names
+from bayesreg.model.families import peer_names
 
 _KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)(.*)", re.DOTALL)
 # The arguments that a whole call in the advice spells out, or replaces.
 _SPELT_OUT = ("family", "link", "missing")
+
+
+def pieces(text: str, marks: str) -> list[str]:
+    """The parts of ``text`` between any of the ``marks`` outside brackets, stripped of spaces."""
+    return [piece.strip() for _, piece in brackets.split(text, marks)]
 
 
 class PeerCall(NamedTuple):
@@ -40,11 +44,11 @@ class PeerCall(NamedTuple):
         if not name or inner is None:
             return None
         positional, named = [], {}
-        for _, piece in brackets.split(inner, ","):
+        for piece in pieces(inner, ","):
             if keyword := _KEYWORD.fullmatch(piece):
                 named[keyword[1]] = keyword[2].strip()
-            elif piece.strip():
-                positional.append(piece.strip())
+            elif piece:
+                positional.append(piece)
         return cls(text.strip(), name[1], positional, named)
 
     def bind(self, *names: str) -> dict[str, str]:
@@ -85,7 +89,6 @@ class _AsPandas(ast.NodeTransformer):
         return ast.Call(ast.Attribute(ast.Name("np"), name.removeprefix("np.")), arguments, [])
 
 
-@dataclass
 class Rewrite:
     """The parts of the call. Its texts hold the stand-ins of `StandIns` for awkward names.
 
@@ -94,33 +97,24 @@ class Rewrite:
     ``replaced`` the user's arguments that must go.
     """
 
-    arguments: Mapping[str, Any]
-    table: Any
-    frame: pd.DataFrame
-    names: StandIns
-    family: BaseFamily
-    response: str
-    right: str
-    auxiliary: list[str]
-    new_family: str | None = None
-    options: dict[str, str] = field(default_factory=dict)
-    assigned: dict[str, str] = field(default_factory=dict)
-    steps: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    foreign: list[str] = field(default_factory=list)
-    replaced: list[str] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, formula: str, table: Any, arguments: Mapping[str, Any]) -> Rewrite:
+    def __init__(self, formula: str, table: Any, arguments: Mapping[str, Any]) -> None:
         """Split a call's formula into its response, its right side and its auxiliary formulas."""
-        frame = header(table) if is_dask(table) else tables.as_frame(table)
-        names = StandIns(formula, frame.columns)
-        first, *auxiliary = (piece.strip() for _, piece in brackets.split(names.hide(formula), ";"))
-        sides = [side.strip() for _, side in brackets.split(first, "~")]
+        self.table, self.arguments = table, arguments
+        self.frame = header(table) if is_dask(table) else tables.as_frame(table)
+        self.names = StandIns(formula, self.frame.columns)
+        first, *self.auxiliary = pieces(self.names.hide(formula), ";")
+        sides = pieces(first, "~")
         if len(sides) != 2 or not all(sides):
             raise BayesRegError("Expected one response and one right side.")
-        family = families.get(arguments["family"], arguments.get("link"))
-        return cls(arguments, table, frame, names, family, sides[0], sides[1], auxiliary)
+        self.response, self.right = sides
+        self.family = families.get(arguments["family"], arguments.get("link"))
+        self.new_family: str | None = None
+        self.options: dict[str, str] = {}
+        self.assigned: dict[str, str] = {}
+        self.steps: list[str] = []
+        self.notes: list[str] = []
+        self.foreign: list[str] = []
+        self.replaced: list[str] = []
 
     def call_in(self, text: str) -> PeerCall | None:
         """The call that ``text`` is, unless it is of one of the user's own functions."""
@@ -166,14 +160,10 @@ class Rewrite:
     def add_column(self, name: str, code: str, *replaced: str) -> str:
         """Add a column that takes the place of the expressions ``replaced``; give its name."""
         self.assigned[name := self.unused(name)] = code
-        self.keep_from_dot(*replaced)
+        if "." in pieces(self.right, "+-|"):  # Their columns must not become predictors through it.
+            for column in dict.fromkeys(c for text in replaced for c in self.columns(text)):
+                self.right += f" - {self.names.of(column)}"
         return name
-
-    def keep_from_dot(self, *texts: str) -> None:
-        """Keep the columns of these expressions from becoming predictors through a dot."""
-        if "." in [piece.strip() for _, piece in brackets.split(self.right, "+-|")]:
-            for name in dict.fromkeys(name for text in texts for name in self.columns(text)):
-                self.right += f" - {self.names.of(name)}"
 
     def argument(self, text: str, name: str) -> str:
         """Code for an argument that takes a number or a column. A calculation becomes ``name``."""
@@ -185,13 +175,14 @@ class Rewrite:
         self.notes.append(f"The column {name} holds {text}.")
         return repr(name)
 
-    def as_factors(self, texts: Sequence[str]) -> list[str]:
-        """Each expression, in ``C()`` unless it is a column of labels."""
-        labelled = (text.isidentifier() and tables.is_labels(self.values(text)) for text in texts)
-        return [
-            text if labels or text.startswith(("C(", "factor(")) else f"C({text})"
-            for text, labels in zip(texts, labelled, strict=True)
-        ]
+    def pass_as(self, option: str, text: str, name: str) -> None:
+        """Pass an expression as ``option=``. A calculation becomes a new column, ``name``."""
+        self.options[option] = self.argument(text, name)
+
+    def as_factor(self, text: str) -> str:
+        """An expression in ``C()``, unless it is a column of labels."""
+        labels = text.isidentifier() and tables.is_labels(self.values(text))
+        return text if labels or text.startswith(("C(", "factor(")) else f"C({text})"
 
     def advice(self) -> str | None:
         """What to write instead; None if nothing was respelt."""

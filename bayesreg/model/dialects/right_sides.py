@@ -7,7 +7,7 @@ import re
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import brackets
 from bayesreg.model.dialects import responses
-from bayesreg.model.dialects.rewrite import PeerCall, Rewrite
+from bayesreg.model.dialects.rewrite import PeerCall, Rewrite, pieces
 from bayesreg.model.families import peer_names
 
 _CORRELATED = "Group effects and residuals have no covariance in time or space."
@@ -41,7 +41,7 @@ def translate(rewrite: Rewrite) -> None:
 
 def _respell_second_part(rewrite: Rewrite) -> None:
     """Respell ``y ~ x | z``, where z models the zeros (pscl) or the precision (betareg)."""
-    parts = [part.strip() for _, part in brackets.split(rewrite.right, "|")]
+    parts = pieces(rewrite.right, "|")
     parameter, notes = peer_names.second_part(rewrite.family)
     # In x + 1 | g, the brackets of a group term were forgotten.
     if len(parts) != 2 or not all(parts) or not parameter or re.search(r"\+\s*1$", parts[0]):
@@ -55,21 +55,21 @@ def _respell_second_part(rewrite: Rewrite) -> None:
 
 def _respell_term(rewrite: Rewrite, term: str) -> str | None:
     """Our spelling of one term; None if it has become an argument or an auxiliary formula."""
-    sides = brackets.split(brackets.inside(term) or "", "|")
+    sides = pieces(brackets.inside(term) or "", "|")
     if len(sides) > 1:
-        return _respell_group(rewrite, term, [side.strip() for _, side in sides])
+        return _respell_group(rewrite, term, sides)
     if (call := rewrite.call_in(term)) is None:
         return term
-    bars = brackets.split(call.positional[0], "|") if call.positional else []
+    bars = pieces(call.positional[0], "|") if call.positional else []
     ours = None
     match call.name, call.positional:
         case "strata", [_, *_]:
             _strata(rewrite, call)
         case "cluster", [column]:
-            rewrite.options["clusters"] = rewrite.argument(column, "cluster")
+            rewrite.pass_as("clusters", column, "cluster")
         case "us" | "diag", [_] if len(bars) == 2:
             bar = "|" if call.name == "us" else "||"
-            ours = f"({bars[0][1].strip()} {bar} {bars[1][1].strip()})"
+            ours = f"({bars[0]} {bar} {bars[1]})"
         case "cs" | "exp" | "gau" | "mat" | "rr" | "homdiag", _ if len(bars) == 2:
             raise call.refusal(
                 "Group effects are freely correlated, with |, or not at all, with ||."
@@ -93,7 +93,7 @@ def _strata(rewrite: Rewrite, call: PeerCall) -> None:
             "There is no conditional likelihood. The nearest is a group term, as in (1 | g). A "
             "survey's strata go in strata=."
         )
-    crossed = " * ".join(rewrite.as_factors(call.positional))
+    crossed = " * ".join(map(rewrite.as_factor, call.positional))
     if rewrite.auxiliary and rewrite.auxiliary[-1].startswith(f"{parameter} ~"):
         rewrite.auxiliary[-1] += f" * {crossed}"
         return

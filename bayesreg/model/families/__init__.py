@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.data.observation import Observation
@@ -11,6 +15,7 @@ from bayesreg.model.families.base import BaseFamily
 from bayesreg.model.families.beta import Beta
 from bayesreg.model.families.betabinomial import BetaBinomial
 from bayesreg.model.families.binomial import Bernoulli, Binomial
+from bayesreg.model.families.boundable import is_boundable
 from bayesreg.model.families.categorical import Categorical
 from bayesreg.model.families.censoring import Censored
 from bayesreg.model.families.gamma import Gamma
@@ -20,8 +25,9 @@ from bayesreg.model.families.negativebinomial import NegativeBinomial
 from bayesreg.model.families.ordinal import Ordinal
 from bayesreg.model.families.peer_names import unknown_family
 from bayesreg.model.families.poisson import Poisson
+from bayesreg.model.families.pymc_moments import CLOSED_FORMS
 from bayesreg.model.families.studentt import StudentT
-from bayesreg.model.families.truncation import Truncated
+from bayesreg.model.families.truncation import Truncated, mass_and_mean
 from bayesreg.model.families.weibull import Weibull
 from bayesreg.model.families.zeros import Hurdle, ZeroInflated
 
@@ -48,6 +54,19 @@ REGISTRY: dict[str, type[BaseFamily] | BaseFamily] = {
 }
 
 
+# PyTensor's distributions that are built-in families too, whose formulas a `Family` can borrow.
+_IN_PYTENSOR: dict[str, Any] = {
+    "normal": (Gaussian("identity"), lambda *same: same),
+    "lognormal": (LogNormal("log"), lambda *same: same),
+    "exponential": (Gamma("log"), lambda scale: (np.log(scale), 1.0)),
+    "gamma": (Gamma("log"), lambda shape, scale: (np.log(shape * scale), shape)),
+    "weibull": (Weibull("log"), lambda shape, scale: (np.log(scale), shape)),
+    "poisson": (Poisson("log"), lambda rate: (np.log(rate),)),
+    "negative_binomial": (NegativeBinomial("log"), lambda n, p: (np.log(n * (1 - p) / p), n)),
+}
+CLOSED_FORMS.update({name: partial(mass_and_mean, *twin) for name, twin in _IN_PYTENSOR.items()})
+
+
 def get(family: str | BaseFamily, link: str | None = None, known: str | None = None) -> BaseFamily:
     """The family with this name and link. ``known`` names a parameter that the user supplies."""
     if not isinstance(family, BaseFamily):
@@ -71,7 +90,7 @@ def shaped(family: BaseFamily, categories: Categories | None, observed: Observat
     """``family`` with the response's levels, wrapped in its truncation and its censoring."""
     if categories:
         family = family.with_levels(categories.levels)
-    if (observed.truncated or observed.censored) and not family.boundable:
+    if (observed.truncated or observed.censored) and not is_boundable(family):
         remedy = "Remove it, or choose another family."
         if family.free_parameters:
             remedy = "Build yours with dist='Censored' or dist='Truncated' instead."

@@ -16,6 +16,7 @@ import numpy as np
 from bayesreg.base.errors import BayesRegError
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA, BaseFamily, Values, shifted
+from bayesreg.model.families.boundable import is_boundable
 from bayesreg.model.families.wrapper import Wrapper
 
 # Each has one auxiliary parameter, and this power of it is the information in a row.
@@ -24,6 +25,8 @@ _ON_LOG_SCALE = ("lognormal", "gamma")
 _SAME_POPULATION = "Check that these rows come from the same population as the training rows."
 _LARGEST = "Check the rows with the largest fit.residuals()"
 
+# One value of each auxiliary parameter, by name.
+type Estimates = dict[str, Any]
 # The log density of y after a vector of shifts of the parameters, and the length of that vector.
 type ShiftedDensity = tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], int]
 
@@ -86,6 +89,16 @@ def dispersion_of(family: BaseFamily) -> str:
     return family.dispersion
 
 
+def spread_about_curve(family: BaseFamily) -> str:
+    """Advice for noise whose size varies about a nonlinear curve; empty if it has no parameter."""
+    if family.dispersion is None:
+        return ""
+    return (
+        f"Give the noise a formula, as in '; {family.dispersion} ~ x'. Where it grows with a "
+        f'positive mean, try family="gamma" or family="lognormal".'
+    )
+
+
 def same_scale(first: BaseFamily, second: BaseFamily) -> bool:
     """Whether the coefficients of two families are on one scale, and so can be compared."""
     return (first.link, first.ordered) == (second.link, second.ordered)
@@ -100,11 +113,12 @@ def same_meaning(old: BaseFamily, new: BaseFamily, parameter: str) -> bool:
 
 
 def other_links(
-    family: BaseFamily, auxiliary: dict[str, Any]
-) -> Iterator[tuple[BaseFamily, float, dict[str, Any]]]:
+    family: BaseFamily, auxiliary: Estimates
+) -> Iterator[tuple[BaseFamily, float, Estimates]]:
     """The family under each other link, with a factor for eta and ``auxiliary`` to start from."""
     grid = {ETA: np.linspace(-8, 8, 321)}
-    for other in family.with_other_links():
+    for link in (link for link in family.links if link != family.link):
+        other = _with_core(family, replace(family.untruncated, link=link))
         stretch = np.divide(*(np.gradient(each.mu(grid))[160] for each in (family, other)))
         yield other, stretch, {k: v * stretch if family.cuts else v for k, v in auxiliary.items()}
 
@@ -112,7 +126,7 @@ def other_links(
 def _with_core(family: BaseFamily, core: BaseFamily) -> BaseFamily:
     """The family ``core``, censored and truncated as ``family`` is."""
     if isinstance(family, Wrapper):
-        return replace(family, base=_with_core(family.base, core))
+        return replace(family, link=core.link, base=_with_core(family.base, core))
     return core
 
 
@@ -139,9 +153,10 @@ def overdispersed_density(family: BaseFamily, values: Values) -> ShiftedDensity 
         precision = 10 * np.exp(3 * shift[1].clip(-3, 4))
         return stats.betabinom.logpmf(y, values["trials"], p * precision, (1 - p) * precision)
 
-    if family.truncated or not (family.multiplicative or family.events):
+    events = family.domain.kind in ("proportion", "binary")
+    if family.truncated or not (family.multiplicative or events):
         return None
-    if family.events:
+    if events:
         return betabinomial, 2
     return shifted_density(families.get("negativebinomial"), {ETA: values[ETA], "alpha": 3.0})
 
@@ -214,8 +229,8 @@ class NoiseAdviser:
     row_column: str
     log_scale_fits: Callable[[], bool]
     heavy_in_logs: Callable[[], bool]
-    gain: Callable[[BaseFamily, dict[str, Any]], float]
-    auxiliary: dict[str, Any]
+    gain: Callable[[BaseFamily, Estimates], float]
+    auxiliary: Estimates
 
     @property
     def spiked(self) -> bool:
@@ -226,6 +241,11 @@ class NoiseAdviser:
     def rescalable(self) -> bool:
         """Whether the model means as much on another scale, as an offset or a known sd does not."""
         return not (self.family.free_parameters or self.family.known_noise or self.offset)
+
+    @property
+    def _relatives(self) -> Relatives:
+        """The families to advise in place of the model's."""
+        return relatives(self.family)
 
     @property
     def _plain_additive(self) -> bool:
@@ -251,7 +271,7 @@ class NoiseAdviser:
     @property
     def _wider(self) -> list[str]:
         """The edits that give the noise heavier tails or more variance."""
-        return [*filter(None, [self.family.robust, self.family.wider and "wider"])]
+        return [*filter(None, [self._relatives.robust, self._relatives.wider and "wider"])]
 
     @property
     def _can_vary(self) -> bool:
@@ -260,7 +280,7 @@ class NoiseAdviser:
 
     def _more_variance(self, start: str, tried: Sequence[str]) -> Advice:
         """Advise a family that varies more, or else an effect for each row."""
-        if wider := self.family.wider:
+        if wider := self._relatives.wider:
             return Advice(f'{start}Try family="{wider}".', tried)
         words = (
             f"{start}Look for a missing predictor, or number the rows in a column "
@@ -315,19 +335,23 @@ class NoiseAdviser:
         """For a count whose share of zeros is above the model's by ``excess``, or below it."""
         family, tried = self.family, list[str]()
         if excess > 0:
-            tried = ["inflated", *self._wider, "hurdle instead"] if family.inflated else self._wider
+            tried = (
+                ["inflated", *self._wider, "hurdle instead"]
+                if self._relatives.inflated
+                else self._wider
+            )
         elif self.smallest > 0:
-            tried = ["truncated"] if family.boundable and not family.truncated else []
-        elif family.inflated:
+            tried = ["truncated"] if is_boundable(family) and not family.truncated else []
+        elif self._relatives.inflated:
             tried = ["hurdle"]
         if excess < 0 and self.y.min() > 0:
             return Advice("If a zero cannot occur, try truncated=(1, None)", tried)
-        if not family.inflated:
+        if not self._relatives.inflated:
             words = "Model whether the count is zero apart from its size, with br.logistic."
             return Advice(words, tried)
-        if family.wider and overdispersed:
-            family = families.get(family.wider)
-        name = family.inflated if excess > 0 else f"hurdle_{family.name}"
+        if overdispersed and (wider := self._relatives.wider):
+            family = families.get(wider)
+        name = relatives(family).inflated if excess > 0 else f"hurdle_{family.name}"
         return Advice(f'Try family="{name}".', tried)
 
     def _best_for_positive(self) -> str | None:
@@ -338,7 +362,7 @@ class NoiseAdviser:
         """
         own, gains = self.checked.name, dict[str, float]()
         if own not in _POWERS:  # Censoring hides which rows of a hurdle are positive.
-            return self.family.rival
+            return self._relatives.rival
         hurdle, (shape,) = self.family.name.removesuffix(own), self.auxiliary.values()
         for name, power in _POWERS.items():
             if name != own and hurdle + name in families.REGISTRY:
@@ -351,8 +375,8 @@ class NoiseAdviser:
     def _other_shapes(self, skew: bool, negative: bool) -> list[str]:
         """The edits to try for a skew, or else for a kurtosis, that is positive or ``negative``."""
         family, tried = self.family, [] if skew or negative else self._wider
-        if family.rival:
-            tried += [family.rival, families.get(family.rival).rival]
+        if self._relatives.rival:
+            tried += [self._relatives.rival, _RELATIVES[self._relatives.rival].rival]
             if negative and not family.positive:
                 tried += ["weibull", "gaussian"] if self.rescalable else ["weibull"]
         elif skew:
@@ -378,7 +402,7 @@ class NoiseAdviser:
             words = "Look for a missing factor that splits the rows, or for bounds on the response."
         elif family.discrete:
             return self._more_variance(f"{_LARGEST}. ", tried)
-        elif self.family.rival and (bounded or not family.mu_is_mean):
+        elif self._relatives.rival and (bounded or not family.mu_is_mean):
             words = (
                 "No other family for positive values fits clearly better. Look for a missing "
                 "predictor, and check the rows with the largest fit.residuals()."
@@ -391,7 +415,8 @@ class NoiseAdviser:
             name = "studentt" if self.heavy_in_logs() else "gaussian"
             return Advice(f'Try family="{name}" for', tried, "log response")
         elif not skew:
-            ending = f', and try family="{family.robust}".' if family.robust else " for errors."
+            robust = relatives(family).robust
+            ending = f', and try family="{robust}".' if robust else " for errors."
             words = _LARGEST + ending
         elif not family.additive or family.known or bounded:
             words = "Try another family, or look for a missing predictor."

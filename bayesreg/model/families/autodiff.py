@@ -16,14 +16,14 @@ from scipy import special
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.model.families import tracing
-from bayesreg.model.families.tracing import Node
+from bayesreg.model.families.tracing import Function, Node
 
 # From the change ``d`` in one argument, and all the arguments, to the change in the result.
-type Rule = Callable[..., Any]
+type Rule = Function
 # For each derivative, the variables to differentiate in, one after another.
 type Paths = tuple[tuple[str, ...], ...]
 
-_ROOT_PI, _LOG_ROOT_2PI = np.sqrt(np.pi), 0.5 * np.log(2 * np.pi)
+_ROOT_PI, HALF_LOG_2PI = np.sqrt(np.pi), 0.5 * np.log(2 * np.pi)
 _ZERO = np.float64(0)
 
 
@@ -38,19 +38,24 @@ def _trigamma(x: Any) -> Any:
     return sum(1 / (x + k) ** 2 for k in range(10)) + r * (1 + r / 2 + series)
 
 
-def shape_derivative(function: Callable[..., Any], k: int) -> Rule:
-    """A `Rule` for a distribution function's derivative in a shape, its argument ``k``.
-
-    There is no closed form, so it takes five-point central differences, which are good to 1e-10.
-    """
+def by_differences(function: Function, k: int, step_at: Function) -> Rule:
+    """A `Rule` for argument ``k``, by five-point central differences with ``step_at(argument)``."""
 
     def rule(d: Any, *args: Any) -> Any:
-        """The change in the function when its shape changes by ``d``."""
-        step = np.exp(np.floor(np.log(args[k] / np.sqrt(1 + args[k])))) / 500
+        """The change in the function when that argument changes by ``d``."""
+        step = step_at(args[k])
         at = [function(*args[:k], args[k] + j * step, *args[k + 1 :]) for j in (-2, -1, 1, 2)]
         return d * (8 * (at[2] - at[1]) - (at[3] - at[0])) / (12 * step)
 
     return rule
+
+
+def shape_derivative(function: Function, k: int) -> Rule:
+    """A `Rule` for a distribution function's derivative in a shape, its argument ``k``.
+
+    There is no closed form, so it takes differences, which are good to 1e-10.
+    """
+    return by_differences(function, k, lambda a: np.exp(np.floor(np.log(a / np.sqrt(1 + a)))) / 500)
 
 
 def _gamma_density(d: Any, a: Any, x: Any) -> Any:
@@ -63,8 +68,54 @@ def _beta_density(d: Any, a: Any, b: Any, x: Any) -> Any:
     return d * np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
 
 
-# For each function, a rule for each argument; None where that argument may not vary.
+def _times_slope(slope: Function) -> Rule:
+    """The `Rule` of a function of one argument, whose derivative is ``slope``."""
+    return lambda d, x: d * slope(x)
+
+
+def _symmetric(rule: Rule) -> list[Rule | None]:
+    """The rules of a symmetric function of two arguments, from that of its first."""
+    return [rule, lambda d, a, b: rule(d, b, a)]
+
+
+# The derivatives of functions of one argument.
+_SLOPES: dict[Any, Function] = {
+    np.exp: np.exp,
+    np.expm1: np.exp,
+    np.sin: np.cos,
+    np.cos: lambda x: -np.sin(x),
+    np.tan: lambda x: 1 / np.cos(x) ** 2,
+    np.arcsin: lambda x: 1 / np.sqrt(1 - x * x),
+    np.arccos: lambda x: -1 / np.sqrt(1 - x * x),
+    np.arctan: lambda x: 1 / (1 + x * x),
+    np.arctanh: lambda x: 1 / (1 - x * x),
+    np.sinh: np.cosh,
+    np.cosh: np.sinh,
+    np.tanh: lambda x: 1 / np.cosh(x) ** 2,
+    np.arcsinh: lambda x: 1 / np.sqrt(1 + x * x),
+    np.square: lambda x: 2 * x,
+    special.expit: lambda x: special.expit(x) * special.expit(-x),
+    special.log_expit: lambda x: special.expit(-x),
+    special.gamma: lambda x: special.gamma(x) * special.digamma(x),
+    special.gammaln: special.digamma,
+    special.digamma: _trigamma,
+    special.erf: lambda x: np.exp(-x * x) * (2 / _ROOT_PI),
+    special.erfc: lambda x: np.exp(-x * x) * (-2 / _ROOT_PI),
+    special.erfcx: lambda x: 2 * (x * special.erfcx(x) - 1 / _ROOT_PI),
+    special.ndtr: lambda x: np.exp(-0.5 * x * x - HALF_LOG_2PI),
+    special.ndtri: lambda p: np.exp(0.5 * special.ndtri(p) ** 2 + HALF_LOG_2PI),
+    special.log_ndtr: lambda x: np.exp(-0.5 * x * x - HALF_LOG_2PI - special.log_ndtr(x)),
+    special.i0: special.i1,
+    special.i1: lambda x: np.where(x == 0, 0.5, special.i0(x) - special.i1(x) / x),
+    special.i0e: lambda x: special.i1e(x) - np.sign(x) * special.i0e(x),
+    special.i1e: lambda x: np.where(
+        x == 0, 0.5, special.i0e(x) - special.i1e(x) / x * (1 + abs(x))
+    ),
+}
+# For each function, a rule for each argument; None where that argument may not vary. Those that
+# divide are written out, since a reciprocal could overflow where the quotient does not.
 RULES: dict[Any, list[Rule | None]] = {
+    **{function: [_times_slope(slope)] for function, slope in _SLOPES.items()},
     np.add: [lambda d, a, b: d, lambda d, a, b: d],
     np.subtract: [lambda d, a, b: d, lambda d, a, b: -d],
     np.multiply: [lambda d, a, b: d * b, lambda d, a, b: a * d],
@@ -83,30 +134,11 @@ RULES: dict[Any, list[Rule | None]] = {
     np.absolute: [lambda d, x: np.where(x < 0, -d, d)],
     np.negative: [lambda d, x: -d],
     np.reciprocal: [lambda d, x: -(d / x) / x],
-    np.square: [lambda d, x: 2 * x * d],
     np.sqrt: [lambda d, x: 0.5 * d / np.sqrt(x)],
-    np.exp: [lambda d, x: d * np.exp(x)],
-    np.expm1: [lambda d, x: d * np.exp(x)],
     np.log: [lambda d, x: d / x],
     np.log1p: [lambda d, x: d / (1 + x)],
-    np.logaddexp: [
-        lambda d, a, b: d * special.expit(a - b),
-        lambda d, a, b: d * special.expit(b - a),
-    ],
-    np.sin: [lambda d, x: d * np.cos(x)],
-    np.cos: [lambda d, x: -d * np.sin(x)],
-    np.tan: [lambda d, x: d / np.cos(x) ** 2],
-    np.arcsin: [lambda d, x: d / np.sqrt(1 - x * x)],
-    np.arccos: [lambda d, x: -d / np.sqrt(1 - x * x)],
-    np.arctan: [lambda d, x: d / (1 + x * x)],
+    np.logaddexp: _symmetric(lambda d, a, b: d * special.expit(a - b)),
     np.arctan2: [lambda d, a, b: d * b / (a * a + b * b), lambda d, a, b: -d * a / (a * a + b * b)],
-    np.arctanh: [lambda d, x: d / (1 - x * x)],
-    np.sinh: [lambda d, x: d * np.cosh(x)],
-    np.cosh: [lambda d, x: d * np.sinh(x)],
-    np.tanh: [lambda d, x: d / np.cosh(x) ** 2],
-    np.arcsinh: [lambda d, x: d / np.sqrt(1 + x * x)],
-    special.expit: [lambda d, x: d * special.expit(x) * special.expit(-x)],
-    special.log_expit: [lambda d, x: d * special.expit(-x)],
     special.logit: [lambda d, x: d / (x * (1 - x))],
     special.xlogy: [
         lambda d, a, x: d * np.log(x),
@@ -116,25 +148,7 @@ RULES: dict[Any, list[Rule | None]] = {
         lambda d, a, x: d * np.log1p(x),
         lambda d, a, x: a * d / np.where((a == 0) & (x == -1), 1.0, 1 + x),
     ],
-    special.gamma: [lambda d, x: d * special.gamma(x) * special.digamma(x)],
-    special.gammaln: [lambda d, x: d * special.digamma(x)],
-    special.digamma: [lambda d, x: d * _trigamma(x)],
-    special.betaln: [
-        lambda d, a, b: d * (special.digamma(a) - special.digamma(a + b)),
-        lambda d, a, b: d * (special.digamma(b) - special.digamma(a + b)),
-    ],
-    special.erf: [lambda d, x: d * np.exp(-x * x) * (2 / _ROOT_PI)],
-    special.erfc: [lambda d, x: d * np.exp(-x * x) * (-2 / _ROOT_PI)],
-    special.erfcx: [lambda d, x: 2 * d * (x * special.erfcx(x) - 1 / _ROOT_PI)],
-    special.ndtr: [lambda d, x: d * np.exp(-0.5 * x * x - _LOG_ROOT_2PI)],
-    special.ndtri: [lambda d, p: d * np.exp(0.5 * special.ndtri(p) ** 2 + _LOG_ROOT_2PI)],
-    special.log_ndtr: [lambda d, x: d * np.exp(-0.5 * x * x - _LOG_ROOT_2PI - special.log_ndtr(x))],
-    special.i0: [lambda d, x: d * special.i1(x)],
-    special.i1: [lambda d, x: d * np.where(x == 0, 0.5, special.i0(x) - special.i1(x) / x)],
-    special.i0e: [lambda d, x: d * (special.i1e(x) - np.sign(x) * special.i0e(x))],
-    special.i1e: [
-        lambda d, x: d * np.where(x == 0, 0.5, special.i0e(x) - special.i1e(x) / x * (1 + abs(x)))
-    ],
+    special.betaln: _symmetric(lambda d, a, b: d * (special.digamma(a) - special.digamma(a + b))),
     special.gammainc: [shape_derivative(special.gammainc, 0), _gamma_density],
     special.gammaincc: [
         shape_derivative(special.gammaincc, 0),
@@ -152,13 +166,14 @@ _AFFINE = {np.add: 2, np.subtract: 2, np.multiply: 2, np.divide: 1, np.negative:
 _STEPS = (*tracing.TESTS, np.sign, np.floor, np.ceil, np.trunc, np.rint, np.floor_divide)
 
 
-def primitive(*rules: Rule | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def primitive(*rules: Rule | None) -> Callable[[Function], Function]:
     """A decorator that makes a function one step of a trace, with a `Rule` for each argument.
 
-    It serves code that cannot be traced, or through which the chain rule would lose digits.
+    It serves code that cannot be traced, or through which the chain rule would lose digits. In
+    place of a rule, `shape_derivative` asks for differences in that argument.
     """
 
-    def decorate(body: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(body: Function) -> Function:
         """Wrap ``body``, and register its rules in `RULES`."""
 
         @functools.wraps(body)
@@ -167,7 +182,10 @@ def primitive(*rules: Rule | None) -> Callable[[Callable[..., Any]], Callable[..
             traced = any(isinstance(a, Node) for a in args)
             return tracing.apply(function, *args) if traced else body(*args)
 
-        RULES[function] = list(rules)
+        RULES[function] = [
+            shape_derivative(function, k) if rule is shape_derivative else rule
+            for k, rule in enumerate(rules)
+        ]
         return function
 
     return decorate

@@ -13,14 +13,13 @@ Only some families are `boundable.Boundable`, for censoring and truncation, or `
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.data.rows import Rows
-from bayesreg.model.families.core import ETA, Parameter, Values
+from bayesreg.model.families.core import ETA, Parameter, PyMCForm, Values
 from bayesreg.model.families.derivatives import Derivatives as Derivatives
 from bayesreg.model.families.derivatives import Differentiable
 from bayesreg.model.families.derivatives import unlinked as unlinked
@@ -28,6 +27,9 @@ from bayesreg.model.families.quantiles import TailsAndQuantiles
 from bayesreg.model.families.scaling import Scaling
 from bayesreg.model.families.variation import Table
 from bayesreg.model.families.variation import Variation as Variation
+
+# For each parameter that sets the chance of one value of y: that y, and its log odds.
+type Events = dict[str, tuple[float, Any]]
 
 SIGMA = Parameter("sigma", lambda sd: {"dist": "Exponential", "lam": 1 / sd}, in_units=True)
 SHAPE = Parameter("alpha", lambda _: {"dist": "LogNormal", "mu": 2, "sigma": 4}, centre=2, width=4)
@@ -60,10 +62,6 @@ class BaseFamily(Differentiable, TailsAndQuantiles, Scaling):
         """The family of the positive values, under a hurdle; None for any other family."""
         return None
 
-    def with_other_links(self) -> list[BaseFamily]:
-        """The same family under each of its other links."""
-        return [replace(self, link=link) for link in self.links if link != self.link]
-
     def with_levels(self, levels: tuple[str, ...]) -> BaseFamily:
         """The same ordinal or categorical family, for a response with these levels."""
         raise NotImplementedError
@@ -74,10 +72,6 @@ class BaseFamily(Differentiable, TailsAndQuantiles, Scaling):
     def check_table(self, table: Table, name: str) -> None:
         """Raise or warn if the training rows as a whole leave a parameter to its prior."""
 
-    def ceiling(self, known: Values) -> Any:
-        """The largest count that can occur in each row: its trials, or infinity."""
-        return np.inf
-
     def separable(self) -> BaseFamily | None:
         """A log-concave family whose data are separated exactly when this one's are, or None.
 
@@ -86,19 +80,11 @@ class BaseFamily(Differentiable, TailsAndQuantiles, Scaling):
         """
         return self if self.discrete and self.log_concave else None
 
-    def observation(self, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
+    def observation(self, values: Values, rows: Rows) -> PyMCForm:
         """The PyMC class and arguments that score ``rows``, with any censoring or truncation."""
         return self.distribution(values)
 
-    def probabilities(self, values: Values) -> np.ndarray:
-        """The probability of each of the response's ``levels``, along a new first axis."""
-        raise NotImplementedError
-
-    def probability_slopes(self, values: Values) -> list[np.ndarray]:
-        """For each linear predictor, the derivatives in it of the levels' `probabilities`."""
-        raise NotImplementedError
-
-    def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
+    def events_of(self, values: Values) -> Events:
         """For each parameter that sets the chance of one value of y: that y, and its log odds."""
         return {}
 
@@ -110,6 +96,11 @@ class BaseFamily(Differentiable, TailsAndQuantiles, Scaling):
 def take(values: Values, rows: Any) -> dict[str, Any]:
     """The given rows of each of ``values`` that is rows by draws; the others as they are."""
     return {name: v[rows] if np.ndim(v) == 2 else v for name, v in values.items()}
+
+
+def cells(values: Values, mask: np.ndarray) -> Values:
+    """The entries of each of ``values`` where a mask of rows by draws is true, as vectors."""
+    return {name: np.broadcast_to(v, mask.shape)[mask] for name, v in values.items()}
 
 
 def typical(values: Values) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from bayesreg.data.table import require
 from bayesreg.model.families import domains, inversion, links, saddle, tails
 from bayesreg.model.families.base import ETA, SHAPE, Values, Variation
 from bayesreg.model.families.boundable import Boundable
+from bayesreg.model.families.core import MeanAndVariance, PyMCForm
+from bayesreg.model.families.scaling import PriorScale
 
 PRECISION = SHAPE._replace(name="phi", start=5.0)
 # Past this eta the log density is a straight line, and the smaller shape would underflow.
@@ -43,7 +45,7 @@ class Beta(Boundable):
     statistics = ("mean", "sd", "median", "min", "max")
     domain = domains.UNIT_INTERVAL
 
-    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+    def prior_scale(self, response: Variation) -> PriorScale:
         centre, spread, noise = super().prior_scale(response)
         return centre + self.level(response.table.moments), spread, noise
 
@@ -62,7 +64,7 @@ class Beta(Boundable):
             )
         require((y > 0) & (y < 1), y, index, claim, hint)
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         return pm.Beta, symbolic_shapes(values)
@@ -74,14 +76,11 @@ class Beta(Boundable):
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         eta, phi, (a, b) = np.clip(values[ETA], -REACH, REACH), values["phi"], shapes(values)
-        log_mu, log_rest, logs = (
-            links.log_expit(eta),
-            links.log_expit(-eta),
-            (np.log(y), np.log1p(-y)),
-        )
-        deviance = a * (log_mu - logs[0]) + b * (log_rest - logs[1])
+        log_mu, log_rest = links.log_expit(eta), links.log_expit(-eta)
+        log_y, log_other = np.log(y), np.log1p(-y)
+        deviance = a * (log_mu - log_y) + b * (log_rest - log_other)
         peak = 0.5 * (log_mu + log_rest) - saddle.stirling(a) - saddle.stirling(b)
-        norm = 0.5 * np.log(phi) + saddle.stirling(phi) - (saddle.HALF_LOG_2PI + sum(logs))
+        norm = 0.5 * np.log(phi) + saddle.stirling(phi) - (saddle.HALF_LOG_2PI + log_y + log_other)
         return peak - deviance - np.maximum(np.abs(values[ETA]) - REACH, 0.0) + norm
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
@@ -99,7 +98,7 @@ class Beta(Boundable):
         # A tiny shape gives values that round to an end, which the family would refuse.
         return np.clip(rng.beta(*shapes(values)), 1e-300, np.nextafter(1, 0))
 
-    def moments(self, values: Values) -> tuple[Any, Any]:
+    def moments(self, values: Values) -> MeanAndVariance:
         return self.mu(values), links.slope("logit", values[ETA]) / (1 + values["phi"])
 
     def information(self, values: Values) -> np.ndarray:

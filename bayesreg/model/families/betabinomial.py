@@ -10,6 +10,7 @@ from bayesreg.model.families import beta, saddle
 from bayesreg.model.families.base import ETA, BaseFamily, Values
 from bayesreg.model.families.binomial import Binomial, log_choose
 from bayesreg.model.families.boundable import Boundable
+from bayesreg.model.families.core import MeanAndVariance, PyMCForm
 
 
 def _log_rising_factorial(x: Any, count: Any) -> Any:
@@ -26,12 +27,13 @@ class BetaBinomial(Binomial):
     auxiliary = (beta.PRECISION._replace(levels_off=True),)
     equation = "BetaBinomial(trials, mean p, precision phi)"
     wider = ""
-    concave = boundable = quick_tails = False
+    log_concave = boundable = False
+    cdf = Boundable.cdf  # The binomial's formula does not hold.
 
     def separable(self) -> BaseFamily:
         return Binomial(self.link, self.known)
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         return pm.BetaBinomial, {"n": values["trials"], **beta.symbolic_shapes(values)}
@@ -55,14 +57,11 @@ class BetaBinomial(Binomial):
                 total = np.where(k < y, np.logaddexp(total, term), total)
         return total
 
-    # The binomial's formulas do not hold.
-    cdf, sf = Boundable.cdf, Boundable.sf
-
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         trials = np.asarray(values["trials"], dtype=np.int64)
         return rng.binomial(trials, rng.beta(*beta.shapes(values))).astype(float)
 
-    def moments(self, values: Values) -> tuple[Any, Any]:
+    def moments(self, values: Values) -> MeanAndVariance:
         (mean, variance), phi = super().moments(values), values["phi"]
         return mean, variance * (phi + values["trials"]) / (phi + 1)
 

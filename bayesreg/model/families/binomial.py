@@ -13,6 +13,7 @@ from bayesreg.data.table import require
 from bayesreg.model.families import domains, links, saddle, tails
 from bayesreg.model.families.base import ETA, Values
 from bayesreg.model.families.boundable import Boundable
+from bayesreg.model.families.core import Bounds, MeanAndVariance, PyMCForm
 
 
 def log_choose(trials: Any, y: Any) -> Any:
@@ -32,7 +33,7 @@ class Binomial(Boundable):
     statistics: tuple[str, ...] = ("mean", "sd", "zeros", "max")
     wider = "betabinomial"
     domain = domains.EVENTS
-    concave = True
+    log_concave = True
     most_events = limits.INFORMATION
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
@@ -41,13 +42,10 @@ class Binomial(Boundable):
         require((y >= 0) & (y == np.floor(y)), y, index, claim, hint)
         claim = f"The response {name!r} must be at most the number of trials"
         hint = "Give the count of events, and trials= their total."
-        require(y <= known["trials"], y, index, claim, hint)
+        require(y <= known.get("trials", 1), y, index, claim, hint)
 
-    def ceiling(self, known: Values) -> Any:
-        return known.get("trials", 1)
-
-    def support(self, values: Values) -> tuple[Any, Any]:
-        return 0.0, self.ceiling(values)
+    def support(self, values: Values) -> Bounds:
+        return 0.0, values.get("trials", 1)
 
     def _probability(self, eta: Any) -> dict[str, Any]:
         """PyMC's argument for the chance of an event: ``logit_p`` or ``p``, by the link."""
@@ -55,7 +53,7 @@ class Binomial(Boundable):
             return {"logit_p": eta}
         return {"p": links.symbolic_inverse(self.link, eta)}
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         return pm.Binomial, {"n": values["trials"], **self._probability(values[ETA])}
@@ -67,27 +65,24 @@ class Binomial(Boundable):
         return events + others + log_choose(trials, y)
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
-        rest, q = self.ceiling(values) - y, np.exp(links.log_outcome(self.link, values[ETA], False))
+        # Residuals take this for every row and draw, and `log_tail` costs over twice as much.
+        rest, q = values["trials"] - y, np.exp(links.log_outcome(self.link, values[ETA], False))
         return np.where(y < 0, 0.0, np.where(rest <= 0, 1.0, special.betainc(rest, y + 1, q)))
 
-    def sf(self, y: Any, values: Values) -> np.ndarray:
-        rest, p = self.ceiling(values) - y, self.mu(values)
-        return np.where(y < 0, 1.0, np.where(rest <= 0, 0.0, special.betainc(y + 1, rest, p)))
-
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
-        eta, rest = values[ETA], self.ceiling(values) - y
+        eta, rest = values[ETA], values["trials"] - y
         t = links.log_outcome(self.link, eta, True) - links.log_outcome(self.link, eta, False)
         return tails.log_betainc(y + 1, rest, t) if upper else tails.log_betainc(rest, y + 1, -t)
 
     def stein_kernel(self, y: Any, values: Values) -> Any:
-        return self.mu(values) * (self.ceiling(values) - y)
+        return self.mu(values) * (values["trials"] - y)
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         trials = np.asarray(values["trials"], dtype=np.int64)
         return rng.binomial(trials, self.mu(values)).astype(float)
 
-    def moments(self, values: Values) -> tuple[Any, Any]:
-        p, trials = self.mu(values), self.ceiling(values)
+    def moments(self, values: Values) -> MeanAndVariance:
+        p, trials = self.mu(values), values.get("trials", 1)
         return trials * p, trials * p * (1 - p)
 
 
@@ -102,15 +97,13 @@ class Bernoulli(Binomial):
     wider = ""
     domain = domains.BINARY
     boundable = False
+    cdf = Boundable.cdf  # From its own `log_tail`.
 
     @property
     def regression(self) -> str:
         return "logistic" if self.link == "logit" else self.name
 
-    def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
-        """Nothing to check: the response coding gives only 0 and 1."""
-
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         return pm.Bernoulli, self._probability(values[ETA])
@@ -118,12 +111,8 @@ class Bernoulli(Binomial):
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         return links.log_outcome(self.link, values[ETA], y > 0)
 
-    def cdf(self, y: Any, values: Values) -> np.ndarray:
-        q = np.exp(links.log_outcome(self.link, values[ETA], False))
-        return np.where(y < 0, 0.0, np.where(y < 1, q, 1.0))
-
-    def sf(self, y: Any, values: Values) -> np.ndarray:
-        return np.where(y < 0, 1.0, np.where(y < 1, self.mu(values), 0.0))
+    def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        return links.log_outcome(self.link, values[ETA], upper)
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         with np.errstate(over="ignore"):  # Six digits of p are enough, in a quarter of the time.

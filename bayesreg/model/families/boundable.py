@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg.model.families import tails
 from bayesreg.model.families.base import BaseFamily, Values
 
 
@@ -15,7 +16,7 @@ class Boundable(BaseFamily):
     For the mean of a truncated response, it also defines `stein_kernel` or `tail_deviation`.
     """
 
-    boundable = True
+    boundable = True  # a subclass may decline all the same
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         raise NotImplementedError
@@ -25,6 +26,24 @@ class Boundable(BaseFamily):
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
         return np.exp(self.log_beyond(y, values, True))
+
+    def log_mass(self, first: Any, last: Any, values: Values, sides: Any = None) -> Any:
+        """Log P(``first`` < Y <= ``last``).
+
+        It can be traced if ``sides``, a pair of booleans, says which ends lie inside the support;
+        the others are then taken as open.
+        """
+        tail = self.log_beyond if sides is None else self.log_tail
+        if sides is None:
+            sides = np.isfinite(first).any(), np.isfinite(last).any()
+        if not any(sides):
+            return 0.0
+        if not all(sides):
+            return tail(first, values, True) if sides[0] else tail(last, values, False)
+        below, above = ((tail(first, values, s), tail(last, values, s)) for s in (False, True))
+        with np.errstate(invalid="ignore"):
+            mass = tails.between(below, above)
+        return mass if tail == self.log_tail else np.where(np.isnan(mass), -np.inf, mass)
 
     def symbolic_tail(self, kind: Any, arguments: Values, y: np.ndarray, upper: bool) -> Any:
         """`log_tail` in PyTensor, from the PyMC class and arguments that `distribution` gave."""
@@ -44,3 +63,22 @@ class Boundable(BaseFamily):
     def simulate_positive(self, rng: np.random.Generator, values: Values) -> np.ndarray | None:
         """Random counts, given that they are not zero; None if there is no direct way."""
         return None
+
+
+class EtaPlusNoise(Boundable):
+    """A family in which y, or its log, is eta plus a noise that does not depend on eta.
+
+    So the quantiles of all rows follow from one of the noise, unless a ``costly_shape`` varies.
+    """
+
+    costly_shape = ""  # a parameter for each of whose values the noise must be inverted afresh
+
+    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray | None:
+        if np.ndim(values.get(self.costly_shape, 0)) > 1:
+            return None
+        return self.invert(np.log(u), np.log1p(-u), values)
+
+
+def is_boundable(family: BaseFamily) -> bool:
+    """Whether the family's response can be censored or truncated."""
+    return isinstance(family, Boundable) and family.boundable

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from bayesreg.model.families import tracing
 from bayesreg.model.families.autodiff import Paths
 from bayesreg.model.families.base import BaseFamily, Values
-from bayesreg.model.families.derivatives import Case, Links
+from bayesreg.model.families.derivatives import Case, Links, exact_partials, traceable
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,11 @@ class ByCases(BaseFamily):
         with np.errstate(divide="ignore", invalid="ignore"):
             return self._by_case(y, values, 1, lambda family, *own: [family.logpdf(*own)])[0]
 
-    def _exact_partials(self, y: Any, values: Values, wanted: Paths, scales: Links) -> list[Any]:
-        if self.case is not None:
-            return super()._exact_partials(y, values, wanted, scales)
+    def linked_partials(
+        self, y: Any, values: Values, wanted: Paths, scales: Links = ()
+    ) -> list[Any]:
+        if self.case is not None or not traceable(self):
+            return super().linked_partials(y, values, wanted, scales)
         return self._by_case(
-            y, values, len(wanted), lambda f, *own: f._exact_partials(*own, wanted, scales)
+            y, values, len(wanted), partial(exact_partials, wanted=wanted, scales=scales)
         )

@@ -10,7 +10,8 @@ import numpy as np
 
 from bayesreg.data.rows import MU
 from bayesreg.model.families import autodiff
-from bayesreg.model.families.base import ETA, Parameter, Values
+from bayesreg.model.families.base import ETA, Events, Parameter, Values
+from bayesreg.model.families.core import PyMCForm
 from bayesreg.model.families.of_levels import OfLevels
 
 
@@ -30,6 +31,7 @@ class Categorical(OfLevels):
     name = "categorical"
     links = ("logit",)
     equation = "Categorical(softmax(eta))"
+    shifts = 0
 
     @property
     def by_level(self) -> dict[str, str]:
@@ -44,15 +46,11 @@ class Categorical(OfLevels):
     def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
         return {}
 
-    @property
-    def shifts(self) -> int:
-        return 0
-
     def etas(self, values: Values) -> list[Any]:
         """Each level's linear predictor, starting with the first level's zero."""
         return [0.0, values[ETA], *(values[name] for name in self.parameters)]
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -67,7 +65,7 @@ class Categorical(OfLevels):
 
     def probabilities(self, values: Values) -> np.ndarray:
         p = np.array(np.broadcast_arrays(*self.etas(values)))
-        p -= p.max(axis=0)
+        p -= p.max(axis=0)  # In place, which is several times as quick as SciPy's softmax.
         return np.divide(np.exp(p, out=p), p.sum(axis=0), out=p)
 
     def probability_slopes(self, values: Values) -> list[np.ndarray]:
@@ -77,7 +75,7 @@ class Categorical(OfLevels):
             slope[k] += p[k]
         return slopes
 
-    def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
+    def events_of(self, values: Values) -> Events:
         etas = self.etas(values)
         return {
             name: (float(k), etas[k] - _log_sum_exp(etas[:k] + etas[k + 1 :]))

@@ -14,7 +14,8 @@ from bayesreg.data.table import require
 from bayesreg.model.families import censoring_mistakes, symbolic
 from bayesreg.model.families.base import BaseFamily, Values, Variation
 from bayesreg.model.families.derivatives import Case
-from bayesreg.model.families.quantiles import SIDES
+from bayesreg.model.families.quantiles import by_sides
+from bayesreg.model.families.scaling import PriorScale
 from bayesreg.model.families.variation import Table
 from bayesreg.model.families.wrapper import Wrapper
 
@@ -24,16 +25,6 @@ _SHRINKING = 0.75
 # origin has a measured sd, which rare events shrink far more. Under late entry a wider prior would
 # only let the estimates slide along the ridge where the hazard's shape trades against its scale.
 _WIDEST_IN_LOGS, _WIDEST_OF_TIMES = 4.0, 16.0
-# The methods that describe the response before it was censored, and so are the base's own.
-_UNCENSORED = (
-    "check_known",
-    "log_tail",
-    "invert",
-    "quantile",
-    "simulate",
-    "expectation",
-    "moments",
-)
 
 
 def _count_by_side(rows: Rows) -> np.ndarray:
@@ -50,14 +41,25 @@ class Censored(Wrapper):
     ends cut anything off.
     """
 
+    # These describe the response before it was censored.
+    unchanged = (
+        "check_known",
+        "support",
+        "atoms",
+        "log_tail",
+        "invert",
+        "quantile",
+        "simulate",
+        "expectation",
+        "moments",
+    )
+
     def overrides(self) -> dict[str, Any]:
         names = tuple(name for name in self.base.statistics if name != "skewness")
         return {
             "statistics": ("censored", *names),
             "censored": True,
             "truncated": self.base.truncated,
-            "separates": True,
-            **{name: getattr(self.base, name) for name in _UNCENSORED},
         }
 
     @property
@@ -73,7 +75,7 @@ class Censored(Wrapper):
             return self.base.cases(y, values)
         least, most, (low, high) = values[LEAST], values[MOST], self.support(values)
         exact = least == most
-        own = {s: ~exact & ((least > low) == s[0]) & ((most < high) == s[1]) for s in SIDES}
+        own = {sides: ~exact & rows for sides, rows in by_sides(least > low, most < high).items()}
         plain = [(family, exact & rows) for family, rows in self.base.cases(y, values)]
         return plain + self.crossed_cases(own, y, values)
 
@@ -89,7 +91,7 @@ class Censored(Wrapper):
         edge = (y <= np.maximum(self.support(rows.known)[0], most / 1000)) & np.isfinite(most)
         return replace(rows, y=np.where(edge, most / 2, y))
 
-    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+    def prior_scale(self, response: Variation) -> PriorScale:
         """The base's prior scale, with the sd widened because censoring hides some variation."""
         right, left, closed = response.table.reduce("Counting censored rows", _count_by_side, sum)
         response = response.after(self._move_off_zero) if self.multiplicative else response
@@ -131,5 +133,4 @@ class Censored(Wrapper):
             )
         censoring_mistakes.check(self, rows, name)
 
-    def observation(self, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
-        return symbolic.observation(self, values, rows)
+    observation = symbolic.observation

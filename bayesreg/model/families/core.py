@@ -7,7 +7,7 @@ parameter or known quantity under its name, on its own scale. Arrays broadcast a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,11 +15,13 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.model.families import domains, links, pymc_moments
+from bayesreg.model.families.links import ETA, Values
 
-# No parameter of a user's family can have this name.
-ETA = "link(mu)"
-
-type Values = Mapping[str, Any]
+# The class of a PyMC distribution, and its keyword arguments.
+type PyMCForm = tuple[Any, dict[str, Any]]
+# The lower and the upper end of a range of y, each for all rows or for every one.
+type Bounds = tuple[Any, Any]
+type MeanAndVariance = tuple[Any, Any]
 
 
 class Parameter(NamedTuple):
@@ -83,14 +85,14 @@ class CoreFamily:
         """The prior of each scalar parameter, by name, for an eta with this sd and centre."""
         return {name: each.prior(spread) for name, each in self.free.items()}
 
-    def support(self, values: Values) -> tuple[Any, Any]:
+    def support(self, values: Values) -> Bounds:
         """The least and the greatest value that y can take."""
         return self.domain.low, self.domain.high
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         """Raise if the response ``name`` is outside the support; ``index`` labels its rows."""
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         """The PyMC distribution's class and its keyword arguments, from PyTensor ``values``."""
         raise NotImplementedError
 
@@ -105,7 +107,7 @@ class CoreFamily:
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
         """The distribution function, P(Y <= y)."""
-        return self._from_pymc.tail(y, values, upper=False)
+        return pymc_moments.evaluate(self, "tail", values, y, upper=False)
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
         """The survival function, P(Y > y)."""
@@ -113,7 +115,7 @@ class CoreFamily:
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         """Random draws of y, in the shape of eta."""
-        return self._from_pymc.draw(rng, values)
+        return pymc_moments.evaluate(self, "draw", values, rng=rng)
 
     def mu(self, values: Values) -> np.ndarray:
         """The inverse link of eta. For the mean of y in any family, use `expectation`."""
@@ -123,14 +125,8 @@ class CoreFamily:
         """E[y], for each trial if there are trials; NaN where there is no mean."""
         if self.mu_is_mean:
             return self.mu(values)
-        return self._from_pymc.mean(values) / values.get("trials", 1)
+        return pymc_moments.evaluate(self, "mean", values) / values.get("trials", 1)
 
-    def moments(self, values: Values) -> tuple[Any, Any] | None:
+    def moments(self, values: Values) -> MeanAndVariance | None:
         """The mean and the variance of y; None if they have no closed form."""
         return None
-
-    @property
-    def _from_pymc(self) -> pymc_moments.OnArrays:
-        """The PyMC `distribution`, ready to give tails, means and draws for NumPy values."""
-        names = (ETA, *(each.name for each in self.auxiliary), *filter(None, [self.requires]))
-        return pymc_moments.on_arrays(self.distribution, names)

@@ -11,8 +11,9 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, EstimateWarning, check_choice, warn
 from bayesreg.data.table import require
-from bayesreg.model.families import autodiff, domains, links, opaque
+from bayesreg.model.families import autodiff, domains, links, opaque, pymc_moments
 from bayesreg.model.families.base import ETA, BaseFamily, Parameter, Values
+from bayesreg.model.families.core import PyMCForm
 from bayesreg.model.families.tracing import Node
 from bayesreg.model.families.translation import in_numpy, mixes_rows
 
@@ -86,16 +87,16 @@ class Family(BaseFamily):
             _priors=priors,
         )
         try:
-            own = self._from_pymc.distribution
-            logp, inputs = pm.logp(own.rv, y := pt.dvector("y")), own.inputs
+            own = pymc_moments.distribution_of(self)
+            logp, inputs = pm.logp(own.rv, y := pt.dvector("y")), [y, *own.inputs]
             try:
-                mixed = mixes_rows(logp, [y, *inputs])
-                vars(self).update(_logpdf=in_numpy(logp, [y, *inputs]))
-                for variable in (traced := [Node() for _ in inputs]):
+                mixed = mixes_rows(logp, inputs)
+                vars(self).update(_logpdf=in_numpy(logp, inputs))
+                for variable in (traced := [Node() for _ in own.inputs]):
                     autodiff.differentiate(self._logpdf(np.ones(1), *traced), variable)
             except BayesRegError:  # It has an op that cannot be traced, such as the user's own.
-                vars(self).update(_logpdf=opaque.as_primitive(logp, [y, *inputs]))
-                mixed = opaque.mixes_rows(self._logpdf, len(inputs))
+                vars(self).update(_logpdf=opaque.as_primitive(logp, inputs))
+                mixed = opaque.mixes_rows(self._logpdf, len(own.inputs))
             if mixed:
                 raise TypeError("one row's density depends on the other rows")
         except Exception as error:  # The user's function, or PyMC, may raise anything.
@@ -135,10 +136,7 @@ class Family(BaseFamily):
     def dispersion(self) -> str | None:
         return self.noise
 
-    def separable(self) -> None:
-        return None
-
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         mu = links.symbolic_inverse(self.link, values[ETA])
@@ -170,13 +168,13 @@ class Family(BaseFamily):
         return self._logpdf(y, *(values[name] for name in (ETA, *self.parameters)))
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
-        return self._from_pymc.tail(y, values, upper=True)
+        return pymc_moments.evaluate(self, "tail", values, y, upper=True)
 
     def atoms(self, y: np.ndarray) -> np.ndarray:
-        return self._from_pymc.atoms(y)
+        return pymc_moments.evaluate(self, "atoms", dict.fromkeys((ETA, *self.parameters), 0.5), y)
 
     def has_mean(self, values: Values) -> np.ndarray:
-        exists = self._from_pymc.has_mean(values)
+        exists = pymc_moments.evaluate(self, "has_mean_between", values, low=-np.inf, high=np.inf)
         if not exists.all():
             warn(
                 f"In the family {self.name!r}, the tails of {self._dist} are too heavy for y to "
@@ -187,7 +185,7 @@ class Family(BaseFamily):
         return exists
 
     def expectation(self, values: Values) -> np.ndarray:
-        return np.where(self.has_mean(values), self._from_pymc.mean(values), np.nan)
+        return np.where(self.has_mean(values), super().expectation(values), np.nan)
 
 
 def _fixed_prior(prior: Any, spread: float) -> Any:

@@ -65,6 +65,32 @@ def traceable(family: Differentiable) -> bool:
     return True
 
 
+def exact_partials(
+    family: CoreFamily, y: Any, values: Values, wanted: Paths, scales: Links
+) -> list[Any]:
+    """Partial derivatives of the log density, by automatic differentiation."""
+    inputs = [np.asarray(value, dtype=float) for value in (y, *values.values())]
+    return autodiff.partials(_LinkedLogDensity(family, scales), tuple(values), wanted, inputs)
+
+
+def _numerical_partials(
+    family: CoreFamily, y: Any, values: Values, wanted: Paths, scales: Links
+) -> list[Any]:
+    """Partial derivatives of the log density, by central differences within its range."""
+    predictors, values, room = dict(scales) | {ETA: family.link}, dict(values), {}
+    for name in dict.fromkeys(name for path in wanted for name in path):
+        # `links.log_odds` would read this copy of the parameter, which is not moved.
+        values.pop(f"link({name})", None)
+        link, value = predictors.get(name) or family.free[name].scale, values[name]
+        if link == "identity":
+            room[name] = np.inf
+        elif name in predictors:
+            room[name] = 1.0
+        else:
+            room[name] = np.abs(links.slopes(link, value)[0])
+    return differences.partials(_LinkedLogDensity(family, scales), y, values, wanted, room)
+
+
 class Differentiable(CoreFamily):
     """Derivatives of `logpdf`. A family need write none of them."""
 
@@ -79,30 +105,8 @@ class Differentiable(CoreFamily):
 
         The parameters that ``scales`` lists are given, and differentiated, on their link's scale.
         """
-        method = self._exact_partials if traceable(self) else self._numerical_partials
-        return method(y, values, wanted, scales)
-
-    def _exact_partials(self, y: Any, values: Values, wanted: Paths, scales: Links) -> list[Any]:
-        """Partial derivatives of the log density, by automatic differentiation."""
-        inputs = [np.asarray(value, dtype=float) for value in (y, *values.values())]
-        return autodiff.partials(_LinkedLogDensity(self, scales), tuple(values), wanted, inputs)
-
-    def _numerical_partials(
-        self, y: Any, values: Values, wanted: Paths, scales: Links
-    ) -> list[Any]:
-        """Partial derivatives of the log density, by central differences within its range."""
-        predictors, values, room = dict(scales) | {ETA: self.link}, dict(values), {}
-        for name in dict.fromkeys(name for path in wanted for name in path):
-            # `links.log_odds` would read this copy of the parameter, which is not moved.
-            values.pop(f"link({name})", None)
-            link, value = predictors.get(name) or self.free[name].scale, values[name]
-            if link == "identity":
-                room[name] = np.inf
-            elif name in predictors:
-                room[name] = 1.0
-            else:
-                room[name] = np.abs(links.slopes(link, value)[0])
-        return differences.partials(_LinkedLogDensity(self, scales), y, values, wanted, room)
+        method = exact_partials if traceable(self) else _numerical_partials
+        return method(self, y, values, wanted, scales)
 
     def partials(self, y: Any, values: Values, wanted: Sequence[Sequence[str]]) -> list[Any]:
         """Derivatives of `logpdf` of any order: ``(ETA, ETA, ETA)`` asks for the third in eta."""

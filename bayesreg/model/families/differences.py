@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.model.families.autodiff import Paths
+from bayesreg.model.families.links import Values
 
 # The widest span of a variable that has a natural scale, as a share of that scale.
 _WIDEST = 1 / 16
@@ -25,7 +26,7 @@ _STEPS_IN_A_SPAN = 8
 _MOST_TRIES = 20
 
 
-def _step(log_density: Callable[[Mapping[str, Any]], Any], name: str, scale: Any) -> np.ndarray:
+def _step(log_density: Callable[[Values], Any], name: str, scale: Any) -> np.ndarray:
     """The step h for differences in the variable ``name``, for each entry of the log density.
 
     ``log_density`` takes changes of the variables. The search is for a span on either side over
@@ -47,7 +48,7 @@ def _step(log_density: Callable[[Mapping[str, Any]], Any], name: str, scale: Any
 
 
 def partials(
-    logpdf: Any, y: Any, values: Mapping[str, Any], wanted: Paths, scales: Mapping[str, Any]
+    logpdf: Any, y: Any, values: Values, wanted: Paths, scales: Mapping[str, Any]
 ) -> list[Any]:
     """The ``wanted`` partial derivatives of ``logpdf(y, values)``, by central differences.
 
@@ -55,7 +56,7 @@ def partials(
     the distance to the end of its range. It is infinite for a variable in unknown units.
     """
 
-    def log_density(changes: Mapping[str, Any]) -> Any:
+    def log_density(changes: Values) -> Any:
         """The log density with these amounts added to some variables."""
         return logpdf(y, {**values, **{name: values[name] + by for name, by in changes.items()}})
 

@@ -9,20 +9,15 @@ class Facts(CoreFamily):
     """Optional facts about a family, and those that follow from its domain, link and parameters."""
 
     normal = False  # Gaussian with an identity link, so sufficient statistics exist
-    concave = False  # the log density is concave in eta
+    log_concave = False  # in all that is estimated, so that the likelihood has one mode
     smooth = True  # the density and the mean have no kink or jump in any parameter
-    quick_tails = True  # the cost of a tail does not grow with y
-    separates = False  # predictors can separate its outcomes, though it has no `separable`
     free_parameters = False  # the parameters' priors set their range; otherwise it is positive
-    hazard_power = ""  # the parameter a, if the hazard is proportional to exp(-a eta)
     sharpening = 0  # the power of a `dispersion`, not a `noise`, that the information grows as
     most_events = float("inf")  # the largest total of y that float64 can fit
 
     # The default statistics of a posterior predictive check.
     statistics = ("mean", "sd", "min", "max", "skewness")  # type: tuple[str, ...]
-    # The families that the checks advise: one that varies more, one with heavier tails, one with
-    # extra zeros, and one of another shape.
-    wider = robust = inflated = rival = ""
+    wider = inflated = ""
 
     @property
     def discrete(self) -> bool:
@@ -33,16 +28,6 @@ class Facts(CoreFamily):
     def accelerated(self) -> bool:
         """Whether exp(eta) multiplies every quantile of y, as in an accelerated failure time."""
         return self.domain.kind == "time"
-
-    @property
-    def events(self) -> bool:
-        """Whether y counts events among trials, so that the mean is their probability."""
-        return self.domain.kind in ("proportion", "binary")
-
-    @property
-    def labelled(self) -> bool:
-        """Whether y is one of two labels, coded as 0 and 1."""
-        return self.domain.kind == "binary"
 
     @property
     def categorical(self) -> bool:
@@ -63,11 +48,6 @@ class Facts(CoreFamily):
     def multiplicative(self) -> bool:
         """Whether the link is the log, so that exp(a change in eta) is a ratio of mu."""
         return self.link == "log"
-
-    @property
-    def odds(self) -> bool:
-        """Whether the link is the logit, so that exp(a change in eta) is an odds ratio."""
-        return self.link == "logit"
 
     @property
     def regression(self) -> str:
@@ -93,8 +73,3 @@ class Facts(CoreFamily):
     def dispersion(self) -> str | None:
         """The name of the estimated parameter that sets how widely y varies, if there is one."""
         return next(iter(self.free), None)
-
-    @property
-    def log_concave(self) -> bool:
-        """Whether the likelihood is log-concave in all that is estimated, and so has one mode."""
-        return self.concave and not self.free

@@ -14,18 +14,16 @@ from bayesreg.data.rows import LEAST, MOST
 from bayesreg.model.families.base import ETA, BaseFamily, Values
 
 
-def scores(family: BaseFamily, y: Any, values: Values) -> np.ndarray:
-    """The derivative of each log density in eta; 0 where that is not finite."""
+def scores(family: BaseFamily, y: Any, values: Values, order: int = 1) -> np.ndarray:
+    """The derivative of each log density in eta, of this ``order``; 0 where that is not finite."""
     with np.errstate(all="ignore"):
-        return np.nan_to_num(family.score(y, values), posinf=0, neginf=0)
+        return np.nan_to_num(family.partials(y, values, [(ETA,) * order])[0], posinf=0, neginf=0)
 
 
 def _observed_information(family: BaseFamily, values: Values) -> np.ndarray:
     """Minus the second derivative in eta of each censored row's log-likelihood, made positive."""
     least, most = values[LEAST], values[MOST]
-    with np.errstate(all="ignore"):
-        second = family.partials(np.where(np.isinf(least), most, least), values, [(ETA, ETA)])[0]
-    curvature = np.nan_to_num(-second[:, 0], posinf=0, neginf=0)
+    curvature = -scores(family, np.where(np.isinf(least), most, least), values, order=2)[:, 0]
     # Heavy tails and mixtures curve the other way in some rows; the others make up for those.
     positive = curvature.clip(0)
     return (positive * max(curvature.sum() / (positive.sum() + 1e-300), 0.2)).clip(1e-300)

@@ -11,10 +11,11 @@ from scipy import special
 from bayesreg.data.table import require
 from bayesreg.model.families import domains, inversion, saddle, tails
 from bayesreg.model.families.base import ETA, SHAPE, Values
-from bayesreg.model.families.boundable import Boundable
+from bayesreg.model.families.boundable import EtaPlusNoise
+from bayesreg.model.families.core import MeanAndVariance, PyMCForm
 
 
-class Gamma(Boundable):
+class Gamma(EtaPlusNoise):
     """y ~ Gamma with mean exp(eta) and shape alpha."""
 
     name = "gamma"
@@ -23,14 +24,14 @@ class Gamma(Boundable):
     auxiliary = (SHAPE,)
     equation = "Gamma(shape alpha, mean mu)"
     statistics = ("mean", "sd", "median", "min", "max")
-    rival = "lognormal"
+    costly_shape = "alpha"
     domain = domains.POSITIVE
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         claim = f"The gamma response {name!r} must be above zero"
         require(y > 0, y, index, claim, "For data with zeros, use family='hurdle_gamma'.")
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         alpha = values["alpha"]
@@ -66,11 +67,6 @@ class Gamma(Boundable):
             noise = np.log(rng.standard_gamma(alpha, np.shape(values[ETA])) / alpha)
         return self.mu({ETA: values[ETA] + noise})
 
-    def moments(self, values: Values) -> tuple[Any, Any]:
+    def moments(self, values: Values) -> MeanAndVariance:
         mu = self.mu(values)
         return mu, mu**2 / values["alpha"]
-
-    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray | None:
-        if np.ndim(values["alpha"]) > 1:
-            return None
-        return self.mu(values) * (special.gammaincinv(values["alpha"], u) / values["alpha"])

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import special
 
 from bayesreg.model.families.base import ETA, SIGMA, Values
-from bayesreg.model.families.boundable import Boundable
+from bayesreg.model.families.boundable import EtaPlusNoise
+from bayesreg.model.families.core import MeanAndVariance, PyMCForm
 from bayesreg.model.families.saddle import HALF_LOG_2PI
 
 
@@ -31,33 +32,39 @@ def _standard_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.nda
     return pair.ravel()[:size].reshape(shape)
 
 
-class Gaussian(Boundable):
+def standardised(y: Any, values: Values) -> Any:
+    """The distance of y from eta, in units of sigma."""
+    return (y - values[ETA]) / values["sigma"]
+
+
+class Gaussian(EtaPlusNoise):
     """y ~ Normal(eta, sigma)."""
 
     name = "gaussian"
     regression = "linear"
     auxiliary = (SIGMA,)
     equation = "Normal(mu, sigma)"
-    robust = "studentt"
-    normal = concave = True
+    normal = True
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    @property
+    def log_concave(self) -> bool:  # type: ignore[override]
+        return not self.free
+
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         return pm.Normal, {"mu": values[ETA], "sigma": values["sigma"]}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
-        sd = values["sigma"]
-        return -0.5 * ((y - values[ETA]) / sd) ** 2 - (np.log(sd) + HALF_LOG_2PI)
+        return -0.5 * standardised(y, values) ** 2 - (np.log(values["sigma"]) + HALF_LOG_2PI)
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
-        return special.ndtr((y - values[ETA]) / values["sigma"])
+        return special.ndtr(standardised(y, values))
 
-    def sf(self, y: Any, values: Values) -> np.ndarray:
-        return special.ndtr((values[ETA] - y) / values["sigma"])
+
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
-        z = (y - values[ETA]) / values["sigma"]
+        z = standardised(y, values)
         return special.log_ndtr(-z if upper else z)
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
@@ -72,8 +79,5 @@ class Gaussian(Boundable):
         y *= values["sigma"]
         return np.add(y, values[ETA], out=y)
 
-    def moments(self, values: Values) -> tuple[Any, Any]:
+    def moments(self, values: Values) -> MeanAndVariance:
         return values[ETA], values["sigma"] ** 2
-
-    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray:
-        return values[ETA] + values["sigma"] * special.ndtri(u)

@@ -10,7 +10,7 @@ It is worked out here for the model that has only an intercept.
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,12 @@ from scipy import optimize, special
 
 from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.model.families.base import ETA, BaseFamily, Values
+from bayesreg.model.families.boundable import Boundable
 from bayesreg.model.families.variation import Table
 from bayesreg.model.families.wrapper import Wrapper
+
+# The columns of a `_ranges` table: `_ENDS`, and a weight.
+type Ranges = dict[str, np.ndarray]
 
 _ENDS = ["y", "least", "most", "low", "high"]
 _MOST_ROWS = 1000
@@ -64,7 +68,7 @@ def _ranges(family: BaseFamily, rows: Rows) -> pd.DataFrame:
 class _Distribution(NamedTuple):
     """A response's distribution before any bounds or hurdle, at one ``eta`` and ``log_noise``."""
 
-    family: BaseFamily
+    family: Boundable
     eta: float
     log_noise: float
 
@@ -76,11 +80,11 @@ class _Distribution(NamedTuple):
         others = {each.name: each.start for each in self.family.auxiliary}
         return others | {ETA: np.array(self.eta), name: np.exp(exponent * self.log_noise)}
 
-    def moved(self, eta: float = 0.0, log_noise: float = 0.0) -> _Distribution:
+    def moved(self, eta: float, log_noise: float = 0.0) -> _Distribution:
         """The same family, with these steps added to eta and to the log noise."""
         return _Distribution(self.family, self.eta + eta, self.log_noise + log_noise)
 
-    def log_likelihood(self, table: dict[str, np.ndarray]) -> np.ndarray:
+    def log_likelihood(self, table: Ranges) -> np.ndarray:
         """The log-likelihood of each row of a `_ranges` table, with censoring and truncation."""
         family, values, exact = self.family, self.values, table["least"] == table["most"]
         own = np.empty(len(exact))
@@ -119,7 +123,7 @@ class _Distribution(NamedTuple):
         return np.where(mass > 0, [square - eta**2, product - eta * noise], 0.0)
 
 
-def _power(model: _Distribution, table: dict[str, np.ndarray], unit: float) -> float:
+def _power(model: _Distribution, table: Ranges, unit: float) -> float:
     """The power of the noise that the slopes grow as: da / d eta in the module's notation.
 
     A row's information is what its bounds allow, less what its censoring takes away. At another eta
@@ -137,15 +141,13 @@ def _power(model: _Distribution, table: dict[str, np.ndarray], unit: float) -> f
 def noise_growth(rows: Table, family: BaseFamily) -> tuple[float, float] | None:
     """The noise above which default priors should widen, and the power of it to widen by.
 
-    None if censoring and truncation hide next to nothing.
+    The family must have a `noise_parameter`. None if censoring and truncation hide next to nothing.
     """
-    if family.free_parameters or not (family.censored or family.truncated):
+    if not (family.censored or family.truncated):
         return None
-    base = family
+    base: Any = family
     while isinstance(base, Wrapper):
         base = base.base
-    if base.noise_parameter is None:
-        return None
     ranges = rows.reduce("Measuring what is hidden", partial(_ranges, family), _thinned)
     if ranges.y.nunique() < 2:
         return None

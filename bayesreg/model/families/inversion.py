@@ -5,16 +5,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+
+from bayesreg.model.families.links import Values
+from bayesreg.model.families.tracing import Function
 
 _MOST_STEPS = 2200  # Enough to double across all floats, and then to halve back.
 
 
 def from_smaller_tail(
-    lower: Any, upper: Any, below: Callable[..., Any], above: Callable[..., Any], *shapes: Any
+    lower: Any, upper: Any, below: Function, above: Function, *shapes: Any
 ) -> Any:
     """Quantiles from SciPy's inverse of whichever tail is the smaller.
 
@@ -40,27 +42,22 @@ def within(family: Any, first: Any, last: Any, lower: Any, upper: Any, values: A
         return family.invert(below, above, values)
 
 
-def search(
-    family: Any, lower: Any, upper: Any, values: Mapping[str, Any], start: Any
-) -> np.ndarray:
-    """Quantiles of any family, by doubling steps from ``start`` and then by bisection.
+def search(family: Any, lower: Any, upper: Any, values: Values) -> np.ndarray:
+    """Quantiles of any family, by doubling steps from mu and then by bisection.
 
     Each is the least y with P(Y <= y) >= exp(``lower``). For counts, this takes a third of the time
     of SciPy's ``bracket_root`` and ``find_root``.
     """
-    shape = np.broadcast_shapes(*map(np.shape, (lower, upper, start, *values.values())))
-
-    def flat(array: Any) -> np.ndarray:
-        """``array`` as a vector of floats, with one entry for each quantile."""
-        return np.broadcast_to(array, shape).astype(float).ravel()
-
-    cells, lower, upper = {name: flat(v) for name, v in values.items()}, flat(lower), flat(upper)
-    y = np.nan_to_num(flat(np.floor(start) if family.discrete else start)).clip(-1e300, 1e300)
+    start = np.clip(family.mu(values) * values.get("trials", 1), *family.support(values))
+    arrays = np.broadcast_arrays(lower, upper, start, *values.values())
+    lower, upper, y, *vectors = (np.ravel(array).astype(float) for array in arrays)
+    cells = dict(zip(values, vectors, strict=True))
+    y = np.nan_to_num(np.floor(y) if family.discrete else y).clip(-1e300, 1e300)
     low, high = np.full(len(y), -np.inf), np.full(len(y), np.inf)
     step, at = np.maximum(np.floor(np.sqrt(np.abs(y)) / 2), 1), np.arange(len(y))
     for _ in range(_MOST_STEPS):
-        for side, own in ((False, at[lower[at] <= upper[at]]), (True, at[lower[at] > upper[at]])):
-            if len(own):
+        for side in (False, True):
+            if len(own := at[(lower[at] > upper[at]) == side]):
                 tail = family.log_beyond(y[own], {k: v[own] for k, v in cells.items()}, side)
                 reached = tail <= upper[own] if side else tail >= lower[own]
                 high[own[reached]], low[own[~reached]] = y[own[reached]], y[own[~reached]]
@@ -73,4 +70,4 @@ def search(
         middle = np.where(np.isinf(low[at]), high[at] - step[at], (low[at] + high[at]) / 2)
         middle = np.where(np.isinf(high[at]), low[at] + step[at], middle)
         y[at], step[at] = np.floor(middle) if family.discrete else middle, 2 * step[at]
-    return high.reshape(shape)
+    return high.reshape(arrays[0].shape)

@@ -11,12 +11,15 @@ from scipy import special
 from bayesreg.model.families.autodiff import RULES, primitive
 from bayesreg.model.families.tracing import Node
 
+# The key of the first formula's linear predictor. No parameter of a user's family can have it.
+ETA = "link(mu)"
+# That predictor, and each auxiliary parameter or known quantity, by name; see `core`.
+type Values = Mapping[str, Any]
+
 
 def inverse(link: str, eta: np.ndarray) -> np.ndarray:
     """The inverse link: it maps the linear predictor to mu."""
     with np.errstate(over="ignore"):
-        if link == "cloglog":
-            return -np.expm1(-np.exp(eta))
         if link == "logit" and isinstance(eta, np.ndarray) and eta.ndim:
             odds = eta * -1.0  # Three times as quick as SciPy's.
             return np.reciprocal(np.add(np.exp(odds, odds), 1, odds), odds)
@@ -39,8 +42,9 @@ _INVERSES: dict[str, Any] = {
     "log": np.exp,
     "logit": special.expit,
     "probit": special.ndtr,
+    "cloglog": lambda eta: -np.expm1(-np.exp(eta)),
 }
-NAMES = (*_INVERSES, "cloglog")
+NAMES = tuple(_INVERSES)
 
 
 def forward(link: str, value: Any) -> np.ndarray:
@@ -60,7 +64,7 @@ def parameter(name: str, link: str, predictor: Any) -> dict[str, Any]:
     return {name: np.clip(value, 1e-100, 1 - 2.0**-53), f"link({name})": predictor}
 
 
-def log_odds(values: Mapping[str, Any], name: str) -> Any:
+def log_odds(values: Values, name: str) -> Any:
     """The logit of the probability ``values[name]``, read from its predictor if that is there."""
     if isinstance(values[name], Node) or f"link({name})" not in values:
         return special.logit(values[name])
@@ -87,6 +91,11 @@ def slopes(link: str, value: Any) -> tuple[Any, Any]:
     return (value, value) if link == "log" else (1.0, 0.0)
 
 
+def capped_exp(t: Any) -> Any:
+    """exp(t), with t capped where that would overflow."""
+    return np.exp(np.minimum(t, 700.0))
+
+
 @primitive(*RULES[special.log_expit])
 def log_expit(x: Any) -> Any:
     """The log of the logistic function, as in SciPy but quicker on arrays."""
@@ -97,7 +106,7 @@ def log_outcome(link: str, eta: np.ndarray, event: Any) -> np.ndarray:
     """Log probability of the event, or of its complement where ``event`` is false."""
     if link == "cloglog":
         if event is False:
-            return -np.exp(np.minimum(eta, 700))
+            return -capped_exp(eta)
         own = np.where(eta < -40, eta, np.log(-np.expm1(-np.exp(np.clip(eta, -40, 700)))))
         return own if event is True else np.where(event, own, log_outcome(link, eta, False))
     signed = eta * np.where(event, 1.0, -1.0)

@@ -90,12 +90,6 @@ class MeanFunction:
             and (self.family.truncated or not np.allclose(self._probe(name), self._probe()))
         ]
 
-    def derivative(self, values: Values, name: str, parameter: str | None) -> np.ndarray:
-        """The derivative of E[y], or of a ``parameter``, in the linear predictor of ``name``."""
-        if self.sole_parameter(parameter):
-            return links.slope(self.link_of[name], self.predictor(values, name))
-        return self.central_difference(self.family.expectation, values, name)
-
     def central_difference(
         self, function: Callable[[Values], np.ndarray], values: Values, name: str
     ) -> np.ndarray:
@@ -180,7 +174,6 @@ def log_density_over_effect(
     family: BaseFamily, y: np.ndarray, values: Values, sd: np.ndarray
 ) -> np.ndarray | None:
     """The log density of y if Normal(0, sd) is added to eta; None where it has no closed form."""
-    if not family.normal or not (moments := family.moments(values)):
+    if not family.normal:
         return None
-    variance = moments[1] + sd**2
-    return -((y - values[ETA]) ** 2 / variance + np.log(2 * np.pi * variance)) / 2
+    return family.logpdf(y, {**values, "sigma": np.sqrt(values["sigma"] ** 2 + sd**2)})

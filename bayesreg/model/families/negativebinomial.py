@@ -15,6 +15,7 @@ from bayesreg.base import limits
 from bayesreg.model.families import links, saddle, tails, tracing
 from bayesreg.model.families.autodiff import primitive
 from bayesreg.model.families.base import ETA, SHAPE, BaseFamily, Values
+from bayesreg.model.families.core import MeanAndVariance, PyMCForm
 from bayesreg.model.families.poisson import Poisson, draw_counts, time_left
 
 # Past this eta the log density is a straight line, and ratios of the mean would overflow.
@@ -94,12 +95,13 @@ class NegativeBinomial(Poisson):
     auxiliary = (SHAPE._replace(levels_off=True),)
     equation = "NegativeBinomial(mu, alpha)"
     wider, inflated = "", "zeroinflated_negativebinomial"
+    log_concave = False
     most_events = limits.COUNT
 
     def separable(self) -> BaseFamily:
         return Poisson(self.link)
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         return pm.NegativeBinomial, {"mu": pm.math.exp(values[ETA]), "alpha": values["alpha"]}
@@ -141,7 +143,7 @@ class NegativeBinomial(Poisson):
             shape = values["alpha"] * time_left(rng, values["alpha"] * rate)
             return first + draw_counts(rng, np.exp(log_scale + np.log(rng.standard_gamma(shape))))
 
-    def moments(self, values: Values) -> tuple[Any, Any]:
+    def moments(self, values: Values) -> MeanAndVariance:
         mu = self.mu(values)
         return mu, mu + mu**2 / values["alpha"]
 

@@ -11,6 +11,7 @@ from bayesreg.base.errors import DataWarning, listing, warn
 from bayesreg.data.rows import Rows
 from bayesreg.model.families import domains
 from bayesreg.model.families.base import ETA, BaseFamily, Values
+from bayesreg.model.families.core import Bounds
 from bayesreg.model.families.variation import Table
 
 
@@ -22,28 +23,26 @@ class OfLevels(BaseFamily):
 
     statistics = ("shares",)
     domain = domains.LEVELS
-    concave = separates = True
+    log_concave = True
     mu_is_mean = False
+    dispersion = None
+    modelled = ()
 
     def with_levels(self, levels: tuple[str, ...]) -> BaseFamily:
         return replace(self, levels=levels)
 
-    @property
-    def dispersion(self) -> None:
-        return None
+    def probabilities(self, values: Values) -> np.ndarray:
+        """The probability of each of the response's ``levels``, along a new first axis."""
+        raise NotImplementedError
 
-    @property
-    def log_concave(self) -> bool:
-        return True
-
-    @property
-    def modelled(self) -> tuple[str, ...]:
-        return ()
+    def probability_slopes(self, values: Values) -> list[np.ndarray]:
+        """For each linear predictor, the derivatives in it of the levels' `probabilities`."""
+        raise NotImplementedError
 
     def separable(self) -> None:
         return None
 
-    def support(self, values: Values) -> tuple[float, float]:
+    def support(self, values: Values) -> Bounds:
         return 0.0, len(self.levels) - 1.0
 
     def check_table(self, table: Table, name: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from pickle import UnpicklingError
 from typing import Any
@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from bayesreg.model.families import autodiff, pymc_moments
+from bayesreg.model.families.tracing import Function
 
 # A PyTensor function keeps its inputs inside itself, so threads must take turns.
 _LOCK = threading.RLock()
 
 
-def _on_arrays(output: Any, inputs: Sequence[Any]) -> Callable[..., np.ndarray]:
+def _on_arrays(output: Any, inputs: Sequence[Any]) -> Function:
     """The vector ``output`` as a function of arrays that broadcast. Its first call compiles it."""
     import pytensor
 
@@ -38,14 +39,12 @@ def _on_arrays(output: Any, inputs: Sequence[Any]) -> Callable[..., np.ndarray]:
     return pytensor_graph
 
 
-def _by_differences(function: Callable[..., Any], k: int, d: Any, *args: Any) -> Any:
-    """The change in ``function`` when argument ``k`` changes by ``d``, by central differences."""
-    step = 1e-5 * np.maximum(abs(args[k]), 1e-3)
-    above, below = (function(*args[:k], args[k] + s, *args[k + 1 :]) for s in (step, -step))
-    return d * (above - below) / (2 * step)
+def _step(x: Any) -> Any:
+    """The step of a difference at x."""
+    return 1e-5 * np.maximum(abs(x), 1e-3)
 
 
-def as_primitive(logp: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
+def as_primitive(logp: Any, inputs: Sequence[Any]) -> Function:
     """PyTensor's ``logp`` as a NumPy function of y and the other ``inputs``, for use in a trace.
 
     Its first derivatives are PyTensor's, and the higher ones are differences of those.
@@ -56,7 +55,7 @@ def as_primitive(logp: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
         """The rule of differentiation that multiplies by ``slope``, a PyTensor derivative."""
         function = autodiff.primitive()(_on_arrays(slope, inputs))
         autodiff.RULES[function] += [
-            partial(_by_differences, function, k) for k in range(len(inputs))
+            autodiff.by_differences(function, k, _step) for k in range(len(inputs))
         ]
         return lambda d, *args: d * function(*args)
 
@@ -65,7 +64,7 @@ def as_primitive(logp: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
     return autodiff.primitive(None, *map(rule, slopes))(_on_arrays(logp, inputs))
 
 
-def mixes_rows(function: Callable[..., Any], count: int) -> bool:
+def mixes_rows(function: Function, count: int) -> bool:
     """Whether a row's density depends on the other rows, in a trial; ``count`` inputs follow y."""
     probes = np.array([[0, 0.5, 1, 1, 2], *[[0.9, 0.2, 0.7, 0.4, 0.3]] * count])
     with np.errstate(all="ignore"):

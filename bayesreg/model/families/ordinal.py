@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,10 @@ from bayesreg.data.rows import Rows
 from bayesreg.model.families import domains, links, tails
 from bayesreg.model.families.base import ETA, Parameter, Values, Variation
 from bayesreg.model.families.cases import ByCases
+from bayesreg.model.families.core import PyMCForm
 from bayesreg.model.families.derivatives import Case
 from bayesreg.model.families.of_levels import OfLevels
+from bayesreg.model.families.scaling import PriorScale
 
 # The scale of the logistic distribution whose shares have the prior. It is about 1.5 times as wide
 # as the link's own, since predictors spread the cutpoints further than the noise alone does.
@@ -37,6 +41,7 @@ class Ordinal(ByCases, OfLevels):
     name = "ordinal"
     links = ("logit", "probit", "cloglog")
     domain = domains.ORDERED_LEVELS
+    shifts = 1
 
     @property
     def equation(self) -> str:  # type: ignore[override]
@@ -53,7 +58,7 @@ class Ordinal(ByCases, OfLevels):
         pairs = zip(self.cuts, starts.tolist(), strict=True)
         return tuple(Parameter(name, float, start, "identity") for name, start in pairs)
 
-    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+    def prior_scale(self, response: Variation) -> PriorScale:
         if response.table.sample_rows().offset is None:
             return 0.0, 1.0, 2.0
         return response.after(_offset_as_response).summary().mean[-1], 1.0, 2.0
@@ -68,23 +73,23 @@ class Ordinal(ByCases, OfLevels):
         middle = sum(auxiliary.values()) / len(auxiliary)
         return {name: middle + (cut - middle) * np.exp(shift[0]) for name, cut in auxiliary.items()}
 
-    @property
-    def shifts(self) -> int:
-        return 1
+    def _level_probabilities(self, x: Any, inverse: Callable[..., Any], arrays: ModuleType) -> Any:
+        """Each level's probability, from ``x`` = cut_k - eta; both are along the first axis.
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+        ``arrays`` is NumPy or PyTensor, and ``inverse`` its inverse link. Each difference is taken
+        in the nearer tail: ``pm.OrderedLogistic`` leaves no digits in the upper one.
+        """
+        below = inverse(self.link, x)
+        above = arrays.exp(-arrays.exp(x)) if self.link == "cloglog" else inverse(self.link, -x)
+        middle = arrays.where(x[:-1] < 0, below[1:] - below[:-1], above[:-1] - above[1:])
+        return arrays.concatenate([below[:1], middle, above[-1:]])
+
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
         import pytensor.tensor as pt
 
         x = pt.stack([values[name] for name in self.cuts]) - pt.as_tensor(values[ETA])[..., None]
-        below = links.symbolic_inverse(self.link, x)
-        above = (
-            pt.exp(-pt.exp(x)) if self.link == "cloglog" else links.symbolic_inverse(self.link, -x)
-        )
-        # pm.OrderedLogistic subtracts lower tails alone, which leaves no digits in the upper one.
-        lower, upper = below[..., 1:] - below[..., :-1], above[..., :-1] - above[..., 1:]
-        middle = pt.switch(x[..., :-1] < 0, lower, upper)
-        return pm.Categorical, {"p": pt.concatenate([below[..., :1], middle, above[..., -1:]], -1)}
+        return pm.Categorical, {"p": self._level_probabilities(x.T, links.symbolic_inverse, pt).T}
 
     def split(self, y: Any, values: Values) -> list[Case]:
         return [(replace(self, case=k), y == k) for k in range(len(self.levels))]
@@ -112,12 +117,8 @@ class Ordinal(ByCases, OfLevels):
         return np.array([values[name] - values[ETA] for name in self.cuts])
 
     def probabilities(self, values: Values) -> np.ndarray:
-        x = self._cuts_less_eta(values)
-        below = links.inverse(self.link, x)
         with np.errstate(over="ignore"):
-            above = np.exp(-np.exp(x)) if self.link == "cloglog" else links.inverse(self.link, -x)
-        middle = np.where(x[:-1] < 0, below[1:] - below[:-1], above[:-1] - above[1:])
-        return np.concatenate([below[:1], middle, above[-1:]])
+            return self._level_probabilities(self._cuts_less_eta(values), links.inverse, np)
 
     def probability_slopes(self, values: Values) -> list[np.ndarray]:
         return [

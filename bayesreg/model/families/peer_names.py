@@ -10,44 +10,39 @@ from typing import Any
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.model.families.base import BaseFamily
 
-_LONG_FORM = "Counts of each level need the long form: a row for each, with weights=."
-# Our arguments for the same model, what to know of them, and the peers' names for it.
-_SAME = [
-    ("family='gaussian'", "", "normal linear gauss ols"),
-    ("family='studentt'", "", "student t t_family students_t scat"),
-    ("family='bernoulli'", "", "binary logit"),
-    ("family='bernoulli'", "For a continuous logistic response, use br.Family.", "logistic"),
-    ("family='bernoulli', link='probit'", "", "probit"),
-    ("family='bernoulli', link='cloglog'", "", "cloglog"),
-    ("family='betabinomial'", "", "betabin"),
-    ("family='negativebinomial'", "", "nbinom2 negbinomial negbin nbinom nb nb2 neg_binomial_2"),
-    ("family='gamma'", "Its link is the log; R's default, the inverse, is not offered.", "Gamma"),
-    ("family='lognormal'", "", "loggaussian"),
-    ("family='beta'", "", "beta_family betar betareg"),
-    ("family='ordinal'", "", "cumulative ordered polr clm ocat ologit ordered_logit"),
-    ("family='ordinal', link='probit'", "", "oprobit ordered_probit"),
-    ("family='categorical'", _LONG_FORM, "multinomial multinom mlogit softmax"),
-    ("family='zeroinflated_poisson'", "", "zip zeroinfl"),
-    (
-        "family='zeroinflated_negativebinomial'",
-        "",
-        "zinb zero_inflated_negbinomial zero_inflated_negbin zero_inflated_nbinom2",
+# Our arguments for the same model, with anything to know of them, and the peers' names for it.
+_SAME = {
+    "family='gaussian'.": "normal linear gauss ols",
+    "family='studentt'.": "student t t_family students_t scat",
+    "family='bernoulli'.": "binary logit",
+    "family='bernoulli'. For a continuous logistic response, use br.Family.": "logistic",
+    "family='bernoulli', link='probit'.": "probit",
+    "family='bernoulli', link='cloglog'.": "cloglog",
+    "family='betabinomial'.": "betabin",
+    "family='negativebinomial'.": "nbinom2 negbinomial negbin nbinom nb nb2 neg_binomial_2",
+    "family='gamma'. Its link is the log; R's default, the inverse, is not offered.": "Gamma",
+    "family='lognormal'.": "loggaussian",
+    "family='beta'.": "beta_family betar betareg",
+    "family='ordinal'.": "cumulative ordered polr clm ocat ologit ordered_logit",
+    "family='ordinal', link='probit'.": "oprobit ordered_probit",
+    "family='categorical'. Counts of each level need the long form: a row for each, with "
+    "weights=.": "multinomial multinom mlogit softmax",
+    "family='zeroinflated_poisson'.": "zip zeroinfl",
+    "family='zeroinflated_negativebinomial'.": (
+        "zinb zero_inflated_negbinomial zero_inflated_negbin zero_inflated_nbinom2"
     ),
-    ("family='hurdle_poisson'", "", "hurdle"),
-    ("family='hurdle_negativebinomial'", "", "hurdle_negbinomial hurdle_negbin hurdle_nbinom2"),
-    ("family='hurdle_gamma'", "", "ziGamma zero_inflated_gamma"),
-    ("family='hurdle_lognormal'", "", "zero_inflated_lognormal"),
-    (
-        "family='poisson', truncated=(1, None)",
-        "With a ziformula, it is family='hurdle_poisson'.",
-        "truncated_poisson pospoisson",
+    "family='hurdle_poisson'.": "hurdle",
+    "family='hurdle_negativebinomial'.": "hurdle_negbinomial hurdle_negbin hurdle_nbinom2",
+    "family='hurdle_gamma'.": "ziGamma zero_inflated_gamma",
+    "family='hurdle_lognormal'.": "zero_inflated_lognormal",
+    "family='poisson', truncated=(1, None). With a ziformula, it is family='hurdle_poisson'.": (
+        "truncated_poisson pospoisson"
     ),
-    (
-        "family='negativebinomial', truncated=(1, None)",
-        "With a ziformula, it is family='hurdle_negativebinomial'.",
-        "truncated_nbinom2 truncated_negativebinomial posnegbinomial",
+    "family='negativebinomial', truncated=(1, None). With a ziformula, it is "
+    "family='hurdle_negativebinomial'.": (
+        "truncated_nbinom2 truncated_negativebinomial posnegbinomial"
     ),
-]
+}
 # What comes nearest to the families that we lack, and the peers' names for those.
 _ABSENT = {
     "family='negativebinomial' also allows for extra spread, but with another variance": (
@@ -87,16 +82,12 @@ def _normalised(name: str) -> str:
 
 def unknown_family(name: Any, ours: Collection[str], what: str = "family") -> BayesRegError:
     """The error for a name that is not among ``ours``, with ours for the same model if any."""
-    advice: dict[str, str] = {}
-    for arguments, note, names in _SAME:
-        advice |= dict.fromkeys(
-            map(_normalised, names.split()), f"Pass {arguments}. {note}".strip()
-        )
-    for nearest, names in _ABSENT.items():
-        advice |= dict.fromkeys(
-            map(_normalised, names.split()), f"There is no such family: {nearest}."
-        )
-    advice |= {_normalised(own): f"Did you mean {own!r}? Pass family={own!r}." for own in ours}
+    sentences = {
+        **{names: f"Pass {same}" for same, names in _SAME.items()},
+        **{names: f"There is no such family: {nearest}." for nearest, names in _ABSENT.items()},
+        **{own: f"Did you mean {own!r}? Pass family={own!r}." for own in ours},
+    }
+    advice = {_normalised(n): text for names, text in sentences.items() for n in names.split()}
     if known := advice.get(_normalised(str(name))):
         return BayesRegError(f"Unknown {what} {name!r}. {known}")
     # Names that are merely alike, such as two zero-inflated families, are no slip of the fingers.

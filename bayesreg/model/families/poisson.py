@@ -13,6 +13,8 @@ from bayesreg.data.table import require
 from bayesreg.model.families import domains, saddle, tails, tracing
 from bayesreg.model.families.base import ETA, Values
 from bayesreg.model.families.boundable import Boundable
+from bayesreg.model.families.core import MeanAndVariance, PyMCForm
+from bayesreg.model.families.links import capped_exp
 
 
 def draw_counts(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
@@ -36,7 +38,7 @@ class Poisson(Boundable):
     statistics = ("mean", "sd", "zeros", "dispersion", "max")
     wider, inflated = "negativebinomial", "zeroinflated_poisson"
     domain = domains.COUNTS
-    concave = True
+    log_concave = True
     most_events = limits.INFORMATION
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
@@ -47,7 +49,7 @@ class Poisson(Boundable):
         )
         require((y >= 0) & (y == np.floor(y)), y, index, claim, hint)
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         return pm.Poisson, {"mu": pm.math.exp(values[ETA])}
@@ -68,9 +70,7 @@ class Poisson(Boundable):
             # Too small for one row's terms to cancel, and three times as quick in NumPy.
             return y * values[ETA] - self.mu(values) - special.gammaln(y + 1)
         t = values[ETA] - np.log(np.maximum(y, 1.0))
-        return saddle.peak(y) - np.where(
-            y > 0, y * saddle.expm1_less_x(t), np.exp(np.minimum(t, 700.0))
-        )
+        return saddle.peak(y) - np.where(y > 0, y * saddle.expm1_less_x(t), capped_exp(t))
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         if not tracing.equals(y, 0):
@@ -96,9 +96,9 @@ class Poisson(Boundable):
         mu = self.mu(values)
         return 1 + draw_counts(rng, mu * time_left(rng, mu))
 
-    def moments(self, values: Values) -> tuple[Any, Any]:
+    def moments(self, values: Values) -> MeanAndVariance:
         mu = self.mu(values)
         return mu, mu
 
     def information(self, values: Values) -> np.ndarray:
-        return np.exp(np.minimum(values[ETA], 700.0))
+        return capped_exp(values[ETA])

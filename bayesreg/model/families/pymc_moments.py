@@ -9,14 +9,15 @@ column for each set of their values.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache, partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, lru_cache
+from typing import Any, Literal
 
 import numpy as np
 
 from bayesreg.model.families import integrals
 from bayesreg.model.families.integrals import MassAndMean
+from bayesreg.model.families.links import ETA, Values
 from bayesreg.model.families.translation import SHAPES
 
 # Cases in one pass of a quadrature, whose nodes then stay in cache.
@@ -29,6 +30,9 @@ _HAS_MEAN: dict[str, Callable[..., Any]] = {
     "t": lambda nu, *_: nu > 1,
     "skewstudentt": lambda a, b, *_: (a > 0.5) & (b > 0.5),
 }
+# `Distribution.mass_and_mean` as a function of the bounds and the parameters, by PyTensor's name of
+# the distribution. The registry of families fills it, as they depend on this module.
+CLOSED_FORMS: dict[str, Callable[..., MassAndMean]] = {}
 # Two values so far out that a tail which falls as a power of y has reached that power.
 _FAR = (1e30, 1e60)
 
@@ -90,9 +94,10 @@ class Distribution:
     """
 
     def __init__(self, rv: Any, inputs: Sequence[Any]) -> None:
-        self.rv, self.inputs, self.name = rv, inputs, rv.owner.op.name
+        self.rv, self.inputs, self.op = rv, inputs, rv.owner.op
+        self.name = self.op.name
         self.discrete: bool = np.dtype(rv.dtype).kind in "biu"
-        self._tails: dict[bool, Any] = {}
+        self._formulas: dict[str, Any] = {}
 
     def _evaluator(self, outputs: Sequence[Any], *first: Any) -> Any:
         """A NumPy function of (*first, *inputs) that gives ``outputs``, each for every case."""
@@ -106,7 +111,7 @@ class Distribution:
     @cached_property
     def _parameters(self) -> Any:
         """A function from the inputs to the parameters of PyMC's distribution."""
-        return self._evaluator(self.rv.owner.op.dist_params(self.rv.owner))
+        return self._evaluator(self.op.dist_params(self.rv.owner))
 
     @cached_property
     def _mean_formula(self) -> Any:
@@ -125,18 +130,18 @@ class Distribution:
         except NotImplementedError:
             return None
 
-    def _log_tail_formula(self, upper: bool) -> Any:
-        """A function of y and the inputs for the log of a tail; None if PyMC has no formula."""
+    def _formula(self, name: str) -> Any:
+        """PyMC's "logp", "logcdf" or "logccdf" as a function of y and the inputs, or None."""
         import pymc as pm
         import pytensor.tensor as pt
 
-        if upper not in self._tails:
-            formula, y = pm.logccdf if upper else pm.logcdf, pt.dvector()
+        if name not in self._formulas:
+            formula, y = getattr(pm, name), pt.dvector()
             try:
-                self._tails[upper] = self._evaluator([formula(self.rv, y, warn_rvs=False)], y)
+                self._formulas[name] = self._evaluator([formula(self.rv, y, warn_rvs=False)], y)
             except (NotImplementedError, TypeError):  # Some take one value at a time.
-                self._tails[upper] = None
-        return self._tails[upper]
+                self._formulas[name] = None
+        return self._formulas[name]
 
     @cached_property
     def _sampler(self) -> Any:
@@ -166,15 +171,16 @@ class Distribution:
         y, log_slope, marks = nodes, 0.0, [support_point(rv), *bounds]
         model = pm.Model(model=None)
         change = model.rvs_to_transforms[model.register_rv(rv, "y")]
-        if type(rv.owner.op).__name__ == "LogitNormal":  # PyMC gives it none.
+        if type(self.op).__name__ == "LogitNormal":  # PyMC gives it none.
             change = pm.distributions.transforms.logodds
         if self.name == "vonmises":  # PyMC's goes round the circle for ever.
             change = pm.distributions.transforms.Interval(-np.pi, np.pi)
         if change is not None:
-            y = change.backward(nodes, *rv.owner.inputs)
-            log_slope = change.log_jac_det(nodes, *rv.owner.inputs)
-            ends = [change.backward(pt.as_tensor(t), *rv.owner.inputs) for t in (-np.inf, np.inf)]
-            marks = [change.forward(pt.clip(m, *ends), *rv.owner.inputs) for m in marks]
+            operands = rv.owner.inputs
+            y = change.backward(nodes, *operands)
+            log_slope = change.log_jac_det(nodes, *operands)
+            ends = [change.backward(pt.as_tensor(t), *operands) for t in (-np.inf, np.inf)]
+            marks = [change.forward(pt.clip(m, *ends), *operands) for m in marks]
         density = self._evaluator([pm.logp(rv, y, warn_rvs=False) + log_slope, y], nodes)
         return density, self._evaluator(marks, *bounds)
 
@@ -186,20 +192,13 @@ class Distribution:
             return integrals.by_summing(lambda y, at: density(y, *cases[:, at])[0], *ends)
         return integrals.by_quadrature(lambda nodes: density(nodes, *cases), *ends)
 
-    @cached_property
-    def _log_density(self) -> Any:
-        """A function of y and the inputs that gives the log density."""
-        import pymc as pm
-        import pytensor.tensor as pt
-
-        y = pt.dvector()
-        return self._evaluator([pm.logp(self.rv, y, warn_rvs=False)], y)
-
     def _is_heavy(self, cases: np.ndarray, side: int) -> np.ndarray:
         """Whether the left (-1) or right (+1) tail falls no faster than 1 / y^2, so has no mean."""
         if self.discrete:
             return np.zeros(cases.shape[1], dtype=bool)
-        near, far = (self._log_density(np.full(cases.shape[1], side * y), *cases)[0] for y in _FAR)
+        near, far = (
+            self._formula("logp")(np.full(cases.shape[1], side * y), *cases)[0] for y in _FAR
+        )
         return (far - near) / np.log(_FAR[1] / _FAR[0]) > -2 - 1e-9
 
     def has_mean(self, cases: np.ndarray) -> np.ndarray:
@@ -207,7 +206,7 @@ class Distribution:
         if self.name in _HAS_MEAN:
             return _HAS_MEAN[self.name](*self._parameters(*cases))
         # A mixture's formula averages the means of its parts, be they ones that do not exist.
-        if self._mean_formula and not isinstance(self.rv.owner.op, _mixture_ops()):
+        if self._mean_formula and not isinstance(self.op, _mixture_ops()):
             return ~np.isnan(self._mean_formula(*cases)[0])
         return ~(np.isnan(cases[0]) | self._is_heavy(cases, -1) | self._is_heavy(cases, 1))
 
@@ -228,8 +227,8 @@ class Distribution:
     def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
         """P(low < Y <= high), and E[Y] given that."""
         known = None
-        if self.name != "categorical" and hasattr(self.rv.owner.op, "dist_params"):
-            known = integrals.closed_form(self.name, low, high, *self._parameters(*cases))
+        if formula := CLOSED_FORMS.get(self.name):
+            known = formula(low, high, *self._parameters(*cases))
         mass, mean = known or np.full((2, len(low)), np.nan)
         left = np.flatnonzero(np.isnan(mean) & (low < high))
         for start in range(0, len(left), _CASES):
@@ -242,7 +241,7 @@ class Distribution:
     def tail(self, cases: np.ndarray, y: np.ndarray, upper: bool) -> np.ndarray:
         """P(Y > y) if ``upper``, otherwise P(Y <= y)."""
         y, far = np.floor(y) if self.discrete else y, np.full(len(y), np.inf)
-        if formula := self._log_tail_formula(upper):
+        if formula := self._formula("logccdf" if upper else "logcdf"):
             return np.minimum(np.exp(formula(y, *cases)[0]), 1)
         # The smaller side is the one that a quadrature gets right.
         below, above = self.mass_and_mean(cases, -far, y)[0], self.mass_and_mean(cases, y, far)[0]
@@ -364,27 +363,28 @@ class _Truncated(_Bounded):
     def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._base.atoms(cases, y)
 
-    def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def draw(
+        self, cases: np.ndarray, rng: np.random.Generator, tries: int = _REJECTIONS
+    ) -> np.ndarray:
+        """Draws by rejection, and by inverting the distribution function after so many tries."""
         from scipy.optimize import elementwise
 
         if self.name == "truncated_normal":
             return super().draw(cases, rng)
         lower, upper = self._bounds(*cases)
-        draws, at = np.empty(len(lower)), np.arange(len(lower))
-        for _ in range(_REJECTIONS):
-            draws[at] = self._base.draw(cases[:, at], rng)
-            if not len(at := at[(draws[at] < lower[at]) | (draws[at] > upper[at])]):
-                return draws
-        # Little mass lies between the bounds, so the distribution function is inverted instead.
+        if tries:
+            y = self._base.draw(cases, rng).copy()
+            if (outside := (y < lower) | (y > upper)).any():
+                y[outside] = self.draw(cases[:, outside], rng, tries - 1)
+            return y
         root = elementwise.find_root(
-            lambda t, u, k: np.fmin(self.tail(cases[:, k.astype(int)], np.sinh(t), False), 1) - u,
-            tuple(np.arcsinh(np.clip([lower[at] - 1, upper[at] + 1], -1e15, 1e15))),
-            args=(rng.random(len(at)), at),
+            lambda t, u, *own: np.fmin(self.tail(np.array(own), np.sinh(t), False), 1) - u,
+            tuple(np.arcsinh(np.clip([lower - 1, upper + 1], -1e15, 1e15))),
+            args=(rng.random(len(lower)), *cases),
             tolerances={"xatol": 1e-15},
         )
         y = np.sinh(np.where(root.success, root.x, root.bracket[1]))
-        draws[at] = np.clip(np.round(y) if self.discrete else y, lower[at], upper[at])
-        return draws
+        return np.clip(np.round(y) if self.discrete else y, lower, upper)
 
 
 @cache
@@ -413,50 +413,31 @@ def decompose(rv: Any, inputs: Sequence[Any]) -> Distribution:
     return Distribution(rv, inputs)
 
 
-class OnArrays:
-    """A family's PyMC distribution, evaluated at NumPy ``values`` that broadcast together.
+@lru_cache(maxsize=64)
+def distribution_of(family: Any) -> Distribution:
+    """A family's PyMC distribution. Its inputs are named as the entries of the family's values."""
+    import pytensor.tensor as pt
 
-    ``define`` maps PyTensor vectors, keyed by ``names``, to the PyMC class and its arguments.
-    """
-
-    def __init__(self, define: Callable[..., Any], names: tuple[str, ...]) -> None:
-        import pytensor.tensor as pt
-
-        self.inputs = {name: pt.dvector(name) for name in names}
-        kind, arguments = define(self.inputs)
-        rv = kind.dist(**arguments)
-        if rv.type.shape != (None,) or rv.owner.op.ndim_supp:
-            raise TypeError("it is not one number for each row, set by that row's mu")
-        self.distribution = decompose(rv, list(self.inputs.values()))
-
-    def _elementwise(self, work: Callable[..., Any], values: Mapping[str, Any], *y: Any) -> Any:
-        """Call ``work(cases, *y)`` on flattened arrays, and give its result their common shape."""
-        arrays = np.broadcast_arrays(*y, *(values[name] for name in self.inputs))
-        flat = np.array(arrays, dtype=float).reshape(len(arrays), -1)
-        with _LOCK, np.errstate(all="ignore"):
-            return np.reshape(work(flat[len(y) :], *flat[: len(y)]), arrays[0].shape)
-
-    def tail(self, y: Any, values: Mapping[str, Any], upper: bool) -> np.ndarray:
-        """P(Y > y) if ``upper``, otherwise P(Y <= y)."""
-        return self._elementwise(partial(self.distribution.tail, upper=upper), values, y)
-
-    def atoms(self, y: np.ndarray) -> np.ndarray:
-        """A mask of the values of y that have a probability of their own, and not a density."""
-        return self._elementwise(self.distribution.atoms, dict.fromkeys(self.inputs, 0.5), y)
-
-    def draw(self, rng: np.random.Generator, values: Mapping[str, Any]) -> np.ndarray:
-        """One random value of y for each entry of ``values``."""
-        return self._elementwise(partial(self.distribution.draw, rng=rng), values)
-
-    def has_mean(self, values: Mapping[str, Any]) -> np.ndarray:
-        """A mask of the entries at which the tails are light enough for a mean."""
-        return self._elementwise(
-            partial(self.distribution.has_mean_between, low=-np.inf, high=np.inf), values
-        )
-
-    def mean(self, values: Mapping[str, Any]) -> np.ndarray:
-        """E[Y], which is NaN where it does not exist."""
-        return self._elementwise(self.distribution.mean, values)
+    names = (ETA, *(each.name for each in family.auxiliary), *filter(None, [family.requires]))
+    inputs = {name: pt.dvector(name) for name in names}
+    kind, arguments = family.distribution(inputs)
+    rv = kind.dist(**arguments)
+    if rv.type.shape != (None,) or rv.owner.op.ndim_supp:
+        raise TypeError("it is not one number for each row, set by that row's mu")
+    return decompose(rv, list(inputs.values()))
 
 
-on_arrays = lru_cache(maxsize=64)(OnArrays)
+def evaluate(
+    family: Any,
+    method: Literal["tail", "atoms", "draw", "mean", "has_mean_between"],
+    values: Values,
+    *y: Any,
+    **options: Any,
+) -> np.ndarray:
+    """Call a ``method`` of the family's `Distribution` on ``values``, and any y, that broadcast."""
+    own = distribution_of(family)
+    arrays = np.broadcast_arrays(*y, *(values[each.name] for each in own.inputs))
+    flat = np.array(arrays, dtype=float).reshape(len(arrays), -1)
+    with _LOCK, np.errstate(all="ignore"):
+        result = getattr(own, method)(flat[len(y) :], *flat[: len(y)], **options)
+    return np.reshape(result, arrays[0].shape)

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.model.families import inversion, tails
-from bayesreg.model.families.core import ETA, Values
+from bayesreg.model.families import inversion
+from bayesreg.model.families.core import ETA, Bounds, Values
 from bayesreg.model.families.facts import Facts
 
-# Whether a range is closed below, and above.
-SIDES = ((False, False), (True, False), (False, True), (True, True))
+
+def by_sides(below: Any, above: Any) -> dict[Any, Any]:
+    """Masks of the rows, keyed by whether their range is closed ``below``, and ``above``."""
+    return {(a, b): (below == a) & (above == b) for b in (False, True) for a in (False, True)}
 
 
 class TailsAndQuantiles(Facts):
     """Log tails and quantiles. The defaults follow from the distribution function."""
 
-    boundable = False  # it is `Boundable`, so y can be censored or truncated
-
-    def ends(self, least: Any, most: Any) -> tuple[Any, Any]:
+    def ends(self, least: Any, most: Any) -> Bounds:
         """The half-open range (first, last] that holds the same values of y as [least, most]."""
         return (np.ceil(least) - 1, np.floor(most)) if self.discrete else (least, most)
 
@@ -45,31 +45,12 @@ class TailsAndQuantiles(Facts):
             tail = self.log_tail(y, values, upper)
         return np.where(outside, known, np.minimum(tail, 0.0))
 
-    def log_mass(self, first: Any, last: Any, values: Values, sides: Any = None) -> Any:
-        """Log P(``first`` < Y <= ``last``).
-
-        It can be traced if ``sides``, a pair of booleans, says which ends lie inside the support;
-        the others are then taken as open.
-        """
-        tail = self.log_beyond if sides is None else self.log_tail
-        if sides is None:
-            sides = np.isfinite(first).any(), np.isfinite(last).any()
-        if not any(sides):
-            return 0.0
-        if not all(sides):
-            return tail(first, values, True) if sides[0] else tail(last, values, False)
-        below, above = ((tail(first, values, s), tail(last, values, s)) for s in (False, True))
-        with np.errstate(invalid="ignore"):
-            mass = tails.between(below, above)
-        return mass if tail == self.log_tail else np.where(np.isnan(mass), -np.inf, mass)
-
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
         """The quantile y at which log P(Y <= y) is ``lower`` and log P(Y > y) is ``upper``.
 
         Both are given because only the smaller tail keeps its digits.
         """
-        start = np.clip(self.mu(values) * values.get("trials", 1), *self.support(values))
-        return inversion.search(self, lower, upper, values, start)
+        return inversion.search(self, lower, upper, values)
 
     def quantile(self, u: np.ndarray, values: Values) -> np.ndarray | None:
         """Quantiles of y at the probabilities ``u``, one for each draw; None if they are costly."""

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
+from bayesreg.model.families.autodiff import HALF_LOG_2PI as HALF_LOG_2PI
 from bayesreg.model.families.autodiff import primitive
 
-HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 # Stirling's series in ..., 1/x^3, 1/x, which is exact to rounding from 10 up.
 _STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _TAYLOR = np.array([1 / math.factorial(k) for k in range(2, 8)])

@@ -13,11 +13,14 @@ from bayesreg.model.families.core import Values
 from bayesreg.model.families.facts import Facts
 from bayesreg.model.families.variation import Variation
 
+# The centre and the sd that default priors expect of eta, and the noise sd of eta.
+type PriorScale = tuple[float, float, float]
+
 
 class Scaling(Facts):
     """Prior scales and starting values. The defaults follow from the link and the parameters."""
 
-    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+    def prior_scale(self, response: Variation) -> PriorScale:
         """The centre and the sd that default priors expect of eta, and the noise sd of eta."""
         moments, sd, net = response.summary(), response.sd, response.net
         if self.multiplicative:

@@ -9,7 +9,9 @@ from scipy import special
 
 from bayesreg.model.families import tails
 from bayesreg.model.families.base import ETA, SIGMA, Parameter, Values
-from bayesreg.model.families.boundable import Boundable
+from bayesreg.model.families.boundable import EtaPlusNoise
+from bayesreg.model.families.core import PyMCForm
+from bayesreg.model.families.gaussian import standardised
 from bayesreg.model.families.saddle import HALF_LOG_2PI, stirling
 
 # With a formula, log nu has the mean and the sd that it has under the scalar's prior.
@@ -24,28 +26,29 @@ _NU = Parameter(
 )
 
 
-class StudentT(Boundable):
+class StudentT(EtaPlusNoise):
     """y ~ StudentT(nu, eta, sigma)."""
 
     name = "studentt"
     auxiliary = (SIGMA._replace(start=0.8), _NU)
     equation = "StudentT(nu, mu, sigma)"
+    costly_shape = "nu"
     statistics = ("median", "iqr", "q05", "q95", "min", "max")
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         return pm.StudentT, {"nu": values["nu"], "mu": values[ETA], "sigma": values["sigma"]}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
-        sigma, nu = values["sigma"], values["nu"]
+        nu = values["nu"]
         # Gamma((nu + 1) / 2) / Gamma(nu / 2), by Stirling, since the two logs cancel at a large nu.
         ratio = 0.5 * (nu * np.log1p(1 / nu) - 1) + stirling((nu + 1) / 2) - stirling(nu / 2)
-        norm = ratio - HALF_LOG_2PI - np.log(sigma)
-        return norm - (nu + 1) / 2 * np.log1p(((y - values[ETA]) / sigma) ** 2 / nu)
+        norm = ratio - HALF_LOG_2PI - np.log(values["sigma"])
+        return norm - (nu + 1) / 2 * np.log1p(standardised(y, values) ** 2 / nu)
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
-        z = (y - values[ETA]) / values["sigma"]
+        z = standardised(y, values)
         return tails.log_stdtr(values["nu"], -z if upper else z)
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
@@ -61,8 +64,3 @@ class StudentT(Boundable):
 
     def information(self, values: Values) -> np.ndarray:
         return (values["nu"] + 1) / (values["nu"] + 3) / values["sigma"] ** 2 + 0 * values[ETA]
-
-    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray | None:
-        if np.ndim(values["nu"]) > 1:
-            return None
-        return values[ETA] + values["sigma"] * special.stdtrit(values["nu"], u)

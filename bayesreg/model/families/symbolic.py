@@ -14,13 +14,11 @@ import numpy as np
 
 from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.model.families.base import BaseFamily, Values
-from bayesreg.model.families.quantiles import SIDES
-
-# Each row's (first, last) of a range first < y <= last; an end that cuts nothing off is infinite.
-type Ranges = tuple[np.ndarray, np.ndarray]
+from bayesreg.model.families.core import Bounds, PyMCForm
+from bayesreg.model.families.quantiles import by_sides
 
 
-def _ranges(family: BaseFamily, rows: Rows, least: Any, most: Any) -> Ranges:
+def _ranges(family: BaseFamily, rows: Rows, least: Any, most: Any) -> Bounds:
     """Each row's [least, most] as a range (first, last], infinite where it cuts nothing off."""
     (low, high), ones = family.support(rows.known), np.ones(len(rows))
     first, last = family.ends(least * ones, most * ones)
@@ -32,17 +30,17 @@ class _BoundedDistribution:
     """A censored or truncated version of the PyMC class ``kind``, called as such a class is.
 
     A row that is not ``exact`` is scored by the probability of its ``recorded`` range. Every row is
-    conditioned on lying in the range that truncation ``kept``.
+    conditioned on lying in the range that truncation ``kept``. Both are from `_ranges`.
     """
 
     base: Any  # A `Boundable` family.
     kind: Any
     exact: np.ndarray
-    recorded: Ranges
-    kept: Ranges
+    recorded: Bounds
+    kept: Bounds
 
     def _log_masses(
-        self, of: Callable[..., Any], ranges: Ranges, among: Any
+        self, of: Callable[..., Any], ranges: Bounds, among: Any
     ) -> Iterator[tuple[Any, Any]]:
         """For each kind of range: the rows ``among`` those given that have it, and its log mass.
 
@@ -51,9 +49,9 @@ class _BoundedDistribution:
         """
         import pytensor.tensor as pt
 
-        for sides in SIDES[1:]:
-            rows = np.flatnonzero(among & np.equal(sides, np.isfinite(ranges).T).all(axis=1))
-            if not len(rows):
+        for sides, mask in by_sides(*np.isfinite(ranges)).items():
+            rows = np.flatnonzero(among & mask)
+            if not (any(sides) and len(rows)):
                 continue
 
             def tail(end: int, upper: bool, rows: np.ndarray = rows) -> Any:
@@ -67,14 +65,14 @@ class _BoundedDistribution:
             larger = pt.switch(low, tail(1, False), tail(0, True))
             yield rows, larger + pt.log1mexp(pt.switch(low, tail(0, False), tail(1, True)) - larger)
 
-    def _custom_dist_options(self, names: list[str]) -> dict[str, Any]:
-        """The keywords of ``pm.CustomDist``, for a distribution with arguments of these names."""
+    def _custom_dist_options(self, arguments: Values) -> dict[str, Any]:
+        """The keywords of ``pm.CustomDist``, given the distribution's arguments by name."""
         import pymc as pm
         import pytensor.tensor as pt
 
         def dist(*values: Any) -> Any:
             """The PyMC variable from which to draw: truncated, but not censored."""
-            whole = self.kind.dist(**dict(zip([*names, "size"], values, strict=True)))
+            whole = self.kind.dist(**dict(zip([*arguments, "size"], values, strict=True)))
             ends = self.kept[0] + self.base.discrete, self.kept[1]
             lower, upper = (end if np.isfinite(end).any() else None for end in ends)
             if lower is None and upper is None:
@@ -87,7 +85,7 @@ class _BoundedDistribution:
             def of(rows: np.ndarray) -> dict[str, Any]:
                 """The distribution's arguments in these rows."""
                 own = (v.ravel()[0] if all(v.broadcastable) else v[rows] for v in values)
-                return dict(zip(names, own, strict=True))
+                return dict(zip(arguments, own, strict=True))
 
             total = pt.zeros(len(self.exact))
             if len(rows := np.flatnonzero(self.exact)):
@@ -100,23 +98,23 @@ class _BoundedDistribution:
 
         truncated = np.isfinite(self.kept).any()
         options = {"logp": logp, "class_name": "Truncated" if truncated else "Censored"}
-        return options | ({} if truncated and "psi" in names else {"dist": dist})
+        return options | ({} if truncated and "psi" in arguments else {"dist": dist})
 
     def __call__(self, name: str, *, observed: Any, dims: str, **arguments: Any) -> Any:
         """Add the observed variable to the current PyMC model."""
         import pymc as pm
 
-        options = self._custom_dist_options(list(arguments)) | {"observed": observed, "dims": dims}
-        return pm.CustomDist(name, *arguments.values(), **options)
+        options = self._custom_dist_options(arguments)
+        return pm.CustomDist(name, *arguments.values(), observed=observed, dims=dims, **options)
 
     def dist(self, **arguments: Any) -> Any:
         import pymc as pm
 
-        options = self._custom_dist_options(list(arguments))
+        options = self._custom_dist_options(arguments)
         return pm.CustomDist.dist(*arguments.values(), size=len(self.exact), **options)
 
 
-def observation(family: BaseFamily, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
+def observation(family: BaseFamily, values: Values, rows: Rows) -> PyMCForm:
     """A stand-in for a PyMC class, and its arguments, to score censored or truncated ``rows``."""
     base, y, (low, high) = family.untruncated, rows.response, family.support(rows.known)
     least, most = rows.known.get(LEAST, y), rows.known.get(MOST, y)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from bayesreg.data.rows import LEAST, MOST
-from bayesreg.model.families.base import ETA, BaseFamily, Values
+from bayesreg.model.families.base import BaseFamily, Values, cells
+from bayesreg.model.families.betabinomial import BetaBinomial
 
 # Below this, a tail that was found as 1 - cdf has no digits left.
 _SUBTRACTED = 1e-13
@@ -34,40 +35,38 @@ def _extrapolated_tail(family: BaseFamily, side: int, y: Any, values: Values) ->
 def log_tails(
     family: BaseFamily, y: Any, values: Values, share: Any
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Log P(Y < y) and log P(Y > y), or None for a family with no distribution function.
+    """Log P(Y < y) and log P(Y > y), or None for a family whose tails are too slow.
 
     The first includes a ``share`` of P(Y = y), and the second the rest of it.
     """
-    shape = values[ETA].shape
+    if isinstance(family, BetaBinomial):  # The cost of its tails grows with y.
+        return None
     if family.censored:
         return _censored_tails(family, y, values, share)
+    atoms = family.atoms(np.ravel(y)).reshape(np.shape(y))
 
-    def at(cells: np.ndarray) -> tuple[Any, Values]:
+    def at(mask: np.ndarray) -> tuple[Any, Values]:
         """The response and the parameters in some cells of rows by draws."""
-        own = {name: np.broadcast_to(value, shape)[cells] for name, value in values.items()}
-        return np.broadcast_to(y, shape)[cells], own
+        return np.broadcast_to(y, mask.shape)[mask], cells(values, mask)
 
     with np.errstate(all="ignore"):
-        if not family.quick_tails or (upto := family.cdf(y, values)) is None:
-            return None
-        below, above, tied = np.array(upto), 1 - upto, np.full(shape, -np.inf)
+        upto = family.cdf(y, values)
+        below, above, tied = np.array(upto), 1 - upto, np.full(upto.shape, -np.inf)
         if family.discrete:
             tied = family.logpdf(y, values)
             below = upto - np.exp(tied)
             if (lost := below < 1e-6 * upto).any():
                 value, rest = at(lost)
                 below[lost] = family.cdf(value - 1, rest)
-        elif family.atoms(np.ravel(y)).any():  # As of a hurdle, or a censored response.
+        elif atoms.any():  # As of a hurdle, or a censored response.
             less = family.cdf(y - 1e-12 * np.abs(y) - 1e-300, values)
-            atom = upto - np.nan_to_num(np.asarray(less))
+            atom = upto - np.nan_to_num(less)
             below, tied = np.where(atom > 1e-6, upto - atom, upto), np.log(atom * (atom > 1e-6))
         if family.truncated and not family.discrete:
             # A value on its bound was rounded to it, and is not infinitely far out.
             least, most = family.support(values)
             edge = np.equal(y, least) | np.equal(y, most)
-            tied = np.where(
-                edge & ~family.atoms(np.ravel(y)).reshape(np.shape(y)), np.log(_ROUNDED), tied
-            )
+            tied = np.where(edge & ~atoms, np.log(_ROUNDED), tied)
         if (high := above < 1e-4).any():
             above[high] = family.sf(*at(high))
         sides = []

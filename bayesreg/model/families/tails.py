@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.model.families.autodiff import primitive, shape_derivative
-from bayesreg.model.families.links import log_expit
+from bayesreg.model.families.links import capped_exp, log_expit
 
 _TINY, _TERMS, _LOG_HALF = 1e-280, 6, float(np.log(0.5))
 
@@ -51,16 +51,16 @@ def _continued_fraction(a: Any, odd: Callable[[int], Any], even: Callable[[int],
 
 def log_gamma_density(a: Any, t: Any) -> Any:
     """The log density at t of the log of a Gamma(a, 1) variable."""
-    return a * t - np.exp(np.minimum(t, 700.0)) - special.gammaln(a)
+    return a * t - capped_exp(t) - special.gammaln(a)
 
 
 @primitive(
-    lambda d, a, t: shape_derivative(log_gammainc, 0)(d, a, t),
+    shape_derivative,
     lambda d, a, t: d * np.exp(log_gamma_density(a, t) - log_gammainc(a, t)),
 )
 def log_gammainc(a: Any, t: Any) -> Any:
     """The log of the lower regularised incomplete gamma function at exp(t)."""
-    x = np.exp(np.minimum(t, 700.0))
+    x = capped_exp(t)
     return _log_or_asymptote(
         special.gammainc(a, x),
         lambda: log_gamma_density(a, t) - np.log(_continued_fraction(a, lambda m: x, lambda m: x)),
@@ -77,16 +77,16 @@ def _gamma_hazard(a: Any, x: Any) -> Any:
 
 def _log_gammaincc_derivative(d: Any, a: Any, t: Any) -> Any:
     """``d`` times the derivative of `log_gammaincc` in t, which is minus a hazard."""
-    log_tail, x = log_gammaincc(a, t), np.exp(np.minimum(t, 700.0))
+    log_tail, x = log_gammaincc(a, t), capped_exp(t)
     # Far out, the density and the tail are huge logs whose difference has no digits.
     near = np.exp(log_gamma_density(a, t) - log_tail)
     return -d * np.where(log_tail < np.log(_TINY), _gamma_hazard(a, x), near)
 
 
-@primitive(lambda d, a, t: shape_derivative(log_gammaincc, 0)(d, a, t), _log_gammaincc_derivative)
+@primitive(shape_derivative, _log_gammaincc_derivative)
 def log_gammaincc(a: Any, t: Any) -> Any:
     """The log of the upper regularised incomplete gamma function at exp(t)."""
-    x = np.exp(np.minimum(t, 700.0))
+    x = capped_exp(t)
     return _log_or_asymptote(
         special.gammaincc(a, x), lambda: log_gamma_density(a, t) - np.log(_gamma_hazard(a, x))
     )
@@ -105,8 +105,8 @@ def _log_betainc_far_out(a: Any, b: Any, t: Any) -> Any:
 
 
 @primitive(
-    lambda d, a, b, t: shape_derivative(log_betainc, 0)(d, a, b, t),
-    lambda d, a, b, t: shape_derivative(log_betainc, 1)(d, a, b, t),
+    shape_derivative,
+    shape_derivative,
     lambda d, a, b, t: d * np.exp(log_beta_density(a, b, t) - log_betainc(a, b, t)),
 )
 def log_betainc(a: Any, b: Any, t: Any) -> Any:
@@ -125,7 +125,7 @@ def _log_stdtr_derivative(d: Any, nu: Any, z: Any) -> Any:
     return d * np.exp(kernel - special.betaln(nu / 2, 0.5) - log_stdtr(nu, z))
 
 
-@primitive(lambda d, nu, z: shape_derivative(log_stdtr, 0)(d, nu, z), _log_stdtr_derivative)
+@primitive(shape_derivative, _log_stdtr_derivative)
 def log_stdtr(nu: Any, z: Any) -> Any:
     """The log of Student's t distribution function at z, with nu degrees of freedom."""
 

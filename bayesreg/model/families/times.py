@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.data.rows import Rows
 from bayesreg.data.table import require
-from bayesreg.model.families import domains
-from bayesreg.model.families.base import Values, Variation
-from bayesreg.model.families.boundable import Boundable
+from bayesreg.model.families import domains, tails
+from bayesreg.model.families.base import ETA, BaseFamily, Values, Variation
+from bayesreg.model.families.boundable import EtaPlusNoise
+from bayesreg.model.families.core import MeanAndVariance
+from bayesreg.model.families.scaling import PriorScale
 
 
 def _in_logs(rows: Rows) -> Rows:
@@ -19,15 +22,40 @@ def _in_logs(rows: Rows) -> Rows:
     return replace(rows, y=np.log(rows.response))
 
 
-class AcceleratedTime(Boundable):
+class AcceleratedTime(EtaPlusNoise):
     """A positive response, all of whose quantiles exp(eta) multiplies."""
 
     links = ("log",)
     statistics = ("mean", "median", "q05", "q95", "max")
     domain = domains.TIMES
     mu_is_mean = False
+    hazard_power = ""  # the parameter a, if the hazard is proportional to exp(-a eta)
 
-    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+    def log_moment(self, order: int, values: Values) -> Any:
+        """Log E[Y^order] at eta = 0."""
+        raise NotImplementedError
+
+    def size_biased_log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """`log_tail` of the distribution whose density is y p(y) / E[Y]."""
+        raise NotImplementedError
+
+    def expectation(self, values: Values) -> np.ndarray:
+        return self.mu({ETA: values[ETA] + self.log_moment(1, values)})
+
+    def moments(self, values: Values) -> MeanAndVariance:
+        mean = self.expectation(values)
+        return mean, mean**2 * np.expm1(self.log_moment(2, values) - 2 * self.log_moment(1, values))
+
+    def tail_deviation(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
+        # It is E[Y] times the mass that the size-biased distribution lacks below y.
+        below, above = (
+            (self.size_biased_log_tail(y, values, upper), self.log_tail(y, values, upper))
+            for upper in (False, True)
+        )
+        log_mass = np.where(y > 0, tails.between(below, above), -np.inf)
+        return np.exp(values[ETA] + self.log_moment(1, values) + log_mass - log_unit)
+
+    def prior_scale(self, response: Variation) -> PriorScale:
         """The mean of log y, and its sd both as the sd of eta and as the noise."""
         logs = response.after(_in_logs).summary()
         centre, net = logs.net_of_offset(True)
@@ -41,3 +69,9 @@ class AcceleratedTime(Boundable):
             "first time that can be; for true zeros, use family='hurdle_lognormal'."
         )
         require(y > 0, y, index, f"The {self.name} response {name!r} must be above zero", hint)
+
+
+def hazard_power(family: BaseFamily) -> str:
+    """The name of the parameter a, if the hazard is proportional to exp(-a eta); or else ""."""
+    base = family.untruncated
+    return base.hazard_power if isinstance(base, AcceleratedTime) else ""

@@ -16,6 +16,9 @@ from scipy import special
 
 from bayesreg.base.errors import BayesRegError
 
+# A function that acts on each entry of its arguments, be they arrays or nodes.
+type Function = Callable[..., Any]
+
 _SERIAL = itertools.count()
 _LOGICAL = {np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or, np.invert: np.logical_not}
 TESTS = (
@@ -98,7 +101,7 @@ def _simplified(op: Any, a: Any, b: Any = None, c: Any = None) -> Any:
     return np.abs(a.args[0]) if op is np.absolute and made_by(a, np.negative) else None
 
 
-def apply(op: Callable[..., Any], *operands: Any) -> Any:
+def apply(op: Function, *operands: Any) -> Any:
     """Record ``op(*operands)``, simplified, and reusing an equal node if there is one."""
     args = [a if isinstance(a, Node) or np.ndim(a) else np.float64(a) for a in operands]
     if op is not np.where and op not in TESTS:

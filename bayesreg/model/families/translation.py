@@ -5,18 +5,18 @@ The graph is run once on arrays of nodes. Ops that only move entries about do so
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families import links, tracing
-from bayesreg.model.families.tracing import Node
+from bayesreg.model.families import links, tails, tracing
+from bayesreg.model.families.tracing import Function, Node
 
 # PyTensor's scalar ops name their NumPy function, except for these.
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Function] = {
     "Add": lambda *terms: reduce(np.add, terms),
     "Mul": lambda *factors: reduce(np.multiply, factors),
     "AND": np.logical_and,
@@ -29,7 +29,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Log2": lambda x: np.log(x) / np.log(2),
     "Log10": lambda x: np.log(x) / np.log(10),
     "Softplus": lambda x: -links.log_expit(-x),
-    "Log1mexp": lambda x: np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    "Log1mexp": tails.log1mexp,
 }
 # The ops whose own code works on nodes.
 _MOVES = ("DimShuffle", "Shape", "Reshape", "SpecifyShape", "Subtensor", "AdvancedSubtensor", "Dot")
@@ -37,7 +37,7 @@ _MOVES = ("DimShuffle", "Shape", "Reshape", "SpecifyShape", "Subtensor", "Advanc
 SHAPES = ("ShapeOpt", "local_shape_to_shape_i", "local_track_shape_i", "useless")
 
 
-def _numpy_function(op: Any, dtype: str) -> Callable[..., Any]:
+def _numpy_function(op: Any, dtype: str) -> Function:
     """The NumPy or SciPy function that does what one of PyTensor's scalar ops does."""
     if (name := type(op).__name__) == "Cast":
         return {"b": lambda x: x != 0, "f": lambda x: x}.get(np.dtype(dtype).kind, np.trunc)
@@ -82,7 +82,7 @@ def _perform(step: Any, args: list[Any]) -> list[Any]:
         return _run(op.inner_outputs, op.inner_inputs, args)
     if any(traced) and isinstance(op, Elemwise | CAReduce):
         function = _numpy_function(op.scalar_op, step.outputs[0].dtype)
-        each = np.frompyfunc(function, len(args) + isinstance(op, CAReduce), 1)
+        each: Any = np.frompyfunc(function, len(args) + isinstance(op, CAReduce), 1)
         if isinstance(op, Elemwise):
             return [each(*args)]
         for axis in sorted(range(args[0].ndim) if op.axis is None else op.axis, reverse=True):
@@ -146,7 +146,7 @@ def mixes_rows(output: Any, inputs: Sequence[Any]) -> bool:
     )
 
 
-def in_numpy(output: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
+def in_numpy(output: Any, inputs: Sequence[Any]) -> Function:
     """The vector ``output`` as a function of the vectors ``inputs``, whose arguments broadcast.
 
     It is -inf for each case where PyMC would raise for a parameter's value.

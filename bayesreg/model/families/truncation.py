@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,16 +10,18 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import DataWarning, EstimateWarning, warn
-from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
+from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
 from bayesreg.data.table import require
 from bayesreg.model.families import inversion, symbolic, tails
-from bayesreg.model.families.base import ETA, BaseFamily, Values
+from bayesreg.model.families.base import ETA, BaseFamily, Events, Values, cells
+from bayesreg.model.families.core import Bounds
 from bayesreg.model.families.derivatives import Case
-from bayesreg.model.families.quantiles import SIDES
+from bayesreg.model.families.integrals import MassAndMean
+from bayesreg.model.families.quantiles import by_sides
 from bayesreg.model.families.variation import Table
 from bayesreg.model.families.wrapper import Wrapper
 
-_REJECTIONS = 8
+_TRIES = 9
 # A ratio of two probabilities whose logs are below this is lost to rounding, and can come out as 1
 # however far the response is from the bound. With this floor under the divisor it falls instead.
 _LEAST_LOG_TOTAL = -1e10
@@ -34,6 +37,8 @@ class Truncated(Wrapper):
     low: float | None = field(default=-np.inf, kw_only=True)
     high: float | None = field(default=np.inf, kw_only=True)
 
+    unchanged = ("prior_scale", "atoms")
+
     def overrides(self) -> dict[str, Any]:
         return {"mu_is_mean": False, "truncated": True, "inflated": ""}
 
@@ -41,16 +46,16 @@ class Truncated(Wrapper):
     def untruncated(self) -> BaseFamily:
         return self.base
 
-    def _bounds(self, values: Values) -> tuple[Any, Any]:
+    def _bounds(self, values: Values) -> Bounds:
         """The lower and the upper bound: each a number, or every row's own."""
         low = values[LOW] if self.low is None else self.low
         return low, values[HIGH] if self.high is None else self.high
 
-    def _ends(self, values: Values) -> tuple[Any, Any]:
+    def _ends(self, values: Values) -> Bounds:
         """The bounds as a half-open range: the rows that are kept have first < y <= last."""
         return self.base.ends(*self._bounds(values))
 
-    def support(self, values: Values) -> tuple[Any, Any]:
+    def support(self, values: Values) -> Bounds:
         (low, high), (least, most) = self._bounds(values), self.base.support(values)
         if self.discrete:
             low, high = np.ceil(low), np.floor(high)
@@ -58,8 +63,7 @@ class Truncated(Wrapper):
 
     def split(self, y: Any, values: Values) -> list[Case]:
         (low, high), (least, most) = self.support(values), self.base.support(values)
-        own = {sides: ((low > least) == sides[0]) & ((high < most) == sides[1]) for sides in SIDES}
-        return self.crossed_cases(own, y, values)
+        return self.crossed_cases(by_sides(low > least, high < most), y, values)
 
     def _log_mass_kept(self, values: Values) -> Any:
         """The log probability, under the base, that y lies within the bounds."""
@@ -121,41 +125,35 @@ class Truncated(Wrapper):
                     DataWarning,
                 )
 
-    def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
+    def events_of(self, values: Values) -> Events:
         events = {}
         for name, (y, _) in self.base.events_of(values).items():
             log_chance = self.logpdf(np.full((1, 1), y), values)
             events[name] = y, log_chance - tails.log1mexp(log_chance)
         return events
 
-    def observation(self, values: Values, rows: Rows) -> tuple[Any, dict[str, Any]]:
-        return symbolic.observation(self, values, rows)
+    observation = symbolic.observation
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
         y = inversion.within(self.base, *self._ends(values), lower, upper, values)
         return np.clip(y, *self.support(values))
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        """Draws by rejection, and by inverting the distribution function where that fails."""
         if (self.low, self.high) == (1, np.inf):
             direct = self.base.simulate_positive(rng, values)
             if direct is not None:
                 return direct
-        y = np.array(self.base.simulate(rng, values), ndmin=1)
-        low, high = self._bounds(values)
-        at = np.nonzero((y < low) | (y > high))
-        left = {name: np.broadcast_to(v, y.shape)[at] for name, v in values.items()}
-        for _ in range(_REJECTIONS):
-            y[at] = drawn = self.base.simulate(rng, left)
-            low, high = self._bounds(left)
-            outside = (drawn < low) | (drawn > high)
-            at, left = tuple(k[outside] for k in at), {k: v[outside] for k, v in left.items()}
-            if not outside.any():
-                break
-        else:
-            u = rng.random(len(at[0]))
-            y[at] = self.invert(np.log1p(-u), np.log(u), left)
-        return y.reshape(np.shape(values[ETA]))
+        return self._by_rejection(rng, values, _TRIES)
+
+    def _by_rejection(self, rng: np.random.Generator, values: Values, tries: int) -> np.ndarray:
+        """Draws by rejection, and by inverting the distribution function after so many tries."""
+        if not tries:
+            u = rng.random(len(values[ETA]))
+            return self.invert(np.log1p(-u), np.log(u), values)
+        y, (low, high) = np.array(self.base.simulate(rng, values)), self._bounds(values)
+        if (outside := (y < low) | (y > high)).any():
+            y[outside] = self._by_rejection(rng, cells(values, outside), tries - 1)
+        return y
 
     def expectation(self, values: Values) -> np.ndarray:
         base, trials = self.base, np.maximum(values.get("trials", 1.0), 1.0)
@@ -177,3 +175,16 @@ class Truncated(Wrapper):
                 EstimateWarning,
             )
         return np.where(heavy, np.nan, mean)
+
+
+def mass_and_mean(
+    base: Any, convert: Callable[..., Any], low: Any, high: Any, *params: Any
+) -> MassAndMean:
+    """P(``low`` < Y <= ``high``) under the family ``base``, and E[Y] given that.
+
+    ``convert`` maps ``params``, those of the same distribution in PyTensor, to eta and any other.
+    """
+    values = dict(zip((ETA, *base.parameters), convert(*params), strict=True))
+    values |= {LOW: np.floor(low) + 1 if base.discrete else low, HIGH: high}
+    mean = Truncated.of(base, low=None, high=None).expectation(values)
+    return np.exp(base.log_mass(low, high, values)), mean

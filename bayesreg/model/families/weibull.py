@@ -9,6 +9,8 @@ from scipy import special
 
 from bayesreg.model.families import links, tails
 from bayesreg.model.families.base import ETA, Parameter, Values
+from bayesreg.model.families.core import PyMCForm
+from bayesreg.model.families.links import capped_exp
 from bayesreg.model.families.times import AcceleratedTime
 
 # Hazards fall or rise gently for most lifetimes, but a material's strength has a shape near 30.
@@ -29,10 +31,9 @@ class Weibull(AcceleratedTime):
     sharpening = 2
     auxiliary = (_SHAPE,)
     equation = "Weibull(shape alpha, scale mu)"
-    rival = "lognormal"
     hazard_power = "alpha"
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         return pm.Weibull, {"alpha": values["alpha"], "beta": pm.math.exp(values[ETA])}
@@ -46,7 +47,7 @@ class Weibull(AcceleratedTime):
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         t = _log_cumulative_hazard(y, values)
-        return t - np.exp(np.minimum(t, 700.0)) + (np.log(values["alpha"]) - np.log(y))
+        return t - capped_exp(t) + (np.log(values["alpha"]) - np.log(y))
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         return links.log_outcome("cloglog", _log_cumulative_hazard(y, values), not upper)
@@ -57,28 +58,16 @@ class Weibull(AcceleratedTime):
             t = np.where(lower < -40, lower, np.log(hazard))
         return self.mu({ETA: values[ETA] + t / values["alpha"]})
 
-    def tail_deviation(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
-        t, shape = _log_cumulative_hazard(y, values), 1 + 1 / values["alpha"]
-        # The size-biased distribution has less mass below y.
-        below = tails.log_gammainc(shape, t), self.log_tail(y, values, False)
-        above = tails.log_gammaincc(shape, t), self.log_tail(y, values, True)
-        log_mean = values[ETA] + special.gammaln(shape)
-        return np.exp(log_mean + tails.between(below, above) - log_unit)
+    def log_moment(self, order: int, values: Values) -> Any:
+        return special.gammaln(1 + order / values["alpha"])
+
+    def size_biased_log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        function = tails.log_gammaincc if upper else tails.log_gammainc
+        return function(1 + 1 / values["alpha"], _log_cumulative_hazard(y, values))
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         t = np.log(rng.standard_exponential(np.shape(values[ETA])))
         return self.mu({ETA: values[ETA] + t / values["alpha"]})
 
-    def expectation(self, values: Values) -> np.ndarray:
-        return self.mu({ETA: values[ETA] + special.gammaln(1 + 1 / values["alpha"])})
-
-    def moments(self, values: Values) -> tuple[Any, Any]:
-        mean, inverse = self.expectation(values), 1 / values["alpha"]
-        ratio = special.gammaln(1 + 2 * inverse) - 2 * special.gammaln(1 + inverse)
-        return mean, mean**2 * np.expm1(ratio)
-
     def information(self, values: Values) -> np.ndarray:
         return values["alpha"] ** 2 + 0 * values[ETA]
-
-    def quantile(self, u: np.ndarray, values: Values) -> np.ndarray:
-        return self.mu({ETA: values[ETA] + np.log(-np.log1p(-u)) / values["alpha"]})

@@ -5,6 +5,7 @@ Either way, a positive value has the density of the base times a weight, and zer
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from bayesreg.base.errors import BayesRegError, DataWarning, warn
 from bayesreg.data.rows import LEAST, Rows
 from bayesreg.data.table import require
 from bayesreg.model.families import domains, tails
-from bayesreg.model.families.base import ETA, BaseFamily, Parameter, Values, Variation
+from bayesreg.model.families.base import ETA, BaseFamily, Events, Parameter, Values, Variation
+from bayesreg.model.families.core import MeanAndVariance, PyMCForm
 from bayesreg.model.families.derivatives import Case
 from bayesreg.model.families.links import log_expit, log_odds
+from bayesreg.model.families.scaling import PriorScale
 from bayesreg.model.families.truncation import Truncated
 from bayesreg.model.families.variation import Table
 from bayesreg.model.families.wrapper import Wrapper
@@ -37,31 +40,27 @@ class _Zeros(Wrapper):
 
     prefix = ""
 
-    def _overrides_with(self, zero: Parameter) -> dict[str, Any]:
-        """The attributes in which it differs from its base, given its parameter ``zero``."""
+    def overrides(self) -> dict[str, Any]:
         base = self.base
         return {
             "name": f"{self.prefix.lower()}_{base.name}",
             "equation": f"{self.prefix}(zero, {base.equation})",
-            "auxiliary": (zero, *base.auxiliary),
+            # Without a hurdle, the base alone may account for the zeros.
+            "auxiliary": (ZERO._replace(levels_off=self.prefix != "Hurdle"), *base.auxiliary),
             "statistics": ("mean", "sd", "zeros", "q95", "max"),
             "mu_is_mean": False,
-            "domain": domains.COUNTS if base.discrete else domains.POSITIVE,
             "inflated": "",
-            **{
-                k: f"{self.prefix.lower()}_{v}"
-                for k in ("wider", "rival")
-                if (v := getattr(base, k))
-            },
+            "wider": base.wider and f"{self.prefix.lower()}_{base.wider}",
+            "domain": domains.COUNTS if base.discrete else domains.POSITIVE,
         }
 
     def _log_weight(self, values: Values) -> Any:
         """The log of the factor that multiplies the base's density at a positive y."""
-        raise NotImplementedError
+        return log_expit(-log_odds(values, "zero"))
 
     def _log_zero(self, values: Values) -> Any:
         """Log P(y = 0)."""
-        raise NotImplementedError
+        return log_expit(log_odds(values, "zero"))
 
     def split(self, y: Any, values: Values) -> list[Case]:
         return self.crossed_cases({"zero": y == 0, "positive": y != 0}, y, values)
@@ -71,7 +70,7 @@ class _Zeros(Wrapper):
             return self._log_zero(values)
         return self._log_weight(values) + self.base.logpdf(y, values)
 
-    def prior_scale(self, response: Variation) -> tuple[float, float, float]:
+    def prior_scale(self, response: Variation) -> PriorScale:
         return self.base.prior_scale(response.after(_positive_rows))
 
     def check_table(self, table: Table, name: str) -> None:
@@ -83,14 +82,14 @@ class _Zeros(Wrapper):
             )
         # A left-censored row may be a zero.
         if table.moments.low[-1] > 0 and np.all(table.sample_rows().known.get(LEAST, 1.0) > 0):
-            other = " with truncated=(1, None) if a zero cannot occur" * self.discrete
+            other = " with truncated=(1, None) if a zero cannot occur" if self.discrete else ""
             warn(
                 f"The response {name!r} has no zeros, so its prior alone keeps the share 'zero' "
                 f"from 0. Use family={self.base.name!r}{other}.",
                 DataWarning,
             )
 
-    def distribution(self, values: Values) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, values: Values) -> PyMCForm:
         import pymc as pm
 
         kind, arguments = self.base.distribution(values)
@@ -102,11 +101,11 @@ class _Zeros(Wrapper):
 
         rest, inner = dict(arguments), getattr(pm, kind.__name__.removeprefix(self.prefix))
         tail = pt.log(rest.pop("psi"))
+        above = partial(self.base.symbolic_tail, inner, rest, upper=True)
         if self.discrete:
-            tail += self.base.symbolic_tail(inner, rest, y, True)
-            tail -= self.base.symbolic_tail(inner, rest, 0 * y, True) if self.positive else 0.0
+            tail += above(y) - (above(0 * y) if self.positive else 0.0)
         else:
-            tail += (y > 0) * self.base.symbolic_tail(inner, rest, np.where(y > 0, y, 1.0), True)
+            tail += (y > 0) * above(np.where(y > 0, y, 1.0))
         return tail if upper else pt.log1mexp(tail)
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
@@ -133,13 +132,15 @@ class _Zeros(Wrapper):
         upper = np.where(zero, np.log(0.5), upper)
         return np.where(zero, 0.0, self.base.invert(tails.log1mexp(upper), upper, values))
 
+    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        zero = rng.random(np.shape(values[ETA])) < values["zero"]
+        return np.where(zero, 0.0, (self.positive or self.base).simulate(rng, values))
+
     def expectation(self, values: Values) -> np.ndarray:
         return np.exp(self._log_weight(values)) * self.base.expectation(values)
 
-    def moments(self, values: Values) -> tuple[Any, Any] | None:
-        moments = self.base.moments(values)
-        assert moments is not None
-        (mean, variance), weight = moments, np.exp(self._log_weight(values))
+    def moments(self, values: Values) -> MeanAndVariance:
+        (mean, variance), weight = self.base.moments(values), np.exp(self._log_weight(values))
         return weight * mean, np.maximum(weight * (variance + (1 - weight) * mean**2), 0)
 
     def tail_deviation(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
@@ -148,7 +149,7 @@ class _Zeros(Wrapper):
         beyond = np.exp(self.base.log_beyond(y, values, True) - log_unit)
         return self.base.tail_deviation(y, values, log_unit) + difference * beyond
 
-    def events_of(self, values: Values) -> dict[str, tuple[float, Any]]:
+    def events_of(self, values: Values) -> Events:
         above = self._log_weight(values) + self._log_positive(values)
         return {"zero": (0.0, self._log_zero(values) - above)}
 
@@ -157,20 +158,11 @@ class ZeroInflated(_Zeros):
     """An extra zero with probability ``zero``, and otherwise a count, which may be zero too."""
 
     prefix = "ZeroInflated"
-
-    def overrides(self) -> dict[str, Any]:
-        return self._overrides_with(ZERO._replace(levels_off=True))
-
-    def _log_weight(self, values: Values) -> Any:
-        return log_expit(-log_odds(values, "zero"))
+    unchanged = ("check", "support")
 
     def _log_zero(self, values: Values) -> Any:
         own = self._log_weight(values) + self.base.logpdf(0.0, values)
-        return np.logaddexp(log_expit(log_odds(values, "zero")), own)
-
-    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        extra = rng.random(np.shape(values[ETA])) < values["zero"]
-        return np.where(extra, 0.0, self.base.simulate(rng, values))
+        return np.logaddexp(super()._log_zero(values), own)
 
 
 class Hurdle(_Zeros):
@@ -178,14 +170,8 @@ class Hurdle(_Zeros):
 
     prefix = "Hurdle"
 
-    def overrides(self) -> dict[str, Any]:
-        return self._overrides_with(ZERO) | {"separates": True}
-
     def _log_weight(self, values: Values) -> Any:
-        return log_expit(-log_odds(values, "zero")) - self._log_positive(values)
-
-    def _log_zero(self, values: Values) -> Any:
-        return log_expit(log_odds(values, "zero"))
+        return super()._log_weight(values) - self._log_positive(values)
 
     @property
     def positive(self) -> BaseFamily:
@@ -204,7 +190,3 @@ class Hurdle(_Zeros):
             return super().expectation(values)
         # The mean of a positive count tends to 1, as the ratio of two tiny numbers.
         return np.exp(self._log_weight(values) + values[ETA])
-
-    def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
-        zero = rng.random(np.shape(values[ETA])) < values["zero"]
-        return np.where(zero, 0.0, self.positive.simulate(rng, values))

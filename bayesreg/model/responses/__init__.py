@@ -1,76 +1,14 @@
-"""Responses: what kind of thing y is, and how it was recorded."""
+"""Responses: what kind of thing y is, and how it was recorded.
+
+`encoding`, `summaries`, `scoring`, `checks` and `display` say what can be asked of a response, and
+answer for a real number. `numeric` and `labels` hold the kinds, and `recording` holds censoring.
+"""
 
 from __future__ import annotations
 
 from bayesreg.model.families.base import BaseFamily
-from bayesreg.model.responses import checks, display, encoding, scoring, summaries
-
-
-class Recording(
-    encoding.Complete, summaries.Complete, scoring.Complete, checks.Complete, display.Complete
-):
-    """Every response was seen exactly."""
-
-
-class Censored(
-    encoding.Censored,
-    summaries.Censored,
-    scoring.Censored,
-    checks.Censored,
-    display.Censored,
-    Recording,
-):
-    """Some responses are known only to lie in a range."""
-
-
-class Response(encoding.Number, summaries.Number, scoring.Number, checks.Number, display.Number):
-    """A real number."""
-
-    @property
-    def recording(self) -> Recording:
-        """How the responses were recorded."""
-        return (Censored if self.family.censored else Recording)(self.family)
-
-
-class Time(encoding.Time, summaries.Time, scoring.Time, checks.Time, display.Time, Response):
-    """A positive number that is modelled on the log scale, such as a lifetime."""
-
-
-class Count(encoding.Count, summaries.Count, scoring.Count, checks.Count, display.Count, Response):
-    """A whole number."""
-
-
-class Proportion(
-    encoding.Proportion,
-    summaries.Proportion,
-    scoring.Proportion,
-    checks.Proportion,
-    display.Proportion,
-    Count,
-):
-    """A count of events among known trials."""
-
-
-class Binary(
-    encoding.Binary, summaries.Binary, scoring.Binary, checks.Binary, display.Binary, Proportion
-):
-    """One of two labels."""
-
-
-class Level(encoding.Level, summaries.Level, scoring.Level, checks.Level, display.Level, Count):
-    """One of several labels."""
-
-
-class OrderedLevel(
-    encoding.OrderedLevel,
-    summaries.OrderedLevel,
-    scoring.OrderedLevel,
-    checks.OrderedLevel,
-    display.OrderedLevel,
-    Level,
-):
-    """One of several labels that have an order."""
-
+from bayesreg.model.responses.labels import Binary, OrderedLevel, UnorderedLevel
+from bayesreg.model.responses.numeric import Count, Proportion, Response, Time
 
 _KINDS: dict[str, type[Response]] = {
     "number": Response,
@@ -78,7 +16,7 @@ _KINDS: dict[str, type[Response]] = {
     "count": Count,
     "proportion": Proportion,
     "binary": Binary,
-    "level": Level,
+    "level": UnorderedLevel,
     "ordered level": OrderedLevel,
 }
 

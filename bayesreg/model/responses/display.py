@@ -7,15 +7,14 @@ with the label that counts as an event, if there is one, as in ``vote = 1``.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.base.errors import BayesRegError
 from bayesreg.model.responses.base import Kind
 
-_PLOT_REFUSALS = {
+PLOT_REFUSALS = {
     "rootogram": "A rootogram is for counts, and the family is {!r}. Use plot.ppc().",
     "shares": "Shares are for the ordinal and categorical families, not for {}. Use plot.ppc().",
     "survival": (
@@ -71,29 +70,9 @@ class Number(Kind):
     # Sentences for the captions of the residual plot and of the LOO-PIT plot.
     residual_caption = pit_caption = ""
 
-    if TYPE_CHECKING:
-
-        @property
-        def recording(self) -> Complete:
-            """How the responses were recorded."""
-
-    def require_plot(self, plot: str) -> None:
-        """Refuse a plot that does not suit this kind of response, or the way it was recorded."""
-        if plot not in self.special_plots or plot in self.recording.unsuited_plots:
-            raise BayesRegError(_PLOT_REFUSALS[plot].format(self.family.name))
-
-    def ppc_plot(self) -> str:
-        """The name of the plot that best sets simulated responses against the observed ones."""
-        return self.recording.distribution_plot
-
-    def plots_by_predictor(self) -> tuple[str, ...]:
-        """The names of the predictive checks that a report repeats, split by each predictor."""
-        return self.recording.grouped_plots
-
     def report_tables(self) -> set[str]:
         """Of the methods of a fit that only some models have, those that a report calls."""
-        ratios = {"odds_ratios": self.family.odds, "rate_ratios": self.family.multiplicative}
-        return {"r2", *(name for name, applies in ratios.items() if applies)}
+        return {"r2", *{"logit": ["odds_ratios"], "log": ["rate_ratios"]}.get(self.family.link, [])}
 
     def coefficient_label(self, escape: Callable[[str], str]) -> str:
         """The label of the linear predictor's scale; ``escape`` makes a level safe to put in it."""
@@ -174,121 +153,3 @@ class Number(Kind):
         noise is excused only along with a shape: Student's sigma moves whenever nu does.
         """
         return [] if defaults == [self.family.noise] or self.family.free_parameters else defaults
-
-
-class Time(Number):
-    """A positive number that is modelled on the log scale, such as a lifetime."""
-
-    def report_tables(self) -> set[str]:
-        return {"r2", "time_ratios", *(["hazard_ratios"] if self.family.hazard_power else [])}
-
-
-class Count(Number):
-    """A whole number."""
-
-    special_plots: tuple[str, ...] = ("survival", "rootogram")
-    residual_caption = "Ties are broken at random."
-
-    def ppc_plot(self) -> str:
-        return "rootogram"
-
-
-class Proportion(Count):
-    """A count of events among known trials."""
-
-    special_plots: tuple[str, ...] = ("survival", "rootogram", "calibration")
-    mean_label = "P({outcome})"
-    fitted_label = "fitted probability"
-    effects_heading = "Average effects on the probability of {outcome}"
-
-
-class Binary(Proportion):
-    """One of two labels."""
-
-    special_plots: tuple[str, ...] = ("calibration",)
-    closing_plots: tuple[tuple[str, str], ...] = (
-        ("calibration", "Calibration on the {rows} rows: the curve should follow the diagonal."),
-    )
-    curve_style = "events"
-    fitted_label = "fitted P({outcome})"
-    pit_caption = "Binary labels make this a weak check; prefer calibration()."
-
-    def ppc_plot(self) -> str:
-        return "event_rates"
-
-    def prior_view(self, simulate: Callable[[str], np.ndarray], y: np.ndarray | None) -> PriorView:
-        """Simulate each row's probability, which says more of a prior than its label does."""
-        return PriorView(simulate("mean"), None, self.mean_label, (0, 1))
-
-
-class Level(Count):
-    """One of several labels."""
-
-    special_plots: tuple[str, ...] = ("shares",)
-    curve_style = "levels"
-    mean_label = "P({outcome})"
-    fitted_label = "fitted mean position among the levels"
-    effects_heading = "Average effects on each level's probability"
-
-    def ppc_plot(self) -> str:
-        return "shares"
-
-    def plots_by_predictor(self) -> tuple[str, ...]:
-        return ("shares",)
-
-    def report_tables(self) -> set[str]:
-        return super().report_tables() - {"r2"}
-
-    def coefficient_label(self, escape: Callable[[str], str]) -> str:
-        return "log odds against {outcome} = " + escape(self.family.levels[0])
-
-    def effect_index_names(self, names: list[Any], y: str) -> list[Any]:
-        """Name the last index level, which holds the response's levels, after the response."""
-        return [*names[:-1], y]
-
-    def fitted_positions(self, means: np.ndarray) -> np.ndarray:
-        """Each row's expected position among the levels, from probabilities (rows, levels)."""
-        return means @ np.arange(1, means.shape[1] + 1)
-
-    def missing_mle_caution(self, sentence: str, missing: np.ndarray) -> list[str]:
-        """Always caution: a cutpoint has no MLE if no row lies beyond it."""
-        return [sentence]
-
-
-class OrderedLevel(Level):
-    """One of several labels that have an order."""
-
-    def coefficient_label(self, escape: Callable[[str], str]) -> str:
-        return "{link} of higher {outcome}, up to " + escape(self.family.levels[-1])
-
-
-class Complete(Kind):
-    """Every response was seen exactly."""
-
-    # The plot that shows a continuous response's distribution.
-    distribution_plot = "densities"
-    # Checks that a report splits by predictor, and plots that this recording rules out.
-    grouped_plots: tuple[str, ...] = ()
-    unsuited_plots: tuple[str, ...] = ()
-    residual_caption = ""
-    simulated_curves_caption = "simulated data sets."
-
-    def r2_headline(self, sentence: str, cautions: Sequence[str]) -> list[str]:
-        """The ``sentence`` on R2 for a report's verdict, or nothing if ``cautions`` rule it out."""
-        return [sentence]
-
-
-class Censored(Complete):
-    """Some responses are known only to lie in a range."""
-
-    distribution_plot = "survival"
-    grouped_plots: tuple[str, ...] = ("survival",)
-    unsuited_plots: tuple[str, ...] = ("calibration",)
-    residual_caption = "A censored row's is drawn within its range."
-    simulated_curves_caption = (
-        "simulated data that are censored alike. Ticks mark right-censored rows."
-    )
-
-    def r2_headline(self, sentence: str, cautions: Sequence[str]) -> list[str]:
-        # An R2 that rests on the unseen tail of a censored time is no headline.
-        return [] if cautions else [sentence]

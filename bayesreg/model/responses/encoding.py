@@ -10,16 +10,13 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
-from bayesreg.data import limits, response_levels, table
 from bayesreg.data.formulas.algebra import Source, Terms
 from bayesreg.data.formulas.design import Design
-from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.formula import Formula
-from bayesreg.data.moments import Moments, norms
-from bayesreg.data.response import Coding, binary_coding
+from bayesreg.data.moments import Moments
+from bayesreg.data.response import Coding
 from bayesreg.data.response_levels import Categories
 from bayesreg.data.rows import Rows
-from bayesreg.model.responses import censoring_column
 from bayesreg.model.responses.base import Kind
 
 # Whole numbers within a range of this width repeat often.
@@ -61,12 +58,6 @@ class Confounded(NamedTuple):
 def collinear_columns(null: np.ndarray) -> np.ndarray:
     """The positions of the columns that have a part in any of these null vectors, one to a row."""
     return np.flatnonzero(np.abs(null).max(axis=0, initial=0) > 1e-6)
-
-
-def _require_finite(y: ResponseColumn) -> None:
-    """Refuse an infinite number among the labels of a response."""
-    if not table.is_labels(y.values):
-        table.require_finite(y.values.to_numpy(), y.values.index, y.text)
 
 
 class Number(Kind):
@@ -172,7 +163,8 @@ class Number(Kind):
         hurdles and censoring need this search; `separable` gives other families a quicker test.
         """
         unbounded: list[int] = []
-        for rows in subsets if self.family.separates else ():
+        family = self.family
+        for rows in subsets if family.categorical or family.positive or family.censored else ():
             unbounded, strict = maximise(rows)
             if strict and not unbounded:
                 break
@@ -233,127 +225,3 @@ class Number(Kind):
     def small_counts(self, y: np.ndarray, span: float) -> list[float]:
         """``y`` if it holds whole numbers that often repeat, given its range ``span``; else []."""
         return y.tolist() if span <= _FEW_VALUES and (y % 1 == 0).all() else []
-
-
-class Time(Number):
-    """A positive number that is modelled on the log scale, such as a lifetime."""
-
-
-class Count(Number):
-    """A whole number."""
-
-    def collapsible_parameter(self) -> str:
-        return ""
-
-    def log_scale_moments(self, rows: Rows | None) -> None:
-        return None
-
-    def proportional_part(self, y: np.ndarray) -> np.ndarray:
-        # Past a hurdle, it is y - 1 that shrinks to zero with the exposure.
-        return super().proportional_part(y) - 1 if self.family.positive else y
-
-    def log_link_step(self, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean = np.exp(eta)
-        return eta + (y - mean) / mean, mean
-
-    def small_counts(self, y: np.ndarray, span: float) -> list[float]:
-        return y.tolist()
-
-
-class Proportion(Count):
-    """A count of events among known trials."""
-
-    def equation_symbol(self) -> tuple[str, str]:
-        return "p", self.family.link
-
-
-class Binary(Proportion):
-    """One of two labels."""
-
-    too_many_labels = "a binary model needs two. Recode it or change the family"
-
-    def learn_event(self, y: ResponseColumn) -> Coding:
-        _require_finite(y)
-        return binary_coding(y.values, y.event)
-
-    def label_sources(self, formula: Formula) -> tuple[Source, ...]:
-        return (formula.response,)
-
-    def coding_lines(self, name: str, coding: Coding | None) -> list[tuple[str, str]]:
-        assert coding is not None
-        against = "" if coding.other is None else f" (against {coding.other})"
-        return [("event", f"{name} = {coding.event}{against}")]
-
-    def distribution_name(self) -> str:
-        return "binomial"  # A label is a count of one trial.
-
-
-class Level(Count):
-    """One of several labels. Each but the first has its own copy of the formula."""
-
-    too_many_labels = "the family is for a few levels. Merge some, or change the family"
-
-    def learn_categories(self, y: ResponseColumn) -> Categories:
-        _require_finite(y)
-        return response_levels.learn(y.values, y.levels, self.family.ordered, y.dtype)
-
-    def label_sources(self, formula: Formula) -> tuple[Source, ...]:
-        return (formula.response,)
-
-    def predictor_formulas(self, formula: Formula) -> list[tuple[Formula, str | None]]:
-        by_level = self.family.by_level.items()
-        return [(replace(formula, parameter=name), level) for name, level in by_level]
-
-    def learn_design(self, terms: Terms, learn: DesignLearner, n_rows: int) -> Design:
-        design = super().learn_design(terms, learn, n_rows)
-        limits.enforce_levels(n_rows, len(design.names), len(self.family.levels))
-        return design
-
-    def equation_symbol(self) -> tuple[str, str]:
-        return "eta", "identity"
-
-    def coding_lines(self, name: str, coding: Coding | None) -> list[tuple[str, str]]:
-        first, *rest = self.family.levels
-        return [("levels", f"{first} (whose eta is 0), {', '.join(rest)}")]
-
-
-class OrderedLevel(Level):
-    """One of several labels that have an order. Cutpoints take the place of the intercept."""
-
-    def predictor_formulas(self, formula: Formula) -> list[tuple[Formula, str | None]]:
-        return [(formula, None)]
-
-    def learn_design(self, terms: Terms, learn: DesignLearner, n_rows: int) -> Design:
-        reserved = {"Intercept", "cut", *self.family.parameters}
-        return learn(((), *filter(None, terms)), reserved).without_intercept()
-
-    def scalar_parameters(self) -> dict[str, ScalarRules]:
-        return {}
-
-    def empty_levels(self, rows: Rows) -> np.ndarray:
-        return np.setdiff1d(np.arange(len(self.family.levels)), rows.response)
-
-    def confounded_columns(self, moments: Moments, rows: Rows | None) -> Confounded:
-        """The columns that add up to a constant, which the cutpoints supply already."""
-        x, ones, columns = moments.r[:-1, :-1], moments.ones, np.zeros(0, dtype=np.int64)
-        if len(x) and ones @ ones > (1 - 1e-12) * moments.n:
-            weights = np.linalg.lstsq(x / norms(x), ones / np.sqrt(moments.n))[0]
-            columns = collinear_columns(weights[None])
-        return Confounded(columns, "are collinear with the cutpoints")
-
-    def coding_lines(self, name: str, coding: Coding | None) -> list[tuple[str, str]]:
-        return [("levels", " < ".join(self.family.levels))]
-
-
-class Complete(Kind):
-    """Every response was seen exactly."""
-
-    def check_censoring_column(self, formula: Formula, column: Any, evaluate: Evaluator) -> None:
-        """Refuse, or warn of, a ``column`` of censoring that may be the wrong way round."""
-
-
-class Censored(Complete):
-    """Some responses are known only to lie in a range."""
-
-    def check_censoring_column(self, formula: Formula, column: Any, evaluate: Evaluator) -> None:
-        censoring_column.check(formula, column, evaluate)

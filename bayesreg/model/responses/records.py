@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesreg.data.rows import HIGH, LEAST, LOW, MOST, Rows
 from bayesreg.model.families.base import BaseFamily
+from bayesreg.model.families.core import Bounds
 
 
 class RecordedResponses(NamedTuple):
@@ -31,13 +32,13 @@ class RecordedResponses(NamedTuple):
         """A mask of the responses that are known only by their range."""
         return self.least < self.most
 
-    def ends(self, family: BaseFamily) -> tuple[np.ndarray, np.ndarray]:
+    def ends(self, family: BaseFamily) -> Bounds:
         """The half-open range (first, last) of each response, such that first < y <= last."""
         first, last = family.ends(self.least, self.most)
         return np.where(first == last, np.nextafter(first, -np.inf), first), last
 
 
-def truncation(family: BaseFamily, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def truncation(family: BaseFamily, rows: Rows) -> Bounds:
     """Each row's truncation bounds (entry, exit): it is in the table only if entry < y <= exit.
 
     A bound is infinite where the row has none.

@@ -1,0 +1,341 @@
+"""The kinds of response that are labels. Each class holds only what differs from its parents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.base.errors import (
+    BayesRegError,
+    check_choice,
+)
+from bayesreg.data import limits, response_levels, table
+from bayesreg.data.formulas.algebra import Source, Terms
+from bayesreg.data.formulas.design import Design
+from bayesreg.data.formulas.formula import Formula
+from bayesreg.data.moments import Moments, norms
+from bayesreg.data.response import Coding, binary_coding
+from bayesreg.data.response_levels import Categories
+from bayesreg.data.rows import MU, Rows
+from bayesreg.model.families import normal_integrals
+from bayesreg.model.families.base import ETA, Values
+from bayesreg.model.families.mean_function import MeanFunction
+from bayesreg.model.families.normal_integrals import ByPredictor, Shares
+from bayesreg.model.families.of_levels import OfLevels
+from bayesreg.model.responses.checks import NoiseChecks
+from bayesreg.model.responses.display import PriorView
+from bayesreg.model.responses.encoding import (
+    Confounded,
+    DesignLearner,
+    ResponseColumn,
+    ScalarRules,
+    collinear_columns,
+)
+from bayesreg.model.responses.numeric import Count, Proportion, Response
+from bayesreg.model.responses.scoring import HeldOutPredictions, Metrics, RowPredictor, Statistic
+from bayesreg.numerics.metrics import weighted_mean
+from bayesreg.numerics.thinning import thinned
+
+
+def _require_finite(y: ResponseColumn) -> None:
+    """Refuse an infinite number among the labels of a response."""
+    if not table.is_labels(y.values):
+        table.require_finite(y.values.to_numpy(), y.values.index, y.text)
+
+
+def _share_of(position: int) -> Statistic:
+    """The predictive-check statistic that is the share of rows at one level."""
+    return lambda replicates: (replicates.y == position).mean(axis=1)
+
+
+class _Label(Count):
+    """A label, whose probability is all that there is to predict, and fixes its variance."""
+
+    def describe_new_response(
+        self, values: Values, replicates: Any, probs: np.ndarray
+    ) -> np.ndarray:
+        """`describe` the 0/1 indicator of the event, or of each level in turn."""
+        chances = np.atleast_2d(self.predicted_mean(values).mean(axis=-1))[..., None]
+        return np.hstack([np.hstack([p, np.sqrt(p * (1 - p)), probs > 1 - p]) for p in chances])
+
+    def check_survival(self) -> None:
+        raise BayesRegError(
+            f"survival() is P(y > t) for a response of numbers, and the {self.family.name} family "
+            f"has labels. Use predict() for the probability of each."
+        )
+
+    def label_sources(self, formula: Formula) -> tuple[Source, ...]:
+        return (formula.response,)
+
+    def noise_checks(self) -> NoiseChecks:
+        return "labels"
+
+    def score_variance(self, estimate: float) -> float:
+        return 1.0
+
+    def score_variance_df(self, spare: int) -> float:
+        return 1e9
+
+
+class Binary(_Label, Proportion):
+    """One of two labels."""
+
+    too_many_labels = "a binary model needs two. Recode it or change the family"
+    r2_variance = Response.r2_variance
+    special_plots = ("calibration",)
+    closing_plots = (
+        ("calibration", "Calibration on the {rows} rows: the curve should follow the diagonal."),
+    )
+    curve_style = "events"
+    fitted_label = "fitted P({outcome})"
+    pit_caption = "Binary labels make this a weak check; prefer calibration()."
+
+    def learn_event(self, y: ResponseColumn) -> Coding:
+        _require_finite(y)
+        return binary_coding(y.values, y.event)
+
+    def coding_lines(self, name: str, coding: Coding | None) -> list[tuple[str, str]]:
+        assert coding is not None
+        against = "" if coding.other is None else f" (against {coding.other})"
+        return [("event", f"{name} = {coding.event}{against}")]
+
+    def distribution_name(self) -> str:
+        return "binomial"  # A label is a count of one trial.
+
+    def exported_responses(self, y: np.ndarray, recipe: Any) -> tuple[np.ndarray, Any]:
+        levels = recipe.coding.other, recipe.coding.event
+        return (1 - y, None) if levels == ("1", "0") else (y, levels)
+
+    def metrics(self, predictions: HeldOutPredictions) -> Metrics:
+        return self.trial_metrics(predictions)
+
+    def loo_residual_method[T](self, from_distribution: T, from_log_score: T) -> T:
+        return from_log_score
+
+    def object_to_density(self, claim: str) -> None:
+        raise BayesRegError(f"{claim}. Compare binary models with each other.")
+
+    def ppc_plot(self) -> str:
+        return "event_rates"
+
+    def prior_view(self, simulate: Callable[[str], np.ndarray], y: np.ndarray | None) -> PriorView:
+        """Simulate each row's probability, which says more of a prior than its label does."""
+        return PriorView(simulate("mean"), None, self.mean_label, (0, 1))
+
+
+class Level(_Label):
+    """One of several labels, in an order or not."""
+
+    too_many_labels = "the family is for a few levels. Merge some, or change the family"
+    family: OfLevels
+    mean_in_words = "each level's probability"
+    special_plots = ("shares",)
+    curve_style = "levels"
+    mean_label = "P({outcome})"
+    fitted_label = "fitted mean position among the levels"
+    effects_heading = "Average effects on each level's probability"
+
+    def learn_categories(self, y: ResponseColumn) -> Categories:
+        _require_finite(y)
+        return response_levels.learn(y.values, y.levels, self.family.ordered, y.dtype)
+
+    def equation_symbol(self) -> tuple[str, str]:
+        return "eta", "identity"
+
+    @property
+    def mean_shape(self) -> tuple[int, ...]:
+        return (len(self.family.levels),)
+
+    def predicted_mean(self, values: Values) -> np.ndarray:
+        return self.family.probabilities(values)
+
+    def shortcuts_to_means(self, shortcuts: Any) -> None:
+        return None
+
+    def mean_derivatives(self, mean: MeanFunction, values: Values, *_: Any) -> list[np.ndarray]:
+        return self.family.probability_slopes(values)
+
+    def mean_diverges_in(self, *_: Any) -> None:
+        return None
+
+    def normalised_means(self, means: np.ndarray) -> np.ndarray:
+        return means / means.sum(axis=0)
+
+    def observed_means(self, rows: Rows) -> None:
+        return None
+
+    def answer_axis(self, recipe: Any, kind: str = "mean") -> pd.Index | None:
+        return pd.Index(recipe.categories.values, name="category")
+
+    def labelled_responses(self, y: np.ndarray, recipe: Any) -> np.ndarray:
+        return recipe.categories.values[y.astype(np.intp)]
+
+    def exported_responses(self, y: np.ndarray, recipe: Any) -> tuple[np.ndarray, Any]:
+        if recipe.categories.numbers:
+            return self.labelled_responses(y, recipe), None
+        return y, recipe.categories.levels
+
+    def check_median(self) -> None:
+        raise BayesRegError(
+            f"kind='median' is for a response of numbers, and the {self.family.name} family has "
+            f"labels. Use kind='mean' for the probability of each."
+        )
+
+    def check_parameter(self, *_: Any) -> None:
+        raise BayesRegError(
+            f"parameter= has no meaning for the {self.family.name} family. Leave it out for the "
+            f"probability of each level, or use kind='link' for the linear predictor."
+        )
+
+    def metrics(self, predictions: HeldOutPredictions) -> Metrics:
+        rows = predictions.rows
+        blocks = map(self.family.probabilities, predictions.parameter_draws())
+        p = np.hstack([block.mean(axis=2) for block in blocks])
+        errors = p - (np.arange(len(p))[:, None] == rows.response)
+        losses = {
+            "log_loss": -predictions.log_densities(),
+            "brier": (errors**2).sum(axis=0),
+            "accuracy": p.argmax(axis=0) == rows.response,
+        }
+        if self.family.ordered:  # The ranked probability score, of the cumulative probabilities.
+            losses["rps"] = (errors.cumsum(axis=0)[:-1] ** 2).mean(axis=0)
+        return {name: weighted_mean(loss, rows.counts) for name, loss in losses.items()}
+
+    def require_r2(self) -> None:
+        raise BayesRegError(
+            f"R2 has no meaning for the {self.family.name} family, whose response has no variance. "
+            f"Use metrics(test) for the log loss and the accuracy, or loo() to compare models."
+        )
+
+    def ppc_statistics(
+        self, name: Any, label: str, known: Mapping[str, Statistic]
+    ) -> dict[str, Statistic]:
+        if isinstance(name, str) and name == "shares":
+            return {f"share: {level}": _share_of(k) for k, level in enumerate(self.family.levels)}
+        if not self.family.ordered:
+            raise BayesRegError(
+                f"The statistic {name!r} has no meaning for unordered categories. Use 'shares', "
+                f"with by= for a column, or a function of each row's position among the levels."
+            )
+        check_choice("statistic", name, [*known, "shares"])
+        return {label: known[name]}
+
+    def point_predictions(
+        self, predictor: RowPredictor, rows: Rows, weights: np.ndarray
+    ) -> np.ndarray:
+        probabilities = self.family.probabilities(predictor.values(rows))
+        return (weights * probabilities).sum(axis=-1).argmax(axis=0)
+
+    def object_to_density(self, claim: str) -> None:
+        raise BayesRegError(f"{claim}. Compare models of labels with each other.")
+
+    def ppc_plot(self) -> str:
+        return "shares"
+
+    def plots_by_predictor(self) -> tuple[str, ...]:
+        return ("shares",)
+
+    def report_tables(self) -> set[str]:
+        return super().report_tables() - {"r2"}
+
+    def effect_index_names(self, names: list[Any], y: str) -> list[Any]:
+        """Name the last index level, which holds the response's levels, after the response."""
+        return [*names[:-1], y]
+
+    def fitted_positions(self, means: np.ndarray) -> np.ndarray:
+        """Each row's expected position among the levels, from probabilities (rows, levels)."""
+        return means @ np.arange(1, means.shape[1] + 1)
+
+    def missing_mle_caution(self, sentence: str, missing: np.ndarray) -> list[str]:
+        """Always caution: a cutpoint has no MLE if no row lies beyond it."""
+        return [sentence]
+
+
+class UnorderedLevel(Level):
+    """One of several labels. Each but the first has its own copy of the formula."""
+
+    def predictor_formulas(self, formula: Formula) -> list[tuple[Formula, str | None]]:
+        by_level = self.family.by_level.items()
+        return [(replace(formula, parameter=name), level) for name, level in by_level]
+
+    def learn_design(self, terms: Terms, learn: DesignLearner, n_rows: int) -> Design:
+        design = super().learn_design(terms, learn, n_rows)
+        limits.enforce_levels(n_rows, len(design.names), len(self.family.levels))
+        return design
+
+    def coding_lines(self, name: str, coding: Coding | None) -> list[tuple[str, str]]:
+        first, *rest = self.family.levels
+        return [("levels", f"{first} (whose eta is 0), {', '.join(rest)}")]
+
+    @property
+    def link_parameters(self) -> tuple[str, ...]:
+        return tuple(self.family.by_level)
+
+    def predicted_link(self, predictors: list[np.ndarray]) -> np.ndarray:
+        return np.array([np.zeros_like(predictors[0]), *predictors])
+
+    def mean_over_effects(
+        self, mean: MeanFunction, values: Values, sds: ByPredictor, parameter: Any, shares: Shares
+    ) -> np.ndarray:
+        # Each level has effects of its own, so a product of rules would be far too large.
+        return normal_integrals.by_sobol(
+            lambda shifts: self.predicted_mean(mean.shifted(values, shifts)), sds, shares
+        )
+
+    def check_predictors[T](self, one: Callable[[], T], each_level: Callable[[], T]) -> T:
+        return each_level()
+
+    def coefficient_label(self, escape: Callable[[str], str]) -> str:
+        return "log odds against {outcome} = " + escape(self.family.levels[0])
+
+
+class OrderedLevel(Level):
+    """One of several labels that have an order. Cutpoints take the place of the intercept."""
+
+    def learn_design(self, terms: Terms, learn: DesignLearner, n_rows: int) -> Design:
+        reserved = {"Intercept", "cut", *self.family.parameters}
+        return learn(((), *filter(None, terms)), reserved).without_intercept()
+
+    def scalar_parameters(self) -> dict[str, ScalarRules]:
+        return {}
+
+    def empty_levels(self, rows: Rows) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.family.levels)), rows.response)
+
+    def confounded_columns(self, moments: Moments, rows: Rows | None) -> Confounded:
+        """The columns that add up to a constant, which the cutpoints supply already."""
+        x, ones, columns = moments.r[:-1, :-1], moments.ones, np.zeros(0, dtype=np.int64)
+        if len(x) and ones @ ones > (1 - 1e-12) * moments.n:
+            weights = np.linalg.lstsq(x / norms(x), ones / np.sqrt(moments.n))[0]
+            columns = collinear_columns(weights[None])
+        return Confounded(columns, "are collinear with the cutpoints")
+
+    def coding_lines(self, name: str, coding: Coding | None) -> list[tuple[str, str]]:
+        return [("levels", " < ".join(self.family.levels))]
+
+    def mean_over_effects(
+        self, mean: MeanFunction, values: Values, sds: ByPredictor, *_: Any
+    ) -> np.ndarray:
+        cumulative = partial(normal_integrals.inverse_link_mean, self.family.link, sd=sds[MU])
+        below = [cumulative(values[cut] - values[ETA]) for cut in self.family.cuts]
+        return np.maximum(np.diff(below, axis=0, prepend=0, append=1), 0)
+
+    def answer_axis(self, recipe: Any, kind: str = "mean") -> pd.Index | None:
+        return None if kind == "link" else super().answer_axis(recipe)
+
+    def noise_checks(self) -> NoiseChecks:
+        return "cutpoints"
+
+    def check_draws(self, theta: np.ndarray, draws: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        # The cutpoints' common level moves with eta, so only their distances are drawn.
+        cuts = thinned(draws, len(theta))[:, indices]
+        centred = cuts - cuts.mean(axis=1, keepdims=True) + draws[:, indices].mean()
+        return np.resize(centred, (len(theta), len(indices)))
+
+    def coefficient_label(self, escape: Callable[[str], str]) -> str:
+        return "{link} of higher {outcome}, up to " + escape(self.family.levels[-1])
