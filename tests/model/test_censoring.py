@@ -15,8 +15,8 @@ from scipy import integrate, special
 import bayesreg as br
 from bayesreg.accelerate.kernels import packing
 from bayesreg.model import families, predictors
-from bayesreg.model.families.boundable import is_boundable
 from bayesreg.model.families.base import ETA
+from bayesreg.model.families.boundable import is_boundable
 from bayesreg.model.priors.distributions import interpreted
 from bayesreg.posterior import likelihoods
 

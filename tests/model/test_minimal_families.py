@@ -13,9 +13,9 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg.data.rows import LEAST, MOST
 from bayesreg.model import families
-from bayesreg.model.families.boundable import is_boundable
 from bayesreg.model.families import domains
 from bayesreg.model.families.base import ETA, SIGMA, BaseFamily
+from bayesreg.model.families.boundable import is_boundable
 from bayesreg.model.families.censoring import Censored
 from bayesreg.model.families.derivatives import traceable
 from bayesreg.model.families.truncation import Truncated

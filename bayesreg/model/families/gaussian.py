@@ -61,8 +61,6 @@ class Gaussian(EtaPlusNoise):
     def cdf(self, y: Any, values: Values) -> np.ndarray:
         return special.ndtr(standardised(y, values))
 
-
-
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         z = standardised(y, values)
         return special.log_ndtr(-z if upper else z)
