@@ -120,14 +120,10 @@ def forms(spec: Spec, density: Any, whitening: Whitening) -> Iterator[Form]:
         exact = whole.worst.take(slice(kept))
         with np.errstate(all="ignore"):
             rest = whole.polynomial.less(expansion.expand(axes, exact)[0]).symmetric()
-        if all(np.isfinite(part).all() for part in rest) and _concave(rest):
+        finite = all(np.isfinite(part).all() for part in rest)
+        if finite and np.linalg.eigvalsh(rest.second)[-1] < 1e-11:  # It is concave at the mode.
             kernel = packing.cubic(axes, rest, packing.over_rows(spec.family, spec.layout, exact))
             yield Form(density.with_kernel(kernel), kept)
-
-
-def _concave(polynomial: Polynomial) -> bool:
-    """Whether the polynomial's Hessian at 0 is negative semi-definite."""
-    return bool(np.linalg.eigvalsh(polynomial.second)[-1] < 1e-11)
 
 
 class Check:

@@ -123,10 +123,10 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
     """
     terms, working, sums = _terms(spec), information.row_derivatives(spec, theta), []
     for term in terms:
-        slope, bend = working[term.block.parameter]
+        slope, curvature = working[term.block.parameter]
         by_level = partial(np.bincount, term.level, minlength=len(term.indices))
-        precision = np.array([[by_level(bend * a * b) for a in term.z] for b in term.z]).T
-        pulls = [slope, *(bend * _shared_columns(spec, terms, term.block.parameter).T)]
+        precision = np.array([[by_level(curvature * a * b) for a in term.z] for b in term.z]).T
+        pulls = [slope, *(curvature * _shared_columns(spec, terms, term.block.parameter).T)]
         sums.append((precision, np.array([[by_level(b * a) for a in term.z] for b in pulls]).T))
     piloted = []
     for term, (precision, gradient) in reversed(list(zip(terms, sums, strict=True))):
@@ -153,7 +153,7 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
 
 
 def _for_coefficients(
-    spec: Spec, theta: np.ndarray, spreads: np.ndarray, parameter: str
+    spec: Spec, theta: np.ndarray, sds: np.ndarray, parameter: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pilot precision and gradient at zero of each coefficient, the others integrated out.
 
@@ -166,15 +166,15 @@ def _for_coefficients(
         r = spec.moments.r / spec.sigma(theta)
         precision, pull = r[:, :-1].T @ r[:, :-1], r[:, -1] @ r[:, :-1]
     else:
-        (slope, bend), x = information.row_derivatives(spec, theta)[parameter], spec.training.x
-        x = x - bend @ x / bend.sum() if spec.family.cuts else x
-        precision = (x.T * bend) @ x
+        (slope, curvature), x = information.row_derivatives(spec, theta)[parameter], spec.training.x
+        x = x - curvature @ x / curvature.sum() if spec.family.cuts else x
+        precision = (x.T * curvature) @ x
         pull = slope @ x + precision @ coef
-    total = precision + root.matrix.T @ root.matrix + np.diag(spreads**-2.0)
+    total = precision + root.matrix.T @ root.matrix + np.diag(sds**-2.0)
     size = np.sqrt(np.diag(total) + 1e-300)
     covariance = np.linalg.pinv(total / np.outer(size, size), hermitian=True) / np.outer(size, size)
     mean, variance = covariance @ (pull + root.target @ root.matrix), np.diag(covariance)
-    return np.maximum(1 / variance - spreads**-2.0, 0), mean / variance
+    return np.maximum(1 / variance - sds**-2.0, 0), mean / variance
 
 
 def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
@@ -191,12 +191,12 @@ def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
         k for k, b in enumerate(blocks) if b.indices[0] < width and b.learned_sds(theta) is not None
     ]
     if shrunk:
-        spreads = np.full(width, np.inf)
+        sds = np.full(width, np.inf)
         for k in shrunk:
-            spreads[blocks[k].indices] = blocks[k].learned_sds(theta)
+            sds[blocks[k].indices] = blocks[k].learned_sds(theta)
         precision, pull = np.hstack(
             [
-                _for_coefficients(spec, theta, spreads[spec.layout.coefficients(name)], name)
+                _for_coefficients(spec, theta, sds[spec.layout.coefficients(name)], name)
                 for name, variable in spec.layout.formulas.items()
                 if variable.role == "coef"
             ]

@@ -52,7 +52,8 @@ class Fit(Card, Questions, Workflow, Criticism):
         draws = self.draws()
         shown = draws.iloc[:, :_SHOWN]
         table = pd.DataFrame(estimates.interval(shown.to_numpy(), 0.9), shown.columns)
-        more = f"; {draws.shape[1] - _SHOWN:,} more in summary()" * (draws.shape[1] > _SHOWN)
+        hidden = draws.shape[1] - _SHOWN
+        more = f"; {hidden:,} more in summary()" if hidden > 0 else ""
         return table.rename_axis(None), f"90% intervals{more}"
 
     def __repr__(self) -> str:

@@ -61,9 +61,8 @@ def load(
         container.verify(path, tree)
         if saved.table is not None:
             regression.check_design(posterior.spec, saved.table)
-        if not posterior.options.get("accelerate", True):
-            posterior = replace(posterior, spec=replace(posterior.spec, accelerated=False))
-        return Fit(posterior, Model(posterior.spec))
+        spec = posterior.spec.with_acceleration(posterior.options.get("accelerate", True))
+        return Fit(replace(posterior, spec=spec), Model(spec))
     except BayesRegError:
         raise
     except _MISMATCHES as error:

@@ -161,7 +161,7 @@ class Model(Card):
         >>> br.linear("age ~ educ", br.datasets.load("anes96")).plan().accelerators
         ['tuned coordinates', 'compiled likelihood', 'sufficient statistics']
         """
-        return inference.planned(self._spec, method, accelerate, options)[1]
+        return inference.planned(self._spec.with_acceleration(accelerate), method, options)
 
     def fit(
         self,
@@ -203,11 +203,10 @@ class Model(Card):
         Fit
         """
         options |= {"draws": draws, "chains": chains, "seed": seed, "progress": progress}
-        options["accelerate"] = accelerate
+        spec = self._spec.with_acceleration(accelerate)
         if self.design_based:
-            spec = inference.planned(self._spec, method, accelerate, {})[0]
             return Fit(design_based.fit(spec, method, after_fit.announce, **options), self)
-        posterior = after_fit.announce(inference.run(self._spec, method, **options))
+        posterior = after_fit.announce(inference.run(spec, method, **options))
         return Fit(posterior, Model(posterior.spec))
 
     def prior_predictive(
@@ -385,11 +384,8 @@ def glm(
     >>> model.parameters
     ['Intercept', 'age']
     """
-    likelihood = {"family": family, "link": link, "sigma": sigma, "trials": trials, "event": event}
-    rows = {"weights": weights, "missing": missing, "intercept": intercept, "functions": functions}
-    rows |= {"survey_weights": survey_weights, "clusters": clusters, "strata": strata}
-    response = {"levels": levels, "censored": censored, "upper": upper, "truncated": truncated}
-    return Model(specify.build(formula, data, priors=priors, **likelihood, **rows, **response))
+    options = dict(locals())
+    return Model(specify.build(options.pop("formula"), options.pop("data"), **options))
 
 
 def linear(
@@ -419,22 +415,7 @@ def linear(
     >>> br.linear("age ~ educ", br.datasets.load("anes96")).parameters
     ['Intercept', 'educ', 'sigma']
     """
-    return glm(
-        formula,
-        data,
-        priors=priors,
-        sigma=sigma,
-        weights=weights,
-        survey_weights=survey_weights,
-        clusters=clusters,
-        strata=strata,
-        censored=censored,
-        upper=upper,
-        truncated=truncated,
-        missing=missing,
-        intercept=intercept,
-        functions=functions,
-    )
+    return glm(**locals())
 
 
 def logistic(
@@ -463,23 +444,7 @@ def logistic(
     >>> br.logistic("vote ~ age", br.datasets.load("anes96")).parameters
     ['Intercept', 'age']
     """
-    family = "bernoulli" if trials is None else "binomial"
-    return glm(
-        formula,
-        data,
-        family=family,
-        link=link,
-        priors=priors,
-        event=event,
-        weights=weights,
-        survey_weights=survey_weights,
-        clusters=clusters,
-        strata=strata,
-        trials=trials,
-        missing=missing,
-        intercept=intercept,
-        functions=functions,
-    )
+    return glm(**locals(), family="bernoulli" if trials is None else "binomial")
 
 
 def nonlinear(

@@ -28,20 +28,15 @@ REGISTRY = {
 }
 
 
-def planned(
-    spec: Spec, method: str, accelerate: Any, options: dict[str, Any]
-) -> tuple[Spec, Route]:
-    """Check a method and the names of its options; give the model as it is run, and its route."""
+def planned(spec: Spec, method: str, options: dict[str, Any]) -> Route:
+    """Check a method and the names of its options; give the route that a fit will take."""
     check_choice("method", method, REGISTRY)
     valid = [name for name in inspect.signature(_fit_of(method)).parameters if name != "spec"]
     check_known(f"option for method={method!r},", options, [*valid, "accelerate"])
     sampler, compress = options.get("sampler"), options.get("compress", True)
     check_choice("sampler", sampler, (None, "pymc", "nutpie", "numpyro"))
-    check_flag("accelerate", accelerate)
     check_flag("compress", compress)
-    if accelerate != spec.accelerated:
-        spec = replace(spec, accelerated=bool(accelerate))
-    return spec, Route(spec, method, sampler, compress)
+    return Route(spec, method, sampler, compress)
 
 
 def _fit_of(method: str) -> Callable[..., Posterior]:
@@ -64,8 +59,8 @@ def run(
 
     By default a model is accelerated if the fit that it came from was.
     """
-    accelerate = options.pop("accelerate", spec.accelerated)
-    spec, route = planned(spec, method, accelerate, options)
+    spec = spec.with_acceleration(options.pop("accelerate", spec.accelerated))
+    route = planned(spec, method, options)
     options = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
     options |= sizes(spec, draws, chains, options) | {"seed": check_seed(seed)}
     check_precision(spec, method)
@@ -74,6 +69,6 @@ def run(
     if spec.needs_passes:
         spec = replace(spec, source=spec.source.reporting(progress))
     own = options | {"seed": fingerprint.stream(spec, options["seed"])}
-    if not accelerate:
+    if not spec.accelerated:
         options["accelerate"] = False
     return replace(_fit_of(method)(spec, progress=progress, **own), options=options)

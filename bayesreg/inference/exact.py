@@ -6,7 +6,6 @@ conjugate prior, or else has a marginal posterior that is integrated on a grid.
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -86,12 +85,9 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
     noise = rng.standard_normal((count, spec.layout.width)) @ gsvd.rotation
     v = means + np.sqrt(variances) * noise
     theta = np.column_stack([v @ gsvd.basis.T, sigmas])[:, : len(spec.layout.labels)]
-    posterior = Posterior(
-        spec, theta.reshape(chains, draws, -1), "exact", {}, FitChecks(problems, None, {})
-    )
-    estimate = Estimate(float(evidence), 0.0, f"exact: {method}")
-    proper = all(block.proper for block in spec.blocks)
-    return replace(posterior, mixture=mixture, evidence=estimate if proper else None)
+    estimate = Estimate(float(evidence), 0.0, f"exact: {method}") if spec.proper else None
+    theta, checks = theta.reshape(chains, draws, -1), FitChecks(problems, None, {})
+    return Posterior(spec, theta, "exact", {}, checks, evidence=estimate, mixture=mixture)
 
 
 def closed_form(posterior: Posterior) -> Mixture:

@@ -156,10 +156,10 @@ def to_posterior(
     spec: Spec,
     sample: Sample,
     method: str,
-    *,
     shape: tuple[int, int],
     resample: bool,
     rng: np.random.Generator,
+    *,
     history: Sequence[float] = (),
     problems: Sequence[Problem] = (),
     kept: Sample | None = None,
@@ -186,7 +186,7 @@ def to_posterior(
     evidence = None
     k, ess = weighed.values["pareto_k"], weighed.values["importance_ess"]
     reliable = (k <= 0.5 or ess > 0.9 * len(ratio)) and ess > EFFICIENCY * len(ratio)
-    if reliable and not problems and all(block.proper for block in spec.blocks):
+    if reliable and not problems and spec.proper:
         evidence = Estimate(
             float(logsumexp(ratio) - np.log(len(ratio))),
             float(relative.std(ddof=1) / np.sqrt(len(ratio))),

@@ -29,25 +29,20 @@ _STREAM_TOLERANCE = 1e-3
 _ON_A_SAMPLE = f"For a Dask table, that means a sample in memory: {SAMPLE_ADVICE}."
 
 
-class _NoApproximation(BayesRegError):
-    """The posterior has no smooth mode to put a Gaussian at."""
-
-    pass
-
-
-def refuse(reason: str) -> BayesRegError:
+def _refusal(spec: Spec, reason: str) -> BayesRegError:
     """The error for a model that has no Laplace approximation."""
-    return _NoApproximation(
-        f"method='laplace' does not apply: {reason}. Use method='nuts' or 'vi'."
+    sample = f" {_ON_A_SAMPLE}" if spec.needs_passes else ""
+    return BayesRegError(
+        f"method='laplace' does not apply: {reason}. Use method='nuts' or 'vi'.{sample}"
     )
 
 
-def gaussian(
-    spec: Spec, density: Density, tolerance: float = 1e-14
-) -> tuple[Whitening, list[Problem]]:
+def gaussian(spec: Spec, density: Density, tolerance: float) -> tuple[Whitening, list[Problem]]:
     """The Gaussian at the heaviest mode, as a whitening; and a problem if another has mass."""
     if identifiability.fits_exactly(spec) and spec.moments.n > 1:
-        raise refuse("the columns fit y exactly, so the density grows without bound as sigma falls")
+        raise _refusal(
+            spec, "the columns fit y exactly, so the density grows without bound as sigma falls"
+        )
     modes = search.find(spec, density, tolerance)
     suspects.refuse_pole(spec, density.theta(modes[0].point)[0])
     weighed = geometry.weigh(spec, density, modes)
@@ -55,30 +50,14 @@ def gaussian(
     kinks = search.kinks(spec)
     if kinks and mode.converged and mode.on_kink.any():
         names = listing(spec.layout.labels[index] for index in kinks.indices[mode.on_kink])
-        raise refuse(f"the mode sits on a kink of the prior of {names}, and has no curvature there")
+        raise _refusal(
+            spec, f"the mode sits on a kink of the prior of {names}, and has no curvature there"
+        )
     if not (mode.converged and mode.definite):
-        raise refuse("Newton's method found no smooth mode; it may lie on a kink or a flat ridge")
+        raise _refusal(
+            spec, "Newton's method found no smooth mode; it may lie on a kink or a flat ridge"
+        )
     return Whitening.cholesky(mode.point, mode.basis), weighed.problems(spec) if weighed else []
-
-
-def _in_few_passes(
-    spec: Spec, shape: tuple[int, int], seed: int, progress: bool | None, resample: bool, count: int
-) -> Posterior:
-    """Fit a Dask table: a pass for each Newton step, and one that weighs ``count`` draws."""
-    route = Route(spec)
-    density, rng = route.density(progress), np.random.default_rng(seed)
-    try:
-        q, others = gaussian(spec, density, _STREAM_TOLERANCE)
-    except _NoApproximation as refusal:
-        raise BayesRegError(f"{refusal} {_ON_A_SAMPLE}") from None
-    kept = importance.draw(density, q, shape[0] * shape[1], np.random.default_rng(seed))
-    sample = importance.draw(density, q, count, rng, route.batch_scorer())
-    posterior = importance.to_posterior(
-        spec, sample, "laplace", shape=shape, resample=resample, rng=rng, problems=others, kept=kept
-    )
-    checks = posterior.diagnostics
-    problems = (replace(each, wording=f"{each.wording} {_ON_A_SAMPLE}") for each in checks.problems)
-    return replace(posterior, diagnostics=checks._replace(problems=tuple(problems)))
 
 
 def fit(
@@ -94,24 +73,25 @@ def fit(
     """Draw from Laplace's approximation, and check it by importance sampling."""
     if spec.hierarchical:
         kinds = "group effects, a smooth or monotone term, or a learned scale"
-        raise refuse(f"a hierarchy ({kinds}) has no useful joint mode")
+        raise _refusal(spec, f"a hierarchy ({kinds}) has no useful joint mode")
     count, rng = importance.needed(draws * chains, resample), np.random.default_rng(seed)
     if check_draws is not None:
         count = check_count("check_draws", check_draws, 100)
     elif spec.needs_passes:
         count = STREAM_CHECK_DRAWS
-    if spec.needs_passes:
-        return _in_few_passes(spec, (chains, draws), seed, progress, resample, count)
-    route = Route(spec)
-    density, count = route.density(progress), max(count, draws * chains)
-    q, problems = gaussian(spec, density)
+    route, passes, kept = Route(spec), spec.needs_passes, None
+    density = route.density(progress)
+    q, problems = gaussian(spec, density, _STREAM_TOLERANCE if passes else 1e-14)
+    if passes:  # Each draw that is weighed costs a pass's work, so the fit's own are not.
+        kept = importance.draw(density, q, draws * chains, np.random.default_rng(seed))
+    else:
+        count = max(count, draws * chains)
     sample = importance.draw(density, q, count, rng, route.batch_scorer())
-    return importance.to_posterior(
-        spec,
-        sample,
-        "laplace",
-        shape=(chains, draws),
-        resample=resample,
-        rng=rng,
-        problems=problems,
+    posterior = importance.to_posterior(
+        spec, sample, "laplace", (chains, draws), resample, rng, problems=problems, kept=kept
     )
+    if not passes:
+        return posterior
+    checks = posterior.diagnostics
+    advised = (replace(each, wording=f"{each.wording} {_ON_A_SAMPLE}") for each in checks.problems)
+    return replace(posterior, diagnostics=checks._replace(problems=tuple(advised)))

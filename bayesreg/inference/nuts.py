@@ -43,10 +43,10 @@ def fit(
         "chains": chains,
         "tune": None if tune is None else check_count("tune", tune),
         "cores": min(chains, threads.cores() if cores is None else check_count("cores", cores)),
-        "target_accept": None,
+        "target_accept": None
+        if target_accept is None
+        else check_fraction("target_accept", target_accept),
     }
-    if target_accept is not None:
-        options["target_accept"] = check_fraction("target_accept", target_accept)
     route = Route(spec, "nuts", sampler, compress)
     if sampler is None:
         around = geometry.find(spec, route.density(progress))
@@ -115,16 +115,13 @@ def _whitened_chains(
         jitter = np.random.default_rng(chain_seed).uniform(-width, width, size)
         return points[next(turn) % len(points)] + jitter
 
-    z, stats = nutpie_sampler.sample(
-        around.density, around.whitening, progress, start, seed=seed, **options
-    )
+    run = partial(nutpie_sampler.sample, around.density, around.whitening, progress, start)
+    z, stats = run(seed=seed, **options)
     # A few divergences nearly always go with a shorter step, which is what we would advise.
     few = 0 < stats["diverging"].mean() < _FEW and options["target_accept"] < _CAREFUL
     if adjust and few and stats["n_steps"].sum() * cells < _RETRIED:
         options["target_accept"] = 0.95 if options["target_accept"] < 0.9 else _CAREFUL
-        z, stats = nutpie_sampler.sample(
-            around.density, around.whitening, progress, start, seed=seed, **options
-        )
+        z, stats = run(seed=seed, **options)
     theta = around.density.theta(around.whitening(z.reshape(-1, size)))
     theta = theta.reshape(*z.shape[:2], -1)
     return Chains(theta, stats, options["target_accept"], {}, {})

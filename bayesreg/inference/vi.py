@@ -95,9 +95,7 @@ def _independent(spec: Spec, density: Density, whitening: Whitening) -> Whitenin
     unit = Whitening(whitening.centre, np.full(size, float(not len(dense))), dense, axes)
     # For a Gaussian target the best sds are the conditional ones.
     sds = whitening.diagonal.copy()
-    rows = np.zeros((len(whitening.dense), size))
-    rows[np.arange(len(rows)), whitening.dense] = 1
-    steps = replace(whitening, centre=np.zeros(size)).whiten(unit.along(rows))
+    steps = replace(whitening, centre=np.zeros(size)).whiten(unit.along(whitening.dense_axes))
     sds[whitening.dense] = 1 / np.linalg.norm(steps, axis=1)
     return replace(unit, diagonal=unit.diagonal * sds, columns=axes * sds[dense, None])
 
@@ -170,12 +168,5 @@ def fit(
     if start.modes:
         problems += start.modes.problems(spec, sample.theta)
     return importance.to_posterior(
-        spec,
-        sample,
-        "vi",
-        shape=(chains, draws),
-        resample=resample,
-        rng=rng,
-        history=history,
-        problems=problems,
+        spec, sample, "vi", (chains, draws), resample, rng, history=history, problems=problems
     )

@@ -39,11 +39,11 @@ def linked_derivatives(
     first, second = family.derivatives(y, values)
     for k, name in enumerate(family.parameters, 1):
         if name in layout.links:
-            slope, bend = links.slopes(layout.links[name], values[name])
+            slope, curvature = links.slopes(layout.links[name], values[name])
             second[k] = [entry * slope for entry in second[k]]
             for row in second[k:]:
                 row[k] = row[k] * slope
-            second[k][k], first[k] = second[k][k] + first[k] * bend, first[k] * slope
+            second[k][k], first[k] = second[k][k] + first[k] * curvature, first[k] * slope
     return first, second
 
 
@@ -171,8 +171,8 @@ def first_guess(family: BaseFamily, layout: Layout, moments: Moments, prior: Pri
     # Not SciPy's block_diag, which spends a second importing JAX wherever that is installed.
     basis, at = np.zeros((layout.head, layout.head)), 0
     for part in parts:
-        own_slots = slice(at, at := at + len(part.theta))
-        basis[own_slots, own_slots] = part.basis
+        block = slice(at, at := at + len(part.theta))
+        basis[block, block] = part.basis
     return Guess(np.concatenate([part.theta for part in parts]), basis)
 
 
@@ -182,10 +182,10 @@ def maximise(
     """Maximise a likelihood over `Layout.unbounded` theta."""
 
     def objective(u: np.ndarray, basis: np.ndarray) -> newton.Local:
-        theta, slope, bend = layout.bounded(u)
+        theta, slope, second = layout.bounded(u)
         data = curvature(theta, slope[:, None] * basis)
-        bent = (basis.T * (data.gradient * bend)) @ basis if layout.scalars else 0.0
-        return newton.Local(data.value, (data.gradient * slope) @ basis, data.information - bent)
+        chained = (basis.T * (data.gradient * second)) @ basis if layout.scalars else 0.0
+        return newton.Local(data.value, (data.gradient * slope) @ basis, data.information - chained)
 
     start = layout.unbounded(guess.theta)
     basis = guess.basis / layout.bounded(start)[1][:, None]

@@ -76,10 +76,8 @@ def _assign_indices(resolver: Resolver, response: Response, recipe: Recipe) -> O
 
     def rank(entry: tuple[int, str, Variable]) -> tuple[int, int]:
         """The order of its role; inner parameters come before the family's, each in order."""
-        order = _ORDER[entry[2].role]
-        return order, [*recipe.inner, *resolver.family.parameters].index(
-            entry[1]
-        ) if order == 1 else 0
+        order, names = _ORDER[entry[2].role], [*recipe.inner, *resolver.family.parameters]
+        return order, names.index(entry[1]) if order == 1 else 0
 
     owned: Owned = {k: [] for k in range(_FAMILY, len(recipe.terms))}
     for k, _, variable in sorted(declared, key=rank):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, DataWarning, warn
+from bayesreg.base.errors import BayesRegError, DataWarning, check_flag, warn
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model import likelihood, predictors, responses
@@ -50,6 +50,11 @@ class Spec:
     def resolved(self) -> Resolved:
         """The parameters' layout and their prior blocks, worked out once."""
         return resolve(self.priors, self.recipe, self.family, self.scales)
+
+    def with_acceleration(self, accelerate: bool) -> Spec:
+        """The same model, with or without accelerators."""
+        check_flag("accelerate", accelerate)
+        return self if accelerate == self.accelerated else replace(self, accelerated=accelerate)
 
     @property
     def response(self) -> responses.Response:
@@ -161,18 +166,13 @@ class Spec:
         if data is None:
             return self.source
         source = open_table(Reader(self.recipe, self.family, (), response, only, groups), data)
-        weights = self.recipe.weights
-        if (
-            source.out_of_core
-            and weights
-            and weights.sampling
-            and weights.column in source.reader.columns
-        ):
+        weights = self.recipe.survey_weights
+        sampling = weights and weights.column
+        if source.out_of_core and sampling in source.reader.columns:
             raise BayesRegError(
-                f"Survey weights are scaled over the whole table, so {weights.column!r} cannot "
+                f"Survey weights are scaled over the whole table, so {sampling!r} cannot "
                 f"come in a Dask table. Pass these rows in memory."
             )
-        sampling = weights.column if weights and weights.sampling else None
         if response and sampling and not source.offers(sampling):
             warn(
                 f"These rows lack the survey weights {sampling!r}, so they count alike, and the "
@@ -201,6 +201,11 @@ class Spec:
         for block in self.blocks:
             densities[:, block.indices] = block.log_prior(theta)
         return densities
+
+    @property
+    def proper(self) -> bool:
+        """Whether every prior integrates to 1."""
+        return all(block.proper for block in self.blocks)
 
     def require_proper(self, what: str) -> None:
         """Refuse ``what`` under an improper prior."""

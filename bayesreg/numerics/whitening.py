@@ -28,6 +28,11 @@ class Whitening:
         r = np.linalg.qr(basis.T, mode="r")
         return cls.full(centre, r.T * np.sign(np.diag(r)))
 
+    @property
+    def dense_axes(self) -> np.ndarray:
+        """The rows of the identity matrix that belong to the ``dense`` coordinates."""
+        return 1.0 * (self.dense[:, None] == np.arange(len(self.centre)))
+
     def along(self, z: np.ndarray) -> np.ndarray:
         """Map a step in z to the step in u: the linear part of the map."""
         return self.diagonal * z + z[..., self.dense] @ self.columns

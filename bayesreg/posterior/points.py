@@ -136,15 +136,12 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
     return Point(theta, reason)
 
 
-_SEARCHES = {"map": _map, "mle": _mle}
-
-
 @single_threaded
 def of_spec(spec: Spec, kind: str, near: likelihood.Guess | None = None) -> Point:
     """The ``"map"`` or the ``"mle"``, computed once; the search starts ``near`` if given."""
     known = _CACHE.setdefault(spec, {})
     if kind not in known:
-        known[kind] = _SEARCHES[kind](spec, near)
+        known[kind] = (_map if kind == "map" else _mle)(spec, near)
     return known[kind]
 
 

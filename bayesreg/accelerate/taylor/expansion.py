@@ -36,6 +36,6 @@ def expand(axes: WhiteningBasis, rows: Rows) -> tuple[Polynomial, np.ndarray]:
     for k, name in enumerate(names):
         for move in (_REACH * sds[k], -_REACH * sds[k]) * (name not in axes.layout.scalars):
             there = rows.counts * logpdf(rows.response, values | {name: values[name] + move})
-            bend = slopes[k, k] / 2 + move * slopes[k, k, k] / 6
-            misses += np.abs(there - here - move * (slopes[k,] + move * bend))
+            quadratic = slopes[k, k] / 2 + move * slopes[k, k, k] / 6
+            misses += np.abs(there - here - move * (slopes[k,] + move * quadratic))
     return polynomial, np.nan_to_num(misses, nan=np.inf)

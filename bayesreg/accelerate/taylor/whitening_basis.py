@@ -1,4 +1,4 @@
-"""Coordinates around a point, in which the posterior of each parameter's slots is about N(0, I)."""
+"""Coordinates around a point, in which the posterior of the coefficients is about N(0, I)."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class WhiteningBasis:
 
     @cached_property
     def links(self) -> dict[str, str]:
-        """The scale of each further parameter."""
+        """The scale of each auxiliary parameter."""
         free = self.family.free
         scalars = {p: "log" if free[p].link == "log" else "identity" for p in self.layout.scalars}
         return scalars | self.layout.links

@@ -31,15 +31,13 @@ def at_mode(density: Density, rough: Whitening, iterations: int = 60, couple: bo
     """Climb to the mode, and whiten the dense coordinates with the others integrated out."""
     centre, dense, size = climb(density, rough, iterations), rough.dense, density.size
     top = density(centre)
-    at_centre = top.gradient[0]
 
     def curvature(z: np.ndarray) -> np.ndarray:
         lengths = 1e4 * np.linalg.norm(z, axis=1, keepdims=True) + 1e-300
         moved = density(centre + rough.along(z) / lengths).gradient
-        return rough.pull(at_centre - moved) * lengths
+        return rough.pull(top.gradient[0] - moved) * lengths
 
-    units = np.zeros((len(dense), size))
-    units[np.arange(len(dense)), dense] = 1
+    units = rough.dense_axes
     with np.errstate(all="ignore"):
         products = curvature(units)
         if couple and len(dense) < size:

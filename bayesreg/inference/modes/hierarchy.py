@@ -40,12 +40,8 @@ def _conditional_sds(spec: Spec, guess: likelihood.Guess) -> np.ndarray:
 
 def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
     """A diagonal whitening around the origin, with axes of about one posterior sd."""
-    theta, scalars, indices, local = (
-        guess.theta,
-        spec.layout.indices("family"),
-        density.indices,
-        _local(density),
-    )
+    theta, scalars = guess.theta, spec.layout.indices("family")
+    indices, local = density.indices, _local(density)
     scales, sd = np.where(local, 1.0, 0.3), _conditional_sds(spec, guess)
     for block in spec.blocks:
         if block.indices[0] < len(sd) and not block.hierarchical:
@@ -66,8 +62,7 @@ def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
         if isinstance(block, MonotonePrior) and block.needs[0] in whole_line:
             scales[indices == block.needs[0]] = block.unit / np.sqrt(spec.moments.n)
     dense = np.flatnonzero(~local)
-    columns = np.zeros((len(dense), len(scales)))
-    columns[np.arange(len(dense)), dense] = np.nan_to_num(scales[dense], nan=1.0)
+    columns = np.where(dense[:, None] == np.arange(len(scales)), np.nan_to_num(scales, nan=1.0), 0)
     return Whitening(np.zeros(len(scales)), np.where(local, scales, 0), dense, columns)
 
 
@@ -135,8 +130,8 @@ def _rescaled(
     # A learned scale is large once it lets the coefficients be what least squares gives.
     up = _LEAP
     for block in spec.blocks:
-        if block.indices[0] < width and (spread := block.learned_sds(first.theta)) is not None:
-            up = max(up, float(np.log(np.max(np.abs(guess[block.indices]) / spread) + 1e-300)))
+        if block.indices[0] < width and (sds := block.learned_sds(first.theta)) is not None:
+            up = max(up, float(np.log(np.max(np.abs(guess[block.indices]) / sds) + 1e-300)))
     moves = [(scales, -_LEAP), (scales, up)]
     moves += [([index], -_LEAP) for index in scales if 1 < len(scales) <= 4]
     for moved, leap in moves:
@@ -170,14 +165,14 @@ def _absorbed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[
             start[0] += np.array(spec.scales.means) @ (theta - start)[:width]
         yield start, chosen.tolist()
         for block, member in _groups_of_mean(spec):
-            gap, count = spec.training.x @ (theta - start)[:width], member.codes.max() + 1
+            explained, count = spec.training.x @ (theta - start)[:width], member.codes.max() + 1
             size, weights = member.values.shape[1], spec.training.counts
-            gram, pull = np.zeros((count, size, size)), np.zeros((count, size, 1))
+            gram, products = np.zeros((count, size, size)), np.zeros((count, size, 1))
             np.add.at(
                 gram, member.codes, np.einsum("n,ni,nj->nij", weights, member.values, member.values)
             )
-            np.add.at(pull, member.codes, (member.values.T * weights * gap).T[..., None])
-            change = (np.linalg.pinv(gram, hermitian=True) @ pull)[..., 0].T
+            np.add.at(products, member.codes, (member.values.T * weights * explained).T[..., None])
+            change = (np.linalg.pinv(gram, hermitian=True) @ products)[..., 0].T
             other, first = start.copy(), block.first
             other[first : first + change.size] += change.ravel()
             sds = block.sds

@@ -26,6 +26,14 @@ _TRACE = 0.001
 # Laplace's estimate of a log mass is trusted to rule a mode out only by this margin.
 _MARGIN = 12
 _DRAWS, _MOST = 2000, 5
+_OF_PRIORS_OR_ROWS = (
+    "Either a prior conflicts with the data, or some rows disagree with the rest. Widen that "
+    "prior, or find those rows with fit.plot.residuals(), and decide which account you believe."
+)
+_OF_A_CURVE = (
+    "The two may give the very same curve, as when its ends swap places. Choose one with start=, "
+    "or rule the other out with links= or priors=."
+)
 
 
 class Basin(NamedTuple):
@@ -214,9 +222,8 @@ def in_words(
         state = f"This fit has {held[0]:.0%} of its draws at the first, so it weighs them wrongly."
     wording = (
         "The posterior has more than one mode: about {shares[0]:.0%} of its mass is near {first}, "
-        "and {shares[1]:.0%} near {second}. {state} Either a prior conflicts with the data, or "
-        "some rows disagree with the rest. Widen that prior, or find those rows with "
-        "fit.plot.residuals(), and decide which account you believe."
+        "and {shares[1]:.0%} near {second}. {state} "
     )
+    wording += _OF_PRIORS_OR_ROWS if spec.layout.additive else _OF_A_CURVE
     numbers = {"shares": shares[[0, other]], "first": first, "second": second, "state": state}
     return Problem("modes", wording, numbers)

@@ -40,7 +40,7 @@ def objective(
     The Jacobian is included as ``density.factors`` say. ``curvature`` takes the place of the
     likelihood's own.
     """
-    bends = kinks(spec)
+    corners = kinks(spec)
 
     def local(u: np.ndarray, basis: np.ndarray) -> newton.Local:
         theta, slope = density.theta(u)[0], density.jacobian(u)
@@ -49,12 +49,12 @@ def objective(
         steps = _STEP * basis.T
         prior = density.linearised(data.gradient)(np.vstack([u, u + steps, u - steps]))
         gradient, nonsmooth = prior.gradient @ basis, None
-        if bends:
-            distance = prior.theta[:, bends.indices] - bends.at
-            pull = np.where(distance > 0, bends.right, -bends.left) * (distance != 0)
-            gradient += pull @ along[bends.indices]
+        if corners:
+            distance = prior.theta[:, corners.indices] - corners.at
+            slopes = np.where(distance > 0, corners.right, -corners.left) * (distance != 0)
+            gradient += slopes @ along[corners.indices]
             nonsmooth = newton.PiecewiseLinear(
-                distance[0], along[bends.indices], bends.left, bends.right
+                distance[0], along[corners.indices], corners.left, corners.right
             )
         change = (gradient[1 : len(steps) + 1] - gradient[len(steps) + 1 :]) / (2 * _STEP)
         return newton.Local(
@@ -97,10 +97,10 @@ def warm_start(spec: Spec, density: Density) -> likelihood.Guess:
 
     def penalised(theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
         data = likelihood.row_curvature(spec.family, spec.layout, rows, theta, basis)
-        pull = precision * (guess.theta - theta)
+        restoring = precision * (guess.theta - theta)
         return likelihood.Curvature(
-            data.value - pull @ (guess.theta - theta) / 2,
-            data.gradient + pull,
+            data.value - restoring @ (guess.theta - theta) / 2,
+            data.gradient + restoring,
             data.information + (basis.T * precision) @ basis,
         )
 
@@ -129,14 +129,10 @@ class _Search:
         for mode in known:
             self._keep(mode)
 
-    def _distances(self, u: np.ndarray) -> list[float]:
-        """How many posterior sds ``u`` lies from each known mode."""
-        pairs = zip(self._inverses, self.modes, strict=True)
-        return [float(np.linalg.norm(inverse @ (u - mode.point))) for inverse, mode in pairs]
-
     def _known(self, u: np.ndarray) -> bool:
-        """Whether ``u`` is so near a known mode that a climb would end there."""
-        return min(self._distances(u), default=np.inf) < 0.25
+        """Whether ``u`` is within 0.25 sd of a known mode, so that a climb would end there."""
+        pairs = zip(self._inverses, self.modes, strict=True)
+        return any(np.linalg.norm(inverse @ (u - mode.point)) < 0.25 for inverse, mode in pairs)
 
     def _keep(self, mode: newton.Mode) -> None:
         """Record a mode, unless it is unconverged, known already, a saddle or a pole."""
@@ -172,8 +168,11 @@ class _Search:
 
     def climb(self, u: np.ndarray, basis: np.ndarray) -> None:
         """Climb from ``u``, and give up on reaching a known mode."""
-        options = {"tolerance": self.tolerance, "iterations": 80, "abandon": self._known}
-        self._keep(newton.maximise(self.local, u, basis, **options))  # type: ignore[arg-type]
+        self._keep(
+            newton.maximise(
+                self.local, u, basis, tolerance=self.tolerance, iterations=80, abandon=self._known
+            )
+        )
 
     def explore(self) -> None:
         """Try every kind of start, then the neighbours of the best mode while that changes."""
@@ -224,7 +223,9 @@ def find(
         return [first]
     if starts.conjugate(spec):
         sigma = density.theta(first.point)[0, -1] if first.converged else np.inf
-        peaks = [t for t in starts.over_sigma(spec, density.factors[1]) if _apart(t[-1], sigma)]
+        # Within about 10% of that sigma, a peak is the mode that was found already.
+        every = starts.over_sigma(spec, density.factors[1])
+        peaks = [theta for theta in every if not 0.9 < theta[-1] / sigma < 1.1]
         if not peaks:
             return [first]
     search = _Search(spec, density, tolerance, first, *others)
@@ -235,8 +236,3 @@ def find(
     else:
         search.explore()
     return sorted(search.modes, key=lambda mode: -mode.value) or [first]
-
-
-def _apart(sigma: float, other: float) -> bool:
-    """Whether two values of sigma differ by more than about 10%."""
-    return not 0.9 < sigma / other < 1.1
