@@ -333,8 +333,8 @@ def undetermined(posterior: Posterior) -> dict[int, Problem]:
     found = found if spec.resolved.defaults.issuperset(found) else []
     for index in spec.resolved.defaults.intersection(inner.tolist()):
         block = next(block for block in spec.blocks if index in block.indices)
-        if root := block.root(spec.layout.head):
-            standard = flat[:, : spec.layout.head] @ root.matrix[block.indices == index][0]
+        if (every := block.standardised(flat[:, : spec.layout.head])) is not None:
+            standard = every[:, block.indices == index]
             if (np.abs(standard - np.median(standard)) > 1).mean() > _STRAYED:
                 found.append(index)
     wording = (

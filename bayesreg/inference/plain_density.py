@@ -143,7 +143,7 @@ class PlainDensity(Density):
         size, tilt = points.shape[1], np.zeros(sum(len(block.indices) for block in self.blocks))
         if self.tilt is not None:
             tilt[: len(self.tilt)] = self.tilt
-        factors = np.array([*self.factors, self.of_map], dtype=float)
+        factors = np.array([*self.factors, self.of_map * self.factors[0]], dtype=float)
         with self.model.lock:
             table = np.array([self.model.evaluate(u, factors, tilt) for u in points])
         (logp, likelihood, prior, jacobian), gradient = table[:, :4].T, table[:, 4 : 4 + size]

@@ -104,7 +104,7 @@ def _curve(
     for name, link in chosen.items():
         check_choice(f"link of {name}", link, _INNER_LINKS)
     state["links"] = {name: chosen.get(name, "identity") for name in inner}
-    return Nonlinear(source, state | {"scales": {}, "starts": []})
+    return Nonlinear(source, state | {"scales": {}, "starts": [], "divisors": []})
 
 
 def _starting_values(start: Any, inner: Mapping[str, str]) -> dict[str, float]:

@@ -15,6 +15,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.accelerate import nutpie_bridge
+from bayesreg.inference import chains
 from bayesreg.numerics import convergence, ess_rhat, psis
 
 SCRIPT = """
@@ -123,14 +124,15 @@ def test_each_check_can_fail(fault):
     rng = np.random.default_rng(0)
     theta, never = rng.normal(size=(4, 1000, 1)), np.zeros((4, 1000), dtype=bool)
     stats = {"diverging": never, "reached_max_treedepth": never, "energy": theta[..., 0].copy()}
-    assert convergence.check(ess_rhat.of(theta), ("w",), stats, 0.8).ok
+    sampled = chains.Chains(theta, stats, 0.8, {}, {})
+    assert chains.check(sampled.mixed(), ("w",)).ok
     if fault == "R-hat":
         theta[0] += 1
     elif fault == "tree depth":
         stats["reached_max_treedepth"] = ~never
     else:
         stats["energy"] = stats["energy"].cumsum(axis=1)
-    assert fault in convergence.check(ess_rhat.of(theta), ("w",), stats, 0.8).problems[0]
+    assert fault in str(chains.check(sampled.mixed(), ("w",)).problems[0])
 
 
 def test_progress_goes_to_stderr_only_when_wanted(logistic_fit, capfd):

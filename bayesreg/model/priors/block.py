@@ -243,6 +243,11 @@ class PriorBlock:
         """The block whose log prior, without its Jacobian, the MAP maximises."""
         return self
 
+    def standardised(self, theta: np.ndarray) -> np.ndarray | None:
+        """Draws of its parameters in prior sds, from any origin; None if it has no such scale."""
+        root = self.root(theta.shape[1])
+        return theta @ root.matrix.T if root else None
+
     def map_adjustment(self, values: Any) -> Any:
         """The log density that the MAP maximises, less that of the free variables of `plain`.
 

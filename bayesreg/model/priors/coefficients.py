@@ -165,9 +165,13 @@ class Coefficients:
         """Add the prior of the intercept in column k: the ``chosen`` fields, or the default."""
         resolver, scales, name = self.resolver, self.scales, self.names[k]
         resolver.defaults.update(() if chosen else [self.start + k])
+        if not chosen and (prior := resolver.scale_priors.get(name)):
+            fields = resolver.fields(prior, name, 1) | self._block_fields([k], "lognormal")
+            resolver.blocks.append(UnivariatePrior(**fields))
+            return
         width = (scales.width or 2.5 * scales.spread) * resolver.slack[self.parameter]
         default = Prior("Normal", mu=scales.centre, sigma=width)
-        fields: dict[str, Any] = (chosen or resolver.fields(default, name, 1)) | {
+        fields = (chosen or resolver.fields(default, name, 1)) | {
             "indices": np.array([self.start + k]),
             "needs": self.start + k + np.arange(1, len(self.design.names)),
             "means": np.array(scales.means[1:]),

@@ -28,6 +28,7 @@ class Resolver:
     ``chosen`` are the user's priors, and ``keys`` those keys that have turned out to be valid.
     ``defaults`` are the indices of theta with default priors, and ``guesses`` are starting values.
     A formula's ``slack`` widens its intercept's default prior, to allow for uncentred terms.
+    ``scale_priors`` are the defaults of the intercepts that a term knows to be scales, by name.
     """
 
     def __init__(self, chosen: Chosen, family: BaseFamily, scales: Scales) -> None:
@@ -39,6 +40,7 @@ class Resolver:
         self.guesses: dict[int, float] = {}
         self.defaults: set[int] = set()
         self.slack: dict[str, float] = defaultdict(lambda: 1.0)
+        self.scale_priors: dict[str, Prior] = {}
         self.noise: Noise | None = None
         self.keys: dict[Key, None] = {"*": None}
         # For keys that a user may well try in vain, the error that says which to use.

@@ -105,7 +105,7 @@ class UnivariatePrior(PriorBlock):
     def plain_from_median(self, needed: Any) -> Any:
         import pymc as pm
 
-        if self.dist != "LogNormal":
+        if self.dist != "LogNormal" or self.dim:
             return self.plain(needed)
         # PyMC starts a LogNormal at its mean. An initval would keep it from copying the model.
         return pm.CustomDist(
@@ -237,6 +237,11 @@ class UnivariatePrior(PriorBlock):
         matrix = np.zeros((self.size, width))
         matrix[np.arange(self.size), self.indices] = 1 / sd
         return SqrtPrecision(matrix, self.arguments.get("mu", 0) / sd, -np.log(sd).sum())
+
+    def standardised(self, theta: np.ndarray) -> np.ndarray | None:
+        if self.dist != "LogNormal":
+            return super().standardised(theta)
+        return np.log(theta[:, self.indices]) / self.arguments["sigma"]
 
     def kinks(self) -> Kinks | None:
         if self.learned or self.dist not in ("Laplace", "AsymmetricLaplace"):

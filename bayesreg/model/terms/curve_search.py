@@ -67,6 +67,12 @@ def _degree(node: ast.expr, names: set[str]) -> float:
     return np.inf
 
 
+def _denominators(tree: ast.expr) -> list[str]:
+    """The columns and parameters by which an expression divides directly."""
+    quotients = (n for n in ast.walk(tree) if isinstance(n, ast.BinOp) and type(n.op) is ast.Div)
+    return sorted(set(filter(None, (name_of(node.right) for node in quotients))))
+
+
 def _plausible_values(columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Candidates for one parameter: a column's values or spreads, their inverses, or any size."""
 
@@ -114,6 +120,11 @@ class CurveFit:
     def weights(self) -> np.ndarray:
         """The root of each row's weight."""
         return np.sqrt(self.rows.counts * self.rows.trials) / self.rows.known.get("sigma", 1.0)
+
+    def is_one_number(self, name: str) -> bool:
+        """Whether a parameter's fixed part is an intercept alone."""
+        x, offset, _ = self.designs[name]
+        return x.shape[1] == 1 and bool((x == 1).all() and not np.any(offset))
 
     def thinned(self, size: int) -> CurveFit:
         """The same problem on at most ``size`` rows, spread evenly over the response."""
@@ -266,7 +277,7 @@ def _unit_sds(tangent: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def learn(fit: CurveFit, given: Mapping[str, float]) -> Nonlinear:
-    """The term, with the ``starts`` and the ``scales`` that these rows teach."""
+    """The term, with the ``starts``, ``scales`` and ``divisors`` that these rows teach."""
     with np.errstate(all="ignore"):
         optima = fit.optima(given)
         best, counts = optima[0].coefficients, fit.rows.counts
@@ -296,4 +307,11 @@ def learn(fit: CurveFit, given: Mapping[str, float]) -> Nonlinear:
         if has_level:
             effect = max(effect, np.nan_to_num(alone[part.start] * spread) or level / 2.5)
         scales[name] = [float(centre), float(level), float(effect if has_level else level / 2.5)]
-    return fit.term.with_state(scales=scales, starts=starts)
+    divisors = [
+        name
+        for name in _denominators(fit.term.tree)
+        if fit.links.get(name) == "identity" and fit.is_one_number(name)
+        if all(start[name][0] > 0 for start in starts)
+    ]
+    state = {"scales": scales, "starts": starts, "divisors": divisors}
+    return replace(fit.term, state=fit.term.state | state)

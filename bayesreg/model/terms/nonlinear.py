@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -25,6 +25,9 @@ from bayesreg.data.formulas.specials import Special
 from bayesreg.data.rows import Columns
 from bayesreg.model.families import links
 from bayesreg.model.families.base import Parameter
+from bayesreg.model.priors.layout import Variable
+from bayesreg.model.priors.prior import Prior
+from bayesreg.model.priors.resolver import Resolver
 from bayesreg.model.terms.base import Term, Training
 from bayesreg.model.terms.call import Call
 
@@ -97,6 +100,7 @@ class Nonlinear(Call):
     - ``link`` and ``family_link``: the curve is mu under the first, and eta is mu under the second.
     - ``scales``: for each inner parameter, the centre and sd of its intercept's default prior and
       the size of a large effect, on the scale of its link.
+    - ``divisors``: the parameters that are one positive number, by which the curve divides.
     - ``starts``: the coefficients of each inner parameter at each least-squares optimum.
     """  # noqa: D400
 
@@ -160,6 +164,17 @@ class Nonlinear(Call):
     @property
     def call(self) -> Special:
         return Special(self.name, tuple(self.sources))
+
+    def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
+        """Make the default prior of each divisor, such as a width or an ED50, log-normal.
+
+        It cannot pass through zero. A normal prior would also favour its large values, where the
+        curve flattens and the other parameters are free.
+        """
+        for name in self.state["divisors"]:
+            centre, sd, _ = self.state["scales"][name]
+            prior = Prior("LogNormal", mu=np.log(centre), sigma=np.log1p(sd / centre))
+            resolver.scale_priors[f"{name}~Intercept"] = prior
 
     def describe(self) -> list[str]:
         return [self.source.text]
@@ -242,7 +257,3 @@ class Nonlinear(Call):
             return mu
         eta = pt.log(mu) if family_link == "log" else pt.log(mu) - pt.log1p(-mu)
         return pt.where(pt.isinf(eta), pt.sign(eta) * _LARGEST_ETA, eta)
-
-    def with_state(self, **changes: Any) -> Nonlinear:
-        """The same curve, with some entries of its ``state`` replaced."""
-        return replace(self, state=self.state | changes)
