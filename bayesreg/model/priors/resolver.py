@@ -179,3 +179,10 @@ class Resolver:
         if follows_noise and v.start in self.defaults:
             self.blocks[-1] = self.relative(self.scalar(v, default))
         self.guesses[v.start] = 0.5 / rate
+
+    def add_normal(self, v: Variable, sd: Variable) -> None:
+        """Let each entry of ``v`` be normal around zero, with the learned ``sd``."""
+        block = self.scalar(v, Prior("Normal", mu=0, sigma=1))
+        zeros = {"mu": block.arguments["mu"]}
+        learned = {"sigma": sd.labels[0]}
+        self.blocks.append(replace(block, arguments=zeros, learned=learned, needs=sd.indices))
