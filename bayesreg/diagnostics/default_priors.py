@@ -230,9 +230,9 @@ def _vanishing_zeros(posterior: Posterior) -> Iterator[Problem]:
         return
     design, every = spec.recipe.designs["zero"], spec.layout.coefficients("zero")
     indices = [index for index in every[design.intercept :] if index in spec.resolved.defaults]
-    sds = posterior.flat.std(axis=0)
-    moves = (np.eye(1, len(centre), index)[0] * -20 * sds[index] for index in indices)
-    predictor = Predictor(spec, np.array([centre, *(centre + move for move in moves)]))
+    theta = np.tile(centre, (1 + len(indices), 1))
+    theta[1:, indices] -= np.diag(20 * posterior.flat[:, indices].std(axis=0))
+    predictor = Predictor(spec, theta)
     peak, *far = predictor.total(spec.training, lambda rows: rows.counts @ predictor.logpdf(rows))
     level = (index for index, value in zip(indices, far, strict=True) if value > peak - _PLATEAU)
     if names := listing(spec.layout.labels[index] for index in level):
@@ -295,9 +295,11 @@ def _varying_slopes(spec: Spec) -> Iterator[Problem]:
     Far from zero, slopes can vary only with intercepts that vary hugely and follow them. The
     defaults allow for that, unless a prior of the user's has put those of the term at x = 0.
     """
-    rows = spec.rows
-    terms = zip(spec.recipe.groups, spec.group_priors, rows.groups if rows else (), strict=False)
-    for group, block, member in terms:
+    if not (rows := spec.rows):
+        return
+    for group, block, member in zip(
+        spec.recipe.groups, spec.group_priors, rows.groups, strict=True
+    ):
         if block.moved or not (group.correlated and group.design.intercept):
             continue
         keys = (f"sd({group.design.names[0]}|{group.name})", block.key_of_correlations)
@@ -305,7 +307,7 @@ def _varying_slopes(spec: Spec) -> Iterator[Problem]:
             key.replace(f"({group.prefix}", "(", 1) if group.category else key for key in keys
         ]
         chosen = [{*pair} & {*spec.priors} for pair in zip(keys, shared, strict=True)]  # type: ignore[misc]
-        if rows is None or all(chosen):
+        if all(chosen):
             continue
         label = keys[1] if chosen[0] else keys[0]
         mean = np.average(member.values, axis=0, weights=rows.counts)

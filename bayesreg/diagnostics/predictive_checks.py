@@ -38,7 +38,7 @@ def _apply_function(name: str, function: Callable[..., Any], replicates: Replica
 
 def _chosen_statistics(statistics: Any, response: Response) -> tuple[dict[str, Statistic], bool]:
     """The statistics that the user's option asks for, by label; and whether all are built in."""
-    statistics = response.default_ppc_statistics() if statistics is None else statistics
+    statistics = response.family.statistics if statistics is None else statistics
     if isinstance(statistics, str) or not hasattr(statistics, "__iter__"):
         statistics = [statistics]
     pairs = (

@@ -17,9 +17,10 @@ from bayesreg.base.threads import single_threaded
 from bayesreg.data.rows import BLOCK_CELLS, Rows
 from bayesreg.inference import check_seed, exact
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model.families import fisher
 from bayesreg.model.families.base import ETA, Values
 from bayesreg.model.spec import Spec
-from bayesreg.posterior import penalised_fit
+from bayesreg.numerics.thinning import thinned
 from bayesreg.posterior.penalised_fit import PenalisedFit
 from bayesreg.posterior.prediction import normal_scores, predictive_of
 from bayesreg.posterior.prediction.closed_form import ClosedForm
@@ -73,7 +74,7 @@ def _loo_of_influential_rows(
     family's auxiliary parameters, so the worst few are left out of a penalised fit altogether.
     """
     model = PenalisedFit.of(posterior, rows, priors=True).maximised()
-    predictor = Predictor(posterior.spec, penalised_fit.thinned(posterior.flat, 1000))
+    predictor = Predictor(posterior.spec, thinned(posterior.flat, 1000))
     family, count = predictor.family, len(predictor.theta)
     # A weighted grid reaches further into the tails than draws would.
     normal = np.random.default_rng(0).permutation(np.linspace(-8, 8, count))
@@ -96,7 +97,7 @@ def _loo_of_influential_rows(
         block, inside = rows.take(at[k]), variance(model, at[k])
         outside = inside / np.maximum(1 - inside * model.unit_weights[at[k]], 1e-9)
         values = predictor.values(block)
-        gradient = penalised_fit.scores(family, block.response[:, None], values).mean(axis=1)
+        gradient = fisher.scores(family, block.response[:, None], values).mean(axis=1)
         # The mode's score has no Monte Carlo error, which a high leverage would magnify.
         gradient = np.where(outside > 10 * inside, (model.scores / rows.counts)[at[k]], gradient)
         z[k] = residuals(k, values[ETA].mean(axis=1) - outside * gradient, outside, values)
@@ -106,8 +107,7 @@ def _loo_of_influential_rows(
         fewer = replace(rows, weights=rows.counts - (np.arange(len(rows)) == at[k]))
         rest = replace(model, rows=fewer).settled()
         scaled = predictor.values(rows.take(at[k]))
-        known = {name: scaled[name] for name in rows.known}
-        scaled = known | rest.carried(scaled, model.auxiliary)
+        scaled = {**scaled, **rest.carried(scaled, model.auxiliary)}
         z[k] = residuals(k, rest.eta[at[k]], variance(rest, at[k]), scaled)
     return z
 

@@ -7,8 +7,6 @@ Buerkner and Vehtari, 2024).
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 import pandas as pd
 
@@ -26,11 +24,11 @@ CONFLICT, STRONG, FINE = "prior-data conflict", "strong prior, weak likelihood",
 def _sensitivity_to_power(draws: np.ndarray, component: np.ndarray) -> np.ndarray:
     """Each parameter's sensitivity to a power of one density, as ArviZ measures it.
 
-    ``draws`` is (parameter, chain, draw), and ``component`` the log density as (chain, draw).
+    ``draws`` is (parameter, chain, draw), and ``component`` the log density of each draw.
     """
     if np.ptp(component) < 1e-9:
         return np.zeros(len(draws))  # No power changes a flat prior.
-    arrays, centred = convergence.arrays(), component - component.mean()
+    arrays, centred = convergence.arrays(), (component - component.mean()).reshape(draws.shape[1:])
     weights = []
     for power in _POWERS:
         log_weights = arrays.power_scale_lw(centred, alpha=power, axis=(0, 1))
@@ -62,14 +60,14 @@ def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
     prior = np.hstack([*stated]).sum(axis=1)
     shown = layout.overall
     # A correlation at a far-off x = 0 is pressed against -1, where any reweighting looks large.
-    at_means = functools.reduce(
-        lambda theta, block: block.as_stated(theta), spec.group_priors, flat
-    )
+    at_means = flat
+    for block in spec.group_priors:
+        at_means = block.as_stated(at_means)
     draws = at_means[:, shown].T.reshape(len(shown), *posterior.shape)
     table = pd.DataFrame(
         {
-            "prior": _sensitivity_to_power(draws, prior.reshape(posterior.shape)),
-            "likelihood": _sensitivity_to_power(draws, total.reshape(posterior.shape)),
+            "prior": _sensitivity_to_power(draws, prior),
+            "likelihood": _sensitivity_to_power(draws, total),
         },
         index=pd.Index([layout.labels[index] for index in shown], name="parameter"),
     )

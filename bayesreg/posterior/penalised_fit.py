@@ -10,7 +10,7 @@ where the scales of the group effects and the smooths stay where the posterior h
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.model import families, predictors, responses
 from bayesreg.model.families import fisher, links
 from bayesreg.model.families.base import ETA, BaseFamily, Values
-from bayesreg.model.families.fisher import information, scores
 from bayesreg.numerics import newton
 from bayesreg.numerics.elimination import Elimination, eliminate
 from bayesreg.numerics.orthonormal import orthonormal, whitening
@@ -142,38 +141,33 @@ class PenalisedFit:
         eta, auxiliary = values[ETA][:, 0], {name: values[name] for name in family.parameters}
         linear = predictors.tangent(posterior.spec.layout, rows, posterior.flat.mean(axis=0))
         x, root, residual = _dense_design(posterior, linear, priors)
-        weight = np.sqrt(information(family, values).mean())
-        basis, groups = (
-            orthonormal(np.vstack([weight * x, root])),
-            _group_columns(posterior, linear),
-        )
+        weight = np.sqrt(fisher.information(family, values).mean())
+        basis = orthonormal(np.vstack([weight * x, root]))
+        groups = _group_columns(posterior, linear)
         return cls(family, rows, eta, auxiliary, x @ basis, root @ basis, residual, *groups)
 
-    @staticmethod
-    def events(posterior: Posterior, rows: Rows) -> list[str]:
-        """The parameters that set the chance of one outcome, such as a zero or a level."""
-        family = posterior.spec.family.uncensored
-        return list(family.events_of(_central_values(posterior, rows.take(slice(1)))))
-
     @classmethod
-    def of_event(cls, posterior: Posterior, rows: Rows, parameter: str) -> PenalisedFit:
-        """The logistic regression of the outcome whose chance ``parameter`` sets, on its terms.
+    def of_events(cls, posterior: Posterior, rows: Rows) -> dict[str, PenalisedFit]:
+        """A logistic regression for each parameter that sets the chance of a zero or of a level.
 
-        It starts at the fit's own logits, so all else that they depend on is as an offset.
+        Each is on that parameter's terms. It starts at the fit's own logits, so all else that they
+        depend on is as an offset.
         """
+        events_of = posterior.spec.family.uncensored.events_of
+        if not events_of(_central_values(posterior, rows.take(slice(1)))):
+            return {}
         if LEAST in rows.known:
             posterior, rows = impute_censored(posterior, rows)
-        value, logits = posterior.spec.family.events_of(_central_values(posterior, rows))[parameter]
-        x = np.ones((len(rows), 1))
-        if parameter in rows.parameters:
-            x = np.hstack([x, rows.fixed(parameter).x])
-        eta = np.broadcast_to(logits, x[:, :1].shape)[:, 0].clip(-30, 30)
-        events = Rows.of(rows.index, x, 1.0 * (rows.response == value), rows.weights)
-        family, dense = families.get("bernoulli"), x @ orthonormal(x / 2)
-        nothing = np.zeros((0, dense.shape[1])), np.zeros(0)
-        return cls(
-            family, events, eta, {}, dense, *nothing, *_group_columns(posterior, rows, parameter)
-        )
+        family, fits = families.get("bernoulli"), {}
+        for parameter, (value, logits) in events_of(_central_values(posterior, rows)).items():
+            x = np.ones((len(rows), 1))
+            eta = (x * logits)[:, 0].clip(-30, 30)
+            if parameter in rows.parameters:
+                x = np.hstack([x, rows.fixed(parameter).x])
+            events = Rows.of(rows.index, x, 1.0 * (rows.response == value), rows.weights)
+            dense, groups = x @ orthonormal(x / 2), _group_columns(posterior, rows, parameter)
+            fits[parameter] = cls(family, events, eta, {}, dense, dense[:0], np.zeros(0), *groups)
+        return fits
 
     @cached_property
     def response(self) -> responses.Response:
@@ -189,18 +183,21 @@ class PenalisedFit:
     @cached_property
     def unit_weights(self) -> np.ndarray:
         """The Fisher information about eta in one observation of each row."""
-        return information(self.family, self.values())
+        return fisher.information(self.family, self.values())
 
     @cached_property
     def weights(self) -> np.ndarray:
         """The Fisher information about eta in each row, times its frequency weight."""
         return self.rows.counts * self.unit_weights
 
+    def scores_at(self, values: Values) -> np.ndarray:
+        """The slope in eta of the log density of each row's response, as rows by draws."""
+        return fisher.scores(self.family, self.rows.response[:, None], values)
+
     @cached_property
     def scores(self) -> np.ndarray:
-        """The slope of each row's log-likelihood in eta."""
-        rows = self.rows
-        return rows.counts * scores(self.family, rows.response[:, None], self.values())[:, 0]
+        """The slope of each row's log-likelihood in eta, times its frequency weight."""
+        return self.rows.counts * self.scores_at(self.values())[:, 0]
 
     @cached_property
     def penalty(self) -> float:
@@ -234,10 +231,8 @@ class PenalisedFit:
     @cached_property
     def _factors(self) -> tuple[Elimination, Any]:
         """The effects' elimination, and the Cholesky factor of the coefficients' precision."""
-        system, prior = (
-            eliminate(self.dense, self.grouped, self.weights),
-            self.prior_root.T @ self.prior_root,
-        )
+        system = eliminate(self.dense, self.grouped, self.weights)
+        prior = self.prior_root.T @ self.prior_root
         diagonal = np.diag(system.gram + prior)
         ridge = _RIDGE * (diagonal + diagonal.sum() / max(100 * len(diagonal), 1))
         return system, linalg.cho_factor(system.information + prior + np.diag(ridge))
@@ -253,6 +248,10 @@ class PenalisedFit:
         gradient = self.dense.T @ values + dense - system.cross.T @ effects
         coef = linalg.cho_solve(factor, gradient, check_finite=False)
         return coef, effects - system.absorbed @ coef
+
+    def covariance(self) -> tuple[np.ndarray, Any]:
+        """The covariance of (the coefficients, the effects) with the coefficients."""
+        return self.solve(np.zeros((len(self.eta), 1)), np.eye(self.dense.shape[1]))
 
     def moved(self, step: tuple[Any, Any]) -> np.ndarray:
         """The change of eta from a step of (coefficients, effects)."""
@@ -301,8 +300,11 @@ class PenalisedFit:
         basis = whitening(weighted @ self.dense)
         return self.dense @ (basis @ (basis.T @ (weighted @ columns)))
 
-    def extended(self, columns: np.ndarray) -> PenalisedFit:
-        """The fit at its mode with more ``columns``, whose coefficients are unpenalised."""
+    def extended(self, *blocks: np.ndarray) -> PenalisedFit:
+        """The fit at its mode with these ``blocks`` of columns, if any, left unpenalised."""
+        if not blocks:
+            return self.maximised()
+        columns = np.hstack(blocks)
         columns = columns @ whitening(columns.T @ columns)
         if not len(self.prior_residual):
             columns = columns - self.projected(columns)
@@ -311,28 +313,27 @@ class PenalisedFit:
         root = np.pad(self.prior_root, ((0, 0), (0, columns.shape[1])))
         return replace(self, dense=dense, prior_root=root).maximised()
 
+    def prior_gradients(self, count: int, rng: np.random.Generator) -> tuple[Any, Any]:
+        """``count`` prior draws of the log prior's gradient in (coefficients, effects)."""
+        dense = self.prior_root.T @ rng.standard_normal((len(self.prior_residual), count))
+        return dense, rng.standard_normal((len(self.effects), count))
+
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Rows by ``count`` draws of eta, in opposite pairs, from a normal approximation.
 
         Residuals from a draw are independent under a right model, however much was fitted.
         """
-
-        def normal(size: int) -> np.ndarray:
-            """Standard normal draws, as ``size`` by half of the count."""
-            return rng.standard_normal((size, count // 2))
-
-        of_priors = self.prior_root.T @ normal(len(self.prior_residual)), normal(len(self.effects))
-        noise = self.moved(
-            self.solve(np.sqrt(self.weights)[:, None] * normal(len(self.eta)), *of_priors)
-        )
+        of_priors = self.prior_gradients(count // 2, rng)
+        of_rows = np.sqrt(self.weights)[:, None] * rng.standard_normal((len(self.eta), count // 2))
+        noise = self.moved(self.solve(of_rows, *of_priors))
         if np.isinf(unit := fisher.quadratic_range(self.family, self.values())):
             return self.eta[:, None] + np.hstack([noise, -noise])
         # Where outcomes are separated, or all censored, the approximation is far too wide.
         noise /= np.maximum(np.sqrt((noise**2).mean(axis=1, keepdims=True)) / (1.5 * unit), 1)
-        eta, rows = self.eta[:, None] + np.hstack([noise, -noise]), self.rows
+        eta = self.eta[:, None] + np.hstack([noise, -noise])
         # A skewed likelihood has its mean away from its mode.
-        slopes = scores(self.family, rows.response[:, None], self.values(eta))
-        shift = self.moved(self._towards_mode(rows.counts * slopes.mean(axis=1)))
+        slopes = self.rows.counts * self.scores_at(self.values(eta)).mean(axis=1)
+        shift = self.moved(self._towards_mode(slopes))
         return eta + shift.clip(-unit, unit)[:, None]
 
     def simulated(self, eta: np.ndarray, rng: np.random.Generator) -> Rows:
@@ -348,9 +349,9 @@ class PenalisedFit:
     def settled(self) -> PenalisedFit:
         """The fit at its mode in the family's auxiliary parameters too, by alternating steps."""
         model = self.maximised()
-        for _ in range(5 * bool(self.family.shifts)):
+        for _ in range(5 if self.family.shifts else 0):
             eta = model.draws(2 if len(self.eta) > 2000 else 6, np.random.default_rng(0))
-            shift = model._best_shift(eta)
+            shift = minimum(partial(model._loss, eta), self.family.shifts)[0]
             model = replace(model, auxiliary=model.family.moved(model.auxiliary, shift)).maximised()
             if np.abs(shift).max() < 0.15:
                 break
@@ -368,16 +369,13 @@ class PenalisedFit:
                 moved[name] = links.inverse(link, links.forward(link, draws[name]) + distance)
         return moved
 
-    def _best_shift(self, eta: np.ndarray) -> np.ndarray:
-        """The most likely shifts of the auxiliary parameters, given these draws of eta."""
+    def _loss(self, eta: np.ndarray, shift: np.ndarray) -> float:
+        """Minus the log-likelihood at draws of ``eta``, with the auxiliary parameters shifted.
 
-        def loss(shift: np.ndarray) -> float:
-            """Minus the log-likelihood after these shifts, lightly penalised."""
-            # The penalty stops a parameter, such as nu, whose best value is infinite.
-            values = self.values(eta, self.family.moved(self.auxiliary, shift))
-            return shift @ shift / 4 - self._log_likelihood(values)
-
-        return minimum(loss, self.family.shifts)[0]
+        A light penalty stops a parameter, such as nu, whose best value is infinite.
+        """
+        values = self.values(eta, self.family.moved(self.auxiliary, shift))
+        return shift @ shift / 4 - self._log_likelihood(values)
 
 
 def minimum(loss: Any, size: int) -> tuple[np.ndarray, float]:

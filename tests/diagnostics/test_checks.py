@@ -304,3 +304,10 @@ def test_arrays():
     x, y = data[["x", "z"]].to_numpy(), data.y.to_numpy()
     fit = misfits.fit(br.linear(x[:150], y[:150]))
     assert "arrays as a table" in fit.checks((x[150:], y[150:])).advice["bend: x0"]
+
+
+def test_noise_that_grows_along_a_curve_is_given_a_formula():
+    x, noise = np.linspace(0.02, 1, 200), np.random.default_rng(1).normal(size=200)
+    data = pd.DataFrame({"x": x, "y": 200 * x / (0.1 + x) + 20 * x * noise})
+    fit = misfits.fit(br.nonlinear("y ~ Vm * x / (K + x); Vm ~ 1; K ~ 1", data))
+    assert "Give the noise a formula, as in '; sigma ~ x'." in fit.checks().advice["spread: x"]

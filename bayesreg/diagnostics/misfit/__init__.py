@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,17 +12,13 @@ import pandas as pd
 from bayesreg.base.errors import printable
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.partitions import is_dask
-from bayesreg.data.rows import Rows
 from bayesreg.diagnostics.misfit import (
     bias,
     clustering,
     dependence,
     few_rows,
-    groupings,
-    mean,
     sample,
     shares,
-    variables,
 )
 from bayesreg.diagnostics.misfit.battery import Battery, Outcome
 from bayesreg.diagnostics.misfit.dependence import Dependence
@@ -33,13 +28,15 @@ from bayesreg.diagnostics.misfit.finding import (
     OF_GROUPS,
     OF_MEAN,
     Finding,
+    following,
 )
+from bayesreg.diagnostics.misfit.groupings import Groupings
 from bayesreg.diagnostics.misfit.remedies import Adviser
+from bayesreg.diagnostics.misfit.sample import Sample
 from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.families import BaseFamily
-from bayesreg.model.families.base import Values
 from bayesreg.numerics.thinning import thinned
 from bayesreg.posterior.censoring import simulate_censoring
 from bayesreg.posterior.penalised_fit import PenalisedFit
@@ -63,21 +60,19 @@ def _table(adviser: Adviser) -> pd.DataFrame:
     remedies, kinds = [adviser.remedy(f) for f in failed], list(FALSE_ALARMS)
     passed = [f for f in findings if f.listed and not f.failed]
     passed.sort(key=lambda f: kinds.index(f.kind))
-    pairs = [f for f in passed if f.kind in ("interaction", "slope")]
-    pairs.sort(key=lambda f: f.p_value)
-    if hidden := pairs[_MOST_INTERACTIONS:]:
+    pairs = (f for f in passed if f.kind in ("interaction", "slope"))
+    if hidden := {f.key for f in sorted(pairs, key=lambda f: f.p_value)[_MOST_INTERACTIONS:]}:
         notes = [*notes, f"{len(hidden):,} more interactions passed, and are not listed."]
-    unlisted = set(map(id, hidden))
-    passed = [f for f in passed if id(f) not in unlisted]
+    passed = [f for f in passed if f.key not in hidden]
     shown = failed + passed
     # Labels and words quote the user's names, which may hold characters that drive a terminal.
     labels = [printable(f.label) for f in shown]
     words, advice = [printable(f.words) for f in failed], [printable(str(r)) for r in remedies]
     table = pd.DataFrame(
         {
-            "statistic": np.array([f.statistic for f in shown], dtype=float),
-            "p_value": np.array([f.p_value for f in shown], dtype=float),
-            "ok": np.arange(len(shown)) >= len(failed),
+            "statistic": [f.statistic for f in shown],
+            "p_value": [f.p_value for f in shown],
+            "ok": [not f.failed for f in shown],
             "advice": [*map(" ".join, zip(words, advice, strict=True)), *("" for _ in passed)],
         },
         index=pd.Index(labels, name="check"),
@@ -99,9 +94,10 @@ def _table(adviser: Adviser) -> pd.DataFrame:
     return table
 
 
-def _auxiliary_draws(posterior: Posterior, rows: Rows, draws: int, seed: int) -> Values:
-    """The family's values under a few draws, in which each scalar has evenly spaced quantiles."""
-    spec, layout = posterior.spec, posterior.spec.layout
+def _battery(posterior: Posterior, family: BaseFamily, drawn: Sample) -> Battery:
+    """The checks of a sample, with a few draws in which each scalar has evenly spaced quantiles."""
+    spec, layout, seed = posterior.spec, posterior.spec.layout, drawn.seed
+    draws = 2 * int(np.clip(50_000 // len(drawn.rows), 3, 8))
     even = np.tile((np.arange(draws) + 0.5) / draws, (len(layout.scalars), 1))
     levels = np.random.default_rng([seed, 8]).permuted(even, axis=1)
     theta = np.resize(thinned(posterior.flat, draws), (draws, len(layout.labels)))
@@ -109,57 +105,45 @@ def _auxiliary_draws(posterior: Posterior, rows: Rows, draws: int, seed: int) ->
         theta[:, index] = np.quantile(posterior.flat[:, index], level)
     own = layout.indices("family")
     theta[:, own] = spec.response.check_draws(theta, posterior.flat, own)
-    return Predictor(spec, theta, seed).values(rows)
-
-
-def _with_group_findings(outcome: Outcome, found: Dependence, kinds: Collection[str]) -> Outcome:
-    """Add the group terms that another formula lacks, which may explain misfits of ``kinds``."""
-    own, findings = outcome.dependence, outcome.findings
-    if cause := next((f.label for f in found.findings if f.failed), ""):
-        findings = [replace(f, follows=cause) if f.kind in kinds else f for f in findings]
-    both = Dependence(
-        own.findings + found.findings, own.terms | found.terms, own.notes + found.notes
-    )
-    return replace(outcome, findings=found.findings + findings, dependence=both)
+    values = Predictor(spec, theta, seed).values(drawn.rows)
+    auxiliary = {name: values[name] for name in family.parameters}
+    return Battery(drawn, auxiliary, draws, Groupings(drawn))
 
 
 def _check_each_level(
-    posterior: Posterior, battery: Battery, base: PenalisedFit, refitted: bool
-) -> tuple[Outcome, str]:
-    """Check a categorical model, each level's log odds in turn. Also gives a note of any limits."""
-    rows, outcome = battery.sample.rows, battery.run_without_groups(base, [], refitted)
-    own, corrections, note = shares.categories(posterior, rows, battery.variables)
-    columns = [correction.columns for correction in corrections]
-    names = PenalisedFit.events(posterior, rows)
-    fits = [PenalisedFit.of_event(posterior, rows, name) for name in names]
-    if len(fits) > _MOST_LEVELS:
-        fits = sorted(fits, key=lambda fit: -fit.rows.response.sum())[:_MOST_LEVELS]
+    battery: Battery, base: PenalisedFit, levels: list[PenalisedFit], refitted: bool
+) -> Outcome:
+    """Check a categorical model, by the logistic models of its ``levels`` in turn."""
+    outcome = battery.run_without_groups(base, [], refitted)
+    own, corrections, note = shares.categories(levels, battery.sample.variables)
+    if len(levels) > _MOST_LEVELS:
+        levels = sorted(levels, key=lambda fit: -fit.rows.response.sum())[:_MOST_LEVELS]
         note += f" Clusters and varying slopes were sought in the {_MOST_LEVELS} commonest levels."
-    fits = [fit.extended(np.hstack(columns)) if corrections else fit.maximised() for fit in fits]
-    found = dependence.in_any(fits, battery.groupings, battery.seed)
-    search = mean.Search(own, base, [] if found.terms else corrections, by_level=True)
-    outcome = replace(outcome, findings=own + outcome.findings, search=search)
-    return _with_group_findings(outcome, found, {*OF_MEAN, "serial"}), note.strip()
+    columns = [added.columns for added in corrections.values()]
+    found = dependence.in_any([fit.extended(*columns) for fit in levels], battery.groupings)
+    rest = following(own + outcome.findings, found.findings, {*OF_MEAN, "serial"})
+    return replace(
+        outcome,
+        findings=found.findings + rest,
+        corrections={} if found.terms else corrections,
+        terms=found.terms,
+        notes=found.notes,
+        limits=note.strip(),
+        by_level=True,
+    )
 
 
-def _clustered_zeros(
-    posterior: Posterior, drawn: sample.Sample, predictors: list[Variable], seed: int
-) -> Dependence:
-    """Test for clustering in which rows are zero, beyond all that the predictors could explain."""
-    fit = PenalisedFit.of_event(posterior, drawn.rows, "zero")
-    if fit.spare < FEWEST_SPARE or not np.ptp(fit.rows.response):
-        return Dependence()
-    fixed = (x for x in predictors if x.role in ("fixed", "auxiliary"))
-    columns = [x.columns if x.levels else x.polynomials(3) for x in fixed]
-    fit = fit.extended(np.hstack(columns)) if columns else fit.maximised()
-    candidates = groupings.of(posterior.spec.recipe, drawn, predictors, "zero")
-    return dependence.search(fit, candidates, seed, parameter="zero")
+def _clustered_zeros(fit: PenalisedFit, drawn: Sample) -> Dependence:
+    """Test the logistic ``fit`` of the zeros for clusters, beyond all that predictors explain."""
+    fixed = (x for x in drawn.variables if x.role in ("fixed", "auxiliary"))
+    fit = fit.extended(*(x.columns if x.levels else x.polynomials(3) for x in fixed))
+    return dependence.search(fit, Groupings(drawn, "zero"))
 
 
-def _unsearched_columns(posterior: Posterior, drawn: sample.Sample, data: Any) -> str:
+def _unsearched_columns(drawn: Sample, data: Any) -> str:
     """Why the columns outside the model could not be searched for clusters, if so."""
     source, start = drawn.source, "Clustering by columns outside the model was not checked"
-    if is_dask(data) or (data is None and posterior.spec.source.out_of_core):
+    if is_dask(data) or (data is None and drawn.spec.source.out_of_core):
         return f"{start}: they are not read from a Dask table. Pass a sample in memory to checks()."
     if source.original is None:
         return f"{start}: a saved fit holds only the model's columns. Pass the table to checks()."
@@ -168,84 +152,61 @@ def _unsearched_columns(posterior: Posterior, drawn: sample.Sample, data: Any) -
     return ""
 
 
-def _check_rows(
-    posterior: Posterior, family: BaseFamily, drawn: sample.Sample, order: Any, seed: int
-) -> Adviser:
-    """Run the checks on rows that follow ``family``: the model's own, or its positive part."""
-    spec, rows, notes = posterior.spec, drawn.rows, []
-    start = PenalisedFit.of(posterior, rows, priors=False, family=family)
-    first, enough = bias.check(posterior, start, drawn.held_out, seed), start.spare >= FEWEST_SPARE
-    base = start.settled() if enough else start
-    draws = 2 * int(np.clip(50_000 // len(rows), 3, 8))
-    values = _auxiliary_draws(posterior, rows, draws, seed)
-    auxiliary = {name: values[name] for name in family.parameters}
-    predictors = variables.of(spec, drawn.frame)
-    candidates = groupings.of(spec.recipe, drawn, predictors)
-    tabulated = groupings.tabulated(spec.recipe, drawn)
-    battery = Battery(drawn, predictors, auxiliary, draws, seed, candidates, tabulated)
+@single_threaded
+def examine(posterior: Posterior, data: Any, order: Any, seed: int) -> Adviser:
+    """Run every check on the training rows or on ``data``, and give the findings and remedies."""
+    spec, family = posterior.spec, posterior.spec.family
+    drawn, notes = sample.draw(spec, data, order, check_seed(seed))
+    events = PenalisedFit.of_events(posterior, drawn.rows)
 
-    def check_one_predictor() -> tuple[Outcome, str]:
-        """Check a model with one linear predictor. Also gives a note of any limits."""
-        suspects, note = mean.suspects(base, predictors)
-        return battery.run(base, suspects, first.failed), note
+    # A share of zeros is checked apart. The rest of a hurdle is then a model of the positive rows.
+    zeros, lacking, of_zeros = list[Finding](), dict[Variable, bool](), Dependence([], {}, [])
+    logistic = events.get("zero")
+    if logistic and logistic.spare >= FEWEST_SPARE and np.ptp(logistic.rows.response):
+        zeros, lacking = shares.zeros(logistic, drawn.variables)
+    else:
+        logistic = None
+    part = simulate_censoring.positive_family(family, drawn.rows)
+    if part and (positive := drawn.rows.response > 0).any():
+        if logistic:
+            of_zeros = _clustered_zeros(logistic, drawn)
+        drawn, family = drawn.where(positive), part
 
-    if enough:
-        each_level = partial(_check_each_level, posterior, battery, base, first.failed)
-        outcome, note = spec.response.check_predictors(check_one_predictor, each_level)
-        if drawn.why_unordered and order is None:
+    base = PenalisedFit.of(posterior, drawn.rows, priors=False, family=family)
+    first, battery = bias.check(posterior, base, drawn), _battery(posterior, family, drawn)
+    if enough := base.spare >= FEWEST_SPARE:
+        base = base.settled()
+        outcome = spec.response.check_predictors(
+            partial(battery.run, base, first.failed),
+            partial(_check_each_level, battery, base, list(events.values()), first.failed),
+        )
+        if drawn.why_unordered:
             notes.append(f"{drawn.why_unordered}; pass order= to check for serial correlation.")
     else:
-        outcome, note = battery.run(base, [], first.failed), few_rows.note(base)
-    findings = [first, *outcome.findings]
-    if new := [c.parameter for c in rows.groups if c.new and c.parameter in spec.recipe.auxiliary]:
+        outcome = battery.run(base, first.failed)
+    findings, groups = [first, *outcome.findings], drawn.rows.groups
+    if new := [c.parameter for c in groups if c.new and c.parameter in spec.recipe.auxiliary]:
         findings = [f for f in findings if f.kind in {"bias", *OF_MEAN, *OF_GROUPS}]
         notes.append(
             f"The noise is not checked, since {new[0]} is unknown at levels new to the fit."
         )
-    notes += [note, *candidates.notes]
-    named = order if isinstance(order, str) else None
-    return Adviser(spec, battery, base, outcome, findings, notes, {}, named)
+    notes += [outcome.limits, *battery.groupings.notes]
 
-
-@single_threaded
-def examine(posterior: Posterior, data: Any, order: Any, seed: int) -> Adviser:
-    """Run every check on the training rows or on ``data``, and give the findings and remedies."""
-    spec, seed = posterior.spec, check_seed(seed)
-    drawn = sample.draw(spec, data, order, np.random.default_rng([seed, 6]))
-    if (survey := spec.recipe.survey) and survey.columns:
-        why = f"Rows of one {'cluster' if survey.clusters else 'stratum'} may be alike"
-        drawn = replace(drawn, why_unordered=why)
-    if (
-        order is None
-        and not drawn.why_unordered
-        and simulate_censoring.sorted_by_status(drawn.rows)
-    ):
-        drawn = replace(drawn, why_unordered="The rows are sorted by censoring")
-    zeros, lacking, of_zeros = list[Finding](), dict[Variable, bool](), Dependence()
-    if has_zeros := "zero" in PenalisedFit.events(posterior, drawn.rows):
-        predictors = variables.of(spec, drawn.frame)
-        zeros, lacking = shares.zeros(posterior, drawn.rows, predictors)
-    family, part = spec.family, simulate_censoring.positive_family(spec.family, drawn.rows)
-    if part and (positive := drawn.rows.response > 0).any():
-        of_zeros = _clustered_zeros(posterior, drawn, predictors, seed)
-        drawn, family = drawn.where(positive), part
-    adviser = _check_rows(posterior, family, drawn, order, seed)
-    findings, notes = adviser.findings, [drawn.note, *adviser.untested]
     # Clusters in the counts show in their zeros too, so those are added first.
-    if has_zeros and not part and not adviser.outcome.dependence.terms:
-        of_zeros = _clustered_zeros(posterior, drawn, predictors, seed)
+    if logistic and not part and not outcome.terms:
+        of_zeros = _clustered_zeros(logistic, drawn)
     if lacking and not part:
         zeros, findings = shares.blame(zeros, findings)
     findings = zeros + of_zeros.findings + findings
-    outcome = _with_group_findings(adviser.outcome, of_zeros, ())
-    if (effect := clustering.design_effect(spec, drawn, adviser.base)) > 1:
+    outcome = replace(outcome, terms=outcome.terms | of_zeros.terms)
+
+    if (effect := clustering.design_effect(drawn, base)) > 1:
         findings = clustering.discounted(findings, effect)
         notes.append(f"The p-values allow for the clusters, by a design effect of {effect:.1f}.")
-    notes += outcome.dependence.notes
-    if adviser.base.spare >= FEWEST_SPARE:
-        notes.append(_unsearched_columns(posterior, drawn, data))
-    notes = list(filter(None, notes))
-    return replace(adviser, outcome=outcome, findings=findings, untested=notes, zeros=lacking)
+    notes += outcome.notes + of_zeros.notes
+    if enough:
+        notes.append(_unsearched_columns(drawn, data))
+    return Adviser(spec, drawn, battery, base, outcome, findings, [*filter(None, notes)], lacking)
 
 
 @single_threaded

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ from bayesreg.numerics.orthonormal import whitening
 _GROWTH = (2, 4)
 # No check builds more columns than this, or more cells.
 _MOST_COLUMNS, _MOST_CELLS = 2 * limits.SMOOTH_COLUMNS, 20_000_000
+
+
+class Addition(NamedTuple):
+    """``columns`` to add to a model, and for a curve the formula ``term`` that gives them."""
+
+    columns: np.ndarray
+    term: Special | str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,14 +84,15 @@ class LargerSmooth:
             basis = basis / np.linalg.norm(basis, axis=0)
             basis = basis @ whitening(basis.T @ basis)
             rest = basis - own @ (own.T @ basis)
-            values, turn = np.linalg.eigh(rest.T @ rest)
-            if (new := values > 0.5).any():
-                yield 1 / len(self._larger_bases), self._times_by(rest @ turn[:, new])
+            new = rest @ whitening(rest.T @ rest, 0.5, relative=False)
+            if new.size:
+                yield 1 / len(self._larger_bases), self._times_by(new)
 
-    def curves(self) -> Iterator[tuple[np.ndarray, Special | str]]:
+    def curves(self) -> Iterator[Addition]:
         """The columns and the formula term of each larger smooth, the simplest first."""
         for k, basis in self._larger_bases.items():
-            yield self._times_by(basis / basis.std(axis=0)), self.term.call.with_options(k=k)
+            columns = self._times_by(basis / basis.std(axis=0))
+            yield Addition(columns, self.term.call.with_options(k=k))
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,10 +112,10 @@ class FreeLevels:
         """The columns that let each level move freely, with all of the false alarms."""
         yield 1.0, self.term.encode(self.evaluate, 0).values
 
-    def curves(self) -> Iterator[tuple[np.ndarray, Special | str]]:
+    def curves(self) -> Iterator[Addition]:
         """Those columns, and the factor that would replace the monotone term."""
         code = spelling(self.term.source)
-        yield next(self.bases())[1], code if code.startswith("C(") else f"C({code})"
+        yield Addition(next(self.bases())[1], code if code.startswith("C(") else f"C({code})")
 
 
 type Basis = LargerSmooth | FreeLevels

@@ -30,7 +30,6 @@ from bayesreg.diagnostics.misfit.groupings import Grouping, Groupings
 from bayesreg.diagnostics.misfit.noise import Noise
 from bayesreg.diagnostics.misfit.noise_checks import NOISE_CHECKS
 from bayesreg.diagnostics.misfit.sample import Sample
-from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.model.families.base import typical
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
@@ -39,21 +38,37 @@ from bayesreg.posterior.penalised_fit import PenalisedFit
 class Outcome:
     """The findings of one run of the checks, the likeliest cause first, and what remedies need.
 
-    ``score`` is the penalised fit of the corrected mean, without any group term that it lacks.
+    Attributes
+    ----------
+    corrections, terms : dict
+        The curves and interactions that the mean lacks, and the missing group terms with their sds.
+    noise : Noise
+        Draws of the model, refitted with those.
+    score : float
+        The penalised fit of the corrected mean, without any group term that it lacks.
+    notes : list of str
+        What the search for group terms took for something else.
+    limits : str
+        What was left out for want of time or of rows.
+    by_level : bool
+        Whether the mean was searched in each level's log odds, which leaves the model as it was.
     """
 
     findings: list[Finding]
-    search: mean.Search
+    corrections: mean.Corrections
     noise: Noise
-    scales: spread.Scales
-    serial: serial.Serial | None
     score: float
-    dependence: Dependence = field(default_factory=Dependence)
+    scales: spread.Scales
+    serial: serial.Serial | None = None
+    terms: dict[Grouping, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    limits: str = ""
+    by_level: bool = False
 
-    def rewritten(self, draft: Draft, corrections: list[mean.Correction] | None = None) -> Draft:
-        """``draft`` with the missing group terms, and with these or the search's corrections."""
-        draft = mean.rewritten(draft, corrections or self.search.corrections)
-        for term in self.dependence.terms:
+    def rewritten(self, draft: Draft, corrections: mean.Corrections | None = None) -> Draft:
+        """``draft`` with the missing group terms, and with these or its own corrections."""
+        draft = mean.rewritten(draft, corrections or self.corrections)
+        for term in self.terms:
             draft = term.added_to(draft)
         return draft
 
@@ -71,19 +86,9 @@ class Battery:
     """
 
     sample: Sample
-    variables: list[Variable]
     auxiliary: dict[str, np.ndarray]
     draws: int
-    seed: int
     groupings: Groupings
-    tabulated: bool
-
-    def _noise_draws(self, model: PenalisedFit, refitted: bool) -> Noise:
-        """Draws of a model's parameters, for residuals; moved to its mode if it was refitted."""
-        rng, auxiliary = np.random.default_rng([self.seed, 7]), self.auxiliary
-        if refitted:
-            auxiliary = model.carried(auxiliary, typical(auxiliary))
-        return Noise(model, model.draws(self.draws, rng), auxiliary, self.sample.held_out, rng)
 
     def _check_mean_then_noise(
         self,
@@ -93,18 +98,25 @@ class Battery:
         inflation: Inflation | None,
     ) -> Outcome:
         """Correct the mean, then check the corrected model's noise and serial correlation."""
-        search = mean.search(base, suspects, inflation)
-        model, response = search.model, base.response
-        noise = self._noise_draws(model, refitted or bool(search.corrections))
-        score = model.value + model.spare
+        findings, corrections = mean.search(base, suspects, inflation)
+        model, sample, auxiliary = (
+            mean.refitted_with(base, corrections),
+            self.sample,
+            self.auxiliary,
+        )
+        if refitted or corrections:  # The posterior's draws are moved to this model's mode.
+            auxiliary = model.carried(auxiliary, typical(auxiliary))
+        rng, score = np.random.default_rng([sample.seed, 7]), model.value + model.spare
+        noise = Noise(model, model.draws(self.draws, rng), auxiliary, sample.held_out, rng)
         if model.spare < FEWEST_SPARE:
-            return Outcome(search.findings + few_rows.check(model), search, noise, [], None, score)
-        fitted = model.eta - model.grouped @ model.effects
-        along = self.variables + variables.fitted(fitted, self.variables)
-        findings, scales, z = NOISE_CHECKS[response.recording.noise_checks(response)](noise, along)
-        lagged = serial.check(z, self.sample, self.variables, self.tabulated, noise.rng)
-        findings = search.findings + findings + ([lagged.finding] if lagged else [])
-        return Outcome(findings, search, noise, scales, lagged, score)
+            return Outcome(findings + few_rows.check(model), corrections, noise, score, [])
+        fitted, response = model.eta - model.grouped @ model.effects, base.response
+        along = sample.variables + variables.fitted(fitted, sample.variables)
+        of_noise, scales, z = NOISE_CHECKS[response.recording.noise_checks(response)](noise, along)
+        findings += of_noise
+        if lagged := serial.check(z, sample, rng):
+            findings.append(lagged.finding)
+        return Outcome(findings, corrections, noise, score, scales, lagged)
 
     def run_without_groups(
         self, base: PenalisedFit, suspects: list[mean.Suspect], refitted: bool
@@ -117,13 +129,13 @@ class Battery:
         lagged = outcome.serial
         if not (lagged and lagged.finding.failed and lagged.finding.statistic > 0):
             return outcome
-        if outcome.search.corrections:  # Correlated noise wanders, which looks like a bend.
+        if outcome.corrections:  # Correlated noise wanders, which looks like a bend.
             outcome = self._check_mean_then_noise(base, suspects, refitted, lagged.inflation)
         order = sorted(outcome.findings, key=lambda f: f.kind not in {*OF_MEAN, "serial"})
         return replace(outcome, findings=order)
 
     def _missing_group_terms(
-        self, base: PenalisedFit, plain: Outcome, corrections: list[mean.Correction]
+        self, base: PenalisedFit, plain: Outcome, corrections: mean.Corrections
     ) -> Dependence:
         """Search for the group terms that ``base`` lacks once its mean has these ``corrections``.
 
@@ -135,13 +147,10 @@ class Battery:
             stretches = plain.serial and plain.serial.explains(grouping.component.level)
             return "serial" if stretches else ""
 
-        model = (
-            plain.search.model
-            if corrections is plain.search.corrections
-            else mean.refitted_with(base, corrections)
-        )
-        found = dependence.search(model, self.groupings, self.seed, excused=excused)
-        if found.terms or not corrections or corrections is not plain.search.corrections:
+        own = corrections is plain.corrections
+        model = plain.noise.model if own else mean.refitted_with(base, corrections)
+        found = dependence.search(model, self.groupings, excused=excused)
+        if found.terms or not corrections or not own:
             return found
         # A curve along a property of the clusters passes through their effects, and hides them.
         width = model.dense.shape[1] - base.dense.shape[1]
@@ -149,20 +158,21 @@ class Battery:
 
         def hidden(grouping: Grouping) -> bool:
             """Whether the corrections of the mean may have absorbed these groups' effects."""
-            if any(x.role == "fixed" and x.name in grouping.by for x in self.variables):
+            if any(x.name in grouping.by for x in self.sample.fixed):
                 return False
             mimicked = 2 * width > grouping.component.level.max()
             return mimicked or left.get(grouping.about, 1.0) < 0.05
 
-        bare = dependence.search(base, self.groupings, self.seed, only=hidden, excused=excused)
+        bare = dependence.search(base, self.groupings, only=hidden, excused=excused)
         return bare if bare.terms else found
 
-    def run(self, base: PenalisedFit, suspects: list[mean.Suspect], refitted: bool) -> Outcome:
+    def run(self, base: PenalisedFit, refitted: bool) -> Outcome:
         """Run every check on a model at its mode; if ``refitted``, not with the fit's draws."""
-        plain = self.run_without_groups(base, suspects, refitted)
         if base.spare < FEWEST_SPARE:
-            return plain
-        found = self._missing_group_terms(base, plain, plain.search.corrections)
+            return replace(self.run_without_groups(base, [], refitted), limits=few_rows.note(base))
+        suspects, limits = mean.suspects(base, self.sample.variables)
+        plain = self.run_without_groups(base, suspects, refitted)
+        found = self._missing_group_terms(base, plain, plain.corrections)
 
         def beside(found: Dependence) -> Outcome:
             """The checks of the model with the group terms that were ``found``, if any were."""
@@ -171,11 +181,16 @@ class Battery:
             return self.run_without_groups(dependence.with_terms(base, found.terms), suspects, True)
 
         outcome = beside(found)
-        if found.terms and plain.search.corrections:
+        if found.terms and plain.corrections:
             # Only the corrections that hold up beside the group terms may explain those away.
-            found = self._missing_group_terms(base, plain, outcome.search.corrections)
+            found = self._missing_group_terms(base, plain, outcome.corrections)
             outcome = beside(found)
-        means = [f for f in outcome.findings if f.kind in OF_MEAN]
-        rest = [f for f in outcome.findings if f.kind not in OF_MEAN]
-        findings = [*means, *found.findings, *rest]
-        return replace(outcome, findings=findings, score=plain.score, dependence=found)
+        findings = sorted(found.findings + outcome.findings, key=lambda f: f.kind not in OF_MEAN)
+        return replace(
+            outcome,
+            findings=findings,
+            score=plain.score,
+            terms=found.terms,
+            notes=found.notes,
+            limits=limits,
+        )

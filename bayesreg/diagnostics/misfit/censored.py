@@ -17,17 +17,22 @@ from scipy import special
 from bayesreg.diagnostics.misfit import counts, shape, spread
 from bayesreg.diagnostics.misfit.finding import Finding
 from bayesreg.diagnostics.misfit.noise import Noise, standardised
-from bayesreg.diagnostics.misfit.score_tests import SKEW, TAILS, WIDTH, ZEROS, Direction, ScoreTests
+from bayesreg.diagnostics.misfit.score_tests import (
+    SKEW,
+    TAILS,
+    WIDTH,
+    ZEROS,
+    Direction,
+    ScoreTests,
+    columns_of,
+)
 from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.model.families.base import ETA, typical
-from bayesreg.posterior.penalised_fit import PenalisedFit
 
 _FEWEST_ROWS, _MOST_LEVELS, _MOST_VARIABLES, _MOST_STEPS = 20, 60, 200, 4
 # Heavy tails and a spread along the fitted mean imitate the most, so they need more to lead.
 _HANDICAP = 0.7
 _PROMISING = 0.2
-
-type Scores = dict[str, np.ndarray]
 
 
 class _Tested(NamedTuple):
@@ -39,84 +44,66 @@ class _Tested(NamedTuple):
     scale: np.ndarray | None = None
 
 
-def _columns_of(model: PenalisedFit, parameter: str | None) -> np.ndarray:
-    """A constant, and the columns of an auxiliary parameter's formula, without its group terms."""
-    own = (c for c in model.rows.terms if c.parameter == parameter)
-    dense = (c.values for c in own if c.term is not None and c.level is None)
-    columns = np.column_stack([np.zeros((len(model.eta), 0)), *dense])
-    return np.column_stack([np.ones(len(columns)), columns - columns.mean(axis=0)])
-
-
-def _constant(tests: ScoreTests, score: str) -> Direction:
-    """The departure named ``score``, by the same amount in every row."""
-    return Direction(score, np.ones((len(tests.model.eta), 1)))
-
-
-def _dispersion(
-    tests: ScoreTests, _: list[Direction], observed: Scores, *, estimated: bool = False
-) -> _Tested | None:
+def _dispersion(tests: ScoreTests, *, estimated: bool = False) -> _Tested | None:
     """Test whether the response varies as much as the family says.
 
     If the dispersion is ``estimated``, that asks whether a prior or other rows have misplaced it.
     """
     model, auxiliary = tests.model, tests.noise.auxiliary
     fitted = tests.whitened([Direction(ETA, model.dense)])
-    scores = tests.observed(auxiliary) if estimated else observed
-    test = tests.test(_constant(tests, WIDTH), fitted, scores, confirm=False)
+    scores = tests.observed(auxiliary) if estimated else None
+    test = tests.test(WIDTH, fitted=fitted, observed=scores, confirm=False)
     if test is None:
         return None
     if estimated and test.p_value < _PROMISING:
         # With few events eta moves far with the dispersion, which only a refit can follow.
         loss = model.value - replace(model, auxiliary=typical(auxiliary)).maximised().value
-        test = test._replace(statistic=float(np.clip(2 * loss, 0, test.statistic)))
-    change = 2 * float(test.estimate[0])
-    ratio = 1 + change if change > 0 else float(np.exp(change))
+        test = test._replace(statistic=np.clip(2 * loss, 0, test.statistic))
+    change = 2 * test.estimate[0]
+    ratio = 1 + change if change > 0 else np.exp(change)
     return _Tested(shape.dispersion_finding(ratio, test.p_value), test.statistic)
 
 
-def _zeros(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:
+def _zeros(tests: ScoreTests) -> _Tested | None:
     """Score test of the share of zeros among censored counts; None if it cannot be tested."""
     model = tests.model
-    if (test := tests.test(_constant(tests, ZEROS), fitted, observed)) is None:
+    if (test := tests.test(ZEROS)) is None:
         return None
     expected = np.exp(model.family.log_beyond(np.zeros(()), model.values(), False)).mean()
     seen = expected + test.excess / len(model.eta)
     return _Tested(counts.zeros_finding(seen, expected, test.p_value), test.statistic)
 
 
-def _skew(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:
+def _skew(tests: ScoreTests) -> _Tested | None:
     """Score test of the skewness of censored residuals; None if it cannot be tested."""
-    if (test := tests.test(_constant(tests, SKEW), fitted, observed, robust=True)) is None:
+    if (test := tests.test(SKEW, robust=True)) is None:
         return None
-    return _Tested(shape.skew_finding(6 * float(test.estimate[0]), test.p_value), test.statistic)
+    return _Tested(shape.skew_finding(6 * test.estimate[0], test.p_value), test.statistic)
 
 
-def _tails(tests: ScoreTests, fitted: list[Direction], observed: Scores) -> _Tested | None:
+def _tails(tests: ScoreTests) -> _Tested | None:
     """Score test of the kurtosis of censored residuals; None if it cannot be tested.
 
     The bounded score would overlook a few gross outliers, so the largest residual is tested too.
     """
-    if (test := tests.test(_constant(tests, TAILS), fitted, observed)) is None:
+    if (test := tests.test(TAILS)) is None:
         return None
     z = replace(tests.noise, auxiliary=tests.model.auxiliary).z
-    kurtosis = 24 * float(test.estimate[0])
+    kurtosis = 24 * test.estimate[0]
     outlying = 2 * len(z) * special.ndtr(-np.abs(z).min(axis=1).max())
     if outlying < min(test.p_value, 0.01):
-        kurtosis = max(kurtosis, float((standardised(z) ** 4).mean() - 3))
+        kurtosis = max(kurtosis, (standardised(z) ** 4).mean() - 3)
     p_value = min(2 * test.p_value, 2 * outlying, 1.0)
     evidence = special.chdtri(1, max(p_value, 1e-300))
     return _Tested(shape.tails_finding(tests.noise, z, kurtosis, p_value), _HANDICAP * evidence)
 
 
-def _spread(
-    tests: ScoreTests, fitted: list[Direction], observed: Scores, x: Variable
-) -> _Tested | None:
+def _spread(tests: ScoreTests, fitted: list[Direction], x: Variable) -> _Tested | None:
     """Score test of whether the noise's sd changes along ``x``; None if it cannot be tested."""
     tried = []
     for share, columns in spread.bases(x):
-        direction = Direction(WIDTH, columns)
-        if test := tests.test(direction, fitted, observed, robust=True):
-            tried.append((min(test.p_value / share, 1.0), test, direction))
+        if test := tests.test(WIDTH, columns, fitted, robust=True):
+            tried.append((min(test.p_value / share, 1.0), test, Direction(WIDTH, columns)))
     if not tried:
         return None
     p_value = min(each[0] for each in tried)
@@ -132,17 +119,15 @@ def _spread(
     return _Tested(finding, evidence * (_HANDICAP if x.role == "fitted" else 1), direction, scale)
 
 
-def _spreads(
-    tests: ScoreTests, fitted: list[Direction], observed: Scores, variables: list[Variable]
-) -> dict[Variable, _Tested]:
+def _spreads(tests: ScoreTests, variables: list[Variable]) -> dict[Variable, _Tested]:
     """Test the noise's sd along each variable; allow for the worst, and test the rest again."""
     model, done, among = tests.model, dict[Variable, _Tested](), 0
-    few = (x for x in variables if x.levels is None or x.distinct <= _MOST_LEVELS)
+    few = (x for x in variables if not x.levels or x.distinct <= _MOST_LEVELS)
     wanted = list(few)[-_MOST_VARIABLES:]
-    fitted = [*fitted, Direction(WIDTH, _columns_of(model, model.family.dispersion))]
+    fitted = [*tests.estimated, Direction(WIDTH, columns_of(model, model.family.dispersion))]
     while True:
         known = tests.whitened(fitted)
-        rest = {x: t for x in wanted if x not in done and (t := _spread(tests, known, observed, x))}
+        rest = {x: t for x in wanted if x not in done and (t := _spread(tests, known, x))}
         among = among or len(rest)
         rest = {x: t._replace(finding=replace(t.finding, among=among)) for x, t in rest.items()}
         failed = [x for x, tested in rest.items() if tested.finding.failed]
@@ -153,7 +138,7 @@ def _spreads(
         fitted += filter(None, [rest[worst].direction])
 
 
-_CHECKS: dict[str, Callable[[ScoreTests, list[Direction], Scores], _Tested | None]] = {
+_CHECKS: dict[str, Callable[[ScoreTests], _Tested | None]] = {
     "dispersion": _dispersion,
     "estimated dispersion": partial(_dispersion, estimated=True),
     "zeros": _zeros,
@@ -171,22 +156,13 @@ def check(noise: Noise, variables: list[Variable]) -> tuple[list[Finding], sprea
     if len(model.eta) < _FEWEST_ROWS:
         return [], []
     tests = ScoreTests(noise)
-    fitted = [Direction(ETA, model.dense)]
-    fitted += [Direction(name, _columns_of(model, name)) for name in model.family.parameters]
-    # The means of group effects have followed the noise, which their draws make up for.
-    grouped = {columns.parameter for columns in model.rows.groups}
-    auxiliary = {k: noise.auxiliary[k] if k in grouped else v for k, v in model.auxiliary.items()}
-    observed, known = tests.observed(auxiliary), tests.whitened(fitted)
-    spreads = _spreads(tests, fitted, observed, variables)
-    others = (_CHECKS[name](tests, known, observed) for name in model.response.censored_checks())
+    spreads = _spreads(tests, variables)
+    others = (_CHECKS[name](tests) for name in model.response.censored_checks())
     every = [*spreads.values(), *filter(None, others)]
-    failed = [tested for tested in every if tested.finding.failed]
-    if not failed:
-        return [tested.finding for tested in every], []
+    findings = [tested.finding for tested in every]
+    if not (failed := [tested for tested in every if tested.finding.failed]):
+        return findings, []
     lead = max(failed, key=lambda tested: tested.evidence).finding
-    findings = [
-        t.finding if t.finding.kind == lead.kind else replace(t.finding, follows=lead.label)
-        for t in every
-    ]
+    findings = [f if f.kind == lead.kind else replace(f, follows=lead.label) for f in findings]
     scales = [(x, t.scale) for x, t in spreads.items() if t.finding.failed and t.scale is not None]
     return findings, scales if lead.kind == "spread" else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from bayesreg.data.observation import Observation
@@ -52,7 +53,7 @@ class Change:
         Equal for the same edit, whichever model's checks called for it.
     what : str
         The edit in words, for the user alone.
-    parts : frozenset
+    parts : set
         What it alters. Changes that share a part are rivals, and are not combined.
     apply : callable
         Makes the edit.
@@ -65,42 +66,35 @@ class Change:
 
     key: Hashable
     what: str
-    parts: frozenset[Hashable]
+    parts: set[Hashable]
     apply: Callable[[Plan], Plan]
     beyond: tuple[Hashable, ...] = ()
     findings: tuple[Finding, ...] = ()
 
 
-def of_plan(key: Hashable, what: str, part: Hashable, apply: Callable[[Plan], Plan]) -> Change:
-    """A change that alters one ``part`` of a model."""
-    return Change(key, what, frozenset([part]), apply)
-
-
-def of_formula(key: Hashable, what: str, part: Hashable, edit: Callable[[Draft], Draft]) -> Change:
+def of_formula(
+    key: Hashable, what: str, parts: set[Hashable], edit: Callable[[Draft], Draft]
+) -> Change:
     """A change that makes an ``edit`` of the formula alone."""
-    return of_plan(key, what, part, lambda plan: plan._replace(draft=edit(plan.draft)))
+    return Change(key, what, parts, lambda plan: plan._replace(draft=edit(plan.draft)))
 
 
 def of_family(name: str) -> Change:
     """The change to another family."""
-    return of_plan(name, f"the {name} family", SHAPE, lambda plan: plan.in_family(name))
+    return Change(name, f"the {name} family", {SHAPE}, lambda plan: plan.in_family(name))
 
 
-def of_link(link: str) -> Change:
-    """The change to another link."""
-    return of_plan(link, f"the {link} link", "link", lambda p: p.in_family(p.family.name, link))
-
-
-def of_corrections(corrections: list[mean.Correction], part: Hashable) -> Change:
+def of_corrections(corrections: mean.Corrections) -> Change:
     """The change that adds the curves and interactions of these corrections of the mean."""
     names = {}
-    for suspect, _, curve in corrections:
+    for suspect, (_, curve) in corrections.items():
         if curve:
             names[str(curve)] = "term"
         else:  # In one order, whichever model's checks found it.
             names[":".join(sorted(x.name for x in suspect.parts))] = "interaction"
     what = " and ".join(f"the {kind} {name}" for name, kind in names.items())
-    return of_formula(tuple(names), what, part, lambda draft: mean.rewritten(draft, corrections))
+    edit = partial(mean.rewritten, corrections=corrections)
+    return of_formula(tuple(names), what, {suspect.key for suspect in corrections}, edit)
 
 
 def skew_normal(spec: Spec) -> Change:
@@ -118,25 +112,33 @@ def skew_normal(spec: Spec) -> Change:
         family = Family("skewnormal", dist="SkewNormal", priors=priors)
         return plan._replace(draft=plan.draft.only("sigma"), family=family)
 
-    return of_plan("skew-normal", "skew-normal noise", SHAPE, apply)
+    return Change("skew-normal", "skew-normal noise", {SHAPE}, apply)
 
 
-INTERCEPT = of_formula("intercept", "an intercept", "bias", Draft.plus)
-_HURDLE = of_plan(
-    "hurdle", "a hurdle at zero", "zeros", lambda p: p.in_family(f"hurdle_{p.family.name}")
+INTERCEPT = of_formula("intercept", "an intercept", {"bias"}, Draft.plus)
+_HURDLE = Change(
+    "hurdle", "a hurdle at zero", {"zeros"}, lambda p: p.in_family(f"hurdle_{p.family.name}")
 )
 # These extend whichever family the plan has by then.
 EXTENSIONS = {
-    "wider": of_plan("wider", "overdispersion", "wider", lambda p: p.in_family(p.family.wider)),
-    "inflated": of_plan(
-        "inflated", "extra zeros", "zeros", lambda p: p.in_family(p.family.inflated)
+    "wider": Change(
+        "wider",
+        "overdispersion",
+        {"wider"},
+        lambda p: p.in_family(alternatives.relatives(p.family).wider),
+    ),
+    "inflated": Change(
+        "inflated",
+        "extra zeros",
+        {"zeros"},
+        lambda p: p.in_family(alternatives.relatives(p.family).inflated),
     ),
     "hurdle": _HURDLE,
     "hurdle instead": replace(_HURDLE, beyond=("inflated",)),
-    "truncated": of_plan(
+    "truncated": Change(
         "truncated",
         "truncation, if a zero cannot occur",
-        "zeros",
+        {"zeros"},
         lambda p: p._replace(observation=replace(p.observation, low=1.0)),
     ),
 }

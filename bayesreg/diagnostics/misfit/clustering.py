@@ -9,14 +9,13 @@ import numpy as np
 from bayesreg.data.missing_values import complete_rows
 from bayesreg.diagnostics.misfit.finding import Finding
 from bayesreg.diagnostics.misfit.sample import Sample
-from bayesreg.model import grouped_statistics
-from bayesreg.model.spec import Spec
+from bayesreg.diagnostics.misfit.variance_test import Component
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
 
-def design_effect(spec: Spec, drawn: Sample, model: PenalisedFit) -> float:
+def design_effect(drawn: Sample, model: PenalisedFit) -> float:
     """How many times a survey's clusters raise the variance of a coefficient's score, at most."""
-    survey = spec.recipe.survey
+    survey = drawn.spec.recipe.survey
     if survey is None or survey.clusters not in drawn.table:
         return 1.0
     survey = survey if survey.strata in drawn.table else replace(survey, strata=None)
@@ -24,7 +23,7 @@ def design_effect(spec: Spec, drawn: Sample, model: PenalisedFit) -> float:
     if (cluster := survey.units(labels, model.rows.counts).cluster) is None:
         return 1.0
     terms = model.scores[:, None] * np.column_stack([np.ones(len(cluster)), model.dense])
-    totals = grouped_statistics.group_design(np.ones((len(cluster), 1)), cluster).T @ terms
+    totals = Component(cluster).matrix().T @ terms
     return float(np.max((totals**2).sum(axis=0) / ((terms**2).sum(axis=0) + 1e-300), initial=1.0))
 
 

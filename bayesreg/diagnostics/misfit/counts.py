@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,6 @@ from bayesreg.diagnostics.misfit import shape
 from bayesreg.diagnostics.misfit.finding import Finding
 from bayesreg.diagnostics.misfit.noise import Noise
 from bayesreg.model.families.alternatives import (
-    ShiftedDensity,
     overdispersed_density,
     shifted_density,
 )
@@ -53,21 +53,17 @@ def _dispersion(noise: Noise) -> Finding | None:
     return shape.dispersion_finding(ratio, noise.p_value(normal))
 
 
-def _likelihood_cells(noise: Noise) -> tuple[np.ndarray, Values]:
-    """The responses and the family's values on few enough rows and draws to refit quickly."""
-    count = len(noise.eta)
+def _max_log_likelihood(noise: Noise, zeros: int, density: Callable = shifted_density) -> float:
+    """The log-likelihood of the counts, maximised over the shifts of the family's ``density``.
+
+    ``zeros`` is 1 to fit a share of extra zeros too, and -1 to fit a share of missing ones. It
+    reads few enough rows and draws to be quick.
+    """
+    model, count = noise.model, len(noise.eta)
     rows = slice(None, None, -(-count // _FITTED_CELLS))
     eta = noise.eta[:, : max(1, min(_FITTED_CELLS // count, 4))]
-    values = noise.model.values(eta, typical(noise.auxiliary))
-    return noise.model.rows.response[rows, None], take(values, rows)
-
-
-def _max_log_likelihood(y: np.ndarray, density: ShiftedDensity, zeros: int) -> float:
-    """The log-likelihood of counts, maximised over the shifts of a ``density``.
-
-    ``zeros`` is 1 to fit a share of extra zeros too, and -1 to fit a share of missing ones.
-    """
-    logpdf, size = density
+    y, values = model.rows.response[rows, None], model.values(eta, typical(noise.auxiliary))
+    logpdf, size = density(model.family, take(values, rows))
 
     def loss(shift: np.ndarray) -> float:
         """Minus the log-likelihood, lightly penalised. The last shift is that of the zeros."""
@@ -98,9 +94,9 @@ def _zeros(noise: Noise) -> Finding | None:
     rows = noise.model.rows
     zero = np.zeros((len(rows), 1))
     with np.errstate(all="ignore"):
-        chance = np.exp(noise.model.family.logpdf(zero, noise.values))
-    seen, expected = float((rows.response == 0).sum()), np.nan_to_num(chance).sum(axis=0)
-    variance = np.nan_to_num(chance * (1 - chance)).sum(axis=0)
+        chance = np.nan_to_num(np.exp(noise.model.family.logpdf(zero, noise.values)))
+    seen, expected = (rows.response == 0).sum(), chance.sum(axis=0)
+    variance = (chance * (1 - chance)).sum(axis=0)
     if rows.response.min() < 0 or not expected.any():
         return None
     # This understates the evidence, since the fit has already leant towards the zeros.
@@ -108,10 +104,9 @@ def _zeros(noise: Noise) -> Finding | None:
     finding = zeros_finding(seen / len(rows), expected.mean() / len(rows), p_value)
     if not finding.large:
         return finding
-    (y, values), side = _likelihood_cells(noise), int(np.sign(finding.statistic))
-    own = shifted_density(noise.model.family, values)
-    gain = _max_log_likelihood(y, own, side) - _max_log_likelihood(y, own, 0)
-    return replace(finding, p_value=float(special.chdtrc(1, 2 * max(gain, 0))))
+    side = int(np.sign(finding.statistic))
+    gain = _max_log_likelihood(noise, side) - _max_log_likelihood(noise, 0)
+    return replace(finding, p_value=special.chdtrc(1, 2 * max(gain, 0)))
 
 
 def check(noise: Noise) -> list[Finding]:
@@ -121,12 +116,12 @@ def check(noise: Noise) -> list[Finding]:
     findings = [finding for name in names if (finding := checks[name](noise))]
     if sum(finding.failed for finding in findings) < 2:
         return findings
-    (dispersion, zeros), (y, values) = findings, _likelihood_cells(noise)
-    if dispersion.statistic < 1 or not (wider := overdispersed_density(model.family, values)):
+    dispersion, zeros = findings
+    if dispersion.statistic < 1 or not overdispersed_density(model.family, noise.values):
         return findings
     side = int(np.sign(zeros.statistic))
-    wide, both = _max_log_likelihood(y, wider, 0), _max_log_likelihood(y, wider, side)
-    inflated = _max_log_likelihood(y, shifted_density(model.family, values), side)
+    wide, both = (_max_log_likelihood(noise, each, overdispersed_density) for each in (0, side))
+    inflated = _max_log_likelihood(noise, side)
     # Either is let off only if the other is clearly better and leaves it little to add.
     if wide > inflated + 2 and both < wide + 5:
         return [dispersion, replace(zeros, follows="dispersion")]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -17,7 +18,7 @@ from bayesreg.diagnostics.misfit.finding import (
     worst_of_each,
 )
 from bayesreg.diagnostics.misfit.groupings import FEWEST_LEVELS, Grouping, Groupings, Label
-from bayesreg.diagnostics.misfit.variables import Variable
+from bayesreg.diagnostics.misfit.variables import Variable, indicators
 from bayesreg.diagnostics.misfit.variance_test import Component, Result, VarianceTest
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
@@ -30,27 +31,21 @@ _HANDICAP = {"pairs": 0.9, "others": 0.9}
 _GONE = 0.01
 
 
-@dataclass(frozen=True, eq=False)
-class Dependence:
+class Dependence(NamedTuple):
     """The result of a search for group terms: findings, missing terms with sds, and notes."""
 
-    findings: list[Finding] = field(default_factory=list)
-    terms: dict[Grouping, float] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-
-def _with_term(model: PenalisedFit, component: Component, sd: float) -> PenalisedFit:
-    """Refit the model with one more group term, whose effects have this ``sd``."""
-    columns = sd * component.matrix()
-    grouped = sparse.hstack([sparse.csr_array(model.grouped), columns], format="csr")
-    effects = np.append(model.effects, np.zeros(columns.shape[1]))
-    return replace(model, grouped=grouped, effects=effects).settled()
+    findings: list[Finding]
+    terms: dict[Grouping, float]
+    notes: list[str]
 
 
 def with_terms(model: PenalisedFit, terms: dict[Grouping, float]) -> PenalisedFit:
-    """Refit the model with these group terms, each with its sd."""
+    """Refit the model with these group terms, each with the sd of its effects."""
     for grouping, sd in terms.items():
-        model = _with_term(model, grouping.component, sd)
+        columns = sd * grouping.component.matrix()
+        grouped = sparse.hstack([sparse.csr_array(model.grouped), columns], format="csr")
+        effects = np.append(model.effects, np.zeros(columns.shape[1]))
+        model = replace(model, grouped=grouped, effects=effects).settled()
     return model
 
 
@@ -58,7 +53,7 @@ def _as_predictor(label: Label) -> np.ndarray | None:
     """The columns that a label would have as a predictor, if it can be read as one."""
     known = label.level >= 0
     if label.count < FEWEST_LEVELS:
-        return 1.0 * (label.level[:, None] == np.arange(label.count))
+        return indicators(label.level, range(label.count))
     if label.numbers is None or not np.isfinite(label.numbers[known]).all():
         return None
     x = Variable("", np.where(known, label.numbers, np.median(label.numbers[known])))
@@ -72,17 +67,11 @@ class _Search:
     """
 
     def __init__(
-        self,
-        groupings: Groupings,
-        parameter: str,
-        seed: int,
-        excused: Callable[[Grouping], str],
-        tries: int,
+        self, groupings: Groupings, excused: Callable[[Grouping], str], tries: int
     ) -> None:
-        self.groupings, self.parameter = groupings, parameter
-        self.seed, self.excused = seed, excused
+        self.groupings, self.excused = groupings, excused
         self.terms: dict[Grouping, float] = {}
-        self.measurements: dict[str, None] = {}
+        self.measurements = list[str]()
         self._trending = set[Grouping]()
         pools = {(each.kind, each.pool) for each in groupings.candidates}
         self._pools = Counter(kind for kind, _ in [*pools] * tries)
@@ -93,11 +82,11 @@ class _Search:
         fitted = [
             Component(columns.codes, values - values.mean() * bool(np.ptp(values)))
             for columns in self.groupings.sample.rows.groups
-            if columns.parameter == self.parameter and len(model.effects)
+            if columns.parameter == self.groupings.parameter and len(model.effects)
             for values in columns.values.T
         ]
         fitted += [each.component for each in self.terms]
-        return VarianceTest(model, self.groupings.unit, fitted, self.seed)
+        return VarianceTest(model, self.groupings.unit, fitted, self.groupings.sample.seed)
 
     def finding(self, grouping: Grouping, result: Result) -> Finding:
         """A test's result as a finding, without the size, which `measured` adds."""
@@ -111,7 +100,7 @@ class _Search:
         self, grouping: Grouping, result: Result, test: VarianceTest
     ) -> tuple[Finding, float]:
         """A finding with how many times too narrow the intervals are; and the term's sd."""
-        variance = test.variance(grouping.component)
+        variance = test.variance(grouping.component, result)
         effect = test.design_effect(grouping.component, variance * self.groupings.growth(grouping))
         factor, by = float(np.sqrt(effect)), " and ".join(grouping.by)
         if grouping.varying:
@@ -132,10 +121,15 @@ class _Search:
                 f"no groups, add it as a predictor instead."
             )
         large = factor >= NARROW or share >= _LARGE_SHARE
-        finding = self.finding(grouping, result)
-        return replace(finding, statistic=factor, large=large, words=words, listed=True), float(
-            np.sqrt(variance)
+        finding = replace(
+            self.finding(grouping, result),
+            statistic=factor,
+            large=large,
+            words=words,
+            follows=self.excused(grouping),
+            listed=True,
         )
+        return finding, np.sqrt(variance)
 
     def beyond_predictors(
         self, grouping: Grouping, result: Result, model: PenalisedFit
@@ -162,7 +156,7 @@ class _Search:
         share, df = min(left.total / result.total, 1.0), columns.shape[1]
         chance = special.betainc(max(result.levels - df, 1) / 2, df / 2, share)
         if (chance < 0.2 and left.p_value > _GONE) or (chance < 0.001 and share < 0.2):
-            self.measurements[grouping.by[0]] = None
+            self.measurements.append(grouping.by[0])
             return None
         if chance < _GONE:
             self._trending.add(grouping)
@@ -172,15 +166,14 @@ class _Search:
         """Test each grouping once. The clearest that holds up and matters joins ``terms``."""
         test = self.tester(model)
         results = {each: one for each in wanted if (one := test.test(each.component))}
-        found, chosen = dict[Grouping, Finding](), len(self.terms) >= _MOST_TERMS
-        echoed = set[str]()
+        found, echoed, before = dict[Grouping, Finding](), set[str](), len(self.terms)
         for each in sorted(results, key=lambda g: -results[g].z * _HANDICAP.get(g.pool, 1.0)):
-            result: Result | None = results[each]
             # Any pair with a column that has been accounted for would only echo it.
-            if any(name in self.measurements or name in echoed for name in each.by):
+            if echoed.union(self.measurements).intersection(each.by):
                 continue
             # Once a term is chosen, the others are tested again beside it.
-            confirm = not chosen or len(self.terms) >= _MOST_TERMS
+            confirm = len(self.terms) in (before, _MOST_TERMS)
+            result: Result | None = results[each]
             if result and confirm and self.finding(each, result).significant:
                 result = self.beyond_predictors(each, result, model)
             if result and confirm and self.finding(each, result).significant:
@@ -189,10 +182,9 @@ class _Search:
                 continue
             found[each] = self.finding(each, result)
             if confirm and found[each].significant:
-                finding, sd = self.measured(each, result, test)
-                found[each] = replace(finding, follows=self.excused(each))
-                if found[each].failed and not chosen:
-                    self.terms[each], chosen = sd, True
+                found[each], sd = self.measured(each, result, test)
+                if found[each].failed and len(self.terms) < _MOST_TERMS:
+                    self.terms[each] = sd
                 elif found[each].follows and each.pool == "columns":
                     echoed.update(each.by)
         return found
@@ -201,23 +193,21 @@ class _Search:
 def search(
     model: PenalisedFit,
     groupings: Groupings,
-    seed: int,
     *,
-    parameter: str = MU,
     tries: int = 1,
     only: Callable[[Grouping], bool] = lambda _: True,
     excused: Callable[[Grouping], str] = lambda _: "",
 ) -> Dependence:
-    """Find the group terms that a ``model`` of ``parameter`` lacks, trying all or ``only`` some.
+    """Find the group terms that a ``model`` lacks, trying all the ``groupings`` or ``only`` some.
 
     The false alarms are shared with other models, if this is one of several ``tries``.
     """
     wanted = [each for each in groupings.candidates if only(each)]
     if not wanted:
-        return Dependence()
+        return Dependence([], {}, [])
     if groupings.strata is not None:
         model = model.extended(groupings.strata)
-    run, failed = _Search(groupings, parameter, seed, excused, tries), list[Finding]()
+    run, failed = _Search(groupings, excused, tries), list[Finding]()
     while True:
         found = run.round(model, wanted)
         if len(run.terms) == len(failed):
@@ -225,7 +215,7 @@ def search(
         term = list(run.terms)[-1]
         failed.append(found[term])
         wanted = [each for each in found if each is not term]
-        model = _with_term(model, term.component, run.terms[term])
+        model = with_terms(model, {term: run.terms[term]})
     # Past the limit on terms, the advice has nothing to say of a finding.
     rest = following((found[each] for each in wanted if each in found), failed)
     notes = [
@@ -236,9 +226,9 @@ def search(
     return Dependence(failed + rest, run.terms, notes)
 
 
-def in_any(models: list[PenalisedFit], groupings: Groupings, seed: int) -> Dependence:
+def in_any(models: list[PenalisedFit], groupings: Groupings) -> Dependence:
     """Search each category's model for group terms, and keep each check's worst result."""
-    searches = [search(model, groupings, seed, tries=len(models)) for model in models]
+    searches = [search(model, groupings, tries=len(models)) for model in models]
     worst = worst_of_each(finding for each in searches for finding in each.findings)
     terms = {term: sd for each in searches for term, sd in each.terms.items()}
     notes = dict.fromkeys(note for each in searches for note in each.notes)

@@ -24,30 +24,29 @@ type Inflation = Callable[[np.ndarray], float]
 class Trial(NamedTuple):
     """The result of testing whether some new columns would improve the mean.
 
-    ``gain`` is twice the log-likelihood gained, less twice ``df`` in the same units. ``size`` is
-    the root mean square change in noise sds, and ``on_link`` that of eta. ``moved`` is the most
-    that the change moves any combination of the present slopes, in its sds.
+    ``gain`` is twice the log-likelihood gained, less twice the degrees of freedom in the same
+    units. ``size`` is the root mean square change in noise sds, and ``words`` say how far off that
+    leaves the fit. ``moved`` is the most that the change moves any combination of the present
+    slopes, in its sds.
     """
 
     p_value: float
     gain: float
-    df: int
     size: float
-    on_link: float
     large: bool
+    words: str
     moved: float = 0.0
 
 
-def sized(
-    model: PenalisedFit, p_value: float, gain: float, df: int, size: float, noise: float
-) -> Trial:
+def sized(model: PenalisedFit, p_value: float, gain: float, size: float, noise: float) -> Trial:
     """A `Trial` for a change of eta whose sum of squares, weighted by the information, is ``size``.
 
     ``noise`` is the overdispersion. The change is scaled to noise sds, and judged large or not.
     """
     in_sds, on_link = np.sqrt(size / noise / len(model.eta)), np.sqrt(size / model.weights.sum())
     large = in_sds >= LARGE or model.response.relative_misfit(on_link) >= LARGE_ON_LINK
-    return Trial(float(p_value), gain, df, float(in_sds), float(on_link), bool(large))
+    words = model.response.describe_misfit(in_sds, on_link)
+    return Trial(p_value, gain, in_sds, large, words)
 
 
 def _overdispersion(model: PenalisedFit, explained: float, spare: int) -> float:
@@ -70,7 +69,7 @@ def _slope_shift(model: PenalisedFit, step: np.ndarray, size: float) -> float:
     of an unrelated change of this ``size``.
     """
     count, width = model.dense.shape
-    precision = np.linalg.inv(model.solve(np.zeros((count, 1)), np.eye(width))[0])
+    precision = np.linalg.inv(model.covariance()[0])
     constant = np.linalg.lstsq(model.dense, np.ones(count), rcond=None)[0]
     along = constant @ precision
     length = step @ precision @ step - (along @ step) ** 2 / (along @ constant + 1e-300)
@@ -116,7 +115,7 @@ def trial(
         ratio = max(statistic, 0) / variance
         p_value = special.fdtrc(df, model.response.score_variance_df(spare), ratio / df)
         real = size * max(1 - df * variance / (score_statistic + 1e-300), 0)
-        judged = sized(model, p_value, statistic - 2 * df * noise, df, real, noise)
+        judged = sized(model, p_value, statistic - 2 * df * noise, real, noise)
         return judged._replace(large=judged.large or moved >= MOVED, moved=moved)
 
     if (screened := result(score_statistic)).p_value > _PROMISING or not screened.large:

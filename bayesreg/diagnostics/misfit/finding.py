@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 # The chance that a kind objects to a right model. A kind's checks share it equally.
@@ -86,10 +86,15 @@ class Finding:
         return self.significant and bool(self.large) and not self.follows
 
 
-def following(findings: Iterable[Finding], causes: Iterable[Finding]) -> list[Finding]:
-    """The ``findings``, put down to the first failed one of ``causes`` unless they have a cause."""
+def following(
+    findings: Iterable[Finding], causes: Iterable[Finding], kinds: Container[str] = FALSE_ALARMS
+) -> list[Finding]:
+    """The ``findings``, with those of ``kinds`` put down to the first failed one of ``causes``.
+
+    A finding that has a cause already keeps it.
+    """
     cause = next((finding.label for finding in causes if finding.failed), "")
-    return [replace(finding, follows=finding.follows or cause) for finding in findings]
+    return [replace(f, follows=f.follows or cause) if f.kind in kinds else f for f in findings]
 
 
 def worst_of_each(findings: Iterable[Finding]) -> list[Finding]:

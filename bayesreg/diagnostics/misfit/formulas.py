@@ -42,7 +42,7 @@ class Draft:
     Each of ``groups`` is a group term's terms, its bar and its columns. ``typed`` is the right side
     as the user wrote it, followed by each change. A dot can make it far shorter than the terms.
     ``others`` are the terms that stay as they are written, and ``calls`` are smooths and their
-    like.
+    like. ``link`` is another link that it is advised with, if any.
     """
 
     response: str
@@ -53,14 +53,13 @@ class Draft:
     others: tuple[str, ...] = ()
     auxiliary: tuple[Draft, ...] = ()
     calls: tuple[Special, ...] = ()
+    link: str = ""
 
     @classmethod
     def of(cls, recipe: Recipe, parameter: str = MU) -> Draft:
         """The formula of a fitted model, or that of one of its auxiliary parameters."""
-        design, own = (
-            recipe.designs[parameter],
-            [t for t in recipe.terms if t.parameter == parameter],
-        )
+        design = recipe.designs[parameter]
+        own = [term for term in recipe.terms if term.parameter == parameter]
         groups = tuple(
             (terms_of(g.design), g.bar, ":".join(map(spelt, g.by)))
             for g in recipe.groups
@@ -154,7 +153,7 @@ class Draft:
         straight = self._with_terms(tuple(term for term in self.terms if term != (variable.code,)))
         if variable.distinct < FEWEST_VALUES:
             return straight.plus(f"C({variable.code})")
-        return straight.curved(variable, variable.spline(4)[1])
+        return straight.curved(variable, variable.spline(4).term)
 
     def _smoothed(self, old: set[str], call: Special) -> Draft:
         """The formula with the smooth ``call`` in place of the factors ``old``.
@@ -190,9 +189,9 @@ class Draft:
         )
         return self._with_terms(tuple(dict.fromkeys((*terms, (curve,)))))
 
-    def grouped(self, by: str | tuple[str, ...], added: Terms = ((),)) -> Draft:
-        """The formula with the term ``(added | by)``, merged with any for the same groups."""
-        by = ":".join(map(spelt, (by,) if isinstance(by, str) else by))
+    def grouped(self, *names: str, added: Terms = ((),)) -> Draft:
+        """The formula with the term ``(added | names)``, merged with any for the same groups."""
+        by = ":".join(map(spelt, names))
         for k, (terms, bar, columns) in enumerate(self.groups):
             if columns == by:
                 new = (term for term in added if set(term) not in map(set, terms))

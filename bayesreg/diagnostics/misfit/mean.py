@@ -5,16 +5,17 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesreg.base import threads
 from bayesreg.data.formulas.algebra import Source
-from bayesreg.data.formulas.specials import Special, spelling
+from bayesreg.data.formulas.specials import spelling
 from bayesreg.diagnostics.misfit import directions, variables
-from bayesreg.diagnostics.misfit.bases import Basis
+from bayesreg.diagnostics.misfit.bases import Addition, Basis
 from bayesreg.diagnostics.misfit.directions import Inflation, Trial
 from bayesreg.diagnostics.misfit.finding import MOVED, Finding
 from bayesreg.diagnostics.misfit.formulas import Draft
@@ -25,11 +26,10 @@ _SPLINES = (4, 6, 9, 14, 19, 29)
 _MOST_CORRECTIONS, MOST_COLUMNS, _FEW_VALUES = 8, 60, 6
 # Threads would only wait for each other on a smaller design, or on the group effects' solver.
 _THREADED_CELLS = 200_000
-_NOTHING = Trial(1.0, 0.0, 0, 0.0, 0.0, False)
+_NOTHING = Trial(1.0, 0.0, 0.0, False, "")
 
 
-@dataclass(frozen=True, eq=False)
-class Suspect:
+class Suspect(NamedTuple):
     """A misfit of the mean to test: a curve in one variable, or the interaction of two.
 
     With a ``basis``, it is a curve that a smooth or monotone term cannot follow.
@@ -81,16 +81,6 @@ class Suspect:
         if x.distinct > 5:
             yield 0.15, x.polynomials(max(10, x.width + 4))
 
-    def _centred(self) -> tuple[float, np.ndarray] | None:
-        """Its share of the false alarms, and its square or product of centred columns, if any.
-
-        Being centred, those leave the average effects alone.
-        """
-        if self.vague or self.basis:
-            return None
-        centred = [part.columns - part.columns.mean(axis=0) for part in self.parts]
-        return next(self.bases())[0], _products(centred[0], centred[-1])
-
     def test(self, model: PenalisedFit, inflation: Inflation | None) -> Trial | None:
         """Test each set of its columns; give the best, with a p-value that pays for the choice."""
         tried = []
@@ -101,12 +91,36 @@ class Suspect:
         if not tried:
             return None
         clear = [t for t in tried if t.p_value < 1e-3 and t.large]
-        if not clear and min(t.p_value for t in tried) < 1e-2 and (slight := self._centred()):
-            trial = directions.trial(model, slight[1], inflation, centred=True)
+        hinted = not clear and min(t.p_value for t in tried) < 1e-2
+        if hinted and not (self.vague or self.basis):
+            # A square or a product of centred columns leaves the average effects alone.
+            centred = [part.columns - part.columns.mean(axis=0) for part in self.parts]
+            columns = _products(centred[0], centred[-1])
+            trial = directions.trial(model, columns, inflation, centred=True)
             if trial and trial.large:
-                return trial._replace(p_value=min(trial.p_value / slight[0], 1.0))
+                return trial._replace(p_value=min(trial.p_value / next(self.bases())[0], 1.0))
         best = min(clear or tried, key=lambda t: t.p_value)
         return max(clear or [best], key=lambda t: t.gain)._replace(p_value=best.p_value)
+
+    def finding(self, trial: Trial, among: int) -> Finding:
+        """The finding, with its sentence, from its test as one ``among`` so many."""
+        name = self.parts[0].name
+        if self.kind == "interaction":
+            words = f"The effect of {name} depends on {self.parts[1].name}"
+        elif self.basis:
+            words = self.basis.words
+        elif self.vague:
+            words = "The predictors do not add up on this scale"
+        else:
+            words = f"The response bends along {name} in a way that the model does not"
+        words += f": {trial.words}."
+        if trial.moved >= MOVED:
+            words += f" That moves the estimates by up to {trial.moved:.1f} of their sds."
+        return Finding(*self.key, trial.size, trial.p_value, trial.large, words, among)
+
+
+# What removes each misfit of the mean, the strongest misfit first.
+type Corrections = dict[Suspect, Addition]
 
 
 def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -114,32 +128,12 @@ def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (a[:, :, None] * b[:, None, :]).reshape(len(a), -1)
 
 
-class Correction(NamedTuple):
-    """The columns that remove a misfit of the mean, and for a curve the term that gives them."""
-
-    suspect: Suspect
-    columns: np.ndarray
-    curve: Special | str = ""
-
-
-class Search(NamedTuple):
-    """The findings on the mean, and the model refitted with the ``corrections`` that they call for.
-
-    A search ``by_level`` was of each level's log odds, and leaves the model as it was.
-    """
-
-    findings: list[Finding]
-    model: PenalisedFit
-    corrections: list[Correction]
-    by_level: bool = False
-
-
-def _curves(x: Variable, spare: int) -> Iterator[tuple[np.ndarray, Special | str]]:
-    """The columns and text of each curve in ``x`` beyond the model's own, the simplest first."""
+def _curves(x: Variable, spare: int) -> Iterator[Addition]:
+    """Each curve in ``x`` beyond the model's own, the simplest first."""
     if x.distinct <= _FEW_VALUES:
         if x.width < 2:
-            yield np.column_stack([x.standard, x.standard**2]), f"poly({x.code}, 2)"
-        yield x.polynomials(x.distinct), f"poly({x.code}, {x.distinct - 1})"
+            yield Addition(np.column_stack([x.standard, x.standard**2]), f"poly({x.code}, 2)")
+        yield Addition(x.polynomials(x.distinct), f"poly({x.code}, {x.distinct - 1})")
         return
     skewed = x.values.min() > 0 and (x.standard**3).mean() > 1.5 and "(" not in x.code
     sizes = [df for df in _SPLINES if x.width < df < min(x.distinct, spare / 3)]
@@ -151,18 +145,18 @@ def _curves(x: Variable, spare: int) -> Iterator[tuple[np.ndarray, Special | str
 
 def _best_correction(
     suspect: Suspect, model: PenalisedFit, inflation: Inflation | None, among: int
-) -> Correction:
+) -> Addition:
     """The term that removes a misfit with the best AIC; or else the one that leaves the least."""
     if suspect.kind == "interaction":
-        return Correction(suspect, next(suspect.bases())[1])
+        return Addition(next(suspect.bases())[1])
     tried, basis = [], suspect.basis
-    for columns, curve in basis.curves() if basis else _curves(suspect.parts[0], model.spare):
-        wider = model.extended(columns)
+    for curve in basis.curves() if basis else _curves(suspect.parts[0], model.spare):
+        wider = model.extended(curve.columns)
         wider = model.response.check_by_refitting(wider, wider.settled)
         left = suspect.test(wider, inflation) or _NOTHING
-        failed = _finding(suspect, left, among, model).failed
+        failed = suspect.finding(left, among).failed
         cost = 2 * wider.dense.shape[1] - wider.value
-        tried.append(((failed, left.size if failed else cost), Correction(suspect, columns, curve)))
+        tried.append(((failed, left.size if failed else cost), curve))
         if left.p_value > 0.02 or not left.large:
             break
     return min(tried, key=lambda pair: pair[0])[1]
@@ -175,159 +169,100 @@ def suspects(model: PenalisedFit, candidates: list[Variable]) -> tuple[list[Susp
     fixed, note = [v for v in candidates if v.role == "fixed"], ""
     eta = model.fixed - model.fixed.mean()
 
-    def strength(v: Variable) -> float:
-        """How closely a predictor follows the linear predictor; factors come first."""
-        return abs(v.standard @ eta) if v.levels is None else np.inf
-
     crossed = int((1 + np.sqrt(1 + 8 * most)) / 2)
-    strong = sorted(fixed, key=strength, reverse=True)
+    # Factors come first, and then the numbers that follow the linear predictor most closely.
+    strong = sorted(
+        fixed, key=lambda v: np.inf if v.levels else abs(v.standard @ eta), reverse=True
+    )
     if len(fixed) > crossed:
         note = (
             f"Interactions were sought among the {crossed} strongest of {len(fixed):,} predictors"
         )
         note += f", and bends in the {most // 2} strongest." if len(fixed) > most // 2 else "."
-    bent = [v for v in candidates if v.levels is None and v not in strong[most // 2 :]]
+    bent = [v for v in candidates if not v.levels and v not in strong[most // 2 :]]
     bent += variables.fitted(model.fixed, candidates)
     kept = [v for v in fixed if v in strong[:crossed]]
 
-    def width(pair: tuple[Variable, ...]) -> float:
-        """The number of columns in the interaction of a pair."""
-        return np.prod([1 if v.levels is None else v.distinct - 1 for v in pair])
-
     parts = [
         *((v,) for v in bent if v.distinct > 2 and not any(basis.covers for basis in v.bases)),
-        *(p for p in itertools.combinations(kept, 2) if width(p) <= MOST_COLUMNS),
+        *((a, b) for a, b in itertools.combinations(kept, 2) if a.df * b.df <= MOST_COLUMNS),
     ]
     bases = {basis: v for v in candidates for basis in v.bases}
     others = (Suspect(each, aside=bool(bases) and each[0].role == "fitted") for each in parts)
     return [*(Suspect((v,), basis) for basis, v in bases.items()), *others], note
 
 
-def _finding(suspect: Suspect, trial: Trial, among: int, model: PenalisedFit) -> Finding:
-    """The finding, with its sentence, for the test of one suspect ``among`` so many."""
-    names = [part.name for part in suspect.parts]
-    if suspect.kind == "interaction":
-        words = f"The effect of {names[0]} depends on {names[1]}"
-    elif suspect.basis:
-        words = suspect.basis.words
-    elif suspect.vague:
-        words = "The predictors do not add up on this scale"
-    else:
-        words = f"The response bends along {names[0]} in a way that the model does not"
-    words += f": {model.response.describe_misfit(trial.size, trial.on_link)}."
-    if trial.moved >= MOVED:
-        words += f" That moves the estimates by up to {trial.moved:.1f} of their sds."
-    size, about = trial.size, suspect.about
-    return Finding(suspect.kind, about, size, trial.p_value, trial.large, words, among=among)
-
-
-def refitted_with(base: PenalisedFit, corrections: list[Correction]) -> PenalisedFit:
+def refitted_with(base: PenalisedFit, corrections: Corrections) -> PenalisedFit:
     """The model refitted with the columns of these corrections."""
     if not corrections:
         return base
-    return base.extended(
-        np.column_stack([correction.columns for correction in corrections])
-    ).settled()
+    return base.extended(*(added.columns for added in corrections.values())).settled()
 
 
-def _test_each(
-    suspects: list[Suspect], model: PenalisedFit, inflation: Inflation | None
-) -> list[Trial | None]:
-    """Test each suspect against the model, on threads if the design is large."""
+def search(
+    base: PenalisedFit, wanted: list[Suspect], inflation: Inflation | None = None
+) -> tuple[list[Finding], Corrections]:
+    """Select curves and interactions one by one, then drop those that later ones replace.
 
-    def test(suspect: Suspect) -> Trial | None:
-        """Test one suspect."""
-        return suspect.test(model, inflation)
-
-    if len(model.effects) or model.dense.size < _THREADED_CELLS:
-        return [*map(test, suspects)]
-    return threads.parallel_map(test, suspects)
-
-
-def search(base: PenalisedFit, wanted: list[Suspect], inflation: Inflation | None = None) -> Search:
-    """Select curves and interactions one by one, then drop those that later ones replace."""
-    first = _test_each(wanted, base, inflation)
+    Gives the finding of each suspect, led by those that were selected, and their corrections.
+    """
+    test = partial(Suspect.test, model=base, inflation=inflation)
+    threaded = base.dense.size >= _THREADED_CELLS and not len(base.effects)
+    first = threads.parallel_map(test, wanted) if threaded else map(test, wanted)
     trials = {suspect: trial for suspect, trial in zip(wanted, first, strict=True) if trial}
     among, model = Counter(suspect.kind for suspect in trials), base
-    corrections: list[Correction] = []
+    corrections: Corrections = {}
 
     def judged(suspect: Suspect) -> Finding:
         """The finding from a suspect's latest test."""
-        return _finding(suspect, trials[suspect], among[suspect.kind], base)
-
-    def retest(suspect: Suspect, model: PenalisedFit) -> None:
-        """Test a suspect against another model, and record the result."""
-        trials[suspect] = suspect.test(model, inflation) or _NOTHING
-
-    def rest() -> list[Suspect]:
-        """The suspects that have no correction yet."""
-        return [s for s in trials if all(correction.suspect is not s for correction in corrections)]
+        return suspect.finding(trials[suspect], among[suspect.kind])
 
     while len(corrections) < _MOST_CORRECTIONS and (
-        failed := [s for s in rest() if judged(s).failed]
+        failed := [s for s in trials if s not in corrections and judged(s).failed]
     ):
         # The fitted mean mimics any strong predictor, so it is blamed only if no column can be.
         worst = max(failed, key=lambda s: (not s.vague, trials[s].gain))
-        corrections.append(_best_correction(worst, model, inflation, among[worst.kind]))
+        corrections[worst] = _best_correction(worst, model, inflation, among[worst.kind])
         model = refitted_with(base, corrections)
-        for suspect in rest():
-            retest(suspect, model)
-    for suspect in [
-        correction.suspect for correction in reversed(corrections) if len(corrections) > 1
-    ]:
-        at = [correction.suspect for correction in corrections].index(suspect)
-        others = [m for m in corrections if m.suspect is not suspect and not m.suspect.vague]
-        if not others and at == 0:
+        trials |= {s: s.test(model, inflation) or _NOTHING for s in trials if s not in corrections}
+    for suspect in reversed(list(corrections)) if len(corrections) > 1 else ():
+        others = {s: added for s, added in corrections.items() if s != suspect and not s.vague}
+        if not others and suspect == next(iter(corrections)):
             continue
-        without = refitted_with(base, others)
-        retest(suspect, without)
         # Beside the other corrections a simpler curve may do, or none.
-        del corrections[at]
+        model = refitted_with(base, others)
+        trials[suspect] = suspect.test(model, inflation) or _NOTHING
         if judged(suspect).failed:
-            corrections.insert(
-                at, _best_correction(suspect, without, inflation, among[suspect.kind])
-            )
-    order = [correction.suspect for correction in corrections] + rest()
-    return Search(
-        [judged(suspect) for suspect in order], refitted_with(base, corrections), corrections
-    )
+            corrections[suspect] = _best_correction(suspect, model, inflation, among[suspect.kind])
+        else:
+            del corrections[suspect]
+    return [judged(suspect) for suspect in corrections | trials], corrections
 
 
-def lone_row(base: PenalisedFit, correction: Correction, at: np.ndarray) -> int | None:
+def lone_row(base: PenalisedFit, suspect: Suspect, added: Addition, at: np.ndarray) -> int | None:
     """The position of a row without which a misfit of the mean is gone, if there is one.
 
     The repeats of a weighted row are equal in ``at``, and are not singled out.
     """
-    change = base.extended(correction.columns).eta - base.eta
-    marks = [base.weights * change**2, *(abs(x.standard) for x in correction.suspect.parts)]
+    change = base.extended(added.columns).eta - base.eta
+    marks = [base.weights * change**2, *(abs(x.standard) for x in suspect.parts)]
     for unit in dict.fromkeys(int(np.argmax(mark)) for mark in marks):
         if (others := at != at[unit]).sum() == len(at) - 1:
             rest = replace(base, rows=replace(base.rows, weights=1.0 * others)).settled()
-            if (correction.suspect.test(rest, None) or _NOTHING).p_value > 0.05:
+            if (suspect.test(rest, None) or _NOTHING).p_value > 0.05:
                 return unit
     return None
 
 
-def rewritten(draft: Draft, corrections: list[Correction]) -> Draft:
+def rewritten(draft: Draft, corrections: Corrections) -> Draft:
     """The formula with the terms of every correction that names its columns."""
-    bends = [
-        correction
-        for correction in corrections
-        if correction.curve and not correction.suspect.vague
-    ]
-    curves = {
-        correction.suspect.parts[0]: correction.curve
-        for correction in bends
-        if not correction.suspect.basis
-    }
-    for correction in corrections:
-        if correction.suspect.basis:
-            draft = draft.replaced(correction.suspect.basis.term.call, correction.curve)
-    for a, b in (
-        correction.suspect.parts
-        for correction in corrections
-        if correction.suspect.kind == "interaction"
-    ):
+    curves = {}
+    for suspect, (_, term) in corrections.items():
+        if suspect.basis:
+            draft = draft.replaced(suspect.basis.term.call, term)
+        elif term and not suspect.vague:
+            curves[suspect.parts[0]] = term
+    for a, b in (suspect.parts for suspect in corrections if suspect.kind == "interaction"):
         calls = [call for v in (a, b) if (call := draft.smooth_of(v))]
         factors = [v.code for v in (a, b) if v.code in draft.labelled]
         if calls and factors:

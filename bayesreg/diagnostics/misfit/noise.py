@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families import fisher
 from bayesreg.model.families.base import Values
 from bayesreg.posterior.penalised_fit import PenalisedFit
 from bayesreg.posterior.prediction import normal_scores
@@ -43,7 +42,7 @@ class Noise:
     @property
     def scores(self) -> np.ndarray:
         """The derivative of each row's log-likelihood in eta, as rows by draws."""
-        return fisher.scores(self.model.family, self.model.rows.response[:, None], self.values)
+        return self.model.scores_at(self.values)
 
     @property
     def pearson(self) -> np.ndarray:

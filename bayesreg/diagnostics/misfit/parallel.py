@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesreg.diagnostics.misfit.finding import Finding
 from bayesreg.diagnostics.misfit.noise import Noise
-from bayesreg.diagnostics.misfit.variables import Variable
+from bayesreg.diagnostics.misfit.variables import Variable, indicators
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA
 from bayesreg.numerics.orthonormal import scaled_whitening, whitening
@@ -20,6 +20,10 @@ LARGE = 0.1
 # Scores of rarer outcomes are far from normal, so such levels are merged with a neighbour.
 _FEWEST, _MOST_CUTS, _MOST_COLUMNS = 10, 6, 12
 _IN_LOGITS = {"logit": 1.0, "probit": 1.7, "cloglog": 1.4}
+
+
+# Columns, and patterns over the cutpoints. Each column times each pattern is a direction.
+type Directions = tuple[np.ndarray, np.ndarray]
 
 
 def _testable_cutpoints(y: np.ndarray, count: int) -> np.ndarray:
@@ -36,37 +40,38 @@ def _columns(x: Variable) -> np.ndarray:
 
     Ranks keep a far-out value from deciding, and a small level is left with the largest.
     """
-    if x.levels is None:
+    if not x.levels:
         return x.polynomials(1)
     counts = np.bincount(x.values)
     own = [k for k in np.argsort(-counts)[1 : _MOST_COLUMNS + 1] if counts[k] >= 2 * _FEWEST]
-    return 1.0 * (x.values[:, None] == np.array(own, dtype=int))
+    return indicators(x.values, own)
 
 
 class _Scores:
-    """Each row's score in some cutpoints, and the three diagonals of its information."""
+    """Each row's score in some cutpoints, and its tridiagonal information.
+
+    ``ends`` are the cutpoints less eta, as draws by rows by cutpoints. The score is the mean over
+    the draws, and the information is that of the first.
+    """
 
     def __init__(self, link: str, y: np.ndarray, ends: np.ndarray) -> None:
-        density = links.slope(link, ends)
-        p = np.diff(links.inverse(link, ends), axis=1, prepend=0, append=1).clip(1e-12)
-        seen = (y[:, None] == np.arange(p.shape[1])) / p
-        self.score = -density * np.diff(seen, axis=1)
-        count = ends.shape[1]
+        density, count = links.slope(link, ends), ends.shape[-1]
+        p = np.diff(links.inverse(link, ends), prepend=0, append=1).clip(1e-12)
+        self.score = -(density * np.diff(indicators(y, range(count + 1)) / p)).mean(axis=0)
+        density, p = density[0], p[0]
         self.information, k = np.zeros((len(y), count, count)), np.arange(count)
         self.information[:, k, k] = density**2 * (1 / p[:, :-1] + 1 / p[:, 1:])
         beside = -density[:, 1:] * density[:, :-1] / p[:, 1:-1]
         self.information[:, k[1:], k[:-1]] = self.information[:, k[:-1], k[1:]] = beside
 
-    def gram(
-        self, a: tuple[np.ndarray, np.ndarray], b: tuple[np.ndarray, np.ndarray]
-    ) -> np.ndarray:
-        """The information between two sets of directions, each columns times patterns of cuts."""
+    def gram(self, a: Directions, b: Directions) -> np.ndarray:
+        """The information between two sets of directions."""
         weights = a[1].T @ self.information @ b[1]
         blocks = [[(a[0].T * w) @ b[0] for w in row] for row in weights.transpose(1, 2, 0)]
         return np.block(blocks)
 
-    def gradient(self, a: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        """The total score along a set of directions, which is columns times patterns of cuts."""
+    def gradient(self, a: Directions) -> np.ndarray:
+        """The total score along a set of directions."""
         return ((self.score @ a[1]).T @ a[0]).ravel()
 
 
@@ -78,11 +83,10 @@ def check(noise: Noise, predictors: list[Variable]) -> list[Finding]:
         return []
     tested = {x: c for x in predictors if x.role == "fixed" and (c := _columns(x)).shape[1]}
     count, values = len(kept), noise.values
-    ends = np.array([values[family.cuts[k]] - values[ETA] for k in kept]).transpose(2, 1, 0)
+    ends = np.array([values[family.cuts[k]] - values[ETA] for k in kept]).T
     # Without group effects, one draw is as good as another once what was fitted is projected out.
     ends = ends if len(model.effects) else ends.mean(axis=0, keepdims=True)
-    draws = [_Scores(family.link, np.searchsorted(kept, y), each) for each in ends]
-    at, same = draws[0], np.ones((count, 1))
+    at, same = _Scores(family.link, np.searchsorted(kept, y), ends), np.ones((count, 1))
     apart = np.linalg.svd(same)[0][:, 1:] * np.sqrt(count)
     findings = []
     for x, columns in tested.items():
@@ -92,12 +96,9 @@ def check(noise: Noise, predictors: list[Variable]) -> list[Finding]:
         own = columns, apart
         turn = scaled_whitening(np.block([[at.gram(a, b) for b in fitted] for a in fitted]))
         shared = np.hstack([at.gram(own, b) for b in fitted]) @ turn
-        gradients = [
-            d.gradient(own) - shared @ (np.concatenate([*map(d.gradient, fitted)]) @ turn)
-            for d in draws
-        ]
+        absorbed = shared @ (np.concatenate([*map(at.gradient, fitted)]) @ turn)
         root = whitening(at.gram(own, own) - shared @ shared.T, 1e-9)
-        z = np.mean(gradients, axis=0) @ root
+        z = (at.gradient(own) - absorbed) @ root
         if not (df := len(z)):
             continue
         difference = np.linalg.norm(root @ z) * np.sqrt(max(1 - df / (z @ z + 1e-300), 0))
@@ -106,10 +107,8 @@ def check(noise: Noise, predictors: list[Variable]) -> list[Finding]:
             f"the shared one by {difference:.2f} on the {family.link} scale."
         )
         large = difference * _IN_LOGITS[family.link] >= LARGE
-        p_value = float(special.chdtrc(df, z @ z))
+        p_value = special.chdtrc(df, z @ z)
         findings.append(
-            Finding(
-                "proportional odds", x.name, difference, p_value, large, words, among=len(tested)
-            )
+            Finding("proportional odds", x.name, difference, p_value, large, words, len(tested))
         )
     return sorted(findings, key=lambda finding: finding.p_value)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +19,13 @@ from bayesreg.data.formulas.names import spelt
 from bayesreg.data.observation import Observation
 from bayesreg.diagnostics.misfit import changes as edits
 from bayesreg.diagnostics.misfit import mean, series, shape
+from bayesreg.diagnostics.misfit.bases import Addition
 from bayesreg.diagnostics.misfit.battery import Battery, Outcome
 from bayesreg.diagnostics.misfit.changes import Change, Plan
 from bayesreg.diagnostics.misfit.finding import OF_MEAN, OF_SHAPE, Finding
 from bayesreg.diagnostics.misfit.formulas import Draft
 from bayesreg.diagnostics.misfit.noise import standardised
+from bayesreg.diagnostics.misfit.sample import Sample
 from bayesreg.diagnostics.misfit.spread import Scales
 from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.model.families import BaseFamily, alternatives
@@ -50,7 +52,7 @@ class Remedy(NamedTuple):
     Attributes
     ----------
     words : str
-        The advice, which leads up to the ``formula`` and ``link`` of the model that it advises.
+        The advice, which leads up to the ``formula`` of the model that it advises.
     changes : sequence of Change
         The edits that `Fit.suggest` fits: those advised, each alone, and their rivals.
     blames_rows : bool
@@ -59,7 +61,6 @@ class Remedy(NamedTuple):
 
     words: str
     formula: Draft | None = None
-    link: str = ""
     changes: Sequence[Change] = ()
     blames_rows: bool = False
 
@@ -67,20 +68,20 @@ class Remedy(NamedTuple):
         """The advice. A formula or an option comes last, so that it can be copied."""
         if not self.formula:
             return self.words
-        return f"{self.words} {self.formula}" + (f' with link="{self.link}"' if self.link else "")
+        link = self.formula.link
+        return f"{self.words} {self.formula}" + (f' with link="{link}"' if link else "")
 
 
 class OtherScale(NamedTuple):
     """The log of the response or another link, and the kinds of check that it still fails."""
 
     draft: Draft
-    link: str
     failed: set[str]
 
 
 def _following_sd(part: Draft, x: Variable, scale: np.ndarray) -> Draft:
     """The noise's formula ``part``, with a term in ``x`` that can follow the sds ``scale``."""
-    if x.levels is not None:
+    if x.levels:
         pooled = x.role == "group" or len(x.levels) > _MOST_LEVELS
         return part.grouped(x.name) if pooled else part.plus(x.code)
     codes = [x.code, f"log({x.code})"] if x.values.min() > 0 else [x.code]
@@ -105,18 +106,16 @@ class Adviser:
         Notes on what the checks left out.
     zeros : dict
         The columns that the share of zeros should follow, and whether in a straight line.
-    order : str, optional
-        The column of times, if the user named one.
     """
 
     spec: Spec
+    sample: Sample
     battery: Battery
     base: PenalisedFit
     outcome: Outcome
     findings: list[Finding]
     untested: list[str]
     zeros: dict[Variable, bool]
-    order: str | None
 
     @property
     def failed(self) -> list[Finding]:
@@ -141,7 +140,7 @@ class Adviser:
         """``draft`` with the terms that the formula for the share of zeros lacks."""
         for x, straight in self.zeros.items():
             part = draft.part("zero")
-            if x.levels is not None and len(x.levels) > _MOST_LEVELS:
+            if len(x.levels) > _MOST_LEVELS:
                 part = part.grouped(x.name)
             elif straight and not part.smooth_of(x):
                 part = part.plus(x.code)
@@ -153,10 +152,10 @@ class Adviser:
     @cached_property
     def _noise(self) -> NoiseAdviser:
         """What chooses among families, given all that the checks have learned."""
-        spec, sample, y = self.spec, self.battery.sample, self.base.rows.response
-        model = self.outcome.search.model
+        spec, sample, y = self.spec, self.sample, self.base.rows.response
+        model = self.outcome.noise.model
         # Ties are counted by row, since a large weight is no sign of a coarse response.
-        once = np.unique(sample.at, return_index=True)[1]
+        once = sample.firsts
 
         def heavy_in_logs() -> bool:
             """Whether the residuals of log(y) have a large excess kurtosis."""
@@ -185,90 +184,89 @@ class Adviser:
             auxiliary=model.auxiliary,
         )
 
-    def _rescaled(self) -> Iterator[tuple[PenalisedFit, Draft, str]]:
-        """The model under each other link, and for log(y): its start, formula and link."""
+    def _rescaled(self) -> Iterator[tuple[PenalisedFit, Draft]]:
+        """The model under each other link, and for log(y): its start and its formula."""
         base, draft = self.base, Draft.of(self.spec.recipe)
-        if self.outcome.search.corrections:
+        if self.outcome.corrections:
             for family, stretch, auxiliary in alternatives.other_links(base.family, base.auxiliary):
                 # Only a multiple of eta stays within the model's columns.
                 eta = base.eta + (stretch - 1) * base.fixed
-                yield replace(base, family=family, eta=eta, auxiliary=auxiliary), draft, family.link
+                model = replace(base, family=family, eta=eta, auxiliary=auxiliary)
+                yield model, replace(draft, link=family.link)
         if self._noise.takes_logs and not self.spec.recipe.observation.upper:
-            yield replace(base, rows=simulate_censoring.in_logs(base.rows)), draft.in_logs(), ""
+            yield replace(base, rows=simulate_censoring.in_logs(base.rows)), draft.in_logs()
 
     @cached_property
     def _other_scale(self) -> OtherScale | None:
         """The log of the response or another link, if that beats a correction of this model."""
         best, winner = self.outcome.score + _CLEAR_GAIN, None
-        for model, draft, link in self._rescaled():
+        for model, draft in self._rescaled():
             model = model.settled()
             # Another link must correct the mean by itself, which a glance at the likelihood tells.
-            if link and model.value < self.base.value + _CLEAR_GAIN:
+            if draft.link and model.value < self.base.value + _CLEAR_GAIN:
                 continue
-            outcome = self.battery.run(model, mean.suspects(model, self.battery.variables)[0], True)
-            corrections = outcome.search.corrections
-            simpler = len(corrections) < len(self.outcome.search.corrections)
-            if outcome.score > best and (simpler or not link):
-                vague = any(each.suspect.vague for each in corrections)
+            outcome = self.battery.run(model, refitted=True)
+            simpler = len(outcome.corrections) < len(self.outcome.corrections)
+            if outcome.score > best and (simpler or not draft.link):
+                vague = any(suspect.vague for suspect in outcome.corrections)
                 failed = outcome.failed - ({"interaction"} if vague else OF_MEAN)
-                best, winner = outcome.score, OtherScale(outcome.rewritten(draft), link, failed)
+                best, winner = outcome.score, OtherScale(outcome.rewritten(draft), failed)
         return winner
 
-    def _best_formula(self) -> tuple[Draft, str]:
-        """The corrected formula and its link; on another scale only if that cures a misfit."""
+    def _best_formula(self) -> Draft:
+        """The corrected formula; on another scale only if that cures a misfit."""
         curable = self.outcome.failed & (OF_MEAN | OF_SHAPE)
         if curable and (other := self._other_scale) and curable - other.failed:
-            return other.draft, other.link
-        return self._corrected, ""
+            return other.draft
+        return self._corrected
 
-    def _guesses(self) -> list[mean.Correction]:
+    def _guesses(self) -> mean.Corrections:
         """Products and squares of the strongest predictors, for a bend that names no column."""
-        fixed = [v for v in self.battery.variables if v.role == "fixed"]
         eta = self.base.fixed - self.base.fixed.mean()
-        strong = sorted(fixed, key=lambda v: -np.abs(eta @ v.columns).max())[:3]
-        return [mean.Correction(mean.Suspect(pair), eta) for pair in combinations(strong, 2)] + [
-            mean.Correction(mean.Suspect((v,)), eta, f"poly({v.code}, 2)")
+        strong = sorted(self.sample.fixed, key=lambda v: -np.abs(eta @ v.columns).max())[:3]
+        return {mean.Suspect(pair): Addition(eta) for pair in combinations(strong, 2)} | {
+            mean.Suspect((v,)): Addition(eta, f"poly({v.code}, 2)")
             for v in strong
-            if v.levels is None and v.width < 2 and not v.bases
-        ]
+            if not v.levels and v.width < 2 and not v.bases
+        }
 
     def _mean_changes(self, finding: Finding) -> Iterator[Change]:
         """The strongest corrections of the mean alone, then all at once, then their rivals."""
         failed = {f.key: f for f in (*self.failed, finding)}
-        found = {
-            c.suspect.key: c for c in self.outcome.search.corrections if c.suspect.key in failed
-        }
-        named = [key for key, each in found.items() if not each.suspect.vague]
+        found = {s: added for s, added in self.outcome.corrections.items() if s.key in failed}
+        named = [suspect for suspect in found if not suspect.vague]
         # Only the two strongest are tried alone, which leaves some fits for the noise.
-        for keys in filter(None, (named[:1], named[1:2], named)):
-            change = edits.of_corrections([found[key] for key in keys], None)
-            singles = tuple(edits.of_corrections([found[key]], key).key for key in keys)
-            findings = tuple(failed[key] for key in keys)
-            yield replace(change, parts=frozenset(keys), beyond=singles, findings=findings)
-        for key in named[:1]:
-            x, *more = found[key].suspect.parts
+        for chosen in filter(None, (named[:1], named[1:2], named)):
+            yield replace(
+                edits.of_corrections({s: found[s] for s in chosen}),
+                beyond=tuple(edits.of_corrections({s: found[s]}).key for s in chosen),
+                findings=tuple(failed[s.key] for s in chosen),
+            )
+        for first in named[:1]:
+            x, *more = first.parts
             plain = not more and x.width == 1 and not x.bases and "(" not in x.code
             if plain and x.values.min() > 0 and (x.standard**3).mean() > _SKEWED:
-                change = edits.of_corrections([found[key]._replace(curve=f"log({x.code})")], key)
-                yield replace(change, findings=(failed[key],))
+                logged = {first: found[first]._replace(term=f"log({x.code})")}
+                yield replace(edits.of_corrections(logged), findings=(failed[first.key],))
         if self._noise.rescalable and (other := self._other_scale):
-            if other.link:
-                yield edits.of_link(other.link)
+            if link := other.draft.link:
+                what = f"the {link} link"
+                yield Change(link, what, {"link"}, lambda p: p.in_family(p.family.name, link))
             else:
                 yield from map(edits.of_family, self._noise.multiplicative())
         if found and not named and (guesses := self._guesses()):
-            yield edits.of_corrections(guesses, finding.key)
+            yield replace(edits.of_corrections(guesses), parts={finding.key})
 
     def _for_mean(self, finding: Finding) -> Remedy:
         """The remedy for a bend or an interaction."""
-        corrections, formula = self.outcome.search.corrections, self._corrected
-        suspect = next((c.suspect for c in corrections if c.suspect.key == finding.key), None)
+        corrections, formula = self.outcome.corrections, self._corrected
+        suspect = next((s for s in corrections if s.key == finding.key), None)
         words = "Try" if suspect else "Mend the others first, and check again:"
         if suspect and suspect.vague:
             words = "Transform the response, or let the strongest predictors bend and interact:"
-            chosen = {each.suspect.parts: each for each in [*self._guesses(), *corrections]}
-            formula = self.outcome.rewritten(Draft.of(self.spec.recipe), list(chosen.values()))
-        return Remedy(words, formula, changes=list(self._mean_changes(finding)))
+            guessed = self._guesses() | corrections
+            formula = self.outcome.rewritten(Draft.of(self.spec.recipe), guessed)
+        return Remedy(words, formula, list(self._mean_changes(finding)))
 
     def _with_varying_sd(
         self, draft: Draft, parameter: str, scales: Scales, *, whole_mean: bool = False
@@ -284,8 +282,8 @@ class Adviser:
             elif whole_mean:
                 part = reduce(lambda part, term: part.plus(*term), draft.terms, part)
             else:
-                for v in (v for v in self.battery.variables if v.role in ("fixed", "offset")):
-                    if v.levels is not None:
+                for v in (v for v in self.sample.variables if v.role in ("fixed", "offset")):
+                    if v.levels:
                         part = _following_sd(part, v, scale)
                     elif not part.smooth_of(v):
                         part = part.plus(v.code)
@@ -301,7 +299,7 @@ class Adviser:
 
         names = [x.name for x, _ in scales]
         what = f"a spread that follows {' and '.join(names)}"
-        return edits.of_plan(("spread", *names), what, "spread", apply)
+        return Change(("spread", *names), what, {"spread"}, apply)
 
     def _named_changes(self, names: Sequence[str]) -> Iterator[Change]:
         """The changes that an `Advice` names."""
@@ -311,7 +309,7 @@ class Adviser:
                 yield replace(change, findings=self._failed_of("spread"))
             elif name == "hinted spread":
                 if (hint := self._hint("spread")) and not hint.failed:
-                    hinted = (x for x in self.battery.variables if x.name == hint.about)
+                    hinted = (x for x in self.sample.variables if x.name == hint.about)
                     yield from (self._varying_sd([(x, np.exp(x.standard))]) for x in hinted)
             elif name == "skew-normal":
                 yield edits.skew_normal(self.spec)
@@ -323,11 +321,8 @@ class Adviser:
         draft, formula = self._corrected, None
         match advice.shown:
             case "varying":
-                parameter, scales = (
-                    alternatives.dispersion_of(self.base.family),
-                    self.outcome.scales,
-                )
-                formula = self._with_varying_sd(draft, parameter, scales, whole_mean=True)
+                name = alternatives.dispersion_of(self.base.family)
+                formula = self._with_varying_sd(draft, name, self.outcome.scales, whole_mean=True)
             case "row effects":
                 formula = draft.grouped(self._noise.row_column)
             case "log response":
@@ -335,7 +330,7 @@ class Adviser:
             case "mean only":
                 formula = draft.only()
         tried = [] if self._noise.spiked else list(self._named_changes(advice.tried))
-        return Remedy(advice.words, formula, "", tried, advice.blames_rows)
+        return Remedy(advice.words, formula, tried, advice.blames_rows)
 
     def _for_dispersion(self, finding: Finding) -> Remedy:
         """The remedy for a wrong variance. Those for a hint of wrong zeros are tried too."""
@@ -352,13 +347,13 @@ class Adviser:
             return self._carried_out(self._noise.zeros(finding.statistic, overdispersed))
         names = [x.name for x in self.zeros]
         what = f"a share of zeros that follows {' and '.join(names)}"
-        change = edits.of_formula(("zero", *names), what, "zero", self._with_zeros)
+        change = edits.of_formula(("zero", *names), what, {"zero"}, self._with_zeros)
         change = replace(change, findings=self._failed_of("zeros"))
-        return Remedy("Try", self._corrected, changes=[change])
+        return Remedy("Try", self._corrected, [change])
 
     def _for_groups(self, finding: Finding) -> Remedy:
         """The remedy for ignored clusters, or for a slope that varies between groups."""
-        term = next(t for t in self.outcome.dependence.terms if t.about == finding.about)
+        term = next(t for t in self.outcome.terms if t.about == finding.about)
         if self.spec.recipe.survey and finding.kind == "clusters":
             return Remedy(
                 f'If those were sampled together, say so in the design. Try clusters="{term.by[0]}"'
@@ -371,31 +366,29 @@ class Adviser:
             words.append(f"Fill the gaps in {listing(term.by)} first.")
         if any("`" in name for name in term.by):
             words.append("A group term needs a name without back-quotes, so rename it.")
-        if self.spec.source.out_of_core and self.battery.variables:
+        if self.spec.source.out_of_core and self.sample.variables:
             words.append("A group term needs the table in memory.")
-        if all(name in self.battery.sample.table for name in term.by):
+        if all(name in self.sample.table for name in term.by):
             effect = f"an effect of {term.varying}" if term.varying else "an effect"
             what = f"{effect} for each level of {term.groups}"
-            tried.append(edits.of_formula(finding.key, what, finding.key, term.added_to))
+            tried.append(edits.of_formula(finding.key, what, {finding.key}, term.added_to))
         words.append("Try" if tried else "First set data = data.reset_index() and try")
-        draft, link = self._best_formula()
-        return Remedy(" ".join(words), term.added_to(draft), link, tried)
+        return Remedy(" ".join(words), term.added_to(self._best_formula()), tried)
 
     def _for_serial(self) -> Remedy:
         """The advice for serial correlation, which no change of the model answers."""
         assert self.outcome.serial is not None
-        (draft, link), model = self._best_formula(), self.outcome.search.model
-        if self.outcome.dependence.terms:
-            return Remedy("Add the group term first, and check again:", draft, link)
-        advice = series.advice(self.outcome.serial, model, self.battery, draft, self.order)
-        return Remedy(*advice, link)
+        draft, model = self._best_formula(), self.outcome.noise.model
+        if self.outcome.terms:
+            return Remedy("Add the group term first, and check again:", draft)
+        return Remedy(*series.advice(self.outcome.serial, model, self.sample, draft))
 
     def _for_bias(self) -> Remedy:
         """The remedy for coefficients that do not suit the rows."""
         if self._corrected.through_origin:
             words = "Check the priors, and try an intercept:"
             remedy = Remedy(words, self._corrected.plus())
-        elif self.battery.sample.held_out:
+        elif self.sample.held_out:
             remedy = self._carried_out(alternatives.OTHER_POPULATION)
         else:
             words = "A prior is holding the coefficients back; see fit.sensitivity(), and widen it."
@@ -434,17 +427,16 @@ class Adviser:
 
     def _for_curve(self, finding: Finding) -> Remedy:
         """The advice for a model with inner parameters, whose first formula takes no more terms."""
-        inner, noise = listing(self.spec.layout.inner), self.base.family.dispersion
-        by = [term.by for term in self.outcome.dependence.terms if term.about == finding.about]
+        inner = listing(self.spec.layout.inner)
+        by = [term.by for term in self.outcome.terms if term.about == finding.about]
         if by:
             return Remedy(
                 f"Add (1 | {':'.join(map(spelt, by[0]))}) to the formulas of some of {inner}."
             )
-        if finding.kind == "spread" and noise:
-            return Remedy(
-                f"Give the noise a formula, as in '; {noise} ~ x'. Where it grows with a positive "
-                f'mean, try family="gamma" or family="lognormal".'
-            )
+        if finding.kind == "spread" and (
+            words := alternatives.spread_about_curve(self.base.family)
+        ):
+            return Remedy(words)
         if finding.kind in ("bend", "interaction", "serial"):
             return Remedy(
                 f"Try a curve of another shape, or add predictors to the formulas of {inner}."
@@ -454,12 +446,12 @@ class Adviser:
 
     def _caveat(self, finding: Finding) -> str:
         """Where the strongest misfit of the mean is the work of one row, a sentence naming it."""
-        search = self.outcome.search
-        if search.corrections and not search.by_level and finding.key == search.findings[0].key:
-            unit = mean.lone_row(self.base, search.corrections[0], self.battery.sample.at)
-            if unit is not None:
-                row = listing(self.base.rows.index[[unit]])
-                return f"That rests on row {row} alone, so check it first. "
+        for suspect, added in islice(self.outcome.corrections.items(), 1):
+            if suspect.key == finding.key and not self.outcome.by_level:
+                unit = mean.lone_row(self.base, suspect, added, self.sample.at)
+                if unit is not None:
+                    row = listing(self.base.rows.index[[unit]])
+                    return f"That rests on row {row} alone, so check it first. "
         return ""
 
     def remedy(self, finding: Finding) -> Remedy:
@@ -476,7 +468,7 @@ class Adviser:
         elif finding.kind in OF_MEAN | OF_SHAPE:
             other = self._other_scale
             if other and finding.kind not in other.failed:
-                remedy = Remedy("Try", other.draft, other.link)
+                remedy = Remedy("Try", other.draft)
         if remedy.formula and self.spec.recipe.arrays:
             caveat += "A formula needs the arrays as a table, with these column names. "
         return remedy._replace(words=caveat + remedy.words, changes=tried)

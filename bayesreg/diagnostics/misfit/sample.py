@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ from bayesreg.base.errors import BayesRegError, listing, unknown
 from bayesreg.data import survey
 from bayesreg.data.rows import LEAST, MOST, Rows
 from bayesreg.data.table import as_column
+from bayesreg.diagnostics.misfit import variables
+from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
+from bayesreg.posterior.censoring.simulate_censoring import sorted_by_status
 
 # The least misfit that matters shows on 5,000 rows, unless the events are rare.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 5_000, 50_000, 250_000
@@ -25,34 +29,76 @@ _RUN = 4
 class Sample:
     """The rows that are checked, with their weights written out as repeats.
 
-    ``rows`` are the units at the positions ``at`` of the table, and ``frame`` their columns.
-    ``table`` has every column that is known of those units, and ``time`` ranks them by ``order=``.
-    ``responses`` are the columns of numbers on the formula's left. ``why_unordered`` says why the
-    table's order is no guide, if so. Units are neighbours only within one ``run``. ``source`` holds
-    the rows that the units were drawn from.
+    Attributes
+    ----------
+    source, at : InMemory, ndarray
+        The table's rows, and the ascending positions among them of the units to check.
+    run : ndarray
+        Each unit's run of rows that were sampled together. Only within one are units neighbours.
+    time, order : ndarray or None, str or None
+        Each unit's rank by ``order=``, and the column of those times if the user named one.
+    why_unordered : str
+        Why the units have no order in which to look for serial correlation, if so.
+    seed : int
+        The seed of every random step of the checks.
     """
 
-    rows: Rows
+    spec: Spec
+    source: InMemory
     at: np.ndarray
     run: np.ndarray
-    frame: pd.DataFrame
-    table: pd.DataFrame
-    responses: list[np.ndarray]
     time: np.ndarray | None
+    order: str | None
     held_out: bool
     why_unordered: str
-    note: str
-    source: InMemory
+    seed: int
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The units as numbers, each with a weight of 1."""
+        return replace(self.source.rows.take(self.at), weights=None)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The units' values in the model's columns."""
+        return self.source.frame.iloc[self.at]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The units' values in every column that is known."""
+        return self.source.table.iloc[self.at]
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """The columns on the formula's right that vary among the units."""
+        return variables.of(self.spec, self.frame)
+
+    @property
+    def fixed(self) -> list[Variable]:
+        """The `variables` in the fixed part of the first formula."""
+        return [x for x in self.variables if x.role == "fixed"]
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """The position of the first of each row's repeats."""
+        return np.flatnonzero(np.diff(self.at, prepend=-1))
+
+    @cached_property
+    def tabulated(self) -> bool:
+        """Whether the weights count the outcomes of each kind of row, as value_counts() does."""
+        first = self.firsts
+        if len(first) == len(self.at) or 2 * len(np.unique(self.rows.response)) > len(first):
+            return False
+        cells = self.frame.iloc[first][list(self.spec.recipe.kinds)]
+        if not cells.shape[1]:
+            return True
+        counts = np.diff(first, append=len(self.at))
+        return bool(np.average(cells.duplicated(keep=False), weights=counts - 1) > 0.25)
 
     def where(self, kept: np.ndarray) -> Sample:
         """The sample with only the units that are ``kept``."""
         time = None if self.time is None else self.time[kept]
-        tables = {"frame": self.frame[kept], "table": self.table[kept], "time": time}
-        responses = [values[kept] for values in self.responses]
-        rows = self.rows.take(kept)
-        return replace(
-            self, rows=rows, at=self.at[kept], run=self.run[kept], responses=responses, **tables
-        )
+        return replace(self, at=self.at[kept], run=self.run[kept], time=time)
 
 
 def column(table: pd.DataFrame, values: Any, option: str) -> pd.Series:
@@ -128,33 +174,27 @@ def _positions(
     return np.sort(at), np.argsort(at) // length
 
 
-def draw(spec: Spec, data: Any, order: Any, rng: np.random.Generator) -> Sample:
-    """Draw the sample to check, from the training rows or from the held-out ``data``."""
-    source = spec.open(data)
-    sample = source.sample(order, option="order")
-    frame, rows, table = sample.frame, sample.rows, sample.table
+def draw(spec: Spec, data: Any, order: Any, seed: int) -> tuple[Sample, list[str]]:
+    """Sample the training rows or the held-out ``data``. Also gives a note if some are left out."""
+    whole = spec.open(data)
+    source = whole.sample(order, option="order")
+    rows, design = source.rows, spec.recipe.survey
     if not (total := rows.counts.sum()):
         raise BayesRegError("There is nothing to check: every row has zero weight.")
-    time = None if order is None else _ranks(column(table, order, "order"))
-    at, run = _positions(rows, time, rng)
+    time = None if order is None else _ranks(column(source.table, order, "order"))
+    at, run = _positions(rows, time, np.random.default_rng([seed, 6]))
+    why = ""
+    if time is not None:
+        time = time[at]
+    elif design and design.columns:
+        why = f"Rows of one {'cluster' if design.clusters else 'stratum'} may be alike"
+    elif whole.rows is None:
+        why = "A sample of a Dask table has no order"
+    elif sorted_by_status(rows.take(at)):
+        why = "The rows are sorted by censoring"
     note = f"The checks use a random {len(at):,} of the {total:,.0f} observations."
     if survey.unequal(rows.counts):
         note += " They are drawn by their survey weights."
-    responses = list(
-        frame[list(spec.recipe.response_columns)].select_dtypes(float).to_numpy()[at].T
-    )
-    if LEAST in rows.known:  # A table may be sorted by its censoring.
-        responses.append(1.0 * (rows.known[LEAST] < rows.known[MOST])[at])
-    return Sample(
-        replace(rows.take(at), weights=None),
-        at,
-        run,
-        frame.iloc[at],
-        table.iloc[at],
-        responses,
-        None if time is None else time[at],
-        data is not None,
-        "A sample of a Dask table has no order" if source.rows is None else "",
-        note if len(at) < total else "",
-        sample,
-    )
+    named = order if isinstance(order, str) else None
+    sample = Sample(spec, source, at, run, time, named, data is not None, why, seed)
+    return sample, [note] if len(at) < total else []

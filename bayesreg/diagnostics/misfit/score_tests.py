@@ -22,7 +22,7 @@ from bayesreg.diagnostics.misfit.noise import Noise
 from bayesreg.model.families import links
 from bayesreg.model.families.base import ETA, Values
 from bayesreg.numerics.orthonormal import scaled_whitening, whitening
-from bayesreg.posterior.censoring.simulate_censoring import CensoringScheme, RecordedResponses
+from bayesreg.posterior.censoring.simulate_censoring import CensoringScheme
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
 # The departures. To first order, g is the change of the log sd, a sixth of the skewness, and a
@@ -35,6 +35,10 @@ _SIMULATED_CELLS, _FEWEST_REPLICATES = 100_000, 4
 # A direction is tested if the fitted parameters leave this share of its variance.
 _LEAST_LEFT = 1e-4
 _PROMISING = 0.05
+
+
+# Each row's score in each parameter and departure, by its name.
+type Scores = dict[str, np.ndarray]
 
 
 class Direction(NamedTuple):
@@ -78,7 +82,7 @@ def _mean_between(degree: int, lower: np.ndarray, upper: np.ndarray) -> np.ndarr
     return mean
 
 
-def _departure_scores(model: PenalisedFit, values: Values) -> dict[str, np.ndarray]:
+def _departure_scores(model: PenalisedFit, values: Values) -> Scores:
     """Each departure's score, in the shape of eta, for the ranges in ``values``."""
     family = model.family
     whole, (low, high) = family.untruncated, family.support(values)
@@ -114,47 +118,61 @@ def _signed_root(total: float, cells: np.ndarray) -> float:
     return float(np.sqrt(2 * max(np.max(tilts * total - cumulants), 0.0)))
 
 
+def columns_of(model: PenalisedFit, parameter: str | None) -> np.ndarray:
+    """A constant, and the columns of an auxiliary parameter's formula, without its group terms."""
+    own = (c for c in model.rows.terms if c.parameter == parameter)
+    dense = (
+        c.values - c.values.mean(axis=0) for c in own if c.term is not None and c.level is None
+    )
+    return np.column_stack([np.ones(len(model.eta)), *dense])
+
+
 class ScoreTests:
-    """Score tests of departures from the family, for a model of censored rows at its mode."""
+    """Score tests of departures from the family, for a model of censored rows at its mode.
+
+    ``estimated`` are the directions of the model's own parameters.
+    """
 
     def __init__(self, noise: Noise) -> None:
         self.noise, self.model = noise, noise.model
-        model, rows = noise.model, noise.model.rows
+        model, rows, family = noise.model, noise.model.rows, noise.model.family
         count = max(_SIMULATED_CELLS // len(rows), _FEWEST_REPLICATES)
         values = model.values(np.repeat(model.eta[:, None], count, axis=1))
-        drawn = model.family.simulate(noise.rng, values)
-        record = CensoringScheme(model.family, rows, noise.rng).record(drawn.T)
-        self.simulated = self._scores(RecordedResponses._make(part.T for part in record), values)
-        self._record = RecordedResponses._make(part[:, None] for part in RecordedResponses.of(rows))
-        self._at_mode = self._scores(self._record, model.values())
-        self._covariances: dict[frozenset[str], np.ndarray] = {}
+        drawn = family.simulate(noise.rng, values)
+        y, least, most = CensoringScheme(family, rows, noise.rng).record(drawn.T)
+        self.simulated = simulated = self._scores(y.T, {**values, LEAST: least.T, MOST: most.T})
+        self._at_mode = self._scores(rows.response[:, None], model.values())
+        # Each row's covariance between two scores, given their names.
+        self._between = cache(lambda a, b: (simulated[a] * simulated[b]).mean(axis=1))
+        # The means of group effects have followed the noise, which their draws make up for.
+        grouped = {columns.parameter for columns in rows.groups}
+        draws = {name: v for name, v in noise.auxiliary.items() if name in grouped}
+        self._observed = self.observed(model.auxiliary | draws)
+        self.estimated = [Direction(ETA, model.dense)]
+        self.estimated += [Direction(name, columns_of(model, name)) for name in family.parameters]
+        self._fitted = self.whitened(self.estimated)
 
-    def _scores(self, record: RecordedResponses, values: Values) -> dict[str, np.ndarray]:
+    def _scores(self, y: np.ndarray, values: Values) -> Scores:
         """Each row's score in eta, in each auxiliary parameter and in each departure, by name."""
-        family, values = self.model.family, {**values, LEAST: record.least, MOST: record.most}
+        family = self.model.family
         names = (ETA, *family.parameters)
         with np.errstate(all="ignore"):
-            slopes = family.partials(record.y, values, [(name,) for name in names])
+            slopes = family.partials(y, values, [(name,) for name in names])
             scores = dict(zip(names, slopes, strict=True)) | _departure_scores(self.model, values)
             for name, parameter in family.free.items():
                 scores[name] = scores[name] * links.slopes(parameter.scale, values[name])[0]
         return {name: np.nan_to_num(s, posinf=0, neginf=0) for name, s in scores.items()}
 
-    def observed(self, auxiliary: Values) -> dict[str, np.ndarray]:
+    def observed(self, auxiliary: Values) -> Scores:
         """The rows' own scores, as rows by draws of eta, under these ``auxiliary`` parameters."""
-        return self._scores(self._record, self.model.values(self.noise.eta, auxiliary))
+        values = self.model.values(self.noise.eta, auxiliary)
+        return self._scores(self.model.rows.response[:, None], values)
 
     def _covariance(self, first: Sequence[Direction], second: Sequence[Direction]) -> np.ndarray:
         """The simulated covariance between the total scores along two lists of directions."""
-
-        def block(a: Direction, b: Direction) -> np.ndarray:
-            """That covariance for one pair of directions."""
-            if (pair := frozenset((a.score, b.score))) not in self._covariances:
-                products = self.simulated[a.score] * self.simulated[b.score]
-                self._covariances[pair] = products.mean(axis=1)
-            return (a.columns.T * self._covariances[pair]) @ b.columns
-
-        return np.block([[block(a, b) for b in second] for a in first])
+        return np.block(
+            [[(x.T * self._between(a, b)) @ other for b, other in second] for a, x in first]
+        )
 
     def whitened(self, directions: Sequence[Direction]) -> list[Direction]:
         """Combinations of the ``directions``' scores that are uncorrelated, with variance 1.
@@ -163,27 +181,34 @@ class ScoreTests:
         """
         turn = scaled_whitening(self._covariance(directions, directions))
         edges = np.cumsum([each.columns.shape[1] for each in directions])[:-1]
-        parts: dict[str, np.ndarray] = {}
+        parts: Scores = {}
         for each, own in zip(directions, np.split(turn, edges), strict=True):
             parts[each.score] = parts.get(each.score, 0.0) + each.columns @ own
         return [Direction(*part) for part in parts.items()]
 
     def test(
         self,
-        direction: Direction,
-        fitted: Sequence[Direction],
-        observed: dict[str, np.ndarray],
+        departure: str,
+        columns: np.ndarray | None = None,
+        fitted: Sequence[Direction] = (),
+        observed: Scores | None = None,
         *,
         robust: bool = False,
         confirm: bool = True,
     ) -> ScoreTest | None:
-        """Test the part of ``direction`` that the `whitened` directions ``fitted`` cannot imitate.
+        """Test the part of a ``departure`` that the `whitened` ``fitted`` cannot imitate, if any.
 
-        None if there is no such part. A ``robust`` test takes the rows' own variance if that is
+        It varies along ``columns``, or else is the same in every row. By default, all that was
+        `estimated` is allowed for, in the scores at the model's own auxiliary parameters.
+
+        A ``robust`` test takes the rows' own variance if that is
         larger, so that another misfit is not taken for this one. With few events the draws of eta
         stray too far for a linear correction, so the mode must ``confirm`` what they show.
         """
-        (unit,) = self.whitened([direction])
+        fitted, observed = fitted or self._fitted, observed or self._observed
+        if columns is None:
+            columns = np.ones((len(self.model.eta), 1))
+        (unit,) = self.whitened([Direction(departure, columns)])
         overlap = np.sum([self._covariance([each], [unit]) for each in fitted], axis=0)
         left = np.eye(unit.columns.shape[1]) - overlap.T @ overlap
         turn = whitening(left, _LEAST_LEFT, relative=False)
@@ -195,7 +220,7 @@ class ScoreTests:
         total = totals.mean(axis=1)
         size = float(np.linalg.norm(total)) + 1e-300
 
-        def terms(scores: dict[str, np.ndarray]) -> np.ndarray:
+        def terms(scores: Scores) -> np.ndarray:
             """Each row's contribution to the test statistic, given the rows' ``scores``."""
             each = [(p.columns @ total / size)[:, None] * scores[p.score] for p in parts]
             return np.sum(each, axis=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, product, takewhile
 from typing import Any, NamedTuple
@@ -15,7 +16,6 @@ from bayesreg.data.rows import HIGH, LEAST, LOW, MOST
 from bayesreg.diagnostics.misfit.finding import NARROW, Finding
 from bayesreg.diagnostics.misfit.noise import standardised
 from bayesreg.diagnostics.misfit.sample import Sample
-from bayesreg.diagnostics.misfit.variables import Variable
 
 LARGE = 0.1
 _FEWEST_PAIRS, _MOST_COLUMNS, _MOST_LAGS = 8, 100, 500
@@ -34,7 +34,7 @@ TABULATED = "The rows are counts of each outcome, so they have no order to check
 
 
 class Serial(NamedTuple):
-    """The check of serial correlation in a ``sequence`` of units, at the steps ``inside`` a series.
+    """The check of serial correlation in a ``sequence`` of units, and each one's ``series``.
 
     ``residuals`` are theirs, standardised, as units by draws. In a panel, ``within`` is the column
     that tells the series apart.
@@ -42,15 +42,14 @@ class Serial(NamedTuple):
 
     finding: Finding
     sequence: np.ndarray
-    inside: np.ndarray
+    series: np.ndarray
     residuals: np.ndarray
     within: str | None = None
 
     def correlations(self, values: np.ndarray, lags: int) -> Iterator[float]:
         """The autocorrelations of standardised ``values`` in this sequence, from lag 1 on."""
-        series = np.append(0, np.cumsum(~self.inside))
         for lag in range(1, min(lags, len(values) - 1) + 1):
-            if not (same := series[lag:] == series[:-lag]).any():
+            if not (same := self.series[lag:] == self.series[:-lag]).any():
                 return
             yield float((values[lag:] * values[:-lag])[same].mean())
 
@@ -66,7 +65,7 @@ class Serial(NamedTuple):
         if x is not None:
             pairs = np.array([*self.correlations(standardised(x[self.sequence]), len(own))])
         # In short series, few rows have a neighbour at a long lag.
-        lengths = np.bincount(np.append(0, np.cumsum(~self.inside)))
+        lengths = np.bincount(self.series)
         share = [(lengths - lag).clip(0).sum() / lengths.sum() for lag in range(1, len(own) + 1)]
         return float(np.sqrt(max(1 + 2 * (own * pairs) @ share, 0.0)))
 
@@ -118,15 +117,6 @@ def _fades(e: np.ndarray, level: np.ndarray) -> bool:
     return bool(min(map(series, (0.3, 0.5, 0.7, 0.8, 0.9, 0.95))) + 2 < clusters.min())
 
 
-def _column_codes(table: pd.DataFrame, at: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
-    """The name and integer codes, at the rows ``at``, of each of a table's first columns."""
-    for name, values in islice(table.items(), _MOST_COLUMNS):
-        try:
-            yield name, pd.factorize(values)[0][at]
-        except (TypeError, NotImplementedError):  # It holds lists.
-            continue
-
-
 def _drifts(x: np.ndarray, steps: np.ndarray) -> bool:
     """Whether ``x`` has a trend along these steps, by the turning-point test."""
     sign = np.sign(np.diff(x)) * steps
@@ -139,28 +129,33 @@ def _directions(steps: np.ndarray) -> list[Any]:
     return sorted([(steps > 0).sum(), (steps < 0).sum()])
 
 
-def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) -> np.ndarray | None:
+def _sorted_steps(sample: Sample, at: np.ndarray) -> np.ndarray | None:
     """Which steps between rows were sorted by the response: all, or those within a column's runs.
 
     Gives None if the rows were not sorted. A series that grows is in that order too, but then some
     predictor drifts along with it.
     """
-    rows = sample.rows.take(at)
+    rows, predictors = sample.rows.take(at), sample.variables
+    left = sample.frame[list(sample.spec.recipe.response_columns)]
     divisors = [known for name, known in rows.known.items() if name not in _BOUNDS]
-    forms = [rows.response, *(values[at] for values in sample.responses)]
+    forms = [rows.response, *left.select_dtypes(float).to_numpy()[at].T]
+    if LEAST in rows.known:  # A table may be sorted by its censoring.
+        forms.append(1.0 * (rows.known[LEAST] < rows.known[MOST]))
     forms += [rows.response / np.maximum(known, 1e-300) for known in divisors]
     forms += [] if rows.offset is None else [rows.response * np.exp(-rows.offset.clip(-99, 99))]
     same, whole = {v: np.diff(v.values[at]) == 0 for v in predictors}, np.ones(len(at) - 1, bool)
     runs = [whole, np.all([whole, *same.values()], axis=0)]
-    runs += [np.all([whole, *(same[v] for v in predictors if v.levels is not None)], axis=0)]
-    runs += [np.diff(codes) == 0 for _, codes in _column_codes(sample.table, at)]
+    runs += [np.all([whole, *(same[v] for v in predictors if v.levels)], axis=0)]
+    for _, values in islice(sample.table.items(), _MOST_COLUMNS):
+        with suppress(TypeError, NotImplementedError):  # A column may hold lists.
+            runs.append(np.diff(pd.factorize(values)[0][at]) == 0)
     runs = sorted((inside for inside in runs if inside.mean() > 0.25), key=np.sum, reverse=True)
     for inside, form in product(runs, forms):
         strays, most = _directions(step := np.sign(np.diff(form)) * inside)
         # Runs in which the response hardly changes are clusters, and prove no sorting.
         if most < max((np.diff(inside, prepend=False) & inside).sum() / 2, 1):
             continue
-        numbers = (v.values[at] for v in predictors if v.levels is None)
+        numbers = (v.values[at] for v in predictors if not v.levels)
         allowed = (_STRAYS if inside.all() else 2 * _STRAYS) * most
         if strays <= allowed and not any(_drifts(x, step != 0) for x in numbers):
             return inside
@@ -168,24 +163,22 @@ def _sorted_steps(sample: Sample, at: np.ndarray, predictors: list[Variable]) ->
 
 
 def _orderings(
-    sample: Sample, units: np.ndarray, predictors: list[Variable], rng: np.random.Generator
+    sample: Sample, units: np.ndarray, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray, str | None]]:
-    """Each order of the units to try, which of its steps join neighbours, and a panel's column."""
-    if sample.time is None:
-        yield units, np.ones(len(units) - 1, bool), None
+    """Each order of the units to try, the series of each unit in it, and a panel's column."""
+    if (time := sample.time) is not None:
+        units = rng.permutation(units)  # The table's order must not break ties.
+        units = units[np.argsort(time[units], kind="stable")]
+    yield units, np.zeros_like(units), None
+    if time is None:
         return
-    units = rng.permutation(units)  # The table's order must not break ties.
-    units = units[np.argsort(sample.time[units], kind="stable")]
-    yield units, np.ones(len(units) - 1, bool), None
-    tied = len(np.unique(sample.time[units])) < len(units)
-    for x in predictors:
-        if x.levels is None:
-            continue
+    tied = len(np.unique(time[units])) < len(units)
+    for x in (x for x in sample.variables if x.levels):
         chain = units[np.argsort(x.values[units], kind="stable")]
-        inside = np.diff(x.values[chain]) == 0
+        series = x.values[chain]
         # A factor with one row at each time tells the series of a panel apart.
-        if x.role == "group" or (tied and np.diff(sample.time[chain])[inside].all()):
-            yield chain, inside, x.name
+        if x.role == "group" or (tied and np.diff(time[chain])[np.diff(series) == 0].all()):
+            yield chain, series, x.name
 
 
 def _correlation(z: np.ndarray, chain: np.ndarray, inside: np.ndarray) -> tuple[float, float]:
@@ -194,12 +187,6 @@ def _correlation(z: np.ndarray, chain: np.ndarray, inside: np.ndarray) -> tuple[
     rho, error = products.mean(axis=0), np.maximum((products**2).mean(axis=0), 1)
     normal = (rho + 1 / len(chain)) * np.sqrt(len(products) / error)
     return float(2 * special.ndtr(-abs(normal.mean()))), float(rho.mean().clip(-1, 1))
-
-
-def _finding(p_value: float, rho: float, where: str) -> Finding:
-    """The finding of a lag-one correlation ``rho`` between rows that are neighbours ``where``."""
-    words = f"The residuals of rows that are neighbours {where} have a correlation of {rho:.2f}."
-    return Finding("serial", "", rho, min(p_value, 1.0), abs(rho) >= LARGE, words)
 
 
 def _sorted_by_weight(sample: Sample, at: np.ndarray) -> bool:
@@ -211,41 +198,44 @@ def _sorted_by_weight(sample: Sample, at: np.ndarray) -> bool:
     return False
 
 
-def check(
-    z: np.ndarray,
-    sample: Sample,
-    predictors: list[Variable],
-    tabulated: bool,
-    rng: np.random.Generator,
-) -> Serial | None:
+def check(z: np.ndarray, sample: Sample, rng: np.random.Generator) -> Serial | None:
     """Test the lag-one correlation of the residuals ``z``, rows by draws; None without an order.
 
-    The rows of a ``tabulated`` sample are counts of each outcome, and always pass.
+    The rows of a tabulated sample are counts of each outcome, and always pass.
     """
     # The repeats of a weighted row are not its neighbours.
-    units = np.flatnonzero(np.diff(sample.at, prepend=-1))
-    if len(units) <= _FEWEST_PAIRS or (sample.why_unordered and sample.time is None):
+    units = sample.firsts
+    if len(units) <= _FEWEST_PAIRS or sample.why_unordered:
         return None
     z, tried = (z - z[units].mean(axis=0)) / (z[units].std(axis=0) + 1e-300), []
-    for chain, inside, within in _orderings(sample, units, predictors, rng):
-        if (adjacent := inside & (np.diff(sample.run[chain]) == 0)).sum() >= _FEWEST_PAIRS:
-            tried.append((*_correlation(z, chain, adjacent), chain, inside, within))
-    p_value, rho, chain, inside, within = min(tried, key=lambda one: one[0])
+    for chain, series, within in _orderings(sample, units, rng):
+        adjacent = (np.diff(series) == 0) & (np.diff(sample.run[chain]) == 0)
+        if adjacent.sum() >= _FEWEST_PAIRS:
+            tried.append((*_correlation(z, chain, adjacent), chain, series, within))
+    p_value, rho, chain, series, within = min(tried, key=lambda one: one[0])
     where = "in the table's order" if sample.time is None else "in time"
     where += f", within {within}," if within else ""
-    finding = _finding(p_value * len(tried), rho, where)
-    if tabulated:
-        finding = replace(_finding(1.0, 0.0, where), note=TABULATED)
+
+    def judged(p_value: float, rho: float, note: str = "", *, blind: bool = False) -> Finding:
+        """The finding, with its sentence, of a lag-one correlation ``rho``."""
+        words = (
+            f"The residuals of rows that are neighbours {where} have a correlation of {rho:.2f}."
+        )
+        return Finding("serial", "", rho, p_value, abs(rho) >= LARGE, words, note=note, blind=blind)
+
+    finding = judged(min(p_value * len(tried), 1.0), rho)
+    if sample.tabulated:
+        finding = judged(1.0, 0.0, TABULATED)
     elif finding.significant and sample.time is None:
-        if (steps := _sorted_steps(sample, chain, predictors)) is not None:
+        if (steps := _sorted_steps(sample, chain)) is not None:
             # Shuffling undoes the sort, and leaves what the rows of one run have in common.
             run = np.append(0, np.cumsum(~steps))
             chain = chain[np.lexsort((rng.random(len(chain)), run))]
-            left = (1.0, 0.0) if steps.all() else _correlation(z, chain, inside)
-            finding = replace(_finding(*left, where), note=SORTED, blind=True)
+            left = (1.0, 0.0) if steps.all() else _correlation(z, chain, np.ones_like(steps))
+            finding = judged(*left, SORTED, blind=True)
         elif _sorted_by_weight(sample, chain):
-            finding = replace(_finding(1.0, 0.0, where), note=BY_WEIGHT, blind=True)
-    serial = Serial(finding, chain, inside, z[chain], within)
+            finding = judged(1.0, 0.0, BY_WEIGHT, blind=True)
+    serial = Serial(finding, chain, series, z[chain], within)
     if not finding.significant or finding.statistic < 0:
         return serial
     # A slight correlation that lasts over many rows narrows the intervals as much as a strong one.

@@ -11,9 +11,9 @@ from itertools import count
 
 import numpy as np
 
-from bayesreg.diagnostics.misfit.battery import Battery
 from bayesreg.diagnostics.misfit.finding import NARROW
 from bayesreg.diagnostics.misfit.formulas import Draft
+from bayesreg.diagnostics.misfit.sample import Sample
 from bayesreg.diagnostics.misfit.serial import Serial
 from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.numerics.orthonormal import orthonormal
@@ -32,9 +32,9 @@ def _smooth_size(serial: Serial, model: PenalisedFit, predictors: list[Variable]
         return None
     time = Variable("", np.argsort(sequence).astype(float))
     for df in (df for df in _SPLINES if 10 * df <= len(sequence)):
-        columns = time.spline(df)[0]
+        columns = time.spline(df).columns
         basis = columns @ orthonormal(columns)
-        for x in (x for x in predictors if x.role == "fixed"):
+        for x in predictors:
             own = x.columns - x.columns.mean(axis=0)
             if (((basis.T @ own) ** 2).sum(axis=0) > _MIMICKED * (own**2).sum(axis=0)).any():
                 return None
@@ -63,28 +63,24 @@ def _thinning_step(serial: Serial, model: PenalisedFit, total: int) -> int | Non
 
 def _slopes_sentence(serial: Serial, predictors: list[Variable]) -> str:
     """A sentence on how many times too narrow serial correlation makes each slope's interval."""
-    if serial.finding.statistic < 0:
+    single = [x for x in predictors if x.df == 1]
+    if serial.finding.statistic < 0 or not single:
         return ""
-    single = [x for x in predictors if x.role == "fixed" and (not x.levels or x.distinct == 2)]
     factors = {x.name: serial.narrowness(x.standard) for x in single[:20]}
     worst = sorted(factors, key=factors.__getitem__, reverse=True)[:_MOST_NAMED]
     if not (named := [f"{factors[x]:.1f} for {x}" for x in worst if factors[x] >= NARROW]):
-        if not single:
-            return ""
         return "The slopes' intervals are hardly affected, so for those this fit can stand. "
     return f"For the slopes that factor is {', '.join(named)}. "
 
 
 def advice(
-    serial: Serial, model: PenalisedFit, battery: Battery, draft: Draft, order: str | None
+    serial: Serial, model: PenalisedFit, sample: Sample, draft: Draft
 ) -> tuple[str, Draft | None]:
     """What to do about serial correlation in a ``model`` whose formula is ``draft``.
 
-    Returns the words, and the formula that they lead up to, if any. ``order`` names the column of
-    times, if the user named one.
+    Returns the words, and the formula that they lead up to, if any.
     """
-    sample = battery.sample
-    start = _slopes_sentence(serial, battery.variables)
+    start = _slopes_sentence(serial, sample.fixed)
     alike = serial.finding.statistic > 0
     if sample.time is None and alike:
         start += "If the rows come in batches, add a column that labels those, and check again. "
@@ -96,11 +92,11 @@ def advice(
     )
     # Times that were passed as an array, or that many rows of one series share, give no recipe.
     tied = sample.time is not None and len(np.unique(sample.time)) < len(serial.sequence)
-    if (sample.time is not None and order is None) or (tied and not serial.within):
+    if (sample.time is not None and sample.order is None) or (tied and not serial.within):
         return f"{start}{none}, {last}.", None
-    keys = [name for name in (serial.within, order) if name]
+    keys = [name for name in (serial.within, sample.order) if name]
     data = f"data.sort_values({keys!r})" if keys else "data"
-    if not serial.within and (k := _smooth_size(serial, model, battery.variables)):
+    if not serial.within and (k := _smooth_size(serial, model, sample.fixed)):
         name = next(n for n in (f"step{'_' * k}" for k in count()) if n not in sample.table)
         draft = replace(draft, others=(*draft.others, f"s({name}, k={k})"), typed=None)
         return (

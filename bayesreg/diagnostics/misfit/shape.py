@@ -8,6 +8,7 @@ from scipy import special
 from bayesreg.base.errors import listing
 from bayesreg.diagnostics.misfit.finding import Finding
 from bayesreg.diagnostics.misfit.noise import Noise, standardised, winsorised
+from bayesreg.posterior.prediction import normal_scores
 
 # An excess kurtosis of 1 is that of a Student-t with 10 degrees of freedom.
 HEAVY, LIGHT, SKEWED, WIDE = 1.0, -0.6, 0.4, 1.2
@@ -37,32 +38,23 @@ def skew_finding(skewness: float, p_value: float) -> Finding:
     return Finding("skew", "", skewness, p_value, abs(skewness) >= SKEWED, words)
 
 
-def _tails(noise: Noise, z: np.ndarray) -> Finding:
-    """Test the kurtosis of standardised residuals ``z``, as rows by draws."""
+def tails_and_skew(noise: Noise, z: np.ndarray) -> list[Finding]:
+    """Test the skewness and kurtosis of residuals ``z``, as rows by draws, whose sd is even."""
     from scipy import stats
 
-    p_value = noise.p_value(stats.kurtosistest(z).statistic)
-    return tails_finding(noise, z, float((z**4).mean() - 3), p_value)
-
-
-def _skew(noise: Noise, z: np.ndarray) -> Finding:
-    """Test the skewness of standardised residuals ``z``, which must show without outliers too."""
-    from scipy import stats
-
-    skewness, p_value = float((z**3).mean()), noise.p_value(stats.skewtest(z).statistic)
+    if len(z) < _FEWEST_ROWS or not z.std(axis=0).min() > 0:
+        return []
+    z = standardised(z)
     # Heavy tails alone make the skewness stray far from 0, so the bulk must lean too.
     bulk = standardised(winsorised(z))
     lean = bulk**3 - 3 * bulk
     robust = np.sqrt(len(z)) * lean.mean(axis=0) / (lean.std(axis=0) + 1e-300)
-    return skew_finding(skewness, max(p_value, noise.p_value(robust)))
-
-
-def tails_and_skew(noise: Noise, z: np.ndarray) -> list[Finding]:
-    """Test the skewness and kurtosis of residuals ``z``, whose sd has been evened out."""
-    if len(z) < _FEWEST_ROWS or not z.std(axis=0).min() > 0:
-        return []
-    z = standardised(z)
-    return [_skew(noise, z), _tails(noise, z)]
+    of_skew = max(noise.p_value(stats.skewtest(z).statistic), noise.p_value(robust))
+    of_tails = noise.p_value(stats.kurtosistest(z).statistic)
+    return [
+        skew_finding((z**3).mean(), of_skew),
+        tails_finding(noise, z, (z**4).mean() - 3, of_tails),
+    ]
 
 
 def dispersion_finding(ratio: float, p_value: float) -> Finding:
@@ -77,6 +69,6 @@ def variance(noise: Noise) -> Finding:
     # Heavy tails make the variance noisy, and have a check of their own.
     slack = max((standardised(noise.z) ** 4).mean() - 1, 2) / 2
     size = count / slack
-    lower, upper = special.chdtr(size, size * squares), special.chdtrc(size, size * squares)
-    normal = np.where(lower < upper, 1, -1) * special.ndtri(np.minimum(lower, upper).clip(1e-300))
-    return dispersion_finding(float(squares.mean()), noise.p_value(normal))
+    tails = special.chdtr(size, size * squares), special.chdtrc(size, size * squares)
+    normal = normal_scores.from_tails(*np.log(np.maximum(tails, 1e-300)))
+    return dispersion_finding(squares.mean(), noise.p_value(normal))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from bayesreg.diagnostics.misfit.finding import Finding
 from bayesreg.diagnostics.misfit.noise import winsorised
-from bayesreg.diagnostics.misfit.variables import Variable
+from bayesreg.diagnostics.misfit.variables import Variable, indicators
 from bayesreg.numerics.orthonormal import orthonormal
 
 # The sd of the log of the noise sd: two equal groups then differ by a factor of 1.22.
@@ -22,14 +21,6 @@ _HANDICAP = 0.7
 
 # Each variable along which the noise changes, with the relative sd that it gives each row.
 type Scales = list[tuple[Variable, np.ndarray]]
-
-
-class Spread(NamedTuple):
-    """The findings, and ``z`` with the failed ones evened out by dividing by each of ``scales``."""
-
-    findings: list[Finding]
-    z: np.ndarray
-    scales: Scales
 
 
 def _merged_levels(x: Variable) -> np.ndarray:
@@ -53,9 +44,9 @@ def _degree(x: Variable) -> int:
 
 def bases(x: Variable) -> list[tuple[float, np.ndarray]]:
     """The sets of columns along which the spread may change, each with its share of the alarms."""
-    if x.levels is not None:
+    if x.levels:
         cells = _merged_levels(x)
-        return [(1.0, 1.0 * (cells[:, None] == np.unique(cells)[1:]))] if cells.any() else []
+        return [(1.0, indicators(cells, np.unique(cells)[1:]))] if cells.any() else []
     simple = [(0.6, _basis(x, 1)), (0.4, _basis(x, 3))]
     if (degree := _degree(x)) <= 3:
         return simple
@@ -68,10 +59,10 @@ def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
 
     Gives the p-value, the chi-square beyond chance, and the sd of the log noise sd that it implies.
     """
-    if x.levels is not None:
+    if x.levels:
         size = size ** (2 / 3)  # Nearly normal, so that a small level is judged rightly.
     mean, variance = size.mean(axis=1) - size.mean(), size.var(axis=0).mean() + 1e-300
-    if x.levels is None:
+    if not x.levels:
         tests = [(share, ((mean @ basis) ** 2).sum(), basis.shape[1]) for share, basis in bases(x)]
     else:
         counts = np.bincount(cells := _merged_levels(x))
@@ -81,13 +72,13 @@ def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
     p_value = min(special.chdtrc(df, square / variance) / share for share, square, df in tests)
     gain = max(square / variance - df for _, square, df in tests)
     relative = np.sqrt(max(gain, 0) * variance / len(size)) / (size.mean() + 1e-300)
-    return min(float(p_value), 1.0), gain, relative * (1 if x.levels is None else 1.5)
+    return min(p_value, 1.0), gain, relative * (1.5 if x.levels else 1)
 
 
 def _relative_sds(x: Variable, size: np.ndarray) -> np.ndarray:
     """The fitted mean of the absolute residuals ``size`` along ``x``, over their overall mean."""
     size = size.mean(axis=1) / (size.mean() + 1e-300) + 1e-6
-    if x.levels is not None:
+    if x.levels:
         cells = _merged_levels(x)
         return ((np.bincount(cells, size) + 0.1) / (np.bincount(cells) + 0.1))[cells]
     # Fisher scoring of a gamma regression, whose weights are constant.
@@ -106,30 +97,29 @@ def _relative_sds(x: Variable, size: np.ndarray) -> np.ndarray:
 def far_off(x: Variable, scale: np.ndarray) -> bool:
     """Whether the relative sd ``scale`` is 1.2 times off in some level or stretch of ``x``."""
     logs = np.log(scale / scale.mean())
-    ends = logs if x.levels is not None else np.quantile(logs, [0.05, 0.95])
+    ends = logs if x.levels else np.quantile(logs, [0.05, 0.95])
     return bool(np.abs(ends).max() >= np.log(_FAR_OFF))
 
 
 def describe(x: Variable, scale: np.ndarray) -> tuple[float, str]:
     """The ratio of the widest ``scale`` along a variable to the narrowest, and that in words."""
-    if x.levels is not None:
-        low, high = scale.argmin(), scale.argmax()
-        ratio = scale[high] / scale[low]
-        wide, narrow = (x.levels[x.values[k]] for k in (high, low))
+    if x.levels:
+        wide, narrow = (x.levels[x.values[k]] for k in (scale.argmax(), scale.argmin()))
     else:
-        inner = np.argsort(x.values)[len(scale) // 20 : len(scale) - len(scale) // 20]
-        low, high = scale[inner].argmin(), scale[inner].argmax()
-        ratio = scale[inner[high]] / scale[inner[low]]
-        wide, narrow = (("low", "middling", "high")[3 * k // len(inner)] for k in (high, low))
-    name = f"the {x.name}" if x.levels is None and x.role == "fitted" else x.name
+        scale = scale[np.argsort(x.values)[len(scale) // 20 : len(scale) - len(scale) // 20]]
+        thirds = ("low", "middling", "high")
+        wide, narrow = (thirds[3 * k // len(scale)] for k in (scale.argmax(), scale.argmin()))
+    ratio = scale.max() / scale.min()
+    name = f"the {x.name}" if x.role == "fitted" else x.name
     where = f"where {name} is {wide} as where it is {narrow}"
-    return float(ratio), f"The residuals spread {ratio:.2f} times as widely {where}."
+    return ratio, f"The residuals spread {ratio:.2f} times as widely {where}."
 
 
-def search(z: np.ndarray, variables: list[Variable]) -> Spread:
+def search(z: np.ndarray, variables: list[Variable]) -> tuple[list[Finding], np.ndarray, Scales]:
     """Test whether the sd of residuals ``z`` changes along each variable.
 
-    The worst change is divided out, and the other variables are judged after that.
+    The worst change is divided out, and the other variables are judged after that. Gives the
+    findings, ``z`` with the failed ones evened out, and the scales that it was divided by.
     """
     wanted = [x for x in variables[-_MOST_VARIABLES:] if len(z) >= _FEWEST_ROWS]
     done: dict[Variable, Finding] = {}
@@ -139,11 +129,11 @@ def search(z: np.ndarray, variables: list[Variable]) -> Spread:
         size = np.abs(winsorised(z))
         tests = {x: test for x in wanted if x not in done and (test := _test(x, size))}
         among = among or len(tests)
-        rest = {
-            x: Finding("spread", x.name, 1.0, p_value, relative >= LARGE, among=among)
-            for x, (p_value, _, relative) in tests.items()
-        }
-        for x, finding in rest.items():
+        rest = {}
+        for x, (p_value, _, relative) in tests.items():
+            rest[x] = finding = Finding(
+                "spread", x.name, 1.0, p_value, relative >= LARGE, among=among
+            )
             if finding.significant and not finding.large:
                 rest[x] = replace(finding, large=far_off(x, _relative_sds(x, size)))
         failed = [x for x, finding in rest.items() if finding.failed]
@@ -158,6 +148,6 @@ def search(z: np.ndarray, variables: list[Variable]) -> Spread:
             ratio, words = describe(x, scale)
             done[x] = replace(rest[x], statistic=ratio, words=words)
         if worst is None:
-            return Spread(list(done.values()), z, scales)
+            return list(done.values()), z, scales
         z = z / scale[:, None]
         scales.append((worst, scale))

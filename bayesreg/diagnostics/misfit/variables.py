@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import interpolate
 
 from bayesreg.data.formulas import factors, syntax
@@ -17,7 +18,7 @@ from bayesreg.data.formulas.names import quoted
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.rows import MU
 from bayesreg.data.table import is_labels
-from bayesreg.diagnostics.misfit.bases import Basis, FreeLevels, LargerSmooth
+from bayesreg.diagnostics.misfit.bases import Addition, Basis, FreeLevels, LargerSmooth
 from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Monotone, Smooth
@@ -32,7 +33,7 @@ class Variable:
 
     A factor has ``levels``, and its ``values`` are positions among them. ``sources`` are the
     factors of the formula that hold this column alone, in ``width`` columns, and that a spline
-    would replace. Its ``role`` is "fixed", "offset", "group", "fitted", or "auxiliary" if only a
+    would replace. Its ``role`` is "fixed", "offset", "group", "fitted", or "auxiliary" if only an
     auxiliary formula reads it. ``bases`` are the first formula's smooth or monotone terms in it;
     ``detail`` is the largest k of an auxiliary formula's. A Dask table's column is ``streamed``.
     """
@@ -40,7 +41,7 @@ class Variable:
     name: str
     values: np.ndarray
     code: str = ""
-    levels: tuple[str, ...] | None = None
+    levels: tuple[str, ...] = ()
     sources: tuple[Source, ...] = ()
     width: int = 0
     role: str = "fixed"
@@ -58,6 +59,11 @@ class Variable:
         """The number of different values."""
         return len(self._sorted[0])
 
+    @property
+    def df(self) -> int:
+        """The number of `columns` in its main effect."""
+        return self.distinct - 1 if self.levels else 1
+
     @cached_property
     def standard(self) -> np.ndarray:
         """The values, centred and scaled."""
@@ -69,48 +75,45 @@ class Variable:
         ranks = (2 * counts.cumsum() - counts) / counts.sum() - 1
         return np.polynomial.legendre.legvander(ranks, min(degree, len(counts) - 1))[place, 1:]
 
-    def spline(self, df: int, log: bool = False) -> tuple[np.ndarray, Special | str]:
+    def spline(self, df: int, log: bool = False) -> Addition:
         """The columns of a spline, and the term to advise for a curve that needs them."""
-        values, code = (
-            (np.log(self.values), f"log({self.code})") if log else (self.values, self.code)
-        )
+        values, code = self.values, self.code
+        if log:
+            values, code = np.log(values), f"log({code})"
         levels, ends = np.linspace(0, 1, df - 1), [values.min()] * 3 + [values.max()] * 3
         if len(np.unique(knots := np.quantile(values, levels))) < len(knots):
             knots = np.quantile(np.unique(values), levels)  # Ties put several on one value.
         basis = interpolate.BSpline.design_matrix(values, np.sort(np.append(knots, ends)), 3)
         if self.streamed:
             inner = ", ".join(f"{knot:.6g}" for knot in knots[1:-1])
-            return basis.toarray(), f"bs({code}, knots=[{inner}])"
+            return Addition(basis.toarray(), f"bs({code}, knots=[{inner}])")
         call, k = Special(Smooth.name, (Source(code, False),)), 10 * (df // 10 + 1)
-        return basis.toarray(), call.with_options(k=min(k, self.distinct)) if k > 10 else call
+        term = call.with_options(k=min(k, self.distinct)) if k > 10 else call
+        return Addition(basis.toarray(), term)
 
     @property
     def columns(self) -> np.ndarray:
         """The columns of its main effect: the standardised values, or indicators of the levels."""
-        if self.levels is None:
-            return self.standard[:, None]
-        return 1.0 * (self._sorted[1][:, None] == np.arange(1, self.distinct))
+        if self.levels:
+            return indicators(self.values, self._sorted[0][1:])
+        return self.standard[:, None]
+
+
+def indicators(codes: np.ndarray, levels: ArrayLike) -> np.ndarray:
+    """A column for each of ``levels``, which is 1 in the rows that have that code, and else 0."""
+    return 1.0 * (codes[:, None] == levels)
 
 
 def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
     """A column of the table as a `Variable`: as a factor, or on the scale that the formula uses."""
-
-    def parsed(text: str) -> syntax.Expression:
-        """The parsed form of a piece of the formula."""
-        return syntax.parse(text, frozenset(recipe.functions))
-
-    def reads(source: Source) -> tuple[str, ...]:
-        """The columns that a factor of the formula reads."""
-        return (source.text,) if source.lookup else parsed(source.text).columns
-
-    column, code = evaluate.frame[name], quoted(name)
+    formula, column, code = recipe.fitted, evaluate.frame[name], quoted(name)
+    reads = formula.columns
     terms = [t for t in recipe.terms if t.parameter == MU]
     used = {f.source: f for term in terms for f in term.predictors if name in reads(f.source)}
     own = [f for source, f in used.items() if len(reads(source)) == 1]
-    offsets = [text for text in recipe.fitted.offsets if name in parsed(text).columns]
-    grouping = any(name in group.by for group in recipe.fitted.groups)
+    offsets = [text for text in formula.offsets if name in reads(Source(text, False))]
+    grouping = any(name in group.by for group in formula.groups)
     role = "fixed" if used else "offset" if offsets else "group" if grouping else "auxiliary"
-    codes, labels = np.zeros(0), list[str]()
     few = (
         role == "group"
         or (role == "auxiliary" and name in recipe.label_columns)
@@ -120,14 +123,14 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
     coded = [f for f in own if f.levels is not None]
     if few or coded:
         codes, labels = factors.labels_of(column)
-    if few or any(len(f.levels or ()) >= len(labels) for f in coded):
-        code = spelling(own[0].source) if len(own) == 1 else code
-        return Variable(name, codes, code, tuple(labels), role=role)
+        if few or any(len(f.levels or ()) >= len(labels) for f in coded):
+            code = spelling(own[0].source) if len(own) == 1 else code
+            return Variable(name, codes, code, tuple(labels), role=role)
     values = column.to_numpy(dtype=float)
-    if role == "offset" and len(parsed(offsets[0]).columns) == 1:
-        transformed = factors.numeric(evaluate(offsets[0]), offsets[0], column.index)[0][:, 0]
-        plain = offsets[0] == code or offsets[0].endswith(")")
-        return Variable(name, transformed, offsets[0] if plain else f"I({offsets[0]})", role=role)
+    if role == "offset" and len(reads(Source(text := offsets[0], False))) == 1:
+        transformed = factors.numeric(evaluate(text), text, column.index)[0][:, 0]
+        plain = text == code or text.endswith(")")
+        return Variable(name, transformed, text if plain else f"I({text})", role=role)
     # A step, such as I(x > 0), stays beside a spline.
     smooth = [
         f
@@ -137,10 +140,11 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
     if len(smooth) == 1 and len(smooth[0].suffixes) == 1 and not smooth[0].source.lookup:
         transformed, text = smooth[0].values(evaluate)[:, 0], smooth[0].source.text
         steps = np.diff(transformed[np.argsort(values)])
-        if not set(parsed(text).calls) <= _LINEAR and (steps.min() >= 0 or steps.max() <= 0):
+        linear = _LINEAR.issuperset(syntax.parse(text, formula.functions).calls)
+        if not linear and (steps.min() >= 0 or steps.max() <= 0):
             values, code = transformed, text
     sources, width = tuple(f.source for f in smooth), sum(len(f.suffixes) for f in smooth)
-    return Variable(name, values, code, None, sources, width, role)
+    return Variable(name, values, code, (), sources, width, role)
 
 
 def of(spec: Spec, frame: pd.DataFrame) -> list[Variable]:

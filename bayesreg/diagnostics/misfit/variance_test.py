@@ -12,7 +12,7 @@ smooths and the group effects by one linear step, and so allows for all that the
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +46,8 @@ class Result(NamedTuple):
     """The result of a variance-component test: ``z`` is T in null sds, and ``total`` its numerator.
 
     ``levels`` is the number of equal levels that would give such a null distribution. ``gross`` is
-    the lesser p-value of the tests for small levels.
+    the lesser p-value of the tests for small levels. T has the mean ``null`` without the term, the
+    ``slopes`` on the statistics of the model's own components, and the ``sd`` given those.
     """
 
     p_value: float
@@ -54,7 +55,10 @@ class Result(NamedTuple):
     skew: float
     total: float
     levels: float
-    gross: float = 1.0
+    gross: float
+    null: float
+    slopes: np.ndarray
+    sd: float
 
 
 def _upper_tail(z: float, skew: float) -> float:
@@ -96,6 +100,7 @@ class VarianceTest:
         ]
         self._scores = self._pool @ np.column_stack([model.scores, self._replicates()])
         self._squares = self._scores**2
+        self._own_ratios = self._fitted_ratios(self._scores)
 
     def _residual(self, scores: np.ndarray, *priors: Any) -> np.ndarray:
         """What is left of ``scores`` once the model has been fitted to them."""
@@ -108,19 +113,13 @@ class VarianceTest:
         size, weights = len(model.eta), model.weights[:, None]
         count = _REPLICATES if size <= _MANY_ROWS else _FEWER_REPLICATES
 
-        def priors(count: int) -> tuple[np.ndarray, np.ndarray]:
-            """Draws of the priors' gradients, in the coefficients and in the group effects."""
-            dense = model.prior_root.T @ rng.standard_normal((len(model.prior_residual), count))
-            return dense, rng.standard_normal((len(model.effects), count))
-
         # Scores at the mode are too small by what was fitted; at a posterior draw they are not.
         noise = np.sqrt(weights) * rng.standard_normal((size, _POSTERIOR_DRAWS))
-        drawn = model.scores[:, None] - weights * model.moved(
-            model.solve(noise, *priors(_POSTERIOR_DRAWS))
-        )
+        step = model.solve(noise, *model.prior_gradients(_POSTERIOR_DRAWS, rng))
+        drawn = model.scores[:, None] - weights * model.moved(step)
         signs = 2 * rng.integers(2, size=(len(self._first), count), dtype=np.int8) - 1
         flipped = np.tile(drawn, count // _POSTERIOR_DRAWS) * signs[self._unit]
-        return self._residual(flipped, *priors(count))
+        return self._residual(flipped, *model.prior_gradients(count, rng))
 
     def _summing(self, component: Component) -> tuple[sparse.csc_array, np.ndarray]:
         """The matrix that sums weighted scores by level, and each unit's weight in T's denominator.
@@ -134,27 +133,15 @@ class VarianceTest:
         values = values / (1 + sizes / (2 * sizes.mean() + 1e-300))[level]
         return Component(level, values).matrix().T, values**2
 
-    def _ratios(self, component: Component, scores: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    def _ratios(self, component: Component, scores: np.ndarray) -> np.ndarray:
         """The statistic T of a component, for each column of ``scores``."""
         summing, weights = self._summing(component)
-        return ((summing @ scores) ** 2).sum(axis=0) / (weights @ squares + 1e-300)
+        return ((summing @ scores) ** 2).sum(axis=0) / (weights @ scores**2 + 1e-300)
 
-    def _fitted_ratios(self, scores: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    def _fitted_ratios(self, scores: np.ndarray) -> np.ndarray:
         """A constant, and T of each of the model's components, for each column of ``scores``."""
-        ratios = (self._ratios(each, scores, squares) for each in self._fitted)
+        ratios = (self._ratios(each, scores) for each in self._fitted)
         return np.column_stack([np.ones(scores.shape[1]), *ratios])
-
-    @cached_property
-    def _own_ratios(self) -> np.ndarray:
-        """`_fitted_ratios` of the observed scores, and then of each replicate."""
-        return self._fitted_ratios(self._scores, self._squares)
-
-    def _regression(self, ratios: np.ndarray) -> np.ndarray:
-        """The slopes of the replicates of T on those of the model's own components.
-
-        Estimating those components' variances fixes their statistics, so T is judged given them.
-        """
-        return np.linalg.lstsq(self._own_ratios[1:], ratios[1:], rcond=1e-8)[0]
 
     def test(self, component: Component) -> Result | None:
         """Test whether a component has any variance; None if the model already absorbs it."""
@@ -162,9 +149,11 @@ class VarianceTest:
         sums = summing @ self._scores
         totals = (sums**2).sum(axis=0)
         ratios = totals / (weights @ self._squares + 1e-300)
-        excess = ratios - self._own_ratios @ self._regression(ratios)
+        # Estimating the model's own variances fixes their statistics, so T is judged given those.
+        slopes = np.linalg.lstsq(self._own_ratios[1:], ratios[1:], rcond=1e-8)[0]
+        excess, null = ratios - self._own_ratios @ slopes, ratios[1:].mean()
         sd = excess[1:].std(ddof=min(self._own_ratios.shape[1], len(excess) // 2))
-        if not (ratios[1:].mean() > 1e-6 and sd > 1e-6 * ratios[1:].mean()):
+        if not (null > 1e-6 and sd > 1e-6 * null):
             return None
         z, skew = float(excess[0] / sd), np.sqrt(8 / len(sums))
         if z > 1:  # Below that, the p-value hardly depends on it.
@@ -175,7 +164,7 @@ class VarianceTest:
             tests = {"likelihood ratio": self._likelihood_ratio_p, "ranks": self._rank_anova_p}
             names = response.recording.cluster_tests(response, self.model.weights)
             gross = min((tests[name](component) for name in names), default=1.0)
-        return Result(min(p_value, gross), z, skew, float(totals[0]), 8 / skew**2, gross)
+        return Result(min(p_value, gross), z, skew, totals[0], 8 / skew**2, gross, null, slopes, sd)
 
     @cached_property
     def _nearly_symmetric(self) -> bool:
@@ -253,34 +242,29 @@ class VarianceTest:
         One linear step misjudges what a group effect absorbs from a few binary rows or small
         counts. The error is slight in each group, but adds up over thousands.
         """
+
+        def bootstrap() -> Result:
+            """The ``result``, with its null mean taken from refits to simulated responses."""
+            scores = self._refitted
+            null = self._ratios(component, scores) - self._fitted_ratios(scores) @ result.slopes
+            z = (result.z - null.mean() / result.sd) / np.sqrt(1 + 1 / _REFITS)
+            return result._replace(p_value=min(_upper_tail(z, result.skew), result.gross), z=z)
+
         if not len(self.model.effects):
             return result
-        bootstrap = partial(self._bootstrapped, component, result)
         return self.model.response.check_by_refitting(result, bootstrap)
 
-    def _bootstrapped(self, component: Component, result: Result) -> Result:
-        """The ``result``, with its null mean taken from refits to simulated responses."""
-        ratios = self._ratios(component, self._scores, self._squares)
-        slopes, scores = self._regression(ratios), self._refitted
-        null = self._ratios(component, scores, scores**2)
-        null -= self._fitted_ratios(scores, scores**2) @ slopes
-        sd = (ratios[0] - self._own_ratios[0] @ slopes) / result.z
-        z = float((result.z - null.mean() / sd) / np.sqrt(1 + 1 / _REFITS))
-        return result._replace(p_value=min(_upper_tail(z, result.skew), result.gross), z=z)
-
-    def variance(self, component: Component) -> float:
+    def variance(self, component: Component, result: Result) -> float:
         """A component's variance, by moments: T's excess, over what a variance of 1 would add."""
         rng, matrix = np.random.default_rng([self._seed, 13]), component.matrix()
         effects = matrix @ rng.standard_normal((matrix.shape[1], _INJECTIONS))
         added = self._pool @ self._residual(self.model.weights[:, None] * effects)
-        null = self._ratios(component, self._scores[:, 1:], self._squares[:, 1:]).mean()
         summing, weights = self._summing(component)
 
         def excess(scores: np.ndarray) -> float:
             """The numerator of T for these scores, beyond what independent rows would give."""
-            return ((summing @ scores) ** 2).sum(axis=0).mean() - null * (
-                weights @ scores**2
-            ).mean()
+            totals = ((summing @ scores) ** 2).sum(axis=0)
+            return (totals - result.null * (weights @ scores**2)).mean()
 
         return max(excess(self._scores[:, :1]), 0.0) / max(excess(added), 1e-300)
 
@@ -291,9 +275,7 @@ class VarianceTest:
         that share a level; what it adds to each row's own variance is in the fitted noise already.
         """
         model, matrix = self.model, component.matrix()
-        step = model.solve(
-            np.zeros((len(model.eta), 1)), np.eye(model.dense.shape[1]), np.zeros((1, 1))
-        )
+        step = model.covariance()
         values, vectors = np.linalg.eigh(step[0])
         influence = model.weights[:, None] * model.moved(step) @ (vectors / np.sqrt(abs(values)))
         by_level = matrix.T @ influence

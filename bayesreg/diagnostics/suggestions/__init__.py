@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_count, collecting, listing
@@ -18,6 +17,14 @@ from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior.scores import loo
 
+_COLUMNS = {
+    "formula": "str",
+    "family": "str",
+    "elpd_diff": "float",
+    "se": "float",
+    "reason": "str",
+    "call": "str",
+}
 _CHOSEN = (
     "A model chosen on the data looks better than it is: its gain is optimistic, and its intervals "
     "are too narrow. Confirm it on held-out rows."
@@ -34,19 +41,16 @@ def _reason(search: Search, candidate: Candidate) -> str:
     return " ".join(sentences + [f"Caution: {caution}" for caution in candidate.cautions])
 
 
-def _failed(search: Search, posterior: Posterior) -> list[str]:
-    """The labels of the checks that a fit fails."""
-    return [finding.label for finding in search.checked(posterior).failed]
-
-
 def _verdict(search: Search, best: list[Candidate]) -> str:
     """The conclusion of a search in words: what gained, what still fails, and what is in doubt."""
     given, tried = search.given, len(search.tried)
-    if not (failed := _failed(search, given)):
-        untested = search.checked(given).untested
-        return " ".join(["No check failed, so no other model was tried.", *untested])
+    checks = search.checked(given)
+    if not checks.failed:
+        return " ".join(["No check failed, so no other model was tried.", *checks.untested])
+    final = search.checked(best[0].posterior) if best else checks
+    left = [finding.label for finding in final.failed]
     if best:
-        gain, left = search.gain(best[0]), _failed(search, best[0].posterior)
+        gain = search.gain(best[0])
         sentences = [
             f"{len(best)} of the {tried} tried predicted clearly better than your model. The first "
             f"gains {gain.value:.1f} nats (se {gain.se:.1f}), and "
@@ -61,21 +65,19 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
             if tried
             else "no remedy could be fitted and scored on the same observations"
         )
-        sentences = [f"Your model fails {listing(failed)}, but {outcome}. See fit.checks()."]
-        left = failed
+        sentences = [f"Your model fails {listing(left)}, but {outcome}. See fit.checks()."]
     for each in search.ahead()[:1]:
         spec, gain = each.posterior.spec, search.gain(each)
         sentences.append(
             f"{spec.recipe.formula!r} ({spec.family.name}) gains {gain.value:.1f} nats (se "
             f"{gain.se:.1f}), but its lead may be noise; see attrs['tried']."
         )
-    final = search.checked(best[0].posterior if best else given)
     if any(finding.kind in OF_GROUPS for finding in final.failed):
         sentences.append(
             "Add the group term that checks() advises even if it predicts no better: without it, "
             "the intervals are too narrow."
         )
-    sentences += [search.checked(given).note, *final.untested]
+    sentences += [checks.note, *final.untested]
     if left and search.fits >= search.max_fits:
         sentences.append(f"The search stopped at max_fits={search.max_fits}.")
     if unsound := sum(not each.sound for each in search.tried):
@@ -91,17 +93,11 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _record(search: Search) -> list[dict[str, Any]]:
-    """A plain dict for each model that was tried or refused, with why it was left out."""
-    objections = search.objections()
-    keys = "formula", "family", "elpd_diff", "se", "left_out", "call"
-    rows: list[tuple[Any, ...]] = []
-    for each in search.tried:
-        spec, gain = each.posterior.spec, search.gain(each)
-        named = spec.recipe.formula, spec.family.name
-        rows.append((*named, gain.value, gain.se, objections[each], each.call))
-    rows += [(formula, family, None, None, error, "") for formula, family, error in search.refused]
-    return [dict(zip(keys, row, strict=True)) for row in rows]
+def _describe(search: Search, candidate: Candidate, **more: str) -> dict[str, Any]:
+    """A model's formula, family and gain, then ``more``, and then its call."""
+    spec, gain = candidate.posterior.spec, search.gain(candidate)
+    named = {"formula": spec.recipe.formula, "family": spec.family.name}
+    return {**named, "elpd_diff": gain.value, "se": gain.se, **more, "call": candidate.call}
 
 
 @single_threaded
@@ -129,21 +125,14 @@ def suggest(
         best = search.best()
         verdict = _verdict(search, best)
         bar(max_fits)
-    gains, specs = [search.gain(each) for each in best], [each.posterior.spec for each in best]
-    table = pd.DataFrame(
-        {
-            "formula": pd.array([each.recipe.formula for each in specs], dtype="str"),
-            "family": pd.array([each.family.name for each in specs], dtype="str"),
-            "elpd_diff": np.array([gain.value for gain in gains]),
-            "se": np.array([gain.se for gain in gains]),
-            "reason": pd.array([_reason(search, each) for each in best], dtype="str"),
-            "call": pd.array([each.call for each in best], dtype="str"),
-        }
-    )
+    rows = [_describe(search, each, reason=_reason(search, each)) for each in best]
+    table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    objections = search.objections()
+    tried = [_describe(search, each, left_out=objections[each]) for each in search.tried]
     table.attrs = {
         "verdict": verdict,
-        "failed": _failed(search, posterior),
-        "tried": _record(search),
-        "mcse": {k: gain.mcse for k, gain in enumerate(gains)},
+        "failed": [finding.label for finding in search.checked(posterior).failed],
+        "tried": tried + search.refused,
+        "mcse": {k: search.gain(each).mcse for k, each in enumerate(best)},
     }
     return table, [each.posterior for each in best], search.origin.table.copy(deep=False)

@@ -79,8 +79,8 @@ class Origin:
         recipe, table = self.spec.recipe, self.table
         added = [str(e.column) for e in (recipe.weights, recipe.known) if e and e.from_array]
         added += [name for name in recipe.observation.columns if name.startswith("(")]
-        own = [(name, column) for name, column in table.items() if name not in added]
-        own = [(name, c) for name, c in own if name not in recipe.response_columns]
+        barred = {*added, *recipe.response_columns}
+        own = [(name, column) for name, column in table.items() if name not in barred]
         return {
             name: next((str(other) for other, column in own if column.equals(table[name])), name)
             for name in added

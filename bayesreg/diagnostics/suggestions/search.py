@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from typing import Any
 
 from numpy.linalg import LinAlgError
 
@@ -24,7 +25,7 @@ from bayesreg.posterior.scores import loo
 class Search:
     """A greedy search over changes to the ``given`` fit, scored by LOO.
 
-    It holds the models ``tried`` so far, and those ``refused`` as (formula, family, error).
+    It holds the models ``tried`` so far, and a record of each that was ``refused``, with the error.
     """
 
     given: Posterior
@@ -33,7 +34,7 @@ class Search:
     report: Callable[[int, str], None]
     fits: int = 0
     tried: list[Candidate] = field(default_factory=list)
-    refused: list[tuple[str, str, str]] = field(default_factory=list)
+    refused: list[dict[str, Any]] = field(default_factory=list)
     _seen: set[str] = field(default_factory=set)
     _checked: dict[Posterior, misfit.Adviser] = field(default_factory=dict)
 
@@ -140,7 +141,9 @@ class Search:
                 fitting = candidates.careful(posterior, fitting)
             self.tried.append(new)
         except (BayesRegError, LinAlgError) as error:
-            self.refused.append((str(plan.draft), plan.family.name, str(error)))
+            named = {"formula": str(plan.draft), "family": plan.family.name}
+            unscored = {"elpd_diff": None, "se": None, "left_out": str(error), "call": ""}
+            self.refused.append(named | unscored)
 
     def _helpful(self) -> list[Candidate]:
         """The single changes that seem to help, the best first."""
