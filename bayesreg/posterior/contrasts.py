@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.base.errors import BayesRegError, check_known, unknown
 from bayesreg.inference.posterior import Posterior
 from bayesreg.numerics import convergence
 
@@ -69,16 +69,21 @@ def _parse(text: str, names: list[str]) -> np.ndarray:
             case ast.Constant(int() | float() as number):
                 weights[-1] = number
                 return weights
-            case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, a):
-                return -linear(a) if isinstance(sign, ast.USub) else linear(a)
-            case ast.BinOp(a, ast.Add() | ast.Sub() as sign, b):
-                return linear(a) + (-linear(b) if isinstance(sign, ast.Sub) else linear(b))
-            case ast.BinOp(a, ast.Mult() | ast.Div() as sign, b):
+            case ast.UnaryOp(ast.UAdd(), a):
+                return linear(a)
+            case ast.UnaryOp(ast.USub(), a):
+                return -linear(a)
+            case ast.BinOp(a, operator, b):
                 left, right = linear(a), linear(b)
-                if not right[:-1].any():
-                    return left * right[-1] if isinstance(sign, ast.Mult) else left / right[-1]
-                if isinstance(sign, ast.Mult) and not left[:-1].any():
-                    return left[-1] * right
+                match operator:
+                    case ast.Add():
+                        return left + right
+                    case ast.Sub():
+                        return left - right
+                    case ast.Div() if not right[:-1].any():
+                        return left / right[-1]
+                    case ast.Mult() if not (left[:-1].any() and right[:-1].any()):
+                        return left * right[-1] if left[:-1].any() else left[-1] * right
         raise SyntaxError
 
     try:
@@ -95,11 +100,8 @@ def weights_of(contrast: Any, names: list[str]) -> np.ndarray:
     if isinstance(contrast, str) and len(contrast) <= _LONGEST:
         weights = _parse(contrast, names)
     elif isinstance(contrast, Mapping) and all(map(_is_number, contrast.values())):
-        weights = np.zeros(len(names) + 1)
-        for name, weight in contrast.items():
-            if name not in names:
-                raise unknown("parameter", name, names)
-            weights[names.index(name)] = weight
+        check_known("parameter", contrast, names)
+        weights = np.array([*(contrast.get(name, 0) for name in names), 0], dtype=float)
     else:
         raise BayesRegError(f"The contrast {repr(contrast)[:200]} cannot be read. {_FORM}")
     if not np.isfinite(weights).all() or not weights[:-1].any():

@@ -9,12 +9,12 @@ from bayesreg.base.errors import EstimateWarning, check_fraction, warn
 from bayesreg.inference.posterior import Posterior
 from bayesreg.numerics import convergence, ess_rhat
 from bayesreg.posterior import likelihoods, points
+from bayesreg.posterior.prediction.predictor import interval_ends
 
 
 def interval(values: np.ndarray, prob: float) -> dict[str, np.ndarray]:
     """Mean, sd and equal-tailed interval over the first axis."""
-    tail = (1 - check_fraction("prob", prob)) / 2
-    lower, upper = np.quantile(values, [tail, 1 - tail], axis=0)
+    lower, upper = np.quantile(values, interval_ends(check_fraction("prob", prob)), axis=0)
     return {
         "mean": values.mean(axis=0),
         "sd": values.std(axis=0, ddof=1),

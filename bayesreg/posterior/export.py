@@ -51,15 +51,20 @@ def prior_draws(spec: Spec, draws: int, seed: int) -> np.ndarray:
     return plain.draw_prior(spec, draws, fingerprint.prior_stream(spec, check_seed(seed)))
 
 
+def _prior_groups(spec: Spec, rows: Rows | None, draws: int, seed: int) -> dict[str, xr.Dataset]:
+    """The group prior, and prior_predictive if there are ``rows``."""
+    theta = prior_draws(spec, draws, seed)
+    groups = {"prior": trees.parameters(spec.layout, theta[None])}
+    if rows is not None:
+        groups["prior_predictive"] = replicates(spec, theta, (1, draws), rows, seed)
+    return groups
+
+
 def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> xr.DataTree:
     """The groups prior and prior_predictive; for the training rows, observed_data too."""
     rows = rows_as_repeats(spec.rows_of(data, response=False))
     limits.check_table(limits.check_draws(draws), len(rows))
-    theta = prior_draws(spec, draws, seed)
-    groups = {
-        "prior": trees.parameters(spec.layout, theta[None]),
-        "prior_predictive": replicates(spec, theta, (1, draws), rows, seed),
-    }
+    groups = _prior_groups(spec, rows, draws, seed)
     if data is None:
         groups["observed_data"] = trees.observed(rows, spec.family.discrete)
     return xr.DataTree.from_dict(groups)
@@ -78,19 +83,19 @@ def to_arviz(
     """The fit's tree with the chosen groups added."""
     spec, draws, groups = posterior.spec, posterior.flat, trees.groups(posterior)
     seed = check_seed(seed)
+    rows: Any = spec.rows
     if log_likelihood:
         spec.refuse_survey("A log_likelihood group, which is for LOO,")
-    if log_likelihood or posterior_predictive or (prior and spec.rows is not None):
+    if log_likelihood or posterior_predictive or (prior and rows is not None):
         rows = rows_as_repeats(spec.training)
         groups["observed_data"] = trees.observed(rows, spec.family.discrete)
         groups.pop("constant_data", None)
+    if rows is not None:
         groups |= constant_data.of_rows(rows, groups["observed_data"])
-    elif spec.rows is not None:
-        groups |= constant_data.of_rows(spec.rows, groups["observed_data"])
     if log_likelihood:
         limits.check_table(len(draws), len(rows), copies=2)
         predictor = Predictor(spec, draws)
-        values = np.hstack([predictor.logpdf(block).T for block in predictor.blocks(rows)])
+        values = predictor.stacked(predictor.logpdf, rows).T
         groups["log_likelihood"] = trees.per_row(values, posterior.shape, rows.index)
     if posterior_predictive:
         groups["posterior_predictive"] = replicates(spec, draws, posterior.shape, rows, seed)
@@ -98,8 +103,5 @@ def to_arviz(
         values = spec.log_prior(draws).reshape(posterior.theta.shape)
         groups["log_prior"] = trees.parameters(spec.layout, values)
     if prior:
-        theta = prior_draws(spec, 1000, seed)
-        groups["prior"] = trees.parameters(spec.layout, theta[None])
-        if spec.rows is not None:
-            groups["prior_predictive"] = replicates(spec, theta, (1, len(theta)), rows, seed)
+        groups |= _prior_groups(spec, rows, 1000, seed)
     return xr.DataTree.from_dict(flatten(spec, groups) if flat else groups)

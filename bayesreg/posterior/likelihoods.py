@@ -19,7 +19,7 @@ def total(spec: Spec, theta: np.ndarray) -> np.ndarray:
     if (quick := Route(spec).log_likelihood(theta)) is not None:
         return quick
     predictor = Predictor(spec, theta)
-    return predictor.total(spec.training, lambda block: block.counts @ predictor.logpdf(block))
+    return predictor.weighted_sum(spec.training, predictor.logpdf)
 
 
 def at_draws(posterior: Posterior) -> np.ndarray:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayesreg.numerics import convergence, ess_rhat
 
@@ -22,26 +21,24 @@ def error(values: np.ndarray, shape: tuple[int, int], method: str = "mean", **mo
         return float(size * convergence.arrays().mcse(series, method=method, **more))
 
 
-def of_means(table: pd.DataFrame, draws: np.ndarray, shape: tuple[int, int]) -> pd.DataFrame:
-    """``table``, with the Monte Carlo error of each row's mean in ``attrs["mcse"]``.
+def effective_sizes(theta: np.ndarray) -> np.ndarray:
+    """The effective sample size for the mean of each parameter in (chain, draw, index)."""
+    return ess_rhat.in_blocks(
+        lambda at: {"ess": ess_rhat.ess_mean(ess_rhat.series(theta, at))},
+        np.arange(theta.shape[-1]),
+    )["ess"]
 
-    ``draws`` has a column for each row of the table, and ``shape`` is (chains, draws).
-    """
-    theta, finite = draws.reshape(*shape, -1), np.isfinite(draws).all(axis=0)
-    errors = np.full(len(finite), np.nan)
 
-    def of_block(at: np.ndarray) -> dict[str, np.ndarray]:
-        """The Monte Carlo errors of the means of the columns at these positions."""
-        series = ess_rhat.series(theta, at)
+def of_means(draws: np.ndarray, shape: tuple[int, int]) -> list[float]:
+    """The `error` of the mean of each column of ``draws``, for thousands of columns at once."""
+    if not draws.size:
+        return []
+    with np.errstate(all="ignore"):
         # The squares of huge values would overflow.
-        size = np.ptp(series, axis=(1, 2))
-        series = (series - series[:, :1, :1]) / np.where(size > 0, size, 1)[:, None, None]
-        return {"mcse": size * series.std(axis=(1, 2), ddof=1) / np.sqrt(ess_rhat.ess_mean(series))}
-
-    if finite.any():
-        errors[finite] = ess_rhat.in_blocks(of_block, np.flatnonzero(finite))["mcse"]
-    table.attrs["mcse"] = dict(zip(table.index, errors.tolist(), strict=True))
-    return table
+        size = np.ptp(draws, axis=0)
+        scaled = np.nan_to_num((draws - draws[0]) / size, copy=False)
+        sizes = effective_sizes(scaled.reshape(*shape, -1))
+        return (size * scaled.std(axis=0, ddof=1) / np.sqrt(sizes)).tolist()
 
 
 def of_interval(values: np.ndarray, shape: tuple[int, int], prob: float) -> dict[str, float]:

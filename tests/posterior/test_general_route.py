@@ -7,6 +7,7 @@ from test_population import at_made_up_draws, table
 import bayesreg as br
 from bayesreg.model.priors.layout import Layout
 from bayesreg.posterior.effects.additive import AdditiveAverager
+from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 from bayesreg.posterior.prediction.predictor import Predictor
 
 MODELS = [
@@ -26,7 +27,7 @@ def by_both_routes(monkeypatch, ask):
     with monkeypatch.context() as patch:
         patch.setattr(Layout, "additive", property(lambda _: False), raising=False)
         patch.setattr(AdditiveAverager, "__init__", None)
-        patch.setattr(Predictor, "part", None)
+        patch.setattr(PopulationPredictor, "part", None)
         return additive, ask()
 
 

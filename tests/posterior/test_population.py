@@ -57,8 +57,8 @@ def by_hand(fit, data, kept=(), parameter=None, nodes=40):
         own = points[grid[:, used : used + factor.shape[1]]]
         effects = np.einsum("dij,nj->ndi", factor, own).repeat(levels, axis=-1)
         thetas[..., start : start + effects.shape[-1]], used = effects, used + factor.shape[1]
-    predictor = Predictor(spec, thetas.reshape(-1, theta.shape[1]))
-    means = predictor.quantity(predictor.values(rows), parameter)
+    predictor = Predictor(spec, thetas.reshape(-1, theta.shape[1]), parameter=parameter)
+    means = predictor.quantity(predictor.values(rows))
     means = means.reshape(*means.shape[:-1], len(grid), len(theta))
     return np.einsum("...nd,n->...d", means, (weights / weights.sum())[grid].prod(axis=1))
 

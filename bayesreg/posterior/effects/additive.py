@@ -7,38 +7,26 @@ are encoded again. A slope follows from the chain rule: d mean / dx is the sum o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.base import threads
 from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.rows import MU, Columns, Rows
-from bayesreg.model.families.base import Values
-from bayesreg.posterior.effects.averages import Averager, with_value
-from bayesreg.posterior.effects.slopes import Slope, differentiate
+from bayesreg.posterior.effects.averages import Averager, Slope
+from bayesreg.posterior.effects.query import Query
+from bayesreg.posterior.effects.slopes import differentiate
 from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 
-# The most cells of changed columns, and the most changes, that are held at once.
-_HELD_CELLS, _HELD_CHANGES = 1 << 24, 1024
+# The most values of a column that share one pass over the rows.
+_MOST_AT_ONCE = 1024
 # How often the step of a design's derivative may shrink.
 _TRIES = 10
-
-
-def _without_zero_columns(rows: Rows) -> Rows:
-    """``rows`` without the fixed columns that are zero throughout, as most of a factor's are."""
-
-    def trim(columns: Columns) -> Columns:
-        """One term's columns, without the fixed ones that are all zero."""
-        if columns.which is None:
-            return columns
-        used = columns.values.any(axis=0)
-        return columns._replace(values=columns.values[:, used], which=columns.which[used])
-
-    return replace(rows, terms=tuple(map(trim, rows.terms)))
 
 
 def _with_columns(rows: Rows, values: Sequence[np.ndarray]) -> Rows:
@@ -47,9 +35,9 @@ def _with_columns(rows: Rows, values: Sequence[np.ndarray]) -> Rows:
     return replace(rows, terms=tuple(columns._replace(values=own) for columns, own in pairs))
 
 
-def _differs_by_row(change: Rows) -> bool:
-    """Whether some columns add different amounts to the predictors of different rows."""
-    return len(change) > 1 or bool(change.groups)
+def _take(change: Rows, at: Any) -> Rows:
+    """The rows ``at`` of a change, or its one row that serves for all."""
+    return change.take(at) if len(change) > 1 else change
 
 
 class AdditiveAverager(Averager):
@@ -58,113 +46,109 @@ class AdditiveAverager(Averager):
     A change is `Rows` with only the columns of those terms, and one row if all rows agree.
     """
 
-    def _changes(
-        self, name: str, sources: Collection[Source], values: list[Any]
-    ) -> tuple[Rows, Iterator[Rows]]:
-        """The columns that depend on ``name``: as they are, and had it each value in turn."""
-        encode, names = self.spec.recipe.encoder(sources, self.only)
-        own = encode(frame := self.frame[names])
-        if names == [name] and not own.groups:
-            labelled = isinstance(values[0], str)
-            every = encode(pd.DataFrame({name: pd.Categorical(values) if labelled else values}))
-            return own, (every.take([k]) for k in range(len(values)))
-        changed = (encode(with_value(frame, name, value)) for value in values)
-        return own, (_with_columns(own, [c.values for c in new.terms]) for new in changed)
+    def _sources(self, name: str) -> set[Source]:
+        """The expressions in the formula that read a column."""
+        return {factor.source for factor in self.query.readers[name]}
 
-    def _in_one_pass(self, own: Rows, changes: Sequence[Rows | Values]) -> np.ndarray:
-        """Changes by draws: the average with each change in place of the rows' ``own`` columns.
+    def _encoder(self, name: str) -> tuple[Callable[..., Rows], list[str]]:
+        """See `Averager._encoder`. It encodes only the columns that do depend on ``name``."""
+        return self.spec.recipe.encoder(self._sources(name), self.query.only)
 
-        A change that is the same for all rows may come as what it adds to each predictor.
+    def _common_columns(self, name: str, own: Rows, values: list[Any]) -> Rows | None:
+        """A row for each value of ``name``: what it makes of every row's ``own`` columns.
+
+        None if that differs between the rows, as in an interaction, or moves several predictors.
         """
-        predictor, mean, moving = self.predictor, self.predictor.mean_function, own.parameters
+        encode, names = self._encoder(name)
+        if names != [name] or own.groups or len(own.parameters) > 1:
+            return None
+        labelled = isinstance(values[0], str)
+        return encode(pd.DataFrame({name: pd.Categorical(values) if labelled else values}))
 
-        def of_block(block: Rows) -> np.ndarray:
-            """Changes by draws: one block's share of each average."""
-            at, sums = block.index.to_numpy(), []
-            values: Values = predictor.values(block)
-            rest = {p: predictor.link(block, p) - predictor.part(own.take(at), p) for p in moving}
-            for change in changes:
-                for p, without in rest.items():
-                    added = (
-                        predictor.part(change.take(at), p)
-                        if isinstance(change, Rows)
-                        else change[p]
-                    )
-                    values = mean.with_predictor(values, p, without + added)
-                sums.append(block.counts @ predictor.quantity(values))
-            return np.array(sums)
-
-        return predictor.total(self.rows, of_block)
-
-    def _means_after(self, own: Rows, changes: Sequence[Rows]) -> np.ndarray:
-        """`_in_one_pass`, at a cost that may stop growing with the levels of a plain factor."""
-        if len(changes[0]) > 1:
-            return self._in_one_pass(own, changes)
-        name, *others = own.parameters
-        added = [{p: self.predictor.part(change, p) for p in own.parameters} for change in changes]
-        if others:
-            return self._in_one_pass(own, added)
-        return self.spec.response.average_at_shifts(
-            lambda shifts: self._in_one_pass(own, [{name: shift} for shift in shifts]),
-            np.vstack([one[name] + np.zeros(len(self.predictor.theta)) for one in added]),
+    def _shifts(self, columns: Rows) -> np.ndarray:
+        """Rows by draws: what some columns of one formula add to its predictor."""
+        return self.predictor.part(columns, *columns.parameters) + np.zeros(
+            len(self.predictor.theta)
         )
 
-    def means_at(self, name: str, sources: Collection[Source], values: list[Any]) -> np.ndarray:
-        """See `Averager.means_at`. The values that have no short cut share passes over the rows."""
-        own, changes = self._changes(name, sources, values)
-        if self.predictor.integrates(own):  # Then the sd of the group effects changes too.
-            return super().means_at(name, sources, values)
-        served = self._shortcuts and self._shortcuts.serves(self.rows, list(self.only or ()))
-        averages: dict[int, np.ndarray] = {}
-        held: dict[int, Rows] = {}
-        for k, change in enumerate(changes):
-            sums, rest = 0.0, self.rows
-            if served:
-                sums, rest = self._by_shortcut(self.rows_with(name, values[k]), self._quantity)
-            if len(rest) < len(self.rows):
-                averages[k] = (sums + self._sums(rest, self._quantity))[0]
-            else:
-                held[k] = _without_zero_columns(change)
-            cells = sum(c.values.size for one in held.values() for c in one.terms)
-            if held and (cells > _HELD_CELLS or len(held) >= _HELD_CHANGES or k == len(values) - 1):
-                averages.update(zip(held, self._means_after(own, [*held.values()]), strict=True))
-                held = {}
-        return np.array([averages[k] for k in range(len(values))])
+    def _in_one_pass(self, own: Rows, shifts: np.ndarray) -> np.ndarray:
+        """Shifts by draws: the mean with each shift in place of what the ``own`` columns add."""
+        predictor, mean, (name,) = self.predictor, self.predictor.mean_function, own.parameters
 
-    def slope_in(self, name: str, sources: Collection[Source], known: np.ndarray) -> Slope | None:
+        def at_shifts(block: Rows) -> Iterator[np.ndarray]:
+            """The predictions of a block of rows, at each shift in turn."""
+            values = predictor.values(block)
+            rest = mean.predictor(values, name) - predictor.part(
+                own.take(block.index.to_numpy()), name
+            )
+            for shift in shifts:
+                yield predictor.quantity(mean.with_predictor(values, name, rest + shift))
+
+        return predictor.weighted_sum(self.rows, at_shifts)
+
+    def _means_at(self, name: str, values: list[Any]) -> np.ndarray:
+        """See `Averager._means_at`. Values that only shift a predictor share passes over the rows.
+
+        An accelerated fit first tries its short cuts, and interpolates among many shifts.
+        """
+        own = self._columns(name)
+        if not (common := self._common_columns(name, own, values)):
+            return super()._means_at(name, values)
+        means = {}
+        if self._shortcuts and self._shortcuts.serves(self.rows, self.query.only):
+            for k, value in enumerate(values):
+                sums = self._totals(self.rows_with(name, value), self._quantity, quickly=True)
+                if sums is not None:
+                    means[k] = sums[0]
+        at_shifts = partial(self._in_one_pass, own)
+        if self.spec.accelerated:
+            at_shifts = partial(self.spec.response.average_at_shifts, at_shifts)
+        for batch in batched([k for k in range(len(values)) if k not in means], _MOST_AT_ONCE):
+            means.update(zip(batch, at_shifts(self._shifts(common.take([*batch]))), strict=True))
+        return np.array([means[k] for k in range(len(values))])
+
+    def slope_in(self, name: str, known: np.ndarray) -> Slope | None:
         """See `Averager.slope_in`. It differentiates the design, and gives None if that is flat."""
-        encode, names = self.spec.recipe.encoder(sources, self.only)
-        own = encode(frame := self.frame[names])
-        x = frame[name].to_numpy(dtype=float)
+        own = self._columns(name)
         fixed = all(c.which is not None or c.term is None for c in own.terms)
-        if fixed and sources == {Source(name, True)} and names == [name]:
-            ones = [np.ones((1, 1))] * len(own.terms)
-            return Slope(name, np.broadcast_to(x, (2, len(x))), _with_columns(own.take([0]), ones))
+        if (
+            fixed
+            and self._sources(name) == {Source(name, True)}
+            and self._encoder(name)[1] == [name]
+        ):
+            return _with_columns(own.take([0]), [np.ones((1, 1))] * len(own.terms))
 
-        def design(at: np.ndarray, x: np.ndarray) -> np.ndarray:
+        def design(at: Any, x: np.ndarray) -> np.ndarray:
             """The columns that depend on it, side by side, at these values of it."""
-            return np.hstack([c.values for c in encode(with_value(frame.iloc[at], name, x)).terms])
+            return np.hstack([c.values for c in self._columns(name, x, at).terms])
 
-        if not (found := differentiate(design, x, known, _TRIES)) or not found[0].any():
+        found = differentiate(design, self.frame[name].to_numpy(dtype=float), known, _TRIES)
+        if not found or not found[0].any():
             return None
         if self.predictor.integrates(own):  # Then the sd of the group effects has a slope too.
-            return Slope(name, found[1])
+            return found[1]
         parts = np.hsplit(found[0], np.cumsum([c.values.shape[1] for c in own.terms]))
-        return Slope(name, found[1], _with_columns(own, parts))
+        return _with_columns(own, parts)
 
-    def row_slopes(self, predictor: PopulationPredictor, slope: Slope) -> Callable[[Rows], Any]:
-        """See `Averager.row_slopes`. It takes the chain rule, if the slope has ``columns``."""
-        if not slope.columns:
-            return super().row_slopes(predictor, slope)
+    def _row_slopes(
+        self, predictor: PopulationPredictor, name: str, slope: Any
+    ) -> Callable[[Rows], Any]:
+        """See `Averager._row_slopes`. It takes the chain rule where it can."""
+        if not isinstance(slope, Rows):
+            return super()._row_slopes(predictor, name, slope)
+        change = _take(slope, self.at)
 
         def of_block(block: Rows) -> Any:
             """The derivatives of one block's rows, summed over the predictors."""
-            change: Any = slope.take(block.index.to_numpy()).columns
             derivatives = predictor.derivatives(block, predictor.values(block))
-            pairs = zip(block.parameters, derivatives, strict=True)
-            return sum(derivative * predictor.part(change, name) for name, derivative in pairs)
+            return self._along(_take(change, block.index.to_numpy()), derivatives, predictor)
 
         return of_block
+
+    def _along(self, change: Rows, derivatives: Any, predictor: PopulationPredictor) -> Any:
+        """The chain rule: what a change adds to each predictor, times the derivative in that."""
+        pairs = zip(self.rows.parameters, derivatives, strict=True)
+        return sum(derivative * predictor.part(change, name) for name, derivative in pairs)
 
     def _weighted_sum(self, counts: np.ndarray, factor: np.ndarray, columns: Columns) -> np.ndarray:
         """The sum over rows of ``counts * factor`` times what ``columns`` add to a predictor."""
@@ -174,60 +158,68 @@ class AdditiveAverager(Averager):
         own = self.predictor.theta[:, self.spec.layout.places[columns.term].start + columns.which]
         return ((columns.values.T * counts) @ factor * own.T).sum(axis=-2)
 
-    def _by_chain_rule(self, changes: list[Rows]) -> Iterator[Any]:
-        """Draws of the average derivative along each change in the design, from one pass in all."""
-        predictor, names = self.predictor, self.rows.parameters
-        varying = list(filter(_differs_by_row, changes))
+    def _by_chain_rule(self, slopes: dict[str, Slope]) -> dict[str, np.ndarray]:
+        """See `Averager._by_chain_rule`."""
+        changes = {name: _take(s, self.at) for name, s in slopes.items() if isinstance(s, Rows)}
+        if not changes:
+            return {}
+        predictor, parameters = self.predictor, self.rows.parameters
+        varying = {name: one for name, one in changes.items() if len(one) > 1 or one.groups}
 
         def of_block(block: Rows) -> np.ndarray:
             """The sums of the derivatives in each predictor, and then along each varying change."""
             derivatives = predictor.derivatives(block, predictor.values(block))
-            sums = [block.counts @ derivative for derivative in derivatives]
-            for change in varying:
-                terms = change.take(block.index.to_numpy()).terms
-                pairs = ((derivatives[names.index(c.parameter)], c) for c in terms)
+            at, sums = block.index.to_numpy(), [block.counts @ each for each in derivatives]
+            for change in varying.values():
+                pairs = (
+                    (derivatives[parameters.index(c.parameter)], c.take(at)) for c in change.terms
+                )
                 sums.append(sum(self._weighted_sum(block.counts, *pair) for pair in pairs))
             return np.array(sums)
 
         if varying:
             sums = predictor.total(self.rows, of_block)
         else:
-            sums, rest = self._by_shortcut(self.rows, predictor.derivatives)
-            sums = sums + self._sums(rest, predictor.derivatives)
-        others = iter(sums[len(names) :])
-        for change in changes:
-            parts = (sums[k] * np.ravel(predictor.part(change, p)) for k, p in enumerate(names))
-            yield next(others) if _differs_by_row(change) else sum(parts)
-
-    @threads.single_threaded
-    def average_slopes(self, slopes: list[Slope]) -> list[np.ndarray]:
-        """See `Averager.average_slopes`. Those that take the chain rule share one pass."""
-        chained = self._by_chain_rule([slope.columns for slope in slopes if slope.columns])
-        return [next(chained) if slope.columns else self._average_slope(slope) for slope in slopes]
+            sums = self._totals(self.rows, predictor.derivatives)
+        derivatives, along_varying = np.split(sums, [len(parameters)])
+        draws = dict(zip(varying, along_varying, strict=True))
+        for name in changes.keys() - varying:
+            draws[name] = self._along(changes[name], derivatives, predictor).reshape(sums[0].shape)
+        return draws
 
 
 class LinearAverager(AdditiveAverager):
     """An `Averager` of the linear predictor itself, which is the predictor of the average row."""
 
-    def mean(self, rows: Rows) -> np.ndarray:
-        """Draws of the average of what ``rows``, or a change, add to the linear predictor."""
+    def _mean(self, rows: Rows) -> np.ndarray:
+        """Draws of the mean of what ``rows``, or a change, add to the linear predictor."""
         predictor, weights = self.predictor, self.rows.counts if len(rows) > 1 else np.ones(1)
         if (rows := predictor.present(rows)).groups:
-            rows = replace(rows, weights=weights)
-            return predictor.total(rows, lambda block: block.counts @ predictor.part(block, MU))
+            return predictor.weighted_sum(
+                replace(rows, weights=weights), partial(predictor.part, parameter=MU)
+            )
         average = _with_columns(rows, [(weights @ c.values)[None] for c in rows.terms])
         return np.zeros(len(predictor.theta)) + np.ravel(predictor.part(average, MU))
 
-    def means_at(self, name: str, sources: Collection[Source], values: list[Any]) -> np.ndarray:
-        """See `Averager.means_at`. Only the terms that read the column are counted."""
-        changes = self._changes(name, sources, values)[1]
-        return np.array([self.mean(_without_zero_columns(change)) for change in changes])
+    def _means_at(self, name: str, values: list[Any]) -> np.ndarray:
+        """See `Averager._means_at`. Only the terms that read the column are counted."""
+        own = self._columns(name)
+        if common := self._common_columns(name, own, values):
+            return self._shifts(common)
+        changed = ([c.values for c in self._columns(name, value).terms] for value in values)
+        return np.array([self._mean(_with_columns(own, columns)) for columns in changed])
 
-    def left_out(self, sources: Collection[Source]) -> Any:
-        """Draws of what the terms that read none of the ``sources`` add to the average."""
-        encode, names = self.spec.recipe.encoder(sources, self.only)
-        return self.mean(self.rows) - self.mean(encode(self.frame[names]))
+    def _left_out(self, name: str) -> Any:
+        """Draws of what the terms that do not read a column add to the mean."""
+        return self._mean(self.rows) - self._mean(self._columns(name))
 
-    def _by_chain_rule(self, changes: list[Rows]) -> Iterator[np.ndarray]:
-        """Draws of each change's average, as the mean's derivative in its predictor is 1."""
-        return map(self.mean, changes)
+    def _by_chain_rule(self, slopes: dict[str, Any]) -> dict[str, np.ndarray]:
+        """Draws of the mean of each change, as the mean's derivative in its predictor is 1."""
+        return {name: self._mean(_take(change, self.at)) for name, change in slopes.items()}
+
+
+def averager_of(query: Query, frame: pd.DataFrame) -> Averager:
+    """The quickest of the averagers that the form of the model allows."""
+    if query.predictor(query.posterior.flat).is_linear:
+        return LinearAverager(query, frame)
+    return (AdditiveAverager if query.spec.layout.additive else Averager)(query, frame)

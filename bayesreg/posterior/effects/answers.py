@@ -37,18 +37,20 @@ class Answers(NamedTuple):
         with np.errstate(over="ignore", invalid="ignore"):
             table = pd.DataFrame(interval(self.values, prob), self.index)
         table.attrs["estimand"] = self.estimand
-        table.attrs |= {"new_levels": self.new_levels} if self.new_levels else {}
-        table = monte_carlo.of_means(table, self.values, self.shape)
+        if self.new_levels:
+            table.attrs["new_levels"] = self.new_levels
+        errors = monte_carlo.of_means(self.values, self.shape)
+        table.attrs["mcse"] = dict(zip(self.index, errors, strict=True))
         return self._with_robust_rows(table) if self.unbounded else table
 
     def _with_robust_rows(self, table: pd.DataFrame) -> pd.DataFrame:
         """``table``, with a median and a robust sd in the rows whose mean a few draws decide."""
-        centres, unstable = heavy_tails.stable_centre(self.values.T)
+        centres, unstable, sds = heavy_tails.stable_centre(self.values.T)
         if not unstable.any():
             return table
         draws, labels = self.values.T[unstable], list(self.index[unstable])
         table.loc[unstable, "mean"] = centres[unstable]
-        table.loc[unstable, "sd"] = heavy_tails.robust_sd(draws)
+        table.loc[unstable, "sd"] = sds[unstable]
         for label, own in zip(labels, draws, strict=True):
             bounded = own.clip(*np.quantile(own, [0.01, 0.99]))
             table.attrs["mcse"][label] = monte_carlo.error(

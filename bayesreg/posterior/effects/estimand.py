@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
-from bayesreg.data.formulas.factors import labels_of
+from bayesreg.data.formulas.factors import Factor, labels_of
 from bayesreg.data.labels import parts_of, positions
 from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
-from bayesreg.posterior.effects.population import Population
+from bayesreg.posterior.effects.population import Population, as_list
+
+if TYPE_CHECKING:
+    from bayesreg.posterior.effects.query import Query
 
 POPULATION = "population"
 type Groups = Literal["population"] | bool | None
@@ -84,69 +87,69 @@ def choice(groups: Any, data: Any) -> bool | str:
     return POPULATION
 
 
-def predictor_columns(spec: Spec) -> set[str]:
-    """The columns that some term reads as a predictor."""
-    recipe = spec.recipe
-    return {
-        c for term in recipe.terms for f in term.factors for c in recipe.fitted.columns(f.source)
-    }
+def readers(spec: Spec, only: Only = None, offsets: bool = True) -> dict[str, list[Factor]]:
+    """For each column, the expressions that read it in the formulas of the parameters ``only``.
+
+    A column that only labels groups has none. Those of offsets come last, if they are wanted.
+    """
+    uses: dict[str, list[Factor]] = {}
+    terms = [term for term in spec.recipe.terms if only is None or term.parameter in only]
+    for term in sorted(terms, key=lambda term: not term.predictors):
+        for factor in term.factors if offsets else term.predictors:
+            for column in spec.recipe.fitted.columns(factor.source):
+                uses.setdefault(column, []).append(factor)
+    return uses
 
 
 def _grouping_only(spec: Spec) -> set[str]:
     """The columns that label groups and are not predictors too."""
-    return {name for term in spec.recipe.groups for name in term.by} - predictor_columns(spec)
+    return {name for term in spec.recipe.groups for name in term.by} - set(readers(spec))
 
 
 def placeholders(spec: Spec, groups: bool | str, by: Any) -> dict[str, Any]:
     """A value for each grouping column that a table may lack, as its levels will not be used."""
-    named = [
-        name for name in (by if isinstance(by, list | tuple) else [by]) if isinstance(name, str)
-    ]
-    unused = set() if groups is True else _grouping_only(spec) - set(named)
+    named = {name for name in as_list(by) if isinstance(name, str)}
+    unused = set() if groups is True else _grouping_only(spec) - named
     return {name: "any" if spec.recipe.kinds[name] else 0 for name in sorted(unused)}
 
 
-def _determines(finer: pd.DataFrame, coarser: pd.Series) -> bool:
+def _determines(finer: list[pd.Series], coarser: pd.Series) -> bool:
     """Whether rows that agree in ``finer`` agree in ``coarser``, which has several values."""
-    codes = np.column_stack([pd.factorize(column)[0] for _, column in finer.items()])
-    both = np.column_stack([codes, own := pd.factorize(coarser)[0]])
-    return bool(own.any()) and len(np.unique(both, axis=0)) == len(np.unique(codes, axis=0))
+    cells = pd.MultiIndex.from_arrays([*finer, coarser]).unique()
+    return coarser.nunique() > 1 and cells.droplevel(len(finer)).is_unique
 
 
-def _named_by(spec: Spec, people: Population, columns: list[str]) -> set[str]:
+def _named_by(spec: Spec, people: Population, columns: set[str]) -> set[str]:
     """The grouping columns that ``by`` names, with those that they are nested in.
 
     An array, or a column outside the model, names the column that splits the rows as it does.
     """
-    frame, named = people.frame, set()
-    for name in columns:
-        for own in people.by:
-            outside = own.name not in spec.recipe.kinds or own.name not in people.by_names
-            if (own.name == name and not outside) or (
-                outside
-                and _determines(own.to_frame(), frame[name])
-                and _determines(frame[[name]], own)
-            ):
-                named.add(name)
+
+    def names(own: pd.Series, column: pd.Series) -> bool:
+        """Whether one of the columns of ``by`` names a grouping column."""
+        if own.name in spec.recipe.kinds and own.name in people.by_names:
+            return own.name == column.name
+        return _determines([own], column) and _determines([column], own)
+
+    named = {name for name in columns for own in people.by if names(own, people.frame[name])}
     if not named:
         return named
-    table = frame if spec.rows is None else spec.table
-    return named | {name for name in columns if _determines(table[sorted(named)], table[name])}
+    table = people.frame if spec.rows is None else spec.table
+    finer = [table[name] for name in named]
+    return named | {name for name in columns if _determines(finer, table[name])}
 
 
-def of(
-    spec: Spec, groups: bool | str, only: Only, people: Population, at: Collection[str] = ()
-) -> Estimand:
+def of(query: Query, at: Collection[str]) -> Estimand:
     """Decide which group terms keep their levels, which are integrated and which are zeroed.
 
     For the population, a term keeps its levels if ``by`` and ``at`` name all its columns.
     """
-    everything = spec.recipe.group_terms.items()
-    terms = {k: term for k, term in everything if only is None or term.parameter in only}
+    spec, groups = query.spec, query.groups
+    terms = {k: term for k, term in spec.recipe.group_terms.items() if term.parameter in query.only}
     if groups != POPULATION:
         return Estimand(terms, {}, {}) if groups else Estimand({}, {}, terms)
-    columns = list(dict.fromkeys(name for term in terms.values() for name in term.by))
-    named = _named_by(spec, people, columns) | set(at)
+    columns = {name for term in terms.values() for name in term.by}
+    named = _named_by(spec, query.people, columns) | set(at)
     kept = {k: term for k, term in terms.items() if set(term.by) <= named}
     used = {name for term in kept.values() for name in term.by}
     for name in (name for name in at if name in _grouping_only(spec) - used):
@@ -164,7 +167,7 @@ def varies_by_group(spec: Spec, estimand: Estimand, name: str) -> bool:
     It does not if the other columns only number the units within ``name``, as in (1 | arm:plot):
     they then have no other place in the model, or each of their labels goes with one value of it.
     """
-    elsewhere = predictor_columns(spec).union(
+    elsewhere = set(readers(spec)).union(
         *(term.by for term in spec.recipe.groups if name not in term.by)
     )
     for term in estimand.kept.values():
@@ -176,7 +179,7 @@ def varies_by_group(spec: Spec, estimand: Estimand, name: str) -> bool:
     return False
 
 
-def check_labels(estimand: Estimand, frame: pd.DataFrame, at: Collection[str] = ()) -> None:
+def check_labels(estimand: Estimand, frame: pd.DataFrame, at: Collection[str]) -> None:
     """Refuse a table with several labels in a grouping column, of which the fit knows none."""
     for term in estimand.kept.values():
         levels = [parts_of(level) if len(term.by) > 1 else [level] for level in term.levels]

@@ -13,25 +13,23 @@ from bayesreg.base.errors import (
     BayesRegError,
     EstimateWarning,
     check_choice,
+    check_known,
     listing,
-    unknown,
     warn,
 )
 from bayesreg.data.formulas import syntax
-from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.labels import label_of
-from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipes.column_values import ColumnValues, quartiles_of
 from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.effects import estimand, margins, population, slopes
+from bayesreg.posterior.effects.additive import averager_of
 from bayesreg.posterior.effects.answers import Answers
-from bayesreg.posterior.effects.averages import Averager
+from bayesreg.posterior.effects.averages import Averager, Slope
+from bayesreg.posterior.effects.estimand import readers
 from bayesreg.posterior.effects.query import Query
-from bayesreg.posterior.effects.sampled_rows import SampledRows
-from bayesreg.posterior.effects.slopes import Slope
 from bayesreg.posterior.prediction.tables import Question
 from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
 
@@ -39,29 +37,10 @@ from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
 _SPAN = 129
 
 
-def _parsed(spec: Spec, source: Source) -> syntax.Expression:
-    """The syntax tree of one expression in the formula, and the columns that it reads."""
-    return syntax.parse(source.code, frozenset(spec.recipe.functions))
-
-
-def readers(spec: Spec, only: Only, offsets: bool = True) -> dict[str, list[Factor]]:
-    """For each column, the expressions that read it in the formulas of the parameters ``only``.
-
-    A column that only labels groups has none. Those of offsets come last, if they are wanted.
-    """
-    uses: dict[str, list[Factor]] = {}
-    terms = [term for term in spec.recipe.terms if only is None or term.parameter in only]
-    for term in sorted(terms, key=lambda term: not term.predictors):
-        for factor in term.factors if offsets else term.predictors:
-            for column in _parsed(spec, factor.source).columns:
-                uses.setdefault(column, []).append(factor)
-    return uses
-
-
 def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
     """The levels of a column that is a factor as it stands, the baseline first."""
     for factor in (factor for factor in factors if factor.levels is not None):
-        node = _parsed(spec, factor.source).tree
+        node = syntax.parse(factor.source.code, frozenset(spec.recipe.functions)).tree
         while isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "I"):
             node = node.args[0]
         if isinstance(node, ast.Name) or ast.unparse(getattr(node, "func", node)) == "Q":
@@ -79,8 +58,7 @@ def _checked_values(name: str, values: Any, levels: list[str] | None, labelled: 
         )
     if labelled:
         listed = [label_of(value) for value in listed]
-        if strange := [label for label in listed if levels and label not in levels]:
-            raise unknown(f"level of {name!r},", strange[0], levels or ())
+        check_known(f"level of {name!r},", listed, levels or listed)
         return listed
     if not all(map(population.is_finite, listed)):
         raise BayesRegError(
@@ -93,7 +71,6 @@ class _Change(NamedTuple):
     """How a column is changed: to each of some ``values``, along a ``slope``, or else by 1."""
 
     name: str
-    sources: set[Source]
     labels: list[str]
     values: list[Any] | None = None
     slope: Slope | None = None
@@ -127,12 +104,10 @@ def _rows_over_range(averager: Averager, name: str, learned: ColumnValues) -> pd
     return frame
 
 
-def _plan_change(
-    averager: Averager, name: str, factors: list[Factor], values: Any, ratio: bool
-) -> _Change:
+def _plan_change(averager: Averager, name: str, values: Any, ratio: bool) -> _Change:
     """Decide what a column's effect compares: given values, levels, a slope, or two quartiles."""
-    spec, labelled = averager.spec, averager.spec.recipe.kinds[name]
-    levels, sources = _own_levels(spec, factors), {f.source for f in factors}
+    spec, factors = averager.spec, averager.query.readers[name]
+    levels, labelled = _own_levels(spec, factors), spec.recipe.kinds[name]
     learned = _training_values(averager, name, levels if values is None else values)
     if labelled and levels is None:
         levels = list(learned.labels[name])
@@ -143,65 +118,43 @@ def _plan_change(
     elif name in learned.pairs:
         values = list(learned.pairs[name])
         if values[1] - values[0] == 1:
-            return _Change(name, sources, [name], values)
+            return _Change(name, [name], values)
     else:
         frame = _rows_over_range(averager, name, learned)
         x = frame[name].to_numpy(dtype=float)
         smooth = not any(slopes.jumps(spec.recipe, factor, frame, name) for factor in factors)
         if smooth and ratio:
-            return _Change(name, sources, [name])
-        if smooth and (slope := averager.slope_in(name, sources, x)) is not None:
-            return _Change(name, sources, [name], slope=slope)
+            return _Change(name, [name])
+        if smooth and (slope := averager.slope_in(name, x)) is not None:
+            return _Change(name, [name], slope=slope)
         least, low, high, most = learned.quartiles.get(name) or quartiles_of(x, None)
         values = [low, high] if low < high else sorted({least, most})
     if len(values) < 2:
         raise BayesRegError(f"{name!r} has one value in these rows; pass values= to contrast.")
     (first, *labels), sign = _value_labels(values), "/" if ratio else "-"
-    return _Change(name, sources, [f"{name}: {label} {sign} {first}" for label in labels], values)
+    return _Change(name, [f"{name}: {label} {sign} {first}" for label in labels], values)
 
 
-def _differences(
-    averager: Averager, sample: SampledRows | None, changes: list[_Change], at: np.ndarray
-) -> list[np.ndarray]:
-    """Draws of each label's average slope or difference, in the population's rows ``at``."""
-    along = [change.slope.take(at) for change in changes if change.slope]
-    of_slopes = zip(averager.average_slopes(along), along, strict=True)
-    draws = []
-    for name, sources, _, values, _ in changes:
-        if values is None:
-            average, slope = next(of_slopes)
-            draws.append(sample.slope(average, slope) if sample else average)
-            continue
-        base, *others = averager.means_at(name, sources, values)
-        differences = [other - base for other in others]
-        if sample:
-            first, *rest = (sample.means(averager.rows_with(name, value)) for value in values)
-            pairs = zip(differences, rest, strict=True)
-            differences = [sample.added(own, means - first) for own, means in pairs]
-        draws += differences
+def _differences(averager: Averager, changes: list[_Change]) -> list[np.ndarray]:
+    """Draws of each label's average slope or difference."""
+    of_slopes = averager.slopes({one.name: one.slope for one in changes if one.slope is not None})
+    draws: list[np.ndarray] = []
+    for name, _, values, _ in changes:
+        draws.extend(averager.differences(name, values) if values else [of_slopes[name]])
     return draws
 
 
-def _ratio_terms(
-    averager: Averager, sample: SampledRows | None, changes: list[_Change]
-) -> list[list[np.ndarray]]:
+def _ratio_terms(averager: Averager, changes: list[_Change]) -> list[list[np.ndarray]]:
     """Draws of the numerator and of the denominator of each label's ratio."""
-
-    def mean(rows: Rows) -> np.ndarray:
-        """Draws of the average over these rows, with any error of sampling them."""
-        return sample.average(averager.mean(rows), rows) if sample else averager.mean(rows)
-
-    pairs, usual = [], cache(lambda: mean(averager.rows))
-    for name, sources, _, values, _ in changes:
-        if values is not None:
-            base, *others = averager.means_at(name, sources, values) + averager.left_out(sources)
-            if sample:
-                rows = (averager.rows_with(name, value) for value in values)
-                base, *others = map(sample.average, [base, *others], rows)
+    pairs, usual = [], cache(lambda: averager.average(averager.rows))
+    for name, _, values, _ in changes:
+        if values:
+            base, *others = averager.averages_at(name, values)
             pairs += [[other, base] for other in others]
             continue
         try:
-            pairs.append([mean(averager.rows_with(name, averager.frame[name] + 1)), usual()])
+            raised = averager.rows_with(name, averager.frame[name] + 1)
+            pairs.append([averager.average(raised), usual()])
         except BayesRegError as error:
             raise BayesRegError(
                 f"A ratio compares {name} + 1 with {name}, where this model has no value. Pass "
@@ -250,10 +203,7 @@ def _columns_asked(spec: Spec, name: Any, parameter: str | None, only: Only) -> 
             f"formula, as in 'y ~ x; {parameter} ~ x'."
         )
     uses = readers(spec, only)
-    if name is None:
-        names = list(readers(spec, only, offsets=False))
-    else:
-        names = list(name) if isinstance(name, list | tuple) else [name]
+    names = list(readers(spec, only, offsets=False)) if name is None else population.as_list(name)
     for column in names:
         if isinstance(column, str) and column in spec.recipe.kinds and column not in uses:
             if others := [p for p in spec.recipe.designs if column in readers(spec, (p,))]:
@@ -265,8 +215,7 @@ def _columns_asked(spec: Spec, name: Any, parameter: str | None, only: Only) -> 
                 f"{column!r} only labels groups, whose effects are in summary() and "
                 f"plot.group_effects(). effects() takes one of: {listing(uses) or 'none'}."
             )
-        if not isinstance(column, str) or column not in uses:
-            raise unknown("predictor column", column, uses)
+        check_choice("predictor column", column, uses)
     if not names:
         raise BayesRegError("There is no predictor to give an effect for; see summary().")
     return list(dict.fromkeys(names))
@@ -281,43 +230,33 @@ def effects(
     kind: str = "difference",
     **options: Any,
 ) -> Answers:
-    """The draws of ``Fit.effects``; the other ``options`` are those of `Query.of`."""
+    """The draws of ``Fit.effects``; the other ``options`` are those of `Query`."""
     spec, ratio = posterior.spec, kind == "ratio"
     check_choice("kind", kind, ("difference", "ratio"))
     only = Question("mean", parameter).needs(spec)
-    names, uses = _columns_asked(spec, name, parameter, only), readers(spec, only)
+    names = _columns_asked(spec, name, parameter, only)
     if values is not None and len(names) > 1:
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."
         )
-    query = Query.of(posterior, parameter, {}, **options)
-    whole = query.averager()
+    query = Query(posterior, parameter, {}, **options)
+    whole = averager_of(query, query.people.frame)
     if parameter is None:
         warn_of_unseen_tail(posterior, whole.rows, "effects on")
-    changes = [_plan_change(whole, column, uses[column], values, ratio) for column in names]
+    changes = [_plan_change(whole, column, values, ratio) for column in names]
     labels = [label for change in changes for label in change.labels]
     query.check_size(len(labels), copies=4)
-    sampling = query.sampling()
-    parts = ((part, SampledRows(part, sampling) if sampling else None) for part in whole.parts())
-    if ratio:
-        draws = np.array([_ratio_terms(*part, changes) for part in parts])
-    else:
-        placed = zip(parts, query.people.parts, strict=True)
-        draws = np.array([_differences(*part, changes, at) for part, at in placed])
-    grouped = [whole.predictor.present(whole.rows)]
-    labelling = {name for term in spec.recipe.groups for name in term.by}
-    for change in (one for one in changes if one.values and one.name in labelling):
+    compare = _ratio_terms if ratio else _differences
+    draws = np.array([compare(part, changes) for part in whole.parts()])
+    for column, own_labels, compared, _ in changes:
         # In (1 | site:arm), another arm is another level, so whole rows are encoded again.
-        setting = {change.name: change.values or []}
-        own = estimand.of(spec, query.groups, only, query.people, setting)
-        if estimand.varies_by_group(spec, own, change.name):
-            query = query._replace(estimand=own)
-            means, more, _ = margins.means_at(query, setting)
-            for label, other in zip(change.labels, means[1:], strict=True):
-                pair = np.stack([other, means[0]], axis=1)
-                draws[:, labels.index(label)] = pair if ratio else other - means[0]
-            grouped += more
+        if compared and estimand.varies_by_group(spec, own := estimand.of(query, [column]), column):
+            query.estimand = own
+            base, *others = margins.means_at(query, {column: compared})[0]
+            for label, other in zip(own_labels, others, strict=True):
+                pair = np.stack([other, base], axis=1)
+                draws[:, labels.index(label)] = pair if ratio else other - base
     if ratio:
         draws = _ratios(spec, draws, labels, parameter is None)
     what = "The ratio of averages of" if ratio else "The average effect on"
-    return query.answers(draws.swapaxes(0, 1), pd.Index(labels, name="effect"), what, grouped)
+    return query.answers(draws.swapaxes(0, 1), pd.Index(labels, name="effect"), what)

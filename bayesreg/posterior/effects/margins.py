@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, unknown
+from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.data.labels import label_of
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.effects import domains, population
+from bayesreg.posterior.effects.additive import averager_of
 from bayesreg.posterior.effects.answers import Answers
 from bayesreg.posterior.effects.query import Query
-from bayesreg.posterior.effects.sampled_rows import SampledRows
 from bayesreg.posterior.prediction.tables import Question
 from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
 
@@ -32,10 +32,7 @@ def _checked_settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
         )
     settings, used = {}, spec.recipe.reads(only)
     for name, values in (at or {}).items():
-        if name not in used:
-            raise unknown(
-                "column for at=, which takes those that the answer depends on,", name, used
-            )
+        check_choice("column for at=, which takes those that the answer depends on,", name, used)
         listed = population.listed(values, f"at= for {name!r}")
         numeric = not spec.recipe.kinds.get(name) and name not in spec.recipe.label_columns
         for value in listed:
@@ -49,40 +46,29 @@ def _checked_settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
     return settings
 
 
-def means_at(
-    query: Query, settings: Mapping[str, list[Any]]
-) -> tuple[np.ndarray, list[Rows], Rows]:
+def means_at(query: Query, settings: Mapping[str, list[Any]]) -> tuple[np.ndarray, Rows]:
     """Draws of the average for each combination of ``settings``, and each group of rows.
 
-    With them come the terms that name any new levels, and the rows at the last setting.
+    With them come the rows at the last setting.
     """
-    spec, people, means, grouped = query.posterior.spec, query.people, [], []
-    sampling = query.sampling()
+    spec, means = query.spec, []
     for values in product(*settings.values()):
-        frame = people.frame
+        frame = query.people.frame
         if settings:
             frame = population.with_columns(spec, frame, dict(zip(settings, values, strict=True)))
             frame = spec.recipe.select(frame, response=False, only=query.only)
-        whole = query._replace(people=people._replace(frame=frame)).averager()
-        means.append(
-            [
-                SampledRows(part, sampling).average(part.mean(part.rows), part.rows)
-                if sampling
-                else part.mean(part.rows)
-                for part in whole.parts()
-            ]
-        )
-        grouped.append(whole.predictor.present(whole.rows.take(slice(0))))
-    return np.array(means), grouped, whole.rows
+        whole = averager_of(query, frame)
+        means.append([part.average(part.rows) for part in whole.parts()])
+    return np.array(means), whole.rows
 
 
 def averages(posterior: Posterior, at: Any, parameter: str | None, **options: Any) -> Answers:
-    """The draws of ``Fit.average``; the ``options`` are those of `Query.of`."""
+    """The draws of ``Fit.average``; the ``options`` are those of `Query`."""
     spec = posterior.spec
     settings = _checked_settings(spec, at, Question("mean", parameter).needs(spec))
-    query = Query.of(posterior, parameter, settings, **options)
+    query = Query(posterior, parameter, settings, **options)
     query.check_size(prod(map(len, settings.values())), copies=3)
-    means, grouped, rows = means_at(query, settings)
+    means, rows = means_at(query, settings)
     if parameter is None:
         warn_of_unseen_tail(posterior, rows, "averages of")
         if not settings and not query.estimand.zeroed:
@@ -95,4 +81,4 @@ def averages(posterior: Posterior, at: Any, parameter: str | None, **options: An
         index = index if len(settings) > 1 else index.get_level_values(0)
     elif groups is None:
         index = pd.Index(["all"], name="rows")
-    return query.answers(means, index, "The average of", grouped)
+    return query.answers(means, index, "The average of")

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,32 +16,11 @@ from bayesreg.data import table
 from bayesreg.data.labels import as_name, label_of
 from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.partitions import header, is_dask
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import Columns
 from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.sources.base import InMemory, RowSource
 from bayesreg.model.sources.partitioned import Subsample
 from bayesreg.model.spec import Spec
-
-
-class Population(NamedTuple):
-    """The rows to average over, which are those with some weight.
-
-    ``parts`` has the positions of each of the ``groups``. ``by`` has the columns that form those
-    groups, and ``by_names`` those given by name. ``positions`` are those of the rows among all that
-    were read, which are the ``training`` rows or others. Of a large Dask table, only a random
-    ``share`` is read.
-    """
-
-    frame: pd.DataFrame
-    weights: np.ndarray
-    parts: list[np.ndarray]
-    groups: pd.Index | None
-    by: list[pd.Series]
-    by_names: list[str]
-    positions: np.ndarray
-    training: bool
-    share: float
-    weighted_by: str
 
 
 def _column(sample: InMemory, value: Any, option: str) -> pd.Series:
@@ -101,6 +80,13 @@ def _default_weights(spec: Spec, source: RowSource) -> dict[str, str]:
     return found
 
 
+def as_list(names: Any) -> list[Any]:
+    """An option that takes None, one column or a list of them, as a list."""
+    if names is None:
+        return []
+    return list(names) if isinstance(names, list | tuple) else [names]
+
+
 def listed(values: Any, option: str) -> list[Any]:
     """One value or several that a column is to be set to, as a list of plain scalars."""
 
@@ -139,81 +125,87 @@ def completed(spec: Spec, data: Any, values: Mapping[str, Any]) -> Any:
     return with_columns(spec, data, {k: v for k, v in values.items() if k not in have})
 
 
-def _group_codes(columns: list[pd.Series]) -> tuple[np.ndarray, pd.Index]:
-    """Each row's position among the combinations of ``columns`` that occur; and those, sorted."""
+def _split(columns: list[pd.Series], kept: np.ndarray) -> tuple[list[np.ndarray], Any]:
+    """Which of the ``kept`` rows have each combination of ``columns``; and those, sorted."""
+    if not columns:
+        return [np.arange(kept.sum())], None
     try:
         coded = [pd.factorize(column, sort=True) for column in columns]
     except TypeError:
         raise BayesRegError("by= needs labels or numbers, and got compound values.") from None
-    # A fit keeps its columns as floats, and an unordered index is easier to select from.
-    levels = [pd.Index(np.asarray(own) if own.dtype == "category" else own) for _, own in coded]
-    levels = [
-        own.astype(np.int64) if own.dtype.kind == "f" and _all_whole(own) else own for own in levels
-    ]
+    levels = [_plain_index(own) for _, own in coded]
     cells, codes = np.unique(np.column_stack([c for c, _ in coded]), axis=0, return_inverse=True)
     index = pd.MultiIndex(levels, cells.T, names=[column.name for column in columns])
-    return codes, index if len(columns) > 1 else index.get_level_values(0)
-
-
-def _all_whole(values: pd.Index) -> bool:
-    """Whether all these floats are whole numbers that an integer type can hold exactly."""
-    return bool(((np.abs(values) < 2**53) & (values == np.floor(values))).all())
-
-
-def of(spec: Spec, data: Any, only: Only, by: Any = None, weights: Any = None) -> Population:
-    """The rows of ``data``, or the training rows, with their weights and their groups ``by``."""
-    source = spec.open(data, response=False, only=only)
-    if data is None and spec.recipe.groups and source.moments is None:
-        raise BayesRegError(
-            "This needs the training rows, which were not saved with this fit. Pass rows as data=, "
-            "with groups='population' for the same answer: data= alone is of the fitted levels."
-        )
-    names = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
-    named = [name for name in names if isinstance(name, str)]
-    if len(set(named)) < len(named) or len(named) != sum(map(pd.api.types.is_scalar, names)):
-        raise BayesRegError(
-            f"by must name a column, or list different ones; got {by!r:.80}. Pass a label for each "
-            f"row as an array."
-        )
-    weighed = (
-        _default_weights(spec, source) if weights is None else {_weights_in_words(weights): weights}
-    )
-    sample = source.sample(*names, *(w for w in weighed.values() if not isinstance(w, Real)))
-    counts = np.ones(len(sample.frame))
-    for each in weighed.values():
-        counts = counts * _checked_weights(sample, each)
-    if not (kept := counts > 0).any():
-        raise BayesRegError("Every weight in data is zero, so there are no rows to average over.")
-    columns = [_column(sample, name, "by") for name in names]
-    everyone = Population(
-        frame=sample.frame[kept],
-        weights=counts[kept],
-        parts=[np.arange(kept.sum())],
-        groups=None,
-        by=[column[kept] for column in columns],
-        by_names=named,
-        positions=np.flatnonzero(kept),
-        training=data is None,
-        share=sample.share if isinstance(sample, Subsample) else 1.0,
-        weighted_by=" and ".join(filter(None, weighed)),
-    )
-    if not names:
-        return everyone
-    codes, groups = _group_codes(columns)
+    groups = index if len(columns) > 1 else index.get_level_values(0)
     if not (sizes := np.bincount(codes[kept], minlength=len(groups))).all():
         raise BayesRegError(
             f"The weights sum to zero where {', '.join(map(str, groups.names))} is "
             f"{listing(groups[sizes == 0], 5)}, so there is nothing to average. Drop those rows, "
             f"or give them weights."
         )
-    parts = np.split(np.argsort(codes[kept], kind="stable"), np.cumsum(sizes)[:-1])
-    return everyone._replace(parts=parts, groups=groups)
+    return np.split(np.argsort(codes[kept], kind="stable"), np.cumsum(sizes)[:-1]), groups
 
 
-def new_levels(spec: Spec, every: Iterable[Rows]) -> dict[str, list[str]]:
+def _plain_index(values: pd.Index) -> pd.Index:
+    """Labels that are easy to select by: not categorical, and with whole floats as integers.
+
+    A fit keeps its columns as floats, even those that were given as integers.
+    """
+    values = pd.Index(np.asarray(values)) if values.dtype == "category" else values
+    if values.dtype.kind == "f" and ((np.abs(values) < 2**53) & (values == np.floor(values))).all():
+        return values.astype(np.int64)
+    return values
+
+
+class Population:
+    """The rows to average over: those of ``data``, or the ``training`` rows, that have some weight.
+
+    ``frame`` holds them, and ``positions`` places them among all that were read. Of a large Dask
+    table, only a random ``share`` is read. ``parts`` has the positions of each of the ``groups``.
+    ``by`` has the columns that form those groups, and ``by_names`` those given by name.
+    """
+
+    def __init__(self, spec: Spec, data: Any, only: Only, by: Any, weights: Any) -> None:
+        source = spec.open(data, response=False, only=only)
+        if data is None and spec.recipe.groups and source.moments is None:
+            raise BayesRegError(
+                "This needs the training rows, which were not saved with this fit. Pass rows as "
+                "data=, with groups='population' for the same answer: data= alone is of the fitted "
+                "levels."
+            )
+        names = as_list(by)
+        self.by_names = named = [name for name in names if isinstance(name, str)]
+        if len(set(named)) < len(named) or len(named) != sum(map(pd.api.types.is_scalar, names)):
+            raise BayesRegError(
+                f"by must name a column, or list different ones; got {by!r:.80}. Pass a label for "
+                f"each row as an array."
+            )
+        weighed = (
+            _default_weights(spec, source)
+            if weights is None
+            else {_weights_in_words(weights): weights}
+        )
+        sample = source.sample(*names, *(w for w in weighed.values() if not isinstance(w, Real)))
+        counts = np.ones(len(sample.frame))
+        for each in weighed.values():
+            counts = counts * _checked_weights(sample, each)
+        if not (kept := counts > 0).any():
+            raise BayesRegError(
+                "Every weight in data is zero, so there are no rows to average over."
+            )
+        self.frame, self.weights = sample.frame[kept], counts[kept]
+        self.positions, self.training = np.flatnonzero(kept), data is None
+        self.share = sample.share if isinstance(sample, Subsample) else 1.0
+        self.weighted_by = " and ".join(filter(None, weighed))
+        columns = [_column(sample, name, "by") for name in names]
+        self.by = [column[kept] for column in columns]
+        self.parts, self.groups = _split(columns, kept)
+
+
+def new_levels(spec: Spec, group_terms: Iterable[Columns]) -> dict[str, list[str]]:
     """The levels of each group term that the fit has not seen; warns of any that look misspelt."""
     found: dict[str, dict[str, None]] = {}
-    for columns in (columns for rows in every for columns in rows.groups if columns.new):
+    for columns in (columns for columns in group_terms if columns.new):
         term: Any = spec.recipe.terms[columns.term or 0]
         new = [label for label in columns.new if label not in found.setdefault(term.name, {})]
         found[term.name] |= dict.fromkeys(new)

@@ -3,47 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.base import limits
-from bayesreg.data.rows import MU, Rows
+from bayesreg.data.rows import Columns
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model.recipes.recipe import Only
+from bayesreg.numerics.thinning import thinned
 from bayesreg.posterior import survey_sampling
 from bayesreg.posterior.effects import estimand as estimands
 from bayesreg.posterior.effects import population
-from bayesreg.posterior.effects.additive import AdditiveAverager, LinearAverager
 from bayesreg.posterior.effects.answers import Answers
-from bayesreg.posterior.effects.averages import Averager
-from bayesreg.posterior.effects.sampled_rows import Sampling, SubsampleNoise
+from bayesreg.posterior.effects.subsample_noise import SubsampleNoise
 from bayesreg.posterior.prediction import heavy_tails
-from bayesreg.posterior.prediction.predictor import mean_function, parameters_behind
+from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
+from bayesreg.posterior.prediction.predictor import parameters_behind
 from bayesreg.posterior.prediction.tables import crossed
 
+# A row's own value only sizes the error of sampling the rows, so it is a mean over this many draws.
+_FEW_DRAWS = 64
 
-class Query(NamedTuple):
+
+class Query:
     """A checked request for averages of the mean, or of a ``parameter``, over ``people``.
 
-    ``only`` names the parameters whose terms it needs, and ``groups`` is the user's option.
+    It reads the options of ``Fit.average``, whose ``at=`` gave the ``settings``. ``only`` names the
+    parameters whose terms it needs, and ``readers`` the expressions there that read each column.
+    Averagers add the ``group_terms`` that they have encoded, which name any new levels.
     """
 
-    posterior: Posterior
-    parameter: str | None
-    only: Only
-    groups: bool | str
-    people: population.Population
-    estimand: estimands.Estimand
-    seed: int
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         posterior: Posterior,
         parameter: str | None,
         settings: Mapping[str, list[Any]],
@@ -52,33 +47,41 @@ class Query(NamedTuple):
         weights: Any = None,
         groups: Any = None,
         seed: int = 0,
-    ) -> Query:
-        """Read the options of ``Fit.average``, whose ``at=`` gave the ``settings``."""
-        spec = posterior.spec
-        only, chosen = parameters_behind(spec, parameter), estimands.choice(groups, data)
+    ) -> None:
+        self.posterior, self.parameter = posterior, parameter
+        self.spec = spec = posterior.spec
+        self.only = only = parameters_behind(spec, parameter)
+        self.groups = estimands.choice(groups, data)
         # The table need not have a column that is set.
-        spare = estimands.placeholders(spec, chosen, by) | {k: v[0] for k, v in settings.items()}
-        people = population.of(spec, population.completed(spec, data, spare), only, by, weights)
-        estimand = estimands.of(spec, chosen, only, people, settings)
+        spare = estimands.placeholders(spec, self.groups, by) | {
+            k: v[0] for k, v in settings.items()
+        }
+        self.people = population.Population(
+            spec, population.completed(spec, data, spare), only, by, weights
+        )
+        self.estimand = estimands.of(self, settings)
         if groups is None and data is not None:
-            estimands.check_labels(estimand, people.frame, settings)
-        return cls(posterior, parameter, only, chosen, people, estimand, check_seed(seed))
+            estimands.check_labels(self.estimand, self.people.frame, settings)
+        self.readers, self.seed = estimands.readers(spec, only), check_seed(seed)
+        self.group_terms: list[Columns] = []
 
-    def averager(self) -> Averager:
-        """The quickest of the averagers that the form of the model allows."""
-        posterior, parameter, only, _, people, estimand, seed = self
-        mean, kind = mean_function(posterior.spec, posterior.flat), Averager
-        if posterior.spec.layout.additive:
-            kind = AdditiveAverager
-            if mean.sole_parameter(parameter) == MU and mean.link_of[MU] == "identity":
-                kind = LinearAverager
-                # Group effects average to zero.
-                estimand = estimands.Estimand({}, {}, estimand.integrated | estimand.zeroed)
-        return kind(posterior, people, estimand, parameter, only, seed)
+    def predictor(self, theta: np.ndarray) -> PopulationPredictor:
+        """What predicts for the estimand from some draws."""
+        _, integrated, zeroed = self.estimand
+        return PopulationPredictor(self.spec, theta, self.seed, self.parameter, integrated, zeroed)
 
-    def sampling(self) -> Sampling | None:
-        """How the rows were sampled; None if they were not, or if all rows have one value."""
-        if self.parameter in self.posterior.spec.layout.scalars:
+    @property
+    def few_draws(self) -> PopulationPredictor:
+        """The `predictor` that sizes the error of `sampling`."""
+        return self.predictor(thinned(self.posterior.flat, _FEW_DRAWS))
+
+    @cached_property
+    def sampling(self) -> Any:
+        """How the rows were sampled; None if they were not, or if all rows have one value.
+
+        The rows are a sample if they are a survey's own, or a random part of a large Dask table.
+        """
+        if self.parameter in self.spec.layout.scalars:
             return None
         if self.people.share < 1:
             return SubsampleNoise(self.posterior, self.people.share)
@@ -86,21 +89,19 @@ class Query(NamedTuple):
 
     def check_size(self, count: int, copies: int) -> None:
         """Refuse ``count`` averages for each group of rows, if their draws would not fit."""
-        answers = count * len(self.people.parts) * prod(self.posterior.spec.response.mean_shape)
+        answers = count * len(self.people.parts) * prod(self.spec.response.mean_shape)
         limits.check_table(len(self.posterior.flat), answers, copies=copies)
 
-    def answers(
-        self, draws: np.ndarray, index: pd.Index | None, what: str, grouped: list[Rows]
-    ) -> Answers:
+    def answers(self, draws: np.ndarray, index: pd.Index | None, what: str) -> Answers:
         """Label ``draws``, which run over any ``index``, groups of rows, a row's answers and draws.
 
-        ``what`` starts the estimand's sentence, and the terms of ``grouped`` name any new levels.
+        ``what`` starts the estimand's sentence.
         """
-        spec = self.posterior.spec
+        spec = self.spec
         axes = index, self.people.groups, spec.response.answer_axis(spec.recipe)
         labels = reduce(crossed, (axis for axis in axes if axis is not None))
-        new = population.new_levels(spec, grouped)
-        subject = self.parameter if self.parameter else spec.response.mean_in_words
+        new = population.new_levels(spec, self.group_terms)
+        subject = self.parameter or spec.response.mean_in_words
         return Answers(
             draws.reshape(len(labels), -1).T,
             labels,

@@ -11,8 +11,7 @@ from bayesreg.base.errors import BayesRegError, EstimateWarning, listing, warn
 from bayesreg.data.moments import norms
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
-from bayesreg.posterior import monte_carlo
-from bayesreg.posterior.estimates import interval
+from bayesreg.posterior.effects.answers import Answers
 from bayesreg.posterior.prediction.predictor import inner_parameters, mean_function
 
 
@@ -56,15 +55,16 @@ def _exponentials(
             f"exponentials are {what}, not ratios. Keep the intercept, or use effects()."
         )
     kept = ~baselines & wanted
-    with np.errstate(over="ignore", invalid="ignore"):
-        ratios = np.exp(power * posterior.flat[:, indices[kept]])
-        summary = interval(ratios, prob) | {"median": np.median(ratios, axis=0)}
-    table = pd.DataFrame(summary, pd.Index(names[kept].tolist(), name="parameter"))
+    index = pd.Index(names[kept].tolist(), name="parameter")
     where = " in a typical group" if spec.recipe.groups else ""
-    table.attrs["estimand"] = (
+    estimand = (
         f"The ratio of {what} between two rows{where} that differ by 1 in a term, and in no other."
     )
-    return monte_carlo.of_means(table, ratios, posterior.shape)
+    with np.errstate(over="ignore", invalid="ignore"):
+        ratios = np.exp(power * posterior.flat[:, indices[kept]])
+        table = Answers(ratios, index, posterior.shape, {}, estimand, False).table(prob)
+        table["median"] = np.median(ratios, axis=0)
+    return table
 
 
 def odds(posterior: Posterior, prob: float) -> pd.DataFrame:

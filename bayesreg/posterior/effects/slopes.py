@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ import pandas as pd
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import evaluation, syntax
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.rows import Rows
 from bayesreg.model.recipes.recipe import Recipe
 
 _STEP = 1e-5
@@ -72,31 +71,13 @@ def _finds_jump(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) 
     return bool((rises[-1] > np.maximum(1e-4, rises[-2] / 2)).any())
 
 
-class Slope(NamedTuple):
-    """How to differentiate each row's mean in the column ``name``.
-
-    ``ends`` is 2 by rows: the values of the column on either side of a difference quotient.
-    ``columns`` has the derivatives of the design's columns where the chain rule can use them, in
-    one row if all rows agree.
-    """
-
-    name: str
-    ends: np.ndarray
-    columns: Rows | None = None
-
-    def take(self, at: np.ndarray) -> Slope:
-        """The same for the rows at some positions."""
-        columns = self.columns.take(at) if self.columns and len(self.columns) > 1 else self.columns
-        return Slope(self.name, self.ends[:, at], columns)
-
-
 def differentiate(
-    function: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    function: Callable[[Any, np.ndarray], np.ndarray],
     x: np.ndarray,
     known: np.ndarray,
     tries: int,
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Each row's derivative of a function of ``x``, and the `Slope.ends` at which it settled.
+    """Each row's derivative of a function of ``x``, and the two values at which it settled.
 
     ``function(at, x)`` gives an array with a row for each of the positions ``at``. Differences stay
     within the range of the ``known`` values. A row's step shrinks, for some ``tries``, until a
@@ -109,7 +90,8 @@ def differentiate(
         step = np.minimum(step, 100 * _STEP * np.abs(x))
     least = 32 * np.spacing(np.abs(x))
     step = np.maximum(step, least)
-    at, ends = np.arange(len(x)), np.empty((2, len(x)))
+    at: Any = slice(None)  # So that the first try, which most rows pass, copies nothing.
+    ends = np.empty((2, len(x)))
 
     def quotient(size: np.ndarray) -> np.ndarray:
         """The difference quotients of the rows ``at``, whose ``ends`` it records."""
@@ -124,7 +106,7 @@ def differentiate(
         # At the ends of the range a difference is one-sided; extrapolating removes that error.
         slope[at] = (4 * fine - coarse) / 3
         allowed = 1e-3 * (np.abs(fine) + np.abs(slope).mean(axis=0)) + rounding[at]
-        if not len(at := at[(np.abs(fine - coarse) > allowed).any(axis=1)]):
+        if not len(at := np.arange(len(x))[at][(np.abs(fine - coarse) > allowed).any(axis=1)]):
             return slope, ends
         step[at] = np.maximum(step[at] / 16, least[at])
     return None

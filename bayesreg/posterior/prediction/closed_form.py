@@ -16,15 +16,16 @@ from bayesreg.data.rows import Rows
 from bayesreg.model.conjugacy import Mixture
 from bayesreg.numerics.logs import logsumexp
 from bayesreg.posterior.prediction import normal_scores
-from bayesreg.posterior.prediction.from_draws import CorrectedDensity, LogDensity
+from bayesreg.posterior.prediction.from_draws import LogDensity
+from bayesreg.posterior.prediction.predictor import interval_ends
 
 
 class ClosedForm(Mixture):
-    """The `Predictive` of a conjugate linear model."""
+    """The predictive distribution of a conjugate linear model, with the methods of `Draws`."""
 
     @property
     def method(self) -> str:
-        """See `Predictive.method`."""
+        """How its densities are computed, in words."""
         return "closed form" if len(self.sigmas) == 1 else "quadrature over sigma"
 
     def _noise(self, rows: Rows) -> np.ndarray:
@@ -46,7 +47,7 @@ class ClosedForm(Mixture):
             yield block, *self.components(block, noise)
 
     def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
-        """See `Predictive.summarise`."""
+        """See `Draws.summarise`."""
         kept, df = self.log_weights > -30, self.df
         nodes = (self.means, self.variances, self.sigmas, self.log_weights)
         heavy = ClosedForm._make([self.basis, *(values[kept] for values in nodes), df])
@@ -55,14 +56,12 @@ class ClosedForm(Mixture):
         for _, location, scale in heavy._blocks(rows, kind == "response"):
             mean = location @ weights
             sd = np.sqrt((inflation * scale**2 + (location - mean[:, None]) ** 2) @ weights)
-            ends = [
-                mixture_quantile(location, scale, weights, df, (1 + s * prob) / 2) for s in (-1, 1)
-            ]
+            ends = [mixture_quantile(location, scale, weights, df, p) for p in interval_ends(prob)]
             parts.append(np.column_stack([mean, sd, *ends]))
         return np.vstack(parts)
 
-    def log_density(self, rows: Rows) -> LogDensity:
-        """See `Predictive.log_density`."""
+    def log_density(self, rows: Rows, corrected: bool = False) -> LogDensity:
+        """See `Draws.log_density`. An exact posterior has nothing to correct."""
         from scipy import stats
 
         parts = []
@@ -72,13 +71,8 @@ class ClosedForm(Mixture):
             parts.append(logsumexp(logpdf - np.log(scale) + self.log_weights, axis=1))
         return LogDensity.exact(np.concatenate(parts))
 
-    def corrected_density(self, rows: Rows) -> CorrectedDensity:
-        """See `Predictive.corrected_density`. An exact posterior has nothing to correct."""
-        elpd = self.log_density(rows).pointwise
-        return CorrectedDensity(elpd, np.full(len(rows), np.inf), np.zeros(1))
-
     def residuals(self, rows: Rows, keys: Callable[[], np.ndarray] | None = None) -> np.ndarray:
-        """See `Predictive.residuals`. There are no ties to break."""
+        """See `Draws.residuals`. There are no ties to break."""
         parts = [
             _mixture_residuals(
                 (block.response[:, None] - location) / scale, self.log_weights, self.df

@@ -34,20 +34,18 @@ def may_be_heavy(spec: Spec, parameter: str | None) -> bool:
     return spec.family.link in (("log", "identity") if inner_parameters(spec) else ("log",))
 
 
-def stable_centre(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Over the last axis: the mean, or the median where the mean is unstable; and where that is."""
+def stable_centre(draws: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Over the last axis: the mean, or the median where the mean is unstable; and where that is.
+
+    With them comes a robust sd, which is half the width of the central 68% interval.
+    """
     with np.errstate(all="ignore"):
         shares = [0.005, (1 - ONE_SD) / 2, 0.5, (1 + ONE_SD) / 2, 0.995]
-        least, low, median, high, most = np.quantile(draws, shares, axis=-1, keepdims=True)
-        mean, clipped = (v.mean(axis=-1, keepdims=True) for v in (draws, draws.clip(least, most)))
-        allowed = _MOVED * (high - low) / 2 + 1e-9 * np.abs(median)
-        unstable = ~(np.abs(mean - clipped) <= allowed) & np.isfinite(median)
-    return np.where(unstable, median, mean)[..., 0], unstable[..., 0]
-
-
-def robust_sd(draws: np.ndarray) -> np.ndarray:
-    """Half the width of the central 68% interval, over the last axis."""
-    return np.ptp(np.quantile(draws, [(1 - ONE_SD) / 2, (1 + ONE_SD) / 2], axis=-1), axis=0) / 2
+        least, low, median, high, most = np.quantile(draws, shares, axis=-1)
+        mean, sd = draws.mean(axis=-1), (high - low) / 2
+        moved = mean - draws.clip(least[..., None], most[..., None]).mean(axis=-1)
+        unstable = ~(np.abs(moved) <= _MOVED * sd + 1e-9 * np.abs(median)) & np.isfinite(median)
+    return np.where(unstable, median, mean), unstable, sd
 
 
 def announce(labels: Iterable[Any]) -> None:

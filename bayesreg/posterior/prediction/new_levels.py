@@ -9,9 +9,7 @@ from bayesreg.posterior.prediction import heavy_tails
 from bayesreg.posterior.prediction.predictor import Predictor
 
 
-def correct_means(
-    predictor: Predictor, kind: str, parameter: str | None, rows: Rows, summary: np.ndarray
-) -> None:
+def correct_means(predictor: Predictor, kind: str, rows: Rows, summary: np.ndarray) -> None:
     """Replace, in ``summary``, the mean of each row that has a new level.
 
     The new effect is integrated out, since draws of exp(effect) give a very noisy average. Where
@@ -22,16 +20,16 @@ def correct_means(
         """Rows by 2: the mean or median, and whether it is the median."""
         with np.errstate(all="ignore"):
             if kind == "median":
-                draws = predictor.alike.simulate(block, kind, None)
+                draws = predictor.alike.simulate(block, kind)
             else:
-                names = block.parameters if parameter else predictor.behind_mean
-                draws = predictor.over_new_levels(block, names, parameter, {})
-        return np.column_stack(heavy_tails.stable_centre(draws))
+                names = block.parameters if predictor.parameter else predictor.behind_mean
+                draws = predictor.over_new_levels(block, {}, names)
+        return np.column_stack(heavy_tails.stable_centre(draws)[:2])
 
     if not len(at := np.flatnonzero(predictor.is_new(rows))):
         return
     summary[at, 0], unstable = predictor.stacked(centres, rows.take(at)).T
     if len(at := at[unstable > 0]):
-        ends = predictor.summarise(rows.take(at), kind, heavy_tails.ONE_SD, parameter)
+        ends = predictor.summarise(rows.take(at), kind, heavy_tails.ONE_SD)
         summary[at, 1] = (ends[:, 3] - ends[:, 2]) / 2
         heavy_tails.announce(rows.index[at])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.data.rows import MU, Rows
+from bayesreg.model import predictors
 from bayesreg.model.families.base import Values
 from bayesreg.model.families.normal_integrals import ByPredictor
 from bayesreg.model.spec import Spec
@@ -20,7 +21,7 @@ _EFFECTS = "(effects)"
 
 
 class PopulationPredictor(Predictor):
-    """Predicts one ``parameter``, or the mean, without the fitted effects of some group terms.
+    """A `Predictor` without the fitted effects of some group terms.
 
     Terms are given by their positions in the model. Those that are ``zeroed`` are simply absent.
     `quantity` averages over the fitted distribution of those that are ``integrated``.
@@ -35,26 +36,30 @@ class PopulationPredictor(Predictor):
         integrated: Collection[int] = (),
         zeroed: Collection[int] = (),
     ) -> None:
-        super().__init__(spec, theta, seed)
-        self.parameter, self._absent = parameter, {*integrated, *zeroed}
-        behind, terms = parameters_behind(spec, parameter), spec.recipe.terms
+        super().__init__(spec, theta, seed, parameter)
+        self._absent = {*integrated, *zeroed}
+        mean, terms = self.mean_function, spec.recipe.terms
+        is_mu = mean.sole_parameter(parameter) == MU
+        # What is predicted may be a sum of terms, in which group effects average to zero.
+        self.is_linear = spec.layout.additive and is_mu and mean.link_of[MU] == "identity"
+        behind = () if self.is_linear else parameters_behind(spec, parameter)
         self._integrated = {k for k in integrated if terms[k].parameter in behind}
 
     def present(self, rows: Rows) -> Rows:
         """``rows`` without the terms that are zeroed or integrated."""
+        if not self._absent:
+            return rows
         return replace(rows, terms=tuple(c for c in rows.terms if c.term not in self._absent))
 
     def integrates(self, rows: Rows) -> bool:
         """Whether ``rows`` include the columns of an integrated term."""
         return any(columns.term in self._integrated for columns in rows.terms)
 
-    def link(self, rows: Rows, parameter: str = MU) -> np.ndarray:
-        """See `Predictor.link`."""
-        return super().link(self.present(rows), parameter)
-
     def part(self, rows: Rows, parameter: str) -> np.ndarray:
-        """See `Predictor.part`."""
-        return super().part(self.present(rows), parameter)
+        """What some of an additive model's columns add to a parameter's linear predictor."""
+        return predictors.part(
+            self.layout, self.present(rows), self.theta, parameter, self._new_level
+        )
 
     def _integrated_sds(self, rows: Rows) -> ByPredictor:
         """The `effect_sds` of the integrated terms, with one row where all rows agree."""
@@ -71,18 +76,22 @@ class PopulationPredictor(Predictor):
             values[_EFFECTS] = rows, sds
         return values
 
-    def quantity(self, values: Values, parameter: str | None = None) -> np.ndarray:
-        """The `Predictor.quantity` of its own parameter, averaged over the integrated effects.
+    def quantity(self, values: Values) -> np.ndarray:
+        """The `Predictor.quantity`, averaged over the integrated effects.
 
         Rows that have weights are taken to be the shares of an average, labelled by position.
         """
         own = dict(values)
         if _EFFECTS not in own:
-            return super().quantity(own, self.parameter)
+            return super().quantity(own)
         rows, sds = own.pop(_EFFECTS)
         shares = None if rows.weights is None else (rows.index.to_numpy(), rows.weights.max())
         shifted = partial(super().values, self.present(rows))
-        return self.quantity_over_effects(own, shifted, sds, self.parameter, shares)
+        return self.quantity_over_effects(own, shifted, sds, shares)
+
+    def predict(self, rows: Rows) -> np.ndarray:
+        """The `quantity` of these rows."""
+        return self.quantity(self.values(rows))
 
     def derivatives(self, rows: Rows, values: Values) -> list[np.ndarray]:
         """The derivative of an additive model's `quantity` in each of the rows' predictors."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -51,11 +51,14 @@ class Predictor:
 
     A new level of a group term gets a draw of a new group, fixed by its label and ``seed``; in
     summaries all new levels share one. A density integrates over that group's effect instead.
+    Predictions are of a ``parameter``, if one is given.
     """
 
-    def __init__(self, spec: Spec, theta: np.ndarray, seed: int = 0) -> None:
+    def __init__(
+        self, spec: Spec, theta: np.ndarray, seed: int = 0, parameter: str | None = None
+    ) -> None:
         # The spec itself is not kept, so that this can go to a worker without the training rows.
-        self.theta, self.seed = theta, seed
+        self.theta, self.seed, self.parameter = theta, seed, parameter
         self.family, self.response, self.layout = spec.family, spec.response, spec.layout
         self.mean_function = mean_function(spec, theta)
         self.behind_mean, self._behind_mu = (parameters_behind(spec, name) for name in (None, MU))
@@ -90,6 +93,20 @@ class Predictor:
     def total(self, rows: Rows, function: Callable[[Rows], np.ndarray]) -> np.ndarray:
         """Apply a function to each block of the rows, and add up the results."""
         return np.sum(self.map_pieces(lambda p: sum(map(function, self.blocks(p))), rows), axis=0)
+
+    def weighted_sum(self, rows: Rows, function: Callable[[Rows], Any]) -> Any:
+        """The sum over rows, times their weights, of a function that gives a block's rows by draws.
+
+        It may give several such arrays in turn, whose sums are then stacked. No rows sum to 0.
+        """
+
+        def of_block(block: Rows) -> np.ndarray:
+            """The sums over one block of the rows."""
+            if isinstance(results := function(block), np.ndarray):
+                return block.counts @ results
+            return np.array([block.counts @ result for result in results])
+
+        return self.total(rows, of_block)
 
     def stacked(self, function: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
         """Apply a function to each block of the rows, and stack the tables that it gives."""
@@ -126,22 +143,16 @@ class Predictor:
             self.layout, rows, self.theta, parameter, self._new_level
         )
 
-    def part(self, rows: Rows, parameter: str) -> np.ndarray:
-        """What some of an additive model's columns add to a parameter's linear predictor."""
-        return predictors.part(self.layout, rows, self.theta, parameter, self._new_level)
-
     def values(self, rows: Rows, shifts: ByPredictor | None = None) -> dict[str, np.ndarray]:
         """The parameters that the family receives, with any ``shifts`` added to predictors."""
-        return self._defined(
-            rows, predictors.values(self.layout, rows, self.theta, self._new_level, shifts)
-        )
+        return self._values(rows, shifts, self._new_level)
 
-    def fitted_values(self, rows: Rows, shifts: ByPredictor | None = None) -> Values:
-        """`values`, with the effects of new levels at zero."""
-        return self._defined(rows, predictors.values(self.layout, rows, self.theta, shifts=shifts))
+    def _values(self, rows: Rows, shifts: ByPredictor | None, new: Any = None) -> dict[str, Any]:
+        """`values`, in which new levels have no effects unless ``new`` gives them.
 
-    def _defined(self, rows: Rows, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """``values``, unless a curve has none that the family allows under some draw."""
+        It refuses a curve that has no value that the family allows, under some draw.
+        """
+        values = predictors.values(self.layout, rows, self.theta, new, shifts)
         if self.layout.additive or np.isfinite(values.get(ETA, 0)).all():
             return values
         undefined = ~np.isfinite(values[ETA])
@@ -185,7 +196,6 @@ class Predictor:
         values: Values,
         shifted: Callable[[ByPredictor], Values],
         sds: ByPredictor,
-        parameter: str | None,
         shares: Shares = None,
     ) -> np.ndarray:
         """A `quantity`, averaged over normal effects that add these ``sds`` to some predictors.
@@ -196,29 +206,32 @@ class Predictor:
         with np.errstate(over="ignore"):
             if self.layout.additive:
                 mean = self.mean_function
-                return self.response.mean_over_effects(mean, values, sds, parameter, shares)
+                return self.response.mean_over_effects(mean, values, sds, self.parameter, shares)
             return normal_integrals.expectation(
-                lambda shifts: Predictor.quantity(self, shifted(shifts), parameter), sds, shares
+                lambda shifts: Predictor.quantity(self, shifted(shifts)), sds, shares
             )
 
-    def _auxiliary_shifts(
-        self, rows: Rows, names: Collection[str]
-    ) -> tuple[np.ndarray, Iterator[ByPredictor]]:
-        """A mask of the rows with new levels in the named formulas besides mu's; and shifts.
+    def _over_auxiliary(
+        self, rows: Rows, names: Collection[str], function: Callable[..., Any], average: Any
+    ) -> np.ndarray:
+        """``function(rows, shifts)``, averaged over the new effects in named formulas but mu's.
 
-        Those are a few stratified values of the new effects, to be averaged over.
+        ``average`` combines its results at a few stratified values of those effects.
         """
-        auxiliary = [name for name in rows.parameters if name != MU]
+        result, auxiliary = function(rows, {}), [name for name in rows.parameters if name != MU]
         at, sds = self.new_effects(rows, set(auxiliary).intersection(names))
         nodes = (
             new_groups.auxiliary_nodes(len(self.theta), self.seed, auxiliary.index(name))
             for name in sds
         )
-        return at, (normal_integrals.shifts_at(sds, point) for point in zip(*nodes, strict=True))
+        shifts = (normal_integrals.shifts_at(sds, point) for point in zip(*nodes, strict=True))
+        if each := [function(rows.take(at), own) for own in shifts]:
+            result[at] = average(each)
+        return result
 
-    def _logpdf(self, rows: Rows, shifts: ByPredictor | None = None) -> np.ndarray:
+    def _logpdf(self, rows: Rows, shifts: ByPredictor) -> np.ndarray:
         """`logpdf`, integrated over the new effects in the formula of mu alone."""
-        values, (at, sds) = self.fitted_values(rows, shifts), self.new_effects(rows, [MU])
+        values, (at, sds) = self._values(rows, shifts), self.new_effects(rows, [MU])
         density = self.family.logpdf(rows.response[:, None], values)
         if sds:
             density[at] = new_groups.logpdf(
@@ -229,45 +242,43 @@ class Predictor:
     def logpdf(self, rows: Rows) -> np.ndarray:
         """The log-likelihood of one unit of each row, integrated over the effects of new levels."""
         with np.errstate(all="ignore"):
-            density, (at, nodes) = self._logpdf(rows), self._auxiliary_shifts(rows, rows.parameters)
-            if each := [self._logpdf(rows.take(at), shifts) for shifts in nodes]:
-                density[at] = logsumexp(each, axis=0) - np.log(len(each))
-        return density
+            return self._over_auxiliary(
+                rows,
+                rows.parameters,
+                self._logpdf,
+                lambda each: logsumexp(each, 0) - np.log(len(each)),
+            )
 
     def over_new_levels(
-        self, rows: Rows, names: Collection[str], parameter: str | None, shifts: ByPredictor
+        self, rows: Rows, shifts: ByPredictor, names: Collection[str]
     ) -> np.ndarray:
-        """A `quantity` after some ``shifts``, averaged over the named formulas' new effects."""
-        values, (at, sds) = self.fitted_values(rows, shifts), self.new_effects(rows, names)
-        quantity = self.quantity(values, parameter)
+        """The `quantity` after some ``shifts``, averaged over the named formulas' new effects."""
+        values, (at, sds) = self._values(rows, shifts), self.new_effects(rows, names)
+        quantity = self.quantity(values)
         if sds:
             new, own = rows.take(at), take(shifts, at)
             quantity[..., at, :] = self.quantity_over_effects(
-                take(values, at),
-                lambda more: self.fitted_values(new, {**own, **more}),
-                sds,
-                parameter,
+                take(values, at), lambda more: self._values(new, {**own, **more}), sds
             )
         return quantity
 
     def forecast(self, rows: Rows) -> np.ndarray:
         """E[y] given only what each draw knows, so averaged over the effects of new levels."""
-        at, nodes = self._auxiliary_shifts(rows, {*self.behind_mean} - {*self._behind_mu})
-        mean = self.over_new_levels(rows, self._behind_mu, None, {})
-        if each := [self.over_new_levels(rows.take(at), self._behind_mu, None, s) for s in nodes]:
-            mean[at] = np.mean(each, axis=0)
-        return mean
+        over_mu = partial(self.over_new_levels, names=self._behind_mu)
+        others = {*self.behind_mean} - {*self._behind_mu}
+        return self._over_auxiliary(rows, others, over_mu, partial(np.mean, axis=0))
 
     # Predictions.
 
-    def quantity(self, values: Values, parameter: str | None = None) -> np.ndarray:
-        """A parameter on its own scale, or by default the response's ``predicted_mean``."""
-        if parameter is None:
+    def quantity(self, values: Values) -> np.ndarray:
+        """The parameter on its own scale, or without one the response's ``predicted_mean``."""
+        if self.parameter is None:
             return self.response.predicted_mean(values)
-        return self.family.mu(values) if parameter == MU else values[parameter]
+        return self.family.mu(values) if self.parameter == MU else values[self.parameter]
 
-    def simulate(self, rows: Rows, kind: str, rng: Any, parameter: str | None = None) -> np.ndarray:
+    def simulate(self, rows: Rows, kind: str, rng: Any = None) -> np.ndarray:
         """Draws of one of the `KINDS`. Only a new response needs the generator ``rng``."""
+        parameter = self.parameter
         if parameter in self.layout.scalars:
             link = self.family.free[parameter].link if kind == "link" else None
             draws = links.forward(link or "identity", self.mean_function.scalars[parameter])
@@ -280,11 +291,9 @@ class Predictor:
             return self.family.invert(_LOG_HALF, _LOG_HALF, values)
         if kind == "response":
             return self.family.simulate(rng, values)
-        return self.quantity(values, parameter)
+        return self.quantity(values)
 
-    def summarise(
-        self, rows: Rows, kind: str, prob: float, parameter: str | None = None
-    ) -> np.ndarray:
+    def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
         """Rows by 4: mean, sd and interval. A row's several answers stand side by side.
 
         Each row's result depends on that row alone.
@@ -296,7 +305,7 @@ class Predictor:
             if kind == "response":
                 values = alike.values(block)
                 return self.response.describe_new_response(values, self.replicates, probs)
-            draws = alike.simulate(block, kind, None, parameter)
+            draws = alike.simulate(block, kind)
             if kind == "median":
                 return self.response.describe_outcomes(draws, probs)
             return np.hstack([describe(own, probs) for own in np.array(draws, copy=None, ndmin=3)])
@@ -322,3 +331,8 @@ class Predictor:
 def interval_ends(prob: float) -> np.ndarray:
     """The two probabilities whose quantiles bound the central interval of this mass."""
     return np.array([1 - prob, 1 + prob]) / 2
+
+
+def rows_where(rows: Rows, mask: np.ndarray) -> Rows:
+    """The rows that a mask selects, which are not copied if that is all of them."""
+    return rows if mask.all() else rows.take(mask)

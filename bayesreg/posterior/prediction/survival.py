@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.responses.summaries import describe
 from bayesreg.posterior.prediction.predictor import Predictor, interval_ends
-from bayesreg.posterior.prediction.tables import Question, by_row_and, no_rows
+from bayesreg.posterior.prediction.tables import Question, summary_table
 
 
 def _checked_times(times: Any) -> pd.Index:
@@ -39,21 +38,6 @@ def _checked_times(times: Any) -> pd.Index:
     return pd.Index(values, name="time")
 
 
-def _survival_table(
-    predictor: Predictor, question: Question, times: pd.Index, prob: float, rows: Rows
-) -> pd.DataFrame:
-    """The mean, sd and interval of P(y > t), for each of these rows at each time."""
-    limits.check_memory(8 * len(rows) * len(times), f"{len(times):,} times", "Ask for fewer.")
-
-    def of_block(block: Rows) -> np.ndarray:
-        """The summaries of a block of rows, with the times side by side."""
-        values = predictor.alike.values(block)
-        logs = (predictor.family.log_beyond(np.float64(t), values, True) for t in times)
-        return np.hstack([describe(np.exp(own), interval_ends(prob)) for own in logs])
-
-    return by_row_and(times, rows, predictor.stacked(of_block, question.terms_of(rows)))
-
-
 def survival(
     posterior: Posterior, new: Any, times: Any, prob: float, seed: int, groups: bool
 ) -> pd.DataFrame:
@@ -61,6 +45,18 @@ def survival(
     spec, question = posterior.spec, Question("median", None, groups)
     spec.response.check_survival()
     source, times = question.open(spec, new), _checked_times(times)
-    predictor = Predictor(spec, posterior.flat, check_seed(seed))
-    each = partial(_survival_table, predictor, question, times, check_fraction("prob", prob))
-    return source.map(each, partial(no_rows, times))
+    predictor = Predictor(spec, posterior.flat, check_seed(seed)).alike
+    probs = interval_ends(check_fraction("prob", prob))
+
+    def of_block(block: Rows) -> np.ndarray:
+        """The mean, sd and interval for a block of rows, with the times side by side."""
+        values = predictor.values(block)
+        logs = (predictor.family.log_beyond(np.float64(t), values, True) for t in times)
+        return np.hstack([describe(np.exp(own), probs) for own in logs])
+
+    def summarise(rows: Rows) -> np.ndarray:
+        """The summaries of some rows in memory."""
+        limits.check_memory(8 * len(rows) * len(times), f"{len(times):,} times", "Ask for fewer.")
+        return predictor.stacked(of_block, question.terms_of(rows))
+
+    return summary_table(source, times, summarise)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,7 +20,6 @@ from bayesreg.model.recipes.recipe import BOUNDS, Only
 from bayesreg.model.sources.base import RowSource
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.prediction import heavy_tails, predictive_of
-from bayesreg.posterior.prediction.from_draws import Predictive
 from bayesreg.posterior.prediction.new_levels import correct_means
 from bayesreg.posterior.prediction.predictor import (
     KINDS,
@@ -90,32 +90,22 @@ def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
     return pd.MultiIndex([*first.levels, *second.levels], codes, names=first.names + second.names)
 
 
-def by_row_and(inner: pd.Index | None, rows: Rows, summaries: np.ndarray) -> pd.DataFrame:
-    """Label summaries, of which each row has one for each of ``inner`` side by side."""
-    index = rows.index if inner is None else crossed(rows.index, inner)
-    return pd.DataFrame(summaries.reshape(-1, 4), index, _COLUMNS.view(), copy=False)
-
-
-def no_rows(inner: pd.Index | None) -> pd.DataFrame:
-    """An empty table with the columns and index levels that `by_row_and` gives."""
-    index = None if inner is None else crossed(pd.RangeIndex(0), inner)
-    return pd.DataFrame(index=index, columns=_COLUMNS.view(), dtype=float)
-
-
-def _prediction_table(
-    predictive: Predictive,
-    for_new_levels: Predictor | None,
-    question: Question,
-    inner: pd.Index | None,
-    prob: float,
-    rows: Rows,
+def summary_table(
+    source: RowSource, inner: pd.Index | None, summarise: Callable[[Rows], np.ndarray]
 ) -> pd.DataFrame:
-    """The table of `predict` for some rows in memory, such as one partition of a Dask table."""
-    rows = question.terms_of(rows)
-    summary = predictive.summarise(rows, question.kind, prob)
-    if for_new_levels:
-        correct_means(for_new_levels, question.kind, question.parameter, rows, summary)
-    return by_row_and(inner, rows, summary)
+    """Label the summaries of a source's rows; for a Dask table, as a lazy one.
+
+    Each row has a summary for each of ``inner``, side by side. ``summarise`` may be sent to a
+    worker, so it must not hold the training rows.
+    """
+
+    def labelled(index: pd.Index, summaries: np.ndarray) -> pd.DataFrame:
+        """The table of the rows that have this index."""
+        index = index if inner is None else crossed(index, inner)
+        return pd.DataFrame(summaries.reshape(-1, 4), index, _COLUMNS.view(), copy=False)
+
+    empty = partial(labelled, pd.RangeIndex(0), np.empty(0))
+    return source.map(lambda rows: labelled(rows.index, summarise(rows)), empty)
 
 
 def predict(
@@ -124,25 +114,32 @@ def predict(
     """Mean, sd and interval for each row; for a Dask table, as a lazy one."""
     spec, (kind, parameter, _) = posterior.spec, question
     source, prob = question.open(spec, new), check_fraction("prob", prob)
-    predictive, for_new_levels = predictive_of(posterior, check_seed(seed), parameter), None
-    if spec.recipe.groups and kind != "link" and heavy_tails.may_be_heavy(spec, parameter):
-        for_new_levels = Predictor(spec, posterior.flat, seed)
+    predictive: Any = predictive_of(posterior, check_seed(seed), parameter)
+    heavy = (
+        bool(spec.recipe.groups) and kind != "link" and heavy_tails.may_be_heavy(spec, parameter)
+    )
     inner = spec.response.answer_axis(spec.recipe, kind)
     if kind in ("mean", "response") and parameter is None:
         warn_of_unseen_tail(posterior, source.rows, "predictions of", "kind='median'")
-    table = partial(_prediction_table, predictive, for_new_levels, question, inner, prob)
-    return source.map(table, partial(no_rows, inner))
+
+    def summarise(rows: Rows) -> np.ndarray:
+        """The summaries of some rows in memory, such as one partition of a Dask table."""
+        rows = question.terms_of(rows)
+        summary = predictive.summarise(rows, kind, prob)
+        if heavy:
+            correct_means(predictive.predictor, kind, rows, summary)
+        return summary
+
+    return summary_table(source, inner, summarise)
 
 
-def simulate(
-    predictor: Predictor, rows: Rows, kind: str, parameter: str | None = None
-) -> np.ndarray:
+def simulate(predictor: Predictor, rows: Rows, kind: str) -> np.ndarray:
     """`Predictor.simulate` for all rows, as draws by rows, and by answers if a row has several."""
     answers = 1 if kind == "response" else prod(predictor.response.mean_shape)
     limits.check_table(len(predictor.theta), len(rows) * answers)
     rng, start, draws = np.random.default_rng([predictor.stream, 1]), 0, np.empty(0)
     for block in predictor.blocks(rows):
-        part = predictor.simulate(block, kind, rng, parameter).T
+        part = predictor.simulate(block, kind, rng).T
         draws = draws if start else np.empty((len(part), len(rows), *part.shape[2:]))
         draws[:, start : start + len(block)] = part
         start += len(block)
@@ -153,7 +150,7 @@ def predict_draws(posterior: Posterior, new: Any, question: Question, seed: int)
     """Draws as (chain, draw, obs), with a last dimension if each row has several answers."""
     from bayesreg.storage.trees import per_row
 
-    spec = posterior.spec
+    spec, (kind, parameter, _) = posterior.spec, question
     source = question.open(spec, new)
     if source.out_of_core:
         raise BayesRegError(
@@ -161,10 +158,10 @@ def predict_draws(posterior: Posterior, new: Any, question: Question, seed: int)
             f"which is lazy, or pass rows in memory: {SAMPLE_ADVICE}."
         )
     rows = question.terms_of(source.all_rows())
-    if question.kind == "mean" and question.parameter is None:
+    if kind == "mean" and parameter is None:
         warn_of_unseen_tail(posterior, rows, "predictions of", "kind='median'")
-    values = simulate(Predictor(spec, posterior.flat, check_seed(seed)), rows, *question[:2])
-    if question.kind == "response":
+    values = simulate(Predictor(spec, posterior.flat, check_seed(seed), parameter), rows, kind)
+    if kind == "response":
         values = spec.response.labelled_responses(values, spec.recipe)
     draws = per_row(values, posterior.shape, rows.index, spec.response.answer_axis(spec.recipe))
-    return draws["y"].rename(question.parameter or "y")
+    return draws["y"].rename(parameter or "y")

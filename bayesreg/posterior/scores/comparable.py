@@ -48,8 +48,8 @@ def _check_same_rows(names: str, a: Spec, b: Spec, first: Rows, second: Rows) ->
     """Refuse two models whose rows differ in number, responses, weights or labels."""
     if len(first) != len(second):
         raise BayesRegError(f"{names} have {len(first):,} and {len(second):,} rows. {_SAME_ROWS}")
-    one = a.response.as_in_table(first.response, a.recipe)
-    other = b.response.as_in_table(second.response, b.recipe)
+    one = a.response.labelled_responses(first.response, a.recipe)
+    other = b.response.labelled_responses(second.response, b.recipe)
     if object in (one.dtype, other.dtype):
         differ = not (np.array_equal(one, other) or np.array_equal(first.response, second.response))
     else:
@@ -162,7 +162,6 @@ def check(specs: Mapping[Any, Spec], rows: Mapping[Any, Rows | None]) -> None:
                 _check_same_rows(names, a, b, first, second)
             a.response.check_same_measure(b.response, names, rows[base])
             _check_bounds(names, a, b)
-    for one, other in itertools.combinations(specs, 2):  # The base model may have no trials.
-        a, b, names = specs[one], specs[other], f"The models {one!r} and {other!r}"
+        # The base model may have no trials, so those are checked for every pair.
         same_source = a.recipe.known == b.recipe.known
-        a.response.check_same_trials(b.response, names, rows[one], rows[other], same_source)
+        a.response.check_same_trials(b.response, names, first, second, same_source)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,11 +23,6 @@ type Posteriors = Mapping[Any, Posterior]
 SMALL_DIFFERENCE = 4
 
 
-def _check_comparable(posteriors: Posteriors, rows: Mapping[Any, Rows | None]) -> None:
-    """Refuse, or warn, unless the models score the same observations in each one's ``rows``."""
-    comparable.check({name: posterior.spec for name, posterior in posteriors.items()}, rows)
-
-
 def _for_each_model[T](
     posteriors: Posteriors, compute: Callable[[Any, Posterior], T]
 ) -> dict[Any, T]:
@@ -41,10 +36,16 @@ def _for_each_model[T](
     return by_name
 
 
+def _check_comparable(posteriors: Posteriors, rows_of: Callable[..., Rows | None]) -> None:
+    """Refuse, or warn, unless the models score the same observations in ``rows_of`` each."""
+    specs = {name: posterior.spec for name, posterior in posteriors.items()}
+    comparable.check(specs, _for_each_model(posteriors, rows_of))
+
+
 def _training_specs(posteriors: Posteriors) -> list[Spec]:
     """The models, once it is checked that they can be cross-validated on the same training rows."""
     _for_each_model(posteriors, lambda _, p: p.spec.refuse_survey("Cross-validation, or LOO,"))
-    _check_comparable(posteriors, _for_each_model(posteriors, lambda _, p: p.spec.training))
+    _check_comparable(posteriors, lambda _, p: p.spec.training)
     return [posterior.spec for posterior in posteriors.values()]
 
 
@@ -78,29 +79,21 @@ def _ranked_table(names: Any, columns: dict[str, Any], mcse: list[float]) -> pd.
     return table
 
 
-class _Lead(NamedTuple):
-    """How far the best model is ahead of each other one, in the order of the table."""
+class _Lead:
+    """How far the first model is ahead of each other one, with the errors of that ``value``.
 
-    value: np.ndarray
-    se: np.ndarray
-    df: np.ndarray
-    mcse: np.ndarray
+    ``elpd`` is models by rows, and ``mcse`` has the Monte Carlo error of each model's total.
+    """
 
-    @classmethod
-    def of(cls, elpd: np.ndarray, mcse: np.ndarray, independent: Units) -> _Lead:
-        """The first model's leads, from scores as models by rows and each total's ``mcse``."""
+    def __init__(self, elpd: np.ndarray, mcse: np.ndarray, independent: Units) -> None:
         differences = elpd[0] - elpd[1:]
-        se, df = np.array([independent.error(difference) for difference in differences]).T
-        return cls(differences @ independent.weights, se, df, np.hypot(mcse[0], mcse[1:]))
-
-    @property
-    def clear(self) -> np.ndarray:
-        """Whether each lead is over 4 nats and over two errors.
-
-        With few units, the 2 gives way to the same quantile of Student's t.
-        """
-        errors = special.stdtrit(self.df, special.ndtr(2))
-        return self.value > np.maximum(SMALL_DIFFERENCE, np.hypot(errors * self.se, 2 * self.mcse))
+        self.value = differences @ independent.weights
+        self.se, df = np.array([independent.error(difference) for difference in differences]).T
+        self.mcse = np.hypot(mcse[0], mcse[1:])
+        # A lead is clear if it is over 4 nats and over two errors. With few units, the 2 gives way
+        # to the same quantile of Student's t.
+        margin = np.hypot(special.stdtrit(df, special.ndtr(2)) * self.se, 2 * self.mcse)
+        self.clear = self.value > np.maximum(SMALL_DIFFERENCE, margin)
 
     def text(self, at: int) -> str:
         """The lead over one model in words, with its errors."""
@@ -111,11 +104,11 @@ class _Lead(NamedTuple):
 
 def _score_verdict(names: list[Any], elpd: np.ndarray, mcse: np.ndarray, independent: Units) -> str:
     """Say in a sentence whether the first model, which scores best, is clearly the best."""
-    (best, *others), lead = names, _Lead.of(elpd, mcse, independent)
+    (best, *others), lead = names, _Lead(elpd, mcse, independent)
     at = int(lead.clear.argmin())
     if lead.clear.all():
         return f"{best!r} predicts best: it leads {others[at]!r} by {lead.text(at)}."
-    if (given := _Lead.of(elpd, mcse, independent.given_seen_levels())).clear.all():
+    if (given := _Lead(elpd, mcse, independent.given_seen_levels())).clear.all():
         return (
             f"{best!r} predicts best for the groups that were fitted: it leads {others[at]!r} by "
             f"{given.text(at)}. With {independent.describe()}, it is not clear that it would "
@@ -228,9 +221,7 @@ def by_test(posteriors: Posteriors, data: Any, clusters: Any) -> pd.DataFrame:
             names += filter(first.offers, posterior.spec.recipe.sampled_by)
         table = first.sample(*names, clusters, option="clusters").table
         sources = _for_each_model(posteriors, lambda _, posterior: posterior.spec.open(table))
-    _check_comparable(
-        posteriors, _for_each_model(posteriors, lambda name, _: sources[name].all_rows())
-    )
+    _check_comparable(posteriors, lambda name, _: sources[name].all_rows())
     own = _for_each_model(
         posteriors, lambda name, p: units.units_of(p.spec.recipe, sources[name].sample(), clusters)
     )
@@ -245,21 +236,20 @@ def by_test(posteriors: Posteriors, data: Any, clusters: Any) -> pd.DataFrame:
 def by_evidence(posteriors: Posteriors) -> pd.DataFrame:
     """Rank by the marginal likelihood, with equal prior probabilities."""
     _for_each_model(posteriors, lambda _, posterior: posterior.spec.refuse_survey("The evidence"))
-    _check_comparable(
-        posteriors, {name: posterior.spec.rows for name, posterior in posteriors.items()}
-    )
+    _check_comparable(posteriors, lambda _, posterior: posterior.spec.rows)
     estimates = _for_each_model(
         posteriors, lambda _, posterior: evidence.log_evidence(posterior)
     ).values()
     values = np.array([estimate.value for estimate in estimates])
+    errors = [estimate.mcse for estimate in estimates]
     columns = {
         "log_evidence": values,
-        "mcse": [estimate.mcse for estimate in estimates],
+        "mcse": errors,
         "log_bayes_factor": values - values.max(),
         "probability": special.softmax(values),
         "method": [estimate.method for estimate in estimates],
     }
-    table = _ranked_table(posteriors, columns, [estimate.mcse for estimate in estimates])
+    table = _ranked_table(posteriors, columns, errors)
     table.attrs["verdict"] = _evidence_verdict(table)
     return table
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -23,14 +23,6 @@ from bayesreg.model.units import describe
 _MOST_REPEATS = 10**7
 
 
-class _WeightedScores(NamedTuple):
-    """The scores of weighted rows: ``counts`` repeats of the row at ``row`` each got ``elpd``."""
-
-    row: np.ndarray
-    counts: np.ndarray
-    elpd: np.ndarray
-
-
 @dataclass(kw_only=True, repr=False)
 class _CrossValidation(ELPDData):
     """ArviZ's result, with the Monte Carlo error of ``elpd`` and what its ``se`` rests on."""
@@ -38,7 +30,8 @@ class _CrossValidation(ELPDData):
     mcse: float
     units: str
     df: float
-    _weighted: _WeightedScores | None
+    # For weighted rows, (row, counts, elpd): so many repeats of that row each got that score.
+    _weighted: tuple[np.ndarray, ...] | None
 
     @classmethod
     def of(
@@ -59,7 +52,6 @@ class _CrossValidation(ELPDData):
         for name, value in fields.items():
             if isinstance(value, np.ndarray):
                 fields[name] = xr.DataArray(value, coords, "obs", name="y")
-        weighted = _WeightedScores(row, units.weights.copy(), scores)
         return cls(
             elpd=float(units.weights @ scores),
             se=se,
@@ -68,7 +60,9 @@ class _CrossValidation(ELPDData):
             n_samples=len(posterior.flat),
             n_data_points=int(units.weights.sum()),
             scale="log",
-            _weighted=weighted if (spec.training.counts != 1).any() else None,
+            _weighted=(row, units.weights.copy(), scores)
+            if (spec.training.counts != 1).any()
+            else None,
             **fields,
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from bayesreg import inference
 from bayesreg.base.errors import BayesRegError, EstimateWarning, warn
@@ -16,6 +16,7 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.model.priors.block import standard_normal
 from bayesreg.numerics import convergence
 from bayesreg.numerics.logs import logsumexp
+from bayesreg.numerics.whitening import Whitening
 from bayesreg.posterior import likelihoods
 
 _NOISY, _USELESS = 0.1, 0.5
@@ -66,29 +67,26 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
     z = whitening.whiten(density.unconstrain(posterior.flat)).reshape(chains, draws, -1)
     size = z.shape[-1]
     early, late = z[:, : draws // 2].reshape(-1, size), z[:, draws // 2 :].reshape(-1, size)
-    mean, sd = early.mean(axis=0), early.std(axis=0)
     # z is nearly uncorrelated already; with many coordinates, estimated correlations are noise.
-    factor = None
+    gaussian = Whitening(early.mean(axis=0), early.std(axis=0), np.arange(0), np.empty((0, size)))
     if len(early) > 40 * size:
-        factor = np.linalg.cholesky(np.atleast_2d(np.corrcoef(early.T)))
+        covariance = np.atleast_2d(np.cov(early.T, ddof=0))
+        gaussian = Whitening.full(gaussian.centre, np.linalg.cholesky(covariance))
 
     def log_ratio(e: np.ndarray) -> np.ndarray:
-        stretch = np.log(sd).sum() + whitening.log_det
-        stretch += 0 if factor is None else np.log(np.diag(factor)).sum()
-        u = whitening(mean + sd * (e if factor is None else e @ factor.T))
+        """The unnormalised log posterior less the log Gaussian, at standardised points ``e``."""
+        u = whitening(gaussian(e))
         if scorer := route.batch_scorer():
             prior = density.linearised()(u)
             logp = prior.logp + scorer(prior.theta)
         else:
             logp = density(u).logp
-        return np.nan_to_num(
-            logp - standard_normal(e).sum(axis=1) + stretch, nan=-np.inf, neginf=-np.inf
-        )
+        logq = standard_normal(e).sum(axis=1) - gaussian.log_det - whitening.log_det
+        return np.nan_to_num(logp - logq, nan=-np.inf, neginf=-np.inf)
 
-    e = (late - mean) / sd
-    e = e if factor is None else linalg.solve_triangular(factor, e.T, lower=True).T
     proposals = np.random.default_rng([posterior.seed, 2]).standard_normal((2 * len(late), size))
-    at_draws, at_proposals = np.split(log_ratio(np.vstack([e, proposals])), [len(e)])
+    both = np.vstack([gaussian.whiten(late), proposals])
+    at_draws, at_proposals = np.split(log_ratio(both), [len(late)])
     value, error = bridge(at_draws.reshape(chains, -1), at_proposals)
     if not error < _USELESS:
         raise BayesRegError(
@@ -132,7 +130,11 @@ def elbo(posterior: Posterior) -> Elbo:
     posterior.spec.require_proper("The ELBO")
     bound = posterior.bound
     if posterior.method == "exact":
-        return _exact_elbo(posterior)
+        # With q equal to the posterior the bound is tight; only its split needs the draws.
+        value, fit = log_evidence(posterior).value, float(likelihoods.at_draws(posterior).mean())
+        return Elbo(
+            value, 0.0, "exact: q is the posterior", fit, fit - value, 0.0, 0.0, np.array([value])
+        )
     if bound is None:
         raise BayesRegError(
             f"The ELBO belongs to an approximation, and this fit used method={posterior.method!r}. "
@@ -149,10 +151,3 @@ def elbo(posterior: Posterior) -> Elbo:
     return Elbo(
         bound.value, bound.mcse, method, fit, fit - bound.value, gap, error, np.array(bound.history)
     )
-
-
-def _exact_elbo(posterior: Posterior) -> Elbo:
-    """With q equal to the posterior the bound is tight; only its split needs the draws."""
-    value, fit = log_evidence(posterior).value, float(likelihoods.at_draws(posterior).mean())
-    method = "exact: q is the posterior"
-    return Elbo(value, 0.0, method, fit, fit - value, 0.0, 0.0, np.array([value]))

@@ -90,8 +90,8 @@ def cross_validate(
     with progress_bar("Cross-validating", k, progress) as update:
         for fold, held in enumerate(folds):
             at, scored = np.flatnonzero(held), refits.score(held, f"fold {fold}")[1]
-            parts.append((at, np.full(len(at), fold), held[at], scored.elpd, scored.effective))
-            influence += scored.influence
+            parts.append((at, np.full(len(at), fold), held[at], scored.pointwise, scored.effective))
+            influence += scored.influence.ravel()
             update(fold + 1)
     row, fold_of, counts, elpd, effective = map(np.concatenate, zip(*parts, strict=True))
     failed, thin = refits.announce(prefix), np.unique(row[effective < _FEWEST_DRAWS])
@@ -109,7 +109,7 @@ def cross_validate(
 
 def in_sample(posterior: Posterior) -> np.ndarray:
     """Each training row's log predictive density under the fit that saw it."""
-    return predictive_of(posterior).corrected_density(posterior.spec.training).elpd
+    return predictive_of(posterior).log_density(posterior.spec.training, corrected=True).pointwise
 
 
 def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool | None) -> Any:

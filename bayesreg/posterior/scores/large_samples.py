@@ -92,10 +92,10 @@ def _distance_from_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, 
     }
 
 
-def _fit_and_measure(spec: Spec, seed: int, notes: list[str]) -> dict[str, Any]:
-    """Fit one subset, and return its row of the table: its distances from the large-sample limit.
+def _fit_and_measure(spec: Spec, seed: int, measures: dict[str, Any], notes: list[str]) -> None:
+    """Fit one subset, and fill in its ``measures`` of distance from the large-sample limit.
 
-    The reason for each NaN or failure is appended to ``notes``.
+    The reason for each NaN is appended to ``notes``. If a fit is refused, the measures so far stay.
     """
     posterior = inference.run(spec, "nuts" if exact.obstacle(spec) else "exact", seed=seed)
     if problems := posterior.diagnostics.problems:
@@ -107,7 +107,7 @@ def _fit_and_measure(spec: Spec, seed: int, notes: list[str]) -> dict[str, Any]:
     mean, sd = posterior.flat.mean(axis=0), posterior.flat.std(axis=0, ddof=1)
     mle, mode = points.of_spec(spec, "mle"), points.of_spec(spec, "map")
     notes += [f"no {n}, because {p.reason}" for n, p in (("MLE", mle), ("MAP", mode)) if p.reason]
-    measures: dict[str, Any] = {
+    measures |= {
         "map_to_mle": np.max(np.abs(mode.theta - mle.theta) / sd),
         "mean_to_mle": np.max(np.abs(mean - mle.theta) / sd),
     }
@@ -121,14 +121,10 @@ def _fit_and_measure(spec: Spec, seed: int, notes: list[str]) -> dict[str, Any]:
             notes.append("the information at the MLE is singular")
     elif not mle.reason:
         notes.append("no Gaussian to compare with, as a parameter of the family is not positive")
-    try:
-        laplace = inference.run(spec, "laplace", seed=seed)
-    except BayesRegError as refusal:
-        notes.append(str(refusal).rstrip("."))
-        return measures
+    laplace = inference.run(spec, "laplace", seed=seed)
     shift = np.max(np.abs(laplace.flat.mean(axis=0) - mean) / sd)
     ok = laplace.diagnostics.ok and shift <= importance.SHIFT
-    return measures | {"laplace_shift": shift, "pareto_k": laplace.diagnostics.pareto_k, "ok": ok}
+    measures |= {"laplace_shift": shift, "pareto_k": laplace.diagnostics.pareto_k, "ok": ok}
 
 
 def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFrame:
@@ -145,14 +141,14 @@ def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFr
     total, independent = int(spec.training.counts.sum()), units.of_training_rows(spec)
     chosen, seed = _sample_sizes(spec, total, sizes), inference.check_seed(seed)
     additions = refitting.random_split(independent, np.diff(chosen, prepend=0).tolist(), seed)
-    counts, rows, notes = np.zeros(len(spec.training)), [], {}
+    counts, rows, notes = np.zeros(len(spec.training)), list[Any](), {}
     with progress_bar("Growing the sample", sum(chosen), progress) as update:
         for done, (size, added) in enumerate(zip(chosen, additions, strict=True), 1):
             counts, reasons = counts + added, list[str]()
+            rows.append({})
             try:
-                rows.append(_fit_and_measure(refitting.subset(spec, counts), seed, reasons))
+                _fit_and_measure(refitting.subset(spec, counts), seed, rows[-1], reasons)
             except BayesRegError as refusal:
-                rows.append({})
                 reasons.append(str(refusal).rstrip("."))
             if reasons:
                 notes[size] = "; ".join(reasons)

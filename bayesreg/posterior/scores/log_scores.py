@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,17 +48,6 @@ def _series(values: Any = None, index: pd.Index | None = None) -> pd.Series:
     return pd.Series(values, index, dtype=float, name="log_likelihood")
 
 
-def _score_rows(
-    density: Callable[[Rows], LogDensity], grouped: Recipe | None, rows: Rows
-) -> tuple[pd.Series, _Totals]:
-    """Each row's log ``density``, and their totals; by level too, given a ``grouped`` recipe."""
-    values, influence, thin = density(rows)
-    with np.errstate(invalid="ignore"):
-        by_level = units.totals_by_level(grouped, rows, values) if grouped else None
-        sums = ColumnSummary.of(values, rows.counts), rows.counts @ values
-    return _series(values, rows.index), _Totals(*sums, influence, thin, by_level)
-
-
 def _merge_totals(parts: list[_Totals]) -> _Totals:
     """The totals of all rows, from those of their parts."""
     moments, total, influence, thin, by_level = zip(*parts, strict=True)
@@ -84,19 +72,6 @@ def _units_of_totals(recipe: Recipe, totals: _Totals) -> tuple[Units, np.ndarray
     return Units(weights), scores
 
 
-def _warn_of_thin_rows(thin: int, count: int, origin: str) -> str:
-    """Warn of the ``thin`` rows, whose density rests on very few draws; returns the text."""
-    if not thin:
-        return ""
-    note = (
-        f"{thin:,} of {count:,} rows lie so far out that one {origin} draw gives most of their "
-        f"density, so their scores are noisy and too low. Use more draws, and look at those rows "
-        f"in .pointwise."
-    )
-    warn(note, EstimateWarning)
-    return note
-
-
 def total_log_score(
     density: Callable[[Rows], LogDensity],
     source: RowSource,
@@ -110,7 +85,16 @@ def total_log_score(
     ``known`` are the independent units of rows in memory, where the caller has them.
     """
     recipe = source.reader.recipe if source.out_of_core else source.sample().reader.recipe
-    each = partial(_score_rows, density, recipe if source.out_of_core and recipe.groups else None)
+    grouped = recipe if source.out_of_core and recipe.groups else None
+
+    def each(rows: Rows) -> tuple[pd.Series, _Totals]:
+        """The log density of some rows in memory, and their totals."""
+        values, influence, _, thin = density(rows)
+        with np.errstate(invalid="ignore"):
+            by_level = units.totals_by_level(grouped, rows, values) if grouped else None
+            sums = ColumnSummary.of(values, rows.counts), rows.counts @ values
+        return _series(values, rows.index), _Totals(*sums, influence, thin, by_level)
+
     pointwise, totals, count = source.map_reduce("Scoring the rows", each, _merge_totals, _series)
     n, total = float(totals.moments.n), float(totals.total)
     if not n > 0:
@@ -119,7 +103,14 @@ def total_log_score(
         independent, scores = _units_of_totals(recipe, totals)
     else:
         independent, scores = known or units.units_of(recipe, source.sample()), pointwise.to_numpy()
-    error = independent.error(scores)
+    error, note = independent.error(scores), ""
+    if totals.thin:
+        note = (
+            f"{totals.thin:,} of {count:,} rows lie so far out that one {origin} draw gives most "
+            f"of their density, so their scores are noisy and too low. Use more draws, and look at "
+            f"those rows in .pointwise."
+        )
+        warn(note, EstimateWarning)
     return Score(
         total=total,
         mean=total / n,
@@ -128,32 +119,32 @@ def total_log_score(
         pointwise=pointwise,
         n=n,
         method=method,
-        note=_warn_of_thin_rows(totals.thin, count, origin),
+        note=note,
         units=units.describe(recipe, independent),
         df=error.df,
     )
 
 
-def _plug_in_point(posterior: Posterior, using: str) -> np.ndarray:
-    """The point estimate that ``using`` names, as (1, parameters), or an error if there is none."""
-    point = points.point(posterior, using)
-    if point.reason:
+def _plug_in_density(posterior: Posterior, using: str) -> Callable[[Rows], LogDensity]:
+    """The log density of rows at the point estimate that ``using`` names, if that exists."""
+    theta, reason = points.point(posterior, using)
+    if reason:
         raise BayesRegError(
             f"using={using!r} is not possible: the {using.upper()} does not exist, because "
-            f"{point.reason}. Use using='posterior' or 'mean'."
+            f"{reason}. Use using='posterior' or 'mean'."
         )
-    return point.theta[None]
+    once, repeated = (
+        Draws(posterior.spec, np.broadcast_to(theta, (1, count, len(theta))))
+        for count in (1, _NEW_GROUPS)
+    )
 
+    def density(rows: Rows) -> LogDensity:
+        """A new level's effect is still unknown, so it is averaged over repeats of the point."""
+        if any(group.new for group in rows.groups):
+            return repeated.log_density(rows)
+        return LogDensity.exact(once.log_density(rows).pointwise)
 
-def _plug_in_density(point: Draws, repeated: Draws, rows: Rows) -> LogDensity:
-    """The log density of rows at one ``point`` of the parameters.
-
-    ``repeated`` holds that point many times, to average over the effects of new levels.
-    """
-    if any(group.new for group in rows.groups):
-        # A new level's effect is still unknown, so it is averaged over.
-        return repeated.log_density(rows)
-    return LogDensity.exact(point.log_density(rows).pointwise)
+    return density
 
 
 def of_source(
@@ -166,9 +157,7 @@ def of_source(
         return total_log_score(
             predictive.log_density, source, predictive.method, "posterior", known
         )
-    spec, theta = posterior.spec, _plug_in_point(posterior, using)[None]
-    repeats = np.broadcast_to(theta, (1, _NEW_GROUPS, theta.shape[-1]))
-    density = partial(_plug_in_density, Draws(spec, theta), Draws(spec, repeats))
+    density = _plug_in_density(posterior, using)
     return total_log_score(density, source, f"plug-in at the {using}", "new-group", known)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -31,9 +31,10 @@ from bayesreg.inference import importance
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import units
 from bayesreg.model.families.base import ETA, shifted, typical
-from bayesreg.numerics import ess_rhat, psis
+from bayesreg.numerics import psis
+from bayesreg.numerics.logs import logsumexp
 from bayesreg.posterior import monte_carlo
-from bayesreg.posterior.prediction import from_draws
+from bayesreg.posterior.prediction.from_draws import joined, sum_over_draws
 from bayesreg.posterior.prediction.predictor import Predictor
 from bayesreg.posterior.scores import evidence, refitting
 
@@ -49,11 +50,8 @@ _EFFICIENCY: WeakKeyDictionary[Posterior, float] = WeakKeyDictionary()
 def relative_efficiency(posterior: Posterior) -> float:
     """The mean effective sample size over the parameters, as a share of the number of draws."""
     if posterior not in _EFFICIENCY:
-        sizes = ess_rhat.in_blocks(
-            lambda at: {"ess": ess_rhat.ess_mean(ess_rhat.series(posterior.theta, at))},
-            np.arange(posterior.theta.shape[-1]),
-        )
-        _EFFICIENCY[posterior] = float(sizes["ess"].mean() / len(posterior.flat))
+        sizes = monte_carlo.effective_sizes(posterior.theta)
+        _EFFICIENCY[posterior] = float(sizes.mean() / len(posterior.flat))
     return _EFFICIENCY[posterior]
 
 
@@ -143,28 +141,6 @@ def map_pieces[T](posterior: Posterior, each: Callable[[Rows], T], rows: Rows) -
     return Predictor(posterior.spec, posterior.flat).map_pieces(each, rows)
 
 
-def _psis_scores(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Score rows by PSIS: (elpd, k, in-sample log density, failed), as an array of (4, rows).
-
-    The second array, of (2, draws), has each draw's share in the Monte Carlo error of the total:
-    over the rows where PSIS worked, and over the others.
-    """
-    full, parts = importance.smooth(posterior.log_ratio)[0], []
-    shares, before = np.zeros((2, len(full))), np.exp(full)
-    for part in left_out(posterior, rows):
-        with np.errstate(invalid="ignore", divide="ignore"):
-            top = np.maximum(part.density.max(axis=1), -1e300)
-            fitted = np.log(np.exp(part.density - top[:, None]) @ before) + top
-            terms = part.log_weights + part.density
-            top = np.maximum(terms.max(axis=1), -1e300)
-            after = np.exp(terms - top[:, None])
-            after /= (total := after.sum(axis=1))[:, None]
-            parts.append([np.log(total) + top, part.k, fitted, part.failed])
-        counts = part.rows.counts * [~part.failed, part.failed]
-        shares += from_draws.influence(counts, np.exp(part.log_weights), after)
-    return np.hstack(parts), shares
-
-
 def _shortcuts(posterior: Posterior) -> Any:
     """The large-sample short cuts that LOO may use, or None.
 
@@ -190,10 +166,27 @@ def _compute_pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
     shares = np.zeros((2, len(posterior.flat)))
     if shortcuts := _shortcuts(posterior):
         table[0], table[2], shares[0], rest = shortcuts.left_out(rows)
+    full = importance.smooth(posterior.log_ratio)[0]
+
+    def scores(part: LeftOut) -> tuple[list[np.ndarray], np.ndarray]:
+        """The rows' elpd, k, in-sample log density and failures; and each draw's influence.
+
+        That is its share in the error of the total: over the rows where PSIS worked, and the rest.
+        """
+        counts = part.rows.counts * [~part.failed, part.failed]
+        with np.errstate(invalid="ignore"):
+            (elpd, *_), after = sum_over_draws(part.density + part.log_weights, counts)
+            fitted = logsumexp(part.density + full, axis=1)
+        influence = len(full) * (after - counts @ np.exp(part.log_weights))
+        return [elpd, part.k, fitted, part.failed], influence
+
+    def of_piece(piece: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The `scores` of some rows, by PSIS."""
+        return joined(map(scores, left_out(posterior, piece)))
+
     if rest.any():
-        parts = map_pieces(posterior, partial(_psis_scores, posterior), rows.take(rest))
-        table[:, rest] = np.hstack([part[0] for part in parts])
-        shares += sum(part[1] for part in parts)
+        table[:, rest], by_psis = joined(map_pieces(posterior, of_piece, rows.take(rest)))
+        shares += by_psis
     mcse = monte_carlo.error(shares.sum(axis=0), posterior.shape)
     return Pointwise(table[0], table[1], table[2], table[3] > 0, shares[0], mcse)
 
@@ -234,7 +227,7 @@ def refitted(
         for done, at in enumerate(positions, 1):
             what = f"row {listing([rows.index[at]])}"
             refit, density = refits.score(1.0 * (np.arange(len(rows)) == at), what)
-            (elpd[at],), (effective,), moved = density
+            (elpd[at],), moved, (effective,), _ = density
             # A row that moves the posterior far is out of reach of the refit's draws too. Then
             # p(y_i | the rest) = p(y) / p(the rest), whose error does not grow with the distance.
             if (
@@ -247,7 +240,7 @@ def refitted(
                     elpd[at], effective = full.value - rest.value, 1 / max(variance, 1e-300)
                     moved, shared = 0 * moved, shared + rows.counts[at] * full.mcse
                     own += (rows.counts[at] * rest.mcse) ** 2
-            influence += rows.counts[at] * moved
+            influence += rows.counts[at] * moved.ravel()
             if effective < _FEWEST_DRAWS:
                 noisy.append(at)
             bar(done)

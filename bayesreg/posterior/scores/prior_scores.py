@@ -68,7 +68,6 @@ def _over_link(spec: Spec, unit: ClosedForm, rows: Rows) -> np.ndarray:
 
     def at(z: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, Values]:
         """The responses and the family's values of these rows, at z prior sds of eta."""
-        row = row.astype(int)
         known = {name: values[row] for name, values in rows.known.items()}
         return rows.response[row], known | {ETA: mean[row] + sd[row] * z}
 
@@ -97,6 +96,34 @@ def _over_link(spec: Spec, unit: ClosedForm, rows: Rows) -> np.ndarray:
     return logsumexp(np.hstack(terms + _LOG_WEIGHTS), axis=1)
 
 
+def _prior_density(spec: Spec, draws: int, seed: int) -> tuple[Callable[[Rows], LogDensity], str]:
+    """The most exact way to the log prior predictive density of rows, and its name."""
+    log_concave_in_eta = len(spec.layout.labels) == spec.layout.width and starts.unimodal(spec)
+    if (root := spec.root()) is None or (exact.obstacle(spec) and not log_concave_in_eta):
+        from bayesreg.posterior.export import prior_draws
+
+        theta = prior_draws(spec, draws, seed)
+        return Draws(spec, theta[None]).log_density, f"average over {draws:,} prior draws"
+    ones = np.ones((1, len(root.target)))
+    unit = ClosedForm(
+        np.linalg.inv(root.matrix), root.target[None], ones, np.ones(1), np.zeros(1), np.inf
+    )
+
+    def over_link(rows: Rows) -> LogDensity:
+        """`_over_link`, for a block of the rows at a time."""
+        return LogDensity.exact(np.hstack([_over_link(spec, unit, b) for b in rows.blocks(400)]))
+
+    if not spec.linear_gaussian:
+        return over_link, "quadrature over the linear predictor"
+    if inverse_gamma := spec.blocks[0].inverse_gamma:
+        shape, rate = inverse_gamma
+        variance = rate / shape
+        unit = unit._replace(variances=ones * variance, sigmas=np.sqrt([variance]), df=2 * shape)
+    elif prior := sigma_prior(spec):
+        return partial(_over_sigma, prior, unit, spec.scales.spread), "quadrature over sigma"
+    return unit.log_density, unit.method
+
+
 def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
     """The log prior predictive density of each row of ``data``, summed in a `Score`.
 
@@ -108,29 +135,5 @@ def score(spec: Spec, data: Any, draws: int, seed: int) -> Score:
             f"test_log_likelihood: {SAMPLE_ADVICE}."
         )
     spec.require_proper("The log-likelihood under the prior")
-    rows, root = source.all_rows(), spec.root()
-    draws = limits.check_draws(draws, 10)
-    log_concave_in_eta = len(spec.layout.labels) == spec.layout.width and starts.unimodal(spec)
-    if root is None or (exact.obstacle(spec) and not log_concave_in_eta):
-        from bayesreg.posterior.export import prior_draws
-
-        density = Draws(spec, prior_draws(spec, draws, seed)[None]).log_density
-        return log_scores.total_log_score(
-            density, source, f"average over {draws:,} prior draws", "prior"
-        )
-    ones = np.ones((1, len(root.target)))
-    unit = ClosedForm(
-        np.linalg.inv(root.matrix), root.target[None], ones, np.ones(1), np.zeros(1), np.inf
-    )
-    if not spec.linear_gaussian:
-        values = np.concatenate([_over_link(spec, unit, block) for block in rows.blocks(400)])
-        method = "quadrature over the linear predictor"
-        return log_scores.total_log_score(lambda _: LogDensity.exact(values), source, method)
-    if inverse_gamma := spec.blocks[0].inverse_gamma:
-        shape, rate = inverse_gamma
-        variance = rate / shape
-        unit = unit._replace(variances=ones * variance, sigmas=np.sqrt([variance]), df=2 * shape)
-    elif prior := sigma_prior(spec):
-        integral = partial(_over_sigma, prior, unit, spec.scales.spread)
-        return log_scores.total_log_score(integral, source, "quadrature over sigma")
-    return log_scores.total_log_score(unit.log_density, source, unit.method)
+    density, method = _prior_density(spec, limits.check_draws(draws, 10), seed)
+    return log_scores.total_log_score(density, source, method, "prior")

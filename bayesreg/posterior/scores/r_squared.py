@@ -162,14 +162,11 @@ def _r2_draws(
         results = parts(block, {} if held_out else predictor.values(block), mean)
         return [np.broadcast_to(v, results[0].shape) for v in results]
 
-    sums: Any = 0.0
-    rest = rows
+    sums, rest = 0.0, rows
     if posterior.shortcuts:
         sums, left = posterior.shortcuts.totals(rows, (MU, *family.parameters), parts)
         rest = rows.take(left)
-    if len(rest):
-        sums += predictor.total(rest, lambda b: np.array([b.counts @ v for v in of_rows(b)]))
-    first, second, noise, *others = sums / n
+    first, second, noise, *others = (sums + predictor.weighted_sum(rest, of_rows)) / n
     # The baseline moves by ``step`` along its direction, until the fit averages zero.
     step, fitted = first, second - first**2
     if baseline:

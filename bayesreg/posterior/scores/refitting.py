@@ -25,7 +25,7 @@ from bayesreg.model.sources.base import InMemory
 from bayesreg.model.sources.reader import Reader
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.prediction import predictive_of
-from bayesreg.posterior.prediction.from_draws import CorrectedDensity
+from bayesreg.posterior.prediction.from_draws import LogDensity
 
 _WRITTEN_OUT, _MOST_UNITS = 10**6, 10**9
 
@@ -93,7 +93,7 @@ class Refits:
         self._failed: list[tuple[str, FitChecks]] = []
         self._undetermined: list[str] = []
 
-    def score(self, held: np.ndarray, what: str) -> tuple[Posterior, CorrectedDensity]:
+    def score(self, held: np.ndarray, what: str) -> tuple[Posterior, LogDensity]:
         """Refit `without` some rows, and return the refit with its log densities of those rows."""
         refit, rows = without(self._posterior, held, what)
         self._count += 1
@@ -101,7 +101,7 @@ class Refits:
             self._failed.append((what, refit.diagnostics))
         if refit.spec.moments.rank < self._posterior.spec.moments.rank:
             self._undetermined.append(f"without {what}, {identifiability.collinearity(refit.spec)}")
-        return refit, predictive_of(refit).corrected_density(rows)
+        return refit, predictive_of(refit).log_density(rows, corrected=True)
 
     def announce(self, prefix: str) -> bool:
         """Warn of what went wrong, after ``prefix``, and return whether a refit failed a check."""
