@@ -50,26 +50,29 @@ class AdditiveAverager(Averager):
         """The expressions in the formula that read a column."""
         return {factor.source for factor in self.query.readers[name]}
 
-    def _encoder(self, name: str) -> tuple[Callable[..., Rows], list[str]]:
-        """See `Averager._encoder`. It encodes only the columns that do depend on ``name``."""
-        return self.spec.recipe.encoder(self._sources(name), self.query.only)
+    def _encode(self, frame: pd.DataFrame, name: str) -> Rows:
+        """Only those of the design's columns that do depend on the column ``name``."""
+        encode, _ = self.spec.recipe.encoder(self._sources(name), self.query.only)
+        return encode(frame)
+
+    def _is_alone(self, name: str) -> bool:
+        """Whether the design's columns that depend on ``name`` read no other column."""
+        return self.spec.recipe.encoder(self._sources(name), self.query.only)[1] == [name]
 
     def _common_columns(self, name: str, own: Rows, values: list[Any]) -> Rows | None:
         """A row for each value of ``name``: what it makes of every row's ``own`` columns.
 
         None if that differs between the rows, as in an interaction, or moves several predictors.
         """
-        encode, names = self._encoder(name)
-        if names != [name] or own.groups or len(own.parameters) > 1:
+        if own.groups or len(own.parameters) > 1 or not self._is_alone(name):
             return None
-        labelled = isinstance(values[0], str)
-        return encode(pd.DataFrame({name: pd.Categorical(values) if labelled else values}))
+        column = pd.Categorical(values) if isinstance(values[0], str) else values
+        return self._encode(pd.DataFrame({name: column}), name)
 
     def _shifts(self, columns: Rows) -> np.ndarray:
         """Rows by draws: what some columns of one formula add to its predictor."""
-        return self.predictor.part(columns, *columns.parameters) + np.zeros(
-            len(self.predictor.theta)
-        )
+        added = self.predictor.part(columns, *columns.parameters)
+        return added + np.zeros(len(self.predictor.theta))
 
     def _in_one_pass(self, own: Rows, shifts: np.ndarray) -> np.ndarray:
         """Shifts by draws: the mean with each shift in place of what the ``own`` columns add."""
@@ -78,9 +81,8 @@ class AdditiveAverager(Averager):
         def at_shifts(block: Rows) -> Iterator[np.ndarray]:
             """The predictions of a block of rows, at each shift in turn."""
             values = predictor.values(block)
-            rest = mean.predictor(values, name) - predictor.part(
-                own.take(block.index.to_numpy()), name
-            )
+            added = predictor.part(own.take(block.index.to_numpy()), name)
+            rest = mean.predictor(values, name) - added
             for shift in shifts:
                 yield predictor.quantity(mean.with_predictor(values, name, rest + shift))
 
@@ -111,11 +113,7 @@ class AdditiveAverager(Averager):
         """See `Averager.slope_in`. It differentiates the design, and gives None if that is flat."""
         own = self._columns(name)
         fixed = all(c.which is not None or c.term is None for c in own.terms)
-        if (
-            fixed
-            and self._sources(name) == {Source(name, True)}
-            and self._encoder(name)[1] == [name]
-        ):
+        if fixed and self._sources(name) == {Source(name, True)} and self._is_alone(name):
             return _with_columns(own.take([0]), [np.ones((1, 1))] * len(own.terms))
 
         def design(at: Any, x: np.ndarray) -> np.ndarray:
@@ -150,7 +148,7 @@ class AdditiveAverager(Averager):
         pairs = zip(self.rows.parameters, derivatives, strict=True)
         return sum(derivative * predictor.part(change, name) for name, derivative in pairs)
 
-    def _weighted_sum(self, counts: np.ndarray, factor: np.ndarray, columns: Columns) -> np.ndarray:
+    def _sum_along(self, counts: np.ndarray, factor: np.ndarray, columns: Columns) -> np.ndarray:
         """The sum over rows of ``counts * factor`` times what ``columns`` add to a predictor."""
         if columns.which is None or columns.term is None:
             rows = Rows(pd.RangeIndex(0), (columns,))
@@ -174,7 +172,7 @@ class AdditiveAverager(Averager):
                 pairs = (
                     (derivatives[parameters.index(c.parameter)], c.take(at)) for c in change.terms
                 )
-                sums.append(sum(self._weighted_sum(block.counts, *pair) for pair in pairs))
+                sums.append(sum(self._sum_along(block.counts, *pair) for pair in pairs))
             return np.array(sums)
 
         if varying:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,8 +63,7 @@ class Averager:
     def __init__(self, query: Query, frame: pd.DataFrame) -> None:
         self.query, self.spec, self.frame = query, query.spec, frame
         self.at: Any = slice(None)
-        self._encode = partial(self.spec.recipe.encode, response=False, only=query.only)
-        rows = self._encode(frame)
+        rows = self.spec.recipe.encode(frame, response=False, only=query.only)
         self.spec.family.check_known(rows.known, rows.index)
         self.rows = _as_shares(replace(rows, weights=query.people.weights))
         self.predictor = query.predictor(query.posterior.flat)
@@ -92,22 +90,21 @@ class Averager:
 
     # Changes in one column of the table.
 
-    def _encoder(self, name: str) -> tuple[Callable[..., Rows], list[str]]:
-        """What encodes the design's columns that may depend on ``name``; and what that reads."""
-        return self._encode, list(self.frame)
+    def _encode(self, frame: pd.DataFrame, name: str) -> Rows:
+        """The design's columns that may depend on the column ``name``, which here is all."""
+        return self.spec.recipe.encode(frame, response=False, only=self.query.only)
 
     def _columns(self, name: str, value: Any = None, at: Any = slice(None)) -> Rows:
-        """The `_encoder`'s columns in the rows ``at``: as they are, or had ``name`` a ``value``.
+        """`_encode` the rows ``at``: as they are, or had the column ``name`` a ``value``.
 
         That is one label, one number, or a number for each row.
         """
-        encode, names = self._encoder(name)
-        frame = self.frame[names].iloc[at]
+        frame = self.frame.iloc[at]
         if isinstance(value, str):
             value = pd.Categorical.from_codes(np.zeros(len(frame), dtype=int), [value])
         if value is not None:
             frame[name] = value
-        return encode(frame)
+        return self._encode(frame, name)
 
     def rows_with(self, name: str, value: Any, at: Any = slice(None)) -> Rows:
         """The rows ``at``, had a column this value. Each keeps its weight and its groups."""
