@@ -23,8 +23,8 @@ from bayesreg.posterior.effects.query import Query
 from bayesreg.posterior.effects.slopes import differentiate
 from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 
-# The most values of a column that share one pass over the rows.
-_MOST_AT_ONCE = 1024
+# The most values of a column, and the most cells of changed columns, that share one pass.
+_MOST_VALUES, _MOST_CELLS = 1024, 1 << 24
 # How often the step of a design's derivative may shrink.
 _TRIES = 10
 
@@ -69,32 +69,45 @@ class AdditiveAverager(Averager):
         column = pd.Categorical(values) if isinstance(values[0], str) else values
         return self._encode(pd.DataFrame({name: column}), name)
 
+    def _changed(self, name: str, own: Rows, value: Any) -> Rows:
+        """The rows' ``own`` columns that depend on ``name``, had it this value. Groups stay."""
+        return _with_columns(own, [columns.values for columns in self._columns(name, value).terms])
+
     def _shifts(self, columns: Rows) -> np.ndarray:
         """Rows by draws: what some columns of one formula add to its predictor."""
         added = self.predictor.part(columns, *columns.parameters)
         return added + np.zeros(len(self.predictor.theta))
 
-    def _in_one_pass(self, own: Rows, shifts: np.ndarray) -> np.ndarray:
-        """Shifts by draws: the mean with each shift in place of what the ``own`` columns add."""
+    def _in_one_pass(self, own: Rows, changes: Any) -> np.ndarray:
+        """Changes by draws: the mean with each change in place of the rows' ``own`` columns.
+
+        A change that is the same for all rows comes as its `_shifts`.
+        """
         predictor, mean, (name,) = self.predictor, self.predictor.mean_function, own.parameters
 
-        def at_shifts(block: Rows) -> Iterator[np.ndarray]:
-            """The predictions of a block of rows, at each shift in turn."""
+        def predictions(block: Rows) -> Iterator[np.ndarray]:
+            """The predictions of a block of rows, after each change in turn."""
+            at = block.index.to_numpy()
             values = predictor.values(block)
-            added = predictor.part(own.take(block.index.to_numpy()), name)
-            rest = mean.predictor(values, name) - added
-            for shift in shifts:
+            rest = mean.predictor(values, name) - predictor.part(own.take(at), name)
+            for change in changes:
+                shift = (
+                    predictor.part(change.take(at), name) if isinstance(change, Rows) else change
+                )
                 yield predictor.quantity(mean.with_predictor(values, name, rest + shift))
 
-        return predictor.weighted_sum(self.rows, at_shifts)
+        return predictor.weighted_sum(self.rows, predictions)
 
     def _means_at(self, name: str, values: list[Any]) -> np.ndarray:
-        """See `Averager._means_at`. Values that only shift a predictor share passes over the rows.
+        """See `Averager._means_at`. Values that move one predictor share passes over the rows.
 
-        An accelerated fit first tries its short cuts, and interpolates among many shifts.
+        An accelerated fit first tries its short cuts, and interpolates among many common shifts.
         """
         own = self._columns(name)
-        if not (common := self._common_columns(name, own, values)):
+        common = self._common_columns(name, own, values)
+        too_large = not common and own.cells * len(values) > _MOST_CELLS
+        # A change in an integrated term also changes the sd of the group effects.
+        if too_large or len(own.parameters) > 1 or self.predictor.integrates(own):
             return super()._means_at(name, values)
         means = {}
         if self._shortcuts and self._shortcuts.serves(self.rows, self.query.only):
@@ -102,11 +115,16 @@ class AdditiveAverager(Averager):
                 sums = self._totals(self.rows_with(name, value), self._quantity, quickly=True)
                 if sums is not None:
                     means[k] = sums[0]
-        at_shifts = partial(self._in_one_pass, own)
-        if self.spec.accelerated:
-            at_shifts = partial(self.spec.response.average_at_shifts, at_shifts)
-        for batch in batched([k for k in range(len(values)) if k not in means], _MOST_AT_ONCE):
-            means.update(zip(batch, at_shifts(self._shifts(common.take([*batch]))), strict=True))
+        means_after = partial(self._in_one_pass, own)
+        if common and self.spec.accelerated:
+            means_after = partial(self.spec.response.average_at_shifts, means_after)
+        for batch in batched([k for k in range(len(values)) if k not in means], _MOST_VALUES):
+            changes = (
+                self._shifts(common.take([*batch]))
+                if common
+                else [self._changed(name, own, values[k]) for k in batch]
+            )
+            means.update(zip(batch, means_after(changes), strict=True))
         return np.array([means[k] for k in range(len(values))])
 
     def slope_in(self, name: str, known: np.ndarray) -> Slope | None:
@@ -204,8 +222,7 @@ class LinearAverager(AdditiveAverager):
         own = self._columns(name)
         if common := self._common_columns(name, own, values):
             return self._shifts(common)
-        changed = ([c.values for c in self._columns(name, value).terms] for value in values)
-        return np.array([self._mean(_with_columns(own, columns)) for columns in changed])
+        return np.array([self._mean(self._changed(name, own, value)) for value in values])
 
     def _left_out(self, name: str) -> Any:
         """Draws of what the terms that do not read a column add to the mean."""

@@ -141,13 +141,14 @@ def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFr
     total, independent = int(spec.training.counts.sum()), units.of_training_rows(spec)
     chosen, seed = _sample_sizes(spec, total, sizes), inference.check_seed(seed)
     additions = refitting.random_split(independent, np.diff(chosen, prepend=0).tolist(), seed)
-    counts, rows, notes = np.zeros(len(spec.training)), list[Any](), {}
+    counts, rows, notes = np.zeros(len(spec.training)), [], {}
     with progress_bar("Growing the sample", sum(chosen), progress) as update:
         for done, (size, added) in enumerate(zip(chosen, additions, strict=True), 1):
             counts, reasons = counts + added, list[str]()
-            rows.append({})
+            measures: dict[str, Any] = {}
+            rows.append(measures)
             try:
-                _fit_and_measure(refitting.subset(spec, counts), seed, rows[-1], reasons)
+                _fit_and_measure(refitting.subset(spec, counts), seed, measures, reasons)
             except BayesRegError as refusal:
                 reasons.append(str(refusal).rstrip("."))
             if reasons:

@@ -273,7 +273,9 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
     from bayesreg.posterior.scores.elpd import Loo
 
     posterior.spec.refuse_survey(_NAME)
-    rows, refit, progress = posterior.spec.training, check_flag("refit", refit), wanted(progress)
+    rows = posterior.spec.training
+    check_flag("refit", refit)
+    progress = wanted(progress)
     first = pointwise(posterior, rows)
     scored, doubtful = (
         refitted(posterior, first, progress) if refit else (first, first.failed.any())
