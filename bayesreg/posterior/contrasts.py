@@ -74,7 +74,8 @@ def _parse(text: str, names: list[str]) -> np.ndarray:
             case ast.UnaryOp(ast.USub(), a):
                 return -linear(a)
             case ast.BinOp(a, operator, b):
-                left, right = linear(a), linear(b)
+                left = linear(a)
+                right = linear(b)
                 match operator:
                     case ast.Add():
                         return left + right

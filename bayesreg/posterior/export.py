@@ -81,7 +81,9 @@ def to_arviz(
     seed: int = 0,
 ) -> xr.DataTree:
     """The fit's tree with the chosen groups added."""
-    spec, draws, groups = posterior.spec, posterior.flat, trees.groups(posterior)
+    spec = posterior.spec
+    draws = posterior.flat
+    groups = trees.groups(posterior)
     seed = check_seed(seed)
     rows: Any = spec.rows
     if log_likelihood:

@@ -23,7 +23,9 @@ _OF_RESPONSE = ("observed_data", "log_likelihood", "posterior_predictive", "prio
 def _variable_names(labels: Sequence[str]) -> list[str]:
     """A distinct variable name for each label. One that can stay as it is always does."""
     wanted = [label.replace("/", " over ") for label in labels]
-    names, used, needed = list(wanted), set(_TAKEN), set(wanted)
+    names = list(wanted)
+    used = set(_TAKEN)
+    needed = set(wanted)
     for k in sorted(range(len(labels)), key=lambda k: wanted[k] != labels[k]):
         while names[k] in used or (names[k] != wanted[k] and names[k] in needed):
             names[k] += "_"
@@ -52,7 +54,8 @@ def flatten(spec: Spec, groups: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
 
     Parameters that tables leave out, such as a smooth's coefficients, get a group of their own.
     """
-    layout, flat = spec.layout, dict(groups)
+    layout = spec.layout
+    flat = dict(groups)
     names = _variable_names(layout.labels)
     unlisted = np.setdiff1d(np.arange(len(names)), layout.listed)
 

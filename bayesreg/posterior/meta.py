@@ -125,13 +125,16 @@ def analyse(posterior: Posterior, prob: float) -> Meta:
     """All that a forest plot shows, for a fit with known errors and any nested group intercepts."""
     spec = posterior.spec
     rows = _checked_rows(spec)
-    levels, subgroups = _nested_levels(posterior, rows), _subgroups(spec)
-    predictor, y = Predictor(spec, posterior.flat), rows.response[:, None]
+    levels = _nested_levels(posterior, rows)
+    subgroups = _subgroups(spec)
+    predictor = Predictor(spec, posterior.flat)
+    y = rows.response[:, None]
     values = predictor.values(rows)
     # This is 1 / se^2 for Gaussian noise, and less for an outlier under heavy tails.
     precision = spec.family.score(y, values) / (y - values[ETA])
     reach = special.ndtri((1 + prob) / 2) * rows.known["sigma"]
-    tau, pools = np.sqrt(sum(level.tau**2 for level in levels)), []
+    tau = np.sqrt(sum(level.tau**2 for level in levels))
+    pools = []
     for moderators, at in subgroups:
         (mu,) = predictor.link(rows.take(at[:1]).without_groups())
         new = _new_study(mu, tau, prob) if levels else None

@@ -41,11 +41,13 @@ def curves(spec: Spec) -> Iterator[Placed]:
 @single_threaded
 def degrees_of_freedom(posterior: Posterior) -> dict[str, float]:
     """The trace of each curve's part of the hat matrix, with every sd at its posterior median."""
-    spec, theta = posterior.spec, posterior.flat.mean(axis=0)
+    spec = posterior.spec
+    theta = posterior.flat.mean(axis=0)
     scales = spec.layout.indices("family", "sd")
     theta[scales] = np.median(posterior.flat[:, scales], axis=0)
     # A coefficient's degrees of freedom are the share of its prior variance that the rows remove.
-    splines, each = spec.spline_priors, np.zeros(len(theta))
+    splines = spec.spline_priors
+    each = np.zeros(len(theta))
     own = np.concatenate([block.indices for block in splines])
     beside = np.setdiff1d(spec.layout.indices("coef", "further", "basis"), own)
     curvature = information.of(spec, theta, np.append(own, beside))[0]

@@ -70,10 +70,12 @@ def _best_split(
 
     A split is at a value of one of the ``columns``, or between the ``levels`` of one grouping.
     """
-    count, variance = len(residuals), residuals.var()
+    count = len(residuals)
+    variance = residuals.var()
     if count < 2 * _LEAST_LEAF or variance < 1e-12:
         return None
-    residuals, candidates = residuals - residuals.mean(), []
+    residuals = residuals - residuals.mean()
+    candidates = []
     if columns.size:
         strength = np.abs(residuals @ columns) / np.maximum(columns.std(axis=0), 1e-9)
         candidates.append((columns[:, strength.argmax()], 0))
@@ -82,13 +84,16 @@ def _best_split(
         if (used := int(np.count_nonzero(sizes))) * _LEAST_LEAF <= count:
             # Levels that are ordered by their own residuals differ this much by chance.
             candidates.append((np.bincount(codes, residuals)[codes] / sizes[codes], used))
-    best, side, below = _LEAST_CHI_SQUARE, None, np.arange(1, count)
+    best = _LEAST_CHI_SQUARE
+    side = None
+    below = np.arange(1, count)
     for values, by_chance in candidates:
         order = np.argsort(values, kind="stable")
         squares = np.cumsum(residuals[order])[:-1] ** 2 / (variance * below * (1 - below / count))
         squares *= (np.diff(values[order]) > 0) & (np.minimum(below, count - below) >= _LEAST_LEAF)
         if squares.max() - by_chance > best:
-            best, side = squares.max() - by_chance, values <= values[order[squares.argmax()]]
+            best = squares.max() - by_chance
+            side = values <= values[order[squares.argmax()]]
     return side
 
 
@@ -120,12 +125,14 @@ def draw_limits(
     """
     if not censored.any():
         return np.full(len(y), np.inf)
-    origin, follow_up = np.zeros(len(y)), _FollowUp(y, censored, np.full(len(y), -np.inf))
+    origin = np.zeros(len(y))
+    follow_up = _FollowUp(y, censored, np.full(len(y), -np.inf))
     if entry is not None and np.ptp(start := np.maximum(entry, min(y.min(), 0.0))) > 0:
         # Follow-up may end at some age, or some time after entry. Rounding keeps the ties of that.
         digits = 10 - int(np.log10(np.abs(y).max() + np.ptp(start)))
         since = _FollowUp((y - start).round(digits), censored, np.zeros(len(y)))
-        follow_up, columns = _FollowUp(y, censored, start), np.column_stack([columns, start])
+        follow_up = _FollowUp(y, censored, start)
+        columns = np.column_stack([columns, start])
         if since.log_likelihood() > follow_up.log_likelihood():
             origin, follow_up = start, since
     columns = (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-300)

@@ -72,19 +72,22 @@ def turnbull(first: np.ndarray, last: np.ndarray, low: Any = -np.inf, high: Any 
     It iterates the self-consistency equations. The mass of a range is put at its upper end.
     """
     first, last, low, high = np.broadcast_arrays(first, last, low, high)
-    first, last = np.maximum(first, low), np.minimum(last, high)
+    first = np.maximum(first, low)
+    last = np.minimum(last, high)
     first, last, low, high = (values[first < last] for values in (first, last, low, high))
     if not len(last):
         return Curve(np.zeros(0), np.zeros(0))
     # Mass may also lie just before an entry, where it costs that row nothing (Frydman, 1994).
     times = np.unique(np.append(last, low[low > low.min()]))
-    recorded, kept = _Ranges(times, first, last), _Ranges(times, low, high)
+    recorded = _Ranges(times, first, last)
+    kept = _Ranges(times, low, high)
     mass = np.full(len(times), 1 / len(times))
     below = np.append(0, np.cumsum(mass))
     for _ in range(_STEPS):
         mass *= recorded.gradient(below) / np.maximum(kept.gradient(below), 1e-6)
         mass /= mass.sum()
-        before, below = below, np.append(0, np.cumsum(mass))
+        before = below
+        below = np.append(0, np.cumsum(mass))
         if np.abs(below - before).max() < _TOLERANCE:
             break
     return Curve(times, np.maximum(1 - below[1:], 0))

@@ -21,7 +21,8 @@ def _below_detection(y: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.n
     exact values. Such rows are left-censored, but for being known to be above zero.
     """
     between = (least < most) & np.isfinite(most - least)
-    starts, exact = np.unique(y[between]), y[(least == most) & (y != 0)]
+    starts = np.unique(y[between])
+    exact = y[(least == most) & (y != 0)]
     return between & (len(starts) == 1 and len(exact) > 0 and starts[0] <= y[y != 0].min())
 
 
@@ -36,13 +37,16 @@ class CensoringScheme:
 
     def __init__(self, family: BaseFamily, rows: Rows, rng: np.random.Generator) -> None:
         y, least, most = RecordedResponses.of(rows)
-        right, left = np.isinf(most), np.isinf(least)
-        self.active, self.step = bool((least < most).any()), float(family.discrete)
+        right = np.isinf(most)
+        left = np.isinf(least)
+        self.active = bool((least < most).any())
+        self.step = float(family.discrete)
         self.bands: np.ndarray | None = None
         self.floor = family.support(rows.known)[0]
         if not self.active:
             return
-        self.above, zeros = -np.inf, np.zeros(len(y), bool)
+        self.above = -np.inf
+        zeros = np.zeros(len(y), bool)
         if not left.any() and (small := _below_detection(y, least, most)).any():
             left, self.above, zeros = small, y[small][0], y < y[small][0]
         if not len(closed := np.flatnonzero(~right & ~left)):  # Each row was looked at once.
@@ -51,7 +55,8 @@ class CensoringScheme:
             return
         dense = [columns.values for columns in rows.terms if columns.level is None]
         levels = np.array([group.codes for group in rows.groups], int).reshape(-1, len(y)).T
-        by, entry = (np.hstack(dense), levels), truncation(family, rows)[0]
+        by = np.hstack(dense), levels
+        entry = truncation(family, rows)[0]
         self.high = draw_limits(y, right, entry, *by, rng)
         # A true zero says nothing of its row's detection limit.
         lowest = np.where(zeros, np.finfo(float).max, np.where(right, y, most))
@@ -72,10 +77,12 @@ class CensoringScheme:
         if (wide := self.width > 0).any():
             width = np.where(wide, self.width, 1.0)
             edge = self.start + width * np.floor((y - self.start) / width)
-            least, most = np.where(wide, edge, y), np.where(wide, edge + width - self.step, y)
+            least = np.where(wide, edge, y)
+            most = np.where(wide, edge + width - self.step, y)
         if self.bands is not None:
             at = np.searchsorted(self.bands, y, side="right")
-            inside, at = (at > 0) & (at < len(self.bands)), at.clip(1, len(self.bands) - 1)
+            inside = (at > 0) & (at < len(self.bands))
+            at = at.clip(1, len(self.bands) - 1)
             least = np.where(inside, self.bands[at - 1], least)
             most = np.where(inside, self.bands[at] - self.step, most)
         right = y >= self.high
@@ -114,7 +121,8 @@ def in_logs(rows: Rows) -> Rows:
     the likelihoods on the two scales can be compared.
     """
     y, least, most = RecordedResponses.of(rows)
-    logs, exact = np.log(y), least == most
+    logs = np.log(y)
+    exact = least == most
     logs = logs * np.exp(logs[exact if exact.any() else ...].mean())
     logs += y.mean() - logs.mean()
     if LEAST not in rows.known:
@@ -129,12 +137,12 @@ def impute_censored(posterior: Posterior, rows: Rows) -> tuple[Posterior, Rows]:
     That posterior has only this draw, since under a right model the completed rows follow it, and
     no other.
     """
-    spec, theta, (y, least, most) = (
-        posterior.spec,
-        posterior.theta[:1, -1:],
-        RecordedResponses.of(rows),
-    )
-    family, y, at = spec.family, y.copy(), least < most
+    spec = posterior.spec
+    theta = posterior.theta[:1, -1:]
+    y, least, most = RecordedResponses.of(rows)
+    family = spec.family
+    y = y.copy()
+    at = least < most
     if at.any():
         values = predictors.values(spec.layout, rows.take(at), theta[0])
         u = np.random.default_rng(0).random((at.sum(), 1))

@@ -185,7 +185,8 @@ class AdditiveAverager(Averager):
         def of_block(block: Rows) -> np.ndarray:
             """The sums of the derivatives in each predictor, and then along each varying change."""
             derivatives = predictor.derivatives(block, predictor.values(block))
-            at, sums = block.index.to_numpy(), [block.counts @ each for each in derivatives]
+            at = block.index.to_numpy()
+            sums = [block.counts @ each for each in derivatives]
             for change in varying.values():
                 pairs = (
                     (derivatives[parameters.index(c.parameter)], c.take(at)) for c in change.terms
@@ -209,7 +210,8 @@ class LinearAverager(AdditiveAverager):
 
     def _mean(self, rows: Rows) -> np.ndarray:
         """Draws of the mean of what ``rows``, or a change, add to the linear predictor."""
-        predictor, weights = self.predictor, self.rows.counts if len(rows) > 1 else np.ones(1)
+        predictor = self.predictor
+        weights = self.rows.counts if len(rows) > 1 else np.ones(1)
         if (rows := predictor.present(rows)).groups:
             return predictor.weighted_sum(
                 replace(rows, weights=weights), partial(predictor.part, parameter=MU)

@@ -48,7 +48,8 @@ class Answers(NamedTuple):
         centres, unstable, sds = heavy_tails.stable_centre(self.values.T)
         if not unstable.any():
             return table
-        draws, labels = self.values.T[unstable], list(self.index[unstable])
+        draws = self.values.T[unstable]
+        labels = list(self.index[unstable])
         table.loc[unstable, "mean"] = centres[unstable]
         table.loc[unstable, "sd"] = sds[unstable]
         for label, own in zip(labels, draws, strict=True):

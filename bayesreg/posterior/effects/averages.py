@@ -172,7 +172,8 @@ class Averager:
     ) -> Callable[[Rows], Any]:
         """A function that gives each derivative in a block of the rows, as rows by draws."""
         ends = slope[:, self.at]
-        sides, width = [self.rows_with(name, end) for end in ends], np.diff(ends, axis=0).T
+        sides = [self.rows_with(name, end) for end in ends]
+        width = np.diff(ends, axis=0).T
 
         def of_block(block: Rows) -> np.ndarray:
             """The difference quotients of one block's rows."""

@@ -27,7 +27,8 @@ def warn_of_missed_groups(spec: Spec, people: Population, draws: np.ndarray) -> 
         return
     if (y := spec.response.observed_means(rows := spec.training)) is None:
         return
-    y, design = y[people.positions], units.of_training_rows(spec).survey
+    y = y[people.positions]
+    design = units.of_training_rows(spec).survey
     assert design is not None
     variance = np.cov(y, aweights=people.weights, ddof=0)
     missed = []
@@ -42,7 +43,8 @@ def warn_of_missed_groups(spec: Spec, people: Population, draws: np.ndarray) -> 
         if abs(seen - draws[k].mean()) > _ERRORS * np.hypot(error, draws[k].std()):
             missed.append((k, seen))
     if missed:
-        names, (k, seen) = listing(people.groups.names), missed[0]
+        names = listing(people.groups.names)
+        k, seen = missed[0]
         warn(
             f"The model misses how the response differs by {names}: for "
             f"{listing(people.groups[[k]])} its average is {draws[k].mean():.4g}, and the weighted "

@@ -107,7 +107,8 @@ def _rows_over_range(averager: Averager, name: str, learned: ColumnValues) -> pd
 def _plan_change(averager: Averager, name: str, values: Any, ratio: bool) -> _Change:
     """Decide what a column's effect compares: given values, levels, a slope, or two quartiles."""
     spec, factors = averager.spec, averager.query.readers[name]
-    levels, labelled = _own_levels(spec, factors), spec.recipe.kinds[name]
+    levels = _own_levels(spec, factors)
+    labelled = spec.recipe.kinds[name]
     learned = _training_values(averager, name, levels if values is None else values)
     if labelled and levels is None:
         levels = list(learned.labels[name])
@@ -131,7 +132,8 @@ def _plan_change(averager: Averager, name: str, values: Any, ratio: bool) -> _Ch
         values = [low, high] if low < high else sorted({least, most})
     if len(values) < 2:
         raise BayesRegError(f"{name!r} has one value in these rows; pass values= to contrast.")
-    (first, *labels), sign = _value_labels(values), "/" if ratio else "-"
+    first, *labels = _value_labels(values)
+    sign = "/" if ratio else "-"
     return _Change(name, [f"{name}: {label} {sign} {first}" for label in labels], values)
 
 
@@ -146,7 +148,8 @@ def _differences(averager: Averager, changes: list[_Change]) -> list[np.ndarray]
 
 def _ratio_terms(averager: Averager, changes: list[_Change]) -> list[list[np.ndarray]]:
     """Draws of the numerator and of the denominator of each label's ratio."""
-    pairs, usual = [], cache(lambda: averager.average(averager.rows))
+    pairs = []
+    usual = cache(lambda: averager.average(averager.rows))
     for name, _, values, _ in changes:
         if values:
             base, *others = averager.averages_at(name, values)

@@ -30,7 +30,8 @@ def _checked_settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
         raise BayesRegError(
             f"at must map columns to values, as in {{'x': [0, 1]}}; got {at!r:.80}."
         )
-    settings, used = {}, spec.recipe.reads(only)
+    settings = {}
+    used = spec.recipe.reads(only)
     for name, values in (at or {}).items():
         check_choice("column for at=, which takes those that the answer depends on,", name, used)
         listed = population.listed(values, f"at= for {name!r}")

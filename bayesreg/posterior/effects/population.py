@@ -194,7 +194,8 @@ class Population:
                 "Every weight in data is zero, so there are no rows to average over."
             )
         self.frame, self.weights = sample.frame[kept], counts[kept]
-        self.positions, self.training = np.flatnonzero(kept), data is None
+        self.positions = np.flatnonzero(kept)
+        self.training = data is None
         self.share = sample.share if isinstance(sample, Subsample) else 1.0
         self.weighted_by = " and ".join(filter(None, weighed))
         columns = [_column(sample, name, "by") for name in names]

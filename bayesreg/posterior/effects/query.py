@@ -62,7 +62,8 @@ class Query:
         self.estimand = estimands.of(self, settings)
         if groups is None and data is not None:
             estimands.check_labels(self.estimand, self.people.frame, settings)
-        self.readers, self.seed = estimands.readers(spec, only), check_seed(seed)
+        self.readers = estimands.readers(spec, only)
+        self.seed = check_seed(seed)
         self.group_terms: list[Columns] = []
 
     def predictor(self, theta: np.ndarray) -> PopulationPredictor:

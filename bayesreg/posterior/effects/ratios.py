@@ -41,7 +41,8 @@ def _exponentials(
     posterior: Posterior, prob: float, what: str, power: Any = 1.0, wanted: Any = True
 ) -> pd.DataFrame:
     """Summarise exp(``power`` times each ``wanted`` slope), which is a ratio of ``what``."""
-    spec, indices = posterior.spec, posterior.spec.layout.indices("coef")
+    spec = posterior.spec
+    indices = posterior.spec.layout.indices("coef")
     if inner_parameters(spec):
         raise BayesRegError(
             f"A nonlinear formula has no slopes whose exponentials are ratios of {what}. Use "
@@ -75,11 +76,13 @@ def odds(posterior: Posterior, prob: float) -> pd.DataFrame:
 
 def rates(posterior: Posterior, prob: float) -> pd.DataFrame:
     """The table of rate ratios, exp(slope), of a model whose mean is proportional to exp(eta)."""
-    recipe, mean = posterior.spec.recipe, mean_function(posterior.spec, posterior.flat)
+    recipe = posterior.spec.recipe
+    mean = mean_function(posterior.spec, posterior.flat)
     other = "Use effects(kind='ratio'), which compares the means themselves."
     posterior.spec.response.check_rate_ratios(mean, other)
     moving = mean.auxiliary
-    shared, design = set(recipe.reads(moving) if moving else ()), recipe.design
+    shared = set(recipe.reads(moving) if moving else ())
+    design = recipe.design
     reads = [set(recipe.fitted.columns(factor.source)) for factor in design.factors]
     both = [any(reads[k] & shared for k, _ in product.parts) for product in design.products]
     mixed = np.repeat(both, [design.width(product) for product in design.products]).astype(bool)

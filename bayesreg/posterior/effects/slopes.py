@@ -52,7 +52,8 @@ def _finds_jump(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) 
     x = frame[name].to_numpy(dtype=float)
     edges = np.unique(np.quantile(x, np.linspace(0, 1, 129), method="inverted_cdf"))
     # Short intervals show a small jump; whole ranges one whose place depends on other columns.
-    low, high = np.append(edges[:-1], [x.min()] * 64), np.append(edges[1:], [x.max()] * 64)
+    low = np.append(edges[:-1], [x.min()] * 64)
+    high = np.append(edges[1:], [x.max()] * 64)
     at = np.arange(len(low))
     probes = frame.iloc[
         np.random.default_rng(0).integers(len(x), size=len(low)).repeat(_PIECES + 1)
@@ -84,7 +85,8 @@ def differentiate(
     quarter of it gives the same slope, as log1p(x) needs at 0 when other rows are in the thousands.
     The result is None if some slope never settles, as an infinite one does not.
     """
-    low, high = min(x.min(), known.min()), max(x.max(), known.max())
+    low = min(x.min(), known.min())
+    high = max(x.max(), known.max())
     step = np.full(len(x), _STEP * (known.std() or np.abs(x).max() or 1.0))
     if low > 0 or high < 0:  # A logarithm curves ever faster towards zero.
         step = np.minimum(step, 100 * _STEP * np.abs(x))
@@ -102,7 +104,8 @@ def differentiate(
     slope = function(at, x)
     rounding = 64 * np.spacing(np.abs(slope)) / step[:, None]
     for _ in range(tries):
-        coarse, fine = quotient(step[at]), quotient(step[at] / 4)
+        coarse = quotient(step[at])
+        fine = quotient(step[at] / 4)
         # At the ends of the range a difference is one-sided; extrapolating removes that error.
         slope[at] = (4 * fine - coarse) / 3
         allowed = 1e-3 * (np.abs(fine) + np.abs(slope).mean(axis=0)) + rounding[at]

@@ -51,7 +51,8 @@ class ClosedForm(Mixture):
         kept, df = self.log_weights > -30, self.df
         nodes = (self.means, self.variances, self.sigmas, self.log_weights)
         heavy = ClosedForm._make([self.basis, *(values[kept] for values in nodes), df])
-        weights, parts = special.softmax(heavy.log_weights), []
+        weights = special.softmax(heavy.log_weights)
+        parts = []
         inflation = 1.0 if np.isinf(df) else df / (df - 2) if df > 2 else np.inf
         for _, location, scale in heavy._blocks(rows, kind == "response"):
             mean = location @ weights
@@ -119,7 +120,9 @@ def mixture_quantile(
     which is about twice as quick as SciPy's ``find_root``, and most of what `predict` costs.
     """
     own = location + scale * (special.ndtri(p) if np.isinf(df) else special.stdtrit(df, p))
-    low, high, x = own.min(axis=1), own.max(axis=1), own @ weights
+    low = own.min(axis=1)
+    high = own.max(axis=1)
+    x = own @ weights
     at = np.flatnonzero(high > low)
     for _ in range(100):
         z = (x[at, None] - location[at]) / scale[at]

@@ -74,7 +74,8 @@ class Draws:
         shortcuts: Any = None,
     ) -> None:
         flat = theta.reshape(-1, theta.shape[-1])
-        self.predictor, self._shape = Predictor(spec, flat, seed, parameter), theta.shape[:2]
+        self.predictor = Predictor(spec, flat, seed, parameter)
+        self._shape = theta.shape[:2]
         self._log_ratio, self._shortcuts = log_ratio, shortcuts
         self.method = f"average over {len(flat):,} posterior draws"
 
@@ -94,7 +95,8 @@ class Draws:
 
         If ``corrected``, an approximation is weighted back to the posterior, as in PSIS-LOO.
         """
-        predictor, count = self.predictor, len(self.predictor.theta)
+        predictor = self.predictor
+        count = len(self.predictor.theta)
         log_weights = psis.smooth(self._log_ratio)[0] if corrected else -np.log(count)
 
         def of_piece(piece: Rows) -> tuple[np.ndarray, Any]:
@@ -104,7 +106,8 @@ class Draws:
                 for block in predictor.blocks(piece)
             )
 
-        table, rest = np.full((3, len(rows)), np.inf), np.ones(len(rows), dtype=bool)
+        table = np.full((3, len(rows)), np.inf)
+        rest = np.ones(len(rows), dtype=bool)
         influence = np.zeros(count)
         if self._shortcuts and not corrected:
             table[0], influence, rest = self._shortcuts.log_density(rows)
@@ -117,9 +120,12 @@ class Draws:
 
     def residuals(self, rows: Rows, keys: Callable[[], np.ndarray]) -> np.ndarray:
         """Quantile residuals of new rows. ``keys`` gives each a random integer, to break ties."""
-        predictor, left, parts = self.predictor, keys(), []
+        predictor = self.predictor
+        left = keys()
+        parts = []
         even = -np.log(len(predictor.theta))
         for block in predictor.blocks(rows):
-            values, (own, left) = predictor.values(block), np.split(left, [len(block)])
+            values = predictor.values(block)
+            own, left = np.split(left, [len(block)])
             parts.append(normal_scores.of_mixture(predictor.family, block, values, even, own))
         return np.concatenate(parts)

@@ -42,7 +42,8 @@ def stable_centre(draws: np.ndarray) -> tuple[np.ndarray, ...]:
     with np.errstate(all="ignore"):
         shares = [0.005, (1 - ONE_SD) / 2, 0.5, (1 + ONE_SD) / 2, 0.995]
         least, low, median, high, most = np.quantile(draws, shares, axis=-1)
-        mean, sd = draws.mean(axis=-1), (high - low) / 2
+        mean = draws.mean(axis=-1)
+        sd = (high - low) / 2
         moved = mean - draws.clip(least[..., None], most[..., None]).mean(axis=-1)
         unstable = ~(np.abs(moved) <= _MOVED * sd + 1e-9 * np.abs(median)) & np.isfinite(median)
     return np.where(unstable, median, mean), unstable, sd

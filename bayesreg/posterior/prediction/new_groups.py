@@ -38,11 +38,13 @@ def _peak(logp: Callable[[np.ndarray], np.ndarray], count: int) -> tuple[np.ndar
         """The log of the integrand, up to a constant."""
         return np.nan_to_num(logp(e) - e**2 / 2, nan=-np.inf, neginf=-np.inf)
 
-    grid, rows = np.tile(np.sinh(np.linspace(-7, 7, 71)), (count, 1)), np.arange(count)
+    grid = np.tile(np.sinh(np.linspace(-7, 7, 71)), (count, 1))
+    rows = np.arange(count)
     for _ in range(_ZOOMS):
         best = np.clip(height(grid).argmax(axis=1), 1, grid.shape[1] - 2)
         grid = np.linspace(grid[rows, best - 1], grid[rows, best + 1], 9, axis=1)
-    peak, steps = grid[:, 4:5], 2.0 ** -np.arange(24)
+    peak = grid[:, 4:5]
+    steps = 2.0 ** -np.arange(24)
     drops = height(peak) - (height(peak - steps) + height(peak + steps)) / 2
     # The widest step at which the integrand is still high; a kink has no curvature of its own.
     at = (drops < 1.5).argmax(axis=1)
@@ -75,7 +77,8 @@ def logpdf(family: BaseFamily, rows: Rows, values: Values, sd: np.ndarray, seed:
     total = np.full_like(eta, -np.inf)
     for e in (*nodes, *special.ndtri(wide)):
         # The nodes' joint density: Student-t with two degrees of freedom, and the Gaussian.
-        prior, squared = standard_normal(e), 2 + ((e - middle) / width) ** 2
+        prior = standard_normal(e)
+        squared = 2 + ((e - middle) / width) ** 2
         proposal = _NEAR / (width * squared * np.sqrt(squared)) + _WIDE * np.exp(prior)
         term = family.logpdf(y, shifted(values, sd * e)) + prior - np.log(proposal)
         total = np.logaddexp(total, np.where(np.isnan(term), -np.inf, term))

@@ -38,7 +38,9 @@ def of_cells(family: BaseFamily, y: Any, values: Values, rng: np.random.Generato
     share = rng.permuted(share, axis=1).clip(1e-12, 1 - 1e-12)
     if tails := log_tails(family, y, values, share):
         return from_tails(*tails)
-    count, below, tied = int(np.clip(4e6 // eta.size, 30, 1000)), 0.0, 0.0
+    count = int(np.clip(4e6 // eta.size, 30, 1000))
+    below = 0.0
+    tied = 0.0
     for _ in range(count):
         other = family.simulate(rng, values)
         below, tied = below + (other < y) / count, tied + (other == y) / count
@@ -54,7 +56,8 @@ def of_mixture(
     family: BaseFamily, rows: Rows, values: Values, log_weights: Any, keys: np.ndarray
 ) -> np.ndarray:
     """Quantile residuals under a weighted mixture of draws; each row's key breaks its ties."""
-    share, y = shares(keys), rows.response[:, None]
+    share = shares(keys)
+    y = rows.response[:, None]
     if tails := log_tails(family, y, values, share[:, None]):
         return from_tails(*(logsumexp(t + log_weights, 1) for t in tails))
     rngs = enumerate(map(np.random.default_rng, keys))

@@ -124,7 +124,8 @@ class Predictor:
 
     def _new_level(self, columns: Columns, label: str) -> np.ndarray:
         """Simulated effects, as draws by columns, of a level that the fit has not seen."""
-        k, factor = self._groups.index(columns.term), self._covariance_factor(columns)
+        k = self._groups.index(columns.term)
+        factor = self._covariance_factor(columns)
         if self._alike:
             even = special.ndtri((np.arange(len(factor)) + 0.5) / len(factor))
             rng = np.random.default_rng([self.seed, 11, k])
@@ -218,7 +219,8 @@ class Predictor:
 
         ``average`` combines its results at a few stratified values of those effects.
         """
-        result, auxiliary = function(rows, {}), [name for name in rows.parameters if name != MU]
+        result = function(rows, {})
+        auxiliary = [name for name in rows.parameters if name != MU]
         at, sds = self.new_effects(rows, set(auxiliary).intersection(names))
         nodes = (
             new_groups.auxiliary_nodes(len(self.theta), self.seed, auxiliary.index(name))
@@ -231,7 +233,8 @@ class Predictor:
 
     def _logpdf(self, rows: Rows, shifts: ByPredictor) -> np.ndarray:
         """`logpdf`, integrated over the new effects in the formula of mu alone."""
-        values, (at, sds) = self._values(rows, shifts), self.new_effects(rows, [MU])
+        values = self._values(rows, shifts)
+        at, sds = self.new_effects(rows, [MU])
         density = self.family.logpdf(rows.response[:, None], values)
         if sds:
             density[at] = new_groups.logpdf(
@@ -253,10 +256,12 @@ class Predictor:
         self, rows: Rows, shifts: ByPredictor, names: Collection[str]
     ) -> np.ndarray:
         """The `quantity` after some ``shifts``, averaged over the named formulas' new effects."""
-        values, (at, sds) = self._values(rows, shifts), self.new_effects(rows, names)
+        values = self._values(rows, shifts)
+        at, sds = self.new_effects(rows, names)
         quantity = self.quantity(values)
         if sds:
-            new, own = rows.take(at), take(shifts, at)
+            new = rows.take(at)
+            own = take(shifts, at)
             quantity[..., at, :] = self.quantity_over_effects(
                 take(values, at), lambda more: self._values(new, {**own, **more}), sds
             )
@@ -298,7 +303,8 @@ class Predictor:
 
         Each row's result depends on that row alone.
         """
-        probs, alike = interval_ends(prob), self.alike
+        probs = interval_ends(prob)
+        alike = self.alike
 
         def of_block(block: Rows) -> np.ndarray:
             """The summaries of one block of the rows."""

@@ -42,9 +42,11 @@ def survival(
     posterior: Posterior, new: Any, times: Any, prob: float, seed: int, groups: bool
 ) -> pd.DataFrame:
     """The table of ``Fit.survival``: P(y > t) for each row and time."""
-    spec, question = posterior.spec, Question("median", None, groups)
+    spec = posterior.spec
+    question = Question("median", None, groups)
     spec.response.check_survival()
-    source, times = question.open(spec, new), _checked_times(times)
+    source = question.open(spec, new)
+    times = _checked_times(times)
     predictor = Predictor(spec, posterior.flat, check_seed(seed)).alike
     probs = interval_ends(check_fraction("prob", prob))
 

@@ -46,7 +46,8 @@ class Question(NamedTuple):
         """Check the question, and give the parameters whose terms answer it."""
         check_choice("kind", self.kind, KINDS)
         check_flag("groups", self.groups)
-        response, inner = spec.response, inner_parameters(spec)
+        response = spec.response
+        inner = inner_parameters(spec)
         if self.kind == "median":
             response.check_median()
         if self.parameter is not None:
@@ -84,7 +85,8 @@ def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
         codes, labels = pd.factorize(index)
         return pd.MultiIndex([labels], [codes], names=["row" if index.name is None else index.name])
 
-    first, second = coded(outer), coded(inner)
+    first = coded(outer)
+    second = coded(inner)
     codes = [own.repeat(len(inner)) for own in first.codes]
     codes += [np.tile(own, len(outer)) for own in second.codes]
     return pd.MultiIndex([*first.levels, *second.levels], codes, names=first.names + second.names)
@@ -113,7 +115,8 @@ def predict(
 ) -> pd.DataFrame:
     """Mean, sd and interval for each row; for a Dask table, as a lazy one."""
     spec, (kind, parameter, _) = posterior.spec, question
-    source, prob = question.open(spec, new), check_fraction("prob", prob)
+    source = question.open(spec, new)
+    prob = check_fraction("prob", prob)
     predictive: Any = predictive_of(posterior, check_seed(seed), parameter)
     heavy = (
         bool(spec.recipe.groups) and kind != "link" and heavy_tails.may_be_heavy(spec, parameter)
@@ -137,7 +140,9 @@ def simulate(predictor: Predictor, rows: Rows, kind: str) -> np.ndarray:
     """`Predictor.simulate` for all rows, as draws by rows, and by answers if a row has several."""
     answers = 1 if kind == "response" else prod(predictor.response.mean_shape)
     limits.check_table(len(predictor.theta), len(rows) * answers)
-    rng, start, draws = np.random.default_rng([predictor.stream, 1]), 0, np.empty(0)
+    rng = np.random.default_rng([predictor.stream, 1])
+    start = 0
+    draws = np.empty(0)
     for block in predictor.blocks(rows):
         part = predictor.simulate(block, kind, rng).T
         draws = draws if start else np.empty((len(part), len(rows), *part.shape[2:]))

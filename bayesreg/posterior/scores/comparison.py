@@ -55,7 +55,8 @@ def stacking(elpd: np.ndarray, counts: np.ndarray) -> np.ndarray:
     ``elpd`` is models by rows, and ``counts`` weights the rows (Yao, Vehtari, Simpson and Gelman,
     2018). ArviZ's own takes no frequency weights, and underflows on a row that every model misses.
     """
-    density, share = np.exp(elpd - elpd.max(axis=0)), counts / counts.sum()
+    density = np.exp(elpd - elpd.max(axis=0))
+    share = counts / counts.sum()
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         """Minus the mixture's mean log score, plus the sum of the weights; and its gradient."""
@@ -64,7 +65,8 @@ def stacking(elpd: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return weights.sum() - share @ np.log(mixed), 1 - density @ (share / mixed)
 
     weights = np.full(len(elpd), 1 / len(elpd))
-    bounds, options = [(1e-12, None)] * len(elpd), {"ftol": 1e-15, "gtol": 1e-10}
+    bounds = [(1e-12, None)] * len(elpd)
+    options = {"ftol": 1e-15, "gtol": 1e-10}
     weights = optimize.minimize(loss, weights, jac=True, bounds=bounds, options=options).x
     weights[weights < 1e-10] = 0
     return weights / weights.sum()
@@ -104,7 +106,8 @@ class _Lead:
 
 def _score_verdict(names: list[Any], elpd: np.ndarray, mcse: np.ndarray, independent: Units) -> str:
     """Say in a sentence whether the first model, which scores best, is clearly the best."""
-    (best, *others), lead = names, _Lead(elpd, mcse, independent)
+    best, *others = names
+    lead = _Lead(elpd, mcse, independent)
     at = int(lead.clear.argmin())
     if lead.clear.all():
         return f"{best!r} predicts best: it leads {others[at]!r} by {lead.text(at)}."
@@ -155,10 +158,8 @@ def _table_of_scores(
 
 def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.DataFrame:
     """Rank fits by their leave-one-out log scores."""
-    independent, refit = (
-        kfold.training_units(_training_specs(posteriors)),
-        check_flag("refit", refit),
-    )
+    independent = kfold.training_units(_training_specs(posteriors))
+    refit = check_flag("refit", refit)
 
     def compute(name: Any, posterior: Posterior) -> loo.Pointwise:
         """One model's leave-one-out scores: refitted where PSIS failed, or with a warning."""
@@ -202,7 +203,8 @@ def by_kfold(
             p, independent, k, whole, seed, progress, f"Model {name!r}: "
         ),
     ).values()
-    of_entries, elpd = next(iter(scored)).units, np.array([each.elpd for each in scored])
+    of_entries = next(iter(scored)).units
+    elpd = np.array([each.elpd for each in scored])
     fitted = [independent.weights @ kfold.in_sample(p) for p in posteriors.values()]
     columns = {
         "weight": stacking(elpd, of_entries.weights),
@@ -257,7 +259,8 @@ def by_evidence(posteriors: Posteriors) -> pd.DataFrame:
 def _evidence_verdict(table: pd.DataFrame) -> str:
     """Say how strongly the evidence favours the first model."""
     best, second = table.index.tolist()[:2]
-    difference, error = -table["log_bayes_factor"].iloc[1], np.hypot(*table["mcse"].iloc[:2])
+    difference = -table["log_bayes_factor"].iloc[1]
+    error = np.hypot(*table["mcse"].iloc[:2])
     # Kass and Raftery's bands, which they state for twice the log Bayes factor.
     words = ("barely", "positively", "strongly", "very strongly")
     strength = words[np.searchsorted([1, 3, 5], difference - 2 * error)]

@@ -47,7 +47,8 @@ class _CrossValidation(ELPDData):
 
         Each array among the other ``fields`` gets the rows' labels, and any other ``coords``.
         """
-        spec, (se, df) = posterior.spec, units.error(scores)
+        spec = posterior.spec
+        se, df = units.error(scores)
         coords = {"obs": obs_labels(spec.training.index), **coords}
         for name, value in fields.items():
             if isinstance(value, np.ndarray):

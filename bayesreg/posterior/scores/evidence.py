@@ -28,7 +28,8 @@ def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float
     The arguments are log(p / q) at the posterior's (chain, draw) draws, and at draws from q.
     """
     ess = min(float(convergence.arrays().ess(at_draws, method="bulk")), at_draws.size)
-    odds, value = np.log(ess / len(at_proposals)), float(np.median(at_draws))
+    odds = np.log(ess / len(at_proposals))
+    value = float(np.median(at_draws))
     for _ in range(1000):
         proposed = special.log_expit(at_proposals - value + odds) - odds
         drawn = special.log_expit(value - at_draws - odds)
@@ -66,7 +67,8 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
     density, whitening, (chains, draws) = around.density, around.whitening, posterior.shape
     z = whitening.whiten(density.unconstrain(posterior.flat)).reshape(chains, draws, -1)
     size = z.shape[-1]
-    early, late = z[:, : draws // 2].reshape(-1, size), z[:, draws // 2 :].reshape(-1, size)
+    early = z[:, : draws // 2].reshape(-1, size)
+    late = z[:, draws // 2 :].reshape(-1, size)
     # z is nearly uncorrelated already; with many coordinates, estimated correlations are noise.
     gaussian = Whitening(early.mean(axis=0), early.std(axis=0), np.arange(0), np.empty((0, size)))
     if len(early) > 40 * size:
@@ -131,7 +133,8 @@ def elbo(posterior: Posterior) -> Elbo:
     bound = posterior.bound
     if posterior.method == "exact":
         # With q equal to the posterior the bound is tight; only its split needs the draws.
-        value, fit = log_evidence(posterior).value, float(likelihoods.at_draws(posterior).mean())
+        value = log_evidence(posterior).value
+        fit = float(likelihoods.at_draws(posterior).mean())
         return Elbo(
             value, 0.0, "exact: q is the posterior", fit, fit - value, 0.0, 0.0, np.array([value])
         )
@@ -142,7 +145,8 @@ def elbo(posterior: Posterior) -> Elbo:
         )
     try:
         evidence = log_evidence(posterior)
-        gap, error = evidence.value - bound.value, float(np.hypot(evidence.mcse, bound.mcse))
+        gap = evidence.value - bound.value
+        error = float(np.hypot(evidence.mcse, bound.mcse))
     except BayesRegError as refusal:
         warn(f"The gap to the evidence is NaN. {refusal}", EstimateWarning)
         gap = error = float("nan")

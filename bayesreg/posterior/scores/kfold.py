@@ -64,7 +64,8 @@ def _folds(independent: Units, k: int, groups: Grouping | None, seed: int) -> It
         raise BayesRegError(f"k={k} is more folds than the {total:,} {what}. {advice}")
     if groups is None:
         return refitting.random_split(independent, [(total + fold) // k for fold in range(k)], seed)
-    sizes, filled = np.bincount(groups.codes, counts), np.zeros(k)
+    sizes = np.bincount(groups.codes, counts)
+    filled = np.zeros(k)
     fold_of = np.empty(total, dtype=np.int64)
     for group in np.random.default_rng(seed).permutation(total):
         fold_of[group] = filled.argmin()
@@ -84,17 +85,21 @@ def cross_validate(
     """Refit without each of ``k`` folds in turn, and score it. ``prefix`` opens each warning."""
     posterior.spec.refuse_survey("kfold, like LOO,")
     folds = _folds(independent, check_size("k", k, 2, FOLDS), groups, check_seed(seed))
-    refits, parts, index = refitting.Refits(posterior), [], posterior.spec.training.index
+    refits = refitting.Refits(posterior)
+    parts = []
+    index = posterior.spec.training.index
     # Added draw by draw, which is right whether or not the refits' errors are independent.
     influence = np.zeros(len(posterior.flat))
     with progress_bar("Cross-validating", k, progress) as update:
         for fold, held in enumerate(folds):
-            at, scored = np.flatnonzero(held), refits.score(held, f"fold {fold}")[1]
+            at = np.flatnonzero(held)
+            scored = refits.score(held, f"fold {fold}")[1]
             parts.append((at, np.full(len(at), fold), held[at], scored.pointwise, scored.effective))
             influence += scored.influence.ravel()
             update(fold + 1)
     row, fold_of, counts, elpd, effective = map(np.concatenate, zip(*parts, strict=True))
-    failed, thin = refits.announce(prefix), np.unique(row[effective < _FEWEST_DRAWS])
+    failed = refits.announce(prefix)
+    thin = np.unique(row[effective < _FEWEST_DRAWS])
     if len(thin):
         warn(
             f"{prefix}{len(thin):,} of {len(index):,} rows (first: {listing(index[thin[:5]])}) "
@@ -116,7 +121,8 @@ def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool |
     """Cross-validate a fit on ``k`` folds, and return ArviZ's result. See `Fit.kfold`."""
     from bayesreg.posterior.scores.elpd import KFold
 
-    rows, whole = posterior.spec.training, held_out_groups(posterior.spec, groups)
+    rows = posterior.spec.training
+    whole = held_out_groups(posterior.spec, groups)
     independent = training_units([posterior.spec], whole)
     scored = cross_validate(posterior, independent, k, whole, seed, progress)
     elpd = np.bincount(scored.row, scored.elpd * scored.units.weights) / independent.weights

@@ -60,7 +60,8 @@ def _distance_from_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, 
     spec, draws = posterior.spec, posterior.flat
     layout = spec.layout
     # The information is taken along the posterior's own axes, where it is well conditioned.
-    centre, u = layout.unbounded(mle), layout.unbounded(draws)
+    centre = layout.unbounded(mle)
+    u = layout.unbounded(draws)
     axes = np.linalg.qr(u - u.mean(axis=0), mode="r").T / np.sqrt(len(u))
     slope = layout.bounded(centre)[1]
     root = np.linalg.cholesky(spec.curvature(mle, slope[:, None] * axes).information)
@@ -79,7 +80,8 @@ def _distance_from_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, 
     at_draws = log_ratio(z).reshape(posterior.shape)
     at_gaussian = log_ratio(np.random.default_rng([posterior.seed, 6]).standard_normal(z.shape))
     # TV = E_p[(1 - q / p)+]. The bridge normalises p, and works under an improper prior too.
-    excess, error = np.ones(posterior.shape), 0.0
+    excess = np.ones(posterior.shape)
+    error = 0.0
     if np.isfinite(at_gaussian).any():
         constant, error = evidence.bridge(at_draws, at_gaussian)
         excess = -np.expm1(np.minimum(constant - at_draws, 0))
@@ -104,8 +106,10 @@ def _fit_and_measure(spec: Spec, seed: int, measures: dict[str, Any], notes: lis
             f"failed a check: {problems[0]}",
             ConvergenceWarning,
         )
-    mean, sd = posterior.flat.mean(axis=0), posterior.flat.std(axis=0, ddof=1)
-    mle, mode = points.of_spec(spec, "mle"), points.of_spec(spec, "map")
+    mean = posterior.flat.mean(axis=0)
+    sd = posterior.flat.std(axis=0, ddof=1)
+    mle = points.of_spec(spec, "mle")
+    mode = points.of_spec(spec, "map")
     notes += [f"no {n}, because {p.reason}" for n, p in (("MLE", mle), ("MAP", mode)) if p.reason]
     measures |= {
         "map_to_mle": np.max(np.abs(mode.theta - mle.theta) / sd),
@@ -138,13 +142,18 @@ def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFr
             "asymptotics() does not apply to a hierarchy (group effects or a learned scale): it "
             "has no joint mode, and so no Laplace approximation. Use method='nuts'."
         )
-    total, independent = int(spec.training.counts.sum()), units.of_training_rows(spec)
-    chosen, seed = _sample_sizes(spec, total, sizes), inference.check_seed(seed)
+    total = int(spec.training.counts.sum())
+    independent = units.of_training_rows(spec)
+    chosen = _sample_sizes(spec, total, sizes)
+    seed = inference.check_seed(seed)
     additions = refitting.random_split(independent, np.diff(chosen, prepend=0).tolist(), seed)
-    counts, rows, notes = np.zeros(len(spec.training)), [], {}
+    counts = np.zeros(len(spec.training))
+    rows = []
+    notes = {}
     with progress_bar("Growing the sample", sum(chosen), progress) as update:
         for done, (size, added) in enumerate(zip(chosen, additions, strict=True), 1):
-            counts, reasons = counts + added, list[str]()
+            counts = counts + added
+            reasons = list[str]()
             measures: dict[str, Any] = {}
             rows.append(measures)
             try:

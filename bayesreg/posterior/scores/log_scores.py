@@ -64,7 +64,8 @@ def _units_of_totals(recipe: Recipe, totals: _Totals) -> tuple[Units, np.ndarray
     """Units and stand-in scores that give a Dask table's standard error, from one pass's sums."""
     n = totals.moments.n
     # Two scores, one sd either side of their mean, have the variance of all the rows.
-    weights, scores = np.full(2, n / 2), np.sqrt(totals.moments.squares / n) * np.array([-1, 1])
+    weights = np.full(2, n / 2)
+    scores = np.sqrt(totals.moments.squares / n) * np.array([-1, 1])
     if recipe.survey and recipe.survey.clusters:
         return units.unlabelled_clusters(recipe, weights), scores
     if totals.by_level is not None and n >= 2 and np.isfinite(totals.total):
@@ -96,14 +97,17 @@ def total_log_score(
         return _series(values, rows.index), _Totals(*sums, influence, thin, by_level)
 
     pointwise, totals, count = source.map_reduce("Scoring the rows", each, _merge_totals, _series)
-    n, total = float(totals.moments.n), float(totals.total)
+    n = float(totals.moments.n)
+    total = float(totals.total)
     if not n > 0:
         raise BayesRegError("Every weight is zero, so there are no rows to score.")
     if source.out_of_core:
         independent, scores = _units_of_totals(recipe, totals)
     else:
-        independent, scores = known or units.units_of(recipe, source.sample()), pointwise.to_numpy()
-    error, note = independent.error(scores), ""
+        independent = known or units.units_of(recipe, source.sample())
+        scores = pointwise.to_numpy()
+    error = independent.error(scores)
+    note = ""
     if totals.thin:
         note = (
             f"{totals.thin:,} of {count:,} rows lie so far out that one {origin} draw gives most "
@@ -163,7 +167,8 @@ def of_source(
 
 def score(posterior: Posterior, data: Any, using: str = "posterior", clusters: Any = None) -> Score:
     """The log score of a table, or with None of the training rows, as `Fit` returns it."""
-    source, known = posterior.spec.open(data), None
+    source = posterior.spec.open(data)
+    known = None
     if clusters is not None:
         if source.out_of_core:
             raise BayesRegError(

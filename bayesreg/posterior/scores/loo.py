@@ -99,7 +99,8 @@ def _leverage(predictor: Predictor, rows: Rows) -> np.ndarray:
     coefficient, whose estimated k is noisy enough to pass now and then.
     """
     values = predictor.values(rows)
-    usual, sd = typical(values), values[ETA].std(axis=1, keepdims=True)
+    usual = typical(values)
+    sd = values[ETA].std(axis=1, keepdims=True)
     with np.errstate(all="ignore"):
         low, middle, high = (
             predictor.family.logpdf(rows.response[:, None], shifted(usual, step * sd))[:, 0]
@@ -117,7 +118,8 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
     """
     spec = posterior.spec
     spec.refuse_survey(_NAME)
-    predictor, r_eff = Predictor(spec, posterior.flat), relative_efficiency(posterior)
+    predictor = Predictor(spec, posterior.flat)
+    r_eff = relative_efficiency(posterior)
     if spec.recipe.groups:
         rows = units.as_new(spec.recipe, rows, units.own_levels(spec))
     for block in predictor.blocks(rows):
@@ -131,7 +133,8 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
         if len(at := np.flatnonzero((k > _SUSPECT_K) & ~failed & ~own)):
             leverage = _leverage(predictor, block.take(at))
             high = leverage > _HIGH_LEVERAGE
-            k[at[high]], failed[at[high]] = np.minimum(leverage[high], 1), True
+            k[at[high]] = np.minimum(leverage[high], 1)
+            failed[at[high]] = True
         yield LeftOut(block, density, log_weights, k, failed)
 
 
@@ -162,7 +165,8 @@ def mostly_unsmoothed(posterior: Posterior) -> bool:
 
 def _compute_pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
     """Leave each row out in turn: by a short cut where that is accurate, and else by PSIS."""
-    table, rest = np.zeros((4, len(rows))), np.ones(len(rows), dtype=bool)
+    table = np.zeros((4, len(rows)))
+    rest = np.ones(len(rows), dtype=bool)
     shares = np.zeros((2, len(posterior.flat)))
     if shortcuts := _shortcuts(posterior):
         table[0], table[2], shares[0], rest = shortcuts.left_out(rows)
@@ -217,10 +221,15 @@ def refitted(
 
     Returns the scores, and whether doubt remains. ``prefix`` opens each warning.
     """
-    rows, refits = posterior.spec.training, refitting.Refits(posterior)
-    elpd, positions, noisy = scored.elpd.copy(), np.flatnonzero(scored.failed), []
+    rows = posterior.spec.training
+    refits = refitting.Refits(posterior)
+    elpd = scored.elpd.copy()
+    positions = np.flatnonzero(scored.failed)
+    noisy = []
     whole = cache(lambda: _evidence_or_none(posterior))
-    influence, shared, own = scored.influence.copy(), 0.0, 0.0
+    influence = scored.influence.copy()
+    shared = 0.0
+    own = 0.0
     with progress_bar(
         "Refitting", len(positions), wanted(progress) and bool(len(positions))
     ) as bar:
@@ -237,7 +246,8 @@ def refitted(
             ):
                 variance = full.mcse**2 + rest.mcse**2
                 if variance * effective < 1:
-                    elpd[at], effective = full.value - rest.value, 1 / max(variance, 1e-300)
+                    elpd[at] = full.value - rest.value
+                    effective = 1 / max(variance, 1e-300)
                     moved, shared = 0 * moved, shared + rows.counts[at] * full.mcse
                     own += (rows.counts[at] * rest.mcse) ** 2
             influence += rows.counts[at] * moved.ravel()
@@ -261,7 +271,8 @@ def refitted(
 
 def high_k(posterior: Posterior, failed: np.ndarray) -> str:
     """The opening of a warning that counts and names the rows whose Pareto k is too high."""
-    limit, index = importance.k_threshold(len(posterior.flat)), posterior.spec.training.index
+    limit = importance.k_threshold(len(posterior.flat))
+    index = posterior.spec.training.index
     return (
         f"Pareto k is above {limit:.2f} for {failed.sum():,} of {len(failed):,} rows (first: "
         f"{listing(index[failed][:5])})"

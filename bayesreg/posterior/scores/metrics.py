@@ -53,7 +53,8 @@ class _Predictions:
 
     def numeric_metrics(self) -> dict[str, Metric]:
         """The RMSE, the mean absolute error, the CRPS and the coverage of the interval."""
-        rows, predictor = self.rows, self._predictor()
+        rows = self.rows
+        predictor = self._predictor()
         summary = predictive_of(self.posterior, self.seed).summarise(rows, "response", self.prob)
         y, (mean, _, lower, upper) = rows.response, summary.T
         scores = [
@@ -75,12 +76,17 @@ def metrics(
     """Measure the accuracy on ``test``; ``attrs["se"]`` has errors across its independent units."""
     if test is None:
         raise BayesRegError("test is None; pass held-out rows, such as those from br.split().")
-    spec, prob, seed = posterior.spec, check_fraction("prob", prob), check_seed(seed)
-    response, source = spec.response, spec.open(test)
+    spec = posterior.spec
+    prob = check_fraction("prob", prob)
+    seed = check_seed(seed)
+    response = spec.response
+    source = spec.open(test)
     design = filter(source.offers, spec.recipe.sampled_by)
     sample = source.sample(*design, clusters, option="clusters")
-    independent, kept = units.units_of(spec.recipe, sample, clusters), with_weight(sample.rows)
-    rows, independent = sample.rows.take(kept), independent.take(kept)
+    independent = units.units_of(spec.recipe, sample, clusters)
+    kept = with_weight(sample.rows)
+    rows = sample.rows.take(kept)
+    independent = independent.take(kept)
     measured = response.recording.metrics(response, _Predictions(posterior, rows, prob, seed))
     values, se, df = {}, {}, {}
     for name, metric in measured.items():

@@ -50,7 +50,8 @@ def _over_sigma(prior: PriorBlock, unit: ClosedForm, near: float, rows: Rows) ->
         while len(at) and len(grid) < 40_000:
             sd = np.hypot(scale[at], integrand.sigma(grid))
             terms = standard_normal(residual[at] / sd) - np.log(sd) + integrand.weights(grid)[0]
-            previous, value[at] = value[at], logsumexp(terms, axis=1)
+            previous = value[at]
+            value[at] = logsumexp(terms, axis=1)
             at = at[np.abs(previous - value[at]) > 1e-8]
             grid = np.linspace(u[0], u[-1], 2 * len(grid) - 1)
         parts.append(value)
@@ -64,7 +65,8 @@ def _over_link(spec: Spec, unit: ClosedForm, rows: Rows) -> np.ndarray:
     it is negligible. The tanh-sinh rule crowds its nodes at those ends, where a sharp likelihood
     under a wide prior changes quickly.
     """
-    (mean, sd), family = (part[:, 0] for part in unit.components(rows, False)), spec.family
+    mean, sd = (part[:, 0] for part in unit.components(rows, False))
+    family = spec.family
 
     def at(z: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, Values]:
         """The responses and the family's values of these rows, at z prior sds of eta."""
@@ -89,7 +91,8 @@ def _over_link(spec: Spec, unit: ClosedForm, rows: Rows) -> np.ndarray:
     with np.errstate(all="ignore"):
         peak = root(lambda z, row: sd[row] * family.score(*at(z, row)) - z, (-1e6, 1e6))
         # The prior alone makes the integrand fall by 40 within 9 sds of its peak.
-        floor, reach = integrand(peak, every) - 40, np.array([[-10], [10]])
+        floor = integrand(peak, every) - 40
+        reach = np.array([[-10], [10]])
         edges = root(lambda z, row: integrand(z, row) - floor[row], (peak, peak + reach))
         spans = (edges - peak)[..., None]
         terms = integrand(peak[:, None] + spans * _NODES, every[:, None]) + np.log(np.abs(spans))

@@ -70,7 +70,8 @@ def _noise_terms(spec: Spec) -> dict[int | None, np.ndarray]:
     """
     if not spec.recipe.groups:
         return {}
-    own, meta = units.own_levels(spec), _is_meta_analysis(spec)
+    own = units.own_levels(spec)
+    meta = _is_meta_analysis(spec)
     rows = spec.training
     observed = len(rows) if spec.recipe.survey else rows.counts.sum()
     return {
@@ -125,7 +126,8 @@ def _r2_draws(
     the derivative of the R2 in each row's share of the weights.
     """
     spec, family = posterior.spec, posterior.spec.family
-    predictor, n = Predictor(spec, posterior.flat), rows.counts.sum()
+    predictor = Predictor(spec, posterior.flat)
+    n = rows.counts.sum()
     given = spec.response.recording.unexplained_differences(rows)
     baseline = _baseline(posterior, rows) if given else None
     direction = spec.response.r2_baseline_direction
@@ -201,7 +203,8 @@ def _with_survey_noise(posterior: Posterior, rows: Rows, draws: np.ndarray) -> n
     """
     if (sampling := survey_sampling.of(posterior)) is None:
         return draws
-    training, influence = posterior.spec.training, np.empty(len(rows))
+    training = posterior.spec.training
+    influence = np.empty(len(rows))
     _r2_draws(_with_few_draws(posterior, _INFLUENCE_DRAWS), rows, False, influence)
     at = np.flatnonzero((training.counts > 0) & (training.trials > 0))
     return sampling.added(draws, at, rows.counts, influence, (0.0, 1.0))
@@ -221,7 +224,9 @@ def _subsample_errors(posterior: Posterior, rows: Rows, held_out: bool) -> np.nd
 
 def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     """Summarise the draws of the R2, on the training rows or on ``data``. See `Fit.r2`."""
-    spec, prob, held_out = posterior.spec, check_fraction("prob", prob), data is not None
+    spec = posterior.spec
+    prob = check_fraction("prob", prob)
+    held_out = data is not None
     source = spec.open(data)
     sample = source.sample()
     rows = _checked_rows(posterior, sample.rows, held_out)

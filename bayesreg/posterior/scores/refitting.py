@@ -35,7 +35,8 @@ def random_split(units: Units, sizes: Iterable[int], seed: int) -> Iterator[np.n
 
     For each part it yields the number of each row's repeats that the part holds.
     """
-    rng, left = np.random.default_rng(seed), units.weights.astype(np.int64)
+    rng = np.random.default_rng(seed)
+    left = units.weights.astype(np.int64)
     if left.sum() <= max(_WRITTEN_OUT, len(left)):
         # Written out, so that weights and repeated rows give the very same parts.
         shuffled = rng.permutation(np.repeat(np.arange(len(left)), left))
