@@ -37,7 +37,6 @@ def draws(posterior: Posterior) -> pd.DataFrame:
 
 def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
     """Moments, interval and Monte Carlo precision of each parameter."""
-    listed = posterior.spec.layout.listed
 
     def describe(at: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of the summary, for the parameters at these positions."""
@@ -47,10 +46,10 @@ def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
         return columns | ess_rhat.of_series(series)
 
     check_fraction("prob", prob)
-    columns = ess_rhat.in_blocks(describe, listed)
-    if "diverging" not in posterior.stats:
-        columns["r_hat"] = np.full(len(listed), np.nan)
-    return pd.DataFrame(columns, index=_parameter_index(posterior))
+    table = pd.DataFrame(
+        ess_rhat.in_blocks(describe, posterior.spec.layout.listed), _parameter_index(posterior)
+    )
+    return table if "diverging" in posterior.stats else table.assign(r_hat=np.nan)
 
 
 def _with_notes(table: pd.DataFrame, reasons: dict[str, str]) -> pd.DataFrame:
@@ -69,7 +68,7 @@ def point_estimates(posterior: Posterior) -> pd.DataFrame:
     table = pd.DataFrame(
         {k: p.theta[listed] for k, p in estimates.items()}, _parameter_index(posterior)
     )
-    table["sd"] = posterior.flat[:, listed].std(axis=0, ddof=1)
+    table["sd"] = draws(posterior).std()
     return _with_notes(table, {kind: point.reason for kind, point in estimates.items()})
 
 

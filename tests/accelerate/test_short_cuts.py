@@ -125,3 +125,14 @@ def test_the_effects_of_many_levels_are_those_of_a_few_at_a_time(family, sd):
     fit, levels = model.fit(draws=500), sorted(set(table.g))
     parts = [fit.effects("g", values=["g00", *some]) for some in (levels[1:20], levels[20:])]
     pd.testing.assert_frame_equal(fit.effects("g"), pd.concat(parts), rtol=0, atol=TOLERANCE)
+
+
+def test_without_acceleration_the_effects_of_many_levels_are_not_interpolated(monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = [f"g{k % 40:02}" for k in range(800)]
+    table = pd.DataFrame({"y": rng.poisson(5, 800), "x": rng.standard_normal(800), "g": labels})
+    fit = br.glm("y ~ x + g", table, family="poisson").fit("laplace", accelerate=False)
+    monkeypatch.setattr(type(fit._posterior.spec.response), "average_at_shifts", None)
+    means = fit.average_draws(at={"g": ["g00", "g39"]}).to_numpy()
+    found = fit.effect_draws("g")["g: g39 - g00"]
+    np.testing.assert_allclose(found, means[:, 1] - means[:, 0], rtol=0, atol=1e-12)

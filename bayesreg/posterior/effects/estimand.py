@@ -179,13 +179,13 @@ def varies_by_group(spec: Spec, estimand: Estimand, name: str) -> bool:
     return False
 
 
-def check_labels(estimand: Estimand, frame: pd.DataFrame, at: Collection[str]) -> None:
+def check_labels(query: Query, at: Collection[str]) -> None:
     """Refuse a table with several labels in a grouping column, of which the fit knows none."""
-    for term in estimand.kept.values():
+    for term in query.estimand.kept.values():
         levels = [parts_of(level) if len(term.by) > 1 else [level] for level in term.levels]
         for name, known in zip(term.by, zip(*levels, strict=True), strict=True):
             known = tuple(dict.fromkeys(known))
-            labels = [] if name in at else labels_of(frame[name])[1]
+            labels = [] if name in at else labels_of(query.people.frame[name])[1]
             if len(labels) > 1 and (positions(labels, known) < 0).all():
                 raise BayesRegError(
                     f"None of the labels of {name!r} is one that the fit has seen: data has "

@@ -22,7 +22,6 @@ from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.labels import label_of
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipes.column_values import ColumnValues, quartiles_of
-from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.effects import estimand, margins, population, slopes
 from bayesreg.posterior.effects.additive import averager_of
@@ -99,7 +98,7 @@ def _rows_over_range(averager: Averager, name: str, learned: ColumnValues) -> pd
     if name not in learned.quartiles:
         return averager.frame
     x = np.interp(np.linspace(0, 1, _SPAN), [0, 0.25, 0.75, 1], learned.quartiles[name])
-    frame = averager.frame.iloc[np.arange(_SPAN) % len(averager.frame)].copy()
+    frame = averager.frame.iloc[np.arange(_SPAN) % len(averager.frame)]
     frame[name] = x
     return frame
 
@@ -198,8 +197,9 @@ def _value_labels(values: list[Any]) -> list[str]:
     return [f"({text})" if text.startswith("-") else text for text in short]
 
 
-def _columns_asked(spec: Spec, name: Any, parameter: str | None, only: Only) -> list[str]:
+def _columns_asked(spec: Spec, name: Any, parameter: str | None) -> list[str]:
     """The columns whose effects were asked for, or all; an error for any that has none."""
+    only = Question("mean", parameter).needs(spec)
     if parameter in spec.layout.scalars:
         raise BayesRegError(
             f"{parameter} is one number for all rows, so no column has an effect on it. Give it a "
@@ -236,8 +236,7 @@ def effects(
     """The draws of ``Fit.effects``; the other ``options`` are those of `Query`."""
     spec, ratio = posterior.spec, kind == "ratio"
     check_choice("kind", kind, ("difference", "ratio"))
-    only = Question("mean", parameter).needs(spec)
-    names = _columns_asked(spec, name, parameter, only)
+    names = _columns_asked(spec, name, parameter)
     if values is not None and len(names) > 1:
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."

@@ -61,7 +61,7 @@ class Query:
         )
         self.estimand = estimands.of(self, settings)
         if groups is None and data is not None:
-            estimands.check_labels(self.estimand, self.people.frame, settings)
+            estimands.check_labels(self, settings)
         self.readers = estimands.readers(spec, only)
         self.seed = check_seed(seed)
         self.group_terms: list[Columns] = []

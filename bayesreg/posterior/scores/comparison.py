@@ -159,7 +159,7 @@ def _table_of_scores(
 def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.DataFrame:
     """Rank fits by their leave-one-out log scores."""
     independent = kfold.training_units(_training_specs(posteriors))
-    refit = check_flag("refit", refit)
+    check_flag("refit", refit)
 
     def compute(name: Any, posterior: Posterior) -> loo.Pointwise:
         """One model's leave-one-out scores: refitted where PSIS failed, or with a warning."""

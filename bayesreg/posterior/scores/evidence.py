@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -121,9 +123,7 @@ def log_evidence(posterior: Posterior) -> Estimate:
     if spec.rows is None and not (spec.sufficient and spec.source.moments):
         raise BayesRegError(f"The evidence is refused: {poor}. Fit with method='nuts'.")
     bridged = bridge_sampling(inference.run(spec, "nuts", seed=posterior.seed))
-    return Estimate(
-        bridged.value, bridged.mcse, f"bridge sampling from a new NUTS run, since {poor}"
-    )
+    return replace(bridged, method=f"bridge sampling from a new NUTS run, since {poor}")
 
 
 def elbo(posterior: Posterior) -> Elbo:

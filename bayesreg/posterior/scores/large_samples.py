@@ -69,9 +69,8 @@ def _distance_from_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, 
 
     def log_ratio(z: np.ndarray) -> np.ndarray:
         """The unnormalised log posterior less the log Gaussian, at standardised points ``z``."""
-        at = centre + z @ factor.T
         with np.errstate(all="ignore"):
-            theta, stretch, _ = layout.bounded(at)
+            theta, stretch, _ = layout.bounded(centre + z @ factor.T)
             logp = likelihoods.total(spec, theta) + spec.log_prior(theta).sum(axis=1)
             logp += np.log(stretch).sum(axis=1) - standard_normal(z).sum(axis=1)
         return np.where(np.isfinite(logp), logp, -np.inf)

@@ -287,11 +287,11 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
     rows = posterior.spec.training
     check_flag("refit", refit)
     progress = wanted(progress)
-    first = pointwise(posterior, rows)
-    scored, doubtful = (
-        refitted(posterior, first, progress) if refit else (first, first.failed.any())
-    )
-    if scored.failed.any() and not refit:
+    scored = first = pointwise(posterior, rows)
+    doubtful = bool(first.failed.any())
+    if refit:
+        scored, doubtful = refitted(posterior, first, progress)
+    elif doubtful:
         warn(
             f"{high_k(posterior, scored.failed)}, so LOO is unreliable and probably too high. "
             f"These rows are influential or fit badly. Use loo(refit=True) or kfold().",
@@ -306,7 +306,7 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
         {},
         mcse=scored.mcse,
         p=float(independent.weights @ scored.p_loo),
-        warning=bool(doubtful),
+        warning=doubtful,
         good_k=importance.k_threshold(len(posterior.flat)),
         elpd_i=scored.elpd,
         pareto_k=scored.k,

@@ -27,7 +27,7 @@ from bayesreg.posterior import monte_carlo, survey_sampling
 from bayesreg.posterior.estimates import interval
 from bayesreg.posterior.penalised_fit import thinned
 from bayesreg.posterior.prediction import unseen_tail
-from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.prediction.predictor import Predictor, rows_where
 from bayesreg.posterior.scores import metrics
 
 # The rows and the draws that suffice to place the baseline, which each draw then rescales.
@@ -110,7 +110,7 @@ def _checked_rows(posterior: Posterior, rows: Rows, held_out: bool) -> Rows:
     first = predictors.values(spec.layout, rows.take(slice(1)), posterior.flat[:1])
     if held_out or not family.moments(first):
         spec.response.recording.require_residuals(rows)
-    rows = rows if rows.trials.all() else rows.take(rows.trials > 0)
+    rows = rows_where(rows, rows.trials > 0)
     if (n := rows.counts.sum()) < 2:
         raise BayesRegError(f"R2 needs at least 2 rows to have a variance; got {n:.0f}.")
     return rows
