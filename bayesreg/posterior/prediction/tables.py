@@ -118,9 +118,7 @@ def predict(
     source = question.open(spec, new)
     prob = check_fraction("prob", prob)
     predictive: Any = predictive_of(posterior, check_seed(seed), parameter)
-    heavy = (
-        bool(spec.recipe.groups) and kind != "link" and heavy_tails.may_be_heavy(spec, parameter)
-    )
+    heavy = spec.recipe.groups and kind != "link" and heavy_tails.may_be_heavy(spec, parameter)
     inner = spec.response.answer_axis(spec.recipe, kind)
     if kind in ("mean", "response") and parameter is None:
         warn_of_unseen_tail(posterior, source.rows, "predictions of", "kind='median'")

@@ -139,18 +139,18 @@ def _table_of_scores(
     totals = elpd @ independent.weights
     order = np.argsort(-totals, kind="stable")
     differences = elpd - elpd[order[0]]
-    paired = [independent.error(difference) for difference in differences]
+    dse, df = zip(*map(independent.error, differences), strict=True)
     columns = {
         "elpd": totals,
         "se": [independent.error(row).se for row in elpd],
         "elpd_diff": differences @ independent.weights,
-        "dse": [error.se for error in paired],
+        "dse": dse,
     }
     table = _ranked_table(posteriors, columns | more, mcse)
     names = table.index.tolist()
     table.attrs |= {
         "units": units.describe(next(iter(posteriors.values())).spec.recipe, independent),
-        "df": {name: paired[at].df for name, at in zip(names, order, strict=True)},
+        "df": {name: df[at] for name, at in zip(names, order, strict=True)},
         "verdict": _score_verdict(names, elpd[order], np.nan_to_num(mcse)[order], independent),
     }
     return table

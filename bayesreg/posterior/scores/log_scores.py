@@ -106,7 +106,7 @@ def total_log_score(
     else:
         independent = known or units.units_of(recipe, source.sample())
         scores = pointwise.to_numpy()
-    error = independent.error(scores)
+    se, df = independent.error(scores)
     note = ""
     if totals.thin:
         note = (
@@ -118,14 +118,14 @@ def total_log_score(
     return Score(
         total=total,
         mean=total / n,
-        se=error.se,
+        se=se,
         mcse=convergence.mcse(totals.influence),
         pointwise=pointwise,
         n=n,
         method=method,
         note=note,
         units=units.describe(recipe, independent),
-        df=error.df,
+        df=df,
     )
 
 
