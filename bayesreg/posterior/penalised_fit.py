@@ -349,7 +349,7 @@ class PenalisedFit:
     def settled(self) -> PenalisedFit:
         """The fit at its mode in the family's auxiliary parameters too, by alternating steps."""
         model = self.maximised()
-        for _ in range(5 if self.family.shifts else 0):
+        for _ in range(5 * bool(self.family.shifts)):
             eta = model.draws(2 if len(self.eta) > 2000 else 6, np.random.default_rng(0))
             shift = minimum(partial(model._loss, eta), self.family.shifts)[0]
             model = replace(model, auxiliary=model.family.moved(model.auxiliary, shift)).maximised()
