@@ -102,7 +102,7 @@ class Query:
         axes = index, self.people.groups, spec.response.answer_axis(spec.recipe)
         labels = reduce(crossed, (axis for axis in axes if axis is not None))
         new = population.new_levels(spec, self.group_terms)
-        subject = self.parameter or spec.response.mean_in_words
+        subject = self.parameter if self.parameter else spec.response.mean_in_words
         return Answers(
             draws.reshape(len(labels), -1).T,
             labels,
