@@ -36,21 +36,6 @@ class PeerCall(NamedTuple):
     positional: list[str]
     named: dict[str, str]
 
-    @classmethod
-    def read(cls, text: str) -> PeerCall | None:
-        """Parse ``text`` as a call; None unless the whole of it is one call."""
-        name = re.match(r"\s*([\w.]+)", text)
-        inner = name and brackets.inside(text[name.end() :])
-        if not name or inner is None:
-            return None
-        positional, named = [], {}
-        for piece in pieces(inner, ","):
-            if keyword := _KEYWORD.fullmatch(piece):
-                named[keyword[1]] = keyword[2].strip()
-            elif piece:
-                positional.append(piece)
-        return cls(text.strip(), name[1], positional, named)
-
     def bind(self, *names: str) -> dict[str, str]:
         """The arguments by name, as R matches them to a function with these ``names``."""
         rest = [name for name in names if name not in self.named]
@@ -117,9 +102,18 @@ class Rewrite:
         self.replaced: list[str] = []
 
     def call_in(self, text: str) -> PeerCall | None:
-        """The call that ``text`` is, unless it is of one of the user's own functions."""
-        call, own = PeerCall.read(text), self.arguments.get("functions")
-        return None if call and isinstance(own, Mapping) and call.name in own else call
+        """The call that the whole of ``text`` is, unless it is of one of the user's functions."""
+        name, own = re.match(r"\s*([\w.]+)", text), self.arguments.get("functions")
+        inner = name and brackets.inside(text[name.end() :])
+        if not name or inner is None or (isinstance(own, Mapping) and name[1] in own):
+            return None
+        call = PeerCall(text.strip(), name[1], [], {})
+        for piece in filter(None, pieces(inner, ",")):
+            if keyword := _KEYWORD.fullmatch(piece):
+                call.named[keyword[1]] = keyword[2].strip()
+            else:
+                call.positional.append(piece)
+        return call
 
     def _respelt(self, text: str) -> str:
         """An expression with R's operators and constants written as Python's."""

@@ -88,10 +88,6 @@ class BaseFamily(Differentiable, TailsAndQuantiles, Scaling):
         """For each parameter that sets the chance of one value of y: that y, and its log odds."""
         return {}
 
-    def has_mean(self, values: Values) -> np.ndarray:
-        """A mask, in the shape of eta, of where y has a finite mean. It warns if y may not."""
-        return np.ones(np.shape(values[ETA]), dtype=bool)
-
 
 def take(values: Values, rows: Any) -> dict[str, Any]:
     """The given rows of each of ``values`` that is rows by draws; the others as they are."""

@@ -174,6 +174,7 @@ class Family(BaseFamily):
         return pymc_moments.evaluate(self, "atoms", dict.fromkeys((ETA, *self.parameters), 0.5), y)
 
     def has_mean(self, values: Values) -> np.ndarray:
+        """A mask, in the shape of eta, of where y has a finite mean. It warns if y may not."""
         exists = pymc_moments.evaluate(self, "has_mean_between", values, low=-np.inf, high=np.inf)
         if not exists.all():
             warn(

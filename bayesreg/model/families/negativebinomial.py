@@ -32,6 +32,11 @@ def _clipped_mean(eta: Any) -> Any:
     return np.exp(np.clip(eta, -_REACH, _REACH))
 
 
+def _logit_p(values: Values) -> Any:
+    """The logit of p, which is log(mu / alpha)."""
+    return values[ETA] - np.log(values["alpha"])
+
+
 @primitive(
     None,
     lambda d, y, eta, alpha: -d * _clipped_mean(eta) / (_clipped_mean(eta) + alpha),
@@ -74,12 +79,12 @@ def _saturated_logpmf(y: Any, alpha: Any) -> np.ndarray:
     return saddle.peak(y) + widening
 
 
-def _tail(y: Any, eta: Any, alpha: Any, upper: bool) -> np.ndarray:
+def _tail(y: Any, values: Values, upper: bool) -> np.ndarray:
     """P(Y > y) if ``upper``, or else P(Y <= y), by the incomplete beta function.
 
     It works from whichever of p and 1 - p is small, and so keeps its digits even at a huge alpha.
     """
-    y, logit, alpha = np.broadcast_arrays(y, eta - np.log(alpha), alpha)
+    y, logit, alpha = np.broadcast_arrays(y, _logit_p(values), values["alpha"])
     low, share = logit < 0, special.expit(-np.abs(logit))
     a, b = np.where(low, y + 1, alpha), np.where(low, alpha, y + 1)
     direct, tail = low == upper, np.empty(y.shape)
@@ -108,20 +113,19 @@ class NegativeBinomial(Poisson):
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         if tracing.equals(y, 0):  # As in zero-inflation, where it is most of the work.
-            return values["alpha"] * links.log_expit(np.log(values["alpha"]) - values[ETA])
+            return values["alpha"] * links.log_expit(-_logit_p(values))
         return _saturated_logpmf(y, values["alpha"]) - _half_deviance(
             y, values[ETA], values["alpha"]
         )
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
-        return _tail(y, values[ETA], values["alpha"], upper=False)
+        return _tail(y, values, upper=False)
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
-        return _tail(y, values[ETA], values["alpha"], upper=True)
+        return _tail(y, values, upper=True)
 
     def _log_tail(self, y: Any, values: Values, upper: bool) -> Any:
-        alpha = values["alpha"]
-        t = values[ETA] - np.log(alpha)
+        alpha, t = values["alpha"], _logit_p(values)
         return tails.log_betainc(y + 1, alpha, t) if upper else tails.log_betainc(alpha, y + 1, -t)
 
     def stein_kernel(self, y: Any, values: Values) -> Any:
@@ -135,7 +139,7 @@ class NegativeBinomial(Poisson):
 
     def simulate_positive(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         # It is a Poisson process of logarithmic jumps: the first jump, and then the rest.
-        log_scale = values[ETA] - np.log(values["alpha"])
+        log_scale = _logit_p(values)
         rate = np.logaddexp(0, log_scale)
         u, v = 1 - rng.random((2, *np.shape(rate)))
         with np.errstate(over="ignore", divide="ignore"):
@@ -148,4 +152,4 @@ class NegativeBinomial(Poisson):
         return mu, mu + mu**2 / values["alpha"]
 
     def information(self, values: Values) -> np.ndarray:
-        return values["alpha"] * special.expit(values[ETA] - np.log(values["alpha"]))
+        return values["alpha"] * special.expit(_logit_p(values))

@@ -51,6 +51,11 @@ class Truncated(Wrapper):
         low = values[LOW] if self.low is None else self.low
         return low, values[HIGH] if self.high is None else self.high
 
+    def _keeps(self, y: Any, values: Values) -> np.ndarray:
+        """A mask of the values of y that lie within the bounds."""
+        low, high = self._bounds(values)
+        return (y >= low) & (y <= high)
+
     def _ends(self, values: Values) -> Bounds:
         """The bounds as a half-open range: the rows that are kept have first < y <= last."""
         return self.base.ends(*self._bounds(values))
@@ -78,8 +83,7 @@ class Truncated(Wrapper):
         density = super().logpdf(y, values)
         if self.case is not None:
             return density
-        low, high = self._bounds(values)
-        return np.where((y >= low) & (y <= high) & (density < np.inf), density, -np.inf)
+        return np.where(self._keeps(y, values) & (density < np.inf), density, -np.inf)
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         first, last = self._ends(values)
@@ -100,13 +104,12 @@ class Truncated(Wrapper):
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         self.base.check(y, known, index, name)
-        low, high = self._bounds(known)
         claim = f"The response {name!r} must be within its truncation"
         hint = (
             "Truncation means that such rows cannot be in the table: correct the bounds, or "
             "remove the rows. If a value beyond a bound is recorded as that bound, use censored=."
         )
-        require((y >= low) & (y <= high), y, index, claim, hint)
+        require(self._keeps(y, known), y, index, claim, hint)
 
     def check_table(self, table: Table, name: str) -> None:
         """Warn if many rows lie exactly at a bound, which suggests censoring."""

@@ -53,6 +53,8 @@ class Recording(Kind):
 
     def check_censoring_column(self, formula: Formula, column: Any, evaluate: Evaluator) -> None:
         """Refuse, or warn of, a ``column`` of censoring that may be the wrong way round."""
+        if self.family.censored:
+            censoring_column.check(formula, column, evaluate)
 
     def warn_of_unseen_tail(self, follow_up: FollowUp, what: str, instead: str) -> None:
         """Warn if the model puts much of the response beyond the largest value on record.
@@ -145,9 +147,6 @@ class Censored(Recording):
     simulated_curves_caption = (
         "simulated data that are censored alike. Ticks mark right-censored rows."
     )
-
-    def check_censoring_column(self, formula: Formula, column: Any, evaluate: Evaluator) -> None:
-        censoring_column.check(formula, column, evaluate)
 
     def warn_of_unseen_tail(self, follow_up: FollowUp, what: str, instead: str) -> None:
         if not (found := follow_up()):

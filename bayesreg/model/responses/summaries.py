@@ -13,6 +13,7 @@ from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import links
 from bayesreg.model.families.base import Values
+from bayesreg.model.families.custom import Family
 from bayesreg.model.families.mean_function import MeanFunction
 from bayesreg.model.families.normal_integrals import ByPredictor, Shares
 from bayesreg.model.families.times import hazard_power
@@ -86,7 +87,7 @@ class Number(Kind):
             summary[:, 1] = np.sqrt(mean.var(axis=1) + np.mean(variance, axis=-1))
         elif family.truncated:
             summary[:, 0] = (family.expectation(values) * values.get("trials", 1)).mean(axis=1)
-        else:
+        elif isinstance(family, Family):
             summary[~family.has_mean(values).all(axis=1), :2] = np.nan
         return summary
 
