@@ -26,7 +26,6 @@ class BetaBinomial(Binomial):
     links = ("logit",)
     auxiliary = (beta.PRECISION._replace(levels_off=True),)
     equation = "BetaBinomial(trials, mean p, precision phi)"
-    wider = ""
     log_concave = boundable = False
     cdf = Boundable.cdf  # The binomial's formula does not hold.
 

@@ -31,7 +31,6 @@ class Binomial(Boundable):
     requires: str | None = "trials"
     equation = "Binomial(trials, p)"
     statistics: tuple[str, ...] = ("mean", "sd", "zeros", "max")
-    wider = "betabinomial"
     domain = domains.EVENTS
     log_concave = True
     most_events = limits.INFORMATION
@@ -94,7 +93,6 @@ class Bernoulli(Binomial):
     equation = "Bernoulli(p)"
     # Any model with an intercept matches the overall rate; the fifths test its shape.
     statistics = ("mean", "mean_lowest_fifth", "mean_middle_fifth", "mean_highest_fifth")
-    wider = ""
     domain = domains.BINARY
     boundable = False
     cdf = Boundable.cdf  # From its own `log_tail`.

@@ -17,7 +17,6 @@ class Facts(CoreFamily):
 
     # The default statistics of a posterior predictive check.
     statistics = ("mean", "sd", "min", "max", "skewness")  # type: tuple[str, ...]
-    wider = inflated = ""
 
     @property
     def discrete(self) -> bool:

@@ -99,7 +99,6 @@ class NegativeBinomial(Poisson):
     name = "negativebinomial"
     auxiliary = (SHAPE._replace(levels_off=True),)
     equation = "NegativeBinomial(mu, alpha)"
-    wider, inflated = "", "zeroinflated_negativebinomial"
     log_concave = False
     most_events = limits.COUNT
 

@@ -99,18 +99,16 @@ class Ordinal(ByCases, OfLevels):
         ends = [cut - values[ETA] for cut in cuts]
         if len(ends) == 1:
             return links.log_outcome(self.link, ends[0], self.case == 0)
-        if self.link == "logit":  # Its last term is the same for all rows.
-            sides = links.log_expit(-ends[0]) + links.log_expit(ends[1])
-            return sides + tails.log1mexp(cuts[0] - cuts[1])
+        width = tails.log1mexp(cuts[0] - cuts[1])  # It is the same for all rows.
+        if self.link == "logit":
+            return links.log_expit(-ends[0]) + links.log_expit(ends[1]) + width
         if self.link == "probit":  # By symmetry, two tails serve for four.
             low = ends[0] + ends[1] < 0
             larger = special.log_ndtr(np.where(low, ends[1], -ends[0]))
             smaller = special.log_ndtr(np.where(low, ends[0], -ends[1]))
             return larger + tails.log1mexp(smaller - larger)
-        step = ends[1] + tails.log1mexp(cuts[0] - cuts[1])
-        return links.log_outcome(self.link, ends[0], False) + links.log_outcome(
-            self.link, step, True
-        )
+        reached = links.log_outcome(self.link, ends[0], False)
+        return reached + links.log_outcome(self.link, ends[1] + width, True)
 
     def _cuts_less_eta(self, values: Values) -> np.ndarray:
         """cut_k - eta for each cutpoint, along a new first axis."""

@@ -36,7 +36,6 @@ class Poisson(Boundable):
     links = ("log",)
     equation = "Poisson(mu)"
     statistics = ("mean", "sd", "zeros", "dispersion", "max")
-    wider, inflated = "negativebinomial", "zeroinflated_poisson"
     domain = domains.COUNTS
     log_concave = True
     most_events = limits.INFORMATION

@@ -40,7 +40,7 @@ class Truncated(Wrapper):
     unchanged = ("prior_scale", "atoms")
 
     def overrides(self) -> dict[str, Any]:
-        return {"mu_is_mean": False, "truncated": True, "inflated": ""}
+        return {"mu_is_mean": False, "truncated": True}
 
     @property
     def untruncated(self) -> BaseFamily:

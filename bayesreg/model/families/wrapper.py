@@ -26,8 +26,6 @@ _INHERITED = (
     "smooth",
     "mu_is_mean",
     "sharpening",
-    "wider",
-    "inflated",
 )
 
 

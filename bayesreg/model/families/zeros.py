@@ -49,8 +49,6 @@ class _Zeros(Wrapper):
             "auxiliary": (ZERO._replace(levels_off=self.prefix != "Hurdle"), *base.auxiliary),
             "statistics": ("mean", "sd", "zeros", "q95", "max"),
             "mu_is_mean": False,
-            "inflated": "",
-            "wider": base.wider and f"{self.prefix.lower()}_{base.wider}",
             "domain": domains.COUNTS if base.discrete else domains.POSITIVE,
         }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -28,10 +27,6 @@ class Response(encoding.Number, summaries.Number, scoring.Number, checks.Number,
     def recording(self) -> Recording:
         """How the responses were recorded."""
         return (Censored if self.family.censored else Recording)(self.family)
-
-    def as_in_table(self, y: np.ndarray, recipe: Any) -> np.ndarray:
-        """Encoded responses as numbers, or as the levels that the model's ``recipe`` lists."""
-        return self.labelled_responses(y, recipe)
 
     def require_plot(self, plot: str) -> None:
         """Refuse a plot that does not suit this kind of response, or the way it was recorded."""

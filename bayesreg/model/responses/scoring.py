@@ -81,10 +81,6 @@ class Number(Kind):
         """
         return np.ones_like(means) if self.family.additive else means
 
-    def default_ppc_statistics(self) -> tuple[str, ...]:
-        """The names of the statistics that a predictive check uses unless it is told which."""
-        return self.family.statistics
-
     def ppc_statistics(
         self, name: Any, label: str, known: Mapping[str, Statistic]
     ) -> dict[str, Statistic]:
