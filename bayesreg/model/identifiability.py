@@ -44,7 +44,12 @@ def not_told_apart(spec: Spec) -> np.ndarray:
     """The inner coefficients whose effects on the curve cancel, or vanish, at its best start."""
     if not (rows := _tangent_rows(spec)):
         return np.zeros(0, dtype=np.int64)
-    _, values, axes = np.linalg.svd(r_factor(rows.x / norms(rows.x)))
+    x = rows.x.copy()
+    for name in spec.layout.inner:  # Slopes are taken about the means, so that no origin matters.
+        if spec.recipe.designs[name].intercept:
+            first, *slopes = spec.layout.coefficients(name)
+            x[:, slopes] -= np.outer(x[:, first], spec.scales.part(name).means[1:])
+    _, values, axes = np.linalg.svd(r_factor(x / norms(x)))
     # Central differences leave an error of about 1e-10 in each column.
     return np.flatnonzero(np.abs(axes[values < 1e-6]).max(axis=0, initial=0) > 1e-3)
 

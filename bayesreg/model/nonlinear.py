@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -28,6 +29,7 @@ from bayesreg.model.terms import curve_search
 from bayesreg.model.terms.nonlinear import Nonlinear, names_in
 
 _EXAMPLE = "'rate ~ Vm * conc / (K + conc); Vm ~ 1; K ~ 1'"
+_GROUP_TERM = re.compile(r"\([^()<>='\"`|]*[^()<>='\"`|\s]\s*\|")
 _INNER_LINKS = ("identity", "log", "logit")
 
 
@@ -56,7 +58,8 @@ def _parse(
     sides = [names.show(side) for _, side in split(first, "~")]
     if len(sides) != 2 or not sides[1].strip():
         raise BayesRegError(f"Expected a formula such as {_EXAMPLE}; got {text[:200]!r}.")
-    if len(split(sides[1].replace("(", " ").replace(")", " "), "|")) > 1 and "==" not in sides[1]:
+    # A bar that follows a comparison is an "or"; any other is that of a group term.
+    if _GROUP_TERM.search(sides[1]):
         raise BayesRegError(
             f"The curve {sides[1].strip()!r} is arithmetic, and cannot hold a group term. Put that "
             f"in a parameter's formula, as in 'Vm ~ 1 + (1 | lab)'."
@@ -97,6 +100,13 @@ def _curve(
         )
     if outcome := (used - set(inner)) & set(formula.columns(formula.response)):
         raise BayesRegError(f"The response {listing(outcome)} is also in the curve; remove it.")
+    for part in formula.auxiliary:
+        if nested := [name for name in part.predictors if name in inner]:
+            raise BayesRegError(
+                f"{nested[0]!r} is a parameter of the curve, so the formula of {part.parameter} "
+                f"cannot read it. Write their relation into the curve; if you mean a column of "
+                f"that name, rename the parameter."
+            )
     chosen = state["links"]
     if not isinstance(chosen, Mapping):
         raise BayesRegError(f"links= must be a mapping, such as {{'K': 'log'}}; got {chosen!r}.")
@@ -104,7 +114,7 @@ def _curve(
     for name, link in chosen.items():
         check_choice(f"link of {name}", link, _INNER_LINKS)
     state["links"] = {name: chosen.get(name, "identity") for name in inner}
-    return Nonlinear(source, state | {"scales": {}, "starts": [], "divisors": []})
+    return Nonlinear(source, state | {"scales": {}, "starts": [], "divisors": [], "size": 0.0})
 
 
 def _starting_values(start: Any, inner: Mapping[str, str]) -> dict[str, float]:

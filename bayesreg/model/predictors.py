@@ -117,7 +117,7 @@ def indices(layout: Layout, rows: Rows, parameter: str) -> np.ndarray:
     """The positions in theta that a parameter is made from."""
     if parameter in layout.scalars:
         return np.array([layout.scalars[parameter]])
-    each = []
+    each = [np.zeros(0, dtype=np.int64)]
     for columns in _weighed(rows, parameter):
         start, count = layout.places[columns.term]
         levels = 1 if columns.level is None else count
@@ -139,8 +139,9 @@ def dense(
     """
     starts = {k: place.start for k, place in layout.places.items()}
     own = (c for c in _weighed(rows, parameter) if c.level is None and starts[c.term] < below)
+    none = np.zeros((len(rows), 0))
     rows = replace(rows, terms=tuple(own))
-    columns = [term.values for term in rows.terms]
+    columns = [term.values for term in rows.terms] or [none]
     return indices(layout, rows, parameter), np.hstack(columns) if columns[1:] else columns[0]
 
 

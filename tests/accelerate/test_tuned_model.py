@@ -12,9 +12,10 @@ import simulated
 
 import bayesreg as br
 from bayesreg.accelerate import pilot, tuned
+from bayesreg.accelerate.given_sigma import GivenSigma
 from bayesreg.inference.modes import starts
 from bayesreg.model import priors
-from bayesreg.model.conjugacy import GeneralisedSVD, GivenSigma
+from bayesreg.model.conjugacy import GeneralisedSVD
 from bayesreg.model.priors.distributions import SUPPORTS, interpreted
 
 P = br.Prior

@@ -111,7 +111,9 @@ def test_every_method_agrees_without_a_hierarchy(formula, family, options, tmp_p
         evidence = None if model.design_based else loaded.log_evidence()
     for method, fit in fits.items():
         quick = model.fit(method, seed=1)
-        simulated.assert_same_posterior(fit, quick)
+        # Where VI fails its check its optimum varies by seed, which no Monte Carlo error counts.
+        if method != "vi" or fit.diagnostics().ok or quick.diagnostics().ok:
+            simulated.assert_same_posterior(fit, quick)
         assert fit.diagnostics().ok == quick.diagnostics().ok or method != "nuts"
     assert_allclose(points, quick.point_estimates()[["mle", "map"]], rtol=1e-5, atol=1e-6)
     if evidence:

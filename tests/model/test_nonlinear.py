@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import bayesreg as br
+from bayesreg.model import identifiability
+from bayesreg.model.families.normal_integrals import curve_expectation
 
 SATURATING = "y ~ Vm * x / (K + x); Vm ~ 1; K ~ 1"
 GROUPED = "y ~ A * exp(-k * x); A ~ arm + (1 | g); k ~ 1 + (1 | g)"
@@ -250,6 +252,9 @@ def test_a_curve_that_leaves_the_range_of_mu_on_new_rows_is_refused():
         ("y ~ a * log(-x * x - b * b); a ~ 1; b ~ 1", {}, "not finite.*every one of"),
         ("y ~ 2 * x", {}, "has no parameter"),
         ("y ~ a * x + (1 | x); a ~ 1", {}, "cannot hold a group term"),
+        ("y ~ a * (x == 1) + (1 | one); a ~ 1", {}, "cannot hold a group term"),
+        ("y ~ a + h * (x > c); a ~ 1; h ~ 1; c ~ 1", {}, "'x > c' compares a parameter"),
+        ("y ~ a * exp(-one * x); a ~ one; one ~ 1", {}, "formula of a cannot read it"),
         ("y ~ sigma * x; sigma ~ 1", {}, "'sigma' is a name of the gaussian family's own"),
         ("y ~ a * y; a ~ 1", {}, "response 'y' is also in the curve"),
         ("y ~ f(a) * x; a ~ 1", {"functions": {"f": np.exp}}, "must be applied to columns alone"),
@@ -286,3 +291,66 @@ def test_the_reference_cases_hold_at_the_defaults(name):
     summary = fit.summary().loc[classical.index]
     assert (abs(summary["mean"] - classical["estimate"]) < 0.5 * classical["se"]).all(), summary
     assert (summary["sd"] / classical["se"]).between(0.85, 1.35).all()
+
+
+def test_a_comparison_of_columns_may_hold_an_or():
+    data = saturating()
+    model = br.nonlinear("y ~ a + h * ((x > 0.5) | (x < 0.1)); a ~ 1; h ~ 1", data)
+    assert model.parameters == ["a~Intercept", "h~Intercept", "sigma"]
+
+
+def test_an_ordinal_curve_is_the_latent_variable_and_its_level_is_left_to_the_data():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 600)
+    y = np.digitize(9 * x / (2 + x) + rng.logistic(size=600), [3, 5, 7])
+    model = br.nonlinear(SATURATING, pd.DataFrame({"x": x, "y": y}), family="ordinal")
+
+    def loss(theta):
+        below = special.expit(
+            np.r_[-np.inf, theta[2:], np.inf][[y, y + 1]] - theta[0] * x / (theta[1] + x)
+        )
+        return -np.log(below[1] - below[0]).sum()
+
+    best = optimize.minimize(loss, [9, 2, 3, 5, 7], method="BFGS")
+    points = model.fit().point_estimates()
+    assert_allclose(points["mle"], best.x, rtol=1e-3)
+    assert (abs(points["map"] - best.x) < 0.15 * np.sqrt(np.diag(best.hess_inv))).all()
+
+
+def test_the_average_over_groups_is_accurate_for_a_steep_curve_and_refused_over_a_pole():
+    rng = np.random.default_rng(0)
+    top, middle = rng.normal(100, 2, (1, 200)), rng.normal(1, 0.6, (1, 200))
+    sds = {"A": np.full((1, 200), 10.0), "m": np.full((1, 200), 3.0)}
+
+    def steep(shifts):
+        return (top + shifts["A"]) * special.ndtr((middle + shifts["m"]) / 0.5)
+
+    exact = top * special.ndtr(middle / np.hypot(0.5, 3))
+    assert abs(curve_expectation(steep, sds, None) - exact).max() < 0.01 * exact.std()
+    with pytest.raises(br.BayesRegError, match="links={'m': 'log'}"):
+        curve_expectation(lambda shifts: top / (middle + shifts["m"]), sds, None)
+
+
+def test_a_rival_optimum_that_runs_away_does_not_set_the_priors():
+    x = np.tile([0.1, 0.5, 1, 2, 4, 6, 8, 10], 8)
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        y = rng.poisson((1 + 6 * x / (2 + x)) * rng.gamma(5, 0.2, len(x)))
+        formula = "y ~ b + V * x / (K + x); b ~ 1; V ~ 1; K ~ 1"
+        model = br.nonlinear(formula, pd.DataFrame({"x": x, "y": y}), family="negativebinomial")
+        assert model._spec.recipe.inner["K"].width < 1e4, seed
+
+
+def test_a_far_origin_in_a_parameters_formula_is_no_ridge():
+    data = saturating().assign(z=1e7 + np.arange(40) % 3)
+    model = br.nonlinear("y ~ Vm * x / (K + x); Vm ~ z; K ~ 1", data)
+    assert not identifiability.undetermined(model._spec)
+
+
+@pytest.mark.filterwarnings("ignore::bayesreg.errors.ConvergenceWarning")
+def test_loo_keeps_an_effect_that_a_row_has_to_itself_inside_the_curve():
+    data = noisy(X, 1 + 2 * X, 1.0).assign(g=np.arange(len(X)))
+    fit = br.nonlinear("y ~ a + b * x; a ~ 1 + (1 | g); b ~ 1", data, sigma=0.05).fit(draws=300)
+    with pytest.warns(br.BayesRegWarning, match="refit=True"):
+        loo = fit.loo()
+    assert loo.p < 2 * len(data)

@@ -14,18 +14,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 from scipy import special
 
+from bayesreg.base.errors import BayesRegError
 from bayesreg.model.families import links
 
 # Sizes of Gauss-Hermite rules. With 3 + 5 sd^2 nodes, a logistic curve's error is about 1e-5.
 _SIZES = np.array([4, 8, 14, 24, 72, 216, 648, 1944])
 # Nodes along each axis for a function of unknown shape, by the number of dimensions.
 _NODES_PER_AXIS = {1: 24, 2: 10, 3: 6}
+# For a curve: the rules that are tried, the error allowed in posterior sds, and the most nodes.
+_CURVE_SIZES, _CURVE_TOLERANCE, _MOST_NODES = (2, 5, 11, 24, 72, 216, 648, 1944), 2e-3, 3000
 # Nodes further out than this many sds are left out; they hold 4e-8 of the mass.
 FAR = 5.5
 # Sobol points, each also used with its sign reversed: the fewest in an average, the most that one
@@ -133,9 +136,51 @@ def expectation(function: Callable[[ByPredictor], Any], sds: ByPredictor, shares
     """
     if len(sds) not in _NODES_PER_AXIS:
         return by_sobol(function, sds, shares)
-    rule = zip(*_hermite_rule(_NODES_PER_AXIS[len(sds)], FAR), strict=True)
+    return _by_product(function, sds, [_NODES_PER_AXIS[len(sds)]] * len(sds))
+
+
+def _by_product(function: Callable[[ByPredictor], Any], sds: ByPredictor, sizes: list[int]) -> Any:
+    """E[function(shifts)] by a product of Gauss-Hermite rules, with these sizes along the axes."""
     total = 0.0
-    for pairs in product(rule, repeat=len(sds)):
+    for pairs in product(*(zip(*_hermite_rule(size, FAR), strict=True) for size in sizes)):
         point, weights = zip(*pairs, strict=True)
         total += np.prod(weights) * function(shifts_at(sds, point))
     return total
+
+
+def _enough_nodes(function: Callable[[ByPredictor], Any], sds: ByPredictor, name: str) -> int:
+    """The smallest rule along one axis that a larger one does not improve, in 95% of the draws."""
+
+    def integral(size: int) -> np.ndarray:
+        """The expectation along that axis alone, with the other shifts at zero."""
+        return _by_product(function, sds, [size if other == name else 1 for other in sds])
+
+    coarse = integral(_CURVE_SIZES[0])
+    for size, larger in pairwise(_CURVE_SIZES):
+        fine = integral(larger)
+        low, high = np.quantile(fine, [0.16, 0.84], axis=-1)
+        posterior_sd = (high - low) / 2 + 1e-3 * np.abs([low, high]).max() + 1e-300
+        error = (np.quantile(np.abs(fine - coarse), 0.95, axis=-1) / posterior_sd).max()
+        if error < _CURVE_TOLERANCE:
+            return size
+        coarse = fine
+    if error < 10 * _CURVE_TOLERANCE:  # At a kink, the rules converge slowly.
+        return larger
+    raise BayesRegError(
+        f"The curve has no average over the groups: in some that {name}'s sd allows, it divides by "
+        f"zero or is too steep to integrate. Keep {name} in range with links={{{name!r}: 'log'}}, "
+        f"or ask about the groups in the table with groups=True."
+    )
+
+
+def curve_expectation(
+    function: Callable[[ByPredictor], Any], sds: ByPredictor, shares: Shares
+) -> Any:
+    """`expectation` for a nonlinear formula, with as many nodes along each axis as it needs.
+
+    A curve can be straight in one parameter, and turn within a fraction of another's sd.
+    """
+    sizes = [_enough_nodes(function, sds, name) for name in sds]
+    if np.prod([len(_hermite_rule(size, FAR)[0]) for size in sizes]) > _MOST_NODES:
+        return by_sobol(function, sds, shares)
+    return _by_product(function, sds, sizes)

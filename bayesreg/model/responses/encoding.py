@@ -120,9 +120,9 @@ class Number(Kind):
         """The formula of each linear predictor, with the level of y that it is for, if any."""
         return [(part, None) for part in formula.parts]
 
-    def learn_design(self, terms: Terms, learn: DesignLearner, n_rows: int) -> Design:
-        """The fixed columns of a formula with these ``terms``, named apart from the parameters."""
-        return learn(terms, {"Intercept", *self.family.parameters})
+    def learn_design(self, formula: Formula, learn: DesignLearner, n_rows: int) -> Design:
+        """The fixed columns of one parameter's formula, named apart from the parameters."""
+        return learn(formula.terms, {"Intercept", *self.family.parameters})
 
     # The parameters that the family adds to those of the formulas.
 

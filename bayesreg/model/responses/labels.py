@@ -15,7 +15,7 @@ from bayesreg.base.errors import (
     check_choice,
 )
 from bayesreg.data import limits, response_levels, table
-from bayesreg.data.formulas.algebra import Source, Terms
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.moments import Moments, norms
@@ -263,8 +263,8 @@ class UnorderedLevel(Level):
         by_level = self.family.by_level.items()
         return [(replace(formula, parameter=name), level) for name, level in by_level]
 
-    def learn_design(self, terms: Terms, learn: DesignLearner, n_rows: int) -> Design:
-        design = super().learn_design(terms, learn, n_rows)
+    def learn_design(self, formula: Formula, learn: DesignLearner, n_rows: int) -> Design:
+        design = super().learn_design(formula, learn, n_rows)
         limits.enforce_levels(n_rows, len(design.names), len(self.family.levels))
         return design
 
@@ -297,9 +297,11 @@ class UnorderedLevel(Level):
 class OrderedLevel(Level):
     """One of several labels that have an order. Cutpoints take the place of the intercept."""
 
-    def learn_design(self, terms: Terms, learn: DesignLearner, n_rows: int) -> Design:
+    def learn_design(self, formula: Formula, learn: DesignLearner, n_rows: int) -> Design:
+        if formula.parameter != MU:  # The parameters of a curve keep their intercepts.
+            return super().learn_design(formula, learn, n_rows)
         reserved = {"Intercept", "cut", *self.family.parameters}
-        return learn(((), *filter(None, terms)), reserved).without_intercept()
+        return learn(((), *filter(None, formula.terms)), reserved).without_intercept()
 
     def scalar_parameters(self) -> dict[str, ScalarRules]:
         return {}

@@ -14,6 +14,7 @@ import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -266,9 +267,15 @@ class CurveFit:
         return self.distinct([*tied[: 1 if given else None], *rivals], _MOST_OPTIMA)
 
 
-def _unit_sds(tangent: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _unit_sds(fit: CurveFit, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each coefficient's standard error from one row of unit noise: alone, and jointly."""
-    x = tangent * (weights / np.linalg.norm(weights))[:, None]
+    tangent, counts = fit.tangent(coefficients), fit.rows.counts
+    # Each formula's level and its slopes about the means, so that no origin matters.
+    for x, _, part in fit.designs.values():
+        if (x[:, 0] == 1).all():
+            means = np.average(x[:, 1:], axis=0, weights=counts)
+            tangent[:, part][:, 1:] -= np.outer(tangent[:, part.start], means)
+    x = tangent * np.sqrt(counts / counts.sum())[:, None]
     sizes = np.linalg.norm(x, axis=0)
     alone = 1 / np.where(sizes > 0, sizes, np.nan)
     _, values, axes = np.linalg.svd(np.nan_to_num(x * alone), full_matrices=len(x) < len(sizes))
@@ -277,20 +284,19 @@ def _unit_sds(tangent: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def learn(fit: CurveFit, given: Mapping[str, float]) -> Nonlinear:
-    """The term, with the ``starts``, ``scales`` and ``divisors`` that these rows teach."""
+    """The term, with the starts and the priors' scales that these rows teach."""
     with np.errstate(all="ignore"):
         optima = fit.optima(given)
         best, counts = optima[0].coefficients, fit.rows.counts
-        tangent, spread = fit.tangent(best), max(fit.target.curve.std(), fit.curve(best).std())
-        # Each formula's level and its slopes about the means, so that no origin matters.
-        for x, _, part in fit.designs.values():
-            if (x[:, 0] == 1).all():
-                means = np.average(x[:, 1:], axis=0, weights=counts)
-                tangent[:, part][:, 1:] -= np.outer(tangent[:, part.start], means)
-        alone, together = _unit_sds(tangent, np.sqrt(counts))
-        # Along a ridge every point is an optimum, and the prior is all that picks among them.
+        curve = fit.curve(best)
+        spread = max(fit.target.curve.std(), curve.std())
+        size = float(np.sqrt(np.mean(np.square(curve[np.isfinite(curve)]))))
+        (alone, together), *others = (_unit_sds(fit, each.coefficients) for each in optima)
+        # Along a ridge every point is an optimum, and the prior is all that picks among them. So a
+        # rival that has run off along one is no reason to widen the priors.
         ridge = ~(together < _MOST_INFLATION * alone)
-        optima = optima[:1] if (together > 1e5 * alone).any() else optima
+        isolated = [(joint < _MOST_INFLATION * single).all() for single, joint in others]
+        optima = list(compress(optima, [True, *isolated]))
         sds = (spread or 1.0) * np.where(ridge, _MOST_INFLATION * alone, together)
         sds = np.where(np.isfinite(sds), sds, fit.steps(best))
     scales, starts = {}, [dict[str, list[float]]() for _ in optima]
@@ -313,5 +319,5 @@ def learn(fit: CurveFit, given: Mapping[str, float]) -> Nonlinear:
         if fit.links.get(name) == "identity" and fit.is_one_number(name)
         if all(start[name][0] > 0 for start in starts)
     ]
-    state = {"scales": scales, "starts": starts, "divisors": divisors}
+    state = {"scales": scales, "starts": starts, "divisors": divisors, "size": size}
     return replace(fit.term, state=fit.term.state | state)

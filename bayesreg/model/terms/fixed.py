@@ -51,7 +51,7 @@ class Fixed(Term):
                 raise _no_columns(formula)
             return learned
 
-        learned = training.response.learn_design(formula.terms, columns_of, len(evaluate.frame))
+        learned = training.response.learn_design(formula, columns_of, len(evaluate.frame))
         return [cls(learned.prefixed(prefix_of(name, category)), parameter=name, category=category)]
 
     def save(self, side: records.Record, calls: list[records.Record]) -> None:

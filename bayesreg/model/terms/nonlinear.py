@@ -39,10 +39,6 @@ _OPERATORS: dict[type, Any] = {
     ast.Pow: operator.pow,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
 }
 # NumPy and PyTensor both have these, under the same names, with these numbers of arguments.
 _FUNCTIONS = dict.fromkeys(("abs", "arctan", "cos", "sin", "sqrt", "square", "tan", "tanh"), 1)
@@ -101,6 +97,7 @@ class Nonlinear(Call):
     - ``scales``: for each inner parameter, the centre and sd of its intercept's default prior and
       the size of a large effect, on the scale of its link.
     - ``divisors``: the parameters that are one positive number, by which the curve divides.
+    - ``size``: the root mean square of the curve at the best optimum.
     - ``starts``: the coefficients of each inner parameter at each least-squares optimum.
     """  # noqa: D400
 
@@ -152,6 +149,11 @@ class Nonlinear(Call):
     @property
     def link(self) -> str:
         return self.state["link"]
+
+    @property
+    def off_centre(self) -> float:
+        """How far to widen the prior of any cutpoints, to say nothing of the curve's level."""
+        return 2 * self.state["size"]
 
     @property
     def starts(self) -> list[dict[str, list[float]]]:
@@ -213,9 +215,14 @@ class Nonlinear(Call):
                     return np.float64(number)
                 case ast.Attribute():
                     return np.float64(np.pi)
-                case ast.BinOp(op=op) | ast.UnaryOp(op=op) | ast.Compare(ops=[op]):
-                    if type(op) in _OPERATORS:
-                        return _OPERATORS[type(op)](*arguments)
+                case ast.BinOp(op=op) | ast.UnaryOp(op=op) if type(op) in _OPERATORS:
+                    return _OPERATORS[type(op)](*arguments)
+                case ast.Compare():
+                    raise BayesRegError(
+                        f"{ast.unparse(node)!r} compares a parameter, so the curve may jump, and "
+                        f"no gradient can find where. Write a broken stick with maximum(x - c, 0), "
+                        f"a plateau with minimum(x, c), and a step as 1 / (1 + exp((c - x) / w))."
+                    )
                 case ast.Call(func=function, keywords=[]):
                     own = ast.unparse(function) in self.state["functions"]
                     name = ast.unparse(function).removeprefix("np.")
@@ -223,7 +230,7 @@ class Nonlinear(Call):
                         return arguments[0] if name == "I" else getattr(maths, name)(*arguments)
             raise BayesRegError(
                 f"{ast.unparse(node)!r} cannot be part of a curve. A parameter may meet "
-                f"arithmetic, < and >, and the functions {', '.join(sorted(_FUNCTIONS))}. Anything "
+                f"arithmetic, and the functions {', '.join(sorted(_FUNCTIONS))}. Anything "
                 f"else, your own functions too, must be applied to columns alone."
             )
 

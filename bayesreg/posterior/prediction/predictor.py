@@ -208,7 +208,7 @@ class Predictor:
             if self.layout.additive:
                 mean = self.mean_function
                 return self.response.mean_over_effects(mean, values, sds, self.parameter, shares)
-            return normal_integrals.expectation(
+            return normal_integrals.curve_expectation(
                 lambda shifts: Predictor.quantity(self, shifted(shifts)), sds, shares
             )
 

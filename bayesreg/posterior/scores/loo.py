@@ -114,14 +114,17 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
 
     Of a weighted row, one repeat is left out. No weights can make the draws forget an effect that
     the row has to itself, as a study does in a meta-analysis. Without the row it would be that of a
-    new level, so it is integrated out.
+    new level, so it is integrated out. Inside a curve that integral would be too noisy for the
+    weights, so the effect stays, and Pareto k says whether the row needs a refit.
     """
     spec = posterior.spec
     spec.refuse_survey(_NAME)
     predictor = Predictor(spec, posterior.flat)
     r_eff = relative_efficiency(posterior)
     if spec.recipe.groups:
-        rows = units.as_new(spec.recipe, rows, units.own_levels(spec))
+        inside = {c.term for c in rows.groups if c.parameter in spec.layout.inner}
+        alone = {term: own for term, own in units.own_levels(spec).items() if term not in inside}
+        rows = units.as_new(spec.recipe, rows, alone)
     for block in predictor.blocks(rows):
         density = predictor.logpdf(block)
         log_weights, k = psis.smooth_rows(posterior.log_ratio - density, r_eff)
