@@ -41,14 +41,18 @@ _STRAYED = 0.025
 
 
 def _finding(wording: str, priors: dict[str, Any] | None = None, **numbers: Any) -> Problem:
-    """A problem with a default prior; adding ``priors`` to the model's own would answer it."""
+    """Build a `Problem` about a default prior, from a message template and its ``numbers``.
+
+    ``priors`` are those that would resolve it, if added to the model's own.
+    """
     return Problem("prior", wording, numbers, {"priors": priors} if priors else {})
 
 
 def _in_prior_units(posterior: Posterior, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Draws of these coefficients, and the same draws standardised by their default priors.
+    """Draws of the coefficients at ``indices``, raw and standardised by their default priors.
 
-    A slope whose prior widens with the noise is taken over that factor, where it is Gaussian.
+    Both arrays have a row for each draw. A slope whose prior widens with the noise sd is first
+    divided by that factor, so that its prior is Gaussian.
     """
     spec, theta = posterior.spec, posterior.flat[:, : posterior.spec.layout.head]
     defaults = spec.resolved.defaults & set(indices.tolist())
@@ -68,9 +72,11 @@ def _in_prior_units(posterior: Posterior, indices: np.ndarray) -> tuple[np.ndarr
 def influence(
     posterior: Posterior, parameters: Sequence[str] = (MU,)
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How far the default priors move each coefficient, and its sd, in units of the data's se.
+    """Measure how much the default priors shift each coefficient and shrink its posterior sd.
 
-    The priors of the formulas of all ``parameters`` are divided out together.
+    Returns the shift and the posterior sd of each, in units of the standard error that the
+    likelihood alone would give. The priors of the formulas of all ``parameters`` are divided out
+    together.
     """
     spec = posterior.spec
     own = np.concatenate([spec.layout.coefficients(each) for each in parameters])
@@ -94,7 +100,10 @@ def influence(
 
 
 def _dominant_row(spec: Spec, parameter: str, indices: list[int]) -> Problem | None:
-    """Advice on a row that makes most of one of these columns' sd, and so narrows its prior."""
+    """Advice if a few outlying rows make up most of the sd of a design column at ``indices``.
+
+    The default prior is scaled by that sd, so such rows make it too narrow. None if there are none.
+    """
     names = spec.recipe.designs[parameter].names
     for index in indices if spec.rows is not None else ():
         rows, means = spec.training.fixed(parameter), spec.scales.part(parameter).means
@@ -115,7 +124,7 @@ def _dominant_row(spec: Spec, parameter: str, indices: list[int]) -> Problem | N
 
 
 def _nearly_collinear(spec: Spec, parameter: str, indices: list[int]) -> Problem | None:
-    """Advice if one of these columns has a variance inflation factor of 10 or more."""
+    """Advice if a design column at ``indices`` has a variance inflation factor of 10 or more."""
     r, design = spec.moments.part(parameter).r[:-1, :-1], spec.recipe.designs[parameter]
     slopes = [index for index in indices if index or not design.intercept]
     centred = r[design.intercept :, design.intercept :]
@@ -136,7 +145,7 @@ def _nearly_collinear(spec: Spec, parameter: str, indices: list[int]) -> Problem
 
 
 def _advise_centring(design: Design, indices: list[int]) -> Problem | None:
-    """Advice to centre a predictor, if one of these columns is a product or power of it."""
+    """Advice to centre a predictor, if a column at ``indices`` is a product or power of it."""
     columns = [f.source.text for f in design.factors if f.levels is None and f.source.lookup]
     for (term, own), sources in zip(design.terms.items(), design.sources, strict=True):
         for name in columns if set(own) & set(indices) else ():
@@ -157,7 +166,10 @@ def _advise_centring(design: Design, indices: list[int]) -> Problem | None:
 
 
 def _fixed_coefficients(posterior: Posterior, excused: Collection[int]) -> Iterator[Problem]:
-    """A problem for each formula in which a default prior sets some fixed coefficient."""
+    """Yield a warning for each formula in which a default prior dominates a fixed coefficient.
+
+    The coefficients at the indices ``excused`` are not reported.
+    """
     spec = posterior.spec
     # Every level is measured from the baseline, so the priors of all of them hold it in place.
     # A curve's parameters trade off against each other in the same way.
@@ -174,9 +186,10 @@ def _fixed_coefficients(posterior: Posterior, excused: Collection[int]) -> Itera
 def _set_by_prior(
     spec: Spec, parameter: str, moved: np.ndarray, narrowed: np.ndarray, excused: Collection[int]
 ) -> Iterator[Problem]:
-    """The problem, if any, that names one formula's coefficients that default priors set.
+    """Yield at most one warning, naming a formula's coefficients that default priors dominate.
 
-    ``moved`` and ``narrowed`` are from `influence`. The indices ``excused`` are not reported.
+    ``moved`` is each coefficient's shift by the priors, and ``narrowed`` its posterior sd, both in
+    the likelihood's standard errors. The indices ``excused`` are not reported.
     """
     at, design = spec.layout.coefficients(parameter), spec.recipe.designs[parameter]
     # Data seldom pin down a shape such as nu, with or without a formula; a flat prior is improper.
@@ -220,7 +233,7 @@ def _set_by_prior(
 
 
 def _vanishing_zeros(posterior: Posterior) -> Iterator[Problem]:
-    """A problem if the prior sets the lower end of a slope of the zero-inflation formula.
+    """Yield a warning if only the prior bounds a slope of the zero-inflation formula from below.
 
     Where the share of extra zeros can vanish at little cost, the likelihood levels off.
     """
@@ -245,9 +258,10 @@ def _vanishing_zeros(posterior: Posterior) -> Iterator[Problem]:
 
 
 def _scales(posterior: Posterior) -> Iterator[Problem]:
-    """A problem for each scale, such as a group sd, that its default exponential prior holds down.
+    """Yield a warning for each scale, such as a group sd, that its default prior pulls far down.
 
-    Such a prior lowers the posterior mean by about its rate times the posterior variance.
+    The default is exponential, and lowers the posterior mean by about its rate times the posterior
+    variance.
     """
     spec = posterior.spec
     each = (b.exponential_scales(posterior.flat, spec.resolved.defaults) for b in spec.blocks)
@@ -266,7 +280,7 @@ def _scales(posterior: Posterior) -> Iterator[Problem]:
 
 
 def _curve_sizes(posterior: Posterior) -> Iterator[Problem]:
-    """A problem if a default prior holds back a smooth's slope or a monotone term's whole change.
+    """Yield a warning if a default prior shrinks a smooth's slope or a monotone term's effect.
 
     Each prior is divided out of its own parameter's marginal posterior.
     """
@@ -290,7 +304,7 @@ def _curve_sizes(posterior: Posterior) -> Iterator[Problem]:
 
 
 def _varying_slopes(spec: Spec) -> Iterator[Problem]:
-    """A problem for each varying slope that a default prior at a far-off x = 0 holds still.
+    """Yield a warning for each random slope whose prior is too tight, as x is far from zero.
 
     Far from zero, slopes can vary only with intercepts that vary hugely and follow them. The
     defaults allow for that, unless a prior of the user's has put those of the term at x = 0.
@@ -324,7 +338,9 @@ def _varying_slopes(spec: Spec) -> Iterator[Problem]:
 
 
 def undetermined(posterior: Posterior) -> dict[int, Problem]:
-    """The inner coefficients that their default priors bound and the data do not, by index.
+    """Find the coefficients of a nonlinear curve that only their default priors bound.
+
+    Returns a map from the index of each to the warning that names them all.
 
     Those priors are dozens of standard errors wide, so draws that stray by one of their sds show a
     likelihood that levels off, as for the asymptote of a curve that is still rising.
@@ -350,7 +366,10 @@ def undetermined(posterior: Posterior) -> dict[int, Problem]:
 
 
 def problems(posterior: Posterior, excused: Collection[int] = ()) -> list[Problem]:
-    """Each way in which a default prior sets the answer, but for the indices ``excused``."""
+    """List warnings of where a default prior, and not the data, determines the posterior.
+
+    The fixed coefficients at the indices ``excused`` are not reported.
+    """
     spec = posterior.spec
     if spec.blocks[0].inverse_gamma:
         return []

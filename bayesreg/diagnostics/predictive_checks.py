@@ -29,7 +29,7 @@ _TOGETHER = 40
 
 
 def _apply_function(name: str, function: Callable[..., Any], replicates: Replicates) -> np.ndarray:
-    """A user's ``function`` of each replicate, or an error if it does not return one number."""
+    """Apply a user's test statistic to each simulated data set; it must return one number."""
     values = [function(row.copy()) for row in replicates.y]
     if np.ndim(values[0]) or np.asarray(values[0]).dtype.kind not in "biuf":
         raise BayesRegError(f"The statistic {name!r} must return one number; got {values[0]!r}.")
@@ -86,7 +86,10 @@ def _measure_replicates(
 
 
 def _repeat_by_weight(at: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Positions repeated in proportion to survey weights. The copies share their replicates."""
+    """Repeat the row positions ``at`` in proportion to their survey ``weights``.
+
+    An unweighted statistic of the repeated rows then approximates the weighted one.
+    """
     ends = np.cumsum(weights / (weights.sum() or 1.0)) * np.clip(20 * len(at), 0, len(at) + 4000)
     return at.repeat(np.diff(np.round(ends), prepend=0).astype(np.intp)) if weights.any() else at
 

@@ -52,7 +52,7 @@ def _row_keys(spec: Spec, frame: pd.DataFrame, training: bool, seed: int) -> np.
 
 
 def _loo_in_closed_form(posterior: Posterior, rows: Rows, at: np.ndarray) -> np.ndarray:
-    """The leave-one-out residuals of the rows ``at`` of a conjugate model, by any method."""
+    """The exact leave-one-out quantile residuals of the rows ``at``, in a conjugate model."""
     z, beyond = ClosedForm(*exact.closed_form(posterior)).left_out_residuals(rows.take(at))
     if posterior.spec.rows is not None and rows.counts.sum() > rows.x.shape[1] + 2:
         # Only the refit's closed form is read, so it needs few draws and no sampler's options.
@@ -68,7 +68,7 @@ def _loo_in_closed_form(posterior: Posterior, rows: Rows, at: np.ndarray) -> np.
 def _loo_of_influential_rows(
     posterior: Posterior, rows: Rows, at: np.ndarray, keys: np.ndarray
 ) -> np.ndarray:
-    """The leave-one-out residuals of rows whose removal no weighting of the draws can imitate.
+    """Leave-one-out quantile residuals of the rows ``at``, on which importance sampling failed.
 
     A normal approximation gives the linear predictor without the row. An outlier also moves the
     family's auxiliary parameters, so the worst few are left out of a penalised fit altogether.
@@ -184,7 +184,7 @@ def of_rows(
     """
 
     def keys() -> np.ndarray:
-        """A random integer for each position, to break its ties with."""
+        """A reproducible random integer for each row, to randomise a discrete residual with."""
         # The units of a weighted row each break their own tie.
         unit = pd.Series(at).groupby(at).cumcount().to_numpy(np.uint64)
         return pd.util.hash_array(_row_keys(posterior.spec, frame, training, seed)[at] + unit)

@@ -23,7 +23,10 @@ class CheckedRows(NamedTuple):
 
     @classmethod
     def of(cls, at: Any, ranked: np.ndarray) -> CheckedRows:
-        """From ``ranked``, the positions that sort the rows at ``at`` by their fitted mean."""
+        """Build from the rows ``at``, with their lowest, middle and top fifth by fitted mean.
+
+        ``ranked`` holds the positions that sort those rows by their fitted mean.
+        """
         size = -(-len(ranked) // 5)
         starts = (len(ranked) - size) * np.arange(3) // 2
         return cls(at, [np.sort(ranked[start : start + size]) for start in starts])
@@ -36,6 +39,7 @@ class Replicates:
     """
 
     def __init__(self, record: RecordedResponses, rows: CheckedRows) -> None:
+        """Select the checked rows' responses from ``record``, and take each replicate's mean."""
         self.record, self.rows, self.y = record, rows, record.y[:, rows.at]
         self.mean = self.y.mean(axis=1)
 
@@ -59,7 +63,10 @@ type Statistic = Callable[[Replicates], np.ndarray]
 
 
 def _mean_of_fifth(which: int) -> Statistic:
-    """The statistic that is the mean over one of the `CheckedRows.fifths`."""
+    """A test statistic: the mean response in one fifth of the rows, ranked by fitted mean.
+
+    ``which`` is 0 for the lowest fifth, 1 for the middle one and 2 for the highest.
+    """
     return lambda r: r.y.take(r.rows.fifths[which], axis=1).mean(axis=1)
 
 

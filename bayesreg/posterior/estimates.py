@@ -73,9 +73,10 @@ def point_estimates(posterior: Posterior) -> pd.DataFrame:
 
 
 def _typicality_in_words(above: float, gaussian: float, size: int) -> str:
-    """Say how a point's log density ``above`` the median draw's compares with a Gaussian's mode.
+    """A verdict on whether a point estimate lies in a typical region of the posterior.
 
-    ``gaussian`` is that mode's excess in ``size`` dimensions.
+    ``above`` is its log density less the median of the draws'. ``gaussian`` is what that would be
+    at the mode of a Gaussian in ``size`` dimensions.
     """
     # Under a Gaussian the draws' log density has the sd sqrt(D / 2).
     margin = 0.5 * np.sqrt(size / 2) + 0.1 * gaussian

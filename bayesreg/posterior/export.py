@@ -24,7 +24,7 @@ from bayesreg.storage import constant_data, trees
 
 
 def rows_as_repeats(rows: Rows) -> Rows:
-    """Write weighted rows out as repeats, since ArviZ knows no weights. A survey's stand once."""
+    """Repeat each row by its frequency weight, for ArviZ. Survey weights are left as they are."""
     if rows.weights is None or unequal(rows.weights):
         return rows
     return replace(rows.take(repeated(np.arange(len(rows)), rows.weights)), weights=None)
@@ -52,7 +52,7 @@ def prior_draws(spec: Spec, draws: int, seed: int) -> np.ndarray:
 
 
 def _prior_groups(spec: Spec, rows: Rows | None, draws: int, seed: int) -> dict[str, xr.Dataset]:
-    """The group prior, and prior_predictive if there are ``rows``."""
+    """ArviZ's ``prior`` dataset, and its ``prior_predictive`` one if there are ``rows``."""
     theta = prior_draws(spec, draws, seed)
     groups = {"prior": trees.parameters(spec.layout, theta[None])}
     if rows is not None:
@@ -61,7 +61,7 @@ def _prior_groups(spec: Spec, rows: Rows | None, draws: int, seed: int) -> dict[
 
 
 def prior_predictive(spec: Spec, data: Any, draws: int, seed: int) -> xr.DataTree:
-    """The groups prior and prior_predictive; for the training rows, observed_data too."""
+    """An ArviZ tree of prior draws and simulated responses; with no ``data``, observed ones too."""
     rows = rows_as_repeats(spec.rows_of(data, response=False))
     limits.check_table(limits.check_draws(draws), len(rows))
     groups = _prior_groups(spec, rows, draws, seed)
@@ -80,7 +80,7 @@ def to_arviz(
     prior: bool = False,
     seed: int = 0,
 ) -> xr.DataTree:
-    """The fit's tree with the chosen groups added."""
+    """The fit as an ArviZ DataTree, with the optional groups that the flags ask for."""
     spec = posterior.spec
     draws = posterior.flat
     groups = trees.groups(posterior)

@@ -21,7 +21,7 @@ _OF_RESPONSE = ("observed_data", "log_likelihood", "posterior_predictive", "prio
 
 
 def _variable_names(labels: Sequence[str]) -> list[str]:
-    """A distinct variable name for each label. One that can stay as it is always does."""
+    """A unique netCDF-safe variable name for each parameter label, changed only if it must be."""
     wanted = [label.replace("/", " over ") for label in labels]
     names = list(wanted)
     used = set(_TAKEN)
@@ -41,7 +41,10 @@ def _variable_names(labels: Sequence[str]) -> list[str]:
 
 
 def _named_response(spec: Spec, group: xr.Dataset, name: str) -> xr.Dataset:
-    """A group's ``y`` as the variable ``name``, with the user's values or a list of labels."""
+    """An ArviZ dataset with ``y`` renamed to ``name``, and decoded to the user's values.
+
+    Where the values stay codes, their labels go in the attribute ``levels``.
+    """
     values, levels = spec.response.exported_responses(group["y"].to_numpy(), spec.recipe)
     y = group["y"].copy(data=values)
     if levels:

@@ -23,7 +23,7 @@ def total(spec: Spec, theta: np.ndarray) -> np.ndarray:
 
 
 def at_draws(posterior: Posterior) -> np.ndarray:
-    """The `total` at the fit's own draws, computed once."""
+    """The total log-likelihood of the training rows under each posterior draw, cached."""
     if posterior not in _CACHE:
         _CACHE[posterior] = total(posterior.spec, posterior.flat)
     return _CACHE[posterior].copy()

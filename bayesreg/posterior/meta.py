@@ -104,9 +104,10 @@ def _subgroups(spec: Spec) -> list[tuple[dict[str, object], np.ndarray]]:
 
 
 def _study_weights(precision: np.ndarray, levels: list[Level]) -> np.ndarray:
-    """Each row's share of the inverse covariance's sum, averaged over the draws.
+    """Each study's share of the weight in a meta-analysis's pooled effect, averaged over draws.
 
-    With a row for each study that is 1 / (se^2 + tau^2). Rows of one level share its tau.
+    With a row for each study, it is proportional to 1 / (se^2 + tau^2). ``precision`` is rows by
+    draws, and the rows of one group in ``levels`` share a random effect.
     """
     for _, codes, tau in levels:
         total = np.zeros((codes.max() + 1, len(tau)))

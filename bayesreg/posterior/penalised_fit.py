@@ -34,7 +34,10 @@ _TOLERANCE = 2e-3
 
 
 def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tuple[Any, np.ndarray]:
-    """A parameter's group effects as sparse columns with a unit prior, and their means."""
+    """The sparse design matrix of a parameter's random effects, and their posterior means.
+
+    Both are rescaled so that the effects have a standard normal prior.
+    """
     parts, starts = [], []
     blocks = dict(zip(posterior.spec.recipe.group_terms, posterior.spec.group_priors, strict=True))
     for columns in (columns for columns in rows.groups if columns.parameter == parameter):
@@ -95,7 +98,7 @@ def _dense_design(
 
 
 def _central_values(posterior: Posterior, rows: Rows) -> Values:
-    """The family's values at the posterior mean, with each scalar at its median."""
+    """Each row's distribution parameters at the posterior mean; scalars take their medians."""
     layout = posterior.spec.layout
     middle, scalars = posterior.flat.mean(axis=0), layout.indices("family")
     middle[scalars] = np.median(posterior.flat[:, scalars], axis=0)
@@ -132,10 +135,11 @@ class PenalisedFit:
     def of(
         cls, posterior: Posterior, rows: Rows, *, priors: bool, family: BaseFamily | None = None
     ) -> PenalisedFit:
-        """The fit at the posterior mean, on ``rows``, under the model's family or a part of it.
+        """Build a penalised likelihood of ``rows``, positioned at the posterior mean.
 
-        Without ``priors``, a coefficient is free unless it shrinks to a learned scale, and there is
-        an intercept: then only the formula's shape can be wrong.
+        ``family`` replaces the model's, as for the positive part of a hurdle. Without ``priors``, a
+        coefficient is free unless it shrinks to a learned scale, and there is an intercept: then
+        only the formula's shape can be wrong.
         """
         family, values = family or posterior.spec.family, _central_values(posterior, rows)
         eta, auxiliary = values[ETA][:, 0], {name: values[name] for name in family.parameters}
@@ -175,7 +179,7 @@ class PenalisedFit:
         return responses.of(self.family)
 
     def values(self, eta: np.ndarray | None = None, auxiliary: Values | None = None) -> Values:
-        """The family's arguments, as rows by draws; by default, at this point."""
+        """The response distribution's parameters, as rows by draws; by default at this fit."""
         known = {name: v[:, None] for name, v in self.rows.known.items()}
         eta = self.eta[:, None] if eta is None else eta
         return {**known, **(auxiliary or self.auxiliary), ETA: eta}
@@ -230,7 +234,11 @@ class PenalisedFit:
 
     @cached_property
     def _factors(self) -> tuple[Elimination, Any]:
-        """The effects' elimination, and the Cholesky factor of the coefficients' precision."""
+        """Factorise the penalised information matrix, to solve for Newton steps.
+
+        Returns the block elimination of the random effects, and the Cholesky factor of the
+        coefficients' precision that remains.
+        """
         system = eliminate(self.dense, self.grouped, self.weights)
         prior = self.prior_root.T @ self.prior_root
         diagonal = np.diag(system.gram + prior)
@@ -250,11 +258,11 @@ class PenalisedFit:
         return coef, effects - system.absorbed @ coef
 
     def covariance(self) -> tuple[np.ndarray, Any]:
-        """The covariance of (the coefficients, the effects) with the coefficients."""
+        """The approximate posterior Cov(coefficients), and Cov(random effects, coefficients)."""
         return self.solve(np.zeros((len(self.eta), 1)), np.eye(self.dense.shape[1]))
 
     def moved(self, step: tuple[Any, Any]) -> np.ndarray:
-        """The change of eta from a step of (coefficients, effects)."""
+        """The change in each row's linear predictor from a step in (coefficients, effects)."""
         return self.dense @ step[0] + self.grouped @ step[1]
 
     def _towards_mode(self, scores: np.ndarray) -> tuple[Any, Any]:
@@ -262,7 +270,10 @@ class PenalisedFit:
         return self.solve(scores, -self.prior_root.T @ self.prior_residual, -self.effects)
 
     def gradient_along(self, step: tuple[Any, Any], change: np.ndarray) -> Any:
-        """The derivative of `value` along a ``step`` that adds ``change`` to eta."""
+        """The penalised log-likelihood's derivative along a ``step`` in (coefficients, effects).
+
+        ``change`` is what that step adds to each row's linear predictor.
+        """
         return (
             self.scores @ change
             - self.prior_residual @ self.prior_root @ step[0]
@@ -275,7 +286,7 @@ class PenalisedFit:
         change = self.moved(step)
 
         def take(length: float) -> tuple[PenalisedFit, float, float]:
-            """The fit at a share of the step; see `newton.Step`."""
+            """The fit after ``length`` times the step, its objective, and inf for no gradient."""
             trial = replace(
                 self,
                 eta=self.eta + length * change,
@@ -295,13 +306,13 @@ class PenalisedFit:
         return model
 
     def projected(self, columns: np.ndarray, weights: Any = 1.0) -> np.ndarray:
-        """The part of ``columns`` that ``dense`` accounts for, by weighted least squares."""
+        """The weighted least-squares projection of ``columns`` onto the model's design matrix."""
         weighted = self.dense.T * weights
         basis = whitening(weighted @ self.dense)
         return self.dense @ (basis @ (basis.T @ (weighted @ columns)))
 
     def extended(self, *blocks: np.ndarray) -> PenalisedFit:
-        """The fit at its mode with these ``blocks`` of columns, if any, left unpenalised."""
+        """Refit with these ``blocks`` of columns added to the design matrix, unpenalised."""
         if not blocks:
             return self.maximised()
         columns = np.hstack(blocks)
@@ -347,7 +358,7 @@ class PenalisedFit:
         )
 
     def settled(self) -> PenalisedFit:
-        """The fit at its mode in the family's auxiliary parameters too, by alternating steps."""
+        """Maximise over the coefficients and the auxiliary parameters, such as sigma, in turn."""
         model = self.maximised()
         for _ in range(5 * bool(self.family.shifts)):
             eta = model.draws(2 if len(self.eta) > 2000 else 6, np.random.default_rng(0))
@@ -358,7 +369,10 @@ class PenalisedFit:
         return model
 
     def carried(self, draws: Values, origin: Values) -> dict[str, Any]:
-        """Move ``draws`` of the auxiliary parameters as far as this model's lie from ``origin``."""
+        """Recentre ``draws`` of auxiliary parameters, such as sigma, on this fit's estimates.
+
+        Each is shifted, on its link scale, by the distance from ``origin`` to this fit's value.
+        """
         moved = {}
         for name, own in self.auxiliary.items():
             link = self.family.free[name].scale
@@ -379,7 +393,7 @@ class PenalisedFit:
 
 
 def minimum(loss: Any, size: int) -> tuple[np.ndarray, float]:
-    """Minimise a ``loss`` of ``size`` shifts by Nelder-Mead. Gives the shifts and the loss."""
+    """Minimise a function of ``size`` numbers by Nelder-Mead from zero. Gives (argmin, minimum)."""
     simplex = np.vstack([np.zeros(size), -0.2 * np.eye(size)])
     options = {"initial_simplex": simplex, "xatol": 0.02, "fatol": 0.02}
     with np.errstate(all="ignore"):

@@ -26,7 +26,10 @@ class Placed(NamedTuple):
     indices: np.ndarray
 
     def draws(self, posterior: Posterior, x: np.ndarray) -> np.ndarray:
-        """Draws by rows of ``x``: what it adds to its predictor, for each unit of a numeric by."""
+        """Posterior draws of this smooth curve at the points ``x``, as draws by points.
+
+        With a numeric ``by=`` variable, they are per unit of it.
+        """
         return posterior.flat[:, self.indices] @ self.term.columns_of(self.curve, x).T
 
 

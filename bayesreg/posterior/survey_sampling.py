@@ -37,6 +37,7 @@ class _Totals:
     """
 
     def __init__(self, units: SampledUnits) -> None:
+        """Work out each sampling unit's stratum, and its scale in the design-based variance."""
         self.units, (stratum, self._repeats) = units, units.per_unit()
         self._stratum = np.append(stratum, np.arange(len(units.sizes)))
         factor = scores.bessel_factor(units.sizes)
@@ -44,14 +45,20 @@ class _Totals:
         self._per_unit = (units.sizes > 1) / units.sizes
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        """The centred and scaled total of each unit, from a value for each row."""
+        """Sum the rows' ``values`` by sampling unit, centre them within strata, and scale them.
+
+        The squares of the result add up to the design-based variance of the total.
+        """
         sums = np.bincount(self.units.codes, values, len(self._stratum))
         means = np.bincount(self._stratum, sums) * self._per_unit
         sums[: len(self._repeats)] /= self._repeats
         return self._scale * (sums - means[self._stratum])
 
     def transposed(self, totals: np.ndarray) -> np.ndarray:
-        """The transpose of the linear map `of`: from a value for each unit to one for each row."""
+        """Apply the transpose of the linear map from row values to centred sampling-unit totals.
+
+        It takes a value for each unit, and returns one for each row.
+        """
         scaled = self._scale * totals
         means = np.bincount(self._stratum, scaled) * self._per_unit
         own = scaled[: len(self._repeats)] / self._repeats
@@ -63,6 +70,7 @@ class RowSampling:
 
     @single_threaded
     def __init__(self, posterior: Posterior) -> None:
+        """Linearise the fit, to relate the sampling units' scores to the posterior draws."""
         spec, theta = posterior.spec, posterior.flat
         self._fit = fit = scores.Linearisation(
             spec, theta, sampled_units(spec), spec.training.counts
@@ -91,10 +99,11 @@ class RowSampling:
         self._multipliers: dict[bool, Any] = {}
 
     def _independent(self, totals: np.ndarray, by_rows: bool = False) -> np.ndarray:
-        """Draws of the sum of ``totals`` times multipliers that are independent of theta.
+        """Draw the part of a survey's sampling error that is independent of the parameters.
 
-        The units' multipliers, or those ``by_rows``, are drawn once. They are standard normal with
-        the mean zero, and are kept as (units, draws) in a sparse factor and a dense one.
+        For each posterior draw it sums ``totals`` times standard normal multipliers. Those of the
+        sampling units, or those ``by_rows``, are drawn once and reused. They are kept as (units,
+        draws) in a sparse factor and a dense one.
         """
         if by_rows not in self._multipliers:
             rng, count = np.random.default_rng([self._seed, int(by_rows)]), len(totals)
@@ -110,7 +119,10 @@ class RowSampling:
         return ratio_or(size * (draws - draws.mean()), draws.std())
 
     def _draws(self, deviations: np.ndarray) -> np.ndarray:
-        """Draws of a sum's sampling error, correlated with theta, from rows' ``deviations``."""
+        """A survey total's sampling error for each posterior draw, correlated with that draw.
+
+        ``deviations`` holds each row's weighted deviation from the average.
+        """
         totals, fit = self._totals.of(deviations), self._fit
         shared = fit.gradient(self._scores * self._totals.transposed(totals)) @ self._loadings
         moves = fit.moves(self._loadings @ (self._remainder @ shared))

@@ -95,7 +95,11 @@ def _table(adviser: Adviser) -> pd.DataFrame:
 
 
 def _battery(posterior: Posterior, family: BaseFamily, drawn: Sample) -> Battery:
-    """The checks of a sample, with a few draws in which each scalar has evenly spaced quantiles."""
+    """Set up the model checks for the sampled rows ``drawn``, with 6 to 16 posterior draws.
+
+    Each scalar parameter takes evenly spaced posterior quantiles, so that so few draws still
+    represent it.
+    """
     spec, layout, seed = posterior.spec, posterior.spec.layout, drawn.seed
     draws = 2 * int(np.clip(50_000 // len(drawn.rows), 3, 8))
     even = np.tile((np.arange(draws) + 0.5) / draws, (len(layout.scalars), 1))
@@ -113,7 +117,7 @@ def _battery(posterior: Posterior, family: BaseFamily, drawn: Sample) -> Battery
 def _check_each_level(
     battery: Battery, base: PenalisedFit, levels: list[PenalisedFit], refitted: bool
 ) -> Outcome:
-    """Check a categorical model, by the logistic models of its ``levels`` in turn."""
+    """Check a categorical model through a logistic regression for each level of the response."""
     outcome = battery.run_without_groups(base, [], refitted)
     own, corrections, note = shares.categories(levels, battery.sample.variables)
     if len(levels) > _MOST_LEVELS:
@@ -134,14 +138,17 @@ def _check_each_level(
 
 
 def _clustered_zeros(fit: PenalisedFit, drawn: Sample) -> Dependence:
-    """Test the logistic ``fit`` of the zeros for clusters, beyond all that predictors explain."""
+    """Test a logistic model of whether y is zero for random effects that it lacks.
+
+    Every predictor is added to the ``fit`` first, so that its effect is not taken for clustering.
+    """
     fixed = (x for x in drawn.variables if x.role in ("fixed", "auxiliary"))
     fit = fit.extended(*(x.columns if x.levels else x.polynomials(3) for x in fixed))
     return dependence.search(fit, Groupings(drawn, "zero"))
 
 
 def _unsearched_columns(drawn: Sample, data: Any) -> str:
-    """Why the columns outside the model could not be searched for clusters, if so."""
+    """A note on why the table's unused columns could not be tested for clustering, or ""."""
     source, start = drawn.source, "Clustering by columns outside the model was not checked"
     if is_dask(data) or (data is None and drawn.spec.source.out_of_core):
         return f"{start}: they are not read from a Dask table. Pass a sample in memory to checks()."

@@ -52,11 +52,14 @@ class LargerSmooth:
 
     @property
     def words(self) -> str:
-        """The sentence that says that its k is too small."""
+        """The message for a failed check: the smooth's basis size k is too small for the data."""
         return f"{self.term.label} cannot follow the response, since k={self.term.k} is too small"
 
     def _times_by(self, basis: np.ndarray) -> np.ndarray:
-        """A constant and the ``basis``, times the smooth's ``by=`` variable or its levels."""
+        """Multiply a constant and a spline ``basis`` by the smooth's ``by=`` variable, if any.
+
+        A factor gives a copy of the columns for each level, which is zero in the other rows.
+        """
         term, basis = self.term, np.column_stack([np.ones(len(basis)), basis])
         if term.by_levels is not None:
             level = term.by_levels.values(self.evaluate)
@@ -77,7 +80,10 @@ class LargerSmooth:
         return {k: learn(x, None, k, period)(x) for k in sizes if k > term.k}
 
     def bases(self) -> Iterator[tuple[float, np.ndarray]]:
-        """The columns that each larger basis adds, with its share of the false alarms."""
+        """Yield (share of the significance level, new design columns) for each larger basis.
+
+        The columns span what that basis can fit and the present smooth cannot.
+        """
         own = np.column_stack([np.ones(len(self._x)), self.term.spline(self._x)])
         own = np.linalg.qr(own)[0]
         for basis in self._larger_bases.values():
@@ -109,11 +115,14 @@ class FreeLevels:
         return f"The response both rises and falls, which {self.term.label} cannot follow"
 
     def bases(self) -> Iterator[tuple[float, np.ndarray]]:
-        """The columns that let each level move freely, with all of the false alarms."""
+        """Yield (1.0, the design columns that free each level from the monotone constraint).
+
+        The 1.0 is this test's share of the significance level, as it is the only test.
+        """
         yield 1.0, self.term.encode(self.evaluate, 0).values
 
     def curves(self) -> Iterator[Addition]:
-        """Those columns, and the factor that would replace the monotone term."""
+        """Yield the remedy: a plain factor C(x) in place of the monotone term, with its columns."""
         code = spelling(self.term.source)
         yield Addition(next(self.bases())[1], code if code.startswith("C(") else f"C({code})")
 

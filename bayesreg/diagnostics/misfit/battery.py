@@ -66,7 +66,10 @@ class Outcome:
     by_level: bool = False
 
     def rewritten(self, draft: Draft, corrections: mean.Corrections | None = None) -> Draft:
-        """``draft`` with the missing group terms, and with these or its own corrections."""
+        """The formula ``draft``, plus the group terms, curves and interactions found missing.
+
+        ``corrections``, if given, replace the curves and interactions that the checks found.
+        """
         draft = mean.rewritten(draft, corrections or self.corrections)
         for term in self.terms:
             draft = term.added_to(draft)
@@ -137,13 +140,14 @@ class Battery:
     def _missing_group_terms(
         self, base: PenalisedFit, plain: Outcome, corrections: mean.Corrections
     ) -> Dependence:
-        """Search for the group terms that ``base`` lacks once its mean has these ``corrections``.
+        """Search for random effects that ``base`` lacks, once its mean has been corrected.
 
-        ``plain`` is the outcome of the checks without any new group term.
+        ``corrections`` are the curves and interactions to add first. ``plain`` is the outcome of
+        the checks without any new group term.
         """
 
         def excused(grouping: Grouping) -> str:
-            """The check that explains these groups, if they are only stretches of a series."""
+            """Return "serial" if autocorrelation explains these apparent clusters, or else ""."""
             stretches = plain.serial and plain.serial.explains(grouping.component.level)
             return "serial" if stretches else ""
 
@@ -167,7 +171,11 @@ class Battery:
         return bare if bare.terms else found
 
     def run(self, base: PenalisedFit, refitted: bool) -> Outcome:
-        """Run every check on a model at its mode; if ``refitted``, not with the fit's draws."""
+        """Run every check of the mean, the group structure and the noise, on a fit at its mode.
+
+        ``refitted`` says that the posterior's draws of the auxiliary parameters do not suit
+        ``base``, and must be shifted to its mode.
+        """
         if base.spare < FEWEST_SPARE:
             return replace(self.run_without_groups(base, [], refitted), limits=few_rows.note(base))
         suspects, limits = mean.suspects(base, self.sample.variables)

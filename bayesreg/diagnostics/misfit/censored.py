@@ -45,7 +45,7 @@ class _Tested(NamedTuple):
 
 
 def _dispersion(tests: ScoreTests, *, estimated: bool = False) -> _Tested | None:
-    """Test whether the response varies as much as the family says.
+    """Score test of whether a censored response has the variance that its family implies.
 
     If the dispersion is ``estimated``, that asks whether a prior or other rows have misplaced it.
     """
@@ -120,7 +120,11 @@ def _spread(tests: ScoreTests, fitted: list[Direction], x: Variable) -> _Tested 
 
 
 def _spreads(tests: ScoreTests, variables: list[Variable]) -> dict[Variable, _Tested]:
-    """Test the noise's sd along each variable; allow for the worst, and test the rest again."""
+    """Test a censored response for heteroscedasticity along each variable, by forward search.
+
+    The worst failure is allowed for, and the other variables are tested again. Returns each
+    variable's last result.
+    """
     model, done, among = tests.model, dict[Variable, _Tested](), 0
     few = (x for x in variables if not x.levels or x.distinct <= _MOST_LEVELS)
     wanted = list(few)[-_MOST_VARIABLES:]

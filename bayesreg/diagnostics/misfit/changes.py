@@ -32,7 +32,10 @@ class Plan(NamedTuple):
         return cls(draft, spec.family.untruncated, spec.recipe.observation)
 
     def in_family(self, name: str, link: str | None = None) -> Plan:
-        """In another family, with the same link if it has that, and the same formula for noise."""
+        """A copy of this model description with the family ``name``.
+
+        It keeps its link if the new family has that one, and its formula for the dispersion.
+        """
         family = alternatives.like(self.family, name, link)
         renamed = {self.family.dispersion: str(family.dispersion)}
         parts = (
@@ -75,17 +78,20 @@ class Change:
 def of_formula(
     key: Hashable, what: str, parts: set[Hashable], edit: Callable[[Draft], Draft]
 ) -> Change:
-    """A change that makes an ``edit`` of the formula alone."""
+    """Wrap a function that edits the formula as a candidate `Change` for ``suggest`` to fit.
+
+    ``key`` identifies it, ``what`` describes it, and ``parts`` names what it alters in the model.
+    """
     return Change(key, what, parts, lambda plan: plan._replace(draft=edit(plan.draft)))
 
 
 def of_family(name: str) -> Change:
-    """The change to another family."""
+    """The candidate change that switches a model to the family ``name``."""
     return Change(name, f"the {name} family", {SHAPE}, lambda plan: plan.in_family(name))
 
 
 def of_corrections(corrections: mean.Corrections) -> Change:
-    """The change that adds the curves and interactions of these corrections of the mean."""
+    """The candidate change that adds the curves and interactions missing from the mean."""
     names = {}
     for suspect, (_, curve) in corrections.items():
         if curve:

@@ -28,9 +28,10 @@ def design_effect(drawn: Sample, model: PenalisedFit) -> float:
 
 
 def discounted(findings: list[Finding], effect: float) -> list[Finding]:
-    """Each p-value as if its statistic, a chi-square on 2 degrees, were divided by ``effect``.
+    """Weaken the checks' p-values to allow for a survey's design ``effect``.
 
-    The search for larger clusters takes the survey's as its units, and needs no discount.
+    Each p becomes p ** (1 / effect), as if a chi-square on 2 degrees of freedom were divided by it.
+    The test for larger clusters already takes the survey's as its units, and is left alone.
     """
     return [
         f if f.kind == "clusters" else replace(f, p_value=f.p_value ** (1 / effect))

@@ -54,10 +54,11 @@ def _dispersion(noise: Noise) -> Finding | None:
 
 
 def _max_log_likelihood(noise: Noise, zeros: int, density: Callable = shifted_density) -> float:
-    """The log-likelihood of the counts, maximised over the shifts of the family's ``density``.
+    """The counts' log-likelihood, maximised over a few constant shifts of the parameters.
 
-    ``zeros`` is 1 to fit a share of extra zeros too, and -1 to fit a share of missing ones. It
-    reads few enough rows and draws to be quick.
+    It serves likelihood-ratio tests. ``density`` builds the log density as a function of those
+    shifts. ``zeros`` is 1 to fit a share of extra zeros too, -1 to fit a share of missing ones, and
+    0 for neither. It reads few enough rows and draws to be quick.
     """
     model, count = noise.model, len(noise.eta)
     rows = slice(None, None, -(-count // _FITTED_CELLS))
@@ -82,7 +83,7 @@ def _max_log_likelihood(noise: Noise, zeros: int, density: Callable = shifted_de
 
 
 def zeros_finding(seen: float, expected: float, p_value: float) -> Finding:
-    """The finding, with its sentence, of a share of zeros ``seen`` where another is expected."""
+    """Build the result of the check of zeros, from their observed and expected shares."""
     manifold = max(seen, expected) > 3 * min(seen, expected)
     large = abs(seen - expected) >= (_FEW_ZEROS if manifold else _ZEROS)
     words = f"{max(seen, 0):.1%} of the responses are zero, where the model expects {expected:.1%}."

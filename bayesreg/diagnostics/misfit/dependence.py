@@ -40,7 +40,7 @@ class Dependence(NamedTuple):
 
 
 def with_terms(model: PenalisedFit, terms: dict[Grouping, float]) -> PenalisedFit:
-    """Refit the model with these group terms, each with the sd of its effects."""
+    """Refit the model with extra random effects; ``terms`` maps each to its fixed sd."""
     for grouping, sd in terms.items():
         columns = sd * grouping.component.matrix()
         grouped = sparse.hstack([sparse.csr_array(model.grouped), columns], format="csr")
@@ -50,7 +50,10 @@ def with_terms(model: PenalisedFit, terms: dict[Grouping, float]) -> PenalisedFi
 
 
 def _as_predictor(label: Label) -> np.ndarray | None:
-    """The columns that a label would have as a predictor, if it can be read as one."""
+    """Design columns that treat a possible grouping column as an ordinary predictor.
+
+    They are indicators if it has few levels, and a trend if it is numeric. Otherwise it gives None.
+    """
     known = label.level >= 0
     if label.count < FEWEST_LEVELS:
         return indicators(label.level, range(label.count))
@@ -69,6 +72,7 @@ class _Search:
     def __init__(
         self, groupings: Groupings, excused: Callable[[Grouping], str], tries: int
     ) -> None:
+        """Start with no terms found, and count the tests for a Bonferroni correction."""
         self.groupings, self.excused = groupings, excused
         self.terms: dict[Grouping, float] = {}
         self.measurements = list[str]()
@@ -89,7 +93,7 @@ class _Search:
         return VarianceTest(model, self.groupings.unit, fitted, self.groupings.sample.seed)
 
     def finding(self, grouping: Grouping, result: Result) -> Finding:
-        """A test's result as a finding, without the size, which `measured` adds."""
+        """Wrap a variance-component test's p-value as a check result, with no effect size yet."""
         among = self._sizes[grouping.pool] * self._pools[grouping.kind]
         listed = grouping.pool == "groups"
         return Finding(
@@ -99,7 +103,10 @@ class _Search:
     def measured(
         self, grouping: Grouping, result: Result, test: VarianceTest
     ) -> tuple[Finding, float]:
-        """A finding with how many times too narrow the intervals are; and the term's sd."""
+        """Estimate how much a missing random effect matters. Returns (check result, its sd).
+
+        The result says how many times too narrow the intervals are without that term.
+        """
         variance = test.variance(grouping.component, result)
         effect = test.design_effect(grouping.component, variance * self.groupings.growth(grouping))
         factor, by = float(np.sqrt(effect)), " and ".join(grouping.by)
@@ -134,7 +141,7 @@ class _Search:
     def beyond_predictors(
         self, grouping: Grouping, result: Result, model: PenalisedFit
     ) -> Result | None:
-        """The test again, with the grouping's own columns as predictors; None if that explains it.
+        """Retest a random effect with its grouping columns as predictors; None if they explain it.
 
         A column of ages or ratings that the model leaves out also sorts the residuals into alike
         levels, though the rows are independent. Its levels lie on a curve, and an id's do not.
@@ -163,7 +170,11 @@ class _Search:
         return result
 
     def round(self, model: PenalisedFit, wanted: list[Grouping]) -> dict[Grouping, Finding]:
-        """Test each grouping once. The clearest that holds up and matters joins ``terms``."""
+        """Take one step of the forward search: test each ``wanted`` random effect once.
+
+        The clearest that is confirmed and large enough to matter is added to ``terms``. Returns the
+        result of each test.
+        """
         test = self.tester(model)
         results = {each: one for each in wanted if (one := test.test(each.component))}
         found, echoed, before = dict[Grouping, Finding](), set[str](), len(self.terms)
@@ -198,9 +209,10 @@ def search(
     only: Callable[[Grouping], bool] = lambda _: True,
     excused: Callable[[Grouping], str] = lambda _: "",
 ) -> Dependence:
-    """Find the group terms that a ``model`` lacks, trying all the ``groupings`` or ``only`` some.
+    """Find the random intercepts and slopes that a ``model`` lacks, by forward selection.
 
-    The false alarms are shared with other models, if this is one of several ``tries``.
+    It tests the candidates in ``groupings`` that ``only`` accepts. ``excused`` names another misfit
+    that explains a candidate, if any. The significance level is divided among ``tries`` models.
     """
     wanted = [each for each in groupings.candidates if only(each)]
     if not wanted:

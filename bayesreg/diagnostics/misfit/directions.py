@@ -39,9 +39,10 @@ class Trial(NamedTuple):
 
 
 def sized(model: PenalisedFit, p_value: float, gain: float, size: float, noise: float) -> Trial:
-    """A `Trial` for a change of eta whose sum of squares, weighted by the information, is ``size``.
+    """Package a test of the mean as a `Trial`, and judge whether the misfit is large.
 
-    ``noise`` is the overdispersion. The change is scaled to noise sds, and judged large or not.
+    ``size`` is the sum of squares of the change in the linear predictor, weighted by the Fisher
+    information. ``noise`` is the overdispersion. The result has the change in noise sds.
     """
     in_sds, on_link = np.sqrt(size / noise / len(model.eta)), np.sqrt(size / model.weights.sum())
     large = in_sds >= LARGE or model.response.relative_misfit(on_link) >= LARGE_ON_LINK
@@ -63,10 +64,10 @@ def _overdispersion(model: PenalisedFit, explained: float, spare: int) -> float:
 
 
 def _slope_shift(model: PenalisedFit, step: np.ndarray, size: float) -> float:
-    """The squared length, in posterior sds, of the ``step`` that the slopes take to mimic a change.
+    """The squared omitted-variable bias of the slopes, in posterior sds.
 
-    The intercept's part of the step does not count. Nor does what the slopes would mimic by chance
-    of an unrelated change of this ``size``.
+    ``step`` is how far the coefficients move to mimic the omitted term. The intercept's part does
+    not count. Nor does what the slopes would mimic by chance of an unrelated term of this ``size``.
     """
     count, width = model.dense.shape
     precision = np.linalg.inv(model.covariance()[0])

@@ -71,13 +71,13 @@ class Finding:
 
     @property
     def label(self) -> str:
-        """Its row in the table. A slope that varies is an interaction with the groups."""
+        """The check's name in the table, such as "bend: x"; random slopes go by "interaction"."""
         kind = "interaction" if self.kind == "slope" else self.kind
         return f"{kind}: {self.about}" if self.about else kind
 
     @property
     def significant(self) -> bool:
-        """Whether its p-value is below its share of the false alarms."""
+        """Whether the p-value is below the Bonferroni-corrected level for this kind of check."""
         return bool(self.p_value < FALSE_ALARMS[self.kind] / self.among)
 
     @property
@@ -89,16 +89,17 @@ class Finding:
 def following(
     findings: Iterable[Finding], causes: Iterable[Finding], kinds: Container[str] = FALSE_ALARMS
 ) -> list[Finding]:
-    """The ``findings``, with those of ``kinds`` put down to the first failed one of ``causes``.
+    """Mark check results as side effects of another misfit, so that they do not count as failed.
 
-    A finding that has a cause already keeps it.
+    Each of ``findings`` whose kind is in ``kinds`` is attributed to the first of ``causes`` that
+    failed. One that already has a cause keeps it.
     """
     cause = next((finding.label for finding in causes if finding.failed), "")
     return [replace(f, follows=f.follows or cause) if f.kind in kinds else f for f in findings]
 
 
 def worst_of_each(findings: Iterable[Finding]) -> list[Finding]:
-    """Of each check that was made several times, the result that objects most; the worst first."""
+    """Keep the worst result of each repeated check: failures first, then by rising p-value."""
     worst: dict[tuple[str, str], Finding] = {}
     for finding in sorted(findings, key=lambda f: (not f.failed, f.p_value)):
         worst.setdefault(finding.key, finding)

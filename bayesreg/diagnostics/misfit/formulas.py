@@ -21,7 +21,7 @@ _LONGEST = 200
 
 
 def terms_of(design: Design) -> Terms:
-    """The factors of each term. It may be coded as several products, which together hold all."""
+    """The terms of a design, each as a tuple of its factors' texts: a:b gives ("a", "b")."""
     terms: dict[str, dict[str, None]] = {}
     for product in sorted(design.products, key=lambda product: -len(product.parts)):
         parts = (spelling(design.factors[k].source) for k, _ in product.parts)
@@ -30,7 +30,10 @@ def terms_of(design: Design) -> Terms:
 
 
 def _term_texts(terms: Terms, implied: bool) -> list[str]:
-    """The texts that go between a formula's plus signs, led by 0, or by 1 unless ``implied``."""
+    """Each term as formula text, such as "a:b", led by "0" or "1" for the intercept.
+
+    The "1" is left out if it is ``implied`` and there are other terms.
+    """
     first = ["0"] if () not in terms else [] if implied and len(terms) > 1 else ["1"]
     return first + [":".join(term) for term in terms if term]
 
@@ -82,17 +85,17 @@ class Draft:
         )
 
     def part(self, parameter: str) -> Draft:
-        """The formula of an auxiliary parameter, which is an intercept if it has none."""
+        """The formula of an auxiliary parameter, such as sigma; intercept-only if it has none."""
         blank = Draft(parameter, ((),), (), frozenset())
         return next((part for part in self.auxiliary if part.response == parameter), blank)
 
     def with_part(self, part: Draft) -> Draft:
-        """With this formula for an auxiliary parameter."""
+        """A copy in which ``part`` is the formula of its auxiliary parameter, such as sigma."""
         others = (other for other in self.auxiliary if other.response != part.response)
         return replace(self, auxiliary=(*others, part))
 
     def only(self, *parameters: str) -> Draft:
-        """With the auxiliary formulas of these parameters alone, as another family needs."""
+        """A copy that drops the formulas of all auxiliary parameters but those named."""
         return replace(self, auxiliary=tuple(p for p in self.auxiliary if p.response in parameters))
 
     def in_logs(self) -> Draft:
@@ -134,19 +137,23 @@ class Draft:
         return self._with_terms((*self.terms, factors))
 
     def replaced(self, call: Special, new: Special | str) -> Draft:
-        """The formula with another term in place of a smooth or a monotone term."""
+        """The formula with the term ``new`` in place of the smooth or monotone term ``call``."""
         if isinstance(new, str):
             rest = tuple(each for each in self.calls if each != call)
             return replace(self.plus(new), calls=rest, typed=None)
         return replace(self, calls=tuple(new if c == call else c for c in self.calls), typed=None)
 
     def smooth_of(self, variable: Variable) -> Special | None:
-        """The plain smooth of a variable, if there is one."""
+        """The formula's term s(x) for the variable x, or None if it has none."""
         label = f"{Smooth.name}({variable.code})"
         return next((call for call in self.calls if call.label == label), None)
 
     def more_flexible(self, variable: Variable) -> Draft:
-        """The formula with a smooth of a variable, or twice the k for one that is there."""
+        """The formula with a more flexible effect of a variable.
+
+        That is a smooth, or a factor if it has few values. An existing smooth gets twice the basis
+        size.
+        """
         if call := self.smooth_of(variable):
             k = min(2 * dict(call.options).get("k", DEFAULT_K[1]), variable.distinct, SMOOTH_K)
             return self.replaced(call, call.with_options(k=int(k)))
@@ -177,7 +184,10 @@ class Draft:
         return replace(draft, calls=(*self.calls, *calls), typed=typed)
 
     def curved(self, variable: Variable, curve: Special | str) -> Draft:
-        """With ``curve`` in place of a variable, alone and where it is crossed with a factor."""
+        """The formula with a nonlinear term, such as poly(x, 2) or s(x), in place of a variable.
+
+        It is replaced in its main effect, and where it interacts with a factor.
+        """
         old = {spelling(source) for source in variable.sources}
         if isinstance(curve, Special):
             return self._smoothed(old, curve)
@@ -190,7 +200,7 @@ class Draft:
         return self._with_terms(tuple(dict.fromkeys((*terms, (curve,)))))
 
     def grouped(self, *names: str, added: Terms = ((),)) -> Draft:
-        """The formula with the term ``(added | names)``, merged with any for the same groups."""
+        """The formula with random effects ``(added | names)``, merged with any of those groups."""
         by = ":".join(map(spelt, names))
         for k, (terms, bar, columns) in enumerate(self.groups):
             if columns == by:

@@ -32,7 +32,11 @@ _MOST_COLUMNS, _MOST_PAIRS, _MOST_SLOPES = 500, 100, 200
 
 @dataclass(frozen=True, eq=False)
 class Label:
-    """Columns ``by`` as labels: each row's ``level`` (-1 if missing), and any ``numbers``."""
+    """A way to group the rows, by the table's columns ``by``.
+
+    ``level`` is each row's group code, or -1 if missing. ``numbers`` holds the column's values if
+    they are numeric or ordered.
+    """
 
     by: tuple[str, ...]
     level: np.ndarray
@@ -45,11 +49,11 @@ class Label:
 
     @property
     def id_like(self) -> bool:
-        """Whether it has more levels than a flag or a rating would."""
+        """Whether this grouping column has enough levels to be an id, not a flag or a rating."""
         return self.count >= (FEWEST_LEVELS if self.numbers is None else _MOST_RATINGS + 1)
 
     def crossed(self, other: Label) -> Label:
-        """The labels of the combinations of two labels that occur."""
+        """Cross two groupings of the rows: one group for each pair of levels that occurs."""
         cells = self.level.astype(np.int64) * other.count + other.level
         known = (self.level >= 0) & (other.level >= 0)
         level = _codes(np.where(known, cells, np.nan))
@@ -80,11 +84,11 @@ class Grouping:
 
     @property
     def groups(self) -> str:
-        """The groups' name as the table shows it, without the effect that would vary."""
+        """The name of the grouping factor, such as "school" for the random slope "x:school"."""
         return self.about.removeprefix(f"{self.varying}:") if self.varying else self.about
 
     def added_to(self, draft: Draft) -> Draft:
-        """``draft`` with this term."""
+        """The formula ``draft`` with this random intercept or slope added."""
         if self.parameter != MU:
             return draft.with_part(draft.part(self.parameter).grouped(*self.by))
         return draft.grouped(*self.by, added=self.terms)
@@ -104,7 +108,7 @@ def _codes(values: ArrayLike) -> np.ndarray:
 
 
 def _as_label(name: str, column: pd.Series) -> Label | None:
-    """A column as group labels; None if it holds fractions or lists, or has only one level."""
+    """Code a column as groups of rows; None if it holds fractions or lists, or has one level."""
     numbers = None
     if pd.api.types.is_any_real_numeric_dtype(column):
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
@@ -120,7 +124,7 @@ def _as_label(name: str, column: pd.Series) -> Label | None:
 
 
 def _bins_the_response(label: Label, sample: Sample) -> bool:
-    """Whether the levels are ranges of the response, as a grade is of a score."""
+    """Whether a grouping column merely cuts the response into ranges, as a grade does a score."""
     known = label.level >= 0
     for y in (sample.rows.response, sample.rows.response / sample.rows.trials.clip(1)):
         levels = pd.Series(y[known]).groupby(label.level[known])
@@ -133,7 +137,10 @@ def _bins_the_response(label: Label, sample: Sample) -> bool:
 
 
 def _details_the_outcome(label: Label, sample: Sample) -> bool:
-    """Whether the levels say how an outcome came about, as a cause of death does."""
+    """Whether a grouping column is a consequence of the response, as a cause of death is.
+
+    Such a column would look like clustering, so it is not tested for a random effect.
+    """
     rows, level = sample.rows, label.level + 1
     outcomes = [rows.response == 0]
     if LEAST in rows.known:
@@ -169,7 +176,7 @@ class _Slope(NamedTuple):
 
 
 def _slopes(sample: Sample) -> list[_Slope]:
-    """The effects that could vary by group: of each predictor, then of each product of two."""
+    """List the candidate random slopes: each fixed predictor, then each two-way interaction."""
     slopes = []
     for x in sample.fixed:
         spellings = {frozenset([text]) for text in (x.code, *map(spelling, x.sources))}
@@ -185,7 +192,12 @@ def _slopes(sample: Sample) -> list[_Slope]:
 
 
 def _labels(sample: Sample) -> dict[str, Label]:
-    """The columns that could label groups, by name: not the response, nor what qualifies it."""
+    """Find the table's columns that could be grouping factors for a random effect.
+
+    Returns a map from each column's name to its rows' group codes. Columns of fractions or with one
+    value are left out. So are the response and the columns of its censoring, truncation, weights,
+    trials, known sds and survey design, unless the model already groups by them.
+    """
     recipe, table = sample.spec.recipe, with_index(sample.table)
     barred = {*recipe.response_columns, *recipe.observation.columns, *recipe.sampled_by}
     barred |= {each.column for each in (recipe.weights, recipe.known) if each and each.column}
@@ -195,7 +207,7 @@ def _labels(sample: Sample) -> dict[str, Label]:
 
 
 def _ids_first(labels: Iterable[Label]) -> list[Label]:
-    """The labels by how much they look like ids: text before numbers, and many levels first."""
+    """Sort grouping columns by how much they look like ids: text first, then by most levels."""
     return sorted(labels, key=lambda each: (each.numbers is not None, -each.count))
 
 
@@ -215,6 +227,7 @@ class Groupings:
     """
 
     def __init__(self, sample: Sample, parameter: str = MU) -> None:
+        """List the candidate random intercepts and slopes, from the columns of the sampled rows."""
         recipe = sample.spec.recipe
         self.sample, self.parameter = sample, parameter
         self.candidates, self.notes = list[Grouping](), list[str]()
@@ -259,7 +272,11 @@ class Groupings:
         return max(whole / fellows(np.bincount(level[at])), 1.0)
 
     def _allow_for(self, survey: Survey) -> None:
-        """Take a survey's units and strata, and keep only columns that could fault its design."""
+        """Adapt the search for random effects to a survey's design.
+
+        Its clusters become the independent units, and its strata fixed effects. Only columns that
+        join whole clusters stay candidates for grouping factors.
+        """
         table, outside = self.sample.table, self._outside
         self._outside = []
         if any(name not in table or table[name].isna().any() for name in survey.columns):
@@ -280,22 +297,29 @@ class Groupings:
             self.strata = indicators(design.stratum, range(1, len(design.strata)))
 
     def _repeated(self, label: Label) -> int:
-        """The number of a label's levels that hold two observations or more."""
+        """The number of groups in ``label`` that hold two observations or more."""
         return int((np.bincount(label.level[self._first] + 1)[1:] > 1).sum())
 
     def _unused(self, *labels: Label) -> tuple[Label, ...]:
-        """Those of the labels whose columns the model does not use."""
+        """Those of these grouping columns that the model's formula does not use."""
         return tuple(each for each in labels if each.by[0] not in self._used)
 
     def _new(self, label: Label, fewest: int) -> bool:
-        """Whether a label has ``fewest`` repeated levels, and groups the rows in a new way."""
+        """Whether ``label`` splits the rows in a way not yet seen, which it then records.
+
+        It must also have at least ``fewest`` groups of two observations or more.
+        """
         if self._repeated(label) < fewest or (key := label.level.tobytes()) in self._seen:
             return False
         self._seen.add(key)
         return True
 
     def _clusters(self, pool: str, *parts: Label) -> Grouping | None:
-        """The intercepts by one label or by two crossed, if they are worth testing."""
+        """The candidate random intercept for one grouping column, or for two crossed.
+
+        None if it repeats another, or has too few groups of several rows. The candidates of one
+        ``pool`` share a significance level.
+        """
         label = reduce(Label.crossed, parts)
         if not self._new(label, FEWEST_LEVELS):
             return None
@@ -304,7 +328,11 @@ class Groupings:
         return Grouping(label.by, component, pool, about, outside, parameter=self.parameter)
 
     def _slope(self, pool: str, slope: _Slope, label: Label) -> Grouping | None:
-        """The term in which a ``slope`` varies by ``label``, if it is worth testing."""
+        """The candidate random slope of a predictor across the groups in ``label``.
+
+        None if the model has it already, or the groups cannot identify it. The candidates of one
+        ``pool`` share a significance level.
+        """
         present = slope.spellings & self._varied.get(label.by, set())
         if present or _nested(label.level, slope.values) or self._repeated(label) < _FEWEST_GROUPS:
             return None
@@ -324,7 +352,7 @@ class Groupings:
         return Grouping(by, component, pool, about, outside, terms, slope.name)
 
     def _pairs(self, factors: list[Label]) -> Iterator[tuple[Label, Label]]:
-        """The pairs of labels whose combinations may be clusters, as classes within schools are."""
+        """Yield pairs of columns that may define clusters together, as class and school do."""
         groups, outside = self._groups.values(), _ids_first(self._outside)
         yield from combinations(groups, 2)
         yield from product(groups, outside)
@@ -334,14 +362,14 @@ class Groupings:
         yield from ((a, b) for a, b in pairs if a.id_like or b.id_like)
 
     def _add(self, each: Iterable[Grouping | None], most: int, what: str) -> None:
-        """Add at most ``most`` of the groupings, and a note if there were more."""
+        """Append up to ``most`` random effects to those to test, and a note if there were more."""
         found = list(islice(filter(None, each), most + 1))
         if len(found) > most:
             self.notes.append(f"Only the first {most} {what} were checked.")
         self.candidates += found[:most]
 
     def _collect(self, survey: Survey | None) -> None:
-        """Add the clusters by one column, then the varying slopes, then the clusters by two."""
+        """List the random effects to test: intercepts by one column, slopes, intercepts by two."""
         labels, groups, singles = self._labels, self._groups.values(), self._outside
         factors = [labels[x.name] for x in self.sample.fixed if x.levels and x.name in labels]
         if not survey:

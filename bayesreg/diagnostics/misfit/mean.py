@@ -42,7 +42,11 @@ class Suspect(NamedTuple):
 
     @property
     def about(self) -> str:
-        """What its row in the table names. A column's first curve goes by the column's name."""
+        """The name of what is tested, such as "x" or "x:z", for the table of checks.
+
+        A smooth or monotone term goes by its own label, unless it is the first in that column
+        alone.
+        """
         curves = (b for b in self.parts[0].bases if b.covers and len(b.term.call.arguments) == 1)
         if self.basis and self.basis is not next(curves, None):
             return self.basis.term.label.removeprefix(self.basis.term.prefix)
@@ -55,16 +59,19 @@ class Suspect(NamedTuple):
 
     @property
     def key(self) -> tuple[str, str]:
-        """The `Finding.key` of its check."""
+        """The (kind, name) pair that identifies this check, such as ("bend", "x")."""
         return self.kind, self.about
 
     @property
     def vague(self) -> bool:
-        """Whether it is a curve in the fitted mean, and so names no column."""
+        """Whether this tests for curvature in the fitted mean, and so blames no one predictor."""
         return self.parts[0].role == "fitted"
 
     def bases(self) -> Iterator[tuple[float, np.ndarray]]:
-        """The sets of columns to try, each with its share of the false alarms."""
+        """Yield (share of the significance level, design columns) for each alternative to test.
+
+        They are the products for an interaction, and polynomials of rising degree for a curve.
+        """
         if self.basis:
             yield from self.basis.bases()
             return
@@ -82,7 +89,11 @@ class Suspect(NamedTuple):
             yield 0.15, x.polynomials(max(10, x.width + 4))
 
     def test(self, model: PenalisedFit, inflation: Inflation | None) -> Trial | None:
-        """Test each set of its columns; give the best, with a p-value that pays for the choice."""
+        """Test whether the ``model`` lacks this curve or interaction; None if it cannot be tested.
+
+        Several sets of columns may be tried. It gives the best, with a Bonferroni-adjusted p-value.
+        ``inflation`` allows for serial correlation.
+        """
         tried = []
         for share, columns in self.bases():
             columns = columns - model.projected(columns, model.weights) if self.aside else columns
@@ -103,7 +114,10 @@ class Suspect(NamedTuple):
         return max(clear or [best], key=lambda t: t.gain)._replace(p_value=best.p_value)
 
     def finding(self, trial: Trial, among: int) -> Finding:
-        """The finding, with its sentence, from its test as one ``among`` so many."""
+        """Turn the test of this curve or interaction into a check result with a message.
+
+        ``among`` is the number of such tests, for the Bonferroni correction.
+        """
         name = self.parts[0].name
         if self.kind == "interaction":
             words = f"The effect of {name} depends on {self.parts[1].name}"
@@ -129,7 +143,10 @@ def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _curves(x: Variable, spare: int) -> Iterator[Addition]:
-    """Each curve in ``x`` beyond the model's own, the simplest first."""
+    """Yield polynomials or splines in ``x`` more flexible than the model's, the simplest first.
+
+    ``spare`` is the residual degrees of freedom, which limit their size.
+    """
     if x.distinct <= _FEW_VALUES:
         if x.width < 2:
             yield Addition(np.column_stack([x.standard, x.standard**2]), f"poly({x.code}, 2)")
@@ -146,7 +163,10 @@ def _curves(x: Variable, spare: int) -> Iterator[Addition]:
 def _best_correction(
     suspect: Suspect, model: PenalisedFit, inflation: Inflation | None, among: int
 ) -> Addition:
-    """The term that removes a misfit with the best AIC; or else the one that leaves the least."""
+    """Choose the term to add for a missing curve or interaction.
+
+    It has the best AIC of those that remove the misfit. If none does, it leaves the least of it.
+    """
     if suspect.kind == "interaction":
         return Addition(next(suspect.bases())[1])
     tried, basis = [], suspect.basis
@@ -193,7 +213,7 @@ def suspects(model: PenalisedFit, candidates: list[Variable]) -> tuple[list[Susp
 
 
 def refitted_with(base: PenalisedFit, corrections: Corrections) -> PenalisedFit:
-    """The model refitted with the columns of these corrections."""
+    """Refit ``base`` with the columns of the curves and interactions that it was found to lack."""
     if not corrections:
         return base
     return base.extended(*(added.columns for added in corrections.values())).settled()
@@ -202,9 +222,10 @@ def refitted_with(base: PenalisedFit, corrections: Corrections) -> PenalisedFit:
 def search(
     base: PenalisedFit, wanted: list[Suspect], inflation: Inflation | None = None
 ) -> tuple[list[Finding], Corrections]:
-    """Select curves and interactions one by one, then drop those that later ones replace.
+    """Find the curves and interactions that the mean lacks, by forward and backward selection.
 
-    Gives the finding of each suspect, led by those that were selected, and their corrections.
+    Returns a check result for each of ``wanted`` that could be tested, the selected ones first, and
+    the term to add for each of those.
     """
     test = partial(Suspect.test, model=base, inflation=inflation)
     threaded = base.dense.size >= _THREADED_CELLS and not len(base.effects)
@@ -240,7 +261,7 @@ def search(
 
 
 def lone_row(base: PenalisedFit, suspect: Suspect, added: Addition, at: np.ndarray) -> int | None:
-    """The position of a row without which a misfit of the mean is gone, if there is one.
+    """The position of a single row that accounts for an apparent curve or interaction, or None.
 
     The repeats of a weighted row are equal in ``at``, and are not singled out.
     """
@@ -255,7 +276,10 @@ def lone_row(base: PenalisedFit, suspect: Suspect, added: Addition, at: np.ndarr
 
 
 def rewritten(draft: Draft, corrections: Corrections) -> Draft:
-    """The formula with the terms of every correction that names its columns."""
+    """The formula ``draft`` with the curves and interactions in ``corrections`` added.
+
+    A curve in the fitted mean names no predictor, and is skipped.
+    """
     curves = {}
     for suspect, (_, term) in corrections.items():
         if suspect.basis:

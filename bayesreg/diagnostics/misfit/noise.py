@@ -30,7 +30,7 @@ class Noise:
 
     @property
     def values(self) -> Values:
-        """The family's arguments under each draw."""
+        """The parameters of the response's distribution, by name, for each row and draw."""
         return self.model.values(self.eta, self.auxiliary)
 
     @cached_property

@@ -19,7 +19,7 @@ type Checked = tuple[list[Finding], spread.Scales, np.ndarray]
 
 
 def _of_continuous(noise: Noise, along: list[Variable]) -> Checked:
-    """Check the spread ``along`` each variable, the shape of what is left, and the variance."""
+    """Check a continuous response's residuals: heteroscedasticity, tails, skew and variance."""
     spreads, z, scales = spread.search(noise.z, along)
     return [*spreads, *shape.tails_and_skew(noise, z), shape.variance(noise)], scales, winsorised(z)
 

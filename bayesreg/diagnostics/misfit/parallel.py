@@ -27,7 +27,7 @@ type Directions = tuple[np.ndarray, np.ndarray]
 
 
 def _testable_cutpoints(y: np.ndarray, count: int) -> np.ndarray:
-    """The positions of the cutpoints that leave enough rows in every level."""
+    """Choose the cutpoints of an ordinal ``y`` to test, so that enough rows lie between them."""
     kept, last, least = list[int](), 0, max(_FEWEST, len(y) // (3 * _MOST_CUTS))
     for k, below in enumerate(np.cumsum(np.bincount(y, minlength=count + 1))[:-1]):
         if min(below - last, len(y) - below) >= least:
@@ -55,6 +55,7 @@ class _Scores:
     """
 
     def __init__(self, link: str, y: np.ndarray, ends: np.ndarray) -> None:
+        """Compute each row's score and expected information for the cutpoints of an ordinal y."""
         density, count = links.slope(link, ends), ends.shape[-1]
         p = np.diff(links.inverse(link, ends), prepend=0, append=1).clip(1e-12)
         self.score = -(density * np.diff(indicators(y, range(count + 1)) / p)).mean(axis=0)
@@ -65,13 +66,19 @@ class _Scores:
         self.information[:, k[1:], k[:-1]] = self.information[:, k[:-1], k[1:]] = beside
 
     def gram(self, a: Directions, b: Directions) -> np.ndarray:
-        """The information between two sets of directions."""
+        """The Fisher information between two sets of effects on an ordinal model's cutpoints.
+
+        Each set is (design columns, patterns over the cutpoints), with an effect for each pair.
+        """
         weights = a[1].T @ self.information @ b[1]
         blocks = [[(a[0].T * w) @ b[0] for w in row] for row in weights.transpose(1, 2, 0)]
         return np.block(blocks)
 
     def gradient(self, a: Directions) -> np.ndarray:
-        """The total score along a set of directions."""
+        """The log-likelihood's gradient in a set of effects on an ordinal model's cutpoints.
+
+        ``a`` is (design columns, patterns over the cutpoints), with an effect for each pair.
+        """
         return ((self.score @ a[1]).T @ a[0]).ravel()
 
 

@@ -80,7 +80,10 @@ class OtherScale(NamedTuple):
 
 
 def _following_sd(part: Draft, x: Variable, scale: np.ndarray) -> Draft:
-    """The noise's formula ``part``, with a term in ``x`` that can follow the sds ``scale``."""
+    """Add a term in ``x`` to the dispersion's formula ``part``, to model heteroscedasticity.
+
+    ``scale`` is each row's estimated relative sd. It decides between x, log(x) and a smooth.
+    """
     if x.levels:
         pooled = x.role == "group" or len(x.levels) > _MOST_LEVELS
         return part.grouped(x.name) if pooled else part.plus(x.code)
@@ -119,7 +122,7 @@ class Adviser:
 
     @property
     def failed(self) -> list[Finding]:
-        """The findings that object to the model."""
+        """The results of the checks that the model failed."""
         return [finding for finding in self.findings if finding.failed]
 
     def _failed_of(self, kind: str) -> tuple[Finding, ...]:
@@ -127,7 +130,10 @@ class Adviser:
         return tuple(finding for finding in self.failed if finding.kind == kind)
 
     def _hint(self, kind: str) -> Finding | None:
-        """The clearest large misfit of a kind that has a small p-value, though it may pass."""
+        """The check of this ``kind`` with a large misfit and the least p-value below 0.01, or None.
+
+        It need not have failed, since the threshold for that is stricter.
+        """
         hints = (f for f in self.findings if f.kind == kind and f.large and f.p_value < _HINT)
         return min(hints, key=lambda finding: finding.p_value, default=None)
 
@@ -137,7 +143,7 @@ class Adviser:
         return self._with_zeros(self.outcome.rewritten(Draft.of(self.spec.recipe)))
 
     def _with_zeros(self, draft: Draft) -> Draft:
-        """``draft`` with the terms that the formula for the share of zeros lacks."""
+        """The formula ``draft``, plus the predictors that the probability of a zero depends on."""
         for x, straight in self.zeros.items():
             part = draft.part("zero")
             if len(x.levels) > _MOST_LEVELS:
@@ -151,7 +157,7 @@ class Adviser:
 
     @cached_property
     def _noise(self) -> NoiseAdviser:
-        """What chooses among families, given all that the checks have learned."""
+        """Build the helper that recommends another family, from the response and the checks."""
         spec, sample, y = self.spec, self.sample, self.base.rows.response
         model = self.outcome.noise.model
         # Ties are counted by row, since a large weight is no sign of a coarse response.
@@ -163,7 +169,7 @@ class Adviser:
             return (z**4).mean() - 3 > shape.HEAVY
 
         def gain(family: BaseFamily, auxiliary: dict[str, Any]) -> float:
-            """How far the log-likelihood of another family is beyond a clear win."""
+            """The gain in log-likelihood from refitting with another family, less a margin of 2."""
             other = replace(model, family=family, auxiliary=auxiliary)
             return other.settled().value - model.settled().value - _CLEAR_GAIN
 
@@ -185,7 +191,7 @@ class Adviser:
         )
 
     def _rescaled(self) -> Iterator[tuple[PenalisedFit, Draft]]:
-        """The model under each other link, and for log(y): its start and its formula."""
+        """Yield (starting fit, formula) for the model under each other link, and for log(y)."""
         base, draft = self.base, Draft.of(self.spec.recipe)
         if self.outcome.corrections:
             for family, stretch, auxiliary in alternatives.other_links(base.family, base.auxiliary):
@@ -198,7 +204,10 @@ class Adviser:
 
     @cached_property
     def _other_scale(self) -> OtherScale | None:
-        """The log of the response or another link, if that beats a correction of this model."""
+        """The formula for log(y) or another link, if it clearly fits better; otherwise None.
+
+        Each is checked and corrected in turn, and must beat this model with its own mean corrected.
+        """
         best, winner = self.outcome.score + _CLEAR_GAIN, None
         for model, draft in self._rescaled():
             model = model.settled()
@@ -214,14 +223,20 @@ class Adviser:
         return winner
 
     def _best_formula(self) -> Draft:
-        """The corrected formula; on another scale only if that cures a misfit."""
+        """The formula to recommend, with the missing terms added.
+
+        It is for log(y) or another link only if that cures a failed check.
+        """
         curable = self.outcome.failed & (OF_MEAN | OF_SHAPE)
         if curable and (other := self._other_scale) and curable - other.failed:
             return other.draft
         return self._corrected
 
     def _guesses(self) -> mean.Corrections:
-        """Products and squares of the strongest predictors, for a bend that names no column."""
+        """Interactions and squares of the three strongest predictors, as terms to try.
+
+        They are for a mean that is nonlinear in a way that no one predictor explains.
+        """
         eta = self.base.fixed - self.base.fixed.mean()
         strong = sorted(self.sample.fixed, key=lambda v: -np.abs(eta @ v.columns).max())[:3]
         return {mean.Suspect(pair): Addition(eta) for pair in combinations(strong, 2)} | {
@@ -231,7 +246,11 @@ class Adviser:
         }
 
     def _mean_changes(self, finding: Finding) -> Iterator[Change]:
-        """The strongest corrections of the mean alone, then all at once, then their rivals."""
+        """Yield the model changes to try for a missing curve or interaction.
+
+        First come the two strongest terms alone, then all at once, then a log, another link or
+        family.
+        """
         failed = {f.key: f for f in (*self.failed, finding)}
         found = {s: added for s, added in self.outcome.corrections.items() if s.key in failed}
         named = [suspect for suspect in found if not suspect.vague]
@@ -258,7 +277,7 @@ class Adviser:
             yield replace(edits.of_corrections(guesses), parts={finding.key})
 
     def _for_mean(self, finding: Finding) -> Remedy:
-        """The remedy for a bend or an interaction."""
+        """The advice, formula and changes to try for a missed nonlinearity or interaction."""
         corrections, formula = self.outcome.corrections, self._corrected
         suspect = next((s for s in corrections if s.key == finding.key), None)
         words = "Try" if suspect else "Mend the others first, and check again:"
@@ -271,9 +290,10 @@ class Adviser:
     def _with_varying_sd(
         self, draft: Draft, parameter: str, scales: Scales, *, whole_mean: bool = False
     ) -> Draft:
-        """``draft`` with a formula for the noise's ``parameter`` that follows these ``scales``.
+        """The formula ``draft``, extended so that the dispersion ``parameter`` has predictors.
 
-        To follow the fitted mean, it gets each predictor, or every term of the ``whole_mean``.
+        ``scales`` lists the variables along which the residual sd changes. If the fitted mean is
+        one, it stands for each predictor, or with ``whole_mean`` for every term of the mean.
         """
         part = draft.part(parameter)
         for x, scale in scales:
@@ -290,7 +310,7 @@ class Adviser:
         return draft.with_part(part)
 
     def _varying_sd(self, scales: Scales) -> Change:
-        """The change that lets the noise's size follow these ``scales``."""
+        """The candidate change that lets the dispersion depend on the variables in ``scales``."""
 
         def apply(plan: Plan) -> Plan:
             """The plan with a formula for its family's dispersion."""
@@ -302,7 +322,7 @@ class Adviser:
         return Change(("spread", *names), what, {"spread"}, apply)
 
     def _named_changes(self, names: Sequence[str]) -> Iterator[Change]:
-        """The changes that an `Advice` names."""
+        """Turn the names of remedies, such as a family or "varying", into model changes to fit."""
         for name in names:
             if name == "varying":
                 change = self._varying_sd(self.outcome.scales)
@@ -317,7 +337,7 @@ class Adviser:
                 yield edits.EXTENSIONS.get(name) or edits.of_family(name)
 
     def _carried_out(self, advice: Advice) -> Remedy:
-        """The remedy that an `Advice` on the noise describes, with its formula and its changes."""
+        """Turn ``advice`` on the family into a `Remedy`, with a formula and the changes to fit."""
         draft, formula = self._corrected, None
         match advice.shown:
             case "varying":
@@ -333,7 +353,7 @@ class Adviser:
         return Remedy(advice.words, formula, tried, advice.blames_rows)
 
     def _for_dispersion(self, finding: Finding) -> Remedy:
-        """The remedy for a wrong variance. Those for a hint of wrong zeros are tried too."""
+        """The remedy for over- or underdispersion; and for the zeros, if those look wrong too."""
         remedy = self._carried_out(self._noise.dispersion(finding.statistic))
         if (hint := self._hint("zeros")) and not hint.about:
             more = (replace(each, findings=(hint,)) for each in self._for_zeros(hint).changes)
@@ -384,7 +404,7 @@ class Adviser:
         return Remedy(*series.advice(self.outcome.serial, model, self.sample, draft))
 
     def _for_bias(self) -> Remedy:
-        """The remedy for coefficients that do not suit the rows."""
+        """The remedy for biased coefficients: an intercept, wider priors, or doubt of new rows."""
         if self._corrected.through_origin:
             words = "Check the priors, and try an intercept:"
             remedy = Remedy(words, self._corrected.plus())
@@ -398,7 +418,7 @@ class Adviser:
         return remedy
 
     def _for_kind(self, finding: Finding) -> Remedy:
-        """The remedy for a finding, on the model's present scale."""
+        """Choose the remedy for a failed check by its kind, such as "bend", "spread" or "zeros"."""
         match finding.kind:
             case "bend" | "interaction":
                 return self._for_mean(finding)
@@ -426,7 +446,7 @@ class Adviser:
         return self._for_bias()
 
     def _for_curve(self, finding: Finding) -> Remedy:
-        """The advice for a model with inner parameters, whose first formula takes no more terms."""
+        """The advice for a failed check of a nonlinear model, whose mean takes no added terms."""
         inner = listing(self.spec.layout.inner)
         by = [term.by for term in self.outcome.terms if term.about == finding.about]
         if by:
@@ -475,7 +495,7 @@ class Adviser:
 
     @cached_property
     def changes(self) -> list[Change]:
-        """Each change of every failed check's remedy once, those for the likeliest cause first."""
+        """The model changes to try for all failed checks, each once, the likeliest cause first."""
         first: dict[Hashable, Change] = {}
         for finding in self.failed:
             for change in self.remedy(finding).changes:
@@ -484,7 +504,7 @@ class Adviser:
 
     @property
     def note(self) -> str:
-        """Why `Fit.suggest` could fit no remedy for the noise, if so."""
+        """A sentence on why ``suggest`` tries no other family despite ill-fitting noise, or ""."""
         if not any(finding.kind in OF_SHAPE for finding in self.failed):
             return ""
         if advice := self._noise.discrete_family():

@@ -55,32 +55,32 @@ class Sample:
 
     @cached_property
     def rows(self) -> Rows:
-        """The units as numbers, each with a weight of 1."""
+        """The sampled observations, encoded as design columns and responses, each of weight 1."""
         return replace(self.source.rows.take(self.at), weights=None)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        """The units' values in the model's columns."""
+        """The sampled observations as a DataFrame of the columns that the model uses."""
         return self.source.frame.iloc[self.at]
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The units' values in every column that is known."""
+        """The sampled observations as a DataFrame, with the columns outside the model too."""
         return self.source.table.iloc[self.at]
 
     @cached_property
     def variables(self) -> list[Variable]:
-        """The columns on the formula's right that vary among the units."""
+        """The columns on the formula's right side that vary among the sampled observations."""
         return variables.of(self.spec, self.frame)
 
     @property
     def fixed(self) -> list[Variable]:
-        """The `variables` in the fixed part of the first formula."""
+        """The predictors that have fixed effects in the formula of the mean."""
         return [x for x in self.variables if x.role == "fixed"]
 
     @property
     def firsts(self) -> np.ndarray:
-        """The position of the first of each row's repeats."""
+        """The position of the first copy of each table row, as a weighted row is repeated."""
         return np.flatnonzero(np.diff(self.at, prepend=-1))
 
     @cached_property
@@ -96,7 +96,7 @@ class Sample:
         return bool(np.average(cells.duplicated(keep=False), weights=counts - 1) > 0.25)
 
     def where(self, kept: np.ndarray) -> Sample:
-        """The sample with only the units that are ``kept``."""
+        """The sample with only the observations that the mask ``kept`` selects."""
         time = None if self.time is None else self.time[kept]
         return replace(self, at=self.at[kept], run=self.run[kept], time=time)
 
@@ -152,7 +152,10 @@ def _sample_size(rows: Rows) -> int:
 def _positions(
     rows: Rows, time: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sample the units. Gives their positions in the table, and the run of neighbours of each."""
+    """Subsample the rows to check, in short runs so that serial correlation still shows.
+
+    Returns each observation's position in the table, and the number of its run.
+    """
     counts, most = survey.subsampled(rows.counts, rng), _sample_size(rows)
     if counts.sum() <= most or counts.max() > 1:
         taken = counts if counts.sum() <= most else rng.multinomial(most, counts / counts.sum())

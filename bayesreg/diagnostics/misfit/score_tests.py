@@ -83,7 +83,11 @@ def _mean_between(degree: int, lower: np.ndarray, upper: np.ndarray) -> np.ndarr
 
 
 def _departure_scores(model: PenalisedFit, values: Values) -> Scores:
-    """Each departure's score, in the shape of eta, for the ranges in ``values``."""
+    """Each censored row's score for a change in the family's variance, skew, tails or zeros.
+
+    ``values`` holds the parameters and the range in which each response is known to lie. Returns an
+    array of the linear predictor's shape for each such change, by name.
+    """
     family = model.family
     whole, (low, high) = family.untruncated, family.support(values)
     floor = whole.support(values)[0]
@@ -134,6 +138,7 @@ class ScoreTests:
     """
 
     def __init__(self, noise: Noise) -> None:
+        """Score the observed rows, and simulated censored ones for the null covariances."""
         self.noise, self.model = noise, noise.model
         model, rows, family = noise.model, noise.model.rows, noise.model.family
         count = max(_SIMULATED_CELLS // len(rows), _FEWEST_REPLICATES)
@@ -164,12 +169,15 @@ class ScoreTests:
         return {name: np.nan_to_num(s, posinf=0, neginf=0) for name, s in scores.items()}
 
     def observed(self, auxiliary: Values) -> Scores:
-        """The rows' own scores, as rows by draws of eta, under these ``auxiliary`` parameters."""
+        """The observed responses' scores by name, as rows by draws, at given ``auxiliary``."""
         values = self.model.values(self.noise.eta, auxiliary)
         return self._scores(self.model.rows.response[:, None], values)
 
     def _covariance(self, first: Sequence[Direction], second: Sequence[Direction]) -> np.ndarray:
-        """The simulated covariance between the total scores along two lists of directions."""
+        """The covariance matrix between two sets of score statistics, from simulated data.
+
+        Each entry of a set names a score, and has the design columns that weight its sum over rows.
+        """
         return np.block(
             [[(x.T * self._between(a, b)) @ other for b, other in second] for a, x in first]
         )
@@ -196,14 +204,14 @@ class ScoreTests:
         robust: bool = False,
         confirm: bool = True,
     ) -> ScoreTest | None:
-        """Test the part of a ``departure`` that the `whitened` ``fitted`` cannot imitate, if any.
+        """Score test of a ``departure`` from the family, such as skew, given fitted parameters.
 
-        It varies along ``columns``, or else is the same in every row. By default, all that was
-        `estimated` is allowed for, in the scores at the model's own auxiliary parameters.
-
-        A ``robust`` test takes the rows' own variance if that is
-        larger, so that another misfit is not taken for this one. With few events the draws of eta
-        stray too far for a linear correction, so the mode must ``confirm`` what they show.
+        The departure varies along ``columns``, or else is the same in every row. What the
+        ``fitted`` parameters (from `whitened`; by default all) can imitate is projected out, and
+        the result is None if nothing is left. ``observed`` replaces the scores at the model's own
+        auxiliary parameters. A ``robust`` test takes the rows' own variance if that is larger, so
+        that another misfit is not taken for this one. With few events the draws of eta stray too
+        far for a linear correction, so the mode must ``confirm`` what they show.
         """
         fitted, observed = fitted or self._fitted, observed or self._observed
         if columns is None:

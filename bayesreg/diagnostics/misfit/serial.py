@@ -70,7 +70,10 @@ class Serial(NamedTuple):
         return float(np.sqrt(max(1 + 2 * (own * pairs) @ share, 0.0)))
 
     def explains(self, level: np.ndarray) -> bool:
-        """Whether these groups are only stretches of the series, with no jump between them."""
+        """Whether autocorrelation alone explains why rows with the same group code are alike.
+
+        It does if the groups in ``level`` are stretches of the series, with no jump between them.
+        """
         if not self.finding.failed or self.finding.statistic < 0 or self.within:
             return False
         level, e = level[self.sequence] + 1, self.residuals.mean(axis=1)
@@ -118,7 +121,7 @@ def _fades(e: np.ndarray, level: np.ndarray) -> bool:
 
 
 def _drifts(x: np.ndarray, steps: np.ndarray) -> bool:
-    """Whether ``x`` has a trend along these steps, by the turning-point test."""
+    """Whether ``x`` has a trend, by the turning-point test on the differences in ``steps``."""
     sign = np.sign(np.diff(x)) * steps
     turns = (pairs := sign[1:] * sign[:-1])[pairs != 0] < 0
     return bool(2 / 3 * len(turns) - turns.sum() > 3 * np.sqrt(8 / 45 * len(turns)))
@@ -130,9 +133,10 @@ def _directions(steps: np.ndarray) -> list[Any]:
 
 
 def _sorted_steps(sample: Sample, at: np.ndarray) -> np.ndarray | None:
-    """Which steps between rows were sorted by the response: all, or those within a column's runs.
+    """Detect a table sorted by its response, which would fake serial correlation.
 
-    Gives None if the rows were not sorted. A series that grows is in that order too, but then some
+    Returns a mask of the consecutive pairs of rows that were sorted: all, or those within one value
+    of a column. None if there was no sort. A series that grows is in that order too, but then some
     predictor drifts along with it.
     """
     rows, predictors = sample.rows.take(at), sample.variables
@@ -165,7 +169,10 @@ def _sorted_steps(sample: Sample, at: np.ndarray) -> np.ndarray | None:
 def _orderings(
     sample: Sample, units: np.ndarray, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray, str | None]]:
-    """Each order of the units to try, the series of each unit in it, and a panel's column."""
+    """Yield each order of the rows to test for autocorrelation: overall, then within panels.
+
+    Each is (row positions in order, each one's series, the name of the panel's column or None).
+    """
     if (time := sample.time) is not None:
         units = rng.permutation(units)  # The table's order must not break ties.
         units = units[np.argsort(time[units], kind="stable")]
@@ -182,7 +189,10 @@ def _orderings(
 
 
 def _correlation(z: np.ndarray, chain: np.ndarray, inside: np.ndarray) -> tuple[float, float]:
-    """The p-value and the lag-one correlation of standardised ``z``, at the steps ``inside``."""
+    """Test the lag-one autocorrelation of residuals ``z``. Returns (p-value, correlation).
+
+    ``chain`` orders the rows, and the mask ``inside`` picks the consecutive pairs that count.
+    """
     products = (z[chain[1:]] * z[chain[:-1]])[inside]
     rho, error = products.mean(axis=0), np.maximum((products**2).mean(axis=0), 1)
     normal = (rho + 1 / len(chain)) * np.sqrt(len(products) / error)

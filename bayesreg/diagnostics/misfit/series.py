@@ -26,7 +26,10 @@ _NEGLIGIBLE, _MOST_STEP, _FEWEST_KEPT, _MOST_NAMED = 0.05, 100, 30, 3
 
 
 def _smooth_size(serial: Serial, model: PenalisedFit, predictors: list[Variable]) -> int | None:
-    """The k of a smooth of time that leaves no correlation, and leaves the predictors alone."""
+    """The basis size k of a smooth of time that removes the residuals' autocorrelation.
+
+    None if none does, or if it would take over the effect of one of the ``predictors``.
+    """
     sequence = serial.sequence
     if len(sequence) < len(model.eta) or len(model.effects):
         return None

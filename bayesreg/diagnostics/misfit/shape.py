@@ -16,7 +16,7 @@ _FEWEST_ROWS, _OUTLYING = 10, 4.0
 
 
 def tails_finding(noise: Noise, z: np.ndarray, kurtosis: float, p_value: float) -> Finding:
-    """The finding of an excess ``kurtosis``, which names the rows whose ``z`` is farthest out."""
+    """Build the result of the kurtosis check, naming the rows with the largest residuals ``z``."""
     middle = z.mean(axis=1)
     words = (
         f"The residuals have {'heavier' if kurtosis > 0 else 'lighter'} tails than the model "
@@ -30,7 +30,7 @@ def tails_finding(noise: Noise, z: np.ndarray, kurtosis: float, p_value: float) 
 
 
 def skew_finding(skewness: float, p_value: float) -> Finding:
-    """The finding, with its sentence, of residuals that have this ``skewness``."""
+    """Build the result of the skewness check, with its message and whether the skew is large."""
     words = (
         f"The residuals are skewed to the {'right' if skewness > 0 else 'left'}: their skewness is "
         f"{skewness:.2f}, where 0 is expected."
@@ -58,7 +58,7 @@ def tails_and_skew(noise: Noise, z: np.ndarray) -> list[Finding]:
 
 
 def dispersion_finding(ratio: float, p_value: float) -> Finding:
-    """The finding, with its sentence, of a variance that is ``ratio`` times the model's."""
+    """Build the result of the dispersion check, for a variance ``ratio`` times the model's."""
     words = f"The response's variance about its mean is {ratio:.3g} times what the model allows."
     return Finding("dispersion", "", ratio, p_value, not 1 / WIDE < ratio < WIDE, words)
 

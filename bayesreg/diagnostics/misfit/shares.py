@@ -61,9 +61,10 @@ def zeros(
 
 
 def blame(zeros: list[Finding], counts: list[Finding]) -> tuple[list[Finding], list[Finding]]:
-    """Decide between misplaced zeros and a wrong mean, which mimic each other: the clearer leads.
+    """Decide whether the model of the zeros or that of the counts' mean causes the misfit.
 
-    Gives both lists of findings, with those of the loser marked as following from it.
+    Each mimics the other, so the failed check with the least p-value is blamed. Returns both lists
+    of check results, with those of the other side marked as its side effects.
     """
     means = (f for f in counts if f.kind in OF_MEAN)
     lead = min((f for f in (*zeros, *means) if f.failed), key=lambda f: f.p_value)

@@ -24,7 +24,7 @@ type Scales = list[tuple[Variable, np.ndarray]]
 
 
 def _merged_levels(x: Variable) -> np.ndarray:
-    """Each row's level, with the small levels joined to the largest."""
+    """Each row's level of the factor ``x``, with levels under 5 rows merged into the largest."""
     counts = np.bincount(x.values)
     merged = np.where(counts >= _FEWEST_IN_LEVEL, np.arange(len(counts)), counts.argmax())
     return np.unique(merged, return_inverse=True)[1][x.values]
@@ -43,7 +43,10 @@ def _degree(x: Variable) -> int:
 
 
 def bases(x: Variable) -> list[tuple[float, np.ndarray]]:
-    """The sets of columns along which the spread may change, each with its share of the alarms."""
+    """Design columns for testing heteroscedasticity along ``x``: indicators, or polynomials.
+
+    Returns (share of the significance level, columns) for each test.
+    """
     if x.levels:
         cells = _merged_levels(x)
         return [(1.0, indicators(cells, np.unique(cells)[1:]))] if cells.any() else []
@@ -95,14 +98,17 @@ def _relative_sds(x: Variable, size: np.ndarray) -> np.ndarray:
 
 
 def far_off(x: Variable, scale: np.ndarray) -> bool:
-    """Whether the relative sd ``scale`` is 1.2 times off in some level or stretch of ``x``."""
+    """Whether the residual sd ``scale`` is 1.2 times off its mean somewhere along ``x``."""
     logs = np.log(scale / scale.mean())
     ends = logs if x.levels else np.quantile(logs, [0.05, 0.95])
     return bool(np.abs(ends).max() >= np.log(_FAR_OFF))
 
 
 def describe(x: Variable, scale: np.ndarray) -> tuple[float, str]:
-    """The ratio of the widest ``scale`` along a variable to the narrowest, and that in words."""
+    """The ratio of the largest residual sd along ``x`` to the smallest, and a sentence on it.
+
+    ``scale`` holds each row's relative sd.
+    """
     if x.levels:
         wide, narrow = (x.levels[x.values[k]] for k in (scale.argmax(), scale.argmin()))
     else:

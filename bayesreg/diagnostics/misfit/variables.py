@@ -61,7 +61,7 @@ class Variable:
 
     @property
     def df(self) -> int:
-        """The number of `columns` in its main effect."""
+        """The degrees of freedom of its main effect: 1, or for a factor its levels less one."""
         return self.distinct - 1 if self.levels else 1
 
     @cached_property
@@ -76,7 +76,7 @@ class Variable:
         return np.polynomial.legendre.legvander(ranks, min(degree, len(counts) - 1))[place, 1:]
 
     def spline(self, df: int, log: bool = False) -> Addition:
-        """The columns of a spline, and the term to advise for a curve that needs them."""
+        """A cubic B-spline basis in this variable or its log, and the formula term to recommend."""
         values, code = self.values, self.code
         if log:
             values, code = np.log(values), f"log({code})"
@@ -174,7 +174,10 @@ def of(spec: Spec, frame: pd.DataFrame) -> list[Variable]:
 
 
 def fitted(eta: np.ndarray, others: list[Variable]) -> list[Variable]:
-    """The linear predictor as a variable, if several columns make it."""
+    """The standardised linear predictor ``eta`` as a one-item list, to check residuals against.
+
+    The list is empty if eta is constant, or ``others`` hold fewer than two predictors or offsets.
+    """
     if (
         sum(v.role in ("fixed", "offset") for v in others) < 2
         or not np.ptp(eta) > 1e-9 * np.abs(eta).max()

@@ -91,6 +91,7 @@ class VarianceTest:
     def __init__(
         self, model: PenalisedFit, unit: np.ndarray, fitted: list[Component], seed: int
     ) -> None:
+        """Sum the model's scores within each ``unit``, and draw their wild-bootstrap replicates."""
         self.model, self._unit, self._seed = model, unit, seed
         self._first = np.unique(unit, return_index=True)[1]
         self._pool = Component(unit).matrix().T.tocsr()
@@ -103,7 +104,7 @@ class VarianceTest:
         self._own_ratios = self._fitted_ratios(self._scores)
 
     def _residual(self, scores: np.ndarray, *priors: Any) -> np.ndarray:
-        """What is left of ``scores`` once the model has been fitted to them."""
+        """Residualise the rows' ``scores``: remove what one Newton step of the model would fit."""
         model = self.model
         return scores - model.weights[:, None] * model.moved(model.solve(scores, *priors))
 
@@ -122,10 +123,12 @@ class VarianceTest:
         return self._residual(flipped, *model.prior_gradients(count, rng))
 
     def _summing(self, component: Component) -> tuple[sparse.csc_array, np.ndarray]:
-        """The matrix that sums weighted scores by level, and each unit's weight in T's denominator.
+        """The weights of the score statistic for a random effect's variance.
 
-        A level's sum is divided by 1 + v I, for its information I. That is the best weight if the
-        term's variance is v, and keeps a few large levels from deciding the test alone.
+        Returns the sparse matrix that sums weighted scores by level, for the numerator, and the
+        weight of each squared score in the denominator. A level's sum is divided by 1 + v I, for
+        its information I. That is the best weight if the term's variance is v, and keeps a few
+        large levels from deciding the test alone.
         """
         level = component.level[self._first]
         values = (level >= 0) * (1.0 if component.values is None else component.values[self._first])
@@ -134,17 +137,23 @@ class VarianceTest:
         return Component(level, values).matrix().T, values**2
 
     def _ratios(self, component: Component, scores: np.ndarray) -> np.ndarray:
-        """The statistic T of a component, for each column of ``scores``."""
+        """The score statistic for a random effect's variance, for each column of ``scores``.
+
+        It is the sum of the squared group totals of the scores, over the sum of the squared scores.
+        """
         summing, weights = self._summing(component)
         return ((summing @ scores) ** 2).sum(axis=0) / (weights @ scores**2 + 1e-300)
 
     def _fitted_ratios(self, scores: np.ndarray) -> np.ndarray:
-        """A constant, and T of each of the model's components, for each column of ``scores``."""
+        """The variance score statistics of the random effects that the model already has.
+
+        It has a row for each column of ``scores``, and a leading column of ones, to regress on.
+        """
         ratios = (self._ratios(each, scores) for each in self._fitted)
         return np.column_stack([np.ones(scores.shape[1]), *ratios])
 
     def test(self, component: Component) -> Result | None:
-        """Test whether a component has any variance; None if the model already absorbs it."""
+        """Score test of a new random effect's variance; None if the model already absorbs it."""
         summing, weights = self._summing(component)
         sums = summing @ self._scores
         totals = (sums**2).sum(axis=0)
@@ -175,10 +184,10 @@ class VarianceTest:
         return bool(abs((scores**3).mean()) <= 1.5 * (scores**2).mean() ** 1.5)
 
     def _likelihood_ratio_p(self, component: Component) -> float:
-        """A likelihood-ratio p-value, for a term that explains much of the scores in small levels.
+        """A likelihood-ratio p-value for a strong random effect in small groups.
 
-        Such a term inflates the denominator of T too, so that T levels off. The sum over levels of
-        -(rows - 1.5) log(1 - R^2), each level's own likelihood ratio, does not.
+        Such a term inflates the score statistic's denominator too, so that it levels off. The sum
+        over levels of -(rows - 1.5) log(1 - R^2), each level's own likelihood ratio, does not.
         """
         level, weights = component.level[self._first], self._information
         summing = Component(level).matrix().T
@@ -202,10 +211,10 @@ class VarianceTest:
         return float(special.chdtrc(kept.sum(), ratio / _MARGIN))
 
     def _rank_anova_p(self, component: Component) -> float:
-        """A p-value for intercepts of pairs or triples, too small for the likelihood ratio.
+        """A p-value for random intercepts of groups of two or three rows, by an ANOVA on ranks.
 
-        It is an analysis of variance of a continuous response. Normal scores keep outliers from
-        deciding it, and the margin allows for a spread that differs between the levels.
+        It is for a continuous response. Normal scores keep outliers from deciding it, and a margin
+        allows for a spread that differs between the levels.
         """
         level = component.level[self._first]
         if component.values is not None:
@@ -226,7 +235,7 @@ class VarianceTest:
 
     @cached_property
     def _refitted(self) -> np.ndarray:
-        """Units by replicates of the scores, each at the mode for a simulated response."""
+        """Parametric-bootstrap scores, as units by replicates: each from a refit to simulated y."""
         model, rng = self.model, np.random.default_rng([self._seed, 12])
         scores = []
         for _ in range(_REFITS):
@@ -237,7 +246,7 @@ class VarianceTest:
         return self._pool @ np.column_stack(scores)
 
     def recentred(self, component: Component, result: Result) -> Result:
-        """Correct a result for the curvature of the likelihood, by a parametric bootstrap.
+        """Correct a random effect's test for a non-quadratic likelihood, by a parametric bootstrap.
 
         One linear step misjudges what a group effect absorbs from a few binary rows or small
         counts. The error is slight in each group, but adds up over thousands.
@@ -255,7 +264,11 @@ class VarianceTest:
         return self.model.response.check_by_refitting(result, bootstrap)
 
     def variance(self, component: Component, result: Result) -> float:
-        """A component's variance, by moments: T's excess, over what a variance of 1 would add."""
+        """Estimate a missing random effect's variance, by the method of moments.
+
+        It is the score statistic's excess over its null mean, divided by what a variance of 1 would
+        add.
+        """
         rng, matrix = np.random.default_rng([self._seed, 13]), component.matrix()
         effects = matrix @ rng.standard_normal((matrix.shape[1], _INJECTIONS))
         added = self._pool @ self._residual(self.model.weights[:, None] * effects)
@@ -269,7 +282,7 @@ class VarianceTest:
         return max(excess(self._scores[:, :1]), 0.0) / max(excess(added), 1e-300)
 
     def design_effect(self, component: Component, variance: float) -> float:
-        """The most that a component multiplies the variance of any combination of coefficients.
+        """The largest factor by which an ignored random effect inflates an estimate's variance.
 
         An estimate is a weighted sum of the scores. The component adds the covariances of the rows
         that share a level; what it adds to each row's own variance is in the fitted noise already.

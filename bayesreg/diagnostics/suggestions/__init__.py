@@ -94,7 +94,7 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
 
 
 def _describe(search: Search, candidate: Candidate, **more: str) -> dict[str, Any]:
-    """A model's formula, family and gain, then ``more``, and then its call."""
+    """A row of the table of suggestions: formula, family, elpd gain, se, ``more`` and the call."""
     spec, gain = candidate.posterior.spec, search.gain(candidate)
     named = {"formula": spec.recipe.formula, "family": spec.family.name}
     return {**named, "elpd_diff": gain.value, "se": gain.se, **more, "call": candidate.call}

@@ -75,7 +75,10 @@ class Origin:
 
     @cached_property
     def _arrays(self) -> dict[str, str]:
-        """The columns that came as arrays, each with a column of the user's that equals it."""
+        """Map each per-row option passed as an array, such as weights, to an equal user column.
+
+        Keys and values are column names. An array that equals no column maps to its own name.
+        """
         recipe, table = self.spec.recipe, self.table
         added = [str(e.column) for e in (recipe.weights, recipe.known) if e and e.from_array]
         added += [name for name in recipe.observation.columns if name.startswith("(")]
@@ -118,7 +121,7 @@ class Origin:
         return {name: value for name, value in options.items() if value is not None}
 
     def needs(self) -> list[str]:
-        """Sentences on what the calls assume, beyond ``br`` and the user's table as ``data``."""
+        """Notes on what the user must define, besides ``br`` and ``data``, to run a call."""
         recipe, notes = self.spec.recipe, []
         if recipe.arrays or any(name == other for name, other in self._arrays.items()):
             notes.append("The calls need your arrays as columns: set data to this table's .data.")

@@ -37,12 +37,15 @@ class Candidate:
 
     @property
     def made(self) -> frozenset[Hashable]:
-        """The keys of its changes and of those they go beyond; a simpler model has a subset."""
+        """The set of ids of this model's changes, and of the simpler changes that they extend.
+
+        One candidate is a simpler version of another if its set is a subset.
+        """
         return frozenset(key for c in self.changes for key in (c.key, *c.beyond))
 
     @property
     def parts(self) -> frozenset[Hashable]:
-        """The parts of the model that its changes alter."""
+        """The aspects of the model that its changes alter, such as the family or one term."""
         return frozenset(part for change in self.changes for part in change.parts)
 
     @property
@@ -74,7 +77,7 @@ def build(origin: Origin, plan: Plan) -> tuple[Spec, dict[str, Any], list[str]]:
 
 
 def _on_same_path(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a fit's ``options`` that hold under any method: its seed, and ``accelerate``."""
+    """Keep only ``seed`` and ``accelerate`` of a fit's options, which suit any method."""
     return {name: options[name] for name in ("accelerate", "seed") if name in options}
 
 
@@ -104,7 +107,10 @@ def require_tractable(spec: Spec, options: Mapping[str, Any]) -> None:
 
 
 def careful(posterior: Posterior, options: dict[str, Any]) -> dict[str, Any]:
-    """The options for a second try at a posterior that failed its checks."""
+    """Safer fitting options for a retry after failed diagnostics.
+
+    NUTS gets more draws, longer tuning and smaller steps. Any other method gives way to NUTS.
+    """
     if posterior.method != "nuts":
         return _on_same_path(options)
     return options | {"draws": 2 * posterior.shape[1], "tune": 1500, "target_accept": 0.99}

@@ -18,7 +18,10 @@ from bayesreg.model.spec import Spec
 
 
 def _explicit_key(old: Spec, new: Spec, key: Key, prior: Value) -> Key:
-    """A prior's key in the new model. A star with a value for each slope becomes their names."""
+    """The key under which to carry one of the user's priors from the old model to the new.
+
+    A wildcard "*" with a value for each slope becomes those slopes' names, if the slopes changed.
+    """
     if not any(np.size(value) > 1 for value in prior.arguments.values()):
         return key
     for parameter, design in old.recipe.designs.items():

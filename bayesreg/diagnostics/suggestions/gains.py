@@ -42,13 +42,16 @@ class Gain(NamedTuple):
         return cls(value, se, float(mcse), float(downside), float(doubt))
 
     def _beyond(self, error: float, floor: float, tried: int) -> bool:
-        """Whether the gain exceeds ``floor``, and enough errors for the best of so many tries."""
+        """Whether the elpd gain exceeds ``floor``, and is significant for this standard ``error``.
+
+        The test is Bonferroni-corrected for the number of models ``tried``.
+        """
         errors = max(2.0, -special.ndtri(_CHANCE / tried))
         return bool(self.value - self.doubt > max(floor, errors * np.hypot(error, self.mcse)))
 
     @property
     def promising(self) -> bool:
-        """Whether the gain is large enough to matter, were it real."""
+        """Whether the elpd gain is over 4 nats, and so would matter if it were not noise."""
         return bool(self.value - self.doubt > SMALL_DIFFERENCE)
 
     def clear(self, tried: int, *, other_family: bool = False) -> bool:

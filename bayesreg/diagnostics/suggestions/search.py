@@ -49,7 +49,7 @@ class Search:
         return Candidate((), self.given, loo.pointwise(self.given, self.given.spec.training))
 
     def checked(self, posterior: Posterior) -> misfit.Adviser:
-        """The checks of a fit, made once."""
+        """Run the model checks on a fit, and cache their findings and remedies."""
         if posterior not in self._checked:
             self.report(self.fits, "checking")
             self._checked[posterior] = misfit.examine(posterior, None, None, self.seed)
@@ -65,7 +65,7 @@ class Search:
         return self.gain(new, old).clear(len(self.tried), other_family=other)
 
     def objections(self) -> dict[Candidate, str]:
-        """Why each model is left out of the table; nothing for those that are in it."""
+        """Map each model tried to the reason not to recommend it, or to "" if it is recommended."""
         found: dict[Candidate, str] = {}
         for new in sorted(self.tried, key=lambda each: len(each.made)):
             parts = (part for part in found if part.made < new.made and part.sound)
@@ -104,13 +104,16 @@ class Search:
         return sorted(kept, key=self._rank)
 
     def ahead(self) -> list[Candidate]:
-        """The models that are left out although they seem to beat the first row, or the user's."""
+        """The sound models that lead the best recommended one, or the user's, by over 4 nats.
+
+        They are not recommended, since their lead may be noise.
+        """
         first = next(iter(self.best()), self.base)
         ahead = (each for each in self.tried if each.sound and self.gain(each, first).promising)
         return sorted(ahead, key=self._rank)
 
     def _hopeless(self, parent: Candidate, change: Change) -> bool:
-        """Whether a change is a less usual form of another, which did not help this ``parent``."""
+        """Whether to skip a change, because a simpler form of it did not improve ``parent``."""
         usual = (c for c in self.tried if c.made == parent.made.union(change.beyond))
         return any(each is not parent and not self.gain(each, parent).promising for each in usual)
 
@@ -151,7 +154,11 @@ class Search:
         return sorted((c for c in single if self.gain(c).promising), key=self._rank)
 
     def _next(self, leader: Candidate, spent: set[Hashable]) -> list[Change]:
-        """The next change to add, with its rivals: what the checks ask for, then what helped."""
+        """The alternative changes to try next on the model ``leader``, all to one aspect of it.
+
+        Those that its failed checks call for come first, then those that helped alone. The keys in
+        ``spent`` have been tried.
+        """
         changes = self.checked(leader.posterior).changes
         family = leader.posterior.spec.family
         # What helped on another scale says nothing about this one.
@@ -166,7 +173,7 @@ class Search:
         return [change for change in changes if change.parts & changes[0].parts]
 
     def _prune(self, first: Candidate) -> None:
-        """Try a model without each earlier change, which may have stood in for a later one."""
+        """Refit the best model without each of its earlier changes, in case one is now needless."""
         for k in range(len(first.changes) - 1):
             rest = first.changes[:k] + first.changes[k + 1 :]
             names = {change.key for change in rest}

@@ -30,7 +30,7 @@ class _FollowUp(NamedTuple):
     entry: np.ndarray
 
     def take(self, at: np.ndarray) -> _FollowUp:
-        """The follow-up of the rows at some positions."""
+        """The entry times, end times and censoring flags of the rows at the positions ``at``."""
         return _FollowUp(self.end[at], self.censored[at], self.entry[at])
 
     def residuals(self) -> np.ndarray:

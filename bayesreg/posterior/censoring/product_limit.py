@@ -53,11 +53,12 @@ class _Ranges:
     """The rows' ranges ``first`` < y <= ``last``, as runs of the rising ``times``."""
 
     def __init__(self, times: np.ndarray, first: np.ndarray, last: np.ndarray) -> None:
+        """Locate each interval's ends among ``times``, and count the rows that share them."""
         ends = np.searchsorted(times, [first, last], side="right")
         (self.start, self.stop), self.counts = np.unique(ends, axis=1, return_counts=True)
 
     def gradient(self, below: np.ndarray) -> np.ndarray:
-        """The gradient of the ranges' summed log probabilities in the mass at each time.
+        """The gradient of sum log P(row's interval), in the probability mass at each time.
 
         ``below`` is the cumulative mass, starting with 0.
         """

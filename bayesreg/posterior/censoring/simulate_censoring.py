@@ -36,6 +36,7 @@ class CensoringScheme:
     """
 
     def __init__(self, family: BaseFamily, rows: Rows, rng: np.random.Generator) -> None:
+        """Infer each row's censoring limits and interval width, drawing those not observed."""
         y, least, most = RecordedResponses.of(rows)
         right = np.isinf(most)
         left = np.isinf(least)

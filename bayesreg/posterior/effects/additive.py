@@ -30,13 +30,13 @@ _TRIES = 10
 
 
 def _with_columns(rows: Rows, values: Sequence[np.ndarray]) -> Rows:
-    """``rows`` with these values for the columns of each term in turn."""
+    """A copy of ``rows`` whose design columns are replaced by ``values``, an array per term."""
     pairs = zip(rows.terms, values, strict=False)
     return replace(rows, terms=tuple(columns._replace(values=own) for columns, own in pairs))
 
 
 def _take(change: Rows, at: Any) -> Rows:
-    """The rows ``at`` of a change, or its one row that serves for all."""
+    """Select the rows ``at`` of some design columns; a single row broadcasts, and is kept."""
     return change.take(at) if len(change) > 1 else change
 
 
@@ -47,11 +47,11 @@ class AdditiveAverager(Averager):
     """
 
     def _sources(self, name: str) -> set[Source]:
-        """The expressions in the formula that read a column."""
+        """The expressions in the formula, such as log(x), that use the table's column ``name``."""
         return {factor.source for factor in self.query.readers[name]}
 
     def _encode(self, frame: pd.DataFrame, name: str) -> Rows:
-        """Only those of the design's columns that do depend on the column ``name``."""
+        """Build from ``frame`` only the design columns that depend on the column ``name``."""
         encode, _ = self.spec.recipe.encoder(self._sources(name), self.query.only)
         return encode(frame)
 
@@ -60,9 +60,10 @@ class AdditiveAverager(Averager):
         return self.spec.recipe.encoder(self._sources(name), self.query.only)[1] == [name]
 
     def _common_columns(self, name: str, own: Rows, values: list[Any]) -> Rows | None:
-        """A row for each value of ``name``: what it makes of every row's ``own`` columns.
+        """The design columns that depend on ``name``, with one row for each of its ``values``.
 
-        None if that differs between the rows, as in an interaction, or moves several predictors.
+        ``own`` has those columns as observed. None if the result would differ between the table's
+        rows, as in an interaction, or if ``name`` is in the formulas of several parameters.
         """
         if own.groups or len(own.parameters) > 1 or not self._is_alone(name):
             return None
@@ -70,18 +71,23 @@ class AdditiveAverager(Averager):
         return self._encode(pd.DataFrame({name: column}), name)
 
     def _changed(self, name: str, own: Rows, value: Any) -> Rows:
-        """The rows' ``own`` columns that depend on ``name``, had it this value. Groups stay."""
+        """Recompute the design columns ``own`` with the column ``name`` set to ``value``.
+
+        Each row keeps its group levels.
+        """
         return _with_columns(own, [columns.values for columns in self._columns(name, value).terms])
 
     def _shifts(self, columns: Rows) -> np.ndarray:
-        """Rows by draws: what some columns of one formula add to its predictor."""
+        """What these design columns add to their linear predictor, as rows by draws."""
         added = self.predictor.part(columns, *columns.parameters)
         return added + np.zeros(len(self.predictor.theta))
 
     def _in_one_pass(self, own: Rows, changes: Any) -> np.ndarray:
-        """Changes by draws: the mean with each change in place of the rows' ``own`` columns.
+        """The average prediction under each of several counterfactuals, as changes by draws.
 
-        A change that is the same for all rows comes as its `_shifts`.
+        Each of ``changes`` replaces the design columns ``own``. It is either new columns, or draws
+        of what they add to the linear predictor if that is the same in every row. One pass over the
+        rows serves them all.
         """
         predictor, mean, (name,) = self.predictor, self.predictor.mean_function, own.parameters
 
@@ -99,9 +105,11 @@ class AdditiveAverager(Averager):
         return predictor.weighted_sum(self.rows, predictions)
 
     def _means_at(self, name: str, values: list[Any]) -> np.ndarray:
-        """See `Averager._means_at`. Values that move one predictor share passes over the rows.
+        """The average prediction with the column ``name`` set to each value, as values by draws.
 
-        An accelerated fit first tries its short cuts, and interpolates among many common shifts.
+        Only the terms that use the column are recomputed, and the values share passes over the
+        rows. An accelerated fit first tries its large-sample approximations, and interpolates among
+        many values.
         """
         own = self._columns(name)
         common = self._common_columns(name, own, values)
@@ -128,7 +136,12 @@ class AdditiveAverager(Averager):
         return np.array([means[k] for k in range(len(values))])
 
     def slope_in(self, name: str, known: np.ndarray) -> Slope | None:
-        """See `Averager.slope_in`. It differentiates the design, and gives None if that is flat."""
+        """The derivatives of the design columns in the column ``name``, for the chain rule.
+
+        Differences stay within the range of the ``known`` values. None if the derivatives are all
+        zero or do not converge. If the column has a random slope that is integrated out, it gives
+        the two ends of each row's finite difference instead.
+        """
         own = self._columns(name)
         fixed = all(c.which is not None or c.term is None for c in own.terms)
         if fixed and self._sources(name) == {Source(name, True)} and self._is_alone(name):
@@ -149,7 +162,11 @@ class AdditiveAverager(Averager):
     def _row_slopes(
         self, predictor: PopulationPredictor, name: str, slope: Any
     ) -> Callable[[Rows], Any]:
-        """See `Averager._row_slopes`. It takes the chain rule where it can."""
+        """A function from a block of rows to d(prediction) / d(``name``), as rows by draws.
+
+        It uses the chain rule if ``slope`` holds the design's derivatives, and else finite
+        differences.
+        """
         if not isinstance(slope, Rows):
             return super()._row_slopes(predictor, name, slope)
         change = _take(slope, self.at)
@@ -162,7 +179,11 @@ class AdditiveAverager(Averager):
         return of_block
 
     def _along(self, change: Rows, derivatives: Any, predictor: PopulationPredictor) -> Any:
-        """The chain rule: what a change adds to each predictor, times the derivative in that."""
+        """Apply the chain rule, to get the prediction's derivative in a column of the table.
+
+        ``change`` holds the design columns' derivatives in that column, and ``derivatives`` the
+        prediction's in each linear predictor.
+        """
         pairs = zip(self.rows.parameters, derivatives, strict=True)
         return sum(derivative * predictor.part(change, name) for name, derivative in pairs)
 
@@ -175,7 +196,11 @@ class AdditiveAverager(Averager):
         return ((columns.values.T * counts) @ factor * own.T).sum(axis=-2)
 
     def _by_chain_rule(self, slopes: dict[str, Slope]) -> dict[str, np.ndarray]:
-        """See `Averager._by_chain_rule`."""
+        """Draws of each column's average marginal effect, by the chain rule in one pass.
+
+        It covers the columns whose entry in ``slopes`` holds the design's derivatives, and omits
+        others.
+        """
         changes = {name: _take(s, self.at) for name, s in slopes.items() if isinstance(s, Rows)}
         if not changes:
             return {}
@@ -209,7 +234,7 @@ class LinearAverager(AdditiveAverager):
     """An `Averager` of the linear predictor itself, which is the predictor of the average row."""
 
     def _mean(self, rows: Rows) -> np.ndarray:
-        """Draws of the mean of what ``rows``, or a change, add to the linear predictor."""
+        """Draws of the weighted mean of what these design columns add to the linear predictor."""
         predictor = self.predictor
         weights = self.rows.counts if len(rows) > 1 else np.ones(1)
         if (rows := predictor.present(rows)).groups:
@@ -220,23 +245,29 @@ class LinearAverager(AdditiveAverager):
         return np.zeros(len(predictor.theta)) + np.ravel(predictor.part(average, MU))
 
     def _means_at(self, name: str, values: list[Any]) -> np.ndarray:
-        """See `Averager._means_at`. Only the terms that read the column are counted."""
+        """The mean contribution of the terms in ``name`` at each value, as values by draws.
+
+        The other terms do not change, and `_left_out` gives their part.
+        """
         own = self._columns(name)
         if common := self._common_columns(name, own, values):
             return self._shifts(common)
         return np.array([self._mean(self._changed(name, own, value)) for value in values])
 
     def _left_out(self, name: str) -> Any:
-        """Draws of what the terms that do not read a column add to the mean."""
+        """Draws of the mean linear predictor, without the terms that use the column ``name``."""
         return self._mean(self.rows) - self._mean(self._columns(name))
 
     def _by_chain_rule(self, slopes: dict[str, Any]) -> dict[str, np.ndarray]:
-        """Draws of the mean of each change, as the mean's derivative in its predictor is 1."""
+        """Draws of each column's average marginal effect on the linear predictor, by name.
+
+        It is the mean of the design's derivatives, in ``slopes``, times the coefficients.
+        """
         return {name: self._mean(_take(change, self.at)) for name, change in slopes.items()}
 
 
 def averager_of(query: Query, frame: pd.DataFrame) -> Averager:
-    """The quickest of the averagers that the form of the model allows."""
+    """Choose and build the fastest way to average predictions over ``frame`` for this model."""
     if query.predictor(query.posterior.flat).is_linear:
         return LinearAverager(query, frame)
     return (AdditiveAverager if query.spec.layout.additive else Averager)(query, frame)

@@ -44,7 +44,7 @@ class Answers(NamedTuple):
         return self._with_robust_rows(table) if self.unbounded else table
 
     def _with_robust_rows(self, table: pd.DataFrame) -> pd.DataFrame:
-        """``table``, with a median and a robust sd in the rows whose mean a few draws decide."""
+        """Put a median and a robust sd in the rows of ``table`` whose draws are heavy-tailed."""
         centres, unstable, sds = heavy_tails.stable_centre(self.values.T)
         if not unstable.any():
             return table

@@ -40,7 +40,7 @@ def _as_shares(rows: Rows) -> Rows:
 
 
 def _without_zero_columns(rows: Rows) -> Rows:
-    """``rows`` without a term's zero columns, if most are, as once a large factor is set."""
+    """Drop a term's all-zero design columns if most are, as when a factor is set to one level."""
 
     def trim(columns: Columns) -> Columns:
         """One term's columns, without those that multiply their coefficients by zero."""
@@ -61,6 +61,7 @@ class Averager:
     """
 
     def __init__(self, query: Query, frame: pd.DataFrame) -> None:
+        """Encode ``frame`` with normalised weights; an error if the average is infinite."""
         self.query, self.spec, self.frame = query, query.spec, frame
         self.at: Any = slice(None)
         rows = self.spec.recipe.encode(frame, response=False, only=query.only)
@@ -77,7 +78,7 @@ class Averager:
             )
 
     def parts(self) -> Iterator[Averager]:
-        """An averager for each group of the rows that ``by`` forms."""
+        """Yield an averager for each subgroup of the rows that the user's ``by=`` defines."""
         if len(every := self.query.people.parts) == 1:
             yield self
             return
@@ -91,13 +92,14 @@ class Averager:
     # Changes in one column of the table.
 
     def _encode(self, frame: pd.DataFrame, name: str) -> Rows:
-        """The design's columns that may depend on the column ``name``, which here is all."""
+        """Build all the design columns from ``frame``, since any may depend on ``name``."""
         return self.spec.recipe.encode(frame, response=False, only=self.query.only)
 
     def _columns(self, name: str, value: Any = None, at: Any = slice(None)) -> Rows:
-        """`_encode` the rows ``at``: as they are, or had the column ``name`` a ``value``.
+        """The design columns of the rows ``at``, with the column ``name`` set to ``value``.
 
-        That is one label, one number, or a number for each row.
+        That is one label, one number, a number for each row, or None to leave it as observed. A
+        subclass may give only the columns that depend on ``name``.
         """
         frame = self.frame.iloc[at]
         if isinstance(value, str):
@@ -107,7 +109,10 @@ class Averager:
         return self._encode(frame, name)
 
     def rows_with(self, name: str, value: Any, at: Any = slice(None)) -> Rows:
-        """The rows ``at``, had a column this value. Each keeps its weight and its groups."""
+        """The encoded rows ``at``, counterfactually with the column ``name`` set to ``value``.
+
+        Each keeps its weight and its group levels.
+        """
         rows = self.rows.take(at)
         terms = {(columns.parameter, columns.term): columns for columns in rows.terms}
         for new in self._columns(name, value, at).terms:
@@ -121,9 +126,10 @@ class Averager:
     # Averages over the rows as they are, with no error of sampling them.
 
     def _totals(self, rows: Rows, functions: Callable[..., Any], quickly: bool = False) -> Any:
-        """Functions by draws: the weighted sums over ``rows`` of ``functions(rows, values)``.
+        """Weighted sums over ``rows`` of each array that ``functions(rows, parameters)`` gives.
 
-        If they are wanted ``quickly``, the result is None unless some rows have a short cut.
+        The result is arrays by draws. With ``quickly``, it is None unless a large-sample
+        approximation covers some of the rows.
         """
         sums = 0.0
         if self._shortcuts:
@@ -137,25 +143,32 @@ class Averager:
         )
 
     def _quantity(self, rows: Rows, values: Values) -> list[np.ndarray]:
-        """What is averaged, as the one function of `_totals`."""
+        """The predicted mean or parameter of each row and draw, in a list of one array to sum."""
         return [self.predictor.quantity(values)]
 
     def _mean(self, rows: Rows) -> np.ndarray:
-        """Draws of the mean over ``rows``, which are the averager's own or `rows_with`."""
+        """Draws of the weighted mean prediction over ``rows``, with no sampling error added."""
         if self.query.parameter in self.spec.layout.scalars:
             return self.predictor.quantity(self.predictor.mean_function.scalars)
         return self._totals(rows, self._quantity)[0]
 
     def _means_at(self, name: str, values: list[Any]) -> np.ndarray:
-        """Values by draws: the mean, had every row that value of a column, less `_left_out`."""
+        """The average prediction with the column ``name`` set to each value, as values by draws.
+
+        A subclass may omit a part that is the same for all values, which `_left_out` then gives.
+        """
         return np.array([self._mean(self.rows_with(name, value)) for value in values])
 
     def _left_out(self, name: str) -> Any:
-        """The part of each mean that `_means_at` omits, as it cancels in their differences."""
+        """The part of the average that ``name`` cannot change and `_means_at` omits: here, 0."""
         return 0.0
 
     def slope_in(self, name: str, known: np.ndarray) -> Slope | None:
-        """The `Slope` in a column whose ``known`` values are these; None if it has none."""
+        """Choose each row's finite difference for the derivative in the column ``name``.
+
+        Returns its lower and upper ends as (2, rows), within the range of the ``known`` values; or
+        None if the derivative does not converge.
+        """
         theta = self.predictor.theta
         few = self.query.predictor(theta[:: len(theta) // _STEP_DRAWS + 1])
 
@@ -170,7 +183,10 @@ class Averager:
     def _row_slopes(
         self, predictor: PopulationPredictor, name: str, slope: Any
     ) -> Callable[[Rows], Any]:
-        """A function that gives each derivative in a block of the rows, as rows by draws."""
+        """A function from a block of rows to d(prediction) / d(``name``), as rows by draws.
+
+        It takes finite differences, between the two values for each row in ``slope``.
+        """
         ends = slope[:, self.at]
         sides = [self.rows_with(name, end) for end in ends]
         width = np.diff(ends, axis=0).T
@@ -186,13 +202,17 @@ class Averager:
         return of_block
 
     def _by_chain_rule(self, slopes: dict[str, Slope]) -> dict[str, np.ndarray]:
-        """Draws of the mean of the `_row_slopes`, for those that can share one pass."""
+        """The average marginal effects that the chain rule can give: none, for a general model."""
         return {}
 
     # The error of sampling the rows.
 
     def _with_noise(self, draws: np.ndarray, values: np.ndarray, bounds: Any = None) -> np.ndarray:
-        """Add the sampling error to ``draws`` of the mean of one of ``values`` for each row."""
+        """Add to ``draws`` of an average the error from its rows being only a sample.
+
+        ``values`` holds each row's own value of what is averaged, and ``bounds`` the average's
+        range.
+        """
         positions = self.query.people.positions[self.at]
         return self.query.sampling.added(draws, positions, self.rows.counts, values, bounds)
 
@@ -203,7 +223,10 @@ class Averager:
         return np.concatenate([draws.mean(axis=-1) for draws in each], axis=-1)
 
     def _as_sampled(self, draws: np.ndarray, rows: Rows) -> np.ndarray:
-        """Add the sampling error to ``draws`` of the `_mean` of ``rows``, within its range."""
+        """Add to ``draws`` of the mean prediction the error from ``rows`` being only a sample.
+
+        The result stays in its range, such as 0 to 1 for a probability.
+        """
         response, parameter = self.spec.response, self.query.parameter
         link = self.predictor.mean_function.link_of[parameter or MU]
         bounds = response.range_of_average(link, parameter)
@@ -212,19 +235,22 @@ class Averager:
     # Answers.
 
     def average(self, rows: Rows) -> np.ndarray:
-        """Draws of the average over ``rows``, which are the averager's own or `rows_with`."""
+        """Draws of the weighted mean prediction over ``rows``, with any error of sampling them."""
         draws = self._mean(rows)
         return self._as_sampled(draws, rows) if self.query.sampling else draws
 
     def averages_at(self, name: str, values: list[Any]) -> Any:
-        """Values by draws: the average, had every row that value of a column."""
+        """Draws of the average prediction with the column ``name`` set to each value in turn."""
         means = self._means_at(name, values) + self._left_out(name)
         if not self.query.sampling:
             return means
         return map(self._as_sampled, means, (self.rows_with(name, value) for value in values))
 
     def differences(self, name: str, values: list[Any]) -> Any:
-        """Draws of each of the `averages_at` the other ``values``, less that at the first."""
+        """Draws of the change in the average prediction, as ``name`` goes from ``values[0]``.
+
+        There is one array of draws for each of the other values.
+        """
         means = self._means_at(name, values)
         differences = means[1:] - means[0]
         if not self.query.sampling:

@@ -88,9 +88,10 @@ def choice(groups: Any, data: Any) -> bool | str:
 
 
 def readers(spec: Spec, only: Only = None, offsets: bool = True) -> dict[str, list[Factor]]:
-    """For each column, the expressions that read it in the formulas of the parameters ``only``.
+    """Map each column of the table to the formula's expressions that use it, such as log(x).
 
-    A column that only labels groups has none. Those of offsets come last, if they are wanted.
+    It looks in the formulas of the parameters ``only``, or in all. A column that only labels groups
+    is absent. Offsets come last, if they are wanted.
     """
     uses: dict[str, list[Factor]] = {}
     terms = [term for term in spec.recipe.terms if only is None or term.parameter in only]
@@ -107,20 +108,23 @@ def _grouping_only(spec: Spec) -> set[str]:
 
 
 def placeholders(spec: Spec, groups: bool | str, by: Any) -> dict[str, Any]:
-    """A value for each grouping column that a table may lack, as its levels will not be used."""
+    """A dummy value for each grouping column whose levels go unused, so ``data`` may omit it."""
     named = {name for name in as_list(by) if isinstance(name, str)}
     unused = set() if groups is True else _grouping_only(spec) - named
     return {name: "any" if spec.recipe.kinds[name] else 0 for name in sorted(unused)}
 
 
 def _determines(finer: list[pd.Series], coarser: pd.Series) -> bool:
-    """Whether rows that agree in ``finer`` agree in ``coarser``, which has several values."""
+    """Whether the columns ``finer`` determine ``coarser``, as a class does its school.
+
+    It is False if ``coarser`` is constant.
+    """
     cells = pd.MultiIndex.from_arrays([*finer, coarser]).unique()
     return coarser.nunique() > 1 and cells.droplevel(len(finer)).is_unique
 
 
 def _named_by(spec: Spec, people: Population, columns: set[str]) -> set[str]:
-    """The grouping columns that ``by`` names, with those that they are nested in.
+    """Those of the grouping ``columns`` that the user's ``by=`` names, and those they nest in.
 
     An array, or a column outside the model, names the column that splits the rows as it does.
     """
@@ -140,9 +144,10 @@ def _named_by(spec: Spec, people: Population, columns: set[str]) -> set[str]:
 
 
 def of(query: Query, at: Collection[str]) -> Estimand:
-    """Decide which group terms keep their levels, which are integrated and which are zeroed.
+    """Decide how an average treats each random effect: as fitted, integrated out, or zero.
 
-    For the population, a term keeps its levels if ``by`` and ``at`` name all its columns.
+    With groups="population", a term keeps its fitted effects if ``by`` and ``at`` name all its
+    columns, and is otherwise integrated out.
     """
     spec, groups = query.spec, query.groups
     terms = {k: term for k, term in spec.recipe.group_terms.items() if term.parameter in query.only}
@@ -180,7 +185,7 @@ def varies_by_group(spec: Spec, estimand: Estimand, name: str) -> bool:
 
 
 def check_labels(query: Query, at: Collection[str]) -> None:
-    """Refuse a table with several labels in a grouping column, of which the fit knows none."""
+    """Raise an error if none of a grouping column's several labels was seen in training."""
     for term in query.estimand.kept.values():
         levels = [parts_of(level) if len(term.by) > 1 else [level] for level in term.levels]
         for name, known in zip(term.by, zip(*levels, strict=True), strict=True):

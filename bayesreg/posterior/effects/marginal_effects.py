@@ -37,7 +37,10 @@ _SPAN = 129
 
 
 def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
-    """The levels of a column that is a factor as it stands, the baseline first."""
+    """A column's levels, baseline first, if the formula uses it directly as a factor; or None.
+
+    ``factors`` are the formula's expressions that use the column.
+    """
     for factor in (factor for factor in factors if factor.levels is not None):
         node = syntax.parse(factor.source.code, frozenset(spec.recipe.functions)).tree
         while isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "I"):
@@ -76,7 +79,10 @@ class _Change(NamedTuple):
 
 
 def _training_values(averager: Averager, name: str, values: Any) -> ColumnValues:
-    """What the training rows taught of a column, or the rows at hand if a file lacks that."""
+    """The levels and quartiles of the training columns, which set an effect's default contrast.
+
+    If a saved fit lacks them, those of ``name`` are computed from the rows at hand.
+    """
     spec = averager.spec
     if spec.recipe.values is not None:
         return spec.recipe.values
@@ -137,7 +143,7 @@ def _plan_change(averager: Averager, name: str, values: Any, ratio: bool) -> _Ch
 
 
 def _differences(averager: Averager, changes: list[_Change]) -> list[np.ndarray]:
-    """Draws of each label's average slope or difference."""
+    """Draws of each requested marginal effect: an average derivative, or a contrast of means."""
     of_slopes = averager.slopes({one.name: one.slope for one in changes if one.slope is not None})
     draws: list[np.ndarray] = []
     for name, _, values, _ in changes:
@@ -146,7 +152,7 @@ def _differences(averager: Averager, changes: list[_Change]) -> list[np.ndarray]
 
 
 def _ratio_terms(averager: Averager, changes: list[_Change]) -> list[list[np.ndarray]]:
-    """Draws of the numerator and of the denominator of each label's ratio."""
+    """Draws of the two average predictions, [numerator, denominator], of each ratio effect."""
     pairs = []
     usual = cache(lambda: averager.average(averager.rows))
     for name, _, values, _ in changes:
@@ -166,9 +172,9 @@ def _ratio_terms(averager: Averager, changes: list[_Change]) -> list[list[np.nda
 
 
 def _ratios(spec: Spec, pairs: np.ndarray, labels: list[str], on_mean: bool) -> np.ndarray:
-    """Divide numerators by denominators, and warn where such a ratio misleads.
+    """Divide draws of average predictions to get ratio effects, and warn where they mislead.
 
-    ``pairs`` runs over groups, then labels, then the two of a pair.
+    ``pairs`` is subgroups by effects by (numerator, denominator), with draws last.
     """
     above, below = pairs[:, :, 0], pairs[:, :, 1]
     unsure = (below.min(axis=-1) <= 0) & (below.max(axis=-1) >= 0)
@@ -233,7 +239,10 @@ def effects(
     kind: str = "difference",
     **options: Any,
 ) -> Answers:
-    """The draws of ``Fit.effects``; the other ``options`` are those of `Query`."""
+    """Posterior draws of the average marginal effects of the columns ``name``, or of all.
+
+    This computes ``Fit.effects``; the other ``options`` are those of `Query`.
+    """
     spec, ratio = posterior.spec, kind == "ratio"
     check_choice("kind", kind, ("difference", "ratio"))
     names = _columns_asked(spec, name, parameter)

@@ -48,9 +48,10 @@ def _checked_settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
 
 
 def means_at(query: Query, settings: Mapping[str, list[Any]]) -> tuple[np.ndarray, Rows]:
-    """Draws of the average for each combination of ``settings``, and each group of rows.
+    """Draws of the average prediction at each combination of column values in ``settings``.
 
-    With them come the rows at the last setting.
+    Returns an array of combinations by subgroups, with draws last, and the encoded rows of the last
+    combination.
     """
     spec, means = query.spec, []
     for values in product(*settings.values()):
@@ -64,7 +65,10 @@ def means_at(query: Query, settings: Mapping[str, list[Any]]) -> tuple[np.ndarra
 
 
 def averages(posterior: Posterior, at: Any, parameter: str | None, **options: Any) -> Answers:
-    """The draws of ``Fit.average``; the ``options`` are those of `Query`."""
+    """Posterior draws of the average prediction, with columns set to the values in ``at``.
+
+    This computes ``Fit.average``; the ``options`` are those of `Query`.
+    """
     spec = posterior.spec
     settings = _checked_settings(spec, at, Question("mean", parameter).needs(spec))
     query = Query(posterior, parameter, settings, **options)

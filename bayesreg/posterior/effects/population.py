@@ -24,7 +24,7 @@ from bayesreg.model.spec import Spec
 
 
 def _column(sample: InMemory, value: Any, option: str) -> pd.Series:
-    """A column as the user wrote it, from its name or its values, with none missing."""
+    """The column that an ``option`` such as by= names or gives; an error if a value is missing."""
     rows = sample.table
     if not isinstance(value, str):
         column = table.as_column(value, option, rows).rename(getattr(value, "name", None) or option)
@@ -58,14 +58,17 @@ def _checked_weights(sample: InMemory, weights: Any) -> np.ndarray:
 
 
 def _weights_in_words(weights: Any) -> str:
-    """What a sentence calls the weights that the user passed; nothing if rows count alike."""
+    """The user's ``weights=`` in words, to describe an estimand; "" for a constant."""
     if isinstance(weights, str):
         return as_name(weights)
     return "" if isinstance(weights, Real) else "the weights given"
 
 
 def _default_weights(spec: Spec, source: RowSource) -> dict[str, str]:
-    """The columns of the fit's weights and trials that these rows have, by what they are called."""
+    """The columns that weight an average by default: the fit's weights and binomial trials.
+
+    Returns a map from a description, such as "the trials", to the column's name.
+    """
     found = {}
     for own in (spec.recipe.weights, spec.recipe.known):
         if own is None or own.column is None or own.role == "sigma":
@@ -103,12 +106,12 @@ def listed(values: Any, option: str) -> list[Any]:
 
 
 def is_finite(value: Any) -> bool:
-    """Whether one of the `listed` values is a finite number."""
+    """Whether a value is a finite real number or a bool."""
     return isinstance(value, Real | np.bool_) and bool(np.isfinite(float(value)))
 
 
 def with_columns(spec: Spec, frame: Any, values: Mapping[str, Any]) -> Any:
-    """``frame`` with one value throughout each of some columns."""
+    """A copy of ``frame`` in which each column named in ``values`` is set to that constant."""
     frame = frame.copy(deep=False)
     for name, value in values.items():
         spelt = spec.recipe.kinds.get(name) and isinstance(value, Real | np.bool_)
@@ -117,7 +120,7 @@ def with_columns(spec: Spec, frame: Any, values: Mapping[str, Any]) -> Any:
 
 
 def completed(spec: Spec, data: Any, values: Mapping[str, Any]) -> Any:
-    """The user's table, with one of ``values`` throughout each of those columns that it lacks."""
+    """The table ``data``, plus a constant column for each entry of ``values`` that it lacks."""
     if data is None or not values:
         return data
     data = data if is_dask(data) else spec.recipe.table(data, response=False)
@@ -126,7 +129,11 @@ def completed(spec: Spec, data: Any, values: Mapping[str, Any]) -> Any:
 
 
 def _split(columns: list[pd.Series], kept: np.ndarray) -> tuple[list[np.ndarray], Any]:
-    """Which of the ``kept`` rows have each combination of ``columns``; and those, sorted."""
+    """Group the rows in the mask ``kept`` by the values of ``columns``.
+
+    Returns each group's positions among those rows, and a sorted index of the groups' labels, which
+    is None without columns.
+    """
     if not columns:
         return [np.arange(kept.sum())], None
     try:
@@ -166,6 +173,7 @@ class Population:
     """
 
     def __init__(self, spec: Spec, data: Any, only: Only, by: Any, weights: Any) -> None:
+        """Read and check the rows and weights, drop those of weight 0, and group by ``by``."""
         source = spec.open(data, response=False, only=only)
         if data is None and spec.recipe.groups and source.moments is None:
             raise BayesRegError(

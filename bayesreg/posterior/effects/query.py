@@ -48,6 +48,7 @@ class Query:
         groups: Any = None,
         seed: int = 0,
     ) -> None:
+        """Check the options, read the rows, and decide how each random effect is treated."""
         self.posterior, self.parameter = posterior, parameter
         self.spec = spec = posterior.spec
         self.only = only = parameters_behind(spec, parameter)
@@ -67,20 +68,21 @@ class Query:
         self.group_terms: list[Columns] = []
 
     def predictor(self, theta: np.ndarray) -> PopulationPredictor:
-        """What predicts for the estimand from some draws."""
+        """A predictor for the draws ``theta``, with random effects treated as the user asked."""
         _, integrated, zeroed = self.estimand
         return PopulationPredictor(self.spec, theta, self.seed, self.parameter, integrated, zeroed)
 
     @property
     def few_draws(self) -> PopulationPredictor:
-        """The `predictor` that sizes the error of `sampling`."""
+        """A cheap predictor from 64 posterior draws, to estimate the error of sampling the rows."""
         return self.predictor(thinned(self.posterior.flat, _FEW_DRAWS))
 
     @cached_property
     def sampling(self) -> Any:
-        """How the rows were sampled; None if they were not, or if all rows have one value.
+        """What adds the error of sampling the rows to an average; None if there is no such error.
 
-        The rows are a sample if they are a survey's own, or a random part of a large Dask table.
+        The rows are a sample if they are a survey's own, or a random part of a large Dask table. A
+        parameter that is the same in all rows has no such error.
         """
         if self.parameter in self.spec.layout.scalars:
             return None
@@ -89,14 +91,15 @@ class Query:
         return survey_sampling.of(self.posterior) if self.people.training else None
 
     def check_size(self, count: int, copies: int) -> None:
-        """Refuse ``count`` averages for each group of rows, if their draws would not fit."""
+        """Raise an error if draws of ``count`` averages per subgroup would not fit in memory."""
         answers = count * len(self.people.parts) * prod(self.spec.response.mean_shape)
         limits.check_table(len(self.posterior.flat), answers, copies=copies)
 
     def answers(self, draws: np.ndarray, index: pd.Index | None, what: str) -> Answers:
-        """Label ``draws``, which run over any ``index``, groups of rows, a row's answers and draws.
+        """Attach row labels and a description of the estimand to draws of averages or effects.
 
-        ``what`` starts the estimand's sentence.
+        The axes of ``draws`` are any ``index``, the subgroups, any categories of the response, and
+        the draws. ``what`` starts the description.
         """
         spec = self.spec
         axes = index, self.people.groups, spec.response.answer_axis(spec.recipe)

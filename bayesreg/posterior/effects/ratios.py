@@ -16,7 +16,7 @@ from bayesreg.posterior.prediction.predictor import inner_parameters, mean_funct
 
 
 def _baselines(spec: Spec) -> np.ndarray:
-    """Which coefficients are levels of the linear predictor, and not changes in it.
+    """A mask of the coefficients that act as an intercept, whose exponentials are not ratios.
 
     They are the intercept, or else the columns that add up to a constant in its place.
     """

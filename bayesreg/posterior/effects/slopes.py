@@ -25,7 +25,7 @@ _JUMPING_NODES = (ast.Compare, ast.FloorDiv, ast.Mod)
 
 
 def jumps(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) -> bool:
-    """Whether the factor can jump as the column ``name`` moves over its range in ``frame``."""
+    """Whether a formula's expression is discontinuous in the column ``name``, over its range."""
     if factor.levels is not None:
         return True
     parsed = syntax.parse(factor.source.code, frozenset(recipe.functions))
@@ -78,7 +78,7 @@ def differentiate(
     known: np.ndarray,
     tries: int,
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Each row's derivative of a function of ``x``, and the two values at which it settled.
+    """Each row's numerical derivative of a function of ``x``, and the two points it used.
 
     ``function(at, x)`` gives an array with a row for each of the positions ``at``. Differences stay
     within the range of the ``known`` values. A row's step shrinks, for some ``tries``, until a

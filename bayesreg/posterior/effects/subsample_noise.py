@@ -20,6 +20,7 @@ class SubsampleNoise:
     """
 
     def __init__(self, posterior: Posterior, share: float) -> None:
+        """Draw the random signs and normal multipliers that every average will share."""
         rng = np.random.default_rng([streams.simulation_seed(0, posterior.flat), 12])
         self._signs = rng.choice([-1.0, 1.0], SAMPLE_ROWS)
         normal = rng.standard_normal((_MULTIPLIERS, len(posterior.flat)))
@@ -33,7 +34,11 @@ class SubsampleNoise:
         values: np.ndarray,
         bounds: tuple[float, float] | None,
     ) -> np.ndarray:
-        """See `survey_sampling.RowSampling.added`."""
+        """``draws`` of a weighted average, plus the error from using only a subsample of rows.
+
+        ``values`` is (..., len(at)), with the value of each of the rows ``at``, and ``weights`` add
+        up to 1. ``draws`` is (..., draws). The result is clipped to any ``bounds``.
+        """
         deviations = self._signs[at] * weights * (values - (values @ weights)[..., None])
         totals = np.zeros((_MULTIPLIERS, *values.shape[:-1]))
         np.add.at(totals, at % _MULTIPLIERS, deviations.T)

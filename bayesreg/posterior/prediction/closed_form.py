@@ -29,11 +29,14 @@ class ClosedForm(Mixture):
         return "closed form" if len(self.sigmas) == 1 else "quadrature over sigma"
 
     def _noise(self, rows: Rows) -> np.ndarray:
-        """The noise sd under each node, or that of each row if it is known."""
+        """The noise sd: sigma at each quadrature node, or a column of the rows' known sds."""
         return rows.known["sigma"][:, None] if rows.known else self.sigmas
 
     def components(self, rows: Rows, noise: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Rows by nodes: the location and scale of the mean, or with ``noise`` of a new y."""
+        """The locations and scales of the predictive mixture, as rows by quadrature nodes of sigma.
+
+        They are of the mean response, or with ``noise`` of a new observation.
+        """
         x = rows.x @ self.basis
         location = x @ self.means.T + (0.0 if rows.offset is None else rows.offset[:, None])
         variance = x**2 @ self.variances.T
@@ -42,12 +45,15 @@ class ClosedForm(Mixture):
         return location, np.sqrt(variance)
 
     def _blocks(self, rows: Rows, noise: bool) -> Iterator[tuple[Rows, np.ndarray, np.ndarray]]:
-        """Each small block of the rows, with its `components`."""
+        """Yield (block of rows, locations, scales) of the predictive mixture, to bound memory."""
         for block in rows.blocks(len(self.sigmas) + len(self.basis)):
             yield block, *self.components(block, noise)
 
     def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
-        """See `Draws.summarise`."""
+        """Each row's exact predictive mean, sd and central interval of mass ``prob``: (rows, 4).
+
+        They are of a new observation if ``kind`` is "response", and otherwise of its mean.
+        """
         kept, df = self.log_weights > -30, self.df
         nodes = (self.means, self.variances, self.sigmas, self.log_weights)
         heavy = ClosedForm._make([self.basis, *(values[kept] for values in nodes), df])
@@ -62,7 +68,10 @@ class ClosedForm(Mixture):
         return np.vstack(parts)
 
     def log_density(self, rows: Rows, corrected: bool = False) -> LogDensity:
-        """See `Draws.log_density`. An exact posterior has nothing to correct."""
+        """Each row's exact log predictive density, with no Monte Carlo error.
+
+        ``corrected`` is ignored, since an exact posterior needs no importance weights.
+        """
         from scipy import stats
 
         parts = []
@@ -73,7 +82,10 @@ class ClosedForm(Mixture):
         return LogDensity.exact(np.concatenate(parts))
 
     def residuals(self, rows: Rows, keys: Callable[[], np.ndarray] | None = None) -> np.ndarray:
-        """See `Draws.residuals`. There are no ties to break."""
+        """The quantile residuals of new rows, from the exact predictive distribution.
+
+        ``keys`` is ignored, since a continuous response has no ties to break.
+        """
         parts = [
             _mixture_residuals(
                 (block.response[:, None] - location) / scale, self.log_weights, self.df

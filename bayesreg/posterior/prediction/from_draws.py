@@ -29,12 +29,12 @@ class LogDensity(NamedTuple):
 
     @classmethod
     def exact(cls, pointwise: np.ndarray) -> LogDensity:
-        """Densities that have no Monte Carlo error."""
+        """Wrap the rows' log densities as a result with no Monte Carlo error."""
         return cls(pointwise, np.zeros((1, 1)), np.full(len(pointwise), np.inf), 0)
 
 
 def sum_over_draws(logs: np.ndarray, counts: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """Add up, for each row, terms that are given as ``logs`` of rows by draws and get overwritten.
+    """Log-sum-exp each row of ``logs``, rows by draws, in place, with Monte Carlo diagnostics.
 
     Returns each row's log sum, its effective number of terms, and its sum as a multiple of its
     largest term; and each draw's share in those sums, added over the rows with weights ``counts``.
@@ -49,7 +49,7 @@ def sum_over_draws(logs: np.ndarray, counts: np.ndarray) -> tuple[list[np.ndarra
 
 
 def joined(parts: Iterable[tuple[Any, Any]]) -> tuple[np.ndarray, Any]:
-    """Join results for several sets of rows: their tables side by side, and their totals' sum."""
+    """Merge (table, total) results of blocks of rows: stack the tables, and add the totals."""
     tables, total = [], 0.0
     for table, own in parts:
         tables.append(table)
@@ -73,6 +73,7 @@ class Draws:
         log_ratio: Any = None,
         shortcuts: Any = None,
     ) -> None:
+        """Pool the chains into one predictor, and keep their shape for Monte Carlo errors."""
         flat = theta.reshape(-1, theta.shape[-1])
         self.predictor = Predictor(spec, flat, seed, parameter)
         self._shape = theta.shape[:2]
@@ -80,7 +81,7 @@ class Draws:
         self.method = f"average over {len(flat):,} posterior draws"
 
     def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:
-        """Each row's mean, sd and interval."""
+        """Each row's predictive mean, sd and central interval of mass ``prob``, over the draws."""
         predictor = self.predictor
         shortcuts = predictor.response.shortcuts_to_means(self._shortcuts)
         if not shortcuts or kind not in ("mean", "link"):
@@ -91,9 +92,10 @@ class Draws:
         return summary
 
     def log_density(self, rows: Rows, corrected: bool = False) -> LogDensity:
-        """Score rows under the fit as it stands.
+        """Each row's log predictive density: the log of its likelihood averaged over the draws.
 
-        If ``corrected``, an approximation is weighted back to the posterior, as in PSIS-LOO.
+        If ``corrected``, an approximation's draws get Pareto-smoothed importance weights towards
+        the posterior.
         """
         predictor = self.predictor
         count = len(self.predictor.theta)

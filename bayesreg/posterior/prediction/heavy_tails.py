@@ -35,9 +35,10 @@ def may_be_heavy(spec: Spec, parameter: str | None) -> bool:
 
 
 def stable_centre(draws: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Over the last axis: the mean, or the median where the mean is unstable; and where that is.
+    """Summarise draws along the last axis as (centre, whether the mean is unstable, robust sd).
 
-    With them comes a robust sd, which is half the width of the central 68% interval.
+    The centre is the mean, or the median where a few extreme draws decide the mean. The robust sd
+    is half the width of the central 68% interval.
     """
     with np.errstate(all="ignore"):
         shares = [0.005, (1 - ONE_SD) / 2, 0.5, (1 + ONE_SD) / 2, 0.995]

@@ -10,7 +10,7 @@ from bayesreg.posterior.prediction.predictor import Predictor
 
 
 def correct_means(predictor: Predictor, kind: str, rows: Rows, summary: np.ndarray) -> None:
-    """Replace, in ``summary``, the mean of each row that has a new level.
+    """Correct, in place, the predicted mean in ``summary`` of each row from an unseen group.
 
     The new effect is integrated out, since draws of exp(effect) give a very noisy average. Where
     even that mean is unstable, the row gets its median and a robust sd, with a warning.

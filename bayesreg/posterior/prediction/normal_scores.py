@@ -17,7 +17,10 @@ from bayesreg.numerics.logs import logsumexp
 
 
 def from_tails(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """The normal score with these log tail probabilities; the smaller one has the digits."""
+    """The standard normal quantile z, from log P(Z < z) and log P(Z > z).
+
+    It uses the smaller tail, which is the more precise.
+    """
     least = np.clip(np.minimum(lower, upper), -1e300, np.log(0.5))
     return np.where(lower < upper, 1.0, -1.0) * special.ndtri_exp(least)
 

@@ -36,6 +36,7 @@ class PopulationPredictor(Predictor):
         integrated: Collection[int] = (),
         zeroed: Collection[int] = (),
     ) -> None:
+        """Record which random-effect terms to integrate out, and which to set to zero."""
         super().__init__(spec, theta, seed, parameter)
         self._absent = {*integrated, *zeroed}
         mean, terms = self.mean_function, spec.recipe.terms
@@ -46,13 +47,13 @@ class PopulationPredictor(Predictor):
         self._integrated = {k for k in integrated if terms[k].parameter in behind}
 
     def present(self, rows: Rows) -> Rows:
-        """``rows`` without the terms that are zeroed or integrated."""
+        """The encoded ``rows`` without the random effects that are zeroed or integrated out."""
         if not self._absent:
             return rows
         return replace(rows, terms=tuple(c for c in rows.terms if c.term not in self._absent))
 
     def integrates(self, rows: Rows) -> bool:
-        """Whether ``rows`` include the columns of an integrated term."""
+        """Whether the encoded ``rows`` include a random-effect term that is integrated out."""
         return any(columns.term in self._integrated for columns in rows.terms)
 
     def part(self, rows: Rows, parameter: str) -> np.ndarray:
@@ -62,7 +63,10 @@ class PopulationPredictor(Predictor):
         )
 
     def _integrated_sds(self, rows: Rows) -> ByPredictor:
-        """The `effect_sds` of the integrated terms, with one row where all rows agree."""
+        """The sd that the integrated random effects add to each linear predictor, by parameter.
+
+        Each is rows by draws, or has one row if all rows agree.
+        """
         return self.effect_sds(
             columns.take([0]) if (columns.values == columns.values[0]).all() else columns
             for columns in rows.groups
@@ -70,14 +74,17 @@ class PopulationPredictor(Predictor):
         )
 
     def values(self, rows: Rows, shifts: ByPredictor | None = None) -> dict[str, Any]:
-        """`Predictor.values` of the `present` terms, and what `quantity` needs of the others."""
+        """The response distribution's parameters, without the zeroed or integrated random effects.
+
+        An extra entry holds the sds of the integrated ones, which `quantity` averages over.
+        """
         values: dict[str, Any] = super().values(self.present(rows), shifts)
         if sds := self._integrated_sds(rows):
             values[_EFFECTS] = rows, sds
         return values
 
     def quantity(self, values: Values) -> np.ndarray:
-        """The `Predictor.quantity`, averaged over the integrated effects.
+        """The predicted mean or parameter, as rows by draws, with random effects integrated out.
 
         Rows that have weights are taken to be the shares of an average, labelled by position.
         """
@@ -90,18 +97,18 @@ class PopulationPredictor(Predictor):
         return self.quantity_over_effects(own, shifted, sds, shares)
 
     def predict(self, rows: Rows) -> np.ndarray:
-        """The `quantity` of these rows."""
+        """The mean or parameter of ``rows``, by draws, with random effects integrated out."""
         return self.quantity(self.values(rows))
 
     def derivatives(self, rows: Rows, values: Values) -> list[np.ndarray]:
-        """The derivative of an additive model's `quantity` in each of the rows' predictors."""
+        """The prediction's derivative in each linear predictor, as a list of rows by draws."""
         mean, names = self.mean_function, rows.parameters
         if _EFFECTS in values:
             return [mean.central_difference(self.quantity, values, name) for name in names]
         return self.response.mean_derivatives(mean, values, names, self.parameter)
 
     def diverging(self, rows: Rows) -> str | None:
-        """A parameter whose integrated effects leave the mean of these rows infinite, if any."""
+        """The parameter, if any, whose random effects make the population mean of y infinite."""
         some = rows.take(slice(None, None, len(rows) // 50 + 1))
         if self.parameter or (sds := self._integrated_sds(some)).keys() <= {MU}:
             return None

@@ -43,7 +43,10 @@ class Question(NamedTuple):
     groups: bool = True
 
     def needs(self, spec: Spec) -> Only:
-        """Check the question, and give the parameters whose terms answer it."""
+        """Validate the prediction's options, and name the parameters whose terms it must encode.
+
+        None means that it needs all of the model's columns.
+        """
         check_choice("kind", self.kind, KINDS)
         check_flag("groups", self.groups)
         response = spec.response
@@ -67,7 +70,7 @@ class Question(NamedTuple):
         return (MU, *spec.layout.links, BOUNDS)
 
     def open(self, spec: Spec, new: Any) -> RowSource:
-        """The rows of the table ``new``, to be encoded as far as the question needs them."""
+        """Open the table ``new`` as a source of rows, with only the terms this prediction needs."""
         return spec.open(new, response=False, only=self.needs(spec), groups=self.groups)
 
     def terms_of(self, rows: Rows) -> Rows:
@@ -76,7 +79,7 @@ class Question(NamedTuple):
 
 
 def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
-    """Each label of ``outer`` with each of ``inner``, which keep their order when unstacked."""
+    """The Cartesian product of two indexes, whose labels keep their order when unstacked."""
 
     def coded(index: pd.Index) -> pd.MultiIndex:
         """An index as a MultiIndex, with its labels in the order in which they first occur."""
@@ -95,10 +98,10 @@ def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
 def summary_table(
     source: RowSource, inner: pd.Index | None, summarise: Callable[[Rows], np.ndarray]
 ) -> pd.DataFrame:
-    """Label the summaries of a source's rows; for a Dask table, as a lazy one.
+    """Build the table of mean, sd, lower and upper for each row; lazily for a Dask table.
 
-    Each row has a summary for each of ``inner``, side by side. ``summarise`` may be sent to a
-    worker, so it must not hold the training rows.
+    ``summarise`` gives those for some rows, side by side for each label of ``inner``, such as
+    categories or times. It may be sent to a worker, so it must not hold the training rows.
     """
 
     def labelled(index: pd.Index, summaries: np.ndarray) -> pd.DataFrame:
@@ -135,7 +138,7 @@ def predict(
 
 
 def simulate(predictor: Predictor, rows: Rows, kind: str) -> np.ndarray:
-    """`Predictor.simulate` for all rows, as draws by rows, and by answers if a row has several."""
+    """Draws of the prediction ``kind`` for all rows, as draws by rows, and by any categories."""
     answers = 1 if kind == "response" else prod(predictor.response.mean_shape)
     limits.check_table(len(predictor.theta), len(rows) * answers)
     rng = np.random.default_rng([predictor.stream, 1])

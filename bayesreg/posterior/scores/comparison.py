@@ -88,6 +88,7 @@ class _Lead:
     """
 
     def __init__(self, elpd: np.ndarray, mcse: np.ndarray, independent: Units) -> None:
+        """Compute the first model's elpd lead over each other, its errors, and if it is clear."""
         differences = elpd[0] - elpd[1:]
         self.value = differences @ independent.weights
         self.se, df = np.array([independent.error(difference) for difference in differences]).T

@@ -43,9 +43,10 @@ class _CrossValidation(ELPDData):
         coords: dict[str, Any],
         **fields: Any,
     ) -> Self:
-        """Add up held-out ``scores``, which are of the training rows at ``row``, over their units.
+        """Build ArviZ's result from held-out log ``scores``: their total, and its standard error.
 
-        Each array among the other ``fields`` gets the rows' labels, and any other ``coords``.
+        ``row`` gives each score's training row, and ``units`` its weight and independent unit. Each
+        array among the other ``fields`` gets the rows' labels, and any other ``coords``.
         """
         spec = posterior.spec
         se, df = units.error(scores)
@@ -100,6 +101,7 @@ class _CrossValidation(ELPDData):
         return result
 
     def __str__(self) -> str:
+        """ArviZ's summary table, then the Monte Carlo error and the independent units."""
         # ArviZ's table asks for the `kind`.
         table = ELPDData.__str__(replace(self, _weighted=None))
         return (

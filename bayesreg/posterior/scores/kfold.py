@@ -47,7 +47,10 @@ def held_out_groups(spec: Spec, groups: Any) -> Grouping | None:
 
 
 def training_units(specs: Iterable[Spec], groups: Grouping | None = None) -> Units:
-    """The independent units of the training rows of some models, and of any held-out ``groups``."""
+    """The clusters or rows that count as independent, for a cross-validation's standard error.
+
+    They allow for the groupings of all the models in ``specs``, and for any held-out ``groups``.
+    """
     common = units.common(map(units.of_training_rows, specs))
     return common if groups is None else replace(common, groupings=(groups, *common.groupings))
 

@@ -49,7 +49,7 @@ def _series(values: Any = None, index: pd.Index | None = None) -> pd.Series:
 
 
 def _merge_totals(parts: list[_Totals]) -> _Totals:
-    """The totals of all rows, from those of their parts."""
+    """Combine the sums and moments of log scores from several partitions of a table."""
     moments, total, influence, thin, by_level = zip(*parts, strict=True)
     return _Totals(
         ColumnSummary.merge(moments),
@@ -61,7 +61,10 @@ def _merge_totals(parts: list[_Totals]) -> _Totals:
 
 
 def _units_of_totals(recipe: Recipe, totals: _Totals) -> tuple[Units, np.ndarray]:
-    """Units and stand-in scores that give a Dask table's standard error, from one pass's sums."""
+    """Rebuild, from a Dask table's sums, enough to give its total log score's standard error.
+
+    Returns independent units and stand-in scores, which have the same error as the rows' own.
+    """
     n = totals.moments.n
     # Two scores, one sd either side of their mean, have the variance of all the rows.
     weights = np.full(2, n / 2)
@@ -143,7 +146,7 @@ def _plug_in_density(posterior: Posterior, using: str) -> Callable[[Rows], LogDe
     )
 
     def density(rows: Rows) -> LogDensity:
-        """A new level's effect is still unknown, so it is averaged over repeats of the point."""
+        """The rows' log densities at the point, averaged over the effect of any unseen group."""
         if any(group.new for group in rows.groups):
             return repeated.log_density(rows)
         return LogDensity.exact(once.log_density(rows).pointwise)
@@ -154,7 +157,11 @@ def _plug_in_density(posterior: Posterior, using: str) -> Callable[[Rows], LogDe
 def of_source(
     posterior: Posterior, source: RowSource, using: str = "posterior", known: Units | None = None
 ) -> Score:
-    """Score rows under the posterior, or with a point plugged in."""
+    """The total log predictive score of a source's rows, with its standard error.
+
+    ``using`` is "posterior", or a point estimate to plug in. ``known`` are the rows' independent
+    units, where the caller has them.
+    """
     check_choice("value of using=", using, USING)
     if using == "posterior":
         predictive = predictive_of(posterior)

@@ -38,7 +38,7 @@ class _Predictions:
     seed: int
 
     def _predictor(self, most: int | None = None) -> Predictor:
-        """A predictor from ``most`` evenly spaced draws, or from all, with new levels all alike."""
+        """A predictor from up to ``most`` draws, in which unseen groups share one effect."""
         spec, draws = self.posterior.spec, self.posterior.flat
         return Predictor(spec, thinned(draws, most) if most else draws, self.seed).alike
 

@@ -64,7 +64,7 @@ def _baseline(posterior: Posterior, rows: Rows) -> Callable[[Rows], np.ndarray]:
 
 
 def _noise_terms(spec: Spec) -> dict[int | None, np.ndarray]:
-    """The group terms that describe noise and so explain nothing, each with a mask of all levels.
+    """The random effects that R2 counts as noise, as a map from term to an all-True level mask.
 
     Those are the heterogeneity of a meta-analysis, and terms that give most rows their own effect.
     """
@@ -98,7 +98,7 @@ def _lacks_predictors(posterior: Posterior, rows: Rows) -> bool:
 
 
 def _checked_rows(posterior: Posterior, rows: Rows, held_out: bool) -> Rows:
-    """The rows that count, or an error if R2 has no meaning for them."""
+    """The rows with positive weight and trials, or an error if R2 has no meaning for them."""
     spec, family = posterior.spec, posterior.spec.family
     rows = rows.take(metrics.with_weight(rows))
     spec.response.require_r2()
@@ -138,7 +138,7 @@ def _r2_draws(
         centre = np.average(rows.response / rows.trials, weights=rows.counts)
 
     def parts(block: Rows, values: Values, mean: Any = None) -> list[Any]:
-        """What is summed over the rows, each as rows by draws.
+        """The per-row terms whose sums give the R2, each as rows by draws.
 
         These are the fit, its square and the noise's square. Then come the residual, if the noise
         is measured by it, and with a baseline the fit times the direction in which that moves.
@@ -157,7 +157,7 @@ def _r2_draws(
         return [fit, fit * fit, *noise, *([fit * direction(level)] if baseline else [])]
 
     def of_rows(block: Rows) -> list[np.ndarray]:
-        """The `parts` of a block of rows, from the draws themselves."""
+        """The per-row terms of the R2's sums for one block, computed from every draw."""
         mean = None
         if held_out or noise_terms:
             mean = predictor.forecast(units.as_new(spec.recipe, block, noise_terms))

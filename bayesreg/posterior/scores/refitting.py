@@ -90,6 +90,7 @@ class Refits:
     """Refits a posterior without some rows, many times, and warns of each kind of trouble once."""
 
     def __init__(self, posterior: Posterior) -> None:
+        """Keep the full-data posterior, and start an empty record of the refits' problems."""
         self._posterior, self._count = posterior, 0
         self._failed: list[tuple[str, FitChecks]] = []
         self._undetermined: list[str] = []
