@@ -60,10 +60,12 @@ class _Regression(BaseEstimator):
     def _priors(
         self, table: pd.DataFrame, weights: Any, scale: float, reserved: Collection[str] = ()
     ) -> Any:
-        """``priors``, plus one for each constant column, to which no default can be scaled.
+        """The user's priors, plus a normal one for the coefficient of each constant column.
 
-        A fold of a search often has such a column, where a rare category is absent. ``reserved``
-        are the family's parameters, whose names a column's coefficient has in back-quotes.
+        Default priors are scaled by a column's sd, which is zero there. A fold of a search often
+        has such a column, where a rare category is absent. ``scale`` is the response's sd, or 1 for
+        a classifier. ``reserved`` are the family's parameters; a column named like one gets
+        back-quotes.
         """
         if not isinstance(self.priors, Mapping | None) or {"*", "dist"} & set(self.priors or ()):
             return self.priors
@@ -245,6 +247,7 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
     random_state: Any = 0
 
     def __sklearn_tags__(self) -> Any:
+        """Tell scikit-learn that more than two classes are supported only with the logit link."""
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = self.link == "logit"
         return tags

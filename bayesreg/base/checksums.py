@@ -13,12 +13,12 @@ _LENGTH = len(_MARK) + 64
 
 
 def trailer(content: bytes | memoryview) -> bytes:
-    """The bytes to write after ``content``."""
+    """The bytes to append to a file's ``content``: a marker, then the content's SHA-256 in hex."""
     return _MARK + hashlib.sha256(content).hexdigest().encode()
 
 
 def fails(file: bytes | mmap) -> bool:
-    """Whether a file's bytes end in a `trailer`, whole or cut short, that does not match them."""
+    """Whether a file's bytes end in a checksum that is wrong or cut short; False if it has none."""
     start = file.rfind(_MARK, max(len(file) - _LENGTH, 0))
     if start < 0:
         return False

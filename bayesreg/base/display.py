@@ -14,15 +14,16 @@ class Card:
     """Gives ``repr`` and a notebook display to any class that defines ``_card``."""
 
     def _card(self) -> Facts:
-        """Return a title and (label, text) rows."""
+        """The title and the (label, text) rows of the object's printout; subclasses define it."""
         raise NotImplementedError
 
     def _printable_card(self) -> Facts:
-        """The title and rows of `_card`, with control characters escaped."""
+        """The title and (label, text) rows of the printout, with control characters escaped."""
         title, rows = self._card()
         return printable(title), [(printable(label), printable(text)) for label, text in rows]
 
     def __repr__(self) -> str:
+        """The object's printout: its title, then one aligned line for each (label, text) row."""
         title, rows = self._printable_card()
         width = max((len(label) for label, _ in rows), default=0)
         return "\n".join([title, *(f"  {k:<{width}}  {text}".rstrip() for k, text in rows)])

@@ -20,7 +20,10 @@ _CONTROL = re.compile(
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Escape what would drive a terminal or reorder a line, except the characters to ``keep``."""
+    """Escape the control characters in ``text``, except those in ``keep``, for safe printing.
+
+    Such characters could send commands to a terminal, or reverse the direction of a line.
+    """
     if text.isprintable():
         return text
     return _CONTROL.sub(lambda match: match[0] if match[0] in keep else repr(match[0])[1:-1], text)
@@ -30,6 +33,7 @@ class BayesRegError(ValueError):
     """Bad input, or a request that has no right answer. The message says what to try."""
 
     def __str__(self) -> str:
+        """The message, with control characters escaped so that it is safe to print."""
         return printable(super().__str__(), keep="\n")
 
 
@@ -102,7 +106,10 @@ class _WhileSilenced:
     """Takes the place of a warning filter's pattern, and matches only in a silenced thread."""
 
     def match(self, module: str) -> bool:
-        """Whether the current thread is inside a `silencing_libraries` block."""
+        """Tell a warning filter to match if this thread is silencing other libraries' warnings.
+
+        That is so inside a `silencing_libraries` block. The ``module`` that warned is ignored.
+        """
         return _LIBRARIES_SILENCED.get()
 
 
@@ -122,14 +129,14 @@ def silencing_libraries() -> Iterator[None]:
 
 
 def listing(items: Iterable[Any], most: int = 12) -> str:
-    """Quote the first few items for a message."""
+    """Quote the first ``most`` items for a message, as in "'a', 'b' and 3 more"."""
     values = [item.item() if hasattr(item, "item") else item for item in items]
     shown = ", ".join(map(repr, values[:most]))
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 
 def unknown(what: str, name: Any, valid: Iterable[Any]) -> BayesRegError:
-    """Build the error for a name that is not among the valid ones."""
+    """Build the error for a ``name`` that is not ``valid``; it suggests the closest that is."""
     choices = list(valid)
     close = difflib.get_close_matches(str(name), map(str, choices), n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -139,7 +146,7 @@ def unknown(what: str, name: Any, valid: Iterable[Any]) -> BayesRegError:
 
 
 def check_known(what: str, names: Iterable[Any], valid: Collection[Any]) -> None:
-    """Raise the error of `unknown` for the first of ``names`` that is not among ``valid``."""
+    """Raise an error for the first of ``names`` that is not ``valid``, listing those that are."""
     for name in names:
         if name not in valid:
             raise unknown(what, name, valid)

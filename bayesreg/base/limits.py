@@ -50,7 +50,10 @@ def memory() -> float:
 
 
 def check_memory(numbers: int, what: str, remedy: str) -> None:
-    """Refuse work that holds more ``numbers`` at once than the memory can."""
+    """Raise an error if this many float64 ``numbers`` would not fit in the machine's memory.
+
+    ``what`` names the work in the message, and ``remedy`` says how to make it smaller.
+    """
     if 8 * numbers > (most := memory()):
         raise BayesRegError(
             f"{what} would take about {8 * numbers / 1e9:,.1f} GB; the limit is this machine's "

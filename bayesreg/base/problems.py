@@ -37,10 +37,11 @@ class Problem:
 
     @classmethod
     def saying(cls, kind: Kind, sentence: str) -> Problem:
-        """A problem of which only the kind and the sentence are known, as in a saved fit."""
+        """Build a failed check from its kind and a finished sentence, as a saved fit holds it."""
         return cls(kind, "{sentence}", {"sentence": sentence})
 
     def __str__(self) -> str:
+        """The failed check as a sentence: its template, filled with its numbers and remedy."""
         return self.wording.format_map({**self.remedy, **self.numbers})
 
 
@@ -52,7 +53,7 @@ class FitChecks(NamedTuple):
     values: dict[str, float]
 
     def of_kind(self, *kinds: Kind) -> list[Problem]:
-        """The problems of these kinds."""
+        """The failed checks that are of any of these ``kinds``, such as "draws" or "prior"."""
         return [problem for problem in self.problems if problem.kind in kinds]
 
     @property
@@ -62,13 +63,16 @@ class FitChecks(NamedTuple):
 
     @property
     def computed(self) -> bool:
-        """Whether the draws stand for the whole posterior, whatever the doubts about the model."""
+        """Whether the draws can be trusted as the posterior: they converged and missed no mode.
+
+        Doubts about the model itself, such as a prior that sets the answer, do not count.
+        """
         return not self.of_kind("draws", "modes")
 
     def adding(self, *problems: Problem) -> FitChecks:
-        """The same checks, with more problems."""
+        """A copy of these check results, with more failed checks appended."""
         return self._replace(problems=(*self.problems, *problems))
 
     def in_words(self) -> Diagnostics:
-        """The public form, with a sentence for each problem."""
+        """Convert to the `Diagnostics` that users see, in which each failed check is a sentence."""
         return Diagnostics(tuple(map(str, self.problems)), self.pareto_k, dict(self.values))

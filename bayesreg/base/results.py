@@ -92,6 +92,7 @@ class Estimate(Card):
     method: str
 
     def __float__(self) -> float:
+        """The estimated value, without its Monte Carlo error."""
         return self.value
 
     def _card(self) -> Facts:

@@ -54,12 +54,13 @@ class _Version(argparse.Action):
     """The action of ``--version``, which looks the version up only when it is asked for."""
 
     def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
+        """Print bayesreg's version and exit."""
         console.show(f"bayesreg {bayesreg.__version__}")
         parser.exit()
 
 
 def number_or_text(text: str) -> int | float | str:
-    """Read an option that takes a number or a name."""
+    """Parse a command-line value as an int or a float if possible; otherwise keep the text."""
     for kind in (int, float):
         try:
             return kind(text)
@@ -269,14 +270,14 @@ def _given_options(options: Namespace, keys: Iterable[str]) -> Keys:
 
 
 def data_section(options: Namespace) -> Keys:
-    """The ``[data]`` table that DATA and the reading options stand for."""
+    """Turn the command line's DATA argument and reading options into a config's ``[data]``."""
     name = options.data.removeprefix("dataset:")
     where: Keys = {"path" if name == options.data else "dataset": name}
     return where | _given_options(options, SECTIONS["data"])
 
 
 def as_config(options: Namespace) -> Keys:
-    """The config that the options of ``bayesreg fit`` stand for."""
+    """Turn the options of ``bayesreg fit`` into the dict that a TOML config would parse to."""
     names = ("model", "fit", "output")
     raw: Keys = {name: _given_options(options, SECTIONS[name]) for name in names}
     raw |= {"data": data_section(options)} | _given_options(options, ["title"])

@@ -48,7 +48,7 @@ class Source:
 
     @property
     def name(self) -> str:
-        """What to call it, without the folders of the machine that ran it."""
+        """The file's name without its folders, or the bundled data set's name, for display."""
         return self.path.name if self.path else str(self.dataset)
 
 
@@ -165,7 +165,10 @@ def parse(raw: Keys, folder: Path) -> Config:
 
 
 def source(keys: Keys, folder: Path, where: str = "data") -> Source:
-    """Turn the keys of [data] or [test] into a `Source`, and refuse keys that conflict."""
+    """Turn a config's [data] or [test] keys into a `Source`: which table to read, and how.
+
+    Keys that conflict are an error. A relative path starts from ``folder``.
+    """
     if ("path" in keys) == ("dataset" in keys):
         raise BayesRegError(
             '[data] needs either path, such as "table.csv", or dataset, such as "penguins".'
@@ -191,7 +194,11 @@ def source(keys: Keys, folder: Path, where: str = "data") -> Source:
 
 
 def _jobs(raw: Keys, dask: bool) -> dict[str, Job]:
-    """One `Job` for each model of a config, by name, with the shared settings filled in."""
+    """The keywords that build and fit each model of a parsed config, as a `Job` for each name.
+
+    A model's own settings override those shared in [model] and [fit]. On a ``dask`` table, any
+    model but a plain linear one is fitted by the Laplace approximation unless a method is named.
+    """
     jobs: dict[str, Job] = {}
     shared = raw.get("fit", {})
     named = raw.get("models")
@@ -235,7 +242,11 @@ def _jobs(raw: Keys, dask: bool) -> dict[str, Job]:
 
 
 def family_name(model: Keys, where: str = "model") -> str:
-    """A model's key in the registry. A config may also name ``br.linear`` or ``br.logistic``."""
+    """The likelihood family that a config's model names, checked against the built-in ones.
+
+    The aliases "linear" and "logistic" become "gaussian" and "bernoulli", or "binomial" if the
+    model has trials. ``where`` names the config's table in an error.
+    """
     # Not at the top, or `bayesreg --help` would load NumPy.
     from bayesreg.model.families import REGISTRY
     from bayesreg.model.families.peer_names import unknown_family

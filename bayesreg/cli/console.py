@@ -24,7 +24,7 @@ def _printable(text: str, stream: TextIO) -> str:
 
 
 def show(text: str) -> None:
-    """Print a result."""
+    """Print a result to stdout, with control characters escaped."""
     print(_printable(text, sys.stdout))
 
 
@@ -37,7 +37,7 @@ def tell(text: str) -> None:
 
 
 def silence(stream: TextIO) -> None:
-    """Point a broken stream at nothing, or Python complains when it flushes it at exit."""
+    """Redirect a broken output stream to the null device, so that exiting raises no error."""
     with suppress(OSError, ValueError), open(os.devnull, "wb") as nothing:
         os.dup2(nothing.fileno(), stream.fileno())
 

@@ -48,7 +48,10 @@ def _scalars(value: Any) -> Any:
 
 
 def _results(outcomes: dict[str, Outcome]) -> Entries:
-    """Each outcome's value by name, with the reasons for those absent and any notes."""
+    """Turn the analyses of a report into entries of metrics.json, keyed by their names.
+
+    The entry "not_available" says why any has no result, and "notes" holds their warnings.
+    """
     absent = {key: o.reason or "It does not apply." for key, o in outcomes.items() if not o}
     notes = {key: o.notes for key, o in outcomes.items() if o.notes}
     values = {key: _scalars(o.value) for key, o in outcomes.items()}

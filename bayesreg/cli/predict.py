@@ -20,7 +20,7 @@ _PARTS_AT_ONCE = 4
 
 
 def execute(options: argparse.Namespace) -> int:
-    """Predict, and write to ``--out`` or to stdout."""
+    """Run ``bayesreg predict``: predict a table from a saved fit, to ``--out`` or to stdout."""
     source = config.source(arguments.data_section(options), Path())
     out = None if options.out is None else _output_path(options.out, options.fit, source.path)
     fit = sources.regression(options.fit)

@@ -185,7 +185,11 @@ def _in_words(kind: inspect.Type) -> str:
 
 
 def _unknown_key_error(where: str, key: str, name: str, valid: Mapping[str, Any]) -> BayesRegError:
-    """The error for a key, ``name`` in full, that its table lacks. It says where it belongs."""
+    """The error for a ``key`` that the config's table ``where`` does not take.
+
+    It names the table in which the key belongs, or else lists the ``valid`` keys. ``name`` is the
+    key's full dotted name.
+    """
     homes = [f"[{section}]" for section, keys in SECTIONS.items() if key in keys]
     if where.startswith("models.") and key in SECTIONS["fit"]:
         homes = [f"[{where}.fit]"]

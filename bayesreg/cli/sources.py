@@ -50,7 +50,7 @@ def _numbered(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def read(source: Source) -> Any:
-    """Read a source into a pandas table, or open it as a lazy Dask table."""
+    """Read the file or bundled data set that ``source`` names, as a pandas or lazy Dask table."""
     if (path := source.path) is None:
         return _numbered(br.datasets.load(str(source.dataset)))
     if not path.exists() and path.name in br.datasets.names():

@@ -92,7 +92,7 @@ def strict_json(value: Any) -> str:
 
 
 def protect_inputs(target: Path, inputs: Iterable[str | Path | None]) -> None:
-    """Refuse a target that is an input, under any of its names, or lies in an input folder."""
+    """Raise an error if writing ``target`` would overwrite an input or go inside its folder."""
     for source in (Path(name).expanduser() for name in inputs if name):
         if source.is_dir() and target.resolve().is_relative_to(source.resolve()):
             raise BayesRegError(
@@ -103,7 +103,7 @@ def protect_inputs(target: Path, inputs: Iterable[str | Path | None]) -> None:
 
 
 def folder(path: Path) -> None:
-    """Make a folder, and prove that it takes files before any long work."""
+    """Create an output folder and test that it is writable, so as to fail before any long work."""
     try:
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()

@@ -103,5 +103,5 @@ def _from_arrow(data: Any) -> pd.DataFrame:
 
 
 def is_ordered(dtype: Any) -> bool:
-    """Whether a column is an ordered categorical, of pandas or of Arrow."""
+    """Whether a column's dtype is an ordered categorical, of pandas or of Arrow."""
     return bool(getattr(getattr(dtype, "pyarrow_dtype", dtype), "ordered", False))

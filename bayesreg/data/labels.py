@@ -29,7 +29,10 @@ _TRUTH = {"False": "0", "True": "1"}
 
 
 def as_name(text: str) -> str:
-    """Escape the controls in a part of a parameter's name, which pandas would print as is."""
+    """Escape the control characters in text that becomes part of a parameter's name.
+
+    pandas would otherwise print them as they are, and they could corrupt a terminal.
+    """
     return printable(text, keep="\0\t\n\r")  # NUL is inert, and pandas escapes the other three.
 
 
@@ -82,7 +85,9 @@ def number_like(labels: Iterable[str]) -> np.ndarray:
 
 
 def are_bands(labels: Collection[str]) -> bool:
-    """Whether these are a few whole numbers and the bands beside them, as 0, 1, 2 and 3+ are.
+    """Whether labels are a few whole numbers and ranges of them, such as 0, 1, 2 and "3+".
+
+    Such a column is a real factor, and not a numeric column with typing errors.
 
     A band that holds one of the numbers, such as 2-3 beside 2, is rather a slip or a guess.
     """
@@ -104,7 +109,10 @@ def are_bands(labels: Collection[str]) -> bool:
 
 
 def from_numbers(labels: Iterable[str]) -> bool:
-    """Whether `label_of` would give all these labels for numbers or booleans."""
+    """Whether every text label could have come from a number or a boolean, as "2" or "True".
+
+    "02" and "2.0" could not, since `label_of` writes that number as "2".
+    """
     try:
         return all(
             label in _TRUTH or label == label_of(int(label) if label.isdecimal() else float(label))
@@ -121,7 +129,7 @@ def sort(labels: Iterable[Any]) -> list[Any]:
 
 
 def agreed_order(parts: Sequence[Sequence[Any]], declared: bool) -> list[Any]:
-    """One order for the levels of a column, given the levels in each part of the table.
+    """Merge the lists of levels from several chunks of one column into one ordered list.
 
     A ``declared`` order is kept if all the parts agree with it. Otherwise the levels are sorted.
     """
@@ -135,7 +143,11 @@ def agreed_order(parts: Sequence[Sequence[Any]], declared: bool) -> list[Any]:
 
 
 def _canonical(label: str) -> str:
-    """One spelling for a label that tables store in several ways: a date, a float32, a boolean."""
+    """Normalise the text of a level, so that one value matches however a table stored it.
+
+    Dates get one format, "True" and "False" become "1" and "0", and a float32 that was widened to
+    "0.10000000149011612" becomes "0.1".
+    """
     with suppress(ValueError):
         if _MOMENT.fullmatch(label):
             return time_label(pd.Timestamp(label))
@@ -158,13 +170,13 @@ def parts_of(level: str) -> list[str]:
 
 
 def _canonical_parts(level: str, compound: bool) -> tuple[str, ...]:
-    """The canonical spelling of a label, or of each part of a ``compound`` one."""
+    """Normalise a level's text for matching; a ``compound`` "a:b" is split at its colons first."""
     return tuple(map(_canonical, parts_of(level) if compound else [level]))
 
 
 @lru_cache(maxsize=16)
 def _canonical_positions(levels: tuple[str, ...], compound: bool) -> dict[tuple[str, ...], int]:
-    """Each level's position, keyed by its canonical spelling."""
+    """Map the normalised text of each level to its position in ``levels``, for matching labels."""
     return {_canonical_parts(level, compound): k for k, level in enumerate(levels)}
 
 

@@ -31,7 +31,10 @@ def enforce(size: float, limit: int, what: str, remedy: str) -> None:
 
 
 def enforce_levels(rows: int, columns: int, levels: int) -> None:
-    """Refuse a categorical model that is too large; each of its ``levels`` has all the columns."""
+    """Raise an error if a multinomial model's design would exceed the limits on size.
+
+    Each of the response's ``levels`` but the first has its own copy of the ``columns``.
+    """
     remedy = "Merge levels of the response, or use a group term (1 | g) for a factor with many."
     what = f"The number of design columns, {columns:,} for each of {levels} levels but the first,"
     enforce((levels - 1) * columns, COLUMNS, what, remedy)

@@ -30,7 +30,7 @@ class MissingCounts(NamedTuple):
 
     @classmethod
     def merge(cls, parts: Sequence[MissingCounts]) -> MissingCounts:
-        """Add up counts, which come in the order of the rows."""
+        """Add up the missing-value counts of several partitions, given in the order of the rows."""
         names, rows, complete, usable, absent, first = zip(*parts, strict=True)
         labels = list(chain(*first))[:5]
         return cls(names[0], sum(rows), sum(complete), sum(usable), np.sum(absent, axis=0), labels)
@@ -41,7 +41,10 @@ class MissingCounts(NamedTuple):
         return ", ".join(f"{name!r} ({count:,})" for name, count in pairs if count)
 
     def check(self, missing: str, *, new: bool) -> None:
-        """Raise for missing values if ``missing`` is "raise", or if no usable row is left."""
+        """Raise for missing values if ``missing`` is "raise", or if no usable row is left.
+
+        ``new`` says that these are not training rows, which changes the advice in the message.
+        """
         counts = self._counts_in_words()
         if counts and missing == "raise":
             remedy = "Fill or drop those rows first" if new else 'Fill them, or pass missing="drop"'
@@ -54,7 +57,7 @@ class MissingCounts(NamedTuple):
             raise BayesRegError("Every weight is zero, so no rows are left.")
 
     def announce(self) -> None:
-        """Say how many rows were dropped."""
+        """Warn how many rows were dropped for missing values, and in which columns, if any were."""
         if gone := self.rows - self.complete:
             counts = self._counts_in_words()
             warn(f"Dropped {gone:,} of {self.rows:,} rows with gaps in {counts}.", DataWarning)
@@ -64,7 +67,7 @@ type Tallied = tuple[pd.DataFrame, MissingCounts]  # The rows kept, and the tall
 
 
 def _drop_incomplete(frame: pd.DataFrame) -> Tallied:
-    """The rows that have no missing value, and the tally of the others."""
+    """Drop the rows with a missing value; return the rest, and counts of what was missing."""
     absent = frame.isna().to_numpy(bool)
     bad = absent.any(axis=1)
     kept = frame[~bad] if bad.any() else frame
@@ -90,9 +93,10 @@ def complete_rows(frame: pd.DataFrame, missing: str, *, new: bool = False) -> pd
 
 
 def complete(part: pd.DataFrame, names: Sequence[str], labels: Collection[str]) -> Tallied:
-    """One partition's complete rows in the columns ``names``, and the tally of missing values.
+    """Select the columns ``names`` of a Dask partition, and drop the rows with missing values.
 
-    The columns are converted as by `table.select`. Those in ``labels`` may hold dates.
+    Returns the rows kept, as floats or categoricals, and the counts of missing values. Dates in the
+    columns ``labels``, which only name levels, become text.
     """
     part = table.dates_as_text(part, labels)
     # Columns that are plain already are not copied: a partition is read once and never changed.

@@ -30,19 +30,25 @@ def r_factor(matrix: np.ndarray) -> np.ndarray:
 
 
 def _unique_r(matrix: np.ndarray) -> np.ndarray:
-    """R with no negative diagonal, so that a seed's draws do not depend on the order of rows."""
+    """The R of a QR factorisation of ``matrix``, with signs flipped to a non-negative diagonal.
+
+    That makes R unique, so that a seed's draws do not depend on the order of the rows.
+    """
     r = r_factor(matrix)
     return r * np.where(r.diagonal() < 0, -1.0, 1.0)[:, None]
 
 
 def norms(matrix: np.ndarray) -> np.ndarray:
-    """Column norms, with 1 in place of 0."""
+    """The Euclidean norm of each column, with 1 in place of 0 so that it is safe to divide by."""
     lengths = np.linalg.norm(matrix, axis=0)
     return np.where(lengths > 0, lengths, 1.0)
 
 
 def null_space(r: np.ndarray) -> np.ndarray:
-    """A basis of the null space of ``r``, one vector per row, with its columns scaled to norm 1."""
+    """A basis of the null space of ``r``, one vector per row; empty at full column rank.
+
+    The columns of ``r`` are first scaled to norm 1, so that their units do not affect the rank.
+    """
     if not r.size:
         return np.zeros((0, r.shape[1]))
     _, values, vectors = np.linalg.svd(r / norms(r))
@@ -50,10 +56,11 @@ def null_space(r: np.ndarray) -> np.ndarray:
 
 
 def _fingerprint_sums(rows: Rows) -> np.ndarray:
-    """Sums that tell apart two tables with the same X and y, of shape (quantities, 2).
+    """Checksums of the data outside the design X and the response y, of shape (vectors, 2).
 
-    They are the weighted sums of v^2 and v y. There is a v for each known quantity, such as the
-    trials, and one mixing the columns of each term after the first.
+    They tell apart two tables with the same X and y. Each row holds the weighted sums of v^2 and v
+    y for one vector v: a known quantity such as the trials, or a fixed mix of the columns of one
+    further term, such as a group term.
     """
     # One trial is what a row has anyway, so it leaves no mark.
     known = rows.known | {"trials": rows.trials - 1} if "trials" in rows.known else rows.known
@@ -93,7 +100,10 @@ class Moments:
 
     @classmethod
     def of(cls, rows: Rows) -> Moments:
-        """Summarise rows, block by block."""
+        """Compute the means, sums of squares, ranges and QR factor of the rows' [X, y].
+
+        The rows are processed in blocks, so that the design is never copied whole.
+        """
         width = rows.x.shape[1] + 1
         size = max(4 * width, (1 << 16) // width)
         starts = range(0, len(rows), size)
@@ -103,7 +113,7 @@ class Moments:
 
     @classmethod
     def _of_block(cls, rows: Rows) -> Moments:
-        """Summarise one block of rows that is small enough to copy."""
+        """The means, sums of squares, ranges and QR factor of [X, y] for a block of rows."""
         w = rows.counts
         both = np.empty((len(rows), rows.x.shape[1] + 1), order="F")
         both[:, :-1] = rows.x
@@ -123,7 +133,7 @@ class Moments:
 
     @classmethod
     def merge(cls, parts: Sequence[Moments]) -> Moments:
-        """Summarise the union of several sets of rows."""
+        """Combine the means, sums of squares and QR factors of sets of rows into their union's."""
         if len(parts) == 1:
             return parts[0]
         n = np.array([p.n for p in parts])
@@ -144,12 +154,12 @@ class Moments:
         )
 
     def part(self, parameter: str) -> Moments:
-        """The summaries of the design of one parameter's formula, such as sigma's."""
+        """The column summaries of the design matrix of one ``parameter``, such as "sigma"."""
         return self if parameter == MU else self.auxiliary[parameter]
 
     @property
     def sd(self) -> np.ndarray:
-        """Standard deviations with n - 1; exactly 0 for a column constant up to rounding."""
+        """The sample sd of each column of [X, y]; exactly 0 if it is constant up to rounding."""
         varies = self.high - self.low > 1e-14 * np.maximum(self.high, -self.low)
         return np.where(varies, np.sqrt(self.squares / max(self.n - 1, 1)), 0.0)
 
@@ -160,7 +170,9 @@ class Moments:
 
     @property
     def ones(self) -> np.ndarray:
-        """The vector Q'1, which is what the last column of ``r`` would be if y were all ones.
+        """The vector Q'1, where X = QR is the design's QR factorisation; one entry per column.
+
+        It is what Q'y would be if the response were all ones.
 
         It solves R'v = X'1, and X'1 is known from the means, so it needs no pass over the rows.
         """
@@ -168,7 +180,11 @@ class Moments:
         return np.linalg.lstsq((x / norms(x)).T, self.n * self.mean[:-1] / norms(x))[0]
 
     def net_of_offset(self, intercept: bool) -> tuple[float, float]:
-        """The mean and sd of y less its offset. Without an intercept, the sd is taken about 0."""
+        """The mean and sd of the response less its offset, from the stored QR factor.
+
+        Without an ``intercept``, the sd is taken about 0, and the mean is that of the response
+        itself.
+        """
         r = self.r
         if intercept:
             return r[0, -1] / r[0, 0], np.linalg.norm(r[1:, -1]) / r[0, 0]

@@ -23,7 +23,9 @@ _EXPECTED = (
 
 
 def _censoring_kinds(column: pd.Series) -> pd.Categorical:
-    """Read a column of booleans or labels as a categorical of `KINDS`. Numbers are refused.
+    """Read a censoring column as a categorical of "none", "right", "left" and "interval".
+
+    True means "right" and False "none". Numbers are refused, since 1 could mean either.
 
     This comes before ``table.select``, which would turn booleans into numbers.
     """
@@ -62,7 +64,11 @@ class Observation:
 
     @classmethod
     def of(cls, censored: Any, upper: Any, truncated: Any, add: Callable[..., str]) -> Observation:
-        """Read the arguments of ``glm``. ``add(name, values)`` makes a column of an array."""
+        """Check the censoring and truncation arguments of ``glm``, and record their columns.
+
+        An argument may be an array. ``add(name, values)`` then adds it to the table as a column,
+        and returns the column's name.
+        """
         if upper is not None and censored is None:
             raise BayesRegError("upper= goes with censored=, which says which rows are intervals.")
         if truncated is not None and not (
@@ -101,12 +107,15 @@ class Observation:
 
     @property
     def censoring(self) -> list[str]:
-        """The columns that say how each response is censored."""
+        """The names of the columns that mark censored rows and hold the upper ends of intervals."""
         return [name for name in (self.censored, self.upper) if name]
 
     @property
     def bounds(self) -> dict[str, str]:
-        """The columns that hold each row's truncation bounds, by their keys in `Rows.known`."""
+        """The names of the columns that hold per-row truncation bounds, keyed by `LOW` or `HIGH`.
+
+        A bound that is a constant has no entry.
+        """
         return {k: v for k, v in ((LOW, self.low), (HIGH, self.high)) if isinstance(v, str)}
 
     @property
@@ -115,9 +124,10 @@ class Observation:
         return [*self.censoring, *self.bounds.values()]
 
     def prepare(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The table with its censoring column as `KINDS`, ready for the check of missing values.
+        """A copy of the table with its censoring column as "none", "right", "left" or "interval".
 
-        ``upper`` is needed only in intervals, so its missing values in other rows become inf.
+        Only interval-censored rows need an upper end. Its missing values in other rows become inf,
+        so that those rows are not later taken for incomplete.
         """
         if not isinstance(column := frame.get(self.censored), pd.Series):
             return frame
@@ -131,12 +141,17 @@ class Observation:
         return frame
 
     def limits(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
-        """Each row's truncation bounds, where columns hold them, keyed as in `Rows.known`."""
+        """Read each row's lower and upper truncation bound from the table, as arrays of floats.
+
+        The keys are `LOW` and `HIGH`. A bound that is a constant has no entry.
+        """
         role = " to be used in truncated="
         return {key: table.numbers(frame[name], role) for key, name in self.bounds.items()}
 
     def ranges(self, frame: pd.DataFrame, y: np.ndarray) -> dict[str, np.ndarray]:
-        """The interval in which each censored response lies, keyed as in `Rows.known`.
+        """The least and the greatest value that each row's censored response can have.
+
+        The two arrays are keyed by `LEAST` and `MOST`; an open end is infinite.
 
         Both ends equal y in a row that is observed exactly. Without censoring the result is empty.
         """

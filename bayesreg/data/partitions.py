@@ -67,7 +67,7 @@ def header(table: Any) -> pd.DataFrame:
 
 @contextmanager
 def _heap_reserve() -> Iterator[None]:
-    """Hold a hole of 8 MB open in the heap, for NumPy's temporaries. No setting is changed.
+    """Keep 8 MB of freed heap ready during the block, to speed up NumPy on Dask's workers.
 
     Dask starts its workers with MALLOC_TRIM_THRESHOLD_ set. glibc then maps each array above 128 KB
     afresh, and the page faults take as long as the arithmetic. It does reuse a hole in its heap.
@@ -102,21 +102,23 @@ class _Job:
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __dask_tokenize__(self) -> str:
+        """The job's random token, which Dask uses as its key in place of hashing its functions."""
         return self.token
 
     @cached_property
     def pickled(self) -> bytes:
-        """The job's functions and token as bytes, made once."""
+        """The functions to run on Dask's workers, and their key, pickled once and cached."""
         import cloudpickle
 
         return cloudpickle.dumps((self.each, self.merge, self.token))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the job from bytes that are made only once, since pickling it again can fail."""
         return _unpickled, (self.pickled,)
 
 
 def _unpickled(pickled: bytes) -> _Job:
-    """Rebuild a `_Job` on a worker, keeping its bytes so that it is never pickled again."""
+    """Rebuild the functions sent to a Dask worker, keeping the bytes to avoid pickling again."""
     job = _Job(*pickle.loads(pickled))
     vars(job)["pickled"] = pickled
     return job
@@ -124,7 +126,11 @@ def _unpickled(pickled: bytes) -> _Job:
 
 @single_threaded
 def _summarise(part: pd.DataFrame, job: _Job, partition_info: Any = None) -> Any:
-    """Apply the job to one partition. Gives None if it is empty, and a `_Refusal` for bad input."""
+    """Run the job's summary function on one Dask partition; None if the partition is empty.
+
+    An error about the data is returned as a `_Refusal`, not raised, so that the one reported does
+    not depend on which partition finishes first.
+    """
     number = partition_info["number"]
     try:
         with _heap_reserve():
@@ -135,7 +141,10 @@ def _summarise(part: pd.DataFrame, job: _Job, partition_info: Any = None) -> Any
 
 @single_threaded
 def _merge(job: _Job, *parts: Any) -> Any:
-    """Merge the summaries of several partitions, or pass on the first `_Refusal` among them."""
+    """Combine the summaries of several Dask partitions with the job's merge function.
+
+    If any partition gave an error in place of a summary, the first such error is returned.
+    """
     filled = [part for part in parts if part is not None]
     if refusals := [part for part in filled if isinstance(part, _Refusal)]:
         return refusals[0]._replace(others=sum(1 + r.others for r in refusals) - 1)
@@ -148,7 +157,10 @@ def _merge(job: _Job, *parts: Any) -> Any:
 
 @single_threaded
 def _transform(part: pd.DataFrame, job: _Job, empty: Any) -> Any:
-    """Apply the job to one partition, giving the table ``empty`` if there is no result."""
+    """Run the job's function on one Dask partition, and return the table that it makes.
+
+    If the partition has no rows or gives no result, the zero-row template ``empty`` is returned.
+    """
     with _heap_reserve():
         table = job.each(as_frame(part)) if len(part) else None
     if table is None and empty.index.nlevels == 1:
@@ -208,7 +220,10 @@ class Partitions:
         return cls(table[list(table.columns[at or [0]])])
 
     def _summary_tasks(self, job: _Job) -> list[Any]:
-        """One lazy task per partition, which reads and summarises it, so that it is never moved."""
+        """One lazy Dask task per partition, which reads it and applies the job's summary to it.
+
+        Doing both in one task means that no partition is moved between workers.
+        """
         # Untuned, Dask keeps the partitions as they are, whichever columns are read.
         with _import_dask().config.set({"optimization.tune.active": False}):
             options = {"meta": pd.Series(dtype=object), "enforce_metadata": False}
@@ -234,7 +249,7 @@ class Partitions:
         """
 
         def counted(part: pd.DataFrame, number: int) -> _Summary:
-            """Summarise one partition."""
+            """Summarise one partition's usable rows; also return its counts of missing values."""
             frame, counts = usable(part)
             return [each(frame, number)] if len(frame) else [], counts
 
@@ -266,7 +281,9 @@ class Partitions:
 
 
 def transform(table: Any, each: Callable[[pd.DataFrame], Any], empty: Any) -> Any:
-    """The lazy table of ``each(partition)``; ``empty`` is a result with no rows.
+    """Lazily apply ``each`` to every partition of a Dask table, giving a new Dask table.
+
+    ``empty`` is a result with no rows, which tells Dask the columns and their types.
 
     No columns are picked first. Dask merges the files of a narrow read into fewer partitions, and
     the result would then no longer line up with ``table``.

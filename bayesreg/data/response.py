@@ -35,13 +35,19 @@ class Coding:
     fold: bool = False
 
     def _comparable(self, label: str | None) -> str | None:
-        """The form in which a label is compared. With ``fold``: lower case, and true is 1."""
+        """Normalise a binary response's label for comparison, if this coding ignores case.
+
+        It is then put in lower case, and "true" and "false" become "1" and "0".
+        """
         if not (self.fold and label):
             return label
         return {"true": "1", "false": "0"}.get(label.lower(), label.lower())
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        """A column from ``table.select`` as 0 and 1. A label not seen in training is an error."""
+        """Convert a binary response to floats: 1 for the event, 0 for the other label.
+
+        A label that was not seen in training is an error.
+        """
         codes, labels = _codes_and_labels(column)
         value = {self._comparable(self.other): 0.0, self._comparable(self.event): 1.0}
         if strange := [label for label in labels if self._comparable(label) not in value]:

@@ -27,7 +27,7 @@ class Categories:
 
     @property
     def values(self) -> np.ndarray:
-        """The levels as the user knows them."""
+        """The response's levels in order, as numbers if its column held numbers, else as text."""
         levels = np.array(self.levels, dtype=object)
         return pd.to_numeric(levels) if self.numbers else levels
 
@@ -44,7 +44,10 @@ class Categories:
 
 
 def _checked_levels(levels: Any, name: str, seen: list[str]) -> list[str]:
-    """The labels of ``levels=``. They must be distinct, and include every level ``seen``."""
+    """Check the user's ``levels=`` for the response ``name``, and return them as text.
+
+    They must be distinct, and include every level that was ``seen`` in the data.
+    """
     if isinstance(levels, str | Set | Mapping) or not isinstance(levels, Iterable):
         raise BayesRegError(f"levels= must list the levels of {name!r} in order; got {levels!r}.")
     labels = list(map(label_of, levels))
@@ -61,7 +64,9 @@ def _checked_levels(levels: Any, name: str, seen: list[str]) -> list[str]:
 
 
 def _with_holes_filled(name: str, seen: list[str], values: np.ndarray) -> list[str]:
-    """The levels of whole-number ratings, with any that nobody chose between those ``seen``.
+    """The levels of an ordinal response of whole numbers, with unused ones between filled in.
+
+    Ratings ``seen`` as 1, 2, 4 and 5 get the levels 1 to 5.
 
     Numbers that are evenly spaced or far apart, such as 10, 20 and 50, are only labels.
     """
@@ -81,9 +86,10 @@ def _with_holes_filled(name: str, seen: list[str], values: np.ndarray) -> list[s
 
 
 def learn(column: pd.Series, levels: Any, ordered: bool, original: Any) -> Categories:
-    """Learn the levels of a column from ``table.select``, whose dtype was ``original``.
+    """Find the levels of an ordinal or categorical response, and their order, in training.
 
-    The order of an ``ordered`` response is never guessed.
+    They come from the user's ``levels`` if given, and otherwise from the ``column``, whose dtype in
+    the user's table was ``original``. The order of an ``ordered`` response is never guessed.
     """
     name = str(column.name)
     seen = labels_of(column)[1]

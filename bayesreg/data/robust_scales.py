@@ -17,7 +17,11 @@ _GLANCE = 1000
 
 
 def _summary(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
-    """The weighted mean and sd without outliers, and the distance from the median to those."""
+    """The weighted mean and sd of ``values`` without outliers, and the cut-off that was used.
+
+    The cut-off is a distance from the median: 50 times the 80th percentile of the distances that
+    are not zero.
+    """
     away = np.abs(values - np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
     # A column may be zero in most rows, as in an interaction.
     varied = weights * (away > 0)
@@ -30,9 +34,10 @@ def _summary(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, flo
 
 
 def _without_outliers(moments: Moments, rows: Rows) -> Iterator[tuple[int, float, float]]:
-    """The (position, mean, sd) without outliers of each column whose sd they inflate.
+    """Yield (position, mean, sd), without outliers, for each design column that they distort.
 
-    ``rows`` may be a sample of those that gave the ``moments``.
+    A column qualifies if outliers raise its sd more than fivefold. ``moments`` summarises the
+    columns over the whole table, and ``rows`` may be a sample of it.
     """
     span = moments.high - moments.low
     sd = moments.sd
@@ -52,9 +57,10 @@ def _without_outliers(moments: Moments, rows: Rows) -> Iterator[tuple[int, float
 def column_scales(
     moments: Moments, intercept: bool, rows: Rows | None
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and the scale of each column of [X, y]; with ``rows``, less the outliers in those.
+    """The mean and the scale of each design column and of the response, as two tuples.
 
-    The scale is the sd beside an ``intercept``, and otherwise the root mean square.
+    The scale is the sd if the model has an ``intercept``, and otherwise the root mean square. If
+    ``rows`` are given, a design column that is dominated by outliers is measured without them.
     """
     means = moments.mean.copy()
     scales = moments.sd if intercept else moments.rms

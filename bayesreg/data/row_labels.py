@@ -7,7 +7,7 @@ import pandas as pd
 
 
 def obs_labels(index: pd.Index) -> np.ndarray:
-    """The table's own index where netCDF and ArviZ can hold it, otherwise positions."""
+    """Row labels for ArviZ: the table's index if it is unique numbers or text, else 0, 1, ..."""
     simple = index.inferred_type in ("integer", "string", "floating")
     simple = simple and index.is_unique and not index.hasnans
     return (

@@ -18,7 +18,10 @@ _PIECE_CELLS = 1 << 21
 
 
 def pieces(frame: pd.DataFrame, width: int) -> Iterator[pd.DataFrame]:
-    """Yield slices of a table, each so short that its design of ``width`` columns is small."""
+    """Yield a table in slices of rows, so that no slice's design matrix takes much memory.
+
+    ``width`` is the number of design columns. A slice's design has about two million cells at most.
+    """
     size = max(1, _PIECE_CELLS // width)
     for start in range(0, len(frame), size):
         yield frame.iloc[start : start + size]
@@ -34,7 +37,7 @@ def take(frame: pd.DataFrame, at: np.ndarray) -> pd.DataFrame:
 
 
 def concat(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Stack frames from ``table.select``, whose partitions may know different categories."""
+    """Stack the rows of several partitions, first giving each categorical the same levels."""
     frames = [frame.copy(deep=False) for frame in frames]
     for name in frames[0].columns:
         labelled = [frame[name] for frame in frames if table.is_labels(frame[name])]
@@ -60,7 +63,7 @@ class Reservoir(NamedTuple):
 
     @classmethod
     def of(cls, keys: np.ndarray, frame: pd.DataFrame) -> Reservoir:
-        """Keep the `SAMPLE_ROWS` rows of ``frame`` that have the smallest ``keys``."""
+        """Sample a table by keeping the 10,000 rows that have the smallest random ``keys``."""
         at = np.arange(len(keys))
         if len(keys) > SAMPLE_ROWS:
             at = np.sort(np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS])
@@ -68,7 +71,11 @@ class Reservoir(NamedTuple):
 
     @classmethod
     def at_random(cls, frame: pd.DataFrame, partition: int) -> Reservoir:
-        """Give one partition's rows random keys, so that merging gives a simple random sample."""
+        """Sample up to 10,000 rows of one partition, by giving each row a random key.
+
+        The ``partition``'s number is the seed. Merging such samples by their smallest keys gives a
+        simple random sample of the whole table.
+        """
         return cls.of(np.random.default_rng([partition, 9]).random(len(frame)), frame)
 
     @classmethod

@@ -33,26 +33,29 @@ class SampledUnits(NamedTuple):
 
     @property
     def occupied(self) -> np.ndarray:
-        """The number of units in each stratum that have rows in the fit."""
+        """The number of primary sampling units in each stratum that have rows in the fit."""
         return self.sizes - self.emptied
 
     @property
     def degrees(self) -> int:
-        """The design's degrees of freedom: units less strata, and at least one for each stratum."""
+        """The survey's degrees of freedom: sampling units less strata, at least 1 per stratum."""
         return int(np.minimum(self.occupied, np.maximum(self.sizes - 1, 1)).sum())
 
     @property
     def codes(self) -> np.ndarray:
-        """The position of each row's unit."""
+        """The index of each row's primary sampling unit: its cluster, or else the row itself."""
         return np.arange(len(self.stratum)) if self.cluster is None else self.cluster
 
     def take(self, at: np.ndarray) -> SampledUnits:
-        """Select some rows, keeping the strata and their sizes."""
+        """The survey design of the rows at ``at``, with the strata's sample sizes unchanged."""
         cluster = None if self.cluster is None else self.cluster[at]
         return self._replace(cluster=cluster, stratum=self.stratum[at], repeats=self.repeats[at])
 
     def per_unit(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each position in `codes`: its stratum, and how many identical units it stands for."""
+        """Each primary sampling unit's stratum, and how many identical units it stands for.
+
+        The count is a row's frequency weight if single rows were sampled, and 1 for a cluster.
+        """
         if self.cluster is None:
             return self.stratum, self.repeats
         stratum = np.zeros(self.cluster.max() + 1, dtype=np.intp)
@@ -125,7 +128,11 @@ class Survey:
         return rows._replace(cluster=cluster, sizes=np.bincount(stratum[first]))
 
     def units(self, frame: pd.DataFrame, repeats: np.ndarray) -> SampledUnits:
-        """The sampled units of the rows in ``frame``, each of which occurred ``repeats`` times."""
+        """Find each row's primary sampling unit and stratum, and count the units per stratum.
+
+        ``repeats`` are the rows' frequency weights. The counts include sampled units that have no
+        row left in ``frame``.
+        """
         present = self._units_present(frame, repeats)
         counts = dict(self.emptied)
         emptied = np.array([counts.get(label_of(label), 0) for label in present.strata])
@@ -134,7 +141,9 @@ class Survey:
     def counting_emptied(
         self, whole: pd.DataFrame, kept: pd.DataFrame, frequencies: str | None
     ) -> Survey:
-        """The same survey, with a count in each stratum of the units that lost all their rows.
+        """A copy of the survey that records, per stratum, the sampled clusters with no row left.
+
+        They still count in the design-based variance. Without clusters, each row is its own.
 
         It compares the ``whole`` sample with the rows ``kept`` for the fit. ``frequencies`` names a
         column of frequency weights, whose zeros were never sampled.
@@ -167,7 +176,10 @@ def normalised(weights: np.ndarray) -> np.ndarray:
 
 
 def unequal(counts: np.ndarray) -> bool:
-    """Whether row weights are unequal survey weights, which alone are not whole numbers."""
+    """Whether row weights are unequal survey weights, and not frequency weights.
+
+    The test is that some are not whole numbers, which frequency weights always are.
+    """
     return bool((counts != np.floor(counts)).any())
 
 

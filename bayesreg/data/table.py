@@ -89,7 +89,11 @@ def _array_frame(data: Any) -> pd.DataFrame:
 
 
 def _indexes_conflict(rows: pd.Index, values: pd.Index) -> bool:
-    """Whether two indexes of equal length suggest that rows should not be matched by position."""
+    """Whether a table's index and a separate column's differ, so that pairing rows is unsafe.
+
+    ``rows`` is the table's index and ``values`` the column's. A default index 0, 1, 2, ... is no
+    conflict, unless it is the column's and the table's is a shuffle of it.
+    """
     default = pd.RangeIndex(len(rows))
     if values.equals(rows) or rows.equals(default):  # Rows from an array have only positions.
         return False
@@ -97,7 +101,10 @@ def _indexes_conflict(rows: pd.Index, values: pd.Index) -> bool:
 
 
 def as_column(values: Any, name: str, frame: pd.DataFrame) -> pd.Series:
-    """Line up an array, by position, with the rows of ``frame``."""
+    """Convert the argument ``name``, an array or a column, to a Series indexed as ``frame``.
+
+    Rows are matched by position. A wrong length or a conflicting index is an error.
+    """
     indexed = isinstance(values, pd.Series | pd.DataFrame)
     if library(values) == "polars" and hasattr(values, "to_frame"):
         values = values.to_frame()
@@ -228,12 +235,15 @@ def dates_as_text(frame: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
 
 
 def is_labels(value: Any) -> bool:
-    """Whether ``value`` is a column from `select` that holds labels rather than numbers."""
+    """Whether ``value`` is a categorical Series, which is how columns of labels are held."""
     return isinstance(value, pd.Series) and isinstance(value.dtype, pd.CategoricalDtype)
 
 
 def declared_levels(value: Any) -> list[str]:
-    """The levels that someone declared for a column from `select`, in order; otherwise none."""
+    """The levels of a column that the user made categorical, in their order; otherwise [].
+
+    The column comes from `select`, which marks such declared categories as ordered.
+    """
     return list(value.cat.categories) if is_labels(value) and value.cat.ordered else []
 
 
@@ -252,7 +262,10 @@ def labels_of(values: Any) -> tuple[np.ndarray, list[str]]:
 
 
 def numbers(column: pd.Series, role: str = "") -> np.ndarray:
-    """Return a column from `select` as floats, or say which values are not numbers."""
+    """A column as an array of floats; an error that quotes its text if it holds labels.
+
+    ``role`` is a phrase for that message, such as " to be used as upper=".
+    """
     if not is_labels(column):
         return column.to_numpy(dtype=float)
     labels = column.cat.remove_unused_categories().cat.categories
@@ -265,7 +278,10 @@ def numbers(column: pd.Series, role: str = "") -> np.ndarray:
 
 
 def require(ok: np.ndarray, values: np.ndarray, index: pd.Index, claim: str, hint: str) -> None:
-    """Raise, naming the first offending rows and values, unless ``ok`` holds on every row."""
+    """Raise, naming the first offending rows and values, unless ``ok`` holds on every row.
+
+    ``claim`` states the rule that was broken, and ``hint`` says how to mend it.
+    """
     if ok.all():
         return
     bad = np.flatnonzero(~ok)
@@ -285,7 +301,10 @@ def require_finite(values: np.ndarray, index: pd.Index, term: str) -> None:
 
 
 def require_squarable(values: np.ndarray, term: str) -> None:
-    """Refuse numbers whose variance float64 cannot hold. Those not finite are another error."""
+    """Raise an error if a term's values are so large or small that their squares break float64.
+
+    Their variance could not be computed. Values that are not finite are checked elsewhere.
+    """
     if not values.size:
         return
     low = values.min()

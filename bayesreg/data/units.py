@@ -69,7 +69,11 @@ class SurveyDesign(NamedTuple):
 
 
 def _intersection(codes: Sequence[np.ndarray]) -> np.ndarray:
-    """The clusters of rows that are together in every one of ``codes``, numbered from 0."""
+    """Cross several clusterings: rows share a new cluster if they share one in all of them.
+
+    Each array in ``codes`` has a cluster number per row, and so has the result, counted from 0. A
+    row that is unclustered (-1) in any of them stays so.
+    """
     cells = np.zeros(len(codes[0]), dtype=np.int64)
     inside = np.min(codes, axis=0) > ALONE
     for each in codes:
@@ -78,7 +82,7 @@ def _intersection(codes: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _within(inner: np.ndarray, outer: np.ndarray) -> bool:
-    """Whether each cluster of ``inner`` lies inside one of ``outer``."""
+    """Whether the clustering ``inner`` is nested in ``outer``; each gives every row's cluster."""
     return np.array_equal(_intersection([inner, outer]), _intersection([inner]))
 
 
@@ -97,7 +101,7 @@ class Units:
     missing: str = ""
 
     def take(self, at: Any) -> Units:
-        """The units of some rows, chosen by a mask or by positions, which may repeat."""
+        """The weights, clusters and survey design of the rows at ``at``, a mask or positions."""
         groupings = tuple(
             Grouping(name, codes[at], None if seen is None else seen[at])
             for name, codes, seen in self.groupings
@@ -106,9 +110,10 @@ class Units:
         return replace(self, weights=self.weights[at], groupings=groupings, survey=survey)
 
     def given_seen_levels(self) -> Units:
-        """The units when conditioning on the fitted group effects.
+        """The same clustering of rows, less the groups whose effects the fit has estimated.
 
-        Rows of a level that the fit has seen then count as independent of each other.
+        Given those effects, the rows of such a group count as independent in a standard error. Rows
+        of a new group stay clustered.
         """
         groupings = tuple(
             each
@@ -119,7 +124,12 @@ class Units:
         return replace(self, groupings=groupings)
 
     def outermost(self) -> list[Grouping]:
-        """The groupings that tie rows together and lie inside no other, numbered from 0."""
+        """The clusterings of the rows that are not nested in another, for cluster-robust errors.
+
+        Of pupils in classes in schools, only the schools are kept; crossed groupings all are. A
+        group term with one row per level, or with a single level that the fit has seen, is left
+        out. Clusters are renumbered from 0.
+        """
         kept: list[Grouping] = []
         for each in self.groupings:
             codes = _intersection([np.where(self.weights > 0, each.codes, ALONE)])
@@ -136,7 +146,7 @@ class Units:
         return kept
 
     def describe(self) -> str:
-        """The units in words, such as "18 levels of Subject"."""
+        """Say what a standard error takes as independent: "120 rows", "18 levels of Subject"."""
         if self.missing:
             return f"unknown, since the rows lack {printable(self.missing)}"
         parts = [self.survey.description] if self.survey else []
@@ -192,7 +202,10 @@ class Units:
         return self.survey.repeats[self.survey.unit] * (self.weights > 0)
 
     def _cluster_robust_variance(self, centred: np.ndarray, codes: np.ndarray) -> float:
-        """The variance of the weighted sum of ``centred``, with rows clustered by ``codes``."""
+        """The variance of the weighted sum of ``centred``, with rows clustered by ``codes``.
+
+        It is the sum of the squared totals of the G clusters, times G / (G - 1).
+        """
         weighted = self.weights * centred
         inside = codes > ALONE
         repeats = self._repeats[~inside]

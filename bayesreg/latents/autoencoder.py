@@ -45,7 +45,7 @@ def kl_by_dimension(mean: np.ndarray, log_sd: np.ndarray) -> np.ndarray:
 
 
 def log_mean_exp(values: np.ndarray) -> np.ndarray:
-    """Average over the first axis, on the log scale."""
+    """The log of the mean of exp(values) over the first axis, computed without overflow."""
     return np.logaddexp.reduce(values, axis=0) - np.log(len(values))
 
 
@@ -58,12 +58,12 @@ class Autoencoder:
 
     @property
     def widest(self) -> int:
-        """The most numbers that any layer holds for one row."""
+        """The width of the widest layer of either network, which sets the memory used per row."""
         return max(max(array.shape) for array in self.weights.values())
 
     @property
     def sigma(self) -> np.ndarray:
-        """The noise sds of Gaussian columns, in standard units."""
+        """The noise sd of each Gaussian column, in units of that column's own sd."""
         return np.exp(self.weights["log_sigma"])
 
     @property
@@ -93,7 +93,10 @@ class Autoencoder:
         return eta.reshape(*z.shape[:-1], -1)
 
     def parameters(self, z: np.ndarray) -> dict[str, np.ndarray]:
-        """The parameters of p(x | z) in standard units, as the family takes them."""
+        """The parameters of p(x | z) at latents ``z``: the linear predictor, and any noise sds.
+
+        They are for the standardised columns, and keyed as the likelihood family expects.
+        """
         return {ETA: self.decode(z)} | ({"sigma": self.sigma} if self.spec.continuous else {})
 
     def log_density(self, values: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -172,7 +175,9 @@ class Autoencoder:
         return fitted[0], fitted[1:]
 
     def relabel(self, order: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> Autoencoder:
-        """Rewrite both networks for the latents ``((z - shift) / scale)[order]``.
+        """The same model with its latents shifted, scaled and permuted, by rewriting the weights.
+
+        The new latents are ``((z - shift) / scale)[order]``.
 
         The reconstruction term does not change. A negative scale flips a dimension.
         """
@@ -189,7 +194,7 @@ class Autoencoder:
         return Autoencoder(self.spec, new)
 
     def match_prior(self, values: np.ndarray) -> Autoencoder:
-        """Give the latents mean 0 and variance 1 over some rows.
+        """Shift and scale the latents to mean 0 and variance 1 over the rows ``values``.
 
         This is the exact minimum of the KL term over shifts and scales, a ridge of the ELBO that
         gradient steps climb only slowly.

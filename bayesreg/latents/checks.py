@@ -27,7 +27,7 @@ _MOST_GAP = 0.5  # nats per row and latent dimension: the cost of a mean that is
 
 
 def dimensions(net: Autoencoder, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Measure what each latent dimension contributes; an array of latents by `DIMENSIONS`.
+    """Measure what each latent dimension contributes; an array of shape (latents, 4).
 
     ``kl`` is its part of the KL term, ``gain`` the ELBO per row that is lost without it,
     ``chance_gain`` what fitting noise would gain, and ``reliability`` the share of its variance
@@ -65,7 +65,10 @@ def dimensions(net: Autoencoder, values: np.ndarray, rng: np.random.Generator) -
 
 
 def _gains_after_refitting(gain: np.ndarray, root: np.ndarray, chance: float) -> np.ndarray:
-    """Lower the weakest factors' gains to what is lost by fitting again without them.
+    """Cap the weakest factors' ELBO ``gain`` at the likelihood lost by refitting without them.
+
+    ``root`` is a square root of the data's covariance. Factors are dropped from the weakest up,
+    until one gains at least ``chance``, which is what fitting noise would gain.
 
     A spare factor tends to absorb one column's noise and so looks needed, until the others move.
     """
@@ -81,7 +84,7 @@ def _gains_after_refitting(gain: np.ndarray, root: np.ndarray, chance: float) ->
 
 
 def _chance_gain(n_rows: int, n_columns: int) -> float:
-    """The gain per row that a dimension fitted to pure noise rarely beats.
+    """The log likelihood per row that a latent factor could gain by fitting pure noise.
 
     A spare dimension does not collapse: it takes the largest eigenvalue of the sampling noise.
     That is the Marchenko-Pastur edge, and 2 on the Tracy-Widom scale is near its 99th percentile.
@@ -92,13 +95,17 @@ def _chance_gain(n_rows: int, n_columns: int) -> float:
 
 
 def unused(table: np.ndarray) -> np.ndarray:
-    """A mask of the latents in a table from `dimensions` that carry no more than noise would."""
+    """A mask of the latent dimensions that explain no more than fitting noise would.
+
+    ``table`` has a row per latent, from `dimensions`. A latent whose KL term is near zero, so that
+    the data say nothing of it, is unused too.
+    """
     kl, gain, chance, _ = table.T
     return (kl < _LEAST_KL) | (gain < chance)
 
 
 def measure(net: Autoencoder, values: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
-    """Measure how far the ELBO per row is below two likelihoods.
+    """Measure how far a trained latent model's ELBO per row is below the log likelihood.
 
     ``encoder_gap`` is the mean KL(q || posterior): exact for the linear-Gaussian decoder, else a
     lower bound. That decoder's ``shortfall`` is from the likelihood of the direct solution.
@@ -108,7 +115,7 @@ def measure(net: Autoencoder, values: np.ndarray, rng: np.random.Generator) -> d
     points = normal_points(1, 256, spec.n_latent, int(rng.integers(2**32)))
 
     def below(other: Autoencoder, rows: np.ndarray) -> float:
-        """The log likelihood per row under ``other``, less the ELBO under ``net``; at least 0."""
+        """How far the fit's ELBO per row is below the log likelihood under the model ``other``."""
         reconstruction, kl = net.elbo_terms(rows, points)
         difference = other.log_likelihood(rows, points) - reconstruction + kl
         return float(np.maximum(difference.mean(), 0))
@@ -123,7 +130,11 @@ def measure(net: Autoencoder, values: np.ndarray, rng: np.random.Generator) -> d
 def failures(
     net: Autoencoder, converged: bool, measured: dict[str, float], idle: np.ndarray
 ) -> Iterator[BayesRegWarning]:
-    """Yield a warning for each failed check. ``idle`` is the mask from `unused`."""
+    """Yield a warning for each failed check of a trained latent model.
+
+    The checks are of convergence, the encoder's accuracy, unused dimensions and identifiability.
+    ``measured`` holds the steps and the ELBO's gaps, and ``idle`` marks the unused dimensions.
+    """
     if not converged:
         yield ConvergenceWarning(
             f"Training stopped at max_steps={measured['steps']:,.0f} before the ELBO had settled, "

@@ -80,7 +80,7 @@ def replay(spec: Spec, data: Any) -> Rows:
 
 
 def as_table(spec: Spec, values: np.ndarray) -> pd.DataFrame:
-    """Spell simulated rows as the training table would, so that they can be passed back."""
+    """Turn simulated rows into a DataFrame with the training table's column names and labels."""
     frame = pd.DataFrame(values, columns=list(spec.columns))
     for name, coding in zip(spec.columns, spec.codings, strict=False):
         labels: list[Any] = [coding.other, coding.event]
@@ -111,7 +111,10 @@ def _binary_codings(frame: pd.DataFrame, event: Any) -> tuple[Coding, ...]:
     }
 
     def of_constant(name: str) -> Coding:
-        """One label does not say which answer it is, or what the other is; its neighbours do."""
+        """Decide which label counts as 1 in a yes/no column that has only one label.
+
+        The coding is borrowed from the columns that vary and use that label, if they agree.
+        """
         label = label_of(frame[name].iloc[0])
         alike = {
             coding
@@ -142,7 +145,11 @@ def _as_numbers(frame: pd.DataFrame, codings: tuple[Coding, ...]) -> np.ndarray:
 
 
 def _require_noise(spec: Spec, values: np.ndarray) -> None:
-    """Refuse tables whose likelihood grows without bound as a noise sd shrinks."""
+    """Raise an error if the latents could fit the data exactly, leaving a noise sd of zero.
+
+    The likelihood then has no maximum. That happens if the data's rank is at most the number of
+    latents, or if a constant column has a noise sd of its own.
+    """
     if spec.constant and spec.noise == "per_column":
         raise BayesRegError(
             f'Columns {listing(spec.constant)} are constant, so with noise="per_column" their '

@@ -23,12 +23,16 @@ type Signature = tuple[tuple[str, int], ...]
 
 
 def signature(spec: Spec) -> Signature:
-    """All that the graph knows of a model: the names and ranks of its weights."""
+    """The (name, number of axes) of each weight array, which keys the cached gradient function."""
     return tuple((name, len(shape)) for name, shape in spec.shapes().items())
 
 
 def graph(family: str, weights_of: Signature) -> tuple[list[Any], Any]:
-    """Return the inputs (rows, targets, noise, *weights) and the ELBO summed over the rows."""
+    """Build the PyTensor graph of a minibatch's ELBO; return its inputs and the ELBO's sum.
+
+    The inputs are the encoder's rows, the decoder's targets, standard normal noise and the weights.
+    ``weights_of`` gives the name and the number of axes of each weight array.
+    """
     import pymc as pm
     import pytensor
     import pytensor.tensor as pt
@@ -62,7 +66,9 @@ def graph(family: str, weights_of: Signature) -> tuple[list[Any], Any]:
 
 @cache
 def gradient(family: str, weights_of: Signature) -> Callable[..., list[np.ndarray]]:
-    """Build the gradient in every weight, as a function of `graph`'s inputs.
+    """Compile the gradient of a minibatch's ELBO with respect to every weight of both networks.
+
+    The function takes (rows, targets, noise, *weights), and returns an array for each weight.
 
     Data and sizes are arguments, so one function serves every table. It runs on PyTensor's
     NumPy linker: a step is a few matrix products, and compiling to machine code takes longer

@@ -44,6 +44,7 @@ class LatentPlots:
     """The plots of a `LatentFit`, reached as ``fit.plot``. Each returns a matplotlib Figure."""
 
     def __init__(self, fit: LatentFit) -> None:
+        """Keep the trained latent model whose plots these are."""
         self._fit = fit
 
     def _names(self) -> dict[str, str]:

@@ -72,7 +72,11 @@ class LikelihoodScore(Score):
 def _averaged[S: Score](
     kind: type[S], name: str, repeats: np.ndarray, index: pd.Index, **rest: Any
 ) -> S:
-    """Average the repeats of each row's score, and find the Monte Carlo error of the total."""
+    """Build a score of the class ``kind`` from Monte Carlo ``repeats``, of shape (repeats, rows).
+
+    Each row's score is its mean over the repeats. The total gets a standard error across rows, and
+    a Monte Carlo error across repeats.
+    """
     pointwise = repeats.mean(axis=0)
     if not np.isfinite(pointwise).all():
         raise BayesRegError(

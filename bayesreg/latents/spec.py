@@ -50,7 +50,7 @@ class Spec:
 
     @property
     def linear_gaussian(self) -> bool:
-        """Whether p(x) and p(z | x) have closed forms."""
+        """Whether the model is Gaussian with no hidden layers, so that p(x) has a closed form."""
         return self.continuous and not self.hidden
 
     @property
@@ -60,7 +60,7 @@ class Spec:
 
     @property
     def log_jacobian(self) -> float:
-        """What turns a row's log density in standard units into one in the user's."""
+        """The constant that converts a standardised row's log density to the original units."""
         return -float(np.log(self.scale).sum()) if self.continuous else 0.0
 
     def inputs(self, values: np.ndarray) -> np.ndarray:

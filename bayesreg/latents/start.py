@@ -18,16 +18,20 @@ NOISE_FLOOR = 1e-4
 
 
 def covariance_root(rows: np.ndarray) -> np.ndarray:
-    """Return a small R with R'R the covariance, whose condition number is not squared."""
+    """The triangular R for which R'R is the covariance matrix of ``rows``, by QR factorisation.
+
+    The covariance itself is never formed, since that would square the condition number.
+    """
     return np.linalg.qr(rows - rows.mean(axis=0), mode="r") / np.sqrt(len(rows))
 
 
 def column_noise(
     root: np.ndarray, n_latent: int, floor: float = NOISE_FLOOR
 ) -> tuple[np.ndarray, float]:
-    """Return the noise sds of factor analysis, and its log likelihood per row up to a constant.
+    """Fit factor analysis by maximum likelihood; return the noise sds and the log likelihood.
 
-    The loadings are profiled out.
+    ``root`` is an R with R'R the data's covariance, and no sd goes below ``floor``. The loadings
+    are profiled out. The log likelihood is per row, and up to a constant.
     """
 
     def deviance(log_variance: np.ndarray) -> tuple[float, np.ndarray]:
@@ -60,9 +64,13 @@ def _spectrum(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def linear_solution(spec: Spec, values: np.ndarray) -> Weights:
-    """The best linear-Gaussian model of some rows, with its exact encoder.
+    """Network weights for the maximum-likelihood factor analysis or probabilistic PCA of the rows.
+
+    The encoder's weights give that model's exact posterior of the latents.
 
     Its axes are those along which the posterior is uncorrelated, so a diagonal q loses nothing.
+
+    For yes/no columns the result is only a rough start.
     """
     rows = spec.inputs(values)
     root = covariance_root(rows)

@@ -70,7 +70,10 @@ def _table_group(names: tuple[str, ...], dim: str, table: np.ndarray) -> xr.Data
 
 
 def unpack(tree: xr.DataTree, description: schema.Mapping) -> tuple[Spec, Rows | None, Learned]:
-    """Undo `write`: the spec, the training rows if they were saved, and what was learned."""
+    """Read a saved latent fit's arrays: its specification, any training rows, and its weights.
+
+    The weights come with the history and the checks of training. This is the inverse of `write`.
+    """
 
     def array(path: str, shape: tuple[int, ...]) -> np.ndarray:
         """Read one array of the file, which must be finite and have this shape."""

@@ -27,7 +27,11 @@ _MONITORED_ROWS = 4096
 def _monitored(
     values: np.ndarray, n_latent: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fixed rows and noise on which to score every round, so that differences are not luck."""
+    """Draw the rows and the antithetic normal noise on which training progress is measured.
+
+    They stay fixed throughout, so that a change in the ELBO between rounds is not Monte Carlo
+    error.
+    """
     values = some_rows(values, _MONITORED_ROWS, rng)
     half = rng.normal(size=(1, max(1, 2048 // len(values)), len(values), n_latent))
     return values, np.hstack([half, -half])
@@ -55,6 +59,7 @@ class _Adam:
     """Adam on one flat vector, with each weight's step in the units that matter for it."""
 
     def __init__(self, spec: Spec, values: np.ndarray, size: int, rng: np.random.Generator) -> None:
+        """Set up Adam to maximise the ELBO, on minibatches of ``size`` rows from ``values``."""
         self.rng = rng
         self.shapes = spec.shapes()
         self.rows = spec.inputs(values)
@@ -101,7 +106,10 @@ class _Adam:
         return flat
 
     def run(self, net: Autoencoder, steps: int, step_size: float) -> Autoencoder:
-        """Take some steps, and return the average of the weights over their second half."""
+        """Take ``steps`` Adam steps up the ELBO, and return networks with the averaged weights.
+
+        The average is over the second half of the steps, which removes most minibatch noise.
+        """
         spec = net.spec
         flat = np.concatenate([net.weights[name].ravel() for name in self.shapes])
         views = self._unflatten(flat)

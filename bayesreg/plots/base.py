@@ -56,9 +56,11 @@ class ModelPlots:
     """
 
     def __init__(self, spec: Spec) -> None:
+        """Keep the specification of the model whose plots these are."""
         self._spec = spec
 
     def __repr__(self) -> str:
+        """List the plotting methods that can be called."""
         return f"Plots: {', '.join(name + '()' for name in dir(self) if name[0] != '_')}"
 
     def prior_predictive(self, data: Any = None, *, draws: int = 50, seed: int = 0) -> Figure:
@@ -82,7 +84,7 @@ class ModelPlots:
         theta = export.prior_draws(spec, check_size("draws", draws, 1, CURVES), seed)
 
         def draw(kind: str) -> np.ndarray:
-            """Each row's "mean" or "response" under each draw, recorded as any observed one was."""
+            """Simulate each row's "mean" or "response" from the prior, censored like the data."""
             values = simulate(Predictor(spec, theta, seed), rows, kind)
             return values if rows.y is None else selection.as_recorded(spec, rows, values, seed)[0]
 
@@ -116,6 +118,7 @@ class FitPlots(ModelPlots):
     """The base of each group of plots that `Plots` combines."""
 
     def __init__(self, posterior: Posterior) -> None:
+        """Keep the posterior to plot, and its model's specification."""
         super().__init__(posterior.spec)
         self._posterior = posterior
 
@@ -127,7 +130,11 @@ class FitPlots(ModelPlots):
     def _replicate(
         self, data: Any, by: Any, prob: float, seed: int, most_rows: int, most_draws: int
     ) -> Replicates:
-        """Check the arguments of a predictive check, sample its rows and simulate responses."""
+        """Check the arguments of a predictive check, sample its rows and simulate responses.
+
+        At most ``most_rows`` rows and ``most_draws`` posterior draws are used. The result also
+        holds each row's group under the column ``by``, and text for the caption.
+        """
         check_fraction("prob", prob)
         sample = self._spec.open(data).sample(by)
         at, _, note = selection.sample_observations(sample.rows.counts, most_rows, seed)

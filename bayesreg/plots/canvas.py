@@ -50,7 +50,11 @@ def percent(prob: float) -> str:
 
 
 def response_label(spec: Spec, template: str = "{y}") -> str:
-    """Fill the response's name, its event and the link into a label from ``spec.response``."""
+    """An axis label that names the response, made by filling in ``template``.
+
+    ``{y}`` is the response's name, ``{outcome}`` the same with any event, as in "vote = 1", and
+    ``{link}`` the link function.
+    """
     name, coding = spec.recipe.response.text, spec.recipe.coding
     outcome = plain(name, 40) + (f" = {plain(coding.event, 25)}" if coding else "")
     return template.format(y=plain(name), outcome=outcome, link=spec.link)
@@ -69,7 +73,9 @@ def central_band(draws: Any, prob: float) -> np.ndarray:
 
 @contextmanager
 def _detached() -> Iterator[None]:
-    """Close what pyplot opens inside, or a notebook would show a returned figure twice.
+    """Keep the figures made inside this block out of pyplot's list of open figures.
+
+    A notebook would otherwise show a returned figure twice.
 
     Going through pyplot at all is what makes a notebook display a Figure as a picture.
     """
@@ -161,7 +167,7 @@ def legend(figure: Figure, entries: dict[str, Style], title: str | None = None) 
 
 
 def simulation_legend(figure: Figure, entries: dict[str, Style], prob: float, band: Style) -> None:
-    """A `legend` whose last entry is the ``band`` that holds ``prob`` of the simulations."""
+    """Add a legend of ``entries``, ending with one for the band, such as "90% of simulations"."""
     legend(figure, entries | {f"{percent(prob)} of simulations": band})
 
 

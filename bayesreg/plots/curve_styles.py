@@ -47,7 +47,7 @@ def per_trial(y: np.ndarray, rows: Rows) -> np.ndarray:
 
 
 def _draw_bands(ax: Axes, curve: Curve) -> None:
-    """Draw the mean, over its interval and over any interval of a new observation."""
+    """Draw a predicted mean curve, its credible band, and any band for a new observation."""
     for label, summary, alpha in (("observation", curve.new, 0.13), ("mean", curve.mean, 0.35)):
         if summary is None:
             continue
@@ -72,15 +72,19 @@ class Values:
     reading = "The mean with its {} interval, and in a lighter shade a new observation's."
 
     def __init__(self, spec: Spec, rows: Rows, rng: np.random.Generator) -> None:
+        """Keep the model and the rows to draw, and mark which of the rows are censored."""
         self.spec, self.rows, self.rng = spec, rows, rng
         self.censored = np.not_equal(*RecordedResponses.of(rows)[1:])
 
     def heights(self, dots: np.ndarray) -> np.ndarray:
-        """The heights at which to draw the rows at these positions."""
+        """The y coordinates of the data at ``dots``: the response, as a share of any trials."""
         return per_trial(self.rows.response, self.rows)[dots]
 
     def draw(self, ax: Axes, curve: Curve, size: float, **style: Any) -> None:
-        """Draw one curve, and its rows as dots of this ``size`` and ``style``."""
+        """Draw one prediction curve with its interval bands, and the data under it as dots.
+
+        Censored rows are drawn as crosses. ``size`` and ``style`` are those of the dots.
+        """
         _draw_bands(ax, curve)
         x, y = curve.dot_x, self.heights(curve.dots)
         censored = self.censored[curve.dots]
@@ -94,7 +98,10 @@ class Values:
         return canvas.response_label(self.spec, template)
 
     def explain(self, figure: Figure, plan: Slices, prob: float) -> str:
-        """Give the finished panels any legend that they need, and return how to read them."""
+        """Add a legend for the curves if there are several, and return the caption's opening.
+
+        That text says what the line, the bands of mass ``prob`` and any crosses mean.
+        """
         if plan.by is not None:
             used = sorted({each.line for each in plan.slices})
             entries = {short_text(plan.lines[k]): {"color": f"C{k}"} for k in used}
@@ -113,7 +120,7 @@ class Events(Values):
     reading = "The mean with its {} interval; the data are jittered."
 
     def heights(self, dots: np.ndarray) -> np.ndarray:
-        """Each row's 0 or 1, moved a little at random."""
+        """The y coordinates of the binary outcomes at ``dots``: 0 or 1, with a little jitter."""
         return self.rows.response[dots] + self.rng.uniform(-0.03, 0.03, len(dots))
 
     def y_label(self) -> str:

@@ -42,6 +42,11 @@ class _Predictions:
     def __init__(
         self, posterior: Posterior, rows: Rows, hidden: dict[int, Any], population: bool, seed: int
     ) -> None:
+        """Prepare to predict along the curves of one plot.
+
+        ``hidden`` holds the group terms whose levels the plot does not show. With ``population``
+        the mean is averaged over their effects, unless that average is infinite on these ``rows``.
+        """
         self._spec, self._hidden = posterior.spec, hidden
         self._predictive, self._medians = predictive_of(posterior, seed), False
         self._predictor = PopulationPredictor(self._spec, posterior.flat, seed, None, hidden).alike
@@ -49,9 +54,10 @@ class _Predictions:
         self._population = population and not self._diverging
 
     def _population_mean(self, rows: Rows, prob: float) -> np.ndarray:
-        """The (mean, sd, lower, upper) of each row's mean, averaged over the hidden group terms.
+        """Summarise each row's expected response, averaged over the group effects not plotted.
 
-        The median stands for a mean that heavy tails leave unstable.
+        Returns the posterior (mean, sd, lower, upper) for each row. The median replaces a posterior
+        mean that heavy tails leave unstable.
         """
         draws = self._predictor.quantity(self._predictor.values(rows))
         with np.errstate(over="ignore", invalid="ignore"):
@@ -75,7 +81,11 @@ class _Predictions:
         return mean, per_trial(observation.T, rows).T
 
     def note(self, predictive: bool) -> str:
-        """Say how the mean, and any ``predictive`` interval, treat the hidden group terms."""
+        """A caption sentence on how the curve treats the group effects that are not plotted.
+
+        They are averaged over or set to zero. ``predictive`` says that the interval of a new
+        observation is drawn, which is then for a new group.
+        """
         if not self._hidden:
             return ""
         names = ", ".join(dict.fromkeys(plain(term.name) for term in self._hidden.values()))
@@ -92,7 +102,7 @@ class _Predictions:
 
 
 def _panels(plan: Slices) -> tuple[Figure, list[Axes], int]:
-    """A figure with the plan's titled panels on shared axes, and how many stand side by side."""
+    """Make the grid of titled panels for a plot of predictions: (figure, axes, columns)."""
     count = len(plan.panels)
     across = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4 + 2 * (count > 16)
     down = -(-count // across)
@@ -124,7 +134,7 @@ def _label_axes(axes: list[Axes], across: int, x: str, y: str) -> None:
 
 
 def _panel_note(spec: Spec, plan: Slices, rows: Rows) -> str:
-    """Say what each panel shows, and name any of their groups that the fit has not seen."""
+    """A caption sentence on what each panel shows, naming any group that is new to the fit."""
     shown = [rows.terms[k] for k in spec.recipe.group_terms if k not in plan.hidden]
     if not plan.panels[0]:
         return ""

@@ -61,7 +61,7 @@ def _joined(labels: Iterable[Any]) -> str:
 
 
 def _fits_sharing(texts: dict[Any, str]) -> dict[str, str]:
-    """Turn each fit's text into each distinct text, with the joined labels of its fits."""
+    """Invert {fit's label: text} into {text: the labels of the fits that have it, joined}."""
     return {text: _joined(k for k in texts if texts[k] == text) for text in texts.values()}
 
 
@@ -74,7 +74,7 @@ def _common_scale(scales: dict[Any, str]) -> tuple[str, str]:
 
 
 def _coefficient_scale(spec: Spec) -> str:
-    """The label of the scale that a model's coefficients are on."""
+    """An axis label for the scale of a model's coefficients, such as the response's log odds."""
     if spec.layout.inner:
         return _joined(canvas.linked(name, spec.layout.links[name]) for name in spec.layout.inner)
     # A level's own braces must not be taken for the template's.
@@ -126,9 +126,11 @@ def _coding_caution(fits: Fits, shown: Iterable[str]) -> str:
 def _side_by_side(
     tables: dict[Any, Table], order: list[str], ratios: bool, axis: str, *notes: str
 ) -> Figure:
-    """Plot each fit's table of intervals in a colour of its own, with the numbers beside them.
+    """Draw a forest plot with each fit's intervals in its own colour, and their numbers beside.
 
-    Rows whose keys start with a name in ``order`` come first. A fit labelled None has no legend.
+    ``tables`` maps each fit's label to the (mean, lower, upper) of its rows; a lone label None
+    gives no legend. Rows named in ``order`` come first. ``ratios`` asks for a log axis, ``axis`` is
+    its label, and ``notes`` make the caption.
     """
     keys = list(dict.fromkeys(key for table in tables.values() for key in table))
     order = [*order, *(key[0] for key in keys)]
@@ -174,9 +176,10 @@ def _side_by_side(
 
 
 def _parameter_table(posterior: Posterior, asked_as: dict[int, str], prob: float) -> Table:
-    """The mean and interval of each parameter whose position is in ``asked_as``.
+    """The posterior (mean, lower, upper) of some parameters, as rows for a forest plot.
 
-    A row's key is the name by which it was asked for, and then its own.
+    ``asked_as`` maps each parameter's position in a draw to the name that the user gave, which may
+    be that of a whole term. A row's key is (that name, the parameter's own name).
     """
     keys = [(name, posterior.spec.layout.labels[index]) for index, name in asked_as.items()]
     return dict(zip(keys, mean_and_interval(posterior.flat[:, list(asked_as)], prob), strict=True))
@@ -217,7 +220,10 @@ def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
 
 
 def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Figure:
-    """Plot the rows of each fit's ``Fit.effects``, which takes the ``options``."""
+    """Draw a forest plot of the average marginal effects of the predictors ``names`` in each fit.
+
+    ``options`` are keywords of ``Fit.effects``.
+    """
     names = _check_arguments(fits, names, prob)
     parameter, ratios = options.get("parameter"), options.get("kind") == "ratio"
     columns = {

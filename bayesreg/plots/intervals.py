@@ -75,10 +75,11 @@ def _use_log_axis(ax: Axes) -> None:
 def draw(
     ax: Axes, names: Sequence[str], depths: Any, series: Sequence[Series], ratios: bool = False
 ) -> None:
-    """Draw each series of intervals in a panel, and a vertical line at no effect.
+    """Draw a forest plot in ``ax``: horizontal intervals with dots, and a line at no effect.
 
-    The ``names``, if there are any, label the lines at the increasing ``depths``. No effect is 0,
-    or 1 for ``ratios``, which get a logarithmic axis if all of them are positive.
+    Each of ``series`` is a set of intervals in one style. ``names``, if any, label the rows at
+    ``depths``, which count down from the top. No effect is 0, or 1 for ``ratios``, which get a
+    logarithmic axis if all of them are positive.
     """
     for ends, at, own, bar_label, dot_label in series:
         style = _STYLE | own
@@ -106,9 +107,9 @@ def forest(
     height: float,
     ratios: bool,
 ) -> tuple[Figure, Axes]:
-    """A new figure whose one panel is from `draw`, with ``columns`` of text to its right.
+    """Make a figure with a forest plot of the intervals, and ``columns`` of text to its right.
 
-    ``height`` is the panel's, in inches.
+    ``height`` is the panel's, in inches. The other arguments are as for `draw`.
     """
     edges = np.cumsum([max(len(cell.text) for cell in column) + 3 for column in columns])
     letters = max(len(line) for name in names for line in name.split("\n")) + edges[-1]

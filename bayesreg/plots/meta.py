@@ -56,7 +56,11 @@ def _study_names(spec: Spec, found: meta.Meta, labels: Any) -> list[str]:
 
 
 def _lines(found: meta.Meta, labels: list[str], prob: float, sort: bool) -> list[Line]:
-    """The lines from the top down: each subgroup's heading, heaviest studies and summaries."""
+    """The rows of a meta-analysis forest plot, from the top down.
+
+    Each subgroup has a heading, its studies, its pooled effect and any prediction interval. Only
+    the 100 studies with the most weight are listed.
+    """
     kept, lines = np.argsort(-found.weights, kind="stable")[:_STUDIES], []
     for pool in found.pools:
         if pool.moderators:
@@ -144,7 +148,7 @@ class MetaAnalysisPlots(FitPlots):
         ]
 
         def column(title: str, texts: list[str], lines: np.ndarray, **style: Any) -> list[Cell]:
-            """A bold title, over a text on each of the lines that the mask selects."""
+            """A column of text beside the plot: a bold title, and ``texts`` on the ``lines``."""
             cells = (Cell(*cell, style) for cell in zip(texts, depths[lines], strict=True))
             return [Cell(title, depths[0] - 1, {"weight": "bold"}), *cells]
 

@@ -198,7 +198,10 @@ class PredictivePlots(SurvivalPlots):
         )
 
     def _recorded(self, data: Any, prob: float, seed: int) -> tuple[Rows, np.ndarray, str]:
-        """Sampled rows, their responses (draws, rows) as simulated and recorded, and a caption."""
+        """Sample rows and simulate their responses from the fit, censored as the data were.
+
+        Returns the rows, the simulations as (draws, rows), and text for the caption.
+        """
         sample = self._replicate(data, None, prob, seed, _ROWS, _REPLICATES)
         recorded, alike = selection.as_recorded(self._spec, sample.rows, sample.simulated, seed)
         return sample.rows, recorded, f"{sample.description} {sample.note}{alike}"

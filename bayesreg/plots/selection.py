@@ -39,7 +39,10 @@ def as_list(names: Any) -> list[Any]:
 
 
 def known_names(option: str, what: str, names: Any, valid: Collection[str]) -> list[str]:
-    """The ``names`` given as ``option``, of which there must be some, each a valid ``what``."""
+    """Check the argument ``option``, one name or several, against ``valid``; return a list.
+
+    An empty list or an unknown name is an error, whose message calls the name a ``what``.
+    """
     if not (names := as_list(names)):
         raise BayesRegError(f"{option} is empty; give names, or leave it out.")
     for name in names:
@@ -138,7 +141,10 @@ def describe_rows(spec: Spec, data: Any, rows: Rows) -> str:
 
 
 def groups(sample: InMemory, by: Any) -> tuple[np.ndarray, list[str]]:
-    """Each row's group under ``by``, and the groups' escaped names. A number is cut in thirds."""
+    """Split the rows by the column ``by``; return each row's group number and the groups' names.
+
+    A numeric column with more than six values is cut into thirds.
+    """
     if by is None:
         return np.zeros(len(sample.frame), dtype=int), [""]
     column = sample.column(by) if isinstance(by, str) else as_column(by, "by", sample.frame)
@@ -168,7 +174,10 @@ def sample_rows(rows: Rows, most: int, seed: int) -> tuple[Rows, str]:
 
 
 def as_recorded(spec: Spec, rows: Rows, simulated: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
-    """Record simulated responses (draws, rows) as the observed ones were; say if that matters."""
+    """Censor simulated responses (draws, rows) as the observed ones were, for a fair comparison.
+
+    Returns them with a sentence for the caption, which is empty if there is no censoring.
+    """
     scheme = CensoringScheme(spec.family, rows, np.random.default_rng([seed, 10]))
     note = " The simulations are censored alike." if scheme.active else ""
     return scheme.record(simulated).y, note

@@ -43,7 +43,7 @@ class Slices(NamedTuple):
 
 
 def has_levels(spec: Spec, column: pd.Series) -> bool:
-    """Whether only a column's observed values make sense, as for a number under ``C()``."""
+    """Whether the model treats a column as categorical: labels, a grouping, or inside ``C()``."""
     recipe = spec.recipe
     ungrouped = (term for term in recipe.terms if not term.grouped_by)
     terms = tuple((f.source,) for term in ungrouped for f in term.factors if f.levels is not None)
@@ -92,7 +92,10 @@ def _curve_values(
 
 
 def panel_columns(spec: Spec, x: str, by: str | None, panels: str | None) -> tuple[str, ...]:
-    """Refuse unknown names of columns, and return the columns that ``panels`` stands for."""
+    """Check the column names given to a plot of predictions; return those that define panels.
+
+    ``panels`` is a predictor or a group, and a nested group such as "a:b" gives two columns.
+    """
     recipe = spec.recipe
     check_choice("predictor", x, recipe.kinds)
     others = [name for name in recipe.kinds if name != x]
@@ -116,9 +119,11 @@ def _first_few(parts: list[str]) -> str:
 def cut(
     spec: Spec, sample: InMemory, x: str, by: str | None, panels: tuple[str, ...], coloured: bool
 ) -> Slices:
-    """Cut a slice for each combination of ``by`` and the columns ``panels`` that has rows.
+    """Plan a plot of predictions along ``x``: its curves, their panels, and the values held fixed.
 
-    The values of ``by`` get panels, and not colours, if they are too many or ``coloured`` is off.
+    There is a curve for each combination of ``by`` and the columns ``panels`` that has rows. Other
+    predictors are held at their median or commonest value. The values of ``by`` get panels, and not
+    colours, if they are too many or ``coloured`` is off.
     """
     recipe, frame, counts = spec.recipe, sample.frame, sample.rows.counts
     named = dict.fromkeys([*panels, *([] if by is None else [by])])
@@ -138,7 +143,7 @@ def cut(
     first = np.unique(cell, return_index=True)[1]
 
     def follows(column: pd.Series) -> bool:
-        """Whether a column is constant within each slice, as a subject's sex is."""
+        """Whether a column is constant among the rows of each curve, as a subject's sex is."""
         each = pd.factorize(column)[0]
         return bool((each == each[first][cell]).all())
 

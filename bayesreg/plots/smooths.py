@@ -105,7 +105,7 @@ def _draw_steps(posterior: Posterior, term: Monotone, start: int, ax: Axes, prob
 
 
 def _panels(spec: Spec, wanted: Any) -> list[_Panel]:
-    """A panel for each of the ``wanted`` curves and terms, or for every smooth and monotone one."""
+    """List the panels to draw: one for each ``wanted`` smooth or monotone term, by default all."""
     panels = []
     for placed in analysis.curves(spec):
         draw = _draw_surface if len(placed.term.call.arguments) == 2 else _draw_curve

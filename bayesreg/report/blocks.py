@@ -55,6 +55,7 @@ class Text:
     tone: str = "plain"
 
     def __str__(self) -> str:
+        """The paragraph, indented and wrapped for a terminal."""
         return wrap(self.words)
 
 
@@ -67,6 +68,7 @@ class Pairs:
     lines: Sequence[tuple[str, str]]
 
     def __str__(self) -> str:
+        """The caption and the (label, text) lines in two aligned columns, for a terminal."""
         width = min(max(len(label) for label, _ in self.lines), 32)
         lines = [wrap(text, " " * (width + 4), f"  {k:<{width}}  ") for k, text in self.lines]
         return "\n".join(([f"  {self.caption}"] if self.caption else []) + lines)
@@ -97,9 +99,12 @@ class Table:
         most: int = MOST_ROWS,
         wordy: bool = True,
     ) -> Table:
-        """Format a frame. A row is rounded to suit its column ``by``, except where ``digits`` says.
+        """Format a DataFrame as a report's table of text cells, with at most ``most`` rows.
 
-        With ``wordy``, columns of text are set to the left and may be folded.
+        ``names`` renames the headings. A column in ``digits`` has that many decimals; the others
+        are rounded to suit the row's value in the column ``by``, such as its sd. ``marked`` is a
+        mask of rows to flag, which are the last to be cut. With ``wordy``, columns of text are
+        aligned left.
         """
         flags = np.zeros(len(frame), bool) if marked is None else np.asarray(marked, bool)
         # A marked row is never the one that is cut.
@@ -123,6 +128,7 @@ class Table:
         return cls(caption, head, rows, left, flags[at].tolist(), len(frame) - len(shown))
 
     def __str__(self) -> str:
+        """The table in aligned columns for a terminal, with "!" before rows that need attention."""
         grid = [self.head, *self.rows]
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
         lines = [wrap(self.caption)] if self.caption else []
@@ -146,12 +152,12 @@ class Picture:
 
     @property
     def png(self) -> bytes:
-        """The file's contents."""
+        """The bytes of the PNG image, waiting for its background encoding to finish if need be."""
         return self.encoding.result()
 
     @property
     def uri(self) -> str:
-        """The image as a data address."""
+        """The image as a base64 ``data:`` URI, to embed in the HTML page."""
         return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
 
 
@@ -173,5 +179,6 @@ class Section:
     blocks: Sequence[Block]
 
     def __str__(self) -> str:
+        """The section's title, text and tables for a terminal, without its pictures."""
         shown = [str(block) for block in self.blocks if not isinstance(block, Picture)]
         return f"{self.title}\n" + "\n\n".join(shown)

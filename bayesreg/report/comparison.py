@@ -35,7 +35,7 @@ _GRADES = ("good", "unknown", "caution", "bad")
 
 
 def _one_model(findings: Mapping[str, Findings]) -> bool:
-    """Whether the fits differ only in how they were computed."""
+    """Whether all the fits are of the same model and priors, and differ only in their method."""
     first, *others = (one.fit.model for one in findings.values())
     return all(str(m) == str(first) and m.priors == first.priors for m in others)
 
@@ -55,7 +55,11 @@ def rank(findings: Mapping[str, Findings], compare: Callable[..., pd.DataFrame])
 
 
 def _agreement(findings: Mapping[str, Findings]) -> Answer:
-    """Answer whether several fits of one model have the means and sds of the most exact one."""
+    """Judge whether fits of one model by different methods agree in their means and sds.
+
+    The reference is the exact fit, or else that by NUTS. Means must be within 0.2 of its sds, and
+    sds within 20%.
+    """
     order = {"exact": 0, "nuts": 1}
     base = min(findings, key=lambda name: order.get(findings[name].fit.method, 2))
     reference, lines, close = findings[base].summary, [], True
@@ -73,7 +77,10 @@ def _agreement(findings: Mapping[str, Findings]) -> Answer:
 
 
 def _best(rankings: Rankings, doubtful: list[str]) -> Answer:
-    """Answer which model predicts best, with a caution if some fits' draws are ``doubtful``."""
+    """The report's answer to "Which predicts best?", from the rankings of the models.
+
+    ``doubtful`` names the fits whose draws failed their checks, which adds a caution.
+    """
     usable = {by: outcome for by, outcome in rankings.items() if outcome}
     if not usable:
         reasons = list(dict.fromkeys(outcome.reason for outcome in rankings.values()))
@@ -86,7 +93,11 @@ def _best(rankings: Rankings, doubtful: list[str]) -> Answer:
 
 
 def _merged_answer(key: str, verdicts: Mapping[str, list[Answer]], fine: str) -> Answer:
-    """Merge each model's answer to the question ``key``; ``fine`` is the reply if all are good."""
+    """Combine the models' answers to one of the report's questions, such as "Did it converge?".
+
+    ``key`` names the question. The result has the worst of their grades, and a line for each model
+    that is not good. ``fine`` is the reply if all are good.
+    """
     grade, lines = "good", []
     for name, answers in verdicts.items():
         answer = next(each for each in answers if each.key == key)
@@ -132,7 +143,10 @@ def _side_by_side(findings: Mapping[str, Findings]) -> Table:
 
 
 def _slopes(spec: Spec) -> list[str]:
-    """The first formula's coefficients but its intercept, or the other formulas' if it has none."""
+    """The names of a model's coefficients other than the intercept, for a forest plot.
+
+    If the main formula has no coefficients at all, they are those of the other formulas.
+    """
     layout = spec.layout
     if len(layout.indices("coef")):
         return [name for name in spec.recipe.design.names if name != "Intercept"]
@@ -140,7 +154,7 @@ def _slopes(spec: Spec) -> list[str]:
 
 
 def _blocks(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Iterator[Block]:
-    """What the models are, their rankings, their estimates side by side, and any pictures."""
+    """Yield the comparison section's content: the models, rankings, estimates and any plots."""
     fits = [one.fit for one in findings.values()]
     rows = [(fit.model.formula, fit.model.family, naming.method(fit)) for fit in fits]
     frame = pd.DataFrame(rows, list(findings), ["formula", "family", "method"]).rename_axis("model")

@@ -41,7 +41,7 @@ class Chapter:
 
     @property
     def passed(self) -> bool:
-        """Whether no check of convergence or of fit failed."""
+        """Whether this fit passed the report's checks of convergence and of goodness of fit."""
         return all(answer.grade != "bad" for answer in self.verdict)
 
 

@@ -44,6 +44,7 @@ class Outcome:
     notes: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
+        """Whether the analysis gave a result."""
         return self.value is not None
 
 
@@ -115,7 +116,10 @@ class Findings:
 
 
 def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
-    """The effects of the first predictors in one table; ``notes`` names those left out."""
+    """The average marginal effects of the predictors ``names``, as one table for the report.
+
+    At most 12 are computed, and fewer on a large table. The outcome's notes name those left out.
+    """
     spec, most = fit.model._spec, MOST_EFFECTS
     # The predictions that an effect takes in each row; a short cut needs none for a single mean.
     cells = len(fit.model.levels or ()) or int(not fit._posterior.shortcuts)
@@ -175,7 +179,12 @@ def gather(
     suggest: bool = False,
     progress: bool | None = None,
 ) -> Findings:
-    """Analyse a fit. ``checks`` are keywords of ``fit.ppc``, and ``progress`` is of ``suggest``."""
+    """Run every analysis that a report shows on one fit: estimates, effects, checks and scores.
+
+    Each result is kept with its warnings, or the reason why there is none. ``test`` holds any
+    held-out rows, and ``checks`` keywords of ``fit.ppc``. ``suggest`` also fits candidate better
+    models, with ``progress`` shown.
+    """
     model, summary, asked = fit.model, fit.summary(prob=prob), checks or {}
 
     def held_out(call: Callable[..., Any], **options: Any) -> Outcome:
@@ -183,7 +192,10 @@ def gather(
         return Outcome(reason=NO_TEST) if test is None else attempt(call, test, **options)
 
     def row_by_row(call: Callable[..., Any], quick: bool = False, **options: Any) -> Outcome:
-        """Attempt an analysis that leaves out each row, unless so many rows make that slow."""
+        """Run a leave-one-out analysis, or record that it is too slow beyond 20,000 rows.
+
+        ``quick`` says that it is cheap for this fit, and lifts the limit.
+        """
         if quick or model.n_rows is None or model.n_rows <= MOST_LOO_ROWS or not model.in_memory:
             return attempt(call, **options)
         return Outcome(

@@ -46,13 +46,13 @@ class Failure(NamedTuple):
 
 
 def tables(findings: Findings) -> dict[str, pd.DataFrame]:
-    """The tables of ``fit.checks`` that could be made, by the rows that they used."""
+    """The tables of goodness-of-fit checks (``fit.checks``), keyed by "training" or "held-out"."""
     both = {"training": findings.training_misfit, "held-out": findings.test_misfit}
     return {rows: outcome.value for rows, outcome in both.items() if outcome}
 
 
 def simulations(findings: Findings) -> dict[str, pd.DataFrame]:
-    """The tables of ``fit.ppc`` that could be made, by the rows that they used."""
+    """The tables of posterior predictive checks (``fit.ppc``), by "training" or "held-out"."""
     both = {"training": findings.training_checks, "held-out": findings.test_checks}
     return {rows: outcome.value for rows, outcome in both.items() if outcome}
 
@@ -64,24 +64,30 @@ def _statistics(findings: Findings) -> int:
 
 
 def count(findings: Findings) -> int:
-    """The number of checks that the verdict rests on."""
+    """The number of goodness-of-fit checks that the report's verdict rests on."""
     return sum(map(len, tables(findings).values())) + _statistics(findings)
 
 
 def limit(findings: Findings) -> float:
-    """The tail probability below which a chosen statistic fails: Bonferroni's, over both tails."""
+    """The tail probability below which a posterior predictive check that the user chose fails.
+
+    It is 0.05, with Bonferroni's correction for both tails of every such check.
+    """
     return FALSE_ALARMS / (2 * max(_statistics(findings), 1))
 
 
 def failed(findings: Findings, table: pd.DataFrame) -> np.ndarray:
-    """Which rows of a table of ``fit.ppc`` fail; none does unless the user chose them."""
+    """A mask of the posterior predictive checks in ``table`` whose p-value is too near 0 or 1.
+
+    None fails unless the user chose the statistics, and the fit has at least 400 draws.
+    """
     p = table["p_value"].to_numpy()
     judged = findings.asked and naming.draws(findings.fit) >= LEAST_DRAWS
     return (np.minimum(p, 1 - p) < limit(findings)) & judged
 
 
 def failures(findings: Findings) -> list[Failure]:
-    """Every failed check, the likeliest cause first."""
+    """Every failed goodness-of-fit check, in words and with a remedy; likeliest cause first."""
     found = []
     for rows, table in tables(findings).items():
         start, attrs = "" if rows == "training" else "In the held-out rows: ", table.attrs
@@ -107,7 +113,7 @@ def failures(findings: Findings) -> list[Failure]:
 
 
 def remedies(findings: Findings) -> list[str]:
-    """What to try, each said once."""
+    """Sentences of advice for the failed goodness-of-fit checks, without duplicates."""
     bad = failures(findings)
     if bad and findings.training_misfit and all(one.rows == "held-out" for one in bad):
         return [
@@ -121,12 +127,15 @@ def remedies(findings: Findings) -> list[str]:
 
 
 def gathered(findings: Findings, key: str) -> list[str]:
-    """The entries of ``attrs[key]`` in the tables of both sets of rows, each once."""
+    """Collect the list ``attrs[key]`` from the training and held-out tables of ``fit.checks``.
+
+    Duplicates are dropped. ``key`` is such as "clusters", the columns tested for clustering.
+    """
     return list(dict.fromkeys(x for table in tables(findings).values() for x in table.attrs[key]))
 
 
 def limits(findings: Findings) -> list[str]:
-    """What the checks could not look at."""
+    """Sentences for the report on what the goodness-of-fit checks were unable to test."""
     lines = []
     for table in tables(findings).values():
         lines += table.attrs["notes"]
@@ -135,5 +144,5 @@ def limits(findings: Findings) -> list[str]:
 
 
 def slight(findings: Findings) -> list[str]:
-    """The checks that see a real misfit, which is too small to fail them."""
+    """The names of the checks whose misfit is beyond chance, but too small to matter."""
     return gathered(findings, "slight")

@@ -66,7 +66,10 @@ def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **opt
 def _along(
     kind: str, caption: str, plot: Any, columns: list[str], **options: Any
 ) -> Iterator[Block]:
-    """A picture along each of the first ``columns``, whose name fills the ``caption``."""
+    """Yield a report picture of ``plot(column)`` for each of the first two ``columns``.
+
+    The column's name fills the braces in ``caption``, and ``kind`` starts the file's name.
+    """
     for k, column in enumerate(columns[:MOST_CURVES], 1):
         # This file name is safe on any system.
         file = f"{kind}-{k}-{re.sub(r'[^A-Za-z0-9_]+', '_', column)[:40]}"
@@ -74,7 +77,10 @@ def _along(
 
 
 def _by_parameter(findings: Findings, file: str, caption: str, plot: Any, **options: Any) -> Block:
-    """A picture with a panel for each of the first parameters, and for the scales at the end."""
+    """Render a ``plot`` that has a panel per parameter as a report picture, with at most nine.
+
+    Of more, it shows the first seven and the last two, which are usually scales such as sigma.
+    """
     names, total = list(findings.overall.index), len(findings.summary)
     if len(names) > MOST_PANELS:
         del names[MOST_PANELS - 2 : -2]

@@ -22,7 +22,7 @@ _METRICS = {
 
 
 def _remarks(outcomes: dict[str, Outcome]) -> Iterator[Block]:
-    """The warnings of some named analyses, then why any are missing; each is said once."""
+    """Paragraphs for a report: the warnings of these analyses, then why any has no result."""
     yield from cautions(dict.fromkeys(note for one in outcomes.values() for note in one.notes))
     absent: dict[str, list[str]] = {}
     for name, outcome in outcomes.items():

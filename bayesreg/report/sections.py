@@ -98,7 +98,7 @@ def model(fit: Fit) -> Section:
 
 
 def _with_bounds(frame: pd.DataFrame, prob: float) -> pd.DataFrame:
-    """Head the ends of the intervals of mass ``prob`` by their quantiles, as in "5%" and "95%"."""
+    """Rename a table's "lower" and "upper" columns by their quantiles, such as "5%" and "95%"."""
     return frame.rename(
         columns={"lower": percent((1 - prob) / 2), "upper": percent((1 + prob) / 2)}
     )
@@ -107,13 +107,13 @@ def _with_bounds(frame: pd.DataFrame, prob: float) -> pd.DataFrame:
 def summary_table(
     summary: pd.DataFrame, prob: float, caption: str = "Parameters", most: int = MOST_ROWS
 ) -> Table:
-    """Rows of ``fit.summary()``, without an R-hat for a method that has no chains."""
+    """Format ``fit.summary()`` as a report's table, without R-hat if the method has no chains."""
     shown = summary.drop(columns="r_hat") if summary["r_hat"].isna().all() else summary
     return _table(caption, _with_bounds(shown, prob), by="sd", most=most)
 
 
 def _remarks(outcome: Outcome, name: str) -> list[Text]:
-    """Why the analysis ``name`` has no result, or else the warnings that it raised."""
+    """Paragraphs for a report: why the analysis ``name`` has no result, or else its warnings."""
     if outcome.reason:
         return [Text(f"{name}: not available. {outcome.reason}", "absent")]
     return cautions(outcome.notes)
@@ -158,7 +158,10 @@ def _estimates(findings: Findings) -> Iterator[Block]:
 
 
 def _points(findings: Findings) -> Iterator[Block]:
-    """Point estimates side by side, and how typical the MAP and the mean are."""
+    """Yield the report's tables of point estimates, and of how typical of the draws they are.
+
+    The second compares the log posterior density at each estimate with the median draw's.
+    """
     if findings.points:
         table = findings.points.value.loc[findings.overall.index]
         yield _table("Point estimates", table.dropna(axis="columns", how="all"), by="sd")
@@ -175,7 +178,10 @@ def _points(findings: Findings) -> Iterator[Block]:
 
 
 def _misfit(outcome: Outcome, caption: str) -> Iterator[Block]:
-    """The size and p-value of each of ``fit.checks``, then its advice and remarks."""
+    """Yield a report's table of goodness-of-fit checks, then the advice for those that failed.
+
+    ``outcome`` holds the result of ``fit.checks``, or the reason why there is none.
+    """
     if not outcome:
         yield from _remarks(outcome, caption)
         return
@@ -210,7 +216,7 @@ def _checks(findings: Findings) -> Iterator[Block]:
 
 
 def computation(fit: Fit) -> list[Block]:
-    """The method, what its checks measured when fitting, and the problems that they found."""
+    """A report's lines on the fitting method, its diagnostics such as R-hat, and any failures."""
     checked = fit.diagnostics()
     lines = [
         ("method", naming.method(fit)),
@@ -223,7 +229,7 @@ def computation(fit: Fit) -> list[Block]:
 
 
 def _diagnostics(findings: Findings) -> Iterator[Block]:
-    """The computation, and how far the priors and single rows move the fit."""
+    """Yield the report's tables of convergence checks, prior sensitivity and influential rows."""
     yield from computation(findings.fit)
     caption = "Sensitivity to the priors"
     if (table := findings.sensitivity.value) is not None:

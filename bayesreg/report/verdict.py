@@ -36,17 +36,18 @@ class Answer:
         return QUESTIONS[self.key]
 
     def __str__(self) -> str:
+        """The question and its reply, then the details as a bulleted list, for a terminal."""
         lines = [wrap(line, "      ", "    - ") for line in self.details]
         return "\n".join([wrap(f"{self.question} {self.reply}"), *lines])
 
 
 def _problems(findings: Findings, *kinds: Kind) -> list[str]:
-    """The sentences of the fit's problems of these kinds."""
+    """The messages of the checks that failed in fitting, of these ``kinds``, such as "draws"."""
     return [str(problem) for problem in findings.fit._posterior.diagnostics.of_kind(*kinds)]
 
 
 def converged(findings: Findings) -> Answer:
-    """Answer whether the draws can be taken for the posterior."""
+    """The report's answer to "Did it converge?": whether the draws represent the posterior."""
     fit, modes = findings.fit, _problems(findings, "modes")
     if draws := _problems(findings, "draws"):
         reply = "No. The numbers below may be wrong, whatever the quality of the model."
@@ -92,7 +93,10 @@ def _accuracy(findings: Findings) -> Iterator[str]:
 
 
 def _unjudged(findings: Findings) -> tuple[str, str] | None:
-    """Why passing the checks means little, and how to check instead; None if it means enough."""
+    """Why the goodness-of-fit checks cannot give a verdict, and what to do; None if they can.
+
+    The reason is that there are no checks, too few draws or too few rows.
+    """
     if not misfit.count(findings):
         return "Not checked.", "on held-out rows, passed as test="
     if naming.draws(findings.fit) < misfit.LEAST_DRAWS:
@@ -109,7 +113,7 @@ def _unjudged(findings: Findings) -> tuple[str, str] | None:
 
 
 def fits(findings: Findings) -> Answer:
-    """Whether the checks of ``fit.checks``, and any that the user asked for, found a misfit."""
+    """The report's answer to "Does it fit?", from the goodness-of-fit and predictive checks."""
     total, bad = misfit.count(findings), misfit.failures(findings)
     extra = [
         *_accuracy(findings),
@@ -155,7 +159,7 @@ def _about_priors(findings: Findings) -> list[str]:
 
 
 def _steps(findings: Findings) -> Iterator[str]:
-    """Advice on the survey's design, better models, the misfit and single rows."""
+    """Yield the report's advice on what to do next: survey design, misfit and influential rows."""
     yield from _problems(findings, "design")
     if findings.suggestions and not findings.suggestions.value.empty:
         best = findings.suggestions.value.iloc[0]

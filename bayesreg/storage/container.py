@@ -65,7 +65,7 @@ def replacing(path: FilePath) -> Iterator[Path]:
 
 
 def _digest(tree: xr.DataTree, text: str) -> str:
-    """Checksum the description and every array of numbers or text, since HDF5 does not."""
+    """The SHA-256 of a saved fit's JSON ``text`` and all its arrays, which HDF5 does not check."""
     digest = hashlib.sha256(text.encode())
     for node in sorted(tree.subtree, key=lambda node: node.path):
         for _, variable in sorted(node.to_dataset(inherit=False).variables.items()):
@@ -155,7 +155,7 @@ def read(path: FilePath) -> tuple[xr.DataTree, Mapping]:
 
 
 def verify(path: FilePath, tree: xr.DataTree) -> None:
-    """Refuse a tree from `read` whose numbers or description changed after it was written."""
+    """Raise an error if a loaded file's arrays or description do not match their checksum."""
     if tree.attrs.get(f"{_KEY}_sha256") != _digest(tree, tree.attrs[_KEY]):
         raise BayesRegError(
             f"{os.fspath(path)!r} does not match its checksum: it was damaged or edited after "

@@ -50,7 +50,11 @@ _SCALES = (
 
 
 def _state_to_json(value: Any) -> Any:
-    """What the transforms learned, as JSON, which lacks its integer keys and arrays."""
+    """Convert what a formula's transforms learned, such as means and knots, to JSON values.
+
+    Dicts and arrays are wrapped as {"items": ...} and {"array": ...}, since JSON has neither
+    integer keys nor arrays.
+    """
     if isinstance(value, dict):
         return {"items": [[key, _state_to_json(item)] for key, item in value.items()]}
     if isinstance(value, np.ndarray):
@@ -61,7 +65,7 @@ def _state_to_json(value: Any) -> Any:
 
 
 def _state_from_json(value: Any) -> Any:
-    """The inverse of `_state_to_json`."""
+    """Rebuild what a formula's transforms learned, such as knots, from its saved JSON form."""
     if not isinstance(value, dict):
         return value
     if "array" in value:
@@ -70,12 +74,15 @@ def _state_from_json(value: Any) -> Any:
 
 
 def from_record[T](kind: type[T], saved: Any) -> T | None:
-    """An instance of ``kind`` whose fields are a record's keys; None for None."""
+    """Build an instance of the class ``kind`` from the fields of a saved record; None for None."""
     return saved and kind(**msgspec.structs.asdict(saved))
 
 
 def _right_hand_side(spec: Spec, parameter: str, calls: list[Record]) -> Record:
-    """The fields of one formula's `schema.RightHandSide`. Other terms are added to ``calls``."""
+    """The fields to save for one parameter's formula: design, offsets, groups, prior scales.
+
+    The records of terms written as calls, such as smooths, are appended to ``calls`` instead.
+    """
     scales = spec.scales.part(parameter)
     side: Record = {"offsets": (), "groups": []}
     side["scales"] = {key: getattr(scales, key) for key in _SCALES} | {"group_spreads": []}
@@ -86,7 +93,7 @@ def _right_hand_side(spec: Spec, parameter: str, calls: list[Record]) -> Record:
 
 
 def describe(spec: Spec) -> schema.Model:
-    """The record of a model: everything but its rows."""
+    """Convert a model to the record saved in a file: formula, family and priors, but no rows."""
     recipe = spec.recipe
     family = spec.family
     priors = spec.priors
@@ -132,7 +139,10 @@ def describe(spec: Spec) -> schema.Model:
 
 
 def _restore_terms(saved: schema.Model, by_level: dict[str, str]) -> Iterator[Term]:
-    """The terms of every formula. ``by_level`` has the response's level that each is for."""
+    """Rebuild the terms of every formula of a saved model: fixed, group, smooth and so on.
+
+    In a categorical model, ``by_level`` maps each linear predictor to its level of the response.
+    """
     for name, side in ({MU: saved} | {side.parameter: side for side in saved.further}).items():
         calls = defaultdict(list)
         for call in saved.calls:
@@ -144,16 +154,21 @@ def _restore_terms(saved: schema.Model, by_level: dict[str, str]) -> Iterator[Te
 
 
 def _restore_scales(saved: schema.Scales, **more: Any) -> Scales:
-    """One formula's summaries for the default priors, with ``more`` of their fields."""
+    """Rebuild from a file the data's means and sds that scale one formula's default priors.
+
+    ``more`` gives the fields of `Scales` that the file keeps elsewhere.
+    """
     more["centring"] = records.to_centring(saved.centring, len(saved.spreads))
     more["window"] = Window(*saved.window) if saved.window else None
     return Scales(**{key: getattr(saved, key) for key in _SCALES} | more)
 
 
 def _with_checked_formula(recipe: Recipe, may_differ: bool) -> Recipe:
-    """The recipe, once every expression in it has met the allow-list: a file is not trusted.
+    """Check that a loaded model's formula calls only allowed functions; a file is not trusted.
 
-    If its formula's text ``may_differ`` in meaning from the terms fitted, it is written anew.
+    Returns the ``recipe``, which turns a table into design matrices. ``may_differ`` says that an
+    older release parsed the text by other rules; it is then rewritten if it now means another
+    model.
     """
     for source in (recipe.response, *(f.source for term in recipe.terms for f in term.factors)):
         if not source.lookup:
@@ -175,7 +190,7 @@ def _with_checked_formula(recipe: Recipe, may_differ: bool) -> Recipe:
 
 
 def _family_record(family: families.BaseFamily) -> schema.Family:
-    """What identifies a family in a file."""
+    """The record of a likelihood family in a saved fit: its name, link and equation."""
     return schema.Family(family.name, family.link, isinstance(family, Family), family.equation)
 
 
@@ -194,7 +209,10 @@ def _restore_family(
 
 
 def restore(saved: schema.Model, functions: evaluation.Functions, family: Family | None) -> Spec:
-    """The model that a record describes, without its rows."""
+    """Rebuild a model, without its rows, from the record in a saved fit.
+
+    A file holds no code, so the user's own ``functions`` and ``family`` must be passed again.
+    """
     if absent := [name for name in saved.functions if name not in functions]:
         raise BayesRegError(
             f"This fit's formula calls your own function {listing(absent)}, and a file holds no "

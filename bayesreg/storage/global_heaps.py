@@ -18,7 +18,7 @@ _OBJECT = struct.Struct("<H6xQ")
 
 
 def _is_whole(file: mmap, start: int) -> bool:
-    """Whether the objects of the collection at ``start`` fill it without passing its end."""
+    """Whether the HDF5 string heap at byte ``start`` is intact: its objects' sizes fit in it."""
     at = start + _COLLECTION.size
     if at > len(file) or (end := start + _COLLECTION.unpack_from(file, start)[0]) > len(file):
         return False
@@ -32,7 +32,7 @@ def _is_whole(file: mmap, start: int) -> bool:
 
 
 def are_whole(file: mmap) -> bool:
-    """Whether HDF5 can step through every collection in a file's bytes."""
+    """Whether every string heap in an HDF5 file is intact; a damaged one makes HDF5 hang."""
     start = -1
     while (start := file.find(_SIGNATURE, start + 1)) >= 0:
         if not _is_whole(file, start):

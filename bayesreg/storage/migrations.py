@@ -22,7 +22,11 @@ def _from_version_1(description: Mapping) -> None:
 
 
 def _escape_labels(value: Any, inside: bool = False) -> Any:
-    """Escape the control characters that format 1 kept in levels and in names of parameters."""
+    """Escape the control characters in the levels and parameter names of a format 1 file.
+
+    ``value`` is any part of the JSON description, which is walked recursively. ``inside`` says that
+    it lies under a key that holds labels.
+    """
     if isinstance(value, dict):
         value.update({k: _escape_labels(v, inside or k in _LABELS) for k, v in value.items()})
     elif isinstance(value, list):
@@ -46,7 +50,10 @@ def _add_family_priors(description: Mapping) -> None:
 
 
 def _add_problem_kinds(description: Mapping) -> None:
-    """Add the kind of each failed check, which up to format 7 only its opening words gave."""
+    """Upgrade an old file's description by classifying each failed check from its message.
+
+    Up to format 7 only the messages were saved, and not their kinds, such as "prior" or "modes".
+    """
     openings = {
         "The posterior has more than one mode": "modes",
         "The default prior": "prior",

@@ -115,7 +115,11 @@ def restore(tree: xr.DataTree, saved: schema.Regression, functions: Any, family:
 
 
 def check_design(spec: Spec, table: schema.Table) -> None:
-    """Refuse functions that turn the saved rows into another design than the one fitted."""
+    """Raise an error if a loaded fit's training rows no longer give the design that was fitted.
+
+    The column means are compared with those saved in ``table``. They differ if the user passed
+    other ``functions=`` to ``load`` than to the model.
+    """
     (means, sizes) = _design_fingerprint(spec)
     response = spec.recipe.response.text
     names = [name for d in spec.recipe.designs.values() for name in (*d.names, response)]

@@ -295,12 +295,12 @@ def _as_built_in(value: Any) -> Any:
 
 
 def encode(record: Record) -> Mapping:
-    """A record as plain values, validated so that no file is written that would not open."""
+    """Convert a record to JSON-ready values, validated so that the saved file will load."""
     description = msgspec.to_builtins(record, enc_hook=_as_built_in)
     decode(description, type(record))
     return description
 
 
 def decode[R: Record](description: Mapping, record: type[R]) -> R:
-    """Validate a description of today's format; a mismatch raises a ValueError naming the key."""
+    """Convert a file's JSON to the class ``record``; a mismatch raises a ValueError on its key."""
     return msgspec.convert({k: v for k, v in description.items() if k not in _HEADER}, record)

@@ -22,7 +22,7 @@ _PER_STRING = 64
 
 
 def _refusal(name: str, what: str) -> BayesRegError:
-    """The error for a file that does ``what``, which no saved fit does."""
+    """The error for the file ``name``, which does ``what`` no saved fit does, such as link out."""
     return BayesRegError(
         f"{name!r} {what}, which no saved fit does, so it is not read. It was damaged or edited; "
         f"restore a copy, or fit and save again."

@@ -23,7 +23,10 @@ def _sample_coords(shape: tuple[int, ...]) -> dict[str, Any]:
 
 
 def parameters(layout: Layout, theta: np.ndarray) -> xr.Dataset:
-    """Draws, as chains by draws by parameters, as one variable for each entry of the layout."""
+    """Convert draws of shape (chains, draws, parameters) to an xarray Dataset for ArviZ.
+
+    ``layout`` says which positions make up each named variable, such as ``coef`` or ``sigma``.
+    """
     coords = _sample_coords(theta.shape)
     variables: dict[str, Any] = {}
     for v in layout.variables:
@@ -38,7 +41,7 @@ def parameters(layout: Layout, theta: np.ndarray) -> xr.Dataset:
 
 
 def theta_of(layout: Layout, group: Any) -> np.ndarray:
-    """The inverse of `parameters`."""
+    """Stack the variables of ArviZ's posterior ``group`` into (chains, draws, parameters)."""
     shape = (group.sizes["chain"], group.sizes["draw"], -1)
     return np.dstack([group[v.name].values.reshape(shape) for v in layout.variables])
 
@@ -46,7 +49,11 @@ def theta_of(layout: Layout, group: Any) -> np.ndarray:
 def per_row(
     values: np.ndarray, shape: tuple[int, int], index: pd.Index, levels: Any = None
 ) -> xr.Dataset:
-    """Draws by rows, and perhaps by ``levels``, as the variable ``y``."""
+    """Label (draws, rows) values as an ArviZ Dataset whose ``y`` is (chain, draw, obs).
+
+    ``shape`` is (chains, draws per chain). A third axis of ``values`` is labelled by the response's
+    ``levels``.
+    """
     coords = _sample_coords(shape) | {"obs": obs_labels(index)}
     if values.ndim > 2:
         coords["category"] = levels.tolist()
@@ -54,7 +61,7 @@ def per_row(
 
 
 def observed(rows: Rows, discrete: bool) -> xr.Dataset:
-    """The response as the variable ``y``."""
+    """The response as ArviZ's group observed_data: one variable ``y``, integer if ``discrete``."""
     y = rows.response.astype(np.int64 if discrete else float)
     return xr.Dataset({"y": ("obs", y)}, {"obs": obs_labels(rows.index)})
 
@@ -77,7 +84,7 @@ def groups(posterior: Posterior) -> dict[str, xr.Dataset]:
 
 
 def for_pymc(posterior: Posterior) -> xr.DataTree:
-    """The `groups`, with every free variable of the plain model in ``posterior``.
+    """A fit as an ArviZ DataTree that also has draws of every free variable of its PyMC model.
 
     PyMC's functions read only a model's free variables from a trace. They draw a missing one from
     its prior, and compute ``coef`` and the group effects anew from that.

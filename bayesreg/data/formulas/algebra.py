@@ -53,6 +53,7 @@ class _Node:
     """An operator with its arguments, or a leaf, whose ``symbol`` is its kind of token."""
 
     def __init__(self, symbol: str, args: Sequence[_Node] = (), text: str = "") -> None:
+        """Make a node of a formula's parse tree: an operator on ``args``, or a leaf of text."""
         self.symbol = symbol
         self.args = args
         self.text = text
@@ -60,7 +61,7 @@ class _Node:
         self.has_dot: bool = symbol == "." or any(arg.has_dot for arg in args)
 
     def __str__(self) -> str:
-        """As arithmetic, with brackets around every step."""
+        """The formula's sub-expression written as arithmetic, with brackets around every step."""
         if not self.args:
             return f"({self.text})"
         symbol = {":": "*", "in": "*"}.get(self.symbol, self.symbol)
@@ -72,7 +73,10 @@ class _Node:
         return self.symbol == "value" and self.text in texts
 
     def summands(self) -> list[tuple[str, _Node]]:
-        """A sum's (sign, part) from left to right, without recursion, since sums can be long."""
+        """Flatten a parsed sum such as ``a + b - c`` into (sign, node) pairs, from left to right.
+
+        It uses no recursion, since a formula can have thousands of terms.
+        """
         later = []
         node = self
         while node.symbol in ("+", "-") and len(node.args) == 2:
@@ -146,7 +150,10 @@ def _operator_tree(text: str) -> _Node:
 
 
 def _term_set(terms: Iterable[Iterable[Any]]) -> _Set:
-    """Collect terms without repeats, keyed by their sets of factors. Too many are refused."""
+    """Collect formula terms without duplicates, so that a:b and b:a count once.
+
+    The result maps each term's set of variables to their tuple. Too many terms are an error.
+    """
     distinct: _Set = {}
     for term in terms:
         factors = tuple(dict.fromkeys(term))
@@ -168,7 +175,7 @@ def _interactions(left: _Set, right: _Set) -> Iterator[_Term]:
 
 
 def _factors(terms: _Set) -> _Term:
-    """The distinct factors of some terms, in order of first appearance."""
+    """The distinct variables in some formula terms, in order of first appearance."""
     return tuple(dict.fromkeys(chain(*terms.values())))
 
 
@@ -178,7 +185,7 @@ def _terms_in_words(terms: Iterable[_Term]) -> str:
 
 
 def _as_arithmetic(scope: _Node) -> str:
-    """The text ``I(...)`` that would make the operators of ``scope`` act as arithmetic."""
+    """Write a parsed part of a formula as ``I(...)``, to suggest in case arithmetic was meant."""
     try:
         return f"I({dialect.respell(str(scope))})"
     except BayesRegError:
@@ -193,6 +200,7 @@ class Expander:
     """
 
     def __init__(self, source: Callable[[str, bool], Source]) -> None:
+        """Prepare to expand a formula into terms; ``source`` makes a variable of a token's text."""
         self.source = source
         self.named: dict[Source, None] = {}
         self.losses: dict[str, str] = {}
@@ -200,7 +208,11 @@ class Expander:
         self._dot: Sequence[Source] | None = None
 
     def terms(self, text: str, dot: Sequence[Source] | None, intercept: bool) -> Terms:
-        """The terms of ``text``, by degree. ``dot`` is what a dot stands for, if it may occur."""
+        """Expand a formula's right-hand side into terms: ``a * b`` into a, b and a:b.
+
+        Each term is a tuple of variables, and the intercept is the empty one. Lower orders come
+        first. ``dot`` lists the columns that "." stands for, or is None where a dot is not allowed.
+        """
         self._dot = dot
         root = _operator_tree(f"1 + {text}" if intercept else text)
         terms = self._expand_sum(root, None, intercept).values()
@@ -214,15 +226,20 @@ class Expander:
         return tuple(sorted(terms, key=len))
 
     def _note_loss(self, what: str, scope: _Node) -> None:
-        """Record that an operator dropped or merged something, and how to write the arithmetic."""
+        """Record, for a warning, that a formula's operator dropped or merged a term, as in x + x.
+
+        ``what`` says what happened. The note adds how to write the sub-expression ``scope`` as
+        ``I(...)``, in case arithmetic was meant.
+        """
         if len(self.losses) < 5:
             spelling = _as_arithmetic(scope)
             self.losses.setdefault(spelling, f"{what}; for arithmetic, write {spelling}.")
 
     def _expand_sum(self, node: _Node, power: _Node | None, outermost: bool = False) -> _Set:
-        """The terms of a sum: + adds terms, - removes them, and 0 and 1 set the intercept.
+        """Expand a sum in a formula: + adds terms, - removes them, and 0 and 1 set the intercept.
 
-        ``power`` is the enclosing power, if any, which is then what a message shows as arithmetic.
+        ``power`` is any enclosing ``**``, which is then what a message quotes. ``outermost`` says
+        that this is the whole right-hand side, the only place where 0 and 1 raise no doubt.
         """
         total: _Set = {}
         added: set[frozenset[Any]] = set()
@@ -274,7 +291,11 @@ class Expander:
         return total
 
     def _expand(self, node: _Node, scope: _Node, power: _Node | None) -> _Set:
-        """The set of terms that a node stands for. ``scope`` is the part that messages quote."""
+        """Expand one node of a formula's parse tree into the set of model terms that it stands for.
+
+        ``scope`` is the sub-expression that a message quotes, and ``power`` is any enclosing
+        ``**``.
+        """
         if node.symbol in ("+", "-"):
             return self._expand_sum(node, power)
         if node.symbol == "**":

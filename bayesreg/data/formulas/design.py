@@ -50,14 +50,17 @@ class Design:
 
     @property
     def sources(self) -> Terms:
-        """The terms that were learned, each as its factors."""
+        """The formula's terms, each as a tuple of the variables that it multiplies together."""
         by_term: dict[str, dict[int, None]] = {}
         for product in self.products:
             by_term.setdefault(product.term, {}).update((k, None) for k, _ in product.parts)
         return tuple(tuple(self.factors[k].source for k in term) for term in by_term.values())
 
     def width(self, product: Product) -> int:
-        """The number of columns of one product."""
+        """The number of design columns in one main effect or interaction, given its coding.
+
+        It is the product of the numbers of columns of its variables, and 1 for the intercept.
+        """
         return math.prod(len(self.factors[k].names(reduced)) for k, reduced in product.parts)
 
     @property
@@ -70,13 +73,13 @@ class Design:
 
     @cached_property
     def _columns(self) -> list[range]:
-        """The positions of each product's columns."""
+        """The range of design-matrix columns that each main effect or interaction block takes."""
         starts = accumulate(map(self.width, self.products), initial=0)
         return list(starmap(range, pairwise(starts)))
 
     @cached_property
     def _products_of(self) -> dict[Source, list[int]]:
-        """For each factor, the positions of the products that it is part of."""
+        """Map each variable to the positions of the main effects and interactions that use it."""
         found: dict[Source, list[int]] = {}
         for j, product in enumerate(self.products):
             for k, _ in product.parts:
@@ -84,7 +87,7 @@ class Design:
         return found
 
     def using(self, wanted: Collection[Source]) -> tuple[Design, np.ndarray]:
-        """The part of the design that involves a ``wanted`` factor, and its columns' positions."""
+        """The sub-design of the columns that use a ``wanted`` variable, and their positions."""
         chosen = sorted({j for source in wanted for j in self._products_of.get(source, ())})
         at = [column for j in chosen for column in self._columns[j]]
         touched = [self.products[j] for j in chosen]
@@ -157,7 +160,12 @@ def _full_rank_codings(terms: list[tuple[int, ...]], learned: list[Factor]) -> _
 
 @lru_cache(maxsize=64)
 def _formulaic_codings(terms: tuple[tuple[int, ...], ...], labelled: tuple[bool, ...]) -> _Codings:
-    """The full-rank codings that formulaic chooses for these terms, on a tiny stand-in table."""
+    """Ask formulaic which categorical variables drop their baseline level in each term.
+
+    ``terms`` are tuples of variables' positions, and ``labelled`` says which variables are
+    categorical. Each term gets a list of blocks of (position, whether the baseline is dropped). The
+    answer depends only on that structure, so formulaic is run on a table of two rows.
+    """
     from formulaic import Formula
 
     levels = pd.Categorical(["a", "b"])
@@ -195,7 +203,9 @@ def _warn_of_empty_cells(term: list[Factor], evaluate: Evaluator) -> None:
 
 
 def _splines_with_redundant_constant(terms: Terms, evaluate: Evaluator) -> set[str]:
-    """The calls of those splines whose columns add up to something that another term holds.
+    """Find the spline terms that would be collinear with another term, such as the intercept.
+
+    Returns the text of each such call, whose basis must then leave its constant out.
 
     Like a factor's columns, those of ``cr(x)`` add up to 1, and those of ``z:cr(x)`` to ``z``.
     """
@@ -242,10 +252,14 @@ def learn(terms: Terms, evaluate: Evaluator, units: float, reserved: Collection[
     codings = _full_rank_codings(indexed, learned)
 
     def build(quote: Collection[str]) -> Design:
-        """Name the terms and columns, with the table's columns in ``quote`` back-quoted."""
+        """Build the design with its column names, back-quoting the variables named in ``quote``."""
 
         def spell(k: int, alone: bool) -> str:
-            """The name of factor k, back-quoted if on its own it would read as another name."""
+            """The name of variable k in a column's name, back-quoted if it is ambiguous.
+
+            ``alone`` says that it is a main effect, which could clash with a parameter such as
+            sigma.
+            """
             text, lookup = sources[k]
             # In priors=, a star stands for every slope.
             clash = alone and text in (*reserved, "*")

@@ -167,7 +167,11 @@ class _Respeller(ast.NodeTransformer):
         return apply(operand)
 
     def _built_in(self, node: ast.Call, name: str, *args: ast.expr) -> ast.Call:
-        """A call of the built-in ``name`` for ``node``, even if a user's function is so named."""
+        """The syntax tree of a call of our function ``name``, to replace R's call ``node``.
+
+        If the user has a function of that name, ``np.name`` is called; where NumPy has none, it is
+        an error.
+        """
         if name in self.own and name in ("C", "I", "Treatment", "float"):
             raise _write_instead_error(
                 node, f"it another way: it needs {name}, which functions= replaces"
@@ -236,7 +240,10 @@ class _Respeller(ast.NodeTransformer):
     def _direct_translation(
         self, name: str, args: list[ast.expr], node: ast.Call
     ) -> ast.expr | None:
-        """Our equivalent of an R call such as ``factor(x)``; None if there is none."""
+        """Translate an R call to the formula language's own, as ``factor(x)`` to ``C(x)``.
+
+        Returns the new syntax tree, or None if there is no direct translation.
+        """
         match name, args:
             case "factor" | "as_factor", [x]:
                 return self._built_in(node, "C", x)

@@ -36,6 +36,7 @@ class OwnFunctions(dict[str, Callable[..., Any]]):
     """The user's functions by name. They survive pickle even if they are lambdas."""
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the user's formula functions with cloudpickle, which can handle lambdas."""
         import cloudpickle
 
         try:
@@ -46,7 +47,7 @@ class OwnFunctions(dict[str, Callable[..., Any]]):
 
 
 def _unpickled(functions: bytes) -> OwnFunctions:
-    """Rebuild `OwnFunctions` from the bytes that cloudpickle made of them."""
+    """Rebuild the user's formula functions, by name, from the bytes that cloudpickle made."""
     return OwnFunctions(pickle.loads(functions))
 
 
@@ -60,7 +61,7 @@ class Coded:
 
 
 def constant(node: ast.expr) -> Any:
-    """The value of an option such as ``2 * np.pi``; None if it needs more than arithmetic."""
+    """Evaluate a parsed constant such as ``2 * np.pi``; None if it uses a column or a call."""
     for part in ast.walk(node):
         named = isinstance(part, ast.Name | ast.Attribute | ast.Call)
         if named and dotted(part) not in ("np", "np.pi"):
@@ -104,7 +105,11 @@ class Evaluator:
     spanned: Collection[str] = ()
 
     def __call__(self, text: str) -> Any:
-        """Return a Series, an array of one or more columns, a dict of columns, or `Coded`."""
+        """Evaluate an expression from a formula, such as ``log(x + 1)``, on the table's rows.
+
+        Returns a Series, an array of one or more columns, a dict of columns, or for ``C(...)`` a
+        `Coded`.
+        """
         tree = parse(text, frozenset(self.functions)).tree
         try:
             with np.errstate(all="ignore"):
@@ -125,7 +130,7 @@ class Evaluator:
         return np.asarray(value, dtype=float)
 
     def _value(self, node: ast.expr) -> Any:
-        """Evaluate any node of a checked tree on the rows."""
+        """Evaluate a node of an expression's syntax tree, giving a column or a constant."""
         match node:
             case ast.Name(id=name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
                 return self.frame[name]
@@ -147,7 +152,7 @@ class Evaluator:
         return self._call(node)
 
     def _equal_labels(self, left: ast.expr, right: ast.expr) -> np.ndarray | None:
-        """The rows on which two sides have the same label; None if the sides are numbers."""
+        """Evaluate ``left == right`` on categorical columns, as a row mask; None for numbers."""
         match left, right:
             case (column, ast.Constant(str(label))) | (ast.Constant(str(label)), column):
                 return self._has_label(self._value(column), label)
@@ -188,7 +193,11 @@ class Evaluator:
         return getattr(ContrastsRegistry, CONTRASTS[name])(*args, **options)
 
     def _options(self, node: ast.Call, skip: int) -> tuple[list[Any], dict[str, Any]]:
-        """The values of a call's positional options after the first ``skip``, and named ones."""
+        """Evaluate the constant arguments of a call in a formula, such as ``df=4`` in ``bs``.
+
+        Returns the positional ones after the first ``skip`` as a list, and the named ones as a
+        dict.
+        """
         named = {str(k.arg): self._option_value(k.value) for k in node.keywords}
         return list(map(self._option_value, node.args[skip:])), named
 
@@ -217,7 +226,10 @@ class Evaluator:
         return _apply(function, *map(self._number, node.args))
 
     def _call_transform(self, name: str, node: ast.Call) -> Any:
-        """Apply a transform such as ``scale`` or ``bs``. In training, first learn its state."""
+        """Apply a transform such as ``scale`` or ``bs``. In training, first learn its state.
+
+        The state is what new rows must share with the training rows, such as a mean or the knots.
+        """
         x = self._number(node.args[0])
         key = ast.unparse(node)
         if x.shape != (len(self.frame),):

@@ -44,13 +44,16 @@ class Factor:
     contrast: tuple[tuple[float, ...], ...] | None = None
 
     def names(self, reduced: bool) -> list[str]:
-        """The suffix of each column's name, with or without the ``reduced`` coding of levels."""
+        """The suffixes that name a variable's design columns, such as "[T.b]" for a level.
+
+        With ``reduced``, a categorical variable has one column fewer than it has levels.
+        """
         if self.levels is None or reduced:
             return list(self.suffixes)
         return [f"[{level}]" for level in self.levels]
 
     def values(self, evaluate: Evaluator) -> np.ndarray:
-        """Evaluate the factor: numbers as rows by columns, or each row's index in ``levels``."""
+        """Evaluate a formula's variable on a table: numbers (rows, columns), or level indices."""
         value = value_of(self.source, evaluate)
         if self.levels is None:
             return numeric(value, self.source.text, evaluate.frame.index)[0]
@@ -65,7 +68,11 @@ class Factor:
         return position[codes]
 
     def columns(self, values: np.ndarray, reduced: bool) -> np.ndarray:
-        """Expand the result of `values` to design columns: numbers, indicators or contrasts."""
+        """Turn a variable's evaluated ``values`` into its design columns, of shape (rows, columns).
+
+        Numbers pass as they are. Level indices become indicators, or with ``reduced`` the
+        contrasts, which have one column fewer.
+        """
         if self.levels is None:
             return values
         if reduced and self.contrast is not None:
@@ -75,7 +82,10 @@ class Factor:
 
 
 def value_of(source: Source, evaluate: Evaluator) -> Any:
-    """Evaluate one factor on the rows. In training, refuse numbers too extreme to square."""
+    """Evaluate a formula's variable, a column or an expression, on the evaluator's table.
+
+    In training, numbers too extreme to square in float64 are an error.
+    """
     value = evaluate.frame[source.text] if source.lookup else evaluate(source.text)
     if evaluate.learning and getattr(value, "dtype", None) == np.float64:
         require_squarable(np.asarray(value), source.text)
@@ -83,7 +93,7 @@ def value_of(source: Source, evaluate: Evaluator) -> Any:
 
 
 def has_levels(source: Source, evaluate: Evaluator) -> bool:
-    """Whether a factor has levels, found without learning any transform."""
+    """Whether a formula's variable is categorical, found without fitting any spline or scaling."""
     if source.lookup:
         return is_labels(evaluate.frame[source.text])
     parsed = syntax.parse(source.text, frozenset(evaluate.functions))
@@ -143,12 +153,19 @@ def _refuse_unlikely_factor(name: str, labels: list[str], units: float, declared
 
 
 def learn(source: Source, evaluate: Evaluator, units: float) -> Factor:
-    """Learn one factor from the training rows, which stand for ``units`` observations."""
+    """Evaluate a formula's variable in training, and record its columns, or levels and coding.
+
+    ``units`` is the number of observations, against which a column of IDs is recognised.
+    """
     return of_value(source, value_of(source, evaluate), evaluate, units)
 
 
 def of_value(source: Source, value: Any, evaluate: Evaluator, units: float) -> Factor:
-    """Learn a factor from its ``value`` on the training rows: its columns, or levels and coding."""
+    """Record how a variable enters the design, given its ``value`` on the training rows.
+
+    A numeric one gets the suffixes of its columns; a categorical one its levels, baseline and
+    contrasts. ``units`` is the number of observations, against which a column of IDs is recognised.
+    """
     name = source.text
     if not isinstance(value, Coded) and not is_labels(value):
         return Factor(source, numeric(value, name, evaluate.frame.index)[1])

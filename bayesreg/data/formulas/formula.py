@@ -54,7 +54,7 @@ class Formula:
 
     @property
     def parts(self) -> tuple[Formula, ...]:
-        """Each parameter's formula on its own."""
+        """One formula per parameter: the main one first, then any such as ``sigma ~ z``."""
         return replace(self, auxiliary=()), *self.auxiliary
 
     @property
@@ -63,14 +63,14 @@ class Formula:
         return [name for part in self.parts for group in part.groups for name in group.by]
 
     def columns(self, source: Source) -> tuple[str, ...]:
-        """The columns that one factor reads."""
+        """The names of the table's columns that one variable, such as ``log(x / z)``, reads."""
         if source.lookup:
             return (source.text,)
         return syntax.parse(source.text, self.functions).columns
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        """Every factor and offset on a right-hand side."""
+        """Every distinct variable or expression on a right-hand side, offsets included."""
         sources = list(chain(*self.terms))
         for group in self.groups:
             sources += chain(*group.terms)
@@ -136,12 +136,20 @@ class _Reader:
     expander: Expander  # That of the right-hand side being read.
 
     def __init__(self, names: StandIns, own: frozenset[str], kinds: Collection[str]) -> None:
+        """Prepare to parse one formula.
+
+        ``names`` replaces awkward column names, ``own`` names the user's functions, and ``kinds``
+        the special terms, such as ``s`` and ``mo``.
+        """
         self.names = names
         self.own = own
         self.kinds = kinds
 
     def source(self, text: str, lookup: bool) -> Source:
-        """The factor for a column's name, if ``lookup``, or else for an expression."""
+        """Make a formula's variable from a column's name, if ``lookup``, or from an expression.
+
+        R's syntax is translated to Python's, and placeholders give way to the real column names.
+        """
         if lookup:
             return Source(self.names.name(text), True)
         return Source(self.names.show(dialect.respell(text, self.names.columns, self.own)), False)
@@ -169,14 +177,21 @@ class _Reader:
         return self.source(left, False)
 
     def _grouping(self, source: Source) -> str | None:
-        """The column that labels the levels. Any column does, so ``C(g)`` is ``g``."""
+        """The name of the grouping column after the bar in ``(1 | g)``; None for an expression.
+
+        ``C(g)`` counts as ``g``, since a grouping column is always taken as labels.
+        """
         if source.lookup:
             return source.text
         code = syntax.parse(source.text, self.own)
         return code.columns[0] if code.plain_factor and code.calls == ("C",) else None
 
     def groups(self, parts: list[tuple[str, str]], piece: str) -> list[GroupSyntax]:
-        """Parse a group term that is split at its bars. ``(1 | g/h)`` gives several."""
+        """Parse a random-effects term such as ``(1 + x | g)`` into a list of group terms.
+
+        ``piece`` is its text, and ``parts`` that text split at the bars. Nesting, as in ``(1 |
+        g/h)``, gives more than one.
+        """
         if any(len(split(part, "<>=!&")) > 1 for _, part in parts):
             raise BayesRegError(
                 f"{piece.strip()!r} looks like a group term, but holds a test. For a logical or, "
@@ -231,7 +246,11 @@ class _Reader:
         return formula
 
     def right_side(self, blank: Formula, text: str, available: Sequence[str]) -> Formula:
-        """Fill in ``blank`` with the terms, offsets and group terms of a right-hand side."""
+        """Parse a right-hand side into its fixed terms, offsets, smooths and group terms.
+
+        They are filled into a copy of ``blank``, a formula that has only its left side. A dot
+        stands for the ``available`` columns that have no other role.
+        """
         self.expander = Expander(self.source)
         fixed, offsets, groups, calls, losses = "", [], [], [], self.expander.losses
         for mark, piece in split(text, "+-"):
@@ -282,9 +301,10 @@ def parse(
     others: tuple[str, ...] = (),
     kinds: tuple[str, ...] = (),
 ) -> Formula:
-    """Parse ``text``, in which a call of one of ``kinds`` is a `Special`.
+    """Parse the text of a model formula into its response and each parameter's terms.
 
-    A dot may stand for the columns ``available``, but not for the ``others``.
+    ``available`` are the columns that a dot may stand for, and ``others`` the table's remaining
+    ones. ``functions`` names the user's functions, and ``kinds`` the special terms, such as ``s``.
     """
     limits.enforce(len(text), limits.FORMULA_LENGTH, "The formula's length", "Pass arrays instead.")
     names = StandIns(text, available + others)
@@ -335,10 +355,10 @@ def _right_side_signature(formula: Formula) -> tuple[object, ...]:
 
 
 def retitle(fitted: Formula, today: Formula | None) -> str:
-    """The text to show for a saved formula.
+    """The formula text to show for a fit that an older release saved under other parsing rules.
 
-    It is the saved text, unless parsing that gives ``today``, another model than the ``fitted``
-    one. Then the side that differs is written out afresh.
+    ``fitted`` holds the terms that were fitted, and ``today`` what its text parses to now, or None.
+    The text is kept if they agree. Otherwise it is rewritten to describe what was fitted.
     """
     if today is None or _right_side_signature(today) != _right_side_signature(fitted):
         return spell(fitted)

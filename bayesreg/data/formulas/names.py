@@ -27,7 +27,10 @@ def spelt(name: str) -> str:
 
 
 def quoted(name: str) -> str:
-    """As `spelt`, but a name that itself holds a back-quote is written ``Q('name')``."""
+    """A column's name as a formula writes it: bare, in back-quotes, or else as ``Q('name')``.
+
+    The last is for a name that itself holds a back-quote.
+    """
     return f"Q({name!r})" if "`" in name else spelt(name)
 
 
@@ -35,6 +38,7 @@ class StandIns:
     """Plain identifiers that stand in for the awkward column names of one formula."""
 
     def __init__(self, text: str, columns: Collection[str]) -> None:
+        """Choose a prefix for placeholder column names that is not in the formula's ``text``."""
         self.columns = set(columns)
         self._prefix = "_q"
         while self._prefix in text:
@@ -43,7 +47,7 @@ class StandIns:
         self._names: dict[str, str] = {}
 
     def of(self, name: str) -> str:
-        """What the parsers see in place of a column's name."""
+        """A plain identifier to parse in place of a column's ``name``, unless it is one already."""
         if name.isascii() and spelt(name) == name and self._prefix not in name:
             return name
         stand_in = self._stand_ins.setdefault(name, f"{self._prefix}{len(self._stand_ins)}_")
@@ -51,7 +55,7 @@ class StandIns:
         return stand_in
 
     def hide(self, text: str) -> str:
-        """Replace each awkward column name in a formula by its stand-in."""
+        """Replace each column name that is not a plain identifier in a formula by a placeholder."""
 
         def swap(match: re.Match[str]) -> str:
             """The replacement of one matched word, string or back-quoted name."""
@@ -70,9 +74,9 @@ class StandIns:
         return _WORD.sub(swap, text)
 
     def name(self, stand_in: str) -> str:
-        """The column's name for a stand-in. Any other word is returned as it is."""
+        """The real column name behind a placeholder identifier; any other word is left as it is."""
         return self._names.get(stand_in, stand_in)
 
     def show(self, text: str) -> str:
-        """Put the column names back in place of the stand-ins, in an expression or a message."""
+        """Replace placeholders by the real column names, in an expression or a message."""
         return re.sub(rf"{self._prefix}\d+_", lambda match: spelt(self.name(match[0])), text)

@@ -16,7 +16,7 @@ _KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)(.*)", re.DOTALL)
 
 
 def spelling(source: Source) -> str:
-    """A factor as a formula writes it."""
+    """The text of a variable in a formula: an expression, or a column's name, quoted if need be."""
     return quoted(source.text) if source.lookup else source.text
 
 
@@ -35,16 +35,17 @@ class Special(NamedTuple):
 
     @property
     def label(self) -> str:
-        """Its name in tables, which leaves the options out."""
+        """The term's name in tables of results, without its options, such as "s(x)" or "s(x):g"."""
         call = f"{self.name}({', '.join(map(spelling, self.arguments))})"
         return call if self.by is None else f"{call}:{spelling(self.by)}"
 
     def with_options(self, **options: Any) -> Special:
-        """The same call, with these options set."""
+        """A copy of a parsed term such as ``s(x)``, with options such as ``k=20`` set."""
         fixed = {k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}
         return self._replace(options=tuple(sorted((dict(self.options) | fixed).items())))
 
     def __str__(self) -> str:
+        """The term as a formula writes it, with its options, such as "s(x, by=g, k=20)"."""
         by = [] if self.by is None else [f"by={spelling(self.by)}"]
         options = [f"{k}={list(v) if isinstance(v, tuple) else v!r}" for k, v in self.options]
         return f"{self.name}({', '.join([*map(spelling, self.arguments), *by, *options])})"
@@ -63,7 +64,11 @@ def _option_value(key: str, text: str, call: str) -> Any:
 
 
 def read(name: str, pieces: Sequence[str], source: Callable[[str, bool], Source]) -> Special:
-    """Parse a call of ``name`` into a `Special`, given its arguments split at the commas."""
+    """Parse a smooth or monotone term, such as ``s(x, by=g, k=20)``, into columns and options.
+
+    ``name`` is the function's name, and ``pieces`` are its arguments split at the commas.
+    ``source`` makes a variable of an argument's text.
+    """
     call = f"{name}({','.join(pieces)[:200]})"
     arguments = []
     named = dict[str, str]()

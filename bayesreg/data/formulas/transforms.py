@@ -36,7 +36,10 @@ SCALINGS = ("center", "scale", "standardize")
 
 
 def adds_up_to_one(call: str) -> bool:
-    """Whether the columns of a spline, as the user wrote it, hold a constant."""
+    """Whether the basis columns of a spline ``call``, such as "cr(x, df=4)", sum to 1 in each row.
+
+    Such a basis is collinear with an intercept.
+    """
     if call.startswith("bs("):
         return "include_intercept=True" in call
     return not call.startswith("ns(") and "constraints='center'" not in call
@@ -63,7 +66,11 @@ class ColumnSummary(NamedTuple):
         return between._replace(squares=between.squares + squares.sum())
 
     def correct(self, state: State) -> None:
-        """Set the learned centre and scale in a scaling's ``state`` to those of this summary."""
+        """Overwrite the mean and sd that ``scale(x)`` or ``center(x)`` learned with this summary's.
+
+        ``state`` is formulaic's record of them, which ignores weights. It is changed in place, and
+        a centre or scale that the formula gave as a number is kept.
+        """
         # formulaic stores a number that the formula gave as an array, and a learned one bare.
         if isinstance(state["center"], np.floating):
             state["center"] = np.float64(self.mean)
@@ -73,7 +80,10 @@ class ColumnSummary(NamedTuple):
 
 
 def _inner_quantiles(x: np.ndarray, weights: np.ndarray | None, count: int) -> list[float]:
-    """Equally spaced quantiles of the repeated rows, interpolated as NumPy and R do by default."""
+    """``count`` equally spaced quantiles of ``x``, without the extremes, as knots for a spline.
+
+    ``weights`` count repeats of a row. The interpolation is NumPy's and R's default.
+    """
     shares = np.linspace(0, 1, count + 2)[1:-1]
     if weights is None:
         return np.quantile(x, shares).tolist()
@@ -112,7 +122,10 @@ class Call(NamedTuple):
 
     @classmethod
     def of(cls, name: str, text: str, args: list[Any], named: dict[str, Any], rows: int) -> Call:
-        """Name the arguments, and refuse a basis that is too large for ``rows`` rows."""
+        """Check the arguments of a transform in a formula, such as ``bs(x, 5)``, and name them all.
+
+        An unknown argument is an error, and so is a basis that is too large for ``rows`` rows.
+        """
         valid = _ARGUMENTS[name]
         options = dict(zip(valid, args, strict=False)) | named
         if len(options) < len(args) + len(named) or not set(named) <= set(valid):
@@ -130,16 +143,20 @@ class Call(NamedTuple):
         return cls(name, text, options)
 
     def _run(self, x: np.ndarray, state: State, **changes: Any) -> Any:
-        """Call formulaic's transform on ``x``, which fills in whatever ``state`` lacks."""
+        """Apply formulaic's scaling, polynomial or spline to ``x``, with any options changed.
+
+        ``state`` holds what was learned, such as the knots; formulaic fills in whatever it lacks.
+        """
         from formulaic.transforms import TRANSFORMS
 
         transform = TRANSFORMS["cr" if self.name == "ns" else self.name]
         return transform(x, **(self.options | changes), _state=state)
 
     def learn(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> State:
-        """Learn the transform's state, such as a mean or knots, from the training column ``x``.
+        """Learn what a transform must remember of the training column, such as a mean or knots.
 
-        A spline whose constant is ``spanned`` by other terms leaves that constant out.
+        ``spanned`` says that another term, such as the intercept, already provides a constant. A
+        spline's basis then leaves it out.
         """
         state: State = {}
         if self.name not in ("bs", "center", "poly"):
@@ -168,7 +185,11 @@ class Call(NamedTuple):
         return (x >= (-np.inf if low is None else low)) & (x <= (np.inf if high is None else high))
 
     def _learn_b_spline(self, x: np.ndarray, weights: np.ndarray | None, spanned: bool) -> State:
-        """The state of ``bs``. Unless given, its knots are weighted quantiles of ``x``."""
+        """Learn the knots and bounds of a B-spline ``bs(x)`` from the training column.
+
+        Unless given, the knots are weighted quantiles. If another term has ``spanned`` the
+        constant, the basis is marked to drop its first column.
+        """
         degree = self.options.get("degree", 3)
         remedy = "Keep the cubic default, and raise df= for more detail."
         limits.enforce(degree, limits.SPLINE_DEGREE, f"The degree of {self.text}", remedy)
@@ -186,7 +207,11 @@ class Call(NamedTuple):
     def _learn_cubic_spline(
         self, x: np.ndarray, weights: np.ndarray | None, spanned: bool
     ) -> State:
-        """The state of ``cr``, ``cs``, ``cc`` or ``ns``: knots, and any identifying constraint."""
+        """Learn the knots of a natural or cyclic cubic spline (``cr``, ``cs``, ``cc``, ``ns``).
+
+        If another term has ``spanned`` the constant, the result also holds a linear constraint that
+        removes it from the basis.
+        """
         df = self.options.get("df")
         changes: dict[str, Any] = {}
         if self.name == "ns" and self.options.get("knots") is None:

@@ -35,11 +35,11 @@ class _Column:
     rows: np.ndarray
 
     def has(self, kind: Kind) -> np.ndarray:
-        """A mask of the cells that have any of the facts in ``kind``."""
+        """A mask of the cells that have any of the flags in ``kind``, such as "is a number"."""
         return (self.kinds & kind.value) != 0
 
     def is_all(self, kind: Kind) -> bool:
-        """Whether every cell is of this kind, or absent."""
+        """Whether every cell that is not missing has a flag in ``kind``, such as INTEGER."""
         return bool(self.has(kind | Kind.ABSENT).all())
 
     @cached_property

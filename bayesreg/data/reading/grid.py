@@ -36,7 +36,12 @@ class Grid:
     def of(
         cls, records: Mapping[int, list[str]], thousands: str | None, rest: pa.Table | None = None
     ) -> Grid:
-        """Build a grid from ``records``, keyed by row number, and the ``rest`` that follow them."""
+        """Build a rectangle of trimmed text cells from a file's rows, and classify each cell.
+
+        ``records`` maps row numbers to fields, and ``rest`` holds any further rows that Arrow
+        parsed. Each cell is flagged as blank, a number and so on, allowing for the ``thousands``
+        mark.
+        """
         rows = np.array(list(records))
         widths = np.array([len(row) for row in records.values()])
         if not widths.any():
@@ -66,9 +71,11 @@ class Grid:
         return cls(cells, kinds.reshape(len(columns), -1).T, rows, widths)
 
     def __len__(self) -> int:
+        """The number of rows of cells."""
         return len(self.rows)
 
     def __getitem__(self, which: slice | np.ndarray) -> Grid:
+        """The rows that a slice or a mask selects, which keep their row numbers in the file."""
         cells = self.cells[which] if isinstance(which, slice) else self.cells.filter(which)
         kinds = self.kinds[which]
         rows = self.rows[which]
@@ -76,7 +83,7 @@ class Grid:
         return replace(self, cells=cells, kinds=kinds, rows=rows, widths=widths)
 
     def has(self, kind: Kind) -> np.ndarray:
-        """A mask, rows by columns, of the cells that have any of the facts in ``kind``."""
+        """A mask, rows by columns, of the cells with any flag in ``kind``, such as BLANK."""
         return (self.kinds & kind.value) != 0
 
     def numeric(self) -> np.ndarray:
@@ -89,7 +96,7 @@ class Grid:
         return [column[index].as_py() for column in self.cells.columns]
 
     def cite(self, index: int) -> str:
-        """Give a row's number and its start, for a message."""
+        """Quote a row for a message: its number in the file, and the start of its text."""
         text = " | ".join(filter(None, self.row(index)))
         return f"{self.rows[index]} ({text if len(text) <= 60 else text[:57] + '...'!r})"
 

@@ -112,7 +112,7 @@ def _find_header(grid: Grid) -> int:
 
 
 def _names_numbers(grid: Grid, row: int) -> bool:
-    """Whether some word in the row stands above a column of numbers, as only a name does."""
+    """Whether ``row`` looks like a header: it has a word above a column of numbers."""
     return bool((~grid.has(Kind.NOT_WORD)[row] & grid[row + 1 :].numeric()).any())
 
 

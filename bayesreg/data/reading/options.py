@@ -36,7 +36,7 @@ class Options:
 
     @classmethod
     def checked(cls, **arguments: Any) -> Options:
-        """Build from the caller's arguments, refusing those that make no sense."""
+        """Validate the arguments of ``read_table``, and store them in one normal form."""
         for name, value in arguments.items():
             if name in ("pad_rows", "check_rows"):
                 check_flag(name, value)
@@ -70,7 +70,7 @@ class Options:
         return {*range(1, min(first, last + 1)), *self.skip_rows}
 
     def refuse(self, names: Iterable[str], kind: str) -> None:
-        """Refuse options that would be ignored for this kind of file."""
+        """Raise an error if any option in ``names`` is set: this ``kind`` of file ignores it."""
         for name in sorted(names):
             if getattr(self, name) != getattr(Options, name):
                 raise BayesRegError(f"{name}= does not apply to {kind}. Leave it out.")
@@ -84,7 +84,7 @@ class Options:
 
 
 def spellings_for(column: str, spellings: Spellings | None) -> list[str]:
-    """List what `na_values` or `keep_values` says about one column."""
+    """The strings that ``na_values`` or ``keep_values`` lists for ``column`` or for all."""
     return [word for key in (None, column) for word in (spellings or {}).get(key, ())]
 
 

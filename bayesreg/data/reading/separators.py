@@ -33,7 +33,11 @@ def csv_reader(lines: Iterable[str], sep: str, quote: str, *, strict: bool) -> A
 
 
 def without_alignment(text: str, spaces: str, quote: str) -> tuple[str, str]:
-    """Put one separator in place of each run of ``spaces``; give that text and the separator."""
+    """Turn space-aligned text into delimited text; return it with its one-character separator.
+
+    ``spaces`` says whether any run of blanks divides fields, or only a run of two or more. Quoted
+    fields are left as they are.
+    """
     sep = " " if spaces == SPACES else "\t"
     text = "\n".join(line.strip(_BLANKS) for line in text.split("\n"))
     if not any(blank in text for blank in ("  ", "\t", "\xa0")):
@@ -102,7 +106,10 @@ def _separator_score(lines: list[str], sep: str, quote: str) -> tuple[float, flo
 
 
 def _table_rows(rows: _Rows) -> _Rows:
-    """The rows of the usual length, after any header that is one field short, as R writes it."""
+    """The rows with the commonest number of fields, and any header above that is one field short.
+
+    R writes such a header when the rows have names.
+    """
     if not (even := _even_rows(rows)):
         return []
     above = rows[: rows.index(even[0])][-1:]
@@ -110,7 +117,11 @@ def _table_rows(rows: _Rows) -> _Rows:
 
 
 def _aligning_spaces(lines: list[str], quote: str) -> str | None:
-    """`SPACES` or `WIDE_SPACES`, if they split more lines evenly than any separator does."""
+    """Detect columns that are aligned by spaces, and return that separator; otherwise None.
+
+    It is `SPACES` for any run of blanks, or `WIDE_SPACES` for runs of two or more. It must split
+    more ``lines`` evenly than a comma, semicolon, tab or bar does.
+    """
     if quote:  # A comma or a space in a quoted label divides nothing.
         lines = [re.sub(_quoted_field(quote), "label", line) for line in lines]
     to_beat = max(len(_table_rows(_split_lines(lines, sep, quote))) for sep in _SEPARATORS)

@@ -73,7 +73,11 @@ def matches(cells: pa.Array, regex: str) -> np.ndarray:
 
 
 def classify(cells: pa.Array, thousands: str | None) -> np.ndarray:
-    """Give each cell its `Kind`. Of a run of digits, only the length and the first may count."""
+    """Flag each text cell as blank, missing, a number, a boolean and so on; one bit mask each.
+
+    The flags are those of `Kind`. They depend only on the length and the first digit of each run of
+    digits, so a caller may classify one cell for all that share a pattern.
+    """
     patterns = {
         Kind.BLANK: "",
         Kind.MAYBE_MISSING: "(?i)"
