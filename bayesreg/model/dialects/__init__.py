@@ -18,9 +18,10 @@ from bayesreg.model.dialects.rewrite import Rewrite
 
 
 def advising[F: Callable[..., Any]](build: F) -> F:
-    """A decorator for ``build(formula, table, **arguments)``, to advise on a peer's spelling.
+    """Decorate a model builder so that its errors translate R, brms or Bambi syntax into ours.
 
-    If ``build`` refuses a call written as for R, brms or Bambi, the error says what to write here.
+    ``build`` is called as ``build(formula, table, **arguments)``. If it refuses a call written for
+    one of those packages, the error says what to write here.
     """
 
     @wraps(build)
@@ -37,7 +38,7 @@ def advising[F: Callable[..., Any]](build: F) -> F:
 
 
 def _advice(formula: str, table: Any, arguments: Mapping[str, Any]) -> str | None:
-    """The message that respells a refused call in our syntax; None if it has no peer's spelling."""
+    """An error message that translates a call from another package's syntax; None if it is not."""
     if len(formula) > limits.FORMULA_LENGTH:
         return None
     try:

@@ -12,7 +12,10 @@ _SURV_CODES = {0: "right", 1: "none", 2: "left", 3: "interval"}
 
 
 def _mark(rewrite: Rewrite, code: str, source: str) -> None:
-    """Pass as ``censored=`` a new column, calculated by ``code`` from the expression ``source``."""
+    """Add a censoring column, computed by the pandas ``code``, to the call that we suggest.
+
+    Rows are dropped where ``source``, the user's expression behind it, has a missing value.
+    """
     rewrite.options["censored"] = repr(rewrite.add_column("censored", code, source))
     # A comparison would turn an unknown status into a known one.
     if incomplete := [name for name in rewrite.columns(source) if rewrite.frame[name].hasnans]:

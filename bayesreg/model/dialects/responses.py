@@ -26,7 +26,10 @@ _ABSENT = {
 
 
 def translate(rewrite: Rewrite) -> None:
-    """Respell a peer's response: leave a column in the formula, and move the rest to arguments."""
+    """Translate the left side of an R, brms or Bambi formula, editing ``rewrite`` in place.
+
+    A plain response stays in the formula; trials, censoring and weights become arguments.
+    """
     sides = pieces(rewrite.response, "|")
     additions = [rewrite.call_in(piece) for piece in pieces(sides[-1], "+")]
     if len(sides) == 2 and all(additions):
@@ -41,7 +44,7 @@ def translate(rewrite: Rewrite) -> None:
 
 
 def _respell_call(rewrite: Rewrite) -> bool:
-    """Respell a response that is one call; say whether it was one that we know."""
+    """Translate a response such as ``Surv(...)`` or ``cbind(...)``; return whether it was one."""
     if (call := rewrite.call_in(rewrite.response)) is None:
         return False
     known = True
@@ -72,7 +75,7 @@ def _respell_call(rewrite: Rewrite) -> bool:
 
 
 def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
-    """Respell one of brms' terms after the bar; say whether it was one."""
+    """Translate a brms addition term, as in ``y | trials(n)``; return whether it was one."""
     match call.name.removeprefix("resp_"), [*call.positional, *call.named.values()]:
         case "cens", [_, *_] if "x" in (given := call.bind("x", "y2")):
             censoring.cens(rewrite, given["x"], given.get("y2"))
@@ -105,7 +108,7 @@ def _respell_addition(rewrite: Rewrite, call: PeerCall) -> bool:
 
 
 def _weights(rewrite: Rewrite, call: PeerCall, weights: str) -> None:
-    """Respell a peer's weights as weights=, and refuse any that do not count repeats of a row."""
+    """Translate another package's weights to weights=; raise unless they are whole numbers."""
     values = rewrite.values(weights)
     if call.named.get("scale") in ("TRUE", "T") or is_labels(values) or (values % 1 != 0).any():
         raise call.refusal(
@@ -117,7 +120,10 @@ def _weights(rewrite: Rewrite, call: PeerCall, weights: str) -> None:
 
 
 def _known_noise(rewrite: Rewrite, errors: str, residual: bool) -> None:
-    """Respell known standard errors as sigma=. Any ``residual`` noise becomes a row's effect."""
+    """Translate brms' known standard errors, ``se()`` or ``mi()``, to sigma=.
+
+    If there is ``residual`` noise besides, it becomes a random intercept for each row.
+    """
     rewrite.pass_as("sigma", errors, "se")
     if residual:
         row = rewrite.add_column("row", "range(len(data))")
@@ -126,7 +132,10 @@ def _known_noise(rewrite: Rewrite, errors: str, residual: bool) -> None:
 
 
 def _factor(rewrite: Rewrite, call: PeerCall, binary: bool) -> bool:
-    """Respell ``factor(y, levels=...)`` as levels=, or if ``binary`` as event= its second one."""
+    """Translate a response ``factor(y, levels=...)`` to y and levels=, and return True.
+
+    If ``binary``, the second level is passed as event= instead.
+    """
     given = call.bind("x", "contrast", "levels") if call.name == "C" else call.bind("x", "levels")
     rewrite.response = given["x"]
     levels = rewrite.constant(given["levels"]) if "levels" in given else None
@@ -173,14 +182,14 @@ class Spellings:
         self.rewrite.new_family = peer_names.family_with_trials(self.rewrite.family)
 
     def factor(self, call: PeerCall) -> bool:
-        """Respell ``factor(y)`` if the response is a label; say whether it was respelt."""
+        """Return False: R's ``factor(y)`` has no translation when the response is numeric."""
         return False
 
     def share(self) -> None:
-        """Respell a share of the trials as a count of events, if the family models those."""
+        """Do nothing: only a binomial or binary model turns a share of trials into a count."""
 
     def category_specific(self, call: PeerCall) -> None:
-        """Refuse ``cs(x)`` where it means brms' effect that differs between cutpoints."""
+        """Do nothing: ``cs(x)`` is brms' category-specific effect only in an ordinal model."""
 
 
 class _OfProportions(Spellings):
@@ -217,6 +226,7 @@ class _OfBinary(_OfProportions):
     """The spellings for a response with two labels."""
 
     def factor(self, call: PeerCall) -> bool:
+        """Translate R's ``factor(y, levels=...)`` to y, with its second level as event=."""
         return _factor(self.rewrite, call, binary=True)
 
 
@@ -241,9 +251,10 @@ class _OfLevels(Spellings):
         return True
 
     def trials(self, trials: str) -> None:
-        """Drop the trials: the counts of the levels add up to them."""
+        """Ignore brms' ``trials()`` for a multinomial, whose counts add up to the trials anyway."""
 
     def factor(self, call: PeerCall) -> bool:
+        """Translate R's ``factor(y, levels=...)`` to y and the argument levels=."""
         return _factor(self.rewrite, call, binary=False)
 
 
@@ -251,6 +262,7 @@ class _OfOrderedLevels(_OfLevels):
     """The spellings for a response whose labels have an order."""
 
     def category_specific(self, call: PeerCall) -> None:
+        """Refuse brms' category-specific ``cs(x)``: an effect is the same at every cutpoint."""
         raise call.refusal(
             "An ordinal model has the same effect at every cutpoint. family='categorical' "
             "gives each level its own, and ignores their order."
@@ -266,5 +278,5 @@ _BY_KIND = {
 
 
 def spellings_for(rewrite: Rewrite) -> Spellings:
-    """The `Spellings` for the kind of response that the call's family models."""
+    """The translator of other packages' syntax that suits the call's kind of response."""
     return _BY_KIND.get(rewrite.family.domain.kind, Spellings)(rewrite)

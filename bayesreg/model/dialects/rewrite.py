@@ -42,7 +42,7 @@ class PeerCall(NamedTuple):
         return dict(zip(rest, self.positional, strict=False)) | self.named
 
     def refusal(self, reason: str) -> BayesRegError:
-        """The error for a call that we cannot spell."""
+        """The error saying that this call from another package has no equivalent here, and why."""
         return BayesRegError(f"{self.text} has no counterpart here. {reason}")
 
 
@@ -50,6 +50,7 @@ class _AsPandas(ast.NodeTransformer):
     """Turns an expression of a formula into the same calculation on the table ``data``."""
 
     def __init__(self, names: StandIns) -> None:
+        """Keep ``names``, which maps a formula's placeholder names back to the table's columns."""
         self.names = names
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
@@ -102,7 +103,7 @@ class Rewrite:
         self.replaced: list[str] = []
 
     def call_in(self, text: str) -> PeerCall | None:
-        """The call that the whole of ``text`` is, unless it is of one of the user's functions."""
+        """Parse ``text`` as one function call; None if it is not, or the function is the user's."""
         name, own = re.match(r"\s*([\w.]+)", text), self.arguments.get("functions")
         inner = name and brackets.inside(text[name.end() :])
         if not name or inner is None or (isinstance(own, Mapping) and name[1] in own):
@@ -152,7 +153,11 @@ class Rewrite:
         return self.unused(f"{name}_") if name in self.frame or name in self.assigned else name
 
     def add_column(self, name: str, code: str, *replaced: str) -> str:
-        """Add a column that takes the place of the expressions ``replaced``; give its name."""
+        """Add a column computed by ``code`` to the suggested call, and return its unique name.
+
+        If the formula has ``.``, the columns in the expressions ``replaced`` are subtracted from
+        it.
+        """
         self.assigned[name := self.unused(name)] = code
         if "." in pieces(self.right, "+-|"):  # Their columns must not become predictors through it.
             for column in dict.fromkeys(c for text in replaced for c in self.columns(text)):
@@ -160,7 +165,10 @@ class Rewrite:
         return name
 
     def argument(self, text: str, name: str) -> str:
-        """Code for an argument that takes a number or a column. A calculation becomes ``name``."""
+        """Python code that passes the expression ``text`` as a number or as a column's name.
+
+        A calculation is first added to the suggested call's table, as a new column ``name``.
+        """
         if text.isidentifier() and self.names.name(text) in self.frame:
             return repr(self.names.name(text))
         if isinstance(number := self.constant(text), int | float):
@@ -170,16 +178,16 @@ class Rewrite:
         return repr(name)
 
     def pass_as(self, option: str, text: str, name: str) -> None:
-        """Pass an expression as ``option=``. A calculation becomes a new column, ``name``."""
+        """Add ``option=text`` to the suggested call; a calculation becomes a column, ``name``."""
         self.options[option] = self.argument(text, name)
 
     def as_factor(self, text: str) -> str:
-        """An expression in ``C()``, unless it is a column of labels."""
+        """Wrap a formula expression in ``C()`` to make it categorical, unless it is already."""
         labels = text.isidentifier() and tables.is_labels(self.values(text))
         return text if labels or text.startswith(("C(", "factor(")) else f"C({text})"
 
     def advice(self) -> str | None:
-        """What to write instead; None if nothing was respelt."""
+        """The error message that shows the call in our syntax; None if nothing was translated."""
         if not self.foreign:
             return None
         formula = "; ".join([f"{self.response} ~ {self.right}", *filter(None, self.auxiliary)])

@@ -23,7 +23,7 @@ _ABSENT = {
 
 
 def translate(rewrite: Rewrite) -> None:
-    """Respell the terms, and the names of auxiliary parameters."""
+    """Translate other packages' right-side terms and parameter names, editing ``rewrite``."""
     _respell_second_part(rewrite)
     kept = ""
     for mark, piece in brackets.split(rewrite.right, "+-"):
@@ -54,7 +54,10 @@ def _respell_second_part(rewrite: Rewrite) -> None:
 
 
 def _respell_term(rewrite: Rewrite, term: str) -> str | None:
-    """Our spelling of one term; None if it has become an argument or an auxiliary formula."""
+    """Translate one term of another package's formula; None if it moved out of that formula.
+
+    It moves if it becomes an argument, as ``cluster(g)`` does, or an auxiliary formula.
+    """
     sides = pieces(brackets.inside(term) or "", "|")
     if len(sides) > 1:
         return _respell_group(rewrite, term, sides)

@@ -68,7 +68,10 @@ CLOSED_FORMS.update({name: partial(mass_and_mean, *twin) for name, twin in _IN_P
 
 
 def get(family: str | BaseFamily, link: str | None = None, known: str | None = None) -> BaseFamily:
-    """The family with this name and link. ``known`` names a parameter that the user supplies."""
+    """The family object for a name and a link, or an error if there is no such pair.
+
+    ``known`` names a parameter whose value the user supplies for each row, such as "sigma".
+    """
     if not isinstance(family, BaseFamily):
         if not isinstance(family, str) or family not in REGISTRY:
             raise unknown_family(family, REGISTRY)
@@ -87,7 +90,7 @@ def get(family: str | BaseFamily, link: str | None = None, known: str | None = N
 
 
 def shaped(family: BaseFamily, categories: Categories | None, observed: Observation) -> BaseFamily:
-    """``family`` with the response's levels, wrapped in its truncation and its censoring."""
+    """``family``, given the response's levels and wrapped for any truncation and censoring."""
     if categories:
         family = family.with_levels(categories.levels)
     if (observed.truncated or observed.censored) and not is_boundable(family):

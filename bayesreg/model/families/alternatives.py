@@ -68,7 +68,7 @@ def relatives(family: BaseFamily) -> Relatives:
 
 
 def like(family: BaseFamily, name: str, link: str | None = None) -> BaseFamily:
-    """The family ``name``, with the link of ``family`` if it has that, and any known noise sd."""
+    """The family called ``name``, keeping the link (if it can) and known sds of ``family``."""
     link = link or (family.link if family.link in families.get(name).links else None)
     return families.get(name, link, family.known if family.known_noise else None)
 
@@ -115,7 +115,11 @@ def same_meaning(old: BaseFamily, new: BaseFamily, parameter: str) -> bool:
 def other_links(
     family: BaseFamily, auxiliary: Estimates
 ) -> Iterator[tuple[BaseFamily, float, Estimates]]:
-    """The family under each other link, with a factor for eta and ``auxiliary`` to start from."""
+    """Yield (family, factor, auxiliary values) for each other link that the family allows.
+
+    The factor rescales the fitted linear predictor to the new link. With the auxiliary values, it
+    gives a starting point for a refit.
+    """
     grid = {ETA: np.linspace(-8, 8, 321)}
     for link in (link for link in family.links if link != family.link):
         other = _with_core(family, replace(family.untruncated, link=link))
@@ -131,7 +135,11 @@ def _with_core(family: BaseFamily, core: BaseFamily) -> BaseFamily:
 
 
 def shifted_density(family: BaseFamily, values: Values) -> ShiftedDensity:
-    """The log density as a function of shifts of eta and of the auxiliary parameters' logs."""
+    """A function ``logpdf(y, shift)`` for optimising a few parameters, and the length of shift.
+
+    The first entry of ``shift`` is added to eta, and the others move the logs of the auxiliary
+    parameters, all starting from ``values``.
+    """
     names = family.parameters
 
     def logpdf(y: np.ndarray, shift: np.ndarray) -> np.ndarray:
@@ -143,7 +151,11 @@ def shifted_density(family: BaseFamily, values: Values) -> ShiftedDensity:
 
 
 def overdispersed_density(family: BaseFamily, values: Values) -> ShiftedDensity | None:
-    """`shifted_density` of a negative binomial or beta-binomial with the same mean, if any."""
+    """A negative binomial or beta-binomial log density with the model's mean, to optimise.
+
+    As from `shifted_density`, it is a function ``logpdf(y, shift)`` with the length of ``shift``.
+    None unless the family is untruncated, and has a log link or counts events among trials.
+    """
 
     def betabinomial(y: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """The log density of ``y`` after shifts of eta and of the log precision."""
@@ -234,12 +246,15 @@ class NoiseAdviser:
 
     @property
     def spiked(self) -> bool:
-        """Whether a density could gain without limit, by narrowing onto a value that many share."""
+        """Whether y is modelled as continuous but has many ties, so a density could spike there."""
         return self.ties and not self.family.discrete
 
     @property
     def rescalable(self) -> bool:
-        """Whether the model means as much on another scale, as an offset or a known sd does not."""
+        """Whether a family on another scale may be advised, as a lognormal for a Gaussian.
+
+        It may not for a custom family, known noise sds or an offset, whose meaning would change.
+        """
         return not (self.family.free_parameters or self.family.known_noise or self.offset)
 
     @property
@@ -259,18 +274,18 @@ class NoiseAdviser:
         return plain and self.y.min() > 0
 
     def multiplicative(self, names: Sequence[str] = _ON_LOG_SCALE) -> Sequence[str]:
-        """These families for positive values, if they could replace additive noise; or none."""
+        """``names``, families for positive y, if they could replace additive noise; else ()."""
         plain = self.rescalable and self.family.additive and self.plain_response
         return names if plain and not self.spiked and self.smallest > 0 else ()
 
     def _if_logs_fit(self) -> Sequence[str]:
-        """The `multiplicative` families, if the log of the response was seen to fit better."""
+        """The families ("lognormal", "gamma") if they apply and log(y) fits better; else ()."""
         names = self.multiplicative()
         return names if names and self.log_scale_fits() else ()
 
     @property
     def _wider(self) -> list[str]:
-        """The edits that give the noise heavier tails or more variance."""
+        """The names of the model changes to try for heavier tails or more variance."""
         return [*filter(None, [self._relatives.robust, self._relatives.wider and "wider"])]
 
     @property
@@ -301,7 +316,7 @@ class NoiseAdviser:
         return ""
 
     def spread(self) -> Advice:
-        """For noise whose size changes along a predictor."""
+        """The advice for heteroscedastic noise, whose size changes along a predictor."""
         family, tried = self.family, [*self._if_logs_fit(), *self._wider]
         if self._can_vary:
             return Advice(f"Let {family.dispersion} vary too. Try", ["varying", *tried], "varying")
@@ -312,7 +327,7 @@ class NoiseAdviser:
         return self._more_variance(f"{words} ", tried) if family.discrete else Advice(words, tried)
 
     def dispersion(self, ratio: float) -> Advice:
-        """For a response whose variance is ``ratio`` times what the model allows."""
+        """The advice for a response whose variance is ``ratio`` times what the model allows."""
         family, tried = self.checked, self._wider if ratio > 1 else []
         if family.parameters and not family.discrete:
             words = (
@@ -332,7 +347,7 @@ class NoiseAdviser:
         )
 
     def zeros(self, excess: float, overdispersed: bool) -> Advice:
-        """For a count whose share of zeros is above the model's by ``excess``, or below it."""
+        """The advice for counts with too many zeros (``excess`` > 0) or too few (< 0)."""
         family, tried = self.family, list[str]()
         if excess > 0:
             tried = (
@@ -373,7 +388,11 @@ class NoiseAdviser:
         return max((name for name in gains if gains[name] > 0), key=gains.__getitem__, default=None)
 
     def _other_shapes(self, skew: bool, negative: bool) -> list[str]:
-        """The edits to try for a skew, or else for a kurtosis, that is positive or ``negative``."""
+        """The families and model changes to try when the residuals have the wrong shape.
+
+        The misfit is one of skewness if ``skew``, and otherwise of excess kurtosis. ``negative`` is
+        the sign of that statistic.
+        """
         family, tried = self.family, [] if skew or negative else self._wider
         if self._relatives.rival:
             tried += [self._relatives.rival, _RELATIVES[self._relatives.rival].rival]
@@ -392,8 +411,9 @@ class NoiseAdviser:
         return [name for name in tried if name != family.name]
 
     def shape(self, skew: bool, statistic: float, right_skewed: bool) -> Advice:
-        """For residuals with this skewness if ``skew``, and otherwise this excess kurtosis.
+        """The advice for residuals that are skewed, or whose tails are too heavy or too light.
 
+        ``statistic`` is their skewness if ``skew``, and otherwise their excess kurtosis.
         ``right_skewed`` says whether the check of skew failed, with a positive skewness.
         """
         family, tried = self.checked, self._other_shapes(skew, statistic < 0)

@@ -39,7 +39,11 @@ def _trigamma(x: Any) -> Any:
 
 
 def by_differences(function: Function, k: int, step_at: Function) -> Rule:
-    """A `Rule` for argument ``k``, by five-point central differences with ``step_at(argument)``."""
+    """A differentiation rule for argument ``k`` of ``function``, by central differences.
+
+    The rule maps (d, *args) to d times the partial derivative. It uses the five-point formula, with
+    the step ``step_at(args[k])``.
+    """
 
     def rule(d: Any, *args: Any) -> Any:
         """The change in the function when that argument changes by ``d``."""
@@ -51,7 +55,7 @@ def by_differences(function: Function, k: int, step_at: Function) -> Rule:
 
 
 def shape_derivative(function: Function, k: int) -> Rule:
-    """A `Rule` for a distribution function's derivative in a shape, its argument ``k``.
+    """A numerical differentiation rule for a CDF in its shape parameter, argument ``k``.
 
     There is no closed form, so it takes differences, which are good to 1e-10.
     """
@@ -59,22 +63,22 @@ def shape_derivative(function: Function, k: int) -> Rule:
 
 
 def _gamma_density(d: Any, a: Any, x: Any) -> Any:
-    """``d`` times the Gamma(a, 1) density at x: the `Rule` of ``gammainc`` in x."""
+    """``d`` times the Gamma(a, 1) density at x: the chain rule for ``gammainc`` in x."""
     return d * np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
 
 
 def _beta_density(d: Any, a: Any, b: Any, x: Any) -> Any:
-    """``d`` times the Beta(a, b) density at x: the `Rule` of ``betainc`` in x."""
+    """``d`` times the Beta(a, b) density at x: the chain rule for ``betainc`` in x."""
     return d * np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
 
 
 def _times_slope(slope: Function) -> Rule:
-    """The `Rule` of a function of one argument, whose derivative is ``slope``."""
+    """The chain rule (d, x) -> d * slope(x), for a function whose derivative is ``slope``."""
     return lambda d, x: d * slope(x)
 
 
 def _symmetric(rule: Rule) -> list[Rule | None]:
-    """The rules of a symmetric function of two arguments, from that of its first."""
+    """Differentiation rules for both arguments of a symmetric f(a, b), from the one for a."""
     return [rule, lambda d, a, b: rule(d, b, a)]
 
 
@@ -167,10 +171,11 @@ _STEPS = (*tracing.TESTS, np.sign, np.floor, np.ceil, np.trunc, np.rint, np.floo
 
 
 def primitive(*rules: Rule | None) -> Callable[[Function], Function]:
-    """A decorator that makes a function one step of a trace, with a `Rule` for each argument.
+    """A decorator that gives a function custom derivatives, one rule for each argument.
 
-    It serves code that cannot be traced, or through which the chain rule would lose digits. In
-    place of a rule, `shape_derivative` asks for differences in that argument.
+    Automatic differentiation then treats the function as one step. That serves code that cannot be
+    traced, or through which the chain rule would lose digits. A rule maps (d, *args) to d times the
+    partial derivative; `shape_derivative` in its place asks for finite differences.
     """
 
     def decorate(body: Function) -> Function:
@@ -198,7 +203,7 @@ def stop_gradient(x: Any) -> Any:
 
 
 def _chain_rule(node: Node, k: int, d: Any) -> Any:
-    """The change in a node that the change ``d`` in its argument ``k`` makes."""
+    """``d`` times the partial derivative of a graph node in its argument ``k``."""
     if node.op not in RULES or (rule := RULES[node.op][k]) is None:
         raise tracing.unsupported(f"{node.op.__name__} (as argument {k + 1})")
     if tracing.made_by(d, np.where) and any(tracing.equals(a, 0) for a in d.args[1:]):
@@ -209,7 +214,10 @@ def _chain_rule(node: Node, k: int, d: Any) -> Any:
 
 
 def differentiate(output: Any, variable: Node) -> Any:
-    """The derivative of ``output`` in ``variable``: a node, data or a number."""
+    """The derivative of the traced expression ``output`` in ``variable``, by forward mode.
+
+    It is another traced expression, or an array or number if it is constant.
+    """
     derivatives: dict[int, Any] = {id(variable): np.float64(1)}
     infinite = set[int]()
     with np.errstate(all="ignore"):
@@ -248,7 +256,11 @@ def _trace_with_data(logpdf: Any, names: tuple[str, ...], wanted: Paths) -> Any:
 
 
 def partials(logpdf: Any, names: tuple[str, ...], wanted: Paths, inputs: list[Any]) -> list[Any]:
-    """The ``wanted`` derivatives of ``logpdf(y, values)``; ``inputs`` are y and the ``names``."""
+    """Partial derivatives of ``logpdf(y, values)``, by automatic differentiation.
+
+    Each entry of ``wanted`` lists the variables to differentiate in, such as ("a", "a") for a
+    second derivative. ``inputs`` holds y, and then the value of each of the ``names``.
+    """
     if traced := _trace_with_data(logpdf, names, wanted):
         graphs, arguments = traced
         return tracing.evaluate(graphs, arguments, inputs)

@@ -44,17 +44,17 @@ class BaseFamily(Differentiable, TailsAndQuantiles, Scaling):
 
     @property
     def by_level(self) -> dict[str, str]:
-        """For each parameter that has a copy of the first formula, the level that it is for."""
+        """For a categorical response, the level that each linear predictor is for; else {}."""
         return {}
 
     @property
     def uncensored(self) -> BaseFamily:
-        """The family of the response, had it been seen in every row."""
+        """The same family without any censoring; truncation is kept."""
         return self
 
     @property
     def untruncated(self) -> BaseFamily:
-        """The family of the response, had no row been censored or left out."""
+        """The same family without any censoring or truncation."""
         return self
 
     @property
@@ -70,7 +70,7 @@ class BaseFamily(Differentiable, TailsAndQuantiles, Scaling):
         """Raise if the known quantities of some row, such as its bounds, leave y no support."""
 
     def check_table(self, table: Table, name: str) -> None:
-        """Raise or warn if the training rows as a whole leave a parameter to its prior."""
+        """Raise or warn if the training data cannot inform some parameter; by default, pass."""
 
     def separable(self) -> BaseFamily | None:
         """A log-concave family whose data are separated exactly when this one's are, or None.
@@ -85,12 +85,15 @@ class BaseFamily(Differentiable, TailsAndQuantiles, Scaling):
         return self.distribution(values)
 
     def events_of(self, values: Values) -> Events:
-        """For each parameter that sets the chance of one value of y: that y, and its log odds."""
+        """For each parameter that governs one outcome, such as a zero: (that y, its log odds).
+
+        Empty here; zero-inflated, hurdle and categorical families have such parameters.
+        """
         return {}
 
 
 def take(values: Values, rows: Any) -> dict[str, Any]:
-    """The given rows of each of ``values`` that is rows by draws; the others as they are."""
+    """Select ``rows`` of each (rows, draws) array in the dict ``values``; keep the others."""
     return {name: v[rows] if np.ndim(v) == 2 else v for name, v in values.items()}
 
 

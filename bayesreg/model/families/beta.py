@@ -27,7 +27,7 @@ def shapes(values: Values) -> tuple[Any, Any]:
 
 
 def symbolic_shapes(values: Values) -> dict[str, Any]:
-    """`shapes` as PyMC's arguments."""
+    """The beta's shapes, mu phi and (1 - mu) phi, as PyMC's ``alpha`` and ``beta``."""
     import pytensor.tensor as pt
 
     eta, phi = values[ETA], values["phi"]
@@ -46,13 +46,16 @@ class Beta(Boundable):
     domain = domains.UNIT_INTERVAL
 
     def prior_scale(self, response: Variation) -> PriorScale:
+        """The (centre, sd, noise sd) of eta for default priors, centred on logit(mean y)."""
         centre, spread, noise = super().prior_scale(response)
         return centre + self.level(response.table.moments), spread, noise
 
     def level(self, moments: Any) -> float:
+        """The logit of the mean response, as a starting value for the intercept."""
         return float(special.logit(np.clip(moments.mean[-1], 1e-300, 1 - 1e-16)))
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        """Raise unless every response is strictly between 0 and 1."""
         claim = f"The beta response {name!r} must be strictly between 0 and 1"
         hint = "Divide a percentage by 100."
         if ((y >= 0) & (y <= 1)).all():
@@ -65,16 +68,22 @@ class Beta(Boundable):
         require((y > 0) & (y < 1), y, index, claim, hint)
 
     def distribution(self, values: Values) -> PyMCForm:
+        """``pm.Beta`` and its keyword arguments, the shapes mu phi and (1 - mu) phi."""
         import pymc as pm
 
         return pm.Beta, symbolic_shapes(values)
 
     def symbolic_tail(self, kind: Any, arguments: Values, y: np.ndarray, upper: bool) -> Any:
+        """Log P(Y > y) if ``upper``, else log P(Y <= y), as a PyTensor graph.
+
+        The upper tail is the lower one of 1 - Y, which keeps its digits.
+        """
         if upper:
             arguments, y = {"alpha": arguments["beta"], "beta": arguments["alpha"]}, 1 - y
         return super().symbolic_tail(kind, arguments, y, False)
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        """The beta log density of y, in a form that stays accurate at a large precision phi."""
         eta, phi, (a, b) = np.clip(values[ETA], -REACH, REACH), values["phi"], shapes(values)
         log_mu, log_rest = links.log_expit(eta), links.log_expit(-eta)
         log_y, log_other = np.log(y), np.log1p(-y)
@@ -84,23 +93,29 @@ class Beta(Boundable):
         return peak - deviance - np.maximum(np.abs(values[ETA]) - REACH, 0.0) + norm
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """Log P(Y > y) if ``upper``, else log P(Y <= y), by the incomplete beta function."""
         (a, b), t = shapes(values), special.logit(y)
         return tails.log_betainc(b, a, -t) if upper else tails.log_betainc(a, b, t)
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        """The beta quantile whose log CDF is ``lower`` and whose log survival is ``upper``."""
         inverses = special.betaincinv, special.betainccinv
         return inversion.from_smaller_tail(lower, upper, *inverses, *shapes(values))
 
     def stein_kernel(self, y: Any, values: Values) -> Any:
+        """Stein's kernel, y (1 - y) / phi, from which a truncated mean is computed."""
         return y * (1 - y) / values["phi"]
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Random beta responses in the shape of eta, kept strictly between 0 and 1."""
         # A tiny shape gives values that round to an end, which the family would refuse.
         return np.clip(rng.beta(*shapes(values)), 1e-300, np.nextafter(1, 0))
 
     def moments(self, values: Values) -> MeanAndVariance:
+        """The mean mu and the variance mu (1 - mu) / (1 + phi) of y."""
         return self.mu(values), links.slope("logit", values[ETA]) / (1 + values["phi"])
 
     def information(self, values: Values) -> np.ndarray:
+        """Each row's Fisher information about the linear predictor, by trigamma functions."""
         a, b = shapes(values)
         return (a * b / values["phi"]) ** 2 * special.polygamma(1, [a, b]).sum(axis=0)

@@ -30,14 +30,17 @@ class BetaBinomial(Binomial):
     cdf = Boundable.cdf  # The binomial's formula does not hold.
 
     def separable(self) -> BaseFamily:
+        """The binomial family, which stands in for this one in tests of perfect separation."""
         return Binomial(self.link, self.known)
 
     def distribution(self, values: Values) -> PyMCForm:
+        """``pm.BetaBinomial`` and its keyword arguments: the trials and the two shapes."""
         import pymc as pm
 
         return pm.BetaBinomial, {"n": values["trials"], **beta.symbolic_shapes(values)}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        """The beta-binomial log probability of y events among the trials."""
         (a, b), trials, eta = beta.shapes(values), values["trials"], values[ETA]
         beyond = np.where(eta < 0, y > 0, y < trials) * np.maximum(np.abs(eta) - beta.REACH, 0.0)
         own = _log_rising_factorial(a, y) + _log_rising_factorial(b, trials - y) - beyond
@@ -57,12 +60,15 @@ class BetaBinomial(Binomial):
         return total
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Random counts of events: binomial draws, each with a beta-distributed probability."""
         trials = np.asarray(values["trials"], dtype=np.int64)
         return rng.binomial(trials, rng.beta(*beta.shapes(values))).astype(float)
 
     def moments(self, values: Values) -> MeanAndVariance:
+        """The binomial's mean, and its variance times (phi + trials) / (phi + 1)."""
         (mean, variance), phi = super().moments(values), values["phi"]
         return mean, variance * (phi + values["trials"]) / (phi + 1)
 
     def information(self, values: Values) -> None:
+        """None, since the beta-binomial's Fisher information has no closed form."""
         return None

@@ -19,12 +19,15 @@ class Boundable(BaseFamily):
     boundable = True  # a subclass may decline all the same
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """Log P(Y > y) if ``upper``, else log P(Y <= y); each subclass gives the formula."""
         raise NotImplementedError
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
+        """The distribution function P(Y <= y), as the exponential of the log lower tail."""
         return np.exp(self.log_beyond(y, values, False))
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
+        """The survival function P(Y > y), as the exponential of the log upper tail."""
         return np.exp(self.log_beyond(y, values, True))
 
     def log_mass(self, first: Any, last: Any, values: Values, sides: Any = None) -> Any:
@@ -46,7 +49,10 @@ class Boundable(BaseFamily):
         return mass if tail == self.log_tail else np.where(np.isnan(mass), -np.inf, mass)
 
     def symbolic_tail(self, kind: Any, arguments: Values, y: np.ndarray, upper: bool) -> Any:
-        """`log_tail` in PyTensor, from the PyMC class and arguments that `distribution` gave."""
+        """Log P(Y > y) if ``upper``, else log P(Y <= y), as a PyTensor graph.
+
+        ``kind`` is the PyMC distribution's class, and ``arguments`` are its keyword arguments.
+        """
         import pymc as pm
 
         return (pm.logccdf if upper else pm.logcdf)(kind.dist(**arguments), y)
@@ -74,6 +80,10 @@ class EtaPlusNoise(Boundable):
     costly_shape = ""  # a parameter for each of whose values the noise must be inverted afresh
 
     def quantile(self, u: np.ndarray, values: Values) -> np.ndarray | None:
+        """Quantiles of y at the probabilities ``u``, one for each posterior draw.
+
+        None if a shape parameter varies by row, since each row would then need its own inversion.
+        """
         if np.ndim(values.get(self.costly_shape, 0)) > 1:
             return None
         return self.invert(np.log(u), np.log1p(-u), values)

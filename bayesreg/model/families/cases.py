@@ -29,20 +29,24 @@ class ByCases(BaseFamily):
     case: Any = field(default=None, kw_only=True)
 
     def split(self, y: Any, values: Values) -> list[Case]:
-        """For each kind of row that could occur: its family, and a mask of those rows."""
+        """(family, row mask) pairs, one for each kind of row with its own density formula."""
         raise NotImplementedError
 
     def of_case(self, y: Any, values: Values) -> Any:
-        """The log density of rows of this ``case``."""
+        """The log density of y by the formula for one kind of row, such as zeros alone."""
         raise NotImplementedError
 
     def cases(self, y: Any, values: Values) -> list[Case]:
+        """(family, row mask) pairs for the kinds of row, such as zeros, that occur in y."""
         return [(family, rows) for family, rows in self.split(y, values) if np.any(rows)]
 
     def _by_case(
         self, y: Any, values: Values, count: int, work: Callable[..., Sequence[Any]]
     ) -> list[np.ndarray]:
-        """Call ``work(family, y, values)`` on each case's rows, and join its ``count`` results."""
+        """Call ``work(family, y, values)`` on each kind of row, and reassemble the results.
+
+        ``work`` returns ``count`` arrays for its rows, and this returns as many for all rows.
+        """
         shape = np.broadcast_shapes(np.shape(y), *map(np.shape, values.values()))
         results = [np.zeros(shape) for _ in range(count)]
         cases = self.cases(y, values)
@@ -63,6 +67,7 @@ class ByCases(BaseFamily):
         return results
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        """The log density of y, with each kind of row evaluated by its own formula."""
         if self.case is not None:
             return self.of_case(y, values)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -71,6 +76,10 @@ class ByCases(BaseFamily):
     def linked_partials(
         self, y: Any, values: Values, wanted: Paths, scales: Links = ()
     ) -> list[Any]:
+        """The ``wanted`` derivatives of the log density, each kind of row by its own formula.
+
+        The parameters that ``scales`` lists are given, and differentiated, on their link's scale.
+        """
         if self.case is not None or not traceable(self):
             return super().linked_partials(y, values, wanted, scales)
         return self._by_case(

@@ -35,15 +35,18 @@ class Categorical(OfLevels):
 
     @property
     def by_level(self) -> dict[str, str]:
+        """Map the name of each linear predictor to its level; the reference level has none."""
         return {f"{MU}[{k}]" if k > 1 else MU: x for k, x in enumerate(self.levels) if k}
 
     @cached_property
     def auxiliary(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        """The linear predictors of the third and later levels, as auxiliary parameters."""
         return tuple(
             Parameter(name, float, 0.0, "identity") for name in self.by_level if name != MU
         )
 
     def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
+        """No priors: every parameter has a formula, so there is no scalar to give one."""
         return {}
 
     def etas(self, values: Values) -> list[Any]:
@@ -51,6 +54,7 @@ class Categorical(OfLevels):
         return [0.0, values[ETA], *(values[name] for name in self.parameters)]
 
     def distribution(self, values: Values) -> PyMCForm:
+        """``pm.Categorical`` and its keyword argument, the levels' logits on the last axis."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -58,17 +62,20 @@ class Categorical(OfLevels):
         return pm.Categorical, {"logit_p": etas}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        """The log softmax probability of the observed level, whose position is y."""
         etas = self.etas(values)
         return sum(
             np.where(y == k, 1.0, 0.0) * eta for k, eta in enumerate(etas) if k
         ) - _log_sum_exp(etas)
 
     def probabilities(self, values: Values) -> np.ndarray:
+        """Each level's softmax probability, as (levels, rows, draws)."""
         p = np.array(np.broadcast_arrays(*self.etas(values)))
         p -= p.max(axis=0)  # In place, which is several times as quick as SciPy's softmax.
         return np.divide(np.exp(p, out=p), p.sum(axis=0), out=p)
 
     def probability_slopes(self, values: Values) -> list[np.ndarray]:
+        """The softmax's derivatives: a (levels, rows, draws) array for each linear predictor."""
         p = self.probabilities(values)
         slopes = [p * -own for own in p[1:]]
         for k, slope in enumerate(slopes, 1):
@@ -76,6 +83,7 @@ class Categorical(OfLevels):
         return slopes
 
     def events_of(self, values: Values) -> Events:
+        """For each linear predictor: its level's position, and its log odds against the rest."""
         etas = self.etas(values)
         return {
             name: (float(k), etas[k] - _log_sum_exp(etas[:k] + etas[k + 1 :]))

@@ -55,6 +55,7 @@ class Censored(Wrapper):
     )
 
     def overrides(self) -> dict[str, Any]:
+        """The attributes that censoring changes: its flags, and the predictive-check statistics."""
         names = tuple(name for name in self.base.statistics if name != "skewness")
         return {
             "statistics": ("censored", *names),
@@ -64,13 +65,16 @@ class Censored(Wrapper):
 
     @property
     def uncensored(self) -> BaseFamily:
+        """The wrapped family, which has no censoring but keeps any truncation."""
         return self.base
 
     @property
     def untruncated(self) -> BaseFamily:
+        """The underlying family, without the censoring or any truncation."""
         return self.base.untruncated
 
     def split(self, y: Any, values: Values) -> list[Case]:
+        """(family, row mask) pairs for the exact rows, and left-, right- and interval-censored."""
         if LEAST not in values:
             return self.base.cases(y, values)
         least, most, (low, high) = values[LEAST], values[MOST], self.support(values)
@@ -80,6 +84,7 @@ class Censored(Wrapper):
         return plain + self.crossed_cases(own, y, values)
 
     def of_case(self, y: Any, values: Values) -> Any:
+        """The log-likelihood of censored rows: the log probability of each one's range."""
         return self.base.log_mass(*self.ends(values[LEAST], values[MOST]), values, self.case)
 
     def _move_off_zero(self, rows: Rows) -> Rows:
@@ -104,6 +109,7 @@ class Censored(Wrapper):
         return centre, spread * wider, noise
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        """Raise if a response is invalid, or its censoring range lies outside the support."""
         (low, high), least, most = self.support(known), known[LEAST], known[MOST]
         # An interval may start at the edge of the support, as (0, 3] does for a time.
         edge = (least == low) & (most > low) & np.isfinite(most) & (not self.discrete)

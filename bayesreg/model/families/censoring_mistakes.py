@@ -54,7 +54,10 @@ def _check_swapped(family: BaseFamily, rows: Rows, name: str) -> None:
 
 
 def _check_side(rows: Rows, name: str) -> None:
-    """Raise if the right-censored rows are just those at the least y: a floor is left-censoring."""
+    """Raise if the right-censored rows are exactly those at the smallest response.
+
+    That pattern is a floor, such as a detection limit, which should be marked left-censored.
+    """
     y, right = rows.response, np.isinf(rows.known[MOST])
     count = rows.counts @ right
     if count >= max(_FEWEST, _LEAST_SHARE * rows.counts.sum()) and (right == (y == y.min())).all():

@@ -82,7 +82,10 @@ class CoreFamily:
         return tuple(self.free)
 
     def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
-        """The prior of each scalar parameter, by name, for an eta with this sd and centre."""
+        """The default prior of each estimated auxiliary parameter, such as sigma, by name.
+
+        ``spread`` and ``centre`` are the sd and the mean that are expected of the linear predictor.
+        """
         return {name: each.prior(spread) for name, each in self.free.items()}
 
     def support(self, values: Values) -> Bounds:

@@ -65,6 +65,7 @@ class Family(BaseFamily):
         link: str = "identity",
         priors: Mapping[str, Any] | None = None,
     ) -> None:
+        """Check the arguments, and turn PyMC's log density into a differentiable NumPy one."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -116,9 +117,11 @@ class Family(BaseFamily):
     __hash__ = object.__hash__
 
     def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse any assignment, since a family is immutable."""
         raise AttributeError("A Family is immutable.")
 
     def __repr__(self) -> str:
+        """The family's name, PyMC distribution and link, written as a call."""
         return f"Family({self.name!r}, dist={self._dist!r}, link={self.link!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -130,13 +133,16 @@ class Family(BaseFamily):
         return _unpickle, (self.name, cloudpickle.dumps(options | {"priors": self._priors}))
 
     def start(self, residual_sd: float) -> list[float]:
+        """The auxiliary parameters' starting values: ``residual_sd`` for identity links, else 1."""
         return [residual_sd if self.additive else 1.0] * len(self.parameters)
 
     @property
     def dispersion(self) -> str | None:
+        """The name of the parameter for the spread of y: "sigma" if there is one, else None."""
         return self.noise
 
     def distribution(self, values: Values) -> PyMCForm:
+        """The user's PyMC class, and its keyword arguments at the PyTensor ``values``."""
         import pymc as pm
 
         mu = links.symbolic_inverse(self.link, values[ETA])
@@ -165,12 +171,15 @@ class Family(BaseFamily):
         require(~np.isin(np.arange(len(y)), left), y, index, claim, "Choose another family.")
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        """PyMC's log density of y, evaluated on NumPy arrays."""
         return self._logpdf(y, *(values[name] for name in (ETA, *self.parameters)))
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
+        """The survival function P(Y > y), by PyMC's formula or else by integrating the density."""
         return pymc_moments.evaluate(self, "tail", values, y, upper=True)
 
     def atoms(self, y: np.ndarray) -> np.ndarray:
+        """A mask of the values of y that are point masses, such as a hurdle's zeros."""
         return pymc_moments.evaluate(self, "atoms", dict.fromkeys((ETA, *self.parameters), 0.5), y)
 
     def has_mean(self, values: Values) -> np.ndarray:
@@ -186,6 +195,7 @@ class Family(BaseFamily):
         return exists
 
     def expectation(self, values: Values) -> np.ndarray:
+        """E[y] under the user's distribution; NaN, with a warning, where it has no mean."""
         return np.where(self.has_mean(values), super().expectation(values), np.nan)
 
 

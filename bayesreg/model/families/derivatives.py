@@ -23,7 +23,10 @@ type Links = tuple[tuple[str, str], ...]
 
 
 def unlinked(values: Values, scales: Links) -> dict[str, Any]:
-    """``values`` with the inverse link applied to each parameter that ``scales`` lists."""
+    """The parameter ``values``, with some mapped back from their link's scale to their own.
+
+    ``scales`` holds a (name, link) pair for each of those.
+    """
     parts = (links.parameter(name, link, values[name]) for name, link in scales)
     return {**values, **{name: value for part in parts for name, value in part.items()}}
 
@@ -35,12 +38,13 @@ class _LinkedLogDensity(NamedTuple):
     scales: Links
 
     def __call__(self, y: Any, values: Values) -> Any:
+        """The log density of y, after the inverse link of each parameter given on a link scale."""
         return self.family.logpdf(y, unlinked(values, self.scales))
 
 
 @lru_cache(maxsize=256)
 def traceable(family: Differentiable) -> bool:
-    """Whether the family's log density can be traced, as compiled loops and Taylor forms need.
+    """Whether the family's log density can be differentiated automatically and compiled.
 
     It is tried on a few made-up rows: a zero, an exact value, and each kind of censored one.
     """
@@ -95,7 +99,7 @@ class Differentiable(CoreFamily):
     """Derivatives of `logpdf`. A family need write none of them."""
 
     def cases(self, y: Any, values: Values) -> list[Case]:
-        """The rows, split into parts that each have one formula for the log density."""
+        """(family, row mask) pairs, one for each formula of the density; here, one for all rows."""
         return [(self, np.True_)]
 
     def linked_partials(

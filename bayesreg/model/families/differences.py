@@ -27,7 +27,7 @@ _MOST_TRIES = 20
 
 
 def _step(log_density: Callable[[Values], Any], name: str, scale: Any) -> np.ndarray:
-    """The step h for differences in the variable ``name``, for each entry of the log density.
+    """The finite-difference step in the variable ``name``, for each entry of the log density.
 
     ``log_density`` takes changes of the variables. The search is for a span on either side over
     which it stays finite, and changes by a few hundredths. ``scale`` limits that span.
@@ -62,7 +62,7 @@ def partials(
 
     @cache
     def on_grid(*counts: int) -> Any:
-        """The log density so many steps away in each variable."""
+        """The log density with each variable moved by its number of finite-difference steps."""
         return log_density({name: k * steps[name] for name, k in zip(steps, counts, strict=True)})
 
     def difference(path: tuple[str, ...], stride: int) -> Any:

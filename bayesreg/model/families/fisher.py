@@ -63,7 +63,7 @@ def scoring_steps(family: BaseFamily) -> int:
 def quadratic_range(family: BaseFamily, values: Values) -> float:
     """How far eta can move before a normal approximation of the likelihood is not to be trusted.
 
-    It is infinite for additive noise, one noise sd for a censored number, and otherwise 1.
+    It is one noise sd for a censored continuous y, infinite for other additive noise, and else 1.
     """
     if family.censored and not family.discrete:
         return information(family.untruncated, values).mean() ** -0.5
@@ -71,5 +71,8 @@ def quadratic_range(family: BaseFamily, values: Values) -> float:
 
 
 def net_of_cutpoints(family: BaseFamily, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The first formula's columns, less the weighted means that any cutpoints would absorb."""
+    """The design matrix ``x``, centred on its weighted means if the family is ordinal.
+
+    The cutpoints absorb those means, as an intercept would. Other families get ``x`` back.
+    """
     return x - weights @ x / weights.sum() if family.cuts else x

@@ -48,34 +48,43 @@ class Gaussian(EtaPlusNoise):
 
     @property
     def log_concave(self) -> bool:  # type: ignore[override]
+        """Whether the log-likelihood is concave in all parameters: only if sigma is known."""
         return not self.free
 
     def distribution(self, values: Values) -> PyMCForm:
+        """``pm.Normal`` and its keyword arguments: the mean eta and the sd sigma."""
         import pymc as pm
 
         return pm.Normal, {"mu": values[ETA], "sigma": values["sigma"]}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        """The normal log density of y, with mean eta and sd sigma."""
         return -0.5 * standardised(y, values) ** 2 - (np.log(values["sigma"]) + HALF_LOG_2PI)
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
+        """The normal distribution function, P(Y <= y)."""
         return special.ndtr(standardised(y, values))
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """The normal log P(Y > y) if ``upper``, else log P(Y <= y)."""
         z = standardised(y, values)
         return special.log_ndtr(-z if upper else z)
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        """The normal quantile whose log CDF is ``lower`` and whose log survival is ``upper``."""
         z = np.where(lower < upper, 1, -1) * special.ndtri_exp(np.minimum(lower, upper))
         return values[ETA] + values["sigma"] * z
 
     def stein_kernel(self, y: Any, values: Values) -> Any:
+        """Stein's kernel, sigma^2 at every y, from which a truncated mean is computed."""
         return values["sigma"] ** 2
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Random responses, eta plus normal noise with sd sigma, in the shape of eta."""
         y = _standard_normal(rng, np.shape(values[ETA])).astype(float)
         y *= values["sigma"]
         return np.add(y, values[ETA], out=y)
 
     def moments(self, values: Values) -> MeanAndVariance:
+        """The mean eta and the variance sigma^2 of y."""
         return values[ETA], values["sigma"] ** 2

@@ -36,9 +36,10 @@ _MOST_GROWTH = 2.0
 
 
 def _thinned(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    """Join tables of rows, and cut the exact and each kind of censored ones to 1,000 each.
+    """Concatenate tables of responses, and thin each kind to at most 1,000 weighted rows.
 
-    The rows kept are evenly spaced in y and reweighted, so that rare events are all kept.
+    The kinds are exact, right-censored and otherwise censored, so rare events are all kept. The
+    rows kept are evenly spaced quantiles of y.
     """
     table, kept = pd.concat(parts), []
     for _, kind in table.groupby([table.least < table.most, np.isinf(table.most)]):
@@ -85,7 +86,7 @@ class _Distribution(NamedTuple):
         return _Distribution(self.family, self.eta + eta, self.log_noise + log_noise)
 
     def log_likelihood(self, table: Ranges) -> np.ndarray:
-        """The log-likelihood of each row of a `_ranges` table, with censoring and truncation."""
+        """Each row's log-likelihood, given ``table``'s censoring ranges and truncation bounds."""
         family, values, exact = self.family, self.values, table["least"] == table["most"]
         own = np.empty(len(exact))
         own[exact] = family.logpdf(table["y"][exact], values)
@@ -124,10 +125,11 @@ class _Distribution(NamedTuple):
 
 
 def _power(model: _Distribution, table: Ranges, unit: float) -> float:
-    """The power of the noise that the slopes grow as: da / d eta in the module's notation.
+    """The exponent k such that slopes must grow as noise^k to fit censored rows equally well.
 
-    A row's information is what its bounds allow, less what its censoring takes away. At another eta
-    the censored rows would be more or fewer, so they are reweighted.
+    It is da / d eta in the module's notation. A row's information is what its truncation bounds
+    allow, less what its censoring takes away. At another eta the censored rows would be more or
+    fewer, so they are reweighted.
     """
     step, weight, drifts = 0.05 * unit, table["weight"], []
     for other in (model.moved(-step), model.moved(step)):
@@ -139,9 +141,10 @@ def _power(model: _Distribution, table: Ranges, unit: float) -> float:
 
 
 def noise_growth(rows: Table, family: BaseFamily) -> tuple[float, float] | None:
-    """The noise above which default priors should widen, and the power of it to widen by.
+    """How the slopes' default priors should widen with the noise, under censoring or truncation.
 
-    The family must have a `noise_parameter`. None if censoring and truncation hide next to nothing.
+    Returns the noise above which they widen, and the power of the noise to widen by; or None if
+    next to nothing is hidden. The family must have a `noise_parameter`.
     """
     if not (family.censored or family.truncated):
         return None

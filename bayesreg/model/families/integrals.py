@@ -51,9 +51,9 @@ def by_summing(
     low: np.ndarray,
     high: np.ndarray,
 ) -> MassAndMean:
-    """The mass and the mean of an integer Y between two bounds, summed outwards from ``centre``.
+    """P(low < Y <= high) and E[Y] given that, for an integer Y, summed out from ``centre``.
 
-    ``logpmf`` takes values of Y, and the indices of the entries that they are for.
+    ``logpmf`` takes values of Y, and the indices of the distributions that they are for.
     """
     first, last = np.floor(low) + 1, np.floor(high)
     start = np.clip(np.round(centre), first, last)

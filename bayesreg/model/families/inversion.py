@@ -30,7 +30,10 @@ def from_smaller_tail(
 
 
 def within(family: Any, first: Any, last: Any, lower: Any, upper: Any, values: Any) -> np.ndarray:
-    """Quantiles of a family's distribution, truncated to ``first`` < y <= ``last``."""
+    """Quantiles of a family's distribution, truncated to ``first`` < y <= ``last``.
+
+    ``lower`` and ``upper`` are the logs of the wanted probability and of its complement.
+    """
     with np.errstate(all="ignore"):
         below, above = (
             np.logaddexp(

@@ -56,7 +56,10 @@ def forward(link: str, value: Any) -> np.ndarray:
 
 
 def parameter(name: str, link: str, predictor: Any) -> dict[str, Any]:
-    """The entries of a family's ``values`` for an auxiliary parameter, from its predictor."""
+    """``{name: inverse link of predictor}``, for an auxiliary parameter that has a formula.
+
+    Under the logit link the dict also keeps the predictor itself, as ``link(name)``.
+    """
     value = inverse(link, predictor)
     if link != "logit" or isinstance(value, Node):
         return {name: value}

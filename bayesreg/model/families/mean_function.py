@@ -41,11 +41,14 @@ class MeanFunction:
     scalars: Values
 
     def sole_parameter(self, parameter: str | None) -> str | None:
-        """The parameter that was asked for; or else mu if that is E[y], and None if it is not."""
+        """The one parameter whose value is the quantity wanted; None if E[y] needs several.
+
+        That is ``parameter`` if one was asked for, and otherwise mu if mu equals E[y].
+        """
         return parameter or (MU if self.family.mu_is_mean else None)
 
     def predictor(self, values: Values, name: str) -> np.ndarray:
-        """A parameter on the scale of its link."""
+        """The linear predictor of the parameter ``name``: its value on the scale of its link."""
         if name == MU:
             return values[ETA]
         if (link := self.link_of[name]) == "logit":
@@ -105,7 +108,10 @@ class MeanFunction:
         return (above - below) / (2 * step)
 
     def over_effects(self, values: Values, sds: ByPredictor, parameter: str | None) -> np.ndarray:
-        """E[y] or a ``parameter``, averaged over normal effects with these sds: rows by draws."""
+        """E[y], or a ``parameter``, averaged over normal group effects, as rows by draws.
+
+        ``sds`` holds the sd that the effects add to each parameter's linear predictor.
+        """
         if not (name := self.sole_parameter(parameter)):
             return self._by_quadrature(*self._in_closed_form(values, sds))
         predictor = self.predictor(values, name)
@@ -113,14 +119,17 @@ class MeanFunction:
         return inverse_link_mean(self.link_of[name], predictor, sd)
 
     def _capped(self, sds: ByPredictor) -> dict[str, np.ndarray]:
-        """The sds, limited where their exponentials would overflow."""
+        """The group effects' ``sds``, capped at 20 under a log link so that exp cannot overflow."""
         return {
             name: np.minimum(sd, _LARGEST_SD) if self.link_of[name] == "log" else sd
             for name, sd in sds.items()
         }
 
     def _in_closed_form(self, values: Values, sds: ByPredictor) -> tuple[Values, ByPredictor]:
-        """Values that allow for the effects that need no quadrature, and the sds of the others."""
+        """Integrate out the normal group effects that have a closed form for E[y].
+
+        Returns the adjusted parameter values, and the sds of the effects left for quadrature.
+        """
         rest = {name: sd for name, sd in self._capped(sds).items() if name in (MU, *self.auxiliary)}
         if self.is_proportional and MU in rest:
             values = self.shifted(values, {MU: rest.pop(MU) ** 2 / 2})
@@ -133,7 +142,7 @@ class MeanFunction:
         return values, rest
 
     def _by_quadrature(self, values: Values, sds: ByPredictor) -> np.ndarray:
-        """E[y] averaged by a Gauss-Hermite rule for each of the ``sds``, one inside the other."""
+        """E[y] averaged over normal group effects with these sds, by nested Gauss-Hermite rules."""
         family = self.family
         if not sds:
             return family.expectation(values)
@@ -141,7 +150,7 @@ class MeanFunction:
         draws = sds[name].shape[-1]
 
         def integral(at: np.ndarray, nodes: np.ndarray, weights: np.ndarray) -> Any:
-            """One rule's value for the draws ``at``, with the other sds integrated at each node."""
+            """The quadrature sum over one effect for the draws ``at``, with the rest nested."""
             own = {k: v[..., at] if np.shape(v)[-1:] == (draws,) else v for k, v in values.items()}
             sd, rest = sds[name][:, at], {other: sds[other][:, at] for other in others}
             return sum(
@@ -155,10 +164,10 @@ class MeanFunction:
         return by_smallest_rule(1.5 * sds[name] / unit, integral, growing)
 
     def diverging(self, values: Values, sds: ByPredictor) -> str | None:
-        """A parameter whose rarest groups would decide the mean in over 5% of the draws, if any.
+        """The parameter, if any, whose group effects make the population mean of y infinite.
 
         A lognormal's mean is exp(eta + sigma^2 / 2), which outgrows the normal density of an effect
-        on log(sigma). Its integral is then infinite, which matters unless the effects are small.
+        on log(sigma). That counts if the rarest groups decide the mean in over 5% of the draws.
         """
         values, rest = self._in_closed_form(values, sds)
         for name in (name for name in rest if name != MU):

@@ -33,7 +33,7 @@ def _clipped_mean(eta: Any) -> Any:
 
 
 def _logit_p(values: Values) -> Any:
-    """The logit of p, which is log(mu / alpha)."""
+    """log(mu / alpha), the logit of the negative binomial's p = mu / (mu + alpha)."""
     return values[ETA] - np.log(values["alpha"])
 
 
@@ -103,14 +103,17 @@ class NegativeBinomial(Poisson):
     most_events = limits.COUNT
 
     def separable(self) -> BaseFamily:
+        """The Poisson family, which stands in for this one in tests of perfect separation."""
         return Poisson(self.link)
 
     def distribution(self, values: Values) -> PyMCForm:
+        """``pm.NegativeBinomial`` and its keyword arguments: the mean exp(eta) and alpha."""
         import pymc as pm
 
         return pm.NegativeBinomial, {"mu": pm.math.exp(values[ETA]), "alpha": values["alpha"]}
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        """The negative binomial log probability of y, accurate at large counts or a large alpha."""
         if tracing.equals(y, 0):  # As in zero-inflation, where it is most of the work.
             return values["alpha"] * links.log_expit(-_logit_p(values))
         return _saturated_logpmf(y, values["alpha"]) - _half_deviance(
@@ -118,25 +121,31 @@ class NegativeBinomial(Poisson):
         )
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
+        """The distribution function P(Y <= y), by the incomplete beta function."""
         return _tail(y, values, upper=False)
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
+        """The survival function P(Y > y), by the incomplete beta function."""
         return _tail(y, values, upper=True)
 
     def _log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """Log P(Y > y) if ``upper``, else log P(Y <= y), by the incomplete beta function."""
         alpha, t = values["alpha"], _logit_p(values)
         return tails.log_betainc(y + 1, alpha, t) if upper else tails.log_betainc(alpha, y + 1, -t)
 
     def stein_kernel(self, y: Any, values: Values) -> Any:
+        """Stein's kernel, mu (1 + y / alpha), from which a truncated mean is computed."""
         return self.mu(values) * (1 + y / values["alpha"])
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Random counts in the shape of eta: Poisson draws with gamma-distributed rates."""
         alpha = values["alpha"]
         return draw_counts(
             rng, self.mu(values) * rng.standard_gamma(alpha, np.shape(values[ETA])) / alpha
         )
 
     def simulate_positive(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Random zero-truncated negative binomial counts, drawn without rejection."""
         # It is a Poisson process of logarithmic jumps: the first jump, and then the rest.
         log_scale = _logit_p(values)
         rate = np.logaddexp(0, log_scale)
@@ -147,8 +156,10 @@ class NegativeBinomial(Poisson):
             return first + draw_counts(rng, np.exp(log_scale + np.log(rng.standard_gamma(shape))))
 
     def moments(self, values: Values) -> MeanAndVariance:
+        """The mean mu and the variance mu + mu^2 / alpha of y."""
         mu = self.mu(values)
         return mu, mu + mu**2 / values["alpha"]
 
     def information(self, values: Values) -> np.ndarray:
+        """Each row's Fisher information about the linear predictor, alpha mu / (mu + alpha)."""
         return values["alpha"] * special.expit(_logit_p(values))

@@ -29,6 +29,7 @@ class OfLevels(BaseFamily):
     modelled = ()
 
     def with_levels(self, levels: tuple[str, ...]) -> BaseFamily:
+        """A copy of this family for a response with these ``levels``."""
         return replace(self, levels=levels)
 
     def probabilities(self, values: Values) -> np.ndarray:
@@ -40,9 +41,11 @@ class OfLevels(BaseFamily):
         raise NotImplementedError
 
     def separable(self) -> None:
+        """None, since no simpler family can stand in for this one in a test of separation."""
         return None
 
     def support(self, values: Values) -> Bounds:
+        """The least and the greatest code of a level: 0, and the number of levels less 1."""
         return 0.0, len(self.levels) - 1.0
 
     def check_table(self, table: Table, name: str) -> None:
@@ -67,21 +70,26 @@ class OfLevels(BaseFamily):
         return np.asarray(sum(weight(k) * p for k, p in enumerate(self.probabilities(values))))
 
     def cdf(self, y: Any, values: Values) -> np.ndarray:
+        """P(Y <= y): the total probability of the levels up to position y."""
         return self._expected(lambda k: k <= y, values)
 
     def sf(self, y: Any, values: Values) -> np.ndarray:
+        """P(Y > y): the total probability of the levels after position y."""
         return self._expected(lambda k: k > y, values)
 
     def expectation(self, values: Values) -> np.ndarray:
-        """The mean position, which only orders the rows in checks and plots."""
+        """The expected position of y among the levels; it only orders rows in checks and plots."""
         return self._expected(float, values)
 
     def quantile(self, u: np.ndarray, values: Values) -> np.ndarray:
+        """The position of the first level whose cumulative probability reaches ``u``."""
         return np.asarray(sum(u > p for p in self.probabilities(values)[:-1].cumsum(axis=0)), float)
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Random levels, coded by position, in the shape of eta."""
         return self.quantile(rng.random(np.shape(values[ETA])), values)
 
     def information(self, values: Values) -> np.ndarray:
+        """Each row's Fisher information about the first linear predictor: sum of p'^2 / p."""
         p, slopes = self.probabilities(values), self.probability_slopes(values)[0]
         return (slopes**2 / np.maximum(p, 1e-300)).sum(axis=0)

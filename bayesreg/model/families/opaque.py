@@ -18,7 +18,10 @@ _LOCK = threading.RLock()
 
 
 def _on_arrays(output: Any, inputs: Sequence[Any]) -> Function:
-    """The vector ``output`` as a function of arrays that broadcast. Its first call compiles it."""
+    """Wrap the PyTensor vector ``output`` as a NumPy function of ``inputs`` that broadcast.
+
+    The function's first call compiles it.
+    """
     import pytensor
 
     compiled = cache(partial(pytensor.function, inputs, [output], on_unused_input="ignore"))
@@ -40,7 +43,7 @@ def _on_arrays(output: Any, inputs: Sequence[Any]) -> Function:
 
 
 def _step(x: Any) -> Any:
-    """The step of a difference at x."""
+    """The finite-difference step at x: 1e-5 of its size, and at least 1e-8."""
     return 1e-5 * np.maximum(abs(x), 1e-3)
 
 
@@ -65,7 +68,10 @@ def as_primitive(logp: Any, inputs: Sequence[Any]) -> Function:
 
 
 def mixes_rows(function: Function, count: int) -> bool:
-    """Whether a row's density depends on the other rows, in a trial; ``count`` inputs follow y."""
+    """Whether the log density ``function`` of one row depends on other rows, on test values.
+
+    It takes y and ``count`` parameters. Five rows together are compared with each row alone.
+    """
     probes = np.array([[0, 0.5, 1, 1, 2], *[[0.9, 0.2, 0.7, 0.4, 0.3]] * count])
     with np.errstate(all="ignore"):
         return not np.allclose(function(*probes), [function(*p) for p in probes.T], equal_nan=True)

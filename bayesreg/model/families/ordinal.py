@@ -45,25 +45,30 @@ class Ordinal(ByCases, OfLevels):
 
     @property
     def equation(self) -> str:  # type: ignore[override]
+        """The cumulative model's equation, as text for the model's printout."""
         return f"Ordinal, with {self.link}(P(y <= k)) = cut_k - eta"
 
     @cached_property
     def cuts(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The cutpoints' names, such as ``cut[low|high]``, one between each two adjacent levels."""
         return tuple(f"cut[{below}|{above}]" for below, above in pairwise(self.levels))
 
     @cached_property
     def auxiliary(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        """The cutpoints as parameters, starting where all levels are about equally likely."""
         even = special.logit(np.arange(1, len(self.levels)) / len(self.levels))
         starts = even * (1.0 if self.link == "logit" else 0.6)
         pairs = zip(self.cuts, starts.tolist(), strict=True)
         return tuple(Parameter(name, float, start, "identity") for name, start in pairs)
 
     def prior_scale(self, response: Variation) -> PriorScale:
+        """The (centre, sd, noise sd) of eta for default priors: the mean offset or 0, 1 and 2."""
         if response.table.sample_rows().offset is None:
             return 0.0, 1.0, 2.0
         return response.after(_offset_as_response).summary().mean[-1], 1.0, 2.0
 
     def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
+        """The cutpoints' default prior, induced by a Dirichlet on the levels' probabilities."""
         # As in rmsb's blrm: all levels together count as fewer than three rows.
         a, width = 1 / (0.8 + 0.35 * max(len(self.levels), 3)), _WIDTHS[self.link] * spread
         return {"cut": {"dist": "Dirichlet", "a": a, "mu": centre, "sigma": width}}
@@ -85,6 +90,7 @@ class Ordinal(ByCases, OfLevels):
         return arrays.concatenate([below[:1], middle, above[-1:]])
 
     def distribution(self, values: Values) -> PyMCForm:
+        """``pm.Categorical`` and its keyword argument, the levels' probabilities."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -92,9 +98,11 @@ class Ordinal(ByCases, OfLevels):
         return pm.Categorical, {"p": self._level_probabilities(x.T, links.symbolic_inverse, pt).T}
 
     def split(self, y: Any, values: Values) -> list[Case]:
+        """A (family, row mask) pair for each level, since each has its own log probability."""
         return [(replace(self, case=k), y == k) for k in range(len(self.levels))]
 
     def of_case(self, y: Any, values: Values) -> Any:
+        """The log probability of one level k, log(F(cut_k - eta) - F(cut_(k-1) - eta))."""
         cuts = [values[name] for name in self.cuts[max(self.case - 1, 0) : self.case + 1]]
         ends = [cut - values[ETA] for cut in cuts]
         if len(ends) == 1:
@@ -115,10 +123,12 @@ class Ordinal(ByCases, OfLevels):
         return np.array([values[name] - values[ETA] for name in self.cuts])
 
     def probabilities(self, values: Values) -> np.ndarray:
+        """Each level's probability under the cumulative model, as (levels, rows, draws)."""
         with np.errstate(over="ignore"):
             return self._level_probabilities(self._cuts_less_eta(values), links.inverse, np)
 
     def probability_slopes(self, values: Values) -> list[np.ndarray]:
+        """The derivatives in eta of the levels' probabilities: one (levels, rows, draws) array."""
         return [
             -np.diff(
                 links.slope(self.link, self._cuts_less_eta(values)), axis=0, prepend=0, append=0
@@ -126,5 +136,6 @@ class Ordinal(ByCases, OfLevels):
         ]
 
     def quantile(self, u: np.ndarray, values: Values) -> np.ndarray:
+        """The level at cumulative probability ``u``: how many cutpoints eta + link(u) exceeds."""
         latent = values[ETA] + links.forward(self.link, u)
         return np.asarray(sum(latent > values[name] for name in self.cuts), float)

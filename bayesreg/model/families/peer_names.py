@@ -81,7 +81,10 @@ def _normalised(name: str) -> str:
 
 
 def unknown_family(name: Any, ours: Collection[str], what: str = "family") -> BayesRegError:
-    """The error for a name that is not among ``ours``, with ours for the same model if any."""
+    """The error for an unknown family name, which translates R's or Bambi's name if it can.
+
+    ``ours`` are the valid names, and ``what`` is the word for a family in the message.
+    """
     sentences = {
         **{names: f"Pass {same}" for same, names in _SAME.items()},
         **{names: f"There is no such family: {nearest}." for nearest, names in _ABSENT.items()},
@@ -97,7 +100,7 @@ def unknown_family(name: Any, ours: Collection[str], what: str = "family") -> Ba
 
 
 def our_parameter(family: BaseFamily, name: str) -> str | None:
-    """Our name for the family's parameter that a peer calls ``name``; None if there is none."""
+    """Our name for a parameter that another package calls ``name``, as "zero" for "zi"; or None."""
     ours = _PARAMETERS.get(name)
     return ours if ours in family.modelled and name not in family.modelled else None
 

@@ -41,6 +41,7 @@ class Poisson(Boundable):
     most_events = limits.INFORMATION
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        """Raise unless every response is a count: 0, 1, 2 and so on."""
         claim = f"The {self.name} response {name!r} must be a count (0, 1, 2, ...)"
         hint = (
             "For a rate, give the count with offset(log(exposure)); otherwise choose another "
@@ -49,11 +50,16 @@ class Poisson(Boundable):
         require((y >= 0) & (y == np.floor(y)), y, index, claim, hint)
 
     def distribution(self, values: Values) -> PyMCForm:
+        """``pm.Poisson`` and its keyword argument, the mean exp(eta)."""
         import pymc as pm
 
         return pm.Poisson, {"mu": pm.math.exp(values[ETA])}
 
     def symbolic_tail(self, kind: Any, arguments: Values, y: np.ndarray, upper: bool) -> Any:
+        """Log P(Y > y) if ``upper``, else log P(Y <= y), as a PyTensor graph.
+
+        It serves the negative binomial too, whose ``arguments`` include alpha.
+        """
         import pytensor.tensor as pt
 
         # PyMC's upper tail is 1 less the lower one, and soon rounds to 0.
@@ -65,6 +71,7 @@ class Poisson(Boundable):
         return pt.log(pt.betainc(y + 1, alpha, mu / (mu + alpha)))
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        """The Poisson log probability of the count y, accurate even at large counts."""
         if isinstance(values[ETA], np.ndarray) and np.all(y <= 256):
             # Too small for one row's terms to cancel, and three times as quick in NumPy.
             return y * values[ETA] - self.mu(values) - special.gammaln(y + 1)
@@ -72,6 +79,7 @@ class Poisson(Boundable):
         return saddle.peak(y) - np.where(y > 0, y * saddle.expm1_less_x(t), capped_exp(t))
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """Log P(Y > y) if ``upper``, else log P(Y <= y), with a short cut at y = 0."""
         if not tracing.equals(y, 0):
             return self._log_tail(y, values, upper)
         if not upper:
@@ -82,22 +90,27 @@ class Poisson(Boundable):
         return tails.log1mexp(zero) + np.minimum(eta + 100.0, 0.0)
 
     def _log_tail(self, y: Any, values: Values, upper: bool) -> Any:
-        """`log_tail` by the general formula, with no short cut at y = 0."""
+        """Log P(Y > y) if ``upper``, else log P(Y <= y), by the incomplete gamma function."""
         return (tails.log_gammainc if upper else tails.log_gammaincc)(y + 1, values[ETA])
 
     def stein_kernel(self, y: Any, values: Values) -> Any:
+        """Stein's kernel, mu at every y, from which a truncated mean is computed."""
         return self.mu(values)
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Random Poisson counts with mean exp(eta), in the shape of eta."""
         return draw_counts(rng, self.mu(values))
 
     def simulate_positive(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Random zero-truncated Poisson counts: a first event, plus those in the time left."""
         mu = self.mu(values)
         return 1 + draw_counts(rng, mu * time_left(rng, mu))
 
     def moments(self, values: Values) -> MeanAndVariance:
+        """The mean and the variance of y, which are both mu."""
         mu = self.mu(values)
         return mu, mu
 
     def information(self, values: Values) -> np.ndarray:
+        """Each row's Fisher information about the linear predictor, which is the mean exp(eta)."""
         return capped_exp(values[ETA])

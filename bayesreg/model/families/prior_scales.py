@@ -28,7 +28,7 @@ class Window(NamedTuple):
 
     @property
     def floor(self) -> float:
-        """The factor on the prior's width when there is no noise.
+        """The least factor on a prior's width as it widens with the noise: that at zero noise.
 
         So that no prior is widened twice, the factor is 1 at twice the ``spread``, unless that
         would take back more than censoring gave.
@@ -45,9 +45,11 @@ def typical_noise(moments: Moments) -> float:
 def of_first_formula(
     family: BaseFamily, table: Table, intercepts: Mapping[str, bool]
 ) -> tuple[float, float, float, tuple[float, ...], tuple[float, ...], Window | None]:
-    """The scale and the centre of eta, the noise, the columns' means and scales, and any `Window`.
+    """Measure from the training data the scales that the main formula's default priors need.
 
-    ``intercepts`` says of each parameter's formula whether it has one.
+    Returns the sd and the centre of the linear predictor, the noise sd, the design columns' means
+    and scales, and a `Window` if censoring or truncation should widen the priors. ``intercepts``
+    says of each parameter's formula whether it has an intercept.
     """
     moments, rows = table.moments, table.sample_rows()
     centred = intercepts[MU] or bool(family.cuts)

@@ -94,13 +94,17 @@ class Distribution:
     """
 
     def __init__(self, rv: Any, inputs: Sequence[Any]) -> None:
+        """Hold the PyMC variable ``rv`` and its ``inputs``; formulas are built when first used."""
         self.rv, self.inputs, self.op = rv, inputs, rv.owner.op
         self.name = self.op.name
         self.discrete: bool = np.dtype(rv.dtype).kind in "biu"
         self._formulas: dict[str, Any] = {}
 
     def _evaluator(self, outputs: Sequence[Any], *first: Any) -> Any:
-        """A NumPy function of (*first, *inputs) that gives ``outputs``, each for every case."""
+        """Turn the PyTensor ``outputs`` into a NumPy function of (*first, *the variable's inputs).
+
+        Each output is broadcast to have an entry for every set of parameter values.
+        """
         import pytensor.tensor as pt
 
         outputs = guarded(
@@ -211,7 +215,7 @@ class Distribution:
         return ~(np.isnan(cases[0]) | self._is_heavy(cases, -1) | self._is_heavy(cases, 1))
 
     def has_mean_between(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
-        """Whether Y has a finite mean in each case, given that it lies between these bounds."""
+        """Whether E[Y | low < Y <= high] is finite, for each column of parameters in ``cases``."""
         exists = self.has_mean(cases)
         if exists.all() or not (np.isfinite(low) | np.isfinite(high)).any():
             return exists
@@ -225,7 +229,7 @@ class Distribution:
         return self.mass_and_mean(cases, *np.broadcast_arrays(-np.inf, np.inf, cases[0])[:2])[1]
 
     def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
-        """P(low < Y <= high), and E[Y] given that."""
+        """P(low < Y <= high), and E[Y] given that, for each column of parameters in ``cases``."""
         known = None
         if formula := CLOSED_FORMS.get(self.name):
             known = formula(low, high, *self._parameters(*cases))
@@ -253,7 +257,7 @@ class Distribution:
         return np.full(len(y), self.discrete)
 
     def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """One random value for each case."""
+        """One random value of Y for each column of parameter values in ``cases``."""
         count, function = self._sampler
         # PyTensor copies a generator instead of advancing it.
         streams = [np.random.default_rng(rng.integers(2**63)) for _ in range(count)]
@@ -271,13 +275,16 @@ class _PointMass(Distribution):
     """A distribution with all its mass at one value."""
 
     def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
+        """P(low < Y <= high), which is 1 or 0, and the mean, which is the point itself."""
         (value,) = self._mean_formula(*cases)
         return 1.0 * ((low < value) & (value <= high)), value
 
     def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """A mask of the values of y that equal the point which has all the mass."""
         return y == self._mean_formula(*cases)[0]
 
     def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The point itself, for each set of parameter values; nothing is random."""
         return self._mean_formula(*cases)[0]
 
 
@@ -285,29 +292,35 @@ class _Mixture(Distribution):
     """A weighted mixture of distributions, as zero-inflated and hurdle ones are too."""
 
     def __init__(self, rv: Any, inputs: Sequence[Any]) -> None:
+        """Take the PyMC mixture ``rv`` apart into its weights and its component distributions."""
         super().__init__(rv, inputs)
         _, weights, *components = rv.owner.inputs
         self._components = [decompose(component, inputs) for component in components]
         self._weights = self._evaluator([weights[..., k] for k in range(len(components))])
 
     def has_mean_between(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
+        """Whether every component has a finite mean between the bounds, for each parameter set."""
         return np.all(
             [each.has_mean_between(cases, low, high) for each in self._components], axis=0
         )
 
     def mean(self, cases: np.ndarray) -> np.ndarray:
+        """E[Y]: the weighted average of the components' means."""
         pairs = zip(self._weights(*cases), self._components, strict=True)
         return _pooled([(weight, each.mean(cases)) for weight, each in pairs])[1]
 
     def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
+        """P(low < Y <= high), and E[Y] given that, pooled over the weighted components."""
         parts = (each.mass_and_mean(cases, low, high) for each in self._components)
         pairs = zip(self._weights(*cases), parts, strict=True)
         return _pooled([(weight * mass, mean) for weight, (mass, mean) in pairs])
 
     def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """A mask of the values of y at which any component has a point mass."""
         return np.any([each.atoms(cases, y) for each in self._components], axis=0)
 
     def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One random value for each parameter set: pick a component by weight, and draw from it."""
         draws: np.ndarray = np.asarray(rng.random(cases.shape[1]))
         chosen = (draws >= np.cumsum(self._weights(*cases), axis=0)[:-1]).sum(axis=0)
         for k in np.unique(chosen):
@@ -319,11 +332,13 @@ class _Bounded(Distribution):
     """A ``base`` distribution, kept between two bounds."""
 
     def __init__(self, rv: Any, inputs: Sequence[Any], base: Any) -> None:
+        """Take the censored or truncated ``rv`` apart into its ``base`` and its two bounds."""
         super().__init__(rv, inputs)
         self._base, self._bounds = decompose(base, inputs), self._evaluator(rv.owner.inputs[-2:])
         self.discrete = self._base.discrete
 
     def has_mean_between(self, cases: np.ndarray, low: Any, high: Any) -> np.ndarray:
+        """Whether the base has a finite mean within both (low, high] and this variable's bounds."""
         lower, upper = self._bounds(*cases)
         return self._base.has_mean_between(cases, np.maximum(low, lower), np.minimum(high, upper))
 
@@ -332,6 +347,7 @@ class _Censored(_Bounded):
     """A distribution whose values beyond a bound are recorded as that bound."""
 
     def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
+        """P(low < Y <= high), and E[Y] given that, counting the mass piled up at each bound."""
         lower, upper = self._bounds(*cases)
         parts = [self._base.mass_and_mean(cases, np.maximum(low, lower), np.minimum(high, upper))]
         for bound, above in ((lower, False), (upper, True)):
@@ -340,9 +356,11 @@ class _Censored(_Bounded):
         return _pooled(parts)
 
     def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """A mask of the values of y that are point masses: the two bounds, and the base's own."""
         return (y == self._bounds(*cases)).any(axis=0) | self._base.atoms(cases, y)
 
     def draw(self, cases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One random value of the base for each parameter set, clipped to the bounds."""
         return np.clip(self._base.draw(cases, rng), *self._bounds(*cases))
 
 
@@ -350,6 +368,7 @@ class _Truncated(_Bounded):
     """A distribution, given that its value lies between two bounds."""
 
     def mass_and_mean(self, cases: np.ndarray, low: np.ndarray, high: np.ndarray) -> MassAndMean:
+        """P(low < Y <= high), and E[Y] given that, renormalised to the truncation bounds."""
         lower, upper = self._bounds(*cases)
         lower = np.ceil(lower) - 1 if self.discrete else lower
         whole, mean = self._base.mass_and_mean(cases, lower, upper)
@@ -361,6 +380,7 @@ class _Truncated(_Bounded):
         return mass / whole, mean
 
     def atoms(self, cases: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """A mask of the values of y that are point masses of the base; truncation adds none."""
         return self._base.atoms(cases, y)
 
     def draw(
@@ -434,7 +454,10 @@ def evaluate(
     *y: Any,
     **options: Any,
 ) -> np.ndarray:
-    """Call a ``method`` of the family's `Distribution` on ``values``, and any y, that broadcast."""
+    """Compute a tail, mean, draw or other ``method`` of a family from its PyMC distribution.
+
+    The parameter ``values`` and any y are broadcast together, and the result has their shape.
+    """
     own = distribution_of(family)
     arrays = np.broadcast_arrays(*y, *(values[each.name] for each in own.inputs))
     flat = np.array(arrays, dtype=float).reshape(len(arrays), -1)

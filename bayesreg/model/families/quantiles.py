@@ -12,7 +12,10 @@ from bayesreg.model.families.facts import Facts
 
 
 def by_sides(below: Any, above: Any) -> dict[Any, Any]:
-    """Masks of the rows, keyed by whether their range is closed ``below``, and ``above``."""
+    """Split rows by which ends of their range are bounded, given a boolean array for each end.
+
+    Returns a mask of rows for each of the four keys (bounded below, bounded above).
+    """
     return {(a, b): (below == a) & (above == b) for b in (False, True) for a in (False, True)}
 
 

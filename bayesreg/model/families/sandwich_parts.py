@@ -29,9 +29,11 @@ def posterior_precision(family: BaseFamily, precision: np.ndarray, z: np.ndarray
 
 
 def precision_factor(family: BaseFamily, precision: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """The Cholesky factor of ``precision``, or of the draws' own where that one fails them.
+    """The Cholesky factor of the posterior precision, for the bread of a sandwich covariance.
 
-    Raises LinAlgError if the draws are needed and are too few.
+    It is that of ``precision``, from the second derivatives. If that is not positive definite, or a
+    likelihood with a kink leaves the centred draws ``z`` much narrower than it implies, their
+    inverse covariance is used instead. Raises LinAlgError if they are then too few.
     """
     with suppress(np.linalg.LinAlgError):
         factor = np.linalg.cholesky(precision)
@@ -43,7 +45,10 @@ def precision_factor(family: BaseFamily, precision: np.ndarray, z: np.ndarray) -
 
 
 def eta_information(family: BaseFamily, observed: np.ndarray, working: np.ndarray) -> np.ndarray:
-    """Each row's information on eta: as observed, or a working model's if there is a kink."""
+    """Each row's information on eta: ``observed``, or ``working`` if the density has a kink.
+
+    Second derivatives miss the curvature at a kink, so a working model's weights stand in.
+    """
     return observed if family.smooth else working
 
 
@@ -56,5 +61,8 @@ def shapes(family: BaseFamily, cutpoints: bool = True) -> tuple[str, ...]:
 
 
 def dispersions(family: BaseFamily) -> tuple[str, ...]:
-    """The auxiliary parameters that fitting the mean biases, where derivatives can measure that."""
+    """The names of the auxiliary parameters, such as sigma, that fitting the mean biases.
+
+    Empty for a categorical family, and for one with a kink, where derivatives cannot measure it.
+    """
     return family.parameters if family.smooth and not family.categorical else ()

@@ -34,9 +34,10 @@ class Scaling(Facts):
 
     @property
     def noise_parameter(self) -> tuple[str, float] | None:
-        """The name of the parameter that sets the noise of eta; and 1 if it raises it, or -1.
+        """The parameter that sets the noise, and its direction: ("sigma", 1) or ("alpha", -1).
 
-        None for a discrete family, or if no such parameter is estimated.
+        A larger sigma means more noise, and a larger shape alpha less. None for a discrete family,
+        or if neither is estimated.
         """
         if self.discrete:
             return None
@@ -44,7 +45,7 @@ class Scaling(Facts):
         return next((pair for pair in each if pair[0] in self.parameters), None)
 
     def level(self, moments: Moments) -> float:
-        """A constant eta to start from, under a link for which least squares on y gives none."""
+        """A starting intercept: under a log link, the log of total y over exposure; otherwise 0."""
         if not self.multiplicative:
             return 0.0
         total = moments.mean[-1] * moments.n
@@ -63,7 +64,7 @@ class Scaling(Facts):
 
     @property
     def shifts(self) -> int:
-        """The number of directions in which `moved` can move the auxiliary parameters."""
+        """The number of free directions in which to move the auxiliary parameters: one each."""
         return len(self.free)
 
     def moved(self, auxiliary: Values, shift: np.ndarray) -> dict[str, Any]:

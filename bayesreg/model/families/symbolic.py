@@ -42,10 +42,11 @@ class _BoundedDistribution:
     def _log_masses(
         self, of: Callable[..., Any], ranges: Bounds, among: Any
     ) -> Iterator[tuple[Any, Any]]:
-        """For each kind of range: the rows ``among`` those given that have it, and its log mass.
+        """Yield (row indices, log probability of their ranges) as PyTensor graphs.
 
-        Each kind has its own PyTensor term, or an unused one could spoil the gradient. ``of(rows)``
-        gives the distribution's arguments in those rows.
+        The rows in the mask ``among`` are grouped by which ends of their ``ranges`` are finite.
+        Each group has its own term, or an unused one could spoil the gradient. ``of(rows)`` gives
+        the distribution's arguments in those rows.
         """
         import pytensor.tensor as pt
 
@@ -108,6 +109,7 @@ class _BoundedDistribution:
         return pm.CustomDist(name, *arguments.values(), observed=observed, dims=dims, **options)
 
     def dist(self, **arguments: Any) -> Any:
+        """The censored or truncated PyMC variable outside any model, like PyMC's own ``dist``."""
         import pymc as pm
 
         options = self._custom_dist_options(arguments)

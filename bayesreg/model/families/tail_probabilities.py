@@ -85,7 +85,11 @@ def log_tails(
 def _censored_tails(
     family: BaseFamily, y: Any, values: Values, share: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`log_tails`, where a censored response is tied with all that lies in its range."""
+    """Log P(Y < y) and log P(Y > y) for quantile residuals, where some rows are censored.
+
+    The probability of a censored row's range is split: a ``share`` goes to the first, and the rest
+    to the second.
+    """
     exact = log_tails(family.uncensored, y, values, share)
     assert exact is not None
     ends, tied = family.ends(values[LEAST], values[MOST]), family.logpdf(y, values)

@@ -98,7 +98,7 @@ def log_beta_density(a: Any, b: Any, t: Any) -> Any:
 
 
 def _log_betainc_far_out(a: Any, b: Any, t: Any) -> Any:
-    """`log_betainc` far in the lower tail, by a continued fraction."""
+    """The log Beta(a, b) CDF at expit(t) far in the lower tail, by a continued fraction."""
     x = special.expit(t)
     fraction = _continued_fraction(a, lambda m: (a + b + m) * x, lambda m: (b - m) * x)
     return log_beta_density(a, b, t) - np.log(fraction)
@@ -130,7 +130,7 @@ def log_stdtr(nu: Any, z: Any) -> Any:
     """The log of Student's t distribution function at z, with nu degrees of freedom."""
 
     def far() -> Any:
-        """The same log far in the lower tail, from the incomplete beta function."""
+        """The Student-t log CDF far in the lower tail, from the incomplete beta function."""
         return _LOG_HALF + _log_betainc_far_out(nu / 2, 0.5, np.log(nu) - 2 * np.log(np.abs(z)))
 
     return _log_or_asymptote(special.stdtr(nu, z), far)

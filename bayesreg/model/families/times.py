@@ -36,17 +36,20 @@ class AcceleratedTime(EtaPlusNoise):
         raise NotImplementedError
 
     def size_biased_log_tail(self, y: Any, values: Values, upper: bool) -> Any:
-        """`log_tail` of the distribution whose density is y p(y) / E[Y]."""
+        """The log upper or lower tail at y of the size-biased density, y p(y) / E[Y]."""
         raise NotImplementedError
 
     def expectation(self, values: Values) -> np.ndarray:
+        """E[y]: exp(eta), times the mean of the multiplicative noise."""
         return self.mu({ETA: values[ETA] + self.log_moment(1, values)})
 
     def moments(self, values: Values) -> MeanAndVariance:
+        """The mean and the variance of y, from the first two moments of the noise."""
         mean = self.expectation(values)
         return mean, mean**2 * np.expm1(self.log_moment(2, values) - 2 * self.log_moment(1, values))
 
     def tail_deviation(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:
+        """E[(Y - E[Y]) 1(Y > y)] / exp(``log_unit``), from which a truncated mean follows."""
         # It is E[Y] times the mass that the size-biased distribution lacks below y.
         below, above = (
             (self.size_biased_log_tail(y, values, upper), self.log_tail(y, values, upper))
@@ -56,7 +59,7 @@ class AcceleratedTime(EtaPlusNoise):
         return np.exp(values[ETA] + self.log_moment(1, values) + log_mass - log_unit)
 
     def prior_scale(self, response: Variation) -> PriorScale:
-        """The mean of log y, and its sd both as the sd of eta and as the noise."""
+        """The (centre, sd, noise sd) of eta for default priors, from the mean and sd of log y."""
         logs = response.after(_in_logs).summary()
         centre, net = logs.net_of_offset(True)
         spread = max((logs.sd if response.centred else logs.rms)[-1], net)
@@ -64,6 +67,7 @@ class AcceleratedTime(EtaPlusNoise):
         return centre, spread, spread
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        """Raise unless every response is above zero."""
         hint = (
             "Correct or remove those rows. A time too short to measure is left-censored at the "
             "first time that can be; for true zeros, use family='hurdle_lognormal'."

@@ -38,6 +38,7 @@ class Node(np.lib.mixins.NDArrayOperatorsMixin):
     """
 
     def __init__(self, op: Any = None, args: Sequence[Any] = ()) -> None:
+        """A graph node for ``op(*args)``, or an input without an op, numbered as it is made."""
         self.op, self.args, self.serial = op, tuple(args), next(_SERIAL)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
@@ -56,9 +57,11 @@ class Node(np.lib.mixins.NDArrayOperatorsMixin):
         return apply(np.where, *args)
 
     def __array__(self, *args: Any, **options: Any) -> Any:
+        """Raise, since a traced parameter has no values to convert to an array."""
         raise unsupported("a function that converts it to an array")
 
     def __bool__(self) -> bool:
+        """Raise, since Python's ``if``, ``and``, ``or`` and ``not`` cannot be traced."""
         raise unsupported("if, and, or or not")
 
 
@@ -76,7 +79,7 @@ def equals(value: Any, number: float) -> bool:
 
 
 def made_by(value: Any, op: Any) -> bool:
-    """Whether ``value`` is a node with this op."""
+    """Whether ``value`` is a node of a traced graph that the function ``op`` produced."""
     return isinstance(value, Node) and value.op is op
 
 
@@ -114,7 +117,7 @@ def apply(op: Function, *operands: Any) -> Any:
 
 
 def nodes(outputs: Sequence[Any]) -> list[Node]:
-    """All the nodes that ``outputs`` need, each after its arguments."""
+    """Every node of the traced graph behind ``outputs``, in topological order."""
     seen, waiting = dict[int, Node](), list(outputs)
     while waiting:
         if isinstance(node := waiting.pop(), Node) and node.serial not in seen:
@@ -124,7 +127,7 @@ def nodes(outputs: Sequence[Any]) -> list[Node]:
 
 
 def depends(output: Any, variables: Sequence[Node]) -> bool:
-    """Whether any of ``variables`` enters ``output``."""
+    """Whether the traced expression ``output`` depends on any of the nodes ``variables``."""
     return not {v.serial for v in variables}.isdisjoint(node.serial for node in nodes([output]))
 
 

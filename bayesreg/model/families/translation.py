@@ -139,7 +139,7 @@ def _trace_first_row(
 
 
 def mixes_rows(output: Any, inputs: Sequence[Any]) -> bool:
-    """Whether one row's ``output`` depends on the ``inputs`` of another."""
+    """Whether one row of the PyTensor vector ``output`` depends on other rows of ``inputs``."""
     rows = [[Node() for _ in inputs] for _ in range(2)]
     return tracing.depends(
         _trace_first_row(output, inputs, rows, "local_remove_check_parameter"), rows[1]
@@ -147,9 +147,10 @@ def mixes_rows(output: Any, inputs: Sequence[Any]) -> bool:
 
 
 def in_numpy(output: Any, inputs: Sequence[Any]) -> Function:
-    """The vector ``output`` as a function of the vectors ``inputs``, whose arguments broadcast.
+    """Translate the PyTensor log density ``output`` into a NumPy function of its ``inputs``.
 
-    It is -inf for each case where PyMC would raise for a parameter's value.
+    The function takes arrays that broadcast, or traced nodes. It is -inf wherever PyMC would raise
+    for a parameter's value.
     """
     own = [Node() for _ in inputs]
     graph = _trace_first_row(output, inputs, [own], "local_check_parameter_to_ninf_switch")

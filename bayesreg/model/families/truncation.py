@@ -40,10 +40,12 @@ class Truncated(Wrapper):
     unchanged = ("prior_scale", "atoms")
 
     def overrides(self) -> dict[str, Any]:
+        """The attributes that truncation changes: its flag, and that mu is no longer the mean."""
         return {"mu_is_mean": False, "truncated": True}
 
     @property
     def untruncated(self) -> BaseFamily:
+        """The wrapped family, without the truncation."""
         return self.base
 
     def _bounds(self, values: Values) -> Bounds:
@@ -61,12 +63,14 @@ class Truncated(Wrapper):
         return self.base.ends(*self._bounds(values))
 
     def support(self, values: Values) -> Bounds:
+        """The least and the greatest possible y: the base's support, cut to the bounds."""
         (low, high), (least, most) = self._bounds(values), self.base.support(values)
         if self.discrete:
             low, high = np.ceil(low), np.floor(high)
         return np.maximum(low, least), np.minimum(high, most)
 
     def split(self, y: Any, values: Values) -> list[Case]:
+        """(family, row mask) pairs for rows truncated below, above, on both sides or neither."""
         (low, high), (least, most) = self.support(values), self.base.support(values)
         return self.crossed_cases(by_sides(low > least, high < most), y, values)
 
@@ -75,17 +79,20 @@ class Truncated(Wrapper):
         return self.base.log_mass(*self._ends(values), values, self.case)
 
     def of_case(self, y: Any, values: Values) -> Any:
+        """The base's log density of y, less the log probability of lying within the bounds."""
         return self.base.logpdf(y, values) - np.maximum(
             self._log_mass_kept(values), _LEAST_LOG_TOTAL
         )
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
+        """The truncated log density of y, which is -inf outside the bounds."""
         density = super().logpdf(y, values)
         if self.case is not None:
             return density
         return np.where(self._keeps(y, values) & (density < np.inf), density, -np.inf)
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
+        """Log P(Y > y) if ``upper``, else log P(Y <= y), given that Y is within the bounds."""
         first, last = self._ends(values)
         ends = (y, last) if upper else (first, y)
         sides = self.case and ((True, self.case[1]) if upper else (self.case[0], True))
@@ -94,6 +101,7 @@ class Truncated(Wrapper):
         return self.base.log_mass(*ends, values, sides) - total
 
     def check_known(self, known: Values, index: pd.Index) -> None:
+        """Raise if some row's truncation bounds leave no possible value between them."""
         if (self.low is None and LOW not in known) or (self.high is None and HIGH not in known):
             return
         low, high = self.support({"trials": np.inf, **known})
@@ -103,6 +111,7 @@ class Truncated(Wrapper):
         require(ok, np.broadcast_to(self._bounds(known)[0], len(index)), index, claim, hint)
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
+        """Raise if a response is invalid for the base family, or lies outside its bounds."""
         self.base.check(y, known, index, name)
         claim = f"The response {name!r} must be within its truncation"
         hint = (
@@ -129,6 +138,7 @@ class Truncated(Wrapper):
                 )
 
     def events_of(self, values: Values) -> Events:
+        """For each parameter that governs one outcome: (that y, its log odds after truncation)."""
         events = {}
         for name, (y, _) in self.base.events_of(values).items():
             log_chance = self.logpdf(np.full((1, 1), y), values)
@@ -138,10 +148,12 @@ class Truncated(Wrapper):
     observation = symbolic.observation
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
+        """The truncated quantile whose log CDF is ``lower`` and whose log survival is ``upper``."""
         y = inversion.within(self.base, *self._ends(values), lower, upper, values)
         return np.clip(y, *self.support(values))
 
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
+        """Random responses within the bounds: directly for positive counts, else by rejection."""
         if (self.low, self.high) == (1, np.inf):
             direct = self.base.simulate_positive(rng, values)
             if direct is not None:
@@ -159,6 +171,7 @@ class Truncated(Wrapper):
         return y
 
     def expectation(self, values: Values) -> np.ndarray:
+        """E[y] within the bounds, per trial if any; NaN, with a warning, if there is no mean."""
         base, trials = self.base, np.maximum(values.get("trials", 1.0), 1.0)
         (low, high), (least, most) = self.support(values), base.support(values)
         with np.errstate(all="ignore"):

@@ -29,11 +29,14 @@ class Table(Protocol):
         """The rows, or a sample of them that fits in memory."""
 
     def reduce(self, label: str, each: Any, merge: Any) -> Any:
-        """``merge`` of the results of ``each`` on every block of rows; ``label`` names the pass."""
+        """Map ``each`` over the blocks of rows, and ``merge`` the results; ``label`` names it."""
 
 
 def _summarise(changes: tuple[Change, ...], rows: Rows) -> Moments | None:
-    """The moments of one block's response after the ``changes``; None if no row is left."""
+    """Means and sds of one block's response, after each of the functions ``changes`` in turn.
+
+    They come as `Moments`, or as None if no row is left.
+    """
     rows = rows.fixed().with_x(np.ones((len(rows), 1)))
     for change in changes:
         rows = change(rows)
@@ -59,11 +62,14 @@ class Variation(NamedTuple):
     changes: tuple[Change, ...] = ()
 
     def after(self, change: Change) -> Variation:
-        """The same, with one more change to the rows, such as taking logs or dropping zeros."""
+        """A copy that will transform the rows by ``change``, such as logs, before summarising y."""
         return self._replace(changes=(*self.changes, change))
 
     def summary(self) -> Moments:
-        """The moments of all rows. After a change, that takes a pass and keeps no predictors."""
+        """The means and sds of the training rows, after any transformations added by `after`.
+
+        With transformations, that takes a pass over the data and covers the response alone.
+        """
         if not self.changes:
             return self.table.moments
         return self.table.reduce("Scaling the priors", partial(_summarise, self.changes), _merge)

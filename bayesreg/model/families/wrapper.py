@@ -39,7 +39,7 @@ class Wrapper(ByCases, Boundable):
 
     @classmethod
     def of(cls, base: BaseFamily, **own: Any) -> Self:
-        """The wrapped version of ``base``; ``own`` are the wrapper's other fields."""
+        """Wrap the family ``base`` in this class; ``own`` are further fields, such as bounds."""
         return cls(base.link, base.known, base=base, **own)
 
     def __post_init__(self) -> None:
@@ -58,7 +58,10 @@ class Wrapper(ByCases, Boundable):
         raise NotImplementedError
 
     def crossed_cases(self, own: Mapping[Any, Any], y: Any, values: Values) -> list[Case]:
-        """Each pairing of one of its ``own`` cases with one of the base's, and the rows in both."""
+        """(family, row mask) pairs for each combination of its kinds of row and the base's.
+
+        ``own`` maps each of the wrapper's kinds, such as "zero" or "positive", to a mask of rows.
+        """
         return [
             (replace(self, base=base, case=case), rows & within)
             for base, within in self.base.cases(y, values)
@@ -67,7 +70,9 @@ class Wrapper(ByCases, Boundable):
 
     @property
     def dispersion(self) -> str | None:
+        """The name of the wrapped family's parameter for the spread of y, if it has one."""
         return self.base.dispersion
 
     def information(self, values: Values) -> np.ndarray | None:
+        """None: censoring, truncation or extra zeros leave no formula for Fisher information."""
         return None

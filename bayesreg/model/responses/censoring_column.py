@@ -22,7 +22,7 @@ _EVENT_NAME = re.compile(
 
 
 def _falls(text: str, column: str, evaluate: Evaluator) -> bool:
-    """Whether the expression falls anywhere as one column rises over its range."""
+    """Whether the expression ``text`` ever decreases as ``column`` rises over its range."""
     frame = evaluate.frame
     values = np.quantile(frame[column].to_numpy(float), np.linspace(0, 1, _VALUES))
     values = np.unique(np.append(values, np.linspace(values[0], values[-1], _VALUES)))
@@ -36,9 +36,10 @@ def _falls(text: str, column: str, evaluate: Evaluator) -> bool:
 
 
 def _start_of_duration(formula: Formula, frame: pd.DataFrame, censored: np.ndarray) -> str | None:
-    """The column ``start`` of a response in ``stop - start``, whose censoring is that of ``stop``.
+    """The name of the column ``start``, if the response is a duration ``stop - start``.
 
-    Not if the censored rows alone share one ``start``, which is then the column that has a limit.
+    The duration is censored as ``stop`` is. None if there is no such difference, or if the censored
+    rows alone share one ``start``, which is then the column that has a limit.
     """
     for node in ast.walk(syntax.parse(formula.response.code, formula.functions).tree):
         match node:
@@ -50,7 +51,7 @@ def _start_of_duration(formula: Formula, frame: pd.DataFrame, censored: np.ndarr
 
 
 def _check_direction(formula: Formula, censored: str, evaluate: Evaluator) -> None:
-    """Refuse a response such as 1 / t, which is at most its value where t is at least its own."""
+    """Raise if the response decreases in a column, as 1 / t does, which reverses censoring."""
     frame, text = evaluate.frame, formula.response.text
     numbers = [
         name for name in formula.columns(formula.response) if frame[name].dtype.kind in "iuf"

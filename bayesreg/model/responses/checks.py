@@ -26,7 +26,7 @@ class Number(Kind):
     """A real number."""
 
     def noise_checks(self) -> NoiseChecks:
-        """The set of checks of the noise that applies when every response was seen exactly."""
+        """The name of the set of residual checks for an uncensored response: "continuous"."""
         return "continuous"
 
     def censored_checks(self) -> tuple[CensoredCheck, ...]:
@@ -34,53 +34,65 @@ class Number(Kind):
         return "estimated dispersion" if self.family.dispersion else "dispersion", "skew", "tails"
 
     def count_checks(self, trials: np.ndarray) -> tuple[CountCheck, ...]:
-        """The checks that apply only to counts, on rows with these ``trials``."""
+        """The names of the checks of overdispersion and zeros to run: none, as y is no count."""
         return ()
 
     def cluster_tests(self, information: np.ndarray) -> tuple[ClusterTest, ...]:
-        """The tests of small clusters that hold, beside the score test, with this information."""
+        """The tests for clustered residuals that are valid besides the score test: here, both.
+
+        They are the likelihood-ratio test and the rank test. ``information`` is each row's Fisher
+        information, which matters only for counts.
+        """
         return "likelihood ratio", "ranks"
 
     def check_predictors[T](self, one: Callable[[], T], each_level: Callable[[], T]) -> T:
-        """Run the checks of ``one`` linear predictor, or those of one for ``each_level``."""
+        """Call ``one``, which checks the fit of a model with a single linear predictor.
+
+        A categorical response calls ``each_level`` instead, as it has a predictor for each level.
+        """
         return one()
 
     def check_by_refitting[T](self, one_step: T, refit: Callable[[], T]) -> T:
-        """The result of ``refit``, or ``one_step`` where a single linear step is exact."""
+        """Return ``one_step`` for a Gaussian model, where it is exact; else call ``refit``.
+
+        ``one_step`` is a test's result from a linear approximation, and ``refit`` computes it in
+        full.
+        """
         return one_step if self.family.normal else refit()
 
     def check_draws(self, theta: np.ndarray, draws: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        """The family's parameters, at ``indices``, to pair with independent draws of eta.
+        """Values of the auxiliary parameters for simulated checks: ``theta[:, indices]``.
 
-        ``theta`` holds evenly spaced quantiles of each, and ``draws`` is the whole posterior.
+        ``theta`` holds evenly spaced posterior quantiles of each. An ordinal response uses
+        ``draws``, the whole posterior, instead.
         """
         return theta[:, indices]
 
     def score_variance(self, estimate: float) -> float:
-        """The scores' variance over their information that a test assumes, given an estimate."""
+        """The overdispersion factor that a score test should assume: here, the ``estimate``."""
         return estimate
 
     def score_variance_df(self, spare: int) -> float:
-        """The degrees of freedom of `score_variance`, with ``spare`` residual ones."""
+        """The denominator degrees of freedom of an F test of misfit: ``spare``, the residual df."""
         return spare
 
     def least_score_variance(self) -> float:
-        """The floor under that estimate: 1, unless a Gaussian's sd is itself estimated."""
+        """The least overdispersion to assume: 1, or about 0 if a normal sd is estimated."""
         return 1e-12 if self.family.normal and self.family.parameters else 1.0
 
     def capped_score_variance(self, estimate: float, mean_square: float) -> float:
-        """The ``estimate``, but for additive noise at most the scores' own ``mean_square``.
+        """The overdispersion ``estimate``, under an identity link capped at ``mean_square``.
 
-        A score that fades far out, as a Student-t's does, is small.
+        That is the scores' own mean square, which is small if they fade far out, as Student's do.
         """
         return min(estimate, mean_square) if self.family.additive else estimate
 
     def pearson_floor(self, information: np.ndarray) -> float:
-        """The least information by which a row's squared score is divided."""
+        """The floor under each row's variance in Pearson's chi-square: 0 for a continuous y."""
         return 0.0
 
     def pearson_threshold(self) -> float:
-        """The information in a row from which Pearson's statistic is a chi-square, if any."""
+        """The information per row above which Pearson's statistic is chi-square: here, infinite."""
         return np.inf
 
     def relative_misfit(self, on_link: float) -> float:

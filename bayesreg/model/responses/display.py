@@ -71,15 +71,18 @@ class Number(Kind):
     residual_caption = pit_caption = ""
 
     def report_tables(self) -> set[str]:
-        """Of the methods of a fit that only some models have, those that a report calls."""
+        """The names of the optional tables in a report: R2, and odds or rate ratios by the link."""
         return {"r2", *{"logit": ["odds_ratios"], "log": ["rate_ratios"]}.get(self.family.link, [])}
 
     def coefficient_label(self, escape: Callable[[str], str]) -> str:
-        """The label of the linear predictor's scale; ``escape`` makes a level safe to put in it."""
+        """A template for the axis label of a coefficient plot: the outcome, with any link.
+
+        ``escape`` makes the name of a level safe to put in the template.
+        """
         return "{outcome}" if self.family.additive else "{outcome} ({link} link)"
 
     def effect_index_names(self, names: list[Any], y: str) -> list[Any]:
-        """What a plot calls the index levels of a table of effects on the response ``y``."""
+        """The index ``names`` of a table of effects, as a plot shows them: here, unchanged."""
         return names
 
     def level_colours(self, gradient: Callable[[np.ndarray], Any]) -> list[Any]:
@@ -90,7 +93,7 @@ class Number(Kind):
         return [f"C{k}" for k in range(count)]
 
     def fitted_positions(self, means: np.ndarray) -> np.ndarray:
-        """One number for each row's fitted mean, against which to plot its residual."""
+        """The x coordinates of a plot of residuals against fitted values: the ``means``."""
         return means
 
     def fitted_scale(self, positions: np.ndarray) -> str:
@@ -140,9 +143,10 @@ class Number(Kind):
         return "" if self.family.normal else "Heavy tails give an outlying study less weight."
 
     def missing_mle_caution(self, sentence: str, missing: np.ndarray) -> list[str]:
-        """The ``sentence`` on why the MLE is ``missing`` for some parameters, if that is a concern.
+        """``[sentence]``, a caution, if no parameter has a maximum likelihood estimate; else [].
 
-        It is none if only an auxiliary parameter lacks one, as nu does when the noise is normal.
+        ``missing`` marks the parameters that lack one. It is no concern if only an auxiliary
+        parameter does, as nu does when the noise is normal.
         """
         return [sentence] if missing.all() else []
 

@@ -56,7 +56,7 @@ class Confounded(NamedTuple):
 
 
 def collinear_columns(null: np.ndarray) -> np.ndarray:
-    """The positions of the columns that have a part in any of these null vectors, one to a row."""
+    """The indices of the design's collinear columns, from its null vectors (rows of ``null``)."""
     return np.flatnonzero(np.abs(null).max(axis=0, initial=0) > 1e-6)
 
 
@@ -93,7 +93,7 @@ class Number(Kind):
             )
 
     def learn_categories(self, y: ResponseColumn) -> Categories | None:
-        """The response's levels in order, or None for a kind that has none."""
+        """None, since a numeric response has no levels; raise if ``levels=`` was given."""
         if y.levels is not None:
             raise BayesRegError(
                 f"levels= is for family='ordinal' or 'categorical', not for {self.family.name}; "
@@ -102,7 +102,7 @@ class Number(Kind):
         return None
 
     def learn_event(self, y: ResponseColumn) -> Coding | None:
-        """Which label counts as 1 and which as 0, or None for a kind that is not binary."""
+        """None, since only a binary response has an event label; raise if ``event=`` was given."""
         if y.event is not None:
             raise BayesRegError(f"event={y.event!r} is for a binary response; remove it.")
         return None
@@ -113,7 +113,7 @@ class Number(Kind):
             raise ValueError(f"the levels do not suit the family {self.family.name!r}")
 
     def label_sources(self, formula: Formula) -> tuple[Source, ...]:
-        """The expressions whose values are labels even if they are numbers: y, or none."""
+        """The formula's expressions to read as labels even if numeric: none for a numeric y."""
         return ()
 
     def predictor_formulas(self, formula: Formula) -> list[tuple[Formula, str | None]]:
@@ -121,7 +121,7 @@ class Number(Kind):
         return [(part, None) for part in formula.parts]
 
     def learn_design(self, formula: Formula, learn: DesignLearner, n_rows: int) -> Design:
-        """The fixed columns of one parameter's formula, named apart from the parameters."""
+        """Build one formula's fixed-effects design by ``learn``, reserving parameter names."""
         return learn(formula.terms, {"Intercept", *self.family.parameters})
 
     # The parameters that the family adds to those of the formulas.
@@ -138,11 +138,11 @@ class Number(Kind):
     # What the training rows determine.
 
     def empty_levels(self, rows: Rows) -> np.ndarray:
-        """The positions of the ordered levels that no row has."""
+        """The indices of the ordinal levels that no row has: none, as y has no levels."""
         return np.zeros(0, dtype=np.int64)
 
     def confounded_columns(self, moments: Moments, rows: Rows | None) -> Confounded:
-        """The columns of a design of full rank whose coefficients are undetermined all the same.
+        """The design columns that are unidentified though the design has full rank, and why.
 
         In a hurdle model they are those that are collinear within the positive rows.
         """
@@ -179,11 +179,15 @@ class Number(Kind):
         return f"the outcomes are separated: {names} can predict some rows perfectly"
 
     def collapsible_parameter(self) -> str:
-        """The dispersion parameter, if exactly fitted rows can drive it to a pole; or else ""."""
+        """The dispersion's name, since an exact fit drives it to 0 or infinity; or ""."""
         return self.family.dispersion or ""
 
     def noise_scale_moments(self, moments: Moments, rows: Rows | None) -> Moments | None:
-        """``moments`` if a noise of unknown sd adds to y; or else any `log_scale_moments`."""
+        """The least-squares summaries of y or of log(y), whichever has noise of unknown sd added.
+
+        They are ``moments`` for y, and come from ``rows`` for log(y). None if neither has such
+        noise.
+        """
         return (
             moments if self.family.additive and self.family.noise else self.log_scale_moments(rows)
         )
@@ -198,7 +202,7 @@ class Number(Kind):
     # A quick log-linear regression, which tests whether an offset is the log of an exposure.
 
     def proportional_part(self, y: np.ndarray) -> np.ndarray:
-        """The part of each y whose mean is proportional to an exposure; NaN where there is none."""
+        """The responses with which to test an exposure offset: y where positive, else NaN."""
         return np.where(y > 0, y, np.nan)
 
     def log_link_step(self, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -223,5 +227,8 @@ class Number(Kind):
         return self.family.name
 
     def small_counts(self, y: np.ndarray, span: float) -> list[float]:
-        """``y`` if it holds whole numbers that often repeat, given its range ``span``; else []."""
+        """``y`` as a list if it is whole numbers whose range ``span`` is at most 20; else [].
+
+        Such data sets can share all their moments, so the values go into the model's random seed.
+        """
         return y.tolist() if span <= _FEW_VALUES and (y % 1 == 0).all() else []

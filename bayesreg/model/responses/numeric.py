@@ -25,7 +25,7 @@ class Response(encoding.Number, summaries.Number, scoring.Number, checks.Number,
 
     @property
     def recording(self) -> Recording:
-        """How the responses were recorded."""
+        """The object that handles how y was recorded: `Censored`, or `Recording` if exactly."""
         return (Censored if self.family.censored else Recording)(self.family)
 
     def require_plot(self, plot: str) -> None:
@@ -48,9 +48,11 @@ class Time(Response):
     _instead_of_hazard_ratios = "time_ratios() or survival()"
 
     def check_time_ratios(self) -> None:
+        """Allow time ratios, since exp(slope) multiplies every quantile of a time."""
         pass
 
     def report_tables(self) -> set[str]:
+        """The optional tables in a report: R2, time ratios and, for a Weibull, hazard ratios."""
         return {"r2", "time_ratios", *(["hazard_ratios"] if hazard_power(self.family) else [])}
 
 
@@ -61,51 +63,67 @@ class Count(Response):
     residual_caption = "Ties are broken at random."
 
     def collapsible_parameter(self) -> str:
+        """An empty string: no exact fit to counts makes the likelihood infinite in a dispersion."""
         return ""
 
     def log_scale_moments(self, rows: Rows | None) -> None:
+        """None: noise does not add to the log of a count, so log(y) needs no summaries."""
         return None
 
     def proportional_part(self, y: np.ndarray) -> np.ndarray:
+        """The counts with which to test an exposure offset: y, or y - 1 above a hurdle."""
         # Past a hurdle, it is y - 1 that shrinks to zero with the exposure.
         return super().proportional_part(y) - 1 if self.family.positive else y
 
     def log_link_step(self, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The working response and weights of one Poisson IRLS step at the predictor ``eta``."""
         mean = np.exp(eta)
         return eta + (y - mean) / mean, mean
 
     def small_counts(self, y: np.ndarray, span: float) -> list[float]:
+        """All the counts as a list, whatever their range, to go into the model's random seed."""
         return y.tolist()
 
     def stored_responses(self, y: np.ndarray) -> np.ndarray:
+        """Simulated counts as int64 for ArviZ, or as floats if some are too large for that."""
         return y.astype(np.int64) if (np.abs(y) < 2**62).all() else y
 
     def noise_checks(self) -> NoiseChecks:
+        """The name of the set of residual checks for counts, with or without a dispersion."""
         return "counts with a dispersion" if self.family.dispersion else "counts"
 
     def censored_checks(self) -> tuple[CensoredCheck, ...]:
+        """The checks for censored counts: dispersion, skew, tails and, unless modelled, zeros."""
         if "zero" in self.family.parameters:  # Its share of zeros has checks of its own.
             return "dispersion", "skew", "tails"
         return "dispersion", "zeros", "skew", "tails"
 
     def count_checks(self, trials: np.ndarray) -> tuple[CountCheck, ...]:
+        """The checks for counts: "dispersion", and "zeros" unless the family models their share."""
         own_zeros = "zero" in self.family.parameters and not self.family.free_parameters
         return ("dispersion",) if own_zeros else ("dispersion", "zeros")
 
     def cluster_tests(self, information: np.ndarray) -> tuple[ClusterTest, ...]:
+        """The further tests for clustered residuals: likelihood ratio, unless events are rare."""
         # The scores of rare events are far from symmetric.
         return ("likelihood ratio",) if np.median(information) >= 2 else ()
 
     def pearson_floor(self, information: np.ndarray) -> float:
+        """The floor under each row's variance in Pearson's chi-square: 5% of the rows' mean."""
         # It keeps one improbable count among rare ones from passing for overdispersion.
         return 0.05 * information.mean()
 
     def pearson_threshold(self) -> float:
+        """The variance of a count above which Pearson's statistic is taken as chi-square: 3.
+
+        It is infinite if the family has auxiliary parameters, is censored, or has several levels.
+        """
         # A count whose variance is this large, and follows from its mean, is nearly normal.
         family = self.family
         return np.inf if family.parameters or family.censored or family.categorical else 3.0
 
     def ppc_plot(self) -> str:
+        """The name of the posterior predictive plot for counts: "rootogram"."""
         return "rootogram"
 
 
@@ -120,9 +138,11 @@ class Proportion(Count):
     effects_heading = "Average effects on the probability of {outcome}"
 
     def equation_symbol(self) -> tuple[str, str]:
+        """The symbol "p" and the link, for the left side of the model's printed equation."""
         return "p", self.family.link
 
     def metrics(self, predictions: HeldOutPredictions) -> Metrics:
+        """Held-out accuracy of the counts and, unless they are truncated, of the single trials."""
         # Truncation ties a row's trials together, so that no one of them has a probability.
         of_counts = predictions.numeric_metrics()
         return of_counts if self.family.truncated else of_counts | self.trial_metrics(predictions)
@@ -147,6 +167,11 @@ class Proportion(Count):
         }
 
     def metric_error(self, influence: np.ndarray, rows: Rows, units: Units) -> StandardError:
+        """The standard error of a held-out metric, from each observation's ``influence`` on it.
+
+        For a metric of single trials, that is (2, rows): of an event, and of a non-event. The
+        trials count as independent unless the rows are a survey's or the family is overdispersed.
+        """
         if influence.ndim == 1:
             return super().metric_error(influence, rows, units)
         outcomes, influence = _events_and_others(rows), influence / (units.weights @ rows.trials)
@@ -157,6 +182,7 @@ class Proportion(Count):
         return replace(twice, weights=twice.weights * outcomes.ravel()).error(influence.ravel())
 
     def count_checks(self, trials: np.ndarray) -> tuple[CountCheck, ...]:
+        """The checks of overdispersion and zeros, or none if no row has more than one trial."""
         # One trial can vary in only one way.
         return super().count_checks(trials) if trials.max() > 1 else ()
 

@@ -57,10 +57,7 @@ class Recording(Kind):
             censoring_column.check(formula, column, evaluate)
 
     def warn_of_unseen_tail(self, follow_up: FollowUp, what: str, instead: str) -> None:
-        """Warn if the model puts much of the response beyond the largest value on record.
-
-        ``what`` rests on the mean, and a model of times offers ``instead`` in its place.
-        """
+        """Do nothing: without censoring, no tail of the response lies beyond the follow-up."""
 
     def metrics(self, response: Response, predictions: HeldOutPredictions) -> Metrics:
         """The measures of accuracy that suit a ``response`` that was recorded in this way."""
@@ -115,22 +112,26 @@ class Recording(Kind):
         return response.noise_checks()
 
     def cluster_tests(self, response: Response, information: np.ndarray) -> tuple[ClusterTest, ...]:
-        """Those of `Response.cluster_tests` that hold for this recording."""
+        """The tests for clustered residuals besides the score test: all ``response`` allows."""
         return response.cluster_tests(information)
 
     def cluster_weights(self, information: np.ndarray) -> np.ndarray:
-        """Each row's weight in a test of clustering, which must not depend on its outcome."""
+        """Each row's weight in a test for clustered residuals: its Fisher ``information``."""
         return information
 
     def pearson_statistic(
         self, scores: np.ndarray, information: np.ndarray, floor: float, penalty: float
     ) -> float:
-        """The sum of squared scores over their information, at least ``floor``, plus a penalty."""
+        """Pearson's chi-square, the sum of squared scores over information, plus ``penalty``.
+
+        The information is raised to at least ``floor``, and the sum is rescaled to make up for
+        that.
+        """
         floored = np.maximum(information, floor + 1e-300)
         return float((scores**2 / floored).sum() / (information / floored).mean() + penalty)
 
     def r2_headline(self, sentence: str, cautions: Sequence[str]) -> list[str]:
-        """The ``sentence`` on R2 for a report's verdict, or nothing if ``cautions`` rule it out."""
+        """``[sentence]``: without censoring, a report's verdict always has its sentence on R2."""
         return [sentence]
 
 
@@ -149,6 +150,11 @@ class Censored(Recording):
     )
 
     def warn_of_unseen_tail(self, follow_up: FollowUp, what: str, instead: str) -> None:
+        """Warn if the model puts over 25% of the response beyond the largest value on record.
+
+        ``follow_up()`` gives that value, with some rows' weights and parameters. In the message,
+        ``what`` rests on the mean, and a model of times offers ``instead`` in its place.
+        """
         if not (found := follow_up()):
             return
         (last, counts, values), family = found, self.family
@@ -164,7 +170,10 @@ class Censored(Recording):
             )
 
     def metrics(self, response: Response, predictions: HeldOutPredictions) -> Metrics:
-        """No error of a censored row is known, but its order against some other rows is."""
+        """The held-out concordance index, plus the usual errors if no test row is censored.
+
+        No error of a censored row is known, but its order against some other rows is.
+        """
         family, rows = self.family, predictions.rows
         # Bounds such as a late entry say nothing of a row's risk.
         means = map(family.untruncated.expectation, predictions.parameter_draws(_CONCORDANCE_DRAWS))
@@ -179,25 +188,34 @@ class Censored(Recording):
         return {"concordance": metric} | of_numbers
 
     def family_of_positives(self, rows: Rows) -> BaseFamily | None:
+        """The censored family of a hurdle's positive rows, for checking those alone.
+
+        None without a hurdle, or if censoring hides whether some row is zero.
+        """
         positive, (_, least, most) = self.family.uncensored.positive, RecordedResponses.of(rows)
         if positive is None or ((least <= 0) & (most > 0)).any():
             return None
         return censoring.Censored.of(positive)
 
     def noise_checks(self, response: Response) -> NoiseChecks:
+        """The name of the set of residual checks, which is "censored" for any kind of response."""
         return "censored"
 
     def cluster_tests(self, response: Response, information: np.ndarray) -> tuple[ClusterTest, ...]:
+        """No tests for clustered residuals besides the score test, which alone allows censoring."""
         return ()
 
     def cluster_weights(self, information: np.ndarray) -> np.ndarray:
+        """Equal weights in a test of clustering, as a row's information depends on its outcome."""
         return np.ones_like(information)
 
     def pearson_statistic(
         self, scores: np.ndarray, information: np.ndarray, floor: float, penalty: float
     ) -> float:
+        """Pearson's chi-square under censoring: the sum of squared scores over mean information."""
         return float(scores @ scores / information.mean())
 
     def r2_headline(self, sentence: str, cautions: Sequence[str]) -> list[str]:
+        """The ``sentence`` on R2 for a report's verdict, in a list; [] if R2 has ``cautions``."""
         # An R2 that rests on the unseen tail of a censored time is no headline.
         return [] if cautions else [sentence]

@@ -51,7 +51,7 @@ class RowPredictor(Protocol):
     """Maps rows to arrays of rows by draws."""
 
     def values(self, rows: Rows) -> Values:
-        """The family's parameters."""
+        """The linear predictor and auxiliary parameters for ``rows``, by name, under each draw."""
 
     def forecast(self, rows: Rows) -> np.ndarray:
         """The mean of the response, for one trial if there are trials."""
@@ -64,15 +64,18 @@ class Number(Kind):
     r2_variance = "the variance"
 
     def metrics(self, predictions: HeldOutPredictions) -> Metrics:
-        """The measures of accuracy that suit this response, if every row was seen exactly."""
+        """The held-out RMSE, mean absolute error, CRPS and interval coverage of a numeric y."""
         return predictions.numeric_metrics()
 
     def metric_error(self, influence: np.ndarray, rows: Rows, units: Units) -> StandardError:
-        """The standard error, across the rows' ``units``, of a `Metric` with this ``influence``."""
+        """The standard error of a held-out metric, from each row's ``influence`` on it.
+
+        ``units`` holds the rows' weights, and any survey's clusters and strata.
+        """
         return units.error(influence / units.weights.sum())
 
     def require_r2(self) -> None:
-        """Raise an error if the response has no variance for an R2 to be a share of."""
+        """Do nothing, since R2 applies to any numeric response; one of several labels raises."""
 
     def r2_baseline_direction(self, means: np.ndarray) -> np.ndarray:
         """The direction in which the intercept moves the ``means`` of a model of no predictors.
@@ -84,18 +87,18 @@ class Number(Kind):
     def ppc_statistics(
         self, name: Any, label: str, known: Mapping[str, Statistic]
     ) -> dict[str, Statistic]:
-        """The rows of a predictive check that ``name`` asks for, by label, or an error.
+        """``{label: function}`` for the predictive-check statistic ``name``, or an error.
 
-        ``known`` are the statistics of numbers; one of those gets the ``label``.
+        ``known`` holds the valid statistics, such as the mean, by name.
         """
         check_choice("statistic", name, known)
         return {label: known[name]}
 
     def loo_residual_method[T](self, from_distribution: T, from_log_score: T) -> T:
-        """Choose how leave-one-out residuals are computed.
+        """Choose ``from_distribution``, the way to leave-one-out residuals that serves every y.
 
-        The first way serves every response. The second is quicker, but needs a response of two
-        outcomes, where the probability of the observed one gives the whole distribution.
+        ``from_log_score`` is quicker, but needs a response of two outcomes, where the probability
+        of the observed one gives the whole distribution.
         """
         return from_distribution
 
@@ -137,7 +140,7 @@ class Number(Kind):
                 )
 
     def object_to_density(self, claim: str) -> None:
-        """Warn of, or refuse, a comparison with a continuous model; ``claim`` opens the message."""
+        """Warn on comparing a count model with a continuous one; ``claim`` opens the message."""
         warn(
             f"{claim}. That is fair only if the density barely changes from one count to the "
             f"next, as for large counts. Otherwise compare the CRPS from metrics().",

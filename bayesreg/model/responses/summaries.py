@@ -29,9 +29,10 @@ _RANGES = {"identity": None, "log": (0.0, np.inf)}
 
 
 def describe(draws: np.ndarray, probs: np.ndarray, interpolate: bool = True) -> np.ndarray:
-    """Rows by 4: the mean, sd and two quantiles of rows by ``draws``, which get reordered.
+    """Each row's mean, sd and two quantiles over its ``draws``, as (rows, 4).
 
-    Unless it may ``interpolate``, each quantile is one of the draws.
+    ``draws`` is (rows, draws), and gets reordered in place. ``probs`` are the quantiles'
+    probabilities. Unless it may ``interpolate``, each quantile is one of the draws.
     """
     count, mean = draws.shape[1], draws.mean(axis=1)
     centred = draws - mean[:, None]
@@ -51,15 +52,15 @@ class Number(Kind):
 
     @property
     def mean_shape(self) -> tuple[int, ...]:
-        """The shape of one row's `predicted_mean` under one draw."""
+        """The shape of one row's predicted mean under one draw: (), since it is a scalar."""
         return ()
 
     def predicted_mean(self, values: Values) -> np.ndarray:
-        """E[y] as rows by draws, for one trial; or each level's probability along a first axis."""
+        """E[y] as rows by draws, for one trial if the response has trials."""
         return self.family.expectation(values)
 
     def shortcuts_to_means[T](self, shortcuts: T) -> T | None:
-        """A fit's short cuts, or None where a row's mean is not the one number that they need."""
+        """Return ``shortcuts``, a fit's fast paths for predicted means, which suit a numeric y."""
         return shortcuts
 
     @property
@@ -68,17 +69,20 @@ class Number(Kind):
         return (MU,)
 
     def predicted_link(self, predictors: list[np.ndarray]) -> np.ndarray:
-        """What ``kind="link"`` reports, from the predictors of the `link_parameters`."""
+        """The prediction on the link scale: the first and only one of the linear ``predictors``."""
         return predictors[0]
 
     def describe_outcomes(self, y: np.ndarray, probs: np.ndarray) -> np.ndarray:
-        """`describe` rows by draws of y, with quantiles that y can take."""
+        """Each row's mean, sd and quantiles of simulated y; a count's quantiles are counts."""
         return describe(y, probs, interpolate=not self.family.discrete)
 
     def describe_new_response(
         self, values: Values, replicates: Callable[[Values], np.ndarray], probs: np.ndarray
     ) -> np.ndarray:
-        """`describe` a new observation, from ``replicates`` and from exact moments where it can."""
+        """The posterior predictive mean, sd and two quantiles of each row, as (rows, 4).
+
+        ``replicates(values)`` simulates responses. Exact moments replace theirs where they can.
+        """
         family = self.family
         summary = self.describe_outcomes(replicates(values), probs)
         if moments := family.moments(values):
@@ -96,7 +100,7 @@ class Number(Kind):
     def mean_derivatives(
         self, mean: MeanFunction, values: Values, names: Sequence[str], parameter: str | None
     ) -> list[np.ndarray]:
-        """The derivative of the `predicted_mean`, or of a ``parameter``, in some predictors."""
+        """The derivative of E[y], or of a ``parameter``, in each linear predictor in ``names``."""
         if mean.sole_parameter(parameter):
             return [links.slope(mean.link_of[name], mean.predictor(values, name)) for name in names]
         return [mean.central_difference(self.family.expectation, values, name) for name in names]
@@ -109,11 +113,11 @@ class Number(Kind):
         parameter: str | None,
         shares: Shares,
     ) -> np.ndarray:
-        """The `predicted_mean` or a ``parameter``, averaged over normal effects with these sds."""
+        """E[y], or a ``parameter``, averaged over normal group effects with these ``sds``."""
         return mean.over_effects(values, sds, parameter)
 
     def mean_diverges_in(self, mean: MeanFunction, values: Values, sds: ByPredictor) -> str | None:
-        """A parameter whose effects make `mean_over_effects` infinite, if there is one."""
+        """The parameter, if any, whose group effects make the population mean of y infinite."""
         return None if self.family.mu_is_mean else mean.diverging(values, sds)
 
     def average_at_shifts(
@@ -144,38 +148,41 @@ class Number(Kind):
         return _RANGES.get(link, (0.0, 1.0))
 
     def normalised_means(self, means: np.ndarray) -> np.ndarray:
-        """Means that noise has moved, with the probabilities of all levels adding up to 1 again."""
+        """``means`` unchanged; only the probabilities of levels need rescaling to add up to 1."""
         return means
 
     def observed_means(self, rows: Rows) -> np.ndarray | None:
-        """The recorded value whose expectation is each row's mean; None if there is no such one."""
+        """Each row's observed y, per trial, to set against its predicted mean; None if censored."""
         return None if self.family.censored else rows.response / np.maximum(rows.trials, 1)
 
     # Labels.
 
     def answer_axis(self, recipe: Recipe, kind: str = "mean") -> pd.Index | None:
-        """The labels of one row's several answers; None if it has just one."""
+        """None: a row has one prediction, so needs no index of levels to label several."""
         return None
 
     def labelled_responses(self, y: np.ndarray, recipe: Recipe) -> np.ndarray:
-        """Encoded responses as numbers, or as the levels that the model's ``recipe`` lists."""
+        """``y`` unchanged, since a numeric response has no labels to restore from codes."""
         return y
 
     def stored_responses(self, y: np.ndarray) -> np.ndarray:
-        """Simulated responses in the type that ArviZ expects of them."""
+        """Simulated responses for ArviZ, unchanged, since a continuous y stays a float."""
         return y
 
     def exported_responses(self, y: np.ndarray, recipe: Recipe) -> tuple[np.ndarray, Any]:
-        """Coded responses with the user's numbers restored; and the codes' labels, if any."""
+        """``(y, None)``: a numeric response is exported as it is, with no labels for its codes."""
         return y, None
 
     # Questions that only some responses can answer.
 
     def check_median(self) -> None:
-        """Refuse to predict a median where there is none."""
+        """Do nothing, since a numeric response has a median to predict; several labels raise."""
 
     def check_parameter(self, parameter: Any, inner: Sequence[str]) -> None:
-        """Refuse all but an estimated parameter: the family's, or a nonlinear formula's own."""
+        """Raise unless ``parameter`` is mu, an estimated one of the family's, or in ``inner``.
+
+        ``inner`` names the parameters of a nonlinear formula.
+        """
         if parameter == self.family.known:
             raise BayesRegError(
                 f"{parameter} is known for each row, so the fit does not estimate it."
@@ -183,7 +190,7 @@ class Number(Kind):
         check_choice("parameter", parameter, (MU, *self.family.parameters, *inner))
 
     def check_survival(self) -> None:
-        """Refuse P(y > t) for a response that is no number."""
+        """Do nothing, since P(y > t) applies to any numeric response; one of labels raises."""
 
     def check_meta_analysis(self, instead: str) -> None:
         """Refuse a response that is not an estimate with a known standard error."""
